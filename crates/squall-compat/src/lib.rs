@@ -1,0 +1,1 @@
+//! Translates other tools' files and flags into Squall's model

@@ -1,0 +1,1 @@
+//! Squall's model: scenarios, the fault contract, policy, events and the judge

@@ -1,0 +1,1 @@
+//! Runs Squall's scenarios: the timeline, probes and services

@@ -1,0 +1,1 @@
+//! Squall's terminal, HTML and JUnit output
