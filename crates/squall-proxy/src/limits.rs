@@ -1,0 +1,29 @@
+//! Every bound on a buffer or a wait. The table in the crate's docs states them for users.
+
+use std::time::Duration;
+
+const KIB: usize = 1024;
+
+pub(crate) const HEAD_SIZE: usize = 64 * KIB;
+/// hyper enforces this on what it parses. It is its default, and any other costs an allocation per message.
+pub(crate) const HEAD_FIELDS: usize = 100;
+pub(crate) const HTTP_BUFFER: usize = 128 * KIB;
+pub(crate) const RELAY_BUFFER: usize = 64 * KIB;
+pub(crate) const READ_AHEAD: usize = 1024 * KIB;
+pub(crate) const INTERIM_BACKLOG: usize = 64 * KIB;
+
+pub(crate) const RESOLVE: Duration = Duration::from_secs(10);
+pub(crate) const CONNECT: Duration = Duration::from_secs(10);
+pub(crate) const HTTP_SILENCE: Duration = Duration::from_secs(60 * 60);
+pub(crate) const HALF_CLOSED_SILENCE: Duration = Duration::from_secs(10 * 60);
+pub(crate) const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
+pub(crate) const LINGER: Duration = Duration::from_secs(30);
+pub(crate) const LINGER_SILENCE: Duration = Duration::from_secs(5);
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// As good as for ever, yet safe to add to any clock.
+pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+pub(crate) const WORKERS: usize = 8;
+pub(crate) const RESOLVER_THREADS: usize = 8;
+/// The kernel lowers this to its own maximum.
+pub(crate) const ACCEPT_BACKLOG: i32 = 4096;

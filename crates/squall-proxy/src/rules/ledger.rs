@@ -1,0 +1,69 @@
+//! Counts what a rule really did. Every time in it is read from the clock.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+/// What a rule has done so far, as one consistent snapshot.
+///
+/// For a delay, `touched` is always `served + abandoned + waiting`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RuleStats {
+    /// Requests that reached this rule while it was armed.
+    pub seen: u64,
+    /// Of those, the ones that the matcher selected.
+    pub matched: u64,
+    /// Of those, the ones delayed or answered.
+    pub touched: u64,
+    /// Waits that ran their full time.
+    pub served: u64,
+    pub served_time: Duration,
+    /// Waits that ended with their connection: the client gave up, or the proxy was closed.
+    pub abandoned: u64,
+    pub abandoned_time: Duration,
+    /// Waits still under way.
+    pub waiting: u64,
+    pub waiting_time: Duration,
+}
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    /// Correct as of `settled_at`.
+    pub(super) stats: RuleStats,
+    settled_at: Instant,
+}
+
+impl Ledger {
+    pub(super) fn new() -> Self {
+        Self { stats: RuleStats::default(), settled_at: Instant::now() }
+    }
+
+    /// Brings `waiting_time` up to date without a record of each wait, and gives the time.
+    pub(super) fn settle(&mut self) -> Instant {
+        let now = Instant::now();
+        let waiting = u32::try_from(self.stats.waiting).unwrap_or(u32::MAX);
+        self.stats.waiting_time += (now - self.settled_at) * waiting;
+        self.settled_at = now;
+        now
+    }
+
+    pub(super) fn begin_wait(&mut self) -> Instant {
+        let began = self.settle();
+        self.stats.waiting += 1;
+        began
+    }
+
+    pub(super) fn end_wait(&mut self, began: Instant, served: bool) {
+        let waited = self.settle() - began;
+        let stats = &mut self.stats;
+        stats.waiting -= 1;
+        stats.waiting_time = stats.waiting_time.saturating_sub(waited);
+        if served {
+            stats.served += 1;
+            stats.served_time += waited;
+        } else {
+            stats.abandoned += 1;
+            stats.abandoned_time += waited;
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The rules of one proxy: an immutable list, replaced whole, which requests read without a lock.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use http::request::Parts;
+
+use super::live::{Decision, LiveRule, Reply};
+use super::{Rule, RuleStats};
+use crate::RuleError;
+
+#[derive(Debug, Default)]
+pub(crate) struct RuleList(ArcSwap<Vec<Arc<LiveRule>>>);
+
+/// What is left to do with a request once the rules are done with it.
+pub(crate) enum Outcome {
+    Forward,
+    Respond(Reply),
+    ClientLeft,
+}
+
+impl RuleList {
+    pub(crate) fn arm(self: &Arc<Self>, rule: Rule) -> Result<Armed, RuleError> {
+        let rule = Arc::new(LiveRule::new(rule)?);
+        self.0.rcu(|rules| rules.iter().chain([&rule]).cloned().collect::<Vec<_>>());
+        Ok(Armed { list: self.clone(), rule })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.load().is_empty()
+    }
+
+    /// Takes a request through the rules that are armed now. `client_left` is polled only during waits.
+    pub(crate) async fn apply(&self, request: &Parts, client_left: impl Future) -> Outcome {
+        let mut client_left = pin!(client_left);
+        for rule in self.0.load_full().iter() {
+            match rule.decide(request) {
+                Decision::Pass => {}
+                Decision::Respond(reply) => return Outcome::Respond(reply.clone()),
+                Decision::Wait(wait) => tokio::select! {
+                    biased;
+                    _ = &mut client_left => return Outcome::ClientLeft,
+                    () = wait.run() => {}
+                },
+            }
+        }
+        Outcome::Forward
+    }
+}
+
+/// A rule in force. Dropping this disarms it and releases the requests that it holds, which then go
+/// on intact.
+#[derive(Debug)]
+#[must_use = "dropping this disarms the rule"]
+pub struct Armed {
+    list: Arc<RuleList>,
+    rule: Arc<LiveRule>,
+}
+
+impl Armed {
+    /// Stops the rule from touching any more requests. Those already waiting wait their full time.
+    /// Calling it again does nothing.
+    pub fn disarm(&self) {
+        self.rule.disarm();
+        self.list.0.rcu(|rules| {
+            rules.iter().filter(|rule| !Arc::ptr_eq(rule, &self.rule)).cloned().collect::<Vec<_>>()
+        });
+    }
+
+    /// What the rule has done so far. Still works after disarming, and after the proxy has gone.
+    pub fn stats(&self) -> RuleStats {
+        self.rule.stats()
+    }
+}
+
+impl Drop for Armed {
+    fn drop(&mut self) {
+        self.disarm();
+        self.rule.release();
+    }
+}

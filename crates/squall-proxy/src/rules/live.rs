@@ -1,0 +1,178 @@
+//! A rule in force: it decides, without I/O, what happens to one request, and keeps count.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+use tokio_util::sync::CancellationToken;
+
+use super::ledger::Ledger;
+use super::matcher::Matcher;
+use super::{Action, Rule, RuleStats, parse_header};
+use crate::{RuleError, limits, timer};
+
+#[derive(Debug)]
+pub(super) struct LiveRule {
+    matcher: Matcher,
+    probability: f64,
+    effect: Effect,
+    /// One lock, never held across a wait, so that no request is counted after `disarm` returns.
+    state: Mutex<State>,
+    released: CancellationToken,
+}
+
+#[derive(Debug)]
+enum Effect {
+    Delay { delay: Duration, jitter: Duration },
+    Respond(Reply),
+}
+
+#[derive(Debug)]
+struct State {
+    armed: bool,
+    random: ChaCha8Rng,
+    ledger: Ledger,
+}
+
+pub(super) enum Decision<'rule> {
+    Pass,
+    Wait(Wait<'rule>),
+    Respond(&'rule Reply),
+}
+
+impl LiveRule {
+    pub(super) fn new(rule: Rule) -> Result<Self, RuleError> {
+        if !(0.0..=100.0).contains(&rule.percent) {
+            return Err(RuleError::Percent(rule.percent));
+        }
+        let effect = match rule.action {
+            Action::Delay { delay, jitter } => Effect::Delay {
+                delay: delay.min(limits::LONGEST_DELAY),
+                jitter: jitter.min(limits::LONGEST_DELAY),
+            },
+            Action::Respond { code, body, headers } => Effect::Respond(Reply::checked(code, body, &headers)?),
+        };
+        let state =
+            State { armed: true, random: ChaCha8Rng::seed_from_u64(rule.seed), ledger: Ledger::new() };
+        Ok(Self {
+            matcher: Matcher::new(&rule.matcher)?,
+            probability: rule.percent / 100.0,
+            effect,
+            state: Mutex::new(state),
+            released: CancellationToken::new(),
+        })
+    }
+
+    pub(super) fn decide(&self, request: &Parts) -> Decision<'_> {
+        let selected = self.matcher.selects(request);
+        let mut state = self.lock();
+        // A request that an earlier rule delayed still holds the list from before the disarming.
+        if !state.armed {
+            return Decision::Pass;
+        }
+        state.ledger.stats.seen += 1;
+        if !selected {
+            return Decision::Pass;
+        }
+        state.ledger.stats.matched += 1;
+        // Always two draws, so that a seed picks the same requests whatever the action is.
+        let (chance, spread) = (fraction(&mut state.random), fraction(&mut state.random));
+        if chance >= self.probability {
+            return Decision::Pass;
+        }
+        state.ledger.stats.touched += 1;
+        match &self.effect {
+            Effect::Respond(reply) => Decision::Respond(reply),
+            Effect::Delay { delay, jitter } => {
+                let began = state.ledger.begin_wait();
+                let deadline = began + *delay + jitter.mul_f64(spread);
+                Decision::Wait(Wait { rule: self, began, deadline, served: false })
+            }
+        }
+    }
+
+    pub(super) fn disarm(&self) {
+        self.lock().armed = false;
+    }
+
+    /// Ends every wait now.
+    pub(super) fn release(&self) {
+        self.released.cancel();
+    }
+
+    pub(super) fn stats(&self) -> RuleStats {
+        let mut state = self.lock();
+        state.ledger.settle();
+        state.ledger.stats
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Uniform in `0..1`. Spelled out so that no library upgrade changes what a recorded seed means.
+fn fraction(random: &mut ChaCha8Rng) -> f64 {
+    (random.next_u64() >> 11) as f64 / (1u64 << 53) as f64
+}
+
+/// One request's wait. Dropping it books the time, so no way out can skip that.
+pub(super) struct Wait<'rule> {
+    rule: &'rule LiveRule,
+    began: Instant,
+    deadline: Instant,
+    served: bool,
+}
+
+impl Wait<'_> {
+    /// Ends at the deadline, or when the rule is released.
+    pub(super) async fn run(mut self) {
+        let sleep = timer::sleep_until(self.deadline);
+        self.served = self.rule.released.run_until_cancelled(sleep).await.is_some();
+    }
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        self.rule.lock().ledger.end_wait(self.began, self.served);
+    }
+}
+
+/// An answer that the proxy gives by itself.
+#[derive(Clone, Debug)]
+pub(crate) struct Reply {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+}
+
+impl Reply {
+    pub(crate) fn text(status: StatusCode, body: String) -> Self {
+        let plain = HeaderValue::from_static("text/plain; charset=utf-8");
+        Self { status, headers: HeaderMap::from_iter([(CONTENT_TYPE, plain)]), body: body.into() }
+    }
+
+    fn checked(code: u16, body: String, headers: &[(String, String)]) -> Result<Self, RuleError> {
+        let status = StatusCode::from_u16(code).ok().filter(|_| (200..=599).contains(&code));
+        let mut reply = Self::text(status.ok_or(RuleError::Status(code))?, body);
+        if headers.len() > limits::HEAD_FIELDS {
+            return Err(RuleError::TooManyHeaders(limits::HEAD_FIELDS));
+        }
+        let mut given = HeaderMap::new();
+        for header in headers {
+            let (name, value) = parse_header(header)?;
+            if name == CONTENT_LENGTH || name == TRANSFER_ENCODING {
+                return Err(RuleError::FramingHeader(header.0.clone()));
+            }
+            given.append(name, value);
+        }
+        // This replaces the default `Content-Type` if one is given.
+        reply.headers.extend(given);
+        Ok(reply)
+    }
+}
