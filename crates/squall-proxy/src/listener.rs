@@ -2,11 +2,11 @@
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpListener;
 
 use crate::limits;
@@ -83,7 +83,10 @@ impl Listener {
     }
 
     pub(crate) fn close(&self) {
-        self.lock().take();
+        if let Some(socket) = self.lock().take() {
+            // A child that is being spawned holds a copy for a moment. On Linux this stops that one too.
+            let _ = SockRef::from(&socket).shutdown(Shutdown::Both);
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<TcpListener>> {
