@@ -1,0 +1,13 @@
+//! Tests the proxy from outside. Each test plays both the client and the upstream over loopback
+//! sockets, so it sees the exact bytes and decides the order of events.
+
+#![allow(clippy::unwrap_used)]
+
+mod delays;
+mod failures;
+mod lifecycle;
+mod rules;
+mod streaming;
+mod support;
+mod tcp;
+mod transparency;
