@@ -1,0 +1,121 @@
+//! Positions, scales and round numbers. Nothing here yields a coordinate that is not finite.
+
+use std::fmt;
+use std::time::Duration;
+
+use squall_core::units::format_duration;
+
+const MOST_TIME_STEPS: f64 = 6.0;
+const CLOCK_STEPS: [f64; 14] =
+    [1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 1800.0, 3600.0, 7200.0];
+
+/// A share of a chart's width, from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) struct Across(f64);
+
+impl Across {
+    pub(super) fn new(share: f64) -> Self {
+        Self(if share > 0.0 { share.min(1.0) } else { 0.0 })
+    }
+
+    pub(super) fn share(self) -> f64 {
+        self.0
+    }
+}
+
+impl fmt::Display for Across {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}%", (self.0 * 1e4).round() / 100.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Span {
+    pub(super) from: Across,
+    pub(super) to: Across,
+}
+
+impl Span {
+    pub(super) fn width(self) -> Across {
+        Across::new(self.to.0 - self.from.0)
+    }
+}
+
+/// Seconds since the start of the run.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TimeAxis {
+    from: f64,
+    pub(super) length: f64,
+}
+
+impl TimeAxis {
+    pub(super) fn covering(moments: impl Iterator<Item = f64>) -> Option<Self> {
+        let ranges = moments.filter(|moment| moment.is_finite()).map(|moment| (moment, moment));
+        let (from, to) = ranges.reduce(|(from, to), (moment, _)| (from.min(moment), to.max(moment)))?;
+        // A run that got going at once reads better from zero.
+        let from = if from < to * 0.03 { 0.0 } else { from };
+        Some(Self { from, length: (to - from).max(0.001) })
+    }
+
+    pub(super) fn at(self, moment: f64) -> Across {
+        Across::new((moment - self.from) / self.length)
+    }
+
+    pub(super) fn span(self, from: f64, to: f64) -> Span {
+        Span { from: self.at(from), to: self.at(to) }
+    }
+
+    pub(super) fn ticks(self) -> Vec<(Across, String)> {
+        let least = self.length / MOST_TIME_STEPS;
+        let step = match CLOCK_STEPS.into_iter().find(|step| *step >= least) {
+            _ if least <= 0.5 => round_up(least),
+            Some(step) => step,
+            None => round_up(least / 3600.0) * 3600.0,
+        };
+        let first = (self.from / step).ceil();
+        (0..=MOST_TIME_STEPS as u32)
+            .map(|place| (first + f64::from(place)) * step)
+            .filter(|moment| *moment <= self.from + self.length)
+            .map(|moment| (self.at(moment), tick_label(moment)))
+            .collect()
+    }
+}
+
+/// Latencies in milliseconds, from zero up.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LatencyAxis {
+    step: f64,
+    steps: u32,
+    top: u32,
+    bottom: u32,
+}
+
+impl LatencyAxis {
+    pub(super) fn reaching(highest: f64, top: u32, bottom: u32) -> Self {
+        let highest = if highest > 0.0 { highest.max(0.01) } else { 1.0 };
+        let step = round_up(highest / 5.0);
+        Self { step, steps: ((highest / step).ceil() as u32).clamp(1, 6), top, bottom }
+    }
+
+    pub(super) fn at(self, milliseconds: f64) -> u32 {
+        let share = (milliseconds / (self.step * f64::from(self.steps))).clamp(0.0, 1.0);
+        self.bottom - (share * f64::from(self.bottom - self.top)).round() as u32
+    }
+
+    pub(super) fn ticks(self) -> Vec<(u32, String)> {
+        let values = (0..=self.steps).map(|place| f64::from(place) * self.step);
+        values
+            .map(|value| (self.at(value), if value == 0.0 { "0".into() } else { tick_label(value / 1e3) }))
+            .collect()
+    }
+}
+
+fn tick_label(seconds: f64) -> String {
+    format_duration(Duration::from_micros((seconds * 1e6).round() as u64))
+}
+
+/// The least of 1, 2 or 5 times a power of ten that is at least `least`.
+fn round_up(least: f64) -> f64 {
+    let power = 10f64.powf(least.log10().floor());
+    [1.0, 2.0, 5.0].into_iter().map(|digit| digit * power).find(|step| *step >= least).unwrap_or(power * 10.0)
+}

@@ -1,0 +1,53 @@
+//! A bar against a mark: what was seen against a limit, or against what was asked for.
+
+use askama::Template;
+use squall_core::fault::Effect;
+use squall_core::result::{Finding, HypothesisResult};
+
+use super::axis::{Across, Span};
+
+/// Room beyond the larger figure, so that neither sits on the edge.
+const MARGIN: f64 = 1.2;
+
+/// The figures are always given beside it, so it is hidden from screen readers.
+#[derive(Template)]
+#[template(path = "chart/gauge.svg", escape = "html")]
+pub(crate) struct Gauge {
+    /// `None` where nothing was seen.
+    value: Option<Across>,
+    mark: Across,
+    allowed: Option<Span>,
+}
+
+impl Gauge {
+    /// `None` without a limit to draw.
+    pub(crate) fn of_finding(hypothesis: &HypothesisResult, finding: &Finding) -> Option<Self> {
+        let limit = finding.threshold?;
+        // All findings of a hypothesis share a scale, so that their bars can be compared.
+        let figures = hypothesis.findings.iter().flat_map(|each| [each.value, each.threshold]).flatten();
+        let full = figures.fold(limit, f64::max) * MARGIN;
+        let full = if hypothesis.metric.unit() == "%" { full.min(100.0) } else { full };
+        let value = match finding.value {
+            _ if finding.no_data => None,
+            Some(value) => Some(Across::new(value / full)),
+            // It timed out or never recovered, which is off any scale.
+            None => Some(Across::new(1.0)),
+        };
+        let mark = Across::new(limit / full);
+        let allowed = match hypothesis.operator.is_upper_limit() {
+            true => Span { from: Across::new(0.0), to: mark },
+            false => Span { from: mark, to: Across::new(1.0) },
+        };
+        Some(Self { value, mark, allowed: Some(allowed) })
+    }
+
+    /// `None` if the effect has no size.
+    pub(crate) fn of_effect(effect: &Effect) -> Option<Self> {
+        let full = effect.requested.max(effect.measured) * MARGIN;
+        (full > 0.0).then(|| Self {
+            value: Some(Across::new(effect.measured / full)),
+            mark: Across::new(effect.requested / full),
+            allowed: None,
+        })
+    }
+}

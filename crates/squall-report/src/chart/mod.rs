@@ -1,0 +1,39 @@
+//! Charts as inline SVG, styled by `templates/style.css`. They know nothing of the page around them.
+//!
+//! Across is in percent and down in pixels, so a chart fills any width while its text keeps its size.
+
+mod axis;
+mod gauge;
+mod probe;
+mod series;
+mod timeline;
+
+use askama::Template;
+
+pub(crate) use self::gauge::Gauge;
+pub(crate) use self::probe::ProbeChart;
+pub(crate) use self::timeline::Timeline;
+
+/// What the marks in the charts mean.
+#[derive(Template)]
+#[template(path = "chart/legend.html")]
+pub(crate) struct Legend {
+    pub(crate) failures: bool,
+    pub(crate) timeouts: bool,
+    pub(crate) limits: bool,
+    pub(crate) windows: bool,
+    pub(crate) acts: bool,
+}
+
+impl Legend {
+    /// Only the marks that occur.
+    pub(crate) fn of<'a>(timeline: &Timeline, charts: impl Iterator<Item = &'a ProbeChart> + Clone) -> Self {
+        Self {
+            failures: charts.clone().any(|chart| !chart.failures.is_empty()),
+            timeouts: charts.clone().any(|chart| !chart.timeouts.is_empty()),
+            limits: charts.clone().any(|chart| !chart.limits.is_empty()),
+            windows: timeline.lanes.iter().any(|lane| !lane.acts_once),
+            acts: timeline.lanes.iter().any(|lane| lane.acts_once),
+        }
+    }
+}

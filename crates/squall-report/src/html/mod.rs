@@ -1,0 +1,132 @@
+//! The HTML report: one file that needs no network and runs no script.
+
+mod faults;
+mod probes;
+mod prose;
+
+use askama::Template;
+use squall_core::event::Outcome;
+use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult, Verdict};
+
+use self::faults::FaultCard;
+use self::probes::FailureReasons;
+use self::prose::Prose;
+use crate::chart::{Gauge, Legend, ProbeChart, Timeline};
+use crate::wording::{self, Standing};
+
+/// The whole report as one document.
+pub fn html(result: &RunResult) -> String {
+    let timeline = Timeline::of(result);
+    let charts = timeline.as_ref().map(|timeline| ProbeChart::all(result, timeline)).unwrap_or_default();
+    let page = Page {
+        result,
+        timeline,
+        charts,
+        faults: FaultCard::all(result),
+        failures: FailureReasons::of(result),
+    };
+    escape_controls(&page.to_string())
+}
+
+#[derive(Template)]
+#[template(path = "report/page.html")]
+struct Page<'a> {
+    result: &'a RunResult,
+    timeline: Option<Timeline>,
+    charts: Vec<(&'a ProbeSummary, Option<ProbeChart>)>,
+    faults: Vec<FaultCard<'a>>,
+    failures: FailureReasons<'a>,
+}
+
+impl Page<'_> {
+    fn standing(&self) -> Standing {
+        match self.result.verdict {
+            Verdict::Held => Standing::Good,
+            Verdict::Violated => Standing::Bad,
+            Verdict::Inconclusive => Standing::Doubtful,
+        }
+    }
+
+    /// The labels and figures under the verdict.
+    fn headline(&self) -> [(&'static str, String); 4] {
+        let result = self.result;
+        let of = |part: u64, all: u64| if all == 0 { "none".to_owned() } else { format!("{part} of {all}") };
+        let held =
+            result.hypotheses.iter().filter(|each| Standing::of_finding(&each.worst) == Standing::Good);
+        let landed = result.fault_log.iter().filter(|fault| fault.effect.landed);
+        let phases = || result.phases.iter().map(|phase| &phase.figures);
+        let (failed, samples) =
+            (phases().map(|each| each.failed).sum(), phases().map(|each| each.samples).sum());
+        [
+            ("Hypotheses held", of(held.count() as u64, result.hypotheses.len() as u64)),
+            ("Faults landed", of(landed.count() as u64, result.fault_log.len() as u64)),
+            ("Samples failed", if samples == 0 { "no samples".to_owned() } else { of(failed, samples) }),
+            ("Duration", wording::time(result.elapsed)),
+        ]
+    }
+
+    /// What follows the first line of why the run stopped, such as a service's last output.
+    fn stop_details(&self) -> Option<&str> {
+        match &self.result.outcome {
+            Outcome::Completed => None,
+            Outcome::Interrupted { reason } | Outcome::Refused { reason } | Outcome::Failed { reason } => {
+                reason.trim_end().split_once('\n').map(|(_, rest)| rest)
+            }
+        }
+    }
+
+    fn legend(&self) -> Option<Legend> {
+        let charts = self.charts.iter().filter_map(|(_, chart)| chart.as_ref());
+        charts.clone().next()?;
+        Some(Legend::of(self.timeline.as_ref()?, charts))
+    }
+
+    fn started(&self) -> String {
+        self.result.started_at.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
+    }
+}
+
+/// A hypothesis that had no probe to judge still gets a row.
+fn findings(hypothesis: &HypothesisResult) -> &[Finding] {
+    if hypothesis.findings.is_empty() {
+        std::slice::from_ref(&hypothesis.worst)
+    } else {
+        &hypothesis.findings
+    }
+}
+
+/// The limit as a number, and the baseline that it came from.
+fn limit(hypothesis: &HypothesisResult, finding: &Finding) -> String {
+    let (symbol, metric) = (hypothesis.operator.symbol(), hypothesis.metric);
+    match finding.threshold.zip(finding.baseline) {
+        Some((limit, baseline)) => {
+            format!("{symbol} {} (baseline {})", metric.format(limit), metric.format(baseline))
+        }
+        None => format!("{symbol} {}", hypothesis.limit),
+    }
+}
+
+impl Standing {
+    /// The stylesheet's name for it.
+    fn tone(self) -> &'static str {
+        match self {
+            Self::Good => "good",
+            Self::Bad => "bad",
+            Self::Doubtful => "doubtful",
+            Self::Excused => "excused",
+        }
+    }
+}
+
+/// HTML has no way to hold control characters, and the file may be read in a terminal.
+fn escape_controls(page: &str) -> String {
+    let mut escaped = String::with_capacity(page.len());
+    for c in page.chars() {
+        if c.is_control() && !matches!(c, '\n' | '\r' | '\t') {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}

@@ -1,0 +1,183 @@
+//! JUnit XML for CI systems. A run that was not held never gives a green file.
+
+use std::fmt::{self, Write};
+use std::time::Duration;
+
+use squall_core::event::Outcome;
+use squall_core::result::{RunResult, Verdict};
+
+use crate::wording::{Standing, condition};
+
+#[derive(Clone, Copy, Debug)]
+pub enum JunitRun<'a> {
+    Judged(&'a RunResult),
+    /// A scenario that gave no result.
+    Errored {
+        name: &'a str,
+        message: &'a str,
+    },
+}
+
+/// One `testsuite` for each run, under `testsuites` unless there is exactly one.
+pub fn junit(runs: &[JunitRun]) -> String {
+    let suites: Vec<Suite> = runs.iter().map(Suite::of).collect();
+    let root = match suites.as_slice() {
+        [only] => only.to_string(),
+        all => {
+            let body: String = all.iter().map(Suite::to_string).collect();
+            format!("<testsuites name=\"squall\" {}>\n{body}</testsuites>\n", totals(all))
+        }
+    };
+    format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{root}")
+}
+
+struct Suite<'a> {
+    name: &'a str,
+    time: Duration,
+    cases: Vec<Case<'a>>,
+}
+
+struct Case<'a> {
+    class: &'static str,
+    name: &'a str,
+    problem: Option<Problem>,
+}
+
+struct Problem {
+    element: &'static str,
+    message: String,
+    text: String,
+}
+
+const FAILURE: &str = "failure";
+const ERROR: &str = "error";
+
+fn problem(element: &'static str, message: impl Into<String>, text: impl Into<String>) -> Option<Problem> {
+    Some(Problem { element, message: message.into(), text: text.into() })
+}
+
+impl<'a> Suite<'a> {
+    fn of(run: &JunitRun<'a>) -> Self {
+        match *run {
+            JunitRun::Judged(result) => {
+                Self { name: &result.name, time: result.elapsed, cases: cases(result) }
+            }
+            JunitRun::Errored { name, message } => {
+                let problem = problem(ERROR, message.lines().next().unwrap_or_default(), message);
+                Self { name, time: Duration::ZERO, cases: vec![Case { class: "squall", name, problem }] }
+            }
+        }
+    }
+}
+
+fn cases(result: &RunResult) -> Vec<Case<'_>> {
+    let mut cases: Vec<Case> = (result.hypotheses.iter())
+        .map(|hypothesis| Case {
+            class: "squall.hypothesis",
+            name: &hypothesis.name,
+            problem: problem(
+                FAILURE,
+                condition(hypothesis),
+                format!("observed {}", hypothesis.worst.observed),
+            )
+            .filter(|_| !hypothesis.worst.passed),
+        })
+        .collect();
+    cases.extend(mishaps(result));
+    let verdict = match result.verdict {
+        Verdict::Held => None,
+        Verdict::Violated => problem(FAILURE, "violated", &result.reason),
+        Verdict::Inconclusive => problem(ERROR, "inconclusive", &result.reason),
+    };
+    // The second half covers any ground for a verdict that has no case of its own.
+    let looks_green = cases.iter().all(|case| case.problem.is_none());
+    if result.hypotheses.is_empty() || (verdict.is_some() && looks_green) {
+        cases.insert(0, Case { class: "squall", name: &result.name, problem: verdict });
+    }
+    cases
+}
+
+/// A case for each thing that went wrong other than a hypothesis.
+fn mishaps(result: &RunResult) -> Vec<Case<'_>> {
+    let mut cases = Vec::new();
+    let mut add = |class, name, problem| cases.push(Case { class, name, problem });
+    for fault in result.fault_log.iter().filter(|fault| Standing::of_fault(fault) == Standing::Doubtful) {
+        add(
+            "squall.fault",
+            fault.name.as_str(),
+            problem(ERROR, "the fault did not land", &fault.effect.detail),
+        );
+    }
+    if let Some(abort) = &result.aborted {
+        add("squall.abort", "abort", problem(FAILURE, "an abort condition fired", &abort.reason));
+    }
+    for probe in &result.probe_summary {
+        if let Some(error) = &probe.end_error {
+            add("squall.probe", &probe.name, problem(FAILURE, "the closing probe failed", error));
+        }
+    }
+    for left in &result.left_behind {
+        let text = format!("{}\nto undo it by hand: {}", left.error, left.by_hand);
+        add("squall.rollback", &left.change, problem(ERROR, "a change could not be undone", text));
+    }
+    let unfinished = match &result.outcome {
+        Outcome::Completed => None,
+        Outcome::Interrupted { reason } => problem(ERROR, "the run was interrupted", reason),
+        Outcome::Refused { reason } => problem(ERROR, "the run was refused", reason),
+        Outcome::Failed { reason } => problem(ERROR, "the run failed", reason),
+    };
+    if unfinished.is_some() {
+        add("squall.run", &result.name, unfinished);
+    }
+    cases
+}
+
+fn totals(suites: &[Suite]) -> String {
+    let cases = || suites.iter().flat_map(|suite| &suite.cases);
+    let with =
+        |element| cases().flat_map(|case| &case.problem).filter(|each| each.element == element).count();
+    let time: f64 = suites.iter().fold(0.0, |sum, suite| sum + suite.time.as_secs_f64());
+    format!(
+        r#"tests="{}" failures="{}" errors="{}" time="{time:.3}""#,
+        cases().count(),
+        with(FAILURE),
+        with(ERROR)
+    )
+}
+
+impl fmt::Display for Suite<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, r#"<testsuite name="{}" {}>"#, Xml(self.name), totals(std::slice::from_ref(self)))?;
+        for case in &self.cases {
+            write!(f, r#"  <testcase classname="{}" name="{}""#, case.class, Xml(case.name))?;
+            let Some(Problem { element, message, text }) = &case.problem else {
+                writeln!(f, "/>")?;
+                continue;
+            };
+            writeln!(f, ">\n    <{element} message=\"{}\">{}</{element}>", Xml(message), Xml(text))?;
+            writeln!(f, "  </testcase>")?;
+        }
+        writeln!(f, "</testsuite>")
+    }
+}
+
+/// Text that is safe in an element or a double-quoted attribute.
+struct Xml<'a>(&'a str);
+
+impl fmt::Display for Xml<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c {
+            '&' => f.write_str("&amp;"),
+            '<' => f.write_str("&lt;"),
+            '>' => f.write_str("&gt;"),
+            '"' => f.write_str("&quot;"),
+            // In an attribute, a parser would turn these into spaces.
+            '\t' | '\n' | '\r' => write!(f, "&#{};", u32::from(c)),
+            // XML 1.0 cannot hold most of these, even as references.
+            _ if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') => {
+                write!(f, "{}", c.escape_unicode())
+            }
+            _ => f.write_char(c),
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! Puts a run's events, and its state between them, into words.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anstyle::Style;
+use squall_core::event::{Event, Outcome, What};
+use squall_core::fault::Reversal;
+use squall_core::outline::{Outline, Phase};
+use squall_core::units::format_duration;
+use squall_core::words::{count, printable, quote};
+
+use super::tally::Counts;
+use crate::terminal::{BAD, FAINT, NOTABLE, PLAIN, STRONG};
+use crate::wording::time;
+
+/// One thing that happened.
+pub(super) struct Line {
+    pub(super) style: Style,
+    pub(super) topic: &'static str,
+    pub(super) text: String,
+}
+
+/// How things stand.
+pub(super) struct Status {
+    pub(super) at: Duration,
+    pub(super) stage: &'static str,
+    /// How much of the planned time is behind us.
+    pub(super) done: Duration,
+    /// `None` if a fault lasts until it is told to end.
+    pub(super) planned: Option<Duration>,
+    pub(super) text: String,
+}
+
+#[derive(Default)]
+pub(super) struct Narrator {
+    outline: Outline,
+    /// The last phase that began, and when.
+    phase: Option<(Phase, Duration)>,
+    phases_ended: bool,
+    active: BTreeSet<usize>,
+}
+
+fn line(style: Style, topic: &'static str, text: impl AsRef<str>) -> Line {
+    Line { style, topic, text: printable(text.as_ref()) }
+}
+
+pub(super) fn dropped(events: u64) -> Line {
+    line(FAINT, "progress", format!("skipped {} while the output was blocked", count(events, "event")))
+}
+
+impl Narrator {
+    pub(super) fn tell(&mut self, event: &Event, counts: &Counts) -> Option<Line> {
+        Some(match &event.what {
+            What::RunStarted(start) => {
+                *self = Self { outline: start.outline.clone(), ..Self::default() };
+                line(STRONG, "run", format!("{} (seed {})", start.outline.name, start.seed))
+            }
+            What::ProxyListening { name, listen, upstream } => {
+                line(PLAIN, "proxy", format!("{} forwards {listen} to {upstream}", quote(name)))
+            }
+            What::ServiceStarting { name } => line(PLAIN, "service", format!("{} is starting", quote(name))),
+            What::ServiceReady { name } => line(PLAIN, "service", format!("{} is ready", quote(name))),
+            What::PhaseStarted { phase } => {
+                let length = match self.length(*phase) {
+                    Some(length) => format!("for {}", format_duration(length)),
+                    None => "until it is told to end".to_owned(),
+                };
+                // Samples of the phase before may still be under way.
+                let before = self.counts_of_phase(counts, " so far");
+                self.phase = Some((*phase, event.at));
+                line(STRONG, phase.label(), length + &before)
+            }
+            What::PhasesEnded => {
+                self.phases_ended = true;
+                return None;
+            }
+            What::FaultStarted { fault: index, .. } => {
+                let fault = self.outline.faults.get(*index)?;
+                let acts_once = fault.reversal == Reversal::Irreversible;
+                self.active.extend((!acts_once).then_some(*index));
+                let verb = if acts_once { "acted" } else { "started" };
+                line(NOTABLE, "fault", format!("{} {verb}: {}", quote(&fault.name), fault.summary))
+            }
+            What::FaultLost { fault, reason } => {
+                let name = quote(&self.outline.faults.get(*fault)?.name);
+                line(NOTABLE, "fault", format!("{name} ended early: {reason}"))
+            }
+            What::FaultEnded { fault, leftovers } => {
+                let name = quote(&self.outline.faults.get(*fault)?.name);
+                match (self.active.remove(fault), leftovers.first()) {
+                    (_, Some(left)) => {
+                        line(BAD, "fault", format!("{name} could not be undone: {}", left.change))
+                    }
+                    (true, None) => line(PLAIN, "fault", format!("{name} ended and was rolled back")),
+                    (false, None) => return None,
+                }
+            }
+            What::Aborted { reason } => line(BAD, "abort", reason),
+            What::LeftBehind(left) => line(BAD, "rollback", format!("could not undo: {}", left.change)),
+            What::RunEnded { outcome } => {
+                self.phases_ended = true;
+                let (style, how) = match outcome {
+                    Outcome::Completed => (STRONG, "finished"),
+                    Outcome::Interrupted { .. } => (NOTABLE, "was interrupted"),
+                    Outcome::Refused { .. } => (BAD, "was refused"),
+                    Outcome::Failed { .. } => (BAD, "failed"),
+                };
+                line(style, "run", format!("{how}{}", self.counts_of_phase(counts, "")))
+            }
+            What::FaultStarting { .. }
+            | What::FaultMeasured { .. }
+            | What::Sample(_)
+            | What::TicksSkipped { .. }
+            | What::Warning { .. } => return None,
+        })
+    }
+
+    pub(super) fn status(&self, at: Duration, counts: &Counts) -> Status {
+        let planned = Phase::ALL.into_iter().map(|phase| self.length(phase)).sum();
+        let Some((phase, since)) = self.phase else {
+            let text = "waiting for services and the first probes".to_owned();
+            return Status { at, stage: "starting", done: Duration::ZERO, planned, text };
+        };
+        let earlier = Phase::ALL.into_iter().filter(|other| *other < phase);
+        let before: Duration = earlier.filter_map(|other| self.length(other)).sum();
+        let done = before + at.saturating_sub(since).min(self.length(phase).unwrap_or(Duration::MAX));
+        let mut parts = Vec::new();
+        if self.has_samples() {
+            parts.push(counts.describe(phase));
+            parts.extend(counts.recent_latency.map(|latency| format!("lately {}", time(latency))));
+        }
+        let active: Vec<String> = self
+            .active
+            .iter()
+            .filter_map(|index| Some(quote(&self.outline.faults.get(*index)?.name)))
+            .collect();
+        if !active.is_empty() {
+            parts.push(format!("active: {}", active.join(", ")));
+        }
+        let stage = if self.phases_ended { "closing" } else { phase.label() };
+        Status { at, stage, done, planned, text: parts.join("; ") }
+    }
+
+    fn length(&self, phase: Phase) -> Option<Duration> {
+        match phase {
+            Phase::Steady => Some(self.outline.baseline),
+            Phase::Inject => self.outline.inject(),
+            Phase::Recover => Some(self.outline.recover),
+        }
+    }
+
+    fn has_samples(&self) -> bool {
+        self.outline.probes.iter().any(|probe| probe.mode.repeats())
+    }
+
+    fn counts_of_phase(&self, counts: &Counts, caveat: &str) -> String {
+        match self.phase.filter(|_| self.has_samples()) {
+            Some((phase, _)) => format!(" ({}{caveat}: {})", phase.label(), counts.describe(phase)),
+            None => String::new(),
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Text for a terminal. Every line ends in a newline, and users' text has its control characters escaped.
+
+mod summary;
+mod table;
+
+use anstyle::{AnsiColor, Style};
+pub use summary::{overview, summary};
+pub use table::table;
+
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const STRONG: Style = Style::new().bold();
+pub(crate) const FAINT: Style = Style::new().dimmed();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const NOTABLE: Style = AnsiColor::Yellow.on_default().bold();
+
+pub(crate) fn paint(style: Style, text: &str) -> String {
+    format!("{style}{text}{style:#}")
+}

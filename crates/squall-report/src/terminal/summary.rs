@@ -1,0 +1,153 @@
+//! The verdict block after a run, and the list after several.
+
+use anstyle::Style;
+use console::measure_text_width;
+use squall_core::fault::{Evidence, Leftover};
+use squall_core::result::{FaultResult, HypothesisResult, PhaseResult, RunResult, Verdict};
+use squall_core::words::{count, printable};
+
+use super::table::{Cell, align};
+use super::{BAD, FAINT, GOOD, NOTABLE, PLAIN, STRONG, paint};
+use crate::wording::{FIGURE_NAMES, Standing, condition, figures, seconds, shorten};
+
+const PROSE_WIDTH: usize = 80;
+const NAME_WIDTH: usize = 30;
+const PROBE_WIDTH: usize = 16;
+const INDENT: &str = "  ";
+
+/// The verdict and its grounds, with ANSI styles. Warnings are left to the caller.
+pub fn summary(result: &RunResult) -> String {
+    let (style, word) = verdict_word(Some(result.verdict));
+    let name = paint(STRONG, &printable(&result.name));
+    let blocks = [
+        format!("{}  {name}\n{}", paint(style, &word), wrap("", "", &result.reason)),
+        hypotheses(&result.hypotheses),
+        result.fault_log.iter().map(fault).collect(),
+        phases(&result.phases),
+        result.left_behind.iter().map(leftover).collect(),
+    ];
+    blocks.into_iter().filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+/// A line for each scenario and a total, with ANSI styles. `None` is a scenario that gave no verdict.
+pub fn overview(rows: &[(String, Option<Verdict>)]) -> String {
+    let lines = rows.iter().map(|(name, verdict)| {
+        let (style, word) = verdict_word(*verdict);
+        vec![Cell::new(style, &word), Cell::new(PLAIN, name)]
+    });
+    let kinds = [Some(Verdict::Held), Some(Verdict::Violated), Some(Verdict::Inconclusive), None];
+    let tallies = kinds.into_iter().filter_map(|kind| {
+        match (rows.iter().filter(|(_, verdict)| *verdict == kind).count(), kind) {
+            (0, _) => None,
+            (number, Some(verdict)) => Some(format!("{number} {}", verdict.name())),
+            (number, None) => Some(count(number as u64, "error")),
+        }
+    });
+    let mut total = count(rows.len() as u64, "scenario");
+    if !rows.is_empty() {
+        total = format!("{total}: {}", tallies.collect::<Vec<_>>().join(", "));
+    }
+    format!("{}{}\n", align("", &lines.collect::<Vec<_>>()), paint(STRONG, &total))
+}
+
+fn verdict_word(verdict: Option<Verdict>) -> (Style, String) {
+    let style = match verdict {
+        Some(Verdict::Held) => GOOD,
+        Some(Verdict::Inconclusive) => NOTABLE,
+        Some(Verdict::Violated) | None => BAD,
+    };
+    (style, verdict.map_or("error", Verdict::name).to_uppercase())
+}
+
+fn style_of(standing: Standing) -> Style {
+    match standing {
+        Standing::Good => GOOD,
+        Standing::Bad => BAD,
+        Standing::Doubtful => NOTABLE,
+        Standing::Excused => FAINT,
+    }
+}
+
+fn hypotheses(hypotheses: &[HypothesisResult]) -> String {
+    if hypotheses.is_empty() {
+        return String::new();
+    }
+    let several_probes = hypotheses.iter().any(|hypothesis| hypothesis.findings.len() > 1);
+    let header = ["", "hypothesis", "limit", "observed", if several_probes { "probe" } else { "" }];
+    let mut rows = vec![Vec::from(header.map(|name| Cell::new(FAINT, name)))];
+    for hypothesis in hypotheses {
+        let worst = &hypothesis.worst;
+        let standing = Standing::of_finding(worst);
+        let limit = match worst.baseline.and(worst.threshold) {
+            Some(threshold) => format!("{} ({})", condition(hypothesis), hypothesis.metric.format(threshold)),
+            None => condition(hypothesis),
+        };
+        let probe = worst.probe.as_deref().filter(|_| several_probes).unwrap_or_default();
+        rows.push(vec![
+            Cell::new(style_of(standing), standing.mark()),
+            Cell::new(PLAIN, &shorten(&hypothesis.name, NAME_WIDTH)),
+            Cell::new(PLAIN, &limit),
+            Cell::new(if worst.passed { PLAIN } else { BAD }, &worst.observed),
+            Cell::new(PLAIN, &shorten(probe, PROBE_WIDTH)),
+        ]);
+    }
+    align(INDENT, &rows)
+}
+
+fn fault(fault: &FaultResult) -> String {
+    let standing = Standing::of_fault(fault);
+    let state = match standing {
+        Standing::Good if fault.effect.evidence == Evidence::Confirmed => "was confirmed, not measured",
+        Standing::Good => "landed",
+        Standing::Excused => "did not land, as allowed",
+        Standing::Bad | Standing::Doubtful => "did not land",
+    };
+    let lead = format!("{INDENT}{}  ", paint(style_of(standing), standing.mark()));
+    wrap(&lead, "     ", &format!("fault {} ({}) {state}: {}", fault.name, fault.kind, fault.effect.detail))
+}
+
+fn phases(phases: &[PhaseResult]) -> String {
+    if phases.iter().all(|phase| phase.figures.samples == 0) {
+        return String::new();
+    }
+    let mut header = vec![Cell::new(FAINT, "phase"), Cell::figure(FAINT, "length")];
+    header.extend(FIGURE_NAMES.map(|name| Cell::figure(FAINT, name)));
+    let mut rows = vec![header];
+    for phase in phases {
+        let length = seconds(phase.to_s - phase.from_s);
+        let mut row = vec![Cell::new(PLAIN, phase.name.label()), Cell::figure(PLAIN, &length)];
+        row.extend(figures(&phase.figures).map(|figure| Cell::figure(PLAIN, &figure)));
+        rows.push(row);
+    }
+    align(INDENT, &rows)
+}
+
+fn leftover(left: &Leftover) -> String {
+    let lead = format!("{}  ", paint(BAD, "LEFT BEHIND"));
+    // The remedy is not wrapped, so that it can be copied as it is.
+    format!(
+        "{}{}{INDENT}to undo it by hand: {}\n",
+        wrap(&lead, INDENT, &left.change),
+        wrap(INDENT, INDENT, &left.error),
+        paint(STRONG, &printable(&left.by_hand))
+    )
+}
+
+/// Breaks text at spaces. `lead` begins the first line and `indent` the others.
+fn wrap(lead: &str, indent: &str, text: &str) -> String {
+    let (mut wrapped, mut column) = (lead.to_owned(), measure_text_width(lead));
+    for (place, word) in printable(text).split(' ').enumerate() {
+        let width = measure_text_width(word);
+        if place > 0 && column + 1 + width > PROSE_WIDTH {
+            wrapped.push('\n');
+            wrapped.push_str(indent);
+            column = indent.len();
+        } else if place > 0 {
+            wrapped.push(' ');
+            column += 1;
+        }
+        wrapped.push_str(word);
+        column += width;
+    }
+    wrapped + "\n"
+}

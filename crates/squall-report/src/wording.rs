@@ -1,0 +1,98 @@
+//! How figures and states are put, so that every report says the same.
+
+use std::time::Duration;
+
+use squall_core::result::{FaultResult, Figures, Finding, HypothesisResult};
+use squall_core::units::format_duration;
+use squall_core::words::number;
+
+/// Stands where there is no figure, which a zero would hide.
+pub(crate) const NO_FIGURE: &str = "–";
+
+/// How one check came out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Good,
+    Bad,
+    Doubtful,
+    /// Nothing was shown, and the scenario accepts that.
+    Excused,
+}
+
+impl Standing {
+    pub(crate) fn of_finding(finding: &Finding) -> Self {
+        match (finding.passed, finding.no_data) {
+            (true, false) => Self::Good,
+            (true, true) => Self::Excused,
+            (false, _) => Self::Bad,
+        }
+    }
+
+    pub(crate) fn of_fault(fault: &FaultResult) -> Self {
+        match (fault.effect.landed, fault.allow_no_effect) {
+            (true, _) => Self::Good,
+            (false, true) => Self::Excused,
+            (false, false) => Self::Doubtful,
+        }
+    }
+
+    pub(crate) fn mark(self) -> &'static str {
+        match self {
+            Self::Good => "✓",
+            Self::Bad => "✗",
+            Self::Doubtful => "?",
+            Self::Excused => "–",
+        }
+    }
+}
+
+/// `p95 < +300ms`.
+pub(crate) fn condition(hypothesis: &HypothesisResult) -> String {
+    format!("{} {} {}", hypothesis.metric.name(), hypothesis.operator.symbol(), hypothesis.limit)
+}
+
+/// A duration to three significant digits, which is all that a measurement of one is worth.
+pub(crate) fn time(duration: Duration) -> String {
+    let nanos = duration.as_nanos();
+    let step = 10u128.pow(nanos.checked_ilog10().unwrap_or(0).saturating_sub(2)).min(1_000_000_000);
+    format_duration(Duration::from_nanos(u64::try_from((nanos + step / 2) / step * step).unwrap_or(u64::MAX)))
+}
+
+pub(crate) fn seconds(seconds: f64) -> String {
+    time(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}
+
+/// A moment in a run, in seconds from its start.
+pub(crate) fn moment(offset: f64) -> String {
+    format_duration(Duration::try_from_secs_f64((offset * 10.0).round() / 10.0).unwrap_or_default())
+}
+
+/// Rounding never turns a few failures into none, or most into all.
+pub(crate) fn share(rate: f64) -> String {
+    match rate * 100.0 {
+        percent if percent > 0.0 && percent < 0.01 => "<0.01%".to_owned(),
+        percent if percent > 99.99 && percent < 100.0 => ">99.99%".to_owned(),
+        percent => format!("{}%", number(percent)),
+    }
+}
+
+pub(crate) const FIGURE_NAMES: [&str; 7] = ["samples", "failed", "errors", "p50", "p95", "p99", "rps"];
+
+/// In the order of `FIGURE_NAMES`.
+pub(crate) fn figures(figures: &Figures) -> [String; 7] {
+    let known = |figure: String| if figures.samples == 0 { NO_FIGURE.to_owned() } else { figure };
+    [
+        figures.samples.to_string(),
+        known(figures.failed.to_string()),
+        known(share(figures.error_rate)),
+        known(time(figures.p50)),
+        known(time(figures.p95)),
+        known(time(figures.p99)),
+        known(format!("{:.1}", figures.rps)),
+    ]
+}
+
+/// At most `width` columns of the text, ending in an ellipsis if it was cut.
+pub(crate) fn shorten(text: &str, width: usize) -> String {
+    console::truncate_str(&squall_core::words::printable(text), width, "…").into_owned()
+}

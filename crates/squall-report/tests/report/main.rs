@@ -1,0 +1,9 @@
+//! The reports, drawn from synthetic runs and read back as their readers would.
+#![allow(clippy::unwrap_used)]
+
+mod charts;
+mod html;
+mod junit;
+mod progress;
+mod runs;
+mod terminal;
