@@ -10,10 +10,10 @@ use squall_core::words::count;
 use super::axis::{Across, LatencyAxis, Span};
 use super::series::{Detail, PATH_WIDTH, Series, milliseconds};
 use super::timeline::{Backdrop, Timeline};
-use crate::wording::{condition, seconds, time};
+use crate::wording::{seconds, time};
 
 const TIMEOUT_ROW: u32 = 18;
-const HEADROOM: u32 = 14;
+const HEADROOM: u32 = 20;
 const LATENCY_HEIGHT: u32 = 140;
 const ERRORS_GAP: u32 = 30;
 const ERRORS_HEIGHT: u32 = 36;
@@ -128,8 +128,8 @@ fn limits_on(result: &RunResult, series: &Series) -> Vec<Limit> {
                 findings.find(|each| each.probe.as_ref().is_none_or(|name| *name == series.probe.name))?;
             let milliseconds = finding.threshold.filter(|threshold| threshold.is_finite())?;
             let phase = series.probe.phases.iter().find(|phase| phase.name == hypothesis.phase)?;
-            let resolved = finding.baseline.map(|_| format!(" ({})", seconds(milliseconds / 1e3)));
-            let label = condition(hypothesis) + &resolved.unwrap_or_default();
+            let (metric, operator) = (hypothesis.metric.name(), hypothesis.operator.symbol());
+            let label = format!("{metric} {operator} {}", seconds(milliseconds / 1e3));
             Some(Limit { milliseconds, span: series.time.span(phase.from_s, phase.to_s), label })
         })
         .collect();

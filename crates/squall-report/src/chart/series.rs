@@ -43,14 +43,13 @@ pub(super) struct Series<'a> {
 }
 
 impl Series<'_> {
-    /// Path data through the lowest and highest latency of each column. A timeout has no latency to draw.
+    /// Path data through the lowest and highest latency of the healthy samples in each column.
     pub(super) fn latency_path(&self, latency: LatencyAxis) -> String {
-        let answered: Vec<&SampleResult> =
-            self.samples.iter().copied().filter(|each| !each.timed_out).collect();
+        let healthy: Vec<&SampleResult> = self.samples.iter().copied().filter(|each| each.ok).collect();
         let columns = self.detail.line_columns;
         let gap = (self.probe.interval.as_secs_f64() * GAP).max(self.time.length / columns);
         let mut path = String::new();
-        for stretch in answered.chunk_by(|one, next| next.offset_s - one.offset_s <= gap) {
+        for stretch in healthy.chunk_by(|one, next| next.offset_s - one.offset_s <= gap) {
             for (place, sample) in self.extremes(stretch, columns).enumerate() {
                 let (x, y) = (self.x(sample.offset_s), latency.at(milliseconds(sample)));
                 // The empty stroke leaves a dot where a sample stands alone.

@@ -6,6 +6,7 @@ use squall_core::words::number;
 
 use crate::wording::{Standing, moment, shorten};
 
+const LONGEST_SYMBOL: usize = 4;
 const PARAMETER_WIDTH: usize = 120;
 
 pub(super) struct FaultCard<'a> {
@@ -34,11 +35,13 @@ impl<'a> FaultCard<'a> {
     }
 
     pub(super) fn amount(&self, value: &f64) -> String {
-        match self.fault.effect.unit.as_str() {
-            _ if !value.is_finite() => "unknown".to_owned(),
-            unit @ ("" | "%" | "ms" | "s") => format!("{}{unit}", number(*value)),
-            unit => format!("{} {unit}", number(*value)),
-        }
+        let suffix = if self.unit_in_words().is_some() { "" } else { &self.fault.effect.unit };
+        if value.is_finite() { format!("{}{suffix}", number(*value)) } else { "unknown".to_owned() }
+    }
+
+    /// A unit such as `requests` is named once, apart from the amounts, which may be singular.
+    pub(super) fn unit_in_words(&self) -> Option<&str> {
+        Some(self.fault.effect.unit.as_str()).filter(|unit| unit.chars().count() > LONGEST_SYMBOL)
     }
 
     /// A figure that Squall was only told must not be called measured.

@@ -95,15 +95,10 @@ fn findings(hypothesis: &HypothesisResult) -> &[Finding] {
     }
 }
 
-/// The limit as a number, and the baseline that it came from.
+/// The limit, as a number where it was relative to the baseline.
 fn limit(hypothesis: &HypothesisResult, finding: &Finding) -> String {
-    let (symbol, metric) = (hypothesis.operator.symbol(), hypothesis.metric);
-    match finding.threshold.zip(finding.baseline) {
-        Some((limit, baseline)) => {
-            format!("{symbol} {} (baseline {})", metric.format(limit), metric.format(baseline))
-        }
-        None => format!("{symbol} {}", hypothesis.limit),
-    }
+    let resolved = finding.baseline.and(finding.threshold).map(|limit| hypothesis.metric.format(limit));
+    format!("{} {}", hypothesis.operator.symbol(), resolved.as_deref().unwrap_or(&hypothesis.limit))
 }
 
 impl Standing {

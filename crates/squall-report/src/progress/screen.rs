@@ -13,8 +13,10 @@ use squall_core::units::format_duration;
 use super::narrator::{Line, Status};
 use crate::terminal::{FAINT, PLAIN, STRONG, paint};
 
+/// The width of the time that begins each line, with its gutter.
+const TIME_COLUMNS: usize = 9;
 const BAR_STEPS: u64 = 1000;
-const BAR: &str = "{prefix}  {bar:16}  {wide_msg}";
+const BAR: &str = "{prefix}  {wide_bar}\n{wide_msg}";
 
 pub(super) trait Screen {
     /// Keeps a line in the scrollback.
@@ -60,21 +62,29 @@ impl<W: Write> Screen for Plain<W> {
 pub(super) struct Live {
     bar: ProgressBar,
     colour: bool,
+    /// The bar stays out of sight until there is a status to put on it.
+    shown: bool,
 }
 
 impl Live {
     pub(super) fn new(terminal: File, colour: bool) -> Self {
         let target = ProgressDrawTarget::term_like(Box::new(Frames { terminal, frame: Mutex::default() }));
-        let style = ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
+
         let bar = ProgressBar::with_draw_target(Some(BAR_STEPS), target)
-            .with_style(style.progress_chars("━╸·"))
+            .with_style(style(""))
             .with_finish(ProgressFinish::AndClear);
-        Self { bar, colour }
+        Self { bar, colour, shown: false }
     }
 
     fn fit(&self, styled: String) -> String {
         if self.colour { styled } else { strip_str(&styled).to_string() }
     }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template)
+        .unwrap_or_else(|_| ProgressStyle::default_bar())
+        .progress_chars("━╸·")
 }
 
 impl Screen for Live {
@@ -85,11 +95,13 @@ impl Screen for Live {
     fn status(&mut self, status: &Status) {
         let planned = status.planned.filter(|planned| !planned.is_zero());
         let left = planned.map(|planned| planned.saturating_sub(status.done).as_secs_f64().ceil() as u64);
-        let left = left.map(|left| format!("{} left  ", format_duration(Duration::from_secs(left))));
-        let stage = Line { style: STRONG, topic: status.stage, text: String::new() };
-        let prefix = styled(status.at, &stage);
-        self.bar.set_prefix(self.fit(prefix.strip_suffix("  ").unwrap_or(&prefix).to_owned()));
-        self.bar.set_message(left.unwrap_or_default() + &status.text);
+        let text = left.map(|left| format!("{:>4} left", format_duration(Duration::from_secs(left))));
+        let stage = Line { style: STRONG, topic: status.stage, text: text.unwrap_or_default() };
+        self.bar.set_prefix(self.fit(styled(status.at, &stage)));
+        self.bar.set_message(format!("{:TIME_COLUMNS$}{}", "", status.text));
+        if !std::mem::replace(&mut self.shown, true) {
+            self.bar.set_style(style(BAR));
+        }
         let share = planned.map_or(0.0, |planned| status.done.div_duration_f64(planned));
         self.bar.set_position((share * BAR_STEPS as f64) as u64);
     }

@@ -52,8 +52,10 @@ fn a_quiet_run_has_a_heartbeat() {
     let (reader, writer) = io::pipe().unwrap();
     let mut progress = Progress::plain(writer, Duration::from_millis(50));
     slowed().events().iter().take_while(|event| event.at < secs(8.0)).for_each(|event| progress.event(event));
-    let mut lines = BufReader::new(reader).lines().take(100).map(Result::unwrap);
-    let beat = lines.find(|line| line.contains("inject    94 samples")).unwrap();
+    let (found, beats) = std::sync::mpsc::sync_channel(1);
+    let mut lines = BufReader::new(reader).lines().map(Result::unwrap);
+    thread::spawn(move || found.send(lines.find(|line| line.contains("inject    94 samples"))));
+    let beat = beats.recv_timeout(Duration::from_secs(30)).unwrap().unwrap();
     assert_says(&beat, &["0 failed", "lately 300ms", "active: `slow`"]);
     progress.finish();
 }
