@@ -1,1 +1,21 @@
-//! Squall's model: scenarios, the fault contract, policy, events and the judge
+//! Squall's model: scenarios, the fault contract, policy, events and the judge.
+//!
+//! Nothing here does I/O or knows a fault kind, so a stored run can be judged again anywhere.
+//! This crate is internal to the `squall` binary and offers no stable Rust API.
+
+pub mod address;
+pub mod condition;
+pub mod diagnostic;
+pub mod document;
+pub mod event;
+pub mod exit;
+pub mod fault;
+pub mod judge;
+pub mod outline;
+pub mod policy;
+pub mod result;
+pub mod scenario;
+pub mod secrets;
+pub mod units;
+pub mod web;
+pub mod words;

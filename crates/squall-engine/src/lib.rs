@@ -1,1 +1,131 @@
-//! Runs Squall's scenarios: the timeline, probes and services
+//! Runs a scenario: proxies, services, the steady-state gate, the three phases, and rollback.
+//!
+//! The engine knows no fault kind and draws no report. All that it learns goes into the event log.
+//! This crate is internal to the `squall` binary and offers no stable Rust API.
+
+mod log;
+mod plan;
+mod probe;
+mod service;
+mod stage;
+mod timeline;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use plan::{PlannedFault, plan};
+use squall_core::event::{Event, Outcome, Sink, Start, What};
+use squall_core::fault::Ledger;
+use squall_core::outline::Mode;
+use squall_core::policy::Grants;
+use squall_core::scenario::Scenario;
+use squall_core::words::quote;
+use tokio::sync::watch;
+
+use crate::log::Log;
+use crate::probe::Probes;
+use crate::stage::Stage;
+
+/// What a run needs besides its scenario.
+#[derive(Clone)]
+pub struct Setting {
+    pub run_id: String,
+    pub seed: u64,
+    /// The scenario's folder.
+    pub folder: PathBuf,
+    pub grants: Grants,
+    pub ledger: Arc<dyn Ledger>,
+    /// Added to the environment of services and probe commands.
+    pub env: Vec<(String, OsString)>,
+    /// Holds the reason once the run is to be interrupted.
+    pub interrupt: watch::Receiver<Option<String>>,
+}
+
+impl Setting {
+    /// Resolves once the run is to be interrupted.
+    async fn interrupted(&self) -> Outcome {
+        let mut interrupt = self.interrupt.clone();
+        let reason = interrupt.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
+        match reason {
+            Some(reason) => Outcome::Interrupted { reason },
+            None => std::future::pending().await,
+        }
+    }
+}
+
+/// Runs the scenario and returns its events. Whatever happens, everything is rolled back first.
+pub async fn run(scenario: &Scenario, setting: &Setting, sink: &mut dyn Sink) -> Vec<Event> {
+    let mut log = Log::new(&scenario.redactor, sink);
+    log.emit(What::RunStarted(Box::new(Start {
+        run_id: setting.run_id.clone(),
+        seed: setting.seed,
+        started_at: jiff::Timestamp::now(),
+        outline: scenario.outline.clone(),
+    })));
+    let mut stage = Stage::default();
+    let outcome = perform(scenario, setting, &mut stage, &mut log).await.err().unwrap_or(Outcome::Completed);
+    stage.strike(&mut log).await;
+    log.emit(What::RunEnded { outcome });
+    log.into_events()
+}
+
+/// An error is the way in which the run ended early.
+async fn perform(
+    scenario: &Scenario,
+    setting: &Setting,
+    stage: &mut Stage,
+    log: &mut Log<'_>,
+) -> Result<(), Outcome> {
+    let probes = Probes::new(scenario, setting).map_err(failed)?;
+    let prepare = async {
+        stage.set(scenario, setting, log).await.map_err(failed)?;
+        pass_gate(scenario, &probes, log).await
+    };
+    unless_interrupted(setting, prepare).await?;
+    timeline::play(scenario, setting, &probes, stage, log).await?;
+    let closing = async {
+        for (index, _) in
+            scenario.outline.probes.iter().enumerate().filter(|(_, probe)| probe.mode == Mode::End)
+        {
+            let sample = probes.sample(index, None, log.now()).await.map_err(failed)?;
+            log.emit(What::Sample(sample));
+        }
+        Ok(())
+    };
+    unless_interrupted(setting, closing).await
+}
+
+async fn pass_gate(scenario: &Scenario, probes: &Probes, log: &mut Log<'_>) -> Result<(), Outcome> {
+    for (index, probe) in
+        scenario.outline.probes.iter().enumerate().filter(|(index, _)| scenario.probes[*index].is_gate)
+    {
+        let sample = probes.sample(index, None, log.now()).await.map_err(failed)?;
+        let error = sample.error.clone();
+        log.emit(What::Sample(sample));
+        if let Some(error) = error {
+            let (name, target) = (quote(&probe.name), &probe.target);
+            return Err(unhealthy(&format!("the steady-state probe {name} ({target}) failed: {error}")));
+        }
+    }
+    Ok(())
+}
+
+async fn unless_interrupted(
+    setting: &Setting,
+    work: impl Future<Output = Result<(), Outcome>>,
+) -> Result<(), Outcome> {
+    tokio::select! {
+        biased;
+        outcome = setting.interrupted() => Err(outcome),
+        result = work => result,
+    }
+}
+
+fn failed(reason: String) -> Outcome {
+    Outcome::Failed { reason }
+}
+
+fn unhealthy(why: &str) -> Outcome {
+    failed(format!("{why}\nhelp: the system was unhealthy before any fault, so nothing was injected"))
+}

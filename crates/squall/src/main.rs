@@ -1,1 +1,27 @@
-fn main() {}
+//! The `squall` command. The product is this command line and its formats; the crates behind it are internal.
+
+mod audit;
+mod cli;
+mod commands;
+mod failure;
+mod flags;
+mod home;
+mod load;
+mod output;
+mod params;
+mod reports;
+mod runner;
+mod signals;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let exit = match cli::parse() {
+        Ok(cli) => {
+            let output = output::Output::new(cli.output);
+            commands::dispatch(cli.command, output).unwrap_or_else(|failure| output.failure(&failure))
+        }
+        Err(exit) => exit,
+    };
+    ExitCode::from(exit.code())
+}

@@ -1,0 +1,96 @@
+//! litmus-lite's three HTTP kinds are one fault that holds, delays and then fails a share of requests.
+//! Here each of those steps becomes a kind of ours.
+
+use squall_core::diagnostic::Diagnostics;
+use squall_core::document::{Entry, Node, Value};
+use squall_core::scenario::Part;
+use squall_core::units::{Dur, Percent};
+use squall_core::words::{quote, suggest};
+
+use super::duration_under;
+
+const TIMEOUT: &str = "http.timeout";
+const LATENCY: &str = "http.latency";
+const STATUS: &str = "http.status-inject";
+/// The parameters that every step needs.
+const SHARED: [&str; 4] = ["proxy", "listen", "upstream", "match"];
+const OVERRIDE_KEYS: [&str; 2] = ["percent", "code"];
+
+/// Writes out the defaults that differ from ours.
+pub(super) fn fill_defaults(fault: &mut Node) {
+    let (kind, duration) = (fault.get_str("kind").map(str::to_owned), fault.get("duration").cloned());
+    let Some(params) = fault.get_mut("params") else { return };
+    match (kind.as_deref(), duration) {
+        (Some(LATENCY), _) if params.get("delay").is_none() => {
+            params.set("delay", Node::scalar("0s", &params.origin))
+        }
+        // The hold is the fault's own duration, not that of the longest fault.
+        (Some(TIMEOUT), Some(duration))
+            if params.get("hold").is_none() && is_zero_or_absent(params, "timeout") =>
+        {
+            params.set("timeout", duration);
+        }
+        _ => {}
+    }
+}
+
+fn is_zero_or_absent(params: &Node, key: &str) -> bool {
+    params.get(key).is_none() || duration_under(params, key) == Some(Dur::default())
+}
+
+pub(crate) fn parts(mut own: Part, found: &mut Diagnostics) -> Vec<Part> {
+    if ![TIMEOUT, LATENCY, STATUS].contains(&own.kind.as_str()) {
+        return vec![own];
+    }
+    let status = take_status_override(&mut own.params, found);
+    let mut steps = vec![
+        (TIMEOUT, take_times(&mut own, TIMEOUT, &["timeout"])),
+        (LATENCY, take_times(&mut own, LATENCY, &["delay", "jitter"])),
+        (STATUS, status),
+    ];
+    steps.retain(|(kind, entries)| *kind == own.kind || !entries.is_empty());
+    let parts = steps.into_iter().map(|(kind, entries)| {
+        let mut params = own.params.clone();
+        if let Value::Map(all) = &mut params.value {
+            all.retain(|entry| kind == own.kind || SHARED.contains(&entry.key.as_str()));
+        }
+        if kind == LATENCY && kind != own.kind {
+            params.set("delay", Node::scalar("0s", &params.origin));
+        }
+        entries.into_iter().for_each(|entry| params.set(&entry.key, entry.node));
+        Part { kind: kind.to_owned(), params }
+    });
+    parts.collect()
+}
+
+/// Takes another kind's durations out of the parameters. Zero means that the step is left out.
+fn take_times(own: &mut Part, kind: &str, keys: &[&str]) -> Vec<Entry> {
+    if own.kind == kind {
+        return Vec::new();
+    }
+    let take = |key: &&str| {
+        let is_set = !is_zero_or_absent(&own.params, key);
+        own.params.remove(key).filter(|_| is_set)
+    };
+    keys.iter().filter_map(take).collect()
+}
+
+/// The parameters of the status step, or none if its share is zero.
+fn take_status_override(params: &mut Node, found: &mut Diagnostics) -> Vec<Entry> {
+    let Some(Entry { node: mut status, .. }) = params.remove("statusOverride") else { return Vec::new() };
+    if !matches!(status.value, Value::Map(_) | Value::Null) {
+        found.error(&status.origin, "`statusOverride` is not a map", "write `{percent: 5, code: 500}`");
+    }
+    for entry in status.entries().iter().filter(|entry| !OVERRIDE_KEYS.contains(&entry.key.as_str())) {
+        let message = format!("`statusOverride` has no key {}", quote(&entry.key));
+        found.warn(&entry.key_origin, message, suggest(&entry.key, OVERRIDE_KEYS));
+    }
+    if status.get("percent").is_none() || status.get_str("percent").map(str::parse) == Some(Ok(Percent(0.0)))
+    {
+        return Vec::new();
+    }
+    if status.get("code").is_none() {
+        status.set("code", Node::scalar("500", &status.origin));
+    }
+    OVERRIDE_KEYS.iter().filter_map(|key| status.remove(key)).collect()
+}

@@ -1,0 +1,86 @@
+//! litmus-lite's scenario files and command line.
+
+pub(crate) mod flags;
+pub(crate) mod http;
+
+use squall_core::diagnostic::{Diagnostics, Severity};
+use squall_core::document::Node;
+use squall_core::outline::Rules;
+use squall_core::scenario::Dialect;
+use squall_core::units::Dur;
+use squall_core::web::StatusPattern;
+use squall_core::words::{quote, suggest};
+
+pub(crate) const API_VERSION: &str = "litmus-lite.io/v1";
+const BODY_KEYS: [&str; 3] = ["contains", "notContains", "matches"];
+
+pub(crate) fn dialect() -> Dialect {
+    Dialect {
+        rules: Rules {
+            pool_probes: true,
+            timeout_is_elapsed: true,
+            rps_counts_failures: true,
+            tolerate_unhealthy_baseline: true,
+            recovery_from_inject_end: true,
+        },
+        unknown_keys: Severity::Warning,
+        expands_env: false,
+        translate,
+        parts: http::parts,
+    }
+}
+
+fn translate(document: &mut Node, found: &mut Diagnostics) {
+    let faults = document.items_mut("faults");
+    for fault in faults.iter_mut() {
+        http::fill_defaults(fault);
+        if let Some(start) = fault.remove("start") {
+            let help =
+                "here all faults start together; write `apiVersion: squall/v1` to give each its own time";
+            found.warn(&start.key_origin, "`start` is ignored in a litmus-lite file", help);
+        }
+    }
+    stretch_to_longest(faults);
+    for list in ["steadyState", "probes"] {
+        document.items_mut(list).iter_mut().for_each(|probe| translate_probe(probe, found));
+    }
+}
+
+fn duration_under(map: &Node, key: &str) -> Option<Dur> {
+    map.get_str(key)?.parse().ok()
+}
+
+/// Every fault lasts as long as the longest.
+fn stretch_to_longest(faults: &mut [Node]) {
+    let longest = faults.iter().max_by_key(|fault| duration_under(fault, "duration"));
+    let Some(longest) = longest.and_then(|fault| fault.get("duration")).cloned() else { return };
+    for fault in faults.iter_mut().filter(|fault| duration_under(fault, "duration").is_some()) {
+        fault.set("duration", longest.clone());
+    }
+}
+
+fn translate_probe(probe: &mut Node, found: &mut Diagnostics) {
+    if duration_under(probe, "interval") == Some(Dur::default()) {
+        probe.remove("interval");
+    }
+    let Some(expect) = probe.get_mut("expect") else { return };
+    if let Some(Err(invalid)) = expect.get_str("status").map(str::parse::<StatusPattern>) {
+        found.warn(
+            expect.origin_of("status"),
+            format!("{}, so 200 is expected", invalid.message),
+            invalid.help,
+        );
+        expect.remove("status");
+    }
+    // Unlike other unknown keys, one here is an error: the assertion would silently hold.
+    let Some(body) = expect.get_mut("body") else { return };
+    for entry in body.entries().to_vec().into_iter().filter(|entry| !BODY_KEYS.contains(&entry.key.as_str()))
+    {
+        found.error(
+            &entry.key_origin,
+            format!("`body` has no key {}", quote(&entry.key)),
+            suggest(&entry.key, BODY_KEYS),
+        );
+        body.remove(&entry.key);
+    }
+}

@@ -1,0 +1,233 @@
+//! Problems in what a person wrote: where, what, and how to fix it.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use serde::Serialize;
+
+use crate::document::Node;
+use crate::secrets::{Redactor, mask_source};
+use crate::words::printable;
+
+/// Past this many, further problems are only counted.
+const MOST_DIAGNOSTICS: usize = 100;
+
+/// A value that is wrong in itself, wherever it stands.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}\n{help}")]
+pub struct Invalid {
+    pub message: String,
+    pub help: String,
+}
+
+impl Invalid {
+    pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { message: message.into(), help: help.into() }
+    }
+}
+
+/// Something wrong with a map whose values are each right. `key` is where to point, if it is there.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub key: &'static str,
+    pub invalid: Invalid,
+}
+
+impl Problem {
+    pub fn new(key: &'static str, message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { key, invalid: Invalid::new(message, help) }
+    }
+}
+
+/// Where a value came from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    /// A range of bytes in the file.
+    File(Range<usize>),
+    /// A command-line flag, without its value.
+    Flag(Arc<str>),
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    #[default]
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    pub origin: Origin,
+    pub message: String,
+    pub help: String,
+}
+
+/// A file's name and text.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+/// A diagnostic with its place worked out, for programs to read.
+#[derive(Clone, Debug, Serialize)]
+pub struct Located {
+    pub severity: Severity,
+    pub file: String,
+    pub line: Option<usize>,
+    pub column: Option<usize>,
+    pub message: String,
+    pub help: String,
+}
+
+impl fmt::Display for Located {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.line, self.column) {
+            (Some(line), Some(column)) => write!(f, "{}:{line}:{column}: ", self.file)?,
+            _ if self.file.is_empty() => {}
+            _ => write!(f, "{}: ", self.file)?,
+        }
+        write!(f, "{} ({})", self.message, self.help)
+    }
+}
+
+impl Diagnostic {
+    pub fn error(origin: &Origin, invalid: Invalid) -> Self {
+        Self {
+            severity: Severity::Error,
+            origin: origin.clone(),
+            message: invalid.message,
+            help: invalid.help,
+        }
+    }
+
+    pub fn locate(&self, source: &Source) -> Located {
+        let before = self.span(source).map(|span| &source.text[..span.start]);
+        Located {
+            severity: self.severity,
+            file: source.name.clone(),
+            line: before.map(|before| before.matches('\n').count() + 1),
+            column: before.map(|before| before.chars().rev().take_while(|c| *c != '\n').count() + 1),
+            message: match &self.origin {
+                Origin::Flag(flag) => format!("{flag}: {}", self.message),
+                _ => self.message.clone(),
+            },
+            help: self.help.clone(),
+        }
+    }
+
+    /// The compiler-style text, in ANSI colours. Secrets on the quoted line are masked.
+    pub fn render(&self, source: &Source) -> String {
+        let located = self.locate(source);
+        let level = if self.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+        let (name, help) = (printable(&source.name), printable(&self.help));
+        let title = Group::with_title(level.primary_title(printable(&located.message)));
+        let group = match self.span(source) {
+            Some(span) => {
+                let from = source.text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
+                let line = source.text[from..].lines().next().unwrap_or_default();
+                let marked = (span.start - from).min(line.len())..(span.end - from).min(line.len());
+                let snippet =
+                    Snippet::source(mask_source(line)).line_start(located.line.unwrap_or(1)).path(name);
+                title.element(snippet.annotation(AnnotationKind::Primary.span(marked).label(help)))
+            }
+            None if name.is_empty() => title.element(Level::HELP.message(help)),
+            None => title.element(annotate_snippets::Origin::path(name)).element(Level::HELP.message(help)),
+        };
+        Renderer::styled().render(&[group])
+    }
+
+    fn span(&self, source: &Source) -> Option<Range<usize>> {
+        match &self.origin {
+            Origin::File(span) if source.text.get(span.clone()).is_some() => Some(span.clone()),
+            _ => None,
+        }
+    }
+}
+
+/// Collects problems, so that all of them can be reported at once.
+#[derive(Debug, Default)]
+pub struct Diagnostics {
+    list: Vec<Diagnostic>,
+    errors: usize,
+    dropped: usize,
+}
+
+impl Diagnostics {
+    pub fn push(&mut self, diagnostic: Diagnostic) {
+        self.errors += usize::from(diagnostic.severity == Severity::Error);
+        // An anchor that is used twice would otherwise be reported twice.
+        if self.list.contains(&diagnostic) {
+            return;
+        }
+        if self.is_full() {
+            self.dropped += 1;
+        } else {
+            self.list.push(diagnostic);
+        }
+    }
+
+    pub fn error(&mut self, origin: &Origin, message: impl Into<String>, help: impl Into<String>) {
+        self.push(Diagnostic::error(origin, Invalid::new(message, help)));
+    }
+
+    pub fn warn(&mut self, origin: &Origin, message: impl Into<String>, help: impl Into<String>) {
+        self.report(Severity::Warning, origin, Invalid::new(message, help));
+    }
+
+    pub fn report(&mut self, severity: Severity, origin: &Origin, invalid: Invalid) {
+        self.push(Diagnostic { severity, ..Diagnostic::error(origin, invalid) });
+    }
+
+    /// The value, or `None` after reporting why there is none.
+    pub fn value<T>(&mut self, origin: &Origin, value: Result<T, Invalid>) -> Option<T> {
+        value.map_err(|invalid| self.push(Diagnostic::error(origin, invalid))).ok()
+    }
+
+    /// Reports a map's problems, and says whether there were none.
+    pub fn accept(&mut self, map: &Node, problems: Vec<Problem>) -> bool {
+        let sound = problems.is_empty();
+        for problem in problems {
+            self.push(Diagnostic::error(map.origin_of(problem.key), problem.invalid));
+        }
+        sound
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.errors > 0
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.list.len() >= MOST_DIAGNOSTICS
+    }
+
+    pub(crate) fn redact(&mut self, redactor: &Redactor) {
+        for diagnostic in &mut self.list {
+            diagnostic.message = redactor.redact(&diagnostic.message);
+            diagnostic.help = redactor.redact(&diagnostic.help);
+        }
+    }
+
+    /// In the order of the file.
+    pub fn into_sorted(mut self) -> Vec<Diagnostic> {
+        self.list.sort_by_key(|diagnostic| match &diagnostic.origin {
+            Origin::File(span) => span.start,
+            _ => usize::MAX,
+        });
+        if self.dropped > 0 {
+            self.list.push(Diagnostic {
+                severity: if self.has_errors() { Severity::Error } else { Severity::Warning },
+                origin: Origin::Unknown,
+                message: format!("there are more than {MOST_DIAGNOSTICS} problems"),
+                help: "mend those above and try again".to_owned(),
+            });
+        }
+        self.list
+    }
+}

@@ -1,0 +1,146 @@
+//! The ordered log of a run. Everything that is said about a run is derived from it.
+//!
+//! These types are stored, so a field may be added with a default but never removed or renamed.
+//! Probes and faults are named by their place in the outline.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::fault::{Effect, Leftover};
+use crate::outline::{Outline, Phase};
+use crate::units::nanos;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// Since the start of the run, on a monotonic clock.
+    #[serde(with = "nanos")]
+    pub at: Duration,
+    #[serde(flatten)]
+    pub what: What,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum What {
+    /// Always the first event.
+    RunStarted(Box<Start>),
+    ProxyListening {
+        name: String,
+        listen: String,
+        upstream: String,
+    },
+    ServiceStarting {
+        name: String,
+    },
+    ServiceReady {
+        name: String,
+    },
+    PhaseStarted {
+        phase: Phase,
+    },
+    /// The last phase is over. Samples that began in it may still follow.
+    PhasesEnded,
+    /// The moment of acting.
+    FaultStarting {
+        fault: usize,
+    },
+    /// The fault has confirmed that it is in place.
+    FaultStarted {
+        fault: usize,
+        targets: Vec<String>,
+    },
+    /// The fault's target or worker went away while it was active.
+    FaultLost {
+        fault: usize,
+        reason: String,
+    },
+    /// The fault was rolled back, but for `leftovers`.
+    FaultEnded {
+        fault: usize,
+        leftovers: Vec<Leftover>,
+    },
+    FaultMeasured {
+        fault: usize,
+        effect: Effect,
+    },
+    Sample(Sample),
+    TicksSkipped {
+        probe: usize,
+        count: u64,
+    },
+    Aborted {
+        reason: String,
+    },
+    Warning {
+        message: String,
+    },
+    /// Something other than a fault could not be undone.
+    LeftBehind(Leftover),
+    /// Always the last event, after rollback.
+    RunEnded {
+        outcome: Outcome,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Start {
+    pub run_id: String,
+    pub seed: u64,
+    pub started_at: Timestamp,
+    pub outline: Outline,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sample {
+    pub probe: usize,
+    /// The phase in which it started. Gate and `EOT` samples have none.
+    pub phase: Option<Phase>,
+    #[serde(with = "nanos")]
+    pub started: Duration,
+    #[serde(with = "nanos")]
+    pub latency: Duration,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// Why it failed; `None` for a healthy sample.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub timed_out: bool,
+}
+
+impl Sample {
+    pub fn ok(&self) -> bool {
+        self.error.is_none()
+    }
+
+    pub fn finished(&self) -> Duration {
+        self.started + self.latency
+    }
+}
+
+/// How a run ended, which is not yet whether it passed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "camelCase")]
+pub enum Outcome {
+    Completed,
+    /// A signal or a person stopped it.
+    Interrupted {
+        reason: String,
+    },
+    /// Policy did not allow a target that was only known at the moment of acting.
+    Refused {
+        reason: String,
+    },
+    Failed {
+        reason: String,
+    },
+}
+
+/// Follows a run. It is called on the engine's own task, so it must never wait.
+pub trait Sink: Send {
+    fn event(&mut self, event: &Event);
+}

@@ -1,0 +1,80 @@
+//! Several kinds acting as one fault, for formats in which one entry does several things.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Active, Context, Declaration, Effect, Fault, FaultError, Plan, Site, own_target};
+
+type Targets = Vec<Box<dyn Any + Send>>;
+
+pub(crate) struct Combined {
+    /// In the order in which they start.
+    pub(crate) parts: Vec<Arc<dyn Fault>>,
+    /// The part that gives the fault its kind, its intensity and, if it lands, its effect.
+    pub(crate) main: usize,
+}
+
+#[async_trait]
+impl Fault for Combined {
+    fn declaration(&self) -> Declaration {
+        let parts: Vec<_> = self.parts.iter().map(|part| part.declaration()).collect();
+        Declaration {
+            summary: parts.iter().map(|part| part.summary.as_str()).collect::<Vec<_>>().join(", then "),
+            needs: parts.iter().flat_map(|part| part.needs.clone()).collect(),
+            commands: parts.iter().flat_map(|part| part.commands.clone()).collect(),
+            ..parts[self.main].clone()
+        }
+    }
+
+    async fn resolve(&self, site: &Site) -> Result<Plan, FaultError> {
+        let (mut resolved, mut targets, mut needs) = (Targets::new(), Vec::new(), Vec::new());
+        for part in &self.parts {
+            let plan = part.resolve(site).await?;
+            resolved.push(plan.target);
+            targets.extend(plan.targets);
+            needs.extend(plan.needs);
+        }
+        targets.dedup();
+        Ok(Plan { target: Box::new(resolved), targets, needs })
+    }
+
+    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let mut parts = Vec::new();
+        for (stream, (part, target)) in self.parts.iter().zip(own_target::<Targets>(target)?).enumerate() {
+            let cx = Context { seed: Context::derive_seed(cx.seed, stream), ..cx.clone() };
+            parts.push(part.inject(target, &cx).await?);
+        }
+        parts.swap(0, self.main);
+        Ok(Box::new(ActiveParts(parts)))
+    }
+}
+
+/// The main part comes first.
+struct ActiveParts(Vec<Box<dyn Active>>);
+
+#[async_trait]
+impl Active for ActiveParts {
+    async fn observe(&mut self) -> Option<String> {
+        let mut lost = None;
+        for part in &mut self.0 {
+            lost = lost.or(part.observe().await);
+        }
+        lost
+    }
+
+    async fn stop(&mut self) {
+        for part in &mut self.0 {
+            part.stop().await;
+        }
+    }
+
+    fn effect(&self) -> Effect {
+        let effects: Vec<_> = self.0.iter().map(|part| part.effect()).collect();
+        let mut details: Vec<_> = effects.iter().map(|effect| effect.detail.as_str()).collect();
+        details.dedup();
+        let deciding = effects.iter().find(|effect| effect.landed).unwrap_or(&effects[0]);
+        Effect { detail: details.join("; "), ..deciding.clone() }
+    }
+}

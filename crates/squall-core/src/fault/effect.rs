@@ -1,0 +1,42 @@
+//! What a fault was seen to do.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Effect {
+    pub landed: bool,
+    pub evidence: Evidence,
+    pub requested: f64,
+    /// Observed, never copied from the request.
+    pub measured: f64,
+    pub unit: String,
+    /// How many requests or connections it touched, for kinds that count them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub touched: Option<u64>,
+    /// The same in words, such as `delayed 41 of 41 requests by 300.2ms on average`.
+    pub detail: String,
+}
+
+impl Effect {
+    /// The effect of a fault that never got to act.
+    pub fn none(why: impl Into<String>) -> Self {
+        Self { detail: why.into(), ..Self::default() }
+    }
+
+    /// An effect that was measured. `landed` is the kind's own rule applied to the measurement.
+    pub fn measured(landed: bool, requested: f64, measured: f64, unit: &str, detail: String) -> Self {
+        let evidence = if landed || measured > 0.0 { Evidence::Measured } else { Evidence::None };
+        Self { landed, evidence, requested, measured, unit: unit.to_owned(), touched: None, detail }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Evidence {
+    Measured,
+    /// Only the target's word, or a command's.
+    Confirmed,
+    #[default]
+    None,
+}

@@ -1,0 +1,191 @@
+//! The contract between the engine and a fault kind.
+//!
+//! A kind is its parameter type. The engine asks it to `plan`, puts the plan to policy, and hands
+//! the same resolved target to `start`. A fault never times itself and never checks policy.
+
+mod combined;
+mod effect;
+mod lease;
+mod registry;
+mod site;
+
+use std::any::Any;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use combined::Combined;
+pub use effect::{Effect, Evidence};
+pub use lease::{Holder, Injecting, Leases, Ledger, Leftover, Undo};
+pub use registry::{KindEntry, Registry};
+pub use site::{Context, Resources, Scope, Site};
+
+use crate::address::{HostPort, Upstream};
+use crate::diagnostic::Problem;
+use crate::policy::Need;
+use crate::secrets::Text;
+
+/// A fault kind. Its fields are its parameters, and their doc comments are its reference.
+#[async_trait]
+pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
+    const ABOUT: About;
+
+    /// What `plan` resolved, such as a process with its start time.
+    type Target: Send + 'static;
+
+    /// Problems that no single parameter shows.
+    fn check(&self) -> Vec<Problem> {
+        Vec::new()
+    }
+
+    /// What can be told from the parameters alone.
+    fn declare(&self) -> Declaration;
+
+    /// Finds the target. Changes nothing.
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError>;
+
+    /// Returns once the fault is confirmed to be in place. Its leases are released even if it fails.
+    async fn start(&self, target: Self::Target, cx: &Context) -> Result<Box<dyn Active>, FaultError>;
+}
+
+/// A kind's entry in the reference.
+#[derive(Clone, Copy, Debug)]
+pub struct About {
+    /// `AREA.VERB`, or one word.
+    pub name: &'static str,
+    pub summary: &'static str,
+    /// Completes "It has landed when…".
+    pub lands_when: &'static str,
+    pub reversal: Reversal,
+    /// Whether it takes `in: {container: NAME}`.
+    pub in_container: bool,
+    /// Parameters for a first try, as YAML keys and values.
+    pub example: &'static [(&'static str, &'static str)],
+}
+
+/// How a fault is taken back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reversal {
+    /// It lives in Squall's process, and cannot outlive it.
+    InProcess,
+    /// It takes a lease, which any Squall process can carry out.
+    Leased,
+    /// It acts once and has no undo.
+    Irreversible,
+}
+
+impl Reversal {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::InProcess => "ends with Squall's process",
+            Self::Leased => "is undone from a saved record, even after Squall is killed",
+            Self::Irreversible => "acts once and cannot be undone",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Declaration {
+    /// What it does, such as `delay requests by 800ms`.
+    pub summary: String,
+    /// The size of its main parameter, for charts.
+    pub intensity: f64,
+    pub needs: Vec<Need>,
+    /// The shell commands that it runs.
+    pub commands: Vec<Text>,
+    pub proxy: Option<ProxyUse>,
+    /// The scenario's service that it acts on.
+    pub service: Option<String>,
+}
+
+/// The HTTP proxy that a fault acts through.
+#[derive(Clone, Debug)]
+pub enum ProxyUse {
+    Named(String),
+    Inline { listen: HostPort, upstream: Upstream },
+}
+
+impl ProxyUse {
+    /// The name by which the running proxy is found.
+    pub fn key(&self) -> String {
+        match self {
+            Self::Named(name) => name.clone(),
+            Self::Inline { listen, .. } => listen.key(),
+        }
+    }
+}
+
+pub struct Plan<T = Box<dyn Any + Send>> {
+    pub target: T,
+    /// The target in words, one line for each thing that would be touched.
+    pub targets: Vec<String>,
+    /// Grants that only the resolved target shows.
+    pub needs: Vec<Need>,
+}
+
+impl<T> Plan<T> {
+    pub fn new(target: T, description: String) -> Self {
+        Self { target, targets: vec![description], needs: Vec::new() }
+    }
+}
+
+/// A fault that is in place. Dropping it lets go of whatever it holds in this process.
+#[async_trait]
+pub trait Active: Send {
+    /// Called a few times a second, to measure. Says so if the target or the worker is gone.
+    async fn observe(&mut self) -> Option<String> {
+        None
+    }
+
+    /// Takes the last measurement and touches nothing new. The engine releases its leases next.
+    async fn stop(&mut self) {}
+
+    fn effect(&self) -> Effect;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FaultError {
+    /// A selector matched nothing, which `allowNoEffect` accepts.
+    #[error("{0}")]
+    NoMatch(String),
+    /// It is not allowed.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// A kind with its parameters, as the engine sees it.
+#[async_trait]
+pub trait Fault: Send + Sync {
+    fn declaration(&self) -> Declaration;
+    async fn resolve(&self, site: &Site) -> Result<Plan, FaultError>;
+    /// `target` is the one that `resolve` returned.
+    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError>;
+}
+
+#[async_trait]
+impl<K: Kind> Fault for K {
+    fn declaration(&self) -> Declaration {
+        self.declare()
+    }
+
+    async fn resolve(&self, site: &Site) -> Result<Plan, FaultError> {
+        let Plan { target, targets, needs } = self.plan(site).await?;
+        Ok(Plan { target: Box::new(target), targets, needs })
+    }
+
+    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        self.start(own_target(target)?, cx).await
+    }
+}
+
+fn own_target<T: 'static>(target: Box<dyn Any + Send>) -> Result<T, FaultError> {
+    target
+        .downcast()
+        .map(|target| *target)
+        .map_err(|_| FaultError::Failed("it got another fault's plan".into()))
+}

@@ -1,0 +1,60 @@
+//! The kinds that a build knows, each with the schema and the reader made from its parameter type.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{About, Fault, Kind};
+use crate::diagnostic::{Diagnostics, Invalid};
+use crate::document::{Node, decode, schema_for};
+use crate::words::{nearest, quote};
+
+type Reader = fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>>;
+
+pub struct KindEntry {
+    pub about: About,
+    schema: fn() -> Value,
+    read: Reader,
+}
+
+impl KindEntry {
+    /// The JSON Schema of its parameters.
+    pub fn schema(&self) -> Value {
+        (self.schema)()
+    }
+
+    pub(crate) fn read(&self, params: &Node, found: &mut Diagnostics) -> Option<Arc<dyn Fault>> {
+        (self.read)(params, found)
+    }
+}
+
+#[derive(Default)]
+pub struct Registry {
+    kinds: Vec<KindEntry>,
+}
+
+impl Registry {
+    pub fn with<K: Kind>(mut self) -> Self {
+        self.kinds.push(KindEntry { about: K::ABOUT, schema: schema_for::<K>, read: read::<K> });
+        self
+    }
+
+    pub fn kinds(&self) -> &[KindEntry] {
+        &self.kinds
+    }
+
+    pub fn find(&self, name: &str) -> Result<&KindEntry, Invalid> {
+        self.kinds.iter().find(|kind| kind.about.name == name).ok_or_else(|| {
+            let help = match nearest(name, self.kinds.iter().map(|kind| kind.about.name)) {
+                Some(kind) => format!("did you mean `{kind}`?"),
+                None => "`squall faults` lists the kinds".to_owned(),
+            };
+            Invalid::new(format!("there is no fault kind {}", quote(name)), help)
+        })
+    }
+}
+
+fn read<K: Kind>(params: &Node, found: &mut Diagnostics) -> Option<Arc<dyn Fault>> {
+    let kind: K = decode(params, found)?;
+    found.accept(params, kind.check()).then(|| Arc::new(kind) as Arc<dyn Fault>)
+}

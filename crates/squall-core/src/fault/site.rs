@@ -1,0 +1,62 @@
+//! What a fault is told about where and how it runs.
+
+use std::any::Any;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Leases;
+
+/// Where a fault acts. The default is this machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub struct Scope {
+    /// The container to act in.
+    pub container: Option<String>,
+}
+
+/// What `plan` may look at. It offers no way to take a lease, and so none to change anything.
+#[derive(Clone, Default)]
+pub struct Site {
+    pub scope: Scope,
+    /// The scenario's folder, against which relative paths are resolved.
+    pub folder: PathBuf,
+    /// How long the engine means to keep the fault, if it has an end.
+    pub duration: Option<Duration>,
+    pub resources: Resources,
+}
+
+/// What `start` is given.
+#[derive(Clone)]
+pub struct Context {
+    pub site: Site,
+    /// This fault's own random seed, derived from the run's.
+    pub seed: u64,
+    pub leases: Leases,
+}
+
+impl Context {
+    /// A seed for the numbered stream of `seed`, unrelated to its neighbours (SplitMix64's mixer).
+    pub fn derive_seed(seed: u64, stream: usize) -> u64 {
+        let mut mixed = seed.wrapping_add((stream as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ (mixed >> 31)
+    }
+}
+
+/// The running things that faults act on, such as proxies, found by type because this crate cannot name them.
+#[derive(Clone, Default)]
+pub struct Resources(Vec<Arc<dyn Any + Send + Sync>>);
+
+impl Resources {
+    pub fn insert(&mut self, resource: Arc<impl Any + Send + Sync>) {
+        self.0.push(resource);
+    }
+
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        self.0.iter().find_map(|resource| resource.downcast_ref())
+    }
+}

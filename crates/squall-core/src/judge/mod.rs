@@ -1,0 +1,185 @@
+//! Turns a run's events into its result. The same events always give the same result.
+
+mod abort;
+mod hypothesis;
+mod record;
+mod recovery;
+mod samples;
+mod series;
+mod verdict;
+
+pub use abort::AbortWatch;
+pub(crate) use recovery::STREAK;
+pub use samples::unhealthy_baseline;
+
+use self::record::Record;
+use self::recovery::Recovery;
+use crate::event::{Event, Outcome, Sample};
+use crate::fault::{Effect, Evidence};
+use crate::outline::{Mode, Phase};
+use crate::result::{
+    Abort, FaultResult, ObservedVsInjected, PhaseResult, ProbeSummary, RunResult, SCHEMA_VERSION,
+    SampleResult, Verdict,
+};
+use crate::words::{count, quote};
+
+/// Judges a run, finished or not. `None` if the log does not begin with `RunStarted`.
+pub fn judge(events: &[Event]) -> Option<RunResult> {
+    let record = Record::new(events)?;
+    let outline = record.outline();
+    let recoveries: Vec<Recovery> =
+        (0..outline.probes.len()).map(|probe| recovery::of(&record, probe)).collect();
+    let fault_log = fault_log(&record);
+    let mut result = RunResult {
+        schema_version: SCHEMA_VERSION,
+        name: outline.name.clone(),
+        run_id: record.start.run_id.clone(),
+        seed: record.start.seed,
+        started_at: record.start.started_at,
+        elapsed: record.last,
+        passed: false,
+        verdict: Verdict::Inconclusive,
+        reason: String::new(),
+        outcome: record
+            .outcome
+            .cloned()
+            .unwrap_or(Outcome::Interrupted { reason: "no end is on record".into() }),
+        aborted: record
+            .aborted
+            .map(|(at, reason)| Abort { reason: reason.to_owned(), offset_s: at.as_secs_f64() }),
+        recovery: recoveries.iter().map(Recovery::time).max().unwrap_or_default(),
+        phases: Phase::ALL.into_iter().filter_map(|phase| phase_result(&record, phase, None)).collect(),
+        hypotheses: outline
+            .hypotheses
+            .iter()
+            .map(|each| hypothesis::judge(each, &record, &recoveries))
+            .collect(),
+        probe_summary: (0..outline.probes.len()).map(|probe| probe_summary(&record, probe)).collect(),
+        observed_vs_injected: (outline.faults.iter().zip(&fault_log))
+            .map(|(fault, logged)| ObservedVsInjected {
+                name: fault.name.clone(),
+                injected: fault.summary.clone(),
+                observed: logged.effect.detail.clone(),
+            })
+            .collect(),
+        left_behind: record.leftovers.iter().copied().cloned().collect(),
+        warnings: warnings(&record, &recoveries, &fault_log),
+        fault_log,
+        timeseries: series::points(&record),
+        probes: record.samples.iter().map(|sample| sample_result(&record, sample)).collect(),
+    };
+    (result.verdict, result.reason) = verdict::decide(&result);
+    result.passed = result.verdict == Verdict::Held;
+    Some(result)
+}
+
+fn phase_result(record: &Record, phase: Phase, probe: Option<usize>) -> Option<PhaseResult> {
+    let window = record.window(phase)?;
+    Some(PhaseResult {
+        name: phase,
+        from: record.timestamp(window.start),
+        to: record.timestamp(window.end),
+        from_s: window.start.as_secs_f64(),
+        to_s: window.end.as_secs_f64(),
+        figures: record.samples_in(phase, probe).figures(),
+    })
+}
+
+fn probe_summary(record: &Record, index: usize) -> ProbeSummary {
+    let probe = &record.outline().probes[index];
+    let samples = &record.by_probe[index];
+    ProbeSummary {
+        name: probe.name.clone(),
+        mode: probe.mode,
+        target: probe.target.clone(),
+        interval: probe.interval,
+        timeout: probe.timeout,
+        samples: samples.len() as u64,
+        failed: samples.iter().filter(|sample| !sample.ok()).count() as u64,
+        skipped_ticks: record.skipped[index],
+        end_error: samples.last().filter(|_| probe.mode == Mode::End).and_then(|sample| sample.error.clone()),
+        phases: (Phase::ALL.into_iter())
+            .filter(|phase| probe.mode.samples_in(*phase))
+            .filter_map(|phase| phase_result(record, phase, Some(index)))
+            .collect(),
+    }
+}
+
+fn fault_log(record: &Record) -> Vec<FaultResult> {
+    let logged = record.outline().faults.iter().zip(&record.faults).map(|(fault, seen)| {
+        let start = seen.window().map(|window| window.start);
+        let end = start.and(seen.ended);
+        let failures: Vec<_> =
+            seen.leftovers.iter().map(|left| format!("{}: {}", left.change, left.error)).collect();
+        FaultResult {
+            name: fault.name.clone(),
+            kind: fault.kind.clone(),
+            start: start.map(|at| record.timestamp(at)),
+            end: end.map(|at| record.timestamp(at)),
+            start_s: start.map(|at| at.as_secs_f64()),
+            end_s: end.map(|at| at.as_secs_f64()),
+            tunables: fault.params.clone(),
+            targets: seen.targets.to_vec(),
+            intensity: fault.intensity,
+            reversal: fault.reversal,
+            rollback: match (seen.acted, seen.ended) {
+                _ if !failures.is_empty() => format!("fail: {}", failures.join("; ")),
+                (Some(_), None) => "unknown".to_owned(),
+                _ => "ok".to_owned(),
+            },
+            effect: seen.effect.cloned().unwrap_or_else(|| {
+                Effect::none(if start.is_some() { "no measurement is on record" } else { "it never started" })
+            }),
+            allow_no_effect: fault.allow_no_effect,
+        }
+    });
+    logged.collect()
+}
+
+fn warnings(record: &Record, recoveries: &[Recovery], fault_log: &[FaultResult]) -> Vec<String> {
+    let outline = record.outline();
+    let mut warnings = outline.warnings.clone();
+    warnings.extend(record.warnings.iter().map(|warning| (*warning).to_owned()));
+    for (index, probe) in outline.probes.iter().enumerate() {
+        let name = quote(&probe.name);
+        if outline.rules.tolerate_unhealthy_baseline {
+            warnings
+                .extend(unhealthy_baseline(probe, &record.samples_in(Phase::Steady, Some(index)).samples));
+        }
+        if record.skipped[index] > 0 {
+            warnings.push(format!(
+                "probe {name} skipped {} because it could not keep up, so slow periods are under-sampled; \
+                 raise its `interval` or `maxInFlight`",
+                count(record.skipped[index], "tick")
+            ));
+        }
+        if let Recovery::After { relapses: relapses @ 1.., .. } = recoveries[index] {
+            warnings.push(format!(
+                "probe {name} relapsed: {} failed after it had recovered",
+                count(relapses, "sample")
+            ));
+        }
+    }
+    for (fault, seen) in fault_log.iter().zip(&record.faults) {
+        let name = quote(&fault.name);
+        warnings.extend(seen.lost.map(|reason| format!("fault {name} ended early: {reason}")));
+        if fault.effect.evidence == Evidence::Confirmed {
+            warnings.push(format!("fault {name} was confirmed by its target or its commands, not measured"));
+        }
+    }
+    warnings
+}
+
+fn sample_result(record: &Record, sample: &Sample) -> SampleResult {
+    SampleResult {
+        at: record.timestamp(sample.started),
+        offset_s: sample.started.as_secs_f64(),
+        name: record.outline().probes[sample.probe].name.clone(),
+        phase: sample.phase,
+        ok: sample.ok(),
+        latency: sample.latency,
+        status: sample.status,
+        error: sample.error.clone(),
+        timed_out: sample.timed_out,
+    }
+}

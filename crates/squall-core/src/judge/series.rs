@@ -1,0 +1,45 @@
+//! The run as one point a second.
+
+use std::time::Duration;
+
+use super::record::Record;
+use super::samples::Samples;
+use crate::event::Sample;
+use crate::outline::Phase;
+use crate::result::Point;
+
+const BUCKET: Duration = Duration::from_secs(1);
+
+/// A second without samples gets no point, so that missing data cannot be read as an outage.
+pub(super) fn points(record: &Record) -> Vec<Point> {
+    let sampled: Vec<&Sample> =
+        record.samples.iter().copied().filter(|sample| sample.phase.is_some()).collect();
+    let windows: Vec<_> = Phase::ALL.into_iter().filter_map(|phase| record.window(phase)).collect();
+    let (Some(first), Some(last)) = (windows.first(), windows.last()) else { return Vec::new() };
+    let buckets = sampled.chunk_by(|one, next| one.started.as_secs() == next.started.as_secs());
+    buckets
+        .map(|samples| {
+            let from = Duration::from_secs(samples[0].started.as_secs());
+            let span = (from + BUCKET).min(last.end).saturating_sub(from.max(first.start));
+            let figures =
+                Samples { samples: samples.to_vec(), span, rules: record.outline().rules }.figures();
+            Point {
+                t: record.timestamp(from),
+                offset_s: from.as_secs_f64(),
+                intensity: intensity_at(record, from),
+                p95_ms: figures.p95.as_millis() as u64,
+                error_rate: figures.error_rate,
+                availability: figures.availability,
+                rps: figures.rps,
+                phase: record.phase_at(from),
+            }
+        })
+        .collect()
+}
+
+/// That of the last fault in the file which was in place.
+fn intensity_at(record: &Record, offset: Duration) -> f64 {
+    let mut faults = record.outline().faults.iter().zip(&record.faults);
+    let active = faults.rfind(|(_, seen)| seen.window().is_some_and(|window| window.contains(&offset)));
+    active.map_or(0.0, |(fault, _)| fault.intensity)
+}

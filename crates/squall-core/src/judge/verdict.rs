@@ -1,0 +1,96 @@
+//! The verdict, and its reason in one sentence.
+
+use crate::event::Outcome;
+use crate::result::{HypothesisResult, RunResult, Verdict};
+use crate::words::{count, quote};
+
+pub(super) fn decide(result: &RunResult) -> (Verdict, String) {
+    let (verdict, reason) = if let Some(reason) = unfinished(result) {
+        (Verdict::Inconclusive, reason)
+    } else if let Some(reason) = violation(result) {
+        (Verdict::Violated, reason)
+    } else if let Some(reason) = doubt(result) {
+        (Verdict::Inconclusive, reason)
+    } else {
+        (Verdict::Held, success(result))
+    };
+    (verdict, format!("{}.", reason.trim_end_matches('.')))
+}
+
+fn unfinished(result: &RunResult) -> Option<String> {
+    let (how, reason) = match &result.outcome {
+        Outcome::Completed => return None,
+        Outcome::Interrupted { reason } => ("was interrupted", reason),
+        Outcome::Refused { reason } => ("was refused", reason),
+        Outcome::Failed { reason } => ("failed", reason),
+    };
+    Some(format!("The run {how}: {}", reason.lines().next().unwrap_or_default()))
+}
+
+fn violation(result: &RunResult) -> Option<String> {
+    if let Some(abort) = &result.aborted {
+        return Some(format!("The run was aborted because {}", abort.reason));
+    }
+    let mut failed = result.hypotheses.iter().filter(|hypothesis| !hypothesis.worst.passed);
+    if let Some(first) = failed.next() {
+        let more = match failed.count() {
+            0 => String::new(),
+            1 => ", and one more hypothesis failed".to_owned(),
+            more => format!(", and {more} more hypotheses failed"),
+        };
+        return Some(format!("{}{more}", failure(first)));
+    }
+    result.probe_summary.iter().find_map(|probe| {
+        let error = probe.end_error.as_ref()?;
+        Some(format!("The closing probe {} ({}) failed: {error}", quote(&probe.name), probe.target))
+    })
+}
+
+fn failure(hypothesis: &HypothesisResult) -> String {
+    let (worst, metric) = (&hypothesis.worst, hypothesis.metric);
+    let subject =
+        worst.probe.as_deref().map_or("The probes".to_owned(), |name| format!("Probe {}", quote(name)));
+    if worst.no_data {
+        return format!("{subject} gave no samples by which to judge {}", quote(&hypothesis.name));
+    }
+    let limit = match worst.threshold.filter(|_| worst.baseline.is_some()) {
+        Some(threshold) => format!("{} (baseline {})", metric.format(threshold), hypothesis.limit),
+        None => hypothesis.limit.clone(),
+    };
+    let seen = match (worst.value, metric.name()) {
+        (None, "recovery") => "did not recover".to_owned(),
+        (None, metric) => format!("timed out at its {metric}"),
+        (Some(_), metric) => format!("had {metric} {}", worst.observed),
+    };
+    format!("{subject} {seen}, where the hypothesis asks for {} {limit}", hypothesis.operator.symbol())
+}
+
+fn doubt(result: &RunResult) -> Option<String> {
+    if let Some(left) = result.left_behind.first() {
+        return Some(format!("Nothing failed, but a change could not be undone: {}", left.change));
+    }
+    let idle = result.fault_log.iter().find(|fault| !fault.effect.landed && !fault.allow_no_effect)?;
+    Some(format!("Nothing failed, but fault {} did not land: {}", quote(&idle.name), idle.effect.detail))
+}
+
+fn success(result: &RunResult) -> String {
+    let hypotheses = match result.hypotheses.len() {
+        0 => "There was no hypothesis to fail".to_owned(),
+        1 => "The hypothesis held".to_owned(),
+        2 => "Both hypotheses held".to_owned(),
+        all => format!("All {all} hypotheses held"),
+    };
+    let unjudged = match result.hypotheses.iter().filter(|hypothesis| hypothesis.worst.no_data).count() {
+        0 => String::new(),
+        some => format!(" ({some} without data, as allowed)"),
+    };
+    let landed = result.fault_log.iter().filter(|fault| fault.effect.landed).count();
+    let faults = match result.fault_log.as_slice() {
+        [only] if landed == 1 => format!("fault {} landed: {}", quote(&only.name), only.effect.detail),
+        all if landed == all.len() => "every fault landed".to_owned(),
+        all => {
+            format!("{landed} of {} landed, which `allowNoEffect` accepts", count(all.len() as u64, "fault"))
+        }
+    };
+    format!("{hypotheses}{unjudged}, and {faults}")
+}

@@ -1,0 +1,168 @@
+//! What the judge needs to know of a scenario.
+//!
+//! The outline is stored with a run's events and holds no secrets and no commands.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::condition::Condition;
+use crate::fault::Reversal;
+use crate::units::nanos;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outline {
+    pub name: String,
+    pub rules: Rules,
+    #[serde(with = "nanos")]
+    pub baseline: Duration,
+    #[serde(with = "nanos")]
+    pub recover: Duration,
+    pub probes: Vec<ProbeOutline>,
+    pub faults: Vec<FaultOutline>,
+    pub hypotheses: Vec<Hypothesis>,
+    pub abort: Vec<AbortRule>,
+    /// What reading the file warned of.
+    pub warnings: Vec<String>,
+}
+
+impl Outline {
+    /// The planned length of the inject phase, or `None` if a fault lasts until it is told to end.
+    pub fn inject(&self) -> Option<Duration> {
+        self.faults.iter().try_fold(Duration::ZERO, |end, fault| Some(end.max(fault.start + fault.duration?)))
+    }
+}
+
+/// Where file formats disagree on how to judge. All false is `squall/v1`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Rules {
+    /// A hypothesis that names no probe judges all samples together, not each probe.
+    pub pool_probes: bool,
+    /// A timed-out sample counts as its elapsed time, not as slower than any limit.
+    pub timeout_is_elapsed: bool,
+    pub rps_counts_failures: bool,
+    /// A probe that fails most of its baseline is a warning, not an error.
+    pub tolerate_unhealthy_baseline: bool,
+    /// Recovery counts from the end of inject even after faults that act once.
+    pub recovery_from_inject_end: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    /// The baseline.
+    #[serde(alias = "baseline")]
+    Steady,
+    Inject,
+    Recover,
+}
+
+crate::schema_of!(Phase, { "enum": ["baseline", "steady", "inject", "recover"] });
+
+impl Phase {
+    pub const ALL: [Self; 3] = [Self::Steady, Self::Inject, Self::Recover];
+
+    /// The phase's name in text for people.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Steady => "baseline",
+            Self::Inject => "inject",
+            Self::Recover => "recover",
+        }
+    }
+}
+
+/// When a probe samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    #[serde(rename = "continuous")]
+    Continuous,
+    #[serde(rename = "on-chaos")]
+    OnChaos,
+    #[serde(rename = "SOT")]
+    Start,
+    #[serde(rename = "EOT")]
+    End,
+}
+
+impl Mode {
+    pub fn samples_in(self, phase: Phase) -> bool {
+        self == Self::Continuous || (self == Self::OnChaos && phase == Phase::Inject)
+    }
+
+    pub fn repeats(self) -> bool {
+        self.samples_in(Phase::Inject)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProbeOutline {
+    pub name: String,
+    pub mode: Mode,
+    /// Such as `GET http://127.0.0.1:8080/checkout`.
+    pub target: String,
+    #[serde(with = "nanos")]
+    pub interval: Duration,
+    #[serde(with = "nanos")]
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FaultOutline {
+    pub name: String,
+    pub kind: String,
+    /// What it does, such as `delay requests by 800ms`.
+    pub summary: String,
+    /// The parameters as written, with secrets masked.
+    pub params: serde_json::Value,
+    pub intensity: f64,
+    pub reversal: Reversal,
+    /// From the beginning of the inject phase.
+    #[serde(with = "nanos")]
+    pub start: Duration,
+    /// `None` lasts until the run is told to end.
+    #[serde(with = "optional_nanos")]
+    pub duration: Option<Duration>,
+    pub allow_no_effect: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hypothesis {
+    pub name: String,
+    pub condition: Condition,
+    pub phase: Phase,
+    pub allow_no_data: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AbortRule {
+    pub name: String,
+    pub condition: Condition,
+    #[serde(with = "nanos")]
+    pub window: Duration,
+    pub min_samples: usize,
+}
+
+mod optional_nanos {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(duration: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+        match duration {
+            Some(duration) => crate::units::nanos::serialize(duration, to),
+            None => to.serialize_none(),
+        }
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+        Ok(Option::<u64>::deserialize(from)?.map(Duration::from_nanos))
+    }
+}

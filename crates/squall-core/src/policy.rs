@@ -1,0 +1,107 @@
+//! What a scenario asks to touch, and whether a person has allowed it.
+//!
+//! A scenario only ever produces needs. Grants come from flags alone.
+
+use std::time::Duration;
+
+use crate::address::{HostPort, WebUrl, is_loopback};
+use crate::diagnostic::Invalid;
+use crate::secrets::Text;
+use crate::words::quote;
+
+/// A fault that lasts longer needs `--yes`.
+pub const LONGEST_WITHOUT_CONSENT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// To reach, or listen on, an address other than loopback.
+    Target {
+        host: String,
+        port: u16,
+    },
+    Container(String),
+    /// To do something drastic, named here by a verb phrase.
+    Consent(String),
+    /// To run a shell command.
+    Commands,
+}
+
+impl Need {
+    /// What it takes to use an address, which for loopback is nothing.
+    pub fn for_address(address: &HostPort) -> Vec<Self> {
+        let host = address.host.trim_end_matches('.');
+        if is_loopback(&address.host) {
+            return Vec::new();
+        }
+        let mut needs = vec![Self::Target { host: address.host.clone(), port: address.port }];
+        if host.ends_with(".svc") || host.contains(".svc.") {
+            needs.push(Self::Consent(format!("reach the Kubernetes Service {}", quote(host))));
+        }
+        needs
+    }
+
+    /// The flag that grants it.
+    pub fn flag(&self) -> String {
+        match self {
+            Self::Target { host, .. } => format!("--allow-target {host}"),
+            Self::Container(name) => format!("--allow-container {name}"),
+            Self::Consent(_) => "--yes".to_owned(),
+            Self::Commands => "--allow-commands".to_owned(),
+        }
+    }
+
+    /// What is asked for, as a verb phrase.
+    pub fn purpose(&self) -> String {
+        match self {
+            Self::Target { host, .. } => format!("use {}, which is not loopback", quote(host)),
+            Self::Container(name) => format!("touch the container {}", quote(name)),
+            Self::Consent(purpose) => purpose.clone(),
+            Self::Commands => "run commands under `--untrusted`".to_owned(),
+        }
+    }
+
+    pub fn refusal(&self) -> Invalid {
+        Invalid::new(
+            format!("not allowed to {}", self.purpose()),
+            format!("to allow it, pass `{}`", self.flag()),
+        )
+    }
+}
+
+/// What a person's flags allow.
+#[derive(Clone, Debug, Default)]
+pub struct Grants {
+    /// Hosts, `HOST:PORT`s or URLs. There are no wildcards, and no names are looked up.
+    pub targets: Vec<String>,
+    pub containers: Vec<String>,
+    pub yes: bool,
+    /// The caller is not a person, so commands need a grant too.
+    pub untrusted: bool,
+    pub commands: bool,
+}
+
+impl Grants {
+    pub fn allow(&self, need: &Need) -> bool {
+        match need {
+            Need::Target { host, port } => self.targets.iter().any(|grant| names_target(grant, host, *port)),
+            Need::Container(name) => self.containers.contains(name),
+            Need::Consent(_) => self.yes,
+            Need::Commands => self.commands || !self.untrusted,
+        }
+    }
+
+    /// The first of the needs that is not granted, as one line that names its flag.
+    pub fn check<'a>(&self, needs: impl IntoIterator<Item = &'a Need>) -> Result<(), String> {
+        match needs.into_iter().find(|need| !self.allow(need)).map(Need::refusal) {
+            Some(Invalid { message, help }) => Err(format!("{message}; {help}")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn names_target(grant: &str, host: &str, port: u16) -> bool {
+    let text = Text::from(grant.trim());
+    let address = WebUrl::parse(&text).map(|url| url.address().clone()).or_else(|_| HostPort::parse(&text));
+    grant.trim().trim_matches(['[', ']']).eq_ignore_ascii_case(host)
+        || address.is_ok_and(|address| address.host == host && address.port == port)
+}

@@ -1,0 +1,247 @@
+//! The judged result of a run: the JSON report, and the input of every other report.
+//!
+//! The field names are a public format. Fields ending in `_ns` are nanoseconds, `…S` seconds
+//! since the start of the run, and rates go from 0 to 1.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::condition::{Metric, Operator};
+use crate::event::Outcome;
+use crate::exit::Exit;
+use crate::fault::{Effect, Leftover, Reversal};
+use crate::outline::{Mode, Phase};
+use crate::units::nanos;
+
+pub const SCHEMA_VERSION: u32 = 2;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunResult {
+    pub schema_version: u32,
+    pub name: String,
+    pub run_id: String,
+    pub seed: u64,
+    pub started_at: Timestamp,
+    #[serde(rename = "elapsed_ns", with = "nanos")]
+    pub elapsed: Duration,
+    /// True only for `Verdict::Held`.
+    pub passed: bool,
+    pub verdict: Verdict,
+    /// Why, in one sentence. Names are in backticks.
+    pub reason: String,
+    pub outcome: Outcome,
+    /// The abort condition that fired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aborted: Option<Abort>,
+    /// The slowest probe's recovery, or the time for which it was watched if it never recovered.
+    #[serde(rename = "recovery_ns", with = "nanos")]
+    pub recovery: Duration,
+    /// All probes together, for each phase that began.
+    pub phases: Vec<PhaseResult>,
+    pub hypotheses: Vec<HypothesisResult>,
+    pub fault_log: Vec<FaultResult>,
+    pub probe_summary: Vec<ProbeSummary>,
+    pub observed_vs_injected: Vec<ObservedVsInjected>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<Leftover>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// One point for each second in which a sample started.
+    pub timeseries: Vec<Point>,
+    /// Every sample, in the order in which they started.
+    pub probes: Vec<SampleResult>,
+}
+
+impl RunResult {
+    pub fn exit(&self) -> Exit {
+        match (&self.outcome, self.verdict) {
+            _ if !self.left_behind.is_empty() => Exit::LeftBehind,
+            (Outcome::Interrupted { .. }, _) => Exit::Interrupted,
+            (Outcome::Failed { .. }, _) => Exit::Error,
+            (Outcome::Refused { .. }, _) => Exit::Refused,
+            (Outcome::Completed, Verdict::Held) => Exit::Success,
+            (Outcome::Completed, Verdict::Violated) => Exit::Violated,
+            (Outcome::Completed, Verdict::Inconclusive) => Exit::Inconclusive,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Held,
+    Violated,
+    Inconclusive,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::Violated => "violated",
+            Self::Inconclusive => "inconclusive",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Abort {
+    pub reason: String,
+    pub offset_s: f64,
+}
+
+/// Figures over a set of samples; all zero without any. A timed-out sample counts as its elapsed time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub error_rate: f64,
+    pub availability: f64,
+    #[serde(rename = "p50_ns", with = "nanos")]
+    pub p50: Duration,
+    #[serde(rename = "p95_ns", with = "nanos")]
+    pub p95: Duration,
+    #[serde(rename = "p99_ns", with = "nanos")]
+    pub p99: Duration,
+    pub rps: f64,
+    pub samples: u64,
+    pub failed: u64,
+    pub timed_out: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PhaseResult {
+    pub name: Phase,
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub from_s: f64,
+    pub to_s: f64,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HypothesisResult {
+    pub name: String,
+    pub metric: Metric,
+    pub operator: Operator,
+    /// As written, such as `+300ms`.
+    pub limit: String,
+    pub phase: Phase,
+    /// The finding that came off worst, which decides.
+    #[serde(flatten)]
+    pub worst: Finding,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_no_data: bool,
+    /// One for each probe that was judged, or one for all where samples are pooled.
+    pub findings: Vec<Finding>,
+}
+
+/// How one probe fared against one hypothesis. Numbers are in `Metric::unit`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Finding {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probe: Option<String>,
+    /// Such as `251.30ms`, `timed out`, `not recovered` or `no data`.
+    pub observed: String,
+    pub passed: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_data: bool,
+    /// `None` where `observed` is not a number.
+    pub value: Option<f64>,
+    /// The limit as a number, with the baseline applied.
+    pub threshold: Option<f64>,
+    /// The baseline's value, for a relative limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<f64>,
+    pub samples: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FaultResult {
+    pub name: String,
+    pub kind: String,
+    /// `None` if it never started.
+    pub start: Option<Timestamp>,
+    /// `None` if it never started, or was not seen to end.
+    pub end: Option<Timestamp>,
+    pub start_s: Option<f64>,
+    pub end_s: Option<f64>,
+    pub tunables: serde_json::Value,
+    pub targets: Vec<String>,
+    pub intensity: f64,
+    pub reversal: Reversal,
+    /// `ok`, `fail: REASON`, or `unknown` if it was not seen to end.
+    pub rollback: String,
+    pub effect: Effect,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_no_effect: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProbeSummary {
+    pub name: String,
+    pub mode: Mode,
+    pub target: String,
+    #[serde(rename = "interval_ns", with = "nanos")]
+    pub interval: Duration,
+    #[serde(rename = "timeout_ns", with = "nanos")]
+    pub timeout: Duration,
+    pub samples: u64,
+    pub failed: u64,
+    pub skipped_ticks: u64,
+    /// For an `EOT` probe, why its last sample failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end_error: Option<String>,
+    /// The phases in which it samples. Empty for `SOT` and `EOT` probes.
+    pub phases: Vec<PhaseResult>,
+}
+
+/// One for each entry of `fault_log`, in the same order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ObservedVsInjected {
+    pub name: String,
+    pub injected: String,
+    pub observed: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Point {
+    pub t: Timestamp,
+    pub offset_s: f64,
+    pub intensity: f64,
+    pub p95_ms: u64,
+    pub error_rate: f64,
+    pub availability: f64,
+    pub rps: f64,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SampleResult {
+    pub at: Timestamp,
+    pub offset_s: f64,
+    pub name: String,
+    /// `None` for gate and `EOT` samples, whose probes may share a name with a sampling one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    pub ok: bool,
+    #[serde(rename = "latency_ns", with = "nanos")]
+    pub latency: Duration,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub timed_out: bool,
+}

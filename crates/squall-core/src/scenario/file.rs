@@ -1,0 +1,155 @@
+//! The keys of a scenario file. These types are the single source of its checks and its JSON Schema.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::probe::ProbeEntry;
+use super::{Proxy, Service};
+use crate::address::Upstream;
+use crate::condition::{Metric, Operator};
+use crate::document::Later;
+use crate::fault::Scope;
+use crate::outline::Phase;
+use crate::secrets::Text;
+use crate::units::Dur;
+
+/// A Squall scenario.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "most fields are only checked here, and read entry by entry")]
+pub(super) struct ScenarioFile {
+    /// The format of this file.
+    api_version: Option<String>,
+    /// Always `Scenario`.
+    kind: Option<DocumentKind>,
+    /// Holds the scenario's `name`.
+    pub(super) metadata: Metadata,
+    /// Describes the system under test.
+    pub(super) target: Option<Target>,
+    /// Proxies that faults can share. They listen before the services start.
+    proxies: Option<Later<Proxy>>,
+    /// Programs to start in order, and to stop afterwards.
+    services: Option<Later<Service>>,
+    /// How long to sample before the faults. Default: 3s.
+    pub(super) baseline: Option<Dur>,
+    /// How long to sample after the faults. Default: 5s.
+    pub(super) recover: Option<Dur>,
+    /// Always `always`.
+    rollback: Option<Rollback>,
+    /// Probes that must each pass once before anything is injected.
+    steady_state: Option<Later<ProbeEntry>>,
+    /// What to break.
+    faults: Later<FaultEntry>,
+    /// What to measure.
+    probes: Option<Later<ProbeEntry>>,
+    /// What must stay true, each as `[PROBE.]METRIC OPERATOR VALUE` or as a map.
+    hypotheses: Option<Later<ShortOr<HypothesisEntry>>>,
+    /// Conditions on which to roll back at once, written like hypotheses.
+    abort: Option<Later<ShortOr<AbortEntry>>>,
+    /// When a scheduler should run it. `squall run` does not read this.
+    schedule: Option<AnyMap>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+enum DocumentKind {
+    Scenario,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Rollback {
+    Always,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Metadata {
+    /// Names the scenario in reports.
+    pub(super) name: Text,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Target {
+    /// Any word, such as `http`.
+    #[expect(dead_code, reason = "descriptive only")]
+    kind: Option<String>,
+    /// Its address. Policy checks the host; it is not put in front of probe URLs.
+    pub(super) base_url: Option<Upstream>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct FaultEntry {
+    /// Names the fault in reports and in `--set`.
+    pub(super) name: Text,
+    /// One of the kinds that `squall faults` lists.
+    #[expect(dead_code, reason = "read first, to check the parameters whatever else is wrong")]
+    kind: String,
+    /// When it starts, from the beginning of the inject phase. Default: 0s.
+    pub(super) start: Option<Dur>,
+    /// How long it lasts, such as `10s`.
+    pub(super) duration: Dur,
+    /// The kind's parameters.
+    #[expect(dead_code, reason = "read by the kind")]
+    params: Option<AnyMap>,
+    /// Where it acts, for kinds that can act inside a container.
+    #[serde(rename = "in")]
+    pub(super) scope: Option<Scope>,
+    /// Accept that it matches nothing or has no effect.
+    #[serde(default)]
+    pub(super) allow_no_effect: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ConditionEntry {
+    /// Names it in reports.
+    pub(super) name: Option<Text>,
+    /// The probe that it is about. Default: each probe.
+    pub(super) probe: Option<Text>,
+    /// What to measure.
+    pub(super) metric: Metric,
+    /// How to compare it.
+    pub(super) operator: Operator,
+    /// The limit, such as `5%`, `400ms`, `+300ms` over the baseline, or `3x` the baseline.
+    pub(super) value: Text,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct HypothesisEntry {
+    #[serde(rename = "..condition")]
+    #[schemars(flatten)]
+    pub(super) condition: ConditionEntry,
+    /// The phase whose samples are judged. Default: inject.
+    pub(super) phase: Option<Phase>,
+    /// Hold even without samples.
+    #[serde(default)]
+    pub(super) allow_no_data: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct AbortEntry {
+    #[serde(rename = "..condition")]
+    #[schemars(flatten)]
+    pub(super) condition: ConditionEntry,
+    /// How far back to look. Default: 5s.
+    pub(super) window: Option<Dur>,
+    /// How many samples the window must hold. Default: 10.
+    pub(super) min_samples: Option<u32>,
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum ShortOr<T> {
+    Short(String),
+    Long(T),
+}
+
+#[derive(Deserialize)]
+#[expect(dead_code, reason = "only its shape is checked")]
+struct AnyMap(std::collections::BTreeMap<String, IgnoredAny>);
+
+crate::schema_of!(AnyMap, { "type": "object" });

@@ -1,0 +1,59 @@
+//! `--set FAULT.PARAM=VALUE`, applied to the document before it is checked.
+
+use std::str::FromStr;
+
+use crate::diagnostic::{Diagnostics, Origin};
+use crate::document::{Node, parse_flag_value};
+use crate::words::quote;
+
+/// Keys of the fault itself that can be set like parameters.
+const FAULT_KEYS: [&str; 2] = ["start", "duration"];
+
+#[derive(Clone, Debug)]
+pub struct Override {
+    /// `FAULT.PARAM`.
+    pub path: String,
+    pub value: String,
+}
+
+impl FromStr for Override {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once('=') {
+            Some((path, value)) if path.contains('.') => Ok(Self { path: path.into(), value: value.into() }),
+            _ => Err("write FAULT.PARAM=VALUE, as in slow.delay=300ms"),
+        }
+    }
+}
+
+impl Override {
+    pub fn origin(&self) -> Origin {
+        Origin::Flag(format!("--set {}", self.path).into())
+    }
+
+    /// Says whether the document has a fault of that name.
+    pub(super) fn apply(&self, document: &mut Node, found: &mut Diagnostics) -> bool {
+        // A fault's name may itself contain dots, so the longest that fits is meant.
+        let rest_after = |fault: &Node| self.path.strip_prefix(fault.get_str("name")?)?.strip_prefix('.');
+        let Some(key) = document.items("faults").iter().filter_map(rest_after).min_by_key(|rest| rest.len())
+        else {
+            return false;
+        };
+        let mut named =
+            document.items_mut("faults").iter_mut().filter(|fault| rest_after(fault) == Some(key));
+        let path: Vec<&str> = if FAULT_KEYS.contains(&key) {
+            vec![key]
+        } else {
+            ["params"].into_iter().chain(key.splitn(8, '.')).collect()
+        };
+        match (named.next(), named.next()) {
+            (Some(fault), None) => fault.set_path(&path, parse_flag_value(&self.value, &self.origin())),
+            _ => {
+                let message = format!("several faults fit {}", quote(&self.path));
+                found.error(&self.origin(), message, "give each fault its own name");
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,144 @@
+//! Reads hypotheses and abort rules, in their short and long forms.
+
+use std::time::Duration;
+
+use super::Draft;
+use super::probes::name_of;
+use crate::condition::{BareTimes, Condition, Limit, Metric, ShortForm};
+use crate::diagnostic::{Invalid, Origin};
+use crate::document::{Node, decode};
+use crate::outline::{AbortRule, Hypothesis, Phase};
+use crate::scenario::file::{AbortEntry, ConditionEntry, HypothesisEntry};
+use crate::secrets::Text;
+use crate::words::{quote, suggest};
+
+const DEFAULT_WINDOW: Duration = Duration::from_secs(5);
+const DEFAULT_MIN_SAMPLES: u32 = 10;
+
+impl Draft<'_> {
+    pub(super) fn read_hypotheses(&mut self) {
+        for node in self.list("hypotheses") {
+            let entry = match node.text() {
+                Some(text) => self.short_form(text, &node.origin).map(|condition| HypothesisEntry {
+                    condition,
+                    phase: None,
+                    allow_no_data: false,
+                }),
+                None => decode(node, self.found),
+            };
+            let Some(HypothesisEntry { condition, phase, allow_no_data }) = entry else { continue };
+            let Some((name, condition)) = self.condition(condition, node) else { continue };
+            let phase = match (condition.metric, phase) {
+                (Metric::Recovery, None | Some(Phase::Recover)) => Phase::Recover,
+                (Metric::Recovery, _) => {
+                    self.found.error(
+                        node.origin_of("phase"),
+                        "`recovery` is measured in the recover phase",
+                        "remove `phase`",
+                    );
+                    continue;
+                }
+                (_, phase) => phase.unwrap_or(Phase::Inject),
+            };
+            let hypothesis = Hypothesis { name, condition, phase, allow_no_data };
+            self.lint_hypothesis(&hypothesis, &node.origin);
+            self.scenario.outline.hypotheses.push(hypothesis);
+        }
+    }
+
+    pub(super) fn read_abort_rules(&mut self) {
+        for node in self.list("abort") {
+            let entry = match node.text() {
+                Some(text) => self.short_form(text, &node.origin).map(|condition| AbortEntry {
+                    condition,
+                    window: None,
+                    min_samples: None,
+                }),
+                None => decode(node, self.found),
+            };
+            let Some(AbortEntry { condition, window, min_samples }) = entry else { continue };
+            let Some((name, condition)) = self.condition(condition, node) else { continue };
+            if condition.metric == Metric::Recovery {
+                let help = "it is only known afterwards; make it a hypothesis";
+                self.found.error(node.origin_of("metric"), "a run cannot be aborted on `recovery`", help);
+            }
+            let window = window.map_or(DEFAULT_WINDOW, |window| window.0);
+            let min_samples = min_samples.unwrap_or(DEFAULT_MIN_SAMPLES) as usize;
+            for (key, is_zero) in [("window", window.is_zero()), ("minSamples", min_samples == 0)] {
+                if is_zero {
+                    self.found.error(
+                        node.origin_of(key),
+                        format!("`{key}` is zero"),
+                        "raise it, or leave it out",
+                    );
+                }
+            }
+            let rule = AbortRule { name, condition, window, min_samples };
+            self.lint_abort_rule(&rule, &node.origin);
+            self.scenario.outline.abort.push(rule);
+        }
+    }
+
+    fn short_form(&mut self, text: &Text, origin: &Origin) -> Option<ConditionEntry> {
+        let form = self.found.value(origin, ShortForm::split(text.expose()))?;
+        let written = ShortForm::split(text.written()).map_or(text.written(), |written| written.value);
+        let metric = self.found.value(origin, form.metric.parse());
+        let operator = self.found.value(origin, form.operator.parse());
+        Some(ConditionEntry {
+            name: Some(text.clone()),
+            probe: form.probe.map(Text::from),
+            metric: metric?,
+            operator: operator?,
+            value: Text::new(form.value, written),
+        })
+    }
+
+    fn condition(&mut self, entry: ConditionEntry, node: &Node) -> Option<(String, Condition)> {
+        let bare = if node.text().is_some() { BareTimes::Refused } else { BareTimes::Allowed };
+        let limit =
+            self.found.value(node.origin_of("value"), Limit::parse(entry.metric, entry.value.expose(), bare));
+        let probe = entry.probe.as_ref().map(|name| self.find_probe(name.written())).transpose();
+        let probe = self.found.value(node.origin_of("probe"), probe)?.flatten();
+        let limit_text = entry.value.written().trim().to_owned();
+        let condition =
+            Condition { probe, metric: entry.metric, operator: entry.operator, limit: limit?, limit_text };
+        let name = match (entry.name.filter(|name| !name.written().trim().is_empty()), entry.probe) {
+            (Some(name), _) => name.written().trim().to_owned(),
+            (None, Some(probe)) => format!("{probe}.{condition}"),
+            (None, None) => condition.to_string(),
+        };
+        Some((name, condition))
+    }
+
+    /// `None` for a probe that is there but could not be read.
+    fn find_probe(&self, name: &str) -> Result<Option<usize>, Invalid> {
+        let names: Vec<String> = self
+            .root
+            .items("probes")
+            .iter()
+            .enumerate()
+            .map(|(place, probe)| name_of(probe, place))
+            .collect();
+        let probes = &self.scenario.outline.probes;
+        let sampling = probes.iter().position(|probe| probe.mode.repeats() && probe.name == name);
+        match names.iter().filter(|known| *known == name).count() {
+            2.. => Err(Invalid::new(
+                format!("several probes are named {}", quote(name)),
+                "give each its own name",
+            )),
+            _ if sampling.is_some() => Ok(sampling),
+            _ if probes.iter().any(|probe| probe.name == name) => Err(Invalid::new(
+                format!("probe {} samples only once, outside every phase", quote(name)),
+                "name a `continuous` or `on-chaos` probe",
+            )),
+            1 => Ok(None),
+            0 if names.is_empty() => {
+                Err(Invalid::new(format!("there is no probe {}", quote(name)), "add it under `probes`"))
+            }
+            0 => Err(Invalid::new(
+                format!("there is no probe {}", quote(name)),
+                suggest(name, names.iter().map(String::as_str)),
+            )),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Reads faults. Each kind reads its own parameters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Draft, Part};
+use crate::document::{Node, check_keys, decode};
+use crate::fault::{About, Combined, Fault, ProxyUse, Reversal, Scope};
+use crate::outline::FaultOutline;
+use crate::policy::{LONGEST_WITHOUT_CONSENT, Need};
+use crate::scenario::file::FaultEntry;
+use crate::scenario::{Protocol, Proxy, ScopedFault};
+use crate::words::{quote, suggest};
+
+impl Draft<'_> {
+    pub(super) fn read_faults(&mut self) {
+        for node in self.list("faults") {
+            let entry = decode::<FaultEntry>(node, self.found);
+            let params =
+                node.get("params").cloned().unwrap_or_else(|| Node::empty_map(node.origin_of("kind")));
+            let Some(kind) = node.get_str("kind") else { continue };
+            let Some(kind) = self.found.value(node.origin_of("kind"), self.registry.find(kind)) else {
+                continue;
+            };
+            let Some(fault) = self.read_params(&kind.about, &params) else { continue };
+            self.connect(fault.as_ref(), &params);
+            if let Some(entry) = entry {
+                self.add_fault(entry, &kind.about, fault, node, &params);
+            }
+        }
+    }
+
+    fn read_params(&mut self, about: &About, params: &Node) -> Option<Arc<dyn Fault>> {
+        let parts =
+            (self.dialect.parts)(Part { kind: about.name.to_owned(), params: params.clone() }, self.found);
+        let main = parts.iter().position(|part| part.kind == about.name)?;
+        let mut faults = Vec::new();
+        for Part { kind, params } in &parts {
+            let kind = self.found.value(&params.origin, self.registry.find(kind))?;
+            check_keys(
+                params,
+                &kind.schema(),
+                (&quote(about.name), "parameter"),
+                self.dialect.unknown_keys,
+                self.found,
+            );
+            faults.push(kind.read(params, self.found));
+        }
+        let mut parts: Vec<_> = faults.into_iter().collect::<Option<_>>()?;
+        if parts.len() == 1 { parts.pop() } else { Some(Arc::new(Combined { parts, main })) }
+    }
+
+    /// Checks that the proxy or service which the fault names is there.
+    fn connect(&mut self, fault: &dyn Fault, params: &Node) {
+        let declared = fault.declaration();
+        if let Some(service) = &declared.service {
+            self.refers_to("service", "services", service, params);
+        }
+        let shared = match &declared.proxy {
+            None => return,
+            Some(ProxyUse::Named(name)) => {
+                self.refers_to("proxy", "proxies", name, params);
+                self.scenario.proxies.iter().find(|proxy| proxy.name == *name)
+            }
+            Some(ProxyUse::Inline { listen, upstream }) => {
+                let shared = self.scenario.proxies.iter().find(|proxy| proxy.listen.key() == listen.key());
+                let Some(shared) = shared else {
+                    let (name, listen, upstream) = (listen.to_string(), listen.clone(), upstream.clone());
+                    let proxy = Proxy {
+                        name,
+                        listen,
+                        upstream,
+                        protocol: None,
+                        preserve_host: false,
+                        called_from_outside: false,
+                    };
+                    return self.add_proxy(proxy, params);
+                };
+                if shared.upstream.address().key() != upstream.address().key() {
+                    let message = format!("the proxy on {listen} already forwards to {}", shared.upstream);
+                    self.found.error(
+                        params.origin_of("upstream"),
+                        message,
+                        "use the same upstream, or another `listen`",
+                    );
+                }
+                Some(shared)
+            }
+        };
+        if let Some(proxy) = shared.filter(|proxy| proxy.protocol == Some(Protocol::Tcp)) {
+            let message = format!("proxy {} passes on bytes and cannot see requests", quote(&proxy.name));
+            self.found.error(params.origin_of("proxy"), message, "give it `protocol: http`");
+        }
+    }
+
+    fn refers_to(&mut self, key: &str, list: &str, name: &str, params: &Node) {
+        let names = self.names_in(list);
+        if !names.contains(&name) {
+            let help = if names.is_empty() { format!("add it under `{list}`") } else { suggest(name, names) };
+            self.found.error(params.origin_of(key), format!("there is no {key} {}", quote(name)), help);
+        }
+    }
+
+    fn add_fault(
+        &mut self,
+        entry: FaultEntry,
+        about: &About,
+        fault: Arc<dyn Fault>,
+        node: &Node,
+        params: &Node,
+    ) {
+        let (name, declared, duration) =
+            (self.name(&entry.name, node), fault.declaration(), entry.duration.0);
+        if duration.is_zero() {
+            self.found.error(
+                node.origin_of("duration"),
+                "the fault would last no time",
+                "write a duration such as `10s`",
+            );
+        }
+        if duration > LONGEST_WITHOUT_CONSENT {
+            self.needs(
+                [Need::Consent(format!("keep fault {} for over 60s", quote(&name)))],
+                node.origin_of("duration"),
+            );
+        }
+        if about.reversal == Reversal::Irreversible {
+            self.needs(
+                [Need::Consent(format!("run `{}`, which cannot be undone", about.name))],
+                node.origin_of("kind"),
+            );
+        }
+        let scope = entry.scope.unwrap_or_default();
+        self.check_scope(&scope, about, node);
+        self.needs(declared.needs, &params.origin);
+        for command in &declared.commands {
+            self.runs_command("fault", &name, command, &params.origin);
+        }
+        self.scenario.outline.faults.push(FaultOutline {
+            name,
+            kind: about.name.to_owned(),
+            summary: self.scenario.redactor.redact(&declared.summary),
+            params: params.to_public_json(),
+            intensity: declared.intensity,
+            reversal: about.reversal,
+            start: entry.start.map_or(Duration::ZERO, |start| start.0),
+            duration: Some(duration),
+            allow_no_effect: entry.allow_no_effect,
+        });
+        self.scenario.faults.push(ScopedFault { fault, scope });
+    }
+
+    fn check_scope(&mut self, scope: &Scope, about: &About, node: &Node) {
+        // An `in` that is not understood must never leave the fault to act on this machine.
+        let Some(written) = node.entry("in").map(|entry| &entry.key_origin) else { return };
+        match &scope.container {
+            Some(container) if about.in_container => {
+                self.needs([Need::Container(container.clone())], written)
+            }
+            _ if about.in_container => {
+                self.found.error(written, "`in` names no container", "write `in: {container: NAME}`")
+            }
+            _ => self.found.error(
+                written,
+                format!("`{}` cannot act inside a container or pod", about.name),
+                "remove `in`",
+            ),
+        }
+    }
+}

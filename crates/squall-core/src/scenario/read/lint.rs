@@ -1,0 +1,145 @@
+//! Finds scenarios that are well formed, but cannot show what their author hopes to see.
+
+use super::Draft;
+use crate::condition::Metric;
+use crate::diagnostic::Origin;
+use crate::judge::STREAK;
+use crate::outline::{AbortRule, Hypothesis, Mode, ProbeOutline};
+use crate::scenario::Proxy;
+use crate::words::quote;
+
+/// Every sample is kept, so that percentiles are exact.
+const MOST_SAMPLES: u128 = 2_000_000;
+
+impl Draft<'_> {
+    pub(super) fn lint(&mut self) {
+        let is_misspelt =
+            self.found.has_errors() && self.root.entries().iter().any(|entry| entry.key.starts_with("hypo"));
+        if self.root.items("hypotheses").is_empty() && !is_misspelt {
+            let help = "add one, such as `hypotheses: [error_rate < 5%]`";
+            let at = self
+                .root
+                .entry("hypotheses")
+                .map_or(self.root.origin_of("metadata"), |entry| &entry.key_origin);
+            self.found.warn(at, "there are no hypotheses, so no measurement can fail this scenario", help);
+        }
+        if self.all_probes_were_read() {
+            self.lint_proxies();
+            self.limit_samples();
+        }
+    }
+
+    fn all_probes_were_read(&self) -> bool {
+        self.scenario.probes.len() == self.root.items("probes").len() + self.root.items("steadyState").len()
+    }
+
+    fn lint_proxies(&mut self) {
+        // A command can call anything.
+        if !self.root.items("services").is_empty()
+            || self.scenario.probes.iter().any(|probe| probe.check.address().is_none())
+        {
+            return;
+        }
+        let probes = self.scenario.probes.iter().filter_map(|probe| probe.check.address());
+        let callers = probes.chain(self.scenario.proxies.iter().map(|proxy| proxy.upstream.address()));
+        let is_called = |proxy: &Proxy| {
+            proxy.called_from_outside || callers.clone().any(|caller| caller.may_reach(&proxy.listen))
+        };
+        for proxy in self.scenario.proxies.iter().filter(|proxy| !is_called(proxy)) {
+            let params = self.root.items("faults").iter().filter_map(|fault| fault.get("params"));
+            let listens =
+                self.root.items("proxies").iter().chain(params).filter_map(|node| node.get("listen"));
+            let shown = proxy.listen.to_string();
+            let at = listens
+                .into_iter()
+                .find(|listen| listen.text().is_some_and(|text| text.written().trim() == shown));
+            self.found.warn(
+                at.map_or(&Origin::Unknown, |listen| &listen.origin),
+                format!(
+                    "nothing in this scenario calls the proxy on {shown}, so its faults may touch no request"
+                ),
+                "point a probe or a service at it, or list it under `proxies` with `calledFromOutside: true`",
+            );
+        }
+    }
+
+    fn limit_samples(&mut self) {
+        let outline = &self.scenario.outline;
+        let inject = outline.inject().unwrap_or_default();
+        let samples = outline.probes.iter().map(|probe| match probe.mode {
+            Mode::Continuous => {
+                (outline.baseline + inject + outline.recover).as_nanos() / probe.interval.as_nanos()
+            }
+            Mode::OnChaos => inject.as_nanos() / probe.interval.as_nanos(),
+            Mode::Start | Mode::End => 1,
+        });
+        if samples.sum::<u128>() > MOST_SAMPLES {
+            let message = format!("the probes would take more than {MOST_SAMPLES} samples");
+            self.found.error(
+                self.root.origin_of("probes"),
+                message,
+                "raise their `interval`, or shorten the run",
+            );
+        }
+    }
+
+    /// The probes that a condition is about, if all were read.
+    fn probes_for(&self, named: Option<usize>) -> Option<impl Iterator<Item = &ProbeOutline>> {
+        let probes = self.scenario.outline.probes.iter().enumerate();
+        let chosen = probes
+            .filter(move |(place, probe)| probe.mode.repeats() && named.is_none_or(|named| named == *place));
+        self.all_probes_were_read().then(|| chosen.map(|(_, probe)| probe))
+    }
+
+    pub(super) fn lint_hypothesis(&mut self, hypothesis: &Hypothesis, origin: &Origin) {
+        if let Some((message, help)) = self.lacks_samples(hypothesis).filter(|_| !hypothesis.allow_no_data) {
+            self.found.warn(origin, message, help);
+        }
+    }
+
+    fn lacks_samples(&self, hypothesis: &Hypothesis) -> Option<(String, &'static str)> {
+        let (outline, condition) = (&self.scenario.outline, &hypothesis.condition);
+        let judged: Vec<_> = self
+            .probes_for(condition.probe)?
+            .filter(|probe| probe.mode.samples_in(hypothesis.phase))
+            .collect();
+        if judged.is_empty() {
+            let message =
+                format!("no probe gives this hypothesis samples in the {} phase", hypothesis.phase.label());
+            return Some((message, "without samples it fails; use a `continuous` probe"));
+        }
+        // The phases' lengths are unknown if the top level could not be read.
+        if outline.name.is_empty() {
+            return None;
+        }
+        if condition.limit.is_relative() {
+            let probe =
+                judged.iter().find(|probe| probe.mode != Mode::Continuous || outline.baseline.is_zero())?;
+            let message =
+                format!("this limit is relative, but probe {} takes no baseline samples", quote(&probe.name));
+            return Some((message, "it needs a `continuous` probe and a `baseline` above zero"));
+        }
+        let too_slow = |probe: &&&ProbeOutline| probe.interval * STREAK as u32 > outline.recover;
+        let probe = judged.iter().find(too_slow).filter(|_| condition.metric == Metric::Recovery)?;
+        let message =
+            format!("probe {} cannot take the {STREAK} samples that show recovery", quote(&probe.name));
+        Some((message, "lengthen `recover`, or shorten the probe's `interval`"))
+    }
+
+    pub(super) fn lint_abort_rule(&mut self, rule: &AbortRule, origin: &Origin) {
+        let fills_window = |probe: &ProbeOutline| {
+            rule.window.as_nanos() / probe.interval.as_nanos() >= rule.min_samples as u128
+        };
+        if self.probes_for(rule.condition.probe).is_some_and(|mut probes| !probes.any(fills_window)) {
+            let message = format!(
+                "this can never abort the run: no probe takes {} samples in its window",
+                rule.min_samples
+            );
+            self.found.warn(
+                origin,
+                message,
+                "shorten the probe's `interval`, or set `window` or `minSamples`",
+            );
+        }
+    }
+}

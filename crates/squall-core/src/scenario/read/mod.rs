@@ -1,0 +1,248 @@
+//! Turns a file's text into scenarios, and reports every problem that it can find on the way.
+
+mod conditions;
+mod faults;
+mod lint;
+mod probes;
+mod setup;
+
+use std::time::Duration;
+
+use super::file::ScenarioFile;
+use super::{Override, Scenario};
+use crate::address::HostPort;
+use crate::diagnostic::{Diagnostic, Diagnostics, Origin, Severity, Source};
+use crate::document::{self, Environment, Node, Value, check_keys, decode, expand_env, schema_for};
+use crate::fault::Registry;
+use crate::outline::Rules;
+use crate::policy::Need;
+use crate::secrets::Text;
+use crate::words::quote;
+
+pub const API_VERSION: &str = "squall/v1";
+const DEFAULT_BASELINE: Duration = Duration::from_secs(3);
+const DEFAULT_RECOVER: Duration = Duration::from_secs(5);
+/// The most entries in any one list of a scenario.
+const MOST_ENTRIES: usize = 200;
+
+/// One kind, with its parameters, of those that a fault's entry stands for.
+pub struct Part {
+    pub kind: String,
+    pub params: Node,
+}
+
+/// How to read one file format. The default is `squall/v1`.
+#[derive(Clone, Copy)]
+pub struct Dialect {
+    pub rules: Rules,
+    pub unknown_keys: Severity,
+    pub expands_env: bool,
+    /// Rewrites the document into our keys.
+    pub translate: fn(&mut Node, &mut Diagnostics),
+    /// The kinds that one entry stands for, in the order in which they start. Its own must be among them.
+    pub parts: fn(Part, &mut Diagnostics) -> Vec<Part>,
+}
+
+impl Default for Dialect {
+    fn default() -> Self {
+        Self {
+            rules: Rules::default(),
+            unknown_keys: Severity::Error,
+            expands_env: true,
+            translate: |_, _| {},
+            parts: |part, _| vec![part],
+        }
+    }
+}
+
+pub struct Reader<'a> {
+    pub registry: &'a Registry,
+    pub env: Environment<'a>,
+    pub overrides: &'a [Override],
+    /// Picks a document's dialect, or reports why it has none.
+    pub dialect: fn(&Node, &mut Diagnostics) -> Option<Dialect>,
+}
+
+#[derive(Default)]
+pub struct Reading {
+    /// The documents that had no errors.
+    pub scenarios: Vec<Scenario>,
+    pub diagnostics: Vec<Diagnostic>,
+    /// The places in `Reader::overrides` of those that found their fault.
+    pub applied: Vec<usize>,
+}
+
+impl Reader<'_> {
+    pub fn read(&self, source: &Source) -> Reading {
+        let (mut reading, mut in_file) = (Reading::default(), Diagnostics::default());
+        let documents = document::parse(&source.text, &mut in_file);
+        if documents.is_empty() && !in_file.has_errors() {
+            in_file.error(
+                &Origin::Unknown,
+                "the file is empty",
+                "`squall new` writes a scenario to start from",
+            );
+        }
+        for document in documents {
+            let mut found = Diagnostics::default();
+            let scenario = self.read_document(document, &mut reading.applied, &mut found);
+            let diagnostics = found.into_sorted();
+            if let Some(mut scenario) = scenario {
+                let warnings = diagnostics.iter().map(|warning| warning.locate(source).to_string());
+                scenario.outline.warnings = warnings.collect();
+                reading.scenarios.push(scenario);
+            }
+            diagnostics.into_iter().for_each(|diagnostic| in_file.push(diagnostic));
+            if in_file.is_full() && in_file.has_errors() {
+                break;
+            }
+        }
+        reading.diagnostics = in_file.into_sorted();
+        reading
+    }
+
+    fn read_document(
+        &self,
+        mut root: Node,
+        applied: &mut Vec<usize>,
+        found: &mut Diagnostics,
+    ) -> Option<Scenario> {
+        if !matches!(root.value, Value::Map(_)) {
+            found.error(
+                &root.origin,
+                "this is not a scenario",
+                "a scenario is a map with `metadata`, `faults` and `probes`",
+            );
+            return None;
+        }
+        let dialect = (self.dialect)(&root, found)?;
+        let mut scenario = Scenario::default();
+        for (place, each) in self.overrides.iter().enumerate() {
+            if each.apply(&mut root, found) {
+                applied.push(place);
+            }
+        }
+        if dialect.expands_env {
+            expand_env(&mut root, self.env, &mut scenario.redactor, found);
+        }
+        root.collect_secrets(&mut scenario.redactor);
+        (dialect.translate)(&mut root, found);
+        reject_unavailable(&mut root, found);
+        scenario.outline.rules = dialect.rules;
+
+        let mut draft = Draft { root: &root, registry: self.registry, dialect, scenario, found };
+        draft.read();
+        let scenario = draft.scenario;
+        found.redact(&scenario.redactor);
+        (!found.has_errors()).then_some(scenario)
+    }
+}
+
+/// Keys of the format that this version cannot honour. Passing over them could turn a failure into a pass.
+fn reject_unavailable(root: &mut Node, found: &mut Diagnostics) {
+    let mut reject = |map: &mut Node, key: &str, severity: Severity| {
+        if let Some(entry) = map.remove(key) {
+            let invalid = crate::diagnostic::Invalid::new(
+                format!("this version does not support `{key}`"),
+                "remove it",
+            );
+            found.report(severity, &entry.key_origin, invalid);
+        }
+    };
+    reject(root, "load", Severity::Error);
+    reject(root, "observability", Severity::Warning);
+    root.items_mut("faults").iter_mut().for_each(|fault| reject(fault, "ramp", Severity::Error));
+    root.items_mut("hypotheses")
+        .iter_mut()
+        .for_each(|hypothesis| reject(hypothesis, "confidence", Severity::Error));
+}
+
+/// A scenario while it is being read. After an error its lists may lack entries.
+struct Draft<'a> {
+    root: &'a Node,
+    registry: &'a Registry,
+    dialect: Dialect,
+    scenario: Scenario,
+    found: &'a mut Diagnostics,
+}
+
+impl<'a> Draft<'a> {
+    fn read(&mut self) {
+        let schema = schema_for::<ScenarioFile>();
+        check_keys(self.root, &schema, ("a scenario", "key"), self.dialect.unknown_keys, self.found);
+        self.read_top_level();
+        self.read_proxies();
+        self.read_services();
+        self.read_faults();
+        self.read_probes();
+        self.read_hypotheses();
+        self.read_abort_rules();
+        self.lint();
+    }
+
+    fn read_top_level(&mut self) {
+        let Some(file) = decode::<ScenarioFile>(self.root, self.found) else { return };
+        let metadata = self.root.get("metadata").unwrap_or(self.root);
+        self.scenario.outline.name = self.name(&file.metadata.name, metadata);
+        self.scenario.outline.baseline = file.baseline.map_or(DEFAULT_BASELINE, |baseline| baseline.0);
+        self.scenario.outline.recover = file.recover.map_or(DEFAULT_RECOVER, |recover| recover.0);
+        if let Some(base) = file.target.and_then(|target| target.base_url) {
+            self.uses_address(
+                base.address(),
+                self.root.get("target").unwrap_or(self.root).origin_of("baseUrl"),
+            );
+        }
+        if self.root.items("faults").is_empty() {
+            self.found.error(
+                self.root.origin_of("faults"),
+                "there are no faults",
+                "add one; `squall faults` lists the kinds",
+            );
+        }
+    }
+
+    /// The entries of a top-level list, of which there may not be too many.
+    fn list(&mut self, key: &str) -> &'a [Node] {
+        let items = self.root.items(key);
+        if items.len() <= MOST_ENTRIES {
+            return items;
+        }
+        let help = format!("the limit is {MOST_ENTRIES}; split the scenario");
+        self.found.error(self.root.origin_of(key), format!("`{key}` has too many entries"), help);
+        &[]
+    }
+
+    /// The name of the map `owner`, as it is shown.
+    fn name(&mut self, name: &Text, owner: &Node) -> String {
+        if name.written().trim().is_empty() {
+            self.found.error(owner.origin_of("name"), "the name is blank", "write a name");
+        }
+        name.written().to_owned()
+    }
+
+    fn needs(&mut self, needs: impl IntoIterator<Item = Need>, origin: &Origin) {
+        self.scenario.needs.extend(needs.into_iter().map(|need| (need, origin.clone())));
+    }
+
+    fn uses_address(&mut self, address: &HostPort, origin: &Origin) {
+        self.needs(Need::for_address(address), origin);
+    }
+
+    /// `runner` is such as "probe", and `name` is its name.
+    fn runs_command(&mut self, runner: &str, name: &str, command: &Text, origin: &Origin) {
+        if command.expose().trim().is_empty() || command.expose().contains('\0') {
+            self.found.error(
+                origin,
+                "the command is blank or holds a NUL character",
+                "write a shell command",
+            );
+        }
+        self.scenario.commands.push((format!("{runner} {}", quote(name)), command.clone()));
+        self.needs([Need::Commands], origin);
+    }
+
+    /// The names in a list as they are written, so that a broken entry still counts as being there.
+    fn names_in(&self, key: &str) -> Vec<&'a str> {
+        self.root.items(key).iter().filter_map(|item| item.get_str("name")).collect()
+    }
+}

@@ -1,0 +1,152 @@
+//! Reads probes, and holds each type to its own keys.
+
+use std::time::Duration;
+
+use super::Draft;
+use crate::diagnostic::Invalid;
+use crate::document::{Node, decode};
+use crate::outline::{Mode, ProbeOutline};
+use crate::scenario::probe::{ProbeEntry, ProbeType};
+use crate::scenario::{Check, CommandCheck, HttpCheck, Probe};
+use crate::units::Dur;
+use crate::web::StatusPattern;
+
+const DEFAULT_INTERVAL: Duration = Duration::from_millis(200);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
+const SHORTEST: Duration = Duration::from_millis(1);
+const MOST_IN_FLIGHT: u32 = 10_000;
+
+/// A type's name, the keys that only it takes with the required one first, and its keys under `expect`.
+type Keys = (&'static str, &'static [&'static str], &'static [&'static str]);
+const HTTP: Keys = ("http", &["url", "method", "headers", "body", "caFile"], &["status", "body", "json"]);
+const CMD: Keys = ("cmd", &["command"], &["contains"]);
+const TCP: Keys = ("tcp", &["address"], &[]);
+
+impl Draft<'_> {
+    pub(super) fn read_probes(&mut self) {
+        for (key, is_gate) in [("steadyState", true), ("probes", false)] {
+            for (place, node) in self.list(key).iter().enumerate() {
+                if let Some(entry) = decode::<ProbeEntry>(node, self.found) {
+                    self.add_probe(entry, node, place, is_gate);
+                }
+            }
+        }
+        if self.root.items("steadyState").is_empty() && self.root.items("probes").is_empty() {
+            let help = "add `probes: [{name: home, url: \"http://127.0.0.1:8080/\"}]`";
+            self.found.error(
+                self.root.origin_of("probes"),
+                "there are no probes, so nothing would be measured",
+                help,
+            );
+        }
+    }
+
+    fn add_probe(&mut self, entry: ProbeEntry, node: &Node, place: usize, is_gate: bool) {
+        let mode = match entry.mode {
+            Some(Mode::End) => Mode::End,
+            _ if is_gate => Mode::Start,
+            mode => mode.unwrap_or(Mode::Continuous),
+        };
+        let name = self.probe_name(node, place, is_gate, mode);
+        let interval = self.at_least_shortest(entry.interval, node, "interval").unwrap_or(DEFAULT_INTERVAL);
+        let timeout = self.at_least_shortest(entry.timeout, node, "timeout").unwrap_or(DEFAULT_TIMEOUT);
+        let max_in_flight = entry.max_in_flight;
+        if max_in_flight.is_some_and(|most| !(1..=MOST_IN_FLIGHT).contains(&most)) {
+            let help = format!("write a number from 1 to {MOST_IN_FLIGHT}");
+            self.found.error(node.origin_of("maxInFlight"), "`maxInFlight` is out of range", help);
+        }
+        let Some(check) = self.check(entry, node) else { return };
+        match &check {
+            Check::Command(check) => {
+                self.runs_command("probe", &name, &check.command, node.origin_of("command"))
+            }
+            Check::Http(check) => self.uses_address(check.url.address(), node.origin_of("url")),
+            Check::Tcp(address) => self.uses_address(address, node.origin_of("address")),
+        }
+        let max_in_flight =
+            max_in_flight.unwrap_or(if matches!(check, Check::Command(_)) { 1 } else { 256 }) as usize;
+        self.scenario.outline.probes.push(ProbeOutline {
+            name,
+            mode,
+            target: check.describe(),
+            interval,
+            timeout,
+        });
+        self.scenario.probes.push(Probe { check, is_gate: is_gate || mode == Mode::Start, max_in_flight });
+    }
+
+    /// Names need not be given or unique, but reports must tell the sampling probes apart.
+    fn probe_name(&self, node: &Node, place: usize, is_gate: bool, mode: Mode) -> String {
+        let base = if is_gate { format!("steady-state-{}", place + 1) } else { name_of(node, place) };
+        let base = given_name(node).unwrap_or(base);
+        let probes = &self.scenario.outline.probes;
+        let is_taken = |name: &String| {
+            mode.repeats() && probes.iter().any(|probe| probe.mode.repeats() && probe.name == *name)
+        };
+        let mut names = [base.clone()].into_iter().chain((2..).map(|number| format!("{base} ({number})")));
+        names.find(|name| !is_taken(name)).unwrap_or_default()
+    }
+
+    fn at_least_shortest(&mut self, time: Option<Dur>, node: &Node, key: &str) -> Option<Duration> {
+        let time = time?.0;
+        if time < SHORTEST {
+            self.found.error(node.origin_of(key), format!("`{key}` is too short"), "the least is `1ms`");
+        }
+        Some(time.max(SHORTEST))
+    }
+
+    fn check(&mut self, entry: ProbeEntry, node: &Node) -> Option<Check> {
+        let expect = entry.expect.unwrap_or_default();
+        let (keys, check) = match entry.probe_type.unwrap_or_default() {
+            ProbeType::Http => {
+                let check = entry.url.map(|url| HttpCheck {
+                    url,
+                    method: entry.method.unwrap_or_default(),
+                    headers: entry.headers.unwrap_or_default(),
+                    body: entry.body,
+                    ca_file: entry.ca_file,
+                    statuses: expect.status.map_or(vec![StatusPattern::Exactly(200)], |statuses| statuses.0),
+                    body_rules: expect.body.unwrap_or_default(),
+                    json_rules: expect.json.unwrap_or_default().0,
+                });
+                (HTTP, check.map(|check| Check::Http(Box::new(check))))
+            }
+            ProbeType::Cmd | ProbeType::Command => {
+                let contains = expect.contains.map(|needle| needle.0);
+                (CMD, entry.command.map(|command| Check::Command(CommandCheck { command, contains })))
+            }
+            ProbeType::Tcp => (TCP, entry.address.map(Check::Tcp)),
+        };
+        self.reject_foreign_keys(keys, node);
+        if check.is_none() {
+            let (name, required) = (keys.0, keys.1[0]);
+            self.found.error(
+                &node.origin,
+                format!("a probe of type `{name}` needs `{required}`"),
+                "add it, or set `type`",
+            );
+        }
+        check
+    }
+
+    fn reject_foreign_keys(&mut self, (own, ..): Keys, node: &Node) {
+        for (other, keys, expectations) in [HTTP, CMD, TCP].into_iter().filter(|keys| keys.0 != own) {
+            let expectations = expectations.iter().filter_map(|key| node.get("expect")?.entry(key));
+            for entry in keys.iter().filter_map(|key| node.entry(key)).chain(expectations) {
+                let message = format!("a probe of type `{own}` does not read `{}` here", entry.key);
+                let invalid = Invalid::new(message, format!("that is for `type: {other}`"));
+                self.found.report(self.dialect.unknown_keys, &entry.key_origin, invalid);
+            }
+        }
+    }
+}
+
+fn given_name(probe: &Node) -> Option<String> {
+    let name = probe.get("name")?.text()?.written();
+    (!name.trim().is_empty()).then(|| name.to_owned())
+}
+
+/// The name of an entry of `probes`, by which conditions refer to it.
+pub(super) fn name_of(probe: &Node, place: usize) -> String {
+    given_name(probe).unwrap_or_else(|| format!("probe-{}", place + 1))
+}

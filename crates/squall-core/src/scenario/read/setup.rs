@@ -1,0 +1,83 @@
+//! Reads what stands for the whole run: proxies and services.
+
+use super::Draft;
+use crate::address::Upstream;
+use crate::document::{Node, decode};
+use crate::scenario::{Protocol, Proxy, Service};
+use crate::words::quote;
+
+impl Draft<'_> {
+    pub(super) fn read_proxies(&mut self) {
+        for node in self.list("proxies") {
+            let Some(proxy) = decode::<Proxy>(node, self.found) else { continue };
+            if self.scenario.proxies.iter().any(|known| known.name == proxy.name) {
+                self.repeated_name("proxies", node, &proxy.name);
+            }
+            if self.scenario.proxies.iter().any(|known| known.listen.key() == proxy.listen.key()) {
+                let message = format!("two proxies listen on {}", proxy.listen);
+                self.found.error(node.origin_of("listen"), message, "give each its own port");
+            }
+            self.add_proxy(proxy, node);
+        }
+    }
+
+    /// `node` is the map with its `listen` and `upstream`.
+    pub(super) fn add_proxy(&mut self, proxy: Proxy, node: &Node) {
+        let (upstream, at) = (proxy.upstream.address(), node.origin_of("upstream"));
+        if upstream.key() == proxy.listen.key()
+            || (upstream.is_loopback() && upstream.may_reach(&proxy.listen) && !proxy.listen.is_loopback())
+        {
+            self.found.error(
+                at,
+                "this proxy would forward to itself",
+                "`upstream` is the real dependency, on another port",
+            );
+        }
+        if let Upstream::Url(url) = &proxy.upstream {
+            let url = url.expose();
+            if url.scheme() != "http" || proxy.protocol == Some(Protocol::Tcp) {
+                self.found.error(
+                    at,
+                    "this proxy cannot forward to such a URL",
+                    "write `HOST:PORT`, or for HTTP an `http://` URL",
+                );
+            } else if url.query().is_some() || !url.username().is_empty() || url.password().is_some() {
+                self.found.error(
+                    at,
+                    "an upstream takes no credentials or query",
+                    "the client's own are passed on",
+                );
+            }
+        }
+        self.uses_address(&proxy.listen, node.origin_of("listen"));
+        self.uses_address(upstream, at);
+        self.scenario.proxies.push(proxy);
+    }
+
+    pub(super) fn read_services(&mut self) {
+        for node in self.list("services") {
+            let Some(service) = decode::<Service>(node, self.found) else { continue };
+            if self.scenario.services.iter().any(|known| known.name == service.name) {
+                self.repeated_name("services", node, &service.name);
+            }
+            let is_unusable = |name: &str| name.is_empty() || name.contains(['=', '\0']);
+            if let Some(name) = service.env.keys().find(|name| is_unusable(name)) {
+                let message = format!("{} cannot be the name of a variable", quote(name));
+                self.found.error(node.origin_of("env"), message, "write `NAME: value`");
+            }
+            if let Some(ready) = &service.ready {
+                self.uses_address(ready.address(), node.origin_of("ready"));
+            }
+            self.runs_command("service", &service.name, &service.command, node.origin_of("command"));
+            self.scenario.services.push(service);
+        }
+    }
+
+    fn repeated_name(&mut self, list: &str, node: &Node, name: &str) {
+        self.found.error(
+            node.origin_of("name"),
+            format!("two {list} are named {}", quote(name)),
+            "rename one",
+        );
+    }
+}

@@ -1,0 +1,145 @@
+//! Keeps secrets out of everything that is shown or stored.
+//!
+//! A value from the environment is always shown as the `${env:NAME}` that asked for it. A value
+//! under a key such as `token` is shown as `***`.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::{Deserialize, Deserializer};
+
+pub const MASK: &str = "***";
+const SECRET_KEY_WORDS: [&str; 8] =
+    ["token", "secret", "password", "passwd", "key", "authorization", "cookie", "credential"];
+/// Hiding anything shorter in free text would garble numbers and words, and protect nothing.
+const SHORTEST_SECRET: usize = 4;
+
+/// A string from a scenario, with the spelling that is safe to show.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Text {
+    value: String,
+    written: String,
+}
+
+impl Text {
+    /// The name by which `Text` asks the document decoder for both spellings.
+    pub(crate) const MARKER: &str = "$text";
+
+    pub fn new(value: impl Into<String>, written: impl Into<String>) -> Self {
+        Self { value: value.into(), written: written.into() }
+    }
+
+    /// With `${env:…}` replaced. Use it to act, never to show.
+    pub fn expose(&self) -> &str {
+        &self.value
+    }
+
+    /// As the person wrote it.
+    pub fn written(&self) -> &str {
+        &self.written
+    }
+
+    pub fn is_expanded(&self) -> bool {
+        self.value != self.written
+    }
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        Self::new(text, text)
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}
+
+impl fmt::Debug for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.written.fmt(f)
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(rename = "$text")]
+        struct Spellings(String, String);
+
+        Spellings::deserialize(from).map(|Spellings(value, written)| Self { value, written })
+    }
+}
+
+crate::schema_of!(Text, { "type": ["string", "number", "boolean"], "x-value": "text" });
+
+pub fn is_secret_key(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    SECRET_KEY_WORDS.iter().any(|word| key.contains(word))
+}
+
+/// A URL as written, without its credentials, query and fragment. Other text is left alone.
+pub fn public_url(text: &str) -> String {
+    let Some((scheme, rest)) =
+        text.split_once("://").filter(|(scheme, _)| !scheme.contains(char::is_whitespace))
+    else {
+        return text.to_owned();
+    };
+    let rest = rest.split(['?', '#']).next().unwrap_or_default();
+    let authority_end = rest.find('/').unwrap_or(rest.len());
+    let host_start = rest[..authority_end].rfind('@').map_or(0, |at| at + 1);
+    format!("{scheme}://{}", &rest[host_start..])
+}
+
+/// Stars out the secrets on a line of a file. Every byte keeps its place, so spans stay true.
+pub(crate) fn mask_source(line: &str) -> String {
+    static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
+        let keys = SECRET_KEY_WORDS.join("|");
+        let value = r#""[^"]*"|'[^']*'|(?:\$\{env:[^}]*\}|[^,{}\[])+"#;
+        let pattern =
+            format!(r#"(?i-u:{keys})[A-Za-z0-9_"'-]*: +({value})|://([^/ @]+)@|://[^ ?]*\?([^ "',}}]+)"#);
+        Regex::new(&pattern).expect("the pattern is constant")
+    });
+    let mut masked = line.to_owned();
+    for captures in SECRETS.captures_iter(line) {
+        for secret in captures.iter().skip(1).flatten().filter(|secret| !secret.as_str().contains("${env:")) {
+            masked.replace_range(secret.range(), &"*".repeat(secret.len()));
+        }
+    }
+    masked
+}
+
+/// Removes known secrets from text that we did not write, such as a service's output.
+#[derive(Clone, Default)]
+pub struct Redactor {
+    /// Each secret with its stand-in, the longest first.
+    secrets: Vec<(String, String)>,
+}
+
+impl Redactor {
+    pub fn hide(&mut self, secret: &str, stand_in: &str) {
+        if secret.len() >= SHORTEST_SECRET && !self.secrets.iter().any(|(known, _)| known == secret) {
+            let place = self.secrets.partition_point(|(known, _)| known.len() >= secret.len());
+            self.secrets.insert(place, (secret.to_owned(), stand_in.to_owned()));
+        }
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        if !self.secrets.iter().any(|(secret, _)| text.contains(secret)) {
+            return text.to_owned();
+        }
+        // One pass, so that a stand-in is never taken for a secret.
+        let (mut redacted, mut rest) = (String::new(), text);
+        while let Some(next) = rest.chars().next() {
+            let (shown, taken) = match self.secrets.iter().find(|(secret, _)| rest.starts_with(secret)) {
+                Some((secret, stand_in)) => (stand_in.as_str(), secret.len()),
+                None => (&rest[..next.len_utf8()], next.len_utf8()),
+            };
+            redacted.push_str(shown);
+            rest = &rest[taken..];
+        }
+        redacted
+    }
+}

@@ -1,0 +1,77 @@
+//! The run's one ordered log. Every event passes through here, which is where secrets are removed.
+
+use std::time::Duration;
+
+use squall_core::event::{Event, Outcome, Sink, What};
+use squall_core::fault::Leftover;
+use squall_core::secrets::Redactor;
+use tokio::time::Instant;
+
+pub(crate) struct Log<'a> {
+    origin: Instant,
+    events: Vec<Event>,
+    redactor: &'a Redactor,
+    sink: &'a mut dyn Sink,
+}
+
+impl<'a> Log<'a> {
+    pub(crate) fn new(redactor: &'a Redactor, sink: &'a mut dyn Sink) -> Self {
+        Self { origin: Instant::now(), events: Vec::new(), redactor, sink }
+    }
+
+    /// The time since the start of the run.
+    pub(crate) fn now(&self) -> Duration {
+        self.origin.elapsed()
+    }
+
+    pub(crate) fn instant(&self, offset: Duration) -> Instant {
+        self.origin + offset
+    }
+
+    pub(crate) fn emit(&mut self, mut what: What) {
+        for text in free_text(&mut what) {
+            *text = self.redactor.redact(text);
+        }
+        let event = Event { at: self.now(), what };
+        self.sink.event(&event);
+        self.events.push(event);
+    }
+
+    pub(crate) fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    pub(crate) fn into_events(self) -> Vec<Event> {
+        self.events
+    }
+}
+
+/// The parts of an event that may quote the outside world.
+fn free_text(what: &mut What) -> Vec<&mut String> {
+    fn parts(left: &mut Leftover) -> [&mut String; 3] {
+        [&mut left.change, &mut left.error, &mut left.by_hand]
+    }
+    match what {
+        What::ProxyListening { name, .. } | What::ServiceStarting { name } | What::ServiceReady { name } => {
+            vec![name]
+        }
+        What::FaultStarted { targets, .. } => targets.iter_mut().collect(),
+        What::FaultEnded { leftovers, .. } => leftovers.iter_mut().flat_map(parts).collect(),
+        What::FaultMeasured { effect, .. } => vec![&mut effect.detail],
+        What::Sample(sample) => sample.error.iter_mut().collect(),
+        What::LeftBehind(left) => parts(left).into(),
+        What::FaultLost { reason, .. }
+        | What::Warning { message: reason }
+        | What::RunEnded {
+            outcome:
+                Outcome::Interrupted { reason } | Outcome::Refused { reason } | Outcome::Failed { reason },
+        } => vec![reason],
+        What::RunStarted(_)
+        | What::PhaseStarted { .. }
+        | What::PhasesEnded
+        | What::FaultStarting { .. }
+        | What::TicksSkipped { .. }
+        | What::Aborted { .. }
+        | What::RunEnded { outcome: Outcome::Completed } => Vec::new(),
+    }
+}

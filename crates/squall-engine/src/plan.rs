@@ -1,0 +1,63 @@
+//! Resolves every fault's target without changing anything, for `--dry-run` and ahead of a run.
+
+use std::path::Path;
+use std::time::Duration;
+
+use squall_core::fault::{FaultError, Plan, Resources, Site};
+use squall_core::policy::Need;
+use squall_core::scenario::Scenario;
+use squall_core::words::quote;
+
+const PLAN_LIMIT: Duration = Duration::from_secs(30);
+
+pub struct PlannedFault {
+    pub targets: Vec<String>,
+    /// Grants that only the resolved targets show.
+    pub needs: Vec<Need>,
+}
+
+/// One entry for each fault. Policy is the caller's to apply.
+pub async fn plan(
+    scenario: &Scenario,
+    folder: &Path,
+    resources: &Resources,
+) -> Result<Vec<PlannedFault>, FaultError> {
+    let mut planned = Vec::new();
+    for (index, fault) in scenario.outline.faults.iter().enumerate() {
+        let site = site(scenario, index, folder, resources);
+        // A service, or an earlier fault, may yet start what it is aimed at.
+        let may_match_later = !scenario.services.is_empty() || !fault.start.is_zero();
+        let (targets, needs) = match resolve(scenario.faults[index].fault.as_ref(), &site).await {
+            Ok(plan) => (plan.targets, plan.needs),
+            Err(FaultError::NoMatch(why)) if fault.allow_no_effect || may_match_later => {
+                (vec![format!("nothing yet ({why})")], Vec::new())
+            }
+            Err(error) => {
+                let explain =
+                    |why: String| scenario.redactor.redact(&format!("fault {}: {why}", quote(&fault.name)));
+                return Err(match error {
+                    FaultError::Refused(why) => FaultError::Refused(explain(why)),
+                    FaultError::NoMatch(why) | FaultError::Failed(why) => FaultError::Failed(explain(why)),
+                });
+            }
+        };
+        let targets = targets.iter().map(|target| scenario.redactor.redact(target)).collect();
+        planned.push(PlannedFault { targets, needs });
+    }
+    Ok(planned)
+}
+
+pub(crate) fn site(scenario: &Scenario, fault: usize, folder: &Path, resources: &Resources) -> Site {
+    Site {
+        scope: scenario.faults[fault].scope.clone(),
+        folder: folder.to_owned(),
+        duration: scenario.outline.faults[fault].duration,
+        resources: resources.clone(),
+    }
+}
+
+pub(crate) async fn resolve(fault: &dyn squall_core::fault::Fault, site: &Site) -> Result<Plan, FaultError> {
+    let resolved = tokio::time::timeout(PLAN_LIMIT, fault.resolve(site)).await;
+    resolved
+        .unwrap_or_else(|_| Err(FaultError::Failed("its target could not be found within 30s".to_owned())))
+}

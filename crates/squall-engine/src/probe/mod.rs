@@ -1,0 +1,162 @@
+//! Takes one sample of one probe. A probe reports what it saw and never judges a run.
+
+mod http;
+mod tls;
+
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use squall_core::address::{HostPort, Upstream};
+use squall_core::event::Sample;
+use squall_core::outline::Phase;
+use squall_core::scenario::{Check, CommandCheck, Scenario};
+use squall_core::units::format_duration;
+use squall_core::words::quote;
+use squall_os::{Keep, Mark, Shell, describe_exit, plain};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout};
+
+use self::http::HttpProbe;
+use crate::Setting;
+
+/// How much of a body, or of a command's output, assertions look at.
+const INSPECTED_BYTES: usize = 1 << 20;
+const READY_ATTEMPT: Duration = Duration::from_secs(2);
+/// EMFILE and ENFILE.
+const OUT_OF_DESCRIPTORS: [i32; 2] = [24, 23];
+
+enum Failure {
+    /// The system under test did not answer as it should.
+    Unhealthy(String),
+    /// Our own trouble, which says nothing about the system.
+    CannotRun(String),
+}
+
+impl Failure {
+    /// Uses only the innermost cause, because the outer ones quote the URL.
+    fn from_error(error: &(dyn Error + 'static)) -> Self {
+        let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+        match cause.downcast_ref::<io::Error>() {
+            Some(error) if error.raw_os_error().is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code)) => {
+                Self::CannotRun(format!("{}; lower `maxInFlight`, or raise `ulimit -n`", plain(error)))
+            }
+            Some(error) => Self::Unhealthy(plain(error)),
+            None => Self::Unhealthy(cause.to_string()),
+        }
+    }
+}
+
+enum Prober {
+    Http(Box<HttpProbe>),
+    Command { shell: Shell, check: CommandCheck, mark: Mark },
+    Tcp(HostPort),
+}
+
+struct Ready {
+    name: String,
+    timeout: Duration,
+    prober: Prober,
+}
+
+/// A scenario's probes, ready to sample.
+pub(crate) struct Probes(Vec<Arc<Ready>>);
+
+impl Probes {
+    pub(crate) fn new(scenario: &Scenario, setting: &Setting) -> Result<Self, String> {
+        let probes = scenario.probes.iter().zip(&scenario.outline.probes).map(|(probe, outline)| {
+            let prober = Prober::new(&probe.check, setting).map_err(|why| cannot_run(&outline.name, &why))?;
+            Ok(Arc::new(Ready { name: outline.name.clone(), timeout: outline.timeout, prober }))
+        });
+        probes.collect::<Result<_, _>>().map(Self)
+    }
+
+    /// A failed sample is a result. The error is for a probe that cannot run at all.
+    pub(crate) fn sample(
+        &self,
+        probe: usize,
+        phase: Option<Phase>,
+        started: Duration,
+    ) -> impl Future<Output = Result<Sample, String>> + Send + use<> {
+        let ready = Arc::clone(&self.0[probe]);
+        async move {
+            let (began, mut status) = (Instant::now(), None);
+            let result = timeout(ready.timeout, ready.prober.attempt(&mut status)).await;
+            let (latency, timed_out) = (began.elapsed(), result.is_err());
+            let error = match result {
+                Ok(Ok(())) => None,
+                Ok(Err(Failure::Unhealthy(why))) => Some(why),
+                Ok(Err(Failure::CannotRun(why))) => return Err(cannot_run(&ready.name, &why)),
+                Err(_) => Some(format!("timed out after {}", format_duration(ready.timeout))),
+            };
+            Ok(Sample { probe, phase, started, latency, status, error, timed_out })
+        }
+    }
+}
+
+fn cannot_run(name: &str, why: &str) -> String {
+    format!("probe {} cannot run: {why}", quote(name))
+}
+
+impl Prober {
+    fn new(check: &Check, setting: &Setting) -> Result<Self, String> {
+        Ok(match check {
+            Check::Http(check) => Self::Http(Box::new(HttpProbe::new(check, setting)?)),
+            Check::Tcp(address) => Self::Tcp(address.clone()),
+            Check::Command(check) => Self::Command {
+                shell: Shell {
+                    command: check.command.expose().to_owned(),
+                    folder: None,
+                    env: setting.env.clone(),
+                    keep: Keep::First(INSPECTED_BYTES),
+                },
+                check: check.clone(),
+                mark: Mark::new().map_err(|error| plain(&error))?,
+            },
+        })
+    }
+
+    async fn attempt(&self, status: &mut Option<u16>) -> Result<(), Failure> {
+        match self {
+            Self::Http(probe) => probe.attempt(status).await,
+            Self::Command { shell, check, mark } => run_command(shell, check, mark).await,
+            Self::Tcp(address) => connect(address).await,
+        }
+    }
+}
+
+async fn connect(address: &HostPort) -> Result<(), Failure> {
+    TcpStream::connect(address.authority()).await.map(drop).map_err(|error| Failure::from_error(&error))
+}
+
+/// Neither the command nor its output goes into the failure: either may hold a secret.
+async fn run_command(shell: &Shell, check: &CommandCheck, mark: &Mark) -> Result<(), Failure> {
+    let cannot_run = |error: io::Error| Failure::CannotRun(plain(&error));
+    let mut running = shell.start(mark).map_err(cannot_run)?;
+    let status = running.wait().await.map_err(cannot_run)?;
+    running.kill_group();
+    if !status.success() {
+        return Err(Failure::Unhealthy(format!("the command {}", describe_exit(status))));
+    }
+    match &check.contains {
+        Some(text) if !running.output().await.contains(text.expose()) => {
+            Err(Failure::Unhealthy(format!("the output does not contain {}", quote(text.written()))))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether a service answers at its `ready` address, and if not, why.
+pub(crate) async fn answers(ready: &Upstream) -> Result<(), String> {
+    let attempt = async {
+        match ready {
+            Upstream::Address(address) => connect(address).await,
+            Upstream::Url(url) => http::answers(url).await,
+        }
+    };
+    match timeout(READY_ATTEMPT, attempt).await {
+        Ok(result) => result.map_err(|(Failure::Unhealthy(why) | Failure::CannotRun(why))| why),
+        Err(_) => Err("no answer".to_owned()),
+    }
+}

@@ -1,0 +1,41 @@
+//! Which certificates a probe trusts: the system's, and those of its `caFile`.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use squall_os::plain;
+
+const LARGEST_CA_FILE: u64 = 4 << 20;
+
+/// Empty on a system without certificates, where plain HTTP must still work.
+static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+});
+
+pub(super) fn config(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
+    let mut roots = SYSTEM_ROOTS.clone();
+    if let Some(path) = ca_file {
+        let (mut pem, shown) = (Vec::new(), path.display());
+        std::fs::File::open(path)
+            .and_then(|file| file.take(LARGEST_CA_FILE).read_to_end(&mut pem))
+            .map_err(|error| format!("cannot read the `caFile` {shown}: {}", plain(&error)))?;
+        let (added, _) = roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
+        if added == 0 {
+            return Err(format!("the `caFile` {shown} holds no PEM certificate"));
+        }
+    }
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but the alternative needs a heavy C build"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider));
+    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}

@@ -1,0 +1,88 @@
+//! What stands for the whole run: the proxies, then the services.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use squall_core::event::What;
+use squall_core::fault::Resources;
+use squall_core::scenario::{Protocol, Scenario};
+use squall_core::words::quote;
+use squall_proxy::{Config, Proxy, ProxySet};
+use tokio::sync::mpsc;
+
+use crate::Setting;
+use crate::log::Log;
+use crate::service::{self, Supervised};
+
+/// By now the services are gone, so only callers from outside can still be under way.
+const PROXY_GRACE: Duration = Duration::from_secs(1);
+/// Further warnings from services are dropped while this many are unread.
+const WARNING_BACKLOG: usize = 64;
+
+pub(crate) struct Stage {
+    pub(crate) resources: Resources,
+    /// What services have to report while the run goes on.
+    pub(crate) warnings: mpsc::Receiver<String>,
+    warn: mpsc::Sender<String>,
+    services: Vec<Supervised>,
+}
+
+impl Default for Stage {
+    fn default() -> Self {
+        let (warn, warnings) = mpsc::channel(WARNING_BACKLOG);
+        Self { resources: Resources::default(), warnings, warn, services: Vec::new() }
+    }
+}
+
+impl Stage {
+    /// May be cancelled: `strike` takes down whatever was put up.
+    pub(crate) async fn set(
+        &mut self,
+        scenario: &Scenario,
+        setting: &Setting,
+        log: &mut Log<'_>,
+    ) -> Result<(), String> {
+        service::check_addresses_are_free(scenario).await?;
+        self.resources.insert(Arc::new(start_proxies(scenario, log).await?));
+        for service in &scenario.services {
+            log.emit(What::ServiceStarting { name: service.name.clone() });
+            let supervised = self.services.push_mut(Supervised::start(service, setting, self.warn.clone()));
+            supervised.ready().await?;
+            log.emit(What::ServiceReady { name: service.name.clone() });
+        }
+        Ok(())
+    }
+
+    /// Takes everything down, the newest first.
+    pub(crate) async fn strike(mut self, log: &mut Log<'_>) {
+        while let Ok(message) = self.warnings.try_recv() {
+            log.emit(What::Warning { message });
+        }
+        while let Some(service) = self.services.pop() {
+            service.stop().await.into_iter().for_each(|leftover| log.emit(What::LeftBehind(leftover)));
+        }
+        let proxies = self.resources.get::<ProxySet>().into_iter().flat_map(ProxySet::all);
+        futures_util::future::join_all(proxies.map(|proxy| proxy.shutdown(PROXY_GRACE))).await;
+    }
+}
+
+async fn start_proxies(scenario: &Scenario, log: &mut Log<'_>) -> Result<ProxySet, String> {
+    let mut proxies = ProxySet::default();
+    for proxy in &scenario.proxies {
+        let config = Config {
+            listen: proxy.listen.authority(),
+            upstream: proxy.upstream.target(),
+            protocol: match proxy.protocol {
+                Some(Protocol::Tcp) => squall_proxy::Protocol::Tcp,
+                Some(Protocol::Http) | None => squall_proxy::Protocol::Http,
+            },
+            preserve_host: proxy.preserve_host,
+        };
+        let running =
+            Proxy::start(config).await.map_err(|error| format!("proxy {}: {error}", quote(&proxy.name)))?;
+        proxies.insert(vec![proxy.name.clone(), proxy.listen.key()], running);
+        let (listen, upstream) = (proxy.listen.to_string(), proxy.upstream.to_string());
+        log.emit(What::ProxyListening { name: proxy.name.clone(), listen, upstream });
+    }
+    Ok(proxies)
+}

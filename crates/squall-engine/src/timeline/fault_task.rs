@@ -1,0 +1,116 @@
+//! One fault's life, on a task of its own so that a slow fault delays nothing else.
+//!
+//! However it ends, by an error, a cancellation or a panic, its leases are released.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use squall_core::fault::{Active, Context, Effect, Fault, FaultError, Holder, Ledger, Leftover};
+use squall_core::policy::Grants;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::plan::resolve;
+
+const START_LIMIT: Duration = Duration::from_secs(600);
+const STOP_LIMIT: Duration = Duration::from_secs(10);
+const OBSERVE_EVERY: Duration = Duration::from_millis(100);
+
+pub(super) struct Report {
+    pub(super) fault: usize,
+    pub(super) step: Step,
+}
+
+/// Every fault that is started reports `Undone` and then `Done`.
+pub(super) enum Step {
+    Acting,
+    InPlace { targets: Vec<String> },
+    CannotStart(FaultError),
+    Lost(String),
+    Crashed,
+    Undone { leftovers: Vec<Leftover> },
+    Done { effect: Option<Effect> },
+}
+
+pub(super) struct FaultTask {
+    pub(super) index: usize,
+    pub(super) fault: Arc<dyn Fault>,
+    pub(super) cx: Context,
+    pub(super) grants: Grants,
+    pub(super) ledger: Arc<dyn Ledger>,
+    pub(super) stop: CancellationToken,
+    pub(super) release: CancellationToken,
+    pub(super) report: mpsc::Sender<Report>,
+}
+
+impl FaultTask {
+    pub(super) fn spawn(self) {
+        // A fault that need not wait is in place on return, so stacked faults keep the file's order.
+        let mut life = Box::pin(self.live());
+        if tokio::task::unconstrained(life.as_mut()).now_or_never().is_none() {
+            tokio::spawn(life);
+        }
+    }
+
+    async fn live(self) {
+        let active = match AssertUnwindSafe(self.until_stopped()).catch_unwind().await {
+            Ok(active) => active,
+            Err(_) => {
+                self.tell(Step::Crashed).await;
+                None
+            }
+        };
+        let leftovers = self.ledger.release(Holder::Fault(self.index)).await;
+        self.tell(Step::Undone { leftovers }).await;
+        self.release.cancelled().await;
+        let effect = std::panic::catch_unwind(AssertUnwindSafe(|| active.map(|active| active.effect())));
+        self.tell(Step::Done { effect: effect.unwrap_or_default() }).await;
+    }
+
+    async fn until_stopped(&self) -> Option<Box<dyn Active>> {
+        let too_slow = || Err(FaultError::Failed("it was not in place within 10 minutes".to_owned()));
+        let started = self.stop.run_until_cancelled(timeout(START_LIMIT, self.start())).await?;
+        let mut active = match started.unwrap_or_else(|_| too_slow()) {
+            Ok(active) => active,
+            Err(error) => {
+                self.tell(Step::CannotStart(error)).await;
+                self.stop.cancelled().await;
+                return None;
+            }
+        };
+        if let Some(reason) = self.stop.run_until_cancelled(until_lost(active.as_mut())).await {
+            self.tell(Step::Lost(reason)).await;
+            self.stop.cancelled().await;
+        }
+        // If it hangs here, its leases are released all the same.
+        let _ = timeout(STOP_LIMIT, active.stop()).await;
+        Some(active)
+    }
+
+    /// Policy sees the very target that is then acted on.
+    async fn start(&self) -> Result<Box<dyn Active>, FaultError> {
+        let plan = resolve(self.fault.as_ref(), &self.cx.site).await?;
+        self.grants.check(&plan.needs).map_err(FaultError::Refused)?;
+        self.tell(Step::Acting).await;
+        let active = self.fault.inject(plan.target, &self.cx).await?;
+        self.tell(Step::InPlace { targets: plan.targets }).await;
+        Ok(active)
+    }
+
+    async fn tell(&self, step: Step) {
+        // The timeline outlives every fault.
+        let _ = self.report.send(Report { fault: self.index, step }).await;
+    }
+}
+
+async fn until_lost(active: &mut dyn Active) -> String {
+    loop {
+        sleep(OBSERVE_EVERY).await;
+        if let Some(reason) = active.observe().await {
+            return reason;
+        }
+    }
+}

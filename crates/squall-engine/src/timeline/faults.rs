@@ -1,0 +1,237 @@
+//! Decides when each fault starts and stops.
+
+use std::time::Duration;
+
+use squall_core::event::{Outcome, What};
+use squall_core::fault::{Context, Effect, FaultError, Holder, Leases, Resources, Reversal};
+use squall_core::scenario::Scenario;
+use squall_core::words::quote;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::fault_task::{FaultTask, Report, Step};
+use crate::log::Log;
+use crate::{Setting, plan};
+
+/// A fault sends at most this many reports, so its task never waits on the channel.
+const REPORTS_PER_FAULT: usize = 6;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Waiting,
+    Starting,
+    /// Its time counts from when it was confirmed.
+    Active {
+        until: Option<Duration>,
+    },
+    /// Its time is up, and it waits for newer faults to be undone first.
+    Due,
+    Stopping,
+    /// It touches nothing new, but keeps what it holds until the samples that it hit have finished.
+    Draining {
+        since: Duration,
+    },
+    Done,
+}
+
+struct Slot {
+    state: State,
+    stop: CancellationToken,
+    release: CancellationToken,
+}
+
+pub(super) struct Faults<'a> {
+    scenario: &'a Scenario,
+    setting: &'a Setting,
+    resources: &'a Resources,
+    slots: Vec<Slot>,
+    /// In the order in which they were started.
+    started: Vec<usize>,
+    /// When the first faults were all in place.
+    on_since: Option<Duration>,
+    is_rolling_back: bool,
+    report: mpsc::Sender<Report>,
+    reports: mpsc::Receiver<Report>,
+}
+
+impl<'a> Faults<'a> {
+    pub(super) fn new(scenario: &'a Scenario, setting: &'a Setting, resources: &'a Resources) -> Self {
+        let (report, reports) = mpsc::channel(scenario.faults.len() * REPORTS_PER_FAULT + 1);
+        let slot = |_| Slot {
+            state: State::Waiting,
+            stop: CancellationToken::new(),
+            release: CancellationToken::new(),
+        };
+        let slots = scenario.faults.iter().map(slot).collect();
+        Self {
+            scenario,
+            setting,
+            resources,
+            slots,
+            started: Vec::new(),
+            on_since: None,
+            is_rolling_back: false,
+            report,
+            reports,
+        }
+    }
+
+    /// Stops and starts what is due. `inject` is when that phase began.
+    pub(super) fn advance(&mut self, inject: Duration, now: Duration) {
+        // The newest is undone first. One that lives in our own process need not wait its turn.
+        let mut newer_is_stopping = false;
+        for &index in self.started.iter().rev() {
+            let (slot, is_leased) =
+                (&mut self.slots[index], self.scenario.outline.faults[index].reversal == Reversal::Leased);
+            if matches!(slot.state, State::Active { until: Some(until) } if until <= now) {
+                slot.state = State::Due;
+            }
+            if slot.state == State::Due && !(is_leased && newer_is_stopping) {
+                slot.state = State::Stopping;
+                slot.stop.cancel();
+            }
+            newer_is_stopping |= is_leased && slot.state == State::Stopping;
+        }
+        for index in 0..self.slots.len() {
+            if self.start_time(index, inject).is_some_and(|start| start <= now) {
+                self.start(index);
+            }
+        }
+    }
+
+    /// `None` unless it is waiting, and free to start.
+    fn start_time(&self, index: usize, inject: Duration) -> Option<Duration> {
+        let faults = &self.scenario.outline.faults;
+        if self.slots[index].state != State::Waiting {
+            return None;
+        }
+        // A fault that is meant to follow another may want its target, so it waits until that is undone.
+        let follows_one_in_place = faults.iter().zip(&self.slots).any(|(other, slot)| {
+            let ends_before =
+                other.duration.is_some_and(|duration| other.start + duration <= faults[index].start);
+            ends_before && !matches!(slot.state, State::Draining { .. } | State::Done)
+        });
+        (!follows_one_in_place).then(|| inject + faults[index].start)
+    }
+
+    fn start(&mut self, index: usize) {
+        let (slot, setting) = (&mut self.slots[index], self.setting);
+        slot.state = State::Starting;
+        self.started.push(index);
+        FaultTask {
+            index,
+            fault: self.scenario.faults[index].fault.clone(),
+            cx: Context {
+                site: plan::site(self.scenario, index, &setting.folder, self.resources),
+                seed: Context::derive_seed(setting.seed, index),
+                leases: Leases::new(setting.ledger.clone(), Holder::Fault(index)),
+            },
+            grants: setting.grants.clone(),
+            ledger: setting.ledger.clone(),
+            stop: slot.stop.clone(),
+            release: slot.release.clone(),
+            report: self.report.clone(),
+        }
+        .spawn();
+    }
+
+    /// Safe to cancel.
+    pub(super) async fn next_report(&mut self) -> Report {
+        match self.reports.recv().await {
+            Some(report) => report,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Logs a fault's report. An error ends the run.
+    pub(super) fn take(&mut self, Report { fault, step }: Report, log: &mut Log<'_>) -> Result<(), Outcome> {
+        let (outline, now) = (&self.scenario.outline.faults[fault], log.now());
+        match step {
+            Step::Acting => log.emit(What::FaultStarting { fault }),
+            Step::InPlace { targets } => {
+                log.emit(What::FaultStarted { fault, targets });
+                self.hold(fault, now);
+            }
+            Step::CannotStart(FaultError::NoMatch(why)) if outline.allow_no_effect => {
+                log.emit(What::FaultMeasured { fault, effect: Effect::none(why) });
+                self.hold(fault, now);
+            }
+            Step::CannotStart(error) => {
+                let reason = format!("fault {} could not start: {error}", quote(&outline.name));
+                let is_refusal = matches!(error, FaultError::Refused(_));
+                return Err(if is_refusal {
+                    Outcome::Refused { reason }
+                } else {
+                    Outcome::Failed { reason }
+                });
+            }
+            Step::Lost(reason) => log.emit(What::FaultLost { fault, reason }),
+            Step::Crashed => return Err(crate::failed(format!("fault {} crashed", quote(&outline.name)))),
+            Step::Undone { leftovers } => {
+                log.emit(What::FaultEnded { fault, leftovers });
+                self.slots[fault].state = State::Draining { since: now };
+            }
+            Step::Done { effect } => {
+                effect.into_iter().for_each(|effect| log.emit(What::FaultMeasured { fault, effect }));
+                self.slots[fault].state = State::Done;
+            }
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, fault: usize, now: Duration) {
+        if self.slots[fault].state == State::Starting {
+            let until = self.scenario.outline.faults[fault].duration.map(|duration| now + duration);
+            self.slots[fault].state = State::Active { until };
+        }
+        if self.slots.iter().all(|slot| slot.state != State::Starting) {
+            self.on_since.get_or_insert(now);
+        }
+    }
+
+    /// Ends every fault now, and starts no other.
+    pub(super) fn roll_back(&mut self) {
+        self.is_rolling_back = true;
+        for slot in &mut self.slots {
+            slot.state = match slot.state {
+                State::Waiting => State::Done,
+                State::Starting | State::Active { .. } => State::Due,
+                later => later,
+            };
+        }
+    }
+
+    /// `oldest_sample` is when the oldest sample that is still under way started.
+    pub(super) fn release_drained(&self, oldest_sample: Option<Duration>) {
+        for slot in &self.slots {
+            let State::Draining { since } = slot.state else { continue };
+            if self.is_rolling_back || oldest_sample.is_none_or(|started| started > since) {
+                slot.release.cancel();
+            }
+        }
+    }
+
+    /// Since when faults have been on, until the last one's time is up.
+    pub(super) fn on_since(&self) -> Option<Duration> {
+        let goes_on =
+            |slot: &Slot| matches!(slot.state, State::Waiting | State::Starting | State::Active { .. });
+        self.on_since.filter(|_| self.slots.iter().any(goes_on))
+    }
+
+    pub(super) fn have_ended(&self) -> bool {
+        self.slots.iter().all(|slot| matches!(slot.state, State::Draining { .. } | State::Done))
+    }
+
+    pub(super) fn are_done(&self) -> bool {
+        self.slots.iter().all(|slot| slot.state == State::Done)
+    }
+
+    pub(super) fn next_due(&self, inject: Duration) -> Option<Duration> {
+        let due = self.slots.iter().enumerate().filter_map(|(index, slot)| match slot.state {
+            State::Waiting => self.start_time(index, inject),
+            State::Active { until } => until,
+            _ => None,
+        });
+        due.min()
+    }
+}

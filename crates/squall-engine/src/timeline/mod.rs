@@ -1,0 +1,190 @@
+//! The three phases. One loop owns the state, times every fault and probe, and puts events in order.
+
+mod fault_task;
+mod faults;
+mod sampling;
+
+use std::time::Duration;
+
+use squall_core::event::{Outcome, Sample, What};
+use squall_core::judge::{AbortWatch, unhealthy_baseline};
+use squall_core::outline::{Mode, Outline, Phase};
+use squall_core::scenario::Scenario;
+use tokio::time::sleep_until;
+
+use self::faults::Faults;
+use self::sampling::Sampling;
+use crate::log::Log;
+use crate::probe::Probes;
+use crate::stage::Stage;
+use crate::{Setting, failed, unhealthy};
+
+/// Only keeps the loop's timer in range when nothing is due.
+const IDLE: Duration = Duration::from_secs(3600);
+
+/// Returns once every fault is rolled back. An error is the way in which the run ended early.
+pub(crate) async fn play(
+    scenario: &Scenario,
+    setting: &Setting,
+    probes: &Probes,
+    stage: &mut Stage,
+    log: &mut Log<'_>,
+) -> Result<(), Outcome> {
+    let mut timeline = Timeline {
+        outline: &scenario.outline,
+        phase: Some(Phase::Steady),
+        since: log.now(),
+        faults: Faults::new(scenario, setting, &stage.resources),
+        sampling: Sampling::new(scenario, probes),
+        abort: Some(AbortWatch::new(&scenario.outline)),
+        ending: None,
+    };
+    timeline.enter(Some(Phase::Steady), log);
+    timeline.sampling.begin(Mode::Continuous, timeline.since);
+    let mut interrupted = std::pin::pin!(setting.interrupted());
+    let mut is_interrupted = false;
+    loop {
+        let now = log.now();
+        timeline.advance(now, log);
+        if timeline.phase.is_none() && timeline.faults.are_done() && timeline.sampling.oldest().is_none() {
+            break;
+        }
+        let next_due = log.instant(timeline.next_due(now));
+        tokio::select! {
+            biased;
+            outcome = &mut interrupted, if !is_interrupted => {
+                is_interrupted = true;
+                // An interruption outranks an error that was already ending the run.
+                timeline.ending = None;
+                timeline.end_early(outcome);
+            }
+            report = timeline.faults.next_report() => {
+                if let Err(outcome) = timeline.faults.take(report, log) {
+                    timeline.end_early(outcome);
+                }
+            }
+            Some(message) = stage.warnings.recv() => log.emit(What::Warning { message }),
+            sample = timeline.sampling.next_sample() => match sample {
+                Ok(sample) => timeline.take(sample, log),
+                Err(why) => timeline.end_early(failed(why)),
+            },
+            () = sleep_until(next_due) => {}
+        }
+    }
+    timeline.sampling.report_skipped(log);
+    timeline.ending.map_or(Ok(()), Err)
+}
+
+struct Timeline<'a> {
+    outline: &'a Outline,
+    /// `None` once the last phase is over.
+    phase: Option<Phase>,
+    /// When the phase began.
+    since: Duration,
+    faults: Faults<'a>,
+    sampling: Sampling<'a>,
+    /// `None` once a condition has fired.
+    abort: Option<AbortWatch<'a>>,
+    ending: Option<Outcome>,
+}
+
+impl Timeline<'_> {
+    /// Does what is due. Faults and phases go before ticks, so a sample sees the state of its phase.
+    fn advance(&mut self, now: Duration, log: &mut Log<'_>) {
+        if self.phase == Some(Phase::Steady)
+            && self.ending.is_none()
+            && now >= self.since + self.outline.baseline
+        {
+            self.leave_baseline(log);
+        }
+        if self.phase == Some(Phase::Inject) {
+            self.faults.advance(self.since, log.now());
+            match self.faults.on_since() {
+                Some(since) => self.sampling.begin(Mode::OnChaos, since),
+                None => self.sampling.end(Mode::OnChaos),
+            }
+            if self.faults.have_ended() {
+                self.enter(Some(Phase::Recover).filter(|_| self.ending.is_none()), log);
+            }
+        }
+        let is_recovered =
+            self.phase == Some(Phase::Recover) && log.now() >= self.since + self.outline.recover;
+        if is_recovered
+            || (self.ending.is_some() && matches!(self.phase, Some(Phase::Steady | Phase::Recover)))
+        {
+            self.enter(None, log);
+        }
+        if let Some(phase) = self.phase.filter(|_| self.ending.is_none()) {
+            self.sampling.tick(phase, log.now());
+        }
+        self.faults.release_drained(self.sampling.oldest());
+    }
+
+    fn enter(&mut self, phase: Option<Phase>, log: &mut Log<'_>) {
+        log.emit(phase.map_or(What::PhasesEnded, |phase| What::PhaseStarted { phase }));
+        (self.phase, self.since) = (phase, log.now());
+    }
+
+    /// Stays in the baseline while samples that are still under way could show a probe to be unhealthy.
+    fn leave_baseline(&mut self, log: &mut Log<'_>) {
+        let end = self.since + self.outline.baseline;
+        let judged = self
+            .outline
+            .probes
+            .iter()
+            .enumerate()
+            .filter(|_| !self.outline.rules.tolerate_unhealthy_baseline);
+        for (index, probe) in judged {
+            let samples = log.events().iter().filter_map(|event| match &event.what {
+                What::Sample(sample)
+                    if sample.probe == index && sample.phase.is_some() && sample.started < end =>
+                {
+                    Some(sample)
+                }
+                _ => None,
+            });
+            let samples: Vec<&Sample> = samples.collect();
+            let (failures, open) =
+                (samples.iter().filter(|sample| !sample.ok()).count(), self.sampling.open_before(index, end));
+            if (failures + open) * 2 > samples.len() + open {
+                if let Some(why) = unhealthy_baseline(probe, &samples).filter(|_| open == 0) {
+                    self.end_early(unhealthy(&why));
+                }
+                return;
+            }
+        }
+        if let Some(abort) = &mut self.abort {
+            abort.baseline_ended(log.now() - self.since);
+        }
+        self.enter(Some(Phase::Inject), log);
+    }
+
+    fn take(&mut self, sample: Sample, log: &mut Log<'_>) {
+        let reason = self.abort.as_mut().and_then(|abort| abort.observe(&sample));
+        log.emit(What::Sample(sample));
+        let Some(reason) = reason else { return };
+        self.abort = None;
+        if self.phase == Some(Phase::Steady) {
+            return self.end_early(unhealthy(&format!("the abort condition {reason}, in the baseline")));
+        }
+        log.emit(What::Aborted { reason });
+        self.faults.roll_back();
+    }
+
+    fn end_early(&mut self, outcome: Outcome) {
+        self.ending.get_or_insert(outcome);
+        self.faults.roll_back();
+        self.sampling.abandon();
+    }
+
+    fn next_due(&self, now: Duration) -> Duration {
+        let step = match self.phase {
+            Some(Phase::Steady) => Some(self.since + self.outline.baseline).filter(|end| *end > now),
+            Some(Phase::Inject) => self.faults.next_due(self.since),
+            Some(Phase::Recover) => Some(self.since + self.outline.recover),
+            None => None,
+        };
+        let tick = self.sampling.next_tick().filter(|_| self.phase.is_some() && self.ending.is_none());
+        step.into_iter().chain(tick).min().unwrap_or(now + IDLE)
+    }
+}

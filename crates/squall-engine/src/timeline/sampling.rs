@@ -1,0 +1,109 @@
+//! Starts samples at a fixed rate, whether or not earlier ones have come back, so a stall cannot hide.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use squall_core::event::{Sample, What};
+use squall_core::outline::{Mode, Phase, ProbeOutline};
+use squall_core::scenario::Scenario;
+use tokio::task::JoinSet;
+
+use crate::log::Log;
+use crate::probe::Probes;
+
+/// The first tick comes this far into an interval. Phases last a round time, so a round offset
+/// would put a tick on every boundary, where it would race the fault.
+const FIRST_TICK: f64 = 0.37;
+/// Ticks that are later than this, as after a suspend, are skipped rather than sent in a burst.
+const LATEST: Duration = Duration::from_millis(100);
+
+pub(super) struct Sampling<'a> {
+    probes: &'a Probes,
+    clocks: Vec<Clock<'a>>,
+    under_way: JoinSet<Result<Sample, String>>,
+}
+
+struct Clock<'a> {
+    probe: &'a ProbeOutline,
+    max_in_flight: usize,
+    next: Option<Duration>,
+    /// When each sample that is under way started, the oldest first.
+    open: VecDeque<Duration>,
+    skipped: u64,
+}
+
+impl<'a> Sampling<'a> {
+    pub(super) fn new(scenario: &'a Scenario, probes: &'a Probes) -> Self {
+        let clocks = scenario.outline.probes.iter().zip(&scenario.probes).map(|(probe, spec)| Clock {
+            probe,
+            max_in_flight: spec.max_in_flight,
+            next: None,
+            open: VecDeque::new(),
+            skipped: 0,
+        });
+        Self { probes, clocks: clocks.collect(), under_way: JoinSet::new() }
+    }
+
+    /// Starts the clocks of one mode, unless they are running.
+    pub(super) fn begin(&mut self, mode: Mode, now: Duration) {
+        for clock in self.clocks.iter_mut().filter(|clock| clock.probe.mode == mode) {
+            let wait =
+                if mode == Mode::OnChaos { Duration::ZERO } else { clock.probe.interval.mul_f64(FIRST_TICK) };
+            clock.next.get_or_insert(now + wait);
+        }
+    }
+
+    pub(super) fn end(&mut self, mode: Mode) {
+        self.clocks.iter_mut().filter(|clock| clock.probe.mode == mode).for_each(|clock| clock.next = None);
+    }
+
+    pub(super) fn tick(&mut self, phase: Phase, now: Duration) {
+        for (index, clock) in self.clocks.iter_mut().enumerate() {
+            while let Some(due) = clock.next.filter(|due| *due <= now) {
+                clock.next = Some(due + clock.probe.interval);
+                if clock.open.len() >= clock.max_in_flight || now - due > LATEST.max(clock.probe.interval) {
+                    clock.skipped += 1;
+                } else {
+                    clock.open.push_back(now);
+                    self.under_way.spawn(self.probes.sample(index, Some(phase), now));
+                }
+            }
+        }
+    }
+
+    pub(super) fn next_tick(&self) -> Option<Duration> {
+        self.clocks.iter().filter_map(|clock| clock.next).min()
+    }
+
+    /// Waits for a sample to finish. Safe to cancel.
+    pub(super) async fn next_sample(&mut self) -> Result<Sample, String> {
+        let Some(finished) = self.under_way.join_next().await else { return std::future::pending().await };
+        let sample = finished.map_err(|_| "a probe crashed".to_owned())??;
+        let open = &mut self.clocks[sample.probe].open;
+        if let Ok(place) = open.binary_search(&sample.started) {
+            open.remove(place);
+        }
+        Ok(sample)
+    }
+
+    /// When the oldest sample that is under way started.
+    pub(super) fn oldest(&self) -> Option<Duration> {
+        self.clocks.iter().filter_map(|clock| clock.open.front().copied()).min()
+    }
+
+    pub(super) fn open_before(&self, probe: usize, time: Duration) -> usize {
+        self.clocks[probe].open.partition_point(|started| *started < time)
+    }
+
+    /// Gives up on the samples that are under way.
+    pub(super) fn abandon(&mut self) {
+        self.under_way = JoinSet::new();
+        self.clocks.iter_mut().for_each(|clock| clock.open.clear());
+    }
+
+    pub(super) fn report_skipped(&self, log: &mut Log<'_>) {
+        for (probe, clock) in self.clocks.iter().enumerate().filter(|(_, clock)| clock.skipped > 0) {
+            log.emit(What::TicksSkipped { probe, count: clock.skipped });
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! `http.latency`: a slow dependency.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::units::Dur;
+use squall_proxy::Action;
+
+use super::{Requests, measure_wait, milliseconds};
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Latency {
+    /// How long each request waits before it is forwarded, such as `300ms`.
+    delay: Dur,
+    /// Adds a random time between zero and this. Default: 0s.
+    jitter: Option<Dur>,
+    #[serde(rename = "..requests")]
+    #[schemars(flatten)]
+    requests: Requests,
+}
+
+#[async_trait]
+impl Kind for Latency {
+    const ABOUT: About = About {
+        name: "http.latency",
+        summary: "Delay requests on their way to a dependency",
+        lands_when: "it delayed a request",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency"), ("delay", "300ms"), ("jitter", "50ms")],
+    };
+    type Target = ();
+
+    fn check(&self) -> Vec<Problem> {
+        self.requests.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        let jitter = self.jitter.map(|jitter| format!(" plus up to {jitter}")).unwrap_or_default();
+        let summary = format!("delay {} by {}{jitter}", self.requests.describe(), self.delay);
+        self.requests.declare(summary, milliseconds(self.delay.0))
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.requests.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let (delay, jitter) = (self.delay.0, self.jitter.unwrap_or_default().0);
+        self.requests.arm(Action::Delay { delay, jitter }, measure_wait("delayed", delay + jitter / 2), cx)
+    }
+}

@@ -1,0 +1,182 @@
+//! What the `http.*` kinds share: choosing a proxy and its requests, and counting those that were touched.
+
+pub(crate) mod latency;
+pub(crate) mod status_inject;
+pub(crate) mod timeout;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::address::{HostPort, Upstream};
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{Active, Context, Declaration, Effect, FaultError, Plan, ProxyUse};
+use squall_core::secrets::Text;
+use squall_core::units::{Percent, format_duration};
+use squall_core::web::{Headers, Method};
+use squall_core::words::{count, quote};
+use squall_proxy::{Action, Armed, ProxySet, RequestMatch, Rule, RuleStats};
+
+const LONGEST_GLOB: usize = 256;
+
+/// The requests that a fault acts on.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Requests {
+    /// The name of the proxy to act through. Or give `listen` and `upstream`.
+    proxy: Option<String>,
+    /// Where a proxy of its own listens. Faults with the same `listen` share one.
+    listen: Option<HostPort>,
+    /// What that proxy forwards to.
+    upstream: Option<Upstream>,
+    /// The share of matching requests to touch, drawn for each request. Default: 100.
+    percent: Option<Percent>,
+    /// Touch only requests that fit all of this. Default: every request.
+    #[serde(rename = "match")]
+    matcher: Option<Matcher>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Matcher {
+    /// The request's method.
+    method: Option<Method>,
+    /// A glob over the path without the query: `*` is any text, `?` one character.
+    path: Option<Text>,
+    /// Headers that the request must have, with exactly these values.
+    headers: Option<Headers>,
+}
+
+impl Requests {
+    fn check(&self) -> Vec<Problem> {
+        let help = "give `proxy: NAME`, or both `listen` and `upstream`";
+        let mut problems = match (&self.proxy, &self.listen, &self.upstream) {
+            (Some(_), None, None) | (None, Some(_), Some(_)) => Vec::new(),
+            (Some(_), ..) => vec![Problem::new("proxy", "the proxy is given in two ways", help)],
+            (None, Some(_), None) => vec![Problem::new("listen", "`listen` needs an `upstream`", help)],
+            (None, None, Some(_)) => vec![Problem::new("upstream", "`upstream` needs a `listen`", help)],
+            (None, None, None) => vec![Problem::new("proxy", "the fault has no proxy to act through", help)],
+        };
+        let path = self.matcher.as_ref().and_then(|matcher| matcher.path.as_ref());
+        if let Some(path) =
+            path.filter(|path| !path.expose().starts_with(['/', '*']) || path.expose().len() > LONGEST_GLOB)
+        {
+            let help = format!("begin it with `/` or `*`, and keep it within {LONGEST_GLOB} characters");
+            problems.push(Problem::new(
+                "match",
+                format!("no path can match {}", quote(path.written())),
+                help,
+            ));
+        }
+        problems
+    }
+
+    fn proxy(&self) -> Option<ProxyUse> {
+        let inline =
+            || Some(ProxyUse::Inline { listen: self.listen.clone()?, upstream: self.upstream.clone()? });
+        self.proxy.clone().map(ProxyUse::Named).or_else(inline)
+    }
+
+    fn percent(&self) -> f64 {
+        self.percent.unwrap_or(Percent::ALL).0
+    }
+
+    /// Such as `25% of POST /charge* requests`.
+    fn describe(&self) -> String {
+        let matcher = self.matcher.as_ref();
+        let words = [
+            self.percent.filter(|percent| *percent != Percent::ALL).map(|percent| format!("{percent} of")),
+            matcher.and_then(|matcher| matcher.method.as_ref()).map(|method| method.0.to_string()),
+            matcher.and_then(|matcher| matcher.path.as_ref()).map(ToString::to_string),
+            Some("requests".to_owned()),
+            matcher.and_then(|matcher| matcher.headers.as_ref()).map(|_| "with the given headers".to_owned()),
+        ];
+        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    fn declare(&self, summary: String, intensity: f64) -> Declaration {
+        Declaration { summary, intensity, proxy: self.proxy(), ..Declaration::default() }
+    }
+
+    fn plan(&self) -> Plan<()> {
+        let name =
+            self.proxy.as_deref().map(quote).or(self.listen.as_ref().map(|listen| format!("on {listen}")));
+        Plan::new((), format!("the proxy {}", name.unwrap_or_default()))
+    }
+
+    /// `measure` gives the effect once at least one request was touched.
+    fn arm(&self, action: Action, measure: Measure, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let name = self.proxy().map(|proxy| proxy.key()).unwrap_or_default();
+        let proxy = cx.site.resources.get::<ProxySet>().and_then(|proxies| proxies.get(&name));
+        let proxy =
+            proxy.ok_or_else(|| FaultError::Failed(format!("the proxy {} is not running", quote(&name))))?;
+        let matcher = self.matcher.as_ref().map(|matcher| RequestMatch {
+            method: matcher.method.as_ref().map(|method| method.0.to_string()),
+            path: matcher.path.as_ref().map(|path| path.expose().to_owned()),
+            headers: matcher.headers.as_ref().map(Headers::expose).unwrap_or_default(),
+        });
+        let rule =
+            Rule { matcher: matcher.unwrap_or_default(), percent: self.percent(), seed: cx.seed, action };
+        let armed = proxy.arm(rule).map_err(|error| FaultError::Failed(error.to_string()))?;
+        Ok(Box::new(ArmedRule { armed, measure }))
+    }
+}
+
+/// How a kind reads its effect from the proxy's counters.
+type Measure = Box<dyn Fn(&RuleStats) -> Effect + Send>;
+
+struct ArmedRule {
+    armed: Armed,
+    measure: Measure,
+}
+
+#[async_trait]
+impl Active for ArmedRule {
+    async fn stop(&mut self) {
+        self.armed.disarm();
+    }
+
+    fn effect(&self) -> Effect {
+        let stats = self.armed.stats();
+        let effect = Effect { touched: Some(stats.touched), ..(self.measure)(&stats) };
+        let detail = match stats {
+            RuleStats { seen: 0, .. } => "no request reached it through the proxy".to_owned(),
+            RuleStats { matched: 0, seen, .. } => {
+                format!("`match` fitted none of {}", count(seen, "request"))
+            }
+            RuleStats { touched: 0, matched, .. } => {
+                format!("`percent` drew none of {}", count(matched, "request"))
+            }
+            _ => return effect,
+        };
+        Effect { detail, ..effect }
+    }
+}
+
+/// Measures a kind that makes requests wait. `verb` is such as "delayed".
+fn measure_wait(verb: &'static str, requested: Duration) -> Measure {
+    Box::new(move |stats| {
+        // Waits that were cut short say less, and count only where no wait ran its course.
+        let mean = match stats.served {
+            0 => (stats.abandoned_time + stats.waiting_time)
+                .div_f64((stats.abandoned + stats.waiting).max(1) as f64),
+            served => stats.served_time.div_f64(served as f64),
+        };
+        let mut detail = format!(
+            "{verb} {} of {} by {} on average",
+            stats.touched,
+            count(stats.seen, "request"),
+            format_duration(mean)
+        );
+        if requested.is_zero() {
+            detail = "its delay is zero".to_owned();
+        } else if stats.abandoned > 0 {
+            detail += &format!(", and {} gave up waiting", count(stats.abandoned, "caller"));
+        }
+        let landed = stats.touched > 0 && !requested.is_zero();
+        Effect::measured(landed, milliseconds(requested), milliseconds(mean), "ms", detail)
+    })
+}
+
+fn milliseconds(duration: Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e6
+}

@@ -1,0 +1,84 @@
+//! `http.status-inject`: a dependency that answers with an error.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+};
+use squall_core::web::Headers;
+use squall_core::words::count;
+use squall_proxy::{Action, RuleStats};
+
+use super::Requests;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct StatusInject {
+    /// The status to answer with, from 200 to 599. Default: 500.
+    code: Option<u16>,
+    /// The answer's body. Default: a line that says it was injected.
+    body: Option<String>,
+    /// The answer's headers. It is `text/plain` unless they say otherwise.
+    headers: Option<Headers>,
+    #[serde(rename = "..requests")]
+    #[schemars(flatten)]
+    requests: Requests,
+}
+
+impl StatusInject {
+    fn code(&self) -> u16 {
+        self.code.unwrap_or(500)
+    }
+
+    fn headers(&self) -> Vec<(String, String)> {
+        self.headers.as_ref().map(Headers::expose).unwrap_or_default()
+    }
+}
+
+#[async_trait]
+impl Kind for StatusInject {
+    const ABOUT: About = About {
+        name: "http.status-inject",
+        summary: "Answer requests with an error instead of forwarding them",
+        lands_when: "it answered a request",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency"), ("code", "503"), ("percent", "20")],
+    };
+    type Target = ();
+
+    fn check(&self) -> Vec<Problem> {
+        let mut problems = self.requests.check();
+        if !(200..=599).contains(&self.code()) {
+            let message = format!("{} cannot be the status of an answer", self.code());
+            problems.push(Problem::new("code", message, "write a number from 200 to 599"));
+        }
+        if self.headers().iter().any(|(name, _)| name == "content-length" || name == "transfer-encoding") {
+            let help = "remove `Content-Length` and `Transfer-Encoding`";
+            problems.push(Problem::new("headers", "the proxy frames the answer itself", help));
+        }
+        problems
+    }
+
+    fn declare(&self) -> Declaration {
+        let summary = format!("answer {} with status {}", self.requests.describe(), self.code());
+        self.requests.declare(summary, self.requests.percent())
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.requests.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let (code, requested) = (self.code(), self.requests.percent());
+        let body = self.body.clone().unwrap_or_else(|| "squall injected status\n".to_owned());
+        let measure = move |stats: &RuleStats| {
+            let share = stats.touched as f64 * 100.0 / stats.matched.max(1) as f64;
+            let detail =
+                format!("answered {} of {} with status {code}", stats.touched, count(stats.seen, "request"));
+            Effect::measured(stats.touched > 0, requested, share, "%", detail)
+        };
+        self.requests.arm(Action::Respond { code, body, headers: self.headers() }, Box::new(measure), cx)
+    }
+}

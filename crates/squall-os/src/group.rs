@@ -1,0 +1,110 @@
+//! A command's processes: its process group, and those that left it but still carry its mark.
+
+use std::io::{self, Read};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use procfs::process::Process;
+use serde::{Deserialize, Serialize};
+
+use crate::process::{self, ProcessId, Signal};
+use crate::wait_until;
+
+/// Inherited by a command's descendants, which is how one that calls `setsid` is still found.
+pub const MARK_VARIABLE: &str = "SQUALL_MARK";
+const KILL_WAIT: Duration = Duration::from_secs(5);
+const LARGEST_ENVIRONMENT: u64 = 4 << 20;
+
+/// A value for `MARK_VARIABLE` that no other command on this machine has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    maker: ProcessId,
+    serial: u64,
+}
+
+impl Mark {
+    pub fn new() -> io::Result<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let maker = ProcessId::of(std::process::id() as i32)?.ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self { maker, serial: NEXT.fetch_add(1, Ordering::Relaxed) })
+    }
+
+    pub(crate) fn value(&self) -> String {
+        format!("{}-{}-{}", self.maker.pid, self.maker.start_time, self.serial)
+    }
+
+    fn is_on(&self, process: &Process) -> bool {
+        let (wanted, mut environment) = (format!("{MARK_VARIABLE}={}", self.value()), Vec::new());
+        let read = process
+            .open_relative("environ")
+            .map(|file| file.take(LARGEST_ENVIRONMENT).read_to_end(&mut environment));
+        read.is_ok() && environment.split(|byte| *byte == 0).any(|variable| variable == wanted.as_bytes())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    /// With its session. `None` for commands that are known by their mark alone.
+    leader: Option<(ProcessId, i32)>,
+    mark: Mark,
+}
+
+impl Group {
+    pub(crate) fn led_by(pid: i32, mark: Mark) -> io::Result<Self> {
+        let stat = process::stat_of(pid)?.ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self { leader: Some((ProcessId::from_stat(&stat)?, stat.session)), mark })
+    }
+
+    /// Every command that is started with this mark.
+    pub fn marked(mark: Mark) -> Self {
+        Self { leader: None, mark }
+    }
+
+    pub fn leader(&self) -> Option<&ProcessId> {
+        self.leader.as_ref().map(|(leader, _)| leader)
+    }
+
+    pub fn members(&self) -> io::Result<Vec<ProcessId>> {
+        if !self.mark.maker.is_of_this_boot()? {
+            return Ok(Vec::new());
+        }
+        // A group's number is free for reuse only once the group is empty.
+        let leader = match &self.leader {
+            Some((leader, _))
+                if process::stat_of(leader.pid)?.is_some_and(|now| now.starttime != leader.start_time) =>
+            {
+                None
+            }
+            leader => leader.as_ref(),
+        };
+        process::all()?
+            .filter(|(process, stat)| {
+                let in_group = leader
+                    .is_some_and(|(leader, session)| stat.pgrp == leader.pid && stat.session == *session);
+                stat.starttime >= self.mark.maker.start_time && (in_group || self.mark.is_on(process))
+            })
+            .map(|(_, stat)| ProcessId::from_stat(&stat))
+            .collect()
+    }
+
+    /// Signals every member, and says whether there was one.
+    fn signal(&self, signal: Signal) -> io::Result<bool> {
+        let members = self.members()?;
+        // One member that may not be signalled must not spare the others.
+        let sent: Vec<_> = members.iter().map(|member| member.signal(signal)).collect();
+        sent.into_iter().try_fold(false, |any, sent| Ok(any | sent?))
+    }
+
+    /// Asks the members to end, kills those that are left after `grace`, and waits until none is.
+    pub async fn end(&self, grace: Duration) -> io::Result<()> {
+        if !grace.is_zero() && self.signal(Signal::TERM).unwrap_or(true) {
+            // A stopped process would not see the request.
+            let _ = self.signal(Signal::CONT);
+            wait_until(grace, || self.members().map(|members| members.is_empty())).await?;
+        }
+        if wait_until(KILL_WAIT, || self.signal(Signal::KILL).map(|any| !any)).await? {
+            return Ok(());
+        }
+        Err(io::Error::other("a process is still there 5s after SIGKILL"))
+    }
+}

@@ -1,0 +1,47 @@
+//! The audit log: one JSON line for each run that got past its checks.
+
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use serde_json::json;
+use squall_core::event::Outcome as Ending;
+use squall_core::result::RunResult;
+
+use crate::failure::{Failure, Outcome};
+use crate::home::Home;
+use crate::output;
+
+pub(crate) struct AuditLog {
+    file: File,
+    path: PathBuf,
+}
+
+impl AuditLog {
+    /// Opened before the run, so that nothing is injected which could not be put on record.
+    pub(crate) fn open(home: &Home) -> Outcome<Self> {
+        let path = home.path().join("audit.log");
+        let file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path);
+        Ok(Self { file: file.map_err(|error| Failure::io("write the audit log", &path, &error))?, path })
+    }
+
+    pub(crate) fn record(&self, command: &str, file: &str, result: &RunResult) {
+        let mut line = json!({
+            "at": result.started_at,
+            "command": command,
+            "file": file,
+            "scenario": result.name,
+            "runId": result.run_id,
+            "exitCode": result.exit().code(),
+        });
+        if result.outcome == Ending::Completed {
+            line["passed"] = result.passed.into();
+            line["verdict"] = result.verdict.name().into();
+        }
+        // One write, so that lines from runs at the same time do not mix.
+        if let Err(error) = (&self.file).write_all(format!("{line}\n").as_bytes()) {
+            output::warning(&Failure::io("write the audit log", &self.path, &error).message);
+        }
+    }
+}

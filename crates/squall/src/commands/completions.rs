@@ -1,0 +1,21 @@
+//! `squall completions`.
+
+use serde_json::json;
+use squall_core::exit::Exit;
+
+use crate::failure::Outcome;
+use crate::output::Output;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The shell to write the script for
+    shell: clap_complete::Shell,
+}
+
+pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut crate::cli::grammar(), "squall", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    output.data(&script, &json!({ "shell": args.shell.to_string(), "script": script }));
+    Ok(Exit::Success)
+}

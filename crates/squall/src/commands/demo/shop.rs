@@ -1,0 +1,102 @@
+//! The two small services that the demo and the examples break.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Full};
+use hyper::header::{CONTENT_TYPE, HOST, HeaderValue};
+use hyper::service::service_fn;
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+
+use crate::failure::{Failure, Outcome};
+
+const CHARGE_TIME: Duration = Duration::from_millis(15);
+const RESILIENT_PATIENCE: Duration = Duration::from_millis(250);
+
+type Answer = (StatusCode, &'static str);
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum Build {
+    /// Waits for payments, and fails when it does
+    Naive,
+    /// Has a timeout and a fallback
+    Resilient,
+}
+
+pub(super) async fn serve_payments(listen: SocketAddr) -> Outcome {
+    serve(listen, "/charge", || async {
+        sleep(CHARGE_TIME).await;
+        (StatusCode::OK, r#"{"charged":true}"#)
+    })
+    .await
+}
+
+pub(super) async fn serve_shop(listen: SocketAddr, payments: SocketAddr, build: Build) -> Outcome {
+    serve(listen, "/checkout", move || checkout(payments, build)).await
+}
+
+async fn checkout(payments: SocketAddr, build: Build) -> Answer {
+    let charged = (StatusCode::OK, r#"{"order":"accepted","payment":"charged"}"#);
+    match build {
+        Build::Naive => match charge(payments).await {
+            Ok(()) => charged,
+            Err(_) => (StatusCode::BAD_GATEWAY, r#"{"order":"failed"}"#),
+        },
+        Build::Resilient => match timeout(RESILIENT_PATIENCE, charge(payments)).await {
+            Ok(Ok(())) => charged,
+            _ => (StatusCode::OK, r#"{"order":"accepted","payment":"queued"}"#),
+        },
+    }
+}
+
+async fn charge(payments: SocketAddr) -> Result<(), Box<dyn Error + Send + Sync>> {
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(TcpStream::connect(payments).await?)).await?;
+    tokio::spawn(connection);
+    let request = Request::post("/charge").header(HOST, payments.to_string()).body(Empty::<Bytes>::new())?;
+    let response = sender.send_request(request).await?;
+    let is_charged = response.status().is_success();
+    response.into_body().collect().await?;
+    if is_charged { Ok(()) } else { Err("declined".into()) }
+}
+
+/// Serves `/healthz` and one other path until the process is ended.
+async fn serve<F>(
+    listen: SocketAddr,
+    path: &'static str,
+    handle: impl Fn() -> F + Copy + Send + Sync + 'static,
+) -> Outcome
+where
+    F: Future<Output = Answer> + Send,
+{
+    let listener = TcpListener::bind(listen).await;
+    let listener = listener.map_err(|error| {
+        Failure::error(format!("cannot listen on {listen}: {}", squall_os::plain(&error)))
+    })?;
+    let service = service_fn(move |request: Request<hyper::body::Incoming>| async move {
+        let (status, body) = match request.uri().path() {
+            "/healthz" => (StatusCode::OK, r#"{"status":"ok"}"#),
+            asked if asked == path => handle().await,
+            _ => (StatusCode::NOT_FOUND, r#"{"error":"not found"}"#),
+        };
+        let mut response = Response::new(Full::new(Bytes::from_static(body.as_bytes())));
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        Ok::<_, Infallible>(response)
+    });
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(
+                hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service),
+            )),
+            // Out of descriptors, most likely.
+            Err(_) => sleep(CHARGE_TIME).await,
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! `--dry-run`: what a run would do, and which grants it needs.
+
+use serde::Serialize;
+use squall_core::exit::Exit;
+use squall_core::fault::{Resources, Reversal};
+use squall_core::policy::Grants;
+use squall_core::units::format_duration;
+use squall_core::words::printable;
+
+use crate::failure::Outcome;
+use crate::load::Loaded;
+use crate::output::{self, Output};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Plan {
+    name: String,
+    dry_run: bool,
+    baseline: String,
+    inject: String,
+    recover: String,
+    proxies: Vec<String>,
+    commands: Vec<String>,
+    faults: Vec<PlannedFault>,
+    probes: Vec<String>,
+    hypotheses: Vec<String>,
+    abort: Vec<String>,
+    grants: Vec<Grant>,
+}
+
+#[derive(Serialize)]
+struct PlannedFault {
+    name: String,
+    kind: String,
+    summary: String,
+    params: serde_json::Value,
+    start: String,
+    duration: String,
+    targets: Vec<String>,
+    reversal: Reversal,
+}
+
+#[derive(PartialEq, Serialize)]
+struct Grant {
+    flag: String,
+    purpose: String,
+    granted: bool,
+}
+
+pub(crate) async fn execute(loaded: &[Loaded], grants: &Grants, output: Output) -> Outcome {
+    let mut plans = Vec::new();
+    for each in loaded {
+        plans.push(plan(each, grants).await?);
+    }
+    output.text(&plans.iter().map(describe).collect::<Vec<_>>().join("\n"));
+    match plans.as_slice() {
+        [only] => output.json(only),
+        all => output.json(&all),
+    }
+    let missing: Vec<&Grant> =
+        plans.iter().flat_map(|plan| &plan.grants).filter(|grant| !grant.granted).collect();
+    for grant in &missing {
+        output::error(&format!("not allowed to {}\nhelp: to allow it, pass `{}`", grant.purpose, grant.flag));
+    }
+    Ok(if missing.is_empty() { Exit::Success } else { Exit::Refused })
+}
+
+async fn plan(loaded: &Loaded, given: &Grants) -> Outcome<Plan> {
+    let (scenario, outline) = (&loaded.scenario, &loaded.scenario.outline);
+    let planned = squall_engine::plan(scenario, &loaded.folder, &Resources::default()).await?;
+    let needs =
+        scenario.needs.iter().map(|(need, _)| need).chain(planned.iter().flat_map(|fault| &fault.needs));
+    let mut grants = Vec::new();
+    // What needs no flag at all is not worth listing.
+    for need in needs.filter(|need| !Grants { untrusted: given.untrusted, ..Grants::default() }.allow(need)) {
+        let (flag, purpose) =
+            (scenario.redactor.redact(&need.flag()), scenario.redactor.redact(&need.purpose()));
+        let grant = Grant { flag, purpose, granted: given.allow(need) };
+        if !grants.contains(&grant) {
+            grants.push(grant);
+        }
+    }
+    let length = |duration: Option<_>| duration.map_or("no limit".to_owned(), format_duration);
+    let faults = outline.faults.iter().zip(planned).map(|(fault, planned)| PlannedFault {
+        name: fault.name.clone(),
+        kind: fault.kind.clone(),
+        summary: fault.summary.clone(),
+        params: fault.params.clone(),
+        start: format_duration(fault.start),
+        duration: length(fault.duration),
+        targets: planned.targets,
+        reversal: fault.reversal,
+    });
+    let probes = outline.probes.iter().map(|probe| {
+        let when = if probe.mode.repeats() {
+            format!("every {}", format_duration(probe.interval))
+        } else {
+            "once".to_owned()
+        };
+        format!("{}: {}, {when}", probe.name, probe.target)
+    });
+    Ok(Plan {
+        name: outline.name.clone(),
+        dry_run: true,
+        baseline: format_duration(outline.baseline),
+        inject: length(outline.inject()),
+        recover: format_duration(outline.recover),
+        proxies: scenario
+            .proxies
+            .iter()
+            .map(|proxy| format!("{} -> {}", proxy.listen, proxy.upstream))
+            .collect(),
+        commands: scenario.commands.iter().map(|(runner, command)| format!("{runner}: {command}")).collect(),
+        faults: faults.collect(),
+        probes: probes.collect(),
+        hypotheses: outline.hypotheses.iter().map(|hypothesis| hypothesis.name.clone()).collect(),
+        abort: outline.abort.iter().map(|rule| rule.name.clone()).collect(),
+        grants,
+    })
+}
+
+fn describe(plan: &Plan) -> String {
+    let faults = plan.faults.iter().flat_map(|fault| {
+        let head = format!(
+            "{} ({}), from {} for {}: {}",
+            fault.name, fault.kind, fault.start, fault.duration, fault.summary
+        );
+        let targets = fault.targets.iter().map(|target| format!("  target: {target}"));
+        [head].into_iter().chain(targets).chain([format!("  it {}", fault.reversal.describe())])
+    });
+    let grants = plan.grants.iter().map(|grant| {
+        format!("{} ({}): to {}", grant.flag, if grant.granted { "given" } else { "missing" }, grant.purpose)
+    });
+    let sections: [(&str, Vec<String>); 8] = [
+        (
+            "phases",
+            vec![format!("baseline {}, inject {}, recover {}", plan.baseline, plan.inject, plan.recover)],
+        ),
+        ("proxies", plan.proxies.clone()),
+        ("commands", plan.commands.clone()),
+        ("faults", faults.collect()),
+        ("probes", plan.probes.clone()),
+        ("hypotheses", plan.hypotheses.clone()),
+        ("abort", plan.abort.clone()),
+        ("grants", if plan.grants.is_empty() { vec!["none needed".to_owned()] } else { grants.collect() }),
+    ];
+    let mut text = format!("Plan for {} (a dry run: nothing was changed)\n", printable(&plan.name));
+    for (title, lines) in sections {
+        for (place, line) in lines.iter().enumerate() {
+            text += &format!("  {:<12}{}\n", if place == 0 { title } else { "" }, printable(line));
+        }
+    }
+    text
+}

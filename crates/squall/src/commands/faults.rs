@@ -1,0 +1,106 @@
+//! `squall faults`: the reference of the kinds, made from the registry.
+
+use serde_json::{Value, json};
+use squall_core::exit::Exit;
+use squall_core::fault::KindEntry;
+use squall_report::table;
+
+use crate::failure::Outcome;
+use crate::output::Output;
+use crate::params::{self, Param};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The kind to describe, such as http.latency
+    kind: Option<String>,
+    /// Print the whole reference as Markdown
+    #[arg(long, conflicts_with = "kind", hide = true)]
+    markdown: bool,
+}
+
+pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
+    let registry = squall_faults::registry();
+    let kinds = registry.kinds();
+    match &args.kind {
+        Some(name) => {
+            let kind = registry.find(name)?;
+            output.data(&describe(kind), &to_json(kind));
+        }
+        None if args.markdown => output.text(&markdown(kinds)),
+        None => {
+            let rows: Vec<_> = kinds
+                .iter()
+                .map(|kind| vec![kind.about.name.to_owned(), kind.about.summary.to_owned()])
+                .collect();
+            let text =
+                table(&["KIND", "WHAT IT DOES"], &rows) + "\n`squall faults KIND` lists a kind's parameters.";
+            output.data(&text, &kinds.iter().map(to_json).collect::<Vec<_>>());
+        }
+    }
+    Ok(Exit::Success)
+}
+
+fn to_json(kind: &KindEntry) -> Value {
+    json!({
+        "kind": kind.about.name,
+        "summary": kind.about.summary,
+        "landsWhen": kind.about.lands_when,
+        "reversal": kind.about.reversal,
+        "params": params::of(kind),
+        "schema": kind.schema(),
+    })
+}
+
+/// The kind as an entry of `faults`, at the given indentation.
+pub(crate) fn example(kind: &KindEntry, indent: &str) -> String {
+    let name = kind.about.name.rsplit('.').next().unwrap_or_default();
+    let head = [
+        format!("- name: {name}"),
+        format!("  kind: {}", kind.about.name),
+        "  duration: 10s".into(),
+        "  params:".into(),
+    ];
+    let params = kind.about.example.iter().map(|(key, value)| format!("    {key}: {value}"));
+    head.into_iter().chain(params).map(|line| format!("{indent}{line}\n")).collect()
+}
+
+fn facts(kind: &KindEntry) -> String {
+    format!("It has landed when {}. It {}.", kind.about.lands_when, kind.about.reversal.describe())
+}
+
+fn value_of(param: &Param) -> String {
+    if param.required { format!("{}; required", param.value) } else { param.value.clone() }
+}
+
+fn describe(kind: &KindEntry) -> String {
+    let params = params::of(kind)
+        .into_iter()
+        .map(|param| format!("  {} ({})\n      {}\n", param.name, value_of(&param), param.description));
+    let (about, params) = (&kind.about, params.collect::<String>());
+    format!(
+        "{}: {}\n\n{}\n\nParameters:\n{params}\nExample:\n{}",
+        about.name,
+        about.summary,
+        facts(kind),
+        example(kind, "  ")
+    )
+}
+
+fn markdown(kinds: &[KindEntry]) -> String {
+    let mut page =
+        "# Fault kinds\n\n<!-- Written by `squall faults --markdown`. Edit the kinds, not this page. -->\n\n"
+            .to_owned();
+    page += "`squall faults KIND` prints the same reference.\n\n| Kind | What it does |\n|---|---|\n";
+    for about in kinds.iter().map(|kind| &kind.about) {
+        page += &format!("| [`{}`](#{}) | {} |\n", about.name, about.name.replace('.', ""), about.summary);
+    }
+    for kind in kinds {
+        page += &format!("\n## {}\n\n{}. {}\n\n", kind.about.name, kind.about.summary, facts(kind));
+        page += "| Parameter | Value | Meaning |\n|---|---|---|\n";
+        for param in params::of(kind) {
+            page += &format!("| `{}` | {} | {} |\n", param.name, value_of(&param), param.description);
+        }
+        page += &format!("\n```yaml\n{}```\n", example(kind, ""));
+    }
+    page
+}

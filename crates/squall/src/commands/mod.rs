@@ -1,0 +1,46 @@
+//! One file for each command.
+
+pub(crate) mod completions;
+pub(crate) mod demo;
+mod dry_run;
+pub(crate) mod faults;
+pub(crate) mod new;
+pub(crate) mod run;
+pub(crate) mod validate;
+
+use serde_json::json;
+use squall_core::exit::Exit;
+
+use crate::cli::Command;
+use crate::failure::{Failure, Outcome};
+use crate::output::{Output, print_json};
+
+pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
+    match command {
+        Command::Demo(args) => block_on(demo::execute(args, output)),
+        Command::New(args) => new::execute(&args, output),
+        Command::Faults(args) => faults::execute(&args, output),
+        Command::Validate(args) => validate::execute(&args, output),
+        Command::Run(args) => block_on(run::execute(&args, output)),
+        Command::Completions(args) => completions::execute(&args, output),
+        Command::Schema => {
+            print_json(&squall_core::scenario::json_schema(&squall_faults::registry()));
+            Ok(Exit::Success)
+        }
+        Command::Version => {
+            output.data(env!("CARGO_PKG_VERSION"), &json!({ "version": env!("CARGO_PKG_VERSION") }));
+            Ok(Exit::Success)
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime =
+        runtime.map_err(|error| Failure::error(format!("cannot start: {}", squall_os::plain(&error))))?;
+    let outcome = runtime.block_on(command);
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+    outcome
+}

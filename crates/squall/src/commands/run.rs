@@ -1,0 +1,170 @@
+//! `squall run`: checks every scenario, runs them one after another, and writes their reports.
+
+use std::path::Path;
+
+use squall_core::event::Outcome as Ending;
+use squall_core::exit::Exit;
+use squall_core::fault::Resources;
+use squall_core::policy::Grants;
+use squall_core::result::RunResult;
+use squall_core::words::printable;
+use squall_report::JunitRun;
+
+use super::dry_run;
+use crate::failure::{Failure, Outcome};
+use crate::flags::{GrantFlags, ScenarioFlags};
+use crate::load::{Loaded, check_policy, load};
+use crate::output::{self, Output};
+use crate::reports::{self, Destination, ReportFlags};
+use crate::runner::Runner;
+
+pub(crate) const AFTER_HELP: &str = "\
+Example:
+  squall run checkout.chaos.yaml --set slow.delay=300ms --junit junit.xml
+
+Exit codes:
+  0 held   3 violated   4 inconclusive   1 error   2 refused   5 left behind   130 interrupted";
+
+#[derive(Default, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    pub(crate) scenarios: ScenarioFlags,
+    /// Resolve the targets and print the plan, but change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Repeat the random draws of an earlier run
+    #[arg(long, value_name = "N")]
+    pub(crate) seed: Option<u64>,
+    #[command(flatten)]
+    pub(crate) reports: ReportFlags,
+    #[command(flatten)]
+    pub(crate) grants: GrantFlags,
+}
+
+/// One scenario that was run, or tried.
+pub(crate) struct Ran {
+    name: String,
+    pub(crate) result: Outcome<RunResult>,
+}
+
+impl Ran {
+    pub(crate) fn exit(&self) -> Exit {
+        self.result.as_ref().map_or_else(|failure| failure.exit, RunResult::exit)
+    }
+
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        self.result
+            .as_ref()
+            .map_or_else(Failure::to_json, |result| serde_json::to_value(result).unwrap_or_default())
+    }
+}
+
+pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+    if args.dry_run {
+        return dry_run::execute(&load(&args.scenarios)?.0, &args.grants.grants(), output).await;
+    }
+    let (ran, planned) = run_all(args, output).await?;
+    let mut exit = ran.iter().map(Ran::exit).max().unwrap_or(Exit::Success);
+    if let Some(path) =
+        args.reports.junit.as_ref().filter(|_| ran.iter().all(|each| each.exit() != Exit::Interrupted))
+    {
+        let cases = ran.iter().map(|each| match &each.result {
+            Ok(result) => JunitRun::Judged(result),
+            Err(failure) => JunitRun::Errored { name: &each.name, message: &failure.message },
+        });
+        if let Err(failure) = reports::write(path, &squall_report::junit(&cases.collect::<Vec<_>>())) {
+            output::error(&failure.message);
+            exit = exit.max(failure.exit);
+        }
+    }
+    match ran.as_slice() {
+        [Ran { result: Ok(result), .. }] if planned == 1 => output.json(result),
+        [only] if planned == 1 => output.json(&only.to_json()),
+        _ => {
+            let verdict =
+                |each: &Ran| (each.name.clone(), each.result.as_ref().ok().map(|result| result.verdict));
+            output.text(&squall_report::overview(&ran.iter().map(verdict).collect::<Vec<_>>()));
+            output.json(&ran.iter().map(Ran::to_json).collect::<Vec<_>>());
+        }
+    }
+    Ok(exit)
+}
+
+/// The scenarios that were tried, and how many there were in all. Each verdict is printed as text when it comes.
+pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, usize)> {
+    let ((loaded, _), grants) = (load(&args.scenarios)?, args.grants.grants());
+    check_policy(&loaded, &grants)?;
+    let runner = Runner::new("run", grants.clone())?;
+    for each in &loaded {
+        check_plan(each, &grants).await?;
+    }
+    let names: Vec<&str> = loaded.iter().map(|each| each.scenario.outline.name.as_str()).collect();
+    let inputs: Vec<&Path> = loaded.iter().map(|each| Path::new(&each.source.name)).collect();
+    let destinations = args.reports.destinations(&names, &inputs)?;
+
+    let mut ran: Vec<Ran> = Vec::new();
+    for (each, destination) in loaded.iter().zip(&destinations) {
+        let name = &each.scenario.outline.name;
+        let result =
+            runner.run(each, args.seed).await.and_then(|result| conclude(result, each, destination, output));
+        let result = result.map_err(|failure| failure.with("name", name));
+        if let Err(failure) = &result {
+            output::error(&failure.message);
+        }
+        // With a fault still in place, the next verdict would mean nothing.
+        if ran.push_mut(Ran { name: name.clone(), result }).exit() >= Exit::Interrupted {
+            break;
+        }
+    }
+    Ok((ran, loaded.len()))
+}
+
+async fn check_plan(loaded: &Loaded, grants: &Grants) -> Outcome<()> {
+    let planned = squall_engine::plan(&loaded.scenario, &loaded.folder, &Resources::default()).await?;
+    let refusal = grants.check(planned.iter().flat_map(|fault| &fault.needs));
+    refusal.map_err(|why| Failure::refused(loaded.scenario.redactor.redact(&why)))
+}
+
+/// Writes and prints the reports of a run that came to a verdict.
+fn conclude(
+    result: RunResult,
+    loaded: &Loaded,
+    destination: &Destination,
+    output: Output,
+) -> Outcome<RunResult> {
+    let written = (result.outcome == Ending::Completed).then(|| destination.write(&result));
+    // Those from reading the file were shown before the run.
+    result
+        .warnings
+        .iter()
+        .skip(loaded.scenario.outline.warnings.len())
+        .for_each(|warning| output::warning(warning));
+    for left in &result.left_behind {
+        output::error(&format!(
+            "{}: {}\nhelp: to undo it by hand: {}",
+            left.change, left.error, left.by_hand
+        ));
+    }
+    let message = match &result.outcome {
+        Ending::Completed => {
+            output.text(&format!("\n{}", squall_report::summary(&result)));
+            if let Some(Err(failure)) = written {
+                return Err(Failure { exit: failure.exit.max(result.exit()), ..failure });
+            }
+            let (name, json, html) =
+                (printable(&result.name), destination.json.display(), destination.html.display());
+            output.text(&format!(
+                "\n{name} passed={} hypotheses={} report={json} html={html}",
+                result.passed,
+                result.hypotheses.len()
+            ));
+            return Ok(result);
+        }
+        Ending::Interrupted { reason } if result.left_behind.is_empty() => {
+            format!("interrupted ({reason}); everything was rolled back, and no report was written")
+        }
+        Ending::Interrupted { reason } => format!("interrupted ({reason})"),
+        Ending::Failed { reason } | Ending::Refused { reason } => reason.clone(),
+    };
+    Err(Failure::new(result.exit(), message).with("runId", &result.run_id))
+}

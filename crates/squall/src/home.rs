@@ -1,0 +1,43 @@
+//! `SQUALL_HOME`, the folder for state.
+
+use std::ffi::OsString;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use crate::failure::{Failure, Outcome};
+
+const HELP: &str = "set SQUALL_HOME to a folder that you can write to";
+
+#[derive(Clone)]
+pub(crate) struct Home(PathBuf);
+
+impl Home {
+    /// Makes the folder, for its owner alone, if it is not there.
+    pub(crate) fn open() -> Outcome<Self> {
+        let folder = variable("SQUALL_HOME").map(PathBuf::from).or_else(platform_folder);
+        let folder =
+            folder.ok_or_else(|| Failure::error("there is no home folder to keep state in").help(HELP))?;
+        let made = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)
+            .and_then(|()| folder.canonicalize());
+        made.map(Self).map_err(|error| Failure::io("use the state folder", &folder, &error).help(HELP))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+fn platform_folder() -> Option<PathBuf> {
+    let chosen = variable("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("squall"))
+}
+
+/// One of our variables, or its fall-back. An empty one counts as unset.
+pub(crate) fn variable(name: &str) -> Option<OsString> {
+    let set = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
+    set(name).or_else(|| set(&squall_compat::fallback_variable(name)?))
+}

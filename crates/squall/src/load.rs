@@ -1,0 +1,174 @@
+//! Finds, reads and checks the scenario files of one call. All are checked before any is used.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use squall_core::diagnostic::{Diagnostic, Located, Severity, Source};
+use squall_core::document::MAX_FILE_BYTES;
+use squall_core::exit::Exit;
+use squall_core::policy::Grants;
+use squall_core::scenario::{Reader, Scenario};
+use squall_core::words::{count, printable, suggest};
+
+use crate::failure::{Failure, Outcome};
+use crate::flags::ScenarioFlags;
+use crate::output;
+
+pub(crate) struct Loaded {
+    pub(crate) scenario: Scenario,
+    pub(crate) source: Rc<Source>,
+    /// The file's folder, in which its services run.
+    pub(crate) folder: PathBuf,
+}
+
+/// Diagnostics that have been printed, kept for the JSON output.
+#[derive(Default)]
+pub(crate) struct Shown(pub(crate) Vec<Located>);
+
+impl Shown {
+    pub(crate) fn show(&mut self, diagnostic: &Diagnostic, source: &Source) {
+        output::notice(&format!("{}\n", diagnostic.render(source)));
+        self.0.push(diagnostic.locate(source));
+    }
+
+    pub(crate) fn into_failure(self, exit: Exit, conclusion: &str) -> Outcome<Self> {
+        let errors: Vec<String> =
+            self.0.iter().filter(|each| each.severity == Severity::Error).map(Located::to_string).collect();
+        if errors.is_empty() {
+            return Ok(self);
+        }
+        let mut failure =
+            Failure::new(exit, format!("{conclusion} ({})", count(errors.len() as u64, "problem")));
+        // On stderr the problems stand above this line. JSON has to carry them itself.
+        failure = failure.with("error", errors.join("\n"));
+        Err(failure.with("valid", false).with("diagnostics", self.0))
+    }
+}
+
+/// Prints every problem. Fails if any is an error, or under `--strict` a warning.
+pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
+    let (registry, env) = (squall_faults::registry(), |name: &str| std::env::var(name).ok());
+    let reader = Reader {
+        registry: &registry,
+        env: &env,
+        overrides: &flags.overrides,
+        dialect: squall_compat::dialect,
+    };
+    let (mut loaded, mut shown, mut applied) = (Vec::new(), Shown::default(), Vec::new());
+    for path in flags.paths.iter().map(|path| files_at(path)).collect::<Outcome<Vec<_>>>()?.concat() {
+        let source = Rc::new(read_source(&path)?);
+        let reading = reader.read(&source);
+        for mut diagnostic in reading.diagnostics {
+            if flags.strict {
+                diagnostic.severity = Severity::Error;
+            }
+            shown.show(&diagnostic, &source);
+        }
+        applied.extend(reading.applied);
+        let folder = folder_of(&path)?;
+        loaded.extend(reading.scenarios.into_iter().map(|scenario| Loaded {
+            scenario,
+            source: source.clone(),
+            folder: folder.clone(),
+        }));
+    }
+    let shown = shown.into_failure(Exit::Error, "not valid")?;
+    if let Some((_, unused)) = flags.overrides.iter().enumerate().find(|(place, _)| !applied.contains(place))
+    {
+        let faults =
+            loaded.iter().flat_map(|each| &each.scenario.outline.faults).map(|fault| fault.name.as_str());
+        let name = unused.path.split('.').next().unwrap_or_default();
+        return Err(Failure::error(format!("--set {}: there is no fault `{name}`", unused.path))
+            .help(&suggest(name, faults)));
+    }
+    Ok((loaded, shown))
+}
+
+/// Refuses what the files alone show to need a grant.
+pub(crate) fn check_policy(loaded: &[Loaded], grants: &Grants) -> Outcome<()> {
+    let mut shown = Shown::default();
+    for each in loaded {
+        each.scenario.refusals(grants).iter().for_each(|refusal| shown.show(refusal, &each.source));
+    }
+    shown.into_failure(Exit::Refused, "refused by policy; nothing was started").map(drop)
+}
+
+/// Shows every command that a scenario will run, as it is written.
+pub(crate) fn announce_commands(scenario: &Scenario) {
+    if !scenario.commands.is_empty() {
+        let lines = scenario.commands.iter().map(|(runner, command)| {
+            format!(
+                "\n  {runner}: {}",
+                command.written().lines().map(printable).collect::<Vec<_>>().join("\n    ")
+            )
+        });
+        output::notice(&format!(
+            "{} runs these commands:{}",
+            printable(&scenario.outline.name),
+            lines.collect::<String>()
+        ));
+    }
+}
+
+/// A folder stands for its `*.chaos.yaml` files, or if it has none, for its other YAML files.
+fn files_at(path: &Path) -> Outcome<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let entries = path.read_dir().map_err(|error| Failure::io("read", path, &error))?;
+    let mut files: Vec<PathBuf> =
+        entries.flatten().map(|entry| entry.path()).filter(|file| file.is_file()).collect();
+    files.sort();
+    for endings in [[".chaos.yaml", ".chaos.yml"], [".yaml", ".yml"]] {
+        let is_scenario = |file: &&PathBuf| {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            !name.starts_with('.') && endings.iter().any(|ending| name.ends_with(ending))
+        };
+        let scenarios: Vec<PathBuf> = files.iter().filter(is_scenario).cloned().collect();
+        if !scenarios.is_empty() {
+            return Ok(scenarios);
+        }
+    }
+    Err(Failure::error(format!("{} holds no *.chaos.yaml file", path.display()))
+        .help("`squall new` writes one"))
+}
+
+fn read_source(path: &Path) -> Outcome<Source> {
+    let (mut bytes, name) = (Vec::new(), path.display().to_string());
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| Failure::io("read", path, &error))? > MAX_FILE_BYTES {
+        return Err(Failure::error(format!("{name} is too large: the limit is 1 MiB"))
+            .help("split it into several files"));
+    }
+    let text = decode_text(&bytes)
+        .ok_or_else(|| Failure::error(format!("{name} is not UTF-8 text")).help("save it as UTF-8"))?;
+    Ok(Source { name, text })
+}
+
+/// UTF-8, or UTF-16 with a byte-order mark, as Windows tools save it.
+fn decode_text(bytes: &[u8]) -> Option<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
+        (pairs, []) => {
+            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
+        }
+        _ => None,
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    // The YAML parser would take a NUL for the end of the file.
+    text.filter(|text| !text.contains('\0'))
+}
+
+fn folder_of(file: &Path) -> Outcome<PathBuf> {
+    // A pipe, such as /dev/stdin, has no folder worth running in.
+    let folder = file
+        .parent()
+        .filter(|folder| file.is_file() && !file.starts_with("/dev/stdin") && !folder.as_os_str().is_empty());
+    let folder = folder.unwrap_or(Path::new("."));
+    folder.canonicalize().map_err(|error| Failure::io("find", folder, &error))
+}

@@ -1,0 +1,80 @@
+//! Data goes to stdout; progress, warnings and notices go to stderr.
+//!
+//! Write errors are ignored: a closed pipe must not change an exit code or stop a rollback.
+
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+use squall_core::exit::Exit;
+use squall_core::words::printable;
+
+use crate::failure::Failure;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Output {
+    format: Format,
+}
+
+impl Output {
+    pub(crate) fn new(format: Format) -> Self {
+        Self { format }
+    }
+
+    /// Prints a command's whole result, in the form that was asked for.
+    pub(crate) fn data(self, text: &str, json: &impl Serialize) {
+        self.text(text);
+        self.json(json);
+    }
+
+    /// Printed only with `--output text`.
+    pub(crate) fn text(self, text: &str) {
+        if self.format == Format::Text {
+            let _ = writeln!(anstream::stdout(), "{}", text.trim_end_matches('\n'));
+        }
+    }
+
+    /// Printed only with `--output json`.
+    pub(crate) fn json(self, json: &impl Serialize) {
+        if self.format == Format::Json {
+            print_json(json);
+        }
+    }
+
+    pub(crate) fn failure(self, failure: &Failure) -> Exit {
+        error(&failure.message);
+        self.json(&failure.to_json());
+        failure.exit
+    }
+}
+
+pub(crate) fn print_json(json: &impl Serialize) {
+    let mut stdout = std::io::BufWriter::new(std::io::stdout().lock());
+    let _ = serde_json::to_writer_pretty(&mut stdout, json);
+    let _ = writeln!(stdout);
+}
+
+/// Our own text, which may be styled.
+pub(crate) fn notice(text: &str) {
+    let _ = writeln!(anstream::stderr(), "{text}");
+}
+
+pub(crate) fn error(message: &str) {
+    labelled("error", AnsiColor::Red, message);
+}
+
+pub(crate) fn warning(message: &str) {
+    labelled("warning", AnsiColor::Yellow, message);
+}
+
+fn labelled(label: &str, colour: AnsiColor, message: &str) {
+    let style = Style::new().bold().fg_color(Some(colour.into()));
+    let lines: Vec<String> = message.lines().map(printable).collect();
+    notice(&format!("{style}{label}{style:#}: {}", lines.join("\n")));
+}

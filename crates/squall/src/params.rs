@@ -1,0 +1,57 @@
+//! A kind's parameters, read from its schema, for listings and flags.
+
+use serde::Serialize;
+use serde_json::Value;
+use squall_core::fault::KindEntry;
+
+#[derive(Serialize)]
+pub(crate) struct Param {
+    /// With dots for those inside a map, as in `match.path`.
+    pub(crate) name: String,
+    /// Such as `duration`.
+    #[serde(rename = "type")]
+    pub(crate) value: String,
+    pub(crate) required: bool,
+    pub(crate) description: String,
+}
+
+pub(crate) fn of(kind: &KindEntry) -> Vec<Param> {
+    let mut params = Vec::new();
+    collect(&kind.schema(), "", &mut params);
+    params
+}
+
+fn collect(map: &Value, prefix: &str, params: &mut Vec<Param>) {
+    for (key, schema) in map["properties"].as_object().into_iter().flatten() {
+        let name = format!("{prefix}{key}");
+        params.push(Param {
+            name: name.clone(),
+            value: value_name(schema),
+            required: map["required"]
+                .as_array()
+                .is_some_and(|required| required.iter().any(|each| each == key)),
+            description: schema["description"].as_str().unwrap_or_default().to_owned(),
+        });
+        collect(schema, &format!("{name}."), params);
+    }
+}
+
+fn value_name(schema: &Value) -> String {
+    let is = |name: &str| {
+        schema["type"] == name
+            || schema["type"].as_array().is_some_and(|types| types.iter().any(|each| each == name))
+    };
+    if let Some(choices) = schema["enum"].as_array() {
+        return choices.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ");
+    }
+    match (schema["x-value"].as_str(), schema["anyOf"].get(0)) {
+        (Some(name), _) => name,
+        (None, Some(first)) => return value_name(first),
+        _ if is("object") => "map",
+        _ if is("array") => "list",
+        _ if is("boolean") => "true, false",
+        _ if is("integer") => "number",
+        _ => "text",
+    }
+    .to_owned()
+}

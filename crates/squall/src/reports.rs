@@ -1,0 +1,159 @@
+//! Where a call's reports go. Every path is tried before the first fault starts.
+
+use std::fs::{self, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use squall_core::result::RunResult;
+use tempfile::NamedTempFile;
+
+use crate::failure::{Failure, Outcome};
+
+const LONGEST_FILE_STEM: usize = 60;
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Reports")]
+pub(crate) struct ReportFlags {
+    /// The JSON report of a single scenario [default: report.json]
+    #[arg(long, value_name = "PATH", conflicts_with = "out_dir")]
+    pub(crate) out: Option<PathBuf>,
+    /// The HTML report of a single scenario [default: beside the JSON report]
+    #[arg(long, value_name = "PATH", conflicts_with = "out_dir")]
+    pub(crate) html: Option<PathBuf>,
+    /// Also write one JUnit XML file for all scenarios
+    #[arg(long, value_name = "PATH")]
+    pub(crate) junit: Option<PathBuf>,
+    /// The folder for NAME.json and NAME.html [default with several scenarios: reports]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out_dir: Option<PathBuf>,
+}
+
+pub(crate) struct Destination {
+    pub(crate) json: PathBuf,
+    pub(crate) html: PathBuf,
+}
+
+impl Destination {
+    pub(crate) fn write(&self, result: &RunResult) -> Outcome<()> {
+        let json = serde_json::to_string_pretty(result).map_err(|error| Failure::error(error.to_string()))?;
+        write(&self.json, &(json + "\n"))?;
+        write(&self.html, &squall_report::html(result))
+    }
+}
+
+impl ReportFlags {
+    /// One for each scenario name. No report may replace one of the `inputs`, or another report.
+    pub(crate) fn destinations(&self, names: &[&str], inputs: &[&Path]) -> Outcome<Vec<Destination>> {
+        let destinations = if names.len() == 1 && self.out_dir.is_none() {
+            let json = self.out.clone().unwrap_or_else(|| "report.json".into());
+            let beside =
+                if is_replaceable(&json) { json.with_extension("html") } else { "report.html".into() };
+            vec![Destination { html: self.html.clone().unwrap_or(beside), json }]
+        } else {
+            self.in_folder(names)?
+        };
+        let mut taken: Vec<PathBuf> = inputs.iter().map(|input| identity(input)).collect();
+        for path in destinations.iter().flat_map(|each| [&each.json, &each.html]).chain(&self.junit) {
+            check_writable(path).map_err(|error| cannot_write(path, &error))?;
+            if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+                continue;
+            }
+            if taken.contains(&identity(path)) {
+                let message =
+                    format!("the report {} would replace a scenario or another report", path.display());
+                return Err(
+                    Failure::refused(message).help("give each its own path with --out, --html and --junit")
+                );
+            }
+            taken.push(identity(path));
+        }
+        Ok(destinations)
+    }
+
+    fn in_folder(&self, names: &[&str]) -> Outcome<Vec<Destination>> {
+        if self.out.is_some() || self.html.is_some() {
+            let message = format!("--out and --html name one file, but there are {} scenarios", names.len());
+            return Err(Failure::refused(message).help("use --out-dir"));
+        }
+        let folder = self.out_dir.clone().unwrap_or_else(|| "reports".into());
+        fs::create_dir_all(&folder)
+            .map_err(|error| Failure::io("make the report folder", &folder, &error))?;
+        let mut stems: Vec<String> = Vec::new();
+        for base in names.iter().map(|name| file_stem(name)) {
+            let mut candidates =
+                [base.clone()].into_iter().chain((2..).map(|number| format!("{base}-{number}")));
+            stems.extend(candidates.find(|stem| !stems.iter().any(|taken| taken.eq_ignore_ascii_case(stem))));
+        }
+        let destination = |stem: &String| Destination {
+            json: folder.join(format!("{stem}.json")),
+            html: folder.join(format!("{stem}.html")),
+        };
+        Ok(stems.iter().map(destination).collect())
+    }
+}
+
+/// A scenario's name as a file name that stays inside its folder.
+fn file_stem(name: &str) -> String {
+    let safe = |c: char| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '-' };
+    let stem: String = name.chars().take(LONGEST_FILE_STEM).map(safe).collect();
+    Some(stem.trim_matches(['.', '-'])).filter(|stem| !stem.is_empty()).unwrap_or("scenario").to_owned()
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The same for two spellings of one file, whether or not it exists.
+fn identity(path: &Path) -> PathBuf {
+    let in_folder =
+        || folder_of(path).canonicalize().map(|folder| folder.join(path.file_name().unwrap_or_default()));
+    path.canonicalize().or_else(|_| in_folder()).unwrap_or_else(|_| path.to_owned())
+}
+
+/// False for a device, a pipe or a link, which are written through.
+fn is_replaceable(path: &Path) -> bool {
+    !path.symlink_metadata().is_ok_and(|existing| !existing.is_file())
+}
+
+fn check_writable(path: &Path) -> io::Result<()> {
+    match path.metadata() {
+        Ok(existing) if existing.is_file() || existing.is_dir() => {
+            drop(OpenOptions::new().append(true).open(path)?)
+        }
+        Ok(_) => return Ok(()),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        Err(_) if path.as_os_str().to_string_lossy().ends_with('/') => {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        Err(_) => drop(folder_of(path).metadata()?),
+    }
+    if is_replaceable(path) { draft_beside(path).map(drop) } else { Ok(()) }
+}
+
+fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let draft = tempfile::Builder::new()
+        .prefix(".squall")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder_of(path));
+    // The crate's own message would name the draft.
+    draft.map_err(|error| error.kind().into())
+}
+
+/// Replaces the file whole, so that a failure leaves the earlier report as it was.
+pub(crate) fn write(path: &Path, text: &str) -> Outcome<()> {
+    let written = if is_replaceable(path) {
+        draft_beside(path).and_then(|draft| {
+            draft.as_file().write_all(text.as_bytes())?;
+            draft.persist(path).map(drop).map_err(|failed| failed.error)
+        })
+    } else {
+        fs::write(path, text)
+    };
+    written.map_err(|error| cannot_write(path, &error))
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> Failure {
+    Failure::io("write the report", path, error)
+        .help("choose a file in a folder that exists and that you can write to")
+}
