@@ -99,7 +99,7 @@ pub(crate) fn mask_source(line: &str) -> String {
         let keys = SECRET_KEY_WORDS.join("|");
         let value = r#""[^"]*"|'[^']*'|(?:\$\{env:[^}]*\}|[^,{}\[])+"#;
         let pattern =
-            format!(r#"(?i-u:{keys})[A-Za-z0-9_"'-]*: +({value})|://([^/ @]+)@|://[^ ?]*\?([^ "',}}]+)"#);
+            format!(r#"(?i-u:{keys})[A-Za-z0-9_"'-]*: +({value})|://([^/ @]+)@|\?([^ "',}}=]+=[^ "',}}]*)"#);
         Regex::new(&pattern).expect("the pattern is constant")
     });
     let mut masked = line.to_owned();

@@ -126,7 +126,7 @@ fn check_writable(path: &Path) -> io::Result<()> {
         Err(_) if path.as_os_str().to_string_lossy().ends_with('/') => {
             return Err(io::ErrorKind::IsADirectory.into());
         }
-        Err(_) => drop(folder_of(path).metadata()?),
+        Err(_) => _ = folder_of(path).metadata()?,
     }
     if is_replaceable(path) { draft_beside(path).map(drop) } else { Ok(()) }
 }

@@ -31,7 +31,8 @@ pub fn decode<T: DeserializeOwned>(node: &Node, found: &mut Diagnostics) -> Opti
         };
         let (culprit, origin) = error.at?;
         // A `${env:…}` that could not be replaced has been reported already.
-        if !error.is_missing_key && !(error.is_unresolved && found.has_errors()) {
+        let is_reported = error.is_missing_key || (error.is_unresolved && found.has_errors());
+        if !is_reported {
             let (message, help) = error.text.split_once('\n').unwrap_or((&error.text, "see `squall schema`"));
             found.error(&origin, message, help);
         }

@@ -214,7 +214,10 @@ fn too_deep() -> Invalid {
 }
 
 fn syntax_error(text: &str, error: &ScanError) -> Diagnostic {
-    let at = error.marker().byte_offset().filter(|at| text.is_char_boundary(*at)).unwrap_or(0);
+    let (info, at) =
+        (error.info(), error.marker().byte_offset().filter(|at| text.is_char_boundary(*at)).unwrap_or(0));
+    // A tab in the indentation is blamed on the value before it.
+    let at = at + text[at..].find('\t').filter(|_| info.contains("found a tab")).unwrap_or(0);
     let line =
         text[text[..at].rfind('\n').map_or(0, |newline| newline + 1)..].lines().next().unwrap_or_default();
     let help = if line[..line.len() - line.trim_start().len()].contains('\t') {
@@ -226,7 +229,6 @@ fn syntax_error(text: &str, error: &ScanError) -> Diagnostic {
     } else {
         "check the indentation, quotes and brackets here and on the line before"
     };
-    let info = error.info();
     let is_nesting = info.contains("recursion limit") || info.contains("nesting");
     let invalid =
         if is_nesting { too_deep() } else { Invalid::new(format!("this is not valid YAML: {info}"), help) };

@@ -161,17 +161,16 @@ fn measure_wait(verb: &'static str, requested: Duration) -> Measure {
                 .div_f64((stats.abandoned + stats.waiting).max(1) as f64),
             served => stats.served_time.div_f64(served as f64),
         };
-        let mut detail = format!(
-            "{verb} {} of {} by {} on average",
-            stats.touched,
-            count(stats.seen, "request"),
-            format_duration(mean)
-        );
-        if requested.is_zero() {
-            detail = "its delay is zero".to_owned();
-        } else if stats.abandoned > 0 {
-            detail += &format!(", and {} gave up waiting", count(stats.abandoned, "caller"));
-        }
+        let (touched, time) =
+            (format!("{verb} {} of {}", stats.touched, count(stats.seen, "request")), format_duration(mean));
+        let detail = match (stats.served, stats.abandoned) {
+            _ if requested.is_zero() => "its delay is zero".to_owned(),
+            (_, 0) => format!("{touched} by {time} on average"),
+            (0, _) => format!("{touched} until their callers gave up, after {time} on average"),
+            (_, left) => {
+                format!("{touched} by {time} on average, and {} gave up sooner", count(left, "caller"))
+            }
+        };
         let landed = stats.touched > 0 && !requested.is_zero();
         Effect::measured(landed, milliseconds(requested), milliseconds(mean), "ms", detail)
     })

@@ -1,0 +1,270 @@
+//! The judge, on logs whose right answers can be worked out by hand.
+//!
+//! Every run here has a baseline from 0s, inject from 10s and recover from 20s to 30s.
+
+use std::time::Duration;
+
+use squall_core::condition::{BareTimes, Condition, Limit, Metric, ShortForm};
+use squall_core::event::{Event, Outcome, Sample, Start, What};
+use squall_core::exit::Exit;
+use squall_core::fault::{Effect, Reversal};
+use squall_core::judge::{AbortWatch, judge};
+use squall_core::outline::{AbortRule, FaultOutline, Hypothesis, Mode, Outline, Phase, ProbeOutline, Rules};
+use squall_core::result::{RunResult, Verdict};
+
+fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+fn condition(text: &str) -> Condition {
+    let form = ShortForm::split(text).unwrap();
+    let metric: Metric = form.metric.parse().unwrap();
+    let limit = Limit::parse(metric, form.value, BareTimes::Refused).unwrap();
+    Condition {
+        probe: None,
+        metric,
+        operator: form.operator.parse().unwrap(),
+        limit,
+        limit_text: form.value.into(),
+    }
+}
+
+fn sample(probe: usize, started: u64, latency: u64, ok: bool) -> Sample {
+    let (phase, error) = (Some(Phase::ALL[started as usize / 10_000]), (!ok).then(|| "failed".to_owned()));
+    Sample { probe, phase, started: ms(started), latency: ms(latency), status: None, error, timed_out: false }
+}
+
+/// One sample a second: `+` is healthy and `-` failed.
+fn pattern(probe: usize, from: u64, marks: &str) -> Vec<Sample> {
+    marks
+        .chars()
+        .zip(0..)
+        .map(|(mark, second)| sample(probe, from + second * 1_000, 1, mark == '+'))
+        .collect()
+}
+
+struct Run {
+    outline: Outline,
+    samples: Vec<Sample>,
+}
+
+impl Run {
+    fn of(samples: Vec<Sample>) -> Self {
+        let probes =
+            (0..=samples.iter().map(|sample| sample.probe).max().unwrap_or(0)).map(|probe| ProbeOutline {
+                name: format!("probe{probe}"),
+                mode: Mode::Continuous,
+                target: String::new(),
+                interval: ms(1_000),
+                timeout: ms(1_000),
+            });
+        let fault = FaultOutline {
+            name: "fault".into(),
+            kind: "test".into(),
+            summary: String::new(),
+            params: Default::default(),
+            intensity: 7.0,
+            reversal: Reversal::InProcess,
+            start: ms(0),
+            duration: Some(ms(10_000)),
+            allow_no_effect: false,
+        };
+        Self {
+            outline: Outline { probes: probes.collect(), faults: vec![fault], ..Outline::default() },
+            samples,
+        }
+    }
+
+    fn under(mut self, rules: Rules) -> Self {
+        self.outline.rules = rules;
+        self
+    }
+
+    fn events(&self, hypothesis: &str) -> Vec<Event> {
+        let condition = condition(hypothesis);
+        let phase = if condition.metric == Metric::Recovery { Phase::Recover } else { Phase::Inject };
+        let hypotheses = vec![Hypothesis { name: hypothesis.into(), condition, phase, allow_no_data: false }];
+        let outline = Outline { hypotheses, ..self.outline.clone() };
+        let start = Start { run_id: "id".into(), seed: 1, started_at: Default::default(), outline };
+        let lifecycle = [
+            (0, What::RunStarted(Box::new(start))),
+            (0, What::PhaseStarted { phase: Phase::Steady }),
+            (10, What::PhaseStarted { phase: Phase::Inject }),
+            (10, What::FaultStarting { fault: 0 }),
+            (10, What::FaultStarted { fault: 0, targets: Vec::new() }),
+            (20, What::FaultEnded { fault: 0, leftovers: Vec::new() }),
+            (
+                20,
+                What::FaultMeasured { fault: 0, effect: Effect::measured(true, 1.0, 1.0, "", String::new()) },
+            ),
+            (20, What::PhaseStarted { phase: Phase::Recover }),
+            (30, What::PhasesEnded),
+        ];
+        let samples = self.samples.iter().rev().map(|sample| (30, What::Sample(sample.clone())));
+        let all = lifecycle
+            .into_iter()
+            .chain(samples)
+            .chain([(30, What::RunEnded { outcome: Outcome::Completed })]);
+        all.map(|(second, what)| Event { at: Duration::from_secs(second), what }).collect()
+    }
+
+    fn judge(&self, hypothesis: &str) -> RunResult {
+        judge(&self.events(hypothesis)).unwrap()
+    }
+
+    #[track_caller]
+    fn gives(&self, hypothesis: &str, observed: &str, passed: bool) {
+        let result = self.judge(hypothesis);
+        assert_eq!(
+            (result.hypotheses[0].worst.observed.as_str(), result.passed),
+            (observed, passed),
+            "{hypothesis}"
+        );
+    }
+}
+
+#[test]
+fn percentiles_are_nearest_rank_with_failures_included() {
+    let run = Run::of((1..=15).map(|rank| sample(0, 10_000 + rank, rank * 10, rank < 13)).collect());
+    run.gives("p50 <= 80ms", "80.00ms", true);
+    run.gives("p50 < 80ms", "80.00ms", false);
+    run.gives("p95 < 1s", "150.00ms", true);
+    run.gives("p99 < 150ms", "150.00ms", false);
+    run.gives("error_rate <= 20%", "20.00%", true);
+    run.gives("availability > 80%", "80.00%", false);
+    run.gives("rps >= 1.2", "1.20", true);
+    run.under(Rules { rps_counts_failures: true, ..Rules::default() }).gives("rps >= 1.5", "1.50", true);
+}
+
+#[test]
+fn a_rate_that_equals_its_limit_is_not_pushed_over_by_rounding() {
+    Run::of((0..100).map(|place| sample(0, 10_000 + place, 1, place >= 7)).collect()).gives(
+        "error_rate <= 7%",
+        "7.00%",
+        true,
+    );
+}
+
+#[test]
+fn a_timeout_is_slower_than_any_limit_unless_the_rules_say_otherwise() {
+    let run = Run::of(vec![Sample { timed_out: true, ..sample(0, 10_000, 100, false) }]);
+    run.gives("p50 < 1h", "timed out", false);
+    run.under(Rules { timeout_is_elapsed: true, ..Rules::default() }).gives("p50 < 1h", "100.00ms", true);
+}
+
+#[test]
+fn relative_limits_use_each_probes_own_baseline_and_need_one() {
+    let run = Run::of(vec![
+        sample(0, 0, 100, true),
+        sample(0, 10_000, 250, true),
+        sample(1, 0, 10, true),
+        sample(1, 10_000, 40, true),
+    ]);
+    run.gives("p50 < 3x", "40.00ms", false);
+    run.gives("p50 < +100ms", "250.00ms", false);
+    run.gives("p50 <= +150ms", "250.00ms", true);
+    Run::of(pattern(0, 10_000, "+++")).gives("p50 < 100x", "no data", false);
+}
+
+#[test]
+fn a_healthy_probe_cannot_dilute_a_dead_or_silent_one() {
+    let run = Run::of([pattern(0, 10_000, "+++++++++"), pattern(1, 10_000, "-")].concat());
+    run.gives("error_rate < 20%", "100.00%", false);
+    run.under(Rules { pool_probes: true, ..Rules::default() }).gives("error_rate < 20%", "10.00%", true);
+    Run::of([pattern(0, 10_000, "+++"), pattern(1, 0, "+")].concat()).gives(
+        "error_rate < 20%",
+        "no data",
+        false,
+    );
+}
+
+#[test]
+fn recovery_is_the_slowest_probes_first_healthy_streak() {
+    let pooled = Rules { pool_probes: true, ..Rules::default() };
+    let with =
+        |marks| Run::of([pattern(0, 20_000, "++++++++"), pattern(1, 20_500, marks)].concat()).under(pooled);
+    with("-++-+++").gives("recovery < 5s", "4.50s", true);
+    with("-++-++").gives("recovery < 1h", "not recovered", false);
+    with("-++-++").gives("recovery > 0s", "not recovered", false);
+    let relapsed = with("+++-+").judge("recovery < 1s");
+    assert!(relapsed.passed && relapsed.warnings[0].contains("`probe1` relapsed"));
+}
+
+#[test]
+fn recovery_from_a_fault_that_acts_once_counts_from_the_act() {
+    let after_kill = |marks| {
+        let mut run = Run::of(pattern(0, 10_000, marks));
+        run.outline.faults[0].reversal = Reversal::Irreversible;
+        run
+    };
+    // The streak before the first failure is the service not having noticed yet.
+    after_kill("+++--++++++++++").gives("recovery < 1m", "5.00s", true);
+    after_kill("+++++++++++++++").gives("recovery < 1m", "0.00s", true);
+    after_kill("+++------------").gives("recovery < 1m", "not recovered", false);
+    after_kill("+++--++++++++++").under(Rules { recovery_from_inject_end: true, ..Rules::default() }).gives(
+        "recovery < 1m",
+        "0.00s",
+        true,
+    );
+}
+
+#[test]
+fn a_log_that_breaks_off_is_never_a_pass() {
+    let events = Run::of(pattern(0, 10_000, "+++")).events("error_rate < 1%");
+    for length in 1..events.len() {
+        let result = judge(&events[..length]).unwrap();
+        assert_eq!((result.verdict, result.exit()), (Verdict::Inconclusive, Exit::Interrupted));
+    }
+    assert!(judge(&events).unwrap().passed && judge(&events[1..]).is_none());
+}
+
+#[test]
+fn stored_events_give_the_same_result() {
+    let events = Run::of(pattern(0, 5_000, "++++++---+++++++++++")).events("p95 < 2x");
+    let stored: Vec<Event> = serde_json::from_str(&serde_json::to_string(&events).unwrap()).unwrap();
+    assert_eq!(judge(&stored), judge(&events));
+}
+
+#[test]
+fn the_series_has_gaps_where_there_are_no_samples() {
+    let result = Run::of(vec![sample(0, 1_200, 5, true), sample(0, 12_100, 9, false)]).judge("p95 < 1s");
+    let points: Vec<_> = result
+        .timeseries
+        .iter()
+        .map(|point| (point.offset_s, point.intensity, point.p95_ms, point.error_rate))
+        .collect();
+    assert_eq!(points, [(1.0, 0.0, 5, 0.0), (12.0, 7.0, 9, 1.0)]);
+}
+
+#[test]
+fn an_abort_needs_enough_samples_and_forgets_old_ones() {
+    let rule = AbortRule {
+        name: "errors".into(),
+        condition: condition("error_rate > 50%"),
+        window: ms(3_500),
+        min_samples: 3,
+    };
+    let outline = Outline { abort: vec![rule], ..Run::of(pattern(1, 0, "+")).outline };
+    let fires_at = |samples: Vec<Sample>| {
+        let mut watch = AbortWatch::new(&outline);
+        samples.iter().position(|sample| watch.observe(sample).is_some())
+    };
+    assert_eq!(fires_at(pattern(0, 0, "-----")), Some(2));
+    assert_eq!(fires_at(pattern(0, 0, "++++++++++----")), Some(12));
+    assert_eq!(fires_at([pattern(0, 0, "--"), pattern(1, 2_000, "--")].concat()), None);
+}
+
+#[test]
+fn the_gravest_exit_wins() {
+    let mut exits = [
+        Exit::Success,
+        Exit::Error,
+        Exit::Refused,
+        Exit::Violated,
+        Exit::Inconclusive,
+        Exit::LeftBehind,
+        Exit::Interrupted,
+    ];
+    exits.sort_by(|one, other| other.cmp(one));
+    assert_eq!(exits.map(Exit::code), [5, 130, 1, 2, 3, 4, 0]);
+}

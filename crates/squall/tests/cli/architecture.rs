@@ -1,0 +1,97 @@
+//! Holds each crate to what it must not know. `docs/architecture.md` gives the reasons.
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::{Sandbox, repository};
+
+/// Each library crate, with the only ones of ours that it may depend on.
+const MAY_USE: [(&str, &[&str]); 7] = [
+    ("squall-core", &[]),
+    ("squall-os", &[]),
+    ("squall-proxy", &[]),
+    ("squall-compat", &["squall-core"]),
+    ("squall-report", &["squall-core"]),
+    ("squall-engine", &["squall-core", "squall-os", "squall-proxy"]),
+    ("squall-faults", &["squall-core", "squall-os", "squall-proxy"]),
+];
+
+fn dependencies(name: &str) -> Vec<String> {
+    let manifest = fs::read_to_string(repository().join("crates").join(name).join("Cargo.toml")).unwrap();
+    let sections =
+        manifest.split("\n[").filter(|section| section.lines().next().unwrap().ends_with("dependencies]"));
+    let lines =
+        sections.filter(|section| !section.starts_with("dev-")).flat_map(|section| section.lines().skip(1));
+    lines.filter_map(|line| line.split(['.', ' ']).next().map(str::to_owned)).collect()
+}
+
+/// A crate's source without its comments.
+fn code(name: &str) -> String {
+    fn read(path: &Path) -> String {
+        match path.read_dir() {
+            Ok(entries) => entries.map(|entry| read(&entry.unwrap().path())).collect(),
+            Err(_) => fs::read_to_string(path).unwrap(),
+        }
+    }
+    let source = read(&repository().join("crates").join(name).join("src"));
+    source.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn crates_depend_only_on_what_they_may_know() {
+    assert_eq!(
+        fs::read_dir(repository().join("crates")).unwrap().count(),
+        MAY_USE.len() + 1,
+        "list every library crate"
+    );
+    for (name, allowed) in MAY_USE {
+        for ours in dependencies(name).iter().filter(|dependency| dependency.starts_with("squall")) {
+            assert!(allowed.contains(&ours.as_str()), "{name} must not know {ours}");
+        }
+    }
+    assert!(
+        dependencies("squall-engine").contains(&"squall-core".to_owned()),
+        "the manifests were not understood"
+    );
+}
+
+#[test]
+fn the_core_does_no_io() {
+    let (code, dependencies) = (code("squall-core"), dependencies("squall-core"));
+    for io in [
+        "std::fs",
+        "std::io",
+        "std::env",
+        "std::process",
+        "std::thread",
+        "TcpStream",
+        "ToSocketAddrs",
+        "::now(",
+        "println!",
+    ] {
+        assert!(!code.contains(io), "squall-core uses {io}");
+    }
+    for io in ["tokio", "hyper", "reqwest", "rusqlite", "rustix"] {
+        assert!(!dependencies.contains(&io.to_owned()), "squall-core depends on {io}");
+    }
+}
+
+#[test]
+fn only_the_kinds_know_their_names() {
+    let kinds = Sandbox::new().squall(&["faults", "--output", "json"]).exits(0).json();
+    for (name, _) in MAY_USE.iter().filter(|(name, _)| !["squall-faults", "squall-compat"].contains(name)) {
+        let code = code(name);
+        for kind in kinds.as_array().unwrap() {
+            assert!(!code.contains(&kind["kind"].to_string()), "{name} knows {}", kind["kind"]);
+        }
+    }
+}
+
+#[test]
+fn only_compat_knows_other_tools() {
+    for name in
+        MAY_USE.iter().map(|(name, _)| *name).filter(|name| *name != "squall-compat").chain(["squall"])
+    {
+        assert!(!code(name).to_lowercase().contains("litmus"), "{name} knows litmus-lite");
+    }
+}

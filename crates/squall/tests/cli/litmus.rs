@@ -1,0 +1,93 @@
+//! litmus-lite's files and flags work unchanged, under its own rules.
+
+use crate::support::{Reply, Sandbox, Server, free_address, number, samples};
+
+fn file(listen: &str, upstream: &str, params: &str, rest: &str) -> String {
+    format!(
+        "metadata: {{ name: old }}\nbaseline: 500ms\nrecover: 500ms\nrollback: Always\nfaults:\n\
+         - {{ name: lag, kind: http.latency, duration: 1s, params: {{ listen: '{listen}', upstream: '{upstream}', {params} }} }}\n\
+         probes:\n- {{ name: query, url: 'http://{listen}/q', interval: 25ms, timeout: 10s }}\n{rest}\n"
+    )
+}
+
+#[test]
+fn one_entry_delays_and_fails_requests_and_bare_limits_have_their_units() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let hypotheses = "hypotheses:\n- { metric: p50, operator: '>=', value: 100 }\n- { metric: recovery, operator: <=, value: 5 }";
+    let yaml = file(
+        &free_address(),
+        &server.address,
+        "delay: 100ms, statusOverride: { percent: '100', code: 503 }",
+        hypotheses,
+    );
+    sandbox.run(&yaml, &["-strict", "-yes=false", "-out", "old.json", "-output=json"]).exits(0);
+    let report = sandbox.json("old.json");
+    assert!(
+        sandbox.has("old.html")
+            && samples(&report, "query", "inject").iter().any(|sample| sample["status"] == 503)
+    );
+    assert_eq!(report["faultLog"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        (&report["faultLog"][0]["intensity"], &report["hypotheses"][0]["limit"]),
+        (&100.0.into(), &"100".into())
+    );
+    for field in ["name", "startedAt", "elapsed_ns", "recovery_ns", "timeseries", "observedVsInjected"] {
+        assert!(!report[field].is_null(), "{field}");
+    }
+}
+
+#[test]
+fn probes_are_pooled_only_in_its_files() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let rest = format!(
+        "- {{ name: healthy, url: 'http://{}/', interval: 5ms }}\nhypotheses: [error_rate < 70%]",
+        server.address
+    );
+    let yaml = file(&free_address(), &server.address, "delay: 1ms, statusOverride: { percent: 100 }", &rest);
+    sandbox.run(&yaml, &[]).exits(0);
+    sandbox.run(&format!("apiVersion: squall/v1\n{yaml}"), &[]).exits(3).says("Probe `query`");
+}
+
+#[test]
+fn every_fault_lasts_as_long_as_the_longest() {
+    let second = "faults:\n- { name: short, kind: http.timeout, start: 9s, duration: 200ms, params: { listen: 'localhost:1', upstream: '127.0.0.1:2' } }";
+    let yaml = file("127.0.0.1:1", "127.0.0.1:2", "delay: 1ms", "").replace("faults:", second);
+    let plan = Sandbox::new().run(&yaml, &["--dry-run"]).exits(0);
+    plan.says("`start` is ignored").says("short (http.timeout), from 0s for 1s: hold requests for 200ms");
+}
+
+#[test]
+fn unknown_keys_warn_but_a_misspelt_delay_cannot_pass() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let yaml = file(&free_address(), &server.address, "dealy: 300ms", "hypotheses: [error_rate < 5%]");
+    sandbox.validate(&yaml, &[]).exits(0).says("warning: `http.latency` has no parameter `dealy`");
+    sandbox.validate(&yaml, &["-strict"]).exits(1);
+    sandbox.run(&yaml, &[]).exits(4).says("its delay is zero");
+    sandbox
+        .validate(yaml.replace("timeout: 10s", "expect: {body: {contain: x}}"), &[])
+        .exits(1)
+        .says("did you mean `contains`?");
+}
+
+#[test]
+fn an_unhealthy_baseline_only_warns_and_the_environment_is_plain_text() {
+    let (sandbox, server) = (Sandbox::new(), Server::new(|_| Reply::Status(500, String::new())));
+    let yaml = file(&free_address(), &server.address, "delay: 1ms", "hypotheses: [rps > 1]")
+        .replace("timeout: 10s", "body: '${env:HOME}'");
+    sandbox.run(&yaml, &[]).exits(0).says("baseline samples");
+    assert_eq!(server.requests()[0].body, "${env:HOME}");
+    assert_eq!(number(&sandbox.report()["phases"][1]["errorRate"]), 1.0);
+}
+
+#[test]
+fn its_home_variable_is_a_fallback() {
+    let (sandbox, server) = (
+        Sandbox::new().with_env("SQUALL_HOME", "").with_env("LITMUS_LITE_HOME", "old-home"),
+        Server::healthy(),
+    );
+    sandbox
+        .run(&file(&free_address(), &server.address, "delay: 1ms", ""), &[])
+        .exits(0)
+        .says("no hypotheses");
+    assert!(sandbox.has("old-home/audit.log"));
+}

@@ -1,0 +1,142 @@
+//! What makes a sample healthy. The gate shows each outcome without a whole run.
+
+use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
+
+use crate::support::{Finished, Reply, Sandbox, Server, free_address, is_running, wait_until};
+
+/// Exits 0 if the probe passes, and 1 if it fails.
+fn gate(sandbox: &Sandbox, probe: &str) -> Finished {
+    let yaml = format!(
+        "apiVersion: squall/v1\nmetadata: {{name: gate}}\nbaseline: 0s\nrecover: 0s\nsteadyState: [{{{probe}}}]\n\
+         faults: [{{name: f, kind: http.timeout, duration: 1ms, allowNoEffect: true, params: {{listen: '{}', upstream: '{}'}}}}]",
+        free_address(),
+        free_address()
+    );
+    sandbox.run(&yaml, &[])
+}
+
+#[test]
+fn a_request_carries_its_method_headers_and_body() {
+    let (sandbox, server) = (Sandbox::new().with_env("TOKEN", "t0ps3cret"), Server::healthy());
+    let probe = format!(
+        "url: 'http://{}/a?b=c', method: put, headers: {{Authorization: 'Bearer ${{env:TOKEN}}'}}, body: 'x=1'",
+        server.address
+    );
+    gate(&sandbox, &probe).exits(0).never_says("t0ps3cret");
+    let request = &server.requests()[0];
+    assert!(
+        request.head.starts_with("put ") && request.head.contains("authorization: bearer t0ps3cret"),
+        "{request:?}"
+    );
+    assert_eq!((request.path.as_str(), request.body.as_str()), ("/a?b=c", "x=1"));
+    assert!(!(sandbox.read("report.json") + &sandbox.read("report.html")).contains("t0ps3cret"));
+}
+
+#[test]
+fn assertions_hold_or_name_what_failed() {
+    let server = Server::new(|_| {
+        Reply::Status(
+            201,
+            r#"{"state":"up","n":3,"items":[{"ok":true},{"ok":false}],"private":"do-not-show"}"#.into(),
+        )
+    });
+    let cases = [
+        ("status: 201", None),
+        ("status: [404, 2xx]", None),
+        ("status: [200, 5xx]", Some("status 201, expected 200 or 5xx")),
+        ("status: 2xx, body: {contains: [state, up], notContains: down, matches: '\"n\":\\d'}", None),
+        ("status: 2xx, body: {contains: [state, down]}", Some("does not contain `down`")),
+        ("status: 2xx, body: {notContains: state}", Some("the body contains `state`")),
+        ("status: 2xx, body: {matches: '^up'}", Some("does not match `^up`")),
+        (
+            "status: 2xx, json: [{path: $.state, equals: up}, {path: $.n, equals: 3.0}, {path: $.n, matches: '^3$'}, {path: $.items}]",
+            None,
+        ),
+        ("status: 2xx, json: {path: $.n, equals: '3'}", Some("`$.n` does not have the expected value")),
+        (
+            "status: 2xx, json: {path: '$.items[*].ok', equals: true}",
+            Some("does not have the expected value"),
+        ),
+        ("status: 2xx, json: {path: $.missing}", Some("nothing at `$.missing`")),
+    ];
+    for (expect, failure) in cases {
+        let run = gate(&Sandbox::new(), &format!("url: 'http://{}/', expect: {{{expect}}}", server.address))
+            .never_says("do-not-show");
+        run.exits(i32::from(failure.is_some())).says(failure.unwrap_or("HELD"));
+    }
+}
+
+#[test]
+fn https_is_verified_against_the_given_ca() {
+    let (sandbox, address) = (Sandbox::new(), free_address());
+    let made = rcgen::generate_simple_self_signed([address.split(':').next().unwrap().to_owned()]).unwrap();
+    let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
+    #[allow(deprecated, reason = "ring is the only provider that is built")]
+    let tls = ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(vec![made.cert.der().clone()], key)
+        .unwrap();
+    let _server = Server::with_tls(address.clone(), Some(tls), |_| Reply::ok());
+    sandbox.write("ca.pem", made.cert.pem());
+
+    gate(&sandbox, &format!("url: 'https://{address}/', caFile: ca.pem")).exits(0);
+    gate(&sandbox, &format!("url: 'https://{address}/'")).exits(1).says("certificate");
+    gate(&sandbox, &format!("url: 'https://{address}/', caFile: nowhere.pem"))
+        .exits(1)
+        .says("cannot read the `caFile`");
+}
+
+#[test]
+fn redirects_are_followed_only_where_policy_allows() {
+    let server = Server::new(|request| match request.path.as_str() {
+        "/local" => Reply::Redirect("/end".into()),
+        // A name that can never resolve, so nothing would be sent even if the guard failed.
+        "/away" => Reply::Redirect("http://elsewhere.invalid/".into()),
+        "/loop" => Reply::Redirect("/loop".into()),
+        _ => Reply::ok(),
+    });
+    let (sandbox, base) = (Sandbox::new(), format!("url: http://{}", server.address));
+    gate(&sandbox, &format!("{base}/local")).exits(0);
+    gate(&sandbox, &format!("{base}/away")).exits(1).says("--allow-target elsewhere.invalid");
+    gate(&sandbox, &format!("{base}/away, expect: {{status: 302}}")).exits(0);
+    gate(&sandbox, &format!("{base}/loop")).exits(1).says("more than 10 redirects");
+}
+
+#[test]
+fn a_proxy_from_the_environment_is_not_used() {
+    let (server, proxy) = (Server::healthy(), Server::healthy());
+    let sandbox = Sandbox::new()
+        .with_env("http_proxy", &format!("http://{}", proxy.address))
+        .with_env("no_proxy", "")
+        .with_env("NO_PROXY", "");
+    gate(&sandbox, &format!("url: 'http://{}/'", server.address)).exits(0);
+    assert_eq!((server.requests().len(), proxy.requests().len()), (1, 0));
+}
+
+#[test]
+fn a_command_must_succeed_and_say_what_is_expected() {
+    let sandbox = Sandbox::new();
+    gate(&sandbox, "type: cmd, command: 'echo ready >&2', expect: {contains: ready}").exits(0);
+    gate(&sandbox, "type: Command, command: 'echo no', expect: {contains: ready}")
+        .exits(1)
+        .says("does not contain `ready`");
+    gate(&sandbox, "type: cmd, command: 'head -c 50000000 /dev/zero', timeout: 1m").exits(0);
+}
+
+#[test]
+fn a_command_that_times_out_is_killed_with_its_children() {
+    let sandbox = Sandbox::new();
+    gate(&sandbox, "type: cmd, command: 'sleep 600 & echo $! > pid; wait', timeout: 2s")
+        .exits(1)
+        .says("timed out after 2s");
+    let pid = sandbox.pid_in("pid");
+    wait_until("the child is gone", || !is_running(pid));
+}
+
+#[test]
+fn a_tcp_probe_needs_a_listener() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    gate(&sandbox, &format!("type: tcp, address: '{}'", server.address)).exits(0);
+    gate(&sandbox, &format!("type: tcp, address: '{}'", free_address())).exits(1).says("connection refused");
+}

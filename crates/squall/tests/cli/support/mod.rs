@@ -1,0 +1,215 @@
+//! A scratch folder with its own `SQUALL_HOME`, and ways to run Squall in it.
+
+mod process;
+mod server;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+pub(crate) use process::{Owned, Signal, is_running, signal};
+use serde_json::Value;
+pub(crate) use server::{Reply, Server};
+use tempfile::TempDir;
+
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_squall");
+/// Only tells a hang from slowness.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub(crate) fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// A loopback address that no other test has, in this process or another.
+pub(crate) fn free_address() -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let [_, high, middle, low] = std::process::id().to_be_bytes();
+    format!("127.{}.{middle}.{low}:{}", high + 1, 20_000 + NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// A `squall/v1` file with short phases. Keys in `rest` come after them.
+pub(crate) fn scenario(rest: &str) -> String {
+    format!("apiVersion: squall/v1\nmetadata: {{name: test}}\nbaseline: 500ms\nrecover: 500ms\n{rest}\n")
+}
+
+/// One fault on a proxy in front of `upstream`, and a probe `api` that calls through it.
+pub(crate) fn proxied(upstream: &str, kind: &str, params: &str, rest: &str) -> String {
+    let listen = free_address();
+    scenario(&format!(
+        "proxies: [{{name: dep, listen: '{listen}', upstream: '{upstream}'}}]\n\
+         faults: [{{name: fault, kind: {kind}, duration: 1s, params: {{proxy: dep, {params}}}}}]\n\
+         probes:\n  - {{name: api, url: 'http://{listen}/', interval: 25ms, timeout: 10s}}\n{rest}"
+    ))
+}
+
+pub(crate) struct Sandbox {
+    folder: TempDir,
+    started: AtomicU32,
+    env: Vec<(String, String)>,
+}
+
+impl Sandbox {
+    pub(crate) fn new() -> Self {
+        Self { folder: TempDir::new().unwrap(), started: AtomicU32::new(0), env: Vec::new() }
+    }
+
+    pub(crate) fn with_env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.path(name).exists()
+    }
+
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Empty if the file is not there.
+    pub(crate) fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    pub(crate) fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.read(name)).unwrap()
+    }
+
+    /// Waits for a file in which a command writes a PID.
+    pub(crate) fn pid_in(&self, name: &str) -> i32 {
+        wait_until(&format!("{name} is written"), || self.read(name).ends_with('\n'));
+        self.read(name).trim().parse().unwrap()
+    }
+
+    pub(crate) fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path()).env("SQUALL_HOME", self.path("home")).env("NO_COLOR", "1");
+        command.envs(self.env.iter().cloned()).stdin(Stdio::null());
+        command
+    }
+
+    pub(crate) fn start(&self, args: &[&str]) -> Started {
+        self.start_command(self.command(BINARY).args(args))
+    }
+
+    pub(crate) fn start_command(&self, command: &mut Command) -> Started {
+        let number = self.started.fetch_add(1, Ordering::Relaxed);
+        let (stdout, stderr) = (self.path(&format!(".out-{number}")), self.path(&format!(".err-{number}")));
+        command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
+        Started { process: Owned::spawn(command), stdout, stderr }
+    }
+
+    pub(crate) fn squall(&self, args: &[&str]) -> Finished {
+        self.start(args).finish()
+    }
+
+    /// Starts `squall run` on the text.
+    pub(crate) fn start_run(&self, yaml: &str, flags: &[&str]) -> Started {
+        self.write("test.chaos.yaml", yaml);
+        self.start(&[&["run", "test.chaos.yaml"], flags].concat())
+    }
+
+    pub(crate) fn run(&self, yaml: &str, flags: &[&str]) -> Finished {
+        self.start_run(yaml, flags).finish()
+    }
+
+    pub(crate) fn validate(&self, yaml: impl AsRef<[u8]>, flags: &[&str]) -> Finished {
+        self.write("test.chaos.yaml", yaml);
+        self.squall(&[&["validate", "test.chaos.yaml"], flags].concat())
+    }
+
+    pub(crate) fn report(&self) -> Value {
+        self.json("report.json")
+    }
+}
+
+pub(crate) struct Started {
+    pub(crate) process: Owned,
+    stdout: PathBuf,
+    stderr: PathBuf,
+}
+
+impl Started {
+    #[track_caller]
+    pub(crate) fn wait_for_notice(&mut self, text: &str) {
+        wait_until(&format!("stderr says {text:?}"), || {
+            let (has_exited, stderr) = (self.process.has_exited(), fs::read_to_string(&self.stderr).unwrap());
+            assert!(stderr.contains(text) || !has_exited, "exited without saying {text:?}:\n{stderr}");
+            stderr.contains(text)
+        });
+    }
+
+    pub(crate) fn finish(mut self) -> Finished {
+        let code = self.process.wait().code();
+        let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
+        Finished { code, stdout: read(&self.stdout), stderr: read(&self.stderr) }
+    }
+}
+
+pub(crate) struct Finished {
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub(crate) fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "\nstdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// On either stream, however it is wrapped.
+    #[track_caller]
+    pub(crate) fn says(self, text: &str) -> Self {
+        let unwrapped = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let all = format!("{}\n{}", self.stdout, self.stderr);
+        assert!(unwrapped(&all).contains(&unwrapped(text)), "{text:?} is not in:\n{all}");
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn never_says(self, text: &str) -> Self {
+        assert!(
+            !self.stdout.contains(text) && !self.stderr.contains(text),
+            "{text:?} is in:\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}:\n{}", self.stdout))
+    }
+}
+
+/// A report's samples of one probe in one phase.
+pub(crate) fn samples<'a>(report: &'a Value, probe: &str, phase: &str) -> Vec<&'a Value> {
+    report["probes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|sample| sample["name"] == probe && sample["phase"] == phase)
+        .collect()
+}
+
+pub(crate) fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
