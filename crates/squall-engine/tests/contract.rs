@@ -37,6 +37,7 @@ impl Kind for Scripted {
         example: &[],
     };
     type Target = String;
+    type Undo = ();
 
     fn declare(&self) -> Declaration {
         Declaration::default()
@@ -54,13 +55,7 @@ impl Kind for Scripted {
     }
 
     async fn start(&self, target: String, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let undo = Undo {
-            action: String::new(),
-            data: Default::default(),
-            change: target,
-            by_hand: "by hand".into(),
-            claim: None,
-        };
+        let undo = Undo::new(&(), target, "by hand".into());
         let _injecting = cx.leases.take(undo).await?;
         match self.does.as_str() {
             "fails" => return Err(FaultError::Failed("the worker died".into())),
@@ -97,9 +92,9 @@ struct Memory {
 
 #[async_trait]
 impl Ledger for Memory {
-    async fn record(&self, holder: Holder, undo: Undo) -> Result<Injecting, FaultError> {
+    async fn record(&self, holder: Holder, undo: Undo, _: Option<Duration>) -> Result<Injecting, FaultError> {
         self.open.lock().unwrap().push((holder, undo));
-        Ok(Injecting::new(()))
+        Ok(Injecting::new(async {}))
     }
 
     async fn release(&self, holder: Holder) -> Vec<Leftover> {

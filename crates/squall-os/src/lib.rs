@@ -3,12 +3,14 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod group;
+mod own;
 mod process;
 mod shell;
 
 use std::time::Duration;
 
 pub use group::{Group, MARK_VARIABLE, Mark};
+pub use own::{detach, own_binary, own_command};
 pub use process::{ProcessId, Signal};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use shell::{Held, Keep, Running, Shell, describe_exit};

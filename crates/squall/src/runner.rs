@@ -66,7 +66,12 @@ struct NoLedger;
 
 #[async_trait]
 impl Ledger for NoLedger {
-    async fn record(&self, _: Holder, _: Undo) -> Result<Injecting, FaultError> {
+    async fn record(
+        &self,
+        _: Holder,
+        _: Undo,
+        _: Option<std::time::Duration>,
+    ) -> Result<Injecting, FaultError> {
         Err(FaultError::Failed("there is nowhere to save its undo record".to_owned()))
     }
 

@@ -29,15 +29,17 @@ impl Fault for Combined {
     }
 
     async fn resolve(&self, site: &Site) -> Result<Plan, FaultError> {
-        let (mut resolved, mut targets, mut needs) = (Targets::new(), Vec::new(), Vec::new());
+        let (mut resolved, mut targets) = (Targets::new(), Vec::new());
+        let (mut needs, mut claims) = (Vec::new(), Vec::new());
         for part in &self.parts {
             let plan = part.resolve(site).await?;
             resolved.push(plan.target);
             targets.extend(plan.targets);
             needs.extend(plan.needs);
+            claims.extend(plan.claims);
         }
         targets.dedup();
-        Ok(Plan { target: Box::new(resolved), targets, needs })
+        Ok(Plan { target: Box::new(resolved), targets, needs, claims })
     }
 
     async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError> {

@@ -3,10 +3,12 @@
 //! A record is committed before its change is made, so a crash can leave a record without
 //! a change but never a change without a record. Every undo must therefore accept "nothing to do".
 
-use std::any::Any;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::FaultError;
@@ -27,6 +29,48 @@ pub struct Undo {
     pub claim: Option<String>,
 }
 
+impl Undo {
+    pub fn new<A: UndoAction>(action: &A, change: String, by_hand: String) -> Self {
+        let data = serde_json::to_value(action).unwrap_or_default();
+        Self { action: A::NAME.to_owned(), data, change, by_hand, claim: None }
+    }
+
+    /// `claim` should be among the `Plan::claims` of the fault.
+    pub fn claiming(self, claim: String) -> Self {
+        Self { claim: Some(claim), ..self }
+    }
+}
+
+/// The data of an undo, with the code that carries it out.
+#[async_trait]
+pub trait UndoAction: Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// Such as `process.continue/1`. Stored records keep it, so other fields need a new number.
+    const NAME: &'static str;
+
+    /// Checks that the target is still the same, undoes the change, and checks that it is gone.
+    ///
+    /// It may run twice, in any process, and for a change that was never made. Its error holds no secret.
+    async fn carry_out(&self, injection: Injection) -> Result<(), String>;
+}
+
+/// For kinds that take no lease.
+#[async_trait]
+impl UndoAction for () {
+    const NAME: &'static str = "nothing/1";
+
+    async fn carry_out(&self, _: Injection) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+/// How far the making of a change is known to have got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Injection {
+    Finished,
+    /// Its maker died or was cancelled, so a request or command that it sent may still take effect.
+    BrokenOff,
+}
+
 /// A change that could not be undone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,11 +82,17 @@ pub struct Leftover {
 
 /// Shows that a change is being made. No undo begins until it is dropped or its process is dead.
 #[must_use = "keep it until the change has been made"]
-pub struct Injecting(#[expect(dead_code, reason = "held only to be dropped")] Box<dyn Any + Send + Sync>);
+pub struct Injecting(Pin<Box<dyn Future<Output = ()> + Send>>);
 
 impl Injecting {
-    pub fn new(guard: impl Any + Send + Sync) -> Self {
-        Self(Box::new(guard))
+    /// `finish` owns whatever holds the undo back, and puts on record that the injection is over.
+    pub fn new(finish: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(Box::pin(finish))
+    }
+
+    /// Says that nothing is under way any more. Merely dropped, it leaves `Injection::BrokenOff`.
+    pub async fn finish(self) {
+        self.0.await;
     }
 }
 
@@ -51,13 +101,22 @@ impl Injecting {
 pub enum Holder {
     Fault(usize),
     Service(usize),
+    /// The commands of all probes.
+    Probes,
 }
 
 /// Keeps one run's undo records where they outlive the process.
 #[async_trait]
 pub trait Ledger: Send + Sync {
     /// Saves the record. On an error the change must not be made.
-    async fn record(&self, holder: Holder, undo: Undo) -> Result<Injecting, FaultError>;
+    ///
+    /// `term` is how long the change is meant to stand. After that, a frozen owner is not waited for.
+    async fn record(
+        &self,
+        holder: Holder,
+        undo: Undo,
+        term: Option<Duration>,
+    ) -> Result<Injecting, FaultError>;
 
     /// Carries out the holder's records, newest first, and returns those that failed.
     async fn release(&self, holder: Holder) -> Vec<Leftover>;
@@ -68,14 +127,15 @@ pub trait Ledger: Send + Sync {
 pub struct Leases {
     ledger: Arc<dyn Ledger>,
     holder: Holder,
+    term: Option<Duration>,
 }
 
 impl Leases {
-    pub fn new(ledger: Arc<dyn Ledger>, holder: Holder) -> Self {
-        Self { ledger, holder }
+    pub fn new(ledger: Arc<dyn Ledger>, holder: Holder, term: Option<Duration>) -> Self {
+        Self { ledger, holder, term }
     }
 
     pub async fn take(&self, undo: Undo) -> Result<Injecting, FaultError> {
-        self.ledger.record(self.holder, undo).await
+        self.ledger.record(self.holder, undo, self.term).await
     }
 }

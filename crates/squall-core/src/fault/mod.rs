@@ -18,9 +18,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use combined::Combined;
 pub use effect::{Effect, Evidence};
-pub use lease::{Holder, Injecting, Leases, Ledger, Leftover, Undo};
+pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Undo, UndoAction};
 pub use registry::{KindEntry, Registry};
-pub use site::{Context, Resources, Scope, Site};
+pub use site::{Context, Resources, Scope, Site, StateFolder};
 
 use crate::address::{HostPort, Upstream};
 use crate::diagnostic::Problem;
@@ -34,6 +34,9 @@ pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
 
     /// What `plan` resolved, such as a process with its start time.
     type Target: Send + 'static;
+
+    /// What its leases hold, or `()` if it takes none.
+    type Undo: UndoAction;
 
     /// Problems that no single parameter shows.
     fn check(&self) -> Vec<Problem> {
@@ -99,6 +102,8 @@ pub struct Declaration {
     pub proxy: Option<ProxyUse>,
     /// The scenario's service that it acts on.
     pub service: Option<String>,
+    /// With these parameters it has no undo, although its kind can have one.
+    pub acts_once: bool,
 }
 
 /// The HTTP proxy that a fault acts through.
@@ -124,11 +129,13 @@ pub struct Plan<T = Box<dyn Any + Send>> {
     pub targets: Vec<String>,
     /// Grants that only the resolved target shows.
     pub needs: Vec<Need>,
+    /// The claims that its leases will make, so that a clash with another run is found before this one starts.
+    pub claims: Vec<String>,
 }
 
 impl<T> Plan<T> {
     pub fn new(target: T, description: String) -> Self {
-        Self { target, targets: vec![description], needs: Vec::new() }
+        Self { target, targets: vec![description], needs: Vec::new(), claims: Vec::new() }
     }
 }
 
@@ -174,8 +181,8 @@ impl<K: Kind> Fault for K {
     }
 
     async fn resolve(&self, site: &Site) -> Result<Plan, FaultError> {
-        let Plan { target, targets, needs } = self.plan(site).await?;
-        Ok(Plan { target: Box::new(target), targets, needs })
+        let Plan { target, targets, needs, claims } = self.plan(site).await?;
+        Ok(Plan { target: Box::new(target), targets, needs, claims })
     }
 
     async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError> {

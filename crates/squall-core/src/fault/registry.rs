@@ -1,15 +1,18 @@
 //! The kinds that a build knows, each with the schema and the reader made from its parameter type.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{About, Fault, Kind};
+use super::{About, Fault, Injection, Kind, Undo, UndoAction};
 use crate::diagnostic::{Diagnostics, Invalid};
 use crate::document::{Node, decode, schema_for};
 use crate::words::{nearest, quote};
 
 type Reader = fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>>;
+
+type Undoer = fn(Value, Injection) -> Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
 
 pub struct KindEntry {
     pub about: About,
@@ -31,12 +34,33 @@ impl KindEntry {
 #[derive(Default)]
 pub struct Registry {
     kinds: Vec<KindEntry>,
+    undoers: Vec<(&'static str, Undoer)>,
 }
 
 impl Registry {
     pub fn with<K: Kind>(mut self) -> Self {
         self.kinds.push(KindEntry { about: K::ABOUT, schema: schema_for::<K>, read: read::<K> });
+        self.with_undo::<K::Undo>()
+    }
+
+    /// For an undo that belongs to no kind.
+    pub fn with_undo<A: UndoAction>(mut self) -> Self {
+        self.undoers.push((A::NAME, |data, injection| {
+            Box::pin(async move {
+                let action: A =
+                    serde_json::from_value(data).map_err(|_| "its undo record cannot be read".to_owned())?;
+                action.carry_out(injection).await
+            })
+        }));
         self
+    }
+
+    pub async fn carry_out(&self, undo: &Undo, injection: Injection) -> Result<(), String> {
+        let known = self.undoers.iter().find(|(name, _)| *name == undo.action);
+        let (_, undoer) = known.ok_or_else(|| {
+            format!("this version cannot carry out {}; use a newer one", quote(&undo.action))
+        })?;
+        undoer(undo.data.clone(), injection).await
     }
 
     pub fn kinds(&self) -> &[KindEntry] {

@@ -47,6 +47,9 @@ impl Context {
     }
 }
 
+/// A resource: the folder that holds the journal, whose filesystem must keep some room. It may not exist yet.
+pub struct StateFolder(pub PathBuf);
+
 /// The running things that faults act on, such as proxies, found by type because this crate cannot name them.
 #[derive(Clone, Default)]
 pub struct Resources(Vec<Arc<dyn Any + Send + Sync>>);

@@ -124,7 +124,11 @@ impl<'a> Faults<'a> {
             cx: Context {
                 site: plan::site(self.scenario, index, &setting.folder, self.resources),
                 seed: Context::derive_seed(setting.seed, index),
-                leases: Leases::new(setting.ledger.clone(), Holder::Fault(index)),
+                leases: Leases::new(
+                    setting.ledger.clone(),
+                    Holder::Fault(index),
+                    self.scenario.outline.faults[index].duration,
+                ),
             },
             grants: setting.grants.clone(),
             ledger: setting.ledger.clone(),

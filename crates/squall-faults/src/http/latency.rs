@@ -32,6 +32,7 @@ impl Kind for Latency {
         example: &[("proxy", "dependency"), ("delay", "300ms"), ("jitter", "50ms")],
     };
     type Target = ();
+    type Undo = ();
 
     fn check(&self) -> Vec<Problem> {
         self.requests.check()

@@ -47,6 +47,7 @@ impl Kind for StatusInject {
         example: &[("proxy", "dependency"), ("code", "503"), ("percent", "20")],
     };
     type Target = ();
+    type Undo = ();
 
     fn check(&self) -> Vec<Problem> {
         let mut problems = self.requests.check();

@@ -44,6 +44,7 @@ impl Kind for Timeout {
         example: &[("proxy", "dependency"), ("hold", "5s")],
     };
     type Target = ();
+    type Undo = ();
 
     fn check(&self) -> Vec<Problem> {
         let mut problems = self.requests.check();

@@ -124,7 +124,8 @@ impl Draft<'_> {
                 node.origin_of("duration"),
             );
         }
-        if about.reversal == Reversal::Irreversible {
+        let reversal = if declared.acts_once { Reversal::Irreversible } else { about.reversal };
+        if reversal == Reversal::Irreversible {
             self.needs(
                 [Need::Consent(format!("run `{}`, which cannot be undone", about.name))],
                 node.origin_of("kind"),
@@ -142,7 +143,7 @@ impl Draft<'_> {
             summary: self.scenario.redactor.redact(&declared.summary),
             params: params.to_public_json(),
             intensity: declared.intensity,
-            reversal: about.reversal,
+            reversal,
             start: entry.start.map_or(Duration::ZERO, |start| start.0),
             duration: Some(duration),
             allow_no_effect: entry.allow_no_effect,
