@@ -143,4 +143,7 @@ pub enum Outcome {
 /// Follows a run. It is called on the engine's own task, so it must never wait.
 pub trait Sink: Send {
     fn event(&mut self, event: &Event);
+
+    /// A fault's effect so far. It is not an event, because a fault may stand for days.
+    fn measurement(&mut self, _fault: usize, _effect: &Effect) {}
 }

@@ -1,7 +1,7 @@
 //! Exit codes, and which one wins when several apply.
 
 /// Ordered so that the greatest is the one to report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Exit {
     Success,
     Inconclusive,

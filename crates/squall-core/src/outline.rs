@@ -33,6 +33,11 @@ impl Outline {
     pub fn inject(&self) -> Option<Duration> {
         self.faults.iter().try_fold(Duration::ZERO, |end, fault| Some(end.max(fault.start + fault.duration?)))
     }
+
+    /// The planned length of all three phases.
+    pub fn length(&self) -> Option<Duration> {
+        self.inject().map(|inject| self.baseline + inject + self.recover)
+    }
 }
 
 /// Where file formats disagree on how to judge. All false is `squall/v1`.

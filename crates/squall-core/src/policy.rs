@@ -19,6 +19,12 @@ pub enum Need {
         host: String,
         port: u16,
     },
+    /// To signal a process that the file names, by PID or otherwise. Which one is settled by `Process`.
+    SomeProcess(Option<i32>),
+    Process {
+        pid: i32,
+        name: String,
+    },
     Container(String),
     /// To do something drastic, named here by a verb phrase.
     Consent(String),
@@ -44,6 +50,8 @@ impl Need {
     pub fn flag(&self) -> String {
         match self {
             Self::Target { host, .. } => format!("--allow-target {host}"),
+            Self::SomeProcess(None) => "--allow-process NAME".to_owned(),
+            Self::SomeProcess(Some(pid)) | Self::Process { pid, .. } => format!("--allow-pid {pid}"),
             Self::Container(name) => format!("--allow-container {name}"),
             Self::Consent(_) => "--yes".to_owned(),
             Self::Commands => "--allow-commands".to_owned(),
@@ -54,6 +62,9 @@ impl Need {
     pub fn purpose(&self) -> String {
         match self {
             Self::Target { host, .. } => format!("use {}, which is not loopback", quote(host)),
+            Self::SomeProcess(None) => "signal a process".to_owned(),
+            Self::SomeProcess(Some(pid)) => format!("signal process {pid}"),
+            Self::Process { pid, name } => format!("signal process {pid} ({name})"),
             Self::Container(name) => format!("touch the container {}", quote(name)),
             Self::Consent(purpose) => purpose.clone(),
             Self::Commands => "run commands under `--untrusted`".to_owned(),
@@ -61,28 +72,44 @@ impl Need {
     }
 
     pub fn refusal(&self) -> Invalid {
+        let other = match self {
+            Self::SomeProcess(None) => " or `--allow-pid PID`".to_owned(),
+            Self::Process { name, .. } => format!(" or `--allow-process {name}`"),
+            _ => String::new(),
+        };
         Invalid::new(
             format!("not allowed to {}", self.purpose()),
-            format!("to allow it, pass `{}`", self.flag()),
+            format!("to allow it, pass `{}`{other}", self.flag()),
         )
     }
 }
 
 /// What a person's flags allow.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Grants {
     /// Hosts, `HOST:PORT`s or URLs. There are no wildcards, and no names are looked up.
     pub targets: Vec<String>,
+    pub pids: Vec<i32>,
+    /// Whole names of programs.
+    pub processes: Vec<String>,
     pub containers: Vec<String>,
     pub yes: bool,
     /// The caller is not a person, so commands need a grant too.
     pub untrusted: bool,
     pub commands: bool,
+    /// The fault was typed on the command line, which is its own consent unless `untrusted`.
+    pub typed: bool,
 }
 
 impl Grants {
     pub fn allow(&self, need: &Need) -> bool {
         match need {
+            _ if self.typed && !self.untrusted => true,
+            Need::SomeProcess(pid) => {
+                !self.processes.is_empty()
+                    || self.pids.iter().any(|granted| pid.is_none_or(|pid| pid == *granted))
+            }
+            Need::Process { pid, name } => self.pids.contains(pid) || self.processes.contains(name),
             Need::Target { host, port } => self.targets.iter().any(|grant| names_target(grant, host, *port)),
             Need::Container(name) => self.containers.contains(name),
             Need::Consent(_) => self.yes,

@@ -9,11 +9,14 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Deserializer};
 
+use crate::words::printable;
+
 pub const MASK: &str = "***";
 const SECRET_KEY_WORDS: [&str; 8] =
     ["token", "secret", "password", "passwd", "key", "authorization", "cookie", "credential"];
 /// Hiding anything shorter in free text would garble numbers and words, and protect nothing.
 const SHORTEST_SECRET: usize = 4;
+const QUOTED_LINES: usize = 20;
 
 /// A string from a scenario, with the spelling that is safe to show.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -99,7 +102,7 @@ pub(crate) fn mask_source(line: &str) -> String {
         let keys = SECRET_KEY_WORDS.join("|");
         let value = r#""[^"]*"|'[^']*'|(?:\$\{env:[^}]*\}|[^,{}\[])+"#;
         let pattern =
-            format!(r#"(?i-u:{keys})[A-Za-z0-9_"'-]*: +({value})|://([^/ @]+)@|\?([^ "',}}=]+=[^ "',}}]*)"#);
+            format!(r#"(?i-u:{keys})[A-Za-z0-9_"'-]*: +({value})|://([^/ ]+)@|\?([^ "',}}=]+=[^ "',}}]*)"#);
         Regex::new(&pattern).expect("the pattern is constant")
     });
     let mut masked = line.to_owned();
@@ -119,10 +122,25 @@ pub struct Redactor {
 }
 
 impl Redactor {
+    /// Each line of a secret is hidden by itself, so that it stays hidden in output that was cut or indented.
     pub fn hide(&mut self, secret: &str, stand_in: &str) {
-        if secret.len() >= SHORTEST_SECRET && !self.secrets.iter().any(|(known, _)| known == secret) {
-            let place = self.secrets.partition_point(|(known, _)| known.len() >= secret.len());
-            self.secrets.insert(place, (secret.to_owned(), stand_in.to_owned()));
+        for line in secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET) {
+            if !self.secrets.iter().any(|(known, _)| known == line) {
+                let place = self.secrets.partition_point(|(known, _)| known.len() >= line.len());
+                self.secrets.insert(place, (line.to_owned(), stand_in.to_owned()));
+            }
+        }
+    }
+
+    /// The end of a command's output, to follow a message. Empty if there was none.
+    pub fn quote_output(&self, output: &str) -> String {
+        let output = self.redact(output);
+        let lines: Vec<&str> = output.lines().filter(|line| !line.trim().is_empty()).collect();
+        let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].iter();
+        match last.map(|line| format!("\n  | {}", printable(&line.replace('\t', "    ")))).collect::<String>()
+        {
+            quoted if quoted.is_empty() => quoted,
+            quoted => format!("\nits last output:{quoted}"),
         }
     }
 

@@ -3,6 +3,7 @@
 //! The engine knows no fault kind and draws no report. All that it learns goes into the event log.
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod commands;
 mod log;
 mod plan;
 mod probe;
@@ -14,9 +15,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use commands::EndCommands;
 pub use plan::{PlannedFault, plan};
 use squall_core::event::{Event, Outcome, Sink, Start, What};
-use squall_core::fault::Ledger;
+use squall_core::fault::{Holder, Ledger, Resources};
 use squall_core::outline::Mode;
 use squall_core::policy::Grants;
 use squall_core::scenario::Scenario;
@@ -38,17 +40,19 @@ pub struct Setting {
     pub ledger: Arc<dyn Ledger>,
     /// Added to the environment of services and probe commands.
     pub env: Vec<(String, OsString)>,
-    /// Holds the reason once the run is to be interrupted.
-    pub interrupt: watch::Receiver<Option<String>>,
+    /// What faults may use besides the scenario's own proxies and services.
+    pub resources: Resources,
+    /// Holds an outcome once the run is to end early. `Completed` asks for that as its normal end.
+    pub stop: watch::Receiver<Option<Outcome>>,
 }
 
 impl Setting {
-    /// Resolves once the run is to be interrupted.
+    /// Resolves once the run is to end early.
     async fn interrupted(&self) -> Outcome {
-        let mut interrupt = self.interrupt.clone();
-        let reason = interrupt.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
-        match reason {
-            Some(reason) => Outcome::Interrupted { reason },
+        let mut stop = self.stop.clone();
+        let outcome = stop.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+        match outcome {
+            Some(outcome) => outcome,
             None => std::future::pending().await,
         }
     }
@@ -63,10 +67,18 @@ pub async fn run(scenario: &Scenario, setting: &Setting, sink: &mut dyn Sink) ->
         started_at: jiff::Timestamp::now(),
         outline: scenario.outline.clone(),
     })));
-    let mut stage = Stage::default();
+    let mut stage = Stage::new(setting);
     let outcome = perform(scenario, setting, &mut stage, &mut log).await.err().unwrap_or(Outcome::Completed);
+    setting
+        .ledger
+        .release(Holder::Probes)
+        .await
+        .into_iter()
+        .for_each(|left| log.emit(What::LeftBehind(left)));
     stage.strike(&mut log).await;
-    log.emit(What::RunEnded { outcome });
+    // An interruption that came while things were being taken down still counts.
+    let late = setting.stop.borrow().clone().filter(|_| outcome == Outcome::Completed);
+    log.emit(What::RunEnded { outcome: late.unwrap_or(outcome) });
     log.into_events()
 }
 
@@ -78,6 +90,7 @@ async fn perform(
     log: &mut Log<'_>,
 ) -> Result<(), Outcome> {
     let probes = Probes::new(scenario, setting).map_err(failed)?;
+    probes.take_lease(scenario, setting).await.map_err(failed)?;
     let prepare = async {
         stage.set(scenario, setting, log).await.map_err(failed)?;
         pass_gate(scenario, &probes, log).await

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use squall_core::event::{Event, Outcome, Sink, What};
-use squall_core::fault::Leftover;
+use squall_core::fault::{Effect, Leftover};
 use squall_core::secrets::Redactor;
 use tokio::time::Instant;
 
@@ -35,6 +35,11 @@ impl<'a> Log<'a> {
         let event = Event { at: self.now(), what };
         self.sink.event(&event);
         self.events.push(event);
+    }
+
+    pub(crate) fn measurement(&mut self, fault: usize, mut effect: Effect) {
+        effect.detail = self.redactor.redact(&effect.detail);
+        self.sink.measurement(fault, &effect);
     }
 
     pub(crate) fn events(&self) -> &[Event] {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use squall_core::fault::{FaultError, Plan, Resources, Site};
-use squall_core::policy::Need;
+use squall_core::policy::{Grants, Need};
 use squall_core::scenario::Scenario;
 use squall_core::words::quote;
 
@@ -14,23 +14,25 @@ pub struct PlannedFault {
     pub targets: Vec<String>,
     /// Grants that only the resolved targets show.
     pub needs: Vec<Need>,
+    pub claims: Vec<String>,
 }
 
 /// One entry for each fault. Policy is the caller's to apply.
 pub async fn plan(
     scenario: &Scenario,
     folder: &Path,
+    grants: &Grants,
     resources: &Resources,
 ) -> Result<Vec<PlannedFault>, FaultError> {
     let mut planned = Vec::new();
     for (index, fault) in scenario.outline.faults.iter().enumerate() {
-        let site = site(scenario, index, folder, resources);
+        let site = site(scenario, index, folder, grants, resources);
         // A service, or an earlier fault, may yet start what it is aimed at.
         let may_match_later = !scenario.services.is_empty() || !fault.start.is_zero();
-        let (targets, needs) = match resolve(scenario.faults[index].fault.as_ref(), &site).await {
-            Ok(plan) => (plan.targets, plan.needs),
+        let (targets, needs, claims) = match resolve(scenario.faults[index].fault.as_ref(), &site).await {
+            Ok(plan) => (plan.targets, plan.needs, plan.claims),
             Err(FaultError::NoMatch(why)) if fault.allow_no_effect || may_match_later => {
-                (vec![format!("nothing yet ({why})")], Vec::new())
+                (vec![format!("nothing yet ({why})")], Vec::new(), Vec::new())
             }
             Err(error) => {
                 let explain =
@@ -42,16 +44,23 @@ pub async fn plan(
             }
         };
         let targets = targets.iter().map(|target| scenario.redactor.redact(target)).collect();
-        planned.push(PlannedFault { targets, needs });
+        planned.push(PlannedFault { targets, needs, claims });
     }
     Ok(planned)
 }
 
-pub(crate) fn site(scenario: &Scenario, fault: usize, folder: &Path, resources: &Resources) -> Site {
+pub(crate) fn site(
+    scenario: &Scenario,
+    fault: usize,
+    folder: &Path,
+    grants: &Grants,
+    resources: &Resources,
+) -> Site {
     Site {
         scope: scenario.faults[fault].scope.clone(),
         folder: folder.to_owned(),
         duration: scenario.outline.faults[fault].duration,
+        allowed_pids: grants.pids.clone(),
         resources: resources.clone(),
     }
 }

@@ -1,19 +1,22 @@
 //! Starts a scenario's services, watches them, and ends them with all that they started.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use squall_core::address::Upstream;
-use squall_core::fault::Leftover;
+use squall_core::fault::{Holder, Leases, Ledger, Leftover, Undo};
 use squall_core::scenario::{Scenario, Service};
+use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
-use squall_core::words::{printable, quote};
-use squall_os::{Group, Keep, Running, Shell, describe_exit, plain};
+use squall_core::words::quote;
+use squall_os::{Group, Keep, Running, ServiceGroups, Shell, describe_exit, plain};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::Setting;
+use crate::commands::{EndCommands, for_the_run};
 use crate::probe::answers;
 
 const READY_POLL: Duration = Duration::from_millis(25);
@@ -23,7 +26,6 @@ const STOP_GRACE: Duration = Duration::from_secs(3);
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(2);
 const OUTPUT_BYTES: usize = 8 << 10;
-const OUTPUT_LINES: usize = 20;
 
 /// Something left over from an earlier run would otherwise be tested in place of the service.
 pub(crate) async fn check_addresses_are_free(scenario: &Scenario) -> Result<(), String> {
@@ -48,7 +50,14 @@ pub(crate) struct Supervised {
 }
 
 impl Supervised {
-    pub(crate) fn start(service: &Service, setting: &Setting, warn: mpsc::Sender<String>) -> Self {
+    pub(crate) fn start(
+        scenario: &Scenario,
+        index: usize,
+        setting: &Setting,
+        groups: Arc<ServiceGroups>,
+        warn: mpsc::Sender<String>,
+    ) -> Self {
+        let (service, holder) = (&scenario.services[index], Holder::Service(index));
         let own_env = service.env.iter().map(|(name, value)| (name.clone(), value.expose().into()));
         let shell = Shell {
             command: service.command.expose().to_owned(),
@@ -56,7 +65,17 @@ impl Supervised {
             env: setting.env.iter().cloned().chain(own_env).collect(),
             keep: Keep::Last(OUTPUT_BYTES),
         };
-        let mut supervisor = Supervisor { service: service.clone(), shell, warn, current: None };
+        let mut supervisor = Supervisor {
+            service: service.clone(),
+            shell,
+            holder,
+            leases: for_the_run(holder, scenario, setting),
+            ledger: setting.ledger.clone(),
+            groups,
+            redactor: scenario.redactor.clone(),
+            warn,
+            current: None,
+        };
         let ((tell_ready, ready), stop) = (oneshot::channel(), CancellationToken::new());
         let stopped = stop.clone();
         let task = tokio::spawn(async move {
@@ -81,6 +100,11 @@ impl Supervised {
 struct Supervisor {
     service: Service,
     shell: Shell,
+    holder: Holder,
+    leases: Leases,
+    ledger: Arc<dyn Ledger>,
+    groups: Arc<ServiceGroups>,
+    redactor: Redactor,
     warn: mpsc::Sender<String>,
     current: Option<(Group, Running)>,
 }
@@ -123,7 +147,15 @@ impl Supervisor {
         let cannot_start = |error: std::io::Error| format!("could not be started: {}", plain(&error));
         let held = self.shell.hold().map_err(cannot_start)?;
         let group = held.group.clone();
+        let undo = Undo::new(
+            &EndCommands { group: group.clone(), grace: STOP_GRACE },
+            format!("service {} is running", quote(&self.redactor.redact(&self.service.name))),
+            format!("kill -KILL -- -{}", group.leader().map_or(0, |leader| leader.pid)),
+        );
+        let injecting = self.leases.take(undo).await.map_err(|error| format!("was not started: {error}"))?;
+        self.groups.set(&self.service.name, group.clone());
         self.current = Some((group, held.release().await.map_err(cannot_start)?));
+        injecting.finish().await;
         Ok(())
     }
 
@@ -149,29 +181,16 @@ impl Supervisor {
 
     async fn last_output(&mut self) -> String {
         let Some((_, running)) = &mut self.current else { return String::new() };
-        let output = running.output().await;
-        let lines: Vec<&str> = output.lines().filter(|line| !line.trim().is_empty()).collect();
-        let last = lines[lines.len().saturating_sub(OUTPUT_LINES)..].iter();
-        match last.map(|line| format!("\n  | {}", printable(&line.replace('\t', "    ")))).collect::<String>()
-        {
-            quoted if quoted.is_empty() => quoted,
-            quoted => format!("\nits last output:{quoted}"),
-        }
+        self.redactor.quote_output(&running.output().await)
     }
 
     async fn end(&mut self) -> Vec<Leftover> {
-        let Some((group, running)) = &mut self.current else { return Vec::new() };
-        if let Err(error) = group.end(STOP_GRACE).await {
-            let leader = group.leader().map_or(0, |leader| leader.pid);
-            return vec![Leftover {
-                change: format!("service {} is still running", quote(&self.service.name)),
-                error: plain(&error),
-                by_hand: format!("kill -KILL -- -{leader}"),
-            }];
+        let leftovers = self.ledger.release(self.holder).await;
+        if let Some((_, mut running)) = self.current.take().filter(|_| leftovers.is_empty()) {
+            // It is gone, so this only reaps it.
+            let _ = timeout(STOP_GRACE, running.wait()).await;
         }
-        let _ = running.wait().await;
-        self.current = None;
-        Vec::new()
+        leftovers
     }
 }
 

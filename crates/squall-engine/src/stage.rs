@@ -7,6 +7,7 @@ use squall_core::event::What;
 use squall_core::fault::Resources;
 use squall_core::scenario::{Protocol, Scenario};
 use squall_core::words::quote;
+use squall_os::ServiceGroups;
 use squall_proxy::{Config, Proxy, ProxySet};
 use tokio::sync::mpsc;
 
@@ -27,14 +28,12 @@ pub(crate) struct Stage {
     services: Vec<Supervised>,
 }
 
-impl Default for Stage {
-    fn default() -> Self {
-        let (warn, warnings) = mpsc::channel(WARNING_BACKLOG);
-        Self { resources: Resources::default(), warnings, warn, services: Vec::new() }
-    }
-}
-
 impl Stage {
+    pub(crate) fn new(setting: &Setting) -> Self {
+        let (warn, warnings) = mpsc::channel(WARNING_BACKLOG);
+        Self { resources: setting.resources.clone(), warnings, warn, services: Vec::new() }
+    }
+
     /// May be cancelled: `strike` takes down whatever was put up.
     pub(crate) async fn set(
         &mut self,
@@ -44,9 +43,17 @@ impl Stage {
     ) -> Result<(), String> {
         service::check_addresses_are_free(scenario).await?;
         self.resources.insert(Arc::new(start_proxies(scenario, log).await?));
-        for service in &scenario.services {
+        let groups = Arc::new(ServiceGroups::default());
+        self.resources.insert(groups.clone());
+        for (index, service) in scenario.services.iter().enumerate() {
             log.emit(What::ServiceStarting { name: service.name.clone() });
-            let supervised = self.services.push_mut(Supervised::start(service, setting, self.warn.clone()));
+            let supervised = self.services.push_mut(Supervised::start(
+                scenario,
+                index,
+                setting,
+                groups.clone(),
+                self.warn.clone(),
+            ));
             supervised.ready().await?;
             log.emit(What::ServiceReady { name: service.name.clone() });
         }

@@ -137,7 +137,7 @@ fn scenario(faults: &[(&str, &str)]) -> Scenario {
 
 /// The result, and the changes in the order in which they were undone.
 async fn run(faults: &[(&str, &str)], interrupt_after: Option<u64>) -> (RunResult, Vec<String>) {
-    let (ledger, (tell, interrupt)) = (Arc::new(Memory::default()), watch::channel(None));
+    let (ledger, (tell, stop)) = (Arc::new(Memory::default()), watch::channel(None));
     let setting = Setting {
         run_id: "id".into(),
         seed: 1,
@@ -145,12 +145,13 @@ async fn run(faults: &[(&str, &str)], interrupt_after: Option<u64>) -> (RunResul
         grants: Grants::default(),
         ledger: ledger.clone(),
         env: Vec::new(),
-        interrupt,
+        resources: Default::default(),
+        stop,
     };
     if let Some(seconds) = interrupt_after {
         tokio::spawn(async move {
             sleep(Duration::from_secs(seconds)).await;
-            tell.send_replace(Some("a test".into()));
+            tell.send_replace(Some(Outcome::Interrupted { reason: "a test".into() }));
         });
     }
     let events = squall_engine::run(&scenario(faults), &setting, &mut Unwatched).await;

@@ -2,7 +2,9 @@
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod exec;
 mod http;
+mod process;
 
 use squall_core::fault::Registry;
 
@@ -11,4 +13,7 @@ pub fn registry() -> Registry {
         .with::<http::latency::Latency>()
         .with::<http::status_inject::StatusInject>()
         .with::<http::timeout::Timeout>()
+        .with::<process::pause::Pause>()
+        .with::<process::kill::Kill>()
+        .with::<exec::Exec>()
 }

@@ -1,7 +1,9 @@
 //! A command's processes: its process group, and those that left it but still carry its mark.
 
+use std::collections::HashMap;
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use procfs::process::Process;
@@ -25,11 +27,10 @@ pub struct Mark {
 impl Mark {
     pub fn new() -> io::Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let maker = ProcessId::of(std::process::id() as i32)?.ok_or(io::ErrorKind::NotFound)?;
-        Ok(Self { maker, serial: NEXT.fetch_add(1, Ordering::Relaxed) })
+        Ok(Self { maker: ProcessId::own()?, serial: NEXT.fetch_add(1, Ordering::Relaxed) })
     }
 
-    pub(crate) fn value(&self) -> String {
+    pub fn value(&self) -> String {
         format!("{}-{}-{}", self.maker.pid, self.maker.start_time, self.serial)
     }
 
@@ -106,5 +107,19 @@ impl Group {
             return Ok(());
         }
         Err(io::Error::other("a process is still there 5s after SIGKILL"))
+    }
+}
+
+/// The present group of each of a run's services, by name.
+#[derive(Default)]
+pub struct ServiceGroups(Mutex<HashMap<String, Group>>);
+
+impl ServiceGroups {
+    pub fn set(&self, name: &str, group: Group) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_owned(), group);
+    }
+
+    pub fn get(&self, name: &str) -> Option<Group> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
     }
 }

@@ -6,14 +6,16 @@ mod group;
 mod own;
 mod process;
 mod shell;
+mod survey;
 
 use std::time::Duration;
 
-pub use group::{Group, MARK_VARIABLE, Mark};
+pub use group::{Group, MARK_VARIABLE, Mark, ServiceGroups};
 pub use own::{detach, own_binary, own_command};
 pub use process::{ProcessId, Signal};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use shell::{Held, Keep, Running, Shell, describe_exit};
+pub use survey::{Callers, Surveyed, pids_on_port, survey, takes_namespace_down};
 use tokio::time::{Instant, sleep};
 
 /// Asks until the answer is yes or the time is up, quickly at first. Returns the last answer.

@@ -51,6 +51,10 @@ impl ProcessId {
         stat_of(pid)?.as_ref().map(Self::from_stat).transpose()
     }
 
+    pub fn own() -> io::Result<Self> {
+        Self::of(std::process::id() as i32)?.ok_or(io::ErrorKind::NotFound.into())
+    }
+
     pub(crate) fn from_stat(stat: &Stat) -> io::Result<Self> {
         Ok(Self { pid: stat.pid, start_time: stat.starttime, view: View::ours()?.clone() })
     }
@@ -76,6 +80,15 @@ impl ProcessId {
 
     pub fn is_alive(&self) -> io::Result<bool> {
         Ok(self.stat()?.is_some())
+    }
+
+    pub fn is_stopped(&self) -> io::Result<bool> {
+        Ok(self.stat()?.is_some_and(|stat| matches!(stat.state, 'T' | 't')))
+    }
+
+    pub fn may_be_signalled(&self) -> bool {
+        Pid::from_raw(self.pid.max(0))
+            .is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(Errno::PERM))
     }
 
     /// Signals this very process, and says whether it was still there.

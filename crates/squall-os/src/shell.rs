@@ -26,6 +26,7 @@ const OUTPUT_LAG: Duration = Duration::from_millis(200);
 pub enum Keep {
     First(usize),
     Last(usize),
+    Nothing,
 }
 
 #[derive(Clone)]
@@ -55,7 +56,10 @@ impl Shell {
         let reader = pipe::Receiver::from_owned_fd(reader.into())?;
         let mut command = Command::new("/bin/sh");
         command.args(args).envs(self.env.iter().cloned()).env(MARK_VARIABLE, mark.value()).process_group(0);
-        command.stdin(stdin).stdout(writer.try_clone()?).stderr(writer);
+        match self.keep {
+            Keep::Nothing => command.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::null()),
+            _ => command.stdin(stdin).stdout(writer.try_clone()?).stderr(writer),
+        };
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }
@@ -73,6 +77,7 @@ async fn collect(mut from: pipe::Receiver, keep: Keep, into: Arc<Mutex<Vec<u8>>>
         let mut kept = into.lock().unwrap_or_else(PoisonError::into_inner);
         kept.extend_from_slice(&chunk[..length]);
         match keep {
+            Keep::Nothing => kept.clear(),
             Keep::First(most) => kept.truncate(most),
             Keep::Last(most) => {
                 let excess = kept.len().saturating_sub(most);

@@ -51,6 +51,7 @@ mod limits;
 mod listener;
 mod proxy;
 mod relay;
+mod remote;
 mod rules;
 mod set;
 mod socket;
@@ -59,5 +60,6 @@ mod workers;
 
 pub use error::{RuleError, StartError};
 pub use proxy::{Config, Protocol, Proxy};
+pub use remote::{RemoteRule, Socket};
 pub use rules::{Action, Armed, RequestMatch, Rule, RuleStats};
 pub use set::ProxySet;

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use serde_json::json;
 use squall_core::event::Outcome as Ending;
 use squall_core::result::RunResult;
+use squall_journal::RunType;
 
 use crate::failure::{Failure, Outcome};
 use crate::home::Home;
@@ -26,7 +27,7 @@ impl AuditLog {
         Ok(Self { file: file.map_err(|error| Failure::io("write the audit log", &path, &error))?, path })
     }
 
-    pub(crate) fn record(&self, command: &str, file: &str, result: &RunResult) {
+    pub(crate) fn record(&self, command: RunType, file: &str, result: &RunResult) {
         let mut line = json!({
             "at": result.started_at,
             "command": command,
@@ -35,7 +36,7 @@ impl AuditLog {
             "runId": result.run_id,
             "exitCode": result.exit().code(),
         });
-        if result.outcome == Ending::Completed {
+        if result.outcome == Ending::Completed && command == RunType::Run {
             line["passed"] = result.passed.into();
             line["verdict"] = result.verdict.name().into();
         }

@@ -5,7 +5,9 @@ use std::ffi::OsString;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use squall_core::exit::Exit;
 
-use crate::commands::{completions, demo, faults, new, run, validate};
+use crate::commands::{
+    completions, create, demo, destroy, faults, new, prepare, report, run, status, validate,
+};
 use crate::output::Format;
 
 /// Break a system on purpose, prove that it broke, judge whether it coped, and put everything back.
@@ -46,6 +48,42 @@ pub(crate) enum Command {
     /// Run scenarios, and give a verdict on each
     #[command(after_help = run::AFTER_HELP)]
     Run(run::Args),
+    /// Inject one fault by hand, and print its id
+    #[command(after_help = "Example:\n  id=$(squall create process pause --pid 4242 --timeout 30s)")]
+    Create(create::Args),
+    /// Undo a fault now
+    #[command(after_help = "Example:\n  squall destroy \"$id\"")]
+    Destroy(destroy::Args),
+    /// Show how faults, runs and prepared proxies stand
+    #[command(after_help = "Example:\n  squall status --status active,stuck --output json")]
+    Status(status::Args),
+    /// Start a lasting proxy to create faults on
+    #[command(subcommand, after_help = prepare::EXAMPLE)]
+    Prepare(prepare::What),
+    /// Stop a prepared proxy, and the faults on it
+    #[command(after_help = "Example:\n  squall revoke payments")]
+    Revoke {
+        /// What `prepare` printed, or the proxy's name
+        id: String,
+    },
+    /// Undo whatever dead runs have left behind
+    #[command(after_help = "Example:\n  squall run chaos/ || squall recover")]
+    Recover,
+    /// Undo every fault now, and refuse new ones
+    #[command(after_help = "Example:\n  squall halt")]
+    Halt,
+    /// Allow faults again after `halt`
+    #[command(after_help = "Example:\n  squall resume")]
+    Resume,
+    /// Draw a recorded run, finished or not
+    #[command(after_help = "Example:\n  squall report last --html last.html")]
+    Report(report::Args),
+    /// Keeps a created fault or a prepared proxy
+    #[command(hide = true)]
+    Hold,
+    /// Undoes a run's leases if its runner dies
+    #[command(hide = true)]
+    Watchdog { id: String },
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(squall completions bash)")]
     Completions(completions::Args),

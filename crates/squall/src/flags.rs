@@ -22,16 +22,22 @@ pub(crate) struct ScenarioFlags {
 #[command(next_help_heading = "Grants")]
 pub(crate) struct GrantFlags {
     /// Allow reaching, or listening on, a host other than loopback
-    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    #[arg(long, global = true, value_name = "HOST", value_delimiter = ',')]
     allow_target: Vec<String>,
+    /// Allow signalling this process
+    #[arg(long, global = true, value_name = "PID", value_delimiter = ',')]
+    allow_pid: Vec<i32>,
+    /// Allow signalling processes with exactly this name
+    #[arg(long, global = true, value_name = "NAME", value_delimiter = ',')]
+    allow_process: Vec<String>,
     /// Allow what is irreversible, large or long
-    #[arg(long)]
+    #[arg(long, global = true)]
     yes: bool,
-    /// The caller is not a person: commands need --allow-commands
-    #[arg(long)]
+    /// The caller is not a person: commands, and `create`, need grants too
+    #[arg(long, global = true)]
     untrusted: bool,
     /// Allow commands under --untrusted
-    #[arg(long)]
+    #[arg(long, global = true)]
     allow_commands: bool,
 }
 
@@ -39,6 +45,8 @@ impl GrantFlags {
     pub(crate) fn grants(&self) -> Grants {
         Grants {
             targets: self.allow_target.clone(),
+            pids: self.allow_pid.clone(),
+            processes: self.allow_process.clone(),
             yes: self.yes,
             untrusted: self.untrusted,
             commands: self.allow_commands,

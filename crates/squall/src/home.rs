@@ -13,11 +13,15 @@ const HELP: &str = "set SQUALL_HOME to a folder that you can write to";
 pub(crate) struct Home(PathBuf);
 
 impl Home {
+    /// Where it is, or would be.
+    pub(crate) fn locate() -> Outcome<PathBuf> {
+        let folder = variable("SQUALL_HOME").map(PathBuf::from).or_else(platform_folder);
+        folder.ok_or_else(|| Failure::error("there is no home folder to keep state in").help(HELP))
+    }
+
     /// Makes the folder, for its owner alone, if it is not there.
     pub(crate) fn open() -> Outcome<Self> {
-        let folder = variable("SQUALL_HOME").map(PathBuf::from).or_else(platform_folder);
-        let folder =
-            folder.ok_or_else(|| Failure::error("there is no home folder to keep state in").help(HELP))?;
+        let folder = Self::locate()?;
         let made = DirBuilder::new()
             .recursive(true)
             .mode(0o700)

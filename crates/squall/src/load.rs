@@ -8,6 +8,7 @@ use std::rc::Rc;
 use squall_core::diagnostic::{Diagnostic, Located, Severity, Source};
 use squall_core::document::MAX_FILE_BYTES;
 use squall_core::exit::Exit;
+use squall_core::fault::Resources;
 use squall_core::policy::Grants;
 use squall_core::scenario::{Reader, Scenario};
 use squall_core::words::{count, printable, suggest};
@@ -21,6 +22,8 @@ pub(crate) struct Loaded {
     pub(crate) source: Rc<Source>,
     /// The file's folder, in which its services run.
     pub(crate) folder: PathBuf,
+    /// What its faults may use that the scenario itself does not start.
+    pub(crate) resources: Resources,
 }
 
 /// Diagnostics that have been printed, kept for the JSON output.
@@ -33,17 +36,19 @@ impl Shown {
         self.0.push(diagnostic.locate(source));
     }
 
-    pub(crate) fn into_failure(self, exit: Exit, conclusion: &str) -> Outcome<Self> {
-        let errors: Vec<String> =
-            self.0.iter().filter(|each| each.severity == Severity::Error).map(Located::to_string).collect();
-        if errors.is_empty() {
-            return Ok(self);
-        }
-        let mut failure =
-            Failure::new(exit, format!("{conclusion} ({})", count(errors.len() as u64, "problem")));
-        // On stderr the problems stand above this line. JSON has to carry them itself.
-        failure = failure.with("error", errors.join("\n"));
-        Err(failure.with("valid", false).with("diagnostics", self.0))
+    fn errors(&self) -> impl Iterator<Item = &Located> {
+        self.0.iter().filter(|each| each.severity == Severity::Error)
+    }
+
+    fn unless_errors(self, exit: Exit, conclusion: &str) -> Outcome<Self> {
+        if self.errors().next().is_none() { Ok(self) } else { Err(self.failure(exit, conclusion)) }
+    }
+
+    pub(crate) fn failure(self, exit: Exit, conclusion: &str) -> Failure {
+        let errors: Vec<String> = self.errors().map(Located::to_string).collect();
+        let failure = Failure::new(exit, format!("{conclusion} ({})", count(errors.len() as u64, "problem")));
+        // On stderr the problems stand above that line. JSON has to carry them itself.
+        failure.with("error", errors.join("\n")).with("valid", false).with("diagnostics", self.0)
     }
 }
 
@@ -72,9 +77,10 @@ pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
             scenario,
             source: source.clone(),
             folder: folder.clone(),
+            resources: Resources::default(),
         }));
     }
-    let shown = shown.into_failure(Exit::Error, "not valid")?;
+    let shown = shown.unless_errors(Exit::Error, "not valid")?;
     if let Some((_, unused)) = flags.overrides.iter().enumerate().find(|(place, _)| !applied.contains(place))
     {
         let faults =
@@ -92,7 +98,7 @@ pub(crate) fn check_policy(loaded: &[Loaded], grants: &Grants) -> Outcome<()> {
     for each in loaded {
         each.scenario.refusals(grants).iter().for_each(|refusal| shown.show(refusal, &each.source));
     }
-    shown.into_failure(Exit::Refused, "refused by policy; nothing was started").map(drop)
+    shown.unless_errors(Exit::Refused, "refused by policy; nothing was started").map(drop)
 }
 
 /// Shows every command that a scenario will run, as it is written.

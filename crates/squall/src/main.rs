@@ -3,6 +3,7 @@
 mod audit;
 mod cli;
 mod commands;
+mod detached;
 mod failure;
 mod flags;
 mod home;
@@ -12,6 +13,7 @@ mod params;
 mod reports;
 mod runner;
 mod signals;
+mod state;
 
 use std::process::ExitCode;
 

@@ -7,6 +7,7 @@ use std::io::Write;
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use squall_core::exit::Exit;
+use squall_core::fault::Leftover;
 use squall_core::words::printable;
 
 use crate::failure::Failure;
@@ -36,7 +37,7 @@ impl Output {
     /// Printed only with `--output text`.
     pub(crate) fn text(self, text: &str) {
         if self.format == Format::Text {
-            let _ = writeln!(anstream::stdout(), "{}", text.trim_end_matches('\n'));
+            line(text.trim_end_matches('\n'));
         }
     }
 
@@ -52,6 +53,23 @@ impl Output {
         self.json(&failure.to_json());
         failure.exit
     }
+}
+
+/// On stdout, whatever the format.
+pub(crate) fn line(text: &str) {
+    let _ = writeln!(anstream::stdout(), "{text}");
+}
+
+pub(crate) fn describe_leftover(id: &str, left: &Leftover) -> String {
+    format!(
+        "{}: {}\nhelp: it stays on record, and `squall recover` tries again. To undo it by hand: {}\n\
+         help: after that, `squall destroy --forget {id}` drops the record",
+        left.change, left.error, left.by_hand
+    )
+}
+
+pub(crate) fn left_behind(id: &str, left: &Leftover) {
+    error(&describe_leftover(id, left));
 }
 
 pub(crate) fn print_json(json: &impl Serialize) {

@@ -13,6 +13,15 @@ pub(crate) struct Param {
     pub(crate) value: String,
     pub(crate) required: bool,
     pub(crate) description: String,
+    /// It has no `create` flag.
+    #[serde(skip)]
+    pub(crate) is_file_only: bool,
+}
+
+impl Param {
+    pub(crate) fn is_map(&self) -> bool {
+        self.value == "map"
+    }
 }
 
 pub(crate) fn of(kind: &KindEntry) -> Vec<Param> {
@@ -27,6 +36,7 @@ fn collect(map: &Value, prefix: &str, params: &mut Vec<Param>) {
         params.push(Param {
             name: name.clone(),
             value: value_name(schema),
+            is_file_only: schema["x-file-only"] == true,
             required: map["required"]
                 .as_array()
                 .is_some_and(|required| required.iter().any(|each| each == key)),

@@ -1,81 +1,186 @@
-//! Wires one scenario to the engine. Every command that injects a fault goes through here.
+//! Wires a scenario to the engine and the journal. Every command that injects a fault goes through here.
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use rand::TryRng;
 use rand::rngs::SysRng;
-use squall_core::fault::{FaultError, Holder, Injecting, Ledger, Leftover, Undo};
+use serde_json::json;
+use squall_core::event::{Event, Outcome as Ended, Sink};
+use squall_core::fault::{Effect, Resources, Reversal, StateFolder};
 use squall_core::policy::Grants;
 use squall_core::result::RunResult;
-use squall_engine::Setting;
-use squall_report::Progress;
+use squall_core::scenario::Scenario;
+use squall_core::words::quote;
+use squall_engine::{PlannedFault, Setting};
+use squall_journal::{Ending, NewRun, RunType, Status};
 use tokio::sync::watch;
 
 use crate::audit::AuditLog;
 use crate::failure::{Failure, Outcome};
 use crate::home::Home;
-use crate::load::{Loaded, announce_commands};
-use crate::signals;
+use crate::load::Loaded;
+use crate::state::{Recorder, Session, Store, held_by};
+use crate::{output, signals};
+
+/// Resolves a scenario's targets. Changes nothing, and does not need the journal.
+pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Outcome<Vec<PlannedFault>> {
+    Ok(squall_engine::plan(&loaded.scenario, &loaded.folder, grants, &resources(loaded)).await?)
+}
+
+fn resources(loaded: &Loaded) -> Resources {
+    let mut resources = loaded.resources.clone();
+    if let Ok(home) = Home::locate() {
+        resources.insert(Arc::new(StateFolder(home)));
+    }
+    resources
+}
+
+/// What comes before any run: sweeps up after dead runners, and drops old history.
+pub(crate) async fn tidy(store: &Store) -> Outcome<()> {
+    store.sweep().await?.show();
+    store.prune()
+}
+
+/// Refuses a scenario that policy, `halt` or another run's claim would stop, before anything of it starts.
+pub(crate) async fn admit(store: &Store, loaded: &Loaded, grants: &Grants) -> Outcome<()> {
+    if store.control.is_halted() {
+        return Err(Failure::refused("Squall is halted, and refuses new faults").help("run `squall resume`"));
+    }
+    for (fault, planned) in loaded.scenario.outline.faults.iter().zip(plan(loaded, grants).await?) {
+        let refuse = |why: String| {
+            Failure::refused(loaded.scenario.redactor.redact(&format!("fault {}: {why}", quote(&fault.name))))
+        };
+        grants.check(&planned.needs).map_err(refuse)?;
+        if let Some(id) = store.with(|journal| journal.claimant(&planned.claims))? {
+            return Err(refuse(held_by(&id)));
+        }
+    }
+    let takes_leases = !loaded.scenario.commands.is_empty()
+        || loaded.scenario.outline.faults.iter().any(|fault| fault.reversal == Reversal::Leased);
+    if takes_leases && squall_os::takes_namespace_down() {
+        output::warning(
+            "the watchdog cannot outlive this process, whose container ends with it (it is PID 1, or that one's only job)\n\
+             help: keep SQUALL_HOME on a volume, and run `squall recover` if the container is killed",
+        );
+    }
+    Ok(())
+}
 
 pub(crate) struct Runner {
-    command: &'static str,
+    store: Arc<Store>,
     grants: Grants,
     audit: AuditLog,
-    interrupt: watch::Receiver<Option<String>>,
+    signal: watch::Receiver<Option<String>>,
 }
 
 impl Runner {
-    /// `command` is its name in the audit log.
-    pub(crate) fn new(command: &'static str, grants: Grants) -> Outcome<Self> {
+    pub(crate) fn new(store: Arc<Store>, grants: Grants) -> Outcome<Self> {
         squall_os::raise_descriptor_limit();
-        Ok(Self { command, grants, audit: AuditLog::open(&Home::open()?)?, interrupt: signals::listen()? })
+        Ok(Self { audit: AuditLog::open(&store.home)?, store, grants, signal: signals::listen()? })
     }
 
-    pub(crate) async fn run(&self, loaded: &Loaded, seed: Option<u64>) -> Outcome<RunResult> {
-        announce_commands(&loaded.scenario);
-        let binary = std::env::current_exe().ok().map(|path| ("SQUALL_BIN".to_owned(), path.into()));
+    /// Puts a run on record, as `starting`.
+    pub(crate) fn begin(&self, id: String, run_type: RunType, scenario: &Scenario) -> Outcome<Arc<Session>> {
+        let (kind, params) = match scenario.outline.faults.as_slice() {
+            [only] => (only.kind.clone(), only.params.clone()),
+            all => {
+                let faults: Vec<_> = all
+                    .iter()
+                    .map(|fault| json!({ "name": fault.name, "kind": fault.kind, "params": fault.params }))
+                    .collect();
+                ("scenario".to_owned(), json!({ "faults": faults }))
+            }
+        };
+        let run = NewRun { id, run_type, name: scenario.outline.name.clone(), kind, params };
+        Session::begin(&self.store, &run, self.signal.clone())
+    }
+
+    /// Runs it, judges it, and ends its record.
+    pub(crate) async fn perform(
+        &self,
+        session: &Arc<Session>,
+        loaded: &Loaded,
+        seed: Option<u64>,
+        follower: &mut dyn Sink,
+    ) -> Outcome<RunResult> {
+        let result = self.play(session, loaded, seed, follower).await;
+        let ending = match &result {
+            Ok(result) => {
+                self.audit.record(session.run_type, &loaded.source.name, result);
+                ending(session, result)
+            }
+            Err(failure) => {
+                Ending { status: Status::Failed, error: Some(failure.message.clone()), verdict: None }
+            }
+        };
+        session.end(&ending).await;
+        result
+    }
+
+    async fn play(
+        &self,
+        session: &Arc<Session>,
+        loaded: &Loaded,
+        seed: Option<u64>,
+        follower: &mut dyn Sink,
+    ) -> Outcome<RunResult> {
         let setting = Setting {
-            run_id: format!("{:016x}", random()?),
+            run_id: session.id.clone(),
             // Small enough to survive tools that read JSON numbers as floats.
             seed: seed.map_or_else(|| random().map(|bits| bits >> 16), Ok)?,
             folder: loaded.folder.clone(),
             grants: self.grants.clone(),
-            ledger: Arc::new(NoLedger),
-            env: binary.into_iter().collect(),
-            interrupt: self.interrupt.clone(),
+            ledger: session.clone(),
+            env: vec![("SQUALL_BIN".to_owned(), squall_os::own_binary().into())],
+            resources: resources(loaded),
+            stop: session.stop_requests(),
         };
-        let mut progress = Progress::start();
-        let events = squall_engine::run(&loaded.scenario, &setting, &mut progress).await;
-        progress.finish();
-        let result =
+        let mut recorder = Recorder::start(&self.store, session.key, loaded.scenario.faults.len() == 1)?;
+        let events = squall_engine::run(&loaded.scenario, &setting, &mut Both(&mut recorder, follower)).await;
+        let mut result =
             squall_core::judge::judge(&events).ok_or_else(|| Failure::error("the run left no record"))?;
-        self.audit.record(self.command, &loaded.source.name, &result);
+        if let Err(why) = recorder.finish().await {
+            result.warnings.push(format!("`squall report` will not have all of this run: {why}"));
+        }
         Ok(result)
     }
+}
+
+fn ending(session: &Session, result: &RunResult) -> Ending {
+    let (status, error) = match &result.outcome {
+        Ended::Completed => (Status::Undone, None),
+        Ended::Interrupted { reason } => (Status::Undone, Some(format!("interrupted ({reason})"))),
+        Ended::Failed { reason } | Ended::Refused { reason } => (Status::Failed, Some(reason.clone())),
+    };
+    Ending {
+        status,
+        error,
+        verdict: Some(result.verdict)
+            .filter(|_| session.run_type == RunType::Run && result.outcome == Ended::Completed),
+    }
+}
+
+struct Both<'a>(&'a mut dyn Sink, &'a mut dyn Sink);
+
+impl Sink for Both<'_> {
+    fn event(&mut self, event: &Event) {
+        self.0.event(event);
+        self.1.event(event);
+    }
+
+    fn measurement(&mut self, fault: usize, effect: &Effect) {
+        self.0.measurement(fault, effect);
+        self.1.measurement(fault, effect);
+    }
+}
+
+/// Sixteen hexadecimal digits.
+pub(crate) fn new_id() -> Outcome<String> {
+    random().map(|bits| format!("{bits:016x}"))
 }
 
 fn random() -> Outcome<u64> {
     SysRng
         .try_next_u64()
         .map_err(|error| Failure::error(format!("the system gives no random numbers: {error}")))
-}
-
-/// Every kind lives in this process. One that did not would be refused here, before it changed anything.
-struct NoLedger;
-
-#[async_trait]
-impl Ledger for NoLedger {
-    async fn record(
-        &self,
-        _: Holder,
-        _: Undo,
-        _: Option<std::time::Duration>,
-    ) -> Result<Injecting, FaultError> {
-        Err(FaultError::Failed("there is nowhere to save its undo record".to_owned()))
-    }
-
-    async fn release(&self, _: Holder) -> Vec<Leftover> {
-        Vec::new()
-    }
 }

@@ -34,6 +34,7 @@ fn translate(document: &mut Node, found: &mut Diagnostics) {
     let faults = document.items_mut("faults");
     for fault in faults.iter_mut() {
         http::fill_defaults(fault);
+        prefer_pid(fault);
         if let Some(start) = fault.remove("start") {
             let help =
                 "here all faults start together; write `apiVersion: squall/v1` to give each its own time";
@@ -43,6 +44,13 @@ fn translate(document: &mut Node, found: &mut Diagnostics) {
     stretch_to_longest(faults);
     for list in ["steadyState", "probes"] {
         document.items_mut(list).iter_mut().for_each(|probe| translate_probe(probe, found));
+    }
+}
+
+/// Of `pid` and `command`, the first wins.
+fn prefer_pid(fault: &mut Node) {
+    if let Some(params) = fault.get_mut("params").filter(|params| params.get("pid").is_some()) {
+        params.remove("command");
     }
 }
 

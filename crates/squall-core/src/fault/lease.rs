@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::FaultError;
 
 /// How to take back one change. It is data, so that any Squall process can carry it out.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Undo {
     /// Names the code that carries it out, and the version of `data`, as in `process.continue/1`.
@@ -25,19 +25,20 @@ pub struct Undo {
     pub change: String,
     /// How a person would undo it.
     pub by_hand: String,
-    /// A name for the target, if no two faults may hold it at once.
-    pub claim: Option<String>,
+    /// Names for the targets that no two runs may hold at once.
+    pub claims: Vec<String>,
 }
 
 impl Undo {
     pub fn new<A: UndoAction>(action: &A, change: String, by_hand: String) -> Self {
         let data = serde_json::to_value(action).unwrap_or_default();
-        Self { action: A::NAME.to_owned(), data, change, by_hand, claim: None }
+        Self { action: A::NAME.to_owned(), data, change, by_hand, claims: Vec::new() }
     }
 
     /// `claim` should be among the `Plan::claims` of the fault.
-    pub fn claiming(self, claim: String) -> Self {
-        Self { claim: Some(claim), ..self }
+    pub fn claiming(mut self, claim: String) -> Self {
+        self.claims.push(claim);
+        self
     }
 }
 
@@ -97,7 +98,8 @@ impl Injecting {
 }
 
 /// Who in a run holds a lease, by place in the scenario.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Holder {
     Fault(usize),
     Service(usize),

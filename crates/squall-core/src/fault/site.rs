@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Leases;
+use crate::secrets::Redactor;
 
 /// Where a fault acts. The default is this machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -25,6 +26,8 @@ pub struct Site {
     pub folder: PathBuf,
     /// How long the engine means to keep the fault, if it has an end.
     pub duration: Option<Duration>,
+    /// The PIDs that a person has named, which settle a selector that matches too many.
+    pub allowed_pids: Vec<i32>,
     pub resources: Resources,
 }
 
@@ -35,6 +38,8 @@ pub struct Context {
     /// This fault's own random seed, derived from the run's.
     pub seed: u64,
     pub leases: Leases,
+    /// For output that a fault quotes in an error.
+    pub redactor: Redactor,
 }
 
 impl Context {

@@ -10,16 +10,18 @@ use std::time::Duration;
 
 use squall_core::address::{HostPort, Upstream};
 use squall_core::event::Sample;
+use squall_core::fault::{Holder, Undo};
 use squall_core::outline::Phase;
 use squall_core::scenario::{Check, CommandCheck, Scenario};
 use squall_core::units::format_duration;
 use squall_core::words::quote;
-use squall_os::{Keep, Mark, Shell, describe_exit, plain};
+use squall_os::{Group, Keep, MARK_VARIABLE, Mark, Shell, describe_exit, plain};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
 use self::http::HttpProbe;
 use crate::Setting;
+use crate::commands::{EndCommands, for_the_run};
 
 /// How much of a body, or of a command's output, assertions look at.
 const INSPECTED_BYTES: usize = 1 << 20;
@@ -61,15 +63,40 @@ struct Ready {
 }
 
 /// A scenario's probes, ready to sample.
-pub(crate) struct Probes(Vec<Arc<Ready>>);
+pub(crate) struct Probes {
+    ready: Vec<Arc<Ready>>,
+    /// Carried by every probe command, if there are any.
+    mark: Option<Mark>,
+}
 
 impl Probes {
     pub(crate) fn new(scenario: &Scenario, setting: &Setting) -> Result<Self, String> {
+        let runs_commands = scenario.probes.iter().any(|probe| matches!(probe.check, Check::Command(_)));
+        let mark = runs_commands.then(Mark::new).transpose().map_err(|error| plain(&error))?;
         let probes = scenario.probes.iter().zip(&scenario.outline.probes).map(|(probe, outline)| {
-            let prober = Prober::new(&probe.check, setting).map_err(|why| cannot_run(&outline.name, &why))?;
+            let prober = Prober::new(&probe.check, setting, mark.as_ref())
+                .map_err(|why| cannot_run(&outline.name, &why))?;
             Ok(Arc::new(Ready { name: outline.name.clone(), timeout: outline.timeout, prober }))
         });
-        probes.collect::<Result<_, _>>().map(Self)
+        Ok(Self { ready: probes.collect::<Result<_, String>>()?, mark })
+    }
+
+    /// Puts on record how to end whatever the probes' commands leave running.
+    pub(crate) async fn take_lease(&self, scenario: &Scenario, setting: &Setting) -> Result<(), String> {
+        let Some(mark) = self.mark.clone() else { return Ok(()) };
+        let (change, by_hand) = (
+            "a probe's command is running".to_owned(),
+            format!("end the processes that have {MARK_VARIABLE}={}", mark.value()),
+        );
+        let undo =
+            Undo::new(&EndCommands { group: Group::marked(mark), grace: Duration::ZERO }, change, by_hand);
+        for_the_run(Holder::Probes, scenario, setting)
+            .take(undo)
+            .await
+            .map_err(|error| error.to_string())?
+            .finish()
+            .await;
+        Ok(())
     }
 
     /// A failed sample is a result. The error is for a probe that cannot run at all.
@@ -79,7 +106,7 @@ impl Probes {
         phase: Option<Phase>,
         started: Duration,
     ) -> impl Future<Output = Result<Sample, String>> + Send + use<> {
-        let ready = Arc::clone(&self.0[probe]);
+        let ready = Arc::clone(&self.ready[probe]);
         async move {
             let (began, mut status) = (Instant::now(), None);
             let result = timeout(ready.timeout, ready.prober.attempt(&mut status)).await;
@@ -100,7 +127,7 @@ fn cannot_run(name: &str, why: &str) -> String {
 }
 
 impl Prober {
-    fn new(check: &Check, setting: &Setting) -> Result<Self, String> {
+    fn new(check: &Check, setting: &Setting, mark: Option<&Mark>) -> Result<Self, String> {
         Ok(match check {
             Check::Http(check) => Self::Http(Box::new(HttpProbe::new(check, setting)?)),
             Check::Tcp(address) => Self::Tcp(address.clone()),
@@ -112,7 +139,7 @@ impl Prober {
                     keep: Keep::First(INSPECTED_BYTES),
                 },
                 check: check.clone(),
-                mark: Mark::new().map_err(|error| plain(&error))?,
+                mark: mark.cloned().ok_or("it has no mark")?,
             },
         })
     }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use squall_core::fault::{Active, Context, Effect, Fault, FaultError, Holder, Ledger, Leftover};
+use squall_core::fault::{Active, Context, Effect, Fault, FaultError, Holder, Ledger, Leftover, Reversal};
 use squall_core::policy::Grants;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::plan::resolve;
@@ -18,6 +18,8 @@ use crate::plan::resolve;
 const START_LIMIT: Duration = Duration::from_secs(600);
 const STOP_LIMIT: Duration = Duration::from_secs(10);
 const OBSERVE_EVERY: Duration = Duration::from_millis(100);
+
+const MEASURE_EVERY: Duration = Duration::from_millis(500);
 
 pub(super) struct Report {
     pub(super) fault: usize,
@@ -27,12 +29,20 @@ pub(super) struct Report {
 /// Every fault that is started reports `Undone` and then `Done`.
 pub(super) enum Step {
     Acting,
-    InPlace { targets: Vec<String> },
+    InPlace {
+        targets: Vec<String>,
+    },
     CannotStart(FaultError),
+    /// Its effect so far.
+    Measured(Effect),
     Lost(String),
     Crashed,
-    Undone { leftovers: Vec<Leftover> },
-    Done { effect: Option<Effect> },
+    Undone {
+        leftovers: Vec<Leftover>,
+    },
+    Done {
+        effect: Option<Effect>,
+    },
 }
 
 pub(super) struct FaultTask {
@@ -47,10 +57,12 @@ pub(super) struct FaultTask {
 }
 
 impl FaultTask {
-    pub(super) fn spawn(self) {
-        // A fault that need not wait is in place on return, so stacked faults keep the file's order.
+    pub(super) fn spawn(self, reversal: Reversal) {
+        // A fault in our own process is in place on return, so stacked faults keep the file's order.
         let mut life = Box::pin(self.live());
-        if tokio::task::unconstrained(life.as_mut()).now_or_never().is_none() {
+        if reversal != Reversal::InProcess
+            || tokio::task::unconstrained(life.as_mut()).now_or_never().is_none()
+        {
             tokio::spawn(life);
         }
     }
@@ -81,7 +93,7 @@ impl FaultTask {
                 return None;
             }
         };
-        if let Some(reason) = self.stop.run_until_cancelled(until_lost(active.as_mut())).await {
+        if let Some(reason) = self.stop.run_until_cancelled(self.until_lost(active.as_mut())).await {
             self.tell(Step::Lost(reason)).await;
             self.stop.cancelled().await;
         }
@@ -96,21 +108,27 @@ impl FaultTask {
         self.grants.check(&plan.needs).map_err(FaultError::Refused)?;
         self.tell(Step::Acting).await;
         let active = self.fault.inject(plan.target, &self.cx).await?;
+        self.tell(Step::Measured(active.effect())).await;
         self.tell(Step::InPlace { targets: plan.targets }).await;
         Ok(active)
+    }
+
+    async fn until_lost(&self, active: &mut dyn Active) -> String {
+        let mut told = Instant::now();
+        loop {
+            sleep(OBSERVE_EVERY).await;
+            if let Some(reason) = active.observe().await {
+                return reason;
+            }
+            if told.elapsed() >= MEASURE_EVERY {
+                told = Instant::now();
+                self.tell(Step::Measured(active.effect())).await;
+            }
+        }
     }
 
     async fn tell(&self, step: Step) {
         // The timeline outlives every fault.
         let _ = self.report.send(Report { fault: self.index, step }).await;
-    }
-}
-
-async fn until_lost(active: &mut dyn Active) -> String {
-    loop {
-        sleep(OBSERVE_EVERY).await;
-        if let Some(reason) = active.observe().await {
-            return reason;
-        }
     }
 }

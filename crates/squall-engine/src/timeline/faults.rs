@@ -13,8 +13,8 @@ use super::fault_task::{FaultTask, Report, Step};
 use crate::log::Log;
 use crate::{Setting, plan};
 
-/// A fault sends at most this many reports, so its task never waits on the channel.
-const REPORTS_PER_FAULT: usize = 6;
+/// Room for each of its steps, so that a fault need not wait on the channel.
+const REPORTS_PER_FAULT: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -122,7 +122,8 @@ impl<'a> Faults<'a> {
             index,
             fault: self.scenario.faults[index].fault.clone(),
             cx: Context {
-                site: plan::site(self.scenario, index, &setting.folder, self.resources),
+                site: plan::site(self.scenario, index, &setting.folder, &setting.grants, self.resources),
+                redactor: self.scenario.redactor.clone(),
                 seed: Context::derive_seed(setting.seed, index),
                 leases: Leases::new(
                     setting.ledger.clone(),
@@ -136,7 +137,7 @@ impl<'a> Faults<'a> {
             release: slot.release.clone(),
             report: self.report.clone(),
         }
-        .spawn();
+        .spawn(self.scenario.outline.faults[index].reversal);
     }
 
     /// Safe to cancel.
@@ -169,6 +170,7 @@ impl<'a> Faults<'a> {
                     Outcome::Failed { reason }
                 });
             }
+            Step::Measured(effect) => log.measurement(fault, effect),
             Step::Lost(reason) => log.emit(What::FaultLost { fault, reason }),
             Step::Crashed => return Err(crate::failed(format!("fault {} crashed", quote(&outline.name)))),
             Step::Undone { leftovers } => {

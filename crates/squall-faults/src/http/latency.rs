@@ -50,6 +50,8 @@ impl Kind for Latency {
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         let (delay, jitter) = (self.delay.0, self.jitter.unwrap_or_default().0);
-        self.requests.arm(Action::Delay { delay, jitter }, measure_wait("delayed", delay + jitter / 2), cx)
+        self.requests
+            .arm(Action::Delay { delay, jitter }, measure_wait("delayed", delay + jitter / 2), cx)
+            .await
     }
 }

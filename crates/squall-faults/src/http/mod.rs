@@ -16,9 +16,11 @@ use squall_core::secrets::Text;
 use squall_core::units::{Percent, format_duration};
 use squall_core::web::{Headers, Method};
 use squall_core::words::{count, quote};
-use squall_proxy::{Action, Armed, ProxySet, RequestMatch, Rule, RuleStats};
+use squall_proxy::{Action, Armed, ProxySet, RemoteRule, RequestMatch, Rule, RuleStats, Socket};
 
 const LONGEST_GLOB: usize = 256;
+/// A prepared proxy drops a rule by itself this long after its time, in case its runner is frozen.
+const REMOTE_MARGIN: Duration = Duration::from_secs(1);
 
 /// The requests that a fault acts on.
 #[derive(Deserialize, JsonSchema)]
@@ -104,11 +106,12 @@ impl Requests {
     }
 
     /// `measure` gives the effect once at least one request was touched.
-    fn arm(&self, action: Action, measure: Measure, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let name = self.proxy().map(|proxy| proxy.key()).unwrap_or_default();
-        let proxy = cx.site.resources.get::<ProxySet>().and_then(|proxies| proxies.get(&name));
-        let proxy =
-            proxy.ok_or_else(|| FaultError::Failed(format!("the proxy {} is not running", quote(&name))))?;
+    async fn arm(
+        &self,
+        action: Action,
+        measure: Measure,
+        cx: &Context,
+    ) -> Result<Box<dyn Active>, FaultError> {
         let matcher = self.matcher.as_ref().map(|matcher| RequestMatch {
             method: matcher.method.as_ref().map(|method| method.0.to_string()),
             path: matcher.path.as_ref().map(|path| path.expose().to_owned()),
@@ -116,8 +119,23 @@ impl Requests {
         });
         let rule =
             Rule { matcher: matcher.unwrap_or_default(), percent: self.percent(), seed: cx.seed, action };
-        let armed = proxy.arm(rule).map_err(|error| FaultError::Failed(error.to_string()))?;
-        Ok(Box::new(ArmedRule { armed, measure }))
+        let name = self.proxy().map(|proxy| proxy.key()).unwrap_or_default();
+        let failed = |why: String| FaultError::Failed(format!("the proxy {}: {why}", quote(&name)));
+        let resources = &cx.site.resources;
+        let placed = match (
+            resources.get::<ProxySet>().and_then(|proxies| proxies.get(&name)),
+            resources.get::<Socket>(),
+        ) {
+            (Some(proxy), _) => Placed::Here(proxy.arm(rule).map_err(|error| failed(error.to_string()))?),
+            (None, Some(prepared)) => {
+                let term = cx.site.duration.map(|duration| duration + REMOTE_MARGIN);
+                Placed::Prepared(
+                    prepared.arm(rule, term).await.map_err(|error| failed(squall_os::plain(&error)))?,
+                )
+            }
+            (None, None) => return Err(failed("it is not running".to_owned())),
+        };
+        Ok(Box::new(ArmedRule { placed, measure }))
     }
 }
 
@@ -125,18 +143,35 @@ impl Requests {
 type Measure = Box<dyn Fn(&RuleStats) -> Effect + Send>;
 
 struct ArmedRule {
-    armed: Armed,
+    placed: Placed,
     measure: Measure,
+}
+
+enum Placed {
+    Here(Armed),
+    Prepared(RemoteRule),
 }
 
 #[async_trait]
 impl Active for ArmedRule {
+    async fn observe(&mut self) -> Option<String> {
+        let Placed::Prepared(rule) = &mut self.placed else { return None };
+        rule.refresh().await.err().map(|_| "its proxy is gone".to_owned())
+    }
+
     async fn stop(&mut self) {
-        self.armed.disarm();
+        match &mut self.placed {
+            Placed::Here(armed) => armed.disarm(),
+            // If it does not answer, closing the connection disarms it.
+            Placed::Prepared(rule) => _ = rule.disarm().await,
+        }
     }
 
     fn effect(&self) -> Effect {
-        let stats = self.armed.stats();
+        let stats = match &self.placed {
+            Placed::Here(armed) => armed.stats(),
+            Placed::Prepared(rule) => rule.stats(),
+        };
         let effect = Effect { touched: Some(stats.touched), ..(self.measure)(&stats) };
         let detail = match stats {
             RuleStats { seen: 0, .. } => "no request reached it through the proxy".to_owned(),

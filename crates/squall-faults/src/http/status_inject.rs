@@ -80,6 +80,8 @@ impl Kind for StatusInject {
                 format!("answered {} of {} with status {code}", stats.touched, count(stats.seen, "request"));
             Effect::measured(stats.touched > 0, requested, share, "%", detail)
         };
-        self.requests.arm(Action::Respond { code, body, headers: self.headers() }, Box::new(measure), cx)
+        self.requests
+            .arm(Action::Respond { code, body, headers: self.headers() }, Box::new(measure), cx)
+            .await
     }
 }

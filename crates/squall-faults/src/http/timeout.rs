@@ -70,6 +70,8 @@ impl Kind for Timeout {
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         let delay = self.hold().map(|hold| hold.0).or(cx.site.duration).unwrap_or(ENDLESS_HOLD);
-        self.requests.arm(Action::Delay { delay, jitter: Duration::ZERO }, measure_wait("held up", delay), cx)
+        self.requests
+            .arm(Action::Delay { delay, jitter: Duration::ZERO }, measure_wait("held up", delay), cx)
+            .await
     }
 }

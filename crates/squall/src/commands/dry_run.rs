@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 use squall_core::exit::Exit;
-use squall_core::fault::{Resources, Reversal};
-use squall_core::policy::Grants;
+use squall_core::fault::Reversal;
+use squall_core::policy::{Grants, Need};
 use squall_core::units::format_duration;
 use squall_core::words::printable;
 
@@ -67,12 +67,17 @@ pub(crate) async fn execute(loaded: &[Loaded], grants: &Grants, output: Output) 
 
 async fn plan(loaded: &Loaded, given: &Grants) -> Outcome<Plan> {
     let (scenario, outline) = (&loaded.scenario, &loaded.scenario.outline);
-    let planned = squall_engine::plan(scenario, &loaded.folder, &Resources::default()).await?;
+    let planned = crate::runner::plan(loaded, given).await?;
     let needs =
         scenario.needs.iter().map(|(need, _)| need).chain(planned.iter().flat_map(|fault| &fault.needs));
     let mut grants = Vec::new();
-    // What needs no flag at all is not worth listing.
-    for need in needs.filter(|need| !Grants { untrusted: given.untrusted, ..Grants::default() }.allow(need)) {
+    // What needs no flag at all is not worth listing, nor is a process that has since been resolved.
+    let is_resolved =
+        planned.iter().any(|fault| fault.needs.iter().any(|need| matches!(need, Need::Process { .. })));
+    let needs = needs.filter(|need| !(is_resolved && matches!(need, Need::SomeProcess(_))));
+    for need in needs.filter(|need| {
+        !Grants { untrusted: given.untrusted, typed: given.typed, ..Grants::default() }.allow(need)
+    }) {
         let (flag, purpose) =
             (scenario.redactor.redact(&need.flag()), scenario.redactor.redact(&need.purpose()));
         let grant = Grant { flag, purpose, granted: given.allow(need) };

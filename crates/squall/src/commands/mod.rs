@@ -1,11 +1,17 @@
 //! One file for each command.
 
 pub(crate) mod completions;
+pub(crate) mod create;
 pub(crate) mod demo;
+pub(crate) mod destroy;
 mod dry_run;
 pub(crate) mod faults;
+mod halt;
 pub(crate) mod new;
+pub(crate) mod prepare;
+pub(crate) mod report;
 pub(crate) mod run;
+pub(crate) mod status;
 pub(crate) mod validate;
 
 use serde_json::json;
@@ -22,6 +28,17 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Faults(args) => faults::execute(&args, output),
         Command::Validate(args) => validate::execute(&args, output),
         Command::Run(args) => block_on(run::execute(&args, output)),
+        Command::Create(args) => block_on(create::execute(args, output)),
+        Command::Destroy(args) => block_on(destroy::execute(&args, output)),
+        Command::Status(args) => block_on(status::execute(&args, output)),
+        Command::Prepare(what) => block_on(prepare::execute(what, output)),
+        Command::Revoke { id } => block_on(prepare::revoke(&id, output)),
+        Command::Recover => block_on(halt::recover(output)),
+        Command::Halt => block_on(halt::halt(output)),
+        Command::Resume => halt::resume(output),
+        Command::Report(args) => block_on(report::execute(&args, output)),
+        Command::Hold => block_on(crate::detached::hold()),
+        Command::Watchdog { id } => block_on(crate::state::watchdog::watch(&id)),
         Command::Completions(args) => completions::execute(&args, output),
         Command::Schema => {
             print_json(&squall_core::scenario::json_schema(&squall_faults::registry()));

@@ -4,19 +4,19 @@ use std::path::Path;
 
 use squall_core::event::Outcome as Ending;
 use squall_core::exit::Exit;
-use squall_core::fault::Resources;
-use squall_core::policy::Grants;
 use squall_core::result::RunResult;
 use squall_core::words::printable;
-use squall_report::JunitRun;
+use squall_journal::RunType;
+use squall_report::{JunitRun, Progress};
 
 use super::dry_run;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{GrantFlags, ScenarioFlags};
-use crate::load::{Loaded, check_policy, load};
+use crate::load::{Loaded, announce_commands, check_policy, load};
 use crate::output::{self, Output};
 use crate::reports::{self, Destination, ReportFlags};
-use crate::runner::Runner;
+use crate::runner::{self, Runner};
+use crate::state::Store;
 
 pub(crate) const AFTER_HELP: &str = "\
 Example:
@@ -94,19 +94,21 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
 pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, usize)> {
     let ((loaded, _), grants) = (load(&args.scenarios)?, args.grants.grants());
     check_policy(&loaded, &grants)?;
-    let runner = Runner::new("run", grants.clone())?;
+    let store = Store::open()?;
+    runner::tidy(&store).await?;
     for each in &loaded {
-        check_plan(each, &grants).await?;
+        runner::admit(&store, each, &grants).await?;
     }
     let names: Vec<&str> = loaded.iter().map(|each| each.scenario.outline.name.as_str()).collect();
     let inputs: Vec<&Path> = loaded.iter().map(|each| Path::new(&each.source.name)).collect();
     let destinations = args.reports.destinations(&names, &inputs)?;
 
-    let mut ran: Vec<Ran> = Vec::new();
+    let (runner, mut ran) = (Runner::new(store, grants)?, Vec::new());
     for (each, destination) in loaded.iter().zip(&destinations) {
         let name = &each.scenario.outline.name;
-        let result =
-            runner.run(each, args.seed).await.and_then(|result| conclude(result, each, destination, output));
+        let result = run_one(&runner, each, args.seed)
+            .await
+            .and_then(|result| conclude(result, each, destination, output));
         let result = result.map_err(|failure| failure.with("name", name));
         if let Err(failure) = &result {
             output::error(&failure.message);
@@ -119,10 +121,15 @@ pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, u
     Ok((ran, loaded.len()))
 }
 
-async fn check_plan(loaded: &Loaded, grants: &Grants) -> Outcome<()> {
-    let planned = squall_engine::plan(&loaded.scenario, &loaded.folder, &Resources::default()).await?;
-    let refusal = grants.check(planned.iter().flat_map(|fault| &fault.needs));
-    refusal.map_err(|why| Failure::refused(loaded.scenario.redactor.redact(&why)))
+async fn run_one(runner: &Runner, loaded: &Loaded, seed: Option<u64>) -> Outcome<RunResult> {
+    announce_commands(&loaded.scenario);
+    let (session, outline) =
+        (runner.begin(runner::new_id()?, RunType::Run, &loaded.scenario)?, &loaded.scenario.outline);
+    session.mark_active(outline.length())?;
+    let mut progress = Progress::start();
+    let result = runner.perform(&session, loaded, seed, &mut progress).await;
+    progress.finish();
+    result
 }
 
 /// Writes and prints the reports of a run that came to a verdict.
@@ -139,12 +146,7 @@ fn conclude(
         .iter()
         .skip(loaded.scenario.outline.warnings.len())
         .for_each(|warning| output::warning(warning));
-    for left in &result.left_behind {
-        output::error(&format!(
-            "{}: {}\nhelp: to undo it by hand: {}",
-            left.change, left.error, left.by_hand
-        ));
-    }
+    result.left_behind.iter().for_each(|left| output::left_behind(&result.run_id, left));
     let message = match &result.outcome {
         Ending::Completed => {
             output.text(&format!("\n{}", squall_report::summary(&result)));
@@ -161,7 +163,8 @@ fn conclude(
             return Ok(result);
         }
         Ending::Interrupted { reason } if result.left_behind.is_empty() => {
-            format!("interrupted ({reason}); everything was rolled back, and no report was written")
+            let help = format!("help: `squall report {}` draws what was recorded", result.run_id);
+            format!("interrupted ({reason}); everything was rolled back, and no report was written\n{help}")
         }
         Ending::Interrupted { reason } => format!("interrupted ({reason})"),
         Ending::Failed { reason } | Ending::Refused { reason } => reason.clone(),

@@ -6,11 +6,12 @@ use std::path::Path;
 use crate::support::{Sandbox, repository};
 
 /// Each library crate, with the only ones of ours that it may depend on.
-const MAY_USE: [(&str, &[&str]); 7] = [
+const MAY_USE: [(&str, &[&str]); 8] = [
     ("squall-core", &[]),
     ("squall-os", &[]),
     ("squall-proxy", &[]),
     ("squall-compat", &["squall-core"]),
+    ("squall-journal", &["squall-core", "squall-os"]),
     ("squall-report", &["squall-core"]),
     ("squall-engine", &["squall-core", "squall-os", "squall-proxy"]),
     ("squall-faults", &["squall-core", "squall-os", "squall-proxy"]),

@@ -12,22 +12,48 @@ use crate::scenario::file::FaultEntry;
 use crate::scenario::{Protocol, Proxy, ScopedFault};
 use crate::words::{quote, suggest};
 
+struct Timing {
+    start: Duration,
+    duration: Option<Duration>,
+}
+
+fn params_of(fault: &Node) -> Node {
+    fault.get("params").cloned().unwrap_or_else(|| Node::empty_map(fault.origin_of("kind")))
+}
+
 impl Draft<'_> {
     pub(super) fn read_faults(&mut self) {
         for node in self.list("faults") {
             let entry = decode::<FaultEntry>(node, self.found);
-            let params =
-                node.get("params").cloned().unwrap_or_else(|| Node::empty_map(node.origin_of("kind")));
+            let params = params_of(node);
             let Some(kind) = node.get_str("kind") else { continue };
             let Some(kind) = self.found.value(node.origin_of("kind"), self.registry.find(kind)) else {
                 continue;
             };
             let Some(fault) = self.read_params(&kind.about, &params) else { continue };
             self.connect(fault.as_ref(), &params);
-            if let Some(entry) = entry {
-                self.add_fault(entry, &kind.about, fault, node, &params);
+            let Some(entry) = entry else { continue };
+            let timing =
+                Timing { start: entry.start.unwrap_or_default().0, duration: Some(entry.duration.0) };
+            let (name, scope) = (self.name(&entry.name, node), entry.scope.unwrap_or_default());
+            self.check_scope(&scope, &kind.about, node);
+            self.add_fault(name, &kind.about, ScopedFault { fault, scope }, timing, node);
+            if let Some(added) = self.scenario.outline.faults.last_mut() {
+                added.allow_no_effect = entry.allow_no_effect;
             }
         }
+    }
+
+    /// The root is the fault's entry. A proxy that it names is one that was prepared beforehand.
+    pub(super) fn read_lone_fault(&mut self, about: &About, duration: Option<Duration>) {
+        let params = params_of(self.root);
+        let Some(fault) = self.read_params(about, &params) else { return };
+        if !matches!(fault.declaration().proxy, Some(ProxyUse::Named(_))) {
+            self.connect(fault.as_ref(), &params);
+        }
+        let (fault, timing) =
+            (ScopedFault { fault, scope: Scope::default() }, Timing { start: Duration::ZERO, duration });
+        self.add_fault(about.name.to_owned(), about, fault, timing, self.root);
     }
 
     fn read_params(&mut self, about: &About, params: &Node) -> Option<Arc<dyn Fault>> {
@@ -101,24 +127,16 @@ impl Draft<'_> {
         }
     }
 
-    fn add_fault(
-        &mut self,
-        entry: FaultEntry,
-        about: &About,
-        fault: Arc<dyn Fault>,
-        node: &Node,
-        params: &Node,
-    ) {
-        let (name, declared, duration) =
-            (self.name(&entry.name, node), fault.declaration(), entry.duration.0);
-        if duration.is_zero() {
+    fn add_fault(&mut self, name: String, about: &About, fault: ScopedFault, timing: Timing, node: &Node) {
+        let (declared, params) = (fault.fault.declaration(), params_of(node));
+        if timing.duration == Some(Duration::ZERO) {
             self.found.error(
                 node.origin_of("duration"),
                 "the fault would last no time",
                 "write a duration such as `10s`",
             );
         }
-        if duration > LONGEST_WITHOUT_CONSENT {
+        if timing.duration.is_none_or(|duration| duration > LONGEST_WITHOUT_CONSENT) {
             self.needs(
                 [Need::Consent(format!("keep fault {} for over 60s", quote(&name)))],
                 node.origin_of("duration"),
@@ -131,8 +149,6 @@ impl Draft<'_> {
                 node.origin_of("kind"),
             );
         }
-        let scope = entry.scope.unwrap_or_default();
-        self.check_scope(&scope, about, node);
         self.needs(declared.needs, &params.origin);
         for command in &declared.commands {
             self.runs_command("fault", &name, command, &params.origin);
@@ -144,11 +160,11 @@ impl Draft<'_> {
             params: params.to_public_json(),
             intensity: declared.intensity,
             reversal,
-            start: entry.start.map_or(Duration::ZERO, |start| start.0),
-            duration: Some(duration),
-            allow_no_effect: entry.allow_no_effect,
+            start: timing.start,
+            duration: timing.duration,
+            allow_no_effect: false,
         });
-        self.scenario.faults.push(ScopedFault { fault, scope });
+        self.scenario.faults.push(fault);
     }
 
     fn check_scope(&mut self, scope: &Scope, about: &About, node: &Node) {

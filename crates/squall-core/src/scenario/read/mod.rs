@@ -13,7 +13,7 @@ use super::{Override, Scenario};
 use crate::address::HostPort;
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin, Severity, Source};
 use crate::document::{self, Environment, Node, Value, check_keys, decode, expand_env, schema_for};
-use crate::fault::Registry;
+use crate::fault::{About, Registry};
 use crate::outline::Rules;
 use crate::policy::Need;
 use crate::secrets::Text;
@@ -101,6 +101,30 @@ impl Reader<'_> {
         reading
     }
 
+    /// A scenario of one fault, with no probes and no other phases. Without a duration it lasts until it is ended.
+    pub fn read_fault(
+        &self,
+        about: &About,
+        params: Node,
+        duration: Option<Duration>,
+    ) -> Result<Scenario, Vec<Diagnostic>> {
+        let (mut scenario, mut found, mut root) =
+            (Scenario::default(), Diagnostics::default(), Node::default());
+        root.set("params", params);
+        expand_env(&mut root, self.env, &mut scenario.redactor, &mut found);
+        root.collect_secrets(&mut scenario.redactor);
+        scenario.outline.name = about.name.to_owned();
+        let mut draft = Draft {
+            root: &root,
+            registry: self.registry,
+            dialect: Dialect::default(),
+            scenario,
+            found: &mut found,
+        };
+        draft.read_lone_fault(about, duration);
+        draft.finish().ok_or_else(|| found.into_sorted())
+    }
+
     fn read_document(
         &self,
         mut root: Node,
@@ -132,9 +156,7 @@ impl Reader<'_> {
 
         let mut draft = Draft { root: &root, registry: self.registry, dialect, scenario, found };
         draft.read();
-        let scenario = draft.scenario;
-        found.redact(&scenario.redactor);
-        (!found.has_errors()).then_some(scenario)
+        draft.finish()
     }
 }
 
@@ -178,6 +200,11 @@ impl<'a> Draft<'a> {
         self.read_hypotheses();
         self.read_abort_rules();
         self.lint();
+    }
+
+    fn finish(self) -> Option<Scenario> {
+        self.found.redact(&self.scenario.redactor);
+        (!self.found.has_errors()).then_some(self.scenario)
     }
 
     fn read_top_level(&mut self) {

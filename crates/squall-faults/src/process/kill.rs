@@ -1,0 +1,152 @@
+//! `process.kill`: a process that dies.
+
+use std::io;
+use std::str::FromStr;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::{Invalid, Problem};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site, Undo,
+};
+use squall_core::units::Dur;
+use squall_core::words::{quote, suggest};
+use squall_os::{ProcessId, Signal, wait_until};
+
+use super::{Selector, Targets, cannot_signal};
+
+const DEFAULT_GRACE: Duration = Duration::from_secs(2);
+const LONGEST_GRACE: Duration = Duration::from_secs(300);
+const KILL_WAIT: Duration = Duration::from_secs(5);
+const SIGNALS: [(&str, Signal); 9] = [
+    ("TERM", Signal::TERM),
+    ("KILL", Signal::KILL),
+    ("INT", Signal::INT),
+    ("HUP", Signal::HUP),
+    ("QUIT", Signal::QUIT),
+    ("ABRT", Signal::ABORT),
+    ("SEGV", Signal::SEGV),
+    ("USR1", Signal::USR1),
+    ("USR2", Signal::USR2),
+];
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Kill {
+    #[serde(rename = "..selector")]
+    #[schemars(flatten)]
+    selector: Selector,
+    /// The first signal, by name or number: TERM, KILL, INT, HUP, QUIT, ABRT, SEGV, USR1 or USR2. Default: TERM.
+    signal: Option<FirstSignal>,
+    /// How long a process has to exit before it gets SIGKILL, up to 5m. Default: 2s.
+    sigkill_after: Option<Dur>,
+}
+
+#[derive(Clone, Copy)]
+struct FirstSignal(&'static str, Signal);
+
+squall_core::parsed_from_text!(FirstSignal, { "type": ["string", "integer"], "x-value": "signal" });
+
+impl FromStr for FirstSignal {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let upper = text.trim().to_ascii_uppercase();
+        let wanted = upper.strip_prefix("SIG").unwrap_or(&upper);
+        let known = SIGNALS
+            .into_iter()
+            .find(|(name, signal)| *name == wanted || wanted.parse() == Ok(signal.as_raw()));
+        known.map(|(name, signal)| Self(name, signal)).ok_or_else(|| {
+            Invalid::new(
+                format!("{} is not a signal that ends a process", quote(text)),
+                suggest(wanted, SIGNALS.map(|(name, _)| name)),
+            )
+        })
+    }
+}
+
+#[async_trait]
+impl Kind for Kill {
+    const ABOUT: About = About {
+        name: "process.kill",
+        summary: "End processes with a signal, and with SIGKILL if they linger",
+        lands_when: "they were seen gone",
+        reversal: Reversal::Irreversible,
+        in_container: false,
+        example: &[("service", "app"), ("signal", "KILL")],
+    };
+    type Target = Targets;
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        let mut problems = self.selector.check();
+        if self.sigkill_after.is_some_and(|grace| grace.0 > LONGEST_GRACE) {
+            problems.push(Problem::new("sigkillAfter", "`sigkillAfter` is too long", "the limit is `5m`"));
+        }
+        problems
+    }
+
+    fn declare(&self) -> Declaration {
+        self.selector.declare("kill")
+    }
+
+    async fn plan(&self, site: &Site) -> Result<Plan<Targets>, FaultError> {
+        self.selector.plan(site)
+    }
+
+    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        // There is nothing to undo. The lease only keeps this run off another's target.
+        let undo = Undo::new(&(), format!("{} is being killed", targets.description), "nothing".to_owned());
+        cx.leases.take(Undo { claims: targets.claims(), ..undo }).await?.finish().await;
+        let effect = self.kill(&targets).await.map_err(|error| cannot_signal(&targets, &error))?;
+        match effect {
+            None => Err(FaultError::NoMatch(format!("{} had already exited", targets.description))),
+            Some(effect) if !effect.landed => {
+                Err(FaultError::Failed(format!("{} is still there 5s after SIGKILL", targets.description)))
+            }
+            Some(effect) => Ok(Box::new(Killed(effect))),
+        }
+    }
+}
+
+impl Kill {
+    /// `None` if no process was left to signal: one that had already gone is not a kill.
+    async fn kill(&self, targets: &Targets) -> io::Result<Option<Effect>> {
+        let FirstSignal(mut name, first) = self.signal.unwrap_or(FirstSignal("TERM", Signal::TERM));
+        let mut hit: Vec<ProcessId> = Vec::new();
+        for process in targets.current()? {
+            if process.signal(first)? {
+                hit.push(process);
+            }
+        }
+        let alive =
+            || hit.iter().map(|process| process.is_alive().map(usize::from)).sum::<io::Result<usize>>();
+        let all_gone = || alive().map(|left| left == 0);
+        if !wait_until(self.sigkill_after.map_or(DEFAULT_GRACE, |grace| grace.0), all_gone).await? {
+            name = "KILL";
+            hit.iter().try_for_each(|process| process.signal(Signal::KILL).map(drop))?;
+            wait_until(KILL_WAIT, all_gone).await?;
+        }
+        let (gone, detail) =
+            (hit.len() - alive()?, format!("saw {} gone after SIG{name}", targets.description));
+        Ok((!hit.is_empty()).then(|| {
+            Effect::measured(
+                gone == hit.len(),
+                targets.processes.len() as f64,
+                gone as f64,
+                "processes",
+                detail,
+            )
+        }))
+    }
+}
+
+struct Killed(Effect);
+
+impl Active for Killed {
+    fn effect(&self) -> Effect {
+        self.0.clone()
+    }
+}

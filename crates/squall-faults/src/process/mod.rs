@@ -1,0 +1,251 @@
+//! What the `process.*` kinds share: choosing processes.
+
+pub(crate) mod kill;
+pub(crate) mod pause;
+
+use std::io;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::{Invalid, Problem};
+use squall_core::fault::{Declaration, FaultError, Plan, Site};
+use squall_core::policy::Need;
+use squall_core::secrets::Text;
+use squall_core::words::quote;
+use squall_os::{Callers, Group, ProcessId, ServiceGroups, Surveyed, plain};
+
+const MOST_TARGETS: usize = 256;
+const MOST_LISTED: usize = 5;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Selector {
+    /// The process with this PID. Give one of `pid`, `command`, `match`, `port` and `service`.
+    pid: Option<u32>,
+    /// Processes with this text in their name.
+    command: Option<Text>,
+    /// Processes with this text anywhere in their command line.
+    #[serde(rename = "match")]
+    text: Option<Text>,
+    /// Processes that listen on this TCP or UDP port.
+    port: Option<u16>,
+    /// One of the scenario's `services`, with all its processes.
+    #[schemars(extend("x-file-only" = true))]
+    service: Option<String>,
+    /// How many may match, or `all` (up to 256). More is an error. Default: 1.
+    count: Option<Count>,
+}
+
+#[derive(Clone, Copy)]
+struct Count(usize);
+
+squall_core::parsed_from_text!(Count, { "type": ["integer", "string"], "x-value": "number or all" });
+
+impl FromStr for Count {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let count = if text.trim().eq_ignore_ascii_case("all") {
+            Some(MOST_TARGETS)
+        } else {
+            text.trim().parse().ok()
+        };
+        count.filter(|count| (1..=MOST_TARGETS).contains(count)).map(Self).ok_or_else(|| {
+            Invalid::new(
+                format!("{} is not a count", quote(text)),
+                format!("write `all`, or a number from 1 to {MOST_TARGETS}"),
+            )
+        })
+    }
+}
+
+/// The processes that were chosen.
+#[derive(Default)]
+pub(crate) struct Targets {
+    processes: Vec<ProcessId>,
+    /// For a service, whose processes may change.
+    group: Option<Group>,
+    /// Such as `process 4242 (nginx)`.
+    description: String,
+}
+
+impl Targets {
+    fn claims(&self) -> Vec<String> {
+        self.processes
+            .iter()
+            .map(|process| format!("process:{}:{}", process.pid, process.start_time))
+            .collect()
+    }
+
+    fn pids(&self) -> String {
+        self.processes.iter().map(|process| process.pid.to_string()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Those that were chosen, and those that their service has started since.
+    fn current(&self) -> io::Result<Vec<ProcessId>> {
+        self.group.as_ref().map_or_else(|| Ok(self.processes.clone()), Group::members)
+    }
+}
+
+impl Selector {
+    fn check(&self) -> Vec<Problem> {
+        let given = [
+            self.pid.is_some(),
+            self.command.is_some(),
+            self.text.is_some(),
+            self.port.is_some(),
+            self.service.is_some(),
+        ];
+        let help = "give one of `pid`, `command`, `match`, `port` and `service`";
+        let is_blank =
+            |text: &Option<Text>| text.as_ref().is_some_and(|text| text.expose().trim().is_empty());
+        let blank =
+            |key| Problem::new(key, "an empty selector would match every process", "name the process");
+        let problem = match given.iter().filter(|is_given| **is_given).count() {
+            0 => Problem::new("pid", "no process is chosen", help),
+            2.. => Problem::new("pid", "the process is chosen in several ways", help),
+            _ if is_blank(&self.command) => blank("command"),
+            _ if is_blank(&self.text) => blank("match"),
+            _ if self.pid.is_some_and(|pid| pid == 0 || i32::try_from(pid).is_err()) => {
+                Problem::new("pid", "this is not a PID", "a PID is 1 or more")
+            }
+            _ if self.port == Some(0) => {
+                Problem::new("port", "nothing listens on port 0", "write a port from 1 to 65535")
+            }
+            _ => return Vec::new(),
+        };
+        vec![problem]
+    }
+
+    fn describe(&self) -> String {
+        let text = |key: &str, text: &Option<Text>| {
+            text.as_ref().map(|text| format!("the process with {} in its {key}", quote(text.written())))
+        };
+        (self.pid.map(|pid| format!("process {pid}")))
+            .or_else(|| text("name", &self.command))
+            .or_else(|| text("command line", &self.text))
+            .or_else(|| self.port.map(|port| format!("the process on port {port}")))
+            .or_else(|| self.service.as_deref().map(|name| format!("service {}", quote(name))))
+            .unwrap_or_default()
+    }
+
+    fn declare(&self, verb: &str) -> Declaration {
+        Declaration {
+            summary: format!("{verb} {}", self.describe()),
+            intensity: 100.0,
+            needs: self
+                .service
+                .is_none()
+                .then(|| Need::SomeProcess(self.pid.map(|pid| pid as i32)))
+                .into_iter()
+                .collect(),
+            service: self.service.clone(),
+            ..Declaration::default()
+        }
+    }
+
+    fn plan(&self, site: &Site) -> Result<Plan<Targets>, FaultError> {
+        let mut plan = match &self.service {
+            Some(name) => self.plan_service(name, site)?,
+            None => self.plan_processes(site)?,
+        };
+        plan.claims = plan.target.claims();
+        Ok(plan)
+    }
+
+    fn plan_service(&self, name: &str, site: &Site) -> Result<Plan<Targets>, FaultError> {
+        let description = self.describe();
+        // Ahead of the run, no service has been started.
+        let Some(services) = site.resources.get::<ServiceGroups>() else {
+            return Ok(Plan::new(Targets::default(), description));
+        };
+        let group = services.get(name);
+        let processes =
+            group.as_ref().map(Group::members).transpose().map_err(cannot_look)?.unwrap_or_default();
+        if processes.is_empty() {
+            return Err(FaultError::NoMatch(format!("{description} is not running")));
+        }
+        Ok(Plan::new(Targets { processes, group, description: description.clone() }, description))
+    }
+
+    fn plan_processes(&self, site: &Site) -> Result<Plan<Targets>, FaultError> {
+        let chosen = self.choose(site)?;
+        let names: Vec<String> = chosen.iter().map(name).collect();
+        if let Some(forbidden) = chosen.iter().find(|process| !process.id.may_be_signalled()) {
+            return Err(FaultError::Failed(format!(
+                "{} belongs to another user; run Squall as that user",
+                name(forbidden)
+            )));
+        }
+        let description =
+            if names.len() == 1 { names[0].clone() } else { format!("{} processes", names.len()) };
+        Ok(Plan {
+            needs: chosen
+                .iter()
+                .map(|process| Need::Process { pid: process.id.pid, name: process.name.clone() })
+                .collect(),
+            target: Targets {
+                processes: chosen.into_iter().map(|process| process.id).collect(),
+                group: None,
+                description,
+            },
+            targets: names,
+            claims: Vec::new(),
+        })
+    }
+
+    fn choose(&self, site: &Site) -> Result<Vec<Surveyed>, FaultError> {
+        let callers = site.resources.get::<Callers>().cloned().unwrap_or_default();
+        let on_port = self.port.map(squall_os::pids_on_port).transpose().map_err(cannot_look)?;
+        let fits = |process: &Surveyed| {
+            self.pid == Some(process.id.pid as u32)
+                || self.command.as_ref().is_some_and(|text| process.name.contains(text.expose()))
+                || self.text.as_ref().is_some_and(|text| process.command_line.contains(text.expose()))
+                || on_port.as_ref().is_some_and(|pids| pids.contains(&process.id.pid))
+        };
+        let matches = squall_os::survey(&callers).map_err(cannot_look)?.into_iter().filter(fits);
+        let (spared, mut chosen): (Vec<_>, Vec<_>) = matches.partition(|process| process.spared.is_some());
+        if let Some(process) = spared.first().filter(|_| self.pid.is_some()) {
+            return Err(FaultError::Refused(format!(
+                "{} is {}, and is never a target",
+                name(process),
+                process.spared.unwrap_or_default()
+            )));
+        }
+        let most = self.count.map_or(1, |count| count.0);
+        // A person who has named PIDs has thereby said which of several is meant.
+        if chosen.len() > most && chosen.iter().any(|process| site.allowed_pids.contains(&process.id.pid)) {
+            chosen.retain(|process| site.allowed_pids.contains(&process.id.pid));
+        }
+        match chosen.len() {
+            0 => Err(FaultError::NoMatch(format!("found no match for {}", self.describe()))),
+            found if found > most => {
+                let listed: Vec<String> = chosen.iter().take(MOST_LISTED).map(name).collect();
+                let fix = if most == MOST_TARGETS {
+                    "narrow the selector"
+                } else {
+                    "narrow the selector, or set `count` to `all`"
+                };
+                Err(FaultError::Failed(format!(
+                    "found {found} matches for {}, and `count` allows {most}: {}\nhelp: {fix}",
+                    self.describe(),
+                    listed.join(", ")
+                )))
+            }
+            _ => Ok(chosen),
+        }
+    }
+}
+
+/// Without its arguments, which may hold secrets.
+fn name(process: &Surveyed) -> String {
+    format!("process {} ({})", process.id.pid, process.name)
+}
+
+fn cannot_look(error: io::Error) -> FaultError {
+    FaultError::Failed(format!("cannot list processes: {}", plain(&error)))
+}
+
+fn cannot_signal(targets: &Targets, error: &io::Error) -> FaultError {
+    FaultError::Failed(format!("cannot signal {}: {}", targets.description, plain(error)))
+}

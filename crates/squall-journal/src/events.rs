@@ -1,0 +1,45 @@
+//! Each run's event log.
+
+use rusqlite::params;
+use squall_core::event::Event;
+use squall_core::fault::Effect;
+
+use crate::{Journal, Result, RunKey, transact};
+
+impl Journal {
+    /// Adds events after the first `stored`, with the latest measurement if there is one.
+    ///
+    /// It leaves the reserve alone, because that is for leases. A second try at the same events adds nothing.
+    pub fn append_events(
+        &mut self,
+        run: RunKey,
+        stored: usize,
+        events: &[Event],
+        effect: Option<&Effect>,
+    ) -> Result<()> {
+        let appended = transact(&mut self.db, |change| {
+            let mut insert =
+                change.prepare_cached("INSERT OR IGNORE INTO events (run, seq, event) VALUES (?, ?, ?)")?;
+            for (event, seq) in events.iter().zip(stored as i64..) {
+                insert.execute(params![run.0, seq, serde_json::to_string(event)?])?;
+            }
+            if let Some(effect) = effect {
+                change.execute(
+                    "UPDATE runs SET effect = ? WHERE key = ?",
+                    params![serde_json::to_string(effect)?, run.0],
+                )?;
+            }
+            Ok(())
+        });
+        appended.map_err(|cause| self.explain(cause))
+    }
+
+    pub fn events(&self, run: RunKey) -> Result<Vec<Event>> {
+        self.read(|db| {
+            let mut query = db.prepare("SELECT event FROM events WHERE run = ? ORDER BY seq")?;
+            query
+                .query_and_then([run.0], |row| Ok(serde_json::from_str(&row.get::<_, String>(0)?)?))?
+                .collect()
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! Remembers every run, its events, and how to undo what it changed outside its own process.
+//!
+//! Several processes use one journal at once. Who is alive, and who is at work on a lease, is told
+//! by file locks, which the kernel releases for the dead. Undoing never depends on a write.
+//! This crate is internal to the `squall` binary and offers no stable Rust API.
+
+mod control;
+mod error;
+mod events;
+mod leases;
+mod runs;
+mod schema;
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use control::{Control, Lock, Stop};
+pub use error::Error;
+use jiff::Timestamp;
+pub use leases::Lease;
+pub use runs::{Ending, NewRun, Retention, Run, RunKey, RunType, Status};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+
+use self::error::{Attempt, Cause};
+
+const FILE: &str = "journal.db";
+/// Room that is set aside, and given up when the disk is full, so that an undo can still be recorded.
+const RESERVE: &str = "reserve";
+const RESERVE_BYTES: usize = 1 << 20;
+const BUSY_LIMIT: Duration = Duration::from_secs(20);
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+pub struct Journal {
+    db: Connection,
+    folder: PathBuf,
+    control: Control,
+}
+
+impl Journal {
+    /// Opens the journal in a folder, and makes it if it is not there. A damaged or newer one is left untouched.
+    ///
+    /// Use `reopen` while this process has it open: closing the file here would drop SQLite's locks.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let open = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder.join(control::FOLDER))?;
+            check_header(&folder.join(FILE))?;
+            let mut journal = with_reserve(folder, || Self::connect(folder))?;
+            with_reserve(folder, || schema::prepare(&mut journal.db, &journal.control))?;
+            journal.configure()
+        };
+        open().map_err(|cause: Cause| cause.at(folder.join(FILE)))
+    }
+
+    /// A second connection, for events: its commits are not waited for on disk.
+    pub fn reopen(&self) -> Result<Self> {
+        let reopen = || {
+            let journal = Self::connect(&self.folder)?.configure()?;
+            journal.db.pragma_update(None, "synchronous", "NORMAL")?;
+            Ok(journal)
+        };
+        reopen().map_err(|cause| self.explain(cause))
+    }
+
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(FILE).exists()
+    }
+
+    pub fn control(&self) -> &Control {
+        &self.control
+    }
+
+    fn connect(folder: &Path) -> Attempt<Self> {
+        let db = Connection::open(folder.join(FILE))?;
+        db.busy_timeout(BUSY_LIMIT)?;
+        // Until it is known to be sound, not even closing it may write to it.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        Ok(Self { db, folder: folder.to_owned(), control: Control::new(folder) })
+    }
+
+    fn configure(self) -> Attempt<Self> {
+        self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        // A lease may hold a token, so deleted rows are overwritten. The log is kept small enough for the reserve.
+        self.db.execute_batch(
+            "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;
+             PRAGMA wal_autocheckpoint = 128; PRAGMA journal_size_limit = 1048576;",
+        )?;
+        Ok(self)
+    }
+
+    /// Whether another process keeps it locked for writing for all of `patience`.
+    pub fn is_write_locked(&mut self, patience: Duration) -> bool {
+        let _ = self.db.busy_timeout(patience);
+        let is_locked = self.db.transaction_with_behavior(TransactionBehavior::Immediate).is_err();
+        let _ = self.db.busy_timeout(BUSY_LIMIT);
+        is_locked
+    }
+
+    /// Sets the reserve aside again, if there is room. Without room the journal merely has none.
+    fn restore_reserve(&self) {
+        let path = self.folder.join(RESERVE);
+        if let Ok(mut file) = private_file().create_new(true).open(&path)
+            && file.write_all(&vec![0xa5; RESERVE_BYTES]).is_err()
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+
+    fn read<T>(&self, query: impl FnOnce(&Connection) -> Attempt<T>) -> Result<T> {
+        query(&self.db).map_err(|cause| self.explain(cause))
+    }
+
+    /// One short transaction, which is tried again with the reserve if the disk is full.
+    fn write<T>(&mut self, mut change: impl FnMut(&Transaction) -> Attempt<T>) -> Result<T> {
+        with_reserve(&self.folder, || transact(&mut self.db, &mut change))
+            .map_err(|cause| self.explain(cause))
+    }
+
+    fn explain(&self, cause: Cause) -> Error {
+        cause.at(self.folder.join(FILE))
+    }
+}
+
+fn transact<T>(db: &mut Connection, change: impl FnOnce(&Transaction) -> Attempt<T>) -> Attempt<T> {
+    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let value = change(&transaction)?;
+    transaction.commit()?;
+    Ok(value)
+}
+
+fn with_reserve<T>(folder: &Path, mut attempt: impl FnMut() -> Attempt<T>) -> Attempt<T> {
+    match attempt() {
+        Err(cause) if cause.may_be_lack_of_space() && fs::remove_file(folder.join(RESERVE)).is_ok() => {
+            attempt()
+        }
+        result => result,
+    }
+}
+
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).mode(0o600);
+    options
+}
+
+/// Makes the file for its owner alone, or checks that it is a database. SQLite could take a ruined one's log for the truth.
+fn check_header(path: &Path) -> Attempt<()> {
+    const MAGIC: &[u8] = b"SQLite format 3\0";
+    match private_file().create_new(true).open(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+        made => return Ok(made.map(drop)?),
+    }
+    let mut header = Vec::new();
+    File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut header)?;
+    if header.is_empty() || header == MAGIC {
+        Ok(())
+    } else {
+        Err(Cause::Damaged("it is not a database".into()))
+    }
+}
+
+/// Times are stored as milliseconds since the epoch.
+fn timestamp(milliseconds: i64) -> Timestamp {
+    Timestamp::from_millisecond(milliseconds).unwrap_or_default()
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_millisecond()
+}

@@ -1,0 +1,143 @@
+//! Arms rules on a proxy that another process runs, over a Unix socket.
+//!
+//! A rule stands for as long as its connection is open, so it cannot outlive the process that
+//! armed it. Each side sends one line of JSON at a time, and the caller speaks first.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::{Armed, Proxy, Rule, RuleStats};
+
+const LONGEST_LINE: u64 = 8 << 20;
+const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+const MOST_RULES: usize = 256;
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    /// The rule is dropped after `term` even if its caller is frozen.
+    Arm {
+        rule: Rule,
+        term: Option<Duration>,
+    },
+    Stats,
+    Disarm,
+}
+
+type Answer = Result<RuleStats, String>;
+
+/// Where a proxy in another process takes rules.
+#[derive(Clone, Debug)]
+pub struct Socket(pub PathBuf);
+
+impl Socket {
+    /// A socket's path may have only about 100 bytes, so it is named through its open folder.
+    fn short_path(&self) -> io::Result<(File, PathBuf)> {
+        let folder = File::open(self.0.parent().unwrap_or(Path::new(".")))?;
+        let path = Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd()))
+            .join(self.0.file_name().unwrap_or_default());
+        Ok((folder, path))
+    }
+
+    /// The future serves callers until it is dropped, which drops their rules.
+    pub fn listen(&self, proxy: Arc<Proxy>) -> io::Result<impl Future<Output = ()> + use<>> {
+        let (_folder, path) = self.short_path()?;
+        let listener = UnixListener::bind(path)?;
+        Ok(async move {
+            let mut callers = JoinSet::new();
+            loop {
+                let accepted = listener.accept().await;
+                while callers.try_join_next().is_some() {}
+                match accepted {
+                    Ok((stream, _)) if callers.len() < MOST_RULES => {
+                        _ = callers.spawn(serve(Line(BufReader::new(stream)), proxy.clone()))
+                    }
+                    _ => sleep(crate::limits::ACCEPT_PAUSE).await,
+                }
+            }
+        })
+    }
+
+    pub async fn arm(&self, rule: Rule, term: Option<Duration>) -> io::Result<RemoteRule> {
+        let (_folder, path) = self.short_path()?;
+        let mut remote = RemoteRule {
+            line: Line(BufReader::new(UnixStream::connect(path).await?)),
+            stats: RuleStats::default(),
+        };
+        remote.ask(&Request::Arm { rule, term }).await?;
+        Ok(remote)
+    }
+}
+
+async fn serve(mut line: Line, proxy: Arc<Proxy>) -> io::Result<()> {
+    let Request::Arm { rule, term } = timeout(ANSWER_LIMIT, line.receive()).await?? else { return Ok(()) };
+    match proxy.arm(rule) {
+        Ok(armed) => timeout(term.unwrap_or(Duration::MAX), answer(line, &armed)).await?,
+        Err(error) => line.send(&Answer::Err(error.to_string())).await,
+    }
+}
+
+async fn answer(mut line: Line, armed: &Armed) -> io::Result<()> {
+    loop {
+        line.send(&Answer::Ok(armed.stats())).await?;
+        if let Request::Disarm = line.receive().await? {
+            armed.disarm();
+        }
+    }
+}
+
+/// A rule on another process's proxy. Dropping it has the effect of dropping an `Armed`.
+pub struct RemoteRule {
+    line: Line,
+    stats: RuleStats,
+}
+
+impl RemoteRule {
+    /// As of the last answer.
+    pub fn stats(&self) -> RuleStats {
+        self.stats
+    }
+
+    pub async fn refresh(&mut self) -> io::Result<()> {
+        self.ask(&Request::Stats).await
+    }
+
+    pub async fn disarm(&mut self) -> io::Result<()> {
+        self.ask(&Request::Disarm).await
+    }
+
+    async fn ask(&mut self, request: &Request) -> io::Result<()> {
+        let exchange = async {
+            self.line.send(request).await?;
+            self.line.receive::<Answer>().await
+        };
+        self.stats = timeout(ANSWER_LIMIT, exchange).await??.map_err(io::Error::other)?;
+        Ok(())
+    }
+}
+
+struct Line(BufReader<UnixStream>);
+
+impl Line {
+    async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        self.0.write_all((serde_json::to_string(message)? + "\n").as_bytes()).await
+    }
+
+    async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let mut line = String::new();
+        match (&mut self.0).take(LONGEST_LINE).read_line(&mut line).await? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok(serde_json::from_str(&line)?),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! `create`'s command line, made from the registry: a subcommand for each kind, a flag for each parameter.
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use serde::{Deserialize, Serialize};
+use squall_core::diagnostic::Origin;
+use squall_core::document::{Node, parse_flag_value};
+use squall_core::fault::KindEntry;
+
+use crate::params::{self, Param};
+
+/// A kind, with its parameters as they were typed.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TypedFault {
+    pub(super) kind: String,
+    values: Vec<(String, String)>,
+}
+
+impl TypedFault {
+    /// The tree that a scenario's `params` would give, so that flags and files are held to the same rules.
+    pub(super) fn params(&self, kind: &KindEntry) -> Node {
+        let mut params = Node::empty_map(&Origin::Unknown);
+        for param in params::of(kind) {
+            let origin = Origin::Flag(format!("--{}", flag_name(&param.name)).into());
+            let path: Vec<&str> = param.name.split('.').collect();
+            for (_, value) in self.values.iter().filter(|(name, _)| *name == param.name) {
+                let pair = value.split_once([':', '=']).filter(|_| param.is_map() && !value.starts_with('{'));
+                match pair {
+                    Some((key, value)) => params
+                        .set_path(&[&path[..], &[key.trim()]].concat(), Node::scalar(value.trim(), &origin)),
+                    None if param.is_map() || param.value == "list" => {
+                        params.set_path(&path, parse_flag_value(value, &origin))
+                    }
+                    None => params.set_path(&path, Node::scalar(value, &origin)),
+                }
+            }
+        }
+        params
+    }
+}
+
+/// `sigkillAfter` is `sigkill-after`, and `match.path` is `match-path`.
+fn flag_name(param: &str) -> String {
+    let spell =
+        |c: char| if c.is_ascii_uppercase() { format!("-{}", c.to_ascii_lowercase()) } else { c.to_string() };
+    param.replace('.', "-").chars().map(spell).collect()
+}
+
+fn flags_of(kind: &KindEntry) -> impl Iterator<Item = Param> {
+    params::of(kind).into_iter().filter(|param| !param.is_file_only)
+}
+
+fn argument(param: &Param) -> Arg {
+    let value_name = param.value.split([' ', ',']).next().unwrap_or_default().to_uppercase();
+    let arg = Arg::new(format!("param:{}", param.name))
+        .long(flag_name(&param.name))
+        .help(param.description.clone())
+        .help_heading("Parameters");
+    match param.value.as_str() {
+        "true, false" => arg.num_args(0..=1).default_missing_value("true").value_name("BOOL"),
+        _ if param.is_map() => arg.action(ArgAction::Append).value_name("KEY=VALUE"),
+        choices if choices.contains(',') => arg.value_name(choices.replace(", ", "|")),
+        _ => arg
+            .value_name(value_name)
+            .required(param.required && !param.name.contains('.'))
+            .allow_negative_numbers(true),
+    }
+}
+
+fn kind_command(name: &'static str, kind: &KindEntry) -> Command {
+    let quoted = |value: &str| {
+        if value.contains(' ') && !value.starts_with(['"', '\'']) {
+            format!("'{value}'")
+        } else {
+            value.to_owned()
+        }
+    };
+    let example = kind.about.example.iter().map(|(key, value)| match *key {
+        "service" => " --pid 4242".to_owned(),
+        _ => format!(" --{} {}", flag_name(key), quoted(value)),
+    });
+    let example = format!(
+        "Example:\n  squall create {}{} --timeout 1m",
+        kind.about.name.replace('.', " "),
+        example.collect::<String>()
+    );
+    Command::new(name)
+        .about(kind.about.summary)
+        .after_help(example)
+        .args(flags_of(kind).map(|param| argument(&param)))
+}
+
+impl clap::Subcommand for TypedFault {
+    fn augment_subcommands(mut create: Command) -> Command {
+        let registry = squall_faults::registry();
+        for kind in registry.kinds() {
+            create = match kind.about.name.split_once('.') {
+                None => create.subcommand(kind_command(kind.about.name, kind)),
+                Some((area, _)) if create.find_subcommand(area).is_some() => continue,
+                Some((area, _)) => {
+                    let verb_of = |kind: &KindEntry| kind.about.name.strip_prefix(area)?.strip_prefix('.');
+                    let verbs: Vec<Command> = registry
+                        .kinds()
+                        .iter()
+                        .filter_map(|kind| Some(kind_command(verb_of(kind)?, kind)))
+                        .collect();
+                    let about = verbs.iter().map(Command::get_name).collect::<Vec<_>>().join(", ");
+                    create.subcommand(
+                        Command::new(area)
+                            .about(about)
+                            .subcommands(verbs)
+                            .subcommand_required(true)
+                            .arg_required_else_help(true),
+                    )
+                }
+            };
+        }
+        create.disable_help_subcommand(true).subcommand_help_heading("Faults")
+    }
+
+    fn augment_subcommands_for_update(create: Command) -> Command {
+        Self::augment_subcommands(create)
+    }
+
+    fn has_subcommand(_: &str) -> bool {
+        true
+    }
+}
+
+impl clap::FromArgMatches for TypedFault {
+    fn from_arg_matches(mut matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut words = Vec::new();
+        while let Some((word, inner)) = matches.subcommand() {
+            words.push(word);
+            matches = inner;
+        }
+        let given = matches.ids().filter_map(|id| {
+            Some((id.as_str().strip_prefix("param:")?, matches.get_many::<String>(id.as_str())?))
+        });
+        let values = given.flat_map(|(name, values)| values.map(|value| (name.to_owned(), value.clone())));
+        Ok(Self { kind: words.join("."), values: values.collect() })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|fault| *self = fault)
+    }
+}

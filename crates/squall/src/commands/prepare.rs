@@ -1,0 +1,159 @@
+//! `squall prepare proxy` and `squall revoke`: a lasting proxy, on which faults are created and destroyed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use squall_core::address::{HostPort, Upstream};
+use squall_core::event::Outcome as Ended;
+use squall_core::exit::Exit;
+use squall_core::policy::{Grants, Need};
+use squall_core::secrets::public_url;
+use squall_core::words::{printable, quote};
+use squall_journal::{Ending, NewRun, Run, RunType, Status, Stop};
+use squall_proxy::{Config, Protocol, Proxy, Socket};
+
+use crate::failure::{Failure, Outcome};
+use crate::flags::GrantFlags;
+use crate::output::{self, Output};
+use crate::state::{Session, Store};
+use crate::{detached, runner, signals};
+
+/// How long requests that are under way may take to finish when the proxy is revoked.
+const REVOKE_GRACE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Subcommand)]
+pub(crate) enum What {
+    /// Start an HTTP proxy that passes everything through until a fault is created on it
+    #[command(after_help = EXAMPLE)]
+    Proxy {
+        /// The name by which `create … --proxy` refers to it
+        #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        name: String,
+        /// Where it listens
+        #[arg(long, value_name = "HOST:PORT")]
+        listen: String,
+        /// The real dependency, as HOST:PORT or an http URL
+        #[arg(long, value_name = "ADDRESS")]
+        upstream: String,
+        /// Send the client's own Host header upstream
+        #[arg(long)]
+        preserve_host: bool,
+        #[command(flatten)]
+        grants: GrantFlags,
+    },
+}
+
+pub(crate) const EXAMPLE: &str =
+    "Example:\n  squall prepare proxy --name payments --listen 127.0.0.1:9001 --upstream 127.0.0.1:9000";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Job {
+    id: String,
+    name: String,
+    listen: String,
+    upstream: String,
+    preserve_host: bool,
+}
+
+pub(crate) async fn execute(what: What, output: Output) -> Outcome {
+    let What::Proxy { name, listen, upstream, preserve_host, grants } = what;
+    let usage = |flag: &str, invalid| {
+        let failure = Failure::from(invalid);
+        Failure::refused(format!("{flag}: {}", failure.message))
+    };
+    let listens_on =
+        HostPort::parse(&listen.as_str().into()).map_err(|invalid| usage("--listen", invalid))?;
+    let forwards_to =
+        Upstream::parse(&upstream.as_str().into()).map_err(|invalid| usage("--upstream", invalid))?;
+    if public_url(&upstream) != upstream {
+        return Err(Failure::refused("--upstream takes no credentials or query")
+            .help("the client's own are passed on"));
+    }
+    let needs = [Need::for_address(&listens_on), Need::for_address(forwards_to.address())].concat();
+    Grants { typed: true, ..grants.grants() }.check(&needs).map_err(Failure::refused)?;
+
+    let (store, id) = (Store::open()?, runner::new_id()?);
+    runner::tidy(&store).await?;
+    let notice = format!("The proxy {} forwards {listen} to {upstream}.", quote(&name));
+    let job = Job {
+        id: id.clone(),
+        name,
+        listen: listens_on.authority(),
+        upstream: forwards_to.target(),
+        preserve_host,
+    };
+    detached::start(&detached::Job::Prepare(job), &store.home).await?;
+    output.data(&id, &store.standing_of(&id)?);
+    output::notice(&format!("{}\nIt stays until: squall revoke {id}", printable(&notice)));
+    Ok(Exit::Success)
+}
+
+/// The prepared proxy of that name, if one is running.
+pub(crate) fn named(store: &Store, name: &str) -> Outcome<Option<Run>> {
+    let mut open = store.with(|journal| journal.open_runs())?.into_iter();
+    Ok(open.find(|run| {
+        run.run_type == RunType::Prepare && run.name == name && store.control.owner_lives(run.key)
+    }))
+}
+
+/// In the background process: keeps the proxy until it is revoked.
+pub(crate) async fn hold(job: Job) -> Outcome<()> {
+    squall_os::raise_descriptor_limit();
+    let params = json!({ "name": job.name, "listen": job.listen, "upstream": job.upstream });
+    let run =
+        NewRun { id: job.id, run_type: RunType::Prepare, name: job.name, kind: "proxy".to_owned(), params };
+    let store = Store::open()?;
+    let session = Session::begin(&store, &run, signals::listen()?)?;
+    let config = Config {
+        listen: job.listen,
+        upstream: job.upstream,
+        protocol: Protocol::Http,
+        preserve_host: job.preserve_host,
+    };
+    let served = serve(config, &Socket(store.control.socket(session.key)), &session).await;
+    let (status, error) = match &served {
+        Ok(Some(Ended::Interrupted { reason })) => (Status::Undone, Some(format!("interrupted ({reason})"))),
+        Ok(_) => (Status::Undone, None),
+        Err(failure) => (Status::Failed, Some(failure.message.clone())),
+    };
+    session.end(&Ending { status, error, verdict: None }).await;
+    served.map(drop)
+}
+
+async fn serve(config: Config, socket: &Socket, session: &Session) -> Outcome<Option<Ended>> {
+    let proxy = Arc::new(Proxy::start(config).await.map_err(|error| Failure::error(error.to_string()))?);
+    let taking_rules =
+        socket.listen(proxy.clone()).map_err(|error| Failure::io("listen on", &socket.0, &error))?;
+    session.mark_active(None)?;
+    let mut stop = session.stop_requests();
+    if detached::confirm() {
+        tokio::select! {
+            () = taking_rules => {}
+            _ = stop.wait_for(Option::is_some) => {}
+        }
+    }
+    proxy.shutdown(REVOKE_GRACE).await;
+    Ok(stop.borrow().clone())
+}
+
+pub(crate) async fn revoke(id: &str, output: Output) -> Outcome {
+    let store = Store::open()?;
+    let proxy = named(&store, id)?.map_or_else(|| store.find(id), Ok)?;
+    if proxy.run_type != RunType::Prepare {
+        return Err(Failure::refused(format!("{} is not a prepared proxy", proxy.id))
+            .help(&format!("run `squall destroy {}`", proxy.id)));
+    }
+    // Its faults end first, and in good order. A later proxy of the same name is another's.
+    let mut faults = store.with(|journal| journal.open_runs())?;
+    faults.retain(|run| {
+        run.run_type == RunType::Create && run.params["proxy"] == proxy.name && proxy.ended_at.is_none()
+    });
+    let mut cleanup = store.stop_runs(&faults, Stop::Destroy).await?;
+    cleanup.extend(store.stop_runs(std::slice::from_ref(&proxy), Stop::Destroy).await?);
+    let exit = cleanup.show();
+    let standing = store.standing_of(&proxy.id)?;
+    output.data(&super::destroy::describe(&standing), &standing);
+    Ok(exit)
+}

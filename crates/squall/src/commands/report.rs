@@ -1,0 +1,41 @@
+//! `squall report`: judges a recorded run again and draws it, whether or not it finished.
+
+use squall_core::exit::Exit;
+use squall_journal::RunType;
+use squall_report::JunitRun;
+
+use crate::failure::{Failure, Outcome};
+use crate::output::{self, Output};
+use crate::reports::{self, ReportFlags};
+use crate::state::Store;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A run's id, as `squall status` lists it, or `last` for the newest scenario run
+    run: String,
+    #[command(flatten)]
+    reports: ReportFlags,
+}
+
+pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+    let store = Store::open()?;
+    let run = match store.find(&args.run) {
+        Err(failure) if args.run == "last" => store
+            .with(|journal| journal.runs())?
+            .into_iter()
+            .find(|run| run.run_type == RunType::Run)
+            .ok_or(failure)?,
+        found => found?,
+    };
+    let result = squall_core::judge::judge(&store.with(|journal| journal.events(run.key))?);
+    let result = result.ok_or_else(|| Failure::error(format!("{} has no events to draw", run.id)))?;
+    for destination in args.reports.destinations(&[&result.name], &[])? {
+        destination.write(&result)?;
+        output::notice(&format!("wrote {} and {}", destination.json.display(), destination.html.display()));
+    }
+    if let Some(path) = &args.reports.junit {
+        reports::write(path, &squall_report::junit(&[JunitRun::Judged(&result)]))?;
+    }
+    output.data(&squall_report::summary(&result), &result);
+    Ok(Exit::Success)
+}

@@ -1,0 +1,74 @@
+//! Work that goes on after its command has returned: a created fault, or a prepared proxy.
+//!
+//! The command starts `squall hold` in a session of its own, hands it the job on stdin, where other
+//! users cannot see it, and reads how it goes from its stdout.
+
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use squall_core::exit::Exit;
+use squall_os::{detach, own_command, plain};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::Command;
+
+use crate::commands::{create, prepare};
+use crate::failure::{Failure, Outcome};
+use crate::home::Home;
+
+const LARGEST_MESSAGE: u64 = 8 << 20;
+/// Longer than the engine lets a fault take to start and to be undone again.
+const START_LIMIT: Duration = Duration::from_secs(1_500);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Job {
+    Create(create::Job),
+    Prepare(prepare::Job),
+}
+
+/// The one answer that the command waits for.
+pub(crate) type Answer = Result<(), (Exit, String)>;
+
+/// Returns when the job has answered.
+pub(crate) async fn start(job: &Job, home: &Home) -> Outcome<()> {
+    let exchange = async {
+        let mut command = own_command("hold");
+        detach(&mut command).env("SQUALL_HOME", home.path());
+        let mut child = Command::from(command).spawn()?;
+        let (mut stdin, stdout) =
+            child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        stdin.write_all(&serde_json::to_vec(job)?).await?;
+        drop(stdin);
+        let mut line = String::new();
+        BufReader::new(stdout.take(LARGEST_MESSAGE)).read_line(&mut line).await?;
+        serde_json::from_str::<Answer>(&line)
+            .map_err(|_| io::Error::other("it died; `squall status` shows what became of its work"))
+    };
+    let answer =
+        tokio::time::timeout(START_LIMIT, exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    let answer = answer.map_err(|error| {
+        Failure::error(format!("no answer from the background process: {}", plain(&error)))
+    })?;
+    answer.map_err(|(exit, message)| Failure::new(exit, message))
+}
+
+/// Tells the command that all is well. False if it is no longer listening.
+pub(crate) fn confirm() -> bool {
+    answer(&Ok(()))
+}
+
+fn answer(answer: &Answer) -> bool {
+    serde_json::to_string(answer).is_ok_and(|line| writeln!(io::stdout(), "{line}").is_ok())
+}
+
+/// The background process's own side.
+pub(crate) async fn hold() -> Outcome {
+    let job = serde_json::from_reader(io::stdin().take(LARGEST_MESSAGE));
+    let held = match job.map_err(|_| Failure::refused("`hold` is started by `create` and `prepare`"))? {
+        Job::Create(job) => create::hold(job).await,
+        Job::Prepare(job) => prepare::hold(job).await,
+    };
+    // If the job has answered already, nobody reads this.
+    answer(&held.as_ref().map(drop).map_err(|failure| (failure.exit, failure.message.clone())));
+    held.map(|()| Exit::Success)
+}

@@ -1,0 +1,99 @@
+//! Copies a run's events to the journal on a thread of its own, so that a slow disk cannot delay a rollback.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+
+use squall_core::event::{Event, Sink, What};
+use squall_core::fault::Effect;
+use squall_journal::{Journal, RunKey};
+use tokio::sync::oneshot;
+
+use super::Store;
+use crate::failure::Outcome;
+
+/// How many events may wait in the queue, and as many again for a journal that cannot be written.
+const BACKLOG: usize = 1 << 15;
+/// Samples are stored in batches this far apart. Other events are stored at once.
+const BATCH: Duration = Duration::from_millis(250);
+const FINISH_LIMIT: Duration = Duration::from_secs(30);
+
+enum Entry {
+    Event(Box<Event>),
+    Effect(Effect),
+}
+
+pub(crate) struct Recorder {
+    /// `None` once an event has been lost. A log that breaks off is never judged a pass; one with holes could be.
+    queue: Option<SyncSender<Entry>>,
+    done: oneshot::Receiver<Result<(), String>>,
+    /// A run's record shows an effect only if it has a single fault.
+    keeps_effect: bool,
+    effect: Option<Effect>,
+}
+
+impl Recorder {
+    pub(crate) fn start(store: &Store, run: RunKey, keeps_effect: bool) -> Outcome<Self> {
+        let journal = store.with(|journal| journal.reopen())?;
+        let ((queue, entries), (tell, done)) = (sync_channel(BACKLOG), oneshot::channel());
+        std::thread::spawn(move || tell.send(copy(journal, run, &entries)));
+        Ok(Self { queue: Some(queue), done, keeps_effect, effect: None })
+    }
+
+    fn send(&mut self, entry: Entry) {
+        self.queue.take_if(|queue| queue.try_send(entry).is_err());
+    }
+
+    /// The error says why the stored log is incomplete.
+    pub(crate) async fn finish(mut self) -> Result<(), String> {
+        let too_slow = "the journal could not keep up";
+        let is_whole = self.queue.take().is_some();
+        tokio::time::timeout(FINISH_LIMIT, self.done).await.ok().and_then(Result::ok).ok_or(too_slow)??;
+        if is_whole { Ok(()) } else { Err(too_slow.to_owned()) }
+    }
+}
+
+impl Sink for Recorder {
+    fn event(&mut self, event: &Event) {
+        if let What::FaultMeasured { fault, effect } = &event.what {
+            self.measurement(*fault, effect);
+        }
+        self.send(Entry::Event(Box::new(event.clone())));
+    }
+
+    fn measurement(&mut self, _: usize, effect: &Effect) {
+        if self.keeps_effect && self.effect.replace(effect.clone()).as_ref() != Some(effect) {
+            self.send(Entry::Effect(effect.clone()));
+        }
+    }
+}
+
+fn copy(mut journal: Journal, run: RunKey, entries: &Receiver<Entry>) -> Result<(), String> {
+    let (mut pending, mut effect, mut stored) = (Vec::new(), None, 0);
+    let (mut last_write, mut result) = (Instant::now(), Ok(()));
+    loop {
+        let first = entries.recv_timeout(BATCH);
+        let (is_over, mut is_urgent) = (matches!(first, Err(RecvTimeoutError::Disconnected)), false);
+        for entry in first.into_iter().chain(entries.try_iter().take(BACKLOG)) {
+            is_urgent |= !matches!(&entry, Entry::Event(event) if matches!(event.what, What::Sample(_)));
+            match entry {
+                Entry::Event(event) => pending.push(*event),
+                Entry::Effect(latest) => effect = Some(latest),
+            }
+        }
+        if (is_over || is_urgent || last_write.elapsed() >= BATCH)
+            && (effect.is_some() || !pending.is_empty())
+        {
+            last_write = Instant::now();
+            result = journal
+                .append_events(run, stored, &pending, effect.as_ref())
+                .map_err(|error| error.to_string());
+            if result.is_ok() {
+                (stored, effect) = (stored + pending.len(), None);
+                pending.clear();
+            }
+        }
+        if is_over || pending.len() > BACKLOG {
+            return result;
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! How a run stands now. The journal says what was last written; locks and leases say the rest.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use squall_core::fault::{Effect, Leftover};
+use squall_core::result::Verdict;
+use squall_journal::{Run, RunType, Status, Stop};
+
+use super::Store;
+use super::undo::RUNNER_DIED;
+use super::watchdog::FROZEN;
+use crate::failure::Outcome;
+
+/// A record of `squall status`. The field names are a public format.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Standing {
+    pub(crate) id: String,
+    #[serde(rename = "type")]
+    pub(crate) run_type: RunType,
+    pub(crate) name: String,
+    pub(crate) kind: String,
+    pub(crate) params: Value,
+    pub(crate) status: Status,
+    pub(crate) error: Option<String>,
+    pub(crate) created_at: Timestamp,
+    pub(crate) active_at: Option<Timestamp>,
+    pub(crate) deadline: Option<Timestamp>,
+    pub(crate) ended_at: Option<Timestamp>,
+    /// Its runner's, while that lives.
+    pub(crate) pid: Option<i32>,
+    pub(crate) effect: Option<Effect>,
+    pub(crate) verdict: Option<Verdict>,
+    pub(crate) left_behind: Vec<Leftover>,
+    /// Its runner has died, and nobody has tried to undo its leases yet.
+    #[serde(skip)]
+    pub(crate) awaits_watchdog: bool,
+}
+
+impl Standing {
+    pub(crate) fn is_open(&self) -> bool {
+        matches!(self.status, Status::Starting | Status::Active | Status::Stuck)
+    }
+}
+
+impl Store {
+    /// Changes nothing.
+    pub(crate) fn standing(&self, mut run: Run) -> Outcome<Standing> {
+        let lives = run.ended_at.is_none() && self.control.owner_lives(run.key);
+        if run.ended_at.is_none() && !lives {
+            // It may have ended properly since it was read.
+            run = self.with(|journal| journal.run(&run.id))?.unwrap_or(run);
+        }
+        let open = self
+            .with(|journal| journal.leases(run.key))?
+            .into_iter()
+            .filter(|lease| !lives || lease.error.is_some());
+        let open: Vec<_> = open.collect();
+        let awaits_watchdog = open.iter().any(|lease| lease.error.is_none());
+        let left_behind: Vec<Leftover> = open
+            .iter()
+            .map(|lease| lease.leftover("its runner is gone, and it has not been undone"))
+            .collect();
+        let (status, error) = match left_behind.first() {
+            Some(left) => (Status::Stuck, Some(format!("{}: {}", left.change, left.error))),
+            None if run.ended_at.is_some() => (run.status, run.error),
+            None if !lives && run.status == Status::Starting => {
+                (Status::Failed, Some(RUNNER_DIED.to_owned()))
+            }
+            None if !lives => (Status::Undone, Some(RUNNER_DIED.to_owned())),
+            None if self.control.is_pending(run.key, Stop::Expired)
+                && self.with(|journal| journal.leases(run.key))?.is_empty() =>
+            {
+                (Status::Undone, Some(FROZEN.to_owned()))
+            }
+            None => (run.status, None),
+        };
+        Ok(Standing {
+            id: run.id,
+            run_type: run.run_type,
+            name: run.name,
+            kind: run.kind,
+            params: run.params,
+            status,
+            error,
+            created_at: run.created_at,
+            active_at: run.active_at,
+            deadline: run.deadline,
+            ended_at: run.ended_at,
+            pid: lives.then_some(run.owner.pid),
+            effect: run.effect,
+            verdict: run.verdict,
+            left_behind,
+            awaits_watchdog,
+        })
+    }
+
+    pub(crate) fn standing_of(&self, id: &str) -> Outcome<Standing> {
+        self.standing(self.find(id)?)
+    }
+}

@@ -1,0 +1,64 @@
+//! Ends runs that other processes own.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use squall_core::fault::Leftover;
+use squall_journal::{Run, Stop};
+use squall_os::{Signal, wait_until};
+
+use super::undo::Stuck;
+use super::{Cleanup, Store};
+use crate::failure::Outcome;
+
+/// A runner that takes longer to notice a request, or then to end, is killed and cleaned up after.
+const NOTICE_LIMIT: Duration = Duration::from_secs(15);
+const END_LIMIT: Duration = Duration::from_secs(600);
+const DEATH_LIMIT: Duration = Duration::from_secs(5);
+
+impl Store {
+    /// Returns once each is undone, or known to be stuck. Those that have ended already are no error.
+    pub(crate) async fn stop_runs(&self, runs: &[Run], stop: Stop) -> Outcome<Cleanup> {
+        for run in runs.iter().filter(|run| self.control.owner_lives(run.key)) {
+            if self.control.request(run.key, stop).is_err() {
+                let _ = run.owner.signal(Signal::TERM);
+            }
+        }
+        let mut cleanup = Cleanup::default();
+        for run in runs {
+            if self.await_end(run, stop).await {
+                cleanup.extend(self.close_orphan(run).await?);
+                self.control.forget_run(run.key);
+            } else {
+                let (change, error) = (
+                    "its runner is still there".to_owned(),
+                    "it does not answer, and could not be killed".to_owned(),
+                );
+                let leftover = Leftover { change, error, by_hand: format!("kill -KILL {}", run.owner.pid) };
+                cleanup.left_behind.push(Stuck { id: run.id.clone(), leftover });
+            }
+        }
+        Ok(cleanup)
+    }
+
+    async fn await_end(&self, run: &Run, stop: Stop) -> bool {
+        let is_gone = || !self.control.owner_lives(run.key);
+        let is_frozen = || run.owner.is_stopped().unwrap_or(false);
+        if within(NOTICE_LIMIT, || is_gone() || is_frozen() || !self.control.is_pending(run.key, stop)).await
+        {
+            within(END_LIMIT, || is_gone() || is_frozen()).await;
+        }
+        is_gone() || (run.owner.signal(Signal::KILL).is_ok() && within(DEATH_LIMIT, is_gone).await)
+    }
+
+    /// Closes a run's leases without undoing them, for when a person has done that by hand.
+    pub(crate) fn forget_leases(&self, run: &Run) -> Outcome<()> {
+        Ok(self.with(|journal| {
+            journal.leases(run.key)?.iter().try_for_each(|lease| journal.close_lease(lease.key))
+        })?)
+    }
+}
+
+async fn within(limit: Duration, condition: impl Fn() -> bool) -> bool {
+    wait_until(limit, || Ok::<_, Infallible>(condition())).await == Ok(true)
+}
