@@ -40,6 +40,8 @@ pub enum What {
     PhaseStarted {
         phase: Phase,
     },
+    /// The baseline takes no more samples. Inject begins once those under way have finished.
+    BaselineEnded,
     /// The last phase is over. Samples that began in it may still follow.
     PhasesEnded,
     /// The moment of acting.
@@ -61,6 +63,7 @@ pub enum What {
         fault: usize,
         leftovers: Vec<Leftover>,
     },
+    /// Given when it first lands and again at its end. The last counts.
     FaultMeasured {
         fault: usize,
         effect: Effect,

@@ -73,6 +73,7 @@ fn free_text(what: &mut What) -> Vec<&mut String> {
         } => vec![reason],
         What::RunStarted(_)
         | What::PhaseStarted { .. }
+        | What::BaselineEnded
         | What::PhasesEnded
         | What::FaultStarting { .. }
         | What::TicksSkipped { .. }

@@ -110,7 +110,7 @@ impl Kind for Exec {
         });
         let injecting = cx
             .leases
-            .take(Undo::new(&action, "what `inject` did may still be in place".to_owned(), by_hand))
+            .take(Undo::new(&action, "the fault of an `inject` command is in place".to_owned(), by_hand))
             .await?;
 
         let mut running = held.release().await.map_err(cannot_start)?;

@@ -1,7 +1,7 @@
 //! litmus-lite's three HTTP kinds are one fault that holds, delays and then fails a share of requests.
 //! Here each of those steps becomes a kind of ours.
 
-use squall_core::diagnostic::Diagnostics;
+use squall_core::diagnostic::{Diagnostics, Invalid, Severity};
 use squall_core::document::{Entry, Node, Value};
 use squall_core::scenario::Part;
 use squall_core::units::{Dur, Percent};
@@ -38,11 +38,12 @@ fn is_zero_or_absent(params: &Node, key: &str) -> bool {
     params.get(key).is_none() || duration_under(params, key) == Some(Dur::default())
 }
 
-pub(crate) fn parts(mut own: Part, found: &mut Diagnostics) -> Vec<Part> {
+/// `slips` is how grave an unknown or useless key is.
+pub(crate) fn parts(mut own: Part, slips: Severity, found: &mut Diagnostics) -> Vec<Part> {
     if ![TIMEOUT, LATENCY, STATUS].contains(&own.kind.as_str()) {
         return vec![own];
     }
-    let status = take_status_override(&mut own.params, found);
+    let status = take_status_override(&mut own.params, slips, found);
     let mut steps = vec![
         (TIMEOUT, take_times(&mut own, TIMEOUT, &["timeout"])),
         (LATENCY, take_times(&mut own, LATENCY, &["delay", "jitter"])),
@@ -76,14 +77,21 @@ fn take_times(own: &mut Part, kind: &str, keys: &[&str]) -> Vec<Entry> {
 }
 
 /// The parameters of the status step, or none if its share is zero.
-fn take_status_override(params: &mut Node, found: &mut Diagnostics) -> Vec<Entry> {
+fn take_status_override(params: &mut Node, slips: Severity, found: &mut Diagnostics) -> Vec<Entry> {
     let Some(Entry { node: mut status, .. }) = params.remove("statusOverride") else { return Vec::new() };
     if !matches!(status.value, Value::Map(_) | Value::Null) {
         found.error(&status.origin, "`statusOverride` is not a map", "write `{percent: 5, code: 500}`");
     }
     for entry in status.entries().iter().filter(|entry| !OVERRIDE_KEYS.contains(&entry.key.as_str())) {
         let message = format!("`statusOverride` has no key {}", quote(&entry.key));
-        found.warn(&entry.key_origin, message, suggest(&entry.key, OVERRIDE_KEYS));
+        found.report(slips, &entry.key_origin, Invalid::new(message, suggest(&entry.key, OVERRIDE_KEYS)));
+    }
+    if status.entries().len() == 1 && status.get("code").is_some() {
+        found.report(
+            slips,
+            &status.origin,
+            Invalid::new("without `percent` this fails no request", "add `percent`"),
+        );
     }
     if status.get("percent").is_none() || status.get_str("percent").map(str::parse) == Some(Ok(Percent(0.0)))
     {

@@ -22,21 +22,25 @@ use crate::words::{quote, suggest};
 
 /// The value, or `None` after reporting all that is wrong with it.
 pub fn decode<T: DeserializeOwned>(node: &Node, found: &mut Diagnostics) -> Option<T> {
-    let mut failed: Vec<*const Node> = Vec::new();
+    let (mut failed, mut is_sound): (Vec<*const Node>, _) = (Vec::new(), true);
     loop {
         let reader = Reader { node, failed: &failed };
         let error = match reader.locate(T::deserialize(reader)) {
-            Ok(value) => return failed.is_empty().then_some(value),
+            Ok(value) => return is_sound.then_some(value),
             Err(error) => error,
         };
         let (culprit, origin) = error.at?;
-        // A `${env:…}` that could not be replaced has been reported already.
-        let is_reported = error.is_missing_key || (error.is_unresolved && found.has_errors());
-        if !is_reported {
+        is_sound &= error.is_empty_field;
+        // Missing keys and a `${env:…}` that could not be replaced have been reported already.
+        let is_reported = (error.is_missing_key || error.is_unresolved) && found.has_errors();
+        if !is_reported && !error.is_empty_field {
             let (message, help) = error.text.split_once('\n').unwrap_or((&error.text, "see `squall schema`"));
             found.error(&origin, message, help);
         }
-        if ptr::eq(culprit, node) || failed.contains(&culprit) || failed.len() > 100 || found.is_full() {
+        if ptr::eq(culprit, node)
+            || failed.contains(&culprit)
+            || (found.has_errors() && (failed.len() > 100 || found.is_full()))
+        {
             return None;
         }
         failed.push(culprit);
@@ -91,6 +95,8 @@ struct Error {
     text: String,
     at: Option<(*const Node, Origin)>,
     is_missing_key: bool,
+    /// A key with no value, whose type has no use for that. It is read as absent.
+    is_empty_field: bool,
     is_unresolved: bool,
 }
 
@@ -99,8 +105,8 @@ impl de::Error for Error {
         Self { text: message.to_string(), ..Self::default() }
     }
 
-    fn missing_field(_: &'static str) -> Self {
-        Self { is_missing_key: true, ..Self::default() }
+    fn missing_field(key: &'static str) -> Self {
+        Self { is_missing_key: true, ..Self::custom(format_args!("`{key}` is missing\nadd it")) }
     }
 
     fn invalid_value(value: de::Unexpected, expected: &dyn de::Expected) -> Self {
@@ -156,7 +162,7 @@ impl<'a> Reader<'a> {
 
     fn items(self, items: &'a [Node]) -> Children<'a> {
         let items = items.iter().filter_map(|item| Some(("", self.child(item)?)));
-        Children { rest: items.collect::<Vec<_>>().into_iter(), value: None }
+        Children { rest: items.collect::<Vec<_>>().into_iter(), value: None, is_struct: false }
     }
 
     /// A struct's fields, or with `None` all of a map's entries.
@@ -168,11 +174,15 @@ impl<'a> Reader<'a> {
         let is_wanted =
             |key: &str| fields.is_none_or(|fields| fields.contains(&key) && !key.starts_with(".."));
         let own = (self.node.entries().iter())
-            .filter(|entry| is_wanted(&entry.key) && (fields.is_none() || !entry.node.is_null()))
+            .filter(|entry| is_wanted(&entry.key))
             .filter_map(|entry| Some((entry.key.as_str(), self.child(&entry.node)?)));
         let groups =
             fields.into_iter().flatten().filter(|field| field.starts_with("..")).map(|field| (*field, self));
-        Ok(Children { rest: own.chain(groups).collect::<Vec<_>>().into_iter(), value: None })
+        Ok(Children {
+            rest: own.chain(groups).collect::<Vec<_>>().into_iter(),
+            value: None,
+            is_struct: fields.is_some(),
+        })
     }
 }
 
@@ -234,7 +244,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
             }
             Value::List(_) => visitor.visit_newtype_struct(self),
             _ => {
-                let alone = Children { rest: vec![("", self)].into_iter(), value: None };
+                let alone = Children { rest: vec![("", self)].into_iter(), value: None, is_struct: false };
                 visitor.visit_newtype_struct(de::value::SeqAccessDeserializer::new(alone))
             }
         }
@@ -302,6 +312,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 struct Children<'a> {
     rest: std::vec::IntoIter<(&'a str, Reader<'a>)>,
     value: Option<Reader<'a>>,
+    is_struct: bool,
 }
 
 impl<'de> de::SeqAccess<'de> for Children<'_> {
@@ -323,6 +334,9 @@ impl<'de> de::MapAccess<'de> for Children<'_> {
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
         let value = self.value.take().ok_or_else(|| de::Error::custom("a value was read before its key"))?;
-        value.locate(seed.deserialize(value))
+        let is_empty_field = self.is_struct && value.node.is_null();
+        value
+            .locate(seed.deserialize(value))
+            .map_err(|error| Error { is_empty_field: error.is_empty_field || is_empty_field, ..error })
     }
 }

@@ -56,9 +56,18 @@ pub fn check_keys(
             let Some(schema) = branch_with(schema, "properties") else { return };
             let Some(properties) = schema["properties"].as_object() else { return };
             let known = || properties.keys().map(String::as_str);
+            let required = || schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str);
             let mut misspelt = Vec::new();
             for entry in entries {
                 if let Some(inner) = properties.get(&entry.key) {
+                    if entry.node.is_null() && needs_a_value(inner) && !required().any(|key| key == entry.key)
+                    {
+                        let invalid = Invalid::new(
+                            format!("{} has no value", quote(&entry.key)),
+                            "give it one, or remove the key",
+                        );
+                        found.report(unknown, &entry.key_origin, invalid);
+                    }
                     check_keys(&entry.node, inner, (&quote(&entry.key), "key"), unknown, found);
                     continue;
                 }
@@ -74,8 +83,8 @@ pub fn check_keys(
                 let message = format!("{owner} has no {noun} {}", quote(&entry.key));
                 found.report(severity, &entry.key_origin, Invalid::new(message, help));
             }
-            let required = schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str);
-            for key in required.filter(|key| node.get(key).is_none() && !misspelt.contains(key)) {
+
+            for key in required().filter(|key| node.get(key).is_none() && !misspelt.contains(key)) {
                 let about = properties[key]["description"].as_str().unwrap_or_default();
                 let help = format!("add `{key}`. {about}");
                 found.error(
@@ -87,6 +96,13 @@ pub fn check_keys(
         }
         Value::Null | Value::Scalar { .. } => {}
     }
+}
+
+/// An empty list or map means what it says, but an empty single value would silently become its default.
+fn needs_a_value(schema: &Json) -> bool {
+    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    let is_anything = ["type", "anyOf", "enum"].iter().all(|keyword| schema.get(keyword).is_none());
+    !is_anything && !types.iter().any(|name| name == "array" || name == "object")
 }
 
 fn has_property(schema: &Json, key: &str) -> bool {

@@ -28,10 +28,10 @@ pub fn parse(text: &str, found: &mut Diagnostics) -> Vec<Node> {
     })
 }
 
-/// The value of a command-line flag: a YAML list or map if it is written as one, and otherwise plain text.
+/// The value of a command-line flag: a YAML list, map or quoted string if it is written as one, and otherwise plain text.
 pub fn parse_flag_value(text: &str, origin: &Origin) -> Node {
     let mut found = Diagnostics::default();
-    let parsed = if text.starts_with(['{', '[']) { parse(text, &mut found).pop() } else { None };
+    let parsed = if text.starts_with(['{', '[', '\'', '"']) { parse(text, &mut found).pop() } else { None };
     match parsed.filter(|_| !found.has_errors()) {
         Some(mut node) => {
             relocate(&mut node, origin);

@@ -12,7 +12,7 @@ type Targets = Vec<Box<dyn Any + Send>>;
 pub(crate) struct Combined {
     /// In the order in which they start.
     pub(crate) parts: Vec<Arc<dyn Fault>>,
-    /// The part that gives the fault its kind, its intensity and, if it lands, its effect.
+    /// The part that gives the fault its kind, its intensity and its effect.
     pub(crate) main: usize,
 }
 
@@ -76,7 +76,9 @@ impl Active for ActiveParts {
         let effects: Vec<_> = self.0.iter().map(|part| part.effect()).collect();
         let mut details: Vec<_> = effects.iter().map(|effect| effect.detail.as_str()).collect();
         details.dedup();
-        let deciding = effects.iter().find(|effect| effect.landed).unwrap_or(&effects[0]);
+        // The others count only if the main part was asked to do nothing.
+        let stand_in = effects.iter().find(|effect| effect.landed).filter(|_| effects[0].requested == 0.0);
+        let deciding = stand_in.unwrap_or(&effects[0]);
         Effect { detail: details.join("; "), ..deciding.clone() }
     }
 }

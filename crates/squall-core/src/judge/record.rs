@@ -24,6 +24,7 @@ pub(super) struct Record<'a> {
     pub(super) aborted: Option<(Duration, &'a str)>,
     pub(super) outcome: Option<&'a Outcome>,
     phases: Vec<(Phase, Duration)>,
+    baseline_ended: Option<Duration>,
     phases_ended: Option<Duration>,
 }
 
@@ -61,6 +62,7 @@ impl<'a> Record<'a> {
             aborted: None,
             outcome: None,
             phases: Vec::new(),
+            baseline_ended: None,
             phases_ended: None,
         };
         for event in events {
@@ -77,6 +79,7 @@ impl<'a> Record<'a> {
     fn add(&mut self, event: &'a Event) -> Option<()> {
         match &event.what {
             What::PhaseStarted { phase } => self.phases.push((*phase, event.at)),
+            What::BaselineEnded => self.baseline_ended = Some(event.at),
             What::PhasesEnded => self.phases_ended = Some(event.at),
             What::FaultStarting { fault } => self.faults.get_mut(*fault)?.acted = Some(event.at),
             What::FaultStarted { fault, targets } => {
@@ -115,7 +118,8 @@ impl<'a> Record<'a> {
     pub(super) fn window(&self, phase: Phase) -> Option<Range<Duration>> {
         let place = self.phases.iter().position(|(each, _)| *each == phase)?;
         let next = self.phases.get(place + 1).map(|(_, at)| *at);
-        Some(self.phases[place].1..next.or(self.phases_ended).unwrap_or(self.last))
+        let own_end = self.baseline_ended.filter(|_| phase == Phase::Steady);
+        Some(self.phases[place].1..own_end.or(next).or(self.phases_ended).unwrap_or(self.last))
     }
 
     /// The phase at a moment. Before the first it is the baseline.

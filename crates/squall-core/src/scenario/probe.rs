@@ -131,9 +131,15 @@ pub struct JsonRule {
     /// A JSONPath, such as `$.status`.
     path: JsonPath,
     /// The value that it must have.
+    #[serde(default, deserialize_with = "even_if_null")]
+    #[schemars(skip_serializing)]
     equals: Option<Json>,
     /// A regular expression that its text must match.
     matches: Option<Pattern>,
+}
+
+fn even_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Json>, D::Error> {
+    Json::deserialize(from).map(Some)
 }
 
 impl JsonRule {
@@ -150,7 +156,13 @@ impl JsonRule {
                     && expected.as_f64() == value.as_f64()
             };
             if self.equals.as_ref().is_some_and(|expected| expected != value && !same_number(expected)) {
-                return Err(format!("{path} does not have the expected value"));
+                let expected_text = self.equals.as_ref().is_some_and(Json::is_string) && !value.is_string();
+                let hint = if expected_text {
+                    ": it is not a string, so compare it without quotes or with `matches`"
+                } else {
+                    ""
+                };
+                return Err(format!("{path} does not have the expected value{hint}"));
             }
             if let Some(pattern) = &self.matches {
                 let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);

@@ -247,7 +247,7 @@ fn an_abort_needs_enough_samples_and_forgets_old_ones() {
     let outline = Outline { abort: vec![rule], ..Run::of(pattern(1, 0, "+")).outline };
     let fires_at = |samples: Vec<Sample>| {
         let mut watch = AbortWatch::new(&outline);
-        samples.iter().position(|sample| watch.observe(sample).is_some())
+        samples.iter().position(|sample| watch.observe(sample, 0).is_some())
     };
     assert_eq!(fires_at(pattern(0, 0, "-----")), Some(2));
     assert_eq!(fires_at(pattern(0, 0, "++++++++++----")), Some(12));

@@ -36,6 +36,7 @@ enum State {
 
 struct Slot {
     state: State,
+    has_landed: bool,
     stop: CancellationToken,
     release: CancellationToken,
 }
@@ -59,6 +60,7 @@ impl<'a> Faults<'a> {
         let (report, reports) = mpsc::channel(scenario.faults.len() * REPORTS_PER_FAULT + 1);
         let slot = |_| Slot {
             state: State::Waiting,
+            has_landed: false,
             stop: CancellationToken::new(),
             release: CancellationToken::new(),
         };
@@ -169,6 +171,11 @@ impl<'a> Faults<'a> {
                 } else {
                     Outcome::Failed { reason }
                 });
+            }
+            // Logged once, so that the record of a run that is killed shows what had landed.
+            Step::Measured(effect) if effect.landed && !self.slots[fault].has_landed => {
+                self.slots[fault].has_landed = true;
+                log.emit(What::FaultMeasured { fault, effect });
             }
             Step::Measured(effect) => log.measurement(fault, effect),
             Step::Lost(reason) => log.emit(What::FaultLost { fault, reason }),

@@ -37,6 +37,7 @@ pub(crate) async fn play(
         faults: Faults::new(scenario, setting, &stage.resources),
         sampling: Sampling::new(scenario, probes),
         abort: Some(AbortWatch::new(&scenario.outline)),
+        baseline_has_ended: false,
         ending: None,
     };
     timeline.enter(Some(Phase::Steady), log);
@@ -44,12 +45,11 @@ pub(crate) async fn play(
     let mut interrupted = std::pin::pin!(setting.interrupted());
     let mut is_interrupted = false;
     loop {
-        let now = log.now();
-        timeline.advance(now, log);
+        timeline.advance(log);
         if timeline.phase.is_none() && timeline.faults.are_done() && timeline.sampling.oldest().is_none() {
             break;
         }
-        let next_due = log.instant(timeline.next_due(now));
+        let next_due = log.instant(timeline.next_due(log.now()));
         tokio::select! {
             biased;
             outcome = &mut interrupted, if !is_interrupted => {
@@ -85,15 +85,16 @@ struct Timeline<'a> {
     sampling: Sampling<'a>,
     /// `None` once a condition has fired.
     abort: Option<AbortWatch<'a>>,
+    baseline_has_ended: bool,
     ending: Option<Outcome>,
 }
 
 impl Timeline<'_> {
     /// Does what is due. Faults and phases go before ticks, so a sample sees the state of its phase.
-    fn advance(&mut self, now: Duration, log: &mut Log<'_>) {
+    fn advance(&mut self, log: &mut Log<'_>) {
         if self.phase == Some(Phase::Steady)
             && self.ending.is_none()
-            && now >= self.since + self.outline.baseline
+            && log.now() >= self.since + self.outline.baseline
         {
             self.leave_baseline(log);
         }
@@ -125,42 +126,33 @@ impl Timeline<'_> {
         (self.phase, self.since) = (phase, log.now());
     }
 
-    /// Stays in the baseline while samples that are still under way could show a probe to be unhealthy.
+    /// Waits for the baseline's last samples. A fault that hit them would raise every relative limit.
     fn leave_baseline(&mut self, log: &mut Log<'_>) {
-        let end = self.since + self.outline.baseline;
-        let judged = self
-            .outline
-            .probes
-            .iter()
-            .enumerate()
-            .filter(|_| !self.outline.rules.tolerate_unhealthy_baseline);
-        for (index, probe) in judged {
+        if !std::mem::replace(&mut self.baseline_has_ended, true) {
+            self.sampling.end(Mode::Continuous);
+            log.emit(What::BaselineEnded);
+        }
+        if self.sampling.oldest().is_some() {
+            return;
+        }
+        let unhealthy_probe = self.outline.probes.iter().enumerate().find_map(|(index, probe)| {
             let samples = log.events().iter().filter_map(|event| match &event.what {
-                What::Sample(sample)
-                    if sample.probe == index && sample.phase.is_some() && sample.started < end =>
-                {
-                    Some(sample)
-                }
+                What::Sample(sample) if sample.probe == index && sample.phase.is_some() => Some(sample),
                 _ => None,
             });
-            let samples: Vec<&Sample> = samples.collect();
-            let (failures, open) =
-                (samples.iter().filter(|sample| !sample.ok()).count(), self.sampling.open_before(index, end));
-            if (failures + open) * 2 > samples.len() + open {
-                if let Some(why) = unhealthy_baseline(probe, &samples).filter(|_| open == 0) {
-                    self.end_early(unhealthy(&why));
-                }
-                return;
-            }
+            unhealthy_baseline(probe, &samples.collect::<Vec<_>>())
+        });
+        if let Some(why) = unhealthy_probe.filter(|_| !self.outline.rules.tolerate_unhealthy_baseline) {
+            return self.end_early(unhealthy(&why));
         }
-        if let Some(abort) = &mut self.abort {
-            abort.baseline_ended(log.now() - self.since);
-        }
+        self.abort.iter_mut().for_each(AbortWatch::baseline_ended);
         self.enter(Some(Phase::Inject), log);
+        self.sampling.begin(Mode::Continuous, self.since);
     }
 
     fn take(&mut self, sample: Sample, log: &mut Log<'_>) {
-        let reason = self.abort.as_mut().and_then(|abort| abort.observe(&sample));
+        let reason =
+            self.abort.as_mut().and_then(|abort| abort.observe(&sample, self.sampling.skipped(sample.probe)));
         log.emit(What::Sample(sample));
         let Some(reason) = reason else { return };
         self.abort = None;
@@ -179,7 +171,9 @@ impl Timeline<'_> {
 
     fn next_due(&self, now: Duration) -> Duration {
         let step = match self.phase {
-            Some(Phase::Steady) => Some(self.since + self.outline.baseline).filter(|end| *end > now),
+            Some(Phase::Steady) => {
+                Some(self.since + self.outline.baseline).filter(|_| !self.baseline_has_ended)
+            }
             Some(Phase::Inject) => self.faults.next_due(self.since),
             Some(Phase::Recover) => Some(self.since + self.outline.recover),
             None => None,

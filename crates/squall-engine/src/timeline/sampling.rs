@@ -91,8 +91,8 @@ impl<'a> Sampling<'a> {
         self.clocks.iter().filter_map(|clock| clock.open.front().copied()).min()
     }
 
-    pub(super) fn open_before(&self, probe: usize, time: Duration) -> usize {
-        self.clocks[probe].open.partition_point(|started| *started < time)
+    pub(super) fn skipped(&self, probe: usize) -> u64 {
+        self.clocks[probe].skipped
     }
 
     /// Gives up on the samples that are under way.

@@ -69,6 +69,14 @@ impl Requests {
                 help,
             ));
         }
+        if path.is_some_and(|path| path.expose().split_once('?').is_some_and(|(_, rest)| rest.contains('=')))
+        {
+            problems.push(Problem::new(
+                "match",
+                "`path` is matched without the query",
+                "remove the part from `?` on",
+            ));
+        }
         problems
     }
 

@@ -17,7 +17,7 @@ const ENDLESS_HOLD: Duration = Duration::from_secs(3600);
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Timeout {
-    /// How long each request is held before it is forwarded. Default: the fault's duration.
+    /// How long each request is held before it is forwarded. Default, and if zero: the fault's duration.
     hold: Option<Dur>,
     /// Another name for `hold`, in files only.
     #[schemars(extend("x-file-only" = true))]

@@ -108,7 +108,8 @@ impl Narrator {
                 };
                 line(style, "run", format!("{how}{}", self.counts_of_phase(counts, "")))
             }
-            What::FaultStarting { .. }
+            What::BaselineEnded
+            | What::FaultStarting { .. }
             | What::FaultMeasured { .. }
             | What::Sample(_)
             | What::TicksSkipped { .. }

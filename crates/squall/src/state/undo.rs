@@ -49,7 +49,9 @@ impl Cleanup {
     /// Says on stderr what was undone and what remains.
     pub(crate) fn show(&self) -> Exit {
         for Change { id, change } in &self.undone {
-            output::notice(&squall_core::words::printable(&format!("undid what {id} had left: {change}")));
+            output::notice(&squall_core::words::printable(&format!(
+                "undid a change that {id} had left ({change})"
+            )));
         }
         self.left_behind.iter().for_each(|stuck| output::left_behind(&stuck.id, &stuck.leftover));
         if self.left_behind.is_empty() { Exit::Success } else { Exit::LeftBehind }

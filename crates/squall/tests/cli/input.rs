@@ -33,6 +33,10 @@ fn each_slip_is_reported_at_its_place_with_a_fix() {
         ("delay: 300ms", "delay: 1s\n      percent: 101", "12:16", "from 0 to 100"),
         ("delay: 300ms", "delay: 1s\n      path: /a", "12:7", "it belongs under `match`"),
         ("      delay: 300ms", "\tdelay: 300ms", "11:", "not tabs"),
+        ("delay: 300ms", "delay: 1s\n      percent:", "12:7", "`percent` has no value"),
+        ("delay: 300ms", "delay: 1s\n      statusOverride: {code: 503}", "12:7", "fails no request"),
+        ("delay: 300ms", "delay: 1s\n      match: {path: /a?b=c}", "12:7", "without the query"),
+        ("name: api,", "name: api, expect: {body: {notContains: null}},", "13:33", "has no value"),
         ("proxy: dep", "proxy: depp", "10:14", "did you mean `dep`?"),
         ("http.latency", "http.latancy", "7:11", "did you mean `http.latency`?"),
         ("duration: 5s", "duration: 0s", "8:15", "no time"),
@@ -208,7 +212,7 @@ fn the_environment_is_used_but_never_shown() {
 
 #[test]
 fn a_quoted_line_does_not_show_its_secrets() {
-    let probe = "url: 'http://u:pass-one@127.0.0.1:1/?k=pass-two', headers: {Authorization: Bearer pass-three}, intervl: 1s";
+    let probe = "url: 'http://u:p@pass-one@127.0.0.1:1/?k=pass-two', headers: {Authorization: Bearer pass-three}, intervl: 1s";
     let checked = Sandbox::new().validate(GOOD.replace("url: 'http://127.0.0.1:1/'", probe), &[]);
     checked.exits(1).says("did you mean `interval`?").never_says("pass-");
 }

@@ -91,3 +91,30 @@ fn its_home_variable_is_a_fallback() {
         .says("no hypotheses");
     assert!(sandbox.has("old-home/audit.log"));
 }
+
+#[test]
+fn a_combined_entry_has_landed_only_if_its_own_kind_has() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let yaml = file(
+        &free_address(),
+        &server.address,
+        "delay: 1ms, percent: 0.000001",
+        "hypotheses: [error_rate < 5%]",
+    );
+    sandbox.run(&yaml.replace("http.latency", "http.status-inject"), &["--seed", "1"]).exits(4);
+}
+
+#[test]
+fn a_key_without_a_value_is_a_warning_and_its_entry_still_counts() {
+    let yaml = file(
+        "127.0.0.1:1",
+        "127.0.0.1:2",
+        "delay: 1ms",
+        "hypotheses: [{name: kept, metric: p50, operator: <, value: 1, allowNoData: }]",
+    );
+    Sandbox::new()
+        .run(&yaml, &["--dry-run"])
+        .exits(0)
+        .says("`allowNoData` has no value")
+        .says("hypotheses kept");
+}

@@ -58,6 +58,7 @@ fn assertions_hold_or_name_what_failed() {
             "status: 2xx, json: {path: '$.items[*].ok', equals: true}",
             Some("does not have the expected value"),
         ),
+        ("status: 2xx, json: {path: $.state, equals: null}", Some("does not have the expected value")),
         ("status: 2xx, json: {path: $.missing}", Some("nothing at `$.missing`")),
     ];
     for (expect, failure) in cases {
@@ -139,4 +140,12 @@ fn a_tcp_probe_needs_a_listener() {
     let (sandbox, server) = (Sandbox::new(), Server::healthy());
     gate(&sandbox, &format!("type: tcp, address: '{}'", server.address)).exits(0);
     gate(&sandbox, &format!("type: tcp, address: '{}'", free_address())).exits(1).says("connection refused");
+}
+
+#[test]
+fn what_a_command_leaves_running_ends_with_the_run() {
+    let sandbox = Sandbox::new();
+    let command = "setsid sh -c 'echo $$ > pid; exec sleep 600' & until test -s pid; do sleep 0.01; done";
+    gate(&sandbox, &format!("type: cmd, timeout: 1m, command: \"{command}\"")).exits(0);
+    assert!(!is_running(sandbox.pid_in("pid")));
 }

@@ -76,14 +76,14 @@ fn a_signal_while_a_service_is_starting_ends_it() {
 
 #[test]
 fn a_service_that_exits_early_shows_its_output_without_its_secrets() {
-    let (sandbox, server) = (Sandbox::new().with_env("DB_PASS", "swordfish"), Server::healthy());
+    let (sandbox, server) = (Sandbox::new().with_env("DB_PASS", "swordfish\nswordfish2"), Server::healthy());
     let service = format!(
-        "{{name: app, env: {{P: '${{env:DB_PASS}}'}}, command: 'echo login $P denied >&2; exit 9', ready: '{}'}}",
+        "{{name: app, env: {{P: '${{env:DB_PASS}}'}}, command: 'echo \"login $P denied\" >&2; exit 9', ready: '{}'}}",
         free_address()
     );
     let run = sandbox.run(&with_service(&server, &service), &[]).exits(1);
     run.says("service `app` exited with status 9 before it was ready")
-        .says("login ${env:DB_PASS} denied")
+        .says("login ${env:DB_PASS}")
         .never_says("swordfish");
     assert!(server.requests().is_empty());
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::Value;
 
-use crate::support::{Reply, Sandbox, Server, free_address, number, proxied, samples, scenario};
+use crate::support::{Reply, Sandbox, Server, free_address, get, number, proxied, samples, scenario};
 
 #[test]
 fn a_run_holds_when_its_hypotheses_do_and_its_fault_landed() {
@@ -306,4 +306,36 @@ fn a_seed_repeats_the_draws() {
     let (seed, first) = draws(&[]);
     assert_eq!(draws(&["--seed", &seed]), (seed, first.clone()));
     assert_ne!(draws(&["--seed", "1"]).1, first);
+}
+
+#[test]
+fn a_fault_cannot_reach_back_into_the_baseline_and_raise_a_relative_limit() {
+    let (sandbox, dependency, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    // It works for a while before it calls its dependency, so a late baseline sample would meet the fault.
+    let proxy = listen.clone();
+    let app = Server::new(move |_| {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        Reply::Status(get(&proxy, "/").unwrap_or(502), String::new())
+    });
+    let yaml = scenario(&format!(
+        "faults: [{{name: slow, kind: http.latency, duration: 1s, params: {{listen: '{listen}', upstream: '{}', delay: 3s}}}}]\n\
+         probes: [{{url: 'http://{}/', interval: 50ms, timeout: 30s}}]\nhypotheses: [p99 < +1s]",
+        dependency.address, app.address
+    ));
+    sandbox.run(&yaml, &[]).exits(3);
+    assert!(number(&sandbox.report()["hypotheses"][0]["baseline"]) < 3000.0);
+}
+
+#[test]
+fn an_abort_fires_although_a_hanging_probe_takes_few_samples() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let yaml = proxied(
+        &server.address,
+        "http.timeout",
+        "",
+        "abort: [{metric: error_rate, operator: '>', value: 50, window: 2500ms}]",
+    );
+    let yaml =
+        yaml.replace("timeout: 10s", "timeout: 1s, maxInFlight: 1").replace("duration: 1s", "duration: 10m");
+    sandbox.run(&yaml, &["--yes"]).exits(3).says("aborted");
 }

@@ -57,8 +57,11 @@ impl Draft<'_> {
     }
 
     fn read_params(&mut self, about: &About, params: &Node) -> Option<Arc<dyn Fault>> {
-        let parts =
-            (self.dialect.parts)(Part { kind: about.name.to_owned(), params: params.clone() }, self.found);
+        let parts = (self.dialect.parts)(
+            Part { kind: about.name.to_owned(), params: params.clone() },
+            self.dialect.unknown_keys,
+            self.found,
+        );
         let main = parts.iter().position(|part| part.kind == about.name)?;
         let mut faults = Vec::new();
         for Part { kind, params } in &parts {

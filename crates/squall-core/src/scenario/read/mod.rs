@@ -40,7 +40,7 @@ pub struct Dialect {
     /// Rewrites the document into our keys.
     pub translate: fn(&mut Node, &mut Diagnostics),
     /// The kinds that one entry stands for, in the order in which they start. Its own must be among them.
-    pub parts: fn(Part, &mut Diagnostics) -> Vec<Part>,
+    pub parts: fn(Part, Severity, &mut Diagnostics) -> Vec<Part>,
 }
 
 impl Default for Dialect {
@@ -50,7 +50,7 @@ impl Default for Dialect {
             unknown_keys: Severity::Error,
             expands_env: true,
             translate: |_, _| {},
-            parts: |part, _| vec![part],
+            parts: |part, _, _| vec![part],
         }
     }
 }

@@ -60,7 +60,7 @@ async fn show(folder: &Path, output: Output) -> Outcome {
         .map_err(|error| Failure::io("make", folder, &error).help("choose a folder with --out-dir"))?;
     let acts = [
         ("naive", "waits for payments however long it takes", Exit::Violated),
-        ("resilient", "gives payments 250ms, then queues the charge for later", Exit::Success),
+        ("resilient", "waits 250ms, then queues the charge", Exit::Success),
     ];
     let (bold, mut results) = (Style::new().bold(), serde_json::Map::new());
     for (place, (build, behaviour, expected)) in acts.into_iter().enumerate() {
@@ -90,7 +90,7 @@ async fn show(folder: &Path, output: Output) -> Outcome {
     output.json(&results);
     output::notice(&format!(
         "\n{bold}The same fault broke the naive shop, and the resilient one held.{bold:#}\n\
-         Open {} to see how, or write your own scenario with `squall new`.",
+         Open {} to see how.\nWrite your own scenario with `squall new`.",
         folder.join("naive.html").display()
     ));
     Ok(Exit::Success)

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use process::{Owned, Signal, is_running, signal};
 use serde_json::Value;
-pub(crate) use server::{Reply, Server};
+pub(crate) use server::{Reply, Server, ask, get};
 use tempfile::TempDir;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_squall");

@@ -88,19 +88,23 @@ impl Drop for Server {
     }
 }
 
+/// For a response, `path` is its status.
+fn read_message(stream: &mut impl BufRead) -> Option<Request> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        stream.read_line(&mut head).ok().filter(|read| *read > 0)?;
+    }
+    let (path, head) = (head.split(' ').nth(1)?.to_owned(), head.to_lowercase());
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    stream.read_exact(&mut body).ok()?;
+    Some(Request { head, path, body: String::from_utf8_lossy(&body).into_owned() })
+}
+
 fn serve(stream: impl Read + Write, handler: &Handler) -> Option<()> {
     let mut stream = BufReader::new(stream);
     loop {
-        let mut head = String::new();
-        while !head.ends_with("\r\n\r\n") {
-            stream.read_line(&mut head).ok().filter(|read| *read > 0)?;
-        }
-        let (path, head) = (head.split(' ').nth(1)?.to_owned(), head.to_lowercase());
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        let mut body = vec![0; length.unwrap_or(0)];
-        stream.read_exact(&mut body).ok()?;
-        let answer = match handler(&Request { head, path, body: String::from_utf8_lossy(&body).into_owned() })
-        {
+        let answer = match handler(&read_message(&mut stream)?) {
             Reply::Status(status, body) => {
                 format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{body}", body.len())
             }
@@ -112,4 +116,16 @@ fn serve(stream: impl Read + Write, handler: &Handler) -> Option<()> {
         };
         stream.get_mut().write_all(answer.as_bytes()).ok()?;
     }
+}
+
+/// The status of a GET on a connection of its own, or `None` if there is no answer.
+pub(crate) fn get(address: &str, path: &str) -> Option<u16> {
+    ask(&TcpStream::connect(address).ok()?, path)
+}
+
+/// The status of a GET on a connection that stays open.
+pub(crate) fn ask(mut stream: &TcpStream, path: &str) -> Option<u16> {
+    stream.set_read_timeout(Some(super::PATIENCE)).ok()?;
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).ok()?;
+    read_message(&mut BufReader::new(stream))?.path.parse().ok()
 }
