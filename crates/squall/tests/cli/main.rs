@@ -1,13 +1,17 @@
-//! Drives the built binary as a user would. Tests that need nginx or Chromium are ignored by default.
+//! Drives the built binary as a user would. Tests that need root or other programs are ignored by default.
 
 #![allow(clippy::unwrap_used)]
 
 mod architecture;
+mod by_hand;
+mod cleanup;
 mod commands;
 mod input;
+mod journal;
 mod litmus;
 mod policy;
 mod probes;
+mod processes;
 mod real_world;
 mod reports;
 mod services;

@@ -1,5 +1,6 @@
 //! A scratch folder with its own `SQUALL_HOME`, and ways to run Squall in it.
 
+mod by_hand;
 mod process;
 mod server;
 
@@ -9,7 +10,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-pub(crate) use process::{Owned, Signal, is_running, signal};
+pub(crate) use process::{Owned, Signal, Victim, is_running, is_stopped, signal, signal_group, try_signal};
 use serde_json::Value;
 pub(crate) use server::{Reply, Server, ask, get};
 use tempfile::TempDir;

@@ -6,7 +6,7 @@ use std::process::{Child, Command, ExitStatus};
 pub(crate) use rustix::process::Signal;
 use rustix::process::{Pid, kill_process, kill_process_group};
 
-use super::wait_until;
+use super::{Server, scenario, wait_until};
 
 /// Leads its own process group, which is killed on drop.
 pub(crate) struct Owned(Child);
@@ -50,4 +50,48 @@ fn state(pid: i32) -> Option<char> {
 
 pub(crate) fn is_running(pid: i32) -> bool {
     state(pid).is_some_and(|state| !matches!(state, 'Z' | 'X'))
+}
+
+pub(crate) fn is_stopped(pid: i32) -> bool {
+    state(pid) == Some('T')
+}
+
+pub(crate) fn signal_group(leader: i32, signal: Signal) {
+    kill_process_group(Pid::from_raw(leader).unwrap(), signal).unwrap();
+}
+
+/// For a process that may have exited by now.
+pub(crate) fn try_signal(pid: i32, signal: Signal) {
+    let _ = kill_process(Pid::from_raw(pid).unwrap(), signal);
+}
+
+/// A process that is there to be paused or killed.
+pub(crate) struct Victim {
+    pub(crate) process: Owned,
+    /// As an argument.
+    pub(crate) pid: String,
+}
+
+impl Victim {
+    pub(crate) fn new() -> Self {
+        Self::with_argument("600")
+    }
+
+    pub(crate) fn with_argument(seconds: &str) -> Self {
+        let process = Owned::spawn(Command::new("sleep").arg(seconds));
+        Self { pid: process.pid().to_string(), process }
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        is_stopped(self.process.pid())
+    }
+
+    /// Its fault is named `pause`, and its probe calls a server that the fault does not touch.
+    pub(crate) fn pause_scenario(&self, server: &Server, duration: &str) -> String {
+        scenario(&format!(
+            "faults: [{{name: pause, kind: process.pause, duration: {duration}, params: {{pid: {}}}}}]\n\
+             probes: [{{url: 'http://{}/', interval: 25ms}}]\nhypotheses: [error_rate < 50%]",
+            self.pid, server.address
+        ))
+    }
 }
