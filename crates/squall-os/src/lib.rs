@@ -1,8 +1,10 @@
 //! Processes as Squall needs them: known by more than a PID, and started so that they can be ended whole.
+//! Also the set-up that its HTTP clients share.
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod group;
+pub mod http;
 mod own;
 mod process;
 mod shell;

@@ -1,12 +1,13 @@
 //! The `http` probe.
 
+use reqwest::Client;
 use reqwest::redirect::{Attempt, Policy};
-use reqwest::{Client, ClientBuilder};
 use squall_core::address::WebUrl;
 use squall_core::policy::{Grants, Need};
 use squall_core::scenario::HttpCheck;
+use squall_os::http;
 
-use super::{Failure, INSPECTED_BYTES, tls};
+use super::{Failure, INSPECTED_BYTES};
 use crate::Setting;
 
 const MOST_REDIRECTS: usize = 10;
@@ -28,7 +29,7 @@ impl HttpProbe {
         } else {
             Policy::none()
         };
-        let client = builder(tls::config(ca_file.as_deref())?).redirect(redirects).build();
+        let client = http::client(ca_file.as_deref())?.redirect(redirects).build();
         Ok(Self { client: client.map_err(|error| error.to_string())?, check: check.clone() })
     }
 
@@ -51,16 +52,6 @@ impl HttpProbe {
     }
 }
 
-/// A retry would hide a fault, and a proxy from the environment would get round the host check.
-fn builder(tls: rustls::ClientConfig) -> ClientBuilder {
-    Client::builder()
-        .tls_backend_preconfigured(tls)
-        .retry(reqwest::retry::never())
-        .no_proxy()
-        .referer(false)
-        .user_agent(concat!("squall/", env!("CARGO_PKG_VERSION")))
-}
-
 fn may_follow(attempt: &Attempt, grants: &Grants) -> Result<(), String> {
     if attempt.previous().len() > MOST_REDIRECTS {
         return Err(format!("more than {MOST_REDIRECTS} redirects"));
@@ -75,10 +66,7 @@ fn failure(error: reqwest::Error) -> Failure {
 }
 
 pub(super) async fn answers(url: &WebUrl) -> Result<(), Failure> {
-    let client = builder(tls::config(None).map_err(Failure::CannotRun)?)
-        .redirect(Policy::none())
-        .build()
-        .map_err(failure)?;
+    let client = http::client(None).map_err(Failure::CannotRun)?.build().map_err(failure)?;
     match client.get(url.expose().clone()).send().await.map_err(failure)?.status().as_u16() {
         ..400 => Ok(()),
         status => Err(Failure::Unhealthy(format!("status {status}"))),

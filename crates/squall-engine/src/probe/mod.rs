@@ -1,7 +1,6 @@
 //! Takes one sample of one probe. A probe reports what it saw and never judges a run.
 
 mod http;
-mod tls;
 
 use std::error::Error;
 use std::io;

@@ -1,13 +1,16 @@
-//! Which certificates a probe trusts: the system's, and those of its `caFile`.
+//! How every HTTP client in Squall is set up, and which certificates it trusts.
 
 use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
+use reqwest::redirect::Policy;
+use reqwest::{Client, ClientBuilder};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
-use squall_os::plain;
+
+use crate::plain;
 
 const LARGEST_CA_FILE: u64 = 4 << 20;
 
@@ -18,7 +21,8 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     roots
 });
 
-pub(super) fn config(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
+/// Trusts the system's certificates, and those of `ca_file`.
+pub fn client(ca_file: Option<&Path>) -> Result<ClientBuilder, String> {
     let mut roots = SYSTEM_ROOTS.clone();
     if let Some(path) = ca_file {
         let (mut pem, shown) = (Vec::new(), path.display());
@@ -30,6 +34,16 @@ pub(super) fn config(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
             return Err(format!("the `caFile` {shown} holds no PEM certificate"));
         }
     }
+    trusting(roots)
+}
+
+/// For `http` URLs alone, which need not wait for the system's certificates to be read.
+pub fn client_without_tls() -> Result<ClientBuilder, String> {
+    trusting(RootCertStore::empty())
+}
+
+/// A retry would hide a fault. A redirect, or a proxy from the environment, would get round the host check.
+fn trusting(roots: RootCertStore) -> Result<ClientBuilder, String> {
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but the alternative needs a heavy C build"
@@ -37,5 +51,11 @@ pub(super) fn config(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
     let provider = rustls::crypto::ring::default_provider();
     let builder = ClientConfig::builder_with_provider(Arc::new(provider));
     let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    Ok(Client::builder()
+        .tls_backend_preconfigured(builder.with_root_certificates(roots).with_no_client_auth())
+        .retry(reqwest::retry::never())
+        .redirect(Policy::none())
+        .no_proxy()
+        .referer(false)
+        .user_agent(concat!("squall/", env!("CARGO_PKG_VERSION"))))
 }
