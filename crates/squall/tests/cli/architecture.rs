@@ -10,11 +10,20 @@ const MAY_USE: [(&str, &[&str]); 8] = [
     ("squall-core", &[]),
     ("squall-os", &[]),
     ("squall-proxy", &[]),
+    ("squall-failpoint", &[]),
     ("squall-compat", &["squall-core"]),
     ("squall-journal", &["squall-core", "squall-os"]),
     ("squall-report", &["squall-core"]),
     ("squall-engine", &["squall-core", "squall-os", "squall-proxy"]),
     ("squall-faults", &["squall-core", "squall-os", "squall-proxy"]),
+];
+
+/// The only mentions of another tool outside `squall-compat`: names that the failpoint protocol fixes.
+const WIRE_NAMES: [(&str, &str); 4] = [
+    ("squall-failpoint", "\"X-Litmus-Lite-Token\""),
+    ("squall-failpoint", "\"LITMUS_LITE_FAILPOINT\""),
+    ("squall-failpoint", "\"LITMUS_LITE_FAILPOINT_TOKEN\""),
+    ("squall-faults", "\"X-Litmus-Lite-Token\""),
 ];
 
 fn dependencies(name: &str) -> Vec<String> {
@@ -93,6 +102,8 @@ fn only_compat_knows_other_tools() {
     for name in
         MAY_USE.iter().map(|(name, _)| *name).filter(|name| *name != "squall-compat").chain(["squall"])
     {
-        assert!(!code(name).to_lowercase().contains("litmus"), "{name} knows litmus-lite");
+        let exempt = WIRE_NAMES.iter().filter(|(owner, _)| *owner == name);
+        let code = exempt.fold(code(name), |code, (_, wire_name)| code.replacen(wire_name, "", 1));
+        assert!(!code.to_lowercase().contains("litmus"), "{name} knows litmus-lite");
     }
 }
