@@ -3,6 +3,7 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod exec;
+mod failpoint;
 mod http;
 mod process;
 
@@ -16,4 +17,5 @@ pub fn registry() -> Registry {
         .with::<process::pause::Pause>()
         .with::<process::kill::Kill>()
         .with::<exec::Exec>()
+        .with::<failpoint::Failpoint>()
 }

@@ -130,7 +130,8 @@ impl UndoAction for Continue {
         let members = self.group.as_ref().map(Group::members).transpose().map_err(|error| plain(&error))?;
         let all = [self.processes.clone(), members.unwrap_or_default()].concat();
         // One that may not be signalled must not keep the others stopped, and is no failure if it runs.
-        let refusal = all.iter().filter_map(|process| process.signal(Signal::CONT).err()).collect::<Vec<_>>().pop();
+        let refusal =
+            all.iter().filter_map(|process| process.signal(Signal::CONT).err()).collect::<Vec<_>>().pop();
         let patience = if refusal.is_some() { Duration::ZERO } else { SIGNAL_WAIT };
         match wait_until(patience, || stopped(&all).map(|left| left == 0)).await {
             Ok(true) => Ok(()),

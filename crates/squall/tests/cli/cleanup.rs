@@ -231,8 +231,7 @@ fn an_undo_without_the_privilege_fails_and_stays_on_record() {
     std::fs::copy(BINARY, sandbox.path("squall")).unwrap();
     std::fs::set_permissions(sandbox.path(""), PermissionsExt::from_mode(0o755)).unwrap();
     // Within one session anyone may send SIGCONT.
-    let as_nobody =
-        "chown -R 65534 home && setsid --wait setpriv --reuid 65534 --regid 65534 --clear-groups ./squall recover";
+    let as_nobody = "chown -R 65534 home && setsid --wait setpriv --reuid 65534 --regid 65534 --clear-groups ./squall recover";
     sandbox
         .start_command(sandbox.command("sh").args(["-c", as_nobody]))
         .finish()

@@ -1,6 +1,7 @@
 //! A scratch folder with its own `SQUALL_HOME`, and ways to run Squall in it.
 
 mod by_hand;
+mod failpoint;
 mod process;
 mod server;
 
@@ -10,6 +11,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+pub(crate) use failpoint::FailpointService;
 pub(crate) use process::{Owned, Signal, Victim, is_running, is_stopped, signal, signal_group, try_signal};
 use serde_json::Value;
 pub(crate) use server::{Reply, Server, ask, get};
