@@ -94,7 +94,7 @@ struct Memory {
 impl Ledger for Memory {
     async fn record(&self, holder: Holder, undo: Undo, _: Option<Duration>) -> Result<Injecting, FaultError> {
         self.open.lock().unwrap().push((holder, undo));
-        Ok(Injecting::new(async {}))
+        Ok(Injecting::new(|_| {}))
     }
 
     async fn release(&self, holder: Holder) -> Vec<Leftover> {

@@ -110,7 +110,7 @@ impl Kind for Failpoint {
             Err(trouble) => {
                 // Otherwise the request may yet be acted on, and the lease stays broken off.
                 if trouble.changed_nothing() {
-                    injecting.finish().await;
+                    injecting.withdraw().await;
                 }
                 Err(failed(&trouble))
             }

@@ -3,7 +3,6 @@
 //! A record is committed before its change is made, so a crash can leave a record without
 //! a change but never a change without a record. Every undo must therefore accept "nothing to do".
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,17 +82,29 @@ pub struct Leftover {
 
 /// Shows that a change is being made. No undo begins until it is dropped or its process is dead.
 #[must_use = "keep it until the change has been made"]
-pub struct Injecting(Pin<Box<dyn Future<Output = ()> + Send>>);
+pub struct Injecting(Box<dyn FnOnce(Made) + Send>);
+
+/// What an injection that is over is known to have changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Made {
+    Possibly,
+    Nothing,
+}
 
 impl Injecting {
-    /// `finish` owns whatever holds the undo back, and puts on record that the injection is over.
-    pub fn new(finish: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(Box::pin(finish))
+    /// `end` owns whatever holds the undo back, and puts on record that the injection is over.
+    pub fn new(end: impl FnOnce(Made) + Send + 'static) -> Self {
+        Self(Box::new(end))
     }
 
     /// Says that nothing is under way any more. Merely dropped, it leaves `Injection::BrokenOff`.
     pub async fn finish(self) {
-        self.0.await;
+        self.0(Made::Possibly);
+    }
+
+    /// Closes the lease without its undo, which a target that refused the change might refuse too.
+    pub async fn withdraw(self) {
+        self.0(Made::Nothing);
     }
 }
 

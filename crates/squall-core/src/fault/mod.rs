@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use combined::Combined;
 pub use effect::{Effect, Evidence};
-pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Undo, UndoAction};
+pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Undo, UndoAction};
 pub use registry::{KindEntry, Registry};
 pub use site::{Context, Resources, Scope, Site, StateFolder};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use squall_core::event::Outcome as Ended;
-use squall_core::fault::{FaultError, Holder, Injecting, Ledger, Leftover, Undo};
+use squall_core::fault::{FaultError, Holder, Injecting, Ledger, Leftover, Made, Undo};
 use squall_core::words::quote;
 use squall_journal::{Ending, Error, Lease, Lock, NewRun, RunKey, RunType, Stop};
 use squall_os::{ProcessId, plain};
@@ -156,9 +156,12 @@ impl Ledger for Session {
         })?;
         let (store, key) = (self.store.clone(), lease.key);
         locked(&self.leases).push(lease);
-        Ok(Injecting::new(async move {
+        Ok(Injecting::new(move |made| {
             // Without this note the undo only takes more care.
-            let _ = store.with(|journal| journal.finish_injection(key));
+            let _ = store.with(|journal| match made {
+                Made::Possibly => journal.finish_injection(key),
+                Made::Nothing => journal.close_lease(key),
+            });
             drop(lock);
         }))
     }
