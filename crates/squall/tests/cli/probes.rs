@@ -68,19 +68,38 @@ fn assertions_hold_or_name_what_failed() {
     }
 }
 
+/// A server whose self-signed certificate is saved as `ca.pem`.
+fn https_server(sandbox: &Sandbox, address: &str, name: &str, is_ca: rcgen::IsCa) -> Server {
+    let (mut params, key) =
+        (rcgen::CertificateParams::new([name.to_owned()]).unwrap(), rcgen::KeyPair::generate().unwrap());
+    params.is_ca = is_ca;
+    let certificate = params.self_signed(&key).unwrap();
+    sandbox.write("ca.pem", certificate.pem());
+    #[allow(deprecated, reason = "ring is the only provider that is built")]
+    let tls = ServerConfig::builder().with_no_client_auth();
+    let tls = tls.with_single_cert(
+        vec![certificate.der().clone()],
+        PrivateKeyDer::try_from(key.serialize_der()).unwrap(),
+    );
+    Server::with_tls(address.to_owned(), Some(tls.unwrap()), |_| Reply::ok())
+}
+
+#[test]
+fn a_certificate_as_openssl_makes_it_is_trusted_for_its_own_name_only() {
+    let is_ca = || rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let (sandbox, first, second) = (Sandbox::new(), free_address(), free_address());
+    let probe = |address: &str| gate(&sandbox, &format!("url: 'https://{address}/', caFile: ca.pem"));
+    let _named = https_server(&sandbox, &first, first.split(':').next().unwrap(), is_ca());
+    probe(&first).exits(0);
+    let _misnamed = https_server(&sandbox, &second, "other.example", is_ca());
+    probe(&second).exits(1).says("certificate");
+    probe(&first).exits(1).says("certificate");
+}
+
 #[test]
 fn https_is_verified_against_the_given_ca() {
     let (sandbox, address) = (Sandbox::new(), free_address());
-    let made = rcgen::generate_simple_self_signed([address.split(':').next().unwrap().to_owned()]).unwrap();
-    let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
-    #[allow(deprecated, reason = "ring is the only provider that is built")]
-    let tls = ServerConfig::builder()
-        .with_no_client_auth()
-        .with_single_cert(vec![made.cert.der().clone()], key)
-        .unwrap();
-    let _server = Server::with_tls(address.clone(), Some(tls), |_| Reply::ok());
-    sandbox.write("ca.pem", made.cert.pem());
-
+    let _server = https_server(&sandbox, &address, address.split(':').next().unwrap(), rcgen::IsCa::NoCa);
     gate(&sandbox, &format!("url: 'https://{address}/', caFile: ca.pem")).exits(0);
     gate(&sandbox, &format!("url: 'https://{address}/'")).exits(1).says("certificate");
     gate(&sandbox, &format!("url: 'https://{address}/', caFile: nowhere.pem"))
