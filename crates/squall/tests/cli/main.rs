@@ -6,6 +6,7 @@ mod architecture;
 mod by_hand;
 mod cleanup;
 mod commands;
+mod crash;
 mod failpoint;
 mod input;
 mod journal;

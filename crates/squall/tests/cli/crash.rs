@@ -1,0 +1,143 @@
+//! SIGKILL at seeded moments across inject and undo, for every reversible kind.
+//!
+//! `SQUALL_CRASH_ROUNDS=200` makes the full run, and `--nocapture` shows how fast the undo was.
+
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+
+use crate::support::{FailpointService, Sandbox, Server, Signal, Started, Victim, free_address, try_signal, wait_until};
+
+const SHORT_RUN: usize = 24;
+
+struct Case<'a> {
+    kind: &'static str,
+    params: String,
+    /// More top-level keys.
+    rest: &'static str,
+    /// Seen from outside.
+    is_in_place: Box<dyn Fn() -> bool + 'a>,
+}
+
+struct World {
+    sandbox: Sandbox,
+    server: Server,
+    victim: Victim,
+    service: FailpointService,
+    address: String,
+}
+
+impl World {
+    fn new() -> Self {
+        let (sandbox, service) = (Sandbox::new(), FailpointService::new("crash-token"));
+        Self { sandbox, server: Server::healthy(), victim: Victim::new(), service, address: free_address() }
+    }
+
+    fn cases(&self) -> Vec<Case<'_>> {
+        let case = |kind, params: &str, is_in_place| Case { kind, params: params.to_owned(), rest: "", is_in_place };
+        let has_worker = move || !self.sandbox.processes("\0worker").is_empty();
+        let is_listening = move || TcpStream::connect(&self.address).is_ok();
+        let (host, port) = self.address.split_once(':').unwrap();
+        let proxy = format!("listen: '{}', upstream: '{}'", self.address, self.server.address);
+        vec![
+            case("process.pause", &format!("{{pid: {}}}", self.victim.pid), Box::new(|| self.victim.is_stopped())),
+            case("exec", "{inject: 'sleep 0.02; touch fault', undo: 'sleep 0.02; rm -f fault'}", Box::new(|| self.sandbox.has("fault"))),
+            case("failpoint", &self.service.params(), Box::new(|| self.service.is_armed())),
+            case("cpu.hog", "{percent: 10}", Box::new(has_worker)),
+            case("memory.hog", "{size: 4MB}", Box::new(has_worker)),
+            case("disk.fill", "{size: 1MB, path: filled}", Box::new(move || self.sandbox.has("filled") || has_worker())),
+            case("disk.burn", "{path: .}", Box::new(has_worker)),
+            case("port.occupy", &format!("{{port: {port}, address: {host}}}"), Box::new(is_listening)),
+            case("http.latency", &format!("{{{proxy}, delay: 1s}}"), Box::new(is_listening)),
+            case("http.status-inject", &format!("{{{proxy}}}"), Box::new(is_listening)),
+            case("http.timeout", &format!("{{{proxy}}}"), Box::new(is_listening)),
+            Case {
+                rest: "services: [{name: app, command: 'sleep 777 & wait'}]",
+                ..case("process.pause", "{service: app}", Box::new(|| !self.sandbox.processes("777").is_empty()))
+            },
+        ]
+    }
+
+    /// Returns as the run begins.
+    fn start(&self, case: &Case, duration: &str) -> Started {
+        let yaml = format!(
+            "apiVersion: squall/v1\nmetadata: {{name: crash}}\nbaseline: 0s\nrecover: 0s\nsteadyState: [{{type: tcp, address: '{}'}}]\n\
+             faults: [{{name: f, kind: {}, duration: {duration}, allowNoEffect: true, params: {}}}]\n{}",
+            self.server.address, case.kind, case.params, case.rest
+        );
+        let mut run = self.sandbox.start_run(&yaml, &["--yes", "--allow-pid", &self.victim.pid]);
+        run.wait_for_notice("(seed ");
+        run
+    }
+
+    /// Not only is the state back: it stays so once every Squall process has gone.
+    #[track_caller]
+    fn assert_clean(&self, case: &Case) {
+        wait_until(&format!("nothing of {} is running", case.kind), || self.sandbox.processes("").is_empty());
+        assert!(!(case.is_in_place)(), "{} was left in place", case.kind);
+        let open: i64 = self.sandbox.journal().query_row("SELECT count(*) FROM leases", [], |row| row.get(0)).unwrap();
+        assert_eq!(open, 0, "{} left a lease open", case.kind);
+    }
+}
+
+/// `kill` gets the runner's PID, and returns once whatever is to undo the fault has been set going.
+fn crash_at_seeded_moments(seed: u64, kill: impl Fn(&Sandbox, i32)) {
+    let rounds = std::env::var("SQUALL_CRASH_ROUNDS").map_or(SHORT_RUN, |rounds| rounds.parse().unwrap());
+    let (world, mut random) = (World::new(), ChaCha8Rng::seed_from_u64(seed));
+    let cases = world.cases();
+    let mut undo_times = Vec::new();
+    let mut crash = |case: &Case, run: Started| {
+        let (was_in_place, killed) = ((case.is_in_place)(), Instant::now());
+        kill(&world.sandbox, run.process.pid());
+        wait_until(&format!("{} is undone", case.kind), || !(case.is_in_place)());
+        undo_times.extend(was_in_place.then(|| (killed.elapsed(), case.kind)));
+        world.assert_clean(case);
+    };
+
+    // How long each takes from its start to the end of its undo, when nothing happens to it.
+    let mut spans = Vec::new();
+    for case in &cases {
+        let (mut run, began) = (world.start(case, "20ms"), Instant::now());
+        run.wait_for_notice("finished");
+        spans.push(began.elapsed());
+        run.finish().exits(0);
+        // One kill that is sure to find the fault in place, whatever the draws do.
+        let mut run = world.start(case, "10m");
+        run.wait_for_notice("`f` started");
+        assert!((case.is_in_place)(), "{} cannot be seen from outside", case.kind);
+        crash(case, run);
+    }
+    for (case, span) in cases.iter().zip(&spans).cycle().take(rounds) {
+        let run = world.start(case, "20ms");
+        std::thread::sleep(span.mul_f64(f64::from(random.next_u32()) / f64::from(u32::MAX)));
+        crash(case, run);
+    }
+
+    undo_times.sort();
+    let (median, (slowest, kind)): (Duration, _) = (undo_times[undo_times.len() / 2].0, undo_times[undo_times.len() - 1]);
+    let (kills, hits) = (rounds + cases.len(), undo_times.len());
+    println!("{kills} kills, {hits} with the fault in place: undone in {median:.1?} at the median, {slowest:.1?} at worst ({kind})");
+}
+
+#[test]
+fn every_reversible_kind_has_a_case() {
+    let world = World::new();
+    for kind in world.sandbox.squall(&["faults", "--output", "json"]).exits(0).json().as_array().unwrap() {
+        assert!(kind["reversal"] == "irreversible" || world.cases().iter().any(|case| kind["kind"] == case.kind), "{}", kind["kind"]);
+    }
+}
+
+#[test]
+fn the_original_state_comes_back_by_itself_after_the_runner_is_killed() {
+    crash_at_seeded_moments(1, |_, runner| try_signal(runner, Signal::KILL));
+}
+
+#[test]
+fn recover_brings_the_original_state_back_after_runner_and_watchdog_are_killed() {
+    crash_at_seeded_moments(2, |sandbox, runner| {
+        sandbox.kill_with_watchdog(runner);
+        sandbox.squall(&["recover"]).exits(0);
+    });
+}
