@@ -2,11 +2,19 @@
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod amount;
+mod cgroup;
+mod cpu;
+mod disk;
 mod exec;
 mod failpoint;
 mod http;
+mod memory;
+mod port;
 mod process;
+mod worker;
 
+use squall_core::exit::Exit;
 use squall_core::fault::Registry;
 
 pub fn registry() -> Registry {
@@ -18,4 +26,20 @@ pub fn registry() -> Registry {
         .with::<process::kill::Kill>()
         .with::<exec::Exec>()
         .with::<failpoint::Failpoint>()
+        .with::<cpu::hog::CpuHog>()
+        .with::<memory::hog::MemoryHog>()
+        .with::<disk::fill::DiskFill>()
+        .with::<disk::burn::DiskBurn>()
+        .with::<port::occupy::PortOccupy>()
+}
+
+/// The whole life of a worker process. Its threads still run on return, so the caller must exit.
+pub fn work() -> Exit {
+    worker::serve(&[
+        worker::offer::<cpu::hog::Load>(),
+        worker::offer::<memory::hog::Hold>(),
+        worker::offer::<disk::fill::Fill>(),
+        worker::offer::<disk::burn::Burn>(),
+        worker::offer::<port::occupy::Occupy>(),
+    ])
 }

@@ -90,6 +90,9 @@ pub(crate) enum Command {
     /// Print the version alone
     #[command(hide = true)]
     Version,
+    /// Carry out a fault for another Squall process
+    #[command(hide = true)]
+    Worker,
 }
 
 pub(crate) fn grammar() -> clap::Command {

@@ -1,6 +1,7 @@
 //! litmus-lite's scenario files and command line.
 
 pub(crate) mod flags;
+mod host;
 pub(crate) mod http;
 
 use squall_core::diagnostic::{Diagnostics, Severity};
@@ -35,6 +36,7 @@ fn translate(document: &mut Node, found: &mut Diagnostics) {
     for fault in faults.iter_mut() {
         http::fill_defaults(fault);
         prefer_pid(fault);
+        host::translate(fault);
         if let Some(start) = fault.remove("start") {
             let help =
                 "here all faults start together; write `apiVersion: squall/v1` to give each its own time";

@@ -40,6 +40,7 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Hold => block_on(crate::detached::hold()),
         Command::Watchdog { id } => block_on(crate::state::watchdog::watch(&id)),
         Command::Completions(args) => completions::execute(&args, output),
+        Command::Worker => Ok(squall_faults::work()),
         Command::Schema => {
             print_json(&squall_core::scenario::json_schema(&squall_faults::registry()));
             Ok(Exit::Success)

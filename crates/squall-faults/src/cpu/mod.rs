@@ -1,0 +1,6 @@
+//! The `cpu.*` kinds.
+
+mod burner;
+mod capacity;
+pub(crate) mod hog;
+mod list;

@@ -1,0 +1,4 @@
+//! The `memory.*` kinds.
+
+pub(crate) mod hog;
+mod mapping;

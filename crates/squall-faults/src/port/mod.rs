@@ -1,0 +1,3 @@
+//! The `port.*` kinds.
+
+pub(crate) mod occupy;
