@@ -8,6 +8,7 @@ mod cleanup;
 mod commands;
 mod crash;
 mod failpoint;
+mod host;
 mod input;
 mod journal;
 mod litmus;

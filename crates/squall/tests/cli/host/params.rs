@@ -1,0 +1,89 @@
+//! Bad parameters, consent, and litmus-lite's spelling of the same kinds.
+
+use super::one_fault;
+use crate::support::{Sandbox, number};
+
+#[test]
+fn a_bad_parameter_is_an_error_with_its_place() {
+    let sandbox = Sandbox::new();
+    for (kind, params, message) in [
+        ("cpu.hog", "workers: 0", "from 1 to 1024"),
+        ("cpu.hog", "workers: 1025", "from 1 to 1024"),
+        ("cpu.hog", "percent: 0", "too small"),
+        ("cpu.hog", "percent: 5, upTo: 50", "both set the load"),
+        ("cpu.hog", "cpus: 3-1", "not a list of CPUs"),
+        ("memory.hog", "size: 1024", "has no unit"),
+        ("memory.hog", "size: 0MB", "out of range"),
+        ("memory.hog", "size: 5TB", "from 1B to 4TB"),
+        ("memory.hog", "rate: 1TB/s", "at most 100GB/s"),
+        ("disk.fill", "size: 1MB, upTo: 50", "keep one of them"),
+        ("disk.fill", "upTo: 0", "would take nothing"),
+        ("disk.fill", "path: ''", "is not a path"),
+        ("disk.fill", "path: ~other/data", "another user's home"),
+        ("disk.burn", "read: false, write: false", "neither read nor write"),
+        ("disk.burn", "size: 1KB", "from 1MB to 16GB"),
+        ("port.occupy", "port: 0", "no port 0"),
+        ("port.occupy", "port: 65536", "up to 65535"),
+        ("port.occupy", "port: 80, address: '127.0.0.1:80'", "not an IP address"),
+    ] {
+        sandbox
+            .validate(one_fault(kind, params), &["--yes"])
+            .exits(1)
+            .says(message)
+            .says("test.chaos.yaml:5");
+    }
+}
+
+#[test]
+fn only_small_hogs_and_loopback_ports_need_no_flag() {
+    let sandbox = Sandbox::new();
+    for (kind, params) in
+        [("cpu.hog", "workers: 16"), ("memory.hog", "size: 256MB"), ("port.occupy", "port: 8080")]
+    {
+        sandbox.validate(one_fault(kind, params), &[]).exits(0);
+    }
+    for (kind, params, flag) in [
+        ("cpu.hog", "workers: 17", "--yes"),
+        ("cpu.hog", "cpus: 0-16", "--yes"),
+        ("cpu.hog", "upTo: 10", "--yes"),
+        ("memory.hog", "size: 257MB", "--yes"),
+        ("memory.hog", "upTo: 10", "--yes"),
+        ("disk.fill", "size: 1KB", "--yes"),
+        ("disk.burn", "read: true", "--yes"),
+        ("port.occupy", "port: 8080, address: 0.0.0.0", "--allow-target 0.0.0.0"),
+        ("port.occupy", "port: 8080, address: '::'", "--allow-target ::"),
+    ] {
+        sandbox.validate(one_fault(kind, params), &[]).exits(2).says(flag);
+        sandbox.validate(one_fault(kind, params), &flag.split(' ').collect::<Vec<_>>()).exits(0);
+    }
+}
+
+#[test]
+fn a_litmus_lite_file_has_its_defaults_and_bare_sizes() {
+    let sandbox = Sandbox::new();
+    let sandbox_folder = sandbox.path("").to_str().unwrap().to_owned();
+    let sandbox = sandbox.with_env("HOME", &sandbox_folder).with_env("TMPDIR", &sandbox_folder);
+    let file = |faults: &str| {
+        format!(
+            "metadata: {{name: old}}\nbaseline: 300ms\nrecover: 300ms\nfaults:\n{faults}\n\
+             probes: [{{name: idle, type: cmd, command: 'true', timeout: 30s}}]"
+        )
+    };
+    let defaults = "- {name: a, kind: cpu.hog, duration: 1s}\n- {name: b, kind: disk.fill, duration: 1s}\n\
+                    - {name: c, kind: cpu.hog, duration: 1s, params: {workers: 2.7}}";
+    sandbox
+        .run(&file(defaults), &["-yes", "--dry-run"])
+        .exits(0)
+        .says("1 worker at 100%")
+        .says("2 workers at 100%")
+        .says("16MB in an unlinked file");
+
+    let faults = "- {name: a, kind: memory.hog, duration: 2s}\n\
+                  - {name: b, kind: memory.hog, duration: 2s, params: {size: 1000}}\n\
+                  - {name: c, kind: disk.fill, duration: 2s, params: {size: '1048576', path: ~/fill.bin}}";
+    sandbox.run(&file(faults), &["-yes"]).exits(0);
+    let report = sandbox.report();
+    let sizes = report["faultLog"].as_array().unwrap().iter().map(|fault| number(&fault["intensity"]));
+    assert_eq!(sizes.collect::<Vec<_>>(), [33_554_432.0, 1000.0, 1_048_576.0]);
+    assert!(super::says(&report["faultLog"][2]["targets"][0], "fill.bin") && !sandbox.has("fill.bin"));
+}
