@@ -184,12 +184,15 @@ impl Fill {
 /// Gives a range of the file real blocks, and keeps what the file already holds.
 fn allocate(file: &File, start: u64, length: u64) -> io::Result<()> {
     match fallocate(file, FallocateFlags::empty(), start, length) {
-        Err(Errno::OPNOTSUPP | Errno::NOSYS) => {}
-        allocated => return Ok(allocated?),
+        Err(Errno::OPNOTSUPP | Errno::NOSYS) => write_up_to(file, start + length),
+        allocated => Ok(allocated?),
     }
-    let (end, mut buffer) = (start + length, vec![0; WRITE.min(length) as usize]);
-    for offset in (file.metadata()?.len()..end).step_by(WRITE as usize) {
-        let part = &mut buffer[..(end - offset).min(WRITE).min(length) as usize];
+}
+
+fn write_up_to(file: &File, end: u64) -> io::Result<()> {
+    let mut buffer = vec![0; WRITE as usize];
+    for offset in (file.metadata()?.len()..end).step_by(buffer.len()) {
+        let part = &mut buffer[..(end - offset).min(WRITE) as usize];
         noise(part)?;
         file.write_all_at(part, offset)?;
     }
@@ -258,5 +261,21 @@ impl Job for Fill {
 
     fn file(&self) -> Option<MarkedFile> {
         self.named.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_fallocate_blocks_are_written_after_the_mark() {
+        let (file, mut mark) = (tempfile::tempfile().unwrap(), [0; 4]);
+        file.write_all_at(b"mark", 0).unwrap();
+        write_up_to(&file, WRITE + 100).unwrap();
+        file.read_exact_at(&mut mark, 0).unwrap();
+        let written = file.metadata().unwrap();
+        assert_eq!((&mark, written.len()), (b"mark", WRITE + 100));
+        assert!(written.blocks() * 512 >= WRITE);
     }
 }
