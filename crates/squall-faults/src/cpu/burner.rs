@@ -14,7 +14,7 @@ use crate::worker::cannot;
 /// One turn of work and rest.
 const CYCLE: Duration = Duration::from_millis(20);
 /// Seconds of lost time that are made up. More would turn a stall into a long burst.
-const LONGEST_CATCH_UP: f64 = 0.5;
+const LONGEST_CATCH_UP: f64 = 0.25;
 /// Tens of microseconds, so that reading the clock stays a small part of the work.
 const SPINS: u32 = 20_000;
 

@@ -5,6 +5,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use rustix::time::ClockId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
@@ -15,7 +16,7 @@ use squall_core::policy::Need;
 use squall_core::units::Percent;
 use squall_core::words::{count, number};
 
-use super::burner::{self, Duty};
+use super::burner::{self, Duty, cpu_seconds};
 use super::capacity::{Capacity, Usage, cores};
 use super::list::CpuList;
 use crate::worker::{self, EndWorker, Job, PULSE, Reporter};
@@ -187,14 +188,17 @@ impl Job for Load {
         // At 100 the threads never rest, so that they contend for CPUs and run into a quota.
         let is_flat_out = matches!(self.goal, Goal::Each(100.0) | Goal::Total(100.0));
         let (mut last, mut asked_seconds) = (first, 0.0);
+        // What this thread spends on measuring is part of the load.
+        let (mut overhead, setting_up) = (0.0, cpu_seconds(ClockId::ThreadCPUTime));
         loop {
             let wanted = self.wants(&capacity, others);
-            duty.set(if is_flat_out { 1.0 } else { wanted / workers });
+            duty.set(if is_flat_out { 1.0 } else { (wanted - overhead) / workers });
             sleep(PULSE);
             let now = capacity.sample()?;
             let (lately, overall) = (capacity.usage(&last, &now), capacity.usage(&first, &now));
             others += SMOOTHING * (others_in(&lately) - others);
             asked_seconds += wanted * lately.seconds;
+            overhead = (cpu_seconds(ClockId::ThreadCPUTime) - setting_up) / overall.seconds;
             last = now;
             let reading = Reading {
                 seconds: overall.seconds,
