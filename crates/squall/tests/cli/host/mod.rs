@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::support::{BINARY, Sandbox, number, scenario, wait_until};
+use crate::support::{BINARY, Sandbox, scenario, wait_until};
 
 const MB: u64 = 1 << 20;
 
@@ -39,7 +39,7 @@ impl<'a> Held<'a> {
     }
 
     fn record(&self) -> Value {
-        self.sandbox.squall(&["status", &self.id, "--output", "json"]).exits(0).json()
+        self.sandbox.status(&self.id)
     }
 
     /// Waits for a record that fits, and shows the last one if none does.
@@ -62,7 +62,7 @@ impl<'a> Held<'a> {
     }
 
     fn holder(&self) -> i32 {
-        number(&self.record()["pid"]) as i32
+        self.sandbox.runner_of(&self.id)
     }
 
     fn worker(&self) -> i32 {
