@@ -155,7 +155,7 @@ impl Supervisor {
         let injecting = self.leases.take(undo).await.map_err(|error| format!("was not started: {error}"))?;
         self.groups.set(&self.service.name, group.clone());
         self.current = Some((group, held.release().await.map_err(cannot_start)?));
-        injecting.finish().await;
+        injecting.finish();
         Ok(())
     }
 

@@ -115,7 +115,7 @@ impl Kind for Exec {
 
         let mut running = held.release().await.map_err(cannot_start)?;
         let status = action.place.wait("inject", &mut running).await.map_err(FaultError::Failed)?;
-        injecting.finish().await;
+        injecting.finish();
         if !status.success() {
             return Err(FaultError::Failed(format!(
                 "`inject` {}{}",

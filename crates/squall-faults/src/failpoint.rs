@@ -101,7 +101,7 @@ impl Kind for Failpoint {
         let injecting = cx.leases.take(lease).await?;
         match hook.set(true).await {
             Ok(listed) => {
-                injecting.finish().await;
+                injecting.finish();
                 if listed == Some(false) {
                     return Err(failed(&"the service accepted the request, but does not list it as armed"));
                 }
@@ -110,7 +110,7 @@ impl Kind for Failpoint {
             Err(trouble) => {
                 // Otherwise the request may yet be acted on, and the lease stays broken off.
                 if trouble.changed_nothing() {
-                    injecting.withdraw().await;
+                    injecting.withdraw();
                 }
                 Err(failed(&trouble))
             }

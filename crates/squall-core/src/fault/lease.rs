@@ -98,12 +98,12 @@ impl Injecting {
     }
 
     /// Says that nothing is under way any more. Merely dropped, it leaves `Injection::BrokenOff`.
-    pub async fn finish(self) {
+    pub fn finish(self) {
         self.0(Made::Possibly);
     }
 
     /// Closes the lease without its undo, which a target that refused the change might refuse too.
-    pub async fn withdraw(self) {
+    pub fn withdraw(self) {
         self.0(Made::Nothing);
     }
 }

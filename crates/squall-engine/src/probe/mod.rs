@@ -93,8 +93,7 @@ impl Probes {
             .take(undo)
             .await
             .map_err(|error| error.to_string())?
-            .finish()
-            .await;
+            .finish();
         Ok(())
     }
 

@@ -99,7 +99,7 @@ impl Kind for Kill {
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         // There is nothing to undo. The lease only keeps this run off another's target.
         let undo = Undo::new(&(), format!("{} is being killed", targets.description), "nothing".to_owned());
-        cx.leases.take(Undo { claims: targets.claims(), ..undo }).await?.finish().await;
+        cx.leases.take(Undo { claims: targets.claims(), ..undo }).await?.finish();
         let effect = self.kill(&targets).await.map_err(|error| cannot_signal(&targets, &error))?;
         match effect {
             None => Err(FaultError::NoMatch(format!("{} had already exited", targets.description))),

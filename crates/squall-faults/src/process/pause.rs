@@ -74,7 +74,7 @@ impl Kind for Pause {
                 && targets.current()? == processes)
         };
         let have_stopped = wait_until(SIGNAL_WAIT, stop_all).await.map_err(failed)?;
-        injecting.finish().await;
+        injecting.finish();
         match stopped(&processes).map_err(failed)? {
             _ if !have_stopped => {
                 Err(FaultError::Failed(format!("{} did not stop within 5s", targets.description)))

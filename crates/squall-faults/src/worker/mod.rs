@@ -95,7 +95,7 @@ pub(crate) async fn start<J: Job>(job: J, cx: &Context) -> Result<Box<dyn Active
     // A write fails only if the worker is dead, and then its end says more than the error would.
     let _ = timeout(LONGEST_SILENCE, stdin.write_all(&order)).await;
     // The undo begins by killing the worker, so it is safe from here on, however long the job takes.
-    injecting.finish().await;
+    injecting.finish();
     confirmation::<J>(&mut seen).await.map_err(FaultError::Failed)?;
     Ok(Box::new(Worker { job, seen, last: None, _stdin: stdin }))
 }

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
-use crate::support::{FailpointService, Sandbox, Server, Signal, Started, Victim, free_address, try_signal, wait_until};
+use crate::support::{
+    FailpointService, Sandbox, Server, Signal, Started, Victim, free_address, try_signal, wait_until,
+};
 
 const SHORT_RUN: usize = 24;
 
@@ -36,18 +38,31 @@ impl World {
     }
 
     fn cases(&self) -> Vec<Case<'_>> {
-        let case = |kind, params: &str, is_in_place| Case { kind, params: params.to_owned(), rest: "", is_in_place };
+        let case =
+            |kind, params: &str, is_in_place| Case { kind, params: params.to_owned(), rest: "", is_in_place };
         let has_worker = move || !self.sandbox.processes("\0worker").is_empty();
         let is_listening = move || TcpStream::connect(&self.address).is_ok();
         let (host, port) = self.address.split_once(':').unwrap();
         let proxy = format!("listen: '{}', upstream: '{}'", self.address, self.server.address);
         vec![
-            case("process.pause", &format!("{{pid: {}}}", self.victim.pid), Box::new(|| self.victim.is_stopped())),
-            case("exec", "{inject: 'sleep 0.02; touch fault', undo: 'sleep 0.02; rm -f fault'}", Box::new(|| self.sandbox.has("fault"))),
+            case(
+                "process.pause",
+                &format!("{{pid: {}}}", self.victim.pid),
+                Box::new(|| self.victim.is_stopped()),
+            ),
+            case(
+                "exec",
+                "{inject: 'sleep 0.02; touch fault', undo: 'sleep 0.02; rm -f fault'}",
+                Box::new(|| self.sandbox.has("fault")),
+            ),
             case("failpoint", &self.service.params(), Box::new(|| self.service.is_armed())),
             case("cpu.hog", "{percent: 10}", Box::new(has_worker)),
             case("memory.hog", "{size: 4MB}", Box::new(has_worker)),
-            case("disk.fill", "{size: 1MB, path: filled}", Box::new(move || self.sandbox.has("filled") || has_worker())),
+            case(
+                "disk.fill",
+                "{size: 1MB, path: filled}",
+                Box::new(move || self.sandbox.has("filled") || has_worker()),
+            ),
             case("disk.burn", "{path: .}", Box::new(has_worker)),
             case("port.occupy", &format!("{{port: {port}, address: {host}}}"), Box::new(is_listening)),
             case("http.latency", &format!("{{{proxy}, delay: 1s}}"), Box::new(is_listening)),
@@ -55,7 +70,11 @@ impl World {
             case("http.timeout", &format!("{{{proxy}}}"), Box::new(is_listening)),
             Case {
                 rest: "services: [{name: app, command: 'sleep 777 & wait'}]",
-                ..case("process.pause", "{service: app}", Box::new(|| !self.sandbox.processes("777").is_empty()))
+                ..case(
+                    "process.pause",
+                    "{service: app}",
+                    Box::new(|| !self.sandbox.processes("777").is_empty()),
+                )
             },
         ]
     }
@@ -77,7 +96,8 @@ impl World {
     fn assert_clean(&self, case: &Case) {
         wait_until(&format!("nothing of {} is running", case.kind), || self.sandbox.processes("").is_empty());
         assert!(!(case.is_in_place)(), "{} was left in place", case.kind);
-        let open: i64 = self.sandbox.journal().query_row("SELECT count(*) FROM leases", [], |row| row.get(0)).unwrap();
+        let open: i64 =
+            self.sandbox.journal().query_row("SELECT count(*) FROM leases", [], |row| row.get(0)).unwrap();
         assert_eq!(open, 0, "{} left a lease open", case.kind);
     }
 }
@@ -116,16 +136,23 @@ fn crash_at_seeded_moments(seed: u64, kill: impl Fn(&Sandbox, i32)) {
     }
 
     undo_times.sort();
-    let (median, (slowest, kind)): (Duration, _) = (undo_times[undo_times.len() / 2].0, undo_times[undo_times.len() - 1]);
+    let (median, (slowest, kind)): (Duration, _) =
+        (undo_times[undo_times.len() / 2].0, undo_times[undo_times.len() - 1]);
     let (kills, hits) = (rounds + cases.len(), undo_times.len());
-    println!("{kills} kills, {hits} with the fault in place: undone in {median:.1?} at the median, {slowest:.1?} at worst ({kind})");
+    println!(
+        "{kills} kills, {hits} with the fault in place: undone in {median:.1?} at the median, {slowest:.1?} at worst ({kind})"
+    );
 }
 
 #[test]
 fn every_reversible_kind_has_a_case() {
     let world = World::new();
     for kind in world.sandbox.squall(&["faults", "--output", "json"]).exits(0).json().as_array().unwrap() {
-        assert!(kind["reversal"] == "irreversible" || world.cases().iter().any(|case| kind["kind"] == case.kind), "{}", kind["kind"]);
+        assert!(
+            kind["reversal"] == "irreversible" || world.cases().iter().any(|case| kind["kind"] == case.kind),
+            "{}",
+            kind["kind"]
+        );
     }
 }
 
