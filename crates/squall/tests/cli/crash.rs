@@ -103,6 +103,7 @@ impl World {
 }
 
 /// `kill` gets the runner's PID, and returns once whatever is to undo the fault has been set going.
+#[expect(clippy::print_stdout, reason = "the full run is also a measurement")]
 fn crash_at_seeded_moments(seed: u64, kill: impl Fn(&Sandbox, i32)) {
     let rounds = std::env::var("SQUALL_CRASH_ROUNDS").map_or(SHORT_RUN, |rounds| rounds.parse().unwrap());
     let (world, mut random) = (World::new(), ChaCha8Rng::seed_from_u64(seed));
