@@ -39,6 +39,7 @@ pub async fn plan(
                     |why: String| scenario.redactor.redact(&format!("fault {}: {why}", quote(&fault.name)));
                 return Err(match error {
                     FaultError::Refused(why) => FaultError::Refused(explain(why)),
+                    FaultError::Occupied { claim, why } => FaultError::Occupied { claim, why: explain(why) },
                     FaultError::NoMatch(why) | FaultError::Failed(why) => FaultError::Failed(explain(why)),
                 });
             }

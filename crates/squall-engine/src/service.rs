@@ -63,6 +63,7 @@ impl Supervised {
             command: service.command.expose().to_owned(),
             folder: Some(setting.folder.clone()),
             env: setting.env.iter().cloned().chain(own_env).collect(),
+            inherits_env: true,
             keep: Keep::Last(OUTPUT_BYTES),
         };
         let mut supervisor = Supervisor {

@@ -18,7 +18,7 @@ use squall_os::{Group, Keep, Mark, Running, Shell, describe_exit, plain, wait_un
 use tokio::time::{Instant, sleep, timeout};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
-const LONGEST_LIMIT: Duration = Duration::from_secs(240);
+const LONGEST_LIMIT: Duration = Duration::from_secs(180);
 /// How long `verify` has to come round, and how often it is asked.
 const VERIFY_WAIT: Duration = Duration::from_secs(3);
 const VERIFY_PAUSE: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ pub(crate) struct Exec {
     undo: Option<Text>,
     /// A command that exits with 0 exactly while the fault is in place.
     verify: Option<Text>,
-    /// How long each command may take, up to 4m. Default: 30s.
+    /// How long each command may take, up to 3m. Default: 30s.
     command_timeout: Option<Dur>,
 }
 
@@ -62,7 +62,7 @@ impl Kind for Exec {
         let problem = Problem::new(
             "commandTimeout",
             "`commandTimeout` is out of range",
-            "write a duration above zero, up to `4m`",
+            "write a duration above zero, up to `3m`",
         );
         is_out_of_range.then_some(problem).into_iter().collect()
     }
@@ -86,9 +86,14 @@ impl Kind for Exec {
     }
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let cannot_start = |error| FaultError::Failed(format!("cannot run `inject`: {}", plain(&error)));
         let place = Place {
             folder: cx.site.folder.clone(),
+            env: std::env::vars_os()
+                .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+                .collect(),
             limit: self.command_timeout.map_or(DEFAULT_LIMIT, |limit| limit.0),
+            mark: Mark::new().map_err(cannot_start)?,
         };
         let expose = |command: &Option<Text>| command.as_ref().map(|command| command.expose().to_owned());
         let verify = expose(&self.verify);
@@ -97,7 +102,6 @@ impl Kind for Exec {
             Some(verify) => !place.run("verify", verify).await.map_err(FaultError::Failed)?.success(),
             None => false,
         };
-        let cannot_start = |error| FaultError::Failed(format!("cannot run `inject`: {}", plain(&error)));
         let held = place.shell(self.inject.expose(), Keep::Last(4 << 10)).hold().map_err(cannot_start)?;
         let action = RunUndo {
             inject: held.group.clone(),
@@ -152,21 +156,31 @@ impl Active for Confirmed {
     }
 }
 
-/// Where the commands run, and for how long.
+/// Where and how the commands run. With another `KUBECONFIG`, say, an undo would succeed on the wrong system.
 #[derive(Serialize, Deserialize)]
 struct Place {
     folder: PathBuf,
+    env: Vec<(String, String)>,
     limit: Duration,
+    /// Carried by `undo` and `verify`.
+    mark: Mark,
 }
 
 impl Place {
     fn shell(&self, command: &str, keep: Keep) -> Shell {
-        Shell { command: command.to_owned(), folder: Some(self.folder.clone()), env: Vec::new(), keep }
+        let env = self.env.iter().map(|(name, value)| (name.clone(), value.into())).collect();
+        Shell {
+            command: command.to_owned(),
+            folder: Some(self.folder.clone()),
+            env,
+            inherits_env: false,
+            keep,
+        }
     }
 
     /// Its output goes nowhere, so that a server which `undo` starts does not depend on our pipe.
     async fn run(&self, name: &str, command: &str) -> Result<ExitStatus, String> {
-        let started = Mark::new().and_then(|mark| self.shell(command, Keep::Nothing).start(&mark));
+        let started = self.shell(command, Keep::Nothing).start(&self.mark);
         let mut running = started.map_err(|error| {
             format!("cannot run `{name}` in {}: {}", self.folder.display(), plain(&error))
         })?;
@@ -213,17 +227,17 @@ impl UndoAction for RunUndo {
         if injection == Injection::BrokenOff {
             self.stop_injecting().await.map_err(|error| plain(&error))?;
         }
-        let undone = match &self.undo {
-            Some(undo) => self.place.run("undo", undo).await.map(Some),
-            None => Ok(None),
-        };
+        let Some(undo) = &self.undo else { return Ok(()) };
+        // Whoever tried before us may have died in the middle of it.
+        self.place.mark.await_commands(self.place.limit).await.map_err(|error| plain(&error))?;
+        let undone = self.place.run("undo", undo).await;
         // Only now, because `undo` may want to end them in its own way.
         let ended = self.inject.end(END_GRACE).await;
-        if let Some(status) = undone?.filter(|status| !status.success()) {
+        if let Some(status) = Some(undone?).filter(|status| !status.success()) {
             return Err(format!("`undo` {}", describe_exit(status)));
         }
         ended.map_err(|error| plain(&error))?;
-        match self.verify.as_ref().filter(|_| self.undo.is_some()) {
+        match &self.verify {
             Some(verify) if !self.place.comes_to(verify, false).await? => {
                 Err("`undo` succeeded, but `verify` still finds the fault".to_owned())
             }

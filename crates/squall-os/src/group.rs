@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use procfs::process::Process;
+use procfs::process::{Process, Stat};
+use rustix::process::{Pid, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 use crate::process::{self, ProcessId, Signal};
@@ -32,6 +33,25 @@ impl Mark {
 
     pub fn value(&self) -> String {
         format!("{}-{}-{}", self.maker.pid, self.maker.start_time, self.serial)
+    }
+
+    /// Waits for the commands with this mark that have not exited, and kills those that outlast `limit`.
+    ///
+    /// What a command that has exited left running is spared: it leads no group, or has a session of its own.
+    pub async fn await_commands(&self, limit: Duration) -> io::Result<()> {
+        let leaders = || {
+            let is_command = |(process, stat): &(Process, Stat)| {
+                stat.pgrp == stat.pid && stat.session != stat.pid && self.is_on(process)
+            };
+            Ok::<Vec<i32>, io::Error>(process::all()?.filter(is_command).map(|(_, stat)| stat.pid).collect())
+        };
+        if !wait_until(limit, || leaders().map(|left| left.is_empty())).await? {
+            leaders()?
+                .into_iter()
+                .filter_map(Pid::from_raw)
+                .for_each(|leader| _ = kill_process_group(leader, Signal::KILL));
+        }
+        Ok(())
     }
 
     fn is_on(&self, process: &Process) -> bool {

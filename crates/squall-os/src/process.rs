@@ -86,6 +86,11 @@ impl ProcessId {
         Ok(self.stat()?.is_some_and(|stat| matches!(stat.state, 'T' | 't')))
     }
 
+    /// Whether it has a terminal that another process group is using.
+    pub fn is_background_job(&self) -> bool {
+        self.stat().ok().flatten().is_some_and(|stat| stat.tty_nr != 0 && stat.tpgid != stat.pgrp)
+    }
+
     pub fn may_be_signalled(&self) -> bool {
         Pid::from_raw(self.pid.max(0))
             .is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(Errno::PERM))

@@ -35,6 +35,8 @@ pub struct Shell {
     /// `None` is our own working folder.
     pub folder: Option<PathBuf>,
     pub env: Vec<(String, OsString)>,
+    /// Whether `env` is added to our own environment, or is all of it.
+    pub inherits_env: bool,
     pub keep: Keep,
 }
 
@@ -55,6 +57,9 @@ impl Shell {
         let (reader, writer) = io::pipe()?;
         let reader = pipe::Receiver::from_owned_fd(reader.into())?;
         let mut command = Command::new("/bin/sh");
+        if !self.inherits_env {
+            command.env_clear();
+        }
         command.args(args).envs(self.env.iter().cloned()).env(MARK_VARIABLE, mark.value()).process_group(0);
         match self.keep {
             Keep::Nothing => command.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::null()),

@@ -60,7 +60,9 @@ impl From<FaultError> for Failure {
     fn from(error: FaultError) -> Self {
         match error {
             FaultError::Refused(why) => Self::refused(why),
-            FaultError::NoMatch(why) | FaultError::Failed(why) => Self::error(why),
+            FaultError::NoMatch(why) | FaultError::Failed(why) | FaultError::Occupied { why, .. } => {
+                Self::error(why)
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use rand::TryRng;
 use rand::rngs::SysRng;
 use serde_json::json;
 use squall_core::event::{Event, Outcome as Ended, Sink};
-use squall_core::fault::{Effect, Resources, Reversal, StateFolder};
+use squall_core::fault::{Effect, FaultError, Resources, Reversal, StateFolder};
 use squall_core::policy::Grants;
 use squall_core::result::RunResult;
 use squall_core::scenario::Scenario;
@@ -19,12 +19,12 @@ use crate::audit::AuditLog;
 use crate::failure::{Failure, Outcome};
 use crate::home::Home;
 use crate::load::Loaded;
-use crate::state::{Recorder, Session, Store, held_by};
+use crate::state::{Patience, Recorder, Session, Store, held_by};
 use crate::{output, signals};
 
 /// Resolves a scenario's targets. Changes nothing, and does not need the journal.
-pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Outcome<Vec<PlannedFault>> {
-    Ok(squall_engine::plan(&loaded.scenario, &loaded.folder, grants, &resources(loaded)).await?)
+pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Result<Vec<PlannedFault>, FaultError> {
+    squall_engine::plan(&loaded.scenario, &loaded.folder, grants, &resources(loaded)).await
 }
 
 fn resources(loaded: &Loaded) -> Resources {
@@ -37,7 +37,15 @@ fn resources(loaded: &Loaded) -> Resources {
 
 /// What comes before any run: sweeps up after dead runners, and drops old history.
 pub(crate) async fn tidy(store: &Store) -> Outcome<()> {
-    store.sweep().await?.show();
+    let cleanup = store.sweep(Patience::SkipRetries).await?;
+    cleanup.show_undone();
+    for stuck in &cleanup.left_behind {
+        output::warning(&format!(
+            "run {} left something behind: {}",
+            stuck.id,
+            output::describe_leftover(&stuck.id, &stuck.leftover)
+        ));
+    }
     store.prune()
 }
 
@@ -46,7 +54,17 @@ pub(crate) async fn admit(store: &Store, loaded: &Loaded, grants: &Grants) -> Ou
     if store.control.is_halted() {
         return Err(Failure::refused("Squall is halted, and refuses new faults").help("run `squall resume`"));
     }
-    for (fault, planned) in loaded.scenario.outline.faults.iter().zip(plan(loaded, grants).await?) {
+    let plans = plan(loaded, grants).await;
+    if let Err(FaultError::Occupied { claim, why }) = &plans
+        && let Some(id) = store.with(|journal| journal.claimant(std::slice::from_ref(claim)))?
+    {
+        return Err(Failure::refused(format!(
+            "{}: {}",
+            why.split(';').next().unwrap_or_default(),
+            held_by(&id)
+        )));
+    }
+    for (fault, planned) in loaded.scenario.outline.faults.iter().zip(plans?) {
         let refuse = |why: String| {
             Failure::refused(loaded.scenario.redactor.redact(&format!("fault {}: {why}", quote(&fault.name))))
         };

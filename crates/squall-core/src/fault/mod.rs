@@ -158,6 +158,9 @@ pub enum FaultError {
     /// A selector matched nothing, which `allowNoEffect` accepts.
     #[error("{0}")]
     NoMatch(String),
+    /// Its target cannot be used, perhaps because another run holds this claim on it.
+    #[error("{why}")]
+    Occupied { claim: String, why: String },
     /// It is not allowed.
     #[error("{0}")]
     Refused(String),

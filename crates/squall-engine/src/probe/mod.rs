@@ -134,6 +134,7 @@ impl Prober {
                     command: check.command.expose().to_owned(),
                     folder: None,
                     env: setting.env.clone(),
+                    inherits_env: true,
                     keep: Keep::First(INSPECTED_BYTES),
                 },
                 check: check.clone(),

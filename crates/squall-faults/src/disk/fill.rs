@@ -86,7 +86,8 @@ impl Kind for DiskFill {
         let place = Place::find(self.path.as_ref(), site).await?;
         let wanted = self.amount().bytes(place.level, &place.filesystem()).map_err(FaultError::NoMatch)?;
         let description = format!("{} in {}", Size(wanted), place.describe());
-        Ok(Plan::new(place, description))
+        let claims = place.new_file.as_deref().and_then(Place::claim).into_iter().collect();
+        Ok(Plan { claims, ..Plan::new(place, description) })
     }
 
     async fn start(&self, place: Place, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
@@ -257,6 +258,10 @@ impl Job for Fill {
             "fills {}",
             self.named.as_ref().map_or_else(|| self.place.filesystem(), |file| shown(&file.path))
         )
+    }
+
+    fn claim(&self) -> Option<String> {
+        Place::claim(self.place.new_file.as_deref()?)
     }
 
     fn file(&self) -> Option<MarkedFile> {

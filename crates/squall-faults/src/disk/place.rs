@@ -55,8 +55,19 @@ impl Place {
         let path = site.folder.join(expand(path).map_err(FaultError::Failed)?);
         let state = site.resources.get::<StateFolder>().map(|state| state.0.clone());
         // A network filesystem can hang, and must not take one of the runtime's threads with it.
-        let found = tokio::task::spawn_blocking(move || Self::look(&path, state.as_deref())).await;
-        found.unwrap_or_else(|error| Err(error.to_string())).map_err(FaultError::Failed)
+        let look = move || {
+            Self::look(&path, state.as_deref()).map_err(|why| match Self::claim(&path) {
+                Some(claim) => FaultError::Occupied { claim, why },
+                None => FaultError::Failed(why),
+            })
+        };
+        let found = tokio::task::spawn_blocking(look).await;
+        found.unwrap_or_else(|error| Err(FaultError::Failed(error.to_string())))
+    }
+
+    /// What a fault that makes this file claims. `None` if its folder is not there.
+    pub(super) fn claim(file: &Path) -> Option<String> {
+        Some(format!("file:{}", file.parent()?.canonicalize().ok()?.join(file.file_name()?).display()))
     }
 
     fn look(path: &Path, state: Option<&Path>) -> Result<Self, String> {

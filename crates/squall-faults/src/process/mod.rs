@@ -20,7 +20,7 @@ const MOST_LISTED: usize = 5;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Selector {
-    /// The process with this PID. Give one of `pid`, `command`, `match`, `port` and `service`.
+    /// The process with this PID. Give one of `pid`, `command`, `match` and `port`, or in a file `service`.
     pid: Option<u32>,
     /// Processes with this text in their name.
     command: Option<Text>,

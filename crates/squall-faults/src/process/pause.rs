@@ -16,6 +16,9 @@ use squall_os::{Group, ProcessId, Signal, plain, wait_until};
 use super::{Selector, Targets, cannot_signal};
 
 const SIGNAL_WAIT: Duration = Duration::from_secs(5);
+/// How soon a job that has lost its terminal stops again when it reads from it.
+const TERMINAL_WAIT: Duration = Duration::from_millis(100);
+const RESUMED: &str = "was resumed by someone else";
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Pause {
@@ -82,7 +85,9 @@ impl Kind for Pause {
             0 => {
                 Err(FaultError::NoMatch(format!("{} exited before it could be paused", targets.description)))
             }
-            seen => Ok(Box::new(Paused { processes, seen, description: targets.description })),
+            seen => {
+                Ok(Box::new(Paused { processes, seen, was_resumed: false, description: targets.description }))
+            }
         }
     }
 }
@@ -99,20 +104,31 @@ fn signal_all(processes: &[ProcessId], signal: Signal) -> io::Result<usize> {
 struct Paused {
     processes: Vec<ProcessId>,
     seen: usize,
+    was_resumed: bool,
     description: String,
 }
 
 #[async_trait]
 impl Active for Paused {
     async fn observe(&mut self) -> Option<String> {
-        let is_alive = |process: &ProcessId| process.is_alive().unwrap_or(true);
-        let how = if self.processes.iter().any(is_alive) { "was resumed by someone else" } else { "exited" };
-        (stopped(&self.processes).ok()? == 0).then(|| format!("{} {how}", self.description))
+        if stopped(&self.processes).ok()? > 0 {
+            return None;
+        }
+        self.was_resumed = self.processes.iter().any(|process| process.is_alive().unwrap_or(true));
+        Some(format!("{} {}", self.description, if self.was_resumed { RESUMED } else { "exited" }))
     }
 
+    /// One that exited served nobody either, but one that was resumed may have served the very samples that pass.
     fn effect(&self) -> Effect {
-        let detail = format!("saw {} stopped", self.description);
-        Effect::measured(self.seen > 0, self.processes.len() as f64, self.seen as f64, "processes", detail)
+        let end = if self.was_resumed { format!(", but it {RESUMED}") } else { String::new() };
+        let detail = format!("saw {} stopped{end}", self.description);
+        Effect::measured(
+            !self.was_resumed,
+            self.processes.len() as f64,
+            self.seen as f64,
+            "processes",
+            detail,
+        )
     }
 }
 
@@ -132,6 +148,16 @@ impl UndoAction for Continue {
         // One that may not be signalled must not keep the others stopped, and is no failure if it runs.
         let refusal =
             all.iter().filter_map(|process| process.signal(Signal::CONT).err()).collect::<Vec<_>>().pop();
+        if all.iter().any(ProcessId::is_background_job) {
+            tokio::time::sleep(TERMINAL_WAIT).await;
+            if all.iter().any(|process| process.is_background_job() && process.is_stopped().unwrap_or(false))
+                && refusal.is_none()
+            {
+                return Err(
+                    "its shell has taken the terminal back, so it stops again; run `fg` there".to_owned()
+                );
+            }
+        }
         let patience = if refusal.is_some() { Duration::ZERO } else { SIGNAL_WAIT };
         match wait_until(patience, || stopped(&all).map(|left| left == 0)).await {
             Ok(true) => Ok(()),

@@ -11,6 +11,8 @@ use crate::failure::Outcome;
 use crate::load::Loaded;
 use crate::output::{self, Output};
 
+const NO_LIMIT: &str = "no limit";
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Plan {
@@ -85,7 +87,7 @@ async fn plan(loaded: &Loaded, given: &Grants) -> Outcome<Plan> {
             grants.push(grant);
         }
     }
-    let length = |duration: Option<_>| duration.map_or("no limit".to_owned(), format_duration);
+    let length = |duration: Option<_>| duration.map_or(NO_LIMIT.to_owned(), format_duration);
     let faults = outline.faults.iter().zip(planned).map(|(fault, planned)| PlannedFault {
         name: fault.name.clone(),
         kind: fault.kind.clone(),
@@ -126,21 +128,21 @@ async fn plan(loaded: &Loaded, given: &Grants) -> Outcome<Plan> {
 
 fn describe(plan: &Plan) -> String {
     let faults = plan.faults.iter().flat_map(|fault| {
-        let head = format!(
-            "{} ({}), from {} for {}: {}",
-            fault.name, fault.kind, fault.start, fault.duration, fault.summary
-        );
+        let time = match fault.reversal {
+            Reversal::Irreversible => format!("at {}", fault.start),
+            _ if fault.duration == NO_LIMIT => format!("from {} with {NO_LIMIT}", fault.start),
+            _ => format!("from {} for {}", fault.start, fault.duration),
+        };
+        let head = format!("{} ({}), {time}: {}", fault.name, fault.kind, fault.summary);
         let targets = fault.targets.iter().map(|target| format!("  target: {target}"));
         [head].into_iter().chain(targets).chain([format!("  it {}", fault.reversal.describe())])
     });
     let grants = plan.grants.iter().map(|grant| {
         format!("{} ({}): to {}", grant.flag, if grant.granted { "given" } else { "missing" }, grant.purpose)
     });
+    let phases = format!("baseline {}, inject {}, recover {}", plan.baseline, plan.inject, plan.recover);
     let sections: [(&str, Vec<String>); 8] = [
-        (
-            "phases",
-            vec![format!("baseline {}, inject {}, recover {}", plan.baseline, plan.inject, plan.recover)],
-        ),
+        ("phases", (!plan.probes.is_empty()).then_some(phases).into_iter().collect()),
         ("proxies", plan.proxies.clone()),
         ("commands", plan.commands.clone()),
         ("faults", faults.collect()),

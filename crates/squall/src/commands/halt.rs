@@ -9,10 +9,10 @@ use super::destroy;
 use crate::failure::{Failure, Outcome};
 use crate::home::Home;
 use crate::output::Output;
-use crate::state::Store;
+use crate::state::{Patience, Store};
 
 pub(crate) async fn recover(output: Output) -> Outcome {
-    let cleanup = Store::open()?.sweep().await?;
+    let cleanup = Store::open()?.sweep(Patience::WaitForRetries).await?;
     let exit = cleanup.show();
     let text = match (cleanup.undone.len() as u64, cleanup.left_behind.len() as u64) {
         (0, 0) => "nothing to recover".to_owned(),
@@ -28,7 +28,9 @@ pub(crate) async fn halt(output: Output) -> Outcome {
     let home = Home::open()?;
     let halted =
         Control::new(home.path()).halt().map_err(|error| Failure::io("mark as halted", home.path(), &error));
-    let store = Store::open()?;
+    let all_the_same = "the halt stands all the same, and every living runner undoes its own faults";
+    let store =
+        Store::open().map_err(|failure| if halted.is_ok() { failure.help(all_the_same) } else { failure })?;
     let mut runs = store.with(|journal| journal.open_runs())?;
     runs.retain(|run| run.run_type != RunType::Prepare);
     let exit = store.stop_runs(&runs, Stop::Halt).await?.show();

@@ -140,7 +140,9 @@ async fn serve(config: Config, socket: &Socket, session: &Session) -> Outcome<Op
 
 pub(crate) async fn revoke(id: &str, output: Output) -> Outcome {
     let store = Store::open()?;
-    let proxy = named(&store, id)?.map_or_else(|| store.find(id), Ok)?;
+    let mut all = store.with(|journal| journal.runs())?.into_iter();
+    let newest_of_that_name = all.find(|run| run.run_type == RunType::Prepare && run.name == id);
+    let proxy = named(&store, id)?.or(newest_of_that_name).map_or_else(|| store.find(id), Ok)?;
     if proxy.run_type != RunType::Prepare {
         return Err(Failure::refused(format!("{} is not a prepared proxy", proxy.id))
             .help(&format!("run `squall destroy {}`", proxy.id)));

@@ -89,11 +89,20 @@ fn distance(time: Timestamp) -> String {
     }
 }
 
+/// `status ID` has the whole text.
+fn shorten(note: &str) -> String {
+    const LONGEST: usize = 44;
+    match note.char_indices().nth(LONGEST) {
+        Some((cut, _)) => format!("{}…", note[..cut].trim_end()),
+        None => note.to_owned(),
+    }
+}
+
 fn listing(standings: &[Standing], most_ended: usize) -> String {
     let (open, ended): (Vec<_>, Vec<_>) = standings.iter().partition(|standing| standing.is_open());
     let rows = open.iter().chain(ended.iter().take(most_ended)).map(|standing| {
         let note = match (&standing.error, standing.deadline, standing.verdict) {
-            (Some(error), ..) => error.lines().next().unwrap_or_default().to_owned(),
+            (Some(error), ..) => shorten(error.lines().next().unwrap_or_default()),
             (_, Some(deadline), _) if standing.is_open() => format!("ends in {}", distance(deadline)),
             (.., Some(verdict)) => verdict.name().to_owned(),
             _ if standing.is_open() => "no deadline".to_owned(),

@@ -7,7 +7,7 @@ use squall_core::fault::Leftover;
 use squall_journal::{Run, Stop};
 use squall_os::{Signal, wait_until};
 
-use super::undo::Stuck;
+use super::undo::{Stuck, failures};
 use super::{Cleanup, Store};
 use crate::failure::Outcome;
 
@@ -19,7 +19,8 @@ const DEATH_LIMIT: Duration = Duration::from_secs(5);
 impl Store {
     /// Returns once each is undone, or known to be stuck. Those that have ended already are no error.
     pub(crate) async fn stop_runs(&self, runs: &[Run], stop: Stop) -> Outcome<Cleanup> {
-        for run in runs.iter().filter(|run| self.control.owner_lives(run.key)) {
+        let living: Vec<&Run> = runs.iter().filter(|run| self.control.owner_lives(run.key)).collect();
+        for run in &living {
             if self.control.request(run.key, stop).is_err() {
                 let _ = run.owner.signal(Signal::TERM);
             }
@@ -27,7 +28,14 @@ impl Store {
         let mut cleanup = Cleanup::default();
         for run in runs {
             if self.await_end(run, stop).await {
-                cleanup.extend(self.close_orphan(run).await?);
+                // What its runner has just failed to undo is left to the watchdog.
+                let leases = self.with(|journal| journal.leases(run.key))?;
+                cleanup.extend(
+                    match failures(run, &leases).filter(|_| living.iter().any(|lived| lived.key == run.key)) {
+                        Some(failures) => failures,
+                        None => self.close_orphan(run).await?,
+                    },
+                );
                 self.control.forget_run(run.key);
             } else {
                 let (change, error) = (

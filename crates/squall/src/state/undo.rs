@@ -19,6 +19,13 @@ use crate::output;
 const UNDO_LIMIT: Duration = Duration::from_secs(600);
 pub(super) const RUNNER_DIED: &str = "its runner died";
 
+/// Whether a sweep waits its turn at an undo that has failed, and that someone else is trying again just now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    WaitForRetries,
+    SkipRetries,
+}
+
 /// What came of undoing some leases.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,13 +53,17 @@ impl Cleanup {
         self.left_behind.extend(other.left_behind);
     }
 
-    /// Says on stderr what was undone and what remains.
-    pub(crate) fn show(&self) -> Exit {
+    pub(crate) fn show_undone(&self) {
         for Change { id, change } in &self.undone {
             output::notice(&squall_core::words::printable(&format!(
                 "undid a change that {id} had left ({change})"
             )));
         }
+    }
+
+    /// Says on stderr what was undone and what remains.
+    pub(crate) fn show(&self) -> Exit {
+        self.show_undone();
         self.left_behind.iter().for_each(|stuck| output::left_behind(&stuck.id, &stuck.leftover));
         if self.left_behind.is_empty() { Exit::Success } else { Exit::LeftBehind }
     }
@@ -131,15 +142,30 @@ impl Store {
     }
 
     /// Cleans up after every run whose owner is gone, and tries failed undos again.
-    pub(crate) async fn sweep(&self) -> Outcome<Cleanup> {
+    pub(crate) async fn sweep(&self, patience: Patience) -> Outcome<Cleanup> {
         let mut cleanup = Cleanup::default();
         for run in
             self.with(|journal| journal.open_runs())?.iter().filter(|run| !self.control.owner_lives(run.key))
         {
-            cleanup.extend(self.close_orphan(run).await?);
+            let is_busy = |lease: &Lease| matches!(self.control.try_lock_lease(lease.key), Ok(None));
+            let leases = self.with(|journal| journal.leases(run.key))?;
+            let skipped = failures(run, &leases)
+                .filter(|_| patience == Patience::SkipRetries && leases.iter().any(is_busy));
+            cleanup.extend(match skipped {
+                Some(failures) => failures,
+                None => self.close_orphan(run).await?,
+            });
         }
         Ok(cleanup)
     }
+}
+
+/// A run's open leases as what it left behind, if there are some and each has been tried.
+pub(super) fn failures(run: &Run, leases: &[Lease]) -> Option<Cleanup> {
+    let left_behind =
+        leases.iter().map(|lease| Stuck { id: run.id.clone(), leftover: lease.leftover("") }).collect();
+    (!leases.is_empty() && leases.iter().all(|lease| lease.error.is_some()))
+        .then_some(Cleanup { undone: Vec::new(), left_behind })
 }
 
 /// The events that a dead runner still owed its log. They get the time of its last one.

@@ -63,6 +63,10 @@ fn flags_are_held_to_the_rules_of_files() {
         .squall(&["create", "process", "pause", "--pid", &victim.pid, "--dry-run"])
         .exits(0)
         .says(&format!("process {} (sleep)", victim.pid));
+    sandbox
+        .squall(&["create", "http", "timeout", "--proxy", "p", "--dry-run"])
+        .exits(1)
+        .says("no prepared proxy");
     assert!(!victim.is_stopped() && !sandbox.has("home"));
 }
 

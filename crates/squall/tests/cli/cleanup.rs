@@ -253,3 +253,30 @@ fn a_runner_that_is_pid_1_warns_that_its_watchdog_cannot_outlive_it() {
     sandbox.start_command(&mut contained).finish().exits(0).says("the watchdog cannot outlive this process");
     sandbox.squall(&["run", "test.chaos.yaml"]).exits(0).never_says("watchdog");
 }
+
+#[test]
+fn an_undo_has_the_environment_of_its_injection() {
+    let sandbox = Sandbox::new();
+    let mut create = sandbox.command(BINARY);
+    create
+        .args(["create", "exec", "--inject", "touch $FLAG", "--undo", "rm -f $FLAG$OTHER", "--uid", "id"])
+        .env("FLAG", "fault");
+    sandbox.start_command(&mut create).finish().exits(0);
+    sandbox.kill_with_watchdog(sandbox.runner_of("id"));
+    assert!(sandbox.has("fault"));
+    sandbox.start_command(sandbox.command(BINARY).arg("recover").env("OTHER", "x")).finish().exits(0);
+    assert!(!sandbox.has("fault"));
+}
+
+#[test]
+fn an_undo_command_whose_runner_died_does_not_outlive_its_time_limit() {
+    let sandbox = Sandbox::new();
+    let undo = "test -e first || { echo $$ > first; exec sleep 600; }";
+    let id = sandbox.create(&["exec", "--inject", "true", "--undo", undo, "--command-timeout", "3s"]);
+    let runner = sandbox.runner_of(&id);
+    signal(runner, Signal::TERM);
+    let first = sandbox.pid_in("first");
+    signal(runner, Signal::KILL);
+    wait_until("all is over", || sandbox.watchdogs().is_empty());
+    wait_until("the first undo is gone", || !is_running(first));
+}

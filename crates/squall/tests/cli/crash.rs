@@ -94,8 +94,10 @@ impl World {
     /// Not only is the state back: it stays so once every Squall process has gone.
     #[track_caller]
     fn assert_clean(&self, case: &Case) {
-        wait_until(&format!("nothing of {} is running", case.kind), || self.sandbox.processes("").is_empty());
-        assert!(!(case.is_in_place)(), "{} was left in place", case.kind);
+        // Both at once, because a process that is in the middle of `exec` shows no environment.
+        wait_until(&format!("nothing of {} is left", case.kind), || {
+            self.sandbox.processes("").is_empty() && !(case.is_in_place)()
+        });
         let open: i64 =
             self.sandbox.journal().query_row("SELECT count(*) FROM leases", [], |row| row.get(0)).unwrap();
         assert_eq!(open, 0, "{} left a lease open", case.kind);

@@ -212,3 +212,23 @@ fn an_exec_command_has_a_time_limit() {
     sandbox.squall(&hanging).exits(1).says("did not exit within 2s");
     assert!(sandbox.processes("sleep").is_empty());
 }
+
+#[test]
+fn a_pause_that_someone_else_ends_has_not_landed() {
+    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let mut run = sandbox.start_run(&victim.pause_scenario(&server, "5s"), &["--allow-pid", &victim.pid]);
+    run.wait_for_notice("`pause` started");
+    signal(victim.process.pid(), Signal::CONT);
+    run.finish().exits(4).says("resumed by someone else");
+}
+
+#[test]
+fn an_exec_without_an_undo_needs_yes_in_a_file_and_keeps_what_it_started() {
+    let sandbox = Sandbox::new();
+    let yaml = scenario(
+        "faults: [{name: f, kind: exec, duration: 1s, params: {inject: 'true'}}]\nprobes: [{url: 'http://localhost/'}]",
+    );
+    sandbox.validate(yaml, &[]).exits(2).says("cannot be undone");
+    sandbox.create(&["exec", "--inject", "sleep 600 & echo $! > pid"]);
+    assert!(is_running(sandbox.pid_in("pid")));
+}

@@ -16,7 +16,7 @@ use squall_core::policy::Grants;
 use squall_core::scenario::Reader;
 use squall_core::units::{Dur, format_duration};
 use squall_core::words::quote;
-use squall_journal::{RunType, Status};
+use squall_journal::{Journal, RunType, Status};
 use squall_os::Callers;
 
 use self::flags::TypedFault;
@@ -24,6 +24,7 @@ use super::{dry_run, prepare, status};
 use crate::detached;
 use crate::failure::{Failure, Outcome};
 use crate::flags::GrantFlags;
+use crate::home::Home;
 use crate::load::{Loaded, Shown, check_policy};
 use crate::output::{self, Output};
 use crate::runner::{self, Runner};
@@ -101,15 +102,22 @@ impl Job {
     }
 }
 
+fn named_proxy(loaded: &Loaded) -> Option<String> {
+    match loaded.scenario.faults.first()?.fault.declaration().proxy? {
+        ProxyUse::Named(name) => Some(name),
+        ProxyUse::Inline { .. } => None,
+    }
+}
+
+fn no_such_proxy(name: &str) -> Failure {
+    Failure::error(format!("there is no prepared proxy {}", quote(name)))
+        .help("start one with `squall prepare proxy`, or give --listen and --upstream")
+}
+
 /// Gives the fault the prepared proxy that it names, if it names one.
 fn connect(loaded: &mut Loaded, store: &Store) -> Outcome<()> {
-    if let Some(ProxyUse::Named(name)) =
-        loaded.scenario.faults.iter().find_map(|each| each.fault.declaration().proxy)
-    {
-        let proxy = prepare::named(store, &name)?.ok_or_else(|| {
-            let help = "start one with `squall prepare proxy`, or give --listen and --upstream";
-            Failure::error(format!("there is no prepared proxy {}", quote(&name))).help(help)
-        })?;
+    if let Some(name) = named_proxy(loaded) {
+        let proxy = prepare::named(store, &name)?.ok_or_else(|| no_such_proxy(&name))?;
         loaded.resources.insert(Arc::new(squall_proxy::Socket(store.control.socket(proxy.key))));
     }
     Ok(())
@@ -130,6 +138,11 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     };
     let mut loaded = job.load()?;
     if args.dry_run {
+        if let Some(name) = named_proxy(&loaded) {
+            // A dry run makes no journal.
+            let store = Journal::exists(&Home::locate()?).then(Store::open).transpose()?;
+            connect(&mut loaded, store.as_deref().ok_or_else(|| no_such_proxy(&name))?)?;
+        }
         return dry_run::execute(&[loaded], &job.grants, output).await;
     }
     check_policy(std::slice::from_ref(&loaded), &job.grants)?;

@@ -114,3 +114,10 @@ fn a_burn_moves_bytes_in_the_directions_asked_for_within_its_file() {
         );
     }
 }
+
+#[test]
+fn a_second_fill_of_one_file_is_refused_and_names_the_first() {
+    let sandbox = with_data_folder();
+    let first = Held::create(&sandbox, "disk fill --path data/fill --size 1MB");
+    sandbox.squall(&create("disk fill --path ./data/../data/fill --size 1MB")).exits(2).says(&first.id);
+}
