@@ -31,6 +31,8 @@ pub enum RuleError {
     Status(u16),
     #[error("the percentage {0} is not between 0 and 100")]
     Percent(f64),
+    #[error("the rate must be above zero")]
+    ZeroRate,
     #[error("an HTTP rule needs an HTTP proxy, and this one passes plain TCP")]
     NotHttp,
 }

@@ -36,6 +36,7 @@
 //! | TCP and upgraded connections | 64 KiB per direction, held only while the receiver is slow | The sender waits |
 //! | Reading ahead of a waiting request | 1 MiB | The sender waits, and a close behind the unread bytes goes unseen |
 //! | 1xx responses that the client has not read | 64 KiB | Further ones are dropped |
+//! | Reading a response that a rule drops | 5 s | The upstream is left |
 //! | Resolving a name; connecting to all its addresses | 10 s each | 502 |
 //! | Silence on an HTTP connection, delays aside | 1 h | Closed |
 //! | Silence after a half-close | 10 min | Closed |
@@ -52,6 +53,7 @@ mod listener;
 mod proxy;
 mod relay;
 mod remote;
+mod response;
 mod rules;
 mod set;
 mod socket;

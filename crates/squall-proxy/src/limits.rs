@@ -19,6 +19,7 @@ pub(crate) const HALF_CLOSED_SILENCE: Duration = Duration::from_secs(10 * 60);
 pub(crate) const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 pub(crate) const LINGER: Duration = Duration::from_secs(30);
 pub(crate) const LINGER_SILENCE: Duration = Duration::from_secs(5);
+pub(crate) const LOST_RESPONSE: Duration = Duration::from_secs(5);
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// As good as for ever, yet safe to add to any clock.
 pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);

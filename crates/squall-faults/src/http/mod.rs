@@ -1,6 +1,10 @@
 //! What the `http.*` kinds share: choosing a proxy and its requests, and counting those that were touched.
 
+pub(crate) mod bandwidth;
+pub(crate) mod body;
 pub(crate) mod latency;
+pub(crate) mod lost_response;
+pub(crate) mod reset;
 pub(crate) mod status_inject;
 pub(crate) mod timeout;
 
@@ -113,7 +117,17 @@ impl Requests {
         Plan::new((), format!("the proxy {}", name.unwrap_or_default()))
     }
 
-    /// `measure` gives the effect once at least one request was touched.
+    /// Measures the share of matching requests that were touched, in words such as `VERB 3 of 9 requests REST`.
+    fn measure_share(&self, verb: &'static str, rest: String) -> Measure {
+        let requested = self.percent();
+        Box::new(move |stats| {
+            let share = stats.touched as f64 * 100.0 / stats.matched.max(1) as f64;
+            let detail = format!("{verb} {} of {}{rest}", stats.touched, count(stats.seen, "request"));
+            Effect::measured(stats.touched > 0, requested, share, "%", detail)
+        })
+    }
+
+    /// `measure` gives the effect once at least one request was drawn.
     async fn arm(
         &self,
         action: Action,
@@ -137,9 +151,9 @@ impl Requests {
             (Some(proxy), _) => Placed::Here(proxy.arm(rule).map_err(|error| failed(error.to_string()))?),
             (None, Some(prepared)) => {
                 let term = cx.site.duration.map(|duration| duration + REMOTE_MARGIN);
-                Placed::Prepared(
+                Placed::Prepared(Box::new(
                     prepared.arm(rule, term).await.map_err(|error| failed(squall_os::plain(&error)))?,
-                )
+                ))
             }
             (None, None) => return Err(failed("it is not running".to_owned())),
         };
@@ -157,7 +171,7 @@ struct ArmedRule {
 
 enum Placed {
     Here(Armed),
-    Prepared(RemoteRule),
+    Prepared(Box<RemoteRule>),
 }
 
 #[async_trait]
@@ -186,7 +200,7 @@ impl Active for ArmedRule {
             RuleStats { matched: 0, seen, .. } => {
                 format!("`match` fitted none of {}", count(seen, "request"))
             }
-            RuleStats { touched: 0, matched, .. } => {
+            RuleStats { drawn: 0, matched, .. } => {
                 format!("`percent` drew none of {}", count(matched, "request"))
             }
             _ => return effect,

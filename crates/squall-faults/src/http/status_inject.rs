@@ -4,12 +4,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
 use squall_core::web::Headers;
-use squall_core::words::count;
-use squall_proxy::{Action, RuleStats};
+use squall_proxy::Action;
 
 use super::Requests;
 
@@ -72,16 +69,9 @@ impl Kind for StatusInject {
     }
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let (code, requested) = (self.code(), self.requests.percent());
+        let code = self.code();
         let body = self.body.clone().unwrap_or_else(|| "squall injected status\n".to_owned());
-        let measure = move |stats: &RuleStats| {
-            let share = stats.touched as f64 * 100.0 / stats.matched.max(1) as f64;
-            let detail =
-                format!("answered {} of {} with status {code}", stats.touched, count(stats.seen, "request"));
-            Effect::measured(stats.touched > 0, requested, share, "%", detail)
-        };
-        self.requests
-            .arm(Action::Respond { code, body, headers: self.headers() }, Box::new(measure), cx)
-            .await
+        let measure = self.requests.measure_share("answered", format!(" with status {code}"));
+        self.requests.arm(Action::Respond { code, body, headers: self.headers() }, measure, cx).await
     }
 }

@@ -10,14 +10,13 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::head::encode_fields;
 use super::wire::{Mark, Wire};
+use crate::response::{AnyBody, NextFrame};
 
 const LAST_CHUNK: &[u8] = b"0\r\n";
 
-type NextFrame = Poll<Option<hyper::Result<Frame<Bytes>>>>;
-
 /// A body on its way from one wire to the other.
-pub(super) struct Streamed {
-    source: Incoming,
+pub(super) struct Streamed<B = Incoming> {
+    source: B,
     /// Whether the receiver's version of HTTP has trailers.
     allows_trailers: bool,
     stage: Stage,
@@ -32,8 +31,8 @@ enum Stage {
     Failed,
 }
 
-impl Streamed {
-    pub(super) fn new(source: Incoming, allows_trailers: bool) -> Self {
+impl<B: Body<Data = Bytes, Error = hyper::Error> + Unpin> Streamed<B> {
+    pub(super) fn new(source: B, allows_trailers: bool) -> Self {
         Self { source, allows_trailers, stage: Stage::Data }
     }
 
@@ -131,6 +130,11 @@ pub(super) enum Download {
         body: Streamed,
         to: Wire,
     },
+    /// By a rule. Its length, if it is known, is in the head.
+    Changed {
+        body: Streamed<AnyBody>,
+        to: Wire,
+    },
     Own(Bytes),
     /// Empty without saying so. Told that a body is empty, hyper removes the `Content-Length` of a
     /// 304, and moves that of other responses to the end.
@@ -144,6 +148,7 @@ impl Body for Download {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> NextFrame {
         match &mut *self {
             Self::Streamed { body, to } => body.poll_frame(to, cx),
+            Self::Changed { body, to } => body.poll_frame(to, cx),
             Self::Own(bytes) if !bytes.is_empty() => {
                 Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes)))))
             }
@@ -155,7 +160,7 @@ impl Body for Download {
         match self {
             Self::Streamed { body, .. } => body.source.is_end_stream(),
             Self::Own(bytes) => bytes.is_empty(),
-            Self::Absent => false,
+            Self::Changed { .. } | Self::Absent => false,
         }
     }
 
@@ -163,7 +168,7 @@ impl Body for Download {
         match self {
             Self::Streamed { body, .. } => body.source.size_hint(),
             Self::Own(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Self::Absent => SizeHint::new(),
+            Self::Changed { .. } | Self::Absent => SizeHint::new(),
         }
     }
 }

@@ -14,7 +14,8 @@ use super::body::{Download, Streamed, Upload};
 use super::link::Link;
 use super::{Session, Tunnel, head};
 use crate::error::plain_words;
-use crate::rules::{Outcome, Reply};
+use crate::response::{Treated, treat};
+use crate::rules::{Outcome, Pick, Reply};
 use crate::socket;
 
 /// Makes hyper close the client's connection without an answer.
@@ -31,7 +32,7 @@ enum Instead {
 /// What we must remember of a request once it has been sent on.
 struct Asked {
     version: Version,
-    is_connect: bool,
+    method: Method,
     expects_continue: bool,
 }
 
@@ -42,7 +43,7 @@ pub(super) async fn handle(
     let (request, body) = request.into_parts();
     let asked = Asked {
         version: request.version,
-        is_connect: request.method == Method::CONNECT,
+        method: request.method.clone(),
         expects_continue: request.headers.contains_key(EXPECT) && !body.is_end_stream(),
     };
     if asked.expects_continue {
@@ -54,7 +55,7 @@ pub(super) async fn handle(
     let upload = Upload::new(body, session.unwanted.clone());
 
     let result = match apply_rules(&session, &request).await {
-        Ok(()) => forward(&session, request, upload, &asked).await,
+        Ok(picks) => forward(&session, request, upload, &asked, picks).await,
         Err(instead) => Err(instead),
     };
     if session.client.inserted_len() > 0 {
@@ -71,17 +72,21 @@ pub(super) async fn handle(
     Ok(response)
 }
 
-async fn apply_rules(session: &Session, request: &Parts) -> Result<(), Instead> {
+async fn apply_rules(session: &Session, request: &Parts) -> Result<Vec<Pick>, Instead> {
     let rules = &session.shared.rules;
     if rules.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     session.held.set(true);
     // Boxed, so that requests pay for the state of a wait only while a rule is armed.
     let outcome = Box::pin(rules.apply(request, poll_fn(|cx| session.client.poll_end(cx)))).await;
     session.held.set(false);
     match outcome {
-        Outcome::Forward => Ok(()),
+        Outcome::Forward(picks) => Ok(picks),
+        Outcome::Reset => {
+            session.client.abort();
+            Err(Instead::HangUp)
+        }
         Outcome::Respond(reply) => Err(Instead::Reply(Box::new(reply))),
         Outcome::ClientLeft => Err(Instead::HangUp),
     }
@@ -92,6 +97,7 @@ async fn forward(
     mut request: Parts,
     upload: Upload,
     asked: &Asked,
+    picks: Vec<Pick>,
 ) -> Result<Response<Download>, Instead> {
     let offers_tunnel = head::offers_tunnel(&request);
     if !offers_tunnel {
@@ -111,7 +117,7 @@ async fn forward(
     let (mut response, body) = result?.into_parts();
 
     let switches = response.status == StatusCode::SWITCHING_PROTOCOLS
-        || (asked.is_connect && response.status.is_success());
+        || (asked.method == Method::CONNECT && response.status.is_success());
     if switches {
         if !offers_tunnel {
             session.link.take();
@@ -127,15 +133,22 @@ async fn forward(
     if asked.version == Version::HTTP_10 {
         response.version = Version::HTTP_10;
     }
+    let allows_trailers = response.version == Version::HTTP_11;
+    let treated = if picks.is_empty() {
+        Treated::Untouched(body)
+    } else {
+        Box::pin(treat(picks, &asked.method, &mut response, body)).await
+    };
     let states_length = || {
         let length = response.headers.get(CONTENT_LENGTH);
         length.is_some_and(|length| length.to_str().is_ok_and(|text| text.parse::<u64>().is_ok()))
     };
-    let body = if body.is_end_stream() && !switches && states_length() {
-        Download::Absent
-    } else {
-        let body = Streamed::new(body, response.version == Version::HTTP_11);
-        Download::Streamed { body, to: session.client.clone() }
+    let to = session.client.clone();
+    let body = match treated {
+        Treated::Untouched(body) if body.is_end_stream() && !switches && states_length() => Download::Absent,
+        Treated::Untouched(body) => Download::Streamed { body: Streamed::new(body, allows_trailers), to },
+        Treated::Changed(body) => Download::Changed { body: Streamed::new(body, allows_trailers), to },
+        Treated::Lost => return Err(Instead::HangUp),
     };
     Ok(Response::from_parts(response, body))
 }

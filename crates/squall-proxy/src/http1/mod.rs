@@ -71,6 +71,9 @@ pub(crate) async fn serve(client: TcpStream, shared: Arc<Shared>) {
     });
     let Some((result, buffered)) = speak_http(&session).await else { return };
     let Some(session) = Rc::into_inner(session) else { return };
+    if session.client.end() == Some(End::Reset) && session.tunnel.get() != Tunnel::Agreed {
+        return;
+    }
     let Some(client) = session.client.into_peer(&buffered) else { return };
     let link = session.link.into_inner().filter(|_| result.is_ok() && session.tunnel.get() == Tunnel::Agreed);
     if let Some(upstream) = link.and_then(|link| link.into_peer()) {

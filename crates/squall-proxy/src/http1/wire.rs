@@ -127,6 +127,13 @@ impl Wire {
         let _ = SockRef::from(&self.state().stream).shutdown(Shutdown::Write);
     }
 
+    /// Makes the close a reset.
+    pub(super) fn abort(&self) {
+        let mut state = self.state();
+        let _ = state.stream.set_zero_linger();
+        state.end = Some(End::Reset);
+    }
+
     /// Queues bytes to follow what hyper has buffered. The caller must give hyper nothing more to
     /// write until they are flushed.
     pub(super) fn insert(&self, bytes: &[u8]) {

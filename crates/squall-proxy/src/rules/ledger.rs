@@ -13,7 +13,9 @@ pub struct RuleStats {
     pub seen: u64,
     /// Of those, the ones that the matcher selected.
     pub matched: u64,
-    /// Of those, the ones delayed or answered.
+    /// Of those, the ones that the draw chose.
+    pub drawn: u64,
+    /// Of those, the ones that were delayed, answered or reset, or whose response did change.
     pub touched: u64,
     /// Waits that ran their full time.
     pub served: u64,
@@ -24,6 +26,12 @@ pub struct RuleStats {
     /// Waits still under way.
     pub waiting: u64,
     pub waiting_time: Duration,
+    /// Bytes of bodies that were paced, or open to corruption.
+    pub bytes: u64,
+    /// Bytes of bodies that were corrupted, cut off or put in.
+    pub bytes_changed: u64,
+    /// How long the paced bytes took, without the pauses of their sender.
+    pub paced_time: Duration,
 }
 
 #[derive(Debug)]

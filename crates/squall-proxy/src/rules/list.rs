@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use http::request::Parts;
 
 use super::live::{Decision, LiveRule, Reply};
-use super::{Rule, RuleStats};
+use super::{Pick, Rule, RuleStats};
 use crate::RuleError;
 
 #[derive(Debug, Default)]
@@ -15,7 +15,9 @@ pub(crate) struct RuleList(ArcSwap<Vec<Arc<LiveRule>>>);
 
 /// What is left to do with a request once the rules are done with it.
 pub(crate) enum Outcome {
-    Forward,
+    /// With the rules that will act on its response.
+    Forward(Vec<Pick>),
+    Reset,
     Respond(Reply),
     ClientLeft,
 }
@@ -34,10 +36,13 @@ impl RuleList {
     /// Takes a request through the rules that are armed now. `client_left` is polled only during waits.
     pub(crate) async fn apply(&self, request: &Parts, client_left: impl Future) -> Outcome {
         let mut client_left = pin!(client_left);
+        let mut picks = Vec::new();
         for rule in self.0.load_full().iter() {
             match rule.decide(request) {
                 Decision::Pass => {}
                 Decision::Respond(reply) => return Outcome::Respond(reply.clone()),
+                Decision::Reset => return Outcome::Reset,
+                Decision::Pick(pick) => picks.push(pick),
                 Decision::Wait(wait) => tokio::select! {
                     biased;
                     _ = &mut client_left => return Outcome::ClientLeft,
@@ -45,7 +50,7 @@ impl RuleList {
                 },
             }
         }
-        Outcome::Forward
+        Outcome::Forward(picks)
     }
 }
 
@@ -59,7 +64,7 @@ pub struct Armed {
 }
 
 impl Armed {
-    /// Stops the rule from touching any more requests. Those already waiting wait their full time.
+    /// Stops the rule from touching any more requests. Those that it has chosen get its full effect.
     /// Calling it again does nothing.
     pub fn disarm(&self) {
         self.rule.disarm();

@@ -1,6 +1,6 @@
 //! A rule in force: it decides, without I/O, what happens to one request, and keeps count.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ledger::Ledger;
 use super::matcher::Matcher;
-use super::{Action, Rule, RuleStats, parse_header};
+use super::{Action, Change, Pick, Rule, RuleStats, parse_header};
 use crate::{RuleError, limits, timer};
 
 #[derive(Debug)]
@@ -21,15 +21,17 @@ pub(super) struct LiveRule {
     matcher: Matcher,
     probability: f64,
     effect: Effect,
-    /// One lock, never held across a wait, so that no request is counted after `disarm` returns.
+    /// One lock, never held across a wait, so that no request is chosen after `disarm` returns.
     state: Mutex<State>,
-    released: CancellationToken,
+    pub(super) released: CancellationToken,
 }
 
 #[derive(Debug)]
 enum Effect {
     Delay { delay: Duration, jitter: Duration },
     Respond(Reply),
+    Reset,
+    Change(Change),
 }
 
 #[derive(Debug)]
@@ -43,32 +45,38 @@ pub(super) enum Decision<'rule> {
     Pass,
     Wait(Wait<'rule>),
     Respond(&'rule Reply),
+    Reset,
+    Pick(Pick),
 }
 
 impl LiveRule {
     pub(super) fn new(rule: Rule) -> Result<Self, RuleError> {
-        if !(0.0..=100.0).contains(&rule.percent) {
-            return Err(RuleError::Percent(rule.percent));
-        }
         let effect = match rule.action {
             Action::Delay { delay, jitter } => Effect::Delay {
                 delay: delay.min(limits::LONGEST_DELAY),
                 jitter: jitter.min(limits::LONGEST_DELAY),
             },
             Action::Respond { code, body, headers } => Effect::Respond(Reply::checked(code, body, &headers)?),
+            Action::Reset => Effect::Reset,
+            Action::LoseResponse => Effect::Change(Change::Lose),
+            Action::ReplaceBody { text } => Effect::Change(Change::Replace(text.into())),
+            Action::TruncateBody { size } => Effect::Change(Change::Truncate(size)),
+            Action::CorruptBody { percent } => Effect::Change(Change::Corrupt(share(percent)?)),
+            Action::Throttle { rate: 0 } => return Err(RuleError::ZeroRate),
+            Action::Throttle { rate } => Effect::Change(Change::Pace(rate)),
         };
         let state =
             State { armed: true, random: ChaCha8Rng::seed_from_u64(rule.seed), ledger: Ledger::new() };
         Ok(Self {
             matcher: Matcher::new(&rule.matcher)?,
-            probability: rule.percent / 100.0,
+            probability: share(rule.percent)?,
             effect,
             state: Mutex::new(state),
             released: CancellationToken::new(),
         })
     }
 
-    pub(super) fn decide(&self, request: &Parts) -> Decision<'_> {
+    pub(super) fn decide(self: &Arc<Self>, request: &Parts) -> Decision<'_> {
         let selected = self.matcher.selects(request);
         let mut state = self.lock();
         // A request that an earlier rule delayed still holds the list from before the disarming.
@@ -85,8 +93,14 @@ impl LiveRule {
         if chance >= self.probability {
             return Decision::Pass;
         }
-        state.ledger.stats.touched += 1;
+        state.ledger.stats.drawn += 1;
+        // A response counts only once it has changed.
+        state.ledger.stats.touched += u64::from(!matches!(self.effect, Effect::Change(_)));
         match &self.effect {
+            Effect::Change(change) => {
+                Decision::Pick(Pick::new(self.clone(), change.clone(), spread.to_bits()))
+            }
+            Effect::Reset => Decision::Reset,
             Effect::Respond(reply) => Decision::Respond(reply),
             Effect::Delay { delay, jitter } => {
                 let began = state.ledger.begin_wait();
@@ -111,9 +125,17 @@ impl LiveRule {
         state.ledger.stats
     }
 
+    pub(super) fn record(&self, entry: impl FnOnce(&mut RuleStats)) {
+        entry(&mut self.lock().ledger.stats);
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn share(percent: f64) -> Result<f64, RuleError> {
+    if (0.0..=100.0).contains(&percent) { Ok(percent / 100.0) } else { Err(RuleError::Percent(percent)) }
 }
 
 /// Uniform in `0..1`. Spelled out so that no library upgrade changes what a recorded seed means.

@@ -4,6 +4,7 @@ mod ledger;
 mod list;
 mod live;
 mod matcher;
+mod pick;
 
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ pub use ledger::RuleStats;
 pub use list::Armed;
 pub(crate) use list::{Outcome, RuleList};
 pub(crate) use live::Reply;
+pub(crate) use pick::{Change, Pick};
 
 /// An action, and the requests that it applies to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,6 +50,18 @@ pub enum Action {
     Delay { delay: Duration, jitter: Duration },
     /// Answers without calling the upstream, as `text/plain` unless `headers` say otherwise.
     Respond { code: u16, body: String, headers: Vec<(String, String)> },
+    /// Resets the client's connection without calling the upstream.
+    Reset,
+    /// Forwards the request, reads the response, and ends the client's connection without it.
+    LoseResponse,
+    /// Sends `text` in place of the response's body.
+    ReplaceBody { text: String },
+    /// Ends the response's body after `size` bytes.
+    TruncateBody { size: u64 },
+    /// Changes each byte of the response's body with this chance, from 0 to 100.
+    CorruptBody { percent: f64 },
+    /// Passes the body of each response on at `rate` bytes a second.
+    Throttle { rate: u64 },
 }
 
 fn parse_header((name, value): &(String, String)) -> Result<(HeaderName, HeaderValue), RuleError> {

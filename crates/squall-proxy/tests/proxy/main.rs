@@ -6,6 +6,7 @@
 mod delays;
 mod failures;
 mod lifecycle;
+mod responses;
 mod rules;
 mod streaming;
 mod support;

@@ -9,6 +9,7 @@ mod commands;
 mod crash;
 mod failpoint;
 mod host;
+mod http_faults;
 mod input;
 mod journal;
 mod litmus;

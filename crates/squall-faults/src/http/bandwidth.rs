@@ -1,0 +1,70 @@
+//! `http.bandwidth`: a dependency behind a narrow link.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+};
+use squall_core::units::{ByteRate, Size};
+use squall_core::words::count;
+use squall_proxy::{Action, RuleStats};
+
+use super::Requests;
+
+const KB: f64 = 1024.0;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Bandwidth {
+    /// How fast the body of each response arrives, such as `64KB/s`.
+    rate: ByteRate,
+    #[serde(rename = "..requests")]
+    #[schemars(flatten)]
+    requests: Requests,
+}
+
+#[async_trait]
+impl Kind for Bandwidth {
+    const ABOUT: About = About {
+        name: "http.bandwidth",
+        summary: "Slow the bodies of responses to a fixed rate",
+        lands_when: "it slowed a body",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency"), ("rate", "64KB/s")],
+    };
+    type Target = ();
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        self.requests.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        let summary = format!("slow the answers to {} to {}", self.requests.describe(), self.rate);
+        self.requests.declare(summary, self.rate.0 as f64 / KB)
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.requests.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let rate = self.rate.0;
+        let measure = move |stats: &RuleStats| {
+            let measured = stats.bytes as f64 / stats.paced_time.as_secs_f64().max(f64::EPSILON);
+            let detail = match stats.touched {
+                0 => format!("no byte of a body passed for {}", count(stats.drawn, "request")),
+                touched => format!(
+                    "slowed the answers to {touched} of {}: {} at {}",
+                    count(stats.seen, "request"),
+                    Size(stats.bytes),
+                    ByteRate(measured as u64)
+                ),
+            };
+            Effect::measured(stats.touched > 0, rate as f64 / KB, measured / KB, "KB/s", detail)
+        };
+        self.requests.arm(Action::Throttle { rate }, Box::new(measure), cx).await
+    }
+}

@@ -1,0 +1,49 @@
+//! `http.lost-response`: the work is done, and the caller never hears of it. The test of idempotent retries.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_proxy::Action;
+
+use super::Requests;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct LostResponse {
+    #[serde(rename = "..requests")]
+    #[schemars(flatten)]
+    requests: Requests,
+}
+
+#[async_trait]
+impl Kind for LostResponse {
+    const ABOUT: About = About {
+        name: "http.lost-response",
+        summary: "Let the dependency do the work, then drop its answer",
+        lands_when: "it dropped an answer",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency"), ("percent", "20")],
+    };
+    type Target = ();
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        self.requests.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        let summary = format!("drop the answers to {}", self.requests.describe());
+        self.requests.declare(summary, self.requests.percent())
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.requests.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let measure = self.requests.measure_share("dropped the answer to", String::new());
+        self.requests.arm(Action::LoseResponse, measure, cx).await
+    }
+}

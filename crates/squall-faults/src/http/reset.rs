@@ -1,0 +1,47 @@
+//! `http.reset`: a dependency that breaks off before it does any work.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_proxy::Action;
+
+use super::Requests;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Reset {
+    #[serde(rename = "..requests")]
+    #[schemars(flatten)]
+    requests: Requests,
+}
+
+#[async_trait]
+impl Kind for Reset {
+    const ABOUT: About = About {
+        name: "http.reset",
+        summary: "Reset the connection of requests instead of forwarding them",
+        lands_when: "it reset a request",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency"), ("percent", "20")],
+    };
+    type Target = ();
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        self.requests.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        self.requests.declare(format!("reset {}", self.requests.describe()), self.requests.percent())
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.requests.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        self.requests.arm(Action::Reset, self.requests.measure_share("reset", String::new()), cx).await
+    }
+}

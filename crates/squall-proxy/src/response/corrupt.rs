@@ -1,0 +1,61 @@
+//! Changes a share of a body's bytes. Which ones depends on the seed, and not on how the body is cut.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use hyper::body::Body;
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+
+use super::{AnyBody, NextFrame};
+use crate::rules::Pick;
+
+pub(super) struct Corrupted {
+    source: AnyBody,
+    /// A byte is changed if its 32-bit draw is below this.
+    threshold: u64,
+    random: ChaCha8Rng,
+    pick: Pick,
+}
+
+impl Corrupted {
+    /// `share` is from 0 to 1.
+    pub(super) fn new(source: AnyBody, share: f64, pick: Pick) -> Self {
+        let threshold = (share * (1u64 << 32) as f64) as u64;
+        Self { source, threshold, random: ChaCha8Rng::seed_from_u64(pick.seed), pick }
+    }
+
+    fn spoil(&mut self, data: Bytes) -> Bytes {
+        let (mut data, mut changed) = (BytesMut::from(data), 0);
+        for byte in data.iter_mut() {
+            if u64::from(self.random.next_u32()) < self.threshold {
+                // Never zero, so the byte does change.
+                *byte ^= (self.random.next_u32() % 255) as u8 + 1;
+                changed += 1;
+            }
+        }
+        self.pick.count(|stats| stats.bytes += data.len() as u64);
+        if changed > 0 {
+            self.pick.book(|stats| stats.bytes_changed += changed);
+        }
+        data.freeze()
+    }
+}
+
+impl Body for Corrupted {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> NextFrame {
+        let next = ready!(self.source.as_mut().poll_frame(cx));
+        if self.pick.is_released() {
+            return Poll::Ready(next);
+        }
+        Poll::Ready(next.map(|frame| Ok(frame?.map_data(|data| self.spoil(data)))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.source.is_end_stream()
+    }
+}

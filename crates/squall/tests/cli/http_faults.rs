@@ -1,0 +1,61 @@
+//! The kinds that reset a request or act on its response, in a run and by hand.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use crate::support::{Sandbox, Server, free_address, number, proxied, samples, wait_until};
+
+/// All that comes back, or `None` after a reset.
+fn fetch(address: &str) -> Option<String> {
+    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), Vec::new());
+    stream.write_all(b"GET / HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
+    stream.read_to_end(&mut answer).ok()?;
+    Some(String::from_utf8_lossy(&answer).rsplit("\r\n\r\n").next().unwrap().to_owned())
+}
+
+#[test]
+fn each_kind_acts_on_a_prepared_proxy_and_measures_what_it_did() {
+    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let flags = ["prepare", "proxy", "--name", "dep", "--listen", &listen, "--upstream", &server.address];
+    sandbox.squall(&flags).exits(0);
+    type Expected = fn(Option<&str>) -> bool;
+    let cases: [(&[&str], Expected, usize, &str); 6] = [
+        (&["reset"], |body| body.is_none(), 0, "reset 1 of 1 request"),
+        (&["lost-response"], |body| body == Some(""), 1, "dropped the answer to 1 of 1"),
+        (&["body", "--replace", "{}"], |body| body == Some("{}"), 1, "replaced the answer to 1 of 1"),
+        (&["body", "--truncate", "2B"], |body| body == Some("fi"), 1, "cut the answer to 1 of 1"),
+        (&["body", "--corrupt", "100"], |body| body.is_some_and(|body| body != "fine"), 1, "4 of 4 bytes"),
+        (&["bandwidth", "--rate", "40B/s"], |body| body == Some("fine"), 1, "1 of 1 request: 4B at"),
+    ];
+    for (fault, is_expected, forwarded, detail) in cases {
+        let id = sandbox.create(&[&["http"], fault, &["--proxy", "dep"]].concat());
+        let (before, body) = (server.requests().len(), fetch(&listen));
+        assert!(is_expected(body.as_deref()), "{fault:?}: {body:?}");
+        assert_eq!(server.requests().len() - before, forwarded, "{fault:?}");
+        sandbox.squall(&["destroy", &id]).exits(0);
+        let effect = &sandbox.status(&id)["effect"];
+        assert!(effect["landed"] == true && effect["detail"].as_str().unwrap().contains(detail), "{effect}");
+        assert!(number(&effect["measured"]) <= number(&effect["requested"]), "{effect}");
+        wait_until("the answer is whole again", || fetch(&listen).as_deref() == Some("fine"));
+    }
+    sandbox.squall(&["revoke", "dep"]).exits(0);
+}
+
+#[test]
+fn a_truncation_that_shortens_nothing_has_not_landed() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let yaml = proxied(&server.address, "http.body", "truncate: 1KB", "hypotheses: [error_rate <= 0]");
+    sandbox.run(&yaml, &[]).exits(4);
+    assert!(!samples(&sandbox.report(), "api", "inject").is_empty());
+}
+
+#[test]
+fn a_body_is_changed_in_exactly_one_way() {
+    for (params, problem) in [
+        ("percent: 5", "nothing says how to change the body"),
+        ("replace: x, corrupt: 1%", "`replace` and `corrupt` do not go together"),
+        ("corrupt: 0", "no byte would change"),
+    ] {
+        Sandbox::new().validate(proxied("127.0.0.1:9", "http.body", params, ""), &[]).exits(1).says(problem);
+    }
+}
