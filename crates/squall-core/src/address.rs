@@ -135,6 +135,10 @@ impl Upstream {
         }
     }
 
+    pub fn is_https(&self) -> bool {
+        matches!(self, Self::Url(url) if url.expose().scheme() == "https")
+    }
+
     /// What to dial, without credentials or query.
     pub fn target(&self) -> String {
         match self {

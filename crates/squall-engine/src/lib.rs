@@ -10,11 +10,13 @@ mod probe;
 mod service;
 mod stage;
 mod timeline;
+mod tls;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use self::tls::TlsFiles;
 pub use commands::EndCommands;
 pub use plan::{PlannedFault, plan};
 use squall_core::event::{Event, Outcome, Sink, Start, What};
@@ -89,10 +91,12 @@ async fn perform(
     stage: &mut Stage,
     log: &mut Log<'_>,
 ) -> Result<(), Outcome> {
+    // First, because a probe may trust a CA that a proxy generates.
+    let tls = stage::load_tls(scenario, setting).map_err(failed)?;
     let probes = Probes::new(scenario, setting).map_err(failed)?;
     probes.take_lease(scenario, setting).await.map_err(failed)?;
     let prepare = async {
-        stage.set(scenario, setting, log).await.map_err(failed)?;
+        stage.set(scenario, tls, setting, log).await.map_err(failed)?;
         pass_gate(scenario, &probes, log).await
     };
     unless_interrupted(setting, prepare).await?;

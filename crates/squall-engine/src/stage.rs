@@ -8,12 +8,12 @@ use squall_core::fault::Resources;
 use squall_core::scenario::{Protocol, Scenario};
 use squall_core::words::quote;
 use squall_os::ServiceGroups;
-use squall_proxy::{Config, Proxy, ProxySet};
+use squall_proxy::{Config, Proxy, ProxySet, Tls};
 use tokio::sync::mpsc;
 
-use crate::Setting;
 use crate::log::Log;
 use crate::service::{self, Supervised};
+use crate::{Setting, TlsFiles};
 
 /// By now the services are gone, so only callers from outside can still be under way.
 const PROXY_GRACE: Duration = Duration::from_secs(1);
@@ -38,11 +38,12 @@ impl Stage {
     pub(crate) async fn set(
         &mut self,
         scenario: &Scenario,
+        tls: Vec<Tls>,
         setting: &Setting,
         log: &mut Log<'_>,
     ) -> Result<(), String> {
         service::check_addresses_are_free(scenario).await?;
-        self.resources.insert(Arc::new(start_proxies(scenario, log).await?));
+        self.resources.insert(Arc::new(start_proxies(scenario, tls, log).await?));
         let groups = Arc::new(ServiceGroups::default());
         self.resources.insert(groups.clone());
         for (index, service) in scenario.services.iter().enumerate() {
@@ -73,9 +74,18 @@ impl Stage {
     }
 }
 
-async fn start_proxies(scenario: &Scenario, log: &mut Log<'_>) -> Result<ProxySet, String> {
+/// One for each of the scenario's proxies.
+pub(crate) fn load_tls(scenario: &Scenario, setting: &Setting) -> Result<Vec<Tls>, String> {
+    let each = scenario.proxies.iter().map(|proxy| {
+        let loaded = TlsFiles::of(proxy, &setting.folder).load();
+        loaded.map_err(|why| format!("proxy {}: {why}", quote(&proxy.name)))
+    });
+    each.collect()
+}
+
+async fn start_proxies(scenario: &Scenario, tls: Vec<Tls>, log: &mut Log<'_>) -> Result<ProxySet, String> {
     let mut proxies = ProxySet::default();
-    for proxy in &scenario.proxies {
+    for (proxy, tls) in scenario.proxies.iter().zip(tls) {
         let config = Config {
             listen: proxy.listen.authority(),
             upstream: proxy.upstream.target(),
@@ -84,6 +94,7 @@ async fn start_proxies(scenario: &Scenario, log: &mut Log<'_>) -> Result<ProxySe
                 Some(Protocol::Http) | None => squall_proxy::Protocol::Http,
             },
             preserve_host: proxy.preserve_host,
+            tls,
         };
         let running =
             Proxy::start(config).await.map_err(|error| format!("proxy {}: {error}", quote(&proxy.name)))?;

@@ -1,5 +1,5 @@
 //! Processes as Squall needs them: known by more than a PID, and started so that they can be ended whole.
-//! Also the set-up that its HTTP clients share.
+//! Also the set-up that its HTTP clients share, and its certificates.
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
@@ -9,6 +9,7 @@ mod own;
 mod process;
 mod shell;
 mod survey;
+pub mod tls;
 
 use std::time::Duration;
 

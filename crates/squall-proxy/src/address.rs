@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use http::HeaderValue;
 use http::uri::PathAndQuery;
+use rustls::pki_types::ServerName;
 
 use crate::{Protocol, StartError, limits};
 
@@ -70,6 +71,8 @@ pub(crate) struct Upstream {
     pub(crate) host_header: HeaderValue,
     /// Empty, or a path with no slash at its end.
     pub(crate) prefix: String,
+    /// The name that an `https` upstream is asked for, and must prove.
+    pub(crate) tls_name: Option<ServerName<'static>>,
 }
 
 impl Upstream {
@@ -78,13 +81,11 @@ impl Upstream {
     }
 
     fn read(text: &str, protocol: Protocol) -> Result<Self, &'static str> {
-        let (rest, default_port) = match text.split_once("://") {
-            None => (text, None),
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (rest, Some(80)),
-            Some((scheme, _)) if scheme.eq_ignore_ascii_case("https") => {
-                return Err("https upstreams are not supported yet");
-            }
-            Some(_) => return Err("write HOST:PORT or http://HOST[:PORT][/prefix]"),
+        let (rest, default_port, is_https) = match text.split_once("://") {
+            None => (text, None, false),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (rest, Some(80), false),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (rest, Some(443), true),
+            Some(_) => return Err("write HOST:PORT or http[s]://HOST[:PORT][/prefix]"),
         };
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         if authority.contains('@') {
@@ -107,8 +108,13 @@ impl Upstream {
             }
             prefix.parse::<PathAndQuery>().map_err(|_| "the path holds a character that must be escaped")?;
         }
+        if is_https && protocol == Protocol::Tcp {
+            return Err("a TCP proxy passes TLS on unread; write HOST:PORT");
+        }
+        let tls_name = is_https.then(|| ServerName::try_from(endpoint.host.clone())).transpose();
+        let tls_name = tls_name.map_err(|_| "the host cannot be the name on a certificate")?;
         let host_header = authority.parse().map_err(|_| "the host is not a valid name or address")?;
-        Ok(Self { endpoint, host_header, prefix: prefix.to_owned() })
+        Ok(Self { endpoint, host_header, prefix: prefix.to_owned(), tls_name })
     }
 
     /// Whether this plainly is the given listener, so that one request would loop without end.

@@ -38,6 +38,7 @@
 //! | 1xx responses that the client has not read | 64 KiB | Further ones are dropped |
 //! | Reading a response that a rule drops | 5 s | The upstream is left |
 //! | Resolving a name; connecting to all its addresses | 10 s each | 502 |
+//! | A TLS handshake | 10 s | A client is closed; an upstream gives a 502 |
 //! | Silence on an HTTP connection, delays aside | 1 h | Closed |
 //! | Silence after a half-close | 10 min | Closed |
 //! | Silence on an open TCP or upgraded connection | While both peers answer keep-alive probes, sent after 60 s | Reset |
@@ -57,7 +58,9 @@ mod response;
 mod rules;
 mod set;
 mod socket;
+mod stream;
 mod timer;
+mod tls;
 mod workers;
 
 pub use error::{RuleError, StartError};
@@ -65,3 +68,4 @@ pub use proxy::{Config, Protocol, Proxy};
 pub use remote::{RemoteRule, Socket};
 pub use rules::{Action, Armed, RequestMatch, Rule, RuleStats};
 pub use set::ProxySet;
+pub use tls::Tls;

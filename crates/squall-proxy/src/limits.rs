@@ -9,11 +9,13 @@ pub(crate) const HEAD_SIZE: usize = 64 * KIB;
 pub(crate) const HEAD_FIELDS: usize = 100;
 pub(crate) const HTTP_BUFFER: usize = 128 * KIB;
 pub(crate) const RELAY_BUFFER: usize = 64 * KIB;
+pub(crate) const TLS_RECORD: usize = 16 * KIB;
 pub(crate) const READ_AHEAD: usize = 1024 * KIB;
 pub(crate) const INTERIM_BACKLOG: usize = 64 * KIB;
 
 pub(crate) const RESOLVE: Duration = Duration::from_secs(10);
 pub(crate) const CONNECT: Duration = Duration::from_secs(10);
+pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
 pub(crate) const HTTP_SILENCE: Duration = Duration::from_secs(60 * 60);
 pub(crate) const HALF_CLOSED_SILENCE: Duration = Duration::from_secs(10 * 60);
 pub(crate) const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);

@@ -13,28 +13,32 @@ use crate::address::{Endpoint, Upstream, upstream_error};
 use crate::error::plain_words;
 use crate::listener::Listener;
 use crate::rules::RuleList;
+use crate::tls::{Legs, Tls};
 use crate::workers::Workers;
 use crate::{Armed, Rule, RuleError, StartError, http1, relay, socket};
 
 /// What a proxy understands of its traffic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
     /// HTTP/1.0 and HTTP/1.1.
+    #[default]
     Http,
     /// Bytes, passed on unread.
     Tcp,
 }
 
 /// The settings of one proxy.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Config {
     /// `HOST:PORT`, or `:PORT` for every interface. Port 0 picks a free one.
     pub listen: String,
-    /// `HOST:PORT` or `http://HOST[:PORT][/prefix]`.
+    /// `HOST:PORT` or `http[s]://HOST[:PORT][/prefix]`.
     pub upstream: String,
     pub protocol: Protocol,
     /// Pass on the client's `Host` header in place of the upstream's name.
     pub preserve_host: bool,
+    /// Only an HTTP proxy reads this.
+    pub tls: Tls,
 }
 
 /// A listening proxy. Dropping it closes the listener and every connection.
@@ -49,6 +53,7 @@ pub struct Proxy {
 pub(crate) struct Shared {
     pub(crate) upstream: Upstream,
     pub(crate) preserve_host: bool,
+    pub(crate) legs: Legs,
     pub(crate) rules: Arc<RuleList>,
     /// Asks connections to end after the request in flight.
     pub(crate) draining: CancellationToken,
@@ -64,6 +69,8 @@ impl Proxy {
     pub async fn start(config: Config) -> Result<Proxy, StartError> {
         let cannot_listen = |cause: String| StartError::Listen { address: config.listen.clone(), cause };
         let upstream = Upstream::parse(&config.upstream, config.protocol)?;
+        let legs =
+            Legs::new(config.tls, &upstream).map_err(|cause| upstream_error(&config.upstream, cause))?;
         let endpoint = Endpoint::parse(&config.listen, None).map_err(|cause| cannot_listen(cause.into()))?;
         let (workers, listeners) = listen(endpoint).await.map_err(|e| cannot_listen(plain_words(&e)))?;
         if listeners.iter().any(|listener| upstream.leads_to(listener.address)) {
@@ -73,6 +80,7 @@ impl Proxy {
         let shared = Arc::new(Shared {
             upstream,
             preserve_host: config.preserve_host,
+            legs,
             rules: Arc::default(),
             draining: CancellationToken::new(),
             closed: CancellationToken::new(),

@@ -5,6 +5,7 @@ mod overrides;
 mod probe;
 mod read;
 mod schema;
+mod tls;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use overrides::Override;
 pub use probe::{BodyRules, Check, CommandCheck, HttpCheck, JsonRule, Probe};
 pub use read::{API_VERSION, Dialect, Part, Reader, Reading};
 pub use schema::json_schema;
+pub use tls::ProxyTls;
 
 use crate::address::{HostPort, Upstream};
 use crate::diagnostic::{Diagnostic, Origin};
@@ -72,7 +74,7 @@ pub struct Proxy {
     pub name: String,
     /// Where it listens, as HOST:PORT.
     pub listen: HostPort,
-    /// The real dependency, as HOST:PORT or an http URL.
+    /// The real dependency, as HOST:PORT or an http or https URL.
     pub upstream: Upstream,
     /// `http` (the default) sees each request; `tcp` passes bytes on.
     pub protocol: Option<Protocol>,
@@ -82,6 +84,9 @@ pub struct Proxy {
     /// Its caller is started outside this scenario, so do not warn that nothing calls it.
     #[serde(default)]
     pub called_from_outside: bool,
+    #[serde(rename = "..tls")]
+    #[schemars(flatten)]
+    pub tls: ProxyTls,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -13,10 +13,8 @@ use hyper::body::{Body, Incoming};
 use super::body::{Download, Streamed, Upload};
 use super::link::Link;
 use super::{Session, Tunnel, head};
-use crate::error::plain_words;
 use crate::response::{Treated, treat};
 use crate::rules::{Outcome, Pick, Reply};
-use crate::socket;
 
 /// Makes hyper close the client's connection without an answer.
 #[derive(Debug, thiserror::Error)]
@@ -191,8 +189,7 @@ async fn call_upstream(
 
 async fn connect(session: &Session) -> Result<Box<Link>, Instead> {
     let unreachable = |cause: String| bad_gateway(&format!("cannot reach the upstream: {cause}"));
-    let connecting = socket::connect(&session.shared.upstream.endpoint);
-    let stream = connecting.await.map_err(|error| unreachable(plain_words(&error)))?;
+    let stream = session.shared.legs.connect(&session.shared.upstream).await.map_err(unreachable)?;
     Link::new(stream).await.map(Box::new).map_err(|error| unreachable(error.to_string()))
 }
 

@@ -10,13 +10,13 @@ use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
 use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 
 use super::body::Upload;
 use super::head::encode_fields;
+use super::tunnel::Released;
 use super::wire::{Side, Wire};
 use crate::limits;
-use crate::relay::Peer;
+use crate::stream::Stream;
 
 pub(super) struct Link {
     sender: SendRequest<Upload>,
@@ -34,7 +34,7 @@ pub(super) struct Link {
 pub(super) struct Interim(Arc<Mutex<Vec<u8>>>);
 
 impl Link {
-    pub(super) async fn new(stream: TcpStream) -> hyper::Result<Self> {
+    pub(super) async fn new(stream: Stream) -> hyper::Result<Self> {
         let wire = Wire::new(stream, Side::Upstream);
         let (sender, connection) = Builder::new()
             .preserve_header_case(true)
@@ -97,16 +97,14 @@ impl Link {
     }
 
     /// Tells the upstream that the client has stopped sending, and leaves it to decide what that means.
-    pub(super) fn half_close(&mut self) {
-        if !std::mem::replace(&mut self.half_closed, true) {
-            self.wire.half_close();
-        }
+    pub(super) fn half_close(&mut self, cx: &mut Context<'_>) {
+        self.half_closed = self.half_closed || self.wire.poll_half_close(cx).is_ready();
     }
 
     /// Gives up the socket after an upgrade.
-    pub(super) fn into_peer(self) -> Option<Peer> {
+    pub(super) fn release(self) -> Option<Released> {
         let buffered = self.connection.map_or(self.leftover, |connection| connection.into_parts().read_buf);
-        self.wire.into_peer(&buffered)
+        self.wire.release(&buffered)
     }
 }
 

@@ -6,6 +6,7 @@ mod body;
 mod exchange;
 mod head;
 mod link;
+mod tunnel;
 mod wire;
 
 use std::cell::{Cell, RefCell};
@@ -27,7 +28,7 @@ use self::body::Unwanted;
 use self::link::{Interim, Link};
 use self::wire::{End, Side, Wire};
 use crate::proxy::Shared;
-use crate::{limits, relay, socket};
+use crate::{limits, socket};
 
 const HTTP2_REFUSAL: &[u8] = b"HTTP/1.1 505 HTTP Version Not Supported\r\n\
     Content-Type: text/plain; charset=utf-8\r\nConnection: close\r\n\r\n\
@@ -58,6 +59,8 @@ enum Tunnel {
 }
 
 pub(crate) async fn serve(client: TcpStream, shared: Arc<Shared>) {
+    let handshake = shared.draining.run_until_cancelled(shared.legs.accept(client));
+    let Some(Some(client)) = handshake.await else { return };
     let session = Rc::new(Session {
         shared,
         client: Wire::new(client, Side::Client),
@@ -74,16 +77,16 @@ pub(crate) async fn serve(client: TcpStream, shared: Arc<Shared>) {
     if session.client.end() == Some(End::Reset) && session.tunnel.get() != Tunnel::Agreed {
         return;
     }
-    let Some(client) = session.client.into_peer(&buffered) else { return };
+    let Some(client) = session.client.release(&buffered) else { return };
     let link = session.link.into_inner().filter(|_| result.is_ok() && session.tunnel.get() == Tunnel::Agreed);
-    if let Some(upstream) = link.and_then(|link| link.into_peer()) {
-        return relay::run(client, upstream).await;
+    if let Some(upstream) = link.and_then(|link| link.release()) {
+        return tunnel::run(client, upstream).await;
     }
 
     if result.is_err_and(|error| error.is_parse_version_h2()) {
-        let _ = client.stream.try_write(HTTP2_REFUSAL);
+        let _ = client.stream.tcp().try_write(HTTP2_REFUSAL);
     }
-    let linger = socket::linger(client.stream);
+    let linger = socket::linger(client.stream.into_tcp());
     if session.cut_upload.get() {
         linger.await;
     } else {
@@ -166,7 +169,7 @@ impl Session {
             && link.wire().is_message_sent()
             && self.client.poll_end(cx).is_ready()
         {
-            link.half_close();
+            link.half_close(cx);
         }
     }
 

@@ -10,7 +10,6 @@ use std::cell::{RefCell, RefMut};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
 use std::mem::MaybeUninit;
-use std::net::Shutdown;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
@@ -18,10 +17,10 @@ use std::task::{Context, Poll, Waker, ready};
 use bytes::{Buf, Bytes, BytesMut};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 
+use super::tunnel::Released;
 use crate::limits;
-use crate::relay::Peer;
+use crate::stream::Stream;
 
 #[derive(Clone)]
 pub(super) struct Wire(Rc<RefCell<State>>);
@@ -44,7 +43,7 @@ pub(super) enum End {
 pub(super) struct Mark(u64);
 
 struct State {
-    stream: TcpStream,
+    stream: Stream,
     side: Side,
     read_ahead: BytesMut,
     end: Option<End>,
@@ -57,7 +56,7 @@ struct State {
 }
 
 impl Wire {
-    pub(super) fn new(stream: TcpStream, side: Side) -> Self {
+    pub(super) fn new(stream: Stream, side: Side) -> Self {
         Self(Rc::new(RefCell::new(State {
             stream,
             side,
@@ -77,10 +76,10 @@ impl Wire {
     }
 
     /// Gives up the socket, if this is the last clone. `buffered` is what hyper read and did not use.
-    pub(super) fn into_peer(self, buffered: &[u8]) -> Option<Peer> {
+    pub(super) fn release(self, buffered: &[u8]) -> Option<Released> {
         let state = Rc::into_inner(self.0)?.into_inner();
         let already_read = Bytes::from([buffered, &state.read_ahead].concat());
-        Some(Peer { stream: state.stream, already_read })
+        Some(Released { stream: state.stream, already_read })
     }
 
     /// Whether the peer has sent anything since the last call. Bytes written to a client count too.
@@ -102,7 +101,7 @@ impl Wire {
             let room = limits::READ_AHEAD - state.read_ahead.len();
             if room == 0 {
                 // A close is stuck behind the unread bytes, but a reset overtakes them.
-                let Ok(Some(_)) = state.stream.take_error() else { return Poll::Pending };
+                let Ok(Some(_)) = state.stream.tcp().take_error() else { return Poll::Pending };
                 state.end = Some(End::Reset);
                 continue;
             }
@@ -119,18 +118,19 @@ impl Wire {
 
     /// Whether the peer is connected and has sent nothing. Asks the kernel, as the runtime may lag.
     pub(super) fn is_open_and_quiet(&self) -> bool {
-        let peeked = SockRef::from(&self.state().stream).peek(&mut [MaybeUninit::uninit()]);
+        let peeked = SockRef::from(self.state().stream.tcp()).peek(&mut [MaybeUninit::uninit()]);
         peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
-    pub(super) fn half_close(&self) {
-        let _ = SockRef::from(&self.state().stream).shutdown(Shutdown::Write);
+    /// It can fail only if the peer is gone, which the next read shows.
+    pub(super) fn poll_half_close(&self, cx: &mut Context<'_>) -> Poll<()> {
+        Pin::new(&mut self.state().stream).poll_shutdown(cx).map(drop)
     }
 
     /// Makes the close a reset.
     pub(super) fn abort(&self) {
         let mut state = self.state();
-        let _ = state.stream.set_zero_linger();
+        let _ = state.stream.tcp().set_zero_linger();
         state.end = Some(End::Reset);
     }
 
@@ -265,6 +265,11 @@ impl AsyncWrite for Wire {
             state.inserted = inserted;
             ready!(sent)?;
         }
+        let flushed = ready!(Pin::new(&mut state.stream).poll_flush(cx));
+        // As with a write, an upstream that has stopped reading may still have answered.
+        if state.side == Side::Client {
+            flushed?;
+        }
         state.flushes += 1;
         if let Some(waker) = state.awaits_flush.take() {
             waker.wake();
@@ -272,8 +277,7 @@ impl AsyncWrite for Wire {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.half_close();
-        Poll::Ready(Ok(()))
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_half_close(cx).map(Ok)
     }
 }

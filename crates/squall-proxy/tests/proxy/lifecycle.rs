@@ -48,8 +48,8 @@ fn bad_listen_address_is_explained() {
 #[test]
 fn bad_upstream_is_explained_without_its_secrets() {
     for (upstream, protocol, cause) in [
-        ("https://localhost", Protocol::Http, "https://localhost: https upstreams are not supported yet"),
-        ("ftp://localhost", Protocol::Http, "write HOST:PORT or http://"),
+        ("https://localhost", Protocol::Tcp, "https://localhost: a TCP proxy passes TLS on unread"),
+        ("ftp://localhost", Protocol::Http, "write HOST:PORT or http[s]://"),
         ("localhost", Protocol::Http, "the port is missing"),
         (":9000", Protocol::Http, "the host is missing"),
         ("localhost:0", Protocol::Http, "port 0"),

@@ -34,7 +34,13 @@ pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 pub(crate) fn start(listen: &str, upstream: &str, protocol: Protocol) -> Result<Proxy, StartError> {
-    let config = Config { listen: listen.into(), upstream: upstream.into(), protocol, preserve_host: true };
+    let config = Config {
+        listen: listen.into(),
+        upstream: upstream.into(),
+        protocol,
+        preserve_host: true,
+        ..Config::default()
+    };
     block_on(Proxy::start(config))
 }
 
@@ -93,6 +99,7 @@ impl Rig {
             upstream: upstream.local_addr().unwrap().to_string(),
             protocol: Protocol::Http,
             preserve_host: true,
+            ..Config::default()
         };
         adjust(&mut config);
         Self { proxy: block_on(Proxy::start(config)).unwrap(), upstream }

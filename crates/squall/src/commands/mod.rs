@@ -12,6 +12,7 @@ pub(crate) mod prepare;
 pub(crate) mod report;
 pub(crate) mod run;
 pub(crate) mod status;
+mod tls_flags;
 pub(crate) mod validate;
 
 use serde_json::json;

@@ -11,9 +11,11 @@ use squall_core::exit::Exit;
 use squall_core::policy::{Grants, Need};
 use squall_core::secrets::public_url;
 use squall_core::words::{printable, quote};
+use squall_engine::TlsFiles;
 use squall_journal::{Ending, NewRun, Run, RunType, Status, Stop};
 use squall_proxy::{Config, Protocol, Proxy, Socket};
 
+use super::tls_flags::TlsFlags;
 use crate::failure::{Failure, Outcome};
 use crate::flags::GrantFlags;
 use crate::output::{self, Output};
@@ -34,7 +36,7 @@ pub(crate) enum What {
         /// Where it listens
         #[arg(long, value_name = "HOST:PORT")]
         listen: String,
-        /// The real dependency, as HOST:PORT or an http URL
+        /// The real dependency, as HOST:PORT or an http or https URL
         #[arg(long, value_name = "ADDRESS")]
         upstream: String,
         /// Send the client's own Host header upstream
@@ -42,6 +44,8 @@ pub(crate) enum What {
         preserve_host: bool,
         #[command(flatten)]
         grants: GrantFlags,
+        #[command(flatten)]
+        tls: TlsFlags,
     },
 }
 
@@ -55,10 +59,11 @@ pub(crate) struct Job {
     listen: String,
     upstream: String,
     preserve_host: bool,
+    tls: TlsFiles,
 }
 
 pub(crate) async fn execute(what: What, output: Output) -> Outcome {
-    let What::Proxy { name, listen, upstream, preserve_host, grants } = what;
+    let What::Proxy { name, listen, upstream, preserve_host, grants, tls } = what;
     let usage = |flag: &str, invalid| {
         let failure = Failure::from(invalid);
         Failure::refused(format!("{flag}: {}", failure.message))
@@ -71,8 +76,10 @@ pub(crate) async fn execute(what: What, output: Output) -> Outcome {
         return Err(Failure::refused("--upstream takes no credentials or query")
             .help("the client's own are passed on"));
     }
-    let needs = [Need::for_address(&listens_on), Need::for_address(forwards_to.address())].concat();
+    let needs =
+        [Need::for_address(&listens_on), Need::for_address(forwards_to.address()), tls.needs()].concat();
     Grants { typed: true, ..grants.grants() }.check(&needs).map_err(Failure::refused)?;
+    let tls = tls.files(&listens_on, &forwards_to)?;
 
     let (store, id) = (Store::open()?, runner::new_id()?);
     runner::tidy(&store).await?;
@@ -83,6 +90,7 @@ pub(crate) async fn execute(what: What, output: Output) -> Outcome {
         listen: listens_on.authority(),
         upstream: forwards_to.target(),
         preserve_host,
+        tls,
     };
     detached::start(&detached::Job::Prepare(job), &store.home).await?;
     output.data(&id, &store.standing_of(&id)?);
@@ -111,8 +119,9 @@ pub(crate) async fn hold(job: Job) -> Outcome<()> {
         upstream: job.upstream,
         protocol: Protocol::Http,
         preserve_host: job.preserve_host,
+        ..Config::default()
     };
-    let served = serve(config, &Socket(store.control.socket(session.key)), &session).await;
+    let served = serve(config, &job.tls, &Socket(store.control.socket(session.key)), &session).await;
     let (status, error) = match &served {
         Ok(Some(Ended::Interrupted { reason })) => (Status::Undone, Some(format!("interrupted ({reason})"))),
         Ok(_) => (Status::Undone, None),
@@ -122,7 +131,14 @@ pub(crate) async fn hold(job: Job) -> Outcome<()> {
     served.map(drop)
 }
 
-async fn serve(config: Config, socket: &Socket, session: &Session) -> Outcome<Option<Ended>> {
+async fn serve(
+    mut config: Config,
+    tls: &TlsFiles,
+    socket: &Socket,
+    session: &Session,
+) -> Outcome<Option<Ended>> {
+    // Only now that the name is ours, or a repeated command would replace a running proxy's CA.
+    config.tls = tls.load().map_err(Failure::error)?;
     let proxy = Arc::new(Proxy::start(config).await.map_err(|error| Failure::error(error.to_string()))?);
     let taking_rules =
         socket.listen(proxy.clone()).map_err(|error| Failure::io("listen on", &socket.0, &error))?;

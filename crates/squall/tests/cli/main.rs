@@ -20,4 +20,6 @@ mod real_world;
 mod reports;
 mod services;
 mod support;
+mod tls;
 mod verdicts;
+mod web_clients;

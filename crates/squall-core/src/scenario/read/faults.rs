@@ -102,6 +102,7 @@ impl Draft<'_> {
                         protocol: None,
                         preserve_host: false,
                         called_from_outside: false,
+                        tls: Default::default(),
                     };
                     return self.add_proxy(proxy, params);
                 };

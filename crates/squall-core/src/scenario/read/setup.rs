@@ -35,11 +35,11 @@ impl Draft<'_> {
         }
         if let Upstream::Url(url) = &proxy.upstream {
             let url = url.expose();
-            if url.scheme() != "http" || proxy.protocol == Some(Protocol::Tcp) {
+            if proxy.protocol == Some(Protocol::Tcp) {
                 self.found.error(
                     at,
                     "this proxy cannot forward to such a URL",
-                    "write `HOST:PORT`, or for HTTP an `http://` URL",
+                    "write `HOST:PORT`, or give it `protocol: http`",
                 );
             } else if url.query().is_some() || !url.username().is_empty() || url.password().is_some() {
                 self.found.error(
@@ -48,6 +48,14 @@ impl Draft<'_> {
                     "the client's own are passed on",
                 );
             }
+        }
+        self.found.accept(node, Vec::from_iter(proxy.tls_problem()));
+        let generates = &proxy.tls.generate_ca;
+        if generates.is_some()
+            && self.scenario.proxies.iter().any(|known| known.tls.generate_ca == *generates)
+        {
+            let message = "two proxies write their CA to this file";
+            self.found.error(node.origin_of("generateCa"), message, "give each its own");
         }
         self.uses_address(&proxy.listen, node.origin_of("listen"));
         self.uses_address(upstream, at);

@@ -56,6 +56,7 @@ impl Server {
         handler: impl Fn(&Request) -> Reply + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind(&address).unwrap();
+        let address = listener.local_addr().unwrap().to_string();
         let server = Self { address, requests: Arc::default(), closed: Arc::default() };
         let (requests, closed, tls) = (server.requests.clone(), server.closed.clone(), tls.map(Arc::new));
         let handler: Arc<Handler> = Arc::new(move |request| {

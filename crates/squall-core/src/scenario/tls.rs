@@ -1,0 +1,64 @@
+//! The TLS keys of a proxy.
+
+use std::path::{Component, Path};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Protocol, Proxy};
+use crate::diagnostic::Problem;
+use crate::secrets::Text;
+
+/// Paths are relative to the scenario's folder.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxyTls {
+    /// A PEM file of certificates to trust as well, for an https upstream.
+    pub ca_file: Option<Text>,
+    /// Listen with TLS, and show the certificate chain in this PEM file. Needs `keyFile`.
+    pub cert_file: Option<Text>,
+    /// The PEM file with the private key of `certFile`.
+    pub key_file: Option<Text>,
+    /// Listen with TLS and a generated certificate, and write its CA to this file for clients to trust.
+    pub generate_ca: Option<Text>,
+}
+
+impl Proxy {
+    pub(super) fn tls_problem(&self) -> Option<Problem> {
+        let ProxyTls { ca_file, cert_file, key_file, generate_ca } = &self.tls;
+        let stays_inside = |file: &Text| {
+            Path::new(file.expose())
+                .components()
+                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        };
+        let (key, message, help) = match (cert_file, key_file, generate_ca) {
+            _ if ca_file.is_some() && !self.upstream.is_https() => {
+                ("caFile", "`caFile` verifies the upstream, which has no TLS", "write an `https://` upstream")
+            }
+            (None, None, None) => return None,
+            _ if self.protocol == Some(Protocol::Tcp) => (
+                "protocol",
+                "a TCP proxy passes TLS on unread",
+                "remove the certificate, or write `protocol: http`",
+            ),
+            (Some(_), _, Some(_)) | (_, Some(_), Some(_)) => (
+                "generateCa",
+                "the certificate is given in two ways",
+                "give `generateCa`, or `certFile` and `keyFile`",
+            ),
+            (Some(_), None, _) => {
+                ("certFile", "`certFile` needs a `keyFile`", "add it; both may name one file")
+            }
+            (None, Some(_), _) => {
+                ("keyFile", "`keyFile` needs a `certFile`", "add it; both may name one file")
+            }
+            (_, _, Some(file)) if !stays_inside(file) => (
+                "generateCa",
+                "a scenario may write its CA only in its own folder",
+                "write a relative path without `..`",
+            ),
+            _ => return None,
+        };
+        Some(Problem::new(key, message, help))
+    }
+}

@@ -1,0 +1,44 @@
+//! Turns a proxy's TLS files into what the data path needs.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use squall_core::scenario::Proxy;
+use squall_core::secrets::Text;
+use squall_os::tls;
+use squall_proxy::Tls;
+
+/// What a scenario's keys, or the flags of a prepared proxy, say about TLS.
+#[derive(Serialize, Deserialize)]
+pub struct TlsFiles {
+    pub upstream_is_https: bool,
+    pub ca_file: Option<PathBuf>,
+    pub cert_and_key: Option<(PathBuf, PathBuf)>,
+    pub generate_ca: Option<PathBuf>,
+    /// The names on a generated certificate, besides those of loopback.
+    pub hosts: [String; 2],
+}
+
+impl TlsFiles {
+    pub(crate) fn of(proxy: &Proxy, folder: &Path) -> Self {
+        let path = |file: &Option<Text>| file.as_ref().map(|file| folder.join(file.expose()));
+        Self {
+            upstream_is_https: proxy.upstream.is_https(),
+            ca_file: path(&proxy.tls.ca_file),
+            cert_and_key: path(&proxy.tls.cert_file).zip(path(&proxy.tls.key_file)),
+            generate_ca: path(&proxy.tls.generate_ca),
+            hosts: [proxy.listen.host.clone(), proxy.upstream.address().host.clone()],
+        }
+    }
+
+    /// Reads the files, and writes the generated CA.
+    pub fn load(&self) -> Result<Tls, String> {
+        let upstream = self.upstream_is_https.then(|| tls::client(self.ca_file.as_deref())).transpose()?;
+        let listener = match (&self.cert_and_key, &self.generate_ca) {
+            (Some((cert, key)), _) => Some(tls::server(cert, key)?),
+            (_, Some(ca)) => Some(tls::server_with_new_ca(ca, &self.hosts.each_ref().map(String::as_str))?),
+            (None, None) => None,
+        };
+        Ok(Tls { listener, upstream })
+    }
+}

@@ -1,0 +1,37 @@
+//! How every HTTP client in Squall is set up.
+
+use std::path::Path;
+
+use reqwest::redirect::Policy;
+use reqwest::{Client, ClientBuilder};
+use rustls::ClientConfig;
+
+use crate::tls;
+
+/// Trusts the system's certificates, and those of `ca_file`.
+pub fn client(ca_file: Option<&Path>) -> Result<ClientBuilder, String> {
+    tls::client(ca_file).map(with_tls)
+}
+
+/// Like `client`, but speaks HTTP/2 and nothing else.
+pub fn http2_client(ca_file: Option<&Path>) -> Result<ClientBuilder, String> {
+    let mut config = tls::client(ca_file)?;
+    config.alpn_protocols = vec![b"h2".into()];
+    Ok(with_tls(config).http2_prior_knowledge())
+}
+
+/// For `http` URLs alone, which need not wait for the system's certificates to be read.
+pub fn client_without_tls() -> Result<ClientBuilder, String> {
+    tls::client_trusting_nobody().map(with_tls)
+}
+
+/// A retry would hide a fault. A redirect, or a proxy from the environment, would get round the host check.
+fn with_tls(config: ClientConfig) -> ClientBuilder {
+    Client::builder()
+        .tls_backend_preconfigured(config)
+        .retry(reqwest::retry::never())
+        .redirect(Policy::none())
+        .no_proxy()
+        .referer(false)
+        .user_agent(concat!("squall/", env!("CARGO_PKG_VERSION")))
+}

@@ -1,0 +1,83 @@
+//! The certificate that a listener shows: the user's, or one from a CA made for the occasion.
+
+use std::path::Path;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{Error, ServerConfig};
+
+use super::{provider, read};
+use crate::plain;
+
+/// The first line of a CA file that we wrote, and may therefore replace. PEM readers skip it.
+const MARK: &str = "# A test CA from Squall. Its key was never saved.\n";
+const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
+/// `cert_file` holds the chain, the server's own certificate first.
+pub fn server(cert_file: &Path, key_file: &Path) -> Result<ServerConfig, String> {
+    let (cert_shown, key_shown) = (cert_file.display(), key_file.display());
+    let chain = CertificateDer::pem_slice_iter(&read(cert_file, "`certFile`")?)
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|chain| !chain.is_empty())
+        .ok_or_else(|| format!("the `certFile` {cert_shown} holds no PEM certificate"))?;
+    let key = PrivateKeyDer::from_pem_slice(&read(key_file, "`keyFile`")?).map_err(|_| {
+        format!("the `keyFile` {key_shown} holds no PEM private key, or only an encrypted one")
+    })?;
+    showing(chain, key).map_err(|error| match error {
+        Error::InconsistentKeys(_) => {
+            format!("the `keyFile` {key_shown} is not the key of the first certificate in {cert_shown}")
+        }
+        error => format!("cannot serve {cert_shown} with the key {key_shown}: {error}"),
+    })
+}
+
+/// Makes a certificate for loopback and `hosts`, and writes that of its CA to `ca_file`.
+///
+/// The CA's key is dropped here, so a client that trusts the file trusts this one listener.
+pub fn server_with_new_ca(ca_file: &Path, hosts: &[&str]) -> Result<ServerConfig, String> {
+    let cannot_make = |why: String| format!("cannot make a certificate: {why}");
+    let (ca, certificate, key) = generate(hosts).map_err(|error| cannot_make(error.to_string()))?;
+    let config = showing(vec![certificate], key).map_err(|error| cannot_make(error.to_string()))?;
+    let shown = ca_file.display();
+    if let Ok(existing) = ca_file.symlink_metadata()
+        && !(existing.is_file() && read(ca_file, "CA file")?.starts_with(MARK.as_bytes()))
+    {
+        return Err(format!("{shown} is not a CA that Squall wrote; remove it, or name another file"));
+    }
+    std::fs::write(ca_file, [MARK, &ca].concat())
+        .map_err(|error| format!("cannot write the CA to {shown}: {}", plain(&error)))?;
+    Ok(config)
+}
+
+/// The CA's certificate in PEM, then the server's with its key.
+fn generate(
+    hosts: &[&str],
+) -> Result<(String, CertificateDer<'static>, PrivateKeyDer<'static>), rcgen::Error> {
+    let mut ca = CertificateParams::default();
+    ca.distinguished_name.push(DnType::CommonName, "Squall test CA");
+    ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
+
+    let mut names: Vec<String> = LOOPBACK.iter().chain(hosts).map(ToString::to_string).collect();
+    names.sort();
+    names.dedup();
+    let mut server = CertificateParams::new(names)?;
+    server.distinguished_name.push(DnType::CommonName, "Squall proxy");
+    server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    // Strict verifiers ask for it.
+    server.use_authority_key_identifier_extension = true;
+    let key = KeyPair::generate()?;
+    let certificate = server.signed_by(&key, &ca)?.der().clone();
+    Ok((ca.pem(), certificate, PrivateKeyDer::Pkcs8(key.serialize_der().into())))
+}
+
+fn showing(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<ServerConfig, Error> {
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    builder.with_no_client_auth().with_single_cert(chain, key)
+}

@@ -1,0 +1,79 @@
+//! Which certificates Squall trusts, and which it shows. No error quotes the content of a file.
+
+mod identity;
+mod self_signed;
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use rustls::client::WebPkiServerVerifier;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+pub use self::identity::{server, server_with_new_ca};
+use self::self_signed::AlsoSelfSigned;
+use crate::plain;
+
+const LARGEST_FILE: u64 = 4 << 20;
+
+/// Empty on a system without certificates, where plain HTTP must still work.
+static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+});
+
+/// Trusts the system's certificates, and those of `ca_file`.
+pub fn client(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
+    let (mut roots, mut given) = (SYSTEM_ROOTS.clone(), Vec::new());
+    if let Some(path) = ca_file {
+        given.extend(CertificateDer::pem_slice_iter(&read(path, "`caFile`")?).flatten());
+        let (added, _) = roots.add_parsable_certificates(given.iter().cloned());
+        if added == 0 {
+            return Err(format!("the `caFile` {} holds no PEM certificate", path.display()));
+        }
+    }
+    trusting(roots, given)
+}
+
+pub(crate) fn client_trusting_nobody() -> Result<ClientConfig, String> {
+    trusting(RootCertStore::empty(), Vec::new())
+}
+
+fn trusting(roots: RootCertStore, given: Vec<CertificateDer<'static>>) -> Result<ClientConfig, String> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+    let builder = if given.is_empty() {
+        builder.with_root_certificates(roots)
+    } else {
+        let usual = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider()).build();
+        let verifier = AlsoSelfSigned { usual: usual.map_err(|error| error.to_string())?, given };
+        builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
+    };
+    Ok(builder.with_no_client_auth())
+}
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but the alternative needs a heavy C build"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// `role` names the file in an error.
+fn read(path: &Path, role: &str) -> Result<Vec<u8>, String> {
+    let cannot_read = |why: String| format!("cannot read the {role} {}: {why}", path.display());
+    // Opening a pipe could wait for ever.
+    if !path.metadata().map_err(|error| cannot_read(plain(&error)))?.is_file() {
+        return Err(cannot_read("it is not a regular file".to_owned()));
+    }
+    let mut content = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut content))
+        .map_err(|error| cannot_read(plain(&error)))?;
+    Ok(content)
+}

@@ -1,0 +1,51 @@
+//! The TLS flags of `prepare proxy`.
+
+use std::path::PathBuf;
+
+use squall_core::address::{HostPort, Upstream};
+use squall_core::policy::Need;
+use squall_engine::TlsFiles;
+
+use crate::failure::{Failure, Outcome};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "TLS")]
+pub(crate) struct TlsFlags {
+    /// A PEM file of certificates to trust as well, for an https upstream
+    #[arg(long, value_name = "FILE", value_parser = absolute)]
+    ca_file: Option<PathBuf>,
+    /// Listen with TLS, and show the certificate chain in this PEM file
+    #[arg(long, value_name = "FILE", value_parser = absolute, requires = "key_file")]
+    cert_file: Option<PathBuf>,
+    /// The PEM file with that certificate's private key
+    #[arg(long, value_name = "FILE", value_parser = absolute, requires = "cert_file")]
+    key_file: Option<PathBuf>,
+    /// Listen with TLS and a generated certificate, and write its CA to this file for clients to trust
+    #[arg(long, value_name = "FILE", value_parser = absolute, conflicts_with_all = ["cert_file", "key_file"])]
+    generate_ca: Option<PathBuf>,
+}
+
+/// The background process has another working folder.
+fn absolute(path: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(path)
+}
+
+impl TlsFlags {
+    pub(super) fn needs(&self) -> Vec<Need> {
+        self.generate_ca.iter().map(|file| Need::Consent(format!("write {}", file.display()))).collect()
+    }
+
+    pub(super) fn files(self, listen: &HostPort, upstream: &Upstream) -> Outcome<TlsFiles> {
+        if self.ca_file.is_some() && !upstream.is_https() {
+            return Err(Failure::refused("--ca-file verifies the upstream, which has no TLS")
+                .help("give an `https://` URL as --upstream"));
+        }
+        Ok(TlsFiles {
+            upstream_is_https: upstream.is_https(),
+            ca_file: self.ca_file,
+            cert_and_key: self.cert_file.zip(self.key_file),
+            generate_ca: self.generate_ca,
+            hosts: [listen.host.clone(), upstream.address().host.clone()],
+        })
+    }
+}
