@@ -10,6 +10,7 @@ pub mod document;
 pub mod event;
 pub mod exit;
 pub mod fault;
+pub mod grpc;
 pub mod judge;
 pub mod outline;
 pub mod policy;

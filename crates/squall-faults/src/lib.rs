@@ -26,6 +26,7 @@ pub fn registry() -> Registry {
         .with::<http::lost_response::LostResponse>()
         .with::<http::body::Body>()
         .with::<http::bandwidth::Bandwidth>()
+        .with::<http::grpc_status::GrpcStatus>()
         .with::<process::pause::Pause>()
         .with::<process::kill::Kill>()
         .with::<exec::Exec>()

@@ -1,11 +1,10 @@
-//! Squall's data path: a streaming HTTP/1.1 reverse proxy and a TCP pass-through.
+//! Squall's data path: a streaming reverse proxy for HTTP/1.1 and HTTP/2, and a TCP pass-through.
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 //!
 //! A [`Proxy`] knows nothing of scenarios. It reads an immutable list of [`Rule`]s, which
 //! [`Proxy::arm`] and [`Armed::disarm`] replace atomically. Connections run on the crate's own
-//! threads, so a busy caller adds no jitter. Each client connection has at most one upstream
-//! connection, which no other client shares.
+//! threads, so a busy caller adds no jitter. No two client connections share an upstream connection.
 //!
 //! # What changes with no rule armed
 //!
@@ -13,7 +12,7 @@
 //!   is prefixed.
 //! - `Keep-Alive`, `Proxy-Connection` and the headers that `Connection` names are removed, and `TE`
 //!   keeps only `trailers`. An offer to upgrade to `h2c` is removed too, since rules could not see
-//!   the requests after it. A client that opens with HTTP/2 gets a 505.
+//!   the requests after it.
 //! - Headers of one name are grouped. Names in trailers and 1xx responses are written in Title-Case.
 //! - Chunks may be cut differently and lose their extensions. An HTTP/1.1 response that ends by
 //!   closing its connection is passed on in chunks.
@@ -33,6 +32,7 @@
 //! |---|---|---|
 //! | A message head, or trailers | 64 KiB, 100 fields | 431 for a request head, 502 for a response head; trailers end the connection |
 //! | HTTP buffers | 128 KiB each for reading and writing, per socket | The sender waits |
+//! | HTTP/2 | 1024 streams on a connection, each with windows of 128 KiB | The sender waits |
 //! | TCP and upgraded connections | 64 KiB per direction, held only while the receiver is slow | The sender waits |
 //! | Reading ahead of a waiting request | 1 MiB | The sender waits, and a close behind the unread bytes goes unseen |
 //! | 1xx responses that the client has not read | 64 KiB | Further ones are dropped |
@@ -49,6 +49,7 @@
 mod address;
 mod error;
 mod http1;
+mod http2;
 mod limits;
 mod listener;
 mod proxy;

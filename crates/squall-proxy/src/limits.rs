@@ -10,12 +10,18 @@ pub(crate) const HEAD_FIELDS: usize = 100;
 pub(crate) const HTTP_BUFFER: usize = 128 * KIB;
 pub(crate) const RELAY_BUFFER: usize = 64 * KIB;
 pub(crate) const TLS_RECORD: usize = 16 * KIB;
+pub(crate) const STREAMS: u32 = 1024;
+pub(crate) const STREAM_WINDOW: u32 = HTTP_BUFFER as u32;
+/// Room for every stream, so that those which a rule holds cannot starve the others.
+pub(crate) const CONNECTION_WINDOW: u32 = STREAMS * STREAM_WINDOW;
+pub(crate) const IDLE_LINKS: usize = 64;
 pub(crate) const READ_AHEAD: usize = 1024 * KIB;
 pub(crate) const INTERIM_BACKLOG: usize = 64 * KIB;
 
 pub(crate) const RESOLVE: Duration = Duration::from_secs(10);
 pub(crate) const CONNECT: Duration = Duration::from_secs(10);
 pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
+pub(crate) const UPSTREAM_TURN: Duration = Duration::from_secs(40);
 pub(crate) const HTTP_SILENCE: Duration = Duration::from_secs(60 * 60);
 pub(crate) const HALF_CLOSED_SILENCE: Duration = Duration::from_secs(10 * 60);
 pub(crate) const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);

@@ -20,7 +20,7 @@ use crate::{Armed, Rule, RuleError, StartError, http1, relay, socket};
 /// What a proxy understands of its traffic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
-    /// HTTP/1.0 and HTTP/1.1.
+    /// HTTP/1.0, HTTP/1.1 and HTTP/2.
     #[default]
     Http,
     /// Bytes, passed on unread.

@@ -21,6 +21,10 @@ impl Stream {
         }
     }
 
+    pub(crate) fn has_agreed_on_http2(&self) -> bool {
+        matches!(self, Self::Tls(tls) if tls.get_ref().1.alpn_protocol() == Some(crate::tls::HTTP2))
+    }
+
     pub(crate) fn into_tcp(self) -> TcpStream {
         match self {
             Self::Plain(tcp) => tcp,

@@ -15,6 +15,13 @@ use crate::stream::Stream;
 use crate::{limits, socket};
 
 const HTTP1: &[u8] = b"http/1.1";
+pub(crate) const HTTP2: &[u8] = b"h2";
+
+/// The versions of HTTP that an upstream may choose from.
+pub(crate) enum Offer {
+    Http1,
+    Both,
+}
 
 /// The keys and the trust of one proxy. It sets the application protocols itself.
 #[derive(Clone, Debug, Default)]
@@ -36,12 +43,13 @@ pub(crate) struct Legs {
 struct Verifier {
     name: ServerName<'static>,
     http1: Arc<ClientConfig>,
+    both: Arc<ClientConfig>,
 }
 
 impl Legs {
     pub(crate) fn new(tls: Tls, upstream: &Upstream) -> Result<Self, &'static str> {
         let listener = tls.listener.map(|mut config| {
-            config.alpn_protocols = vec![HTTP1.into(), b"http/1.0".into()];
+            config.alpn_protocols = vec![HTTP2.into(), HTTP1.into(), b"http/1.0".into()];
             Arc::new(config)
         });
         let Some(name) = upstream.tls_name.clone() else { return Ok(Self { listener, upstream: None }) };
@@ -51,7 +59,10 @@ impl Legs {
             config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
             Arc::new(config)
         };
-        Ok(Self { listener, upstream: Some(Verifier { name, http1: offering(&[HTTP1]) }) })
+        Ok(Self {
+            listener,
+            upstream: Some(Verifier { name, http1: offering(&[HTTP1]), both: offering(&[HTTP2, HTTP1]) }),
+        })
     }
 
     /// Gives nothing if the client fails its handshake, which only that client needs to know.
@@ -63,10 +74,13 @@ impl Legs {
     }
 
     /// The error is the cause in words.
-    pub(crate) async fn connect(&self, upstream: &Upstream) -> Result<Stream, String> {
+    pub(crate) async fn connect(&self, upstream: &Upstream, offer: Offer) -> Result<Stream, String> {
         let tcp = socket::connect(&upstream.endpoint).await.map_err(|error| plain_words(&error))?;
         let Some(verifier) = &self.upstream else { return Ok(Stream::Plain(tcp)) };
-        let config = &verifier.http1;
+        let config = match offer {
+            Offer::Http1 => &verifier.http1,
+            Offer::Both => &verifier.both,
+        };
         let handshake = Box::pin(TlsConnector::from(config.clone()).connect(verifier.name.clone(), tcp));
         match timeout(limits::HANDSHAKE, handshake).await {
             Ok(Ok(tls)) => Ok(Stream::Tls(Box::new(tls.into()))),

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use overrides::Override;
-pub use probe::{BodyRules, Check, CommandCheck, HttpCheck, JsonRule, Probe};
+pub use probe::{BodyRules, Check, CommandCheck, GrpcCheck, HttpCheck, JsonRule, Probe};
 pub use read::{API_VERSION, Dialect, Part, Reader, Reading};
 pub use schema::json_schema;
 pub use tls::ProxyTls;

@@ -30,6 +30,7 @@ pub enum Check {
     Http(Box<HttpCheck>),
     Command(CommandCheck),
     Tcp(HostPort),
+    Grpc(Box<GrpcCheck>),
 }
 
 impl Check {
@@ -39,6 +40,7 @@ impl Check {
             Self::Http(http) => format!("{} {}", http.method.0, http.url),
             Self::Command(_) => "a command".to_owned(),
             Self::Tcp(address) => format!("TCP {address}"),
+            Self::Grpc(grpc) => format!("gRPC health of {}", grpc.url),
         }
     }
 
@@ -47,6 +49,7 @@ impl Check {
             Self::Http(http) => Some(http.url.address()),
             Self::Command(_) => None,
             Self::Tcp(address) => Some(address),
+            Self::Grpc(grpc) => Some(grpc.url.address()),
         }
     }
 }
@@ -86,6 +89,15 @@ impl HttpCheck {
         let json: Json = serde_json::from_slice(body).map_err(|_| "the body is not JSON".to_owned())?;
         self.json_rules.iter().try_for_each(|rule| rule.check(&json))
     }
+}
+
+#[derive(Clone)]
+pub struct GrpcCheck {
+    pub url: WebUrl,
+    /// Empty for the server as a whole.
+    pub service: Text,
+    pub headers: Headers,
+    pub ca_file: Option<Text>,
 }
 
 #[derive(Clone)]
@@ -246,6 +258,7 @@ pub(super) enum ProbeType {
     Cmd,
     Command,
     Tcp,
+    Grpc,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -265,20 +278,22 @@ pub(super) struct ProbeEntry {
     pub(super) timeout: Option<Dur>,
     /// How many samples may be under way at once. Default: 256, or 1 for cmd.
     pub(super) max_in_flight: Option<u32>,
-    /// http: the URL to call.
+    /// http: the URL to call. grpc: the server's, as `http://HOST:PORT` or with `https`.
     pub(super) url: Option<WebUrl>,
     /// http: the method. Default: GET.
     pub(super) method: Option<Method>,
-    /// http: request headers.
+    /// http, grpc: request headers.
     pub(super) headers: Option<Headers>,
     /// http: the request body.
     pub(super) body: Option<Text>,
-    /// http: a PEM file of certificates to trust as well, relative to the scenario's folder.
+    /// http, grpc: a PEM file of certificates to trust as well, relative to the scenario's folder.
     pub(super) ca_file: Option<Text>,
     /// cmd: a shell command that must exit with 0.
     pub(super) command: Option<Text>,
     /// tcp: the HOST:PORT that must accept a connection.
     pub(super) address: Option<HostPort>,
+    /// grpc: the service to ask the health of. Default: the whole server.
+    pub(super) service: Option<Text>,
     /// What makes a sample healthy.
     pub(super) expect: Option<Expect>,
 }

@@ -1,5 +1,6 @@
 //! Takes one sample of one probe. A probe reports what it saw and never judges a run.
 
+mod grpc;
 mod http;
 
 use std::error::Error;
@@ -18,6 +19,7 @@ use squall_os::{Group, Keep, MARK_VARIABLE, Mark, Shell, describe_exit, plain};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
+use self::grpc::GrpcProbe;
 use self::http::HttpProbe;
 use crate::Setting;
 use crate::commands::{EndCommands, for_the_run};
@@ -53,6 +55,7 @@ enum Prober {
     Http(Box<HttpProbe>),
     Command { shell: Shell, check: CommandCheck, mark: Mark },
     Tcp(HostPort),
+    Grpc(Box<GrpcProbe>),
 }
 
 struct Ready {
@@ -128,6 +131,7 @@ impl Prober {
     fn new(check: &Check, setting: &Setting, mark: Option<&Mark>) -> Result<Self, String> {
         Ok(match check {
             Check::Http(check) => Self::Http(Box::new(HttpProbe::new(check, setting)?)),
+            Check::Grpc(check) => Self::Grpc(Box::new(GrpcProbe::new(check, setting)?)),
             Check::Tcp(address) => Self::Tcp(address.clone()),
             Check::Command(check) => Self::Command {
                 shell: Shell {
@@ -147,6 +151,7 @@ impl Prober {
         match self {
             Self::Http(probe) => probe.attempt(status).await,
             Self::Command { shell, check, mark } => run_command(shell, check, mark).await,
+            Self::Grpc(probe) => probe.attempt().await,
             Self::Tcp(address) => connect(address).await,
         }
     }

@@ -1,7 +1,8 @@
-//! What the `http.*` kinds share: choosing a proxy and its requests, and counting those that were touched.
+//! What the `http.*` and `grpc.*` kinds share: choosing a proxy and its requests, and counting those that were touched.
 
 pub(crate) mod bandwidth;
 pub(crate) mod body;
+pub(crate) mod grpc_status;
 pub(crate) mod latency;
 pub(crate) mod lost_response;
 pub(crate) mod reset;
@@ -134,6 +135,10 @@ impl Requests {
         measure: Measure,
         cx: &Context,
     ) -> Result<Box<dyn Active>, FaultError> {
+        let unmatched = match action {
+            Action::GrpcStatus { .. } => "there was no matching gRPC call among",
+            _ => "`match` fitted none of",
+        };
         let matcher = self.matcher.as_ref().map(|matcher| RequestMatch {
             method: matcher.method.as_ref().map(|method| method.0.to_string()),
             path: matcher.path.as_ref().map(|path| path.expose().to_owned()),
@@ -157,7 +162,7 @@ impl Requests {
             }
             (None, None) => return Err(failed("it is not running".to_owned())),
         };
-        Ok(Box::new(ArmedRule { placed, measure }))
+        Ok(Box::new(ArmedRule { placed, measure, unmatched }))
     }
 }
 
@@ -167,6 +172,8 @@ type Measure = Box<dyn Fn(&RuleStats) -> Effect + Send>;
 struct ArmedRule {
     placed: Placed,
     measure: Measure,
+    /// Goes before the number of requests, if the rule selected none of them.
+    unmatched: &'static str,
 }
 
 enum Placed {
@@ -198,7 +205,7 @@ impl Active for ArmedRule {
         let detail = match stats {
             RuleStats { seen: 0, .. } => "no request reached it through the proxy".to_owned(),
             RuleStats { matched: 0, seen, .. } => {
-                format!("`match` fitted none of {}", count(seen, "request"))
+                format!("{} {}", self.unmatched, count(seen, "request"))
             }
             RuleStats { drawn: 0, matched, .. } => {
                 format!("`percent` drew none of {}", count(matched, "request"))

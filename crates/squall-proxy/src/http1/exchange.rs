@@ -15,6 +15,7 @@ use super::link::Link;
 use super::{Session, Tunnel, head};
 use crate::response::{Treated, treat};
 use crate::rules::{Outcome, Pick, Reply};
+use crate::tls::Offer;
 
 /// Makes hyper close the client's connection without an answer.
 #[derive(Debug, thiserror::Error)]
@@ -189,7 +190,8 @@ async fn call_upstream(
 
 async fn connect(session: &Session) -> Result<Box<Link>, Instead> {
     let unreachable = |cause: String| bad_gateway(&format!("cannot reach the upstream: {cause}"));
-    let stream = session.shared.legs.connect(&session.shared.upstream).await.map_err(unreachable)?;
+    let stream =
+        session.shared.legs.connect(&session.shared.upstream, Offer::Http1).await.map_err(unreachable)?;
     Link::new(stream).await.map(Box::new).map_err(|error| unreachable(error.to_string()))
 }
 

@@ -24,7 +24,7 @@ pub(super) fn announces_close(version: Version, headers: &HeaderMap) -> bool {
 }
 
 /// Points a request at the upstream. Fails only if the prefix makes the target too long.
-pub(super) fn redirect(request: &mut Parts, upstream: &Upstream, preserve_host: bool) -> http::Result<()> {
+pub(crate) fn redirect(request: &mut Parts, upstream: &Upstream, preserve_host: bool) -> http::Result<()> {
     if !preserve_host {
         request.headers.insert(HOST, upstream.host_header.clone());
     }

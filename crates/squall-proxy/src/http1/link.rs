@@ -33,18 +33,23 @@ pub(super) struct Link {
 #[derive(Clone, Default)]
 pub(super) struct Interim(Arc<Mutex<Vec<u8>>>);
 
+/// How HTTP/1 is spoken to an upstream.
+pub(crate) fn client() -> Builder {
+    let mut builder = Builder::new();
+    builder
+        .preserve_header_case(true)
+        .title_case_headers(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_spaces_after_header_name_in_responses(true)
+        .max_header_size(limits::HEAD_SIZE)
+        .max_buf_size(limits::HTTP_BUFFER);
+    builder
+}
+
 impl Link {
     pub(super) async fn new(stream: Stream) -> hyper::Result<Self> {
         let wire = Wire::new(stream, Side::Upstream);
-        let (sender, connection) = Builder::new()
-            .preserve_header_case(true)
-            .title_case_headers(true)
-            .allow_obsolete_multiline_headers_in_responses(true)
-            .allow_spaces_after_header_name_in_responses(true)
-            .max_header_size(limits::HEAD_SIZE)
-            .max_buf_size(limits::HTTP_BUFFER)
-            .handshake(TokioIo::new(wire.clone()))
-            .await?;
+        let (sender, connection) = client().handshake(TokioIo::new(wire.clone())).await?;
         let connection = Some(connection);
         Ok(Self {
             sender,

@@ -1,10 +1,10 @@
-//! Serves one HTTP/1 client connection.
+//! Serves one HTTP/1 client connection, or hands it over if it turns out to be HTTP/2.
 //!
 //! A single task drives both legs, so dropping it releases both sockets and every buffer.
 
 mod body;
 mod exchange;
-mod head;
+pub(crate) mod head;
 mod link;
 mod tunnel;
 mod wire;
@@ -25,14 +25,11 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use self::body::Unwanted;
+pub(crate) use self::link::client;
 use self::link::{Interim, Link};
 use self::wire::{End, Side, Wire};
 use crate::proxy::Shared;
-use crate::{limits, socket};
-
-const HTTP2_REFUSAL: &[u8] = b"HTTP/1.1 505 HTTP Version Not Supported\r\n\
-    Content-Type: text/plain; charset=utf-8\r\nConnection: close\r\n\r\n\
-    squall: this proxy speaks HTTP/1.1, not HTTP/2\n";
+use crate::{http2, limits, socket};
 
 /// What the requests of one client connection share.
 struct Session {
@@ -61,6 +58,9 @@ enum Tunnel {
 pub(crate) async fn serve(client: TcpStream, shared: Arc<Shared>) {
     let handshake = shared.draining.run_until_cancelled(shared.legs.accept(client));
     let Some(Some(client)) = handshake.await else { return };
+    if client.has_agreed_on_http2() {
+        return Box::pin(http2::serve(client, Bytes::new(), shared)).await;
+    }
     let session = Rc::new(Session {
         shared,
         client: Wire::new(client, Side::Client),
@@ -84,7 +84,7 @@ pub(crate) async fn serve(client: TcpStream, shared: Arc<Shared>) {
     }
 
     if result.is_err_and(|error| error.is_parse_version_h2()) {
-        let _ = client.stream.tcp().try_write(HTTP2_REFUSAL);
+        return Box::pin(http2::serve(client.stream, client.already_read, session.shared)).await;
     }
     let linger = socket::linger(client.stream.into_tcp());
     if session.cut_upload.get() {

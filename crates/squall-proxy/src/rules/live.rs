@@ -13,12 +13,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::ledger::Ledger;
 use super::matcher::Matcher;
-use super::{Action, Change, Pick, Rule, RuleStats, parse_header};
+use super::{Action, Change, Pick, Rule, RuleStats, grpc, parse_header};
 use crate::{RuleError, limits, timer};
 
 #[derive(Debug)]
 pub(super) struct LiveRule {
     matcher: Matcher,
+    only_grpc: bool,
     probability: f64,
     effect: Effect,
     /// One lock, never held across a wait, so that no request is chosen after `disarm` returns.
@@ -51,12 +52,14 @@ pub(super) enum Decision<'rule> {
 
 impl LiveRule {
     pub(super) fn new(rule: Rule) -> Result<Self, RuleError> {
+        let only_grpc = matches!(rule.action, Action::GrpcStatus { .. });
         let effect = match rule.action {
             Action::Delay { delay, jitter } => Effect::Delay {
                 delay: delay.min(limits::LONGEST_DELAY),
                 jitter: jitter.min(limits::LONGEST_DELAY),
             },
             Action::Respond { code, body, headers } => Effect::Respond(Reply::checked(code, body, &headers)?),
+            Action::GrpcStatus { code, message } => Effect::Respond(grpc::status(code, &message)?),
             Action::Reset => Effect::Reset,
             Action::LoseResponse => Effect::Change(Change::Lose),
             Action::ReplaceBody { text } => Effect::Change(Change::Replace(text.into())),
@@ -69,6 +72,7 @@ impl LiveRule {
             State { armed: true, random: ChaCha8Rng::seed_from_u64(rule.seed), ledger: Ledger::new() };
         Ok(Self {
             matcher: Matcher::new(&rule.matcher)?,
+            only_grpc,
             probability: share(rule.percent)?,
             effect,
             state: Mutex::new(state),
@@ -77,7 +81,7 @@ impl LiveRule {
     }
 
     pub(super) fn decide(self: &Arc<Self>, request: &Parts) -> Decision<'_> {
-        let selected = self.matcher.selects(request);
+        let selected = self.matcher.selects(request) && (!self.only_grpc || grpc::is_grpc(&request.headers));
         let mut state = self.lock();
         // A request that an earlier rule delayed still holds the list from before the disarming.
         if !state.armed {

@@ -1,5 +1,6 @@
 //! What to do to which requests. Nothing here touches a socket or depends on the version of HTTP.
 
+mod grpc;
 mod ledger;
 mod list;
 mod live;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::RuleError;
 
+pub(crate) use grpc::is_grpc;
 pub use ledger::RuleStats;
 pub use list::Armed;
 pub(crate) use list::{Outcome, RuleList};
@@ -50,9 +52,11 @@ pub enum Action {
     Delay { delay: Duration, jitter: Duration },
     /// Answers without calling the upstream, as `text/plain` unless `headers` say otherwise.
     Respond { code: u16, body: String, headers: Vec<(String, String)> },
-    /// Resets the client's connection without calling the upstream.
+    /// Fails a gRPC call without calling the upstream. Other requests do not match.
+    GrpcStatus { code: u8, message: String },
+    /// Resets the client's connection, or its HTTP/2 stream, without calling the upstream.
     Reset,
-    /// Forwards the request, reads the response, and ends the client's connection without it.
+    /// Forwards the request, reads the response, and ends the client's connection or stream without it.
     LoseResponse,
     /// Sends `text` in place of the response's body.
     ReplaceBody { text: String },

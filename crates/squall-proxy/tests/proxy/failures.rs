@@ -110,7 +110,6 @@ fn bad_request_is_refused_and_others_go_on() {
         ("POST / HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
         (&oversized, 431),
         (&crowded, 431),
-        ("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 505),
     ] {
         let answer = rig.request(request).rest();
         assert!(answer.starts_with(&format!("HTTP/1.1 {status} ")), "{answer}");

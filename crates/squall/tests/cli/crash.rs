@@ -67,6 +67,7 @@ impl World {
             case("port.occupy", &format!("{{port: {port}, address: {host}}}"), Box::new(is_listening)),
             case("http.latency", &format!("{{{proxy}, delay: 1s}}"), Box::new(is_listening)),
             case("http.status-inject", &format!("{{{proxy}}}"), Box::new(is_listening)),
+            case("grpc.status", &format!("{{{proxy}}}"), Box::new(is_listening)),
             case("http.reset", &format!("{{{proxy}}}"), Box::new(is_listening)),
             case("http.lost-response", &format!("{{{proxy}}}"), Box::new(is_listening)),
             case("http.body", &format!("{{{proxy}, truncate: 1B}}"), Box::new(is_listening)),

@@ -8,6 +8,7 @@ mod cleanup;
 mod commands;
 mod crash;
 mod failpoint;
+mod grpc;
 mod host;
 mod http_faults;
 mod input;

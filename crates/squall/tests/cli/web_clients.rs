@@ -95,3 +95,66 @@ fn a_websocket_client_with_and_without_tls() {
         under(&sandbox, &["http", "status-inject", "--code", "503"], || call(&format!("ws://{chained}")));
     refused.exits(1).says("HTTP 503");
 }
+
+#[test]
+#[ignore = "needs curl"]
+fn curl_over_http2_to_upstreams_with_and_without_it() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let secure = prepare(&sandbox, "secure", &server.address, WITH_TLS);
+    let chained = prepare(&sandbox, "dep", &format!("https://{secure}"), &["--ca-file", "ca.pem"]);
+    curl(&sandbox, &["--cacert", "ca.pem", &format!("https://{secure}/")]).exits(0).says("fine 200 over 2");
+    let url = format!("http://{chained}/");
+    let call = || curl(&sandbox, &["--http2-prior-knowledge", "--data", "order", &url]);
+    call().exits(0).says("fine 200 over 2");
+    assert_eq!(server.requests().last().unwrap().body, "order");
+    under(&sandbox, &["http", "lost-response"], call).exits(92);
+    under(&sandbox, &["http", "body", "--replace", "odd"], call).exits(0).says("odd 200 over 2");
+    under(&sandbox, &["http", "bandwidth", "--rate", "100B/s"], call).exits(0).says("fine 200 over 2");
+}
+
+const GRPC_SERVER: &str = "
+import grpc, sys
+from concurrent.futures import ThreadPoolExecutor
+def chat(messages, context):
+    context.set_trailing_metadata([('sum', 'all')])
+    yield from messages
+server = grpc.server(ThreadPoolExecutor(8), [
+    grpc.method_handlers_generic_handler('test.Echo', {'Chat': grpc.stream_stream_rpc_method_handler(chat)}),
+    grpc.method_handlers_generic_handler('grpc.health.v1.Health',
+        {'Check': grpc.unary_unary_rpc_method_handler(lambda *_: bytes([8, 1]))})])
+server.add_insecure_port(sys.argv[1]); server.start()
+print('listening', file=sys.stderr); server.wait_for_termination()";
+
+/// Sends each message only once the one before has come back.
+const GRPC_CLIENT: &str = "
+import grpc, os, queue, sys
+trust = lambda: grpc.ssl_channel_credentials(open(sys.argv[2], 'rb').read())
+channel = grpc.secure_channel(sys.argv[1], trust()) if sys.argv[2:] else grpc.insecure_channel(sys.argv[1])
+outbox = queue.Queue()
+call = channel.stream_stream('/test.Echo/Chat')(iter(outbox.get, None))
+try:
+    for message in [b'hello', os.urandom(900_000), b'bye']:
+        outbox.put(message); assert next(call) == message
+    outbox.put(None); assert not list(call)
+    print(call.code(), dict(call.trailing_metadata()))
+except grpc.RpcError as error:
+    outbox.put(None); print(error.code(), error.details())";
+
+#[test]
+#[ignore = "needs python3-grpcio"]
+fn a_grpc_client_with_a_streaming_call() {
+    let sandbox = Sandbox::new();
+    let (_server, address) = python_server(&sandbox, GRPC_SERVER);
+    let (plain, secure) =
+        (prepare(&sandbox, "dep", &address, &[]), prepare(&sandbox, "tls", &address, WITH_TLS));
+    let call = || python(&sandbox, GRPC_CLIENT, &[&plain]).finish();
+    call().says("StatusCode.OK {'sum': 'all'}");
+    python(&sandbox, GRPC_CLIENT, &[&secure, "ca.pem"]).finish().says("StatusCode.OK {'sum': 'all'}");
+    let status =
+        ["grpc", "status", "--code", "aborted", "--message", "100% busy", "--match-path", "/test.Echo/*"];
+    under(&sandbox, &status, call).says("StatusCode.ABORTED 100% busy");
+    under(&sandbox, &["http", "reset"], call).says("StatusCode.INTERNAL");
+    under(&sandbox, &["http", "bandwidth", "--rate", "4MB/s"], call).says("StatusCode.OK {'sum': 'all'}");
+    // The probe, against a server that we did not write.
+    Sandbox::new().run(&crate::grpc::failing_calls(&address), &[]).exits(3).says("RESOURCE_EXHAUSTED");
+}

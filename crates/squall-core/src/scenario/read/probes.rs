@@ -7,7 +7,7 @@ use crate::diagnostic::Invalid;
 use crate::document::{Node, decode};
 use crate::outline::{Mode, ProbeOutline};
 use crate::scenario::probe::{ProbeEntry, ProbeType};
-use crate::scenario::{Check, CommandCheck, HttpCheck, Probe};
+use crate::scenario::{Check, CommandCheck, GrpcCheck, HttpCheck, Probe};
 use crate::units::Dur;
 use crate::web::StatusPattern;
 
@@ -16,11 +16,12 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 const SHORTEST: Duration = Duration::from_millis(1);
 const MOST_IN_FLIGHT: u32 = 10_000;
 
-/// A type's name, the keys that only it takes with the required one first, and its keys under `expect`.
+/// A type's name, the keys of its own with the required one first, and its keys under `expect`.
 type Keys = (&'static str, &'static [&'static str], &'static [&'static str]);
 const HTTP: Keys = ("http", &["url", "method", "headers", "body", "caFile"], &["status", "body", "json"]);
 const CMD: Keys = ("cmd", &["command"], &["contains"]);
 const TCP: Keys = ("tcp", &["address"], &[]);
+const GRPC: Keys = ("grpc", &["url", "service", "headers", "caFile"], &[]);
 
 impl Draft<'_> {
     pub(super) fn read_probes(&mut self) {
@@ -61,6 +62,7 @@ impl Draft<'_> {
                 self.runs_command("probe", &name, &check.command, node.origin_of("command"))
             }
             Check::Http(check) => self.uses_address(check.url.address(), node.origin_of("url")),
+            Check::Grpc(check) => self.uses_address(check.url.address(), node.origin_of("url")),
             Check::Tcp(address) => self.uses_address(address, node.origin_of("address")),
         }
         let max_in_flight =
@@ -116,6 +118,15 @@ impl Draft<'_> {
                 (CMD, entry.command.map(|command| Check::Command(CommandCheck { command, contains })))
             }
             ProbeType::Tcp => (TCP, entry.address.map(Check::Tcp)),
+            ProbeType::Grpc => {
+                let check = entry.url.map(|url| GrpcCheck {
+                    url,
+                    service: entry.service.unwrap_or_default(),
+                    headers: entry.headers.unwrap_or_default(),
+                    ca_file: entry.ca_file,
+                });
+                (GRPC, check.map(|check| Check::Grpc(Box::new(check))))
+            }
         };
         self.reject_foreign_keys(keys, node);
         if check.is_none() {
@@ -129,14 +140,22 @@ impl Draft<'_> {
         check
     }
 
-    fn reject_foreign_keys(&mut self, (own, ..): Keys, node: &Node) {
-        for (other, keys, expectations) in [HTTP, CMD, TCP].into_iter().filter(|keys| keys.0 != own) {
+    fn reject_foreign_keys(&mut self, (own, own_keys, _): Keys, node: &Node) {
+        // Types share some keys, and each is reported once.
+        let mut settled = own_keys.to_vec();
+        for (other, keys, expectations) in [HTTP, CMD, TCP, GRPC].into_iter().filter(|keys| keys.0 != own) {
             let expectations = expectations.iter().filter_map(|key| node.get("expect")?.entry(key));
-            for entry in keys.iter().filter_map(|key| node.entry(key)).chain(expectations) {
+            for entry in keys
+                .iter()
+                .filter(|key| !settled.contains(key))
+                .filter_map(|key| node.entry(key))
+                .chain(expectations)
+            {
                 let message = format!("a probe of type `{own}` does not read `{}` here", entry.key);
                 let invalid = Invalid::new(message, format!("that is for `type: {other}`"));
                 self.found.report(self.dialect.unknown_keys, &entry.key_origin, invalid);
             }
+            settled.extend(keys);
         }
     }
 }

@@ -1,0 +1,162 @@
+//! One stream: through the rules, to the upstream, and back.
+//!
+//! hyper drops the exchange when the client resets its stream, which resets the upstream's. An error in a
+//! body resets the other leg's stream with the same code.
+
+use std::error::Error;
+use std::rc::Rc;
+
+use h2::Reason;
+use http::header::{COOKIE, HOST, TE};
+use http::request::Parts;
+use http::uri::{PathAndQuery, Scheme};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
+use hyper::body::Incoming;
+
+use super::Session;
+use super::upstream::Link;
+use crate::http1::head;
+use crate::response::{AnyBody, Treated, treat, whole};
+use crate::rules::{Outcome, Reply, is_grpc};
+
+/// Why the upstream's response is not the one that the client gets.
+enum Instead {
+    Reply(Box<Reply>),
+    Reset(Reason),
+}
+
+/// What a client sees of a connection that broke, as far as one stream can show it.
+const BROKEN: Instead = Instead::Reset(Reason::INTERNAL_ERROR);
+
+pub(super) async fn handle(
+    session: Rc<Session>,
+    request: Request<Incoming>,
+) -> Result<Response<AnyBody>, h2::Error> {
+    let is_head = request.method() == Method::HEAD;
+    match exchange(&session, request).await {
+        Ok(response) => Ok(response),
+        Err(Instead::Reset(reason)) => Err(reason.into()),
+        Err(Instead::Reply(reply)) => {
+            let mut response = Response::new(whole(if is_head { Default::default() } else { reply.body }));
+            (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
+            Ok(response)
+        }
+    }
+}
+
+async fn exchange(session: &Session, request: Request<Incoming>) -> Result<Response<AnyBody>, Instead> {
+    let (shared, (mut request, body)) = (&session.shared, request.into_parts());
+    if request.method == Method::CONNECT {
+        return Err(failure(StatusCode::NOT_IMPLEMENTED, "CONNECT needs HTTP/1.1"));
+    }
+    // Rules know the authority as `Host`, whatever the version.
+    if let Some(host) = request.uri.authority().and_then(|authority| authority.as_str().parse().ok()) {
+        request.headers.insert(HOST, host);
+    }
+    let held = session.held.clone();
+    let picks = match shared.rules.apply(&request, std::future::pending::<()>()).await {
+        Outcome::Forward(picks) => picks,
+        Outcome::Respond(reply) => return Err(Instead::Reply(Box::new(reply))),
+        Outcome::Reset | Outcome::ClientLeft => return Err(BROKEN),
+    };
+    drop(held);
+    let keeps_host = shared.preserve_host && request.headers.contains_key(HOST);
+    head::redirect(&mut request, &shared.upstream, keeps_host)
+        .map_err(|_| failure(StatusCode::URI_TOO_LONG, "the path is too long"))?;
+
+    let (mut response, body) = call_upstream(session, &request, body).await?.into_parts();
+    if response.status.is_informational() {
+        return Err(bad_gateway("the upstream switched protocols without being asked"));
+    }
+    let body = match treat(picks, &request.method, &mut response, body).await {
+        Treated::Untouched(body) => Box::pin(body),
+        Treated::Changed(body) => body,
+        Treated::Lost => return Err(BROKEN),
+    };
+    Ok(Response::from_parts(response, body))
+}
+
+/// Sends the request at most once. Only an unwritten request moves to another link.
+async fn call_upstream(
+    session: &Session,
+    head: &Parts,
+    mut body: Incoming,
+) -> Result<Response<Incoming>, Instead> {
+    let mut may_move = true;
+    loop {
+        let link = session.links.get(is_grpc(&head.headers)).await;
+        let link = link.map_err(|cause| bad_gateway(&format!("cannot reach the upstream: {cause}")))?;
+        let (result, maybe_idle_close) = match link {
+            Link::Http2(mut sender) => {
+                let request = as_http2(head.clone(), session.shared.upstream.tls_name.is_some())
+                    .ok_or_else(|| failure(StatusCode::BAD_REQUEST, "the host is not valid"))?;
+                (sender.try_send_request(Request::from_parts(request, body)).await, false)
+            }
+            Link::Http1 { mut sender, is_reused } => {
+                let result = sender.try_send_request(Request::from_parts(as_http1(head.clone()), body)).await;
+                match result {
+                    Ok(_) => session.links.recycle(sender),
+                    Err(_) if is_reused => {}
+                    Err(_) => session.links.forget_version(),
+                }
+                (result, is_reused)
+            }
+        };
+        let mut failed = match result {
+            Ok(response) => return Ok(response),
+            Err(failed) => failed,
+        };
+        match failed.take_message() {
+            Some(unwritten) if may_move => (body, may_move) = (unwritten.into_body(), false),
+            _ => return Err(explain(failed.error(), maybe_idle_close)),
+        }
+    }
+}
+
+fn path_of(request: &Parts) -> PathAndQuery {
+    request.uri.path_and_query().cloned().unwrap_or_else(|| PathAndQuery::from_static("/"))
+}
+
+fn as_http2(mut request: Parts, is_https: bool) -> Option<Parts> {
+    let host = request.headers.remove(HOST)?;
+    let uri = Uri::builder().scheme(if is_https { Scheme::HTTPS } else { Scheme::HTTP });
+    request.uri = uri.authority(host.as_bytes()).path_and_query(path_of(&request)).build().ok()?;
+    Some(request)
+}
+
+fn as_http1(mut request: Parts) -> Parts {
+    (request.uri, request.version) = (path_of(&request).into(), Version::HTTP_11);
+    request.headers.remove(TE);
+    // HTTP/2 may split cookies over several fields, and HTTP/1.1 must not.
+    let crumbs: Vec<_> = request.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if crumbs.len() > 1
+        && let Ok(cookies) = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]))
+    {
+        request.headers.insert(COOKIE, cookies);
+    }
+    request
+}
+
+fn explain(error: &hyper::Error, maybe_idle_close: bool) -> Instead {
+    let from_upstream =
+        error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).filter(|cause| cause.is_remote());
+    match from_upstream {
+        // Only streams that the upstream never began end this way, and the client may safely repeat those.
+        Some(cause) if cause.is_go_away() && cause.reason() == Some(Reason::NO_ERROR) => {
+            Instead::Reset(Reason::REFUSED_STREAM)
+        }
+        Some(cause) if cause.is_reset() => cause.reason().map_or(BROKEN, Instead::Reset),
+        _ if error.is_parse() => bad_gateway("the upstream's response is not valid HTTP"),
+        // As on HTTP/1.1, a 502 would be an error of our making.
+        _ if maybe_idle_close => BROKEN,
+        _ => bad_gateway("the upstream closed the connection without an answer"),
+    }
+}
+
+fn bad_gateway(reason: &str) -> Instead {
+    failure(StatusCode::BAD_GATEWAY, reason)
+}
+
+fn failure(status: StatusCode, reason: &str) -> Instead {
+    Instead::Reply(Box::new(Reply::text(status, format!("squall: {reason}\n"))))
+}

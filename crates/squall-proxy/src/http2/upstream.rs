@@ -1,0 +1,120 @@
+//! The upstream connections of one HTTP/2 client: one of HTTP/2 or, failing that, one of HTTP/1.1 for each
+//! request under way.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
+use hyper::rt::Executor;
+use hyper_util::rt::TokioIo;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use super::Tasks;
+use super::pipe::Pipe;
+use crate::limits;
+use crate::proxy::Shared;
+use crate::stream::Stream;
+use crate::tls::Offer;
+
+pub(super) enum Link {
+    Http2(http2::SendRequest<Incoming>),
+    Http1 { sender: http1::SendRequest<Incoming>, is_reused: bool },
+}
+
+pub(super) struct Links {
+    shared: Arc<Shared>,
+    tasks: Tasks,
+    /// Locked while it is being opened, so that streams share it.
+    http2: Mutex<Option<http2::SendRequest<Incoming>>>,
+    lacks_http2: Cell<bool>,
+    idle: Rc<RefCell<Vec<http1::SendRequest<Incoming>>>>,
+}
+
+impl Links {
+    pub(super) fn new(shared: Arc<Shared>, tasks: Tasks) -> Self {
+        Self { shared, tasks, http2: Mutex::default(), lacks_http2: Cell::new(false), idle: Rc::default() }
+    }
+
+    /// The error is the cause in words.
+    pub(super) async fn get(&self, needs_http2: bool) -> Result<Link, String> {
+        // Streams take turns to try, so a silent upstream would otherwise cost each the wait of all before it.
+        let found = timeout(limits::UPSTREAM_TURN, self.get_http2(needs_http2)).await;
+        match found.map_err(|_| "timed out".to_owned())?? {
+            Some(sender) => Ok(Link::Http2(sender)),
+            None if needs_http2 => Err("it does not speak HTTP/2, which gRPC needs".to_owned()),
+            None => self.get_http1().await,
+        }
+    }
+
+    /// Keeps an HTTP/1.1 connection for another request, once its response has been read.
+    pub(super) fn recycle(&self, mut sender: http1::SendRequest<Incoming>) {
+        let idle = self.idle.clone();
+        self.tasks.execute(async move {
+            if sender.ready().await.is_ok() && idle.borrow().len() < limits::IDLE_LINKS {
+                idle.borrow_mut().push(sender);
+            }
+        });
+    }
+
+    /// An upstream that was only restarting may have been taken for one without HTTP/2.
+    pub(super) fn forget_version(&self) {
+        self.lacks_http2.set(false);
+    }
+
+    async fn get_http2(&self, insists: bool) -> Result<Option<http2::SendRequest<Incoming>>, String> {
+        let mut link = self.http2.lock().await;
+        link.take_if(|sender| sender.is_closed());
+        if link.is_none() && (insists || !self.lacks_http2.get()) {
+            *link = self.open_http2().await?;
+            self.lacks_http2.set(link.is_none());
+        }
+        Ok(link.clone())
+    }
+
+    /// Gives `None` if the upstream turns out not to speak it. No request has been sent by then.
+    async fn open_http2(&self) -> Result<Option<http2::SendRequest<Incoming>>, String> {
+        let stream = self.shared.legs.connect(&self.shared.upstream, Offer::Both).await?;
+        if matches!(stream, Stream::Tls(_)) && !stream.has_agreed_on_http2() {
+            return Ok(None);
+        }
+        let (pipe, first_byte) = Pipe::to_upstream(stream);
+        let attempt = Tasks(self.tasks.0.child_token());
+        let abandons = attempt.0.clone().drop_guard();
+        let opening = async {
+            let (sender, connection) = http2::Builder::new(attempt.clone())
+                .initial_stream_window_size(limits::STREAM_WINDOW)
+                .initial_connection_window_size(limits::CONNECTION_WINDOW)
+                .max_concurrent_reset_streams(limits::STREAMS as usize)
+                .max_send_buf_size(limits::HTTP_BUFFER)
+                .max_header_list_size(limits::HEAD_SIZE as u32)
+                .handshake(TokioIo::new(pipe))
+                .await
+                .ok()?;
+            attempt.execute(connection);
+            // HTTP/2 opens with the length of a short frame. An HTTP/1 server answers in text, or hangs up.
+            (first_byte.await == Ok(0)).then_some(sender)
+        };
+        let sender = timeout(limits::HANDSHAKE, opening).await.map_err(|_| "it does not answer")?;
+        if sender.is_some() {
+            abandons.disarm();
+        }
+        Ok(sender)
+    }
+
+    async fn get_http1(&self) -> Result<Link, String> {
+        if let Some(sender) = std::iter::from_fn(|| self.idle.borrow_mut().pop()).find(|idle| idle.is_ready())
+        {
+            return Ok(Link::Http1 { sender, is_reused: true });
+        }
+        let stream = self.shared.legs.connect(&self.shared.upstream, Offer::Http1).await?;
+        let (sender, connection) = crate::http1::client()
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(|error| error.to_string())?;
+        self.tasks.execute(connection);
+        Ok(Link::Http1 { sender, is_reused: false })
+    }
+}
