@@ -12,6 +12,8 @@ mod http;
 mod memory;
 mod port;
 mod process;
+mod proxy;
+mod tcp;
 mod worker;
 
 use squall_core::exit::Exit;
@@ -27,6 +29,14 @@ pub fn registry() -> Registry {
         .with::<http::body::Body>()
         .with::<http::bandwidth::Bandwidth>()
         .with::<http::grpc_status::GrpcStatus>()
+        .with::<tcp::latency::Latency>()
+        .with::<tcp::bandwidth::Bandwidth>()
+        .with::<tcp::reset::Reset>()
+        .with::<tcp::blackhole::Blackhole>()
+        .with::<tcp::refuse::Refuse>()
+        .with::<tcp::slice::Slice>()
+        .with::<tcp::limit::Limit>()
+        .with::<tcp::slow_close::SlowClose>()
         .with::<process::pause::Pause>()
         .with::<process::kill::Kill>()
         .with::<exec::Exec>()

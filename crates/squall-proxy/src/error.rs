@@ -35,6 +35,10 @@ pub enum RuleError {
     ZeroRate,
     #[error("an HTTP rule needs an HTTP proxy, and this one passes plain TCP")]
     NotHttp,
+    #[error("a TCP rule needs a proxy with the protocol `tcp`, and this one speaks HTTP")]
+    NotTcp,
+    #[error("the {0} must be above zero")]
+    Zero(&'static str),
 }
 
 /// Words a socket error without the system's jargon.

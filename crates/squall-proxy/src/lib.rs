@@ -1,4 +1,4 @@
-//! Squall's data path: a streaming reverse proxy for HTTP/1.1 and HTTP/2, and a TCP pass-through.
+//! Squall's data path: a streaming reverse proxy for HTTP/1.1 and HTTP/2, and a TCP proxy.
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 //!
@@ -33,7 +33,8 @@
 //! | A message head, or trailers | 64 KiB, 100 fields | 431 for a request head, 502 for a response head; trailers end the connection |
 //! | HTTP buffers | 128 KiB each for reading and writing, per socket | The sender waits |
 //! | HTTP/2 | 1024 streams on a connection, each with windows of 128 KiB | The sender waits |
-//! | TCP and upgraded connections | 64 KiB per direction, held only while the receiver is slow | The sender waits |
+//! | TCP and upgraded connections | 64 KiB per direction (256 KiB if spliced), held only while the receiver is slow | The sender waits |
+//! | Bytes in a TCP delay | 64 MiB per direction, 512 MiB for the process | The sender waits |
 //! | Reading ahead of a waiting request | 1 MiB | The sender waits, and a close behind the unread bytes goes unseen |
 //! | 1xx responses that the client has not read | 64 KiB | Further ones are dropped |
 //! | Reading a response that a rule drops | 5 s | The upstream is left |
@@ -60,6 +61,7 @@ mod rules;
 mod set;
 mod socket;
 mod stream;
+mod tcp;
 mod timer;
 mod tls;
 mod workers;
@@ -69,4 +71,5 @@ pub use proxy::{Config, Protocol, Proxy};
 pub use remote::{RemoteRule, Socket};
 pub use rules::{Action, Armed, RequestMatch, Rule, RuleStats};
 pub use set::ProxySet;
+pub use tcp::{ArmedTcp, Direction, TcpAction, TcpRule, TcpStats, Traffic};
 pub use tls::Tls;

@@ -15,6 +15,14 @@ pub(crate) const STREAM_WINDOW: u32 = HTTP_BUFFER as u32;
 /// Room for every stream, so that those which a rule holds cannot starve the others.
 pub(crate) const CONNECTION_WINDOW: u32 = STREAMS * STREAM_WINDOW;
 pub(crate) const IDLE_LINKS: usize = 64;
+/// Twice what 300 MB/s needs to pass through a delay of 100 ms.
+pub(crate) const DELAY_BUFFER: usize = 64 * KIB * KIB;
+pub(crate) const ALL_DELAY_BUFFERS: usize = 512 * KIB * KIB;
+#[cfg(target_os = "linux")]
+pub(crate) const SPLICE_PIPE: usize = 256 * KIB;
+/// Smaller reads are copied: unlike `splice`, a short read shows that the socket is drained, which saves a call.
+#[cfg(target_os = "linux")]
+pub(crate) const SPLICE_FROM: usize = 16 * KIB;
 pub(crate) const READ_AHEAD: usize = 1024 * KIB;
 pub(crate) const INTERIM_BACKLOG: usize = 64 * KIB;
 

@@ -13,9 +13,10 @@ use crate::address::{Endpoint, Upstream, upstream_error};
 use crate::error::plain_words;
 use crate::listener::Listener;
 use crate::rules::RuleList;
+use crate::tcp::{self, ArmedTcp, TcpRule, Traffic};
 use crate::tls::{Legs, Tls};
 use crate::workers::Workers;
-use crate::{Armed, Rule, RuleError, StartError, http1, relay, socket};
+use crate::{Armed, Rule, RuleError, StartError, http1, socket};
 
 /// What a proxy understands of its traffic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +56,7 @@ pub(crate) struct Shared {
     pub(crate) preserve_host: bool,
     pub(crate) legs: Legs,
     pub(crate) rules: Arc<RuleList>,
+    tcp: tcp::Shared,
     /// Asks connections to end after the request in flight.
     pub(crate) draining: CancellationToken,
     /// Ends connections wherever they are.
@@ -82,6 +84,7 @@ impl Proxy {
             preserve_host: config.preserve_host,
             legs,
             rules: Arc::default(),
+            tcp: tcp::Shared::default(),
             draining: CancellationToken::new(),
             closed: CancellationToken::new(),
             protocol: config.protocol,
@@ -107,6 +110,19 @@ impl Proxy {
             Protocol::Http => self.shared.rules.arm(rule),
             Protocol::Tcp => Err(RuleError::NotHttp),
         }
+    }
+
+    /// Applies `rule` to every byte sent from now on, on open connections too. Never waits on a connection.
+    pub fn arm_tcp(&self, rule: TcpRule) -> Result<ArmedTcp, RuleError> {
+        match self.shared.protocol {
+            Protocol::Tcp => self.shared.tcp.rules.arm(rule),
+            Protocol::Http => Err(RuleError::NotTcp),
+        }
+    }
+
+    /// What a TCP proxy has carried so far: upstream, then downstream.
+    pub fn traffic(&self) -> [Traffic; 2] {
+        self.shared.tcp.traffic()
     }
 
     /// Frees the port, lets requests in flight finish for at most `grace`, and closes the rest.
@@ -165,9 +181,6 @@ async fn serve(client: std::net::TcpStream, shared: Arc<Shared>) {
     match shared.protocol {
         // Boxed, so that a TCP connection does not pay for HTTP's larger state.
         Protocol::Http => Box::pin(http1::serve(client, shared)).await,
-        Protocol::Tcp => match socket::connect(&shared.upstream.endpoint).await {
-            Ok(upstream) => relay::run(client.into(), upstream.into()).await,
-            Err(_) => socket::reset(client),
-        },
+        Protocol::Tcp => tcp::serve(client, &shared.upstream.endpoint, &shared.tcp).await,
     }
 }

@@ -1,4 +1,4 @@
-//! Copies bytes both ways between two sockets, for TCP proxies and upgraded HTTP connections.
+//! Copies bytes both ways between two sockets, for upgraded HTTP connections.
 //!
 //! Each direction ends on its own, so a half-close is passed on. So is a reset.
 

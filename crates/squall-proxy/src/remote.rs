@@ -17,7 +17,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::{Armed, Proxy, Rule, RuleStats};
+use crate::{Armed, ArmedTcp, Proxy, Rule, RuleError, RuleStats, TcpRule, TcpStats};
 
 const LONGEST_LINE: u64 = 8 << 20;
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
@@ -30,11 +30,15 @@ enum Request {
         rule: Rule,
         term: Option<Duration>,
     },
+    ArmTcp {
+        rule: TcpRule,
+        term: Option<Duration>,
+    },
     Stats,
     Disarm,
 }
 
-type Answer = Result<RuleStats, String>;
+type Answer<S> = Result<S, String>;
 
 /// Where a proxy in another process takes rules.
 #[derive(Clone, Debug)]
@@ -69,42 +73,67 @@ impl Socket {
     }
 
     pub async fn arm(&self, rule: Rule, term: Option<Duration>) -> io::Result<RemoteRule> {
+        self.open(&Request::Arm { rule, term }).await
+    }
+
+    pub async fn arm_tcp(&self, rule: TcpRule, term: Option<Duration>) -> io::Result<RemoteRule<TcpStats>> {
+        self.open(&Request::ArmTcp { rule, term }).await
+    }
+
+    async fn open<S: Copy + Default + DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> io::Result<RemoteRule<S>> {
         let (_folder, path) = self.short_path()?;
-        let mut remote = RemoteRule {
-            line: Line(BufReader::new(UnixStream::connect(path).await?)),
-            stats: RuleStats::default(),
-        };
-        remote.ask(&Request::Arm { rule, term }).await?;
+        let mut remote =
+            RemoteRule { line: Line(BufReader::new(UnixStream::connect(path).await?)), stats: S::default() };
+        remote.ask(request).await?;
         Ok(remote)
     }
 }
 
 async fn serve(mut line: Line, proxy: Arc<Proxy>) -> io::Result<()> {
-    let Request::Arm { rule, term } = timeout(ANSWER_LIMIT, line.receive()).await?? else { return Ok(()) };
-    match proxy.arm(rule) {
-        Ok(armed) => timeout(term.unwrap_or(Duration::MAX), answer(line, &armed)).await?,
-        Err(error) => line.send(&Answer::Err(error.to_string())).await,
+    match timeout(ANSWER_LIMIT, line.receive()).await?? {
+        Request::Arm { rule, term } => keep(line, proxy.arm(rule), term, Armed::stats, Armed::disarm).await,
+        Request::ArmTcp { rule, term } => {
+            keep(line, proxy.arm_tcp(rule), term, ArmedTcp::stats, ArmedTcp::disarm).await
+        }
+        _ => Ok(()),
     }
 }
 
-async fn answer(mut line: Line, armed: &Armed) -> io::Result<()> {
-    loop {
-        line.send(&Answer::Ok(armed.stats())).await?;
-        if let Request::Disarm = line.receive().await? {
-            armed.disarm();
+/// Answers for a rule until its caller leaves or its term is over.
+async fn keep<A, S: Serialize>(
+    mut line: Line,
+    armed: Result<A, RuleError>,
+    term: Option<Duration>,
+    stats: fn(&A) -> S,
+    disarm: fn(&A),
+) -> io::Result<()> {
+    let armed = match armed {
+        Ok(armed) => armed,
+        Err(error) => return line.send(&Answer::<S>::Err(error.to_string())).await,
+    };
+    let answering = async {
+        loop {
+            line.send(&Answer::Ok(stats(&armed))).await?;
+            if let Request::Disarm = line.receive().await? {
+                disarm(&armed);
+            }
         }
-    }
+    };
+    timeout(term.unwrap_or(Duration::MAX), answering).await?
 }
 
 /// A rule on another process's proxy. Dropping it has the effect of dropping an `Armed`.
-pub struct RemoteRule {
+pub struct RemoteRule<S = RuleStats> {
     line: Line,
-    stats: RuleStats,
+    stats: S,
 }
 
-impl RemoteRule {
+impl<S: Copy + DeserializeOwned> RemoteRule<S> {
     /// As of the last answer.
-    pub fn stats(&self) -> RuleStats {
+    pub fn stats(&self) -> S {
         self.stats
     }
 
@@ -119,7 +148,7 @@ impl RemoteRule {
     async fn ask(&mut self, request: &Request) -> io::Result<()> {
         let exchange = async {
             self.line.send(request).await?;
-            self.line.receive::<Answer>().await
+            self.line.receive::<Answer<S>>().await
         };
         self.stats = timeout(ANSWER_LIMIT, exchange).await??.map_err(io::Error::other)?;
         Ok(())

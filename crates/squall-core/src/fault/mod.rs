@@ -25,6 +25,7 @@ pub use site::{Context, Resources, Scope, Site, StateFolder};
 use crate::address::{HostPort, Upstream};
 use crate::diagnostic::Problem;
 use crate::policy::Need;
+use crate::scenario::Protocol;
 use crate::secrets::Text;
 
 /// A fault kind. Its fields are its parameters, and their doc comments are its reference.
@@ -100,13 +101,15 @@ pub struct Declaration {
     /// The shell commands that it runs.
     pub commands: Vec<Text>,
     pub proxy: Option<ProxyUse>,
+    /// What that proxy must speak. As in a file, the default is HTTP.
+    pub protocol: Option<Protocol>,
     /// The scenario's service that it acts on.
     pub service: Option<String>,
     /// With these parameters it has no undo, although its kind can have one.
     pub acts_once: bool,
 }
 
-/// The HTTP proxy that a fault acts through.
+/// The proxy that a fault acts through.
 #[derive(Clone, Debug)]
 pub enum ProxyUse {
     Named(String),

@@ -14,28 +14,24 @@ use std::time::Duration;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use squall_core::address::{HostPort, Upstream};
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Active, Context, Declaration, Effect, FaultError, Plan, ProxyUse};
+use squall_core::fault::{Active, Context, Declaration, Effect, FaultError, Plan};
 use squall_core::secrets::Text;
 use squall_core::units::{Percent, format_duration};
 use squall_core::web::{Headers, Method};
 use squall_core::words::{count, quote};
-use squall_proxy::{Action, Armed, ProxySet, RemoteRule, RequestMatch, Rule, RuleStats, Socket};
+use squall_proxy::{Action, Armed, RemoteRule, RequestMatch, Rule, RuleStats};
+
+use crate::proxy::{Found, ProxyChoice};
 
 const LONGEST_GLOB: usize = 256;
-/// A prepared proxy drops a rule by itself this long after its time, in case its runner is frozen.
-const REMOTE_MARGIN: Duration = Duration::from_secs(1);
 
 /// The requests that a fault acts on.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Requests {
-    /// The name of the proxy to act through. Or give `listen` and `upstream`.
-    proxy: Option<String>,
-    /// Where a proxy of its own listens. Faults with the same `listen` share one.
-    listen: Option<HostPort>,
-    /// What that proxy forwards to.
-    upstream: Option<Upstream>,
+    #[serde(rename = "..proxy")]
+    #[schemars(flatten)]
+    proxy: ProxyChoice,
     /// The share of matching requests to touch, drawn for each request. Default: 100.
     percent: Option<Percent>,
     /// Touch only requests that fit all of this. Default: every request.
@@ -55,14 +51,7 @@ struct Matcher {
 
 impl Requests {
     fn check(&self) -> Vec<Problem> {
-        let help = "give `proxy: NAME`, or both `listen` and `upstream`";
-        let mut problems = match (&self.proxy, &self.listen, &self.upstream) {
-            (Some(_), None, None) | (None, Some(_), Some(_)) => Vec::new(),
-            (Some(_), ..) => vec![Problem::new("proxy", "the proxy is given in two ways", help)],
-            (None, Some(_), None) => vec![Problem::new("listen", "`listen` needs an `upstream`", help)],
-            (None, None, Some(_)) => vec![Problem::new("upstream", "`upstream` needs a `listen`", help)],
-            (None, None, None) => vec![Problem::new("proxy", "the fault has no proxy to act through", help)],
-        };
+        let mut problems = self.proxy.check();
         let path = self.matcher.as_ref().and_then(|matcher| matcher.path.as_ref());
         if let Some(path) =
             path.filter(|path| !path.expose().starts_with(['/', '*']) || path.expose().len() > LONGEST_GLOB)
@@ -85,12 +74,6 @@ impl Requests {
         problems
     }
 
-    fn proxy(&self) -> Option<ProxyUse> {
-        let inline =
-            || Some(ProxyUse::Inline { listen: self.listen.clone()?, upstream: self.upstream.clone()? });
-        self.proxy.clone().map(ProxyUse::Named).or_else(inline)
-    }
-
     fn percent(&self) -> f64 {
         self.percent.unwrap_or(Percent::ALL).0
     }
@@ -109,13 +92,11 @@ impl Requests {
     }
 
     fn declare(&self, summary: String, intensity: f64) -> Declaration {
-        Declaration { summary, intensity, proxy: self.proxy(), ..Declaration::default() }
+        Declaration { summary, intensity, proxy: self.proxy.declare(), ..Declaration::default() }
     }
 
     fn plan(&self) -> Plan<()> {
-        let name =
-            self.proxy.as_deref().map(quote).or(self.listen.as_ref().map(|listen| format!("on {listen}")));
-        Plan::new((), format!("the proxy {}", name.unwrap_or_default()))
+        self.proxy.plan()
     }
 
     /// Measures the share of matching requests that were touched, in words such as `VERB 3 of 9 requests REST`.
@@ -146,21 +127,11 @@ impl Requests {
         });
         let rule =
             Rule { matcher: matcher.unwrap_or_default(), percent: self.percent(), seed: cx.seed, action };
-        let name = self.proxy().map(|proxy| proxy.key()).unwrap_or_default();
-        let failed = |why: String| FaultError::Failed(format!("the proxy {}: {why}", quote(&name)));
-        let resources = &cx.site.resources;
-        let placed = match (
-            resources.get::<ProxySet>().and_then(|proxies| proxies.get(&name)),
-            resources.get::<Socket>(),
-        ) {
-            (Some(proxy), _) => Placed::Here(proxy.arm(rule).map_err(|error| failed(error.to_string()))?),
-            (None, Some(prepared)) => {
-                let term = cx.site.duration.map(|duration| duration + REMOTE_MARGIN);
-                Placed::Prepared(Box::new(
-                    prepared.arm(rule, term).await.map_err(|error| failed(squall_os::plain(&error)))?,
-                ))
-            }
-            (None, None) => return Err(failed("it is not running".to_owned())),
+        let placed = match self.proxy.find(cx)? {
+            Found::Here(proxy) => Placed::Here(proxy.arm(rule).map_err(|error| self.proxy.failed(error))?),
+            Found::Prepared(socket, term) => Placed::Prepared(Box::new(
+                socket.arm(rule, term).await.map_err(|error| self.proxy.failed(squall_os::plain(&error)))?,
+            )),
         };
         Ok(Box::new(ArmedRule { placed, measure, unmatched }))
     }

@@ -12,4 +12,6 @@ mod rules;
 mod streaming;
 mod support;
 mod tcp;
+mod tcp_integrity;
+mod tcp_rules;
 mod transparency;

@@ -81,6 +81,8 @@ pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
 fn template(name: &str, kind: &KindEntry) -> String {
     let uses_proxy = kind.about.example.iter().any(|(key, _)| *key == "proxy");
     let (setup, fault) = (if uses_proxy { THROUGH_A_PROXY } else { ON_A_SERVICE }, example(kind, "  "));
+    let protocol = if kind.about.name.starts_with("tcp.") { ", protocol: tcp" } else { "" };
+    let setup = setup.replace("{name: dependency", &format!("{{name: dependency{protocol}"));
     // A JSON string is a YAML string, whatever the name holds.
     let (name, kind) = (json!(name), kind.about.name);
     format!(

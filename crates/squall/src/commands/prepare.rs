@@ -27,7 +27,7 @@ const REVOKE_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Subcommand)]
 pub(crate) enum What {
-    /// Start an HTTP proxy that passes everything through until a fault is created on it
+    /// Start a proxy that passes everything through until a fault is created on it
     #[command(after_help = EXAMPLE)]
     Proxy {
         /// The name by which `create … --proxy` refers to it
@@ -39,6 +39,9 @@ pub(crate) enum What {
         /// The real dependency, as HOST:PORT or an http or https URL
         #[arg(long, value_name = "ADDRESS")]
         upstream: String,
+        /// `http` for the http.* faults, or `tcp` for the tcp.* ones
+        #[arg(long, default_value = "http", value_parser = ["http", "tcp"])]
+        protocol: String,
         /// Send the client's own Host header upstream
         #[arg(long)]
         preserve_host: bool,
@@ -58,12 +61,13 @@ pub(crate) struct Job {
     name: String,
     listen: String,
     upstream: String,
+    is_tcp: bool,
     preserve_host: bool,
     tls: TlsFiles,
 }
 
 pub(crate) async fn execute(what: What, output: Output) -> Outcome {
-    let What::Proxy { name, listen, upstream, preserve_host, grants, tls } = what;
+    let What::Proxy { name, listen, upstream, protocol, preserve_host, grants, tls } = what;
     let usage = |flag: &str, invalid| {
         let failure = Failure::from(invalid);
         Failure::refused(format!("{flag}: {}", failure.message))
@@ -78,6 +82,11 @@ pub(crate) async fn execute(what: What, output: Output) -> Outcome {
     }
     let needs =
         [Need::for_address(&listens_on), Need::for_address(forwards_to.address()), tls.needs()].concat();
+    let is_tcp = protocol == "tcp";
+    if is_tcp && (preserve_host || matches!(forwards_to, Upstream::Url(_))) {
+        return Err(Failure::refused("a TCP proxy knows nothing of URLs or of the Host header")
+            .help("give --upstream as HOST:PORT, and leave out --preserve-host"));
+    }
     Grants { typed: true, ..grants.grants() }.check(&needs).map_err(Failure::refused)?;
     let tls = tls.files(&listens_on, &forwards_to)?;
 
@@ -89,6 +98,7 @@ pub(crate) async fn execute(what: What, output: Output) -> Outcome {
         name,
         listen: listens_on.authority(),
         upstream: forwards_to.target(),
+        is_tcp,
         preserve_host,
         tls,
     };
@@ -117,7 +127,7 @@ pub(crate) async fn hold(job: Job) -> Outcome<()> {
     let config = Config {
         listen: job.listen,
         upstream: job.upstream,
-        protocol: Protocol::Http,
+        protocol: if job.is_tcp { Protocol::Tcp } else { Protocol::Http },
         preserve_host: job.preserve_host,
         ..Config::default()
     };

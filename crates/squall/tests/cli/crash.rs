@@ -73,6 +73,14 @@ impl World {
             case("http.body", &format!("{{{proxy}, truncate: 1B}}"), Box::new(is_listening)),
             case("http.bandwidth", &format!("{{{proxy}, rate: 1KB/s}}"), Box::new(is_listening)),
             case("http.timeout", &format!("{{{proxy}}}"), Box::new(is_listening)),
+            case("tcp.latency", &format!("{{{proxy}, delay: 1s}}"), Box::new(is_listening)),
+            case("tcp.bandwidth", &format!("{{{proxy}, rate: 1KB/s}}"), Box::new(is_listening)),
+            case("tcp.reset", &format!("{{{proxy}}}"), Box::new(is_listening)),
+            case("tcp.blackhole", &format!("{{{proxy}}}"), Box::new(is_listening)),
+            case("tcp.refuse", &format!("{{{proxy}}}"), Box::new(is_listening)),
+            case("tcp.slice", &format!("{{{proxy}, size: 1B}}"), Box::new(is_listening)),
+            case("tcp.limit", &format!("{{{proxy}, bytes: 1KB}}"), Box::new(is_listening)),
+            case("tcp.slow-close", &format!("{{{proxy}, delay: 1s}}"), Box::new(is_listening)),
             Case {
                 rest: "services: [{name: app, command: 'sleep 777 & wait'}]",
                 ..case(

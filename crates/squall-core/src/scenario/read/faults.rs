@@ -99,7 +99,7 @@ impl Draft<'_> {
                         name,
                         listen,
                         upstream,
-                        protocol: None,
+                        protocol: declared.protocol,
                         preserve_host: false,
                         called_from_outside: false,
                         tls: Default::default(),
@@ -117,9 +117,18 @@ impl Draft<'_> {
                 Some(shared)
             }
         };
-        if let Some(proxy) = shared.filter(|proxy| proxy.protocol == Some(Protocol::Tcp)) {
-            let message = format!("proxy {} passes on bytes and cannot see requests", quote(&proxy.name));
-            self.found.error(params.origin_of("proxy"), message, "give it `protocol: http`");
+        let is_tcp = |protocol| protocol == Some(Protocol::Tcp);
+        if let Some(proxy) = shared.filter(|proxy| is_tcp(proxy.protocol) != is_tcp(declared.protocol)) {
+            let (problem, needed) = if is_tcp(proxy.protocol) {
+                ("passes on bytes and cannot see requests", "http")
+            } else {
+                ("speaks HTTP, and this fault acts on the bytes of a TCP proxy", "tcp")
+            };
+            let (key, help) = match declared.proxy {
+                Some(ProxyUse::Named(_)) => ("proxy", format!("give it `protocol: {needed}`")),
+                _ => ("listen", "give this fault another `listen`".to_owned()),
+            };
+            self.found.error(params.origin_of(key), format!("proxy {} {problem}", quote(&proxy.name)), help);
         }
     }
 

@@ -1,0 +1,76 @@
+//! How a fault names the proxy that it acts through, and finds it.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::address::{HostPort, Upstream};
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{Context, FaultError, Plan, ProxyUse};
+use squall_core::words::quote;
+use squall_proxy::{Proxy, ProxySet, Socket};
+
+/// A prepared proxy drops a rule by itself this long after its time, in case its runner is frozen.
+const REMOTE_MARGIN: Duration = Duration::from_secs(1);
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct ProxyChoice {
+    /// The name of the proxy to act through. Or give `listen` and `upstream`.
+    proxy: Option<String>,
+    /// Where a proxy of its own listens. Faults with the same `listen` share one.
+    listen: Option<HostPort>,
+    /// What that proxy forwards to.
+    upstream: Option<Upstream>,
+}
+
+pub(crate) enum Found<'a> {
+    Here(&'a Proxy),
+    /// In another process, which is to keep a rule for no longer than the given time.
+    Prepared(&'a Socket, Option<Duration>),
+}
+
+impl ProxyChoice {
+    pub(crate) fn check(&self) -> Vec<Problem> {
+        let help = "give `proxy: NAME`, or both `listen` and `upstream`";
+        match (&self.proxy, &self.listen, &self.upstream) {
+            (Some(_), None, None) | (None, Some(_), Some(_)) => Vec::new(),
+            (Some(_), ..) => vec![Problem::new("proxy", "the proxy is given in two ways", help)],
+            (None, Some(_), None) => vec![Problem::new("listen", "`listen` needs an `upstream`", help)],
+            (None, None, Some(_)) => vec![Problem::new("upstream", "`upstream` needs a `listen`", help)],
+            (None, None, None) => vec![Problem::new("proxy", "the fault has no proxy to act through", help)],
+        }
+    }
+
+    pub(crate) fn declare(&self) -> Option<ProxyUse> {
+        let inline =
+            || Some(ProxyUse::Inline { listen: self.listen.clone()?, upstream: self.upstream.clone()? });
+        self.proxy.clone().map(ProxyUse::Named).or_else(inline)
+    }
+
+    pub(crate) fn plan(&self) -> Plan<()> {
+        let name =
+            self.proxy.as_deref().map(quote).or(self.listen.as_ref().map(|listen| format!("on {listen}")));
+        Plan::new((), format!("the proxy {}", name.unwrap_or_default()))
+    }
+
+    pub(crate) fn find<'a>(&self, cx: &'a Context) -> Result<Found<'a>, FaultError> {
+        let resources = &cx.site.resources;
+        let here = resources.get::<ProxySet>().and_then(|proxies| proxies.get(&self.key()));
+        match (here, resources.get::<Socket>()) {
+            (Some(proxy), _) => Ok(Found::Here(proxy)),
+            (None, Some(socket)) => {
+                Ok(Found::Prepared(socket, cx.site.duration.map(|duration| duration + REMOTE_MARGIN)))
+            }
+            (None, None) => Err(self.failed("it is not running")),
+        }
+    }
+
+    pub(crate) fn failed(&self, why: impl Display) -> FaultError {
+        FaultError::Failed(format!("the proxy {}: {why}", quote(&self.key())))
+    }
+
+    fn key(&self) -> String {
+        self.declare().map(|proxy| proxy.key()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,64 @@
+//! `tcp.bandwidth`: a narrow link.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+};
+use squall_core::units::ByteRate;
+use squall_proxy::{TcpAction, TcpStats};
+
+use super::{Connections, NO_BYTES, touched};
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Bandwidth {
+    /// What each connection may carry, such as `64KB/s`.
+    rate: ByteRate,
+    #[serde(rename = "..connections")]
+    #[schemars(flatten)]
+    connections: Connections,
+}
+
+#[async_trait]
+impl Kind for Bandwidth {
+    const ABOUT: About = About {
+        name: "tcp.bandwidth",
+        summary: "Cap the rate of each connection",
+        lands_when: "it paced bytes",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency"), ("rate", "64KB/s")],
+    };
+    type Target = ();
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        self.connections.proxy.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        let summary = format!("slow {} to {}", self.connections.describe(), self.rate);
+        self.connections.declare(summary, self.rate.0 as f64)
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.connections.proxy.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let rate = self.rate.0;
+        let measure = Box::new(move |stats: &TcpStats| {
+            let measured =
+                if stats.time.is_zero() { 0.0 } else { stats.bytes as f64 / stats.time.as_secs_f64() };
+            let detail = format!(
+                "slowed {} to {} while bytes were waiting",
+                touched(stats),
+                ByteRate(measured as u64)
+            );
+            Effect::measured(stats.touched > 0, rate as f64, measured, "B/s", detail)
+        });
+        self.connections.arm(TcpAction::Throttle { rate }, NO_BYTES, measure, cx).await
+    }
+}

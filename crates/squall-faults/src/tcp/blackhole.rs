@@ -1,0 +1,48 @@
+//! `tcp.blackhole`: a link that goes silent. As after a real outage, the bytes arrive once it is back.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_proxy::TcpAction;
+
+use super::{Connections, NO_BYTES, measure_count};
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Blackhole {
+    #[serde(rename = "..connections")]
+    #[schemars(flatten)]
+    connections: Connections,
+}
+
+#[async_trait]
+impl Kind for Blackhole {
+    const ABOUT: About = About {
+        name: "tcp.blackhole",
+        summary: "Let nothing through, and keep connections open",
+        lands_when: "it held back bytes, or the close of a connection that was in use",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency")],
+    };
+    type Target = ();
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        self.connections.proxy.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        self.connections
+            .declare(format!("silence {}", self.connections.describe()), self.connections.percent())
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.connections.proxy.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        self.connections.arm(TcpAction::Stall, NO_BYTES, measure_count("silenced"), cx).await
+    }
+}

@@ -1,0 +1,59 @@
+//! `tcp.latency`: a long way to a dependency.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::units::Dur;
+use squall_proxy::TcpAction;
+
+use super::{Connections, NO_BYTES, measure_wait, milliseconds};
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Latency {
+    /// How long after its arrival each chunk of bytes is passed on, such as `100ms`.
+    delay: Dur,
+    /// Adds a random time between zero and this. Bytes keep their order. Default: 0s.
+    jitter: Option<Dur>,
+    #[serde(rename = "..connections")]
+    #[schemars(flatten)]
+    connections: Connections,
+}
+
+#[async_trait]
+impl Kind for Latency {
+    const ABOUT: About = About {
+        name: "tcp.latency",
+        summary: "Delay the bytes of connections, without capping their rate",
+        lands_when: "it delayed bytes",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency"), ("delay", "100ms"), ("jitter", "20ms")],
+    };
+    type Target = ();
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        self.connections.proxy.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        let jitter = self.jitter.map(|jitter| format!(" plus up to {jitter}")).unwrap_or_default();
+        let summary = format!("delay {} by {}{jitter}", self.connections.describe(), self.delay);
+        self.connections.declare(summary, milliseconds(self.delay.0))
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.connections.proxy.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let (delay, late) = (self.delay.0, self.jitter.unwrap_or_default().0);
+        let action = TcpAction::Delay { delay, early: Duration::ZERO, late };
+        let idle = if (delay + late).is_zero() { "was delayed, since its delay is zero" } else { NO_BYTES };
+        self.connections.arm(action, idle, measure_wait("delayed", delay + late / 2), cx).await
+    }
+}

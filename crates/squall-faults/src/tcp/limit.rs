@@ -1,0 +1,59 @@
+//! `tcp.limit`: a transfer that breaks off midway.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+};
+use squall_core::units::Size;
+use squall_proxy::{TcpAction, TcpStats};
+
+use super::{Connections, touched};
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Limit {
+    /// How much each connection may carry from the fault's start, such as `1KB`.
+    bytes: Size,
+    #[serde(rename = "..connections")]
+    #[schemars(flatten)]
+    connections: Connections,
+}
+
+#[async_trait]
+impl Kind for Limit {
+    const ABOUT: About = About {
+        name: "tcp.limit",
+        summary: "Close connections after a number of bytes",
+        lands_when: "it closed a connection at the limit",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency"), ("bytes", "1KB")],
+    };
+    type Target = ();
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        self.connections.proxy.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        let summary = format!("close {} after {}", self.connections.describe(), self.bytes);
+        self.connections.declare(summary, self.bytes.0 as f64)
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.connections.proxy.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let bytes = self.bytes.0;
+        let measure = Box::new(move |stats: &TcpStats| {
+            let mean = stats.bytes as f64 / stats.acts.max(1) as f64;
+            let detail = format!("closed {} after {}", touched(stats), Size(mean as u64));
+            Effect::measured(stats.touched > 0, bytes as f64, mean, "B", detail)
+        });
+        self.connections.arm(TcpAction::Limit { bytes }, "reached the limit", measure, cx).await
+    }
+}

@@ -1,0 +1,181 @@
+//! What the `tcp.*` kinds share: choosing connections, and counting those that were touched.
+
+pub(crate) mod bandwidth;
+pub(crate) mod blackhole;
+pub(crate) mod latency;
+pub(crate) mod limit;
+pub(crate) mod refuse;
+pub(crate) mod reset;
+pub(crate) mod slice;
+pub(crate) mod slow_close;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::fault::{Active, Context, Declaration, Effect, FaultError};
+use squall_core::scenario::Protocol;
+use squall_core::units::{Percent, format_duration};
+use squall_core::words::count;
+use squall_proxy::{ArmedTcp, RemoteRule, TcpAction, TcpRule, TcpStats};
+
+use crate::proxy::{Found, ProxyChoice};
+
+/// The connections that a fault acts on.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Connections {
+    #[serde(rename = "..proxy")]
+    #[schemars(flatten)]
+    proxy: ProxyChoice,
+    /// The share of connections to touch, drawn once for each. Default: 100.
+    percent: Option<Percent>,
+    /// Which bytes to act on: `downstream` (to the client), `upstream` or `both`. Default: downstream.
+    direction: Option<Direction>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Direction {
+    #[default]
+    Downstream,
+    Upstream,
+    Both,
+}
+
+impl Connections {
+    /// Such as `25% of connections`.
+    fn share(&self) -> String {
+        match self.percent.filter(|percent| *percent != Percent::ALL) {
+            Some(percent) => format!("{percent} of connections"),
+            None => "connections".to_owned(),
+        }
+    }
+
+    /// Such as `25% of connections (downstream)`.
+    fn describe(&self) -> String {
+        let direction = match self.direction.unwrap_or_default() {
+            Direction::Downstream => "downstream",
+            Direction::Upstream => "upstream",
+            Direction::Both => "both ways",
+        };
+        format!("{} ({direction})", self.share())
+    }
+
+    fn percent(&self) -> f64 {
+        self.percent.unwrap_or(Percent::ALL).0
+    }
+
+    fn declare(&self, summary: String, intensity: f64) -> Declaration {
+        let (proxy, protocol) = (self.proxy.declare(), Some(Protocol::Tcp));
+        Declaration { summary, intensity, proxy, protocol, ..Declaration::default() }
+    }
+
+    /// `idle` completes "of N connections, none…", for when the fault found nothing to do.
+    async fn arm(
+        &self,
+        action: TcpAction,
+        idle: &'static str,
+        measure: Measure,
+        cx: &Context,
+    ) -> Result<Box<dyn Active>, FaultError> {
+        let direction = match self.direction.unwrap_or_default() {
+            Direction::Downstream => squall_proxy::Direction::Downstream,
+            Direction::Upstream => squall_proxy::Direction::Upstream,
+            Direction::Both => squall_proxy::Direction::Both,
+        };
+        let rule = TcpRule { percent: self.percent(), seed: cx.seed, direction, action };
+        let placed = match self.proxy.find(cx)? {
+            Found::Here(proxy) => {
+                Placed::Here(proxy.arm_tcp(rule).map_err(|error| self.proxy.failed(error))?)
+            }
+            Found::Prepared(socket, term) => Placed::Prepared(
+                socket
+                    .arm_tcp(rule, term)
+                    .await
+                    .map_err(|error| self.proxy.failed(squall_os::plain(&error)))?,
+            ),
+        };
+        Ok(Box::new(ArmedRule { placed, idle, measure }))
+    }
+}
+
+const NO_BYTES: &str = "carried bytes in that direction";
+
+/// How a kind reads its effect from the proxy's counters.
+type Measure = Box<dyn Fn(&TcpStats) -> Effect + Send>;
+
+struct ArmedRule {
+    placed: Placed,
+    idle: &'static str,
+    measure: Measure,
+}
+
+enum Placed {
+    Here(ArmedTcp),
+    Prepared(RemoteRule<TcpStats>),
+}
+
+#[async_trait]
+impl Active for ArmedRule {
+    async fn observe(&mut self) -> Option<String> {
+        let Placed::Prepared(rule) = &mut self.placed else { return None };
+        rule.refresh().await.err().map(|_| "its proxy is gone".to_owned())
+    }
+
+    async fn stop(&mut self) {
+        match &mut self.placed {
+            Placed::Here(armed) => armed.disarm(),
+            // If it does not answer, closing the connection disarms it.
+            Placed::Prepared(rule) => _ = rule.disarm().await,
+        }
+    }
+
+    fn effect(&self) -> Effect {
+        let stats = match &self.placed {
+            Placed::Here(armed) => armed.stats(),
+            Placed::Prepared(rule) => rule.stats(),
+        };
+        let effect = Effect { touched: Some(stats.touched), ..(self.measure)(&stats) };
+        let detail = match stats {
+            TcpStats { seen: 0, .. } => "no connection reached it through the proxy".to_owned(),
+            TcpStats { drawn: 0, seen, .. } => {
+                format!("`percent` drew none of {}", count(seen, "connection"))
+            }
+            TcpStats { touched: 0, drawn, .. } => {
+                format!("of {}, none {}", count(drawn, "connection"), self.idle)
+            }
+            _ => return effect,
+        };
+        Effect { detail, ..effect }
+    }
+}
+
+/// Such as `3 of 4 connections`.
+fn touched(stats: &TcpStats) -> String {
+    format!("{} of {}", stats.touched, count(stats.seen, "connection"))
+}
+
+/// Measures a kind that either happens to a connection or does not. `verb` is such as "reset".
+fn measure_count(verb: &'static str) -> Measure {
+    Box::new(move |stats| {
+        let detail = format!("{verb} {}", touched(stats));
+        Effect::measured(stats.touched > 0, stats.drawn as f64, stats.touched as f64, "connections", detail)
+    })
+}
+
+/// Measures a kind that makes bytes or closes wait. `verb` is such as "delayed".
+fn measure_wait(verb: &'static str, requested: Duration) -> Measure {
+    Box::new(move |stats| {
+        let mean = stats.time.div_f64(stats.acts.max(1) as f64);
+        let detail = match stats.acts {
+            0 => format!("{verb} {}, but no wait has run its course", touched(stats)),
+            _ => format!("{verb} {} by {} on average", touched(stats), format_duration(mean)),
+        };
+        Effect::measured(stats.touched > 0, milliseconds(requested), milliseconds(mean), "ms", detail)
+    })
+}
+
+fn milliseconds(duration: Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e6
+}

@@ -1,0 +1,49 @@
+//! `tcp.refuse`: a dependency that takes no new connections.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_proxy::TcpAction;
+
+use super::{Connections, measure_count};
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Refuse {
+    #[serde(rename = "..connections")]
+    #[schemars(flatten)]
+    connections: Connections,
+}
+
+#[async_trait]
+impl Kind for Refuse {
+    const ABOUT: About = About {
+        name: "tcp.refuse",
+        summary: "Reset new connections at once, and leave open ones alone",
+        lands_when: "it turned a connection away",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency")],
+    };
+    type Target = ();
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        self.connections.proxy.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        self.connections
+            .declare(format!("refuse {} as they open", self.connections.share()), self.connections.percent())
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.connections.proxy.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let idle = "was left for it to refuse";
+        self.connections.arm(TcpAction::Refuse, idle, measure_count("refused"), cx).await
+    }
+}

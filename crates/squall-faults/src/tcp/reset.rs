@@ -1,0 +1,54 @@
+//! `tcp.reset`: a peer or a middlebox that drops its connections.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::units::Dur;
+use squall_proxy::TcpAction;
+
+use super::{Connections, measure_count};
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Reset {
+    /// How long a connection hangs, from its next bytes, before it is reset. Default: 0s.
+    after: Option<Dur>,
+    #[serde(rename = "..connections")]
+    #[schemars(flatten)]
+    connections: Connections,
+}
+
+#[async_trait]
+impl Kind for Reset {
+    const ABOUT: About = About {
+        name: "tcp.reset",
+        summary: "Reset connections when they next carry bytes",
+        lands_when: "it reset a connection that was in use",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency"), ("percent", "25")],
+    };
+    type Target = ();
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        self.connections.proxy.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        let after = self.after.map(|after| format!(" after {after}")).unwrap_or_default();
+        let summary = format!("reset {}{after}", self.connections.describe());
+        self.connections.declare(summary, self.connections.percent())
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.connections.proxy.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let action = TcpAction::Reset { after: self.after.unwrap_or_default().0 };
+        let idle = "carried bytes in that direction in time to be reset";
+        self.connections.arm(action, idle, measure_count("reset"), cx).await
+    }
+}

@@ -1,0 +1,68 @@
+//! `tcp.slice`: messages that arrive in pieces, which finds parsers that expect one read to hold them whole.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+};
+use squall_core::units::{Dur, Size};
+use squall_proxy::{TcpAction, TcpStats};
+
+use super::{Connections, touched};
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Slice {
+    /// The most bytes in one piece, such as `16B`.
+    size: Size,
+    /// The pause after each piece. Without one, the receiver may read several at once. Default: 0s.
+    delay: Option<Dur>,
+    #[serde(rename = "..connections")]
+    #[schemars(flatten)]
+    connections: Connections,
+}
+
+#[async_trait]
+impl Kind for Slice {
+    const ABOUT: About = About {
+        name: "tcp.slice",
+        summary: "Cut the bytes of connections into small pieces",
+        lands_when: "it cut bytes apart, or made them wait",
+        reversal: Reversal::InProcess,
+        in_container: false,
+        example: &[("proxy", "dependency"), ("size", "16B"), ("delay", "1ms")],
+    };
+    type Target = ();
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        let mut problems = self.connections.proxy.check();
+        if self.size.0 == 0 {
+            problems.push(Problem::new("size", "a piece cannot be empty", "write `1B` or more"));
+        }
+        problems
+    }
+
+    fn declare(&self) -> Declaration {
+        let pause = self.delay.map(|delay| format!(", {delay} apart")).unwrap_or_default();
+        let summary = format!("cut {} into pieces of {}{pause}", self.connections.describe(), self.size);
+        self.connections.declare(summary, self.size.0 as f64)
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+        Ok(self.connections.proxy.plan())
+    }
+
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let size = self.size.0;
+        let action = TcpAction::Slice { size, variation: 0, pause: self.delay.unwrap_or_default().0 };
+        let measure = Box::new(move |stats: &TcpStats| {
+            let mean = stats.bytes as f64 / stats.acts.max(1) as f64;
+            let detail =
+                format!("cut {} into pieces of {} on average", touched(stats), Size(mean.round() as u64));
+            Effect::measured(stats.touched > 0, size as f64, mean, "B", detail)
+        });
+        self.connections.arm(action, "carried more than `size` at once in that direction", measure, cx).await
+    }
+}

@@ -1,0 +1,169 @@
+//! A TCP proxy's connections, and the rules that act on their bytes.
+//!
+//! Each direction ends on its own, so a half-close is passed on. So is a reset.
+
+mod flow;
+mod grip;
+mod list;
+mod queue;
+mod rule;
+mod shaper;
+#[cfg(target_os = "linux")]
+mod splice;
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use tokio::net::TcpStream;
+
+use self::flow::{Flow, Meter, Step};
+use self::grip::Grips;
+pub use self::list::ArmedTcp;
+pub(crate) use self::list::TcpRules;
+pub use self::rule::{Direction, TcpAction, TcpRule, TcpStats};
+use crate::address::Endpoint;
+use crate::{limits, socket, timer};
+
+/// What the connections of one TCP proxy have in common.
+#[derive(Debug, Default)]
+pub(crate) struct Shared {
+    pub(crate) rules: Arc<TcpRules>,
+    /// Upstream, then downstream.
+    meters: [Meter; 2],
+}
+
+/// The bytes that a TCP proxy has read and written in one direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub received: u64,
+    pub sent: u64,
+}
+
+impl Shared {
+    pub(crate) fn traffic(&self) -> [Traffic; 2] {
+        self.meters.each_ref().map(|meter| Traffic {
+            received: meter.received.load(Ordering::Relaxed),
+            sent: meter.sent.load(Ordering::Relaxed),
+        })
+    }
+}
+
+enum Ending {
+    /// Both peers closed, and everything was passed on.
+    Finished,
+    /// A rule closes it, while the peers may still be sending.
+    Close,
+    Reset,
+}
+
+pub(crate) async fn serve(mut client: TcpStream, endpoint: &Endpoint, shared: &Shared) {
+    let grips = Grips::new(&shared.rules);
+    if let Some(grip) = grips.held.iter().find(|grip| grip.action() == TcpAction::Refuse) {
+        grip.touch();
+        return socket::reset(client);
+    }
+    // The rare, large futures are boxed, so that an open connection does not carry their state.
+    let Ok(mut upstream) = Box::pin(socket::connect(endpoint)).await else { return socket::reset(client) };
+    match carry(&mut client, &mut upstream, grips, shared).await {
+        Ending::Finished => {}
+        Ending::Close => {
+            tokio::join!(Box::pin(socket::linger(client)), Box::pin(socket::linger(upstream)));
+        }
+        Ending::Reset => {
+            socket::reset(client);
+            socket::reset(upstream);
+        }
+    }
+}
+
+async fn carry(
+    client: &mut TcpStream,
+    upstream: &mut TcpStream,
+    grips: Grips<'_>,
+    shared: &Shared,
+) -> Ending {
+    let ((from_client, to_client), (from_upstream, to_upstream)) = (client.split(), upstream.split());
+    let [up, down] = &shared.meters;
+    let flows = [Flow::new(from_client, to_upstream, up), Flow::new(from_upstream, to_client, down)];
+    let life = Life::default();
+    let mut connection = Connection { grips, flows, alarm: None, life: &life };
+    let silence = socket::silence(|| {
+        (!life.moved.take() && life.half_closed.get()).then_some(limits::HALF_CLOSED_SILENCE)
+    });
+    tokio::select! {
+        biased;
+        ending = poll_fn(|cx| connection.poll(cx)) => ending,
+        () = silence => Ending::Reset,
+    }
+}
+
+#[derive(Default)]
+struct Life {
+    moved: Cell<bool>,
+    half_closed: Cell<bool>,
+}
+
+type Sleep = Pin<Box<dyn Future<Output = ()>>>;
+
+struct Connection<'a> {
+    grips: Grips<'a>,
+    /// Upstream, then downstream.
+    flows: [Flow<'a>; 2],
+    alarm: Option<(Instant, Sleep)>,
+    life: &'a Life,
+}
+
+impl Connection<'_> {
+    /// Every read and write draws on tokio's budget, so a busy connection cannot keep the thread.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
+        loop {
+            let mut moved = false;
+            for flow in &mut self.flows {
+                moved |= flow.receive(&self.grips, cx);
+            }
+            // Between reading and writing, so that bytes meet every rule that was armed before they were sent.
+            if self.grips.refresh(cx) {
+                moved = true;
+                for (flow, direction) in
+                    self.flows.iter_mut().zip([Direction::Upstream, Direction::Downstream])
+                {
+                    if let Some(ending) = flow.shaper.adopt(&self.grips.held, direction) {
+                        return Poll::Ready(ending);
+                    }
+                }
+            }
+            let (in_use, mut wake_at) = (self.flows.iter().any(Flow::has_carried_bytes), None);
+            for flow in &mut self.flows {
+                match flow.send(in_use, cx) {
+                    Step::Moved => moved = true,
+                    Step::Wait(until) => wake_at = shaper::earliest(wake_at, until),
+                    Step::End(ending) => return Poll::Ready(ending),
+                }
+            }
+            if self.flows.iter().all(Flow::is_done) {
+                let lost_bytes = self.flows.iter().any(|flow| flow.write_failed);
+                return Poll::Ready(if lost_bytes { Ending::Reset } else { Ending::Finished });
+            }
+            if moved {
+                self.life.moved.set(true);
+                self.life.half_closed.set(self.flows.iter().any(|flow| flow.has_ended));
+            } else if self.poll_alarm(wake_at, cx).is_pending() {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn poll_alarm(&mut self, moment: Option<Instant>, cx: &mut Context<'_>) -> Poll<()> {
+        let kept = self.alarm.take().filter(|(set_for, _)| Some(*set_for) == moment);
+        let Some(moment) = moment else { return Poll::Pending };
+        let (_, mut sleep) = kept.unwrap_or_else(|| (moment, Box::pin(timer::sleep_until(moment))));
+        let poll = sleep.as_mut().poll(cx);
+        self.alarm = poll.is_pending().then_some((moment, sleep));
+        poll
+    }
+}

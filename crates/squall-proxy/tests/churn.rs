@@ -1,0 +1,130 @@
+//! A binary of its own, because it counts the descriptors and memory of its whole process.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+use squall_proxy::{Config, Direction, Protocol, Proxy, TcpAction, TcpRule};
+
+const ADDRESSES: usize = 10;
+const BATCH: usize = 50;
+const HANG: Duration = Duration::from_secs(60);
+/// Less than three bytes a connection.
+const HEAP_SLACK: usize = 256 << 10;
+
+/// Counts live bytes exactly. Resident memory would also count what the allocator keeps for later.
+struct Counting;
+
+static HEAP: AtomicUsize = AtomicUsize::new(0);
+
+// SAFETY: each call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        HEAP.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promises about `layout` hold for this call too.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        HEAP.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the block came from `alloc` above, with this layout.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Sockets, and all other descriptors.
+fn descriptors() -> (usize, usize) {
+    let links = std::fs::read_dir("/proc/self/fd").unwrap().filter_map(|fd| fd.ok()?.path().read_link().ok());
+    let (sockets, others): (Vec<_>, Vec<_>) =
+        links.partition(|link| link.to_string_lossy().starts_with("socket:"));
+    (sockets.len(), others.len())
+}
+
+fn wait_until(what: &str, holds: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < HANG, "{what}: {:?} descriptors, {HEAP:?} bytes", descriptors());
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn any_rule(random: &mut ChaCha8Rng) -> TcpRule {
+    let time = Duration::from_micros([0, 200, 3_600_000_000][random.next_u32() as usize % 3]);
+    let actions = [
+        TcpAction::Delay { delay: time, early: time, late: time },
+        TcpAction::Throttle { rate: 1_000 },
+        TcpAction::Slice { size: 4_096, variation: 100, pause: time },
+        TcpAction::Stall,
+        TcpAction::SlowClose { delay: time },
+        TcpAction::Reset { after: time },
+        TcpAction::Limit { bytes: 10 },
+        TcpAction::Discard { close_after: Some(time) },
+    ];
+    let direction =
+        [Direction::Upstream, Direction::Downstream, Direction::Both][random.next_u32() as usize % 3];
+    let action = actions[random.next_u32() as usize % actions.len()];
+    TcpRule { percent: 60.0, seed: random.next_u64(), direction, action }
+}
+
+/// Opens a batch of connections, and ends each side in its own way while rules come and go.
+fn churn(proxy: &Proxy, upstream: &TcpListener, random: &mut ChaCha8Rng) {
+    let connect = |_| [TcpStream::connect(proxy.local_addr()).unwrap(), upstream.accept().unwrap().0];
+    let peers: Vec<_> = (0..BATCH).flat_map(connect).collect();
+    let mut _armed = Vec::new();
+    for (number, mut peer) in peers.into_iter().enumerate() {
+        if number % 20 == 0 {
+            _armed = (0..random.next_u32() % 3).map(|_| proxy.arm_tcp(any_rule(random)).unwrap()).collect();
+        }
+        // A rule or the other side may have ended the connection already.
+        peer.set_nonblocking(true).unwrap();
+        let _ = peer.write(&[7; 40_000][..[0, 5, 100, 40_000][random.next_u32() as usize % 4]]);
+        match random.next_u32() % 4 {
+            0 => _ = socket2::SockRef::from(&peer).set_linger(Some(Duration::ZERO)),
+            1 => _ = peer.shutdown(Shutdown::Write),
+            2 => _ = peer.read(&mut [0; 1_024]),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+#[ignore = "opens 100,000 connections"]
+fn descriptors_and_memory_come_back_after_a_hundred_thousand_connections() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let rigs: Vec<_> = (1..=ADDRESSES)
+        .map(|host| {
+            let listen = format!("127.77.0.{host}:0");
+            let upstream = TcpListener::bind(&listen).unwrap();
+            // On Linux this also limits `accept`.
+            socket2::SockRef::from(&upstream).set_read_timeout(Some(HANG)).unwrap();
+            let address = upstream.local_addr().unwrap().to_string();
+            let config = Config { listen, upstream: address, protocol: Protocol::Tcp, preserve_host: false };
+            (runtime.block_on(Proxy::start(config)).unwrap(), upstream)
+        })
+        .collect();
+    let (mut random, (sockets, others)) = (ChaCha8Rng::seed_from_u64(1), descriptors());
+    let mut run = |connections: usize| {
+        for (proxy, upstream) in rigs.iter().cycle().take(connections / BATCH) {
+            churn(proxy, upstream, &mut random);
+        }
+        wait_until("sockets are left open", || descriptors().0 == sockets);
+    };
+
+    // Each worker makes its buffer and its pipe on first use.
+    run(2_000);
+    let workers = std::thread::available_parallelism().unwrap().get().min(8);
+    let heap = HEAP.load(Relaxed);
+    run(100_000);
+    wait_until("memory is left in use", || HEAP.load(Relaxed) <= heap + HEAP_SLACK);
+    assert!(descriptors().1 <= others + 2 * workers);
+}

@@ -1,0 +1,102 @@
+//! The `tcp.*` kinds, in scenarios and by hand.
+
+use std::net::TcpStream;
+
+use crate::support::{Reply, Sandbox, Server, ask, free_address, get, number, proxied, scenario};
+
+fn on_tcp(upstream: &str, kind: &str, params: &str) -> String {
+    proxied(upstream, kind, params, "hypotheses: [error_rate <= 100%]")
+        .replace("name: dep,", "name: dep, protocol: tcp,")
+}
+
+/// A TCP proxy named `dep`. Gives the address that it listens on.
+pub(crate) fn prepare(sandbox: &Sandbox, upstream: &str) -> String {
+    let listen = free_address();
+    let flags = ["--name", "dep", "--protocol", "tcp", "--listen", &listen, "--upstream", upstream];
+    sandbox.squall(&[&["prepare", "proxy"], &flags[..]].concat()).exits(0);
+    listen
+}
+
+/// Keeps a fault on `dep` while `act` runs, and gives its effect.
+pub(crate) fn under(sandbox: &Sandbox, fault: &str, act: impl FnOnce()) -> serde_json::Value {
+    let id = sandbox.create(&format!("tcp {fault} --proxy dep").split(' ').collect::<Vec<_>>());
+    act();
+    sandbox.squall(&["destroy", &id]).exits(0);
+    sandbox.status(&id)["effect"].clone()
+}
+
+#[test]
+fn a_fault_with_its_own_addresses_gets_a_tcp_proxy_and_measures_its_delay() {
+    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let params = format!("listen: '{listen}', upstream: '{}', delay: 50ms", server.address);
+    let yaml = scenario(&format!(
+        "faults: [{{name: f, kind: tcp.latency, duration: 3s, params: {{{params}}}}}]\n\
+         probes: [{{url: 'http://{listen}/', interval: 25ms, timeout: 30s}}]\nhypotheses: [error_rate <= 0]"
+    ));
+    sandbox.run(&yaml, &[]).exits(0);
+    let effect = &sandbox.report()["faultLog"][0]["effect"];
+    assert!(number(&effect["measured"]) >= 50.0 && effect["unit"] == "ms", "{effect}");
+}
+
+#[test]
+fn a_fault_that_finds_nothing_to_do_is_inconclusive() {
+    let server = Server::healthy();
+    Sandbox::new().run(&on_tcp(&server.address, "tcp.limit", "bytes: 1GB"), &[]).exits(4);
+}
+
+#[test]
+fn each_kind_acts_on_a_prepared_proxy_and_lands() {
+    let sandbox = Sandbox::new();
+    let server = Server::new(|request| if request.path == "/hangup" { Reply::Hangup } else { Reply::ok() });
+    let listen = prepare(&sandbox, &server.address);
+    for (fault, path, status) in [
+        ("latency --delay 20ms --jitter 5ms --direction both", "/", Some(200)),
+        ("bandwidth --rate 1KB/s", "/", Some(200)),
+        ("slice --size 4B --delay 1ms --direction upstream", "/", Some(200)),
+        ("slow-close --delay 1s", "/hangup", None),
+        ("reset --after 10ms", "/", None),
+        ("limit --bytes 10B", "/", None),
+        ("refuse", "/", None),
+    ] {
+        let effect = under(&sandbox, fault, || assert_eq!(get(&listen, path), status, "{fault}"));
+        assert!(effect["landed"] == true && number(&effect["measured"]) > 0.0, "{fault}: {effect}");
+    }
+    let effect = under(&sandbox, "reset --percent 0", || assert_eq!(get(&listen, "/"), Some(200)));
+    assert!(
+        effect["landed"] == false && effect["detail"].as_str().unwrap().contains("drew none"),
+        "{effect}"
+    );
+}
+
+#[test]
+fn a_blackhole_holds_a_pooled_connection_and_lets_it_go_on() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let pooled = TcpStream::connect(prepare(&sandbox, &server.address)).unwrap();
+    assert_eq!(ask(&pooled, "/"), Some(200));
+    let id = sandbox.create(&["tcp", "blackhole", "--proxy", "dep"]);
+    let asking = std::thread::spawn(move || ask(&pooled, "/"));
+    crate::support::wait_until("it lands", || sandbox.status(&id)["effect"]["landed"] == true);
+    assert!(!asking.is_finished());
+    sandbox.squall(&["destroy", &id]).exits(0);
+    assert_eq!(asking.join().unwrap(), Some(200));
+}
+
+#[test]
+fn a_proxy_of_the_wrong_protocol_and_bad_parameters_are_explained() {
+    let (sandbox, upstream, listen) = (Sandbox::new(), free_address(), free_address());
+    let on_http = proxied(&upstream, "tcp.reset", "", "hypotheses: [error_rate < 5%]");
+    sandbox.validate(on_http, &[]).exits(1).says("speaks HTTP").says("give it `protocol: tcp`");
+    sandbox
+        .validate(on_tcp(&upstream, "tcp.slice", "size: 0B"), &[])
+        .exits(1)
+        .says("a piece cannot be empty");
+    sandbox
+        .validate(on_tcp(&upstream, "tcp.reset", "direction: bth"), &[])
+        .exits(1)
+        .says("did you mean `both`?");
+
+    let prepare = ["prepare", "proxy", "--name", "web", "--listen", &listen, "--upstream", &upstream];
+    sandbox.squall(&[&prepare[..], &["--protocol", "tcp", "--preserve-host"]].concat()).exits(2);
+    sandbox.squall(&prepare).exits(0);
+    sandbox.squall(&["create", "tcp", "reset", "--proxy", "web"]).exits(1).says("with the protocol `tcp`");
+}
