@@ -3,6 +3,7 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod litmus;
+pub mod toxiproxy;
 
 pub use litmus::flags::{fallback_variable, translate_flags};
 use squall_core::diagnostic::Diagnostics;

@@ -71,5 +71,5 @@ pub use proxy::{Config, Protocol, Proxy};
 pub use remote::{RemoteRule, Socket};
 pub use rules::{Action, Armed, RequestMatch, Rule, RuleStats};
 pub use set::ProxySet;
-pub use tcp::{ArmedTcp, Direction, TcpAction, TcpRule, TcpStats, Traffic};
+pub use tcp::{ArmedTcp, Direction, TcpAction, TcpControl, TcpRule, TcpStats, Traffic};
 pub use tls::Tls;

@@ -13,7 +13,7 @@ use crate::address::{Endpoint, Upstream, upstream_error};
 use crate::error::plain_words;
 use crate::listener::Listener;
 use crate::rules::RuleList;
-use crate::tcp::{self, ArmedTcp, TcpRule, Traffic};
+use crate::tcp::{self, ArmedTcp, TcpControl, TcpRule, Traffic};
 use crate::tls::{Legs, Tls};
 use crate::workers::Workers;
 use crate::{Armed, Rule, RuleError, StartError, http1, socket};
@@ -56,7 +56,7 @@ pub(crate) struct Shared {
     pub(crate) preserve_host: bool,
     pub(crate) legs: Legs,
     pub(crate) rules: Arc<RuleList>,
-    tcp: tcp::Shared,
+    tcp: Arc<TcpControl>,
     /// Asks connections to end after the request in flight.
     pub(crate) draining: CancellationToken,
     /// Ends connections wherever they are.
@@ -69,6 +69,11 @@ pub(crate) struct Shared {
 impl Proxy {
     /// Starts a proxy, which is listening on return. The upstream need not be up yet.
     pub async fn start(config: Config) -> Result<Proxy, StartError> {
+        Self::start_with(config, Arc::default()).await
+    }
+
+    /// Like [`Self::start`], with TCP rules that are in place before the first client is accepted.
+    pub async fn start_with(config: Config, tcp: Arc<TcpControl>) -> Result<Proxy, StartError> {
         let cannot_listen = |cause: String| StartError::Listen { address: config.listen.clone(), cause };
         let upstream = Upstream::parse(&config.upstream, config.protocol)?;
         let legs =
@@ -84,7 +89,7 @@ impl Proxy {
             preserve_host: config.preserve_host,
             legs,
             rules: Arc::default(),
-            tcp: tcp::Shared::default(),
+            tcp,
             draining: CancellationToken::new(),
             closed: CancellationToken::new(),
             protocol: config.protocol,
@@ -115,7 +120,7 @@ impl Proxy {
     /// Applies `rule` to every byte sent from now on, on open connections too. Never waits on a connection.
     pub fn arm_tcp(&self, rule: TcpRule) -> Result<ArmedTcp, RuleError> {
         match self.shared.protocol {
-            Protocol::Tcp => self.shared.tcp.rules.arm(rule),
+            Protocol::Tcp => self.shared.tcp.arm(rule),
             Protocol::Http => Err(RuleError::NotTcp),
         }
     }

@@ -108,7 +108,7 @@ fn descriptors_and_memory_come_back_after_a_hundred_thousand_connections() {
             // On Linux this also limits `accept`.
             socket2::SockRef::from(&upstream).set_read_timeout(Some(HANG)).unwrap();
             let address = upstream.local_addr().unwrap().to_string();
-            let config = Config { listen, upstream: address, protocol: Protocol::Tcp, preserve_host: false };
+            let config = Config { listen, upstream: address, protocol: Protocol::Tcp, ..Config::default() };
             (runtime.block_on(Proxy::start(config)).unwrap(), upstream)
         })
         .collect();

@@ -6,7 +6,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use squall_core::exit::Exit;
 
 use crate::commands::{
-    completions, create, demo, destroy, faults, new, prepare, report, run, status, validate,
+    completions, create, demo, destroy, faults, new, prepare, report, run, status, toxiproxy, validate,
 };
 use crate::output::Format;
 
@@ -78,6 +78,9 @@ pub(crate) enum Command {
     /// Draw a recorded run, finished or not
     #[command(after_help = "Example:\n  squall report last --html last.html")]
     Report(report::Args),
+    /// Serve Toxiproxy's HTTP API, for test suites that use its clients
+    #[command(after_help = "Example:\n  squall toxiproxy -port 8474 -config proxies.json")]
+    Toxiproxy(toxiproxy::Args),
     /// Keeps a created fault or a prepared proxy
     #[command(hide = true)]
     Hold,

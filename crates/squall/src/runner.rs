@@ -197,7 +197,7 @@ pub(crate) fn new_id() -> Outcome<String> {
     random().map(|bits| format!("{bits:016x}"))
 }
 
-fn random() -> Outcome<u64> {
+pub(crate) fn random() -> Outcome<u64> {
     SysRng
         .try_next_u64()
         .map_err(|error| Failure::error(format!("the system gives no random numbers: {error}")))

@@ -12,7 +12,7 @@ use super::{TcpRule, TcpStats};
 use crate::RuleError;
 
 #[derive(Debug, Default)]
-pub(crate) struct TcpRules(pub(super) ArcSwap<Snapshot>);
+pub(super) struct TcpRules(pub(super) ArcSwap<Snapshot>);
 
 #[derive(Debug, Default)]
 pub(super) struct Snapshot {
@@ -22,7 +22,7 @@ pub(super) struct Snapshot {
 }
 
 impl TcpRules {
-    pub(crate) fn arm(self: &Arc<Self>, rule: TcpRule) -> Result<ArmedTcp, RuleError> {
+    pub(super) fn arm(self: &Arc<Self>, rule: TcpRule) -> Result<ArmedTcp, RuleError> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let rule = LiveRule::new(NEXT_ID.fetch_add(1, Ordering::Relaxed), rule)?;
         self.change(|rules| rules.push(rule.clone()));

@@ -24,15 +24,15 @@ use tokio::net::TcpStream;
 use self::flow::{Flow, Meter, Step};
 use self::grip::Grips;
 pub use self::list::ArmedTcp;
-pub(crate) use self::list::TcpRules;
+use self::list::TcpRules;
 pub use self::rule::{Direction, TcpAction, TcpRule, TcpStats};
 use crate::address::Endpoint;
-use crate::{limits, socket, timer};
+use crate::{RuleError, limits, socket, timer};
 
-/// What the connections of one TCP proxy have in common.
+/// The rules and counters of a TCP proxy. They can be set up before it starts, and outlast it.
 #[derive(Debug, Default)]
-pub(crate) struct Shared {
-    pub(crate) rules: Arc<TcpRules>,
+pub struct TcpControl {
+    rules: Arc<TcpRules>,
     /// Upstream, then downstream.
     meters: [Meter; 2],
 }
@@ -44,8 +44,14 @@ pub struct Traffic {
     pub sent: u64,
 }
 
-impl Shared {
-    pub(crate) fn traffic(&self) -> [Traffic; 2] {
+impl TcpControl {
+    /// Applies `rule` to every byte sent from now on, on open connections too. Never waits on a connection.
+    pub fn arm(&self, rule: TcpRule) -> Result<ArmedTcp, RuleError> {
+        self.rules.arm(rule)
+    }
+
+    /// Upstream, then downstream.
+    pub fn traffic(&self) -> [Traffic; 2] {
         self.meters.each_ref().map(|meter| Traffic {
             received: meter.received.load(Ordering::Relaxed),
             sent: meter.sent.load(Ordering::Relaxed),
@@ -61,15 +67,15 @@ enum Ending {
     Reset,
 }
 
-pub(crate) async fn serve(mut client: TcpStream, endpoint: &Endpoint, shared: &Shared) {
-    let grips = Grips::new(&shared.rules);
+pub(crate) async fn serve(mut client: TcpStream, endpoint: &Endpoint, control: &TcpControl) {
+    let grips = Grips::new(&control.rules);
     if let Some(grip) = grips.held.iter().find(|grip| grip.action() == TcpAction::Refuse) {
         grip.touch();
         return socket::reset(client);
     }
     // The rare, large futures are boxed, so that an open connection does not carry their state.
     let Ok(mut upstream) = Box::pin(socket::connect(endpoint)).await else { return socket::reset(client) };
-    match carry(&mut client, &mut upstream, grips, shared).await {
+    match carry(&mut client, &mut upstream, grips, control).await {
         Ending::Finished => {}
         Ending::Close => {
             tokio::join!(Box::pin(socket::linger(client)), Box::pin(socket::linger(upstream)));
@@ -85,10 +91,10 @@ async fn carry(
     client: &mut TcpStream,
     upstream: &mut TcpStream,
     grips: Grips<'_>,
-    shared: &Shared,
+    control: &TcpControl,
 ) -> Ending {
     let ((from_client, to_client), (from_upstream, to_upstream)) = (client.split(), upstream.split());
-    let [up, down] = &shared.meters;
+    let [up, down] = &control.meters;
     let flows = [Flow::new(from_client, to_upstream, up), Flow::new(from_upstream, to_client, down)];
     let life = Life::default();
     let mut connection = Connection { grips, flows, alarm: None, life: &life };

@@ -13,6 +13,7 @@ pub(crate) mod report;
 pub(crate) mod run;
 pub(crate) mod status;
 mod tls_flags;
+pub(crate) mod toxiproxy;
 pub(crate) mod validate;
 
 use serde_json::json;
@@ -38,6 +39,7 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Halt => block_on(halt::halt(output)),
         Command::Resume => halt::resume(output),
         Command::Report(args) => block_on(report::execute(&args, output)),
+        Command::Toxiproxy(args) => block_on(toxiproxy::execute(args, output)),
         Command::Hold => block_on(crate::detached::hold()),
         Command::Watchdog { id } => block_on(crate::state::watchdog::watch(&id)),
         Command::Completions(args) => completions::execute(&args, output),

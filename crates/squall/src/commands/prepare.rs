@@ -87,6 +87,11 @@ pub(crate) async fn execute(what: What, output: Output) -> Outcome {
         return Err(Failure::refused("a TCP proxy knows nothing of URLs or of the Host header")
             .help("give --upstream as HOST:PORT, and leave out --preserve-host"));
     }
+    if is_tcp && tls.is_given() {
+        return Err(
+            Failure::refused("a TCP proxy passes TLS on unread").help("leave out the certificate flags")
+        );
+    }
     Grants { typed: true, ..grants.grants() }.check(&needs).map_err(Failure::refused)?;
     let tls = tls.files(&listens_on, &forwards_to)?;
 

@@ -31,6 +31,10 @@ fn absolute(path: &str) -> std::io::Result<PathBuf> {
 }
 
 impl TlsFlags {
+    pub(super) fn is_given(&self) -> bool {
+        self.ca_file.is_some() || self.cert_file.is_some() || self.generate_ca.is_some()
+    }
+
     pub(super) fn needs(&self) -> Vec<Need> {
         self.generate_ca.iter().map(|file| Need::Consent(format!("write {}", file.display()))).collect()
     }

@@ -11,7 +11,7 @@ const MAY_USE: [(&str, &[&str]); 9] = [
     ("squall-os", &[]),
     ("squall-proxy", &[]),
     ("squall-failpoint", &[]),
-    ("squall-compat", &["squall-core"]),
+    ("squall-compat", &["squall-core", "squall-proxy"]),
     ("squall-journal", &["squall-core", "squall-os"]),
     ("squall-report", &["squall-core"]),
     ("squall-engine", &["squall-core", "squall-os", "squall-proxy"]),
@@ -105,5 +105,7 @@ fn only_compat_knows_other_tools() {
         let exempt = WIRE_NAMES.iter().filter(|(owner, _)| *owner == name);
         let code = exempt.fold(code(name), |code, (_, wire_name)| code.replacen(wire_name, "", 1));
         assert!(!code.to_lowercase().contains("litmus"), "{name} knows litmus-lite");
+        // The binary names the command, and carries its requests.
+        assert!(name == "squall" || !code.to_lowercase().contains("toxi"), "{name} knows Toxiproxy");
     }
 }

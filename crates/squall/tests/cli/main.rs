@@ -24,5 +24,6 @@ mod services;
 mod support;
 mod tcp;
 mod tls;
+mod toxiproxy;
 mod verdicts;
 mod web_clients;

@@ -1,0 +1,179 @@
+//! One proxy as the API knows it. Its toxics outlast its listener.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use squall_proxy::{ArmedTcp, Config, Direction, Protocol, Proxy, StartError, TcpControl};
+
+use super::toxic::Toxic;
+use super::wire::{Error, Fields};
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) listen: String,
+    pub(super) upstream: String,
+    pub(super) enabled: bool,
+}
+
+impl Settings {
+    /// Reads a new proxy's name and settings.
+    pub(super) fn read(fields: &Fields) -> Result<(String, Self), Error> {
+        let name = fields.text("name")?.unwrap_or_default();
+        let settings =
+            Self { listen: String::new(), upstream: String::new(), enabled: true }.merged(fields)?;
+        match [("name", name), ("upstream", &settings.upstream)].iter().find(|(_, text)| text.is_empty()) {
+            Some((key, _)) => Err(Error::new(400, format!("missing required field: {key}"))),
+            None => Ok((name.to_owned(), settings)),
+        }
+    }
+
+    pub(super) fn merged(&self, fields: &Fields) -> Result<Self, Error> {
+        Ok(Self {
+            listen: fields.text("listen")?.unwrap_or(&self.listen).to_owned(),
+            upstream: fields.text("upstream")?.unwrap_or(&self.upstream).to_owned(),
+            enabled: fields.get("enabled", "true or false", Value::as_bool)?.unwrap_or(self.enabled),
+        })
+    }
+
+    pub(super) fn has_addresses_of(&self, other: &Self) -> bool {
+        let resolved = |listen: &str| match split(listen) {
+            ("localhost", port) => format!("127.0.0.1:{port}"),
+            (host, port) => format!("{}:{port}", unless_wildcard(host)),
+        };
+        resolved(&self.listen) == resolved(&other.listen) && self.upstream == other.upstream
+    }
+}
+
+fn split(address: &str) -> (&str, &str) {
+    address.rsplit_once(':').unwrap_or((address, ""))
+}
+
+/// To Go, either wildcard means both IPv4 and IPv6, which the data path spells as no host.
+fn unless_wildcard(host: &str) -> &str {
+    if matches!(host, "0.0.0.0" | "[::]") { "" } else { host }
+}
+
+pub(super) struct Entry {
+    pub(super) name: String,
+    /// While it is enabled, `listen` is the address that was bound.
+    pub(super) settings: Settings,
+    /// What is bound when it is enabled again. `localhost` is two addresses, of which `listen` shows one.
+    bind_again: Option<String>,
+    pub(super) control: Arc<TcpControl>,
+    running: Option<Proxy>,
+    toxics: Vec<(Toxic, ArmedTcp)>,
+}
+
+impl Entry {
+    /// `home` is where a proxy with no `listen` goes.
+    pub(super) async fn new(name: String, settings: Settings, home: IpAddr) -> Result<Self, Error> {
+        let (control, toxics) = Default::default();
+        let mut entry = Self { name, settings, bind_again: None, control, running: None, toxics };
+        entry.start(home).await?;
+        Ok(entry)
+    }
+
+    /// If the new settings cannot be used, the old ones come back.
+    pub(super) async fn change(&mut self, wanted: Settings, home: IpAddr) -> Result<(), Error> {
+        let has_moved = !self.settings.has_addresses_of(&wanted);
+        if !has_moved && wanted.enabled == self.settings.enabled {
+            return Ok(());
+        }
+        let before = (self.settings.clone(), self.bind_again.clone());
+        self.stop().await;
+        self.bind_again.take_if(|_| wanted.listen != before.0.listen);
+        self.settings = wanted;
+        let started = self.start(home).await;
+        if started.is_err() {
+            (self.settings, self.bind_again) = before;
+            self.settings.enabled &= self.start(home).await.is_ok();
+        }
+        started
+    }
+
+    async fn start(&mut self, home: IpAddr) -> Result<(), Error> {
+        let Settings { listen, upstream, enabled: true } = &self.settings else { return Ok(()) };
+        let listen = match (&self.bind_again, split(listen)) {
+            (Some(earlier), _) => earlier.clone(),
+            _ if listen.is_empty() => SocketAddr::new(home, 0).to_string(),
+            _ if !listen.contains(':') => listen.clone(),
+            (_, (host, port)) => {
+                format!("{}:{}", unless_wildcard(host), if port.is_empty() { "0" } else { port })
+            }
+        };
+        let upstream =
+            if upstream.starts_with(':') { format!("localhost{upstream}") } else { upstream.clone() };
+        let host = split(&listen).0.to_owned();
+        let config = Config { listen, upstream, protocol: Protocol::Tcp, ..Config::default() };
+        let proxy = Proxy::start_with(config, self.control.clone()).await.map_err(|error| {
+            Error::new(
+                if matches!(error, StartError::Upstream { .. }) { 400 } else { 500 },
+                error.to_string(),
+            )
+        })?;
+        self.settings.listen = proxy.local_addr().to_string();
+        self.bind_again = Some(format!("{host}:{}", proxy.local_addr().port()));
+        self.running = Some(proxy);
+        Ok(())
+    }
+
+    /// On return the port is free and every connection is closed.
+    pub(super) async fn stop(&mut self) {
+        if let Some(proxy) = self.running.take() {
+            proxy.shutdown(Duration::ZERO).await;
+        }
+    }
+
+    pub(super) fn add_toxic(&mut self, fields: &Fields, seed: u64) -> Result<Value, Error> {
+        let toxic = Toxic::identify(fields)?;
+        if self.find_toxic(&toxic.name).is_ok() {
+            return Err(Error::new(409, "toxic already exists"));
+        }
+        let toxic = toxic.merged(fields)?;
+        let armed = self.control.arm(toxic.rule(seed)).map_err(Error::bad_body)?;
+        Ok(self.toxics.push_mut((toxic, armed)).0.to_json())
+    }
+
+    pub(super) fn update_toxic(&mut self, name: &str, body: &[u8], seed: u64) -> Result<Value, Error> {
+        let index = self.find_toxic(name)?;
+        let (toxic, armed) = &mut self.toxics[index];
+        let updated = toxic.clone().merged(&Fields::parse(body)?)?;
+        armed.update(updated.rule(seed)).map_err(Error::bad_body)?;
+        *toxic = updated;
+        Ok(toxic.to_json())
+    }
+
+    pub(super) fn remove_toxic(&mut self, name: &str) -> Result<(), Error> {
+        drop(self.toxics.remove(self.find_toxic(name)?));
+        Ok(())
+    }
+
+    pub(super) fn remove_toxics(&mut self) {
+        self.toxics.clear();
+    }
+
+    fn find_toxic(&self, name: &str) -> Result<usize, Error> {
+        let index = self.toxics.iter().position(|(toxic, _)| toxic.name == name);
+        index.ok_or_else(|| Error::new(404, "toxic not found"))
+    }
+
+    pub(super) fn toxic(&self, name: &str) -> Result<Value, Error> {
+        Ok(self.toxics[self.find_toxic(name)?].0.to_json())
+    }
+
+    pub(super) fn toxics(&self) -> Value {
+        let mut toxics: Vec<_> = self.toxics.iter().map(|(toxic, _)| toxic).collect();
+        toxics.sort_by_key(|toxic| toxic.direction != Direction::Upstream);
+        toxics.into_iter().map(Toxic::to_json).collect()
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        let Settings { listen, upstream, enabled } = &self.settings;
+        json!({
+            "name": self.name, "listen": listen, "upstream": upstream, "enabled": enabled,
+            "Logger": {}, "toxics": self.toxics(),
+        })
+    }
+}

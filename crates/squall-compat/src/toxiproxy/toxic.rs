@@ -1,0 +1,151 @@
+//! Translates a toxic into a TCP rule.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+use squall_proxy::{Direction, TcpAction, TcpRule};
+
+use super::wire::{Error, Fields};
+
+/// A type's attributes, in the order of their names.
+type Values = [u64; 3];
+
+struct Type {
+    name: &'static str,
+    attributes: &'static [&'static str],
+    action: fn(Values) -> TcpAction,
+}
+
+const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+static TYPES: [Type; 8] = [
+    Type {
+        name: "latency",
+        attributes: &["latency", "jitter"],
+        action: |[latency, jitter, _]| TcpAction::Delay {
+            delay: ms(latency),
+            early: ms(jitter),
+            late: ms(jitter),
+        },
+    },
+    Type {
+        name: "bandwidth",
+        attributes: &["rate"],
+        action: |[rate, ..]| match rate {
+            0 => TcpAction::Stall,
+            _ => TcpAction::Throttle { rate: rate.saturating_mul(1000) },
+        },
+    },
+    Type {
+        name: "slow_close",
+        attributes: &["delay"],
+        action: |[delay, ..]| TcpAction::SlowClose { delay: ms(delay) },
+    },
+    Type {
+        name: "timeout",
+        attributes: &["timeout"],
+        action: |[timeout, ..]| TcpAction::Discard { close_after: (timeout > 0).then(|| ms(timeout)) },
+    },
+    Type {
+        name: "reset_peer",
+        attributes: &["timeout"],
+        action: |[timeout, ..]| TcpAction::Reset { after: ms(timeout) },
+    },
+    Type {
+        name: "slicer",
+        attributes: &["average_size", "size_variation", "delay"],
+        action: |[size, variation, delay]| TcpAction::Slice {
+            size,
+            variation,
+            pause: Duration::from_micros(delay),
+        },
+    },
+    Type { name: "limit_data", attributes: &["bytes"], action: |[bytes, ..]| TcpAction::Limit { bytes } },
+    Type { name: "noop", attributes: &[], action: |_| TcpAction::SlowClose { delay: Duration::ZERO } },
+];
+
+#[derive(Clone)]
+pub(super) struct Toxic {
+    pub(super) name: String,
+    kind: &'static Type,
+    /// As it was sent.
+    stream: String,
+    pub(super) direction: Direction,
+    toxicity: f64,
+    values: Values,
+}
+
+impl Toxic {
+    /// Reads what cannot change later. [`Self::merged`] reads the rest.
+    pub(super) fn identify(fields: &Fields) -> Result<Self, Error> {
+        let (name, kind) = (fields.text("name")?, fields.text("type")?);
+        let stream = fields.text("stream")?.unwrap_or("downstream").to_owned();
+        let direction = match stream.to_ascii_lowercase().as_str() {
+            "downstream" => Direction::Downstream,
+            "upstream" => Direction::Upstream,
+            _ => return Err(Error::new(400, "stream was invalid, can be either upstream or downstream")),
+        };
+        let kind = TYPES.iter().find(|known| Some(known.name) == kind);
+        let kind = kind.ok_or_else(|| Error::new(400, "invalid toxic type"))?;
+        let name = name.filter(|name| !name.is_empty());
+        let name = name.map_or_else(|| format!("{}_{stream}", kind.name), str::to_owned);
+        Ok(Self { name, kind, stream, direction, toxicity: 1.0, values: Values::default() })
+    }
+
+    /// This toxic, with the `toxicity` and the attributes that `fields` gives.
+    pub(super) fn merged(mut self, fields: &Fields) -> Result<Self, Error> {
+        let share = |value: &Value| value.as_f64().filter(|share| (0.0..=1.0).contains(share));
+        self.toxicity = fields.get("toxicity", "a number from 0 to 1", share)?.unwrap_or(self.toxicity);
+        let attributes = fields.object("attributes")?;
+        for (name, value) in self.kind.attributes.iter().zip(&mut self.values) {
+            *value = attributes.get(name, "a whole number, 0 or more", Value::as_u64)?.unwrap_or(*value);
+        }
+        if let TcpAction::Slice { size: 0, .. } = (self.kind.action)(self.values) {
+            return Err(Error::bad_body("average_size must be 1 or more"));
+        }
+        Ok(self)
+    }
+
+    pub(super) fn rule(&self, seed: u64) -> TcpRule {
+        let action = (self.kind.action)(self.values);
+        TcpRule { percent: self.toxicity * 100.0, seed, direction: self.direction, action }
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        let values = self.kind.attributes.iter().zip(self.values);
+        let attributes: Map<_, _> = values.map(|(name, value)| ((*name).to_owned(), value.into())).collect();
+        // Go writes 1, not 1.0.
+        let toxicity =
+            if self.toxicity.fract() == 0.0 { json!(self.toxicity as u8) } else { json!(self.toxicity) };
+        json!({
+            "attributes": attributes, "name": self.name, "type": self.kind.name,
+            "stream": self.stream, "toxicity": toxicity,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From outside only lower bounds on time can be tested, which a unit that is too large would pass.
+    #[test]
+    fn attributes_keep_their_units() {
+        let attributes =
+            json!({"latency": 30, "jitter": 20, "rate": 3, "delay": 7, "average_size": 9, "timeout": 0});
+        for (kind, action) in [
+            ("latency", TcpAction::Delay { delay: ms(30), early: ms(20), late: ms(20) }),
+            ("bandwidth", TcpAction::Throttle { rate: 3_000 }),
+            ("slow_close", TcpAction::SlowClose { delay: ms(7) }),
+            ("slicer", TcpAction::Slice { size: 9, variation: 0, pause: Duration::from_micros(7) }),
+            ("timeout", TcpAction::Discard { close_after: None }),
+        ] {
+            let fields =
+                Fields::of(json!({"type": kind, "toxicity": 0.25, "attributes": attributes}), "").unwrap();
+            let rule = Toxic::identify(&fields).unwrap().merged(&fields).unwrap().rule(0);
+            assert_eq!((rule.action, rule.percent), (action, 25.0));
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! `squall toxiproxy`: carries HTTP requests to the API that `squall-compat` implements.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::Read;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde_json::json;
+use squall_compat::toxiproxy::{self, Options, Reply, Server};
+use squall_core::exit::Exit;
+use squall_os::plain;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use crate::failure::{Failure, Outcome};
+use crate::output::{self, Output};
+use crate::{runner, signals};
+
+const LARGEST_BODY: usize = 1 << 20;
+const LARGEST_HEAD: usize = 64 << 10;
+const ANSWER_LIMIT: Duration = Duration::from_secs(25);
+const IDLE_LIMIT: Duration = Duration::from_secs(600);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where the API listens. It has no authentication
+    #[arg(long, default_value = "localhost", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    host: String,
+    /// The API's port; 0 picks a free one
+    #[arg(long, default_value_t = 8474)]
+    port: u16,
+    /// A JSON array of proxies to start with
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Repeat the draws of toxicity and jitter [default: random]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    seed: Option<i64>,
+    /// Serve each proxy's byte counters on /metrics
+    #[arg(long)]
+    proxy_metrics: bool,
+    /// Serve the process's memory and descriptors on /metrics
+    #[arg(long)]
+    runtime_metrics: bool,
+    /// Print the version of the API, and exit
+    #[arg(long)]
+    version: bool,
+}
+
+pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
+    if args.version {
+        let version = toxiproxy::VERSION;
+        output.data(&format!("toxiproxy-server version {version}"), &json!({ "version": version }));
+        return Ok(Exit::Success);
+    }
+    squall_os::raise_descriptor_limit();
+    let mut interrupt = signals::listen()?;
+    let (listener, address) = listen(&args.host, args.port).await.map_err(|error| {
+        Failure::error(format!("cannot listen on {}:{}: {}", args.host, args.port, plain(&error)))
+            .help("choose another --host or --port")
+    })?;
+    if !address.ip().is_loopback() {
+        output::warning(&format!("anyone who can reach {address} can open proxies on this machine"));
+    }
+    let seed = args.seed.map_or_else(|| runner::random().map(|bits| i64::from(bits as u32)), Ok)?;
+    let Args { proxy_metrics, runtime_metrics, .. } = args;
+    let mut server =
+        Server::new(Options { home: address.ip(), seed: seed as u64, proxy_metrics, runtime_metrics });
+    if let Some(path) = &args.config
+        && let Err(why) = load(&mut server, path).await
+    {
+        // Suites rely on the server starting anyway, and then fill it through the API.
+        output::warning(&format!("{} was not loaded in full: {why}", path.display()));
+    }
+    output.json(&json!({ "listen": address, "seed": seed }));
+    output::notice(&format!("The Toxiproxy API listens on {address} (seed {seed})."));
+
+    let server = Arc::new(Mutex::new(server));
+    loop {
+        tokio::select! {
+            _ = interrupt.wait_for(Option::is_some) => return Ok(Exit::Success),
+            stream = accept(&listener) => drop(tokio::spawn(serve(stream, server.clone()))),
+        }
+    }
+}
+
+async fn listen(host: &str, port: u16) -> std::io::Result<(TcpListener, SocketAddr)> {
+    // Hosts files disagree on what `localhost` is, and clients assume IPv4.
+    let host = if host == "localhost" { "127.0.0.1" } else { host.trim_matches(['[', ']']) };
+    let listener = TcpListener::bind((host, port)).await?;
+    let address = listener.local_addr()?;
+    Ok((listener, address))
+}
+
+async fn load(server: &mut Server, path: &Path) -> Result<(), String> {
+    let mut config = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(LARGEST_BODY as u64 + 1).read_to_end(&mut config));
+    if read.map_err(|error| plain(&error))? > LARGEST_BODY {
+        return Err("it is larger than 1 MiB".to_owned());
+    }
+    server.load(&config).await
+}
+
+async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            // Out of descriptors, most likely.
+            Err(_) => sleep(ACCEPT_PAUSE).await,
+        }
+    }
+}
+
+async fn serve(stream: TcpStream, server: Arc<Mutex<Server>>) {
+    let service = service_fn(|request| {
+        let answer = timeout(ANSWER_LIMIT, answer(request, server.clone()));
+        async {
+            Ok::<_, Infallible>(respond(answer.await.unwrap_or_else(|_| Reply::error(503, "timed out"))))
+        }
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(LARGEST_HEAD);
+    http.half_close(true).title_case_headers(true);
+    // An error concerns only this client.
+    let _ = http.serve_connection(TokioIo::new(stream), service).await;
+}
+
+async fn answer(request: Request<Incoming>, server: Arc<Mutex<Server>>) -> Reply {
+    let (head, body) = request.into_parts();
+    if let Some(refusal) =
+        head.headers.get(USER_AGENT).and_then(|agent| toxiproxy::refuse_browser(agent.as_bytes()))
+    {
+        return refusal;
+    }
+    let body = match Limited::new(body, LARGEST_BODY).collect().await {
+        Ok(body) => body.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => {
+            return Reply::error(413, "the body is larger than 1 MiB");
+        }
+        Err(error) => return Reply::error(400, format!("bad request body: {error}")),
+    };
+    let mut server = server.lock_owned().await;
+    // A task of its own, so that a client that leaves cannot break a change off halfway.
+    let change =
+        tokio::spawn(async move { server.answer(head.method.as_str(), head.uri.path(), &body).await });
+    change.await.unwrap_or_else(|error| Reply::error(500, error.to_string()))
+}
+
+fn respond(reply: Reply) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(reply.body));
+    *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let headers = response.headers_mut();
+    headers.extend(reply.content_type.map(|kind| (CONTENT_TYPE, HeaderValue::from_static(kind))));
+    if let Some(id) = runner::new_id().ok().and_then(|id| id.parse().ok()) {
+        headers.insert(toxiproxy::REQUEST_ID_HEADER, id);
+    }
+    response
+}
