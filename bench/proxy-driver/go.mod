@@ -1,0 +1,3 @@
+module squall/bench
+
+go 1.19
