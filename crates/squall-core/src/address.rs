@@ -139,6 +139,15 @@ impl Upstream {
         matches!(self, Self::Url(url) if url.expose().scheme() == "https")
     }
 
+    /// The same for two spellings of one destination.
+    pub fn key(&self) -> (bool, String, &str) {
+        let prefix = match self {
+            Self::Address(_) => "",
+            Self::Url(url) => url.expose().path().trim_end_matches('/'),
+        };
+        (self.is_https(), self.address().key(), prefix)
+    }
+
     /// What to dial, without credentials or query.
     pub fn target(&self) -> String {
         match self {

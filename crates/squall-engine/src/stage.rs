@@ -77,7 +77,9 @@ impl Stage {
 /// One for each of the scenario's proxies.
 pub(crate) fn load_tls(scenario: &Scenario, setting: &Setting) -> Result<Vec<Tls>, String> {
     let each = scenario.proxies.iter().map(|proxy| {
-        let loaded = TlsFiles::of(proxy, &setting.folder).load();
+        let files = TlsFiles::of(proxy, &setting.folder);
+        let loaded =
+            files.check_ca_is_inside(&setting.folder).and_then(|()| files.load(&proxy.listen.authority()));
         loaded.map_err(|why| format!("proxy {}: {why}", quote(&proxy.name)))
     });
     each.collect()

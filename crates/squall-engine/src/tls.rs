@@ -1,5 +1,7 @@
 //! Turns a proxy's TLS files into what the data path needs.
 
+use std::io::ErrorKind;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -31,8 +33,25 @@ impl TlsFiles {
         }
     }
 
-    /// Reads the files, and writes the generated CA.
-    pub fn load(&self) -> Result<Tls, String> {
+    /// A scenario may write only inside its own folder, and a link could lead out of it.
+    pub(crate) fn check_ca_is_inside(&self, folder: &Path) -> Result<(), String> {
+        match self.generate_ca.as_deref().and_then(Path::parent).and_then(|parent| parent.canonicalize().ok())
+        {
+            Some(parent) if !parent.starts_with(folder) => {
+                Err("`generateCa` leads out of the scenario's folder through a link".to_owned())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Reads the files, and writes the generated CA for the proxy that will listen on `listen`.
+    pub fn load(&self, listen: &str) -> Result<Tls, String> {
+        // The proxy that has the port may be the one whose CA this would replace.
+        if self.generate_ca.is_some()
+            && TcpListener::bind(listen).is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+        {
+            return Err(format!("cannot listen on {listen}: the port is in use"));
+        }
         let upstream = self.upstream_is_https.then(|| tls::client(self.ca_file.as_deref())).transpose()?;
         let listener = match (&self.cert_and_key, &self.generate_ca) {
             (Some((cert, key)), _) => Some(tls::server(cert, key)?),

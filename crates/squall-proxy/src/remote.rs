@@ -96,7 +96,7 @@ async fn serve(mut line: Line, proxy: Arc<Proxy>) -> io::Result<()> {
     match timeout(ANSWER_LIMIT, line.receive()).await?? {
         Request::Arm { rule, term } => keep(line, proxy.arm(rule), term, Armed::stats, Armed::disarm).await,
         Request::ArmTcp { rule, term } => {
-            keep(line, proxy.arm_tcp(rule), term, ArmedTcp::stats, ArmedTcp::disarm).await
+            keep(line, proxy.arm_tcp(rule), term, ArmedTcp::stats, ArmedTcp::wind_down).await
         }
         _ => Ok(()),
     }

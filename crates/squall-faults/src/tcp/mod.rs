@@ -125,7 +125,7 @@ impl Active for ArmedRule {
 
     async fn stop(&mut self) {
         match &mut self.placed {
-            Placed::Here(armed) => armed.disarm(),
+            Placed::Here(armed) => armed.wind_down(),
             // If it does not answer, closing the connection disarms it.
             Placed::Prepared(rule) => _ = rule.disarm().await,
         }

@@ -7,11 +7,11 @@ use std::error::Error;
 use std::rc::Rc;
 
 use h2::Reason;
-use http::header::{COOKIE, HOST, TE};
+use http::header::{CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 
 use super::Session;
 use super::upstream::Link;
@@ -37,7 +37,8 @@ pub(super) async fn handle(
         Ok(response) => Ok(response),
         Err(Instead::Reset(reason)) => Err(reason.into()),
         Err(Instead::Reply(reply)) => {
-            let mut response = Response::new(whole(if is_head { Default::default() } else { reply.body }));
+            let is_bare = is_head || matches!(reply.status.as_u16(), 204 | 205 | 304);
+            let mut response = Response::new(whole(if is_bare { Default::default() } else { reply.body }));
             (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
             Ok(response)
         }
@@ -93,7 +94,8 @@ async fn call_upstream(
                 (sender.try_send_request(Request::from_parts(request, body)).await, false)
             }
             Link::Http1 { mut sender, is_reused } => {
-                let result = sender.try_send_request(Request::from_parts(as_http1(head.clone()), body)).await;
+                let result =
+                    sender.try_send_request(Request::from_parts(as_http1(head.clone(), &body), body)).await;
                 match result {
                     Ok(_) => session.links.recycle(sender),
                     Err(_) if is_reused => {}
@@ -124,9 +126,13 @@ fn as_http2(mut request: Parts, is_https: bool) -> Option<Parts> {
     Some(request)
 }
 
-fn as_http1(mut request: Parts) -> Parts {
+fn as_http1(mut request: Parts, body: &Incoming) -> Parts {
     (request.uri, request.version) = (path_of(&request).into(), Version::HTTP_11);
     request.headers.remove(TE);
+    // hyper would take a GET of unknown length to have no body.
+    if !body.is_end_stream() && !request.headers.contains_key(CONTENT_LENGTH) {
+        request.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
     // HTTP/2 may split cookies over several fields, and HTTP/1.1 must not.
     let crumbs: Vec<_> = request.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
     if crumbs.len() > 1

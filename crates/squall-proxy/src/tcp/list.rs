@@ -1,14 +1,15 @@
 //! The TCP rules of one proxy: an immutable list, replaced whole, which connections read without a lock.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 use tokio_util::sync::CancellationToken;
 
-use super::{TcpRule, TcpStats};
+use super::{TcpAction, TcpRule, TcpStats};
 use crate::RuleError;
 
 #[derive(Debug, Default)]
@@ -44,17 +45,22 @@ pub(super) struct LiveRule {
     /// Stays the same when the rule is updated.
     pub(super) id: u64,
     pub(super) rule: TcpRule,
+    /// Since then it touches nothing new.
+    pub(super) wound_down: OnceLock<Instant>,
     state: Mutex<(ChaCha8Rng, TcpStats)>,
 }
 
 impl LiveRule {
     fn new(id: u64, rule: TcpRule) -> Result<Arc<Self>, RuleError> {
         let state = Mutex::new((ChaCha8Rng::seed_from_u64(rule.seed), TcpStats::default()));
-        Ok(Arc::new(Self { id, rule: rule.checked()?, state }))
+        Ok(Arc::new(Self { id, rule: rule.checked()?, wound_down: OnceLock::new(), state }))
     }
 
     /// Decides on one connection. If it is drawn, gives the seed for what is done to it.
     pub(super) fn draw(&self) -> Option<u64> {
+        if self.wound_down.get().is_some() {
+            return None;
+        }
         let (random, stats) = &mut *self.lock();
         let (chance, seed) = (fraction(random.next_u64()), random.next_u64());
         let is_drawn = chance < self.rule.percent / 100.0;
@@ -89,6 +95,16 @@ impl ArmedTcp {
     /// Ends the rule, and lets what it holds go on at once. Calling it again does nothing.
     pub fn disarm(&self) {
         self.list.change(|rules| rules.retain(|rule| rule.id != self.rule.id));
+    }
+
+    /// Touches nothing new. What a delay holds serves its time, unless it is disarmed; any other rule is disarmed now.
+    pub fn wind_down(&self) {
+        match self.rule.rule.action {
+            TcpAction::Delay { .. } | TcpAction::SlowClose { .. } => {
+                _ = self.rule.wound_down.set(Instant::now())
+            }
+            _ => self.disarm(),
+        }
     }
 
     /// Puts `rule` in this one's place, with no moment in between. Connections are drawn afresh and

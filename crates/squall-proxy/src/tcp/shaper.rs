@@ -119,7 +119,7 @@ impl Shaper {
         if now < ready {
             return Verdict::Wait(Some(ready));
         }
-        if let Some(verdict) = self.obstacle(head, in_use, now) {
+        if let Some(verdict) = self.obstacle(head, now) {
             return verdict;
         }
         let piece = self.stages.iter().map(Stage::largest_piece).min().unwrap_or(u64::MAX);
@@ -130,22 +130,22 @@ impl Shaper {
         }
     }
 
-    /// The rules that let nothing through.
-    fn obstacle(&mut self, head: &Chunk, in_use: bool, now: Instant) -> Option<Verdict> {
+    /// The rules that let nothing through. A close alone may only be an idle connection being put away.
+    fn obstacle(&mut self, head: &Chunk, now: Instant) -> Option<Verdict> {
         let (mut is_held, mut until) = (false, None);
         for stage in &mut self.stages {
             match stage.grip.action() {
                 TcpAction::Limit { bytes: 0 } if head.size() > 0 => return Some(stage.cut_off()),
                 TcpAction::Stall => {
                     is_held = true;
-                    if in_use {
+                    if head.size() > 0 {
                         stage.grip.touch();
                     }
                 }
                 TcpAction::Reset { after } => {
                     let moment = *stage.mark.get_or_insert(now + after);
                     if moment <= now {
-                        if in_use {
+                        if head.size() > 0 {
                             stage.grip.touch();
                         }
                         return Some(Verdict::End(Ending::Reset));
@@ -191,6 +191,9 @@ impl Shaper {
 impl Stage {
     fn delay_of(&self, chunk: &Chunk) -> Duration {
         match self.grip.action() {
+            _ if self.grip.live.wound_down.get().is_some_and(|since| chunk.arrived > *since) => {
+                Duration::ZERO
+            }
             TcpAction::Delay { delay, early, late } => {
                 (delay + (early + late).mul_f64(self.grip.random(chunk.number))).saturating_sub(early)
             }

@@ -153,7 +153,7 @@ async fn serve(
     session: &Session,
 ) -> Outcome<Option<Ended>> {
     // Only now that the name is ours, or a repeated command would replace a running proxy's CA.
-    config.tls = tls.load().map_err(Failure::error)?;
+    config.tls = tls.load(&config.listen).map_err(Failure::error)?;
     let proxy = Arc::new(Proxy::start(config).await.map_err(|error| Failure::error(error.to_string()))?);
     let taking_rules =
         socket.listen(proxy.clone()).map_err(|error| Failure::io("listen on", &socket.0, &error))?;

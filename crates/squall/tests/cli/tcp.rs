@@ -100,3 +100,32 @@ fn a_proxy_of_the_wrong_protocol_and_bad_parameters_are_explained() {
     sandbox.squall(&prepare).exits(0);
     sandbox.squall(&["create", "tcp", "reset", "--proxy", "web"]).exits(1).says("with the protocol `tcp`");
 }
+
+#[test]
+fn samples_that_began_under_a_delay_longer_than_its_fault_feel_all_of_it() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let yaml =
+        crate::support::proxied(&server.address, "tcp.latency", "delay: 30s", "hypotheses: [p50 < 1h]");
+    let yaml = yaml.replace("name: dep,", "name: dep, protocol: tcp,").replace("timeout: 10s", "timeout: 3s");
+    sandbox.run(&yaml, &[]).exits(3).says("timed out");
+}
+
+#[test]
+fn faults_that_share_an_address_must_agree_on_the_whole_upstream() {
+    let fault = |upstream| {
+        format!(
+            "{{name: f, kind: http.timeout, duration: 1s, params: {{listen: 'localhost:1', upstream: '{upstream}'}}}}"
+        )
+    };
+    let with = |other| {
+        crate::support::scenario(&format!(
+            "faults: [{}, {}]\nprobes: [{{url: 'http://localhost:1/'}}]",
+            fault("localhost:2"),
+            fault(other)
+        ))
+    };
+    Sandbox::new().validate(with("http://127.0.0.1:2/"), &[]).exits(0);
+    for other in ["https://localhost:2", "http://localhost:2/v2"] {
+        Sandbox::new().validate(with(other), &[]).exits(1).says("already forwards");
+    }
+}

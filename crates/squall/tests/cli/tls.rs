@@ -140,3 +140,33 @@ fn bad_keys_and_files_are_explained_before_any_fault_starts() {
     }
     assert_eq!(sandbox.read("other.key"), precious);
 }
+
+#[test]
+fn a_generated_ca_neither_leaves_the_folder_nor_replaces_that_of_a_running_proxy() {
+    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let yaml = crate::support::proxied(&server.address, "http.timeout", "", "")
+        .replace("name: dep,", "name: dep, generateCa: link/ca.pem,");
+    sandbox.write("inner/test.chaos.yaml", yaml);
+    std::os::unix::fs::symlink("..", sandbox.path("inner/link")).unwrap();
+    sandbox.squall(&["run", "inner/test.chaos.yaml"]).exits(1).says("leads out of the scenario's folder");
+    assert!(!sandbox.has("ca.pem"));
+
+    let prepare = |name| {
+        sandbox.squall(&[
+            "prepare",
+            "proxy",
+            "--name",
+            name,
+            "--listen",
+            &listen,
+            "--upstream",
+            &server.address,
+            "--generate-ca",
+            "ca.pem",
+        ])
+    };
+    prepare("first").exits(0);
+    let ca = sandbox.read("ca.pem");
+    prepare("second").exits(1).says("port is in use");
+    assert_eq!(sandbox.read("ca.pem"), ca);
+}

@@ -106,7 +106,7 @@ impl Draft<'_> {
                     };
                     return self.add_proxy(proxy, params);
                 };
-                if shared.upstream.address().key() != upstream.address().key() {
+                if shared.upstream.key() != upstream.key() {
                     let message = format!("the proxy on {listen} already forwards to {}", shared.upstream);
                     self.found.error(
                         params.origin_of("upstream"),
