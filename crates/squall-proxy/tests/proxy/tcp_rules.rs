@@ -139,6 +139,15 @@ fn a_stall_holds_bytes_and_the_close_until_it_is_disarmed() {
 }
 
 #[test]
+fn a_reset_that_meets_only_the_close_of_an_idle_connection_has_touched_nothing() {
+    let (rig, client, server) = open();
+    let armed = arm(&rig, TcpAction::Reset { after: Duration::ZERO });
+    server.half_close();
+    client.expect_reset();
+    assert_eq!((armed.stats().drawn, armed.stats().touched), (1, 0));
+}
+
+#[test]
 fn a_slow_close_passes_bytes_and_holds_only_the_close() {
     let (rig, client, server) = open();
     let mut armed = arm(&rig, TcpAction::SlowClose { delay: FOREVER });

@@ -107,6 +107,10 @@ fn curl_over_http2_to_upstreams_with_and_without_it() {
     let call = || curl(&sandbox, &["--http2-prior-knowledge", "--data", "order", &url]);
     call().exits(0).says("fine 200 over 2");
     assert_eq!(server.requests().last().unwrap().body, "order");
+    let no_content = || curl(&sandbox, &["--http2-prior-knowledge", &url]);
+    under(&sandbox, &["http", "status-inject", "--code", "204"], no_content).exits(0).says("204 over 2");
+    curl(&sandbox, &["--http2-prior-knowledge", "-X", "GET", "-H", "Content-Length:", "--data", "x", &url]);
+    assert!(server.requests().last().unwrap().head.contains("transfer-encoding: chunked"));
     under(&sandbox, &["http", "lost-response"], call).exits(92);
     under(&sandbox, &["http", "body", "--replace", "odd"], call).exits(0).says("odd 200 over 2");
     under(&sandbox, &["http", "bandwidth", "--rate", "100B/s"], call).exits(0).says("fine 200 over 2");
