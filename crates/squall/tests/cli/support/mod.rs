@@ -96,8 +96,13 @@ impl Sandbox {
 
     /// Waits for a file in which a command writes a PID.
     pub(crate) fn pid_in(&self, name: &str) -> i32 {
-        wait_until(&format!("{name} is written"), || self.read(name).ends_with('\n'));
-        self.read(name).trim().parse().unwrap()
+        // Read once, because the command may be writing it again.
+        let mut text = String::new();
+        wait_until(&format!("{name} is written"), || {
+            text = self.read(name);
+            text.ends_with('\n')
+        });
+        text.trim().parse().unwrap()
     }
 
     pub(crate) fn command(&self, program: &str) -> Command {
