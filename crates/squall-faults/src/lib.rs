@@ -3,6 +3,7 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod amount;
+mod armed;
 mod cgroup;
 mod cpu;
 mod disk;

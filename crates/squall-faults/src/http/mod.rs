@@ -11,7 +11,6 @@ pub(crate) mod timeout;
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
@@ -20,8 +19,9 @@ use squall_core::secrets::Text;
 use squall_core::units::{Percent, format_duration};
 use squall_core::web::{Headers, Method};
 use squall_core::words::{count, quote};
-use squall_proxy::{Action, Armed, RemoteRule, RequestMatch, Rule, RuleStats};
+use squall_proxy::{Action, Armed, RequestMatch, Rule, RuleStats};
 
+use crate::armed::{LocalRule, Placed, milliseconds};
 use crate::proxy::{Found, ProxyChoice};
 
 const LONGEST_GLOB: usize = 256;
@@ -133,58 +133,39 @@ impl Requests {
                 socket.arm(rule, term).await.map_err(|error| self.proxy.failed(squall_os::plain(&error)))?,
             )),
         };
-        Ok(Box::new(ArmedRule { placed, measure, unmatched }))
+        Ok(placed.measured_by(move |stats| effect(stats, &measure, unmatched)))
     }
 }
 
 /// How a kind reads its effect from the proxy's counters.
 type Measure = Box<dyn Fn(&RuleStats) -> Effect + Send>;
 
-struct ArmedRule {
-    placed: Placed,
-    measure: Measure,
-    /// Goes before the number of requests, if the rule selected none of them.
-    unmatched: &'static str,
-}
+impl LocalRule for Armed {
+    type Stats = RuleStats;
 
-enum Placed {
-    Here(Armed),
-    Prepared(Box<RemoteRule>),
-}
-
-#[async_trait]
-impl Active for ArmedRule {
-    async fn observe(&mut self) -> Option<String> {
-        let Placed::Prepared(rule) = &mut self.placed else { return None };
-        rule.refresh().await.err().map(|_| "its proxy is gone".to_owned())
+    fn read(&self) -> RuleStats {
+        self.stats()
     }
 
-    async fn stop(&mut self) {
-        match &mut self.placed {
-            Placed::Here(armed) => armed.disarm(),
-            // If it does not answer, closing the connection disarms it.
-            Placed::Prepared(rule) => _ = rule.disarm().await,
+    fn end(&self) {
+        self.disarm();
+    }
+}
+
+/// `unmatched` goes before the number of requests, if the rule selected none of them.
+fn effect(stats: RuleStats, measure: &Measure, unmatched: &str) -> Effect {
+    let effect = Effect { touched: Some(stats.touched), ..measure(&stats) };
+    let detail = match stats {
+        RuleStats { seen: 0, .. } => "no request reached it through the proxy".to_owned(),
+        RuleStats { matched: 0, seen, .. } => {
+            format!("{} {}", unmatched, count(seen, "request"))
         }
-    }
-
-    fn effect(&self) -> Effect {
-        let stats = match &self.placed {
-            Placed::Here(armed) => armed.stats(),
-            Placed::Prepared(rule) => rule.stats(),
-        };
-        let effect = Effect { touched: Some(stats.touched), ..(self.measure)(&stats) };
-        let detail = match stats {
-            RuleStats { seen: 0, .. } => "no request reached it through the proxy".to_owned(),
-            RuleStats { matched: 0, seen, .. } => {
-                format!("{} {}", self.unmatched, count(seen, "request"))
-            }
-            RuleStats { drawn: 0, matched, .. } => {
-                format!("`percent` drew none of {}", count(matched, "request"))
-            }
-            _ => return effect,
-        };
-        Effect { detail, ..effect }
-    }
+        RuleStats { drawn: 0, matched, .. } => {
+            format!("`percent` drew none of {}", count(matched, "request"))
+        }
+        _ => return effect,
+    };
+    Effect { detail, ..effect }
 }
 
 /// Measures a kind that makes requests wait. `verb` is such as "delayed".
@@ -209,8 +190,4 @@ fn measure_wait(verb: &'static str, requested: Duration) -> Measure {
         let landed = stats.touched > 0 && !requested.is_zero();
         Effect::measured(landed, milliseconds(requested), milliseconds(mean), "ms", detail)
     })
-}
-
-fn milliseconds(duration: Duration) -> f64 {
-    duration.as_nanos() as f64 / 1e6
 }

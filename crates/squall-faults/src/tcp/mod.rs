@@ -11,15 +11,15 @@ pub(crate) mod slow_close;
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::fault::{Active, Context, Declaration, Effect, FaultError};
 use squall_core::scenario::Protocol;
 use squall_core::units::{Percent, format_duration};
 use squall_core::words::count;
-use squall_proxy::{ArmedTcp, RemoteRule, TcpAction, TcpRule, TcpStats};
+use squall_proxy::{ArmedTcp, TcpAction, TcpRule, TcpStats};
 
+use crate::armed::{LocalRule, Placed, milliseconds};
 use crate::proxy::{Found, ProxyChoice};
 
 /// The connections that a fault acts on.
@@ -89,14 +89,14 @@ impl Connections {
             Found::Here(proxy) => {
                 Placed::Here(proxy.arm_tcp(rule).map_err(|error| self.proxy.failed(error))?)
             }
-            Found::Prepared(socket, term) => Placed::Prepared(
+            Found::Prepared(socket, term) => Placed::Prepared(Box::new(
                 socket
                     .arm_tcp(rule, term)
                     .await
                     .map_err(|error| self.proxy.failed(squall_os::plain(&error)))?,
-            ),
+            )),
         };
-        Ok(Box::new(ArmedRule { placed, idle, measure }))
+        Ok(placed.measured_by(move |stats| effect(stats, &measure, idle)))
     }
 }
 
@@ -105,50 +105,32 @@ const NO_BYTES: &str = "carried bytes in that direction";
 /// How a kind reads its effect from the proxy's counters.
 type Measure = Box<dyn Fn(&TcpStats) -> Effect + Send>;
 
-struct ArmedRule {
-    placed: Placed,
-    idle: &'static str,
-    measure: Measure,
-}
+impl LocalRule for ArmedTcp {
+    type Stats = TcpStats;
 
-enum Placed {
-    Here(ArmedTcp),
-    Prepared(RemoteRule<TcpStats>),
-}
-
-#[async_trait]
-impl Active for ArmedRule {
-    async fn observe(&mut self) -> Option<String> {
-        let Placed::Prepared(rule) = &mut self.placed else { return None };
-        rule.refresh().await.err().map(|_| "its proxy is gone".to_owned())
+    fn read(&self) -> TcpStats {
+        self.stats()
     }
 
-    async fn stop(&mut self) {
-        match &mut self.placed {
-            Placed::Here(armed) => armed.wind_down(),
-            // If it does not answer, closing the connection disarms it.
-            Placed::Prepared(rule) => _ = rule.disarm().await,
+    fn end(&self) {
+        self.wind_down();
+    }
+}
+
+/// `idle` says what no connection did, if none was touched.
+fn effect(stats: TcpStats, measure: &Measure, idle: &str) -> Effect {
+    let effect = Effect { touched: Some(stats.touched), ..measure(&stats) };
+    let detail = match stats {
+        TcpStats { seen: 0, .. } => "no connection reached it through the proxy".to_owned(),
+        TcpStats { drawn: 0, seen, .. } => {
+            format!("`percent` drew none of {}", count(seen, "connection"))
         }
-    }
-
-    fn effect(&self) -> Effect {
-        let stats = match &self.placed {
-            Placed::Here(armed) => armed.stats(),
-            Placed::Prepared(rule) => rule.stats(),
-        };
-        let effect = Effect { touched: Some(stats.touched), ..(self.measure)(&stats) };
-        let detail = match stats {
-            TcpStats { seen: 0, .. } => "no connection reached it through the proxy".to_owned(),
-            TcpStats { drawn: 0, seen, .. } => {
-                format!("`percent` drew none of {}", count(seen, "connection"))
-            }
-            TcpStats { touched: 0, drawn, .. } => {
-                format!("of {}, none {}", count(drawn, "connection"), self.idle)
-            }
-            _ => return effect,
-        };
-        Effect { detail, ..effect }
-    }
+        TcpStats { touched: 0, drawn, .. } => {
+            format!("of {}, none {}", count(drawn, "connection"), idle)
+        }
+        _ => return effect,
+    };
+    Effect { detail, ..effect }
 }
 
 /// Such as `3 of 4 connections`.
@@ -174,8 +156,4 @@ fn measure_wait(verb: &'static str, requested: Duration) -> Measure {
         };
         Effect::measured(stats.touched > 0, milliseconds(requested), milliseconds(mean), "ms", detail)
     })
-}
-
-fn milliseconds(duration: Duration) -> f64 {
-    duration.as_nanos() as f64 / 1e6
 }
