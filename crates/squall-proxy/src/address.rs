@@ -76,6 +76,15 @@ pub(crate) struct Upstream {
 }
 
 impl Upstream {
+    /// The target that the upstream gets for a request, if it is not the client's own.
+    pub(crate) fn target_for(&self, uri: &http::Uri) -> Option<String> {
+        // `OPTIONS *` and `CONNECT HOST:PORT` have no path.
+        (uri.path().starts_with('/') && (!self.prefix.is_empty() || uri.scheme().is_some())).then(|| {
+            let (separator, query) = uri.query().map_or(("", ""), |query| ("?", query));
+            [&self.prefix, uri.path(), separator, query].concat()
+        })
+    }
+
     pub(crate) fn parse(text: &str, protocol: Protocol) -> Result<Self, StartError> {
         Self::read(text, protocol).map_err(|cause| upstream_error(text, cause))
     }

@@ -5,8 +5,9 @@ use std::time::Duration;
 const KIB: usize = 1024;
 
 pub(crate) const HEAD_SIZE: usize = 64 * KIB;
-/// hyper enforces this on what it parses. It is its default, and any other costs an allocation per message.
 pub(crate) const HEAD_FIELDS: usize = 100;
+/// Room behind a head for a longer `Host` or a short body, so that most messages are built in one allocation.
+pub(crate) const HEAD_SLACK: usize = 256;
 pub(crate) const HTTP_BUFFER: usize = 128 * KIB;
 pub(crate) const RELAY_BUFFER: usize = 64 * KIB;
 pub(crate) const TLS_RECORD: usize = 16 * KIB;
@@ -24,7 +25,6 @@ pub(crate) const SPLICE_PIPE: usize = 256 * KIB;
 #[cfg(target_os = "linux")]
 pub(crate) const SPLICE_FROM: usize = 16 * KIB;
 pub(crate) const READ_AHEAD: usize = 1024 * KIB;
-pub(crate) const INTERIM_BACKLOG: usize = 64 * KIB;
 
 pub(crate) const RESOLVE: Duration = Duration::from_secs(10);
 pub(crate) const CONNECT: Duration = Duration::from_secs(10);

@@ -2,7 +2,7 @@
 //!
 //! Each direction ends on its own, so a half-close is passed on. So is a reset.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -14,11 +14,6 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 
 use crate::{limits, socket};
-
-thread_local! {
-    /// Shared by a thread's connections, so that an idle one holds no buffer.
-    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; limits::RELAY_BUFFER].into());
-}
 
 /// One side of a relay.
 pub(crate) struct Peer {
@@ -96,7 +91,7 @@ fn poll_copy(
     to: &WriteHalf<'_>,
     cx: &mut Context<'_>,
 ) -> Poll<io::Result<Option<Bytes>>> {
-    SCRATCH.with_borrow_mut(|scratch| {
+    socket::with_scratch(|scratch| {
         let mut buffer = ReadBuf::new(scratch);
         ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
         let chunk = buffer.filled();

@@ -1,5 +1,6 @@
 //! Opens, tunes and closes the TCP connections on both legs.
 
+use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
@@ -10,6 +11,15 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::address::Endpoint;
 use crate::limits;
+
+thread_local! {
+    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; limits::RELAY_BUFFER].into());
+}
+
+/// Lends the buffer that a thread's connections read into, so that an idle one holds none.
+pub(crate) fn with_scratch<T>(read: impl FnOnce(&mut [u8]) -> T) -> T {
+    SCRATCH.with_borrow_mut(|scratch| read(scratch))
+}
 
 /// Tries each address in turn. They share the time limit, so a silent one cannot hide the next.
 pub(crate) async fn connect(endpoint: &Endpoint) -> io::Result<TcpStream> {

@@ -1,231 +1,233 @@
 //! One request: through the rules, to the upstream, and back.
 
-use std::future::poll_fn;
+use std::cell::Cell;
+use std::future::pending;
 use std::pin::pin;
 use std::rc::Rc;
-use std::task::Poll;
 
-use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT};
-use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
-use hyper::body::{Body, Incoming};
+use http::{StatusCode, Version};
 
-use super::body::{Download, Streamed, Upload};
-use super::link::Link;
-use super::{Session, Tunnel, head};
+use super::body::{self, Broken, Reader, Stage};
+use super::request::Request;
+use super::response::{self, Response};
+use super::wire::{End, Unreadable, Wire};
+use super::{Next, Session};
 use crate::response::{Treated, treat};
 use crate::rules::{Outcome, Pick, Reply};
 use crate::tls::Offer;
 
-/// Makes hyper close the client's connection without an answer.
-#[derive(Debug, thiserror::Error)]
-#[error("the connection ends without an answer")]
-pub(super) struct HangUp;
+/// An answer of the proxy's own, in place of the upstream's.
+type Instead = Box<Reply>;
 
-/// Why the upstream's response is not the one that the client gets.
-enum Instead {
-    Reply(Box<Reply>),
-    HangUp,
+/// A request that is on its way to the upstream.
+struct Exchange<'a> {
+    session: &'a Session,
+    request: &'a Request,
+    upstream: Rc<Wire>,
+    is_reused: bool,
+    /// The client has part of a response, so we can no longer give one of our own.
+    is_answering: Cell<bool>,
 }
 
-/// What we must remember of a request once it has been sent on.
-struct Asked {
-    version: Version,
-    method: Method,
-    expects_continue: bool,
-}
-
-pub(super) async fn handle(
-    session: Rc<Session>,
-    request: Request<Incoming>,
-) -> Result<Response<Download>, HangUp> {
-    let (request, body) = request.into_parts();
-    let asked = Asked {
-        version: request.version,
-        method: request.method.clone(),
-        expects_continue: request.headers.contains_key(EXPECT) && !body.is_end_stream(),
-    };
-    if asked.expects_continue {
-        // hyper says this as soon as the body is read, but only the upstream may say it.
-        session.client.flushed().await;
-        session.client.omit(b"HTTP/1.1 100 Continue\r\n\r\n");
-    }
-    let client_closes = head::announces_close(request.version, &request.headers);
-    let upload = Upload::new(body, session.unwanted.clone());
-
-    let result = match apply_rules(&session, &request).await {
-        Ok(picks) => forward(&session, request, upload, &asked, picks).await,
-        Err(instead) => Err(instead),
-    };
-    if session.client.inserted_len() > 0 {
-        session.client.flushed().await;
-    }
-    let response = match result {
-        Ok(response) => response,
-        Err(Instead::Reply(reply)) => own_response(*reply, &asked),
-        Err(Instead::HangUp) => return Err(HangUp),
-    };
-    if client_closes || head::announces_close(response.version(), response.headers()) {
-        session.last_response.set(true);
-    }
-    Ok(response)
-}
-
-async fn apply_rules(session: &Session, request: &Parts) -> Result<Vec<Pick>, Instead> {
-    let rules = &session.shared.rules;
-    if rules.is_empty() {
-        return Ok(Vec::new());
-    }
-    session.held.set(true);
-    // Boxed, so that requests pay for the state of a wait only while a rule is armed.
-    let outcome = Box::pin(rules.apply(request, poll_fn(|cx| session.client.poll_end(cx)))).await;
-    session.held.set(false);
-    match outcome {
-        Outcome::Forward(picks) => Ok(picks),
-        Outcome::Reset => {
-            session.client.abort();
-            Err(Instead::HangUp)
+/// `link` is the upstream connection, for as long as it can carry another request or a tunnel.
+pub(super) async fn handle(session: &Session, request: &Request, link: &mut Option<Rc<Wire>>) -> Next {
+    let mut picks = Vec::new();
+    if !session.shared.rules.is_empty() {
+        // Boxed, as are the other rare steps, so that a connection does not carry their state.
+        match Box::pin(apply_rules(session, request)).await {
+            Outcome::Forward(chosen) => picks = chosen,
+            Outcome::Respond(reply) => return Box::pin(answer(session, request, &reply)).await,
+            Outcome::ClientLeft => return Next::Close,
+            Outcome::Reset => {
+                session.client.abort();
+                return Next::Close;
+            }
         }
-        Outcome::Respond(reply) => Err(Instead::Reply(Box::new(reply))),
-        Outcome::ClientLeft => Err(Instead::HangUp),
+    }
+    match forward(session, request, picks, link).await {
+        Ok(next) => next,
+        Err(reply) => Box::pin(answer(session, request, &reply)).await,
     }
 }
 
+async fn apply_rules(session: &Session, request: &Request) -> Outcome {
+    session.held.set(true);
+    let outcome = session.shared.rules.apply(&request.to_parts(), session.client.ended()).await;
+    session.held.set(false);
+    outcome
+}
+
+/// Answers without waiting for the upload, and then reads that, so that the connection can go on.
+async fn answer(session: &Session, request: &Request, reply: &Reply) -> Next {
+    // After `Expect` the body may or may not follow, so there is no telling where the next request starts.
+    let is_last = request.announces_close()
+        || request.expects_continue()
+        || request.version == Version::HTTP_10
+        || session.draining.is_cancelled();
+    let text = response::own(reply, &request.method, request.version, is_last);
+    let upload = async { !is_last && Reader::new(&session.client).discard().await };
+    match tokio::join!(session.client.send(&text), upload) {
+        (Ok(()), true) => Next::Request,
+        _ => Next::Close,
+    }
+}
+
+/// Sends the request at most once.
 async fn forward(
     session: &Session,
-    mut request: Parts,
-    upload: Upload,
-    asked: &Asked,
+    request: &Request,
     picks: Vec<Pick>,
-) -> Result<Response<Download>, Instead> {
-    let offers_tunnel = head::offers_tunnel(&request);
-    if !offers_tunnel {
-        head::strip_upgrade(&mut request.headers);
+    link: &mut Option<Rc<Wire>>,
+) -> Result<Next, Instead> {
+    let (upstream, is_reused) = match link.take().filter(|idle| idle.is_open_and_quiet()) {
+        Some(idle) => (idle, true),
+        None => (Box::pin(connect(session)).await?, false),
+    };
+    let exchange = Exchange { session, request, upstream, is_reused, is_answering: Cell::new(false) };
+    let (next, is_in_step) = exchange.run(picks).await?;
+    *link = is_in_step.then_some(exchange.upstream);
+    Ok(next)
+}
+
+async fn connect(session: &Session) -> Result<Rc<Wire>, Instead> {
+    match session.shared.legs.connect(&session.shared.upstream, Offer::Http1).await {
+        Ok(stream) => Ok(Rc::new(Wire::new(stream))),
+        Err(cause) => Err(bad_gateway(&format!("cannot reach the upstream: {cause}"))),
     }
-    head::strip_hop_by_hop(&mut request.headers, offers_tunnel);
-    head::redirect(&mut request, &session.shared.upstream, session.shared.preserve_host)
-        .map_err(|_| failure(StatusCode::URI_TOO_LONG, "the path is too long"))?;
-    let mut request = Request::from_parts(request, upload);
-    if asked.version == Version::HTTP_11 {
-        session.interim.collect_for(&mut request);
+}
+
+impl Exchange<'_> {
+    /// Both directions move at once. Also tells whether the upstream is left between two messages.
+    async fn run(&self, picks: Vec<Pick>) -> Result<(Next, bool), Instead> {
+        let (mut upload, mut download) = (pin!(self.upload()), pin!(self.download(picks)));
+        let (mut uploaded, is_half_closed) = (None, Cell::new(false));
+        let client_fails = async {
+            if *uploaded.insert(upload.as_mut().await) != Some(Broken::Sender) {
+                self.pass_on_half_close(&is_half_closed).await;
+            }
+        };
+        let next = tokio::select! {
+            biased;
+            () = client_fails => {
+                let is_owed_a_reason = uploaded == Some(Some(Broken::Sender)) && !self.is_answering.get();
+                let reason = "the request body is malformed or cut short";
+                return if is_owed_a_reason { Err(failure(StatusCode::BAD_REQUEST, reason)) } else { Ok((Next::Close, false)) };
+            }
+            next = &mut download => next?,
+        };
+        let is_downloaded = self.upstream.body.get() == Stage::Done;
+        if uploaded.is_none() && is_downloaded && self.is_answering.get() {
+            // The answer came early, and the upstream may still want the rest.
+            tokio::select! {
+                biased;
+                broken = upload => uploaded = Some(broken),
+                _ = self.upstream.ended() => {}
+            }
+        }
+        Ok(match uploaded {
+            Some(None) => (next, is_downloaded && !is_half_closed.get()),
+            Some(Some(Broken::Receiver)) if next == Next::Request => (next, false),
+            _ => (Next::Close, false),
+        })
     }
 
-    session.tunnel.set(if offers_tunnel { Tunnel::Offered } else { Tunnel::None });
-    let result = call_upstream(session, request).await;
-    session.tunnel.set(Tunnel::None);
-    let (mut response, body) = result?.into_parts();
+    async fn upload(&self) -> Option<Broken> {
+        let (shared, client) = (&self.session.shared, &self.session.client);
+        let head = self.request.pass_on(&shared.upstream, shared.preserve_host);
+        let chunked = self.request.body == Stage::CHUNKED;
+        let broken = body::send(head, Reader::new(client), chunked, &self.upstream).await.err()?;
+        // An upstream may refuse an upload and hang up. The client may not read that answer until it has sent all.
+        let is_read = broken == Broken::Receiver && Reader::new(client).discard().await;
+        Some(if is_read { Broken::Receiver } else { Broken::Sender })
+    }
 
-    let switches = response.status == StatusCode::SWITCHING_PROTOCOLS
-        || (asked.method == Method::CONNECT && response.status.is_success());
-    if switches {
-        if !offers_tunnel {
-            session.link.take();
+    /// Returns if the client resets. One that only stops sending may have left, or may still want its
+    /// answer. The upstream gets to see the same thing, and decides what it means.
+    async fn pass_on_half_close(&self, is_half_closed: &Cell<bool>) {
+        let client = &self.session.client;
+        if client.ended().await == End::Reset {
+            return;
+        }
+        if !client.has_input() && !self.request.offers_tunnel() {
+            is_half_closed.set(true);
+            self.upstream.half_close().await;
+        }
+        pending().await
+    }
+
+    async fn download(&self, picks: Vec<Pick>) -> Result<Next, Instead> {
+        let (request, client) = (self.request, &self.session.client);
+        let Some(response) = self.final_response().await? else { return Ok(Next::Close) };
+        let switches = response.switches(&request.method);
+        if switches && !request.offers_tunnel() {
             return Err(bad_gateway("the upstream switched protocols without being asked"));
         }
-        session.tunnel.set(Tunnel::Agreed);
+        let is_draining = !switches && self.session.draining.is_cancelled();
+        let source = Reader::new(&self.upstream);
+        let (is_last, sent) = if picks.is_empty() {
+            let answer = response.pass_on(request, None, is_draining);
+            self.is_answering.set(true);
+            (answer.is_last, body::send(answer.head, source, answer.chunked, client).await)
+        } else {
+            let changed = Box::pin(async {
+                let mut parts = response.to_parts();
+                let (changed, source) = match treat(picks, &request.method, &mut parts, source).await {
+                    Treated::Untouched(source) => (None, Box::pin(source) as _),
+                    Treated::Changed(source) => (Some(&parts.headers), source),
+                    Treated::Lost => return (true, Err(Broken::Sender)),
+                };
+                let answer = response.pass_on(request, changed, is_draining);
+                self.is_answering.set(true);
+                (answer.is_last, body::send(answer.head, source, answer.chunked, client).await)
+            });
+            changed.await
+        };
+        Ok(match sent {
+            Ok(()) if switches => Next::Tunnel,
+            Ok(()) if !is_last && !request.announces_close() => Next::Request,
+            _ => Next::Close,
+        })
     }
-    if let Some(link) = session.link.borrow_mut().as_mut() {
-        link.note_response(response.version);
-    }
-    // On any other status, `Upgrade` is an advertisement that a 426 cannot do without.
-    head::strip_hop_by_hop(&mut response.headers, true);
-    if asked.version == Version::HTTP_10 {
-        response.version = Version::HTTP_10;
-    }
-    let allows_trailers = response.version == Version::HTTP_11;
-    let treated = if picks.is_empty() {
-        Treated::Untouched(body)
-    } else {
-        Box::pin(treat(picks, &asked.method, &mut response, body)).await
-    };
-    let states_length = || {
-        let length = response.headers.get(CONTENT_LENGTH);
-        length.is_some_and(|length| length.to_str().is_ok_and(|text| text.parse::<u64>().is_ok()))
-    };
-    let to = session.client.clone();
-    let body = match treated {
-        Treated::Untouched(body) if body.is_end_stream() && !switches && states_length() => Download::Absent,
-        Treated::Untouched(body) => Download::Streamed { body: Streamed::new(body, allows_trailers), to },
-        Treated::Changed(body) => Download::Changed { body: Streamed::new(body, allows_trailers), to },
-        Treated::Lost => return Err(Instead::HangUp),
-    };
-    Ok(Response::from_parts(response, body))
-}
 
-/// Sends the request at most once. Only an unwritten request moves from an old link to a new one.
-async fn call_upstream(
-    session: &Session,
-    mut request: Request<Upload>,
-) -> Result<Response<Incoming>, Instead> {
-    let version = request.version();
-    let mut reusing = poll_fn(|cx| match session.link.borrow_mut().as_mut() {
-        Some(link) => link.poll_reusable(version, cx),
-        None => Poll::Ready(false),
-    })
-    .await;
-    loop {
-        let mut link = match session.link.take().filter(|_| reusing) {
-            Some(link) => link,
-            None => Box::pin(connect(session)).await?,
-        };
-        let wire = link.wire().clone();
-        let mut response = pin!(link.send(request));
-        session.link.replace(Some(link));
-        let result = poll_fn(|cx| {
-            // A new link has never been polled, so nothing else would wake it.
-            session.drive_link(cx);
-            session.interim.pass_to(&session.client);
-            response.as_mut().poll(cx)
-        });
-        let mut failed = match result.await {
-            Ok(response) => return Ok(response),
-            Err(failed) => failed,
-        };
-        match failed.take_message() {
-            Some(unwritten) if reusing => (request, reusing) = (unwritten, false),
-            _ => return Err(explain(failed.error(), reusing && !wire.take_activity())),
+    /// Passes on the 1xx responses before it. Gives `None` if the client's connection is to end with no answer.
+    async fn final_response(&self) -> Result<Option<Response>, Instead> {
+        let mut may_be_idle_close = self.is_reused;
+        loop {
+            let response = match Response::read(&self.upstream, &self.request.method).await {
+                Ok(response) => response,
+                // The upstream may have closed an idle connection just as the request went out. Clients
+                // know this race and what they may retry. A 502 would be an error of our making.
+                Err(Unreadable::Ended) if may_be_idle_close && !self.upstream.has_input() => return Ok(None),
+                Err(error) => return Err(explain(error)),
+            };
+            if !response.status.is_informational() || response.switches(&self.request.method) {
+                return Ok(Some(response));
+            }
+            may_be_idle_close = false;
+            if self.request.version == Version::HTTP_11 {
+                self.is_answering.set(true);
+                let head = response.pass_on(self.request, None, false).head;
+                if self.session.client.send(&head).await.is_err() {
+                    return Ok(None);
+                }
+                self.is_answering.set(false);
+            }
         }
     }
 }
 
-async fn connect(session: &Session) -> Result<Box<Link>, Instead> {
-    let unreachable = |cause: String| bad_gateway(&format!("cannot reach the upstream: {cause}"));
-    let stream =
-        session.shared.legs.connect(&session.shared.upstream, Offer::Http1).await.map_err(unreachable)?;
-    Link::new(stream).await.map(Box::new).map_err(|error| unreachable(error.to_string()))
-}
-
-/// `maybe_idle_close`: the upstream may have closed an idle connection just as the request went out.
-fn explain(error: &hyper::Error, maybe_idle_close: bool) -> Instead {
-    if error.is_user() {
-        failure(StatusCode::BAD_REQUEST, "the request body is malformed or cut short")
-    } else if maybe_idle_close {
-        // Clients know this race and what they may retry. A 502 would be an error of our making.
-        Instead::HangUp
-    } else if error.is_parse_too_large() {
-        bad_gateway("the head of the upstream's response is too large")
-    } else if error.is_parse() {
-        bad_gateway("the upstream's response is not valid HTTP/1.1")
-    } else {
-        bad_gateway("the upstream closed the connection without an answer")
-    }
+fn explain(error: Unreadable) -> Instead {
+    bad_gateway(match error {
+        Unreadable::TooLarge => "the head of the upstream's response is too large",
+        Unreadable::Malformed => "the upstream's response is not valid HTTP/1.1",
+        Unreadable::Ended => "the upstream closed the connection without an answer",
+    })
 }
 
 fn bad_gateway(reason: &str) -> Instead {
     failure(StatusCode::BAD_GATEWAY, reason)
 }
 
-fn failure(status: StatusCode, reason: &str) -> Instead {
-    Instead::Reply(Box::new(Reply::text(status, format!("squall: {reason}\n"))))
-}
-
-fn own_response(reply: Reply, asked: &Asked) -> Response<Download> {
-    let mut response = Response::new(Download::Own(reply.body));
-    *response.status_mut() = reply.status;
-    *response.headers_mut() = reply.headers;
-    if asked.expects_continue {
-        // The body may or may not follow, so there is no telling where the next request starts.
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    }
-    response
+pub(super) fn failure(status: StatusCode, reason: &str) -> Instead {
+    Box::new(Reply::text(status, format!("squall: {reason}\n")))
 }

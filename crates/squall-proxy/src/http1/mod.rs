@@ -1,183 +1,142 @@
 //! Serves one HTTP/1 client connection, or hands it over if it turns out to be HTTP/2.
 //!
 //! A single task drives both legs, so dropping it releases both sockets and every buffer.
+//!
+//! Heads are read with httparse and written out again line by line. hyper's HTTP/1 server and client
+//! are not used here: they invent `100 Continue`, drop other 1xx responses and some trailers, miss a
+//! client that leaves behind an unread body, and cost half as much CPU again.
 
 mod body;
 mod exchange;
+mod fields;
 pub(crate) mod head;
-mod link;
+mod request;
+mod response;
 mod tunnel;
 mod wire;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::body::Body;
-use hyper::server::conn::http1::Builder;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use http::{Method, StatusCode, Version};
 use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
 
-use self::body::Unwanted;
-pub(crate) use self::link::client;
-use self::link::{Interim, Link};
-use self::wire::{End, Side, Wire};
+use self::body::Stage;
+pub(crate) use self::head::client;
+use self::request::Request;
+use self::wire::{End, Unreadable, Wire};
 use crate::proxy::Shared;
 use crate::{http2, limits, socket};
 
 /// What the requests of one client connection share.
 struct Session {
     shared: Arc<Shared>,
-    client: Wire,
-    link: RefCell<Option<Box<Link>>>,
-    interim: Interim,
-    unwanted: Unwanted,
-    tunnel: Cell<Tunnel>,
+    client: Rc<Wire>,
+    /// Checking a token takes its lock, so each connection has its own.
+    draining: CancellationToken,
     /// A request is with the rules, so silence is our doing.
     held: Cell<bool>,
-    /// The connection ends after the response that hyper has now.
-    last_response: Cell<bool>,
-    /// We stopped reading a body that the client may still be sending.
-    cut_upload: Cell<bool>,
 }
 
-/// How far the current exchange has come towards leaving HTTP.
+/// What follows an exchange on its connection.
 #[derive(Clone, Copy, PartialEq)]
-enum Tunnel {
-    None,
-    Offered,
-    Agreed,
+enum Next {
+    Request,
+    Close,
+    Tunnel,
+    Http2,
 }
 
 pub(crate) async fn serve(client: TcpStream, shared: Arc<Shared>) {
-    let handshake = shared.draining.run_until_cancelled(shared.legs.accept(client));
-    let Some(Some(client)) = handshake.await else { return };
+    let draining = shared.draining.child_token();
+    let Some(Some(client)) = draining.run_until_cancelled(shared.legs.accept(client)).await else { return };
     if client.has_agreed_on_http2() {
         return Box::pin(http2::serve(client, Bytes::new(), shared)).await;
     }
-    let session = Rc::new(Session {
-        shared,
-        client: Wire::new(client, Side::Client),
-        link: RefCell::default(),
-        interim: Interim::default(),
-        unwanted: Unwanted::default(),
-        tunnel: Cell::new(Tunnel::None),
-        held: Cell::new(false),
-        last_response: Cell::new(false),
-        cut_upload: Cell::new(false),
-    });
-    let Some((result, buffered)) = speak_http(&session).await else { return };
-    let Some(session) = Rc::into_inner(session) else { return };
-    if session.client.end() == Some(End::Reset) && session.tunnel.get() != Tunnel::Agreed {
-        return;
-    }
-    let Some(client) = session.client.release(&buffered) else { return };
-    let link = session.link.into_inner().filter(|_| result.is_ok() && session.tunnel.get() == Tunnel::Agreed);
-    if let Some(upstream) = link.and_then(|link| link.release()) {
-        return tunnel::run(client, upstream).await;
-    }
-
-    if result.is_err_and(|error| error.is_parse_version_h2()) {
-        return Box::pin(http2::serve(client.stream, client.already_read, session.shared)).await;
-    }
-    let linger = socket::linger(client.stream.into_tcp());
-    if session.cut_upload.get() {
-        linger.await;
-    } else {
-        // An idle client may take long to notice the close, and must not hold up a shutdown.
-        session.shared.draining.run_until_cancelled(linger).await;
-    }
-}
-
-/// Gives hyper's result and the bytes that it read but did not use, or `None` if the client is gone.
-async fn speak_http(session: &Rc<Session>) -> Option<(hyper::Result<()>, Bytes)> {
-    let mut server = Builder::new()
-        .preserve_header_case(true)
-        .title_case_headers(true)
-        .auto_date_header(false)
-        .half_close(true)
-        .header_read_timeout(None)
-        .max_header_size(limits::HEAD_SIZE)
-        .max_buf_size(limits::HTTP_BUFFER)
-        .serve_connection(
-            TokioIo::new(session.client.clone()),
-            service_fn(|request| exchange::handle(session.clone(), request)),
-        );
-    let mut draining = pin!(session.shared.draining.child_token().cancelled_owned());
-    let mut silence = pin!(socket::silence(|| session.allowed_silence()));
-    let mut winding_down = false;
-
-    let result = poll_fn(|cx| {
-        session.drive_link(cx);
-        if let Poll::Ready(result) = Pin::new(&mut server).poll(cx) {
-            return Poll::Ready(Some(result));
-        }
-        session.discard_unwanted(cx);
-        session.pass_on_half_close(cx);
-        if session.client.end() == Some(End::Reset) || silence.as_mut().poll(cx).is_ready() {
-            return Poll::Ready(None);
-        }
-        if !winding_down && (session.is_spent() || draining.as_mut().poll(cx).is_ready()) {
-            winding_down = true;
-            Pin::new(&mut server).graceful_shutdown();
-            cx.waker().wake_by_ref();
-        }
-        Poll::Pending
-    })
-    .await?;
-    Some((result, server.into_parts().read_buf))
+    let session = Session { shared, client: Rc::new(Wire::new(client)), draining, held: Cell::new(false) };
+    let mut link = None;
+    let next = tokio::select! {
+        biased;
+        next = session.speak_http(&mut link) => next,
+        () = socket::silence(|| session.allowed_silence()) => return,
+    };
+    Box::pin(session.hand_over(next, link)).await;
 }
 
 impl Session {
-    fn drive_link(&self, cx: &mut Context<'_>) {
-        let mut link = self.link.borrow_mut();
-        let finished = link.as_mut().is_some_and(|link| link.poll_finished(cx).is_ready());
-        if finished && self.tunnel.get() == Tunnel::None {
-            *link = None;
-        }
-    }
-
-    /// Reads an upload that has been answered already, so that the client can get to its answer and
-    /// go on using the connection.
-    fn discard_unwanted(&self, cx: &mut Context<'_>) {
-        let Some(mut body) = self.unwanted.take() else { return };
-        if self.last_response.get() {
-            // Dropping it lets hyper finish; the lingering close reads the rest.
-            self.cut_upload.set(true);
-            return cx.waker().wake_by_ref();
-        }
+    async fn speak_http(&self, link: &mut Option<Rc<Wire>>) -> Next {
+        let mut draining = pin!(self.draining.cancelled());
+        let mut is_first = true;
         loop {
-            match Pin::new(&mut body).poll_frame(cx) {
-                Poll::Ready(Some(Ok(_))) => {}
-                Poll::Ready(_) => return,
-                Poll::Pending => return self.unwanted.set(Some(body)),
+            let has_request = poll_fn(|cx| {
+                // An idle upstream that speaks or closes is out of step.
+                link.take_if(|idle| idle.poll_input(cx).is_ready());
+                match self.client.poll_input(cx) {
+                    Poll::Ready(()) => Poll::Ready(true),
+                    Poll::Pending => draining.as_mut().poll(cx).map(|()| false),
+                }
+            });
+            if !has_request.await {
+                return Next::Close;
             }
+            let next = match Request::read(&self.client).await {
+                Ok(request) => exchange::handle(self, &request, link).await,
+                Err(_) if is_first && self.client.input_starts_with(b"PRI * HTTP/2") => Next::Http2,
+                Err(error) => Box::pin(self.refuse(error)).await,
+            };
+            if next != Next::Request {
+                return next;
+            }
+            is_first = false;
+            // Pipelined requests that a rule answers never wait for a read.
+            tokio::task::coop::consume_budget().await;
         }
     }
 
-    /// A client that stops sending may have left, or may still want its answer. The upstream gets to
-    /// see the same thing, once it has the whole request.
-    fn pass_on_half_close(&self, cx: &mut Context<'_>) {
-        if let Some(link) = self.link.borrow_mut().as_mut()
-            && self.tunnel.get() == Tunnel::None
-            && link.wire().is_message_sent()
-            && self.client.poll_end(cx).is_ready()
-        {
-            link.half_close(cx);
-        }
+    async fn refuse(&self, error: Unreadable) -> Next {
+        let reply = match error {
+            Unreadable::Ended => return Next::Close,
+            Unreadable::Malformed => {
+                exchange::failure(StatusCode::BAD_REQUEST, "the request is not valid HTTP/1.1")
+            }
+            Unreadable::TooLarge => exchange::failure(
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                "the request's head is too large",
+            ),
+        };
+        let _ = self.client.send(&response::own(&reply, &Method::GET, Version::HTTP_11, true)).await;
+        Next::Close
     }
 
-    /// Whether only the last response is left to send. If that is an HTTP/1.0 one, hyper would keep the
-    /// connection open, though the client may be waiting for its end.
-    fn is_spent(&self) -> bool {
-        self.last_response.get()
-            && self.link.borrow().as_ref().is_none_or(|link| link.wire().is_message_sent())
+    /// Ends the connection, or gives it to the protocol that follows.
+    async fn hand_over(self, next: Next, link: Option<Rc<Wire>>) {
+        let Some(client) = Rc::into_inner(self.client) else { return };
+        if let Some(upstream) = link.filter(|_| next == Next::Tunnel).and_then(Rc::into_inner) {
+            return tunnel::run(client.release(), upstream.release()).await;
+        }
+        if next == Next::Http2 {
+            let client = client.release();
+            return Box::pin(http2::serve(client.stream, client.already_read, self.shared)).await;
+        }
+        if client.end() == Some(End::Reset) {
+            return;
+        }
+        let may_be_uploading = client.body.get() != Stage::Done;
+        let _ = tokio::time::timeout(limits::LINGER_SILENCE, client.half_close()).await;
+        let linger = socket::linger(client.release().stream.into_tcp());
+        if may_be_uploading {
+            linger.await;
+        } else {
+            // An idle client may take long to notice the close, and must not hold up a shutdown.
+            self.draining.run_until_cancelled(linger).await;
+        }
     }
 
     fn allowed_silence(&self) -> Option<Duration> {

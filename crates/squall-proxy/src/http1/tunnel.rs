@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use crate::stream::Stream;
 use crate::{limits, relay, socket};
 
-/// A connection that hyper is done with.
+/// A connection that carries no more HTTP/1.
 pub(super) struct Released {
     pub(super) stream: Stream,
     /// Bytes taken from `stream` that nobody has used.

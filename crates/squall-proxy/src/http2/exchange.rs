@@ -11,6 +11,7 @@ use http::header::{CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
 use super::Session;
@@ -69,7 +70,7 @@ async fn exchange(session: &Session, request: Request<Incoming>) -> Result<Respo
     if response.status.is_informational() {
         return Err(bad_gateway("the upstream switched protocols without being asked"));
     }
-    let body = match treat(picks, &request.method, &mut response, body).await {
+    let body = match treat(picks, &request.method, &mut response, body.map_err(Into::into)).await {
         Treated::Untouched(body) => Box::pin(body),
         Treated::Changed(body) => body,
         Treated::Lost => return Err(BROKEN),

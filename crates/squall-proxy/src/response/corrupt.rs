@@ -45,7 +45,7 @@ impl Corrupted {
 
 impl Body for Corrupted {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = super::BodyError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> NextFrame {
         let next = ready!(self.source.as_mut().poll_frame(cx));

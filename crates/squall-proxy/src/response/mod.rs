@@ -14,7 +14,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRAILER, TRANSFER_ENCODING}
 use http::response::Parts;
 use http::{Method, StatusCode};
 use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::{Body, Frame};
 
 use self::corrupt::Corrupted;
 use self::pace::Paced;
@@ -22,11 +22,12 @@ use self::truncate::Truncated;
 use crate::limits;
 use crate::rules::{Change, Pick};
 
-pub(crate) type AnyBody = Pin<Box<dyn Body<Data = Bytes, Error = hyper::Error>>>;
-pub(crate) type NextFrame = Poll<Option<hyper::Result<Frame<Bytes>>>>;
+pub(crate) type BodyError = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type AnyBody = Pin<Box<dyn Body<Data = Bytes, Error = BodyError>>>;
+pub(crate) type NextFrame = Poll<Option<Result<Frame<Bytes>, BodyError>>>;
 
-pub(crate) enum Treated {
-    Untouched(Incoming),
+pub(crate) enum Treated<B> {
+    Untouched(B),
     Changed(AnyBody),
     /// The client gets no answer.
     Lost,
@@ -37,12 +38,12 @@ pub(crate) fn whole(bytes: Bytes) -> AnyBody {
 }
 
 /// `picks` are the rules that chose the request, in the order in which they were armed.
-pub(crate) async fn treat(
+pub(crate) async fn treat<B: Body<Data = Bytes, Error = BodyError> + Unpin + 'static>(
     mut picks: Vec<Pick>,
     method: &Method,
     head: &mut Parts,
-    body: Incoming,
-) -> Treated {
+    body: B,
+) -> Treated<B> {
     picks.retain(|pick| !pick.is_released());
     if let Some(loser) = picks.iter_mut().find(|pick| matches!(pick.change, Change::Lose)) {
         loser.book(|_| {});
@@ -89,7 +90,7 @@ fn may_have_body(method: &Method, status: StatusCode) -> bool {
 }
 
 /// Reads to the end, because an upstream may give up its work when its caller leaves.
-async fn discard(mut body: Incoming) {
+async fn discard(mut body: impl Body + Unpin) {
     let reading = async { while let Some(Ok(_)) = body.frame().await {} };
     let _ = tokio::time::timeout(limits::LOST_RESPONSE, reading).await;
 }

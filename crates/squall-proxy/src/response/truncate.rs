@@ -29,7 +29,7 @@ impl Truncated {
 
 impl Body for Truncated {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = super::BodyError;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> NextFrame {
         let this = self.get_mut();

@@ -5,6 +5,7 @@
 
 mod delays;
 mod failures;
+mod framing;
 mod http2;
 mod lifecycle;
 mod responses;
