@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::Condition;
-use crate::fault::Reversal;
+use crate::fault::{Ramp, Reversal};
 use crate::units::nanos;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -126,6 +126,8 @@ pub struct FaultOutline {
     /// The parameters as written, with secrets masked.
     pub params: serde_json::Value,
     pub intensity: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ramp: Option<Ramp>,
     pub reversal: Reversal,
     /// From the beginning of the inject phase.
     #[serde(with = "nanos")]

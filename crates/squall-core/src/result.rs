@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::condition::{Metric, Operator};
 use crate::event::Outcome;
 use crate::exit::Exit;
-use crate::fault::{Effect, Leftover, Reversal};
+use crate::fault::{Effect, Leftover, Ramp, Reversal};
 use crate::outline::{Mode, Phase};
 use crate::units::nanos;
 
@@ -177,6 +177,8 @@ pub struct FaultResult {
     pub tunables: serde_json::Value,
     pub targets: Vec<String>,
     pub intensity: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ramp: Option<Ramp>,
     pub reversal: Reversal,
     /// `ok`, `fail: REASON`, or `unknown` if it was not seen to end.
     pub rollback: String,

@@ -61,6 +61,7 @@ pub(crate) fn site(
         scope: scenario.faults[fault].scope.clone(),
         folder: folder.to_owned(),
         duration: scenario.outline.faults[fault].duration,
+        ramp: scenario.outline.faults[fault].ramp.clone(),
         allowed_pids: grants.pids.clone(),
         resources: resources.clone(),
     }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
+use squall_core::fault::MainParameter;
 use squall_core::units::{Percent, Size};
 use squall_core::words::number;
 
@@ -57,6 +58,21 @@ impl Amount {
             _ => return Vec::new(),
         };
         vec![problem]
+    }
+
+    pub(crate) fn main_parameter(self) -> MainParameter {
+        match self {
+            Self::Bytes(bytes) => MainParameter::new("size", Size(bytes)),
+            Self::UpTo(percent) => MainParameter::new("upTo", Percent(percent)),
+        }
+    }
+
+    /// The same sort of amount, at a value of its ramp.
+    pub(crate) fn at(self, value: f64) -> Self {
+        match self {
+            Self::Bytes(_) => Self::Bytes(value as u64),
+            Self::UpTo(_) => Self::UpTo(value),
+        }
     }
 
     pub(crate) fn intensity(self) -> f64 {

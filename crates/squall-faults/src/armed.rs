@@ -1,20 +1,45 @@
 //! A rule that stands on a proxy, ours or a prepared one, as the engine sees it.
 
+use std::io;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
-use squall_core::fault::{Active, Effect};
-use squall_proxy::RemoteRule;
+use squall_core::fault::{Active, Context, Effect};
+use squall_core::units::{Quantity, Unit};
+use squall_proxy::{RemoteRule, RuleError};
+
+use crate::average::Average;
+
+const GONE: &str = "its proxy is gone";
 
 /// A rule on a proxy in this process.
 pub(crate) trait LocalRule: Send + 'static {
+    type Rule: Clone + Send;
     type Stats: Copy + Default + DeserializeOwned + Send;
+
+    /// The rule with its kind's main parameter at `value`.
+    fn moved(rule: Self::Rule, value: Quantity) -> Self::Rule;
+
+    fn tune(&self, rule: Self::Rule) -> Result<(), RuleError>;
+
+    fn tune_prepared(
+        remote: &mut RemoteRule<Self::Stats>,
+        rule: Self::Rule,
+    ) -> impl Future<Output = io::Result<()>> + Send;
 
     fn read(&self) -> Self::Stats;
 
     /// Touches nothing new.
     fn end(&self);
+
+    /// The rule as it is to be armed: at the foot of its ramp, if it has one.
+    fn at_first(rule: Self::Rule, cx: &Context) -> Self::Rule {
+        match &cx.site.ramp {
+            Some(ramp) => Self::moved(rule, ramp.from),
+            None => rule,
+        }
+    }
 }
 
 pub(crate) enum Placed<R: LocalRule> {
@@ -22,26 +47,52 @@ pub(crate) enum Placed<R: LocalRule> {
     Prepared(Box<RemoteRule<R::Stats>>),
 }
 
+/// What a ramp has asked for, on average over time. `None` without a ramp.
+pub(crate) type Ramped = Option<Quantity>;
+
 impl<R: LocalRule> Placed<R> {
-    /// `effect` reads the fault's effect from the rule's counters.
-    pub(crate) fn measured_by(self, effect: impl Fn(R::Stats) -> Effect + Send + 'static) -> Box<dyn Active> {
-        Box::new(ArmedRule { placed: self, effect: Box::new(effect) })
+    /// `effect` reads the fault's effect from the counters of `rule`.
+    pub(crate) fn measured_by(
+        self,
+        rule: R::Rule,
+        cx: &Context,
+        effect: impl Fn(R::Stats, Ramped) -> Effect + Send + 'static,
+    ) -> Box<dyn Active> {
+        let from = cx.site.ramp.as_ref().map(|ramp| ramp.from);
+        let (unit, asked) =
+            (from.map(|from| from.unit), Average::starting_at(from.map_or(0.0, |from| from.amount)));
+        Box::new(ArmedRule { placed: self, rule, unit, asked, effect: Box::new(effect) })
     }
 }
 
 struct ArmedRule<R: LocalRule> {
     placed: Placed<R>,
-    effect: Box<dyn Fn(R::Stats) -> Effect + Send>,
+    rule: R::Rule,
+    /// That of its ramp, if it has one.
+    unit: Option<Unit>,
+    asked: Average,
+    effect: Box<dyn Fn(R::Stats, Ramped) -> Effect + Send>,
 }
 
 #[async_trait]
 impl<R: LocalRule> Active for ArmedRule<R> {
     async fn observe(&mut self) -> Option<String> {
         let Placed::Prepared(rule) = &mut self.placed else { return None };
-        rule.refresh().await.err().map(|_| "its proxy is gone".to_owned())
+        rule.refresh().await.err().map(|_| GONE.to_owned())
+    }
+
+    async fn adjust(&mut self, value: Quantity) -> Result<(), String> {
+        let rule = R::moved(self.rule.clone(), value);
+        match &mut self.placed {
+            Placed::Here(armed) => armed.tune(rule).map_err(|error| error.to_string())?,
+            Placed::Prepared(remote) => R::tune_prepared(remote, rule).await.map_err(|_| GONE)?,
+        }
+        self.asked.set(value.amount);
+        Ok(())
     }
 
     async fn stop(&mut self) {
+        self.asked.stop();
         match &mut self.placed {
             Placed::Here(rule) => rule.end(),
             // If it does not answer, closing the connection disarms it.
@@ -50,10 +101,11 @@ impl<R: LocalRule> Active for ArmedRule<R> {
     }
 
     fn effect(&self) -> Effect {
-        (self.effect)(match &self.placed {
+        let stats = match &self.placed {
             Placed::Here(rule) => rule.read(),
             Placed::Prepared(rule) => rule.stats(),
-        })
+        };
+        (self.effect)(stats, self.unit.map(|unit| Quantity { amount: self.asked.get(), unit }))
     }
 }
 

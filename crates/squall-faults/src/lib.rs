@@ -4,6 +4,7 @@
 
 mod amount;
 mod armed;
+mod average;
 mod cgroup;
 mod cpu;
 mod disk;

@@ -34,6 +34,8 @@ enum Request {
         rule: TcpRule,
         term: Option<Duration>,
     },
+    Retune(Rule),
+    RetuneTcp(TcpRule),
     Stats,
     Disarm,
 }
@@ -94,12 +96,30 @@ impl Socket {
 
 async fn serve(mut line: Line, proxy: Arc<Proxy>) -> io::Result<()> {
     match timeout(ANSWER_LIMIT, line.receive()).await?? {
-        Request::Arm { rule, term } => keep(line, proxy.arm(rule), term, Armed::stats, Armed::disarm).await,
+        Request::Arm { rule, term } => keep(line, proxy.arm(rule), term, Armed::stats, obey).await,
         Request::ArmTcp { rule, term } => {
-            keep(line, proxy.arm_tcp(rule), term, ArmedTcp::stats, ArmedTcp::wind_down).await
+            keep(line, proxy.arm_tcp(rule), term, ArmedTcp::stats, obey_tcp).await
         }
         _ => Ok(()),
     }
+}
+
+fn obey(armed: &Armed, request: Request) -> Result<(), RuleError> {
+    match request {
+        Request::Retune(rule) => armed.retune(rule)?,
+        Request::Disarm => armed.disarm(),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn obey_tcp(armed: &ArmedTcp, request: Request) -> Result<(), RuleError> {
+    match request {
+        Request::RetuneTcp(rule) => armed.retune(rule)?,
+        Request::Disarm => armed.wind_down(),
+        _ => {}
+    }
+    Ok(())
 }
 
 /// Answers for a rule until its caller leaves or its term is over.
@@ -108,18 +128,17 @@ async fn keep<A, S: Serialize>(
     armed: Result<A, RuleError>,
     term: Option<Duration>,
     stats: fn(&A) -> S,
-    disarm: fn(&A),
+    obey: fn(&A, Request) -> Result<(), RuleError>,
 ) -> io::Result<()> {
     let armed = match armed {
         Ok(armed) => armed,
         Err(error) => return line.send(&Answer::<S>::Err(error.to_string())).await,
     };
     let answering = async {
+        let mut done = Ok(());
         loop {
-            line.send(&Answer::Ok(stats(&armed))).await?;
-            if let Request::Disarm = line.receive().await? {
-                disarm(&armed);
-            }
+            line.send(&done.map(|()| stats(&armed))).await?;
+            done = obey(&armed, line.receive().await?).map_err(|error| error.to_string());
         }
     };
     timeout(term.unwrap_or(Duration::MAX), answering).await?
@@ -129,6 +148,20 @@ async fn keep<A, S: Serialize>(
 pub struct RemoteRule<S = RuleStats> {
     line: Line,
     stats: S,
+}
+
+impl RemoteRule {
+    /// See [`Armed::retune`].
+    pub async fn retune(&mut self, rule: Rule) -> io::Result<()> {
+        self.ask(&Request::Retune(rule)).await
+    }
+}
+
+impl RemoteRule<TcpStats> {
+    /// See [`ArmedTcp::retune`].
+    pub async fn retune(&mut self, rule: TcpRule) -> io::Result<()> {
+        self.ask(&Request::RetuneTcp(rule)).await
+    }
 }
 
 impl<S: Copy + DeserializeOwned> RemoteRule<S> {

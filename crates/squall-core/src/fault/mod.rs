@@ -6,6 +6,7 @@
 mod combined;
 mod effect;
 mod lease;
+mod ramp;
 mod registry;
 mod site;
 
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use combined::Combined;
 pub use effect::{Effect, Evidence};
 pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Undo, UndoAction};
+pub use ramp::{MainParameter, Ramp};
 pub use registry::{KindEntry, Registry};
 pub use site::{Context, Resources, Scope, Site, StateFolder};
 
@@ -27,11 +29,15 @@ use crate::diagnostic::Problem;
 use crate::policy::Need;
 use crate::scenario::Protocol;
 use crate::secrets::Text;
+use crate::units::Quantity;
 
 /// A fault kind. Its fields are its parameters, and their doc comments are its reference.
 #[async_trait]
 pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const ABOUT: About;
+
+    /// For the reference: the parameters that `main_parameter` chooses from, the first that is given.
+    const RAMPS: &'static [&'static str] = &[];
 
     /// What `plan` resolved, such as a process with its start time.
     type Target: Send + 'static;
@@ -46,6 +52,12 @@ pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
 
     /// What can be told from the parameters alone.
     fn declare(&self) -> Declaration;
+
+    /// What `ramp` moves. A kind that has one starts at `Site::ramp`'s `from`, which may be zero, and
+    /// follows `Active::adjust`.
+    fn main_parameter(&self) -> Option<MainParameter> {
+        None
+    }
 
     /// Finds the target. Changes nothing.
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError>;
@@ -150,6 +162,11 @@ pub trait Active: Send {
         None
     }
 
+    /// Moves the main parameter, with no gap and with its counters and random streams kept.
+    async fn adjust(&mut self, _value: Quantity) -> Result<(), String> {
+        Err("it cannot follow a ramp".to_owned())
+    }
+
     /// Takes the last measurement and touches nothing new. The engine releases its leases next.
     async fn stop(&mut self) {}
 
@@ -175,6 +192,9 @@ pub enum FaultError {
 #[async_trait]
 pub trait Fault: Send + Sync {
     fn declaration(&self) -> Declaration;
+    fn ramps(&self) -> Option<MainParameter> {
+        None
+    }
     async fn resolve(&self, site: &Site) -> Result<Plan, FaultError>;
     /// `target` is the one that `resolve` returned.
     async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError>;
@@ -184,6 +204,10 @@ pub trait Fault: Send + Sync {
 impl<K: Kind> Fault for K {
     fn declaration(&self) -> Declaration {
         self.declare()
+    }
+
+    fn ramps(&self) -> Option<MainParameter> {
+        self.main_parameter()
     }
 
     async fn resolve(&self, site: &Site) -> Result<Plan, FaultError> {

@@ -16,6 +16,8 @@ type Undoer = fn(Value, Injection) -> Pin<Box<dyn Future<Output = Result<(), Str
 
 pub struct KindEntry {
     pub about: About,
+    /// The parameters that `ramp` can move: the first that is given, or else the last.
+    pub ramps: &'static [&'static str],
     schema: fn() -> Value,
     read: Reader,
 }
@@ -39,7 +41,12 @@ pub struct Registry {
 
 impl Registry {
     pub fn with<K: Kind>(mut self) -> Self {
-        self.kinds.push(KindEntry { about: K::ABOUT, schema: schema_for::<K>, read: read::<K> });
+        self.kinds.push(KindEntry {
+            about: K::ABOUT,
+            ramps: K::RAMPS,
+            schema: schema_for::<K>,
+            read: read::<K>,
+        });
         self.with_undo::<K::Undo>()
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Leases;
+use super::{Leases, Ramp};
 use crate::secrets::Redactor;
 
 /// Where a fault acts. The default is this machine.
@@ -26,6 +26,8 @@ pub struct Site {
     pub folder: PathBuf,
     /// How long the engine means to keep the fault, if it has an end.
     pub duration: Option<Duration>,
+    /// How the engine means to move its main parameter.
+    pub ramp: Option<Ramp>,
     /// The PIDs that a person has named, which settle a selector that matches too many.
     pub allowed_pids: Vec<i32>,
     pub resources: Resources,

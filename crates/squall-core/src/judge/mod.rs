@@ -121,6 +121,7 @@ fn fault_log(record: &Record) -> Vec<FaultResult> {
             tunables: fault.params.clone(),
             targets: seen.targets.to_vec(),
             intensity: fault.intensity,
+            ramp: fault.ramp.clone(),
             reversal: fault.reversal,
             rollback: match (seen.acted, seen.ended) {
                 _ if !failures.is_empty() => format!("fail: {}", failures.join("; ")),

@@ -39,7 +39,10 @@ pub(super) fn points(record: &Record) -> Vec<Point> {
 
 /// That of the last fault in the file which was in place.
 fn intensity_at(record: &Record, offset: Duration) -> f64 {
-    let mut faults = record.outline().faults.iter().zip(&record.faults);
-    let active = faults.rfind(|(_, seen)| seen.window().is_some_and(|window| window.contains(&offset)));
-    active.map_or(0.0, |(fault, _)| fault.intensity)
+    let faults = record.outline().faults.iter().zip(&record.faults);
+    let mut active = faults.filter_map(|(fault, seen)| {
+        let since = seen.window().filter(|window| window.contains(&offset))?.start;
+        Some(fault.ramp.as_ref().map_or(fault.intensity, |ramp| ramp.at(offset - since).amount))
+    });
+    active.next_back().unwrap_or(0.0)
 }

@@ -93,6 +93,9 @@ pub(super) struct FaultEntry {
     /// The kind's parameters.
     #[expect(dead_code, reason = "read by the kind")]
     params: Option<AnyMap>,
+    /// Moves the kind's main parameter, which `squall faults KIND` names, to its value.
+    #[expect(dead_code, reason = "read with the parameters")]
+    ramp: Option<RampEntry>,
     /// Where it acts, for kinds that can act inside a container.
     #[serde(rename = "in")]
     pub(super) scope: Option<Scope>,
@@ -100,6 +103,20 @@ pub(super) struct FaultEntry {
     #[serde(default)]
     pub(super) allow_no_effect: bool,
 }
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct RampEntry {
+    /// The value to begin with, in the main parameter's unit.
+    #[expect(dead_code, reason = "read once the unit is known")]
+    from: AnyAmount,
+    /// How long it takes to get to the parameter's value. Default: the fault's duration.
+    pub(super) over: Option<Dur>,
+}
+
+#[derive(Deserialize)]
+struct AnyAmount(IgnoredAny);
+
+crate::schema_of!(AnyAmount, { "type": ["string", "number"] });
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ConditionEntry {

@@ -7,7 +7,7 @@ use crate::document::{Node, parse_flag_value};
 use crate::words::quote;
 
 /// Keys of the fault itself that can be set like parameters.
-const FAULT_KEYS: [&str; 2] = ["start", "duration"];
+const FAULT_KEYS: [&str; 5] = ["start", "duration", "ramp", "ramp.from", "ramp.over"];
 
 #[derive(Clone, Debug)]
 pub struct Override {
@@ -43,7 +43,7 @@ impl Override {
         let mut named =
             document.items_mut("faults").iter_mut().filter(|fault| rest_after(fault) == Some(key));
         let path: Vec<&str> = if FAULT_KEYS.contains(&key) {
-            vec![key]
+            key.split('.').collect()
         } else {
             ["params"].into_iter().chain(key.splitn(8, '.')).collect()
         };

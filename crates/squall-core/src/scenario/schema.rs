@@ -18,9 +18,13 @@ pub fn json_schema(registry: &Registry) -> Value {
     fault["properties"]["kind"]["enum"] = registry.kinds().iter().map(|kind| kind.about.name).collect();
     fault["allOf"] = (registry.kinds().iter())
         .map(|kind| {
+            let mut properties = json!({ "params": kind.schema() });
+            if kind.ramps.is_empty() {
+                properties["ramp"] = false.into();
+            }
             json!({
                 "if": { "properties": { "kind": { "const": kind.about.name } }, "required": ["kind"] },
-                "then": { "properties": { "params": kind.schema() } },
+                "then": { "properties": properties },
             })
         })
         .collect();

@@ -2,10 +2,12 @@
 
 mod duration;
 mod percent;
+mod quantity;
 mod size;
 
 pub use duration::{Dur, format_duration, nanos};
 pub use percent::Percent;
+pub use quantity::{Quantity, Unit};
 pub use size::{ByteRate, Size};
 
 /// Digits with an optional fraction. Rust's own parser also takes `inf`, `NaN` and `1e9`.

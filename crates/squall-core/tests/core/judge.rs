@@ -59,6 +59,7 @@ impl Run {
                 timeout: ms(1_000),
             });
         let fault = FaultOutline {
+            ramp: None,
             name: "fault".into(),
             kind: "test".into(),
             summary: String::new(),

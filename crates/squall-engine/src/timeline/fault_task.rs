@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use squall_core::fault::{Active, Context, Effect, Fault, FaultError, Holder, Ledger, Leftover, Reversal};
+use squall_core::fault::{
+    Active, Context, Effect, Fault, FaultError, Holder, Ledger, Leftover, Ramp, Reversal,
+};
 use squall_core::policy::Grants;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
@@ -114,9 +116,17 @@ impl FaultTask {
     }
 
     async fn until_lost(&self, active: &mut dyn Active) -> String {
-        let mut told = Instant::now();
+        let (began, mut ramp) = (Instant::now(), self.cx.site.ramp.as_ref());
+        let mut told = began;
         loop {
-            sleep(OBSERVE_EVERY).await;
+            sleep(if ramp.is_some() { Ramp::STEP } else { OBSERVE_EVERY }).await;
+            if let Some(moving) = ramp {
+                let value = moving.at(began.elapsed());
+                if let Err(reason) = active.adjust(value).await {
+                    return reason;
+                }
+                ramp = ramp.filter(|_| value != moving.to);
+            }
             if let Some(reason) = active.observe().await {
                 return reason;
             }

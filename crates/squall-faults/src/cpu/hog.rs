@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
 };
 use squall_core::policy::Need;
 use squall_core::units::Percent;
@@ -19,6 +19,7 @@ use squall_core::words::{count, number};
 use super::burner::{self, Duty, cpu_seconds};
 use super::capacity::{Capacity, Usage, cores};
 use super::list::CpuList;
+use crate::average::Average;
 use crate::worker::{self, EndWorker, Job, PULSE, Reporter};
 
 const MOST_WORKERS: u32 = 1024;
@@ -67,6 +68,7 @@ impl Kind for CpuHog {
         in_container: false,
         example: &[("workers", "1"), ("percent", "50")],
     };
+    const RAMPS: &'static [&'static str] = &["upTo", "percent"];
     type Target = ();
     type Undo = EndWorker;
 
@@ -105,6 +107,13 @@ impl Kind for CpuHog {
         Declaration { summary, intensity, needs, ..Declaration::default() }
     }
 
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(match self.load().goal {
+            Goal::Each(percent) => MainParameter::new("percent", Percent(percent)),
+            Goal::Total(percent) => MainParameter::new("upTo", Percent(percent)),
+        })
+    }
+
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
         let capacity = Capacity::find(self.cpus.as_ref()).map_err(FaultError::Failed)?;
         let load = self.load();
@@ -133,10 +142,24 @@ enum Goal {
     Total(f64),
 }
 
+impl Goal {
+    /// The same sort of goal, at what a ramp asks for if there is one.
+    fn at(self, ramped: Option<f64>) -> Self {
+        match self {
+            Self::Each(percent) => Self::Each(ramped.unwrap_or(percent)),
+            Self::Total(percent) => Self::Total(ramped.unwrap_or(percent)),
+        }
+    }
+}
+
 /// Averages since the load began, in cores.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Reading {
     seconds: f64,
+    /// The percentage that its ramp asked for.
+    ramped: Option<f64>,
+    /// What its workers would take at 100%.
+    most: f64,
     asked: f64,
     own: f64,
     total: f64,
@@ -150,9 +173,13 @@ impl Load {
         self.workers.unwrap_or(capacity.cores().ceil() as u32).max(1)
     }
 
+    fn most(&self, capacity: &Capacity) -> f64 {
+        capacity.cores().min(self.workers(capacity).into())
+    }
+
     /// The cores to take while `others` are in use.
     fn wants(&self, capacity: &Capacity, others: f64) -> f64 {
-        let most = capacity.cores().min(self.workers(capacity).into());
+        let most = self.most(capacity);
         match self.goal {
             Goal::Each(percent) => most * percent / 100.0,
             Goal::Total(percent) => (capacity.cores() * percent / 100.0 - others).clamp(0.0, most),
@@ -175,7 +202,7 @@ impl Job for Load {
     const NAME: &'static str = CpuHog::ABOUT.name;
     type Reading = Reading;
 
-    fn work(self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
+    fn work(mut self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
         let capacity = Capacity::find(self.cpus.as_ref())?;
         let (duty, workers) = (self.start_threads(&capacity)?, f64::from(self.workers(&capacity)));
         let others_in = |usage: &Usage| usage.total - usage.own;
@@ -185,12 +212,17 @@ impl Job for Load {
             let before = std::mem::replace(&mut first, capacity.sample()?);
             others = others_in(&capacity.usage(&before, &first));
         }
-        // At 100 the threads never rest, so that they contend for CPUs and run into a quota.
-        let is_flat_out = matches!(self.goal, Goal::Each(100.0) | Goal::Total(100.0));
+        let mut ramp = reporter.ramped().map(Average::starting_at);
         let (mut last, mut asked_seconds) = (first, 0.0);
         // What this thread spends on measuring is part of the load.
         let (mut overhead, setting_up) = (0.0, cpu_seconds(ClockId::ThreadCPUTime));
         loop {
+            if let Some((ramp, percent)) = ramp.as_mut().zip(reporter.ramped()) {
+                ramp.set(percent);
+                self.goal = self.goal.at(Some(percent));
+            }
+            // At 100 the threads never rest, so that they contend for CPUs and run into a quota.
+            let is_flat_out = matches!(self.goal, Goal::Each(100.0) | Goal::Total(100.0));
             let wanted = self.wants(&capacity, others);
             duty.set(if is_flat_out { 1.0 } else { (wanted - overhead) / workers });
             sleep(PULSE);
@@ -202,6 +234,8 @@ impl Job for Load {
             last = now;
             let reading = Reading {
                 seconds: overall.seconds,
+                ramped: ramp.as_ref().map(Average::get),
+                most: self.most(&capacity),
                 asked: asked_seconds / overall.seconds,
                 own: overall.own,
                 total: overall.total,
@@ -218,9 +252,10 @@ impl Job for Load {
         let is_stale = age > STALE;
         let running = if is_stale { reading.seconds / (reading.seconds + age.as_secs_f64()) } else { 1.0 };
         let (own, saturated) = (reading.own * running, reading.saturated && running >= SATURATED);
-        let (requested, measured, mut detail) = match self.goal {
+        let goal = self.goal.at(reading.ramped);
+        let (requested, measured, mut detail) = match goal {
             Goal::Each(percent) => {
-                let (got, each) = (cores(own), percent * own / asked);
+                let (got, each) = (cores(own), 100.0 * own / reading.most);
                 (percent, each, format!("used {got} of {capacity_name}, {}% for each worker", number(each)))
             }
             Goal::Total(percent) => {
@@ -233,7 +268,10 @@ impl Job for Load {
                 )
             }
         };
-        let had_no_room = matches!(self.goal, Goal::Total(..100.0)) && *asked < NEGLIGIBLE;
+        let had_no_room = matches!(goal, Goal::Total(..100.0)) && *asked < NEGLIGIBLE;
+        if reading.ramped.is_some() {
+            detail += ", on average over its ramp";
+        }
         if is_stale {
             detail += &format!("; its worker has not run for {}s", age.as_secs());
         } else if had_no_room {
@@ -241,7 +279,7 @@ impl Job for Load {
         } else if saturated {
             detail += "; there was no more to be had";
         }
-        let landed = !had_no_room && (own >= asked / 2.0 || saturated);
+        let landed = requested > 0.0 && !had_no_room && (own >= asked / 2.0 || saturated);
         Effect::measured(landed, requested, measured, "%", detail)
     }
 

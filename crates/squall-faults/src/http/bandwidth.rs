@@ -5,13 +5,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
 };
 use squall_core::units::{ByteRate, Size};
 use squall_core::words::count;
 use squall_proxy::{Action, RuleStats};
 
-use super::Requests;
+use super::{Ramped, Requests};
 
 const KB: f64 = 1024.0;
 
@@ -34,6 +34,7 @@ impl Kind for Bandwidth {
         in_container: false,
         example: &[("proxy", "dependency"), ("rate", "64KB/s")],
     };
+    const RAMPS: &'static [&'static str] = &["rate"];
     type Target = ();
     type Undo = ();
 
@@ -46,13 +47,18 @@ impl Kind for Bandwidth {
         self.requests.declare(summary, self.rate.0 as f64 / KB)
     }
 
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(MainParameter::new("rate", self.rate))
+    }
+
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
         Ok(self.requests.plan())
     }
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         let rate = self.rate.0;
-        let measure = move |stats: &RuleStats| {
+        let measure = move |stats: &RuleStats, ramped: Ramped| {
+            let rate = ramped.map_or(rate as f64, |asked| asked.amount);
             let measured = stats.bytes as f64 / stats.paced_time.as_secs_f64().max(f64::EPSILON);
             let detail = match stats.touched {
                 0 => format!("no byte of a body passed for {}", count(stats.drawn, "request")),
@@ -63,7 +69,7 @@ impl Kind for Bandwidth {
                     ByteRate(measured as u64)
                 ),
             };
-            Effect::measured(stats.touched > 0, rate as f64 / KB, measured / KB, "KB/s", detail)
+            Effect::measured(stats.touched > 0, rate / KB, measured / KB, "KB/s", detail)
         };
         self.requests.arm(Action::Throttle { rate }, Box::new(measure), cx).await
     }

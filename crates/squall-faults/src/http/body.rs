@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
 };
 use squall_core::units::{Percent, Size};
 use squall_core::words::count;
@@ -29,7 +29,8 @@ pub(crate) struct Body {
 }
 
 fn measure_corruption(requested: f64) -> Measure {
-    Box::new(move |stats: &RuleStats| {
+    Box::new(move |stats: &RuleStats, ramped| {
+        let requested = ramped.map_or(requested, |asked| asked.amount);
         let share = stats.bytes_changed as f64 * 100.0 / stats.bytes.max(1) as f64;
         let detail = format!(
             "changed {} of {}, in the answers to {} of {}",
@@ -52,6 +53,7 @@ impl Kind for Body {
         in_container: false,
         example: &[("proxy", "dependency"), ("truncate", "100B")],
     };
+    const RAMPS: &'static [&'static str] = &["truncate", "corrupt", "percent"];
     type Target = ();
     type Undo = ();
 
@@ -92,6 +94,14 @@ impl Kind for Body {
             _ => format!("replace the body of {bodies}"),
         };
         self.requests.declare(summary, self.corrupt.map_or(self.requests.percent(), |share| share.0))
+    }
+
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(match (self.truncate, self.corrupt) {
+            (Some(size), _) => MainParameter::new("truncate", size),
+            (_, Some(share)) => MainParameter::new("corrupt", share),
+            _ => self.requests.main_parameter(),
+        })
     }
 
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {

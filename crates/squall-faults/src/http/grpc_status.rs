@@ -4,7 +4,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+};
 use squall_core::grpc::Code;
 use squall_proxy::Action;
 
@@ -40,6 +42,7 @@ impl Kind for GrpcStatus {
         in_container: false,
         example: &[("proxy", "dependency"), ("code", "UNAVAILABLE"), ("percent", "20")],
     };
+    const RAMPS: &'static [&'static str] = &["percent"];
     type Target = ();
     type Undo = ();
 
@@ -62,6 +65,10 @@ impl Kind for GrpcStatus {
     fn declare(&self) -> Declaration {
         let summary = format!("fail {} with gRPC status {}", self.requests.describe(), self.code());
         self.requests.declare(summary, self.requests.percent())
+    }
+
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(self.requests.main_parameter())
     }
 
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {

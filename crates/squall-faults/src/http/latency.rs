@@ -4,7 +4,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+};
 use squall_core::units::Dur;
 use squall_proxy::Action;
 
@@ -31,6 +33,7 @@ impl Kind for Latency {
         in_container: false,
         example: &[("proxy", "dependency"), ("delay", "300ms"), ("jitter", "50ms")],
     };
+    const RAMPS: &'static [&'static str] = &["delay"];
     type Target = ();
     type Undo = ();
 
@@ -44,14 +47,16 @@ impl Kind for Latency {
         self.requests.declare(summary, milliseconds(self.delay.0))
     }
 
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(MainParameter::new("delay", self.delay))
+    }
+
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
         Ok(self.requests.plan())
     }
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         let (delay, jitter) = (self.delay.0, self.jitter.unwrap_or_default().0);
-        self.requests
-            .arm(Action::Delay { delay, jitter }, measure_wait("delayed", delay + jitter / 2), cx)
-            .await
+        self.requests.arm(Action::Delay { delay, jitter }, measure_wait("delayed", delay, jitter), cx).await
     }
 }

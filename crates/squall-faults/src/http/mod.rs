@@ -9,19 +9,20 @@ pub(crate) mod reset;
 pub(crate) mod status_inject;
 pub(crate) mod timeout;
 
+use std::io;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Active, Context, Declaration, Effect, FaultError, Plan};
+use squall_core::fault::{Active, Context, Declaration, Effect, FaultError, MainParameter, Plan};
 use squall_core::secrets::Text;
-use squall_core::units::{Percent, format_duration};
+use squall_core::units::{Percent, Quantity, Unit, format_duration};
 use squall_core::web::{Headers, Method};
 use squall_core::words::{count, quote};
-use squall_proxy::{Action, Armed, RequestMatch, Rule, RuleStats};
+use squall_proxy::{Action, Armed, RemoteRule, RequestMatch, Rule, RuleError, RuleStats};
 
-use crate::armed::{LocalRule, Placed, milliseconds};
+use crate::armed::{LocalRule, Placed, Ramped, milliseconds};
 use crate::proxy::{Found, ProxyChoice};
 
 const LONGEST_GLOB: usize = 256;
@@ -78,6 +79,11 @@ impl Requests {
         self.percent.unwrap_or(Percent::ALL).0
     }
 
+    /// For a kind that has no other quantity.
+    fn main_parameter(&self) -> MainParameter {
+        MainParameter::new("percent", Percent(self.percent()))
+    }
+
     /// Such as `25% of POST /charge* requests`.
     fn describe(&self) -> String {
         let matcher = self.matcher.as_ref();
@@ -102,7 +108,9 @@ impl Requests {
     /// Measures the share of matching requests that were touched, in words such as `VERB 3 of 9 requests REST`.
     fn measure_share(&self, verb: &'static str, rest: String) -> Measure {
         let requested = self.percent();
-        Box::new(move |stats| {
+        Box::new(move |stats, ramped| {
+            let requested =
+                ramped.filter(|asked| asked.unit == Unit::Percent).map_or(requested, |asked| asked.amount);
             let share = stats.touched as f64 * 100.0 / stats.matched.max(1) as f64;
             let detail = format!("{verb} {} of {}{rest}", stats.touched, count(stats.seen, "request"));
             Effect::measured(stats.touched > 0, requested, share, "%", detail)
@@ -127,21 +135,42 @@ impl Requests {
         });
         let rule =
             Rule { matcher: matcher.unwrap_or_default(), percent: self.percent(), seed: cx.seed, action };
+        let first = Armed::at_first(rule.clone(), cx);
         let placed = match self.proxy.find(cx)? {
-            Found::Here(proxy) => Placed::Here(proxy.arm(rule).map_err(|error| self.proxy.failed(error))?),
+            Found::Here(proxy) => Placed::Here(proxy.arm(first).map_err(|error| self.proxy.failed(error))?),
             Found::Prepared(socket, term) => Placed::Prepared(Box::new(
-                socket.arm(rule, term).await.map_err(|error| self.proxy.failed(squall_os::plain(&error)))?,
+                socket.arm(first, term).await.map_err(|error| self.proxy.failed(squall_os::plain(&error)))?,
             )),
         };
-        Ok(placed.measured_by(move |stats| effect(stats, &measure, unmatched)))
+        Ok(placed
+            .measured_by(rule, cx, move |stats, ramped| effect(stats, measure(&stats, ramped), unmatched)))
     }
 }
 
 /// How a kind reads its effect from the proxy's counters.
-type Measure = Box<dyn Fn(&RuleStats) -> Effect + Send>;
+type Measure = Box<dyn Fn(&RuleStats, Ramped) -> Effect + Send>;
 
 impl LocalRule for Armed {
+    type Rule = Rule;
     type Stats = RuleStats;
+
+    fn moved(mut rule: Rule, value: Quantity) -> Rule {
+        match &mut rule.action {
+            Action::Delay { delay, .. } => *delay = value.duration(),
+            Action::Throttle { rate: bytes } | Action::TruncateBody { size: bytes } => *bytes = value.bytes(),
+            Action::CorruptBody { percent } => *percent = value.amount,
+            _ => rule.percent = value.amount,
+        }
+        rule
+    }
+
+    fn tune(&self, rule: Rule) -> Result<(), RuleError> {
+        self.retune(rule)
+    }
+
+    async fn tune_prepared(remote: &mut RemoteRule, rule: Rule) -> io::Result<()> {
+        remote.retune(rule).await
+    }
 
     fn read(&self) -> RuleStats {
         self.stats()
@@ -153,8 +182,8 @@ impl LocalRule for Armed {
 }
 
 /// `unmatched` goes before the number of requests, if the rule selected none of them.
-fn effect(stats: RuleStats, measure: &Measure, unmatched: &str) -> Effect {
-    let effect = Effect { touched: Some(stats.touched), ..measure(&stats) };
+fn effect(stats: RuleStats, measured: Effect, unmatched: &str) -> Effect {
+    let effect = Effect { touched: Some(stats.touched), ..measured };
     let detail = match stats {
         RuleStats { seen: 0, .. } => "no request reached it through the proxy".to_owned(),
         RuleStats { matched: 0, seen, .. } => {
@@ -169,8 +198,9 @@ fn effect(stats: RuleStats, measure: &Measure, unmatched: &str) -> Effect {
 }
 
 /// Measures a kind that makes requests wait. `verb` is such as "delayed".
-fn measure_wait(verb: &'static str, requested: Duration) -> Measure {
-    Box::new(move |stats| {
+fn measure_wait(verb: &'static str, delay: Duration, jitter: Duration) -> Measure {
+    Box::new(move |stats, ramped| {
+        let requested = ramped.map_or(delay, Quantity::duration) + jitter / 2;
         // Waits that were cut short say less, and count only where no wait ran its course.
         let mean = match stats.served {
             0 => (stats.abandoned_time + stats.waiting_time)
@@ -181,6 +211,7 @@ fn measure_wait(verb: &'static str, requested: Duration) -> Measure {
             (format!("{verb} {} of {}", stats.touched, count(stats.seen, "request")), format_duration(mean));
         let detail = match (stats.served, stats.abandoned) {
             _ if requested.is_zero() => "its delay is zero".to_owned(),
+            _ if stats.touched == 0 => "requests came only while its delay was zero".to_owned(),
             (_, 0) => format!("{touched} by {time} on average"),
             (0, _) => format!("{touched} until their callers gave up, after {time} on average"),
             (_, left) => {

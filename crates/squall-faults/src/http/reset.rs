@@ -4,7 +4,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+};
 use squall_proxy::Action;
 
 use super::Requests;
@@ -26,6 +28,7 @@ impl Kind for Reset {
         in_container: false,
         example: &[("proxy", "dependency"), ("percent", "20")],
     };
+    const RAMPS: &'static [&'static str] = &["percent"];
     type Target = ();
     type Undo = ();
 
@@ -35,6 +38,10 @@ impl Kind for Reset {
 
     fn declare(&self) -> Declaration {
         self.requests.declare(format!("reset {}", self.requests.describe()), self.requests.percent())
+    }
+
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(self.requests.main_parameter())
     }
 
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {

@@ -4,7 +4,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+};
 use squall_core::web::Headers;
 use squall_proxy::Action;
 
@@ -43,6 +45,7 @@ impl Kind for StatusInject {
         in_container: false,
         example: &[("proxy", "dependency"), ("code", "503"), ("percent", "20")],
     };
+    const RAMPS: &'static [&'static str] = &["percent"];
     type Target = ();
     type Undo = ();
 
@@ -62,6 +65,10 @@ impl Kind for StatusInject {
     fn declare(&self) -> Declaration {
         let summary = format!("answer {} with status {}", self.requests.describe(), self.code());
         self.requests.declare(summary, self.requests.percent())
+    }
+
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(self.requests.main_parameter())
     }
 
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {

@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+};
 use squall_core::units::Dur;
 use squall_proxy::Action;
 
@@ -43,6 +45,7 @@ impl Kind for Timeout {
         in_container: false,
         example: &[("proxy", "dependency"), ("hold", "5s")],
     };
+    const RAMPS: &'static [&'static str] = &["hold"];
     type Target = ();
     type Undo = ();
 
@@ -64,6 +67,11 @@ impl Kind for Timeout {
         self.requests.declare(summary, self.hold().map_or(100.0, |hold| milliseconds(hold.0)))
     }
 
+    fn main_parameter(&self) -> Option<MainParameter> {
+        let key = if self.timeout.is_some() { "timeout" } else { "hold" };
+        self.hold().map(|hold| MainParameter::new(key, hold))
+    }
+
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
         Ok(self.requests.plan())
     }
@@ -71,7 +79,11 @@ impl Kind for Timeout {
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         let delay = self.hold().map(|hold| hold.0).or(cx.site.duration).unwrap_or(ENDLESS_HOLD);
         self.requests
-            .arm(Action::Delay { delay, jitter: Duration::ZERO }, measure_wait("held up", delay), cx)
+            .arm(
+                Action::Delay { delay, jitter: Duration::ZERO },
+                measure_wait("held up", delay, Duration::ZERO),
+                cx,
+            )
             .await
     }
 }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
 };
 use squall_core::policy::Need;
 use squall_core::units::{ByteRate, Percent, Size};
@@ -17,6 +17,7 @@ use squall_core::words::number;
 
 use super::mapping::Mapping;
 use crate::amount::{Amount, Level, is_enough};
+use crate::average::Average;
 use crate::cgroup::Memory;
 use crate::worker::{self, EndWorker, Job, PULSE, Reporter, cannot};
 
@@ -28,6 +29,8 @@ const FASTEST: ByteRate = ByteRate(100 << 30);
 const STEP: u64 = 1 << 20;
 /// It rests this many times as long as a measurement took, which matters for a large hog.
 const REST: u32 = 50;
+/// A worker that has been silent for longer is not following its ramp.
+const STALE: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -44,6 +47,11 @@ impl MemoryHog {
     fn amount(&self) -> Amount {
         Amount::of(self.size, self.up_to, DEFAULT)
     }
+
+    /// The most that it will hold.
+    fn peak(&self, site: &Site) -> Amount {
+        site.ramp.as_ref().map_or(self.amount(), |ramp| self.amount().at(ramp.peak().amount))
+    }
 }
 
 #[async_trait]
@@ -51,11 +59,12 @@ impl Kind for MemoryHog {
     const ABOUT: About = About {
         name: "memory.hog",
         summary: "Take memory and hold it",
-        lands_when: "90% of it was resident, or the memory limit was hit",
+        lands_when: "90% of it was resident (with a ramp, on average), or the memory limit was hit",
         reversal: Reversal::Leased,
         in_container: false,
         example: &[("size", "32MB")],
     };
+    const RAMPS: &'static [&'static str] = &["upTo", "size"];
     type Target = ();
     type Undo = EndWorker;
 
@@ -83,22 +92,27 @@ impl Kind for MemoryHog {
         }
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(self.amount().main_parameter())
+    }
+
+    async fn plan(&self, site: &Site) -> Result<Plan<()>, FaultError> {
         let memory = Memory::find().map_err(FaultError::Failed)?;
         let level = memory.level().map_err(FaultError::Failed)?;
-        let wanted = self.amount().bytes(level, &memory.name()).map_err(FaultError::NoMatch)?;
+        let wanted = self.peak(site).bytes(level, &memory.name()).map_err(FaultError::NoMatch)?;
         let risk = if wanted > level.free() { ", so expect an OOM kill" } else { "" };
         let free = Size(level.free());
         Ok(Plan::new((), format!("{} of {}, of which {free} is free{risk}", Size(wanted), memory.name())))
     }
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        worker::start(Hold { amount: self.amount(), rate: self.rate.map(|rate| rate.0) }, cx).await
+        worker::start(Hold { amount: self.peak(&cx.site), rate: self.rate.map(|rate| rate.0) }, cx).await
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Hold {
+    /// With a ramp, its larger end.
     amount: Amount,
     /// Bytes a second.
     rate: Option<u64>,
@@ -109,6 +123,8 @@ pub(crate) struct Reading {
     wanted: u64,
     resident: u64,
     most_resident: u64,
+    /// With a ramp: the bytes that were wanted and resident, on average over time.
+    averages: Option<(u64, u64)>,
     hit_limit: bool,
     level: Level,
     memory_name: String,
@@ -124,10 +140,22 @@ impl Job for Hold {
         let (level, memory_name) = (memory.level()?, memory.name());
         let wanted = self.amount.bytes(level, &memory_name)?;
         let mut mapping = Mapping::reserve(wanted).map_err(cannot(format!("map {}", Size(wanted))))?;
-        let mut reading =
-            Reading { wanted, resident: 0, most_resident: 0, hit_limit: false, level, memory_name };
+        let mut reading = Reading {
+            wanted,
+            resident: 0,
+            most_resident: 0,
+            averages: None,
+            hit_limit: false,
+            level,
+            memory_name,
+        };
         let began = Instant::now();
+        let (mut asked, mut held) = (Average::starting_at(0.0), Average::starting_at(0.0));
         loop {
+            let ramped = reporter.ramped();
+            // An `upTo` that is below other use takes nothing.
+            let wanted = ramped.map_or(wanted, |value| self.amount.at(value).bytes(level, "").unwrap_or(0));
+            mapping.release_beyond(wanted).map_err(cannot("give memory back"))?;
             let by_rate = |rate| (rate as f64 * began.elapsed().as_secs_f64()) as u64 + 1;
             let due = self.rate.map_or(wanted, by_rate).min(wanted);
             mapping.touch_up_to(due.min(mapping.touched() + STEP.max(mapping.touched() / 32)));
@@ -136,6 +164,9 @@ impl Job for Hold {
             reading.resident = mapping.resident().map_err(cannot("measure resident memory"))?;
             let cost = measuring.elapsed();
             reading.most_resident = reading.most_resident.max(reading.resident);
+            asked.set(wanted as f64);
+            held.set(reading.resident as f64);
+            reading.averages = ramped.map(|_| (asked.get() as u64, held.get() as u64));
             reading.level = memory.level()?;
             reading.hit_limit |= Memory::room(reading.level) == 0;
             let has_caught_up = mapping.touched() >= due;
@@ -146,14 +177,23 @@ impl Job for Hold {
         }
     }
 
-    fn effect(&self, reading: &Reading, _: Duration) -> Effect {
-        let (wanted, held) = (Size(reading.wanted), Size(reading.most_resident));
+    fn effect(&self, reading: &Reading, age: Duration) -> Effect {
+        let (wanted, held) = reading.averages.unwrap_or((reading.wanted, reading.most_resident));
+        let (wanted, held) = (Size(wanted), Size(held));
         let (used, memory) = (number(reading.level.percent()), &reading.memory_name);
         let mut detail = format!("held {held} of {wanted} resident, with {used}% of {memory} in use");
-        if !is_enough(reading.resident, held.0) {
+        let is_stale = reading.averages.is_some() && age > STALE;
+        if is_stale {
+            detail += &format!("; its worker has not run for {}s", age.as_secs());
+        } else if reading.averages.is_some() {
+            detail += &format!(
+                "; those are averages over its ramp, and the most was {}",
+                Size(reading.most_resident)
+            );
+        } else if !is_enough(reading.resident, held.0) {
             detail += &format!("; {} has since gone to swap", Size(held.0 - reading.resident));
         }
-        let has_enough = is_enough(held.0, wanted.0);
+        let has_enough = !is_stale && held.0 > 0 && is_enough(held.0, wanted.0);
         match self.rate {
             _ if reading.hit_limit => detail += "; the limit was hit",
             Some(rate) if !has_enough => detail += &format!("; it was still growing at {}", ByteRate(rate)),

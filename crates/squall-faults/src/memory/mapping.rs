@@ -1,8 +1,8 @@
-//! Anonymous memory that is made resident a page at a time, and kept until the process ends.
+//! Anonymous memory that is made resident a page at a time, and kept until it is given back.
 
 use std::io;
 
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
 use rustix::param::page_size;
 
 /// How many pages one call of `mincore` is asked about.
@@ -37,6 +37,18 @@ impl Mapping {
             self.bytes[self.touched..][..length].copy_from_slice(&stamp[..length]);
             self.touched = next;
         }
+    }
+
+    /// Gives back the whole pages beyond `end`.
+    pub(super) fn release_beyond(&mut self, end: u64) -> io::Result<()> {
+        let kept = (end.min(self.touched()) as usize).next_multiple_of(page_size());
+        if kept < self.touched {
+            let part = &mut self.bytes[kept..self.touched];
+            // SAFETY: `part` starts on a page and is borrowed by nothing else. It stays mapped, as zeros.
+            unsafe { madvise(part.as_mut_ptr().cast(), part.len(), Advice::LinuxDontNeed) }?;
+            self.touched = kept;
+        }
+        Ok(())
     }
 
     /// The bytes that are in memory now, and not in swap.

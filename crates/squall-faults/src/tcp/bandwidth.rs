@@ -5,12 +5,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
 };
 use squall_core::units::ByteRate;
 use squall_proxy::{TcpAction, TcpStats};
 
-use super::{Connections, NO_BYTES, touched};
+use super::{Connections, NO_BYTES, Ramped, touched};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Bandwidth {
@@ -31,6 +31,7 @@ impl Kind for Bandwidth {
         in_container: false,
         example: &[("proxy", "dependency"), ("rate", "64KB/s")],
     };
+    const RAMPS: &'static [&'static str] = &["rate"];
     type Target = ();
     type Undo = ();
 
@@ -43,13 +44,18 @@ impl Kind for Bandwidth {
         self.connections.declare(summary, self.rate.0 as f64)
     }
 
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(MainParameter::new("rate", self.rate))
+    }
+
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
         Ok(self.connections.proxy.plan())
     }
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         let rate = self.rate.0;
-        let measure = Box::new(move |stats: &TcpStats| {
+        let measure = Box::new(move |stats: &TcpStats, ramped: Ramped| {
+            let requested = ramped.map_or(rate as f64, |asked| asked.amount);
             let measured =
                 if stats.time.is_zero() { 0.0 } else { stats.bytes as f64 / stats.time.as_secs_f64() };
             let detail = format!(
@@ -57,7 +63,7 @@ impl Kind for Bandwidth {
                 touched(stats),
                 ByteRate(measured as u64)
             );
-            Effect::measured(stats.touched > 0, rate as f64, measured, "B/s", detail)
+            Effect::measured(stats.touched > 0, requested, measured, "B/s", detail)
         });
         self.connections.arm(TcpAction::Throttle { rate }, NO_BYTES, measure, cx).await
     }

@@ -4,7 +4,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+};
 use squall_proxy::TcpAction;
 
 use super::{Connections, NO_BYTES, measure_count};
@@ -26,6 +28,7 @@ impl Kind for Blackhole {
         in_container: false,
         example: &[("proxy", "dependency")],
     };
+    const RAMPS: &'static [&'static str] = &["percent"];
     type Target = ();
     type Undo = ();
 
@@ -36,6 +39,10 @@ impl Kind for Blackhole {
     fn declare(&self) -> Declaration {
         self.connections
             .declare(format!("silence {}", self.connections.describe()), self.connections.percent())
+    }
+
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(self.connections.main_parameter())
     }
 
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {

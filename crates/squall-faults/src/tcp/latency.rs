@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+};
 use squall_core::units::Dur;
 use squall_proxy::TcpAction;
 
@@ -33,6 +35,7 @@ impl Kind for Latency {
         in_container: false,
         example: &[("proxy", "dependency"), ("delay", "100ms"), ("jitter", "20ms")],
     };
+    const RAMPS: &'static [&'static str] = &["delay"];
     type Target = ();
     type Undo = ();
 
@@ -46,6 +49,10 @@ impl Kind for Latency {
         self.connections.declare(summary, milliseconds(self.delay.0))
     }
 
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(MainParameter::new("delay", self.delay))
+    }
+
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
         Ok(self.connections.proxy.plan())
     }
@@ -54,6 +61,6 @@ impl Kind for Latency {
         let (delay, late) = (self.delay.0, self.jitter.unwrap_or_default().0);
         let action = TcpAction::Delay { delay, early: Duration::ZERO, late };
         let idle = if (delay + late).is_zero() { "was delayed, since its delay is zero" } else { NO_BYTES };
-        self.connections.arm(action, idle, measure_wait("delayed", delay + late / 2), cx).await
+        self.connections.arm(action, idle, measure_wait("delayed", delay, late), cx).await
     }
 }

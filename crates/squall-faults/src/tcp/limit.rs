@@ -5,12 +5,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
 };
 use squall_core::units::Size;
 use squall_proxy::{TcpAction, TcpStats};
 
-use super::{Connections, touched};
+use super::{Connections, Ramped, touched};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Limit {
@@ -31,6 +31,7 @@ impl Kind for Limit {
         in_container: false,
         example: &[("proxy", "dependency"), ("bytes", "1KB")],
     };
+    const RAMPS: &'static [&'static str] = &["bytes"];
     type Target = ();
     type Undo = ();
 
@@ -43,16 +44,21 @@ impl Kind for Limit {
         self.connections.declare(summary, self.bytes.0 as f64)
     }
 
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(MainParameter::new("bytes", self.bytes))
+    }
+
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
         Ok(self.connections.proxy.plan())
     }
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         let bytes = self.bytes.0;
-        let measure = Box::new(move |stats: &TcpStats| {
+        let measure = Box::new(move |stats: &TcpStats, ramped: Ramped| {
+            let requested = ramped.map_or(bytes as f64, |asked| asked.amount);
             let mean = stats.bytes as f64 / stats.acts.max(1) as f64;
             let detail = format!("closed {} after {}", touched(stats), Size(mean as u64));
-            Effect::measured(stats.touched > 0, bytes as f64, mean, "B", detail)
+            Effect::measured(stats.touched > 0, requested, mean, "B", detail)
         });
         self.connections.arm(TcpAction::Limit { bytes }, "reached the limit", measure, cx).await
     }

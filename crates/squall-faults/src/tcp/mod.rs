@@ -9,17 +9,18 @@ pub(crate) mod reset;
 pub(crate) mod slice;
 pub(crate) mod slow_close;
 
+use std::io;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use squall_core::fault::{Active, Context, Declaration, Effect, FaultError};
+use squall_core::fault::{Active, Context, Declaration, Effect, FaultError, MainParameter};
 use squall_core::scenario::Protocol;
-use squall_core::units::{Percent, format_duration};
+use squall_core::units::{Percent, Quantity, format_duration};
 use squall_core::words::count;
-use squall_proxy::{ArmedTcp, TcpAction, TcpRule, TcpStats};
+use squall_proxy::{ArmedTcp, RemoteRule, RuleError, TcpAction, TcpRule, TcpStats};
 
-use crate::armed::{LocalRule, Placed, milliseconds};
+use crate::armed::{LocalRule, Placed, Ramped, milliseconds};
 use crate::proxy::{Found, ProxyChoice};
 
 /// The connections that a fault acts on.
@@ -66,6 +67,11 @@ impl Connections {
         self.percent.unwrap_or(Percent::ALL).0
     }
 
+    /// For a kind that has no other quantity.
+    fn main_parameter(&self) -> MainParameter {
+        MainParameter::new("percent", Percent(self.percent()))
+    }
+
     fn declare(&self, summary: String, intensity: f64) -> Declaration {
         let (proxy, protocol) = (self.proxy.declare(), Some(Protocol::Tcp));
         Declaration { summary, intensity, proxy, protocol, ..Declaration::default() }
@@ -85,6 +91,7 @@ impl Connections {
             Direction::Both => squall_proxy::Direction::Both,
         };
         let rule = TcpRule { percent: self.percent(), seed: cx.seed, direction, action };
+        let rule = ArmedTcp::at_first(rule, cx);
         let placed = match self.proxy.find(cx)? {
             Found::Here(proxy) => {
                 Placed::Here(proxy.arm_tcp(rule).map_err(|error| self.proxy.failed(error))?)
@@ -96,17 +103,36 @@ impl Connections {
                     .map_err(|error| self.proxy.failed(squall_os::plain(&error)))?,
             )),
         };
-        Ok(placed.measured_by(move |stats| effect(stats, &measure, idle)))
+        Ok(placed.measured_by(rule, cx, move |stats, ramped| effect(stats, measure(&stats, ramped), idle)))
     }
 }
 
 const NO_BYTES: &str = "carried bytes in that direction";
 
 /// How a kind reads its effect from the proxy's counters.
-type Measure = Box<dyn Fn(&TcpStats) -> Effect + Send>;
+type Measure = Box<dyn Fn(&TcpStats, Ramped) -> Effect + Send>;
 
 impl LocalRule for ArmedTcp {
+    type Rule = TcpRule;
     type Stats = TcpStats;
+
+    fn moved(mut rule: TcpRule, value: Quantity) -> TcpRule {
+        match &mut rule.action {
+            TcpAction::Delay { delay, .. } | TcpAction::SlowClose { delay } => *delay = value.duration(),
+            TcpAction::Throttle { rate: bytes } | TcpAction::Limit { bytes } => *bytes = value.bytes(),
+            TcpAction::Slice { size, .. } => *size = value.bytes().max(1),
+            _ => rule.percent = value.amount,
+        }
+        rule
+    }
+
+    fn tune(&self, rule: TcpRule) -> Result<(), RuleError> {
+        self.retune(rule)
+    }
+
+    async fn tune_prepared(remote: &mut RemoteRule<TcpStats>, rule: TcpRule) -> io::Result<()> {
+        remote.retune(rule).await
+    }
 
     fn read(&self) -> TcpStats {
         self.stats()
@@ -118,8 +144,8 @@ impl LocalRule for ArmedTcp {
 }
 
 /// `idle` says what no connection did, if none was touched.
-fn effect(stats: TcpStats, measure: &Measure, idle: &str) -> Effect {
-    let effect = Effect { touched: Some(stats.touched), ..measure(&stats) };
+fn effect(stats: TcpStats, measured: Effect, idle: &str) -> Effect {
+    let effect = Effect { touched: Some(stats.touched), ..measured };
     let detail = match stats {
         TcpStats { seen: 0, .. } => "no connection reached it through the proxy".to_owned(),
         TcpStats { drawn: 0, seen, .. } => {
@@ -140,15 +166,16 @@ fn touched(stats: &TcpStats) -> String {
 
 /// Measures a kind that either happens to a connection or does not. `verb` is such as "reset".
 fn measure_count(verb: &'static str) -> Measure {
-    Box::new(move |stats| {
+    Box::new(move |stats, _| {
         let detail = format!("{verb} {}", touched(stats));
         Effect::measured(stats.touched > 0, stats.drawn as f64, stats.touched as f64, "connections", detail)
     })
 }
 
 /// Measures a kind that makes bytes or closes wait. `verb` is such as "delayed".
-fn measure_wait(verb: &'static str, requested: Duration) -> Measure {
-    Box::new(move |stats| {
+fn measure_wait(verb: &'static str, delay: Duration, jitter: Duration) -> Measure {
+    Box::new(move |stats, ramped| {
+        let requested = ramped.map_or(delay, Quantity::duration) + jitter / 2;
         let mean = stats.time.div_f64(stats.acts.max(1) as f64);
         let detail = match stats.acts {
             0 => format!("{verb} {}, but no wait has run its course", touched(stats)),

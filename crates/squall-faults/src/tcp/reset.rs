@@ -4,7 +4,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+};
 use squall_core::units::Dur;
 use squall_proxy::TcpAction;
 
@@ -29,6 +31,7 @@ impl Kind for Reset {
         in_container: false,
         example: &[("proxy", "dependency"), ("percent", "25")],
     };
+    const RAMPS: &'static [&'static str] = &["percent"];
     type Target = ();
     type Undo = ();
 
@@ -40,6 +43,10 @@ impl Kind for Reset {
         let after = self.after.map(|after| format!(" after {after}")).unwrap_or_default();
         let summary = format!("reset {}{after}", self.connections.describe());
         self.connections.declare(summary, self.connections.percent())
+    }
+
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(self.connections.main_parameter())
     }
 
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {

@@ -5,12 +5,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
 };
 use squall_core::units::{Dur, Size};
 use squall_proxy::{TcpAction, TcpStats};
 
-use super::{Connections, touched};
+use super::{Connections, Ramped, touched};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Slice {
@@ -33,6 +33,7 @@ impl Kind for Slice {
         in_container: false,
         example: &[("proxy", "dependency"), ("size", "16B"), ("delay", "1ms")],
     };
+    const RAMPS: &'static [&'static str] = &["size"];
     type Target = ();
     type Undo = ();
 
@@ -50,6 +51,10 @@ impl Kind for Slice {
         self.connections.declare(summary, self.size.0 as f64)
     }
 
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(MainParameter::new("size", self.size))
+    }
+
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
         Ok(self.connections.proxy.plan())
     }
@@ -57,11 +62,12 @@ impl Kind for Slice {
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         let size = self.size.0;
         let action = TcpAction::Slice { size, variation: 0, pause: self.delay.unwrap_or_default().0 };
-        let measure = Box::new(move |stats: &TcpStats| {
+        let measure = Box::new(move |stats: &TcpStats, ramped: Ramped| {
+            let requested = ramped.map_or(size as f64, |asked| asked.amount);
             let mean = stats.bytes as f64 / stats.acts.max(1) as f64;
             let detail =
                 format!("cut {} into pieces of {} on average", touched(stats), Size(mean.round() as u64));
-            Effect::measured(stats.touched > 0, size as f64, mean, "B", detail)
+            Effect::measured(stats.touched > 0, requested, mean, "B", detail)
         });
         self.connections.arm(action, "carried more than `size` at once in that direction", measure, cx).await
     }

@@ -1,10 +1,14 @@
 //! `tcp.slow-close`: a peer that is gone before anyone is told.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+};
 use squall_core::units::Dur;
 use squall_proxy::TcpAction;
 
@@ -24,11 +28,12 @@ impl Kind for SlowClose {
     const ABOUT: About = About {
         name: "tcp.slow-close",
         summary: "Pass bytes on at once, and the close late",
-        lands_when: "it held back the close of a connection that was in use",
+        lands_when: "it held back the close of a connection that was in use, and that the other end had not closed",
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("delay", "2s")],
     };
+    const RAMPS: &'static [&'static str] = &["delay"];
     type Target = ();
     type Undo = ();
 
@@ -41,6 +46,10 @@ impl Kind for SlowClose {
         self.connections.declare(summary, milliseconds(self.delay.0))
     }
 
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(MainParameter::new("delay", self.delay))
+    }
+
     async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
         Ok(self.connections.proxy.plan())
     }
@@ -50,10 +59,15 @@ impl Kind for SlowClose {
         let idle = if delay.is_zero() {
             "was delayed, since its delay is zero"
         } else {
-            "was used and then closed in that direction"
+            "was used and then closed in that direction while the other end was open"
         };
         self.connections
-            .arm(TcpAction::SlowClose { delay }, idle, measure_wait("delayed the close of", delay), cx)
+            .arm(
+                TcpAction::SlowClose { delay },
+                idle,
+                measure_wait("delayed the close of", delay, Duration::ZERO),
+                cx,
+            )
             .await
     }
 }

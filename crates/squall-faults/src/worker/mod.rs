@@ -18,6 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub(crate) use serve::{Reporter, offer, serve};
 use squall_core::fault::{Active, Context, Effect, FaultError, Undo};
+use squall_core::units::Quantity;
 use squall_os::{ProcessId, own_command, plain};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdin, Command};
@@ -65,6 +66,8 @@ pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
 struct Order<J> {
     name: String,
     job: J,
+    /// Where its ramp begins. Each further line is the next value.
+    ramp_from: Option<f64>,
 }
 
 /// A line of a worker's stdout.
@@ -87,7 +90,8 @@ pub(crate) fn cannot<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl F
 /// Returns once a new worker has confirmed the job's effect.
 pub(crate) async fn start<J: Job>(job: J, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
     let failed = |error: io::Error| FaultError::Failed(cannot("start its worker")(error));
-    let mut order = serde_json::to_vec(&Order { name: J::NAME.to_owned(), job: &job })
+    let ramp_from = cx.site.ramp.as_ref().map(|ramp| ramp.from.amount);
+    let mut order = serde_json::to_vec(&Order { name: J::NAME.to_owned(), job: &job, ramp_from })
         .map_err(|error| failed(error.into()))?;
     order.push(b'\n');
     let (id, mut stdin, mut seen) = spawn().map_err(failed)?;
@@ -97,7 +101,7 @@ pub(crate) async fn start<J: Job>(job: J, cx: &Context) -> Result<Box<dyn Active
     // The undo begins by killing the worker, so it is safe from here on, however long the job takes.
     injecting.finish();
     confirmation::<J>(&mut seen).await.map_err(FaultError::Failed)?;
-    Ok(Box::new(Worker { job, seen, last: None, _stdin: stdin }))
+    Ok(Box::new(Worker { job, seen, last: None, stdin }))
 }
 
 fn spawn<R>() -> io::Result<(ProcessId, ChildStdin, Receiver<Seen<R>>)>
@@ -145,13 +149,19 @@ struct Worker<J: Job> {
     seen: Receiver<Seen<J::Reading>>,
     /// The effect when it was stopped. The kill that follows is no loss.
     last: Option<Effect>,
-    _stdin: ChildStdin,
+    stdin: ChildStdin,
 }
 
 #[async_trait]
 impl<J: Job> Active for Worker<J> {
     async fn observe(&mut self) -> Option<String> {
         self.seen.borrow().end.as_ref().map(End::to_string)
+    }
+
+    async fn adjust(&mut self, value: Quantity) -> Result<(), String> {
+        // So short a line is written whole or not at all. A worker that is dead or frozen shows in its effect.
+        let _ = timeout(PULSE, self.stdin.write_all(format!("{:e}\n", value.amount).as_bytes())).await;
+        Ok(())
     }
 
     async fn stop(&mut self) {

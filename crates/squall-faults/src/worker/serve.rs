@@ -5,6 +5,7 @@ use std::io::{self, BufRead, Read, Write};
 use std::marker::PhantomData;
 use std::panic::catch_unwind;
 use std::sync::mpsc::sync_channel;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
 use serde::Serialize;
@@ -18,13 +19,13 @@ use crate::cgroup::OomCounter;
 /// A job that a worker can do.
 pub(crate) struct Offer {
     name: &'static str,
-    run: fn(Value) -> Result<Infallible, String>,
+    run: fn(Value, Dial) -> Result<Infallible, String>,
 }
 
 pub(crate) fn offer<J: Job>() -> Offer {
-    let run = |job| {
+    let run = |job, dial| {
         let job: J = serde_json::from_value(job).map_err(unreadable)?;
-        job.work(&Reporter { oom_kills: OomCounter::find(), reading: PhantomData })
+        job.work(&Reporter { oom_kills: OomCounter::find(), dial, reading: PhantomData })
     };
     Offer { name: J::NAME, run }
 }
@@ -33,12 +34,21 @@ fn unreadable(error: serde_json::Error) -> String {
     format!("the worker cannot read its job: {error}")
 }
 
+/// Where the engine has put the job's main parameter, if it has a ramp.
+type Dial = Arc<Mutex<Option<f64>>>;
+
 pub(crate) struct Reporter<R> {
+    dial: Dial,
     oom_kills: OomCounter,
     reading: PhantomData<R>,
 }
 
 impl<R: Serialize> Reporter<R> {
+    /// What the job's ramp asks for now, in the unit of its main parameter. `None` without a ramp.
+    pub(crate) fn ramped(&self) -> Option<f64> {
+        *self.dial.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// The first reading that is `in_place` confirms the fault. Those before it show progress.
     pub(crate) fn report(&self, reading: &R, in_place: bool) {
         send(&Report::Reading { reading, in_place, oom_kills: self.oom_kills.read() });
@@ -62,13 +72,24 @@ pub(crate) fn serve(offers: &[Offer]) -> Exit {
     }
 }
 
+/// Returns when stdin closes.
+fn follow_ramp(dial: &Dial) {
+    let mut line = String::new();
+    while let Ok(1..) = io::stdin().lock().take(LONGEST_LINE).read_line(&mut line) {
+        if let Ok(value) = line.trim().parse() {
+            *dial.lock().unwrap_or_else(PoisonError::into_inner) = Some(value);
+        }
+        line.clear();
+    }
+}
+
 fn until_dismissed(offers: &[Offer]) -> Result<(), String> {
     let mut line = Vec::new();
     io::stdin().lock().take(LONGEST_LINE).read_until(b'\n', &mut line).map_err(cannot("read the job"))?;
     if line.is_empty() {
         return Ok(());
     }
-    let Order { name, job } = serde_json::from_slice(&line).map_err(unreadable)?;
+    let Order { name, job, ramp_from } = serde_json::from_slice(&line).map_err(unreadable)?;
     let offer = offers.iter().find(|offer| offer.name == name);
     let run = offer.ok_or_else(|| format!("the worker knows no job {}", quote(&name)))?.run;
     // When memory runs out, the kernel should pick this process first. A sandbox may forbid asking.
@@ -77,12 +98,15 @@ fn until_dismissed(offers: &[Offer]) -> Result<(), String> {
     // The job has its own thread, so that no system call of its can delay the exit.
     let (dismissed, outcome) = sync_channel(2);
     let failed = dismissed.clone();
+    let dial = Arc::new(Mutex::new(ramp_from));
+    let turned = dial.clone();
     let listen = move || {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        follow_ramp(&turned);
         dismissed.send(Ok(()))
     };
     let work = move || {
-        let Err(error) = catch_unwind(|| run(job)).unwrap_or_else(|_| Err("the worker crashed".to_owned()));
+        let Err(error) =
+            catch_unwind(|| run(job, dial)).unwrap_or_else(|_| Err("the worker crashed".to_owned()));
         failed.send(Err(error))
     };
     thread::Builder::new().spawn(listen).map_err(cannot("start a thread"))?;

@@ -9,27 +9,30 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use super::{AnyBody, NextFrame};
-use crate::rules::Pick;
+use crate::rules::{Change, Pick};
 
 pub(super) struct Corrupted {
     source: AnyBody,
-    /// A byte is changed if its 32-bit draw is below this.
-    threshold: u64,
+    /// From 0 to 1.
+    share: f64,
     random: ChaCha8Rng,
     pick: Pick,
 }
 
 impl Corrupted {
-    /// `share` is from 0 to 1.
     pub(super) fn new(source: AnyBody, share: f64, pick: Pick) -> Self {
-        let threshold = (share * (1u64 << 32) as f64) as u64;
-        Self { source, threshold, random: ChaCha8Rng::seed_from_u64(pick.seed), pick }
+        Self { source, share, random: ChaCha8Rng::seed_from_u64(pick.seed), pick }
     }
 
     fn spoil(&mut self, data: Bytes) -> Bytes {
+        if let Some(Change::Corrupt(share)) = self.pick.latest_change() {
+            self.share = share;
+        }
+        // A byte is changed if its 32-bit draw is below this.
+        let threshold = (self.share * (1u64 << 32) as f64) as u64;
         let (mut data, mut changed) = (BytesMut::from(data), 0);
         for byte in data.iter_mut() {
-            if u64::from(self.random.next_u32()) < self.threshold {
+            if u64::from(self.random.next_u32()) < threshold {
                 // Never zero, so the byte does change.
                 *byte ^= (self.random.next_u32() % 255) as u8 + 1;
                 changed += 1;

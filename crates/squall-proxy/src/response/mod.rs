@@ -52,6 +52,8 @@ pub(crate) async fn treat(
     if picks.is_empty() || !may_have_body(method, head.status) {
         return Treated::Untouched(body);
     }
+    // The client sees nothing of what was done to a body that is then replaced.
+    picks.drain(..picks.iter().rposition(|pick| matches!(pick.change, Change::Replace(_))).unwrap_or(0));
     let mut length = body.size_hint().exact();
     let mut body: AnyBody = Box::pin(body);
     for mut pick in picks {

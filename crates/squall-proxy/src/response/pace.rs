@@ -1,4 +1,4 @@
-//! Lets a body through at a fixed rate. It holds one chunk at most, and a pause earns no burst.
+//! Lets a body through at its rule's rate. It holds one chunk at most, and a pause earns no burst.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -8,7 +8,7 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame};
 
 use super::{AnyBody, NextFrame};
-use crate::rules::Pick;
+use crate::rules::{Change, Pick};
 
 const SLICES_PER_SECOND: u64 = 100;
 
@@ -31,6 +31,11 @@ impl Paced {
     }
 
     fn poll_slice(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
+        if self.wait.is_none()
+            && let Some(Change::Pace(rate)) = self.pick.latest_change()
+        {
+            self.rate = rate;
+        }
         let size = (self.rate / SLICES_PER_SECOND).clamp(1, self.held.len() as u64);
         let wait = self.wait.get_or_insert_with(|| {
             self.due += Duration::from_secs_f64(size as f64 / self.rate as f64);

@@ -40,7 +40,7 @@ impl RuleList {
         for rule in self.0.load_full().iter() {
             match rule.decide(request) {
                 Decision::Pass => {}
-                Decision::Respond(reply) => return Outcome::Respond(reply.clone()),
+                Decision::Respond(reply) => return Outcome::Respond(reply),
                 Decision::Reset => return Outcome::Reset,
                 Decision::Pick(pick) => picks.push(pick),
                 Decision::Wait(wait) => tokio::select! {
@@ -71,6 +71,12 @@ impl Armed {
         self.list.0.rcu(|rules| {
             rules.iter().filter(|rule| !Arc::ptr_eq(rule, &self.rule)).cloned().collect::<Vec<_>>()
         });
+    }
+
+    /// Takes on the `percent` and `action` of `rule`, and keeps its matcher, counters and random stream.
+    /// A wait that has begun keeps its time; a body under way follows a new rate or share of corruption.
+    pub fn retune(&self, rule: Rule) -> Result<(), RuleError> {
+        self.rule.retune(rule)
     }
 
     /// What the rule has done so far. Still works after disarming, and after the proxy has gone.

@@ -20,8 +20,6 @@ use crate::{RuleError, limits, timer};
 pub(super) struct LiveRule {
     matcher: Matcher,
     only_grpc: bool,
-    probability: f64,
-    effect: Effect,
     /// One lock, never held across a wait, so that no request is chosen after `disarm` returns.
     state: Mutex<State>,
     pub(super) released: CancellationToken,
@@ -38,6 +36,8 @@ enum Effect {
 #[derive(Debug)]
 struct State {
     armed: bool,
+    probability: f64,
+    effect: Effect,
     random: ChaCha8Rng,
     ledger: Ledger,
 }
@@ -45,36 +45,44 @@ struct State {
 pub(super) enum Decision<'rule> {
     Pass,
     Wait(Wait<'rule>),
-    Respond(&'rule Reply),
+    Respond(Reply),
     Reset,
     Pick(Pick),
+}
+
+impl Effect {
+    fn of(action: Action) -> Result<Self, RuleError> {
+        Ok(match action {
+            Action::Delay { delay, jitter } => Self::Delay {
+                delay: delay.min(limits::LONGEST_DELAY),
+                jitter: jitter.min(limits::LONGEST_DELAY),
+            },
+            Action::Respond { code, body, headers } => Self::Respond(Reply::checked(code, body, &headers)?),
+            Action::GrpcStatus { code, message } => Self::Respond(grpc::status(code, &message)?),
+            Action::Reset => Self::Reset,
+            Action::LoseResponse => Self::Change(Change::Lose),
+            Action::ReplaceBody { text } => Self::Change(Change::Replace(text.into())),
+            Action::TruncateBody { size } => Self::Change(Change::Truncate(size)),
+            Action::CorruptBody { percent } => Self::Change(Change::Corrupt(share(percent)?)),
+            Action::Throttle { rate: 0 } => return Err(RuleError::ZeroRate),
+            Action::Throttle { rate } => Self::Change(Change::Pace(rate)),
+        })
+    }
 }
 
 impl LiveRule {
     pub(super) fn new(rule: Rule) -> Result<Self, RuleError> {
         let only_grpc = matches!(rule.action, Action::GrpcStatus { .. });
-        let effect = match rule.action {
-            Action::Delay { delay, jitter } => Effect::Delay {
-                delay: delay.min(limits::LONGEST_DELAY),
-                jitter: jitter.min(limits::LONGEST_DELAY),
-            },
-            Action::Respond { code, body, headers } => Effect::Respond(Reply::checked(code, body, &headers)?),
-            Action::GrpcStatus { code, message } => Effect::Respond(grpc::status(code, &message)?),
-            Action::Reset => Effect::Reset,
-            Action::LoseResponse => Effect::Change(Change::Lose),
-            Action::ReplaceBody { text } => Effect::Change(Change::Replace(text.into())),
-            Action::TruncateBody { size } => Effect::Change(Change::Truncate(size)),
-            Action::CorruptBody { percent } => Effect::Change(Change::Corrupt(share(percent)?)),
-            Action::Throttle { rate: 0 } => return Err(RuleError::ZeroRate),
-            Action::Throttle { rate } => Effect::Change(Change::Pace(rate)),
+        let state = State {
+            armed: true,
+            effect: Effect::of(rule.action)?,
+            probability: share(rule.percent)?,
+            random: ChaCha8Rng::seed_from_u64(rule.seed),
+            ledger: Ledger::new(),
         };
-        let state =
-            State { armed: true, random: ChaCha8Rng::seed_from_u64(rule.seed), ledger: Ledger::new() };
         Ok(Self {
             matcher: Matcher::new(&rule.matcher)?,
             only_grpc,
-            probability: share(rule.percent)?,
-            effect,
             state: Mutex::new(state),
             released: CancellationToken::new(),
         })
@@ -94,23 +102,43 @@ impl LiveRule {
         state.ledger.stats.matched += 1;
         // Always two draws, so that a seed picks the same requests whatever the action is.
         let (chance, spread) = (fraction(&mut state.random), fraction(&mut state.random));
-        if chance >= self.probability {
+        if chance >= state.probability {
             return Decision::Pass;
         }
         state.ledger.stats.drawn += 1;
+        let State { effect, ledger, .. } = &mut *state;
+        // A wait of no time, as at the foot of a ramp, is no proof of anything.
+        if let Effect::Delay { delay: Duration::ZERO, jitter: Duration::ZERO } = effect {
+            return Decision::Pass;
+        }
         // A response counts only once it has changed.
-        state.ledger.stats.touched += u64::from(!matches!(self.effect, Effect::Change(_)));
-        match &self.effect {
+        ledger.stats.touched += u64::from(!matches!(effect, Effect::Change(_)));
+        match effect {
             Effect::Change(change) => {
                 Decision::Pick(Pick::new(self.clone(), change.clone(), spread.to_bits()))
             }
             Effect::Reset => Decision::Reset,
-            Effect::Respond(reply) => Decision::Respond(reply),
+            Effect::Respond(reply) => Decision::Respond(reply.clone()),
             Effect::Delay { delay, jitter } => {
-                let began = state.ledger.begin_wait();
+                let began = ledger.begin_wait();
                 let deadline = began + *delay + jitter.mul_f64(spread);
                 Decision::Wait(Wait { rule: self, began, deadline, served: false })
             }
+        }
+    }
+
+    pub(super) fn retune(&self, rule: Rule) -> Result<(), RuleError> {
+        let (probability, effect) = (share(rule.percent)?, Effect::of(rule.action)?);
+        let mut state = self.lock();
+        (state.probability, state.effect) = (probability, effect);
+        Ok(())
+    }
+
+    /// What it now does to responses.
+    pub(super) fn change(&self) -> Option<Change> {
+        match &self.lock().effect {
+            Effect::Change(change) => Some(change.clone()),
+            _ => None,
         }
     }
 

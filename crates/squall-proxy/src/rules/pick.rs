@@ -34,6 +34,11 @@ impl Pick {
         Self { change, seed, rule, has_touched: false }
     }
 
+    /// The rule's change by now, since it may have been retuned.
+    pub(crate) fn latest_change(&self) -> Option<Change> {
+        self.rule.change()
+    }
+
     pub(crate) fn is_released(&self) -> bool {
         self.rule.released.is_cancelled()
     }

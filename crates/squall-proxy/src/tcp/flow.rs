@@ -113,12 +113,12 @@ impl<'a> Flow<'a> {
     }
 
     /// Passes on as much of the oldest chunk as the rules and the receiver allow.
-    pub(super) fn send(&mut self, in_use: bool, cx: &mut Context<'_>) -> Step {
+    pub(super) fn send(&mut self, is_awaited: bool, cx: &mut Context<'_>) -> Step {
         if self.queue.is_empty() && self.shaper.is_empty() {
             return Step::Wait(None);
         }
         let now = Instant::now();
-        match self.shaper.decide(self.queue.head(), in_use, now) {
+        match self.shaper.decide(self.queue.head(), is_awaited, now) {
             Verdict::Wait(until) => Step::Wait(until),
             Verdict::End(ending) => Step::End(ending),
             Verdict::Pass(piece) => self.pass(piece, now, cx),

@@ -5,27 +5,46 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Context;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::WaitForCancellationFutureOwned;
 
-use super::list::{LiveRule, Snapshot, fraction};
+use super::list::{LiveRule, Snapshot, Tuning, fraction};
 use super::{TcpAction, TcpRules};
 
-/// One rule's hold on one connection.
+/// One rule's hold on one connection, which counts while the rule's `percent` is above `place`.
 pub(super) struct Grip {
     pub(super) live: Arc<LiveRule>,
+    place: f64,
     seed: u64,
+    tuning: Cell<Tuning>,
+    was_chosen: Cell<bool>,
     touched: Cell<bool>,
 }
 
 impl Grip {
     fn draw(live: &Arc<LiveRule>) -> Option<Rc<Self>> {
-        Some(Rc::new(Self { seed: live.draw()?, live: live.clone(), touched: Cell::new(false) }))
+        let (place, seed) = live.draw()?;
+        let (tuning, was_chosen, touched) = (Cell::new(live.tuning()), Cell::new(false), Cell::new(false));
+        Some(Rc::new(Self { live: live.clone(), place, seed, tuning, was_chosen, touched }))
+    }
+
+    /// Catches up with the rule, and says whether it chooses this connection.
+    fn holds(&self) -> bool {
+        self.tuning.set(self.live.tuning());
+        let is_chosen = self.place < self.tuning.get().percent / 100.0;
+        if is_chosen && !self.was_chosen.replace(true) {
+            self.live.count(|stats| stats.drawn += 1);
+        }
+        is_chosen
     }
 
     pub(super) fn action(&self) -> TcpAction {
-        self.live.rule.action
+        self.tuning.get().action
+    }
+
+    pub(super) fn action_at(&self, moment: Instant) -> TcpAction {
+        if moment >= self.tuning.get().since { self.action() } else { self.live.action_at(moment) }
     }
 
     pub(super) fn touch(&self) {
@@ -56,14 +75,17 @@ pub(super) struct Grips<'proxy> {
     snapshot: Arc<Snapshot>,
     /// Polled once for each snapshot: its only job is to wake this task.
     wake_on_change: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    /// One for each rule that has drawn for this connection.
+    met: Vec<Rc<Grip>>,
+    /// Those of `met` that chose it.
     pub(super) held: Vec<Rc<Grip>>,
 }
 
 impl<'proxy> Grips<'proxy> {
     pub(super) fn new(list: &'proxy TcpRules) -> Self {
         let snapshot = list.0.load_full();
-        let held = snapshot.rules.iter().filter_map(Grip::draw).collect();
-        Self { list, snapshot, wake_on_change: None, held }
+        let met: Vec<_> = snapshot.rules.iter().filter_map(Grip::draw).collect();
+        Self { list, snapshot, wake_on_change: None, held: holding(&met), met }
     }
 
     /// False until the first [`Self::refresh`], since nothing has been told of `held` before it.
@@ -80,7 +102,8 @@ impl<'proxy> Grips<'proxy> {
             let latest = self.list.0.load_full();
             let mut replaced = Box::pin(latest.replaced.clone().cancelled_owned());
             if replaced.as_mut().poll(cx).is_pending() {
-                self.held = latest.rules.iter().filter_map(|live| self.grip_of(live)).collect();
+                self.met = latest.rules.iter().filter_map(|live| self.grip_of(live)).collect();
+                self.held = holding(&self.met);
                 (self.snapshot, self.wake_on_change) = (latest, Some(replaced));
                 return true;
             }
@@ -88,12 +111,16 @@ impl<'proxy> Grips<'proxy> {
     }
 
     fn grip_of(&self, live: &Arc<LiveRule>) -> Option<Rc<Grip>> {
-        if self.snapshot.rules.iter().any(|known| Arc::ptr_eq(known, live)) {
-            self.held.iter().find(|grip| Arc::ptr_eq(&grip.live, live)).cloned()
-        } else if live.rule.action == TcpAction::Refuse {
+        if live.rule.action == TcpAction::Refuse {
             None
+        } else if self.snapshot.rules.iter().any(|known| Arc::ptr_eq(known, live)) {
+            self.met.iter().find(|grip| Arc::ptr_eq(&grip.live, live)).cloned()
         } else {
             Grip::draw(live)
         }
     }
+}
+
+fn holding(met: &[Rc<Grip>]) -> Vec<Rc<Grip>> {
+    met.iter().filter(|grip| grip.holds()).cloned().collect()
 }

@@ -1,5 +1,6 @@
 //! The TCP rules of one proxy: an immutable list, replaced whole, which connections read without a lock.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
@@ -11,6 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{TcpAction, TcpRule, TcpStats};
 use crate::RuleError;
+
+/// Several minutes of a ramp. Bytes that have waited for longer follow the oldest.
+const REMEMBERED_TUNINGS: usize = 4096;
 
 #[derive(Debug, Default)]
 pub(super) struct TcpRules(pub(super) ArcSwap<Snapshot>);
@@ -44,36 +48,83 @@ impl TcpRules {
 pub(super) struct LiveRule {
     /// Stays the same when the rule is updated.
     pub(super) id: u64,
+    /// As it was armed. `tuning` has its `percent` and `action` by now.
     pub(super) rule: TcpRule,
     /// Since then it touches nothing new.
     pub(super) wound_down: OnceLock<Instant>,
-    state: Mutex<(ChaCha8Rng, TcpStats)>,
+    state: Mutex<State>,
+}
+
+/// The part of a rule that can change while it stands.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tuning {
+    pub(super) percent: f64,
+    pub(super) action: TcpAction,
+    pub(super) since: Instant,
+}
+
+#[derive(Debug)]
+struct State {
+    random: ChaCha8Rng,
+    stats: TcpStats,
+    tuning: Tuning,
+    /// The oldest first.
+    earlier: VecDeque<Tuning>,
+}
+
+impl Tuning {
+    fn of(rule: TcpRule) -> Self {
+        Self { percent: rule.percent, action: rule.action, since: Instant::now() }
+    }
 }
 
 impl LiveRule {
     fn new(id: u64, rule: TcpRule) -> Result<Arc<Self>, RuleError> {
-        let state = Mutex::new((ChaCha8Rng::seed_from_u64(rule.seed), TcpStats::default()));
-        Ok(Arc::new(Self { id, rule: rule.checked()?, wound_down: OnceLock::new(), state }))
+        let rule = rule.checked()?;
+        let state = Mutex::new(State {
+            random: ChaCha8Rng::seed_from_u64(rule.seed),
+            stats: TcpStats::default(),
+            tuning: Tuning::of(rule),
+            earlier: VecDeque::new(),
+        });
+        Ok(Arc::new(Self { id, rule, wound_down: OnceLock::new(), state }))
     }
 
-    /// Decides on one connection. If it is drawn, gives the seed for what is done to it.
-    pub(super) fn draw(&self) -> Option<u64> {
+    /// Draws for one connection: its place in `0..1`, which `percent` must pass to choose it, and the
+    /// seed for what is then done to it.
+    pub(super) fn draw(&self) -> Option<(f64, u64)> {
         if self.wound_down.get().is_some() {
             return None;
         }
-        let (random, stats) = &mut *self.lock();
-        let (chance, seed) = (fraction(random.next_u64()), random.next_u64());
-        let is_drawn = chance < self.rule.percent / 100.0;
+        let State { random, stats, .. } = &mut *self.lock();
         stats.seen += 1;
-        stats.drawn += u64::from(is_drawn);
-        is_drawn.then_some(seed)
+        Some((fraction(random.next_u64()), random.next_u64()))
+    }
+
+    pub(super) fn tuning(&self) -> Tuning {
+        self.lock().tuning
+    }
+
+    /// The action that was in force at `moment`, or the oldest that is remembered.
+    pub(super) fn action_at(&self, moment: Instant) -> TcpAction {
+        let State { tuning, earlier, .. } = &*self.lock();
+        let place = earlier.partition_point(|tuning| tuning.since <= moment).saturating_sub(1);
+        earlier.get(place).filter(|_| moment < tuning.since).unwrap_or(tuning).action
     }
 
     pub(super) fn count(&self, add: impl FnOnce(&mut TcpStats)) {
-        add(&mut self.lock().1);
+        add(&mut self.lock().stats);
     }
 
-    fn lock(&self) -> MutexGuard<'_, (ChaCha8Rng, TcpStats)> {
+    fn retune(&self, rule: TcpRule) {
+        let State { tuning, earlier, .. } = &mut *self.lock();
+        if earlier.len() == REMEMBERED_TUNINGS {
+            earlier.pop_front();
+        }
+        earlier.push_back(std::mem::replace(tuning, Tuning::of(rule)));
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -117,9 +168,17 @@ impl ArmedTcp {
         Ok(())
     }
 
+    /// Takes on the `percent` and `action` of `rule`, which is to be the same sort of action. Unlike
+    /// [`Self::update`] it keeps the stats and each connection's draw, and bytes keep the delay that they met.
+    pub fn retune(&self, rule: TcpRule) -> Result<(), RuleError> {
+        self.rule.retune(rule.checked()?);
+        self.list.change(|_| {});
+        Ok(())
+    }
+
     /// Still works after disarming, and after the proxy has gone.
     pub fn stats(&self) -> TcpStats {
-        self.rule.lock().1
+        self.rule.lock().stats
     }
 }
 

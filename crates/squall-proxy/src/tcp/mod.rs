@@ -144,8 +144,9 @@ impl Connection<'_> {
                 }
             }
             let (in_use, mut wake_at) = (self.flows.iter().any(Flow::has_carried_bytes), None);
-            for flow in &mut self.flows {
-                match flow.send(in_use, cx) {
+            let receivers_left = [self.flows[1].has_ended, self.flows[0].has_ended];
+            for (flow, receiver_left) in self.flows.iter_mut().zip(receivers_left) {
+                match flow.send(in_use && !receiver_left, cx) {
                     Step::Moved => moved = true,
                     Step::Wait(until) => wake_at = shaper::earliest(wake_at, until),
                     Step::End(ending) => return Poll::Ready(ending),

@@ -74,8 +74,8 @@ impl Shaper {
             .then_some(Ending::Close)
     }
 
-    /// `in_use` says whether the connection has carried a byte in either direction.
-    pub(super) fn decide(&mut self, head: Option<&mut Chunk>, in_use: bool, now: Instant) -> Verdict {
+    /// `is_awaited` says whether a close matters: the connection was used, and the receiver has not closed it.
+    pub(super) fn decide(&mut self, head: Option<&mut Chunk>, is_awaited: bool, now: Instant) -> Verdict {
         let mut give_up = None;
         for stage in &mut self.stages {
             match stage.grip.action() {
@@ -95,18 +95,18 @@ impl Shaper {
         if give_up.is_some_and(|moment| moment <= now) {
             return Verdict::End(Ending::Close);
         }
-        match head.map_or(Verdict::Wait(None), |head| self.decide_on(head, in_use, now)) {
+        match head.map_or(Verdict::Wait(None), |head| self.decide_on(head, is_awaited, now)) {
             Verdict::Wait(until) => Verdict::Wait(earliest(until, give_up)),
             verdict => verdict,
         }
     }
 
-    fn decide_on(&mut self, head: &mut Chunk, in_use: bool, now: Instant) -> Verdict {
+    fn decide_on(&mut self, head: &mut Chunk, is_awaited: bool, now: Instant) -> Verdict {
         let ready = self.ready_at(head);
         let delays = self.stages.iter().map(|stage| (stage, stage.delay_of(head)));
         for (stage, delay) in delays.filter(|(_, delay)| !delay.is_zero()) {
             // A close that is merely late is no proof that a delay met traffic.
-            if head.size() > 0 || (in_use && matches!(stage.grip.action(), TcpAction::SlowClose { .. })) {
+            if head.size() > 0 || (is_awaited && matches!(stage.grip.action(), TcpAction::SlowClose { .. })) {
                 stage.grip.touch();
             }
             // Stacked delays each answer for their own share and for the timer's lateness,
@@ -190,7 +190,8 @@ impl Shaper {
 
 impl Stage {
     fn delay_of(&self, chunk: &Chunk) -> Duration {
-        match self.grip.action() {
+        // A delay that grew under waiting bytes would hold them for longer than was ever asked.
+        match self.grip.action_at(chunk.arrived) {
             _ if self.grip.live.wound_down.get().is_some_and(|since| chunk.arrived > *since) => {
                 Duration::ZERO
             }

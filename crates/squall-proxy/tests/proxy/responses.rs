@@ -127,3 +127,24 @@ fn rules_on_a_response_stack_in_order() {
     assert_eq!(answered(&rig, b"x").response(), (200, "rep".into()));
     assert_eq!(rules.map(|rule| rule.stats().touched), [1; 3]);
 }
+
+#[test]
+fn a_truncation_that_a_replacement_hides_is_not_counted() {
+    let rig = Rig::http();
+    let cut = rig.arm(always(Action::TruncateBody { size: 2 }));
+    let replaced = rig.arm(always(Action::ReplaceBody { text: "other".into() }));
+    assert_eq!(answered(&rig, b"first").response().1, "other");
+    assert_eq!((cut.stats().touched, replaced.stats().touched), (0, 1));
+}
+
+#[test]
+fn a_body_under_way_follows_a_new_rate() {
+    let (rig, body) = (Rig::http(), pattern(10_000));
+    let rule = rig.arm(always(Action::Throttle { rate: 10 }));
+    let client = answered(&rig, &body);
+    wait_until("it is paced", || rule.stats().bytes > 0);
+    rule.retune(always(Action::Throttle { rate: 1 << 20 })).unwrap();
+    wait_until("all of it has passed", || rule.stats().bytes == 10_000);
+    client.head();
+    assert!(client.read(body.len()) == body);
+}

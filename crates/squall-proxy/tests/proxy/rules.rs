@@ -244,3 +244,25 @@ fn bad_rule_is_refused_with_its_reason() {
     }
     rig.warm();
 }
+
+#[test]
+fn retuning_keeps_the_random_stream_and_the_counts() {
+    let (rig, half) = (Rig::http(), Rule { percent: 50.0, seed: 7, ..respond(500) });
+    let expected = picks(&rig, half.clone(), &[GET; 40]);
+    let (armed, _others, client) =
+        (rig.arm(Rule { percent: 0.0, ..half.clone() }), rig.arm(respond(200)), rig.connect());
+    for is_picked in expected {
+        armed.retune(half.clone()).unwrap();
+        client.send(GET);
+        assert_eq!(client.response().0 == 500, is_picked);
+    }
+    assert_eq!(armed.stats().seen, 40);
+}
+
+#[test]
+fn a_delay_of_no_time_touches_nothing() {
+    let rig = Rig::http();
+    let armed = rig.arm(delay(Duration::ZERO));
+    rig.warm();
+    assert_eq!((armed.stats().drawn, armed.stats().touched), (1, 0));
+}

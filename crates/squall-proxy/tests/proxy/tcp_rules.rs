@@ -264,3 +264,51 @@ fn unusable_rules_are_refused_and_extreme_ones_are_safe() {
     drop(longest);
     client.expect("safe");
 }
+
+#[test]
+fn a_slow_close_does_not_count_a_client_that_has_left() {
+    let (rig, client, server) = open();
+    let armed = arm(&rig, TcpAction::SlowClose { delay: SHORT });
+    client.close();
+    assert_eq!(server.rest(), "");
+    server.close();
+    wait_until("the close has been passed on", || armed.stats().acts == 1);
+    assert_eq!(armed.stats().touched, 0);
+}
+
+#[test]
+fn a_rising_percent_only_adds_connections() {
+    let rig = Rig::tcp();
+    let open: Vec<_> = (0..30).map(|_| rig.deliver("hello")).collect();
+    let share = |percent| TcpRule { percent, ..rule(Direction::Downstream, delay(Duration::from_millis(1))) };
+    let armed = rig.proxy.arm_tcp(share(0.0)).unwrap();
+    let mut chosen = vec![false; open.len()];
+    for percent in [0.0, 30.0, 30.0, 60.0, 100.0] {
+        armed.retune(share(percent)).unwrap();
+        for ((client, server), was_chosen) in open.iter().zip(&mut chosen) {
+            let before = armed.stats().touched;
+            server.pass("x", client);
+            let is_new = armed.stats().touched > before;
+            assert!(!(is_new && *was_chosen), "a connection was counted twice");
+            *was_chosen |= is_new;
+        }
+        let (stats, count) = (armed.stats(), chosen.iter().filter(|is| **is).count() as u64);
+        assert_eq!((stats.seen, stats.drawn), (30, count));
+        assert!((count as f64 - percent * 0.3).abs() <= 6.0, "{count} at {percent}%");
+    }
+    assert!(chosen.iter().all(|is| *is));
+}
+
+#[test]
+fn waiting_bytes_keep_the_delay_that_they_met() {
+    let (rig, client, server) = open();
+    let armed = arm(&rig, delay(5 * SHORT));
+    server.send("early");
+    wait_until("the bytes are held", || armed.stats().touched == 1);
+    armed.retune(rule(Direction::Downstream, delay(FOREVER))).unwrap();
+    server.send("late");
+    client.expect("early");
+    client.expect_nothing_yet();
+    drop(armed);
+    client.expect("late");
+}

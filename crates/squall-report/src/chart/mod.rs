@@ -6,6 +6,7 @@ mod axis;
 mod gauge;
 mod probe;
 mod series;
+mod slope;
 mod timeline;
 
 use askama::Template;
@@ -22,6 +23,7 @@ pub(crate) struct Legend {
     pub(crate) timeouts: bool,
     pub(crate) limits: bool,
     pub(crate) windows: bool,
+    pub(crate) ramps: bool,
     pub(crate) acts: bool,
 }
 
@@ -33,6 +35,7 @@ impl Legend {
             timeouts: charts.clone().any(|chart| !chart.timeouts.is_empty()),
             limits: charts.clone().any(|chart| !chart.limits.is_empty()),
             windows: timeline.lanes.iter().any(|lane| !lane.acts_once),
+            ramps: timeline.lanes.iter().any(|lane| lane.slope.is_some()),
             acts: timeline.lanes.iter().any(|lane| lane.acts_once),
         }
     }

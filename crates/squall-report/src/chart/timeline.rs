@@ -6,6 +6,7 @@ use squall_core::result::{FaultResult, RunResult};
 use squall_core::words::count;
 
 use super::axis::{Across, Span, TimeAxis};
+use super::slope;
 use crate::wording::shorten;
 
 const PHASE_ROW: u32 = 22;
@@ -34,6 +35,8 @@ pub(super) struct Lane {
     /// The stretch that the label belongs to.
     span: Span,
     bars: Vec<Span>,
+    /// The shape of its ramp, as the points of a polygon.
+    pub(super) slope: Option<String>,
     name: String,
     note: String,
 }
@@ -70,8 +73,9 @@ impl Timeline {
                 .chain(result.probes.iter().filter(|sample| sample.phase.is_some()).map(|each| each.offset_s))
                 .chain(result.aborted.iter().map(|abort| abort.offset_s)),
         )?;
-        let lanes: Vec<Lane> =
-            started().map(|(fault, start)| Lane::of(fault, axis.span(start, end_of(fault)))).collect();
+        let lanes: Vec<Lane> = started()
+            .map(|(fault, start)| Lane::of(fault, axis.span(start, end_of(fault)), end_of(fault) - start))
+            .collect();
         Some(Self {
             axis,
             phases: result
@@ -104,15 +108,21 @@ impl Timeline {
                 to: Across::new(spans().map(|span| span.to.share()).fold(0.0, f64::max)),
             };
             let name = count(self.lanes.len() as u64, "fault");
-            timeline.lanes =
-                vec![Lane { acts_once: false, span, bars: self.shades.clone(), name, note: String::new() }];
+            timeline.lanes = vec![Lane {
+                acts_once: false,
+                span,
+                bars: self.shades.clone(),
+                slope: None,
+                name,
+                note: String::new(),
+            }];
         }
         Backdrop::new(timeline, data_height)
     }
 }
 
 impl Lane {
-    fn of(fault: &FaultResult, window: Span) -> Self {
+    fn of(fault: &FaultResult, window: Span, seconds: f64) -> Self {
         let acts_once = fault.reversal == Reversal::Irreversible;
         let to = if acts_once {
             window.from.share()
@@ -126,7 +136,12 @@ impl Lane {
             true => &fault.kind,
         };
         let bars = if acts_once { Vec::new() } else { vec![span] };
-        Self { acts_once, span, bars, name: shorten(&fault.name, LABEL_WIDTH), note: note.to_owned() }
+        let slope = fault.ramp.as_ref().and_then(|ramp| slope::corners(ramp, seconds));
+        let note = match &fault.ramp {
+            Some(ramp) => format!("{note} ({} {} to {})", ramp.parameter, ramp.from, ramp.to),
+            None => note.to_owned(),
+        };
+        Self { acts_once, span, bars, slope, name: shorten(&fault.name, LABEL_WIDTH), note }
     }
 
     /// Whether the label runs right from the start, as it does unless the left has far more room.

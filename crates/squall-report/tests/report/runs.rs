@@ -135,6 +135,7 @@ impl Run {
     pub(crate) fn fault(mut self, name: &str, from: f64, to: f64, effect: Effect) -> Self {
         let fault = self.outline.faults.len();
         self.outline.faults.push(FaultOutline {
+            ramp: None,
             name: name.into(),
             kind: "http.latency".into(),
             summary: "delay requests by 300ms".into(),

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use squall_core::exit::Exit;
-use squall_core::fault::Reversal;
+use squall_core::fault::{Ramp, Reversal};
 use squall_core::policy::{Grants, Need};
 use squall_core::units::format_duration;
 use squall_core::words::printable;
@@ -36,6 +36,8 @@ struct PlannedFault {
     kind: String,
     summary: String,
     params: serde_json::Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ramp: Option<Ramp>,
     start: String,
     duration: String,
     targets: Vec<String>,
@@ -93,6 +95,7 @@ async fn plan(loaded: &Loaded, given: &Grants) -> Outcome<Plan> {
         kind: fault.kind.clone(),
         summary: fault.summary.clone(),
         params: fault.params.clone(),
+        ramp: fault.ramp.clone(),
         start: format_duration(fault.start),
         duration: length(fault.duration),
         targets: planned.targets,

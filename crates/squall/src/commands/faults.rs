@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use squall_core::exit::Exit;
 use squall_core::fault::KindEntry;
+use squall_core::words::alternatives;
 use squall_report::table;
 
 use crate::failure::Outcome;
@@ -46,6 +47,7 @@ fn to_json(kind: &KindEntry) -> Value {
         "summary": kind.about.summary,
         "landsWhen": kind.about.lands_when,
         "reversal": kind.about.reversal,
+        "ramps": kind.ramps,
         "params": params::of(kind),
         "schema": kind.schema(),
     })
@@ -65,7 +67,14 @@ pub(crate) fn example(kind: &KindEntry, indent: &str) -> String {
 }
 
 fn facts(kind: &KindEntry) -> String {
-    format!("It has landed when {}. It {}.", kind.about.lands_when, kind.about.reversal.describe())
+    let ramp = match kind.ramps {
+        [] => String::new(),
+        [only] => format!(" A `ramp` moves `{only}`."),
+        [first @ .., last] => {
+            format!(" A `ramp` moves {} if given, or else `{last}`.", alternatives(first.iter().copied()))
+        }
+    };
+    format!("It has landed when {}. It {}.{ramp}", kind.about.lands_when, kind.about.reversal.describe())
 }
 
 fn value_of(param: &Param) -> String {

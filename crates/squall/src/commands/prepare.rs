@@ -124,7 +124,9 @@ pub(crate) fn named(store: &Store, name: &str) -> Outcome<Option<Run>> {
 /// In the background process: keeps the proxy until it is revoked.
 pub(crate) async fn hold(job: Job) -> Outcome<()> {
     squall_os::raise_descriptor_limit();
-    let params = json!({ "name": job.name, "listen": job.listen, "upstream": job.upstream });
+    let protocol = if job.is_tcp { "tcp" } else { "http" };
+    let params =
+        json!({ "name": job.name, "listen": job.listen, "upstream": job.upstream, "protocol": protocol });
     let run =
         NewRun { id: job.id, run_type: RunType::Prepare, name: job.name, kind: "proxy".to_owned(), params };
     let store = Store::open()?;

@@ -18,6 +18,7 @@ mod litmus;
 mod policy;
 mod probes;
 mod processes;
+mod ramp;
 mod real_world;
 mod reports;
 mod services;

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::{Draft, Part};
 use crate::document::{Node, check_keys, decode};
-use crate::fault::{About, Combined, Fault, ProxyUse, Reversal, Scope};
+use crate::fault::{About, Combined, Fault, ProxyUse, Ramp, Reversal, Scope};
 use crate::outline::FaultOutline;
 use crate::policy::{LONGEST_WITHOUT_CONSENT, Need};
 use crate::scenario::file::FaultEntry;
 use crate::scenario::{Protocol, Proxy, ScopedFault};
+use crate::units::format_duration;
 use crate::words::{quote, suggest};
 
 struct Timing {
@@ -17,7 +18,7 @@ struct Timing {
     duration: Option<Duration>,
 }
 
-fn params_of(fault: &Node) -> Node {
+pub(super) fn params_of(fault: &Node) -> Node {
     fault.get("params").cloned().unwrap_or_else(|| Node::empty_map(fault.origin_of("kind")))
 }
 
@@ -166,12 +167,18 @@ impl Draft<'_> {
         for command in &declared.commands {
             self.runs_command("fault", &name, command, &params.origin);
         }
+        let ramp = self.read_ramp(about, fault.fault.as_ref(), timing.duration, node);
+        let mut summary = declared.summary;
+        if let Some(Ramp { parameter, from, over, .. }) = &ramp {
+            summary += &format!(", ramping `{parameter}` from {from} over {}", format_duration(*over));
+        }
         self.scenario.outline.faults.push(FaultOutline {
             name,
             kind: about.name.to_owned(),
-            summary: self.scenario.redactor.redact(&declared.summary),
+            summary: self.scenario.redactor.redact(&summary),
             params: params.to_public_json(),
-            intensity: declared.intensity,
+            intensity: ramp.as_ref().map_or(declared.intensity, |ramp| ramp.to.amount),
+            ramp,
             reversal,
             start: timing.start,
             duration: timing.duration,

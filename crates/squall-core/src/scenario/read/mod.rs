@@ -4,6 +4,7 @@ mod conditions;
 mod faults;
 mod lint;
 mod probes;
+mod ramp;
 mod setup;
 
 use std::time::Duration;
@@ -106,11 +107,15 @@ impl Reader<'_> {
         &self,
         about: &About,
         params: Node,
+        ramp: Option<Node>,
         duration: Option<Duration>,
     ) -> Result<Scenario, Vec<Diagnostic>> {
         let (mut scenario, mut found, mut root) =
             (Scenario::default(), Diagnostics::default(), Node::default());
         root.set("params", params);
+        if let Some(ramp) = ramp {
+            root.set("ramp", ramp);
+        }
         expand_env(&mut root, self.env, &mut scenario.redactor, &mut found);
         root.collect_secrets(&mut scenario.redactor);
         scenario.outline.name = about.name.to_owned();
@@ -173,7 +178,6 @@ fn reject_unavailable(root: &mut Node, found: &mut Diagnostics) {
     };
     reject(root, "load", Severity::Error);
     reject(root, "observability", Severity::Warning);
-    root.items_mut("faults").iter_mut().for_each(|fault| reject(fault, "ramp", Severity::Error));
     root.items_mut("hypotheses")
         .iter_mut()
         .for_each(|hypothesis| reject(hypothesis, "confidence", Severity::Error));

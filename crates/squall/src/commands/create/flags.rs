@@ -38,6 +38,29 @@ impl TypedFault {
     }
 }
 
+/// A fault's `ramp`, as it was typed.
+#[derive(clap::Args, Serialize, Deserialize)]
+pub(super) struct RampFlags {
+    /// Begin with the kind's main parameter at this value, and move it to its own
+    #[arg(long, global = true, value_name = "VALUE")]
+    ramp_from: Option<String>,
+    /// How long the ramp takes [default: the timeout]
+    #[arg(long, global = true, value_name = "DURATION", requires = "ramp_from")]
+    ramp_over: Option<String>,
+}
+
+impl RampFlags {
+    pub(super) fn ramp(&self) -> Option<Node> {
+        let from = Node::scalar(self.ramp_from.as_ref()?, &Origin::Flag("--ramp-from".into()));
+        let mut ramp = Node::empty_map(&from.origin);
+        ramp.set("from", from);
+        if let Some(over) = &self.ramp_over {
+            ramp.set("over", Node::scalar(over, &Origin::Flag("--ramp-over".into())));
+        }
+        Some(ramp)
+    }
+}
+
 /// `sigkillAfter` is `sigkill-after`, and `match.path` is `match-path`.
 fn flag_name(param: &str) -> String {
     let spell =

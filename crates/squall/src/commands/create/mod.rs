@@ -13,13 +13,14 @@ use squall_core::event::{Event, Outcome as Ended, Sink, What};
 use squall_core::exit::Exit;
 use squall_core::fault::{ProxyUse, Resources, Reversal};
 use squall_core::policy::Grants;
-use squall_core::scenario::Reader;
+use squall_core::scenario::{Protocol, Reader};
 use squall_core::units::{Dur, format_duration};
 use squall_core::words::quote;
 use squall_journal::{Journal, RunType, Status};
 use squall_os::Callers;
+use squall_proxy::RuleError;
 
-use self::flags::TypedFault;
+use self::flags::{RampFlags, TypedFault};
 use super::{dry_run, prepare, status};
 use crate::detached;
 use crate::failure::{Failure, Outcome};
@@ -37,6 +38,8 @@ pub(crate) struct Args {
     /// Undo it after this long, or `none`
     #[arg(long, global = true, value_name = "DURATION", default_value = "10m", value_parser = parse_timeout)]
     timeout: Timeout,
+    #[command(flatten)]
+    ramp: RampFlags,
     /// Use this id in place of a random one
     #[arg(long, global = true, value_name = "ID", value_parser = parse_id)]
     uid: Option<String>,
@@ -77,6 +80,7 @@ fn parse_id(text: &str) -> Result<String, &'static str> {
 pub(crate) struct Job {
     id: String,
     fault: TypedFault,
+    ramp: RampFlags,
     timeout: Option<Duration>,
     is_async: bool,
     grants: Grants,
@@ -90,8 +94,9 @@ impl Job {
         let reader =
             Reader { registry: &registry, env: &env, overrides: &[], dialect: squall_compat::dialect };
         let (kind, source) = (registry.find(&self.fault.kind)?, Rc::new(Source::default()));
-        let scenario =
-            reader.read_fault(&kind.about, self.fault.params(kind), self.timeout).map_err(|diagnostics| {
+        let scenario = reader
+            .read_fault(&kind.about, self.fault.params(kind), self.ramp.ramp(), self.timeout)
+            .map_err(|diagnostics| {
                 let mut shown = Shown::default();
                 diagnostics.iter().for_each(|diagnostic| shown.show(diagnostic, &source));
                 shown.failure(Exit::Refused, "nothing was created")
@@ -118,6 +123,16 @@ fn no_such_proxy(name: &str) -> Failure {
 fn connect(loaded: &mut Loaded, store: &Store) -> Outcome<()> {
     if let Some(name) = named_proxy(loaded) {
         let proxy = prepare::named(store, &name)?.ok_or_else(|| no_such_proxy(&name))?;
+        let needs_tcp = loaded.scenario.faults[0].fault.declaration().protocol == Some(Protocol::Tcp);
+        let mismatch = match proxy.params["protocol"].as_str() {
+            Some("http") if needs_tcp => Some(RuleError::NotTcp),
+            Some("tcp") if !needs_tcp => Some(RuleError::NotHttp),
+            _ => None,
+        };
+        if let Some(mismatch) = mismatch {
+            return Err(Failure::error(format!("the proxy {}: {mismatch}", quote(&name)))
+                .help("choose its protocol with `squall prepare proxy --protocol`"));
+        }
         loaded.resources.insert(Arc::new(squall_proxy::Socket(store.control.socket(proxy.key))));
     }
     Ok(())
@@ -130,6 +145,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     let job = Job {
         id: args.uid.map_or_else(runner::new_id, Ok)?,
         fault: args.fault,
+        ramp: args.ramp,
         timeout: args.timeout.0,
         is_async: args.is_async,
         grants: Grants { typed: true, ..args.grants.grants() },
