@@ -88,9 +88,22 @@ impl Entry {
         let started = self.start(home).await;
         if started.is_err() {
             (self.settings, self.bind_again) = before;
-            self.settings.enabled &= self.start(home).await.is_ok();
+            self.resume(home).await;
         }
         started
+    }
+
+    /// Takes a [`Self::stop`] back. If another program has taken the port since, the proxy shows as disabled.
+    pub(super) async fn resume(&mut self, home: IpAddr) {
+        if self.running.is_none() {
+            self.settings.enabled &= self.start(home).await.is_ok();
+        }
+    }
+
+    pub(super) fn holds_port_of(&self, other: &Settings) -> bool {
+        self.running
+            .as_ref()
+            .is_some_and(|proxy| split(&other.listen).1.parse() == Ok(proxy.local_addr().port()))
     }
 
     async fn start(&mut self, home: IpAddr) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 
 mod entry;
 mod metrics;
+mod populate;
 mod toxic;
 mod wire;
 
@@ -46,9 +47,11 @@ impl Server {
 
     /// Starts the proxies of a config file, up to the first that fails.
     pub async fn load(&mut self, config: &[u8]) -> Result<(), String> {
-        self.populate(config, &mut Vec::new())
-            .await
-            .map_err(|error| error.message.replace("bad request body: ", ""))
+        let explain = |error: Error| error.message.replace("bad request body: ", "");
+        for proxy in populate::read(config).map_err(explain)? {
+            self.populate(vec![proxy]).await.map_err(explain)?;
+        }
+        Ok(())
     }
 
     /// Must be run to its end, or a proxy may be left half changed.
@@ -72,11 +75,11 @@ impl Server {
             (_, ["metrics"]) if self.options.proxy_metrics || self.options.runtime_metrics => self.metrics(),
             ("POST", ["reset"]) => self.reset().await?,
             ("POST", ["populate"]) => {
-                let mut done = Vec::new();
-                let (status, mut answer) = match self.populate(body, &mut done).await {
-                    Ok(()) => (201, json!({})),
-                    Err(error) => (error.status, error.to_json()),
-                };
+                let (status, mut answer, done) =
+                    match async { self.populate(populate::read(body)?).await }.await {
+                        Ok(done) => (201, json!({}), done),
+                        Err(error) => (error.status, error.to_json(), Vec::new()),
+                    };
                 answer["proxies"] = if done.is_empty() { Value::Null } else { done.into() };
                 Reply::json(status, &answer)
             }
@@ -135,30 +138,6 @@ impl Server {
     async fn create(&mut self, name: String, settings: Settings) -> Result<Value, Error> {
         let entry = Entry::new(name.clone(), settings, self.options.home).await?;
         Ok(self.proxies.entry(name).or_insert(entry).to_json())
-    }
-
-    async fn populate(&mut self, body: &[u8], done: &mut Vec<Value>) -> Result<(), Error> {
-        let listed = match wire::parse(body)? {
-            Value::Array(listed) => listed,
-            Value::Null => Vec::new(),
-            _ => return Err(Error::bad_body("expected an array of proxies")),
-        };
-        let read = listed.into_iter().zip(1..).map(|(proxy, number)| {
-            let read = Fields::of(proxy, "each proxy").and_then(|fields| Settings::read(&fields));
-            read.map_err(|error| Error::new(400, format!("{} at proxy {number}", error.message)))
-        });
-        for (name, settings) in read.collect::<Result<Vec<_>, _>>()? {
-            if let Some(kept) = self.proxies.get(&name).filter(|old| old.settings.has_addresses_of(&settings))
-            {
-                done.push(kept.to_json());
-                continue;
-            }
-            if let Some(mut replaced) = self.proxies.remove(&name) {
-                replaced.stop().await;
-            }
-            done.push(self.create(name, settings).await?);
-        }
-        Ok(())
     }
 
     /// A proxy that cannot listen does not keep the others from being reset.

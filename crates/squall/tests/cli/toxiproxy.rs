@@ -225,12 +225,41 @@ fn populate_keeps_what_is_the_same_and_replaces_the_rest() {
 
     api.call("POST /populate", json!([web]), 201);
     let toxic = api.call("POST /proxies/web/toxics", json!({"type": "noop"}), 200);
-    let taken = json!({"name": "taken", "listen": api.address, "upstream": api.upstream.address});
-    assert_eq!(api.call("POST /populate", json!([web, taken]), 500)["proxies"][0]["toxics"], json!([toxic]));
+    assert_eq!(api.call("POST /populate", json!([web]), 201)["proxies"][0]["toxics"], json!([toxic]));
     assert_eq!(
         api.call("POST /populate", json!([api.settings("web")]), 201)["proxies"][0]["toxics"],
         json!([])
     );
+}
+
+#[test]
+fn a_populate_that_fails_changes_nothing() {
+    let api = Api::start();
+    let (listen, other) = (api.web(), Server::healthy());
+    api.call("POST /proxies/web/toxics", json!({"type": "limit_data", "attributes": {"bytes": 5000}}), 200);
+    let before = api.call("GET /proxies", Value::Null, 200);
+    let proxy = |name: &str, listen: &str, upstream: &str| json!({"name": name, "listen": listen, "upstream": upstream});
+    let (taken, spare) = (proxy("taken", &api.address, &other.address), free_address());
+    let fails = |list: Value, status: u16| {
+        assert_eq!(api.call("POST /populate", list, status)["proxies"], Value::Null);
+        assert_eq!(api.call("GET /proxies", Value::Null, 200), before);
+        assert_eq!((get(&listen, "/"), get(&spare, "/")), (Some(200), None));
+    };
+
+    let pooled = TcpStream::connect(&listen).unwrap();
+    fails(json!([proxy("web", &api.address, &other.address)]), 500);
+    fails(json!([proxy("web", &listen, "127.0.0.1")]), 400);
+    fails(json!([proxy("web", &spare, &other.address), taken]), 500);
+    assert_eq!(ask(&pooled, "/"), Some(200), "its port was never needed, so it kept its connections");
+    let handed_over = [proxy("web", &spare, &other.address), proxy("heir", &listen, &other.address)];
+    fails(json!([handed_over[0], handed_over[1], taken]), 500);
+    fails(json!([proxy("web", &listen, &other.address), handed_over[0], taken]), 500);
+    assert!(other.requests().is_empty());
+    api.call("POST /proxies/web/toxics/limit_data_downstream", json!({"attributes": {"bytes": 8}}), 200);
+    assert_eq!(fetch(&listen).unwrap(), "HTTP/1.1", "the toxic still acts");
+
+    api.call("POST /populate", json!(handed_over), 201);
+    assert_eq!((get(&listen, "/"), get(&spare, "/"), other.requests().len()), (Some(200), Some(200), 2));
 }
 
 #[test]

@@ -1,0 +1,76 @@
+//! `/populate`: puts a whole list of proxies in place, or none of it.
+
+use serde_json::Value;
+
+use super::Server;
+use super::entry::{Entry, Settings};
+use super::wire::{self, Error, Fields};
+
+/// Each name that was given a new proxy, in order, and the proxy that it had before.
+type Changes = Vec<(String, Option<Entry>)>;
+
+pub(super) fn read(body: &[u8]) -> Result<Vec<(String, Settings)>, Error> {
+    let listed = match wire::parse(body)? {
+        Value::Array(listed) => listed,
+        Value::Null => Vec::new(),
+        _ => return Err(Error::bad_body("expected an array of proxies")),
+    };
+    let read = listed.into_iter().zip(1..).map(|(proxy, number)| {
+        let read = Fields::of(proxy, "each proxy").and_then(|fields| Settings::read(&fields));
+        read.map_err(|error| Error::new(400, format!("{} at proxy {number}", error.message)))
+    });
+    read.collect()
+}
+
+impl Server {
+    pub(super) async fn populate(&mut self, listed: Vec<(String, Settings)>) -> Result<Vec<Value>, Error> {
+        let (mut done, mut changes) = (Vec::new(), Changes::new());
+        for (name, settings) in listed {
+            match self.place(name, settings, &mut changes).await {
+                Ok(proxy) => done.push(proxy),
+                Err(error) => {
+                    self.take_back(changes).await;
+                    return Err(error);
+                }
+            }
+        }
+        for mut replaced in changes.into_iter().filter_map(|(_, old)| old) {
+            replaced.stop().await;
+        }
+        Ok(done)
+    }
+
+    /// A replaced proxy keeps running, and so keeps its connections, unless its port is needed.
+    async fn place(
+        &mut self,
+        name: String,
+        settings: Settings,
+        changes: &mut Changes,
+    ) -> Result<Value, Error> {
+        if let Some(kept) = self.proxies.get(&name).filter(|old| old.settings.has_addresses_of(&settings)) {
+            return Ok(kept.to_json());
+        }
+        changes.push((name.clone(), self.proxies.remove(&name)));
+        loop {
+            let cannot_listen = match self.create(name.clone(), settings.clone()).await {
+                Err(error) if error.status == 500 => error,
+                outcome => return outcome,
+            };
+            let mut replaced = changes.iter_mut().filter_map(|(_, old)| old.as_mut());
+            replaced.find(|old| old.holds_port_of(&settings)).ok_or(cannot_listen)?.stop().await;
+        }
+    }
+
+    /// Goes backward, so that each port is free again before its earlier owner asks for it.
+    async fn take_back(&mut self, changes: Changes) {
+        for (name, old) in changes.into_iter().rev() {
+            if let Some(mut new) = self.proxies.remove(&name) {
+                new.stop().await;
+            }
+            if let Some(mut old) = old {
+                old.resume(self.options.home).await;
+                self.proxies.insert(name, old);
+            }
+        }
+    }
+}
