@@ -7,17 +7,22 @@ use std::error::Error;
 use std::rc::Rc;
 
 use h2::Reason;
-use http::header::{CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version};
 use hyper::body::{Body, Incoming};
+use hyper::rt::Executor;
 
 use super::Session;
+use super::upload::Upload;
 use super::upstream::Link;
 use crate::http1::head;
 use crate::response::{AnyBody, Treated, treat, whole};
 use crate::rules::{Outcome, Reply, is_grpc};
+
+/// A GOAWAY can cost two: the one that it refuses, and one in which hyper notes that the link has closed.
+const ATTEMPTS: usize = 4;
 
 /// Why the upstream's response is not the one that the client gets.
 enum Instead {
@@ -32,11 +37,19 @@ pub(super) async fn handle(
     session: Rc<Session>,
     request: Request<Incoming>,
 ) -> Result<Response<AnyBody>, h2::Error> {
-    let is_head = request.method() == Method::HEAD;
-    match exchange(&session, request).await {
+    let (request, body) = request.into_parts();
+    let (is_head, ends_unasked) = (request.method == Method::HEAD, upload_ends_unasked(&request));
+    let mut upload = Upload::new(body);
+    match exchange(&session, request, &mut upload).await {
         Ok(response) => Ok(response),
         Err(Instead::Reset(reason)) => Err(reason.into()),
         Err(Instead::Reply(reply)) => {
+            // Some clients, such as curl 7.88, fail when an answer or a reset cuts their upload short.
+            match (upload.is_end_stream(), ends_unasked) {
+                (true, _) => {}
+                (false, true) => upload.drain().await,
+                (false, false) => session.tasks.execute(upload.drain()),
+            }
             let is_bare = is_head || matches!(reply.status.as_u16(), 204 | 205 | 304);
             let mut response = Response::new(whole(if is_bare { Default::default() } else { reply.body }));
             (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
@@ -45,8 +58,18 @@ pub(super) async fn handle(
     }
 }
 
-async fn exchange(session: &Session, request: Request<Incoming>) -> Result<Response<AnyBody>, Instead> {
-    let (shared, (mut request, body)) = (&session.shared, request.into_parts());
+/// A gRPC stream, or a client that expects a 100, may wait for us before it sends the rest.
+fn upload_ends_unasked(request: &Parts) -> bool {
+    let headers = &request.headers;
+    !headers.contains_key(EXPECT) && (headers.contains_key(CONTENT_LENGTH) || !is_grpc(headers))
+}
+
+async fn exchange(
+    session: &Session,
+    mut request: Parts,
+    upload: &mut Upload,
+) -> Result<Response<AnyBody>, Instead> {
+    let shared = &session.shared;
     if request.method == Method::CONNECT {
         return Err(failure(StatusCode::NOT_IMPLEMENTED, "CONNECT needs HTTP/1.1"));
     }
@@ -65,7 +88,7 @@ async fn exchange(session: &Session, request: Request<Incoming>) -> Result<Respo
     head::redirect(&mut request, &shared.upstream, keeps_host)
         .map_err(|_| failure(StatusCode::URI_TOO_LONG, "the path is too long"))?;
 
-    let (mut response, body) = call_upstream(session, &request, body).await?.into_parts();
+    let (mut response, body) = call_upstream(session, &request, upload).await?.into_parts();
     if response.status.is_informational() {
         return Err(bad_gateway("the upstream switched protocols without being asked"));
     }
@@ -77,16 +100,17 @@ async fn exchange(session: &Session, request: Request<Incoming>) -> Result<Respo
     Ok(Response::from_parts(response, body))
 }
 
-/// Sends the request at most once. Only an unwritten request moves to another link.
+/// A request moves to another link only if the upstream never began it, and none of its body has been read.
 async fn call_upstream(
     session: &Session,
     head: &Parts,
-    mut body: Incoming,
+    upload: &mut Upload,
 ) -> Result<Response<Incoming>, Instead> {
-    let mut may_move = true;
+    let mut attempts = 0;
     loop {
         let link = session.links.get(is_grpc(&head.headers)).await;
         let link = link.map_err(|cause| bad_gateway(&format!("cannot reach the upstream: {cause}")))?;
+        let body = upload.lend();
         let (result, maybe_idle_close) = match link {
             Link::Http2(mut sender) => {
                 let request = as_http2(head.clone(), session.shared.upstream.tls_name.is_some())
@@ -108,9 +132,10 @@ async fn call_upstream(
             Ok(response) => return Ok(response),
             Err(failed) => failed,
         };
-        match failed.take_message() {
-            Some(unwritten) if may_move => (body, may_move) = (unwritten.into_body(), false),
-            _ => return Err(explain(failed.error(), maybe_idle_close)),
+        attempts += 1;
+        let is_unseen = failed.take_message().is_some() || is_turned_away(failed.error());
+        if !is_unseen || !upload.is_unread() || attempts == ATTEMPTS {
+            return Err(explain(failed.error(), maybe_idle_close));
         }
     }
 }
@@ -126,7 +151,7 @@ fn as_http2(mut request: Parts, is_https: bool) -> Option<Parts> {
     Some(request)
 }
 
-fn as_http1(mut request: Parts, body: &Incoming) -> Parts {
+fn as_http1(mut request: Parts, body: &Upload) -> Parts {
     (request.uri, request.version) = (path_of(&request).into(), Version::HTTP_11);
     request.headers.remove(TE);
     // hyper would take a GET of unknown length to have no body.
@@ -143,14 +168,19 @@ fn as_http1(mut request: Parts, body: &Incoming) -> Parts {
     request
 }
 
+fn from_upstream(error: &hyper::Error) -> Option<&h2::Error> {
+    error.source()?.downcast_ref::<h2::Error>().filter(|cause| cause.is_remote())
+}
+
+/// Only streams beyond the last that a GOAWAY accepts end this way, so the upstream never began them.
+fn is_turned_away(error: &hyper::Error) -> bool {
+    from_upstream(error).is_some_and(|cause| cause.is_go_away() && cause.reason() == Some(Reason::NO_ERROR))
+}
+
 fn explain(error: &hyper::Error, maybe_idle_close: bool) -> Instead {
-    let from_upstream =
-        error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).filter(|cause| cause.is_remote());
-    match from_upstream {
-        // Only streams that the upstream never began end this way, and the client may safely repeat those.
-        Some(cause) if cause.is_go_away() && cause.reason() == Some(Reason::NO_ERROR) => {
-            Instead::Reset(Reason::REFUSED_STREAM)
-        }
+    match from_upstream(error) {
+        // The client still has the body, and may safely repeat the request.
+        _ if is_turned_away(error) => Instead::Reset(Reason::REFUSED_STREAM),
         Some(cause) if cause.is_reset() => cause.reason().map_or(BROKEN, Instead::Reset),
         _ if error.is_parse() => bad_gateway("the upstream's response is not valid HTTP"),
         // As on HTTP/1.1, a 502 would be an error of our making.

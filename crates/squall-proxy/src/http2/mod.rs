@@ -4,6 +4,7 @@
 
 mod exchange;
 mod pipe;
+mod upload;
 mod upstream;
 
 use std::cell::Cell;
@@ -28,6 +29,7 @@ use crate::{limits, socket};
 struct Session {
     shared: Arc<Shared>,
     links: Links,
+    tasks: Tasks,
     /// Cloned for each request that is with the rules, during which silence is our doing.
     held: Rc<()>,
 }
@@ -47,7 +49,7 @@ pub(crate) async fn serve(client: Stream, already_read: Bytes, shared: Arc<Share
     let tasks = Tasks::default();
     let _ends_tasks = tasks.0.clone().drop_guard();
     let links = Links::new(shared.clone(), tasks.clone());
-    let session = Rc::new(Session { shared, links, held: Rc::default() });
+    let session = Rc::new(Session { shared, links, tasks: tasks.clone(), held: Rc::default() });
     let active = Rc::new(Cell::new(false));
     let server = Builder::new(tasks)
         .auto_date_header(false)

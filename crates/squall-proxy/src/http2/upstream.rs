@@ -5,7 +5,6 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper::rt::Executor;
 use hyper_util::rt::TokioIo;
@@ -14,23 +13,24 @@ use tokio::time::timeout;
 
 use super::Tasks;
 use super::pipe::Pipe;
+use super::upload::Upload;
 use crate::limits;
 use crate::proxy::Shared;
 use crate::stream::Stream;
 use crate::tls::Offer;
 
 pub(super) enum Link {
-    Http2(http2::SendRequest<Incoming>),
-    Http1 { sender: http1::SendRequest<Incoming>, is_reused: bool },
+    Http2(http2::SendRequest<Upload>),
+    Http1 { sender: http1::SendRequest<Upload>, is_reused: bool },
 }
 
 pub(super) struct Links {
     shared: Arc<Shared>,
     tasks: Tasks,
     /// Locked while it is being opened, so that streams share it.
-    http2: Mutex<Option<http2::SendRequest<Incoming>>>,
+    http2: Mutex<Option<http2::SendRequest<Upload>>>,
     lacks_http2: Cell<bool>,
-    idle: Rc<RefCell<Vec<http1::SendRequest<Incoming>>>>,
+    idle: Rc<RefCell<Vec<http1::SendRequest<Upload>>>>,
 }
 
 impl Links {
@@ -50,7 +50,7 @@ impl Links {
     }
 
     /// Keeps an HTTP/1.1 connection for another request, once its response has been read.
-    pub(super) fn recycle(&self, mut sender: http1::SendRequest<Incoming>) {
+    pub(super) fn recycle(&self, mut sender: http1::SendRequest<Upload>) {
         let idle = self.idle.clone();
         self.tasks.execute(async move {
             if sender.ready().await.is_ok() && idle.borrow().len() < limits::IDLE_LINKS {
@@ -64,7 +64,7 @@ impl Links {
         self.lacks_http2.set(false);
     }
 
-    async fn get_http2(&self, insists: bool) -> Result<Option<http2::SendRequest<Incoming>>, String> {
+    async fn get_http2(&self, insists: bool) -> Result<Option<http2::SendRequest<Upload>>, String> {
         let mut link = self.http2.lock().await;
         link.take_if(|sender| sender.is_closed());
         if link.is_none() && (insists || !self.lacks_http2.get()) {
@@ -75,7 +75,7 @@ impl Links {
     }
 
     /// Gives `None` if the upstream turns out not to speak it. No request has been sent by then.
-    async fn open_http2(&self) -> Result<Option<http2::SendRequest<Incoming>>, String> {
+    async fn open_http2(&self) -> Result<Option<http2::SendRequest<Upload>>, String> {
         let stream = self.shared.legs.connect(&self.shared.upstream, Offer::Both).await?;
         if matches!(stream, Stream::Tls(_)) && !stream.has_agreed_on_http2() {
             return Ok(None);

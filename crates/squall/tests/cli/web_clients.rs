@@ -116,6 +116,24 @@ fn curl_over_http2_to_upstreams_with_and_without_it() {
     under(&sandbox, &["http", "bandwidth", "--rate", "100B/s"], call).exits(0).says("fine 200 over 2");
 }
 
+#[test]
+#[ignore = "needs curl"]
+fn curl_gets_the_injected_answer_to_an_http2_upload() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let url = format!("https://{}/", prepare(&sandbox, "dep", &server.address, WITH_TLS));
+    // Far more than a stream's window, so that the upload cannot be over when the rule decides.
+    sandbox.write("order", "x".repeat(3 << 20));
+    let call = |flags: &[&str]| curl(&sandbox, &[&["-i", "--cacert", "ca.pem", &url], flags].concat());
+    for flags in [&["--data-binary", "@order"][..], &["--data-binary", "@order", "-H", "Content-Length:"]] {
+        under(&sandbox, &["http", "status-inject", "--code", "503"], || call(flags))
+            .exits(0)
+            .says("503 over 2");
+    }
+    let as_grpc = || call(&["--data-binary", "@order", "-H", "Content-Type: application/grpc"]);
+    under(&sandbox, &["grpc", "status", "--code", "aborted"], as_grpc).exits(0).says("grpc-status: 10");
+    assert!(server.requests().is_empty());
+}
+
 const GRPC_SERVER: &str = "
 import grpc, sys
 from concurrent.futures import ThreadPoolExecutor
