@@ -16,15 +16,15 @@ use crate::support::{FOREVER, HANG, OK, Rig, always, delay, pattern, respond, wa
 type Call = (Request<RecvStream>, SendResponse<Bytes>);
 
 /// Runs the test on this thread, where it may block, and the peers' connections on another.
-fn run(test: impl Future<Output = ()>) {
+pub(crate) fn run(test: impl Future<Output = ()>) {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     runtime.block_on(async { tokio::time::timeout(HANG, test).await.unwrap() });
 }
 
-struct Client(SendRequest<Bytes>);
+pub(crate) struct Client(SendRequest<Bytes>);
 
 impl Client {
-    async fn new(rig: &Rig) -> Self {
+    pub(crate) async fn new(rig: &Rig) -> Self {
         let stream = TcpStream::connect(rig.proxy.local_addr()).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let (sender, connection) = h2::client::handshake(stream).await.unwrap();
@@ -32,22 +32,26 @@ impl Client {
         Self(sender)
     }
 
-    async fn send(&self, request: http::request::Builder, ends: bool) -> (ResponseFuture, SendStream<Bytes>) {
+    pub(crate) async fn send(
+        &self,
+        request: http::request::Builder,
+        ends: bool,
+    ) -> (ResponseFuture, SendStream<Bytes>) {
         self.0.clone().ready().await.unwrap().send_request(request.body(()).unwrap(), ends).unwrap()
     }
 
-    async fn get(&self, path: &str) -> ResponseFuture {
+    pub(crate) async fn get(&self, path: &str) -> ResponseFuture {
         self.send(Request::get(format!("http://shop{path}")), true).await.0
     }
 
-    async fn call(&self) -> (ResponseFuture, SendStream<Bytes>) {
+    pub(crate) async fn call(&self) -> (ResponseFuture, SendStream<Bytes>) {
         let request = Request::post("http://shop/a.B/C").header("content-type", "application/grpc+proto");
         self.send(request.header("te", "trailers"), false).await
     }
 }
 
 /// Serves the next upstream connection with HTTP/2. Dropping the receiver closes it.
-fn upstream(rig: &Rig) -> mpsc::Receiver<Call> {
+pub(crate) fn upstream(rig: &Rig) -> mpsc::Receiver<Call> {
     let listener = TcpListener::from_std(rig.upstream.try_clone().unwrap()).unwrap();
     let (calls, received) = mpsc::channel(16);
     tokio::spawn(async move {
@@ -62,7 +66,7 @@ fn upstream(rig: &Rig) -> mpsc::Receiver<Call> {
     received
 }
 
-async fn read_all(body: &mut RecvStream) -> Vec<u8> {
+pub(crate) async fn read_all(body: &mut RecvStream) -> Vec<u8> {
     let mut bytes = Vec::new();
     while let Some(chunk) = body.data().await {
         let chunk = chunk.unwrap();
@@ -72,7 +76,7 @@ async fn read_all(body: &mut RecvStream) -> Vec<u8> {
     bytes
 }
 
-fn answer((_, mut reply): Call, body: impl Into<Bytes>) {
+pub(crate) fn answer((_, mut reply): Call, body: impl Into<Bytes>) {
     reply.send_response(Response::new(()), false).unwrap().send_data(body.into(), true).unwrap();
 }
 

@@ -6,8 +6,11 @@
 mod delays;
 mod failures;
 mod http2;
+mod http2_endings;
+mod http_integrity;
 mod lifecycle;
 mod responses;
+mod reuse;
 mod rules;
 mod streaming;
 mod support;

@@ -163,6 +163,11 @@ impl Peer {
         (&self.0).write_all(bytes.as_ref()).unwrap();
     }
 
+    /// False once the other side has closed its socket, which this shows without reading.
+    pub(crate) fn can_send(&self, bytes: &[u8]) -> bool {
+        (&self.0).write_all(bytes).is_ok()
+    }
+
     pub(crate) fn read(&self, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         (&self.0).read_exact(&mut bytes).unwrap();

@@ -83,6 +83,15 @@ fn a_listener_shows_the_users_certificate() {
 }
 
 #[test]
+#[ignore = "needs IPv6 on loopback"]
+fn a_listener_on_ipv6_loopback_has_a_certificate_for_that_address() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let listen = TcpListener::bind("[::1]:0").unwrap().local_addr().unwrap().to_string();
+    sandbox.run(&through_tls(&listen, &server.address, "generateCa: ca.pem"), &[]).exits(0);
+    assert!(!server.requests().is_empty());
+}
+
+#[test]
 fn an_upstream_is_called_only_if_its_certificate_is_trusted_and_has_its_name() {
     let sandbox = Sandbox::new();
     let (server, port, _) = https_server(&sandbox, "127.0.0.1", "localhost", String::new());

@@ -3,6 +3,8 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used)]
 
+mod web;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -18,8 +20,10 @@ const BATCH: usize = 50;
 const HANG: Duration = Duration::from_secs(60);
 /// Less than three bytes a connection.
 const HEAP_SLACK: usize = 256 << 10;
+/// Resident memory also holds what the allocator keeps for later, so its bound is looser.
+const RESIDENT_SLACK: usize = 32 << 20;
 
-/// Counts live bytes exactly. Resident memory would also count what the allocator keeps for later.
+/// Counts live bytes exactly.
 struct Counting;
 
 static HEAP: AtomicUsize = AtomicUsize::new(0);
@@ -48,6 +52,12 @@ fn descriptors() -> (usize, usize) {
     let (sockets, others): (Vec<_>, Vec<_>) =
         links.partition(|link| link.to_string_lossy().starts_with("socket:"));
     (sockets.len(), others.len())
+}
+
+fn resident() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let size = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    size.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
 }
 
 fn wait_until(what: &str, holds: impl Fn() -> bool) {
@@ -88,19 +98,24 @@ fn churn(proxy: &Proxy, upstream: &TcpListener, random: &mut ChaCha8Rng) {
         // A rule or the other side may have ended the connection already.
         peer.set_nonblocking(true).unwrap();
         let _ = peer.write(&[7; 40_000][..[0, 5, 100, 40_000][random.next_u32() as usize % 4]]);
-        match random.next_u32() % 4 {
-            0 => _ = socket2::SockRef::from(&peer).set_linger(Some(Duration::ZERO)),
-            1 => _ = peer.shutdown(Shutdown::Write),
-            2 => _ = peer.read(&mut [0; 1_024]),
-            _ => {}
-        }
+        end(peer, random);
+    }
+}
+
+/// `peer` must not block.
+fn end(mut peer: TcpStream, random: &mut ChaCha8Rng) {
+    match random.next_u32() % 4 {
+        0 => _ = socket2::SockRef::from(&peer).set_linger(Some(Duration::ZERO)),
+        1 => _ = peer.shutdown(Shutdown::Write),
+        2 => _ = peer.read(&mut [0; 1_024]),
+        _ => {}
     }
 }
 
 #[test]
 #[ignore = "opens 100,000 connections"]
 fn descriptors_and_memory_come_back_after_a_hundred_thousand_connections() {
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let rigs: Vec<_> = (1..=ADDRESSES)
         .map(|host| {
             let listen = format!("127.77.0.{host}:0");
@@ -109,22 +124,33 @@ fn descriptors_and_memory_come_back_after_a_hundred_thousand_connections() {
             socket2::SockRef::from(&upstream).set_read_timeout(Some(HANG)).unwrap();
             let address = upstream.local_addr().unwrap().to_string();
             let config = Config { listen, upstream: address, protocol: Protocol::Tcp, ..Config::default() };
-            (runtime.block_on(Proxy::start(config)).unwrap(), upstream)
+            let web = runtime.block_on(web::start(&config.listen));
+            (runtime.block_on(Proxy::start(config)).unwrap(), upstream, web)
         })
         .collect();
     let (mut random, (sockets, others)) = (ChaCha8Rng::seed_from_u64(1), descriptors());
     let mut run = |connections: usize| {
-        for (proxy, upstream) in rigs.iter().cycle().take(connections / BATCH) {
-            churn(proxy, upstream, &mut random);
+        for (batch, (proxy, upstream, web)) in rigs.iter().cycle().take(connections / BATCH).enumerate() {
+            match batch / ADDRESSES % 10 {
+                0 => web::churn(web, web::HTTP2, &mut random),
+                1 | 2 => web::churn(web, web::HTTP1, &mut random),
+                _ => churn(proxy, upstream, &mut random),
+            }
         }
         wait_until("sockets are left open", || descriptors().0 == sockets);
     };
 
     // Each worker makes its buffer and its pipe on first use.
-    run(2_000);
+    run(5_000);
     let workers = std::thread::available_parallelism().unwrap().get().min(8);
-    let heap = HEAP.load(Relaxed);
+    let (heap, resident_before) = (HEAP.load(Relaxed), resident());
     run(100_000);
     wait_until("memory is left in use", || HEAP.load(Relaxed) <= heap + HEAP_SLACK);
+    let grown = resident().saturating_sub(resident_before);
+    println!(
+        "the heap grew by {} bytes, and resident memory by {grown}",
+        HEAP.load(Relaxed).saturating_sub(heap)
+    );
+    assert!(grown <= RESIDENT_SLACK);
     assert!(descriptors().1 <= others + 2 * workers);
 }
