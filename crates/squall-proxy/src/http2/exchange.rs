@@ -117,11 +117,11 @@ async fn call_upstream(
                     .ok_or_else(|| failure(StatusCode::BAD_REQUEST, "the host is not valid"))?;
                 (sender.try_send_request(Request::from_parts(request, body)).await, false)
             }
-            Link::Http1 { mut sender, is_reused } => {
+            Link::Http1 { mut sender, watch, is_reused } => {
                 let result =
                     sender.try_send_request(Request::from_parts(as_http1(head.clone(), &body), body)).await;
                 match result {
-                    Ok(_) => session.links.recycle(sender),
+                    Ok(_) => session.links.recycle(sender, watch),
                     Err(_) if is_reused => {}
                     Err(_) => session.links.forget_version(),
                 }

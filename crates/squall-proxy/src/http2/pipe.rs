@@ -1,37 +1,59 @@
 //! A connection that hyper owns, and through which the proxy still learns a little.
 
-use std::cell::Cell;
-use std::io::{self, IoSlice};
+use std::cell::{Cell, RefCell};
+use std::io::{self, ErrorKind, IoSlice};
+use std::mem::MaybeUninit;
 use std::pin::Pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 
 use crate::stream::Stream;
 
 pub(super) struct Pipe {
-    stream: Stream,
+    stream: Rc<RefCell<Stream>>,
     already_read: Bytes,
     /// Set whenever bytes move.
     active: Rc<Cell<bool>>,
     first_byte: Option<oneshot::Sender<u8>>,
 }
 
+/// Looks at a pipe's socket without keeping it open.
+pub(super) struct Watch(Weak<RefCell<Stream>>);
+
 impl Pipe {
+    fn new(stream: Stream) -> Self {
+        let stream = Rc::new(RefCell::new(stream));
+        Self { stream, already_read: Bytes::new(), active: Rc::default(), first_byte: None }
+    }
+
     pub(super) fn from_client(stream: Stream, already_read: Bytes, active: Rc<Cell<bool>>) -> Self {
-        Self { stream, already_read, active, first_byte: None }
+        Self { already_read, active, ..Self::new(stream) }
     }
 
     /// The receiver gets the upstream's first byte, or an error if the connection ends without one.
     pub(super) fn to_upstream(stream: Stream) -> (Self, oneshot::Receiver<u8>) {
         let (report, first_byte) = oneshot::channel();
-        (
-            Self { stream, already_read: Bytes::new(), active: Rc::default(), first_byte: Some(report) },
-            first_byte,
-        )
+        (Self { first_byte: Some(report), ..Self::new(stream) }, first_byte)
+    }
+
+    pub(super) fn watched(stream: Stream) -> (Self, Watch) {
+        let pipe = Self::new(stream);
+        let watch = Watch(Rc::downgrade(&pipe.stream));
+        (pipe, watch)
+    }
+}
+
+impl Watch {
+    /// Asks the kernel, because hyper learns of a close only when its task next runs.
+    pub(super) fn is_open_and_quiet(&self) -> bool {
+        let Some(stream) = self.0.upgrade() else { return false };
+        let peeked = SockRef::from(stream.borrow().tcp()).peek(&mut [MaybeUninit::uninit()]);
+        peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 }
 
@@ -47,7 +69,7 @@ impl AsyncRead for Pipe {
             return Poll::Ready(Ok(()));
         }
         let start = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        ready!(Pin::new(&mut *self.stream.borrow_mut()).poll_read(cx, buffer))?;
         self.active.set(true);
         if let (Some(report), Some(byte)) = (self.first_byte.take(), buffer.filled().get(start)) {
             let _ = report.send(*byte);
@@ -62,11 +84,11 @@ impl AsyncWrite for Pipe {
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, slices));
+        let written = ready!(Pin::new(&mut *self.stream.borrow_mut()).poll_write_vectored(cx, slices));
         self.active.set(true);
         Poll::Ready(written)
     }
@@ -75,11 +97,11 @@ impl AsyncWrite for Pipe {
         true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream.borrow_mut()).poll_flush(cx)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream.borrow_mut()).poll_shutdown(cx)
     }
 }

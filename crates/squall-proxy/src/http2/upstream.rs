@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::Tasks;
-use super::pipe::Pipe;
+use super::pipe::{Pipe, Watch};
 use super::upload::Upload;
 use crate::limits;
 use crate::proxy::Shared;
@@ -21,8 +21,10 @@ use crate::tls::Offer;
 
 pub(super) enum Link {
     Http2(http2::SendRequest<Upload>),
-    Http1 { sender: http1::SendRequest<Upload>, is_reused: bool },
+    Http1 { sender: http1::SendRequest<Upload>, watch: Watch, is_reused: bool },
 }
+
+type Idle = (http1::SendRequest<Upload>, Watch);
 
 pub(super) struct Links {
     shared: Arc<Shared>,
@@ -30,7 +32,7 @@ pub(super) struct Links {
     /// Locked while it is being opened, so that streams share it.
     http2: Mutex<Option<http2::SendRequest<Upload>>>,
     lacks_http2: Cell<bool>,
-    idle: Rc<RefCell<Vec<http1::SendRequest<Upload>>>>,
+    idle: Rc<RefCell<Vec<Idle>>>,
 }
 
 impl Links {
@@ -50,11 +52,11 @@ impl Links {
     }
 
     /// Keeps an HTTP/1.1 connection for another request, once its response has been read.
-    pub(super) fn recycle(&self, mut sender: http1::SendRequest<Upload>) {
+    pub(super) fn recycle(&self, mut sender: http1::SendRequest<Upload>, watch: Watch) {
         let idle = self.idle.clone();
         self.tasks.execute(async move {
             if sender.ready().await.is_ok() && idle.borrow().len() < limits::IDLE_LINKS {
-                idle.borrow_mut().push(sender);
+                idle.borrow_mut().push((sender, watch));
             }
         });
     }
@@ -105,16 +107,15 @@ impl Links {
     }
 
     async fn get_http1(&self) -> Result<Link, String> {
-        if let Some(sender) = std::iter::from_fn(|| self.idle.borrow_mut().pop()).find(|idle| idle.is_ready())
-        {
-            return Ok(Link::Http1 { sender, is_reused: true });
+        let is_usable = |(sender, watch): &Idle| sender.is_ready() && watch.is_open_and_quiet();
+        if let Some((sender, watch)) = std::iter::from_fn(|| self.idle.borrow_mut().pop()).find(is_usable) {
+            return Ok(Link::Http1 { sender, watch, is_reused: true });
         }
         let stream = self.shared.legs.connect(&self.shared.upstream, Offer::Http1).await?;
-        let (sender, connection) = crate::http1::client()
-            .handshake(TokioIo::new(stream))
-            .await
-            .map_err(|error| error.to_string())?;
+        let (pipe, watch) = Pipe::watched(stream);
+        let (sender, connection) =
+            crate::http1::client().handshake(TokioIo::new(pipe)).await.map_err(|error| error.to_string())?;
         self.tasks.execute(connection);
-        Ok(Link::Http1 { sender, is_reused: false })
+        Ok(Link::Http1 { sender, watch, is_reused: false })
     }
 }

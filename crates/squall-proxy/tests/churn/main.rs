@@ -21,7 +21,7 @@ const HANG: Duration = Duration::from_secs(60);
 /// Less than three bytes a connection.
 const HEAP_SLACK: usize = 256 << 10;
 /// Resident memory also holds what the allocator keeps for later, so its bound is looser.
-const RESIDENT_SLACK: usize = 32 << 20;
+const RESIDENT_SLACK: usize = 16 << 20;
 
 /// Counts live bytes exactly.
 struct Counting;
@@ -131,7 +131,7 @@ fn descriptors_and_memory_come_back_after_a_hundred_thousand_connections() {
     let (mut random, (sockets, others)) = (ChaCha8Rng::seed_from_u64(1), descriptors());
     let mut run = |connections: usize| {
         for (batch, (proxy, upstream, web)) in rigs.iter().cycle().take(connections / BATCH).enumerate() {
-            match batch / ADDRESSES % 10 {
+            match batch / ADDRESSES % 20 {
                 0 => web::churn(web, web::HTTP2, &mut random),
                 1 | 2 => web::churn(web, web::HTTP1, &mut random),
                 _ => churn(proxy, upstream, &mut random),

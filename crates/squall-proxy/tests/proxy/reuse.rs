@@ -1,25 +1,40 @@
 //! An idle HTTP/1.1 connection that the upstream has closed never fails the next request.
 
-use crate::http2::{Client, read_all, run};
-use crate::support::{OK, Rig, respond, wait_until};
+use squall_proxy::Armed;
 
-/// Slow matchers keep the proxy's thread busy during the close, so only a look at the socket can show it.
+use crate::http2::{Client, read_all, run};
+use crate::support::{OK, Peer, Rig, respond, wait_until};
+
+/// Rules that match nothing, slowly. They keep the proxy's thread busy, so only a look at the socket can show a close.
+struct SlowRules(Vec<Armed>);
+
+impl SlowRules {
+    fn new(rig: &Rig) -> Self {
+        let mut rule = respond(500);
+        rule.matcher.path = Some("*x?y*".into());
+        Self((0..200).map(|_| rig.arm(rule.clone())).collect())
+    }
+
+    fn path() -> String {
+        format!("/{}", "x".repeat(16_000))
+    }
+
+    /// Closes while the one request is with the rules. False if that came too late, and the two may have crossed.
+    fn close_in_time(&self, server: &Peer) -> bool {
+        wait_until("the request is with the rules", || self.0[0].stats().seen > 0);
+        server.half_close();
+        self.0.last().unwrap().stats().seen == 0
+    }
+}
+
 #[test]
 fn a_close_that_the_proxy_has_not_been_woken_for_is_noticed() {
-    let request = format!("GET /{} HTTP/1.1\r\nHost: shop\r\n\r\n", "x".repeat(16_000));
-    wait_until("a close falls between the first rule and the last", || {
+    let request = format!("GET {} HTTP/1.1\r\nHost: shop\r\n\r\n", SlowRules::path());
+    wait_until("a close comes in time", || {
         let rig = Rig::http();
-        let mut slow = respond(500);
-        slow.matcher.path = Some("*x?y*".into());
-        let rules: Vec<_> = (0..200).map(|_| rig.arm(slow.clone())).collect();
-        let (first, last) = (&rules[0], &rules[199]);
-        let (client, server) = rig.warm();
-        let seen = first.stats().seen;
+        let ((client, server), rules) = (rig.warm(), SlowRules::new(&rig));
         client.send(&request);
-        wait_until("the request is with the rules", || first.stats().seen > seen);
-        server.half_close();
-        if last.stats().seen > seen {
-            // The request may have crossed the close, which proves nothing.
+        if !rules.close_in_time(&server) {
             return false;
         }
         assert!(server.rest().is_empty(), "the request went to the closed connection");
@@ -27,6 +42,37 @@ fn a_close_that_the_proxy_has_not_been_woken_for_is_noticed() {
         server.expect(&request);
         server.pass(OK, &client);
         true
+    });
+}
+
+#[test]
+fn such_a_close_is_noticed_for_an_http2_client_too() {
+    wait_until("a close comes in time", || {
+        let (rig, mut was_in_time) = (Rig::http(), false);
+        run(async {
+            let client = Client::new(&rig).await;
+            let serve = || {
+                let server = rig.accept();
+                server.head();
+                server.send(OK);
+                server
+            };
+            let response = client.get("/").await;
+            let refusing = rig.accept();
+            refusing.send("HTTP/1.1 400 Bad Request\r\n\r\n");
+            let server = serve();
+            read_all(response.await.unwrap().body_mut()).await;
+
+            let rules = SlowRules::new(&rig);
+            let response = client.get(&SlowRules::path()).await;
+            was_in_time = rules.close_in_time(&server);
+            if was_in_time {
+                assert!(server.rest().is_empty(), "the request went to the closed connection");
+                let _server = serve();
+                assert_eq!(response.await.unwrap().status(), 200);
+            }
+        });
+        was_in_time
     });
 }
 
