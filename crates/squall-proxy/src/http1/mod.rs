@@ -4,12 +4,11 @@
 //!
 //! Heads are read with httparse and written out again line by line. hyper's HTTP/1 server and client
 //! are not used here: they invent `100 Continue`, drop other 1xx responses and some trailers, miss a
-//! client that leaves behind an unread body, and cost half as much CPU again.
+//! client that leaves behind an unread body, and cost a third more CPU.
 
 mod body;
 mod exchange;
 mod fields;
-pub(crate) mod head;
 mod request;
 mod response;
 mod tunnel;
@@ -29,7 +28,6 @@ use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use self::body::Stage;
-pub(crate) use self::head::client;
 use self::request::Request;
 use self::wire::{End, Unreadable, Wire};
 use crate::proxy::Shared;

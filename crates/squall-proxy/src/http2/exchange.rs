@@ -18,7 +18,6 @@ use hyper::rt::Executor;
 use super::Session;
 use super::upload::Upload;
 use super::upstream::Link;
-use crate::http1::head;
 use crate::response::{AnyBody, Treated, treat, whole};
 use crate::rules::{Outcome, Reply, is_grpc};
 
@@ -85,9 +84,13 @@ async fn exchange(
         Outcome::Reset | Outcome::ClientLeft => return Err(BROKEN),
     };
     drop(held);
-    let keeps_host = shared.preserve_host && request.headers.contains_key(HOST);
-    head::redirect(&mut request, &shared.upstream, keeps_host)
-        .map_err(|_| failure(StatusCode::URI_TOO_LONG, "the path is too long"))?;
+    if !shared.preserve_host || !request.headers.contains_key(HOST) {
+        request.headers.insert(HOST, shared.upstream.host_header.clone());
+    }
+    if let Some(target) = shared.upstream.target_for(&request.uri) {
+        request.uri =
+            target.parse().map_err(|_| failure(StatusCode::URI_TOO_LONG, "the path is too long"))?;
+    }
 
     let (mut response, body) = call_upstream(session, &request, upload).await?.into_parts();
     if response.status.is_informational() {

@@ -113,8 +113,15 @@ impl Links {
         }
         let stream = self.shared.legs.connect(&self.shared.upstream, Offer::Http1).await?;
         let (pipe, watch) = Pipe::watched(stream);
-        let (sender, connection) =
-            crate::http1::client().handshake(TokioIo::new(pipe)).await.map_err(|error| error.to_string())?;
+        let (sender, connection) = http1::Builder::new()
+            .title_case_headers(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .max_header_size(limits::HEAD_SIZE)
+            .max_buf_size(limits::HTTP_BUFFER)
+            .handshake(TokioIo::new(pipe))
+            .await
+            .map_err(|error| error.to_string())?;
         self.tasks.execute(connection);
         Ok(Link::Http1 { sender, watch, is_reused: false })
     }

@@ -1,6 +1,5 @@
 //! One direction of a connection: reads, writes, and does what its shaper decides.
 
-use std::cell::RefCell;
 use std::io;
 use std::net::Shutdown;
 use std::pin::Pin;
@@ -17,12 +16,7 @@ use super::Ending;
 use super::grip::Grips;
 use super::queue::{Content, Queue};
 use super::shaper::{Shaper, Verdict};
-use crate::limits;
-
-thread_local! {
-    /// Shared by a thread's connections, so that an idle one holds no buffer.
-    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; limits::RELAY_BUFFER].into());
-}
+use crate::{limits, socket};
 
 /// Counts the bytes of one direction, over all of a proxy's connections.
 #[derive(Debug, Default)]
@@ -101,7 +95,7 @@ impl<'a> Flow<'a> {
                 return Poll::Ready(Ok(moved));
             }
         }
-        SCRATCH.with_borrow_mut(|scratch| {
+        socket::with_scratch(|scratch| {
             let mut buffer = ReadBuf::new(scratch);
             ready!(Pin::new(&mut self.from).poll_read(cx, &mut buffer))?;
             let chunk = buffer.filled();
