@@ -51,8 +51,26 @@ impl Metric {
         format!("{value:.2}{}", self.unit())
     }
 
+    pub fn percentile(self) -> Option<u64> {
+        match self {
+            Self::P50 => Some(50),
+            Self::P95 => Some(95),
+            Self::P99 => Some(99),
+            _ => None,
+        }
+    }
+
+    pub fn is_latency(self) -> bool {
+        self.percentile().is_some()
+    }
+
+    /// A percentile's nearest rank, counting from 1.
+    pub(crate) fn rank_among(self, samples: u64) -> Option<u64> {
+        self.percentile().map(|percentile| (samples * percentile).div_ceil(100))
+    }
+
     fn allows_relative_limits(self) -> bool {
-        matches!(self, Self::P50 | Self::P95 | Self::P99 | Self::Rps)
+        self.is_latency() || self == Self::Rps
     }
 }
 
@@ -198,6 +216,9 @@ fn amount(metric: Metric, text: &str, bare: BareTimes) -> Result<f64, Invalid> {
 pub struct Condition {
     /// The one probe that it is about, by its place in the scenario.
     pub probe: Option<usize>,
+    /// It is about the load, and no probe.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub load: bool,
     pub metric: Metric,
     pub operator: Operator,
     pub limit: Limit,

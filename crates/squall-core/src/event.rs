@@ -9,7 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::{Effect, Leftover};
+use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
+use crate::result::MetricSeries;
 use crate::units::nanos;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +70,19 @@ pub enum What {
         fault: usize,
         effect: Effect,
     },
+    /// The requests that reached a fault's HTTP proxy before inject, and while the fault was on.
+    CallsCounted {
+        fault: usize,
+        before: u64,
+        during: u64,
+    },
+    LoadStarted,
+    LoadBucket(Bucket),
+    /// No request is due from here on. Buckets may still follow.
+    LoadStopped,
+    LoadEnded(LoadEnd),
+    /// Fetched after the last phase, to be drawn.
+    MetricFetched(MetricSeries),
     Sample(Sample),
     TicksSkipped {
         probe: usize,

@@ -12,6 +12,7 @@ pub mod exit;
 pub mod fault;
 pub mod grpc;
 pub mod judge;
+pub mod load;
 pub mod outline;
 pub mod policy;
 pub mod result;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::Condition;
 use crate::fault::{Ramp, Reversal};
+use crate::load::LoadOutline;
 use crate::units::nanos;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +22,8 @@ pub struct Outline {
     #[serde(with = "nanos")]
     pub recover: Duration,
     pub probes: Vec<ProbeOutline>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<LoadOutline>,
     pub faults: Vec<FaultOutline>,
     pub hypotheses: Vec<Hypothesis>,
     pub abort: Vec<AbortRule>,
@@ -114,6 +117,9 @@ pub struct ProbeOutline {
     pub interval: Duration,
     #[serde(with = "nanos")]
     pub timeout: Duration,
+    /// It reads a metric, and so causes no call in the system under test.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_passive: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -145,6 +151,9 @@ pub struct Hypothesis {
     pub condition: Condition,
     pub phase: Phase,
     pub allow_no_data: bool,
+    /// In percent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confidence: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use crate::condition::{Metric, Operator};
 use crate::event::Outcome;
 use crate::exit::Exit;
 use crate::fault::{Effect, Leftover, Ramp, Reversal};
+use crate::load::FailureCount;
 use crate::outline::{Mode, Phase};
 use crate::units::nanos;
 
@@ -45,6 +46,11 @@ pub struct RunResult {
     pub fault_log: Vec<FaultResult>,
     pub probe_summary: Vec<ProbeSummary>,
     pub observed_vs_injected: Vec<ObservedVsInjected>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<LoadResult>,
+    /// The series of `observability`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub metrics: Vec<MetricSeries>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_behind: Vec<Leftover>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -161,6 +167,43 @@ pub struct Finding {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<f64>,
     pub samples: u64,
+    /// It has not passed, but neither has it failed: its interval spans the limit, or the load did not run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inconclusive: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interval: Option<Interval>,
+}
+
+impl Finding {
+    pub fn has_failed(&self) -> bool {
+        !self.passed && !self.inconclusive
+    }
+}
+
+/// Where a metric's true value lies, in `Metric::unit`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Interval {
+    /// In percent.
+    pub confidence: f64,
+    /// `None` is slower than any limit.
+    pub low: Option<f64>,
+    /// `None` is unbounded.
+    pub high: Option<f64>,
+    /// If it spans the limit: about how many samples like these would settle it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub samples_needed: Option<u64>,
+}
+
+impl Interval {
+    /// Such as `0.00% to 60.23%`.
+    pub fn describe(&self, metric: Metric) -> String {
+        match (self.low, self.high) {
+            (Some(low), Some(high)) => format!("{} to {}", metric.format(low), metric.format(high)),
+            (Some(low), None) => format!("{} or more", metric.format(low)),
+            (None, _) => "beyond the timeout".to_owned(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -183,6 +226,9 @@ pub struct FaultResult {
     /// `ok`, `fail: REASON`, or `unknown` if it was not seen to end.
     pub rollback: String,
     pub effect: Effect,
+    /// Calls through its proxy for each probe or load request while it was on, over the same in the baseline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub amplification: Option<f64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_no_effect: bool,
 }
@@ -246,4 +292,56 @@ pub struct SampleResult {
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub timed_out: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LoadResult {
+    pub tool: String,
+    pub summary: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// The requests a second that were asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rate: Option<f64>,
+    pub start_s: Option<f64>,
+    pub end_s: Option<f64>,
+    /// Why it did not run as planned, which makes the run inconclusive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub requests: u64,
+    pub failed: u64,
+    /// Went out well after they were due, or never.
+    pub late: u64,
+    /// If not, every percentile is zero.
+    pub has_latencies: bool,
+    /// The commonest first.
+    pub failures: Vec<FailureCount>,
+    pub phases: Vec<PhaseResult>,
+    pub series: Vec<LoadPoint>,
+}
+
+/// The load's requests that were due from `offset_s` to `end_s`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LoadPoint {
+    pub offset_s: f64,
+    pub end_s: f64,
+    /// `None` between the baseline's end and inject.
+    pub phase: Option<Phase>,
+    #[serde(rename = "max_ns", with = "nanos")]
+    pub slowest: Duration,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+/// One series that a query gave.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MetricSeries {
+    pub query: String,
+    /// Such as `{job="shop"}`, or empty.
+    pub labels: String,
+    /// Seconds since the start of the run, each with a finite value.
+    pub points: Vec<(f64, f64)>,
 }

@@ -44,8 +44,23 @@ fn translate(document: &mut Node, found: &mut Diagnostics) {
         }
     }
     stretch_to_longest(faults);
+    document.get_mut("load").into_iter().for_each(translate_load);
     for list in ["steadyState", "probes"] {
         document.items_mut(list).iter_mut().for_each(|probe| translate_probe(probe, found));
+    }
+}
+
+/// litmus-lite has no generator of its own, so only our added keys ask for ours.
+fn translate_load(load: &mut Node) {
+    if load.entries().is_empty() {
+        return;
+    }
+    let is_builtin = ["rate", "vus", "requests"].iter().any(|key| load.get(key).is_some());
+    for (key, default) in [("tool", if is_builtin { "builtin" } else { "vegaload" }), ("start", "inject")] {
+        if load.get(key).is_none_or(|given| given.is_null() || given.text().is_some()) {
+            let given = load.get_str(key).map(str::trim).filter(|given| !given.is_empty());
+            load.set(key, Node::scalar(given.unwrap_or(default), load.origin_of(key)));
+        }
     }
 }
 

@@ -14,8 +14,19 @@ pub struct Effect {
     /// How many requests or connections it touched, for kinds that count them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub touched: Option<u64>,
+    /// The callers that left while it made them wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gave_up: Option<GaveUp>,
     /// The same in words, such as `delayed 41 of 41 requests by 300.2ms on average`.
     pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GaveUp {
+    pub callers: u64,
+    /// How long they had waited, on average.
+    #[serde(rename = "after_ns", with = "crate::units::nanos")]
+    pub after: std::time::Duration,
 }
 
 impl Effect {
@@ -27,7 +38,16 @@ impl Effect {
     /// An effect that was measured. `landed` is the kind's own rule applied to the measurement.
     pub fn measured(landed: bool, requested: f64, measured: f64, unit: &str, detail: String) -> Self {
         let evidence = if landed || measured > 0.0 { Evidence::Measured } else { Evidence::None };
-        Self { landed, evidence, requested, measured, unit: unit.to_owned(), touched: None, detail }
+        Self {
+            landed,
+            evidence,
+            requested,
+            measured,
+            unit: unit.to_owned(),
+            touched: None,
+            gave_up: None,
+            detail,
+        }
     }
 }
 

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use combined::Combined;
-pub use effect::{Effect, Evidence};
+pub use effect::{Effect, Evidence, GaveUp};
 pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Undo, UndoAction};
 pub use ramp::{MainParameter, Ramp};
 pub use registry::{KindEntry, Registry};

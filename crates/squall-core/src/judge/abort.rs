@@ -1,24 +1,36 @@
 //! Watches samples as they finish, for an abort condition that has come true.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::population::Population;
 use super::samples::{Samples, observed};
 use crate::condition::Metric;
 use crate::event::Sample;
+use crate::load::Tally;
 use crate::outline::{AbortRule, Outline, Phase};
 use crate::units::format_duration;
 use crate::words::quote;
+
+/// Into how many slices the widest window on the load is cut at most, which bounds the work of each look.
+const LOAD_SLICES: u32 = 100;
 
 pub struct AbortWatch<'a> {
     outline: &'a Outline,
     /// Each probe's samples in the order in which they finished, with the ticks that it had skipped by then.
     finished: Vec<Vec<(Sample, u64)>>,
+    /// The load's requests by when they finished, for as long as the widest window looks back.
+    load: VecDeque<(Duration, Tally)>,
+    load_since: Option<Duration>,
+    load_baseline: Tally,
     has_baseline: bool,
 }
 
 impl<'a> AbortWatch<'a> {
     pub fn new(outline: &'a Outline) -> Self {
-        Self { outline, finished: vec![Vec::new(); outline.probes.len()], has_baseline: false }
+        let (load, load_since, load_baseline) = Default::default();
+        let finished = vec![Vec::new(); outline.probes.len()];
+        Self { outline, finished, load, load_since, load_baseline, has_baseline: false }
     }
 
     /// From here on, limits that are relative to the baseline are watched too.
@@ -40,7 +52,7 @@ impl<'a> AbortWatch<'a> {
 
     fn fires(&self, rule: &AbortRule, probe: usize, now: Duration) -> Option<String> {
         let (condition, rules, all) = (&rule.condition, self.outline.rules, &self.finished[probe]);
-        if condition.probe.is_some_and(|named| named != probe) {
+        if condition.load || condition.probe.is_some_and(|named| named != probe) {
             return None;
         }
         // A rate over a window that has only just opened would be too low.
@@ -61,14 +73,48 @@ impl<'a> AbortWatch<'a> {
             Samples { samples: samples.collect(), span: self.outline.baseline, rules }.value(condition.metric)
         });
         let value = Samples { samples, span: rule.window, rules }.value(condition.metric)?;
-        condition.operator.holds(value, condition.limit.threshold(baseline.flatten())?).then(|| {
-            format!(
-                "{} came true for probe {}: {} over the last {}",
-                quote(&rule.name),
-                quote(&self.outline.probes[probe].name),
-                observed(condition.metric, value),
-                format_duration(rule.window)
-            )
+        let subject = || format!("probe {}", quote(&self.outline.probes[probe].name));
+        reason(rule, value, baseline.flatten(), subject)
+    }
+
+    /// Takes the load's requests that have finished since the last call.
+    pub fn observe_load(&mut self, finished: Tally, now: Duration) -> Option<String> {
+        let on_load = || self.outline.abort.iter().filter(|rule| rule.condition.load);
+        let widest = on_load().map(|rule| rule.window).max()?;
+        if !self.has_baseline {
+            self.load_baseline.add(&finished);
+        }
+        let since = *self.load_since.get_or_insert(now);
+        match self.load.back_mut().filter(|(at, _)| now - *at < widest / LOAD_SLICES) {
+            Some((_, slice)) => slice.add(&finished),
+            None => self.load.push_back((now, finished)),
+        }
+        self.load.retain(|(at, _)| now - *at <= widest);
+        on_load().find_map(|rule| {
+            let (metric, recent) =
+                (rule.condition.metric, self.load.iter().filter(|(at, _)| now - *at <= rule.window));
+            let recent = Tally::sum(recent.map(|(_, slice)| slice));
+            if recent.requests < rule.min_samples as u64
+                || (metric == Metric::Rps && now - since < rule.window)
+            {
+                return None;
+            }
+            let baseline =
+                self.load_baseline.value(metric, self.outline.baseline).filter(|_| self.has_baseline);
+            reason(rule, recent.value(metric, rule.window)?, baseline, || "the load".to_owned())
         })
     }
+}
+
+fn reason(
+    rule: &AbortRule,
+    value: f64,
+    baseline: Option<f64>,
+    subject: impl Fn() -> String,
+) -> Option<String> {
+    let condition = &rule.condition;
+    condition.operator.holds(value, condition.limit.threshold(baseline)?).then(|| {
+        let (name, value) = (quote(&rule.name), observed(condition.metric, value));
+        format!("{name} came true for {}: {value} over the last {}", subject(), format_duration(rule.window))
+    })
 }

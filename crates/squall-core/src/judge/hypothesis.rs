@@ -1,24 +1,36 @@
-//! Judges one hypothesis, probe by probe.
+//! Judges one hypothesis, probe by probe or on the load.
 
+use super::load::Requests;
+use super::population::{Population, interval};
 use super::record::Record;
 use super::recovery::Recovery;
 use super::samples::observed;
 use crate::condition::Metric;
 use crate::outline::{Hypothesis, Phase};
-use crate::result::{Finding, HypothesisResult};
+use crate::result::{Finding, HypothesisResult, Interval};
 
-pub(super) fn judge(hypothesis: &Hypothesis, record: &Record, recoveries: &[Recovery]) -> HypothesisResult {
+pub(super) fn judge(
+    hypothesis: &Hypothesis,
+    record: &Record,
+    recoveries: &[Recovery],
+    load_has_failed: bool,
+) -> HypothesisResult {
     let condition = &hypothesis.condition;
-    let findings: Vec<Finding> = subjects(hypothesis, record)
-        .into_iter()
-        .map(|probe| Finding {
+    let findings: Vec<Finding> = if condition.load {
+        let finding = statistic(hypothesis, |phase| Requests::of(record, phase));
+        // A load that did not run says nothing against the service.
+        let inconclusive = finding.inconclusive || (load_has_failed && finding.no_data && !finding.passed);
+        vec![Finding { probe: Some(crate::load::NAME.to_owned()), inconclusive, ..finding }]
+    } else {
+        let of_probe = |probe: Option<usize>| Finding {
             probe: probe.and_then(|probe| record.outline().probes.get(probe)).map(|probe| probe.name.clone()),
             ..match condition.metric {
                 Metric::Recovery => recovery(hypothesis, probe.and_then(|probe| recoveries.get(probe))),
-                _ => statistic(hypothesis, record, probe),
+                _ => statistic(hypothesis, |phase| record.samples_in(phase, probe)),
             }
-        })
-        .collect();
+        };
+        subjects(hypothesis, record).into_iter().map(of_probe).collect()
+    };
     let badness = |finding: &Finding| {
         let excess = match (finding.value, finding.threshold) {
             _ if finding.no_data => f64::NEG_INFINITY,
@@ -27,7 +39,7 @@ pub(super) fn judge(hypothesis: &Hypothesis, record: &Record, recoveries: &[Reco
             _ if finding.passed => f64::MIN,
             _ => f64::INFINITY,
         };
-        (!finding.passed, excess)
+        (finding.has_failed(), !finding.passed, excess)
     };
     let worst =
         findings.iter().reduce(|worst, next| if badness(next) > badness(worst) { next } else { worst });
@@ -55,11 +67,10 @@ fn subjects(hypothesis: &Hypothesis, record: &Record) -> Vec<Option<usize>> {
     sampling.map(|(index, _)| Some(index)).collect()
 }
 
-fn statistic(hypothesis: &Hypothesis, record: &Record, probe: Option<usize>) -> Finding {
-    let condition = &hypothesis.condition;
-    let samples = record.samples_in(hypothesis.phase, probe);
+fn statistic<P: Population>(hypothesis: &Hypothesis, samples_in: impl Fn(Phase) -> P) -> Finding {
+    let (condition, samples) = (&hypothesis.condition, samples_in(hypothesis.phase));
     let baseline = (condition.limit.is_relative())
-        .then(|| record.samples_in(Phase::Steady, probe).value(condition.metric))
+        .then(|| samples_in(Phase::Steady).value(condition.metric))
         .flatten()
         .filter(|baseline| baseline.is_finite());
     let (Some(value), Some(threshold)) =
@@ -67,15 +78,23 @@ fn statistic(hypothesis: &Hypothesis, record: &Record, probe: Option<usize>) -> 
     else {
         return no_data(hypothesis);
     };
+    let interval = hypothesis.confidence.map(|level| interval(&samples, condition.metric, threshold, level));
+    let ends =
+        interval.map_or([value; 2], |open| [open.low, open.high].map(|end| end.unwrap_or(f64::INFINITY)));
+    let [low_holds, high_holds] = ends.map(|end| condition.operator.holds(end, threshold));
+    let inconclusive = low_holds != high_holds;
     Finding {
         probe: None,
         observed: observed(condition.metric, value),
-        passed: condition.operator.holds(value, threshold),
+        passed: low_holds && high_holds,
         no_data: false,
         value: Some(value).filter(|value| value.is_finite()),
         threshold: Some(threshold),
         baseline,
         samples: samples.count(),
+        inconclusive,
+        interval: interval
+            .map(|open| Interval { samples_needed: open.samples_needed.filter(|_| inconclusive), ..open }),
     }
 }
 
@@ -112,5 +131,7 @@ fn no_data(hypothesis: &Hypothesis) -> Finding {
         threshold: hypothesis.condition.limit.threshold(None),
         baseline: None,
         samples: 0,
+        inconclusive: false,
+        interval: None,
     }
 }

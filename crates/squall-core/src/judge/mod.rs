@@ -1,7 +1,11 @@
 //! Turns a run's events into its result. The same events always give the same result.
 
 mod abort;
+mod amplification;
+mod confidence;
 mod hypothesis;
+mod load;
+mod population;
 mod record;
 mod recovery;
 mod samples;
@@ -29,7 +33,8 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
     let outline = record.outline();
     let recoveries: Vec<Recovery> =
         (0..outline.probes.len()).map(|probe| recovery::of(&record, probe)).collect();
-    let fault_log = fault_log(&record);
+    let (fault_log, load) = (fault_log(&record), load::result(&record));
+    let load_has_failed = load.as_ref().is_some_and(|load| load.error.is_some());
     let mut result = RunResult {
         schema_version: SCHEMA_VERSION,
         name: outline.name.clone(),
@@ -52,7 +57,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         hypotheses: outline
             .hypotheses
             .iter()
-            .map(|each| hypothesis::judge(each, &record, &recoveries))
+            .map(|each| hypothesis::judge(each, &record, &recoveries, load_has_failed))
             .collect(),
         probe_summary: (0..outline.probes.len()).map(|probe| probe_summary(&record, probe)).collect(),
         observed_vs_injected: (outline.faults.iter().zip(&fault_log))
@@ -63,7 +68,11 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
             })
             .collect(),
         left_behind: record.leftovers.iter().copied().cloned().collect(),
-        warnings: warnings(&record, &recoveries, &fault_log),
+        warnings: (warnings(&record, &recoveries, &fault_log).into_iter())
+            .chain(load.iter().flat_map(|load| load::warnings(&record, load)))
+            .collect(),
+        load,
+        metrics: record.metrics.iter().copied().cloned().collect(),
         fault_log,
         timeseries: series::points(&record),
         probes: record.samples.iter().map(|sample| sample_result(&record, sample)).collect(),
@@ -74,15 +83,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
 }
 
 fn phase_result(record: &Record, phase: Phase, probe: Option<usize>) -> Option<PhaseResult> {
-    let window = record.window(phase)?;
-    Some(PhaseResult {
-        name: phase,
-        from: record.timestamp(window.start),
-        to: record.timestamp(window.end),
-        from_s: window.start.as_secs_f64(),
-        to_s: window.end.as_secs_f64(),
-        figures: record.samples_in(phase, probe).figures(),
-    })
+    record.phase_result(phase, record.samples_in(phase, probe).figures())
 }
 
 fn probe_summary(record: &Record, index: usize) -> ProbeSummary {
@@ -131,6 +132,7 @@ fn fault_log(record: &Record) -> Vec<FaultResult> {
             effect: seen.effect.cloned().unwrap_or_else(|| {
                 Effect::none(if start.is_some() { "no measurement is on record" } else { "it never started" })
             }),
+            amplification: amplification::of(record, seen),
             allow_no_effect: fault.allow_no_effect,
         }
     });

@@ -8,7 +8,9 @@ use jiff::Timestamp;
 use super::samples::Samples;
 use crate::event::{Event, Outcome, Sample, Start, What};
 use crate::fault::{Effect, Leftover};
+use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
+use crate::result::{Figures, MetricSeries, PhaseResult};
 
 pub(super) struct Record<'a> {
     pub(super) start: &'a Start,
@@ -19,6 +21,8 @@ pub(super) struct Record<'a> {
     pub(super) by_probe: Vec<Vec<&'a Sample>>,
     pub(super) skipped: Vec<u64>,
     pub(super) faults: Vec<FaultRecord<'a>>,
+    pub(super) load: LoadRecord<'a>,
+    pub(super) metrics: Vec<&'a MetricSeries>,
     pub(super) leftovers: Vec<&'a Leftover>,
     pub(super) warnings: Vec<&'a str>,
     pub(super) aborted: Option<(Duration, &'a str)>,
@@ -37,6 +41,26 @@ pub(super) struct FaultRecord<'a> {
     pub(super) lost: Option<&'a str>,
     pub(super) leftovers: &'a [Leftover],
     pub(super) effect: Option<&'a Effect>,
+    /// Through its proxy: before inject, and while it was on.
+    pub(super) calls: Option<(u64, u64)>,
+}
+
+#[derive(Default)]
+pub(super) struct LoadRecord<'a> {
+    pub(super) started: Option<Duration>,
+    stopped: Option<Duration>,
+    pub(super) ended: Option<(Duration, &'a LoadEnd)>,
+    parts: Vec<&'a Bucket>,
+    /// The parts, added up and in order of time.
+    pub(super) buckets: Vec<Bucket>,
+}
+
+impl LoadRecord<'_> {
+    /// When requests were due.
+    pub(super) fn window(&self) -> Range<Duration> {
+        let end = self.stopped.or(self.ended.map(|(at, _)| at));
+        self.started.unwrap_or(Duration::MAX)..end.unwrap_or(Duration::MAX)
+    }
 }
 
 impl FaultRecord<'_> {
@@ -57,6 +81,8 @@ impl<'a> Record<'a> {
             by_probe: vec![Vec::new(); probes],
             skipped: vec![0; probes],
             faults: vec![FaultRecord::default(); start.outline.faults.len()],
+            load: LoadRecord::default(),
+            metrics: Vec::new(),
             leftovers: Vec::new(),
             warnings: Vec::new(),
             aborted: None,
@@ -68,6 +94,7 @@ impl<'a> Record<'a> {
         for event in events {
             record.add(event)?;
         }
+        record.load.buckets = super::load::merged(&record.load.parts);
         record.samples.sort_by_key(|sample| sample.started);
         for sample in &record.samples {
             record.by_probe.get_mut(sample.probe)?.push(sample);
@@ -79,6 +106,14 @@ impl<'a> Record<'a> {
     fn add(&mut self, event: &'a Event) -> Option<()> {
         match &event.what {
             What::PhaseStarted { phase } => self.phases.push((*phase, event.at)),
+            What::CallsCounted { fault, before, during } => {
+                self.faults.get_mut(*fault)?.calls = Some((*before, *during));
+            }
+            What::LoadStarted => self.load.started = Some(event.at),
+            What::LoadBucket(bucket) => self.load.parts.push(bucket),
+            What::LoadStopped => self.load.stopped = Some(event.at),
+            What::LoadEnded(end) => self.load.ended = Some((event.at, end)),
+            What::MetricFetched(series) => self.metrics.push(series),
             What::BaselineEnded => self.baseline_ended = Some(event.at),
             What::PhasesEnded => self.phases_ended = Some(event.at),
             What::FaultStarting { fault } => self.faults.get_mut(*fault)?.acted = Some(event.at),
@@ -120,6 +155,18 @@ impl<'a> Record<'a> {
         let next = self.phases.get(place + 1).map(|(_, at)| *at);
         let own_end = self.baseline_ended.filter(|_| phase == Phase::Steady);
         Some(self.phases[place].1..own_end.or(next).or(self.phases_ended).unwrap_or(self.last))
+    }
+
+    pub(super) fn phase_result(&self, phase: Phase, figures: Figures) -> Option<PhaseResult> {
+        let window = self.window(phase)?;
+        Some(PhaseResult {
+            name: phase,
+            from: self.timestamp(window.start),
+            to: self.timestamp(window.end),
+            from_s: window.start.as_secs_f64(),
+            to_s: window.end.as_secs_f64(),
+            figures,
+        })
     }
 
     /// The phase at a moment. Before the first it is the baseline.

@@ -31,14 +31,14 @@ fn violation(result: &RunResult) -> Option<String> {
     if let Some(abort) = &result.aborted {
         return Some(format!("The run was aborted because {}", abort.reason));
     }
-    let mut failed = result.hypotheses.iter().filter(|hypothesis| !hypothesis.worst.passed);
+    let mut failed = result.hypotheses.iter().filter(|hypothesis| hypothesis.worst.has_failed());
     if let Some(first) = failed.next() {
         let more = match failed.count() {
             0 => String::new(),
             1 => ", and one more hypothesis failed".to_owned(),
             more => format!(", and {more} more hypotheses failed"),
         };
-        return Some(format!("{}{more}", failure(first)));
+        return Some(format!("{}{more}", failure(first, result)));
     }
     result.probe_summary.iter().find_map(|probe| {
         let error = probe.end_error.as_ref()?;
@@ -46,10 +46,13 @@ fn violation(result: &RunResult) -> Option<String> {
     })
 }
 
-fn failure(hypothesis: &HypothesisResult) -> String {
+fn failure(hypothesis: &HypothesisResult, result: &RunResult) -> String {
     let (worst, metric) = (&hypothesis.worst, hypothesis.metric);
-    let subject =
-        worst.probe.as_deref().map_or("The probes".to_owned(), |name| format!("Probe {}", quote(name)));
+    let subject = match worst.probe.as_deref() {
+        None => "The probes".to_owned(),
+        Some(crate::load::NAME) if result.load.is_some() => "The load".to_owned(),
+        Some(name) => format!("Probe {}", quote(name)),
+    };
     if worst.no_data {
         return format!("{subject} gave no samples by which to judge {}", quote(&hypothesis.name));
     }
@@ -69,8 +72,28 @@ fn doubt(result: &RunResult) -> Option<String> {
     if let Some(left) = result.left_behind.first() {
         return Some(format!("Nothing failed, but a change could not be undone: {}", left.change));
     }
-    let idle = result.fault_log.iter().find(|fault| !fault.effect.landed && !fault.allow_no_effect)?;
-    Some(format!("Nothing failed, but fault {} did not land: {}", quote(&idle.name), idle.effect.detail))
+    if let Some(idle) = result.fault_log.iter().find(|fault| !fault.effect.landed && !fault.allow_no_effect) {
+        let (name, detail) = (quote(&idle.name), &idle.effect.detail);
+        return Some(format!("Nothing failed, but fault {name} did not land: {detail}"));
+    }
+    if let Some(error) = result.load.as_ref().and_then(|load| load.error.as_ref()) {
+        let why = error.lines().next().unwrap_or_default();
+        return Some(format!("Nothing failed, but the load did not run as planned: {why}"));
+    }
+    let unsure = result.hypotheses.iter().find(|hypothesis| hypothesis.worst.inconclusive)?;
+    let interval = unsure.worst.interval?;
+    let remedy = match interval.samples_needed {
+        Some(needed) => format!("it would take about {needed}"),
+        None => "no number of samples like these would settle it".to_owned(),
+    };
+    Some(format!(
+        "Nothing failed, but {} cannot prove {} at {}% confidence: {} may be {}, and {remedy}",
+        count(unsure.worst.samples, "sample"),
+        quote(&unsure.name),
+        interval.confidence,
+        unsure.metric.name(),
+        interval.describe(unsure.metric),
+    ))
 }
 
 fn success(result: &RunResult) -> String {

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::load::LoadEntry;
 use super::probe::ProbeEntry;
 use super::{Proxy, Service};
 use crate::address::Upstream;
@@ -12,7 +13,7 @@ use crate::document::Later;
 use crate::fault::Scope;
 use crate::outline::Phase;
 use crate::secrets::Text;
-use crate::units::Dur;
+use crate::units::{Dur, Percent};
 
 /// A Squall scenario.
 #[derive(Deserialize, JsonSchema)]
@@ -43,6 +44,9 @@ pub(super) struct ScenarioFile {
     faults: Later<FaultEntry>,
     /// What to measure.
     probes: Option<Later<ProbeEntry>>,
+    /// Traffic to send during the run. Hypotheses call it `load`, as in `load.p99 < 500ms`.
+    #[schemars(with = "Option<LoadEntry>")]
+    load: Option<IgnoredAny>,
     /// What must stay true, each as `[PROBE.]METRIC OPERATOR VALUE` or as a map.
     hypotheses: Option<Later<ShortOr<HypothesisEntry>>>,
     /// Conditions on which to roll back at once, written like hypotheses.
@@ -122,7 +126,7 @@ crate::schema_of!(AnyAmount, { "type": ["string", "number"] });
 pub(super) struct ConditionEntry {
     /// Names it in reports.
     pub(super) name: Option<Text>,
-    /// The probe that it is about. Default: each probe.
+    /// The probe that it is about, or `load`. Default: each probe.
     pub(super) probe: Option<Text>,
     /// What to measure.
     pub(super) metric: Metric,
@@ -140,6 +144,8 @@ pub(super) struct HypothesisEntry {
     pub(super) condition: ConditionEntry,
     /// The phase whose samples are judged. Default: inject.
     pub(super) phase: Option<Phase>,
+    /// Such as `95%`: hold or fail only if the samples show it with this confidence.
+    pub(super) confidence: Option<Percent>,
     /// Hold even without samples.
     #[serde(default)]
     pub(super) allow_no_data: bool,

@@ -1,6 +1,7 @@
 //! A scenario that has been read and checked, ready for the engine.
 
 mod file;
+mod load;
 mod overrides;
 mod probe;
 mod read;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use load::{Generator, Load, LoadRequest, Pace, Program, Tool, Traffic};
 pub use overrides::Override;
 pub use probe::{BodyRules, Check, CommandCheck, GrpcCheck, HttpCheck, JsonRule, Probe};
 pub use read::{API_VERSION, Dialect, Part, Reader, Reading};
@@ -37,6 +39,7 @@ pub struct Scenario {
     pub faults: Vec<ScopedFault>,
     /// In the order of `outline.probes`.
     pub probes: Vec<Probe>,
+    pub load: Option<Load>,
     /// The grants that the file alone shows it to need.
     pub needs: Vec<(Need, Origin)>,
     /// Every shell command, as written, after what runs it.

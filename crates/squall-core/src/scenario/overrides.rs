@@ -32,13 +32,13 @@ impl Override {
         Origin::Flag(format!("--set {}", self.path).into())
     }
 
-    /// Says whether the document has a fault of that name.
+    /// Says whether the document has a fault of that name, or a load.
     pub(super) fn apply(&self, document: &mut Node, found: &mut Diagnostics) -> bool {
         // A fault's name may itself contain dots, so the longest that fits is meant.
         let rest_after = |fault: &Node| self.path.strip_prefix(fault.get_str("name")?)?.strip_prefix('.');
         let Some(key) = document.items("faults").iter().filter_map(rest_after).min_by_key(|rest| rest.len())
         else {
-            return false;
+            return self.apply_to_load(document);
         };
         let mut named =
             document.items_mut("faults").iter_mut().filter(|fault| rest_after(fault) == Some(key));
@@ -54,6 +54,14 @@ impl Override {
                 found.error(&self.origin(), message, "give each fault its own name");
             }
         }
+        true
+    }
+
+    fn apply_to_load(&self, document: &mut Node) -> bool {
+        let (Some(key), Some(load)) = (self.path.strip_prefix("load."), document.get_mut("load")) else {
+            return false;
+        };
+        load.set(key, parse_flag_value(&self.value, &self.origin()));
         true
     }
 }

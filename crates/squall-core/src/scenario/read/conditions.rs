@@ -7,9 +7,11 @@ use super::probes::name_of;
 use crate::condition::{BareTimes, Condition, Limit, Metric, ShortForm};
 use crate::diagnostic::{Invalid, Origin};
 use crate::document::{Node, decode};
+use crate::load::NAME;
 use crate::outline::{AbortRule, Hypothesis, Phase};
 use crate::scenario::file::{AbortEntry, ConditionEntry, HypothesisEntry};
 use crate::secrets::Text;
+use crate::units::Percent;
 use crate::words::{quote, suggest};
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(5);
@@ -22,11 +24,14 @@ impl Draft<'_> {
                 Some(text) => self.short_form(text, &node.origin).map(|condition| HypothesisEntry {
                     condition,
                     phase: None,
+                    confidence: None,
                     allow_no_data: false,
                 }),
                 None => decode(node, self.found),
             };
-            let Some(HypothesisEntry { condition, phase, allow_no_data }) = entry else { continue };
+            let Some(HypothesisEntry { condition, phase, confidence, allow_no_data }) = entry else {
+                continue;
+            };
             let Some((name, condition)) = self.condition(condition, node) else { continue };
             let phase = match (condition.metric, phase) {
                 (Metric::Recovery, None | Some(Phase::Recover)) => Phase::Recover,
@@ -40,7 +45,11 @@ impl Draft<'_> {
                 }
                 (_, phase) => phase.unwrap_or(Phase::Inject),
             };
-            let hypothesis = Hypothesis { name, condition, phase, allow_no_data };
+            let confidence = confidence.map(|level| check_confidence(level, condition.metric)).transpose();
+            let Some(confidence) = self.found.value(node.origin_of("confidence"), confidence) else {
+                continue;
+            };
+            let hypothesis = Hypothesis { name, condition, phase, allow_no_data, confidence };
             self.lint_hypothesis(&hypothesis, &node.origin);
             self.scenario.outline.hypotheses.push(hypothesis);
         }
@@ -97,17 +106,45 @@ impl Draft<'_> {
         let bare = if node.text().is_some() { BareTimes::Refused } else { BareTimes::Allowed };
         let limit =
             self.found.value(node.origin_of("value"), Limit::parse(entry.metric, entry.value.expose(), bare));
-        let probe = entry.probe.as_ref().map(|name| self.find_probe(name.written())).transpose();
+        let load = self.is_about_load(entry.probe.as_ref().map(Text::written));
+        let load = self.found.value(node.origin_of("probe"), load)?;
+        if load {
+            self.found.value(node.origin_of("metric"), self.check_load_metric(entry.metric))?;
+        }
+        let named = entry.probe.as_ref().filter(|_| !load);
+        let probe = named.map(|name| self.find_probe(name.written())).transpose();
         let probe = self.found.value(node.origin_of("probe"), probe)?.flatten();
         let limit_text = entry.value.written().trim().to_owned();
-        let condition =
-            Condition { probe, metric: entry.metric, operator: entry.operator, limit: limit?, limit_text };
+        let condition = Condition {
+            probe,
+            load,
+            metric: entry.metric,
+            operator: entry.operator,
+            limit: limit?,
+            limit_text,
+        };
         let name = match (entry.name.filter(|name| !name.written().trim().is_empty()), entry.probe) {
             (Some(name), _) => name.written().trim().to_owned(),
             (None, Some(probe)) => format!("{probe}.{condition}"),
             (None, None) => condition.to_string(),
         };
         Some((name, condition))
+    }
+
+    /// A condition that names no probe is about the load only if there is none to be about.
+    fn is_about_load(&self, named: Option<&str>) -> Result<bool, Invalid> {
+        let (has_load, is_probe) = (self.load_node().is_some(), self.names_in("probes").contains(&NAME));
+        match named {
+            None => Ok(has_load && self.root.items("probes").is_empty()),
+            Some(NAME) if has_load && is_probe => {
+                Err(Invalid::new("`load` names both the load and a probe", "give the probe another name"))
+            }
+            Some(NAME) if !has_load && !is_probe => Err(Invalid::new(
+                "there is no load to judge",
+                "add `load: {rate: 100, requests: [{url: …}]}`",
+            )),
+            Some(name) => Ok(has_load && name == NAME),
+        }
     }
 
     /// `None` for a probe that is there but could not be read.
@@ -141,4 +178,18 @@ impl Draft<'_> {
             )),
         }
     }
+}
+
+fn check_confidence(Percent(level): Percent, metric: Metric) -> Result<f64, Invalid> {
+    if metric == Metric::Recovery {
+        let help = "a run recovers only once; use `squall run --repeat N` to see how it varies";
+        return Err(Invalid::new("`recovery` has no confidence interval", help));
+    }
+    if !(50.0..100.0).contains(&level) {
+        return Err(Invalid::new(
+            "`confidence` is out of range",
+            "write at least 50% and below 100%, as in `95%`",
+        ));
+    }
+    Ok(level)
 }

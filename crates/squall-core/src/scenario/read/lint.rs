@@ -4,8 +4,8 @@ use super::Draft;
 use crate::condition::Metric;
 use crate::diagnostic::Origin;
 use crate::judge::STREAK;
-use crate::outline::{AbortRule, Hypothesis, Mode, ProbeOutline};
-use crate::scenario::Proxy;
+use crate::outline::{AbortRule, Hypothesis, Mode, Phase, ProbeOutline};
+use crate::scenario::{Generator, Proxy};
 use crate::words::quote;
 
 /// Every sample is kept, so that percentiles are exact.
@@ -34,14 +34,21 @@ impl Draft<'_> {
     }
 
     fn lint_proxies(&mut self) {
+        let traffic = self.scenario.load.as_ref().and_then(|load| match &load.generator {
+            Generator::Builtin(traffic) => Some(traffic),
+            Generator::External(_) => None,
+        });
         // A command can call anything.
         if !self.root.items("services").is_empty()
+            || self.load_node().is_some() != traffic.is_some()
             || self.scenario.probes.iter().any(|probe| probe.check.address().is_none())
         {
             return;
         }
         let probes = self.scenario.probes.iter().filter_map(|probe| probe.check.address());
-        let callers = probes.chain(self.scenario.proxies.iter().map(|proxy| proxy.upstream.address()));
+        let requests = traffic.iter().flat_map(|traffic| &traffic.requests).map(|each| each.url.address());
+        let callers =
+            probes.chain(requests).chain(self.scenario.proxies.iter().map(|proxy| proxy.upstream.address()));
         let is_called = |proxy: &Proxy| {
             proxy.called_from_outside || callers.clone().any(|caller| caller.may_reach(&proxy.listen))
         };
@@ -99,6 +106,13 @@ impl Draft<'_> {
 
     fn lacks_samples(&self, hypothesis: &Hypothesis) -> Option<(String, &'static str)> {
         let (outline, condition) = (&self.scenario.outline, &hypothesis.condition);
+        if condition.load {
+            let has_baseline = outline.load.as_ref()?.start == Phase::Steady && !outline.baseline.is_zero();
+            let needs_baseline = condition.limit.is_relative() || hypothesis.phase == Phase::Steady;
+            let message = "this hypothesis needs the load's baseline, and it has none".to_owned();
+            let help = "give the load `start: baseline`, and the scenario a `baseline` above zero";
+            return (needs_baseline && !has_baseline).then_some((message, help));
+        }
         let judged: Vec<_> = self
             .probes_for(condition.probe)?
             .filter(|probe| probe.mode.samples_in(hypothesis.phase))
@@ -130,7 +144,9 @@ impl Draft<'_> {
         let fills_window = |probe: &ProbeOutline| {
             rule.window.as_nanos() / probe.interval.as_nanos() >= rule.min_samples as u128
         };
-        if self.probes_for(rule.condition.probe).is_some_and(|mut probes| !probes.any(fills_window)) {
+        if !rule.condition.load
+            && self.probes_for(rule.condition.probe).is_some_and(|mut probes| !probes.any(fills_window))
+        {
             let message = format!(
                 "this can never abort the run: no probe takes {} samples in its window",
                 rule.min_samples

@@ -3,6 +3,7 @@
 mod conditions;
 mod faults;
 mod lint;
+mod load;
 mod probes;
 mod ramp;
 mod setup;
@@ -176,11 +177,7 @@ fn reject_unavailable(root: &mut Node, found: &mut Diagnostics) {
             found.report(severity, &entry.key_origin, invalid);
         }
     };
-    reject(root, "load", Severity::Error);
     reject(root, "observability", Severity::Warning);
-    root.items_mut("hypotheses")
-        .iter_mut()
-        .for_each(|hypothesis| reject(hypothesis, "confidence", Severity::Error));
 }
 
 /// A scenario while it is being read. After an error its lists may lack entries.
@@ -200,6 +197,7 @@ impl<'a> Draft<'a> {
         self.read_proxies();
         self.read_services();
         self.read_faults();
+        self.read_load();
         self.read_probes();
         self.read_hypotheses();
         self.read_abort_rules();
@@ -230,6 +228,10 @@ impl<'a> Draft<'a> {
                 "add one; `squall faults` lists the kinds",
             );
         }
+    }
+
+    fn load_node(&self) -> Option<&'a Node> {
+        self.root.get("load").filter(|load| !load.is_null())
     }
 
     /// The entries of a top-level list, of which there may not be too many.

@@ -14,7 +14,6 @@ use crate::web::StatusPattern;
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(200);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 const SHORTEST: Duration = Duration::from_millis(1);
-const MOST_IN_FLIGHT: u32 = 10_000;
 
 /// A type's name, the keys of its own with the required one first, and its keys under `expect`.
 type Keys = (&'static str, &'static [&'static str], &'static [&'static str]);
@@ -32,7 +31,10 @@ impl Draft<'_> {
                 }
             }
         }
-        if self.root.items("steadyState").is_empty() && self.root.items("probes").is_empty() {
+        if self.root.items("steadyState").is_empty()
+            && self.root.items("probes").is_empty()
+            && self.load_node().is_none()
+        {
             let help = "add `probes: [{name: home, url: \"http://127.0.0.1:8080/\"}]`";
             self.found.error(
                 self.root.origin_of("probes"),
@@ -51,11 +53,7 @@ impl Draft<'_> {
         let name = self.probe_name(node, place, is_gate, mode);
         let interval = self.at_least_shortest(entry.interval, node, "interval").unwrap_or(DEFAULT_INTERVAL);
         let timeout = self.at_least_shortest(entry.timeout, node, "timeout").unwrap_or(DEFAULT_TIMEOUT);
-        let max_in_flight = entry.max_in_flight;
-        if max_in_flight.is_some_and(|most| !(1..=MOST_IN_FLIGHT).contains(&most)) {
-            let help = format!("write a number from 1 to {MOST_IN_FLIGHT}");
-            self.found.error(node.origin_of("maxInFlight"), "`maxInFlight` is out of range", help);
-        }
+        let max_in_flight = entry.max_in_flight.map(|most| self.how_many(most, node, "maxInFlight"));
         let Some(check) = self.check(entry, node) else { return };
         match &check {
             Check::Command(check) => {
@@ -65,14 +63,14 @@ impl Draft<'_> {
             Check::Grpc(check) => self.uses_address(check.url.address(), node.origin_of("url")),
             Check::Tcp(address) => self.uses_address(address, node.origin_of("address")),
         }
-        let max_in_flight =
-            max_in_flight.unwrap_or(if matches!(check, Check::Command(_)) { 1 } else { 256 }) as usize;
+        let max_in_flight = max_in_flight.unwrap_or(if matches!(check, Check::Command(_)) { 1 } else { 256 });
         self.scenario.outline.probes.push(ProbeOutline {
             name,
             mode,
             target: check.describe(),
             interval,
             timeout,
+            is_passive: false,
         });
         self.scenario.probes.push(Probe { check, is_gate: is_gate || mode == Mode::Start, max_in_flight });
     }
@@ -89,7 +87,12 @@ impl Draft<'_> {
         names.find(|name| !is_taken(name)).unwrap_or_default()
     }
 
-    fn at_least_shortest(&mut self, time: Option<Dur>, node: &Node, key: &str) -> Option<Duration> {
+    pub(super) fn at_least_shortest(
+        &mut self,
+        time: Option<Dur>,
+        node: &Node,
+        key: &str,
+    ) -> Option<Duration> {
         let time = time?.0;
         if time < SHORTEST {
             self.found.error(node.origin_of(key), format!("`{key}` is too short"), "the least is `1ms`");

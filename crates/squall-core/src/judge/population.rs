@@ -1,0 +1,50 @@
+//! What a hypothesis is judged on, be it a probe's exact samples or the load's buckets, and how sure that is.
+
+use super::confidence::{Block, Evidence};
+use crate::condition::Metric;
+use crate::result::Interval;
+
+pub(super) trait Population {
+    fn count(&self) -> u64;
+
+    /// The metric in its own unit; infinite for a percentile that falls on a timeout; `None` without samples.
+    fn value(&self, metric: Metric) -> Option<f64>;
+
+    /// In milliseconds, counting from 1 for the quickest.
+    fn latency_at(&self, rank: u64) -> f64;
+
+    /// Marks the samples that failed.
+    fn failures(&self) -> Vec<Block>;
+
+    /// Marks the samples that took longer.
+    fn slower_than(&self, milliseconds: f64) -> Vec<Block>;
+
+    /// Samples a second, and whether `rps` leaves out those that failed.
+    fn pace(&self) -> (f64, bool);
+}
+
+/// The interval of a metric that has a value. `samples_needed` says what it would take to tell it from `limit`.
+pub(super) fn interval(of: &dyn Population, metric: Metric, limit: f64, confidence: f64) -> Interval {
+    let (bounds, samples_needed) = match metric.percentile() {
+        Some(percentile) => {
+            let (evidence, below) =
+                (Evidence::new(&of.slower_than(limit), confidence), percentile as f64 / 100.0);
+            let [low, high] = evidence.ranks(below).map(|rank| rank.map(|rank| of.latency_at(rank)));
+            ([low.unwrap_or(0.0), high.unwrap_or(f64::INFINITY)], evidence.samples_to_settle(1.0 - below))
+        }
+        None => {
+            // Each of the others is a straight line in the share that failed.
+            let (with_none_failed, slope) = match (metric, of.pace()) {
+                (Metric::ErrorRate, _) => (0.0, 100.0),
+                (Metric::Rps, (pace, true)) => (pace, -pace),
+                (Metric::Rps, (pace, false)) => (pace, 0.0),
+                _ => (100.0, -100.0),
+            };
+            let evidence = Evidence::new(&of.failures(), confidence);
+            let [one, other] = evidence.shares().map(|share| with_none_failed + slope * share);
+            ([one.min(other), one.max(other)], evidence.samples_to_settle((limit - with_none_failed) / slope))
+        }
+    };
+    let [low, high] = bounds.map(|bound| Some(bound).filter(|bound| bound.is_finite()));
+    Interval { confidence, low, high, samples_needed }
+}

@@ -1,0 +1,136 @@
+//! What is kept of a load's requests. There are too many to keep each, so they are counted in buckets.
+//!
+//! These types are stored with a run's events. Buckets add up, so two may cover the same time.
+
+mod histogram;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::histogram::Histogram;
+use crate::condition::Metric;
+use crate::outline::Phase;
+use crate::result::Figures;
+use crate::units::nanos;
+
+/// The name by which hypotheses refer to the load.
+pub const NAME: &str = "load";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LoadOutline {
+    /// `builtin`, `k6`, `vegaload` or `command`.
+    pub tool: String,
+    /// Such as `200 requests a second to GET http://127.0.0.1:8080/`.
+    pub summary: String,
+    /// The phase with which it begins.
+    pub start: Phase,
+    /// Requests a second, if it is open-loop.
+    pub rate: Option<f64>,
+}
+
+/// The requests that were due in one stretch of one phase.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bucket {
+    /// `None` between the baseline's end and inject.
+    pub phase: Option<Phase>,
+    #[serde(with = "nanos")]
+    pub from: Duration,
+    #[serde(with = "nanos")]
+    pub to: Duration,
+    pub tally: Tally,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Tally {
+    pub requests: u64,
+    /// Timeouts included.
+    pub failed: u64,
+    pub timed_out: u64,
+    /// Went out well after they were due, or never.
+    pub late: u64,
+    /// Empty if the tool tells no latencies. A timeout is in it with the time waited.
+    pub latencies: Histogram,
+}
+
+impl Tally {
+    pub fn add(&mut self, other: &Self) {
+        self.requests += other.requests;
+        self.failed += other.failed;
+        self.timed_out += other.timed_out;
+        self.late += other.late;
+        self.latencies.add(&other.latencies);
+    }
+
+    pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        parts.into_iter().for_each(|part| sum.add(part));
+        sum
+    }
+
+    fn succeeded(&self) -> u64 {
+        self.requests.saturating_sub(self.failed)
+    }
+
+    /// In milliseconds, counting from 1. A timeout is slower than any limit.
+    pub(crate) fn latency_at(&self, rank: u64) -> Option<f64> {
+        let latency = self.latencies.at_rank(rank)?;
+        let is_timeout = rank > self.latencies.count().saturating_sub(self.timed_out);
+        Some(if is_timeout { f64::INFINITY } else { latency.as_nanos() as f64 / 1e6 })
+    }
+
+    /// The metric in its own unit, over `span`. `None` if nothing tells it.
+    pub(crate) fn value(&self, metric: Metric, span: Duration) -> Option<f64> {
+        let percent = |part: u64| part as f64 * 100.0 / self.requests as f64;
+        match metric {
+            _ if self.requests == 0 => None,
+            Metric::ErrorRate => Some(percent(self.failed)),
+            Metric::Availability => Some(percent(self.succeeded())),
+            Metric::Rps => Some(self.figures(span).rps),
+            _ => self.latency_at(metric.rank_among(self.latencies.count())?),
+        }
+    }
+
+    /// `rps` counts the requests that succeeded.
+    pub fn figures(&self, span: Duration) -> Figures {
+        if self.requests == 0 {
+            return Figures::default();
+        }
+        let percentile = |metric: Metric| {
+            let rank = metric.rank_among(self.latencies.count());
+            rank.and_then(|rank| self.latencies.at_rank(rank)).unwrap_or_default()
+        };
+        Figures {
+            error_rate: self.failed as f64 / self.requests as f64,
+            availability: self.succeeded() as f64 / self.requests as f64,
+            p50: percentile(Metric::P50),
+            p95: percentile(Metric::P95),
+            p99: percentile(Metric::P99),
+            rps: if span.is_zero() { 0.0 } else { self.succeeded() as f64 / span.as_secs_f64() },
+            samples: self.requests,
+            failed: self.failed,
+            timed_out: self.timed_out,
+        }
+    }
+}
+
+/// How the load ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LoadEnd {
+    /// Why it did not run to its end.
+    pub error: Option<String>,
+    /// What an external tool says of itself.
+    pub version: Option<String>,
+    /// The commonest reasons for which requests failed.
+    pub failures: Vec<FailureCount>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailureCount {
+    pub reason: String,
+    pub requests: u64,
+}

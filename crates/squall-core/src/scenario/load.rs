@@ -1,0 +1,144 @@
+//! `load`: its keys in a file, and the traffic that they describe.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::address::WebUrl;
+use crate::document::OneOrMany;
+use crate::secrets::Text;
+use crate::units::Dur;
+use crate::web::{Headers, Method, StatusPattern};
+
+#[derive(Clone)]
+pub struct Load {
+    /// `None` lasts until the last phase ends.
+    pub duration: Option<Duration>,
+    pub generator: Generator,
+}
+
+#[derive(Clone)]
+pub enum Generator {
+    Builtin(Traffic),
+    External(Program),
+}
+
+/// What the built-in generator sends.
+#[derive(Clone)]
+pub struct Traffic {
+    pub pace: Pace,
+    pub requests: Vec<LoadRequest>,
+    pub timeout: Duration,
+    pub max_in_flight: usize,
+    pub ca_file: Option<Text>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Pace {
+    /// Requests a second, whether or not earlier ones have been answered.
+    Rate(f64),
+    /// Each user has one request under way, and starts at most one in each interval.
+    Users { users: usize, interval: Duration },
+}
+
+#[derive(Clone)]
+pub struct Program {
+    pub tool: Tool,
+    /// The executable: a name to look for, or a path.
+    pub command: Text,
+    pub script: Option<Text>,
+    pub args: Vec<Text>,
+    /// From its start.
+    pub time_limit: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Tool {
+    #[default]
+    Builtin,
+    K6,
+    Vegaload,
+    Command,
+}
+
+impl Tool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Builtin => "builtin",
+            Self::K6 => "k6",
+            Self::Vegaload => "vegaload",
+            Self::Command => "command",
+        }
+    }
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct LoadRequest {
+    /// The URL to call.
+    pub url: WebUrl,
+    /// Default: GET.
+    pub method: Option<Method>,
+    /// Request headers.
+    pub headers: Option<Headers>,
+    /// The request body.
+    pub body: Option<Text>,
+    /// How often it is chosen, against the weights of the others. Default: 1.
+    pub weight: Option<u32>,
+    /// What counts as a success.
+    expect: Option<Expected>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+struct Expected {
+    /// A status, a class such as `2xx`, or a list of them. Default: any below 400.
+    status: OneOrMany<StatusPattern>,
+}
+
+impl LoadRequest {
+    pub fn accepts(&self, status: u16) -> bool {
+        let fits = |expected: &Expected| expected.status.0.iter().any(|pattern| pattern.accepts(status));
+        self.expect.as_ref().map_or(status < 400, fits)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Beginning {
+    Baseline,
+    Inject,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct LoadEntry {
+    /// What sends the traffic. Default: builtin.
+    pub(super) tool: Option<Tool>,
+    /// The phase with which it begins. Default: baseline.
+    pub(super) start: Option<Beginning>,
+    /// How long it lasts. Default: until the run ends.
+    pub(super) duration: Option<Dur>,
+    /// builtin: requests a second, sent whether or not earlier ones have been answered.
+    pub(super) rate: Option<f64>,
+    /// builtin, in place of `rate`: how many users there are, each with one request at a time.
+    pub(super) vus: Option<u32>,
+    /// builtin: the least time between the starts of one user's requests. Default: 1s.
+    pub(super) interval: Option<Dur>,
+    /// builtin: what to send.
+    pub(super) requests: Option<OneOrMany<LoadRequest>>,
+    /// builtin: how long a request may take, from when it was due. Default: 5s.
+    pub(super) timeout: Option<Dur>,
+    /// builtin: how many requests may be under way at a `rate`. Default: 1024.
+    pub(super) max_in_flight: Option<u32>,
+    /// builtin: a PEM file of certificates to trust as well, relative to the scenario's folder.
+    pub(super) ca_file: Option<Text>,
+    /// k6, vegaload, command: the script, relative to the scenario's folder.
+    pub(super) scenario: Option<Text>,
+    /// command: one executable, run without a shell. k6, vegaload: the tool's own, if it is not on PATH.
+    pub(super) command: Option<Text>,
+    /// k6, vegaload, command: arguments, passed as they are.
+    pub(super) args: Option<Vec<Text>>,
+    /// k6, vegaload, command: how long the program may run. Default: until 30s after it should have ended.
+    pub(super) time_limit: Option<Dur>,
+}

@@ -1,0 +1,194 @@
+//! Reads `load`, and holds each tool to its own keys.
+
+use std::time::Duration;
+
+use super::Draft;
+use crate::condition::Metric;
+use crate::diagnostic::Invalid;
+use crate::document::{Node, decode};
+use crate::load::LoadOutline;
+use crate::outline::Phase;
+use crate::scenario::load::{Beginning, LoadEntry};
+use crate::scenario::{Generator, Load, LoadRequest, Pace, Program, Tool, Traffic};
+use crate::secrets::Text;
+use crate::units::format_duration;
+use crate::words::{count, number};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_IN_FLIGHT: u32 = 1024;
+const MOST_IN_FLIGHT: u32 = 10_000;
+const RATES: std::ops::RangeInclusive<f64> = 0.01..=100_000.0;
+const BUILTIN_KEYS: &[&str] = &["rate", "vus", "interval", "requests", "timeout", "maxInFlight", "caFile"];
+const EXTERNAL_KEYS: &[&str] = &["scenario", "command", "args", "timeLimit"];
+
+impl Draft<'_> {
+    pub(super) fn read_load(&mut self) {
+        let Some(node) = self.load_node() else { return };
+        let Some(entry) = decode::<LoadEntry>(node, self.found) else { return };
+        let (tool, duration) =
+            (entry.tool.unwrap_or_default(), self.at_least_shortest(entry.duration, node, "duration"));
+        let start = if entry.start == Some(Beginning::Inject) { Phase::Inject } else { Phase::Steady };
+        if start == Phase::Steady
+            && duration.is_some_and(|duration| duration <= self.scenario.outline.baseline)
+        {
+            let help = "lengthen `duration`, or write `start: inject`";
+            self.found.error(node.origin_of("duration"), "the load would end before any fault starts", help);
+        }
+        let generator = if tool == Tool::Builtin {
+            self.reject_load_keys(node, EXTERNAL_KEYS, "that is for `tool: k6`, `vegaload` or `command`");
+            self.traffic(entry, node).map(Generator::Builtin)
+        } else {
+            self.reject_load_keys(node, BUILTIN_KEYS, "that is for `tool: builtin`");
+            self.program(tool, entry, node).map(Generator::External)
+        };
+        let Some(generator) = generator else { return };
+        let rate = match &generator {
+            Generator::Builtin(Traffic { pace: Pace::Rate(rate), .. }) => Some(*rate),
+            _ => None,
+        };
+        let summary = describe(&generator);
+        self.scenario.outline.load = Some(LoadOutline { tool: tool.name().to_owned(), summary, start, rate });
+        self.scenario.load = Some(Load { duration, generator });
+    }
+
+    fn reject_load_keys(&mut self, node: &Node, keys: &[&str], help: &str) {
+        for entry in keys.iter().filter_map(|key| node.entry(key)) {
+            let invalid = Invalid::new(format!("this load does not read `{}`", entry.key), help);
+            self.found.report(self.dialect.unknown_keys, &entry.key_origin, invalid);
+        }
+    }
+
+    fn traffic(&mut self, entry: LoadEntry, node: &Node) -> Option<Traffic> {
+        let pace = self.pace(&entry, node);
+        let requests = entry.requests.unwrap_or_default().0;
+        let listed = node.get("requests").unwrap_or(node);
+        for (place, request) in requests.iter().enumerate() {
+            let own = node.items("requests").get(place).unwrap_or(listed);
+            self.uses_address(request.url.address(), own.origin_of("url"));
+            let headers = request.headers.iter().flat_map(|headers| headers.0.keys());
+            for name in
+                headers.filter(|name| ["content-length", "transfer-encoding"].contains(&name.as_str()))
+            {
+                self.found.error(
+                    own.origin_of("headers"),
+                    format!("`{name}` follows from `body`"),
+                    "remove it",
+                );
+            }
+        }
+        if requests.iter().all(|request| request.weight == Some(0)) {
+            let help =
+                "list one with a weight above zero, as in `requests: [{url: \"http://127.0.0.1:8080/\"}]`";
+            self.found.error(&listed.origin, "the load has no request to send", help);
+            return None;
+        }
+        Some(Traffic {
+            timeout: self.at_least_shortest(entry.timeout, node, "timeout").unwrap_or(DEFAULT_TIMEOUT),
+            max_in_flight: self.how_many(
+                entry.max_in_flight.unwrap_or(DEFAULT_IN_FLIGHT),
+                node,
+                "maxInFlight",
+            ),
+            ca_file: entry.ca_file,
+            pace: pace?,
+            requests,
+        })
+    }
+
+    fn pace(&mut self, entry: &LoadEntry, node: &Node) -> Option<Pace> {
+        match (entry.rate, entry.vus) {
+            (Some(rate), None) if RATES.contains(&rate) => {
+                self.reject_load_keys(node, &["interval"], "that is for `vus`");
+                return Some(Pace::Rate(rate));
+            }
+            (None, Some(users)) => {
+                self.reject_load_keys(node, &["maxInFlight"], "that is for `rate`");
+                let interval = entry.interval.map_or(DEFAULT_INTERVAL, |interval| interval.0);
+                return Some(Pace::Users { users: self.how_many(users, node, "vus"), interval });
+            }
+            (Some(_), None) => {
+                let help = format!("write requests a second, from {} to {}", RATES.start(), RATES.end());
+                self.found.error(node.origin_of("rate"), "`rate` is out of range", help);
+            }
+            _ => {
+                let help =
+                    "write `rate: 200` for requests a second, or `vus: 10` for users who wait their turn";
+                self.found.error(node.origin_of("vus"), "the load needs one of `rate` and `vus`", help);
+            }
+        }
+        None
+    }
+
+    /// A number of things that may each hold a connection.
+    pub(super) fn how_many(&mut self, given: u32, node: &Node, key: &str) -> usize {
+        if !(1..=MOST_IN_FLIGHT).contains(&given) {
+            let help = format!("write a number from 1 to {MOST_IN_FLIGHT}");
+            self.found.error(node.origin_of(key), format!("`{key}` is out of range"), help);
+        }
+        given as usize
+    }
+
+    fn program(&mut self, tool: Tool, entry: LoadEntry, node: &Node) -> Option<Program> {
+        let (required, given) =
+            if tool == Tool::Command { ("command", &entry.command) } else { ("scenario", &entry.scenario) };
+        if given.as_ref().is_none_or(|given| given.expose().trim().is_empty()) {
+            let message = format!("a load of tool `{}` needs `{required}`", tool.name());
+            self.found.error(node.origin_of(required), message, "add it, or set `tool`");
+            return None;
+        }
+        let program = Program {
+            tool,
+            command: entry.command.unwrap_or_else(|| tool.name().into()),
+            script: entry.scenario,
+            args: entry.args.unwrap_or_default(),
+            time_limit: self.at_least_shortest(entry.time_limit, node, "timeLimit"),
+        };
+        self.runs_command("load", tool.name(), &command_line(&program), node.origin_of(required));
+        Some(program)
+    }
+
+    /// Why a condition cannot be about this scenario's load, if it cannot.
+    pub(super) fn check_load_metric(&self, metric: Metric) -> Result<(), Invalid> {
+        match self.scenario.load.as_ref().map(|load| &load.generator) {
+            _ if metric == Metric::Recovery => {
+                Err(Invalid::new("the load has no `recovery`", "it takes single samples; use a probe"))
+            }
+            Some(Generator::External(Program { tool, .. })) if *tool != Tool::K6 && metric.is_latency() => {
+                Err(Invalid::new(
+                    format!("the load tool `{}` tells no latencies", tool.name()),
+                    "judge its `error_rate` or `rps`, or use `tool: builtin` or `k6`",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn command_line(program: &Program) -> Text {
+    let words = || [&program.command].into_iter().chain(&program.args).chain(&program.script);
+    let line = |word: fn(&Text) -> &str| words().map(word).collect::<Vec<_>>().join(" ");
+    Text::new(&line(Text::expose), &line(Text::written))
+}
+
+/// Safe to show: no credentials, no query, and no arguments.
+fn describe(generator: &Generator) -> String {
+    let traffic = match generator {
+        Generator::Builtin(traffic) => traffic,
+        Generator::External(Program { command, script, .. }) => {
+            return [command].into_iter().chain(script).map(Text::written).collect::<Vec<_>>().join(" ");
+        }
+    };
+    let pace = match traffic.pace {
+        Pace::Rate(rate) => format!("{} a second", number(rate)),
+        Pace::Users { users, interval } => {
+            format!("{}, each every {}", count(users as u64, "user"), format_duration(interval))
+        }
+    };
+    match traffic.requests.as_slice() {
+        [LoadRequest { method, url, .. }] => {
+            format!("{} {url}, {pace}", method.clone().unwrap_or_default().0)
+        }
+        several => format!("{} different requests, {pace}", several.len()),
+    }
+}
