@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use squall_core::fault::{Active, Context, Effect};
-use squall_core::units::{Quantity, Unit};
+use squall_core::units::Quantity;
 use squall_proxy::{RemoteRule, RuleError};
 
 use crate::average::Average;
@@ -29,6 +29,9 @@ pub(crate) trait LocalRule: Send + 'static {
     ) -> impl Future<Output = io::Result<()>> + Send;
 
     fn read(&self) -> Self::Stats;
+
+    /// Grows whenever the rule acts on traffic.
+    fn activity(stats: &Self::Stats) -> u64;
 
     /// Touches nothing new.
     fn end(&self);
@@ -58,19 +61,27 @@ impl<R: LocalRule> Placed<R> {
         cx: &Context,
         effect: impl Fn(R::Stats, Ramped) -> Effect + Send + 'static,
     ) -> Box<dyn Active> {
-        let from = cx.site.ramp.as_ref().map(|ramp| ramp.from);
-        let (unit, asked) =
-            (from.map(|from| from.unit), Average::starting_at(from.map_or(0.0, |from| from.amount)));
-        Box::new(ArmedRule { placed: self, rule, unit, asked, effect: Box::new(effect) })
+        let ramp = cx.site.ramp.as_ref();
+        let asked = Average::starting_at(ramp.map_or(0.0, |ramp| ramp.from.amount));
+        let (goal, effect) = (ramp.map(|ramp| ramp.to), Box::new(effect));
+        Box::new(ArmedRule { placed: self, rule, goal, asked, activity_at_goal: None, effect })
+    }
+
+    fn stats(&self) -> R::Stats {
+        match self {
+            Self::Here(rule) => rule.read(),
+            Self::Prepared(rule) => rule.stats(),
+        }
     }
 }
 
 struct ArmedRule<R: LocalRule> {
     placed: Placed<R>,
     rule: R::Rule,
-    /// That of its ramp, if it has one.
-    unit: Option<Unit>,
+    /// Where its ramp ends, if it has one.
+    goal: Option<Quantity>,
     asked: Average,
+    activity_at_goal: Option<u64>,
     effect: Box<dyn Fn(R::Stats, Ramped) -> Effect + Send>,
 }
 
@@ -88,6 +99,9 @@ impl<R: LocalRule> Active for ArmedRule<R> {
             Placed::Prepared(remote) => R::tune_prepared(remote, rule).await.map_err(|_| GONE)?,
         }
         self.asked.set(value.amount);
+        if self.goal == Some(value) {
+            self.activity_at_goal = Some(R::activity(&self.placed.stats()));
+        }
         Ok(())
     }
 
@@ -101,11 +115,15 @@ impl<R: LocalRule> Active for ArmedRule<R> {
     }
 
     fn effect(&self) -> Effect {
-        let stats = match &self.placed {
-            Placed::Here(rule) => rule.read(),
-            Placed::Prepared(rule) => rule.stats(),
-        };
-        (self.effect)(stats, self.unit.map(|unit| Quantity { amount: self.asked.get(), unit }))
+        let stats = self.placed.stats();
+        let mut effect =
+            (self.effect)(stats, self.goal.map(|goal| Quantity { amount: self.asked.get(), ..goal }));
+        if let Some(goal) =
+            self.goal.filter(|_| effect.landed && self.activity_at_goal == Some(R::activity(&stats)))
+        {
+            effect.detail += &format!(", but no new traffic met the ramp's end of {goal}");
+        }
+        effect
     }
 }
 

@@ -77,12 +77,14 @@ pub(crate) struct Upstream {
 
 impl Upstream {
     /// The target that the upstream gets for a request, if it is not the client's own.
-    pub(crate) fn target_for(&self, uri: &http::Uri) -> Option<String> {
+    pub(crate) fn target_for(&self, target: &str) -> Option<String> {
+        if target.starts_with('/') {
+            return (!self.prefix.is_empty()).then(|| [&self.prefix, target].concat());
+        }
         // `OPTIONS *` and `CONNECT HOST:PORT` have no path.
-        (uri.path().starts_with('/') && (!self.prefix.is_empty() || uri.scheme().is_some())).then(|| {
-            let (separator, query) = uri.query().map_or(("", ""), |query| ("?", query));
-            [&self.prefix, uri.path(), separator, query].concat()
-        })
+        let (_, after_scheme) = target.split_once("://")?;
+        let path = after_scheme.find(['/', '?']).map_or("", |start| &after_scheme[start..]);
+        Some([self.prefix.as_str(), if path.starts_with('/') { "" } else { "/" }, path].concat())
     }
 
     pub(crate) fn parse(text: &str, protocol: Protocol) -> Result<Self, StartError> {

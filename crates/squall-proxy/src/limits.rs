@@ -15,6 +15,9 @@ pub(crate) const STREAMS: u32 = 1024;
 pub(crate) const STREAM_WINDOW: u32 = HTTP_BUFFER as u32;
 /// Room for every stream, so that those which a rule holds cannot starve the others.
 pub(crate) const CONNECTION_WINDOW: u32 = STREAMS * STREAM_WINDOW;
+/// A GOAWAY can cost two: the one that it refuses, and one in which hyper notes that the link has closed.
+pub(crate) const STREAM_ATTEMPTS: usize = 4;
+pub(crate) const DRAIN_SIZE: usize = 64 * KIB * KIB;
 pub(crate) const IDLE_LINKS: usize = 64;
 /// Twice what 300 MB/s needs to pass through a delay of 100 ms.
 pub(crate) const DELAY_BUFFER: usize = 64 * KIB * KIB;
@@ -35,6 +38,7 @@ pub(crate) const HALF_CLOSED_SILENCE: Duration = Duration::from_secs(10 * 60);
 pub(crate) const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 pub(crate) const LINGER: Duration = Duration::from_secs(30);
 pub(crate) const LINGER_SILENCE: Duration = Duration::from_secs(5);
+pub(crate) const DRAIN_TIME: Duration = Duration::from_secs(5);
 pub(crate) const LOST_RESPONSE: Duration = Duration::from_secs(5);
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// As good as for ever, yet safe to add to any clock.

@@ -109,7 +109,7 @@ pub(super) struct RampEntry {
     /// The value to begin with, in the main parameter's unit.
     #[expect(dead_code, reason = "read once the unit is known")]
     from: AnyAmount,
-    /// How long it takes to get to the parameter's value. Default: the fault's duration.
+    /// How long it takes to get to the parameter's value. Default: three quarters of the fault's duration.
     pub(super) over: Option<Dur>,
 }
 

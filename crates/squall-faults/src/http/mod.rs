@@ -176,6 +176,10 @@ impl LocalRule for Armed {
         self.stats()
     }
 
+    fn activity(stats: &RuleStats) -> u64 {
+        stats.touched + stats.bytes
+    }
+
     fn end(&self) {
         self.disarm();
     }

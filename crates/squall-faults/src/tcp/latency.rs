@@ -60,7 +60,11 @@ impl Kind for Latency {
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         let (delay, late) = (self.delay.0, self.jitter.unwrap_or_default().0);
         let action = TcpAction::Delay { delay, early: Duration::ZERO, late };
-        let idle = if (delay + late).is_zero() { "was delayed, since its delay is zero" } else { NO_BYTES };
+        let idle = match &cx.site.ramp {
+            Some(_) => "carried bytes in that direction while its delay was above zero",
+            None if (delay + late).is_zero() => "was delayed, since its delay is zero",
+            None => NO_BYTES,
+        };
         self.connections.arm(action, idle, measure_wait("delayed", delay, late), cx).await
     }
 }

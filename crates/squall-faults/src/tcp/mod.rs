@@ -138,6 +138,10 @@ impl LocalRule for ArmedTcp {
         self.stats()
     }
 
+    fn activity(stats: &TcpStats) -> u64 {
+        stats.touched + stats.acts + stats.bytes
+    }
+
     fn end(&self) {
         self.wind_down();
     }

@@ -5,14 +5,16 @@ use std::future::pending;
 use std::pin::pin;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use http::{StatusCode, Version};
+use hyper::body::Body;
 
 use super::body::{self, Broken, Reader, Stage};
 use super::request::Request;
-use super::response::{self, Response};
+use super::response::{self, Answer, Framing, Response};
 use super::wire::{End, Unreadable, Wire};
 use super::{Next, Session};
-use crate::response::{Treated, treat};
+use crate::response::{BodyError, Treated, treat};
 use crate::rules::{Outcome, Pick, Reply};
 use crate::tls::Offer;
 
@@ -106,26 +108,29 @@ impl Exchange<'_> {
                 self.pass_on_half_close(&is_half_closed).await;
             }
         };
-        let next = tokio::select! {
+        let mut next = tokio::select! {
             biased;
             () = client_fails => {
                 let is_owed_a_reason = uploaded == Some(Some(Broken::Sender)) && !self.is_answering.get();
                 let reason = "the request body is malformed or cut short";
-                return if is_owed_a_reason { Err(failure(StatusCode::BAD_REQUEST, reason)) } else { Ok((Next::Close, false)) };
+                if is_owed_a_reason {
+                    return Err(failure(StatusCode::BAD_REQUEST, reason));
+                }
+                return Ok((Next::Close, false));
             }
             next = &mut download => next?,
         };
         let is_downloaded = self.upstream.body.get() == Stage::Done;
-        if uploaded.is_none() && is_downloaded && self.is_answering.get() {
+        if uploaded.is_none() && self.is_answering.get() && self.session.client.end() != Some(End::Reset) {
             // The answer came early, and the upstream may still want the rest.
             tokio::select! {
                 biased;
                 broken = upload => uploaded = Some(broken),
-                _ = self.upstream.ended() => {}
+                () = Box::pin(self.pass_on_upstreams_end(&mut next)) => {}
             }
         }
         Ok(match uploaded {
-            Some(None) => (next, is_downloaded && !is_half_closed.get()),
+            Some(None) => (next, next == Next::Tunnel || (is_downloaded && !is_half_closed.get())),
             Some(Some(Broken::Receiver)) if next == Next::Request => (next, false),
             _ => (Next::Close, false),
         })
@@ -148,15 +153,26 @@ impl Exchange<'_> {
         if client.ended().await == End::Reset {
             return;
         }
-        if !client.has_input() && !self.request.offers_tunnel() {
+        if client.input_is_blank() {
             is_half_closed.set(true);
             self.upstream.half_close().await;
         }
         pending().await
     }
 
+    /// Returns if the upstream resets. One that only stops sending may still be reading.
+    async fn pass_on_upstreams_end(&self, next: &mut Next) {
+        // A rule may have left part of the answer unread.
+        Reader::new(&self.upstream).discard().await;
+        if self.upstream.ended().await == End::Closed {
+            *next = Next::Close;
+            self.session.client.half_close().await;
+            pending().await
+        }
+    }
+
     async fn download(&self, picks: Vec<Pick>) -> Result<Next, Instead> {
-        let (request, client) = (self.request, &self.session.client);
+        let request = self.request;
         let Some(response) = self.final_response().await? else { return Ok(Next::Close) };
         let switches = response.switches(&request.method);
         if switches && !request.offers_tunnel() {
@@ -164,29 +180,39 @@ impl Exchange<'_> {
         }
         let is_draining = !switches && self.session.draining.is_cancelled();
         let source = Reader::new(&self.upstream);
-        let (is_last, sent) = if picks.is_empty() {
-            let answer = response.pass_on(request, None, is_draining);
-            self.is_answering.set(true);
-            (answer.is_last, body::send(answer.head, source, answer.chunked, client).await)
+        let next = if picks.is_empty() {
+            self.deliver(response.pass_on(request, None, is_draining), source).await
         } else {
-            let changed = Box::pin(async {
+            let treated = Box::pin(async {
                 let mut parts = response.to_parts();
                 let (changed, source) = match treat(picks, &request.method, &mut parts, source).await {
                     Treated::Untouched(source) => (None, Box::pin(source) as _),
                     Treated::Changed(source) => (Some(&parts.headers), source),
-                    Treated::Lost => return (true, Err(Broken::Sender)),
+                    Treated::Lost => return None,
                 };
-                let answer = response.pass_on(request, changed, is_draining);
-                self.is_answering.set(true);
-                (answer.is_last, body::send(answer.head, source, answer.chunked, client).await)
+                self.deliver(response.pass_on(request, changed, is_draining), source).await
             });
-            changed.await
+            treated.await
         };
-        Ok(match sent {
-            Ok(()) if switches => Next::Tunnel,
-            Ok(()) if !is_last && !request.announces_close() => Next::Request,
-            _ => Next::Close,
-        })
+        Ok(next.map_or(Next::Close, |next| if switches { Next::Tunnel } else { next }))
+    }
+
+    /// `None` if it did not pass whole.
+    async fn deliver(
+        &self,
+        answer: Answer,
+        body: impl Body<Data = Bytes, Error = BodyError> + Unpin,
+    ) -> Option<Next> {
+        let client = &self.session.client;
+        self.is_answering.set(true);
+        if body::send(answer.head, body, answer.framing == Framing::Chunks, client).await.is_err() {
+            // An orderly close would tell the client that it has the whole body.
+            if answer.framing == Framing::Close {
+                client.abort();
+            }
+            return None;
+        }
+        Some(if answer.is_last || self.request.announces_close() { Next::Close } else { Next::Request })
     }
 
     /// Passes on the 1xx responses before it. Gives `None` if the client's connection is to end with no answer.

@@ -84,7 +84,8 @@ impl Fields {
 
     /// `None` if there is no `Transfer-Encoding`, and otherwise whether its last coding is `chunked`.
     pub(super) fn is_chunked(&self) -> Option<bool> {
-        self.tokens(TRANSFER_ENCODING).last().map(|coding| is(coding, "chunked"))
+        let last = || self.tokens(TRANSFER_ENCODING).filter(|coding| !coding.is_empty()).last();
+        self.has(TRANSFER_ENCODING).then(|| last().is_some_and(|coding| is(coding, "chunked")))
     }
 
     /// Lengths that differ, or that two parsers might read differently, are malformed.

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use http::request::Parts;
 use http::{Method, Uri, Version};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::body::Stage;
 use super::fields::{CONTENT_LENGTH, Edit, Fields, HOST, Places, UPGRADE, is, place, write_line};
@@ -13,10 +14,11 @@ use super::wire::{Parsed, Unreadable, Wire};
 use crate::address::Upstream;
 use crate::limits;
 
+const NOT_IN_A_URI: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
+
 pub(super) struct Request {
     pub(super) method: Method,
     pub(super) version: Version,
-    uri: Uri,
     target: Range<usize>,
     fields: Fields,
     pub(super) body: Stage,
@@ -26,7 +28,6 @@ impl Request {
     /// Reads a head, and leaves the wire at the start of its body.
     pub(super) async fn read(client: &Wire) -> Result<Self, Unreadable> {
         let (text, (method, target, version, places)) = client.lines(parse).await?;
-        let uri = Uri::from_maybe_shared(text.slice(target.clone())).map_err(|_| Unreadable::Malformed)?;
         let fields = Fields::new(text, places);
         // Whatever could let the upstream see another end of the body than we do is refused.
         let body = match fields.is_chunked() {
@@ -35,7 +36,7 @@ impl Request {
             Some(_) => return Err(Unreadable::Malformed),
         };
         client.body.set(body);
-        Ok(Self { method, version, uri, target, fields, body })
+        Ok(Self { method, version, target, fields, body })
     }
 
     pub(super) fn announces_close(&self) -> bool {
@@ -54,10 +55,21 @@ impl Request {
                 && !self.fields.has_token(UPGRADE, "h2c"))
     }
 
+    fn target(&self) -> &str {
+        str::from_utf8(&self.fields.text()[self.target.clone()]).unwrap_or_default()
+    }
+
+    /// Servers accept characters that a `Uri` does not. Rules see those escaped.
+    fn path(&self) -> Uri {
+        let path = self.target().split('?').next().unwrap_or_default();
+        let escaped = || utf8_percent_encode(path, NOT_IN_A_URI).to_string().parse();
+        path.parse().or_else(|_| escaped()).unwrap_or_default()
+    }
+
     /// As rules see it.
     pub(super) fn to_parts(&self) -> Parts {
         let (mut parts, ()) = http::Request::new(()).into_parts();
-        (parts.method, parts.uri, parts.version) = (self.method.clone(), self.uri.clone(), self.version);
+        (parts.method, parts.uri, parts.version) = (self.method.clone(), self.path(), self.version);
         parts.headers = self.fields.to_map();
         parts
     }
@@ -65,8 +77,8 @@ impl Request {
     /// The head as the upstream gets it.
     pub(super) fn pass_on(&self, upstream: &Upstream, preserve_host: bool) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.fields.text().len() + limits::HEAD_SLACK);
-        let moved = upstream.target_for(&self.uri);
-        let target = moved.as_ref().map_or(&self.fields.text()[self.target.clone()], String::as_bytes);
+        let moved = upstream.target_for(self.target());
+        let target = moved.as_deref().unwrap_or(self.target()).as_bytes();
         for part in [self.method.as_str().as_bytes(), b" ", target, b" ", version_text(self.version), b"\r\n"]
         {
             out.extend_from_slice(part);

@@ -26,8 +26,16 @@ pub(super) struct Response {
 /// A head that is ready for the client, and what follows from it.
 pub(super) struct Answer {
     pub(super) head: Vec<u8>,
-    pub(super) chunked: bool,
+    pub(super) framing: Framing,
     pub(super) is_last: bool,
+}
+
+/// How the client knows where the body ends.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Framing {
+    Length,
+    Chunks,
+    Close,
 }
 
 impl Response {
@@ -78,7 +86,12 @@ impl Response {
         let mut new_length =
             changed.and_then(|headers| headers.get(CONTENT_LENGTH)).map(HeaderValue::as_bytes);
         let is_sized = new_length.is_some() || matches!(self.body, Stage::Sized(_) | Stage::Done);
-        let (has_new_length, chunked) = (new_length.is_some(), !is_sized && version == Version::HTTP_11);
+        let has_new_length = new_length.is_some();
+        let framing = match version {
+            _ if is_sized => Framing::Length,
+            Version::HTTP_11 => Framing::Chunks,
+            _ => Framing::Close,
+        };
         let was_removed = |name: &[u8]| {
             changed.is_some_and(|left| str::from_utf8(name).is_ok_and(|name| !left.contains_key(name)))
         };
@@ -97,7 +110,7 @@ impl Response {
         if let Some(length) = new_length {
             write_line(&mut head, b"Content-Length", length);
         }
-        if chunked && self.body == Stage::UntilClose {
+        if framing == Framing::Chunks && self.body == Stage::UntilClose {
             write_line(&mut head, b"Transfer-Encoding", b"chunked");
         }
         let says_close = self.fields.announces_close(version);
@@ -105,7 +118,7 @@ impl Response {
             write_line(&mut head, b"Connection", b"close");
         }
         head.extend_from_slice(b"\r\n");
-        Answer { head, chunked, is_last: says_close || is_draining || !(is_sized || chunked) }
+        Answer { head, framing, is_last: says_close || is_draining || framing == Framing::Close }
     }
 }
 

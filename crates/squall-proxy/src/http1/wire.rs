@@ -78,6 +78,11 @@ impl Wire {
         !self.input.borrow().is_empty()
     }
 
+    /// Some clients end a request with a spare line break.
+    pub(super) fn input_is_blank(&self) -> bool {
+        self.input.borrow().trim_ascii_start().is_empty()
+    }
+
     pub(super) fn input_starts_with(&self, prefix: &[u8]) -> bool {
         self.input.borrow().starts_with(prefix)
     }

@@ -18,11 +18,9 @@ use hyper::rt::Executor;
 use super::Session;
 use super::upload::Upload;
 use super::upstream::Link;
+use crate::limits;
 use crate::response::{AnyBody, Treated, treat, whole};
 use crate::rules::{Outcome, Reply, is_grpc};
-
-/// A GOAWAY can cost two: the one that it refuses, and one in which hyper notes that the link has closed.
-const ATTEMPTS: usize = 4;
 
 /// Why the upstream's response is not the one that the client gets.
 enum Instead {
@@ -87,7 +85,7 @@ async fn exchange(
     if !shared.preserve_host || !request.headers.contains_key(HOST) {
         request.headers.insert(HOST, shared.upstream.host_header.clone());
     }
-    if let Some(target) = shared.upstream.target_for(&request.uri) {
+    if let Some(target) = shared.upstream.target_for(path_of(&request).as_str()) {
         request.uri =
             target.parse().map_err(|_| failure(StatusCode::URI_TOO_LONG, "the path is too long"))?;
     }
@@ -138,7 +136,7 @@ async fn call_upstream(
         };
         attempts += 1;
         let is_unseen = failed.take_message().is_some() || is_turned_away(failed.error());
-        if !is_unseen || !upload.is_unread() || attempts == ATTEMPTS {
+        if !is_unseen || !upload.is_unread() || attempts == limits::STREAM_ATTEMPTS {
             return Err(explain(failed.error(), maybe_idle_close));
         }
     }

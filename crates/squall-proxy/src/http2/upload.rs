@@ -5,15 +5,13 @@ use std::error::Error;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use h2::Reason;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-const DRAIN_TIME: Duration = Duration::from_secs(5);
-const DRAIN_SIZE: usize = 64 << 20;
+use crate::limits;
 
 pub(super) struct Upload(Rc<Slot>);
 
@@ -43,9 +41,9 @@ impl Upload {
 
     /// Discards the rest, within limits. A stream that is dropped with its upload open is reset.
     pub(super) async fn drain(mut self) {
-        let mut rest = Limited::new(self.lend(), DRAIN_SIZE);
+        let mut rest = Limited::new(self.lend(), limits::DRAIN_SIZE);
         let reading = async { while let Some(Ok(_)) = rest.frame().await {} };
-        let _ = tokio::time::timeout(DRAIN_TIME, reading).await;
+        let _ = tokio::time::timeout(limits::DRAIN_TIME, reading).await;
     }
 }
 

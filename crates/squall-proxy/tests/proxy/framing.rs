@@ -2,8 +2,9 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use squall_proxy::{Action, RequestMatch, Rule};
 
-use crate::support::{GET, OK, Peer, Rig};
+use crate::support::{GET, OK, Peer, Rig, always, post, respond};
 
 const CHUNKED_POST: &str = "POST / HTTP/1.1\r\nHost: shop\r\nTransfer-Encoding: chunked\r\n\r\n";
 
@@ -107,4 +108,57 @@ fn messages_arrive_whole_however_they_are_cut() {
         Ok(())
     });
     outcome.unwrap();
+}
+
+#[test]
+fn broken_body_does_not_end_in_the_close_that_would_make_it_whole() {
+    let rig = Rig::http();
+    let (client, server) = rig.deliver("GET / HTTP/1.0\r\n\r\n");
+    server.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n");
+    client.expect("HTTP/1.0 200 OK\r\n\r\nhalf");
+    drop(server);
+    client.expect_reset();
+}
+
+#[test]
+fn empty_item_in_a_list_of_codings_is_passed_over() {
+    let rig = Rig::http();
+    let (client, server) = rig.deliver(GET);
+    server.pass("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked,\r\n\r\n2\r\nhi\r\n0\r\n\r\n", &client);
+}
+
+#[test]
+fn target_need_not_be_a_valid_uri() {
+    let (rig, request) = (Rig::http(), "GET /a`b?q={\"a\":1}<2 HTTP/1.1\r\nHost: shop\r\n\r\n");
+    rig.deliver(request);
+    let matcher = RequestMatch { path: Some("/a*b".into()), ..RequestMatch::default() };
+    let _rule = rig.arm(Rule { matcher, ..respond(503) });
+    assert_eq!(rig.request(request).response().0, 503);
+}
+
+#[test]
+fn upload_outlasts_an_early_answer_that_is_followed_by_a_half_close_or_replaced() {
+    let rig = Rig::http();
+    let (client, server) = rig.deliver(&post(4));
+    server.send(OK);
+    server.half_close();
+    assert_eq!(client.rest(), OK);
+    client.pass("data", &server);
+
+    let _rule = rig.arm(always(Action::ReplaceBody { text: "other".into() }));
+    let (client, server) = rig.deliver(&post(4));
+    server.send(OK);
+    assert_eq!(client.response(), (200, "other".into()));
+    client.pass("data", &server);
+}
+
+#[test]
+fn half_close_is_passed_on_behind_a_spare_line_break_or_an_offer_to_upgrade() {
+    let upgrade = "GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
+    for (request, spare) in [(GET, "\r\n"), (upgrade, "")] {
+        let rig = Rig::http();
+        let client = rig.request([request, spare].concat());
+        client.half_close();
+        assert_eq!(rig.accept().rest(), request);
+    }
 }

@@ -163,3 +163,16 @@ fn a_dry_run_shows_the_ramp_and_policy_sees_its_harsher_end() {
     sandbox.run(&yaml, &words("--dry-run --set fault.ramp.from=2MB")).exits(0);
     sandbox.squall(&["faults", "tcp.bandwidth"]).exits(0).says("A `ramp` moves `rate`.");
 }
+
+#[test]
+fn a_ramp_whose_end_met_no_traffic_says_so() {
+    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let addresses = format!("--listen {listen} --upstream {}", server.address);
+    let id = sandbox
+        .create(&words(&format!("http latency {addresses} --delay 2ms --ramp-from 1ms --ramp-over 3s")));
+    let says_so = || sandbox.status(&id)["effect"]["detail"].to_string().contains("ramp's end of 2ms");
+    get(&listen, "/");
+    wait_until("the ramp has ended idle", says_so);
+    get(&listen, "/");
+    wait_until("a request has met its end", || !says_so());
+}

@@ -50,7 +50,9 @@ impl Draft<'_> {
                 format!("the ramp takes {over}, and the fault lasts only {duration}"),
                 "shorten the ramp, or let the fault last longer",
             ),
-            (Some(Dur(over)), _) | (None, Some(Dur(over))) => return Some(over),
+            (Some(Dur(over)), _) => return Some(over),
+            // The last quarter gives traffic time to meet the full value.
+            (None, Some(Dur(duration))) => return Some(duration * 3 / 4),
             (None, None) => {
                 ("the fault has no end for its ramp to run to".to_owned(), "give `--ramp-over`, or a timeout")
             }
@@ -68,6 +70,7 @@ impl Draft<'_> {
     ) -> Option<Quantity> {
         let from: Quantity = match main.value.unit {
             Unit::Milliseconds => decode::<Dur>(written, self.found)?.into(),
+            Unit::Bytes if written.text().is_some_and(|text| text.expose().trim() == "0") => Size(0).into(),
             Unit::Bytes => decode::<Size>(written, self.found)?.into(),
             Unit::BytesPerSecond => decode::<ByteRate>(written, self.found)?.into(),
             Unit::Percent => decode::<Percent>(written, self.found)?.into(),
