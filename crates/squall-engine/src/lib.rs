@@ -4,7 +4,9 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod commands;
+mod load;
 mod log;
+mod observe;
 mod plan;
 mod probe;
 mod service;
@@ -27,6 +29,7 @@ use squall_core::scenario::Scenario;
 use squall_core::words::quote;
 use tokio::sync::watch;
 
+use crate::load::Generator;
 use crate::log::Log;
 use crate::probe::Probes;
 use crate::stage::Stage;
@@ -95,12 +98,14 @@ async fn perform(
     let tls = stage::load_tls(scenario, setting).map_err(failed)?;
     let probes = Probes::new(scenario, setting).map_err(failed)?;
     probes.take_lease(scenario, setting).await.map_err(failed)?;
+    let mut generator = None;
     let prepare = async {
+        generator = Generator::prepare(scenario, setting).await.map_err(failed)?;
         stage.set(scenario, tls, setting, log).await.map_err(failed)?;
         pass_gate(scenario, &probes, log).await
     };
     unless_interrupted(setting, prepare).await?;
-    timeline::play(scenario, setting, &probes, stage, log).await?;
+    timeline::play(scenario, setting, &probes, generator, stage, log).await?;
     let closing = async {
         for (index, _) in
             scenario.outline.probes.iter().enumerate().filter(|(_, probe)| probe.mode == Mode::End)
@@ -108,6 +113,7 @@ async fn perform(
             let sample = probes.sample(index, None, log.now()).await.map_err(failed)?;
             log.emit(What::Sample(sample));
         }
+        observe::fetch(scenario, setting, log).await;
         Ok(())
     };
     unless_interrupted(setting, closing).await

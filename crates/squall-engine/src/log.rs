@@ -28,6 +28,10 @@ impl<'a> Log<'a> {
         self.origin + offset
     }
 
+    pub(crate) fn offset(&self, moment: Instant) -> Duration {
+        moment.saturating_duration_since(self.origin)
+    }
+
     pub(crate) fn emit(&mut self, mut what: What) {
         for text in free_text(&mut what) {
             *text = self.redactor.redact(text);
@@ -64,6 +68,11 @@ fn free_text(what: &mut What) -> Vec<&mut String> {
         What::FaultEnded { leftovers, .. } => leftovers.iter_mut().flat_map(parts).collect(),
         What::FaultMeasured { effect, .. } => vec![&mut effect.detail],
         What::Sample(sample) => sample.error.iter_mut().collect(),
+        What::LoadEnded(end) => {
+            let reasons = end.failures.iter_mut().map(|failure| &mut failure.reason);
+            end.error.iter_mut().chain(&mut end.version).chain(reasons).collect()
+        }
+        What::MetricFetched(series) => vec![&mut series.query, &mut series.labels],
         What::LeftBehind(left) => parts(left).into(),
         What::FaultLost { reason, .. }
         | What::Warning { message: reason }
@@ -76,6 +85,10 @@ fn free_text(what: &mut What) -> Vec<&mut String> {
         | What::BaselineEnded
         | What::PhasesEnded
         | What::FaultStarting { .. }
+        | What::CallsCounted { .. }
+        | What::LoadStarted
+        | What::LoadBucket(_)
+        | What::LoadStopped
         | What::TicksSkipped { .. }
         | What::Aborted { .. }
         | What::RunEnded { outcome: Outcome::Completed } => Vec::new(),

@@ -8,6 +8,8 @@ use rustls::ClientConfig;
 
 use crate::tls;
 
+pub const USER_AGENT: &str = concat!("squall/", env!("CARGO_PKG_VERSION"));
+
 /// Trusts the system's certificates, and those of `ca_file`.
 pub fn client(ca_file: Option<&Path>) -> Result<ClientBuilder, String> {
     tls::client(ca_file).map(with_tls)
@@ -33,5 +35,5 @@ fn with_tls(config: ClientConfig) -> ClientBuilder {
         .redirect(Policy::none())
         .no_proxy()
         .referer(false)
-        .user_agent(concat!("squall/", env!("CARGO_PKG_VERSION")))
+        .user_agent(USER_AGENT)
 }

@@ -28,9 +28,12 @@ mod tls;
 mod workers;
 
 pub use error::{RuleError, StartError};
+pub use http1::{Callee, Line};
 pub use proxy::{Config, Protocol, Proxy};
 pub use remote::{RemoteRule, Socket};
 pub use rules::{Action, Armed, RequestMatch, Rule, RuleStats};
 pub use set::ProxySet;
 pub use tcp::{ArmedTcp, Direction, TcpAction, TcpControl, TcpRule, TcpStats, Traffic};
+pub use timer::sleep_until;
 pub use tls::Tls;
+pub use workers::runtime;

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
@@ -56,6 +57,8 @@ pub(crate) struct Shared {
     pub(crate) preserve_host: bool,
     pub(crate) legs: Legs,
     pub(crate) rules: Arc<RuleList>,
+    /// How many requests have come, whatever became of them.
+    pub(crate) requests: AtomicU64,
     tcp: Arc<TcpControl>,
     /// Asks connections to end after the request in flight.
     pub(crate) draining: CancellationToken,
@@ -89,6 +92,7 @@ impl Proxy {
             preserve_host: config.preserve_host,
             legs,
             rules: Arc::default(),
+            requests: AtomicU64::new(0),
             tcp,
             draining: CancellationToken::new(),
             closed: CancellationToken::new(),
@@ -106,6 +110,11 @@ impl Proxy {
     /// The address that clients connect to. Where there are several, the first IPv4 one.
     pub fn local_addr(&self) -> SocketAddr {
         self.listeners[0].address
+    }
+
+    /// How many requests it has had. A TCP proxy cannot tell.
+    pub fn requests(&self) -> Option<u64> {
+        (self.shared.protocol == Protocol::Http).then(|| self.shared.requests.load(Ordering::Relaxed))
     }
 
     /// Applies `rule` to every request that arrives from now on, on open connections too, after the

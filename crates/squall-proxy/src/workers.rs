@@ -51,19 +51,18 @@ impl Workers {
 
 fn start_thread(index: usize) -> io::Result<Handle> {
     let (report, started) = mpsc::sync_channel(1);
-    std::thread::Builder::new().name(format!("squall-proxy-{index}")).spawn(move || {
-        match build_runtime() {
-            Ok(runtime) => {
-                let _ = report.send(Ok(runtime.handle().clone()));
-                runtime.block_on(std::future::pending::<()>());
-            }
-            Err(error) => drop(report.send(Err(error))),
+    std::thread::Builder::new().name(format!("squall-proxy-{index}")).spawn(move || match runtime() {
+        Ok(runtime) => {
+            let _ = report.send(Ok(runtime.handle().clone()));
+            runtime.block_on(std::future::pending::<()>());
         }
+        Err(error) => drop(report.send(Err(error))),
     })?;
     started.recv().map_err(io::Error::other)?
 }
 
-fn build_runtime() -> io::Result<LocalRuntime> {
+/// A runtime for the calling thread, with the timer that [`crate::sleep_until`] needs.
+pub fn runtime() -> io::Result<LocalRuntime> {
     let runtime = Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(limits::RESOLVER_THREADS)

@@ -21,6 +21,7 @@ fn condition(text: &str) -> Condition {
     let metric: Metric = form.metric.parse().unwrap();
     let limit = Limit::parse(metric, form.value, BareTimes::Refused).unwrap();
     Condition {
+        load: false,
         probe: None,
         metric,
         operator: form.operator.parse().unwrap(),
@@ -52,6 +53,7 @@ impl Run {
     fn of(samples: Vec<Sample>) -> Self {
         let probes =
             (0..=samples.iter().map(|sample| sample.probe).max().unwrap_or(0)).map(|probe| ProbeOutline {
+                is_passive: false,
                 name: format!("probe{probe}"),
                 mode: Mode::Continuous,
                 target: String::new(),
@@ -84,7 +86,13 @@ impl Run {
     fn events(&self, hypothesis: &str) -> Vec<Event> {
         let condition = condition(hypothesis);
         let phase = if condition.metric == Metric::Recovery { Phase::Recover } else { Phase::Inject };
-        let hypotheses = vec![Hypothesis { name: hypothesis.into(), condition, phase, allow_no_data: false }];
+        let hypotheses = vec![Hypothesis {
+            name: hypothesis.into(),
+            condition,
+            phase,
+            allow_no_data: false,
+            confidence: None,
+        }];
         let outline = Outline { hypotheses, ..self.outline.clone() };
         let start = Start { run_id: "id".into(), seed: 1, started_at: Default::default(), outline };
         let lifecycle = [

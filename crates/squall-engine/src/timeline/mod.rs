@@ -1,7 +1,10 @@
 //! The three phases. One loop owns the state, times every fault and probe, and puts events in order.
 
+mod buckets;
+mod calls;
 mod fault_task;
 mod faults;
+mod loading;
 mod sampling;
 
 use std::time::Duration;
@@ -12,8 +15,12 @@ use squall_core::outline::{Mode, Outline, Phase};
 use squall_core::scenario::Scenario;
 use tokio::time::sleep_until;
 
+use self::calls::Calls;
+use self::fault_task::{Report, Step};
 use self::faults::Faults;
+use self::loading::Loading;
 use self::sampling::Sampling;
+use crate::load::Generator;
 use crate::log::Log;
 use crate::probe::Probes;
 use crate::stage::Stage;
@@ -27,6 +34,7 @@ pub(crate) async fn play(
     scenario: &Scenario,
     setting: &Setting,
     probes: &Probes,
+    generator: Option<Generator>,
     stage: &mut Stage,
     log: &mut Log<'_>,
 ) -> Result<(), Outcome> {
@@ -36,8 +44,10 @@ pub(crate) async fn play(
         since: log.now(),
         faults: Faults::new(scenario, setting, &stage.resources),
         sampling: Sampling::new(scenario, probes),
+        loading: Loading::new(scenario, generator),
+        calls: Calls::new(scenario, &stage.resources),
         abort: Some(AbortWatch::new(&scenario.outline)),
-        baseline_has_ended: false,
+        baseline_ended: None,
         ending: None,
     };
     timeline.enter(Some(Phase::Steady), log);
@@ -46,7 +56,7 @@ pub(crate) async fn play(
     let mut is_interrupted = false;
     loop {
         timeline.advance(log);
-        if timeline.phase.is_none() && timeline.faults.are_done() && timeline.sampling.oldest().is_none() {
+        if timeline.is_over() {
             break;
         }
         let next_due = log.instant(timeline.next_due(log.now()));
@@ -58,11 +68,8 @@ pub(crate) async fn play(
                 timeline.ending = None;
                 timeline.end_early(outcome);
             }
-            report = timeline.faults.next_report() => {
-                if let Err(outcome) = timeline.faults.take(report, log) {
-                    timeline.end_early(outcome);
-                }
-            }
+            report = timeline.faults.next_report() => timeline.take_report(report, log),
+            end = timeline.loading.ended() => timeline.loading.finish(end, log),
             Some(message) = stage.warnings.recv() => log.emit(What::Warning { message }),
             sample = timeline.sampling.next_sample() => match sample {
                 Ok(sample) => timeline.take(sample, log),
@@ -83,15 +90,23 @@ struct Timeline<'a> {
     since: Duration,
     faults: Faults<'a>,
     sampling: Sampling<'a>,
+    loading: Loading,
+    calls: Calls<'a>,
     /// `None` once a condition has fired.
     abort: Option<AbortWatch<'a>>,
-    baseline_has_ended: bool,
+    baseline_ended: Option<Duration>,
     ending: Option<Outcome>,
 }
 
 impl Timeline<'_> {
     /// Does what is due. Faults and phases go before ticks, so a sample sees the state of its phase.
     fn advance(&mut self, log: &mut Log<'_>) {
+        let finished = self.loading.advance(log).filter(|_| self.phase.is_some() && self.ending.is_none());
+        if let Some(reason) =
+            finished.and_then(|finished| self.abort.as_mut()?.observe_load(finished, log.now()))
+        {
+            self.abort(reason, log);
+        }
         if self.phase == Some(Phase::Steady)
             && self.ending.is_none()
             && log.now() >= self.since + self.outline.baseline
@@ -118,21 +133,34 @@ impl Timeline<'_> {
         if let Some(phase) = self.phase.filter(|_| self.ending.is_none()) {
             self.sampling.tick(phase, log.now());
         }
-        self.faults.release_drained(self.sampling.oldest());
+        self.faults.release_drained(self.sampling.oldest().into_iter().chain(self.loading.oldest(log)).min());
+    }
+
+    fn is_over(&self) -> bool {
+        self.phase.is_none()
+            && self.faults.are_done()
+            && self.sampling.oldest().is_none()
+            && !self.loading.is_running()
     }
 
     fn enter(&mut self, phase: Option<Phase>, log: &mut Log<'_>) {
         log.emit(phase.map_or(What::PhasesEnded, |phase| What::PhaseStarted { phase }));
         (self.phase, self.since) = (phase, log.now());
+        match phase {
+            Some(_) => self.loading.enter(phase, log),
+            None => self.loading.stop(log),
+        }
     }
 
     /// Waits for the baseline's last samples. A fault that hit them would raise every relative limit.
     fn leave_baseline(&mut self, log: &mut Log<'_>) {
-        if !std::mem::replace(&mut self.baseline_has_ended, true) {
+        let ended = *self.baseline_ended.get_or_insert_with(|| {
             self.sampling.end(Mode::Continuous);
             log.emit(What::BaselineEnded);
-        }
-        if self.sampling.oldest().is_some() {
+            self.loading.enter(None, log);
+            log.now()
+        });
+        if self.sampling.oldest().is_some() || self.loading.oldest(log).is_some_and(|due| due < ended) {
             return;
         }
         let unhealthy_probe = self.outline.probes.iter().enumerate().find_map(|(index, probe)| {
@@ -142,10 +170,12 @@ impl Timeline<'_> {
             });
             unhealthy_baseline(probe, &samples.collect::<Vec<_>>())
         });
-        if let Some(why) = unhealthy_probe.filter(|_| !self.outline.rules.tolerate_unhealthy_baseline) {
+        let unhealthy_part = unhealthy_probe.or_else(|| self.loading.unhealthy_baseline());
+        if let Some(why) = unhealthy_part.filter(|_| !self.outline.rules.tolerate_unhealthy_baseline) {
             return self.end_early(unhealthy(&why));
         }
         self.abort.iter_mut().for_each(AbortWatch::baseline_ended);
+        self.calls.inject_begins();
         self.enter(Some(Phase::Inject), log);
         self.sampling.begin(Mode::Continuous, self.since);
     }
@@ -154,7 +184,25 @@ impl Timeline<'_> {
         let reason =
             self.abort.as_mut().and_then(|abort| abort.observe(&sample, self.sampling.skipped(sample.probe)));
         log.emit(What::Sample(sample));
-        let Some(reason) = reason else { return };
+        if let Some(reason) = reason {
+            self.abort(reason, log);
+        }
+    }
+
+    fn take_report(&mut self, report: Report, log: &mut Log<'_>) {
+        match report.step {
+            Step::Acting => self.calls.fault_begins(report.fault),
+            Step::Undone { .. } => {
+                self.calls.fault_ends(report.fault).into_iter().for_each(|what| log.emit(what))
+            }
+            _ => {}
+        }
+        if let Err(outcome) = self.faults.take(report, log) {
+            self.end_early(outcome);
+        }
+    }
+
+    fn abort(&mut self, reason: String, log: &mut Log<'_>) {
         self.abort = None;
         if self.phase == Some(Phase::Steady) {
             return self.end_early(unhealthy(&format!("the abort condition {reason}, in the baseline")));
@@ -167,18 +215,19 @@ impl Timeline<'_> {
         self.ending.get_or_insert(outcome);
         self.faults.roll_back();
         self.sampling.abandon();
+        self.loading.abandon();
     }
 
     fn next_due(&self, now: Duration) -> Duration {
         let step = match self.phase {
             Some(Phase::Steady) => {
-                Some(self.since + self.outline.baseline).filter(|_| !self.baseline_has_ended)
+                Some(self.since + self.outline.baseline).filter(|_| self.baseline_ended.is_none())
             }
             Some(Phase::Inject) => self.faults.next_due(self.since),
             Some(Phase::Recover) => Some(self.since + self.outline.recover),
             None => None,
         };
         let tick = self.sampling.next_tick().filter(|_| self.phase.is_some() && self.ending.is_none());
-        step.into_iter().chain(tick).min().unwrap_or(now + IDLE)
+        step.into_iter().chain(tick).chain(self.loading.next_due(now)).min().unwrap_or(now + IDLE)
     }
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Active, Context, Declaration, Effect, FaultError, MainParameter, Plan};
+use squall_core::fault::{Active, Context, Declaration, Effect, FaultError, GaveUp, MainParameter, Plan};
 use squall_core::secrets::Text;
 use squall_core::units::{Percent, Quantity, Unit, format_duration};
 use squall_core::web::{Headers, Method};
@@ -187,7 +187,11 @@ impl LocalRule for Armed {
 
 /// `unmatched` goes before the number of requests, if the rule selected none of them.
 fn effect(stats: RuleStats, measured: Effect, unmatched: &str) -> Effect {
-    let effect = Effect { touched: Some(stats.touched), ..measured };
+    let gave_up = (stats.given_up > 0).then(|| GaveUp {
+        callers: stats.given_up,
+        after: stats.given_up_time.div_f64(stats.given_up as f64),
+    });
+    let effect = Effect { touched: Some(stats.touched), gave_up, ..measured };
     let detail = match stats {
         RuleStats { seen: 0, .. } => "no request reached it through the proxy".to_owned(),
         RuleStats { matched: 0, seen, .. } => {

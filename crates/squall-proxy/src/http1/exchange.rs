@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::future::pending;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use http::{StatusCode, Version};
@@ -33,6 +34,7 @@ struct Exchange<'a> {
 
 /// `link` is the upstream connection, for as long as it can carry another request or a tunnel.
 pub(super) async fn handle(session: &Session, request: &Request, link: &mut Option<Rc<Wire>>) -> Next {
+    session.shared.requests.fetch_add(1, Ordering::Relaxed);
     let mut picks = Vec::new();
     if !session.shared.rules.is_empty() {
         // Boxed, as are the other rare steps, so that a connection does not carry their state.

@@ -7,6 +7,7 @@
 //! client that leaves behind an unread body, and cost a third more CPU.
 
 mod body;
+mod caller;
 mod exchange;
 mod fields;
 mod request;
@@ -28,6 +29,7 @@ use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use self::body::Stage;
+pub use self::caller::{Callee, Line};
 use self::request::Request;
 use self::wire::{End, Unreadable, Wire};
 use crate::proxy::Shared;

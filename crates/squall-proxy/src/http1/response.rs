@@ -62,6 +62,10 @@ impl Response {
             || (method == Method::CONNECT && self.status.is_success())
     }
 
+    pub(super) fn announces_close(&self) -> bool {
+        self.fields.announces_close(self.version) || self.body == Stage::UntilClose
+    }
+
     /// As rules see it.
     pub(super) fn to_parts(&self) -> Parts {
         let (mut parts, ()) = http::Response::new(()).into_parts();

@@ -5,6 +5,7 @@
 
 use std::error::Error;
 use std::rc::Rc;
+use std::sync::atomic::Ordering;
 
 use h2::Reason;
 use http::header::{CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING};
@@ -75,6 +76,7 @@ async fn exchange(
     if let Some(host) = request.uri.authority().and_then(|authority| authority.as_str().parse().ok()) {
         request.headers.insert(HOST, host);
     }
+    shared.requests.fetch_add(1, Ordering::Relaxed);
     let held = session.held.clone();
     let picks = match shared.rules.apply(&request, std::future::pending::<()>()).await {
         Outcome::Forward(picks) => picks,

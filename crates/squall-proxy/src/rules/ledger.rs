@@ -20,9 +20,12 @@ pub struct RuleStats {
     /// Waits that ran their full time.
     pub served: u64,
     pub served_time: Duration,
-    /// Waits that ended with their connection: the client gave up, or the proxy was closed.
+    /// Waits that were cut short: the client gave up, or the rule let go.
     pub abandoned: u64,
     pub abandoned_time: Duration,
+    /// Of those, the ones whose client gave up.
+    pub given_up: u64,
+    pub given_up_time: Duration,
     /// Waits still under way.
     pub waiting: u64,
     pub waiting_time: Duration,
@@ -61,7 +64,7 @@ impl Ledger {
         began
     }
 
-    pub(super) fn end_wait(&mut self, began: Instant, served: bool) {
+    pub(super) fn end_wait(&mut self, began: Instant, served: bool, is_released: bool) {
         let waited = self.settle() - began;
         let stats = &mut self.stats;
         stats.waiting -= 1;
@@ -72,6 +75,10 @@ impl Ledger {
         } else {
             stats.abandoned += 1;
             stats.abandoned_time += waited;
+            if !is_released {
+                stats.given_up += 1;
+                stats.given_up_time += waited;
+            }
         }
     }
 }

@@ -193,7 +193,8 @@ impl Wait<'_> {
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        self.rule.lock().ledger.end_wait(self.began, self.served);
+        let is_released = self.rule.released.is_cancelled();
+        self.rule.lock().ledger.end_wait(self.began, self.served, is_released);
     }
 }
 

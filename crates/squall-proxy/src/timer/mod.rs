@@ -5,7 +5,9 @@
 mod timerfd;
 
 #[cfg(target_os = "linux")]
-pub(crate) use timerfd::{install, sleep_until};
+pub(crate) use timerfd::install;
+#[cfg(target_os = "linux")]
+pub use timerfd::sleep_until;
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn install() -> std::io::Result<()> {
@@ -13,6 +15,6 @@ pub(crate) fn install() -> std::io::Result<()> {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) async fn sleep_until(deadline: std::time::Instant) {
+pub async fn sleep_until(deadline: std::time::Instant) {
     tokio::time::sleep_until(deadline.into()).await;
 }

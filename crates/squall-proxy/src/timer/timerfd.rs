@@ -30,7 +30,7 @@ pub(crate) fn install() -> io::Result<()> {
 }
 
 /// Never ends before `deadline`. Dropping the future frees its place in the queue.
-pub(crate) async fn sleep_until(deadline: Instant) {
+pub async fn sleep_until(deadline: Instant) {
     let timer = TIMER.with(|slot| slot.get().cloned()).expect("delays run on worker threads");
     let id = timer.next_id.replace(timer.next_id.get() + 1);
     let sleeper = Sleeper { timer, key: (deadline, id) };

@@ -111,6 +111,12 @@ impl Narrator {
             What::BaselineEnded
             | What::FaultStarting { .. }
             | What::FaultMeasured { .. }
+            | What::CallsCounted { .. }
+            | What::LoadStarted
+            | What::LoadBucket(_)
+            | What::LoadStopped
+            | What::LoadEnded(_)
+            | What::MetricFetched(_)
             | What::Sample(_)
             | What::TicksSkipped { .. }
             | What::Warning { .. } => return None,

@@ -123,6 +123,7 @@ impl Run {
     fn declare(&mut self, name: &str, mode: Mode, interval: Duration) -> usize {
         let target = format!("GET http://127.0.0.1:8080/{name}");
         self.outline.probes.push(ProbeOutline {
+            is_passive: false,
             name: name.into(),
             mode,
             target,
@@ -166,6 +167,7 @@ impl Run {
         let form = ShortForm::split(text).unwrap();
         let metric = form.metric.parse().unwrap();
         let condition = Condition {
+            load: false,
             probe: form
                 .probe
                 .map(|name| self.outline.probes.iter().position(|probe| probe.name == name).unwrap()),
@@ -175,6 +177,7 @@ impl Run {
             limit_text: form.value.into(),
         };
         self.outline.hypotheses.push(Hypothesis {
+            confidence: None,
             name: name.into(),
             condition,
             phase: Phase::Inject,

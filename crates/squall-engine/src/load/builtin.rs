@@ -1,0 +1,198 @@
+//! The built-in generator. It has a thread of its own, so that it delays neither the timeline nor a proxy.
+//!
+//! At a rate, every request has its moment, and its latency counts from then however late it goes out.
+//! The backlog is only a count, so a stall costs no memory.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use squall_core::fault::Context;
+use squall_core::load::LoadEnd;
+use squall_core::scenario::{Pace, Traffic};
+use squall_core::units::format_duration;
+use squall_proxy::{Callee, Line};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::{JoinSet, spawn_local};
+use tokio::time::{Instant, timeout_at};
+
+use super::call::{self, Call};
+use super::{Entry, Feed, Finished};
+use crate::Setting;
+
+/// Well beyond what a busy machine's scheduler adds.
+const LATE: Duration = Duration::from_millis(100);
+/// Apart from the faults' streams, which count from zero.
+const RANDOM_STREAM: usize = 1 << 20;
+
+pub(crate) struct Builtin {
+    pace: Pace,
+    timeout: Duration,
+    max_in_flight: usize,
+    calls: Vec<Call>,
+    callees: Vec<Callee>,
+    seed: u64,
+}
+
+impl Builtin {
+    pub(super) fn new(traffic: &Traffic, setting: &Setting) -> Result<Self, String> {
+        let ca_file = traffic.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
+        let (calls, callees) = call::prepare(&traffic.requests, ca_file.as_deref())?;
+        let Traffic { pace, timeout, max_in_flight, .. } = *traffic;
+        Ok(Self {
+            pace,
+            timeout,
+            max_in_flight,
+            calls,
+            callees,
+            seed: Context::derive_seed(setting.seed, RANDOM_STREAM),
+        })
+    }
+
+    pub(super) async fn run(self, feed: Feed) -> LoadEnd {
+        let (tell, done) = oneshot::channel();
+        let thread = std::thread::Builder::new().name("squall-load".to_owned()).spawn(move || {
+            let ran = squall_proxy::runtime().map(|runtime| {
+                let abandon = feed.abandon.clone();
+                runtime.block_on(abandon.run_until_cancelled(Sender::new(self, feed).send_all()));
+                // A name lookup that hangs must not hold up the run.
+                runtime.shutdown_background();
+            });
+            let _ = tell.send(ran);
+        });
+        let ran = match thread {
+            Ok(_) => done.await.map_err(|_| "its generator crashed".to_owned()),
+            Err(error) => Ok(Err(error)),
+        };
+        let error = ran.and_then(|ran| ran.map_err(|error| squall_os::plain(&error))).err();
+        LoadEnd { error, ..LoadEnd::default() }
+    }
+}
+
+/// What the requests share on their thread.
+struct Sender {
+    plan: Builtin,
+    feed: Feed,
+    /// One list for each callee.
+    idle: Vec<RefCell<Vec<Line>>>,
+    /// For each call, the sum of the weights up to and with its own.
+    weights: Vec<u64>,
+    random: RefCell<ChaCha8Rng>,
+    /// When each request that is not yet reported was due, by its number.
+    open: RefCell<BTreeMap<u64, Instant>>,
+    opened: Cell<u64>,
+}
+
+impl Sender {
+    fn new(plan: Builtin, feed: Feed) -> Rc<Self> {
+        let weights = plan.calls.iter().scan(0, |sum, call| {
+            *sum += u64::from(call.weight());
+            Some(*sum)
+        });
+        Rc::new(Self {
+            idle: plan.callees.iter().map(|_| RefCell::default()).collect(),
+            weights: weights.collect(),
+            random: RefCell::new(ChaCha8Rng::seed_from_u64(plan.seed)),
+            open: RefCell::default(),
+            opened: Cell::new(0),
+            plan,
+            feed,
+        })
+    }
+
+    async fn send_all(self: Rc<Self>) {
+        match self.plan.pace {
+            Pace::Rate(rate) => self.keep_rate(rate).await,
+            Pace::Users { users, interval } => {
+                let (start, mut all) = (Instant::now(), JoinSet::new());
+                for user in 0..users {
+                    // Spread over the interval, so that they do not all call at once.
+                    let first = start + interval.mul_f64(user as f64 / users as f64);
+                    all.spawn_local(self.clone().act_as_user(first, interval));
+                }
+                all.join_all().await;
+            }
+        }
+    }
+
+    async fn keep_rate(self: Rc<Self>, rate: f64) {
+        let (start, room) = (Instant::now(), Arc::new(Semaphore::new(self.plan.max_in_flight)));
+        for turn in 0u64.. {
+            let due = start + Duration::from_secs_f64(turn as f64 / rate);
+            let number = self.open(due);
+            if !self.wait_for(due).await {
+                self.close(number);
+                break;
+            }
+            // Each request under way ends within its timeout, so this wait has that limit too.
+            let (place, sender) = (room.clone().acquire_owned().await, self.clone());
+            spawn_local(async move {
+                sender.send(number, due).await;
+                drop(place);
+            });
+        }
+        let _ = room.acquire_many(self.plan.max_in_flight as u32).await;
+    }
+
+    async fn act_as_user(self: Rc<Self>, mut next: Instant, interval: Duration) {
+        while self.wait_for(next).await {
+            let due = Instant::now();
+            self.send(self.open(due), due).await;
+            next = (next + interval).max(Instant::now());
+        }
+    }
+
+    /// False if the load stops before that moment.
+    async fn wait_for(&self, due: Instant) -> bool {
+        if due > Instant::now() {
+            tokio::select! {
+                biased;
+                () = squall_proxy::sleep_until(due.into_std()) => {}
+                () = self.feed.stopped() => {}
+            }
+        }
+        self.feed.stop.borrow().is_none_or(|stop| due < stop)
+    }
+
+    async fn send(&self, number: u64, due: Instant) {
+        let (began, deadline) = (Instant::now(), due + self.plan.timeout);
+        let call = self.choose();
+        let made = call.make(&self.plan.callees[call.callee], &self.idle[call.callee]);
+        let outcome = if began < deadline { timeout_at(deadline, made).await.ok() } else { None };
+        let timed_out = || format!("timed out after {}", format_duration(self.plan.timeout)).into();
+        let finished = Finished {
+            due,
+            latency: due.elapsed(),
+            timed_out: outcome.is_none(),
+            failure: outcome.map_or_else(|| Some(timed_out()), Result::err),
+            is_late: began.saturating_duration_since(due) > LATE,
+        };
+        self.feed.report(Entry::Request(finished)).await;
+        self.close(number);
+    }
+
+    fn choose(&self) -> &Call {
+        let draw = self.random.borrow_mut().random_range(0..self.weights.last().copied().unwrap_or(1));
+        &self.plan.calls[self.weights.partition_point(|sum| *sum <= draw)]
+    }
+
+    fn open(&self, due: Instant) -> u64 {
+        let number = self.opened.replace(self.opened.get() + 1);
+        self.open.borrow_mut().insert(number, due);
+        self.publish_horizon();
+        number
+    }
+
+    fn close(&self, number: u64) {
+        self.open.borrow_mut().remove(&number);
+        self.publish_horizon();
+    }
+
+    fn publish_horizon(&self) {
+        self.feed.horizon.set(self.open.borrow().values().next().copied());
+    }
+}

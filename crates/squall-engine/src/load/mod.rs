@@ -1,0 +1,105 @@
+//! What sends a scenario's load. A generator reports its requests, and leaves timing and counting to the timeline.
+
+mod builtin;
+mod call;
+mod external;
+
+use std::borrow::Cow;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use squall_core::load::LoadEnd;
+use squall_core::scenario::{Generator as Described, Scenario};
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use self::builtin::Builtin;
+use self::external::External;
+use crate::Setting;
+
+/// A generator that is ready to start.
+pub(crate) enum Generator {
+    Builtin(Builtin),
+    External(External),
+}
+
+impl Generator {
+    /// Starts nothing. The error, such as a missing tool, stops the run before any fault.
+    pub(crate) async fn prepare(scenario: &Scenario, setting: &Setting) -> Result<Option<Self>, String> {
+        let Some(load) = &scenario.load else { return Ok(None) };
+        let prepared = match &load.generator {
+            Described::Builtin(traffic) => Builtin::new(traffic, setting).map(Self::Builtin),
+            Described::External(program) => {
+                External::new(program, scenario, setting).await.map(Self::External)
+            }
+        };
+        prepared.map(Some).map_err(|why| format!("the load cannot run: {why}"))
+    }
+
+    /// Returns once its last request is reported and nothing of it is left running.
+    pub(crate) async fn run(self, feed: Feed) -> LoadEnd {
+        match self {
+            Self::Builtin(builtin) => builtin.run(feed).await,
+            Self::External(external) => external.run(feed).await,
+        }
+    }
+}
+
+/// A generator's side of the timeline.
+pub(crate) struct Feed {
+    pub(crate) entries: mpsc::Sender<Entry>,
+    pub(crate) horizon: Horizon,
+    /// The moment from which no request is due, once that has come.
+    pub(crate) stop: watch::Receiver<Option<Instant>>,
+    /// The run is ending early, so nothing is to be waited for.
+    pub(crate) abandon: CancellationToken,
+}
+
+impl Feed {
+    /// Waits while the timeline is behind.
+    async fn report(&self, entry: Entry) {
+        // The timeline outlives every generator that it has not abandoned.
+        let _ = self.entries.send(entry).await;
+    }
+
+    async fn stopped(&self) {
+        let _ = self.stop.clone().wait_for(Option::is_some).await;
+    }
+}
+
+/// When the oldest request that is not yet reported was due. `None` if there is none, or no telling.
+#[derive(Clone, Default)]
+pub(crate) struct Horizon(Arc<Mutex<Option<Instant>>>);
+
+impl Horizon {
+    pub(crate) fn get(&self) -> Option<Instant> {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn set(&self, oldest: Option<Instant>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = oldest;
+    }
+}
+
+pub(crate) enum Entry {
+    Request(Finished),
+    /// From a tool that only counts.
+    Counts {
+        from: Instant,
+        to: Instant,
+        requests: u64,
+        failed: u64,
+    },
+}
+
+pub(crate) struct Finished {
+    pub(crate) due: Instant,
+    /// From when it was due.
+    pub(crate) latency: Duration,
+    /// Why it failed, in words that many requests may share.
+    pub(crate) failure: Option<Cow<'static, str>>,
+    pub(crate) timed_out: bool,
+    /// It went out well after it was due, or never.
+    pub(crate) is_late: bool,
+}

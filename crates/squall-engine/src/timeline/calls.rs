@@ -1,0 +1,43 @@
+//! Counts the requests that reach each fault's proxy, from which the judge tells how much callers retry.
+
+use squall_core::event::What;
+use squall_core::fault::Resources;
+use squall_core::scenario::Scenario;
+use squall_proxy::{Proxy, ProxySet};
+
+/// One for each fault, if it acts through one of the run's own HTTP proxies.
+pub(super) struct Calls<'a>(Vec<Option<Counter<'a>>>);
+
+struct Counter<'a> {
+    proxy: &'a Proxy,
+    at_baseline: u64,
+    before_inject: u64,
+    at_start: Option<u64>,
+}
+
+impl<'a> Calls<'a> {
+    /// Call it as the baseline begins.
+    pub(super) fn new(scenario: &Scenario, resources: &'a Resources) -> Self {
+        let counters = scenario.faults.iter().map(|each| {
+            let proxy = resources.get::<ProxySet>()?.get(&each.fault.declaration().proxy?.key())?;
+            Some(Counter { proxy, at_baseline: proxy.requests()?, before_inject: 0, at_start: None })
+        });
+        Self(counters.collect())
+    }
+
+    pub(super) fn inject_begins(&mut self) {
+        for counter in self.0.iter_mut().flatten() {
+            counter.before_inject = counter.proxy.requests().unwrap_or_default() - counter.at_baseline;
+        }
+    }
+
+    pub(super) fn fault_begins(&mut self, fault: usize) {
+        self.0[fault].iter_mut().for_each(|counter| counter.at_start = counter.proxy.requests());
+    }
+
+    pub(super) fn fault_ends(&self, fault: usize) -> Option<What> {
+        let counter = self.0[fault].as_ref()?;
+        let during = counter.proxy.requests()? - counter.at_start?;
+        Some(What::CallsCounted { fault, before: counter.before_inject, during })
+    }
+}

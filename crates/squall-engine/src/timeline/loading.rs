@@ -1,0 +1,193 @@
+//! Starts and stops the load, and turns what its generator reports into events.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use squall_core::event::What;
+use squall_core::load::{FailureCount, LoadEnd, Tally};
+use squall_core::outline::Phase;
+use squall_core::scenario::{Generator as Described, Scenario};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::buckets::Buckets;
+use crate::load::{Entry, Feed, Finished, Generator, Horizon};
+use crate::log::Log;
+
+/// Entries are fetched, not awaited, so that a request never wakes the timeline.
+const FETCH_EVERY: Duration = Duration::from_millis(50);
+const BACKLOG: usize = 1 << 16;
+/// How long a bucket stays open for a program, which cannot say what it has under way.
+const PROGRAM_LAG: Duration = Duration::from_secs(2);
+const MOST_REASONS: usize = 20;
+
+pub(super) struct Loading {
+    /// With the phase that it waits for.
+    waiting: Option<(Generator, Phase)>,
+    running: Option<Running>,
+    duration: Option<Duration>,
+    lag: Duration,
+    buckets: Buckets,
+    next_closing: Duration,
+    /// How many requests have been counted.
+    requests: u64,
+    failures: BTreeMap<Cow<'static, str>, u64>,
+}
+
+struct Running {
+    task: JoinHandle<LoadEnd>,
+    entries: mpsc::Receiver<Entry>,
+    horizon: Horizon,
+    stop: watch::Sender<Option<Instant>>,
+    abandon: CancellationToken,
+    until: Option<Duration>,
+}
+
+impl Loading {
+    pub(super) fn new(scenario: &Scenario, generator: Option<Generator>) -> Self {
+        let is_program =
+            scenario.load.as_ref().is_some_and(|load| matches!(load.generator, Described::External(_)));
+        Self {
+            waiting: generator.zip(scenario.outline.load.as_ref().map(|load| load.start)),
+            running: None,
+            duration: scenario.load.as_ref().and_then(|load| load.duration),
+            lag: if is_program { PROGRAM_LAG } else { Duration::ZERO },
+            buckets: Buckets::new(scenario.outline.length().unwrap_or_default()),
+            next_closing: Duration::ZERO,
+            requests: 0,
+            failures: BTreeMap::new(),
+        }
+    }
+
+    /// `None` begins the wait between the baseline and inject.
+    pub(super) fn enter(&mut self, phase: Option<Phase>, log: &mut Log<'_>) {
+        let due = self.waiting.take_if(|(_, start)| Some(*start) == phase);
+        if due.is_some() || self.running.is_some() {
+            self.buckets.enter(phase, log.now());
+        }
+        let Some((generator, _)) = due else { return };
+        log.emit(What::LoadStarted);
+        let ((report, entries), (stop, stopped)) = (mpsc::channel(BACKLOG), watch::channel(None));
+        let (horizon, abandon) = (Horizon::default(), CancellationToken::new());
+        let feed =
+            Feed { entries: report, horizon: horizon.clone(), stop: stopped, abandon: abandon.clone() };
+        let (task, until) =
+            (tokio::spawn(generator.run(feed)), self.duration.map(|duration| log.now() + duration));
+        self.running = Some(Running { task, entries, horizon, stop, abandon, until });
+    }
+
+    /// No request is due from now on. Those under way are still waited for.
+    pub(super) fn stop(&mut self, log: &mut Log<'_>) {
+        if let Some(running) = self.running.as_ref().filter(|running| running.stop.borrow().is_none()) {
+            let now = log.now();
+            self.buckets.end(now);
+            running.stop.send_replace(Some(log.instant(now)));
+            log.emit(What::LoadStopped);
+        }
+    }
+
+    /// Gives up on the requests that are under way.
+    pub(super) fn abandon(&self) {
+        self.running.iter().for_each(|running| running.abandon.cancel());
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    /// When the oldest request that has not finished was, or will be, due.
+    pub(super) fn oldest(&self, log: &Log<'_>) -> Option<Duration> {
+        self.running.as_ref()?.horizon.get().map(|due| log.offset(due))
+    }
+
+    /// Says so if most requests so far have failed. Ask it as the baseline ends.
+    pub(super) fn unhealthy_baseline(&self) -> Option<String> {
+        let failed: u64 = self.failures.values().sum();
+        let (reason, _) = self.failures.iter().max_by_key(|(_, requests)| **requests)?;
+        (failed * 2 > self.requests)
+            .then(|| format!("the load failed {failed} of its {} baseline requests: {reason}", self.requests))
+    }
+
+    /// Does what is due, and gives the requests that have finished since the last call.
+    pub(super) fn advance(&mut self, log: &mut Log<'_>) -> Option<Tally> {
+        let now = log.now();
+        if self.running.as_ref()?.until.is_some_and(|until| until <= now) {
+            self.stop(log);
+        }
+        // Read first, so that every request before it is among those fetched.
+        let horizon = self.oldest(log).unwrap_or(now).min(now.saturating_sub(self.lag));
+        let finished = self.fetch(log);
+        if now >= self.next_closing {
+            self.next_closing = now + self.buckets.width / 2;
+            self.close_buckets(horizon, log);
+        }
+        Some(finished)
+    }
+
+    fn fetch(&mut self, log: &Log<'_>) -> Tally {
+        let mut finished = Tally::default();
+        for _ in 0..BACKLOG {
+            match self.running.as_mut().and_then(|running| running.entries.try_recv().ok()) {
+                Some(Entry::Request(request)) => {
+                    count(&request, &mut finished);
+                    let Some(tally) = self.buckets.tally_at(log.offset(request.due)) else { continue };
+                    count(&request, tally);
+                    self.requests += 1;
+                    request.failure.into_iter().for_each(|reason| self.note_failure(reason));
+                }
+                Some(Entry::Counts { from, to, requests, failed }) => {
+                    finished.add(&Tally { requests, failed, ..Tally::default() });
+                    self.buckets.spread(log.offset(from), log.offset(to), requests, failed);
+                }
+                None => break,
+            }
+        }
+        finished
+    }
+
+    fn note_failure(&mut self, reason: Cow<'static, str>) {
+        let has_room = self.failures.len() < MOST_REASONS || self.failures.contains_key(&reason);
+        *self.failures.entry(if has_room { reason } else { "other reasons".into() }).or_default() += 1;
+    }
+
+    fn close_buckets(&mut self, horizon: Duration, log: &mut Log<'_>) {
+        while let Some(bucket) = self.buckets.close_one(horizon) {
+            log.emit(What::LoadBucket(bucket));
+        }
+    }
+
+    pub(super) fn next_due(&self, now: Duration) -> Option<Duration> {
+        let until = self.running.as_ref()?.until.filter(|until| *until > now);
+        until.into_iter().chain([now + FETCH_EVERY]).min()
+    }
+
+    /// Waits for the generator to return. Safe to cancel.
+    pub(super) async fn ended(&mut self) -> LoadEnd {
+        let Some(running) = &mut self.running else { return std::future::pending().await };
+        let crashed = |_| LoadEnd { error: Some("its generator crashed".to_owned()), ..LoadEnd::default() };
+        (&mut running.task).await.unwrap_or_else(crashed)
+    }
+
+    pub(super) fn finish(&mut self, end: LoadEnd, log: &mut Log<'_>) {
+        self.stop(log);
+        self.fetch(log);
+        self.running = None;
+        self.close_buckets(Duration::MAX, log);
+        let failures = std::mem::take(&mut self.failures).into_iter();
+        let mut failures: Vec<_> =
+            failures.map(|(reason, requests)| FailureCount { reason: reason.into(), requests }).collect();
+        failures.sort_by_key(|failure| std::cmp::Reverse(failure.requests));
+        log.emit(What::LoadEnded(LoadEnd { failures, ..end }));
+    }
+}
+
+fn count(request: &Finished, tally: &mut Tally) {
+    tally.requests += 1;
+    tally.failed += u64::from(request.failure.is_some());
+    tally.timed_out += u64::from(request.timed_out);
+    tally.late += u64::from(request.is_late);
+    tally.latencies.record(request.latency);
+}
