@@ -169,6 +169,7 @@ impl Active for Armed {
     fn effect(&self) -> Effect {
         let word = if self.listed { "listed it as armed" } else { "accepted the request" };
         Effect {
+            gave_up: None,
             landed: true,
             evidence: Evidence::Confirmed,
             requested: 1.0,
