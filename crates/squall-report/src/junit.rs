@@ -76,9 +76,12 @@ fn cases(result: &RunResult) -> Vec<Case<'_>> {
             class: "squall.hypothesis",
             name: &hypothesis.name,
             problem: problem(
-                FAILURE,
+                if hypothesis.worst.inconclusive { ERROR } else { FAILURE },
                 condition(hypothesis),
-                format!("observed {}", hypothesis.worst.observed),
+                match crate::wording::interval(hypothesis, &hypothesis.worst) {
+                    Some(interval) => format!("observed {} ({interval})", hypothesis.worst.observed),
+                    None => format!("observed {}", hypothesis.worst.observed),
+                },
             )
             .filter(|_| !hypothesis.worst.passed),
         })
@@ -107,6 +110,9 @@ fn mishaps(result: &RunResult) -> Vec<Case<'_>> {
             fault.name.as_str(),
             problem(ERROR, "the fault did not land", &fault.effect.detail),
         );
+    }
+    if let Some(error) = result.load.as_ref().and_then(|load| load.error.as_ref()) {
+        add("squall.load", "load", problem(ERROR, "the load did not run as planned", error));
     }
     if let Some(abort) = &result.aborted {
         add("squall.abort", "abort", problem(FAILURE, "an abort condition fired", &abort.reason));

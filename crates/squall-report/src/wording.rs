@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use squall_core::result::{FaultResult, Figures, Finding, HypothesisResult};
+use squall_core::result::{FaultResult, Figures, Finding, HypothesisResult, LoadResult};
 use squall_core::units::format_duration;
-use squall_core::words::number;
+use squall_core::words::{count, number};
 
 /// Stands where there is no figure, which a zero would hide.
 pub(crate) const NO_FIGURE: &str = "–";
@@ -24,8 +24,13 @@ impl Standing {
         match (finding.passed, finding.no_data) {
             (true, false) => Self::Good,
             (true, true) => Self::Excused,
+            (false, _) if finding.inconclusive => Self::Doubtful,
             (false, _) => Self::Bad,
         }
+    }
+
+    pub(crate) fn of_load(load: &LoadResult) -> Self {
+        if load.error.is_some() { Self::Doubtful } else { Self::Good }
     }
 
     pub(crate) fn of_fault(fault: &FaultResult) -> Self {
@@ -49,6 +54,30 @@ impl Standing {
 /// `p95 < +300ms`.
 pub(crate) fn condition(hypothesis: &HypothesisResult) -> String {
     format!("{} {} {}", hypothesis.metric.name(), hypothesis.operator.symbol(), hypothesis.limit)
+}
+
+/// What a finding with `confidence` leaves open.
+pub(crate) fn interval(hypothesis: &HypothesisResult, finding: &Finding) -> Option<String> {
+    let interval = finding.interval?;
+    let needed = interval.samples_needed.map(|needed| format!("; it would take about {needed}"));
+    Some(format!(
+        "{}% confidence: {}, from {}{}",
+        interval.confidence,
+        interval.describe(hypothesis.metric),
+        count(finding.samples, "sample"),
+        needed.unwrap_or_default()
+    ))
+}
+
+/// How those who call through a fault's proxy behaved, if that is known.
+pub(crate) fn callers(fault: &FaultResult) -> Option<String> {
+    let retries =
+        fault.amplification.map(|times| format!("{times:.1}x the baseline's calls for each request"));
+    let gave_up = fault
+        .effect
+        .gave_up
+        .map(|each| format!("{} gave up, after {} on average", each.callers, time(each.after)));
+    retries.into_iter().chain(gave_up).reduce(|first, second| format!("{first}; {second}"))
 }
 
 /// A duration to three significant digits, which is all that a measurement of one is worth.
@@ -78,16 +107,21 @@ pub(crate) fn share(rate: f64) -> String {
 
 pub(crate) const FIGURE_NAMES: [&str; 7] = ["samples", "failed", "errors", "p50", "p95", "p99", "rps"];
 
+pub(crate) const LOAD_FIGURE_NAMES: [&str; 7] = ["requests", "failed", "errors", "p50", "p95", "p99", "rps"];
+
 /// In the order of `FIGURE_NAMES`.
 pub(crate) fn figures(figures: &Figures) -> [String; 7] {
     let known = |figure: String| if figures.samples == 0 { NO_FIGURE.to_owned() } else { figure };
+    // Some load tools tell no latencies.
+    let latency =
+        |latency: Duration| if figures.p99.is_zero() { NO_FIGURE.to_owned() } else { time(latency) };
     [
         figures.samples.to_string(),
         known(figures.failed.to_string()),
         known(share(figures.error_rate)),
-        known(time(figures.p50)),
-        known(time(figures.p95)),
-        known(time(figures.p99)),
+        latency(figures.p50),
+        latency(figures.p95),
+        latency(figures.p99),
         known(format!("{:.1}", figures.rps)),
     ]
 }

@@ -30,7 +30,7 @@ fn condition(text: &str) -> Condition {
     }
 }
 
-fn sample(probe: usize, started: u64, latency: u64, ok: bool) -> Sample {
+pub(crate) fn sample(probe: usize, started: u64, latency: u64, ok: bool) -> Sample {
     let (phase, error) = (Some(Phase::ALL[started as usize / 10_000]), (!ok).then(|| "failed".to_owned()));
     Sample { probe, phase, started: ms(started), latency: ms(latency), status: None, error, timed_out: false }
 }
@@ -44,13 +44,14 @@ fn pattern(probe: usize, from: u64, marks: &str) -> Vec<Sample> {
         .collect()
 }
 
-struct Run {
+pub(crate) struct Run {
+    pub(crate) confidence: Option<f64>,
     outline: Outline,
     samples: Vec<Sample>,
 }
 
 impl Run {
-    fn of(samples: Vec<Sample>) -> Self {
+    pub(crate) fn of(samples: Vec<Sample>) -> Self {
         let probes =
             (0..=samples.iter().map(|sample| sample.probe).max().unwrap_or(0)).map(|probe| ProbeOutline {
                 is_passive: false,
@@ -74,6 +75,7 @@ impl Run {
         };
         Self {
             outline: Outline { probes: probes.collect(), faults: vec![fault], ..Outline::default() },
+            confidence: None,
             samples,
         }
     }
@@ -91,7 +93,7 @@ impl Run {
             condition,
             phase,
             allow_no_data: false,
-            confidence: None,
+            confidence: self.confidence,
         }];
         let outline = Outline { hypotheses, ..self.outline.clone() };
         let start = Start { run_id: "id".into(), seed: 1, started_at: Default::default(), outline };
@@ -117,7 +119,7 @@ impl Run {
         all.map(|(second, what)| Event { at: Duration::from_secs(second), what }).collect()
     }
 
-    fn judge(&self, hypothesis: &str) -> RunResult {
+    pub(crate) fn judge(&self, hypothesis: &str) -> RunResult {
         judge(&self.events(hypothesis)).unwrap()
     }
 

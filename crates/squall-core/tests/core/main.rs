@@ -1,4 +1,5 @@
 #![allow(clippy::unwrap_used)]
 
+mod confidence;
 mod judge;
 mod parsers;

@@ -6,6 +6,10 @@ use std::time::Duration;
 use squall_core::units::format_duration;
 
 const MOST_TIME_STEPS: f64 = 6.0;
+/// The least room for one step of a value axis, in pixels.
+const STEP_HEIGHT: u32 = 24;
+/// Keeps differences between values finite.
+const LARGEST: f64 = 1e100;
 const CLOCK_STEPS: [f64; 14] =
     [1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 1800.0, 3600.0, 7200.0];
 
@@ -61,6 +65,10 @@ impl TimeAxis {
         Across::new((moment - self.from) / self.length)
     }
 
+    pub(super) fn holds(self, moment: f64) -> bool {
+        (self.from..=self.from + self.length).contains(&moment)
+    }
+
     pub(super) fn span(self, from: f64, to: f64) -> Span {
         Span { from: self.at(from), to: self.at(to) }
     }
@@ -81,32 +89,49 @@ impl TimeAxis {
     }
 }
 
-/// Latencies in milliseconds, from zero up.
+/// Round steps that take in zero and every value.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct LatencyAxis {
+pub(super) struct ValueAxis {
     step: f64,
-    steps: u32,
+    /// In steps from zero.
+    lowest: i32,
+    highest: i32,
     top: u32,
     bottom: u32,
 }
 
-impl LatencyAxis {
-    pub(super) fn reaching(highest: f64, top: u32, bottom: u32) -> Self {
-        let highest = if highest > 0.0 { highest.max(0.01) } else { 1.0 };
-        let step = round_up(highest / 5.0);
-        Self { step, steps: ((highest / step).ceil() as u32).clamp(1, 6), top, bottom }
+impl ValueAxis {
+    pub(super) fn covering(values: impl Iterator<Item = f64>, top: u32, bottom: u32) -> Self {
+        let values = values.map(|value| value.clamp(-LARGEST, LARGEST));
+        let (low, high) = values.fold((0.0, 0.0), |(low, high), value| (value.min(low), value.max(high)));
+        let reach = if high - low > 1.0 / LARGEST { high - low } else { 1.0 };
+        let step = round_up(reach / f64::from(((bottom - top) / STEP_HEIGHT).max(1)));
+        let (lowest, highest) = ((low / step).floor() as i32, ((low + reach) / step).ceil() as i32);
+        Self { step, lowest, highest, top, bottom }
     }
 
-    pub(super) fn at(self, milliseconds: f64) -> u32 {
-        let share = (milliseconds / (self.step * f64::from(self.steps))).clamp(0.0, 1.0);
-        self.bottom - (share * f64::from(self.bottom - self.top)).round() as u32
+    pub(super) fn at(self, value: f64) -> u32 {
+        let share = (value / self.step - f64::from(self.lowest)) / f64::from(self.highest - self.lowest);
+        self.bottom - (share.clamp(0.0, 1.0) * f64::from(self.bottom - self.top)).round() as u32
     }
 
-    pub(super) fn ticks(self) -> Vec<(u32, String)> {
-        let values = (0..=self.steps).map(|place| f64::from(place) * self.step);
-        values
-            .map(|value| (self.at(value), if value == 0.0 { "0".into() } else { tick_label(value / 1e3) }))
-            .collect()
+    pub(super) fn ticks(self, label: fn(f64) -> String) -> Vec<(u32, String)> {
+        let values = (self.lowest..=self.highest).map(|place| f64::from(place) * self.step);
+        values.map(|value| (self.at(value), if value == 0.0 { "0".into() } else { label(value) })).collect()
+    }
+}
+
+pub(super) fn latency_label(milliseconds: f64) -> String {
+    tick_label(milliseconds / 1e3)
+}
+
+/// A round number in few characters, such as `2.5k`.
+pub(super) fn compact(value: f64) -> String {
+    let scales = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, "")];
+    let (scale, suffix) = scales.into_iter().find(|(scale, _)| value.abs() >= *scale).unwrap_or((1.0, ""));
+    match value.abs() {
+        1e-4..1e15 => format!("{}{suffix}", (value / scale * 1e4).round() / 1e4),
+        _ => format!("{value:.1e}"),
     }
 }
 

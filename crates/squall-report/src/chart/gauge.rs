@@ -17,6 +17,8 @@ pub(crate) struct Gauge {
     value: Option<Across>,
     mark: Across,
     allowed: Option<Span>,
+    /// Where the true value may lie.
+    open: Option<Span>,
 }
 
 impl Gauge {
@@ -38,7 +40,9 @@ impl Gauge {
             true => Span { from: Across::new(0.0), to: mark },
             false => Span { from: mark, to: Across::new(1.0) },
         };
-        Some(Self { value, mark, allowed: Some(allowed) })
+        let at = |end: Option<f64>| Across::new(end.map_or(1.0, |end| end / full));
+        let open = finding.interval.map(|interval| Span { from: at(interval.low), to: at(interval.high) });
+        Some(Self { value, mark, allowed: Some(allowed), open })
     }
 
     /// `None` if the effect has no size.
@@ -48,6 +52,7 @@ impl Gauge {
             value: Some(Across::new(effect.measured / full)),
             mark: Across::new(effect.requested / full),
             allowed: None,
+            open: None,
         })
     }
 }

@@ -4,6 +4,7 @@
 
 mod axis;
 mod gauge;
+mod lines;
 mod probe;
 mod series;
 mod slope;
@@ -12,6 +13,7 @@ mod timeline;
 use askama::Template;
 
 pub(crate) use self::gauge::Gauge;
+pub(crate) use self::lines::LineChart;
 pub(crate) use self::probe::ProbeChart;
 pub(crate) use self::timeline::Timeline;
 

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 
 use askama::Template;
-use squall_core::condition::Metric;
 use squall_core::result::{ProbeSummary, RunResult, SampleResult};
 use squall_core::words::count;
 
-use super::axis::{Across, LatencyAxis, Span};
+use super::axis::{Across, Span, ValueAxis, latency_label};
 use super::series::{Detail, PATH_WIDTH, Series, milliseconds};
 use super::timeline::{Backdrop, Timeline};
 use crate::wording::{seconds, time};
@@ -83,7 +82,7 @@ impl ProbeChart {
         limits.retain(|limit| slowest.is_none() || limit.milliseconds <= highest * LIMIT_REACH);
         limits.truncate(MOST_LIMITS);
         let reach = limits.iter().fold(highest, |reach, limit| reach.max(limit.milliseconds));
-        let latency = LatencyAxis::reaching(reach, top, top + LATENCY_HEIGHT);
+        let latency = ValueAxis::covering([reach].into_iter(), top, top + LATENCY_HEIGHT);
 
         let (sampled_path, errors_path) = series.error_paths(errors_top + ERRORS_HEIGHT, ERRORS_HEIGHT);
         Self {
@@ -96,7 +95,7 @@ impl ProbeChart {
                     .map(|sample| format!(", slowest answer {}", time(sample.latency)))
                     .unwrap_or_default()
             ),
-            latency_ticks: latency.ticks(),
+            latency_ticks: latency.ticks(latency_label),
             latency_path: series.latency_path(latency),
             failures: series.failures(latency),
             limits: place(limits, latency),
@@ -117,10 +116,7 @@ struct Limit {
 
 /// The latency limits that this probe was held to, lowest first.
 fn limits_on(result: &RunResult, series: &Series) -> Vec<Limit> {
-    let on_latency = result
-        .hypotheses
-        .iter()
-        .filter(|each| matches!(each.metric, Metric::P50 | Metric::P95 | Metric::P99));
+    let on_latency = result.hypotheses.iter().filter(|each| each.metric.is_latency());
     let mut limits: Vec<Limit> = on_latency
         .filter_map(|hypothesis| {
             let mut findings = hypothesis.findings.iter();
@@ -138,7 +134,7 @@ fn limits_on(result: &RunResult, series: &Series) -> Vec<Limit> {
 }
 
 /// Each label goes above its line, and above the label before it.
-fn place(limits: Vec<Limit>, latency: LatencyAxis) -> Vec<LimitLine> {
+fn place(limits: Vec<Limit>, latency: ValueAxis) -> Vec<LimitLine> {
     let mut free = u32::MAX;
     let lines = limits.into_iter().map(|Limit { milliseconds, span, label }| {
         let y = latency.at(milliseconds);

@@ -7,7 +7,8 @@ use std::fmt::Write;
 
 use squall_core::result::{ProbeSummary, SampleResult};
 
-use super::axis::{Across, LatencyAxis, TimeAxis};
+use super::axis::{Across, TimeAxis, ValueAxis};
+use super::lines::extremes;
 
 /// The width of the box in which paths are drawn before they are stretched to the chart's.
 pub(super) const PATH_WIDTH: f64 = 1000.0;
@@ -44,7 +45,7 @@ pub(super) struct Series<'a> {
 
 impl Series<'_> {
     /// Path data through the lowest and highest latency of the healthy samples in each column.
-    pub(super) fn latency_path(&self, latency: LatencyAxis) -> String {
+    pub(super) fn latency_path(&self, latency: ValueAxis) -> String {
         let healthy: Vec<&SampleResult> = self.samples.iter().copied().filter(|each| each.ok).collect();
         let columns = self.detail.line_columns;
         let gap = (self.probe.interval.as_secs_f64() * GAP).max(self.time.length / columns);
@@ -60,7 +61,7 @@ impl Series<'_> {
     }
 
     /// The quickest and the slowest failure of each column, timeouts aside.
-    pub(super) fn failures(&self, latency: LatencyAxis) -> Vec<(Across, u32)> {
+    pub(super) fn failures(&self, latency: ValueAxis) -> Vec<(Across, u32)> {
         let failed: Vec<&SampleResult> =
             self.samples.iter().copied().filter(|sample| !sample.ok && !sample.timed_out).collect();
         let columns = self.detail.mark_columns;
@@ -114,13 +115,7 @@ impl Series<'_> {
         columns: f64,
     ) -> impl Iterator<Item = &'s SampleResult> {
         let same_column = move |one: &&_, next: &&_| self.column(one, columns) == self.column(next, columns);
-        samples.chunk_by(same_column).flat_map(|column| {
-            let places = || 0..column.len();
-            let lowest = places().min_by_key(|place| column[*place].latency).unwrap_or(0);
-            let highest = places().max_by_key(|place| column[*place].latency).unwrap_or(0);
-            let in_order = [lowest.min(highest), lowest.max(highest)];
-            in_order.into_iter().take(if lowest == highest { 1 } else { 2 }).map(|place| column[place])
-        })
+        samples.chunk_by(same_column).flat_map(|column| extremes(column, milliseconds))
     }
 
     fn column(&self, sample: &SampleResult, columns: f64) -> u32 {

@@ -11,15 +11,24 @@ use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult, Ve
 use self::faults::FaultCard;
 use self::probes::FailureReasons;
 use self::prose::Prose;
-use crate::chart::{Gauge, Legend, ProbeChart, Timeline};
+use crate::chart::{Gauge, Legend, LineChart, ProbeChart, Timeline};
 use crate::wording::{self, Standing};
 
 /// The whole report as one document.
 pub fn html(result: &RunResult) -> String {
     let timeline = Timeline::of(result);
     let charts = timeline.as_ref().map(|timeline| ProbeChart::all(result, timeline)).unwrap_or_default();
+    let load_chart = result
+        .load
+        .as_ref()
+        .zip(timeline.as_ref())
+        .and_then(|(load, timeline)| LineChart::of_load(load, timeline));
+    let metric_charts =
+        timeline.iter().flat_map(|timeline| LineChart::of_metrics(result, timeline)).collect();
     let page = Page {
         result,
+        load_chart,
+        metric_charts,
         timeline,
         charts,
         faults: FaultCard::all(result),
@@ -34,6 +43,8 @@ struct Page<'a> {
     result: &'a RunResult,
     timeline: Option<Timeline>,
     charts: Vec<(&'a ProbeSummary, Option<ProbeChart>)>,
+    load_chart: Option<LineChart>,
+    metric_charts: Vec<(&'a str, LineChart)>,
     faults: Vec<FaultCard<'a>>,
     failures: FailureReasons<'a>,
 }
@@ -60,7 +71,11 @@ impl Page<'_> {
         [
             ("Hypotheses held", of(held.count() as u64, result.hypotheses.len() as u64)),
             ("Faults landed", of(landed.count() as u64, result.fault_log.len() as u64)),
-            ("Samples failed", if samples == 0 { "no samples".to_owned() } else { of(failed, samples) }),
+            match &result.load {
+                Some(load) if load.requests > 0 => ("Load requests failed", of(load.failed, load.requests)),
+                _ if samples == 0 => ("Samples failed", "no samples".to_owned()),
+                _ => ("Samples failed", of(failed, samples)),
+            },
             ("Duration", wording::time(result.elapsed)),
         ]
     }

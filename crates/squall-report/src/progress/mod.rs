@@ -89,7 +89,8 @@ impl Sink for Progress {
     fn event(&mut self, event: &Event) {
         match &event.what {
             What::Sample(sample) => return self.tally.add(sample),
-            What::Warning { .. } | What::TicksSkipped { .. } => return,
+            What::LoadBucket(bucket) => return self.tally.add_load(bucket),
+            What::MetricFetched(_) | What::Warning { .. } | What::TicksSkipped { .. } => return,
             What::RunStarted(_) => self.tally.reset(),
             _ => {}
         }

@@ -96,6 +96,12 @@ impl Narrator {
                     (false, None) => return None,
                 }
             }
+            What::LoadStarted => {
+                line(PLAIN, "load", format!("started: {}", self.outline.load.as_ref()?.summary))
+            }
+            What::LoadEnded(end) => {
+                line(BAD, "load", format!("failed: {}", end.error.as_ref()?.lines().next()?))
+            }
             What::Aborted { reason } => line(BAD, "abort", reason),
             What::LeftBehind(left) => line(BAD, "rollback", format!("could not undo: {}", left.change)),
             What::RunEnded { outcome } => {
@@ -112,10 +118,8 @@ impl Narrator {
             | What::FaultStarting { .. }
             | What::FaultMeasured { .. }
             | What::CallsCounted { .. }
-            | What::LoadStarted
             | What::LoadBucket(_)
             | What::LoadStopped
-            | What::LoadEnded(_)
             | What::MetricFetched(_)
             | What::Sample(_)
             | What::TicksSkipped { .. }

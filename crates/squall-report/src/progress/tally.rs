@@ -1,10 +1,11 @@
-//! Running counts of samples, which one thread writes and another reads without a lock.
+//! Running counts of samples, the load's requests among them, which one thread writes and another reads without a lock.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use squall_core::event::Sample;
+use squall_core::load::Bucket;
 use squall_core::outline::Phase;
 use squall_core::words::count;
 
@@ -35,6 +36,12 @@ impl Tally {
             mean => mean - mean / SMOOTHING + latest / SMOOTHING,
         };
         self.recent_nanos.store(recent, Relaxed);
+    }
+
+    pub(super) fn add_load(&self, bucket: &Bucket) {
+        let Some(phase) = bucket.phase else { return };
+        self.samples[phase as usize].fetch_add(bucket.tally.requests, Relaxed);
+        self.failed[phase as usize].fetch_add(bucket.tally.failed, Relaxed);
     }
 
     pub(super) fn reset(&self) {

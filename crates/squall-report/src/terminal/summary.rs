@@ -8,12 +8,16 @@ use squall_core::words::{count, printable};
 
 use super::table::{Cell, align};
 use super::{BAD, FAINT, GOOD, NOTABLE, PLAIN, STRONG, paint};
-use crate::wording::{FIGURE_NAMES, Standing, condition, figures, seconds, shorten};
+use crate::wording::{
+    FIGURE_NAMES, LOAD_FIGURE_NAMES, Standing, callers, condition, figures, interval, seconds, shorten,
+};
 
 const PROSE_WIDTH: usize = 80;
 const NAME_WIDTH: usize = 30;
 const PROBE_WIDTH: usize = 16;
 const INDENT: &str = "  ";
+/// Lines up with what follows a mark.
+const NOTE: &str = "     ";
 
 /// The verdict and its grounds, with ANSI styles. Warnings are left to the caller.
 pub fn summary(result: &RunResult) -> String {
@@ -23,7 +27,8 @@ pub fn summary(result: &RunResult) -> String {
         format!("{}  {name}\n{}", paint(style, &word), wrap("", "", &result.reason)),
         hypotheses(&result.hypotheses),
         result.fault_log.iter().map(fault).collect(),
-        phases(&result.phases),
+        phases("phase", FIGURE_NAMES, &result.phases),
+        result.load.iter().map(|load| phases("load", LOAD_FIGURE_NAMES, &load.phases)).collect(),
         result.left_behind.iter().map(leftover).collect(),
     ];
     blocks.into_iter().filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n")
@@ -87,11 +92,16 @@ fn hypotheses(hypotheses: &[HypothesisResult]) -> String {
             Cell::new(style_of(standing), standing.mark()),
             Cell::new(PLAIN, &shorten(&hypothesis.name, NAME_WIDTH)),
             Cell::new(PLAIN, &limit),
-            Cell::new(if worst.passed { PLAIN } else { BAD }, &worst.observed),
+            Cell::new(if worst.passed { PLAIN } else { style_of(standing) }, &worst.observed),
             Cell::new(PLAIN, &shorten(probe, PROBE_WIDTH)),
         ]);
     }
-    align(INDENT, &rows)
+    let table = align(INDENT, &rows);
+    let intervals = hypotheses.iter().map(|each| interval(each, &each.worst));
+    let lines = table.split_inclusive('\n').zip([None].into_iter().chain(intervals));
+    lines
+        .map(|(line, note)| line.to_owned() + &note.map(|note| wrap(NOTE, NOTE, &note)).unwrap_or_default())
+        .collect()
 }
 
 fn fault(fault: &FaultResult) -> String {
@@ -103,15 +113,17 @@ fn fault(fault: &FaultResult) -> String {
         Standing::Bad | Standing::Doubtful => "did not land",
     };
     let lead = format!("{INDENT}{}  ", paint(style_of(standing), standing.mark()));
-    wrap(&lead, "     ", &format!("fault {} ({}) {state}: {}", fault.name, fault.kind, fault.effect.detail))
+    let said =
+        wrap(&lead, NOTE, &format!("fault {} ({}) {state}: {}", fault.name, fault.kind, fault.effect.detail));
+    said + &callers(fault).map(|callers| wrap(NOTE, NOTE, &format!("callers: {callers}"))).unwrap_or_default()
 }
 
-fn phases(phases: &[PhaseResult]) -> String {
+fn phases(title: &str, names: [&str; 7], phases: &[PhaseResult]) -> String {
     if phases.iter().all(|phase| phase.figures.samples == 0) {
         return String::new();
     }
-    let mut header = vec![Cell::new(FAINT, "phase"), Cell::figure(FAINT, "length")];
-    header.extend(FIGURE_NAMES.map(|name| Cell::figure(FAINT, name)));
+    let mut header = vec![Cell::new(FAINT, title), Cell::figure(FAINT, "length")];
+    header.extend(names.map(|name| Cell::figure(FAINT, name)));
     let mut rows = vec![header];
     for phase in phases {
         let length = seconds(phase.to_s - phase.from_s);

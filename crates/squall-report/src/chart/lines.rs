@@ -1,0 +1,167 @@
+//! Figures over time as lines, in panels that share the run's time axis: the load, and the team's own metrics.
+
+use std::fmt::Write;
+
+use askama::Template;
+use squall_core::result::{LoadPoint, LoadResult, MetricSeries, RunResult};
+
+use super::axis::{TimeAxis, ValueAxis, compact, latency_label};
+use super::series::PATH_WIDTH;
+use super::timeline::{Backdrop, Timeline};
+use crate::wording::shorten;
+
+const PANEL_GAP: u32 = 34;
+const TALL: u32 = 130;
+const SHORT: u32 = 48;
+/// As many as the stylesheet has colours.
+const MOST_LINES: usize = 6;
+const COLUMNS: f64 = 500.0;
+/// A silence this many times the usual one between two points is missing data.
+const GAP: f64 = 2.5;
+const LABEL_WIDTH: usize = 80;
+
+#[derive(Template)]
+#[template(path = "chart/lines.html")]
+pub(crate) struct LineChart {
+    description: String,
+    backdrop: Backdrop,
+    panels: Vec<Panel>,
+    /// How many series were left out.
+    hidden: usize,
+}
+
+struct Panel {
+    name: &'static str,
+    top: u32,
+    ticks: Vec<(u32, String)>,
+    lines: Vec<Drawn>,
+}
+
+struct Drawn {
+    class: String,
+    label: String,
+    path: String,
+}
+
+struct Line {
+    class: String,
+    /// For the legend, unless it is empty.
+    label: String,
+    /// Moments and values, in order of time.
+    points: Vec<(f64, f64)>,
+}
+
+struct PanelPlan {
+    name: &'static str,
+    height: u32,
+    label: fn(f64) -> String,
+    lines: Vec<Line>,
+}
+
+impl LineChart {
+    /// `None` if the load told of no request.
+    pub(crate) fn of_load(load: &LoadResult, timeline: &Timeline) -> Option<Self> {
+        // The slivers at the ends of a phase hold too few requests for a rate.
+        let widest = load.series.iter().map(|point| point.end_s - point.offset_s).reduce(f64::max)?;
+        let line = |class: &str, label: &str, least_width: f64, value: fn(&LoadPoint) -> f64| {
+            let shown = load.series.iter().filter(|point| point.end_s - point.offset_s >= least_width);
+            let points = shown.map(|point| (point.offset_s.midpoint(point.end_s), value(point)));
+            Line { class: class.to_owned(), label: label.to_owned(), points: points.collect() }
+        };
+        let latency = vec![
+            line("line-1", "p99", 0.0, |point| point.figures.p99.as_secs_f64() * 1e3),
+            line("line-0", "p50", 0.0, |point| point.figures.p50.as_secs_f64() * 1e3),
+        ];
+        let answered = vec![line("line-2", "successes a second", widest / 2.0, |point| point.figures.rps)];
+        let errors = vec![line("line-bad", "errors", 0.0, |point| point.figures.error_rate * 100.0)];
+        let panels = [
+            PanelPlan { name: "latency", height: TALL, label: latency_label, lines: latency },
+            PanelPlan { name: "rps", height: SHORT, label: compact, lines: answered },
+            PanelPlan {
+                name: "errors",
+                height: SHORT,
+                label: |share| format!("{}%", compact(share)),
+                lines: errors,
+            },
+        ];
+        let description = format!("The load over time: {} requests, {} failed", load.requests, load.failed);
+        Some(Self::new(
+            description,
+            panels.into_iter().skip(usize::from(!load.has_latencies)).collect(),
+            timeline,
+        ))
+    }
+
+    /// One for each query that gave a series.
+    pub(crate) fn of_metrics<'a>(result: &'a RunResult, timeline: &Timeline) -> Vec<(&'a str, Self)> {
+        let chart = |all: &'a [MetricSeries]| {
+            let lines = all.iter().take(MOST_LINES).enumerate().map(|(place, series)| Line {
+                class: format!("line-{place}"),
+                label: shorten(&series.labels, LABEL_WIDTH),
+                points: series
+                    .points
+                    .iter()
+                    .copied()
+                    .filter(|(moment, _)| timeline.axis.holds(*moment))
+                    .collect(),
+            });
+            let panel = PanelPlan { name: "", height: TALL, label: compact, lines: lines.collect() };
+            let chart = Self::new(format!("{} over time", all[0].query), vec![panel], timeline);
+            (all[0].query.as_str(), Self { hidden: all.len().saturating_sub(MOST_LINES), ..chart })
+        };
+        result.metrics.chunk_by(|one, next| one.query == next.query).map(chart).collect()
+    }
+
+    fn new(description: String, plans: Vec<PanelPlan>, timeline: &Timeline) -> Self {
+        let backdrop =
+            timeline.behind(plans.iter().map(|plan| PANEL_GAP + plan.height).sum::<u32>() - PANEL_GAP / 3);
+        let mut bottom = backdrop.top - PANEL_GAP / 3;
+        let panels = plans.into_iter().map(|PanelPlan { name, height, label, lines }| {
+            let top = bottom + PANEL_GAP;
+            bottom = top + height;
+            let values = lines.iter().flat_map(|line| &line.points).map(|(_, value)| *value);
+            let axis = ValueAxis::covering(values, top, bottom);
+            let drawn = |Line { class, label, points }| Drawn {
+                class,
+                label,
+                path: path(&points, timeline.axis, axis),
+            };
+            Panel { name, top, ticks: axis.ticks(label), lines: lines.into_iter().map(drawn).collect() }
+        });
+        let panels = panels.collect();
+        Self { description, backdrop, panels, hidden: 0 }
+    }
+
+    fn lines(&self) -> impl Iterator<Item = &Drawn> {
+        self.panels.iter().flat_map(|panel| &panel.lines)
+    }
+}
+
+/// Path data through the lowest and highest value of each column.
+fn path(points: &[(f64, f64)], time: TimeAxis, values: ValueAxis) -> String {
+    let mut silences: Vec<f64> = points.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
+    silences.sort_by(f64::total_cmp);
+    let gap = silences.get(silences.len() / 2).map_or(0.0, |usual| usual * GAP);
+    let column = |(moment, _): &(f64, f64)| (time.at(*moment).share() * COLUMNS) as u32;
+    let mut path = String::new();
+    for stretch in points.chunk_by(|one, next| next.0 - one.0 <= gap) {
+        let columns = stretch.chunk_by(|one, next| column(one) == column(next));
+        for (place, (moment, value)) in
+            columns.flat_map(|column| extremes(column, |point| point.1)).enumerate()
+        {
+            let (x, y) = ((time.at(moment).share() * PATH_WIDTH).round(), values.at(value));
+            // The empty stroke leaves a dot where a point stands alone.
+            let _ = if place == 0 { write!(path, "M{x} {y}h0") } else { write!(path, "L{x} {y}") };
+        }
+    }
+    path
+}
+
+/// The lowest and the highest, in the order in which they stand.
+pub(super) fn extremes<T: Copy>(column: &[T], value: fn(T) -> f64) -> impl Iterator<Item = T> {
+    let order = |one: &usize, other: &usize| value(column[*one]).total_cmp(&value(column[*other]));
+    let places = || 0..column.len();
+    let (lowest, highest) = (places().min_by(order).unwrap_or(0), places().max_by(order).unwrap_or(0));
+    let in_order = [lowest.min(highest), lowest.max(highest)];
+    in_order.into_iter().take(if lowest == highest { 1 } else { 2 }).map(|place| column[place])
+}
