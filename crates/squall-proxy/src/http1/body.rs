@@ -39,6 +39,9 @@ impl Stage {
     }
 }
 
+/// The stage that was reached, and what was read on the way.
+type Step = (Stage, Option<Frame<Bytes>>);
+
 /// Reads the body that is due on a wire. The wire keeps the stage, so a reader can be dropped midway.
 pub(super) struct Reader {
     wire: Rc<Wire>,
@@ -56,7 +59,7 @@ impl Reader {
         self.is_end_stream()
     }
 
-    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<(Stage, Option<Frame<Bytes>>), Unreadable>> {
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Unreadable>> {
         let (wire, has_tried) = (&self.wire, &mut self.has_tried);
         let mut take = |left: u64| {
             wire.poll_take(left, cx).map(|data| match data.len() as u64 {
@@ -124,7 +127,7 @@ impl Body for Reader {
     }
 }
 
-fn parse_chunk_size(text: &[u8]) -> Parsed<(usize, u64)> {
+fn parse_chunk_size(text: &[u8]) -> Parsed<u64> {
     match httparse::parse_chunk_size(text) {
         // httparse takes an empty line for the last chunk.
         Ok(Status::Complete(found)) if text[0].is_ascii_hexdigit() => Ok(Some(found)),
@@ -133,7 +136,7 @@ fn parse_chunk_size(text: &[u8]) -> Parsed<(usize, u64)> {
     }
 }
 
-fn parse_chunk_end(text: &[u8]) -> Parsed<(usize, ())> {
+fn parse_chunk_end(text: &[u8]) -> Parsed<()> {
     match text {
         [b'\r', b'\n', ..] => Ok(Some((2, ()))),
         [b'\r'] => Ok(None),
@@ -141,7 +144,7 @@ fn parse_chunk_end(text: &[u8]) -> Parsed<(usize, ())> {
     }
 }
 
-fn parse_trailers(text: &[u8]) -> Parsed<(usize, Places)> {
+fn parse_trailers(text: &[u8]) -> Parsed<Places> {
     Ok(match httparse::parse_headers(text, &mut [httparse::EMPTY_HEADER; limits::HEAD_FIELDS])? {
         Status::Complete((length, lines)) => Some((length, Places::new(text, lines))),
         Status::Partial => None,

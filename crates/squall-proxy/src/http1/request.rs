@@ -99,7 +99,7 @@ impl Request {
     }
 }
 
-fn parse(text: &[u8]) -> Parsed<(usize, (Method, Range<usize>, Version, Places))> {
+fn parse(text: &[u8]) -> Parsed<(Method, Range<usize>, Version, Places)> {
     let mut lines = [const { MaybeUninit::uninit() }; limits::HEAD_FIELDS];
     let mut head = httparse::Request::new(&mut []);
     let httparse::Status::Complete(length) = head.parse_with_uninit_headers(text, &mut lines)? else {

@@ -164,7 +164,7 @@ pub(super) fn version_text(version: Version) -> &'static [u8] {
     if version == Version::HTTP_10 { b"HTTP/1.0" } else { b"HTTP/1.1" }
 }
 
-fn parse(text: &[u8]) -> Parsed<(usize, (StatusCode, Range<usize>, Version, Places))> {
+fn parse(text: &[u8]) -> Parsed<(StatusCode, Range<usize>, Version, Places)> {
     let mut lines = [const { MaybeUninit::uninit() }; limits::HEAD_FIELDS];
     let mut head = httparse::Response::new(&mut []);
     let parsed = httparse::ParserConfig::default()

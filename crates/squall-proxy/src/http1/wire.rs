@@ -52,8 +52,8 @@ impl From<httparse::Error> for Unreadable {
     }
 }
 
-/// What a parser made of the input, or `None` if it needs more.
-pub(super) type Parsed<T> = Result<Option<T>, Unreadable>;
+/// How many bytes a parser used and what it made of them, or `None` if it needs more.
+pub(super) type Parsed<T> = Result<Option<(usize, T)>, Unreadable>;
 
 impl Wire {
     pub(super) fn new(stream: Stream) -> Self {
@@ -119,13 +119,12 @@ impl Wire {
         })
     }
 
-    /// Takes something that ends with a line. `parse` gives its length too, and is not asked again
-    /// until another line has come.
+    /// Takes something that ends with a line. `parse` is not asked again until another line has come.
     pub(super) fn poll_lines<T>(
         &self,
         cx: &mut Context<'_>,
         has_tried: &mut bool,
-        parse: impl Fn(&[u8]) -> Parsed<(usize, T)>,
+        parse: impl Fn(&[u8]) -> Parsed<T>,
     ) -> Poll<Result<(Bytes, T), Unreadable>> {
         loop {
             if !*has_tried && self.has_input() {
@@ -149,7 +148,7 @@ impl Wire {
 
     pub(super) async fn lines<T>(
         &self,
-        parse: impl Fn(&[u8]) -> Parsed<(usize, T)>,
+        parse: impl Fn(&[u8]) -> Parsed<T>,
     ) -> Result<(Bytes, T), Unreadable> {
         let mut has_tried = false;
         poll_fn(|cx| self.poll_lines(cx, &mut has_tried, &parse)).await
