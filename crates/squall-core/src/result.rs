@@ -51,6 +51,9 @@ pub struct RunResult {
     /// The series of `observability`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<MetricSeries>,
+    /// For a litmus-lite file, the first of `metrics` as that tool's readers expect it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prometheus: Vec<PrometheusPoint>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_behind: Vec<Leftover>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -335,12 +338,23 @@ pub struct LoadPoint {
     pub figures: Figures,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PrometheusPoint {
+    pub t: Timestamp,
+    pub offset_s: f64,
+    /// The series' value, whatever it measures.
+    pub rps: f64,
+    /// Always `prometheus`.
+    pub phase: String,
+}
+
 /// One series that a query gave.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MetricSeries {
     pub query: String,
-    /// Such as `{job="shop"}`, or empty.
+    /// Such as `up{job="shop"}`, or empty.
     pub labels: String,
     /// Seconds since the start of the run, each with a finite value.
     pub points: Vec<(f64, f64)>,

@@ -14,6 +14,7 @@ use squall_core::words::{quote, suggest};
 
 pub(crate) const API_VERSION: &str = "litmus-lite.io/v1";
 const BODY_KEYS: [&str; 3] = ["contains", "notContains", "matches"];
+const DEFAULT_QUERY: &str = "rate(http_requests_total[5s])";
 
 pub(crate) fn dialect() -> Dialect {
     Dialect {
@@ -45,6 +46,7 @@ fn translate(document: &mut Node, found: &mut Diagnostics) {
     }
     stretch_to_longest(faults);
     document.get_mut("load").into_iter().for_each(translate_load);
+    document.get_mut("observability").into_iter().for_each(translate_observability);
     for list in ["steadyState", "probes"] {
         document.items_mut(list).iter_mut().for_each(|probe| translate_probe(probe, found));
     }
@@ -61,6 +63,23 @@ fn translate_load(load: &mut Node) {
             let given = load.get_str(key).map(str::trim).filter(|given| !given.is_empty());
             load.set(key, Node::scalar(given.unwrap_or(default), load.origin_of(key)));
         }
+    }
+}
+
+/// litmus-lite asks nothing without a URL, drops the URL's path, and has one fixed query.
+fn translate_observability(observability: &mut Node) {
+    let Some(server) = observability.get_mut("prometheus") else { return };
+    if server.get("url").is_none() || server.get_str("url").is_some_and(|url| url.trim().is_empty()) {
+        observability.remove("prometheus");
+        return;
+    }
+    let url = server.get_str("url").filter(|_| server.get("datasource").is_none());
+    if let Some((scheme, rest)) = url.and_then(|url| url.split_once("://")) {
+        let root = format!("{scheme}://{}", rest.split('/').next().unwrap_or_default());
+        server.set("url", Node::scalar(root.as_str(), server.origin_of("url")));
+    }
+    if server.items("queries").is_empty() && server.get_str("queries").is_none() {
+        server.set("queries", Node::scalar(DEFAULT_QUERY, server.origin_of("queries")));
     }
 }
 

@@ -1,6 +1,7 @@
 //! Judges one hypothesis, probe by probe or on the load.
 
 use super::load::Requests;
+use super::passive::{is_about, samples_of};
 use super::population::{Population, interval};
 use super::record::Record;
 use super::recovery::Recovery;
@@ -26,7 +27,7 @@ pub(super) fn judge(
             probe: probe.and_then(|probe| record.outline().probes.get(probe)).map(|probe| probe.name.clone()),
             ..match condition.metric {
                 Metric::Recovery => recovery(hypothesis, probe.and_then(|probe| recoveries.get(probe))),
-                _ => statistic(hypothesis, |phase| record.samples_in(phase, probe)),
+                _ => statistic(hypothesis, |phase| samples_of(record, phase, probe)),
             }
         };
         subjects(hypothesis, record).into_iter().map(of_probe).collect()
@@ -55,16 +56,22 @@ pub(super) fn judge(
     }
 }
 
-/// The probes to judge. `None` stands for all of them, pooled.
+/// The probes to judge. `None` stands for all that call the system, pooled.
 fn subjects(hypothesis: &Hypothesis, record: &Record) -> Vec<Option<usize>> {
     let (outline, condition) = (record.outline(), &hypothesis.condition);
-    // Recovery is never pooled: a fast healthy probe would supply the streak for a dead one.
-    if condition.probe.is_some() || (outline.rules.pool_probes && condition.metric != Metric::Recovery) {
+    if condition.probe.is_some() {
         return vec![condition.probe];
     }
-    let sampling =
-        outline.probes.iter().enumerate().filter(|(_, probe)| probe.mode.samples_in(hypothesis.phase));
-    sampling.map(|(index, _)| Some(index)).collect()
+    // Recovery is never pooled: a fast healthy probe would supply the streak for a dead one.
+    // Nor is a passive probe, whose few samples would be lost among the others.
+    let pools = outline.rules.pool_probes && condition.metric != Metric::Recovery;
+    let has_pool = pools && outline.probes.iter().any(|probe| probe.mode.repeats() && !probe.is_passive);
+    let alone = outline.probes.iter().enumerate().filter(|(index, probe)| {
+        probe.mode.samples_in(hypothesis.phase)
+            && is_about(condition, *index, probe)
+            && (probe.is_passive || !pools)
+    });
+    has_pool.then_some(None).into_iter().chain(alone.map(|(index, _)| Some(index))).collect()
 }
 
 fn statistic<P: Population>(hypothesis: &Hypothesis, samples_in: impl Fn(Phase) -> P) -> Finding {

@@ -5,6 +5,7 @@ mod amplification;
 mod confidence;
 mod hypothesis;
 mod load;
+mod passive;
 mod population;
 mod record;
 mod recovery;
@@ -13,17 +14,20 @@ mod series;
 mod verdict;
 
 pub use abort::AbortWatch;
+pub(crate) use passive::{is_about, reads_failures};
 pub(crate) use recovery::STREAK;
 pub use samples::unhealthy_baseline;
+
+use std::time::Duration;
 
 use self::record::Record;
 use self::recovery::Recovery;
 use crate::event::{Event, Outcome, Sample};
 use crate::fault::{Effect, Evidence};
-use crate::outline::{Mode, Phase};
+use crate::outline::{Mode, Phase, Rules};
 use crate::result::{
-    Abort, FaultResult, ObservedVsInjected, PhaseResult, ProbeSummary, RunResult, SCHEMA_VERSION,
-    SampleResult, Verdict,
+    Abort, FaultResult, ObservedVsInjected, PhaseResult, ProbeSummary, PrometheusPoint, RunResult,
+    SCHEMA_VERSION, SampleResult, Verdict,
 };
 use crate::words::{count, quote};
 
@@ -73,6 +77,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
             .collect(),
         load,
         metrics: record.metrics.iter().copied().cloned().collect(),
+        prometheus: first_metric(&record),
         fault_log,
         timeseries: series::points(&record),
         probes: record.samples.iter().map(|sample| sample_result(&record, sample)).collect(),
@@ -83,7 +88,19 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
 }
 
 fn phase_result(record: &Record, phase: Phase, probe: Option<usize>) -> Option<PhaseResult> {
-    record.phase_result(phase, record.samples_in(phase, probe).figures())
+    record.phase_result(phase, passive::samples_of(record, phase, probe).figures())
+}
+
+/// Only for a file of another format, whose readers look for it.
+fn first_metric(record: &Record) -> Vec<PrometheusPoint> {
+    let series = record.metrics.first().filter(|_| record.outline().rules != Rules::default());
+    let point = |&(offset_s, rps): &(f64, f64)| PrometheusPoint {
+        t: record.timestamp(Duration::try_from_secs_f64(offset_s).unwrap_or_default()),
+        offset_s,
+        rps,
+        phase: "prometheus".to_owned(),
+    };
+    series.iter().flat_map(|series| &series.points).map(point).collect()
 }
 
 fn probe_summary(record: &Record, index: usize) -> ProbeSummary {
@@ -149,6 +166,7 @@ fn warnings(record: &Record, recoveries: &[Recovery], fault_log: &[FaultResult])
             warnings
                 .extend(unhealthy_baseline(probe, &record.samples_in(Phase::Steady, Some(index)).samples));
         }
+        warnings.extend(passive::unjudged_failures(record, index));
         if record.skipped[index] > 0 {
             warnings.push(format!(
                 "probe {name} skipped {} because it could not keep up, so slow periods are under-sampled; \

@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 
 use super::load::LoadEntry;
 use super::probe::ProbeEntry;
+use super::prometheus::ObservabilityEntry;
 use super::{Proxy, Service};
 use crate::address::Upstream;
 use crate::condition::{Metric, Operator};
@@ -51,6 +52,9 @@ pub(super) struct ScenarioFile {
     hypotheses: Option<Later<ShortOr<HypothesisEntry>>>,
     /// Conditions on which to roll back at once, written like hypotheses.
     abort: Option<Later<ShortOr<AbortEntry>>>,
+    /// Metrics to fetch after the run and draw in the report. They are not judged.
+    #[schemars(with = "Option<ObservabilityEntry>")]
+    observability: Option<IgnoredAny>,
     /// When a scheduler should run it. `squall run` does not read this.
     schedule: Option<AnyMap>,
 }
@@ -159,7 +163,7 @@ pub(super) struct AbortEntry {
     pub(super) condition: ConditionEntry,
     /// How far back to look. Default: 5s.
     pub(super) window: Option<Dur>,
-    /// How many samples the window must hold. Default: 10.
+    /// How many samples the window must hold. Default: 10, or 3 for a `prometheus` probe that is named.
     pub(super) min_samples: Option<u32>,
 }
 

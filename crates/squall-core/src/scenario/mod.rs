@@ -4,6 +4,7 @@ mod file;
 mod load;
 mod overrides;
 mod probe;
+mod prometheus;
 mod read;
 mod schema;
 mod tls;
@@ -18,6 +19,7 @@ use serde::Deserialize;
 pub use load::{Generator, Load, LoadRequest, Pace, Program, Tool, Traffic};
 pub use overrides::Override;
 pub use probe::{BodyRules, Check, CommandCheck, GrpcCheck, HttpCheck, JsonRule, Probe};
+pub use prometheus::{Observability, Prometheus, PrometheusAccess, PrometheusCheck};
 pub use read::{API_VERSION, Dialect, Part, Reader, Reading};
 pub use schema::json_schema;
 pub use tls::ProxyTls;
@@ -40,6 +42,7 @@ pub struct Scenario {
     /// In the order of `outline.probes`.
     pub probes: Vec<Probe>,
     pub load: Option<Load>,
+    pub observability: Option<Observability>,
     /// The grants that the file alone shows it to need.
     pub needs: Vec<(Need, Origin)>,
     /// Every shell command, as written, after what runs it.

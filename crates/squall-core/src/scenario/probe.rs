@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 
+use super::prometheus::{Comparison, PrometheusAccess, PrometheusCheck, Threshold};
 use crate::address::{HostPort, WebUrl};
 use crate::diagnostic::Invalid;
 use crate::document::OneOrMany;
@@ -31,16 +32,20 @@ pub enum Check {
     Command(CommandCheck),
     Tcp(HostPort),
     Grpc(Box<GrpcCheck>),
+    Prometheus(Box<PrometheusCheck>),
 }
 
 impl Check {
-    /// Safe to show: no credentials, no query, and never the command.
+    /// Safe to show: no credentials, no URL's query, and never the command.
     pub fn describe(&self) -> String {
         match self {
             Self::Http(http) => format!("{} {}", http.method.0, http.url),
             Self::Command(_) => "a command".to_owned(),
             Self::Tcp(address) => format!("TCP {address}"),
             Self::Grpc(grpc) => format!("gRPC health of {}", grpc.url),
+            Self::Prometheus(check) => {
+                format!("{} {} at {}", quote(check.query.written().trim()), check.expectation(), check.server)
+            }
         }
     }
 
@@ -50,6 +55,7 @@ impl Check {
             Self::Command(_) => None,
             Self::Tcp(address) => Some(address),
             Self::Grpc(grpc) => Some(grpc.url.address()),
+            Self::Prometheus(check) => Some(check.server.url.address()),
         }
     }
 }
@@ -259,6 +265,7 @@ pub(super) enum ProbeType {
     Command,
     Tcp,
     Grpc,
+    Prometheus,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -272,21 +279,22 @@ pub(super) struct ProbeEntry {
     pub(super) probe_type: Option<ProbeType>,
     /// When it samples. Default: continuous.
     pub(super) mode: Option<Mode>,
-    /// The time between the starts of two samples. Default: 200ms.
+    /// The time between the starts of two samples. Default: 200ms, or 1s for prometheus.
     pub(super) interval: Option<Dur>,
     /// How long a sample may take, body included. Default: 2s.
     pub(super) timeout: Option<Dur>,
-    /// How many samples may be under way at once. Default: 256, or 1 for cmd.
+    /// How many samples may be under way at once. Default: 256, or 1 for cmd and 4 for prometheus.
     pub(super) max_in_flight: Option<u32>,
     /// http: the URL to call. grpc: the server's, as `http://HOST:PORT` or with `https`.
+    /// prometheus: the server's, without `/api/v1`.
     pub(super) url: Option<WebUrl>,
     /// http: the method. Default: GET.
     pub(super) method: Option<Method>,
-    /// http, grpc: request headers.
+    /// http, grpc, prometheus: request headers.
     pub(super) headers: Option<Headers>,
     /// http: the request body.
     pub(super) body: Option<Text>,
-    /// http, grpc: a PEM file of certificates to trust as well, relative to the scenario's folder.
+    /// http, grpc, prometheus: a PEM file of certificates to trust as well, relative to the scenario's folder.
     pub(super) ca_file: Option<Text>,
     /// cmd: a shell command that must exit with 0.
     pub(super) command: Option<Text>,
@@ -294,6 +302,11 @@ pub(super) struct ProbeEntry {
     pub(super) address: Option<HostPort>,
     /// grpc: the service to ask the health of. Default: the whole server.
     pub(super) service: Option<Text>,
+    /// prometheus: the PromQL query.
+    pub(super) query: Option<Text>,
+    #[serde(rename = "..access")]
+    #[schemars(flatten)]
+    pub(super) access: PrometheusAccess,
     /// What makes a sample healthy.
     pub(super) expect: Option<Expect>,
 }
@@ -308,4 +321,8 @@ pub(super) struct Expect {
     pub(super) json: Option<OneOrMany<JsonRule>>,
     /// cmd: text that its output must contain.
     pub(super) contains: Option<Needle>,
+    /// prometheus: how each series must compare with `value`.
+    pub(super) operator: Option<Comparison>,
+    /// prometheus: the number to compare with.
+    pub(super) value: Option<Threshold>,
 }

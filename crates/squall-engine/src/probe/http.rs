@@ -61,7 +61,7 @@ fn may_follow(attempt: &Attempt, grants: &Grants) -> Result<(), String> {
     grants.check(&Need::for_address(next.address())).map_err(|why| format!("redirected, but {why}"))
 }
 
-fn failure(error: reqwest::Error) -> Failure {
+pub(super) fn failure(error: reqwest::Error) -> Failure {
     Failure::from_error(&error.without_url())
 }
 

@@ -2,6 +2,7 @@
 
 mod grpc;
 mod http;
+pub(crate) mod prometheus;
 
 use std::error::Error;
 use std::io;
@@ -13,6 +14,7 @@ use squall_core::event::Sample;
 use squall_core::fault::{Holder, Undo};
 use squall_core::outline::Phase;
 use squall_core::scenario::{Check, CommandCheck, Scenario};
+use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::quote;
 use squall_os::{Group, Keep, MARK_VARIABLE, Mark, Shell, describe_exit, plain};
@@ -21,6 +23,7 @@ use tokio::time::{Instant, timeout};
 
 use self::grpc::GrpcProbe;
 use self::http::HttpProbe;
+use self::prometheus::{Api, PrometheusProbe};
 use crate::Setting;
 use crate::commands::{EndCommands, for_the_run};
 
@@ -30,7 +33,7 @@ const READY_ATTEMPT: Duration = Duration::from_secs(2);
 /// EMFILE and ENFILE.
 const OUT_OF_DESCRIPTORS: [i32; 2] = [24, 23];
 
-enum Failure {
+pub(crate) enum Failure {
     /// The system under test did not answer as it should.
     Unhealthy(String),
     /// Our own trouble, which says nothing about the system.
@@ -56,6 +59,7 @@ enum Prober {
     Command { shell: Shell, check: CommandCheck, mark: Mark },
     Tcp(HostPort),
     Grpc(Box<GrpcProbe>),
+    Prometheus(Box<PrometheusProbe>),
 }
 
 struct Ready {
@@ -76,7 +80,7 @@ impl Probes {
         let runs_commands = scenario.probes.iter().any(|probe| matches!(probe.check, Check::Command(_)));
         let mark = runs_commands.then(Mark::new).transpose().map_err(|error| plain(&error))?;
         let probes = scenario.probes.iter().zip(&scenario.outline.probes).map(|(probe, outline)| {
-            let prober = Prober::new(&probe.check, setting, mark.as_ref())
+            let prober = Prober::new(&probe.check, &scenario.redactor, setting, mark.as_ref())
                 .map_err(|why| cannot_run(&outline.name, &why))?;
             Ok(Arc::new(Ready { name: outline.name.clone(), timeout: outline.timeout, prober }))
         });
@@ -128,10 +132,19 @@ fn cannot_run(name: &str, why: &str) -> String {
 }
 
 impl Prober {
-    fn new(check: &Check, setting: &Setting, mark: Option<&Mark>) -> Result<Self, String> {
+    fn new(
+        check: &Check,
+        redactor: &Redactor,
+        setting: &Setting,
+        mark: Option<&Mark>,
+    ) -> Result<Self, String> {
         Ok(match check {
             Check::Http(check) => Self::Http(Box::new(HttpProbe::new(check, setting)?)),
             Check::Grpc(check) => Self::Grpc(Box::new(GrpcProbe::new(check, setting)?)),
+            Check::Prometheus(check) => Self::Prometheus(Box::new(PrometheusProbe {
+                api: Api::new(&check.server, redactor, setting)?,
+                check: (**check).clone(),
+            })),
             Check::Tcp(address) => Self::Tcp(address.clone()),
             Check::Command(check) => Self::Command {
                 shell: Shell {
@@ -152,6 +165,7 @@ impl Prober {
             Self::Http(probe) => probe.attempt(status).await,
             Self::Command { shell, check, mark } => run_command(shell, check, mark).await,
             Self::Grpc(probe) => probe.attempt().await,
+            Self::Prometheus(probe) => probe.attempt(status).await,
             Self::Tcp(address) => connect(address).await,
         }
     }

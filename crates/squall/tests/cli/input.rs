@@ -55,7 +55,7 @@ fn each_slip_is_reported_at_its_place_with_a_fix() {
         ("p95 < 1s", "eror_rate < 1%", "15:5", "did you mean `error_rate`?"),
         ("p95 < 1s", "error_rate < 2x", "15:5", "relative"),
         ("p95 < 1s", "p95 == 1s", "15:5", "is not an operator"),
-        ("p95 < 1s", "p95 < 1s\nload: {tool: k6}", "16:1", "does not support `load`"),
+        ("name: api,", "name: api, query: up,", "13:17", "that is for `type: prometheus`"),
         ("delay: 300ms", "delay: ${env:SQUALL_TEST_UNSET}", "11:14", "`SQUALL_TEST_UNSET` is not set"),
     ];
     let sandbox = Sandbox::new();

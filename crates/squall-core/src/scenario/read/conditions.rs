@@ -16,6 +16,8 @@ use crate::words::{quote, suggest};
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(5);
 const DEFAULT_MIN_SAMPLES: u32 = 10;
+/// For a rule that names a `prometheus` probe, which samples too seldom for the usual number.
+const PASSIVE_MIN_SAMPLES: u32 = 3;
 
 impl Draft<'_> {
     pub(super) fn read_hypotheses(&mut self) {
@@ -72,7 +74,10 @@ impl Draft<'_> {
                 self.found.error(node.origin_of("metric"), "a run cannot be aborted on `recovery`", help);
             }
             let window = window.map_or(DEFAULT_WINDOW, |window| window.0);
-            let min_samples = min_samples.unwrap_or(DEFAULT_MIN_SAMPLES) as usize;
+            let is_passive =
+                condition.probe.is_some_and(|probe| self.scenario.outline.probes[probe].is_passive);
+            let usual = if is_passive { PASSIVE_MIN_SAMPLES } else { DEFAULT_MIN_SAMPLES };
+            let min_samples = min_samples.unwrap_or(usual) as usize;
             for (key, is_zero) in [("window", window.is_zero()), ("minSamples", min_samples == 0)] {
                 if is_zero {
                     self.found.error(
@@ -131,11 +136,14 @@ impl Draft<'_> {
         Some((name, condition))
     }
 
-    /// A condition that names no probe is about the load only if there is none to be about.
+    /// A condition that names no probe is about the load only if no probe calls the system.
     fn is_about_load(&self, named: Option<&str>) -> Result<bool, Invalid> {
         let (has_load, is_probe) = (self.load_node().is_some(), self.names_in("probes").contains(&NAME));
+        let is_passive = |probe: &Node| {
+            probe.get_str("type").is_some_and(|name| name.trim().eq_ignore_ascii_case("prometheus"))
+        };
         match named {
-            None => Ok(has_load && self.root.items("probes").is_empty()),
+            None => Ok(has_load && self.root.items("probes").iter().all(is_passive)),
             Some(NAME) if has_load && is_probe => {
                 Err(Invalid::new("`load` names both the load and a probe", "give the probe another name"))
             }

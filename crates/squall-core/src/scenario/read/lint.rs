@@ -1,9 +1,9 @@
 //! Finds scenarios that are well formed, but cannot show what their author hopes to see.
 
 use super::Draft;
-use crate::condition::Metric;
+use crate::condition::{Condition, Metric};
 use crate::diagnostic::Origin;
-use crate::judge::STREAK;
+use crate::judge::{STREAK, is_about};
 use crate::outline::{AbortRule, Hypothesis, Mode, Phase, ProbeOutline};
 use crate::scenario::{Generator, Proxy};
 use crate::words::quote;
@@ -15,7 +15,10 @@ impl Draft<'_> {
     pub(super) fn lint(&mut self) {
         let is_misspelt =
             self.found.has_errors() && self.root.entries().iter().any(|entry| entry.key.starts_with("hypo"));
-        if self.root.items("hypotheses").is_empty() && !is_misspelt {
+        if self.root.items("hypotheses").is_empty()
+            && self.scenario.outline.hypotheses.is_empty()
+            && !is_misspelt
+        {
             let help = "add one, such as `hypotheses: [error_rate < 5%]`";
             let at = self
                 .root
@@ -91,10 +94,10 @@ impl Draft<'_> {
     }
 
     /// The probes that a condition is about, if all were read.
-    fn probes_for(&self, named: Option<usize>) -> Option<impl Iterator<Item = &ProbeOutline>> {
+    fn probes_for(&self, condition: &Condition) -> Option<impl Iterator<Item = &ProbeOutline>> {
         let probes = self.scenario.outline.probes.iter().enumerate();
-        let chosen = probes
-            .filter(move |(place, probe)| probe.mode.repeats() && named.is_none_or(|named| named == *place));
+        let chosen =
+            probes.filter(move |(place, probe)| probe.mode.repeats() && is_about(condition, *place, probe));
         self.all_probes_were_read().then(|| chosen.map(|(_, probe)| probe))
     }
 
@@ -113,14 +116,17 @@ impl Draft<'_> {
             let help = "give the load `start: baseline`, and the scenario a `baseline` above zero";
             return (needs_baseline && !has_baseline).then_some((message, help));
         }
-        let judged: Vec<_> = self
-            .probes_for(condition.probe)?
-            .filter(|probe| probe.mode.samples_in(hypothesis.phase))
-            .collect();
+        let judged: Vec<_> =
+            self.probes_for(condition)?.filter(|probe| probe.mode.samples_in(hypothesis.phase)).collect();
         if judged.is_empty() {
             let message =
                 format!("no probe gives this hypothesis samples in the {} phase", hypothesis.phase.label());
-            return Some((message, "without samples it fails; use a `continuous` probe"));
+            let help = if outline.probes.iter().any(|probe| probe.is_passive) {
+                "without samples it fails; use a `continuous` probe that calls the system itself"
+            } else {
+                "without samples it fails; use a `continuous` probe"
+            };
+            return Some((message, help));
         }
         // The phases' lengths are unknown if the top level could not be read.
         if outline.name.is_empty() {
@@ -145,7 +151,7 @@ impl Draft<'_> {
             rule.window.as_nanos() / probe.interval.as_nanos() >= rule.min_samples as u128
         };
         if !rule.condition.load
-            && self.probes_for(rule.condition.probe).is_some_and(|mut probes| !probes.any(fills_window))
+            && self.probes_for(&rule.condition).is_some_and(|mut probes| !probes.any(fills_window))
         {
             let message = format!(
                 "this can never abort the run: no probe takes {} samples in its window",

@@ -5,6 +5,7 @@ mod faults;
 mod lint;
 mod load;
 mod probes;
+mod prometheus;
 mod ramp;
 mod setup;
 
@@ -157,27 +158,12 @@ impl Reader<'_> {
         }
         root.collect_secrets(&mut scenario.redactor);
         (dialect.translate)(&mut root, found);
-        reject_unavailable(&mut root, found);
         scenario.outline.rules = dialect.rules;
 
         let mut draft = Draft { root: &root, registry: self.registry, dialect, scenario, found };
         draft.read();
         draft.finish()
     }
-}
-
-/// Keys of the format that this version cannot honour. Passing over them could turn a failure into a pass.
-fn reject_unavailable(root: &mut Node, found: &mut Diagnostics) {
-    let mut reject = |map: &mut Node, key: &str, severity: Severity| {
-        if let Some(entry) = map.remove(key) {
-            let invalid = crate::diagnostic::Invalid::new(
-                format!("this version does not support `{key}`"),
-                "remove it",
-            );
-            found.report(severity, &entry.key_origin, invalid);
-        }
-    };
-    reject(root, "observability", Severity::Warning);
 }
 
 /// A scenario while it is being read. After an error its lists may lack entries.
@@ -201,6 +187,8 @@ impl<'a> Draft<'a> {
         self.read_probes();
         self.read_hypotheses();
         self.read_abort_rules();
+        self.imply_hypotheses();
+        self.read_observability();
         self.lint();
     }
 

@@ -7,11 +7,13 @@ use crate::diagnostic::Invalid;
 use crate::document::{Node, decode};
 use crate::outline::{Mode, ProbeOutline};
 use crate::scenario::probe::{ProbeEntry, ProbeType};
-use crate::scenario::{Check, CommandCheck, GrpcCheck, HttpCheck, Probe};
+use crate::scenario::{Check, CommandCheck, GrpcCheck, HttpCheck, Probe, Prometheus, PrometheusCheck};
 use crate::units::Dur;
 use crate::web::StatusPattern;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(200);
+/// A metric moves only when it is scraped, yet the default baseline and recover phases need a few samples.
+const PROMETHEUS_INTERVAL: Duration = Duration::from_secs(1);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 const SHORTEST: Duration = Duration::from_millis(1);
 
@@ -21,6 +23,11 @@ const HTTP: Keys = ("http", &["url", "method", "headers", "body", "caFile"], &["
 const CMD: Keys = ("cmd", &["command"], &["contains"]);
 const TCP: Keys = ("tcp", &["address"], &[]);
 const GRPC: Keys = ("grpc", &["url", "service", "headers", "caFile"], &[]);
+const PROMETHEUS: Keys = (
+    "prometheus",
+    &["url", "query", "datasource", "token", "username", "password", "headers", "caFile"],
+    &["operator", "value"],
+);
 
 impl Draft<'_> {
     pub(super) fn read_probes(&mut self) {
@@ -51,7 +58,9 @@ impl Draft<'_> {
             mode => mode.unwrap_or(Mode::Continuous),
         };
         let name = self.probe_name(node, place, is_gate, mode);
-        let interval = self.at_least_shortest(entry.interval, node, "interval").unwrap_or(DEFAULT_INTERVAL);
+        let is_passive = entry.probe_type == Some(ProbeType::Prometheus);
+        let usual_interval = if is_passive { PROMETHEUS_INTERVAL } else { DEFAULT_INTERVAL };
+        let interval = self.at_least_shortest(entry.interval, node, "interval").unwrap_or(usual_interval);
         let timeout = self.at_least_shortest(entry.timeout, node, "timeout").unwrap_or(DEFAULT_TIMEOUT);
         let max_in_flight = entry.max_in_flight.map(|most| self.how_many(most, node, "maxInFlight"));
         let Some(check) = self.check(entry, node) else { return };
@@ -61,16 +70,26 @@ impl Draft<'_> {
             }
             Check::Http(check) => self.uses_address(check.url.address(), node.origin_of("url")),
             Check::Grpc(check) => self.uses_address(check.url.address(), node.origin_of("url")),
+            Check::Prometheus(check) => self.asks_prometheus(
+                &check.server,
+                std::slice::from_ref(&check.query),
+                node,
+                node.origin_of("query"),
+            ),
             Check::Tcp(address) => self.uses_address(address, node.origin_of("address")),
         }
-        let max_in_flight = max_in_flight.unwrap_or(if matches!(check, Check::Command(_)) { 1 } else { 256 });
+        let max_in_flight = max_in_flight.unwrap_or(match check {
+            Check::Command(_) => 1,
+            Check::Prometheus(_) => 4,
+            _ => 256,
+        });
         self.scenario.outline.probes.push(ProbeOutline {
             name,
             mode,
             target: check.describe(),
             interval,
             timeout,
-            is_passive: false,
+            is_passive,
         });
         self.scenario.probes.push(Probe { check, is_gate: is_gate || mode == Mode::Start, max_in_flight });
     }
@@ -130,6 +149,21 @@ impl Draft<'_> {
                 });
                 (GRPC, check.map(|check| Check::Grpc(Box::new(check))))
             }
+            ProbeType::Prometheus => {
+                let (Some(query), Some(operator), Some(limit)) = (entry.query, expect.operator, expect.value)
+                else {
+                    self.found.error(
+                        &node.origin,
+                        "a probe of type `prometheus` needs `query`, and `expect` with `operator` and `value`",
+                        r#"write them as in `query: min(up), expect: {operator: "==", value: 1}`"#,
+                    );
+                    return None;
+                };
+                let (headers, ca_file) = (entry.headers.unwrap_or_default(), entry.ca_file);
+                let server = entry.url.map(|url| Prometheus { url, headers, ca_file, access: entry.access });
+                let check = server.map(|server| PrometheusCheck { server, query, operator, limit });
+                (PROMETHEUS, check.map(|check| Check::Prometheus(Box::new(check))))
+            }
         };
         self.reject_foreign_keys(keys, node);
         if check.is_none() {
@@ -146,7 +180,9 @@ impl Draft<'_> {
     fn reject_foreign_keys(&mut self, (own, own_keys, _): Keys, node: &Node) {
         // Types share some keys, and each is reported once.
         let mut settled = own_keys.to_vec();
-        for (other, keys, expectations) in [HTTP, CMD, TCP, GRPC].into_iter().filter(|keys| keys.0 != own) {
+        for (other, keys, expectations) in
+            [HTTP, CMD, TCP, GRPC, PROMETHEUS].into_iter().filter(|keys| keys.0 != own)
+        {
             let expectations = expectations.iter().filter_map(|key| node.get("expect")?.entry(key));
             for entry in keys
                 .iter()
