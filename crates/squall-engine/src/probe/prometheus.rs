@@ -106,7 +106,7 @@ impl Api {
         let not_prometheus = || "the answer is not a Prometheus result; check `url`".to_owned();
         match (status, serde_json::from_slice::<Answer>(body)) {
             (401 | 403, _) => Err(format!("status {status}; check `token`, or `username` and `password`")),
-            (300..400, _) => {
+            (300..=399, _) => {
                 Err(format!("status {status}; redirects are not followed, so give the final `url`"))
             }
             (_, Ok(Answer { error: Some(error), .. })) => {

@@ -194,7 +194,7 @@ fn a_failing_probe_cannot_hide_and_its_speed_is_not_judged() {
     let failing = probe("errors", &server, &format!("mode: on-chaos, query: x, {BELOW_ONE}"));
     let with = |hypotheses: &str| beside_api(&upstream, &format!("{failing}hypotheses: [{hypotheses}]"));
 
-    sandbox.run(&with("p95 < 10s, rps > 0"), &[]).exits(3).says("errors.error_rate <= 0% (implied)");
+    sandbox.run(&with("p95 < 10s, rps > 0"), &[]).exits(3).says("errors holds (implied)");
     let report = sandbox.report();
     for hypothesis in &report["hypotheses"].as_array().unwrap()[..2] {
         assert_eq!(

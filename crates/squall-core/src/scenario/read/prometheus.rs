@@ -64,7 +64,7 @@ impl Draft<'_> {
                 limit_text: "0%".to_owned(),
             };
             self.scenario.outline.hypotheses.push(Hypothesis {
-                name: format!("{}.{condition} (implied)", probe.name),
+                name: format!("{} holds (implied)", probe.name),
                 condition,
                 phase: Phase::Inject,
                 allow_no_data: false,
