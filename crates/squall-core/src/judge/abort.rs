@@ -52,7 +52,7 @@ impl<'a> AbortWatch<'a> {
 
     fn fires(&self, rule: &AbortRule, probe: usize, now: Duration) -> Option<String> {
         let (condition, rules, all) = (&rule.condition, self.outline.rules, &self.finished[probe]);
-        if condition.load || condition.probe.is_some_and(|named| named != probe) {
+        if !super::is_about(condition, probe, &self.outline.probes[probe]) {
             return None;
         }
         // A rate over a window that has only just opened would be too low.

@@ -168,7 +168,7 @@ impl Draft<'_> {
 fn command_line(program: &Program) -> Text {
     let words = || [&program.command].into_iter().chain(&program.args).chain(&program.script);
     let line = |word: fn(&Text) -> &str| words().map(word).collect::<Vec<_>>().join(" ");
-    Text::new(&line(Text::expose), &line(Text::written))
+    Text::new(line(Text::expose), line(Text::written))
 }
 
 /// Safe to show: no credentials, no query, and no arguments.
