@@ -3,9 +3,11 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod litmus;
+mod report;
 pub mod toxiproxy;
 
 pub use litmus::flags::{fallback_variable, translate_flags};
+pub use report::read_report;
 use squall_core::diagnostic::Diagnostics;
 use squall_core::document::Node;
 use squall_core::scenario::{API_VERSION, Dialect};

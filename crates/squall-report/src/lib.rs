@@ -1,16 +1,27 @@
-//! What people and CI systems read about a run: live progress, a terminal summary, HTML and JUnit.
+//! What people and CI systems read about a run: live progress, a terminal summary, HTML, JUnit,
+//! Markdown, a diagnosis, and a comparison with another run.
 //!
-//! Everything here is drawn from events or from a judged result, and decides nothing itself.
+//! Everything here is drawn from events or from a judged result, and changes no verdict.
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod chart;
+mod compare;
+mod diagnose;
 mod html;
 mod junit;
+mod markdown;
 mod progress;
+mod recorded;
+mod repeats;
 mod terminal;
 mod wording;
 
+pub use compare::{Comparison, Row, Thresholds, compare};
+pub use diagnose::{Nature, diagnose};
 pub use html::html;
 pub use junit::{JunitRun, junit};
+pub use markdown::{comparison_markdown, markdown};
 pub use progress::Progress;
+pub use recorded::Recorded;
+pub use repeats::Repeats;
 pub use terminal::{overview, summary, table};

@@ -6,7 +6,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use squall_core::exit::Exit;
 
 use crate::commands::{
-    completions, create, demo, destroy, faults, new, prepare, report, run, status, toxiproxy, validate,
+    compare, completions, create, demo, destroy, diagnose, faults, new, prepare, report, run, status,
+    toxiproxy, validate,
 };
 use crate::output::Format;
 
@@ -78,6 +79,12 @@ pub(crate) enum Command {
     /// Draw a recorded run, finished or not
     #[command(after_help = "Example:\n  squall report last --html last.html")]
     Report(report::Args),
+    /// Tell whether a run did worse than an earlier one
+    #[command(after_help = compare::AFTER_HELP)]
+    Compare(compare::Args),
+    /// Explain a report in plain words: what broke, and what usually helps
+    #[command(after_help = "Example:\n  squall diagnose report.json")]
+    Diagnose(diagnose::Args),
     /// Serve Toxiproxy's HTTP API, for test suites that use its clients
     #[command(after_help = "Example:\n  squall toxiproxy -port 8474 -config proxies.json")]
     Toxiproxy(toxiproxy::Args),
@@ -105,8 +112,11 @@ pub(crate) fn grammar() -> clap::Command {
 /// The error is the exit code, after the help or the usage error has been printed.
 pub(crate) fn parse() -> Result<Cli, Exit> {
     let grammar = grammar();
-    let args: Vec<OsString> =
-        squall_compat::translate_flags(std::env::args_os(), |name| takes_value(&grammar, name));
+    // The command at hand comes first: `--markdown` takes a path in one, and nothing in another.
+    let chosen = std::env::args_os().skip(1).find_map(|arg| grammar.find_subcommand(arg));
+    let args: Vec<OsString> = squall_compat::translate_flags(std::env::args_os(), |name| {
+        chosen.into_iter().chain([&grammar]).find_map(|command| takes_value(command, name))
+    });
     grammar.try_get_matches_from(args).and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
         // A closed pipe leaves nobody to tell.
         let _ = error.print();

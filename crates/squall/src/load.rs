@@ -154,7 +154,7 @@ fn read_source(path: &Path) -> Outcome<Source> {
 }
 
 /// UTF-8, or UTF-16 with a byte-order mark, as Windows tools save it.
-fn decode_text(bytes: &[u8]) -> Option<String> {
+pub(crate) fn decode_text(bytes: &[u8]) -> Option<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
         (pairs, []) => {
             char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()

@@ -10,6 +10,7 @@ mod home;
 mod load;
 mod output;
 mod params;
+mod recorded;
 mod reports;
 mod runner;
 mod signals;

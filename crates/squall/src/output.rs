@@ -28,6 +28,10 @@ impl Output {
         Self { format }
     }
 
+    pub(crate) fn is_json(self) -> bool {
+        self.format == Format::Json
+    }
+
     /// Prints a command's whole result, in the form that was asked for.
     pub(crate) fn data(self, text: &str, json: &impl Serialize) {
         self.text(text);

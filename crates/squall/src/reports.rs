@@ -1,5 +1,6 @@
 //! Where a call's reports go. Every path is tried before the first fault starts.
 
+use std::collections::HashSet;
 use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -24,7 +25,10 @@ pub(crate) struct ReportFlags {
     /// Also write one JUnit XML file for all scenarios
     #[arg(long, value_name = "PATH")]
     pub(crate) junit: Option<PathBuf>,
-    /// The folder for NAME.json and NAME.html [default with several scenarios: reports]
+    /// Also write one Markdown summary of all scenarios, for a pull request
+    #[arg(long, value_name = "PATH")]
+    pub(crate) markdown: Option<PathBuf>,
+    /// The folder for NAME.json and NAME.html [default with several runs: reports]
     #[arg(long, value_name = "DIR")]
     pub(crate) out_dir: Option<PathBuf>,
 }
@@ -43,37 +47,30 @@ impl Destination {
 }
 
 impl ReportFlags {
-    /// One for each scenario name. No report may replace one of the `inputs`, or another report.
-    pub(crate) fn destinations(&self, names: &[&str], inputs: &[&Path]) -> Outcome<Vec<Destination>> {
-        let destinations = if names.len() == 1 && self.out_dir.is_none() {
+    /// `times` for each scenario name, in the order of the runs.
+    pub(crate) fn destinations(
+        &self,
+        names: &[&str],
+        times: usize,
+        inputs: &[&Path],
+    ) -> Outcome<Vec<Destination>> {
+        let destinations = if names.len() * times == 1 && self.out_dir.is_none() {
             let json = self.out.clone().unwrap_or_else(|| "report.json".into());
             let beside =
                 if is_replaceable(&json) { json.with_extension("html") } else { "report.html".into() };
             vec![Destination { html: self.html.clone().unwrap_or(beside), json }]
         } else {
-            self.in_folder(names)?
+            self.in_folder(names, times)?
         };
-        let mut taken: Vec<PathBuf> = inputs.iter().map(|input| identity(input)).collect();
-        for path in destinations.iter().flat_map(|each| [&each.json, &each.html]).chain(&self.junit) {
-            check_writable(path).map_err(|error| cannot_write(path, &error))?;
-            if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-                continue;
-            }
-            if taken.contains(&identity(path)) {
-                let message =
-                    format!("the report {} would replace a scenario or another report", path.display());
-                return Err(
-                    Failure::refused(message).help("give each its own path with --out, --html and --junit")
-                );
-            }
-            taken.push(identity(path));
-        }
+        let own = destinations.iter().flat_map(|each| [&each.json, &each.html]);
+        check(own.chain(&self.junit).chain(&self.markdown), inputs)?;
         Ok(destinations)
     }
 
-    fn in_folder(&self, names: &[&str]) -> Outcome<Vec<Destination>> {
+    fn in_folder(&self, names: &[&str], times: usize) -> Outcome<Vec<Destination>> {
         if self.out.is_some() || self.html.is_some() {
-            let message = format!("--out and --html name one file, but there are {} scenarios", names.len());
+            let message =
+                format!("--out and --html name one file, but there are {} runs", names.len() * times);
             return Err(Failure::refused(message).help("use --out-dir"));
         }
         let folder = self.out_dir.clone().unwrap_or_else(|| "reports".into());
@@ -85,12 +82,32 @@ impl ReportFlags {
                 [base.clone()].into_iter().chain((2..).map(|number| format!("{base}-{number}")));
             stems.extend(candidates.find(|stem| !stems.iter().any(|taken| taken.eq_ignore_ascii_case(stem))));
         }
+        if times > 1 {
+            stems = stems
+                .iter()
+                .flat_map(|stem| (1..=times).map(move |run| format!("{stem}.run-{run}")))
+                .collect();
+        }
         let destination = |stem: &String| Destination {
             json: folder.join(format!("{stem}.json")),
             html: folder.join(format!("{stem}.html")),
         };
         Ok(stems.iter().map(destination).collect())
     }
+}
+
+/// Each path must be writable, and may not replace one of the `inputs` or another of the `paths`.
+pub(crate) fn check<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, inputs: &[&Path]) -> Outcome<()> {
+    let mut taken: HashSet<PathBuf> = inputs.iter().map(|input| identity(input)).collect();
+    for path in paths {
+        check_writable(path).map_err(|error| cannot_write(path, &error))?;
+        let is_stream = path.metadata().is_ok_and(|existing| !existing.is_file());
+        if !is_stream && !taken.insert(identity(path)) {
+            let message = format!("the report {} would replace a scenario or another report", path.display());
+            return Err(Failure::refused(message).help("give each its own path"));
+        }
+    }
+    Ok(())
 }
 
 /// A scenario's name as a file name that stays inside its folder.

@@ -1,15 +1,18 @@
 //! One file for each command.
 
+pub(crate) mod compare;
 pub(crate) mod completions;
 pub(crate) mod create;
 pub(crate) mod demo;
 pub(crate) mod destroy;
+pub(crate) mod diagnose;
 mod dry_run;
 pub(crate) mod faults;
 mod halt;
 pub(crate) mod new;
 pub(crate) mod prepare;
 pub(crate) mod report;
+mod roundup;
 pub(crate) mod run;
 pub(crate) mod status;
 mod tls_flags;
@@ -39,6 +42,8 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Halt => block_on(halt::halt(output)),
         Command::Resume => halt::resume(output),
         Command::Report(args) => block_on(report::execute(&args, output)),
+        Command::Compare(args) => compare::execute(&args, output),
+        Command::Diagnose(args) => diagnose::execute(&args, output),
         Command::Toxiproxy(args) => block_on(toxiproxy::execute(args, output)),
         Command::Hold => block_on(crate::detached::hold()),
         Command::Watchdog { id } => block_on(crate::state::watchdog::watch(&id)),

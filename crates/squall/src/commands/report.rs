@@ -29,12 +29,15 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     };
     let result = squall_core::judge::judge(&store.with(|journal| journal.events(run.key))?);
     let result = result.ok_or_else(|| Failure::error(format!("{} has no events to draw", run.id)))?;
-    for destination in args.reports.destinations(&[&result.name], &[])? {
+    for destination in args.reports.destinations(&[&result.name], 1, &[])? {
         destination.write(&result)?;
         output::notice(&format!("wrote {} and {}", destination.json.display(), destination.html.display()));
     }
     if let Some(path) = &args.reports.junit {
         reports::write(path, &squall_report::junit(&[JunitRun::Judged(&result)]))?;
+    }
+    if let Some(path) = &args.reports.markdown {
+        reports::write(path, &squall_report::markdown(&[JunitRun::Judged(&result)], &[]))?;
     }
     output.data(&squall_report::summary(&result), &result);
     Ok(Exit::Success)

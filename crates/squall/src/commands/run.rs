@@ -7,14 +7,15 @@ use squall_core::exit::Exit;
 use squall_core::result::RunResult;
 use squall_core::words::printable;
 use squall_journal::RunType;
-use squall_report::{JunitRun, Progress};
+use squall_report::Progress;
 
 use super::dry_run;
+use super::roundup::Roundup;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{GrantFlags, ScenarioFlags};
 use crate::load::{Loaded, announce_commands, check_policy, load};
 use crate::output::{self, Output};
-use crate::reports::{self, Destination, ReportFlags};
+use crate::reports::{Destination, ReportFlags};
 use crate::runner::{self, Runner};
 use crate::state::Store;
 
@@ -35,15 +36,24 @@ pub(crate) struct Args {
     /// Repeat the random draws of an earlier run
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u64>,
+    /// Run each scenario N times, each with its own seed, and flag a verdict that changes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pub(crate) repeat: Option<u16>,
     #[command(flatten)]
     pub(crate) reports: ReportFlags,
     #[command(flatten)]
     pub(crate) grants: GrantFlags,
 }
 
+impl Args {
+    fn times(&self) -> usize {
+        self.repeat.map_or(1, usize::from)
+    }
+}
+
 /// One scenario that was run, or tried.
 pub(crate) struct Ran {
-    name: String,
+    pub(super) name: String,
     pub(crate) result: Outcome<RunResult>,
 }
 
@@ -64,33 +74,17 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
         return dry_run::execute(&load(&args.scenarios)?.0, &args.grants.grants(), output).await;
     }
     let (ran, planned) = run_all(args, output).await?;
-    let mut exit = ran.iter().map(Ran::exit).max().unwrap_or(Exit::Success);
-    if let Some(path) =
-        args.reports.junit.as_ref().filter(|_| ran.iter().all(|each| each.exit() != Exit::Interrupted))
-    {
-        let cases = ran.iter().map(|each| match &each.result {
-            Ok(result) => JunitRun::Judged(result),
-            Err(failure) => JunitRun::Errored { name: &each.name, message: &failure.message },
-        });
-        if let Err(failure) = reports::write(path, &squall_report::junit(&cases.collect::<Vec<_>>())) {
-            output::error(&failure.message);
-            exit = exit.max(failure.exit);
-        }
-    }
+    let roundup = Roundup::new(&ran, args.times());
+    let exit = ran.iter().map(Ran::exit).fold(roundup.write(&args.reports), Exit::max);
     match ran.as_slice() {
         [Ran { result: Ok(result), .. }] if planned == 1 => output.json(result),
         [only] if planned == 1 => output.json(&only.to_json()),
-        _ => {
-            let verdict =
-                |each: &Ran| (each.name.clone(), each.result.as_ref().ok().map(|result| result.verdict));
-            output.text(&squall_report::overview(&ran.iter().map(verdict).collect::<Vec<_>>()));
-            output.json(&ran.iter().map(Ran::to_json).collect::<Vec<_>>());
-        }
+        _ => roundup.print(output),
     }
     Ok(exit)
 }
 
-/// The scenarios that were tried, and how many there were in all. Each verdict is printed as text when it comes.
+/// The runs that were tried, and how many were planned. Each verdict is printed as text when it comes.
 pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, usize)> {
     let ((loaded, _), grants) = (load(&args.scenarios)?, args.grants.grants());
     check_policy(&loaded, &grants)?;
@@ -101,12 +95,16 @@ pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, u
     }
     let names: Vec<&str> = loaded.iter().map(|each| each.scenario.outline.name.as_str()).collect();
     let inputs: Vec<&Path> = loaded.iter().map(|each| Path::new(&each.source.name)).collect();
-    let destinations = args.reports.destinations(&names, &inputs)?;
+    let destinations = args.reports.destinations(&names, args.times(), &inputs)?;
 
     let (runner, mut ran) = (Runner::new(store, grants)?, Vec::new());
-    for (each, destination) in loaded.iter().zip(&destinations) {
+    let runs = loaded.iter().flat_map(|each| (0..args.times() as u64).map(move |earlier| (each, earlier)));
+    for ((each, earlier), destination) in runs.zip(&destinations) {
         let name = &each.scenario.outline.name;
-        let result = run_one(&runner, each, args.seed)
+        if args.times() > 1 {
+            output::notice(&format!("\n{}: run {} of {}", printable(name), earlier + 1, args.times()));
+        }
+        let result = run_one(&runner, each, args.seed.map(|seed| seed.wrapping_add(earlier)))
             .await
             .and_then(|result| conclude(result, each, destination, output));
         let result = result.map_err(|failure| failure.with("name", name));
@@ -118,7 +116,7 @@ pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, u
             break;
         }
     }
-    Ok((ran, loaded.len()))
+    Ok((ran, destinations.len()))
 }
 
 async fn run_one(runner: &Runner, loaded: &Loaded, seed: Option<u64>) -> Outcome<RunResult> {

@@ -1,1 +1,134 @@
-//! diagnose
+//! `squall diagnose`, and how it and `compare` read a report.
+
+use serde_json::json;
+
+use crate::compare::foreign_report;
+use crate::support::{Finished, Reply, Sandbox, Server, free_address, get, proxied, scenario};
+
+const REMEDIES: &str = "What usually helps";
+
+fn diagnose_run(yaml: &str, exit: i32) -> Finished {
+    let sandbox = Sandbox::new();
+    sandbox.run(yaml, &[]).exits(exit);
+    sandbox.squall(&["diagnose", "report.json"]).exits(0)
+}
+
+#[test]
+fn a_slow_dependency_calls_for_a_timeout_unless_the_run_held() {
+    let server = Server::healthy();
+    let yaml =
+        |limit| proxied(&server.address, "http.latency", "delay: 400ms", &format!("hypotheses: [{limit}]"));
+    diagnose_run(&yaml("p95 < 200ms"), 3)
+        .says("`test` was violated")
+        .says("`fault` (http.latency) ran from")
+        .says("and landed: delayed")
+        .says("During inject, probe `api`: p95 rose from")
+        .says("Give the call a timeout")
+        .never_says("retry budget")
+        .never_says("fallback");
+    diagnose_run(&yaml("p95 < 9s"), 0).says("`test` held").never_says(REMEDIES);
+    let impatient = yaml("error_rate < 5%").replace("timeout: 10s", "timeout: 300ms");
+    diagnose_run(&impatient, 3).says("callers gave up, after").says("timed out)");
+}
+
+#[test]
+fn a_service_that_retries_is_told_to_budget_its_retries() {
+    let (dependency, listen) = (Server::healthy(), free_address());
+    let proxy = listen.clone();
+    let service = Server::new(move |_| match (0..4).any(|_| get(&proxy, "/") == Some(200)) {
+        true => Reply::ok(),
+        false => Reply::Status(502, String::new()),
+    });
+    let yaml = scenario(&format!(
+        "proxies: [{{name: dep, listen: '{listen}', upstream: '{}'}}]\n\
+         faults: [{{name: down, kind: http.status-inject, duration: 1s, params: {{proxy: dep, code: 503}}}}]\n\
+         probes: [{{name: api, url: 'http://{}/', interval: 50ms}}]\nhypotheses: [error_rate < 5%]",
+        dependency.address, service.address
+    ));
+    diagnose_run(&yaml, 3)
+        .says("callers retry")
+        .says("retry budget")
+        .says("fallback")
+        .says("502")
+        .says("no longer failed")
+        .never_says("not retried")
+        .never_says("a timeout");
+}
+
+#[test]
+fn an_inconclusive_run_is_explained_and_a_fault_that_did_not_land_is_not_blamed() {
+    let server = Server::healthy();
+    let idle = proxied(&server.address, "http.latency", "delay: 1s, percent: 0", "hypotheses: [p95 < 9s]");
+    diagnose_run(&idle, 4).says("is inconclusive").says("says nothing about it").never_says(REMEDIES);
+    let unsure = "hypotheses: [{name: sure, metric: error_rate, operator: <, value: 1%, confidence: 95%}]";
+    diagnose_run(&proxied(&server.address, "http.latency", "delay: 1ms", unsure), 4)
+        .says("cannot settle `sure`")
+        .says("It would take about");
+
+    let sandbox = Sandbox::new();
+    let lossy = proxied(&server.address, "http.lost-response", "", "hypotheses: [error_rate < 5%]");
+    sandbox.run(&lossy, &[]).exits(3);
+    sandbox.squall(&["diagnose", "report.json"]).exits(0).says("idempotency key");
+    let mut report = sandbox.report();
+    report["faultLog"][0]["effect"]["landed"] = false.into();
+    sandbox.write("report.json", report.to_string());
+    sandbox.squall(&["diagnose", "report.json"]).exits(0).never_says(REMEDIES);
+}
+
+#[test]
+fn a_litmus_lite_report_is_explained_without_a_claim_that_the_fault_landed() {
+    let (sandbox, mut report) = (Sandbox::new(), foreign_report(&[5.0, -5.0, -5.0, 5.0]));
+    report["passed"] = false.into();
+    report["faultLog"][0]["rollback"] = "fail: no such process".into();
+    report["hypotheses"] = json!([
+        { "name": "calm\x1b[2J", "metric": "error_rate", "operator": "<", "limit": "5", "observed": "50.00%", "passed": false }
+    ]);
+    sandbox.write("old.json", report.to_string());
+    let done = (sandbox.squall(&["diagnose", "old.json"]).exits(0))
+        .says("ran from 1s to 41s. Whether it landed is not known")
+        .says("2 of 4 samples failed from 11s to 21s")
+        .says("(error_rate < 5) failed: 50.00%")
+        .says("was not undone: no such process")
+        .says("If `lag` was the cause")
+        .never_says("did not land")
+        .never_says("hunter2");
+    let json = sandbox.squall(&["diagnose", "old.json", "--output", "json"]).exits(0).json();
+    assert_eq!(json, json!({ "text": done.stdout }));
+}
+
+#[test]
+fn a_file_that_is_no_report_gets_a_clear_error_and_any_unicode_encoding_works() {
+    let (sandbox, good) = (Sandbox::new(), foreign_report(&[5.0]).to_string());
+    sandbox.write("good", &good);
+    sandbox.write("bom", format!("\u{feff}{good}"));
+    sandbox.write(
+        "utf16",
+        format!("\u{feff}{good}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
+    sandbox.squall(&["compare", "bom", "utf16"]).exits(0);
+
+    sandbox.write("folder/file", "");
+    sandbox.write("cut", &good[..100]);
+    sandbox.write("list", format!("[{good}]"));
+    sandbox.write("other", r#"{"name": "a-package"}"#);
+    sandbox.write("partial", r#"{"name": "a", "passed": true}"#);
+    sandbox.write("newer", r#"{"schemaVersion": 3}"#);
+    sandbox.write("binary", [0x80, 0x81]);
+    std::fs::File::create(sandbox.path("huge")).unwrap().set_len((256 << 20) + 1).unwrap();
+    for (file, error) in [
+        ("absent", "cannot read absent"),
+        ("folder", "folder is a folder"),
+        ("folder/file", "file is not JSON"),
+        ("cut", "cut is not JSON"),
+        ("list", "list is not a report"),
+        ("other", "other is not a report"),
+        ("partial", "missing field `startedAt`"),
+        ("newer", "use a newer Squall"),
+        ("binary", "binary is not UTF-8"),
+        ("huge", "the limit is 256 MiB"),
+    ] {
+        sandbox.squall(&["diagnose", file]).exits(1).says(error);
+        let json = sandbox.squall(&["compare", "good", file, "--output", "json"]).exits(1).json();
+        assert!(json["error"].as_str().unwrap().contains(error), "{json}");
+    }
+}

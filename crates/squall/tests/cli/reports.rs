@@ -74,7 +74,7 @@ fn a_report_that_could_not_be_written_is_found_before_any_fault() {
     let (sandbox, server) = (Sandbox::new(), Server::healthy());
     let yaml = named("one", &server, "p95 < 1s");
     sandbox.write("folder/file", "kept");
-    for flag in ["--out", "--html", "--junit"] {
+    for flag in ["--out", "--html", "--junit", "--markdown"] {
         for path in ["missing/report", "folder", "folder/file/report"] {
             sandbox.run(&yaml, &[flag, path]).exits(1).says(&format!("cannot write the report {path}"));
         }

@@ -1,0 +1,104 @@
+//! Tells a change from the noise of a busy machine and from the chance of few samples.
+
+use std::time::Duration;
+
+use squall_core::result::PhaseResult;
+
+/// In standard errors. A comparison has many rows, so each must seldom be wrong.
+const RATE_SURENESS: f64 = 2.58;
+const MEDIAN_SURENESS: f64 = 2.33;
+const TAIL_SURENESS: f64 = 3.0;
+/// One hiccup slows every sample that is under way, so faster sampling says no more about the tail.
+const TAIL_SAMPLES_PER_SECOND: f64 = 20.0;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Thresholds {
+    /// By how many percent a latency may grow.
+    pub latency: f64,
+    /// By how many percentage points an error rate may grow.
+    pub error_rate: f64,
+    /// A median that grows by less is noise. Zero makes no allowance for noise or chance at all.
+    pub noise_floor: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Change {
+    Tolerated,
+    /// Past the threshold, but noise could explain it.
+    Noise,
+    Regressed,
+}
+
+/// One probe, or the load, in one phase of one run.
+pub(super) struct Side<'a> {
+    pub(super) phase: &'a PhaseResult,
+    /// In milliseconds and in order. Empty if the report has only figures.
+    pub(super) latencies: Vec<f64>,
+}
+
+impl Side<'_> {
+    fn count(&self) -> f64 {
+        self.phase.figures.samples as f64
+    }
+
+    fn tail_count(&self) -> f64 {
+        self.count().min((self.phase.to_s - self.phase.from_s) * TAIL_SAMPLES_PER_SECOND).max(1.0)
+    }
+
+    fn quantile(&self, share: f64) -> Option<f64> {
+        let rank = (self.latencies.len() as f64 * share).ceil() as usize;
+        self.latencies.get(rank.min(self.latencies.len()).saturating_sub(1)).copied()
+    }
+}
+
+pub(super) fn milliseconds(duration: Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e6
+}
+
+impl Thresholds {
+    fn decide(&self, is_past: bool, is_clear: bool) -> Change {
+        match (is_past, is_clear || self.noise_floor.is_zero()) {
+            (false, _) => Change::Tolerated,
+            (true, false) => Change::Noise,
+            (true, true) => Change::Regressed,
+        }
+    }
+
+    /// A test of two proportions.
+    pub(super) fn rate(&self, rates: [f64; 2], sides: &[Side; 2]) -> Change {
+        let ([before, after], [n, m]) = (rates, sides.each_ref().map(Side::count));
+        let pooled = (before * n + after * m) / (n + m);
+        let error = (pooled * (1.0 - pooled) * (1.0 / n + 1.0 / m)).sqrt();
+        let rise = after - before;
+        // The margin keeps a rise of exactly the threshold from passing it through rounding.
+        self.decide(rise * 100.0 > self.error_rate + 1e-9, rise >= 1.0 || rise > RATE_SURENESS * error)
+    }
+
+    pub(super) fn median(&self, values: [f64; 2], sides: &[Side; 2]) -> Change {
+        let counts = sides.each_ref().map(Side::count);
+        let floor = milliseconds(self.noise_floor) * (1.0 + 2.0 / counts[0].min(counts[1]));
+        let is_clear = values[1] - values[0] > floor
+            && sure_growth(0.5, MEDIAN_SURENESS, sides, counts).is_none_or(|growth| growth > floor / 2.0);
+        self.decide(self.is_slower(values), is_clear)
+    }
+
+    /// The p95. A few hiccups move it, so its floor is higher, unless the median shows the slowdown too.
+    pub(super) fn tail(&self, values: [f64; 2], sides: &[Side; 2], median: Change) -> Change {
+        let counts = sides.each_ref().map(Side::tail_count);
+        let floor = 5.0 * milliseconds(self.noise_floor) * (1.0 + 100.0 / counts[0].min(counts[1]));
+        let is_clear = values[1] - values[0] > floor
+            && sure_growth(0.95, TAIL_SURENESS, sides, counts).is_none_or(|growth| growth > floor / 2.0);
+        self.decide(self.is_slower(values), is_clear || median == Change::Regressed)
+    }
+
+    fn is_slower(&self, [before, after]: [f64; 2]) -> bool {
+        after > before * (1.0 + self.latency / 100.0)
+    }
+}
+
+/// How much a quantile grew even if chance worked against the candidate. `None` without the samples.
+fn sure_growth(share: f64, sureness: f64, [base, candidate]: &[Side; 2], [n, m]: [f64; 2]) -> Option<f64> {
+    let doubt = sureness * (share * (1.0 - share) * (1.0 / n + 1.0 / m)).sqrt();
+    // What the candidate has too few samples to give up, the baseline gains.
+    Some(candidate.quantile(share - doubt)? - base.quantile(share.max(doubt))?)
+}

@@ -1,0 +1,156 @@
+//! Says in plain words what happened in a run.
+
+mod remedy;
+mod symptoms;
+
+pub use remedy::Nature;
+use squall_core::event::Outcome;
+use squall_core::fault::Evidence;
+use squall_core::result::{FaultResult, HypothesisResult, RunResult, Verdict};
+use squall_core::words::{count, number, printable, quote};
+
+use crate::recorded::Recorded;
+use crate::wording::{condition, moment, time};
+
+/// From here on, more calls for each request are retries and not rounding.
+const RETRYING: f64 = 1.5;
+
+/// `nature_of` tells what a fault kind does to callers.
+pub fn diagnose(report: &Recorded, nature_of: fn(&str) -> Nature) -> String {
+    let (result, subjects) = (&report.result, report.subjects(report.tells_probes_apart()));
+    let verdict = match result.verdict {
+        Verdict::Held => "held",
+        Verdict::Violated => "was violated",
+        Verdict::Inconclusive => "is inconclusive",
+    };
+    let sections = [
+        ("Left behind", left_behind(result)),
+        ("Faults", result.fault_log.iter().map(|each| fault(each, report.foreign_tool)).collect()),
+        ("What broke", breaches(result)),
+        ("What was seen", subjects.iter().flat_map(|each| symptoms::describe(each, result)).collect()),
+        ("How callers behaved", result.fault_log.iter().flat_map(callers).collect()),
+        ("What is not proven", doubts(report)),
+        ("What usually helps", remedy::all(report, &subjects, nature_of)),
+        ("Warnings", result.warnings.clone()),
+    ];
+    let mut text = format!("{} {verdict}. {}\n", quote(&result.name), printable(&result.reason));
+    for (title, lines) in sections.iter().filter(|(_, lines)| !lines.is_empty()) {
+        text += &format!("\n{title}\n");
+        text.extend(lines.iter().map(|line| format!("  - {}\n", printable(line))));
+    }
+    text
+}
+
+fn left_behind(result: &RunResult) -> Vec<String> {
+    let lines = result.left_behind.iter().map(|left| match left.by_hand.as_str() {
+        "" => format!("{} was not undone: {}", left.change, left.error),
+        by_hand => format!("{}: {}. Run `squall recover`, or by hand: {by_hand}", left.change, left.error),
+    });
+    lines.collect()
+}
+
+fn fault(fault: &FaultResult, foreign_tool: Option<&str>) -> String {
+    let when = match (fault.start_s, fault.end_s) {
+        (Some(start), Some(end)) => format!("ran from {} to {}", moment(start), moment(end)),
+        (Some(start), None) => format!("started at {}", moment(start)),
+        (None, _) => return format!("{} ({}) never started.", quote(&fault.name), fault.kind),
+    };
+    let how = match (fault.effect.landed, fault.effect.evidence) {
+        _ if foreign_tool.is_some() => ". Whether it landed is not known",
+        (true, Evidence::Confirmed) => ", and was confirmed but not measured",
+        (true, _) => ", and landed",
+        (false, _) if fault.allow_no_effect => ", and did not land, which the scenario allows",
+        (false, _) => ", but did not land",
+    };
+    format!("{} ({}) {when}{how}: {}.", quote(&fault.name), fault.kind, fault.effect.detail)
+}
+
+fn breaches(result: &RunResult) -> Vec<String> {
+    let aborted = (result.aborted.iter())
+        .map(|abort| format!("The run was aborted at {} because {}.", moment(abort.offset_s), abort.reason));
+    let failed = result.hypotheses.iter().flat_map(|hypothesis| {
+        hypothesis.findings.iter().filter(|finding| finding.has_failed()).map(|finding| {
+            let of = finding.probe.as_deref().map(|name| format!(" for {}", quote(name))).unwrap_or_default();
+            let limit = finding.baseline.and(finding.threshold);
+            let limit = limit.map(|at| format!(" ({})", hypothesis.metric.format(at))).unwrap_or_default();
+            format!("Hypothesis {}{limit} failed{of}: {}.", title(hypothesis), finding.observed)
+        })
+    });
+    let closing = result.probe_summary.iter().filter_map(|probe| {
+        Some(format!("The closing probe {} failed: {}.", quote(&probe.name), probe.end_error.as_ref()?))
+    });
+    aborted.chain(failed).chain(closing).collect()
+}
+
+fn title(hypothesis: &HypothesisResult) -> String {
+    let (name, condition) = (&hypothesis.name, condition(hypothesis));
+    if name.ends_with(&condition) { quote(name) } else { format!("{} ({condition})", quote(name)) }
+}
+
+fn callers(fault: &FaultResult) -> Vec<String> {
+    let name = quote(&fault.name);
+    let calls = fault.amplification.filter(|_| fault.effect.landed).map(|times| {
+        let meaning = match times {
+            RETRYING.. => "callers retry",
+            ..0.5 => "most calls were no longer made",
+            _ => "little or no retrying",
+        };
+        format!(
+            "During {name}, each request made {}x the calls that it made before: {meaning}.",
+            number(times)
+        )
+    });
+    let gave_up = fault.effect.gave_up.map(|left| {
+        let callers = count(left.callers, "caller");
+        format!("During {name}, {callers} gave up, after {} on average.", time(left.after))
+    });
+    calls.into_iter().chain(gave_up).collect()
+}
+
+fn doubts(report: &Recorded) -> Vec<String> {
+    let (result, mut lines) = (&report.result, Vec::new());
+    if let Outcome::Interrupted { reason } | Outcome::Refused { reason } | Outcome::Failed { reason } =
+        &result.outcome
+    {
+        lines.push(format!("The run did not finish: {reason}."));
+    }
+    let idle = |fault: &&FaultResult| report.foreign_tool.is_none() && !fault.effect.landed;
+    for fault in result.fault_log.iter().filter(idle).filter(|fault| !fault.allow_no_effect) {
+        let hint = match fault.effect.touched {
+            Some(0) => {
+                " Check that traffic goes through its proxy, and that `match` and `percent` select some."
+            }
+            _ => "",
+        };
+        lines.push(format!(
+            "Fault {} did not land, so the run says nothing about it.{hint}",
+            quote(&fault.name)
+        ));
+    }
+    if let Some(error) = result.load.as_ref().and_then(|load| load.error.as_ref()) {
+        lines.push(format!("The load did not run as planned: {error}."));
+    }
+    for hypothesis in &result.hypotheses {
+        let (worst, title) = (&hypothesis.worst, title(hypothesis));
+        if let Some(interval) = worst.interval.filter(|_| worst.inconclusive) {
+            let remedy = match interval.samples_needed {
+                Some(needed) => {
+                    format!("It would take about {needed}: run for longer, or sample more often.")
+                }
+                None => "It is too near its limit for more samples to settle it.".to_owned(),
+            };
+            lines.push(format!(
+                "{} cannot settle {title} at {}% confidence: it may be {}. {remedy}",
+                count(worst.samples, "sample"),
+                interval.confidence,
+                interval.describe(hypothesis.metric)
+            ));
+        } else if worst.no_data {
+            lines.push(format!("There were no samples by which to judge {title}."));
+        }
+    }
+    if result.hypotheses.is_empty() {
+        lines.push("The scenario has no hypothesis, so no error rate or latency could fail it.".to_owned());
+    }
+    lines
+}

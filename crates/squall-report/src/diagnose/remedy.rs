@@ -1,0 +1,102 @@
+//! The usual remedies. Each needs a fault that landed and a symptom that was seen while it was on.
+
+use squall_core::fault::Reversal;
+use squall_core::result::{FaultResult, Verdict};
+use squall_core::words::quote;
+
+use super::RETRYING;
+use super::symptoms::{self, Symptoms};
+use crate::recorded::{Recorded, Subject};
+
+/// What a fault does, as its victims feel it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nature {
+    /// Calls take long, or never end.
+    Slows,
+    /// Calls get an error, or no connection.
+    Rejects,
+    /// A call may have been carried out though its answer never came.
+    LosesAnswers,
+    Corrupts,
+    Kills,
+    /// CPU, memory or disk bandwidth runs short.
+    Starves,
+    FillsDisk,
+    /// Squall cannot know.
+    Other,
+}
+
+pub(super) fn all(report: &Recorded, subjects: &[Subject], nature_of: fn(&str) -> Nature) -> Vec<String> {
+    let (result, mut lines) = (&report.result, Vec::new());
+    for fault in result.fault_log.iter().filter(|fault| fault.effect.landed || report.foreign_tool.is_some())
+    {
+        let Some(start) = fault.start_s else { continue };
+        let end = fault.end_s.filter(|_| fault.reversal != Reversal::Irreversible).unwrap_or(f64::INFINITY);
+        // In a run that held, the symptoms are ones that the scenario accepts.
+        let seen = match result.verdict {
+            Verdict::Violated => symptoms::within(&(start..end), subjects, result),
+            _ => Symptoms::default(),
+        };
+        let name = quote(&fault.name);
+        let lead =
+            if fault.effect.landed { format!("For {name}") } else { format!("If {name} was the cause") };
+        lines.extend(of(fault, nature_of(&fault.kind), seen).map(|remedy| format!("{lead}: {remedy}")));
+    }
+    lines
+}
+
+fn of(fault: &FaultResult, nature: Nature, seen: Symptoms) -> impl Iterator<Item = &'static str> {
+    let retries = fault.amplification.is_some_and(|times| times >= RETRYING);
+    let never_retries = fault.amplification.is_some_and(|times| times < 1.1);
+    let (waited, gave_up) = (seen.slowed || seen.timed_out, fault.effect.gave_up.is_some());
+    let suffered = waited || seen.failed;
+    let (slows, rejects) = (nature == Nature::Slows, nature == Nature::Rejects);
+    [
+        (
+            slows && waited && (!gave_up || seen.timed_out),
+            "the delay reached the user. Give the call a timeout well below what the user will wait.",
+        ),
+        (
+            slows && gave_up && waited && !seen.timed_out,
+            "callers have a timeout, but the user still waits for it. Shorten it, or stop calling with a circuit breaker.",
+        ),
+        (
+            (slows || rejects) && seen.failed,
+            "the dependency's failure reached the user. Answer from a fallback: a cache, a default or a queue.",
+        ),
+        (
+            rejects && seen.failed && never_retries,
+            "failed calls are not retried. If the call is safe to repeat, one retry with backoff hides brief failures.",
+        ),
+        (
+            retries,
+            "retries multiply the load on a dependency in trouble. Set a retry budget, and back off with jitter.",
+        ),
+        (
+            nature == Nature::LosesAnswers && (retries || suffered) || slows && gave_up && retries,
+            "a call whose answer is lost may have been carried out. Send an idempotency key, so that a retry acts only once.",
+        ),
+        (
+            nature == Nature::Corrupts && seen.failed,
+            "a damaged answer reached the user as a failure. Validate answers, and fall back on a bad one.",
+        ),
+        (
+            nature == Nature::Kills && suffered,
+            "nothing took over. Run a second instance behind a health check, and a supervisor that restarts it.",
+        ),
+        (
+            nature == Nature::Starves && suffered,
+            "the service competes for the machine. Reserve resources for it, limit its neighbours, and shed load early.",
+        ),
+        (
+            nature == Nature::FillsDisk && seen.failed,
+            "handle failed writes, keep logs and temporary files on a volume of their own, and alert on free space.",
+        ),
+        (
+            seen.stayed_down && suffered && nature != Nature::Kills,
+            "the failures outlasted the fault. Look for dead pooled connections, a breaker that stays open, or a backlog.",
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(applies, remedy)| applies.then_some(remedy))
+}

@@ -1,0 +1,76 @@
+//! `squall compare`: tells whether a run did worse than an earlier one.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use squall_core::exit::Exit;
+use squall_core::units::{Dur, Percent};
+use squall_report::Thresholds;
+
+use crate::failure::{Failure, Outcome};
+use crate::output::{self, Output};
+use crate::{recorded, reports};
+
+pub(crate) const AFTER_HELP: &str = "\
+Example:
+  squall compare main.json report.json --markdown comparison.md
+
+Exit codes:
+  0 no regression   3 regression   1 error   2 bad usage";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The JSON report to compare with
+    base: PathBuf,
+    /// The JSON report of the new run
+    candidate: PathBuf,
+    /// By how much p50 and p95 may grow
+    #[arg(long, value_name = "PERCENT", default_value = "20%", value_parser = growth)]
+    latency_threshold: f64,
+    /// By how many percentage points an error rate may grow
+    #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = points)]
+    error_threshold: f64,
+    /// A p50 that grows by less is noise; 0 makes no allowance for noise or chance
+    #[arg(long, value_name = "DURATION", default_value = "5ms", value_parser = duration)]
+    noise_floor: Duration,
+    /// Also write a summary for a pull request
+    #[arg(long, value_name = "PATH")]
+    markdown: Option<PathBuf>,
+}
+
+/// Unlike a `Percent`, it may pass 100.
+fn growth(text: &str) -> Result<f64, &'static str> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    percent
+        .filter(|percent: &f64| percent.is_finite() && *percent >= 0.0)
+        .ok_or("write a percentage, as in `20%`")
+}
+
+fn points(text: &str) -> Result<f64, String> {
+    text.parse().map(|Percent(points)| points).map_err(|invalid| invalid.help)
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    text.parse().map(|Dur(duration)| duration).map_err(|invalid| invalid.help)
+}
+
+pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
+    let (base, candidate) = (recorded::read(&args.base)?, recorded::read(&args.candidate)?);
+    reports::check(&args.markdown, &[&args.base, &args.candidate])?;
+    let thresholds = Thresholds {
+        latency: args.latency_threshold,
+        error_rate: args.error_threshold,
+        noise_floor: args.noise_floor,
+    };
+    let comparison = squall_report::compare(&base, &candidate, &thresholds).ok_or_else(|| {
+        Failure::error("nothing to compare: no probe or load has samples in the same phase of both reports")
+            .help("compare two runs of one scenario; probes are matched by name")
+    })?;
+    if let Some(path) = &args.markdown {
+        reports::write(path, &squall_report::comparison_markdown(&comparison))?;
+    }
+    comparison.warnings.iter().for_each(|warning| output::warning(warning));
+    output.data(&comparison.text(), &comparison.rows);
+    output::notice(&format!("{}.", comparison.conclusion()));
+    Ok(if comparison.regressions() == 0 { Exit::Success } else { Exit::Violated })
+}
