@@ -127,7 +127,15 @@ async fn run_one(runner: &Runner, loaded: &Loaded, seed: Option<u64>) -> Outcome
     let mut progress = Progress::start();
     let result = runner.perform(&session, loaded, seed, &mut progress).await;
     progress.finish();
-    result
+    let mut result = result?;
+    // An interrupt can make a run fail as it starts. It is still an interrupt, which stops the runs to come.
+    if let Ending::Failed { reason } | Ending::Refused { reason } = &result.outcome
+        && let Some(interrupt @ Ending::Interrupted { .. }) = session.stop_requests().borrow().clone()
+    {
+        result.warnings.push(reason.clone());
+        result.outcome = interrupt;
+    }
+    Ok(result)
 }
 
 /// Writes and prints the reports of a run that came to a verdict.
