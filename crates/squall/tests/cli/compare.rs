@@ -100,7 +100,7 @@ fn what_the_candidate_no_longer_shows_is_a_regression() {
 fn noise_and_chance_pass_and_thresholds_can_be_moved() {
     let sandbox = Sandbox::new();
     let mixed = |usual, odd, times| [vec![usual; 100 - times], vec![odd; times]].concat();
-    let cases: [(Vec<f64>, Vec<f64>, &[&str], i32); 14] = [
+    let cases: [(_, _, &[&str], _); 14] = [
         (vec![0.2; 5], vec![0.9, 4.0, 60.0, 0.8, 3.0], &[], 0),
         (vec![0.2; 50], vec![0.9; 50], &[], 0),
         (vec![0.2; 50], vec![0.9; 50], &["--noise-floor", "0"], 3),
