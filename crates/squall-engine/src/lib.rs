@@ -81,8 +81,10 @@ pub async fn run(scenario: &Scenario, setting: &Setting, sink: &mut dyn Sink) ->
         .into_iter()
         .for_each(|left| log.emit(What::LeftBehind(left)));
     stage.strike(&mut log).await;
-    // An interruption that came while things were being taken down still counts.
-    let late = setting.stop.borrow().clone().filter(|_| outcome == Outcome::Completed);
+    // An interruption still counts if it came late, and outranks an error, which it may have caused.
+    let outranks =
+        |stop: &Outcome| outcome == Outcome::Completed || matches!(stop, Outcome::Interrupted { .. });
+    let late = setting.stop.borrow().clone().filter(outranks);
     log.emit(What::RunEnded { outcome: late.unwrap_or(outcome) });
     log.into_events()
 }

@@ -13,8 +13,13 @@ const BUCKET: Duration = Duration::from_secs(1);
 /// A second without samples gets no point, so that missing data cannot be read as an outage.
 pub(super) fn points(record: &Record) -> Vec<Point> {
     let is_of_the_service = |sample: &&Sample| !record.outline().probes[sample.probe].is_passive;
-    let sampled: Vec<&Sample> =
-        record.samples.iter().copied().filter(|sample| sample.phase.is_some()).filter(is_of_the_service).collect();
+    let sampled: Vec<&Sample> = record
+        .samples
+        .iter()
+        .copied()
+        .filter(|sample| sample.phase.is_some())
+        .filter(is_of_the_service)
+        .collect();
     let windows: Vec<_> = Phase::ALL.into_iter().filter_map(|phase| record.window(phase)).collect();
     let (Some(first), Some(last)) = (windows.first(), windows.last()) else { return Vec::new() };
     let buckets = sampled.chunk_by(|one, next| one.started.as_secs() == next.started.as_secs());

@@ -44,7 +44,7 @@ pub(super) struct RampFlags {
     /// Begin with the kind's main parameter at this value, and move it to its own
     #[arg(long, global = true, value_name = "VALUE")]
     ramp_from: Option<String>,
-    /// How long the ramp takes [default: the timeout]
+    /// How long the ramp takes [default: 3/4 of the timeout]
     #[arg(long, global = true, value_name = "DURATION", requires = "ramp_from")]
     ramp_over: Option<String>,
 }
