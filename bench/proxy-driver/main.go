@@ -1,7 +1,8 @@
 // Measures Squall's proxy beside its peers, on loopback, and prints a Markdown table.
 //
 // Absolute figures swing with the machine, so each proxy is measured at the same time as HAProxy
-// and on the same core, and only the ratio is kept. Run it through bench/proxy.
+// and on the same core, and only the ratio is kept. Run it through bench/proxy, or through
+// bench/load, which measures the load generator in the same way.
 package main
 
 import (
@@ -14,19 +15,34 @@ import (
 
 const rounds = 3
 
+type row struct {
+	name string
+	run  func(*Lab)
+}
+
+var proxyRows = []row{
+	{"http", httpCost}, {"tcp", tcpCost}, {"bulk", bulkCost},
+	{"delay", delayError}, {"memory", heldMemory}, {"delayed-bulk", delayedBulk},
+}
+
 func main() {
 	switch {
 	case len(os.Args) == 5 && os.Args[1] == "baseline":
 		serveBaseline(os.Args[2], os.Args[3], os.Args[4])
+	case len(os.Args) >= 3 && os.Args[1] == "load":
+		measure(os.Args[2], loadRows, os.Args[3:])
 	case len(os.Args) >= 2:
-		measure(os.Args[1], os.Args[2:])
+		measure(os.Args[1], proxyRows, os.Args[2:])
+		if !hasToxiproxy() {
+			fmt.Println("\nToxiproxy was left out: toxiproxy-server is not on PATH.")
+		}
 	default:
 		fmt.Fprintln(os.Stderr, "usage: bench/proxy [http|tcp|bulk|delay|memory|delayed-bulk ...]")
 		os.Exit(2)
 	}
 }
 
-func measure(binary string, chosen []string) {
+func measure(binary string, rows []row, chosen []string) {
 	lab := newLab(binary)
 	defer lab.close()
 	interrupted := make(chan os.Signal, 1)
@@ -38,13 +54,7 @@ func measure(binary string, chosen []string) {
 	}()
 
 	fmt.Println("| Measure | Squall | Peers |\n|---|---|---|")
-	for _, row := range []struct {
-		name string
-		run  func(*Lab)
-	}{
-		{"http", httpCost}, {"tcp", tcpCost}, {"bulk", bulkCost},
-		{"delay", delayError}, {"memory", heldMemory}, {"delayed-bulk", delayedBulk},
-	} {
+	for _, row := range rows {
 		isChosen := len(chosen) == 0
 		for _, name := range chosen {
 			isChosen = isChosen || name == row.name
@@ -53,9 +63,6 @@ func measure(binary string, chosen []string) {
 			row.run(lab)
 			lab.stopProxies()
 		}
-	}
-	if !hasToxiproxy() {
-		fmt.Println("\nToxiproxy was left out: toxiproxy-server is not on PATH.")
 	}
 }
 

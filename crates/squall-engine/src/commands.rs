@@ -1,10 +1,12 @@
-//! The lease on the commands that the engine itself starts: services, and probes.
+//! The leases on the commands that the engine itself starts: services, probes and load tools.
 
+use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{Holder, Injection, Leases, UndoAction};
+use squall_core::fault::{Holder, Injection, Leases, Registry, Undo, UndoAction};
 use squall_core::scenario::Scenario;
 use squall_os::{Group, plain};
 
@@ -18,12 +20,43 @@ pub struct EndCommands {
     pub(crate) grace: Duration,
 }
 
+impl EndCommands {
+    /// Adds this undo, and the one for the files of such commands.
+    pub fn register(registry: Registry) -> Registry {
+        registry.with_undo::<Self>().with_undo::<RemoveScratch>()
+    }
+
+    /// `change` says what is running.
+    pub(crate) fn undo(group: &Group, grace: Duration, change: String) -> Undo {
+        let by_hand = format!("kill -KILL -- -{}", group.leader().map_or(0, |leader| leader.pid));
+        Undo::new(&Self { group: group.clone(), grace }, change, by_hand)
+    }
+}
+
 #[async_trait]
 impl UndoAction for EndCommands {
     const NAME: &'static str = "commands.end/1";
 
     async fn carry_out(&self, _: Injection) -> Result<(), String> {
         self.group.end(self.grace).await.map_err(|error| plain(&error))
+    }
+}
+
+/// Removes a folder of a command's temporary files. Its random name shows that it is ours.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RemoveScratch {
+    pub(crate) folder: PathBuf,
+}
+
+#[async_trait]
+impl UndoAction for RemoveScratch {
+    const NAME: &'static str = "scratch.remove/1";
+
+    async fn carry_out(&self, _: Injection) -> Result<(), String> {
+        match tokio::fs::remove_dir_all(&self.folder).await {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(plain(&error)),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -8,6 +8,8 @@ use squall_core::policy::{Grants, Need};
 use squall_core::scenario::Scenario;
 use squall_core::words::quote;
 
+use crate::load::Generator;
+
 const PLAN_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct PlannedFault {
@@ -17,13 +19,14 @@ pub struct PlannedFault {
     pub claims: Vec<String>,
 }
 
-/// One entry for each fault. Policy is the caller's to apply.
+/// One entry for each fault. A load tool that is missing is an error too. Policy is the caller's to apply.
 pub async fn plan(
     scenario: &Scenario,
     folder: &Path,
     grants: &Grants,
     resources: &Resources,
 ) -> Result<Vec<PlannedFault>, FaultError> {
+    Generator::check(scenario, folder).map_err(FaultError::Failed)?;
     let mut planned = Vec::new();
     for (index, fault) in scenario.outline.faults.iter().enumerate() {
         let site = site(scenario, index, folder, grants, resources);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use squall_core::address::Upstream;
-use squall_core::fault::{Holder, Leases, Ledger, Leftover, Undo};
+use squall_core::fault::{Holder, Leases, Ledger, Leftover};
 use squall_core::scenario::{Scenario, Service};
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
@@ -148,11 +148,8 @@ impl Supervisor {
         let cannot_start = |error: std::io::Error| format!("could not be started: {}", plain(&error));
         let held = self.shell.hold().map_err(cannot_start)?;
         let group = held.group.clone();
-        let undo = Undo::new(
-            &EndCommands { group: group.clone(), grace: STOP_GRACE },
-            format!("service {} is running", quote(&self.redactor.redact(&self.service.name))),
-            format!("kill -KILL -- -{}", group.leader().map_or(0, |leader| leader.pid)),
-        );
+        let change = format!("service {} is running", quote(&self.redactor.redact(&self.service.name)));
+        let undo = EndCommands::undo(&group, STOP_GRACE, change);
         let injecting = self.leases.take(undo).await.map_err(|error| format!("was not started: {error}"))?;
         self.groups.set(&self.service.name, group.clone());
         self.current = Some((group, held.release().await.map_err(cannot_start)?));

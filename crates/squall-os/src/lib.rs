@@ -17,7 +17,7 @@ pub use group::{Group, MARK_VARIABLE, Mark, ServiceGroups};
 pub use own::{detach, own_binary, own_command};
 pub use process::{ProcessId, Signal};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-pub use shell::{Held, Keep, Running, Shell, describe_exit};
+pub use shell::{Exec, Held, Keep, Running, Shell, describe_exit};
 pub use survey::{Callers, Surveyed, pids_on_port, survey, takes_namespace_down};
 use tokio::time::{Instant, sleep};
 
@@ -45,6 +45,16 @@ pub fn raise_descriptor_limit() {
         // If this fails, running out of descriptors is reported where it happens.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
     }
+}
+
+/// Makes a named pipe that only this user can open.
+pub fn make_fifo(path: &std::path::Path) -> std::io::Result<()> {
+    Ok(rustix::fs::mkfifoat(rustix::fs::CWD, path, rustix::fs::Mode::RUSR | rustix::fs::Mode::WUSR)?)
+}
+
+/// Whether it is a file that this user may run.
+pub fn is_executable(path: &std::path::Path) -> bool {
+    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
 }
 
 /// An error in plain words, without the `(os error 2)`.

@@ -1,4 +1,4 @@
-//! Shell commands in their own process group, with their output kept within a bound.
+//! Shell commands and programs in their own process group, with their output kept within a bound.
 
 use std::ffi::OsString;
 use std::io;
@@ -18,6 +18,7 @@ use crate::group::{Group, MARK_VARIABLE, Mark};
 
 /// Waits for a line before it becomes the command, and exits if its parent dies first.
 const HELD: &str = r#"read -r _ && exec /bin/sh -c "$1" </dev/null"#;
+const HELD_PROGRAM: &str = r#"read -r _ && exec "$@" </dev/null"#;
 /// How long output may trail a command's exit. A child in the background can hold the pipe for ever.
 const OUTPUT_LAG: Duration = Duration::from_millis(200);
 
@@ -54,8 +55,7 @@ impl Shell {
     }
 
     fn spawn(&self, args: &[&str], stdin: Stdio, mark: &Mark) -> io::Result<Running> {
-        let (reader, writer) = io::pipe()?;
-        let reader = pipe::Receiver::from_owned_fd(reader.into())?;
+        let (output, writer) = Capture::new(self.keep)?;
         let mut command = Command::new("/bin/sh");
         if !self.inherits_env {
             command.env_clear();
@@ -68,11 +68,53 @@ impl Shell {
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }
-        let child = command.spawn()?;
-        let pid = child.id().and_then(|pid| Pid::from_raw(pid as i32)).ok_or(io::ErrorKind::NotFound)?;
-        let output = Arc::default();
-        let reading = tokio::spawn(collect(reader, self.keep, Arc::clone(&output)));
-        Ok(Running { child, pid, output, reading })
+        Running::spawn(&mut command, output, None)
+    }
+}
+
+/// A program whose arguments reach it as they are. It runs in our working folder, with our environment.
+pub struct Exec {
+    /// An absolute path.
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+    pub env: Vec<(String, OsString)>,
+    pub stdout: Keep,
+    pub stderr: Keep,
+}
+
+impl Exec {
+    /// As `Shell::hold`.
+    pub fn hold(&self) -> io::Result<Held> {
+        let mark = Mark::new()?;
+        let ((stdout, to_stdout), (stderr, to_stderr)) =
+            (Capture::new(self.stdout)?, Capture::new(self.stderr)?);
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", HELD_PROGRAM, "sh"]).arg(&self.program).args(&self.args);
+        command.envs(self.env.iter().cloned()).env(MARK_VARIABLE, mark.value()).process_group(0);
+        command.stdin(Stdio::piped()).stdout(to_stdout).stderr(to_stderr);
+        let running = Running::spawn(&mut command, stderr, Some(stdout))?;
+        Ok(Held { group: Group::led_by(running.pid.as_raw_pid(), mark)?, running })
+    }
+}
+
+/// What is kept of all that is written to a pipe.
+struct Capture {
+    kept: Arc<Mutex<Vec<u8>>>,
+    reading: JoinHandle<()>,
+}
+
+impl Capture {
+    fn new(keep: Keep) -> io::Result<(Self, io::PipeWriter)> {
+        let ((reader, writer), kept) = (io::pipe()?, Arc::default());
+        let reader = pipe::Receiver::from_owned_fd(reader.into())?;
+        Ok((Self { reading: tokio::spawn(collect(reader, keep, Arc::clone(&kept))), kept }, writer))
+    }
+
+    async fn text(&mut self, has_exited: bool) -> String {
+        if has_exited && !self.reading.is_finished() {
+            let _ = tokio::time::timeout(OUTPUT_LAG, &mut self.reading).await;
+        }
+        String::from_utf8_lossy(&self.kept.lock().unwrap_or_else(PoisonError::into_inner)).into_owned()
     }
 }
 
@@ -108,11 +150,25 @@ impl Held {
 pub struct Running {
     child: Child,
     pid: Pid,
-    output: Arc<Mutex<Vec<u8>>>,
-    reading: JoinHandle<()>,
+    output: Capture,
+    /// Where it is kept apart from `output`.
+    stdout: Option<Capture>,
 }
 
 impl Running {
+    fn spawn(command: &mut Command, output: Capture, stdout: Option<Capture>) -> io::Result<Self> {
+        let child = command.spawn()?;
+        let pid = child.id().and_then(|pid| Pid::from_raw(pid as i32)).ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self { child, pid, output, stdout })
+    }
+
+    /// Does to its process group what Ctrl-C would.
+    pub fn interrupt(&self) {
+        if self.child.id().is_some() {
+            let _ = kill_process_group(self.pid, Signal::INT);
+        }
+    }
+
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.child.wait().await
     }
@@ -123,12 +179,15 @@ impl Running {
         let _ = kill_process_group(self.pid, Signal::KILL);
     }
 
-    /// The output so far, stdout and stderr together.
+    /// The output so far: both streams of a `Shell`, and the stderr of an `Exec`.
     pub async fn output(&mut self) -> String {
-        if self.child.id().is_none() && !self.reading.is_finished() {
-            let _ = tokio::time::timeout(OUTPUT_LAG, &mut self.reading).await;
-        }
-        String::from_utf8_lossy(&self.output.lock().unwrap_or_else(PoisonError::into_inner)).into_owned()
+        self.output.text(self.child.id().is_none()).await
+    }
+
+    /// The stdout of an `Exec` so far.
+    pub async fn stdout(&mut self) -> String {
+        let Some(stdout) = &mut self.stdout else { return String::new() };
+        stdout.text(self.child.id().is_none()).await
     }
 }
 

@@ -116,6 +116,8 @@ pub enum Holder {
     Service(usize),
     /// The commands of all probes.
     Probes,
+    /// The program that sends the load, and its files.
+    Load,
 }
 
 /// Keeps one run's undo records where they outlive the process.

@@ -3,7 +3,9 @@
 use serde::Serialize;
 use squall_core::exit::Exit;
 use squall_core::fault::{Ramp, Reversal};
+use squall_core::outline::Phase;
 use squall_core::policy::{Grants, Need};
+use squall_core::scenario::Scenario;
 use squall_core::units::format_duration;
 use squall_core::words::printable;
 
@@ -23,6 +25,8 @@ struct Plan {
     recover: String,
     proxies: Vec<String>,
     commands: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    load: Option<String>,
     faults: Vec<PlannedFault>,
     probes: Vec<String>,
     hypotheses: Vec<String>,
@@ -121,12 +125,21 @@ async fn plan(loaded: &Loaded, given: &Grants) -> Outcome<Plan> {
             .map(|proxy| format!("{} -> {}", proxy.listen, proxy.upstream))
             .collect(),
         commands: scenario.commands.iter().map(|(runner, command)| format!("{runner}: {command}")).collect(),
+        load: describe_load(scenario),
         faults: faults.collect(),
         probes: probes.collect(),
         hypotheses: outline.hypotheses.iter().map(|hypothesis| hypothesis.name.clone()).collect(),
         abort: outline.abort.iter().map(|rule| rule.name.clone()).collect(),
         grants,
     })
+}
+
+fn describe_load(scenario: &Scenario) -> Option<String> {
+    let (outline, load) = (scenario.outline.load.as_ref()?, scenario.load.as_ref()?);
+    let start = if outline.start == Phase::Steady { "the baseline" } else { "inject" };
+    let length =
+        load.duration.map_or("to the end".to_owned(), |time| format!("for {}", format_duration(time)));
+    Some(format!("{}, from {start} {length}: {}", outline.tool, outline.summary))
 }
 
 fn describe(plan: &Plan) -> String {
@@ -144,10 +157,11 @@ fn describe(plan: &Plan) -> String {
         format!("{} ({}): to {}", grant.flag, if grant.granted { "given" } else { "missing" }, grant.purpose)
     });
     let phases = format!("baseline {}, inject {}, recover {}", plan.baseline, plan.inject, plan.recover);
-    let sections: [(&str, Vec<String>); 8] = [
+    let sections: [(&str, Vec<String>); 9] = [
         ("phases", (!plan.probes.is_empty()).then_some(phases).into_iter().collect()),
         ("proxies", plan.proxies.clone()),
         ("commands", plan.commands.clone()),
+        ("load", plan.load.iter().cloned().collect()),
         ("faults", faults.collect()),
         ("probes", plan.probes.clone()),
         ("hypotheses", plan.hypotheses.clone()),

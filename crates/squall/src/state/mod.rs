@@ -36,7 +36,7 @@ impl Store {
     pub(crate) fn open() -> Outcome<Arc<Self>> {
         let home = Home::open()?;
         let journal = Journal::open(home.path())?;
-        let registry = squall_faults::registry().with_undo::<squall_engine::EndCommands>();
+        let registry = squall_engine::EndCommands::register(squall_faults::registry());
         Ok(Arc::new(Self {
             home,
             control: journal.control().clone(),

@@ -1,0 +1,126 @@
+//! Starts a load tool and makes its temporary folder, each only once its undo is on record.
+
+use std::ffi::OsString;
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::TryRng;
+use rand::rngs::SysRng;
+use squall_core::fault::{Holder, Injecting, Leases, Ledger, Undo};
+use squall_core::scenario::{Scenario, Tool};
+use squall_core::secrets::Redactor;
+use squall_os::{Exec, Keep, Running, plain};
+use tokio::time::timeout;
+
+use super::series::LARGEST_RESULT;
+use crate::Setting;
+use crate::commands::{EndCommands, RemoveScratch, for_the_run};
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(10);
+const REAP_LIMIT: Duration = Duration::from_secs(3);
+const OUTPUT_BYTES: usize = 32 << 10;
+const QUOTED_LETTERS: usize = 500;
+
+pub(super) struct Launcher {
+    tool: Tool,
+    executable: PathBuf,
+    env: Vec<(String, OsString)>,
+    leases: Leases,
+    ledger: Arc<dyn Ledger>,
+}
+
+impl Launcher {
+    pub(super) fn new(tool: Tool, executable: PathBuf, scenario: &Scenario, setting: &Setting) -> Self {
+        let mut env = setting.env.clone();
+        if tool == Tool::Vegaload {
+            env.push(("VEGALOAD_LIVE".to_owned(), "off".into()));
+        }
+        let leases = for_the_run(Holder::Load, scenario, setting);
+        Self { tool, executable, env, leases, ledger: setting.ledger.clone() }
+    }
+
+    pub(super) async fn start(&self, args: Vec<OsString>) -> Result<Running, String> {
+        let exec = Exec {
+            program: self.executable.clone(),
+            args,
+            env: self.env.clone(),
+            stdout: if self.tool == Tool::K6 {
+                Keep::Last(OUTPUT_BYTES)
+            } else {
+                Keep::First(LARGEST_RESULT)
+            },
+            stderr: Keep::Last(OUTPUT_BYTES),
+        };
+        let held = exec.hold().map_err(not_started)?;
+        let change = format!("the load tool ({}) is running", self.tool.name());
+        let injecting = self.take(EndCommands::undo(&held.group, Duration::ZERO, change)).await?;
+        let running = held.release().await.map_err(not_started)?;
+        injecting.finish();
+        Ok(running)
+    }
+
+    /// What the tool prints for these arguments. `None` if it fails, says nothing or takes too long.
+    pub(super) async fn ask(&self, args: &[&str]) -> Result<Option<String>, String> {
+        let answer = async {
+            let mut running = self.start(args.iter().map(OsString::from).collect()).await?;
+            let status = timeout(ANSWER_LIMIT, running.wait()).await;
+            kill(&mut running).await;
+            // Go programs may exit 2 after their help.
+            let has_answered = matches!(status, Ok(Ok(status)) if status.success() || args.contains(&"-h"));
+            let text = running.stdout().await + &running.output().await;
+            Ok(Some(text).filter(|text| has_answered && !text.trim().is_empty()))
+        };
+        let answer: Result<_, String> = answer.await;
+        self.release().await.and(answer).map_err(|why| format!("{} {why}", self.tool.name()))
+    }
+
+    /// A new folder that only this user can enter.
+    pub(super) async fn scratch(&self) -> Result<PathBuf, String> {
+        let name = SysRng.try_next_u64().map_err(|error| format!("could not be started: {error}"))?;
+        let folder = std::path::absolute(std::env::temp_dir()).map_err(not_started)?;
+        let folder = folder.join(format!("squall-load-{name:016x}"));
+        let shown = folder.display();
+        let (change, by_hand) =
+            (format!("the load's files are in {shown}"), format!("remove the folder {shown}"));
+        let injecting =
+            self.take(Undo::new(&RemoveScratch { folder: folder.clone() }, change, by_hand)).await?;
+        if let Err(error) = DirBuilder::new().mode(0o700).create(&folder) {
+            injecting.withdraw();
+            return Err(format!("could not be started: cannot make {shown}: {}", plain(&error)));
+        }
+        injecting.finish();
+        Ok(folder)
+    }
+
+    async fn take(&self, undo: Undo) -> Result<Injecting, String> {
+        self.leases.take(undo).await.map_err(|error| format!("was not started: {error}"))
+    }
+
+    /// Ends all that the tool started, and removes its files.
+    pub(super) async fn release(&self) -> Result<(), String> {
+        match self.ledger.release(Holder::Load).await.first() {
+            Some(left) => Err(format!("left something behind: {} ({})", left.change, left.error)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Ends its process group, so that its output ends too.
+pub(super) async fn kill(running: &mut Running) {
+    running.kill_group();
+    let _ = timeout(REAP_LIMIT, running.wait()).await;
+}
+
+/// The end of a stdout, which may be one very long line. Cut last, so that no secret is cut in two.
+pub(super) fn tail(stdout: String, redactor: &Redactor) -> String {
+    let stdout = redactor.redact(&stdout);
+    stdout[stdout.char_indices().nth_back(QUOTED_LETTERS).map_or(0, |(place, _)| place)..].to_owned()
+}
+
+pub(super) fn not_started(error: io::Error) -> String {
+    format!("could not be started: {}", plain(&error))
+}

@@ -1,0 +1,74 @@
+//! Finds a load tool and its script, and starts nothing.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf, absolute};
+
+use squall_core::scenario::{Generator as Described, Program, Scenario, Tool};
+use squall_core::secrets::Text;
+use squall_core::words::quote;
+use squall_os::{is_executable, own_binary};
+
+use crate::load::Generator;
+
+pub(super) struct Located {
+    pub(super) executable: PathBuf,
+    pub(super) script: Option<OsString>,
+}
+
+impl Generator {
+    /// Says so if the load's program or script is missing.
+    pub(crate) fn check(scenario: &Scenario, folder: &Path) -> Result<(), String> {
+        let Some(Described::External(program)) = scenario.load.as_ref().map(|load| &load.generator) else {
+            return Ok(());
+        };
+        locate(program, folder).map(drop).map_err(|why| format!("the load cannot run: {why}"))
+    }
+}
+
+pub(super) fn locate(program: &Program, folder: &Path) -> Result<Located, String> {
+    Ok(Located {
+        executable: executable(program, folder)?,
+        script: program.script.as_ref().map(|given| script(given, folder)).transpose()?,
+    })
+}
+
+fn executable(program: &Program, folder: &Path) -> Result<PathBuf, String> {
+    let (given, name) = (program.command.expose(), quote(program.command.written()));
+    if given.contains('/') {
+        return first([folder.join(given), given.into()], is_executable).ok_or_else(|| {
+            let help = if folder.join(given).is_file() {
+                "make it executable, with `chmod +x`"
+            } else {
+                "write the path of one program, relative to the scenario's folder, and put its arguments in `args`"
+            };
+            format!("{name} is not an executable file\nhelp: {help}")
+        });
+    }
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).chain(own_binary().parent().map(Path::to_owned));
+    first(folders.map(|folder| folder.join(given)), is_executable).ok_or_else(|| {
+        let help = match program.tool {
+            _ if given.contains(' ') => "`command` is one program, so put its arguments in `args`",
+            Tool::Command => "install it, or write its path, as in `command: ./load.sh`",
+            _ => "install it, or give its path as the load's `command`",
+        };
+        format!("{name} is not on PATH\nhelp: {help}")
+    })
+}
+
+fn script(given: &Text, folder: &Path) -> Result<OsString, String> {
+    let path = given.expose();
+    if path.contains("://") {
+        return Ok(path.into());
+    }
+    first([folder.join(path), path.into()], Path::exists).map(OsString::from).ok_or_else(|| {
+        let name = quote(given.written());
+        format!("its script {name} does not exist\nhelp: write `scenario` relative to the scenario's folder")
+    })
+}
+
+/// Absolute, so that it cannot be taken for a flag.
+fn first(paths: impl IntoIterator<Item = PathBuf>, fits: fn(&Path) -> bool) -> Option<PathBuf> {
+    absolute(paths.into_iter().find(|path| fits(path))?).ok()
+}

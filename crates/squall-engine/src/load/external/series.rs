@@ -1,0 +1,128 @@
+//! Reads the `time_series` that vegaload or a command gives as it ends.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::io::AsyncReadExt;
+use tokio::time::Instant;
+
+use crate::load::{Entry, Feed};
+
+pub(super) const LARGEST_RESULT: usize = 16 << 20;
+const HIGHEST_RATE: f64 = 1e7;
+const LATEST_OFFSET: f64 = 30.0 * 86_400.0;
+/// How long a series' only point lasts.
+const USUAL_STEP: f64 = 1.0;
+
+#[derive(Deserialize)]
+struct Told {
+    time_series: Option<Vec<Written>>,
+}
+
+#[derive(Deserialize)]
+struct Written {
+    offset_s: Option<f64>,
+    offset_ns: Option<f64>,
+    #[serde(default)]
+    rps: f64,
+    #[serde(default)]
+    error_rate: f64,
+}
+
+struct Point {
+    /// In seconds from the tool's start.
+    offset: f64,
+    rps: f64,
+    error_rate: f64,
+}
+
+impl Written {
+    fn checked(self) -> Result<Point, String> {
+        let within = |name: &str, value: f64, most: f64| {
+            Some(value)
+                .filter(|value| (0.0..=most).contains(value))
+                .ok_or(format!("{name} is not from 0 to {most}"))
+        };
+        let offset = self.offset_s.or(self.offset_ns.map(|nanos| nanos / 1e9)).ok_or("offset is missing")?;
+        Ok(Point {
+            offset: within("offset in seconds", offset, LATEST_OFFSET)?,
+            rps: within("`rps`", self.rps, HIGHEST_RATE)?,
+            error_rate: within("`error_rate`", self.error_rate, 1.0)?,
+        })
+    }
+}
+
+/// Reports the sound points, whatever is wrong with others. A tool with a `file` owes a result.
+pub(super) async fn report(
+    file: Option<&Path>,
+    stdout: String,
+    started: Instant,
+    feed: &Feed,
+) -> Result<(), String> {
+    let text = read(file).await.unwrap_or(stdout);
+    if !text.trim_start().starts_with('{') {
+        return if file.is_some() { Err("gave no JSON result".to_owned()) } else { Ok(()) };
+    }
+    let told: Told = serde_json::from_str(&text).map_err(|error| match text.len() {
+        LARGEST_RESULT.. => format!("gave a result of more than {} MiB", LARGEST_RESULT >> 20),
+        _ => format!(
+            "gave a result that is not one JSON object with a `time_series` of numbers (line {}, column {})",
+            error.line(),
+            error.column()
+        ),
+    })?;
+    let (mut points, mut outcome) = (Vec::new(), Ok(()));
+    for (place, written) in told.time_series.into_iter().flatten().enumerate() {
+        match written.checked() {
+            Ok(point) => points.push(point),
+            Err(why) => {
+                outcome = outcome.and(Err(format!("gave a series in which point {}'s {why}", place + 1)))
+            }
+        }
+    }
+    points.sort_by(|one, other| one.offset.total_cmp(&other.offset));
+    if points.windows(2).any(|pair| pair[0].offset == pair[1].offset) {
+        outcome = outcome.and(Err("gave a series with two points at one offset".to_owned()));
+        points.dedup_by_key(|point| point.offset);
+    }
+    for entry in counts(&points, started) {
+        feed.report(entry).await;
+    }
+    outcome
+}
+
+async fn read(file: Option<&Path>) -> Option<String> {
+    let (file, mut bytes) =
+        (tokio::fs::File::open(file.filter(|file| file.is_file())?).await.ok()?, Vec::new());
+    file.take(LARGEST_RESULT as u64).read_to_end(&mut bytes).await.ok().filter(|length| *length > 0)?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// A point lasts until the next, but no longer than the median step, because a gap is a time without requests.
+fn counts(points: &[Point], started: Instant) -> impl Iterator<Item = Entry> {
+    let mut steps: Vec<f64> = points.windows(2).map(|pair| pair[1].offset - pair[0].offset).collect();
+    steps.sort_by(f64::total_cmp);
+    let step = steps.get(steps.len().saturating_sub(1) / 2).copied().unwrap_or(USUAL_STEP);
+    let (elapsed, mut succeeded, mut failed) = (started.elapsed().as_secs_f64(), 0.0, 0.0);
+    points.iter().enumerate().take_while(move |(_, point)| point.offset < elapsed).map(
+        move |(place, point)| {
+            let end = points.get(place + 1).map_or(f64::MAX, |next| next.offset).min(point.offset + step);
+            let requests = point.rps * (end - point.offset);
+            let failed = whole(&mut failed, requests * point.error_rate);
+            Entry::Counts {
+                from: started + Duration::from_secs_f64(point.offset),
+                to: started + Duration::from_secs_f64(end),
+                requests: failed + whole(&mut succeeded, requests * (1.0 - point.error_rate)),
+                failed,
+            }
+        },
+    )
+}
+
+/// Rounds a running total, so that fractions of requests add up.
+fn whole(total: &mut f64, more: f64) -> u64 {
+    let before = total.round();
+    *total += more;
+    (total.round() - before) as u64
+}
