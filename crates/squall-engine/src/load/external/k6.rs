@@ -131,7 +131,8 @@ impl Requests<'_> {
     /// Gives the request that this line completes, if any.
     fn take(&mut self, line: &str) -> Result<Option<Finished>, Unreadable> {
         let line = line.trim();
-        if !line.is_empty() && !(line.starts_with('{') && line.ends_with('}')) {
+        let is_object = line.starts_with('{') && line.ends_with('}');
+        if !is_object && !line.is_empty() {
             return Err(Unreadable);
         }
         // Most lines are of other metrics, and not worth parsing.

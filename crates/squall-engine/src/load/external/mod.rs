@@ -33,7 +33,7 @@ const LONGEST_VERSION: usize = 100;
 const VEGALOAD_RESULT: &str = "result.json";
 
 pub(crate) struct External {
-    program: Program,
+    program: Box<Program>,
     script: Option<OsString>,
     launcher: Launcher,
     redactor: Redactor,
@@ -67,7 +67,7 @@ impl External {
         let help = if program.tool == Tool::Vegaload { launcher.ask(&["run", "-h"]).await? } else { None };
         let has_duration = scenario.load.as_ref().is_some_and(|load| load.duration.is_some());
         Ok(Self {
-            program: program.clone(),
+            program: Box::new(program.clone()),
             script,
             launcher,
             redactor: scenario.redactor.clone(),
