@@ -74,12 +74,9 @@ pub async fn run(scenario: &Scenario, setting: &Setting, sink: &mut dyn Sink) ->
     })));
     let mut stage = Stage::new(setting);
     let outcome = perform(scenario, setting, &mut stage, &mut log).await.err().unwrap_or(Outcome::Completed);
-    setting
-        .ledger
-        .release(Holder::Probes)
-        .await
-        .into_iter()
-        .for_each(|left| log.emit(What::LeftBehind(left)));
+    for holder in [Holder::Load, Holder::Probes] {
+        setting.ledger.release(holder).await.into_iter().for_each(|left| log.emit(What::LeftBehind(left)));
+    }
     stage.strike(&mut log).await;
     // An interruption still counts if it came late, and outranks an error, which it may have caused.
     let outranks =
