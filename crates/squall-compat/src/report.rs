@@ -153,6 +153,7 @@ impl Foreign {
             (false, _) => "Not every hypothesis held.",
         };
         RunResult {
+            prometheus: Vec::new(),
             schema_version: SCHEMA_VERSION,
             name: self.name,
             run_id: String::new(),
