@@ -92,6 +92,7 @@ pub struct Grants {
     pub pids: Vec<i32>,
     /// Whole names of programs.
     pub processes: Vec<String>,
+    /// Globs over names, in which `*` is any text.
     pub containers: Vec<String>,
     pub yes: bool,
     /// The caller is not a person, so commands need a grant too.
@@ -111,7 +112,7 @@ impl Grants {
             }
             Need::Process { pid, name } => self.pids.contains(pid) || self.processes.contains(name),
             Need::Target { host, port } => self.targets.iter().any(|grant| names_target(grant, host, *port)),
-            Need::Container(name) => self.containers.contains(name),
+            Need::Container(name) => self.containers.iter().any(|glob| fits_glob(glob, name)),
             Need::Consent(_) => self.yes,
             Need::Commands => self.commands || !self.untrusted,
         }
@@ -131,4 +132,11 @@ fn names_target(grant: &str, host: &str, port: u16) -> bool {
     let address = WebUrl::parse(&text).map(|url| url.address().clone()).or_else(|_| HostPort::parse(&text));
     grant.trim().trim_matches(['[', ']']).eq_ignore_ascii_case(host)
         || address.is_ok_and(|address| address.host == host && address.port == port)
+}
+
+fn fits_glob(glob: &str, name: &str) -> bool {
+    let mut parts = glob.trim().split('*');
+    let Some(rest) = name.strip_prefix(parts.next().unwrap_or_default()) else { return false };
+    let Some(last) = parts.next_back() else { return rest.is_empty() };
+    parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)).is_some_and(|rest| rest.ends_with(last))
 }

@@ -6,12 +6,15 @@ mod amount;
 mod armed;
 mod average;
 mod cgroup;
+mod container;
 mod cpu;
 mod disk;
+mod docker;
 mod exec;
 mod failpoint;
 mod http;
 mod memory;
+mod net;
 mod port;
 mod process;
 mod proxy;
@@ -48,6 +51,8 @@ pub fn registry() -> Registry {
         .with::<disk::fill::DiskFill>()
         .with::<disk::burn::DiskBurn>()
         .with::<port::occupy::PortOccupy>()
+        .with::<net::partition::Partition>()
+        .with::<net::loss::Loss>()
 }
 
 /// The whole life of a worker process. Its threads still run on return, so the caller must exit.

@@ -30,6 +30,9 @@ pub(crate) struct GrantFlags {
     /// Allow signalling processes with exactly this name
     #[arg(long, global = true, value_name = "NAME", value_delimiter = ',')]
     allow_process: Vec<String>,
+    /// Allow touching containers whose name fits, and anything inside them; * is any text
+    #[arg(long, global = true, value_name = "GLOB", value_delimiter = ',')]
+    allow_container: Vec<String>,
     /// Allow what is irreversible, large or long
     #[arg(long, global = true)]
     yes: bool,
@@ -47,6 +50,7 @@ impl GrantFlags {
             targets: self.allow_target.clone(),
             pids: self.allow_pid.clone(),
             processes: self.allow_process.clone(),
+            containers: self.allow_container.clone(),
             yes: self.yes,
             untrusted: self.untrusted,
             commands: self.allow_commands,

@@ -16,6 +16,9 @@ pub(crate) struct Param {
     /// It has no `create` flag.
     #[serde(skip)]
     pub(crate) is_file_only: bool,
+    /// It takes one value or a list, and its flag can be repeated or take several with commas.
+    #[serde(skip)]
+    pub(crate) is_repeatable: bool,
 }
 
 impl Param {
@@ -36,6 +39,7 @@ fn collect(map: &Value, prefix: &str, params: &mut Vec<Param>) {
         params.push(Param {
             name: name.clone(),
             value: value_name(schema),
+            is_repeatable: takes_several(schema),
             is_file_only: schema["x-file-only"] == true,
             required: map["required"]
                 .as_array()
@@ -44,6 +48,11 @@ fn collect(map: &Value, prefix: &str, params: &mut Vec<Param>) {
         });
         collect(schema, &format!("{name}."), params);
     }
+}
+
+fn takes_several(schema: &Value) -> bool {
+    let mut choices = schema["anyOf"].as_array().into_iter().flatten();
+    choices.any(|choice| choice["type"] == "array" || takes_several(choice))
 }
 
 fn value_name(schema: &Value) -> String {

@@ -35,6 +35,14 @@ impl Effect {
         Self { detail: why.into(), ..Self::default() }
     }
 
+    /// A fault whose target went away has not landed, or a run could pass on one that was gone for most of it.
+    pub fn unless_lost(self, loss: Option<&str>) -> Self {
+        match loss {
+            Some(loss) => Self { landed: false, detail: format!("{}; then {loss}", self.detail), ..self },
+            None => self,
+        }
+    }
+
     /// An effect that was measured. `landed` is the kind's own rule applied to the measurement.
     pub fn measured(landed: bool, requested: f64, measured: f64, unit: &str, detail: String) -> Self {
         let evidence = if landed || measured > 0.0 { Evidence::Measured } else { Evidence::None };

@@ -110,6 +110,8 @@ pub struct Declaration {
     /// The size of its main parameter, for charts.
     pub intensity: f64,
     pub needs: Vec<Need>,
+    /// Further needs, unless it acts in a container, whose own grant covers them.
+    pub needs_on_host: Vec<Need>,
     /// The shell commands that it runs.
     pub commands: Vec<Text>,
     pub proxy: Option<ProxyUse>,

@@ -52,8 +52,9 @@ impl Draft<'_> {
         if !matches!(fault.declaration().proxy, Some(ProxyUse::Named(_))) {
             self.connect(fault.as_ref(), &params);
         }
-        let (fault, timing) =
-            (ScopedFault { fault, scope: Scope::default() }, Timing { start: Duration::ZERO, duration });
+        let scope = self.root.get("in").and_then(|scope| decode(scope, self.found)).unwrap_or_default();
+        self.check_scope(&scope, about, self.root);
+        let (fault, timing) = (ScopedFault { fault, scope }, Timing { start: Duration::ZERO, duration });
         self.add_fault(about.name.to_owned(), about, fault, timing, self.root);
     }
 
@@ -163,12 +164,16 @@ impl Draft<'_> {
                 node.origin_of("kind"),
             );
         }
-        self.needs(declared.needs, &params.origin);
+        let on_host = declared.needs_on_host.into_iter().filter(|_| fault.scope == Scope::default());
+        self.needs(declared.needs.into_iter().chain(on_host), &params.origin);
         for command in &declared.commands {
             self.runs_command("fault", &name, command, &params.origin);
         }
         let ramp = self.read_ramp(about, fault.fault.as_ref(), timing.duration, node);
         let mut summary = declared.summary;
+        if let Some(container) = &fault.scope.container {
+            summary += &format!(", in container {}", quote(container));
+        }
         if let Some(Ramp { parameter, from, over, .. }) = &ramp {
             summary += &format!(", ramping `{parameter}` from {from} over {}", format_duration(*over));
         }
@@ -200,7 +205,7 @@ impl Draft<'_> {
             _ => self.found.error(
                 written,
                 format!("`{}` cannot act inside a container or pod", about.name),
-                "remove `in`",
+                "remove it; `squall faults KIND` says which kinds can",
             ),
         }
     }

@@ -105,19 +105,15 @@ impl Reader<'_> {
     }
 
     /// A scenario of one fault, with no probes and no other phases. Without a duration it lasts until it is ended.
+    ///
+    /// `root` holds its `params`, and may hold `ramp` and `in`.
     pub fn read_fault(
         &self,
         about: &About,
-        params: Node,
-        ramp: Option<Node>,
+        mut root: Node,
         duration: Option<Duration>,
     ) -> Result<Scenario, Vec<Diagnostic>> {
-        let (mut scenario, mut found, mut root) =
-            (Scenario::default(), Diagnostics::default(), Node::default());
-        root.set("params", params);
-        if let Some(ramp) = ramp {
-            root.set("ramp", ramp);
-        }
+        let (mut scenario, mut found) = (Scenario::default(), Diagnostics::default());
         expand_env(&mut root, self.env, &mut scenario.redactor, &mut found);
         root.collect_secrets(&mut scenario.redactor);
         scenario.outline.name = about.name.to_owned();

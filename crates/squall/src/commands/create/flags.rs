@@ -3,7 +3,7 @@
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Origin;
-use squall_core::document::{Node, parse_flag_value};
+use squall_core::document::{Node, Value, parse_flag_value};
 use squall_core::fault::KindEntry;
 
 use crate::params::{self, Param};
@@ -22,7 +22,16 @@ impl TypedFault {
         for param in params::of(kind) {
             let origin = Origin::Flag(format!("--{}", flag_name(&param.name)).into());
             let path: Vec<&str> = param.name.split('.').collect();
-            for (_, value) in self.values.iter().filter(|(name, _)| *name == param.name) {
+            let values = self.values.iter().filter(|(name, _)| *name == param.name).map(|(_, value)| value);
+            if param.is_repeatable {
+                let items: Vec<Node> =
+                    values.flat_map(|list| list.split(',')).map(|item| Node::scalar(item, &origin)).collect();
+                if !items.is_empty() {
+                    params.set_path(&path, Node { origin, value: Value::List(items) });
+                }
+                continue;
+            }
+            for value in values {
                 let pair = value.split_once([':', '=']).filter(|_| param.is_map() && !value.starts_with('{'));
                 match pair {
                     Some((key, value)) => params
@@ -38,9 +47,12 @@ impl TypedFault {
     }
 }
 
-/// A fault's `ramp`, as it was typed.
+/// A fault's keys beside its parameters, as they were typed.
 #[derive(clap::Args, Serialize, Deserialize)]
-pub(super) struct RampFlags {
+pub(super) struct EntryFlags {
+    /// Act inside this container, not on this machine
+    #[arg(long, global = true, value_name = "NAME")]
+    in_container: Option<String>,
     /// Begin with the kind's main parameter at this value, and move it to its own
     #[arg(long, global = true, value_name = "VALUE")]
     ramp_from: Option<String>,
@@ -49,15 +61,21 @@ pub(super) struct RampFlags {
     ramp_over: Option<String>,
 }
 
-impl RampFlags {
-    pub(super) fn ramp(&self) -> Option<Node> {
-        let from = Node::scalar(self.ramp_from.as_ref()?, &Origin::Flag("--ramp-from".into()));
-        let mut ramp = Node::empty_map(&from.origin);
-        ramp.set("from", from);
-        if let Some(over) = &self.ramp_over {
-            ramp.set("over", Node::scalar(over, &Origin::Flag("--ramp-over".into())));
+impl EntryFlags {
+    /// The tree that the fault's entry in a scenario would give.
+    pub(super) fn entry(&self, params: Node) -> Node {
+        let mut entry = Node::default();
+        entry.set("params", params);
+        for (path, flag, value) in [
+            (["in", "container"], "--in-container", &self.in_container),
+            (["ramp", "from"], "--ramp-from", &self.ramp_from),
+            (["ramp", "over"], "--ramp-over", &self.ramp_over),
+        ] {
+            if let Some(value) = value {
+                entry.set_path(&path, Node::scalar(value, &Origin::Flag(flag.into())));
+            }
         }
-        Some(ramp)
+        entry
     }
 }
 
@@ -81,6 +99,9 @@ fn argument(param: &Param) -> Arg {
     match param.value.as_str() {
         "true, false" => arg.num_args(0..=1).default_missing_value("true").value_name("BOOL"),
         _ if param.is_map() => arg.action(ArgAction::Append).value_name("KEY=VALUE"),
+        _ if param.is_repeatable => {
+            arg.action(ArgAction::Append).value_name(value_name + ",..").required(param.required)
+        }
         choices if choices.contains(',') => arg.value_name(choices.replace(", ", "|")),
         _ => arg
             .value_name(value_name)

@@ -20,7 +20,7 @@ use squall_journal::{Journal, RunType, Status};
 use squall_os::Callers;
 use squall_proxy::RuleError;
 
-use self::flags::{RampFlags, TypedFault};
+use self::flags::{EntryFlags, TypedFault};
 use super::{dry_run, prepare, status};
 use crate::detached;
 use crate::failure::{Failure, Outcome};
@@ -39,7 +39,7 @@ pub(crate) struct Args {
     #[arg(long, global = true, value_name = "DURATION", default_value = "10m", value_parser = parse_timeout)]
     timeout: Timeout,
     #[command(flatten)]
-    ramp: RampFlags,
+    entry: EntryFlags,
     /// Use this id in place of a random one
     #[arg(long, global = true, value_name = "ID", value_parser = parse_id)]
     uid: Option<String>,
@@ -80,7 +80,7 @@ fn parse_id(text: &str) -> Result<String, &'static str> {
 pub(crate) struct Job {
     id: String,
     fault: TypedFault,
-    ramp: RampFlags,
+    entry: EntryFlags,
     timeout: Option<Duration>,
     is_async: bool,
     grants: Grants,
@@ -95,7 +95,7 @@ impl Job {
             Reader { registry: &registry, env: &env, overrides: &[], dialect: squall_compat::dialect };
         let (kind, source) = (registry.find(&self.fault.kind)?, Rc::new(Source::default()));
         let scenario = reader
-            .read_fault(&kind.about, self.fault.params(kind), self.ramp.ramp(), self.timeout)
+            .read_fault(&kind.about, self.entry.entry(self.fault.params(kind)), self.timeout)
             .map_err(|diagnostics| {
                 let mut shown = Shown::default();
                 diagnostics.iter().for_each(|diagnostic| shown.show(diagnostic, &source));
@@ -145,7 +145,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     let job = Job {
         id: args.uid.map_or_else(runner::new_id, Ok)?,
         fault: args.fault,
-        ramp: args.ramp,
+        entry: args.entry,
         timeout: args.timeout.0,
         is_async: args.is_async,
         grants: Grants { typed: true, ..args.grants.grants() },

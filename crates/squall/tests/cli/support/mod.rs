@@ -2,9 +2,11 @@
 
 mod by_hand;
 mod failpoint;
+mod lab;
 mod process;
 mod server;
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -12,6 +14,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub(crate) use failpoint::FailpointService;
+pub(crate) use lab::{DockerLab, Netns};
 pub(crate) use process::{Owned, Signal, Victim, is_running, is_stopped, signal, signal_group, try_signal};
 use serde_json::Value;
 pub(crate) use server::{Reply, Server, ask, get};
@@ -60,15 +63,28 @@ pub(crate) struct Sandbox {
     folder: TempDir,
     started: AtomicU32,
     env: Vec<(String, String)>,
+    /// The command that enters its lab, if it has one.
+    entry: Vec<OsString>,
 }
 
 impl Sandbox {
     pub(crate) fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), started: AtomicU32::new(0), env: Vec::new() }
+        Self {
+            folder: TempDir::new().unwrap(),
+            started: AtomicU32::new(0),
+            env: Vec::new(),
+            entry: Vec::new(),
+        }
     }
 
     pub(crate) fn with_env(mut self, name: &str, value: &str) -> Self {
         self.env.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    fn within(mut self, entry: &Command) -> Self {
+        self.entry = [entry.get_program()].into_iter().chain(entry.get_args()).map(Into::into).collect();
+        self.entry.extend(["env".into(), "-C".into(), self.folder.path().into()]);
         self
     }
 
@@ -106,7 +122,9 @@ impl Sandbox {
     }
 
     pub(crate) fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
+        let mut words = self.entry.iter().cloned().chain([program.into()]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
         command.current_dir(self.folder.path()).env("SQUALL_HOME", self.path("home")).env("NO_COLOR", "1");
         command.envs(self.env.iter().cloned()).stdin(Stdio::null());
         command

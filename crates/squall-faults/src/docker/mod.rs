@@ -1,0 +1,3 @@
+//! The `docker.*` kinds, and the engine that they talk to.
+
+pub(crate) mod engine;

@@ -1,0 +1,91 @@
+//! Turns a choice of packets into chains. What is spared comes first, and all of it takes effect at once.
+//!
+//! Packets are chosen at the input and output hooks, where they have the addresses that programs see.
+//! Those that are only forwarded never come there.
+
+use std::time::{Duration, SystemTime};
+
+use super::address::{Network, Ports};
+use super::nft::{Draft, End, Family, Hook, Is, Meta, Rule};
+use super::stack::Interface;
+
+/// Router and neighbour discovery, without which IPv6 would lose peers that were not chosen.
+const DISCOVERY: [u8; 2] = [133, 137];
+/// Outside address translation, which is at -100 on the way out and 100 on the way in.
+const PRIORITY: i32 = 300;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Way {
+    In,
+    Out,
+}
+
+impl Way {
+    /// The chain that gets the chosen packets.
+    pub(super) fn chain(self) -> &'static str {
+        match self {
+            Self::In => "chosen-in",
+            Self::Out => "chosen-out",
+        }
+    }
+}
+
+pub(super) struct Filter {
+    pub(super) ways: Vec<Way>,
+    /// As they were when the fault was planned.
+    pub(super) interfaces: Vec<Interface>,
+    pub(super) is_one_interface: bool,
+    /// Empty for any, as is `ports`.
+    pub(super) peers: Vec<Network>,
+    pub(super) ports: Vec<Ports>,
+    pub(super) spared_peers: Vec<Network>,
+    pub(super) spared_ports: Vec<Ports>,
+    /// After this long the kernel chooses nothing more.
+    pub(super) term: Option<Duration>,
+}
+
+/// Linux gives loopback this index in every namespace.
+const LOOPBACK: u32 = 1;
+
+impl Filter {
+    /// Adds the chains that lead the chosen packets of one way to `actions`, in the chain `way.chain()`.
+    pub(super) fn lead(&self, draft: &mut Draft, family: Family, way: Way, actions: Vec<Rule>) {
+        let (name, hook, interface, far_end) = match way {
+            Way::In => ("in", Hook::Input(PRIORITY), Meta::InInterface, End::Source),
+            Way::Out => ("out", Hook::Output(-PRIORITY), Meta::OutInterface, End::Destination),
+        };
+        let with_peer = |peer: &Network| Rule::default().address(far_end, peer.address, peer.bits);
+        let other_interfaces = match self.interfaces.as_slice() {
+            [only] if self.is_one_interface => Some(Rule::default().meta(interface, Is::Unequal, only.index)),
+            all if all.iter().any(|each| each.is_loopback) => None,
+            _ => Some(Rule::default().meta(interface, Is::Equal, LOOPBACK)),
+        };
+        let spared = (self.term.map(|term| Rule::default().after(SystemTime::now() + term)).into_iter())
+            .chain(other_interfaces)
+            .chain([Rule::default().icmp_type(libc::IPPROTO_ICMPV6, DISCOVERY)])
+            .chain(with_ports(&self.spared_ports))
+            .chain(self.spared_peers.iter().map(with_peer));
+        let by_port = format!("ports-{name}");
+        draft.chain(family, way.chain(), None, actions);
+        draft.chain(family, &by_port, None, any_of(with_ports(&self.ports).collect(), way.chain()));
+        let by_peer = any_of(self.peers.iter().map(with_peer).collect(), &by_port);
+        draft.chain(family, name, Some(hook), spared.map(Rule::pass).chain(by_peer));
+    }
+}
+
+fn with_ports(list: &[Ports]) -> impl Iterator<Item = Rule> {
+    let places = [libc::IPPROTO_TCP, libc::IPPROTO_UDP]
+        .map(|protocol| [(protocol, End::Source), (protocol, End::Destination)]);
+    list.iter().flat_map(move |ports| {
+        places
+            .into_iter()
+            .flatten()
+            .map(|(protocol, end)| Rule::default().transport(protocol).port(end, ports.0))
+    })
+}
+
+/// With no test, every packet goes on to `chain`.
+fn any_of(tests: Vec<Rule>, chain: &str) -> impl Iterator<Item = Rule> {
+    let tests = if tests.is_empty() { vec![Rule::default()] } else { tests };
+    tests.into_iter().map(|test| test.go_to(chain))
+}

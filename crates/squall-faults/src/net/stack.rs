@@ -1,0 +1,121 @@
+//! The network namespace that a fault acts in: a container's, or the one that Squall runs in.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+
+use rustix::net::Protocol;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use squall_core::fault::{FaultError, Site};
+use squall_core::policy::Need;
+use squall_os::plain;
+
+use super::netlink::{Attributes, DUMP, Socket, attribute, message};
+use crate::container::Container;
+
+/// The length of the header before a link's attributes.
+pub(super) const LINK_HEADER: usize = 16;
+
+#[derive(Default)]
+pub(crate) struct Stack {
+    pub(super) container: Option<Container>,
+    /// `None` for our own, which a container may share.
+    namespace: Option<File>,
+}
+
+#[derive(Clone)]
+pub(super) struct Interface {
+    pub(super) index: u32,
+    pub(super) name: String,
+    pub(super) is_loopback: bool,
+}
+
+/// What it takes to act on the network of the machine itself.
+pub(super) fn consent() -> Need {
+    Need::Consent("change this machine's network".to_owned())
+}
+
+impl Stack {
+    /// Refuses the machine's own network to a fault that has no end.
+    pub(super) async fn of(site: &Site) -> Result<Self, FaultError> {
+        let container = Container::of(site).await?;
+        let namespace = container.as_ref().map(|container| container.open("ns/net")).transpose();
+        let identity = |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
+        let is_another =
+            |namespace: &File| identity(namespace.metadata()) != identity(fs::metadata("/proc/self/ns/net"));
+        let namespace = namespace.map_err(FaultError::Failed)?.filter(is_another);
+        if namespace.is_none() && site.duration.is_none() {
+            let why = "a fault on this machine's own network must have an end\nhelp: give it a `--timeout`";
+            return Err(FaultError::Refused(why.to_owned()));
+        }
+        Ok(Self { container, namespace })
+    }
+
+    pub(super) fn is_the_machines(&self) -> bool {
+        self.namespace.is_none()
+    }
+
+    pub(super) fn needs(&self) -> Vec<Need> {
+        self.container.iter().map(Container::need).chain(self.is_the_machines().then(consent)).collect()
+    }
+
+    pub(super) fn describe(&self) -> String {
+        match &self.container {
+            Some(container) if self.is_the_machines() => {
+                format!("this machine, whose network {} shares", container.describe())
+            }
+            Some(container) => container.describe(),
+            None => "this machine".to_owned(),
+        }
+    }
+
+    /// Says so once its container is gone.
+    pub(super) fn loss(&self) -> Option<String> {
+        self.container.as_ref()?.loss()
+    }
+
+    pub(super) fn socket(&self, protocol: Option<Protocol>) -> io::Result<Socket> {
+        let Some(namespace) = &self.namespace else { return Socket::open(protocol) };
+        // On a thread that ends here, so that nothing else of ours ever runs in there.
+        let open_inside = || {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+            Socket::open(protocol)
+        };
+        std::thread::scope(|scope| {
+            std::thread::Builder::new()
+                .spawn_scoped(scope, open_inside)?
+                .join()
+                .unwrap_or(Err(io::ErrorKind::Other.into()))
+        })
+    }
+
+    pub(super) fn interfaces(&self) -> io::Result<Vec<Interface>> {
+        let request = message(libc::RTM_GETLINK, DUMP, &[0; LINK_HEADER], &Attributes::default());
+        let read = |link: &Vec<u8>| {
+            let [index, flags] = [4, 8].map(|at| Some(u32::from_ne_bytes(*link.get(at..)?.first_chunk()?)));
+            let name = attribute(link.get(LINK_HEADER..)?, libc::IFLA_IFNAME)?.strip_suffix(b"\0")?;
+            let is_loopback = flags? & libc::IFF_LOOPBACK as u32 != 0;
+            Some(Interface { index: index?, name: String::from_utf8_lossy(name).into_owned(), is_loopback })
+        };
+        Ok(self.socket(None)?.ask(&request)?.iter().filter_map(read).collect())
+    }
+
+    /// Says what is missing. `feature` is what the kernel was asked for.
+    pub(super) fn explain(&self, feature: &str, error: &io::Error) -> FaultError {
+        let help = match error.raw_os_error() {
+            Some(libc::EPERM | libc::EACCES) if self.is_the_machines() => {
+                "it takes root, or CAP_NET_ADMIN".to_owned()
+            }
+            Some(libc::EPERM | libc::EACCES) => {
+                "it takes root, or CAP_NET_ADMIN and CAP_SYS_ADMIN".to_owned()
+            }
+            _ => format!("it takes a kernel with {feature}"),
+        };
+        FaultError::Failed(format!(
+            "cannot change the network of {}: {}\nhelp: {help}",
+            self.describe(),
+            plain(error)
+        ))
+    }
+}

@@ -1,0 +1,100 @@
+//! Places of a test's own in which faults may be real: a Docker engine, and network namespaces.
+
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use super::{Finished, Owned, Sandbox, repository, wait_until};
+
+/// Runs a script with `sh -e`, in the sandbox's lab if it has one.
+impl Sandbox {
+    pub(crate) fn shell(&self, script: &str) -> Finished {
+        self.start_command(self.command("sh").args(["-ec", script])).finish()
+    }
+
+    /// The script's output. It must succeed.
+    #[track_caller]
+    pub(crate) fn sh(&self, script: &str) -> String {
+        self.shell(script).exits(0).stdout.trim_end().to_owned()
+    }
+}
+
+/// A real engine with the image `lab/busybox`, which serves its host name on port 8080.
+pub(crate) struct DockerLab(TempDir);
+
+impl DockerLab {
+    pub(crate) fn up() -> Self {
+        // The path goes into those of sockets, so it must be short.
+        let lab = Self(tempfile::Builder::new().prefix("lab").tempdir_in("/tmp").unwrap());
+        assert!(
+            lab.script("up").stdout(Stdio::null()).status().unwrap().success(),
+            "the Docker lab did not start"
+        );
+        lab
+    }
+
+    fn script(&self, action: &str) -> Command {
+        let mut command = Command::new(repository().join("tests/lab/docker"));
+        command.arg(action).arg(self.0.path());
+        command
+    }
+
+    /// Its commands run beside the engine, where containers' PIDs and addresses are valid.
+    pub(crate) fn sandbox(&self) -> Sandbox {
+        Sandbox::new().within(&self.script("exec"))
+    }
+
+    /// A `DOCKER_HOST` that works from outside too.
+    pub(crate) fn host(&self) -> String {
+        format!("unix://{}/docker-state/docker.sock", self.0.path().display())
+    }
+}
+
+impl Drop for DockerLab {
+    fn drop(&mut self) {
+        let _ = self.script("down").status();
+    }
+}
+
+/// A network namespace with loopback up, and a mount namespace. Both end with this.
+pub(crate) struct Netns {
+    holder: Owned,
+}
+
+impl Netns {
+    pub(crate) fn new() -> Self {
+        let holder = Owned::spawn(Command::new("unshare").args(["--net", "--mount", "sleep", "900"]));
+        let comm = format!("/proc/{}/comm", holder.pid());
+        wait_until("the namespace is made", || std::fs::read_to_string(&comm).unwrap() == "sleep\n");
+        let made = Self { holder };
+        made.sandbox().sh("ip link set lo up");
+        made
+    }
+
+    /// Two, joined by `eth0`. The first has 10.0.0.1 and fd00::1; the second .2, .3 and fd00::2.
+    pub(crate) fn pair() -> (Self, Self) {
+        let (near, far) = (Self::new(), Self::new());
+        near.sandbox().sh(&format!("ip link add eth0 type veth peer name eth0 netns {}", far.holder.pid()));
+        let set_up = |host| {
+            format!(
+                "ip addr add 10.0.0.{host}/24 dev eth0; ip addr add fd00::{host}/64 dev eth0 nodad; ip link set eth0 up"
+            )
+        };
+        near.sandbox().sh(&set_up(1));
+        far.sandbox().sh(&format!("{}; ip addr add 10.0.0.3/24 dev eth0", set_up(2)));
+        wait_until("the two reach each other", || {
+            near.sandbox().shell("ping -c1 -W1 10.0.0.2; ping -c1 -W1 fd00::2").code == Some(0)
+        });
+        (near, far)
+    }
+
+    /// Its commands run in the namespaces.
+    pub(crate) fn sandbox(&self) -> Sandbox {
+        Sandbox::new().within(Command::new("nsenter").args([
+            "--net",
+            "--mount",
+            "--target",
+            &self.holder.pid().to_string(),
+        ]))
+    }
+}
