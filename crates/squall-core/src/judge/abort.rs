@@ -81,6 +81,10 @@ impl<'a> AbortWatch<'a> {
     pub fn observe_load(&mut self, finished: Tally, now: Duration) -> Option<String> {
         let on_load = || self.outline.abort.iter().filter(|rule| rule.condition.load);
         let widest = on_load().map(|rule| rule.window).max()?;
+        // A program may take a while to start, or tell of its requests only as it ends.
+        if self.load_since.is_none() && finished.requests == 0 {
+            return None;
+        }
         if !self.has_baseline {
             self.load_baseline.add(&finished);
         }
@@ -94,14 +98,17 @@ impl<'a> AbortWatch<'a> {
             let (metric, recent) =
                 (rule.condition.metric, self.load.iter().filter(|(at, _)| now - *at <= rule.window));
             let recent = Tally::sum(recent.map(|(_, slice)| slice));
-            if recent.requests < rule.min_samples as u64
-                || (metric == Metric::Rps && now - since < rule.window)
-            {
+            // A rate is at its lowest just when no request finishes.
+            let is_rate = metric == Metric::Rps;
+            let is_early =
+                if is_rate { now - since < rule.window } else { recent.requests < rule.min_samples as u64 };
+            if is_early {
                 return None;
             }
             let baseline =
                 self.load_baseline.value(metric, self.outline.baseline).filter(|_| self.has_baseline);
-            reason(rule, recent.value(metric, rule.window)?, baseline, || "the load".to_owned())
+            let value = recent.value(metric, rule.window).or(is_rate.then_some(0.0))?;
+            reason(rule, value, baseline, || "the load".to_owned())
         })
     }
 }

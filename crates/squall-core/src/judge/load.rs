@@ -11,10 +11,14 @@ use crate::condition::Metric;
 use crate::load::{Bucket, NAME, Tally};
 use crate::outline::Phase;
 use crate::result::{LoadPoint, LoadResult};
-use crate::words::{count, number};
+use crate::scenario::Tool;
+use crate::words::{count, number, quote};
 
 /// A smaller share of late requests is the machine's noise.
 const TOLERATED_LATE: f64 = 0.01;
+
+/// A shorter one at the end of a load is a pause like any other.
+const LEAST_SILENCE: Duration = Duration::from_secs(2);
 
 /// The load's requests in one phase.
 pub(super) struct Requests<'a> {
@@ -107,9 +111,6 @@ pub(super) fn result(record: &Record) -> Option<LoadResult> {
         figures: tally.figures(to.saturating_sub(*from)),
     });
     let end = seen.ended.map(|(_, end)| end.clone()).unwrap_or_default();
-    // A program that tells nothing may still have sent its traffic.
-    let is_measured = all.requests > 0 || outline.rate.is_some();
-    let missed_the_faults = is_measured && Requests::of(record, Phase::Inject).count() == 0;
     Some(LoadResult {
         tool: outline.tool.clone(),
         summary: outline.summary.clone(),
@@ -117,9 +118,7 @@ pub(super) fn result(record: &Record) -> Option<LoadResult> {
         rate: outline.rate,
         start_s: seen.started.map(|at| at.as_secs_f64()),
         end_s: seen.ended.map(|(at, _)| at.as_secs_f64()),
-        error: (end.error)
-            .or(seen.started.is_none().then(|| "it never started".to_owned()))
-            .or(missed_the_faults.then(|| "it sent no request in the inject phase".to_owned())),
+        error: end.error.or_else(|| shortfall(record, &all)),
         requests: all.requests,
         failed: all.failed,
         late: all.late,
@@ -127,6 +126,34 @@ pub(super) fn result(record: &Record) -> Option<LoadResult> {
         failures: end.failures,
         phases: phases.collect(),
         series: points.collect(),
+    })
+}
+
+/// Why a load that did not fail still shows nothing about the faults.
+fn shortfall(record: &Record, all: &Tally) -> Option<String> {
+    let (outline, seen) = (record.outline(), &record.load);
+    let is_builtin = outline.load.as_ref()?.tool == Tool::Builtin.name();
+    if seen.started.is_none() {
+        return Some("it never started".to_owned());
+    }
+    // A program that tells nothing may still have sent its traffic.
+    if all.requests == 0 && !is_builtin {
+        return None;
+    }
+    let mut windows =
+        outline.faults.iter().zip(&record.faults).filter_map(|(fault, seen)| Some((fault, seen.window()?)));
+    if let Some((fault, _)) = windows.find(|(_, window)| requests_in(record, window) == 0.0) {
+        return Some(format!("it sent no request while fault {} was on", quote(&fault.name)));
+    }
+    // A program that tells of single requests tells only of those that have ended.
+    let slowest = all.latencies.slowest().filter(|_| !is_builtin)?;
+    let pauses = seen.buckets.windows(2).map(|pair| pair[1].from.saturating_sub(pair[0].to));
+    let silence = seen.window().end.min(record.last).saturating_sub(seen.buckets.last()?.to);
+    (silence > (2 * pauses.fold(slowest, Duration::max)).max(LEAST_SILENCE)).then(|| {
+        format!(
+            "it told of no request in its last {}s; those that hang need a timeout to be counted",
+            silence.as_secs()
+        )
     })
 }
 
@@ -144,9 +171,14 @@ pub(super) fn warnings(record: &Record, load: &LoadResult) -> Vec<String> {
     if load.requests == 0 && load.error.is_none() {
         warnings.push("the load tool told of no request, so nothing shows that it sent any".to_owned());
     }
-    if load.failed > 0 && !record.outline().hypotheses.iter().any(|each| each.condition.load) {
+    let inject_end = record.window(Phase::Inject).map(|inject| inject.end);
+    if let Some(early) = inject_end.and_then(|end| end.checked_sub(record.load.window().end)) {
+        warnings.push(format!("the load ended {}s before the inject phase did", number(early.as_secs_f64())));
+    }
+    let mut on_load = record.outline().hypotheses.iter().filter(|each| each.condition.load);
+    if load.failed > 0 && on_load.all(|each| each.condition.metric.is_latency()) {
         warnings.push(format!(
-            "{} of the load's {} failed, and no hypothesis judges it; add one, such as `{NAME}.error_rate < 1%`",
+            "{} of the load's {} failed, and no hypothesis judges that; add one, such as `{NAME}.error_rate < 1%`",
             load.failed,
             count(load.requests, "request"),
         ));

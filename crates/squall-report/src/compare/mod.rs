@@ -149,6 +149,8 @@ fn measure(source: Source, sides: &[Side; 2], has_latencies: bool, thresholds: &
             (both(|figures| milliseconds(figures.p50)), both(|figures| milliseconds(figures.p95)));
         let median = thresholds.median(p50, sides);
         rows.extend([row("p50_ms", p50, median), row("p95_ms", p95, thresholds.tail(p95, sides, median))]);
+        let p99 = both(|figures| milliseconds(figures.p99));
+        rows.extend(thresholds.far_tail(p99, sides).map(|change| row("p99_ms", p99, change)));
     }
     rows
 }

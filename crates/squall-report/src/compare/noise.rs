@@ -10,6 +10,8 @@ const MEDIAN_SURENESS: f64 = 2.33;
 const TAIL_SURENESS: f64 = 3.0;
 /// One hiccup slows every sample that is under way, so faster sampling says no more about the tail.
 const TAIL_SAMPLES_PER_SECOND: f64 = 20.0;
+/// With fewer, the p99 is one of the three slowest samples.
+const SAMPLES_FOR_P99: f64 = 300.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Thresholds {
@@ -89,6 +91,14 @@ impl Thresholds {
         let is_clear = values[1] - values[0] > floor
             && sure_growth(0.95, TAIL_SURENESS, sides, counts).is_none_or(|growth| growth > floor / 2.0);
         self.decide(self.is_slower(values), is_clear || median == Change::Regressed)
+    }
+
+    /// One pause of the machine moves it, so only a rise far beyond that counts. `None` with too few samples.
+    pub(super) fn far_tail(&self, values: [f64; 2], sides: &[Side; 2]) -> Option<Change> {
+        let counts = sides.each_ref().map(Side::tail_count);
+        let floor = 25.0 * milliseconds(self.noise_floor) * (1.0 + 200.0 / counts[0].min(counts[1]));
+        (sides.iter().all(|side| side.count() >= SAMPLES_FOR_P99))
+            .then(|| self.decide(self.is_slower(values), values[1] - values[0] > floor))
     }
 
     fn is_slower(&self, [before, after]: [f64; 2]) -> bool {

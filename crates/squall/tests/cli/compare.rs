@@ -156,3 +156,16 @@ fn markdown_keeps_names_as_text_and_replaces_no_report() {
     compare(&sandbox, &base, &slow, &["--markdown", "./base.json"]).exits(2);
     assert_eq!(sandbox.json("base.json"), base);
 }
+
+#[test]
+fn a_few_very_slow_requests_in_many_are_a_regression() {
+    let sandbox = Sandbox::new();
+    let with_slow = |slow: usize| foreign_report(&[vec![6.0; 1000 - slow], vec![2000.0; slow]].concat());
+    let run = compare(&sandbox, &with_slow(0), &with_slow(30), &[]).exits(3);
+    assert!(
+        run.stdout.lines().all(|line| line.ends_with(" ok") || line.contains("p99_ms")),
+        "{}",
+        run.stdout
+    );
+    compare(&sandbox, &with_slow(0), &with_slow(5), &[]).exits(0);
+}

@@ -204,3 +204,26 @@ fn a_wrong_load_is_refused_with_its_place() {
         Sandbox::new().validate(yaml, &[]).exits(exit).says(message).says("test.chaos.yaml:");
     }
 }
+
+#[test]
+fn a_load_that_misses_the_fault_or_whose_failures_nothing_judges_does_not_pass_quietly() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let rest = "load: {rate: 50, requests: {url: 'http://PROXY/'}}\n\
+        probes: [{url: 'http://PROXY/', interval: 50ms}]\nhypotheses: [load.p99 < 1h]";
+    let yaml =
+        behind_proxy(&server.address, "start: 2s, kind: http.status-inject, params: {proxy: dep}", 1, rest);
+    sandbox.run(&yaml, &[]).exits(0).says("failed, and no hypothesis judges that");
+    sandbox
+        .run(&yaml, &["--set", "load.duration=1500ms"])
+        .exits(4)
+        .says("no request while fault `fault` was on");
+}
+
+#[test]
+fn a_stall_aborts_on_the_rate_long_before_any_request_times_out() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let rest = "load: {vus: 2, interval: 100ms, timeout: 1h, requests: {url: 'http://PROXY/'}}\n\
+        hypotheses: [error_rate <= 100]\nabort: [{metric: rps, operator: <, value: 1, window: 2s}]";
+    let yaml = behind_proxy(&server.address, "kind: http.timeout, params: {proxy: dep}", 600, rest);
+    sandbox.run(&yaml, &["--yes"]).exits(3).says("came true for the load");
+}

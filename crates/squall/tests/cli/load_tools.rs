@@ -246,3 +246,25 @@ fn k6s_own_thresholds_are_no_error_and_a_broken_script_is() {
     lab.sandbox.write("load.js", "throw new Error('no such luck');");
     assert_error(&lab.run(&lab.with_load("4s", "tool: k6, scenario: load.js"), 4), "no such luck");
 }
+
+#[test]
+fn a_series_with_no_error_rate_proves_nothing() {
+    let lab =
+        Lab::new().tool("gen", r#"echo '{"time_series": [{"offset_s": 0, "rps": 100, "errorRate": 1}]}'"#);
+    let load = lab.run(&lab.with_load("1s", "tool: command, command: gen"), 4);
+    assert!(load["error"].to_string().contains("no point has `error_rate`"), "{load}");
+}
+
+#[test]
+#[ignore = "needs k6"]
+fn requests_that_hang_unseen_by_k6_are_no_pass() {
+    let (mut lab, served) = (Lab::new(), std::sync::atomic::AtomicU32::new(0));
+    lab.server = Server::new(move |request| {
+        let is_stuck =
+            request.path == "/k6" && served.fetch_add(1, std::sync::atomic::Ordering::SeqCst) >= 20;
+        if is_stuck { crate::support::Reply::Silence } else { crate::support::Reply::ok() }
+    });
+    lab.k6_script("duration: '10m'");
+    let load = lab.run(&lab.with_load("10s", "tool: k6, scenario: load.js"), 4);
+    assert!(load["error"].to_string().contains("no request in its last"), "{load}");
+}

@@ -26,8 +26,7 @@ struct Written {
     offset_ns: Option<f64>,
     #[serde(default)]
     rps: f64,
-    #[serde(default)]
-    error_rate: f64,
+    error_rate: Option<f64>,
 }
 
 struct Point {
@@ -48,7 +47,7 @@ impl Written {
         Ok(Point {
             offset: within("offset in seconds", offset, LATEST_OFFSET)?,
             rps: within("`rps`", self.rps, HIGHEST_RATE)?,
-            error_rate: within("`error_rate`", self.error_rate, 1.0)?,
+            error_rate: within("`error_rate`", self.error_rate.unwrap_or(0.0), 1.0)?,
         })
     }
 }
@@ -73,7 +72,12 @@ pub(super) async fn report(
         ),
     })?;
     let (mut points, mut outcome) = (Vec::new(), Ok(()));
-    for (place, written) in told.time_series.into_iter().flatten().enumerate() {
+    let series = told.time_series.unwrap_or_default();
+    // A misspelt key would pass for a service without errors.
+    if file.is_none() && !series.is_empty() && series.iter().all(|point| point.error_rate.is_none()) {
+        outcome = Err("gave a series in which no point has `error_rate`".to_owned());
+    }
+    for (place, written) in series.into_iter().enumerate() {
         match written.checked() {
             Ok(point) => points.push(point),
             Err(why) => {
