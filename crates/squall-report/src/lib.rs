@@ -24,4 +24,4 @@ pub use markdown::{comparison_markdown, markdown};
 pub use progress::Progress;
 pub use recorded::Recorded;
 pub use repeats::Repeats;
-pub use terminal::{overview, summary, table};
+pub use terminal::{Health, health_entry, overview, summary, table};

@@ -6,7 +6,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use squall_core::exit::Exit;
 
 use crate::commands::{
-    compare, completions, create, demo, destroy, diagnose, faults, new, prepare, report, run, status,
+    compare, completions, create, demo, destroy, diagnose, doctor, faults, new, prepare, report, run, status,
     toxiproxy, validate,
 };
 use crate::output::Format;
@@ -94,6 +94,9 @@ pub(crate) enum Command {
     /// Undoes a run's leases if its runner dies
     #[command(hide = true)]
     Watchdog { id: String },
+    /// Say which kinds work on this machine, and what the others need
+    #[command(after_help = "Example:\n  squall doctor --file checkout.chaos.yaml")]
+    Doctor(doctor::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(squall completions bash)")]
     Completions(completions::Args),

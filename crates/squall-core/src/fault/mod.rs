@@ -8,6 +8,7 @@ mod effect;
 mod lease;
 mod ramp;
 mod registry;
+mod requirement;
 mod site;
 
 use std::any::Any;
@@ -22,6 +23,7 @@ pub use effect::{Effect, Evidence, GaveUp};
 pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Undo, UndoAction};
 pub use ramp::{MainParameter, Ramp};
 pub use registry::{KindEntry, Registry};
+pub use requirement::{Finding, Requirement};
 pub use site::{Context, Resources, Scope, Site, StateFolder};
 
 use crate::address::{HostPort, Upstream};
@@ -38,6 +40,9 @@ pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
 
     /// For the reference: the parameters that `main_parameter` chooses from, the first that is given.
     const RAMPS: &'static [&'static str] = &[];
+
+    /// What the machine must have for it, if not every one does.
+    const REQUIRES: &'static [Requirement] = &[];
 
     /// What `plan` resolved, such as a process with its start time.
     type Target: Send + 'static;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{About, Fault, Injection, Kind, Undo, UndoAction};
+use super::{About, Fault, Injection, Kind, Requirement, Undo, UndoAction};
 use crate::diagnostic::{Diagnostics, Invalid};
 use crate::document::{Node, decode, schema_for};
 use crate::words::{nearest, quote};
@@ -18,6 +18,7 @@ pub struct KindEntry {
     pub about: About,
     /// The parameters that `ramp` can move: the first that is given, or else the last.
     pub ramps: &'static [&'static str],
+    pub requires: &'static [Requirement],
     schema: fn() -> Value,
     read: Reader,
 }
@@ -44,6 +45,7 @@ impl Registry {
         self.kinds.push(KindEntry {
             about: K::ABOUT,
             ramps: K::RAMPS,
+            requires: K::REQUIRES,
             schema: schema_for::<K>,
             read: read::<K>,
         });

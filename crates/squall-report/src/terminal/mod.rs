@@ -4,7 +4,7 @@ mod summary;
 mod table;
 
 use anstyle::{AnsiColor, Style};
-pub use summary::{overview, summary};
+pub use summary::{Health, health_entry, overview, summary};
 pub use table::table;
 
 pub(crate) const PLAIN: Style = Style::new();

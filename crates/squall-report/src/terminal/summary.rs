@@ -55,6 +55,25 @@ pub fn overview(rows: &[(String, Option<Verdict>)]) -> String {
     format!("{}{}\n", align("", &lines.collect::<Vec<_>>()), paint(STRONG, &total))
 }
 
+/// How one thing that `doctor` checked stands.
+#[derive(Clone, Copy)]
+pub enum Health {
+    Good,
+    Lacking,
+    Bad,
+}
+
+/// What was checked, and under it what was found, with ANSI styles.
+pub fn health_entry(health: Health, subject: &str, finding: &str) -> String {
+    let (style, word) = match health {
+        Health::Good => (GOOD, "ok  "),
+        Health::Lacking => (NOTABLE, "warn"),
+        Health::Bad => (BAD, "fail"),
+    };
+    const UNDER: &str = "      ";
+    wrap(&format!("{}  ", paint(style, word)), UNDER, subject) + &paint(FAINT, &wrap(UNDER, UNDER, finding))
+}
+
 fn verdict_word(verdict: Option<Verdict>) -> (Style, String) {
     let style = match verdict {
         Some(Verdict::Held) => GOOD,

@@ -6,6 +6,7 @@ pub(crate) mod create;
 pub(crate) mod demo;
 pub(crate) mod destroy;
 pub(crate) mod diagnose;
+pub(crate) mod doctor;
 mod dry_run;
 pub(crate) mod faults;
 mod halt;
@@ -45,6 +46,7 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Compare(args) => compare::execute(&args, output),
         Command::Diagnose(args) => diagnose::execute(&args, output),
         Command::Toxiproxy(args) => block_on(toxiproxy::execute(args, output)),
+        Command::Doctor(args) => block_on(doctor::execute(&args, output)),
         Command::Hold => block_on(crate::detached::hold()),
         Command::Watchdog { id } => block_on(crate::state::watchdog::watch(&id)),
         Command::Completions(args) => completions::execute(&args, output),

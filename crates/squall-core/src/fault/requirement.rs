@@ -1,0 +1,14 @@
+//! What a kind needs of the machine, for `squall doctor`.
+
+use std::pin::Pin;
+
+/// What was found, or what is missing and how to get it.
+pub type Finding = Result<String, String>;
+
+#[derive(Clone, Copy)]
+pub struct Requirement {
+    /// Kinds that share a requirement give it the same name, and it is checked once.
+    pub name: &'static str,
+    /// Changes nothing on this machine.
+    pub check: fn() -> Pin<Box<dyn Future<Output = Finding> + Send>>,
+}

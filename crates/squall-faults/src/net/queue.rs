@@ -1,0 +1,228 @@
+//! Delays packets without netem: the kernel hands each to us, and waits for our verdict.
+//!
+//! Packets go on undelayed if the queue is full or nobody listens, so this can fail but never block a network.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io;
+use std::sync::atomic::{AtomicU64, AtomicU8, Ordering::Relaxed};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::netlink::NETFILTER;
+use rustix::net::{RecvFlags, SendFlags, recv, send, sockopt};
+use squall_core::fault::{Active, Context, Effect, FaultError};
+use squall_core::words::{count, number};
+
+use super::netlink::{ACK, Attributes, Socket, attribute, message, messages};
+use super::nft::{Draft, Family, Rule, Tables};
+use super::packets::Chosen;
+use super::stack::Stack;
+use crate::armed::milliseconds;
+
+pub(super) const FEATURE: &str = "netem and ifb, or else nfnetlink_queue";
+const MOST_HELD: u32 = 1 << 16;
+const SOCKET_BUFFER: usize = 16 << 20;
+/// Far from the low numbers that firewalls use.
+const QUEUE_NUMBERS: std::ops::Range<u16> = 0x5351..0x5391;
+/// How soon the thread notices that it is to let go.
+const LONGEST_WAIT: Duration = Duration::from_millis(20);
+const LET_GO_WAIT: Duration = Duration::from_secs(2);
+const BYPASS: u16 = 1;
+
+const HOLDING: u8 = 0;
+const LETTING_GO: u8 = 1;
+const EMPTY: u8 = 2;
+const OVER: u8 = 3;
+
+#[derive(Default)]
+struct Shared {
+    stage: AtomicU8,
+    received: AtomicU64,
+    /// Those that waited their full time.
+    delayed: AtomicU64,
+    delayed_micros: AtomicU64,
+}
+
+struct Queue {
+    socket: Socket,
+    number: u16,
+}
+
+impl Queue {
+    fn request(kind: i32, flags: u16, number: u16, attributes: &Attributes) -> Vec<u8> {
+        let [high, low] = number.to_be_bytes();
+        message((libc::NFNL_SUBSYS_QUEUE << 8 | kind) as u16, flags, &[0, 0, high, low], attributes)
+    }
+
+    /// Binds the first number that is free. The kernel tells of each packet, but keeps its bytes.
+    fn open(stack: &Stack) -> io::Result<Self> {
+        let socket = stack.socket(Some(NETFILTER))?;
+        // With less room, a burst passes undelayed, and is counted as such.
+        let _ = sockopt::set_socket_recv_buffer_size_force(&socket.0, SOCKET_BUFFER);
+        let flags = (libc::NFQA_CFG_F_FAIL_OPEN | libc::NFQA_CFG_F_GSO) as u32;
+        let settings = Attributes::default()
+            .bytes(libc::NFQA_CFG_CMD as u16, &[libc::NFQNL_CFG_CMD_BIND as u8, 0, 0, 0])
+            .bytes(libc::NFQA_CFG_PARAMS as u16, &[0, 0, 0, 0, libc::NFQNL_COPY_META as u8])
+            .number(libc::NFQA_CFG_QUEUE_MAXLEN as u16, MOST_HELD)
+            .number(libc::NFQA_CFG_MASK as u16, flags)
+            .number(libc::NFQA_CFG_FLAGS as u16, flags);
+        let mut failure = io::ErrorKind::AddrInUse.into();
+        for number in QUEUE_NUMBERS {
+            match socket.ask(&Self::request(libc::NFQNL_MSG_CONFIG, ACK, number, &settings)) {
+                Ok(_) => return Ok(Self { socket, number }),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    /// nftables' own way to fill it, and the one from iptables, for kernels that have only that.
+    fn rules(&self) -> [Rule; 2] {
+        let target: Vec<u8> = [self.number, 1, BYPASS, 0].into_iter().flat_map(u16::to_ne_bytes).collect();
+        let own = |fields: Attributes| fields.bytes(1, &self.number.to_be_bytes()).bytes(3, &BYPASS.to_be_bytes());
+        let borrowed = |fields: Attributes| fields.text(1, "NFQUEUE").number(2, 3).bytes(3, &target);
+        [Rule::default().count().expression("queue", own), Rule::default().count().expression("target", borrowed)]
+    }
+
+    fn release(&self, packet: u32) {
+        let verdict = [libc::NF_ACCEPT as u32, packet].map(u32::to_be_bytes).concat();
+        let verdict = Attributes::default().bytes(libc::NFQA_VERDICT_HDR as u16, &verdict);
+        // It fails only if the packet is gone already.
+        let _ = send(&self.socket.0, &Self::request(libc::NFQNL_MSG_VERDICT, 0, self.number, &verdict), SendFlags::empty());
+    }
+
+    /// The next packet's id, if one is waiting.
+    fn next(&self) -> Option<u32> {
+        let mut datagram = [0; 1024];
+        let (length, _) = recv(&self.socket.0, &mut datagram[..], RecvFlags::empty()).ok()?;
+        let (kind, body) = messages(&datagram[..length]).next()?;
+        let body = body.get(4..).filter(|_| i32::from(kind) == libc::NFNL_SUBSYS_QUEUE << 8)?;
+        attribute(body, libc::NFQA_PACKET_HDR as u16)?.first_chunk().copied().map(u32::from_be_bytes)
+    }
+
+    fn hold_packets(&self, shared: &Shared, wait_of: impl Fn(u32) -> Duration) {
+        let mut held = BinaryHeap::<Reverse<(Instant, u32, Instant)>>::new();
+        loop {
+            let stage = shared.stage.load(Relaxed);
+            // In batches, so that a flood cannot keep those that are due waiting.
+            for packet in std::iter::from_fn(|| self.next()).take(256) {
+                let now = Instant::now();
+                shared.received.fetch_add(1, Relaxed);
+                held.push(Reverse((now + wait_of(packet), packet, now)));
+            }
+            while let Some(Reverse((due, packet, since))) = held.peek().copied() {
+                let now = Instant::now();
+                if due <= now {
+                    shared.delayed.fetch_add(1, Relaxed);
+                    shared.delayed_micros.fetch_add((now - since).as_micros() as u64, Relaxed);
+                } else if stage == HOLDING {
+                    break;
+                }
+                self.release(packet);
+                held.pop();
+            }
+            match stage {
+                OVER => return,
+                LETTING_GO => drop(shared.stage.compare_exchange(LETTING_GO, EMPTY, Relaxed, Relaxed)),
+                _ => {}
+            }
+            let until_due = held.peek().map(|Reverse((due, ..))| due.saturating_duration_since(Instant::now()));
+            let wait = Timespec::try_from(until_due.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT)).unwrap_or_default();
+            let _ = poll(&mut [PollFd::new(&self.socket.0, PollFlags::IN)], Some(&wait));
+        }
+    }
+}
+
+/// Opens a queue, and leads the chosen packets to it.
+fn install(chosen: &Chosen, serve: impl FnOnce(Queue) -> io::Result<()>) -> io::Result<Tables> {
+    let queue = Queue::open(&chosen.stack)?;
+    let [own, borrowed] = queue.rules().map(|rule| {
+        let mut draft = Draft::new();
+        for way in &chosen.filter.ways {
+            chosen.filter.lead(&mut draft, Family::Inet, *way, vec![rule.clone()]);
+        }
+        draft
+    });
+    serve(queue)?;
+    own.install(&chosen.stack).or_else(|_| borrowed.install(&chosen.stack))
+}
+
+/// Whether the kernel can do it. `chosen` must be in a namespace that nothing else uses.
+pub(super) fn try_out(chosen: &Chosen) -> io::Result<()> {
+    install(chosen, |_| Ok(())).map(drop)
+}
+
+pub(super) fn start(chosen: Chosen, delay: Duration, jitter: Duration, seed: u64) -> Result<Box<dyn Active>, FaultError> {
+    let requested = milliseconds(delay + jitter / 2);
+    let mut held = Held { tables: None, chosen, shared: Arc::default(), requested, seen: 0, loss: None };
+    let shared = held.shared.clone();
+    let wait_of = move |packet| delay + jitter.mul_f64(Context::derive_seed(seed, packet as usize) as f64 / u64::MAX as f64);
+    let serve = |queue: Queue| {
+        let thread = std::thread::Builder::new().name("squall-packets".to_owned());
+        thread.spawn(move || queue.hold_packets(&shared, wait_of)).map(drop)
+    };
+    held.tables = Some(install(&held.chosen, serve).map_err(|error| held.chosen.stack.explain(FEATURE, &error))?);
+    Ok(Box::new(held))
+}
+
+struct Held {
+    /// `None` once it has stopped.
+    tables: Option<Tables>,
+    chosen: Chosen,
+    shared: Arc<Shared>,
+    requested: f64,
+    /// By the kernel's counters.
+    seen: u64,
+    loss: Option<String>,
+}
+
+impl Held {
+    fn measure(&mut self) -> Option<()> {
+        let counted = |way: &super::filter::Way| self.tables.as_ref()?.counters(Family::Inet, way.chain()).ok()?.pop();
+        self.seen = self.chosen.filter.ways.iter().map(counted).sum::<Option<u64>>()?;
+        Some(())
+    }
+}
+
+#[async_trait]
+impl Active for Held {
+    async fn observe(&mut self) -> Option<String> {
+        self.measure();
+        self.loss = self.chosen.stack.loss();
+        self.loss.clone()
+    }
+
+    /// The kernel drops what is still queued when a hook goes, so the packets go first.
+    async fn stop(&mut self) {
+        self.measure();
+        self.shared.stage.store(LETTING_GO, Relaxed);
+        let _ = squall_os::wait_until(LET_GO_WAIT, || Ok::<_, ()>(self.shared.stage.load(Relaxed) == EMPTY)).await;
+        self.tables = None;
+    }
+
+    fn effect(&self) -> Effect {
+        let Shared { received, delayed, delayed_micros, .. } = &*self.shared;
+        let delayed = delayed.load(Relaxed);
+        let mean = delayed_micros.load(Relaxed) as f64 / 1e3 / delayed.max(1) as f64;
+        let mut detail = match (self.seen, delayed) {
+            (0, 0) => super::dropping::NO_PACKET.to_owned(),
+            (seen, 0) => format!("none of {} waited its full time", count(seen, "packet")),
+            _ => format!("delayed {} by {}ms on average, in a packet queue", count(delayed, "packet"), number(mean)),
+        };
+        if let missed @ 1.. = self.seen.saturating_sub(received.load(Relaxed)) * u64::from(self.tables.is_none()) {
+            detail += &format!("; {missed} found it full and passed at once");
+        }
+        let effect = Effect::measured(delayed > 0, self.requested, mean, "ms", detail);
+        Effect { touched: Some(delayed), ..effect }.unless_lost(self.loss.as_deref())
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.tables = None;
+        self.shared.stage.store(OVER, Relaxed);
+    }
+}
