@@ -14,6 +14,7 @@ pub mod grpc;
 pub mod judge;
 pub mod load;
 pub mod outline;
+pub mod pods;
 pub mod policy;
 pub mod result;
 pub mod scenario;

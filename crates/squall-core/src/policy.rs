@@ -26,6 +26,9 @@ pub enum Need {
         name: String,
     },
     Container(String),
+    /// To touch a Kubernetes namespace, or anything in its pods.
+    Namespace(String),
+    Node(String),
     /// To do something drastic, named here by a verb phrase.
     Consent(String),
     /// To run a shell command.
@@ -53,6 +56,8 @@ impl Need {
             Self::SomeProcess(None) => "--allow-process NAME".to_owned(),
             Self::SomeProcess(Some(pid)) | Self::Process { pid, .. } => format!("--allow-pid {pid}"),
             Self::Container(name) => format!("--allow-container {name}"),
+            Self::Namespace(name) => format!("--allow-namespace {name}"),
+            Self::Node(name) => format!("--allow-node {name}"),
             Self::Consent(_) => "--yes".to_owned(),
             Self::Commands => "--allow-commands".to_owned(),
         }
@@ -66,6 +71,8 @@ impl Need {
             Self::SomeProcess(Some(pid)) => format!("signal process {pid}"),
             Self::Process { pid, name } => format!("signal process {pid} ({name})"),
             Self::Container(name) => format!("touch the container {}", quote(name)),
+            Self::Namespace(name) => format!("touch the namespace {}", quote(name)),
+            Self::Node(name) => format!("touch the node {}", quote(name)),
             Self::Consent(purpose) => purpose.clone(),
             Self::Commands => "run commands under `--untrusted`".to_owned(),
         }
@@ -94,6 +101,13 @@ pub struct Grants {
     pub processes: Vec<String>,
     /// Globs over names, in which `*` is any text.
     pub containers: Vec<String>,
+    pub namespaces: Vec<String>,
+    /// Globs, like `containers`.
+    pub nodes: Vec<String>,
+    /// The kubeconfig context of the cluster that may be used from outside.
+    pub context: Option<String>,
+    /// The image that carries faults into pods.
+    pub agent_image: Option<String>,
     pub yes: bool,
     /// The caller is not a person, so commands need a grant too.
     pub untrusted: bool,
@@ -113,6 +127,8 @@ impl Grants {
             Need::Process { pid, name } => self.pids.contains(pid) || self.processes.contains(name),
             Need::Target { host, port } => self.targets.iter().any(|grant| names_target(grant, host, *port)),
             Need::Container(name) => self.containers.iter().any(|glob| fits_glob(glob, name)),
+            Need::Namespace(name) => self.namespaces.contains(name),
+            Need::Node(name) => self.nodes.iter().any(|glob| fits_glob(glob, name)),
             Need::Consent(_) => self.yes,
             Need::Commands => self.commands || !self.untrusted,
         }

@@ -33,6 +33,18 @@ pub(crate) struct GrantFlags {
     /// Allow touching containers whose name fits, and anything inside them; * is any text
     #[arg(long, global = true, value_name = "GLOB", value_delimiter = ',')]
     allow_container: Vec<String>,
+    /// Allow touching this Kubernetes namespace, and anything in its pods
+    #[arg(long, global = true, value_name = "NAME", value_delimiter = ',')]
+    allow_namespace: Vec<String>,
+    /// Allow touching Kubernetes nodes whose name fits; * is any text
+    #[arg(long, global = true, value_name = "GLOB", value_delimiter = ',')]
+    allow_node: Vec<String>,
+    /// Use the cluster of this kubeconfig context
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The image of Squall that carries faults into pods
+    #[arg(long, global = true, value_name = "IMAGE")]
+    agent_image: Option<String>,
     /// Allow what is irreversible, large or long
     #[arg(long, global = true)]
     yes: bool,
@@ -51,6 +63,10 @@ impl GrantFlags {
             pids: self.allow_pid.clone(),
             processes: self.allow_process.clone(),
             containers: self.allow_container.clone(),
+            namespaces: self.allow_namespace.clone(),
+            nodes: self.allow_node.clone(),
+            context: self.context.clone(),
+            agent_image: self.agent_image.clone(),
             yes: self.yes,
             untrusted: self.untrusted,
             commands: self.allow_commands,

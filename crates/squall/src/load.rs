@@ -54,7 +54,7 @@ impl Shown {
 
 /// Prints every problem. Fails if any is an error, or under `--strict` a warning.
 pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
-    let (registry, env) = (squall_faults::registry(), |name: &str| std::env::var(name).ok());
+    let (registry, env) = (crate::kinds::registry(), |name: &str| std::env::var(name).ok());
     let reader = Reader {
         registry: &registry,
         env: &env,

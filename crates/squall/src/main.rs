@@ -7,6 +7,7 @@ mod detached;
 mod failure;
 mod flags;
 mod home;
+mod kinds;
 mod load;
 mod output;
 mod params;

@@ -24,11 +24,12 @@ use crate::{output, signals};
 
 /// Resolves a scenario's targets. Changes nothing, and does not need the journal.
 pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Result<Vec<PlannedFault>, FaultError> {
-    squall_engine::plan(&loaded.scenario, &loaded.folder, grants, &resources(loaded)).await
+    squall_engine::plan(&loaded.scenario, &loaded.folder, grants, &resources(loaded, grants)).await
 }
 
-fn resources(loaded: &Loaded) -> Resources {
+fn resources(loaded: &Loaded, grants: &Grants) -> Resources {
     let mut resources = loaded.resources.clone();
+    resources.insert(Arc::new(squall_k8s::Access::new(grants)));
     if let Ok(home) = Home::locate() {
         resources.insert(Arc::new(StateFolder(home)));
     }
@@ -150,7 +151,7 @@ impl Runner {
             grants: self.grants.clone(),
             ledger: session.clone(),
             env: vec![("SQUALL_BIN".to_owned(), squall_os::own_binary().into())],
-            resources: resources(loaded),
+            resources: resources(loaded, &self.grants),
             stop: session.stop_requests(),
         };
         let mut recorder = Recorder::start(&self.store, session.key, loaded.scenario.faults.len() == 1)?;

@@ -64,6 +64,11 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// For libraries that build their own TLS set-up. Calling it again does nothing.
+pub fn install_provider() {
+    let _ = CryptoProvider::clone(&provider()).install_default();
+}
+
 /// `role` names the file in an error.
 fn read(path: &Path, role: &str) -> Result<Vec<u8>, String> {
     let cannot_read = |why: String| format!("cannot read the {role} {}: {why}", path.display());

@@ -77,7 +77,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     if let Some(url) = &args.target {
         checks.push(Check::new("target", try_target(url).await, Level::Fail));
     }
-    let (registry, mut known) = (squall_faults::registry(), Known::default());
+    let (registry, mut known) = (crate::kinds::registry(), Known::default());
     let host_checks = checks.len();
     for kind in registry.kinds() {
         let is_used = used.iter().any(|name| name == kind.about.name);

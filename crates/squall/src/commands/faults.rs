@@ -20,7 +20,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
-    let registry = squall_faults::registry();
+    let registry = crate::kinds::registry();
     let kinds = registry.kinds();
     match &args.kind {
         Some(name) => {

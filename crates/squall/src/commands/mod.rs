@@ -52,7 +52,7 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Completions(args) => completions::execute(&args, output),
         Command::Worker => Ok(squall_faults::work()),
         Command::Schema => {
-            print_json(&squall_core::scenario::json_schema(&squall_faults::registry()));
+            print_json(&squall_core::scenario::json_schema(&crate::kinds::registry()));
             Ok(Exit::Success)
         }
         Command::Version => {

@@ -54,7 +54,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
-    let registry = squall_faults::registry();
+    let registry = crate::kinds::registry();
     let kind = registry.find(&args.kind)?;
     let name = args.name.clone().or(args.bare_name.clone()).unwrap_or_else(|| args.kind.replace('.', "-"));
     let name = name.strip_suffix(ENDING).unwrap_or(&name);

@@ -36,7 +36,7 @@ impl Store {
     pub(crate) fn open() -> Outcome<Arc<Self>> {
         let home = Home::open()?;
         let journal = Journal::open(home.path())?;
-        let registry = squall_engine::EndCommands::register(squall_faults::registry());
+        let registry = squall_engine::EndCommands::register(crate::kinds::registry());
         Ok(Arc::new(Self {
             home,
             control: journal.control().clone(),

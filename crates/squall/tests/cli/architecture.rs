@@ -6,13 +6,14 @@ use std::path::Path;
 use crate::support::{Sandbox, repository};
 
 /// Each library crate, with the only ones of ours that it may depend on.
-const MAY_USE: [(&str, &[&str]); 9] = [
+const MAY_USE: [(&str, &[&str]); 10] = [
     ("squall-core", &[]),
     ("squall-os", &[]),
     ("squall-proxy", &[]),
     ("squall-failpoint", &[]),
     ("squall-compat", &["squall-core", "squall-proxy"]),
     ("squall-journal", &["squall-core", "squall-os"]),
+    ("squall-k8s", &["squall-core", "squall-os"]),
     ("squall-report", &["squall-core"]),
     ("squall-engine", &["squall-core", "squall-os", "squall-proxy"]),
     ("squall-faults", &["squall-core", "squall-os", "squall-proxy"]),

@@ -135,7 +135,7 @@ fn kind_command(name: &'static str, kind: &KindEntry) -> Command {
 
 impl clap::Subcommand for TypedFault {
     fn augment_subcommands(mut create: Command) -> Command {
-        let registry = squall_faults::registry();
+        let registry = crate::kinds::registry();
         for kind in registry.kinds() {
             create = match kind.about.name.split_once('.') {
                 None => create.subcommand(kind_command(kind.about.name, kind)),

@@ -90,7 +90,7 @@ pub(crate) struct Job {
 
 impl Job {
     fn load(&self) -> Outcome<Loaded> {
-        let (registry, env) = (squall_faults::registry(), |name: &str| std::env::var(name).ok());
+        let (registry, env) = (crate::kinds::registry(), |name: &str| std::env::var(name).ok());
         let reader =
             Reader { registry: &registry, env: &env, overrides: &[], dialect: squall_compat::dialect };
         let (kind, source) = (registry.find(&self.fault.kind)?, Rc::new(Source::default()));

@@ -19,40 +19,56 @@ impl Sandbox {
     }
 }
 
-/// A real engine with the image `lab/busybox`, which serves its host name on port 8080.
-pub(crate) struct DockerLab(TempDir);
+/// What one of the scripts in `tests/lab` has started. It ends with this.
+pub(super) struct Lab {
+    kind: &'static str,
+    folder: TempDir,
+}
 
-impl DockerLab {
-    pub(crate) fn up() -> Self {
+impl Lab {
+    pub(super) fn up(kind: &'static str) -> Self {
         // The path goes into those of sockets, so it must be short.
-        let lab = Self(tempfile::Builder::new().prefix("lab").tempdir_in("/tmp").unwrap());
+        let lab = Self { kind, folder: tempfile::Builder::new().prefix("lab").tempdir_in("/tmp").unwrap() };
         assert!(
             lab.script("up").stdout(Stdio::null()).status().unwrap().success(),
-            "the Docker lab did not start"
+            "the {kind} lab did not start"
         );
         lab
     }
 
-    fn script(&self, action: &str) -> Command {
-        let mut command = Command::new(repository().join("tests/lab/docker"));
-        command.arg(action).arg(self.0.path());
+    pub(super) fn script(&self, action: &str) -> Command {
+        let mut command = Command::new(repository().join("tests/lab").join(self.kind));
+        command.arg(action).arg(self.folder.path());
         command
+    }
+
+    pub(super) fn sandbox(&self) -> Sandbox {
+        Sandbox::new().within(&self.script("exec"))
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        let _ = self.script("down").status();
+    }
+}
+
+/// A real engine with the image `lab/busybox`, which serves its host name on port 8080.
+pub(crate) struct DockerLab(Lab);
+
+impl DockerLab {
+    pub(crate) fn up() -> Self {
+        Self(Lab::up("docker"))
     }
 
     /// Its commands run beside the engine, where containers' PIDs and addresses are valid.
     pub(crate) fn sandbox(&self) -> Sandbox {
-        Sandbox::new().within(&self.script("exec"))
+        self.0.sandbox()
     }
 
     /// A `DOCKER_HOST` that works from outside too.
     pub(crate) fn host(&self) -> String {
-        format!("unix://{}/docker-state/docker.sock", self.0.path().display())
-    }
-}
-
-impl Drop for DockerLab {
-    fn drop(&mut self) {
-        let _ = self.script("down").status();
+        format!("unix://{}/docker-state/docker.sock", self.0.folder.path().display())
     }
 }
 

@@ -1,6 +1,7 @@
 //! A scratch folder with its own `SQUALL_HOME`, and ways to run Squall in it.
 
 mod by_hand;
+mod cluster;
 mod failpoint;
 mod lab;
 mod process;
@@ -13,6 +14,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+pub(crate) use cluster::Tenant;
 pub(crate) use failpoint::FailpointService;
 pub(crate) use lab::{DockerLab, Netns};
 pub(crate) use process::{Owned, Signal, Victim, is_running, is_stopped, signal, signal_group, try_signal};

@@ -1,0 +1,16 @@
+//! Squall's Kubernetes kinds, and faults inside pods. They need no CRD and no agent on the nodes.
+//!
+//! This crate is internal to the `squall` binary and offers no stable Rust API.
+
+mod cluster;
+mod pods;
+mod rights;
+mod route;
+
+pub use route::Access;
+use squall_core::fault::Registry;
+
+/// Adds each kind, which is one file and one line here.
+pub fn register(registry: Registry) -> Registry {
+    registry
+}

@@ -1,0 +1,7 @@
+//! Every fault kind that this program knows.
+
+use squall_core::fault::Registry;
+
+pub(crate) fn registry() -> Registry {
+    squall_k8s::register(squall_faults::registry())
+}
