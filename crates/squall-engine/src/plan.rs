@@ -27,6 +27,9 @@ pub async fn plan(
     resources: &Resources,
 ) -> Result<Vec<PlannedFault>, FaultError> {
     Generator::check(scenario, folder).map_err(FaultError::Failed)?;
+    for probe in &scenario.probes {
+        crate::probe::cluster::try_access(&probe.check, resources).await?;
+    }
     let mut planned = Vec::new();
     for (index, fault) in scenario.outline.faults.iter().enumerate() {
         let site = site(scenario, index, folder, grants, resources);

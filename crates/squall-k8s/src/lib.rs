@@ -6,6 +6,7 @@ mod cluster;
 mod pods;
 mod rights;
 mod route;
+mod watch;
 
 pub use route::Access;
 use squall_core::fault::Registry;

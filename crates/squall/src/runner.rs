@@ -9,7 +9,7 @@ use squall_core::event::{Event, Outcome as Ended, Sink};
 use squall_core::fault::{Effect, FaultError, Resources, Reversal, StateFolder};
 use squall_core::policy::Grants;
 use squall_core::result::RunResult;
-use squall_core::scenario::Scenario;
+use squall_core::scenario::{ClusterView, Scenario};
 use squall_core::words::quote;
 use squall_engine::{PlannedFault, Setting};
 use squall_journal::{Ending, NewRun, RunType, Status};
@@ -29,7 +29,9 @@ pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Result<Vec<Planned
 
 fn resources(loaded: &Loaded, grants: &Grants) -> Resources {
     let mut resources = loaded.resources.clone();
-    resources.insert(Arc::new(squall_k8s::Access::new(grants)));
+    let access = Arc::new(squall_k8s::Access::new(grants));
+    resources.insert(Arc::new(ClusterView(access.clone())));
+    resources.insert(access);
     if let Ok(home) = Home::locate() {
         resources.insert(Arc::new(StateFolder(home)));
     }

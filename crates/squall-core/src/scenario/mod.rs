@@ -1,5 +1,6 @@
 //! A scenario that has been read and checked, ready for the engine.
 
+mod cluster;
 mod file;
 mod load;
 mod overrides;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use cluster::{ClusterView, ReadyCheck, ServicePort, Watch};
 pub use load::{Generator, Load, LoadRequest, Pace, Program, Tool, Traffic};
 pub use overrides::Override;
 pub use probe::{BodyRules, Check, CommandCheck, GrpcCheck, HttpCheck, JsonRule, Probe};

@@ -8,11 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 
+use super::cluster::{ReadyCheck, ServicePort, Via};
 use super::prometheus::{Comparison, PrometheusAccess, PrometheusCheck, Threshold};
 use crate::address::{HostPort, WebUrl};
 use crate::diagnostic::Invalid;
 use crate::document::OneOrMany;
 use crate::outline::Mode;
+use crate::pods::PodSelector;
 use crate::secrets::Text;
 use crate::units::Dur;
 use crate::web::{Headers, Method, StatusPattern};
@@ -33,6 +35,9 @@ pub enum Check {
     Tcp(HostPort),
     Grpc(Box<GrpcCheck>),
     Prometheus(Box<PrometheusCheck>),
+    Ready(Box<ReadyCheck>),
+    /// Through the cluster's API server.
+    Service(ServicePort, Box<HttpCheck>),
 }
 
 impl Check {
@@ -40,6 +45,8 @@ impl Check {
     pub fn describe(&self) -> String {
         match self {
             Self::Http(http) => format!("{} {}", http.method.0, http.url),
+            Self::Service(_, http) => format!("{} {} through the cluster", http.method.0, http.url),
+            Self::Ready(check) => format!("the Ready pods of {}", check.pods),
             Self::Command(_) => "a command".to_owned(),
             Self::Tcp(address) => format!("TCP {address}"),
             Self::Grpc(grpc) => format!("gRPC health of {}", grpc.url),
@@ -52,7 +59,7 @@ impl Check {
     pub fn address(&self) -> Option<&HostPort> {
         match self {
             Self::Http(http) => Some(http.url.address()),
-            Self::Command(_) => None,
+            Self::Command(_) | Self::Ready(_) | Self::Service(..) => None,
             Self::Tcp(address) => Some(address),
             Self::Grpc(grpc) => Some(grpc.url.address()),
             Self::Prometheus(check) => Some(check.server.url.address()),
@@ -266,6 +273,7 @@ pub(super) enum ProbeType {
     Tcp,
     Grpc,
     Prometheus,
+    K8s,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -279,11 +287,11 @@ pub(super) struct ProbeEntry {
     pub(super) probe_type: Option<ProbeType>,
     /// When it samples. Default: continuous.
     pub(super) mode: Option<Mode>,
-    /// The time between the starts of two samples. Default: 200ms, or 1s for prometheus.
+    /// The time between the starts of two samples. Default: 200ms, or 1s for prometheus and k8s.
     pub(super) interval: Option<Dur>,
     /// How long a sample may take, body included. Default: 2s.
     pub(super) timeout: Option<Dur>,
-    /// How many samples may be under way at once. Default: 256, or 1 for cmd and 4 for prometheus.
+    /// How many samples may be under way at once. Default: 256, or 1 for cmd and 4 for prometheus and k8s.
     pub(super) max_in_flight: Option<u32>,
     /// http: the URL to call. grpc: the server's, as `http://HOST:PORT` or with `https`.
     /// prometheus: the server's, without `/api/v1`.
@@ -307,6 +315,10 @@ pub(super) struct ProbeEntry {
     #[serde(rename = "..access")]
     #[schemars(flatten)]
     pub(super) access: PrometheusAccess,
+    /// http: `cluster` reaches the Service that `url` names through the API server, as from outside a cluster.
+    pub(super) via: Option<Via>,
+    /// k8s: the pods to count.
+    pub(super) pods: Option<PodSelector>,
     /// What makes a sample healthy.
     pub(super) expect: Option<Expect>,
 }
@@ -325,4 +337,6 @@ pub(super) struct Expect {
     pub(super) operator: Option<Comparison>,
     /// prometheus: the number to compare with.
     pub(super) value: Option<Threshold>,
+    /// k8s: how many pods must be Ready. Default: as many as their workloads want, and at least one.
+    pub(super) ready: Option<u32>,
 }

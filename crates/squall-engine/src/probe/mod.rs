@@ -1,5 +1,6 @@
 //! Takes one sample of one probe. A probe reports what it saw and never judges a run.
 
+pub(crate) mod cluster;
 mod grpc;
 mod http;
 pub(crate) mod prometheus;
@@ -13,7 +14,7 @@ use squall_core::address::{HostPort, Upstream};
 use squall_core::event::Sample;
 use squall_core::fault::{Holder, Undo};
 use squall_core::outline::Phase;
-use squall_core::scenario::{Check, CommandCheck, Scenario};
+use squall_core::scenario::{Check, CommandCheck, HttpCheck, ReadyCheck, Scenario, ServicePort, Watch};
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::quote;
@@ -60,6 +61,8 @@ enum Prober {
     Tcp(HostPort),
     Grpc(Box<GrpcProbe>),
     Prometheus(Box<PrometheusProbe>),
+    Ready(Arc<dyn Watch>, Box<ReadyCheck>),
+    Service(Arc<dyn Watch>, ServicePort, Box<HttpCheck>),
 }
 
 struct Ready {
@@ -145,6 +148,10 @@ impl Prober {
                 api: Api::new(&check.server, redactor, setting)?,
                 check: (**check).clone(),
             })),
+            Check::Ready(check) => Self::Ready(cluster::view(&setting.resources)?, check.clone()),
+            Check::Service(service, check) => {
+                Self::Service(cluster::view(&setting.resources)?, service.clone(), check.clone())
+            }
             Check::Tcp(address) => Self::Tcp(address.clone()),
             Check::Command(check) => Self::Command {
                 shell: Shell {
@@ -166,6 +173,10 @@ impl Prober {
             Self::Command { shell, check, mark } => run_command(shell, check, mark).await,
             Self::Grpc(probe) => probe.attempt().await,
             Self::Prometheus(probe) => probe.attempt(status).await,
+            Self::Ready(view, check) => cluster::count_ready(view.as_ref(), check).await,
+            Self::Service(view, service, check) => {
+                cluster::call_service(view.as_ref(), service, check, status).await
+            }
             Self::Tcp(address) => connect(address).await,
         }
     }

@@ -6,23 +6,29 @@ use super::Draft;
 use crate::diagnostic::Invalid;
 use crate::document::{Node, decode};
 use crate::outline::{Mode, ProbeOutline};
+use crate::pods::PodSelector;
+use crate::policy::Need;
 use crate::scenario::probe::{ProbeEntry, ProbeType};
-use crate::scenario::{Check, CommandCheck, GrpcCheck, HttpCheck, Probe, Prometheus, PrometheusCheck};
+use crate::scenario::{
+    Check, CommandCheck, GrpcCheck, HttpCheck, Probe, Prometheus, PrometheusCheck, ReadyCheck, ServicePort,
+};
 use crate::units::Dur;
 use crate::web::StatusPattern;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(200);
 /// A metric moves only when it is scraped, yet the default baseline and recover phases need a few samples.
-const PROMETHEUS_INTERVAL: Duration = Duration::from_secs(1);
+const PASSIVE_INTERVAL: Duration = Duration::from_secs(1);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 const SHORTEST: Duration = Duration::from_millis(1);
 
 /// A type's name, the keys of its own with the required one first, and its keys under `expect`.
 type Keys = (&'static str, &'static [&'static str], &'static [&'static str]);
-const HTTP: Keys = ("http", &["url", "method", "headers", "body", "caFile"], &["status", "body", "json"]);
+const HTTP: Keys =
+    ("http", &["url", "method", "headers", "body", "caFile", "via"], &["status", "body", "json"]);
 const CMD: Keys = ("cmd", &["command"], &["contains"]);
 const TCP: Keys = ("tcp", &["address"], &[]);
 const GRPC: Keys = ("grpc", &["url", "service", "headers", "caFile"], &[]);
+const K8S: Keys = ("k8s", &["pods"], &["ready"]);
 const PROMETHEUS: Keys = (
     "prometheus",
     &["url", "query", "datasource", "token", "username", "password", "headers", "caFile"],
@@ -58,8 +64,8 @@ impl Draft<'_> {
             mode => mode.unwrap_or(Mode::Continuous),
         };
         let name = self.probe_name(node, place, is_gate, mode);
-        let is_passive = entry.probe_type == Some(ProbeType::Prometheus);
-        let usual_interval = if is_passive { PROMETHEUS_INTERVAL } else { DEFAULT_INTERVAL };
+        let is_passive = matches!(entry.probe_type, Some(ProbeType::Prometheus | ProbeType::K8s));
+        let usual_interval = if is_passive { PASSIVE_INTERVAL } else { DEFAULT_INTERVAL };
         let interval = self.at_least_shortest(entry.interval, node, "interval").unwrap_or(usual_interval);
         let timeout = self.at_least_shortest(entry.timeout, node, "timeout").unwrap_or(DEFAULT_TIMEOUT);
         let max_in_flight = entry.max_in_flight.map(|most| self.how_many(most, node, "maxInFlight"));
@@ -76,11 +82,15 @@ impl Draft<'_> {
                 node,
                 node.origin_of("query"),
             ),
+            Check::Ready(check) => self.needs([check.pods.need()], node.origin_of("pods")),
+            Check::Service(service, _) => {
+                self.needs([Need::Namespace(service.namespace.to_string())], node.origin_of("url"))
+            }
             Check::Tcp(address) => self.uses_address(address, node.origin_of("address")),
         }
         let max_in_flight = max_in_flight.unwrap_or(match check {
             Check::Command(_) => 1,
-            Check::Prometheus(_) => 4,
+            Check::Prometheus(_) | Check::Ready(_) => 4,
             _ => 256,
         });
         self.scenario.outline.probes.push(ProbeOutline {
@@ -133,7 +143,25 @@ impl Draft<'_> {
                     body_rules: expect.body.unwrap_or_default(),
                     json_rules: expect.json.unwrap_or_default().0,
                 });
-                (HTTP, check.map(|check| Check::Http(Box::new(check))))
+                match check.map(Box::new) {
+                    Some(check) if entry.via.is_some() => {
+                        let service = self
+                            .found
+                            .value(node.origin_of("url"), ServicePort::of(&check.url, &check.headers))?;
+                        (HTTP, Some(Check::Service(service, check)))
+                    }
+                    check => (HTTP, check.map(Check::Http)),
+                }
+            }
+            ProbeType::K8s => {
+                let problems = entry.pods.iter().flat_map(PodSelector::check).collect();
+                self.found.accept(node.get("pods").unwrap_or(node), problems).then_some(())?;
+                (
+                    K8S,
+                    entry
+                        .pods
+                        .map(|pods| Check::Ready(Box::new(ReadyCheck { pods, at_least: expect.ready }))),
+                )
             }
             ProbeType::Cmd | ProbeType::Command => {
                 let contains = expect.contains.map(|needle| needle.0);
@@ -181,7 +209,7 @@ impl Draft<'_> {
         // Types share some keys, and each is reported once.
         let mut settled = own_keys.to_vec();
         for (other, keys, expectations) in
-            [HTTP, CMD, TCP, GRPC, PROMETHEUS].into_iter().filter(|keys| keys.0 != own)
+            [HTTP, CMD, TCP, GRPC, PROMETHEUS, K8S].into_iter().filter(|keys| keys.0 != own)
         {
             let expectations = expectations.iter().filter_map(|key| node.get("expect")?.entry(key));
             for entry in keys

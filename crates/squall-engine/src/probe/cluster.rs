@@ -1,0 +1,52 @@
+//! The `k8s` probe, and the `http` probe that reaches a Service through the API server.
+
+use std::sync::Arc;
+
+use squall_core::fault::{FaultError, Resources};
+use squall_core::scenario::{Check, ClusterView, HttpCheck, ReadyCheck, ServicePort, Watch};
+use squall_core::words::count;
+use url::Position;
+
+use super::{Failure, INSPECTED_BYTES};
+
+pub(super) fn view(resources: &Resources) -> Result<Arc<dyn Watch>, String> {
+    resources.get::<ClusterView>().map(|view| view.0.clone()).ok_or("it was given no cluster".to_owned())
+}
+
+/// Finds out ahead of the run whether a probe may do what it takes. Changes nothing.
+pub(crate) async fn try_access(check: &Check, resources: &Resources) -> Result<(), FaultError> {
+    let view = || view(resources).map_err(FaultError::Failed);
+    match check {
+        Check::Ready(check) => view()?.may_count(&check.pods).await,
+        Check::Service(service, check) => view()?.may_call(service, &check.method.0).await,
+        _ => Ok(()),
+    }
+}
+
+pub(super) async fn count_ready(view: &dyn Watch, check: &ReadyCheck) -> Result<(), Failure> {
+    let (ready, wanted) = view.readiness(&check.pods).await.map_err(Failure::Unhealthy)?;
+    let least = check.at_least.map_or(wanted.max(1), u64::from);
+    if ready >= least {
+        Ok(())
+    } else {
+        Err(Failure::Unhealthy(format!("{} Ready, expected {least}", count(ready, "pod"))))
+    }
+}
+
+pub(super) async fn call_service(
+    view: &dyn Watch,
+    service: &ServicePort,
+    check: &HttpCheck,
+    status: &mut Option<u16>,
+) -> Result<(), Failure> {
+    let mut request =
+        http::Request::new(check.body.as_ref().map(|body| body.expose().into()).unwrap_or_default());
+    let target = check.url.expose()[Position::BeforePath..Position::AfterQuery].parse();
+    *request.uri_mut() = target.map_err(|_| Failure::CannotRun("its path is not valid".to_owned()))?;
+    (*request.method_mut(), *request.headers_mut()) = (check.method.0.clone(), check.headers.0.clone());
+    let (code, body) = view.call(service, request, INSPECTED_BYTES).await.map_err(Failure::Unhealthy)?;
+    check
+        .check_status(*status.insert(code))
+        .and_then(|()| check.check_body(&body))
+        .map_err(Failure::Unhealthy)
+}
