@@ -53,6 +53,8 @@ pub fn registry() -> Registry {
         .with::<port::occupy::PortOccupy>()
         .with::<net::partition::Partition>()
         .with::<net::loss::Loss>()
+        .with::<net::dns::block::Block>()
+        .with::<net::dns::redirect::Override>()
 }
 
 /// The whole life of a worker process. Its threads still run on return, so the caller must exit.

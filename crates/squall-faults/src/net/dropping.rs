@@ -12,7 +12,7 @@ pub(super) const OWNER_TABLES: &str = "nftables and its owner tables (Linux 5.13
 /// The priority of a packet that is to be lost as it leaves.
 pub(super) const DOOMED: u32 = 0x5351_0000;
 /// No interface has this index, so a packet that is sent there is gone.
-const NOWHERE: u32 = i32::MAX as u32;
+pub(super) const NOWHERE: u32 = i32::MAX as u32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Manner {

@@ -1,6 +1,7 @@
 //! The `net.*` and `dns.*` kinds. They speak netlink themselves, and need neither `nft` nor `tc`.
 
 mod address;
+pub(crate) mod dns;
 mod dropping;
 mod filter;
 pub(crate) mod loss;

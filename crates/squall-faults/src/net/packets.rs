@@ -18,7 +18,7 @@ use crate::docker::engine::Engine;
 const MOST_ENTRIES: usize = 32;
 const SSH: u16 = 22;
 /// How long after its time the kernel ends a fault by itself, in case its runner is frozen.
-const GRACE: Duration = Duration::from_secs(5);
+pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Packets {

@@ -56,7 +56,7 @@ impl Rule {
     }
 
     /// `header` is 1 for the network's and 2 for the transport's.
-    fn load(self, header: u32, offset: u32, length: usize) -> Self {
+    pub(in crate::net) fn load(self, header: u32, offset: u32, length: usize) -> Self {
         self.expression("payload", |fields| {
             fields.number(1, REGISTER).number(2, header).number(3, offset).number(4, length as u32)
         })
@@ -66,7 +66,7 @@ impl Rule {
         self.expression("immediate", |fields| fields.number(1, REGISTER).nest(2, &data(value)))
     }
 
-    fn mask(self, mask: &[u8]) -> Self {
+    pub(in crate::net) fn mask(self, mask: &[u8]) -> Self {
         self.expression("bitwise", |fields| {
             let fields = fields.number(1, REGISTER).number(2, REGISTER).number(3, mask.len() as u32);
             fields.nest(4, &data(mask)).nest(5, &data(&vec![0; mask.len()]))
@@ -80,7 +80,7 @@ impl Rule {
         })
     }
 
-    fn compare(self, is: Is, value: &[u8]) -> Self {
+    pub(in crate::net) fn compare(self, is: Is, value: &[u8]) -> Self {
         self.expression("cmp", |fields| fields.number(1, REGISTER).number(2, is as u32).nest(3, &data(value)))
     }
 
