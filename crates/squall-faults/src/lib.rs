@@ -7,6 +7,7 @@ mod armed;
 mod average;
 mod cgroup;
 mod container;
+mod count;
 mod cpu;
 mod disk;
 mod docker;
@@ -44,6 +45,11 @@ pub fn registry() -> Registry {
         .with::<tcp::slow_close::SlowClose>()
         .with::<process::pause::Pause>()
         .with::<process::kill::Kill>()
+        .with::<docker::pause::Pause>()
+        .with::<docker::kill::Kill>()
+        .with::<docker::stop::Stop>()
+        .with::<docker::restart::Restart>()
+        .with::<docker::disconnect::Disconnect>()
         .with::<exec::Exec>()
         .with::<failpoint::Failpoint>()
         .with::<cpu::hog::CpuHog>()

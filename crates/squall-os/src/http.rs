@@ -22,6 +22,11 @@ pub fn http2_client(ca_file: Option<&Path>) -> Result<ClientBuilder, String> {
     Ok(with_tls(config).http2_prior_knowledge())
 }
 
+/// For a server that asks who calls. `folder` holds `ca.pem`, and may hold `cert.pem` with `key.pem`.
+pub fn mutual_client(folder: &Path) -> Result<ClientBuilder, String> {
+    tls::mutual_client(folder).map(with_tls)
+}
+
 /// For `http` URLs alone, which need not wait for the system's certificates to be read.
 pub fn client_without_tls() -> Result<ClientBuilder, String> {
     tls::client_trusting_nobody().map(with_tls)

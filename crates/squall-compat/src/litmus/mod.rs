@@ -1,5 +1,6 @@
 //! litmus-lite's scenario files and command line.
 
+mod docker;
 pub(crate) mod flags;
 mod host;
 pub(crate) mod http;
@@ -38,6 +39,7 @@ fn translate(document: &mut Node, found: &mut Diagnostics) {
         http::fill_defaults(fault);
         prefer_pid(fault);
         host::translate(fault);
+        docker::translate(fault);
         if let Some(start) = fault.remove("start") {
             let help =
                 "here all faults start together; write `apiVersion: squall/v1` to give each its own time";

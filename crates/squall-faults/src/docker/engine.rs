@@ -1,76 +1,155 @@
 //! A client for the few routes of the Docker Engine API that faults use.
 
+use std::error::Error;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use reqwest::{Client, Method, StatusCode};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use squall_core::fault::FaultError;
-use squall_core::words::quote;
+use squall_core::words::{printable, quote};
+use squall_os::plain;
 
-const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
+use super::endpoint::Endpoint;
+
+/// The newest API whose fields we use.
+const OUR_VERSION: (u32, u32) = (1, 48);
+/// Before it, the engine did not know which containers are removed on exit.
+const OLDEST_VERSION: (u32, u32) = (1, 25);
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 const LARGEST_ANSWER: usize = 16 << 20;
-
-/// Where an engine is. An undo keeps it, so that it reaches the same one.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Endpoint {
-    host: String,
-}
+/// As `docker ps` prints it.
+pub(super) const SHORT_ID: usize = 12;
 
 #[derive(Clone)]
 pub(crate) struct Engine {
-    pub(crate) endpoint: Endpoint,
+    pub(super) endpoint: Endpoint,
     client: Client,
     /// With the API version.
     base: String,
 }
 
+pub(super) struct Answer {
+    pub(super) status: StatusCode,
+    body: Value,
+}
+
+impl Answer {
+    /// The body of a success, or else the engine's complaint.
+    pub(super) fn accepted(self) -> Result<Value, String> {
+        if self.status.is_success() {
+            return Ok(self.body);
+        }
+        let message = self.body["message"]
+            .as_str()
+            .map(|message| format!(": {}", printable(&message.trim().chars().take(400).collect::<String>())));
+        Err(format!("Docker answered {}{}", self.status, message.unwrap_or_default()))
+    }
+}
+
+/// Whether Docker allows it as a container's name. It is then safe in a URL.
+pub(super) fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+}
+
 impl Engine {
     /// The engine that the `docker` command would use.
     pub(crate) async fn connect() -> Result<Self, String> {
-        let host = std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
-        Self::at(Endpoint { host: host.unwrap_or_else(|| DEFAULT_HOST.to_owned()) }).await
+        Self::at(Endpoint::current()?).await
     }
 
-    pub(crate) async fn at(endpoint: Endpoint) -> Result<Self, String> {
-        let socket = endpoint.host.strip_prefix("unix://").ok_or("DOCKER_HOST is not a Unix socket")?;
-        let client = squall_os::http::client_without_tls()?.unix_socket(socket).build();
-        let client = client.map_err(|error| error.to_string())?;
-        let mut engine = Self { endpoint, client, base: "http://docker".to_owned() };
-        let (_, version) = engine.call(Method::GET, "/version", ANSWER_LIMIT).await?;
-        engine.base += &format!("/v{}", version["ApiVersion"].as_str().ok_or("Docker names no API version")?);
+    pub(super) async fn at(endpoint: Endpoint) -> Result<Self, String> {
+        let (client, base) = endpoint.client()?;
+        let client = client.build().map_err(|error| error.to_string())?;
+        let mut engine = Self { endpoint, client, base };
+        let (about, host) = (engine.get("/version").await?, &engine.endpoint.host);
+        let about = about.accepted().map_err(|why| format!("cannot use the engine at {host}: {why}"))?;
+        let version = |key: &str| {
+            let (major, minor) = about[key].as_str()?.split_once('.')?;
+            Some((major.parse::<u32>().ok()?, minor.parse::<u32>().ok()?))
+        };
+        let newest = version("ApiVersion").ok_or_else(|| format!("what answers at {host} is not Docker"))?;
+        if newest < OLDEST_VERSION {
+            return Err(format!("Docker at {host} is too old\nhelp: Squall needs Docker 1.13 or newer"));
+        }
+        let (major, minor) = newest.min(OUR_VERSION).max(version("MinAPIVersion").unwrap_or_default());
+        engine.base += &format!("/v{major}.{minor}");
         Ok(engine)
     }
 
-    /// What `docker inspect` shows. A name that no container has is `NoMatch`.
+    /// What `docker inspect` shows for a name, or an id of at least 12 digits. If there is none, `NoMatch`.
     pub(crate) async fn inspect(&self, name: &str) -> Result<Value, FaultError> {
-        let missing = || FaultError::NoMatch(format!("there is no container {}", quote(name)));
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)) {
-            return Err(missing());
-        }
-        let path = format!("/containers/{name}/json");
-        match self.call(Method::GET, &path, ANSWER_LIMIT).await.map_err(FaultError::Failed)? {
-            (StatusCode::OK, container) => Ok(container),
-            (StatusCode::NOT_FOUND, _) => Err(missing()),
-            (status, answer) => {
-                Err(FaultError::Failed(format!("Docker answered {status}: {}", answer["message"])))
-            }
-        }
+        let found = self.find(name).await.map_err(FaultError::Failed)?;
+        found.ok_or_else(|| FaultError::NoMatch(format!("there is no container {}", quote(name))))
     }
 
-    async fn call(&self, method: Method, path: &str, limit: Duration) -> Result<(StatusCode, Value), String> {
-        let unreachable = |error: reqwest::Error| {
-            format!("cannot reach Docker at {}: {}", self.endpoint.host, error.without_url())
+    pub(super) async fn find(&self, name: &str) -> Result<Option<Value>, String> {
+        if !is_name(name) {
+            return Ok(None);
+        }
+        // Failing a name, the engine tries the start of an id, and `db` starts one id in 256.
+        let answer = self.get(&format!("/containers/{name}/json")).await?;
+        let starts_several = answer.body["message"]
+            .as_str()
+            .is_some_and(|message| message.to_ascii_lowercase().contains("multiple ids found"));
+        if answer.status == StatusCode::NOT_FOUND || starts_several {
+            return Ok(None);
+        }
+        let container = answer.accepted()?;
+        let (Some(real), Some(id)) = (container["Name"].as_str(), container["Id"].as_str()) else {
+            return Err(format!("cannot understand what Docker says of {}", quote(name)));
         };
-        let request = self.client.request(method, format!("{}{path}", self.base)).timeout(limit);
-        let (mut response, mut body) = (request.send().await.map_err(unreachable)?, Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+        let is_meant =
+            real.trim_start_matches('/') == name || (name.len() >= SHORT_ID && id.starts_with(name));
+        Ok(is_meant.then_some(container))
+    }
+
+    pub(super) async fn get(&self, path: &str) -> Result<Answer, String> {
+        self.call(Method::GET, path, &Value::Null, ANSWER_LIMIT).await
+    }
+
+    /// After an error the engine may or may not have acted. A null `body` is none.
+    pub(super) async fn post(&self, path: &str, body: &Value, limit: Duration) -> Result<Answer, String> {
+        self.call(Method::POST, path, body, limit).await
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: &Value,
+        limit: Duration,
+    ) -> Result<Answer, String> {
+        let explain = |error: reqwest::Error| self.explain(&error, limit);
+        let mut request = self.client.request(method, format!("{}{path}", self.base)).timeout(limit);
+        if !body.is_null() {
+            request = request.header("content-type", "application/json").body(body.to_string());
+        }
+        let (mut response, mut body) = (request.send().await.map_err(explain)?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(explain)? {
             body.extend_from_slice(&chunk);
             if body.len() > LARGEST_ANSWER {
                 return Err("Docker's answer is too large".to_owned());
             }
         }
-        Ok((response.status(), serde_json::from_slice(&body).unwrap_or_default()))
+        Ok(Answer { status: response.status(), body: serde_json::from_slice(&body).unwrap_or_default() })
+    }
+
+    fn explain(&self, error: &reqwest::Error, limit: Duration) -> String {
+        let host = &self.endpoint.host;
+        let causes = std::iter::successors(Some(error as &(dyn Error + 'static)), |&cause| cause.source());
+        let root = causes.last().unwrap_or(error);
+        let system = root.downcast_ref::<io::Error>();
+        match system.map(io::Error::kind) {
+            _ if error.is_timeout() => format!("Docker at {host} did not answer within {}s", limit.as_secs()),
+            Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => format!(
+                "no Docker engine listens at {host}\nhelp: start Docker, or name another with `DOCKER_HOST` or `DOCKER_CONTEXT`"
+            ),
+            Some(ErrorKind::PermissionDenied) => format!(
+                "this user may not use Docker at {host}\nhelp: join the group that owns the socket, usually `docker`, or run Squall as root"
+            ),
+            _ => format!("cannot reach Docker at {host}: {}", system.map_or_else(|| root.to_string(), plain)),
+        }
     }
 }

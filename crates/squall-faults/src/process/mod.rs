@@ -4,19 +4,17 @@ pub(crate) mod kill;
 pub(crate) mod pause;
 
 use std::io;
-use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use squall_core::diagnostic::{Invalid, Problem};
+use squall_core::diagnostic::Problem;
 use squall_core::fault::{Declaration, FaultError, Plan, Site};
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
 use squall_core::words::quote;
 use squall_os::{Callers, Group, ProcessId, ServiceGroups, Surveyed, plain};
 
-const MOST_TARGETS: usize = 256;
-const MOST_LISTED: usize = 5;
+use crate::count::Count;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Selector {
@@ -34,29 +32,6 @@ pub(crate) struct Selector {
     service: Option<String>,
     /// How many may match, or `all` (up to 256). More is an error. Default: 1.
     count: Option<Count>,
-}
-
-#[derive(Clone, Copy)]
-struct Count(usize);
-
-squall_core::parsed_from_text!(Count, { "type": ["integer", "string"], "x-value": "number or all" });
-
-impl FromStr for Count {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let count = if text.trim().eq_ignore_ascii_case("all") {
-            Some(MOST_TARGETS)
-        } else {
-            text.trim().parse().ok()
-        };
-        count.filter(|count| (1..=MOST_TARGETS).contains(count)).map(Self).ok_or_else(|| {
-            Invalid::new(
-                format!("{} is not a count", quote(text)),
-                format!("write `all`, or a number from 1 to {MOST_TARGETS}"),
-            )
-        })
-    }
 }
 
 /// The processes that were chosen.
@@ -212,26 +187,14 @@ impl Selector {
                 process.spared.unwrap_or_default()
             )));
         }
-        let most = self.count.map_or(1, |count| count.0);
+        let most = self.count.unwrap_or(Count::ONE);
         // A person who has named PIDs has thereby said which of several is meant.
-        if chosen.len() > most && chosen.iter().any(|process| site.allowed_pids.contains(&process.id.pid)) {
+        if chosen.len() > most.0 && chosen.iter().any(|process| site.allowed_pids.contains(&process.id.pid)) {
             chosen.retain(|process| site.allowed_pids.contains(&process.id.pid));
         }
         match chosen.len() {
             0 => Err(FaultError::NoMatch(format!("found no match for {}", self.describe()))),
-            found if found > most => {
-                let listed: Vec<String> = chosen.iter().take(MOST_LISTED).map(name).collect();
-                let fix = if most == MOST_TARGETS {
-                    "narrow the selector"
-                } else {
-                    "narrow the selector, or set `count` to `all`"
-                };
-                Err(FaultError::Failed(format!(
-                    "found {found} matches for {}, and `count` allows {most}: {}\nhelp: {fix}",
-                    self.describe(),
-                    listed.join(", ")
-                )))
-            }
+            found if found > most.0 => Err(most.exceeded(&self.describe(), chosen.iter().map(name))),
             _ => Ok(chosen),
         }
     }

@@ -1,6 +1,7 @@
 //! Which certificates Squall trusts, and which it shows. No error quotes the content of a file.
 
 mod identity;
+mod mutual;
 mod self_signed;
 
 use std::io::Read;
@@ -14,6 +15,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 pub use self::identity::{server, server_with_new_ca};
+pub(crate) use self::mutual::mutual_client;
 use self::self_signed::AlsoSelfSigned;
 use crate::plain;
 

@@ -4,6 +4,8 @@ use std::fs;
 
 use crate::support::{Sandbox, repository};
 
+const ANY_CONTAINER: &str = "--allow-container=*";
+
 #[test]
 fn the_demo_breaks_the_naive_shop_and_not_the_resilient_one() {
     let sandbox = Sandbox::new();
@@ -19,10 +21,22 @@ fn the_demo_breaks_the_naive_shop_and_not_the_resilient_one() {
 fn every_example_is_valid_under_strict() {
     let examples = repository().join("examples");
     let checked = Sandbox::new()
-        .squall(&["validate", "--strict", "--yes", "--output", "json", examples.to_str().unwrap()])
+        .squall(&[
+            "validate",
+            "--strict",
+            "--yes",
+            ANY_CONTAINER,
+            "--output",
+            "json",
+            examples.to_str().unwrap(),
+        ])
         .exits(0)
         .json();
-    assert_eq!(checked["scenarios"].as_array().unwrap().len(), fs::read_dir(examples).unwrap().count());
+    let files =
+        [examples.join("compose"), examples].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
+    let scenarios =
+        files.filter(|file| file.as_ref().unwrap().path().to_string_lossy().ends_with(".chaos.yaml"));
+    assert_eq!(checked["scenarios"].as_array().unwrap().len(), scenarios.count());
 }
 
 #[test]
@@ -39,7 +53,7 @@ fn every_scenario_in_the_docs_is_valid_under_strict() {
         .collect();
     assert!(!scenarios.is_empty());
     for yaml in scenarios {
-        Sandbox::new().validate(yaml, &["--strict", "--yes"]).exits(0);
+        Sandbox::new().validate(yaml, &["--strict", "--yes", ANY_CONTAINER]).exits(0);
     }
 }
 
@@ -49,7 +63,7 @@ fn new_writes_a_valid_scenario_for_every_kind_and_never_overwrites() {
     for kind in sandbox.squall(&["faults", "--output", "json"]).exits(0).json().as_array().unwrap() {
         let made =
             sandbox.squall(&["new", "--kind", kind["kind"].as_str().unwrap(), "--beside", "chaos"]).exits(0);
-        sandbox.squall(&["validate", "--strict", "--yes", made.stdout.trim()]).exits(0);
+        sandbox.squall(&["validate", "--strict", "--yes", ANY_CONTAINER, made.stdout.trim()]).exits(0);
     }
     sandbox.write("mine.chaos.yaml", "kept");
     sandbox.squall(&["new", "--name", "mine"]).exits(1).says("already exists");

@@ -1,0 +1,219 @@
+//! What the kinds share once containers are chosen: a change under a lease, its watch, and its undo.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use squall_core::fault::{Active, Context, Effect, FaultError, Injection, Undo};
+use tokio::time::{Instant, sleep};
+
+use super::endpoint::Endpoint;
+use super::engine::Engine;
+use super::seen::Seen;
+use super::selector::Targets;
+
+/// How long the engine has for a change, beyond any grace that the container gets.
+pub(super) const CHANGE_LIMIT: Duration = Duration::from_secs(30);
+/// How long an undo looks out for a change whose request was broken off.
+const SETTLING: Duration = Duration::from_secs(5);
+pub(super) const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+/// One life of one container on one engine.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Subject {
+    endpoint: Endpoint,
+    id: String,
+    started_at: String,
+}
+
+impl Subject {
+    pub(super) fn new(engine: &Engine, container: &Seen) -> Self {
+        let (id, started_at) = (container.id().to_owned(), container.started_at().to_owned());
+        Self { endpoint: engine.endpoint.clone(), id, started_at }
+    }
+
+    pub(super) fn was_restarted(&self, now: &Seen) -> bool {
+        now.started_at() != self.started_at
+    }
+}
+
+#[async_trait]
+pub(super) trait Restore: Sync {
+    fn subject(&self) -> &Subject;
+
+    /// How long the container may take over the change.
+    fn grace(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Takes the change back, and checks that. `false` if there is no sign that it was made.
+    async fn restore(&self, engine: &Engine, now: &Seen) -> Result<bool, String>;
+
+    /// A container that is gone has nothing to restore.
+    async fn undo(&self, injection: Injection) -> Result<(), String> {
+        let engine = Engine::at(self.subject().endpoint.clone()).await?;
+        let settled = Instant::now() + self.grace() + SETTLING;
+        while let Some(now) = engine.find(&self.subject().id).await? {
+            let was_made = self.restore(&engine, &Seen(now)).await?;
+            if was_made || injection == Injection::Finished || Instant::now() >= settled {
+                break;
+            }
+            sleep(LOOK_EVERY).await;
+        }
+        Ok(())
+    }
+}
+
+/// The container as it is by now, if it has not been removed.
+pub(super) async fn look(engine: &Engine, container: &Seen) -> Result<Option<Seen>, String> {
+    Ok(engine.find(container.id()).await?.map(Seen))
+}
+
+/// A request that changes a container.
+pub(super) struct Change<'a> {
+    pub(super) verb: &'a str,
+    pub(super) path: String,
+    pub(super) body: Value,
+    pub(super) grace: Duration,
+}
+
+impl<'a> Change<'a> {
+    /// One whose route ends in its verb.
+    pub(super) fn new(verb: &'a str, container: &Seen, query: &str) -> Self {
+        let path = format!("/containers/{}/{verb}{query}", container.id());
+        Self { verb, path, body: Value::Null, grace: Duration::ZERO }
+    }
+
+    /// One that stops the container, which gets its time to exit.
+    pub(super) fn graceful(verb: &'a str, container: &Seen) -> Self {
+        let grace = container.grace();
+        Self { grace, ..Self::new(verb, container, &format!("?t={}", grace.as_secs())) }
+    }
+
+    /// Sends it once `undo` is on record.
+    pub(super) async fn make(
+        self,
+        engine: &Engine,
+        container: &Seen,
+        undo: Undo,
+        cx: &Context,
+    ) -> Result<(), FaultError> {
+        let failed =
+            |why| FaultError::Failed(format!("cannot {} {}: {why}", self.verb, container.describe()));
+        let injecting = cx.leases.take(undo.claiming(container.claim())).await?;
+        let answer = engine.post(&self.path, &self.body, self.grace + CHANGE_LIMIT).await.map_err(failed)?;
+        // The engine may fail halfway. But if it declines, someone else got there first, and that is theirs to undo.
+        if answer.status.is_success() || answer.status.is_server_error() {
+            injecting.finish();
+        } else {
+            injecting.withdraw();
+        }
+        answer.accepted().map(drop).map_err(failed)
+    }
+}
+
+impl Targets {
+    /// Claims them all before any is changed, so that a clash names the other run and harms nothing.
+    pub(super) async fn claim(&self, cx: &Context) -> Result<(), FaultError> {
+        let undo = Undo::new(&(), format!("{} is claimed", self.describe()), "nothing".to_owned());
+        cx.leases
+            .take(Undo { claims: self.containers.iter().map(Seen::claim).collect(), ..undo })
+            .await?
+            .finish();
+        Ok(())
+    }
+
+    /// Like `claim`, for a change that would end a pause which is not ours.
+    pub(super) async fn claim_unpaused(&self, cx: &Context) -> Result<(), FaultError> {
+        self.claim(cx).await?;
+        match self.containers.iter().find(|container| container.is_paused()) {
+            Some(paused) => Err(FaultError::Failed(format!("{} is already paused", paused.describe()))),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks that the engine shows the change, and goes on checking.
+    ///
+    /// `lapse` gets a container as it was and as it is, and says why the change does not stand.
+    pub(super) async fn watch(
+        self,
+        state: &str,
+        lapse: impl Fn(&Seen, &Seen) -> Option<&'static str> + Send + Sync + 'static,
+    ) -> Result<Box<dyn Active>, FaultError> {
+        let watch = Watch { effect: self.effect(state), targets: self, lapse: Box::new(lapse), loss: None };
+        match watch.first_lapse().await.map_err(FaultError::Failed)? {
+            Some(lapse) => Err(FaultError::Failed(format!("the fault did not hold: {lapse}"))),
+            None => Ok(Box::new(watch)),
+        }
+    }
+
+    /// For use once the engine has shown every one of them in that state.
+    pub(super) fn effect(&self, state: &str) -> Effect {
+        let all = self.containers.len() as f64;
+        Effect::measured(true, all, all, "containers", format!("Docker showed {} {state}", self.describe()))
+    }
+}
+
+type Lapse = dyn Fn(&Seen, &Seen) -> Option<&'static str> + Send + Sync;
+
+struct Watch {
+    targets: Targets,
+    lapse: Box<Lapse>,
+    effect: Effect,
+    loss: Option<String>,
+}
+
+impl Watch {
+    async fn first_lapse(&self) -> Result<Option<String>, String> {
+        for before in &self.targets.containers {
+            let now = look(&self.targets.engine, before).await?;
+            if let Some(lapse) = now.map_or(Some("was removed"), |now| (self.lapse)(before, &now)) {
+                return Ok(Some(format!("{} {lapse}", before.describe())));
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[async_trait]
+impl Active for Watch {
+    /// A busy engine is no lapse, as long as it answers at the end.
+    async fn observe(&mut self) -> Option<String> {
+        self.loss = self.first_lapse().await.ok()?;
+        self.loss.clone()
+    }
+
+    async fn stop(&mut self) {
+        if self.loss.is_none() {
+            // It stands if this look fails, or is cut short.
+            self.loss = Some("Docker no longer answered".to_owned());
+            if let Ok(lapse) = self.first_lapse().await {
+                self.loss = lapse;
+            }
+        }
+    }
+
+    fn effect(&self) -> Effect {
+        self.effect.clone().unless_lost(self.loss.as_deref())
+    }
+}
+
+/// A fault that has acted once.
+pub(super) struct Done(pub(super) Effect);
+
+impl Active for Done {
+    fn effect(&self) -> Effect {
+        self.0.clone()
+    }
+}
+
+/// How a container that should have kept running has failed to.
+pub(super) fn ended(before: &Seen, now: &Seen) -> Option<&'static str> {
+    if now.is_running() {
+        (now.started_at() != before.started_at()).then_some("was restarted")
+    } else {
+        Some("has exited")
+    }
+}

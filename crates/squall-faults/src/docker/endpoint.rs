@@ -1,0 +1,134 @@
+//! Where the engine is, found as the `docker` command finds it.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf, absolute};
+
+use reqwest::ClientBuilder;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use squall_core::words::quote;
+use squall_os::{http, plain};
+
+const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
+const LARGEST_FILE: u64 = 4 << 20;
+
+/// An undo keeps it, so that it reaches the same engine from any folder and environment.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Endpoint {
+    /// `unix://PATH` or `tcp://HOST:PORT`.
+    pub(super) host: String,
+    /// The folder with `ca.pem`, `cert.pem` and `key.pem`, if the engine speaks TLS.
+    certificates: Option<PathBuf>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+impl Endpoint {
+    pub(super) fn current() -> Result<Self, String> {
+        let home = || std::env::home_dir().unwrap_or_default().join(".docker");
+        let config = variable("DOCKER_CONFIG").map_or_else(home, PathBuf::from);
+        let host = variable("DOCKER_HOST");
+        if host.is_none()
+            && let Some(context) = current_context(&config)?
+        {
+            return Self::of_context(&context, &config);
+        }
+        let certificates = (variable("DOCKER_TLS_VERIFY").or_else(|| variable("DOCKER_TLS")))
+            .map(|_| variable("DOCKER_CERT_PATH").map_or(config, PathBuf::from));
+        Self::new(host.as_deref().unwrap_or(DEFAULT_HOST), certificates, "`DOCKER_HOST`")
+    }
+
+    fn of_context(name: &str, config: &Path) -> Result<Self, String> {
+        // A context's folders are named by a hash of its name, which its file also holds.
+        for folder in fs::read_dir(config.join("contexts/meta")).into_iter().flatten().flatten() {
+            let context = read_json(&folder.path().join("meta.json")).unwrap_or_default();
+            if context["Name"] == name {
+                let certificates = config.join("contexts/tls").join(folder.file_name()).join("docker");
+                let host = context["Endpoints"]["docker"]["Host"].as_str().unwrap_or_default();
+                let source = format!("the Docker context {}", quote(name));
+                return Self::new(host, Some(certificates).filter(|folder| folder.is_dir()), &source);
+            }
+        }
+        Err(format!(
+            "there is no Docker context {} in {}\nhelp: `docker context ls` lists them",
+            quote(name),
+            config.display()
+        ))
+    }
+
+    /// Errors leave the host out, since it may hold a password.
+    fn new(host: &str, certificates: Option<PathBuf>, source: &str) -> Result<Self, String> {
+        let unusable = || {
+            format!(
+                "{source} is not the address of an engine\nhelp: write `unix:///PATH` or `tcp://HOST:PORT`"
+            )
+        };
+        match host.trim().split_once("://").unwrap_or(("tcp", host.trim())) {
+            ("unix", path) => {
+                let path = absolute(path).map_err(|_| unusable())?;
+                Ok(Self { host: format!("unix://{}", path.display()), certificates: None })
+            }
+            ("tcp", address) => {
+                let address = address.trim_end_matches('/');
+                if address.contains(['@', '/', '?', '#'])
+                    || reqwest::Url::parse(&format!("http://{address}")).is_err()
+                {
+                    return Err(unusable());
+                }
+                let port = match address.rsplit_once(':') {
+                    Some((_, port)) if port.parse::<u16>().is_ok() => "",
+                    _ if certificates.is_some() => ":2376",
+                    _ => ":2375",
+                };
+                let certificates = certificates.map(absolute).transpose().map_err(|error| plain(&error))?;
+                Ok(Self { host: format!("tcp://{address}{port}"), certificates })
+            }
+            ("ssh", _) => Err(format!(
+                "{source} reaches its engine through SSH, which Squall does not speak\n\
+                 help: run Squall on that machine, or forward the socket with \
+                 `ssh -NL /tmp/docker.sock:/var/run/docker.sock HOST` and set `DOCKER_HOST=unix:///tmp/docker.sock`"
+            )),
+            _ => Err(unusable()),
+        }
+    }
+
+    /// A client, and the start of its URLs.
+    pub(super) fn client(&self) -> Result<(ClientBuilder, String), String> {
+        Ok(match (self.host.strip_prefix("unix://"), &self.certificates) {
+            (Some(socket), _) => {
+                (http::client_without_tls()?.unix_socket(socket), "http://docker".to_owned())
+            }
+            (None, Some(folder)) => (http::mutual_client(folder)?, self.host.replacen("tcp", "https", 1)),
+            (None, None) => (http::client_without_tls()?, self.host.replacen("tcp", "http", 1)),
+        })
+    }
+
+    /// The `docker` command for this engine, for a person to type.
+    pub(super) fn command(&self) -> String {
+        if self.host == DEFAULT_HOST { "docker".to_owned() } else { format!("docker -H {}", self.host) }
+    }
+}
+
+/// `None` for the default one.
+fn current_context(config: &Path) -> Result<Option<String>, String> {
+    let name = match variable("DOCKER_CONTEXT") {
+        Some(name) => Some(name),
+        None => read_json(&config.join("config.json"))?["currentContext"].as_str().map(str::to_owned),
+    };
+    Ok(name.filter(|name| !name.is_empty() && name != "default"))
+}
+
+/// Null if there is no such file. One that cannot be read is an error, as it may name another engine.
+fn read_json(path: &Path) -> Result<Value, String> {
+    let unreadable =
+        |why: String| format!("cannot read {}: {why}\nhelp: repair it, or set `DOCKER_HOST`", path.display());
+    let mut content = Vec::new();
+    match File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut content)) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(unreadable(plain(&error))),
+        _ if content.trim_ascii().is_empty() => Ok(Value::Null),
+        _ => serde_json::from_slice(&content).map_err(|error| unreadable(error.to_string())),
+    }
+}

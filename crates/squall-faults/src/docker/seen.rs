@@ -1,0 +1,69 @@
+//! A container as the engine showed it at one moment.
+
+use std::fs;
+use std::time::Duration;
+
+use serde_json::Value;
+use squall_core::words::quote;
+
+const DEFAULT_GRACE: u64 = 10;
+const LONGEST_GRACE: u64 = 300;
+
+pub(super) struct Seen(pub(super) Value);
+
+impl Seen {
+    pub(super) fn id(&self) -> &str {
+        self.0["Id"].as_str().unwrap_or_default()
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.0["Name"].as_str().unwrap_or_default().trim_start_matches('/')
+    }
+
+    pub(super) fn describe(&self) -> String {
+        format!("container {}", quote(self.name()))
+    }
+
+    pub(super) fn claim(&self) -> String {
+        format!("container:{}", self.id())
+    }
+
+    /// Tells one life of a container from the next.
+    pub(super) fn started_at(&self) -> &str {
+        self.0["State"]["StartedAt"].as_str().unwrap_or_default()
+    }
+
+    /// Also while it is paused, but not while it waits to be restarted.
+    pub(super) fn is_running(&self) -> bool {
+        self.0["State"]["Running"] == true && self.0["State"]["Restarting"] != true
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.0["State"]["Paused"] == true
+    }
+
+    pub(super) fn label(&self, key: &str) -> &str {
+        self.0["Config"]["Labels"][key].as_str().unwrap_or_default()
+    }
+
+    /// How long it has to exit before Docker sends SIGKILL. A negative setting means for ever.
+    pub(super) fn grace(&self) -> Duration {
+        let own = self.0["Config"]["StopTimeout"].as_i64();
+        let seconds = own.map_or(DEFAULT_GRACE, |seconds| seconds.try_into().unwrap_or(LONGEST_GRACE));
+        Duration::from_secs(seconds.min(LONGEST_GRACE))
+    }
+
+    /// Whether this process runs in it, or borrows its network.
+    ///
+    /// A cgroup namespace hides the id, but the mounts still show it, or the container's top layer.
+    pub(super) fn holds_squall(&self) -> bool {
+        let read = |file| fs::read_to_string(format!("/proc/self/{file}")).unwrap_or_default();
+        let layer = self.0["GraphDriver"]["Data"]["UpperDir"].as_str().filter(|layer| !layer.is_empty());
+        read("cgroup").contains(self.id())
+            || read("mountinfo").lines().any(|mount| match mount.split(' ').nth(4) {
+                Some("/etc/hostname") => mount.contains(self.id()),
+                Some("/") => layer.is_some_and(|layer| mount.contains(layer)),
+                _ => false,
+            })
+    }
+}

@@ -1,0 +1,127 @@
+//! `docker.stop`: a container that is shut down, and started again afterwards.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Injection, Kind, Plan, Reversal, Site, Undo, UndoAction,
+};
+
+use super::change::{CHANGE_LIMIT, Change, Restore, Subject, look};
+use super::engine::Engine;
+use super::seen::Seen;
+use super::selector::{Selector, Targets};
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Stop {
+    #[serde(rename = "..selector")]
+    #[schemars(flatten)]
+    selector: Selector,
+}
+
+#[async_trait]
+impl Kind for Stop {
+    const ABOUT: About = About {
+        name: "docker.stop",
+        summary: "Shut containers down, and start them again afterwards",
+        lands_when: "Docker showed them stopped throughout",
+        reversal: Reversal::Leased,
+        in_container: false,
+        example: &[("composeService", "db")],
+    };
+    type Target = Targets;
+    type Undo = Start;
+
+    fn check(&self) -> Vec<Problem> {
+        self.selector.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        self.selector.declare("stop")
+    }
+
+    async fn plan(&self, _: &Site) -> Result<Plan<Targets>, FaultError> {
+        let plan = self.selector.plan().await?;
+        match plan.target.containers.iter().find(|container| container.0["HostConfig"]["AutoRemove"] == true)
+        {
+            Some(fleeting) => Err(FaultError::Refused(format!(
+                "Docker removes {} when it stops, so this could not be undone\n\
+                 help: run it without `--rm`, or use `docker.pause` or `docker.kill`",
+                fleeting.describe()
+            ))),
+            None => Ok(plan),
+        }
+    }
+
+    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        targets.claim_unpaused(cx).await?;
+        let engine = &targets.engine;
+        for container in &targets.containers {
+            Change::graceful("stop", container)
+                .make(engine, container, Start::undo_for(engine, container), cx)
+                .await?;
+        }
+        let lapse = |before: &Seen, now: &Seen| {
+            (now.is_running() || now.started_at() != before.started_at())
+                .then_some("was started by someone else")
+        };
+        targets.watch("stopped", lapse).await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Start {
+    subject: Subject,
+    grace: Duration,
+}
+
+impl Start {
+    pub(super) fn undo_for(engine: &Engine, container: &Seen) -> Undo {
+        Undo::new(
+            &Self { subject: Subject::new(engine, container), grace: container.grace() },
+            format!("{} is stopped", container.describe()),
+            format!("{} start {}", engine.endpoint.command(), container.name()),
+        )
+    }
+}
+
+#[async_trait]
+impl Restore for Start {
+    fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    fn grace(&self) -> Duration {
+        self.grace
+    }
+
+    async fn restore(&self, engine: &Engine, now: &Seen) -> Result<bool, String> {
+        // If it has run since, whatever stopped it again was not us.
+        if self.subject.was_restarted(now) {
+            return Ok(true);
+        }
+        if now.is_running() {
+            return Ok(false);
+        }
+        let answer =
+            engine.post(&format!("/containers/{}/start", now.id()), &Value::Null, CHANGE_LIMIT).await?;
+        if look(engine, now).await?.is_some_and(|after| !after.is_running()) {
+            answer.accepted()?;
+            return Err("it exited as soon as it was started".to_owned());
+        }
+        Ok(true)
+    }
+}
+
+#[async_trait]
+impl UndoAction for Start {
+    const NAME: &'static str = "docker.start/1";
+
+    async fn carry_out(&self, injection: Injection) -> Result<(), String> {
+        self.undo(injection).await
+    }
+}

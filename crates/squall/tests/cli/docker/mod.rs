@@ -1,0 +1,59 @@
+//! The `docker.*` kinds, against a real engine and a scripted one.
+
+mod kinds;
+mod scripted;
+mod story;
+
+use crate::support::{Sandbox, Signal, scenario, try_signal, wait_until};
+
+fn words(line: &str) -> Vec<&str> {
+    line.split_terminator(' ').collect()
+}
+
+/// A scenario with one fault, whose probe always passes.
+fn with_fault(fault: &str) -> String {
+    scenario(&format!(
+        "faults: [{{name: f, {fault}}}]\nprobes: [{{type: cmd, command: 'true'}}]\nhypotheses: [error_rate < 1%]"
+    ))
+}
+
+/// Every container's state and connections, without what is new each time that one is made.
+fn containers(lab: &Sandbox) -> String {
+    lab.sh("docker inspect --format '{{.Name}} {{.State.Status}} {{range $name, $_ := .NetworkSettings.Networks}}\
+            {{$name}} {{.IPAddress}} {{.GlobalIPv6Address}} {{.MacAddress}} {{json .IPAMConfig}} {{.Aliases}} {{.Links}} \
+            {{.DriverOpts}}; {{end}}' $(docker ps -aq)")
+}
+
+/// Sends SIGKILL to the process that has `word` as an argument. Without `spare_watchdog`, `recover` has to clean up.
+fn crash(lab: &Sandbox, word: &str, spare_watchdog: bool) {
+    let runners = || lab.processes(&format!("squall\0{word}\0"));
+    // What entered the lab has the runner's arguments among its own.
+    let is_squall =
+        |pid: &i32| std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "squall\n");
+    let runner = runners().into_iter().find(is_squall).unwrap();
+    if spare_watchdog {
+        try_signal(runner, Signal::KILL);
+    } else {
+        lab.kill_with_watchdog(runner);
+    }
+    wait_until("the runner is dead", || !runners().contains(&runner));
+}
+
+#[test]
+fn a_selector_is_checked_without_an_engine() {
+    for (params, flags, exit, message) in [
+        ("name: db", "", 2, "--allow-container db"),
+        ("name: db", "--allow-container=d*", 0, "valid"),
+        ("labels: {com.example.tier: 1}", "", 0, "valid"),
+        ("count: all", "", 1, "no container is chosen"),
+        ("name: db, id: ab", "", 1, "several ways"),
+        ("name: ../images", "", 1, "not a container's name"),
+        ("id: web", "", 1, "a name goes under `name`"),
+        ("labels: {}", "", 1, "would match every container"),
+        ("composeService: shop/", "", 1, "PROJECT/SERVICE"),
+        ("composeService: db, count: 0", "", 1, "is not a count"),
+    ] {
+        let yaml = with_fault(&format!("kind: docker.pause, duration: 1s, params: {{{params}}}"));
+        Sandbox::new().validate(yaml, &words(flags)).exits(exit).says(message);
+    }
+}

@@ -1,0 +1,205 @@
+//! Finding an engine, and engines that misbehave. These need no Docker.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixListener;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{crash, with_fault, words};
+use crate::support::{BINARY, Finished, Sandbox, free_address, wait_until};
+
+const PLAN: &str = "create docker pause --name db --dry-run";
+
+fn container(name: &str, is_paused: bool) -> Value {
+    json!({"Id": "db".repeat(32), "Name": format!("/{name}"), "State": {"Running": true, "Paused": is_paused, "StartedAt": "then"}})
+}
+
+/// Answers a request such as `GET /version` with a status and a body, or never. Returns the requests.
+fn serve(
+    sandbox: &Sandbox,
+    socket: &str,
+    answer: impl Fn(&str) -> Option<(u16, Value)> + Send + 'static,
+) -> Arc<Mutex<Vec<String>>> {
+    let (listener, requests) =
+        (UnixListener::bind(sandbox.path(socket)).unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let log = Arc::clone(&requests);
+    std::thread::spawn(move || {
+        let mut waiting = Vec::new();
+        for mut stream in listener.incoming().flatten() {
+            let head: Vec<String> = BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
+            let Some(request) = head.first().map(|line| line.trim_end_matches(" HTTP/1.1")) else { continue };
+            log.lock().unwrap().push(request.to_owned());
+            match answer(request) {
+                Some((status, body)) => {
+                    _ = write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{body}")
+                }
+                None => waiting.push(stream),
+            }
+        }
+    });
+    requests
+}
+
+/// An engine whose one container has the name and an id that starts with `db`.
+fn usual(request: &str, name: &str, is_paused: bool) -> Option<(u16, Value)> {
+    Some((
+        200,
+        if request == "GET /version" { json!({"ApiVersion": "1.41"}) } else { container(name, is_paused) },
+    ))
+}
+
+/// Its engine is at `engine.sock`, and none of the caller's Docker settings reach it.
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let config = sandbox.path("config");
+    let unset = ["DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"];
+    (unset.into_iter().fold(sandbox, |sandbox, name| sandbox.with_env(name, "")))
+        .with_env("DOCKER_HOST", "unix://engine.sock")
+        .with_env("DOCKER_CONFIG", config.to_str().unwrap())
+}
+
+fn plan_with(sandbox: &Sandbox, variables: &str) -> Finished {
+    sandbox.shell(&format!("{variables} {BINARY} {PLAN}"))
+}
+
+#[test]
+fn the_api_version_is_the_newest_that_both_sides_know() {
+    for (newest, oldest, agreed) in
+        [("1.41", "1.12", "1.41"), ("1.100", "1.9", "1.48"), ("1.60", "1.52", "1.52")]
+    {
+        let sandbox = sandbox();
+        let requests = serve(&sandbox, "engine.sock", move |request| match request {
+            "GET /version" => Some((200, json!({"ApiVersion": newest, "MinAPIVersion": oldest}))),
+            _ => usual(request, "db", false),
+        });
+        sandbox.squall(&words(PLAN)).exits(0);
+        assert_eq!(requests.lock().unwrap()[1], format!("GET /v{agreed}/containers/db/json"));
+    }
+}
+
+#[test]
+fn the_host_comes_before_the_named_context_and_that_before_the_current_one() {
+    let sandbox = sandbox();
+    for name in ["engine", "named", "current"] {
+        serve(&sandbox, &format!("{name}.sock"), move |_| {
+            Some((403, json!({"message": format!("I am {name}")})))
+        });
+        let host = format!("unix://{}.sock", sandbox.path(name).display());
+        let context = json!({"Name": name, "Endpoints": {"docker": {"Host": host}}});
+        sandbox.write(&format!("config/contexts/meta/hash-of-{name}/meta.json"), context.to_string());
+    }
+    sandbox.write("config/config.json", r#"{"currentContext": "current"}"#);
+    for (variables, message) in [
+        ("DOCKER_CONTEXT=named", "I am engine"),
+        ("DOCKER_HOST= DOCKER_CONTEXT=named", "I am named"),
+        ("DOCKER_HOST=", "I am current"),
+        ("DOCKER_HOST= DOCKER_CONTEXT=gone", "there is no Docker context `gone`"),
+        ("DOCKER_HOST=unix://absent.sock", "no Docker engine listens at"),
+        (&format!("DOCKER_HOST=tcp://{}", free_address()), "no Docker engine listens at"),
+        ("DOCKER_HOST=ssh://me:hunter2@127.0.0.1", "through SSH"),
+        ("DOCKER_HOST=tcp://me:hunter2@127.0.0.1", "not the address of an engine"),
+    ] {
+        plan_with(&sandbox, variables).exits(1).says(message).never_says("hunter2");
+    }
+}
+
+#[test]
+fn an_engine_that_cannot_be_used_says_why() {
+    for (version, message) in [
+        (None, "did not answer within 5s"),
+        (Some((200, json!("<html>"))), "is not Docker"),
+        (Some((200, json!({"ApiVersion": "1.9"}))), "too old"),
+    ] {
+        let sandbox = sandbox();
+        serve(&sandbox, "engine.sock", move |_| version.clone());
+        sandbox.squall(&words(PLAN)).exits(1).says(message);
+    }
+    let sandbox = sandbox();
+    serve(&sandbox, "engine.sock", |request| usual(request, "db", false));
+    let as_user = "chmod 0 engine.sock; $([ $(id -u) != 0 ] || echo setpriv --bounding-set -dac_override)";
+    plan_with(&sandbox, as_user).exits(1).says("this user may not use Docker");
+}
+
+#[test]
+fn a_name_is_not_the_start_of_another_containers_id() {
+    let sandbox = sandbox();
+    serve(&sandbox, "engine.sock", |request| usual(request, "payroll", false));
+    sandbox.squall(&words(PLAN)).exits(1).says("there is no container `db`");
+    sandbox.squall(&words("create docker pause --name dbdbdbdbdbdb --dry-run")).exits(0).says("payroll");
+}
+
+#[test]
+fn a_pause_that_the_engine_does_not_show_is_no_pass_and_one_that_it_declines_is_not_undone() {
+    for (status, message) in [(204, "did not hold"), (409, "is already paused")] {
+        let (sandbox, by_another) = (sandbox(), AtomicBool::new(false));
+        let requests = serve(&sandbox, "engine.sock", move |request| {
+            if request.ends_with("/pause") {
+                by_another.store(status == 409, SeqCst);
+                return Some((status, json!({"message": "it is already paused"})));
+            }
+            usual(request, "db", by_another.load(SeqCst))
+        });
+        let yaml = with_fault("kind: docker.pause, duration: 1s, params: {name: db}");
+        sandbox.run(&yaml, &["--allow-container=db"]).exits(1).says(message);
+        assert!(!requests.lock().unwrap().iter().any(|request| request.ends_with("/unpause")));
+    }
+}
+
+#[test]
+fn a_pause_that_lands_after_its_runner_has_died_is_undone() {
+    let (sandbox, paused) = (sandbox(), Arc::new(AtomicBool::new(false)));
+    let shown = Arc::clone(&paused);
+    let requests = serve(&sandbox, "engine.sock", move |request| {
+        if request.ends_with("/unpause") {
+            shown.store(false, SeqCst);
+        }
+        usual(request, "db", shown.load(SeqCst)).filter(|_| !request.ends_with("/pause"))
+    });
+    let since_pause =
+        || requests.lock().unwrap().iter().skip_while(|request| !request.ends_with("/pause")).count();
+    let yaml = with_fault("kind: docker.pause, duration: 30s, params: {name: db}");
+    let _run = sandbox.start_run(&yaml, &["--allow-container=db"]);
+    wait_until("the pause is asked for", || since_pause() > 0);
+    crash(&sandbox, "run", true);
+    wait_until("the undo has found it running, and looks again", || since_pause() > 3);
+    paused.store(true, SeqCst);
+    wait_until("it is resumed", || !paused.load(SeqCst));
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn an_engine_behind_tls_is_verified_and_shown_our_certificate() {
+    let (sandbox, address) = (sandbox(), free_address());
+    let host = address.split(':').next().unwrap();
+    sandbox.write("version", r#"{"ApiVersion": "1.41"}"#);
+    sandbox.write("v1.41/containers/db/json", container("db", false).to_string());
+    sandbox.sh(&format!(
+        "new() {{ openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$1 -out $1.pem -keyout $1.key $2; }}
+         signed='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE'
+         new ca; new other; new server \"$signed -addext subjectAltName=IP:{host}\"; new cert \"$signed\"; mv cert.key key.pem
+         mkdir anonymous stranger; cp ca.pem anonymous; cp cert.pem key.pem stranger; cp other.pem stranger/ca.pem"
+    ));
+    let server =
+        format!("s_server -WWW -accept {address} -cert server.pem -key server.key -CAfile ca.pem -Verify 1");
+    let _server = sandbox.start_command(sandbox.command("openssl").args(words(&server)));
+    let socket = address.parse().unwrap();
+    wait_until("it listens", || {
+        std::net::TcpStream::connect_timeout(&socket, Duration::from_secs(1)).is_ok()
+    });
+    let with = |folder: &str| {
+        plan_with(
+            &sandbox,
+            &format!("DOCKER_HOST=tcp://{address} DOCKER_TLS_VERIFY=1 DOCKER_CERT_PATH={folder}"),
+        )
+    };
+    with(".").exits(0).says("container `db`");
+    with("anonymous").exits(1).says("cannot reach Docker");
+    with("stranger").exits(1).says("invalid peer certificate");
+}
