@@ -102,7 +102,7 @@ impl<'a> Change<'a> {
     ) -> Result<(), FaultError> {
         let failed =
             |why| FaultError::Failed(format!("cannot {} {}: {why}", self.verb, container.describe()));
-        let injecting = cx.leases.take(undo.claiming(container.claim())).await?;
+        let injecting = cx.leases.take(undo).await?;
         let answer = engine.post(&self.path, &self.body, self.grace + CHANGE_LIMIT).await.map_err(failed)?;
         // The engine may fail halfway. But if it declines, someone else got there first, and that is theirs to undo.
         if answer.status.is_success() || answer.status.is_server_error() {
@@ -115,19 +115,8 @@ impl<'a> Change<'a> {
 }
 
 impl Targets {
-    /// Claims them all before any is changed, so that a clash names the other run and harms nothing.
-    pub(super) async fn claim(&self, cx: &Context) -> Result<(), FaultError> {
-        let undo = Undo::new(&(), format!("{} is claimed", self.describe()), "nothing".to_owned());
-        cx.leases
-            .take(Undo { claims: self.containers.iter().map(Seen::claim).collect(), ..undo })
-            .await?
-            .finish();
-        Ok(())
-    }
-
-    /// Like `claim`, for a change that would end a pause which is not ours.
-    pub(super) async fn claim_unpaused(&self, cx: &Context) -> Result<(), FaultError> {
-        self.claim(cx).await?;
+    /// For a change that would end a pause which is not ours.
+    pub(super) fn check_unpaused(&self) -> Result<(), FaultError> {
         match self.containers.iter().find(|container| container.is_paused()) {
             Some(paused) => Err(FaultError::Failed(format!("{} is already paused", paused.describe()))),
             None => Ok(()),

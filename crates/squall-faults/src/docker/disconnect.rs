@@ -78,9 +78,10 @@ impl Kind for Disconnect {
     }
 
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        targets.claim(cx).await?;
         let (engine, wanted) = (&targets.engine, self.network.clone());
         for container in &targets.containers {
+            // A run may claim a container only once for one action. The first lease is the last to be released.
+            let mut claim = Some(container.claim());
             for (network, connection) in networks(container, wanted.as_deref()) {
                 let action = Reconnect {
                     subject: Subject::new(engine, container),
@@ -97,6 +98,7 @@ impl Kind for Disconnect {
                         container.name()
                     ),
                 );
+                let undo = Undo { claims: claim.take().into_iter().collect(), ..undo };
                 let (path, body) = (
                     format!("/networks/{}/disconnect", action.network_id()),
                     json!({ "Container": container.id() }),

@@ -64,14 +64,14 @@ impl Kind for Kill {
     }
 
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        targets.claim_unpaused(cx).await?;
+        targets.check_unpaused()?;
         let (engine, signal) =
             (&targets.engine, format!("SIG{:?}", self.signal.unwrap_or(Signal::Kill)).to_uppercase());
         for container in &targets.containers {
             let undo =
                 Undo::new(&(), format!("{} is being killed", container.describe()), "nothing".to_owned());
             Change::new("kill", container, &format!("?signal={signal}"))
-                .make(engine, container, undo, cx)
+                .make(engine, container, undo.claiming(container.claim()), cx)
                 .await?;
         }
         let sent = Instant::now();

@@ -47,7 +47,7 @@ impl Kind for Pause {
     }
 
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        targets.claim_unpaused(cx).await?;
+        targets.check_unpaused()?;
         let engine = &targets.engine;
         for container in &targets.containers {
             let undo = Undo::new(
@@ -55,7 +55,9 @@ impl Kind for Pause {
                 format!("{} is paused", container.describe()),
                 format!("{} unpause {}", engine.endpoint.command(), container.name()),
             );
-            Change::new("pause", container, "").make(engine, container, undo, cx).await?;
+            Change::new("pause", container, "")
+                .make(engine, container, undo.claiming(container.claim()), cx)
+                .await?;
         }
         let lapse = |before: &Seen, now: &Seen| {
             ended(before, now).or((!now.is_paused()).then_some("was resumed by someone else"))

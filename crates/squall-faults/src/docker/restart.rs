@@ -43,7 +43,7 @@ impl Kind for Restart {
     }
 
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        targets.claim_unpaused(cx).await?;
+        targets.check_unpaused()?;
         let engine = &targets.engine;
         for container in &targets.containers {
             // The lease is for a restart that gets no further than its stop.

@@ -58,7 +58,7 @@ impl Kind for Stop {
     }
 
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        targets.claim_unpaused(cx).await?;
+        targets.check_unpaused()?;
         let engine = &targets.engine;
         for container in &targets.containers {
             Change::graceful("stop", container)
@@ -86,6 +86,7 @@ impl Start {
             format!("{} is stopped", container.describe()),
             format!("{} start {}", engine.endpoint.command(), container.name()),
         )
+        .claiming(container.claim())
     }
 }
 

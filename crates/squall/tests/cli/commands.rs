@@ -19,24 +19,24 @@ fn the_demo_breaks_the_naive_shop_and_not_the_resilient_one() {
 
 #[test]
 fn every_example_is_valid_under_strict() {
-    let examples = repository().join("examples");
-    let checked = Sandbox::new()
-        .squall(&[
-            "validate",
-            "--strict",
-            "--yes",
-            ANY_CONTAINER,
-            "--output",
-            "json",
-            examples.to_str().unwrap(),
-        ])
-        .exits(0)
-        .json();
-    let files =
-        [examples.join("compose"), examples].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
-    let scenarios =
-        files.filter(|file| file.as_ref().unwrap().path().to_string_lossy().ends_with(".chaos.yaml"));
-    assert_eq!(checked["scenarios"].as_array().unwrap().len(), scenarios.count());
+    for folder in ["examples", "examples/compose"].map(|folder| repository().join(folder)) {
+        let checked = Sandbox::new()
+            .squall(&[
+                "validate",
+                "--strict",
+                "--yes",
+                ANY_CONTAINER,
+                "--output",
+                "json",
+                folder.to_str().unwrap(),
+            ])
+            .exits(0)
+            .json();
+        let names =
+            fs::read_dir(folder).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+        let scenarios = names.filter(|name| name.ends_with(".yaml") && name != "compose.yaml");
+        assert_eq!(checked["scenarios"].as_array().unwrap().len(), scenarios.count());
+    }
 }
 
 #[test]
