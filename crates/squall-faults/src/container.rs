@@ -1,14 +1,16 @@
 //! The container that `in` names, as a process on this machine that a fault can join.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{FaultError, Site};
+use squall_core::fault::{FaultError, Plan, Site};
 use squall_core::policy::Need;
 use squall_core::words::quote;
 use squall_os::{ProcessId, plain};
 
+use crate::cgroup;
 use crate::docker::engine::Engine;
 
 /// A running container whose first process has been shown to be its own.
@@ -39,6 +41,33 @@ impl Container {
                 quote(&name)
             ))),
         }
+    }
+
+    /// As `of`, for a fault that needs processes to run in there.
+    pub(crate) async fn awake(site: &Site) -> Result<Option<Self>, FaultError> {
+        match Self::of(site).await? {
+            Some(container) if cgroup::is_frozen(&container) => Err(FaultError::Failed(format!(
+                "{} is paused, so nothing can run in it; unpause it first",
+                container.describe()
+            ))),
+            found => Ok(found),
+        }
+    }
+
+    /// Adds the container, if there is one, to a plan's needs and words.
+    pub(crate) fn around<T>(container: Option<&Self>, mut plan: Plan<T>) -> Plan<T> {
+        if let Some(container) = container {
+            plan.needs.push(container.need());
+            plan.targets.iter_mut().for_each(|line| *line = format!("in {}: {line}", container.describe()));
+        }
+        plan
+    }
+
+    /// Tells its network namespace from others. `None` if it shares ours.
+    pub(crate) fn network(&self) -> Result<Option<u64>, String> {
+        let theirs = self.open("ns/net")?.metadata().map_err(|error| plain(&error))?.ino();
+        let ours = fs::metadata("/proc/self/ns/net").map_err(|error| plain(&error))?.ino();
+        Ok((theirs != ours).then_some(theirs))
     }
 
     /// The grant for the name that it really has, which `in` may not have used.

@@ -3,9 +3,11 @@
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use procfs::ProcError;
 use procfs::process::{Process, Stat};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 pub use rustix::process::Signal;
 use rustix::process::{Pid, PidfdFlags, kill_process, pidfd_open, pidfd_send_signal};
@@ -80,6 +82,18 @@ impl ProcessId {
 
     pub fn is_alive(&self) -> io::Result<bool> {
         Ok(self.stat()?.is_some())
+    }
+
+    /// Blocks the thread for as long as the process is seen to live.
+    pub fn wait_for_exit(&self) {
+        let handle = Pid::from_raw(self.pid.max(0)).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        while self.is_alive().unwrap_or(false) {
+            let woke = handle
+                .as_ref()
+                .is_some_and(|handle| poll(&mut [PollFd::new(handle, PollFlags::IN)], None).is_ok());
+            // Without a pidfd, all that is left is to keep asking.
+            std::thread::sleep(Duration::from_millis(if woke { 1 } else { 25 }));
+        }
     }
 
     pub fn is_stopped(&self) -> io::Result<bool> {

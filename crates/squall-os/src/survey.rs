@@ -16,6 +16,8 @@ const SHORT_NAME: usize = 15;
 
 pub struct Surveyed {
     pub id: ProcessId,
+    /// The PID that a person knows it by, which in a container is not that of `id`.
+    pub pid: i32,
     pub name: String,
     pub command_line: String,
     /// Why it may never be a target.
@@ -59,6 +61,7 @@ pub fn survey(callers: &Callers) -> io::Result<Vec<Surveyed>> {
             };
             Ok(Surveyed {
                 id,
+                pid: stat.pid,
                 name: full_name(stat.comm, &arguments),
                 command_line: arguments.join(" "),
                 spared,
@@ -90,10 +93,14 @@ fn is_squall(stat: &Stat, arguments: &[String]) -> bool {
 }
 
 /// The PIDs of those that listen on a TCP port, or have bound a UDP one, as far as we may see.
-pub fn pids_on_port(port: u16) -> io::Result<HashSet<i32>> {
+///
+/// The port is in the network namespace of `beside`, or else in ours.
+pub fn pids_on_port(port: u16, beside: Option<&ProcessId>) -> io::Result<HashSet<i32>> {
+    let viewer = beside.map_or_else(Process::myself, |process| Process::new(process.pid));
+    let viewer = viewer.map_err(io::Error::other)?;
     // A kernel without IPv6 lacks two of the four tables.
-    let tcp = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
-    let udp = [procfs::net::udp(), procfs::net::udp6()].into_iter().flatten().flatten();
+    let tcp = [viewer.tcp(), viewer.tcp6()].into_iter().flatten().flatten();
+    let udp = [viewer.udp(), viewer.udp6()].into_iter().flatten().flatten();
     let tcp = tcp.filter(|socket| socket.state == TcpState::Listen && socket.local_address.port() == port);
     let udp = udp.filter(|socket| socket.remote_address.port() == 0 && socket.local_address.port() == port);
     let inodes: HashSet<u64> = tcp.map(|socket| socket.inode).chain(udp.map(|socket| socket.inode)).collect();

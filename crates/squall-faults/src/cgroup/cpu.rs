@@ -1,4 +1,4 @@
-//! The tightest CPU quota over this process, and how much of it has been used.
+//! The tightest CPU quota over this process or a container, and how much of it has been used.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use procfs::process::Process;
 
 use super::{field_in, lineage, number_in};
+use crate::container::Container;
 
 pub(crate) struct Quota {
     pub(crate) cores: f64,
@@ -13,9 +14,9 @@ pub(crate) struct Quota {
 }
 
 impl Quota {
-    pub(crate) fn find() -> Option<Self> {
+    pub(crate) fn find(container: Option<&Container>) -> Option<Self> {
         // Of equal quotas the outermost counts, since more processes share it.
-        let outermost_first = lineage("cpu").into_iter().rev();
+        let outermost_first = lineage(container, "cpu").into_iter().rev();
         let quotas = outermost_first.filter_map(|folder| Some(Self { cores: cores_of(&folder)?, folder }));
         quotas.min_by(|one, other| one.cores.total_cmp(&other.cores))
     }
@@ -27,6 +28,14 @@ impl Quota {
         v2().or_else(v1)
             .unwrap_or_else(|| ticks_under(&self.folder) as f64 / procfs::ticks_per_second() as f64)
     }
+}
+
+/// The CPUs that the container may use, as in `0-3`. `None` if no cgroup says.
+pub(crate) fn cpu_set(container: &Container) -> Option<String> {
+    let folders = lineage(Some(container), "cpuset").into_iter();
+    let mut files = folders
+        .flat_map(|folder| ["cpuset.cpus.effective", "cpuset.effective_cpus"].map(|file| folder.join(file)));
+    files.find_map(|file| Some(fs::read_to_string(file).ok()?.trim().to_owned()))
 }
 
 fn cores_of(folder: &Path) -> Option<f64> {

@@ -1,4 +1,4 @@
-//! The memory that this process draws on: that of its tightest cgroup, or else the machine's.
+//! The memory that this process or a container draws on: that of its tightest cgroup, or else the machine's.
 
 use std::path::{Path, PathBuf};
 
@@ -7,6 +7,7 @@ use squall_core::units::Size;
 
 use super::{field_in, lineage, number_in};
 use crate::amount::Level;
+use crate::container::Container;
 
 /// From this percentage on, memory counts as exhausted.
 const FULL: f64 = 95.0;
@@ -17,10 +18,10 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(crate) fn find() -> Result<Self, String> {
+    pub(crate) fn find(container: Option<&Container>) -> Result<Self, String> {
         let machine = Self { total: machine()?.total, cgroup: None };
         // Of equal limits the outermost counts, since more processes share it.
-        let outermost_first = lineage("memory").into_iter().rev();
+        let outermost_first = lineage(container, "memory").into_iter().rev();
         let limits = outermost_first
             .filter_map(|folder| Some(Self { total: limit_of(&folder)?, cgroup: Some(folder) }));
         Ok(limits.fold(machine, |tightest, next| if next.total < tightest.total { next } else { tightest }))
@@ -65,12 +66,12 @@ fn limit_of(folder: &Path) -> Option<u64> {
     own.into_iter().chain([inherited]).flatten().min()
 }
 
-/// Counts OOM kills in our cgroup, or on the machine if the cgroup keeps no count.
+/// Counts OOM kills in the container's cgroup or ours, or on the machine if the cgroup keeps no count.
 pub(crate) struct OomCounter(PathBuf);
 
 impl OomCounter {
-    pub(crate) fn find() -> Self {
-        let folders = lineage("memory").into_iter();
+    pub(crate) fn find(container: Option<&Container>) -> Self {
+        let folders = lineage(container, "memory").into_iter();
         let files =
             folders.flat_map(|folder| ["memory.events", "memory.oom_control"].map(|file| folder.join(file)));
         files

@@ -7,7 +7,8 @@ use squall_core::words::{count, number};
 
 use super::burner::cpu_seconds;
 use super::list::CpuList;
-use crate::cgroup::Quota;
+use crate::cgroup::{Quota, cpu_set};
+use crate::container::Container;
 use crate::worker::cannot;
 
 pub(super) struct Capacity {
@@ -36,13 +37,14 @@ pub(super) struct Usage {
 }
 
 impl Capacity {
-    pub(super) fn find(chosen: Option<&CpuList>) -> Result<Self, String> {
-        let allowed = CpuList::allowed()?;
+    pub(super) fn find(container: Option<&Container>, chosen: Option<&CpuList>) -> Result<Self, String> {
+        let theirs = container.and_then(cpu_set).and_then(|cpus| cpus.parse().ok());
+        let allowed = theirs.map_or_else(CpuList::allowed, Ok)?;
         let cpus = chosen.unwrap_or(&allowed).clone();
         if let Some(cpu) = cpus.numbers().iter().find(|cpu| !allowed.numbers().contains(cpu)) {
             return Err(format!("CPU {cpu} cannot be used here; choose `cpus` from {allowed}"));
         }
-        let quota = Quota::find().filter(|quota| quota.cores < cpus.numbers().len() as f64);
+        let quota = Quota::find(container).filter(|quota| quota.cores < cpus.numbers().len() as f64);
         Ok(Self { cpus, quota })
     }
 

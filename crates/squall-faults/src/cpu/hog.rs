@@ -20,6 +20,7 @@ use super::burner::{self, Duty, cpu_seconds};
 use super::capacity::{Capacity, Usage, cores};
 use super::list::CpuList;
 use crate::average::Average;
+use crate::container::Container;
 use crate::worker::{self, EndWorker, Job, PULSE, Reporter};
 
 const MOST_WORKERS: u32 = 1024;
@@ -42,7 +43,7 @@ pub(crate) struct CpuHog {
     percent: Option<Percent>,
     /// In place of `percent`: keep total use of the quota or CPUs at this, from 1 to 100, counting other load. Needs `--yes`.
     up_to: Option<Percent>,
-    /// The CPUs to load, such as `0,2-3`, numbered up to 1023. Default: all that Squall may use.
+    /// The CPUs to load, such as `0,2-3`, numbered up to 1023. Default: all that Squall, or the container, may use.
     cpus: Option<CpuList>,
 }
 
@@ -54,7 +55,7 @@ impl CpuHog {
         };
         let listed = self.cpus.as_ref().map(|cpus| cpus.numbers().len() as u32);
         let workers = self.workers.or(listed).or(self.up_to.is_none().then_some(1));
-        Load { goal, workers, cpus: self.cpus.clone() }
+        Load { goal, workers, cpus: self.cpus.clone(), container: None }
     }
 }
 
@@ -65,11 +66,11 @@ impl Kind for CpuHog {
         summary: "Keep CPUs busy",
         lands_when: "it got half of the CPU time that it asked for, or its CPUs or quota were saturated",
         reversal: Reversal::Leased,
-        in_container: false,
+        in_container: true,
         example: &[("workers", "1"), ("percent", "50")],
     };
     const RAMPS: &'static [&'static str] = &["upTo", "percent"];
-    type Target = ();
+    type Target = Option<Container>;
     type Undo = EndWorker;
 
     fn check(&self) -> Vec<Problem> {
@@ -114,16 +115,18 @@ impl Kind for CpuHog {
         })
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
-        let capacity = Capacity::find(self.cpus.as_ref()).map_err(FaultError::Failed)?;
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
+        let container = Container::awake(site).await?;
+        let capacity = Capacity::find(container.as_ref(), self.cpus.as_ref()).map_err(FaultError::Failed)?;
         let load = self.load();
         let (workers, most) =
             (count(load.workers(&capacity).into(), "worker"), cores(load.wants(&capacity, 0.0)));
-        Ok(Plan::new((), format!("{workers} taking up to {most} of {}", capacity.name())))
+        let description = format!("{workers} taking up to {most} of {}", capacity.name());
+        Ok(Container::around(container.as_ref(), Plan::new(container.clone(), description)))
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        worker::start(self.load(), cx).await
+    async fn start(&self, container: Self::Target, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        worker::start(Load { container, ..self.load() }, cx).await
     }
 }
 
@@ -133,6 +136,7 @@ pub(crate) struct Load {
     /// `None` is as many as the capacity has cores.
     workers: Option<u32>,
     cpus: Option<CpuList>,
+    container: Option<Container>,
 }
 
 /// In percent.
@@ -203,7 +207,7 @@ impl Job for Load {
     type Reading = Reading;
 
     fn work(mut self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
-        let capacity = Capacity::find(self.cpus.as_ref())?;
+        let capacity = Capacity::find(None, self.cpus.as_ref())?;
         let (duty, workers) = (self.start_threads(&capacity)?, f64::from(self.workers(&capacity)));
         let others_in = |usage: &Usage| usage.total - usage.own;
         let (mut first, mut others) = (capacity.sample()?, 0.0);
@@ -281,6 +285,10 @@ impl Job for Load {
         }
         let landed = requested > 0.0 && !had_no_room && (own >= asked / 2.0 || saturated);
         Effect::measured(landed, requested, measured, "%", detail)
+    }
+
+    fn container(&self) -> Option<&Container> {
+        self.container.as_ref()
     }
 
     fn change(&self) -> String {

@@ -21,6 +21,7 @@ use squall_core::units::{ByteRate, Size};
 use super::noise;
 use super::place::{Place, shown};
 use crate::cgroup::Memory;
+use crate::container::Container;
 use crate::worker::{self, EndWorker, Job, PULSE, Reporter, cannot};
 
 const BLOCK: Size = Size::megabytes(1);
@@ -62,7 +63,7 @@ impl Kind for DiskBurn {
         summary: "Keep a disk busy with reads and writes",
         lands_when: "it moved bytes",
         reversal: Reversal::Leased,
-        in_container: false,
+        in_container: true,
         example: &[("write", "true"), ("size", "2MB")],
     };
     type Target = Place;
@@ -106,7 +107,7 @@ impl Kind for DiskBurn {
             return Err(FaultError::Failed(message));
         }
         let description = format!("up to {} in {}", self.size(), place.describe());
-        Ok(Plan::new(place, description))
+        Ok(Container::around(place.container.clone().as_ref(), Plan::new(place, description)))
     }
 
     async fn start(&self, place: Place, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
@@ -215,6 +216,10 @@ impl Job for Burn {
         }
         // It asks for no amount, only for as much as it can get.
         Effect::measured(moved.0 > 0, 0.0, moved.as_megabytes(), "MB", detail)
+    }
+
+    fn container(&self) -> Option<&Container> {
+        self.place.container.as_ref()
     }
 
     fn change(&self) -> String {

@@ -26,6 +26,7 @@ use super::noise;
 use super::place::{Place, RESERVE, shown};
 use crate::amount::{Amount, Level, is_enough};
 use crate::cgroup::Memory;
+use crate::container::Container;
 use crate::worker::{self, EndWorker, Job, PULSE, Reporter, cannot};
 
 const DEFAULT: Size = Size::megabytes(16);
@@ -60,7 +61,7 @@ impl Kind for DiskFill {
         summary: "Use up the space on a filesystem",
         lands_when: "90% of it was allocated, or the filesystem was full",
         reversal: Reversal::Leased,
-        in_container: false,
+        in_container: true,
         example: &[("size", "1MB")],
     };
     type Target = Place;
@@ -86,12 +87,18 @@ impl Kind for DiskFill {
         let place = Place::find(self.path.as_ref(), site).await?;
         let wanted = self.amount().bytes(place.level, &place.filesystem()).map_err(FaultError::NoMatch)?;
         let description = format!("{} in {}", Size(wanted), place.describe());
-        let claims = place.new_file.as_deref().and_then(Place::claim).into_iter().collect();
-        Ok(Plan { claims, ..Plan::new(place, description) })
+        place.storage().map_err(FaultError::Failed)?;
+        let (claims, container) = (place.claim().into_iter().collect(), place.container.clone());
+        Ok(Container::around(container.as_ref(), Plan { claims, ..Plan::new(place, description) }))
     }
 
     async fn start(&self, place: Place, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let named = place.new_file.clone().map(MarkedFile::at).transpose();
+        let storage = place.storage().map_err(FaultError::Failed)?;
+        let named = place
+            .new_file
+            .clone()
+            .map(|file| MarkedFile::at(file, place.container.clone(), storage))
+            .transpose();
         let named = named.map_err(cannot("choose a mark for the file")).map_err(FaultError::Failed)?;
         worker::start(Fill { amount: self.amount(), place, named }, cx).await
     }
@@ -253,6 +260,10 @@ impl Job for Fill {
         Effect::measured(landed, wanted.as_megabytes(), allocated.as_megabytes(), "MB", detail)
     }
 
+    fn container(&self) -> Option<&Container> {
+        self.place.container.as_ref()
+    }
+
     fn change(&self) -> String {
         format!(
             "fills {}",
@@ -261,7 +272,7 @@ impl Job for Fill {
     }
 
     fn claim(&self) -> Option<String> {
-        Place::claim(self.place.new_file.as_deref()?)
+        self.place.claim()
     }
 
     fn file(&self) -> Option<MarkedFile> {

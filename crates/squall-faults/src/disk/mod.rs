@@ -2,8 +2,10 @@
 
 pub(crate) mod burn;
 pub(crate) mod fill;
+mod folder;
 pub(crate) mod marked;
 mod place;
+mod storage;
 
 use std::fs::File;
 use std::io::{self, Read};

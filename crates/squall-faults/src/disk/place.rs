@@ -1,5 +1,6 @@
 //! Where a disk fault puts its file, and how much room the filesystem there has.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -13,8 +14,11 @@ use squall_core::secrets::Text;
 use squall_core::units::Size;
 use squall_core::words::{printable, quote};
 
+use super::folder::{Folder, is_absence};
+use super::storage::Storage;
 use crate::amount::Level;
 use crate::cgroup::Memory;
+use crate::container::Container;
 use crate::worker::cannot;
 
 /// Left free on the journal's filesystem, so that the undo can be put on record.
@@ -22,6 +26,8 @@ pub(super) const RESERVE: Size = Size::megabytes(2);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Place {
+    /// The one whose paths these are.
+    pub(super) container: Option<Container>,
     /// Exists, and has no symlinks in it.
     pub(super) folder: PathBuf,
     /// The file to make there, if `path` named one.
@@ -52,11 +58,16 @@ impl Place {
     }
 
     pub(super) async fn find(path: Option<&Text>, site: &Site) -> Result<Self, FaultError> {
-        let path = site.folder.join(expand(path).map_err(FaultError::Failed)?);
+        let path = match site.scope.container {
+            Some(_) => inside(path),
+            None => expand(path).map(|path| site.folder.join(path)),
+        };
+        let (path, container) = (path.map_err(FaultError::Failed)?, Container::awake(site).await?);
         let state = site.resources.get::<StateFolder>().map(|state| state.0.clone());
         // A network filesystem can hang, and must not take one of the runtime's threads with it.
         let look = move || {
-            Self::look(&path, state.as_deref()).map_err(|why| match Self::claim(&path) {
+            let container = container.as_ref();
+            Self::look(container, &path, state.as_deref()).map_err(|why| match claim_on(container, &path) {
                 Some(claim) => FaultError::Occupied { claim, why },
                 None => FaultError::Failed(why),
             })
@@ -65,29 +76,37 @@ impl Place {
         found.unwrap_or_else(|error| Err(FaultError::Failed(error.to_string())))
     }
 
-    /// What a fault that makes this file claims. `None` if its folder is not there.
-    pub(super) fn claim(file: &Path) -> Option<String> {
-        Some(format!("file:{}", file.parent()?.canonicalize().ok()?.join(file.file_name()?).display()))
+    /// What a fault that makes its new file claims.
+    pub(super) fn claim(&self) -> Option<String> {
+        claim_on(self.container.as_ref(), self.new_file.as_deref()?)
     }
 
-    fn look(path: &Path, state: Option<&Path>) -> Result<Self, String> {
-        let (folder, name) = split(path)?;
-        let failed = cannot::<io::Error>(format!("use the folder {}", shown(folder)));
-        let folder = folder.canonicalize().map_err(&failed)?;
+    fn look(container: Option<&Container>, path: &Path, state: Option<&Path>) -> Result<Self, String> {
+        let (opened, name) = split(container, path)?;
+        let folder = opened.real_path(container).map_err(cannot(format!("use {}", shown(path))))?;
+        let failed = cannot::<io::Error>(format!("use the folder {}", shown(&folder)));
+        let handle = opened.handle();
         if folder.to_str().is_none() {
             return Err(format!("the name of {} is not UTF-8; choose another `path`", shown(&folder)));
         }
-        access(&folder, Access::WRITE_OK | Access::EXEC_OK).map_err(|error| failed(error.into()))?;
-        let level = level_of(&folder).map_err(&failed)?;
-        let in_memory = statfs(&folder).is_ok_and(|filesystem| filesystem.f_type == libc::TMPFS_MAGIC);
+        access(&handle, Access::WRITE_OK | Access::EXEC_OK).map_err(|error| failed(error.into()))?;
+        let level = level_of(&handle).map_err(&failed)?;
+        let in_memory = statfs(&handle).is_ok_and(|filesystem| filesystem.f_type == libc::TMPFS_MAGIC);
         if level.total == 0 {
             return Err(format!("the filesystem of {} has no size; choose another `path`", shown(&folder)));
         }
         let state = state.and_then(|state| state.ancestors().find(|folder| folder.exists()));
         let holds_journal = state.is_some_and(|state| {
-            is_same_device(&folder, state) || (!in_memory && has_same_blocks(&folder, state))
+            is_same_device(&handle, state) || (!in_memory && has_same_blocks(&handle, state))
         });
-        Ok(Self { new_file: name.map(|name| folder.join(name)), folder, holds_journal, in_memory, level })
+        Ok(Self {
+            container: container.cloned(),
+            new_file: name.map(|name| folder.join(name)),
+            folder,
+            holds_journal,
+            in_memory,
+            level,
+        })
     }
 
     /// Such as "the filesystem of `/var`".
@@ -112,8 +131,14 @@ impl Place {
         text
     }
 
+    fn open(&self) -> io::Result<Folder> {
+        Folder::open(self.container.as_ref(), &self.folder)
+    }
+
     pub(super) fn measure(&self) -> Result<Level, String> {
-        level_of(&self.folder).map_err(cannot(format!("measure {}", self.filesystem())))
+        self.open()
+            .and_then(|folder| level_of(&folder.handle()))
+            .map_err(cannot(format!("measure {}", self.filesystem())))
     }
 
     /// What may be taken before the journal's reserve is reached. `None` if the journal is elsewhere.
@@ -123,12 +148,26 @@ impl Place {
 
     /// The memory that its files count against, if they do.
     pub(super) fn memory(&self) -> Result<Option<Memory>, String> {
-        self.in_memory.then(Memory::find).transpose()
+        self.in_memory.then(|| Memory::find(self.container.as_ref())).transpose()
+    }
+
+    /// The ways to its new file after its container has stopped. A tmpfs may have none, and goes with it.
+    pub(super) fn storage(&self) -> Result<Vec<Storage>, String> {
+        let (Some(container), Some(file)) = (&self.container, &self.new_file) else { return Ok(Vec::new()) };
+        let found = Storage::find(container, &self.folder).unwrap_or_default();
+        (self.in_memory || !found.is_empty()).then_some(found).ok_or_else(|| {
+            format!(
+                "{} could not be removed if {} stopped; set `path` to a folder",
+                shown(file),
+                container.describe()
+            )
+        })
     }
 
     /// A file with no name, which the kernel frees when it is closed: `O_TMPFILE`, or made and unlinked.
     pub(super) fn unlinked_file(&self) -> Result<File, String> {
-        tempfile::tempfile_in(&self.folder).map_err(cannot(format!("make a file in {}", shown(&self.folder))))
+        let made = self.open().and_then(|folder| tempfile::tempfile_in(folder.handle()));
+        made.map_err(cannot(format!("make a file in {}", shown(&self.folder))))
     }
 }
 
@@ -143,27 +182,52 @@ fn expand(path: Option<&Text>) -> Result<PathBuf, String> {
     Ok(home.join(rest.trim_start_matches('/')))
 }
 
-/// An existing folder, and the name of a new file in it if the path gives one.
-fn split(path: &Path) -> Result<(&Path, Option<&std::ffi::OsStr>), String> {
-    if path.is_dir() {
-        return Ok((path, None));
+/// A container has no current folder or home that Squall could know.
+fn inside(path: Option<&Text>) -> Result<PathBuf, String> {
+    match path {
+        None => Ok("/tmp".into()),
+        Some(path) if path.expose().starts_with('/') => Ok(path.expose().into()),
+        Some(path) => Err(format!(
+            "{} is relative; in a container, write `path` in full, from `/`",
+            quote(path.written())
+        )),
     }
-    match fs::symlink_metadata(path) {
+}
+
+/// `None` if the file's folder is not there.
+fn claim_on(container: Option<&Container>, file: &Path) -> Option<String> {
+    let folder = Folder::open(container, folder_of(file)?).ok()?.real_path(container).ok()?;
+    let inside = container.map(|container| format!(" in {}", container.describe())).unwrap_or_default();
+    Some(format!("file:{}{inside}", folder.join(file.file_name()?).display()))
+}
+
+fn folder_of(file: &Path) -> Option<&Path> {
+    file.parent().map(|folder| if folder.as_os_str().is_empty() { Path::new(".") } else { folder })
+}
+
+/// An existing folder, and the name of a new file in it if the path gives one.
+fn split<'a>(container: Option<&Container>, path: &'a Path) -> Result<(Folder, Option<&'a OsStr>), String> {
+    let unusable = cannot::<io::Error>(format!("use {}", shown(path)));
+    let open = |folder| match Folder::open(container, folder) {
+        Err(error) if is_absence(&error) => Ok(None),
+        opened => opened.map(Some).map_err(&unusable),
+    };
+    if let Some(folder) = open(path)? {
+        return Ok((folder, None));
+    }
+    let missing = |folder| format!("there is no folder {}; make it, or correct `path`", shown(folder));
+    let text = path.to_string_lossy();
+    let names_folder = text.ends_with('/') || text.ends_with("/.");
+    let (folder, name) =
+        folder_of(path).zip(path.file_name()).filter(|_| !names_folder).ok_or_else(|| missing(path))?;
+    let folder = open(folder)?.ok_or_else(|| missing(folder))?;
+    match fs::symlink_metadata(folder.handle().join(name)) {
         Ok(_) => Err(format!(
             "{} already exists and is not a folder, so it is left alone; set `path` to a folder",
             shown(path)
         )),
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let text = path.to_string_lossy();
-            let names_folder = text.ends_with('/') || text.ends_with("/.");
-            let folder = path.parent().filter(|_| !names_folder).unwrap_or(path);
-            let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-            match path.file_name() {
-                Some(name) if folder.is_dir() => Ok((folder, Some(name))),
-                _ => Err(format!("there is no folder {}; make it, or correct `path`", shown(folder))),
-            }
-        }
-        Err(error) => Err(cannot(format!("use {}", shown(path)))(error)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok((folder, Some(name))),
+        Err(error) => Err(unusable(error)),
     }
 }
 

@@ -19,6 +19,7 @@ use super::mapping::Mapping;
 use crate::amount::{Amount, Level, is_enough};
 use crate::average::Average;
 use crate::cgroup::Memory;
+use crate::container::Container;
 use crate::worker::{self, EndWorker, Job, PULSE, Reporter, cannot};
 
 const DEFAULT: Size = Size::megabytes(32);
@@ -61,11 +62,11 @@ impl Kind for MemoryHog {
         summary: "Take memory and hold it",
         lands_when: "90% of it was resident (with a ramp, on average), or the memory limit was hit",
         reversal: Reversal::Leased,
-        in_container: false,
+        in_container: true,
         example: &[("size", "32MB")],
     };
     const RAMPS: &'static [&'static str] = &["upTo", "size"];
-    type Target = ();
+    type Target = Option<Container>;
     type Undo = EndWorker;
 
     fn check(&self) -> Vec<Problem> {
@@ -96,17 +97,20 @@ impl Kind for MemoryHog {
         Some(self.amount().main_parameter())
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<()>, FaultError> {
-        let memory = Memory::find().map_err(FaultError::Failed)?;
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
+        let container = Container::awake(site).await?;
+        let memory = Memory::find(container.as_ref()).map_err(FaultError::Failed)?;
         let level = memory.level().map_err(FaultError::Failed)?;
         let wanted = self.peak(site).bytes(level, &memory.name()).map_err(FaultError::NoMatch)?;
         let risk = if wanted > level.free() { ", so expect an OOM kill" } else { "" };
         let free = Size(level.free());
-        Ok(Plan::new((), format!("{} of {}, of which {free} is free{risk}", Size(wanted), memory.name())))
+        let description = format!("{} of {}, of which {free} is free{risk}", Size(wanted), memory.name());
+        Ok(Container::around(container.as_ref(), Plan::new(container.clone(), description)))
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        worker::start(Hold { amount: self.peak(&cx.site), rate: self.rate.map(|rate| rate.0) }, cx).await
+    async fn start(&self, container: Self::Target, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        worker::start(Hold { amount: self.peak(&cx.site), rate: self.rate.map(|rate| rate.0), container }, cx)
+            .await
     }
 }
 
@@ -116,6 +120,7 @@ pub(crate) struct Hold {
     amount: Amount,
     /// Bytes a second.
     rate: Option<u64>,
+    container: Option<Container>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -136,7 +141,7 @@ impl Job for Hold {
     type Reading = Reading;
 
     fn work(self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
-        let memory = Memory::find()?;
+        let memory = Memory::find(None)?;
         let (level, memory_name) = (memory.level()?, memory.name());
         let wanted = self.amount.bytes(level, &memory_name)?;
         let mut mapping = Mapping::reserve(wanted).map_err(cannot(format!("map {}", Size(wanted))))?;
@@ -206,6 +211,10 @@ impl Job for Hold {
             "MB",
             detail,
         )
+    }
+
+    fn container(&self) -> Option<&Container> {
+        self.container.as_ref()
     }
 
     fn change(&self) -> String {

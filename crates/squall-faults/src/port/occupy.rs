@@ -19,6 +19,7 @@ use squall_core::fault::{
 use squall_core::policy::Need;
 use squall_core::words::{count, quote};
 
+use crate::container::Container;
 use crate::worker::{self, EndWorker, Job, PULSE, Reporter, cannot};
 
 /// So that a flood of clients cannot keep it from reporting.
@@ -50,7 +51,19 @@ impl FromStr for Address {
 
 impl PortOccupy {
     fn job(&self) -> Occupy {
-        Occupy { port: self.port, address: self.address.map(|address| address.0) }
+        Occupy {
+            port: self.port,
+            address: self.address.map(|address| address.0),
+            container: None,
+            network: None,
+        }
+    }
+
+    /// What it takes to hold the address on this machine's own network.
+    fn needs(&self) -> Vec<Need> {
+        let address = self.address.map(|address| SocketAddr::new(address.0, self.port).to_string());
+        let address = address.and_then(|address| HostPort::parse(&address.as_str().into()).ok());
+        address.as_ref().map(Need::for_address).unwrap_or_default()
     }
 }
 
@@ -61,10 +74,10 @@ impl Kind for PortOccupy {
         summary: "Hold a TCP port, so that a server cannot listen on it",
         lands_when: "the port was held",
         reversal: Reversal::Leased,
-        in_container: false,
+        in_container: true,
         example: &[("port", "18081")],
     };
-    type Target = ();
+    type Target = Occupy;
     type Undo = EndWorker;
 
     fn check(&self) -> Vec<Problem> {
@@ -73,23 +86,28 @@ impl Kind for PortOccupy {
     }
 
     fn declare(&self) -> Declaration {
-        let address = self.address.map(|address| SocketAddr::new(address.0, self.port).to_string());
-        let address = address.and_then(|address| HostPort::parse(&address.as_str().into()).ok());
         Declaration {
             summary: format!("occupy {}", self.job().name()),
             intensity: 100.0,
-            needs: address.as_ref().map(Need::for_address).unwrap_or_default(),
+            needs_on_host: self.needs(),
             ..Declaration::default()
         }
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
-        let job = self.job();
-        Ok(Plan { claims: job.claim().into_iter().collect(), ..Plan::new((), job.name()) })
+    async fn plan(&self, site: &Site) -> Result<Plan<Occupy>, FaultError> {
+        let container = Container::awake(site).await?;
+        let network = container.as_ref().map(Container::network).transpose().map_err(FaultError::Failed)?;
+        let job = Occupy { container: container.clone(), network: network.flatten(), ..self.job() };
+        let (description, needs) = match network {
+            Some(None) => (format!("{} of this machine, whose network it shares", job.name()), self.needs()),
+            _ => (job.name(), Vec::new()),
+        };
+        let plan = Plan { claims: job.claim().into_iter().collect(), needs, ..Plan::new(job, description) };
+        Ok(Container::around(container.as_ref(), plan))
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        worker::start(self.job(), cx).await
+    async fn start(&self, job: Occupy, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        worker::start(job, cx).await
     }
 }
 
@@ -97,6 +115,9 @@ impl Kind for PortOccupy {
 pub(crate) struct Occupy {
     port: u16,
     address: Option<IpAddr>,
+    container: Option<Container>,
+    /// The container's network namespace, unless that is this machine's.
+    network: Option<u64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -142,7 +163,8 @@ impl Occupy {
                 "{socket} is already in use; stop what holds it (`ss -tanp 'sport = {port}'` shows it), or choose another port"
             ),
             ErrorKind::AddrNotAvailable => {
-                format!("{address} is not an address of this machine; correct `address`")
+                let place = self.container.as_ref().map_or("this machine".to_owned(), Container::describe);
+                format!("{address} is not an address of {place}; correct `address`")
             }
             ErrorKind::PermissionDenied => {
                 format!("this user may not listen on {socket}; a low port needs root")
@@ -154,6 +176,7 @@ impl Occupy {
 
 impl Job for Occupy {
     const NAME: &'static str = PortOccupy::ABOUT.name;
+    const JOINS_NETWORK: bool = true;
     type Reading = Reading;
 
     fn work(self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
@@ -179,12 +202,17 @@ impl Job for Occupy {
         Effect::measured(!held.is_empty(), 1.0, f64::from(!held.is_empty()), "port", detail)
     }
 
+    fn container(&self) -> Option<&Container> {
+        self.container.as_ref()
+    }
+
     fn change(&self) -> String {
         format!("holds {}", self.name())
     }
 
-    /// Without the address, since different addresses can overlap.
+    /// Without the address, since different addresses can overlap. Containers may share a network.
     fn claim(&self) -> Option<String> {
-        Some(format!("TCP port {}", self.port))
+        let network = self.network.map(|network| format!(" in network namespace {network}"));
+        Some(format!("TCP port {}{}", self.port, network.unwrap_or_default()))
     }
 }

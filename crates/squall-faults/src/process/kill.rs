@@ -74,7 +74,7 @@ impl Kind for Kill {
         summary: "End processes with a signal, and with SIGKILL if they linger",
         lands_when: "they were seen gone",
         reversal: Reversal::Irreversible,
-        in_container: false,
+        in_container: true,
         example: &[("service", "app"), ("signal", "KILL")],
     };
     type Target = Targets;
@@ -93,7 +93,7 @@ impl Kind for Kill {
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Targets>, FaultError> {
-        self.selector.plan(site)
+        self.selector.plan(site).await
     }
 
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {

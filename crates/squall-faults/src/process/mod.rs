@@ -1,5 +1,6 @@
 //! What the `process.*` kinds share: choosing processes.
 
+mod inside;
 pub(crate) mod kill;
 pub(crate) mod pause;
 
@@ -14,6 +15,8 @@ use squall_core::policy::Need;
 use squall_core::secrets::Text;
 use squall_core::words::quote;
 use squall_os::{Callers, Group, ProcessId, ServiceGroups, Surveyed, plain};
+
+use crate::container::Container;
 
 const MOST_TARGETS: usize = 256;
 const MOST_LISTED: usize = 5;
@@ -65,6 +68,7 @@ pub(crate) struct Targets {
     processes: Vec<ProcessId>,
     /// For a service, whose processes may change.
     group: Option<Group>,
+    container: Option<Container>,
     /// Such as `process 4242 (nginx)`.
     description: String,
 }
@@ -133,7 +137,7 @@ impl Selector {
         Declaration {
             summary: format!("{verb} {}", self.describe()),
             intensity: 100.0,
-            needs: self
+            needs_on_host: self
                 .service
                 .is_none()
                 .then(|| Need::SomeProcess(self.pid.map(|pid| pid as i32)))
@@ -144,10 +148,14 @@ impl Selector {
         }
     }
 
-    fn plan(&self, site: &Site) -> Result<Plan<Targets>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Targets>, FaultError> {
         let mut plan = match &self.service {
+            Some(_) if site.scope.container.is_some() => {
+                let why = "a `service` runs on this machine; remove `in`, or choose by `pid`, `command`, `match` or `port`";
+                return Err(FaultError::Failed(why.to_owned()));
+            }
             Some(name) => self.plan_service(name, site)?,
-            None => self.plan_processes(site)?,
+            None => self.plan_processes(site, Container::awake(site).await?)?,
         };
         plan.claims = plan.target.claims();
         Ok(plan)
@@ -165,11 +173,14 @@ impl Selector {
         if processes.is_empty() {
             return Err(FaultError::NoMatch(format!("{description} is not running")));
         }
-        Ok(Plan::new(Targets { processes, group, description: description.clone() }, description))
+        Ok(Plan::new(
+            Targets { processes, group, container: None, description: description.clone() },
+            description,
+        ))
     }
 
-    fn plan_processes(&self, site: &Site) -> Result<Plan<Targets>, FaultError> {
-        let chosen = self.choose(site)?;
+    fn plan_processes(&self, site: &Site, container: Option<Container>) -> Result<Plan<Targets>, FaultError> {
+        let chosen = self.choose(site, container.as_ref())?;
         let names: Vec<String> = chosen.iter().map(name).collect();
         if let Some(forbidden) = chosen.iter().find(|process| !process.id.may_be_signalled()) {
             return Err(FaultError::Failed(format!(
@@ -177,33 +188,42 @@ impl Selector {
                 name(forbidden)
             )));
         }
-        let description =
+        let mut description =
             if names.len() == 1 { names[0].clone() } else { format!("{} processes", names.len()) };
-        Ok(Plan {
-            needs: chosen
-                .iter()
-                .map(|process| Need::Process { pid: process.id.pid, name: process.name.clone() })
-                .collect(),
+        if let Some(container) = &container {
+            description += &format!(" in {}", container.describe());
+        }
+        let need = |process: &Surveyed| Need::Process { pid: process.id.pid, name: process.name.clone() };
+        let plan = Plan {
+            needs: chosen.iter().filter(|_| container.is_none()).map(need).collect(),
             target: Targets {
                 processes: chosen.into_iter().map(|process| process.id).collect(),
                 group: None,
+                container: container.clone(),
                 description,
             },
             targets: names,
             claims: Vec::new(),
-        })
+        };
+        Ok(Container::around(container.as_ref(), plan))
     }
 
-    fn choose(&self, site: &Site) -> Result<Vec<Surveyed>, FaultError> {
+    fn choose(&self, site: &Site, container: Option<&Container>) -> Result<Vec<Surveyed>, FaultError> {
         let callers = site.resources.get::<Callers>().cloned().unwrap_or_default();
-        let on_port = self.port.map(squall_os::pids_on_port).transpose().map_err(cannot_look)?;
+        let beside = container.map(|container| &container.init);
+        let on_port =
+            self.port.map(|port| squall_os::pids_on_port(port, beside)).transpose().map_err(cannot_look)?;
         let fits = |process: &Surveyed| {
-            self.pid == Some(process.id.pid as u32)
+            self.pid == Some(process.pid as u32)
                 || self.command.as_ref().is_some_and(|text| process.name.contains(text.expose()))
                 || self.text.as_ref().is_some_and(|text| process.command_line.contains(text.expose()))
                 || on_port.as_ref().is_some_and(|pids| pids.contains(&process.id.pid))
         };
-        let matches = squall_os::survey(&callers).map_err(cannot_look)?.into_iter().filter(fits);
+        let mut all = squall_os::survey(&callers).map_err(cannot_look)?;
+        if let Some(container) = container {
+            all = inside::only(container, all).map_err(FaultError::Failed)?;
+        }
+        let matches = all.into_iter().filter(fits);
         let (spared, mut chosen): (Vec<_>, Vec<_>) = matches.partition(|process| process.spared.is_some());
         if let Some(process) = spared.first().filter(|_| self.pid.is_some()) {
             return Err(FaultError::Refused(format!(
@@ -214,7 +234,10 @@ impl Selector {
         }
         let most = self.count.map_or(1, |count| count.0);
         // A person who has named PIDs has thereby said which of several is meant.
-        if chosen.len() > most && chosen.iter().any(|process| site.allowed_pids.contains(&process.id.pid)) {
+        if container.is_none()
+            && chosen.len() > most
+            && chosen.iter().any(|process| site.allowed_pids.contains(&process.id.pid))
+        {
             chosen.retain(|process| site.allowed_pids.contains(&process.id.pid));
         }
         match chosen.len() {
@@ -239,7 +262,7 @@ impl Selector {
 
 /// Without its arguments, which may hold secrets.
 fn name(process: &Surveyed) -> String {
-    format!("process {} ({})", process.id.pid, process.name)
+    format!("process {} ({})", process.pid, process.name)
 }
 
 fn cannot_look(error: io::Error) -> FaultError {

@@ -14,6 +14,7 @@ use squall_core::fault::{
 use squall_os::{Group, ProcessId, Signal, plain, wait_until};
 
 use super::{Selector, Targets, cannot_signal};
+use crate::container::Container;
 
 const SIGNAL_WAIT: Duration = Duration::from_secs(5);
 /// How soon a job that has lost its terminal stops again when it reads from it.
@@ -34,7 +35,7 @@ impl Kind for Pause {
         summary: "Freeze processes with SIGSTOP, and let them go on afterwards",
         lands_when: "they were seen stopped",
         reversal: Reversal::Leased,
-        in_container: false,
+        in_container: true,
         example: &[("service", "app")],
     };
     type Target = Targets;
@@ -49,7 +50,7 @@ impl Kind for Pause {
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Targets>, FaultError> {
-        self.selector.plan(site)
+        self.selector.plan(site).await
     }
 
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
@@ -85,9 +86,14 @@ impl Kind for Pause {
             0 => {
                 Err(FaultError::NoMatch(format!("{} exited before it could be paused", targets.description)))
             }
-            seen => {
-                Ok(Box::new(Paused { processes, seen, was_resumed: false, description: targets.description }))
-            }
+            seen => Ok(Box::new(Paused {
+                processes,
+                seen,
+                was_resumed: false,
+                description: targets.description,
+                container: targets.container,
+                loss: None,
+            })),
         }
     }
 }
@@ -106,6 +112,9 @@ struct Paused {
     seen: usize,
     was_resumed: bool,
     description: String,
+    container: Option<Container>,
+    /// A container that has exited may be back, and serving, at once.
+    loss: Option<String>,
 }
 
 #[async_trait]
@@ -115,7 +124,12 @@ impl Active for Paused {
             return None;
         }
         self.was_resumed = self.processes.iter().any(|process| process.is_alive().unwrap_or(true));
-        Some(format!("{} {}", self.description, if self.was_resumed { RESUMED } else { "exited" }))
+        let end = format!("{} {}", self.description, if self.was_resumed { RESUMED } else { "exited" });
+        Some(self.container.as_ref().and_then(Container::loss).unwrap_or(end))
+    }
+
+    async fn stop(&mut self) {
+        self.loss = self.container.as_ref().and_then(Container::loss);
     }
 
     /// One that exited served nobody either, but one that was resumed may have served the very samples that pass.
@@ -129,6 +143,7 @@ impl Active for Paused {
             "processes",
             detail,
         )
+        .unless_lost(self.loss.as_deref())
     }
 }
 

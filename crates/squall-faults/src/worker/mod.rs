@@ -2,8 +2,9 @@
 //!
 //! A worker does nothing until its job arrives on stdin, which is after its lease is saved, and it
 //! exits when stdin closes. The kernel takes back what it held. It looks up its own limits after it
-//! gets the job, so they are those of wherever it has been put by then.
+//! gets the job, and has entered the job's container, so they are those of wherever it is by then.
 
+mod enter;
 mod serve;
 mod undo;
 mod watch;
@@ -14,6 +15,7 @@ use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use enter::Entry;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub(crate) use serve::{Reporter, offer, serve};
@@ -27,6 +29,8 @@ use tokio::time::timeout;
 pub(crate) use undo::EndWorker;
 use watch::{End, Seen};
 
+use crate::cgroup::OomCounter;
+use crate::container::Container;
 use crate::disk::marked::MarkedFile;
 
 /// How often a worker reports.
@@ -40,6 +44,8 @@ pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
     const NAME: &'static str;
     /// Whether an OOM kill shows that it hit its limit, and so is an effect and not a failure.
     const LANDS_BY_OOM: bool = false;
+    /// Whether it enters the network namespace of its container, besides the cgroups.
+    const JOINS_NETWORK: bool = false;
     type Reading: Serialize + DeserializeOwned + Clone + Send + Sync + 'static;
 
     /// Runs in the worker until the process ends.
@@ -50,6 +56,11 @@ pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
 
     /// What is in place, to follow "worker 4242", as in `holds memory`.
     fn change(&self) -> String;
+
+    /// Where the worker goes before it begins.
+    fn container(&self) -> Option<&Container> {
+        None
+    }
 
     fn claim(&self) -> Option<String> {
         None
@@ -66,6 +77,7 @@ pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
 struct Order<J> {
     name: String,
     job: J,
+    entry: Option<Entry>,
     /// Where its ramp begins. Each further line is the next value.
     ramp_from: Option<f64>,
 }
@@ -91,10 +103,12 @@ pub(crate) fn cannot<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl F
 pub(crate) async fn start<J: Job>(job: J, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
     let failed = |error: io::Error| FaultError::Failed(cannot("start its worker")(error));
     let ramp_from = cx.site.ramp.as_ref().map(|ramp| ramp.from.amount);
-    let mut order = serde_json::to_vec(&Order { name: J::NAME.to_owned(), job: &job, ramp_from })
+    let entry =
+        job.container().cloned().map(|container| Entry { container, joins_network: J::JOINS_NETWORK });
+    let mut order = serde_json::to_vec(&Order { name: J::NAME.to_owned(), job: &job, entry, ramp_from })
         .map_err(|error| failed(error.into()))?;
     order.push(b'\n');
-    let (id, mut stdin, mut seen) = spawn().map_err(failed)?;
+    let (id, mut stdin, mut seen) = spawn(OomCounter::find(job.container())).map_err(failed)?;
     let injecting = cx.leases.take(undo(&job, id)).await?;
     // A write fails only if the worker is dead, and then its end says more than the error would.
     let _ = timeout(LONGEST_SILENCE, stdin.write_all(&order)).await;
@@ -104,7 +118,7 @@ pub(crate) async fn start<J: Job>(job: J, cx: &Context) -> Result<Box<dyn Active
     Ok(Box::new(Worker { job, seen, last: None, stdin }))
 }
 
-fn spawn<R>() -> io::Result<(ProcessId, ChildStdin, Receiver<Seen<R>>)>
+fn spawn<R>(oom_kills: OomCounter) -> io::Result<(ProcessId, ChildStdin, Receiver<Seen<R>>)>
 where
     R: DeserializeOwned + Send + Sync + 'static,
 {
@@ -114,15 +128,17 @@ where
     let mut child = Command::from(command).kill_on_drop(true).spawn()?;
     let id = ProcessId::of(child.id().ok_or(io::ErrorKind::NotFound)? as i32)?;
     let (id, stdin) = id.zip(child.stdin.take()).ok_or(io::ErrorKind::NotFound)?;
-    Ok((id, stdin, watch::follow(child)))
+    Ok((id, stdin, watch::follow(child, oom_kills)))
 }
 
 fn undo(job: &impl Job, worker: ProcessId) -> Undo {
     let (pid, file) = (worker.pid, job.file());
-    let removal = file.as_ref().map(|file| format!(", then remove {}", file.path.display()));
+    let inside = job.container().map(|container| format!(" in {}", container.describe())).unwrap_or_default();
+    let removal = file.as_ref().map(|file| format!(", then remove {}{inside}", file.path.display()));
     let by_hand =
         format!("run `kill -9 {pid}` if that is still `squall worker`{}", removal.unwrap_or_default());
-    let undo = Undo::new(&EndWorker { worker, file }, format!("worker {pid} {}", job.change()), by_hand);
+    let undo =
+        Undo::new(&EndWorker { worker, file }, format!("worker {pid} {}{inside}", job.change()), by_hand);
     match job.claim() {
         Some(claim) => undo.claiming(claim),
         None => undo,
@@ -152,10 +168,16 @@ struct Worker<J: Job> {
     stdin: ChildStdin,
 }
 
+impl<J: Job> Worker<J> {
+    fn loss(&self) -> Option<String> {
+        self.job.container()?.loss()
+    }
+}
+
 #[async_trait]
 impl<J: Job> Active for Worker<J> {
     async fn observe(&mut self) -> Option<String> {
-        self.seen.borrow().end.as_ref().map(End::to_string)
+        self.loss().or_else(|| self.seen.borrow().end.as_ref().map(End::to_string))
     }
 
     async fn adjust(&mut self, value: Quantity) -> Result<(), String> {
@@ -174,10 +196,13 @@ impl<J: Job> Active for Worker<J> {
         }
         let seen = self.seen.borrow();
         let Some((reading, at)) = &seen.reading else { return Effect::none("its worker measured nothing") };
-        let Some(end) = &seen.end else { return self.job.effect(reading, at.elapsed()) };
-        let effect = self.job.effect(reading, Duration::ZERO);
-        // Otherwise a run could pass on a fault that was gone for most of it.
-        let landed = J::LANDS_BY_OOM && matches!(end, End::OutOfMemory);
-        Effect { landed, detail: format!("{}; then {end}", effect.detail), ..effect }
+        let age = if seen.end.is_some() { Duration::ZERO } else { at.elapsed() };
+        let effect = self.job.effect(reading, age);
+        match &seen.end {
+            Some(end @ End::OutOfMemory) if J::LANDS_BY_OOM => {
+                Effect { landed: true, detail: format!("{}; then {end}", effect.detail), ..effect }
+            }
+            end => effect.unless_lost(self.loss().or_else(|| end.as_ref().map(End::to_string)).as_deref()),
+        }
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct Offer {
 pub(crate) fn offer<J: Job>() -> Offer {
     let run = |job, dial| {
         let job: J = serde_json::from_value(job).map_err(unreadable)?;
-        job.work(&Reporter { oom_kills: OomCounter::find(), dial, reading: PhantomData })
+        job.work(&Reporter { oom_kills: OomCounter::find(None), dial, reading: PhantomData })
     };
     Offer { name: J::NAME, run }
 }
@@ -89,14 +89,23 @@ fn until_dismissed(offers: &[Offer]) -> Result<(), String> {
     if line.is_empty() {
         return Ok(());
     }
-    let Order { name, job, ramp_from } = serde_json::from_slice(&line).map_err(unreadable)?;
+    let Order { name, job, entry, ramp_from } = serde_json::from_slice(&line).map_err(unreadable)?;
     let offer = offers.iter().find(|offer| offer.name == name);
     let run = offer.ok_or_else(|| format!("the worker knows no job {}", quote(&name)))?.run;
     // When memory runs out, the kernel should pick this process first. A sandbox may forbid asking.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 
+    if let Some(entry) = &entry {
+        entry.enter()?;
+    }
+
     // The job has its own thread, so that no system call of its can delay the exit.
-    let (dismissed, outcome) = sync_channel(2);
+    let (dismissed, outcome) = sync_channel(3);
+    if let Some(entry) = entry {
+        let orphaned = dismissed.clone();
+        let outlive = move || orphaned.send(Err(entry.outlive()));
+        thread::Builder::new().spawn(outlive).map_err(cannot("start a thread"))?;
+    }
     let failed = dismissed.clone();
     let dial = Arc::new(Mutex::new(ramp_from));
     let turned = dial.clone();

@@ -10,10 +10,12 @@ use squall_core::fault::{Injection, UndoAction};
 use squall_os::{ProcessId, Signal, wait_until};
 
 use super::cannot;
+use crate::cgroup;
 use crate::disk::marked::MarkedFile;
 
 /// Giving back a great deal of memory or disk takes the kernel a while.
 const EXIT_WAIT: Duration = Duration::from_secs(20);
+const THAW_AFTER: Duration = Duration::from_millis(250);
 const REAP_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
@@ -38,7 +40,12 @@ impl UndoAction for EndWorker {
 impl EndWorker {
     async fn end(&self) -> io::Result<()> {
         self.worker.signal(Signal::KILL)?;
-        if !wait_until(EXIT_WAIT, || self.worker.is_alive().map(|alive| !alive)).await? {
+        let is_gone = || self.worker.is_alive().map(|alive| !alive);
+        if !wait_until(THAW_AFTER, is_gone).await? {
+            // Its container may be paused. If this fails, so does the wait.
+            let _ = cgroup::thaw(&self.worker);
+        }
+        if !wait_until(EXIT_WAIT, is_gone).await? {
             return Err(io::Error::other(format!(
                 "it is still there {}s after SIGKILL",
                 EXIT_WAIT.as_secs()

@@ -39,9 +39,11 @@ impl fmt::Display for End {
 }
 
 /// The worker is killed when the receiver is dropped.
-pub(super) fn follow<R: DeserializeOwned + Send + Sync + 'static>(mut child: Child) -> Receiver<Seen<R>> {
+pub(super) fn follow<R: DeserializeOwned + Send + Sync + 'static>(
+    mut child: Child,
+    counter: OomCounter,
+) -> Receiver<Seen<R>> {
     let (seen, receiver) = channel(Seen { reading: None, in_place: false, end: None });
-    let counter = OomCounter::find();
     let mut oom_kills = counter.read();
     tokio::spawn(async move {
         let failure = tokio::select! {

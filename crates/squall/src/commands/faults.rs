@@ -47,6 +47,7 @@ fn to_json(kind: &KindEntry) -> Value {
         "summary": kind.about.summary,
         "landsWhen": kind.about.lands_when,
         "reversal": kind.about.reversal,
+        "inContainer": kind.about.in_container,
         "ramps": kind.ramps,
         "params": params::of(kind),
         "schema": kind.schema(),
@@ -74,7 +75,12 @@ fn facts(kind: &KindEntry) -> String {
             format!(" A `ramp` moves {} if given, or else `{last}`.", alternatives(first.iter().copied()))
         }
     };
-    format!("It has landed when {}. It {}.{ramp}", kind.about.lands_when, kind.about.reversal.describe())
+    let inside = if kind.about.in_container { " It takes `in: {container: NAME}`." } else { "" };
+    format!(
+        "It has landed when {}. It {}.{ramp}{inside}",
+        kind.about.lands_when,
+        kind.about.reversal.describe()
+    )
 }
 
 fn value_of(param: &Param) -> String {
