@@ -208,19 +208,20 @@ fn folder_of(file: &Path) -> Option<&Path> {
 /// An existing folder, and the name of a new file in it if the path gives one.
 fn split<'a>(container: Option<&Container>, path: &'a Path) -> Result<(Folder, Option<&'a OsStr>), String> {
     let unusable = cannot::<io::Error>(format!("use {}", shown(path)));
-    let open = |folder| match Folder::open(container, folder) {
-        Err(error) if is_absence(&error) => Ok(None),
-        opened => opened.map(Some).map_err(&unusable),
-    };
-    if let Some(folder) = open(path)? {
-        return Ok((folder, None));
+    match Folder::open(container, path) {
+        Ok(folder) => return Ok((folder, None)),
+        Err(error) if is_absence(&error) => {}
+        Err(error) => return Err(unusable(error)),
     }
     let missing = |folder| format!("there is no folder {}; make it, or correct `path`", shown(folder));
     let text = path.to_string_lossy();
     let names_folder = text.ends_with('/') || text.ends_with("/.");
     let (folder, name) =
         folder_of(path).zip(path.file_name()).filter(|_| !names_folder).ok_or_else(|| missing(path))?;
-    let folder = open(folder)?.ok_or_else(|| missing(folder))?;
+    let folder = Folder::open(container, folder).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => missing(folder),
+        _ => unusable(error),
+    })?;
     match fs::symlink_metadata(folder.handle().join(name)) {
         Ok(_) => Err(format!(
             "{} already exists and is not a folder, so it is left alone; set `path` to a folder",
