@@ -53,6 +53,11 @@ pub fn registry() -> Registry {
         .with::<port::occupy::PortOccupy>()
         .with::<net::partition::Partition>()
         .with::<net::loss::Loss>()
+        .with::<net::delay::Delay>()
+        .with::<net::duplicate::Duplicate>()
+        .with::<net::corrupt::Corrupt>()
+        .with::<net::reorder::Reorder>()
+        .with::<net::bandwidth::Bandwidth>()
 }
 
 /// The whole life of a worker process. Its threads still run on return, so the caller must exit.

@@ -45,10 +45,12 @@ pub(super) struct Filter {
 }
 
 /// Linux gives loopback this index in every namespace.
-const LOOPBACK: u32 = 1;
+pub(super) const LOOPBACK: u32 = 1;
 
 impl Filter {
     /// Adds the chains that lead the chosen packets of one way to `actions`, in the chain `way.chain()`.
+    ///
+    /// In a device's family the first chain, `in` or `out`, has no hook: the caller sends packets to it.
     pub(super) fn lead(&self, draft: &mut Draft, family: Family, way: Way, actions: Vec<Rule>) {
         let (name, hook, interface, far_end) = match way {
             Way::In => ("in", Hook::Input(PRIORITY), Meta::InInterface, End::Source),
@@ -69,7 +71,12 @@ impl Filter {
         draft.chain(family, way.chain(), None, actions);
         draft.chain(family, &by_port, None, any_of(with_ports(&self.ports).collect(), way.chain()));
         let by_peer = any_of(self.peers.iter().map(with_peer).collect(), &by_port);
-        draft.chain(family, name, Some(hook), spared.map(Rule::pass).chain(by_peer));
+        draft.chain(
+            family,
+            name,
+            (family == Family::Inet).then_some(hook),
+            spared.map(Rule::pass).chain(by_peer),
+        );
     }
 }
 

@@ -23,6 +23,11 @@ const LARGEST_PART: usize = 64 << 10;
 pub(super) struct Attributes(Vec<u8>);
 
 impl Attributes {
+    /// For a value that is a structure with attributes after it.
+    pub(super) fn after(&self, fixed: &[u8]) -> Vec<u8> {
+        [fixed, &self.0].concat()
+    }
+
     pub(super) fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
         self.0.extend((value.len() as u16 + 4).to_ne_bytes());
         self.0.extend(kind.to_ne_bytes());
@@ -57,6 +62,11 @@ pub(super) fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])>
 
 pub(super) fn attribute(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
     attributes(bytes).find(|(kind, _)| *kind == wanted).map(|(_, value)| value)
+}
+
+/// The 32 bits at an offset, in this machine's order, as the routing protocol has its numbers.
+pub(super) fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
 /// `fixed` is the header of the message's family.

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
@@ -11,11 +12,14 @@ use squall_core::fault::{FaultError, Site};
 use squall_core::policy::Need;
 use squall_os::plain;
 
-use super::netlink::{Attributes, DUMP, Socket, attribute, message};
+use super::netlink::{Attributes, DUMP, Socket, attribute, message, word};
+use super::shaping::is_our_device;
 use crate::container::Container;
 
 /// The length of the header before a link's attributes.
 pub(super) const LINK_HEADER: usize = 16;
+const ADDRESS_HEADER: usize = 8;
+const OWN: &str = "/proc/self/ns/net";
 
 #[derive(Default)]
 pub(crate) struct Stack {
@@ -29,6 +33,8 @@ pub(super) struct Interface {
     pub(super) index: u32,
     pub(super) name: String,
     pub(super) is_loopback: bool,
+    pub(super) is_veth: bool,
+    pub(super) mtu: u32,
 }
 
 /// What it takes to act on the network of the machine itself.
@@ -42,8 +48,7 @@ impl Stack {
         let container = Container::of(site).await?;
         let namespace = container.as_ref().map(|container| container.open("ns/net")).transpose();
         let identity = |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
-        let is_another =
-            |namespace: &File| identity(namespace.metadata()) != identity(fs::metadata("/proc/self/ns/net"));
+        let is_another = |namespace: &File| identity(namespace.metadata()) != identity(fs::metadata(OWN));
         let namespace = namespace.map_err(FaultError::Failed)?.filter(is_another);
         if namespace.is_none() && site.duration.is_none() {
             let why = "a fault on this machine's own network must have an end\nhelp: give it a `--timeout`";
@@ -96,9 +101,50 @@ impl Stack {
             let [index, flags] = [4, 8].map(|at| Some(u32::from_ne_bytes(*link.get(at..)?.first_chunk()?)));
             let name = attribute(link.get(LINK_HEADER..)?, libc::IFLA_IFNAME)?.strip_suffix(b"\0")?;
             let is_loopback = flags? & libc::IFF_LOOPBACK as u32 != 0;
-            Some(Interface { index: index?, name: String::from_utf8_lossy(name).into_owned(), is_loopback })
+            let details = link.get(LINK_HEADER..)?;
+            let kind = attribute(details, libc::IFLA_LINKINFO)
+                .and_then(|info| attribute(info, libc::IFLA_INFO_KIND));
+            let (is_veth, mtu) = (kind == Some(b"veth\0"), word(attribute(details, libc::IFLA_MTU)?, 0)?);
+            let name = String::from_utf8_lossy(name).into_owned();
+            (!is_our_device(&name)).then_some(Interface { index: index?, name, is_loopback, is_veth, mtu })
         };
         Ok(self.socket(None)?.ask(&request)?.iter().filter_map(read).collect())
+    }
+
+    /// Its own addresses, of both versions.
+    pub(super) fn addresses(&self) -> io::Result<Vec<IpAddr>> {
+        let request = message(libc::RTM_GETADDR, DUMP, &[0; ADDRESS_HEADER], &Attributes::default());
+        let read = |entry: &Vec<u8>| {
+            let details = entry.get(ADDRESS_HEADER..)?;
+            let bytes = attribute(details, libc::IFA_LOCAL).or(attribute(details, libc::IFA_ADDRESS))?;
+            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+            v4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+        };
+        Ok(self.socket(None)?.ask(&request)?.iter().filter_map(read).collect())
+    }
+
+    /// The number by which `find` finds its namespace. One that is gone may pass it on to another.
+    pub(super) fn inode(&self) -> io::Result<u64> {
+        Ok(self.namespace.as_ref().map_or_else(|| fs::metadata(OWN), File::metadata)?.ino())
+    }
+
+    /// `None` if no process is in that namespace and no name keeps it.
+    pub(super) fn find(inode: u64) -> io::Result<Option<Self>> {
+        if Self::default().inode()? == inode {
+            return Ok(Some(Self::default()));
+        }
+        let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let (of_processes, mut denial) = (entries("/proc").map(|path| path.join("ns/net")), None);
+        for path in of_processes.chain(entries("/run/netns")) {
+            match File::open(path) {
+                Ok(file) if file.metadata()?.ino() == inode => {
+                    return Ok(Some(Self { container: None, namespace: Some(file) }));
+                }
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => denial = Some(error),
+                _ => {}
+            }
+        }
+        denial.filter(|_| !rustix::process::geteuid().is_root()).map_or(Ok(None), Err)
     }
 
     /// Says what is missing. `feature` is what the kernel was asked for.

@@ -32,6 +32,7 @@ pub(super) enum Hook<'a> {
     Input(i32),
     Output(i32),
     Egress(&'a str, i32),
+    Ingress(&'a str, i32),
 }
 
 /// Tables of one name, one for each family in use, before the kernel has them.
@@ -79,6 +80,7 @@ impl Draft {
                 Hook::Input(priority) => (libc::NF_INET_LOCAL_IN, priority, None),
                 Hook::Output(priority) => (libc::NF_INET_LOCAL_OUT, priority, None),
                 Hook::Egress(device, priority) => (1, priority, Some(device)),
+                Hook::Ingress(device, priority) => (0, priority, Some(device)),
             };
             let hook = Attributes::default().number(1, number as u32).number(2, priority as u32);
             chain = chain

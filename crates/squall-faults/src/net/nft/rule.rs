@@ -1,7 +1,7 @@
 //! One nftables rule: tests that must all hold, and then what to do. The numbers are those of `nf_tables.h`.
 
 use std::net::IpAddr;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::net::netlink::Attributes;
 
@@ -67,9 +67,13 @@ impl Rule {
     }
 
     fn mask(self, mask: &[u8]) -> Self {
+        self.mask_and_flip(mask, &vec![0; mask.len()])
+    }
+
+    fn mask_and_flip(self, mask: &[u8], flip: &[u8]) -> Self {
         self.expression("bitwise", |fields| {
             let fields = fields.number(1, REGISTER).number(2, REGISTER).number(3, mask.len() as u32);
-            fields.nest(4, &data(mask)).nest(5, &data(&vec![0; mask.len()]))
+            fields.nest(4, &data(mask)).nest(5, &data(flip))
         })
     }
 
@@ -150,6 +154,25 @@ impl Rule {
     pub(in crate::net) fn set_priority(self, priority: u32) -> Self {
         self.load_value(&priority.to_ne_bytes())
             .expression("meta", |fields| fields.number(2, Meta::Priority as u32).number(3, REGISTER))
+    }
+
+    pub(in crate::net) fn priority_has(self, mask: u32, bits: u32) -> Self {
+        self.load_meta(Meta::Priority).mask(&mask.to_ne_bytes()).compare(Is::Equal, &bits.to_ne_bytes())
+    }
+
+    /// Sets the bits of the priority that `mask` covers, and keeps the others.
+    pub(in crate::net) fn set_priority_bits(self, mask: u32, bits: u32) -> Self {
+        self.load_meta(Meta::Priority)
+            .mask_and_flip(&(!mask).to_ne_bytes(), &bits.to_ne_bytes())
+            .expression("meta", |fields| fields.number(2, Meta::Priority as u32).number(3, REGISTER))
+    }
+
+    /// Holds for packets that come within `time` of the last one for which it did not hold.
+    pub(in crate::net) fn within(self, time: Duration) -> Self {
+        let (packets, seconds) = (1_000_000_u64.to_be_bytes(), (time.as_micros() as u64).to_be_bytes());
+        self.expression("limit", |fields| {
+            fields.bytes(1, &packets).bytes(2, &seconds).number(3, 1).number(5, 1)
+        })
     }
 
     /// In a device's chain, sends the packet out of another interface.
