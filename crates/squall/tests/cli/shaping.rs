@@ -93,7 +93,7 @@ fn packets_that_still_wait_at_the_end_are_delivered() {
     let (here, there) = (near.sandbox(), far.sandbox());
     let echoes = || there.sh("awk '/^Icmp: [0-9]/ {print $10}' /proc/net/snmp").parse::<u32>().unwrap();
     let (id, before) = (create(&here, "bandwidth --rate 1KB/s --peers 10.0.0.2"), echoes());
-    here.shell("ping -q -c 40 -l 40 -s 1000 -w 1 10.0.0.2");
+    here.shell("ping -q -c 40 -l 40 -s 1000 -S 200000 -w 1 10.0.0.2");
     assert!(echoes() < before + 40);
     finish(&here, &id);
     assert!(echoes() >= before + 40);
@@ -148,7 +148,7 @@ fn a_container_is_shaped_from_outside_and_may_exit_meanwhile() {
     let links = format!("nsenter --net --target {} ip -brief link", ask(".State.Pid"));
     let (before, fault) = (here.sh(&links), "bandwidth --rate 10KB/s --in-container web --direction in");
     let id = create(&here, fault);
-    here.sh(&format!("ping -q -c 10 -l 10 -s 1400 {}", ask(".NetworkSettings.IPAddress")));
+    here.sh(&format!("ping -q -c 10 -l 10 -s 1400 -S 200000 {}", ask(".NetworkSettings.IPAddress")));
     assert!(here.sh(&links).contains("squall") && !here.sh("ip link").contains("squall"));
     assert_eq!(finish(&here, &id)["landed"], true);
     assert_eq!(here.sh(&links), before);
