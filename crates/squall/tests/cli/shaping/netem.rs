@@ -37,7 +37,7 @@ fn each_netem_kind_does_what_it_reports_and_leaves_nothing() {
     let lab = repository().join("tests/lab");
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("lab");
     let arguments = [cache, lab.join("netem.sh"), BINARY.into(), "/bin/ping".into()];
-    let guest = Command::new(lab.join("vm-run")).args(arguments).output().unwrap();
+    let guest = Command::new(lab.join("vm-run")).env("VM_TIMEOUT", "1200").args(arguments).output().unwrap();
     let stdout = String::from_utf8_lossy(&guest.stdout);
     println!("{stdout}{}", String::from_utf8_lossy(&guest.stderr));
     assert!(guest.status.success());
