@@ -19,9 +19,11 @@ mod net;
 mod port;
 mod process;
 mod proxy;
+mod requirements;
 mod tcp;
 mod worker;
 
+pub use requirements::ENTERING_CONTAINERS;
 use squall_core::exit::Exit;
 use squall_core::fault::Registry;
 
@@ -59,6 +61,11 @@ pub fn registry() -> Registry {
         .with::<port::occupy::PortOccupy>()
         .with::<net::partition::Partition>()
         .with::<net::loss::Loss>()
+        .with::<net::delay::Delay>()
+        .with::<net::duplicate::Duplicate>()
+        .with::<net::corrupt::Corrupt>()
+        .with::<net::reorder::Reorder>()
+        .with::<net::bandwidth::Bandwidth>()
         .with::<net::dns::block::Block>()
         .with::<net::dns::redirect::Override>()
 }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Injection, Kind, Plan, Reversal, Site, Undo, UndoAction,
+    About, Active, Context, Declaration, FaultError, Injection, Kind, Plan, Requirement, Reversal, Site,
+    Undo, UndoAction,
 };
 use squall_core::words::{quote, suggest};
 
@@ -16,6 +17,7 @@ use super::change::{CHANGE_LIMIT, Change, Restore, Subject, ended, look};
 use super::engine::{Engine, is_name};
 use super::seen::Seen;
 use super::selector::{Selector, Targets};
+use crate::requirements;
 
 /// The parts of a connection that were asked for, as against those that Docker chose.
 const SETTINGS: [&str; 5] = ["IPAMConfig", "Aliases", "Links", "DriverOpts", "GwPriority"];
@@ -43,6 +45,7 @@ impl Kind for Disconnect {
         in_container: false,
         example: &[("composeService", "db")],
     };
+    const REQUIRES: &'static [Requirement] = &[requirements::DOCKER];
     type Target = Targets;
     type Undo = Reconnect;
 

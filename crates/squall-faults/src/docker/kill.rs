@@ -6,11 +6,14 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site, Undo};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site, Undo,
+};
 use tokio::time::{Instant, sleep};
 
 use super::change::{Change, Done, LOOK_EVERY, ended, look};
 use super::selector::{Selector, Targets};
+use crate::requirements;
 
 /// Beyond the container's own time to stop.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
@@ -48,6 +51,7 @@ impl Kind for Kill {
         in_container: false,
         example: &[("composeService", "db")],
     };
+    const REQUIRES: &'static [Requirement] = &[requirements::DOCKER];
     type Target = Targets;
     type Undo = ();
 

@@ -6,13 +6,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Injection, Kind, Plan, Reversal, Site, Undo, UndoAction,
+    About, Active, Context, Declaration, FaultError, Injection, Kind, Plan, Requirement, Reversal, Site,
+    Undo, UndoAction,
 };
 
 use super::change::{CHANGE_LIMIT, Change, Restore, Subject, ended, look};
 use super::engine::Engine;
 use super::seen::Seen;
 use super::selector::{Selector, Targets};
+use crate::requirements;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Pause {
@@ -31,6 +33,7 @@ impl Kind for Pause {
         in_container: false,
         example: &[("composeService", "db")],
     };
+    const REQUIRES: &'static [Requirement] = &[requirements::DOCKER];
     type Target = Targets;
     type Undo = Unpause;
 

@@ -4,11 +4,14 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
+};
 
 use super::change::{Change, Done, look};
 use super::selector::{Selector, Targets};
 use super::stop::Start;
+use crate::requirements;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Restart {
@@ -27,6 +30,7 @@ impl Kind for Restart {
         in_container: false,
         example: &[("composeService", "db")],
     };
+    const REQUIRES: &'static [Requirement] = &[requirements::DOCKER];
     type Target = Targets;
     type Undo = Start;
 

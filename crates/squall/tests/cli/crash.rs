@@ -164,8 +164,13 @@ fn crash_at_seeded_moments(seed: u64, kill: impl Fn(&Sandbox, i32)) {
 fn every_reversible_kind_has_a_case() {
     let world = World::new();
     for kind in world.sandbox.squall(&["faults", "--output", "json"]).exits(0).json().as_array().unwrap() {
+        // These need a lab, and are killed in their own tests.
+        let needs_lab =
+            ["docker.", "net.", "dns."].iter().any(|area| kind["kind"].as_str().unwrap().starts_with(area));
         assert!(
-            kind["reversal"] == "irreversible" || world.cases().iter().any(|case| kind["kind"] == case.kind),
+            needs_lab
+                || kind["reversal"] == "irreversible"
+                || world.cases().iter().any(|case| kind["kind"] == case.kind),
             "{}",
             kind["kind"]
         );

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use squall_core::diagnostic::Problem;
 use squall_core::document::OneOrMany;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Requirement, Reversal, Site,
 };
 use squall_core::words::count;
 
@@ -20,6 +20,7 @@ use crate::net::dropping::{DOOMED, NOWHERE, OWNER_TABLES};
 use crate::net::nft::{Draft, End, Family, Hook, Is, Meta, Rule, Tables};
 use crate::net::packets::{GRACE, Packets};
 use crate::net::stack::{Interface, Stack};
+use crate::requirements;
 
 const PORT: u16 = 53;
 /// Before address translation at -100, by which Docker moves its resolver to another port.
@@ -116,6 +117,7 @@ impl Kind for Block {
         in_container: true,
         example: &[("except", "api.example.com")],
     };
+    const REQUIRES: &'static [Requirement] = &[requirements::FIREWALL];
     type Target = Lookups;
     type Undo = ();
 

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
 use squall_core::document::OneOrMany;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Injection, Kind, Plan, Reversal, Site, Undo,
-    UndoAction,
+    About, Active, Context, Declaration, Effect, FaultError, Injection, Kind, Plan, Requirement, Reversal,
+    Site, Undo, UndoAction,
 };
 use squall_core::policy::Need;
 use squall_core::words::{count, quote};
@@ -27,6 +27,7 @@ use super::marks::{self, Mark};
 use super::names;
 use crate::container::Container;
 use crate::docker::engine::Engine;
+use crate::requirements;
 
 const HOSTS: &str = "/etc/hosts";
 const LOCK_WAIT: Duration = Duration::from_secs(5);
@@ -123,6 +124,7 @@ impl Kind for Override {
         in_container: true,
         example: &[("domains", "api.example.com"), ("address", "127.0.0.1")],
     };
+    const REQUIRES: &'static [Requirement] = &[requirements::HOSTS_FILE];
     type Target = Hosts;
     type Undo = Unmark;
 

@@ -32,6 +32,25 @@ const ROWS: &[Row] = &[
             assert_mostly_failed(calls);
         },
     },
+    Row {
+        fault: "kind: net.delay, in: {container: app}, params: {peers: db, delay: 300ms}",
+        is_felt: "order --write-out '%{time_total}' | tail -n1 | awk '{exit !($1 >= 0.6)}' && nsenter -t $(docker inspect --format '{{.State.Pid}}' app) -n nft list tables | grep -q squall",
+        check: |effect, calls| {
+            assert!((300.0..400.0).contains(&number(&effect["measured"])), "{effect}");
+            // The connection's first packet waits, and then the request.
+            let slow =
+                calls.iter().filter(|call| call["ok"] == true && number(&call["latency_ns"]) >= 6e8).count();
+            assert!(slow * 2 >= calls.len(), "{calls:?}");
+        },
+    },
+    Row {
+        fault: "kind: cpu.hog, in: {container: app}, params: {upTo: 60}",
+        is_felt: "sed 's,.*,/proc/&/comm,' /sys/fs/cgroup/cpu/docker/$(docker inspect --format '{{.Id}}' app)/cgroup.procs | xargs grep -sx squall | grep -q .",
+        check: |effect, _| {
+            assert!(effect["detail"].to_string().contains("0.5 cores"), "{effect}");
+            assert!((40.0..85.0).contains(&number(&effect["measured"])), "{effect}");
+        },
+    },
 ];
 
 const APP: &str = "10.9.0.10";
@@ -56,7 +75,7 @@ fn assert_mostly_failed(calls: &[&Value]) {
 
 fn succeeds(lab: &Sandbox, script: &str) -> bool {
     let order =
-        format!("order() {{ curl -sf --noproxy '*' --max-time 10 http://{APP}:8080/cgi-bin/order; }}");
+        format!("order() {{ curl -sf --noproxy '*' --max-time 10 http://{APP}:8080/cgi-bin/order \"$@\"; }}");
     lab.shell(&format!("{order}; {script}")).code == Some(0)
 }
 
