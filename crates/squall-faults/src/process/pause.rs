@@ -19,6 +19,8 @@ use crate::container::Container;
 const SIGNAL_WAIT: Duration = Duration::from_secs(5);
 /// How soon a job that has lost its terminal stops again when it reads from it.
 const TERMINAL_WAIT: Duration = Duration::from_millis(100);
+/// A container that is being killed runs again for a moment, which is not a resumption.
+const DYING_WAIT: Duration = Duration::from_secs(1);
 const RESUMED: &str = "was resumed by someone else";
 
 #[derive(Deserialize, JsonSchema)]
@@ -123,7 +125,12 @@ impl Active for Paused {
         if stopped(&self.processes).ok()? > 0 {
             return None;
         }
+        // Set first, because the wait may be cancelled.
         self.was_resumed = self.processes.iter().any(|process| process.is_alive().unwrap_or(true));
+        if let Some(container) = &self.container {
+            let _ = wait_until(DYING_WAIT, || container.init.is_alive().map(|alive| !alive)).await;
+            self.was_resumed &= container.loss().is_none();
+        }
         let end = format!("{} {}", self.description, if self.was_resumed { RESUMED } else { "exited" });
         Some(self.container.as_ref().and_then(Container::loss).unwrap_or(end))
     }
