@@ -97,7 +97,7 @@ for case in out,10.0.0.2 in,fd00::2; do
 done
 
 # With offloaded checksums and batches, the file must still arrive whole.
-head -c 500000 /tmp/www/large >/tmp/www/medium
+head -c 1200000 /tmp/www/large >/tmp/www/medium
 resent=$(counter Tcp RetransSegs)
 begin corrupt --percent 10 --ports 80
 fetch corrupt-tcp-time 80 medium
