@@ -164,6 +164,9 @@ impl Draft<'_> {
                 node.origin_of("kind"),
             );
         }
+        if declared.service.is_some() && fault.scope != Scope::default() {
+            self.found.error(&params.origin, "a `service` runs on this machine", "remove `in`");
+        }
         let on_host = declared.needs_on_host.into_iter().filter(|_| fault.scope == Scope::default());
         self.needs(declared.needs.into_iter().chain(on_host), &params.origin);
         for command in &declared.commands {
