@@ -7,6 +7,7 @@ mod armed;
 mod average;
 mod cgroup;
 mod container;
+mod count;
 mod cpu;
 mod disk;
 mod docker;
@@ -18,9 +19,11 @@ mod net;
 mod port;
 mod process;
 mod proxy;
+mod requirements;
 mod tcp;
 mod worker;
 
+pub use requirements::ENTERING_CONTAINERS;
 use squall_core::exit::Exit;
 use squall_core::fault::Registry;
 
@@ -44,6 +47,11 @@ pub fn registry() -> Registry {
         .with::<tcp::slow_close::SlowClose>()
         .with::<process::pause::Pause>()
         .with::<process::kill::Kill>()
+        .with::<docker::pause::Pause>()
+        .with::<docker::kill::Kill>()
+        .with::<docker::stop::Stop>()
+        .with::<docker::restart::Restart>()
+        .with::<docker::disconnect::Disconnect>()
         .with::<exec::Exec>()
         .with::<failpoint::Failpoint>()
         .with::<cpu::hog::CpuHog>()
@@ -53,6 +61,13 @@ pub fn registry() -> Registry {
         .with::<port::occupy::PortOccupy>()
         .with::<net::partition::Partition>()
         .with::<net::loss::Loss>()
+        .with::<net::delay::Delay>()
+        .with::<net::duplicate::Duplicate>()
+        .with::<net::corrupt::Corrupt>()
+        .with::<net::reorder::Reorder>()
+        .with::<net::bandwidth::Bandwidth>()
+        .with::<net::dns::block::Block>()
+        .with::<net::dns::redirect::Override>()
 }
 
 /// The whole life of a worker process. Its threads still run on return, so the caller must exit.

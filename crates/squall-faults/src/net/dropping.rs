@@ -8,11 +8,12 @@ use super::filter::Way;
 use super::nft::{Draft, Family, Hook, Is, Meta, Rule, Tables};
 use super::packets::Chosen;
 
+pub(super) const NO_PACKET: &str = "no packet fitted its peers, ports and direction";
 pub(super) const OWNER_TABLES: &str = "nftables and its owner tables (Linux 5.13)";
 /// The priority of a packet that is to be lost as it leaves.
 pub(super) const DOOMED: u32 = 0x5351_0000;
 /// No interface has this index, so a packet that is sent there is gone.
-const NOWHERE: u32 = i32::MAX as u32;
+pub(super) const NOWHERE: u32 = i32::MAX as u32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Manner {
@@ -112,7 +113,7 @@ impl Active for Dropping {
     fn effect(&self) -> Effect {
         let verb = if self.manner == Manner::Rejected { "rejected" } else { "dropped" };
         let detail = match self.seen {
-            0 => "no packet fitted its peers, ports and direction".to_owned(),
+            0 => NO_PACKET.to_owned(),
             seen => format!("{verb} {} of {}", self.dropped, count(seen, "packet")),
         };
         let share = self.dropped as f64 * 100.0 / self.seen.max(1) as f64;

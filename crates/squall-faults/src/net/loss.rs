@@ -4,11 +4,14 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
+};
 use squall_core::units::Percent;
 
 use super::dropping::{self, Manner};
 use super::packets::{Chosen, Direction, Packets};
+use crate::requirements;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Loss {
@@ -29,6 +32,7 @@ impl Kind for Loss {
         in_container: true,
         example: &[("percent", "20"), ("ports", "5432")],
     };
+    const REQUIRES: &'static [Requirement] = &[requirements::FIREWALL];
     type Target = Chosen;
     type Undo = ();
 

@@ -4,10 +4,13 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, FaultError, Kind, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
+};
 
 use super::dropping::{self, Manner};
 use super::packets::{Chosen, Direction, Packets};
+use crate::requirements;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Partition {
@@ -29,6 +32,7 @@ impl Kind for Partition {
         in_container: true,
         example: &[("ports", "5432")],
     };
+    const REQUIRES: &'static [Requirement] = &[requirements::FIREWALL];
     type Target = Chosen;
     type Undo = ();
 

@@ -5,8 +5,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
-use std::sync::atomic::{AtomicU64, AtomicU8, Ordering::Relaxed};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -17,7 +17,7 @@ use squall_core::fault::{Active, Context, Effect, FaultError};
 use squall_core::words::{count, number};
 
 use super::netlink::{ACK, Attributes, Socket, attribute, message, messages};
-use super::nft::{Draft, Family, Rule, Tables};
+use super::nft::{Draft, Family, Hook, Rule, Tables};
 use super::packets::Chosen;
 use super::stack::Stack;
 use crate::armed::milliseconds;
@@ -82,16 +82,24 @@ impl Queue {
     /// nftables' own way to fill it, and the one from iptables, for kernels that have only that.
     fn rules(&self) -> [Rule; 2] {
         let target: Vec<u8> = [self.number, 1, BYPASS, 0].into_iter().flat_map(u16::to_ne_bytes).collect();
-        let own = |fields: Attributes| fields.bytes(1, &self.number.to_be_bytes()).bytes(3, &BYPASS.to_be_bytes());
+        let own =
+            |fields: Attributes| fields.bytes(1, &self.number.to_be_bytes()).bytes(3, &BYPASS.to_be_bytes());
         let borrowed = |fields: Attributes| fields.text(1, "NFQUEUE").number(2, 3).bytes(3, &target);
-        [Rule::default().count().expression("queue", own), Rule::default().count().expression("target", borrowed)]
+        [
+            Rule::default().count().expression("queue", own),
+            Rule::default().count().expression("target", borrowed),
+        ]
     }
 
     fn release(&self, packet: u32) {
         let verdict = [libc::NF_ACCEPT as u32, packet].map(u32::to_be_bytes).concat();
         let verdict = Attributes::default().bytes(libc::NFQA_VERDICT_HDR as u16, &verdict);
         // It fails only if the packet is gone already.
-        let _ = send(&self.socket.0, &Self::request(libc::NFQNL_MSG_VERDICT, 0, self.number, &verdict), SendFlags::empty());
+        let _ = send(
+            &self.socket.0,
+            &Self::request(libc::NFQNL_MSG_VERDICT, 0, self.number, &verdict),
+            SendFlags::empty(),
+        );
     }
 
     /// The next packet's id, if one is waiting.
@@ -129,8 +137,10 @@ impl Queue {
                 LETTING_GO => drop(shared.stage.compare_exchange(LETTING_GO, EMPTY, Relaxed, Relaxed)),
                 _ => {}
             }
-            let until_due = held.peek().map(|Reverse((due, ..))| due.saturating_duration_since(Instant::now()));
-            let wait = Timespec::try_from(until_due.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT)).unwrap_or_default();
+            let until_due =
+                held.peek().map(|Reverse((due, ..))| due.saturating_duration_since(Instant::now()));
+            let wait =
+                Timespec::try_from(until_due.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT)).unwrap_or_default();
             let _ = poll(&mut [PollFd::new(&self.socket.0, PollFlags::IN)], Some(&wait));
         }
     }
@@ -150,21 +160,34 @@ fn install(chosen: &Chosen, serve: impl FnOnce(Queue) -> io::Result<()>) -> io::
     own.install(&chosen.stack).or_else(|_| borrowed.install(&chosen.stack))
 }
 
-/// Whether the kernel can do it. `chosen` must be in a namespace that nothing else uses.
-pub(super) fn try_out(chosen: &Chosen) -> io::Result<()> {
-    install(chosen, |_| Ok(())).map(drop)
+/// Whether the kernel can do it. Nothing else may use the namespace.
+pub(super) fn try_out(stack: &Stack) -> io::Result<()> {
+    let [own, borrowed] = Queue::open(stack)?.rules().map(|rule| {
+        let mut draft = Draft::new();
+        draft.chain(Family::Inet, "trial", Some(Hook::Output(0)), [rule]);
+        draft
+    });
+    own.install(stack).or_else(|_| borrowed.install(stack)).map(drop)
 }
 
-pub(super) fn start(chosen: Chosen, delay: Duration, jitter: Duration, seed: u64) -> Result<Box<dyn Active>, FaultError> {
+pub(super) fn start(
+    chosen: Chosen,
+    delay: Duration,
+    jitter: Duration,
+    seed: u64,
+) -> Result<Box<dyn Active>, FaultError> {
     let requested = milliseconds(delay + jitter / 2);
     let mut held = Held { tables: None, chosen, shared: Arc::default(), requested, seen: 0, loss: None };
     let shared = held.shared.clone();
-    let wait_of = move |packet| delay + jitter.mul_f64(Context::derive_seed(seed, packet as usize) as f64 / u64::MAX as f64);
+    let wait_of = move |packet| {
+        delay + jitter.mul_f64(Context::derive_seed(seed, packet as usize) as f64 / u64::MAX as f64)
+    };
     let serve = |queue: Queue| {
         let thread = std::thread::Builder::new().name("squall-packets".to_owned());
         thread.spawn(move || queue.hold_packets(&shared, wait_of)).map(drop)
     };
-    held.tables = Some(install(&held.chosen, serve).map_err(|error| held.chosen.stack.explain(FEATURE, &error))?);
+    held.tables =
+        Some(install(&held.chosen, serve).map_err(|error| held.chosen.stack.explain(FEATURE, &error))?);
     Ok(Box::new(held))
 }
 
@@ -181,7 +204,8 @@ struct Held {
 
 impl Held {
     fn measure(&mut self) -> Option<()> {
-        let counted = |way: &super::filter::Way| self.tables.as_ref()?.counters(Family::Inet, way.chain()).ok()?.pop();
+        let counted =
+            |way: &super::filter::Way| self.tables.as_ref()?.counters(Family::Inet, way.chain()).ok()?.pop();
         self.seen = self.chosen.filter.ways.iter().map(counted).sum::<Option<u64>>()?;
         Some(())
     }
@@ -199,7 +223,8 @@ impl Active for Held {
     async fn stop(&mut self) {
         self.measure();
         self.shared.stage.store(LETTING_GO, Relaxed);
-        let _ = squall_os::wait_until(LET_GO_WAIT, || Ok::<_, ()>(self.shared.stage.load(Relaxed) == EMPTY)).await;
+        let _ = squall_os::wait_until(LET_GO_WAIT, || Ok::<_, ()>(self.shared.stage.load(Relaxed) == EMPTY))
+            .await;
         self.tables = None;
     }
 
@@ -210,9 +235,15 @@ impl Active for Held {
         let mut detail = match (self.seen, delayed) {
             (0, 0) => super::dropping::NO_PACKET.to_owned(),
             (seen, 0) => format!("none of {} waited its full time", count(seen, "packet")),
-            _ => format!("delayed {} by {}ms on average, in a packet queue", count(delayed, "packet"), number(mean)),
+            _ => format!(
+                "delayed {} by {}ms on average, in a packet queue",
+                count(delayed, "packet"),
+                number(mean)
+            ),
         };
-        if let missed @ 1.. = self.seen.saturating_sub(received.load(Relaxed)) * u64::from(self.tables.is_none()) {
+        if let missed @ 1.. =
+            self.seen.saturating_sub(received.load(Relaxed)) * u64::from(self.tables.is_none())
+        {
             detail += &format!("; {missed} found it full and passed at once");
         }
         let effect = Effect::measured(delayed > 0, self.requested, mean, "ms", detail);

@@ -158,3 +158,46 @@ fn a_network_fault_is_checked_without_touching_anything() {
         Sandbox::new().validate(yaml, &flags).exits(exit).says(message);
     }
 }
+
+/// The quickest round trip in milliseconds, and how many of `count` pings were answered.
+fn round_trips(from: &Sandbox, address: &str, count: u32) -> (f64, usize) {
+    let output = from.sh(&format!("ping -c {count} -i 0.002 -W 5 {address}"));
+    let times: Vec<f64> = output
+        .lines()
+        .filter_map(|line| line.split_once("time=")?.1.strip_suffix(" ms")?.parse().ok())
+        .collect();
+    (times.iter().copied().fold(f64::MAX, f64::min), times.len())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_delay_works_with_netem_or_without_and_loses_nothing() {
+    let (near, _far) = Netns::pair();
+    let here = near.sandbox();
+    let before = rules(&here);
+    let id = here.create(&words("net delay --delay 200ms --direction both --exclude 10.0.0.3 --timeout 5m"));
+    for peer in ["10.0.0.2", "fd00::2"] {
+        let (quickest, answered) = round_trips(&here, peer, 200);
+        assert!((400.0..600.0).contains(&quickest) && answered == 200, "{quickest}ms, {answered}");
+    }
+    assert!(round_trips(&here, "10.0.0.3", 5).0 < 200.0);
+    here.squall(&["destroy", &id]).exits(0);
+    let effect = &here.status(&id)["effect"];
+    assert!(
+        number(&effect["touched"]) >= 800.0 && (200.0..300.0).contains(&number(&effect["measured"])),
+        "{effect}"
+    );
+
+    let id = here.create(&words("net delay --delay 1500ms --timeout 5m"));
+    let waiting = here.start_command(here.command("ping").args(words("-c1 -W30 10.0.0.2")));
+    wait_until("the ping is held", || {
+        !here.status(&id)["effect"]["detail"].to_string().contains("no packet")
+    });
+    here.squall(&["destroy", &id]).exits(0);
+    waiting.finish().exits(0);
+
+    let id = here.create(&words("net delay --delay 5s --timeout 5m"));
+    signal(here.runner_of(&id), Signal::KILL);
+    wait_until("the rules are as before", || rules(&here) == before);
+    assert!(pings(&here, "10.0.0.2"));
+}
