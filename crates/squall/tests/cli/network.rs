@@ -160,8 +160,10 @@ fn a_network_fault_is_checked_without_touching_anything() {
 }
 
 /// The quickest round trip in milliseconds, and how many of `count` pings were answered.
+///
+/// Without `-U`, ping takes the time at which the device got the answer.
 fn round_trips(from: &Sandbox, address: &str, count: u32) -> (f64, usize) {
-    let output = from.sh(&format!("ping -c {count} -i 0.002 -W 5 {address}"));
+    let output = from.sh(&format!("ping -U -c {count} -i 0.002 -W 5 {address}"));
     let times: Vec<f64> = output
         .lines()
         .filter_map(|line| line.split_once("time=")?.1.strip_suffix(" ms")?.parse().ok())
