@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use squall_core::fault::{FaultError, Plan, Site};
 use squall_core::policy::Need;
 use squall_core::words::quote;
@@ -19,21 +20,31 @@ pub(crate) struct Container {
     pub(crate) name: String,
     pub(crate) id: String,
     pub(crate) init: ProcessId,
+    /// The container whose network it has joined, if it has none of its own.
+    #[serde(default)]
+    pub(crate) network_owner: Option<String>,
 }
 
 impl Container {
     /// `None` if the fault acts on this machine.
     pub(crate) async fn of(site: &Site) -> Result<Option<Self>, FaultError> {
         let Some(wanted) = &site.scope.container else { return Ok(None) };
-        let found = Engine::connect().await.map_err(FaultError::Failed)?.inspect(wanted).await?;
-        let text = |key: &str| found[key].as_str().unwrap_or_default();
-        let (name, id) = (text("Name").trim_start_matches('/').to_owned(), text("Id").to_owned());
-        let pid =
-            found["State"]["Pid"].as_i64().and_then(|pid| i32::try_from(pid).ok()).filter(|pid| *pid > 0);
-        let pid =
-            pid.ok_or_else(|| FaultError::NoMatch(format!("container {} is not running", quote(&name))))?;
-        match process_of(&id, pid) {
-            Some(init) => Ok(Some(Self { name, id, init })),
+        let engine = Engine::connect().await.map_err(FaultError::Failed)?;
+        let found = engine.inspect(wanted).await?;
+        let name = name_of(&found);
+        let pid = pid_of(&found)
+            .ok_or_else(|| FaultError::NoMatch(format!("container {} is not running", quote(&name))))?;
+        let network_owner = match found["HostConfig"]["NetworkMode"]
+            .as_str()
+            .and_then(|mode| mode.strip_prefix("container:"))
+        {
+            Some(owner) => {
+                Some(engine.inspect(owner).await.map_or(owner.to_owned(), |owner| name_of(&owner)))
+            }
+            None => None,
+        };
+        match Self::proven(&found) {
+            Some(container) => Ok(Some(Self { network_owner, ..container })),
             None => Err(FaultError::Failed(format!(
                 "cannot enter container {}: Docker gives its PID as {pid}, and here that is no process of it\n\
                  help: the engine is remote, in a virtual machine (Docker Desktop) or in another PID namespace; \
@@ -41,6 +52,19 @@ impl Container {
                 quote(&name)
             ))),
         }
+    }
+
+    /// From what the engine shows of it, if its PID is that of a process in a cgroup that bears its id.
+    pub(crate) fn proven(found: &Value) -> Option<Self> {
+        let (id, pid) = (found["Id"].as_str()?.to_owned(), pid_of(found)?);
+        let init = ProcessId::of(pid).ok()??;
+        let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+        (id.len() == 64 && cgroups.contains(&id) && init.is_alive().ok()?).then(|| Self {
+            name: name_of(found),
+            id,
+            init,
+            network_owner: None,
+        })
     }
 
     /// As `of`, for a fault that needs processes to run in there.
@@ -75,6 +99,11 @@ impl Container {
         Need::Container(self.name.clone())
     }
 
+    /// The further grant that a fault on its network takes.
+    pub(crate) fn network_need(&self) -> Option<Need> {
+        self.network_owner.clone().map(Need::Container)
+    }
+
     /// Such as "container `db`".
     pub(crate) fn describe(&self) -> String {
         format!("container {}", quote(&self.name))
@@ -99,9 +128,10 @@ impl Container {
     }
 }
 
-/// The process with this PID, if it is in a cgroup that bears the container's id.
-fn process_of(id: &str, pid: i32) -> Option<ProcessId> {
-    let process = ProcessId::of(pid).ok()??;
-    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
-    (id.len() == 64 && cgroups.contains(id) && process.is_alive().ok()?).then_some(process)
+fn name_of(found: &Value) -> String {
+    found["Name"].as_str().unwrap_or_default().trim_start_matches('/').to_owned()
+}
+
+fn pid_of(found: &Value) -> Option<i32> {
+    found["State"]["Pid"].as_i64().and_then(|pid| i32::try_from(pid).ok()).filter(|pid| *pid > 0)
 }

@@ -82,7 +82,7 @@ impl Kind for Disconnect {
 
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         let (engine, wanted) = (&targets.engine, self.network.clone());
-        for container in &targets.containers {
+        for container in targets.highest_address_first() {
             // A run may claim a container only once for one action. The first lease is the last to be released.
             let mut claim = Some(container.claim());
             for (network, connection) in networks(container, wanted.as_deref()) {

@@ -34,6 +34,11 @@ impl Seen {
     }
 
     /// Also while it is paused, but not while it waits to be restarted.
+    pub(super) fn lowest_address(&self) -> Option<std::net::Ipv4Addr> {
+        let networks = self.0["NetworkSettings"]["Networks"].as_object()?.values();
+        networks.filter_map(|network| network["IPAddress"].as_str()?.parse().ok()).min()
+    }
+
     pub(super) fn is_running(&self) -> bool {
         self.0["State"]["Running"] == true && self.0["State"]["Restarting"] != true
     }

@@ -41,6 +41,13 @@ pub(crate) struct Targets {
 }
 
 impl Targets {
+    /// Docker hands out the lowest free address, and undos run newest first, so in this order each gets its own back.
+    pub(super) fn highest_address_first(&self) -> Vec<&Seen> {
+        let mut containers: Vec<&Seen> = self.containers.iter().collect();
+        containers.sort_by_key(|container| std::cmp::Reverse(container.lowest_address()));
+        containers
+    }
+
     pub(super) fn describe(&self) -> String {
         match self.containers.as_slice() {
             [one] => one.describe(),

@@ -63,7 +63,7 @@ impl Kind for Stop {
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         targets.check_unpaused()?;
         let engine = &targets.engine;
-        for container in &targets.containers {
+        for container in targets.highest_address_first() {
             Change::graceful("stop", container)
                 .make(engine, container, Start::undo_for(engine, container), cx)
                 .await?;

@@ -64,7 +64,12 @@ fn draft(chosen: &Chosen, percent: f64, manner: Manner, at_devices: bool) -> Dra
                 let marks = filter.interfaces.iter().map(|device| on_device(device.index));
                 // An interface that has come since has no chain of ours.
                 draft.chain(Family::Inet, "doom", None, marks.chain([Rule::default().discard()]));
-                vec![seen, drawn.go_to("doom")]
+                // One that another fault has marked is as good as gone.
+                vec![
+                    Rule::default().meta(Meta::Priority, Is::Equal, DOOMED).pass(),
+                    seen,
+                    drawn.go_to("doom"),
+                ]
             }
             Manner::Silent => vec![seen, drawn.discard()],
         };
@@ -102,6 +107,8 @@ impl Active for Dropping {
     async fn observe(&mut self) -> Option<String> {
         self.measure();
         self.loss = self.chosen.stack.loss();
+        // Its addresses may be someone else's by now.
+        self.tables.take_if(|_| self.loss.is_some());
         self.loss.clone()
     }
 

@@ -12,6 +12,7 @@ use squall_core::words::{quote, suggest};
 use super::address::{Exclusion, Network, Peer, Ports};
 use super::filter::{Filter, Way};
 use super::stack::{Stack, consent};
+use crate::container::Container;
 use crate::docker::engine::Engine;
 
 /// All of a fault's rules go to the kernel in one message.
@@ -90,17 +91,19 @@ impl Packets {
     }
 
     pub(super) async fn plan(&self, default: Direction, site: &Site) -> Result<Plan<Chosen>, FaultError> {
-        let stack = Stack::of(site).await?;
+        let mut stack = Stack::of(site).await?;
         let (mut spared_peers, mut spared_ports) = (Vec::new(), self.ssh_ports());
         for exclusion in each(&self.exclude) {
             match exclusion {
                 Exclusion::Ports(ports) => spared_ports.push(*ports),
-                Exclusion::Peer(peer) => spared_peers.extend(networks_of(peer).await?),
+                Exclusion::Peer(peer) => spared_peers.extend(networks_of(peer).await?.0),
             }
         }
         let mut peers = Vec::new();
         for peer in each(&self.peers) {
-            peers.extend(networks_of(peer).await?);
+            let (networks, container) = networks_of(peer).await?;
+            peers.extend(networks);
+            stack.peers.extend(container);
         }
         let ports = each(&self.ports).to_vec();
         let means_loopback =
@@ -119,6 +122,7 @@ impl Packets {
         interfaces.retain(|each| {
             self.interface.as_ref().map_or(means_loopback || !each.is_loopback, |name| each.name == *name)
         });
+        stack.only_interface = self.interface.as_ref().and(interfaces.first()).map(|only| only.index);
         let ways = match self.direction.unwrap_or(default) {
             Direction::In => vec![Way::In],
             Direction::Out => vec![Way::Out],
@@ -154,10 +158,12 @@ impl Packets {
     }
 }
 
-/// At least one. A container has an address of each version on each of its networks.
-async fn networks_of(peer: &Peer) -> Result<Vec<Network>, FaultError> {
+/// At least one, and the container itself if it can be watched from here.
+///
+/// A container has an address of each version on each of its networks.
+async fn networks_of(peer: &Peer) -> Result<(Vec<Network>, Option<Container>), FaultError> {
     let name = match peer {
-        Peer::Network(network) => return Ok(vec![*network]),
+        Peer::Network(network) => return Ok((vec![*network], None)),
         Peer::Container(name) => name,
     };
     let not_a_host =
@@ -176,5 +182,5 @@ async fn networks_of(peer: &Peer) -> Result<Vec<Network>, FaultError> {
     if found.is_empty() {
         return Err(FaultError::NoMatch(format!("{peer} has no address of its own")));
     }
-    Ok(found)
+    Ok((found, Container::proven(&container)))
 }

@@ -29,6 +29,7 @@ const SOCKET_BUFFER: usize = 16 << 20;
 const QUEUE_NUMBERS: std::ops::Range<u16> = 0x5351..0x5391;
 /// How soon the thread notices that it is to let go.
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
+const NOTABLE_STALL: u64 = 500;
 const LET_GO_WAIT: Duration = Duration::from_secs(2);
 const BYPASS: u16 = 1;
 
@@ -44,6 +45,16 @@ struct Shared {
     /// Those that waited their full time.
     delayed: AtomicU64,
     delayed_micros: AtomicU64,
+    /// Those that the kernel had dropped before their turn came.
+    lost: AtomicU64,
+    /// The longest time for which the thread did not get to run, in which packets came unseen.
+    stall_millis: AtomicU64,
+}
+
+enum Notice {
+    Packet(u32),
+    /// A verdict found its packet gone.
+    Lost,
 }
 
 struct Queue {
@@ -102,21 +113,33 @@ impl Queue {
         );
     }
 
-    /// The next packet's id, if one is waiting.
-    fn next(&self) -> Option<u32> {
+    /// `None` if nothing is waiting.
+    fn next(&self) -> Option<Notice> {
         let mut datagram = [0; 1024];
         let (length, _) = recv(&self.socket.0, &mut datagram[..], RecvFlags::empty()).ok()?;
         let (kind, body) = messages(&datagram[..length]).next()?;
-        let body = body.get(4..).filter(|_| i32::from(kind) == libc::NFNL_SUBSYS_QUEUE << 8)?;
-        attribute(body, libc::NFQA_PACKET_HDR as u16)?.first_chunk().copied().map(u32::from_be_bytes)
+        if i32::from(kind) == libc::NLMSG_ERROR {
+            return Some(Notice::Lost);
+        }
+        let header = attribute(body.get(4..)?, libc::NFQA_PACKET_HDR as u16)?;
+        Some(Notice::Packet(u32::from_be_bytes(*header.first_chunk()?)))
     }
 
     fn hold_packets(&self, shared: &Shared, wait_of: impl Fn(u32) -> Duration) {
         let mut held = BinaryHeap::<Reverse<(Instant, u32, Instant)>>::new();
+        let mut last_turn = Instant::now();
         loop {
             let stage = shared.stage.load(Relaxed);
+            shared.stall_millis.fetch_max(
+                std::mem::replace(&mut last_turn, Instant::now()).elapsed().as_millis() as u64,
+                Relaxed,
+            );
             // In batches, so that a flood cannot keep those that are due waiting.
-            for packet in std::iter::from_fn(|| self.next()).take(256) {
+            for notice in std::iter::from_fn(|| self.next()).take(256) {
+                let Notice::Packet(packet) = notice else {
+                    shared.lost.fetch_add(1, Relaxed);
+                    continue;
+                };
                 let now = Instant::now();
                 shared.received.fetch_add(1, Relaxed);
                 held.push(Reverse((now + wait_of(packet), packet, now)));
@@ -216,6 +239,9 @@ impl Active for Held {
     async fn observe(&mut self) -> Option<String> {
         self.measure();
         self.loss = self.chosen.stack.loss();
+        if self.loss.is_some() {
+            self.stop().await;
+        }
         self.loss.clone()
     }
 
@@ -229,7 +255,7 @@ impl Active for Held {
     }
 
     fn effect(&self) -> Effect {
-        let Shared { received, delayed, delayed_micros, .. } = &*self.shared;
+        let Shared { received, delayed, delayed_micros, lost, stall_millis, .. } = &*self.shared;
         let delayed = delayed.load(Relaxed);
         let mean = delayed_micros.load(Relaxed) as f64 / 1e3 / delayed.max(1) as f64;
         let mut detail = match (self.seen, delayed) {
@@ -245,6 +271,14 @@ impl Active for Held {
             self.seen.saturating_sub(received.load(Relaxed)) * u64::from(self.tables.is_none())
         {
             detail += &format!("; {missed} found it full and passed at once");
+        }
+        if let lost @ 1.. = lost.load(Relaxed) {
+            detail += &format!(
+                "; the kernel dropped {lost} as they waited, when a firewall table or an interface went away"
+            );
+        }
+        if let stall @ NOTABLE_STALL.. = stall_millis.load(Relaxed) {
+            detail += &format!("; Squall stood still for {stall}ms, which held packets for longer");
         }
         let effect = Effect::measured(delayed > 0, self.requested, mean, "ms", detail);
         Effect { touched: Some(delayed), ..effect }.unless_lost(self.loss.as_deref())

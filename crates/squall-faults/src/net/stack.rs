@@ -10,6 +10,7 @@ use rustix::net::Protocol;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use squall_core::fault::{FaultError, Site};
 use squall_core::policy::Need;
+use squall_core::words::quote;
 use squall_os::plain;
 
 use super::netlink::{Attributes, DUMP, Socket, attribute, message, word};
@@ -26,6 +27,10 @@ pub(crate) struct Stack {
     pub(super) container: Option<Container>,
     /// `None` for our own, which a container may share.
     namespace: Option<File>,
+    /// A peer that exits gives up its address, which another container may get.
+    pub(super) peers: Vec<Container>,
+    /// The index of the one interface that was named.
+    pub(super) only_interface: Option<u32>,
 }
 
 #[derive(Clone)]
@@ -54,7 +59,7 @@ impl Stack {
             let why = "a fault on this machine's own network must have an end\nhelp: give it a `--timeout`";
             return Err(FaultError::Refused(why.to_owned()));
         }
-        Ok(Self { container, namespace })
+        Ok(Self { container, namespace, ..Self::default() })
     }
 
     /// Runs `trial` in a new namespace, which ends with it.
@@ -77,7 +82,9 @@ impl Stack {
     }
 
     pub(super) fn needs(&self) -> Vec<Need> {
-        self.container.iter().map(Container::need).chain(self.is_the_machines().then(consent)).collect()
+        let containers =
+            self.container.iter().flat_map(|container| [Some(container.need()), container.network_need()]);
+        containers.chain([self.is_the_machines().then(consent)]).flatten().collect()
     }
 
     pub(super) fn describe(&self) -> String {
@@ -85,14 +92,19 @@ impl Stack {
             Some(container) if self.is_the_machines() => {
                 format!("this machine, whose network {} shares", container.describe())
             }
+            Some(container @ Container { network_owner: Some(owner), .. }) => {
+                format!("container {}, whose network {} shares", quote(owner), container.describe())
+            }
             Some(container) => container.describe(),
             None => "this machine".to_owned(),
         }
     }
 
-    /// Says so once its container is gone.
+    /// Says so once the fault would no longer meet the packets that were meant.
     pub(super) fn loss(&self) -> Option<String> {
-        self.container.as_ref()?.loss()
+        let is_gone = |index| self.interfaces().is_ok_and(|all| all.iter().all(|each| each.index != index));
+        (self.container.iter().chain(&self.peers).find_map(Container::loss))
+            .or_else(|| self.only_interface.is_some_and(is_gone).then(|| "its interface is gone".to_owned()))
     }
 
     pub(super) fn socket(&self, protocol: Option<Protocol>) -> io::Result<Socket> {
@@ -153,7 +165,7 @@ impl Stack {
         for path in of_processes.chain(entries("/run/netns")) {
             match File::open(path) {
                 Ok(file) if file.metadata()?.ino() == inode => {
-                    return Ok(Some(Self { container: None, namespace: Some(file) }));
+                    return Ok(Some(Self { namespace: Some(file), ..Self::default() }));
                 }
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => denial = Some(error),
                 _ => {}

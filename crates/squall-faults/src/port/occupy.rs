@@ -100,7 +100,7 @@ impl Kind for PortOccupy {
         let job = Occupy { container: container.clone(), network: network.flatten(), ..self.job() };
         let (description, needs) = match network {
             Some(None) => (format!("{} of this machine, whose network it shares", job.name()), self.needs()),
-            _ => (job.name(), Vec::new()),
+            _ => (job.name(), container.iter().filter_map(Container::network_need).collect()),
         };
         let plan = Plan { claims: job.claim().into_iter().collect(), needs, ..Plan::new(job, description) };
         Ok(Container::around(container.as_ref(), plan))

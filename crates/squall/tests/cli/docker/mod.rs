@@ -1,6 +1,7 @@
 //! The `docker.*` kinds, against a real engine and a scripted one.
 
 mod kinds;
+mod neighbours;
 mod scripted;
 mod story;
 
