@@ -11,6 +11,7 @@ echo '+cpu +cpuset +memory' >/sys/fs/cgroup/cgroup.subtree_control
 mkdir "$group"
 echo '50000 100000' >"$group/cpu.max"
 echo 96M >"$group/memory.max"
+# shellcheck disable=SC2016 # The inner shell expands it.
 unshare -f -p -n -m sh -c 'echo 0 >"$0/cgroup.procs" && exec sleep 600' "$group" &
 until pid=$(grep . "$group/cgroup.procs"); do sleep 0.1; done
 
