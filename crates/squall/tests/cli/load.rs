@@ -133,9 +133,9 @@ fn a_timeout_is_slower_than_any_limit_and_the_proxy_sees_callers_give_up() {
 #[test]
 fn a_client_that_retries_three_times_at_once_is_reported_as_fourfold() {
     for (attempts, callers) in [
-        (4, "load: {rate: 100, requests: {url: 'http://SHOP/'}}"),
-        (4, "probes: [{url: 'http://SHOP/', interval: 10ms}]"),
-        (1, "load: {rate: 100, requests: {url: 'http://SHOP/'}}"),
+        (4, "load: {rate: 30, timeout: 30s, requests: {url: 'http://SHOP/'}}"),
+        (4, "probes: [{url: 'http://SHOP/', interval: 30ms, timeout: 30s}]"),
+        (1, "load: {rate: 30, timeout: 30s, requests: {url: 'http://SHOP/'}}"),
     ] {
         let (sandbox, dependency, listen) = (Sandbox::new(), Server::healthy(), free_address());
         let through = listen.clone();
