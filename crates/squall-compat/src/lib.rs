@@ -5,6 +5,7 @@
 mod litmus;
 mod report;
 pub mod toxiproxy;
+mod zookoo;
 
 pub use litmus::flags::{fallback_variable, translate_flags};
 pub use report::read_report;
@@ -13,7 +14,7 @@ use squall_core::document::Node;
 use squall_core::scenario::{API_VERSION, Dialect};
 use squall_core::words::{nearest, quote, suggest};
 
-/// Tells by `apiVersion` how a document is to be read.
+/// Tells by `apiVersion` and `kind` how a document is to be read.
 pub fn dialect(document: &Node, found: &mut Diagnostics) -> Option<Dialect> {
     // Without the key the looser rules would apply, under which its misspelling is only a warning.
     let misspelt = document.entries().iter().find(|entry| nearest(&entry.key, ["apiVersion"]).is_some());
@@ -28,6 +29,7 @@ pub fn dialect(document: &Node, found: &mut Diagnostics) -> Option<Dialect> {
     match document.get_str("apiVersion") {
         // Our format is a superset, so a file stays valid when only its `apiVersion` is changed.
         Some(API_VERSION) => Some(Dialect { parts: litmus::http::parts, ..Dialect::default() }),
+        _ if zookoo::claims(document) => zookoo::dialect(document, found),
         None | Some(litmus::API_VERSION) => Some(litmus::dialect()),
         Some(other) => {
             let help = suggest(other, [API_VERSION, litmus::API_VERSION]);

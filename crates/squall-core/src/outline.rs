@@ -56,6 +56,9 @@ pub struct Rules {
     pub tolerate_unhealthy_baseline: bool,
     /// Recovery counts from the end of inject even after faults that act once.
     pub recovery_from_inject_end: bool,
+    /// A scenario may do without probes and hypotheses.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_no_measurement: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

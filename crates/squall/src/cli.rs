@@ -85,6 +85,9 @@ pub(crate) enum Command {
     /// Explain a report in plain words: what broke, and what usually helps
     #[command(after_help = "Example:\n  squall diagnose report.json")]
     Diagnose(diagnose::Args),
+    /// Write a scenario in a form that something else runs
+    #[command(subcommand, after_help = crate::commands::export::EXAMPLE)]
+    Export(crate::commands::export::What),
     /// Serve Toxiproxy's HTTP API, for test suites that use its clients
     #[command(after_help = "Example:\n  squall toxiproxy -port 8474 -config proxies.json")]
     Toxiproxy(toxiproxy::Args),

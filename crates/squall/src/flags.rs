@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use squall_core::policy::Grants;
 use squall_core::scenario::Override;
 
+use crate::failure::{Failure, Outcome};
+
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct ScenarioFlags {
     /// Scenario files, or folders of *.chaos.yaml files
@@ -57,6 +59,34 @@ pub(crate) struct GrantFlags {
 }
 
 impl GrantFlags {
+    /// The same flags, for a Squall that runs in a pod.
+    pub(crate) fn for_pod(&self) -> Outcome<Vec<String>> {
+        let local = [
+            ("--context", self.context.is_some()),
+            ("--allow-pid", !self.allow_pid.is_empty()),
+            ("--allow-process", !self.allow_process.is_empty()),
+            ("--allow-container", !self.allow_container.is_empty()),
+        ];
+        if let Some((flag, _)) = local.iter().find(|(_, is_given)| *is_given) {
+            return Err(Failure::refused(format!("{flag} means nothing inside a pod"))
+                .help("leave it out; a Job acts on the cluster that it runs in"));
+        }
+        let lists = [
+            ("--allow-target", self.allow_target.as_slice()),
+            ("--allow-namespace", &self.allow_namespace),
+            ("--allow-node", &self.allow_node),
+            ("--agent-image", self.agent_image.as_slice()),
+        ];
+        let switches =
+            [("--yes", self.yes), ("--untrusted", self.untrusted), ("--allow-commands", self.allow_commands)];
+        let lists = lists
+            .into_iter()
+            .flat_map(|(flag, values)| values.iter().map(move |value| format!("{flag}={value}")));
+        Ok(lists
+            .chain(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_owned()))
+            .collect())
+    }
+
     pub(crate) fn grants(&self) -> Grants {
         Grants {
             targets: self.allow_target.clone(),

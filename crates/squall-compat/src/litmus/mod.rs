@@ -25,6 +25,7 @@ pub(crate) fn dialect() -> Dialect {
             rps_counts_failures: true,
             tolerate_unhealthy_baseline: true,
             recovery_from_inject_end: true,
+            needs_no_measurement: false,
         },
         unknown_keys: Severity::Warning,
         expands_env: false,

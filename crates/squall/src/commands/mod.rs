@@ -8,6 +8,7 @@ pub(crate) mod destroy;
 pub(crate) mod diagnose;
 pub(crate) mod doctor;
 mod dry_run;
+pub(crate) mod export;
 pub(crate) mod faults;
 mod halt;
 pub(crate) mod new;
@@ -45,6 +46,7 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Report(args) => block_on(report::execute(&args, output)),
         Command::Compare(args) => compare::execute(&args, output),
         Command::Diagnose(args) => diagnose::execute(&args, output),
+        Command::Export(what) => export::execute(&what, output),
         Command::Toxiproxy(args) => block_on(toxiproxy::execute(args, output)),
         Command::Doctor(args) => block_on(doctor::execute(&args, output)),
         Command::Hold => block_on(crate::detached::hold()),

@@ -18,6 +18,7 @@ impl Draft<'_> {
         if self.root.items("hypotheses").is_empty()
             && self.scenario.outline.hypotheses.is_empty()
             && !is_misspelt
+            && !self.dialect.rules.needs_no_measurement
         {
             let help = "add one, such as `hypotheses: [error_rate < 5%]`";
             let at = self

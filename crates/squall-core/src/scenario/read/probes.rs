@@ -39,6 +39,8 @@ impl Draft<'_> {
     pub(super) fn read_probes(&mut self) {
         for (key, is_gate) in [("steadyState", true), ("probes", false)] {
             for (place, node) in self.list(key).iter().enumerate() {
+                // A dialect may have added credentials that the file does not hold.
+                node.collect_secrets(&mut self.scenario.redactor);
                 if let Some(entry) = decode::<ProbeEntry>(node, self.found) {
                     self.add_probe(entry, node, place, is_gate);
                 }
@@ -47,6 +49,7 @@ impl Draft<'_> {
         if self.root.items("steadyState").is_empty()
             && self.root.items("probes").is_empty()
             && self.load_node().is_none()
+            && !self.dialect.rules.needs_no_measurement
         {
             let help = "add `probes: [{name: home, url: \"http://127.0.0.1:8080/\"}]`";
             self.found.error(

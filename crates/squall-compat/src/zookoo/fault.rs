@@ -1,0 +1,98 @@
+//! The four kinds, and their matchers.
+
+use std::time::Duration;
+
+use squall_core::diagnostic::Diagnostics;
+use squall_core::document::{Node, decode};
+
+use super::Kind;
+use super::keys::{Fields, Map};
+
+/// The documents give a fault no length. This is short, so that a run fits in its interval.
+pub(super) const WINDOW: Duration = Duration::from_secs(1);
+
+/// Their keys, and ours.
+const MATCHERS: [(&str, &str); 5] = [
+    ("deploymentName", "deployment"),
+    ("daemonsetName", "daemonSet"),
+    ("statefulsetName", "statefulSet"),
+    ("podName", "pod"),
+    ("labels", "labels"),
+];
+const WORKLOADS: &[(&str, &str)] = MATCHERS.split_at(3).0;
+
+pub(super) fn translate(
+    kind: Kind,
+    top: Map,
+    scenario: Map,
+    namespace: &Node,
+    found: &mut Diagnostics,
+) -> Option<Node> {
+    let (name, params) = match kind {
+        Kind::Killing => {
+            scenario.choice("strategy", &["evict", "delete", "force-delete"], found);
+            let pods = selector(scenario, &MATCHERS, namespace, found)?;
+            (
+                "pod-kill",
+                pods.copy("minAvailable", scenario.get("minAvailable"))
+                    .copy("strategy", scenario.get("strategy")),
+            )
+        }
+        Kind::GorillaKill => (
+            "pod-kill",
+            selector(scenario, &MATCHERS, namespace, found)?.text("count", "all").text("strategy", "delete"),
+        ),
+        Kind::Rollout => ("rollout", selector(scenario, WORKLOADS, namespace, found)?),
+        Kind::NodeDrain => ("node-drain", drain(scenario, namespace, found)),
+    };
+    let fault = Fields::at(top.origin_of("kind"))
+        .text("name", name)
+        .text("kind", &format!("k8s.{name}"))
+        .duration("duration", WINDOW)
+        // Finding no pod to remove is a skip there. A rollout has no such case.
+        .text("allowNoEffect", &(kind != Kind::Rollout).to_string())
+        .put("params", params);
+    Some(fault.into())
+}
+
+/// From the `matchers` of `owner`, of which only the `used` count.
+fn selector(owner: Map, used: &[(&str, &str)], namespace: &Node, found: &mut Diagnostics) -> Option<Fields> {
+    let matchers = owner.needed_map("matchers", &MATCHERS.map(|(theirs, _)| theirs), found)?;
+    matchers.labels("labels", found);
+    if used.iter().all(|(theirs, _)| matchers.get(theirs).is_none()) {
+        let keys = squall_core::words::alternatives(used.iter().map(|(theirs, _)| *theirs));
+        found.error(&matchers.node.origin, "`matchers` chooses nothing", format!("add {keys}"));
+    }
+    for unused in MATCHERS.iter().filter(|keys| !used.contains(keys)).filter_map(|keys| matchers.get(keys.0))
+    {
+        found.warn(&unused.origin, "a rollout restarts whole workloads, so this is ignored", "remove it");
+    }
+    let selector = Fields::at(&namespace.origin).put("namespace", namespace.clone());
+    Some(used.iter().fold(selector, |selector, (theirs, ours)| selector.copy(ours, matchers.get(theirs))))
+}
+
+fn drain(scenario: Map, namespace: &Node, found: &mut Diagnostics) -> Fields {
+    let mut params =
+        Fields::at(&namespace.origin).put("namespace", namespace.clone()).text("cordon", "false");
+    if let Some(specs) =
+        scenario.map("specs", &["strategy", "nodeSelector", "readinessTimeout", "minReady"], found)
+    {
+        specs.choice("strategy", &["evict", "delete"], found);
+        specs.positive("readinessTimeout", found);
+        if specs.get("minReady").and_then(|least| decode::<u32>(least, found)).is_some_and(|least| least > 0)
+        {
+            let message = "`minReady` is not honoured: the drain does not wait for pods between nodes";
+            found.warn(
+                specs.origin_of("minReady"),
+                message,
+                "keep pods available with a PodDisruptionBudget and `strategy: evict`",
+            );
+        }
+        params = params
+            .copy("strategy", specs.get("strategy"))
+            .copy("nodeLabels", specs.labels("nodeSelector", found));
+    }
+    let guard = scenario.map("guard", &["matchers"], found).filter(|guard| guard.get("matchers").is_some());
+    let spare = guard.and_then(|guard| selector(guard, &MATCHERS, namespace, found));
+    params.copy("spare", spare.map(Node::from).as_ref())
+}

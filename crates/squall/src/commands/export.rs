@@ -1,0 +1,139 @@
+//! `squall export job`: a scenario file as a ConfigMap, and a Kubernetes Job that runs it.
+
+mod obstacles;
+mod yaml;
+
+use std::path::PathBuf;
+
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::{Value, json};
+use squall_core::exit::Exit;
+use squall_core::pods::ObjectName;
+use squall_core::policy::Need;
+
+use crate::failure::{Failure, Outcome};
+use crate::flags::{GrantFlags, ScenarioFlags};
+use crate::load::{Loaded, check_policy, load};
+use crate::output::{self, Output};
+
+pub(crate) const EXAMPLE: &str = "Example:\n  squall export job kill.chaos.yaml --image registry.example/squall:1 \\\n    \
+    --service-account squall --allow-namespace shop --yes | kubectl create -f -";
+const FILE: &str = "scenario.chaos.yaml";
+const LONGEST_NAME: usize = 50;
+/// The user of the image.
+const USER: u32 = 65532;
+/// The time to roll back, after which Kubernetes kills the runner and its watchdog together.
+const GRACE_SECONDS: u32 = 120;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum What {
+    /// Print a ConfigMap with the file, and a Job that runs it once with the grants given
+    #[command(after_help = EXAMPLE)]
+    Job(Job),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Job {
+    /// The scenario file
+    file: PathBuf,
+    /// An image with Squall at /squall
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    image: String,
+    /// The namespace in which the Job runs [default: kubectl's]
+    #[arg(long, value_name = "NAME")]
+    namespace: Option<ObjectName>,
+    /// The service account whose rights the Job has [default: the namespace's]
+    #[arg(long, value_name = "NAME")]
+    service_account: Option<ObjectName>,
+    /// A Secret whose keys become the Job's environment, for ${env:…}
+    #[arg(long, value_name = "SECRET")]
+    env_from: Option<ObjectName>,
+    #[command(flatten)]
+    grants: GrantFlags,
+}
+
+pub(crate) fn execute(What::Job(job): &What, output: Output) -> Outcome {
+    if job.file.is_dir() {
+        return Err(
+            Failure::refused(format!("{} is a folder", job.file.display())).help("export one file at a time")
+        );
+    }
+    let flags = job.grants.for_pod()?;
+    let (loaded, _) = load(&ScenarioFlags { paths: vec![job.file.clone()], ..ScenarioFlags::default() })?;
+    let first = loaded.first().ok_or_else(|| Failure::error("the file holds no scenario"))?;
+    obstacles::check(&loaded, job.env_from.is_some())?;
+    check_policy(&loaded, &job.grants.grants())?;
+    let mut needs = loaded.iter().flat_map(|each| &each.scenario.needs);
+    if job.service_account.is_none()
+        && needs.any(|(need, _)| matches!(need, Need::Namespace(_) | Need::Node(_)))
+    {
+        output::warning(
+            "the Job uses the cluster, and a default service account seldom may\nhelp: pass --service-account",
+        );
+    }
+    let objects = job.objects(first, flags);
+    let text = objects.iter().map(yaml::document).collect::<String>();
+    output.data(&text, &json!({ "apiVersion": "v1", "kind": "List", "items": objects }));
+    Ok(Exit::Success)
+}
+
+impl Job {
+    fn objects(&self, first: &Loaded, mut flags: Vec<String>) -> [Value; 2] {
+        let name = dns_label(&first.scenario.outline.name);
+        let (config_map, labels) =
+            (format!("{name}-scenario"), json!({ "app.kubernetes.io/name": "squall-job" }));
+        let metadata = |name: &str| json!({ "name": name, "namespace": self.namespace, "labels": labels });
+        if self.grants.grants().agent_image.is_none() {
+            flags.push(format!("--agent-image={}", self.image));
+        }
+        let words = ["run".to_owned(), "--output=json".to_owned()].into_iter().chain(flags);
+        // Kubernetes would replace `$(NAME)` in an argument.
+        let args: Vec<String> =
+            words.chain([format!("/scenario/{FILE}")]).map(|word| word.replace('$', "$$")).collect();
+        // With no shell in front of it, Squall gets the SIGTERM on which it rolls back.
+        let container = json!({
+            "name": "squall",
+            "image": self.image,
+            "command": ["/squall"],
+            "args": args,
+            "workingDir": "/state",
+            "env": [{ "name": "SQUALL_HOME", "value": "/state/squall" }, { "name": "TMPDIR", "value": "/state" }],
+            "envFrom": self.env_from.as_ref().map(|name| json!([{ "secretRef": { "name": name } }])),
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": { "drop": ["ALL"] },
+            },
+            "volumeMounts": [
+                { "name": "scenario", "mountPath": "/scenario", "readOnly": true },
+                { "name": "state", "mountPath": "/state" },
+            ],
+        });
+        let pod = json!({
+            "restartPolicy": "Never",
+            "serviceAccountName": self.service_account,
+            "terminationGracePeriodSeconds": GRACE_SECONDS,
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": USER,
+                "runAsGroup": USER,
+                "seccompProfile": { "type": "RuntimeDefault" },
+            },
+            "containers": [container],
+            "volumes": [{ "name": "scenario", "configMap": { "name": config_map } }, { "name": "state", "emptyDir": {} }],
+        });
+        let spec =
+            json!({ "backoffLimit": 0, "template": { "metadata": { "labels": labels }, "spec": pod } });
+        [
+            json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(&config_map), "data": { FILE: first.source.text } }),
+            json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": metadata(&name), "spec": spec }),
+        ]
+    }
+}
+
+fn dns_label(name: &str) -> String {
+    let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let mut label = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+    label.truncate(LONGEST_NAME);
+    if label.is_empty() { "squall".to_owned() } else { label.trim_end_matches('-').to_owned() }
+}

@@ -1,0 +1,100 @@
+//! What cannot work in a Job: its pod is unprivileged, and holds only Squall and the scenario file.
+
+use squall_core::address::{HostPort, is_loopback};
+use squall_core::diagnostic::{Diagnostics, Origin};
+use squall_core::document::{self, Node, Value};
+use squall_core::exit::Exit;
+use squall_core::fault::Scope;
+use squall_core::policy::Need;
+use squall_core::scenario::{Generator, Scenario};
+use squall_core::words::quote;
+
+use crate::failure::Outcome;
+use crate::load::{Loaded, Shown};
+
+/// The families of kinds that need no privilege, and nothing else of the machine that they run on.
+const PORTABLE: [&str; 8] = ["k8s", "http", "grpc", "tcp", "failpoint", "cpu", "memory", "disk"];
+const FILE_KEYS: [&str; 4] = ["caFile", "certFile", "keyFile", "generateCa"];
+const ENV_HELP: &str = "put the variable in a Secret, and pass `--env-from SECRET`";
+
+/// The scenarios are those of one file.
+pub(super) fn check(loaded: &[Loaded], has_env: bool) -> Outcome<()> {
+    let Some(source) = loaded.first().map(|first| &first.source) else { return Ok(()) };
+    let mut found = Diagnostics::default();
+    for document in document::parse(&source.text, &mut Diagnostics::default()) {
+        in_text(&document, has_env, &mut found);
+    }
+    for Loaded { scenario, .. } in loaded {
+        in_faults(scenario, &mut found);
+        in_addresses(scenario, &mut found);
+        // Another tool's file may use variables that it does not mention.
+        let mut targets = scenario.outline.probes.iter().map(|probe| &probe.target);
+        if let Some(target) =
+            targets.find(|target| lacks_default(target)).filter(|_| !has_env && !found.has_errors())
+        {
+            found.error(&Origin::Unknown, format!("the Job would lack the variable in {target}"), ENV_HELP);
+        }
+    }
+    if !found.has_errors() {
+        return Ok(());
+    }
+    let mut shown = Shown::default();
+    found.into_sorted().iter().for_each(|obstacle| shown.show(obstacle, source));
+    Err(shown.failure(Exit::Error, "this cannot run as a Job"))
+}
+
+fn lacks_default(text: &str) -> bool {
+    text.split("${env:").skip(1).any(|rest| !rest.split('}').next().unwrap_or_default().contains(":-"))
+}
+
+fn in_text(node: &Node, has_env: bool, found: &mut Diagnostics) {
+    match &node.value {
+        Value::Scalar { text, .. } if !has_env && lacks_default(text.written()) => {
+            found.error(&node.origin, "the Job would lack this variable", ENV_HELP);
+        }
+        Value::List(items) => items.iter().for_each(|item| in_text(item, has_env, found)),
+        Value::Map(entries) => {
+            for entry in entries {
+                if FILE_KEYS.contains(&entry.key.as_str()) {
+                    let message = format!("a Job has no file for `{}`", entry.key);
+                    found.error(&entry.key_origin, message, "only the scenario file goes with it, read-only");
+                }
+                in_text(&entry.node, has_env, found);
+            }
+        }
+        Value::Null | Value::Scalar { .. } => {}
+    }
+}
+
+fn in_faults(scenario: &Scenario, found: &mut Diagnostics) {
+    for (_, origin) in scenario.needs.iter().filter(|(need, _)| *need == Need::Commands) {
+        found.error(origin, "a Job cannot run commands", "Squall's image has no shell and no other program");
+    }
+    for (outline, fault) in scenario.outline.faults.iter().zip(&scenario.faults) {
+        let is_portable = outline.kind.split('.').next().is_some_and(|family| PORTABLE.contains(&family));
+        let message = match &fault.scope.container {
+            Some(_) => "a Job cannot reach Docker's containers".to_owned(),
+            None if is_portable || fault.scope != Scope::default() || outline.kind == "exec" => continue,
+            None => {
+                format!("`{}` acts on a machine, and a Job has only its own unprivileged pod", outline.kind)
+            }
+        };
+        let help = "use a `k8s.*` kind or `in: {pods: …}`, or run it with `squall run`";
+        found.error(&Origin::Unknown, format!("fault {}: {message}", quote(&outline.name)), help);
+    }
+}
+
+fn in_addresses(scenario: &Scenario, found: &mut Diagnostics) {
+    let requests = scenario.load.iter().flat_map(|load| match &load.generator {
+        Generator::Builtin(traffic) => traffic.requests.as_slice(),
+        Generator::External(_) => &[],
+    });
+    let called = (scenario.probes.iter().filter_map(|probe| probe.check.address()))
+        .chain(requests.map(|request| request.url.address()))
+        .chain(scenario.proxies.iter().map(|proxy| proxy.upstream.address()));
+    let is_own = |address: &HostPort| scenario.proxies.iter().any(|proxy| address.may_reach(&proxy.listen));
+    for address in called.filter(|address| is_loopback(&address.host) && !is_own(address)) {
+        let message = format!("{address} would be the Job's own pod, where nothing listens");
+        found.error(&Origin::Unknown, message, "use the address of a Service");
+    }
+}
