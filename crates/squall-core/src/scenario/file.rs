@@ -1,5 +1,7 @@
 //! The keys of a scenario file. These types are the single source of its checks and its JSON Schema.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -7,6 +9,7 @@ use serde::de::IgnoredAny;
 use super::load::LoadEntry;
 use super::probe::ProbeEntry;
 use super::prometheus::ObservabilityEntry;
+use super::schedule::ScheduleEntry;
 use super::{Proxy, Service};
 use crate::address::Upstream;
 use crate::condition::{Metric, Operator};
@@ -55,8 +58,11 @@ pub(super) struct ScenarioFile {
     /// Metrics to fetch after the run and draw in the report. They are not judged.
     #[schemars(with = "Option<ObservabilityEntry>")]
     observability: Option<IgnoredAny>,
-    /// When a scheduler should run it. `squall run` does not read this.
-    schedule: Option<AnyMap>,
+    /// When `squall daemon` runs it. `squall run` runs it at once.
+    pub(super) schedule: Option<ScheduleEntry>,
+    /// Only plan it: inject nothing and send no load.
+    #[serde(default)]
+    pub(super) dry_run: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -74,6 +80,8 @@ enum Rollback {
 pub(super) struct Metadata {
     /// Names the scenario in reports.
     pub(super) name: Text,
+    /// Free-form pairs. The daemon's metrics show `kind` and `namespace`.
+    pub(super) labels: Option<BTreeMap<String, Text>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -177,6 +185,6 @@ enum ShortOr<T> {
 
 #[derive(Deserialize)]
 #[expect(dead_code, reason = "only its shape is checked")]
-struct AnyMap(std::collections::BTreeMap<String, IgnoredAny>);
+struct AnyMap(BTreeMap<String, IgnoredAny>);
 
 crate::schema_of!(AnyMap, { "type": "object" });

@@ -7,6 +7,7 @@ mod overrides;
 mod probe;
 mod prometheus;
 mod read;
+mod schedule;
 mod schema;
 mod tls;
 
@@ -23,6 +24,7 @@ pub use overrides::Override;
 pub use probe::{BodyRules, Check, CommandCheck, GrpcCheck, HttpCheck, JsonRule, Probe};
 pub use prometheus::{Observability, Prometheus, PrometheusAccess, PrometheusCheck};
 pub use read::{API_VERSION, Dialect, Part, Reader, Reading};
+pub use schedule::{Cron, Recurrence, Schedule};
 pub use schema::json_schema;
 pub use tls::ProxyTls;
 
@@ -45,6 +47,11 @@ pub struct Scenario {
     pub probes: Vec<Probe>,
     pub load: Option<Load>,
     pub observability: Option<Observability>,
+    pub schedule: Option<Schedule>,
+    /// Those of `metadata.labels`, as they are written.
+    pub labels: BTreeMap<String, String>,
+    /// It is only ever planned.
+    pub dry_run: bool,
     /// The grants that the file alone shows it to need.
     pub needs: Vec<(Need, Origin)>,
     /// Every shell command, as written, after what runs it.

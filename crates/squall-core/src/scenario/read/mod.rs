@@ -20,7 +20,7 @@ use crate::fault::{About, Registry};
 use crate::outline::Rules;
 use crate::policy::Need;
 use crate::secrets::Text;
-use crate::words::quote;
+use crate::words::{nearest, quote};
 
 pub const API_VERSION: &str = "squall/v1";
 const DEFAULT_BASELINE: Duration = Duration::from_secs(3);
@@ -199,6 +199,17 @@ impl<'a> Draft<'a> {
         self.scenario.outline.name = self.name(&file.metadata.name, metadata);
         self.scenario.outline.baseline = file.baseline.map_or(DEFAULT_BASELINE, |baseline| baseline.0);
         self.scenario.outline.recover = file.recover.map_or(DEFAULT_RECOVER, |recover| recover.0);
+        let labels = file.metadata.labels.into_iter().flatten();
+        self.scenario.labels = labels.map(|(key, value)| (key, value.written().to_owned())).collect();
+        self.scenario.dry_run = file.dry_run;
+        self.check_dry_run();
+        match file.schedule.map(|entry| entry.check()).transpose() {
+            Ok(schedule) => self.scenario.schedule = schedule,
+            Err(problem) => {
+                let origin = self.root.get("schedule").unwrap_or(self.root).origin_of(problem.key);
+                self.found.push(Diagnostic::error(origin, problem.invalid));
+            }
+        }
         if let Some(base) = file.target.and_then(|target| target.base_url) {
             self.uses_address(
                 base.address(),
@@ -211,6 +222,21 @@ impl<'a> Draft<'a> {
                 "there are no faults",
                 "add one; `squall faults` lists the kinds",
             );
+        }
+    }
+
+    /// A `dryRun` that is blank or misspelt would inject for real, so it is an error in every dialect.
+    fn check_dry_run(&mut self) {
+        let is_lenient = self.dialect.unknown_keys != Severity::Error;
+        for entry in self.root.entries() {
+            if entry.key == "dryRun" {
+                if self.root.get("dryRun").is_none_or(Node::is_null) {
+                    self.found.error(&entry.key_origin, "`dryRun` has no value", "write `true` or `false`");
+                }
+            } else if is_lenient && nearest(&entry.key, ["dryRun"]).is_some() {
+                let message = format!("{} would be ignored, and the faults injected", quote(&entry.key));
+                self.found.error(&entry.key_origin, message, "did you mean `dryRun`?");
+            }
         }
     }
 
