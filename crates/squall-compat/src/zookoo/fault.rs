@@ -81,7 +81,7 @@ fn drain(scenario: Map, namespace: &Node, found: &mut Diagnostics) -> Fields {
         specs.positive("readinessTimeout", found);
         if specs.get("minReady").and_then(|least| decode::<u32>(least, found)).is_some_and(|least| least > 0)
         {
-            let message = "`minReady` is not honoured: the drain does not wait for pods between nodes";
+            let message = "`minReady` is not honoured: all the nodes lose their pods at once";
             found.warn(
                 specs.origin_of("minReady"),
                 message,

@@ -99,7 +99,7 @@ fn rewrite(document: &Node, found: &mut Diagnostics) -> Option<Node> {
         interval.filter(|interval| wait.is_some_and(|wait| wait + fault::WINDOW >= *interval))
     {
         let message = format!(
-            "a run lasts until its checks are made, so not one can start every {}",
+            "a run lasts until its checks are made, so runs cannot start every {}",
             format_duration(interval)
         );
         found.warn(

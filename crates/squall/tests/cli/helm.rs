@@ -1,1 +1,167 @@
-//! helm
+//! Squall inside a cluster: the Helm chart, and `export job`.
+
+use serde_json::{Value, json};
+
+use crate::support::{BINARY, Finished, Sandbox, Tenant, repository, scenario, wait_until};
+
+const KILL: &str = "{name: f, kind: k8s.pod-kill, duration: 1s, params: {namespace: shop, deployment: web}}";
+const READY: &str = "{type: k8s, timeout: 30s, pods: {namespace: shop, deployment: web}, expect: {ready: 0}}";
+const GRANTS: [&str; 3] = ["--allow-namespace", "shop", "--yes"];
+
+fn of(fault: &str, probe: &str) -> String {
+    scenario(&format!("faults: [{fault}]\nprobes: [{probe}]"))
+}
+
+fn export(yaml: &str, flags: &[&str]) -> Finished {
+    let sandbox =
+        Sandbox::new().with_env("WHO", "s3cret").with_env("PROMETHEUS_URL", "http://metrics.example");
+    sandbox.write("test.chaos.yaml", yaml);
+    sandbox.squall(&[&["export", "job", "test.chaos.yaml", "--image", "squall:1"], flags].concat())
+}
+
+fn helm(sandbox: &Sandbox, action: &str, values: &Value) -> Finished {
+    sandbox.write("values.json", values.to_string());
+    let (helm, chart) =
+        (repository().join("target/clients/k8s/bin/helm"), repository().join("charts/squall"));
+    sandbox.shell(&format!("'{}' {action} '{}' -f values.json", helm.display(), chart.display()))
+}
+
+#[test]
+fn a_job_carries_the_file_as_written_and_only_the_grants_given() {
+    let yaml = of(KILL, READY).replace("name: test", "name: 'Kill ${env:WHO}!'");
+    export(&yaml, &["--env-from", "vars"]).exits(2).says("--allow-namespace shop").never_says("kind: Job");
+    let flags = ["--env-from", "vars", "--namespace", "ops", "--allow-target", "$(A)", "--output", "json"];
+    let list = export(&yaml, &[&GRANTS[..], &flags].concat()).exits(0).never_says("s3cret").json();
+    let (config_map, job) = (&list["items"][0], &list["items"][1]);
+    assert_eq!(config_map["data"]["scenario.chaos.yaml"], yaml);
+    assert_eq!(
+        (&job["metadata"]["name"], &job["metadata"]["namespace"]),
+        (&json!("kill-env-who"), &json!("ops"))
+    );
+    let args = &job["spec"]["template"]["spec"]["containers"][0]["args"];
+    assert_eq!(args.as_array().unwrap()[2..5], ["--allow-target=$$(A)", "--allow-namespace=shop", "--yes"]);
+}
+
+#[test]
+fn what_cannot_work_in_a_job_is_refused() {
+    let checked = "kind: Rollout\nmetadata: {name: a, namespace: shop}\nscenario: {interval: 1h, matchers: {deploymentName: web}}\n\
+                   testing: {client: prometheus, specs: [{query: up}]}";
+    for (yaml, message) in [
+        (of("{name: f, kind: process.pause, duration: 1s, params: {pid: 4242}}", READY), "acts on a machine"),
+        (of("{name: f, kind: cpu.hog, duration: 1s, in: {container: db}}", READY), "Docker's containers"),
+        (of(KILL, "{type: cmd, command: 'true'}"), "cannot run commands"),
+        (of(KILL, "{url: 'http://127.0.0.1:1/'}"), "the Job's own pod"),
+        (of(KILL, "{url: 'https://web.example/', caFile: ca.pem}"), "no file for `caFile`"),
+        (of(KILL, "{url: 'http://web.example/${env:WHO}'}"), "--env-from"),
+        (checked.to_owned(), "--env-from"),
+    ] {
+        assert_eq!(export(&yaml, &GRANTS).exits(1).says(message).stdout, "");
+    }
+    export(&of(KILL, READY), &["--context", "lab"]).exits(2).says("means nothing inside a pod");
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_chart_lints_and_gives_wider_rights_only_on_request() {
+    let sandbox = Sandbox::new();
+    let mut values = json!({
+        "image": {"repository": "squall"}, "scenarios": {"a.yaml": of(KILL, READY)}, "grants": {"namespaces": ["shop"]},
+    });
+    let wider = [
+        "ClusterRole",
+        "pods/exec",
+        "pods/ephemeralcontainers",
+        "[delete]",
+        "patch",
+        "--yes",
+        "PersistentVolumeClaim",
+    ];
+    helm(&sandbox, "lint --strict", &values).exits(0);
+    wider.into_iter().fold(helm(&sandbox, "template", &values).exits(0), Finished::never_says);
+
+    values["grants"] = json!({"namespaces": ["shop"], "nodes": ["*"], "consent": true});
+    values["rbac"] = json!({"insidePods": true, "deletePods": true});
+    values["persistence"] = json!({"enabled": true});
+    helm(&sandbox, "lint --strict", &values).exits(0);
+    wider.into_iter().fold(helm(&sandbox, "template", &values).exits(0), Finished::says);
+
+    values["grants"]["consent"] = "false".into();
+    helm(&sandbox, "template", &values).exits(1).says("consent");
+}
+
+/// Installs the chart as the release `squall`, with rights in the tenant's namespace.
+fn install(tenant: &Tenant, mut values: Value) {
+    let (repository, tag) = tenant.squall_image().split_once(':').unwrap();
+    values["image"] = json!({"repository": repository, "tag": tag});
+    values["grants"] = json!({"namespaces": [tenant.namespace], "consent": true});
+    tenant.sandbox.sh("kubectl label namespace $NS pod-security.kubernetes.io/warn=restricted");
+    helm(&tenant.sandbox, "install -n $NS squall", &values).exits(0).never_says("PodSecurity");
+    let up = tenant.sandbox.shell("kubectl -n $NS rollout status deployment/squall --timeout 70s");
+    assert_eq!(up.code, Some(0), "{}", tenant.kubectl("logs deployment/squall"));
+}
+
+fn killing(tenant: &Tenant, when: &str) -> String {
+    let namespace = &tenant.namespace;
+    format!(
+        "kind: Killing\nmetadata: {{name: trim, namespace: {namespace}}}\nscenario: {{{when}, matchers: {{deploymentName: web}}}}\n"
+    )
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn the_installed_daemon_kills_pods_on_schedule_and_counts_them() {
+    let tenant = Tenant::new();
+    tenant.deploy("web", 1);
+    let first = tenant.kubectl("get pods -l app=web -o name");
+    install(&tenant, json!({"scenarios": {"trim.yaml": killing(&tenant, "interval: 4s")}}));
+    let address = tenant.kubectl("get service squall -o 'jsonpath={.spec.clusterIP}:9090'");
+    wait_until("two kills are counted", || {
+        let metrics = tenant.sandbox.shell(&format!("sleep 1; curl -sm 5 http://{address}/metrics")).stdout;
+        let mut counters = metrics.lines().filter(|line| line.starts_with("chaos_pods_affected_total{"));
+        counters.any(|line| {
+            line.contains(r#"kind="Killing""#)
+                && line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() >= 2.0
+        })
+    });
+    tenant.kubectl(&format!("wait --for=delete {first} --timeout 60s"));
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn an_exported_job_runs_to_completion_and_one_that_is_deleted_rolls_back() {
+    let tenant = Tenant::new();
+    tenant.deploy("web", 1);
+    // For its service account. The daemon itself only plans.
+    let idle = killing(&tenant, "interval: 1h, dryRun: true");
+    install(&tenant, json!({"configs": [idle], "rbac": {"changeWorkloads": true}}));
+    let start = |name: &str, fault: &str, comment: &str| {
+        let yaml = of(fault, READY)
+            .replace("shop", &tenant.namespace)
+            .replace("name: test", &format!("name: {name}"));
+        let (yaml, image) = (format!("  # \"$(A)\" \\n {comment}\n---\n{yaml}"), tenant.squall_image());
+        tenant.sandbox.write("job.chaos.yaml", &yaml);
+        let flags =
+            format!("--image {image} --namespace $NS --service-account squall --allow-namespace $NS --yes");
+        tenant
+            .sandbox
+            .shell(&format!("{BINARY} export job job.chaos.yaml {flags} | kubectl create -f -"))
+            .exits(0)
+            .never_says("PodSecurity");
+        let stored: Value =
+            serde_json::from_str(&tenant.kubectl(&format!("get configmap {name}-scenario -o json"))).unwrap();
+        assert_eq!(stored["data"]["scenario.chaos.yaml"], yaml);
+    };
+
+    start("no", KILL, "é");
+    let ended = tenant.sandbox.shell("kubectl -n $NS wait --for=condition=Complete job/no --timeout 60s");
+    let log = tenant.kubectl("logs job/no");
+    assert!(ended.code == Some(0) && log.contains(r#""landed": true"#), "{log}");
+
+    let scale =
+        "{name: f, kind: k8s.scale, duration: 10m, params: {namespace: shop, deployment: web, replicas: 0}}";
+    start("shrink", scale, "\t🌩");
+    let replicas = || tenant.kubectl("get deployment web -o 'jsonpath={.spec.replicas}'");
+    wait_until("it is scaled down", || replicas() == "0");
+    tenant.kubectl("delete job shrink --wait=false");
+    wait_until("it is scaled up again", || replicas() == "1");
+}

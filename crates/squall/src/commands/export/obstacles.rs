@@ -1,6 +1,6 @@
 //! What cannot work in a Job: its pod is unprivileged, and holds only Squall and the scenario file.
 
-use squall_core::address::{HostPort, is_loopback};
+use squall_core::address::HostPort;
 use squall_core::diagnostic::{Diagnostics, Origin};
 use squall_core::document::{self, Node, Value};
 use squall_core::exit::Exit;
@@ -93,7 +93,7 @@ fn in_addresses(scenario: &Scenario, found: &mut Diagnostics) {
         .chain(requests.map(|request| request.url.address()))
         .chain(scenario.proxies.iter().map(|proxy| proxy.upstream.address()));
     let is_own = |address: &HostPort| scenario.proxies.iter().any(|proxy| address.may_reach(&proxy.listen));
-    for address in called.filter(|address| is_loopback(&address.host) && !is_own(address)) {
+    for address in called.filter(|address| Need::for_address(address).is_empty() && !is_own(address)) {
         let message = format!("{address} would be the Job's own pod, where nothing listens");
         found.error(&Origin::Unknown, message, "use the address of a Service");
     }
