@@ -5,6 +5,7 @@
 mod litmus;
 mod report;
 pub mod toxiproxy;
+pub mod zookoo_metrics;
 
 pub use litmus::flags::{fallback_variable, translate_flags};
 pub use report::read_report;

@@ -49,6 +49,9 @@ pub(crate) enum Command {
     /// Run scenarios, and give a verdict on each
     #[command(after_help = run::AFTER_HELP)]
     Run(run::Args),
+    /// Run scenarios on their schedules, until it is stopped
+    #[command(after_help = "Example:\n  squall daemon chaos/ --metrics-addr 127.0.0.1:9090")]
+    Daemon(crate::commands::daemon::Args),
     /// Inject one fault by hand, and print its id
     #[command(after_help = "Example:\n  id=$(squall create process pause --pid 4242 --timeout 30s)")]
     Create(create::Args),

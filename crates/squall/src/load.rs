@@ -8,9 +8,9 @@ use std::rc::Rc;
 use squall_core::diagnostic::{Diagnostic, Located, Severity, Source};
 use squall_core::document::MAX_FILE_BYTES;
 use squall_core::exit::Exit;
-use squall_core::fault::Resources;
+use squall_core::fault::{Registry, Resources};
 use squall_core::policy::Grants;
-use squall_core::scenario::{Reader, Scenario};
+use squall_core::scenario::{Override, Reader, Reading, Scenario};
 use squall_core::words::{count, printable, suggest};
 
 use crate::failure::{Failure, Outcome};
@@ -54,17 +54,11 @@ impl Shown {
 
 /// Prints every problem. Fails if any is an error, or under `--strict` a warning.
 pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
-    let (registry, env) = (crate::kinds::registry(), |name: &str| std::env::var(name).ok());
-    let reader = Reader {
-        registry: &registry,
-        env: &env,
-        overrides: &flags.overrides,
-        dialect: squall_compat::dialect,
-    };
+    let registry = crate::kinds::registry();
     let (mut loaded, mut shown, mut applied) = (Vec::new(), Shown::default(), Vec::new());
     for path in flags.paths.iter().map(|path| files_at(path)).collect::<Outcome<Vec<_>>>()?.concat() {
         let source = Rc::new(read_source(&path)?);
-        let reading = reader.read(&source);
+        let reading = read(&registry, &flags.overrides, &source);
         for mut diagnostic in reading.diagnostics {
             if flags.strict {
                 diagnostic.severity = Severity::Error;
@@ -72,13 +66,7 @@ pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
             shown.show(&diagnostic, &source);
         }
         applied.extend(reading.applied);
-        let folder = folder_of(&path)?;
-        loaded.extend(reading.scenarios.into_iter().map(|scenario| Loaded {
-            scenario,
-            source: source.clone(),
-            folder: folder.clone(),
-            resources: Resources::default(),
-        }));
+        loaded.extend(place(reading.scenarios, &source, &path)?);
     }
     let shown = shown.unless_errors(Exit::Error, "not valid")?;
     if let Some((_, unused)) = flags.overrides.iter().enumerate().find(|(place, _)| !applied.contains(place))
@@ -90,6 +78,30 @@ pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
             .help(&suggest(name, faults)));
     }
     Ok((loaded, shown))
+}
+
+/// One file's good scenarios, and its problems. Prints nothing.
+pub(crate) fn read_file(path: &Path) -> Outcome<(Vec<Loaded>, Vec<Located>)> {
+    let source = Rc::new(read_source(path)?);
+    let reading = read(&crate::kinds::registry(), &[], &source);
+    let problems = reading.diagnostics.iter().map(|each| each.locate(&source)).collect();
+    Ok((place(reading.scenarios, &source, path)?, problems))
+}
+
+fn read(registry: &Registry, overrides: &[Override], source: &Source) -> Reading {
+    let env = |name: &str| std::env::var(name).ok();
+    Reader { registry, env: &env, overrides, dialect: squall_compat::dialect }.read(source)
+}
+
+fn place(scenarios: Vec<Scenario>, source: &Rc<Source>, path: &Path) -> Outcome<Vec<Loaded>> {
+    let folder = folder_of(path)?;
+    let loaded = |scenario| Loaded {
+        scenario,
+        source: source.clone(),
+        folder: folder.clone(),
+        resources: Resources::default(),
+    };
+    Ok(scenarios.into_iter().map(loaded).collect())
 }
 
 /// Refuses what the files alone show to need a grant.
@@ -118,27 +130,31 @@ pub(crate) fn announce_commands(scenario: &Scenario) {
     }
 }
 
-/// A folder stands for its `*.chaos.yaml` files, or if it has none, for its other YAML files.
 fn files_at(path: &Path) -> Outcome<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let entries = path.read_dir().map_err(|error| Failure::io("read", path, &error))?;
+    let files = files_in(path).map_err(|error| Failure::io("read", path, &error))?;
+    if files.is_empty() {
+        return Err(Failure::error(format!("{} holds no *.chaos.yaml file", path.display()))
+            .help("`squall new` writes one"));
+    }
+    Ok(files)
+}
+
+/// A folder stands for its `*.chaos.yaml` files, or if it has none, for its other YAML files.
+pub(crate) fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut files: Vec<PathBuf> =
-        entries.flatten().map(|entry| entry.path()).filter(|file| file.is_file()).collect();
+        folder.read_dir()?.flatten().map(|entry| entry.path()).filter(|file| file.is_file()).collect();
     files.sort();
-    for endings in [[".chaos.yaml", ".chaos.yml"], [".yaml", ".yml"]] {
+    let mut choices = [[".chaos.yaml", ".chaos.yml"], [".yaml", ".yml"]].into_iter().map(|endings| {
         let is_scenario = |file: &&PathBuf| {
-            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
             !name.starts_with('.') && endings.iter().any(|ending| name.ends_with(ending))
         };
-        let scenarios: Vec<PathBuf> = files.iter().filter(is_scenario).cloned().collect();
-        if !scenarios.is_empty() {
-            return Ok(scenarios);
-        }
-    }
-    Err(Failure::error(format!("{} holds no *.chaos.yaml file", path.display()))
-        .help("`squall new` writes one"))
+        files.iter().filter(is_scenario).cloned().collect::<Vec<_>>()
+    });
+    Ok(choices.find(|scenarios| !scenarios.is_empty()).unwrap_or_default())
 }
 
 fn read_source(path: &Path) -> Outcome<Source> {

@@ -3,6 +3,7 @@
 //! Write errors are ignored: a closed pipe must not change an exit code or stop a rollback.
 
 use std::io::Write;
+use std::sync::OnceLock;
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
@@ -11,6 +12,16 @@ use squall_core::fault::Leftover;
 use squall_core::words::printable;
 
 use crate::failure::Failure;
+
+/// Takes a level and a message.
+type Diversion = Box<dyn Fn(&str, &str) + Send + Sync>;
+
+static DIVERSION: OnceLock<Diversion> = OnceLock::new();
+
+/// Sends notices, warnings and errors there instead of to stderr, for the rest of this process.
+pub(crate) fn divert(to: impl Fn(&str, &str) + Send + Sync + 'static) {
+    let _ = DIVERSION.set(Box::new(to));
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -84,7 +95,10 @@ pub(crate) fn print_json(json: &impl Serialize) {
 
 /// Our own text, which may be styled.
 pub(crate) fn notice(text: &str) {
-    let _ = writeln!(anstream::stderr(), "{text}");
+    match DIVERSION.get() {
+        Some(divert) => divert("info", text),
+        None => _ = writeln!(anstream::stderr(), "{text}"),
+    }
 }
 
 pub(crate) fn error(message: &str) {
@@ -96,6 +110,9 @@ pub(crate) fn warning(message: &str) {
 }
 
 fn labelled(label: &str, colour: AnsiColor, message: &str) {
+    if let Some(divert) = DIVERSION.get() {
+        return divert(label, message);
+    }
     let style = Style::new().bold().fg_color(Some(colour.into()));
     let lines: Vec<String> = message.lines().map(printable).collect();
     notice(&format!("{style}{label}{style:#}: {}", lines.join("\n")));

@@ -22,9 +22,19 @@ use crate::load::Loaded;
 use crate::state::{Patience, Recorder, Session, Store, held_by};
 use crate::{output, signals};
 
+pub(crate) const ONLY_PLANNED: &str = "it has `dryRun: true`, so it is only planned: no faults and no load";
+
 /// Resolves a scenario's targets. Changes nothing, and does not need the journal.
 pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Result<Vec<PlannedFault>, FaultError> {
     squall_engine::plan(&loaded.scenario, &loaded.folder, grants, &resources(loaded, grants)).await
+}
+
+/// All that is done with a scenario that has `dryRun`. Gives its targets.
+pub(crate) async fn rehearse(loaded: &Loaded, grants: &Grants) -> Outcome<Vec<String>> {
+    let (faults, redactor) = (plan(loaded, grants).await?, &loaded.scenario.redactor);
+    let allowed = faults.iter().try_for_each(|fault| grants.check(&fault.needs));
+    allowed.map_err(|why| Failure::refused(redactor.redact(&why)))?;
+    Ok(faults.iter().flat_map(|fault| &fault.targets).map(|target| redactor.redact(target)).collect())
 }
 
 fn resources(loaded: &Loaded, grants: &Grants) -> Resources {
@@ -91,13 +101,48 @@ pub(crate) struct Runner {
     store: Arc<Store>,
     grants: Grants,
     audit: AuditLog,
-    signal: watch::Receiver<Option<String>>,
+    signal: watch::Sender<Option<String>>,
 }
 
 impl Runner {
     pub(crate) fn new(store: Arc<Store>, grants: Grants) -> Outcome<Self> {
         squall_os::raise_descriptor_limit();
-        Ok(Self { audit: AuditLog::open(&store.home)?, store, grants, signal: signals::listen()? })
+        Ok(Self { audit: AuditLog::open(&store.home)?, store, grants, signal: signals::channel()? })
+    }
+
+    /// Waits for a signal or `interrupt`, and gives the reason.
+    pub(crate) async fn interrupted(&self) -> String {
+        let mut signal = self.signal.subscribe();
+        let reason = signal.wait_for(Option::is_some).await;
+        reason.ok().and_then(|reason| reason.clone()).unwrap_or_default()
+    }
+
+    /// Rolls every run back, as a signal does.
+    pub(crate) fn interrupt(&self, reason: &str) {
+        self.signal.send_modify(|first| _ = first.get_or_insert_with(|| reason.to_owned()));
+    }
+
+    /// One whole run of a scenario that has been admitted.
+    pub(crate) async fn run(
+        &self,
+        loaded: &Loaded,
+        seed: Option<u64>,
+        follower: &mut dyn Sink,
+    ) -> Outcome<RunResult> {
+        let session = self.begin(new_id()?, RunType::Run, &loaded.scenario)?;
+        if let Err(failure) = session.mark_active(loaded.scenario.outline.length()) {
+            session.end(&failed(&failure)).await;
+            return Err(failure);
+        }
+        let mut result = self.perform(&session, loaded, seed, follower).await?;
+        // An interrupt can make a run fail as it starts. It is still an interrupt, which stops the runs to come.
+        if let Ended::Failed { reason } | Ended::Refused { reason } = &result.outcome
+            && let Some(interrupt @ Ended::Interrupted { .. }) = session.stop_requests().borrow().clone()
+        {
+            result.warnings.push(reason.clone());
+            result.outcome = interrupt;
+        }
+        Ok(result)
     }
 
     /// Puts a run on record, as `starting`.
@@ -113,7 +158,7 @@ impl Runner {
             }
         };
         let run = NewRun { id, run_type, name: scenario.outline.name.clone(), kind, params };
-        Session::begin(&self.store, &run, self.signal.clone())
+        Session::begin(&self.store, &run, self.signal.subscribe())
     }
 
     /// Runs it, judges it, and ends its record.
@@ -130,9 +175,7 @@ impl Runner {
                 self.audit.record(session.run_type, &loaded.source.name, result);
                 ending(session, result)
             }
-            Err(failure) => {
-                Ending { status: Status::Failed, error: Some(failure.message.clone()), verdict: None }
-            }
+            Err(failure) => failed(failure),
         };
         session.end(&ending).await;
         result
@@ -165,6 +208,10 @@ impl Runner {
         }
         Ok(result)
     }
+}
+
+fn failed(failure: &Failure) -> Ending {
+    Ending { status: Status::Failed, error: Some(failure.message.clone()), verdict: None }
 }
 
 fn ending(session: &Session, result: &RunResult) -> Ending {

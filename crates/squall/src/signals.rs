@@ -7,7 +7,12 @@ use crate::failure::{Failure, Outcome};
 
 /// Holds the first signal's name. Later ones change nothing: a rollback is never cut short.
 pub(crate) fn listen() -> Outcome<watch::Receiver<Option<String>>> {
-    let (tell, interrupt) = watch::channel(None);
+    Ok(channel()?.subscribe())
+}
+
+/// Like `listen`, for one who may also give a reason of its own.
+pub(crate) fn channel() -> Outcome<watch::Sender<Option<String>>> {
+    let tell = watch::Sender::new(None);
     // Ctrl-Z would freeze Squall with its faults in place.
     let kinds = [
         (SignalKind::interrupt(), "SIGINT"),
@@ -25,5 +30,5 @@ pub(crate) fn listen() -> Outcome<watch::Receiver<Option<String>>> {
             tell.send_modify(|reason| _ = reason.get_or_insert(format!("got {name}")));
         });
     }
-    Ok(interrupt)
+    Ok(tell)
 }

@@ -3,6 +3,7 @@
 pub(crate) mod compare;
 pub(crate) mod completions;
 pub(crate) mod create;
+pub(crate) mod daemon;
 pub(crate) mod demo;
 pub(crate) mod destroy;
 pub(crate) mod diagnose;
@@ -34,6 +35,7 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Faults(args) => faults::execute(&args, output),
         Command::Validate(args) => validate::execute(&args, output),
         Command::Run(args) => block_on(run::execute(&args, output)),
+        Command::Daemon(args) => block_on(daemon::execute(&args, output)),
         Command::Create(args) => block_on(create::execute(args, output)),
         Command::Destroy(args) => block_on(destroy::execute(&args, output)),
         Command::Status(args) => block_on(status::execute(&args, output)),

@@ -6,7 +6,6 @@ use squall_core::event::Outcome as Ending;
 use squall_core::exit::Exit;
 use squall_core::result::RunResult;
 use squall_core::words::printable;
-use squall_journal::RunType;
 use squall_report::Progress;
 
 use super::dry_run;
@@ -70,10 +69,14 @@ impl Ran {
 }
 
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
-    if args.dry_run {
-        return dry_run::execute(&load(&args.scenarios)?.0, &args.grants.grants(), output).await;
+    let (loaded, _) = load(&args.scenarios)?;
+    for each in loaded.iter().filter(|each| each.scenario.dry_run) {
+        output::notice(&format!("{}: {}", printable(&each.scenario.outline.name), runner::ONLY_PLANNED));
     }
-    let (ran, planned) = run_all(args, output).await?;
+    if args.dry_run || loaded.iter().all(|each| each.scenario.dry_run) {
+        return dry_run::execute(&loaded, &args.grants.grants(), output).await;
+    }
+    let (ran, planned) = run_loaded(&loaded, args, output).await?;
     let roundup = Roundup::new(&ran, args.times());
     let exit = ran.iter().map(Ran::exit).fold(roundup.write(&args.reports), Exit::max);
     match ran.as_slice() {
@@ -86,15 +89,25 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
 
 /// The runs that were tried, and how many were planned. Each verdict is printed as text when it comes.
 pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, usize)> {
-    let ((loaded, _), grants) = (load(&args.scenarios)?, args.grants.grants());
-    check_policy(&loaded, &grants)?;
+    run_loaded(&load(&args.scenarios)?.0, args, output).await
+}
+
+async fn run_loaded(all: &[Loaded], args: &Args, output: Output) -> Outcome<(Vec<Ran>, usize)> {
+    let grants = args.grants.grants();
+    check_policy(all, &grants)?;
+    let (only_planned, loaded): (Vec<_>, Vec<_>) = all.iter().partition(|each| each.scenario.dry_run);
+    for each in only_planned {
+        for target in runner::rehearse(each, &grants).await? {
+            output::notice(&printable(&format!("{} would act on {target}", each.scenario.outline.name)));
+        }
+    }
     let store = Store::open()?;
     runner::tidy(&store).await?;
     for each in &loaded {
         runner::admit(&store, each, &grants).await?;
     }
     let names: Vec<&str> = loaded.iter().map(|each| each.scenario.outline.name.as_str()).collect();
-    let inputs: Vec<&Path> = loaded.iter().map(|each| Path::new(&each.source.name)).collect();
+    let inputs: Vec<&Path> = all.iter().map(|each| Path::new(&each.source.name)).collect();
     let destinations = args.reports.destinations(&names, args.times(), &inputs)?;
 
     let (runner, mut ran) = (Runner::new(store, grants)?, Vec::new());
@@ -121,21 +134,10 @@ pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, u
 
 async fn run_one(runner: &Runner, loaded: &Loaded, seed: Option<u64>) -> Outcome<RunResult> {
     announce_commands(&loaded.scenario);
-    let (session, outline) =
-        (runner.begin(runner::new_id()?, RunType::Run, &loaded.scenario)?, &loaded.scenario.outline);
-    session.mark_active(outline.length())?;
     let mut progress = Progress::start();
-    let result = runner.perform(&session, loaded, seed, &mut progress).await;
+    let result = runner.run(loaded, seed, &mut progress).await;
     progress.finish();
-    let mut result = result?;
-    // An interrupt can make a run fail as it starts. It is still an interrupt, which stops the runs to come.
-    if let Ending::Failed { reason } | Ending::Refused { reason } = &result.outcome
-        && let Some(interrupt @ Ending::Interrupted { .. }) = session.stop_requests().borrow().clone()
-    {
-        result.warnings.push(reason.clone());
-        result.outcome = interrupt;
-    }
-    Ok(result)
+    result
 }
 
 /// Writes and prints the reports of a run that came to a verdict.

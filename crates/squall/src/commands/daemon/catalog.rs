@@ -1,0 +1,193 @@
+//! The last good version of each scenario file, kept up to date by polling.
+//!
+//! Polling follows links anew each time, so it sees a ConfigMap's swap, which touches no watched file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use squall_core::diagnostic::Severity;
+use squall_core::policy::Grants;
+use squall_core::words::quote;
+use tokio::sync::mpsc;
+
+use super::job::Job;
+use super::log::Log;
+use crate::failure::{Failure, Outcome};
+use crate::load::{Loaded, files_in, read_file};
+
+const POLL: Duration = Duration::from_secs(1);
+
+/// For each file, what changes when it does: its device, inode, size and time of change.
+#[derive(Clone, Default)]
+pub(super) struct Stamps(BTreeMap<PathBuf, (u64, u64, u64, i64, i64)>);
+
+impl Stamps {
+    /// What cannot be looked at, but is not known to be gone, keeps its stamp from `before`.
+    pub(super) fn take(paths: &[PathBuf], before: &Self) -> Self {
+        let mut stamps = BTreeMap::new();
+        for path in paths {
+            let files = match path.metadata() {
+                Ok(found) if found.is_dir() => files_in(path),
+                found => found.map(|_| vec![path.clone()]),
+            };
+            match files {
+                Ok(files) => stamps.extend(files.into_iter().filter_map(|file| {
+                    let found = file.metadata().ok().filter(|found| found.is_file())?;
+                    Some((file, (found.dev(), found.ino(), found.len(), found.ctime(), found.ctime_nsec())))
+                })),
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(_) => {
+                    stamps.extend(before.0.clone().into_iter().filter(|(file, _)| file.starts_with(path)))
+                }
+            }
+        }
+        Self(stamps)
+    }
+}
+
+/// By the name of their file.
+type Files = BTreeMap<String, Vec<Arc<Job>>>;
+
+pub(super) struct Catalog {
+    paths: Vec<PathBuf>,
+    grants: Grants,
+    log: Log,
+    /// At the last poll.
+    seen: Stamps,
+    /// When each file was last read.
+    read: Stamps,
+    /// No two of these share a name.
+    accepted: Files,
+    /// Good versions that wait for another file to give up a name.
+    waiting: Files,
+}
+
+impl Catalog {
+    pub(super) fn new(
+        paths: Vec<PathBuf>,
+        read: Stamps,
+        loaded: Vec<Loaded>,
+        grants: Grants,
+        log: Log,
+    ) -> Self {
+        let mut accepted = Files::new();
+        for job in loaded.into_iter().filter_map(Job::new) {
+            accepted.entry(job.file.clone()).or_default().push(job);
+        }
+        Self { paths, grants, log, seen: read.clone(), read, accepted, waiting: Files::new() }
+    }
+
+    pub(super) fn jobs(&self) -> Vec<Arc<Job>> {
+        self.accepted.values().flatten().cloned().collect()
+    }
+
+    /// Sends all jobs after each change. It has its own thread, because a file system can hang.
+    pub(super) fn watch(mut self) -> mpsc::Receiver<Vec<Arc<Job>>> {
+        let (tell, changes) = mpsc::channel(1);
+        std::thread::spawn(move || {
+            while !tell.is_closed() {
+                std::thread::sleep(POLL);
+                if self.poll() {
+                    let _ = tell.blocking_send(self.jobs());
+                }
+            }
+        });
+        changes
+    }
+
+    fn poll(&mut self) -> bool {
+        let now = Stamps::take(&self.paths, &self.seen);
+        // A file must look the same twice: half of one can be valid, and lack its `dryRun`.
+        let has_settled = |file: &&PathBuf| {
+            let stamp = now.0.get(*file);
+            stamp != self.read.0.get(*file) && stamp == self.seen.0.get(*file)
+        };
+        let changed: BTreeSet<PathBuf> =
+            now.0.keys().chain(self.read.0.keys()).filter(has_settled).cloned().collect();
+        for file in &changed {
+            let name = file.display().to_string();
+            let jobs = if let Some(stamp) = now.0.get(file) {
+                self.read.0.insert(file.clone(), *stamp);
+                self.check(file)
+            } else {
+                self.read.0.remove(file);
+                Ok(Vec::new())
+            };
+            match jobs {
+                Ok(jobs) => drop(self.waiting.insert(name, jobs)),
+                Err(failure) => {
+                    self.waiting.remove(&name);
+                    self.reject(&name, &failure);
+                }
+            }
+        }
+        self.seen = now;
+        if !changed.is_empty() {
+            self.accept_waiting();
+        }
+        !changed.is_empty()
+    }
+
+    fn check(&self, file: &Path) -> Outcome<Vec<Arc<Job>>> {
+        let (loaded, mut problems) = read_file(file)?;
+        let (scheduled, others): (Vec<_>, Vec<_>) =
+            loaded.into_iter().partition(|each| each.scenario.schedule.is_some());
+        for each in &scheduled {
+            let refusals = each.scenario.refusals(&self.grants);
+            problems.extend(refusals.iter().map(|refusal| refusal.locate(&each.source)));
+        }
+        problems.retain(|problem| problem.severity == Severity::Error);
+        if !problems.is_empty() {
+            return Err(Failure::error(
+                problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
+            ));
+        }
+        others.iter().for_each(|each| log_unscheduled(&self.log, each));
+        Ok(scheduled.into_iter().filter_map(Job::new).collect())
+    }
+
+    /// Takes them all together, so that a scenario can move between files, but for those that take a name in use.
+    fn accept_waiting(&mut self) {
+        let mut offered = std::mem::take(&mut self.waiting);
+        while let Some((file, failure)) = self.first_clash(&offered) {
+            self.reject(&file, &failure);
+            self.waiting.extend(offered.remove_entry(&file));
+        }
+        self.accepted.extend(offered);
+        self.accepted.retain(|_, jobs| !jobs.is_empty());
+    }
+
+    /// An offered file that uses a name twice, or one that another file has the older right to.
+    fn first_clash(&self, offered: &Files) -> Option<(String, Failure)> {
+        let had_name = |job: &Job| {
+            self.accepted.get(&job.file).is_some_and(|old| old.iter().any(|old| old.name() == job.name()))
+        };
+        let kept = self.accepted.iter().filter(|(file, _)| !offered.contains_key(*file));
+        let (old, new): (Vec<_>, Vec<_>) = offered.values().flatten().partition(|job| had_name(job));
+        let mut files = BTreeMap::new();
+        kept.flat_map(|(_, jobs)| jobs).chain(old).chain(new).find_map(|job| {
+            let first = files.insert(job.name(), &job.file)?;
+            Some((job.file.clone(), name_clash(job.name(), first, &job.file)))
+        })
+    }
+
+    fn reject(&self, file: &str, failure: &Failure) {
+        let kept = self.accepted.get(file).map_or(0, Vec::len);
+        self.log.error("rejected", json!({ "file": file, "reason": failure.message, "kept": kept }));
+    }
+}
+
+pub(super) fn name_clash(name: &str, first: &str, second: &str) -> Failure {
+    Failure::error(format!("two scenarios are named {}, in {first} and in {second}", quote(name)))
+        .help("give each its own `metadata.name`")
+}
+
+pub(super) fn log_unscheduled(log: &Log, loaded: &Loaded) {
+    let (name, file) = (&loaded.scenario.outline.name, &loaded.source.name);
+    log.warn("ignored", json!({ "name": name, "file": file, "reason": "it has no `schedule`" }));
+}

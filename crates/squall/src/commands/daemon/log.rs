@@ -1,0 +1,90 @@
+//! JSON lines on stdout. A thread writes them, and lines are dropped rather than waited for.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::failure::{Failure, Outcome};
+use crate::output;
+
+const BACKLOG: usize = 4096;
+const FLUSH_LIMIT: Duration = Duration::from_secs(2);
+
+enum Message {
+    Line(String),
+    Flush(oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub(super) struct Log {
+    queue: mpsc::Sender<Message>,
+    pub(super) dropped: Counter,
+}
+
+impl Log {
+    pub(super) fn start() -> Outcome<Self> {
+        // Its own descriptor, so that a stuck write holds no lock that others need.
+        let stdout = std::io::stdout().as_fd().try_clone_to_owned().map(File::from);
+        let mut stdout = stdout.map_err(|error| Failure::io("write", "stdout".as_ref(), &error))?;
+        let (queue, mut messages) = mpsc::channel(BACKLOG);
+        let log = Self { queue, dropped: Counter::default() };
+        let dropped = log.dropped.clone();
+        std::thread::spawn(move || {
+            while let Some(message) = messages.blocking_recv() {
+                match message {
+                    Message::Line(line) => _ = stdout.write_all(line.as_bytes()).map_err(|_| dropped.inc()),
+                    Message::Flush(done) => _ = done.send(()),
+                }
+            }
+        });
+        Ok(log)
+    }
+
+    /// From now on, what the rest of Squall would say on stderr comes here.
+    pub(super) fn take_over_notices(&self) {
+        let log = self.clone();
+        output::divert(move |level, message| log.write(level, "notice", json!({ "message": message })));
+    }
+
+    pub(super) fn info(&self, event: &str, fields: Value) {
+        self.write("info", event, fields);
+    }
+
+    pub(super) fn warn(&self, event: &str, fields: Value) {
+        self.write("warning", event, fields);
+    }
+
+    pub(super) fn error(&self, event: &str, fields: Value) {
+        self.write("error", event, fields);
+    }
+
+    fn write(&self, level: &str, event: &str, fields: Value) {
+        let line = merged(json!({ "time": Timestamp::now(), "level": level, "event": event }), fields);
+        if self.queue.try_send(Message::Line(format!("{line}\n"))).is_err() {
+            self.dropped.inc();
+        }
+    }
+
+    pub(super) async fn flush(&self) {
+        let (tell, done) = oneshot::channel();
+        let flushed = async {
+            let _ = self.queue.send(Message::Flush(tell)).await;
+            done.await
+        };
+        let _ = tokio::time::timeout(FLUSH_LIMIT, flushed).await;
+    }
+}
+
+/// The fields of both objects.
+pub(super) fn merged(mut first: Value, second: Value) -> Value {
+    if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
+        first.extend(second);
+    }
+    first
+}

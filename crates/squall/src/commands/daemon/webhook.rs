@@ -1,0 +1,80 @@
+//! Tells a URL of verdicts that did not hold. The URL may be a secret, so it is never shown.
+
+use std::time::Duration;
+
+use reqwest::Client;
+use reqwest::header::CONTENT_TYPE;
+use serde_json::{Value, json};
+use squall_core::address::WebUrl;
+use squall_core::result::RunResult;
+use squall_core::secrets::{MASK, Text};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::job::Job;
+use super::log::Log;
+use crate::failure::{Failure, Outcome};
+
+const BACKLOG: usize = 64;
+const POST_LIMIT: Duration = Duration::from_secs(5);
+const FINISH_LIMIT: Duration = Duration::from_secs(2);
+
+pub(super) fn parse(url: &str) -> Outcome<WebUrl> {
+    WebUrl::parse(&Text::new(url, MASK))
+        .map_err(|invalid| Failure::refused(format!("--webhook: {}", invalid.message)).help(&invalid.help))
+}
+
+pub(super) struct Webhook {
+    queue: mpsc::Sender<Value>,
+    sender: JoinHandle<()>,
+    log: Log,
+}
+
+impl Webhook {
+    pub(super) fn start(url: WebUrl, log: Log) -> Outcome<Self> {
+        let client = squall_os::http::client(None).map_err(Failure::error)?.timeout(POST_LIMIT).build();
+        let client = client.map_err(|error| Failure::error(error.to_string()))?;
+        let ((queue, mut bodies), failures) = (mpsc::channel::<Value>(BACKLOG), log.clone());
+        let sender = tokio::spawn(async move {
+            while let Some(body) = bodies.recv().await {
+                if let Err(why) = post(&client, &url, &body).await {
+                    log_failure(&failures, &body, &why);
+                }
+            }
+        });
+        Ok(Self { queue, sender, log })
+    }
+
+    pub(super) fn send(&self, job: &Job, result: &RunResult) {
+        let reason = job.scenario.redactor.redact(&result.reason);
+        let body = job.fields(json!({
+            "runId": result.run_id,
+            "verdict": result.verdict,
+            "reason": reason,
+            "startedAt": result.started_at,
+        }));
+        if let Err(refused) = self.queue.try_send(body) {
+            log_failure(&self.log, &refused.into_inner(), "too many verdicts are waiting to be sent");
+        }
+    }
+
+    pub(super) async fn finish(self) {
+        drop(self.queue);
+        let _ = tokio::time::timeout(FINISH_LIMIT, self.sender).await;
+    }
+}
+
+async fn post(client: &Client, url: &WebUrl, body: &Value) -> Result<(), String> {
+    let request = client.post(url.expose().clone()).header(CONTENT_TYPE, "application/json");
+    match request.body(body.to_string()).send().await {
+        Ok(response) if response.status().is_success() => Ok(()),
+        Ok(response) => Err(format!("status {}", response.status().as_u16())),
+        Err(error) if error.is_timeout() => Err("it did not answer in time".to_owned()),
+        Err(error) if error.is_connect() => Err("cannot connect".to_owned()),
+        Err(error) => Err(error.without_url().to_string()),
+    }
+}
+
+fn log_failure(log: &Log, body: &Value, why: &str) {
+    log.error("webhookFailed", json!({ "name": body["name"], "runId": body["runId"], "reason": why }));
+}

@@ -1,0 +1,105 @@
+//! Reading scenarios, at the start and again.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use super::{Daemon, quick, runs};
+use crate::support::{Sandbox, Server, Victim, wait_until};
+
+#[test]
+fn validate_refuses_bad_schedules() {
+    let sandbox = Sandbox::new();
+    for (schedule, says) in [
+        ("wait: 1s", "does not say when"),
+        ("every: 1m, once: true", "more than one way"),
+        ("every: 0s", "too short"),
+        ("evry: 1m", "did you mean `every`"),
+        ("every: 1m, timezone: UTC", "only `cron` has a time zone"),
+        ("cron: '0 0 10 * * *'", "five fields"),
+        ("cron: '61 * * * *'", "not a cron expression"),
+        ("cron: 'é * * * *'", "not a cron expression"),
+        ("cron: '0 0 30 2 *'", "never comes"),
+        ("cron: '0 0 * * *', timezone: Mars/Olympus", "no time zone `Mars/Olympus`"),
+    ] {
+        sandbox.validate(quick("a", schedule), &[]).exits(1).says(says).says("test.chaos.yaml:3");
+    }
+    let good = quick("a", "once: true");
+    sandbox.validate(good.clone() + "dryRun:\n", &[]).exits(1);
+    let lenient = good.replace("apiVersion: squall/v1\n", "");
+    sandbox.validate(lenient + "dryrun: true\n", &[]).exits(1).says("did you mean `dryRun`");
+}
+
+#[test]
+fn any_problem_at_the_start_exits_before_anything_runs() {
+    let (sandbox, victim, server) = (Sandbox::new(), Victim::new(), Server::healthy());
+    sandbox.write("jobs/a.yaml", quick("a", "once: true"));
+    let pause = victim.pause_scenario(&server, "1s") + "schedule: {once: true}";
+    let cases: [(String, &[&str], i32, &str); 6] = [
+        (quick("b", "every: soon"), &[], 1, "not a duration"),
+        (quick("a", "every: 1h"), &[], 1, "two scenarios are named `a`"),
+        (pause, &[], 2, "--allow-pid"),
+        (quick("b", "once: true"), &["--untrusted"], 2, "--allow-commands"),
+        (quick("b", "once: true"), &["--metrics-addr", &server.address], 1, "cannot serve metrics"),
+        (quick("b", "once: true"), &["--webhook", "hunter22"], 2, "not an HTTP URL"),
+    ];
+    for (second, flags, code, says) in cases {
+        sandbox.write("jobs/b.yaml", second);
+        sandbox.squall(&[&["daemon", "jobs"], flags].concat()).exits(code).says(says).never_says("hunter22");
+        assert_eq!(runs(&sandbox, "a"), 0);
+    }
+}
+
+#[test]
+fn the_path_may_come_from_a_flag_or_a_variable() {
+    let sandbox = Sandbox::new();
+    sandbox.write("jobs/a.YAML", quick("a", "every: 90s"));
+    sandbox.squall(&["daemon", "--dry-run"]).exits(2).says("no scenarios were named");
+    for flag in ["--config", "-C"] {
+        sandbox.squall(&["daemon", "--dry-run", flag, "jobs"]).exits(0).says("a: every 1m30s");
+    }
+    sandbox.with_env("CHAOS_CONFIG_DIR", "jobs").squall(&["daemon", "--dry-run"]).exits(0).says("a: every");
+}
+
+#[test]
+fn files_are_reloaded_and_a_bad_one_keeps_its_last_good_version() {
+    let (sandbox, victim, server) = (Sandbox::new(), Victim::new(), Server::healthy());
+    let daemon = Daemon::of(&sandbox, &[quick("a", "every: 300ms")], &[]);
+    let pause = victim.pause_scenario(&server, "1s") + "schedule: {once: true}";
+    sandbox.write("jobs/all.yaml", "faults: [");
+    sandbox.write("jobs/pause.yaml", pause);
+    sandbox.write("jobs/twin.yaml", quick("a", "once: true").replace("a.runs", "twin.runs"));
+    sandbox.write("jobs/new.yaml", quick("new", "once: true"));
+    for (file, says) in [("all", "all.yaml:"), ("pause", "--allow-pid"), ("twin", "two scenarios")] {
+        let rejected = daemon.wait_for(1, "rejected", &[("file", &format!("jobs/{file}.yaml"))]);
+        assert!(rejected[0]["reason"].as_str().unwrap().contains(says), "{rejected:?}");
+    }
+    let before = runs(&sandbox, "a");
+    wait_until("the good ones run", || runs(&sandbox, "a") > before + 1 && runs(&sandbox, "new") == 1);
+    assert_eq!(runs(&sandbox, "twin"), 0);
+
+    fs::remove_file(sandbox.path("jobs/all.yaml")).unwrap();
+    wait_until("the name is free for the other file", || runs(&sandbox, "twin") == 1);
+    fs::remove_dir_all(sandbox.path("jobs")).unwrap();
+    daemon.wait_for(2, "removed", &[]);
+    assert!(!daemon.metrics().contains("name="), "{}", daemon.metrics());
+    assert_eq!(daemon.metric("squall_schedules"), 0.0);
+}
+
+#[test]
+fn a_config_maps_swap_is_seen_and_restarts_only_the_schedules_that_changed() {
+    let sandbox = Sandbox::new();
+    let publish = |version: &str, jobs: [String; 3]| {
+        sandbox.write(&format!("jobs/{version}/all.yaml"), jobs.join("---\n"));
+        symlink(version, sandbox.path("jobs/..next")).unwrap();
+        fs::rename(sandbox.path("jobs/..next"), sandbox.path("jobs/..data")).unwrap();
+    };
+    publish("..1", [quick("same", "once: true"), quick("edited", "every: 1h"), quick("moved", "every: 1h")]);
+    symlink("..data/all.yaml", sandbox.path("jobs/all.yaml")).unwrap();
+    let daemon = Daemon::start(&sandbox, &[]);
+    daemon.wait_for(3, "runEnded", &[]);
+    let edited = quick("edited", "every: 1h").replace("10ms", "20ms");
+    publish("..2", [quick("same", "once: true"), edited, quick("moved", "every: 200ms")]);
+    fs::remove_dir_all(sandbox.path("jobs/..1")).unwrap();
+    daemon.wait_for(4, "runEnded", &[("name", "moved"), ("result", "held")]);
+    assert_eq!((runs(&sandbox, "same"), runs(&sandbox, "edited")), (1, 1));
+}
