@@ -170,6 +170,7 @@ impl Active for Armed {
         let word = if self.listed { "listed it as armed" } else { "accepted the request" };
         Effect {
             gave_up: None,
+            ready_after: None,
             landed: true,
             evidence: Evidence::Confirmed,
             requested: 1.0,

@@ -173,6 +173,11 @@ impl Cluster {
         self.call(Method::POST, path, Some(("application/json", body))).await
     }
 
+    /// A JSON merge patch.
+    pub(crate) async fn merge(&self, path: &str, patch: &Value) -> Result<Value, ApiError> {
+        self.call(Method::PATCH, path, Some(("application/merge-patch+json", patch))).await
+    }
+
     /// Reads every page, and keeps of each item only what `keep` makes of it. `query` holds selectors.
     pub(crate) async fn list<T>(
         &self,

@@ -3,15 +3,19 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod cluster;
+mod kinds;
+mod mark;
 mod pods;
+mod recover;
 mod rights;
 mod route;
 mod watch;
 
+pub use recover::recover;
 pub use route::Access;
 use squall_core::fault::Registry;
 
-/// Adds each kind, which is one file and one line here.
+/// Adds the Kubernetes kinds.
 pub fn register(registry: Registry) -> Registry {
-    registry
+    kinds::register(registry)
 }

@@ -7,8 +7,10 @@ use squall_core::fault::FaultError;
 use squall_core::pods::{PodSelector, Workload};
 use squall_core::words::quote;
 
-use crate::cluster::Cluster;
+use crate::cluster::{ApiError, Cluster};
 use crate::rights::Right;
+
+const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 /// What is kept of a pod, so that thousands take little memory.
 #[derive(Clone, Debug)]
@@ -18,6 +20,10 @@ pub(crate) struct Pod {
     pub(crate) uid: String,
     /// Running, Ready and not being deleted.
     pub(crate) is_ready: bool,
+    /// Neither finished nor being deleted.
+    pub(crate) is_live: bool,
+    /// As a label selector, which its replacement should fit too.
+    pub(crate) labels: String,
 }
 
 impl Pod {
@@ -27,7 +33,35 @@ impl Pod {
         let is_ready = pod["status"]["phase"] == "Running"
             && pod["metadata"]["deletionTimestamp"].is_null()
             && conditions.any(|each| each["type"] == "Ready" && each["status"] == "True");
-        Some(Self { namespace: text("namespace")?, name: text("name")?, uid: text("uid")?, is_ready })
+        let is_live = pod["metadata"]["deletionTimestamp"].is_null()
+            && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+        let labels = label_terms(&pod["metadata"]["labels"]).flatten().collect::<Vec<_>>().join(",");
+        Some(Self {
+            namespace: text("namespace")?,
+            name: text("name")?,
+            uid: text("uid")?,
+            is_ready,
+            is_live,
+            labels,
+        })
+    }
+
+    /// Whether Squall itself runs in it. A pod's host name is its name, cut to 63 characters.
+    pub(crate) fn is_own(&self) -> bool {
+        let is_named = |host: String| host == self.name || (host.len() >= 62 && self.name.starts_with(&host));
+        std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+            && std::env::var("HOSTNAME").is_ok_and(is_named)
+            && std::fs::read_to_string(NAMESPACE_FILE).ok().is_none_or(|own| own.trim() == self.namespace)
+    }
+
+    /// This very pod as it is by now, if it is still live. It takes only the right to list.
+    pub(crate) async fn look(&self, cluster: &Cluster) -> Result<Option<Value>, ApiError> {
+        let (path, name) =
+            (format!("/api/v1/namespaces/{}/pods", self.namespace), format!("metadata.name={}", self.name));
+        let same = |now: &Value| {
+            Self::read(now).filter(|pod| pod.uid == self.uid && pod.is_live).map(|_| now.clone())
+        };
+        Ok(cluster.list(&path, &[("fieldSelector", &name)], same).await?.pop())
     }
 
     pub(crate) fn path(&self) -> String {
@@ -73,10 +107,13 @@ pub(crate) async fn select(cluster: &Cluster, selector: &PodSelector) -> Result<
     Ok(found.into_values().collect())
 }
 
+fn label_terms(labels: &Value) -> impl Iterator<Item = Option<String>> {
+    labels.as_object().into_iter().flatten().map(|(key, value)| Some(format!("{key}={}", value.as_str()?)))
+}
+
 /// A workload's `matchLabels` and `matchExpressions`. `None` if there are none, or one is not understood.
 fn label_query(selector: &Value) -> Option<String> {
-    let labels = selector["matchLabels"].as_object().into_iter().flatten();
-    let labels = labels.map(|(key, value)| Some(format!("{key}={}", value.as_str()?)));
+    let labels = label_terms(&selector["matchLabels"]);
     let expressions = selector["matchExpressions"].as_array().into_iter().flatten().map(|each| {
         let values = each["values"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let (key, values) = (each["key"].as_str()?, values.collect::<Vec<_>>().join(","));

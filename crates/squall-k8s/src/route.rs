@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{FaultError, Site};
+use squall_core::fault::{FaultError, Finding, Requirement, Site};
 use squall_core::policy::Grants;
 use squall_core::words::{quote, suggest};
 use tokio::sync::OnceCell;
@@ -16,6 +16,23 @@ use tokio::sync::OnceCell;
 use crate::cluster::Cluster;
 
 const TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
+
+/// It contacts no cluster, since only a person can say which one may be used.
+pub(crate) const CLUSTER: Requirement =
+    Requirement { name: "Kubernetes", check: || Box::pin(async { credentials() }) };
+
+fn credentials() -> Finding {
+    match Route::choose(None) {
+        Ok(route) => Ok(format!("has credentials ({}); `--dry-run` tries them", route.describe())),
+        Err(FaultError::Refused(_)) => match read(&kubeconfig_files()) {
+            Ok(config) if !config.contexts.is_empty() => {
+                Ok("has a kubeconfig; `--context NAME --dry-run` tries it".to_owned())
+            }
+            _ => Err("needs a kubeconfig with a context, K8S_HOST, or a pod's service account".to_owned()),
+        },
+        Err(error) => Err(error.to_string()),
+    }
+}
 
 /// A resource: the cluster that a run may use. It connects when it is first needed.
 pub struct Access {

@@ -69,7 +69,7 @@ pub(crate) enum Command {
     },
     /// Undo whatever dead runs have left behind
     #[command(after_help = "Example:\n  squall run chaos/ || squall recover")]
-    Recover,
+    Recover(crate::flags::GrantFlags),
     /// Undo every fault now, and refuse new ones
     #[command(after_help = "Example:\n  squall halt")]
     Halt,

@@ -1,5 +1,7 @@
 //! What a fault was seen to do.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -11,12 +13,20 @@ pub struct Effect {
     /// Observed, never copied from the request.
     pub measured: f64,
     pub unit: String,
-    /// How many requests or connections it touched, for kinds that count them.
+    /// How many requests or connections it touched, or pods it removed, for kinds that count them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub touched: Option<u64>,
     /// The callers that left while it made them wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gave_up: Option<GaveUp>,
+    /// From the act until the workload that it struck was seen Ready again.
+    #[serde(
+        rename = "readyAfter_ns",
+        default,
+        skip_serializing_if = "Option::is_none",
+        with = "optional_nanos"
+    )]
+    pub ready_after: Option<Duration>,
     /// The same in words, such as `delayed 41 of 41 requests by 300.2ms on average`.
     pub detail: String,
 }
@@ -26,7 +36,7 @@ pub struct GaveUp {
     pub callers: u64,
     /// How long they had waited, on average.
     #[serde(rename = "after_ns", with = "crate::units::nanos")]
-    pub after: std::time::Duration,
+    pub after: Duration,
 }
 
 impl Effect {
@@ -54,6 +64,7 @@ impl Effect {
             unit: unit.to_owned(),
             touched: None,
             gave_up: None,
+            ready_after: None,
             detail,
         }
     }
@@ -67,4 +78,21 @@ pub enum Evidence {
     Confirmed,
     #[default]
     None,
+}
+
+mod optional_nanos {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(time: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+        match time {
+            Some(time) => crate::units::nanos::serialize(time, to),
+            None => to.serialize_none(),
+        }
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+        Ok(Option::deserialize(from)?.map(Duration::from_nanos))
+    }
 }

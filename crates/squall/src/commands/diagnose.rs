@@ -31,7 +31,7 @@ fn nature_of(kind: &str) -> Nature {
         (_, "status-inject" | "status" | "refuse" | "reset") => Nature::Rejects,
         (_, "lost-response") | ("tcp", "limit") => Nature::LosesAnswers,
         (_, "body") => Nature::Corrupts,
-        (_, "kill") => Nature::Kills,
+        (_, "kill") | ("k8s", "pod-kill" | "container-kill" | "node-drain") => Nature::Kills,
         (_, "hog" | "burn") => Nature::Starves,
         ("disk", "fill") => Nature::FillsDisk,
         _ => Nature::Other,

@@ -2,6 +2,8 @@
 
 use serde_json::json;
 use squall_core::exit::Exit;
+use squall_core::fault::FaultError;
+use squall_core::policy::Grants;
 use squall_core::words::count;
 use squall_journal::{Control, RunType, Stop};
 
@@ -9,10 +11,24 @@ use super::destroy;
 use crate::failure::{Failure, Outcome};
 use crate::home::Home;
 use crate::output::Output;
-use crate::state::{Patience, Store};
+use crate::state::{Change, Patience, Store, Stuck};
 
-pub(crate) async fn recover(output: Output) -> Outcome {
-    let cleanup = Store::open()?.sweep(Patience::WaitForRetries).await?;
+pub(crate) async fn recover(grants: &Grants, output: Output) -> Outcome {
+    let mut cleanup = Store::open()?.sweep(Patience::WaitForRetries).await?;
+    // A cluster that cannot be searched must not hide what the journal gave.
+    let marks = squall_k8s::recover(grants).await.map_err(|error| {
+        let failure = match error {
+            FaultError::Refused(why) => Failure::refused(why),
+            error => Failure::error(error.to_string()),
+        };
+        Failure { exit: failure.exit.max(cleanup.show()), ..failure }
+    })?;
+    for (id, outcome) in marks {
+        match outcome {
+            Ok(change) => cleanup.undone.push(Change { id, change }),
+            Err(leftover) => cleanup.left_behind.push(Stuck { id, leftover }),
+        }
+    }
     let exit = cleanup.show();
     let text = match (cleanup.undone.len() as u64, cleanup.left_behind.len() as u64) {
         (0, 0) => "nothing to recover".to_owned(),

@@ -39,7 +39,7 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Status(args) => block_on(status::execute(&args, output)),
         Command::Prepare(what) => block_on(prepare::execute(what, output)),
         Command::Revoke { id } => block_on(prepare::revoke(&id, output)),
-        Command::Recover => block_on(halt::recover(output)),
+        Command::Recover(flags) => block_on(halt::recover(&flags.grants(), output)),
         Command::Halt => block_on(halt::halt(output)),
         Command::Resume => halt::resume(output),
         Command::Report(args) => block_on(report::execute(&args, output)),

@@ -16,7 +16,7 @@ use squall_core::fault::Registry;
 use squall_core::words::quote;
 use squall_journal::{Control, Journal, Retention, Run};
 pub(crate) use standing::Standing;
-pub(crate) use undo::{Cleanup, Patience};
+pub(crate) use undo::{Change, Cleanup, Patience, Stuck};
 
 use crate::failure::{Failure, Outcome};
 use crate::home::{Home, variable};

@@ -1,0 +1,207 @@
+//! `k8s.container-kill`: a container that exits and is restarted in its pod.
+//!
+//! From inside a PID namespace, the kernel passes its first process only the signals that it handles, and never
+//! KILL. That holds for an ephemeral container too, so this sends TERM through exec and believes only the restart.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+use kube::api::{Api, AttachParams};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::Effect;
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
+};
+use squall_core::pods::{ObjectName, PodSelector};
+use squall_core::words::{count, printable, quote, suggest};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::aftermath::Aftermath;
+use super::draw::{Count, Draw};
+use super::{LOOK_EVERY, listed, plan_in};
+use crate::cluster::Cluster;
+use crate::pods::{Pod, rights_to_select};
+use crate::rights::{Right, require};
+use crate::route::{CLUSTER, cluster_of};
+
+const AT_ONCE: usize = 16;
+const EXEC_LIMIT: Duration = Duration::from_secs(30);
+/// Beyond the pod's grace period.
+const EXIT_WAIT: Duration = Duration::from_secs(15);
+/// The kubelet waits up to five minutes to restart a container that has exited often.
+const RESTART_LIMIT: Duration = Duration::from_secs(330);
+const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct ContainerKill {
+    #[serde(rename = "..selector")]
+    #[schemars(flatten)]
+    selector: PodSelector,
+    /// In how many of the Ready pods, drawn at random. Default: 1.
+    count: Option<Count>,
+    /// The container, which needs `sh` and must exit on TERM. Default: the one that kubectl would choose.
+    container: Option<ObjectName>,
+}
+
+fn status_of<'a>(pod: &'a Value, container: &str) -> &'a Value {
+    let mut statuses = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
+    statuses.find(|status| status["name"] == container).unwrap_or(&Value::Null)
+}
+
+/// `Some` is why the command failed, which it may also do because the container has ended under it.
+async fn send_term(cluster: &Cluster, pod: &Pod, container: &str) -> Result<Option<String>, String> {
+    let pods: Api<k8s_openapi::api::core::v1::Pod> = Api::namespaced(cluster.client(), &pod.namespace);
+    let streams = AttachParams::default().container(container).stderr(false);
+    let mut process =
+        pods.exec(&pod.name, ["sh", "-c", "kill -TERM 1"], &streams).await.map_err(|error| match error {
+            // Its text may hold a token.
+            kube::Error::Auth(_) => "the credentials could not be renewed".to_owned(),
+            error => format!("exec failed: {error}"),
+        })?;
+    let Some(status) = process.take_status() else { return Ok(None) };
+    Ok(status
+        .await
+        .filter(|status| status.status.as_deref() != Some("Success"))
+        .and_then(|status| status.message))
+}
+
+impl ContainerKill {
+    /// The container's name, if its first process is PID 1 to it and it would be restarted.
+    fn choose<'a>(&'a self, pod: &'a Value) -> Result<&'a str, String> {
+        let spec = &pod["spec"];
+        if spec["hostPID"] == true || spec["shareProcessNamespace"] == true {
+            return Err("it shares its process namespace, so PID 1 is not the container's".to_owned());
+        }
+        if spec["restartPolicy"] != "Always" {
+            return Err("its `restartPolicy` is not Always".to_owned());
+        }
+        let names: Vec<&str> = spec["containers"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|each| each["name"].as_str())
+            .collect();
+        let name = (self.container.as_ref().map(ObjectName::as_str))
+            .or(pod["metadata"]["annotations"][DEFAULT_CONTAINER].as_str())
+            .or(names.first().copied())
+            .unwrap_or_default();
+        if names.contains(&name) {
+            Ok(name)
+        } else {
+            Err(format!("it has no container {}\nhelp: {}", quote(name), suggest(name, names)))
+        }
+    }
+
+    /// `false` if the pod went away instead.
+    async fn restart(&self, cluster: &Cluster, pod: &Pod) -> Result<bool, String> {
+        let Some(before) = pod.look(cluster).await? else { return Ok(false) };
+        let container = self.choose(&before)?;
+        let complaint = timeout(EXEC_LIMIT, send_term(cluster, pod, container))
+            .await
+            .map_err(|_| "exec gave no answer")??;
+        let grace =
+            Duration::from_secs(before["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(30));
+        let (sent, restarts) = (Instant::now(), status_of(&before, container)["restartCount"].as_u64());
+        while let Some(now) = pod.look(cluster).await? {
+            let status = status_of(&now, container);
+            if status["restartCount"].as_u64() > restarts {
+                return Ok(true);
+            }
+            if sent.elapsed() > RESTART_LIMIT {
+                return Err(format!("it was not restarted within {}s", RESTART_LIMIT.as_secs()));
+            }
+            if status["state"]["running"].is_object() && sent.elapsed() > grace.saturating_add(EXIT_WAIT) {
+                let why = complaint.as_deref().map_or("its first process ignores TERM".to_owned(), printable);
+                return Err(format!(
+                    "{} still runs: {why}\nhelp: `k8s.pod-kill` ends any container",
+                    quote(container)
+                ));
+            }
+            sleep(LOOK_EVERY).await;
+        }
+        Ok(false)
+    }
+}
+
+fn failure(pod: &Pod, why: &str) -> FaultError {
+    FaultError::Failed(format!("cannot restart a container in pod {}: {why}", quote(&pod.name)))
+}
+
+#[async_trait]
+impl Kind for ContainerKill {
+    const ABOUT: About = About {
+        name: "k8s.container-kill",
+        summary: "End a container with TERM, so that it restarts in its pod",
+        lands_when: "the cluster showed that it had restarted",
+        reversal: Reversal::Irreversible,
+        in_container: false,
+        example: &[("namespace", "shop"), ("deployment", "web")],
+    };
+    const REQUIRES: &'static [Requirement] = &[CLUSTER];
+    type Target = (Cluster, Draw);
+    type Undo = ();
+
+    fn check(&self) -> Vec<Problem> {
+        self.selector.check()
+    }
+
+    fn declare(&self) -> Declaration {
+        let count = self.count.unwrap_or_default();
+        Declaration {
+            summary: format!("end a container in {count} of {}", self.selector),
+            intensity: count.size(),
+            needs: vec![self.selector.need()],
+            ..Declaration::default()
+        }
+    }
+
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
+        let (cluster, mut rights) = (cluster_of(site).await?, rights_to_select(&self.selector));
+        // Exec over a WebSocket counts as `get`, and in newer clusters as `create` too.
+        let exec =
+            |verb| Right { verb, resource: "pods/exec", namespace: Some(self.selector.namespace.as_str()) };
+        rights.extend(["get", "create"].map(exec));
+        require(&cluster, &rights).await?;
+        let draw = Draw::among(&cluster, &self.selector, self.count.unwrap_or_default(), 0).await?;
+        // One stands for all here. Each that is drawn is checked again.
+        if let Some(pod) = draw.candidates().first()
+            && let Some(object) = pod.look(&cluster).await?
+        {
+            self.choose(&object).map_err(|why| failure(pod, &why))?;
+        }
+        let description = draw.describe();
+        Ok(plan_in(cluster, draw, &description))
+    }
+
+    async fn start(
+        &self,
+        (cluster, draw): Self::Target,
+        cx: &Context,
+    ) -> Result<Box<dyn Active>, FaultError> {
+        let ((pods, mut groups), acted) = (draw.make(&cluster, cx.seed).await?, Instant::now());
+        let restarts: Vec<_> = pods.iter().map(|pod| self.restart(&cluster, pod)).collect();
+        let (outcomes, mut restarted): (Vec<_>, _) =
+            (stream::iter(restarts).buffered(AT_ONCE).collect().await, Vec::new());
+        for (pod, outcome) in pods.iter().zip(outcomes) {
+            if outcome.map_err(|why| failure(pod, &why))? {
+                restarted.push(pod.name.as_str());
+            }
+        }
+        let seen = restarted.len();
+        let mut detail = format!(
+            "the cluster showed a container restart in {seen} of {}",
+            count(pods.len() as u64, "pod")
+        );
+        if seen == 0 {
+            groups.clear();
+        } else {
+            detail += &format!(" ({})", listed(restarted.into_iter()));
+        }
+        let effect = Effect::measured(seen > 0, pods.len() as f64, seen as f64, "containers", detail);
+        Ok(Box::new(Aftermath::new(cluster, effect, acted, groups)))
+    }
+}

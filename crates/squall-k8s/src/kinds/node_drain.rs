@@ -1,0 +1,231 @@
+//! `k8s.node-drain`: nodes that lose their pods, as for maintenance.
+
+use std::collections::{BTreeSet, HashSet};
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
+};
+use squall_core::pods::{Labels, ObjectName, PodSelector};
+use squall_core::policy::Need;
+use squall_core::words::{count, quote};
+
+use super::aftermath::Group;
+use super::removal::Strategy;
+use super::{listed, plan_in};
+use crate::cluster::Cluster;
+use crate::mark::{Marked, Subject, uid_of};
+use crate::pods::{Pod, rights_to_select, select};
+use crate::rights::{Right, require};
+use crate::route::{CLUSTER, cluster_of};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NodeDrain {
+    /// The node of this name.
+    node: Option<ObjectName>,
+    /// The schedulable nodes that have all of these labels. With neither this nor `node`, every schedulable node.
+    node_labels: Option<Labels>,
+    /// Remove only the pods of this namespace. Required if no node is chosen.
+    namespace: Option<ObjectName>,
+    /// Pods to leave in place.
+    spare: Option<PodSelector>,
+    /// Keep new pods off the nodes until the fault ends. Default: true.
+    cordon: Option<bool>,
+    /// Only `evict` obeys disruption budgets, and `force-delete` gives no grace period. Default: evict.
+    strategy: Option<Strategy>,
+}
+
+pub(crate) struct Drain {
+    nodes: Vec<Node>,
+    pods: Vec<Pod>,
+}
+
+struct Node {
+    name: ObjectName,
+    uid: String,
+    is_free: Result<(), FaultError>,
+}
+
+/// A DaemonSet's pod, or the mirror of a static one, would come straight back.
+fn belongs_to_its_node(pod: &Value) -> bool {
+    let mut owners = pod["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+    owners.any(|owner| owner["kind"] == "DaemonSet")
+        || pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_string()
+}
+
+impl NodeDrain {
+    fn cordons(&self) -> bool {
+        self.cordon.unwrap_or(true)
+    }
+
+    fn describe_nodes(&self) -> String {
+        match (&self.node, &self.node_labels) {
+            (Some(name), _) => format!("node {}", quote(name.as_str())),
+            (_, Some(labels)) => format!("the schedulable nodes with labels {}", quote(&labels.to_string())),
+            _ => "every schedulable node".to_owned(),
+        }
+    }
+
+    /// Those that do not depend on which pods are found.
+    fn rights(&self) -> Vec<Right<'_>> {
+        let verbs: &[&str] = if self.cordons() { &["list", "get", "patch"] } else { &["list"] };
+        let namespace = self.namespace.as_ref().map(ObjectName::as_str);
+        (verbs.iter().map(|verb| Right { verb, resource: "nodes", namespace: None }))
+            .chain([Right { verb: "list", resource: "pods", namespace }])
+            .chain(self.spare.iter().flat_map(rights_to_select))
+            .collect()
+    }
+
+    async fn nodes(&self, cluster: &Cluster) -> Result<Vec<Node>, FaultError> {
+        let fields = self
+            .node
+            .as_ref()
+            .map_or("spec.unschedulable=false".to_owned(), |name| format!("metadata.name={name}"));
+        let labels = self.node_labels.as_ref().map(Labels::to_string).unwrap_or_default();
+        let read = |node: &Value| {
+            let name: ObjectName = node["metadata"]["name"].as_str()?.parse().ok()?;
+            Some(Node {
+                is_free: Subject::Node(name.clone()).check_unmarked(node),
+                uid: uid_of(node).to_owned(),
+                name,
+            })
+        };
+        let nodes = cluster
+            .list("/api/v1/nodes", &[("fieldSelector", &fields), ("labelSelector", &labels)], read)
+            .await?;
+        if nodes.is_empty() {
+            return Err(FaultError::NoMatch(format!("nothing matches {}", self.describe_nodes())));
+        }
+        Ok(nodes)
+    }
+
+    async fn pods(&self, cluster: &Cluster, nodes: &[Node]) -> Result<Vec<Pod>, FaultError> {
+        let mut spared = HashSet::new();
+        if let Some(spare) = &self.spare {
+            // A misspelt guard is an error, which `allowNoEffect` must not excuse.
+            let pods = select(cluster, spare)
+                .await
+                .map_err(|error| FaultError::Failed(format!("`spare`: {error}")))?;
+            spared.extend(pods.into_iter().map(|pod| pod.uid));
+        }
+        let path = self
+            .namespace
+            .as_ref()
+            .map_or("/api/v1/pods".to_owned(), |name| format!("/api/v1/namespaces/{name}/pods"));
+        let movable = |object: &Value| {
+            Pod::read(object).filter(|pod| {
+                pod.is_live && !belongs_to_its_node(object) && !pod.is_own() && !spared.contains(&pod.uid)
+            })
+        };
+        let mut pods = Vec::new();
+        for node in nodes {
+            pods.extend(
+                cluster
+                    .list(&path, &[("fieldSelector", &format!("spec.nodeName={}", node.name))], movable)
+                    .await?,
+            );
+        }
+        if pods.is_empty() {
+            return Err(FaultError::NoMatch(format!(
+                "there is no pod to remove from {}",
+                self.describe_nodes()
+            )));
+        }
+        Ok(pods)
+    }
+}
+
+#[async_trait]
+impl Kind for NodeDrain {
+    const ABOUT: About = About {
+        name: "k8s.node-drain",
+        summary: "Cordon nodes and remove their pods",
+        lands_when: "the cluster showed the pods terminating or gone, blocked no eviction, and kept the cordon",
+        reversal: Reversal::Leased,
+        in_container: false,
+        example: &[("node", "worker-1"), ("namespace", "shop")],
+    };
+    const REQUIRES: &'static [Requirement] = &[CLUSTER];
+    type Target = (Cluster, Drain);
+    type Undo = Marked;
+
+    fn check(&self) -> Vec<Problem> {
+        let nodes = match (&self.node, &self.node_labels, &self.namespace) {
+            (Some(_), Some(_), _) => {
+                Some(Problem::new("nodeLabels", "the nodes are chosen twice", "give `node` or `nodeLabels`"))
+            }
+            (None, None, None) => Some(Problem::new(
+                "node",
+                "this would drain the whole cluster",
+                "add `node`, `nodeLabels` or `namespace`",
+            )),
+            (_, labels, _) => labels.as_ref().and_then(|labels| labels.check("nodeLabels")),
+        };
+        let spare =
+            self.spare.iter().flat_map(PodSelector::check).map(|problem| Problem { key: "spare", ..problem });
+        nodes.into_iter().chain(spare).collect()
+    }
+
+    fn declare(&self) -> Declaration {
+        let only = self.namespace.as_ref().map(|name| format!(" of the pods in {}", quote(name.as_str())));
+        // Without a cordon it only acts once, for which consent is asked anyway.
+        let consent =
+            self.cordons().then(|| Need::Consent("remove a node's pods, which cannot be undone".to_owned()));
+        let needs = (self.node.iter().map(|name| Need::Node(name.to_string())))
+            .chain(self.namespace.iter().map(|name| Need::Namespace(name.to_string())))
+            .chain(consent);
+        Declaration {
+            summary: format!("drain {}{}", self.describe_nodes(), only.unwrap_or_default()),
+            intensity: 1.0,
+            needs: needs.collect(),
+            acts_once: !self.cordons(),
+            ..Declaration::default()
+        }
+    }
+
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
+        let cluster = cluster_of(site).await?;
+        require(&cluster, &self.rights()).await?;
+        let nodes = self.nodes(&cluster).await?;
+        let cordoned = if self.cordons() { nodes.as_slice() } else { &[] };
+        cordoned.iter().try_for_each(|node| node.is_free.clone())?;
+        let claims = cordoned.iter().map(|node| Subject::claim(&node.uid)).collect();
+        let pods = self.pods(&cluster, &nodes).await?;
+        let namespaces: BTreeSet<&str> = pods.iter().map(|pod| pod.namespace.as_str()).collect();
+        let rights: Vec<_> =
+            namespaces.iter().map(|name| self.strategy.unwrap_or_default().right(name)).collect();
+        require(&cluster, &rights).await?;
+        let needs = (nodes.iter().map(|node| Need::Node(node.name.to_string())))
+            .chain(namespaces.iter().map(|name| Need::Namespace((*name).to_owned())))
+            .collect();
+        let description = format!(
+            "{} ({}) of {} on {}",
+            count(pods.len() as u64, "pod"),
+            listed(pods.iter().map(|pod| pod.name.as_str())),
+            listed(namespaces.into_iter()),
+            listed(nodes.iter().map(|node| node.name.as_str()))
+        );
+        Ok(Plan { needs, claims, ..plan_in(cluster, Drain { nodes, pods }, &description) })
+    }
+
+    async fn start(
+        &self,
+        (cluster, drain): Self::Target,
+        cx: &Context,
+    ) -> Result<Box<dyn Active>, FaultError> {
+        let (groups, mut cordons) = (Group::around(&cluster, &drain.pods).await?, Vec::new());
+        // All of them first, or pods would move to a node that is about to be drained.
+        if self.cordons() {
+            for Node { name, uid, .. } in drain.nodes {
+                cordons.extend(Subject::Node(name).set(&cluster, &uid, 1, cx).await?);
+            }
+        }
+        let removal = self.strategy.unwrap_or_default().remove(cluster, &drain.pods, groups).await?;
+        Ok(Box::new(removal.holding(cordons)))
+    }
+}

@@ -1,0 +1,137 @@
+//! Answers that a real cluster cannot be made to give on cue.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+use serde_json::{Value, json};
+
+use super::{effect, fault};
+use crate::support::{Reply, Sandbox, Server};
+
+const GRANTS: [&str; 5] = ["--context", "fake", "--allow-namespace", "shop", "--yes"];
+
+fn answer(body: &Value) -> Reply {
+    Reply::Status(200, body.to_string())
+}
+
+fn refusal(code: u16) -> Reply {
+    Reply::Status(
+        code,
+        json!({"kind": "Status", "status": "Failure", "code": code, "message": "no"}).to_string(),
+    )
+}
+
+fn kubeconfig(address: &str, token: &str) -> String {
+    format!(
+        "contexts: [{{name: fake, context: {{cluster: c, user: u}}}}]\n\
+         clusters: [{{name: c, cluster: {{server: 'http://{address}'}}}}]\nusers: [{{name: u, user: {{token: {token}}}}}]\n"
+    )
+}
+
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new().with_env("no_proxy", "*");
+    let path = sandbox.path("kubeconfig");
+    sandbox.with_env("KUBECONFIG", path.to_str().unwrap())
+}
+
+/// Eight Ready pods, `p0` to `p7`. One that is asked to go is gone, and the answer is `status`.
+fn with_pods(status: u16) -> (Sandbox, Server) {
+    let names = Mutex::new((0..8).map(|number| format!("p{number}")).collect::<BTreeSet<_>>());
+    let server = Server::new(move |request| {
+        let mut names = names.lock().unwrap();
+        if request.path.contains("accessreviews") {
+            return answer(&json!({"status": {"allowed": true}}));
+        }
+        if !request.head.starts_with("get") {
+            names.retain(|name| !request.path.contains(name));
+            return if status == 200 { answer(&json!({})) } else { refusal(status) };
+        }
+        let fits = |name: &&String| request.path.contains("labelSelector") || request.path.contains(*name);
+        let pod = |name: &String| {
+            json!({
+                "metadata": {"namespace": "shop", "name": name, "uid": format!("uid-{name}")},
+                "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+            })
+        };
+        answer(&json!({"items": names.iter().filter(fits).map(pod).collect::<Vec<_>>()}))
+    });
+    let sandbox = sandbox();
+    sandbox.write("kubeconfig", kubeconfig(&server.address, "t"));
+    (sandbox, server)
+}
+
+fn kill(params: &str) -> String {
+    fault("pod-kill", "10ms", &format!("namespace: shop, labels: {{app: web}}, {params}"))
+}
+
+#[test]
+fn the_seed_draws_the_pods_and_each_removal_names_its_uid() {
+    let drawn = |seed| {
+        let (sandbox, server) = with_pods(200);
+        let flags = [&GRANTS[..], &["--seed", seed]].concat();
+        sandbox.run(&kill("count: 45%, strategy: force-delete"), &flags).exits(0);
+        assert_eq!(effect(&sandbox)["touched"], 3);
+        let deletes = server.requests().into_iter().filter(|request| request.head.starts_with("delete"));
+        let names = deletes.map(|request| {
+            let options: Value = serde_json::from_str(&request.body).unwrap();
+            let name = request.path.rsplit('/').next().unwrap().to_owned();
+            assert_eq!(options["preconditions"]["uid"], format!("uid-{name}"));
+            assert_eq!(options["gracePeriodSeconds"], 0);
+            name
+        });
+        names.collect::<BTreeSet<_>>()
+    };
+    let first = drawn("1");
+    assert_eq!(first, drawn("1"));
+    assert_ne!(first, drawn("2"));
+}
+
+#[test]
+fn a_pod_that_had_already_gone_is_no_kill() {
+    for status in [404, 409] {
+        let (sandbox, _server) = with_pods(status);
+        sandbox.run(&kill("count: 1"), &GRANTS).exits(4).says("had already gone");
+        assert_eq!(effect(&sandbox)["touched"], 0);
+    }
+}
+
+#[test]
+fn squall_spares_its_own_pod() {
+    let (sandbox, server) = with_pods(200);
+    let sandbox = sandbox.with_env("KUBERNETES_SERVICE_HOST", "127.0.0.1").with_env("HOSTNAME", "p3");
+    sandbox.run(&kill("count: all"), &GRANTS).exits(0);
+    assert_eq!(effect(&sandbox)["touched"], 7);
+    assert!(server.requests().iter().all(|request| !request.path.contains("p3")));
+}
+
+#[test]
+fn credentials_that_expire_during_the_undo_are_read_again() {
+    let sandbox = sandbox();
+    let file = sandbox.path("kubeconfig");
+    let deployment = json!({"metadata": {"uid": "u"}, "spec": {"replicas": 3}, "status": {"replicas": 3}});
+    let deployment = Mutex::new(deployment);
+    let server = Server::new(move |request| {
+        let mut deployment = deployment.lock().unwrap();
+        if request.path.contains("accessreviews") {
+            return answer(&json!({"status": {"allowed": true}}));
+        }
+        if request.head.starts_with("patch") {
+            let patch: Value = serde_json::from_str(&request.body).unwrap();
+            if patch["spec"]["replicas"] == 3 && request.head.contains("bearer stale") {
+                std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("stale", "fresh"))
+                    .unwrap();
+                return refusal(401);
+            }
+            deployment["metadata"]["annotations"] = patch["metadata"]["annotations"].clone();
+            (deployment["spec"], deployment["status"]) = (patch["spec"].clone(), patch["spec"].clone());
+        }
+        answer(&deployment)
+    });
+    sandbox.write("kubeconfig", kubeconfig(&server.address, "stale"));
+    sandbox.run(&fault("scale", "10ms", "namespace: shop, deployment: web, replicas: 1"), &GRANTS).exits(0);
+    let patches: Vec<_> =
+        server.requests().into_iter().filter(|request| request.head.starts_with("patch")).collect();
+    let [change, _refused, undo] = patches.as_slice() else { panic!("{patches:?}") };
+    assert!(change.body.contains(r#""replicas":1"#) && change.body.contains("deadline"), "{change:?}");
+    assert!(undo.body.contains(r#""replicas":3"#) && undo.head.contains("bearer fresh"), "{undo:?}");
+}
