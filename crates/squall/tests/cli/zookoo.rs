@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::json;
+
 use crate::support::{Reply, Sandbox, Server, Tenant};
 
 const GRANTS: [&str; 5] = ["--allow-namespace", "shop", "--allow-node", "*", "--yes"];
@@ -195,4 +197,28 @@ fn the_load_is_sent_and_the_checks_decide_even_after_a_skip() {
         run(&spec("grafana", "neq"), &[("GRAFANA_URL", &url), ("GRAFANA_TOKEN", "s3cret")]);
     finished.exits(0);
     assert!(asked.unwrap().path.starts_with("/api/datasources/proxy/uid/ds/"));
+}
+
+#[test]
+fn a_drain_keeps_to_its_namespace_without_a_cordon_and_a_gorilla_takes_every_pod() {
+    let server = everything();
+    let sandbox = Sandbox::new()
+        .with_env("K8S_HOST", &format!("http://{}", server.address))
+        .with_env("K8S_TOKEN", "cluster")
+        .with_env("no_proxy", "*");
+    for (kind, scenario, params) in [
+        (
+            "NodeDrain",
+            "specs: {nodeSelector: {pool: a}}, guard: {matchers: {podName: db}}",
+            json!({"namespace": "shop", "cordon": false, "nodeLabels": {"pool": "a"}, "spare": {"namespace": "shop", "pod": "db"}}),
+        ),
+        (
+            "GorillaKill",
+            "matchers: {labels: {app: cart}}",
+            json!({"namespace": "shop", "labels": {"app": "cart"}, "count": "all", "strategy": "delete"}),
+        ),
+    ] {
+        sandbox.run(&document(kind, &format!("when: once, {scenario}"), ""), &GRANTS).exits(0);
+        assert_eq!(sandbox.report()["faultLog"][0]["params"], params);
+    }
 }
