@@ -219,6 +219,6 @@ fn a_drain_keeps_to_its_namespace_without_a_cordon_and_a_gorilla_takes_every_pod
         ),
     ] {
         sandbox.run(&document(kind, &format!("when: once, {scenario}"), ""), &GRANTS).exits(0);
-        assert_eq!(sandbox.report()["faultLog"][0]["params"], params);
+        assert_eq!(sandbox.report()["faultLog"][0]["tunables"], params);
     }
 }
