@@ -49,6 +49,9 @@ pub(crate) enum Command {
     /// Run scenarios, and give a verdict on each
     #[command(after_help = run::AFTER_HELP)]
     Run(run::Args),
+    /// Run scenarios on their schedules, until it is stopped
+    #[command(after_help = "Example:\n  squall daemon chaos/ --metrics-addr 127.0.0.1:9090")]
+    Daemon(crate::commands::daemon::Args),
     /// Inject one fault by hand, and print its id
     #[command(after_help = "Example:\n  id=$(squall create process pause --pid 4242 --timeout 30s)")]
     Create(create::Args),
@@ -69,7 +72,7 @@ pub(crate) enum Command {
     },
     /// Undo whatever dead runs have left behind
     #[command(after_help = "Example:\n  squall run chaos/ || squall recover")]
-    Recover,
+    Recover(crate::flags::GrantFlags),
     /// Undo every fault now, and refuse new ones
     #[command(after_help = "Example:\n  squall halt")]
     Halt,
@@ -85,6 +88,9 @@ pub(crate) enum Command {
     /// Explain a report in plain words: what broke, and what usually helps
     #[command(after_help = "Example:\n  squall diagnose report.json")]
     Diagnose(diagnose::Args),
+    /// Write a scenario in a form that something else runs
+    #[command(subcommand, after_help = crate::commands::export::EXAMPLE)]
+    Export(crate::commands::export::What),
     /// Serve Toxiproxy's HTTP API, for test suites that use its clients
     #[command(after_help = "Example:\n  squall toxiproxy -port 8474 -config proxies.json")]
     Toxiproxy(toxiproxy::Args),

@@ -3,11 +3,13 @@
 pub(crate) mod compare;
 pub(crate) mod completions;
 pub(crate) mod create;
+pub(crate) mod daemon;
 pub(crate) mod demo;
 pub(crate) mod destroy;
 pub(crate) mod diagnose;
 pub(crate) mod doctor;
 mod dry_run;
+pub(crate) mod export;
 pub(crate) mod faults;
 mod halt;
 pub(crate) mod new;
@@ -34,17 +36,19 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Faults(args) => faults::execute(&args, output),
         Command::Validate(args) => validate::execute(&args, output),
         Command::Run(args) => block_on(run::execute(&args, output)),
+        Command::Daemon(args) => block_on(daemon::execute(&args, output)),
         Command::Create(args) => block_on(create::execute(args, output)),
         Command::Destroy(args) => block_on(destroy::execute(&args, output)),
         Command::Status(args) => block_on(status::execute(&args, output)),
         Command::Prepare(what) => block_on(prepare::execute(what, output)),
         Command::Revoke { id } => block_on(prepare::revoke(&id, output)),
-        Command::Recover => block_on(halt::recover(output)),
+        Command::Recover(flags) => block_on(halt::recover(&flags.grants(), output)),
         Command::Halt => block_on(halt::halt(output)),
         Command::Resume => halt::resume(output),
         Command::Report(args) => block_on(report::execute(&args, output)),
         Command::Compare(args) => compare::execute(&args, output),
         Command::Diagnose(args) => diagnose::execute(&args, output),
+        Command::Export(what) => export::execute(&what, output),
         Command::Toxiproxy(args) => block_on(toxiproxy::execute(args, output)),
         Command::Doctor(args) => block_on(doctor::execute(&args, output)),
         Command::Hold => block_on(crate::detached::hold()),
