@@ -17,9 +17,10 @@ const BACKLOG: usize = 1 << 15;
 const BATCH: Duration = Duration::from_millis(250);
 const FINISH_LIMIT: Duration = Duration::from_secs(30);
 
+/// Boxed, because the queue sets room for all its entries aside at once.
 enum Entry {
     Event(Box<Event>),
-    Effect(Effect),
+    Effect(Box<Effect>),
 }
 
 pub(crate) struct Recorder {
@@ -62,7 +63,7 @@ impl Sink for Recorder {
 
     fn measurement(&mut self, _: usize, effect: &Effect) {
         if self.keeps_effect && self.effect.replace(effect.clone()).as_ref() != Some(effect) {
-            self.send(Entry::Effect(effect.clone()));
+            self.send(Entry::Effect(Box::new(effect.clone())));
         }
     }
 }
@@ -77,7 +78,7 @@ fn copy(mut journal: Journal, run: RunKey, entries: &Receiver<Entry>) -> Result<
             is_urgent |= !matches!(&entry, Entry::Event(event) if matches!(event.what, What::Sample(_)));
             match entry {
                 Entry::Event(event) => pending.push(*event),
-                Entry::Effect(latest) => effect = Some(latest),
+                Entry::Effect(latest) => effect = Some(*latest),
             }
         }
         if (is_over || is_urgent || last_write.elapsed() >= BATCH)

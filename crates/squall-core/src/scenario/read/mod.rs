@@ -9,6 +9,7 @@ mod prometheus;
 mod ramp;
 mod setup;
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::file::ScenarioFile;
@@ -173,8 +174,8 @@ struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     fn read(&mut self) {
-        let schema = schema_for::<ScenarioFile>();
-        check_keys(self.root, &schema, ("a scenario", "key"), self.dialect.unknown_keys, self.found);
+        static SCHEMA: LazyLock<serde_json::Value> = LazyLock::new(schema_for::<ScenarioFile>);
+        check_keys(self.root, &SCHEMA, ("a scenario", "key"), self.dialect.unknown_keys, self.found);
         self.read_top_level();
         self.read_proxies();
         self.read_services();
