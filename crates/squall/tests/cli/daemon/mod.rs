@@ -20,7 +20,7 @@ fn job(name: &str, schedule: &str, duration: &str) -> String {
          faults: [{{name: f, kind: exec, duration: {duration}, params: \
          {{inject: 'echo >> $SQUALL_HOME/../{name}.runs; touch $SQUALL_HOME/../{name}.on', \
          undo: 'rm -f $SQUALL_HOME/../{name}.on'}}}}]\n\
-         probes:\n  - {{name: end, type: cmd, mode: EOT, command: 'true'}}\n"
+         probes:\n  - {{name: end, type: cmd, mode: EOT, timeout: 30s, command: 'true'}}\n"
     )
 }
 

@@ -15,7 +15,7 @@ fn metrics_tell_of_schedules_runs_and_closing_queries() {
     let checked = |name: &str, operator: &str| {
         let labels = r#", labels: {kind: Killing, namespace: 'sh"op'}}"#;
         format!(
-            "{}  - {{name: q, type: prometheus, mode: EOT, url: 'http://{}', query: up, expect: {{operator: '{operator}', value: 1}}}}\n",
+            "{}  - {{name: q, type: prometheus, mode: EOT, timeout: 30s, url: 'http://{}', query: up, expect: {{operator: '{operator}', value: 1}}}}\n",
             quick(name, "every: 4m").replacen('}', labels, 1),
             prometheus.address
         )
