@@ -4,7 +4,7 @@ use super::{effect, fault};
 use crate::support::{BINARY, Finished, Signal, Started, Tenant, try_signal, wait_until};
 
 fn is_marked(tenant: &Tenant, objects: &str) -> bool {
-    tenant.kubectl(&format!("get {objects} -o yaml")).contains("squall/undo")
+    tenant.kubectl(&format!("get {objects} -o yaml")).contains(" squall/undo: ")
 }
 
 fn start(tenant: &Tenant, yaml: &str, object: &str) -> Started {

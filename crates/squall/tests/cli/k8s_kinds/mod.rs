@@ -8,9 +8,12 @@ use serde_json::Value;
 
 use crate::support::{Sandbox, scenario};
 
+const IDLE_PROBE: &str = "probes: [{name: idle, type: cmd, command: 'true', timeout: 30s}]";
+
+/// The fault comes last, so that a test can add keys to it.
 fn fault(kind: &str, duration: &str, params: &str) -> String {
     scenario(&format!(
-        "faults:\n- kind: k8s.{kind}\n  name: f\n  duration: {duration}\n  params: {{{params}}}"
+        "{IDLE_PROBE}\nfaults:\n- kind: k8s.{kind}\n  name: f\n  duration: {duration}\n  params: {{{params}}}"
     ))
 }
 

@@ -1,6 +1,6 @@
 //! The kinds that act once.
 
-use super::{effect, fault};
+use super::{IDLE_PROBE, effect, fault};
 use crate::support::{Tenant, number, wait_until};
 
 fn on_web(tenant: &Tenant, kind: &str, duration: &str, params: &str) -> String {
@@ -25,12 +25,14 @@ fn killing_one_of_three_pods_holds_and_killing_all_violates() {
     );
     let sandbox = &tenant.sandbox;
     sandbox
-        .run(&(on_web(&tenant, "pod-kill", "15s", "") + &probes), &tenant.grants())
+        .run(&on_web(&tenant, "pod-kill", "15s", "").replace(IDLE_PROBE, &probes), &tenant.grants())
         .exits(0)
         .says("Ready again after");
     assert_eq!(effect(sandbox)["touched"], 1);
     assert!(number(&effect(sandbox)["readyAfter_ns"]) > 1e9, "{}", effect(sandbox));
-    sandbox.run(&(on_web(&tenant, "pod-kill", "4s", "count: all") + &probes), &tenant.grants()).exits(3);
+    sandbox
+        .run(&on_web(&tenant, "pod-kill", "4s", "count: all").replace(IDLE_PROBE, &probes), &tenant.grants())
+        .exits(3);
     assert_eq!(effect(sandbox)["touched"], 3);
 }
 
