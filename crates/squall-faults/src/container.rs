@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{FaultError, Plan, Site};
+use squall_core::fault::{FaultError, Neighbour, Plan, Site};
 use squall_core::policy::Need;
 use squall_core::words::quote;
 use squall_os::{ProcessId, plain};
@@ -19,12 +19,18 @@ pub(crate) struct Container {
     pub(crate) name: String,
     pub(crate) id: String,
     pub(crate) init: ProcessId,
+    /// It is in the pod whose agent we are, so the network that we share is not the machine's.
+    #[serde(default)]
+    pub(crate) in_our_pod: bool,
 }
 
 impl Container {
     /// `None` if the fault acts on this machine.
     pub(crate) async fn of(site: &Site) -> Result<Option<Self>, FaultError> {
         let Some(wanted) = &site.scope.container else { return Ok(None) };
+        if let Some(neighbour) = site.resources.get::<Neighbour>() {
+            return Self::beside_us(wanted, neighbour).map(Some).map_err(FaultError::Failed);
+        }
         let found = Engine::connect().await.map_err(FaultError::Failed)?.inspect(wanted).await?;
         let text = |key: &str| found[key].as_str().unwrap_or_default();
         let (name, id) = (text("Name").trim_start_matches('/').to_owned(), text("Id").to_owned());
@@ -33,7 +39,7 @@ impl Container {
         let pid =
             pid.ok_or_else(|| FaultError::NoMatch(format!("container {} is not running", quote(&name))))?;
         match process_of(&id, pid) {
-            Some(init) => Ok(Some(Self { name, id, init })),
+            Some(init) => Ok(Some(Self { name, id, init, in_our_pod: false })),
             None => Err(FaultError::Failed(format!(
                 "cannot enter container {}: Docker gives its PID as {pid}, and here that is no process of it\n\
                  help: the engine is remote, in a virtual machine (Docker Desktop) or in another PID namespace; \
@@ -41,6 +47,25 @@ impl Container {
                 quote(&name)
             ))),
         }
+    }
+
+    /// Its first process is its oldest, which is not PID 1 in a pod that shares its PIDs.
+    fn beside_us(name: &str, Neighbour { id, joins_cgroups }: &Neighbour) -> Result<Self, String> {
+        let all =
+            procfs::process::all_processes().map_err(|error| format!("cannot list processes: {error}"))?;
+        let members = all.flatten().filter_map(|process| process_of(id, process.pid));
+        let init = members.min_by_key(|process| (process.start_time, process.pid)).ok_or_else(|| {
+            format!(
+                "the agent sees no process of container {}\n\
+                 help: it has exited, or the node's runtime does not support `targetContainerName`",
+                quote(name)
+            )
+        })?;
+        let container = Self { name: name.to_owned(), id: id.clone(), init, in_our_pod: true };
+        if *joins_cgroups {
+            cgroup::bring_into_sight(&container)?;
+        }
+        Ok(container)
     }
 
     /// As `of`, for a fault that needs processes to run in there.
@@ -63,11 +88,11 @@ impl Container {
         plan
     }
 
-    /// Tells its network namespace from others. `None` if it shares ours.
+    /// Tells its network namespace from others. `None` if it shares the machine's.
     pub(crate) fn network(&self) -> Result<Option<u64>, String> {
         let theirs = self.open("ns/net")?.metadata().map_err(|error| plain(&error))?.ino();
         let ours = fs::metadata("/proc/self/ns/net").map_err(|error| plain(&error))?.ino();
-        Ok((theirs != ours).then_some(theirs))
+        Ok((theirs != ours || self.in_our_pod).then_some(theirs))
     }
 
     /// The grant for the name that it really has, which `in` may not have used.

@@ -2,12 +2,14 @@
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod agent;
 mod cluster;
 mod pods;
 mod rights;
 mod route;
 mod watch;
 
+pub use agent::{run_agent, with_pod_agent};
 pub use route::Access;
 use squall_core::fault::Registry;
 

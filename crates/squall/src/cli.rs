@@ -106,6 +106,9 @@ pub(crate) enum Command {
     /// Carry out a fault for another Squall process
     #[command(hide = true)]
     Worker,
+    /// Carry out faults inside a pod
+    #[command(hide = true)]
+    Agent { task: Vec<String> },
 }
 
 pub(crate) fn grammar() -> clap::Command {

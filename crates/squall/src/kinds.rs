@@ -3,5 +3,5 @@
 use squall_core::fault::Registry;
 
 pub(crate) fn registry() -> Registry {
-    squall_k8s::register(squall_faults::registry())
+    squall_k8s::register(squall_k8s::with_pod_agent(squall_faults::registry()))
 }

@@ -22,9 +22,9 @@ pub(crate) use combined::Combined;
 pub use effect::{Effect, Evidence, GaveUp};
 pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Undo, UndoAction};
 pub use ramp::{MainParameter, Ramp};
-pub use registry::{KindEntry, Registry};
+pub use registry::{ForPods, KindEntry, Registry};
 pub use requirement::{Finding, Requirement};
-pub use site::{Context, Resources, Scope, Site, StateFolder};
+pub use site::{Context, Neighbour, PodAgent, Resources, Scope, Site, StateFolder};
 
 use crate::address::{HostPort, Upstream};
 use crate::diagnostic::Problem;
@@ -43,6 +43,9 @@ pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
 
     /// What the machine must have for it, if not every one does.
     const REQUIRES: &'static [Requirement] = &[];
+
+    /// Matters only for a kind that is `in_container`.
+    const POD_AGENT: PodAgent = PodAgent::Confined;
 
     /// What `plan` resolved, such as a process with its start time.
     type Target: Send + 'static;
@@ -80,7 +83,7 @@ pub struct About {
     /// Completes "It has landed when…".
     pub lands_when: &'static str,
     pub reversal: Reversal,
-    /// Whether it takes `in: {container: NAME}`.
+    /// Whether it takes `in: {container: NAME}` and `in: {pods: SELECTOR}`.
     pub in_container: bool,
     /// Parameters for a first try, as YAML keys and values.
     pub example: &'static [(&'static str, &'static str)],

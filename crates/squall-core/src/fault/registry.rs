@@ -5,20 +5,33 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{About, Fault, Injection, Kind, Requirement, Undo, UndoAction};
+use super::{About, Fault, Injection, Kind, PodAgent, Requirement, Undo, UndoAction};
 use crate::diagnostic::{Diagnostics, Invalid};
 use crate::document::{Node, decode, schema_for};
+use crate::pods::PodSelector;
 use crate::words::{nearest, quote};
 
 type Reader = fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>>;
 
 type Undoer = fn(Value, Injection) -> Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
 
+type Carrier = fn(ForPods) -> Arc<dyn Fault>;
+
+/// A fault that has been read, and is to act in pods.
+pub struct ForPods<'a> {
+    pub kind: &'a KindEntry,
+    pub params: &'a Node,
+    /// The same, as it would act here.
+    pub fault: Arc<dyn Fault>,
+    pub pods: &'a PodSelector,
+}
+
 pub struct KindEntry {
     pub about: About,
     /// The parameters that `ramp` can move: the first that is given, or else the last.
     pub ramps: &'static [&'static str],
     pub requires: &'static [Requirement],
+    pub pod_agent: PodAgent,
     schema: fn() -> Value,
     read: Reader,
 }
@@ -29,7 +42,7 @@ impl KindEntry {
         (self.schema)()
     }
 
-    pub(crate) fn read(&self, params: &Node, found: &mut Diagnostics) -> Option<Arc<dyn Fault>> {
+    pub fn read(&self, params: &Node, found: &mut Diagnostics) -> Option<Arc<dyn Fault>> {
         (self.read)(params, found)
     }
 }
@@ -38,6 +51,7 @@ impl KindEntry {
 pub struct Registry {
     kinds: Vec<KindEntry>,
     undoers: Vec<(&'static str, Undoer)>,
+    pub(crate) carrier: Option<Carrier>,
 }
 
 impl Registry {
@@ -46,10 +60,16 @@ impl Registry {
             about: K::ABOUT,
             ramps: K::RAMPS,
             requires: K::REQUIRES,
+            pod_agent: K::POD_AGENT,
             schema: schema_for::<K>,
             read: read::<K>,
         });
         self.with_undo::<K::Undo>()
+    }
+
+    /// `carrier` makes the fault that takes another into pods.
+    pub fn with_pod_carrier(self, carrier: Carrier) -> Self {
+        Self { carrier: Some(carrier), ..self }
     }
 
     /// For an undo that belongs to no kind.

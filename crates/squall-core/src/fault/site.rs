@@ -9,13 +9,34 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Leases, Ramp};
+use crate::pods::PodSelector;
 use crate::secrets::Redactor;
 
 /// Where a fault acts. The default is this machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 pub struct Scope {
-    /// The container to act in.
+    /// The container to act in. With `pods` it is one of each pod's, by default the first.
     pub container: Option<String>,
+    /// The Kubernetes pods to act in.
+    pub pods: Option<PodSelector>,
+}
+
+/// What it takes to carry a kind into a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodAgent {
+    /// The pod's network and the container's processes are enough.
+    Confined,
+    /// It joins the container's cgroups.
+    Privileged,
+    /// It cannot be done, for this reason.
+    Impossible(&'static str),
+}
+
+/// A resource: this process is an agent in a pod, and `Scope::container` is another container of that pod.
+pub struct Neighbour {
+    /// The container runtime's, which its cgroups bear.
+    pub id: String,
+    pub joins_cgroups: bool,
 }
 
 /// What `plan` may look at. It offers no way to take a lease, and so none to change anything.

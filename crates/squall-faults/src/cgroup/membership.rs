@@ -8,6 +8,7 @@ use procfs::ProcessCGroup;
 use procfs::process::Process;
 use squall_os::{ProcessId, plain};
 
+use super::sight::to_join;
 use super::{field_in, folders_of, groups_of, lineage};
 use crate::container::Container;
 
@@ -17,7 +18,7 @@ fn unreadable(container: &Container) -> String {
 
 /// Moves this process into the container's cgroup in every hierarchy.
 pub(crate) fn join(container: &Container) -> Result<(), String> {
-    let (theirs, ours) = (groups_of(Some(container)), groups_of(None));
+    let (theirs, ours) = (to_join(container), groups_of(None));
     if theirs.is_empty() {
         return Err(unreadable(container));
     }

@@ -3,6 +3,7 @@
 mod cpu;
 mod membership;
 mod memory;
+mod sight;
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
@@ -12,6 +13,7 @@ pub(crate) use membership::{Members, is_frozen, join, thaw};
 pub(crate) use memory::{Memory, OomCounter};
 use procfs::ProcessCGroup;
 use procfs::process::Process;
+pub(crate) use sight::bring_into_sight;
 
 use crate::container::Container;
 

@@ -10,7 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, PodAgent, Reversal,
+    Site,
 };
 use squall_core::policy::Need;
 use squall_core::units::Percent;
@@ -70,6 +71,7 @@ impl Kind for CpuHog {
         example: &[("workers", "1"), ("percent", "50")],
     };
     const RAMPS: &'static [&'static str] = &["upTo", "percent"];
+    const POD_AGENT: PodAgent = PodAgent::Privileged;
     type Target = Option<Container>;
     type Undo = EndWorker;
 

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, PodAgent, Reversal, Site,
 };
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
@@ -66,6 +66,7 @@ impl Kind for DiskBurn {
         in_container: true,
         example: &[("write", "true"), ("size", "2MB")],
     };
+    const POD_AGENT: PodAgent = PodAgent::Privileged;
     type Target = Place;
     type Undo = EndWorker;
 

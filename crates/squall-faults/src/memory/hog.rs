@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, PodAgent, Reversal,
+    Site,
 };
 use squall_core::policy::Need;
 use squall_core::units::{ByteRate, Percent, Size};
@@ -66,6 +67,7 @@ impl Kind for MemoryHog {
         example: &[("size", "32MB")],
     };
     const RAMPS: &'static [&'static str] = &["upTo", "size"];
+    const POD_AGENT: PodAgent = PodAgent::Privileged;
     type Target = Option<Container>;
     type Undo = EndWorker;
 

@@ -50,11 +50,12 @@ impl Stack {
         let identity = |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
         let is_another = |namespace: &File| identity(namespace.metadata()) != identity(fs::metadata(OWN));
         let namespace = namespace.map_err(FaultError::Failed)?.filter(is_another);
-        if namespace.is_none() && site.duration.is_none() {
+        let stack = Self { container, namespace };
+        if stack.is_the_machines() && site.duration.is_none() {
             let why = "a fault on this machine's own network must have an end\nhelp: give it a `--timeout`";
             return Err(FaultError::Refused(why.to_owned()));
         }
-        Ok(Self { container, namespace })
+        Ok(stack)
     }
 
     /// Runs `trial` in a new namespace, which ends with it.
@@ -73,7 +74,7 @@ impl Stack {
     }
 
     pub(super) fn is_the_machines(&self) -> bool {
-        self.namespace.is_none()
+        self.namespace.is_none() && !self.container.as_ref().is_some_and(|container| container.in_our_pod)
     }
 
     pub(super) fn needs(&self) -> Vec<Need> {

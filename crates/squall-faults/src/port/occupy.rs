@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use squall_core::address::HostPort;
 use squall_core::diagnostic::{Invalid, Problem};
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, PodAgent, Reversal, Site,
 };
 use squall_core::policy::Need;
 use squall_core::words::{count, quote};
@@ -77,6 +77,7 @@ impl Kind for PortOccupy {
         in_container: true,
         example: &[("port", "18081")],
     };
+    const POD_AGENT: PodAgent = PodAgent::Privileged;
     type Target = Occupy;
     type Undo = EndWorker;
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use squall_core::exit::Exit;
-use squall_core::fault::KindEntry;
+use squall_core::fault::{KindEntry, PodAgent};
 use squall_core::words::alternatives;
 use squall_report::table;
 
@@ -48,6 +48,7 @@ fn to_json(kind: &KindEntry) -> Value {
         "landsWhen": kind.about.lands_when,
         "reversal": kind.about.reversal,
         "inContainer": kind.about.in_container,
+        "inPods": kind.about.in_container && !matches!(kind.pod_agent, PodAgent::Impossible(_)),
         "ramps": kind.ramps,
         "params": params::of(kind),
         "schema": kind.schema(),
@@ -75,7 +76,14 @@ fn facts(kind: &KindEntry) -> String {
             format!(" A `ramp` moves {} if given, or else `{last}`.", alternatives(first.iter().copied()))
         }
     };
-    let inside = if kind.about.in_container { " It takes `in: {container: NAME}`." } else { "" };
+    let inside = match kind.pod_agent {
+        _ if !kind.about.in_container => "",
+        PodAgent::Confined => " It takes `in: {container: NAME}` and `in: {pods: SELECTOR}`.",
+        PodAgent::Privileged => {
+            " It takes `in: {container: NAME}`, and `in: {pods: SELECTOR}` with a privileged agent."
+        }
+        PodAgent::Impossible(_) => " It takes `in: {container: NAME}`.",
+    };
     format!(
         "It has landed when {}. It {}.{ramp}{inside}",
         kind.about.lands_when,

@@ -1,5 +1,6 @@
 //! One file for each command.
 
+mod agent;
 pub(crate) mod compare;
 pub(crate) mod completions;
 pub(crate) mod create;
@@ -50,6 +51,7 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Hold => block_on(crate::detached::hold()),
         Command::Watchdog { id } => block_on(crate::state::watchdog::watch(&id)),
         Command::Completions(args) => completions::execute(&args, output),
+        Command::Agent { task } => block_on(agent::execute(&task)),
         Command::Worker => Ok(squall_faults::work()),
         Command::Schema => {
             print_json(&squall_core::scenario::json_schema(&crate::kinds::registry()));

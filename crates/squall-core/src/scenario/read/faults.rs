@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Draft, Part};
-use crate::document::{Node, check_keys, decode};
-use crate::fault::{About, Combined, Fault, ProxyUse, Ramp, Reversal, Scope};
+use crate::diagnostic::Severity;
+use crate::document::{Node, check_keys, decode, schema_for};
+use crate::fault::{About, Combined, Fault, ForPods, PodAgent, ProxyUse, Ramp, Reversal, Scope};
 use crate::outline::FaultOutline;
 use crate::policy::{LONGEST_WITHOUT_CONSENT, Need};
 use crate::scenario::file::FaultEntry;
@@ -31,12 +32,13 @@ impl Draft<'_> {
             let Some(kind) = self.found.value(node.origin_of("kind"), self.registry.find(kind)) else {
                 continue;
             };
-            let Some(fault) = self.read_params(&kind.about, &params) else { continue };
+            let scope = entry.as_ref().and_then(|entry| entry.scope.clone()).unwrap_or_default();
+            let Some(fault) = self.read_params(&kind.about, &params, &scope) else { continue };
             self.connect(fault.as_ref(), &params);
             let Some(entry) = entry else { continue };
             let timing =
                 Timing { start: entry.start.unwrap_or_default().0, duration: Some(entry.duration.0) };
-            let (name, scope) = (self.name(&entry.name, node), entry.scope.unwrap_or_default());
+            let name = self.name(&entry.name, node);
             self.check_scope(&scope, &kind.about, node);
             self.add_fault(name, &kind.about, ScopedFault { fault, scope }, timing, node);
             if let Some(added) = self.scenario.outline.faults.last_mut() {
@@ -48,17 +50,21 @@ impl Draft<'_> {
     /// The root is the fault's entry. A proxy that it names is one that was prepared beforehand.
     pub(super) fn read_lone_fault(&mut self, about: &About, duration: Option<Duration>) {
         let params = params_of(self.root);
-        let Some(fault) = self.read_params(about, &params) else { return };
+        let written = self.root.get("in");
+        if let Some(written) = written {
+            check_keys(written, &schema_for::<Scope>(), ("`in`", "key"), Severity::Error, self.found);
+        }
+        let scope = written.and_then(|scope| decode(scope, self.found)).unwrap_or_default();
+        let Some(fault) = self.read_params(about, &params, &scope) else { return };
         if !matches!(fault.declaration().proxy, Some(ProxyUse::Named(_))) {
             self.connect(fault.as_ref(), &params);
         }
-        let scope = self.root.get("in").and_then(|scope| decode(scope, self.found)).unwrap_or_default();
         self.check_scope(&scope, about, self.root);
         let (fault, timing) = (ScopedFault { fault, scope }, Timing { start: Duration::ZERO, duration });
         self.add_fault(about.name.to_owned(), about, fault, timing, self.root);
     }
 
-    fn read_params(&mut self, about: &About, params: &Node) -> Option<Arc<dyn Fault>> {
+    fn read_params(&mut self, about: &About, params: &Node, scope: &Scope) -> Option<Arc<dyn Fault>> {
         let parts = (self.dialect.parts)(
             Part { kind: about.name.to_owned(), params: params.clone() },
             self.dialect.unknown_keys,
@@ -75,7 +81,12 @@ impl Draft<'_> {
                 self.dialect.unknown_keys,
                 self.found,
             );
-            faults.push(kind.read(params, self.found));
+            faults.push(kind.read(params, self.found).map(|fault| {
+                match (&scope.pods, self.registry.carrier) {
+                    (Some(pods), Some(carry)) => carry(ForPods { kind, params, fault, pods }),
+                    _ => fault,
+                }
+            }));
         }
         let mut parts: Vec<_> = faults.into_iter().collect::<Option<_>>()?;
         if parts.len() == 1 { parts.pop() } else { Some(Arc::new(Combined { parts, main })) }
@@ -177,6 +188,9 @@ impl Draft<'_> {
         if let Some(container) = &fault.scope.container {
             summary += &format!(", in container {}", quote(container));
         }
+        if let Some(pods) = &fault.scope.pods {
+            summary += &format!(", in the pods of {pods}");
+        }
         if let Some(Ramp { parameter, from, over, .. }) = &ramp {
             summary += &format!(", ramping `{parameter}` from {from} over {}", format_duration(*over));
         }
@@ -198,13 +212,27 @@ impl Draft<'_> {
     fn check_scope(&mut self, scope: &Scope, about: &About, node: &Node) {
         // An `in` that is not understood must never leave the fault to act on this machine.
         let Some(written) = node.entry("in").map(|entry| &entry.key_origin) else { return };
+        if let Some(pods) = scope.pods.as_ref().filter(|_| about.in_container) {
+            let obstacle = match self.registry.find(about.name).map(|kind| kind.pod_agent) {
+                Ok(PodAgent::Impossible(why)) => Some(why),
+                _ => self.registry.carrier.is_none().then_some("this build has no Kubernetes support"),
+            };
+            if let Some(why) = obstacle {
+                self.found.error(written, format!("`{}` cannot act inside a pod", about.name), why);
+            }
+            let selector = node.get("in").and_then(|scope| scope.get("pods")).unwrap_or(node);
+            self.found.accept(selector, pods.check());
+            return self.needs([pods.need()], written);
+        }
         match &scope.container {
             Some(container) if about.in_container => {
                 self.needs([Need::Container(container.clone())], written)
             }
-            _ if about.in_container => {
-                self.found.error(written, "`in` names no container", "write `in: {container: NAME}`")
-            }
+            _ if about.in_container => self.found.error(
+                written,
+                "`in` names no container and no pods",
+                "write `in: {container: NAME}` or `in: {pods: SELECTOR}`",
+            ),
             _ => self.found.error(
                 written,
                 format!("`{}` cannot act inside a container or pod", about.name),

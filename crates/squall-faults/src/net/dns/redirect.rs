@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
 use squall_core::document::OneOrMany;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Injection, Kind, Plan, Requirement, Reversal,
-    Site, Undo, UndoAction,
+    About, Active, Context, Declaration, Effect, FaultError, Injection, Kind, Plan, PodAgent, Requirement,
+    Reversal, Site, Undo, UndoAction,
 };
 use squall_core::policy::Need;
 use squall_core::words::{count, quote};
@@ -125,6 +125,9 @@ impl Kind for Override {
         example: &[("domains", "api.example.com"), ("address", "127.0.0.1")],
     };
     const REQUIRES: &'static [Requirement] = &[requirements::HOSTS_FILE];
+    const POD_AGENT: PodAgent = PodAgent::Impossible(
+        "its hosts file could not be restored if the container stopped; use the pod's `hostAliases`",
+    );
     type Target = Hosts;
     type Undo = Unmark;
 

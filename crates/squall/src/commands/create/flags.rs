@@ -53,6 +53,9 @@ pub(super) struct EntryFlags {
     /// Act inside this container, not on this machine
     #[arg(long, global = true, value_name = "NAME")]
     in_container: Option<String>,
+    /// Act inside these pods, as in '{namespace: shop, deployment: web}'; --in-container then picks their container
+    #[arg(long, global = true, value_name = "SELECTOR")]
+    in_pods: Option<String>,
     /// Begin with the kind's main parameter at this value, and move it to its own
     #[arg(long, global = true, value_name = "VALUE")]
     ramp_from: Option<String>,
@@ -66,6 +69,9 @@ impl EntryFlags {
     pub(super) fn entry(&self, params: Node) -> Node {
         let mut entry = Node::default();
         entry.set("params", params);
+        if let Some(pods) = &self.in_pods {
+            entry.set_path(&["in", "pods"], parse_flag_value(pods, &Origin::Flag("--in-pods".into())));
+        }
         for (path, flag, value) in [
             (["in", "container"], "--in-container", &self.in_container),
             (["ramp", "from"], "--ramp-from", &self.ramp_from),

@@ -1,0 +1,123 @@
+//! The fault that stands in for a kind with `in: {pods: …}`.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use squall_core::fault::{
+    Active, Context, Declaration, Fault, FaultError, ForPods, MainParameter, Plan, PodAgent, Reversal, Site,
+};
+use squall_core::pods::PodSelector;
+use squall_core::words::quote;
+
+use super::fleet::{Fleet, MOST_PODS};
+use super::sidecar::{Wanted, fetch};
+use super::visit::Mission;
+use super::wire::Tree;
+use crate::Access;
+use crate::pods::{Pod, rights_to_select, select};
+use crate::rights::{Right, require};
+
+/// An exec over a WebSocket is a `get`, and newer clusters ask for `create` as well.
+const RIGHTS: [(&str, &str); 4] =
+    [("get", "pods"), ("patch", "pods/ephemeralcontainers"), ("get", "pods/exec"), ("create", "pods/exec")];
+
+struct Carried {
+    /// Only ever asked about its parameters: it must not act on this machine.
+    fault: Arc<dyn Fault>,
+    kind: &'static str,
+    params: Tree,
+    selector: PodSelector,
+    is_privileged: bool,
+    acts_once: bool,
+}
+
+pub(super) fn carry(ForPods { kind, params, fault, pods }: ForPods) -> Arc<dyn Fault> {
+    Arc::new(Carried {
+        kind: kind.about.name,
+        params: Tree::of(params),
+        selector: pods.clone(),
+        is_privileged: kind.pod_agent == PodAgent::Privileged,
+        acts_once: kind.about.reversal == Reversal::Irreversible || fault.declaration().acts_once,
+        fault,
+    })
+}
+
+#[async_trait]
+impl Fault for Carried {
+    fn declaration(&self) -> Declaration {
+        self.fault.declaration()
+    }
+
+    fn ramps(&self) -> Option<MainParameter> {
+        self.fault.ramps()
+    }
+
+    async fn resolve(&self, site: &Site) -> Result<Plan, FaultError> {
+        let access =
+            site.resources.get::<Access>().ok_or(FaultError::Failed("it was given no cluster".to_owned()))?;
+        let image = access.grants.agent_image.clone().ok_or(FaultError::Refused(
+            "a fault in pods runs in a container of Squall's own; name its image with `--agent-image IMAGE`"
+                .to_owned(),
+        ))?;
+        let (cluster, namespace) = (access.cluster().await?, Some(self.selector.namespace.as_str()));
+        let mut rights = rights_to_select(&self.selector);
+        rights.extend(RIGHTS.map(|(verb, resource)| Right { verb, resource, namespace }));
+        require(&cluster, &rights).await?;
+
+        let mut pods = select(&cluster, &self.selector).await?;
+        pods.retain(|pod| pod.is_ready);
+        if pods.is_empty() {
+            return Err(FaultError::NoMatch(format!("found no Ready pod for {}", self.selector)));
+        }
+        if pods.len() > MOST_PODS {
+            return Err(FaultError::Failed(format!(
+                "{} pods match, and the most is {MOST_PODS}\nhelp: narrow the selector",
+                pods.len()
+            )));
+        }
+        let wanted =
+            Wanted { image, is_privileged: self.is_privileged, container: site.scope.container.clone() };
+        let found =
+            try_join_all(pods.iter().map(|pod| fetch(&cluster, pod))).await.map_err(FaultError::Failed)?;
+        let mut targets = vec![cluster.describe()];
+        for (pod, found) in pods.iter().zip(&found).filter_map(|(pod, found)| Some((pod, found.as_ref()?))) {
+            let container = wanted.target_in(found)?;
+            let through = match wanted.reusable(found, &container) {
+                Some(name) => format!("its ephemeral container {}", quote(name)),
+                None => format!(
+                    "a new{} ephemeral container, which stays as long as the pod",
+                    if self.is_privileged { ", privileged" } else { "" }
+                ),
+            };
+            targets.push(format!(
+                "container {} of pod {}, through {through}",
+                quote(&container),
+                quote(&pod.name)
+            ));
+        }
+        let mission = Mission {
+            cluster,
+            selector: self.selector.clone(),
+            wanted,
+            kind: self.kind,
+            params: self.params.clone(),
+            acts_once: self.acts_once,
+            grants: access.grants.clone(),
+        };
+        Ok(Plan {
+            target: Box::new((mission, pods)),
+            targets,
+            needs: vec![self.selector.need()],
+            claims: Vec::new(),
+        })
+    }
+
+    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let target = target.downcast::<(Mission, Vec<Pod>)>();
+        let (mission, pods) =
+            *target.map_err(|_| FaultError::Failed("it got another fault's plan".to_owned()))?;
+        Ok(Box::new(Fleet::launch(mission, pods, cx).await?))
+    }
+}

@@ -1,0 +1,10 @@
+//! `squall agent`: what runs in a pod's ephemeral container. Only Squall itself starts it.
+
+use squall_core::exit::Exit;
+
+use crate::failure::{Failure, Outcome};
+
+pub(super) async fn execute(task: &[String]) -> Outcome {
+    squall_k8s::run_agent(task, crate::kinds::registry()).await.map_err(Failure::error)?;
+    Ok(Exit::Success)
+}
