@@ -75,7 +75,7 @@ async fn live(registry: Arc<Registry>, report: &Sender<Report>) -> Result<End, F
     let mut active = None;
     let act = async {
         let active = active.insert(start(&order, &registry, &records).await?);
-        keep(active.as_mut(), order.term, steering, report).await
+        Ok::<_, FaultError>(keep(active.as_mut(), order.term, steering, report).await)
     };
     let undone = async {
         while !records.is_ended() {
@@ -142,7 +142,7 @@ async fn keep(
     term: Option<Duration>,
     steering: Receiver<Steering>,
     report: &Sender<Report>,
-) -> Result<Result<End, String>, FaultError> {
+) -> Result<End, String> {
     let (began, mut told, mut value) = (Instant::now(), None::<Instant>, None);
     while term.is_none_or(|term| began.elapsed() < term) {
         if told.is_none_or(|told| told.elapsed() >= MEASURE_EVERY) {
@@ -153,13 +153,11 @@ async fn keep(
         let wanted = steering.borrow().value;
         if let Some(wanted) = wanted.filter(|_| wanted != value) {
             value = Some(wanted);
-            if let Err(why) = active.adjust(wanted).await {
-                return Ok(Err(why));
-            }
+            active.adjust(wanted).await?;
         }
         if let Some(why) = active.observe().await {
-            return Ok(Ok(End::Lost(why)));
+            return Ok(End::Lost(why));
         }
     }
-    Ok(Err("the agent's own deadline passed".to_owned()))
+    Err("the agent's own deadline passed".to_owned())
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rand::TryRng;
+use rand::rngs::SysRng;
 use squall_core::fault::{Context, Effect, FaultError};
 use squall_core::pods::PodSelector;
 use squall_core::words::quote;
@@ -108,13 +110,13 @@ impl Visit {
         }
     }
 
-    fn order(&self, sidecar: &Sidecar) -> Order {
+    fn order(&self, id: u64, sidecar: &Sidecar) -> Order {
         let (mut ramp, now) = (self.cx.site.ramp.clone(), self.steering.borrow().value);
         // A pod that comes late joins the ramp where it is.
         ramp.iter_mut().for_each(|ramp| ramp.from = now.unwrap_or(ramp.from));
         Order {
             version: VERSION.to_owned(),
-            id: format!("{:016x}", rand::random::<u64>()),
+            id: format!("{:016x}", id),
             kind: self.mission.kind.to_owned(),
             params: self.mission.params.clone(),
             container: sidecar.target.clone(),
@@ -127,7 +129,10 @@ impl Visit {
     }
 
     async fn act(&self, sidecar: Sidecar) -> Result<Ending, FaultError> {
-        let (cluster, order) = (&self.mission.cluster, self.order(&sidecar));
+        let id = SysRng
+            .try_next_u64()
+            .map_err(|error| FaultError::Failed(format!("the system gives no random numbers: {error}")))?;
+        let (cluster, order) = (&self.mission.cluster, self.order(id, &sidecar));
         self.stay.send_modify(|stay| stay.container.clone_from(&sidecar.target));
         let undo = EndInPod { cluster: cluster.address.clone(), sidecar, id: order.id.clone() };
         let injecting = self.cx.leases.take(undo.lease(self.mission.kind)).await?;

@@ -5,7 +5,7 @@ use crate::support::{Sandbox, Signal, Tenant, number, scenario, try_signal, wait
 fn fault(kind: &str, params: &str, scope: &str, duration: &str) -> String {
     scenario(&format!(
         "faults: [{{name: f, kind: {kind}, duration: {duration}, params: {{{params}}}, in: {{{scope}}}}}]\n\
-         probes: [{{name: idle, type: exec, command: 'true'}}]\nhypotheses: [error_rate < 50%]"
+         probes: [{{name: idle, type: cmd, command: 'true'}}]\nhypotheses: [error_rate < 50%]"
     ))
 }
 
@@ -147,7 +147,8 @@ fn the_other_kinds_act_on_the_containers_own_processes_and_files() {
 
     // With the agent's whole container gone, nobody can say that the process runs again.
     let id = web.create("process pause --command sleep");
-    let agent = web.each("status.ephemeralContainerStatuses[?(@.name==\"squall-agent-1\")].containerID").remove(0);
+    let agent =
+        web.each("status.ephemeralContainerStatuses[?(@.name==\"squall-agent-1\")].containerID").remove(0);
     let agent = agent.rsplit('/').next().unwrap();
     web.inside(&format!("kill -9 $(grep -l {agent} /proc/[0-9]*/cgroup | cut -d/ -f3)"));
     sandbox.squall(&["destroy", &id]).exits(5).says("delete pod");
@@ -181,7 +182,7 @@ fn a_wrong_fault_in_pods_is_refused_offline() {
         ("net.loss", "percent: 5", "pods: {namespace: shop}", 1, "no pod is chosen"),
         ("net.loss", "percent: 5", "pods: {namespace: shop, pod: a, lables: {a: b}}", 1, "`labels`"),
         ("net.loss", "percent: 5", "pods: ", 1, "no pods"),
-        ("net.dns.override", "names: a.test, address: 127.0.0.1", web, 1, "cannot act inside a pod"),
+        ("dns.override", "names: a.test, address: 127.0.0.1", web, 1, "cannot act inside a pod"),
         ("exec", "inject: 'true', undo: 'true'", web, 1, "cannot act inside"),
     ] {
         sandbox.validate(fault(kind, params, scope, "1s"), &[]).exits(exit).says(message);
