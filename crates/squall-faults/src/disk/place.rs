@@ -155,7 +155,9 @@ impl Place {
     pub(super) fn storage(&self) -> Result<Vec<Storage>, String> {
         let (Some(container), Some(file)) = (&self.container, &self.new_file) else { return Ok(Vec::new()) };
         let found = Storage::find(container, &self.folder).unwrap_or_default();
-        (self.in_memory || !found.is_empty()).then_some(found).ok_or_else(|| {
+        // A pod's agent ends with the container, and the pod's volumes do not, even in memory.
+        let can_remove = !container.in_our_pod && (self.in_memory || !found.is_empty());
+        can_remove.then_some(found).ok_or_else(|| {
             format!(
                 "{} could not be removed if {} stopped; set `path` to a folder",
                 shown(file),

@@ -22,10 +22,6 @@ pub(super) struct Storage {
 impl Storage {
     /// The mounts that show `folder`, which is a real path in the container, and then its overlay's layer.
     pub(super) fn find(container: &Container, folder: &Path) -> Option<Vec<Self>> {
-        // A pod's agent ends with the container, and could remove nothing afterwards.
-        if container.in_our_pod {
-            return None;
-        }
         let identity = |folder: io::Result<Folder>| {
             let folder = folder.ok()?;
             fs::metadata(folder.handle()).ok().map(|found| (found.dev(), found.ino()))

@@ -109,7 +109,7 @@ fn a_hog_is_charged_to_the_container_and_ends_when_the_runner_is_killed() {
         "4s",
     );
     sandbox.run(&yaml, &web.flags()).exits(0).says("landed in 1 of 1 pod").says("container `server`");
-    let effect = &sandbox.report()["faults"][0]["effect"];
+    let effect = &sandbox.report()["faultLog"][0]["effect"];
     assert!(effect["landed"] == true && number(&effect["measured"]) > 20.0, "{effect}");
     assert!(used() - before > 400_000_000, "the container was not charged for {effect}");
     assert_eq!(web.workers(), 0);
@@ -182,7 +182,7 @@ fn a_wrong_fault_in_pods_is_refused_offline() {
         ("net.loss", "percent: 5", "pods: {namespace: shop}", 1, "no pod is chosen"),
         ("net.loss", "percent: 5", "pods: {namespace: shop, pod: a, lables: {a: b}}", 1, "`labels`"),
         ("net.loss", "percent: 5", "pods: ", 1, "no pods"),
-        ("dns.override", "names: a.test, address: 127.0.0.1", web, 1, "cannot act inside a pod"),
+        ("dns.override", "domains: a.test, address: 127.0.0.1", web, 1, "cannot act inside a pod"),
         ("exec", "inject: 'true', undo: 'true'", web, 1, "cannot act inside"),
     ] {
         sandbox.validate(fault(kind, params, scope, "1s"), &[]).exits(exit).says(message);
