@@ -23,6 +23,7 @@ rules:
   {{- include "squall.podRemoval" $ }}
   {{- if $.Values.rbac.changeWorkloads }}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, patch]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list, patch]}
   {{- end }}
   {{- if $.Values.rbac.insidePods }}
   - {apiGroups: [""], resources: [pods], verbs: [get]}

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use squall_core::fault::{FaultError, Plan, Site};
+use squall_core::fault::{FaultError, Neighbour, Plan, Site};
 use squall_core::policy::Need;
 use squall_core::words::quote;
 use squall_os::{ProcessId, plain};
@@ -23,12 +23,18 @@ pub(crate) struct Container {
     /// The container whose network it has joined, if it has none of its own.
     #[serde(default)]
     pub(crate) network_owner: Option<String>,
+    /// It is in the pod whose agent we are, so the network that we share is not the machine's.
+    #[serde(default)]
+    pub(crate) in_our_pod: bool,
 }
 
 impl Container {
     /// `None` if the fault acts on this machine.
     pub(crate) async fn of(site: &Site) -> Result<Option<Self>, FaultError> {
         let Some(wanted) = &site.scope.container else { return Ok(None) };
+        if let Some(neighbour) = site.resources.get::<Neighbour>() {
+            return Self::beside_us(wanted, neighbour).map(Some).map_err(FaultError::Failed);
+        }
         let engine = Engine::connect().await.map_err(FaultError::Failed)?;
         let found = engine.inspect(wanted).await?;
         let name = name_of(&found);
@@ -54,17 +60,31 @@ impl Container {
         }
     }
 
-    /// From what the engine shows of it, if its PID is that of a process in a cgroup that bears its id.
+    /// From what the engine shows of it, if its PID is that of a process of its own.
     pub(crate) fn proven(found: &Value) -> Option<Self> {
-        let (id, pid) = (found["Id"].as_str()?.to_owned(), pid_of(found)?);
-        let init = ProcessId::of(pid).ok()??;
-        let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
-        (id.len() == 64 && cgroups.contains(&id) && init.is_alive().ok()?).then(|| Self {
-            name: name_of(found),
-            id,
-            init,
-            network_owner: None,
-        })
+        let id = found["Id"].as_str()?.to_owned();
+        let init = process_of(&id, pid_of(found)?)?;
+        Some(Self { name: name_of(found), id, init, network_owner: None, in_our_pod: false })
+    }
+
+    /// Its first process is its oldest, which is not PID 1 in a pod that shares its PIDs.
+    fn beside_us(name: &str, Neighbour { id, joins_cgroups }: &Neighbour) -> Result<Self, String> {
+        let all =
+            procfs::process::all_processes().map_err(|error| format!("cannot list processes: {error}"))?;
+        let members = all.flatten().filter_map(|process| process_of(id, process.pid));
+        let init = members.min_by_key(|process| (process.start_time, process.pid)).ok_or_else(|| {
+            format!(
+                "the agent sees no process of container {}\n\
+                 help: it has exited, or the node's runtime does not support `targetContainerName`",
+                quote(name)
+            )
+        })?;
+        let container =
+            Self { name: name.to_owned(), id: id.clone(), init, network_owner: None, in_our_pod: true };
+        if *joins_cgroups {
+            cgroup::bring_into_sight(&container)?;
+        }
+        Ok(container)
     }
 
     /// As `of`, for a fault that needs processes to run in there.
@@ -87,11 +107,11 @@ impl Container {
         plan
     }
 
-    /// Tells its network namespace from others. `None` if it shares ours.
+    /// Tells its network namespace from others. `None` if it shares the machine's.
     pub(crate) fn network(&self) -> Result<Option<u64>, String> {
         let theirs = self.open("ns/net")?.metadata().map_err(|error| plain(&error))?.ino();
         let ours = fs::metadata("/proc/self/ns/net").map_err(|error| plain(&error))?.ino();
-        Ok((theirs != ours).then_some(theirs))
+        Ok((theirs != ours || self.in_our_pod).then_some(theirs))
     }
 
     /// The grant for the name that it really has, which `in` may not have used.
@@ -134,4 +154,11 @@ fn name_of(found: &Value) -> String {
 
 fn pid_of(found: &Value) -> Option<i32> {
     found["State"]["Pid"].as_i64().and_then(|pid| i32::try_from(pid).ok()).filter(|pid| *pid > 0)
+}
+
+/// The process with this PID, if it is in a cgroup that bears the container's id.
+fn process_of(id: &str, pid: i32) -> Option<ProcessId> {
+    let process = ProcessId::of(pid).ok()??;
+    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    (id.len() == 64 && cgroups.contains(id) && process.is_alive().ok()?).then_some(process)
 }

@@ -169,6 +169,7 @@ impl Active for Armed {
     fn effect(&self) -> Effect {
         let word = if self.listed { "listed it as armed" } else { "accepted the request" };
         Effect {
+            blocked: false,
             gave_up: None,
             ready_after: None,
             landed: true,

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod agent;
 mod cluster;
 mod kinds;
 mod mark;
@@ -11,6 +12,7 @@ mod rights;
 mod route;
 mod watch;
 
+pub use agent::{run_agent, with_pod_agent};
 pub use recover::recover;
 pub use route::Access;
 use squall_core::fault::Registry;

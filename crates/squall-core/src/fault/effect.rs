@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct Effect {
     pub landed: bool,
+    /// The system refused it, as a disruption budget does. `allowNoEffect` does not excuse that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub blocked: bool,
     pub evidence: Evidence,
     pub requested: f64,
     /// Observed, never copied from the request.
@@ -58,6 +61,7 @@ impl Effect {
         let evidence = if landed || measured > 0.0 { Evidence::Measured } else { Evidence::None };
         Self {
             landed,
+            blocked: false,
             evidence,
             requested,
             measured,

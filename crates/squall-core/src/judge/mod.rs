@@ -150,7 +150,7 @@ fn fault_log(record: &Record) -> Vec<FaultResult> {
                 Effect::none(if start.is_some() { "no measurement is on record" } else { "it never started" })
             }),
             amplification: amplification::of(record, seen),
-            allow_no_effect: fault.allow_no_effect,
+            allow_no_effect: fault.allow_no_effect && !seen.effect.is_some_and(|effect| effect.blocked),
         }
     });
     logged.collect()

@@ -123,6 +123,7 @@ impl Strategy {
         }
         let landed = !removed.is_empty() && blocked.is_empty();
         let effect = Effect::measured(landed, pods.len() as f64, removed.len() as f64, "pods", detail);
-        Ok(Aftermath::new(cluster, Effect { touched: Some(removed.len() as u64), ..effect }, acted, groups))
+        let effect = Effect { touched: Some(removed.len() as u64), blocked: !blocked.is_empty(), ..effect };
+        Ok(Aftermath::new(cluster, effect, acted, groups))
     }
 }

@@ -63,7 +63,17 @@ fn new_writes_a_valid_scenario_for_every_kind_and_never_overwrites() {
     for kind in sandbox.squall(&["faults", "--output", "json"]).exits(0).json().as_array().unwrap() {
         let made =
             sandbox.squall(&["new", "--kind", kind["kind"].as_str().unwrap(), "--beside", "chaos"]).exits(0);
-        sandbox.squall(&["validate", "--strict", "--yes", ANY_CONTAINER, made.stdout.trim()]).exits(0);
+        sandbox
+            .squall(&[
+                "validate",
+                "--strict",
+                "--yes",
+                ANY_CONTAINER,
+                "--allow-namespace=shop",
+                "--allow-node=*",
+                made.stdout.trim(),
+            ])
+            .exits(0);
     }
     sandbox.write("mine.chaos.yaml", "kept");
     sandbox.squall(&["new", "--name", "mine"]).exits(1).says("already exists");

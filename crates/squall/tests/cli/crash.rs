@@ -165,8 +165,9 @@ fn every_reversible_kind_has_a_case() {
     let world = World::new();
     for kind in world.sandbox.squall(&["faults", "--output", "json"]).exits(0).json().as_array().unwrap() {
         // These need a lab, and are killed in their own tests.
-        let needs_lab =
-            ["docker.", "net.", "dns."].iter().any(|area| kind["kind"].as_str().unwrap().starts_with(area));
+        let needs_lab = ["docker.", "net.", "dns.", "k8s."]
+            .iter()
+            .any(|area| kind["kind"].as_str().unwrap().starts_with(area));
         assert!(
             needs_lab
                 || kind["reversal"] == "irreversible"
