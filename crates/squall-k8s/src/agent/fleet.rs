@@ -159,6 +159,8 @@ fn sum_up(stays: &[(String, Stay)], joins_cgroups: bool) -> Effect {
     let mean = |of: fn(&&Effect) -> f64| effects.iter().map(of).sum::<f64>() / effects.len().max(1) as f64;
     let shown = |evidence: &Evidence| effects.iter().any(|effect| effect.evidence == *evidence);
     Effect {
+        blocked: false,
+        ready_after: None,
         landed: landings > 0 && !stays.iter().any(|(_, stay)| has_failed(stay)),
         evidence: [Evidence::Measured, Evidence::Confirmed].into_iter().find(shown).unwrap_or_default(),
         requested: mean(|effect| effect.requested),

@@ -194,6 +194,8 @@ pub(super) enum Fate {
 impl Sidecar {
     pub(super) async fn fate(&self, cluster: &Cluster) -> Result<Fate, String> {
         let pod = Pod {
+            is_live: true,
+            labels: Default::default(),
             namespace: self.namespace.clone(),
             name: self.pod.clone(),
             uid: self.uid.clone(),

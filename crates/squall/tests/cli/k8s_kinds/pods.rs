@@ -50,6 +50,7 @@ fn a_budget_blocks_and_the_floor_counts_only_ready_pods() {
     let before = tenant.kubectl("get pods -o name");
 
     sandbox.run(&kill(""), &tenant.grants()).exits(4).says("blocked").says("disruption budget");
+    sandbox.run(&format!("{}  allowNoEffect: true\n", kill("")), &tenant.grants()).exits(4).says("blocked");
     let floor = kill("strategy: delete, minAvailable: 2");
     sandbox.run(&floor, &tenant.grants()).exits(1).says("has 2 pods Ready").says("`minAvailable` is 2");
     let terminating = fault("pod-kill", "100ms", &format!("namespace: {}, pod: leaving", tenant.namespace));
