@@ -147,10 +147,11 @@ fn the_other_kinds_act_on_the_containers_own_processes_and_files() {
 
     // With the agent's whole container gone, nobody can say that the process runs again.
     let id = web.create("process pause --command sleep");
-    let agent =
-        web.each("status.ephemeralContainerStatuses[?(@.name==\"squall-agent-1\")].containerID").remove(0);
-    let agent = agent.rsplit('/').next().unwrap();
-    web.inside(&format!("kill -9 $(grep -l {agent} /proc/[0-9]*/cgroup | cut -d/ -f3)"));
+    for agent in web.each("status.ephemeralContainerStatuses[*].containerID") {
+        let agent = agent.rsplit('/').next().unwrap();
+        web.inside(&format!("kill -9 $(grep -l {agent} /proc/[0-9]*/cgroup | cut -d/ -f3)"));
+    }
+    assert!(is_stopped());
     sandbox.squall(&["destroy", &id]).exits(5).says("delete pod");
     web.tenant.kubectl("delete pods -l app=web");
     sandbox.squall(&["recover"]).exits(0);
