@@ -1,6 +1,6 @@
 //! The `k8s` probe, and the `http` probe that reaches a Service through the API server.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use squall_core::fault::{FaultError, Resources};
 use squall_core::scenario::{Check, ClusterView, HttpCheck, ReadyCheck, ServicePort, Watch};
@@ -23,9 +23,14 @@ pub(crate) async fn try_access(check: &Check, resources: &Resources) -> Result<(
     }
 }
 
-pub(super) async fn count_ready(view: &dyn Watch, check: &ReadyCheck) -> Result<(), Failure> {
+/// Keeps the first number wanted, or a fault that scales down would lower the bar that it is judged by.
+pub(super) async fn count_ready(
+    view: &dyn Watch,
+    check: &ReadyCheck,
+    first_wanted: &OnceLock<u64>,
+) -> Result<(), Failure> {
     let (ready, wanted) = view.readiness(&check.pods).await.map_err(Failure::Unhealthy)?;
-    let least = check.at_least.map_or(wanted.max(1), u64::from);
+    let least = check.at_least.map_or(*first_wanted.get_or_init(|| wanted.max(1)), u64::from);
     if ready >= least {
         Ok(())
     } else {

@@ -7,7 +7,7 @@ pub(crate) mod prometheus;
 
 use std::error::Error;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use squall_core::address::{HostPort, Upstream};
@@ -61,7 +61,7 @@ enum Prober {
     Tcp(HostPort),
     Grpc(Box<GrpcProbe>),
     Prometheus(Box<PrometheusProbe>),
-    Ready(Arc<dyn Watch>, Box<ReadyCheck>),
+    Ready(Arc<dyn Watch>, Box<ReadyCheck>, OnceLock<u64>),
     Service(Arc<dyn Watch>, ServicePort, Box<HttpCheck>),
 }
 
@@ -148,7 +148,9 @@ impl Prober {
                 api: Api::new(&check.server, redactor, setting)?,
                 check: (**check).clone(),
             })),
-            Check::Ready(check) => Self::Ready(cluster::view(&setting.resources)?, check.clone()),
+            Check::Ready(check) => {
+                Self::Ready(cluster::view(&setting.resources)?, check.clone(), OnceLock::new())
+            }
             Check::Service(service, check) => {
                 Self::Service(cluster::view(&setting.resources)?, service.clone(), check.clone())
             }
@@ -173,7 +175,7 @@ impl Prober {
             Self::Command { shell, check, mark } => run_command(shell, check, mark).await,
             Self::Grpc(probe) => probe.attempt().await,
             Self::Prometheus(probe) => probe.attempt(status).await,
-            Self::Ready(view, check) => cluster::count_ready(view.as_ref(), check).await,
+            Self::Ready(view, check, wanted) => cluster::count_ready(view.as_ref(), check, wanted).await,
             Self::Service(view, service, check) => {
                 cluster::call_service(view.as_ref(), service, check, status).await
             }

@@ -111,6 +111,11 @@ impl NodeDrain {
             let pods = select(cluster, spare)
                 .await
                 .map_err(|error| FaultError::Failed(format!("`spare`: {error}")))?;
+            if pods.is_empty() {
+                let message =
+                    format!("`spare` protects nothing: no pod matches {spare}; correct it, or leave it out");
+                return Err(FaultError::Failed(message));
+            }
             spared.extend(pods.into_iter().map(|pod| pod.uid));
         }
         let path = self

@@ -57,8 +57,15 @@ async fn live_pods(cluster: &Cluster, workload: &Workload) -> Result<Vec<Pod>, F
 
 /// A restart of such a workload would lie in wait until long after the run.
 fn obstacle(spec: &Value) -> Option<&'static str> {
-    let is_on_delete = spec["updateStrategy"]["type"] == "OnDelete";
-    (spec["paused"] == true).then_some("it is paused").or(is_on_delete.then_some("its strategy is OnDelete"))
+    let strategy = &spec["updateStrategy"];
+    if spec["paused"] == true {
+        Some("it is paused")
+    } else if strategy["type"] == "OnDelete" {
+        Some("its strategy is OnDelete")
+    } else {
+        (strategy["rollingUpdate"]["partition"].as_u64() > Some(0))
+            .then_some("its `partition` holds pods back")
+    }
 }
 
 impl Restart {

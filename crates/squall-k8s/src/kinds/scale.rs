@@ -130,6 +130,13 @@ impl Kind for Scale {
         if subject.value(&object) == u32::from(self.replicas) {
             return Err(self.nothing_to_do());
         }
+        let retention = &object["spec"]["persistentVolumeClaimRetentionPolicy"];
+        if retention["whenScaled"] == "Delete" && object["spec"]["volumeClaimTemplates"][0].is_object() {
+            return Err(FaultError::Failed(format!(
+                "{} has `whenScaled: Delete`, so scaling it would delete volume claims for good; use `k8s.pod-kill`",
+                subject.describe()
+            )));
+        }
         let description =
             format!("{} with {}", subject.describe(), count(subject.value(&object).into(), "replica"));
         let (uid, pods) = (uid_of(&object).to_owned(), object["status"]["replicas"].as_u64().unwrap_or(0));

@@ -31,7 +31,7 @@ fn probes_see_a_service_and_its_ready_pods_go_away() {
     tenant.sandbox.run(&around("true", "true", &probes), &tenant.grants()).exits(0);
     let scale_down = around("kubectl -n $NS scale deployment web --replicas 0", "true", &probes);
     tenant.sandbox.run(&scale_down, &tenant.grants()).exits(3).says("one more hypothesis failed");
-    assert!(tenant.sandbox.read("report.json").contains("0 pods Ready, expected 1"));
+    assert!(tenant.sandbox.read("report.json").contains("0 pods Ready, expected 2"));
 }
 
 #[test]

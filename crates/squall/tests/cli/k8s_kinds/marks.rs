@@ -68,6 +68,25 @@ fn a_scale_down_is_undone_however_its_run_ends_unless_someone_has_scaled_since()
 
 #[test]
 #[ignore = "needs root and the Kubernetes lab"]
+fn a_stateful_set_that_would_lose_its_claims_or_never_roll_out_is_refused_untouched() {
+    let tenant = Tenant::new();
+    tenant.apply(
+        "apiVersion: apps/v1\nkind: StatefulSet\nmetadata: {name: db}\nspec:\n  selector: {matchLabels: {app: db}}\n  \
+         updateStrategy: {rollingUpdate: {partition: 1}}\n  persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}\n  \
+         volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}]\n  \
+         template: {metadata: {labels: {app: db}}, spec: {containers: [{name: c, image: 'lab.test/busybox:1'}]}}\n",
+    );
+    for (kind, more, why) in
+        [("scale", ", replicas: 0", "delete volume claims"), ("rollout", "", "holds pods back")]
+    {
+        let yaml = fault(kind, "1s", &format!("namespace: {}, statefulSet: db{more}", tenant.namespace));
+        tenant.sandbox.run(&yaml, &tenant.grants()).exits(1).says(why);
+    }
+    assert_eq!(tenant.kubectl("get statefulset db -o 'jsonpath={.metadata.generation}'"), "1");
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
 fn a_drain_spares_what_it_should_and_takes_back_only_its_own_cordon() {
     let tenant = Tenant::alone();
     tenant.deploy("web", 1);
@@ -102,6 +121,8 @@ fn a_drain_spares_what_it_should_and_takes_back_only_its_own_cordon() {
         .run(&drain("1s", "node: lab"), &["--context", "lab", "--allow-node", "lab", "--yes"])
         .exits(2)
         .says("--allow-namespace");
+    let misspelt = drain("1s", everywhere.as_str()).replace("deployment: kept", "labels: {app: kpet}");
+    sandbox.run(&misspelt, &grants).exits(1).says("protects nothing");
     sandbox.run(&drain("2s", everywhere.as_str()), &grants).exits(0).says("not seen Ready again");
     assert_eq!(effect(sandbox)["touched"], 1);
     assert!(!is_cordoned() && !is_marked(&tenant, "node/lab"));
