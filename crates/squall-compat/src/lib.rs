@@ -6,6 +6,7 @@ mod litmus;
 mod report;
 pub mod toxiproxy;
 mod zookoo;
+mod zookoo_load_metrics;
 pub mod zookoo_metrics;
 
 pub use litmus::flags::{fallback_variable, translate_flags};

@@ -14,15 +14,18 @@ use squall_core::outline::Mode;
 use squall_core::result::RunResult;
 use squall_core::scenario::{Check, Recurrence, Scenario};
 
+pub use crate::zookoo_load_metrics::LoadMeter;
+use crate::zookoo_load_metrics::LoadMetrics;
+
 pub const CONFIG_VARIABLE: &str = "CHAOS_CONFIG_DIR";
 pub const ADDRESS_VARIABLE: &str = "METRICS_ADDR";
 
 const REMOVES_PODS: [&str; 2] = ["k8s.pod-kill", "k8s.node-drain"];
 const STATUSES: [&str; 2] = ["success", "error"];
 /// The defaults of Go's Prometheus client.
-const BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
+pub(crate) const BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 
-type Labels = Vec<(&'static str, String)>;
+pub(crate) type Labels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
     info: Family<Labels, Gauge>,
@@ -31,6 +34,7 @@ pub struct Metrics {
     duration: Family<Labels, Histogram, fn() -> Histogram>,
     pods: Family<Labels, Counter>,
     test: Family<Labels, Gauge>,
+    load: LoadMetrics,
 }
 
 impl Metrics {
@@ -42,6 +46,7 @@ impl Metrics {
             duration: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
             pods: Family::default(),
             test: Family::default(),
+            load: LoadMetrics::register(registry),
         };
         registry.register("chaos_module_info", "A scheduled scenario", new.info.clone());
         registry.register("chaos_module_runs", "Runs that have ended", new.runs.clone());
@@ -58,6 +63,7 @@ impl Metrics {
     pub fn replace(&self, old: Option<&Scenario>, new: Option<&Scenario>) {
         if let Some(old) = old {
             self.info.remove(&info_labels(old));
+            self.load.forget(old, new);
             let labels = module_labels(old);
             if new.is_none_or(|new| module_labels(new) != labels) {
                 STATUSES.iter().for_each(|status| _ = self.runs.remove(&run_labels(old, status)));
@@ -70,6 +76,10 @@ impl Metrics {
         if let Some(new) = new {
             self.info.get_or_create(&info_labels(new)).set(1);
         }
+    }
+
+    pub fn load_meter(&self, scenario: &Scenario) -> Option<LoadMeter> {
+        self.load.meter(scenario)
     }
 
     /// Counts a run. It is a success if it did what it should, whatever its verdict.
@@ -105,7 +115,7 @@ fn module_labels(scenario: &Scenario) -> Labels {
     vec![("name", scenario.outline.name.clone()), label(scenario, "kind"), label(scenario, "namespace")]
 }
 
-fn test_labels(scenario: &Scenario) -> Labels {
+pub(crate) fn test_labels(scenario: &Scenario) -> Labels {
     vec![("name", scenario.outline.name.clone()), label(scenario, "namespace")]
 }
 

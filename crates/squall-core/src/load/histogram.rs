@@ -35,6 +35,11 @@ impl Histogram {
         self.0.last().map(|(step, _)| Duration::from_micros((*step).into()))
     }
 
+    /// Each latency, rounded up, with how often it occurred.
+    pub fn bins(&self) -> impl Iterator<Item = (Duration, u64)> {
+        self.0.iter().map(|&(step, count)| (Duration::from_micros(step.into()), count))
+    }
+
     /// Counting from 1 for the quickest.
     pub(crate) fn at_rank(&self, rank: u64) -> Option<Duration> {
         let mut passed = 0;

@@ -52,6 +52,8 @@ pub struct Tally {
     pub timed_out: u64,
     /// Went out well after they were due, or never.
     pub late: u64,
+    /// Answers by the class of their status, from 1xx to 5xx. Only the built-in generator tells them.
+    pub answers: [u64; 5],
     /// Empty if the tool tells no latencies. A timeout is in it with the time waited.
     pub latencies: Histogram,
 }
@@ -62,6 +64,7 @@ impl Tally {
         self.failed += other.failed;
         self.timed_out += other.timed_out;
         self.late += other.late;
+        self.answers.iter_mut().zip(other.answers).for_each(|(own, more)| *own += more);
         self.latencies.add(&other.latencies);
     }
 

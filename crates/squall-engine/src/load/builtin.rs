@@ -168,7 +168,8 @@ impl Sender {
             due,
             latency: due.elapsed(),
             timed_out: outcome.is_none(),
-            failure: outcome.map_or_else(|| Some(timed_out()), Result::err),
+            status: outcome.as_ref().and_then(|made| made.as_ref().ok().copied()),
+            failure: outcome.map_or_else(|| Some(timed_out()), |made| call.failure(made)),
             is_late: began.saturating_duration_since(due) > LATE,
         };
         self.feed.report(Entry::Request(finished)).await;

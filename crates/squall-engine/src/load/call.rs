@@ -11,6 +11,9 @@ use squall_os::{http as web, tls};
 use squall_proxy::{Callee, Line};
 use url::Position;
 
+/// The answer's status, or why there is none.
+type Made = Result<u16, Cow<'static, str>>;
+
 pub(super) struct Call {
     request: LoadRequest,
     method: Method,
@@ -75,11 +78,7 @@ impl Call {
     }
 
     /// `idle` holds the callee's spare lines. The last one used is the first to be used again, so that few stay open.
-    pub(super) async fn make(
-        &self,
-        callee: &Callee,
-        idle: &RefCell<Vec<Line>>,
-    ) -> Result<(), Cow<'static, str>> {
+    pub(super) async fn make(&self, callee: &Callee, idle: &RefCell<Vec<Line>>) -> Made {
         let spare = std::iter::from_fn(|| idle.borrow_mut().pop()).find(Line::is_open);
         let line = match spare {
             Some(line) => line,
@@ -87,6 +86,13 @@ impl Call {
         };
         let (status, line) = line.call(&self.bytes, &self.method).await?;
         idle.borrow_mut().extend(line);
-        if self.request.accepts(status) { Ok(()) } else { Err(format!("status {status}").into()) }
+        Ok(status)
+    }
+
+    pub(super) fn failure(&self, made: Made) -> Option<Cow<'static, str>> {
+        match made {
+            Ok(status) => (!self.request.accepts(status)).then(|| format!("status {status}").into()),
+            Err(reason) => Some(reason),
+        }
     }
 }

@@ -100,6 +100,7 @@ pub(crate) struct Finished {
     /// Why it failed, in words that many requests may share.
     pub(crate) failure: Option<Cow<'static, str>>,
     pub(crate) timed_out: bool,
+    pub(crate) status: Option<u16>,
     /// It went out well after it was due, or never.
     pub(crate) is_late: bool,
 }

@@ -190,4 +190,8 @@ fn count(request: &Finished, tally: &mut Tally) {
     tally.timed_out += u64::from(request.timed_out);
     tally.late += u64::from(request.is_late);
     tally.latencies.record(request.latency);
+    let class = request.status.and_then(|status| usize::from(status / 100).checked_sub(1));
+    if let Some(answers) = class.and_then(|class| tally.answers.get_mut(class)) {
+        *answers += 1;
+    }
 }

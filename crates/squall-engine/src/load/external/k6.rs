@@ -174,6 +174,7 @@ impl Requests<'_> {
             latency,
             failure,
             timed_out: has_failed && error_code.is_some_and(|code| TIMEOUT_CODES.contains(&code.as_str())),
+            status: None,
             is_late: false,
         })
     }

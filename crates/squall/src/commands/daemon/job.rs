@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use squall_compat::zookoo_metrics::LoadMeter;
 use squall_core::diagnostic::Source;
 use squall_core::event::{Event, Outcome as Ending, Sink, What};
 use squall_core::exit::Exit;
@@ -119,11 +120,11 @@ pub(super) struct Workshop {
 }
 
 impl Workshop {
-    pub(super) async fn attempt(&self, job: &Job) -> Attempt {
-        self.try_run(job).await.unwrap_or_else(Attempt::NotStarted)
+    pub(super) async fn attempt(&self, job: &Job, meter: Option<LoadMeter>) -> Attempt {
+        self.try_run(job, meter).await.unwrap_or_else(Attempt::NotStarted)
     }
 
-    async fn try_run(&self, job: &Job) -> Outcome<Attempt> {
+    async fn try_run(&self, job: &Job, meter: Option<LoadMeter>) -> Outcome<Attempt> {
         let loaded = Loaded {
             scenario: job.scenario.clone(),
             source: Rc::new(Source { name: job.file.clone(), text: String::new() }),
@@ -138,7 +139,7 @@ impl Workshop {
         }
         runner::tidy(&self.store).await?;
         self.unless_interrupted(runner::admit(&self.store, &loaded, &self.grants)).await?;
-        let result = self.runner.run(&loaded, None, &mut Announcer { job, log: &self.log }).await?;
+        let result = self.runner.run(&loaded, None, &mut Announcer { job, log: &self.log, meter }).await?;
         result.left_behind.iter().for_each(|left| output::left_behind(&result.run_id, left));
         Ok(Attempt::Ran(Box::new(result)))
     }
@@ -155,10 +156,14 @@ impl Workshop {
 struct Announcer<'a> {
     job: &'a Job,
     log: &'a Log,
+    meter: Option<LoadMeter>,
 }
 
 impl Sink for Announcer<'_> {
     fn event(&mut self, event: &Event) {
+        if let Some(meter) = &self.meter {
+            meter.follow(&event.what);
+        }
         match &event.what {
             What::RunStarted(start) => {
                 self.log.info("runStarted", self.job.fields(json!({ "runId": start.run_id })))

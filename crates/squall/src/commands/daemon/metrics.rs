@@ -93,6 +93,10 @@ impl Metrics {
         }
     }
 
+    pub(super) fn load_meter(&self, job: &Job) -> Option<zookoo_metrics::LoadMeter> {
+        self.compatible.load_meter(&job.scenario)
+    }
+
     pub(super) fn set_next(&self, job: &Job, next: Option<Timestamp>) {
         match next {
             Some(next) => _ = self.own.next_run.get_or_create(&named(job)).set(next.as_second()),

@@ -197,9 +197,10 @@ impl Scheduler {
             } else {
                 self.running.insert(name);
                 let (workshop, runtime, started) = (self.workshop.clone(), Handle::current(), Instant::now());
+                let meter = self.metrics.load_meter(&job);
                 // A thread each, so that a run that waits for the journal holds up no other's rollback.
                 self.runs.spawn_blocking(move || {
-                    let attempt = runtime.block_on(workshop.attempt(&job));
+                    let attempt = runtime.block_on(workshop.attempt(&job, meter));
                     Finished { job, attempt, took: started.elapsed() }
                 });
             }

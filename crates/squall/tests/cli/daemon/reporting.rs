@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Daemon, quick};
-use crate::support::{Reply, Sandbox, Server, Signal, get, wait_until};
+use super::{Daemon, job, quick};
+use crate::support::{Reply, Sandbox, Server, Signal, free_address, get, wait_until};
 
 #[test]
 fn metrics_tell_of_schedules_runs_and_closing_queries() {
@@ -45,6 +45,35 @@ fn metrics_tell_of_schedules_runs_and_closing_queries() {
         !page.contains("chaos_test_success{name=\"plain\"") && !page.contains("chaos_pods_affected_total{")
     );
     assert_eq!(["/healthz", "/other"].map(|path| get(&daemon.address, path)), [Some(200), Some(404)]);
+}
+
+#[test]
+fn metrics_follow_a_load_while_it_runs() {
+    let (sandbox, server) = (Sandbox::new(), Server::new(|_| Reply::Status(503, String::new())));
+    let loaded = |name: &str, duration: &str, address: &str| {
+        let load = format!(
+            "load: {{rate: 20, timeout: 30s, requests: [{{url: 'http://{address}/cart?token=open-sesame'}}]}}\n"
+        );
+        job(name, "every: 1h", duration) + &load
+    };
+    let (open, closed) = (server.address.to_string(), free_address());
+    let daemon = Daemon::of(&sandbox, &[loaded("long", "2m", &open), loaded("short", "500ms", &closed)], &[]);
+    let labels = |name: &str, address: &str| {
+        format!(r#"name="{name}",namespace="",method="GET",url="http://{address}/cart""#)
+    };
+    let (long, short) = (labels("long", &open), labels("short", &closed));
+    let requests = |labels: &str, status: &str| {
+        daemon.metric(&format!(r#"chaos_load_requests_total{{{labels},status="{status}"}}"#))
+    };
+    daemon.wait_for(2, "faultStarted", &[]);
+    daemon.wait_for(1, "runEnded", &[]);
+    wait_until("answers are counted", || requests(&long, "5xx") > 0.0);
+    assert_eq!([requests(&long, "2xx"), requests(&long, "error"), requests(&short, "5xx")], [0.0; 3]);
+    let timed = daemon.metric(&format!("chaos_load_request_duration_seconds_count{{{short}}}"));
+    assert!(timed > 0.0 && timed == requests(&short, "error"), "{}", daemon.metrics());
+    let active = [long, short].map(|labels| daemon.metric(&format!("chaos_loading_http_active{{{labels}}}")));
+    assert_eq!(active, [1.0, 0.0]);
+    assert!(!daemon.metrics().contains("open-sesame"));
 }
 
 #[test]
