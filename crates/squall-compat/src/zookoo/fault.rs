@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use squall_core::diagnostic::Diagnostics;
-use squall_core::document::{Node, decode};
+use squall_core::document::Node;
 
 use super::Kind;
 use super::keys::{Fields, Map};
@@ -78,18 +78,12 @@ fn drain(scenario: Map, namespace: &Node, found: &mut Diagnostics) -> Fields {
         scenario.map("specs", &["strategy", "nodeSelector", "readinessTimeout", "minReady"], found)
     {
         specs.choice("strategy", &["evict", "delete"], found);
-        specs.positive("readinessTimeout", found);
-        if specs.get("minReady").and_then(|least| decode::<u32>(least, found)).is_some_and(|least| least > 0)
-        {
-            let message = "`minReady` is not honoured: all the nodes lose their pods at once";
-            found.warn(
-                specs.origin_of("minReady"),
-                message,
-                "keep pods available with a PodDisruptionBudget and `strategy: evict`",
-            );
+        if let Some(limit) = specs.positive("readinessTimeout", found) {
+            params = params.duration("readyTimeout", limit);
         }
         params = params
             .copy("strategy", specs.get("strategy"))
+            .copy("minReady", specs.get("minReady"))
             .copy("nodeLabels", specs.labels("nodeSelector", found));
     }
     let guard = scenario.map("guard", &["matchers"], found).filter(|guard| guard.get("matchers").is_some());

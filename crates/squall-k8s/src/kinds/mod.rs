@@ -3,6 +3,7 @@
 mod aftermath;
 mod container_kill;
 mod draw;
+mod floor;
 mod node_drain;
 mod pod_kill;
 mod removal;

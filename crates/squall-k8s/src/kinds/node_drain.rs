@@ -1,6 +1,7 @@
 //! `k8s.node-drain`: nodes that lose their pods, as for maintenance.
 
 use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -12,9 +13,11 @@ use squall_core::fault::{
 };
 use squall_core::pods::{Labels, ObjectName, PodSelector};
 use squall_core::policy::Need;
+use squall_core::units::Dur;
 use squall_core::words::{count, quote};
 
 use super::aftermath::Group;
+use super::floor::Floor;
 use super::removal::Strategy;
 use super::{listed, plan_in};
 use crate::cluster::Cluster;
@@ -22,6 +25,8 @@ use crate::mark::{Marked, Subject, uid_of};
 use crate::pods::{Pod, rights_to_select, select};
 use crate::rights::{Right, require};
 use crate::route::{CLUSTER, cluster_of};
+
+const READY_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -38,11 +43,16 @@ pub(crate) struct NodeDrain {
     cordon: Option<bool>,
     /// Only `evict` obeys disruption budgets, and `force-delete` gives no grace period. Default: evict.
     strategy: Option<Strategy>,
+    /// Take one node at a time, and go on only when `namespace` has this many Ready pods. Default: 0, which takes all at once.
+    min_ready: Option<u32>,
+    /// How long to wait for `minReady` before the remaining nodes are given up. Default: 5m.
+    ready_timeout: Option<Dur>,
 }
 
 pub(crate) struct Drain {
     nodes: Vec<Node>,
-    pods: Vec<Pod>,
+    /// Those of each node that has any.
+    turns: Vec<Vec<Pod>>,
 }
 
 struct Node {
@@ -61,6 +71,14 @@ fn belongs_to_its_node(pod: &Value) -> bool {
 impl NodeDrain {
     fn cordons(&self) -> bool {
         self.cordon.unwrap_or(true)
+    }
+
+    fn floor(&self) -> Option<Floor<'_>> {
+        Some(Floor {
+            namespace: self.namespace.as_ref()?,
+            least: self.min_ready.filter(|least| *least > 0)? as usize,
+            limit: self.ready_timeout.map_or(READY_TIMEOUT, |limit| limit.0),
+        })
     }
 
     fn describe_nodes(&self) -> String {
@@ -104,7 +122,7 @@ impl NodeDrain {
         Ok(nodes)
     }
 
-    async fn pods(&self, cluster: &Cluster, nodes: &[Node]) -> Result<Vec<Pod>, FaultError> {
+    async fn turns(&self, cluster: &Cluster, nodes: &[Node]) -> Result<Vec<Vec<Pod>>, FaultError> {
         let mut spared = HashSet::new();
         if let Some(spare) = &self.spare {
             // A misspelt guard is an error, which `allowNoEffect` must not excuse.
@@ -127,21 +145,22 @@ impl NodeDrain {
                 pod.is_live && !belongs_to_its_node(object) && !pod.is_own() && !spared.contains(&pod.uid)
             })
         };
-        let mut pods = Vec::new();
+        let mut turns = Vec::new();
         for node in nodes {
-            pods.extend(
+            turns.push(
                 cluster
                     .list(&path, &[("fieldSelector", &format!("spec.nodeName={}", node.name))], movable)
                     .await?,
             );
         }
-        if pods.is_empty() {
+        turns.retain(|pods| !pods.is_empty());
+        if turns.is_empty() {
             return Err(FaultError::NoMatch(format!(
                 "there is no pod to remove from {}",
                 self.describe_nodes()
             )));
         }
-        Ok(pods)
+        Ok(turns)
     }
 }
 
@@ -173,7 +192,9 @@ impl Kind for NodeDrain {
         };
         let spare =
             self.spare.iter().flat_map(PodSelector::check).map(|problem| Problem { key: "spare", ..problem });
-        nodes.into_iter().chain(spare).collect()
+        let floor = (self.min_ready > Some(0) && self.namespace.is_none())
+            .then(|| Problem::new("minReady", "it counts the pods of one namespace", "add `namespace`"));
+        nodes.into_iter().chain(spare).chain(floor).collect()
     }
 
     fn declare(&self) -> Declaration {
@@ -200,7 +221,8 @@ impl Kind for NodeDrain {
         let cordoned = if self.cordons() { nodes.as_slice() } else { &[] };
         cordoned.iter().try_for_each(|node| node.is_free.clone())?;
         let claims = cordoned.iter().map(|node| Subject::claim(&node.uid)).collect();
-        let pods = self.pods(&cluster, &nodes).await?;
+        let turns = self.turns(&cluster, &nodes).await?;
+        let pods = turns.concat();
         let namespaces: BTreeSet<&str> = pods.iter().map(|pod| pod.namespace.as_str()).collect();
         let rights: Vec<_> =
             namespaces.iter().map(|name| self.strategy.unwrap_or_default().right(name)).collect();
@@ -215,7 +237,7 @@ impl Kind for NodeDrain {
             listed(namespaces.into_iter()),
             listed(nodes.iter().map(|node| node.name.as_str()))
         );
-        Ok(Plan { needs, claims, ..plan_in(cluster, Drain { nodes, pods }, &description) })
+        Ok(Plan { needs, claims, ..plan_in(cluster, Drain { nodes, turns }, &description) })
     }
 
     async fn start(
@@ -223,14 +245,18 @@ impl Kind for NodeDrain {
         (cluster, drain): Self::Target,
         cx: &Context,
     ) -> Result<Box<dyn Active>, FaultError> {
-        let (groups, mut cordons) = (Group::around(&cluster, &drain.pods).await?, Vec::new());
+        let (pods, strategy) = (drain.turns.concat(), self.strategy.unwrap_or_default());
+        let (groups, mut cordons) = (Group::around(&cluster, &pods).await?, Vec::new());
         // All of them first, or pods would move to a node that is about to be drained.
         if self.cordons() {
             for Node { name, uid, .. } in drain.nodes {
                 cordons.extend(Subject::Node(name).set(&cluster, &uid, 1, cx).await?);
             }
         }
-        let removal = self.strategy.unwrap_or_default().remove(cluster, &drain.pods, groups).await?;
+        let removal = match self.floor() {
+            Some(floor) => strategy.remove_in_turns(cluster, &drain.turns, &floor, groups).await?,
+            None => strategy.remove(cluster, &pods, groups).await?,
+        };
         Ok(Box::new(removal.holding(cordons)))
     }
 }

@@ -10,6 +10,7 @@ use squall_core::words::{count, printable};
 use tokio::time::{Instant, sleep};
 
 use super::aftermath::{Aftermath, Group};
+use super::floor::Floor;
 use super::{LOOK_EVERY, listed};
 use crate::cluster::{ApiError, Cluster};
 use crate::pods::Pod;
@@ -33,6 +34,9 @@ enum Fate {
     AlreadyGone,
     Blocked(String),
 }
+
+/// In the order of the pods.
+type Fates = Vec<Result<Fate, String>>;
 
 impl Strategy {
     pub(super) fn verb(self) -> &'static str {
@@ -83,16 +87,57 @@ impl Strategy {
         Err("the cluster accepted the request, but the pod stays".to_owned())
     }
 
-    /// Tries every pod, whatever becomes of the others. It has landed if some were removed and none was blocked.
+    async fn try_each(self, cluster: &Cluster, pods: &[Pod]) -> Fates {
+        let removals: Vec<_> = pods.iter().map(|pod| self.remove_one(cluster, pod)).collect();
+        stream::iter(removals).buffered(AT_ONCE).collect().await
+    }
+
+    /// Tries every pod, whatever becomes of the others.
     pub(super) async fn remove(
         self,
         cluster: Cluster,
         pods: &[Pod],
+        groups: Vec<Group>,
+    ) -> Result<Aftermath, FaultError> {
+        let (acted, fates) = (Instant::now(), self.try_each(&cluster, pods).await);
+        self.conclude(cluster, pods, fates, acted, groups)
+    }
+
+    /// Between turns it waits for the floor. After a turn that goes wrong, the remaining pods are blocked.
+    pub(super) async fn remove_in_turns(
+        self,
+        cluster: Cluster,
+        turns: &[Vec<Pod>],
+        floor: &Floor<'_>,
+        groups: Vec<Group>,
+    ) -> Result<Aftermath, FaultError> {
+        let (acted, mut fates, mut way) = (Instant::now(), Fates::new(), Ok(()));
+        for pods in turns {
+            if way.is_ok() && !fates.is_empty() {
+                way = if fates.iter().all(|fate| matches!(fate, Ok(Fate::Removed | Fate::AlreadyGone))) {
+                    floor.wait(&cluster).await
+                } else {
+                    Err("an earlier node kept some of its pods".to_owned())
+                };
+            }
+            match &way {
+                Ok(()) => fates.extend(self.try_each(&cluster, pods).await),
+                Err(why) => fates.extend(pods.iter().map(|_| Ok(Fate::Blocked(why.clone())))),
+            }
+        }
+        self.conclude(cluster, &turns.concat(), fates, acted, groups)
+    }
+
+    /// It has landed if some pods were removed and none was blocked.
+    fn conclude(
+        self,
+        cluster: Cluster,
+        pods: &[Pod],
+        fates: Fates,
+        acted: Instant,
         mut groups: Vec<Group>,
     ) -> Result<Aftermath, FaultError> {
-        let (acted, verb) = (Instant::now(), self.verb());
-        let removals: Vec<_> = pods.iter().map(|pod| self.remove_one(&cluster, pod)).collect();
-        let fates: Vec<_> = stream::iter(removals).buffered(AT_ONCE).collect().await;
+        let verb = self.verb();
         let (mut removed, mut gone, mut blocked, mut failed) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (name, fate) in pods.iter().map(|pod| pod.name.as_str()).zip(fates) {

@@ -209,8 +209,8 @@ fn a_drain_keeps_to_its_namespace_without_a_cordon_and_a_gorilla_takes_every_pod
     for (kind, scenario, params) in [
         (
             "NodeDrain",
-            "specs: {nodeSelector: {pool: a}}, guard: {matchers: {podName: db}}",
-            json!({"namespace": "shop", "cordon": false, "nodeLabels": {"pool": "a"}, "spare": {"namespace": "shop", "pod": "db"}}),
+            "specs: {nodeSelector: {pool: a}, minReady: 2, readinessTimeout: 1m}, guard: {matchers: {podName: db}}",
+            json!({"namespace": "shop", "cordon": false, "minReady": 2, "readyTimeout": "60s", "nodeLabels": {"pool": "a"}, "spare": {"namespace": "shop", "pod": "db"}}),
         ),
         (
             "GorillaKill",

@@ -25,6 +25,7 @@ fn effect(sandbox: &Sandbox) -> Value {
 fn wrong_parameters_and_missing_grants_are_refused_offline() {
     for (kind, params, exit, message) in [
         ("pod-kill", "namespace: shop", 1, "no pod is chosen"),
+        ("node-drain", "node: a, minReady: 1", 1, "add `namespace`"),
         ("pod-kill", "namespace: shop, pod: a, count: 0", 1, "is not a count"),
         ("pod-kill", "namespace: shop, pod: a, count: 101%", 1, "is not a count"),
         ("pod-kill", "namespace: shop, pod: a, strategy: evcit", 1, "evict"),

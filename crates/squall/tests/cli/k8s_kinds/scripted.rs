@@ -34,7 +34,7 @@ fn sandbox() -> Sandbox {
     sandbox.with_env("KUBECONFIG", path.to_str().unwrap())
 }
 
-/// Eight Ready pods, `p0` to `p7`. One that is asked to go is gone, and the answer is `status`.
+/// Eight Ready pods, `p0` to `p7`, each on a node of its name. One that is asked to go is gone, and the answer is `status`.
 fn with_pods(status: u16) -> (Sandbox, Server) {
     let names = Mutex::new((0..8).map(|number| format!("p{number}")).collect::<BTreeSet<_>>());
     let server = Server::new(move |request| {
@@ -42,11 +42,15 @@ fn with_pods(status: u16) -> (Sandbox, Server) {
         if request.path.contains("accessreviews") {
             return answer(&json!({"status": {"allowed": true}}));
         }
+        if request.path.contains("/nodes") {
+            let node = |name: &String| json!({"metadata": {"name": name, "uid": name}});
+            return answer(&json!({"items": names.iter().map(node).collect::<Vec<_>>()}));
+        }
         if !request.head.starts_with("get") {
             names.retain(|name| !request.path.contains(name));
             return if status == 200 { answer(&json!({})) } else { refusal(status) };
         }
-        let fits = |name: &&String| request.path.contains("labelSelector") || request.path.contains(*name);
+        let fits = |name: &&String| !request.path.contains("fieldSelector") || request.path.contains(*name);
         let pod = |name: &String| {
             json!({
                 "metadata": {"namespace": "shop", "name": name, "uid": format!("uid-{name}")},
@@ -92,6 +96,23 @@ fn a_pod_that_had_already_gone_is_no_kill() {
         let (sandbox, _server) = with_pods(status);
         sandbox.run(&kill("count: 1"), &GRANTS).exits(4).says("had already gone");
         assert_eq!(effect(&sandbox)["touched"], 0);
+    }
+}
+
+#[test]
+fn a_drain_with_a_floor_takes_one_node_at_a_time_and_stops_below_it() {
+    for (least, exit, touched, said) in
+        [(1, 0, 8, "8 of 8 pods removed"), (6, 4, 3, "`minReady` of 6 was not met within 50ms: 5 pods Ready")]
+    {
+        let (sandbox, _server) = with_pods(200);
+        let params = format!("namespace: shop, cordon: false, minReady: {least}, readyTimeout: 50ms");
+        let grants = [&GRANTS[..], &["--allow-node", "p*"]].concat();
+        sandbox.run(&fault("node-drain", "10ms", &params), &grants).exits(exit);
+        let effect = effect(&sandbox);
+        assert!(
+            effect["touched"] == touched && effect["detail"].as_str().unwrap().contains(said),
+            "{effect}"
+        );
     }
 }
 
