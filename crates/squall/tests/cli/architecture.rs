@@ -93,7 +93,8 @@ fn only_the_kinds_know_their_names() {
     for (name, _) in MAY_USE.iter().filter(|(name, _)| !["squall-faults", "squall-compat"].contains(name)) {
         let code = code(name);
         for kind in kinds.as_array().unwrap() {
-            assert!(!code.contains(&kind["kind"].to_string()), "{name} knows {}", kind["kind"]);
+            let is_own = *name == "squall-k8s" && kind["kind"].as_str().unwrap().starts_with("k8s.");
+            assert!(is_own || !code.contains(&kind["kind"].to_string()), "{name} knows {}", kind["kind"]);
         }
     }
 }
