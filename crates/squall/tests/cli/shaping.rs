@@ -135,7 +135,9 @@ fn nothing_is_left_of_a_killed_fault_or_one_whose_device_is_taken() {
     let id = create(&here, fault);
     here.sh("ip link delete $(ip -brief link | grep -o -m1 '^squall[0-9a-f]*')");
     wait_until("the rest is removed", || state(&here) == before);
-    assert!(here.status(&id).to_string().contains("someone else removed its queue"));
+    wait_until("the reason is on record", || {
+        here.status(&id).to_string().contains("someone else removed its queue")
+    });
 }
 
 #[test]
