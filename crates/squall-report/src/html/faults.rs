@@ -6,7 +6,7 @@ use squall_core::words::number;
 
 use crate::wording::{Standing, moment, shorten};
 
-const LONGEST_SYMBOL: usize = 4;
+const LONGEST_SYMBOL: usize = 3;
 const PARAMETER_WIDTH: usize = 120;
 
 pub(super) struct FaultCard<'a> {
@@ -41,7 +41,8 @@ impl<'a> FaultCard<'a> {
 
     /// A unit such as `requests` is named once, apart from the amounts, which may be singular.
     pub(super) fn unit_in_words(&self) -> Option<&str> {
-        Some(self.fault.effect.unit.as_str()).filter(|unit| unit.chars().count() > LONGEST_SYMBOL)
+        Some(self.fault.effect.unit.as_str())
+            .filter(|unit| unit.chars().take_while(char::is_ascii_alphabetic).count() > LONGEST_SYMBOL)
     }
 
     /// A figure that Squall was only told must not be called measured.
