@@ -4,6 +4,7 @@
 
 mod litmus;
 mod report;
+pub mod stream;
 pub mod toxiproxy;
 mod zookoo;
 mod zookoo_load_metrics;

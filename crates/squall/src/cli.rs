@@ -6,8 +6,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use squall_core::exit::Exit;
 
 use crate::commands::{
-    compare, completions, create, demo, destroy, diagnose, doctor, faults, new, prepare, report, run, status,
-    toxiproxy, validate,
+    compare, completions, create, demo, destroy, diagnose, doctor, faults, hub, init, mcp, new, prepare,
+    report, run, serve, status, stream, toxiproxy, validate,
 };
 use crate::output::Format;
 
@@ -37,6 +37,9 @@ pub(crate) enum Command {
     /// Write a scenario to start from
     #[command(after_help = "Example:\n  squall new --kind http.timeout --name slow-database")]
     New(new::Args),
+    /// Find and import ready-made scenarios
+    #[command(after_help = "Example:\n  squall hub search database\n  squall hub import slow-database")]
+    Hub(hub::Args),
     /// List the fault kinds, or describe one
     #[command(after_help = "Example:\n  squall faults http.latency")]
     Faults(faults::Args),
@@ -88,6 +91,18 @@ pub(crate) enum Command {
     /// Explain a report in plain words: what broke, and what usually helps
     #[command(after_help = "Example:\n  squall diagnose report.json")]
     Diagnose(diagnose::Args),
+    /// Make, check, replay and receive event streams
+    #[command(after_help = "Example:\n  squall stream validate run.ndjson")]
+    Stream(stream::Args),
+    /// Show runs and active faults on a web page, and take in runs from elsewhere
+    #[command(after_help = "Example:\n  squall serve --listen 127.0.0.1:7070")]
+    Serve(serve::Args),
+    /// Let an AI agent drive Squall, over the Model Context Protocol
+    #[command(after_help = "Example:\n  SQUALL_MCP_ALLOW=allow-commands squall mcp serve")]
+    Mcp(mcp::Args),
+    /// Add Squall's MCP server to an editor's settings
+    #[command(after_help = "Example:\n  squall init --editor claude-code")]
+    Init(init::Args),
     /// Write a scenario in a form that something else runs
     #[command(subcommand, after_help = crate::commands::export::EXAMPLE)]
     Export(crate::commands::export::What),

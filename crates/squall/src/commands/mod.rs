@@ -13,12 +13,17 @@ mod dry_run;
 pub(crate) mod export;
 pub(crate) mod faults;
 mod halt;
+pub(crate) mod hub;
+pub(crate) mod init;
+pub(crate) mod mcp;
 pub(crate) mod new;
 pub(crate) mod prepare;
 pub(crate) mod report;
 mod roundup;
 pub(crate) mod run;
+pub(crate) mod serve;
 pub(crate) mod status;
+pub(crate) mod stream;
 mod tls_flags;
 pub(crate) mod toxiproxy;
 pub(crate) mod validate;
@@ -50,6 +55,11 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Compare(args) => compare::execute(&args, output),
         Command::Diagnose(args) => diagnose::execute(&args, output),
         Command::Export(what) => export::execute(&what, output),
+        Command::Hub(args) => block_on(hub::execute(args, output)),
+        Command::Init(args) => block_on(init::execute(args, output)),
+        Command::Mcp(args) => block_on(mcp::execute(args, output)),
+        Command::Serve(args) => block_on(serve::execute(args, output)),
+        Command::Stream(args) => block_on(stream::execute(args, output)),
         Command::Toxiproxy(args) => block_on(toxiproxy::execute(args, output)),
         Command::Doctor(args) => block_on(doctor::execute(&args, output)),
         Command::Hold => block_on(crate::detached::hold()),

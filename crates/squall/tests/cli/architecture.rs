@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::support::{Sandbox, repository};
 
 /// Each library crate, with the only ones of ours that it may depend on.
-const MAY_USE: [(&str, &[&str]); 10] = [
+const MAY_USE: [(&str, &[&str]); 11] = [
     ("squall-core", &[]),
     ("squall-os", &[]),
     ("squall-proxy", &[]),
@@ -15,6 +15,7 @@ const MAY_USE: [(&str, &[&str]); 10] = [
     ("squall-journal", &["squall-core", "squall-os"]),
     ("squall-k8s", &["squall-core", "squall-os"]),
     ("squall-report", &["squall-core"]),
+    ("squall-stream", &["squall-compat", "squall-core", "squall-journal", "squall-os", "squall-report"]),
     ("squall-engine", &["squall-core", "squall-os", "squall-proxy"]),
     ("squall-faults", &["squall-core", "squall-os", "squall-proxy"]),
 ];

@@ -1,0 +1,1 @@
+//! The stream of one run, and the sinks that it goes to.

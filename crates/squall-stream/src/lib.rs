@@ -1,0 +1,8 @@
+//! A run as a stream of events: its format, the sinks that carry it away, and the server that shows it.
+//!
+//! Nothing here can change a verdict, or delay a rollback.
+//! This crate is internal to the `squall` binary and offers no stable Rust API.
+
+pub mod envelope;
+pub mod feed;
+pub mod server;

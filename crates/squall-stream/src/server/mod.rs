@@ -1,0 +1,1 @@
+//! The read API, ingest and the web page.

@@ -1,0 +1,11 @@
+//! `squall init`.
+
+use crate::failure::{Failure, Outcome};
+use crate::output::Output;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {}
+
+pub(crate) async fn execute(_: Args, _: Output) -> Outcome {
+    Err(Failure::error("`init` is not built yet"))
+}
