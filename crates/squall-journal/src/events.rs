@@ -35,10 +35,18 @@ impl Journal {
     }
 
     pub fn events(&self, run: RunKey) -> Result<Vec<Event>> {
+        self.events_after(run, 0, u32::MAX)
+    }
+
+    /// At most `most` events, after the first `seen`.
+    pub fn events_after(&self, run: RunKey, seen: u32, most: u32) -> Result<Vec<Event>> {
         self.read(|db| {
-            let mut query = db.prepare("SELECT event FROM events WHERE run = ? ORDER BY seq")?;
+            let mut query =
+                db.prepare("SELECT event FROM events WHERE run = ? AND seq >= ? ORDER BY seq LIMIT ?")?;
             query
-                .query_and_then([run.0], |row| Ok(serde_json::from_str(&row.get::<_, String>(0)?)?))?
+                .query_and_then(params![run.0, seen, most], |row| {
+                    Ok(serde_json::from_str(&row.get::<_, String>(0)?)?)
+                })?
                 .collect()
         })
     }

@@ -9,6 +9,7 @@ mod compare;
 mod diagnose;
 mod html;
 mod junit;
+pub mod live;
 mod markdown;
 mod progress;
 mod recorded;
@@ -18,7 +19,7 @@ mod wording;
 
 pub use compare::{Comparison, Row, Thresholds, compare};
 pub use diagnose::{Nature, diagnose};
-pub use html::html;
+pub use html::{STYLE, html, live_html, report_html};
 pub use junit::{JunitRun, junit};
 pub use markdown::{comparison_markdown, markdown};
 pub use progress::Progress;

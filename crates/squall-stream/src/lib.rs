@@ -5,4 +5,5 @@
 
 pub mod envelope;
 pub mod feed;
+pub mod runs;
 pub mod server;

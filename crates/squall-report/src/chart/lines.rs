@@ -8,6 +8,7 @@ use squall_core::result::{LoadPoint, LoadResult, MetricSeries, RunResult};
 use super::axis::{TimeAxis, ValueAxis, compact, latency_label};
 use super::series::PATH_WIDTH;
 use super::timeline::{Backdrop, Timeline};
+use crate::live::Point;
 use crate::wording::shorten;
 
 const PANEL_GAP: u32 = 34;
@@ -58,7 +59,34 @@ struct PanelPlan {
     lines: Vec<Line>,
 }
 
+impl PanelPlan {
+    fn of_traffic(latency: Vec<Line>, answered: Vec<Line>, errors: Vec<Line>) -> [Self; 3] {
+        let share = |share| format!("{}%", compact(share));
+        [
+            Self { name: "latency", height: TALL, label: latency_label, lines: latency },
+            Self { name: "rps", height: SHORT, label: compact, lines: answered },
+            Self { name: "errors", height: SHORT, label: share, lines: errors },
+        ]
+    }
+}
+
 impl LineChart {
+    /// `None` without points.
+    pub(crate) fn of_points(points: &[Point], timeline: &Timeline) -> Option<Self> {
+        points.first()?;
+        let line = |class: &str, label: &str, value: fn(&Point) -> Option<f64>| {
+            // A point stands for the second that follows its offset.
+            let points = points.iter().filter_map(|point| Some((point.offset_s + 0.5, value(point)?)));
+            vec![Line { class: class.to_owned(), label: label.to_owned(), points: points.collect() }]
+        };
+        let panels = PanelPlan::of_traffic(
+            line("line-0", "p95", |point| point.p95_ms),
+            line("line-2", "rate a second", |point| Some(point.rps)),
+            line("line-bad", "errors", |point| Some(point.error_rate * 100.0)),
+        );
+        Some(Self::new(format!("{} points over time", points.len()), panels.into(), timeline))
+    }
+
     /// `None` if the load told of no request.
     pub(crate) fn of_load(load: &LoadResult, timeline: &Timeline) -> Option<Self> {
         // The slivers at the ends of a phase hold too few requests for a rate.
@@ -74,16 +102,7 @@ impl LineChart {
         ];
         let answered = vec![line("line-2", "successes a second", widest / 2.0, |point| point.figures.rps)];
         let errors = vec![line("line-bad", "errors", 0.0, |point| point.figures.error_rate * 100.0)];
-        let panels = [
-            PanelPlan { name: "latency", height: TALL, label: latency_label, lines: latency },
-            PanelPlan { name: "rps", height: SHORT, label: compact, lines: answered },
-            PanelPlan {
-                name: "errors",
-                height: SHORT,
-                label: |share| format!("{}%", compact(share)),
-                lines: errors,
-            },
-        ];
+        let panels = PanelPlan::of_traffic(latency, answered, errors);
         let description = format!("The load over time: {} requests, {} failed", load.requests, load.failed);
         Some(Self::new(
             description,

@@ -7,6 +7,7 @@ use squall_core::words::count;
 
 use super::axis::{Across, Span, TimeAxis};
 use super::slope;
+use crate::live::Live;
 use crate::wording::shorten;
 
 const PHASE_ROW: u32 = 22;
@@ -88,6 +89,23 @@ impl Timeline {
             abort: result.aborted.as_ref().map(|abort| axis.at(abort.offset_s)),
             lanes,
         })
+    }
+
+    /// A run that is under way. Its axis reaches to the planned end, so that the lines grow into it.
+    pub(crate) fn of_live(live: &Live) -> Option<Self> {
+        let (_, begin) = *live.phases.first()?;
+        let axis = TimeAxis::covering([begin, live.now_s, begin + live.planned_s].into_iter())?;
+        let lanes = live.faults.iter().filter_map(|fault| {
+            let span = axis.span(fault.start_s?, fault.end_s.unwrap_or(live.now_s));
+            let (name, note) = (shorten(&fault.name, LABEL_WIDTH), shorten(&fault.kind, LABEL_WIDTH));
+            Some(Lane { acts_once: false, span, bars: vec![span], slope: None, name, note })
+        });
+        let lanes: Vec<Lane> = lanes.collect();
+        let ends = live.phases.iter().skip(1).map(|(_, from)| *from).chain([f64::MAX]);
+        let phases =
+            live.phases.iter().zip(ends).map(|((phase, from), to)| (axis.span(*from, to), phase.label()));
+        let shades = merge(lanes.iter().map(|lane| lane.span).collect());
+        Some(Self { axis, phases: phases.collect(), shades, acts: Vec::new(), abort: None, lanes })
     }
 
     /// Whether the probes' charts show all faults in one lane, so that only `fault_chart` names them.

@@ -1,6 +1,7 @@
 //! The HTML report: one file that needs no network and runs no script.
 
 mod faults;
+mod live;
 mod probes;
 mod prose;
 
@@ -9,15 +10,32 @@ use squall_core::event::Outcome;
 use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult, Verdict};
 
 use self::faults::FaultCard;
+pub use self::live::live_html;
 use self::probes::FailureReasons;
 use self::prose::Prose;
 use crate::chart::{Gauge, Legend, LineChart, ProbeChart, Timeline};
+use crate::live::Live;
 use crate::wording::{self, Standing};
+
+/// The stylesheet of every page.
+pub const STYLE: &str = include_str!("../../templates/style.css");
 
 /// The whole report as one document.
 pub fn html(result: &RunResult) -> String {
+    escape_controls(&Page { result, body: body(result, None) }.to_string())
+}
+
+/// The report without its document. If it has no samples, the points that were seen are drawn instead.
+pub fn report_html(result: &RunResult, seen: &Live) -> String {
+    escape_controls(&body(result, Some(seen).filter(|_| result.probes.is_empty())).to_string())
+}
+
+fn body<'a>(result: &'a RunResult, in_place_of_samples: Option<&Live>) -> Body<'a> {
     let timeline = Timeline::of(result);
-    let charts = timeline.as_ref().map(|timeline| ProbeChart::all(result, timeline)).unwrap_or_default();
+    let points = in_place_of_samples.zip(timeline.as_ref());
+    let points_chart = points.and_then(|(seen, timeline)| LineChart::of_points(&seen.points, timeline));
+    let charts = timeline.as_ref().filter(|_| points_chart.is_none());
+    let charts = charts.map(|timeline| ProbeChart::all(result, timeline)).unwrap_or_default();
     let load_chart = result
         .load
         .as_ref()
@@ -25,22 +43,30 @@ pub fn html(result: &RunResult) -> String {
         .and_then(|(load, timeline)| LineChart::of_load(load, timeline));
     let metric_charts =
         timeline.iter().flat_map(|timeline| LineChart::of_metrics(result, timeline)).collect();
-    let page = Page {
+    Body {
         result,
+        points_chart,
         load_chart,
         metric_charts,
         timeline,
         charts,
         faults: FaultCard::all(result),
         failures: FailureReasons::of(result),
-    };
-    escape_controls(&page.to_string())
+    }
 }
 
 #[derive(Template)]
 #[template(path = "report/page.html")]
 struct Page<'a> {
     result: &'a RunResult,
+    body: Body<'a>,
+}
+
+#[derive(Template)]
+#[template(path = "report/body.html")]
+struct Body<'a> {
+    result: &'a RunResult,
+    points_chart: Option<LineChart>,
     timeline: Option<Timeline>,
     charts: Vec<(&'a ProbeSummary, Option<ProbeChart>)>,
     load_chart: Option<LineChart>,
@@ -49,7 +75,7 @@ struct Page<'a> {
     failures: FailureReasons<'a>,
 }
 
-impl Page<'_> {
+impl Body<'_> {
     fn standing(&self) -> Standing {
         match self.result.verdict {
             Verdict::Held => Standing::Good,
@@ -129,7 +155,7 @@ impl Standing {
 }
 
 /// HTML has no way to hold control characters, and the file may be read in a terminal.
-fn escape_controls(page: &str) -> String {
+pub(crate) fn escape_controls(page: &str) -> String {
     let mut escaped = String::with_capacity(page.len());
     for c in page.chars() {
         if c.is_control() && !matches!(c, '\n' | '\r' | '\t') {

@@ -1,11 +1,65 @@
-//! `squall serve`.
+//! `squall serve`: the journal and the recordings as a web page and a read API, and a place to send runs to.
 
-use crate::failure::{Failure, Outcome};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use squall_core::units::Dur;
+use squall_journal::RunType;
+use squall_stream::feed::RECORDINGS;
+use squall_stream::runs::{Journalled, Recordings};
+use squall_stream::server::{ActiveFault, Ingest, Mode, Site};
+
+use super::status::distance;
+use crate::failure::Outcome;
 use crate::output::Output;
+use crate::serving;
+use crate::state::{Standing, Store};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+pub(crate) struct Args {
+    /// Where to serve. Any address but loopback needs SQUALL_STREAM_TOKEN
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7070")]
+    listen: String,
+    /// The folder of recordings, which also takes the runs that are sent here
+    #[arg(long, value_name = "DIR", default_value = RECORDINGS)]
+    dir: PathBuf,
+    /// Let the pages of this origin read the API
+    #[arg(long, value_name = "ORIGIN")]
+    cors_origin: Option<String>,
+    /// A recording that has no end, and has been idle for this long, has broken off
+    #[arg(long, value_name = "DURATION", default_value = "2m")]
+    stale: Dur,
+}
 
-pub(crate) async fn execute(_: Args, _: Output) -> Outcome {
-    Err(Failure::error("`serve` is not built yet"))
+pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
+    let listener = serving::listen(&args.listen, args.cors_origin.as_deref()).await?;
+    let (store, recordings) = (Store::open()?, Arc::new(Recordings::in_folder(args.dir, args.stale.0)));
+    let journal = Arc::new(Journalled::new(store.with(|journal| journal.reopen())?));
+    let site = Site {
+        ingest: Some(Ingest::new(recordings.clone())),
+        active_faults: Some(Box::new(move || active_faults(&store).map_err(|failure| failure.message))),
+        ..Site::new(Mode::Serve, vec![recordings, journal])
+    };
+    serving::until_stopped(listener, site, output).await
+}
+
+fn active_faults(store: &Store) -> Outcome<Vec<ActiveFault>> {
+    let runs =
+        store.with(|journal| journal.open_runs())?.into_iter().filter(|run| run.run_type != RunType::Prepare);
+    let standings = runs.map(|run| store.standing(run)).collect::<Outcome<Vec<_>>>()?;
+    Ok(standings.into_iter().filter(Standing::is_open).map(describe).collect())
+}
+
+fn describe(standing: Standing) -> ActiveFault {
+    let (is_run, is_stuck) = (standing.run_type == RunType::Run, !standing.left_behind.is_empty());
+    let deadline = match standing.deadline {
+        _ if is_stuck => "not undone: run squall recover".to_owned(),
+        Some(deadline) if deadline < jiff::Timestamp::now() => "ending".to_owned(),
+        Some(deadline) => format!("ends in {}", distance(deadline)),
+        None if standing.active_at.is_none() => "starting".to_owned(),
+        None => "no deadline".to_owned(),
+    };
+    let detail = if is_run { standing.kind } else { standing.params.to_string() };
+    let detail = standing.error.unwrap_or(detail);
+    ActiveFault { id: standing.id, what: standing.name, detail, deadline, is_run, is_stuck }
 }

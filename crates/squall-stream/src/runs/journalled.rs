@@ -1,0 +1,98 @@
+//! The journal's scenario runs, as the streams that they would have been.
+
+use std::sync::{Arc, Mutex};
+
+use squall_core::result::{RunResult, Verdict};
+use squall_journal::{Journal, Run, RunKey, RunType};
+
+use super::{BATCH, Batch, Cursor, Source, Status, Summary, lock};
+use crate::envelope::Labels;
+use crate::feed::{Options, Translator};
+
+pub struct Journalled(Arc<Mutex<Journal>>);
+
+impl Journalled {
+    pub fn new(journal: Journal) -> Self {
+        Self(Arc::new(Mutex::new(journal)))
+    }
+
+    fn key(&self, id: &str) -> Option<RunKey> {
+        lock(&self.0).run(id).ok()?.filter(|run| run.run_type == RunType::Run).map(|run| run.key)
+    }
+}
+
+impl Source for Journalled {
+    fn list(&self) -> Result<Vec<Summary>, String> {
+        let journal = lock(&self.0);
+        let runs = journal.runs().map_err(|error| error.to_string())?;
+        let summaries = runs.into_iter().filter(|run| run.run_type == RunType::Run).map(|run| {
+            if run.ended_at.is_some() || journal.control().owner_lives(run.key) {
+                return summarise(run);
+            }
+            // It may have ended properly since it was read.
+            match journal.run(&run.id) {
+                Ok(Some(ended)) if ended.ended_at.is_some() => summarise(ended),
+                _ => summarise(run).broken_off(),
+            }
+        });
+        Ok(summaries.collect())
+    }
+
+    fn open(&self, id: &str) -> Option<Box<dyn Cursor>> {
+        let (run, translator) = (self.key(id)?, Translator::new(Options::default()));
+        Some(Box::new(Reader { journal: self.0.clone(), run, seen: 0, translator }))
+    }
+
+    fn whole_result(&self, id: &str) -> Option<RunResult> {
+        let run = self.key(id)?;
+        let events = lock(&self.0).events(run).ok()?;
+        squall_core::judge::judge(&events)
+    }
+}
+
+fn summarise(run: Run) -> Summary {
+    let status = match (run.ended_at, run.verdict) {
+        (None, _) => Status::Running,
+        (_, Some(Verdict::Held)) => Status::Passed,
+        (_, Some(_)) => Status::Failed,
+        (_, None) => Status::Errored,
+    };
+    Summary {
+        run_id: run.id,
+        name: run.name,
+        labels: Labels::new(),
+        status,
+        verdict: run.verdict,
+        synthetic: false,
+        incomplete: false,
+        started_at: run.created_at,
+        finished_at: run.ended_at,
+        events: None,
+        journal_id: None,
+    }
+}
+
+struct Reader {
+    journal: Arc<Mutex<Journal>>,
+    run: RunKey,
+    seen: u32,
+    translator: Translator,
+}
+
+impl Cursor for Reader {
+    fn read(&mut self) -> Batch {
+        let journal = lock(&self.journal);
+        // Before the read: a runner stores its last events before it lets go of its lock.
+        let lives = journal.control().owner_lives(self.run);
+        let events = journal.events_after(self.run, self.seen, BATCH as u32);
+        drop(journal);
+        match events {
+            Ok(events) if !events.is_empty() => {
+                self.seen += events.len() as u32;
+                Batch::Events(events.iter().flat_map(|event| self.translator.translate(event)).collect())
+            }
+            Ok(_) if lives => Batch::Waiting,
+            _ => Batch::BrokenOff,
+        }
+    }
+}

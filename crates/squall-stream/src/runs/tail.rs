@@ -1,0 +1,56 @@
+//! Reads a recording while it grows.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+
+use super::BATCH;
+use crate::envelope::{Envelope, MAX_BYTES};
+
+/// Another tool's last event may hold every sample of its run.
+const LONGEST_LINE: u64 = 8 * MAX_BYTES as u64;
+/// Reaches past the first event's run id and time.
+const HEAD: u64 = 256;
+
+pub(super) struct Tail {
+    path: PathBuf,
+    offset: u64,
+    /// How the file began, which tells when another run has been written over it.
+    head: Vec<u8>,
+}
+
+pub(super) enum Found {
+    /// Lines that are not events are left out.
+    Events(Vec<Envelope>),
+    Nothing,
+    Replaced,
+}
+
+impl Tail {
+    pub(super) fn new(path: PathBuf) -> Self {
+        Self { path, offset: 0, head: Vec::new() }
+    }
+
+    pub(super) fn read(&mut self) -> io::Result<Found> {
+        let (mut file, mut head) = (File::open(&self.path)?, Vec::new());
+        (&file).take(HEAD).read_to_end(&mut head)?;
+        if !head.starts_with(&self.head) || file.metadata()?.len() < self.offset {
+            return Ok(Found::Replaced);
+        }
+        self.head = head;
+        let from = file.seek(SeekFrom::Start(self.offset))?;
+        let (mut lines, mut line, mut events) = (BufReader::new(file), Vec::new(), Vec::new());
+        while events.len() < BATCH && self.offset - from < MAX_BYTES as u64 {
+            line.clear();
+            let length = (&mut lines).take(LONGEST_LINE).read_until(b'\n', &mut line)? as u64;
+            match Envelope::parse(&line) {
+                Ok(event) => events.push(event),
+                // Its writer may be in the middle of it.
+                Err(_) if !line.ends_with(b"\n") && length < LONGEST_LINE => break,
+                Err(_) => {}
+            }
+            self.offset += length;
+        }
+        Ok(if self.offset == from { Found::Nothing } else { Found::Events(events) })
+    }
+}

@@ -1,0 +1,42 @@
+//! `squall stream receive`: a plain destination for pushes, which can also play a poor one.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use squall_core::units::{Dur, Percent};
+use squall_stream::envelope::Envelope;
+use squall_stream::feed::RECORDINGS;
+use squall_stream::runs::Recordings;
+use squall_stream::server::{Ingest, Mode, Site};
+
+use crate::failure::Outcome;
+use crate::output::{self, Output};
+use crate::serving;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where to take pushes, at /v1/ingest. Any address but loopback needs SQUALL_STREAM_TOKEN
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9000")]
+    listen: String,
+    /// The folder in which each run gets a RUNID.ndjson
+    #[arg(long, value_name = "DIR", default_value = RECORDINGS)]
+    dir: PathBuf,
+    /// Also print each new event
+    #[arg(long)]
+    print: bool,
+    /// Wait this long before each answer
+    #[arg(long, value_name = "DURATION", default_value = "0")]
+    delay: Dur,
+    /// Answer this share of pushes with 503
+    #[arg(long, value_name = "PERCENT", default_value = "0")]
+    fail_percent: Percent,
+}
+
+pub(super) async fn execute(args: Args, output: Output) -> Outcome {
+    let listener = serving::listen(&args.listen, None).await?;
+    let mut ingest = Ingest::new(Arc::new(Recordings::in_folder(args.dir, Duration::MAX)));
+    (ingest.delay, ingest.failing_share) = (args.delay.0, args.fail_percent.0 / 100.0);
+    ingest.echo = args.print.then_some(|event: &Envelope| output::line(&event.to_line()));
+    serving::until_stopped(listener, Site { ingest: Some(ingest), ..Site::new(Mode::Receive, Vec::new()) }, output).await
+}

@@ -1,0 +1,160 @@
+//! Lets people watch a run: on a page of its own, on a `squall serve` elsewhere, or by pulling its events.
+
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use squall_core::policy::{Grants, Need};
+use squall_core::units::{Dur, format_duration};
+use squall_stream::runs::Memory;
+use squall_stream::server::{Mode, Serving, Site};
+
+use super::{Plan, text_variable};
+use crate::failure::{Failure, Outcome};
+use crate::{output, serving, signals};
+
+/// How long an open page gets to fetch the verdict.
+const LAST_FRAME_LIMIT: Duration = Duration::from_secs(3);
+const DEFAULT_LINGER: Duration = Duration::from_secs(15);
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Watching")]
+pub(crate) struct LiveFlags {
+    /// Show the run on a web page as it happens
+    #[arg(long)]
+    live: bool,
+    /// Show it on the `squall serve` at this URL instead [env: SQUALL_LIVE_URL]
+    #[arg(long, value_name = "URL")]
+    live_url: Option<String>,
+    /// Do neither; SQUALL_LIVE=off and CI do the same
+    #[arg(long)]
+    no_live: bool,
+    /// Print the page's address, but open no browser [env: SQUALL_OPEN=off]
+    #[arg(long)]
+    no_open: bool,
+    /// Serve the run's events here, over SSE [env: SQUALL_STREAM_PULL]
+    #[arg(long, value_name = "HOST:PORT")]
+    stream_pull: Option<String>,
+    /// Keep serving them for this long after the run [default: 15s]
+    #[arg(long, value_name = "DURATION")]
+    stream_pull_linger: Option<Dur>,
+    /// Let the pages of this origin read them
+    #[arg(long, value_name = "ORIGIN")]
+    stream_cors_origin: Option<String>,
+}
+
+/// The default is that nobody watches.
+#[derive(Default)]
+pub(super) struct Watchers {
+    /// Where the page is, without a path.
+    page: Option<String>,
+    opens_browser: bool,
+    /// Its own server, and for how long that outlasts the runs.
+    server: Option<(Serving, Duration)>,
+}
+
+fn is_off(value: &str) -> bool {
+    ["off", "0", "false", "no"].contains(&value.trim().to_lowercase().as_str())
+}
+
+impl LiveFlags {
+    /// What forbids a page, if anything does.
+    fn veto(&self) -> Option<&'static str> {
+        let vetoes = [
+            (self.no_live, "--no-live"),
+            (text_variable("SQUALL_LIVE").is_some_and(|value| is_off(&value)), "SQUALL_LIVE"),
+            (std::env::var("CI").is_ok_and(|value| !value.is_empty() && !is_off(&value)), "CI"),
+        ];
+        vetoes.into_iter().find_map(|(holds, name)| holds.then_some(name))
+    }
+}
+
+impl Plan {
+    /// Starts what the flags ask for. An address that is busy is only a warning.
+    pub(crate) async fn let_watch(&mut self, flags: &LiveFlags, grants: &Grants) -> Outcome<()> {
+        let pull = flags.stream_pull.clone().or_else(|| text_variable("SQUALL_STREAM_PULL"));
+        let is_asked = flags.live || flags.live_url.is_some();
+        if let Some(veto) = flags.veto().filter(|_| is_asked && !flags.no_live) {
+            output::notice(&format!("no live view, because {veto} turns it off; --stream-push works regardless"));
+        }
+        // Someone who names a sink wants that one, and not also the one in their environment.
+        let has_sink = pull.is_some() || self.describe().is_some();
+        let usual = text_variable("SQUALL_LIVE_URL").filter(|_| flags.live || !has_sink);
+        let remote = flags.live_url.clone().or(usual).filter(|_| flags.veto().is_none());
+        let shows_own_page = flags.live && flags.veto().is_none() && remote.is_none();
+
+        if let Some(base) = remote.as_deref().map(|url| url.trim().trim_end_matches('/')) {
+            if base.contains(['?', '#']) {
+                return Err(Failure::refused("the live URL has a query or a fragment")
+                    .help("give the address that `squall serve` prints"));
+            }
+            self.push_to("live", &format!("{base}/v1/ingest"), grants)?;
+            self.watchers.page = Some(base.to_owned());
+        }
+        if pull.is_some() || shows_own_page {
+            let url = self.serve(pull.as_deref(), flags, grants).await?;
+            self.watchers.page = self.watchers.page.take().or(url.filter(|_| shows_own_page));
+        }
+        let is_shut = flags.no_open || text_variable("SQUALL_OPEN").is_some_and(|value| is_off(&value));
+        self.watchers.opens_browser = !is_shut && !grants.untrusted;
+        Ok(())
+    }
+
+    async fn serve(&mut self, pull: Option<&str>, flags: &LiveFlags, grants: &Grants) -> Outcome<Option<String>> {
+        let address = pull.unwrap_or("127.0.0.1:0");
+        // Port 0 is no address to a scenario, and only the host matters here.
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        if grants.untrusted {
+            let place = squall_core::address::HostPort::parse(&format!("{host}:1").as_str().into())?;
+            grants.check(&Need::for_address(&place)).map_err(Failure::refused)?;
+        }
+        let listener = match serving::listen(address, flags.stream_cors_origin.as_deref()).await {
+            Err(busy) if busy.exit == squall_core::exit::Exit::Error => {
+                output::warning(&format!("stream: {}", busy.message));
+                return Ok(None);
+            }
+            listener => listener?,
+        };
+        let (url, memory) = (serving::url(listener.address()), Arc::new(Memory::default()));
+        self.outlets.push((if pull.is_some() { "pull" } else { "live" }.to_owned(), memory.clone()));
+        let linger = pull.map(|_| flags.stream_pull_linger.map_or(DEFAULT_LINGER, |linger| linger.0));
+        self.watchers.server = Some((listener.serve(Site::new(Mode::Pull, vec![memory])), linger.unwrap_or_default()));
+        if pull.is_some() {
+            output::notice(&format!("events: {url}/v1/events"));
+        }
+        Ok(Some(url))
+    }
+}
+
+impl Watchers {
+    /// Says where a run that is about to begin can be seen.
+    pub(super) fn invite(&mut self, run_id: &str) {
+        let Some(page) = &self.page else { return };
+        let url = format!("{page}/runs/{run_id}");
+        output::notice(&format!("live view: {url}"));
+        if std::mem::take(&mut self.opens_browser) {
+            open_browser(url);
+        }
+    }
+
+    /// Keeps serving for those who have yet to read the end. A signal cuts it short.
+    pub(super) async fn dismiss(self, was_interrupted: bool) {
+        let Some((serving, linger)) = self.server else { return };
+        if let Some(mut signal) = signals::listen().ok().filter(|_| !was_interrupted && !linger.is_zero()) {
+            output::notice(&format!("serving the events for {} more; Ctrl-C ends it", format_duration(linger)));
+            let _ = tokio::time::timeout(linger, signal.wait_for(Option::is_some)).await;
+        }
+        let _ = tokio::time::timeout(LAST_FRAME_LIMIT, serving.unwatched()).await;
+    }
+}
+
+/// The address has been printed, so a browser that does not open is no failure.
+fn open_browser(url: String) {
+    if ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some()) {
+        let mut opener = Command::new("xdg-open");
+        opener.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        // Ctrl-C is meant for the run, and not for a browser that this has started.
+        std::os::unix::process::CommandExt::process_group(&mut opener, 0);
+        std::thread::spawn(move || opener.status());
+    }
+}
