@@ -3,11 +3,13 @@
 //! A value from the environment is always shown as the `${env:NAME}` that asked for it. A value
 //! under a key such as `token` is shown as `***`.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use crate::words::printable;
 
@@ -112,6 +114,58 @@ pub(crate) fn mask_source(line: &str) -> String {
         }
     }
     masked
+}
+
+/// Masks what looks like a credential in free text, such as a command: in a URL, a flag, a variable or a header.
+pub fn mask_text(text: &str) -> Cow<'_, str> {
+    static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
+        let key = format!("(?i-u:{})[A-Za-z0-9_-]*", SECRET_KEY_WORDS.join("|"));
+        let value = r#"(?:(?i-u:bearer|basic) +)?("[^"]*"|'[^']*'|[^ \t\n"'`]+)"#;
+        let before = format!(
+            r#"(?:^|[ \t\n])-[A-Za-z0-9_-]*{key} +|{key}=|{key}": *|["'][A-Za-z0-9_-]*{key}: +|(?i-u:authorization): +"#
+        );
+        let url = r#"://([^/ \t\n]+)@|\?([^ \t\n"'`=?]+=[^ \t\n"'`)]*)"#;
+        let user = r#" (?:-u|--user) +["']?([^ \t\n:]+:[^ \t\n"'`]+)"#;
+        Regex::new(&format!("(?:^| )(?:-u|--user)=([^ ]+)|{user}|{url}|(?:{before}){value}"))
+            .expect("the pattern is constant")
+    });
+    SECRETS.replace_all(text, |captures: &regex::Captures<'_>| {
+        let whole = captures.get(0).map_or(0..0, |whole| whole.range());
+        match captures.iter().skip(1).flatten().find(|secret| !secret.as_str().contains("${env:")) {
+            Some(secret) => {
+                format!("{}{MASK}{}", &text[whole.start..secret.start()], &text[secret.end()..whole.end])
+            }
+            None => text[whole].to_owned(),
+        }
+    })
+}
+
+/// Masks credentials at any depth: under a key such as `token`, after an item such as `--token`, and in text.
+pub fn mask_json(json: &mut Value) {
+    match json {
+        Value::String(text) => {
+            if let Cow::Owned(masked) = mask_text(text) {
+                *text = masked;
+            }
+        }
+        Value::Array(items) => {
+            let is_flag =
+                |text: &str| text.starts_with('-') && !text.contains(['=', ' ']) && is_secret_key(text);
+            let mut is_secret = false;
+            for item in items {
+                if std::mem::replace(&mut is_secret, item.as_str().is_some_and(is_flag)) {
+                    *item = MASK.into();
+                }
+                mask_json(item);
+            }
+        }
+        Value::Object(entries) => {
+            for (key, value) in entries {
+                if is_secret_key(key) { *value = MASK.into() } else { mask_json(value) }
+            }
+        }
+        _ => {}
+    }
 }
 
 /// Removes known secrets from text that we did not write, such as a service's output.

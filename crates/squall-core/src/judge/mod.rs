@@ -4,6 +4,7 @@ mod abort;
 mod amplification;
 mod confidence;
 mod hypothesis;
+mod live;
 mod load;
 mod passive;
 mod population;
@@ -14,6 +15,7 @@ mod series;
 mod verdict;
 
 pub use abort::AbortWatch;
+pub use live::LivePoints;
 pub(crate) use passive::{is_about, reads_failures};
 pub(crate) use recovery::STREAK;
 pub use samples::unhealthy_baseline;

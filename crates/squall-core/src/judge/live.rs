@@ -1,0 +1,168 @@
+//! Gives each second's point while the run is under way, as soon as no later event can change it.
+//!
+//! The log tells of a sample only once it has finished. But a probe ticks once in each interval, so
+//! counting its samples shows whether one is still out. A tick that never comes is waited for until its timeout.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::record::Record;
+use super::series;
+use crate::event::{Event, Sample, What};
+use crate::outline::{Mode, Phase, ProbeOutline};
+use crate::result::Point;
+
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// How long after its timeout a sample may still be logged.
+const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct LivePoints {
+    probes: Vec<ProbeOutline>,
+    /// The events that place phases and faults in time.
+    frame: Vec<Event>,
+    /// The samples of each second that has no point yet.
+    open: BTreeMap<u64, Vec<Sample>>,
+    /// Seconds before this one have been given.
+    given: u64,
+    clocks: Vec<Clock>,
+    /// Faults that have acted but not confirmed it, so that their intensity is not known.
+    starting: BTreeMap<usize, Duration>,
+    active: Vec<usize>,
+    /// Until inject begins, the run may yet turn out to have ended here.
+    baseline_ended: Option<Duration>,
+    looked: Duration,
+}
+
+impl LivePoints {
+    /// The points that this event settles.
+    pub fn observe(&mut self, event: &Event) -> Vec<Point> {
+        match &event.what {
+            What::Sample(sample) => self.take(sample),
+            _ => self.follow(event),
+        }
+        if event.at < self.looked + LOOK_EVERY {
+            return Vec::new();
+        }
+        // Timeouts go by the last look: after a suspend, the samples that were out are still to be logged.
+        let before = std::mem::replace(&mut self.looked, event.at);
+        let out = self.clocks.iter_mut().filter_map(|clock| clock.oldest_out(before));
+        let settled = out
+            .chain(self.starting.values().copied())
+            .chain(self.baseline_ended)
+            .fold(event.at, Duration::min);
+        self.given = self.given.max(settled.as_secs());
+        let later = self.open.split_off(&self.given);
+        let samples = std::mem::replace(&mut self.open, later).into_values().flatten();
+        let length = self.frame.len();
+        self.frame.extend(samples.map(|sample| Event { at: event.at, what: What::Sample(sample) }));
+        let record =
+            Some(&self.frame).filter(|frame| frame.len() > length).and_then(|frame| Record::new(frame));
+        let points = record.map(|record| series::points(&record)).unwrap_or_default();
+        self.frame.truncate(length);
+        points
+    }
+
+    /// Those of a result's points that have not been given.
+    pub fn rest<'a>(&self, all: &'a [Point]) -> &'a [Point] {
+        &all[all.partition_point(|point| point.offset_s < self.given as f64)..]
+    }
+
+    fn take(&mut self, sample: &Sample) {
+        if sample.phase.is_none() {
+            return;
+        }
+        let is_own = |clock: &&mut Clock| clock.probe == sample.probe && clock.origin <= sample.started;
+        if let Some(clock) = self.clocks.iter_mut().rev().find(is_own) {
+            clock.uncounted.push(sample.started);
+        }
+        if sample.started.as_secs() >= self.given {
+            self.open.entry(sample.started.as_secs()).or_default().push(sample.clone());
+        }
+    }
+
+    fn follow(&mut self, event: &Event) {
+        match &event.what {
+            What::RunStarted(start) => self.probes.clone_from(&start.outline.probes),
+            What::PhaseStarted { phase: Phase::Recover } | What::PhasesEnded => {}
+            // Inject begins only once every sample of the baseline has finished.
+            What::PhaseStarted { .. } => {
+                self.baseline_ended = None;
+                self.clocks.clear();
+                self.start_clocks(Mode::Continuous, event.at);
+            }
+            What::BaselineEnded => self.baseline_ended = Some(event.at),
+            What::FaultStarting { fault } => _ = self.starting.insert(*fault, event.at),
+            What::FaultStarted { fault, .. } => {
+                self.starting.remove(fault);
+                if self.active.is_empty() {
+                    self.start_clocks(Mode::OnChaos, event.at);
+                }
+                self.active.push(*fault);
+            }
+            What::FaultEnded { fault, .. } => {
+                self.starting.remove(fault);
+                self.active.retain(|active| active != fault);
+                let stops = |clock: &&mut Clock| clock.mode == Mode::OnChaos && self.active.is_empty();
+                for clock in self.clocks.iter_mut().filter(stops) {
+                    clock.until = clock.until.min(event.at);
+                }
+            }
+            _ => return,
+        }
+        self.frame.push(event.clone());
+    }
+
+    fn start_clocks(&mut self, mode: Mode, at: Duration) {
+        let probes =
+            self.probes.iter().enumerate().filter(|(_, probe)| probe.mode == mode && !probe.is_passive);
+        self.clocks.extend(probes.map(|(index, probe)| {
+            // The first `on-chaos` tick is due at once, which can be a moment before the event.
+            let origin = if mode == Mode::OnChaos { at.saturating_sub(probe.interval / 4) } else { at };
+            Clock {
+                probe: index,
+                mode,
+                interval: probe.interval.max(Duration::from_nanos(1)),
+                timeout: probe.timeout,
+                origin,
+                until: Duration::MAX,
+                next: origin,
+                uncounted: Vec::new(),
+            }
+        }));
+    }
+}
+
+/// A stretch in which one probe ticks. Each interval from `origin` on has one tick due.
+struct Clock {
+    probe: usize,
+    mode: Mode,
+    interval: Duration,
+    timeout: Duration,
+    origin: Duration,
+    until: Duration,
+    /// The beginning of the first interval whose sample has not been seen.
+    next: Duration,
+    /// When the samples started that finished behind that one.
+    uncounted: Vec<Duration>,
+}
+
+impl Clock {
+    /// No sample that is still out started before this. `None` if none can be out.
+    fn oldest_out(&mut self, now: Duration) -> Option<Duration> {
+        let overdue = now.saturating_sub(self.timeout.saturating_add(GRACE));
+        self.uncounted.sort_unstable();
+        let (mut counted, mut reach) = (0, self.next);
+        for (place, started) in self.uncounted.iter().enumerate() {
+            reach = reach.saturating_add(self.interval);
+            // There are as many samples as intervals up to here, or the missing ones were skipped.
+            if *started < reach || *started < overdue {
+                let into = (*started - self.origin).as_nanos() % self.interval.as_nanos();
+                self.next = (*started - Duration::from_nanos(into as u64)).saturating_add(self.interval);
+                (counted, reach) = (place + 1, self.next);
+            }
+        }
+        self.uncounted.drain(..counted);
+        Some(self.next.max(overdue)).filter(|oldest| *oldest <= self.until)
+    }
+}
