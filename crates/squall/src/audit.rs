@@ -17,6 +17,8 @@ use crate::output;
 pub(crate) struct AuditLog {
     file: File,
     path: PathBuf,
+    /// Where the runs' events are sent.
+    pub(crate) stream: Option<String>,
 }
 
 impl AuditLog {
@@ -24,7 +26,11 @@ impl AuditLog {
     pub(crate) fn open(home: &Home) -> Outcome<Self> {
         let path = home.path().join("audit.log");
         let file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path);
-        Ok(Self { file: file.map_err(|error| Failure::io("write the audit log", &path, &error))?, path })
+        Ok(Self {
+            file: file.map_err(|error| Failure::io("write the audit log", &path, &error))?,
+            path,
+            stream: None,
+        })
     }
 
     pub(crate) fn record(&self, command: RunType, file: &str, result: &RunResult) {
@@ -39,6 +45,9 @@ impl AuditLog {
         if result.outcome == Ending::Completed && command == RunType::Run {
             line["passed"] = result.passed.into();
             line["verdict"] = result.verdict.name().into();
+        }
+        if let Some(stream) = &self.stream {
+            line["stream"] = stream.as_str().into();
         }
         // One write, so that lines from runs at the same time do not mix.
         if let Err(error) = (&self.file).write_all(format!("{line}\n").as_bytes()) {

@@ -16,6 +16,7 @@ mod reports;
 mod runner;
 mod signals;
 mod state;
+mod streaming;
 
 use std::process::ExitCode;
 

@@ -110,6 +110,12 @@ impl Runner {
         Ok(Self { audit: AuditLog::open(&store.home)?, store, grants, signal: signals::channel()? })
     }
 
+    /// Names, for the audit log, where the runs' events are sent.
+    pub(crate) fn streaming_to(mut self, sinks: Option<String>) -> Self {
+        self.audit.stream = sinks;
+        self
+    }
+
     /// Waits for a signal or `interrupt`, and gives the reason.
     pub(crate) async fn interrupted(&self) -> String {
         let mut signal = self.signal.subscribe();
@@ -228,7 +234,7 @@ fn ending(session: &Session, result: &RunResult) -> Ending {
     }
 }
 
-struct Both<'a>(&'a mut dyn Sink, &'a mut dyn Sink);
+pub(crate) struct Both<'a>(pub(crate) &'a mut dyn Sink, pub(crate) &'a mut dyn Sink);
 
 impl Sink for Both<'_> {
     fn event(&mut self, event: &Event) {

@@ -28,7 +28,6 @@ pub struct LivePoints {
     clocks: Vec<Clock>,
     /// Faults that have acted but not confirmed it, so that their intensity is not known.
     starting: BTreeMap<usize, Duration>,
-    active: Vec<usize>,
     /// Until inject begins, the run may yet turn out to have ended here.
     baseline_ended: Option<Duration>,
     looked: Duration,
@@ -84,7 +83,11 @@ impl LivePoints {
     fn follow(&mut self, event: &Event) {
         match &event.what {
             What::RunStarted(start) => self.probes.clone_from(&start.outline.probes),
-            What::PhaseStarted { phase: Phase::Recover } | What::PhasesEnded => {}
+            What::PhaseStarted { phase: Phase::Recover } | What::PhasesEnded => {
+                for clock in self.clocks.iter_mut().filter(|clock| clock.mode == Mode::OnChaos) {
+                    clock.until = clock.until.min(event.at);
+                }
+            }
             // Inject begins only once every sample of the baseline has finished.
             What::PhaseStarted { .. } => {
                 self.baseline_ended = None;
@@ -95,25 +98,23 @@ impl LivePoints {
             What::FaultStarting { fault } => _ = self.starting.insert(*fault, event.at),
             What::FaultStarted { fault, .. } => {
                 self.starting.remove(fault);
-                if self.active.is_empty() {
-                    self.start_clocks(Mode::OnChaos, event.at);
-                }
-                self.active.push(*fault);
+                self.start_clocks(Mode::OnChaos, event.at);
             }
-            What::FaultEnded { fault, .. } => {
-                self.starting.remove(fault);
-                self.active.retain(|active| active != fault);
-                let stops = |clock: &&mut Clock| clock.mode == Mode::OnChaos && self.active.is_empty();
-                for clock in self.clocks.iter_mut().filter(stops) {
-                    clock.until = clock.until.min(event.at);
-                }
+            // A fault that matched nothing, and may, counts as on from here.
+            What::FaultMeasured { fault, .. } if !self.starting.contains_key(fault) => {
+                return self.start_clocks(Mode::OnChaos, event.at);
             }
+            What::FaultEnded { fault, .. } => _ = self.starting.remove(fault),
             _ => return,
         }
         self.frame.push(event.clone());
     }
 
+    /// Unless they are running.
     fn start_clocks(&mut self, mode: Mode, at: Duration) {
+        if self.clocks.iter().any(|clock| clock.mode == mode) {
+            return;
+        }
         let probes =
             self.probes.iter().enumerate().filter(|(_, probe)| probe.mode == mode && !probe.is_passive);
         self.clocks.extend(probes.map(|(index, probe)| {

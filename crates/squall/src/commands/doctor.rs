@@ -5,19 +5,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
-use squall_core::address::WebUrl;
+use squall_core::address::{HostPort, WebUrl};
 use squall_core::exit::Exit;
 use squall_core::fault::{Finding, KindEntry, Requirement};
 use squall_core::policy::Grants;
 use squall_journal::Journal;
+use squall_stream::feed::Destination;
 
 use crate::failure::{Failure, Outcome};
 use crate::flags::ScenarioFlags;
 use crate::home::Home;
 use crate::load::load;
 use crate::output::Output;
-use crate::runner;
 use crate::state::Store;
+use crate::{runner, streaming};
 
 const CHECK_LIMIT: Duration = Duration::from_secs(15);
 const TARGET_LIMIT: Duration = Duration::from_secs(3);
@@ -30,6 +31,12 @@ pub(crate) struct Args {
     /// Also check that this URL gives an HTTP answer
     #[arg(long, value_name = "URL")]
     target: Option<String>,
+    /// Also check that this URL takes a pushed stream, or that this address is free to serve one
+    #[arg(long, value_name = "URL|ADDRESS")]
+    stream: Option<String>,
+    /// Allow plain HTTP to a --stream URL that is not loopback
+    #[arg(long)]
+    stream_insecure: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -76,6 +83,9 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     }
     if let Some(url) = &args.target {
         checks.push(Check::new("target", try_target(url).await, Level::Fail));
+    }
+    if let Some(place) = &args.stream {
+        checks.push(Check::new("stream", try_stream(place, args.stream_insecure).await, Level::Fail));
     }
     let (registry, mut known) = (crate::kinds::registry(), Known::default());
     let host_checks = checks.len();
@@ -152,6 +162,22 @@ async fn try_target(text: &str) -> Finding {
     match client.get(url.expose().clone()).send().await {
         Ok(answer) => Ok(format!("{url} answered {}", answer.status().as_u16())),
         Err(_) => Err(format!("{url} gave no HTTP answer within {}s", TARGET_LIMIT.as_secs())),
+    }
+}
+
+async fn try_stream(place: &str, insecure: bool) -> Finding {
+    let token = streaming::token();
+    if place.contains("://") {
+        return Destination::new(place, token.as_deref(), insecure)?.check().await;
+    }
+    let address =
+        HostPort::parse(&place.into()).map_err(|invalid| format!("{}; {}", invalid.message, invalid.help))?;
+    if !address.is_loopback() && token.is_none() {
+        return Err(format!("{address} is not loopback, so serving there needs SQUALL_STREAM_TOKEN"));
+    }
+    match tokio::net::TcpListener::bind(address.authority()).await {
+        Ok(_) => Ok(format!("{address} is free")),
+        Err(error) => Err(format!("cannot listen on {address}: {}", squall_os::plain(&error))),
     }
 }
 

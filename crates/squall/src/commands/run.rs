@@ -15,8 +15,9 @@ use crate::flags::{GrantFlags, ScenarioFlags};
 use crate::load::{Loaded, announce_commands, check_policy, load};
 use crate::output::{self, Output};
 use crate::reports::{Destination, ReportFlags};
-use crate::runner::{self, Runner};
+use crate::runner::{self, Both, Runner};
 use crate::state::Store;
+use crate::streaming::{Plan, Stream, StreamFlags};
 
 pub(crate) const AFTER_HELP: &str = "\
 Example:
@@ -42,6 +43,8 @@ pub(crate) struct Args {
     pub(crate) reports: ReportFlags,
     #[command(flatten)]
     pub(crate) grants: GrantFlags,
+    #[command(flatten)]
+    pub(crate) stream: StreamFlags,
 }
 
 impl Args {
@@ -69,6 +72,7 @@ impl Ran {
 }
 
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+    let streams = Plan::new(&args.stream, &args.grants.grants())?;
     let (loaded, _) = load(&args.scenarios)?;
     for each in loaded.iter().filter(|each| each.scenario.dry_run) {
         output::notice(&format!("{}: {}", printable(&each.scenario.outline.name), runner::ONLY_PLANNED));
@@ -76,7 +80,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     if args.dry_run || loaded.iter().all(|each| each.scenario.dry_run) {
         return dry_run::execute(&loaded, &args.grants.grants(), output).await;
     }
-    let (ran, planned) = run_loaded(&loaded, args, output).await?;
+    let (ran, planned) = run_loaded(&loaded, args, &streams, output).await?;
     let roundup = Roundup::new(&ran, args.times());
     let exit = ran.iter().map(Ran::exit).fold(roundup.write(&args.reports), Exit::max);
     match ran.as_slice() {
@@ -89,10 +93,15 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
 
 /// The runs that were tried, and how many were planned. Each verdict is printed as text when it comes.
 pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, usize)> {
-    run_loaded(&load(&args.scenarios)?.0, args, output).await
+    run_loaded(&load(&args.scenarios)?.0, args, &Plan::default(), output).await
 }
 
-async fn run_loaded(all: &[Loaded], args: &Args, output: Output) -> Outcome<(Vec<Ran>, usize)> {
+async fn run_loaded(
+    all: &[Loaded],
+    args: &Args,
+    streams: &Plan,
+    output: Output,
+) -> Outcome<(Vec<Ran>, usize)> {
     let grants = args.grants.grants();
     check_policy(all, &grants)?;
     let (only_planned, loaded): (Vec<_>, Vec<_>) = all.iter().partition(|each| each.scenario.dry_run);
@@ -109,21 +118,26 @@ async fn run_loaded(all: &[Loaded], args: &Args, output: Output) -> Outcome<(Vec
     let names: Vec<&str> = loaded.iter().map(|each| each.scenario.outline.name.as_str()).collect();
     let inputs: Vec<&Path> = all.iter().map(|each| Path::new(&each.source.name)).collect();
     let destinations = args.reports.destinations(&names, args.times(), &inputs)?;
+    let reports = destinations.iter().flat_map(|each| [each.json.as_path(), each.html.as_path()]);
+    let others: Vec<&Path> = inputs.iter().copied().chain(reports).collect();
+    let slots = streams.slots(destinations.len(), &others, &grants)?;
 
-    let (runner, mut ran) = (Runner::new(store, grants)?, Vec::new());
+    let (runner, mut ran) = (Runner::new(store, grants)?.streaming_to(streams.describe()), Vec::new());
     let runs = loaded.iter().flat_map(|each| (0..args.times() as u64).map(move |earlier| (each, earlier)));
-    for ((each, earlier), destination) in runs.zip(&destinations) {
+    for (((each, earlier), destination), slot) in runs.zip(&destinations).zip(slots) {
         let name = &each.scenario.outline.name;
         if args.times() > 1 {
             output::notice(&format!("\n{}: run {} of {}", printable(name), earlier + 1, args.times()));
         }
-        let result = run_one(&runner, each, args.seed.map(|seed| seed.wrapping_add(earlier)))
+        let mut stream = streams.open(slot, each);
+        let result = run_one(&runner, each, args.seed.map(|seed| seed.wrapping_add(earlier)), &mut stream)
             .await
             .and_then(|result| conclude(result, each, destination, output));
         let result = result.map_err(|failure| failure.with("name", name));
         if let Err(failure) = &result {
             output::error(&failure.message);
         }
+        stream.finish().await;
         // With a fault still in place, the next verdict would mean nothing.
         if ran.push_mut(Ran { name: name.clone(), result }).exit() >= Exit::Interrupted {
             break;
@@ -132,10 +146,15 @@ async fn run_loaded(all: &[Loaded], args: &Args, output: Output) -> Outcome<(Vec
     Ok((ran, destinations.len()))
 }
 
-async fn run_one(runner: &Runner, loaded: &Loaded, seed: Option<u64>) -> Outcome<RunResult> {
+async fn run_one(
+    runner: &Runner,
+    loaded: &Loaded,
+    seed: Option<u64>,
+    stream: &mut Stream,
+) -> Outcome<RunResult> {
     announce_commands(&loaded.scenario);
     let mut progress = Progress::start();
-    let result = runner.run(loaded, seed, &mut progress).await;
+    let result = runner.run(loaded, seed, &mut Both(&mut progress, stream)).await;
     progress.finish();
     result
 }

@@ -1,0 +1,85 @@
+//! Carries a run's events from the engine to its outlets, on a thread of its own.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use squall_core::event::{Event, Sink};
+use tokio::sync::oneshot;
+
+use super::{Options, Translator};
+use crate::envelope::{Envelope, Outlet};
+
+/// The verdict needs every event, so none is shed here. They are bounded by the run's log, which holds them all.
+#[derive(Default)]
+struct Inbox {
+    events: Vec<Event>,
+    /// Once no more will come: the reason to give if the run has not ended.
+    end: Option<String>,
+}
+
+pub struct Relay {
+    inbox: Arc<Mutex<Inbox>>,
+    thread: Option<Thread>,
+    done: oneshot::Receiver<()>,
+}
+
+impl Relay {
+    pub fn start(options: Options, outlets: Vec<Arc<dyn Outlet>>) -> Self {
+        let (inbox, (finished, done)) = (Arc::new(Mutex::default()), oneshot::channel());
+        let shared = Arc::clone(&inbox);
+        let thread = thread::Builder::new().name("stream".to_owned()).spawn(move || {
+            carry(&shared, Translator::new(options), &outlets);
+            let _ = finished.send(());
+        });
+        Self { inbox, thread: thread.ok().map(|handle| handle.thread().clone()), done }
+    }
+
+    /// Waits until the last event has been offered. False if that took longer than `limit`.
+    ///
+    /// If the run got no end of its own, its stream fails with `reason`.
+    pub async fn finish(mut self, reason: &str, limit: Duration) -> bool {
+        self.end(reason);
+        matches!(tokio::time::timeout(limit, &mut self.done).await, Ok(Ok(())))
+    }
+
+    fn end(&self, reason: &str) {
+        lock(&self.inbox).end.get_or_insert_with(|| reason.to_owned());
+        self.thread.iter().for_each(Thread::unpark);
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.end("the run was abandoned");
+    }
+}
+
+impl Sink for Relay {
+    fn event(&mut self, event: &Event) {
+        if let Some(thread) = &self.thread {
+            lock(&self.inbox).events.push(event.clone());
+            thread.unpark();
+        }
+    }
+}
+
+fn lock(inbox: &Mutex<Inbox>) -> MutexGuard<'_, Inbox> {
+    inbox.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn carry(inbox: &Mutex<Inbox>, mut translator: Translator, outlets: &[Arc<dyn Outlet>]) {
+    let offer = |envelopes: Vec<Envelope>| {
+        for envelope in &envelopes {
+            outlets.iter().for_each(|outlet| outlet.offer(envelope));
+        }
+    };
+    loop {
+        let Inbox { events, end } = std::mem::take(&mut *lock(inbox));
+        events.iter().for_each(|event| offer(translator.translate(event)));
+        match end {
+            Some(reason) => return offer(translator.abandon(&reason)),
+            None => thread::park(),
+        }
+    }
+}
