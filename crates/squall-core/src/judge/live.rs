@@ -28,6 +28,9 @@ pub struct LivePoints {
     clocks: Vec<Clock>,
     /// Faults that have acted but not confirmed it, so that their intensity is not known.
     starting: BTreeMap<usize, Duration>,
+    ended_last: Option<usize>,
+    is_inject_over: bool,
+    is_aborted: bool,
     /// Until inject begins, the run may yet turn out to have ended here.
     baseline_ended: Option<Duration>,
     looked: Duration,
@@ -45,7 +48,7 @@ impl LivePoints {
         }
         // Timeouts go by the last look: after a suspend, the samples that were out are still to be logged.
         let before = std::mem::replace(&mut self.looked, event.at);
-        let out = self.clocks.iter_mut().filter_map(|clock| clock.oldest_out(before));
+        let out = self.clocks.iter_mut().map(|clock| clock.oldest_out(before));
         let settled = out
             .chain(self.starting.values().copied())
             .chain(self.baseline_ended)
@@ -83,28 +86,35 @@ impl LivePoints {
     fn follow(&mut self, event: &Event) {
         match &event.what {
             What::RunStarted(start) => self.probes.clone_from(&start.outline.probes),
-            What::PhaseStarted { phase: Phase::Recover } | What::PhasesEnded => {
-                for clock in self.clocks.iter_mut().filter(|clock| clock.mode == Mode::OnChaos) {
-                    clock.until = clock.until.min(event.at);
-                }
-            }
+            What::PhaseStarted { phase: Phase::Recover } | What::PhasesEnded => self.is_inject_over = true,
             // Inject begins only once every sample of the baseline has finished.
             What::PhaseStarted { .. } => {
                 self.baseline_ended = None;
                 self.clocks.clear();
                 self.start_clocks(Mode::Continuous, event.at);
             }
+            What::Aborted { .. } => self.is_aborted = true,
             What::BaselineEnded => self.baseline_ended = Some(event.at),
             What::FaultStarting { fault } => _ = self.starting.insert(*fault, event.at),
             What::FaultStarted { fault, .. } => {
                 self.starting.remove(fault);
                 self.start_clocks(Mode::OnChaos, event.at);
             }
+            // But for an abort, a fault's last measurement waits for the samples that it could touch.
+            What::FaultMeasured { fault, .. } if self.is_inject_over => {
+                if self.ended_last == Some(*fault) && !self.is_aborted {
+                    self.clocks.retain(|clock| clock.mode != Mode::OnChaos);
+                }
+                return;
+            }
             // A fault that matched nothing, and may, counts as on from here.
             What::FaultMeasured { fault, .. } if !self.starting.contains_key(fault) => {
                 return self.start_clocks(Mode::OnChaos, event.at);
             }
-            What::FaultEnded { fault, .. } => _ = self.starting.remove(fault),
+            What::FaultEnded { fault, .. } => {
+                self.starting.remove(fault);
+                self.ended_last = Some(*fault);
+            }
             _ => return,
         }
         self.frame.push(event.clone());
@@ -126,7 +136,6 @@ impl LivePoints {
                 interval: probe.interval.max(Duration::from_nanos(1)),
                 timeout: probe.timeout,
                 origin,
-                until: Duration::MAX,
                 next: origin,
                 uncounted: Vec::new(),
             }
@@ -141,7 +150,6 @@ struct Clock {
     interval: Duration,
     timeout: Duration,
     origin: Duration,
-    until: Duration,
     /// The beginning of the first interval whose sample has not been seen.
     next: Duration,
     /// When the samples started that finished behind that one.
@@ -149,8 +157,8 @@ struct Clock {
 }
 
 impl Clock {
-    /// No sample that is still out started before this. `None` if none can be out.
-    fn oldest_out(&mut self, now: Duration) -> Option<Duration> {
+    /// No sample that is still out started before this.
+    fn oldest_out(&mut self, now: Duration) -> Duration {
         let overdue = now.saturating_sub(self.timeout.saturating_add(GRACE));
         self.uncounted.sort_unstable();
         let (mut counted, mut reach) = (0, self.next);
@@ -164,6 +172,6 @@ impl Clock {
             }
         }
         self.uncounted.drain(..counted);
-        Some(self.next.max(overdue)).filter(|oldest| *oldest <= self.until)
+        self.next.max(overdue)
     }
 }

@@ -107,6 +107,18 @@ fn points_wait_for_samples_that_are_still_out() {
 }
 
 #[test]
+fn points_do_not_wait_for_a_probe_that_has_stopped() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let probe = format!("  - {{name: odd, mode: on-chaos, url: 'http://{}/', timeout: 60s}}", server.address);
+    let yaml = brief(&server).replace("hypotheses", &format!("{probe}\nhypotheses"));
+    let yaml = yaml.replace("recover: 100ms", "recover: 50s").replace("25ms", "200ms");
+    let run = sandbox.start_run(&yaml, &TO_FILE);
+    wait_until("a point is in the file", || sandbox.read("run.ndjson").contains("\"point\""));
+    signal(run.process.pid(), Signal::INT);
+    run.finish().exits(130);
+}
+
+#[test]
 fn another_tools_report_gives_a_stream_with_its_points() {
     let (sandbox, at) = (Sandbox::new(), "2026-01-01T00:00:00Z");
     let point = json!({
