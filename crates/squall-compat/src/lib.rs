@@ -17,6 +17,9 @@ use squall_core::document::Node;
 use squall_core::scenario::{API_VERSION, Dialect};
 use squall_core::words::{nearest, quote, suggest};
 
+/// Where a project that has no lock of ours may name its team's hub.
+pub const FALLBACK_HUB_LOCK: &str = ".litmus-lite/hub.lock";
+
 /// Tells by `apiVersion` and `kind` how a document is to be read.
 pub fn dialect(document: &Node, found: &mut Diagnostics) -> Option<Dialect> {
     // Without the key the looser rules would apply, under which its misspelling is only a warning.

@@ -1,0 +1,193 @@
+//! `squall hub`: ready-made scenarios, built in or from a team's git repository.
+
+mod built_in;
+mod git;
+mod lock;
+mod team;
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::json;
+use squall_core::diagnostic::{Severity, Source};
+use squall_core::exit::Exit;
+use squall_core::fault::Registry;
+use squall_core::policy::{Grants, Need};
+use squall_core::scenario::Reader;
+use squall_core::words::{nearest, printable, quote};
+use team::Team;
+
+use super::new::{NEXT_STEP, save, scenario_name};
+use crate::failure::{Failure, Outcome};
+use crate::output::{self, Output};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// The caller is not a person: fetch nothing, and read a team's hub only from the cache
+    #[arg(long, global = true)]
+    untrusted: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List every item: its id, kind, title and source
+    #[command(after_help = "Example:\n  squall hub list")]
+    List,
+    /// Print the ids of the items that mention some text
+    #[command(after_help = "Example:\n  squall hub search database")]
+    Search {
+        /// Sought in ids, titles, kinds and summaries, in any letter case
+        query: String,
+    },
+    /// Print an item's scenario, and the grants that it needs
+    #[command(after_help = "Example:\n  squall hub show double-charge")]
+    Show {
+        /// An id from `squall hub list`
+        id: String,
+    },
+    /// Save an item as a scenario file
+    #[command(after_help = "Example:\n  squall hub import slow-database --beside chaos")]
+    Import {
+        /// An id from `squall hub list`
+        id: String,
+        /// The folder to write it in
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        beside: PathBuf,
+        /// The file's name [default: the id, with dashes]
+        #[arg(long)]
+        name: Option<String>,
+    },
+}
+
+#[derive(Clone, Serialize)]
+struct Item {
+    id: String,
+    title: String,
+    kind: String,
+    os: Vec<String>,
+    summary: String,
+    source: &'static str,
+}
+
+pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
+    let hub = Hub { registry: crate::kinds::registry(), untrusted: args.untrusted };
+    match args.action {
+        Action::List => {
+            let items = hub.items().await?;
+            for item in &items {
+                output.text(&[&item.id, &item.kind, &item.title, item.source].map(printable).join("\t"));
+            }
+            output.json(&items);
+        }
+        Action::Search { query } => {
+            let (mut items, sought) = (hub.items().await?, query.to_lowercase());
+            items.retain(|Item { id, title, kind, summary, .. }| {
+                format!("{id} {title} {kind} {summary}").to_lowercase().contains(&sought)
+            });
+            items.iter().for_each(|item| output.text(&item.id));
+            output.json(&items);
+            if items.is_empty() {
+                output::notice(&format!("Nothing mentions {}. `squall hub list` shows all.", quote(&query)));
+            }
+        }
+        Action::Show { id } => {
+            let (item, yaml) = hub.find(&id, &id.replace('.', "-")).await?;
+            let lines = [id.as_str(), &item.summary, ""].into_iter().chain(yaml.lines());
+            output.text(&lines.map(printable).collect::<Vec<_>>().join("\n"));
+            let mut json = json!(item);
+            json["grants"] = json!(hub.announce_grants(&id, &yaml));
+            json["yaml"] = yaml.into();
+            output.json(&json);
+        }
+        Action::Import { id, beside, name } => {
+            let name = scenario_name(name.as_deref(), &id)?;
+            let (_, yaml) = hub.find(&id, &name).await?;
+            let path = save(&beside, &name, &yaml)?.display().to_string();
+            output.text(&path);
+            output::notice(NEXT_STEP);
+            output.json(&json!({ "path": path, "grants": hub.announce_grants(&path, &yaml) }));
+        }
+    }
+    Ok(Exit::Success)
+}
+
+struct Hub {
+    registry: Registry,
+    untrusted: bool,
+}
+
+impl Hub {
+    /// A team's hub that is broken is a warning.
+    async fn team(&self) -> Outcome<Option<Team>> {
+        match Team::open(!self.untrusted).await {
+            Err(failure) if failure.exit != Exit::Interrupted => {
+                output::warning(&format!("your team's hub is left out: {}", failure.message));
+                Ok(None)
+            }
+            opened => opened,
+        }
+    }
+
+    async fn items(&self) -> Outcome<Vec<Item>> {
+        let mut items = built_in::items(&self.registry);
+        for item in self.team().await?.iter().flat_map(Team::items) {
+            if items.iter().any(|known| known.id == item.id) {
+                output::warning(&format!("your team's {} is left out: that id is taken", quote(&item.id)));
+            } else {
+                items.push(item.clone());
+            }
+        }
+        Ok(items)
+    }
+
+    /// An item and its scenario. A built-in one takes `name`, and needs no look at the team's hub.
+    async fn find(&self, id: &str, name: &str) -> Outcome<(Item, String)> {
+        let mut items = built_in::items(&self.registry);
+        if let Some(item) = items.iter().find(|item| item.id == id) {
+            return Ok((item.clone(), built_in::scenario(&self.registry, id, name)?));
+        }
+        if let Some(team) = self.team().await? {
+            if let Some(found) = team.find(id).await? {
+                return Ok(found);
+            }
+            items.extend(team.items().cloned());
+        }
+        let help = match nearest(id, items.iter().map(|item| item.id.as_str())) {
+            Some(near) => format!("did you mean {}?", quote(near)),
+            None => "`squall hub list` shows the items".to_owned(),
+        };
+        Err(Failure::error(format!("the hub has no item {}", quote(id))).help(&help))
+    }
+
+    /// The flags that a run needs, as far as the text shows. `None` if it is not a valid scenario.
+    fn announce_grants(&self, name: &str, yaml: &str) -> Option<Vec<String>> {
+        let source = Source { name: name.to_owned(), text: yaml.to_owned() };
+        let env = |name: &str| std::env::var(name).ok();
+        let reading =
+            Reader { registry: &self.registry, env: &env, overrides: &[], dialect: squall_compat::dialect }
+                .read(&source);
+        if let Some(problem) = reading.diagnostics.iter().find(|each| each.severity == Severity::Error) {
+            output::warning(&format!("it is not valid as it stands: {}", problem.locate(&source)));
+            return None;
+        }
+        let (given, mut flags) = (Grants { untrusted: self.untrusted, ..Grants::default() }, Vec::new());
+        for scenario in &reading.scenarios {
+            crate::load::announce_commands(scenario);
+            for (need, _) in scenario.needs.iter().filter(|(need, _)| !given.allow(need)) {
+                flags.push(printable(&scenario.redactor.redact(&need.flag())));
+                if matches!(need, Need::Namespace(_) | Need::Node(_)) {
+                    flags.push("--context NAME".to_owned());
+                }
+            }
+        }
+        flags.sort();
+        flags.dedup();
+        output::notice(&match flags.as_slice() {
+            [] => "As written, it needs no grants.".to_owned(),
+            flags => format!("As written, it needs these grants: {}", flags.join(" ")),
+        });
+        Some(flags)
+    }
+}

@@ -1,0 +1,76 @@
+//! A team's own hub: the `catalog.yaml` of a pinned commit.
+
+use squall_core::diagnostic::Source;
+use squall_core::document::Node;
+use squall_core::words::quote;
+
+use super::Item;
+use super::git::Commit;
+use super::lock::{Lock, document, inside};
+use crate::failure::{Failure, Outcome};
+use crate::output;
+
+const LONGEST_ID: usize = 100;
+
+pub(super) struct Team {
+    commit: Commit,
+    entries: Vec<(Item, Body)>,
+}
+
+enum Body {
+    Inline(String),
+    /// A path from the top of the repository.
+    File(String),
+}
+
+impl Team {
+    /// `None` if the project names no hub. An item that is wrong is left out, with a warning.
+    pub(super) async fn open(may_fetch: bool) -> Outcome<Option<Self>> {
+        let Some(lock) = Lock::find()? else { return Ok(None) };
+        let commit = Commit::open(&lock, may_fetch).await?;
+        let name = inside(&lock.folder, "catalog.yaml")?;
+        let catalog = document(&Source { text: commit.read(&name).await?, name: name.clone() })?;
+        if catalog.items("items").is_empty() {
+            return Err(Failure::error(format!("{name} has no list of `items`")));
+        }
+        let mut entries = Vec::new();
+        for (node, number) in catalog.items("items").iter().zip(1..) {
+            match entry(node, &lock.folder) {
+                Ok(entry) => entries.push(entry),
+                Err(why) => output::warning(&format!("item {number} of {name} is left out: {}", why.message)),
+            }
+        }
+        Ok(Some(Self { commit, entries }))
+    }
+
+    pub(super) fn items(&self) -> impl Iterator<Item = &Item> {
+        self.entries.iter().map(|(item, _)| item)
+    }
+
+    /// An item, and its scenario as the team wrote it.
+    pub(super) async fn find(&self, id: &str) -> Outcome<Option<(Item, String)>> {
+        Ok(match self.entries.iter().find(|(item, _)| item.id == id) {
+            Some((item, Body::Inline(yaml))) => Some((item.clone(), yaml.clone())),
+            Some((item, Body::File(path))) => Some((item.clone(), self.commit.read(path).await?)),
+            None => None,
+        })
+    }
+}
+
+fn entry(node: &Node, folder: &str) -> Outcome<(Item, Body)> {
+    let field = |key| node.get_str(key).unwrap_or_default().trim().to_owned();
+    let id = field("id");
+    let is_plain = id.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    if !is_plain || id.len() > LONGEST_ID || !id.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        return Err(Failure::error(format!("{} cannot be an `id`", quote(&id)))
+            .help("use up to 100 letters, digits, `.`, `_` and `-`, with a letter or digit first"));
+    }
+    let body = match (field("file").as_str(), node.get_str("template")) {
+        ("", Some(yaml)) => Body::Inline(yaml.to_owned()),
+        ("", None) => return Err(Failure::error(format!("{} has no `file` or `template`", quote(&id)))),
+        (file, _) => Body::File(inside(folder, file)?),
+    };
+    let os = node.items("os").iter().filter_map(Node::text).map(|os| os.written().to_owned()).collect();
+    let (title, kind, summary) = (field("title"), field("kind"), field("summary"));
+    Ok((Item { id, title, kind, os, summary, source: "git" }, body))
+}
