@@ -49,6 +49,7 @@ fn items_are_listed_found_shown_and_never_overwrite() {
         .exits(0)
         .says("kind: k8s.rollout")
         .says("grants: --allow-namespace shop --allow-target shop.example.com --context NAME --yes");
+    sandbox.squall(&["hub", "show", "docker.stop"]).exits(0).says("grants: --allow-container NAME");
     sandbox.squall(&["hub", "show", "cache-dwon"]).exits(1).says("did you mean `cache-down`?");
 
     let import = ["hub", "import", "cache-down", "-beside", "a/b", "-name", "x: y.chaos.yaml"];

@@ -181,6 +181,11 @@ impl Hub {
                     flags.push("--context NAME".to_owned());
                 }
             }
+            // Unless a container is named, its need shows only once it has been found.
+            let uses_docker = scenario.outline.faults.iter().any(|fault| fault.kind.starts_with("docker."));
+            if uses_docker && !scenario.needs.iter().any(|(need, _)| matches!(need, Need::Container(_))) {
+                flags.push(Need::Container("NAME".to_owned()).flag());
+            }
         }
         flags.sort();
         flags.dedup();
