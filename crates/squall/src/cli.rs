@@ -9,7 +9,8 @@ use crate::commands::{
     compare, completions, create, demo, destroy, diagnose, doctor, faults, hub, init, mcp, new, prepare,
     report, run, serve, status, stream, toxiproxy, validate,
 };
-use crate::output::Format;
+use crate::flags::Caller;
+use crate::output::{Format, Output};
 
 /// Break a system on purpose, prove that it broke, judge whether it coped, and put everything back.
 #[derive(Parser)]
@@ -25,6 +26,12 @@ pub(crate) struct Cli {
         display_order = 900
     )]
     pub(crate) output: Format,
+    /// The caller is not a person: commands, and `create`, need grants too
+    #[arg(long, global = true, display_order = 901)]
+    untrusted: bool,
+    /// Roll back and exit when this process ends
+    #[arg(long, value_name = "PID", hide = true)]
+    ends_with: Option<i32>,
     #[command(subcommand)]
     pub(crate) command: Command,
 }
@@ -144,11 +151,19 @@ pub(crate) fn parse() -> Result<Cli, Exit> {
     let args: Vec<OsString> = squall_compat::translate_flags(std::env::args_os(), |name| {
         chosen.into_iter().chain([&grammar]).find_map(|command| takes_value(command, name))
     });
-    grammar.try_get_matches_from(args).and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| {
+    let print = |error: clap::Error| {
         // A closed pipe leaves nobody to tell.
         let _ = error.print();
         if error.use_stderr() { Exit::Refused } else { Exit::Success }
-    })
+    };
+    let matches = grammar.try_get_matches_from(args).map_err(print)?;
+    let cli = Cli::from_arg_matches(&matches).map_err(print)?;
+    let may_run_commands = std::iter::successors(Some(&matches), |outer| Some(outer.subcommand()?.1))
+        .any(|matches| matches!(matches.try_get_one("allow_commands"), Ok(Some(true))));
+    Caller::new(cli.untrusted, may_run_commands, cli.ends_with)
+        .and_then(Caller::adopt)
+        .map_err(|failure| Output::new(cli.output).failure(&failure))?;
+    Ok(cli)
 }
 
 /// `None` if no command has such a flag.

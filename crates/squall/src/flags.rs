@@ -1,10 +1,13 @@
 //! Flags that several commands share, so that each means the same everywhere.
 
+mod caller;
+
 use std::path::PathBuf;
 
 use squall_core::policy::Grants;
 use squall_core::scenario::Override;
 
+pub(crate) use self::caller::{Caller, is_untrusted, scenario_variable};
 use crate::failure::{Failure, Outcome};
 
 #[derive(Clone, Default, clap::Args)]
@@ -53,7 +56,7 @@ pub(crate) struct GrantFlags {
     /// The caller is not a person: commands, and `create`, need grants too
     #[arg(long, global = true)]
     untrusted: bool,
-    /// Allow commands under --untrusted
+    /// Allow commands, and reading the environment, under --untrusted
     #[arg(long, global = true)]
     allow_commands: bool,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, OpenOptions, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -40,10 +40,43 @@ pub(crate) struct Destination {
 
 impl Destination {
     pub(crate) fn write(&self, result: &RunResult) -> Outcome<()> {
+        self.check_trust()?;
         let json = serde_json::to_string_pretty(result).map_err(|error| Failure::error(error.to_string()))?;
         write(&self.json, &(json + "\n"))?;
         write(&self.html, &squall_report::html(result))
     }
+
+    /// Under `--untrusted`, a report replaces only another report.
+    fn check_trust(&self) -> Outcome<()> {
+        if !crate::flags::is_untrusted() {
+            return Ok(());
+        }
+        check_untrusted(&self.json, "json", || crate::recorded::read(&self.json).is_ok())?;
+        check_untrusted(&self.html, "html", || {
+            let head = head_of(&self.html);
+            let verdicts = ["<title>Held: ", "<title>Violated: ", "<title>Inconclusive: "];
+            head.starts_with("<!DOCTYPE html>") && verdicts.iter().any(|title| head.contains(title))
+        })
+    }
+}
+
+/// A file that an untrusted caller names must have the `ending`, and be new or an earlier one of its kind.
+pub(crate) fn check_untrusted(path: &Path, ending: &str, is_ours: impl FnOnce() -> bool) -> Outcome<()> {
+    let problem = match path.symlink_metadata() {
+        _ if path == Path::new("/dev/null") => return Ok(()),
+        _ if path.extension().is_none_or(|found| found != ending) => format!("does not end in .{ending}"),
+        Ok(existing) if !(existing.is_file() && is_ours()) => "exists, and is not a report".to_owned(),
+        _ => return Ok(()),
+    };
+    Err(Failure::refused(format!("{} {problem}", path.display()))
+        .help(&format!("under --untrusted, name a new .{ending} file or one that Squall wrote")))
+}
+
+/// Empty if the file cannot be read.
+pub(crate) fn head_of(path: &Path) -> String {
+    let mut head = Vec::new();
+    let _ = fs::File::open(path).and_then(|file| file.take(1024).read_to_end(&mut head));
+    String::from_utf8_lossy(&head).into_owned()
 }
 
 impl ReportFlags {
@@ -62,6 +95,7 @@ impl ReportFlags {
         } else {
             self.in_folder(names, times)?
         };
+        destinations.iter().try_for_each(Destination::check_trust)?;
         let own = destinations.iter().flat_map(|each| [&each.json, &each.html]);
         check(own.chain(&self.junit).chain(&self.markdown), inputs)?;
         Ok(destinations)

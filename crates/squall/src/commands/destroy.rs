@@ -22,6 +22,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+    if args.forget && crate::flags::is_untrusted() {
+        return Err(Failure::refused("--forget is refused under --untrusted")
+            .help("a person must undo the fault by hand, and then drop its record"));
+    }
     let store = Store::open()?;
     let runs: Vec<Run> = match &args.id {
         Some(id) => vec![store.find(id)?],

@@ -1,5 +1,7 @@
 //! `squall report`: judges a recorded run again and draws it, whether or not it finished.
 
+use std::path::PathBuf;
+
 use squall_core::exit::Exit;
 use squall_journal::RunType;
 use squall_report::JunitRun;
@@ -12,15 +14,24 @@ use crate::state::Store;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A run's id, as `squall status` lists it, or `last` for the newest scenario run
-    run: String,
+    #[arg(required_unless_present = "file")]
+    run: Option<String>,
+    /// Print this JSON report instead, and write nothing
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["run", "out", "html", "junit", "markdown", "out_dir"])]
+    file: Option<PathBuf>,
     #[command(flatten)]
     reports: ReportFlags,
 }
 
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
-    let store = Store::open()?;
-    let run = match store.find(&args.run) {
-        Err(failure) if args.run == "last" => store
+    if let Some(path) = &args.file {
+        let result = crate::recorded::read(path)?.result;
+        output.data(&squall_report::summary(&result), &result);
+        return Ok(Exit::Success);
+    }
+    let (store, id) = (Store::open()?, args.run.as_deref().unwrap_or_default());
+    let run = match store.find(id) {
+        Err(failure) if id == "last" => store
             .with(|journal| journal.runs())?
             .into_iter()
             .find(|run| run.run_type == RunType::Run)

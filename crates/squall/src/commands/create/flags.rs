@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Origin;
 use squall_core::document::{Node, Value, parse_flag_value};
 use squall_core::fault::KindEntry;
+use squall_core::words::{quote, suggest};
 
+use crate::failure::{Failure, Outcome};
 use crate::params::{self, Param};
 
 /// A kind, with its parameters as they were typed.
@@ -94,6 +96,26 @@ fn flag_name(param: &str) -> String {
 
 fn flags_of(kind: &KindEntry) -> impl Iterator<Item = Param> {
     params::of(kind).into_iter().filter(|param| !param.is_file_only)
+}
+
+/// The flags that give a kind these parameters. A key can only name one of the kind's own.
+pub(crate) fn flags_for(
+    kind: &KindEntry,
+    given: &serde_json::Map<String, serde_json::Value>,
+) -> Outcome<Vec<String>> {
+    let (known, mut flags) = (flags_of(kind).collect::<Vec<_>>(), Vec::new());
+    for (key, value) in given.iter().filter(|(_, value)| !value.is_null()) {
+        let param = known.iter().find(|param| param.name == *key).ok_or_else(|| {
+            Failure::refused(format!("`{}` has no parameter {}", kind.about.name, quote(key)))
+                .help(&suggest(key, known.iter().map(|param| param.name.as_str())))
+        })?;
+        let values = value.as_array().filter(|_| param.is_repeatable);
+        for value in values.map_or(std::slice::from_ref(value), Vec::as_slice) {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            flags.push(format!("--{}={text}", flag_name(key)));
+        }
+    }
+    Ok(flags)
 }
 
 fn argument(param: &Param) -> Arg {

@@ -20,11 +20,12 @@ use squall_journal::{Journal, RunType, Status};
 use squall_os::Callers;
 use squall_proxy::RuleError;
 
+pub(crate) use self::flags::flags_for;
 use self::flags::{EntryFlags, TypedFault};
 use super::{dry_run, prepare, status};
 use crate::detached;
 use crate::failure::{Failure, Outcome};
-use crate::flags::GrantFlags;
+use crate::flags::{Caller, GrantFlags, is_untrusted, scenario_variable};
 use crate::home::Home;
 use crate::load::{Loaded, Shown, check_policy};
 use crate::output::{self, Output};
@@ -86,11 +87,12 @@ pub(crate) struct Job {
     grants: Grants,
     folder: PathBuf,
     callers: Callers,
+    caller: Caller,
 }
 
 impl Job {
     fn load(&self) -> Outcome<Loaded> {
-        let (registry, env) = (crate::kinds::registry(), |name: &str| std::env::var(name).ok());
+        let (registry, env) = (crate::kinds::registry(), scenario_variable);
         let reader =
             Reader { registry: &registry, env: &env, overrides: &[], dialect: squall_compat::dialect };
         let (kind, source) = (registry.find(&self.fault.kind)?, Rc::new(Source::default()));
@@ -139,6 +141,10 @@ fn connect(loaded: &mut Loaded, store: &Store) -> Outcome<()> {
 }
 
 pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
+    if args.timeout.0.is_none() && is_untrusted() {
+        return Err(Failure::refused("under --untrusted a fault needs a deadline")
+            .help("give --timeout a duration, such as 30s"));
+    }
     let unknown = |what: &str, error: std::io::Error| {
         Failure::error(format!("cannot tell {what}: {}", squall_os::plain(&error)))
     };
@@ -151,6 +157,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
         grants: Grants { typed: true, ..args.grants.grants() },
         folder: std::env::current_dir().map_err(|error| unknown("the working folder", error))?,
         callers: Callers::of_this_process().map_err(|error| unknown("who called", error))?,
+        caller: Caller::current(),
     };
     let mut loaded = job.load()?;
     if args.dry_run {
@@ -199,6 +206,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
 
 /// In the background process: keeps the fault until its time is up or it is destroyed.
 pub(crate) async fn hold(job: Job) -> Outcome<()> {
+    job.caller.clone().adopt()?;
     let (store, mut loaded) = (Store::open()?, job.load()?);
     connect(&mut loaded, &store)?;
     let runner = Runner::new(store, job.grants)?;

@@ -1,0 +1,98 @@
+//! What a model reads: the command's JSON without its bulk, then the command and what it said.
+
+use serde_json::Value;
+use squall_core::exit::Exit;
+
+use super::child::Finished;
+use super::gate::VARIABLE;
+use super::tools::Tool;
+use crate::failure::Failure;
+
+const LARGEST_TEXT: usize = 128 << 10;
+const RECENT_RECORDS: usize = 10;
+
+pub(super) struct Answer {
+    pub(super) texts: Vec<String>,
+    pub(super) is_error: bool,
+}
+
+impl From<Failure> for Answer {
+    fn from(failure: Failure) -> Self {
+        Self { texts: vec![failure.to_json().to_string()], is_error: true }
+    }
+}
+
+impl Answer {
+    pub(super) fn of(tool: &Tool, words: &[String], finished: Finished) -> Self {
+        let exited = |exit: Exit| finished.code == Some(exit.code().into());
+        let data = match finished.stdout.as_deref().map(serde_json::from_slice::<Value>) {
+            Some(Ok(mut json)) => {
+                (tool.compact)(&mut json);
+                Some(json.to_string()).filter(|text| text.len() <= LARGEST_TEXT)
+            }
+            Some(Err(_)) => Some(r#"{"error":"the command printed no result"}"#.to_owned()),
+            None => None,
+        };
+        let too_large = r#"{"error":"the result is too large to return; ask for less, or read the report"}"#;
+        let command: Vec<String> = words.iter().map(|word| shell_word(word)).collect();
+        let ending = finished.code.map_or("ended by a signal".to_owned(), |code| format!("exit {code}"));
+        let mut notes = format!("$ squall {}\n{ending}\n{}", command.join(" "), finished.stderr);
+        if tool.takes_grants && exited(Exit::Refused) {
+            notes += &format!(
+                "help: a grant such as `--yes` is this tool's argument `yes`, if the owner lists it in {VARIABLE}"
+            );
+        }
+        // A hypothesis that failed is a finding, and no failure of the tool.
+        let has_result = [Exit::Success, Exit::Violated, Exit::Inconclusive].into_iter().any(exited);
+        Self {
+            is_error: !has_result || data.is_none(),
+            texts: vec![data.unwrap_or_else(|| too_large.to_owned()), notes.trim_end().to_owned()],
+        }
+    }
+}
+
+fn shell_word(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./:,%@+".contains(c)) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+fn remove(json: &mut Value, keys: &[&str]) {
+    if let Some(map) = json.as_object_mut() {
+        map.retain(|key, _| !keys.contains(&key.as_str()));
+    }
+}
+
+/// For one report, or for several wherever they stand.
+pub(super) fn without_samples(json: &mut Value) {
+    if json.get("schemaVersion").is_some() && json.get("timeseries").is_some() {
+        remove(json, &["probes", "timeseries", "metrics", "prometheus"]);
+        if let Some(load) = json.get_mut("load") {
+            remove(load, &["series"]);
+        }
+        return;
+    }
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(without_samples),
+        Value::Object(map) => map.values_mut().for_each(without_samples),
+        _ => {}
+    }
+}
+
+/// A kind's `params` say the same in fewer words.
+pub(super) fn without_schema(json: &mut Value) {
+    remove(json, &["schema"]);
+}
+
+pub(super) fn without_old_records(json: &mut Value) {
+    let mut ended = 0;
+    if let Some(records) = json.as_array_mut() {
+        records.retain(|record| {
+            let has_ended = record["status"] == "undone" || record["status"] == "failed";
+            ended += usize::from(has_ended);
+            !has_ended || ended <= RECENT_RECORDS
+        });
+    }
+}
