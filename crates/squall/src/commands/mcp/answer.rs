@@ -1,6 +1,6 @@
 //! What a model reads: the command's JSON without its bulk, then the command and what it said.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use squall_core::exit::Exit;
 
 use super::child::Finished;
@@ -30,7 +30,11 @@ impl Answer {
                 (tool.compact)(&mut json);
                 Some(json.to_string()).filter(|text| text.len() <= LARGEST_TEXT)
             }
-            Some(Err(_)) => Some(r#"{"error":"the command printed no result"}"#.to_owned()),
+            // Bad usage is told on stderr alone.
+            Some(Err(_)) => {
+                let error = finished.stderr.lines().find_map(|line| line.strip_prefix("error: "));
+                Some(json!({ "error": error.unwrap_or("the command printed no result") }).to_string())
+            }
             None => None,
         };
         let too_large = r#"{"error":"the result is too large to return; ask for less, or read the report"}"#;

@@ -68,7 +68,8 @@ fn no_value_or_key_becomes_a_flag() {
             .fails("has no parameter");
     }
     kill("process.kill --yes", json!({"pid": victim.pid}), victim.pid.clone()).fails("process.kill --yes");
-    kill("process.kill", json!({"pid": victim.pid}), format!("{} --yes", victim.pid)).fails("invalid value");
+    kill("process.kill", json!({"pid": victim.pid}), format!("{} --yes", victim.pid))
+        .fails(r#"{"error":"invalid value"#);
     kill("process.kill", json!({"pid": victim.pid}), victim.pid.clone()).fails("`--yes`");
     assert!(crate::support::is_running(victim.process.pid()));
 }
