@@ -89,7 +89,7 @@ pub(crate) fn read_file(path: &Path) -> Outcome<(Vec<Loaded>, Vec<Located>)> {
 }
 
 fn read(registry: &Registry, overrides: &[Override], source: &Source) -> Reading {
-    let env = |name: &str| std::env::var(name).ok();
+    let env = crate::flags::scenario_variable;
     Reader { registry, env: &env, overrides, dialect: squall_compat::dialect }.read(source)
 }
 

@@ -14,6 +14,7 @@ mod params;
 mod recorded;
 mod reports;
 mod runner;
+mod serving;
 mod signals;
 mod state;
 mod streaming;

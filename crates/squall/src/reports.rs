@@ -73,7 +73,7 @@ pub(crate) fn check_untrusted(path: &Path, ending: &str, is_ours: impl FnOnce() 
 }
 
 /// Empty if the file cannot be read.
-pub(crate) fn head_of(path: &Path) -> String {
+fn head_of(path: &Path) -> String {
     let mut head = Vec::new();
     let _ = fs::File::open(path).and_then(|file| file.take(1024).read_to_end(&mut head));
     String::from_utf8_lossy(&head).into_owned()

@@ -131,11 +131,12 @@ impl Runner {
     /// One whole run of a scenario that has been admitted.
     pub(crate) async fn run(
         &self,
+        id: String,
         loaded: &Loaded,
         seed: Option<u64>,
         follower: &mut dyn Sink,
     ) -> Outcome<RunResult> {
-        let session = self.begin(new_id()?, RunType::Run, &loaded.scenario)?;
+        let session = self.begin(id, RunType::Run, &loaded.scenario)?;
         if let Err(failure) = session.mark_active(loaded.scenario.outline.length()) {
             session.end(&failed(&failure)).await;
             return Err(failure);

@@ -17,14 +17,17 @@ pub(crate) async fn listen(address: &str, cors_origin: Option<&str>) -> Outcome<
     let cors_origin = cors_origin.map(|origin| {
         let is_origin = origin == "*" || origin.starts_with("http://") || origin.starts_with("https://");
         HeaderValue::from_str(origin.trim_end_matches('/')).ok().filter(|_| is_origin).ok_or_else(|| {
-            Failure::refused(format!("{} is not an origin", quote(origin))).help("write it as in `http://localhost:3000`")
+            Failure::refused(format!("{} is not an origin", quote(origin)))
+                .help("write it as in `http://localhost:3000`")
         })
     });
     let token = streaming::token().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
     let access = Access { token, cors_origin: cors_origin.transpose()? };
     Listener::bind(address, access).await.map_err(|unfit| match unfit {
-        Unfit::NeedsToken => Failure::refused(format!("{} is not loopback, so it needs a token", quote(address)))
-            .help("set SQUALL_STREAM_TOKEN to a long random text, here and wherever runs are sent from"),
+        Unfit::NeedsToken => {
+            Failure::refused(format!("{} is not loopback, so it needs a token", quote(address)))
+                .help("set SQUALL_STREAM_TOKEN to a long random text, here and wherever runs are sent from")
+        }
         Unfit::Io(error) => {
             let is_usage = error.kind() == std::io::ErrorKind::InvalidInput;
             let message = format!("cannot listen on {}: {}", quote(address), squall_os::plain(&error));

@@ -1,4 +1,4 @@
-//! `squall doctor`: which kinds work on this machine, and what each of the others needs. It changes nothing.
+//! `squall doctor`: which kinds work on this machine, and what each of the others needs. Only --fix changes anything.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -12,6 +12,7 @@ use squall_core::policy::Grants;
 use squall_journal::Journal;
 use squall_stream::feed::Destination;
 
+use super::init;
 use crate::failure::{Failure, Outcome};
 use crate::flags::ScenarioFlags;
 use crate::home::Home;
@@ -37,6 +38,9 @@ pub(crate) struct Args {
     /// Allow plain HTTP to a --stream URL that is not loopback
     #[arg(long)]
     stream_insecure: bool,
+    /// First do what `squall init` does
+    #[arg(long)]
+    fix: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -73,6 +77,10 @@ impl Check {
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     let binary = format!("{} {}", squall_os::own_binary().display(), env!("CARGO_PKG_VERSION"));
     let mut checks = vec![Check::new("binary", Ok(binary), Level::Fail), state()];
+    if args.fix {
+        init::set_up_default()?;
+    }
+    checks.push(editor());
     let mut used = Vec::new();
     if let Some(path) = &args.file {
         checks.push(Check::new(
@@ -128,6 +136,15 @@ impl Known {
         }
         Ok(found)
     }
+}
+
+fn editor() -> Check {
+    let finding = if init::is_set_up() {
+        Ok("an editor in this folder has Squall's MCP server".to_owned())
+    } else {
+        Err("no editor in this folder has Squall's MCP server; `squall init` adds it".to_owned())
+    };
+    Check::new("mcp", finding, Level::Warn)
 }
 
 fn state() -> Check {

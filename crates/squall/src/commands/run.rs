@@ -17,7 +17,7 @@ use crate::output::{self, Output};
 use crate::reports::{Destination, ReportFlags};
 use crate::runner::{self, Both, Runner};
 use crate::state::Store;
-use crate::streaming::{Plan, Stream, StreamFlags};
+use crate::streaming::{LiveFlags, Plan, Stream, StreamFlags};
 
 pub(crate) const AFTER_HELP: &str = "\
 Example:
@@ -45,6 +45,8 @@ pub(crate) struct Args {
     pub(crate) grants: GrantFlags,
     #[command(flatten)]
     pub(crate) stream: StreamFlags,
+    #[command(flatten)]
+    pub(crate) live: LiveFlags,
 }
 
 impl Args {
@@ -72,7 +74,7 @@ impl Ran {
 }
 
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
-    let streams = Plan::new(&args.stream, &args.grants.grants())?;
+    let mut streams = Plan::new(&args.stream, &args.grants.grants())?;
     let (loaded, _) = load(&args.scenarios)?;
     for each in loaded.iter().filter(|each| each.scenario.dry_run) {
         output::notice(&format!("{}: {}", printable(&each.scenario.outline.name), runner::ONLY_PLANNED));
@@ -80,7 +82,8 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     if args.dry_run || loaded.iter().all(|each| each.scenario.dry_run) {
         return dry_run::execute(&loaded, &args.grants.grants(), output).await;
     }
-    let (ran, planned) = run_loaded(&loaded, args, &streams, output).await?;
+    streams.let_watch(&args.live, &args.grants.grants()).await?;
+    let (ran, planned) = run_loaded(&loaded, args, &mut streams, output).await?;
     let roundup = Roundup::new(&ran, args.times());
     let exit = ran.iter().map(Ran::exit).fold(roundup.write(&args.reports), Exit::max);
     match ran.as_slice() {
@@ -88,18 +91,19 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
         [only] if planned == 1 => output.json(&only.to_json()),
         _ => roundup.print(output),
     }
+    streams.close(exit >= Exit::Interrupted).await;
     Ok(exit)
 }
 
 /// The runs that were tried, and how many were planned. Each verdict is printed as text when it comes.
 pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, usize)> {
-    run_loaded(&load(&args.scenarios)?.0, args, &Plan::default(), output).await
+    run_loaded(&load(&args.scenarios)?.0, args, &mut Plan::default(), output).await
 }
 
 async fn run_loaded(
     all: &[Loaded],
     args: &Args,
-    streams: &Plan,
+    streams: &mut Plan,
     output: Output,
 ) -> Outcome<(Vec<Ran>, usize)> {
     let grants = args.grants.grants();
@@ -129,10 +133,12 @@ async fn run_loaded(
         if args.times() > 1 {
             output::notice(&format!("\n{}: run {} of {}", printable(name), earlier + 1, args.times()));
         }
-        let mut stream = streams.open(slot, each);
-        let result = run_one(&runner, each, args.seed.map(|seed| seed.wrapping_add(earlier)), &mut stream)
-            .await
-            .and_then(|result| conclude(result, each, destination, output));
+        let id = runner::new_id()?;
+        let mut stream = streams.open(slot, each, &id);
+        let result =
+            run_one(&runner, id, each, args.seed.map(|seed| seed.wrapping_add(earlier)), &mut stream)
+                .await
+                .and_then(|result| conclude(result, each, destination, output));
         let result = result.map_err(|failure| failure.with("name", name));
         if let Err(failure) = &result {
             output::error(&failure.message);
@@ -148,13 +154,14 @@ async fn run_loaded(
 
 async fn run_one(
     runner: &Runner,
+    id: String,
     loaded: &Loaded,
     seed: Option<u64>,
     stream: &mut Stream,
 ) -> Outcome<RunResult> {
     announce_commands(&loaded.scenario);
     let mut progress = Progress::start();
-    let result = runner.run(loaded, seed, &mut Both(&mut progress, stream)).await;
+    let result = runner.run(id, loaded, seed, &mut Both(&mut progress, stream)).await;
     progress.finish();
     result
 }

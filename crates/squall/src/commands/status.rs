@@ -80,7 +80,7 @@ pub(crate) fn time(time: Timestamp) -> String {
 }
 
 /// How far a moment is from now, in its largest unit.
-fn distance(time: Timestamp) -> String {
+pub(crate) fn distance(time: Timestamp) -> String {
     match (Timestamp::now().as_millisecond().abs_diff(time.as_millisecond()) + 500) / 1_000 {
         seconds @ ..600 => format_duration(Duration::from_secs(seconds)),
         seconds @ ..7_200 => format!("{}m", seconds / 60),

@@ -75,7 +75,9 @@ impl Plan {
         let pull = flags.stream_pull.clone().or_else(|| text_variable("SQUALL_STREAM_PULL"));
         let is_asked = flags.live || flags.live_url.is_some();
         if let Some(veto) = flags.veto().filter(|_| is_asked && !flags.no_live) {
-            output::notice(&format!("no live view, because {veto} turns it off; --stream-push works regardless"));
+            output::notice(&format!(
+                "no live view, because {veto} turns it off; --stream-push works regardless"
+            ));
         }
         // Someone who names a sink wants that one, and not also the one in their environment.
         let has_sink = pull.is_some() || self.describe().is_some();
@@ -100,7 +102,12 @@ impl Plan {
         Ok(())
     }
 
-    async fn serve(&mut self, pull: Option<&str>, flags: &LiveFlags, grants: &Grants) -> Outcome<Option<String>> {
+    async fn serve(
+        &mut self,
+        pull: Option<&str>,
+        flags: &LiveFlags,
+        grants: &Grants,
+    ) -> Outcome<Option<String>> {
         let address = pull.unwrap_or("127.0.0.1:0");
         // Port 0 is no address to a scenario, and only the host matters here.
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
@@ -118,7 +125,8 @@ impl Plan {
         let (url, memory) = (serving::url(listener.address()), Arc::new(Memory::default()));
         self.outlets.push((if pull.is_some() { "pull" } else { "live" }.to_owned(), memory.clone()));
         let linger = pull.map(|_| flags.stream_pull_linger.map_or(DEFAULT_LINGER, |linger| linger.0));
-        self.watchers.server = Some((listener.serve(Site::new(Mode::Pull, vec![memory])), linger.unwrap_or_default()));
+        self.watchers.server =
+            Some((listener.serve(Site::new(Mode::Pull, vec![memory])), linger.unwrap_or_default()));
         if pull.is_some() {
             output::notice(&format!("events: {url}/v1/events"));
         }
@@ -141,7 +149,10 @@ impl Watchers {
     pub(super) async fn dismiss(self, was_interrupted: bool) {
         let Some((serving, linger)) = self.server else { return };
         if let Some(mut signal) = signals::listen().ok().filter(|_| !was_interrupted && !linger.is_zero()) {
-            output::notice(&format!("serving the events for {} more; Ctrl-C ends it", format_duration(linger)));
+            output::notice(&format!(
+                "serving the events for {} more; Ctrl-C ends it",
+                format_duration(linger)
+            ));
             let _ = tokio::time::timeout(linger, signal.wait_for(Option::is_some)).await;
         }
         let _ = tokio::time::timeout(LAST_FRAME_LIMIT, serving.unwatched()).await;

@@ -2,6 +2,7 @@
 
 mod files;
 mod flags;
+mod live;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +16,8 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 pub(crate) use self::flags::{StreamFlags, labels, run_id};
+pub(crate) use self::live::LiveFlags;
+use self::live::Watchers;
 use crate::failure::{Failure, Outcome};
 use crate::load::Loaded;
 use crate::{home, output};
@@ -34,13 +37,14 @@ fn text_variable(name: &str) -> Option<String> {
 #[derive(Default)]
 pub(crate) struct Plan {
     /// Further places for every run's events, each with its name in the audit log.
-    pub(crate) outlets: Vec<(String, Arc<dyn Outlet>)>,
+    outlets: Vec<(String, Arc<dyn Outlet>)>,
     /// Each with its name in the audit log.
     pushes: Vec<(String, Destination)>,
     file: Option<PathBuf>,
     options: Options,
     sends_scenario: bool,
     is_insecure: bool,
+    watchers: Watchers,
 }
 
 impl Plan {
@@ -69,7 +73,7 @@ impl Plan {
     }
 
     /// Adds a destination, which the audit log calls `ROLE:HOST`.
-    pub(crate) fn push_to(&mut self, role: &str, url: &str, grants: &Grants) -> Outcome<()> {
+    fn push_to(&mut self, role: &str, url: &str, grants: &Grants) -> Outcome<()> {
         let destination =
             Destination::new(url, token().as_deref(), self.is_insecure).map_err(Failure::refused)?;
         if grants.untrusted {
@@ -103,7 +107,13 @@ impl Plan {
         (1..=runs).map(slot).collect()
     }
 
-    pub(crate) fn open(&self, slot: Slot, loaded: &Loaded) -> Stream {
+    /// After the last run.
+    pub(crate) async fn close(self, was_interrupted: bool) {
+        self.watchers.dismiss(was_interrupted).await;
+    }
+
+    pub(crate) fn open(&mut self, slot: Slot, loaded: &Loaded, run_id: &str) -> Stream {
+        self.watchers.invite(slot.id.as_deref().unwrap_or(run_id));
         let file = slot.file.map(|place| Arc::new(FileSink::new(place)));
         let pushes: Vec<_> = self.pushes.iter().map(|(_, to)| Arc::new(Push::to(to.clone()))).collect();
         let mut outlets: Vec<_> = self.outlets.iter().map(|(_, outlet)| outlet.clone()).collect();

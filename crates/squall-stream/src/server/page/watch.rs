@@ -113,9 +113,10 @@ fn note(live: &mut Live, event: &Envelope) {
 
 fn note_start(live: &mut Live, data: &Value) {
     let items = |key: &str| data[key].as_array().into_iter().flatten().take(MOST_ITEMS);
-    let inject = items("faults").map(|fault| seconds(&fault["start"]) + seconds(&fault["duration"]));
+    let inject = items("faults").map(|fault| seconds(&fault["duration"]));
     live.name = text(&data["name"]);
-    live.planned_s = seconds(&data["baseline"]) + inject.fold(0.0, f64::max) + seconds(&data["recover"]);
+    let phases = seconds(&data["baseline"]) + inject.fold(0.0, f64::max) + seconds(&data["recover"]);
+    live.planned_s = data["plannedS"].as_f64().unwrap_or(phases);
     let fault =
         |fault: &Value| Fault { name: text(&fault["name"]), kind: text(&fault["kind"]), ..Fault::default() };
     live.faults = items("faults").map(fault).collect();

@@ -139,7 +139,10 @@ impl Workshop {
         }
         runner::tidy(&self.store).await?;
         self.unless_interrupted(runner::admit(&self.store, &loaded, &self.grants)).await?;
-        let result = self.runner.run(&loaded, None, &mut Announcer { job, log: &self.log, meter }).await?;
+        let result = self
+            .runner
+            .run(runner::new_id()?, &loaded, None, &mut Announcer { job, log: &self.log, meter })
+            .await?;
         result.left_behind.iter().for_each(|left| output::left_behind(&result.run_id, left));
         Ok(Attempt::Ran(Box::new(result)))
     }

@@ -66,13 +66,11 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
 }
 
 /// Does what a bare `squall init` does, and prints nothing.
-#[expect(dead_code, reason = "for `doctor --fix`")]
 pub(crate) fn set_up_default() -> Outcome<Vec<Touched>> {
     set_up(Editor::Cursor, &[])
 }
 
 /// Whether some editor's settings in the working folder list the server.
-#[expect(dead_code, reason = "for `doctor`")]
 pub(crate) fn is_set_up() -> bool {
     [CLAUDE_CODE, CURSOR, VS_CODE].iter().any(Config::lists_server)
 }

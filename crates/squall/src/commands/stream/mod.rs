@@ -1,6 +1,8 @@
 //! `squall stream`: works on recorded event streams.
 
 mod from_report;
+mod receive;
+mod replay;
 mod validate;
 
 use squall_core::exit::Exit;
@@ -22,6 +24,12 @@ enum Command {
     /// Check recorded streams
     #[command(after_help = "Example:\n  squall stream validate .squall/runs/*.ndjson")]
     Validate(validate::Args),
+    /// Serve or push recorded streams, at their own pace
+    #[command(after_help = "Example:\n  squall stream replay run.ndjson --speed 4")]
+    Replay(replay::Args),
+    /// Take pushed streams, and record them
+    #[command(after_help = "Example:\n  squall stream receive --print")]
+    Receive(receive::Args),
     /// Print the JSON Schema of an event
     #[command(after_help = "Example:\n  squall stream schema > event.schema.json")]
     Schema,
@@ -31,6 +39,8 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     match args.command {
         Command::FromReport(args) => from_report::execute(args, output),
         Command::Validate(args) => Ok(validate::execute(&args, output)),
+        Command::Replay(args) => replay::execute(args, output).await,
+        Command::Receive(args) => receive::execute(args, output).await,
         Command::Schema => {
             print_json(&squall_stream::feed::json_schema());
             Ok(Exit::Success)

@@ -38,5 +38,10 @@ pub(super) async fn execute(args: Args, output: Output) -> Outcome {
     let mut ingest = Ingest::new(Arc::new(Recordings::in_folder(args.dir, Duration::MAX)));
     (ingest.delay, ingest.failing_share) = (args.delay.0, args.fail_percent.0 / 100.0);
     ingest.echo = args.print.then_some(|event: &Envelope| output::line(&event.to_line()));
-    serving::until_stopped(listener, Site { ingest: Some(ingest), ..Site::new(Mode::Receive, Vec::new()) }, output).await
+    serving::until_stopped(
+        listener,
+        Site { ingest: Some(ingest), ..Site::new(Mode::Receive, Vec::new()) },
+        output,
+    )
+    .await
 }

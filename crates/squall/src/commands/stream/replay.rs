@@ -56,7 +56,10 @@ pub(crate) struct Args {
 }
 
 fn speed(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|speed: &f64| speed.is_finite() && *speed >= 0.0).ok_or("write a number, 0 or more")
+    text.parse()
+        .ok()
+        .filter(|speed: &f64| speed.is_finite() && *speed >= 0.0)
+        .ok_or("write a number, 0 or more")
 }
 
 pub(super) async fn execute(args: Args, output: Output) -> Outcome {
@@ -65,7 +68,9 @@ pub(super) async fn execute(args: Args, output: Output) -> Outcome {
         return Err(Failure::refused("--run-id names one run").help("give one file, or use --fresh"));
     }
     let token = streaming::token();
-    let to = |url: &String| Destination::new(url, token.as_deref(), args.stream_insecure).map_err(Failure::refused);
+    let to = |url: &String| {
+        Destination::new(url, token.as_deref(), args.stream_insecure).map_err(Failure::refused)
+    };
     let destinations = args.stream_push.iter().map(to).collect::<Outcome<Vec<_>>>()?;
     let ids = run_ids(&args.files)?;
     let address = args.stream_pull.as_deref().or(destinations.is_empty().then_some(DEFAULT_ADDRESS));
@@ -109,8 +114,10 @@ fn run_ids(files: &[PathBuf]) -> Outcome<Vec<String>> {
                 .help("`squall run --stream-file` and `squall stream from-report` write them")
         })?;
         match holders.insert(run.run_id.clone(), path) {
-            Some(other) => Err(Failure::error(format!("{} and {} hold the same run", other.display(), path.display()))
-                .help("leave one out")),
+            Some(other) => {
+                Err(Failure::error(format!("{} and {} hold the same run", other.display(), path.display()))
+                    .help("leave one out"))
+            }
             None => Ok(run.run_id),
         }
     };

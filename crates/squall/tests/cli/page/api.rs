@@ -188,7 +188,8 @@ fn a_replay_keeps_its_pace_and_gets_through_a_poor_receiver() {
     drop(refusing);
     let taking = start_server(&sandbox, &receive);
     pushing.finish().exits(0).says("b: pushed 3 events");
-    sandbox.squall(&["stream", "validate", "got/b.ndjson"]).exits(0).says("valid, 3 events");
+    let renamed = sandbox.read("a.ndjson").replace(r#""runId":"a""#, r#""runId":"b""#);
+    assert_eq!(sandbox.read("got/b.ndjson").replace(".0,", ","), renamed);
     let nowhere = format!("http://{receiver}/elsewhere");
     sandbox
         .squall(&["stream", "replay", "a.ndjson", "--stream-push", &nowhere, "--speed", "0"])
