@@ -120,13 +120,16 @@ pub(crate) fn mask_source(line: &str) -> String {
 pub fn mask_text(text: &str) -> Cow<'_, str> {
     static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
         let key = format!("(?i-u:{})[A-Za-z0-9_-]*", SECRET_KEY_WORDS.join("|"));
-        let value = r#"(?:(?i-u:bearer|basic) +)?("[^"]*"|'[^']*'|[^ \t\n"'`]+)"#;
+        let scheme = "(?:(?i-u:bearer|basic|token) +)?";
+        let value = format!(r#"{scheme}("[^"]*"|'[^']*'|[^ \t\n"'`]+)"#);
+        let quoted_header = format!(r#"["'][A-Za-z0-9_-]*{key}: *{scheme}([^\n"'`]+)"#);
         let before = format!(
-            r#"(?:^|[ \t\n])-[A-Za-z0-9_-]*{key} +|{key}=|{key}": *|["'][A-Za-z0-9_-]*{key}: +|(?i-u:authorization): +"#
+            r#"(?:^|[ \t\n])-[A-Za-z0-9_-]*{key} +|{key}=|{key}": *|(?:-H|--header) +[A-Za-z0-9_-]*{key}:|(?i-u:authorization): +"#
         );
-        let url = r#"://([^/ \t\n]+)@|\?([^ \t\n"'`=?]+=[^ \t\n"'`)]*)"#;
+        // A password may hold a slash, but digits and a slash are a port and a path.
+        let url = r#"://([^/ \t\n]+|[^/ \t\n:\[]*:[0-9]*[^0-9/ \t\n@][^ \t\n@]*)@|\?([^ \t\n"'`=?]+=[^ \t\n"'`)]*)"#;
         let user = r#" (?:-u|--user) +["']?([^ \t\n:]+:[^ \t\n"'`]+)"#;
-        Regex::new(&format!("(?:^| )(?:-u|--user)=([^ ]+)|{user}|{url}|(?:{before}){value}"))
+        Regex::new(&format!("(?:^| )(?:-u|--user)=([^ ]+)|{user}|{url}|{quoted_header}|(?:{before}){value}"))
             .expect("the pattern is constant")
     });
     SECRETS.replace_all(text, |captures: &regex::Captures<'_>| {
@@ -198,7 +201,12 @@ impl Redactor {
         }
     }
 
+    /// Also masks what merely looks like a credential.
     pub fn redact(&self, text: &str) -> String {
+        mask_text(&self.replace_known(text)).into_owned()
+    }
+
+    fn replace_known(&self, text: &str) -> String {
         if !self.secrets.iter().any(|(secret, _)| text.contains(secret)) {
             return text.to_owned();
         }

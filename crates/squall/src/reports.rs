@@ -48,9 +48,6 @@ impl Destination {
 
     /// Under `--untrusted`, a report replaces only another report.
     fn check_trust(&self) -> Outcome<()> {
-        if !crate::flags::is_untrusted() {
-            return Ok(());
-        }
         check_untrusted(&self.json, "json", || crate::recorded::read(&self.json).is_ok())?;
         check_untrusted(&self.html, "html", || {
             let head = head_of(&self.html);
@@ -60,10 +57,10 @@ impl Destination {
     }
 }
 
-/// A file that an untrusted caller names must have the `ending`, and be new or an earlier one of its kind.
+/// Under `--untrusted`, a file that is to be written must have the `ending`, and be new or an earlier one of its kind.
 pub(crate) fn check_untrusted(path: &Path, ending: &str, is_ours: impl FnOnce() -> bool) -> Outcome<()> {
     let problem = match path.symlink_metadata() {
-        _ if path == Path::new("/dev/null") => return Ok(()),
+        _ if !crate::flags::is_untrusted() || path == Path::new("/dev/null") => return Ok(()),
         _ if path.extension().is_none_or(|found| found != ending) => format!("does not end in .{ending}"),
         Ok(existing) if !(existing.is_file() && is_ours()) => "exists, and is not a report".to_owned(),
         _ => return Ok(()),
@@ -96,9 +93,18 @@ impl ReportFlags {
             self.in_folder(names, times)?
         };
         destinations.iter().try_for_each(Destination::check_trust)?;
+        if let Some(junit) = &self.junit {
+            check_untrusted(junit, "xml", || head_of(junit).contains("<testsuite"))?;
+        }
+        self.markdown.iter().try_for_each(|markdown| check_untrusted(markdown, "md", || false))?;
         let own = destinations.iter().flat_map(|each| [&each.json, &each.html]);
         check(own.chain(&self.junit).chain(&self.markdown), inputs)?;
         Ok(destinations)
+    }
+
+    /// The files that tell of all runs together.
+    pub(crate) fn summaries(&self) -> impl Iterator<Item = &Path> {
+        self.junit.iter().chain(&self.markdown).map(PathBuf::as_path)
     }
 
     fn in_folder(&self, names: &[&str], times: usize) -> Outcome<Vec<Destination>> {

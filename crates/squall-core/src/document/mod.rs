@@ -15,7 +15,7 @@ pub use keys::{check_keys, schema_for};
 pub use yaml::{MAX_FILE_BYTES, parse, parse_flag_value};
 
 use crate::diagnostic::Origin;
-use crate::secrets::{MASK, Redactor, Text, is_secret_key, public_url};
+use crate::secrets::{MASK, Redactor, Text, is_secret_key, mask_text, public_url};
 
 #[derive(Clone, Debug, Default)]
 pub struct Node {
@@ -149,8 +149,8 @@ impl Node {
             Value::Null => Json::Null,
             Value::Scalar { text, quoted } => match typed_scalar(text.written()) {
                 Some(typed) if !quoted => typed,
-                _ if text.written().contains(char::is_whitespace) => text.written().into(),
-                _ => public_url(text.written()).into(),
+                _ if text.written().contains(char::is_whitespace) => mask_text(text.written()).into(),
+                _ => mask_text(&public_url(text.written())).into(),
             },
             Value::List(items) => items.iter().map(Node::to_public_json).collect(),
             Value::Map(entries) => Json::Object(

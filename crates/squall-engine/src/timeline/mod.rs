@@ -171,7 +171,9 @@ impl Timeline<'_> {
             unhealthy_baseline(probe, &samples.collect::<Vec<_>>())
         });
         let unhealthy_part = unhealthy_probe.or_else(|| self.loading.unhealthy_baseline());
-        if let Some(why) = unhealthy_part.filter(|_| !self.outline.rules.tolerate_unhealthy_baseline) {
+        // A request can slip into a baseline of no length, by chance.
+        let is_judged = !self.outline.rules.tolerate_unhealthy_baseline && !self.outline.baseline.is_zero();
+        if let Some(why) = unhealthy_part.filter(|_| is_judged) {
             return self.end_early(unhealthy(&why));
         }
         self.abort.iter_mut().for_each(AbortWatch::baseline_ended);

@@ -35,7 +35,7 @@ const TYPES: &[(&str, Shape)] = &[
     (STARTED, Object(&[
         ("name", Text), ("faults", List(&FAULT)), ("hypotheses", List(&HYPOTHESIS)), ("probes?", List(&Text)),
         ("baseline?", Text), ("recover?", Text), ("plannedS?", Number), ("version?", Text), ("scenario?", Text),
-        ("load?", Object(&[("tool?", Text), ("start?", Text)])),
+        ("load?", Object(&[("tool?", Text), ("start?", Text)])), ("runId?", Text),
     ])),
     (PHASE_CHANGED, Object(&[("phase", Text)])),
     (FAULT_STARTED, Object(&[

@@ -23,6 +23,7 @@ const CHECK_LIMIT: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
+const ID_IS_TAKEN: &str = "; it has another run with this id, or no room";
 
 /// A URL that may be pushed to, with its token.
 #[derive(Clone)]
@@ -135,16 +136,21 @@ impl Outlet for Push {
 }
 
 async fn push(destination: Destination, queue: Arc<Queue>) {
-    let client = destination.client();
+    let mut client = destination.client();
     loop {
         queue.until(|state| state.waiting() > 0).await;
         let _ = timeout(BATCH_WAIT, queue.until(|state| state.is_closed || state.waiting() >= BATCH_EVENTS))
             .await;
         let Some(batch) = queue.take() else { continue };
-        queue.settle(match &client {
+        let delivered = match &client {
             Ok(client) => deliver(&destination, client, &batch, &queue).await,
             Err(why) => Err(why.clone()),
-        });
+        };
+        // The rest of this run must not be added to the other.
+        if let Some(why) = delivered.as_ref().err().filter(|why| why.ends_with(ID_IS_TAKEN)) {
+            client = Err(why.clone());
+        }
+        queue.settle(delivered);
     }
 }
 
@@ -195,6 +201,7 @@ fn refusal(answer: &Response) -> String {
     let hint = match status {
         300..=399 => ", and redirects are not followed",
         401 | 403 => "; check SQUALL_STREAM_TOKEN",
+        409 => ID_IS_TAKEN,
         _ => "",
     };
     format!("it answered {status}{hint}")

@@ -222,6 +222,7 @@ fn started(start: &Start, text: Option<&str>) -> Value {
     });
     json!({
         "name": outline.name,
+        "runId": start.run_id,
         "faults": faults.collect::<Value>(),
         "hypotheses": hypotheses.collect::<Value>(),
         "baseline": format_duration(outline.baseline),

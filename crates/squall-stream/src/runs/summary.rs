@@ -61,7 +61,10 @@ impl Summary {
     pub(super) fn note(&mut self, event: &Envelope) {
         self.events = self.events.map(|count| count + 1);
         match event.kind.as_str() {
-            STARTED => event.data["name"].as_str().unwrap_or_default().clone_into(&mut self.name),
+            STARTED => {
+                self.started_at = event.ts;
+                event.data["name"].as_str().unwrap_or_default().clone_into(&mut self.name);
+            }
             FINISHED => {
                 self.status = if event.data["passed"] == true { Status::Passed } else { Status::Failed };
                 self.verdict = Verdict::deserialize(&event.data["verdict"]).ok();

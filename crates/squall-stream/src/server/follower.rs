@@ -43,16 +43,18 @@ pub(super) struct Follower {
 }
 
 pub(super) enum Step {
-    Event(Envelope),
+    Event(Box<Envelope>),
     /// The next event is not there, or not due. `rest` waits a little.
     Waiting,
     /// After the last event, or where the run broke off.
     End,
 }
 
+type Opened = (Arc<dyn Source>, Box<dyn Cursor>);
+
 impl Site {
     /// It blocks.
-    pub(super) fn open(&self, id: &str) -> Result<(Arc<dyn Source>, Box<dyn Cursor>), Problem> {
+    pub(super) fn open(&self, id: &str) -> Result<Opened, Problem> {
         let found = self.sources.iter().find_map(|source| Some((source.clone(), source.open(id)?)));
         found.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("there is no run {}", quote(id))))
     }
@@ -110,7 +112,7 @@ impl Follower {
             self.cursor = None;
             self.ready.clear();
         }
-        Step::Event(event)
+        Step::Event(Box::new(event))
     }
 
     pub(super) async fn rest(&mut self) {

@@ -123,8 +123,8 @@ async fn run_loaded(
     let inputs: Vec<&Path> = all.iter().map(|each| Path::new(&each.source.name)).collect();
     let destinations = args.reports.destinations(&names, args.times(), &inputs)?;
     let reports = destinations.iter().flat_map(|each| [each.json.as_path(), each.html.as_path()]);
-    let others: Vec<&Path> = inputs.iter().copied().chain(reports).collect();
-    let slots = streams.slots(destinations.len(), &others, &grants)?;
+    let others: Vec<&Path> = inputs.iter().copied().chain(reports).chain(args.reports.summaries()).collect();
+    let slots = streams.slots(destinations.len(), &others)?;
 
     let (runner, mut ran) = (Runner::new(store, grants)?.streaming_to(streams.describe()), Vec::new());
     let runs = loaded.iter().flat_map(|each| (0..args.times() as u64).map(move |earlier| (each, earlier)));

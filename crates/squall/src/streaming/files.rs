@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use squall_core::policy::Grants;
 use squall_stream::feed::{Place, RECORDINGS, is_recording};
 
 use crate::failure::{Failure, Outcome};
+use crate::reports;
 
 /// `suffix` sets the run apart from the others of its call.
 pub(super) fn place(given: &Path, run_id: Option<&str>, suffix: &str) -> Place {
@@ -26,7 +26,7 @@ pub(super) fn place(given: &Path, run_id: Option<&str>, suffix: &str) -> Place {
     Place::File(given.with_file_name(name))
 }
 
-pub(super) fn check(path: &Path, others: &[&Path], grants: &Grants) -> Outcome<()> {
+pub(super) fn check(path: &Path, others: &[&Path]) -> Outcome<()> {
     let refuse = |why: &str| {
         let message = format!("cannot stream to {}: {why}", path.display());
         Err(Failure::refused(message).help("choose another path for --stream-file, or `auto`"))
@@ -35,10 +35,7 @@ pub(super) fn check(path: &Path, others: &[&Path], grants: &Grants) -> Outcome<(
     if others.iter().any(|other| other.file_name() == own.file_name() && resolved(other) == own) {
         return refuse("it is also a scenario or a report of this run");
     }
-    if grants.untrusted && own.symlink_metadata().is_ok() && !is_recording(&own) {
-        return refuse("it is not a recording, and under `--untrusted` nothing else is overwritten");
-    }
-    Ok(())
+    reports::check_untrusted(&own, "ndjson", || is_recording(&own))
 }
 
 /// What the path will lead to once its folders have been made, as `new/../file` does.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use squall_core::secrets::{MASK, is_secret_key, mask_text};
 use squall_core::words::quote;
 use squall_stream::envelope::{Labels, check_run_id};
 
@@ -42,7 +43,10 @@ pub(crate) fn labels(given: &[String]) -> Outcome<Labels> {
         return Err(Failure::refused("the labels are too many or too long").help(&help));
     }
     let parse = |label: &String| match label.split_once('=') {
-        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().to_owned(), value.to_owned())),
+        Some((key, _)) if is_secret_key(key) => Ok((key.trim().to_owned(), MASK.to_owned())),
+        Some((key, value)) if !key.trim().is_empty() => {
+            Ok((key.trim().to_owned(), mask_text(value).into_owned()))
+        }
         _ => Err(Failure::refused(format!("{} is not a label", quote(label)))
             .help("write `KEY=VALUE`, as in `--label env=staging`")),
     };

@@ -90,7 +90,7 @@ impl Plan {
                 return Err(Failure::refused("the live URL has a query or a fragment")
                     .help("give the address that `squall serve` prints"));
             }
-            self.push_to("live", &format!("{base}/v1/ingest"), grants)?;
+            self.push_to("live", &format!("{base}/v1/ingest"), flags.live_url.is_none(), grants)?;
             self.watchers.page = Some(base.to_owned());
         }
         if pull.is_some() || shows_own_page {

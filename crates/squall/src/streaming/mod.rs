@@ -67,15 +67,17 @@ impl Plan {
         let listed = text_variable("SQUALL_STREAM_PUSH").filter(|_| flags.stream_push.is_empty());
         let listed = listed.iter().flat_map(|urls| urls.split(',')).filter(|url| !url.trim().is_empty());
         for url in flags.stream_push.iter().map(String::as_str).chain(listed) {
-            plan.push_to("push", url, grants)?;
+            plan.push_to("push", url, flags.stream_push.is_empty(), grants)?;
         }
         Ok(plan)
     }
 
     /// Adds a destination, which the audit log calls `ROLE:HOST`.
-    fn push_to(&mut self, role: &str, url: &str, grants: &Grants) -> Outcome<()> {
+    fn push_to(&mut self, role: &str, url: &str, is_from_environment: bool, grants: &Grants) -> Outcome<()> {
+        // The token is the owner's, and so is the environment.
+        let token = token().filter(|_| is_from_environment || !grants.untrusted);
         let destination =
-            Destination::new(url, token().as_deref(), self.is_insecure).map_err(Failure::refused)?;
+            Destination::new(url, token.as_deref(), self.is_insecure).map_err(Failure::refused)?;
         if grants.untrusted {
             let allowed = grants.check(&Need::for_address(destination.address()));
             allowed.map_err(|why| Failure::refused(format!("cannot push: {why}")))?;
@@ -94,13 +96,13 @@ impl Plan {
     }
 
     /// Gives each run an id and a file of its own. No such file may be one of `others`.
-    pub(crate) fn slots(&self, runs: usize, others: &[&Path], grants: &Grants) -> Outcome<Vec<Slot>> {
+    pub(crate) fn slots(&self, runs: usize, others: &[&Path]) -> Outcome<Vec<Slot>> {
         let slot = |place: usize| {
             let suffix = if runs > 1 { format!("-{place}") } else { String::new() };
             let id = run_id(self.options.run_id.as_ref().map(|id| format!("{id}{suffix}")))?;
             let file = self.file.as_ref().map(|path| files::place(path, id.as_deref(), &suffix));
             if let Some(Place::File(path)) = &file {
-                files::check(path, others, grants)?;
+                files::check(path, others)?;
             }
             Ok(Slot { id, file })
         };

@@ -102,9 +102,9 @@ fn the_hub_and_stream_arguments_reach_their_commands() {
         "file": "a.yaml", "stream_file": "a.ndjson", "stream_push": format!("http://{}/in", sink.address),
         "run_id": "mine", "labels": "a=1,b=2", "no-live": true, "no-open": true,
     });
-    assert_eq!(client.call("run_test", run).succeeds().json()["runId"], "mine");
+    client.call("run_test", run).succeeds();
     let first: Value = serde_json::from_str(sandbox.read("a.ndjson").lines().next().unwrap()).unwrap();
-    assert_eq!(first["labels"], json!({"a": "1", "b": "2"}));
+    assert_eq!((&first["runId"], &first["labels"]), (&json!("mine"), &json!({"a": "1", "b": "2"})));
     assert!(!sink.requests().is_empty());
     client.call("run_test", json!({"file": "a.yaml", "stream_file": "a.ndjson"})).succeeds();
 }

@@ -20,7 +20,7 @@ use crate::document::{self, Environment, Node, Value, check_keys, decode, expand
 use crate::fault::{About, Registry};
 use crate::outline::Rules;
 use crate::policy::Need;
-use crate::secrets::Text;
+use crate::secrets::{Text, mask_text};
 use crate::words::{nearest, quote};
 
 pub const API_VERSION: &str = "squall/v1";
@@ -189,7 +189,14 @@ impl<'a> Draft<'a> {
         self.lint();
     }
 
-    fn finish(self) -> Option<Scenario> {
+    fn finish(mut self) -> Option<Scenario> {
+        // These may quote a command, and the outline is stored and shown.
+        let outline = &mut self.scenario.outline;
+        let faults = outline.faults.iter_mut().map(|fault| &mut fault.summary);
+        let probes = outline.probes.iter_mut().map(|probe| &mut probe.target);
+        for text in faults.chain(probes).chain(outline.load.iter_mut().map(|load| &mut load.summary)) {
+            *text = mask_text(text).into_owned();
+        }
         self.found.redact(&self.scenario.redactor);
         (!self.found.has_errors()).then_some(self.scenario)
     }

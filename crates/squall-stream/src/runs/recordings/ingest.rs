@@ -5,6 +5,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{ENDING, Index, MOST_FILES, Place, Recordings, Seen, find};
@@ -36,6 +37,7 @@ struct Addition {
     is_new: bool,
     length: u64,
     seen: Seen,
+    started_at: Option<Timestamp>,
     has_ended: bool,
     lines: String,
 }
@@ -51,6 +53,9 @@ impl Recordings {
         for event in events {
             let to = additions.entry(event.run_id.clone());
             let to = to.or_insert_with(|| Addition::to(&index, folder, &event.run_id));
+            if event.seq == 1 && to.seen.contains(1) && to.started_at.is_some_and(|then| then != event.ts) {
+                return Err(Refusal::NoRoom(format!("another run has the id {}", event.run_id)));
+            }
             if to.seen.contains(event.seq) {
                 receipt.duplicates += 1;
             } else if to.has_ended {
@@ -91,6 +96,7 @@ impl Addition {
             is_new: known.is_none(),
             length: indexed.map_or(0, |indexed| indexed.stamp.1),
             seen: indexed.map(|indexed| indexed.seen.clone()).unwrap_or_default(),
+            started_at: summary.map(|summary| summary.started_at),
             has_ended: summary.is_some_and(|summary| summary.status != Status::Running),
             lines: String::new(),
         }

@@ -16,6 +16,8 @@ use crate::server::{Shared, Site};
 const MOST_RUNS: usize = 30;
 const MOST_KEPT: usize = 2_000;
 const METRICS: [Metric; 3] = [Metric::P95, Metric::ErrorRate, Metric::Recovery];
+/// In a metric's unit. Without it, noise between tiny values would fill a bar.
+const SMALLEST_SCALE: f64 = 1.0;
 
 /// A value for each of `METRICS`, in its unit.
 type Figures = [Option<f64>; 3];
@@ -63,7 +65,7 @@ impl Trend<'_> {
     fn cells(&self, figures: &Figures) -> Vec<(String, f64)> {
         let cell = |(column, metric): (usize, Metric)| {
             let largest =
-                self.rows.iter().filter_map(|(_, figures)| figures[column]).fold(f64::EPSILON, f64::max);
+                self.rows.iter().filter_map(|(_, figures)| figures[column]).fold(SMALLEST_SCALE, f64::max);
             figures[column]
                 .map(|value| (metric.format(value), (value / largest * 100.0).round()))
                 .unwrap_or_default()

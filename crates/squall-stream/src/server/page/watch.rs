@@ -35,7 +35,7 @@ impl Watch {
     pub(super) async fn draw(&mut self) -> Result<Frame, Problem> {
         let last = loop {
             match self.follower.step().await {
-                Step::Event(event) if event.is_last() => break Some(event),
+                Step::Event(event) if event.is_last() => break Some(*event),
                 Step::Event(event) => note(&mut self.live, &event),
                 Step::Waiting => {
                     return Ok(Frame { html: squall_report::live_html(&self.live), is_final: false });

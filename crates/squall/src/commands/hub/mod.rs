@@ -25,9 +25,6 @@ use crate::output::{self, Output};
 pub(crate) struct Args {
     #[command(subcommand)]
     action: Action,
-    /// The caller is not a person: fetch nothing, and read a team's hub only from the cache
-    #[arg(long, global = true)]
-    untrusted: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -72,7 +69,7 @@ struct Item {
 }
 
 pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
-    let hub = Hub { registry: crate::kinds::registry(), untrusted: args.untrusted };
+    let hub = Hub { registry: crate::kinds::registry(), untrusted: crate::flags::is_untrusted() };
     match args.action {
         Action::List => {
             let items = hub.items().await?;

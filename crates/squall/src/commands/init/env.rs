@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use squall_core::secrets::{is_secret_key, mask_text};
+
 use crate::failure::{Failure, Outcome};
 
-const SECRET_WORDS: [&str; 7] = ["token", "secret", "password", "passwd", "credential", "apikey", "api_key"];
 /// An editor starts the server in a folder of its own choosing.
 const FOLDERS: [&str; 2] = ["SQUALL_HOME", "SQUALL_CONFIG_DIR"];
 
@@ -25,7 +26,7 @@ impl Setting {
         if value.is_empty() {
             return Ok(Self { name, value: None });
         }
-        if SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)) || has_user_info(value) {
+        if is_secret_key(&name) || mask_text(value) != value {
             return Err(Failure::refused(format!("--env {name} looks like a secret, and was not written"))
                 .help("these files are often committed; set it in the environment that starts the editor"));
         }
@@ -46,9 +47,4 @@ impl Setting {
 fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
-
-/// Whether any URL in it, which may be a list, names a user.
-fn has_user_info(value: &str) -> bool {
-    value.split("://").skip(1).any(|rest| rest.split('/').next().is_some_and(|host| host.contains('@')))
 }

@@ -41,7 +41,7 @@ impl Answer {
         let command: Vec<String> = words.iter().map(|word| shell_word(word)).collect();
         let ending = finished.code.map_or("ended by a signal".to_owned(), |code| format!("exit {code}"));
         let mut notes = format!("$ squall {}\n{ending}\n{}", command.join(" "), finished.stderr);
-        if tool.takes_grants && exited(Exit::Refused) {
+        if tool.takes_grants && exited(Exit::Refused) && finished.stderr.contains("pass `--") {
             notes += &format!(
                 "help: a grant such as `--yes` is this tool's argument `yes`, if the owner lists it in {VARIABLE}"
             );
@@ -85,8 +85,9 @@ pub(super) fn without_samples(json: &mut Value) {
     }
 }
 
-/// A kind's `params` say the same in fewer words.
+/// Drops the schemas of kinds: a kind's `params` say the same in fewer words.
 pub(super) fn without_schema(json: &mut Value) {
+    json.pointer_mut("/properties/faults/items").into_iter().for_each(|fault| remove(fault, &["allOf"]));
     remove(json, &["schema"]);
 }
 

@@ -6,13 +6,11 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 use squall_core::words::{quote, suggest};
-use squall_stream::feed::is_recording;
 
 use super::gate::Gate;
 use super::tools::{FileUse, Form, Tool};
 use crate::commands::create;
 use crate::failure::{Failure, Outcome};
-use crate::reports;
 
 const LARGEST_ARGUMENTS: usize = 64 << 10;
 const LARGEST_REPORT: u64 = 64 << 20;
@@ -133,8 +131,6 @@ fn check_words(words: &[String]) -> Outcome<()> {
 fn check_file(path: &Path, file: FileUse) -> Outcome<()> {
     let refuse = |what: &str| Err(Failure::refused(format!("{} is not {what}", path.display())));
     match (file, path.metadata()) {
-        (FileUse::WritesStream, _) if path == Path::new("auto") => Ok(()),
-        (FileUse::WritesStream, _) => reports::check_untrusted(path, "ndjson", || is_recording(path)),
         (_, Err(error)) => Err(Failure::io("read", path, &error)),
         (FileUse::ReadsReport, Ok(about)) if about.is_file() && about.len() <= LARGEST_REPORT => Ok(()),
         (FileUse::ReadsReport, _) => refuse("a regular file of at most 64 MiB"),

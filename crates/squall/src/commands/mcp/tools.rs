@@ -54,7 +54,6 @@ pub(super) enum Form {
 pub(super) enum FileUse {
     ReadsScenario,
     ReadsReport,
-    WritesStream,
 }
 
 const fn optional(name: &'static str, form: Form, about: &'static str) -> Argument {
@@ -125,8 +124,8 @@ pub(super) static TOOLS: &[Tool] = &[
     },
     Tool {
         name: "schema",
-        about: "With `kind`, that fault's parameters, briefly. Without, the whole JSON Schema of a scenario \
-                file, which is long.",
+        about: "With `kind`, that fault's parameters, briefly. Without, the JSON Schema of the rest \
+                of a scenario file.",
         command: &["schema"],
         arguments: &[optional("kind", Form::OperandOf("faults"), "A fault kind, such as http.latency")],
         compact: answer::without_schema,
@@ -158,11 +157,10 @@ pub(super) static TOOLS: &[Tool] = &[
             STRICT,
             optional("out", Form::Flag, "The .json report to write; report.json by default"),
             optional("seed", Form::Flag, "Repeat the random draws of the run that had this seed"),
-            optional("stream_file", Form::Flag, "An .ndjson file for the events, or auto")
-                .that(FileUse::WritesStream),
+            optional("stream_file", Form::Flag, "An .ndjson file for the events, or auto"),
             optional("stream_push", Form::Each("stream-push"), "URLs to send the events to, with commas"),
             optional("stream_pull", Form::Flag, "An address to serve the events on"),
-            optional("run_id", Form::Flag, "The run's id"),
+            optional("run_id", Form::Flag, "The stream's id"),
             optional("labels", Form::Each("label"), "KEY=VALUE labels for the events, with commas"),
             optional("live", Form::Switch, "Show the run on a live page"),
             optional("no-live", Form::Switch, "Show no live page"),

@@ -33,9 +33,6 @@ pub(crate) struct Args {
     /// The folder to write it in
     #[arg(long, value_name = "DIR", default_value = ".")]
     beside: PathBuf,
-    /// The MCP server passes it to every command. This one needs no grant either way
-    #[arg(long = "untrusted", hide = true)]
-    _untrusted: bool,
 }
 
 pub(crate) fn execute(args: &Args, output: Output) -> Outcome {

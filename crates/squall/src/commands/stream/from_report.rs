@@ -48,6 +48,7 @@ pub(super) fn execute(args: Args, output: Output) -> Outcome {
         events.iter().for_each(|event| output::line(&event.to_line()));
         return Ok(Exit::Success);
     };
+    reports::check_untrusted(path, "ndjson", || squall_stream::feed::is_recording(path))?;
     reports::check([path], &[&args.report])?;
     reports::write(path, &events.iter().map(|event| event.to_line() + "\n").collect::<String>())?;
     let text = format!("wrote {} to {}", count(events.len() as u64, "event"), path.display());

@@ -69,4 +69,55 @@ fn live_url_sends_the_run_elsewhere_unless_that_is_turned_off() {
     run.says(&format!("live view: http://{address}{path}"));
     let page = get(&address, &path).text();
     assert!(page.contains("Held") && page.contains("points over time"), "{page}");
+    let again = sandbox.run(&brief(&upstream), &["--run-id", &path["/runs/".len()..]]);
+    again.exits(0).says("it has another run with this id");
+}
+
+#[test]
+fn an_untrusted_caller_gets_neither_the_token_nor_other_peoples_files() {
+    let (upstream, owners, callers) = (Server::healthy(), Server::healthy(), Server::healthy());
+    let sandbox = Sandbox::new()
+        .with_env("SQUALL_STREAM_TOKEN", "sesame")
+        .with_env("SQUALL_LIVE_URL", &format!("http://{}", owners.address))
+        .with_env("CI", "");
+    let push = format!("http://{}/", callers.address);
+    sandbox.run(&brief(&upstream), &["--untrusted", "--live", "--stream-push", &push]).exits(0);
+    assert!(owners.requests()[0].head.contains("bearer sesame"));
+    assert!(!callers.requests()[0].head.contains("sesame"));
+
+    for (command, file) in [
+        ("report last --junit", "mine.xml"),
+        ("report last --markdown", "mine.md"),
+        ("stream from-report report.json --out", "mine.ndjson"),
+        ("run test.chaos.yaml --stream-file", "mine.ndjson"),
+    ] {
+        sandbox.write(file, "mine");
+        sandbox.squall(&command.split(' ').chain([file, "--untrusted"]).collect::<Vec<_>>()).exits(2);
+        assert_eq!(sandbox.read(file), "mine");
+    }
+    sandbox.run(&brief(&upstream), &["--junit", "same", "--stream-file", "same"]).exits(2);
+}
+
+#[test]
+fn a_credential_in_a_command_is_in_no_record_and_on_no_page() {
+    let sandbox = Sandbox::new();
+    let command = "PGPASSWORD=HUSH1 true --password HUSH2 redis://:HUSH3@h postgres://u:HU/HUSH4@h \
+                   -H X-Api-Key:HUSH5 -H 'Authorization: Token HUSH6' -H 'Cookie: a=HUSH7; b=HUSH8'";
+    let yaml = crate::support::scenario(&format!(
+        "faults: [{{name: x, kind: exec, duration: 1s, params: {{inject: {command:?}, undo: {command:?}}}}}]\n\
+         probes: [{{name: p, type: cmd, command: {command:?}}}]\nhypotheses: [error_rate < 5%]"
+    ));
+    sandbox
+        .run(&yaml, &["--stream-file", "run.ndjson", "--stream-scenario", "--label", "token=HUSH9"])
+        .exits(0);
+    let (_server, address) = serve(&sandbox, &[]);
+    let page = get(&address, &format!("/runs/{}", sandbox.report()["runId"].as_str().unwrap())).text();
+    let status = sandbox.squall(&["status", "--output", "json"]).stdout;
+    for text in ["report.json", "report.html", "run.ndjson"]
+        .map(|file| sandbox.read(file))
+        .into_iter()
+        .chain([page, status])
+    {
+        assert!(text.contains("PGPASSWORD=***") && !text.contains("HUSH"), "{text}");
+    }
 }

@@ -210,8 +210,8 @@ fn bad_stream_flags_are_refused_before_anything_runs() {
             &["--dry-run", "--untrusted", "--stream-push", "https://sink.invalid/"],
             "--allow-target sink.invalid",
         ),
-        (&["--untrusted", "--stream-file", "notes.txt"], "not a recording"),
-        (&["--untrusted", "--stream-file", "new/../notes.txt"], "not a recording"),
+        (&["--untrusted", "--stream-file", "notes.txt"], "does not end in .ndjson"),
+        (&["--untrusted", "--stream-file", "new/../notes.txt"], "does not end in .ndjson"),
         (&["--stream-file", "./test.chaos.yaml"], "also a scenario or a report"),
         (&["--stream-file", "report.json"], "also a scenario or a report"),
     ];
