@@ -16,6 +16,7 @@ mod failpoint;
 mod http;
 mod memory;
 mod net;
+pub mod plugin;
 mod port;
 mod process;
 mod proxy;

@@ -113,6 +113,12 @@ pub(crate) enum Command {
     /// Write a scenario in a form that something else runs
     #[command(subcommand, after_help = crate::commands::export::EXAMPLE)]
     Export(crate::commands::export::What),
+    /// Rewrite a scenario in another format
+    #[command(after_help = "Example:\n  squall move-to old.yaml --adapter squall --out new.chaos.yaml")]
+    MoveTo(crate::commands::move_to::Args),
+    /// Write a CI workflow that runs the scenarios
+    #[command(after_help = "Example:\n  squall ci github")]
+    Ci(crate::commands::ci::Args),
     /// Serve Toxiproxy's HTTP API, for test suites that use its clients
     #[command(after_help = "Example:\n  squall toxiproxy -port 8474 -config proxies.json")]
     Toxiproxy(toxiproxy::Args),

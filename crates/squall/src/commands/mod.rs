@@ -1,6 +1,7 @@
 //! One file for each command.
 
 mod agent;
+pub(crate) mod ci;
 pub(crate) mod compare;
 pub(crate) mod completions;
 pub(crate) mod create;
@@ -16,6 +17,7 @@ mod halt;
 pub(crate) mod hub;
 pub(crate) mod init;
 pub(crate) mod mcp;
+pub(crate) mod move_to;
 pub(crate) mod new;
 pub(crate) mod prepare;
 pub(crate) mod report;
@@ -60,6 +62,8 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Mcp(args) => block_on(mcp::execute(args, output)),
         Command::Serve(args) => block_on(serve::execute(args, output)),
         Command::Stream(args) => block_on(stream::execute(args, output)),
+        Command::MoveTo(args) => move_to::execute(&args, output),
+        Command::Ci(args) => ci::execute(&args, output),
         Command::Toxiproxy(args) => block_on(toxiproxy::execute(args, output)),
         Command::Doctor(args) => block_on(doctor::execute(&args, output)),
         Command::Hold => block_on(crate::detached::hold()),

@@ -3,7 +3,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod architecture;
+mod blade;
 mod by_hand;
+mod ci;
 mod cleanup;
 mod commands;
 mod compare;
@@ -15,6 +17,7 @@ mod dns;
 mod docker;
 mod doctor;
 mod failpoint;
+mod files;
 mod grpc;
 mod helm;
 mod host;
@@ -31,8 +34,10 @@ mod litmus;
 mod load;
 mod load_tools;
 mod mcp;
+mod move_to;
 mod network;
 mod page;
+mod plugins;
 mod policy;
 mod probes;
 mod processes;

@@ -1,0 +1,1 @@
+//! Kinds that plugins add at run time.
