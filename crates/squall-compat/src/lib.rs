@@ -3,6 +3,7 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod litmus;
+pub mod move_to;
 mod report;
 pub mod stream;
 pub mod toxiproxy;

@@ -74,8 +74,18 @@ impl GrantFlags {
             return Err(Failure::refused(format!("{flag} means nothing inside a pod"))
                 .help("leave it out; a Job acts on the cluster that it runs in"));
         }
+        Ok(self.words())
+    }
+
+    /// As they would be typed.
+    pub(crate) fn words(&self) -> Vec<String> {
+        let pids: Vec<String> = self.allow_pid.iter().map(i32::to_string).collect();
         let lists = [
             ("--allow-target", self.allow_target.as_slice()),
+            ("--allow-pid", &pids),
+            ("--allow-process", &self.allow_process),
+            ("--allow-container", &self.allow_container),
+            ("--context", self.context.as_slice()),
             ("--allow-namespace", &self.allow_namespace),
             ("--allow-node", &self.allow_node),
             ("--agent-image", self.agent_image.as_slice()),
@@ -85,9 +95,9 @@ impl GrantFlags {
         let lists = lists
             .into_iter()
             .flat_map(|(flag, values)| values.iter().map(move |value| format!("{flag}={value}")));
-        Ok(lists
+        lists
             .chain(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_owned()))
-            .collect())
+            .collect()
     }
 
     pub(crate) fn grants(&self) -> Grants {

@@ -10,7 +10,7 @@ use squall_core::document::MAX_FILE_BYTES;
 use squall_core::exit::Exit;
 use squall_core::fault::{Registry, Resources};
 use squall_core::policy::Grants;
-use squall_core::scenario::{Override, Reader, Reading, Scenario};
+use squall_core::scenario::{Override, Reader, Scenario};
 use squall_core::words::{count, printable, suggest};
 
 use crate::failure::{Failure, Outcome};
@@ -58,7 +58,7 @@ pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
     let (mut loaded, mut shown, mut applied) = (Vec::new(), Shown::default(), Vec::new());
     for path in flags.paths.iter().map(|path| files_at(path)).collect::<Outcome<Vec<_>>>()?.concat() {
         let source = Rc::new(read_source(&path)?);
-        let reading = read(&registry, &flags.overrides, &source);
+        let reading = reader(&registry, &flags.overrides).read(&source);
         for mut diagnostic in reading.diagnostics {
             if flags.strict {
                 diagnostic.severity = Severity::Error;
@@ -83,14 +83,25 @@ pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
 /// One file's good scenarios, and its problems. Prints nothing.
 pub(crate) fn read_file(path: &Path) -> Outcome<(Vec<Loaded>, Vec<Located>)> {
     let source = Rc::new(read_source(path)?);
-    let reading = read(&crate::kinds::registry(), &[], &source);
+    let reading = reader(&crate::kinds::registry(), &[]).read(&source);
     let problems = reading.diagnostics.iter().map(|each| each.locate(&source)).collect();
     Ok((place(reading.scenarios, &source, path)?, problems))
 }
 
-fn read(registry: &Registry, overrides: &[Override], source: &Source) -> Reading {
-    let env = crate::flags::scenario_variable;
-    Reader { registry, env: &env, overrides, dialect: squall_compat::dialect }.read(source)
+/// For a command that takes one file, and no folder.
+pub(crate) fn load_file(path: &Path) -> Outcome<(Vec<Loaded>, Rc<Source>)> {
+    if path.is_dir() {
+        return Err(
+            Failure::refused(format!("{} is a folder", path.display())).help("give one file at a time")
+        );
+    }
+    let (loaded, _) = load(&ScenarioFlags { paths: vec![path.to_owned()], ..ScenarioFlags::default() })?;
+    let source = loaded.first().map(|first| first.source.clone()).unwrap_or_default();
+    Ok((loaded, source))
+}
+
+pub(crate) fn reader<'a>(registry: &'a Registry, overrides: &'a [Override]) -> Reader<'a> {
+    Reader { registry, env: &crate::flags::scenario_variable, overrides, dialect: squall_compat::dialect }
 }
 
 fn place(scenarios: Vec<Scenario>, source: &Rc<Source>, path: &Path) -> Outcome<Vec<Loaded>> {

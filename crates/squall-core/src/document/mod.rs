@@ -5,6 +5,7 @@
 mod decode;
 mod env;
 mod keys;
+mod write;
 mod yaml;
 
 use serde_json::Value as Json;

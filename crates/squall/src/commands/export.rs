@@ -1,19 +1,19 @@
 //! `squall export job`: a scenario file as a ConfigMap, and a Kubernetes Job that runs it.
 
 mod obstacles;
-mod yaml;
 
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
+use squall_core::document::Node;
 use squall_core::exit::Exit;
 use squall_core::pods::ObjectName;
 use squall_core::policy::Need;
 
 use crate::failure::{Failure, Outcome};
-use crate::flags::{GrantFlags, ScenarioFlags};
-use crate::load::{Loaded, check_policy, load};
+use crate::flags::GrantFlags;
+use crate::load::{Loaded, check_policy, load_file};
 use crate::output::{self, Output};
 
 pub(crate) const EXAMPLE: &str = "Example:\n  squall export job kill.chaos.yaml --image registry.example/squall:1 \\\n    \
@@ -53,13 +53,8 @@ pub(crate) struct Job {
 }
 
 pub(crate) fn execute(What::Job(job): &What, output: Output) -> Outcome {
-    if job.file.is_dir() {
-        return Err(
-            Failure::refused(format!("{} is a folder", job.file.display())).help("export one file at a time")
-        );
-    }
     let flags = job.grants.for_pod()?;
-    let (loaded, _) = load(&ScenarioFlags { paths: vec![job.file.clone()], ..ScenarioFlags::default() })?;
+    let (loaded, _) = load_file(&job.file)?;
     let first = loaded.first().ok_or_else(|| Failure::error("the file holds no scenario"))?;
     obstacles::check(&loaded, job.env_from.is_some())?;
     check_policy(&loaded, &job.grants.grants())?;
@@ -72,7 +67,10 @@ pub(crate) fn execute(What::Job(job): &What, output: Output) -> Outcome {
         );
     }
     let objects = job.objects(first, flags);
-    let text = objects.iter().map(yaml::document).collect::<String>();
+    let text = objects
+        .iter()
+        .map(|object| format!("---\n{}", Node::from_json(object).to_yaml()))
+        .collect::<String>();
     output.data(&text, &json!({ "apiVersion": "v1", "kind": "List", "items": objects }));
     Ok(Exit::Success)
 }

@@ -1,1 +1,64 @@
-//! Tests of ci.
+//! `squall ci github`.
+
+use squall_core::diagnostic::Diagnostics;
+
+use crate::support::{BINARY, Finished, Sandbox, Server, proxied, repository};
+
+const WORKFLOW: &str = ".github/workflows/squall.yml";
+
+fn bash(sandbox: &Sandbox, script: &str) -> Finished {
+    let mut bash = sandbox.command("bash");
+    bash.envs([("SQUALL_VERSION", "v1.2.3"), ("SQUALL_REPOSITORY", "us/squall")]);
+    bash.env("GITHUB_SERVER_URL", format!("file://{}", sandbox.path("hub").display()));
+    bash.envs(["RUNNER_TEMP", "GITHUB_PATH", "GITHUB_STEP_SUMMARY"].map(|name| (name, sandbox.path(name))));
+    bash.env("PATH", format!("{}:{}", sandbox.read("GITHUB_PATH").trim(), std::env::var("PATH").unwrap()));
+    sandbox.start_command(bash.args(["-ec", script])).finish()
+}
+
+#[test]
+fn a_workflow_is_never_replaced_unasked_and_takes_only_a_real_version() {
+    let sandbox = Sandbox::new();
+    sandbox.squall(&["ci", "github", "-version", "main"]).exits(2);
+    sandbox.squall(&["ci", "github", "${{ secrets.X }}"]).exits(2);
+    assert!(!sandbox.has(".github"));
+    sandbox.squall(&["ci", "github", "-version", "1.2.3"]).exits(0).says("SQUALL_REPOSITORY");
+    sandbox.squall(&["ci", "github"]).exits(1).says("--force");
+    assert!(sandbox.read(WORKFLOW).contains("SQUALL_VERSION: v1.2.3\n"));
+    sandbox.squall(&["ci", "github", "-force", "-version", "v2.0.0-rc.1"]).exits(0);
+    assert!(sandbox.read(WORKFLOW).contains("SQUALL_VERSION: v2.0.0-rc.1\n"));
+}
+
+#[test]
+#[ignore = "needs actionlint in target/clients, git and curl"]
+fn the_workflow_passes_actionlint_and_its_steps_work() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let actionlint = repository().join("target/clients/actionlint/bin/actionlint");
+    for flags in
+        [&["chaos/it's here", "--allow-container", "shop-*", "--yes"][..], &["--repository", "us/squall"]]
+    {
+        sandbox.squall(&[&["ci", "github", "--force", "--version", "1.2.3"], flags].concat()).exits(0);
+        sandbox.start_command(sandbox.command(actionlint.to_str().unwrap()).arg(WORKFLOW)).finish().exits(0);
+    }
+    sandbox.write(
+        "my chaos/a.chaos.yaml",
+        proxied(&server.address, "http.latency", "delay: 50ms", "hypotheses: [p50 < 1ms]"),
+    );
+    sandbox.write("squall-v1.2.3-x86_64-linux/squall", format!("#!/bin/sh\nexec '{BINARY}' \"$@\"\n"));
+    let release = "git init -q && git add my* && to=hub/us/squall/releases/download/v1.2.3 && mkdir -p $to RUNNER_TEMP
+        n=squall-v1.2.3-x86_64-linux; chmod +x $n/squall; tar -czf $to/$n.tar.gz $n; cd $to; sha256sum $n.tar.gz > checksums.txt";
+    bash(&sandbox, release).exits(0);
+
+    let workflow =
+        squall_core::document::parse(&sandbox.read(WORKFLOW), &mut Diagnostics::default())[0].to_json();
+    let steps = workflow["jobs"]["chaos"]["steps"].as_array().unwrap();
+    let script = |step: usize| steps[step]["run"].as_str().unwrap();
+    assert!(steps[3..].iter().all(|step| step["if"] == "always()") && script(3).contains("squall recover"));
+    let exits = [1, 2, 3, 4].map(|step| bash(&sandbox, script(step)).code.unwrap());
+    assert_eq!(exits, [0, 3, 0, 0]);
+    assert!(
+        sandbox.has("reports/test.html")
+            && sandbox.read("GITHUB_STEP_SUMMARY").to_lowercase().contains("violated")
+    );
+    bash(&sandbox, "for archive in hub/*/*/*/*/*/*.gz; do echo >> $archive; done").exits(0);
+    bash(&sandbox, script(1)).exits(1).says("FAILED");
+}

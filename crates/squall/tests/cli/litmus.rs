@@ -118,3 +118,57 @@ fn a_key_without_a_value_is_a_warning_and_its_entry_still_counts() {
         .says("`allowNoData` has no value")
         .says("hypotheses kept");
 }
+
+/// Its commands, each with all of its flags. `=` marks those that take a value.
+const COMMANDS: [&str; 21] = [
+    "new: output= beside= kind= name=",
+    "hub list: output=",
+    "hub search Q: output=",
+    "hub show ID: output=",
+    "hub import ID: output= beside= name=",
+    "validate FILE: output= strict allow-target= allow-pid= yes",
+    "run FILE: output= strict allow-target= allow-pid= yes out= html= junit= stream-file= stream-push= stream-pull= \
+     stream-pull-linger= stream-samples stream-scenario stream-insecure stream-cors-origin= run-id= label= live-url= live \
+     no-live no-open",
+    "diagnose REPORT: output=",
+    "compare BASE CAND: output=",
+    "init: output= editor= env=",
+    "doctor: output= file= target= stream= stream-insecure fix",
+    "mcp serve: ",
+    "move-to FILE: output= adapter= out=",
+    "ci github: version= force",
+    "export job FILE: image= allow-target= yes",
+    "stream from-report REPORT: out= run-id= label= samples",
+    "stream validate FILE FILE: ",
+    "stream replay FILE FILE: stream-pull= speed= max-gap= cors-origin= stream-push= stream-insecure fresh run-id=",
+    "stream receive: listen= dir= print delay= fail-percent=",
+    "serve: dir= listen= cors-origin= stale=",
+    "version: ",
+];
+
+#[test]
+fn every_command_and_flag_is_taken_or_is_on_the_migration_page() {
+    let sandbox = Sandbox::new();
+    for line in COMMANDS {
+        let (command, flags) = line.split_once(": ").unwrap();
+        let flags = flags.split_whitespace().map(|flag| match flag {
+            "output=" => "-output=json".to_owned(),
+            "editor=" => "-editor=claude-code".to_owned(),
+            "version=" => "-version=1.2.3".to_owned(),
+            "stream-pull-linger=" | "max-gap=" | "delay=" | "stale=" => format!("-{flag}1s"),
+            "env=" | "label=" => format!("-{flag}A=b"),
+            _ if flag.ends_with('=') => format!("-{flag}7"),
+            _ => format!("-{flag}"),
+        });
+        // An unknown flag or a bad value is reported before the help is.
+        let words: Vec<String> =
+            command.split(' ').map(str::to_owned).chain(flags).chain(["-h".to_owned()]).collect();
+        sandbox.squall(&words.iter().map(String::as_str).collect::<Vec<_>>()).exits(0).says("Usage: squall");
+    }
+    sandbox.squall(&["serve", "-unheard-of", "-h"]).exits(2);
+    let page = std::fs::read_to_string(crate::support::repository().join("docs/litmus-lite.md")).unwrap();
+    for missing in ["live", "live enable", "live disable", "live reset", "mcp eval"] {
+        sandbox.squall(&missing.split(' ').collect::<Vec<_>>()).exits(2);
+        assert!(page.contains(&format!("`{missing}`")), "{missing}");
+    }
+}

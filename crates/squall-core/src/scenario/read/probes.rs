@@ -46,7 +46,10 @@ impl Draft<'_> {
                 }
             }
         }
-        if self.root.items("steadyState").is_empty()
+        // Chaos on a schedule may be there only to keep a team honest, if the file says so.
+        let is_on_purpose = self.root.get("schedule").is_some() && self.root.get("probes").is_some();
+        if !is_on_purpose
+            && self.root.items("steadyState").is_empty()
             && self.root.items("probes").is_empty()
             && self.load_node().is_none()
             && !self.dialect.rules.needs_no_measurement

@@ -1,0 +1,74 @@
+//! Rewrites scenarios in another format, and says what does not carry over.
+
+mod native;
+mod neutral;
+
+use std::str::FromStr;
+
+use squall_core::diagnostic::{Diagnostics, Source};
+use squall_core::document::{self, Node};
+use squall_core::scenario::{Reader, Scenario};
+use squall_core::words::{quote, suggest};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Adapter {
+    Neutral,
+    Litmus,
+    Squall,
+}
+
+const ADAPTERS: [(&str, Adapter); 3] =
+    [("ir", Adapter::Neutral), ("litmus", Adapter::Litmus), ("squall", Adapter::Squall)];
+
+pub const ADAPTER_HELP: &str =
+    "`squall` for squall/v1, `ir` for a neutral JSON form, or `litmus` for LitmusChaos";
+
+impl FromStr for Adapter {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = ADAPTERS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        known.map(|(_, adapter)| *adapter).ok_or_else(|| {
+            format!(
+                "there is no adapter {}\nhelp: {}",
+                quote(name),
+                suggest(name, ADAPTERS.map(|(name, _)| name))
+            )
+        })
+    }
+}
+
+pub struct Moved {
+    pub documents: Vec<Node>,
+    /// What was left out, or will mean something else.
+    pub notes: Vec<String>,
+}
+
+/// `scenarios` are those that `reader` has found in `source`, which has no errors.
+pub fn move_to(
+    adapter: Adapter,
+    source: &Source,
+    scenarios: &[&Scenario],
+    reader: &Reader,
+) -> Result<Moved, String> {
+    let mut moved = Moved { documents: Vec::new(), notes: Vec::new() };
+    for (document, scenario) in
+        document::parse(&source.text, &mut Diagnostics::default()).into_iter().zip(scenarios)
+    {
+        let mut notes = Vec::new();
+        let document = match adapter {
+            Adapter::Squall => native::rewrite(document, scenario, reader, &mut notes)?,
+            _ if document.get("faults").is_some() => neutral::write(adapter, &document, scenario, &mut notes),
+            _ => {
+                let ours = native::rewrite(document, scenario, reader, &mut Vec::new())?;
+                neutral::write(adapter, &ours, scenario, &mut notes)
+            }
+        };
+        moved.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", scenario.outline.name)));
+        moved.documents.push(document);
+    }
+    if source.text.lines().any(|line| line.trim_start().starts_with('#') || line.contains(" # ")) {
+        moved.notes.push("comments are not carried over".to_owned());
+    }
+    Ok(moved)
+}
