@@ -13,6 +13,7 @@ mod disk;
 mod docker;
 mod exec;
 mod failpoint;
+mod file;
 mod http;
 mod memory;
 mod net;
@@ -59,6 +60,11 @@ pub fn registry() -> Registry {
         .with::<memory::hog::MemoryHog>()
         .with::<disk::fill::DiskFill>()
         .with::<disk::burn::DiskBurn>()
+        .with::<file::add::Add>()
+        .with::<file::append::Append>()
+        .with::<file::chmod::Chmod>()
+        .with::<file::delete::Delete>()
+        .with::<file::relocate::Move>()
         .with::<port::occupy::PortOccupy>()
         .with::<net::partition::Partition>()
         .with::<net::loss::Loss>()

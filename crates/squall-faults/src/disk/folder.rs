@@ -14,11 +14,11 @@ const FLAGS: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXE
 /// The kernel asks for another try if anything on the machine was renamed or mounted during a `..`.
 const TRIES: usize = 64;
 
-pub(super) struct Folder(OwnedFd);
+pub(crate) struct Folder(OwnedFd);
 
 impl Folder {
     /// In a container, symlinks and `..` stay inside its root.
-    pub(super) fn open(container: Option<&Container>, path: &Path) -> io::Result<Self> {
+    pub(crate) fn open(container: Option<&Container>, path: &Path) -> io::Result<Self> {
         match container {
             Some(container) => Self::inside(root_of(container)?, path, ResolveFlags::NO_MAGICLINKS),
             None => Ok(Self(open(path, FLAGS, Mode::empty())?)),
@@ -26,7 +26,7 @@ impl Folder {
     }
 
     /// Follows no symlink at all below `base`.
-    pub(super) fn below(base: &Path, path: &Path) -> io::Result<Self> {
+    pub(crate) fn below(base: &Path, path: &Path) -> io::Result<Self> {
         Self::inside(Self::open(None, base)?.0, &Path::new("/").join(path), ResolveFlags::NO_SYMLINKS)
     }
 
@@ -40,12 +40,12 @@ impl Folder {
     }
 
     /// Leads to it from this process, for as long as it is open.
-    pub(super) fn handle(&self) -> PathBuf {
+    pub(crate) fn handle(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
 
     /// Its path with no symlinks, as the container sees it.
-    pub(super) fn real_path(&self, container: Option<&Container>) -> io::Result<PathBuf> {
+    pub(crate) fn real_path(&self, container: Option<&Container>) -> io::Result<PathBuf> {
         let root = fs::read_link(Self::open(container, Path::new("/"))?.handle())?;
         let path = fs::read_link(self.handle())?;
         Ok(Path::new("/")
@@ -60,7 +60,7 @@ fn root_of(container: &Container) -> io::Result<File> {
 }
 
 /// Whether the error says that no such folder or file is there.
-pub(super) fn is_absence(error: &io::Error) -> bool {
+pub(crate) fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
         || error.raw_os_error() == Some(libc::ELOOP)
 }

@@ -2,15 +2,15 @@
 
 pub(crate) mod burn;
 pub(crate) mod fill;
-mod folder;
+pub(crate) mod folder;
 pub(crate) mod marked;
-mod place;
-mod storage;
+pub(crate) mod place;
+pub(crate) mod storage;
 
 use std::fs::File;
 use std::io::{self, Read};
 
 /// Fills the buffer with bytes that no filesystem can compress.
-fn noise(buffer: &mut [u8]) -> io::Result<()> {
+pub(crate) fn noise(buffer: &mut [u8]) -> io::Result<()> {
     File::open("/dev/urandom")?.read_exact(buffer)
 }

@@ -40,7 +40,7 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    pub(super) fn check(path: Option<&Text>) -> Option<Problem> {
+    pub(crate) fn check(path: Option<&Text>) -> Option<Problem> {
         let (path, help) = (path?, "write a folder, such as `/var/lib/app` or `~/data`");
         let message = match path.expose() {
             text if text.trim().is_empty() || text.contains('\0') => "is not a path",
@@ -173,11 +173,11 @@ impl Place {
     }
 }
 
-pub(super) fn shown(path: &Path) -> String {
+pub(crate) fn shown(path: &Path) -> String {
     format!("`{}`", printable(&path.to_string_lossy()))
 }
 
-fn expand(path: Option<&Text>) -> Result<PathBuf, String> {
+pub(crate) fn expand(path: Option<&Text>) -> Result<PathBuf, String> {
     let Some(path) = path.map(Text::expose) else { return Ok(std::env::temp_dir()) };
     let Some(rest) = path.strip_prefix('~') else { return Ok(path.into()) };
     let home = std::env::home_dir().ok_or("there is no home folder for `~`; write `path` in full")?;
@@ -185,7 +185,7 @@ fn expand(path: Option<&Text>) -> Result<PathBuf, String> {
 }
 
 /// A container has no current folder or home that Squall could know.
-fn inside(path: Option<&Text>) -> Result<PathBuf, String> {
+pub(crate) fn inside(path: Option<&Text>) -> Result<PathBuf, String> {
     match path {
         None => Ok("/tmp".into()),
         Some(path) if path.expose().starts_with('/') => Ok(path.expose().into()),

@@ -12,7 +12,7 @@ use super::folder::Folder;
 use crate::container::Container;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Storage {
+pub(crate) struct Storage {
     /// A mount point of this machine, or an overlay's upper layer.
     base: PathBuf,
     /// The container may control this part, so no symlink in it is followed.
@@ -21,7 +21,7 @@ pub(super) struct Storage {
 
 impl Storage {
     /// The mounts that show `folder`, which is a real path in the container, and then its overlay's layer.
-    pub(super) fn find(container: &Container, folder: &Path) -> Option<Vec<Self>> {
+    pub(crate) fn find(container: &Container, folder: &Path) -> Option<Vec<Self>> {
         let identity = |folder: io::Result<Folder>| {
             let folder = folder.ok()?;
             fs::metadata(folder.handle()).ok().map(|found| (found.dev(), found.ino()))
@@ -47,7 +47,12 @@ impl Storage {
         Some(mounts.filter(|storage| identity(storage.open()) == Some(wanted)).take(4).chain(layer).collect())
     }
 
-    pub(super) fn open(&self) -> io::Result<Folder> {
+    /// The way to a folder in this one.
+    pub(crate) fn join(&self, name: &str) -> Self {
+        Self { base: self.base.clone(), below: self.below.join(name) }
+    }
+
+    pub(crate) fn open(&self) -> io::Result<Folder> {
         Folder::below(&self.base, &self.below)
     }
 }

@@ -2,7 +2,10 @@
 //!
 //! `SQUALL_CRASH_ROUNDS=200` makes the full run, and `--nocapture` shows how fast the undo was.
 
+use std::fs::DirEntry;
 use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rand_chacha::ChaCha8Rng;
@@ -29,18 +32,45 @@ struct World {
     victim: Victim,
     service: FailpointService,
     address: String,
+    files: Files,
+}
+
+/// The path, length and mode of each, in order.
+type Files = Vec<(PathBuf, u64, u32)>;
+
+fn files(sandbox: &Sandbox) -> Files {
+    let entries =
+        ["files", "files/old"].into_iter().flat_map(|folder| sandbox.path(folder).read_dir().unwrap());
+    let describe = |entry: DirEntry| {
+        let facts = entry.metadata().ok()?;
+        Some((entry.path(), if facts.is_dir() { 0 } else { facts.len() }, facts.mode()))
+    };
+    let mut files: Files = entries.flatten().filter_map(describe).collect();
+    files.sort();
+    files
 }
 
 impl World {
     fn new() -> Self {
         let (sandbox, service) = (Sandbox::new(), FailpointService::new("crash-token"));
-        Self { sandbox, server: Server::healthy(), victim: Victim::new(), service, address: free_address() }
+        sandbox.write("files/conf", "ours\n");
+        sandbox.write("files/old/conf", "another\n");
+        let files = files(&sandbox);
+        Self {
+            files,
+            sandbox,
+            server: Server::healthy(),
+            victim: Victim::new(),
+            service,
+            address: free_address(),
+        }
     }
 
     fn cases(&self) -> Vec<Case<'_>> {
         let case =
             |kind, params: &str, is_in_place| Case { kind, params: params.to_owned(), rest: "", is_in_place };
         let has_worker = move || !self.sandbox.processes("\0worker").is_empty();
+        let has_changed = move || files(&self.sandbox) != self.files;
         let is_listening = move || TcpStream::connect(&self.address).is_ok();
         let (host, port) = self.address.split_once(':').unwrap();
         let proxy = format!("listen: '{}', upstream: '{}'", self.address, self.server.address);
@@ -63,6 +93,12 @@ impl World {
                 "{size: 1MB, path: filled}",
                 Box::new(move || self.sandbox.has("filled") || has_worker()),
             ),
+            case("file.add", "{path: files/a/new, content: x, parents: true}", Box::new(has_changed)),
+            case("file.append", "{path: files/conf, content: x, count: 3}", Box::new(has_changed)),
+            case("file.append", "{path: files/log, content: x, create: true}", Box::new(has_changed)),
+            case("file.chmod", "{path: files/conf, mode: '400'}", Box::new(has_changed)),
+            case("file.delete", "{path: files/conf}", Box::new(has_changed)),
+            case("file.move", "{path: files/conf, to: files/old, replace: true}", Box::new(has_changed)),
             case("disk.burn", "{path: .}", Box::new(has_worker)),
             case("port.occupy", &format!("{{port: {port}, address: {host}}}"), Box::new(is_listening)),
             case("http.latency", &format!("{{{proxy}, delay: 1s}}"), Box::new(is_listening)),

@@ -3,6 +3,7 @@
 mod cgroup_v2;
 mod disk;
 mod endings;
+mod files;
 mod hogs;
 mod processes;
 

@@ -1,0 +1,79 @@
+//! `file.chmod`: a file with the wrong permissions.
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{
+    About, Active, Context, Declaration, FaultError, Kind, Plan, PodAgent, Reversal, Site,
+};
+use squall_core::secrets::Text;
+use squall_core::words::quote;
+
+use super::find::Found;
+use super::undo::{Change, Restore};
+use super::{NOT_IN_PODS, Watched, check_path, declaration, steps};
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Chmod {
+    /// The file or folder. What is in a folder keeps its mode.
+    path: Text,
+    /// Three or four octal digits, such as `"000"` or `"0644"`.
+    mode: Text,
+}
+
+impl Chmod {
+    fn bits(&self) -> Option<u32> {
+        let digits = self.mode.expose();
+        let is_octal = matches!(digits.len(), 3 | 4) && digits.bytes().all(|digit| digit.is_ascii_digit());
+        u32::from_str_radix(digits, 8).ok().filter(|_| is_octal)
+    }
+}
+
+#[async_trait]
+impl Kind for Chmod {
+    const ABOUT: About = About {
+        name: "file.chmod",
+        summary: "Change the permissions of a file or a folder",
+        lands_when: "the new mode was read back, and stayed",
+        reversal: Reversal::Leased,
+        in_container: true,
+        example: &[("path", "app.conf"), ("mode", "400")],
+    };
+    const POD_AGENT: PodAgent = NOT_IN_PODS;
+    type Target = Found;
+    type Undo = Restore;
+
+    fn check(&self) -> Vec<Problem> {
+        let mode = self.bits().is_none().then(|| {
+            let message = format!("{} is not a mode", quote(self.mode.written()));
+            Problem::new("mode", message, "write three or four octal digits, such as `\"000\"` or `\"0644\"`")
+        });
+        check_path("path", &self.path).into_iter().chain(mode).collect()
+    }
+
+    fn declare(&self) -> Declaration {
+        declaration(format!("set the mode of {} to {}", quote(self.path.written()), self.mode))
+    }
+
+    async fn plan(&self, site: &Site) -> Result<Plan<Found>, FaultError> {
+        let found = Found::at(&self.path, site).await?;
+        found.existing()?;
+        found.refuse_symlink()?;
+        Ok(found.plan("change the mode of"))
+    }
+
+    async fn start(&self, Found { spot, .. }: Found, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        let during = self.bits().ok_or_else(|| FaultError::Failed("`mode` is not a mode".to_owned()))?;
+        let entry = steps::settled(&spot).await?;
+        let (identity, before) = (entry.identity(), entry.mode());
+        if before == during {
+            return Err(FaultError::NoMatch(format!("{spot} already has mode {during:03o}")));
+        }
+        let restore = Restore { spot: spot.clone(), change: Change::Mode { identity, before, during } };
+        let act = move |_: &_| entry.set_mode(during);
+        steps::apply(&cx.leases, restore, vec![spot.claim()], "change the mode of", act).await?;
+        let detail = format!("the mode of {spot} went from {before:03o} to {during:03o}");
+        Watched::start(spot, detail, move |entry| entry.is_some_and(|entry| entry.mode() == during)).await
+    }
+}

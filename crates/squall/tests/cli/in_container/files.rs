@@ -1,0 +1,44 @@
+//! File faults, whose paths are the container's.
+
+use super::Bench;
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn files_of_the_image_and_of_a_volume_come_back_even_after_a_stop_or_restart() {
+    let bench = Bench::new();
+    bench.here.sh("mkdir -p image/etc volume; cp /bin/busybox image; mount -t tmpfs -o size=4m tmpfs volume");
+    bench.here.sh("for name in a b c d; do echo $name | tee image/etc/$name >volume/$name; done");
+    bench.here.sh("chown 7:8 image/etc/*; tar -C image -c . | docker import - bare");
+    let look = "sh -c '/busybox find /etc /data -name \".squall*\" -o -name new; for f in /etc/? /data/?; \
+                do /busybox stat -c \"%n %a %u:%g\" $f; /busybox cat $f; done'";
+    for ending in ["inspect", "stop", "restart"] {
+        bench.start(ending, &format!("--stop-timeout 0 -v {}:/data", bench.here.path("volume").display()));
+        let before = bench.inside(ending, look);
+        let mut ids = Vec::new();
+        for folder in ["/etc", "/data"] {
+            for fault in [
+                format!("file append --path {folder}/a --content more"),
+                format!("file chmod --path {folder}/b --mode 000"),
+                format!("file delete --path {folder}/c"),
+                format!("file move --path {folder}/d --to {folder}/new --parents"),
+                format!("file add --path {folder}/e --content e"),
+            ] {
+                ids.push(bench.create(ending, &fault));
+            }
+            assert_eq!(
+                bench.inside(ending, &format!("cat {folder}/a {folder}/new/d {folder}/e")),
+                "a\nmore\nd\ne"
+            );
+            assert_eq!(
+                bench.inside(ending, &format!("find {folder} -name c -o -perm 000")),
+                format!("{folder}/b")
+            );
+        }
+        bench.here.sh(&format!("docker {ending} {ending}"));
+        for id in ids {
+            assert_eq!(bench.destroy(&id)["landed"], ending == "inspect");
+        }
+        bench.here.sh(&format!("docker start {ending}"));
+        assert_eq!(bench.inside(ending, look), before, "after {ending}");
+    }
+}
