@@ -58,8 +58,9 @@ impl Found {
         if filesystem.f_blocks == 0 && !in_memory {
             return refuse("it is on a special filesystem; name an ordinary file");
         }
-        let storage = container.as_ref().and_then(|container| Storage::find(container, &folder)?.pop());
-        if container.is_some() && storage.is_none() && !in_memory {
+        let storage =
+            container.as_ref().and_then(|container| Storage::find(container, &folder)).unwrap_or_default();
+        if container.is_some() && storage.is_empty() && !in_memory {
             return refuse(
                 "its storage cannot be seen from here, so it could not be put back if the container stopped",
             );

@@ -24,8 +24,8 @@ pub(crate) struct Spot {
     /// Has no symlinks in it.
     pub(super) folder: PathBuf,
     pub(super) name: String,
-    /// The way to the folder once the container has stopped. A tmpfs has none, and goes with it.
-    pub(super) storage: Option<Storage>,
+    /// The ways to the folder once the container has stopped. A tmpfs has none, and goes with it.
+    pub(super) storage: Vec<Storage>,
 }
 
 /// Tells a file from a later one, which may be given the same inode. Device numbers change with a restart.
@@ -57,7 +57,7 @@ impl Spot {
     }
 
     pub(super) fn child(&self, name: &str) -> Self {
-        let storage = self.storage.as_ref().map(|storage| storage.join(&self.name));
+        let storage = self.storage.iter().map(|storage| storage.join(&self.name)).collect();
         Self { container: self.container.clone(), folder: self.path(), name: name.to_owned(), storage }
     }
 
@@ -75,13 +75,22 @@ impl Spot {
     /// `act` gets a path that leads here whatever happens to the folder's own path meanwhile.
     pub(super) fn reach<T>(&self, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
         let folder = if self.has_stopped() {
-            self.storage.as_ref().ok_or(ErrorKind::NotFound)?.open()?
+            self.stored_folder()?
         } else {
             let folder = Folder::open(self.container.as_ref(), &self.folder)?;
             let is_same = folder.real_path(self.container.as_ref())? == self.folder;
             is_same.then_some(folder).ok_or(ErrorKind::NotFound)?
         };
         act(&folder.handle().join(&self.name))
+    }
+
+    /// An overlay stays mounted through a restart, and would not see a change made in its layer.
+    fn stored_folder(&self) -> io::Result<Folder> {
+        let (last, mounts) = self.storage.split_last().ok_or(ErrorKind::NotFound)?;
+        let is_overlay = |folder: &Folder| {
+            rustix::fs::statfs(folder.handle()).is_ok_and(|found| found.f_type == libc::OVERLAYFS_SUPER_MAGIC)
+        };
+        mounts.iter().filter_map(|mount| mount.open().ok()).find(is_overlay).map_or_else(|| last.open(), Ok)
     }
 
     pub(super) fn entry(&self) -> io::Result<Option<Entry>> {

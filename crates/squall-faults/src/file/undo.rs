@@ -57,7 +57,7 @@ impl UndoAction for Restore {
         if let Some(container) = self.spot.container.as_ref().filter(|_| self.spot.has_stopped())
             && let Some(restarted) = next_life(container).await?
         {
-            if self.spot.storage.is_none() {
+            if self.spot.storage.is_empty() {
                 // Its tmpfs went with its last life.
                 return Ok(());
             }
