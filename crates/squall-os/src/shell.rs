@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -85,10 +85,19 @@ pub struct Exec {
 impl Exec {
     /// As `Shell::hold`.
     pub fn hold(&self) -> io::Result<Held> {
-        let mark = Mark::new()?;
+        self.hold_with(Command::new("/bin/sh"), Mark::new()?)
+    }
+
+    /// As `hold`, but in `folder`, and with `env` as its whole environment.
+    pub fn hold_in(&self, folder: &Path, mark: Mark) -> io::Result<Held> {
+        let mut command = Command::new("/bin/sh");
+        command.env_clear().current_dir(folder);
+        self.hold_with(command, mark)
+    }
+
+    fn hold_with(&self, mut command: Command, mark: Mark) -> io::Result<Held> {
         let ((stdout, to_stdout), (stderr, to_stderr)) =
             (Capture::new(self.stdout)?, Capture::new(self.stderr)?);
-        let mut command = Command::new("/bin/sh");
         command.args(["-c", HELD_PROGRAM, "sh"]).arg(&self.program).args(&self.args);
         command.envs(self.env.iter().cloned()).env(MARK_VARIABLE, mark.value()).process_group(0);
         command.stdin(Stdio::piped()).stdout(to_stdout).stderr(to_stderr);

@@ -1,7 +1,55 @@
-//! Every fault kind that this program knows.
+//! Every fault kind that this program knows: its own, and those of the plugins in `SQUALL_HOME`.
 
+use std::sync::LazyLock;
+
+use clap::Args;
 use squall_core::fault::Registry;
+use squall_faults::plugin::Plugins;
+
+use crate::flags::GrantFlags;
+use crate::home::Home;
+use crate::output;
+
+/// The flags of `create` besides the grants. Its grammar cannot be asked, because it is made from the registry.
+const CREATE_FLAGS: [&str; 11] = [
+    "async",
+    "dry-run",
+    "help",
+    "in-container",
+    "in-pods",
+    "output",
+    "ramp-from",
+    "ramp-over",
+    "timeout",
+    "uid",
+    "version",
+];
+/// The commands that say what is wrong with a plugin.
+const REPORTING: [&str; 5] = ["create", "doctor", "faults", "run", "validate"];
+
+static PLUGINS: LazyLock<Plugins> = LazyLock::new(|| {
+    let Ok(home) = Home::locate() else { return Plugins::default() };
+    let grants = GrantFlags::augment_args(clap::Command::new("grants"));
+    let reserved: Vec<&str> =
+        grants.get_arguments().filter_map(clap::Arg::get_long).chain(CREATE_FLAGS).collect();
+    let plugins = Plugins::read(&home.join("plugins"), &built_in(), &reserved);
+    if command_word().is_some_and(|word| REPORTING.contains(&word.as_str())) {
+        plugins.problems().iter().for_each(|problem| output::warning(problem));
+    }
+    plugins
+});
 
 pub(crate) fn registry() -> Registry {
+    PLUGINS.register(built_in())
+}
+
+fn built_in() -> Registry {
     squall_k8s::register(squall_k8s::with_pod_agent(squall_faults::registry()))
+}
+
+/// Found without the parser, which stops at the name of a skipped kind, just when the reason is wanted.
+fn command_word() -> Option<String> {
+    let is_option =
+        |word: &str| word.starts_with('-') || matches!(word, "text" | "json") || word.parse::<u32>().is_ok();
+    std::env::args_os().skip(1).filter_map(|word| word.into_string().ok()).find(|word| !is_option(word))
 }

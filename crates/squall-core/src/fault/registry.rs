@@ -11,7 +11,7 @@ use crate::document::{Node, decode, schema_for};
 use crate::pods::PodSelector;
 use crate::words::{nearest, quote};
 
-type Reader = fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>>;
+type Reader = Box<dyn Fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>> + Send + Sync>;
 
 type Undoer = fn(Value, Injection) -> Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
 
@@ -32,7 +32,9 @@ pub struct KindEntry {
     pub ramps: &'static [&'static str],
     pub requires: &'static [Requirement],
     pub pod_agent: PodAgent,
-    schema: fn() -> Value,
+    /// It was added at run time, so its parameters' names mean nothing to us.
+    pub is_plugin: bool,
+    schema: Box<dyn Fn() -> Value + Send + Sync>,
     read: Reader,
 }
 
@@ -61,10 +63,30 @@ impl Registry {
             ramps: K::RAMPS,
             requires: K::REQUIRES,
             pod_agent: K::POD_AGENT,
-            schema: schema_for::<K>,
-            read: read::<K>,
+            is_plugin: false,
+            schema: Box::new(schema_for::<K>),
+            read: Box::new(read::<K>),
         });
         self.with_undo::<K::Undo>()
+    }
+
+    /// For a kind that has no parameter type, because it is only known at run time.
+    pub fn with_plugin(
+        mut self,
+        about: About,
+        schema: impl Fn() -> Value + Send + Sync + 'static,
+        read: impl Fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>> + Send + Sync + 'static,
+    ) -> Self {
+        self.kinds.push(KindEntry {
+            about,
+            ramps: &[],
+            requires: &[],
+            pod_agent: PodAgent::Impossible("a plugin's executor is only on this machine"),
+            is_plugin: true,
+            schema: Box::new(schema),
+            read: Box::new(read),
+        });
+        self
     }
 
     /// `carrier` makes the fault that takes another into pods.

@@ -49,6 +49,7 @@ fn to_json(kind: &KindEntry) -> Value {
         "reversal": kind.about.reversal,
         "inContainer": kind.about.in_container,
         "inPods": kind.about.in_container && !matches!(kind.pod_agent, PodAgent::Impossible(_)),
+        "plugin": kind.is_plugin,
         "ramps": kind.ramps,
         "params": params::of(kind),
         "schema": kind.schema(),
@@ -58,14 +59,10 @@ fn to_json(kind: &KindEntry) -> Value {
 /// The kind as an entry of `faults`, at the given indentation.
 pub(crate) fn example(kind: &KindEntry, indent: &str) -> String {
     let name = kind.about.name.rsplit('.').next().unwrap_or_default();
-    let head = [
-        format!("- name: {name}"),
-        format!("  kind: {}", kind.about.name),
-        "  duration: 10s".into(),
-        "  params:".into(),
-    ];
+    let head = [format!("- name: {name}"), format!("  kind: {}", kind.about.name), "  duration: 10s".into()];
+    let head = head.into_iter().chain((!kind.about.example.is_empty()).then(|| "  params:".to_owned()));
     let params = kind.about.example.iter().map(|(key, value)| format!("    {key}: {value}"));
-    head.into_iter().chain(params).map(|line| format!("{indent}{line}\n")).collect()
+    head.chain(params).map(|line| format!("{indent}{line}\n")).collect()
 }
 
 fn facts(kind: &KindEntry) -> String {
@@ -110,6 +107,7 @@ fn describe(kind: &KindEntry) -> String {
 }
 
 fn markdown(kinds: &[KindEntry]) -> String {
+    let kinds: Vec<_> = kinds.iter().filter(|kind| !kind.is_plugin).collect();
     let mut page =
         "# Fault kinds\n\n<!-- Written by `squall faults --markdown`. Edit the kinds, not this page. -->\n\n"
             .to_owned();

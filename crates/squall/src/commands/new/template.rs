@@ -60,7 +60,9 @@ impl Setting {
     fn of(kind: &KindEntry) -> Self {
         let given = |key| kind.about.example.iter().find(|(name, _)| *name == key).map(|(_, value)| *value);
         let area = kind.about.name.split('.').next().unwrap_or_default();
-        if given("proxy").is_some() {
+        if kind.is_plugin {
+            Self::new(BESIDE_A_SERVICE, "http://127.0.0.1:8080/")
+        } else if given("proxy").is_some() {
             let proxied = Self::new(THROUGH_A_PROXY, "http://127.0.0.1:18080/");
             match area {
                 "tcp" => Self {

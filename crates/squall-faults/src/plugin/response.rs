@@ -1,0 +1,64 @@
+//! What an executor prints.
+
+use serde::Deserialize;
+use serde_json::Value;
+use squall_core::fault::Effect;
+use squall_core::secrets::Redactor;
+use squall_core::words::{number, printable};
+
+const LONGEST_TEXT: usize = 500;
+
+#[derive(Deserialize)]
+pub(super) struct Response {
+    pub(super) success: bool,
+    code: Option<i64>,
+    error: Option<String>,
+    /// Our addition.
+    effect: Option<Measurement>,
+}
+
+#[derive(Deserialize)]
+struct Measurement {
+    measured: f64,
+    unit: String,
+    requested: Option<f64>,
+    landed: Option<bool>,
+    detail: Option<String>,
+}
+
+impl Response {
+    /// `None` if the text is not meant as a response at all.
+    pub(super) fn parse(text: &str) -> Option<Result<Self, String>> {
+        let json = serde_json::from_str::<Value>(text).ok().filter(|json| json.get("success").is_some())?;
+        Some(serde_json::from_value(json).map_err(|error| format!("printed a malformed response: {error}")))
+    }
+
+    /// The newest among a resident executor's lines, which may also be its log.
+    pub(super) fn last_in(output: &str) -> Option<Result<Self, String>> {
+        output.lines().rev().find_map(Self::parse)
+    }
+
+    /// Completes "The executor…".
+    pub(super) fn failure(&self, redactor: &Redactor) -> String {
+        let code = self.code.map(|code| format!(" (code {code})")).unwrap_or_default();
+        format!(
+            "reported a failure{code}: {}",
+            shown(self.error.as_deref().unwrap_or("no reason given"), redactor)
+        )
+    }
+
+    pub(super) fn effect(&self, redactor: &Redactor) -> Option<Effect> {
+        let Measurement { measured, unit, requested, landed, detail } = self.effect.as_ref()?;
+        let unit = shown(unit, redactor);
+        let detail = match detail {
+            Some(detail) => shown(detail, redactor),
+            None => format!("its executor measured {} {unit}", number(*measured)),
+        };
+        let landed = landed.unwrap_or(*measured > 0.0);
+        Some(Effect::measured(landed, requested.unwrap_or_default(), *measured, &unit, detail))
+    }
+}
+
+fn shown(text: &str, redactor: &Redactor) -> String {
+    printable(&redactor.redact(text)).chars().take(LONGEST_TEXT).collect()
+}

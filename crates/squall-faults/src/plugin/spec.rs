@@ -1,0 +1,105 @@
+//! A spec as it is written. Keys that are not named here are passed over.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::Deserialize;
+use squall_core::diagnostic::{Diagnostics, Severity, Source};
+use squall_core::document::{MAX_FILE_BYTES, decode, parse};
+use squall_core::units::Dur;
+use squall_os::plain;
+
+use super::files::check_private;
+
+#[derive(Deserialize)]
+pub(super) struct Spec {
+    pub(super) items: Vec<Item>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Item {
+    pub(super) target: String,
+    pub(super) scope: Option<String>,
+    pub(super) short_desc: Option<String>,
+    #[serde(default)]
+    pub(super) flags: Vec<Flag>,
+    pub(super) actions: Vec<Action>,
+    pub(super) prepare: Option<Prepare>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Prepare {
+    #[serde(default)]
+    pub(super) required: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Action {
+    pub(super) action: String,
+    pub(super) short_desc: Option<String>,
+    pub(super) example: Option<String>,
+    #[serde(default)]
+    pub(super) matchers: Vec<Flag>,
+    #[serde(default)]
+    pub(super) flags: Vec<Flag>,
+    #[serde(default)]
+    pub(super) programs: Vec<String>,
+    #[serde(default)]
+    pub(super) action_process_hang: bool,
+    /// Our addition: the resident executor prints a response once its fault is in place.
+    #[serde(default)]
+    pub(super) confirms: bool,
+    /// Our addition.
+    pub(super) command_timeout: Option<Dur>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Flag {
+    pub(super) name: String,
+    pub(super) desc: Option<String>,
+    #[serde(default)]
+    pub(super) no_args: bool,
+    #[serde(default)]
+    pub(super) required: bool,
+    pub(super) default: Option<String>,
+}
+
+impl Flag {
+    pub(super) fn default_value(&self) -> Option<&str> {
+        self.default.as_deref().filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn must_be_given(&self) -> bool {
+        self.required && self.default_value().is_none()
+    }
+}
+
+pub(super) fn read(path: &Path) -> Result<Spec, String> {
+    // Opening a pipe would wait for ever.
+    if !check_private(path)?.is_file() {
+        return Err("it is not a regular file".to_owned());
+    }
+    let mut source = Source::default();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut source.text))
+        .map_err(|error| format!("cannot read it: {}", plain(&error)))?;
+    if source.text.len() > MAX_FILE_BYTES {
+        return Err("it is larger than 1 MiB".to_owned());
+    }
+    let mut found = Diagnostics::default();
+    let spec = match &parse(&source.text, &mut found)[..] {
+        [document] => decode::<Spec>(document, &mut found),
+        _ => None,
+    };
+    let Some(error) = found.into_sorted().into_iter().find(|each| each.severity == Severity::Error) else {
+        return spec
+            .filter(|spec| spec.items.iter().any(|item| !item.actions.is_empty()))
+            .ok_or_else(|| "it must be one YAML document, with `items` that have `actions`".to_owned());
+    };
+    let line = error.locate(&source).line.map(|line| format!("line {line}: ")).unwrap_or_default();
+    Err(format!("{line}{}\nhelp: {}", error.message, error.help))
+}
