@@ -83,7 +83,7 @@ fn a_scenario_gets_the_measured_effect_and_is_held_to_the_spec_and_to_policy() {
     sandbox.validate(yaml("path: ''"), &[]).exits(1).says("`path` is empty");
     sandbox.run(&yaml("path: spool"), &["--untrusted"]).exits(2).says("--allow-commands");
     sandbox.run(&yaml("path: spool"), &["--untrusted", "--allow-commands"]).exits(0);
-    let effect = &sandbox.report()["faults"][0]["effect"];
+    let effect = &sandbox.report()["faultLog"][0]["effect"];
     assert_eq!(
         (&effect["evidence"], effect["measured"].as_f64()),
         (&json!("measured"), Some(100.0)),
@@ -134,7 +134,10 @@ fn an_agent_needs_the_owners_grant() {
         let mut messages = lines.by_ref().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
         messages.find(|message| message["id"] == 1).unwrap()["result"].to_string()
     };
-    ask("initialize", json!({"protocolVersion": "2024-11-05", "capabilities": {}}));
+    ask(
+        "initialize",
+        json!({"protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}),
+    );
     assert!(ask("tools/call", json!({"name": "list_faults", "arguments": {}})).contains("folder.clutter"));
     let mut fault = json!({"kind": "folder.clutter", "params": {"path": "spool", "count": 3}});
     let refused = ask("tools/call", json!({"name": "create", "arguments": fault}));
@@ -246,7 +249,7 @@ fn a_resident_executor_is_watched_and_ended_with_its_group() {
     let are_gone = || ["leader", "child"].iter().all(|name| !is_running(sandbox.pid_in(name)));
 
     sandbox.run(&around(&Server::healthy(), "toy.act", ""), &[]).exits(0);
-    assert_eq!(sandbox.report()["faults"][0]["effect"]["measured"].as_f64(), Some(5.0));
+    assert_eq!(sandbox.report()["faultLog"][0]["effect"]["measured"].as_f64(), Some(5.0));
     assert!(are_gone());
 
     let id = sandbox.create(&["toy", "act"]);
