@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+pub mod blade;
 mod litmus;
 pub mod move_to;
 mod report;

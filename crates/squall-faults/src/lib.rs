@@ -29,6 +29,16 @@ pub use requirements::ENTERING_CONTAINERS;
 use squall_core::exit::Exit;
 use squall_core::fault::Registry;
 
+/// The bytes of which a memory hog's `upTo` is a share.
+pub fn memory_limit() -> Option<u64> {
+    Some(cgroup::Memory::find(None).ok()?.level().ok()?.total)
+}
+
+/// The bytes of which a disk fill's `upTo` is a share.
+pub fn disk_size(folder: &std::path::Path) -> Option<u64> {
+    Some(disk::place::level_of(folder).ok()?.total)
+}
+
 pub fn registry() -> Registry {
     Registry::default()
         .with::<http::latency::Latency>()

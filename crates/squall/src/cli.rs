@@ -2,13 +2,14 @@
 
 use std::ffi::OsString;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use squall_core::exit::Exit;
 
 use crate::commands::{
     compare, completions, create, demo, destroy, diagnose, doctor, faults, hub, init, mcp, new, prepare,
     report, run, serve, status, stream, toxiproxy, validate,
 };
+use crate::failure::{Failure, Outcome};
 use crate::flags::Caller;
 use crate::output::{Format, Output};
 
@@ -63,13 +64,16 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  squall daemon chaos/ --metrics-addr 127.0.0.1:9090")]
     Daemon(crate::commands::daemon::Args),
     /// Inject one fault by hand, and print its id
-    #[command(after_help = "Example:\n  id=$(squall create process pause --pid 4242 --timeout 30s)")]
+    #[command(
+        alias = "c",
+        after_help = "Example:\n  id=$(squall create process pause --pid 4242 --timeout 30s)"
+    )]
     Create(create::Args),
     /// Undo a fault now
-    #[command(after_help = "Example:\n  squall destroy \"$id\"")]
+    #[command(alias = "d", after_help = "Example:\n  squall destroy \"$id\"")]
     Destroy(destroy::Args),
     /// Show how faults, runs and prepared proxies stand
-    #[command(after_help = "Example:\n  squall status --status active,stuck --output json")]
+    #[command(alias = "s", after_help = "Example:\n  squall status --status active,stuck --output json")]
     Status(status::Args),
     /// Start a lasting proxy to create faults on
     #[command(subcommand, after_help = prepare::EXAMPLE)]
@@ -150,26 +154,40 @@ pub(crate) fn grammar() -> clap::Command {
 }
 
 /// The error is the exit code, after the help or the usage error has been printed.
-pub(crate) fn parse() -> Result<Cli, Exit> {
-    let grammar = grammar();
-    // The command at hand comes first: `--markdown` takes a path in one, and nothing in another.
-    let chosen = std::env::args_os().skip(1).find_map(|arg| grammar.find_subcommand(arg));
-    let args: Vec<OsString> = squall_compat::translate_flags(std::env::args_os(), |name| {
-        chosen.into_iter().chain([&grammar]).find_map(|command| takes_value(command, name))
-    });
-    let print = |error: clap::Error| {
+pub(crate) fn parse(args: Vec<OsString>) -> Result<Cli, Exit> {
+    let (cli, matches) = read(args).map_err(|error| {
         // A closed pipe leaves nobody to tell.
         let _ = error.print();
         if error.use_stderr() { Exit::Refused } else { Exit::Success }
-    };
-    let matches = grammar.try_get_matches_from(args).map_err(print)?;
-    let cli = Cli::from_arg_matches(&matches).map_err(print)?;
-    let may_run_commands = std::iter::successors(Some(&matches), |outer| Some(outer.subcommand()?.1))
-        .any(|matches| matches!(matches.try_get_one("allow_commands"), Ok(Some(true))));
-    Caller::new(cli.untrusted, may_run_commands, cli.ends_with)
-        .and_then(Caller::adopt)
-        .map_err(|failure| Output::new(cli.output).failure(&failure))?;
+    })?;
+    adopt_caller(&cli, &matches).map_err(|failure| Output::new(cli.output).failure(&failure))?;
     Ok(cli)
+}
+
+/// For a command line that nobody typed, so that its usage would not help.
+pub(crate) fn try_parse(args: Vec<OsString>) -> Outcome<Cli> {
+    let (cli, matches) = read(args).map_err(|error| {
+        let text = error.render().to_string();
+        Failure::refused(text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
+    })?;
+    adopt_caller(&cli, &matches).map(|()| cli)
+}
+
+fn read(args: Vec<OsString>) -> Result<(Cli, ArgMatches), clap::Error> {
+    let grammar = grammar();
+    // The command at hand comes first: `--markdown` takes a path in one, and nothing in another.
+    let chosen = args.iter().skip(1).find_map(|arg| grammar.find_subcommand(arg));
+    let args = squall_compat::translate_flags(args, |name| {
+        chosen.into_iter().chain([&grammar]).find_map(|command| takes_value(command, name))
+    });
+    let matches = grammar.try_get_matches_from(args)?;
+    Ok((Cli::from_arg_matches(&matches)?, matches))
+}
+
+fn adopt_caller(cli: &Cli, matches: &ArgMatches) -> Outcome<()> {
+    let may_run_commands = std::iter::successors(Some(matches), |outer| Some(outer.subcommand()?.1))
+        .any(|matches| matches!(matches.try_get_one("allow_commands"), Ok(Some(true))));
+    Caller::new(cli.untrusted, may_run_commands, cli.ends_with)?.adopt()
 }
 
 /// `None` if no command has such a flag.

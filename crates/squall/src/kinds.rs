@@ -11,7 +11,7 @@ use crate::home::Home;
 use crate::output;
 
 /// The flags of `create` besides the grants. Its grammar cannot be asked, because it is made from the registry.
-const CREATE_FLAGS: [&str; 11] = [
+const CREATE_FLAGS: [&str; 12] = [
     "async",
     "dry-run",
     "help",
@@ -20,6 +20,7 @@ const CREATE_FLAGS: [&str; 11] = [
     "output",
     "ramp-from",
     "ramp-over",
+    "spelt",
     "timeout",
     "uid",
     "version",

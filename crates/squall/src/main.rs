@@ -1,6 +1,7 @@
 //! The `squall` command. The product is this command line and its formats; the crates behind it are internal.
 
 mod audit;
+mod blade;
 mod cli;
 mod commands;
 mod detached;
@@ -22,12 +23,13 @@ mod streaming;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let exit = match cli::parse() {
+    let args: Vec<_> = std::env::args_os().collect();
+    let exit = blade::execute(&args).unwrap_or_else(|| match cli::parse(args) {
         Ok(cli) => {
             let output = output::Output::new(cli.output);
             commands::dispatch(cli.command, output).unwrap_or_else(|failure| output.failure(&failure))
         }
         Err(exit) => exit,
-    };
+    });
     ExitCode::from(exit.code())
 }

@@ -27,6 +27,9 @@ pub(crate) fn divert(to: impl Fn(&str, &str) + Send + Sync + 'static) {
 pub(crate) enum Format {
     Text,
     Json,
+    /// For a command that another one runs, and answers for.
+    #[value(skip)]
+    Nothing,
 }
 
 #[derive(Clone, Copy)]

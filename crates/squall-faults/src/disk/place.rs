@@ -235,7 +235,7 @@ fn split<'a>(container: Option<&Container>, path: &'a Path) -> Result<(Folder, O
 }
 
 /// As `df` counts it: the blocks that only root may use are no part of the total.
-fn level_of(folder: &Path) -> io::Result<Level> {
+pub(crate) fn level_of(folder: &Path) -> io::Result<Level> {
     let counts = statvfs(folder)?;
     let used = counts.f_blocks.saturating_sub(counts.f_bfree).saturating_mul(counts.f_frsize);
     Ok(Level { used, total: used.saturating_add(counts.f_bavail.saturating_mul(counts.f_frsize)) })

@@ -21,6 +21,12 @@ pub(crate) struct Args {
     forget: bool,
 }
 
+impl Args {
+    pub(crate) fn of(id: &str, forget: bool) -> Self {
+        Self { id: Some(id.to_owned()), all: false, forget }
+    }
+}
+
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     if args.forget && crate::flags::is_untrusted() {
         return Err(Failure::refused("--forget is refused under --untrusted")

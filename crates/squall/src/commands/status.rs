@@ -63,11 +63,15 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     }
     standings.retain(|standing| args.selects(standing));
     standings.truncate(args.limit.unwrap_or(usize::MAX));
-    match standings.first().filter(|_| args.id.is_some()) {
-        Some(only) => output.data(&in_full(only), only),
-        None => output.data(&listing(&standings, args.limit.unwrap_or(RECENT)), &standings),
-    }
+    show(&standings, args.id.is_some(), args.limit, output);
     Ok(Exit::Success)
+}
+
+pub(crate) fn show(standings: &[Standing], is_one: bool, limit: Option<usize>, output: Output) {
+    match standings.first().filter(|_| is_one) {
+        Some(only) => output.data(&in_full(only), only),
+        None => output.data(&listing(standings, limit.unwrap_or(RECENT)), &standings),
+    }
 }
 
 /// An enum as the word by which JSON knows it.
@@ -111,7 +115,7 @@ fn listing(standings: &[Standing], most_ended: usize) -> String {
         let what = if standing.name == standing.kind {
             standing.name.clone()
         } else {
-            format!("{} {}", word(standing.run_type), standing.name)
+            format!("{} {}", word(standing.run_type), shorten(&standing.name))
         };
         vec![standing.id.clone(), word(standing.status), what, distance(standing.created_at), note]
     });

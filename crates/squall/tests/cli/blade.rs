@@ -1,1 +1,240 @@
-//! Tests of blade.
+//! ChaosBlade's command line. Its defaults take the whole machine, so the table is only translated and planned.
+
+use serde_json::{Value, json};
+use squall_compat::blade::{Machine, Request, Voice, translate};
+
+use crate::support::{BINARY, Finished, Sandbox, Victim, repository};
+
+struct Small;
+
+impl Machine for Small {
+    fn has_kind(&self, name: &str) -> bool {
+        ["disk.fill", "process.kill", "k8s.pod-kill", "docker.pause", "mysql.delay"].contains(&name)
+    }
+    fn cpus(&self) -> u32 {
+        4
+    }
+    fn memory(&self) -> Option<u64> {
+        Some(1000 << 20)
+    }
+    fn disk(&self, _: &str) -> Option<u64> {
+        Some(2000 << 20)
+    }
+    fn current_context(&self, _: &str) -> Option<String> {
+        Some("lab".into())
+    }
+}
+
+fn translated(line: &str, voice: Voice) -> Result<Vec<String>, Value> {
+    match translate(&line.split(' ').map(str::to_owned).collect::<Vec<_>>(), voice, &Small).0 {
+        Ok(Request::Create(creation)) => Ok(creation.args),
+        Ok(_) => Ok(Vec::new()),
+        Err(refusal) => Err(refusal.to_json()),
+    }
+}
+
+const TABLE: &str = r#"
+cpu fullload => cpu hog --up-to=100
+cpu load --cpu-percent 60 --climb-time 3 --cgroup-root /sys/fs/cgroup -d => cpu hog --up-to=60 --ramp-from=0 --ramp-over=3s
+cpu fl --cpu-count 9 => cpu hog --workers=4 --percent=100
+cpu fl --cpu-count=2 --cpu-percent=30 -a => cpu hog --workers=2 --up-to=30 --async
+cpu load --cpu-list 0-1 --cpu-count 1 => cpu hog --cpus=0-1 --up-to=100
+mem load => memory hog --up-to=100 --rate=100MB/s
+mem load --mode ram --mem-percent 80 --reserve 5 --rate 20 => memory hog --up-to=80 --rate=20MB/s
+mem load --reserve 200 => memory hog --up-to=80 --rate=100MB/s
+disk fill --size 10 --retain-handle => disk fill --path=/ --size=10MB
+disk fill --path /tmp --reserve 100 --size 1 => disk fill --path=/tmp --up-to=95
+disk fill --percent 80 --reserve 100 => disk fill --path=/ --up-to=80
+disk burn --read => disk burn --read --path=/
+disk burn --read --write --path /tmp => disk burn --read --write --path=/tmp
+network delay --time 300 --offset 100 --interface eth0 --local-port 80,9000-9010 --remote-port 81 => net delay --delay=200ms --jitter=200ms --interface=eth0 --direction=out --ports=80,9000-9010 --ports=81
+network loss --percent 5 --interface eth0 --destination-ip 10.0.0.0/8 --exclude-port 22 --exclude-ip 10.0.0.1 --ignore-peer-port => net loss --percent=5 --interface=eth0 --direction=out --peers=10.0.0.0/8 --exclude=22 --exclude=10.0.0.1
+network duplicate --percent 5 --interface eth0 => net duplicate --percent=5 --interface=eth0 --direction=out
+network corrupt --percent 5 --interface eth0 => net corrupt --percent=5 --interface=eth0 --direction=out
+network reorder --percent 5 --correlation 0 --time 20 --interface eth0 => net reorder --delay=20ms --percent=5 --interface=eth0 --direction=out
+network drop --source-ip 10.0.0.1 --destination-port 80 => net partition --ports=80 --peers=10.0.0.1 --direction=in
+network drop --destination-ip 10.0.0.1 --network-traffic out => net partition --peers=10.0.0.1 --direction=out
+network drop --source-port 80 => net partition --ports=80 --direction=both
+network dns --domain a.test,b.test --ip 10.0.0.1 => dns override --domains=a.test,b.test --address=10.0.0.1
+network dns_down --allow_domain a.test => dns block --except=a.test
+network occupy --port 8080 => port occupy --port=8080
+process kill --process no-such-one --signal 9 => process kill --match=no-such-one --count=all --signal=9
+process k --process-cmd no-such-one --count 2 --pid 5 => process kill --command=no-such-one --count=2
+process stop --local-port 1 => process pause --port=1 --count=all
+process f --pid 4000000 => process pause --pid=4000000
+file add --filepath a/b --directory --auto-create-dir => file add --path=a/b --directory --parents
+file add --filepath a --content aGk= --enable-base64 => file add --path=a --content=hi\n
+file append --filepath a --content x\ty --escape --count 2 --interval 3 --enable-backup => file append --path=a --content=x\ty --count=2 --template --create --interval=3s
+file chmod --filepath a --mark 444 => file chmod --path=a --mode=444
+file delete --filepath a --force => file delete --path=a --permanent
+file delete --filepath a --force=false => file delete --path=a
+file move --filepath a --target b --force --auto-create-dir => file move --path=a --to=b --replace --parents
+docker cpu load --container-id 0123456789ab --container-name x --cpu-count 9 => cpu hog --in-container=0123456789ab --workers=9 --percent=100
+cri network loss --container-name db --container-runtime docker --percent 5 --interface eth0 => net loss --in-container=db --percent=5 --interface=eth0 --direction=out
+k8s pod-pod delete --namespace shop --names a --kubeconfig k => k8s pod-kill --context=lab --namespace=shop --pod=a --count=all --strategy=delete
+k8s pod-pod delete --namespace shop --labels a=b,c=d --evict-count 2 => k8s pod-kill --namespace=shop --labels={"a":"b","c":"d"} --count=2 --strategy=delete
+k8s pod-pod delete --namespace shop --labels a=b --evict-percent 50 => k8s pod-kill --namespace=shop --labels={"a":"b"} --count=50% --strategy=delete
+k8s pod-cpu load --namespace shop --labels a=b => cpu hog --in-pods={"namespace":"shop","labels":{"a":"b"}} --up-to=100
+k8s container-process stop --namespace shop --names a --container-names app --pid 1 => process pause --in-pods={"namespace":"shop","pod":"a"} --in-container=app --pid=1
+"#;
+
+#[test]
+fn every_action_and_flag_becomes_a_command_that_squall_takes() {
+    let sandbox =
+        Sandbox::new().with_env("DOCKER_HOST", "unix:///nonexistent").with_env("KUBECONFIG", "/nonexistent");
+    for (theirs, ours) in TABLE.trim().lines().map(|row| row.split_once(" => ").unwrap()) {
+        let mut native = translated(&format!("create {theirs} --timeout 9"), Voice::Blade).unwrap();
+        native.retain(|flag| flag != "--timeout=9s");
+        assert_eq!(native.join(" "), format!("create {ours}").replace("\\n", "\n").replace("\\t", "\t"));
+        // Its target need not be there, but its flags and their values must be sound.
+        native.push("--dry-run".to_owned());
+        let plan = sandbox.squall(&native.iter().map(String::as_str).collect::<Vec<_>>());
+        plan.never_says("Usage:").never_says("For more information").never_says("nothing was created");
+    }
+}
+
+#[test]
+fn what_has_no_native_form_is_refused_by_name() {
+    for (line, code, name) in [
+        ("create jvm delay", 44000, "jvm delay"),
+        ("create time travel --offset 1h", 44000, "time travel"),
+        ("create systemd stop", 44000, "systemd stop"),
+        ("create script exit", 44000, "script exit"),
+        ("create strace error", 44000, "strace error"),
+        ("create process load", 44000, "process load"),
+        ("create k8s node-cpu load", 44000, "node-cpu"),
+        ("create k8s pod-pod fail", 44000, "pod-pod fail"),
+        ("create cri container remove", 44000, "container remove"),
+        ("create cri cpu load --container-label-selector a=b", 44000, "--container-label-selector"),
+        ("create cri cpu load --container-id a --container-runtime containerd", 44000, "containerd"),
+        ("create cri mem load --container-id a --reserve 5", 44000, "--reserve"),
+        ("create cpu load --channel ssh", 44000, "--channel"),
+        ("create cpu load --cpu-persent 5", 44000, "--cpu-persent"),
+        ("create mem load --mode cache", 44000, "--mode cache"),
+        ("create network loss --percent 1 --interface x --protocol tcp", 44000, "--protocol"),
+        ("create network drop --string-pattern x", 44000, "--string-pattern"),
+        ("create network drop --source-ip 10.0.0.1 --network-traffic out", 44000, "own address"),
+        ("create process kill --process x --signal 1", 44000, "--signal"),
+        ("create process stop --pid 1,2", 44000, "--pid"),
+        ("prepare cplus", 44000, "prepare cplus"),
+        ("create cri cpu load", 45000, "container-id"),
+        ("create network drop", 45000, "source-ip"),
+        ("create cpu load --cpu-percent lots", 46000, "--cpu-percent"),
+    ] {
+        for voice in [Voice::Blade, Voice::Squall] {
+            let refusal = translated(line, voice).unwrap_err();
+            assert!(
+                refusal["code"] == code && refusal["error"].as_str().unwrap().contains(name),
+                "{line}: {refusal}"
+            );
+        }
+    }
+    assert_eq!(translated("server start", Voice::Blade).unwrap_err()["code"], 44000);
+}
+
+#[test]
+fn our_own_spellings_come_first_unless_the_program_is_blade() {
+    let as_squall = |line| translated(line, Voice::Squall).unwrap().join(" ");
+    let as_blade = |line| translated(line, Voice::Blade).unwrap().join(" ");
+    for native in [
+        "create disk fill --size 5",
+        "create k8s pod-kill",
+        "create docker pause",
+        "create cpu hgo",
+        "status x",
+    ] {
+        assert_eq!(as_squall(native), "");
+    }
+    assert_eq!(
+        as_squall("c disk fill --percent 5 --timeout 60"),
+        "create disk fill --path=/ --up-to=5 --timeout=60"
+    );
+    assert_eq!(as_blade("c disk fill --size 5"), "create disk fill --path=/ --size=5MB --timeout=none");
+    assert_eq!(as_blade("c mysql delay --time 5 --timeout 0"), "create mysql delay --time=5 --timeout=none");
+    assert_eq!(as_blade("c network dns_down"), "create dns block --timeout=24h");
+}
+
+fn blade(sandbox: &Sandbox, line: &str) -> Finished {
+    let link = sandbox.path("blade");
+    let _ = std::os::unix::fs::symlink(BINARY, &link);
+    sandbox.start_command(sandbox.command(link.to_str().unwrap()).args(line.split(' '))).finish()
+}
+
+fn code_of(failed: Finished) -> Value {
+    let failed = failed.exits(1);
+    assert_eq!(failed.stdout, "");
+    serde_json::from_str::<Value>(&failed.stderr).unwrap()["code"].clone()
+}
+
+#[test]
+fn through_the_link_it_answers_as_blade_does() {
+    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let stop = format!("create process stop --pid {}", victim.pid);
+    let planned = blade(&sandbox, &format!("{stop} --dry-run")).exits(0).json();
+    assert_eq!(planned["result"], format!("squall create process pause --pid={} --timeout=none", victim.pid));
+    assert!(!victim.is_stopped());
+
+    let created = blade(&sandbox, &format!("{stop} --uid mine")).exits(0);
+    assert_eq!(
+        (created.stdout.as_str(), created.stderr.as_str()),
+        ("{\"code\":200,\"success\":true,\"result\":\"mine\"}\n", "")
+    );
+    assert!(victim.is_stopped() && sandbox.status("mine")["deadline"].is_null());
+    let record = blade(&sandbox, "status mine").exits(0).json()["result"].take();
+    let fields = ["Uid", "Command", "SubCommand", "Flag", "Status"].map(|key| record[key].as_str().unwrap());
+    assert_eq!(fields, ["mine", "process", "stop", &format!(" --pid={}", victim.pid), "Success"]);
+    assert_eq!(code_of(blade(&sandbox, "create file add --filepath x --uid mine")), 67001);
+
+    blade(&sandbox, "create file add --filepath x --content hi").exits(0);
+    assert_eq!(sandbox.read("x"), "hi\n");
+    let listed =
+        |filter: &str| blade(&sandbox, &format!("s --type c {filter}")).exits(0).json()["result"].take();
+    for filter in
+        ["--target process", "--action stop", "--flag-filter pid=", "--limit 1,5", "--asc --limit 1"]
+    {
+        assert_eq!(listed(filter), json!([record]), "{filter}");
+    }
+    assert_eq!(code_of(blade(&sandbox, "destroy process stop --pid 1")), 67002);
+    let destroyed = blade(&sandbox, &format!("d process f --pid {}", victim.pid)).exits(0).json();
+    assert_eq!(destroyed["result"]["flags"], json!({ "pid": victim.pid }));
+    assert!(!victim.is_stopped() && sandbox.has("x"));
+    assert!(
+        blade(&sandbox, "destroy mine").exits(0).json()["result"].as_str().unwrap().contains("destroy time")
+    );
+    assert_eq!(listed("--status destroyed")[0]["Uid"], "mine");
+    sandbox.squall(&["status", "--target", "file", "--status", "Success"]).exits(0).says("create file add");
+    sandbox.squall(&["destroy", "file", "add"]).exits(0).says("is undone");
+    assert!(!sandbox.has("x"));
+
+    for (line, code) in [
+        ("status nope", 67002),
+        ("status", 45000),
+        ("create disk burn", 45000),
+        ("create process stop --process-cmd no-such-one", 47001),
+        ("create file chmod --filepath gone --mark 444", 63041),
+        ("create cpu load --cpu-percent 101 --dry-run", 47000),
+        ("create file add --filepath y --timeout 5 --untrusted", 47000),
+    ] {
+        assert_eq!(code_of(blade(&sandbox, line)), code, "{line}");
+    }
+}
+
+#[test]
+fn as_squall_it_shows_the_native_command_and_wants_units() {
+    let sandbox = Sandbox::new();
+    let load = ["create", "cpu", "load", "--cpu-percent", "60", "--dry-run"];
+    sandbox.squall(&load).exits(0).says("squall create cpu hog --up-to=60").says("for 10m");
+    sandbox.squall(&[&load[..], &["--timeout", "60"]].concat()).exits(2).says("has no unit");
+    sandbox.squall(&["create", "jvm", "delay"]).exits(2).says("`jvm delay` has no form");
+}
+
+#[test]
+#[ignore = "needs jq"]
+fn a_script_written_for_blade_passes() {
+    let sandbox = Sandbox::new();
+    blade(&sandbox, "version").exits(0);
+    let mut script = sandbox.command("sh");
+    script.env("PATH", format!("{}:{}", sandbox.path("").display(), std::env::var("PATH").unwrap()));
+    script.arg(repository().join("crates/squall/tests/cli/blade.sh"));
+    sandbox.start_command(&mut script).finish().exits(0).says("finished");
+}

@@ -147,7 +147,7 @@ fn kind_command(name: &'static str, kind: &KindEntry) -> Command {
         }
     };
     let example = kind.about.example.iter().map(|(key, value)| match *key {
-        "service" => " --pid 4242".to_owned(),
+        "service" if !kind.is_plugin => " --pid 4242".to_owned(),
         _ => format!(" --{} {}", flag_name(key), quoted(value)),
     });
     let example = format!(

@@ -13,7 +13,7 @@ use squall_core::event::{Event, Outcome as Ended, Sink, What};
 use squall_core::exit::Exit;
 use squall_core::fault::{ProxyUse, Resources, Reversal};
 use squall_core::policy::Grants;
-use squall_core::scenario::{Protocol, Reader};
+use squall_core::scenario::Protocol;
 use squall_core::units::{Dur, format_duration};
 use squall_core::words::quote;
 use squall_journal::{Journal, RunType, Status};
@@ -25,9 +25,9 @@ use self::flags::{EntryFlags, TypedFault};
 use super::{dry_run, prepare, status};
 use crate::detached;
 use crate::failure::{Failure, Outcome};
-use crate::flags::{Caller, GrantFlags, is_untrusted, scenario_variable};
+use crate::flags::{Caller, GrantFlags, is_untrusted};
 use crate::home::Home;
-use crate::load::{Loaded, Shown, check_policy};
+use crate::load::{Loaded, Shown, check_policy, reader};
 use crate::output::{self, Output};
 use crate::runner::{self, Runner};
 use crate::state::{Session, Store};
@@ -44,6 +44,9 @@ pub(crate) struct Args {
     /// Use this id in place of a random one
     #[arg(long, global = true, value_name = "ID", value_parser = parse_id)]
     uid: Option<String>,
+    /// The run's name: how the fault was spelt, if that was another tool's way
+    #[arg(long, global = true, hide = true)]
+    spelt: Option<String>,
     /// Return once it is on record, without waiting until it is active
     #[arg(long = "async", global = true)]
     is_async: bool,
@@ -80,6 +83,7 @@ fn parse_id(text: &str) -> Result<String, &'static str> {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Job {
     id: String,
+    name: Option<String>,
     fault: TypedFault,
     entry: EntryFlags,
     timeout: Option<Duration>,
@@ -92,17 +96,17 @@ pub(crate) struct Job {
 
 impl Job {
     fn load(&self) -> Outcome<Loaded> {
-        let (registry, env) = (crate::kinds::registry(), scenario_variable);
-        let reader =
-            Reader { registry: &registry, env: &env, overrides: &[], dialect: squall_compat::dialect };
+        let registry = crate::kinds::registry();
+        let reader = reader(&registry, &[]);
         let (kind, source) = (registry.find(&self.fault.kind)?, Rc::new(Source::default()));
-        let scenario = reader
+        let mut scenario = reader
             .read_fault(&kind.about, self.entry.entry(self.fault.params(kind)), self.timeout)
             .map_err(|diagnostics| {
                 let mut shown = Shown::default();
                 diagnostics.iter().for_each(|diagnostic| shown.show(diagnostic, &source));
                 shown.failure(Exit::Refused, "nothing was created")
             })?;
+        scenario.outline.name = self.name.clone().unwrap_or(scenario.outline.name);
         let mut resources = Resources::default();
         resources.insert(Arc::new(self.callers.clone()));
         Ok(Loaded { scenario, source, folder: self.folder.clone(), resources })
@@ -150,6 +154,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     };
     let job = Job {
         id: args.uid.map_or_else(runner::new_id, Ok)?,
+        name: args.spelt,
         fault: args.fault,
         entry: args.entry,
         timeout: args.timeout.0,

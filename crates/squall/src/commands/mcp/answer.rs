@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use squall_core::exit::Exit;
+use squall_core::words::shell_word;
 
 use super::child::Finished;
 use super::gate::VARIABLE;
@@ -52,14 +53,6 @@ impl Answer {
             is_error: !has_result || data.is_none(),
             texts: vec![data.unwrap_or_else(|| too_large.to_owned()), notes.trim_end().to_owned()],
         }
-    }
-}
-
-fn shell_word(word: &str) -> String {
-    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./:,%@+".contains(c)) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
     }
 }
 

@@ -1,0 +1,149 @@
+//! A command line as words and flags. Each flag must be taken by someone, so none is ignored.
+
+use squall_core::words::quote;
+
+use super::{Code, Refusal};
+
+/// ChaosBlade's flags that take no value, and ours.
+const SWITCHES: [&str; 28] = [
+    "all",
+    "allow-commands",
+    "asc",
+    "async",
+    "auto-create-dir",
+    "avoid-being-killed",
+    "debug",
+    "delete-file",
+    "directory",
+    "dry-run",
+    "enable-backup",
+    "enable-base64",
+    "escape",
+    "force",
+    "force-remove",
+    "forget",
+    "help",
+    "ignore-not-found",
+    "ignore-peer-port",
+    "include-buffer-cache",
+    "nohup",
+    "override-blade-release",
+    "read",
+    "retain-handle",
+    "untrusted",
+    "version",
+    "write",
+    "yes",
+];
+
+#[derive(Clone, Default)]
+pub(super) struct Words {
+    pub(super) words: Vec<String>,
+    /// A switch has the value `true`.
+    pub(super) flags: Vec<(String, String)>,
+}
+
+pub(super) fn is_switch(name: &str) -> bool {
+    SWITCHES.contains(&name)
+}
+
+impl Words {
+    pub(super) fn parse(args: &[String]) -> Self {
+        let (mut parsed, mut args) = (Self::default(), args.iter().peekable());
+        while let Some(arg) = args.next() {
+            if arg == "--" {
+                parsed.words.extend(args.by_ref().cloned());
+            } else if let Some(flag) = arg.strip_prefix("--").or_else(|| arg.strip_prefix('-')) {
+                let (name, value) =
+                    flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
+                let short =
+                    [("a", "async"), ("d", "debug"), ("e", "endpoint"), ("h", "help"), ("n", "nohup")];
+                let name = short.iter().find(|(short, _)| *short == name).map_or(name, |(_, long)| long);
+                let value = value.or_else(|| {
+                    args.next_if(|next| !is_switch(name) && !next.starts_with("--")).map(String::as_str)
+                });
+                parsed.flags.push((name.to_owned(), value.unwrap_or("true").to_owned()));
+            } else {
+                parsed.words.push(arg.clone());
+            }
+        }
+        parsed
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.flags.iter().any(|(given, _)| given == name)
+    }
+
+    /// The last one counts, and an empty value is none.
+    pub(super) fn take(&mut self, name: &str) -> Option<String> {
+        let taken = self.flags.extract_if(.., |(given, _)| given == name).last();
+        taken.map(|(_, value)| value).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn needed(&mut self, name: &str) -> Result<String, Refusal> {
+        self.take(name).ok_or_else(|| Refusal::missing(name))
+    }
+
+    pub(super) fn switch(&mut self, name: &str) -> Result<bool, Refusal> {
+        match self.take(name).as_deref() {
+            Some("true" | "1") => Ok(true),
+            None | Some("false" | "0") => Ok(false),
+            Some(other) => Err(Refusal::malformed(name, other, "`true` or `false`")),
+        }
+    }
+
+    pub(super) fn number(&mut self, name: &str) -> Result<Option<u32>, Refusal> {
+        let parse =
+            |text: String| text.trim().parse().map_err(|_| Refusal::malformed(name, &text, "a whole number"));
+        self.take(name).map(parse).transpose()
+    }
+
+    /// For a flag that takes a list there, and one value here.
+    pub(super) fn single(&mut self, name: &str) -> Result<Option<String>, Refusal> {
+        match self.take(name) {
+            Some(list) if list.contains(',') => {
+                Err(Refusal::unsupported(&format!("a list in `--{name}`"), "create a fault for each"))
+            }
+            one => Ok(one),
+        }
+    }
+
+    /// Accepts a flag only with the value that we behave by anyway.
+    pub(super) fn only(&mut self, name: &str, usual: &str) -> Result<(), Refusal> {
+        match self.take(name).filter(|value| value != usual) {
+            Some(value) => Err(Refusal::unsupported(
+                &quote(&format!("--{name} {value}")),
+                &format!("only `{usual}` has"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses what nobody has taken.
+    pub(super) fn finish(self) -> Result<(), Refusal> {
+        let is_off = |name: &str, value: &str| is_switch(name) && value == "false";
+        match self.flags.iter().find(|(name, value)| !is_off(name, value)) {
+            Some((name, _)) => {
+                Err(Refusal::unsupported(&quote(&format!("--{name}")), "leave it out, or check its spelling"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Refusal {
+    pub(super) fn missing(name: &str) -> Self {
+        Self { code: Code::Missing, message: format!("less parameter: `{name}`") }
+    }
+
+    pub(super) fn malformed(name: &str, value: &str, wanted: &str) -> Self {
+        Self {
+            code: Code::Malformed,
+            message: format!("`--{name}` is {}, and must be {wanted}", quote(value)),
+        }
+    }
+
+    pub(super) fn unsupported(what: &str, help: &str) -> Self {
+        Self { code: Code::Unsupported, message: format!("{what} has no form in Squall; {help}") }
+    }
+}

@@ -1,0 +1,96 @@
+//! Carries out a command line in ChaosBlade's spelling, by the commands that it is translated to.
+
+mod machine;
+mod records;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::Path;
+
+use serde_json::Value;
+use squall_compat::blade::{self, Creation, Refusal, Request, Voice};
+use squall_core::exit::Exit;
+use squall_core::words::shell_word;
+
+use self::machine::ThisMachine;
+use crate::commands::{self, block_on};
+use crate::failure::{Failure, Outcome};
+use crate::output::{self, Format, Output};
+use crate::{cli, runner};
+
+/// `None` if the command line is in our own spelling. Call it before any thread is started.
+pub(crate) fn execute(args: &[OsString]) -> Option<Exit> {
+    let (program, args) = args.split_first()?;
+    let is_blade = Path::new(program).file_stem().is_some_and(|name| name == blade::PROGRAM);
+    let args: Vec<String> = args.iter().map(|arg| arg.to_str().map(str::to_owned)).collect::<Option<_>>()?;
+    let (request, wants_json) =
+        blade::translate(&args, if is_blade { Voice::Blade } else { Voice::Squall }, &ThisMachine);
+    let output = Output::new(match (is_blade, wants_json) {
+        (true, _) => Format::Nothing,
+        (false, true) => Format::Json,
+        (false, false) => Format::Text,
+    });
+    let request = match request {
+        Ok(Request::Native) => return None,
+        Ok(request) => request,
+        Err(refusal) if is_blade => return Some(refuse(&refusal)),
+        Err(refusal) => return Some(output.failure(&Failure::refused(refusal.message))),
+    };
+    if is_blade {
+        // Both streams are the response's alone.
+        output::divert(|_, _| {});
+    }
+    let result = match request {
+        Request::Create(creation) => create(creation, output),
+        Request::Destroy { selection, forgets } => block_on(records::destroy(&selection, forgets, output)),
+        Request::Status(selection) => block_on(records::status(&selection, output)),
+        Request::Native | Request::Version => {
+            output::line(&format!("version: {} (Squall)", env!("CARGO_PKG_VERSION")));
+            return Some(Exit::Success);
+        }
+    };
+    Some(match result {
+        Ok(result) if is_blade => {
+            output::line(&blade::success(&result).to_string());
+            Exit::Success
+        }
+        Ok(_) => Exit::Success,
+        Err(failure) if is_blade => {
+            // Where problems would have been printed one by one, this has them all.
+            let message = failure.details.get("error").and_then(Value::as_str).unwrap_or(&failure.message);
+            refuse(&Refusal::from_error(message, failure.exit == Exit::Refused))
+        }
+        Err(failure) => output.failure(&failure),
+    })
+}
+
+fn refuse(refusal: &Refusal) -> Exit {
+    let _ = writeln!(std::io::stderr(), "{}", refusal.to_json());
+    Exit::Error
+}
+
+/// Gives the id, or for a dry run the native command.
+fn create(
+    Creation { mut args, id, is_dry_run, spelling, kubeconfig }: Creation,
+    output: Output,
+) -> Outcome<Value> {
+    let words = args.iter().map(|word| shell_word(&squall_core::secrets::mask_text(word)));
+    let mut native = format!("squall {}", words.collect::<Vec<_>>().join(" "));
+    if let Some(path) = kubeconfig {
+        native = format!("KUBECONFIG={} {native}", shell_word(&path));
+        let path = std::path::absolute(&path).map_err(|error| Failure::io("find", path.as_ref(), &error))?;
+        // SAFETY: this process has no other thread yet, so nothing reads the environment meanwhile.
+        unsafe { std::env::set_var("KUBECONFIG", path) };
+    }
+    let id = id.map_or_else(runner::new_id, Ok)?;
+    args.extend([format!("--uid={id}"), format!("--spelt={spelling}")]);
+    if is_dry_run {
+        args.push("--dry-run".to_owned());
+        if output.is_json() { output::notice(&native) } else { output.text(&native) }
+    }
+    let cli = cli::try_parse(["squall".to_owned()].into_iter().chain(args).map(OsString::from).collect())?;
+    match commands::dispatch(cli.command, output)? {
+        Exit::Success => Ok(if is_dry_run { native } else { id }.into()),
+        exit => Err(Failure::new(exit, "a grant is missing")),
+    }
+}
