@@ -179,7 +179,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     connect(&mut loaded, &store)?;
     runner::admit(&store, &loaded, &job.grants).await?;
     let id = job.id.clone();
-    detached::start(&detached::Job::Create(job), &store.home).await?;
+    detached::start(&detached::Job::Create(Box::new(job)), &store.home).await?;
 
     let standing = store.standing_of(&id)?;
     output.data(&id, &standing);
