@@ -75,3 +75,9 @@ pub fn shell_word(word: &str) -> String {
         format!("'{}'", word.replace('\'', r"'\''"))
     }
 }
+
+/// A parameter as a flag: `sigkillAfter` is `sigkill-after`, and `match.path` is `match-path`.
+pub fn flag_name(param: &str) -> String {
+    let spell = |c: char| c.is_ascii_uppercase().then_some('-').into_iter().chain([c.to_ascii_lowercase()]);
+    param.replace('.', "-").chars().flat_map(spell).collect()
+}

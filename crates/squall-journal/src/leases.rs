@@ -101,10 +101,14 @@ impl Journal {
     }
 }
 
+/// A claim covers those below it, as a folder does its files.
+///
 /// One run may do different things to a target, such as pause and then kill it, but not the same thing twice.
 fn claimant(db: &Connection, claims: &[String], asker: Option<(RunKey, &str)>) -> Attempt<Option<String>> {
     let query = "SELECT runs.id FROM leases JOIN runs ON runs.key = leases.run, json_each(leases.undo, '$.claims') AS claim
-        WHERE claim.value IN (SELECT value FROM json_each(?1)) AND (leases.run IS NOT ?2 OR leases.undo ->> '$.action' = ?3)";
+        WHERE EXISTS (SELECT 1 FROM json_each(?1) AS asked
+            WHERE instr(asked.value || '/', claim.value || '/') = 1 OR instr(claim.value || '/', asked.value || '/') = 1)
+        AND (leases.run IS NOT ?2 OR leases.undo ->> '$.action' = ?3)";
     let values =
         params![serde_json::to_string(claims)?, asker.map(|(run, _)| run.0), asker.map(|(_, action)| action)];
     Ok(db.query_row(query, values, |row| row.get(0)).optional()?)

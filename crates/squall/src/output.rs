@@ -4,6 +4,7 @@
 
 use std::io::Write;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
@@ -17,6 +18,12 @@ use crate::failure::Failure;
 type Diversion = Box<dyn Fn(&str, &str) + Send + Sync>;
 
 static DIVERSION: OnceLock<Diversion> = OnceLock::new();
+static IS_MUTED: AtomicBool = AtomicBool::new(false);
+
+/// Drops notices, warnings and errors, or stops doing so.
+pub(crate) fn mute(is_muted: bool) {
+    IS_MUTED.store(is_muted, Ordering::Relaxed);
+}
 
 /// Sends notices, warnings and errors there instead of to stderr, for the rest of this process.
 pub(crate) fn divert(to: impl Fn(&str, &str) + Send + Sync + 'static) {
@@ -100,6 +107,7 @@ pub(crate) fn print_json(json: &impl Serialize) {
 pub(crate) fn notice(text: &str) {
     match DIVERSION.get() {
         Some(divert) => divert("info", text),
+        None if IS_MUTED.load(Ordering::Relaxed) => {}
         None => _ = writeln!(anstream::stderr(), "{text}"),
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use squall_core::units::Dur;
-use squall_core::words::quote;
+use squall_core::words::{flag_name, quote};
 
 use super::actions::{ACTIONS, Action, Draft};
 use super::record::Spelling;
@@ -83,7 +83,7 @@ pub(super) fn translate(mut given: Words, voice: Voice, machine: &dyn Machine) -
     let mut draft = Draft { given: &mut given, native: Vec::new(), machine: Some(machine) };
     let mut kubeconfig = None;
     let kind = if is_foreign {
-        kubeconfig = draft.given.take("kubeconfig").filter(|_| words[0] == "k8s");
+        kubeconfig = if words[0] == "k8s" { draft.given.take("kubeconfig") } else { None };
         if let Some(path) = kubeconfig.as_deref().filter(|_| !ours.iter().any(|(name, _)| name == "context"))
         {
             let wanted = "a kubeconfig with a `current-context`";
@@ -96,7 +96,12 @@ pub(super) fn translate(mut given: Words, voice: Voice, machine: &dyn Machine) -
         }
         in_scope(&words.iter().map(String::as_str).collect::<Vec<_>>(), &mut draft)?.to_owned()
     } else {
-        draft.native = draft.given.flags.drain(..).map(|(name, value)| format!("--{name}={value}")).collect();
+        draft.native = draft
+            .given
+            .flags
+            .drain(..)
+            .map(|(name, value)| format!("--{}={value}", flag_name(&name)))
+            .collect();
         words.join(".")
     };
     let is_on_the_network = draft.machine.is_some() && (kind.starts_with("net.") || kind.starts_with("dns."));

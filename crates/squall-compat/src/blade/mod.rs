@@ -78,7 +78,20 @@ enum Code {
 
 /// `args` are those after the program. The second value is whether they ask for JSON.
 pub fn translate(args: &[String], voice: Voice, machine: &dyn Machine) -> (Result<Request, Refusal>, bool) {
-    let given = Words::parse(args);
+    let mut given = Words::parse(args, true);
+    let creates = given.words.first().is_some_and(|command| ["create", "c"].contains(&command.as_str()));
+    if creates
+        && !create::is_theirs(
+            &Words { words: given.words.iter().skip(1).take(3).cloned().collect(), ..given.clone() },
+            voice,
+            machine,
+        )
+    {
+        given = Words::parse(args, false);
+    } else {
+        // There is no more to log.
+        given.take("debug");
+    }
     let wants_json = given.flags.iter().any(|(name, value)| name == "output" && value == "json");
     (request(given, voice, machine), wants_json)
 }
@@ -88,8 +101,6 @@ fn request(mut given: Words, voice: Voice, machine: &dyn Machine) -> Result<Requ
         return Ok(Request::Native);
     }
     let (command, is_blade) = (given.words.remove(0), voice == Voice::Blade);
-    // There is no more to log.
-    given.take("debug");
     match command.as_str() {
         "create" | "c" if given.words.is_empty() => Ok(Request::Native),
         "create" | "c" if is_blade || create::is_theirs(&given, voice, machine) => {
@@ -124,6 +135,9 @@ fn destroy(mut given: Words) -> Result<Request, Refusal> {
             "`--force-remove` under `--untrusted`",
             "a person must drop the record",
         ));
+    }
+    if given.has("dry-run") {
+        return Err(Refusal::unsupported("`destroy --dry-run`", "`status` shows what would be destroyed"));
     }
     given.flags.retain(|(name, _)| !create::is_ours(name));
     let selection = match (given.words.as_slice(), id) {

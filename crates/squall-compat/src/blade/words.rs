@@ -48,7 +48,8 @@ pub(super) fn is_switch(name: &str) -> bool {
 }
 
 impl Words {
-    pub(super) fn parse(args: &[String]) -> Self {
+    /// A plugin's flag may have any name, so without `knows_switches` only what follows a flag tells.
+    pub(super) fn parse(args: &[String], knows_switches: bool) -> Self {
         let (mut parsed, mut args) = (Self::default(), args.iter().peekable());
         while let Some(arg) = args.next() {
             if arg == "--" {
@@ -59,10 +60,14 @@ impl Words {
                 let short =
                     [("a", "async"), ("d", "debug"), ("e", "endpoint"), ("h", "help"), ("n", "nohup")];
                 let name = short.iter().find(|(short, _)| *short == name).map_or(name, |(_, long)| long);
-                let value = value.or_else(|| {
-                    args.next_if(|next| !is_switch(name) && !next.starts_with("--")).map(String::as_str)
-                });
-                parsed.flags.push((name.to_owned(), value.unwrap_or("true").to_owned()));
+                let is_switch = is_switch(name) && (knows_switches || parsed.words.len() < 3);
+                let is_flag = |next: &str| {
+                    next.strip_prefix("--").is_some_and(|name| name.starts_with(char::is_alphabetic))
+                };
+                let value =
+                    value.or_else(|| args.next_if(|next| !is_switch && !is_flag(next)).map(String::as_str));
+                let unsaid = if is_switch || !knows_switches { "true" } else { "" };
+                parsed.flags.push((name.to_owned(), value.unwrap_or(unsaid).to_owned()));
             } else {
                 parsed.words.push(arg.clone());
             }

@@ -33,7 +33,9 @@ impl Node {
         match &self.value {
             Value::Null => Json::Null,
             Value::Scalar { text, quoted } => {
-                let typed = super::typed_scalar(text.written()).filter(|_| !quoted);
+                // `1.10` is not to become `1.1`.
+                let is_faithful = |typed: &Json| !quoted && typed.to_string().as_str() == text.written();
+                let typed = super::typed_scalar(text.written()).filter(is_faithful);
                 typed.unwrap_or_else(|| text.written().into())
             }
             Value::List(items) => items.iter().map(Self::to_json).collect(),

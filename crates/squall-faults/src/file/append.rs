@@ -175,10 +175,17 @@ impl Appender {
         self.bytes += text.len();
         let lines = Lines { identity: entry.identity(), from: entry.facts.len(), text };
         let restore = Restore { spot: self.spot.clone(), change: Change::Appended(lines.clone()) };
-        let was_seen =
-            steps::apply(&self.leases, restore, claims, "append to", move |_| lines.append(&entry)).await?;
+        let writing = lines.clone();
+        let start =
+            steps::apply(&self.leases, restore, claims, "append to", move |_| writing.append(&entry)).await?;
+        // Someone else wrote between our look and our write, so the record must say where ours really are.
+        if let Some(from) = start.filter(|start| *start != lines.from) {
+            let restore =
+                Restore { spot: self.spot.clone(), change: Change::Appended(Lines { from, ..lines }) };
+            steps::apply(&self.leases, restore, Vec::new(), "append to", |_| Ok(())).await?;
+        }
         self.written += self.count;
-        self.read_back += if was_seen { self.count } else { 0 };
+        self.read_back += if start.is_some() { self.count } else { 0 };
         Ok(())
     }
 }

@@ -66,7 +66,7 @@ impl Found {
             );
         }
         let (mut spot, mut missing) =
-            (Spot { container, folder, name: names[0].clone(), storage }, Vec::new());
+            (Spot { container, folder, name: names[0].clone(), storage, trail: Vec::new() }, Vec::new());
         let entry = spot.entry()?;
         if let Some(state) = state
             && touches_state(&spot, entry.as_ref(), &names, state)

@@ -29,13 +29,13 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    /// Whether they were read back.
-    pub(super) fn append(&self, entry: &Entry) -> io::Result<bool> {
+    /// Where they were read back, if they were.
+    pub(super) fn append(&self, entry: &Entry) -> io::Result<Option<u64>> {
         let mut file = entry.open(File::options().read(true).append(true))?;
         file.write_all(self.text.as_bytes())?;
         let start = file.stream_position()?.saturating_sub(self.text.len() as u64);
         let found = read(&file, start, self.text.len())?;
-        Ok(found == self.text.as_bytes())
+        Ok((found == self.text.as_bytes()).then_some(start))
     }
 
     pub(super) fn take_out(&self, entry: &Entry, injection: Injection) -> io::Result<()> {
@@ -47,10 +47,15 @@ impl Lines {
             return Ok(());
         };
         if !entry.is(self.identity) {
-            let copied = io::Error::other(
+            return Err(io::Error::other(
                 "someone else has replaced it with a copy that has the lines, so it is kept",
-            );
-            return if start == self.from { Err(copied) } else { Ok(()) };
+            ));
+        }
+        // Elsewhere, lines that read like ours may be someone else's.
+        if start != self.from && injection != Injection::BrokenOff {
+            return Err(io::Error::other(
+                "someone else has rewritten it, and it has such lines elsewhere, so it is kept",
+            ));
         }
         let file = entry.open(File::options().read(true).write(true))?;
         let is_alone = keep_others_out(&file);
@@ -93,17 +98,27 @@ fn read(mut file: &File, start: u64, most: usize) -> io::Result<Vec<u8>> {
 
 /// Succeeds only if nobody else has the file open. Whoever opens it then waits until we close it.
 fn keep_others_out(file: &File) -> bool {
-    let fd = file.as_raw_fd();
-    (0..TRIES).any(|_| {
+    take_lease(file, libc::F_WRLCK).is_ok()
+}
+
+/// False where that cannot be told.
+pub(super) fn is_open_for_writing(entry: &Entry) -> bool {
+    let leased = entry.open(File::options().read(true)).and_then(|file| take_lease(&file, libc::F_RDLCK));
+    leased.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+}
+
+fn take_lease(file: &File, kind: libc::c_int) -> io::Result<()> {
+    let (fd, mut refusal) = (file.as_raw_fd(), io::ErrorKind::Other.into());
+    for _ in 0..TRIES {
         // The kernel announces a waiter with a signal: SIGURG is ignored, where SIGIO would end us.
         // SAFETY: both calls take plain integers, and the descriptor is open.
-        let is_held = unsafe {
-            libc::fcntl(fd, F_SETSIG, libc::SIGURG) == 0
-                && libc::fcntl(fd, libc::F_SETLEASE, libc::F_WRLCK) == 0
-        };
-        if !is_held {
-            std::thread::sleep(PAUSE);
+        if unsafe {
+            libc::fcntl(fd, F_SETSIG, libc::SIGURG) == 0 && libc::fcntl(fd, libc::F_SETLEASE, kind) == 0
+        } {
+            return Ok(());
         }
-        is_held
-    })
+        refusal = io::Error::last_os_error();
+        std::thread::sleep(PAUSE);
+    }
+    Err(refusal)
 }

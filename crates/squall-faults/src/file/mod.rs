@@ -13,6 +13,7 @@ pub(crate) mod relocate;
 mod spot;
 mod steps;
 mod template;
+mod trail;
 mod undo;
 
 use std::sync::Arc;

@@ -26,12 +26,14 @@ pub(crate) struct Spot {
     pub(super) name: String,
     /// The ways to the folder once the container has stopped. A tmpfs has none, and goes with it.
     pub(super) storage: Vec<Storage>,
+    /// Each folder on the way to it, from the top, as its change was put on record.
+    pub(super) trail: Vec<Identity>,
 }
 
 /// Tells a file from a later one, which may be given the same inode. Device numbers change with a restart.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
-    inode: u64,
+    pub(super) inode: u64,
     born: Option<Duration>,
 }
 
@@ -49,7 +51,7 @@ impl Spot {
     }
 
     pub(super) fn claim(&self) -> String {
-        format!("file:{}{}", self.path().display(), self.whereabouts())
+        format!("file{}:{}", self.whereabouts(), self.path().display())
     }
 
     fn whereabouts(&self) -> String {
@@ -58,7 +60,7 @@ impl Spot {
 
     pub(super) fn child(&self, name: &str) -> Self {
         let storage = self.storage.iter().map(|storage| storage.join(&self.name)).collect();
-        Self { container: self.container.clone(), folder: self.path(), name: name.to_owned(), storage }
+        Self { folder: self.path(), name: name.to_owned(), storage, ..self.clone() }
     }
 
     /// A hidden name beside it that nobody else would choose.

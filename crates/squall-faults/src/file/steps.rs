@@ -13,12 +13,16 @@ use crate::worker::cannot;
 /// Records the change, and then makes it with `act`.
 pub(super) async fn apply<T: Send + 'static>(
     leases: &Leases,
-    restore: Restore,
+    mut restore: Restore,
     claims: Vec<String>,
     verb: &str,
     act: impl FnOnce(&Spot) -> io::Result<T> + Send + 'static,
 ) -> Result<T, FaultError> {
     let what = format!("{verb} {}", restore.spot);
+    restore.spot.lay_trail();
+    if let Change::Moved { to, .. } = &mut restore.change {
+        to.lay_trail();
+    }
     let injecting = leases.take(restore.record(claims)).await?;
     // The thread holds the undo back, because it goes on even if we are cancelled.
     let work = move || {

@@ -9,7 +9,7 @@ use squall_core::fault::{FaultError, Injection, Undo, UndoAction};
 use squall_os::plain;
 
 use super::blocking;
-use super::lines::Lines;
+use super::lines::{Lines, is_open_for_writing};
 use super::spot::{Entry, Identity, Spot};
 use crate::container::Container;
 use crate::docker::engine::Engine;
@@ -100,7 +100,13 @@ impl Restore {
     }
 
     fn take_back(&self, injection: Injection) -> io::Result<()> {
-        let spot = &self.spot;
+        let named = self.spot.retraced();
+        let renamed = match &self.change {
+            Change::Made { identity, .. } | Change::Mode { identity, .. } => named.renamed(*identity),
+            Change::Appended(lines) => named.renamed(lines.identity),
+            Change::Drafted { .. } | Change::Moved { .. } => None,
+        };
+        let spot = renamed.as_ref().unwrap_or(&named);
         let ours = |identity: &Identity| spot.entry().map(|entry| entry.filter(|entry| entry.is(*identity)));
         match &self.change {
             Change::Drafted { name } => {
@@ -108,13 +114,16 @@ impl Restore {
                 draft.entry()?.map_or(Ok(()), |entry| draft.remove(&entry))
             }
             Change::Made { identity, content, may_stay } => {
-                let Some(entry) = ours(identity)? else { return Ok(()) };
+                // A mere means to the fault belongs to whoever has renamed it.
+                let Some(entry) = ours(identity)?.filter(|_| renamed.is_none() || !may_stay) else {
+                    return Ok(());
+                };
                 if remove_unless_used(spot, &entry, content.as_deref())? || *may_stay {
                     return Ok(());
                 }
-                Err(io::Error::other("someone else has written to it, so it is kept"))
+                Err(io::Error::other("someone else has written to it, or is about to, so it is kept"))
             }
-            Change::Moved { to, identity } => move_back(spot, to, *identity),
+            Change::Moved { to, identity } => move_back(spot, &to.retraced(), *identity),
             Change::Mode { identity, before, during } => {
                 let has_ours = |entry: &Entry| entry.mode() | SET_GROUP == during | SET_GROUP;
                 let Some(entry) = ours(identity)?.filter(has_ours) else { return Ok(()) };
@@ -138,7 +147,7 @@ pub(super) fn holds(entry: &Entry, content: &str) -> io::Result<bool> {
 }
 
 fn remove_unless_used(spot: &Spot, entry: &Entry, content: Option<&str>) -> io::Result<bool> {
-    if !content.map_or(Ok(true), |content| holds(entry, content))? {
+    if !content.map_or(Ok(true), |content| holds(entry, content))? || is_open_for_writing(entry) {
         return Ok(false);
     }
     match spot.remove(entry) {

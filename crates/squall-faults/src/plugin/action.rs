@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use squall_core::fault::{About, Reversal};
 use squall_core::secrets::is_secret_key;
-use squall_core::words::{printable, quote};
+use squall_core::words::{flag_name, printable, quote};
 
 use super::files::SpecFile;
 use super::spec::{self, Flag};
@@ -117,7 +117,7 @@ fn usable_flags<'a>(
     let mut flags: Vec<Flag> = Vec::new();
     for flag in all {
         check_name(&flag.name)?;
-        let typed = as_typed(&flag.name);
+        let typed = flag_name(&flag.name);
         if reserved.contains(&typed.as_str()) {
             let clash =
                 format!("`--{typed}` belongs to `squall create`\nhelp: rename the flag, or remove it");
@@ -127,7 +127,7 @@ fn usable_flags<'a>(
             problems.push(format!("the flag `{}` of `{kind}` is skipped: {clash}", flag.name));
             continue;
         }
-        match flags.iter().find(|earlier| as_typed(&earlier.name) == typed) {
+        match flags.iter().find(|earlier| flag_name(&earlier.name) == typed) {
             None => flags.push(flag.clone()),
             // An action may repeat a flag of its target.
             Some(earlier) if earlier.name == flag.name => {}
@@ -137,12 +137,6 @@ fn usable_flags<'a>(
         }
     }
     Ok(flags)
-}
-
-/// As `create` spells it, where `allowPid` is `allow-pid`.
-fn as_typed(name: &str) -> String {
-    let spell = |c: char| c.is_ascii_uppercase().then_some('-').into_iter().chain([c.to_ascii_lowercase()]);
-    name.chars().flat_map(spell).collect()
 }
 
 fn check_name(name: &str) -> Result<(), String> {

@@ -23,6 +23,8 @@ pub(crate) fn execute(args: &[OsString]) -> Option<Exit> {
     let (program, args) = args.split_first()?;
     let is_blade = Path::new(program).file_stem().is_some_and(|name| name == blade::PROGRAM);
     let args: Vec<String> = args.iter().map(|arg| arg.to_str().map(str::to_owned)).collect::<Option<_>>()?;
+    // Both streams are the response's alone. Reading the plugins may warn already.
+    output::mute(is_blade);
     let (request, wants_json) =
         blade::translate(&args, if is_blade { Voice::Blade } else { Voice::Squall }, &ThisMachine);
     let output = Output::new(match (is_blade, wants_json) {
@@ -31,15 +33,14 @@ pub(crate) fn execute(args: &[OsString]) -> Option<Exit> {
         (false, false) => Format::Text,
     });
     let request = match request {
-        Ok(Request::Native) => return None,
+        Ok(Request::Native) => {
+            output::mute(false);
+            return None;
+        }
         Ok(request) => request,
         Err(refusal) if is_blade => return Some(refuse(&refusal)),
         Err(refusal) => return Some(output.failure(&Failure::refused(refusal.message))),
     };
-    if is_blade {
-        // Both streams are the response's alone.
-        output::divert(|_, _| {});
-    }
     let result = match request {
         Request::Create(creation) => create(creation, output),
         Request::Destroy { selection, forgets } => block_on(records::destroy(&selection, forgets, output)),

@@ -116,6 +116,9 @@ fn what_has_no_native_form_is_refused_by_name() {
         ("create network drop --source-ip 10.0.0.1 --network-traffic out", 44000, "own address"),
         ("create process kill --process x --signal 1", 44000, "--signal"),
         ("create process stop --pid 1,2", 44000, "--pid"),
+        ("destroy file add --dry-run", 44000, "--dry-run"),
+        ("create cpu load --kubeconfig k", 44000, "--kubeconfig"),
+        ("create file append --filepath a --content --dry-run", 45000, "content"),
         ("prepare cplus", 44000, "prepare cplus"),
         ("create cri cpu load", 45000, "container-id"),
         ("create network drop", 45000, "source-ip"),
@@ -151,6 +154,10 @@ fn our_own_spellings_come_first_unless_the_program_is_blade() {
     );
     assert_eq!(as_blade("c disk fill --size 5"), "create disk fill --path=/ --size=5MB --timeout=none");
     assert_eq!(as_blade("c mysql delay --time 5 --timeout 0"), "create mysql delay --time=5 --timeout=none");
+    assert_eq!(
+        as_blade("c mysql delay --maxAge 1 --read 4 --all"),
+        "create mysql delay --max-age=1 --read=4 --all=true --timeout=none"
+    );
     assert_eq!(as_blade("c network dns_down"), "create dns block --timeout=24h");
 }
 

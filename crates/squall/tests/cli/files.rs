@@ -61,6 +61,29 @@ fn what_someone_else_wrote_is_kept() {
         ("append --path w/conf --content one", "echo one >>w/conf", 0, "cat w/conf", "one\none"),
         ("append --path w/log --content ours --create", "echo theirs >>w/log", 0, "cat w/log", "theirs"),
         ("append --path w/conf --content ours", "sed -i s/one/two/ w/conf", 5, "cat w/conf", "two\nours"),
+        ("append --path w/conf --content ours", "sed -i s/one/three/ w/conf", 5, "cat w/conf", "three\nours"),
+        (
+            "append --path w/conf --content ours",
+            "printf 'three\\nours\\n' >w/conf",
+            5,
+            "cat w/conf",
+            "three\nours",
+        ),
+        (
+            "append --path w/conf --content ours",
+            "mv w/conf w/conf.1; echo new >w/conf",
+            0,
+            "cat w/conf w/conf.1",
+            "new\none",
+        ),
+        ("chmod --path w/conf --mode 400", "mv w v", 0, "stat -c %a v/conf", "640"),
+        (
+            "delete --path w/data/x",
+            "mv w/data w/e; mkdir w/data; echo n >w/data/x",
+            0,
+            "cat w/data/x w/e/x",
+            "n\nx",
+        ),
         ("chmod --path w/conf --mode 400", "chmod 600 w/conf", 0, "stat -c %a w/conf", "600"),
         (
             "chmod --path w/conf --mode 400",
@@ -171,4 +194,17 @@ fn unfit_paths_and_parameters_are_refused_and_change_nothing() {
     );
     here.validate(&yaml, &[]).exits(2).says("--yes");
     here.validate(&yaml, &["--yes"]).exits(0);
+}
+
+#[test]
+fn a_folder_is_held_with_what_is_in_it_and_an_added_file_is_kept_for_its_writer() {
+    let here = world();
+    let id = create(&here, "add --path w/data/new");
+    attempt(&here, "delete --path w/data").exits(2).says(&id);
+    attempt(&here, "add --path w/data/newer --dry-run").exits(0);
+    let writer = File::options().append(true).open(here.path("w/data/new")).unwrap();
+    here.squall(&["destroy", &id]).exits(5);
+    drop(writer);
+    here.squall(&["destroy", &id]).exits(0);
+    assert!(!here.has("w/data/new"));
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Origin;
 use squall_core::document::{Node, Value, parse_flag_value};
 use squall_core::fault::KindEntry;
-use squall_core::words::{quote, suggest};
+use squall_core::words::{flag_name, quote, suggest};
 
 use crate::failure::{Failure, Outcome};
 use crate::params::{self, Param};
@@ -85,13 +85,6 @@ impl EntryFlags {
         }
         entry
     }
-}
-
-/// `sigkillAfter` is `sigkill-after`, and `match.path` is `match-path`.
-fn flag_name(param: &str) -> String {
-    let spell =
-        |c: char| if c.is_ascii_uppercase() { format!("-{}", c.to_ascii_lowercase()) } else { c.to_string() };
-    param.replace('.', "-").chars().map(spell).collect()
 }
 
 fn flags_of(kind: &KindEntry) -> impl Iterator<Item = Param> {
