@@ -18,6 +18,7 @@ pub mod pods;
 pub mod policy;
 pub mod result;
 pub mod scenario;
+pub mod search;
 pub mod secrets;
 pub mod units;
 pub mod web;

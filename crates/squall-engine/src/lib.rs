@@ -3,6 +3,7 @@
 //! The engine knows no fault kind and draws no report. All that it learns goes into the event log.
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod bench;
 mod commands;
 mod load;
 mod log;
@@ -19,6 +20,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::tls::TlsFiles;
+pub use bench::Bench;
 pub use commands::EndCommands;
 pub use plan::{PlannedFault, plan};
 use squall_core::event::{Event, Outcome, Sink, Start, What};
@@ -33,6 +35,8 @@ use crate::load::Generator;
 use crate::log::Log;
 use crate::probe::Probes;
 use crate::stage::Stage;
+
+const UNHEALTHY: &str = "\nhelp: the system was unhealthy before any fault, so nothing was injected";
 
 /// What a run needs besides its scenario.
 #[derive(Clone)]
@@ -149,5 +153,13 @@ fn failed(reason: String) -> Outcome {
 }
 
 fn unhealthy(why: &str) -> Outcome {
-    failed(format!("{why}\nhelp: the system was unhealthy before any fault, so nothing was injected"))
+    failed(format!("{why}{UNHEALTHY}"))
+}
+
+/// If the run ended because the system was unhealthy before any fault, says how.
+pub fn unhealthy_start(outcome: &Outcome) -> Option<&str> {
+    match outcome {
+        Outcome::Failed { reason } => reason.strip_suffix(UNHEALTHY),
+        _ => None,
+    }
 }

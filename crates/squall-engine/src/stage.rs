@@ -25,13 +25,17 @@ pub(crate) struct Stage {
     /// What services have to report while the run goes on.
     pub(crate) warnings: mpsc::Receiver<String>,
     warn: mpsc::Sender<String>,
+    /// Its own, and not those that it was lent among the resources.
+    proxies: Arc<ProxySet>,
+    groups: Arc<ServiceGroups>,
     services: Vec<Supervised>,
 }
 
 impl Stage {
     pub(crate) fn new(setting: &Setting) -> Self {
         let (warn, warnings) = mpsc::channel(WARNING_BACKLOG);
-        Self { resources: setting.resources.clone(), warnings, warn, services: Vec::new() }
+        let (proxies, groups, services) = Default::default();
+        Self { resources: setting.resources.clone(), warnings, warn, proxies, groups, services }
     }
 
     /// May be cancelled: `strike` takes down whatever was put up.
@@ -43,16 +47,25 @@ impl Stage {
         log: &mut Log<'_>,
     ) -> Result<(), String> {
         service::check_addresses_are_free(scenario).await?;
-        self.resources.insert(Arc::new(start_proxies(scenario, tls, log).await?));
-        let groups = Arc::new(ServiceGroups::default());
-        self.resources.insert(groups.clone());
+        self.proxies = Arc::new(start_proxies(scenario, tls, log).await?);
+        self.resources.insert(self.proxies.clone());
+        self.resources.insert(self.groups.clone());
+        self.start_services(scenario, setting, log).await
+    }
+
+    pub(crate) async fn start_services(
+        &mut self,
+        scenario: &Scenario,
+        setting: &Setting,
+        log: &mut Log<'_>,
+    ) -> Result<(), String> {
         for (index, service) in scenario.services.iter().enumerate() {
             log.emit(What::ServiceStarting { name: service.name.clone() });
             let supervised = self.services.push_mut(Supervised::start(
                 scenario,
                 index,
                 setting,
-                groups.clone(),
+                self.groups.clone(),
                 self.warn.clone(),
             ));
             supervised.ready().await?;
@@ -66,11 +79,14 @@ impl Stage {
         while let Ok(message) = self.warnings.try_recv() {
             log.emit(What::Warning { message });
         }
+        self.stop_services(log).await;
+        futures_util::future::join_all(self.proxies.all().map(|proxy| proxy.shutdown(PROXY_GRACE))).await;
+    }
+
+    pub(crate) async fn stop_services(&mut self, log: &mut Log<'_>) {
         while let Some(service) = self.services.pop() {
             service.stop().await.into_iter().for_each(|leftover| log.emit(What::LeftBehind(leftover)));
         }
-        let proxies = self.resources.get::<ProxySet>().into_iter().flat_map(ProxySet::all);
-        futures_util::future::join_all(proxies.map(|proxy| proxy.shutdown(PROXY_GRACE))).await;
     }
 }
 

@@ -28,6 +28,8 @@ pub enum RunType {
     Run,
     Create,
     Prepare,
+    /// The proxies and services of a `find` or an `explore`, whose trials are runs of their own.
+    Search,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,10 +19,10 @@ mod wording;
 
 pub use compare::{Comparison, Row, Thresholds, compare};
 pub use diagnose::{Nature, diagnose};
-pub use html::{STYLE, html, live_html, report_html};
+pub use html::{STYLE, exploration_html, html, live_html, report_html, search_html};
 pub use junit::{JunitRun, junit};
 pub use markdown::{comparison_markdown, markdown};
 pub use progress::Progress;
 pub use recorded::Recorded;
 pub use repeats::Repeats;
-pub use terminal::{Health, health_entry, overview, summary, table};
+pub use terminal::{Health, exploration_text, health_entry, overview, summary, table};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use squall_core::result::{FaultResult, Figures, Finding, HypothesisResult, LoadResult};
+use squall_core::result::{FaultResult, Figures, Finding, HypothesisResult, LoadResult, Verdict};
 use squall_core::units::format_duration;
 use squall_core::words::{count, number};
 
@@ -20,6 +20,14 @@ pub(crate) enum Standing {
 }
 
 impl Standing {
+    pub(crate) fn of_verdict(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Held => Self::Good,
+            Verdict::Violated => Self::Bad,
+            Verdict::Inconclusive => Self::Doubtful,
+        }
+    }
+
     pub(crate) fn of_finding(finding: &Finding) -> Self {
         match (finding.passed, finding.no_data) {
             (true, false) => Self::Good,
@@ -129,4 +137,18 @@ pub(crate) fn figures(figures: &Figures) -> [String; 7] {
 /// At most `width` columns of the text, ending in an ellipsis if it was cut.
 pub(crate) fn shorten(text: &str, width: usize) -> String {
     console::truncate_str(&squall_core::words::printable(text), width, "…").into_owned()
+}
+
+/// Such as `a + b, c`.
+pub(crate) fn sets(sets: &[Vec<String>]) -> String {
+    sets.iter().map(|set| set.join(" + ")).collect::<Vec<_>>().join(", ")
+}
+
+/// To follow what a finding breaks.
+pub(crate) fn caveat(finding: &squall_core::search::Finding) -> &'static str {
+    match (finding.outlived, finding.confirmed) {
+        (true, _) => ", and the failure outlived the fault",
+        (false, false) => ", seen only once",
+        (false, true) => "",
+    }
 }

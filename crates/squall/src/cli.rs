@@ -60,6 +60,12 @@ pub(crate) enum Command {
     /// Run scenarios, and give a verdict on each
     #[command(after_help = run::AFTER_HELP)]
     Run(run::Args),
+    /// Find the value of a parameter at which the service breaks
+    #[command(after_help = crate::commands::find::AFTER_HELP)]
+    Find(crate::commands::find::Args),
+    /// Find the smallest sets of faults that take the service down
+    #[command(after_help = crate::commands::explore::AFTER_HELP)]
+    Explore(crate::commands::explore::Args),
     /// Run scenarios on their schedules, until it is stopped
     #[command(after_help = "Example:\n  squall daemon chaos/ --metrics-addr 127.0.0.1:9090")]
     Daemon(crate::commands::daemon::Args),

@@ -26,7 +26,7 @@ const CREATE_FLAGS: [&str; 12] = [
     "version",
 ];
 /// The commands that say what is wrong with a plugin.
-const REPORTING: [&str; 5] = ["create", "doctor", "faults", "run", "validate"];
+const REPORTING: [&str; 7] = ["create", "doctor", "explore", "faults", "find", "run", "validate"];
 
 static PLUGINS: LazyLock<Plugins> = LazyLock::new(|| {
     let Ok(home) = Home::locate() else { return Plugins::default() };

@@ -36,11 +36,26 @@ impl Shown {
         self.0.push(diagnostic.locate(source));
     }
 
+    /// With `strict`, warnings are errors.
+    pub(crate) fn show_all(
+        &mut self,
+        diagnostics: impl IntoIterator<Item = Diagnostic>,
+        source: &Source,
+        strict: bool,
+    ) {
+        for mut diagnostic in diagnostics {
+            if strict {
+                diagnostic.severity = Severity::Error;
+            }
+            self.show(&diagnostic, source);
+        }
+    }
+
     fn errors(&self) -> impl Iterator<Item = &Located> {
         self.0.iter().filter(|each| each.severity == Severity::Error)
     }
 
-    fn unless_errors(self, exit: Exit, conclusion: &str) -> Outcome<Self> {
+    pub(crate) fn unless_errors(self, exit: Exit, conclusion: &str) -> Outcome<Self> {
         if self.errors().next().is_none() { Ok(self) } else { Err(self.failure(exit, conclusion)) }
     }
 
@@ -59,12 +74,7 @@ pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
     for path in flags.paths.iter().map(|path| files_at(path)).collect::<Outcome<Vec<_>>>()?.concat() {
         let source = Rc::new(read_source(&path)?);
         let reading = reader(&registry, &flags.overrides).read(&source);
-        for mut diagnostic in reading.diagnostics {
-            if flags.strict {
-                diagnostic.severity = Severity::Error;
-            }
-            shown.show(&diagnostic, &source);
-        }
+        shown.show_all(reading.diagnostics, &source, flags.strict);
         applied.extend(reading.applied);
         loaded.extend(place(reading.scenarios, &source, &path)?);
     }
@@ -104,15 +114,18 @@ pub(crate) fn reader<'a>(registry: &'a Registry, overrides: &'a [Override]) -> R
     Reader { registry, env: &crate::flags::scenario_variable, overrides, dialect: squall_compat::dialect }
 }
 
-fn place(scenarios: Vec<Scenario>, source: &Rc<Source>, path: &Path) -> Outcome<Vec<Loaded>> {
-    let folder = folder_of(path)?;
-    let loaded = |scenario| Loaded {
-        scenario,
-        source: source.clone(),
-        folder: folder.clone(),
-        resources: Resources::default(),
+pub(crate) fn place(scenarios: Vec<Scenario>, source: &Rc<Source>, path: &Path) -> Outcome<Vec<Loaded>> {
+    let own = folder_of(path)?;
+    let loaded = |scenario: Scenario| {
+        let folder = own.join(scenario.workdir.as_deref().unwrap_or_default());
+        // With the dot, a file is not taken for a folder.
+        let folder = folder
+            .join(".")
+            .canonicalize()
+            .map_err(|error| Failure::io("use the `workdir`", &folder, &error))?;
+        Ok(Loaded { scenario, source: source.clone(), folder, resources: Resources::default() })
     };
-    Ok(scenarios.into_iter().map(loaded).collect())
+    scenarios.into_iter().map(loaded).collect()
 }
 
 /// Refuses what the files alone show to need a grant.
@@ -168,7 +181,7 @@ pub(crate) fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(choices.find(|scenarios| !scenarios.is_empty()).unwrap_or_default())
 }
 
-fn read_source(path: &Path) -> Outcome<Source> {
+pub(crate) fn read_source(path: &Path) -> Outcome<Source> {
     let (mut bytes, name) = (Vec::new(), path.display().to_string());
     let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
     if read.map_err(|error| Failure::io("read", path, &error))? > MAX_FILE_BYTES {

@@ -70,7 +70,7 @@ pub(crate) fn check_untrusted(path: &Path, ending: &str, is_ours: impl FnOnce() 
 }
 
 /// Empty if the file cannot be read.
-fn head_of(path: &Path) -> String {
+pub(crate) fn head_of(path: &Path) -> String {
     let mut head = Vec::new();
     let _ = fs::File::open(path).and_then(|file| file.take(1024).read_to_end(&mut head));
     String::from_utf8_lossy(&head).into_owned()
@@ -151,7 +151,7 @@ pub(crate) fn check<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, inputs: &[
 }
 
 /// A scenario's name as a file name that stays inside its folder.
-fn file_stem(name: &str) -> String {
+pub(crate) fn file_stem(name: &str) -> String {
     let safe = |c: char| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '-' };
     let stem: String = name.chars().take(LONGEST_FILE_STEM).map(safe).collect();
     Some(stem.trim_matches(['.', '-'])).filter(|stem| !stem.is_empty()).unwrap_or("scenario").to_owned()

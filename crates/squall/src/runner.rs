@@ -188,6 +188,23 @@ impl Runner {
         result
     }
 
+    pub(crate) fn grants(&self) -> &Grants {
+        &self.grants
+    }
+
+    pub(crate) fn setting(&self, session: &Arc<Session>, loaded: &Loaded, seed: u64) -> Setting {
+        Setting {
+            run_id: session.id.clone(),
+            seed,
+            folder: loaded.folder.clone(),
+            grants: self.grants.clone(),
+            ledger: session.clone(),
+            env: vec![("SQUALL_BIN".to_owned(), squall_os::own_binary().into())],
+            resources: resources(loaded, &self.grants),
+            stop: session.stop_requests(),
+        }
+    }
+
     async fn play(
         &self,
         session: &Arc<Session>,
@@ -195,17 +212,7 @@ impl Runner {
         seed: Option<u64>,
         follower: &mut dyn Sink,
     ) -> Outcome<RunResult> {
-        let setting = Setting {
-            run_id: session.id.clone(),
-            // Small enough to survive tools that read JSON numbers as floats.
-            seed: seed.map_or_else(|| random().map(|bits| bits >> 16), Ok)?,
-            folder: loaded.folder.clone(),
-            grants: self.grants.clone(),
-            ledger: session.clone(),
-            env: vec![("SQUALL_BIN".to_owned(), squall_os::own_binary().into())],
-            resources: resources(loaded, &self.grants),
-            stop: session.stop_requests(),
-        };
+        let setting = self.setting(session, loaded, self::seed(seed)?);
         let mut recorder = Recorder::start(&self.store, session.key, loaded.scenario.faults.len() == 1)?;
         let events = squall_engine::run(&loaded.scenario, &setting, &mut Both(&mut recorder, follower)).await;
         let mut result =
@@ -247,6 +254,11 @@ impl Sink for Both<'_> {
         self.0.measurement(fault, effect);
         self.1.measurement(fault, effect);
     }
+}
+
+/// A random one is small enough to survive tools that read JSON numbers as floats.
+pub(crate) fn seed(given: Option<u64>) -> Outcome<u64> {
+    given.map_or_else(|| random().map(|bits| bits >> 16), Ok)
 }
 
 /// Sixteen hexadecimal digits.

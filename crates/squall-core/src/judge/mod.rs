@@ -2,6 +2,7 @@
 
 mod abort;
 mod amplification;
+mod certain;
 mod confidence;
 mod hypothesis;
 mod live;
@@ -15,6 +16,7 @@ mod series;
 mod verdict;
 
 pub use abort::AbortWatch;
+pub use certain::CertaintyWatch;
 pub use live::LivePoints;
 pub(crate) use passive::{is_about, reads_failures};
 pub(crate) use recovery::STREAK;

@@ -60,6 +60,8 @@ pub(super) struct ScenarioFile {
     observability: Option<IgnoredAny>,
     /// When `squall daemon` runs it. `squall run` runs it at once.
     pub(super) schedule: Option<ScheduleEntry>,
+    /// The scenario's folder, in which services run and relative paths start. Default: the file's own.
+    pub(super) workdir: Option<String>,
     /// Only plan it: inject nothing and send no load.
     #[serde(default)]
     pub(super) dry_run: bool,

@@ -52,6 +52,10 @@ pub struct Scenario {
     pub labels: BTreeMap<String, String>,
     /// It is only ever planned.
     pub dry_run: bool,
+    /// Its folder, if that is not the file's own, from which this starts.
+    pub workdir: Option<String>,
+    /// It is a trial of a search, which ends as soon as its verdict is certain.
+    pub is_trial: bool,
     /// The grants that the file alone shows it to need.
     pub needs: Vec<(Need, Origin)>,
     /// Every shell command, as written, after what runs it.

@@ -33,7 +33,7 @@ impl Override {
     }
 
     /// Says whether the document has a fault of that name, or a load.
-    pub(super) fn apply(&self, document: &mut Node, found: &mut Diagnostics) -> bool {
+    pub fn apply(&self, document: &mut Node, found: &mut Diagnostics) -> bool {
         // A fault's name may itself contain dots, so the longest that fits is meant.
         let rest_after = |fault: &Node| self.path.strip_prefix(fault.get_str("name")?)?.strip_prefix('.');
         let Some(key) = document.items("faults").iter().filter_map(rest_after).min_by_key(|rest| rest.len())

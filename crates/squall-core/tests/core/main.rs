@@ -3,3 +3,4 @@
 mod confidence;
 mod judge;
 mod parsers;
+mod search;

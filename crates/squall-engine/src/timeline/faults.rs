@@ -235,6 +235,10 @@ impl<'a> Faults<'a> {
         self.slots.iter().all(|slot| matches!(slot.state, State::Draining { .. } | State::Done))
     }
 
+    pub(super) fn have_landed(&self) -> bool {
+        self.slots.iter().all(|slot| slot.has_landed)
+    }
+
     pub(super) fn are_done(&self) -> bool {
         self.slots.iter().all(|slot| slot.state == State::Done)
     }

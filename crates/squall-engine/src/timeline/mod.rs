@@ -10,7 +10,7 @@ mod sampling;
 use std::time::Duration;
 
 use squall_core::event::{Outcome, Sample, What};
-use squall_core::judge::{AbortWatch, unhealthy_baseline};
+use squall_core::judge::{AbortWatch, CertaintyWatch, unhealthy_baseline};
 use squall_core::outline::{Mode, Outline, Phase};
 use squall_core::scenario::Scenario;
 use tokio::time::sleep_until;
@@ -38,7 +38,10 @@ pub(crate) async fn play(
     stage: &mut Stage,
     log: &mut Log<'_>,
 ) -> Result<(), Outcome> {
+    let certainty = scenario.is_trial.then(|| CertaintyWatch::new(&scenario.outline));
     let mut timeline = Timeline {
+        has_recover_phase: certainty.as_ref().is_none_or(CertaintyWatch::needs_recover_phase),
+        certainty,
         outline: &scenario.outline,
         phase: Some(Phase::Steady),
         since: log.now(),
@@ -94,6 +97,9 @@ struct Timeline<'a> {
     calls: Calls<'a>,
     /// `None` once a condition has fired.
     abort: Option<AbortWatch<'a>>,
+    /// Only for a trial, and until its verdict is certain.
+    certainty: Option<CertaintyWatch<'a>>,
+    has_recover_phase: bool,
     baseline_ended: Option<Duration>,
     ending: Option<Outcome>,
 }
@@ -120,7 +126,10 @@ impl Timeline<'_> {
                 None => self.sampling.end(Mode::OnChaos),
             }
             if self.faults.have_ended() {
-                self.enter(Some(Phase::Recover).filter(|_| self.ending.is_none()), log);
+                self.enter(
+                    Some(Phase::Recover).filter(|_| self.ending.is_none() && self.has_recover_phase),
+                    log,
+                );
             }
         }
         let is_recovered =
@@ -185,8 +194,13 @@ impl Timeline<'_> {
     fn take(&mut self, sample: Sample, log: &mut Log<'_>) {
         let reason =
             self.abort.as_mut().and_then(|abort| abort.observe(&sample, self.sampling.skipped(sample.probe)));
+        // Until the faults have landed, a trial shows nothing about them.
+        let lost = self.certainty.as_mut().and_then(|certainty| certainty.observe(&sample));
+        let lost = lost
+            .filter(|_| self.phase == Some(Phase::Inject) && self.faults.have_landed())
+            .map(str::to_owned);
         log.emit(What::Sample(sample));
-        if let Some(reason) = reason {
+        if let Some(reason) = reason.or(lost) {
             self.abort(reason, log);
         }
     }
@@ -206,6 +220,7 @@ impl Timeline<'_> {
 
     fn abort(&mut self, reason: String, log: &mut Log<'_>) {
         self.abort = None;
+        self.has_recover_phase &= self.certainty.take().is_none();
         if self.phase == Some(Phase::Steady) {
             return self.end_early(unhealthy(&format!("the abort condition {reason}, in the baseline")));
         }

@@ -3,6 +3,7 @@
 //! Across is in percent and down in pixels, so a chart fills any width while its text keeps its size.
 
 mod axis;
+mod curve;
 mod gauge;
 mod lines;
 mod probe;
@@ -12,6 +13,7 @@ mod timeline;
 
 use askama::Template;
 
+pub(crate) use self::curve::Curve;
 pub(crate) use self::gauge::Gauge;
 pub(crate) use self::lines::LineChart;
 pub(crate) use self::probe::ProbeChart;

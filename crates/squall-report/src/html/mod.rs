@@ -4,15 +4,17 @@ mod faults;
 mod live;
 mod probes;
 mod prose;
+mod search;
 
 use askama::Template;
 use squall_core::event::Outcome;
-use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult, Verdict};
+use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult};
 
 use self::faults::FaultCard;
 pub use self::live::live_html;
 use self::probes::FailureReasons;
 use self::prose::Prose;
+pub use self::search::{exploration_html, search_html};
 use crate::chart::{Gauge, Legend, LineChart, ProbeChart, Timeline};
 use crate::live::Live;
 use crate::wording::{self, Standing};
@@ -77,11 +79,7 @@ struct Body<'a> {
 
 impl Body<'_> {
     fn standing(&self) -> Standing {
-        match self.result.verdict {
-            Verdict::Held => Standing::Good,
-            Verdict::Violated => Standing::Bad,
-            Verdict::Inconclusive => Standing::Doubtful,
-        }
+        Standing::of_verdict(self.result.verdict)
     }
 
     /// The labels and figures under the verdict.
@@ -144,7 +142,7 @@ fn limit(hypothesis: &HypothesisResult, finding: &Finding) -> String {
 
 impl Standing {
     /// The stylesheet's name for it.
-    fn tone(self) -> &'static str {
+    pub(crate) fn tone(self) -> &'static str {
         match self {
             Self::Good => "good",
             Self::Bad => "bad",

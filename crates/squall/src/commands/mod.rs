@@ -11,8 +11,10 @@ pub(crate) mod destroy;
 pub(crate) mod diagnose;
 pub(crate) mod doctor;
 mod dry_run;
+pub(crate) mod explore;
 pub(crate) mod export;
 pub(crate) mod faults;
+pub(crate) mod find;
 mod halt;
 pub(crate) mod hub;
 pub(crate) mod init;
@@ -44,6 +46,8 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Faults(args) => faults::execute(&args, output),
         Command::Validate(args) => validate::execute(&args, output),
         Command::Run(args) => block_on(run::execute(&args, output)),
+        Command::Find(args) => block_on(find::execute(&args, output)),
+        Command::Explore(args) => block_on(explore::execute(&args, output)),
         Command::Daemon(args) => block_on(daemon::execute(&args, output)),
         Command::Create(args) => block_on(create::execute(args, output)),
         Command::Destroy(args) => block_on(destroy::execute(&args, output)),

@@ -44,8 +44,10 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
 }
 
 fn active_faults(store: &Store) -> Outcome<Vec<ActiveFault>> {
-    let runs =
-        store.with(|journal| journal.open_runs())?.into_iter().filter(|run| run.run_type != RunType::Prepare);
+    let runs = store
+        .with(|journal| journal.open_runs())?
+        .into_iter()
+        .filter(|run| matches!(run.run_type, RunType::Run | RunType::Create));
     let standings = runs.map(|run| store.standing(run)).collect::<Outcome<Vec<_>>>()?;
     Ok(standings.into_iter().filter(Standing::is_open).map(describe).collect())
 }

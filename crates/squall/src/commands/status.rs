@@ -30,7 +30,7 @@ pub(crate) struct Args {
     #[arg(long)]
     kind: Option<String>,
     /// Only what this command began
-    #[arg(long = "type", value_name = "TYPE", value_parser = ["create", "run", "prepare"])]
+    #[arg(long = "type", value_name = "TYPE", value_parser = ["create", "run", "prepare", "search"])]
     run_type: Option<String>,
     /// Only the newest N [default: all; in a table, the open ones and the last 20 others]
     #[arg(long, value_name = "N")]

@@ -46,6 +46,7 @@ mod ramp;
 mod real_world;
 mod repeat;
 mod reports;
+mod search;
 mod services;
 mod shaping;
 mod streaming;

@@ -54,6 +54,12 @@ fn every_tool_is_a_command_that_a_person_can_type() {
             json!({"file": "it's.yaml", "out": "r.json", "seed": 7}),
             format!("run --out=r.json --seed=7 {quoted}"),
         ),
+        (
+            "find",
+            json!({"file": "it's.yaml", "vary": "fault.delay=50ms..51ms", "out-dir": "found"}),
+            format!("find --vary=fault.delay=50ms..51ms --out-dir=found {quoted}"),
+        ),
+        ("explore", json!({"file": "it's.yaml", "budget": 1}), format!("explore --budget=1 {quoted}")),
         ("get_results", json!({"file": "r.json"}), "report --file=r.json".into()),
         ("diagnose_failure", json!({"file": "r.json"}), "diagnose -- r.json".into()),
         (

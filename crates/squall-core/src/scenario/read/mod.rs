@@ -78,7 +78,7 @@ pub struct Reading {
 
 impl Reader<'_> {
     pub fn read(&self, source: &Source) -> Reading {
-        let (mut reading, mut in_file) = (Reading::default(), Diagnostics::default());
+        let mut in_file = Diagnostics::default();
         let documents = document::parse(&source.text, &mut in_file);
         if documents.is_empty() && !in_file.has_errors() {
             in_file.error(
@@ -87,6 +87,16 @@ impl Reader<'_> {
                 "`squall new` writes a scenario to start from",
             );
         }
+        self.read_all(documents, source, in_file)
+    }
+
+    /// Reads a document of `source` that has been changed since it was parsed.
+    pub fn read_changed(&self, document: Node, source: &Source) -> Reading {
+        self.read_all(vec![document], source, Diagnostics::default())
+    }
+
+    fn read_all(&self, documents: Vec<Node>, source: &Source, mut in_file: Diagnostics) -> Reading {
+        let mut reading = Reading::default();
         for document in documents {
             let mut found = Diagnostics::default();
             let scenario = self.read_document(document, &mut reading.applied, &mut found);
@@ -211,6 +221,16 @@ impl<'a> Draft<'a> {
         self.scenario.labels = labels.map(|(key, value)| (key, value.written().to_owned())).collect();
         self.scenario.dry_run = file.dry_run;
         self.check_dry_run();
+        // A generated CA may be written only inside the folder, which would mean nothing if a file could choose that.
+        if file.workdir.is_some()
+            && self.root.items("proxies").iter().any(|proxy| proxy.get("generateCa").is_some())
+        {
+            self.needs(
+                [Need::Consent("write a CA under `workdir`".to_owned())],
+                self.root.origin_of("workdir"),
+            );
+        }
+        self.scenario.workdir = file.workdir;
         match file.schedule.map(|entry| entry.check()).transpose() {
             Ok(schedule) => self.scenario.schedule = schedule,
             Err(problem) => {
@@ -228,7 +248,7 @@ impl<'a> Draft<'a> {
             self.found.error(
                 self.root.origin_of("faults"),
                 "there are no faults",
-                "add one; `squall faults` lists the kinds",
+                "add one; `squall faults` lists the kinds, and `squall explore` makes its own for `proxies`",
             );
         }
     }

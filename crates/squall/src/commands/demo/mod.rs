@@ -1,9 +1,11 @@
 //! `squall demo`: the shipped example, run against a naive build of the shop and then a resilient one.
 
+mod searches;
 mod shop;
 
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anstyle::Style;
@@ -17,13 +19,12 @@ use crate::output::{self, Output};
 use crate::reports::{self, ReportFlags};
 
 const EXAMPLE: &str = include_str!("../../../../../examples/checkout.chaos.yaml");
-const EXAMPLE_ADDRESSES: [&str; 3] = ["127.0.0.1:18080", "127.0.0.1:18081", "127.0.0.1:18082"];
+const EXAMPLE_PORTS: RangeInclusive<u16> = 18080..=18085;
 
 #[derive(clap::Args)]
-#[command(args_conflicts_with_subcommands = true)]
 pub(crate) struct Args {
-    /// The folder for the two scenarios and their reports
-    #[arg(long, value_name = "DIR", default_value = "squall-demo")]
+    /// The folder for the scenarios and their reports
+    #[arg(long, global = true, value_name = "DIR", default_value = "squall-demo")]
     out_dir: PathBuf,
     #[command(subcommand)]
     service: Option<Service>,
@@ -31,12 +32,21 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Service {
+    /// Find how slow payments may be before the shop breaks
+    #[command(after_help = "Example:\n  squall demo find")]
+    Find,
+    /// Find which of its dependencies can take the shop down
+    #[command(after_help = "Example:\n  squall demo explore")]
+    Explore,
     /// Serve the demo's shop, whose /checkout calls payments
     Shop {
         #[arg(long, value_name = "ADDRESS")]
         listen: SocketAddr,
         #[arg(long, value_name = "ADDRESS")]
         payments: SocketAddr,
+        /// Where it looks up a price, in this order, until one answers
+        #[arg(long, value_name = "ADDRESS,..", value_delimiter = ',')]
+        prices: Vec<SocketAddr>,
         #[arg(long, value_enum)]
         build: Build,
     },
@@ -49,15 +59,17 @@ enum Service {
 
 pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     match args.service {
-        Some(Service::Shop { listen, payments, build }) => shop::serve_shop(listen, payments, build).await,
+        Some(Service::Find) => searches::find(&args.out_dir, output).await,
+        Some(Service::Explore) => searches::explore(&args.out_dir, output).await,
+        Some(Service::Shop { listen, payments, prices, build }) => {
+            shop::serve_shop(listen, payments, prices, build).await
+        }
         Some(Service::Payments { listen }) => shop::serve_payments(listen).await,
         None => show(&args.out_dir, output).await,
     }
 }
 
 async fn show(folder: &Path, output: Output) -> Outcome {
-    fs::create_dir_all(folder)
-        .map_err(|error| Failure::io("make", folder, &error).help("choose a folder with --out-dir"))?;
     let acts = [
         ("naive", "waits for payments however long it takes", Exit::Violated),
         ("resilient", "waits 250ms, then queues the charge", Exit::Success),
@@ -65,8 +77,13 @@ async fn show(folder: &Path, output: Output) -> Outcome {
     let (bold, mut results) = (Style::new().bold(), serde_json::Map::new());
     for (place, (build, behaviour, expected)) in acts.into_iter().enumerate() {
         output::notice(&format!("\n{bold}{} of 2: the {build} shop {behaviour}.{bold:#}\n", place + 1));
-        let file = folder.join(format!("{build}.chaos.yaml"));
-        reports::write(&file, &scenario(build)?)?;
+        let body: String = EXAMPLE
+            .lines()
+            .skip_while(|line| line.starts_with('#'))
+            .map(|line| format!("{line}\n"))
+            .collect();
+        let file =
+            write_scenario(folder, build, body.replace("--build resilient", &format!("--build {build}")))?;
         let args = run::Args {
             scenarios: ScenarioFlags { paths: vec![file], ..ScenarioFlags::default() },
             reports: ReportFlags {
@@ -90,23 +107,24 @@ async fn show(folder: &Path, output: Output) -> Outcome {
     output.json(&results);
     output::notice(&format!(
         "\n{bold}The same fault broke the naive shop, and the resilient one held.{bold:#}\n\
-         Open {} to see how.\nWrite your own scenario with `squall new`.",
+         Open {} to see how.\nNext: `squall demo find`, `squall demo explore`, or your own scenario with `squall new`.",
         folder.join("naive.html").display()
     ));
     Ok(Exit::Success)
 }
 
-/// The example for one build, on ports that are free, and without its opening comment.
-fn scenario(build: &str) -> Outcome<String> {
+/// Writes it with ports that are free, and gives its path.
+fn write_scenario(folder: &Path, name: &str, mut text: String) -> Outcome<PathBuf> {
+    fs::create_dir_all(folder)
+        .map_err(|error| Failure::io("make", folder, &error).help("choose a folder with --out-dir"))?;
     let no_port = |error| Failure::error(format!("cannot find a free port: {}", squall_os::plain(&error)));
-    let body: String =
-        EXAMPLE.lines().skip_while(|line| line.starts_with('#')).map(|line| format!("{line}\n")).collect();
-    let mut text = body.replace("--build resilient", &format!("--build {build}"));
     // All are held until the last is chosen, so that they differ.
     let mut held = Vec::new();
-    for address in EXAMPLE_ADDRESSES {
+    for port in EXAMPLE_PORTS {
         let listener = held.push_mut(TcpListener::bind("127.0.0.1:0").map_err(no_port)?);
-        text = text.replace(address, &listener.local_addr().map_err(no_port)?.to_string());
+        text =
+            text.replace(&format!("127.0.0.1:{port}"), &listener.local_addr().map_err(no_port)?.to_string());
     }
-    Ok(text)
+    let file = folder.join(format!("{name}.chaos.yaml"));
+    reports::write(&file, &text).map(|()| file)
 }

@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 use crate::failure::{Failure, Outcome};
 
 const CHARGE_TIME: Duration = Duration::from_millis(15);
+const IMPATIENCE: Duration = Duration::from_millis(500);
 const RESILIENT_PATIENCE: Duration = Duration::from_millis(250);
 
 type Answer = (StatusCode, &'static str);
@@ -27,6 +28,8 @@ pub(super) enum Build {
     Naive,
     /// Has a timeout and a fallback
     Resilient,
+    /// Has a timeout, and fails at it
+    Impatient,
 }
 
 pub(super) async fn serve_payments(listen: SocketAddr) -> Outcome {
@@ -37,16 +40,33 @@ pub(super) async fn serve_payments(listen: SocketAddr) -> Outcome {
     .await
 }
 
-pub(super) async fn serve_shop(listen: SocketAddr, payments: SocketAddr, build: Build) -> Outcome {
-    serve(listen, "/checkout", move || checkout(payments, build)).await
+pub(super) async fn serve_shop(
+    listen: SocketAddr,
+    payments: SocketAddr,
+    prices: Vec<SocketAddr>,
+    build: Build,
+) -> Outcome {
+    let prices: &[SocketAddr] = prices.leak();
+    serve(listen, "/checkout", move || checkout(payments, prices, build)).await
 }
 
-async fn checkout(payments: SocketAddr, build: Build) -> Answer {
+async fn answers_in_time(backend: SocketAddr) -> bool {
+    matches!(timeout(IMPATIENCE, charge(backend)).await, Ok(Ok(())))
+}
+
+async fn checkout(payments: SocketAddr, prices: &[SocketAddr], build: Build) -> Answer {
+    let (failed, mut has_price) = ((StatusCode::BAD_GATEWAY, r#"{"order":"failed"}"#), prices.is_empty());
+    for source in prices {
+        has_price = has_price || answers_in_time(*source).await;
+    }
     let charged = (StatusCode::OK, r#"{"order":"accepted","payment":"charged"}"#);
     match build {
+        _ if !has_price => failed,
+        Build::Impatient if answers_in_time(payments).await => charged,
+        Build::Impatient => failed,
         Build::Naive => match charge(payments).await {
             Ok(()) => charged,
-            Err(_) => (StatusCode::BAD_GATEWAY, r#"{"order":"failed"}"#),
+            Err(_) => failed,
         },
         Build::Resilient => match timeout(RESILIENT_PATIENCE, charge(payments)).await {
             Ok(Ok(())) => charged,

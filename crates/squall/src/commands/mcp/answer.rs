@@ -94,3 +94,10 @@ pub(super) fn without_old_records(json: &mut Value) {
         });
     }
 }
+
+pub(super) fn with_trials_counted(json: &mut Value) {
+    if let Some(trials) = json.get("trials").and_then(Value::as_array).map(Vec::len) {
+        remove(json, &["trials", "candidates"]);
+        json["trialCount"] = trials.into();
+    }
+}

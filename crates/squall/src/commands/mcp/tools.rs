@@ -82,6 +82,7 @@ const SCENARIO: Argument =
     required("file", Form::Operand, "A YAML scenario, or a folder of them").that(FileUse::ReadsScenario);
 const STRICT: Argument = optional("strict", Form::Switch, "Treat warnings as errors");
 const BESIDE: Argument = optional("beside", Form::Flag, "The folder to write it in");
+const OUT_DIR: Argument = optional("out-dir", Form::Flag, "The folder for its files; reports by default");
 const NAME: Argument = optional("name", Form::Flag, "The scenario's name, and its file's");
 
 const PLAIN: Tool = Tool {
@@ -169,6 +170,36 @@ pub(super) static TOOLS: &[Tool] = &[
         takes_grants: true,
         acts: Acts::Injects,
         compact: answer::without_samples,
+    },
+    Tool {
+        name: "find",
+        about: "Find the value of one parameter at which the service breaks, in about a dozen runs.",
+        command: &["find"],
+        arguments: &[
+            SCENARIO,
+            required("vary", Form::Flag, "FAULT.PARAM=GENTLE..HARSH, as in slow.delay=10ms..5s"),
+            optional("precision", Form::Flag, "How close the two sides must come; 10% by default"),
+            optional("require", Form::Flag, "A value at which the service must still hold"),
+            OUT_DIR,
+        ],
+        takes_grants: true,
+        acts: Acts::Injects,
+        compact: answer::with_trials_counted,
+    },
+    Tool {
+        name: "explore",
+        about: "Find the smallest sets of a file's faults that break the service, and grade its dependencies. \
+                A file with proxies and no faults gets four for each proxy.",
+        command: &["explore"],
+        arguments: &[
+            SCENARIO,
+            optional("depth", Form::Flag, "The most faults to combine; 2 by default"),
+            optional("budget", Form::Flag, "A duration, or a number of trials").or("10m"),
+            OUT_DIR,
+        ],
+        takes_grants: true,
+        acts: Acts::Injects,
+        compact: answer::with_trials_counted,
     },
     Tool {
         name: "get_results",

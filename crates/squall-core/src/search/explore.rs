@@ -1,0 +1,205 @@
+//! The search for the smallest sets of faults that break a system. A set is its candidates' places, in order.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::Ask;
+use super::tally::Tally;
+use crate::result::Verdict;
+
+pub const MOST_COMBINATIONS: usize = 20_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate {
+    pub proxy: Option<usize>,
+    /// For one that Squall made, which of the ways to fail it is. Such a one touches every call of its proxy.
+    pub way: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grade {
+    /// Faults on it alone break the system.
+    Hard,
+    /// It is called, and the system can do without it.
+    Soft,
+    /// No fault on it ever landed.
+    Unused,
+    /// The trials do not tell.
+    Unknown,
+}
+
+/// The smallest sets that break the system through the same proxies.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub sets: Vec<Vec<usize>>,
+    /// Whether the first has broken it twice.
+    pub is_confirmed: bool,
+}
+
+#[derive(Default)]
+struct Seen {
+    tally: Tally,
+    landed: BTreeSet<usize>,
+}
+
+pub struct Explorer {
+    candidates: Vec<Candidate>,
+    /// In the order in which to try them.
+    combinations: Vec<Vec<usize>>,
+    seen: BTreeMap<Vec<usize>, Seen>,
+}
+
+fn is_within<T: PartialEq>(part: &[T], whole: &[T]) -> bool {
+    part.iter().all(|member| whole.contains(member))
+}
+
+fn without(set: &[usize], member: usize) -> Vec<usize> {
+    set.iter().copied().filter(|other| *other != member).collect()
+}
+
+impl Explorer {
+    /// `None` if there are more than `MOST_COMBINATIONS`.
+    pub fn new(candidates: Vec<Candidate>, depth: usize) -> Option<Self> {
+        let (mut combinations, mut level) = (Vec::new(), vec![Vec::new()]);
+        for _ in 0..depth.min(candidates.len()) {
+            let mut larger: Vec<Vec<usize>> = Vec::new();
+            for set in &level {
+                // A dependency fails in one of our ways at a time.
+                let fits = |new: &usize| {
+                    candidates[*new].way.is_none()
+                        || set.iter().all(|old: &usize| candidates[*old].proxy != candidates[*new].proxy)
+                };
+                let later = set.last().map_or(0, |last| last + 1)..candidates.len();
+                larger.extend(later.filter(fits).map(|new| [set.as_slice(), &[new]].concat()));
+                if combinations.len() + larger.len() > MOST_COMBINATIONS {
+                    return None;
+                }
+            }
+            // The bluntest first, across all proxies, so that a small budget goes far.
+            larger.sort_by_key(|set| {
+                let ways: Vec<_> = set.iter().map(|member| candidates[*member].way).collect();
+                (ways.iter().any(|way| *way != ways[0]), ways)
+            });
+            combinations.extend(larger.clone());
+            level = larger;
+        }
+        Some(Self { candidates, combinations, seen: BTreeMap::new() })
+    }
+
+    /// A violation with nothing `landed` is no break, and a hold needs all to have landed.
+    pub fn note(&mut self, set: &[usize], verdict: Verdict, landed: &[usize]) {
+        let seen = self.seen.entry(set.to_vec()).or_default();
+        seen.tally.add(match verdict {
+            Verdict::Violated if landed.is_empty() => Verdict::Inconclusive,
+            Verdict::Held if landed.len() < set.len() => Verdict::Inconclusive,
+            verdict => verdict,
+        });
+        seen.landed.extend(landed);
+    }
+
+    fn breaking(&self) -> Vec<&[usize]> {
+        let broken = self.seen.iter().filter(|(_, seen)| seen.tally.verdict() == Verdict::Violated);
+        broken.map(|(set, _)| set.as_slice()).collect()
+    }
+
+    fn smallest(&self) -> Vec<&[usize]> {
+        let all = self.breaking();
+        let is_smallest =
+            |set: &&[usize]| !all.iter().any(|other| other.len() < set.len() && is_within(other, set));
+        all.iter().copied().filter(is_smallest).collect()
+    }
+
+    /// What a set acts on: proxies, and candidates that have none.
+    fn places(&self, set: &[usize]) -> Vec<Result<usize, usize>> {
+        let places: BTreeSet<_> =
+            set.iter().map(|member| self.candidates[*member].proxy.ok_or(*member)).collect();
+        places.into_iter().collect()
+    }
+
+    /// Whether a trial has shown that nothing reaches `member` while the `rest` are on.
+    fn is_idle(&self, member: usize, rest: &[usize]) -> bool {
+        let own = self.candidates[member];
+        let is_alike = |other: &usize| {
+            *other == member || (own.way.is_some() && self.candidates[*other].proxy == own.proxy)
+        };
+        let mut tried = (0..self.candidates.len()).filter(is_alike).filter_map(|alike| {
+            let mut set = [rest, &[alike]].concat();
+            set.sort_unstable();
+            Some(self.seen.get(&set)?.landed.contains(&alike))
+        });
+        tried.next().is_some_and(|has_landed| !has_landed && !tried.any(|has_landed| has_landed))
+    }
+
+    /// The combinations that have not been tried, and could still show something new.
+    pub fn untried(&self) -> impl Iterator<Item = &Vec<usize>> {
+        let failures: Vec<_> = self.smallest().into_iter().map(|set| (set, self.places(set))).collect();
+        self.combinations.iter().filter(move |set| {
+            let is_ours = set.len() > 1 && self.candidates[set[0]].way.is_some();
+            let is_known = |(failure, places): &(&[usize], Vec<_>)| {
+                is_within(failure, set) || (is_ours && is_within(places, &self.places(set)))
+            };
+            !self.seen.contains_key(*set)
+                && !failures.iter().any(is_known)
+                // One that is idle alone stays a candidate: a fallback is called only once something else fails.
+                && !set.iter().all(|member| self.is_idle(*member, &[]))
+                && !set.iter().any(|member| self.is_idle(*member, &without(set, *member)))
+        })
+    }
+
+    pub fn next(&self) -> Option<Ask<Vec<usize>>> {
+        let needs_repeat = |(set, seen): &(&Vec<usize>, &Seen)| match seen.tally.broke {
+            0 => seen.tally.is_open() && seen.landed.len() == set.len(),
+            _ => seen.tally.is_open() || seen.tally.lacks_confirmation(),
+        };
+        if let Some((set, _)) = self.seen.iter().find(needs_repeat) {
+            return Some(Ask { what: set.clone(), is_confirmation: true });
+        }
+        let smallest = self.smallest();
+        let mut smaller = smallest.iter().flat_map(|set| set.iter().map(|member| without(set, *member)));
+        let shrunk = smaller.find(|set| !set.is_empty() && !self.seen.contains_key(set));
+        let what = shrunk.or_else(|| self.untried().next().cloned())?;
+        Some(Ask { what, is_confirmation: false })
+    }
+
+    pub fn failures(&self) -> Vec<Failure> {
+        let is_confirmed = |set: &[usize]| self.seen.get(set).is_some_and(|seen| seen.tally.broke >= 2);
+        let (mut smallest, mut failures) = (self.smallest(), Vec::<Failure>::new());
+        smallest.sort_by_key(|set| (set.len(), !is_confirmed(set)));
+        for set in smallest {
+            match failures.iter_mut().find(|failure| self.places(&failure.sets[0]) == self.places(set)) {
+                Some(failure) => failure.sets.push(set.to_vec()),
+                None => failures.push(Failure { sets: vec![set.to_vec()], is_confirmed: is_confirmed(set) }),
+            }
+        }
+        failures
+    }
+
+    /// The sets that broke it without a majority, or gave no verdict although all their faults landed.
+    pub fn unsettled(&self) -> impl Iterator<Item = &Vec<usize>> {
+        let is_unsettled = |set: &[usize], seen: &Seen| {
+            seen.tally.verdict() == Verdict::Inconclusive
+                && (seen.tally.broke > 0 || seen.landed.len() == set.len())
+        };
+        self.seen.iter().filter(move |(set, seen)| is_unsettled(set, seen)).map(|(set, _)| set)
+    }
+
+    pub fn grade(&self, proxy: usize) -> Grade {
+        let is_own = |member: &usize| self.candidates[*member].proxy == Some(proxy);
+        let is_alone = |set: &[usize]| set.iter().all(is_own);
+        let has_landed = self.seen.values().any(|seen| seen.landed.iter().any(is_own));
+        if self.breaking().into_iter().any(is_alone) {
+            Grade::Hard
+        } else if has_landed && !self.untried().chain(self.unsettled()).any(|set| is_alone(set)) {
+            Grade::Soft
+        } else if has_landed
+            || !self.seen.keys().any(|set| is_alone(set))
+            || self.untried().any(|set| set.iter().any(is_own))
+        {
+            Grade::Unknown
+        } else {
+            Grade::Unused
+        }
+    }
+}

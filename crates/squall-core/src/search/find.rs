@@ -1,0 +1,214 @@
+//! The search for the value at which a system breaks.
+//!
+//! Each step follows from the trials so far alone, so a repeat that disagrees simply moves the boundary.
+
+use serde::Serialize;
+
+use super::Ask;
+use super::tally::Tally;
+use crate::result::Verdict;
+
+/// Only a system that answers at random comes near this.
+const MOST_TRIALS: usize = 80;
+
+/// Neither end is negative, and the gentle one may be the larger.
+#[derive(Clone, Copy, Debug)]
+pub struct Range {
+    pub gentle: f64,
+    pub harsh: f64,
+    /// The smallest difference that the parameter can tell.
+    pub step: f64,
+}
+
+pub struct Finder {
+    range: Range,
+    /// As a share, such as 0.1.
+    precision: f64,
+    required: Option<f64>,
+    /// The gentlest first.
+    tried: Vec<(f64, Tally)>,
+    trials: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Shape {
+    Boundary,
+    AllHolds,
+    NoneHolds,
+    /// A value held that is harsher than one that broke.
+    NotMonotonic,
+    Inconclusive,
+}
+
+#[derive(Clone, Debug)]
+pub struct Boundary {
+    /// The harshest value that held, of those gentler than every break.
+    pub holds_at: Option<f64>,
+    /// The gentlest that broke.
+    pub breaks_at: Option<f64>,
+    pub holds_again_at: Option<f64>,
+    pub shape: Shape,
+    /// Those that both held and broke.
+    pub unsteady: Vec<f64>,
+    /// Whether the two sides are as close as was asked.
+    pub is_precise: bool,
+    pub required: Option<Verdict>,
+}
+
+impl Finder {
+    pub fn new(range: Range, precision: f64, required: Option<f64>) -> Self {
+        Self { range, precision, required, tried: Vec::new(), trials: 0 }
+    }
+
+    pub fn note(&mut self, value: f64, verdict: Verdict) {
+        let place = self.place(value).unwrap_or_else(|place| {
+            self.tried.insert(place, (value, Tally::default()));
+            place
+        });
+        self.tried[place].1.add(verdict);
+        self.trials += 1;
+    }
+
+    fn harshness(&self, value: f64) -> f64 {
+        if self.range.gentle < self.range.harsh { value } else { -value }
+    }
+
+    fn place(&self, value: f64) -> Result<usize, usize> {
+        self.tried.binary_search_by(|(tried, _)| self.harshness(*tried).total_cmp(&self.harshness(value)))
+    }
+
+    /// The places of the last hold before the first break, of that break, and of the first hold after it.
+    fn sides(&self) -> [Option<usize>; 3] {
+        let is = |wanted| move |(_, tally): &(f64, Tally)| tally.verdict() == wanted;
+        let breaks = self.tried.iter().position(is(Verdict::Violated));
+        let (before, after) = self.tried.split_at(breaks.unwrap_or(self.tried.len()));
+        let again = after.iter().position(is(Verdict::Held)).map(|place| before.len() + place);
+        [before.iter().rposition(is(Verdict::Held)), breaks, again]
+    }
+
+    pub fn next(&self) -> Option<Ask<f64>> {
+        if self.trials >= MOST_TRIALS {
+            return None;
+        }
+        let (Range { gentle, harsh, .. }, sides) = (self.range, self.sides());
+        let is_new = |value: &f64| self.place(*value).is_err();
+        let open = self.tried.iter().find(|(_, tally)| tally.is_open()).map(|(value, _)| *value);
+        let ends = || [Some(gentle), self.required, Some(harsh)].into_iter().flatten().find(is_new);
+        let halving = || self.gaps().find_map(|(one, other)| self.between(one, other));
+        // Halving never looks back, and the ends say nothing of what lies between them.
+        let spot_check = || {
+            let is_useful = |value: &f64| match sides {
+                [Some(holds), Some(_), _] => self.harshness(*value) < self.harshness(self.tried[holds].0),
+                _ => true,
+            };
+            self.quarters().into_iter().filter(is_new).find(is_useful)
+        };
+        let confirmation = || {
+            let places =
+                sides.into_iter().flatten().chain(self.required.and_then(|value| self.place(value).ok()));
+            places
+                .map(|place| self.tried[place])
+                .find(|(_, tally)| tally.lacks_confirmation())
+                .map(|(value, _)| value)
+        };
+        let what = open.or_else(ends).or_else(halving).or_else(spot_check).or_else(confirmation)?;
+        Some(Ask { what, is_confirmation: !is_new(&what) })
+    }
+
+    /// From each side of the boundary to its neighbour, which is the other side unless a value had no answer.
+    fn gaps(&self) -> impl Iterator<Item = (f64, f64)> {
+        let [holds, breaks, _] = self.sides();
+        let starts = [holds, breaks.and_then(|place| place.checked_sub(1))];
+        starts
+            .into_iter()
+            .flatten()
+            .filter_map(|place| Some((self.tried[place].0, self.tried.get(place + 1)?.0)))
+    }
+
+    fn is_close(&self, one: f64, other: f64) -> bool {
+        (one - other).abs() <= (one.min(other) * self.precision).max(self.range.step * 1.001)
+    }
+
+    /// A round value near the middle by ratio, unless the two are close enough.
+    fn between(&self, one: f64, other: f64) -> Option<f64> {
+        if self.is_close(one, other) {
+            return None;
+        }
+        let (low, high) = (one.min(other), one.max(other));
+        let from = if low > 0.0 { low } else { high / 64.0 };
+        let (middle, slack) = ((from * high).sqrt(), (high / from).powf(0.125));
+        let rounded =
+            (1..6).map(|digits| 10f64.powi(middle.log10().floor() as i32 - digits).max(self.range.step));
+        let rounded = rounded.map(|unit| tidy((middle / unit).round() * unit));
+        let mut inside =
+            rounded.chain([tidy(low + self.range.step)]).filter(|value| low < *value && *value < high);
+        inside
+            .clone()
+            .find(|value| (middle / slack..=middle * slack).contains(value))
+            .or_else(|| inside.next())
+    }
+
+    fn quarters(&self) -> Vec<f64> {
+        let Range { gentle, harsh, .. } = self.range;
+        let Some(middle) = self.between(gentle, harsh) else { return Vec::new() };
+        [Some(middle), self.between(gentle, middle), self.between(middle, harsh)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// About how many trials are still to come.
+    pub fn remaining(&self) -> usize {
+        let value_at = |place: Option<usize>, otherwise| place.map_or(otherwise, |place| self.tried[place].0);
+        let [holds, breaks, _] = self.sides();
+        let boundary = (value_at(holds, self.range.gentle) * value_at(breaks, self.range.harsh)).sqrt();
+        let mut rest = Self { tried: self.tried.clone(), ..*self };
+        while let Some(Ask { what, .. }) = rest.next() {
+            let holds = self.harshness(what) <= self.harshness(boundary);
+            rest.note(what, if holds { Verdict::Held } else { Verdict::Violated });
+        }
+        rest.trials - self.trials
+    }
+
+    pub fn boundary(&self) -> Boundary {
+        let [holds_at, breaks_at, holds_again_at] = self.sides().map(|place| Some(self.tried[place?].0));
+        let is_all = |verdict| self.tried.iter().all(|(_, tally)| tally.verdict() == verdict);
+        let has_both_ends = [self.range.gentle, self.range.harsh].iter().all(|end| self.place(*end).is_ok());
+        let shape = match (holds_at, breaks_at, holds_again_at) {
+            (.., Some(_)) => Shape::NotMonotonic,
+            (Some(_), Some(_), _) => Shape::Boundary,
+            _ if has_both_ends && is_all(Verdict::Held) => Shape::AllHolds,
+            _ if has_both_ends && breaks_at == Some(self.range.gentle) => Shape::NoneHolds,
+            _ => Shape::Inconclusive,
+        };
+        let required = self.required.map(|required| {
+            let mut up_to =
+                self.tried.iter().filter(|(value, _)| self.harshness(*value) <= self.harshness(required));
+            match self.place(required).map(|place| self.tried[place].1) {
+                _ if up_to.any(|(_, tally)| tally.broke > 0) => Verdict::Violated,
+                Ok(tally) if tally.held >= 2 => Verdict::Held,
+                _ => Verdict::Inconclusive,
+            }
+        });
+        Boundary {
+            holds_at,
+            breaks_at,
+            holds_again_at,
+            shape,
+            unsteady: self
+                .tried
+                .iter()
+                .filter(|(_, tally)| tally.is_unsteady())
+                .map(|(value, _)| *value)
+                .collect(),
+            is_precise: holds_at.zip(breaks_at).is_some_and(|(holds, breaks)| self.is_close(holds, breaks)),
+            required,
+        }
+    }
+}
+
+/// Without the dust that arithmetic on fractions leaves.
+fn tidy(value: f64) -> f64 {
+    (value * 1e6).round() / 1e6
+}

@@ -1,0 +1,117 @@
+//! What `find` and `explore` report. The field names are a public format.
+
+use serde::Serialize;
+
+use super::{Grade, Shape};
+use crate::result::Verdict;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trial {
+    /// `squall report` draws it.
+    pub run_id: String,
+    /// For `find`, as in a scenario.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    #[serde(skip)]
+    pub amount: f64,
+    pub faults: Vec<String>,
+    pub landed: Vec<String>,
+    pub verdict: Verdict,
+    pub reason: String,
+    /// What broke, such as `checkout.error_rate`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    pub confirmation: bool,
+    /// The highest of any probe or the load, during inject.
+    pub error_rate: Option<f64>,
+    pub p95_ms: Option<f64>,
+    /// The system was healthy again only after its services were restarted.
+    pub needed_restart: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Search {
+    pub name: String,
+    pub parameter: String,
+    pub holds_at: Option<String>,
+    pub breaks_at: Option<String>,
+    pub shape: Shape,
+    pub summary: String,
+    pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub required: Option<Required>,
+    /// The value whose failure outlived its fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outlived: Option<String>,
+    /// Why it ended early.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<String>,
+    pub trials: Vec<Trial>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Required {
+    pub value: String,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Exploration {
+    pub name: String,
+    pub summary: String,
+    pub findings: Vec<Finding>,
+    pub dependencies: Vec<Dependency>,
+    pub candidates: Vec<String>,
+    /// Combinations without a verdict that could be relied on.
+    pub unsettled: Vec<Vec<String>>,
+    pub untried_count: usize,
+    /// The first of them.
+    pub untried: Vec<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<String>,
+    pub trials: Vec<Trial>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Finding {
+    pub faults: Vec<String>,
+    /// The path of the scenario that reproduces it.
+    pub scenario: String,
+    pub cause: String,
+    /// Other smallest sets on the same proxies.
+    pub alike: Vec<Vec<String>>,
+    /// It broke the system twice.
+    pub confirmed: bool,
+    /// The system did not become healthy again.
+    pub outlived: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Dependency {
+    pub proxy: String,
+    pub grade: Grade,
+}
+
+impl Grade {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hard => "hard",
+            Self::Soft => "soft",
+            Self::Unused => "unused",
+            Self::Unknown => "unknown",
+        }
+    }
+
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Hard => "the service breaks when it fails",
+            Self::Soft => "the service copes when it alone fails",
+            Self::Unused => "no fault on it touched anything",
+            Self::Unknown => "the trials do not tell",
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! What the repeats of one trial add up to.
+
+use crate::result::Verdict;
+
+/// After this many inconclusive trials, more would show nothing.
+const MOST_INCONCLUSIVE: usize = 2;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub(super) held: usize,
+    pub(super) broke: usize,
+    inconclusive: usize,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, verdict: Verdict) {
+        match verdict {
+            Verdict::Held => self.held += 1,
+            Verdict::Violated => self.broke += 1,
+            Verdict::Inconclusive => self.inconclusive += 1,
+        }
+    }
+
+    /// What has broken once never counts as held, and needs a majority to count as broken.
+    pub(super) fn verdict(self) -> Verdict {
+        match (self.held, self.broke) {
+            (0 | 1, 0) | (0, 1) if self.inconclusive >= MOST_INCONCLUSIVE => Verdict::Inconclusive,
+            (1.., 0) => Verdict::Held,
+            (held, broke) if broke > held => Verdict::Violated,
+            _ => Verdict::Inconclusive,
+        }
+    }
+
+    /// It has no answer, or one of each.
+    pub(super) fn is_open(self) -> bool {
+        self.held == self.broke && self.inconclusive < MOST_INCONCLUSIVE
+    }
+
+    pub(super) fn lacks_confirmation(self) -> bool {
+        self.held + self.broke < 2 && self.inconclusive < MOST_INCONCLUSIVE
+    }
+
+    pub(super) fn is_unsteady(self) -> bool {
+        self.held > 0 && self.broke > 0
+    }
+}

@@ -1,0 +1,175 @@
+//! The searches, against simulated systems.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use squall_core::result::Verdict::{self, Held, Inconclusive, Violated};
+use squall_core::search::{Boundary, Candidate, Explorer, Finder, Grade, Range, Shape, Vary};
+
+/// The boundary, every trial, and how many were not confirmations.
+fn find(
+    range: Range,
+    required: Option<f64>,
+    mut system: impl FnMut(f64) -> Verdict,
+) -> (Boundary, Vec<(f64, Verdict)>, usize) {
+    let (mut finder, mut trials, mut first_tries) = (Finder::new(range, 0.1, required), Vec::new(), 0);
+    while let Some(ask) = finder.next() {
+        assert!(finder.remaining() > 0 && trials.len() < 100);
+        assert!((range.gentle.min(range.harsh)..=range.gentle.max(range.harsh)).contains(&ask.what));
+        first_tries += usize::from(!ask.is_confirmation);
+        let verdict = system(ask.what);
+        trials.push((ask.what, verdict));
+        finder.note(ask.what, verdict);
+    }
+    (finder.boundary(), trials, first_tries)
+}
+
+const DELAYS: Range = Range { gentle: 10.0, harsh: 5000.0, step: 1.0 };
+
+fn holds(does: bool) -> Verdict {
+    if does { Held } else { Violated }
+}
+
+fn times(trials: &[(f64, Verdict)], value: Option<f64>, verdict: Verdict) -> usize {
+    trials.iter().filter(|trial| Some(trial.0) == value && trial.1 == verdict).count()
+}
+
+/// `system` says, of the candidates that are on, whether it breaks and which it calls.
+fn explore(
+    candidates: &[Candidate],
+    depth: usize,
+    mut system: impl FnMut(&[usize]) -> (bool, Vec<usize>),
+) -> (Explorer, Vec<Vec<usize>>) {
+    let (mut explorer, mut trials) = (Explorer::new(candidates.to_vec(), depth).unwrap(), Vec::new());
+    while let Some(ask) = explorer.next() {
+        let (breaks, landed) = system(&ask.what);
+        explorer.note(&ask.what, holds(!breaks), &landed);
+        trials.push(ask.what);
+        assert!(trials.len() < 2000);
+    }
+    (explorer, trials)
+}
+
+fn within(part: &[usize], whole: &[usize]) -> bool {
+    part.iter().all(|member| whole.contains(member))
+}
+
+const OWN: Candidate = Candidate { proxy: None, way: None };
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_threshold_is_bracketed_and_confirmed_from_either_end(limit in 10.5..4999.0f64, is_reversed: bool) {
+        let range = if is_reversed { Range { gentle: 5000.0, harsh: 10.0, step: 1.0 } } else { DELAYS };
+        let (found, trials, first_tries) = find(range, None, |value| holds((value < limit) != is_reversed));
+        let (held, broke) = (found.holds_at.unwrap(), found.breaks_at.unwrap());
+        let (low, high) = (held.min(broke), held.max(broke));
+        prop_assert!(found.shape == Shape::Boundary && found.is_precise && low < limit && limit <= high && high <= low * 1.1001);
+        prop_assert!(trials[0].0 == range.gentle && first_tries <= 12, "{trials:?}");
+        prop_assert_eq!((times(&trials, found.holds_at, Held), times(&trials, found.breaks_at, Violated)), (2, 2));
+    }
+
+    #[test]
+    fn whatever_a_system_answers_the_search_ends_and_claims_only_what_it_saw(
+        limit in 0.0..6000.0f64,
+        noise in prop::collection::vec(prop::option::weighted(0.25, prop::sample::select(vec![Held, Violated, Inconclusive])), 100),
+        gentle in prop::sample::select(vec![0.0, 10.0]),
+        required in 10..5000u32,
+    ) {
+        let (mut noise, required) = (noise.into_iter(), f64::from(required));
+        let system = |value| noise.next().flatten().unwrap_or(holds(value < limit));
+        let (found, trials, _) = find(Range { gentle, ..DELAYS }, Some(required), system);
+        if found.holds_at.is_some() {
+            prop_assert!(times(&trials, found.holds_at, Held) >= 2 && times(&trials, found.holds_at, Violated) == 0);
+        }
+        prop_assert!(found.breaks_at.is_none() || times(&trials, found.breaks_at, Violated) >= 2);
+        let broke_by_then = trials.iter().any(|(value, verdict)| *value <= required && *verdict == Violated);
+        prop_assert_eq!(found.required == Some(Violated), broke_by_then);
+        prop_assert!(found.required != Some(Held) || times(&trials, Some(required), Held) >= 2);
+    }
+
+    #[test]
+    fn one_wrong_answer_does_not_move_the_boundary(limit in 12.0..4500.0f64, wrong in 0..12usize) {
+        let mut trial = 0;
+        let (found, trials, _) = find(DELAYS, None, |value| {
+            trial += 1;
+            holds((value < limit) != (trial - 1 == wrong))
+        });
+        let is_around = found.holds_at.is_none_or(|held| held < limit) && found.breaks_at.is_some_and(|broke| broke >= limit);
+        prop_assert!(is_around && found.shape != Shape::NotMonotonic, "{trials:?}");
+    }
+
+    #[test]
+    fn a_stretch_that_breaks_between_two_that_hold_is_told(from in 20.0..400.0f64) {
+        let (found, _, _) = find(DELAYS, None, |value| holds(!(from..from * 6.0).contains(&value)));
+        prop_assert!(found.shape == Shape::NotMonotonic && found.holds_at.unwrap() < from && found.is_precise);
+    }
+
+    #[test]
+    fn exploring_finds_exactly_the_smallest_sets_and_tries_no_superset(
+        cuts in prop::collection::vec(prop::sample::subsequence((0..6usize).collect::<Vec<_>>(), 1..=3), 0..4),
+        fluke in 0..40usize,
+    ) {
+        let (mut trial, mut has_fluked) = (0, false);
+        let (explorer, trials) = explore(&[OWN; 6], 3, |set| {
+            trial += 1;
+            let breaks = cuts.iter().any(|cut| within(cut, set));
+            has_fluked |= !breaks && trial == fluke;
+            (breaks || trial == fluke, set.to_vec())
+        });
+        let mut smallest = cuts.clone();
+        smallest.retain(|cut| !cuts.iter().any(|other| other.len() < cut.len() && within(other, cut)));
+        smallest.sort_by_key(|cut| (cut.len(), cut.clone()));
+        smallest.dedup();
+        let found = explorer.failures();
+        prop_assert!(found.iter().all(|failure| failure.is_confirmed));
+        prop_assert_eq!(found.into_iter().flat_map(|failure| failure.sets).collect::<Vec<_>>(), smallest.clone());
+        prop_assert!(!trials.iter().any(|set| smallest.iter().any(|cut| cut.len() < set.len() && within(cut, set))));
+        prop_assert_eq!((explorer.unsettled().count(), explorer.untried().count()), (usize::from(has_fluked), 0));
+    }
+
+    #[test]
+    fn a_fallback_that_is_idle_alone_is_found_with_its_primary(roles in Just(vec![0, 1, 2, 3, 4usize]).prop_shuffle()) {
+        let [essential, never, primary, fallback, optional] = roles[..] else { unreachable!() };
+        let candidates: Vec<_> = (0..20).map(|place| Candidate { proxy: Some(place / 4), way: Some(place % 4) }).collect();
+        let (explorer, trials) = explore(&candidates, 2, |set| {
+            let fails = |proxy| set.iter().any(|member| member / 4 == proxy);
+            let is_called = |member: &usize| member / 4 != never && (member / 4 != fallback || fails(primary));
+            (fails(essential) || (fails(primary) && fails(fallback)), set.iter().copied().filter(is_called).collect())
+        });
+        let proxies = |set: &[usize]| set.iter().map(|member| member / 4).collect::<Vec<_>>();
+        let found: Vec<_> = explorer.failures().iter().map(|failure| proxies(&failure.sets[0])).collect();
+        prop_assert_eq!(found, [vec![essential], vec![primary.min(fallback), primary.max(fallback)]]);
+        let grades = [essential, never, primary, fallback, optional].map(|proxy| explorer.grade(proxy));
+        prop_assert_eq!(grades, [Grade::Hard, Grade::Unused, Grade::Soft, Grade::Soft, Grade::Soft]);
+        prop_assert!(trials.len() <= 50, "{}", trials.len());
+    }
+
+    #[test]
+    fn a_value_reads_back_as_itself(amount in 1..50_000_000u64, unit in prop::sample::select(vec!["us", "B", "B/s"])) {
+        let vary: Vary = format!("a.b=1{unit}..50000001{unit}").parse().unwrap();
+        let value = vary.value(&format!("{amount}{unit}")).unwrap();
+        let read = vary.value(&vary.scale.write(value)).unwrap();
+        prop_assert!((read - value).abs() < 1e-3, "{}", vary.scale.write(value));
+    }
+}
+
+#[test]
+fn a_range_may_hold_or_break_throughout_or_show_nothing() {
+    let shapes = [Held, Violated, Inconclusive].map(|verdict| find(DELAYS, Some(100.0), |_| verdict).0);
+    assert_eq!(
+        shapes.clone().map(|found| found.shape),
+        [Shape::AllHolds, Shape::NoneHolds, Shape::Inconclusive]
+    );
+    assert_eq!(
+        shapes.clone().map(|found| (found.holds_at, found.breaks_at)),
+        [(Some(5000.0), None), (None, Some(10.0)), (None, None)]
+    );
+    assert_eq!(shapes.map(|found| found.required), [Some(Held), Some(Violated), Some(Inconclusive)]);
+}
+
+#[test]
+fn a_violation_with_nothing_landed_is_no_finding() {
+    let (explorer, _) = explore(&[OWN; 3], 2, |_| (true, Vec::new()));
+    assert!(explorer.failures().is_empty() && Explorer::new(vec![OWN; 200], 3).is_none());
+}

@@ -1,0 +1,43 @@
+//! What `explore` found.
+
+use squall_core::search::Exploration;
+use squall_core::words::{count, printable};
+
+use super::{BAD, STRONG, paint, table};
+use crate::wording::{caveat, sets};
+
+const MOST_NAMED: usize = 5;
+
+pub fn exploration_text(result: &Exploration) -> String {
+    let mut text = String::new();
+    for finding in &result.findings {
+        let faults = paint(BAD, &printable(&finding.faults.join(" + ")));
+        text += &format!("{faults} breaks {}{}\n", printable(&finding.cause), caveat(finding));
+        if !finding.alike.is_empty() {
+            text += &format!("  as does {}\n", printable(&sets(&finding.alike)));
+        }
+        text +=
+            &format!("  squall run {}\n\n", printable(&squall_core::words::shell_word(&finding.scenario)));
+    }
+    if !result.dependencies.is_empty() {
+        let rows = result
+            .dependencies
+            .iter()
+            .map(|each| [&each.proxy, each.grade.name(), each.grade.meaning()].map(str::to_owned).into());
+        text += &(table(&["PROXY", "GRADE", ""], &rows.collect::<Vec<_>>()) + "\n");
+    }
+    let untried = &result.untried[..result.untried.len().min(MOST_NAMED)];
+    let notes = [
+        (!result.unsettled.is_empty()).then(|| format!("no steady verdict: {}", sets(&result.unsettled))),
+        result.stopped.as_ref().map(|why| format!("stopped: {why}")),
+        (!untried.is_empty()).then(|| {
+            format!(
+                "not tried: {}, such as {}",
+                count(result.untried_count as u64, "combination"),
+                sets(untried)
+            )
+        }),
+    ];
+    text.extend(notes.into_iter().flatten().map(|note| printable(&note) + "\n"));
+    text + &paint(STRONG, &result.summary) + "\n"
+}

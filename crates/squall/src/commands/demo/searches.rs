@@ -1,0 +1,48 @@
+//! `squall demo find` and `squall demo explore`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use squall_core::exit::Exit;
+use squall_core::units::{Dur, Percent};
+
+use super::write_scenario;
+use crate::commands::{explore, find};
+use crate::failure::{Failure, Outcome};
+use crate::output::{self, Output};
+use crate::search::SearchFlags;
+
+const RANGE: &str = "slow.delay=10ms..5s";
+
+fn flags(folder: &Path, command: &str, text: &str, more: &str) -> Outcome<SearchFlags> {
+    let file = write_scenario(folder, command, text.to_owned())?;
+    output::notice(&format!("$ squall {command} {} {more}\n", file.display()));
+    Ok(SearchFlags { file, out_dir: folder.to_owned(), ..SearchFlags::default() })
+}
+
+pub(super) async fn find(folder: &Path, output: Output) -> Outcome {
+    output::notice("The shop gives up on payments after a while. How slow may payments be?\n");
+    let search = flags(folder, "find", include_str!("find.yaml"), &format!("--vary {RANGE}"))?;
+    let args = find::Args {
+        vary: RANGE.parse().map_err(Failure::error)?,
+        precision: Percent(10.0),
+        require: None,
+        search,
+    };
+    find::execute(&args, output).await
+}
+
+pub(super) async fn explore(folder: &Path, output: Output) -> Outcome {
+    output::notice("The shop has four dependencies. Which of them can take it down?\n");
+    let search = flags(folder, "explore", include_str!("explore.yaml"), "--duration 800ms")?;
+    let args = explore::Args {
+        depth: 2,
+        budget: explore::Budget::NONE,
+        duration: Dur(Duration::from_millis(800)),
+        search,
+    };
+    // Findings are what it is there to show.
+    explore::execute(&args, output)
+        .await
+        .map(|exit| if exit == Exit::Violated { Exit::Success } else { exit })
+}

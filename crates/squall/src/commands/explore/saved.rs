@@ -1,0 +1,47 @@
+//! A finding as an ordinary scenario.
+
+use std::path::{Path, PathBuf};
+
+use squall_core::diagnostic::Origin;
+use squall_core::document::Node;
+
+use crate::failure::{Failure, Outcome};
+use crate::reports;
+
+const HEADING: &str = "# Found by `squall explore`. `squall run` reproduces it.\n";
+
+/// `home` is the folder in which its services ran. A file that `explore` did not write is never replaced.
+pub(super) fn save(
+    mut document: Node,
+    faults: &[String],
+    home: &Path,
+    out_dir: &Path,
+    taken: &[PathBuf],
+) -> Outcome<PathBuf> {
+    let scenario = document.get("metadata").and_then(|metadata| metadata.get_str("name")).unwrap_or_default();
+    let name = format!("{scenario}-{}", faults.join("-and-"));
+    document.set_path(&["metadata", "name"], Node::from_json(&name.as_str().into()));
+    // A daemon that is given the folder must not break the system on a schedule.
+    document.remove("schedule");
+    document.remove("workdir");
+    let folder = out_dir.canonicalize().map_err(|error| Failure::io("find", out_dir, &error))?;
+    if folder != home {
+        document.set("workdir", Node::scalar(&way(&folder, home).to_string_lossy(), &Origin::Unknown));
+    }
+    let stem = reports::file_stem(&faults.join("-and-"));
+    let numbered = (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
+    let is_free = |path: &PathBuf| {
+        !taken.contains(path)
+            && (path.symlink_metadata().is_err()
+                || (!path.is_symlink() && reports::head_of(path).starts_with(HEADING)))
+    };
+    let path =
+        numbered.map(|stem| out_dir.join(format!("{stem}.chaos.yaml"))).find(is_free).unwrap_or_default();
+    reports::write(&path, &format!("{HEADING}{}", document.to_yaml())).map(|()| path)
+}
+
+/// Relative, so that it holds in another checkout.
+fn way(from: &Path, to: &Path) -> PathBuf {
+    let shared = from.iter().zip(to).take_while(|(one, other)| one == other).count();
+    from.iter().skip(shared).map(|_| "..".as_ref()).chain(to.iter().skip(shared)).collect()
+}

@@ -1,0 +1,71 @@
+//! The scenario that a search is about, as a document that each trial changes and reads again.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use squall_core::diagnostic::{Diagnostics, Severity, Source};
+use squall_core::document::{self, Node};
+use squall_core::exit::Exit;
+use squall_core::fault::Registry;
+use squall_core::scenario::Override;
+use squall_core::words::suggest;
+
+use super::SearchFlags;
+use crate::failure::{Failure, Outcome};
+use crate::load::{Loaded, Shown, check_policy, place, read_source, reader};
+
+pub(crate) struct Subject {
+    pub(crate) document: Node,
+    source: Rc<Source>,
+    path: PathBuf,
+    registry: Registry,
+}
+
+impl Subject {
+    pub(crate) fn open(path: &Path) -> Outcome<Self> {
+        let (source, mut found) = (Rc::new(read_source(path)?), Diagnostics::default());
+        let mut documents = document::parse(&source.text, &mut found);
+        show_errors(found, &source)?;
+        match (documents.pop(), documents.is_empty()) {
+            (Some(document), true) => {
+                Ok(Self { document, source, path: path.to_owned(), registry: crate::kinds::registry() })
+            }
+            _ => Err(Failure::error(format!("{} must hold one scenario", source.name))
+                .help("give each its own file")),
+        }
+    }
+
+    /// The document, with these parameters set.
+    pub(crate) fn with<'a>(&self, overrides: impl IntoIterator<Item = &'a Override>) -> Outcome<Node> {
+        let (mut document, mut found) = (self.document.clone(), Diagnostics::default());
+        if let Some(unused) = overrides.into_iter().find(|each| !each.apply(&mut document, &mut found)) {
+            let name = unused.path.split('.').next().unwrap_or_default();
+            let known = self.document.items("faults").iter().filter_map(|fault| fault.get_str("name"));
+            let help = suggest(name, known.chain(self.document.get("load").map(|_| "load")));
+            return Err(Failure::error(format!("{}: there is no fault `{name}`", unused.path)).help(&help));
+        }
+        show_errors(found, &self.source).map(|()| document)
+    }
+
+    /// Reads it as `run` would, policy included. Warnings are shown only with `shows_warnings`.
+    pub(crate) fn read(&self, document: Node, flags: &SearchFlags, shows_warnings: bool) -> Outcome<Loaded> {
+        let (reading, mut shown) =
+            (reader(&self.registry, &[]).read_changed(document, &self.source), Shown::default());
+        let diagnostics =
+            reading.diagnostics.into_iter().filter(|each| shows_warnings || each.severity == Severity::Error);
+        shown.show_all(diagnostics, &self.source, flags.strict);
+        shown.unless_errors(Exit::Error, "not valid")?;
+        let loaded = place(reading.scenarios, &self.source, &self.path)?;
+        check_policy(&loaded, &flags.grants.grants())?;
+        let runnable = loaded.into_iter().find(|loaded| !loaded.scenario.dry_run);
+        runnable.ok_or_else(|| {
+            Failure::refused("it has `dryRun: true`, and a search injects faults").help("remove that key")
+        })
+    }
+}
+
+fn show_errors(found: Diagnostics, source: &Source) -> Outcome<()> {
+    let mut shown = Shown::default();
+    shown.show_all(found.into_sorted(), source, false);
+    shown.unless_errors(Exit::Error, "not valid").map(drop)
+}

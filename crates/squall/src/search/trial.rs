@@ -1,0 +1,58 @@
+//! What a search keeps of one run.
+
+use squall_core::outline::Phase;
+use squall_core::result::{Figures, RunResult, Verdict};
+use squall_core::search::Trial;
+use squall_core::words::quote;
+
+/// `subject` is the fault that is being varied. Without one, any that has landed can be a cause.
+pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
+    let names = |only_landed: bool| {
+        let faults = result.fault_log.iter().filter(|fault| fault.effect.landed || !only_landed);
+        faults.map(|fault| fault.name.clone()).collect::<Vec<_>>()
+    };
+    let (faults, landed) = (names(false), names(true));
+    let has_acted = landed.iter().any(|name| subject.is_none_or(|subject| subject == name));
+    let (verdict, reason) = match (result.verdict, subject) {
+        (verdict, _) if has_acted || verdict == Verdict::Inconclusive => (verdict, result.reason.clone()),
+        (_, Some(subject)) => (Verdict::Inconclusive, format!("Fault {} did not land.", quote(subject))),
+        (_, None) => (Verdict::Inconclusive, "No fault landed.".to_owned()),
+    };
+    let of_probes = result.probe_summary.iter().flat_map(|probe| &probe.phases);
+    let phases = of_probes.chain(result.load.iter().flat_map(|load| &load.phases));
+    let inject = phases.filter(|phase| phase.name == Phase::Inject && phase.figures.samples > 0);
+    let highest =
+        |figure: fn(&Figures) -> f64| inject.clone().map(|phase| figure(&phase.figures)).reduce(f64::max);
+    Trial {
+        run_id: result.run_id.clone(),
+        value: None,
+        amount: 0.0,
+        faults,
+        landed,
+        verdict,
+        reason,
+        cause: (verdict == Verdict::Violated).then(|| cause(result)),
+        confirmation: false,
+        error_rate: highest(|figures| figures.error_rate),
+        p95_ms: highest(|figures| figures.p95.as_secs_f64() * 1e3),
+        needed_restart: false,
+    }
+}
+
+fn cause(result: &RunResult) -> String {
+    // A trial that was cut short has no data on what would have come later.
+    let failed = result.hypotheses.iter().filter(|each| each.worst.has_failed());
+    let mut failed = failed.filter(|each| result.aborted.is_none() || !each.worst.no_data);
+    let closing = || {
+        result.probe_summary.iter().find(|probe| probe.end_error.is_some()).map(|probe| probe.name.clone())
+    };
+    match failed.next() {
+        Some(failed) => {
+            let metric = failed.metric.name();
+            failed.worst.probe.as_ref().map_or(metric.to_owned(), |probe| format!("{probe}.{metric}"))
+        }
+        None => {
+            result.aborted.as_ref().map(|abort| abort.reason.clone()).or_else(closing).unwrap_or_default()
+        }
+    }
+}

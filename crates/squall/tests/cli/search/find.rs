@@ -1,0 +1,225 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{answers, reply};
+use crate::support::{
+    Finished, Sandbox, Server, Signal, Started, Victim, free_address, number, signal, wait_until,
+};
+
+/// `front` is called by the probe, and calls `listen`.
+fn file(front: &str, listen: &str, upstream: &str, rest: &str) -> String {
+    format!(
+        "apiVersion: squall/v1\nmetadata: {{name: <b>shop}}\nbaseline: 100ms\n\
+         proxies: [{{name: dep, listen: '{listen}', upstream: '{upstream}', calledFromOutside: true}}]\n\
+         faults: [{{name: slow, kind: http.latency, duration: 600ms, params: {{proxy: dep, delay: 1ms}}}}]\n\
+         probes: [{{name: checkout, url: 'http://{front}/', interval: 30ms, timeout: 20s}}]\n\
+         hypotheses: [error_rate < 50%]\n{rest}\n"
+    )
+}
+
+/// A service that waits for its dependency this long, with that dependency and its scenario.
+fn impatient(milliseconds: u64) -> (Server, Server, String) {
+    let (upstream, listen) = (Server::healthy(), free_address());
+    let dependency = listen.clone();
+    let front = Server::new(move |_| reply(answers(&dependency, Duration::from_millis(milliseconds))));
+    let yaml = file(&front.address, &listen, &upstream.address, "");
+    (front, upstream, yaml)
+}
+
+fn start(sandbox: &Sandbox, yaml: &str, flags: &str) -> Started {
+    sandbox.write("a.yaml", yaml);
+    sandbox.start(&format!("find a.yaml --vary {flags}").split(' ').collect::<Vec<_>>())
+}
+
+fn find(sandbox: &Sandbox, yaml: &str, flags: &str) -> Finished {
+    start(sandbox, yaml, flags).finish()
+}
+
+fn trials(result: &Value) -> &Vec<Value> {
+    result["trials"].as_array().unwrap()
+}
+
+/// A busy machine adds to every delay, so the boundary may come early but never late.
+#[track_caller]
+fn brackets_half_a_second(result: &Value) {
+    let side = |key: &str| result[key].as_str().unwrap().strip_suffix("ms").unwrap().parse::<f64>().unwrap();
+    let (holds, breaks) = (side("holdsAt"), side("breaksAt"));
+    let is_steady = result["notes"].as_array().unwrap().is_empty();
+    assert!(
+        (400.0..=505.0).contains(&holds) && breaks > holds && (breaks <= holds * 1.1 || !is_steady),
+        "{result:#}"
+    );
+    assert!(trials(result).iter().filter(|trial| trial["confirmation"] == false).count() <= 12, "{result:#}");
+    for side in ["holdsAt", "breaksAt"] {
+        assert!(trials(result).iter().filter(|trial| trial["value"] == result[side]).count() >= 2);
+    }
+}
+
+#[test]
+fn a_timeout_is_bracketed_by_trials_that_are_ordinary_runs() {
+    let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), impatient(500));
+    let found = find(&sandbox, &yaml, "slow.delay=10ms..5s").exits(0).says("slow.delay=10ms: held (about");
+    let result = sandbox.json("reports/find.json");
+    brackets_half_a_second(&result);
+    let (holds, breaks) = (result["holdsAt"].as_str().unwrap(), result["breaksAt"].as_str().unwrap());
+    assert!(found.stdout.ends_with(&format!("holds at {holds}, breaks at {breaks}: checkout.error_rate\n")));
+    assert_eq!(sandbox.statuses(&["--type", "run"]).len(), trials(&result).len());
+    assert_eq!(sandbox.statuses(&["--status", "active,starting,stuck"]), [] as [Value; 0]);
+    let html = sandbox.read("reports/find.html");
+    assert!(
+        html.contains(&format!(">breaks at {breaks}<")) && html.contains("<circle") && !html.contains("<b>")
+    );
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn the_read_timeout_of_a_real_nginx_is_found() {
+    let (sandbox, upstream, front, listen) =
+        (Sandbox::new(), Server::healthy(), free_address(), free_address());
+    let temp = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path tmp;"))
+        .concat();
+    let server = format!(
+        "server {{ listen {front}; location / {{ proxy_pass http://{listen}; proxy_read_timeout 500ms; }} }}"
+    );
+    sandbox.write(
+        "nginx.conf",
+        format!("daemon off; pid nginx.pid; events {{}} http {{ access_log off; {temp} {server} }}"),
+    );
+    let service = format!(
+        "services: [{{name: nginx, command: 'echo >>starts; nginx -e stderr -p . -c nginx.conf', ready: '{front}'}}]"
+    );
+    let found = find(
+        &sandbox,
+        &file(&front, &listen, &upstream.address, &service),
+        "slow.delay=10ms..5s --output json",
+    );
+    brackets_half_a_second(&found.exits(0).json());
+    assert_eq!(sandbox.read("starts"), "\n", "it stays up across the trials");
+    assert!(std::net::TcpStream::connect(front).is_err());
+}
+
+#[test]
+fn require_is_a_gate_and_a_range_may_hold_or_break_throughout() {
+    let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), impatient(500));
+    let held = find(&sandbox, &yaml, "slow.delay=10ms..12ms --precision 50 --require 11ms --output json")
+        .exits(0)
+        .json();
+    assert_eq!((&held["holdsAt"], &held["breaksAt"]), (&"12ms".into(), &Value::Null));
+    assert!(
+        held["summary"] == "the whole range holds: 10ms..12ms"
+            && trials(&held).iter().any(|trial| trial["value"] == "11ms")
+    );
+    find(&sandbox, &yaml, "slow.delay=2s..3s --precision 50 --require 3s")
+        .exits(3)
+        .says("none of the range holds: breaks at 2s");
+
+    // The service fails by itself once the baseline is over, and the fault touches nothing.
+    let idle = yaml
+        .replace("delay: 1ms", "delay: 1ms, match: {path: /nowhere}")
+        .replace("error_rate < 50%", "p50 < 1us");
+    find(&sandbox, &idle, "slow.delay=2s..3s --precision 50 --require 3s")
+        .exits(4)
+        .says("did not land")
+        .never_says("breaks at");
+}
+
+#[test]
+fn a_trial_ends_once_its_verdict_is_certain() {
+    let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), impatient(5000));
+    let yaml = yaml.replace("600ms", "50s").replace("error_rate < 50%", "error_rate <= 0, recovery < 1s");
+    let yaml = yaml.replace("http.latency", "http.status-inject").replace("delay: 1ms", "code: 500");
+    let result = find(&sandbox, &yaml, "slow.percent=95..100 --output json").exits(0).json();
+    assert_eq!(trials(&result)[0]["cause"], "checkout.error_rate");
+    let run =
+        sandbox.squall(&["report", trials(&result)[0]["runId"].as_str().unwrap(), "--output", "json"]).json();
+    assert!(
+        number(&run["faultLog"][0]["endS"]) < 50.0 && run["phases"].as_array().unwrap().len() == 2,
+        "{run:#}"
+    );
+}
+
+#[test]
+fn the_gentle_end_may_be_the_larger_and_the_load_can_be_varied() {
+    let (sandbox, upstream, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let load = format!("load: {{rate: 10, requests: [{{url: 'http://{listen}/'}}]}}");
+    let yaml = file(&listen, &listen, &upstream.address, &load).replace("error_rate < 50%", "load.rps > 100");
+    let result = find(&sandbox, &yaml, "load.rate=400..25 --precision 100 --output json").exits(0).json();
+    let side = |key: &str| result[key].as_str().unwrap().parse::<u32>().unwrap();
+    assert!(
+        trials(&result)[0]["value"] == "400" && side("holdsAt") >= 100 && side("holdsAt") > side("breaksAt"),
+        "{result:#}"
+    );
+}
+
+#[test]
+fn a_failure_that_outlives_its_fault_is_a_finding_unless_a_restart_mends_it() {
+    for has_service in [false, true] {
+        let (sandbox, upstream, listen) = (Sandbox::new(), Server::healthy(), free_address());
+        let (dependency, is_wedged, mended) =
+            (listen.clone(), Arc::new(AtomicBool::new(false)), sandbox.path("mended"));
+        let front = Server::new(move |_| {
+            if std::fs::remove_file(&mended).is_ok() {
+                is_wedged.store(false, Ordering::SeqCst);
+            }
+            let has_failed = !answers(&dependency, Duration::from_millis(500));
+            reply(!(is_wedged.fetch_or(has_failed, Ordering::SeqCst) || has_failed))
+        });
+        let service =
+            if has_service { "services: [{name: s, command: 'touch mended; exec sleep 600'}]" } else { "" };
+        let yaml = file(&front.address, &listen, &upstream.address, service);
+        let found = find(&sandbox, &yaml, "slow.delay=2s..3s --precision 50 --settle 300ms --output json");
+        let result = found.exits(if has_service { 0 } else { 3 }).json();
+        assert_eq!(trials(&result)[0]["neededRestart"], has_service);
+        assert_eq!((result["outlived"] == "2s", trials(&result).len() == 1), (!has_service, !has_service));
+    }
+}
+
+#[test]
+fn an_interrupt_rolls_back_and_tells_what_is_known() {
+    for by_signal in [true, false] {
+        let (sandbox, victim, server) = (Sandbox::new(), Victim::new(), Server::healthy());
+        let flags = format!("pause.duration=200ms..50s --allow-pid {}", victim.pid);
+        let mut search = start(&sandbox, &victim.pause_scenario(&server, "1s"), &flags);
+        search.wait_for_notice("200ms: held");
+        wait_until("the harsh end is tried", || victim.is_stopped());
+        if by_signal {
+            signal(search.process.pid(), Signal::INT);
+        } else {
+            sandbox
+                .squall(&["destroy", sandbox.statuses(&["--type", "search"])[0]["id"].as_str().unwrap()])
+                .exits(0);
+        }
+        search.finish().exits(130).says("holds at 200ms").says("interrupted").never_says("whole range");
+        assert!(!victim.is_stopped());
+    }
+}
+
+#[test]
+fn bad_ranges_and_missing_grants_start_nothing() {
+    let (sandbox, (front, _upstream, yaml)) = (Sandbox::new(), impatient(500));
+    for (flags, exit, message) in [
+        ("slow.delay=10..5s", 2, "units of one kind"),
+        ("slow.delay=5s", 2, "GENTLE..HARSH"),
+        ("slow.delay=1s..1s", 2, "the same"),
+        ("slow.delay=1s..5s --require 9s", 2, "outside 1s..5s"),
+        ("slow.delay=10..500", 1, "has no unit"),
+        ("slw.delay=1s..5s", 1, "did you mean `slow`"),
+        ("slow.dealy=1s..5s", 1, "did you mean `delay`"),
+        ("slow.duration=1s..5m", 2, "--yes"),
+    ] {
+        find(&sandbox, &yaml, flags).exits(exit).says(message);
+    }
+    assert!(front.requests().is_empty());
+    drop(front);
+    find(&sandbox, &yaml, "slow.delay=1s..5s --settle 0").exits(1).says("unhealthy before any fault");
+}
+
+#[test]
+fn the_demo_finds_the_shops_timeout() {
+    let found = Sandbox::new().squall(&["demo", "find", "--output", "json"]).exits(0).json();
+    assert_eq!(found["shape"], "boundary", "{found:#}");
+}

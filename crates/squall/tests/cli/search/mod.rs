@@ -1,0 +1,25 @@
+//! `squall find` and `squall explore`, against services whose weaknesses are known.
+
+mod explore;
+mod find;
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use crate::support::Reply;
+
+/// Whether a GET gets a 200 in time.
+fn answers(address: &str, patience: Duration) -> bool {
+    let call = || {
+        let (mut stream, mut status) = (TcpStream::connect(address)?, [0; 12]);
+        stream.set_read_timeout(Some(patience))?;
+        stream.write_all(b"GET / HTTP/1.1\r\nHost: test\r\n\r\n")?;
+        stream.read_exact(&mut status).map(|()| status.ends_with(b"200"))
+    };
+    call().unwrap_or(false)
+}
+
+fn reply(is_well: bool) -> Reply {
+    Reply::Status(if is_well { 200 } else { 503 }, String::new())
+}
