@@ -23,7 +23,7 @@ const START_LIMIT: Duration = Duration::from_secs(1_500);
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Job {
     Create(Box<create::Job>),
-    Prepare(prepare::Job),
+    Prepare(Box<prepare::Job>),
 }
 
 /// The one answer that the command waits for.
@@ -66,7 +66,7 @@ pub(crate) async fn hold() -> Outcome {
     let job = serde_json::from_reader(io::stdin().take(LARGEST_MESSAGE));
     let held = match job.map_err(|_| Failure::refused("`hold` is started by `create` and `prepare`"))? {
         Job::Create(job) => create::hold(*job).await,
-        Job::Prepare(job) => prepare::hold(job).await,
+        Job::Prepare(job) => prepare::hold(*job).await,
     };
     // If the job has answered already, nobody reads this.
     answer(&held.as_ref().map(drop).map_err(|failure| (failure.exit, failure.message.clone())));

@@ -7,7 +7,7 @@ use squall_core::result::Verdict;
 use squall_core::scenario::Override;
 use squall_core::search::{Boundary, Finder, Required, Search, Shape, Trial, Vary};
 use squall_core::units::Percent;
-use squall_core::words::printable;
+use squall_core::words::{count, printable};
 
 use crate::failure::{Failure, Outcome};
 use crate::load::Loaded;
@@ -79,8 +79,12 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     let trials = std::mem::take(&mut lab.trials);
     let exit = lab.close(stopped.as_deref()).await.max(stop_exit.unwrap_or(Exit::Success));
 
-    let (boundary, write) = (finder.boundary(), |value| vary.scale.write(value));
     let outlived = trials.last().filter(|_| matches!(stop, Some(Stop::Outlived(_))));
+    // It may have shown only in the next trial's baseline.
+    if let Some(trial) = outlived.filter(|trial| trial.verdict == Verdict::Held) {
+        finder.note(trial.amount, Verdict::Violated);
+    }
+    let (boundary, write) = (finder.boundary(), |value| vary.scale.write(value));
     let result = Search {
         name: gentlest.scenario.outline.name.clone(),
         parameter: vary.parameter.clone(),
@@ -121,12 +125,13 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
 async fn search(args: &Args, subject: &Subject, finder: &mut Finder, lab: &mut Lab) -> Result<(), Stop> {
     while let Some(ask) = finder.next() {
         let value = args.vary.scale.write(ask.what);
-        let trial = lab.run(args.at(ask.what, subject, false)?, args.varied_fault(subject)).await?;
+        let (trial, goes_on) =
+            lab.run(args.at(ask.what, subject, false)?, args.varied_fault(subject)).await?;
         (trial.value, trial.amount, trial.confirmation) =
             (Some(value.clone()), ask.what, ask.is_confirmation);
         finder.note(ask.what, trial.verdict);
         lab.tell(&format!("{}={value}", args.vary.parameter), finder.remaining(), Duration::MAX);
-        lab.heal().await?;
+        goes_on?;
     }
     Ok(())
 }
@@ -157,11 +162,10 @@ fn summary(boundary: &Boundary, trials: &[Trial], vary: &Vary) -> String {
 fn notes(boundary: &Boundary, trials: &[Trial], vary: &Vary, stopped: Option<&str>) -> Vec<String> {
     let unsteady =
         boundary.unsteady.iter().map(|value| format!("{} both held and broke", vary.scale.write(*value)));
-    let restarted =
-        trials.iter().filter(|trial| trial.needed_restart).filter_map(|trial| trial.value.as_ref());
-    let mut notes: Vec<String> = unsteady
-        .chain(restarted.map(|value| format!("after {value} the services had to be restarted")))
-        .collect();
+    let restarts = trials.iter().filter(|trial| trial.needed_restart).count() as u64;
+    let restarted = (restarts > 0)
+        .then(|| format!("the services had to be restarted after {}", count(restarts, "trial")));
+    let mut notes: Vec<String> = unsteady.chain(restarted).collect();
     if let Some(unsure) = trials.iter().rfind(|trial| trial.verdict == Verdict::Inconclusive) {
         notes.push(format!(
             "{} was inconclusive: {}",
@@ -176,6 +180,5 @@ fn notes(boundary: &Boundary, trials: &[Trial], vary: &Vary, stopped: Option<&st
     notes.extend(
         stopped.map(|why| format!("stopped{}, so this may be unconfirmed: {why}", last.unwrap_or_default())),
     );
-    notes.dedup();
     notes
 }

@@ -107,7 +107,7 @@ pub(crate) async fn execute(what: What, output: Output) -> Outcome {
         preserve_host,
         tls,
     };
-    detached::start(&detached::Job::Prepare(job), &store.home).await?;
+    detached::start(&detached::Job::Prepare(Box::new(job)), &store.home).await?;
     output.data(&id, &store.standing_of(&id)?);
     output::notice(&format!("{}\nIt stays until: squall revoke {id}", printable(&notice)));
     Ok(Exit::Success)

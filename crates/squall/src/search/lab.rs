@@ -85,19 +85,35 @@ impl Lab {
         self.began.elapsed()
     }
 
-    /// Adds a trial. `subject` is the fault that is being varied. Call `heal` before the next.
+    /// Adds a trial, and sees that the system is healthy after it. `subject` is the fault that is being varied.
+    ///
+    /// Beside a trial there may be a reason why no other can follow it.
     pub(crate) async fn run(
         &mut self,
-        mut loaded: Loaded,
+        loaded: Loaded,
         subject: Option<&str>,
-    ) -> Result<&mut Trial, Stop> {
+    ) -> Result<(&mut Trial, Result<(), Stop>), Stop> {
+        let mut trial = trial::of(&self.complete(loaded, subject).await?, subject);
+        let healed = self.heal().await;
+        trial.needed_restart = matches!(healed, Ok(true));
+        if trial.verdict == Verdict::Held && matches!(healed, Ok(true) | Err(Stop::Outlived(_))) {
+            (trial.verdict, trial.cause) = (Verdict::Violated, Some("recovery".to_owned()));
+            "The hypotheses held, but the system did not become healthy again by itself."
+                .clone_into(&mut trial.reason);
+        }
+        Ok((self.trials.push_mut(trial), healed.map(drop)))
+    }
+
+    async fn complete(&mut self, mut loaded: Loaded, subject: Option<&str>) -> Result<RunResult, Stop> {
         let scenario = &mut loaded.scenario;
         (scenario.is_trial, scenario.proxies, scenario.services) = (true, Vec::new(), Vec::new());
         loaded.resources = self.bench.resources();
         let mut result = self.attempt(&loaded).await?;
         // Its baseline sees more than the check between trials does, such as the load.
         if unhealthy_start(&result.outcome).is_some() && !self.trials.is_empty() {
-            if !self.restart().await? {
+            if self.restart().await? {
+                self.trials.iter_mut().next_back().into_iter().for_each(|last| last.needed_restart = true);
+            } else {
                 unless_stopped(&self.session, tokio::time::sleep(self.settle)).await?;
             }
             result = self.attempt(&loaded).await?;
@@ -117,7 +133,7 @@ impl Lab {
                 return Err(Failure::new(result.exit(), reason).into());
             }
         }
-        Ok(self.trials.push_mut(trial::of(&result, subject)))
+        Ok(result)
     }
 
     async fn attempt(&mut self, loaded: &Loaded) -> Outcome<RunResult> {
@@ -154,22 +170,22 @@ impl Lab {
         output::notice(&printable(&format!("{done:>4}  {what}{again}: {how}{left}")));
     }
 
-    /// Waits until the system is healthy, and restarts its services if that is what it takes.
-    pub(crate) async fn heal(&mut self) -> Result<(), Stop> {
+    /// Waits until the system is healthy. True if that took a restart of its services.
+    async fn heal(&mut self) -> Result<bool, Stop> {
         let mut health = unless_stopped(&self.session, self.bench.await_health(self.settle)).await?;
         self.bench.warnings().iter().for_each(|warning| output::warning(warning));
-        if health.is_err() && self.restart().await? {
+        let has_restarted = health.is_err() && self.restart().await?;
+        if has_restarted {
             health = unless_stopped(&self.session, self.bench.await_health(self.settle)).await?;
         }
-        health.map_err(Stop::Outlived)
+        health.map(|()| has_restarted).map_err(Stop::Outlived)
     }
 
     /// False if there are no services.
     async fn restart(&mut self) -> Result<bool, Stop> {
         let has_restarted =
             unless_stopped(&self.session, self.bench.restart_services()).await?.map_err(Stop::Outlived)?;
-        if let Some(trial) = self.trials.last_mut().filter(|_| has_restarted) {
-            trial.needed_restart = true;
+        if has_restarted {
             output::warning(
                 "the system did not become healthy again by itself, so its services were restarted",
             );

@@ -40,6 +40,10 @@ impl Subject {
         let (mut document, mut found) = (self.document.clone(), Diagnostics::default());
         if let Some(unused) = overrides.into_iter().find(|each| !each.apply(&mut document, &mut found)) {
             let name = unused.path.split('.').next().unwrap_or_default();
+            if name == "load" {
+                return Err(Failure::error(format!("{}: the file has no `load`", unused.path))
+                    .help("add one, with a `rate`"));
+            }
             let known = self.document.items("faults").iter().filter_map(|fault| fault.get_str("name"));
             let help = suggest(name, known.chain(self.document.get("load").map(|_| "load")));
             return Err(Failure::error(format!("{}: there is no fault `{name}`", unused.path)).help(&help));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use squall_core::document::Node;
+use squall_core::document::{Node, expand_env};
 use squall_core::units::{Dur, format_duration};
 
 /// How many are made for each proxy.
@@ -12,6 +12,14 @@ const USUAL_TIMEOUT: Duration = Duration::from_secs(2);
 const MARGIN: Duration = Duration::from_millis(500);
 
 pub(super) fn for_proxies(document: &Node, duration: Dur) -> Node {
+    // What is wrong with a variable is told when the whole is read.
+    let mut document = document.clone();
+    expand_env(
+        &mut document,
+        &crate::flags::scenario_variable,
+        &mut Default::default(),
+        &mut Default::default(),
+    );
     // Past every probe's patience, so that only a timeout of the service's own can save it.
     let callers = document.items("probes").iter().chain(document.get("load"));
     let timeouts =
@@ -35,7 +43,10 @@ pub(super) fn for_proxies(document: &Node, duration: Dur) -> Node {
                     ("lost-response", "http.lost-response", json!({})),
                 ]
             };
-        let (name, duration) = (proxy.get_str("name").unwrap_or_default(), format_duration(duration.0));
+        let (name, duration) = (
+            proxy.get("name").and_then(Node::text).map_or("", |name| name.written()),
+            format_duration(duration.0),
+        );
         ways.map(|(way, kind, mut params)| {
             params["proxy"] = name.into();
             json!({ "name": format!("{name}-{way}"), "kind": kind, "duration": duration, "params": params })

@@ -11,7 +11,7 @@ use squall_core::exit::Exit;
 use squall_core::result::Verdict;
 use squall_core::scenario::Scenario;
 use squall_core::search::{
-    self, Candidate, Dependency, Exploration, Explorer, Finding, MOST_COMBINATIONS, Trial,
+    self, Candidate, Dependency, Exploration, Explorer, Finding, Grade, MOST_COMBINATIONS, Trial,
 };
 use squall_core::units::Dur;
 use squall_core::words::{count, quote};
@@ -95,7 +95,7 @@ impl Field<'_> {
     async fn explore(&self, explorer: &mut Explorer, lab: &mut Lab) -> Result<(), Stop> {
         let Budget { time, trials } = self.args.budget;
         while let Some(ask) = explorer.next().filter(|_| lab.elapsed() < time && lab.trials.len() < trials) {
-            let trial = lab
+            let (trial, goes_on) = lab
                 .run(self.subject.read(self.with_only(&ask.what), &self.args.search, false)?, None)
                 .await?;
             trial.confirmation = ask.is_confirmation;
@@ -106,7 +106,7 @@ impl Field<'_> {
                 .max(explorer.next().map_or(0, |_| 1))
                 .min(trials - lab.trials.len());
             lab.tell(&self.names_of(&ask.what).join(" + "), remaining, time.saturating_sub(lab.elapsed()));
-            lab.heal().await?;
+            goes_on?;
         }
         Ok(())
     }
@@ -132,8 +132,7 @@ impl Field<'_> {
             let faults = self.names_of(&sets[0]);
             let cause =
                 trials.iter().filter(|trial| trial.faults == faults).find_map(|trial| trial.cause.clone());
-            let path =
-                saved::save(self.with_only(&sets[0]), &faults, home, &self.args.search.out_dir, &paths)?;
+            let path = saved::save(self.with_only(&sets[0]), &faults, home, &self.args.search, &paths)?;
             let has_outlived = outlived.as_ref() == Some(&sets[0]);
             findings.push(Finding {
                 faults,
@@ -168,6 +167,25 @@ fn candidates_of(scenario: &Scenario, are_ours: bool) -> Outcome<Vec<Candidate>>
     Ok(candidates.collect())
 }
 
+/// A fault that picks its requests can miss a proxy that is in use.
+fn grade(explorer: &Explorer, scenario: &Scenario, candidates: &[Candidate], proxy: usize) -> Grade {
+    let mut own = scenario
+        .outline
+        .faults
+        .iter()
+        .zip(candidates)
+        .filter(|(_, candidate)| candidate.proxy == Some(proxy));
+    match explorer.grade(proxy) {
+        Grade::Unused
+            if own
+                .all(|(fault, _)| ["match", "percent"].iter().any(|key| fault.params.get(key).is_some())) =>
+        {
+            Grade::Unknown
+        }
+        grade => grade,
+    }
+}
+
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     let mut subject = Subject::open(&args.search.file)?;
     let makes_its_own = subject
@@ -180,11 +198,11 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     subject.document = subject.with(&args.search.overrides)?;
     let whole = subject.read(subject.document.clone(), &args.search, true)?;
     let scenario = &whole.scenario;
-    let mut explorer =
-        Explorer::new(candidates_of(scenario, makes_its_own)?, args.depth.into()).ok_or_else(|| {
-            Failure::refused(format!("there are more than {MOST_COMBINATIONS} combinations"))
-                .help("lower --depth, or list fewer faults")
-        })?;
+    let candidates = candidates_of(scenario, makes_its_own)?;
+    let mut explorer = Explorer::new(candidates.clone(), args.depth.into()).ok_or_else(|| {
+        Failure::refused(format!("there are more than {MOST_COMBINATIONS} combinations"))
+            .help("lower --depth, or list fewer faults")
+    })?;
     let field = Field {
         args,
         subject,
@@ -210,7 +228,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     };
     let dependency = |(place, proxy): (usize, &squall_core::scenario::Proxy)| Dependency {
         proxy: proxy.name.clone(),
-        grade: explorer.grade(place),
+        grade: grade(&explorer, scenario, &candidates, place),
     };
     let result = Exploration {
         name: scenario.outline.name.clone(),

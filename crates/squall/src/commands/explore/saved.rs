@@ -1,5 +1,6 @@
 //! A finding as an ordinary scenario.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use squall_core::diagnostic::Origin;
@@ -7,6 +8,7 @@ use squall_core::document::Node;
 
 use crate::failure::{Failure, Outcome};
 use crate::reports;
+use crate::search::SearchFlags;
 
 const HEADING: &str = "# Found by `squall explore`. `squall run` reproduces it.\n";
 
@@ -15,9 +17,10 @@ pub(super) fn save(
     mut document: Node,
     faults: &[String],
     home: &Path,
-    out_dir: &Path,
+    flags: &SearchFlags,
     taken: &[PathBuf],
 ) -> Outcome<PathBuf> {
+    let out_dir = &flags.out_dir;
     let scenario = document.get("metadata").and_then(|metadata| metadata.get_str("name")).unwrap_or_default();
     let name = format!("{scenario}-{}", faults.join("-and-"));
     document.set_path(&["metadata", "name"], Node::from_json(&name.as_str().into()));
@@ -37,7 +40,17 @@ pub(super) fn save(
     };
     let path =
         numbered.map(|stem| out_dir.join(format!("{stem}.chaos.yaml"))).find(is_free).unwrap_or_default();
-    reports::write(&path, &format!("{HEADING}{}", document.to_yaml())).map(|()| path)
+    // It holds the original's secrets, so it is no more open than that, not even for a moment.
+    let write = || {
+        let mut draft = tempfile::NamedTempFile::new_in(out_dir)?;
+        write!(draft, "{HEADING}{}", document.to_yaml())?;
+        if let Some(original) = flags.file.metadata().ok().filter(|original| original.is_file()) {
+            draft.as_file().set_permissions(original.permissions())?;
+        }
+        draft.persist(&path).map_err(|failed| failed.error)
+    };
+    write().map_err(|error| Failure::io("write", &path, &error))?;
+    Ok(path)
 }
 
 /// Relative, so that it holds in another checkout.

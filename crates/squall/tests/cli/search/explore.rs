@@ -64,7 +64,8 @@ fn of_five_dependencies_it_finds_the_essential_one_and_the_pair_and_their_files_
 
 #[test]
 fn each_way_of_failing_lands_on_a_tcp_proxy_too() {
-    let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), five_dependencies("tcp"));
+    let (sandbox, (_front, _upstream, yaml)) =
+        (Sandbox::new().with_env("SPOKEN", "tcp"), five_dependencies("'${env:SPOKEN}'"));
     let explored = explore(&sandbox, &yaml, "--duration 400ms --depth 1").exits(3).says("1 finding in");
     explored.says("as does essential-slow, essential-failing, essential-lost-response");
 }
@@ -95,6 +96,11 @@ fn a_files_own_faults_are_the_candidates_and_a_budget_says_what_it_left() {
     explore(&sandbox, &format!("{yaml}faults:\n{}", fault("a", "never")), "--depth 1")
         .exits(4)
         .says("inconclusive");
+    let narrow = format!("{yaml}faults:\n{}", fault("a", "essential, match: {path: /nowhere}"));
+    assert_eq!(
+        explore(&sandbox, &narrow, "--output json").exits(4).json()["dependencies"][3]["grade"],
+        "unknown"
+    );
     explore(&sandbox, &own.replace("name: c,", "name: a,"), "--depth 1")
         .exits(1)
         .says("several faults are named `a`");

@@ -66,6 +66,8 @@ fn a_timeout_is_bracketed_by_trials_that_are_ordinary_runs() {
     brackets_half_a_second(&result);
     let (holds, breaks) = (result["holdsAt"].as_str().unwrap(), result["breaksAt"].as_str().unwrap());
     assert!(found.stdout.ends_with(&format!("holds at {holds}, breaks at {breaks}: checkout.error_rate\n")));
+    let harshest = trials(&result).iter().find(|trial| trial["value"] == "5s").unwrap();
+    assert_eq!(harshest["errorRate"], 1.0);
     assert_eq!(sandbox.statuses(&["--type", "run"]).len(), trials(&result).len());
     assert_eq!(sandbox.statuses(&["--status", "active,starting,stuck"]), [] as [Value; 0]);
     let html = sandbox.read("reports/find.html");
@@ -156,7 +158,7 @@ fn the_gentle_end_may_be_the_larger_and_the_load_can_be_varied() {
 }
 
 #[test]
-fn a_failure_that_outlives_its_fault_is_a_finding_unless_a_restart_mends_it() {
+fn a_failure_that_outlives_its_fault_is_a_break_and_ends_the_search_unless_a_restart_mends_it() {
     for has_service in [false, true] {
         let (sandbox, upstream, listen) = (Sandbox::new(), Server::healthy(), free_address());
         let (dependency, is_wedged, mended) =
@@ -170,10 +172,13 @@ fn a_failure_that_outlives_its_fault_is_a_finding_unless_a_restart_mends_it() {
         });
         let service =
             if has_service { "services: [{name: s, command: 'touch mended; exec sleep 600'}]" } else { "" };
-        let yaml = file(&front.address, &listen, &upstream.address, service);
+        // It holds for as long as the fault is on, whatever the answers are.
+        let yaml = file(&front.address, &listen, &upstream.address, service)
+            .replace("error_rate < 50%", "p50 < 10s");
         let found = find(&sandbox, &yaml, "slow.delay=2s..3s --precision 50 --settle 300ms --output json");
         let result = found.exits(if has_service { 0 } else { 3 }).json();
         assert_eq!(trials(&result)[0]["neededRestart"], has_service);
+        assert_eq!((&result["holdsAt"], &trials(&result)[0]["cause"]), (&Value::Null, &"recovery".into()));
         assert_eq!((result["outlived"] == "2s", trials(&result).len() == 1), (!has_service, !has_service));
     }
 }
