@@ -13,9 +13,32 @@ use crate::failure::{Failure, Outcome};
 use crate::flags::Caller;
 use crate::output::{Format, Output};
 
+const FIRST_SCREEN: &str = "\
+Break a system on purpose, prove that it broke, judge whether it coped,
+and put everything back.
+
+Usage: squall COMMAND [--output text|json] [--untrusted]
+
+  Try it                demo
+  Write a scenario      new, hub, faults, schema, validate
+  Run it                run, daemon
+  Find the weakness     find, explore
+  One fault by hand     create, destroy, status, prepare, revoke
+  Undo everything       recover, halt, resume
+  Read the results      report, compare, diagnose, serve, stream
+  Let others drive      mcp, toxiproxy
+  Set up                doctor, init, completions
+  Take it elsewhere     ci, export, move-to
+
+`squall COMMAND --help` explains one, and `squall --version` prints the version.
+
+Example:
+  squall demo
+";
+
 /// Break a system on purpose, prove that it broke, judge whether it coped, and put everything back.
 #[derive(Parser)]
-#[command(name = "squall", version, max_term_width = 100, after_help = "Start with: squall demo")]
+#[command(name = "squall", version, max_term_width = 100, override_help = FIRST_SCREEN)]
 pub(crate) struct Cli {
     /// The form of what is printed on stdout
     #[arg(
@@ -144,6 +167,9 @@ pub(crate) enum Command {
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(squall completions bash)")]
     Completions(completions::Args),
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages { folder: std::path::PathBuf },
     /// Print the version alone
     #[command(hide = true)]
     Version,

@@ -18,6 +18,7 @@ pub(crate) mod find;
 mod halt;
 pub(crate) mod hub;
 pub(crate) mod init;
+mod man_pages;
 pub(crate) mod mcp;
 pub(crate) mod move_to;
 pub(crate) mod new;
@@ -73,6 +74,7 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Hold => block_on(crate::detached::hold()),
         Command::Watchdog { id } => block_on(crate::state::watchdog::watch(&id)),
         Command::Completions(args) => completions::execute(&args, output),
+        Command::ManPages { folder } => man_pages::execute(&folder),
         Command::Agent { task } => block_on(agent::execute(&task)),
         Command::Worker => Ok(squall_faults::work()),
         Command::Schema => {

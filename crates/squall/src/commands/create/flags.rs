@@ -168,10 +168,12 @@ impl clap::Subcommand for TypedFault {
                         .iter()
                         .filter_map(|kind| Some(kind_command(verb_of(kind)?, kind)))
                         .collect();
+                    let example = verbs.first().and_then(Command::get_after_help).cloned();
                     let about = verbs.iter().map(Command::get_name).collect::<Vec<_>>().join(", ");
                     create.subcommand(
                         Command::new(area)
                             .about(about)
+                            .after_help(example.unwrap_or_default())
                             .subcommands(verbs)
                             .subcommand_required(true)
                             .arg_required_else_help(true),

@@ -39,6 +39,9 @@ enum Service {
     #[command(after_help = "Example:\n  squall demo explore")]
     Explore,
     /// Serve the demo's shop, whose /checkout calls payments
+    #[command(
+        after_help = "Example:\n  squall demo shop --listen 127.0.0.1:8080 --payments 127.0.0.1:9000 --build naive"
+    )]
     Shop {
         #[arg(long, value_name = "ADDRESS")]
         listen: SocketAddr,
@@ -51,6 +54,7 @@ enum Service {
         build: Build,
     },
     /// Serve the demo's payments service
+    #[command(after_help = "Example:\n  squall demo payments --listen 127.0.0.1:9000")]
     Payments {
         #[arg(long, value_name = "ADDRESS")]
         listen: SocketAddr,

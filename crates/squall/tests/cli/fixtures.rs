@@ -1,0 +1,33 @@
+//! What earlier versions have stored still opens whole.
+
+use std::fs;
+
+use crate::support::{Sandbox, repository};
+
+#[test]
+fn each_kept_journal_report_and_recording_opens() {
+    let versions: Vec<_> = repository().join("crates/squall/tests/fixtures").read_dir().unwrap().collect();
+    assert!(!versions.is_empty());
+    for version in versions {
+        let (sandbox, folder) = (Sandbox::new(), version.unwrap().path());
+        for (kept, name) in [
+            ("journal.db", "home/journal.db"),
+            ("report.json", "kept.json"),
+            ("recording.ndjson", "kept.ndjson"),
+        ] {
+            sandbox.write(name, fs::read(folder.join(kept)).unwrap());
+        }
+        let kept = sandbox.json("kept.json");
+        let judged_again =
+            sandbox.squall(&["report", kept["runId"].as_str().unwrap(), "--output", "json"]).exits(0).json();
+        let read = sandbox.squall(&["report", "--file", "kept.json", "--output", "json"]).exits(0).json();
+        // A later version may add fields.
+        for (field, value) in kept.as_object().unwrap() {
+            assert_eq!((&judged_again[field], &read[field]), (value, value), "{field}");
+        }
+        assert_eq!(sandbox.status("by-hand")["status"], "undone");
+        let checked =
+            sandbox.squall(&["stream", "validate", "kept.ndjson", "--output", "json"]).exits(0).json();
+        assert_eq!((&checked[0]["complete"], &checked[0]["runId"]), (&true.into(), &kept["runId"]));
+    }
+}

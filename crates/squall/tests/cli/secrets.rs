@@ -1,0 +1,84 @@
+//! One secret, in every place that takes one, is in no output of any command.
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::{Reply, Sandbox, Server, free_address, scenario};
+
+const SECRET: &str = "hush-hush-9f3a";
+
+fn planted(server: &str, secret: &str) -> String {
+    let listen = free_address();
+    scenario(&format!(
+        r#"proxies: [{{name: dep, listen: "{listen}", upstream: "{server}"}}]
+services: [{{name: s, command: 'echo $API_TOKEN; exit 0', restart: true, env: {{API_TOKEN: "{secret}"}}}}]
+faults:
+  - {{name: slow, kind: http.latency, duration: 300ms, params: {{proxy: dep, delay: 20ms, match: {{headers: {{X-Api-Key: "{secret}"}}}}}}}}
+  - {{name: hook, kind: failpoint, duration: 300ms, params: {{url: "http://{server}/hook", name: a, token: "{secret}"}}}}
+probes:
+  - {{name: web, url: "http://me:{secret}@{listen}/?token={secret}", interval: 50ms, headers: {{X-Api-Key: "{secret}"}}}}
+  - {{name: metric, type: prometheus, mode: EOT, url: "http://{server}/", query: up, token: "{secret}", expect: {{operator: ">", value: 0}}}}
+load: {{rate: 20, requests: [{{url: "http://{listen}/?key={secret}", headers: {{Authorization: "Bearer {secret}"}}}}]}}
+observability: {{prometheus: {{url: "http://{server}/", queries: [up], username: me, password: "{secret}"}}}}
+hypotheses: [p50 < 1ms]"#
+    ))
+}
+
+fn files_with_it(folder: &Path, found: &mut Vec<String>) {
+    for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            files_with_it(&path, found);
+        } else if String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).contains(SECRET) {
+            found.push(path.file_name().unwrap().to_string_lossy().into_owned());
+        }
+    }
+}
+
+#[test]
+fn a_secret_is_in_no_output_and_in_no_file_that_squall_writes() {
+    // It repeats whatever it is sent, as a careless server would.
+    let server = Server::new(|request| match request.path.as_str() {
+        "/hook" => {
+            let armed = if request.body.contains("true") { "\"a\"" } else { "" };
+            Reply::Status(200, format!(r#"{{"allowed":["a"],"armed":[{armed}]}}"#))
+        }
+        path => Reply::Status(if path.starts_with("/api") { 401 } else { 200 }, request.head.clone()),
+    });
+    for is_written_out in [false, true] {
+        let sandbox = Sandbox::new().with_env("PLANTED", SECRET).with_env("SQUALL_STREAM_TOKEN", SECRET);
+        sandbox.write(
+            "a.yaml",
+            planted(&server.address, if is_written_out { SECRET } else { "${env:PLANTED}" }),
+        );
+        let push = format!("http://{}/api?token={SECRET}", server.address);
+        let run = format!(
+            "run a.yaml --junit j.xml --markdown m.md --stream-file s.ndjson --stream-scenario --stream-samples --stream-push {push}"
+        );
+        let doctor = format!("doctor --file a.yaml --stream {push}");
+        let always = [
+            ("validate a.yaml", 0),
+            ("run a.yaml --dry-run", 0),
+            (&run, 3),
+            ("status", 0),
+            ("report last --out again.json", 0),
+            ("diagnose report.json", 0),
+            ("compare report.json again.json", 0),
+            ("stream from-report report.json --samples", 0),
+            (&doctor, 1),
+            ("find a.yaml --vary slow.delay=20ms..21ms", 0),
+        ];
+        // These copy the file as it is written.
+        let copying =
+            [("move-to a.yaml", 0), ("move-to a.yaml --adapter squall", 0), ("explore a.yaml --budget 1", 3)];
+        for (command, exit) in always.into_iter().chain(copying.into_iter().filter(|_| !is_written_out)) {
+            for format in ["text", "json"] {
+                let words: Vec<&str> = command.split(' ').chain(["--output", format]).collect();
+                sandbox.squall(&words).exits(exit).never_says(SECRET);
+            }
+        }
+        let mut found = Vec::new();
+        files_with_it(&sandbox.path(""), &mut found);
+        assert_eq!(found, if is_written_out { &["a.yaml"][..] } else { &[] });
+    }
+    assert!(server.requests().iter().any(|request| request.head.contains(&format!("x-api-key: {SECRET}"))));
+}
