@@ -109,7 +109,7 @@ impl Grade {
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Hard => "the service breaks when it fails",
-            Self::Soft => "the service copes when it alone fails",
+            Self::Soft => "the service coped with its faults, taken alone",
             Self::Unused => "no fault on it touched anything",
             Self::Unknown => "the trials do not tell",
         }

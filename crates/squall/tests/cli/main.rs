@@ -60,3 +60,4 @@ mod toxiproxy;
 mod verdicts;
 mod web_clients;
 mod zookoo;
+mod tutorial;

@@ -13,7 +13,6 @@ use squall_core::diagnostic::{Severity, Source};
 use squall_core::exit::Exit;
 use squall_core::fault::Registry;
 use squall_core::policy::{Grants, Need};
-use squall_core::scenario::Reader;
 use squall_core::words::{nearest, printable, quote};
 use team::Team;
 
@@ -161,10 +160,7 @@ impl Hub {
     /// The flags that a run needs, as far as the text shows. `None` if it is not a valid scenario.
     fn announce_grants(&self, name: &str, yaml: &str) -> Option<Vec<String>> {
         let source = Source { name: name.to_owned(), text: yaml.to_owned() };
-        let env = |name: &str| std::env::var(name).ok();
-        let reading =
-            Reader { registry: &self.registry, env: &env, overrides: &[], dialect: squall_compat::dialect }
-                .read(&source);
+        let reading = crate::load::reader(&self.registry, &[]).read(&source);
         if let Some(problem) = reading.diagnostics.iter().find(|each| each.severity == Severity::Error) {
             output::warning(&format!("it is not valid as it stands: {}", problem.locate(&source)));
             return None;
