@@ -193,12 +193,26 @@ impl Limit {
     }
 }
 
+/// Read as a percentage, `availability > 0.99` would hold with nearly every request failing.
+fn may_be_a_fraction(metric: Metric, text: &str, bare: BareTimes) -> bool {
+    plain_number(text).filter(|number| *number > 0.0).is_some_and(|number| match metric {
+        Metric::Availability => number <= 1.0,
+        // The map form takes bare numbers, and half a percent is a likely limit there.
+        Metric::ErrorRate => number < 1.0 && bare == BareTimes::Refused,
+        _ => false,
+    })
+}
+
 fn amount(metric: Metric, text: &str, bare: BareTimes) -> Result<f64, Invalid> {
     let time = |nanoseconds_per_unit: f64| match plain_number(text) {
         Some(number) if bare == BareTimes::Allowed => Ok(number),
         _ => text.parse::<Dur>().map(|time| time.0.as_nanos() as f64 / nanoseconds_per_unit),
     };
     match metric {
+        _ if may_be_a_fraction(metric, text, bare) => Err(Invalid::new(
+            format!("{} could be a fraction or a percentage", quote(text)),
+            "write it with `%`, as in `99%` or `0.5%`",
+        )),
         Metric::ErrorRate | Metric::Availability => text.parse::<Percent>().map(|percent| percent.0),
         Metric::P50 | Metric::P95 | Metric::P99 => time(1e6),
         Metric::Recovery => time(1e9),
