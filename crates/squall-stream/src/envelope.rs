@@ -42,6 +42,9 @@ pub struct Envelope {
 impl Envelope {
     /// Reads one line, and checks all that can be told without the other lines.
     pub fn parse(line: &[u8]) -> Result<Self, String> {
+        if matches!(line, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            return Err("it is UTF-16 text; save it as UTF-8".to_owned());
+        }
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         let envelope: Self = serde_json::from_slice(line).map_err(|error| {
             let error = error.to_string();

@@ -25,6 +25,7 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::failure::{Failure, Outcome};
+use crate::load::decode_text;
 use crate::output::{self, Output};
 use crate::{runner, signals};
 
@@ -110,7 +111,8 @@ async fn load(server: &mut Server, path: &Path) -> Result<(), String> {
     if read.map_err(|error| plain(&error))? > LARGEST_BODY {
         return Err("it is larger than 1 MiB".to_owned());
     }
-    server.load(&config).await
+    let config = decode_text(&config).ok_or("it is not UTF-8 text; save it as UTF-8")?;
+    server.load(config.as_bytes()).await
 }
 
 async fn accept(listener: &TcpListener) -> TcpStream {

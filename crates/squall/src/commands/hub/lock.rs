@@ -1,15 +1,14 @@
 //! `.squall/hub.lock`: which commit of which repository is a team's hub.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use squall_core::diagnostic::{Diagnostics, Severity, Source};
-use squall_core::document::{MAX_FILE_BYTES, Node, parse};
+use squall_core::document::{Node, parse};
 use squall_core::secrets::MASK;
 use squall_core::words::quote;
 
 use crate::failure::{Failure, Outcome};
+use crate::load::read_source;
 
 const LOCK: &str = ".squall/hub.lock";
 const LEVELS: usize = 16;
@@ -32,11 +31,7 @@ impl Lock {
             [LOCK, squall_compat::FALLBACK_HUB_LOCK].map(|name| (project, project.join(name)))
         });
         let Some((project, path)) = places.find(|(_, path)| path.is_file()) else { return Ok(None) };
-        let mut text = String::new();
-        File::open(&path)
-            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text))
-            .map_err(|error| Failure::io("read", &path, &error))?;
-        let root = document(&Source { name: path.display().to_string(), text })?;
+        let root = document(&read_source(&path)?)?;
         let lock = Self::read(&root, project);
         lock.map(Some).map_err(|failure| Failure::error(format!("{}: {}", path.display(), failure.message)))
     }
