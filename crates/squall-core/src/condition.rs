@@ -194,13 +194,8 @@ impl Limit {
 }
 
 /// Read as a percentage, `availability > 0.99` would hold with nearly every request failing.
-fn may_be_a_fraction(metric: Metric, text: &str, bare: BareTimes) -> bool {
-    plain_number(text).filter(|number| *number > 0.0).is_some_and(|number| match metric {
-        Metric::Availability => number <= 1.0,
-        // The map form takes bare numbers, and half a percent is a likely limit there.
-        Metric::ErrorRate => number < 1.0 && bare == BareTimes::Refused,
-        _ => false,
-    })
+fn may_be_a_fraction(text: &str) -> bool {
+    plain_number(text).is_some_and(|number| number > 0.0 && number <= 1.0)
 }
 
 fn amount(metric: Metric, text: &str, bare: BareTimes) -> Result<f64, Invalid> {
@@ -209,9 +204,9 @@ fn amount(metric: Metric, text: &str, bare: BareTimes) -> Result<f64, Invalid> {
         _ => text.parse::<Dur>().map(|time| time.0.as_nanos() as f64 / nanoseconds_per_unit),
     };
     match metric {
-        _ if may_be_a_fraction(metric, text, bare) => Err(Invalid::new(
+        Metric::Availability if may_be_a_fraction(text) => Err(Invalid::new(
             format!("{} could be a fraction or a percentage", quote(text)),
-            "write it with `%`, as in `99%` or `0.5%`",
+            "write it with `%`, as in `99%`",
         )),
         Metric::ErrorRate | Metric::Availability => text.parse::<Percent>().map(|percent| percent.0),
         Metric::P50 | Metric::P95 | Metric::P99 => time(1e6),

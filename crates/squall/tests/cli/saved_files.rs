@@ -124,18 +124,16 @@ fn a_bare_duration_is_refused_in_each_format() {
 #[test]
 fn a_limit_that_could_be_a_fraction_is_refused() {
     let check = |hypothesis: &str| Sandbox::new().validate(GOOD.replace("p95 < 1s", hypothesis), &[]);
-    for unclear in [
-        "availability > 0.99",
-        "availability >= 1",
-        "error_rate < 0.05",
-        "{metric: availability, operator: '>', value: 0.99}",
-    ] {
+    for unclear in
+        ["availability > 0.99", "availability >= 1", "{metric: availability, operator: '>', value: 0.99}"]
+    {
         check(unclear).exits(1).says("could be a fraction or a percentage");
     }
     for clear in [
         "availability > 0.99%",
         "availability > 99",
         "error_rate < 0.05 %",
+        "error_rate < 0.05",
         "error_rate <= 0",
         "{metric: error_rate, operator: '<', value: 0.5}",
     ] {
