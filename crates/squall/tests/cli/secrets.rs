@@ -11,7 +11,7 @@ fn planted(server: &str, secret: &str) -> String {
     let listen = free_address();
     scenario(&format!(
         r#"proxies: [{{name: dep, listen: "{listen}", upstream: "{server}"}}]
-services: [{{name: s, command: 'echo $API_TOKEN; exit 0', restart: true, env: {{API_TOKEN: "{secret}"}}}}]
+services: [{{name: s, command: 'echo $API_TOKEN; sleep 1; exit 1', env: {{API_TOKEN: "{secret}"}}}}]
 faults:
   - {{name: slow, kind: http.latency, duration: 300ms, params: {{proxy: dep, delay: 20ms, match: {{headers: {{X-Api-Key: "{secret}"}}}}}}}}
   - {{name: hook, kind: failpoint, duration: 300ms, params: {{url: "http://{server}/hook", name: a, token: "{secret}"}}}}
