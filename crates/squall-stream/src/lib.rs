@@ -7,3 +7,10 @@ pub mod envelope;
 pub mod feed;
 pub mod runs;
 pub mod server;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic in one reader or sink must not end the others.
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -149,7 +149,7 @@ impl Packets {
         Ok(Plan { needs: stack.needs(), ..Plan::new(Chosen { stack, filter }, description) })
     }
 
-    /// The usual port, and the one through which this session came. A range does not name them.
+    /// The usual port, and the one through which the operator's SSH connection came. A range does not name them.
     fn ssh_ports(&self) -> Vec<Ports> {
         let session =
             std::env::var("SSH_CONNECTION").ok().and_then(|ends| ends.rsplit(' ').next()?.parse().ok());

@@ -1,7 +1,7 @@
 //! What waits for a sink. When it is full it sheds the oldest samples, then the oldest points, and never anything else.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use squall_core::words::count;
@@ -59,7 +59,7 @@ pub(super) struct Queue {
 
 impl Queue {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.state)
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {

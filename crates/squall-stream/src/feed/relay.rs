@@ -1,6 +1,6 @@
 //! Carries a run's events from the engine to its outlets, on a thread of its own.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 
 use super::{Options, Translator};
 use crate::envelope::{Envelope, Outlet};
+use crate::lock;
 
 /// The verdict needs every event, so none is shed here. They are bounded by the run's log, which holds them all.
 #[derive(Default)]
@@ -62,10 +63,6 @@ impl Sink for Relay {
             thread.unpark();
         }
     }
-}
-
-fn lock(inbox: &Mutex<Inbox>) -> MutexGuard<'_, Inbox> {
-    inbox.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn carry(inbox: &Mutex<Inbox>, mut translator: Translator, outlets: &[Arc<dyn Outlet>]) {

@@ -8,8 +8,6 @@ mod recordings;
 mod summary;
 mod tail;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use journalled::Journalled;
 pub use memory::Memory;
 pub use recordings::Recordings;
@@ -18,6 +16,7 @@ use squall_core::result::RunResult;
 pub use summary::{Status, Summary};
 
 use crate::envelope::Envelope;
+use crate::lock;
 
 /// The most events in one `Batch`.
 const BATCH: usize = 512;
@@ -46,8 +45,4 @@ pub enum Batch {
     Waiting,
     /// The run has not ended, and nothing more is to be expected.
     BrokenOff,
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -112,7 +112,9 @@ impl Lab {
         // Its baseline sees more than the check between trials does, such as the load.
         if unhealthy_start(&result.outcome).is_some() && !self.trials.is_empty() {
             if self.restart().await? {
-                self.trials.iter_mut().next_back().into_iter().for_each(|last| last.needed_restart = true);
+                if let Some(last) = self.trials.last_mut() {
+                    last.needed_restart = true;
+                }
             } else {
                 unless_stopped(&self.session, tokio::time::sleep(self.settle)).await?;
             }

@@ -1,7 +1,7 @@
 //! How one scenario has fared, run by run.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use askama::Template;
 use jiff::Timestamp;
@@ -36,7 +36,7 @@ struct Trend<'a> {
 /// It blocks.
 pub(super) fn draw(shared: &Shared, name: &str) -> Result<String, Problem> {
     let runs = shared.site.runs()?.into_iter().filter(|run| run.name == name).take(MOST_RUNS);
-    let mut kept = shared.trends.0.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut kept = crate::lock(&shared.trends.0);
     if kept.len() > MOST_KEPT {
         kept.clear();
     }
