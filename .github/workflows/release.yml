@@ -16,6 +16,8 @@ jobs:
       - run: |
           rustup toolchain install 1.95 --profile minimal
           rustup default 1.95
+      # For the check that it compiles for macOS.
+      - uses: mamba-org/setup-micromamba@v2
       - run: scripts/release
         env:
           # `squall ci github` then installs from this repository.

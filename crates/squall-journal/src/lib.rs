@@ -11,9 +11,8 @@ mod leases;
 mod runs;
 mod schema;
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -47,7 +46,7 @@ impl Journal {
     /// Use `reopen` while this process has it open: closing the file here would drop SQLite's locks.
     pub fn open(folder: &Path) -> Result<Self> {
         let open = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder.join(control::FOLDER))?;
+            squall_os::private_folder().recursive(true).create(folder.join(control::FOLDER))?;
             check_header(&folder.join(FILE))?;
             let mut journal = with_reserve(folder, || Self::connect(folder))?;
             with_reserve(folder, || schema::prepare(&mut journal.db, &journal.control))?;
@@ -142,8 +141,8 @@ fn with_reserve<T>(folder: &Path, mut attempt: impl FnMut() -> Attempt<T>) -> At
 }
 
 fn private_file() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.write(true).mode(0o600);
+    let mut options = squall_os::private_file();
+    options.write(true);
     options
 }
 

@@ -63,8 +63,6 @@ impl Mark {
 
     fn new(uid: &str, from: u32, to: u32, term: Option<Duration>) -> Self {
         let (now, pid) = (Timestamp::now(), std::process::id());
-        let host =
-            std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "a host".to_owned());
         // A fault's time starts only once the cluster has shown it.
         let deadline = term.and_then(|term| now.checked_add(term.saturating_add(SHOW_LIMIT)).ok());
         Self {
@@ -72,7 +70,7 @@ impl Mark {
             uid: uid.to_owned(),
             from,
             to,
-            owner: format!("process {pid} on {}", host.trim()),
+            owner: format!("process {pid} on {}", squall_os::host_name()),
             deadline: deadline.map(|deadline| format!("{deadline:.0}")),
         }
     }

@@ -1,22 +1,21 @@
 //! A command's processes: its process group, and those that left it but still carry its mark.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use procfs::process::{Process, Stat};
-use rustix::process::{Pid, kill_process_group};
 use serde::{Deserialize, Serialize};
 
-use crate::process::{self, ProcessId, Signal};
+use crate::platform::{Signal, is_command, kill_command};
+use crate::process::ProcessId;
+use crate::table::{self, Environment};
 use crate::wait_until;
 
 /// Inherited by a command's descendants, which is how one that calls `setsid` is still found.
 pub const MARK_VARIABLE: &str = "SQUALL_MARK";
 const KILL_WAIT: Duration = Duration::from_secs(5);
-const LARGEST_ENVIRONMENT: u64 = 4 << 20;
 
 /// A value for `MARK_VARIABLE` that no other command on this machine has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,29 +36,21 @@ impl Mark {
 
     /// Waits for the commands with this mark that have not exited, and kills those that outlast `limit`.
     ///
-    /// What a command that has exited left running is spared: it leads no group, or has a session of its own.
+    /// What a command that has exited left running is spared.
     pub async fn await_commands(&self, limit: Duration) -> io::Result<()> {
         let leaders = || {
-            let is_command = |(process, stat): &(Process, Stat)| {
-                stat.pgrp == stat.pid && stat.session != stat.pid && self.is_on(process)
-            };
-            Ok::<Vec<i32>, io::Error>(process::all()?.filter(is_command).map(|(_, stat)| stat.pid).collect())
+            let commands = table::all()?
+                .filter(|(row, environment)| is_command(row, self.maker.pid) && self.is_in(environment));
+            Ok::<Vec<i32>, io::Error>(commands.map(|(row, _)| row.pid).collect())
         };
         if !wait_until(limit, || leaders().map(|left| left.is_empty())).await? {
-            leaders()?
-                .into_iter()
-                .filter_map(Pid::from_raw)
-                .for_each(|leader| _ = kill_process_group(leader, Signal::KILL));
+            leaders()?.into_iter().for_each(kill_command);
         }
         Ok(())
     }
 
-    fn is_on(&self, process: &Process) -> bool {
-        let (wanted, mut environment) = (format!("{MARK_VARIABLE}={}", self.value()), Vec::new());
-        let read = process
-            .open_relative("environ")
-            .map(|file| file.take(LARGEST_ENVIRONMENT).read_to_end(&mut environment));
-        read.is_ok() && environment.split(|byte| *byte == 0).any(|variable| variable == wanted.as_bytes())
+    fn is_in(&self, environment: &Environment) -> bool {
+        environment.has(&format!("{MARK_VARIABLE}={}", self.value()))
     }
 }
 
@@ -72,8 +63,8 @@ pub struct Group {
 
 impl Group {
     pub(crate) fn led_by(pid: i32, mark: Mark) -> io::Result<Self> {
-        let stat = process::stat_of(pid)?.ok_or(io::ErrorKind::NotFound)?;
-        Ok(Self { leader: Some((ProcessId::from_stat(&stat)?, stat.session)), mark })
+        let row = table::row_of(pid)?.ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self { leader: Some((ProcessId::from_row(&row)?, row.session)), mark })
     }
 
     /// Every command that is started with this mark.
@@ -92,19 +83,19 @@ impl Group {
         // A group's number is free for reuse only once the group is empty.
         let leader = match &self.leader {
             Some((leader, _))
-                if process::stat_of(leader.pid)?.is_some_and(|now| now.starttime != leader.start_time) =>
+                if table::row_of(leader.pid)?.is_some_and(|now| now.start_time != leader.start_time) =>
             {
                 None
             }
             leader => leader.as_ref(),
         };
-        process::all()?
-            .filter(|(process, stat)| {
+        table::all()?
+            .filter(|(row, environment)| {
                 let in_group = leader
-                    .is_some_and(|(leader, session)| stat.pgrp == leader.pid && stat.session == *session);
-                stat.starttime >= self.mark.maker.start_time && (in_group || self.mark.is_on(process))
+                    .is_some_and(|(leader, session)| row.group == leader.pid && row.session == *session);
+                row.start_time >= self.mark.maker.start_time && (in_group || self.mark.is_in(environment))
             })
-            .map(|(_, stat)| ProcessId::from_stat(&stat))
+            .map(|(row, _)| ProcessId::from_row(&row))
             .collect()
     }
 

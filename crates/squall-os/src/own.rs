@@ -1,6 +1,5 @@
 //! Starts further copies of this program: workers, the watchdog, and what outlives a command.
 
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -21,14 +20,13 @@ pub fn own_command(subcommand: &str) -> Command {
     command
 }
 
-/// Gives the process its own session, and none of the descriptors that our caller left open.
-pub fn detach(command: &mut Command) -> &mut Command {
-    let before_exec = || {
-        rustix::process::setsid()?;
-        // SAFETY: the call takes no pointers, and only marks descriptors. An old kernel refuses it, which is harmless.
-        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-        Ok(())
+/// Whether every other process in this PID namespace is killed when this one exits.
+pub fn takes_namespace_down() -> bool {
+    const WRAPPERS: [&str; 5] = ["tini", "tini-static", "docker-init", "dumb-init", "catatonit"];
+    let own = std::process::id() as i32;
+    let is_wrapped = || {
+        crate::table::row_of(own).ok().flatten().is_some_and(|row| row.parent == 1)
+            && std::fs::read_to_string("/proc/1/comm").is_ok_and(|init| WRAPPERS.contains(&init.trim_end()))
     };
-    // SAFETY: the closure makes two system calls and allocates nothing, as is required between fork and exec.
-    unsafe { command.pre_exec(before_exec) }
+    own == 1 || is_wrapped()
 }

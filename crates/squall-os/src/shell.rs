@@ -2,22 +2,20 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
 use crate::group::{Group, MARK_VARIABLE, Mark};
+use crate::platform::{Family, PipeReader, ending_signal, in_own_group, read_pipe, shell};
 
 /// Waits for a line before it becomes the command, and exits if its parent dies first.
-const HELD: &str = r#"read -r _ && exec /bin/sh -c "$1" </dev/null"#;
+const HELD: &str = r#"read -r _ && exec "$2" -c "$1" </dev/null"#;
 const HELD_PROGRAM: &str = r#"read -r _ && exec "$@" </dev/null"#;
 /// How long output may trail a command's exit. A child in the background can hold the pipe for ever.
 const OUTPUT_LAG: Duration = Duration::from_millis(200);
@@ -50,17 +48,21 @@ impl Shell {
     /// Makes the command's process but holds it back, so that it can be put on record before it acts.
     pub fn hold(&self) -> io::Result<Held> {
         let mark = Mark::new()?;
-        let running = self.spawn(&["-c", HELD, "sh", &self.command], Stdio::piped(), &mark)?;
-        Ok(Held { group: Group::led_by(running.pid.as_raw_pid(), mark)?, running })
+        let running = self.spawn(
+            &["-c", HELD, "sh", &self.command, &shell().to_string_lossy()],
+            Stdio::piped(),
+            &mark,
+        )?;
+        Ok(Held { group: Group::led_by(running.pid, mark)?, running })
     }
 
     fn spawn(&self, args: &[&str], stdin: Stdio, mark: &Mark) -> io::Result<Running> {
         let (output, writer) = Capture::new(self.keep)?;
-        let mut command = Command::new("/bin/sh");
+        let mut command = Command::new(shell());
         if !self.inherits_env {
             command.env_clear();
         }
-        command.args(args).envs(self.env.iter().cloned()).env(MARK_VARIABLE, mark.value()).process_group(0);
+        command.args(args).envs(self.env.iter().cloned()).env(MARK_VARIABLE, mark.value());
         match self.keep {
             Keep::Nothing => command.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::null()),
             _ => command.stdin(stdin).stdout(writer.try_clone()?).stderr(writer),
@@ -85,12 +87,12 @@ pub struct Exec {
 impl Exec {
     /// As `Shell::hold`.
     pub fn hold(&self) -> io::Result<Held> {
-        self.hold_with(Command::new("/bin/sh"), Mark::new()?)
+        self.hold_with(Command::new(shell()), Mark::new()?)
     }
 
     /// As `hold`, but in `folder`, and with `env` as its whole environment.
     pub fn hold_in(&self, folder: &Path, mark: Mark) -> io::Result<Held> {
-        let mut command = Command::new("/bin/sh");
+        let mut command = Command::new(shell());
         command.env_clear().current_dir(folder);
         self.hold_with(command, mark)
     }
@@ -99,10 +101,10 @@ impl Exec {
         let ((stdout, to_stdout), (stderr, to_stderr)) =
             (Capture::new(self.stdout)?, Capture::new(self.stderr)?);
         command.args(["-c", HELD_PROGRAM, "sh"]).arg(&self.program).args(&self.args);
-        command.envs(self.env.iter().cloned()).env(MARK_VARIABLE, mark.value()).process_group(0);
+        command.envs(self.env.iter().cloned()).env(MARK_VARIABLE, mark.value());
         command.stdin(Stdio::piped()).stdout(to_stdout).stderr(to_stderr);
         let running = Running::spawn(&mut command, stderr, Some(stdout))?;
-        Ok(Held { group: Group::led_by(running.pid.as_raw_pid(), mark)?, running })
+        Ok(Held { group: Group::led_by(running.pid, mark)?, running })
     }
 }
 
@@ -115,7 +117,7 @@ struct Capture {
 impl Capture {
     fn new(keep: Keep) -> io::Result<(Self, io::PipeWriter)> {
         let ((reader, writer), kept) = (io::pipe()?, Arc::default());
-        let reader = pipe::Receiver::from_owned_fd(reader.into())?;
+        let reader = read_pipe(reader)?;
         Ok((Self { reading: tokio::spawn(collect(reader, keep, Arc::clone(&kept))), kept }, writer))
     }
 
@@ -127,7 +129,7 @@ impl Capture {
     }
 }
 
-async fn collect(mut from: pipe::Receiver, keep: Keep, into: Arc<Mutex<Vec<u8>>>) {
+async fn collect(mut from: PipeReader, keep: Keep, into: Arc<Mutex<Vec<u8>>>) {
     let mut chunk = vec![0; 16 << 10];
     while let Ok(length @ 1..) = from.read(&mut chunk).await {
         let mut kept = into.lock().unwrap_or_else(PoisonError::into_inner);
@@ -158,7 +160,8 @@ impl Held {
 /// Dropping it before the command has exited kills the command's process group.
 pub struct Running {
     child: Child,
-    pid: Pid,
+    pid: i32,
+    family: Family,
     output: Capture,
     /// Where it is kept apart from `output`.
     stdout: Option<Capture>,
@@ -166,15 +169,19 @@ pub struct Running {
 
 impl Running {
     fn spawn(command: &mut Command, output: Capture, stdout: Option<Capture>) -> io::Result<Self> {
-        let child = command.spawn()?;
-        let pid = child.id().and_then(|pid| Pid::from_raw(pid as i32)).ok_or(io::ErrorKind::NotFound)?;
-        Ok(Self { child, pid, output, stdout })
+        in_own_group(command.as_std_mut());
+        let child = command.spawn().map_err(|error| match shell() {
+            shell if shell.is_absolute() => error,
+            _ => io::Error::other("commands need `sh` on PATH, which comes with Git for Windows"),
+        })?;
+        let pid = child.id().ok_or(io::ErrorKind::NotFound)? as i32;
+        Ok(Self { family: Family::of(&child, pid)?, child, pid, output, stdout })
     }
 
     /// Does to its process group what Ctrl-C would.
     pub fn interrupt(&self) {
         if self.child.id().is_some() {
-            let _ = kill_process_group(self.pid, Signal::INT);
+            self.family.interrupt();
         }
     }
 
@@ -184,8 +191,7 @@ impl Running {
 
     /// Kills what the command left running in its process group. Call it right after `wait`.
     pub fn kill_group(&self) {
-        // An empty group is the usual case, and no error.
-        let _ = kill_process_group(self.pid, Signal::KILL);
+        self.family.kill();
     }
 
     /// The output so far: both streams of a `Shell`, and the stderr of an `Exec`.
@@ -211,8 +217,8 @@ impl Drop for Running {
 
 /// Such as `exited with status 3`.
 pub fn describe_exit(status: ExitStatus) -> String {
-    match (status.code(), status.signal()) {
-        (Some(code), _) => format!("exited with status {code}"),
-        (_, signal) => format!("was killed by signal {}", signal.unwrap_or_default()),
+    match ending_signal(status) {
+        Some(signal) => format!("was killed by signal {signal}"),
+        None => format!("exited with status {}", status.code().unwrap_or_default()),
     }
 }

@@ -7,9 +7,12 @@ use std::path::Path;
 
 use procfs::net::TcpState;
 use procfs::process::{FDTarget, Process, Stat, StatFlags};
-use serde::{Deserialize, Serialize};
+use rustix::io::Errno;
+use rustix::process::test_kill_process;
 
-use crate::process::{self, ProcessId};
+use crate::platform::as_pid;
+use crate::process::{Callers, ProcessId};
+use crate::table::proc::{running, stat_of};
 
 /// The kernel cuts a process's name to this length.
 const SHORT_NAME: usize = 15;
@@ -24,25 +27,10 @@ pub struct Surveyed {
     pub spared: Option<&'static str>,
 }
 
-/// The process that ran a command, and its ancestors. What the command leaves running must still spare them.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Callers(Vec<ProcessId>);
-
-impl Callers {
-    pub fn of_this_process() -> io::Result<Self> {
-        let (mut callers, mut pid) = (Vec::new(), std::process::id() as i32);
-        while let Some(stat) = process::stat_of(pid)? {
-            callers.push(ProcessId::from_stat(&stat)?);
-            pid = stat.ppid;
-        }
-        Ok(Self(callers))
-    }
-}
-
 /// Every running process but the kernel's own threads.
 pub fn survey(callers: &Callers) -> io::Result<Vec<Surveyed>> {
     let is_kernel = |stat: &Stat| stat.flags().is_ok_and(|flags| flags.contains(StatFlags::PF_KTHREAD));
-    let all = process::all()?.filter(|(_, stat)| !is_kernel(stat));
+    let all = running()?.filter(|(_, stat)| !is_kernel(stat));
     let all: Vec<(Stat, Vec<String>)> = all.map(|(process, stat)| (stat, arguments(&process))).collect();
     let parents: HashMap<i32, i32> = all.iter().map(|(stat, _)| (stat.pid, stat.ppid)).collect();
     let own: HashSet<i32> =
@@ -52,7 +40,7 @@ pub fn survey(callers: &Callers) -> io::Result<Vec<Surveyed>> {
     let ancestors: HashSet<i32> = own.iter().flat_map(lineage).collect();
     all.into_iter()
         .map(|(stat, arguments)| {
-            let id = ProcessId::from_stat(&stat)?;
+            let id = ProcessId::from_row(&(&stat).into())?;
             let spared = match stat.pid {
                 1 => Some("PID 1"),
                 pid if own.contains(&pid) => Some("one of Squall's own processes"),
@@ -108,13 +96,17 @@ pub fn pids_on_port(port: u16, beside: Option<&ProcessId>) -> io::Result<HashSet
         let mut files = process.fd().into_iter().flatten().flatten();
         files.any(|file| matches!(file.target, FDTarget::Socket(inode) if inodes.contains(&inode)))
     };
-    Ok(process::all()?.filter(|(process, _)| holds_one(process)).map(|(_, stat)| stat.pid).collect())
+    Ok(running()?.filter(|(process, _)| holds_one(process)).map(|(_, stat)| stat.pid).collect())
 }
 
-/// Whether every other process in this PID namespace is killed when this one exits.
-pub fn takes_namespace_down() -> bool {
-    const WRAPPERS: [&str; 5] = ["tini", "tini-static", "docker-init", "dumb-init", "catatonit"];
-    let is_wrapped =
-        || process::stat_of(1).ok().flatten().is_some_and(|init| WRAPPERS.contains(&init.comm.as_str()));
-    std::process::id() == 1 || (std::os::unix::process::parent_id() == 1 && is_wrapped())
+impl ProcessId {
+    /// Whether it has a terminal that another process group is using.
+    pub fn is_background_job(&self) -> bool {
+        let stat = stat_of(self.pid).ok().flatten().filter(|_| self.is_alive().unwrap_or(false));
+        stat.is_some_and(|stat| stat.tty_nr != 0 && stat.tpgid != stat.pgrp)
+    }
+
+    pub fn may_be_signalled(&self) -> bool {
+        as_pid(self.pid).is_some_and(|pid| test_kill_process(pid) != Err(Errno::PERM))
+    }
 }

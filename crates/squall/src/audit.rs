@@ -1,8 +1,7 @@
 //! The audit log: one JSON line for each run that got past its checks.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use serde_json::json;
@@ -25,7 +24,7 @@ impl AuditLog {
     /// Opened before the run, so that nothing is injected which could not be put on record.
     pub(crate) fn open(home: &Home) -> Outcome<Self> {
         let path = home.path().join("audit.log");
-        let file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path);
+        let file = squall_os::private_file().append(true).create(true).open(&path);
         Ok(Self {
             file: file.map_err(|error| Failure::io("write the audit log", &path, &error))?,
             path,

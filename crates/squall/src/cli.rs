@@ -82,7 +82,7 @@ pub(crate) enum Command {
     Validate(validate::Args),
     /// Run scenarios, and give a verdict on each
     #[command(after_help = run::AFTER_HELP)]
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Find the value of a parameter at which the service breaks
     #[command(after_help = crate::commands::find::AFTER_HELP)]
     Find(crate::commands::find::Args),
@@ -174,6 +174,7 @@ pub(crate) enum Command {
     #[command(hide = true)]
     Version,
     /// Carry out a fault for another Squall process
+    #[cfg(target_os = "linux")]
     #[command(hide = true)]
     Worker,
     /// Carry out faults inside a pod

@@ -1,8 +1,6 @@
 //! `SQUALL_HOME`, the folder for state.
 
 use std::ffi::OsString;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::failure::{Failure, Outcome};
@@ -22,11 +20,8 @@ impl Home {
     /// Makes the folder, for its owner alone, if it is not there.
     pub(crate) fn open() -> Outcome<Self> {
         let folder = Self::locate()?;
-        let made = DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&folder)
-            .and_then(|()| folder.canonicalize());
+        let made =
+            squall_os::private_folder().recursive(true).create(&folder).and_then(|()| folder.canonicalize());
         made.map(Self).map_err(|error| Failure::io("use the state folder", &folder, &error).help(HELP))
     }
 
@@ -36,7 +31,8 @@ impl Home {
 }
 
 fn platform_folder() -> Option<PathBuf> {
-    let chosen = variable("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let name = if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_STATE_HOME" };
+    let chosen = variable(name).map(PathBuf::from).filter(|folder| folder.is_absolute());
     Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("squall"))
 }
 

@@ -1,9 +1,8 @@
 //! Where a call's reports go. Every path is tried before the first fault starts.
 
 use std::collections::HashSet;
-use std::fs::{self, OpenOptions, Permissions};
+use std::fs::{self, OpenOptions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use squall_core::result::RunResult;
@@ -189,10 +188,11 @@ fn check_writable(path: &Path) -> io::Result<()> {
 }
 
 fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
-    let draft = tempfile::Builder::new()
-        .prefix(".squall")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder_of(path));
+    let mut builder = tempfile::Builder::new();
+    if let Some(permissions) = squall_os::usual_permissions() {
+        builder.permissions(permissions);
+    }
+    let draft = builder.prefix(".squall").tempfile_in(folder_of(path));
     // The crate's own message would name the draft.
     draft.map_err(|error| error.kind().into())
 }

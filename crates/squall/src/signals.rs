@@ -1,6 +1,5 @@
 //! Turns the signals that would end or stop this process into a request to roll back.
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::failure::{Failure, Outcome};
@@ -13,22 +12,35 @@ pub(crate) fn listen() -> Outcome<watch::Receiver<Option<String>>> {
 /// Like `listen`, for one who may also give a reason of its own.
 pub(crate) fn channel() -> Outcome<watch::Sender<Option<String>>> {
     let tell = watch::Sender::new(None);
-    // Ctrl-Z would freeze Squall with its faults in place.
-    let kinds = [
-        (SignalKind::interrupt(), "SIGINT"),
-        (SignalKind::terminate(), "SIGTERM"),
-        (SignalKind::hangup(), "SIGHUP"),
-        (SignalKind::quit(), "SIGQUIT"),
-        (SignalKind::from_raw(squall_os::Signal::TSTP.as_raw()), "SIGTSTP"),
-    ];
-    for (kind, name) in kinds {
-        let mut signals =
-            signal(kind).map_err(|error| Failure::error(format!("cannot handle {name}: {error}")))?;
-        let tell = tell.clone();
-        tokio::spawn(async move {
-            signals.recv().await;
-            tell.send_modify(|reason| _ = reason.get_or_insert(format!("got {name}")));
-        });
+    // Each signal of Windows has a type of its own.
+    macro_rules! relay {
+        ($name:literal, $signals:expr) => {{
+            let mut signals =
+                $signals.map_err(|error| Failure::error(format!("cannot handle {}: {error}", $name)))?;
+            let tell = tell.clone();
+            tokio::spawn(async move {
+                signals.recv().await;
+                tell.send_modify(|reason| _ = reason.get_or_insert(format!("got {}", $name)));
+            });
+        }};
+    }
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        relay!("SIGINT", signal(SignalKind::interrupt()));
+        relay!("SIGTERM", signal(SignalKind::terminate()));
+        relay!("SIGHUP", signal(SignalKind::hangup()));
+        relay!("SIGQUIT", signal(SignalKind::quit()));
+        // Ctrl-Z would freeze Squall with its faults in place.
+        relay!("SIGTSTP", signal(SignalKind::from_raw(squall_os::Signal::TSTP.as_raw())));
+    }
+    #[cfg(windows)]
+    {
+        use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown};
+        relay!("Ctrl-C", ctrl_c());
+        relay!("Ctrl-Break", ctrl_break());
+        relay!("the closing of its console", ctrl_close());
+        relay!("a shutdown", ctrl_shutdown());
     }
     Ok(tell)
 }

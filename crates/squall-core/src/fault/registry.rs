@@ -39,6 +39,16 @@ pub struct KindEntry {
 }
 
 impl KindEntry {
+    /// For a kind that has no parameter type. It has no ramp and no requirement until they are set.
+    pub fn new(
+        about: About,
+        schema: impl Fn() -> Value + Send + Sync + 'static,
+        read: impl Fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>> + Send + Sync + 'static,
+    ) -> Self {
+        let (schema, read, pod_agent) = (Box::new(schema), Box::new(read), PodAgent::Confined);
+        Self { about, ramps: &[], requires: &[], pod_agent, is_plugin: false, schema, read }
+    }
+
     /// The JSON Schema of its parameters.
     pub fn schema(&self) -> Value {
         (self.schema)()
@@ -57,35 +67,19 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn with<K: Kind>(mut self) -> Self {
-        self.kinds.push(KindEntry {
-            about: K::ABOUT,
+    pub fn with<K: Kind>(self) -> Self {
+        let entry = KindEntry::new(K::ABOUT, schema_for::<K>, read::<K>);
+        self.with_entry(KindEntry {
             ramps: K::RAMPS,
             requires: K::REQUIRES,
             pod_agent: K::POD_AGENT,
-            is_plugin: false,
-            schema: Box::new(schema_for::<K>),
-            read: Box::new(read::<K>),
-        });
-        self.with_undo::<K::Undo>()
+            ..entry
+        })
+        .with_undo::<K::Undo>()
     }
 
-    /// For a kind that has no parameter type, because it is only known at run time.
-    pub fn with_plugin(
-        mut self,
-        about: About,
-        schema: impl Fn() -> Value + Send + Sync + 'static,
-        read: impl Fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>> + Send + Sync + 'static,
-    ) -> Self {
-        self.kinds.push(KindEntry {
-            about,
-            ramps: &[],
-            requires: &[],
-            pod_agent: PodAgent::Impossible("a plugin's executor is only on this machine"),
-            is_plugin: true,
-            schema: Box::new(schema),
-            read: Box::new(read),
-        });
+    pub fn with_entry(mut self, entry: KindEntry) -> Self {
+        self.kinds.push(entry);
         self
     }
 

@@ -17,7 +17,6 @@ use super::change::{CHANGE_LIMIT, Change, Restore, Subject, ended, look};
 use super::engine::{Engine, is_name};
 use super::seen::Seen;
 use super::selector::{Selector, Targets};
-use crate::requirements;
 
 /// The parts of a connection that were asked for, as against those that Docker chose.
 const SETTINGS: [&str; 5] = ["IPAMConfig", "Aliases", "Links", "DriverOpts", "GwPriority"];
@@ -45,7 +44,7 @@ impl Kind for Disconnect {
         in_container: false,
         example: &[("composeService", "db")],
     };
-    const REQUIRES: &'static [Requirement] = &[requirements::DOCKER];
+    const REQUIRES: &'static [Requirement] = &[super::ENGINE];
     type Target = Targets;
     type Undo = Reconnect;
 

@@ -10,13 +10,15 @@ use serde_json::Value;
 use squall_core::words::quote;
 use squall_os::{http, plain};
 
-const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
+const DEFAULT_HOST: &str =
+    if cfg!(windows) { "npipe:////./pipe/docker_engine" } else { "unix:///var/run/docker.sock" };
+const SOCKET_FORM: &str = if cfg!(windows) { "npipe:////./pipe/NAME" } else { "unix:///PATH" };
 const LARGEST_FILE: u64 = 4 << 20;
 
 /// An undo keeps it, so that it reaches the same engine from any folder and environment.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Endpoint {
-    /// `unix://PATH` or `tcp://HOST:PORT`.
+    /// `tcp://HOST:PORT`, or else `unix://PATH` or on Windows `npipe://PATH`.
     pub(super) host: String,
     /// The folder with `ca.pem`, `cert.pem` and `key.pem`, if the engine speaks TLS.
     certificates: Option<PathBuf>,
@@ -63,11 +65,14 @@ impl Endpoint {
     fn new(host: &str, certificates: Option<PathBuf>, source: &str) -> Result<Self, String> {
         let unusable = || {
             format!(
-                "{source} is not the address of an engine\nhelp: write `unix:///PATH` or `tcp://HOST:PORT`"
+                "{source} is not the address of an engine\nhelp: write `{SOCKET_FORM}` or `tcp://HOST:PORT`"
             )
         };
         match host.trim().split_once("://").unwrap_or(("tcp", host.trim())) {
-            ("unix", path) => {
+            ("npipe", path) if cfg!(windows) => {
+                Ok(Self { host: format!("npipe://{path}"), certificates: None })
+            }
+            ("unix", path) if cfg!(unix) => {
                 let path = absolute(path).map_err(|_| unusable())?;
                 Ok(Self { host: format!("unix://{}", path.display()), certificates: None })
             }
@@ -97,12 +102,18 @@ impl Endpoint {
 
     /// A client, and the start of its URLs.
     pub(super) fn client(&self) -> Result<(ClientBuilder, String), String> {
-        Ok(match (self.host.strip_prefix("unix://"), &self.certificates) {
-            (Some(socket), _) => {
+        Ok(match (self.host.split_once("://"), &self.certificates) {
+            #[cfg(unix)]
+            (Some(("unix", socket)), _) => {
                 (http::client_without_tls()?.unix_socket(socket), "http://docker".to_owned())
             }
-            (None, Some(folder)) => (http::mutual_client(folder)?, self.host.replacen("tcp", "https", 1)),
-            (None, None) => (http::client_without_tls()?, self.host.replacen("tcp", "http", 1)),
+            #[cfg(windows)]
+            (Some(("npipe", pipe)), _) => (
+                http::client_without_tls()?.windows_named_pipe(pipe.replace('/', r"\")),
+                "http://docker".to_owned(),
+            ),
+            (_, Some(folder)) => (http::mutual_client(folder)?, self.host.replacen("tcp", "https", 1)),
+            (_, None) => (http::client_without_tls()?, self.host.replacen("tcp", "http", 1)),
         })
     }
 

@@ -13,7 +13,6 @@ use tokio::time::{Instant, sleep};
 
 use super::change::{Change, Done, LOOK_EVERY, ended, look};
 use super::selector::{Selector, Targets};
-use crate::requirements;
 
 /// Beyond the container's own time to stop.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
@@ -51,7 +50,7 @@ impl Kind for Kill {
         in_container: false,
         example: &[("composeService", "db")],
     };
-    const REQUIRES: &'static [Requirement] = &[requirements::DOCKER];
+    const REQUIRES: &'static [Requirement] = &[super::ENGINE];
     type Target = Targets;
     type Undo = ();
 

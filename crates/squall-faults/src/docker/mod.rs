@@ -10,3 +10,14 @@ pub(crate) mod restart;
 mod seen;
 mod selector;
 pub(crate) mod stop;
+
+use squall_core::fault::Requirement;
+
+const ENGINE: Requirement = Requirement {
+    name: "Docker",
+    check: || {
+        Box::pin(async {
+            engine::Engine::connect().await.map(|_| "works; the Docker engine answers".to_owned())
+        })
+    },
+};

@@ -14,7 +14,6 @@ use super::change::{CHANGE_LIMIT, Change, Restore, Subject, ended, look};
 use super::engine::Engine;
 use super::seen::Seen;
 use super::selector::{Selector, Targets};
-use crate::requirements;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Pause {
@@ -33,7 +32,7 @@ impl Kind for Pause {
         in_container: false,
         example: &[("composeService", "db")],
     };
-    const REQUIRES: &'static [Requirement] = &[requirements::DOCKER];
+    const REQUIRES: &'static [Requirement] = &[super::ENGINE];
     type Target = Targets;
     type Undo = Unpause;
 

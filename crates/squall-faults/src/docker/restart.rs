@@ -11,7 +11,6 @@ use squall_core::fault::{
 use super::change::{Change, Done, look};
 use super::selector::{Selector, Targets};
 use super::stop::Start;
-use crate::requirements;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Restart {
@@ -30,7 +29,7 @@ impl Kind for Restart {
         in_container: false,
         example: &[("composeService", "db")],
     };
-    const REQUIRES: &'static [Requirement] = &[requirements::DOCKER];
+    const REQUIRES: &'static [Requirement] = &[super::ENGINE];
     type Target = Targets;
     type Undo = Start;
 

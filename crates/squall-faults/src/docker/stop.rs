@@ -16,7 +16,6 @@ use super::change::{CHANGE_LIMIT, Change, Restore, Subject, look};
 use super::engine::Engine;
 use super::seen::Seen;
 use super::selector::{Selector, Targets};
-use crate::requirements;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Stop {
@@ -35,7 +34,7 @@ impl Kind for Stop {
         in_container: false,
         example: &[("composeService", "db")],
     };
-    const REQUIRES: &'static [Requirement] = &[requirements::DOCKER];
+    const REQUIRES: &'static [Requirement] = &[super::ENGINE];
     type Target = Targets;
     type Undo = Start;
 

@@ -1,14 +1,10 @@
 //! Where a plugin's files are, and whether they can be trusted.
 
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use squall_core::words::{alternatives, quote};
 use squall_os::{is_executable, plain};
-
-const WRITABLE_BY_OTHERS: u32 = 0o022;
-const STICKY: u32 = 0o1000;
 
 pub(super) struct SpecFile {
     pub(super) path: PathBuf,
@@ -93,7 +89,12 @@ pub(super) fn check_executor(path: &Path) -> Result<PathBuf, String> {
 }
 
 /// Whoever can change a plugin's file, or its folder, can run anything with our rights.
+#[cfg(unix)]
 pub(super) fn check_private(path: &Path) -> Result<PathBuf, String> {
+    use std::os::unix::fs::MetadataExt;
+    const WRITABLE_BY_OTHERS: u32 = 0o022;
+    const STICKY: u32 = 0o1000;
+
     let cannot_read = |error| format!("cannot read {}: {}", path.display(), plain(&error));
     let real = path.canonicalize().map_err(cannot_read)?;
     for place in real.ancestors().take(2) {
@@ -110,4 +111,9 @@ pub(super) fn check_private(path: &Path) -> Result<PathBuf, String> {
         }
     }
     Ok(real)
+}
+
+#[cfg(windows)]
+pub(super) fn check_private(_: &Path) -> Result<PathBuf, String> {
+    Err("plugins need Linux or macOS, where Squall can tell who may change their files".to_owned())
 }

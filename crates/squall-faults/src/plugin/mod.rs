@@ -12,7 +12,7 @@ mod spec;
 
 use std::path::Path;
 
-use squall_core::fault::Registry;
+use squall_core::fault::{KindEntry, PodAgent, Registry};
 use squall_core::words::quote;
 
 use self::action::Action;
@@ -83,11 +83,14 @@ impl Plugins {
     /// Adds the undo even if there is no plugin, for the faults of one that has been removed.
     pub fn register(&'static self, registry: Registry) -> Registry {
         self.actions.iter().fold(registry.with_undo::<executor::Destroy>(), |registry, action| {
-            registry.with_plugin(
+            let mut entry = KindEntry::new(
                 action.about,
-                move || action.schema(),
-                move |params, found| fault::read(action, params, found),
-            )
+                || action.schema(),
+                |params, found| fault::read(action, params, found),
+            );
+            entry.pod_agent = PodAgent::Impossible("a plugin's executor is only on this machine");
+            entry.is_plugin = true;
+            registry.with_entry(entry)
         })
     }
 }

@@ -16,7 +16,7 @@ use super::Ending;
 use super::grip::Grips;
 use super::queue::{Content, Queue};
 use super::shaper::{Shaper, Verdict};
-use crate::{limits, socket};
+use crate::socket;
 
 /// Counts the bytes of one direction, over all of a proxy's connections.
 #[derive(Debug, Default)]
@@ -89,7 +89,7 @@ impl<'a> Flow<'a> {
         // Asked after the read, so that bytes sent after a rule was armed can never slip past it.
         let may_pass = || is_clear && grips.are_current();
         #[cfg(target_os = "linux")]
-        if is_clear && self.last_read >= limits::SPLICE_FROM {
+        if is_clear && self.last_read >= crate::limits::SPLICE_FROM {
             ready!(self.from.as_ref().poll_read_ready(cx))?;
             if let Some(moved) = super::splice::transfer(self.from.as_ref(), self.to.as_ref(), may_pass)? {
                 return Poll::Ready(Ok(moved));

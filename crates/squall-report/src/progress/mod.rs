@@ -9,7 +9,6 @@ mod tally;
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
@@ -47,7 +46,11 @@ struct Update {
 impl Progress {
     pub fn start() -> Progress {
         // A descriptor of our own: a blocked write through `io::stderr()` would hold its lock.
-        let Ok(stderr) = io::stderr().as_fd().try_clone_to_owned().map(File::from) else {
+        #[cfg(unix)]
+        let own = std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned();
+        #[cfg(windows)]
+        let own = std::os::windows::io::AsHandle::as_handle(&io::stderr()).try_clone_to_owned();
+        let Ok(stderr) = own.map(File::from) else {
             return Self::plain(io::sink(), HEARTBEAT);
         };
         let in_ci = env::var_os("CI").is_some_and(|value| !value.is_empty());

@@ -1,22 +1,16 @@
 //! Writes a stream to a file, or to a named pipe.
 
 use std::io;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::fs;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::net::unix::pipe;
 use tokio::task::JoinHandle;
 
 use super::queue::Queue;
 use crate::envelope::{Envelope, Outlet};
-
-const SEEK_READER_EVERY: Duration = Duration::from_millis(50);
-/// ENXIO.
-const NO_READER: i32 = 6;
 
 type Writer = Box<dyn AsyncWrite + Send + Unpin>;
 
@@ -89,13 +83,24 @@ async fn append(mut writer: Writer, text: &str) -> io::Result<Writer> {
     Ok(writer)
 }
 
+#[cfg_attr(windows, expect(unused_variables, reason = "only a pipe has a reader to wait for"))]
 async fn open(path: &Path, queue: &Queue) -> io::Result<Writer> {
-    if !fs::metadata(path).await.is_ok_and(|about| about.file_type().is_fifo()) {
-        fs::create_dir_all(path.parent().unwrap_or(path)).await?;
-        return Ok(Box::new(fs::File::create(path).await?));
+    #[cfg(unix)]
+    if fs::metadata(path).await.is_ok_and(|about| std::os::unix::fs::FileTypeExt::is_fifo(&about.file_type()))
+    {
+        return open_pipe(path, queue).await;
     }
+    fs::create_dir_all(path.parent().unwrap_or(path)).await?;
+    Ok(Box::new(fs::File::create(path).await?))
+}
+
+#[cfg(unix)]
+async fn open_pipe(path: &Path, queue: &Queue) -> io::Result<Writer> {
+    const SEEK_READER_EVERY: Duration = Duration::from_millis(50);
+    /// ENXIO.
+    const NO_READER: i32 = 6;
     loop {
-        match pipe::OpenOptions::new().open_sender(path) {
+        match tokio::net::unix::pipe::OpenOptions::new().open_sender(path) {
             Err(error) if error.raw_os_error() == Some(NO_READER) => {
                 queue.note_trouble("nobody reads it".to_owned());
                 tokio::time::sleep(SEEK_READER_EVERY).await;

@@ -76,6 +76,7 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Completions(args) => completions::execute(&args, output),
         Command::ManPages { folder } => man_pages::execute(&folder),
         Command::Agent { task } => block_on(agent::execute(&task)),
+        #[cfg(target_os = "linux")]
         Command::Worker => Ok(squall_faults::work()),
         Command::Schema => {
             print_json(&squall_core::scenario::json_schema(&crate::kinds::registry()));

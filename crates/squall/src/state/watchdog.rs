@@ -5,16 +5,16 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use squall_core::exit::Exit;
 use squall_journal::{Run, Stop};
 use squall_os::{Signal, detach, own_command, plain, wait_until};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::net::unix::pipe;
-use tokio::process::{Child, Command};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, BufReader};
+use tokio::process::{Child, ChildStdin, Command};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Store;
@@ -36,7 +36,7 @@ const RETRY_FOR: Duration = Duration::from_secs(3600);
 /// The runner's handle on its watchdog.
 pub(super) struct Watchdog {
     child: Child,
-    heartbeat: pipe::Sender,
+    heartbeat: ChildStdin,
     home: Home,
     id: String,
     started: Instant,
@@ -54,7 +54,8 @@ impl Watchdog {
         let mut command = own_command("watchdog");
         detach(&mut command).args(["--", id]).env("SQUALL_HOME", home.path());
         let mut child = Command::from(command).spawn()?;
-        let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let (heartbeat, stdout) =
+            child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let mut answer = String::new();
         BufReader::new(stdout.take(4 << 10)).read_line(&mut answer).await?;
         if answer.trim() != READY {
@@ -64,13 +65,13 @@ impl Watchdog {
                 answer.trim()
             }));
         }
-        let heartbeat = pipe::Sender::from_owned_fd(stdin.into_owned_fd()?)?;
         Ok(Self { child, heartbeat, home: home.clone(), id: id.to_owned(), started: Instant::now() })
     }
 
     /// Tells it that we are responsive, and replaces it if it has been killed.
     pub(super) async fn keep_alive(&mut self) {
-        let _ = self.heartbeat.try_write(b".");
+        // It does not wait: the pipe of a frozen watchdog fills up.
+        let _ = Pin::new(&mut self.heartbeat).poll_write(&mut Context::from_waker(Waker::noop()), b".");
         if matches!(self.child.try_wait(), Ok(Some(_))) && self.started.elapsed() >= FIRST_RETRY {
             match Self::start(&self.home, &self.id).await {
                 Ok(replacement) => *self = replacement,
@@ -90,7 +91,7 @@ impl Watchdog {
 /// The watchdog's own side.
 pub(crate) async fn watch(id: &str) -> Outcome {
     let prepare = || {
-        let stdin = io::stdin().as_fd().try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd);
+        let stdin = squall_os::read_pipe(io::stdin());
         let stdin = stdin.map_err(|_| Failure::refused("the watchdog is started by Squall itself"))?;
         let store = Store::open()?;
         Ok::<_, Failure>((store.find(id)?, store, stdin, crate::signals::listen()?))

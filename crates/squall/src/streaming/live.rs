@@ -161,11 +161,16 @@ impl Watchers {
 
 /// The address has been printed, so a browser that does not open is no failure.
 fn open_browser(url: String) {
-    if ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some()) {
-        let mut opener = Command::new("xdg-open");
+    let program = match std::env::consts::OS {
+        "macos" => Some("open"),
+        "windows" => Some("explorer"),
+        _ => ["DISPLAY", "WAYLAND_DISPLAY"].iter().find_map(std::env::var_os).map(|_| "xdg-open"),
+    };
+    if let Some(program) = program {
+        let mut opener = Command::new(program);
         opener.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         // Ctrl-C is meant for the run, and not for a browser that this has started.
-        std::os::unix::process::CommandExt::process_group(&mut opener, 0);
+        squall_os::in_own_group(&mut opener);
         std::thread::spawn(move || opener.status());
     }
 }

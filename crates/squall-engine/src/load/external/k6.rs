@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use squall_core::secrets::Redactor;
 use squall_core::words::{count, printable};
+use squall_os::{FifoGuard, PipeReader};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::net::unix::pipe;
 use tokio::time::{Instant, sleep};
 
 use crate::load::{Entry, Feed, Finished};
@@ -41,16 +41,13 @@ pub(super) fn flags(fifo: &Path) -> Vec<OsString> {
 }
 
 pub(super) struct Stream {
-    reader: pipe::Receiver,
-    /// Keeps the pipe from ending before k6 has opened it.
-    writer: pipe::Sender,
+    reader: PipeReader,
+    guard: FifoGuard,
 }
 
 impl Stream {
     pub(super) fn open(fifo: &Path) -> io::Result<Self> {
-        squall_os::make_fifo(fifo)?;
-        let options = pipe::OpenOptions::new();
-        Ok(Self { reader: options.open_receiver(fifo)?, writer: options.open_sender(fifo)? })
+        squall_os::make_fifo(fifo).map(|(reader, guard)| Self { reader, guard })
     }
 
     /// Reports requests while `life` lasts, and then those that are still in the pipe.
@@ -68,7 +65,7 @@ impl Stream {
             ending = &mut life => ending,
             told = &mut reading => return (life.await, told),
         };
-        drop(self.writer);
+        drop(self.guard);
         let told = tokio::select! {
             told = reading => told,
             () = feed.abandon.cancelled() => Ok(()),
@@ -78,7 +75,7 @@ impl Stream {
     }
 }
 
-async fn read(reader: pipe::Receiver, mut requests: Requests<'_>, feed: &Feed) -> Result<(), String> {
+async fn read(reader: PipeReader, mut requests: Requests<'_>, feed: &Feed) -> Result<(), String> {
     let (mut reader, mut line, mut unreadable) = (BufReader::with_capacity(64 << 10, reader), Vec::new(), 0);
     while let Ok(1..) = (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
         match requests.take(&String::from_utf8_lossy(&line)) {

@@ -1,9 +1,7 @@
 //! Starts a load tool and makes its temporary folder, each only once its undo is on record.
 
 use std::ffi::OsString;
-use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -88,7 +86,7 @@ impl Launcher {
             (format!("the load's files are in {shown}"), format!("remove the folder {shown}"));
         let injecting =
             self.take(Undo::new(&RemoveScratch { folder: folder.clone() }, change, by_hand)).await?;
-        if let Err(error) = DirBuilder::new().mode(0o700).create(&folder) {
+        if let Err(error) = squall_os::private_folder().create(&folder) {
             injecting.withdraw();
             return Err(format!("could not be started: cannot make {shown}: {}", plain(&error)));
         }

@@ -35,7 +35,7 @@ pub(super) fn locate(program: &Program, folder: &Path) -> Result<Located, String
 
 fn executable(program: &Program, folder: &Path) -> Result<PathBuf, String> {
     let (given, name) = (program.command.expose(), quote(program.command.written()));
-    if given.contains('/') {
+    if given.contains(std::path::is_separator) {
         return first([folder.join(given), given.into()], is_executable).ok_or_else(|| {
             let help = if folder.join(given).is_file() {
                 "make it executable, with `chmod +x`"
@@ -47,14 +47,16 @@ fn executable(program: &Program, folder: &Path) -> Result<PathBuf, String> {
     }
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).chain(own_binary().parent().map(Path::to_owned));
-    first(folders.map(|folder| folder.join(given)), is_executable).ok_or_else(|| {
-        let help = match program.tool {
-            _ if given.contains(' ') => "`command` is one program, so put its arguments in `args`",
-            Tool::Command => "install it, or write its path, as in `command: ./load.sh`",
-            _ => "install it, or give its path as the load's `command`",
-        };
-        format!("{name} is not on PATH\nhelp: {help}")
-    })
+    let with_suffix = format!("{given}{}", env::consts::EXE_SUFFIX);
+    first(folders.flat_map(|folder| [folder.join(&with_suffix), folder.join(given)]), is_executable)
+        .ok_or_else(|| {
+            let help = match program.tool {
+                _ if given.contains(' ') => "`command` is one program, so put its arguments in `args`",
+                Tool::Command => "install it, or write its path, as in `command: ./load.sh`",
+                _ => "install it, or give its path as the load's `command`",
+            };
+            format!("{name} is not on PATH\nhelp: {help}")
+        })
 }
 
 fn script(given: &Text, folder: &Path) -> Result<OsString, String> {

@@ -7,7 +7,6 @@ mod series;
 
 use std::ffi::OsString;
 use std::future::pending;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -17,7 +16,7 @@ use squall_core::scenario::{Program, Scenario, Tool};
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::printable;
-use squall_os::{Running, Signal, describe_exit, plain};
+use squall_os::{Running, Signal, describe_exit, ending_signal, plain};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::launch::Launcher;
@@ -89,7 +88,7 @@ impl External {
         let (mut stream, mut result_file) = (None, None);
         match self.program.tool {
             Tool::K6 => {
-                let fifo = self.launcher.scratch().await?.join("metrics");
+                let fifo = squall_os::fifo_path(&self.launcher.scratch().await?, "metrics");
                 stream = Some(k6::Stream::open(&fifo).map_err(launch::not_started)?);
                 args = k6::flags(&fifo);
             }
@@ -197,8 +196,9 @@ impl External {
             Some(0) => true,
             Some(k6::THRESHOLDS_CROSSED) => is_k6,
             Some(k6::INTERRUPTED) => is_k6 && was_interrupted,
-            Some(code) => was_interrupted && code == 128 + interrupt,
-            None => was_interrupted && status.signal() == Some(interrupt),
+            code => {
+                was_interrupted && (code == Some(128 + interrupt) || ending_signal(status) == Some(interrupt))
+            }
         };
         if is_fine { Ok(()) } else { Err(describe_exit(status)) }
     }

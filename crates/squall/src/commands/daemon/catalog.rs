@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +12,7 @@ use serde_json::json;
 use squall_core::diagnostic::Severity;
 use squall_core::policy::Grants;
 use squall_core::words::quote;
+use squall_os::FileStamp;
 use tokio::sync::mpsc;
 
 use super::job::Job;
@@ -22,9 +22,8 @@ use crate::load::{Loaded, files_in, read_file};
 
 const POLL: Duration = Duration::from_secs(1);
 
-/// For each file, what changes when it does: its device, inode, size and time of change.
 #[derive(Clone, Default)]
-pub(super) struct Stamps(BTreeMap<PathBuf, (u64, u64, u64, i64, i64)>);
+pub(super) struct Stamps(BTreeMap<PathBuf, FileStamp>);
 
 impl Stamps {
     /// What cannot be looked at, but is not known to be gone, keeps its stamp from `before`.
@@ -38,7 +37,7 @@ impl Stamps {
             match files {
                 Ok(files) => stamps.extend(files.into_iter().filter_map(|file| {
                     let found = file.metadata().ok().filter(|found| found.is_file())?;
-                    Some((file, (found.dev(), found.ino(), found.len(), found.ctime(), found.ctime_nsec())))
+                    Some((file, FileStamp::of(&found)))
                 })),
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(_) => {

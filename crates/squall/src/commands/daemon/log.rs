@@ -1,8 +1,6 @@
 //! JSON lines on stdout. A thread writes them, and lines are dropped rather than waited for.
 
-use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -30,7 +28,7 @@ pub(super) struct Log {
 impl Log {
     pub(super) fn start() -> Outcome<Self> {
         // Its own descriptor, so that a stuck write holds no lock that others need.
-        let stdout = std::io::stdout().as_fd().try_clone_to_owned().map(File::from);
+        let stdout = squall_os::duplicate(std::io::stdout());
         let mut stdout = stdout.map_err(|error| Failure::io("write", "stdout".as_ref(), &error))?;
         let (queue, mut messages) = mpsc::channel(BACKLOG);
         let log = Self { queue, dropped: Counter::default() };

@@ -136,7 +136,7 @@ async fn git(store: &Path, args: &[&str]) -> Result<String, String> {
         SETTINGS.into_iter().flat_map(|each| ["-c", each]).chain(args.iter().copied()).map(Into::into),
     );
     let exec = Exec {
-        program: "/bin/sh".into(),
+        program: squall_os::shell(),
         args: words,
         env: VARIABLES.map(|(name, value)| (name.to_owned(), value.into())).into(),
         stdout: Keep::First(MAX_FILE_BYTES),

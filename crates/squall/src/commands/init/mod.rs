@@ -3,9 +3,8 @@
 mod config;
 mod env;
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use config::{CLAUDE_CODE, CURSOR, Config, VS_CODE};
@@ -100,10 +99,12 @@ fn draft(path: &Path, text: &str) -> io::Result<(NamedTempFile, PathBuf)> {
     let path = if path.is_symlink() { path.canonicalize()? } else { std::path::absolute(path)? };
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     fs::create_dir_all(folder)?;
-    let earlier = path.metadata().map(|file| file.permissions()).ok();
-    let permissions = earlier.clone().unwrap_or_else(|| Permissions::from_mode(0o666));
-    let mut draft =
-        tempfile::Builder::new().prefix(".squall").permissions(permissions).tempfile_in(folder)?;
+    let (earlier, mut builder) =
+        (path.metadata().map(|file| file.permissions()).ok(), tempfile::Builder::new());
+    if let Some(permissions) = earlier.clone().or_else(squall_os::usual_permissions) {
+        builder.permissions(permissions);
+    }
+    let mut draft = builder.prefix(".squall").tempfile_in(folder)?;
     if let Some(earlier) = earlier {
         // The umask has narrowed them.
         draft.as_file().set_permissions(earlier)?;

@@ -4,7 +4,7 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
-use squall_os::{ProcessId, Signal, own_binary};
+use squall_os::{ProcessId, Signal, in_own_group, own_binary};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::sync::watch;
@@ -34,7 +34,8 @@ pub(super) async fn run(
     command.arg(format!("--ends-with={}", std::process::id())).args(words);
     command.env("NO_COLOR", "1").env_remove("CLICOLOR_FORCE");
     // In a group of its own, it lives to roll back when a client kills ours.
-    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    in_own_group(command.as_std_mut());
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn()?;
     let (out, err) = child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     let said = stderr.subscribe();

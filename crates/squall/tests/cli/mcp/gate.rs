@@ -107,7 +107,7 @@ fn only_reports_and_scenarios_are_read() {
     sandbox.write("secrets.json", r#"{"token": "hunter2"}"#);
     sandbox.write(".env", "TOKEN=hunter2");
     std::os::unix::fs::symlink(".env", sandbox.path("link.yaml")).unwrap();
-    squall_os::make_fifo(&sandbox.path("pipe.json")).unwrap();
+    sandbox.start_command(sandbox.command("mkfifo").arg("pipe.json")).finish().exits(0);
     std::fs::File::create(sandbox.path("huge.json")).unwrap().set_len(65 << 20).unwrap();
     let mut client = Client::start(&sandbox, "");
     for (tool, file, refusal) in [

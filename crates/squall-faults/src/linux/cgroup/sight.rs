@@ -1,0 +1,56 @@
+//! Lets a pod's agent see the cgroups of the container beside it. Under v1 it is given only its own.
+
+use std::ffi::CString;
+use std::{fs, io};
+
+use procfs::ProcessCGroup;
+use squall_os::plain;
+
+use super::{folders_of, groups_of};
+use crate::linux::container::Container;
+
+/// In the agent's own mount namespace, which ends with its container.
+const MOUNTS: &str = "/run/squall-cgroups";
+
+/// The container's cgroups that a worker must be in. On a v1 node, only those with a controller hold a limit.
+pub(super) fn to_join(container: &Container) -> Vec<ProcessCGroup> {
+    let mut groups = groups_of(Some(container));
+    if container.in_our_pod && groups.iter().any(has_v1_controller) {
+        groups.retain(has_v1_controller);
+    }
+    groups
+}
+
+fn has_v1_controller(group: &ProcessCGroup) -> bool {
+    group.hierarchy != 0 && group.controllers.iter().any(|name| !name.starts_with("name="))
+}
+
+/// An error if any stays out of sight, since a fault would then meet other limits than the container's.
+pub(crate) fn bring_into_sight(container: &Container) -> Result<(), String> {
+    for group in to_join(container).iter().filter(|group| folders_of(group).is_empty()) {
+        // Never v2: a fresh mount of it would reset the node's own mount options.
+        let mounted = if has_v1_controller(group) { mount(group) } else { Ok(()) };
+        // Another fault's agent may have mounted it meanwhile.
+        if folders_of(group).is_empty() {
+            let why = mounted.map_or_else(|error| plain(&error), |()| "it is not mounted".to_owned());
+            return Err(format!(
+                "the agent cannot reach the cgroup of {}, and so not its limits: {why}\n\
+                 help: the node's runtime must give privileged containers the node's cgroup namespace",
+                container.describe()
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn mount(group: &ProcessCGroup) -> io::Result<()> {
+    let folder = format!("{MOUNTS}/{}", group.hierarchy);
+    fs::create_dir_all(&folder)?;
+    let (folder, options) = (CString::new(folder)?, CString::new(group.controllers.join(","))?);
+    let (kind, flags) = (c"cgroup".as_ptr(), libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC);
+    // SAFETY: each pointer is to a string that ends in NUL and outlives the call.
+    match unsafe { libc::mount(kind, folder.as_ptr(), kind, flags, options.as_ptr().cast()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

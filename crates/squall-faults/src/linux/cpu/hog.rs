@@ -1,0 +1,299 @@
+//! `cpu.hog`: a neighbour that takes the processor.
+
+use std::convert::Infallible;
+use std::thread::sleep;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rustix::time::ClockId;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, PodAgent, Reversal,
+    Site,
+};
+use squall_core::policy::Need;
+use squall_core::units::Percent;
+use squall_core::words::{count, number};
+
+use super::burner::{self, Duty, cpu_seconds};
+use super::capacity::{Capacity, Usage, cores};
+use super::list::CpuList;
+use crate::average::Average;
+use crate::linux::container::Container;
+use crate::linux::worker::{self, EndWorker, Job, PULSE, Reporter};
+
+const MOST_WORKERS: u32 = 1024;
+const MOST_WITHOUT_CONSENT: u32 = 16;
+/// The average fullness from which CPUs or a quota count as saturated.
+const SATURATED: f64 = 0.9;
+/// The weight of the latest look at other load. The kernel counts in ticks, so one look is coarse.
+const SMOOTHING: f64 = 0.3;
+/// Fewer cores than this are only the worker's own measuring.
+const NEGLIGIBLE: f64 = 0.005;
+/// A worker that has been silent for longer is not running, and that time counts as no load.
+const STALE: Duration = Duration::from_secs(1);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CpuHog {
+    /// How many threads burn CPU, up to 1024. Over 16 needs `--yes`. Default: 1, or one for each CPU with `cpus` or `upTo`.
+    workers: Option<u32>,
+    /// Each worker's load, from 1 to 100: of one core, or of its equal part of the quota or CPUs if that is less. Default: 100.
+    percent: Option<Percent>,
+    /// In place of `percent`: keep total use of the quota or CPUs at this, from 1 to 100, counting other load. Needs `--yes`.
+    up_to: Option<Percent>,
+    /// The CPUs to load, such as `0,2-3`, numbered up to 1023. Default: all that Squall, or the container, may use.
+    cpus: Option<CpuList>,
+}
+
+impl CpuHog {
+    fn load(&self) -> Load {
+        let goal = match self.up_to {
+            Some(total) => Goal::Total(total.0),
+            None => Goal::Each(self.percent.unwrap_or(Percent::ALL).0),
+        };
+        let listed = self.cpus.as_ref().map(|cpus| cpus.numbers().len() as u32);
+        let workers = self.workers.or(listed).or(self.up_to.is_none().then_some(1));
+        Load { goal, workers, cpus: self.cpus.clone(), container: None }
+    }
+}
+
+#[async_trait]
+impl Kind for CpuHog {
+    const ABOUT: About = About {
+        name: "cpu.hog",
+        summary: "Keep CPUs busy",
+        lands_when: "it got half of the CPU time that it asked for, or its CPUs or quota were saturated",
+        reversal: Reversal::Leased,
+        in_container: true,
+        example: &[("workers", "1"), ("percent", "50")],
+    };
+    const RAMPS: &'static [&'static str] = &["upTo", "percent"];
+    const POD_AGENT: PodAgent = PodAgent::Privileged;
+    type Target = Option<Container>;
+    type Undo = EndWorker;
+
+    fn check(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if let Some(workers) = self.workers.filter(|workers| !(1..=MOST_WORKERS).contains(workers)) {
+            let help = format!("write a number from 1 to {MOST_WORKERS}");
+            problems.push(Problem::new("workers", format!("there cannot be {workers} workers"), help));
+        }
+        if self.percent.is_some() && self.up_to.is_some() {
+            let help = "keep `percent` for each worker's load, or `upTo` for the total";
+            problems.push(Problem::new("upTo", "`percent` and `upTo` both set the load", help));
+        }
+        for (key, load) in [("percent", self.percent), ("upTo", self.up_to)] {
+            if let Some(load) = load.filter(|load| load.0 < 1.0) {
+                let message = format!("a load of {load} is too small to hold");
+                problems.push(Problem::new(key, message, "write a percentage from 1 to 100"));
+            }
+        }
+        problems
+    }
+
+    fn declare(&self) -> Declaration {
+        let load = self.load();
+        let workers = load.workers.unwrap_or(1);
+        let on = load.cpus.map(|cpus| format!(" on CPU {cpus}")).unwrap_or_default();
+        let (summary, intensity) = match load.goal {
+            Goal::Each(percent) => (
+                format!("hog CPU with {} at {percent}%{on}", count(workers.into(), "worker")),
+                workers.into(),
+            ),
+            Goal::Total(percent) => (format!("hog CPU up to {percent}% in total{on}"), percent),
+        };
+        let is_drastic = self.up_to.is_some() || workers > MOST_WITHOUT_CONSENT;
+        let needs = is_drastic.then(|| Need::Consent(summary.clone())).into_iter().collect();
+        Declaration { summary, intensity, needs, ..Declaration::default() }
+    }
+
+    fn main_parameter(&self) -> Option<MainParameter> {
+        Some(match self.load().goal {
+            Goal::Each(percent) => MainParameter::new("percent", Percent(percent)),
+            Goal::Total(percent) => MainParameter::new("upTo", Percent(percent)),
+        })
+    }
+
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
+        let container = Container::awake(site).await?;
+        let capacity = Capacity::find(container.as_ref(), self.cpus.as_ref()).map_err(FaultError::Failed)?;
+        let load = self.load();
+        let (workers, most) =
+            (count(load.workers(&capacity).into(), "worker"), cores(load.wants(&capacity, 0.0)));
+        let description = format!("{workers} taking up to {most} of {}", capacity.name());
+        Ok(Container::around(container.as_ref(), Plan::new(container.clone(), description)))
+    }
+
+    async fn start(&self, container: Self::Target, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        worker::start(Load { container, ..self.load() }, cx).await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Load {
+    goal: Goal,
+    /// `None` is as many as the capacity has cores.
+    workers: Option<u32>,
+    cpus: Option<CpuList>,
+    container: Option<Container>,
+}
+
+/// In percent.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Goal {
+    Each(f64),
+    Total(f64),
+}
+
+impl Goal {
+    /// The same sort of goal, at what a ramp asks for if there is one.
+    fn at(self, ramped: Option<f64>) -> Self {
+        match self {
+            Self::Each(percent) => Self::Each(ramped.unwrap_or(percent)),
+            Self::Total(percent) => Self::Total(ramped.unwrap_or(percent)),
+        }
+    }
+}
+
+/// Averages since the load began, in cores.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    seconds: f64,
+    /// The percentage that its ramp asked for.
+    ramped: Option<f64>,
+    /// What its workers would take at 100%.
+    most: f64,
+    asked: f64,
+    own: f64,
+    total: f64,
+    saturated: bool,
+    capacity: f64,
+    capacity_name: String,
+}
+
+impl Load {
+    fn workers(&self, capacity: &Capacity) -> u32 {
+        self.workers.unwrap_or(capacity.cores().ceil() as u32).max(1)
+    }
+
+    fn most(&self, capacity: &Capacity) -> f64 {
+        capacity.cores().min(self.workers(capacity).into())
+    }
+
+    /// The cores to take while `others` are in use.
+    fn wants(&self, capacity: &Capacity, others: f64) -> f64 {
+        let most = self.most(capacity);
+        match self.goal {
+            Goal::Each(percent) => most * percent / 100.0,
+            Goal::Total(percent) => (capacity.cores() * percent / 100.0 - others).clamp(0.0, most),
+        }
+    }
+
+    fn start_threads(&self, capacity: &Capacity) -> Result<Duty, String> {
+        let (duty, cpus, workers) =
+            (Duty::default(), capacity.cpus.numbers(), self.workers(capacity) as usize);
+        // Pinned unevenly, some workers would share a CPU while another had room.
+        let is_pinned = self.cpus.is_some() && workers.is_multiple_of(cpus.len());
+        for index in 0..workers {
+            burner::start(&duty, if is_pinned { &cpus[index % cpus.len()..][..1] } else { cpus })?;
+        }
+        Ok(duty)
+    }
+}
+
+impl Job for Load {
+    const NAME: &'static str = CpuHog::ABOUT.name;
+    type Reading = Reading;
+
+    fn work(mut self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
+        let capacity = Capacity::find(None, self.cpus.as_ref())?;
+        let (duty, workers) = (self.start_threads(&capacity)?, f64::from(self.workers(&capacity)));
+        let others_in = |usage: &Usage| usage.total - usage.own;
+        let (mut first, mut others) = (capacity.sample()?, 0.0);
+        if let Goal::Total(_) = self.goal {
+            sleep(PULSE);
+            let before = std::mem::replace(&mut first, capacity.sample()?);
+            others = others_in(&capacity.usage(&before, &first));
+        }
+        let mut ramp = reporter.ramped().map(Average::starting_at);
+        let (mut last, mut asked_seconds) = (first, 0.0);
+        // What this thread spends on measuring is part of the load.
+        let (mut overhead, setting_up) = (0.0, cpu_seconds(ClockId::ThreadCPUTime));
+        loop {
+            if let Some((ramp, percent)) = ramp.as_mut().zip(reporter.ramped()) {
+                ramp.set(percent);
+                self.goal = self.goal.at(Some(percent));
+            }
+            // At 100 the threads never rest, so that they contend for CPUs and run into a quota.
+            let is_flat_out = matches!(self.goal, Goal::Each(100.0) | Goal::Total(100.0));
+            let wanted = self.wants(&capacity, others);
+            duty.set(if is_flat_out { 1.0 } else { (wanted - overhead) / workers });
+            sleep(PULSE);
+            let now = capacity.sample()?;
+            let (lately, overall) = (capacity.usage(&last, &now), capacity.usage(&first, &now));
+            others += SMOOTHING * (others_in(&lately) - others);
+            asked_seconds += wanted * lately.seconds;
+            overhead = (cpu_seconds(ClockId::ThreadCPUTime) - setting_up) / overall.seconds;
+            last = now;
+            let reading = Reading {
+                seconds: overall.seconds,
+                ramped: ramp.as_ref().map(Average::get),
+                most: self.most(&capacity),
+                asked: asked_seconds / overall.seconds,
+                own: overall.own,
+                total: overall.total,
+                saturated: overall.fullness >= SATURATED,
+                capacity: capacity.cores(),
+                capacity_name: capacity.name(),
+            };
+            reporter.report(&reading, overall.own > 0.0);
+        }
+    }
+
+    fn effect(&self, reading: &Reading, age: Duration) -> Effect {
+        let Reading { asked, capacity_name, .. } = reading;
+        let is_stale = age > STALE;
+        let running = if is_stale { reading.seconds / (reading.seconds + age.as_secs_f64()) } else { 1.0 };
+        let (own, saturated) = (reading.own * running, reading.saturated && running >= SATURATED);
+        let goal = self.goal.at(reading.ramped);
+        let (requested, measured, mut detail) = match goal {
+            Goal::Each(percent) => {
+                let (got, each) = (cores(own), 100.0 * own / reading.most);
+                (percent, each, format!("used {got} of {capacity_name}, {}% for each worker", number(each)))
+            }
+            Goal::Total(percent) => {
+                let total =
+                    (100.0 * (reading.total - reading.own + own) / reading.capacity).clamp(0.0, 100.0);
+                (
+                    percent,
+                    total,
+                    format!("added {} for a total of {}% of {capacity_name}", cores(own), number(total)),
+                )
+            }
+        };
+        let had_no_room = matches!(goal, Goal::Total(..100.0)) && *asked < NEGLIGIBLE;
+        if reading.ramped.is_some() {
+            detail += ", on average over its ramp";
+        }
+        if is_stale {
+            detail += &format!("; its worker has not run for {}s", age.as_secs());
+        } else if had_no_room {
+            detail += "; other load alone reached `upTo`";
+        } else if saturated {
+            detail += "; there was no more to be had";
+        }
+        let landed = requested > 0.0 && !had_no_room && (own >= asked / 2.0 || saturated);
+        Effect::measured(landed, requested, measured, "%", detail)
+    }
+
+    fn container(&self) -> Option<&Container> {
+        self.container.as_ref()
+    }
+
+    fn change(&self) -> String {
+        "burns CPU".to_owned()
+    }
+}

@@ -1,0 +1,229 @@
+//! `disk.burn`: a neighbour that keeps the disk busy.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use rustix::fs::{Advice, OFlags, fadvise, fcntl_getfl, fcntl_setfl};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, PodAgent, Reversal, Site,
+};
+use squall_core::policy::Need;
+use squall_core::secrets::Text;
+use squall_core::units::{ByteRate, Size};
+
+use super::noise;
+use super::place::{Place, shown};
+use crate::linux::cgroup::Memory;
+use crate::linux::container::Container;
+use crate::linux::worker::{self, EndWorker, Job, PULSE, Reporter, cannot};
+
+const BLOCK: Size = Size::megabytes(1);
+const DEFAULT: Size = Size::megabytes(64);
+const LARGEST: Size = Size::megabytes(16 << 10);
+/// Direct I/O needs a buffer that is aligned to the device's sectors, which are no larger than this.
+const ALIGNMENT: usize = 64 << 10;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct DiskBurn {
+    /// A folder on the disk to keep busy. Default: the temporary folder.
+    path: Option<Text>,
+    /// Whether to read. Default: true, unless `write` is set to true.
+    read: Option<bool>,
+    /// Whether to write. Default: true, unless `read` is set to true.
+    write: Option<bool>,
+    /// The size of the file that it goes over, from 1MB to 16GB. It takes at most half of the free space. Default: 64MB.
+    size: Option<Size>,
+}
+
+impl DiskBurn {
+    fn reads(&self) -> bool {
+        self.read.unwrap_or(self.write != Some(true))
+    }
+
+    fn writes(&self) -> bool {
+        self.write.unwrap_or(self.read != Some(true))
+    }
+
+    fn size(&self) -> Size {
+        self.size.unwrap_or(DEFAULT)
+    }
+}
+
+#[async_trait]
+impl Kind for DiskBurn {
+    const ABOUT: About = About {
+        name: "disk.burn",
+        summary: "Keep a disk busy with reads and writes",
+        lands_when: "it moved bytes",
+        reversal: Reversal::Leased,
+        in_container: true,
+        example: &[("write", "true"), ("size", "2MB")],
+    };
+    const POD_AGENT: PodAgent = PodAgent::Privileged;
+    type Target = Place;
+    type Undo = EndWorker;
+
+    fn check(&self) -> Vec<Problem> {
+        let mut problems = Vec::from_iter(Place::check(self.path.as_ref()));
+        if !self.reads() && !self.writes() {
+            problems.push(Problem::new(
+                "write",
+                "it would neither read nor write",
+                "set one of them to true",
+            ));
+        }
+        if !(BLOCK..=LARGEST).contains(&self.size()) {
+            let help = format!("write a size from {BLOCK} to {LARGEST}");
+            problems.push(Problem::new("size", format!("a size of {} is out of range", self.size()), help));
+        }
+        problems
+    }
+
+    fn declare(&self) -> Declaration {
+        let how = match (self.reads(), self.writes()) {
+            (true, true) => "reads and writes",
+            (true, false) => "reads",
+            (false, _) => "writes",
+        };
+        let summary = format!("burn the disk at {} with {how}", Place::written(self.path.as_ref()));
+        Declaration {
+            needs: vec![Need::Consent(summary.clone())],
+            summary,
+            intensity: 100.0,
+            ..Declaration::default()
+        }
+    }
+
+    async fn plan(&self, site: &Site) -> Result<Plan<Place>, FaultError> {
+        let place = Place::find(self.path.as_ref(), site).await?;
+        if let Some(missing) = &place.new_file {
+            let message = format!("there is no folder {}; make it, or correct `path`", shown(missing));
+            return Err(FaultError::Failed(message));
+        }
+        let description = format!("up to {} in {}", self.size(), place.describe());
+        Ok(Container::around(place.container.clone().as_ref(), Plan::new(place, description)))
+    }
+
+    async fn start(&self, place: Place, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        worker::start(Burn { place, size: self.size().0, reads: self.reads(), writes: self.writes() }, cx)
+            .await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Burn {
+    place: Place,
+    size: u64,
+    reads: bool,
+    writes: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    read: u64,
+    written: u64,
+    time: Duration,
+}
+
+impl Burn {
+    /// How many blocks the file may have, so that a busy disk does not become a full one.
+    fn blocks(&self) -> Result<u64, String> {
+        let mut room = self.place.room_before_reserve()?.unwrap_or(self.place.measure()?.free());
+        if let Some(memory) = self.place.memory()? {
+            room = room.min(Memory::room(memory.level()?));
+        }
+        match self.size.min(room / 2) / BLOCK.0 {
+            0 => {
+                Err(format!("{} has no room for a file of {BLOCK}; free some space", self.place.filesystem()))
+            }
+            blocks => Ok(blocks),
+        }
+    }
+}
+
+/// A file that is read and written past the page cache.
+struct Uncached {
+    file: File,
+    is_direct: bool,
+}
+
+impl Uncached {
+    fn new(file: File) -> Self {
+        let is_direct =
+            fcntl_getfl(&file).and_then(|flags| fcntl_setfl(&file, flags | OFlags::DIRECT)).is_ok();
+        Self { file, is_direct }
+    }
+
+    fn write(&self, block: &[u8], offset: u64) -> io::Result<()> {
+        self.file.write_all_at(block, offset)?;
+        if self.is_direct { Ok(()) } else { self.file.sync_data() }
+    }
+
+    fn read(&self, block: &mut [u8], offset: u64) -> io::Result<()> {
+        if !self.is_direct {
+            // Only advice: a filesystem that ignores it serves the read from memory.
+            let _ = fadvise(&self.file, offset, std::num::NonZeroU64::new(BLOCK.0), Advice::DontNeed);
+        }
+        self.file.read_exact_at(block, offset)
+    }
+}
+
+impl Job for Burn {
+    const NAME: &'static str = DiskBurn::ABOUT.name;
+    type Reading = Reading;
+
+    fn work(self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
+        let (blocks, file) = (self.blocks()?, Uncached::new(self.place.unlinked_file()?));
+        let failed = cannot(format!("read or write on {}", self.place.filesystem()));
+        let mut buffer = vec![0; BLOCK.0 as usize + ALIGNMENT];
+        let padding = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        let block = &mut buffer[padding..][..BLOCK.0 as usize];
+        noise(block).map_err(cannot("get random bytes"))?;
+        let (began, mut reading, mut next_report, mut turn) =
+            (Instant::now(), Reading::default(), Duration::ZERO, 0);
+        loop {
+            let offset = turn % blocks * BLOCK.0;
+            // A hole would be read without the disk, so even a reader writes the file once.
+            if self.writes || turn < blocks {
+                file.write(block, offset).map_err(&failed)?;
+                reading.written += BLOCK.0;
+            }
+            if self.reads {
+                file.read(block, offset).map_err(&failed)?;
+                reading.read += BLOCK.0;
+            }
+            (turn, reading.time) = (turn + 1, began.elapsed());
+            if reading.time >= next_report {
+                reporter.report(&reading, true);
+                next_report = reading.time + PULSE;
+            }
+        }
+    }
+
+    fn effect(&self, reading: &Reading, age: Duration) -> Effect {
+        let (read, written) = (Size(reading.read), Size(reading.written));
+        let moved = Size(read.0 + written.0);
+        let rate = ByteRate((moved.0 as f64 / (reading.time + age).as_secs_f64()) as u64);
+        let mut detail = format!("read {read} and wrote {written} on {}, at {rate}", self.place.filesystem());
+        if self.place.in_memory {
+            detail += "; it is a tmpfs, so no disk took part";
+        }
+        // It asks for no amount, only for as much as it can get.
+        Effect::measured(moved.0 > 0, 0.0, moved.as_megabytes(), "MB", detail)
+    }
+
+    fn container(&self) -> Option<&Container> {
+        self.place.container.as_ref()
+    }
+
+    fn change(&self) -> String {
+        format!("keeps {} busy", self.place.filesystem())
+    }
+}

@@ -1,0 +1,219 @@
+//! `file.append`: lines that turn up in a file, such as errors in a log.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Leases, Plan, PodAgent, Reversal, Site,
+};
+use squall_core::secrets::Text;
+use squall_core::units::Dur;
+use squall_core::words::{count, quote};
+use tokio::time::Instant;
+
+use super::find::Found;
+use super::lines::Lines;
+use super::spot::Spot;
+use super::template::Template;
+use super::undo::{Change, Restore};
+use super::{LONGEST_CONTENT, NOT_IN_PODS, check_path, declaration, steps};
+use crate::linux::container::Container;
+
+/// The engine looks at a fault only a few times a second.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+/// Each round is a lease that holds its lines.
+const MOST_ROUNDS: usize = 10_000;
+const MOST_BYTES: usize = 64 << 20;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Append {
+    /// The file.
+    path: Text,
+    /// The line. A newline is added.
+    content: Text,
+    /// How many times to write it, up to 1MB in all. Default: 1.
+    count: Option<u32>,
+    /// Append again this often, at least 500ms. Default: only once.
+    interval: Option<Dur>,
+    /// Fill in `@{DATE:+FORMAT}` and `@{RANDOM:A-B}`, which stays below B. A backslash before `@` escapes it.
+    #[serde(default)]
+    template: bool,
+    /// Make the file if it is missing. The undo removes it unless someone else wrote to it.
+    #[serde(default)]
+    create: bool,
+}
+
+impl Append {
+    fn line(&self) -> Result<Template, &'static str> {
+        let text = self.content.expose();
+        if self.template { Template::parse(text) } else { Ok(Template::plain(text)) }
+    }
+
+    fn lines(&self) -> usize {
+        self.count.unwrap_or(1) as usize
+    }
+}
+
+#[async_trait]
+impl Kind for Append {
+    const ABOUT: About = About {
+        name: "file.append",
+        summary: "Add lines to the end of a file",
+        lands_when: "every line was read back",
+        reversal: Reversal::Leased,
+        in_container: true,
+        example: &[("path", "app.log"), ("content", "ERROR")],
+    };
+    const POD_AGENT: PodAgent = NOT_IN_PODS;
+    type Target = Found;
+    type Undo = Restore;
+
+    fn check(&self) -> Vec<Problem> {
+        let mut problems: Vec<_> = check_path("path", &self.path).into_iter().collect();
+        match self.line() {
+            Err(why) => problems.push(Problem::new(
+                "content",
+                format!("`content` {why}"),
+                "write `@{DATE:+%H:%M}` or `@{RANDOM:5-50}`, or put a backslash before `@`",
+            )),
+            Ok(line) if line.longest().saturating_mul(self.lines()) > LONGEST_CONTENT => {
+                problems.push(Problem::new(
+                    "content",
+                    "the lines can be over 1MB",
+                    "shorten `content`, or lower `count`",
+                ));
+            }
+            Ok(_) => {}
+        }
+        if self.count == Some(0) {
+            problems.push(Problem::new("count", "`count` is 0", "write 1 or more"));
+        }
+        if self.interval.as_ref().is_some_and(|interval| interval.0 < SHORTEST_INTERVAL) {
+            problems.push(Problem::new(
+                "interval",
+                "`interval` is below 500ms",
+                "raise it, and `count` with it",
+            ));
+        }
+        problems
+    }
+
+    fn declare(&self) -> Declaration {
+        let (lines, again) =
+            (count(self.lines() as u64, "line"), self.interval.as_ref().map_or("", |_| ", repeatedly"));
+        let summary = format!("append {lines} to {}{again}", quote(self.path.written()));
+        Declaration { intensity: self.lines() as f64, ..declaration(summary) }
+    }
+
+    async fn plan(&self, site: &Site) -> Result<Plan<Found>, FaultError> {
+        let found = Found::at(&self.path, site).await?;
+        found.refuse_symlink()?;
+        found.require_folder("make it, or correct `path`")?;
+        match &found.facts {
+            None if !self.create => Err(found.unfit("does not exist; correct `path`, or set `create`")),
+            Some(facts) if facts.is_dir() => Err(found.unfit("is a folder; set `path` to a file")),
+            _ => Ok(found.plan("append to")),
+        }
+    }
+
+    async fn start(
+        &self,
+        Found { spot, facts, .. }: Found,
+        cx: &Context,
+    ) -> Result<Box<dyn Active>, FaultError> {
+        let line = self.line().map_err(|why| FaultError::Failed(format!("`content` {why}")))?;
+        if facts.is_none() {
+            steps::make(&cx.leases, &spot, Some(String::new()), Vec::new()).await?;
+        }
+        let claims = vec![spot.claim()];
+        let mut appender = Appender {
+            spot,
+            line,
+            count: self.lines(),
+            interval: self.interval.as_ref().map(|interval| interval.0),
+            leases: cx.leases.clone(),
+            seed: cx.seed,
+            last: Instant::now(),
+            written: 0,
+            read_back: 0,
+            bytes: 0,
+            loss: None,
+        };
+        appender.round(claims).await?;
+        Ok(Box::new(appender))
+    }
+}
+
+struct Appender {
+    spot: Spot,
+    line: Template,
+    count: usize,
+    interval: Option<Duration>,
+    leases: Leases,
+    seed: u64,
+    /// When the last round was due.
+    last: Instant,
+    written: usize,
+    read_back: usize,
+    bytes: usize,
+    loss: Option<String>,
+}
+
+impl Appender {
+    async fn round(&mut self, claims: Vec<String>) -> Result<(), FaultError> {
+        if self.written / self.count >= MOST_ROUNDS || self.bytes >= MOST_BYTES {
+            return Err(FaultError::Failed(format!("it reached its limit of {MOST_ROUNDS} rounds or 64MB")));
+        }
+        let numbers = self.written..self.written + self.count;
+        let text: String =
+            numbers.map(|number| self.line.line(Context::derive_seed(self.seed, number))).collect();
+        // Found anew each time, so that it follows a log that is rotated.
+        let entry = steps::settled(&self.spot).await?;
+        self.bytes += text.len();
+        let lines = Lines { identity: entry.identity(), from: entry.facts.len(), text };
+        let restore = Restore { spot: self.spot.clone(), change: Change::Appended(lines.clone()) };
+        let writing = lines.clone();
+        let start =
+            steps::apply(&self.leases, restore, claims, "append to", move |_| writing.append(&entry)).await?;
+        // Someone else wrote between our look and our write, so the record must say where ours really are.
+        if let Some(from) = start.filter(|start| *start != lines.from) {
+            let restore =
+                Restore { spot: self.spot.clone(), change: Change::Appended(Lines { from, ..lines }) };
+            steps::apply(&self.leases, restore, Vec::new(), "append to", |_| Ok(())).await?;
+        }
+        self.written += self.count;
+        self.read_back += if start.is_some() { self.count } else { 0 };
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Active for Appender {
+    async fn observe(&mut self) -> Option<String> {
+        self.stop().await;
+        if let Some(interval) =
+            self.interval.filter(|interval| self.loss.is_none() && self.last.elapsed() >= *interval)
+        {
+            // Rounds that were missed are not made up for.
+            self.last =
+                if self.last.elapsed() / 2 < interval { self.last + interval } else { Instant::now() };
+            self.loss = self.round(Vec::new()).await.err().map(|error| error.to_string());
+        }
+        self.loss.clone()
+    }
+
+    async fn stop(&mut self) {
+        self.loss = self.loss.take().or_else(|| self.spot.container.as_ref().and_then(Container::loss));
+    }
+
+    fn effect(&self) -> Effect {
+        let (written, seen) = (self.written, self.read_back);
+        let detail =
+            format!("appended {} to {}, and read {seen} back", count(written as u64, "line"), self.spot);
+        Effect::measured(seen == written, written as f64, seen as f64, "lines", detail)
+            .unless_lost(self.loss.as_deref())
+    }
+}

@@ -1,0 +1,178 @@
+//! From the path that a person wrote to a spot that a fault may change.
+
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statfs, statx};
+use squall_core::fault::{FaultError, Plan, Site, StateFolder};
+use squall_core::secrets::Text;
+
+use super::blocking;
+use super::spot::{Entry, Spot};
+use crate::linux::container::Container;
+use crate::linux::disk::folder::Folder;
+use crate::linux::disk::place::{expand, inside, shown};
+use crate::linux::disk::storage::Storage;
+use crate::linux::worker::cannot;
+
+pub(crate) struct Found {
+    pub(super) spot: Spot,
+    /// The folders above it that are not there, outermost first.
+    pub(super) missing: Vec<Spot>,
+    /// Of what is there now.
+    pub(super) facts: Option<Metadata>,
+    /// Of the nearest folder that is there.
+    pub(super) device: u64,
+}
+
+impl Found {
+    pub(super) async fn at(path: &Text, site: &Site) -> Result<Self, FaultError> {
+        Self::look_up(resolve(path, site)?, site).await
+    }
+
+    pub(super) async fn within(folder: &Text, name: &str, site: &Site) -> Result<Self, FaultError> {
+        Self::look_up(resolve(folder, site)?.join(name), site).await
+    }
+
+    async fn look_up(path: PathBuf, site: &Site) -> Result<Self, FaultError> {
+        let container = Container::of(site).await?;
+        let state = site.resources.get::<StateFolder>().map(|state| state.0.clone());
+        let look = move || {
+            let found = Self::look(container, &path, state.as_deref());
+            found.map_err(cannot(format!("use {}", shown(&path))))
+        };
+        blocking(look).await.map_err(FaultError::Failed)
+    }
+
+    fn look(container: Option<Container>, path: &Path, state: Option<&Path>) -> io::Result<Self> {
+        let refuse = |why: &str| Err(io::Error::other(why));
+        let (opened, names) = nearest_folder(container.as_ref(), path)?;
+        let folder = opened.real_path(container.as_ref())?;
+        if folder.to_str().is_none() {
+            return refuse("the name of its folder is not UTF-8");
+        }
+        let filesystem = statfs(opened.handle())?;
+        let in_memory = filesystem.f_type == libc::TMPFS_MAGIC;
+        if filesystem.f_blocks == 0 && !in_memory {
+            return refuse("it is on a special filesystem; name an ordinary file");
+        }
+        let storage =
+            container.as_ref().and_then(|container| Storage::find(container, &folder)).unwrap_or_default();
+        if container.is_some() && storage.is_empty() && !in_memory {
+            return refuse(
+                "its storage cannot be seen from here, so it could not be put back if the container stopped",
+            );
+        }
+        let (mut spot, mut missing) =
+            (Spot { container, folder, name: names[0].clone(), storage, trail: Vec::new() }, Vec::new());
+        let entry = spot.entry()?;
+        if let Some(state) = state
+            && touches_state(&spot, entry.as_ref(), &names, state)
+        {
+            return refuse(
+                "that would touch Squall's state folder, which holds the undo; choose another path",
+            );
+        }
+        if let Some(entry) = &entry {
+            let kind = entry.facts.file_type();
+            if names.len() > 1 {
+                return refuse("a symlink on the way to it leads nowhere");
+            } else if !(kind.is_file() || kind.is_dir() || kind.is_symlink()) {
+                return refuse("it is a special file (a device, pipe or socket); name an ordinary file");
+            } else if spot.container.is_some() && is_mount_point(&opened.handle().join(&spot.name)) {
+                return refuse("it is a mount point; name its source on the host instead");
+            }
+        }
+        for name in &names[1..] {
+            let child = spot.child(name);
+            missing.push(std::mem::replace(&mut spot, child));
+        }
+        let device = fs::metadata(opened.handle())?.dev();
+        Ok(Self { spot, missing, facts: entry.map(|entry| entry.facts), device })
+    }
+
+    /// It is not as the fault needs it, which may be another run's doing.
+    pub(super) fn unfit(&self, why: &str) -> FaultError {
+        FaultError::Occupied { claim: self.spot.claim(), why: format!("{} {why}", self.spot) }
+    }
+
+    pub(super) fn existing(&self) -> Result<&Metadata, FaultError> {
+        self.facts.as_ref().ok_or_else(|| self.unfit("does not exist; correct `path`"))
+    }
+
+    pub(super) fn refuse_symlink(&self) -> Result<(), FaultError> {
+        match self.facts.as_ref().is_some_and(Metadata::is_symlink) {
+            true => Err(self.unfit("is a symlink; set `path` to what it leads to")),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn require_folder(&self, help: &str) -> Result<(), FaultError> {
+        match self.missing.first() {
+            Some(folder) => Err(FaultError::Failed(format!("there is no folder {folder}; {help}"))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn plan(self, verb: &str) -> Plan<Self> {
+        let (description, claims) = (format!("{verb} {}", self.spot), vec![self.spot.claim()]);
+        let needs = self.spot.container.iter().map(Container::need).collect();
+        Plan { claims, needs, ..Plan::new(self, description) }
+    }
+}
+
+fn resolve(path: &Text, site: &Site) -> Result<PathBuf, FaultError> {
+    let path = match site.scope.container {
+        Some(_) => inside(Some(path)),
+        None => expand(Some(path))
+            .and_then(|path| std::path::absolute(site.folder.join(path)).map_err(cannot("use the path"))),
+    };
+    path.map_err(FaultError::Failed)
+}
+
+/// The innermost folder above `path` that exists, and the one or more names that lead from it to `path`.
+fn nearest_folder(container: Option<&Container>, mut path: &Path) -> io::Result<(Folder, Vec<String>)> {
+    let mut names = Vec::new();
+    loop {
+        let (folder, name) =
+            path.parent().zip(path.file_name().and_then(|name| name.to_str())).ok_or_else(|| {
+                io::Error::other("it must end in a name, and have no `..` after a missing folder")
+            })?;
+        names.insert(0, name.to_owned());
+        match Folder::open(container, folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => path = folder,
+            opened => return Ok((opened?, names)),
+        }
+    }
+}
+
+/// Whether it is the state folder, in it or above it, also by way of a mount.
+fn touches_state(first: &Spot, entry: Option<&Entry>, names: &[String], state: &Path) -> bool {
+    let state = std::path::absolute(state).unwrap_or_else(|_| state.to_owned());
+    let real = fs::canonicalize(&state).or_else(|_| {
+        let (folder, names) = nearest_folder(None, &state)?;
+        Ok::<_, io::Error>(folder.real_path(None)?.join(names.join("/")))
+    });
+    let real = real.unwrap_or_else(|_| state.clone());
+    let is_at = |facts: &Metadata, path: &Path| {
+        fs::symlink_metadata(path).is_ok_and(|other| (other.dev(), other.ino()) == (facts.dev(), facts.ino()))
+    };
+    let is_above = entry.is_some_and(|entry| {
+        real.ancestors().chain(state.ancestors()).any(|above| is_at(&entry.facts, above))
+    });
+    let is_inside = first.folder.ancestors().any(|folder| {
+        let opened = Folder::open(first.container.as_ref(), folder);
+        opened.is_ok_and(|opened| fs::metadata(opened.handle()).is_ok_and(|facts| is_at(&facts, &real)))
+    });
+    let path = first.folder.join(names.join("/"));
+    is_above
+        || is_inside
+        || (first.container.is_none() && (path.starts_with(&real) || real.starts_with(&path)))
+}
+
+fn is_mount_point(path: &Path) -> bool {
+    statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
+        .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}

@@ -1,0 +1,64 @@
+//! Removes a fault's devices, from any process and any namespace.
+
+use std::io;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use squall_core::fault::{Injection, Undo, UndoAction};
+use squall_os::{ProcessId, plain};
+
+use super::device::{Device, drain};
+use crate::linux::net::stack::Stack;
+
+const DRAIN_LIMIT: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RemoveDevices {
+    namespace: u64,
+    names: Vec<String>,
+    maker: ProcessId,
+}
+
+impl RemoveDevices {
+    pub(super) fn of(stack: &Stack, names: &[String]) -> io::Result<Self> {
+        Ok(Self { namespace: stack.inode()?, names: names.to_vec(), maker: ProcessId::own()? })
+    }
+
+    pub(super) fn undo(&self, stack: &Stack) -> Undo {
+        let container = stack.container.as_ref().filter(|_| !stack.is_the_machines());
+        let enter =
+            container.map(|it| format!("nsenter --net --target {} ", it.init.pid)).unwrap_or_default();
+        let commands: Vec<String> =
+            self.names.iter().map(|name| format!("{enter}ip link delete {name}")).collect();
+        let change =
+            format!("{} has the extra network device {}", stack.describe(), self.names.join(" and "));
+        Undo::new(self, change, commands.join("; "))
+    }
+
+    async fn remove_from(&self, stack: &Stack) -> io::Result<()> {
+        let found = self.names.iter().filter_map(|name| Device::find(stack, name).transpose());
+        let devices = found.collect::<io::Result<Vec<_>>>()?;
+        drain(&devices.iter().collect::<Vec<_>>(), DRAIN_LIMIT).await;
+        devices.iter().try_for_each(Device::remove)
+    }
+
+    /// Carries it out at once, and says whether nothing is left.
+    pub(super) async fn is_done_in(&self, stack: &Stack) -> bool {
+        self.remove_from(stack).await.is_ok()
+    }
+}
+
+#[async_trait]
+impl UndoAction for RemoveDevices {
+    const NAME: &'static str = "net.remove-devices/1";
+
+    async fn carry_out(&self, _: Injection) -> Result<(), String> {
+        let removed = match Stack::find(self.namespace).map_err(|error| plain(&error))? {
+            Some(stack) => self.remove_from(&stack).await,
+            // They went with their namespace, unless we see other processes than their maker did, which is an error.
+            None => self.maker.is_alive().map(drop),
+        };
+        removed.map_err(|error| plain(&error))
+    }
+}

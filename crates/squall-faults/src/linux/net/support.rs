@@ -1,0 +1,44 @@
+//! Tells what this kernel can do for network faults by trying it, in a namespace that nothing else uses.
+
+use rustix::thread::CapabilitySet;
+use squall_core::fault::Finding;
+
+use super::dropping::OWNER_TABLES;
+use super::nft::{Draft, Family, Hook, Rule};
+use super::stack::Stack;
+use super::{queue, shaping};
+use crate::linux::requirements::has_capabilities;
+
+const UNTRIED: &str = "may work: without CAP_SYS_ADMIN the kernel could not be tried";
+
+pub(crate) fn firewall() -> Finding {
+    if !has_capabilities(CapabilitySet::NET_ADMIN) {
+        return Err("needs root, or CAP_NET_ADMIN".to_owned());
+    }
+    let trial = Stack::in_a_throwaway(|stack| {
+        let mut draft = Draft::new();
+        draft.chain(
+            Family::Inet,
+            "trial",
+            Some(Hook::Input(0)),
+            [Rule::default().chance(50.0).count().discard()],
+        );
+        draft.install(stack).is_ok()
+    });
+    match trial {
+        Ok(true) => Ok("works".to_owned()),
+        Ok(false) => Err(format!("needs a kernel with {OWNER_TABLES}")),
+        Err(_) => Err(UNTRIED.to_owned()),
+    }
+}
+
+pub(crate) fn qdisc(kind: &str) -> Finding {
+    shaping::support(kind).map(|()| "works".to_owned())
+}
+
+pub(crate) fn delay() -> Finding {
+    qdisc("netem").or_else(|lack| match Stack::in_a_throwaway(queue::try_out) {
+        Ok(Ok(())) => Ok(format!("works through a packet queue, since {lack}")),
+        _ => Err(format!("needs a kernel with {}", queue::FEATURE)),
+    })
+}

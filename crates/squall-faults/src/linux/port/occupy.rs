@@ -1,0 +1,219 @@
+//! `port.occupy`: something else has the port that a server wants.
+
+use std::convert::Infallible;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::str::FromStr;
+use std::thread::sleep;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rustix::net::sockopt::{set_socket_linger, socket_acceptconn};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use squall_core::address::HostPort;
+use squall_core::diagnostic::{Invalid, Problem};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, PodAgent, Reversal, Site,
+};
+use squall_core::policy::Need;
+use squall_core::words::{count, quote};
+
+use crate::linux::container::Container;
+use crate::linux::worker::{self, EndWorker, Job, PULSE, Reporter, cannot};
+
+/// So that a flood of clients cannot keep it from reporting.
+const MOST_RESETS_AT_ONCE: usize = 4096;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct PortOccupy {
+    /// The TCP port to hold, from 1 to 65535.
+    port: u16,
+    /// The IP address to hold it on. Default: 127.0.0.1 and ::1, which also keeps out a server that listens on all addresses.
+    address: Option<Address>,
+}
+
+#[derive(Clone, Copy)]
+struct Address(IpAddr);
+
+squall_core::parsed_from_text!(Address, { "type": "string", "x-value": "IP address" });
+
+impl FromStr for Address {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        text.trim().trim_matches(['[', ']']).parse().map(Self).map_err(|_| {
+            let help = "write one without a port, as in `127.0.0.1` or `::1`, or leave it out for loopback";
+            Invalid::new(format!("{} is not an IP address", quote(text)), help)
+        })
+    }
+}
+
+impl PortOccupy {
+    fn job(&self) -> Occupy {
+        Occupy {
+            port: self.port,
+            address: self.address.map(|address| address.0),
+            container: None,
+            network: None,
+        }
+    }
+
+    /// What it takes to hold the address on this machine's own network.
+    fn needs(&self) -> Vec<Need> {
+        let address = self.address.map(|address| SocketAddr::new(address.0, self.port).to_string());
+        let address = address.and_then(|address| HostPort::parse(&address.as_str().into()).ok());
+        address.as_ref().map(Need::for_address).unwrap_or_default()
+    }
+}
+
+#[async_trait]
+impl Kind for PortOccupy {
+    const ABOUT: About = About {
+        name: "port.occupy",
+        summary: "Hold a TCP port, so that a server cannot listen on it",
+        lands_when: "the port was held",
+        reversal: Reversal::Leased,
+        in_container: true,
+        example: &[("port", "18081")],
+    };
+    const POD_AGENT: PodAgent = PodAgent::Privileged;
+    type Target = Occupy;
+    type Undo = EndWorker;
+
+    fn check(&self) -> Vec<Problem> {
+        let problem = || Problem::new("port", "there is no port 0", "write a port from 1 to 65535");
+        (self.port == 0).then(problem).into_iter().collect()
+    }
+
+    fn declare(&self) -> Declaration {
+        Declaration {
+            summary: format!("occupy {}", self.job().name()),
+            intensity: 100.0,
+            needs_on_host: self.needs(),
+            ..Declaration::default()
+        }
+    }
+
+    async fn plan(&self, site: &Site) -> Result<Plan<Occupy>, FaultError> {
+        let container = Container::awake(site).await?;
+        let network = container.as_ref().map(Container::network).transpose().map_err(FaultError::Failed)?;
+        let job = Occupy { container: container.clone(), network: network.flatten(), ..self.job() };
+        let (description, needs) = match network {
+            Some(None) => (format!("{} of this machine, whose network it shares", job.name()), self.needs()),
+            _ => (job.name(), container.iter().filter_map(Container::network_need).collect()),
+        };
+        let plan = Plan { claims: job.claim().into_iter().collect(), needs, ..Plan::new(job, description) };
+        Ok(Container::around(container.as_ref(), plan))
+    }
+
+    async fn start(&self, job: Occupy, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+        worker::start(job, cx).await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Occupy {
+    port: u16,
+    address: Option<IpAddr>,
+    container: Option<Container>,
+    /// The container's network namespace, unless that is this machine's.
+    network: Option<u64>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    held: Vec<SocketAddr>,
+    resets: u64,
+}
+
+impl Occupy {
+    fn name(&self) -> String {
+        let address = self.address.map_or("loopback".to_owned(), |address| address.to_string());
+        format!("TCP port {} on {address}", self.port)
+    }
+
+    fn listen(&self) -> Result<Vec<TcpListener>, String> {
+        let first = self.address.unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let mut listeners = vec![self.bind(first).map_err(|error| self.explain(first, error))?];
+        if self.address.is_none() {
+            let second = Ipv6Addr::LOCALHOST.into();
+            match self.bind(second) {
+                Ok(listener) => listeners.push(listener),
+                // Without IPv6 no server can listen there either.
+                Err(error)
+                    if matches!(error.raw_os_error(), Some(libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT)) => {}
+                Err(error) => return Err(self.explain(second, error)),
+            }
+        }
+        Ok(listeners)
+    }
+
+    fn bind(&self, address: IpAddr) -> io::Result<TcpListener> {
+        let listener = TcpListener::bind((address, self.port))?;
+        listener.set_nonblocking(true)?;
+        // Connections inherit this and end with a reset. One in TIME_WAIT would outlast the fault.
+        set_socket_linger(&listener, Some(Duration::ZERO))?;
+        Ok(listener)
+    }
+
+    fn explain(&self, address: IpAddr, error: io::Error) -> String {
+        let (port, socket) = (self.port, SocketAddr::new(address, self.port));
+        match error.kind() {
+            ErrorKind::AddrInUse => format!(
+                "{socket} is already in use; stop what holds it (`ss -tanp 'sport = {port}'` shows it), or choose another port"
+            ),
+            ErrorKind::AddrNotAvailable => {
+                let place = self.container.as_ref().map_or("this machine".to_owned(), Container::describe);
+                format!("{address} is not an address of {place}; correct `address`")
+            }
+            ErrorKind::PermissionDenied => {
+                format!("this user may not listen on {socket}; a low port needs root")
+            }
+            _ => cannot(format!("listen on {socket}"))(error),
+        }
+    }
+}
+
+impl Job for Occupy {
+    const NAME: &'static str = PortOccupy::ABOUT.name;
+    const JOINS_NETWORK: bool = true;
+    type Reading = Reading;
+
+    fn work(self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
+        let (listeners, mut resets) = (self.listen()?, 0);
+        loop {
+            let mut held = Vec::new();
+            for listener in &listeners {
+                resets += listener.incoming().take(MOST_RESETS_AT_ONCE).map_while(Result::ok).count() as u64;
+                if !socket_acceptconn(listener).unwrap_or(false) {
+                    return Err(format!("something closed its socket on {}", self.name()));
+                }
+                held.push(listener.local_addr().map_err(cannot("read the socket's address"))?);
+            }
+            reporter.report(&Reading { held, resets }, true);
+            sleep(PULSE);
+        }
+    }
+
+    fn effect(&self, reading: &Reading, _: Duration) -> Effect {
+        let held: Vec<_> = reading.held.iter().map(SocketAddr::to_string).collect();
+        let detail =
+            format!("held {}, and reset {}", held.join(" and "), count(reading.resets, "connection"));
+        Effect::measured(!held.is_empty(), 1.0, f64::from(!held.is_empty()), "port", detail)
+    }
+
+    fn container(&self) -> Option<&Container> {
+        self.container.as_ref()
+    }
+
+    fn change(&self) -> String {
+        format!("holds {}", self.name())
+    }
+
+    /// Without the address, since different addresses can overlap. Containers may share a network.
+    fn claim(&self) -> Option<String> {
+        let network = self.network.map(|network| format!(" in network namespace {network}"));
+        Some(format!("TCP port {}{}", self.port, network.unwrap_or_default()))
+    }
+}

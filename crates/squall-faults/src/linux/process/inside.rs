@@ -1,0 +1,21 @@
+//! Processes as a container sees them.
+
+use procfs::process::Process;
+use squall_os::Surveyed;
+
+use crate::linux::cgroup::Members;
+use crate::linux::container::Container;
+
+/// Keeps the container's own, each with the PID that it has in there.
+pub(super) fn only(container: &Container, all: Vec<Surveyed>) -> Result<Vec<Surveyed>, String> {
+    let depth = pids_of(container.init.pid).map_or(0, |pids| pids.len().saturating_sub(1));
+    let members = Members::of(container)?;
+    let as_seen =
+        |process: Surveyed| Some(Surveyed { pid: *pids_of(process.id.pid)?.get(depth)?, ..process });
+    Ok(all.into_iter().filter(|process| members.include(process.id.pid)).filter_map(as_seen).collect())
+}
+
+/// One for each PID namespace that it is in, ours first.
+fn pids_of(pid: i32) -> Option<Vec<i32>> {
+    Process::new(pid).ok()?.status().ok()?.nspid
+}

@@ -1,0 +1,30 @@
+//! The machine's processes, as its kernel lists them.
+
+#[cfg(not(target_os = "linux"))]
+mod other;
+#[cfg(target_os = "linux")]
+pub(crate) mod proc;
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) use other::{Environment, all, row_of, view};
+#[cfg(target_os = "linux")]
+pub(crate) use proc::{Environment, all, row_of, view};
+use serde::{Deserialize, Serialize};
+
+pub(crate) struct Row {
+    pub(crate) pid: i32,
+    pub(crate) parent: i32,
+    pub(crate) group: i32,
+    pub(crate) session: i32,
+    pub(crate) start_time: u64,
+    pub(crate) is_running: bool,
+    pub(crate) is_stopped: bool,
+}
+
+/// The boot and the PID namespace in which a PID has its meaning.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct View {
+    pub(crate) boot_id: String,
+    pub(crate) pid_namespace: u64,
+}

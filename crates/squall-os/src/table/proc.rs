@@ -1,0 +1,76 @@
+//! Linux's processes, read from `/proc`.
+
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+
+use procfs::ProcError;
+use procfs::process::{Process, Stat};
+use rustix::io::Errno;
+
+use super::{Row, View};
+
+const LARGEST_ENVIRONMENT: u64 = 4 << 20;
+
+pub(crate) fn view() -> io::Result<View> {
+    // In a PID namespace that kept its parent's /proc, every PID there would name another process.
+    if std::fs::read_link("/proc/self")?.to_str() != Some(&std::process::id().to_string()) {
+        return Err(io::Error::other("/proc belongs to another PID namespace"));
+    }
+    let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned();
+    Ok(View { boot_id, pid_namespace: std::fs::metadata("/proc/self/ns/pid")?.ino() })
+}
+
+impl From<&Stat> for Row {
+    fn from(stat: &Stat) -> Self {
+        Self {
+            pid: stat.pid,
+            parent: stat.ppid,
+            group: stat.pgrp,
+            session: stat.session,
+            start_time: stat.starttime,
+            is_running: is_running(stat),
+            is_stopped: matches!(stat.state, 'T' | 't'),
+        }
+    }
+}
+
+pub(crate) fn row_of(pid: i32) -> io::Result<Option<Row>> {
+    Ok(stat_of(pid)?.as_ref().map(Row::from))
+}
+
+/// Every process that is running.
+pub(crate) fn all() -> io::Result<impl Iterator<Item = (Row, Environment)>> {
+    Ok(running()?.map(|(process, stat)| (Row::from(&stat), Environment(process))))
+}
+
+/// Read only when it is asked about.
+pub(crate) struct Environment(Process);
+
+impl Environment {
+    /// `wanted` is `NAME=VALUE`.
+    pub(crate) fn has(&self, wanted: &str) -> bool {
+        let mut environment = Vec::new();
+        let file = self.0.open_relative("environ");
+        let read = file.map(|file| file.take(LARGEST_ENVIRONMENT).read_to_end(&mut environment));
+        read.is_ok() && environment.split(|byte| *byte == 0).any(|variable| variable == wanted.as_bytes())
+    }
+}
+
+/// A zombie has exited, unless it is only the first of several threads.
+fn is_running(stat: &Stat) -> bool {
+    !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1
+}
+
+pub(crate) fn stat_of(pid: i32) -> io::Result<Option<Stat>> {
+    match Process::new(pid).and_then(|process| process.stat()) {
+        Ok(stat) => Ok(Some(stat)),
+        Err(ProcError::NotFound(_) | ProcError::Incomplete(_)) => Ok(None),
+        Err(ProcError::Io(error, _)) if error.raw_os_error() == Some(Errno::SRCH.raw_os_error()) => Ok(None),
+        Err(error) => Err(io::Error::other(error)),
+    }
+}
+
+pub(crate) fn running() -> io::Result<impl Iterator<Item = (Process, Stat)>> {
+    let processes = procfs::process::all_processes().map_err(io::Error::other)?.flatten();
+    Ok(processes.filter_map(|process| process.stat().ok().filter(is_running).map(|stat| (process, stat))))
+}
