@@ -7,6 +7,7 @@
 mod chart;
 mod compare;
 mod diagnose;
+mod failures;
 mod html;
 mod junit;
 pub mod live;

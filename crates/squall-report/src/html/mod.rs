@@ -12,10 +12,10 @@ use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult};
 
 use self::faults::FaultCard;
 pub use self::live::live_html;
-use self::probes::FailureReasons;
 use self::prose::Prose;
 pub use self::search::{exploration_html, search_html};
 use crate::chart::{Gauge, Legend, LineChart, ProbeChart, Timeline};
+use crate::failures::FailureReasons;
 use crate::live::Live;
 use crate::wording::{self, Standing};
 

@@ -1,51 +1,9 @@
 //! What the report says of the probes, beside their charts.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
 use squall_core::outline::Mode;
-use squall_core::result::{ProbeSummary, RunResult};
+use squall_core::result::ProbeSummary;
 use squall_core::units::format_duration;
 use squall_core::words::count;
-
-use crate::wording::shorten;
-
-const MOST_REASONS: usize = 10;
-const REASON_WIDTH: usize = 300;
-
-pub(super) struct FailureReasons<'a> {
-    /// The most frequent first.
-    pub(super) listed: Vec<FailureReason<'a>>,
-    /// Samples that failed for a reason that is not listed.
-    pub(super) others: u64,
-}
-
-pub(super) struct FailureReason<'a> {
-    pub(super) probe: &'a str,
-    pub(super) text: String,
-    pub(super) samples: u64,
-    pub(super) first_s: f64,
-}
-
-impl<'a> FailureReasons<'a> {
-    pub(super) fn of(result: &'a RunResult) -> Self {
-        let mut seen = BTreeMap::<(&str, &str), (u64, f64)>::new();
-        for sample in &result.probes {
-            if let Some(error) = &sample.error {
-                seen.entry((&sample.name, error)).or_insert((0, sample.offset_s)).0 += 1;
-            }
-        }
-        let mut all: Vec<_> = seen.into_iter().collect();
-        all.sort_by_key(|(_, (samples, _))| Reverse(*samples));
-        let listed = all.iter().take(MOST_REASONS).map(|&((probe, text), (samples, first_s))| {
-            FailureReason { probe, text: shorten(text, REASON_WIDTH), samples, first_s }
-        });
-        Self {
-            listed: listed.collect(),
-            others: all.iter().skip(MOST_REASONS).map(|(_, (samples, _))| samples).sum(),
-        }
-    }
-}
 
 /// When a probe samples, in words.
 pub(super) fn schedule(probe: &ProbeSummary) -> String {

@@ -8,6 +8,7 @@ use squall_core::words::{count, printable};
 
 use super::table::{Cell, align};
 use super::{BAD, FAINT, GOOD, NOTABLE, PLAIN, STRONG, paint};
+use crate::failures::FailureReasons;
 use crate::wording::{
     FIGURE_NAMES, LOAD_FIGURE_NAMES, Standing, callers, condition, figures, interval, seconds, shorten,
 };
@@ -15,6 +16,7 @@ use crate::wording::{
 const PROSE_WIDTH: usize = 80;
 const NAME_WIDTH: usize = 30;
 const PROBE_WIDTH: usize = 16;
+const MOST_REASONS: usize = 3;
 const INDENT: &str = "  ";
 /// Lines up with what follows a mark.
 const NOTE: &str = "     ";
@@ -29,6 +31,7 @@ pub fn summary(result: &RunResult) -> String {
         result.fault_log.iter().map(fault).collect(),
         phases("phase", FIGURE_NAMES, &result.phases),
         result.load.iter().map(|load| phases("load", LOAD_FIGURE_NAMES, &load.phases)).collect(),
+        failures(result),
         result.left_behind.iter().map(leftover).collect(),
     ];
     blocks.into_iter().filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n")
@@ -151,6 +154,18 @@ fn phases(title: &str, names: [&str; 7], phases: &[PhaseResult]) -> String {
         rows.push(row);
     }
     align(INDENT, &rows)
+}
+
+/// The commonest reasons. A run that held needs no explaining.
+fn failures(result: &RunResult) -> String {
+    if result.verdict == Verdict::Held {
+        return String::new();
+    }
+    let lines = FailureReasons::of(result).listed.into_iter().take(MOST_REASONS).map(|reason| {
+        let samples = count(reason.samples, "sample");
+        wrap(INDENT, NOTE, &format!("{samples} of {} failed: {}", reason.probe, reason.text))
+    });
+    lines.collect()
 }
 
 fn leftover(left: &Leftover) -> String {

@@ -33,9 +33,11 @@ fn a_workflow_is_never_replaced_unasked_and_takes_only_a_real_version() {
 fn the_workflow_passes_actionlint_and_its_steps_work() {
     let (sandbox, server) = (Sandbox::new(), Server::healthy());
     let actionlint = repository().join("target/clients/actionlint/bin/actionlint");
-    for flags in
-        [&["chaos/it's here", "--allow-container", "shop-*", "--yes"][..], &["--repository", "us/squall"]]
-    {
+    for flags in [
+        &["chaos/it's here", "--allow-container", "shop-*", "--yes"][..],
+        &["a b.yaml", "--setup", "make", "--vary", "it's.delay=1s..2s", "--require", "1s"],
+        &["--repository", "us/squall"],
+    ] {
         sandbox.squall(&[&["ci", "github", "--force", "--version", "1.2.3"], flags].concat()).exits(0);
         sandbox.start_command(sandbox.command(actionlint.to_str().unwrap()).arg(WORKFLOW)).finish().exits(0);
     }
@@ -61,4 +63,28 @@ fn the_workflow_passes_actionlint_and_its_steps_work() {
     );
     bash(&sandbox, "for archive in hub/*/*/*/*/*/*.gz; do echo >> $archive; done").exits(0);
     bash(&sandbox, script(1)).exits(1).says("FAILED");
+}
+
+#[test]
+fn a_search_is_checked_before_it_is_written_into_the_workflow() {
+    let sandbox = Sandbox::new();
+    let ci = |flags: &str| sandbox.squall(&format!("ci github {flags}").split(' ').collect::<Vec<_>>());
+    ci("a.yaml --vary slow.delay=1s..2s").exits(2).says("--require");
+    ci("a.yaml --vary slow.delay=1s --require 1s").exits(2).says("--vary");
+    ci("a.yaml --vary slow.delay=1s..2s --require 3s").exits(2).says("outside 1s..2s");
+    ci("a.yaml b.yaml --vary slow.delay=1s..2s --require 1s").exits(2).says("one scenario");
+    ci("--setup ${{x}}").exits(2).says("control character");
+    ci("--setup make --untrusted").exits(2).says("--untrusted");
+    assert!(!sandbox.has(".github"));
+
+    ci("a.yaml --git https://example.test/squall --setup make --setup ./start").exits(0);
+    let workflow = sandbox.read(WORKFLOW);
+    assert!(
+        workflow.contains("cargo install --locked --git=https://example.test/squall squall"),
+        "{workflow}"
+    );
+    assert!(
+        workflow.contains("make\n          ./start\n") && !workflow.contains("SQUALL_REPOSITORY"),
+        "{workflow}"
+    );
 }

@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use squall_core::diagnostic::Diagnostics;
+use squall_core::document::parse;
+
 use crate::support::{BINARY, Sandbox, free_address, repository};
 
 /// Copies the example, with addresses that no other test has.
@@ -38,7 +41,7 @@ fn the_tutorial_leads_from_a_first_run_to_a_breaking_point_and_a_workflow() {
     let follow = |block: &str| sandbox.start_command(sandbox.command("sh").args(["-ec", block])).finish();
 
     follow(gentle).exits(0).says("HELD");
-    follow(harsh).exits(3).says("VIOLATED");
+    follow(harsh).exits(3).says("VIOLATED").says("of home failed: status 504");
     assert!(sandbox.read("report.html").contains("status 504"));
 
     follow(find).exits(0);
@@ -52,9 +55,12 @@ fn the_tutorial_leads_from_a_first_run_to_a_breaking_point_and_a_workflow() {
     follow(explore).exits(3).says("redis-slow breaks home.error_rate");
 
     follow(ci).exits(0);
-    let workflow = sandbox.read(".github/workflows/squall.yml");
-    for text in ["visits.chaos.yaml", "Build or start here", "Run the scenarios", "SQUALL_REPOSITORY"] {
-        assert!(workflow.contains(text), "{text:?} is not in:\n{workflow}");
-    }
-    assert!(page.contains(&format!("run: {require}")), "the CI step is not the command that was tried");
+    let workflow =
+        parse(&sandbox.read(".github/workflows/squall.yml"), &mut Diagnostics::default())[0].to_json();
+    let script = |name: &str| {
+        let mut steps = workflow["jobs"]["chaos"]["steps"].as_array().unwrap().iter();
+        steps.find(|step| step["name"] == name).expect(name)["run"].as_str().unwrap()
+    };
+    assert!(script("Set up the services").contains("apt-get install -y nginx-light redis-server"));
+    follow(script("Check the breaking point")).exits(0).says("required 100ms: held");
 }

@@ -7,11 +7,6 @@ on:
 permissions:
   contents: read
 
-env:
-  SQUALL_VERSION: @@VERSION@@
-  # The repository whose releases hold Squall's archive, as OWNER/NAME.
-  SQUALL_REPOSITORY: @@REPOSITORY@@
-
 jobs:
   chaos:
     runs-on: ubuntu-latest
@@ -19,24 +14,14 @@ jobs:
     steps:
       - uses: actions/checkout@v4
 
-      - name: Install Squall
-        run: |
-          cd "$RUNNER_TEMP"
-          from="$GITHUB_SERVER_URL/${SQUALL_REPOSITORY:?set the variable SQUALL_REPOSITORY}/releases/download/$SQUALL_VERSION"
-          name="squall-$SQUALL_VERSION-x86_64-linux"
-          curl -fsSL --retry 3 --remote-name-all "$from/$name.tar.gz" "$from/checksums.txt"
-          sha256sum --check --ignore-missing checksums.txt
-          tar -xzf "$name.tar.gz"
-          echo "$RUNNER_TEMP/$name" >> "$GITHUB_PATH"
-
-      # Build or start here whatever the scenarios need.
-
+@@INSTALL@@
+@@SETUP@@
       - name: Run the scenarios
         run: |
           @@FILES@@
           squall validate --strict@@GRANTS@@ -- "${files[@]}"
           squall run --out-dir reports --junit reports/junit.xml --markdown reports/summary.md@@GRANTS@@ -- "${files[@]}"
-
+@@FIND@@
       - name: Undo whatever a killed run has left
         if: always()
         run: |

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use serde_json::json;
 use squall_core::exit::Exit;
+use squall_core::search::Vary;
+use squall_core::units::Percent;
 use squall_core::words::shell_word;
 
 use crate::failure::{Failure, Outcome};
@@ -12,6 +14,8 @@ use crate::output::{self, Output};
 use crate::reports;
 
 const WORKFLOW: &str = include_str!("github.yml");
+const FROM_RELEASE: &str = include_str!("from_release.yml");
+const NO_SETUP: &str = "      # Build or start here whatever the scenarios need.\n";
 const PATH: &str = ".github/workflows/squall.yml";
 /// Set where releases are built.
 const HOME_REPOSITORY: Option<&str> = option_env!("SQUALL_REPOSITORY");
@@ -26,7 +30,10 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum System {
     /// Write .github/workflows/squall.yml
-    #[command(after_help = "Example:\n  squall ci github chaos/ --allow-container 'shop-*'")]
+    #[command(
+        after_help = "Example:\n  squall ci github chaos/ --setup 'make build' --allow-container 'shop-*'\n  \
+        squall ci github checkout.chaos.yaml --vary slow.delay=10ms..5s --require 300ms"
+    )]
     Github(Github),
 }
 
@@ -41,6 +48,21 @@ struct Github {
     /// The GitHub repository that has that release
     #[arg(long, value_name = "OWNER/NAME", value_parser = repository)]
     repository: Option<String>,
+    /// Build Squall from this git repository, in place of installing a release
+    #[arg(long, value_name = "URL", conflicts_with_all = ["repository", "version"])]
+    git: Option<String>,
+    /// A shell command that installs, builds or starts what the scenarios need; may be repeated
+    #[arg(long, value_name = "COMMAND")]
+    setup: Vec<String>,
+    /// Also run `find` on the one scenario, with this parameter and range
+    #[arg(long, value_name = "FAULT.PARAM=GENTLE..HARSH", requires = "require")]
+    vary: Option<String>,
+    /// Fail the job if the service breaks at this value or sooner
+    #[arg(long, value_name = "VALUE", requires = "vary")]
+    require: Option<String>,
+    /// How close the two sides of the boundary must come [default: 10%]
+    #[arg(long, value_name = "PERCENT", requires = "vary")]
+    precision: Option<Percent>,
     /// Replace the workflow if it is there
     #[arg(long)]
     force: bool,
@@ -65,36 +87,92 @@ fn repository(text: &str) -> Result<String, &'static str> {
     is_repository.then(|| text.to_owned()).ok_or("write OWNER/NAME")
 }
 
+impl Github {
+    /// What follows `squall find`, if that is asked for. It is checked now, and not only when the job runs.
+    fn search(&self) -> Outcome<Option<Vec<String>>> {
+        let Some((vary, require)) = self.vary.as_ref().zip(self.require.as_ref()) else { return Ok(None) };
+        let range = vary.parse::<Vary>().map_err(|why| Failure::refused(format!("--vary: {why}")))?;
+        range.value(require).map_err(|why| Failure::refused(format!("--require: {why}")))?;
+        let file = match self.paths.as_slice() {
+            [file] if !Path::new(file).is_dir() => file.clone(),
+            _ => {
+                return Err(
+                    Failure::refused("--vary is for one scenario").help("name its file, and no other")
+                );
+            }
+        };
+        let flags = [format!("--vary={vary}"), format!("--require={require}")].into_iter();
+        let precision = self.precision.map(|precision| format!("--precision={precision}"));
+        Ok(Some(flags.chain(precision).chain(self.grants.words()).chain(["--".to_owned(), file]).collect()))
+    }
+
+    fn repository(&self) -> Option<&str> {
+        self.repository.as_deref().or(HOME_REPOSITORY)
+    }
+
+    fn fill(&self, template: &str, search: Option<&[String]>) -> String {
+        // At the odd places, so that no value is taken for a name.
+        let parts = template.split("@@").enumerate().map(|(place, part)| match part {
+            _ if place % 2 == 0 => part.to_owned(),
+            "INSTALL" => match &self.git {
+                Some(url) => step(
+                    "Install Squall",
+                    &[format!("cargo install --locked {} squall", shell_word(&format!("--git={url}")))],
+                ),
+                None => self.fill(FROM_RELEASE, None),
+            },
+            "VERSION" => self.version.clone(),
+            "REPOSITORY" => self.repository().unwrap_or("${{ vars.SQUALL_REPOSITORY }}").to_owned(),
+            "SETUP" if self.setup.is_empty() => NO_SETUP.to_owned(),
+            "SETUP" => step("Set up the services", &self.setup),
+            "FIND" => search.map_or_else(String::new, |search| {
+                "\n".to_owned()
+                    + &step("Check the breaking point", &[format!("squall find{}", words(search))])
+            }),
+            "FILES" if self.paths.is_empty() => ALL_FILES.to_owned(),
+            "FILES" => format!("files=({})", words(&self.paths).trim_start()),
+            _ => words(&self.grants.words()),
+        });
+        parts.collect()
+    }
+}
+
+fn words(words: &[String]) -> String {
+    words.iter().map(|word| format!(" {}", shell_word(word))).collect()
+}
+
+fn step(name: &str, commands: &[String]) -> String {
+    let lines: String = commands.iter().map(|command| format!("          {}\n", command.trim())).collect();
+    format!("      - name: {name}\n        run: |\n{lines}")
+}
+
 pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Output) -> Outcome {
-    let (path, grants) = (Path::new(PATH), args.grants.words());
+    let (path, grants, search) = (Path::new(PATH), args.grants.words(), args.search()?);
+    let mut given =
+        args.paths.iter().chain(&grants).chain(&args.setup).chain(&args.git).chain(search.iter().flatten());
     // GitHub would evaluate `${{`, and a line break would end the script's block.
-    if args.paths.iter().chain(&grants).any(|word| word.contains("${{") || word.contains(char::is_control)) {
-        return Err(Failure::refused("a path or a grant holds `${{` or a control character")
+    if given.any(|word| word.contains("${{") || word.contains(char::is_control)) {
+        return Err(Failure::refused("an argument holds `${{` or a control character")
             .help("write the workflow without it, and then edit that"));
+    }
+    if args.setup.iter().chain(&args.git).any(|text| text.trim().is_empty()) {
+        return Err(Failure::refused("--setup or --git is empty").help("give it a value, or leave it out"));
     }
     if path.symlink_metadata().is_ok() && !args.force {
         return Err(Failure::error(format!("{PATH} already exists")).help("pass --force to replace it"));
     }
+    if crate::flags::is_untrusted() && (args.git.is_some() || !args.setup.is_empty()) {
+        return Err(Failure::refused("--setup and --git put commands in the workflow")
+            .help("they are not for --untrusted"));
+    }
     reports::check_untrusted(path, "yml", || false)?;
-    let words =
-        |words: &[String]| words.iter().map(|word| format!(" {}", shell_word(word))).collect::<String>();
-    let repository = args.repository.as_deref().or(HOME_REPOSITORY);
-    // At the odd places, so that no value is taken for a name.
-    let parts = WORKFLOW.split("@@").enumerate().map(|(place, part)| match part {
-        _ if place % 2 == 0 => part.to_owned(),
-        "VERSION" => args.version.clone(),
-        "REPOSITORY" => repository.unwrap_or("${{ vars.SQUALL_REPOSITORY }}").to_owned(),
-        "FILES" if args.paths.is_empty() => ALL_FILES.to_owned(),
-        "FILES" => format!("files=({})", words(&args.paths).trim_start()),
-        _ => words(&grants),
-    });
     let folder = path.parent().unwrap_or(path);
     std::fs::create_dir_all(folder).map_err(|error| Failure::io("make", folder, &error))?;
-    reports::write(path, &parts.collect::<String>())?;
+    reports::write(path, &args.fill(WORKFLOW, search.as_deref()))?;
     output.data(PATH, &json!({ "path": PATH }));
-    if repository.is_none() {
+    if args.repository().is_none() && args.git.is_none() {
         output::notice(
-            "Set the Actions variable SQUALL_REPOSITORY to the OWNER/NAME whose releases hold Squall, or pass --repository.",
+            "Set the Actions variable SQUALL_REPOSITORY to the OWNER/NAME whose releases hold Squall, or pass --repository or --git.",
         );
     }
     Ok(Exit::Success)

@@ -37,6 +37,7 @@ pub(super) async fn explore(folder: &Path, output: Output) -> Outcome {
     let search = flags(folder, "explore", include_str!("explore.yaml"), "--duration 800ms")?;
     let args = explore::Args {
         depth: 2,
+        auto: true,
         budget: explore::Budget::NONE,
         duration: Dur(Duration::from_millis(800)),
         search,

@@ -1,4 +1,4 @@
-//! The faults that `explore` makes for a file that has proxies and none of its own.
+//! The faults that `explore` makes for a file's proxies.
 
 use std::time::Duration;
 

@@ -36,6 +36,9 @@ pub(crate) struct Args {
     /// Start no trial after this long, or after this many trials
     #[arg(long, value_name = "DURATION|N", default_value = "30m")]
     pub(crate) budget: Budget,
+    /// Make four faults for each proxy, in place of the file's own [default: only if it has none]
+    #[arg(long)]
+    pub(crate) auto: bool,
     /// How long each of the faults that it makes itself lasts
     #[arg(long, value_name = "DURATION", default_value = "3s")]
     pub(crate) duration: Dur,
@@ -188,10 +191,15 @@ fn grade(explorer: &Explorer, scenario: &Scenario, candidates: &[Candidate], pro
 
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     let mut subject = Subject::open(&args.search.file)?;
-    let makes_its_own = subject
-        .document
-        .get("faults")
-        .is_none_or(|faults| matches!(&faults.value, Value::List(all) if all.is_empty()));
+    let makes_its_own = args.auto
+        || subject
+            .document
+            .get("faults")
+            .is_none_or(|faults| matches!(&faults.value, Value::List(all) if all.is_empty()));
+    if args.auto && subject.document.items("proxies").is_empty() {
+        return Err(Failure::refused("--auto makes faults for the file's `proxies`, and it has none")
+            .help("list a proxy for each dependency, or leave out --auto"));
+    }
     if makes_its_own {
         subject.document.set("faults", candidates::for_proxies(&subject.document, args.duration));
     }

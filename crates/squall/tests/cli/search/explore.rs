@@ -66,7 +66,9 @@ fn of_five_dependencies_it_finds_the_essential_one_and_the_pair_and_their_files_
 fn each_way_of_failing_lands_on_a_tcp_proxy_too() {
     let (sandbox, (_front, _upstream, yaml)) =
         (Sandbox::new().with_env("SPOKEN", "tcp"), five_dependencies("'${env:SPOKEN}'"));
-    let explored = explore(&sandbox, &yaml, "--duration 400ms --depth 1").exits(3).says("1 finding in");
+    let yaml = yaml + "faults: [{name: own, kind: tcp.refuse, duration: 1s, params: {proxy: never}}]\n";
+    let explored =
+        explore(&sandbox, &yaml, "--auto --duration 400ms --depth 1").exits(3).says("1 finding in");
     explored.says("as does essential-slow, essential-failing, essential-lost-response");
 }
 
