@@ -18,6 +18,13 @@ fn the_demo_breaks_the_naive_shop_and_not_the_resilient_one() {
 }
 
 #[test]
+fn the_demo_runs_the_scenario_that_is_among_the_examples() {
+    let read = |path| fs::read_to_string(repository().join(path)).unwrap();
+    let built_in = read("crates/squall/src/commands/demo/checkout.chaos.yaml");
+    assert!(built_in.starts_with("apiVersion") && read("examples/checkout.chaos.yaml").ends_with(&built_in));
+}
+
+#[test]
 fn every_example_is_valid_under_strict() {
     for folder in ["examples", "examples/compose"].map(|folder| repository().join(folder)) {
         let checked = Sandbox::new()

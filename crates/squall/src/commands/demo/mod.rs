@@ -18,7 +18,8 @@ use crate::flags::ScenarioFlags;
 use crate::output::{self, Output};
 use crate::reports::{self, ReportFlags};
 
-const EXAMPLE: &str = include_str!("../../../../../examples/checkout.chaos.yaml");
+/// The same as the one in `examples`, which a package of this crate would not have.
+const EXAMPLE: &str = include_str!("checkout.chaos.yaml");
 const EXAMPLE_PORTS: RangeInclusive<u16> = 18080..=18085;
 
 #[derive(clap::Args)]
@@ -43,9 +44,9 @@ enum Service {
         after_help = "Example:\n  squall demo shop --listen 127.0.0.1:8080 --payments 127.0.0.1:9000 --build naive"
     )]
     Shop {
-        #[arg(long, value_name = "ADDRESS")]
+        #[arg(long, value_name = "HOST:PORT")]
         listen: SocketAddr,
-        #[arg(long, value_name = "ADDRESS")]
+        #[arg(long, value_name = "HOST:PORT")]
         payments: SocketAddr,
         /// Where it looks up a price, in this order, until one answers
         #[arg(long, value_name = "ADDRESS,..", value_delimiter = ',')]
@@ -56,7 +57,7 @@ enum Service {
     /// Serve the demo's payments service
     #[command(after_help = "Example:\n  squall demo payments --listen 127.0.0.1:9000")]
     Payments {
-        #[arg(long, value_name = "ADDRESS")]
+        #[arg(long, value_name = "HOST:PORT")]
         listen: SocketAddr,
     },
 }
@@ -81,13 +82,8 @@ async fn show(folder: &Path, output: Output) -> Outcome {
     let (bold, mut results) = (Style::new().bold(), serde_json::Map::new());
     for (place, (build, behaviour, expected)) in acts.into_iter().enumerate() {
         output::notice(&format!("\n{bold}{} of 2: the {build} shop {behaviour}.{bold:#}\n", place + 1));
-        let body: String = EXAMPLE
-            .lines()
-            .skip_while(|line| line.starts_with('#'))
-            .map(|line| format!("{line}\n"))
-            .collect();
         let file =
-            write_scenario(folder, build, body.replace("--build resilient", &format!("--build {build}")))?;
+            write_scenario(folder, build, EXAMPLE.replace("--build resilient", &format!("--build {build}")))?;
         let args = run::Args {
             scenarios: ScenarioFlags { paths: vec![file], ..ScenarioFlags::default() },
             reports: ReportFlags {
