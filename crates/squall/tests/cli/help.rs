@@ -1,9 +1,11 @@
 //! The help, as a whole.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::support::Sandbox;
 
 #[test]
-fn the_first_screen_names_every_command_and_each_has_an_example() {
+fn the_first_screen_names_every_command_each_has_an_example_and_their_flags_agree() {
     let sandbox = Sandbox::new();
     let first = sandbox.squall(&["--help"]).exits(0).stdout;
     assert!(first.lines().count() <= 24 && first.lines().all(|line| line.len() <= 80), "{first}");
@@ -16,7 +18,7 @@ fn the_first_screen_names_every_command_and_each_has_an_example() {
         .unwrap()
         .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap())
         .collect();
-    let mut lacking = Vec::new();
+    let (mut lacking, mut values) = (Vec::new(), BTreeMap::<String, BTreeSet<String>>::new());
     for page in &pages {
         let synopsis = page
             .split(".SH SYNOPSIS\n\\fB")
@@ -31,9 +33,28 @@ fn the_first_screen_names_every_command_and_each_has_an_example() {
             first.split([' ', ',', '\n']).any(|word| word.trim_end_matches('`') == words[0]),
             "{synopsis} is not in:\n{first}"
         );
-        if !sandbox.squall(&words).exits(0).stdout.contains("Example") {
+        let help = sandbox.squall(&words).exits(0).stdout;
+        // The flags of a kind are its parameters.
+        if words[0] != "create" || words.len() == 2 {
+            flags(&help).for_each(|(flag, value)| _ = values.entry(flag).or_default().insert(value));
+        }
+        if !help.contains("Example") {
             lacking.push(synopsis);
         }
     }
+    // The tools that Squall stands in for have fixed these two.
+    let differing: Vec<_> =
+        values.iter().filter(|(_, values)| values.len() > 1).map(|(flag, _)| flag).collect();
+    assert_eq!(differing, ["--config", "--version"], "{values:#?}");
     assert!(pages.len() > 80 && lacking.is_empty(), "{} pages; no example for {lacking:?}", pages.len());
+}
+
+/// Each long flag, with the name of its value.
+fn flags(help: &str) -> impl Iterator<Item = (String, String)> {
+    let options = help.lines().filter(|line| line.starts_with("      --") || line.starts_with("  -"));
+    options.filter_map(|line| {
+        let usage = line[line.find("--")?..].split("  ").next()?;
+        let (flag, value) = usage.split_once(' ').unwrap_or((usage, ""));
+        Some((flag.to_owned(), value.to_owned()))
+    })
 }

@@ -103,26 +103,6 @@ fn files_that_are_no_scenario_are_named_as_such() {
 }
 
 #[test]
-fn files_past_the_limits_are_refused() {
-    let sandbox = Sandbox::new();
-    sandbox.validate(format!("{GOOD}#{}", "x".repeat(1 << 20)), &[]).exits(1).says("1 MiB");
-    sandbox.squall(&["validate", "/dev/zero"]).exits(1).says("1 MiB");
-    for nested in
-        ["[".repeat(100_000), "a: ".to_owned() + &"{a: ".repeat(40) + &"}".repeat(40), "- ".repeat(5_000)]
-    {
-        sandbox.validate(nested, &[]).exits(1).says("nesting is too deep");
-    }
-    let doubling = (1..60)
-        .map(|level| format!("k{level}: &a{level} [{0}, {0}, {0}, {0}]\n", format!("*a{}", level - 1)));
-    sandbox
-        .validate("k0: &a0 x\n".to_owned() + &doubling.collect::<String>(), &[])
-        .exits(1)
-        .says("aliases are expanded");
-    let long_text = format!("a: &a {}\nb: [{}]", "x".repeat(500_000), "*a, ".repeat(1_000));
-    sandbox.validate(long_text, &[]).exits(1).says("aliases are expanded");
-}
-
-#[test]
 fn files_as_other_editors_save_them_read_the_same() {
     let sandbox = Sandbox::new();
     let plan = |content: &[u8]| {

@@ -32,6 +32,7 @@ mod journal;
 mod k8s_agent;
 mod k8s_kinds;
 mod k8s_probes;
+mod limits;
 mod litmus;
 mod load;
 mod load_tools;
