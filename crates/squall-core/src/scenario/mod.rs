@@ -1,5 +1,6 @@
 //! A scenario that has been read and checked, ready for the engine.
 
+mod body_rules;
 mod cluster;
 mod file;
 mod load;
@@ -21,7 +22,8 @@ use serde::Deserialize;
 pub use cluster::{ClusterView, ReadyCheck, ServicePort, Watch};
 pub use load::{Generator, Load, LoadRequest, Pace, Program, Tool, Traffic};
 pub use overrides::Override;
-pub use probe::{BodyRules, Check, CommandCheck, GrpcCheck, HttpCheck, JsonRule, Probe};
+pub use body_rules::{BodyRules, JsonRule};
+pub use probe::{Check, CommandCheck, GrpcCheck, HttpCheck, Probe};
 pub use prometheus::{Observability, Prometheus, PrometheusAccess, PrometheusCheck};
 pub use read::{API_VERSION, Dialect, Part, Reader, Reading};
 pub use schedule::{Cron, Recurrence, Schedule};

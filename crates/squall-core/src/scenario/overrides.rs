@@ -14,6 +14,8 @@ pub struct Override {
     /// `FAULT.PARAM`.
     pub path: String,
     pub value: String,
+    /// The flag that gave it, for errors.
+    pub flag: &'static str,
 }
 
 impl FromStr for Override {
@@ -21,7 +23,7 @@ impl FromStr for Override {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.split_once('=') {
-            Some((path, value)) if path.contains('.') => Ok(Self { path: path.into(), value: value.into() }),
+            Some((path, value)) if path.contains('.') => Ok(Self { path: path.into(), value: value.into(), flag: "--set" }),
             _ => Err("write FAULT.PARAM=VALUE, as in slow.delay=300ms"),
         }
     }
@@ -29,7 +31,7 @@ impl FromStr for Override {
 
 impl Override {
     pub fn origin(&self) -> Origin {
-        Origin::Flag(format!("--set {}", self.path).into())
+        Origin::Flag(format!("{} {}", self.flag, self.path).into())
     }
 
     /// Says whether the document has a fault of that name, or a load.

@@ -1,17 +1,13 @@
 //! Probes: their keys in a file, and what they check.
 
-use std::str::FromStr;
-
-use jsonpath_rust::parser::model::JpQuery;
-use regex::bytes::{Regex, RegexBuilder};
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::Value as Json;
 
+use super::body_rules::{BodyRules, JsonRule, Needle};
 use super::cluster::{ReadyCheck, ServicePort, Via};
 use super::prometheus::{Comparison, PrometheusAccess, PrometheusCheck, Threshold};
 use crate::address::{HostPort, WebUrl};
-use crate::diagnostic::Invalid;
 use crate::document::OneOrMany;
 use crate::outline::Mode;
 use crate::pods::PodSelector;
@@ -117,150 +113,6 @@ pub struct GrpcCheck {
 pub struct CommandCheck {
     pub command: Text,
     pub contains: Option<Text>,
-}
-
-/// Checks on the first 1 MiB of the body. All must hold.
-#[derive(Clone, Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct BodyRules {
-    /// Text that must be there.
-    contains: Option<OneOrMany<Needle>>,
-    /// Text that must not be there.
-    not_contains: Option<OneOrMany<Needle>>,
-    /// Regular expressions that must match somewhere.
-    matches: Option<OneOrMany<Pattern>>,
-}
-
-impl BodyRules {
-    fn check(&self, body: &[u8]) -> Result<(), String> {
-        fn each<T>(list: &Option<OneOrMany<T>>) -> impl Iterator<Item = &T> {
-            list.iter().flat_map(|list| &list.0)
-        }
-        let holds = |needle: &Needle| String::from_utf8_lossy(body).contains(needle.0.expose());
-        if let Some(needle) = each(&self.contains).find(|needle| !holds(needle)) {
-            return Err(format!("the body does not contain {}", quote(needle.0.written())));
-        }
-        if let Some(needle) = each(&self.not_contains).find(|needle| holds(needle)) {
-            return Err(format!("the body contains {}", quote(needle.0.written())));
-        }
-        match each(&self.matches).find(|pattern| !pattern.regex.is_match(body)) {
-            Some(pattern) => Err(format!("the body does not match {}", quote(&pattern.written))),
-            None => Ok(()),
-        }
-    }
-}
-
-/// A check on a JSON body. The path must select something, and all that it selects must pass.
-#[derive(Clone, Deserialize, JsonSchema)]
-pub struct JsonRule {
-    /// A JSONPath, such as `$.status`.
-    path: JsonPath,
-    /// The value that it must have.
-    #[serde(default, deserialize_with = "even_if_null")]
-    #[schemars(skip_serializing)]
-    equals: Option<Json>,
-    /// A regular expression that its text must match.
-    matches: Option<Pattern>,
-}
-
-fn even_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Json>, D::Error> {
-    Json::deserialize(from).map(Some)
-}
-
-impl JsonRule {
-    fn check(&self, json: &Json) -> Result<(), String> {
-        let path = quote(&self.path.written);
-        let selected = jsonpath_rust::query::js_path_process(&self.path.query, json).unwrap_or_default();
-        if selected.is_empty() {
-            return Err(format!("the body has nothing at {path}"));
-        }
-        for value in selected.iter().map(|found| found.val) {
-            let same_number = |expected: &Json| {
-                expected.is_f64() != value.is_f64()
-                    && value.is_number()
-                    && expected.as_f64() == value.as_f64()
-            };
-            if self.equals.as_ref().is_some_and(|expected| expected != value && !same_number(expected)) {
-                let expected_text = self.equals.as_ref().is_some_and(Json::is_string) && !value.is_string();
-                let hint = if expected_text {
-                    ": it is not a string, so compare it without quotes or with `matches`"
-                } else {
-                    ""
-                };
-                return Err(format!("{path} does not have the expected value{hint}"));
-            }
-            if let Some(pattern) = &self.matches {
-                let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-                if !pattern.regex.is_match(text.as_bytes()) {
-                    return Err(format!("{path} does not match {}", quote(&pattern.written)));
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Text to look for. It cannot be empty, because that would be found anywhere.
-#[derive(Clone, JsonSchema)]
-#[serde(transparent)]
-pub(super) struct Needle(pub(super) Text);
-
-impl<'de> Deserialize<'de> for Needle {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let text = Text::deserialize(from)?;
-        if text.expose().is_empty() {
-            return Err(serde::de::Error::custom(Invalid::new(
-                "the text is empty",
-                "any body would contain it",
-            )));
-        }
-        Ok(Self(text))
-    }
-}
-
-#[derive(Clone)]
-struct Pattern {
-    regex: Regex,
-    written: String,
-}
-
-crate::schema_of!(Pattern, { "type": "string" });
-
-impl<'de> Deserialize<'de> for Pattern {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let Needle(text) = Needle::deserialize(from)?;
-        let regex = RegexBuilder::new(text.expose()).size_limit(1 << 20).build().map_err(|error| {
-            let error = error.to_string();
-            let why = error.lines().next_back().unwrap_or_default().trim_start_matches("error: ");
-            serde::de::Error::custom(Invalid::new(
-                format!("{} is not a regular expression", quote(text.written())),
-                why,
-            ))
-        })?;
-        Ok(Self { regex, written: text.written().to_owned() })
-    }
-}
-
-#[derive(Clone)]
-struct JsonPath {
-    query: JpQuery,
-    written: String,
-}
-
-crate::parsed_from_text!(JsonPath, { "type": "string" });
-
-impl FromStr for JsonPath {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        // The parser recurses and backtracks on brackets.
-        let is_small = text.len() <= 512 && text.matches(['[', '(']).count() <= 12;
-        let query = is_small.then(|| jsonpath_rust::parser::parse_json_path(text).ok()).flatten();
-        query.map(|query| Self { query, written: text.to_owned() }).ok_or_else(|| {
-            let help = "begin with `$`, as in `$.items[0].id`; the limits are 512 characters and 12 brackets";
-            Invalid::new(format!("{} is not a JSONPath", quote(text)), help)
-        })
-    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]

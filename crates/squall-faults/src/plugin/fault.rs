@@ -12,7 +12,7 @@ use squall_core::fault::{
     Active, Context, Declaration, Effect, Evidence, Fault, FaultError, Plan, Site, Undo,
 };
 use squall_core::secrets::{MASK, Redactor, Text, is_secret_key, mask_text};
-use squall_core::words::printable;
+use squall_core::words::{printable, shell_word};
 use squall_os::{Mark, Running, describe_exit, plain};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -101,11 +101,7 @@ impl PluginFault {
 }
 
 fn quoted(word: &str) -> String {
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "./_-,:".contains(c)) {
-        word.to_owned()
-    } else {
-        format!("'{}'", printable(word).replace('\'', r"'\''"))
-    }
+    shell_word(&printable(word))
 }
 
 #[async_trait]

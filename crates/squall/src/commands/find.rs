@@ -50,7 +50,7 @@ impl Args {
     }
 
     fn at(&self, value: f64, subject: &Subject, shows_warnings: bool) -> Outcome<Loaded> {
-        let own = Override { path: self.vary.parameter.clone(), value: self.vary.scale.write(value) };
+        let own = Override { path: self.vary.parameter.clone(), value: self.vary.scale.write(value), flag: "--vary" };
         let document = subject.with(self.search.overrides.iter().chain([&own]))?;
         let mut loaded = subject.read(document, &self.search, shows_warnings)?;
         // A rate that is too high fails before the fault too, and that is the very thing sought.

@@ -1,0 +1,149 @@
+//! The client of a service's failpoint endpoint.
+//!
+//! No message quotes a reply, because a service may repeat the token in one.
+
+use std::error::Error;
+use std::time::Duration;
+use std::{fmt, io};
+
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::{Client, RequestBuilder};
+use serde_json::{Value, json};
+use squall_os::{http, plain};
+
+use super::Disarm;
+
+pub(super) const TOKEN_HEADER: &str = "X-Litmus-Lite-Token";
+pub(super) const REQUEST_LIMIT: Duration = Duration::from_secs(2);
+const LARGEST_REPLY: usize = 2 << 20;
+
+/// One hook at one endpoint. Its requests give whether it is armed, if the reply lists that.
+pub(super) struct Hook {
+    client: Client,
+    url: String,
+    name: String,
+    token: HeaderValue,
+}
+
+impl Hook {
+    pub(super) fn new(Disarm { url, name, token }: &Disarm) -> Result<Self, String> {
+        let client = if url.starts_with("https:") { http::client(None) } else { http::client_without_tls() };
+        // Only a new connection tells a service that is gone from one that closed an idle connection.
+        let client = client?.timeout(REQUEST_LIMIT).pool_max_idle_per_host(0).build();
+        let client = client.map_err(|error| Trouble::from(error).to_string())?;
+        let mut token = HeaderValue::from_bytes(token.as_bytes()).map_err(|_| "the token cannot be sent")?;
+        token.set_sensitive(true);
+        Ok(Self { client, url: url.clone(), name: name.clone(), token })
+    }
+
+    pub(super) async fn read(&self) -> Result<Option<bool>, Trouble> {
+        self.send(self.client.get(&self.url)).await
+    }
+
+    pub(super) async fn set(&self, armed: bool) -> Result<Option<bool>, Trouble> {
+        let request = self.client.post(&self.url).header(CONTENT_TYPE, "application/json");
+        self.send(request.body(body(&self.name, armed))).await
+    }
+
+    pub(super) async fn disarm(&self) -> Result<(), String> {
+        let mut answer = self.set(false).await;
+        if matches!(answer, Err(Trouble::Broken(_))) {
+            // A service that is exiting drops the connection, and refuses the next.
+            sleep(DISARM_EVERY).await;
+            answer = self.set(false).await;
+        }
+        let listed = match answer {
+            Ok(None) => self.read().await.unwrap_or_default(),
+            Ok(listed) => listed,
+            // What is armed lives in the service's memory.
+            Err(Trouble::NothingListens) => None,
+            Err(trouble) => return Err(trouble.to_string()),
+        };
+        match listed {
+            Some(true) => Err("the service accepted the request, but still lists it as armed".to_owned()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Option<bool>, Trouble> {
+        let mut response = request.header(TOKEN_HEADER, self.token.clone()).send().await?;
+        if !response.status().is_success() {
+            return Err(Trouble::Status(response.status().as_u16()));
+        }
+        let mut reply = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            if reply.len() + chunk.len() > LARGEST_REPLY {
+                return Ok(None);
+            }
+            reply.extend_from_slice(&chunk);
+        }
+        let state: Value = serde_json::from_slice(&reply).unwrap_or_default();
+        Ok(match state.get("armed") {
+            Some(Value::Array(names)) => Some(names.iter().any(|name| *name == self.name)),
+            // Go writes an empty list like this.
+            Some(Value::Null) => Some(false),
+            _ => None,
+        })
+    }
+}
+
+/// The protocol refuses any other field.
+pub(super) fn body(name: &str, armed: bool) -> String {
+    json!({ "name": name, "armed": armed }).to_string()
+}
+
+pub(super) enum Trouble {
+    NothingListens,
+    CannotConnect(String),
+    TimedOut,
+    Broken(String),
+    Status(u16),
+}
+
+impl Trouble {
+    /// Any other 5xx may come from a gateway that did pass the request on.
+    pub(super) fn changed_nothing(&self) -> bool {
+        matches!(self, Self::NothingListens | Self::CannotConnect(_) | Self::Status(..=499 | 501))
+    }
+}
+
+impl From<reqwest::Error> for Trouble {
+    fn from(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        let outer: &(dyn Error + 'static) = &error;
+        let cause = std::iter::successors(Some(outer), |error| (*error).source()).last().unwrap_or(outer);
+        let system = cause.downcast_ref::<io::Error>();
+        let why = system.map_or_else(|| cause.to_string(), plain);
+        match system.map(io::Error::kind) {
+            Some(io::ErrorKind::ConnectionRefused) => Self::NothingListens,
+            _ if error.is_timeout() => Self::TimedOut,
+            _ if error.is_connect() => Self::CannotConnect(why),
+            _ => Self::Broken(why),
+        }
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NothingListens => {
+                f.write_str("nothing listens there; is the service running, with `SQUALL_FAILPOINT` set?")
+            }
+            Self::CannotConnect(why) => write!(f, "the service cannot be reached: {why}"),
+            Self::TimedOut => write!(f, "the service did not answer within {}s", REQUEST_LIMIT.as_secs()),
+            Self::Broken(why) => write!(f, "the request broke off: {why}"),
+            Self::Status(401) => {
+                f.write_str("the service refused the token (401); it must equal its `SQUALL_FAILPOINT_TOKEN`")
+            }
+            Self::Status(403) => {
+                f.write_str("the service does not allow it (403); its `SQUALL_FAILPOINT` must list the name")
+            }
+            Self::Status(status @ 300..=399) => {
+                write!(f, "the service answered with a redirect ({status}), which is not followed")
+            }
+            Self::Status(status) => {
+                write!(f, "the service answered {status}; is `url` its control endpoint?")
+            }
+        }
+    }
+}
