@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::platform::{Signal, is_command, kill_command};
+use crate::platform::{Family, Signal, is_command, kill_command};
 use crate::process::ProcessId;
 use crate::table::{self, Environment};
 use crate::wait_until;
@@ -40,7 +40,7 @@ impl Mark {
     pub async fn await_commands(&self, limit: Duration) -> io::Result<()> {
         let leaders = || {
             let commands = table::all()?
-                .filter(|(row, environment)| is_command(row, self.maker.pid) && self.is_in(environment));
+                .filter(|(row, environment)| is_command(row, environment) && self.is_in(environment));
             Ok::<Vec<i32>, io::Error>(commands.map(|(row, _)| row.pid).collect())
         };
         if !wait_until(limit, || leaders().map(|left| left.is_empty())).await? {
@@ -89,10 +89,10 @@ impl Group {
             }
             leader => leader.as_ref(),
         };
+        let family = leader.map(|(leader, session)| Family::find(leader.pid, *session, &self.mark.value()));
         table::all()?
             .filter(|(row, environment)| {
-                let in_group = leader
-                    .is_some_and(|(leader, session)| row.group == leader.pid && row.session == *session);
+                let in_group = family.as_ref().is_some_and(|has| has(row));
                 row.start_time >= self.mark.maker.start_time && (in_group || self.mark.is_in(environment))
             })
             .map(|(row, _)| ProcessId::from_row(&row))

@@ -62,7 +62,7 @@ impl Shell {
         if !self.inherits_env {
             command.env_clear();
         }
-        command.args(args).envs(self.env.iter().cloned()).env(MARK_VARIABLE, mark.value());
+        command.args(args).envs(self.env.iter().cloned());
         match self.keep {
             Keep::Nothing => command.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::null()),
             _ => command.stdin(stdin).stdout(writer.try_clone()?).stderr(writer),
@@ -70,7 +70,7 @@ impl Shell {
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }
-        Running::spawn(&mut command, output, None)
+        Running::spawn(&mut command, mark, output, None)
     }
 }
 
@@ -101,9 +101,9 @@ impl Exec {
         let ((stdout, to_stdout), (stderr, to_stderr)) =
             (Capture::new(self.stdout)?, Capture::new(self.stderr)?);
         command.args(["-c", HELD_PROGRAM, "sh"]).arg(&self.program).args(&self.args);
-        command.envs(self.env.iter().cloned()).env(MARK_VARIABLE, mark.value());
+        command.envs(self.env.iter().cloned());
         command.stdin(Stdio::piped()).stdout(to_stdout).stderr(to_stderr);
-        let running = Running::spawn(&mut command, stderr, Some(stdout))?;
+        let running = Running::spawn(&mut command, &mark, stderr, Some(stdout))?;
         Ok(Held { group: Group::led_by(running.pid, mark)?, running })
     }
 }
@@ -168,14 +168,19 @@ pub struct Running {
 }
 
 impl Running {
-    fn spawn(command: &mut Command, output: Capture, stdout: Option<Capture>) -> io::Result<Self> {
-        in_own_group(command.as_std_mut());
+    fn spawn(
+        command: &mut Command,
+        mark: &Mark,
+        output: Capture,
+        stdout: Option<Capture>,
+    ) -> io::Result<Self> {
+        in_own_group(command.as_std_mut()).env(MARK_VARIABLE, mark.value());
         let child = command.spawn().map_err(|error| match shell() {
             shell if shell.is_absolute() => error,
             _ => io::Error::other("commands need `sh` on PATH, which comes with Git for Windows"),
         })?;
         let pid = child.id().ok_or(io::ErrorKind::NotFound)? as i32;
-        Ok(Self { family: Family::of(&child, pid)?, child, pid, output, stdout })
+        Ok(Self { family: Family::of(&child, pid, &mark.value())?, child, pid, output, stdout })
     }
 
     /// Does to its process group what Ctrl-C would.

@@ -54,6 +54,11 @@ impl Listener {
     }
 
     fn bind(address: SocketAddr) -> io::Result<Self> {
+        // Only Linux refuses one address of a port on which another program listens at all of them.
+        #[cfg(not(target_os = "linux"))]
+        if std::net::TcpStream::connect_timeout(&address, std::time::Duration::from_millis(50)).is_ok() {
+            return Err(ErrorKind::AddrInUse.into());
+        }
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         // On Windows this option would let us share a port that is in use.
         #[cfg(not(windows))]

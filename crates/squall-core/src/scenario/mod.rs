@@ -19,10 +19,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use body_rules::{BodyRules, JsonRule};
 pub use cluster::{ClusterView, ReadyCheck, ServicePort, Watch};
 pub use load::{Generator, Load, LoadRequest, Pace, Program, Tool, Traffic};
 pub use overrides::Override;
-pub use body_rules::{BodyRules, JsonRule};
 pub use probe::{Check, CommandCheck, GrpcCheck, HttpCheck, Probe};
 pub use prometheus::{Observability, Prometheus, PrometheusAccess, PrometheusCheck};
 pub use read::{API_VERSION, Dialect, Part, Reader, Reading};

@@ -23,7 +23,9 @@ impl FromStr for Override {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.split_once('=') {
-            Some((path, value)) if path.contains('.') => Ok(Self { path: path.into(), value: value.into(), flag: "--set" }),
+            Some((path, value)) if path.contains('.') => {
+                Ok(Self { path: path.into(), value: value.into(), flag: "--set" })
+            }
             _ => Err("write FAULT.PARAM=VALUE, as in slow.delay=300ms"),
         }
     }

@@ -31,8 +31,8 @@ use crate::commands::{EndCommands, for_the_run};
 /// How much of a body, or of a command's output, assertions look at.
 const INSPECTED_BYTES: usize = 1 << 20;
 const READY_ATTEMPT: Duration = Duration::from_secs(2);
-/// EMFILE and ENFILE.
-const OUT_OF_DESCRIPTORS: [i32; 2] = [24, 23];
+/// WSAEMFILE and WSAENOBUFS, or EMFILE and ENFILE.
+const OUT_OF_DESCRIPTORS: [i32; 2] = if cfg!(windows) { [10_024, 10_055] } else { [24, 23] };
 
 pub(crate) enum Failure {
     /// The system under test did not answer as it should.

@@ -10,11 +10,13 @@ use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 use squall_os::{http, plain};
+use tokio::time::sleep;
 
 use super::Disarm;
 
 pub(super) const TOKEN_HEADER: &str = "X-Litmus-Lite-Token";
 pub(super) const REQUEST_LIMIT: Duration = Duration::from_secs(2);
+pub(super) const DISARM_EVERY: Duration = Duration::from_millis(100);
 const LARGEST_REPLY: usize = 2 << 20;
 
 /// One hook at one endpoint. Its requests give whether it is armed, if the reply lists that.

@@ -2,6 +2,7 @@
 
 mod hook;
 
+use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -18,12 +19,11 @@ use squall_core::secrets::Text;
 use squall_core::words::{printable, quote};
 use tokio::time::{Instant, sleep};
 
-use self::hook::{Hook, REQUEST_LIMIT, TOKEN_HEADER, Trouble, body};
+use self::hook::{DISARM_EVERY, Hook, REQUEST_LIMIT, TOKEN_HEADER, Trouble, body};
 
 /// However it is escaped, a name of this length fits the protocol's 4096 bytes.
 const LONGEST_NAME: usize = 512;
 const OBSERVE_EVERY: Duration = Duration::from_secs(1);
-const DISARM_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Failpoint {

@@ -16,7 +16,7 @@ use tokio::net::unix::pipe;
 use tokio::process::Child;
 
 use super::PipeReader;
-use crate::table::Row;
+use crate::table::{Environment, Row};
 
 pub(crate) fn as_pid(pid: i32) -> Option<Pid> {
     Pid::from_raw(pid.max(0))
@@ -30,7 +30,7 @@ pub(crate) fn group_and_session(pid: i32) -> (i32, i32) {
 }
 
 /// Whether it is a command itself. What a command leaves running leads no group, or has a session of its own.
-pub(crate) fn is_command(row: &Row, _starter: i32) -> bool {
+pub(crate) fn is_command(row: &Row, _: &Environment) -> bool {
     row.group == row.pid && row.session != row.pid
 }
 
@@ -87,8 +87,13 @@ impl Handle {
 pub(crate) struct Family(i32);
 
 impl Family {
-    pub(crate) fn of(_: &Child, pid: i32) -> io::Result<Self> {
+    pub(crate) fn of(_: &Child, pid: i32, _mark: &str) -> io::Result<Self> {
         Ok(Self(pid))
+    }
+
+    /// Tells the members of a family that another process may have started.
+    pub(crate) fn find(leader: i32, session: i32, _mark: &str) -> impl Fn(&Row) -> bool + use<> {
+        move |row| row.group == leader && row.session == session
     }
 
     pub(crate) fn interrupt(&self) {

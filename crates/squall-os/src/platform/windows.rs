@@ -7,26 +7,32 @@ use std::os::windows::io::{AsHandle, AsRawHandle, HandleOrNull, OwnedHandle, Raw
 use std::os::windows::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::time::SystemTime;
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::windows::named_pipe::ServerOptions;
 use tokio::process::Child;
 use tokio::sync::oneshot;
-use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation, WAIT_OBJECT_0};
+use windows_sys::Win32::Foundation::{
+    DuplicateHandle, HANDLE_FLAG_INHERIT, SetHandleInformation, WAIT_OBJECT_0,
+};
 use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, GenerateConsoleCtrlEvent};
 use windows_sys::Win32::System::JobObjects::{
-    AssignProcessToJobObject, CreateJobObjectW, TerminateJobObject,
+    AssignProcessToJobObject, CreateJobObjectW, IsProcessInJob, OpenJobObjectW, TerminateJobObject,
 };
 use windows_sys::Win32::System::Threading::{
-    CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, INFINITE, OpenProcess, PROCESS_SYNCHRONIZE,
-    PROCESS_TERMINATE, TerminateProcess, WaitForSingleObject,
+    CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, GetCurrentProcess, INFINITE, OpenProcess,
+    PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, PROCESS_TERMINATE, TerminateProcess,
+    WaitForSingleObject,
 };
 
 use super::PipeReader;
-use crate::table::Row;
+use crate::table::{Environment, Row};
 
+/// The PID of the process that started a command. Its descendants inherit it, but have other parents.
+const STARTER_VARIABLE: &str = "SQUALL_STARTER";
+const JOB_OBJECT_QUERY: u32 = 4;
 const PIPE_BUFFER: usize = 16 << 10;
 
 /// Each but `CONT` ends a process at once. If that is a runner, its watchdog undoes its faults.
@@ -49,14 +55,14 @@ impl Signal {
     }
 }
 
-/// Each process is a group of one, so a command's descendants are known by their mark alone.
+/// There are neither here.
 pub(crate) fn group_and_session(pid: i32) -> (i32, i32) {
     (pid, 0)
 }
 
 /// Whether it is a command itself, and not something that a command left running.
-pub(crate) fn is_command(row: &Row, starter: i32) -> bool {
-    row.parent == starter
+pub(crate) fn is_command(row: &Row, environment: &Environment) -> bool {
+    environment.has(&format!("{STARTER_VARIABLE}={}", row.parent))
 }
 
 pub(crate) fn kill_command(pid: i32) {
@@ -116,13 +122,40 @@ pub(crate) struct Family {
 }
 
 impl Family {
-    pub(crate) fn of(child: &Child, pid: i32) -> io::Result<Self> {
-        let process = child.raw_handle().ok_or(io::ErrorKind::NotFound)?;
-        // SAFETY: both pointers may be null, and the call returns null or a new handle.
-        let job = unsafe { own(CreateJobObjectW(null(), null())) }?;
-        // SAFETY: `job` and `child` keep both handles open. It fails for a command that has exited already.
-        unsafe { AssignProcessToJobObject(job.as_raw_handle(), process) };
+    fn name(leader: i32, mark: &str) -> Vec<u16> {
+        format!("squall-{mark}-{leader}\0").encode_utf16().collect()
+    }
+
+    pub(crate) fn of(child: &Child, pid: i32, mark: &str) -> io::Result<Self> {
+        let (process, name) = (child.raw_handle().ok_or(io::ErrorKind::NotFound)?, Self::name(pid, mark));
+        // SAFETY: the attributes may be null, `name` ends in a zero, and the call returns null or a new handle.
+        let job = unsafe { own(CreateJobObjectW(null(), name.as_ptr())) }?;
+        let (ours, mut theirs) = (job.as_raw_handle(), null_mut());
+        // SAFETY: `job` and `child` keep both handles open, and `theirs` outlives the call. Both calls fail for a
+        // command that has exited already.
+        unsafe {
+            AssignProcessToJobObject(ours, process);
+            // A job loses its name with its last handle, so the command gets one to hand down.
+            DuplicateHandle(GetCurrentProcess(), ours, process, &mut theirs, JOB_OBJECT_QUERY, 1, 0);
+        }
         Ok(Self { job, pid: pid as u32 })
+    }
+
+    /// Tells the members of a family that another process may have started.
+    pub(crate) fn find(leader: i32, _session: i32, mark: &str) -> impl Fn(&Row) -> bool + use<> {
+        let name = Self::name(leader, mark);
+        // SAFETY: `name` ends in a zero, and the call returns null or a new handle.
+        let job = unsafe { own(OpenJobObjectW(JOB_OBJECT_QUERY, 0, name.as_ptr())) };
+        move |row| {
+            // SAFETY: the call takes no pointers, and returns null or a new handle.
+            let process = unsafe { own(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, 0, row.pid as u32)) };
+            let mut is_member = 0;
+            if let (Ok(job), Ok(process)) = (&job, &process) {
+                // SAFETY: both handles are open, and `is_member` outlives the call.
+                unsafe { IsProcessInJob(process.as_raw_handle(), job.as_raw_handle(), &mut is_member) };
+            }
+            is_member != 0 || row.pid == leader
+        }
     }
 
     pub(crate) fn interrupt(&self) {
@@ -138,7 +171,7 @@ impl Family {
 
 /// Keeps the console's Ctrl-C from the command.
 pub fn in_own_group(command: &mut Command) -> &mut Command {
-    command.creation_flags(CREATE_NEW_PROCESS_GROUP)
+    command.creation_flags(CREATE_NEW_PROCESS_GROUP).env(STARTER_VARIABLE, std::process::id().to_string())
 }
 
 /// Gives the process a hidden console of its own, and none of our standard streams.

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Row {
     pub(crate) pid: i32,
     pub(crate) parent: i32,
+    #[cfg_attr(windows, expect(dead_code, reason = "a job stands in for it"))]
     pub(crate) group: i32,
     pub(crate) session: i32,
     pub(crate) start_time: u64,

@@ -43,6 +43,10 @@ pub(crate) fn row_of(pid: i32) -> io::Result<Option<Row>> {
 /// Every process that is running.
 pub(crate) fn all() -> io::Result<impl Iterator<Item = (Row, Environment)>> {
     let system = look(ProcessesToUpdate::All, UpdateKind::Always)?;
+    // A listing that failed is empty, which must not pass for "they have all ended".
+    system
+        .process(Pid::from_u32(std::process::id()))
+        .ok_or(io::Error::other("the processes cannot be listed"))?;
     let all = system.processes().values().map(|each| (row(each), Environment(each.environ().to_vec())));
     Ok(all.filter(|(row, _)| row.is_running).collect::<Vec<_>>().into_iter())
 }

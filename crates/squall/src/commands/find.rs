@@ -27,13 +27,20 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FAULT.PARAM=GENTLE..HARSH")]
     pub(crate) vary: Vary,
     /// How close the two sides of the boundary must come
-    #[arg(long, value_name = "PERCENT", default_value = "10%")]
+    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = precision)]
     pub(crate) precision: Percent,
     /// Exit with 3 if the service breaks at this value or sooner
     #[arg(long, value_name = "VALUE")]
     pub(crate) require: Option<String>,
     #[command(flatten)]
     pub(crate) search: SearchFlags,
+}
+
+pub(super) fn precision(text: &str) -> Result<Percent, String> {
+    match text.parse::<Percent>().map_err(|invalid| invalid.to_string())? {
+        Percent(..0.1) => Err("it is below 0.1%, and no measurement is that steady".to_owned()),
+        precision => Ok(precision),
+    }
 }
 
 impl Args {
@@ -50,7 +57,11 @@ impl Args {
     }
 
     fn at(&self, value: f64, subject: &Subject, shows_warnings: bool) -> Outcome<Loaded> {
-        let own = Override { path: self.vary.parameter.clone(), value: self.vary.scale.write(value), flag: "--vary" };
+        let own = Override {
+            path: self.vary.parameter.clone(),
+            value: self.vary.scale.write(value),
+            flag: "--vary",
+        };
         let document = subject.with(self.search.overrides.iter().chain([&own]))?;
         let mut loaded = subject.read(document, &self.search, shows_warnings)?;
         // A rate that is too high fails before the fault too, and that is the very thing sought.
@@ -61,9 +72,6 @@ impl Args {
 
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     let (vary, subject) = (&args.vary, Subject::open(&args.search.file)?);
-    if args.precision.0 < 0.1 {
-        return Err(Failure::refused("--precision is below 0.1%").help("no measurement is that steady"));
-    }
     let required = args.require.as_deref().map(|text| vary.value(text)).transpose();
     let required = required.map_err(|why| Failure::refused(format!("--require: {why}")))?;
     let gentlest = args.at(vary.range.gentle, &subject, true)?;

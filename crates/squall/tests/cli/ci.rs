@@ -2,6 +2,7 @@
 
 use squall_core::diagnostic::Diagnostics;
 
+use crate::input::GOOD;
 use crate::support::{BINARY, Finished, Sandbox, Server, proxied, repository};
 
 const WORKFLOW: &str = ".github/workflows/squall.yml";
@@ -32,10 +33,11 @@ fn a_workflow_is_never_replaced_unasked_and_takes_only_a_real_version() {
 #[ignore = "needs actionlint in target/clients, git and curl"]
 fn the_workflow_passes_actionlint_and_its_steps_work() {
     let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    sandbox.write("a b.yaml", GOOD);
     let actionlint = repository().join("target/clients/actionlint/bin/actionlint");
     for flags in [
         &["chaos/it's here", "--allow-container", "shop-*", "--yes"][..],
-        &["a b.yaml", "--setup", "make", "--vary", "it's.delay=1s..2s", "--require", "1s"],
+        &["a b.yaml", "--setup", "make", "--vary", "slow.delay=1s..2s", "--require", "1s"],
         &["--repository", "us/squall"],
     ] {
         sandbox.squall(&[&["ci", "github", "--force", "--version", "1.2.3"], flags].concat()).exits(0);
@@ -73,6 +75,12 @@ fn a_search_is_checked_before_it_is_written_into_the_workflow() {
     ci("a.yaml --vary slow.delay=1s --require 1s").exits(2).says("--vary");
     ci("a.yaml --vary slow.delay=1s..2s --require 3s").exits(2).says("outside 1s..2s");
     ci("a.yaml b.yaml --vary slow.delay=1s..2s --require 1s").exits(2).says("one scenario");
+    ci("a.yaml --vary slow.delay=1s..2s --require 1s").exits(1).says("a.yaml");
+    sandbox.write("a.yaml", GOOD);
+    ci("a.yaml --vary slwo.delay=1s..2s --require 1s").exits(1).says("did you mean `slow`");
+    ci("a.yaml --vary slow.delay=1s..2s --require 1s --precision 0").exits(2).says("below 0.1%");
+    ci("a\u{2028}b").exits(2).says("control character");
+    ci("--repository a/b --untrusted").exits(2).says("--untrusted");
     ci("--setup ${{x}}").exits(2).says("control character");
     ci("--setup make --untrusted").exits(2).says("--untrusted");
     assert!(!sandbox.has(".github"));
@@ -84,7 +92,7 @@ fn a_search_is_checked_before_it_is_written_into_the_workflow() {
         "{workflow}"
     );
     assert!(
-        workflow.contains("make\n          ./start\n") && !workflow.contains("SQUALL_REPOSITORY"),
+        workflow.matches("Set up the services").count() == 2 && !workflow.contains("SQUALL_REPOSITORY"),
         "{workflow}"
     );
 }

@@ -34,7 +34,7 @@ fn no_command_reads_a_huge_or_endless_file_whole() {
     }
     capped(&sandbox, 128, "daemon huge").exits(1).says("1 MiB");
     huge(&sandbox, ".squall/hub.lock");
-    capped(&sandbox, 128, "hub list").says("hub.lock");
+    capped(&sandbox, 128, "hub list").exits(0).says("hub.lock");
     huge(&sandbox, "home/plugins/huge.yaml");
     capped(&sandbox, 128, "faults").exits(0).says("1 MiB");
 }
@@ -52,7 +52,10 @@ fn a_scenario_that_is_small_but_asks_for_too_much_is_refused() {
         (format!("a:\n{}", "- ".repeat(5_000)), "nesting is too deep"),
         (format!("k0: &a0 x\n{}", quadrupling.collect::<String>()), "aliases are expanded"),
         (format!("a: &a {}\nb: [{}]", "x".repeat(500_000), "*a, ".repeat(1_000)), "aliases are expanded"),
-        (format!("{FAULT}probes:\n{}", "- {url: 'http://127.0.0.1:1/'}\n".repeat(20_000)), "200"),
+        (
+            format!("{FAULT}probes:\n{}", "- {url: 'http://127.0.0.1:1/'}\n".repeat(20_000)),
+            "too many entries",
+        ),
         (FAULT.replace("1s", "2400h") + "probes: [{url: 'http://127.0.0.1:1/', interval: 10ms}]", "samples"),
         (FAULT.replace("1s", "9999h") + PROBE, "year"),
         ((0..5_000).map(|key| format!("key{key}: 1\n")).collect(), "key99"),

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 use squall_core::exit::Exit;
+use squall_core::scenario::Override;
 use squall_core::search::Vary;
 use squall_core::units::Percent;
 use squall_core::words::shell_word;
@@ -12,6 +13,7 @@ use crate::failure::{Failure, Outcome};
 use crate::flags::GrantFlags;
 use crate::output::{self, Output};
 use crate::reports;
+use crate::search::Subject;
 
 const WORKFLOW: &str = include_str!("github.yml");
 const FROM_RELEASE: &str = include_str!("from_release.yml");
@@ -61,7 +63,7 @@ struct Github {
     #[arg(long, value_name = "VALUE", requires = "vary")]
     require: Option<String>,
     /// How close the two sides of the boundary must come [default: 10%]
-    #[arg(long, value_name = "PERCENT", requires = "vary")]
+    #[arg(long, value_name = "PERCENT", requires = "vary", value_parser = super::find::precision)]
     precision: Option<Percent>,
     /// Replace the workflow if it is there
     #[arg(long)]
@@ -101,6 +103,8 @@ impl Github {
                 );
             }
         };
+        let varied = Override { path: range.parameter, value: require.clone(), flag: "--vary" };
+        Subject::open(Path::new(&file))?.with([&varied])?;
         let flags = [format!("--vary={vary}"), format!("--require={require}")].into_iter();
         let precision = self.precision.map(|precision| format!("--precision={precision}"));
         Ok(Some(flags.chain(precision).chain(self.grants.words()).chain(["--".to_owned(), file]).collect()))
@@ -117,17 +121,16 @@ impl Github {
             "INSTALL" => match &self.git {
                 Some(url) => step(
                     "Install Squall",
-                    &[format!("cargo install --locked {} squall", shell_word(&format!("--git={url}")))],
+                    &format!("cargo install --locked {} squall", shell_word(&format!("--git={url}"))),
                 ),
                 None => self.fill(FROM_RELEASE, None),
             },
             "VERSION" => self.version.clone(),
             "REPOSITORY" => self.repository().unwrap_or("${{ vars.SQUALL_REPOSITORY }}").to_owned(),
             "SETUP" if self.setup.is_empty() => NO_SETUP.to_owned(),
-            "SETUP" => step("Set up the services", &self.setup),
+            "SETUP" => self.setup.iter().map(|command| step("Set up the services", command)).collect(),
             "FIND" => search.map_or_else(String::new, |search| {
-                "\n".to_owned()
-                    + &step("Check the breaking point", &[format!("squall find{}", words(search))])
+                "\n".to_owned() + &step("Check the breaking point", &format!("squall find{}", words(search)))
             }),
             "FILES" if self.paths.is_empty() => ALL_FILES.to_owned(),
             "FILES" => format!("files=({})", words(&self.paths).trim_start()),
@@ -137,13 +140,17 @@ impl Github {
     }
 }
 
+/// Some YAML parsers take the line and paragraph separators for line breaks.
+fn breaks_a_line(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}')
+}
+
 fn words(words: &[String]) -> String {
     words.iter().map(|word| format!(" {}", shell_word(word))).collect()
 }
 
-fn step(name: &str, commands: &[String]) -> String {
-    let lines: String = commands.iter().map(|command| format!("          {}\n", command.trim())).collect();
-    format!("      - name: {name}\n        run: |\n{lines}")
+fn step(name: &str, command: &str) -> String {
+    format!("      - name: {name}\n        run: |\n          {}\n", command.trim())
 }
 
 pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Output) -> Outcome {
@@ -151,7 +158,7 @@ pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Outp
     let mut given =
         args.paths.iter().chain(&grants).chain(&args.setup).chain(&args.git).chain(search.iter().flatten());
     // GitHub would evaluate `${{`, and a line break would end the script's block.
-    if given.any(|word| word.contains("${{") || word.contains(char::is_control)) {
+    if given.any(|word| word.contains("${{") || word.contains(breaks_a_line)) {
         return Err(Failure::refused("an argument holds `${{` or a control character")
             .help("write the workflow without it, and then edit that"));
     }
@@ -161,8 +168,10 @@ pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Outp
     if path.symlink_metadata().is_ok() && !args.force {
         return Err(Failure::error(format!("{PATH} already exists")).help("pass --force to replace it"));
     }
-    if crate::flags::is_untrusted() && (args.git.is_some() || !args.setup.is_empty()) {
-        return Err(Failure::refused("--setup and --git put commands in the workflow")
+    if crate::flags::is_untrusted()
+        && (args.git.is_some() || args.repository.is_some() || !args.setup.is_empty())
+    {
+        return Err(Failure::refused("--setup, --git and --repository choose what the workflow runs")
             .help("they are not for --untrusted"));
     }
     reports::check_untrusted(path, "yml", || false)?;
