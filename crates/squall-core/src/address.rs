@@ -121,10 +121,13 @@ pub enum Upstream {
 
 impl Upstream {
     pub fn parse(text: &Text) -> Result<Self, Invalid> {
-        if text.expose().contains("://") {
-            WebUrl::parse(text).map(Self::Url)
-        } else {
-            HostPort::parse(text).map(Self::Address)
+        match text.expose().trim().split_once("://") {
+            Some((scheme, _)) if !scheme.to_ascii_lowercase().starts_with("http") => Err(Invalid::new(
+                "this is not an HTTP URL: its scheme is not `http` or `https`",
+                "for another protocol write only `HOST:PORT`, as in `127.0.0.1:6379`",
+            )),
+            Some(_) => WebUrl::parse(text).map(Self::Url),
+            None => HostPort::parse(text).map(Self::Address),
         }
     }
 

@@ -77,7 +77,11 @@ pub async fn run(scenario: &Scenario, setting: &Setting, sink: &mut dyn Sink) ->
         outline: scenario.outline.clone(),
     })));
     let mut stage = Stage::new(setting);
-    let outcome = perform(scenario, setting, &mut stage, &mut log).await.err().unwrap_or(Outcome::Completed);
+    let mut outcome =
+        perform(scenario, setting, &mut stage, &mut log).await.err().unwrap_or(Outcome::Completed);
+    if let Some(why) = unhealthy_start(&outcome).map(str::to_owned) {
+        outcome = unhealthy(&(why + &stage::dead_upstreams(scenario).await));
+    }
     for holder in [Holder::Load, Holder::Probes] {
         setting.ledger.release(holder).await.into_iter().for_each(|left| log.emit(What::LeftBehind(left)));
     }

@@ -28,19 +28,15 @@ const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(2);
 const OUTPUT_BYTES: usize = 8 << 10;
 
 /// Something left over from an earlier run would otherwise be tested in place of the service.
-pub(crate) async fn check_addresses_are_free(scenario: &Scenario) -> Result<(), String> {
-    for (service, ready) in
-        scenario.services.iter().filter_map(|service| Some((service, service.ready.as_ref()?)))
-    {
-        if answers(ready).await.is_ok() {
-            let name = quote(&service.name);
-            return Err(format!(
-                "service {name} was not started: its port is in use, because something already answers at {ready}\n\
-                 help: stop that first, or give the service another port"
-            ));
-        }
+pub(crate) async fn check_address_is_free(service: &Service) -> Result<(), String> {
+    match &service.ready {
+        Some(ready) if answers(ready).await.is_ok() => Err(format!(
+            "service {} was not started: its port is in use, because something already answers at {ready}\n\
+             help: stop that first, or give the service another port",
+            quote(&service.name)
+        )),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 pub(crate) struct Supervised {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use squall_core::address::Upstream;
 use squall_core::event::What;
 use squall_core::fault::Resources;
 use squall_core::scenario::{Protocol, Scenario};
@@ -46,7 +47,9 @@ impl Stage {
         setting: &Setting,
         log: &mut Log<'_>,
     ) -> Result<(), String> {
-        service::check_addresses_are_free(scenario).await?;
+        for service in &scenario.services {
+            service::check_address_is_free(service).await?;
+        }
         self.proxies = Arc::new(start_proxies(scenario, tls, log).await?);
         self.resources.insert(self.proxies.clone());
         self.resources.insert(self.groups.clone());
@@ -60,6 +63,8 @@ impl Stage {
         log: &mut Log<'_>,
     ) -> Result<(), String> {
         for (index, service) in scenario.services.iter().enumerate() {
+            // Asked again, since a stale front end answers well only once what is behind it is up.
+            service::check_address_is_free(service).await?;
             log.emit(What::ServiceStarting { name: service.name.clone() });
             let supervised = self.services.push_mut(Supervised::start(
                 scenario,
@@ -88,6 +93,15 @@ impl Stage {
             service.stop().await.into_iter().for_each(|leftover| log.emit(What::LeftBehind(leftover)));
         }
     }
+}
+
+/// For a system that is unhealthy from the start: a line for each proxy that cannot reach its upstream.
+pub(crate) async fn dead_upstreams(scenario: &Scenario) -> String {
+    let lines = scenario.proxies.iter().map(|proxy| async {
+        let why = crate::probe::answers(&Upstream::Address(proxy.upstream.address().clone())).await.err()?;
+        Some(format!("\nproxy {} cannot reach its upstream {}: {why}", quote(&proxy.name), proxy.upstream))
+    });
+    futures_util::future::join_all(lines).await.into_iter().flatten().collect()
 }
 
 /// One for each of the scenario's proxies.

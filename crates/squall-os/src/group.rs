@@ -50,7 +50,15 @@ impl Mark {
     }
 
     fn is_in(&self, environment: &Environment) -> bool {
-        environment.has(&format!("{MARK_VARIABLE}={}", self.value()))
+        #[cfg(target_os = "linux")]
+        if environment.has_label(&self.assignment()) {
+            return true;
+        }
+        environment.has(&self.assignment())
+    }
+
+    pub(crate) fn assignment(&self) -> String {
+        format!("{MARK_VARIABLE}={}", self.value())
     }
 }
 

@@ -42,23 +42,22 @@ pub struct Shell {
 impl Shell {
     /// Starts the command at once.
     pub fn start(&self, mark: &Mark) -> io::Result<Running> {
-        self.spawn(&["-c", &self.command], Stdio::null(), mark)
+        self.spawn(Command::new(shell()), &["-c", &self.command], Stdio::null(), mark)
     }
 
     /// Makes the command's process but holds it back, so that it can be put on record before it acts.
     pub fn hold(&self) -> io::Result<Held> {
-        let mark = Mark::new()?;
-        let running = self.spawn(
-            &["-c", HELD, "sh", &self.command, &shell().to_string_lossy()],
-            Stdio::piped(),
-            &mark,
-        )?;
+        #[cfg_attr(not(target_os = "linux"), expect(unused_mut, reason = "only Linux has the label"))]
+        let (mark, mut command) = (Mark::new()?, Command::new(shell()));
+        #[cfg(target_os = "linux")]
+        crate::table::proc::label(command.as_std_mut(), &mark.assignment())?;
+        let args = ["-c", HELD, "sh", &self.command, &shell().to_string_lossy().into_owned()];
+        let running = self.spawn(command, &args, Stdio::piped(), &mark)?;
         Ok(Held { group: Group::led_by(running.pid, mark)?, running })
     }
 
-    fn spawn(&self, args: &[&str], stdin: Stdio, mark: &Mark) -> io::Result<Running> {
+    fn spawn(&self, mut command: Command, args: &[&str], stdin: Stdio, mark: &Mark) -> io::Result<Running> {
         let (output, writer) = Capture::new(self.keep)?;
-        let mut command = Command::new(shell());
         if !self.inherits_env {
             command.env_clear();
         }

@@ -193,7 +193,7 @@ fn effect(stats: RuleStats, measured: Effect, unmatched: &str) -> Effect {
     });
     let effect = Effect { touched: Some(stats.touched), gave_up, ..measured };
     let detail = match stats {
-        RuleStats { seen: 0, .. } => "no request reached it through the proxy".to_owned(),
+        RuleStats { seen: 0, .. } => "no request reached it through the proxy; check that its callers use its `listen` address, and speak HTTP".to_owned(),
         RuleStats { matched: 0, seen, .. } => {
             format!("{} {}", unmatched, count(seen, "request"))
         }

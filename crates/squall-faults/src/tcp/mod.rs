@@ -151,7 +151,10 @@ impl LocalRule for ArmedTcp {
 fn effect(stats: TcpStats, measured: Effect, idle: &str) -> Effect {
     let effect = Effect { touched: Some(stats.touched), ..measured };
     let detail = match stats {
-        TcpStats { seen: 0, .. } => "no connection reached it through the proxy".to_owned(),
+        TcpStats { seen: 0, .. } => {
+            "no connection reached it through the proxy; check that its callers use its `listen` address"
+                .to_owned()
+        }
         TcpStats { drawn: 0, seen, .. } => {
             format!("`percent` drew none of {}", count(seen, "connection"))
         }

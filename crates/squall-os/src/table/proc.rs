@@ -1,15 +1,22 @@
 //! Linux's processes, read from `/proc`.
 
+use std::ffi::CString;
 use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use procfs::ProcError;
 use procfs::process::{Process, Stat};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 
 use super::{Row, View};
 
 const LARGEST_ENVIRONMENT: u64 = 4 << 20;
+/// Above those that shells and programs expect to be free.
+const LABEL_DESCRIPTOR: i32 = 187;
 
 pub(crate) fn view() -> io::Result<View> {
     // In a PID namespace that kept its parent's /proc, every PID there would name another process.
@@ -54,6 +61,27 @@ impl Environment {
         let read = file.map(|file| file.take(LARGEST_ENVIRONMENT).read_to_end(&mut environment));
         read.is_ok() && environment.split(|byte| *byte == 0).any(|variable| variable == wanted.as_bytes())
     }
+
+    pub(crate) fn has_label(&self, label: &str) -> bool {
+        let file = std::fs::read_link(format!("/proc/{}/fd/{LABEL_DESCRIPTOR}", self.0.pid));
+        file.is_ok_and(|file| file.to_str() == Some(&format!("/memfd:{label} (deleted)")))
+    }
+}
+
+/// Gives the command an empty open file of that name. A daemon that overwrites its environment still has it.
+pub(crate) fn label(command: &mut Command, label: &str) -> io::Result<()> {
+    let name = CString::new(label)?;
+    let before_exec = move || {
+        // Without it, the environment's mark is all there is.
+        if let Ok(file) = memfd_create(name.as_c_str(), MemfdFlags::CLOEXEC) {
+            // SAFETY: the call takes no pointers. What it may replace belongs to this child alone, which is about to exec.
+            unsafe { libc::dup2(file.as_raw_fd(), LABEL_DESCRIPTOR) };
+        }
+        Ok(())
+    };
+    // SAFETY: the closure only makes system calls and allocates nothing, as is required between fork and exec.
+    unsafe { command.pre_exec(before_exec) };
+    Ok(())
 }
 
 /// A zombie has exited, unless it is only the first of several threads.

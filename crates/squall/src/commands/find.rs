@@ -181,6 +181,9 @@ fn notes(boundary: &Boundary, trials: &[Trial], vary: &Vary, stopped: Option<&st
             unsure.reason
         ));
     }
+    if boundary.breaks_at == Some(vary.range.gentle) && boundary.holds_again_at.is_some() {
+        notes.push("the first end broke: if it is the harsh one, swap the ends of --vary".to_owned());
+    }
     if boundary.shape == Shape::Boundary && !boundary.is_precise {
         notes.push("the two sides are further apart than --precision".to_owned());
     }

@@ -121,7 +121,7 @@ fn listing(standings: &[Standing], most_ended: usize) -> String {
     });
     let rows: Vec<_> = rows.collect();
     match standings.len() - rows.len() {
-        _ if rows.is_empty() => "nothing on record".to_owned(),
+        _ if rows.is_empty() => "no record matches".to_owned(),
         0 => squall_report::table(&["ID", "STATUS", "WHAT", "AGE", "NOTE"], &rows),
         more => {
             squall_report::table(&["ID", "STATUS", "WHAT", "AGE", "NOTE"], &rows)

@@ -85,7 +85,9 @@ fn a_search_is_checked_before_it_is_written_into_the_workflow() {
     ci("--setup make --untrusted").exits(2).says("--untrusted");
     assert!(!sandbox.has(".github"));
 
-    ci("a.yaml --git https://example.test/squall --setup make --setup ./start").exits(0);
+    ci("a.yaml --vary slow.dealy=1s..2s --require 1s").exits(0).says("--vary slow.dealy").says("would fail");
+    ci("a.yaml --force --vary slow.delay=1s..2s --require 1s").exits(0).never_says("would fail");
+    ci("a.yaml --force --git https://example.test/squall --setup make --setup ./start").exits(0);
     let workflow = sandbox.read(WORKFLOW);
     assert!(
         workflow.contains("cargo install --locked --git=https://example.test/squall squall"),

@@ -113,6 +113,42 @@ fn a_stale_server_is_not_taken_for_the_service() {
 }
 
 #[test]
+fn a_stale_front_end_that_comes_to_life_with_an_earlier_service_is_not_taken_either() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let back_end = sandbox.path("back-end-is-up");
+    let stale = Server::new(move |_| crate::search::reply(back_end.exists()));
+    let services = format!(
+        "{{name: app, command: 'touch back-end-is-up; exec sleep 600', ready: 'http://{0}/app'}}\n  \
+         - {{name: front, command: 'exec sleep 600', ready: 'http://{0}/'}}",
+        stale.address
+    );
+    sandbox
+        .run(&with_service(&server, &services), &[])
+        .exits(1)
+        .says("`front` was not started: its port is in use");
+}
+
+#[test]
+fn a_daemon_that_leaves_the_group_and_drops_its_environment_is_ended() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let service = "{name: app, command: 'env -i setsid sleep 600 & echo $! > daemon'}";
+    sandbox.run(&with_service(&server, service), &[]).exits(0);
+    let daemon = sandbox.pid_in("daemon");
+    let has_survived = is_running(daemon);
+    if has_survived {
+        signal(daemon, Signal::KILL);
+    }
+    assert!(!has_survived);
+}
+
+#[test]
+fn an_unhealthy_start_names_the_upstream_that_is_not_there() {
+    let upstream = free_address();
+    let yaml = proxied(&upstream, "http.latency", "delay: 1ms", "hypotheses: [error_rate < 5%]");
+    Sandbox::new().run(&yaml, &[]).exits(1).says(&format!("cannot reach its upstream {upstream}"));
+}
+
+#[test]
 fn a_supervised_service_is_started_again() {
     let (sandbox, server) = (Sandbox::new(), Server::healthy());
     let yaml = with_service(&server, "{name: app, restart: true, command: 'echo $$ > pid; exec sleep 600'}");

@@ -63,4 +63,19 @@ fn the_tutorial_leads_from_a_first_run_to_a_breaking_point_and_a_workflow() {
     };
     assert!(script("Set up the services").contains("apt-get install -y nginx-light redis-server"));
     follow(script("Check the breaking point")).exits(0).says("required 100ms: held");
+    follow(&format!("GITHUB_STEP_SUMMARY=summary\n{}", script("Summarise"))).exits(0);
+    assert!(sandbox.read("summary").contains("required 100ms: held\n    holds at"));
+}
+
+#[test]
+#[ignore = "needs nginx, Redis and Python"]
+fn an_nginx_that_puts_itself_in_the_background_is_ended_too() {
+    let sandbox = Sandbox::new();
+    copy_example(&sandbox);
+    let settings = sandbox.read("nginx.conf");
+    assert!(settings.contains("daemon off;"));
+    sandbox.write("nginx.conf", settings.replace("daemon off;", ""));
+    sandbox.squall(&["run", "visits.chaos.yaml"]).exits(0).never_says("exited");
+    let address = settings.split("listen ").nth(1).unwrap().split(';').next().unwrap();
+    assert!(std::net::TcpStream::connect(address).is_err(), "nginx still listens");
 }

@@ -132,13 +132,15 @@ impl Draft<'_> {
         };
         let is_tcp = |protocol| protocol == Some(Protocol::Tcp);
         if let Some(proxy) = shared.filter(|proxy| is_tcp(proxy.protocol) != is_tcp(declared.protocol)) {
-            let (problem, needed) = if is_tcp(proxy.protocol) {
-                ("passes on bytes and cannot see requests", "http")
+            let (problem, needed, area) = if is_tcp(proxy.protocol) {
+                ("passes on bytes and cannot see requests", "http", "tcp")
             } else {
-                ("speaks HTTP, and this fault acts on the bytes of a TCP proxy", "tcp")
+                ("speaks HTTP, and this fault acts on the bytes of a TCP proxy", "tcp", "http")
             };
             let (key, help) = match declared.proxy {
-                Some(ProxyUse::Named(_)) => ("proxy", format!("give it `protocol: {needed}`")),
+                Some(ProxyUse::Named(_)) => {
+                    ("proxy", format!("give it `protocol: {needed}`, or choose one of the `{area}.*` kinds"))
+                }
                 _ => ("listen", "give this fault another `listen`".to_owned()),
             };
             self.found.error(params.origin_of(key), format!("proxy {} {problem}", quote(&proxy.name)), help);

@@ -31,6 +31,9 @@ jobs:
         if: always()
         run: |
           if [ -f reports/summary.md ]; then cat reports/summary.md >> "$GITHUB_STEP_SUMMARY"; fi
+          if [ -f reports/find.json ]; then
+            jq -r '"\n    required \(.required.value): \(.required.verdict)\n    \(.summary)"' reports/find.json >> "$GITHUB_STEP_SUMMARY"
+          fi
 
       - name: Publish the reports
         if: always()

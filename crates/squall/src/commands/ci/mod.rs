@@ -1,6 +1,6 @@
 //! `squall ci github`: a workflow that runs the scenarios, cleans up whatever happens, and keeps the reports.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use squall_core::exit::Exit;
@@ -10,7 +10,8 @@ use squall_core::units::Percent;
 use squall_core::words::shell_word;
 
 use crate::failure::{Failure, Outcome};
-use crate::flags::GrantFlags;
+use crate::flags::{GrantFlags, ScenarioFlags};
+use crate::load::{check_policy, load};
 use crate::output::{self, Output};
 use crate::reports;
 use crate::search::Subject;
@@ -110,6 +111,19 @@ impl Github {
         Ok(Some(flags.chain(precision).chain(self.grants.words()).chain(["--".to_owned(), file]).collect()))
     }
 
+    /// Reads the named scenarios as the job will. What is wrong is shown as it is found.
+    fn rehearse(&self) -> Outcome<()> {
+        let paths: Vec<PathBuf> = self.paths.iter().map(PathBuf::from).collect();
+        let range = self.vary.as_ref().and_then(|vary| vary.parse::<Vary>().ok());
+        let varied = range.map(|range| Override {
+            value: range.scale.write(range.range.harsh),
+            path: range.parameter,
+            flag: "--vary",
+        });
+        let (loaded, _) = load(&ScenarioFlags { paths, overrides: Vec::from_iter(varied), strict: true })?;
+        check_policy(&loaded, &self.grants.grants())
+    }
+
     fn repository(&self) -> Option<&str> {
         self.repository.as_deref().or(HOME_REPOSITORY)
     }
@@ -179,6 +193,12 @@ pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Outp
     std::fs::create_dir_all(folder).map_err(|error| Failure::io("make", folder, &error))?;
     reports::write(path, &args.fill(WORKFLOW, search.as_deref()))?;
     output.data(PATH, &json!({ "path": PATH }));
+    // No error, since the job may have files and variables that are not here.
+    if !args.paths.is_empty()
+        && let Err(failure) = args.rehearse()
+    {
+        output::warning(&format!("the job would fail as things are here: {}", failure.message));
+    }
     if args.repository().is_none() && args.git.is_none() {
         output::notice(
             "Set the Actions variable SQUALL_REPOSITORY to the OWNER/NAME whose releases hold Squall, or pass --repository or --git.",

@@ -20,6 +20,6 @@ fn answers(address: &str, patience: Duration) -> bool {
     call().unwrap_or(false)
 }
 
-fn reply(is_well: bool) -> Reply {
+pub(crate) fn reply(is_well: bool) -> Reply {
     Reply::Status(if is_well { 200 } else { 503 }, String::new())
 }
