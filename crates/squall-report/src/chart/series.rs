@@ -88,7 +88,8 @@ impl Series<'_> {
         // Bars stop at the ends of a phase, so that its failures do not seem to reach into the next.
         for phase in &self.probe.phases {
             let length = phase.to_s - phase.from_s;
-            let slots = (length / least).floor().max(1.0);
+            // A damaged report can have a phase that is longer than its run.
+            let slots = (length / least).floor().min(self.detail.bars).max(1.0);
             let mut counts = BTreeMap::<u32, (u32, u32)>::new();
             for sample in self.samples.iter().filter(|sample| sample.phase == Some(phase.name)) {
                 let slot = ((sample.offset_s - phase.from_s) / length * slots).min(slots - 1.0);

@@ -70,6 +70,13 @@ fn users_text_stays_text_and_nothing_is_fetched() {
 }
 
 #[test]
+fn a_damaged_report_whose_phase_began_long_before_its_run_is_still_drawn() {
+    let mut result = slowed().hypothesis("p95 < 200ms").judged();
+    result.probe_summary[0].phases[1].from_s = -1e12;
+    assert_says(&section(&parse(&html(&result)), "timeline"), &["checkout"]);
+}
+
+#[test]
 fn each_probe_is_shown_against_its_own_limit() {
     let page = html(&slowed().probe("cart", |_| Reply::Ok(40.0)).hypothesis("p95 < +100ms").judged());
     let page = parse(&page);
