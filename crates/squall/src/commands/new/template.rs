@@ -18,6 +18,14 @@ proxies:
 #     ready: http://127.0.0.1:3000/healthz
 "#;
 
+const ONLY_HTTP: &str = "
+# This proxy speaks HTTP. For a database or a cache, start from `squall new --kind tcp.latency`.
+";
+
+const BEFORE_A_DATABASE: &str = "
+# The probe speaks HTTP. If the dependency is a database or a cache, it must call your service, not the proxy.
+";
+
 const ON_A_SERVICE: &str = r#"
 # Started before the run and stopped after it. Put your own command here.
 services:
@@ -66,11 +74,12 @@ impl Setting {
             let proxied = Self::new(THROUGH_A_PROXY, "http://127.0.0.1:18080/");
             match area {
                 "tcp" => Self {
-                    setup: THROUGH_A_PROXY.replace("{name: dependency", "{name: dependency, protocol: tcp"),
+                    setup: THROUGH_A_PROXY.replace("{name: dependency", "{name: dependency, protocol: tcp")
+                        + BEFORE_A_DATABASE,
                     ..proxied
                 },
                 "grpc" => Self { probe: r#"type: grpc, url: "http://127.0.0.1:18080""#.into(), ..proxied },
-                _ => proxied,
+                _ => Self { setup: proxied.setup.clone() + ONLY_HTTP, ..proxied },
             }
         } else if given("service").is_some() {
             Self::new(ON_A_SERVICE, "http://127.0.0.1:18080/")
