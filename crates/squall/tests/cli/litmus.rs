@@ -40,7 +40,7 @@ fn one_entry_delays_and_fails_requests_and_bare_limits_have_their_units() {
 fn probes_are_pooled_only_in_its_files() {
     let (sandbox, server) = (Sandbox::new(), Server::healthy());
     let rest = format!(
-        "- {{ name: healthy, url: 'http://{}/', interval: 5ms }}\nhypotheses: [error_rate < 70%]",
+        "- {{ name: healthy, url: 'http://{}/', interval: 25ms }}\nhypotheses: [error_rate < 70%]",
         server.address
     );
     let yaml = file(&free_address(), &server.address, "delay: 1ms, statusOverride: { percent: 100 }", &rest);
