@@ -63,8 +63,13 @@ impl Stage {
         log: &mut Log<'_>,
     ) -> Result<(), String> {
         for (index, service) in scenario.services.iter().enumerate() {
-            // Asked again, since a stale front end answers well only once what is behind it is up.
-            service::check_address_is_free(service).await?;
+            // A URL is asked again, since a stale front end answers well only once what is behind it is up.
+            let earlier = scenario.services[..index].iter().filter_map(|earlier| earlier.ready.as_ref());
+            if let Some(ready @ Upstream::Url(_)) = &service.ready
+                && !earlier.map(|earlier| earlier.address().key()).any(|key| key == ready.address().key())
+            {
+                service::check_address_is_free(service).await?;
+            }
             log.emit(What::ServiceStarting { name: service.name.clone() });
             let supervised = self.services.push_mut(Supervised::start(
                 scenario,

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::process::Stdio;
 
 use crate::support::{
-    BINARY, Owned, Sandbox, Server, Signal, free_address, is_running, proxied, signal, wait_until,
+    BINARY, Owned, Sandbox, Server, Signal, free_address, is_running, proxied, scenario, signal, wait_until,
 };
 
 /// Ignores SIGTERM, and has a child in its group and one that has left it.
@@ -116,16 +116,32 @@ fn a_stale_server_is_not_taken_for_the_service() {
 fn a_stale_front_end_that_comes_to_life_with_an_earlier_service_is_not_taken_either() {
     let (sandbox, server) = (Sandbox::new(), Server::healthy());
     let back_end = sandbox.path("back-end-is-up");
-    let stale = Server::new(move |_| crate::search::reply(back_end.exists()));
+    let [app, stale] =
+        [back_end.clone(), back_end].map(|file| Server::new(move |_| crate::search::reply(file.exists())));
     let services = format!(
-        "{{name: app, command: 'touch back-end-is-up; exec sleep 600', ready: 'http://{0}/app'}}\n  \
-         - {{name: front, command: 'exec sleep 600', ready: 'http://{0}/'}}",
-        stale.address
+        "{{name: app, command: 'touch back-end-is-up; exec sleep 600', ready: 'http://{0}/'}}\n  \
+         - {{name: worker, command: 'exec sleep 600', ready: 'http://{0}/'}}\n  \
+         - {{name: front, command: 'exec sleep 600', ready: 'http://{1}/'}}",
+        app.address, stale.address
     );
     sandbox
         .run(&with_service(&server, &services), &[])
         .exits(1)
         .says("`front` was not started: its port is in use");
+}
+
+#[test]
+fn a_service_may_be_ready_at_the_address_of_a_proxy() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let listen = free_address();
+    let yaml = scenario(&format!(
+        "proxies: [{{name: p, listen: '{listen}', upstream: '{}'}}]\n\
+         services: [{{name: app, command: 'exec sleep 600', ready: '{listen}'}}]\n\
+         faults: [{{name: f, kind: http.latency, duration: 1s, params: {{proxy: p, delay: 1ms}}}}]\n\
+         probes: [{{url: 'http://{listen}/', interval: 50ms}}]",
+        server.address
+    ));
+    sandbox.run(&yaml, &[]).exits(0);
 }
 
 #[test]

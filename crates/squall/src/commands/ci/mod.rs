@@ -120,8 +120,13 @@ impl Github {
             path: range.parameter,
             flag: "--vary",
         });
-        let (loaded, _) = load(&ScenarioFlags { paths, overrides: Vec::from_iter(varied), strict: true })?;
-        check_policy(&loaded, &self.grants.grants())
+        let mut flags = ScenarioFlags { paths, overrides: Vec::new(), strict: true };
+        check_policy(&load(&flags)?.0, &self.grants.grants())?;
+        if let Some(varied) = varied {
+            flags.overrides.push(varied);
+            check_policy(&load(&flags)?.0, &self.grants.grants())?;
+        }
+        Ok(())
     }
 
     fn repository(&self) -> Option<&str> {
@@ -178,6 +183,11 @@ pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Outp
     }
     if args.setup.iter().chain(&args.git).any(|text| text.trim().is_empty()) {
         return Err(Failure::refused("--setup or --git is empty").help("give it a value, or leave it out"));
+    }
+    let authority = args.git.as_deref().and_then(|url| url.strip_prefix("http")?.split('/').nth(2));
+    if authority.is_some_and(|authority| authority.contains('@')) {
+        return Err(Failure::refused("--git holds credentials, which would be committed with the workflow")
+            .help("leave them out, and let the job give them to git"));
     }
     if path.symlink_metadata().is_ok() && !args.force {
         return Err(Failure::error(format!("{PATH} already exists")).help("pass --force to replace it"));
