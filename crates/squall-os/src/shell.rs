@@ -51,7 +51,8 @@ impl Shell {
         let (mark, mut command) = (Mark::new()?, Command::new(shell()));
         #[cfg(target_os = "linux")]
         crate::table::proc::label(command.as_std_mut(), &mark.assignment())?;
-        let args = ["-c", HELD, "sh", &self.command, &shell().to_string_lossy().into_owned()];
+        let shell = shell();
+        let args = ["-c", HELD, "sh", &self.command, &shell.to_string_lossy()];
         let running = self.spawn(command, &args, Stdio::piped(), &mark)?;
         Ok(Held { group: Group::led_by(running.pid, mark)?, running })
     }
