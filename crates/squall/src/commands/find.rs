@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use squall_core::exit::Exit;
 use squall_core::result::Verdict;
-use squall_core::scenario::Override;
+use squall_core::scenario::{Override, Scenario};
 use squall_core::search::{Boundary, Finder, Required, Search, Shape, Trial, Vary};
 use squall_core::units::Percent;
 use squall_core::words::{count, printable};
@@ -131,10 +131,17 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
 }
 
 async fn search(args: &Args, subject: &Subject, finder: &mut Finder, lab: &mut Lab) -> Result<(), Stop> {
+    let (range, varied) = (args.vary.range, args.varied_fault(subject));
     while let Some(ask) = finder.next() {
-        let value = args.vary.scale.write(ask.what);
-        let (trial, goes_on) =
-            lab.run(args.at(ask.what, subject, false)?, args.varied_fault(subject)).await?;
+        let (value, loaded) = (args.vary.scale.write(ask.what), args.at(ask.what, subject, false)?);
+        let has_tried = |end| lab.trials.iter().any(|trial| trial.amount == end);
+        if !ask.is_confirmation
+            && [range.gentle, range.harsh].into_iter().all(has_tried)
+            && varied.is_some_and(|name| is_bypassed(name, &loaded.scenario, &lab.trials))
+        {
+            break;
+        }
+        let (trial, goes_on) = lab.run(loaded, varied).await?;
         (trial.value, trial.amount, trial.confirmation) =
             (Some(value.clone()), ask.what, ask.is_confirmation);
         finder.note(ask.what, trial.verdict);
@@ -142,6 +149,13 @@ async fn search(args: &Args, subject: &Subject, finder: &mut Finder, lab: &mut L
         goes_on?;
     }
     Ok(())
+}
+
+/// A proxy's fault that touched nothing at either end of the range will touch nothing in between.
+fn is_bypassed(name: &str, scenario: &Scenario, trials: &[Trial]) -> bool {
+    let mut faults = scenario.outline.faults.iter().zip(&scenario.faults);
+    faults.any(|(outline, each)| outline.name == name && each.fault.declaration().proxy.is_some())
+        && !trials.iter().flat_map(|trial| &trial.landed).any(|landed| landed == name)
 }
 
 fn summary(boundary: &Boundary, trials: &[Trial], vary: &Vary) -> String {

@@ -131,6 +131,18 @@ fn require_is_a_gate_and_a_range_may_hold_or_break_throughout() {
 }
 
 #[test]
+fn a_proxy_that_is_bypassed_ends_the_search_after_the_two_ends() {
+    let (sandbox, upstream) = (Sandbox::new(), Server::healthy());
+    let yaml = file(&upstream.address, &free_address(), &upstream.address, "");
+    let result = find(&sandbox, &yaml, "slow.delay=10ms..5s --output json").exits(4).json();
+    let values: Vec<_> = trials(&result).iter().map(|trial| trial["value"].as_str().unwrap()).collect();
+    assert_eq!(values, ["10ms", "10ms", "5s", "5s"]);
+    assert!(
+        result["shape"] == "inconclusive" && result["notes"][0].as_str().unwrap().contains("did not land")
+    );
+}
+
+#[test]
 fn a_trial_ends_once_its_verdict_is_certain() {
     let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), impatient(5000));
     let yaml = yaml.replace("600ms", "50s").replace("error_rate < 50%", "error_rate <= 0, recovery < 1s");
