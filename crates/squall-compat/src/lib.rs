@@ -38,6 +38,14 @@ pub fn dialect(document: &Node, found: &mut Diagnostics) -> Option<Dialect> {
         // Our format is a superset, so a file stays valid when only its `apiVersion` is changed.
         Some(API_VERSION) => Some(Dialect { parts: litmus::http::parts, ..Dialect::default() }),
         _ if zookoo::claims(document) => zookoo::dialect(document, found),
+        // litmus-lite has none of these keys, so the file was written for Squall.
+        None if ["proxies", "services", "abort", "schedule"]
+            .iter()
+            .any(|key| document.get(key).is_some()) =>
+        {
+            let notice = "without an `apiVersion`, litmus-lite's looser rules apply; for Squall's, add `apiVersion: squall/v1`";
+            Some(Dialect { notice: Some(notice), ..litmus::dialect() })
+        }
         None | Some(litmus::API_VERSION) => Some(litmus::dialect()),
         Some(other) => {
             let help = suggest(other, [API_VERSION, litmus::API_VERSION]);

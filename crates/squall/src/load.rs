@@ -10,7 +10,7 @@ use squall_core::document::MAX_FILE_BYTES;
 use squall_core::exit::Exit;
 use squall_core::fault::{Registry, Resources};
 use squall_core::policy::Grants;
-use squall_core::scenario::{Override, Reader, Scenario};
+use squall_core::scenario::{Override, Reader, Reading, Scenario};
 use squall_core::words::{count, printable, suggest};
 
 use crate::failure::{Failure, Outcome};
@@ -74,6 +74,7 @@ pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
     for path in flags.paths.iter().map(|path| files_at(path)).collect::<Outcome<Vec<_>>>()?.concat() {
         let source = Rc::new(read_source(&path)?);
         let reading = reader(&registry, &flags.overrides).read(&source);
+        show_notice(&reading, &source);
         shown.show_all(reading.diagnostics, &source, flags.strict);
         applied.extend(reading.applied);
         loaded.extend(place(reading.scenarios, &source, &path)?);
@@ -88,6 +89,12 @@ pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
             .help(&suggest(name, faults)));
     }
     Ok((loaded, shown))
+}
+
+pub(crate) fn show_notice(reading: &Reading, source: &Source) {
+    if let Some(notice) = reading.notice {
+        output::notice(&format!("note: {}: {notice}", printable(&source.name)));
+    }
 }
 
 /// One file's good scenarios, and its problems. Prints nothing.

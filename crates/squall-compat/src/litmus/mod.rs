@@ -29,6 +29,7 @@ pub(crate) fn dialect() -> Dialect {
         },
         unknown_keys: Severity::Warning,
         expands_env: false,
+        notice: None,
         translate,
         parts: http::parts,
     }

@@ -37,6 +37,20 @@ fn one_entry_delays_and_fails_requests_and_bare_limits_have_their_units() {
 }
 
 #[test]
+fn a_file_with_our_keys_and_no_api_version_is_told_whose_rules_apply() {
+    let sandbox = Sandbox::new();
+    let plain = file("127.0.0.1:9001", "127.0.0.1:9000", "delay: 1ms", "hypotheses: [error_rate < 5%]");
+    let ours = format!("{plain}abort: [error_rate > 50%]\n");
+    let validate = |yaml: &str| {
+        sandbox.write("a.yaml", yaml);
+        sandbox.squall(&["validate", "--strict", "a.yaml"]).exits(0)
+    };
+    validate(&ours).says("note: a.yaml: without an `apiVersion`");
+    validate(&plain).never_says("note:");
+    validate(&format!("apiVersion: litmus-lite.io/v1\n{ours}")).never_says("note:");
+}
+
+#[test]
 fn probes_are_pooled_only_in_its_files() {
     let (sandbox, server) = (Sandbox::new(), Server::healthy());
     let rest = format!(

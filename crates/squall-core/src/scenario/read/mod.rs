@@ -41,6 +41,8 @@ pub struct Dialect {
     pub rules: Rules,
     pub unknown_keys: Severity,
     pub expands_env: bool,
+    /// Why these rules apply, if its author may expect others. Unlike a warning, it never fails a file.
+    pub notice: Option<&'static str>,
     /// Rewrites the document into our keys.
     pub translate: fn(&mut Node, &mut Diagnostics),
     /// The kinds that one entry stands for, in the order in which they start. Its own must be among them.
@@ -53,6 +55,7 @@ impl Default for Dialect {
             rules: Rules::default(),
             unknown_keys: Severity::Error,
             expands_env: true,
+            notice: None,
             translate: |_, _| {},
             parts: |part, _, _| vec![part],
         }
@@ -72,6 +75,8 @@ pub struct Reading {
     /// The documents that had no errors.
     pub scenarios: Vec<Scenario>,
     pub diagnostics: Vec<Diagnostic>,
+    /// From the dialect of one of the documents.
+    pub notice: Option<&'static str>,
     /// The places in `Reader::overrides` of those that found their fault.
     pub applied: Vec<usize>,
 }
@@ -99,7 +104,7 @@ impl Reader<'_> {
         let mut reading = Reading::default();
         for document in documents {
             let mut found = Diagnostics::default();
-            let scenario = self.read_document(document, &mut reading.applied, &mut found);
+            let scenario = self.read_document(document, &mut reading, &mut found);
             let diagnostics = found.into_sorted();
             if let Some(mut scenario) = scenario {
                 let warnings = diagnostics.iter().map(|warning| warning.locate(source).to_string());
@@ -142,7 +147,7 @@ impl Reader<'_> {
     fn read_document(
         &self,
         mut root: Node,
-        applied: &mut Vec<usize>,
+        reading: &mut Reading,
         found: &mut Diagnostics,
     ) -> Option<Scenario> {
         if !matches!(root.value, Value::Map(_)) {
@@ -154,10 +159,11 @@ impl Reader<'_> {
             return None;
         }
         let dialect = (self.dialect)(&root, found)?;
+        reading.notice = reading.notice.or(dialect.notice);
         let mut scenario = Scenario::default();
         for (place, each) in self.overrides.iter().enumerate() {
             if each.apply(&mut root, found) {
-                applied.push(place);
+                reading.applied.push(place);
             }
         }
         if dialect.expands_env {
