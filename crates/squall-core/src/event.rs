@@ -88,6 +88,11 @@ pub enum What {
         probe: usize,
         count: u64,
     },
+    /// During inject, the runner got to what was due at `since` only now.
+    Stalled {
+        #[serde(with = "nanos")]
+        since: Duration,
+    },
     Aborted {
         reason: String,
     },

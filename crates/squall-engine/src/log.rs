@@ -90,6 +90,7 @@ fn free_text(what: &mut What) -> Vec<&mut String> {
         | What::LoadBucket(_)
         | What::LoadStopped
         | What::TicksSkipped { .. }
+        | What::Stalled { .. }
         | What::Aborted { .. }
         | What::RunEnded { outcome: Outcome::Completed } => Vec::new(),
     }

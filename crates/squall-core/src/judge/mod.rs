@@ -13,6 +13,7 @@ mod record;
 mod recovery;
 mod samples;
 mod series;
+mod stall;
 mod verdict;
 
 pub use abort::AbortWatch;
@@ -86,7 +87,10 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         timeseries: series::points(&record),
         probes: record.samples.iter().map(|sample| sample_result(&record, sample)).collect(),
     };
-    (result.verdict, result.reason) = verdict::decide(&result);
+    let unwatched = stall::unwatched_fault(&record);
+    (result.verdict, result.reason) = verdict::decide(&result, unwatched.as_deref());
+    // The samples that it held up may be the ones that failed.
+    result.warnings.extend(unwatched.filter(|_| result.verdict == Verdict::Violated));
     result.passed = result.verdict == Verdict::Held;
     Some(result)
 }

@@ -20,6 +20,7 @@ pub(super) struct Record<'a> {
     pub(super) samples: Vec<&'a Sample>,
     pub(super) by_probe: Vec<Vec<&'a Sample>>,
     pub(super) skipped: Vec<u64>,
+    pub(super) stalls: Vec<Range<Duration>>,
     pub(super) faults: Vec<FaultRecord<'a>>,
     pub(super) load: LoadRecord<'a>,
     pub(super) metrics: Vec<&'a MetricSeries>,
@@ -35,7 +36,7 @@ pub(super) struct Record<'a> {
 #[derive(Clone, Default)]
 pub(super) struct FaultRecord<'a> {
     pub(super) acted: Option<Duration>,
-    pub(super) confirmed: bool,
+    pub(super) confirmed: Option<Duration>,
     pub(super) ended: Option<Duration>,
     pub(super) targets: &'a [String],
     pub(super) lost: Option<&'a str>,
@@ -66,7 +67,7 @@ impl LoadRecord<'_> {
 impl FaultRecord<'_> {
     /// When it was in place, if it ever was.
     pub(super) fn window(&self) -> Option<Range<Duration>> {
-        self.acted.filter(|_| self.confirmed).map(|acted| acted..self.ended.unwrap_or(Duration::MAX))
+        self.confirmed.and(self.acted).map(|acted| acted..self.ended.unwrap_or(Duration::MAX))
     }
 }
 
@@ -80,6 +81,7 @@ impl<'a> Record<'a> {
             samples: Vec::new(),
             by_probe: vec![Vec::new(); probes],
             skipped: vec![0; probes],
+            stalls: Vec::new(),
             faults: vec![FaultRecord::default(); start.outline.faults.len()],
             load: LoadRecord::default(),
             metrics: Vec::new(),
@@ -119,7 +121,7 @@ impl<'a> Record<'a> {
             What::FaultStarting { fault } => self.faults.get_mut(*fault)?.acted = Some(event.at),
             What::FaultStarted { fault, targets } => {
                 let fault = self.faults.get_mut(*fault)?;
-                (fault.confirmed, fault.targets) = (true, targets);
+                (fault.confirmed, fault.targets) = (Some(event.at), targets);
             }
             What::FaultLost { fault, reason } => self.faults.get_mut(*fault)?.lost = Some(reason),
             What::FaultEnded { fault, leftovers } => {
@@ -130,6 +132,7 @@ impl<'a> Record<'a> {
             What::FaultMeasured { fault, effect } => self.faults.get_mut(*fault)?.effect = Some(effect),
             What::Sample(sample) => self.samples.push(sample),
             What::TicksSkipped { probe, count } => *self.skipped.get_mut(*probe)? += count,
+            What::Stalled { since } => self.stalls.push(*since..event.at),
             What::Aborted { reason } => self.aborted = Some((event.at, reason)),
             What::Warning { message } => self.warnings.push(message),
             What::LeftBehind(leftover) => self.leftovers.push(leftover),

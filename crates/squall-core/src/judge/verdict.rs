@@ -4,12 +4,12 @@ use crate::event::Outcome;
 use crate::result::{HypothesisResult, RunResult, Verdict};
 use crate::words::{count, quote};
 
-pub(super) fn decide(result: &RunResult) -> (Verdict, String) {
+pub(super) fn decide(result: &RunResult, unwatched: Option<&str>) -> (Verdict, String) {
     let (verdict, reason) = if let Some(reason) = unfinished(result) {
         (Verdict::Inconclusive, reason)
     } else if let Some(reason) = violation(result) {
         (Verdict::Violated, reason)
-    } else if let Some(reason) = doubt(result) {
+    } else if let Some(reason) = doubt(result, unwatched) {
         (Verdict::Inconclusive, reason)
     } else {
         (Verdict::Held, success(result))
@@ -68,9 +68,12 @@ fn failure(hypothesis: &HypothesisResult, result: &RunResult) -> String {
     format!("{subject} {seen}, where the hypothesis asks for {} {limit}", hypothesis.operator.symbol())
 }
 
-fn doubt(result: &RunResult) -> Option<String> {
+fn doubt(result: &RunResult, unwatched: Option<&str>) -> Option<String> {
     if let Some(left) = result.left_behind.first() {
         return Some(format!("Nothing failed, but a change could not be undone: {}", left.change));
+    }
+    if let Some(why) = unwatched {
+        return Some(format!("Nothing failed, but {why}"));
     }
     if let Some(idle) = result.fault_log.iter().find(|fault| !fault.effect.landed && !fault.allow_no_effect) {
         let (name, detail) = (quote(&idle.name), &idle.effect.detail);

@@ -279,3 +279,28 @@ fn the_gravest_exit_wins() {
     exits.sort_by(|one, other| other.cmp(one));
     assert_eq!(exits.map(Exit::code), [5, 130, 1, 2, 3, 4, 0]);
 }
+
+#[test]
+fn a_stall_spoils_a_pass_only_if_it_covers_most_of_a_fault() {
+    let judged = |marks: &str, duration: u64, stalls: &[(u64, u64)]| {
+        let mut run = Run::of(pattern(0, 10_000, marks));
+        run.outline.faults[0].duration = Some(ms(duration));
+        let mut events = run.events("error_rate < 5%");
+        let stalls =
+            stalls.iter().map(|(since, at)| Event { at: ms(*at), what: What::Stalled { since: ms(*since) } });
+        events.splice(5..5, stalls);
+        judge(&events).unwrap()
+    };
+    assert_eq!(judged("++", 10_000, &[(11_000, 16_000)]).verdict, Verdict::Held);
+    // What lies outside the planned time does not count, nor does less than a second.
+    assert_eq!(judged("++", 10_000, &[(1_000, 11_000), (17_000, 29_000)]).verdict, Verdict::Held);
+    assert_eq!(judged("++", 1_000, &[(10_000, 10_900)]).verdict, Verdict::Held);
+
+    let stalls = [(11_000, 14_000), (15_000, 17_500)];
+    let (unsure, violated) = (judged("++", 10_000, &stalls), judged("+-", 10_000, &stalls));
+    let words = "stood still for 5.5s of the 10s of fault `fault`";
+    assert!(unsure.exit() == Exit::Inconclusive && unsure.reason.contains(words), "{}", unsure.reason);
+    assert!(
+        violated.verdict == Verdict::Violated && violated.warnings.iter().any(|each| each.contains(words))
+    );
+}

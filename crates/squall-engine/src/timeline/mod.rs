@@ -19,7 +19,7 @@ use self::calls::Calls;
 use self::fault_task::{Report, Step};
 use self::faults::Faults;
 use self::loading::Loading;
-use self::sampling::Sampling;
+use self::sampling::{LATEST, Sampling};
 use crate::load::Generator;
 use crate::log::Log;
 use crate::probe::Probes;
@@ -51,18 +51,21 @@ pub(crate) async fn play(
         calls: Calls::new(scenario, &stage.resources),
         abort: Some(AbortWatch::new(&scenario.outline)),
         baseline_ended: None,
+        stalled_until: Duration::ZERO,
         ending: None,
     };
     timeline.enter(Some(Phase::Steady), log);
     timeline.sampling.begin(Mode::Continuous, timeline.since);
     let mut interrupted = std::pin::pin!(setting.interrupted());
     let mut is_interrupted = false;
+    let mut next_due = timeline.since;
     loop {
         timeline.advance(log);
+        timeline.note_stall(next_due, log);
         if timeline.is_over() {
             break;
         }
-        let next_due = log.instant(timeline.next_due(log.now()));
+        next_due = timeline.next_due(log.now());
         tokio::select! {
             biased;
             outcome = &mut interrupted, if !is_interrupted => {
@@ -78,7 +81,7 @@ pub(crate) async fn play(
                 Ok(sample) => timeline.take(sample, log),
                 Err(why) => timeline.end_early(failed(why)),
             },
-            () = sleep_until(next_due) => {}
+            () = sleep_until(log.instant(next_due)) => {}
         }
     }
     timeline.sampling.report_skipped(log);
@@ -101,6 +104,8 @@ struct Timeline<'a> {
     certainty: Option<CertaintyWatch<'a>>,
     has_recover_phase: bool,
     baseline_ended: Option<Duration>,
+    /// The end of the last stall on record.
+    stalled_until: Duration,
     ending: Option<Outcome>,
 }
 
@@ -143,6 +148,15 @@ impl Timeline<'_> {
             self.sampling.tick(phase, log.now());
         }
         self.faults.release_drained(self.sampling.oldest().into_iter().chain(self.loading.oldest(log)).min());
+    }
+
+    /// `due` is when the loop should have woken at the latest.
+    fn note_stall(&mut self, due: Duration, log: &mut Log<'_>) {
+        let since = due.max(self.stalled_until);
+        if self.phase == Some(Phase::Inject) && log.now().saturating_sub(since) > LATEST {
+            log.emit(What::Stalled { since });
+            self.stalled_until = log.events().last().map_or(since, |event| event.at);
+        }
     }
 
     fn is_over(&self) -> bool {

@@ -93,7 +93,10 @@ impl Sink for Progress {
         match &event.what {
             What::Sample(sample) => return self.tally.add(sample),
             What::LoadBucket(bucket) => return self.tally.add_load(bucket),
-            What::MetricFetched(_) | What::Warning { .. } | What::TicksSkipped { .. } => return,
+            What::MetricFetched(_)
+            | What::Warning { .. }
+            | What::TicksSkipped { .. }
+            | What::Stalled { .. } => return,
             What::RunStarted(_) => self.tally.reset(),
             _ => {}
         }

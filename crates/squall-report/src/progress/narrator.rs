@@ -123,6 +123,7 @@ impl Narrator {
             | What::MetricFetched(_)
             | What::Sample(_)
             | What::TicksSkipped { .. }
+            | What::Stalled { .. }
             | What::Warning { .. } => return None,
         })
     }

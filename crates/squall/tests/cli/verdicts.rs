@@ -1,10 +1,13 @@
 //! A pass means something: every verdict and its exit code.
 
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::{Reply, Sandbox, Server, free_address, get, number, proxied, samples, scenario};
+use crate::support::{
+    Reply, Sandbox, Server, Signal, free_address, get, number, proxied, samples, scenario, signal,
+};
 
 #[test]
 fn a_run_holds_when_its_hypotheses_do_and_its_fault_landed() {
@@ -338,4 +341,26 @@ fn an_abort_fires_although_a_hanging_probe_takes_few_samples() {
     let yaml =
         yaml.replace("timeout: 10s", "timeout: 1s, maxInFlight: 1").replace("duration: 1s", "duration: 10m");
     sandbox.run(&yaml, &["--yes"]).exits(3).says("aborted");
+}
+
+#[test]
+fn a_run_that_stood_still_for_most_of_its_fault_cannot_hold() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let yaml = proxied(&server.address, "http.latency", "delay: 1ms", "hypotheses: [error_rate < 5%]")
+        .replace("duration: 1s", "duration: 8s")
+        .replace("timeout: 10s", "timeout: 60s");
+    let mut run = sandbox.start_run(&yaml, &[]);
+    run.wait_for_notice("`fault` started");
+    signal(run.process.pid(), Signal::STOP);
+    // The length of the stall is the input here, and not a wait for something.
+    std::thread::sleep(Duration::from_secs(5));
+    signal(run.process.pid(), Signal::CONT);
+    run.finish().exits(4).says("Squall itself stood still for");
+    let report = sandbox.report();
+    assert!(report["faultLog"][0]["effect"]["landed"] == true && report["hypotheses"][0]["passed"] == true);
+
+    // The journal gives the same verdict.
+    let id = report["runId"].as_str().unwrap();
+    sandbox.squall(&["report", id, "--out", "again.json"]).exits(0);
+    assert_eq!(sandbox.json("again.json")["reason"], report["reason"]);
 }
