@@ -165,6 +165,7 @@ impl Foreign {
             reason: reason.to_owned(),
             outcome: Outcome::Completed,
             aborted: None,
+            stalled: None,
             recovery: Duration::from_nanos(self.recovery),
             probe_summary: summarise(&probes, &phases),
             left_behind: fault_log.iter().filter_map(leftover).collect(),

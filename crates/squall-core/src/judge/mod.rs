@@ -61,6 +61,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         aborted: record
             .aborted
             .map(|(at, reason)| Abort { reason: reason.to_owned(), offset_s: at.as_secs_f64() }),
+        stalled: stall::unwatched_fault(&record),
         recovery: recoveries.iter().map(Recovery::time).max().unwrap_or_default(),
         phases: Phase::ALL.into_iter().filter_map(|phase| phase_result(&record, phase, None)).collect(),
         hypotheses: outline
@@ -87,10 +88,9 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         timeseries: series::points(&record),
         probes: record.samples.iter().map(|sample| sample_result(&record, sample)).collect(),
     };
-    let unwatched = stall::unwatched_fault(&record);
-    (result.verdict, result.reason) = verdict::decide(&result, unwatched.as_deref());
+    (result.verdict, result.reason) = verdict::decide(&result);
     // The samples that it held up may be the ones that failed.
-    result.warnings.extend(unwatched.filter(|_| result.verdict == Verdict::Violated));
+    result.warnings.extend(result.stalled.clone().filter(|_| result.verdict == Verdict::Violated));
     result.passed = result.verdict == Verdict::Held;
     Some(result)
 }

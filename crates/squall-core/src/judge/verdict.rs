@@ -4,12 +4,12 @@ use crate::event::Outcome;
 use crate::result::{HypothesisResult, RunResult, Verdict};
 use crate::words::{count, quote};
 
-pub(super) fn decide(result: &RunResult, unwatched: Option<&str>) -> (Verdict, String) {
+pub(super) fn decide(result: &RunResult) -> (Verdict, String) {
     let (verdict, reason) = if let Some(reason) = unfinished(result) {
         (Verdict::Inconclusive, reason)
     } else if let Some(reason) = violation(result) {
         (Verdict::Violated, reason)
-    } else if let Some(reason) = doubt(result, unwatched) {
+    } else if let Some(reason) = doubt(result) {
         (Verdict::Inconclusive, reason)
     } else {
         (Verdict::Held, success(result))
@@ -68,11 +68,11 @@ fn failure(hypothesis: &HypothesisResult, result: &RunResult) -> String {
     format!("{subject} {seen}, where the hypothesis asks for {} {limit}", hypothesis.operator.symbol())
 }
 
-fn doubt(result: &RunResult, unwatched: Option<&str>) -> Option<String> {
+fn doubt(result: &RunResult) -> Option<String> {
     if let Some(left) = result.left_behind.first() {
         return Some(format!("Nothing failed, but a change could not be undone: {}", left.change));
     }
-    if let Some(why) = unwatched {
+    if let Some(why) = &result.stalled {
         return Some(format!("Nothing failed, but {why}"));
     }
     if let Some(idle) = result.fault_log.iter().find(|fault| !fault.effect.landed && !fault.allow_no_effect) {

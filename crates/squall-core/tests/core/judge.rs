@@ -295,12 +295,29 @@ fn a_stall_spoils_a_pass_only_if_it_covers_most_of_a_fault() {
     // What lies outside the planned time does not count, nor does less than a second.
     assert_eq!(judged("++", 10_000, &[(1_000, 11_000), (17_000, 29_000)]).verdict, Verdict::Held);
     assert_eq!(judged("++", 1_000, &[(10_000, 10_900)]).verdict, Verdict::Held);
+    assert_eq!(judged("++", 500, &[(10_100, 15_000)]).verdict, Verdict::Inconclusive);
+    // This one ended after 10s, as a trial's does when it is cut short.
+    assert_eq!(judged("++", 60_000, &[(11_000, 17_000)]).verdict, Verdict::Inconclusive);
 
     let stalls = [(11_000, 14_000), (15_000, 17_500)];
     let (unsure, violated) = (judged("++", 10_000, &stalls), judged("+-", 10_000, &stalls));
-    let words = "stood still for 5.5s of the 10s of fault `fault`";
+    let words = "stood still for 5.5s and missed most of fault `fault`";
     assert!(unsure.exit() == Exit::Inconclusive && unsure.reason.contains(words), "{}", unsure.reason);
     assert!(
         violated.verdict == Verdict::Violated && violated.warnings.iter().any(|each| each.contains(words))
     );
+}
+
+#[test]
+fn a_stall_while_a_fault_acts_spoils_a_pass_if_it_acts_only_once() {
+    let verdict = |reversal| {
+        let mut run = Run::of(pattern(0, 10_000, "++"));
+        run.outline.faults[0].reversal = reversal;
+        let mut events = run.events("error_rate < 5%");
+        events[4].at = ms(13_000);
+        events.insert(4, Event { at: ms(13_000), what: What::Stalled { since: ms(10_100) } });
+        judge(&events).unwrap().verdict
+    };
+    assert_eq!(verdict(Reversal::Irreversible), Verdict::Inconclusive);
+    assert_eq!(verdict(Reversal::Leased), Verdict::Held);
 }
