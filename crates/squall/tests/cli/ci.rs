@@ -80,7 +80,9 @@ fn a_search_is_checked_before_it_is_written_into_the_workflow() {
     ci("a.yaml --vary slwo.delay=1s..2s --require 1s").exits(1).says("did you mean `slow`");
     ci("a.yaml --vary slow.delay=1s..2s --require 1s --precision 0").exits(2).says("below 0.1%");
     ci("a\u{2028}b").exits(2).says("control character");
-    ci("--git https://me:hunter2@example.test/x").exits(2).says("credentials").never_says("hunter2");
+    for start in ["https://me:hunter2", "HTTPS://hunter2", "ssh://me:hunter2"] {
+        ci(&format!("--git {start}@example.test/x")).exits(2).says("credentials").never_says("hunter2");
+    }
     ci("--repository a/b --untrusted").exits(2).says("--untrusted");
     ci("--setup ${{x}}").exits(2).says("control character");
     ci("--setup make --untrusted").exits(2).says("--untrusted");
@@ -90,6 +92,7 @@ fn a_search_is_checked_before_it_is_written_into_the_workflow() {
     ci("a.yaml --force --vary slow.delay=1s..2s --require 1s").exits(0).never_says("would fail");
     sandbox.write("b.yaml", GOOD.replace("300ms", "banana"));
     ci("b.yaml --force --vary slow.delay=1s..2s --require 1s").exits(0).says("would fail");
+    ci("a.yaml --force --git ssh://git@example.test/squall").exits(0);
     ci("a.yaml --force --git https://example.test/squall --setup make --setup ./start").exits(0);
     let workflow = sandbox.read(WORKFLOW);
     assert!(

@@ -164,6 +164,13 @@ fn breaks_a_line(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}')
 }
 
+/// Over HTTP a user's name alone may be a token. Over SSH it is not.
+fn holds_credentials(url: &str) -> bool {
+    let Some((scheme, rest)) = url.split_once("://") else { return false };
+    let user = rest.split('/').next().and_then(|authority| authority.rsplit_once('@'));
+    user.is_some_and(|(user, _)| user.contains(':') || scheme.to_ascii_lowercase().contains("http"))
+}
+
 fn words(words: &[String]) -> String {
     words.iter().map(|word| format!(" {}", shell_word(word))).collect()
 }
@@ -184,8 +191,7 @@ pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Outp
     if args.setup.iter().chain(&args.git).any(|text| text.trim().is_empty()) {
         return Err(Failure::refused("--setup or --git is empty").help("give it a value, or leave it out"));
     }
-    let authority = args.git.as_deref().and_then(|url| url.strip_prefix("http")?.split('/').nth(2));
-    if authority.is_some_and(|authority| authority.contains('@')) {
+    if args.git.as_deref().is_some_and(holds_credentials) {
         return Err(Failure::refused("--git holds credentials, which would be committed with the workflow")
             .help("leave them out, and let the job give them to git"));
     }
