@@ -97,12 +97,12 @@ pub(crate) fn show_notice(reading: &Reading, source: &Source) {
     }
 }
 
-/// One file's good scenarios, and its problems. Prints nothing.
-pub(crate) fn read_file(path: &Path) -> Outcome<(Vec<Loaded>, Vec<Located>)> {
+/// One file's good scenarios, its problems, and its dialect's notice. Prints nothing.
+pub(crate) fn read_file(path: &Path) -> Outcome<(Vec<Loaded>, Vec<Located>, Option<&'static str>)> {
     let source = Rc::new(read_source(path)?);
     let reading = reader(&crate::kinds::registry(), &[]).read(&source);
     let problems = reading.diagnostics.iter().map(|each| each.locate(&source)).collect();
-    Ok((place(reading.scenarios, &source, path)?, problems))
+    Ok((place(reading.scenarios, &source, path)?, problems, reading.notice))
 }
 
 /// For a command that takes one file, and no folder.

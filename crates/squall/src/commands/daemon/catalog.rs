@@ -133,7 +133,7 @@ impl Catalog {
     }
 
     fn check(&self, file: &Path) -> Outcome<Vec<Arc<Job>>> {
-        let (loaded, mut problems) = read_file(file)?;
+        let (loaded, mut problems, notice) = read_file(file)?;
         let (scheduled, others): (Vec<_>, Vec<_>) =
             loaded.into_iter().partition(|each| each.scenario.schedule.is_some());
         for each in &scheduled {
@@ -145,6 +145,9 @@ impl Catalog {
             return Err(Failure::error(
                 problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
             ));
+        }
+        if let Some(notice) = notice {
+            self.log.warn("note", json!({ "file": file.to_string_lossy(), "reason": notice }));
         }
         others.iter().for_each(|each| log_unscheduled(&self.log, each));
         Ok(scheduled.into_iter().filter_map(Job::new).collect())

@@ -103,3 +103,15 @@ fn a_config_maps_swap_is_seen_and_restarts_only_the_schedules_that_changed() {
     daemon.wait_for(4, "runEnded", &[("name", "moved"), ("result", "held")]);
     assert_eq!((runs(&sandbox, "same"), runs(&sandbox, "edited")), (1, 1));
 }
+
+#[test]
+fn a_new_file_without_an_api_version_is_told_whose_rules_apply() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::of(&sandbox, &[quick("first", "every: 1h, wait: 1h")], &[]);
+    sandbox.write("jobs/strict.yaml", quick("strict", "every: 1h, wait: 1h"));
+    let loose = quick("loose", "every: 1h, wait: 1h").replace("apiVersion: squall/v1\n", "");
+    sandbox.write("jobs/loose.yaml", loose);
+    daemon.wait_for(3, "scheduled", &[]);
+    let notes = daemon.events("note", &[]);
+    assert!(notes.len() == 1 && notes[0]["file"] == "jobs/loose.yaml", "{notes:?}");
+}
