@@ -97,8 +97,7 @@ impl Bench {
         let Self { scenario, setting, stage, leftovers, .. } = self;
         let mut sink = Leftovers(leftovers);
         let log = &mut Log::new(&scenario.redactor, &mut sink);
-        stage.stop_services(log).await;
-        stage.start_services(scenario, setting, log).await.map_err(|why| scenario.redactor.redact(&why))?;
+        stage.restart_services(scenario, setting, log).await.map_err(|why| scenario.redactor.redact(&why))?;
         Ok(!scenario.services.is_empty())
     }
 

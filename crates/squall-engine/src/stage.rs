@@ -56,7 +56,26 @@ impl Stage {
         self.start_services(scenario, setting, log).await
     }
 
-    pub(crate) async fn start_services(
+    pub(crate) async fn restart_services(
+        &mut self,
+        scenario: &Scenario,
+        setting: &Setting,
+        log: &mut Log<'_>,
+    ) -> Result<(), String> {
+        self.stop_services(log).await;
+        // The proxies stay up, so their addresses still answer.
+        let is_proxy = |ready: &Upstream| {
+            scenario.proxies.iter().any(|proxy| proxy.listen.key() == ready.address().key())
+        };
+        for service in
+            scenario.services.iter().filter(|service| !service.ready.as_ref().is_some_and(is_proxy))
+        {
+            service::check_address_is_free(service).await?;
+        }
+        self.start_services(scenario, setting, log).await
+    }
+
+    async fn start_services(
         &mut self,
         scenario: &Scenario,
         setting: &Setting,
@@ -93,7 +112,7 @@ impl Stage {
         futures_util::future::join_all(self.proxies.all().map(|proxy| proxy.shutdown(PROXY_GRACE))).await;
     }
 
-    pub(crate) async fn stop_services(&mut self, log: &mut Log<'_>) {
+    async fn stop_services(&mut self, log: &mut Log<'_>) {
         while let Some(service) = self.services.pop() {
             service.stop().await.into_iter().for_each(|leftover| log.emit(What::LeftBehind(leftover)));
         }

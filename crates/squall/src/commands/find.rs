@@ -174,7 +174,7 @@ fn summary(boundary: &Boundary, trials: &[Trial], vary: &Vary) -> String {
         (Shape::AllHolds, _) => format!("the whole range holds: {range}"),
         (Shape::NoneHolds, _) => format!("none of the range holds: {sides}"),
         (Shape::Inconclusive, _) if sides.is_empty() => {
-            format!("inconclusive: no value in {range} gave a verdict")
+            format!("inconclusive: no trial in {range} gave a verdict")
         }
         (Shape::Inconclusive, _) => format!("inconclusive: {sides}, and the other side is not known"),
         _ => sides,
