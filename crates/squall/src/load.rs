@@ -26,14 +26,26 @@ pub(crate) struct Loaded {
     pub(crate) resources: Resources,
 }
 
-/// Diagnostics that have been printed, kept for the JSON output.
+/// What has been printed, kept for the JSON output.
 #[derive(Default)]
-pub(crate) struct Shown(pub(crate) Vec<Located>);
+pub(crate) struct Shown {
+    pub(crate) diagnostics: Vec<Located>,
+    pub(crate) notes: Vec<String>,
+}
 
 impl Shown {
+    /// The notice of the file's dialect, if it has one that was not shown yet.
+    pub(crate) fn show_notice(&mut self, reading: &Reading, source: &Source) {
+        let note = reading.notice.map(|notice| format!("{}: {notice}", printable(&source.name)));
+        if let Some(note) = note.filter(|note| !self.notes.contains(note)) {
+            output::notice(&format!("note: {note}"));
+            self.notes.push(note);
+        }
+    }
+
     pub(crate) fn show(&mut self, diagnostic: &Diagnostic, source: &Source) {
         output::notice(&format!("{}\n", diagnostic.render(source)));
-        self.0.push(diagnostic.locate(source));
+        self.diagnostics.push(diagnostic.locate(source));
     }
 
     /// With `strict`, warnings are errors.
@@ -52,7 +64,7 @@ impl Shown {
     }
 
     fn errors(&self) -> impl Iterator<Item = &Located> {
-        self.0.iter().filter(|each| each.severity == Severity::Error)
+        self.diagnostics.iter().filter(|each| each.severity == Severity::Error)
     }
 
     pub(crate) fn unless_errors(self, exit: Exit, conclusion: &str) -> Outcome<Self> {
@@ -63,18 +75,23 @@ impl Shown {
         let errors: Vec<String> = self.errors().map(Located::to_string).collect();
         let failure = Failure::new(exit, format!("{conclusion} ({})", count(errors.len() as u64, "problem")));
         // On stderr the problems stand above that line. JSON has to carry them itself.
-        failure.with("error", errors.join("\n")).with("valid", false).with("diagnostics", self.0)
+        failure.with("error", errors.join("\n")).with("valid", false).with("diagnostics", self.diagnostics)
     }
 }
 
 /// Prints every problem. Fails if any is an error, or under `--strict` a warning.
 pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
+    load_after(Shown::default(), flags)
+}
+
+/// As `load`, but repeats no note that is in `shown`.
+pub(crate) fn load_after(mut shown: Shown, flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
     let registry = crate::kinds::registry();
-    let (mut loaded, mut shown, mut applied) = (Vec::new(), Shown::default(), Vec::new());
+    let (mut loaded, mut applied) = (Vec::new(), Vec::new());
     for path in flags.paths.iter().map(|path| files_at(path)).collect::<Outcome<Vec<_>>>()?.concat() {
         let source = Rc::new(read_source(&path)?);
         let reading = reader(&registry, &flags.overrides).read(&source);
-        show_notice(&reading, &source);
+        shown.show_notice(&reading, &source);
         shown.show_all(reading.diagnostics, &source, flags.strict);
         applied.extend(reading.applied);
         loaded.extend(place(reading.scenarios, &source, &path)?);
@@ -89,12 +106,6 @@ pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
             .help(&suggest(name, faults)));
     }
     Ok((loaded, shown))
-}
-
-pub(crate) fn show_notice(reading: &Reading, source: &Source) {
-    if let Some(notice) = reading.notice {
-        output::notice(&format!("note: {}: {notice}", printable(&source.name)));
-    }
 }
 
 /// One file's good scenarios, its problems, and its dialect's notice. Prints nothing.

@@ -22,13 +22,16 @@ pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
     let scenarios = || loaded.iter().map(|each| &each.scenario);
     scenarios().for_each(announce_commands);
     let names: Vec<&str> = scenarios().map(|scenario| scenario.outline.name.as_str()).collect();
-    let warnings: Vec<String> = shown.0.iter().map(ToString::to_string).collect();
+    let warnings: Vec<String> = shown.diagnostics.iter().map(ToString::to_string).collect();
     let commands: Vec<&str> =
         scenarios().flat_map(|scenario| &scenario.commands).map(|(_, command)| command.written()).collect();
     let mut json =
-        json!({ "valid": true, "name": names.first(), "scenarios": names, "diagnostics": shown.0 });
+        json!({ "valid": true, "name": names.first(), "scenarios": names, "diagnostics": shown.diagnostics });
     if !warnings.is_empty() {
         json["warnings"] = warnings.into();
+    }
+    if !shown.notes.is_empty() {
+        json["notes"] = shown.notes.into();
     }
     if !commands.is_empty() {
         json["runsCommands"] = commands.into();

@@ -12,7 +12,7 @@ use squall_core::words::suggest;
 
 use super::SearchFlags;
 use crate::failure::{Failure, Outcome};
-use crate::load::{Loaded, Shown, check_policy, place, read_source, reader, show_notice};
+use crate::load::{Loaded, Shown, check_policy, place, read_source, reader};
 
 pub(crate) struct Subject {
     pub(crate) document: Node,
@@ -56,7 +56,7 @@ impl Subject {
         let (reading, mut shown) =
             (reader(&self.registry, &[]).read_changed(document, &self.source), Shown::default());
         if shows_warnings {
-            show_notice(&reading, &self.source);
+            shown.show_notice(&reading, &self.source);
         }
         let diagnostics =
             reading.diagnostics.into_iter().filter(|each| shows_warnings || each.severity == Severity::Error);

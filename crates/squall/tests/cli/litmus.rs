@@ -46,6 +46,8 @@ fn a_file_with_our_keys_and_no_api_version_is_told_whose_rules_apply() {
         sandbox.squall(&["validate", "--strict", "a.yaml"]).exits(0)
     };
     validate(&ours).says("note: a.yaml: without an `apiVersion`");
+    let json = sandbox.squall(&["validate", "a.yaml", "--output=json"]).exits(0).json();
+    assert!(json["notes"][0].as_str().unwrap().starts_with("a.yaml: without an"), "{json}");
     validate(&plain).never_says("note:");
     validate(&format!("apiVersion: litmus-lite.io/v1\n{ours}")).never_says("note:");
 }
