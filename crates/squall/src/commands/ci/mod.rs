@@ -165,11 +165,12 @@ fn breaks_a_line(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}')
 }
 
-/// Over HTTP a user's name alone may be a token. Over SSH it is not.
+/// Over HTTP a user's name alone may be a token, and so may a query. A password may hold a `/`.
 fn holds_credentials(url: &str) -> bool {
-    let Some((scheme, rest)) = url.split_once("://") else { return false };
-    let user = rest.split('/').next().and_then(|authority| authority.rsplit_once('@'));
-    user.is_some_and(|(user, _)| user.contains(':') || scheme.to_ascii_lowercase().contains("http"))
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let is_http = scheme.to_ascii_lowercase().contains("http");
+    let is_secret = |(user, _): (&str, &str)| user.contains(':') || (is_http && !user.contains('/'));
+    rest.split_once('@').is_some_and(is_secret) || (is_http && rest.contains('?'))
 }
 
 fn words(words: &[String]) -> String {
