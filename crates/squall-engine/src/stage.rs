@@ -63,10 +63,9 @@ impl Stage {
         log: &mut Log<'_>,
     ) -> Result<(), String> {
         self.stop_services(log).await;
-        // The proxies stay up, so their addresses still answer.
-        let is_proxy = |ready: &Upstream| {
-            scenario.proxies.iter().any(|proxy| proxy.listen.key() == ready.address().key())
-        };
+        // The proxies stay up, so their ports still answer, however the host is spelled.
+        let is_proxy =
+            |ready: &Upstream| scenario.proxies.iter().any(|proxy| proxy.listen.port == ready.address().port);
         for service in
             scenario.services.iter().filter(|service| !service.ready.as_ref().is_some_and(is_proxy))
         {

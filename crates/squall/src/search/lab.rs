@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use squall_core::event::{Event, Outcome as Ended, Sink};
+use squall_core::event::Outcome as Ended;
 use squall_core::exit::Exit;
 use squall_core::result::{RunResult, Verdict};
 use squall_core::search::Trial;
@@ -12,6 +12,7 @@ use squall_core::words::printable;
 use squall_engine::{Bench, unhealthy_start};
 use squall_journal::{Ending, RunType, Status};
 
+use super::stall::LongestStall;
 use super::{SearchFlags, trial};
 use crate::failure::{Failure, Outcome};
 use crate::load::{Loaded, announce_commands};
@@ -20,6 +21,7 @@ use crate::runner::{self, Runner};
 use crate::state::{Session, Store};
 
 const LEAST_SETTLING: Duration = Duration::from_secs(5);
+const REPEATS_AFTER_A_STALL: usize = 2;
 
 pub(crate) struct Lab {
     store: Arc<Store>,
@@ -43,12 +45,6 @@ impl From<Failure> for Stop {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
     }
-}
-
-struct Unwatched;
-
-impl Sink for Unwatched {
-    fn event(&mut self, _: &Event) {}
 }
 
 impl Lab {
@@ -93,7 +89,7 @@ impl Lab {
         loaded: Loaded,
         subject: Option<&str>,
     ) -> Result<(&mut Trial, Result<(), Stop>), Stop> {
-        let mut trial = trial::of(&self.complete(loaded, subject).await?, subject);
+        let mut trial = trial::of(&self.complete_unstalled(loaded, subject).await?, subject);
         let healed = self.heal().await;
         trial.needed_restart = matches!(healed, Ok(true));
         if trial.verdict == Verdict::Held && matches!(healed, Ok(true) | Err(Stop::Outlived(_))) {
@@ -104,11 +100,38 @@ impl Lab {
         Ok((self.trials.push_mut(trial), healed.map(drop)))
     }
 
-    async fn complete(&mut self, mut loaded: Loaded, subject: Option<&str>) -> Result<RunResult, Stop> {
+    /// A trial that stalled may look like a break, or like a proxy that nothing calls, so it is not kept.
+    async fn complete_unstalled(
+        &mut self,
+        mut loaded: Loaded,
+        subject: Option<&str>,
+    ) -> Result<RunResult, Stop> {
+        let give_up = |why: String| Stop::Failed(Failure::new(Exit::Inconclusive, why));
+        let (mut result, mut repeats) = (self.complete(&mut loaded, subject).await?, 0);
+        while let Some(why) = &result.stalled {
+            if repeats == REPEATS_AFTER_A_STALL {
+                return Err(give_up(format!("a trial stalled {} times in a row: {why}", repeats + 1)));
+            }
+            repeats += 1;
+            output::warning(&format!("repeating the trial ({repeats} of {REPEATS_AFTER_A_STALL}): {why}"));
+            let again = async {
+                self.heal().await?;
+                self.complete(&mut loaded, subject).await
+            };
+            result = again.await.map_err(|stop| match stop {
+                // The proxies stood still too, so the fault may not be to blame.
+                Stop::Outlived(how) => give_up(format!("the system stayed unhealthy after a stall: {how}")),
+                failed => failed,
+            })?;
+        }
+        Ok(result)
+    }
+
+    async fn complete(&mut self, loaded: &mut Loaded, subject: Option<&str>) -> Result<RunResult, Stop> {
         let scenario = &mut loaded.scenario;
         (scenario.is_trial, scenario.proxies, scenario.services) = (true, Vec::new(), Vec::new());
         loaded.resources = self.bench.resources();
-        let mut result = self.attempt(&loaded).await?;
+        let mut result = self.attempt(loaded).await?;
         // Its baseline sees more than the check between trials does, such as the load.
         if unhealthy_start(&result.outcome).is_some() && !self.trials.is_empty() {
             if self.restart().await? {
@@ -118,7 +141,7 @@ impl Lab {
             } else {
                 unless_stopped(&self.session, tokio::time::sleep(self.settle)).await?;
             }
-            result = self.attempt(&loaded).await?;
+            result = self.attempt(loaded).await?;
         }
         match (&result.outcome, unhealthy_start(&result.outcome)) {
             (_, Some(_))
@@ -140,15 +163,18 @@ impl Lab {
 
     async fn attempt(&mut self, loaded: &Loaded) -> Outcome<RunResult> {
         unless_stopped(&self.session, runner::admit(&self.store, loaded, self.runner.grants())).await??;
-        let (seed, mut follower) = (self.seed.wrapping_add(self.trials.len() as u64), Unwatched);
-        let mut run = std::pin::pin!(self.runner.run(runner::new_id()?, loaded, Some(seed), &mut follower));
-        let result = match unless_stopped(&self.session, &mut run).await {
-            Ok(result) => result?,
-            Err(_) => {
-                self.runner.interrupt("its search was ended");
-                run.await?
+        let (seed, mut stall) = (self.seed.wrapping_add(self.trials.len() as u64), LongestStall::default());
+        let mut result = {
+            let mut run = std::pin::pin!(self.runner.run(runner::new_id()?, loaded, Some(seed), &mut stall));
+            match unless_stopped(&self.session, &mut run).await {
+                Ok(result) => result?,
+                Err(_) => {
+                    self.runner.interrupt("its search was ended");
+                    run.await?
+                }
             }
         };
+        result.stalled = stall.spoils(&result);
         result.left_behind.iter().for_each(|left| output::left_behind(&result.run_id, left));
         Ok(result)
     }
@@ -185,8 +211,9 @@ impl Lab {
 
     /// False if there are no services.
     async fn restart(&mut self) -> Result<bool, Stop> {
-        let has_restarted =
-            unless_stopped(&self.session, self.bench.restart_services()).await?.map_err(Stop::Outlived)?;
+        let restarted = unless_stopped(&self.session, self.bench.restart_services()).await?;
+        // The reports have one line for it.
+        let has_restarted = restarted.map_err(|why| Stop::Outlived(why.replace("\nhelp: ", "; ")))?;
         if has_restarted {
             output::warning(
                 "the system did not become healthy again by itself, so its services were restarted",

@@ -1,6 +1,7 @@
 //! What `find` and `explore` share: one scenario to vary, trials of it on a standing bench, and their reports.
 
 mod lab;
+mod stall;
 mod subject;
 mod trial;
 

@@ -14,10 +14,6 @@ pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
     let (faults, landed) = (names(false), names(true));
     let has_acted = landed.iter().any(|name| subject.is_none_or(|subject| subject == name));
     let (verdict, reason) = match (result.verdict, subject) {
-        // The samples that failed may be those that Squall itself held up.
-        (Verdict::Violated, _) if let Some(why) = &result.stalled => {
-            (Verdict::Inconclusive, format!("{why}."))
-        }
         (verdict, _) if has_acted || verdict == Verdict::Inconclusive => (verdict, result.reason.clone()),
         (_, Some(subject)) => (Verdict::Inconclusive, format!("Fault {} did not land.", quote(subject))),
         (_, None) => (Verdict::Inconclusive, "No fault landed.".to_owned()),

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{answers, reply};
 use crate::support::{
-    Finished, Sandbox, Server, Signal, Started, Victim, free_address, get, number, signal, wait_until,
+    Finished, Sandbox, Server, Signal, Started, Victim, free_address, number, signal, wait_until,
 };
 
 /// `front` is called by the probe, and calls `listen`.
@@ -144,26 +144,6 @@ fn a_proxy_that_is_bypassed_ends_the_search_after_the_two_ends() {
 }
 
 #[test]
-fn a_trial_in_which_the_runner_stood_still_is_no_break() {
-    let (sandbox, upstream, listen) = (Sandbox::new(), Server::healthy(), free_address());
-    let yaml = file(&listen, &listen, &upstream.address, "").replace("600ms", "5s");
-    let yaml = yaml.replace("http.latency", "http.status-inject").replace("delay: 1ms", "code: 500");
-    let search = start(&sandbox, &yaml, "slow.percent=99..100 --output json");
-    wait_until("the first trial's fault is on", || get(&listen, "/") == Some(500));
-    signal(search.process.pid(), Signal::STOP);
-    // The length of the stall is the input here, and not a wait for something.
-    std::thread::sleep(Duration::from_secs(4));
-    signal(search.process.pid(), Signal::CONT);
-    let result = search.finish().exits(0).json();
-    let first = &trials(&result)[0];
-    assert!(
-        first["verdict"] == "inconclusive"
-            && first["reason"].as_str().unwrap().starts_with("Squall itself stood"),
-        "{result:#}"
-    );
-}
-
-#[test]
 fn a_trial_ends_once_its_verdict_is_certain() {
     let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), impatient(5000));
     let yaml = yaml.replace("600ms", "50s").replace("error_rate < 50%", "error_rate <= 0, recovery < 1s");
@@ -226,8 +206,9 @@ fn a_listener_that_outlives_its_service_is_not_taken_for_the_restarted_one() {
         let has_failed = !answers(&dependency, Duration::from_millis(500));
         reply(!(is_wedged.fetch_or(has_failed, Ordering::SeqCst) || has_failed))
     });
+    let alias = listen.replace("127.0.0.1", "[::ffff:127.0.0.1]");
     let services = format!(
-        "services: [{{name: proxied, command: 'exec sleep 600', ready: '{listen}'}}, \
+        "services: [{{name: proxied, command: 'exec sleep 600', ready: '{alias}'}}, \
          {{name: db, command: 'touch started; exec sleep 600', ready: '{ready}'}}]"
     );
     let yaml = file(&front.address, &listen, &upstream.address, &services);

@@ -2,6 +2,7 @@
 
 mod explore;
 mod find;
+mod stalls;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
