@@ -206,7 +206,7 @@ fn a_listener_that_outlives_its_service_is_not_taken_for_the_restarted_one() {
         let has_failed = !answers(&dependency, Duration::from_millis(500));
         reply(!(is_wedged.fetch_or(has_failed, Ordering::SeqCst) || has_failed))
     });
-    let alias = listen.replace("127.0.0.1", "[::ffff:127.0.0.1]");
+    let alias = format!("[::ffff:{}", listen.replace(':', "]:"));
     let services = format!(
         "services: [{{name: proxied, command: 'exec sleep 600', ready: '{alias}'}}, \
          {{name: db, command: 'touch started; exec sleep 600', ready: '{ready}'}}]"
