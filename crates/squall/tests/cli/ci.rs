@@ -80,10 +80,18 @@ fn a_search_is_checked_before_it_is_written_into_the_workflow() {
     ci("a.yaml --vary slwo.delay=1s..2s --require 1s").exits(1).says("did you mean `slow`");
     ci("a.yaml --vary slow.delay=1s..2s --require 1s --precision 0").exits(2).says("below 0.1%");
     ci("a\u{2028}b").exits(2).says("control character");
-    ci("--git https://example.test/x?token=hunter2").exits(2).says("credentials").never_says("hunter2");
-    for start in
-        ["https://me:hunter2", "HTTPS://hunter2", "ssh://me:hunter2", "https://me:a/hunter2", "me:hunter2"]
-    {
+    for start in ["https://example.test/x?", "https://example.test/x#", "ssh://git@example.test/x?"] {
+        ci(&format!("--git {start}token=hunter2")).exits(2).says("credentials").never_says("hunter2");
+    }
+    for start in [
+        "https://me:hunter2",
+        "HTTPS://hunter2",
+        "ssh://me:hunter2",
+        "https://me:a/hunter2",
+        "me:hunter2",
+        "ssh://me@corp:hunter2",
+        "https://a/hunter2",
+    ] {
         ci(&format!("--git {start}@example.test/x")).exits(2).says("credentials").never_says("hunter2");
     }
     ci("--repository a/b --untrusted").exits(2).says("--untrusted");

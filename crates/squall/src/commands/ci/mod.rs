@@ -165,12 +165,11 @@ fn breaks_a_line(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}')
 }
 
-/// Over HTTP a user's name alone may be a token, and so may a query. A password may hold a `/`.
+/// Over HTTP a user's name alone may be a token, and so may a query or fragment. A name or password may hold `/` or `@`.
 fn holds_credentials(url: &str) -> bool {
     let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
     let is_http = scheme.to_ascii_lowercase().contains("http");
-    let is_secret = |(user, _): (&str, &str)| user.contains(':') || (is_http && !user.contains('/'));
-    rest.split_once('@').is_some_and(is_secret) || (is_http && rest.contains('?'))
+    rest.rsplit_once('@').is_some_and(|(user, _)| is_http || user.contains(':')) || rest.contains(['?', '#'])
 }
 
 fn words(words: &[String]) -> String {
@@ -194,8 +193,8 @@ pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Outp
         return Err(Failure::refused("--setup or --git is empty").help("give it a value, or leave it out"));
     }
     if args.git.as_deref().is_some_and(holds_credentials) {
-        return Err(Failure::refused("--git holds credentials, which would be committed with the workflow")
-            .help("leave them out, and let the job give them to git"));
+        return Err(Failure::refused("--git may hold credentials, which would be committed with the workflow")
+            .help("leave out any password, `?` and `#`, and over HTTP any `@`; let the job give git its credentials"));
     }
     if path.symlink_metadata().is_ok() && !args.force {
         return Err(Failure::error(format!("{PATH} already exists")).help("pass --force to replace it"));
