@@ -88,7 +88,7 @@ pub enum What {
         probe: usize,
         count: u64,
     },
-    /// During inject, the runner got to what was due at `since` only now.
+    /// The runner got to what was due at `since` only now.
     Stalled {
         #[serde(with = "nanos")]
         since: Duration,

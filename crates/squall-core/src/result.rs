@@ -37,7 +37,7 @@ pub struct RunResult {
     /// The abort condition that fired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aborted: Option<Abort>,
-    /// How Squall itself stood still for most of a fault.
+    /// How Squall itself stood still, if that puts the verdict in doubt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stalled: Option<String>,
     /// The slowest probe's recovery, or the time for which it was watched if it never recovered.

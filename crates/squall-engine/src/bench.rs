@@ -14,6 +14,7 @@ use crate::Setting;
 use crate::log::Log;
 use crate::probe::Probes;
 use crate::stage::{self, Stage};
+use crate::stall::time_lost_during;
 
 /// As many healthy rounds in a row as show a recovery.
 const STREAK: usize = 3;
@@ -74,11 +75,13 @@ impl Bench {
         let watched = scenario.outline.probes.iter().zip(&scenario.probes).enumerate();
         let watched =
             watched.filter(|(_, (outline, probe))| probe.is_gate || outline.mode == Mode::Continuous);
-        let (deadline, mut streak) = (Instant::now() + patience, 0);
+        let (mut deadline, mut streak) = (Instant::now() + patience, 0);
         while streak < STREAK {
             let round = watched.clone().map(|(index, _)| probes.sample(index, None, Duration::ZERO));
-            let failure =
-                try_join_all(round).await?.into_iter().find_map(|sample| Some((sample.probe, sample.error?)));
+            let (samples, lost) = time_lost_during(try_join_all(round)).await;
+            // The proxies stood still too, so the system could not use that time.
+            deadline += lost;
+            let failure = samples?.into_iter().find_map(|sample| Some((sample.probe, sample.error?)));
             match failure {
                 None => streak += 1,
                 Some(_) if Instant::now() < deadline => streak = 0,
@@ -87,7 +90,7 @@ impl Bench {
                     return Err(scenario.redactor.redact(&why));
                 }
             }
-            sleep(PAUSE).await;
+            deadline += time_lost_during(sleep(PAUSE)).await.1;
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod plan;
 mod probe;
 mod service;
 mod stage;
+mod stall;
 mod timeline;
 mod tls;
 

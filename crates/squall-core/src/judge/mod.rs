@@ -16,6 +16,7 @@ mod series;
 mod stall;
 mod verdict;
 
+pub use self::stall::STALL_PRECISION;
 pub use abort::AbortWatch;
 pub use certain::CertaintyWatch;
 pub use live::LivePoints;
@@ -88,8 +89,12 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         timeseries: series::points(&record),
         probes: record.samples.iter().map(|sample| sample_result(&record, sample)).collect(),
     };
+    result.stalled = result.stalled.or_else(|| stall::eased_limit(&record, &result.hypotheses));
     (result.verdict, result.reason) = verdict::decide(&result);
     // The samples that it held up may be the ones that failed.
+    if result.verdict != Verdict::Held {
+        result.stalled = result.stalled.or_else(|| stall::longest(&record));
+    }
     result.warnings.extend(result.stalled.clone().filter(|_| result.verdict == Verdict::Violated));
     result.passed = result.verdict == Verdict::Held;
     Some(result)

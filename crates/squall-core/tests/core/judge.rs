@@ -308,6 +308,50 @@ fn a_stall_spoils_a_pass_only_if_it_covers_most_of_a_fault() {
     );
 }
 
+fn stalled(samples: Vec<Sample>, hypothesis: &str, since: u64, at: u64) -> RunResult {
+    let mut events = Run::of(samples).events(hypothesis);
+    events.insert(2, Event { at: ms(at), what: What::Stalled { since: ms(since) } });
+    judge(&events).unwrap()
+}
+
+#[test]
+fn a_stall_in_the_baseline_spoils_a_pass_that_it_could_explain() {
+    let judged = |baseline, inject, hypothesis| {
+        stalled(
+            vec![sample(0, 1_000, baseline, true), sample(0, 11_000, inject, true)],
+            hypothesis,
+            1_100,
+            1_700,
+        )
+    };
+    let eased = judged(720, 800, "p95 < +300ms");
+    assert!(
+        eased.exit() == Exit::Inconclusive && eased.reason.contains("0.6s in the baseline"),
+        "{}",
+        eased.reason
+    );
+    assert_eq!(judged(720, 800, "p95 < 2x").verdict, Verdict::Inconclusive);
+    assert_eq!(judged(720, 310, "p95 < +300ms").verdict, Verdict::Held);
+    assert_eq!(judged(720, 800, "p95 < 1s").verdict, Verdict::Held);
+    // This baseline is too quick to have been held up.
+    assert_eq!(judged(500, 790, "p95 < +300ms").verdict, Verdict::Held);
+
+    // Half of the baseline is lost, and then half of the rate.
+    let halved = || [pattern(0, 0, "+++++"), pattern(0, 10_000, "+++++")].concat();
+    assert_eq!(stalled(halved(), "rps > 0.9x", 5_000, 10_000).verdict, Verdict::Inconclusive);
+    assert_eq!(stalled(halved(), "rps > 0.4x", 5_000, 10_000).verdict, Verdict::Held);
+    assert_eq!(stalled(halved(), "rps > 0.9x", 22_000, 27_000).verdict, Verdict::Held);
+}
+
+#[test]
+fn a_violation_tells_of_a_long_stall_in_any_phase() {
+    let judged = |marks, at| stalled(pattern(0, 10_000, marks), "error_rate < 5%", 20_000, at);
+    let violated = judged("+-", 21_000);
+    assert_eq!(violated.verdict, Verdict::Violated);
+    assert!(violated.warnings.contains(&violated.stalled.unwrap()));
+    assert_eq!((judged("+-", 20_900).stalled, judged("++", 21_000).stalled), (None, None));
+}
+
 #[test]
 fn a_stall_while_a_fault_acts_spoils_a_pass_if_it_acts_only_once() {
     let verdict = |reversal| {

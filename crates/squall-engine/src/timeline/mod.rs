@@ -10,7 +10,7 @@ mod sampling;
 use std::time::Duration;
 
 use squall_core::event::{Outcome, Sample, What};
-use squall_core::judge::{AbortWatch, CertaintyWatch, unhealthy_baseline};
+use squall_core::judge::{AbortWatch, CertaintyWatch, STALL_PRECISION, unhealthy_baseline};
 use squall_core::outline::{Mode, Outline, Phase};
 use squall_core::scenario::Scenario;
 use tokio::time::sleep_until;
@@ -19,15 +19,12 @@ use self::calls::Calls;
 use self::fault_task::{Report, Step};
 use self::faults::Faults;
 use self::loading::Loading;
-use self::sampling::{LATEST, Sampling};
+use self::sampling::Sampling;
 use crate::load::Generator;
 use crate::log::Log;
 use crate::probe::Probes;
 use crate::stage::Stage;
 use crate::{Setting, failed, unhealthy};
-
-/// Only keeps the loop's timer in range when nothing is due.
-const IDLE: Duration = Duration::from_secs(3600);
 
 /// Returns once every fault is rolled back. An error is the way in which the run ended early.
 pub(crate) async fn play(
@@ -153,7 +150,7 @@ impl Timeline<'_> {
     /// `due` is when the loop should have woken at the latest.
     fn note_stall(&mut self, due: Duration, log: &mut Log<'_>) {
         let since = due.max(self.stalled_until);
-        if self.phase == Some(Phase::Inject) && log.now().saturating_sub(since) > LATEST {
+        if log.now().saturating_sub(since) > STALL_PRECISION {
             log.emit(What::Stalled { since });
             self.stalled_until = log.events().last().map_or(since, |event| event.at);
         }
@@ -259,6 +256,10 @@ impl Timeline<'_> {
             None => None,
         };
         let tick = self.sampling.next_tick().filter(|_| self.phase.is_some() && self.ending.is_none());
-        step.into_iter().chain(tick).chain(self.loading.next_due(now)).min().unwrap_or(now + IDLE)
+        // It wakes even if nothing is due, or a stall would go unseen.
+        step.into_iter()
+            .chain(tick)
+            .chain(self.loading.next_due(now))
+            .fold(now + STALL_PRECISION, Duration::min)
     }
 }

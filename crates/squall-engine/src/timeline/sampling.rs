@@ -15,7 +15,7 @@ use crate::probe::Probes;
 /// would put a tick on every boundary, where it would race the fault.
 const FIRST_TICK: f64 = 0.37;
 /// Ticks that are later than this, as after a suspend, are skipped rather than sent in a burst.
-pub(super) const LATEST: Duration = Duration::from_millis(100);
+const LATEST: Duration = Duration::from_millis(100);
 
 pub(super) struct Sampling<'a> {
     probes: &'a Probes,

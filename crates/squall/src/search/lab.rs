@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use squall_core::event::Outcome as Ended;
+use squall_core::event::{Event, Outcome as Ended, Sink};
 use squall_core::exit::Exit;
 use squall_core::result::{RunResult, Verdict};
 use squall_core::search::Trial;
@@ -12,7 +12,6 @@ use squall_core::words::printable;
 use squall_engine::{Bench, unhealthy_start};
 use squall_journal::{Ending, RunType, Status};
 
-use super::stall::LongestStall;
 use super::{SearchFlags, trial};
 use crate::failure::{Failure, Outcome};
 use crate::load::{Loaded, announce_commands};
@@ -45,6 +44,12 @@ impl From<Failure> for Stop {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
     }
+}
+
+struct Unwatched;
+
+impl Sink for Unwatched {
+    fn event(&mut self, _: &Event) {}
 }
 
 impl Lab {
@@ -133,7 +138,7 @@ impl Lab {
         loaded.resources = self.bench.resources();
         let mut result = self.attempt(loaded).await?;
         // Its baseline sees more than the check between trials does, such as the load.
-        if unhealthy_start(&result.outcome).is_some() && !self.trials.is_empty() {
+        if unhealthy_start(&result.outcome).is_some() && !self.trials.is_empty() && result.stalled.is_none() {
             if self.restart().await? {
                 if let Some(last) = self.trials.last_mut() {
                     last.needed_restart = true;
@@ -144,6 +149,7 @@ impl Lab {
             result = self.attempt(loaded).await?;
         }
         match (&result.outcome, unhealthy_start(&result.outcome)) {
+            (_, Some(_)) if result.stalled.is_some() => {}
             (_, Some(_))
                 if subject.is_none() && loaded.scenario.outline.rules.tolerate_unhealthy_baseline => {}
             (_, Some(why)) if !self.trials.is_empty() => return Err(Stop::Outlived(why.to_owned())),
@@ -163,18 +169,15 @@ impl Lab {
 
     async fn attempt(&mut self, loaded: &Loaded) -> Outcome<RunResult> {
         unless_stopped(&self.session, runner::admit(&self.store, loaded, self.runner.grants())).await??;
-        let (seed, mut stall) = (self.seed.wrapping_add(self.trials.len() as u64), LongestStall::default());
-        let mut result = {
-            let mut run = std::pin::pin!(self.runner.run(runner::new_id()?, loaded, Some(seed), &mut stall));
-            match unless_stopped(&self.session, &mut run).await {
-                Ok(result) => result?,
-                Err(_) => {
-                    self.runner.interrupt("its search was ended");
-                    run.await?
-                }
+        let (seed, mut follower) = (self.seed.wrapping_add(self.trials.len() as u64), Unwatched);
+        let mut run = std::pin::pin!(self.runner.run(runner::new_id()?, loaded, Some(seed), &mut follower));
+        let result = match unless_stopped(&self.session, &mut run).await {
+            Ok(result) => result?,
+            Err(_) => {
+                self.runner.interrupt("its search was ended");
+                run.await?
             }
         };
-        result.stalled = stall.spoils(&result);
         result.left_behind.iter().for_each(|left| output::left_behind(&result.run_id, left));
         Ok(result)
     }

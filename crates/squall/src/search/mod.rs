@@ -1,7 +1,6 @@
 //! What `find` and `explore` share: one scenario to vary, trials of it on a standing bench, and their reports.
 
 mod lab;
-mod stall;
 mod subject;
 mod trial;
 

@@ -1,7 +1,8 @@
 //! Searches in which Squall itself is frozen for a while.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::{answers, reply};
@@ -44,12 +45,16 @@ impl Rig {
     fn freeze_during_a_fault(&self, search: &Started, meanwhile: impl FnOnce()) {
         let before = self.calls.load(Ordering::SeqCst);
         wait_until("a fault is on", || self.calls.load(Ordering::SeqCst) >= before + 3);
-        signal(search.process.pid(), Signal::STOP);
-        meanwhile();
-        // The length of the stall is the input here, and not a wait for something.
-        std::thread::sleep(Duration::from_secs(4));
-        signal(search.process.pid(), Signal::CONT);
+        freeze(search, meanwhile);
     }
+}
+
+fn freeze(search: &Started, meanwhile: impl FnOnce()) {
+    signal(search.process.pid(), Signal::STOP);
+    meanwhile();
+    // The length of the stall is the input here, and not a wait for something.
+    std::thread::sleep(Duration::from_secs(4));
+    signal(search.process.pid(), Signal::CONT);
 }
 
 const SLOW: &str = "kind: http.latency, duration: 5s, params: {proxy: dep, delay: 1ms}";
@@ -103,4 +108,70 @@ fn a_failure_that_outlives_a_stall_is_not_blamed_on_the_fault() {
     let search = rig.start(&front.address, SLOW, FIND);
     rig.freeze_during_a_fault(&search, || is_wedged.store(true, Ordering::SeqCst));
     search.finish().exits(4).says("stayed unhealthy after a stall").never_says("outlived");
+}
+
+/// A service that calls the proxy, and keeps one request waiting until it is told how to answer it.
+struct Front {
+    server: Server,
+    has_request: Receiver<()>,
+    answer: SyncSender<bool>,
+}
+
+impl Front {
+    fn holding_request(nth: usize, rig: &Rig) -> Self {
+        let ((arrived, has_request), (answer, told)) = (sync_channel(1), sync_channel(1));
+        let (dependency, seen, told) = (rig.listen.clone(), AtomicUsize::new(1), Mutex::new(told));
+        let server = Server::new(move |_| {
+            if seen.fetch_add(1, Ordering::SeqCst) != nth {
+                return reply(answers(&dependency, PATIENCE));
+            }
+            arrived.send(()).unwrap();
+            reply(told.lock().unwrap().recv_timeout(PATIENCE).unwrap())
+        });
+        Self { server, has_request, answer }
+    }
+
+    /// Runs `command`, frozen while that request is answered.
+    fn search(&self, rig: &Rig, command: &str, is_healthy: bool) -> Started {
+        let yaml = format!(
+            "apiVersion: squall/v1\nmetadata: {{name: shop}}\nbaseline: 500ms\n\
+             proxies: [{{name: dep, listen: '{}', upstream: '{}', calledFromOutside: true}}]\n\
+             faults: [{{name: f, kind: http.latency, duration: 1s, params: {{proxy: dep, delay: 2s}}}}]\n\
+             probes: [{{name: checkout, url: 'http://{}/', interval: 100ms, timeout: 60s}}]\n\
+             hypotheses: [p99 < +1s]\n",
+            rig.listen, rig.upstream.address, self.server.address
+        );
+        rig.sandbox.write("a.yaml", yaml);
+        let search = rig.sandbox.start(&command.split(' ').collect::<Vec<_>>());
+        self.has_request.recv_timeout(PATIENCE).unwrap();
+        freeze(&search, || self.answer.send(is_healthy).unwrap());
+        search
+    }
+}
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Three come from the check of health before the first trial.
+const FIRST_OF_THE_BASELINE: usize = 4;
+
+#[test]
+fn a_baseline_that_a_stall_made_slow_does_not_excuse_a_slow_dependency() {
+    let rig = Rig::new();
+    let front = Front::holding_request(FIRST_OF_THE_BASELINE, &rig);
+    let search = front.search(&rig, "explore a.yaml --output json", true);
+    let result = search.finish().exits(3).says("in the baseline").json();
+    assert_eq!(result["dependencies"][0]["grade"], "hard", "{result:#}");
+}
+
+#[test]
+fn a_baseline_that_failed_in_a_stall_is_repeated() {
+    let rig = Rig::new();
+    let front = Front::holding_request(FIRST_OF_THE_BASELINE, &rig);
+    front.search(&rig, "explore a.yaml", false).finish().exits(3).says("repeating the trial (1 of 2)");
+}
+
+#[test]
+fn a_stall_does_not_use_up_the_time_to_become_healthy() {
+    let rig = Rig::new();
+    let front = Front::holding_request(1, &rig);
+    front.search(&rig, "explore a.yaml --settle 3s", false).finish().exits(3).never_says("unhealthy");
 }
