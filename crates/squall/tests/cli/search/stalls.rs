@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::{answers, reply};
-use crate::support::{Sandbox, Server, Signal, Started, free_address, signal, wait_until};
+use crate::support::{PATIENCE, Sandbox, Server, Signal, Started, free_address, signal, wait_until};
 
 /// A scenario with one proxy, and a probe whose calls show that its fault is on.
 struct Rig {
@@ -149,7 +149,6 @@ impl Front {
     }
 }
 
-const PATIENCE: Duration = Duration::from_secs(60);
 /// Three come from the check of health before the first trial.
 const FIRST_OF_THE_BASELINE: usize = 4;
 
