@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -34,6 +35,7 @@ const CALLS_AT_ONCE: u32 = 4;
 const TURN_LIMIT: Duration = Duration::from_secs(10);
 const INJECTING_LIMIT: Duration = Duration::from_secs(2 * 3600);
 const OTHER_LIMIT: Duration = Duration::from_secs(600);
+const LONGEST_MESSAGE: usize = 8 << 20;
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -49,7 +51,12 @@ pub(super) async fn serve(gate: Gate) -> Outcome {
     let turns = || Arc::new(Semaphore::new(CALLS_AT_ONCE as usize));
     let is_closing = watch::Sender::new(false);
     let server = Server { gate: Arc::new(gate), injecting: turns(), others: turns(), is_closing };
-    let input = Input { stdin: tokio::io::stdin(), is_closing: server.is_closing.clone() };
+    let line_length = Arc::new(AtomicUsize::new(0));
+    let input = Input {
+        stdin: tokio::io::stdin(),
+        is_closing: server.is_closing.clone(),
+        line_length: line_length.clone(),
+    };
     let session = async {
         match server.clone().serve((input, tokio::io::stdout())).await {
             Ok(running) => running.waiting().await.map(drop).map_err(|error| error.to_string()),
@@ -64,6 +71,13 @@ pub(super) async fn serve(gate: Gate) -> Outcome {
     server.is_closing.send_replace(true);
     // Every turn is free once every run has rolled back.
     let _ = timeout(child::ROLLBACK_LIMIT, server.injecting.acquire_many(CALLS_AT_ONCE)).await;
+    // The SDK takes an error in reading for the end of the input.
+    let is_too_long = line_length.load(Ordering::Relaxed) > LONGEST_MESSAGE;
+    let outcome = if is_too_long {
+        Err(format!("a message is over {} MiB; send each on a line of its own", LONGEST_MESSAGE >> 20))
+    } else {
+        outcome
+    };
     outcome.map_err(|why| Failure::error(format!("the MCP session failed: {why}")))
 }
 
@@ -71,15 +85,25 @@ pub(super) async fn serve(gate: Gate) -> Outcome {
 struct Input {
     stdin: Stdin,
     is_closing: watch::Sender<bool>,
+    /// Of the line that is being read, which the SDK would keep however long it grew.
+    line_length: Arc<AtomicUsize>,
 }
 
 impl AsyncRead for Input {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let room = buffer.remaining();
+        let so_far = self.line_length.load(Ordering::Relaxed);
+        if so_far > LONGEST_MESSAGE {
+            self.is_closing.send_replace(true);
+            return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
+        }
+        let (room, start) = (buffer.remaining(), buffer.filled().len());
         let poll = Pin::new(&mut self.stdin).poll_read(cx, buffer);
         if poll.is_ready() && room > 0 && buffer.remaining() == room {
             self.is_closing.send_replace(true);
         }
+        let read = &buffer.filled()[start..];
+        let length = read.iter().rev().position(|byte| *byte == b'\n').unwrap_or(so_far + read.len());
+        self.line_length.store(length, Ordering::Relaxed);
         poll
     }
 }
