@@ -1,7 +1,7 @@
 //! A rule that stands on a proxy, ours or a prepared one, as the engine sees it.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
@@ -10,6 +10,7 @@ use squall_core::units::Quantity;
 use squall_proxy::{RemoteRule, RuleError};
 
 use crate::average::Average;
+use crate::proxy::remote_term;
 
 const GONE: &str = "its proxy is gone";
 
@@ -64,7 +65,17 @@ impl<R: LocalRule> Placed<R> {
         let ramp = cx.site.ramp.as_ref();
         let asked = Average::starting_at(ramp.map_or(0.0, |ramp| ramp.from.amount));
         let (goal, effect) = (ramp.map(|ramp| ramp.to), Box::new(effect));
-        Box::new(ArmedRule { placed: self, rule, goal, asked, activity_at_goal: None, effect })
+        let expires = remote_term(cx).and_then(|term| Instant::now().checked_add(term));
+        Box::new(ArmedRule {
+            placed: self,
+            rule,
+            goal,
+            asked,
+            activity_at_goal: None,
+            expires,
+            is_lost: false,
+            effect,
+        })
     }
 
     fn stats(&self) -> R::Stats {
@@ -82,21 +93,34 @@ struct ArmedRule<R: LocalRule> {
     goal: Option<Quantity>,
     asked: Average,
     activity_at_goal: Option<u64>,
+    /// When a prepared proxy drops the rule by itself.
+    expires: Option<Instant>,
+    /// Its prepared proxy went away before the fault's time was up.
+    is_lost: bool,
     effect: Box<dyn Fn(R::Stats, Ramped) -> Effect + Send>,
+}
+
+impl<R: LocalRule> ArmedRule<R> {
+    /// Takes note that the prepared proxy did not answer a request that was made at `asked`.
+    fn lose(&mut self, asked: Instant) -> String {
+        self.is_lost |= self.expires.is_none_or(|expires| asked < expires);
+        GONE.to_owned()
+    }
 }
 
 #[async_trait]
 impl<R: LocalRule> Active for ArmedRule<R> {
     async fn observe(&mut self) -> Option<String> {
         let Placed::Prepared(rule) = &mut self.placed else { return None };
-        rule.refresh().await.err().map(|_| GONE.to_owned())
+        let asked = Instant::now();
+        rule.refresh().await.err().map(|_| self.lose(asked))
     }
 
     async fn adjust(&mut self, value: Quantity) -> Result<(), String> {
-        let rule = R::moved(self.rule.clone(), value);
+        let (rule, asked) = (R::moved(self.rule.clone(), value), Instant::now());
         match &mut self.placed {
             Placed::Here(armed) => armed.tune(rule).map_err(|error| error.to_string())?,
-            Placed::Prepared(remote) => R::tune_prepared(remote, rule).await.map_err(|_| GONE)?,
+            Placed::Prepared(remote) => R::tune_prepared(remote, rule).await.map_err(|_| self.lose(asked))?,
         }
         self.asked.set(value.amount);
         if self.goal == Some(value) {
@@ -110,7 +134,12 @@ impl<R: LocalRule> Active for ArmedRule<R> {
         match &mut self.placed {
             Placed::Here(rule) => rule.end(),
             // If it does not answer, closing the connection disarms it.
-            Placed::Prepared(rule) => _ = rule.disarm().await,
+            Placed::Prepared(rule) => {
+                let asked = Instant::now();
+                if rule.disarm().await.is_err() {
+                    self.lose(asked);
+                }
+            }
         }
     }
 
@@ -123,7 +152,14 @@ impl<R: LocalRule> Active for ArmedRule<R> {
         {
             effect.detail += &format!(", but no new traffic met the ramp's end of {goal}");
         }
-        effect
+        // The engine itself watches the proxies of this process.
+        if let Placed::Prepared(rule) = &self.placed
+            && let Some(shortage) = rule.shortage()
+        {
+            effect.landed = false;
+            effect.detail += &format!("; but its proxy {shortage}");
+        }
+        effect.unless_lost(self.is_lost.then_some(GONE))
     }
 }
 

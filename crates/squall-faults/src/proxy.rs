@@ -14,6 +14,11 @@ use squall_proxy::{Proxy, ProxySet, Socket};
 /// A prepared proxy drops a rule by itself this long after its time, in case its runner is frozen.
 const REMOTE_MARGIN: Duration = Duration::from_secs(1);
 
+/// How long a prepared proxy is to keep a fault's rule at most.
+pub(crate) fn remote_term(cx: &Context) -> Option<Duration> {
+    cx.site.duration.map(|duration| duration + REMOTE_MARGIN)
+}
+
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct ProxyChoice {
     /// The name of the proxy to act through. Or give `listen` and `upstream`.
@@ -59,9 +64,7 @@ impl ProxyChoice {
         let here = resources.get::<ProxySet>().and_then(|proxies| proxies.get(&self.key()));
         match (here, resources.get::<Socket>()) {
             (Some(proxy), _) => Ok(Found::Here(proxy)),
-            (None, Some(socket)) => {
-                Ok(Found::Prepared(socket, cx.site.duration.map(|duration| duration + REMOTE_MARGIN)))
-            }
+            (None, Some(socket)) => Ok(Found::Prepared(socket, remote_term(cx))),
             (None, None) => Err(self.failed("it is not running")),
         }
     }

@@ -7,7 +7,7 @@ use http::HeaderValue;
 use http::uri::PathAndQuery;
 use rustls::pki_types::ServerName;
 
-use crate::{Protocol, StartError, limits};
+use crate::{Protocol, Shortage, StartError, limits, room};
 
 /// A host and a port. The host is a name, an address without brackets, or empty for every interface.
 #[derive(Debug)]
@@ -54,10 +54,13 @@ impl Endpoint {
         let lookup = tokio::net::lookup_host((self.host.as_str(), self.port));
         let addresses: Vec<_> = match tokio::time::timeout(limits::RESOLVE, lookup).await {
             Ok(Ok(found)) => found.collect(),
+            Ok(Err(error)) if Shortage::of(&error).is_some() => return Err(error),
             _ => Vec::new(),
         };
         if addresses.is_empty() {
-            return Err(io::Error::other("the host name could not be resolved"));
+            // A resolver that cannot open its files or sockets may only say that it found no such name.
+            let unknown = || io::Error::other("the host name could not be resolved");
+            return Err(room::exhaustion().unwrap_or_else(unknown));
         }
         Ok(addresses)
     }

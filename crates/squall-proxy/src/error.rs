@@ -2,6 +2,8 @@
 
 use std::io::{self, ErrorKind};
 
+use crate::Shortage;
+
 /// Why a proxy could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -39,6 +41,11 @@ pub enum RuleError {
     NotTcp,
     #[error("the {0} must be above zero")]
     Zero(&'static str),
+}
+
+/// Words the failure of an upstream connection, and owns up to a shortage.
+pub(crate) fn why_unreachable(error: &io::Error) -> String {
+    Shortage::of(error).map_or_else(|| plain_words(error), |shortage| format!("Squall {shortage}"))
 }
 
 /// Words a socket error without the system's jargon.

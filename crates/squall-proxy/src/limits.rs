@@ -40,7 +40,22 @@ pub(crate) const LINGER: Duration = Duration::from_secs(30);
 pub(crate) const LINGER_SILENCE: Duration = Duration::from_secs(5);
 pub(crate) const DRAIN_TIME: Duration = Duration::from_secs(5);
 pub(crate) const LOST_RESPONSE: Duration = Duration::from_secs(5);
+/// How long an upstream gets to finish a delayed request whose caller has left.
+pub(crate) const ABANDONED_WORK: Duration = Duration::from_secs(30);
+/// A reused connection that ends later than this after a request was not closed for being idle.
+pub(crate) const IDLE_CLOSE_RACE: Duration = Duration::from_secs(1);
+/// A receiver that closes sooner than this after a held close was not waiting for it.
+pub(crate) const CLOSE_NOTICED: Duration = Duration::from_millis(500);
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+pub(crate) const SHORTAGE_PAUSE: Duration = Duration::from_millis(20);
+/// How long a new client waits for requests to end, before idle clients are closed for it.
+pub(crate) const ADMISSION: Duration = Duration::from_secs(10);
+/// How long a connection is tried again while the system lacks the means for it.
+pub(crate) const STARVATION: Duration = Duration::from_secs(60);
+/// How long an HTTP client must have been idle before it is closed to make room.
+pub(crate) const IDLE_GRACE: Duration = Duration::from_secs(2);
+/// The same for a client that is less ready for a close: one of TCP, or one yet to send a request.
+pub(crate) const LONG_IDLE_GRACE: Duration = Duration::from_secs(10);
 /// As good as for ever, yet safe to add to any clock.
 pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 

@@ -11,13 +11,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::address::{Endpoint, Upstream, upstream_error};
-use crate::error::plain_words;
+use crate::error::{plain_words, why_unreachable};
 use crate::listener::Listener;
+use crate::room::{Permit, Room, Use};
 use crate::rules::RuleList;
+use crate::stream::Stream;
 use crate::tcp::{self, ArmedTcp, TcpControl, TcpRule, Traffic};
-use crate::tls::{Legs, Tls};
+use crate::tls::{Legs, Offer, Tls};
 use crate::workers::Workers;
-use crate::{Armed, Rule, RuleError, StartError, http1, socket};
+use crate::{Armed, Rule, RuleError, Shortage, StartError, http1, socket};
 
 /// What a proxy understands of its traffic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +61,7 @@ pub(crate) struct Shared {
     pub(crate) rules: Arc<RuleList>,
     /// How many requests have come, whatever became of them.
     pub(crate) requests: AtomicU64,
+    pub(crate) room: Arc<Room>,
     tcp: Arc<TcpControl>,
     /// Asks connections to end after the request in flight.
     pub(crate) draining: CancellationToken,
@@ -67,6 +70,16 @@ pub(crate) struct Shared {
     protocol: Protocol,
     tasks: TaskTracker,
     workers: Arc<Workers>,
+}
+
+impl Shared {
+    /// Opens an upstream connection for an HTTP client, once there is room. The error is the cause in words.
+    pub(crate) async fn connect(&self, offer: Offer) -> Result<(Stream, Permit), String> {
+        let permit = self.room.permit_upstream().await;
+        let tcp =
+            self.room.connect(&self.upstream.endpoint).await.map_err(|error| why_unreachable(&error))?;
+        Ok((self.legs.secure(tcp, offer).await?, permit))
+    }
 }
 
 impl Proxy {
@@ -93,6 +106,7 @@ impl Proxy {
             legs,
             rules: Arc::default(),
             requests: AtomicU64::new(0),
+            room: Room::new(listeners.len()),
             tcp,
             draining: CancellationToken::new(),
             closed: CancellationToken::new(),
@@ -115,6 +129,12 @@ impl Proxy {
     /// How many requests it has had. A TCP proxy cannot tell.
     pub fn requests(&self) -> Option<u64> {
         (self.shared.protocol == Protocol::Http).then(|| self.shared.requests.load(Ordering::Relaxed))
+    }
+
+    /// What its connections have lacked so far, if anything. Traffic in a time during which the count
+    /// grew says nothing about the system under test. This takes one brief lock.
+    pub fn shortage(&self) -> Option<Shortage> {
+        self.shared.room.shortage()
     }
 
     /// Applies `rule` to every request that arrives from now on, on open connections too, after the
@@ -178,23 +198,32 @@ async fn listen(endpoint: Endpoint) -> io::Result<(Arc<Workers>, Vec<Listener>)>
 }
 
 async fn accept_clients(listener: Arc<Listener>, shared: Arc<Shared>) {
-    while let Some(client) = shared.draining.run_until_cancelled(listener.accept()).await {
+    let purpose = match shared.protocol {
+        Protocol::Http => Use::HttpClient,
+        Protocol::Tcp => Use::TcpPair,
+    };
+    // While one client waits for room, those behind it wait in the kernel's queue and hold no descriptor.
+    let next = || async { (listener.accept(&shared.room).await, shared.room.admit(purpose).await) };
+    while let Some((client, permit)) = shared.draining.run_until_cancelled(next()).await {
         let (tracked, for_client) = (shared.tasks.token(), shared.clone());
         shared.workers.spawn(move || async move {
             // Checking a token takes its lock, so each connection gets its own.
             let closed = for_client.closed.child_token();
             closed.run_until_cancelled(serve(client, for_client)).await;
-            drop(tracked);
+            drop((permit, tracked));
         });
     }
 }
 
 async fn serve(client: std::net::TcpStream, shared: Arc<Shared>) {
-    let Ok(client) = TcpStream::from_std(client) else { return };
+    let Ok(client) = TcpStream::from_std(client).inspect_err(|error| _ = shared.room.record_error(error))
+    else {
+        return;
+    };
     socket::tune(&client);
     match shared.protocol {
         // Boxed, so that a TCP connection does not pay for HTTP's larger state.
         Protocol::Http => Box::pin(http1::serve(client, shared)).await,
-        Protocol::Tcp => tcp::serve(client, &shared.upstream.endpoint, &shared.tcp).await,
+        Protocol::Tcp => tcp::serve(client, &shared.upstream.endpoint, &shared.tcp, &shared.room).await,
     }
 }

@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::address::Endpoint;
-use crate::limits;
+use crate::{Shortage, limits};
 
 thread_local! {
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; limits::RELAY_BUFFER].into());
@@ -34,6 +34,8 @@ pub(crate) async fn connect(endpoint: &Endpoint) -> io::Result<TcpStream> {
                 tune(&stream);
                 return Ok(stream);
             }
+            // The address that could not be tried may be the one at which the upstream listens.
+            Ok(Err(error)) if Shortage::of(&error).is_some() => first_error = Some(error),
             Ok(Err(error)) => first_error = first_error.or(Some(error)),
             Err(_elapsed) => {}
         }

@@ -76,6 +76,11 @@ impl Legs {
     /// The error is the cause in words.
     pub(crate) async fn connect(&self, upstream: &Upstream, offer: Offer) -> Result<Stream, String> {
         let tcp = socket::connect(&upstream.endpoint).await.map_err(|error| plain_words(&error))?;
+        self.secure(tcp, offer).await
+    }
+
+    /// Does the handshake on a new connection, if the upstream needs one. The error is the cause in words.
+    pub(crate) async fn secure(&self, tcp: TcpStream, offer: Offer) -> Result<Stream, String> {
         let Some(verifier) = &self.upstream else { return Ok(Stream::Plain(tcp)) };
         let config = match offer {
             Offer::Http1 => &verifier.http1,

@@ -40,7 +40,7 @@ impl Kind for Failpoint {
     const ABOUT: About = About {
         name: "failpoint",
         summary: "Arm an error, delay or panic that a service has compiled in",
-        lands_when: "the service confirmed that the hook is armed",
+        lands_when: "the service confirmed that the hook is armed, and it stayed armed to the end",
         reversal: Reversal::Leased,
         in_container: false,
         example: &[
@@ -84,12 +84,13 @@ impl Kind for Failpoint {
         let (undo, shown) = (self.undo(), self.describe());
         let failed = |why: &dyn fmt::Display| FaultError::Failed(format!("cannot arm {shown}: {why}"));
         let hook = Hook::new(&undo).map_err(|why| failed(&why))?;
-        match hook.read().await {
+        let can_be_read = match hook.read().await {
             Ok(Some(true)) => return Err(failed(&"it is already armed, and was left so; disarm it first")),
+            Ok(Some(false)) => true,
             // An endpoint may take POST alone.
-            Ok(_) | Err(Trouble::Status(404 | 405 | 501)) => {}
+            Ok(None) | Err(Trouble::Status(404 | 405 | 501)) => false,
             Err(trouble) => return Err(failed(&trouble)),
-        }
+        };
         let lease = Undo::new(&undo, format!("{shown} is armed"), self.by_hand()).claiming(self.claim());
         let injecting = cx.leases.take(lease).await?;
         match hook.set(true).await {
@@ -98,7 +99,8 @@ impl Kind for Failpoint {
                 if listed == Some(false) {
                     return Err(failed(&"the service accepted the request, but does not list it as armed"));
                 }
-                Ok(Box::new(Armed { hook, shown, listed: listed.is_some(), asked: Instant::now() }))
+                let (listed, asked) = (listed.is_some(), Instant::now());
+                Ok(Box::new(Armed { hook, shown, listed, can_be_read, asked, loss: None }))
             }
             Err(trouble) => {
                 // Otherwise the request may yet be acted on, and the lease stays broken off.
@@ -138,7 +140,22 @@ struct Armed {
     shown: String,
     /// Whether the reply to the arm had a list of what is armed.
     listed: bool,
+    /// Whether the endpoint lists what is armed when it is asked.
+    can_be_read: bool,
     asked: Instant,
+    /// Why the hook cannot be said to have stayed armed for the fault's whole time.
+    loss: Option<&'static str>,
+}
+
+/// How an answer shows that the hook is no longer ours, if it does.
+fn loss_in(answer: &Result<Option<bool>, Trouble>) -> Option<&'static str> {
+    match answer {
+        Ok(Some(false)) => Some("is no longer armed: its service restarted, or someone disarmed it"),
+        Err(Trouble::NothingListens) => Some("is gone: its service no longer listens"),
+        Err(Trouble::Status(401)) => Some("is out of reach: its service now refuses the token"),
+        // A service may be slow or failing because of this very fault.
+        Ok(_) | Err(_) => None,
+    }
 }
 
 #[async_trait]
@@ -147,16 +164,25 @@ impl Active for Armed {
         if self.asked.elapsed() < OBSERVE_EVERY {
             return None;
         }
-        let answer = self.hook.read().await;
+        self.loss = self.loss.or(loss_in(&self.hook.read().await));
         self.asked = Instant::now();
-        let what = match answer {
-            Ok(Some(false)) => "is no longer armed: its service restarted, or someone disarmed it",
-            Err(Trouble::NothingListens) => "is gone: its service no longer listens",
-            Err(Trouble::Status(401)) => "is out of reach: its service now refuses the token",
-            // A service may be slow or failing because of this very fault.
-            Ok(_) | Err(_) => return None,
-        };
-        Some(format!("{} {what}", self.shown))
+        self.loss.map(|what| format!("{} {what}", self.shown))
+    }
+
+    /// Asks once more, because a hook that was lost since the last look would pass for one that stayed.
+    async fn stop(&mut self) {
+        if self.loss.is_some() {
+            return;
+        }
+        let mut answer = self.hook.read().await;
+        if matches!(answer, Err(Trouble::Broken(_))) {
+            // A service that is exiting drops the connection, and refuses the next.
+            sleep(DISARM_EVERY).await;
+            answer = self.hook.read().await;
+        }
+        let is_in_doubt = self.can_be_read && !matches!(answer, Ok(Some(true)));
+        let doubt = "may have been lost: at the end its service did not say whether it was still armed";
+        self.loss = loss_in(&answer).or(is_in_doubt.then_some(doubt));
     }
 
     fn effect(&self) -> Effect {
@@ -173,6 +199,7 @@ impl Active for Armed {
             touched: None,
             detail: format!("armed {}, and the service {word}", self.shown),
         }
+        .unless_lost(self.loss.map(|what| format!("it {what}")).as_deref())
     }
 }
 

@@ -14,21 +14,31 @@ use super::{Requests, measure_wait, milliseconds};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Latency {
-    /// How long each request waits before it is forwarded, such as `300ms`.
+    /// How much later each caller gets its answer, such as `300ms`.
     delay: Dur,
     /// Adds a random time between zero and this. Default: 0s.
     jitter: Option<Dur>,
+    /// What waits. With `response` the dependency gets the request at once and does the work, even if the caller gives up. With `request` it never sees a request whose caller gave up. Default: response.
+    at: Option<At>,
     #[serde(rename = "..requests")]
     #[schemars(flatten)]
     requests: Requests,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum At {
+    Request,
+    #[default]
+    Response,
 }
 
 #[async_trait]
 impl Kind for Latency {
     const ABOUT: About = About {
         name: "http.latency",
-        summary: "Delay requests on their way to a dependency",
-        lands_when: "it delayed a request",
+        summary: "Delay a dependency's answers",
+        lands_when: "it made a caller wait",
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("delay", "300ms"), ("jitter", "50ms")],
@@ -43,7 +53,11 @@ impl Kind for Latency {
 
     fn declare(&self) -> Declaration {
         let jitter = self.jitter.map(|jitter| format!(" plus up to {jitter}")).unwrap_or_default();
-        let summary = format!("delay {} by {}{jitter}", self.requests.describe(), self.delay);
+        let place = match self.at.unwrap_or_default() {
+            At::Request => ", before they are forwarded",
+            At::Response => "",
+        };
+        let summary = format!("delay {} by {}{jitter}{place}", self.requests.describe(), self.delay);
         self.requests.declare(summary, milliseconds(self.delay.0))
     }
 
@@ -57,6 +71,10 @@ impl Kind for Latency {
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         let (delay, jitter) = (self.delay.0, self.jitter.unwrap_or_default().0);
-        self.requests.arm(Action::Delay { delay, jitter }, measure_wait("delayed", delay, jitter), cx).await
+        let action = match self.at.unwrap_or_default() {
+            At::Request => Action::Delay { delay, jitter },
+            At::Response => Action::DelayResponse { delay, jitter },
+        };
+        self.requests.arm(action, measure_wait("delayed", delay, jitter), cx).await
     }
 }

@@ -156,7 +156,7 @@ impl LocalRule for Armed {
 
     fn moved(mut rule: Rule, value: Quantity) -> Rule {
         match &mut rule.action {
-            Action::Delay { delay, .. } => *delay = value.duration(),
+            Action::Delay { delay, .. } | Action::DelayResponse { delay, .. } => *delay = value.duration(),
             Action::Throttle { rate: bytes } | Action::TruncateBody { size: bytes } => *bytes = value.bytes(),
             Action::CorruptBody { percent } => *percent = value.amount,
             _ => rule.percent = value.amount,
@@ -219,7 +219,11 @@ fn measure_wait(verb: &'static str, delay: Duration, jitter: Duration) -> Measur
             (format!("{verb} {} of {}", stats.touched, count(stats.seen, "request")), format_duration(mean));
         let detail = match (stats.served, stats.abandoned) {
             _ if requested.is_zero() => "its delay is zero".to_owned(),
-            _ if stats.touched == 0 => "requests came only while its delay was zero".to_owned(),
+            _ if stats.due == 0 => "requests came only while its delay was zero".to_owned(),
+            _ if stats.touched == 0 => format!(
+                "it chose {}, but no caller was still waiting when its delay was to begin",
+                count(stats.due, "request")
+            ),
             (_, 0) => format!("{touched} by {time} on average"),
             (0, _) => format!("{touched} until their callers gave up, after {time} on average"),
             (_, left) => {

@@ -107,7 +107,7 @@ impl Connections {
     }
 }
 
-const NO_BYTES: &str = "carried bytes in that direction";
+const NO_BYTES: &str = "carried bytes in that direction to an end that was still open";
 
 /// How a kind reads its effect from the proxy's counters.
 type Measure = Box<dyn Fn(&TcpStats, Ramped) -> Effect + Send>;

@@ -28,7 +28,7 @@ impl Kind for SlowClose {
     const ABOUT: About = About {
         name: "tcp.slow-close",
         summary: "Pass bytes on at once, and the close late",
-        lands_when: "it held back the close of a connection that was in use, and that the other end had not closed",
+        lands_when: "it held back the close of a connection that was in use, while the other end stayed open for the delay or for 500ms",
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("delay", "2s")],
@@ -59,7 +59,7 @@ impl Kind for SlowClose {
         let idle = if delay.is_zero() {
             "was delayed, since its delay is zero"
         } else {
-            "was used and then closed in that direction while the other end was open"
+            "was used and then closed in that direction while the other end stayed open to wait for it"
         };
         self.connections
             .arm(

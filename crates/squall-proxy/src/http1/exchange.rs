@@ -15,8 +15,9 @@ use super::request::Request;
 use super::response::{self, Answer, Framing, Response};
 use super::wire::{End, Unreadable, Wire};
 use super::{Next, Session};
-use crate::response::{BodyError, Treated, treat};
-use crate::rules::{Outcome, Pick, Reply};
+use crate::limits;
+use crate::response::{AnyBody, BodyError, Late, Treated, treat};
+use crate::rules::{Delays, Outcome, Pick, Reply};
 use crate::tls::Offer;
 
 /// An answer of the proxy's own, in place of the upstream's.
@@ -30,16 +31,20 @@ struct Exchange<'a> {
     is_reused: bool,
     /// The client has part of a response, so we can no longer give one of our own.
     is_answering: Cell<bool>,
+    /// The waits that come before its answer.
+    delays: Option<&'a Delays>,
+    /// The head of the upstream's final response has been read.
+    has_response: Cell<bool>,
 }
 
 /// `link` is the upstream connection, for as long as it can carry another request or a tunnel.
 pub(super) async fn handle(session: &Session, request: &Request, link: &mut Option<Rc<Wire>>) -> Next {
     session.shared.requests.fetch_add(1, Ordering::Relaxed);
-    let mut picks = Vec::new();
+    let (mut picks, mut delays) = (Vec::new(), None);
     if !session.shared.rules.is_empty() {
         // Boxed, as are the other rare steps, so that a connection does not carry their state.
         match Box::pin(apply_rules(session, request)).await {
-            Outcome::Forward(chosen) => picks = chosen,
+            Outcome::Forward(chosen, due) => (picks, delays) = (chosen, due),
             Outcome::Respond(reply) => return Box::pin(answer(session, request, &reply)).await,
             Outcome::ClientLeft => return Next::Close,
             Outcome::Reset => {
@@ -48,17 +53,26 @@ pub(super) async fn handle(session: &Session, request: &Request, link: &mut Opti
             }
         }
     }
-    match forward(session, request, picks, link).await {
+    match forward(session, request, picks, delays.as_ref(), link).await {
         Ok(next) => next,
-        Err(reply) => Box::pin(answer(session, request, &reply)).await,
+        Err(reply) => Box::pin(fail(session, request, &reply, delays)).await,
     }
 }
 
+/// A 502 stands for the upstream's answer, so it comes as late as that would have.
+async fn fail(session: &Session, request: &Request, reply: &Reply, delays: Option<Delays>) -> Next {
+    if let Some(delays) = delays.filter(|_| reply.status == StatusCode::BAD_GATEWAY) {
+        tokio::select! {
+            biased;
+            _ = session.client.ended() => return Next::Close,
+            () = session.holding(delays.wait()) => {}
+        }
+    }
+    answer(session, request, reply).await
+}
+
 async fn apply_rules(session: &Session, request: &Request) -> Outcome {
-    session.held.set(true);
-    let outcome = session.shared.rules.apply(&request.to_parts(), session.client.ended()).await;
-    session.held.set(false);
-    outcome
+    session.holding(session.shared.rules.apply(&request.to_parts(), session.client.ended())).await
 }
 
 /// Answers without waiting for the upload, and then reads that, so that the connection can go on.
@@ -81,21 +95,26 @@ async fn forward(
     session: &Session,
     request: &Request,
     picks: Vec<Pick>,
+    delays: Option<&Delays>,
     link: &mut Option<Rc<Wire>>,
 ) -> Result<Next, Instead> {
     let (upstream, is_reused) = match link.take().filter(|idle| idle.is_open_and_quiet()) {
         Some(idle) => (idle, true),
         None => (Box::pin(connect(session)).await?, false),
     };
-    let exchange = Exchange { session, request, upstream, is_reused, is_answering: Cell::new(false) };
+    let (is_answering, has_response) = Default::default();
+    let exchange = Exchange { session, request, upstream, is_reused, is_answering, delays, has_response };
     let (next, is_in_step) = exchange.run(picks).await?;
+    if next == Next::Close && exchange.is_delayed() {
+        Box::pin(exchange.let_upstream_finish()).await;
+    }
     *link = is_in_step.then_some(exchange.upstream);
     Ok(next)
 }
 
 async fn connect(session: &Session) -> Result<Rc<Wire>, Instead> {
-    match session.shared.legs.connect(&session.shared.upstream, Offer::Http1).await {
-        Ok(stream) => Ok(Rc::new(Wire::new(stream))),
+    match session.shared.connect(Offer::Http1).await {
+        Ok((stream, permit)) => Ok(Rc::new(Wire::permitted(stream, permit))),
         Err(cause) => Err(bad_gateway(&format!("cannot reach the upstream: {cause}"))),
     }
 }
@@ -138,6 +157,30 @@ impl Exchange<'_> {
         })
     }
 
+    fn is_delayed(&self) -> bool {
+        self.delays.is_some_and(|delays| !delays.are_released())
+    }
+
+    /// Reads the answer for nobody. A slow dependency does the work whether or not its caller waits,
+    /// and an upstream may give up when its connection closes.
+    async fn let_upstream_finish(&self) {
+        let client = &self.session.client;
+        let has_left = client.end().is_some() || !client.is_open_and_quiet();
+        // An upstream cannot finish a request that its caller never completed.
+        if !has_left || client.body.get() != Stage::Done {
+            return;
+        }
+        let method = &self.request.method;
+        let reading = async {
+            while !self.has_response.get() {
+                let Ok(response) = Response::read(&self.upstream, method).await else { return };
+                self.has_response.set(!response.status.is_informational() || response.switches(method));
+            }
+            Reader::new(&self.upstream).discard().await;
+        };
+        let _ = tokio::time::timeout(limits::ABANDONED_WORK, reading).await;
+    }
+
     async fn upload(&self) -> Option<Broken> {
         let (shared, client) = (&self.session.shared, &self.session.client);
         let head = self.request.pass_on(&shared.upstream, shared.preserve_host);
@@ -149,10 +192,11 @@ impl Exchange<'_> {
     }
 
     /// Returns if the client resets. One that only stops sending may have left, or may still want its
-    /// answer. The upstream gets to see the same thing, and decides what it means.
+    /// answer. The upstream gets to see the same thing, and decides what it means. During a delay it
+    /// counts as leaving, and the upstream is not told.
     async fn pass_on_half_close(&self, is_half_closed: &Cell<bool>) {
         let client = &self.session.client;
-        if client.ended().await == End::Reset {
+        if client.ended().await == End::Reset || self.is_delayed() {
             return;
         }
         if client.input_is_blank() {
@@ -173,22 +217,32 @@ impl Exchange<'_> {
         }
     }
 
-    async fn download(&self, picks: Vec<Pick>) -> Result<Next, Instead> {
+    async fn download(&self, mut picks: Vec<Pick>) -> Result<Next, Instead> {
         let request = self.request;
         let Some(response) = self.final_response().await? else { return Ok(Next::Close) };
+        self.has_response.set(true);
         let switches = response.switches(&request.method);
         if switches && !request.offers_tunnel() {
             return Err(bad_gateway("the upstream switched protocols without being asked"));
         }
         let is_draining = !switches && self.session.draining.is_cancelled();
         let source = Reader::new(&self.upstream);
-        let next = if picks.is_empty() {
+        let next = if picks.is_empty() && self.delays.is_none() {
             self.deliver(response.pass_on(request, None, is_draining), source).await
         } else {
             let treated = Box::pin(async {
+                let source: AnyBody = match self.delays {
+                    Some(delays) => {
+                        Box::pin(self.session.holding(Late::hold(Box::pin(source), delays)).await)
+                    }
+                    None => Box::pin(source),
+                };
+                if self.session.client.end().is_some() {
+                    picks.iter_mut().for_each(Pick::stop_counting);
+                }
                 let mut parts = response.to_parts();
                 let (changed, source) = match treat(picks, &request.method, &mut parts, source).await {
-                    Treated::Untouched(source) => (None, Box::pin(source) as _),
+                    Treated::Untouched(source) => (None, source),
                     Treated::Changed(source) => (Some(&parts.headers), source),
                     Treated::Lost => return None,
                 };

@@ -33,6 +33,8 @@ pub use self::caller::{Callee, Line};
 use self::request::Request;
 use self::wire::{End, Unreadable, Wire};
 use crate::proxy::Shared;
+use crate::room::Idler;
+use crate::shortage::Resource;
 use crate::{http2, limits, socket};
 
 /// What the requests of one client connection share.
@@ -50,6 +52,8 @@ struct Session {
 enum Next {
     Request,
     Close,
+    /// An idle client is closed without lingering, because another needs its descriptor.
+    MakeRoom,
     Tunnel,
     Http2,
 }
@@ -73,19 +77,27 @@ pub(crate) async fn serve(client: TcpStream, shared: Arc<Shared>) {
 impl Session {
     async fn speak_http(&self, link: &mut Option<Rc<Wire>>) -> Next {
         let mut draining = pin!(self.draining.cancelled());
-        let mut is_first = true;
+        let (mut is_first, mut idler) = (true, Idler::default());
         loop {
-            let has_request = poll_fn(|cx| {
+            let ending = poll_fn(|cx| {
                 // An idle upstream that speaks or closes is out of step.
                 link.take_if(|idle| idle.poll_input(cx).is_ready());
-                match self.client.poll_input(cx) {
-                    Poll::Ready(()) => Poll::Ready(true),
-                    Poll::Pending => draining.as_mut().poll(cx).map(|()| false),
+                if self.client.poll_input(cx).is_ready() {
+                    return Poll::Ready(None);
                 }
+                if idler.hears_appeal(cx) {
+                    *link = None;
+                    if idler.must_leave(if is_first { limits::LONG_IDLE_GRACE } else { limits::IDLE_GRACE }) {
+                        self.shared.room.record(Resource::descriptors());
+                        return Poll::Ready(Some(Next::MakeRoom));
+                    }
+                }
+                draining.as_mut().poll(cx).map(|()| Some(Next::Close))
             });
-            if !has_request.await {
-                return Next::Close;
+            if let Some(ending) = ending.await {
+                return ending;
             }
+            idler.note_use();
             let next = match Request::read(&self.client).await {
                 Ok(request) => exchange::handle(self, &request, link).await,
                 Err(_) if is_first && self.client.input_starts_with(b"PRI * HTTP/2") => Next::Http2,
@@ -125,7 +137,7 @@ impl Session {
             let client = client.release();
             return Box::pin(http2::serve(client.stream, client.already_read, self.shared)).await;
         }
-        if client.end() == Some(End::Reset) {
+        if next == Next::MakeRoom || client.end() == Some(End::Reset) {
             return;
         }
         let may_be_uploading = client.body.get() != Stage::Done;
@@ -137,6 +149,14 @@ impl Session {
             // An idle client may take long to notice the close, and must not hold up a shutdown.
             self.draining.run_until_cancelled(linger).await;
         }
+    }
+
+    /// Runs a wait that is the rules' doing, and so does not count as silence.
+    async fn holding<T>(&self, wait: impl Future<Output = T>) -> T {
+        self.held.set(true);
+        let outcome = wait.await;
+        self.held.set(false);
+        outcome
     }
 
     fn allowed_silence(&self) -> Option<Duration> {

@@ -6,6 +6,7 @@ use std::io;
 use bytes::Bytes;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
+use crate::room::Permit;
 use crate::stream::Stream;
 use crate::{limits, relay, socket};
 
@@ -14,9 +15,11 @@ pub(super) struct Released {
     pub(super) stream: Stream,
     /// Bytes taken from `stream` that nobody has used.
     pub(super) already_read: Bytes,
+    pub(super) permit: Option<Permit>,
 }
 
-pub(super) async fn run(client: Released, upstream: Released) {
+pub(super) async fn run(client: Released, mut upstream: Released) {
+    let _permit = upstream.permit.take();
     if let (Stream::Plain(_), Stream::Plain(_)) = (&client.stream, &upstream.stream) {
         let peer =
             |end: Released| relay::Peer { stream: end.stream.into_tcp(), already_read: end.already_read };

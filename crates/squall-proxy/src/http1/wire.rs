@@ -16,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::body::Stage;
 use super::tunnel::Released;
+use crate::room::Permit;
 use crate::stream::Stream;
 use crate::{limits, socket};
 
@@ -26,6 +27,7 @@ pub(super) struct Wire {
     active: Cell<bool>,
     /// How far the body of the last message from this peer has been read.
     pub(super) body: Cell<Stage>,
+    permit: Option<Permit>,
 }
 
 /// How a peer stopped sending.
@@ -58,11 +60,17 @@ pub(super) type Parsed<T> = Result<Option<(usize, T)>, Unreadable>;
 impl Wire {
     pub(super) fn new(stream: Stream) -> Self {
         let (input, end, active, body) = Default::default();
-        Self { stream: RefCell::new(stream), input, end, active, body }
+        Self { stream: RefCell::new(stream), input, end, active, body, permit: None }
+    }
+
+    /// A wire that gives `permit` back when it closes.
+    pub(super) fn permitted(stream: Stream, permit: Permit) -> Self {
+        Self { permit: Some(permit), ..Self::new(stream) }
     }
 
     pub(super) fn release(self) -> Released {
-        Released { stream: self.stream.into_inner(), already_read: self.input.into_inner().freeze() }
+        let (stream, already_read) = (self.stream.into_inner(), self.input.into_inner().freeze());
+        Released { stream, already_read, permit: self.permit }
     }
 
     /// Whether any bytes have moved since the last call.

@@ -6,6 +6,7 @@
 use std::error::Error;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use h2::Reason;
 use http::header::{CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING};
@@ -16,21 +17,22 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::rt::Executor;
 
-use super::Session;
 use super::upload::Upload;
 use super::upstream::Link;
+use super::{Session, errand};
 use crate::limits;
-use crate::response::{AnyBody, Treated, treat, whole};
-use crate::rules::{Outcome, Reply, is_grpc};
+use crate::response::{AnyBody, Late, Treated, treat, whole};
+use crate::rules::{Delays, Outcome, Reply, is_grpc};
+use crate::shortage::Resource;
 
 /// Why the upstream's response is not the one that the client gets.
-enum Instead {
+pub(super) enum Instead {
     Reply(Box<Reply>),
     Reset(Reason),
 }
 
 /// What a client sees of a connection that broke, as far as one stream can show it.
-const BROKEN: Instead = Instead::Reset(Reason::INTERNAL_ERROR);
+pub(super) const BROKEN: Instead = Instead::Reset(Reason::INTERNAL_ERROR);
 
 pub(super) async fn handle(
     session: Rc<Session>,
@@ -64,7 +66,7 @@ fn upload_ends_unasked(request: &Parts) -> bool {
 }
 
 async fn exchange(
-    session: &Session,
+    session: &Rc<Session>,
     mut request: Parts,
     upload: &mut Upload,
 ) -> Result<Response<AnyBody>, Instead> {
@@ -77,9 +79,13 @@ async fn exchange(
         request.headers.insert(HOST, host);
     }
     shared.requests.fetch_add(1, Ordering::Relaxed);
+    session.was_used.set(true);
+    if session.streams.running.get() >= limits::STREAMS {
+        shared.room.record(Resource::Streams);
+    }
     let held = session.held.clone();
-    let picks = match shared.rules.apply(&request, std::future::pending::<()>()).await {
-        Outcome::Forward(picks) => picks,
+    let (picks, delays) = match shared.rules.apply(&request, std::future::pending::<()>()).await {
+        Outcome::Forward(picks, delays) => (picks, delays),
         Outcome::Respond(reply) => return Err(Instead::Reply(Box::new(reply))),
         Outcome::Reset | Outcome::ClientLeft => return Err(BROKEN),
     };
@@ -92,34 +98,66 @@ async fn exchange(
             target.parse().map_err(|_| failure(StatusCode::URI_TOO_LONG, "the path is too long"))?;
     }
 
-    let (mut response, body) = call_upstream(session, &request, upload).await?.into_parts();
+    let method = request.method.clone();
+    let response = match delays {
+        None => call_upstream(session, &request, upload)
+            .await?
+            .map(|body| Box::pin(body.map_err(Into::into)) as AnyBody),
+        Some(delays) => Box::pin(call_and_delay(session, request, upload, &delays)).await?,
+    };
+    let (mut response, body) = response.into_parts();
     if response.status.is_informational() {
         return Err(bad_gateway("the upstream switched protocols without being asked"));
     }
-    let body = match treat(picks, &request.method, &mut response, body.map_err(Into::into)).await {
-        Treated::Untouched(body) => Box::pin(body),
-        Treated::Changed(body) => body,
+    let body = match treat(picks, &method, &mut response, body).await {
+        Treated::Untouched(body) | Treated::Changed(body) => body,
         Treated::Lost => return Err(BROKEN),
     };
     Ok(Response::from_parts(response, body))
 }
 
-/// A request moves to another link only if the upstream never began it, and none of its body has been read.
-async fn call_upstream(
+/// A 502 or a reset stands for the upstream's answer, so it comes as late as that would have.
+async fn call_and_delay(
+    session: &Rc<Session>,
+    head: Parts,
+    upload: &mut Upload,
+    delays: &Delays,
+) -> Result<Response<AnyBody>, Instead> {
+    let result = errand::call(session, head, upload, delays).await;
+    let _held = session.held.clone();
+    match result.map(Response::into_parts) {
+        Ok((head, body)) => {
+            Ok(Response::from_parts(head, Box::pin(Late::hold(Box::pin(body), delays).await)))
+        }
+        Err(instead) => {
+            delays.wait().await;
+            Err(instead)
+        }
+    }
+}
+
+/// A request moves to another link only if none of its body has been read, and either the upstream never
+/// began it, or it is idempotent and crossed the close of an idle link.
+pub(super) async fn call_upstream(
     session: &Session,
     head: &Parts,
     upload: &mut Upload,
 ) -> Result<Response<Incoming>, Instead> {
-    let mut attempts = 0;
+    let (mut attempts, mut may_repeat) = (0, head.method.is_idempotent());
     loop {
         let link = session.links.get(is_grpc(&head.headers)).await;
         let link = link.map_err(|cause| bad_gateway(&format!("cannot reach the upstream: {cause}")))?;
-        let body = upload.lend();
-        let (result, maybe_idle_close) = match link {
-            Link::Http2(mut sender) => {
+        let (body, sent) = (upload.lend(), Instant::now());
+        let (result, is_reused) = match link {
+            Link::Http2 { mut sender, is_reused } => {
                 let request = as_http2(head.clone(), session.shared.upstream.tls_name.is_some())
                     .ok_or_else(|| failure(StatusCode::BAD_REQUEST, "the host is not valid"))?;
-                (sender.try_send_request(Request::from_parts(request, body)).await, false)
+                let result = sender.try_send_request(Request::from_parts(request, body)).await;
+                if result.is_ok() {
+                    session.links.note_http2_answer();
+                }
+                // gRPC clients report a 502 as `UNAVAILABLE`, which is what they make of a close too.
+                (result, is_reused && !is_grpc(&head.headers))
             }
             Link::Http1 { mut sender, watch, is_reused } => {
                 let result =
@@ -138,8 +176,17 @@ async fn call_upstream(
         };
         attempts += 1;
         let is_unseen = failed.take_message().is_some() || is_turned_away(failed.error());
-        if !is_unseen || !upload.is_unread() || attempts == limits::STREAM_ATTEMPTS {
-            return Err(explain(failed.error(), maybe_idle_close));
+        let is_repeat = !is_unseen
+            && is_reused
+            && is_close(failed.error())
+            && sent.elapsed() < limits::IDLE_CLOSE_RACE
+            && std::mem::take(&mut may_repeat);
+        if !(is_unseen || is_repeat) || !upload.is_unread() || attempts == limits::STREAM_ATTEMPTS {
+            return Err(explain(failed.error(), is_reused));
+        }
+        if is_repeat {
+            // The others have been idle for longer still.
+            session.links.close_idle();
         }
     }
 }
@@ -179,6 +226,11 @@ fn from_upstream(error: &hyper::Error) -> Option<&h2::Error> {
 /// Only streams beyond the last that a GOAWAY accepts end this way, so the upstream never began them.
 fn is_turned_away(error: &hyper::Error) -> bool {
     from_upstream(error).is_some_and(|cause| cause.is_go_away() && cause.reason() == Some(Reason::NO_ERROR))
+}
+
+/// Whether the connection ended, and the upstream said nothing about the request.
+fn is_close(error: &hyper::Error) -> bool {
+    from_upstream(error).is_none() && !error.is_parse() && !error.is_user()
 }
 
 fn explain(error: &hyper::Error, maybe_idle_close: bool) -> Instead {

@@ -1,27 +1,35 @@
 //! Serves one HTTP/2 client connection.
 //!
-//! Its streams and its upstream connections are tasks on the same thread, and all end with it.
+//! Its streams and its upstream connections are tasks on the same thread, and all end with it. Only a
+//! delayed request that the upstream is still working on keeps its upstream connection for longer.
 
+mod errand;
 mod exchange;
 mod pipe;
 mod upload;
 mod upstream;
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Poll;
 
 use bytes::Bytes;
 use hyper::rt::Executor;
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use self::pipe::Pipe;
 use self::upstream::Links;
 use crate::proxy::Shared;
+use crate::room::Idler;
+use crate::shortage::Resource;
 use crate::stream::Stream;
 use crate::{limits, socket};
 
@@ -29,29 +37,58 @@ use crate::{limits, socket};
 struct Session {
     shared: Arc<Shared>,
     links: Links,
+    /// What runs toward the upstream, which may outlast the client's streams.
     tasks: Tasks,
+    /// One task for each stream of the client.
+    streams: Tasks,
+    /// Delayed requests that the upstream has yet to finish.
+    errands: TaskTracker,
     /// Cloned for each request that is with the rules, during which silence is our doing.
     held: Rc<()>,
+    /// A request has come since the last appeal for descriptors.
+    was_used: Cell<bool>,
 }
 
 /// Runs tasks until the token is cancelled.
 #[derive(Clone, Default)]
-struct Tasks(CancellationToken);
+struct Tasks {
+    end: CancellationToken,
+    running: Rc<Cell<u32>>,
+}
+
+impl Tasks {
+    fn child(&self) -> Self {
+        Self { end: self.end.child_token(), running: Rc::default() }
+    }
+}
 
 impl<F: Future + 'static> Executor<F> for Tasks {
     fn execute(&self, task: F) {
-        tokio::task::spawn_local(self.0.clone().run_until_cancelled_owned(task));
+        let Self { end, running } = self.clone();
+        running.set(running.get() + 1);
+        tokio::task::spawn_local(async move {
+            end.run_until_cancelled(task).await;
+            running.set(running.get() - 1);
+        });
     }
 }
 
 /// `already_read` is what was taken from `client` to tell its version.
 pub(crate) async fn serve(client: Stream, already_read: Bytes, shared: Arc<Shared>) {
     let tasks = Tasks::default();
-    let _ends_tasks = tasks.0.clone().drop_guard();
-    let links = Links::new(shared.clone(), tasks.clone());
-    let session = Rc::new(Session { shared, links, tasks: tasks.clone(), held: Rc::default() });
+    let _ends_tasks = tasks.end.clone().drop_guard();
+    let (links, streams) = (Links::new(shared.clone(), tasks.clone()), tasks.child());
+    let (errands, held, was_used) = Default::default();
+    let session = Rc::new(Session { shared, links, tasks, streams, errands, held, was_used });
+    serve_streams(client, already_read, &session).await;
+    session.streams.end.cancel();
+    session.errands.close();
+    let _ = timeout(limits::ABANDONED_WORK, session.errands.wait()).await;
+}
+
+async fn serve_streams(client: Stream, already_read: Bytes, session: &Rc<Session>) {
     let active = Rc::new(Cell::new(false));
-    let server = Builder::new(tasks)
+    let server = Builder::new(session.streams.clone())
         .auto_date_header(false)
         .max_concurrent_streams(limits::STREAMS)
         .max_pending_accept_reset_streams(limits::STREAMS as usize)
@@ -65,14 +102,42 @@ pub(crate) async fn serve(client: Stream, already_read: Bytes, shared: Arc<Share
         );
     let mut server = pin!(server);
     let is_silent = || !active.take() && Rc::strong_count(&session.held) == 1;
+    let (mut idler, mut was_sent_away) = (Idler::default(), false);
+    let serving = poll_fn(|cx| {
+        if idler.hears_appeal(cx) && session.makes_room(&mut idler) {
+            // A client that ignores the GOAWAY is closed when its turn comes again.
+            if std::mem::replace(&mut was_sent_away, true) {
+                return Poll::Ready(());
+            }
+            server.as_mut().graceful_shutdown();
+            idler.note_use();
+        }
+        server.as_mut().poll(cx).map(drop)
+    });
     tokio::select! {
         biased;
-        _ = server.as_mut() => {}
-        () = socket::silence(|| is_silent().then_some(limits::HTTP_SILENCE)) => {}
-        () = session.shared.draining.child_token().cancelled_owned() => {
-            server.as_mut().graceful_shutdown();
-            // The shutdown's grace limits this.
-            let _ = server.await;
+        () = serving => return,
+        () = socket::silence(|| is_silent().then_some(limits::HTTP_SILENCE)) => return,
+        () = session.shared.draining.child_token().cancelled_owned() => {}
+    }
+    server.as_mut().graceful_shutdown();
+    // The shutdown's grace limits this.
+    let _ = server.await;
+}
+
+impl Session {
+    /// Answers an appeal for descriptors, and says whether the client has to go too.
+    fn makes_room(&self, idler: &mut Idler) -> bool {
+        self.links.close_idle();
+        if self.was_used.take() || self.streams.running.get() > 0 {
+            idler.note_use();
+            return false;
         }
+        self.links.close_http2();
+        let must_leave = idler.must_leave(limits::IDLE_GRACE);
+        if must_leave {
+            self.shared.room.record(Resource::descriptors());
+        }
+        must_leave
     }
 }

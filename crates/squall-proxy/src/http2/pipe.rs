@@ -12,6 +12,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 
+use crate::room::Permit;
 use crate::stream::Stream;
 
 pub(super) struct Pipe {
@@ -20,29 +21,30 @@ pub(super) struct Pipe {
     /// Set whenever bytes move.
     active: Rc<Cell<bool>>,
     first_byte: Option<oneshot::Sender<u8>>,
+    _permit: Option<Permit>,
 }
 
 /// Looks at a pipe's socket without keeping it open.
 pub(super) struct Watch(Weak<RefCell<Stream>>);
 
 impl Pipe {
-    fn new(stream: Stream) -> Self {
+    fn new(stream: Stream, permit: Option<Permit>) -> Self {
         let stream = Rc::new(RefCell::new(stream));
-        Self { stream, already_read: Bytes::new(), active: Rc::default(), first_byte: None }
+        Self { stream, already_read: Bytes::new(), active: Rc::default(), first_byte: None, _permit: permit }
     }
 
     pub(super) fn from_client(stream: Stream, already_read: Bytes, active: Rc<Cell<bool>>) -> Self {
-        Self { already_read, active, ..Self::new(stream) }
+        Self { already_read, active, ..Self::new(stream, None) }
     }
 
     /// The receiver gets the upstream's first byte, or an error if the connection ends without one.
-    pub(super) fn to_upstream(stream: Stream) -> (Self, oneshot::Receiver<u8>) {
+    pub(super) fn to_upstream(stream: Stream, permit: Permit) -> (Self, oneshot::Receiver<u8>) {
         let (report, first_byte) = oneshot::channel();
-        (Self { first_byte: Some(report), ..Self::new(stream) }, first_byte)
+        (Self { first_byte: Some(report), ..Self::new(stream, Some(permit)) }, first_byte)
     }
 
-    pub(super) fn watched(stream: Stream) -> (Self, Watch) {
-        let pipe = Self::new(stream);
+    pub(super) fn watched(stream: Stream, permit: Permit) -> (Self, Watch) {
+        let pipe = Self::new(stream, Some(permit));
         let watch = Watch(Rc::downgrade(&pipe.stream));
         (pipe, watch)
     }

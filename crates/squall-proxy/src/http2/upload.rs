@@ -10,6 +10,7 @@ use bytes::Bytes;
 use h2::Reason;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::limits;
 
@@ -19,18 +20,26 @@ struct Slot {
     /// Empty once the body has been taken back.
     body: RefCell<Option<Incoming>>,
     is_begun: Cell<bool>,
+    /// Keeps the upstream connections open for as long as anyone holds the body.
+    errand: Option<TaskTrackerToken>,
 }
 
 impl Upload {
     pub(super) fn new(body: Incoming) -> Self {
-        Self(Rc::new(Slot { body: RefCell::new(Some(body)), is_begun: Cell::new(false) }))
+        Self(Rc::new(Slot { body: RefCell::new(Some(body)), is_begun: Cell::new(false), errand: None }))
+    }
+
+    /// Moves the body out for an errand, and leaves nothing to read here.
+    pub(super) fn take(&mut self, errand: TaskTrackerToken) -> Self {
+        let body = RefCell::new(self.0.body.take());
+        Self(Rc::new(Slot { body, is_begun: self.0.is_begun.clone(), errand: Some(errand) }))
     }
 
     /// Whoever borrowed it before can read no more of it.
     pub(super) fn lend(&mut self) -> Self {
         if Rc::strong_count(&self.0) > 1 {
             let body = RefCell::new(self.0.body.take());
-            self.0 = Rc::new(Slot { body, is_begun: self.0.is_begun.clone() });
+            self.0 = Rc::new(Slot { body, is_begun: self.0.is_begun.clone(), errand: self.0.errand.clone() });
         }
         Self(self.0.clone())
     }

@@ -20,8 +20,16 @@ use crate::stream::Stream;
 use crate::tls::Offer;
 
 pub(super) enum Link {
-    Http2(http2::SendRequest<Upload>),
-    Http1 { sender: http1::SendRequest<Upload>, watch: Watch, is_reused: bool },
+    /// `is_reused` if the last thing that happened on it was an answer.
+    Http2 {
+        sender: http2::SendRequest<Upload>,
+        is_reused: bool,
+    },
+    Http1 {
+        sender: http1::SendRequest<Upload>,
+        watch: Watch,
+        is_reused: bool,
+    },
 }
 
 type Idle = (http1::SendRequest<Upload>, Watch);
@@ -32,12 +40,15 @@ pub(super) struct Links {
     /// Locked while it is being opened, so that streams share it.
     http2: Mutex<Option<http2::SendRequest<Upload>>>,
     lacks_http2: Cell<bool>,
+    /// The HTTP/2 connection has given an answer since it was last given a request.
+    has_answered: Cell<bool>,
     idle: Rc<RefCell<Vec<Idle>>>,
 }
 
 impl Links {
     pub(super) fn new(shared: Arc<Shared>, tasks: Tasks) -> Self {
-        Self { shared, tasks, http2: Mutex::default(), lacks_http2: Cell::new(false), idle: Rc::default() }
+        let (http2, lacks_http2, has_answered, idle) = Default::default();
+        Self { shared, tasks, http2, lacks_http2, has_answered, idle }
     }
 
     /// The error is the cause in words.
@@ -45,7 +56,7 @@ impl Links {
         // Streams take turns to try, so a silent upstream would otherwise cost each the wait of all before it.
         let found = timeout(limits::UPSTREAM_TURN, self.get_http2(needs_http2)).await;
         match found.map_err(|_| "timed out".to_owned())?? {
-            Some(sender) => Ok(Link::Http2(sender)),
+            Some(sender) => Ok(Link::Http2 { sender, is_reused: self.has_answered.take() }),
             None if needs_http2 => Err("it does not speak HTTP/2, which gRPC needs".to_owned()),
             None => self.get_http1().await,
         }
@@ -61,6 +72,22 @@ impl Links {
         });
     }
 
+    pub(super) fn note_http2_answer(&self) {
+        self.has_answered.set(true);
+    }
+
+    /// Closes the HTTP/1.1 connections that carry no request.
+    pub(super) fn close_idle(&self) {
+        self.idle.borrow_mut().clear();
+    }
+
+    /// Closes the HTTP/2 connection once its streams have ended.
+    pub(super) fn close_http2(&self) {
+        if let Ok(mut link) = self.http2.try_lock() {
+            *link = None;
+        }
+    }
+
     /// An upstream that was only restarting may have been taken for one without HTTP/2.
     pub(super) fn forget_version(&self) {
         self.lacks_http2.set(false);
@@ -72,19 +99,20 @@ impl Links {
         if link.is_none() && (insists || !self.lacks_http2.get()) {
             *link = self.open_http2().await?;
             self.lacks_http2.set(link.is_none());
+            self.has_answered.set(false);
         }
         Ok(link.clone())
     }
 
     /// Gives `None` if the upstream turns out not to speak it. No request has been sent by then.
     async fn open_http2(&self) -> Result<Option<http2::SendRequest<Upload>>, String> {
-        let stream = self.shared.legs.connect(&self.shared.upstream, Offer::Both).await?;
+        let (stream, permit) = self.shared.connect(Offer::Both).await?;
         if matches!(stream, Stream::Tls(_)) && !stream.has_agreed_on_http2() {
             return Ok(None);
         }
-        let (pipe, first_byte) = Pipe::to_upstream(stream);
-        let attempt = Tasks(self.tasks.0.child_token());
-        let abandons = attempt.0.clone().drop_guard();
+        let (pipe, first_byte) = Pipe::to_upstream(stream, permit);
+        let attempt = self.tasks.child();
+        let abandons = attempt.end.clone().drop_guard();
         let opening = async {
             let (sender, connection) = http2::Builder::new(attempt.clone())
                 .initial_stream_window_size(limits::STREAM_WINDOW)
@@ -111,8 +139,8 @@ impl Links {
         if let Some((sender, watch)) = std::iter::from_fn(|| self.idle.borrow_mut().pop()).find(is_usable) {
             return Ok(Link::Http1 { sender, watch, is_reused: true });
         }
-        let stream = self.shared.legs.connect(&self.shared.upstream, Offer::Http1).await?;
-        let (pipe, watch) = Pipe::watched(stream);
+        let (stream, permit) = self.shared.connect(Offer::Http1).await?;
+        let (pipe, watch) = Pipe::watched(stream, permit);
         let (sender, connection) = http1::Builder::new()
             .title_case_headers(true)
             .allow_obsolete_multiline_headers_in_responses(true)

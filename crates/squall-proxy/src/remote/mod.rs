@@ -18,7 +18,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::{Armed, ArmedTcp, Proxy, Rule, RuleError, RuleStats, TcpRule, TcpStats};
+use crate::{Armed, ArmedTcp, Proxy, Rule, RuleError, RuleStats, Shortage, TcpRule, TcpStats};
 
 const LONGEST_LINE: u64 = 8 << 20;
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
@@ -41,7 +41,8 @@ enum Request {
     Disarm,
 }
 
-type Answer<S> = Result<S, String>;
+/// A rule's counters, and the proxy's latest shortage if it has had one since the rule was armed.
+type Answer<S> = Result<(S, Option<Shortage>), String>;
 
 /// Where a proxy in another process takes rules.
 #[derive(Clone, Debug)]
@@ -78,17 +79,25 @@ impl Socket {
         &self,
         request: &Request,
     ) -> io::Result<RemoteRule<S>> {
-        let mut remote = RemoteRule { line: Line::new(local::connect(&self.0).await?), stats: S::default() };
+        let mut remote = RemoteRule {
+            line: Line::new(local::connect(&self.0).await?),
+            stats: S::default(),
+            shortage: None,
+        };
         remote.ask(request).await?;
         Ok(remote)
     }
 }
 
 async fn serve(mut line: Line, proxy: Arc<Proxy>) -> io::Result<()> {
-    match timeout(ANSWER_LIMIT, line.receive()).await?? {
-        Request::Arm { rule, term } => keep(line, proxy.arm(rule), term, Armed::stats, obey).await,
+    let (request, before) = (timeout(ANSWER_LIMIT, line.receive()).await??, proxy.shortage());
+    let shortage = || proxy.shortage().filter(|latest| Some(*latest) != before);
+    match request {
+        Request::Arm { rule, term } => {
+            keep(line, proxy.arm(rule), term, |armed| (armed.stats(), shortage()), obey).await
+        }
         Request::ArmTcp { rule, term } => {
-            keep(line, proxy.arm_tcp(rule), term, ArmedTcp::stats, obey_tcp).await
+            keep(line, proxy.arm_tcp(rule), term, |armed| (armed.stats(), shortage()), obey_tcp).await
         }
         _ => Ok(()),
     }
@@ -117,7 +126,7 @@ async fn keep<A, S: Serialize>(
     mut line: Line,
     armed: Result<A, RuleError>,
     term: Option<Duration>,
-    stats: fn(&A) -> S,
+    stats: impl Fn(&A) -> (S, Option<Shortage>),
     obey: fn(&A, Request) -> Result<(), RuleError>,
 ) -> io::Result<()> {
     let armed = match armed {
@@ -138,6 +147,7 @@ async fn keep<A, S: Serialize>(
 pub struct RemoteRule<S = RuleStats> {
     line: Line,
     stats: S,
+    shortage: Option<Shortage>,
 }
 
 impl RemoteRule {
@@ -160,6 +170,11 @@ impl<S: Copy + DeserializeOwned> RemoteRule<S> {
         self.stats
     }
 
+    /// What the proxy has run out of since the rule was armed, as of the last answer.
+    pub fn shortage(&self) -> Option<Shortage> {
+        self.shortage
+    }
+
     pub async fn refresh(&mut self) -> io::Result<()> {
         self.ask(&Request::Stats).await
     }
@@ -173,7 +188,7 @@ impl<S: Copy + DeserializeOwned> RemoteRule<S> {
             self.line.send(request).await?;
             self.line.receive::<Answer<S>>().await
         };
-        self.stats = timeout(ANSWER_LIMIT, exchange).await??.map_err(io::Error::other)?;
+        (self.stats, self.shortage) = timeout(ANSWER_LIMIT, exchange).await??.map_err(io::Error::other)?;
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 //! A rule that has been released leaves responses alone, those under way included.
 
 mod corrupt;
+mod late;
 mod pace;
 mod truncate;
 
@@ -17,6 +18,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Frame};
 
 use self::corrupt::Corrupted;
+pub(crate) use self::late::Late;
 use self::pace::Paced;
 use self::truncate::Truncated;
 use crate::limits;

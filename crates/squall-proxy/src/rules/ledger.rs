@@ -15,7 +15,10 @@ pub struct RuleStats {
     pub matched: u64,
     /// Of those, the ones that the draw chose.
     pub drawn: u64,
-    /// Of those, the ones that were delayed, answered or reset, or whose response did change.
+    /// Of those, the ones for which it drew a wait of more than no time.
+    pub due: u64,
+    /// Of the drawn, the ones that were delayed, answered or reset, or whose response did change,
+    /// while their client was still there.
     pub touched: u64,
     /// Waits that ran their full time.
     pub served: u64,
@@ -25,6 +28,7 @@ pub struct RuleStats {
     pub abandoned_time: Duration,
     /// Of those, the ones whose client gave up.
     pub given_up: u64,
+    /// From the arrival of each request, so that it shows the clients' own timeout.
     pub given_up_time: Duration,
     /// Waits still under way.
     pub waiting: u64,
@@ -60,11 +64,13 @@ impl Ledger {
 
     pub(super) fn begin_wait(&mut self) -> Instant {
         let began = self.settle();
+        self.stats.touched += 1;
         self.stats.waiting += 1;
         began
     }
 
-    pub(super) fn end_wait(&mut self, began: Instant, served: bool, is_released: bool) {
+    /// `gave_up_after` is `None` if it was the rule that cut the wait short.
+    pub(super) fn end_wait(&mut self, began: Instant, served: bool, gave_up_after: Option<Duration>) {
         let waited = self.settle() - began;
         let stats = &mut self.stats;
         stats.waiting -= 1;
@@ -75,9 +81,9 @@ impl Ledger {
         } else {
             stats.abandoned += 1;
             stats.abandoned_time += waited;
-            if !is_released {
+            if let Some(patience) = gave_up_after {
                 stats.given_up += 1;
-                stats.given_up_time += waited;
+                stats.given_up_time += patience;
             }
         }
     }

@@ -2,10 +2,12 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use http::request::Parts;
 
+use super::delay::{Delay, Delays};
 use super::live::{Decision, LiveRule, Reply};
 use super::{Pick, Rule, RuleStats};
 use crate::RuleError;
@@ -15,8 +17,8 @@ pub(crate) struct RuleList(ArcSwap<Vec<Arc<LiveRule>>>);
 
 /// What is left to do with a request once the rules are done with it.
 pub(crate) enum Outcome {
-    /// With the rules that will act on its response.
-    Forward(Vec<Pick>),
+    /// With the rules that will act on its response, and the waits that come before that.
+    Forward(Vec<Pick>, Option<Delays>),
     Reset,
     Respond(Reply),
     ClientLeft,
@@ -35,22 +37,44 @@ impl RuleList {
 
     /// Takes a request through the rules that are armed now. `client_left` is polled only during waits.
     pub(crate) async fn apply(&self, request: &Parts, client_left: impl Future) -> Outcome {
-        let mut client_left = pin!(client_left);
-        let mut picks = Vec::new();
-        for rule in self.0.load_full().iter() {
+        let rules = self.0.load_full();
+        if rules.is_empty() {
+            return Outcome::Forward(Vec::new(), None);
+        }
+        let (mut client_left, asked) = (pin!(client_left), Instant::now());
+        let mut stays_for = async |delay: &Delay| {
+            tokio::select! {
+                biased;
+                _ = &mut client_left => false,
+                () = delay.wait(asked) => true,
+            }
+        };
+        let (mut picks, mut delays) = (Vec::new(), Vec::new());
+        for rule in rules.iter() {
             match rule.decide(request) {
                 Decision::Pass => {}
-                Decision::Respond(reply) => return Outcome::Respond(reply),
-                Decision::Reset => return Outcome::Reset,
                 Decision::Pick(pick) => picks.push(pick),
-                Decision::Wait(wait) => tokio::select! {
-                    biased;
-                    _ = &mut client_left => return Outcome::ClientLeft,
-                    () = wait.run() => {}
-                },
+                Decision::DelayResponse(delay) => delays.push(delay),
+                Decision::DelayRequest(delay) => {
+                    if !stays_for(&delay).await {
+                        return Outcome::ClientLeft;
+                    }
+                }
+                Decision::End(outcome) => {
+                    for delay in std::mem::take(&mut delays) {
+                        if !stays_for(&delay).await {
+                            return Outcome::ClientLeft;
+                        }
+                    }
+                    // A rule that let go during those waits leaves the request alone.
+                    if !rule.released.is_cancelled() {
+                        rule.record(|stats| stats.touched += 1);
+                        return outcome;
+                    }
+                }
             }
         }
-        Outcome::Forward(picks)
+        Outcome::Forward(picks, (!delays.is_empty()).then(|| Delays { each: delays.into(), asked }))
     }
 }
 

@@ -1,7 +1,7 @@
 //! A rule in force: it decides, without I/O, what happens to one request, and keeps count.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
@@ -11,10 +11,11 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 use tokio_util::sync::CancellationToken;
 
+use super::delay::Delay;
 use super::ledger::Ledger;
 use super::matcher::Matcher;
-use super::{Action, Change, Pick, Rule, RuleStats, grpc, parse_header};
-use crate::{RuleError, limits, timer};
+use super::{Action, Change, Outcome, Pick, Rule, RuleStats, grpc, parse_header};
+use crate::{RuleError, limits};
 
 #[derive(Debug)]
 pub(super) struct LiveRule {
@@ -27,7 +28,7 @@ pub(super) struct LiveRule {
 
 #[derive(Debug)]
 enum Effect {
-    Delay { delay: Duration, jitter: Duration },
+    Delay { delay: Duration, jitter: Duration, is_of_response: bool },
     Respond(Reply),
     Reset,
     Change(Change),
@@ -42,18 +43,21 @@ struct State {
     ledger: Ledger,
 }
 
-pub(super) enum Decision<'rule> {
+/// A decision does not count as a touch until it is carried out.
+pub(super) enum Decision {
     Pass,
-    Wait(Wait<'rule>),
-    Respond(Reply),
-    Reset,
+    DelayRequest(Delay),
+    DelayResponse(Delay),
+    /// The upstream is not called.
+    End(Outcome),
     Pick(Pick),
 }
 
 impl Effect {
     fn of(action: Action) -> Result<Self, RuleError> {
         Ok(match action {
-            Action::Delay { delay, jitter } => Self::Delay {
+            Action::Delay { delay, jitter } | Action::DelayResponse { delay, jitter } => Self::Delay {
+                is_of_response: matches!(action, Action::DelayResponse { .. }),
                 delay: delay.min(limits::LONGEST_DELAY),
                 jitter: jitter.min(limits::LONGEST_DELAY),
             },
@@ -88,7 +92,7 @@ impl LiveRule {
         })
     }
 
-    pub(super) fn decide(self: &Arc<Self>, request: &Parts) -> Decision<'_> {
+    pub(super) fn decide(self: &Arc<Self>, request: &Parts) -> Decision {
         let selected = self.matcher.selects(request) && (!self.only_grpc || grpc::is_grpc(&request.headers));
         let mut state = self.lock();
         // A request that an earlier rule delayed still holds the list from before the disarming.
@@ -107,22 +111,18 @@ impl LiveRule {
         }
         state.ledger.stats.drawn += 1;
         let State { effect, ledger, .. } = &mut *state;
-        // A wait of no time, as at the foot of a ramp, is no proof of anything.
-        if let Effect::Delay { delay: Duration::ZERO, jitter: Duration::ZERO } = effect {
-            return Decision::Pass;
-        }
-        // A response counts only once it has changed.
-        ledger.stats.touched += u64::from(!matches!(effect, Effect::Change(_)));
         match effect {
             Effect::Change(change) => {
                 Decision::Pick(Pick::new(self.clone(), change.clone(), spread.to_bits()))
             }
-            Effect::Reset => Decision::Reset,
-            Effect::Respond(reply) => Decision::Respond(reply.clone()),
-            Effect::Delay { delay, jitter } => {
-                let began = ledger.begin_wait();
-                let deadline = began + *delay + jitter.mul_f64(spread);
-                Decision::Wait(Wait { rule: self, began, deadline, served: false })
+            Effect::Reset => Decision::End(Outcome::Reset),
+            Effect::Respond(reply) => Decision::End(Outcome::Respond(reply.clone())),
+            // A wait of no time, as at the foot of a ramp, is no proof of anything.
+            Effect::Delay { delay: Duration::ZERO, jitter: Duration::ZERO, .. } => Decision::Pass,
+            Effect::Delay { delay, jitter, is_of_response } => {
+                ledger.stats.due += 1;
+                let delay = Delay { rule: self.clone(), time: *delay + jitter.mul_f64(spread) };
+                if *is_of_response { Decision::DelayResponse(delay) } else { Decision::DelayRequest(delay) }
             }
         }
     }
@@ -161,6 +161,10 @@ impl LiveRule {
         entry(&mut self.lock().ledger.stats);
     }
 
+    pub(super) fn with_ledger<T>(&self, entry: impl FnOnce(&mut Ledger) -> T) -> T {
+        entry(&mut self.lock().ledger)
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -173,29 +177,6 @@ fn share(percent: f64) -> Result<f64, RuleError> {
 /// Uniform in `0..1`. Spelled out so that no library upgrade changes what a recorded seed means.
 fn fraction(random: &mut ChaCha8Rng) -> f64 {
     (random.next_u64() >> 11) as f64 / (1u64 << 53) as f64
-}
-
-/// One request's wait. Dropping it books the time, so no way out can skip that.
-pub(super) struct Wait<'rule> {
-    rule: &'rule LiveRule,
-    began: Instant,
-    deadline: Instant,
-    served: bool,
-}
-
-impl Wait<'_> {
-    /// Ends at the deadline, or when the rule is released.
-    pub(super) async fn run(mut self) {
-        let sleep = timer::sleep_until(self.deadline);
-        self.served = self.rule.released.run_until_cancelled(sleep).await.is_some();
-    }
-}
-
-impl Drop for Wait<'_> {
-    fn drop(&mut self) {
-        let is_released = self.rule.released.is_cancelled();
-        self.rule.lock().ledger.end_wait(self.began, self.served, is_released);
-    }
 }
 
 /// An answer that the proxy gives by itself.

@@ -1,5 +1,6 @@
 //! What to do to which requests. Nothing here touches a socket or depends on the version of HTTP.
 
+mod delay;
 mod grpc;
 mod ledger;
 mod list;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::RuleError;
 
+pub(crate) use delay::Delays;
 pub(crate) use grpc::is_grpc;
 pub use ledger::RuleStats;
 pub use list::Armed;
@@ -50,6 +52,9 @@ pub enum Action {
     /// Waits for `delay` plus a uniform share of `jitter`. If the client leaves in that time, the
     /// request is dropped and never forwarded.
     Delay { delay: Duration, jitter: Duration },
+    /// Forwards the request at once, and passes its answer on that much later. The upstream gets to
+    /// finish even if the client leaves. An answer or reset that a later rule gives is delayed too.
+    DelayResponse { delay: Duration, jitter: Duration },
     /// Answers without calling the upstream, as `text/plain` unless `headers` say otherwise.
     Respond { code: u16, body: String, headers: Vec<(String, String)> },
     /// Fails a gRPC call without calling the upstream. Other requests do not match.

@@ -27,11 +27,17 @@ pub(crate) struct Pick {
     pub(crate) seed: u64,
     rule: Arc<LiveRule>,
     has_touched: bool,
+    is_counted: bool,
 }
 
 impl Pick {
     pub(super) fn new(rule: Arc<LiveRule>, change: Change, seed: u64) -> Self {
-        Self { change, seed, rule, has_touched: false }
+        Self { change, seed, rule, has_touched: false, is_counted: true }
+    }
+
+    /// For a client that may have left. The change is still made, but it proves nothing.
+    pub(crate) fn stop_counting(&mut self) {
+        self.is_counted = false;
     }
 
     /// The rule's change by now, since it may have been retuned.
@@ -51,13 +57,15 @@ impl Pick {
 
     /// Records something that left the response as it was.
     pub(crate) fn count(&self, entry: impl FnOnce(&mut RuleStats)) {
-        self.rule.record(entry);
+        if self.is_counted {
+            self.rule.record(entry);
+        }
     }
 
     /// Records a change. The first makes the response count as touched.
     pub(crate) fn book(&mut self, entry: impl FnOnce(&mut RuleStats)) {
         let is_first = !std::mem::replace(&mut self.has_touched, true);
-        self.rule.record(|stats| {
+        self.count(|stats| {
             stats.touched += u64::from(is_first);
             entry(stats);
         });

@@ -15,7 +15,9 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use super::Ending;
 use super::grip::Grips;
 use super::queue::{Content, Queue};
-use super::shaper::{Shaper, Verdict};
+use super::shaper::{Audience, Shaper, Verdict};
+use crate::room::Room;
+use crate::shortage::Resource;
 use crate::socket;
 
 /// Counts the bytes of one direction, over all of a proxy's connections.
@@ -59,10 +61,18 @@ impl<'a> Flow<'a> {
         self.has_ended && self.queue.is_empty()
     }
 
+    pub(super) fn holds_nothing(&self) -> bool {
+        self.queue.is_empty()
+    }
+
     /// Reads once if there is room, and says whether anything came.
-    pub(super) fn receive(&mut self, grips: &Grips<'_>, cx: &mut Context<'_>) -> bool {
+    pub(super) fn receive(&mut self, grips: &Grips<'_>, room: &Room, cx: &mut Context<'_>) -> bool {
         let has_room = self.queue.is_empty() || (self.shaper.reads_ahead() && self.queue.has_room());
         if self.has_ended || !has_room {
+            return false;
+        }
+        if !self.queue.is_empty() && !Queue::process_has_room() {
+            room.record(Resource::DelayBuffers);
             return false;
         }
         let Poll::Ready(read) = self.poll_read(grips, cx) else { return false };
@@ -107,12 +117,12 @@ impl<'a> Flow<'a> {
     }
 
     /// Passes on as much of the oldest chunk as the rules and the receiver allow.
-    pub(super) fn send(&mut self, is_awaited: bool, cx: &mut Context<'_>) -> Step {
+    pub(super) fn send(&mut self, audience: Audience, cx: &mut Context<'_>) -> Step {
         if self.queue.is_empty() && self.shaper.is_empty() {
             return Step::Wait(None);
         }
         let now = Instant::now();
-        match self.shaper.decide(self.queue.head(), is_awaited, now) {
+        match self.shaper.decide(self.queue.head(), audience, now) {
             Verdict::Wait(until) => Step::Wait(until),
             Verdict::End(ending) => Step::End(ending),
             Verdict::Pass(piece) => self.pass(piece, now, cx),

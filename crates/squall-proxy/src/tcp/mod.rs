@@ -26,7 +26,10 @@ use self::grip::Grips;
 pub use self::list::ArmedTcp;
 use self::list::TcpRules;
 pub use self::rule::{Direction, TcpAction, TcpRule, TcpStats};
+use self::shaper::Audience;
 use crate::address::Endpoint;
+use crate::room::{Idler, Room};
+use crate::shortage::Resource;
 use crate::{RuleError, limits, socket, timer};
 
 /// The rules and counters of a TCP proxy. They can be set up before it starts, and outlast it.
@@ -60,22 +63,22 @@ impl TcpControl {
 }
 
 enum Ending {
-    /// Both peers closed, and everything was passed on.
+    /// Both peers closed and everything was passed on, or the connection is idle and has to make room.
     Finished,
     /// A rule closes it, while the peers may still be sending.
     Close,
     Reset,
 }
 
-pub(crate) async fn serve(mut client: TcpStream, endpoint: &Endpoint, control: &TcpControl) {
+pub(crate) async fn serve(mut client: TcpStream, endpoint: &Endpoint, control: &TcpControl, room: &Room) {
     let grips = Grips::new(&control.rules);
     if let Some(grip) = grips.held.iter().find(|grip| grip.action() == TcpAction::Refuse) {
         grip.touch();
         return socket::reset(client);
     }
     // The rare, large futures are boxed, so that an open connection does not carry their state.
-    let Ok(mut upstream) = Box::pin(socket::connect(endpoint)).await else { return socket::reset(client) };
-    match carry(&mut client, &mut upstream, grips, control).await {
+    let Ok(mut upstream) = Box::pin(room.connect(endpoint)).await else { return socket::reset(client) };
+    match carry(&mut client, &mut upstream, grips, control, room).await {
         Ending::Finished => {}
         Ending::Close => {
             tokio::join!(Box::pin(socket::linger(client)), Box::pin(socket::linger(upstream)));
@@ -92,12 +95,21 @@ async fn carry(
     upstream: &mut TcpStream,
     grips: Grips<'_>,
     control: &TcpControl,
+    room: &Room,
 ) -> Ending {
     let ((from_client, to_client), (from_upstream, to_upstream)) = (client.split(), upstream.split());
     let [up, down] = &control.meters;
     let flows = [Flow::new(from_client, to_upstream, up), Flow::new(from_upstream, to_client, down)];
     let life = Life::default();
-    let mut connection = Connection { grips, flows, alarm: None, life: &life };
+    let mut connection = Connection {
+        grips,
+        flows,
+        alarm: None,
+        life: &life,
+        room,
+        idler: Idler::default(),
+        awaits_answer: false,
+    };
     let silence = socket::silence(|| {
         (!life.moved.take() && life.half_closed.get()).then_some(limits::HALF_CLOSED_SILENCE)
     });
@@ -122,6 +134,10 @@ struct Connection<'a> {
     flows: [Flow<'a>; 2],
     alarm: Option<(Instant, Sleep)>,
     life: &'a Life,
+    room: &'a Room,
+    idler: Idler,
+    /// The last bytes came from the client, so silence may mean that the upstream is at work.
+    awaits_answer: bool,
 }
 
 impl Connection<'_> {
@@ -129,8 +145,10 @@ impl Connection<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
         loop {
             let mut moved = false;
-            for flow in &mut self.flows {
-                moved |= flow.receive(&self.grips, cx);
+            for (flow, is_from_client) in self.flows.iter_mut().zip([true, false]) {
+                if flow.receive(&self.grips, self.room, cx) {
+                    (moved, self.awaits_answer) = (true, is_from_client);
+                }
             }
             // Between reading and writing, so that bytes meet every rule that was armed before they were sent.
             if self.grips.refresh(cx) {
@@ -146,7 +164,7 @@ impl Connection<'_> {
             let (in_use, mut wake_at) = (self.flows.iter().any(Flow::has_carried_bytes), None);
             let receivers_left = [self.flows[1].has_ended, self.flows[0].has_ended];
             for (flow, receiver_left) in self.flows.iter_mut().zip(receivers_left) {
-                match flow.send(in_use && !receiver_left, cx) {
+                match flow.send(Audience { in_use, is_there: !receiver_left }, cx) {
                     Step::Moved => moved = true,
                     Step::Wait(until) => wake_at = shaper::earliest(wake_at, until),
                     Step::End(ending) => return Poll::Ready(ending),
@@ -157,12 +175,22 @@ impl Connection<'_> {
                 return Poll::Ready(if lost_bytes { Ending::Reset } else { Ending::Finished });
             }
             if moved {
+                self.idler.note_use();
                 self.life.moved.set(true);
                 self.life.half_closed.set(self.flows.iter().any(|flow| flow.has_ended));
+            } else if self.idler.hears_appeal(cx) && self.must_make_room() {
+                self.room.record(Resource::descriptors());
+                return Poll::Ready(Ending::Finished);
             } else if self.poll_alarm(wake_at, cx).is_pending() {
                 return Poll::Pending;
             }
         }
+    }
+
+    fn must_make_room(&mut self) -> bool {
+        !self.awaits_answer
+            && self.flows.iter().all(Flow::holds_nothing)
+            && self.idler.must_leave(limits::LONG_IDLE_GRACE)
     }
 
     fn poll_alarm(&mut self, moment: Option<Instant>, cx: &mut Context<'_>) -> Poll<()> {

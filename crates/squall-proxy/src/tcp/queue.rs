@@ -60,7 +60,10 @@ impl Queue {
 
     pub(super) fn has_room(&self) -> bool {
         self.weight < limits::DELAY_BUFFER
-            && PROCESS_WEIGHT.load(Ordering::Relaxed) < limits::ALL_DELAY_BUFFERS
+    }
+
+    pub(super) fn process_has_room() -> bool {
+        PROCESS_WEIGHT.load(Ordering::Relaxed) < limits::ALL_DELAY_BUFFERS
     }
 
     pub(super) fn push(&mut self, content: Content) {

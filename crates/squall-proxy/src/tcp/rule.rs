@@ -56,7 +56,7 @@ pub struct TcpStats {
     pub seen: u64,
     /// Of those, the ones that `percent` drew.
     pub drawn: u64,
-    /// Of those, the ones that were in use and that it acted on.
+    /// Of those, the ones that were in use, and that it acted on while the receiver had not closed.
     pub touched: u64,
     /// Chunks or closes whose delay was timed, or pieces written.
     pub acts: u64,

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::grip::Grip;
 use super::queue::Chunk;
 use super::{Direction, Ending, TcpAction};
+use crate::limits;
 
 /// A throttled direction writes this often.
 const PACES_PER_SECOND: u64 = 100;
@@ -32,6 +33,27 @@ struct Stage {
     passed: u64,
     /// A throttle's or a slicer's next turn, or the moment of a reset.
     mark: Option<Instant>,
+    /// What is done to bytes whose receiver has closed proves nothing, and is not counted.
+    has_receiver: bool,
+    close: HeldClose,
+}
+
+/// How far a slow close has come.
+#[derive(PartialEq)]
+enum HeldClose {
+    Unnoticed,
+    /// The receiver has stayed for long enough to have been kept waiting.
+    Noticed,
+    Timed,
+}
+
+/// Who is there to feel what the rules do in one direction.
+#[derive(Clone, Copy)]
+pub(super) struct Audience {
+    /// The connection has carried bytes.
+    pub(super) in_use: bool,
+    /// The receiver has not closed its side.
+    pub(super) is_there: bool,
 }
 
 #[derive(Default)]
@@ -65,7 +87,14 @@ impl Shaper {
                 Some(stage) if Rc::ptr_eq(&stage.grip, grip) => stage,
                 updated => {
                     let passed = updated.map_or(0, |stage| stage.passed);
-                    Stage { grip: grip.clone(), last: Instant::now(), passed, mark: None }
+                    Stage {
+                        grip: grip.clone(),
+                        last: Instant::now(),
+                        passed,
+                        mark: None,
+                        has_receiver: true,
+                        close: HeldClose::Unnoticed,
+                    }
                 }
             });
         }
@@ -74,14 +103,14 @@ impl Shaper {
             .then_some(Ending::Close)
     }
 
-    /// `is_awaited` says whether a close matters: the connection was used, and the receiver has not closed it.
-    pub(super) fn decide(&mut self, head: Option<&mut Chunk>, is_awaited: bool, now: Instant) -> Verdict {
+    pub(super) fn decide(&mut self, head: Option<&mut Chunk>, audience: Audience, now: Instant) -> Verdict {
         let mut give_up = None;
+        self.stages.iter_mut().for_each(|stage| stage.has_receiver = audience.is_there);
         for stage in &mut self.stages {
             match stage.grip.action() {
                 TcpAction::Discard { .. } if head.as_ref().is_some_and(|head| head.size() > 0) => {
-                    stage.grip.touch();
-                    stage.grip.record(head.map_or(0, |head| head.size()), Duration::ZERO);
+                    stage.touch();
+                    stage.record(head.map_or(0, |head| head.size()), Duration::ZERO);
                     stage.last = now;
                     return Verdict::Drop;
                 }
@@ -95,29 +124,41 @@ impl Shaper {
         if give_up.is_some_and(|moment| moment <= now) {
             return Verdict::End(Ending::Close);
         }
-        match head.map_or(Verdict::Wait(None), |head| self.decide_on(head, is_awaited, now)) {
+        match head.map_or(Verdict::Wait(None), |head| self.decide_on(head, audience.in_use, now)) {
             Verdict::Wait(until) => Verdict::Wait(earliest(until, give_up)),
             verdict => verdict,
         }
     }
 
-    fn decide_on(&mut self, head: &mut Chunk, is_awaited: bool, now: Instant) -> Verdict {
-        let ready = self.ready_at(head);
-        let delays = self.stages.iter().map(|stage| (stage, stage.delay_of(head)));
-        for (stage, delay) in delays.filter(|(_, delay)| !delay.is_zero()) {
-            // A close that is merely late is no proof that a delay met traffic.
-            if head.size() > 0 || (is_awaited && matches!(stage.grip.action(), TcpAction::SlowClose { .. })) {
-                stage.grip.touch();
+    fn decide_on(&mut self, head: &mut Chunk, in_use: bool, now: Instant) -> Verdict {
+        let (ready, mut wake_at) = (self.ready_at(head), None);
+        // Stacked delays each answer for their own share and for the timer's lateness,
+        // but not for a longer one that has just let go.
+        let is_own_doing = self.released.is_none_or(|released| released <= ready);
+        for stage in &mut self.stages {
+            let delay = stage.delay_of(head);
+            if delay.is_zero() {
+                continue;
             }
-            // Stacked delays each answer for their own share and for the timer's lateness,
-            // but not for a longer one that has just let go.
-            if head.is_timed && ready <= now && self.released.is_none_or(|released| released <= ready) {
-                stage.grip.record(head.size(), delay + (now - ready));
+            if matches!(stage.grip.action(), TcpAction::SlowClose { .. }) {
+                if in_use {
+                    let lateness =
+                        if is_own_doing { now.saturating_duration_since(ready) } else { Duration::ZERO };
+                    wake_at = earliest(wake_at, stage.time_close(head, delay + lateness, ready, now));
+                }
+                continue;
+            }
+            // A close that is merely late is no proof that a delay met traffic.
+            if head.size() > 0 {
+                stage.touch();
+            }
+            if head.is_timed && ready <= now && is_own_doing {
+                stage.record(head.size(), delay + (now - ready));
             }
         }
         head.is_timed = now < ready;
         if now < ready {
-            return Verdict::Wait(Some(ready));
+            return Verdict::Wait(earliest(wake_at, Some(ready)));
         }
         if let Some(verdict) = self.obstacle(head, now) {
             return verdict;
@@ -139,14 +180,14 @@ impl Shaper {
                 TcpAction::Stall => {
                     is_held = true;
                     if head.size() > 0 {
-                        stage.grip.touch();
+                        stage.touch();
                     }
                 }
                 TcpAction::Reset { after } => {
                     let moment = *stage.mark.get_or_insert(now + after);
                     if moment <= now {
                         if head.size() > 0 {
-                            stage.grip.touch();
+                            stage.touch();
                         }
                         return Some(Verdict::End(Ending::Reset));
                     }
@@ -164,16 +205,16 @@ impl Shaper {
         for stage in &mut self.stages {
             match stage.grip.action() {
                 TcpAction::Throttle { .. } => {
-                    stage.grip.touch();
-                    stage.grip.record(written, now.saturating_duration_since(ready.max(stage.last)));
+                    stage.touch();
+                    stage.record(written, now.saturating_duration_since(ready.max(stage.last)));
                     stage.mark = stage.turn(written, ready).max(now.checked_sub(CATCH_UP));
                 }
                 TcpAction::Slice { pause, .. } => {
                     let made_it_wait = stage.mark.is_some_and(|turn| turn > ready);
                     if made_it_wait || head.size() as u64 > stage.largest_piece() {
-                        stage.grip.touch();
+                        stage.touch();
                     }
-                    stage.grip.record(written, Duration::ZERO);
+                    stage.record(written, Duration::ZERO);
                     stage.mark = (!pause.is_zero()).then(|| now + pause);
                 }
                 _ => {}
@@ -189,6 +230,40 @@ impl Shaper {
 }
 
 impl Stage {
+    fn touch(&self) {
+        if self.has_receiver {
+            self.grip.touch();
+        }
+    }
+
+    fn record(&self, bytes: usize, time: Duration) {
+        if self.has_receiver {
+            self.grip.record(bytes, time);
+        }
+    }
+
+    /// Counts a held close for as long as its receiver stayed, up to `most`. Gives the moment to look again.
+    ///
+    /// Many receivers close as soon as they have their last bytes, just after the sender did. Those never
+    /// waited for the close, so it counts only once the receiver has stayed a while, or until `ready`.
+    fn time_close(&mut self, close: &Chunk, most: Duration, ready: Instant, now: Instant) -> Option<Instant> {
+        // Until the bytes before it had gone, it was not this rule that held it.
+        let held_since = close.arrived.max(self.last);
+        if self.close == HeldClose::Unnoticed && self.has_receiver && held_since < ready {
+            let noticed = ready.min(held_since + limits::CLOSE_NOTICED);
+            if now < noticed {
+                return Some(noticed);
+            }
+            self.close = HeldClose::Noticed;
+            self.grip.touch();
+        }
+        if self.close == HeldClose::Noticed && (ready <= now || !self.has_receiver) {
+            self.close = HeldClose::Timed;
+            self.grip.record(0, most.min(now - held_since));
+        }
+        None
+    }
+
     fn delay_of(&self, chunk: &Chunk) -> Duration {
         // A delay that grew under waiting bytes would hold them for longer than was ever asked.
         match self.grip.action_at(chunk.arrived) {
@@ -229,8 +304,8 @@ impl Stage {
     }
 
     fn cut_off(&self) -> Verdict {
-        self.grip.touch();
-        self.grip.record(usize::try_from(self.passed).unwrap_or(usize::MAX), Duration::ZERO);
+        self.touch();
+        self.record(usize::try_from(self.passed).unwrap_or(usize::MAX), Duration::ZERO);
         Verdict::End(Ending::Close)
     }
 }

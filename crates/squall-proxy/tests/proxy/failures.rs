@@ -61,12 +61,16 @@ fn idle_connection_that_the_upstream_closed_is_replaced() {
 
 #[test]
 fn request_that_crosses_an_idle_close_gets_neither_a_retry_nor_a_502() {
-    let rig = Rig::http();
-    let (client, server) = rig.warm();
-    client.pass(GET, &server);
-    drop(server);
-    assert_eq!(client.rest(), "");
-    rig.assert_no_new_upstream_connection();
+    for request in [GET, &format!("{}data", post(4))] {
+        for close in [Peer::close, Peer::reset] {
+            let rig = Rig::http();
+            let (client, server) = rig.warm();
+            client.pass(request, &server);
+            close(server);
+            assert_eq!(client.rest(), "");
+            rig.assert_no_new_upstream_connection();
+        }
+    }
 }
 
 #[test]
@@ -118,21 +122,11 @@ fn bad_request_is_refused_and_others_go_on() {
     client.pass(GET, &server);
 }
 
-/// Runs itself again in a process of its own, because the limit would break the other tests.
 #[cfg(target_os = "linux")]
 #[test]
 fn listener_outlasts_running_out_of_descriptors() {
-    const IN_CHILD: &str = "SQUALL_TEST_FEW_DESCRIPTORS";
-    if std::env::var_os(IN_CHILD).is_none() {
-        let child = std::process::Command::new("sh")
-            .args(["-c", r#"ulimit -n 128 && exec "$0" --exact "$1""#])
-            .arg(std::env::current_exe().unwrap())
-            .arg("failures::listener_outlasts_running_out_of_descriptors")
-            .env(IN_CHILD, "1")
-            .output()
-            .unwrap();
-        let report = String::from_utf8_lossy(&child.stdout);
-        return assert!(report.contains("1 passed"), "{report}");
+    if !crate::support::has_few_descriptors("failures::listener_outlasts_running_out_of_descriptors") {
+        return;
     }
     let rig = Rig::http();
     let mut hoard: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();

@@ -36,6 +36,7 @@ fn change() -> impl Strategy<Value = Change> {
     let time = || prop_oneof![4 => (0..3_000u64).prop_map(Duration::from_micros), 1 => Just(FOREVER)];
     let action = prop_oneof![
         (time(), time()).prop_map(|(delay, jitter)| Action::Delay { delay, jitter }),
+        (time(), time()).prop_map(|(delay, jitter)| Action::DelayResponse { delay, jitter }),
         (0..30u32).prop_map(|power| Action::Throttle { rate: 2u64.pow(power) }),
     ];
     let rule =

@@ -2,7 +2,7 @@
 
 use squall_proxy::Armed;
 
-use crate::http2::{Client, read_all, run};
+use crate::http2::{Client, answer, read_all, run, upstream};
 use crate::support::{OK, Peer, Rig, respond, wait_until};
 
 /// Rules that match nothing, slowly. They keep the proxy's thread busy, so only a look at the socket can show a close.
@@ -105,5 +105,67 @@ fn an_http2_client_skips_any_number_of_closed_connections() {
         server.head();
         server.send(OK);
         assert_eq!(response.await.unwrap().status(), 200);
+    });
+}
+
+#[test]
+fn an_http2_request_that_crosses_an_idle_close_is_repeated_only_if_that_is_safe() {
+    // After a stall the close no longer looks like the race, so this may take another try.
+    wait_until("a GET is repeated", || {
+        let (rig, mut was_repeated) = (Rig::http(), false);
+        run(async {
+            let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+            let response = client.get("/").await;
+            answer(calls.recv().await.unwrap(), "warm");
+            response.await.unwrap();
+
+            let response = client.get("/").await;
+            let _crossed = calls.recv().await.unwrap();
+            calls = upstream(&rig);
+            let mut response = std::pin::pin!(response);
+            tokio::select! {
+                call = calls.recv() => answer(call.unwrap(), "again"),
+                failed = &mut response => return assert!(failed.is_err(), "{failed:?}"),
+            }
+            assert_eq!(read_all(response.await.unwrap().body_mut()).await, b"again");
+            was_repeated = true;
+
+            let (response, _) = client.send(http::Request::post("http://shop/"), true).await;
+            let _crossed = calls.recv().await.unwrap();
+            drop(calls);
+            assert_eq!(response.await.unwrap_err().reason(), Some(h2::Reason::INTERNAL_ERROR));
+            rig.assert_no_new_upstream_connection();
+        });
+        was_repeated
+    });
+}
+
+#[test]
+fn such_a_request_is_repeated_toward_http1_too_and_only_once() {
+    wait_until("a GET is repeated", || {
+        let (rig, mut was_repeated) = (Rig::http(), false);
+        run(async {
+            let client = Client::new(&rig).await;
+            let response = client.get("/").await;
+            let refusing = rig.accept();
+            refusing.send("HTTP/1.1 400 Bad Request\r\n\r\n");
+            let server = rig.accept();
+            server.head();
+            server.send(OK);
+            read_all(response.await.unwrap().body_mut()).await;
+
+            let mut response = std::pin::pin!(client.get("/").await);
+            server.head();
+            server.close();
+            let listener = tokio::net::TcpListener::from_std(rig.upstream.try_clone().unwrap()).unwrap();
+            tokio::select! {
+                fresh = listener.accept() => drop(fresh),
+                failed = &mut response => return assert!(failed.is_err(), "{failed:?}"),
+            }
+            // A new connection that ends without an answer is the upstream's own failure.
+            assert_eq!(response.await.unwrap().status(), 502);
+            was_repeated = true;
+        });
+        was_repeated
     });
 }

@@ -44,6 +44,26 @@ pub(crate) fn start(listen: &str, upstream: &str, protocol: Protocol) -> Result<
     block_on(Proxy::start(config))
 }
 
+/// Runs `test` again in a process of its own with 128 descriptors, a limit that would break the other
+/// tests. Gives `true` in that process, and `false` here once it has passed there.
+#[cfg(target_os = "linux")]
+pub(crate) fn has_few_descriptors(test: &str) -> bool {
+    const IN_CHILD: &str = "SQUALL_TEST_FEW_DESCRIPTORS";
+    if std::env::var_os(IN_CHILD).is_some() {
+        return true;
+    }
+    let child = std::process::Command::new("sh")
+        .args(["-c", r#"ulimit -n 128 && exec "$0" --exact "$1""#])
+        .arg(std::env::current_exe().unwrap())
+        .arg(test)
+        .env(IN_CHILD, "1")
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&child.stdout);
+    assert!(report.contains("1 passed"), "{report}");
+    false
+}
+
 pub(crate) fn always(action: Action) -> Rule {
     Rule { matcher: RequestMatch::default(), percent: 100.0, seed: 0, action }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use squall_proxy::{ArmedTcp, Direction, TcpAction, TcpRule};
 
-use crate::support::{FOREVER, HANG, Peer, Rig, pattern, wait_until};
+use crate::support::{FOREVER, HANG, Peer, Rig, block_on, pattern, wait_until};
 
 const SHORT: Duration = Duration::from_millis(100);
 
@@ -272,8 +272,61 @@ fn a_slow_close_does_not_count_a_client_that_has_left() {
     client.close();
     assert_eq!(server.rest(), "");
     server.close();
-    wait_until("the close has been passed on", || armed.stats().acts == 1);
-    assert_eq!(armed.stats().touched, 0);
+    wait_until_connections_end(&rig);
+    assert_eq!((armed.stats().touched, armed.stats().acts), (0, 0));
+}
+
+/// Unlike a short grace, this lets every connection end by itself.
+fn wait_until_connections_end(rig: &Rig) {
+    block_on(rig.proxy.shutdown(FOREVER));
+}
+
+#[test]
+fn a_slow_close_does_not_count_a_client_that_leaves_with_its_last_bytes() {
+    // A machine that stalls between the two closes makes a client that did stay, so this may take another try.
+    wait_until("such a close is not counted", || {
+        let (rig, client, server) = open();
+        let armed = arm(&rig, TcpAction::SlowClose { delay: FOREVER });
+        server.pass("bye", &client);
+        server.half_close();
+        client.expect_nothing_yet();
+        client.close();
+        assert_eq!(server.rest(), "");
+        armed.stats().touched == 0
+    });
+}
+
+#[test]
+fn a_slow_close_is_timed_only_for_as_long_as_its_client_stayed() {
+    let (rig, client, server) = open();
+    let armed = arm(&rig, TcpAction::SlowClose { delay: FOREVER });
+    let stayed = timed(|| {
+        server.half_close();
+        wait_until("the client has been kept waiting", || armed.stats().touched == 1);
+        client.close();
+        wait_until("its wait is timed", || armed.stats().acts == 1);
+    });
+    assert!(armed.stats().time <= stayed && !armed.stats().time.is_zero(), "{:?}", armed.stats());
+}
+
+#[test]
+fn no_rule_counts_bytes_for_a_client_that_has_left() {
+    for action in [
+        delay(SHORT),
+        TcpAction::Throttle { rate: 100 },
+        TcpAction::Slice { size: 1, variation: 0, pause: Duration::ZERO },
+        TcpAction::Reset { after: Duration::ZERO },
+        TcpAction::Limit { bytes: 1 },
+    ] {
+        let (rig, client, server) = open();
+        let armed = arm(&rig, action);
+        client.close();
+        assert_eq!(server.rest(), "");
+        server.send("for nobody");
+        drop(server);
+        wait_until_connections_end(&rig);
+        assert_eq!((armed.stats().drawn, armed.stats().touched), (1, 0), "{action:?}");
+    }
 }
 
 #[test]

@@ -212,6 +212,7 @@ fn a_service_that_restarts_or_goes_away_is_noticed_and_leaves_nothing_to_undo() 
     let is_noticed = |id: &str, why: &str| {
         wait_until(why, || record(&sandbox, id)["error"].as_str().is_some_and(|error| error.contains(why)));
         sandbox.squall(&["destroy", id]).exits(0);
+        assert_eq!(record(&sandbox, id)["effect"]["landed"], false);
     };
     let id = hold(&sandbox, &service);
     service.restart();
@@ -219,6 +220,19 @@ fn a_service_that_restarts_or_goes_away_is_noticed_and_leaves_nothing_to_undo() 
     let id = hold(&sandbox, &service);
     service.stop();
     is_noticed(&id, "no longer listens");
+}
+
+#[test]
+fn a_hook_that_is_lost_early_makes_the_run_inconclusive() {
+    // The short fault ends before the first routine look at the hook.
+    for duration in ["500ms", "3s"] {
+        let service = FailpointService::behind(TOKEN, |request, sdk| match request.body.as_str() {
+            ARM => Reply::Status(200, r#"{"armed":["db-write"]}"#.into()),
+            _ => sdk(),
+        });
+        let yaml = arming(&service.params(), duration, service.address());
+        Sandbox::new().run(&yaml, &[]).exits(4).says("no longer armed");
+    }
 }
 
 #[test]
@@ -233,7 +247,9 @@ fn a_slow_answer_is_not_a_loss() {
     let asked = service.control_requests().len();
     wait_until("it asks again after a time-out", || service.control_requests().len() >= asked + 2);
     assert_eq!(record(&sandbox, &id)["status"], "active");
+    slow.store(false, SeqCst);
     sandbox.squall(&["destroy", &id]).exits(0);
+    assert_eq!(record(&sandbox, &id)["effect"]["landed"], true);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::support::{Sandbox, Server, free_address, number, proxied, samples, wait_until};
+use crate::support::{Sandbox, Server, Signal, free_address, number, proxied, samples, signal, wait_until};
 
 /// All that comes back, or `None` after a reset.
 fn fetch(address: &str) -> Option<String> {
@@ -39,6 +39,38 @@ fn each_kind_acts_on_a_prepared_proxy_and_measures_what_it_did() {
         wait_until("the answer is whole again", || fetch(&listen).as_deref() == Some("fine"));
     }
     sandbox.squall(&["revoke", "dep"]).exits(0);
+}
+
+#[test]
+fn a_slow_dependency_does_the_work_of_a_caller_that_gives_up_unless_the_request_is_what_waits() {
+    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let flags = ["prepare", "proxy", "--name", "dep", "--listen", &listen, "--upstream", &server.address];
+    sandbox.squall(&flags).exits(0);
+    for (at, forwarded) in [(&[][..], 1), (&["--at", "response"], 1), (&["--at", "request"], 0)] {
+        let id = sandbox.create(&[&["http", "latency", "--proxy", "dep", "--delay", "1h"], at].concat());
+        let (before, mut caller) = (server.requests().len(), TcpStream::connect(&listen).unwrap());
+        caller.write_all(b"POST /charge HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
+        wait_until("the caller waits", || sandbox.status(&id)["effect"]["landed"] == true);
+        drop(caller);
+        wait_until("it has given up", || sandbox.status(&id)["effect"]["gaveUp"]["callers"] == 1);
+        sandbox.squall(&["destroy", &id]).exits(0);
+        assert_eq!(server.requests().len() - before, forwarded, "{at:?}");
+    }
+}
+
+#[test]
+fn a_fault_whose_prepared_proxy_dies_has_not_landed() {
+    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let flags = ["prepare", "proxy", "--name", "dep", "--listen", &listen, "--upstream", &server.address];
+    let proxy = sandbox.squall(&flags).exits(0).stdout.trim().to_owned();
+    let id = sandbox.create(&["http", "reset", "--proxy", "dep"]);
+    assert_eq!(fetch(&listen), None);
+    wait_until("it lands", || sandbox.status(&id)["effect"]["landed"] == true);
+    signal(sandbox.runner_of(&proxy), Signal::KILL);
+    wait_until("the proxy is gone", || TcpStream::connect(&listen).is_err());
+    sandbox.squall(&["destroy", &id]).exits(0);
+    let effect = &sandbox.status(&id)["effect"];
+    assert!(effect["landed"] == false && effect["detail"].as_str().unwrap().contains("gone"), "{effect}");
 }
 
 #[test]

@@ -45,6 +45,7 @@ mod policy;
 mod probes;
 mod processes;
 mod prometheus;
+mod proxy_descriptors;
 mod ramp;
 mod real_world;
 mod repeat;
