@@ -166,6 +166,8 @@ impl Foreign {
             outcome: Outcome::Completed,
             aborted: None,
             stalled: None,
+            hindered: None,
+            services: Vec::new(),
             recovery: Duration::from_nanos(self.recovery),
             probe_summary: summarise(&probes, &phases),
             left_behind: fault_log.iter().filter_map(leftover).collect(),
@@ -191,7 +193,8 @@ impl ForeignPhase {
         let [p50, p95, p99] = [self.p50, self.p95, self.p99].map(Duration::from_nanos);
         let Self { name, from, to, error_rate, rps, samples, failed, .. } = self;
         let availability = if samples == 0 { 0.0 } else { 1.0 - error_rate };
-        let figures = Figures { error_rate, availability, p50, p95, p99, rps, samples, failed, timed_out: 0 };
+        let figures =
+            Figures { error_rate, availability, p50, p95, p99, rps, samples, failed, ..Figures::default() };
         PhaseResult { name, from, to, from_s: offset(start, from), to_s: offset(start, to), figures }
     }
 }
@@ -199,16 +202,11 @@ impl ForeignPhase {
 impl ForeignHypothesis {
     fn translate(self) -> HypothesisResult {
         let worst = Finding {
-            probe: None,
             value: self.observed.trim_end_matches(self.metric.unit()).parse().ok(),
             observed: self.observed,
             passed: self.passed,
             no_data: self.no_data,
-            threshold: None,
-            baseline: None,
-            samples: 0,
-            inconclusive: false,
-            interval: None,
+            ..Finding::default()
         };
         let unnamed = || format!("{} {} {}", self.metric.name(), self.operator.symbol(), self.limit);
         HypothesisResult {
@@ -315,6 +313,7 @@ fn within(phase: &PhaseResult, all: &[&SampleResult]) -> Option<PhaseResult> {
         samples,
         failed,
         timed_out,
+        skipped: 0,
     };
     Some(PhaseResult { figures, ..phase.clone() })
 }

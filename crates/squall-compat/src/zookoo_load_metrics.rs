@@ -63,7 +63,7 @@ impl LoadMeter {
         match what {
             What::LoadStarted => _ = self.active.set(1),
             What::LoadStopped | What::LoadEnded(_) => _ = self.active.set(0),
-            What::LoadBucket(bucket) => self.count(&bucket.tally),
+            What::LoadBucket(bucket) => self.count(&bucket.demand.sent),
             _ => {}
         }
     }

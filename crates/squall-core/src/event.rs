@@ -39,6 +39,12 @@ pub enum What {
     ServiceReady {
         name: String,
     },
+    /// One of the scenario's services ended after it had been ready.
+    ServiceExited(ServiceExit),
+    /// A service with `restart: true` is ready again.
+    ServiceRestarted {
+        name: String,
+    },
     PhaseStarted {
         phase: Phase,
     },
@@ -93,6 +99,10 @@ pub enum What {
         #[serde(with = "nanos")]
         since: Duration,
     },
+    /// Squall ran into a limit of its own, such as the number of open files, so samples may have failed through it.
+    Hindered {
+        reason: String,
+    },
     Aborted {
         reason: String,
     },
@@ -133,6 +143,9 @@ pub struct Sample {
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub timed_out: bool,
+    /// When the ticks were due that its probe had to skip while this sample was under way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "list_of_nanos")]
+    pub skipped_ticks: Vec<Duration>,
 }
 
 impl Sample {
@@ -143,6 +156,17 @@ impl Sample {
     pub fn finished(&self) -> Duration {
         self.started + self.latency
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceExit {
+    pub name: String,
+    /// Such as `exited with status 1`.
+    pub how: String,
+    /// It exited with status 0.
+    pub is_clean: bool,
+    pub killed_by_fault: bool,
 }
 
 /// How a run ended, which is not yet whether it passed.
@@ -169,4 +193,18 @@ pub trait Sink: Send {
 
     /// A fault's effect so far. It is not an event, because a fault may stand for days.
     fn measurement(&mut self, _fault: usize, _effect: &Effect) {}
+}
+
+mod list_of_nanos {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(times: &[Duration], to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(times.iter().map(|time| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Duration>, D::Error> {
+        Ok(Vec::deserialize(from)?.into_iter().map(Duration::from_nanos).collect())
+    }
 }

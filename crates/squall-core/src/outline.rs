@@ -43,17 +43,12 @@ impl Outline {
     }
 }
 
-/// Where file formats disagree on how to judge. All false is `squall/v1`.
+/// Where another file format gives a metric or a key another meaning. All false is `squall/v1`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rules {
-    /// A hypothesis that names no probe judges all samples together, not each probe.
-    pub pool_probes: bool,
-    /// A timed-out sample counts as its elapsed time, not as slower than any limit.
-    pub timeout_is_elapsed: bool,
+    /// `rps` counts every sample, and not only the healthy ones.
     pub rps_counts_failures: bool,
-    /// A probe that fails most of its baseline is a warning, not an error.
-    pub tolerate_unhealthy_baseline: bool,
     /// Recovery counts from the end of inject even after faults that act once.
     pub recovery_from_inject_end: bool,
     /// A scenario may do without probes and hypotheses.

@@ -15,6 +15,7 @@ use crate::fault::{Effect, Leftover, Ramp, Reversal};
 use crate::load::FailureCount;
 use crate::outline::{Mode, Phase};
 use crate::units::nanos;
+use crate::words::count;
 
 pub const SCHEMA_VERSION: u32 = 2;
 
@@ -40,6 +41,9 @@ pub struct RunResult {
     /// How Squall itself stood still, if that puts the verdict in doubt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stalled: Option<String>,
+    /// The limit of Squall's own that it ran into. Nothing that the run measured can then be trusted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hindered: Option<String>,
     /// The slowest probe's recovery, or the time for which it was watched if it never recovered.
     #[serde(rename = "recovery_ns", with = "nanos")]
     pub recovery: Duration,
@@ -49,6 +53,9 @@ pub struct RunResult {
     pub fault_log: Vec<FaultResult>,
     pub probe_summary: Vec<ProbeSummary>,
     pub observed_vs_injected: Vec<ObservedVsInjected>,
+    /// Those of the scenario's services that exited during the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceResult>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub load: Option<LoadResult>,
     /// The series of `observability`.
@@ -79,6 +86,61 @@ impl RunResult {
             (Outcome::Completed, Verdict::Inconclusive) => Exit::Inconclusive,
         }
     }
+
+    /// Adds a warning if the run had another verdict when it was stored.
+    pub fn note_stored_verdict(&mut self, stored: Option<Verdict>) -> Option<&str> {
+        let stored = stored.filter(|stored| *stored != self.verdict)?;
+        Some(self.warnings.push_mut(format!(
+            "this run was stored as {}, and this version of Squall judges it differently: it is {}",
+            stored.name(),
+            self.verdict.name()
+        )))
+    }
+
+    /// The `EOT` probes that have run.
+    pub fn closing_probes(&self) -> impl Iterator<Item = &ProbeSummary> {
+        self.probe_summary.iter().filter(|probe| probe.mode == Mode::End && probe.samples > 0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceResult {
+    pub name: String,
+    /// How often it was started again and became ready.
+    pub restarts: u64,
+    /// How its last exit went, such as `exited with status 1`.
+    pub last_exit: String,
+    pub last_exit_s: f64,
+    pub state: ServiceState,
+}
+
+/// How a service that exited stood at the end of the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ServiceState {
+    /// It was started again.
+    Running,
+    /// It did its job and exited with status 0 before any fault.
+    Finished,
+    KilledByFault,
+    /// It is gone although no fault killed it, which violates the run.
+    Dead,
+}
+
+impl ServiceResult {
+    /// Completes a sentence that begins with the service's name.
+    pub fn describe(&self) -> String {
+        let exit = format!("{} at {:.1}s", self.last_exit, self.last_exit_s);
+        let restarted = format!("was restarted {}", count(self.restarts, "time"));
+        let ending = match self.state {
+            ServiceState::Running => return format!("{restarted}; it last {exit}"),
+            ServiceState::Finished => format!("{exit}, before any fault"),
+            ServiceState::KilledByFault => format!("{exit}, because a fault killed it"),
+            ServiceState::Dead => format!("{exit}, and was not running at the end"),
+        };
+        if self.restarts == 0 { ending } else { format!("{restarted}, then {ending}") }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +169,9 @@ pub struct Abort {
 }
 
 /// Figures over a set of samples; all zero without any. A timed-out sample counts as its elapsed time.
+///
+/// A tick that was skipped, or a request that was not sent, because an earlier one was still under way counts as
+/// a sample with that one's outcome. Only `rps` leaves those out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Figures {
@@ -122,6 +187,13 @@ pub struct Figures {
     pub samples: u64,
     pub failed: u64,
     pub timed_out: u64,
+    /// How many of `samples` are skipped ticks or unsent requests.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub skipped: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -150,16 +222,19 @@ pub struct HypothesisResult {
     pub worst: Finding,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_no_data: bool,
-    /// One for each probe that was judged, or one for all where samples are pooled.
+    /// One for each probe that was judged, from the window in which it came off worst.
     pub findings: Vec<Finding>,
 }
 
 /// How one probe fared against one hypothesis. Numbers are in `Metric::unit`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub probe: Option<String>,
+    /// The part of inject that the figures are from, such as "fault `slow`". `None` is the whole phase.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<String>,
     /// Such as `251.30ms`, `timed out`, `not recovered` or `no data`.
     pub observed: String,
     pub passed: bool,
@@ -173,9 +248,12 @@ pub struct Finding {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<f64>,
     pub samples: u64,
-    /// It has not passed, but neither has it failed: its interval spans the limit, or the load did not run.
+    /// It has not passed, but neither has it failed: its interval spans the limit, or `doubt` says why.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inconclusive: bool,
+    /// Why the samples cannot decide it, and what would help.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interval: Option<Interval>,
 }
@@ -315,6 +393,7 @@ pub struct LoadResult {
     /// Why it did not run as planned, which makes the run inconclusive.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// Those that were really sent, or were due at a `rate`.
     pub requests: u64,
     pub failed: u64,
     /// Went out well after they were due, or never.

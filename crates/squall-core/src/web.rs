@@ -65,6 +65,29 @@ impl<'de> Deserialize<'de> for Headers {
     }
 }
 
+/// What a request does when it is answered with a redirect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Redirects {
+    /// The request expects a 3xx status, so the redirect itself is the answer to judge.
+    Expected,
+    /// It follows one that leads to the same path. Any other is a failure, because it may lead to an error page.
+    ToTheSamePath,
+    /// It has `followRedirects: true`.
+    Anywhere,
+}
+
+impl Redirects {
+    pub(crate) fn new(follow_redirects: bool, expected: &[StatusPattern]) -> Self {
+        if expected.iter().any(|pattern| (300..400).any(|status| pattern.accepts(status))) {
+            Self::Expected
+        } else if follow_redirects {
+            Self::Anywhere
+        } else {
+            Self::ToTheSamePath
+        }
+    }
+}
+
 /// One status, such as `204`, or a class of them, such as `2xx`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StatusPattern {

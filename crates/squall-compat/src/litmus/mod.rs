@@ -20,10 +20,7 @@ const DEFAULT_QUERY: &str = "rate(http_requests_total[5s])";
 pub(crate) fn dialect() -> Dialect {
     Dialect {
         rules: Rules {
-            pool_probes: true,
-            timeout_is_elapsed: true,
             rps_counts_failures: true,
-            tolerate_unhealthy_baseline: true,
             recovery_from_inject_end: true,
             needs_no_measurement: false,
         },

@@ -89,11 +89,11 @@ fn changed_rules(outline: &Outline) -> impl Iterator<Item = String> {
     let acts_once = outline.faults.iter().all(|fault| fault.reversal == Reversal::Irreversible);
     let changes = [
         (
-            rules.pool_probes && is_pooled,
+            rules.rps_counts_failures && is_pooled,
             "a hypothesis that names no probe must now hold for each, and not for all together",
         ),
         (
-            rules.timeout_is_elapsed && judges(Metric::is_latency),
+            rules.rps_counts_failures && judges(Metric::is_latency),
             "a sample that times out is now slower than any limit",
         ),
         (
@@ -104,7 +104,7 @@ fn changed_rules(outline: &Outline) -> impl Iterator<Item = String> {
             rules.recovery_from_inject_end && acts_once && judges(|metric| metric == Metric::Recovery),
             "`recovery` now counts from the moment of the fault",
         ),
-        (rules.tolerate_unhealthy_baseline, "a probe that fails most of its baseline now stops the run"),
+        (rules.rps_counts_failures, "a probe that fails most of its baseline now stops the run"),
         (
             rules.needs_no_measurement && outline.hypotheses.is_empty(),
             "it has no hypotheses, which is now a warning, and an error under --strict",

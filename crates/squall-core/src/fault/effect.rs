@@ -56,6 +56,11 @@ impl Effect {
         }
     }
 
+    /// The wait that the fault was asked to add, if it is measured as one.
+    pub fn requested_delay(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.requested / 1e3).ok().filter(|_| self.unit == "ms")
+    }
+
     /// An effect that was measured. `landed` is the kind's own rule applied to the measurement.
     pub fn measured(landed: bool, requested: f64, measured: f64, unit: &str, detail: String) -> Self {
         let evidence = if landed || measured > 0.0 { Evidence::Measured } else { Evidence::None };

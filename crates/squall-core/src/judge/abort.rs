@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::population::Population;
-use super::samples::{Samples, observed};
+use super::samples::{Samples, Tick, observed};
 use crate::condition::Metric;
 use crate::event::Sample;
-use crate::load::Tally;
+use crate::load::Demand;
 use crate::outline::{AbortRule, Outline, Phase};
 use crate::units::format_duration;
 use crate::words::quote;
@@ -17,12 +17,12 @@ const LOAD_SLICES: u32 = 100;
 
 pub struct AbortWatch<'a> {
     outline: &'a Outline,
-    /// Each probe's samples in the order in which they finished, with the ticks that it had skipped by then.
-    finished: Vec<Vec<(Sample, u64)>>,
+    /// Each probe's samples in the order in which they finished.
+    finished: Vec<Vec<Sample>>,
     /// The load's requests by when they finished, for as long as the widest window looks back.
-    load: VecDeque<(Duration, Tally)>,
+    load: VecDeque<(Duration, Demand)>,
     load_since: Option<Duration>,
-    load_baseline: Tally,
+    load_baseline: Demand,
     has_baseline: bool,
 }
 
@@ -39,13 +39,11 @@ impl<'a> AbortWatch<'a> {
     }
 
     /// Takes a sample that has just finished, and gives the reason to abort if there now is one.
-    ///
-    /// `skipped` is how many ticks its probe has skipped so far.
-    pub fn observe(&mut self, sample: &Sample, skipped: u64) -> Option<String> {
+    pub fn observe(&mut self, sample: &Sample) -> Option<String> {
         if self.outline.abort.is_empty() || sample.phase.is_none() {
             return None;
         }
-        self.finished[sample.probe].push((sample.clone(), skipped));
+        self.finished[sample.probe].push(sample.clone());
         let mut rules = self.outline.abort.iter();
         rules.find_map(|rule| self.fires(rule, sample.probe, sample.finished()))
     }
@@ -56,33 +54,32 @@ impl<'a> AbortWatch<'a> {
             return None;
         }
         // A rate over a window that has only just opened would be too low.
-        if condition.metric == Metric::Rps && now.saturating_sub(all.first()?.0.started) < rule.window {
+        if condition.metric == Metric::Rps && now.saturating_sub(all.first()?.started) < rule.window {
             return None;
         }
         let opens = now.saturating_sub(rule.window);
-        let recent =
-            &all[all.len() - all.iter().rev().take_while(|(sample, _)| sample.finished() >= opens).count()..];
+        let recent = all.iter().rev().take_while(|sample| sample.finished() >= opens);
         // A probe that hangs takes few samples, just when an abort matters most, so the ticks that it missed count too.
-        if (recent.len() as u64 + recent.last()?.1 - recent.first()?.1) < rule.min_samples as u64 {
+        let ticks: Vec<Tick> = recent.flat_map(Tick::all_of).collect();
+        if ticks.len() < rule.min_samples {
             return None;
         }
-        let samples = recent.iter().map(|(sample, _)| sample).collect();
         let baseline = (self.has_baseline && condition.limit.is_relative()).then(|| {
-            let samples =
-                all.iter().map(|(sample, _)| sample).take_while(|sample| sample.phase == Some(Phase::Steady));
-            Samples { samples: samples.collect(), span: self.outline.baseline, rules }.value(condition.metric)
+            let samples = all.iter().take_while(|sample| sample.phase == Some(Phase::Steady));
+            let ticks = samples.flat_map(Tick::all_of).collect();
+            Samples { ticks, span: self.outline.baseline, rules }.value(condition.metric)
         });
-        let value = Samples { samples, span: rule.window, rules }.value(condition.metric)?;
+        let value = Samples { ticks, span: rule.window, rules }.value(condition.metric)?;
         let subject = || format!("probe {}", quote(&self.outline.probes[probe].name));
         reason(rule, value, baseline.flatten(), subject)
     }
 
     /// Takes the load's requests that have finished since the last call.
-    pub fn observe_load(&mut self, finished: Tally, now: Duration) -> Option<String> {
+    pub fn observe_load(&mut self, finished: Demand, now: Duration) -> Option<String> {
         let on_load = || self.outline.abort.iter().filter(|rule| rule.condition.load);
         let widest = on_load().map(|rule| rule.window).max()?;
         // A program may take a while to start, or tell of its requests only as it ends.
-        if self.load_since.is_none() && finished.requests == 0 {
+        if self.load_since.is_none() && finished.sent.is_empty() {
             return None;
         }
         if !self.has_baseline {
@@ -97,11 +94,14 @@ impl<'a> AbortWatch<'a> {
         on_load().find_map(|rule| {
             let (metric, recent) =
                 (rule.condition.metric, self.load.iter().filter(|(at, _)| now - *at <= rule.window));
-            let recent = Tally::sum(recent.map(|(_, slice)| slice));
+            let recent = Demand::sum(recent.map(|(_, slice)| slice));
             // A rate is at its lowest just when no request finishes.
             let is_rate = metric == Metric::Rps;
-            let is_early =
-                if is_rate { now - since < rule.window } else { recent.requests < rule.min_samples as u64 };
+            let is_early = if is_rate {
+                now - since < rule.window
+            } else {
+                recent.all().requests < rule.min_samples as u64
+            };
             if is_early {
                 return None;
             }

@@ -21,5 +21,5 @@ fn requests_in(record: &Record, window: &Range<Duration>) -> f64 {
     let makes_requests = |probe: usize| !record.outline().probes[probe].is_passive;
     let samples =
         record.samples.iter().filter(|each| window.contains(&each.started) && makes_requests(each.probe));
-    samples.count() as f64 + load::requests_in(record, window)
+    samples.count() as f64 + load::requests_in(record, window, |demand| demand.sent.requests)
 }

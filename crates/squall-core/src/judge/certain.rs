@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::population::Population;
-use super::samples::Samples;
+use super::samples::{Samples, Tick};
 use crate::condition::Metric;
 use crate::event::Sample;
 use crate::outline::{Hypothesis, Mode, Outline, Phase};
@@ -56,30 +56,31 @@ impl<'a> CertaintyWatch<'a> {
     fn is_lost(&mut self, place: usize, hypothesis: &Hypothesis, sample: &Sample) -> bool {
         let (outline, condition, rules) = (self.outline, &hypothesis.condition, self.outline.rules);
         let (probe, metric) = (&outline.probes[sample.probe], condition.metric);
-        let is_pooled =
-            rules.pool_probes && outline.probes.iter().filter(|probe| probe.mode.repeats()).count() > 1;
-        let is_plain = hypothesis.phase == Phase::Inject && hypothesis.confidence.is_none() && !is_pooled;
+        let is_plain = hypothesis.phase == Phase::Inject && hypothesis.confidence.is_none();
         let Some(inject) =
             outline.inject().filter(|_| is_plain && super::is_about(condition, sample.probe, probe))
         else {
             return false;
         };
-        let value_of = |samples| Samples { samples, span: outline.baseline, rules }.value(metric);
+        let value_of = |ticks| Samples { ticks, span: outline.baseline, rules }.value(metric);
         let (limit, against) = self.against.entry((place, sample.probe)).or_insert_with(|| {
-            let baseline = value_of(self.baseline.iter().filter(|each| each.probe == sample.probe).collect());
+            let own = self.baseline.iter().filter(|each| each.probe == sample.probe);
+            let baseline = value_of(own.flat_map(Tick::all_of).collect());
             (condition.limit.threshold(baseline.filter(|baseline| baseline.is_finite())), 0)
         });
         let Some(limit) = *limit else { return false };
         let most = (inject.mul_f64(SLACK_SHARE) + SLACK).div_duration_f64(probe.interval) as u64 + 1;
         let holds = |value| condition.operator.holds(value, limit);
+        let weight = Tick::all_of(sample).count() as u64;
         match (metric, condition.operator.is_upper_limit()) {
             (Metric::ErrorRate, true) | (Metric::Availability, false) => {
-                *against += u64::from(!sample.ok());
+                *against += weight * u64::from(!sample.ok());
                 let least = *against as f64 * 100.0 / most as f64;
                 *against > 0 && !holds(if metric == Metric::ErrorRate { least } else { 100.0 - least })
             }
             (_, true) => metric.rank_among(most).is_some_and(|rank| {
-                *against += u64::from(value_of(vec![sample]).is_some_and(|latency| !holds(latency)));
+                let is_slow = value_of(vec![Tick::own(sample)]).is_some_and(|latency| !holds(latency));
+                *against += weight * u64::from(is_slow);
                 *against > most - rank
             }),
             _ => false,

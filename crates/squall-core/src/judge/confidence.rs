@@ -26,15 +26,18 @@ pub(super) struct Evidence {
 
 impl Evidence {
     /// `blocks` are in order of time, and hold at least one sample. `confidence` is in percent.
-    pub(super) fn new(blocks: &[Block], confidence: f64) -> Self {
+    ///
+    /// Only `taken` of their samples were really taken. The others repeat those, and so prove nothing more.
+    pub(super) fn new(blocks: &[Block], taken: u64, confidence: f64) -> Self {
         let Block { samples, marked } = sum(blocks);
+        let repetition = (samples as f64 / taken.max(1) as f64).max(1.0);
         let share = marked as f64 / samples as f64;
         let divisors = STRETCHES.map(|stretches| spread(blocks, stretches, share) / samples as f64);
         Self {
             samples,
             marked,
             // `max` passes over the NaN of a share that never varied.
-            divisor: divisors.into_iter().fold(LEAST_DIVISOR, f64::max),
+            divisor: divisors.into_iter().fold(LEAST_DIVISOR * repetition, f64::max),
             threshold: (2.0 / (1.0 - confidence / 100.0)).ln(),
         }
     }

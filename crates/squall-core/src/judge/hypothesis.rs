@@ -1,41 +1,72 @@
-//! Judges one hypothesis, probe by probe or on the load.
+//! Judges one hypothesis: for each probe or for the load, in its phase and in each fault's own time.
 
 use super::load::Requests;
-use super::passive::{is_about, samples_of};
+use super::passive::is_about;
 use super::population::{Population, interval};
 use super::record::Record;
-use super::recovery::Recovery;
+use super::recovery::{self, STREAK, State};
 use super::samples::observed;
+use super::span::Span;
+use super::window::Window;
 use crate::condition::Metric;
 use crate::outline::{Hypothesis, Phase};
 use crate::result::{Finding, HypothesisResult, Interval};
+use crate::words::{count, quote};
 
-pub(super) fn judge(
-    hypothesis: &Hypothesis,
-    record: &Record,
-    recoveries: &[Recovery],
-    load_has_failed: bool,
-) -> HypothesisResult {
-    let condition = &hypothesis.condition;
-    let findings: Vec<Finding> = if condition.load {
-        let finding = statistic(hypothesis, |phase| Requests::of(record, phase));
-        // A load that did not run says nothing against the service.
-        let inconclusive = finding.inconclusive || (load_has_failed && finding.no_data && !finding.passed);
-        vec![Finding { probe: Some(crate::load::NAME.to_owned()), inconclusive, ..finding }]
-    } else {
-        let of_probe = |probe: Option<usize>| Finding {
-            probe: probe.and_then(|probe| record.outline().probes.get(probe)).map(|probe| probe.name.clone()),
-            ..match condition.metric {
-                Metric::Recovery => recovery(hypothesis, probe.and_then(|probe| recoveries.get(probe))),
-                _ => statistic(hypothesis, |phase| samples_of(record, phase, probe)),
-            }
-        };
-        subjects(hypothesis, record).into_iter().map(of_probe).collect()
-    };
+/// Where samples come from.
+#[derive(Clone, Copy)]
+pub(super) enum Source {
+    Probe(usize),
+    Load,
+}
+
+impl Source {
+    pub(super) fn samples_in<'a>(self, record: &'a Record, phase: Phase) -> Box<dyn Population + 'a> {
+        match self {
+            Self::Probe(probe) => Box::new(record.samples_in(phase, [probe])),
+            Self::Load => Box::new(Requests::of(record, phase)),
+        }
+    }
+
+    pub(super) fn samples_during<'a>(self, record: &'a Record, span: &Span) -> Box<dyn Population + 'a> {
+        match self {
+            Self::Probe(probe) => Box::new(record.samples_during(span, probe)),
+            Self::Load => Box::new(Requests::during(record, span)),
+        }
+    }
+
+    fn name(self, record: &Record) -> String {
+        match self {
+            Self::Probe(probe) => record.outline().probes[probe].name.clone(),
+            Self::Load => crate::load::NAME.to_owned(),
+        }
+    }
+
+    pub(super) fn describe(self, record: &Record) -> String {
+        match self {
+            Self::Probe(_) => format!("probe {}", quote(&self.name(record))),
+            Self::Load => "the load".to_owned(),
+        }
+    }
+}
+
+/// One result for each hypothesis of the run.
+pub(super) fn judge_all(record: &Record) -> Vec<HypothesisResult> {
+    let windows = Window::all(record.outline());
+    record
+        .outline()
+        .hypotheses
+        .iter()
+        .map(|hypothesis| Case { hypothesis, record, windows: &windows }.judge())
+        .collect()
+}
+
+/// The finding that decides. Of several that are equally bad, it is the first.
+pub(super) fn worst<'a>(hypothesis: &Hypothesis, findings: impl IntoIterator<Item = &'a Finding>) -> Finding {
     let badness = |finding: &Finding| {
         let excess = match (finding.value, finding.threshold) {
             _ if finding.no_data => f64::NEG_INFINITY,
-            (Some(value), Some(limit)) if condition.operator.is_upper_limit() => value - limit,
+            (Some(value), Some(limit)) if hypothesis.condition.operator.is_upper_limit() => value - limit,
             (Some(value), Some(limit)) => limit - value,
             _ if finding.passed => f64::MIN,
             _ => f64::INFINITY,
@@ -43,102 +74,187 @@ pub(super) fn judge(
         (finding.has_failed(), !finding.passed, excess)
     };
     let worst =
-        findings.iter().reduce(|worst, next| if badness(next) > badness(worst) { next } else { worst });
-    HypothesisResult {
-        name: hypothesis.name.clone(),
-        metric: condition.metric,
-        operator: condition.operator,
-        limit: condition.limit_text.clone(),
-        phase: hypothesis.phase,
-        worst: worst.cloned().unwrap_or_else(|| no_data(hypothesis)),
-        allow_no_data: hypothesis.allow_no_data,
-        findings,
-    }
-}
-
-/// The probes to judge. `None` stands for all that call the system, pooled.
-fn subjects(hypothesis: &Hypothesis, record: &Record) -> Vec<Option<usize>> {
-    let (outline, condition) = (record.outline(), &hypothesis.condition);
-    if condition.probe.is_some() {
-        return vec![condition.probe];
-    }
-    // Recovery is never pooled: a fast healthy probe would supply the streak for a dead one.
-    // Nor is a passive probe, whose few samples would be lost among the others.
-    let pools = outline.rules.pool_probes && condition.metric != Metric::Recovery;
-    let has_pool = pools && outline.probes.iter().any(|probe| probe.mode.repeats() && !probe.is_passive);
-    let alone = outline.probes.iter().enumerate().filter(|(index, probe)| {
-        probe.mode.samples_in(hypothesis.phase)
-            && is_about(condition, *index, probe)
-            && (probe.is_passive || !pools)
-    });
-    has_pool.then_some(None).into_iter().chain(alone.map(|(index, _)| Some(index))).collect()
-}
-
-fn statistic<P: Population>(hypothesis: &Hypothesis, samples_in: impl Fn(Phase) -> P) -> Finding {
-    let (condition, samples) = (&hypothesis.condition, samples_in(hypothesis.phase));
-    let baseline = (condition.limit.is_relative())
-        .then(|| samples_in(Phase::Steady).value(condition.metric))
-        .flatten()
-        .filter(|baseline| baseline.is_finite());
-    let (Some(value), Some(threshold)) =
-        (samples.value(condition.metric), condition.limit.threshold(baseline))
-    else {
-        return no_data(hypothesis);
-    };
-    let interval = hypothesis.confidence.map(|level| interval(&samples, condition.metric, threshold, level));
-    let ends =
-        interval.map_or([value; 2], |open| [open.low, open.high].map(|end| end.unwrap_or(f64::INFINITY)));
-    let [low_holds, high_holds] = ends.map(|end| condition.operator.holds(end, threshold));
-    let inconclusive = low_holds != high_holds;
-    Finding {
-        probe: None,
-        observed: observed(condition.metric, value),
-        passed: low_holds && high_holds,
-        no_data: false,
-        value: Some(value).filter(|value| value.is_finite()),
-        threshold: Some(threshold),
-        baseline,
-        samples: samples.count(),
-        inconclusive,
-        interval: interval
-            .map(|open| Interval { samples_needed: open.samples_needed.filter(|_| inconclusive), ..open }),
-    }
-}
-
-fn recovery(hypothesis: &Hypothesis, recovery: Option<&Recovery>) -> Finding {
-    let blank = no_data(hypothesis);
-    match recovery.copied() {
-        None | Some(Recovery::NoData) => blank,
-        Some(Recovery::Never { samples, .. }) => {
-            Finding { observed: "not recovered".to_owned(), passed: false, no_data: false, samples, ..blank }
-        }
-        Some(Recovery::After { time, samples, .. }) => {
-            let value = time.as_secs_f64();
-            Finding {
-                observed: Metric::Recovery.format(value),
-                passed: blank
-                    .threshold
-                    .is_some_and(|limit| hypothesis.condition.operator.holds(value, limit)),
-                no_data: false,
-                value: Some(value),
-                samples,
-                ..blank
-            }
-        }
-    }
+        findings.into_iter().reduce(|worst, next| if badness(next) > badness(worst) { next } else { worst });
+    worst.cloned().unwrap_or_else(|| no_data(hypothesis))
 }
 
 fn no_data(hypothesis: &Hypothesis) -> Finding {
     Finding {
-        probe: None,
         observed: "no data".to_owned(),
         passed: hypothesis.allow_no_data,
         no_data: true,
-        value: None,
         threshold: hypothesis.condition.limit.threshold(None),
-        baseline: None,
-        samples: 0,
-        inconclusive: false,
-        interval: None,
+        ..Finding::default()
+    }
+}
+
+/// The finding as one that has neither held nor failed.
+pub(super) fn in_doubt(finding: Finding, why: String) -> Finding {
+    Finding { passed: false, inconclusive: true, doubt: Some(why), ..finding }
+}
+
+/// One hypothesis with the run that it is judged on.
+struct Case<'a> {
+    hypothesis: &'a Hypothesis,
+    record: &'a Record<'a>,
+    windows: &'a [Window],
+}
+
+impl Case<'_> {
+    fn judge(&self) -> HypothesisResult {
+        let (hypothesis, condition) = (self.hypothesis, &self.hypothesis.condition);
+        let finding_of = |source: Source| {
+            let finding = match (source, condition.metric) {
+                (Source::Probe(probe), Metric::Recovery) => self.recovery(probe),
+                _ => self.statistic(source),
+            };
+            Finding { probe: Some(source.name(self.record)), ..finding }
+        };
+        let findings: Vec<Finding> = self.sources().into_iter().map(finding_of).collect();
+        HypothesisResult {
+            name: hypothesis.name.clone(),
+            metric: condition.metric,
+            operator: condition.operator,
+            limit: condition.limit_text.clone(),
+            phase: hypothesis.phase,
+            worst: worst(hypothesis, &findings),
+            allow_no_data: hypothesis.allow_no_data,
+            findings,
+        }
+    }
+
+    fn sources(&self) -> Vec<Source> {
+        let condition = &self.hypothesis.condition;
+        let probes = self.record.outline().probes.iter().enumerate().filter(|(index, probe)| {
+            (condition.probe.is_some() || probe.mode.samples_in(self.hypothesis.phase))
+                && is_about(condition, *index, probe)
+        });
+        probes.map(|(index, _)| Source::Probe(index)).chain(condition.load.then_some(Source::Load)).collect()
+    }
+
+    /// The worst of the whole phase and, for inject, of each of its windows.
+    fn statistic(&self, source: Source) -> Finding {
+        let (record, phase, condition) = (self.record, self.hypothesis.phase, &self.hypothesis.condition);
+        let baseline = (condition.limit.is_relative())
+            .then(|| source.samples_in(record, Phase::Steady).value(condition.metric))
+            .flatten()
+            .filter(|baseline| baseline.is_finite());
+        let whole = self.measure(source, &*source.samples_in(record, phase), baseline, None);
+        let windows = self.windows.iter().filter(|_| phase == Phase::Inject).filter_map(|window| {
+            let samples = source.samples_during(record, &window.actual(record)?);
+            Some(self.measure(source, &*samples, baseline, Some(window.describe(record.outline()))))
+        });
+        worst(self.hypothesis, &std::iter::once(whole).chain(windows).collect::<Vec<_>>())
+    }
+
+    fn measure(
+        &self,
+        source: Source,
+        samples: &dyn Population,
+        baseline: Option<f64>,
+        window: Option<String>,
+    ) -> Finding {
+        let (hypothesis, condition) = (self.hypothesis, &self.hypothesis.condition);
+        let Some(value) = samples.value(condition.metric) else { return self.unsampled(source, window) };
+        let Some(threshold) = condition.limit.threshold(baseline) else { return no_data(hypothesis) };
+        let interval =
+            hypothesis.confidence.map(|level| interval(samples, condition.metric, threshold, level));
+        let ends =
+            interval.map_or([value; 2], |open| [open.low, open.high].map(|end| end.unwrap_or(f64::INFINITY)));
+        let [low_holds, high_holds] = ends.map(|end| condition.operator.holds(end, threshold));
+        // An earlier sample that is still under way can show a hang, but not that the fault was survived.
+        if samples.taken() == 0 && low_holds && high_holds {
+            return self.unsampled(source, window);
+        }
+        let inconclusive = low_holds != high_holds;
+        Finding {
+            window,
+            observed: observed(condition.metric, value),
+            passed: low_holds && high_holds,
+            value: Some(value).filter(|value| value.is_finite()),
+            threshold: Some(threshold),
+            baseline,
+            samples: samples.count(),
+            inconclusive,
+            interval: interval.map(|open| Interval {
+                samples_needed: open.samples_needed.filter(|_| inconclusive),
+                ..open
+            }),
+            ..Finding::default()
+        }
+    }
+
+    /// A time in which no sample happened to fall says nothing about the service.
+    ///
+    /// A hypothesis on a phase in which its probe never samples is a mistake in the scenario, and fails.
+    fn unsampled(&self, source: Source, window: Option<String>) -> Finding {
+        let (outline, phase) = (self.record.outline(), self.hypothesis.phase);
+        let (could_sample, remedy) = match source {
+            Source::Probe(probe) => (outline.probes[probe].mode.samples_in(phase), "shorten its `interval`"),
+            Source::Load => {
+                (outline.load.as_ref().is_some_and(|load| load.start <= phase), "send more requests")
+            }
+        };
+        let blank = no_data(self.hypothesis);
+        if blank.passed || !could_sample {
+            return blank;
+        }
+        let during = window.clone().unwrap_or_else(|| format!("the {} phase", phase.label()));
+        let why = format!(
+            "{} took no sample during {during}; {remedy}, or allow more time",
+            source.describe(self.record)
+        );
+        in_doubt(Finding { window, ..blank }, why)
+    }
+
+    fn recovery(&self, probe: usize) -> Finding {
+        let Some(recovery) = recovery::of(self.record, probe) else {
+            return self.unsampled(Source::Probe(probe), None);
+        };
+        let (operator, blank) = (self.hypothesis.condition.operator, no_data(self.hypothesis));
+        let holds = |time: f64| blank.threshold.is_some_and(|limit| operator.holds(time, limit));
+        // Only a sample that failed at the limit or after it shows that the limit was missed.
+        let was_seen_late = !operator.is_upper_limit()
+            || recovery
+                .last_failure
+                .zip(blank.threshold)
+                .is_some_and(|(at, limit)| at.as_secs_f64() >= limit);
+        let time = recovery.time.as_secs_f64();
+        let has_time = matches!(recovery.state, State::Recovered | State::EndsOnFailure);
+        let finding = Finding {
+            observed: if has_time { Metric::Recovery.format(time) } else { "not recovered".to_owned() },
+            passed: has_time && holds(time),
+            no_data: false,
+            value: has_time.then_some(time),
+            samples: recovery.samples,
+            ..blank
+        };
+        let probe = Source::Probe(probe).describe(self.record);
+        match recovery.state {
+            State::NotRecovered => finding,
+            _ if !finding.passed && was_seen_late => finding,
+            State::Recovered if finding.passed => finding,
+            State::TooFewSamples => in_doubt(
+                Finding { observed: "too few samples".to_owned(), ..finding },
+                format!(
+                    "{probe} had time for only {}, and recovery takes {STREAK} healthy ones in a row; \
+                     lengthen `recover`, or shorten its `interval`",
+                    count(recovery.samples, "sample")
+                ),
+            ),
+            State::EndsOnFailure if finding.passed => in_doubt(
+                finding,
+                format!(
+                    "the last sample of {probe} failed, which may be the start of a relapse; lengthen `recover`"
+                ),
+            ),
+            _ => in_doubt(
+                finding,
+                format!(
+                    "{probe} was first seen healthy after {time:.2}s, and may have recovered in time between two samples; \
+                     shorten its `interval`"
+                ),
+            ),
+        }
     }
 }

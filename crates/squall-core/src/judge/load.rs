@@ -1,14 +1,14 @@
 //! The load's part of a result.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::Duration;
 
 use super::confidence::Block;
 use super::population::Population;
 use super::record::Record;
+use super::span::{Span, intersection, overlap};
 use crate::condition::Metric;
-use crate::load::{Bucket, NAME, Tally};
+use crate::load::{Bucket, Demand, Tally};
 use crate::outline::Phase;
 use crate::result::{LoadPoint, LoadResult};
 use crate::scenario::Tool;
@@ -20,38 +20,57 @@ const TOLERATED_LATE: f64 = 0.01;
 /// A shorter one at the end of a load is a pause like any other.
 const LEAST_SILENCE: Duration = Duration::from_secs(2);
 
-/// The load's requests in one phase.
+/// The load's requests in one phase, or in a part of it.
 pub(super) struct Requests<'a> {
     buckets: Vec<&'a Bucket>,
-    all: Tally,
-    /// The part of the phase in which the load ran.
+    demand: Demand,
+    /// The part of that time in which the load ran.
     span: Duration,
 }
 
 impl<'a> Requests<'a> {
     pub(super) fn of(record: &'a Record, phase: Phase) -> Self {
-        let buckets: Vec<_> = record.load.buckets.iter().filter(|each| each.phase == Some(phase)).collect();
-        let span =
-            record.window(phase).map(|window| overlap(&window, &record.load.window())).unwrap_or_default();
-        Self { all: Tally::sum(buckets.iter().map(|bucket| &bucket.tally)), buckets, span }
+        let buckets = record.load.buckets.iter().filter(|each| each.phase == Some(phase));
+        Self::new(record, buckets.collect(), &record.window(phase).unwrap_or_default())
+    }
+
+    /// Buckets are cut where a fault begins and ends, so one lies on the side on which its middle does.
+    pub(super) fn during(record: &'a Record, span: &Span) -> Self {
+        let is_inside = |bucket: &&Bucket| {
+            let middle = bucket.from.saturating_add(bucket.to.saturating_sub(bucket.from) / 2);
+            bucket.phase == Some(Phase::Inject) && span.contains(&middle)
+        };
+        let buckets: Vec<&Bucket> = record.load.buckets.iter().filter(is_inside).collect();
+        let reach = |span: Span, bucket: &&Bucket| span.start.min(bucket.from)..span.end.max(bucket.to);
+        let span = buckets.iter().fold(span.clone(), reach);
+        Self::new(record, buckets, &span)
+    }
+
+    fn new(record: &Record, buckets: Vec<&'a Bucket>, span: &Span) -> Self {
+        let span = record.length_of(&intersection(span, &record.load.window()));
+        Self { demand: Demand::sum(buckets.iter().map(|bucket| &bucket.demand)), buckets, span }
     }
 
     fn blocks(&self, count: impl Fn(&Tally) -> Block) -> Vec<Block> {
-        self.buckets.iter().map(|bucket| count(&bucket.tally)).collect()
+        self.buckets.iter().map(|bucket| count(&bucket.demand.all())).collect()
     }
 }
 
 impl Population for Requests<'_> {
     fn count(&self) -> u64 {
-        self.all.requests
+        self.demand.sent.requests + self.demand.unsent.requests
+    }
+
+    fn taken(&self) -> u64 {
+        self.demand.sent.requests
     }
 
     fn value(&self, metric: Metric) -> Option<f64> {
-        self.all.value(metric, self.span)
+        self.demand.value(metric, self.span)
     }
 
     fn latency_at(&self, rank: u64) -> f64 {
-        self.all.latency_at(rank).unwrap_or(f64::INFINITY)
+        self.demand.all().latency_at(rank).unwrap_or(f64::INFINITY)
     }
 
     fn failures(&self) -> Vec<Block> {
@@ -66,12 +85,8 @@ impl Population for Requests<'_> {
     }
 
     fn pace(&self) -> (f64, bool) {
-        (if self.span.is_zero() { 0.0 } else { self.count() as f64 / self.span.as_secs_f64() }, true)
+        (if self.span.is_zero() { 0.0 } else { self.taken() as f64 / self.span.as_secs_f64() }, true)
     }
-}
-
-fn overlap(one: &Range<Duration>, other: &Range<Duration>) -> Duration {
-    one.end.min(other.end).saturating_sub(one.start.max(other.start))
 }
 
 /// One bucket for each stretch, in order of time.
@@ -79,7 +94,7 @@ pub(super) fn merged(parts: &[&Bucket]) -> Vec<Bucket> {
     let mut merged = BTreeMap::<_, Bucket>::new();
     for part in parts {
         let add = |bucket: &mut Bucket| {
-            bucket.tally.add(&part.tally);
+            bucket.demand.add(&part.demand);
             bucket.to = bucket.to.max(part.to);
         };
         merged.entry((part.from, part.phase)).and_modify(add).or_insert_with(|| (*part).clone());
@@ -87,28 +102,28 @@ pub(super) fn merged(parts: &[&Bucket]) -> Vec<Bucket> {
     merged.into_values().collect()
 }
 
-/// How many requests were due in a window. A bucket at its edge counts in proportion.
-pub(super) fn requests_in(record: &Record, window: &Range<Duration>) -> f64 {
+/// How many of the requests that `count` picks were due in a window. A bucket at its edge counts in proportion.
+pub(super) fn requests_in(record: &Record, window: &Span, count: fn(&Demand) -> u64) -> f64 {
     let inside = record.load.buckets.iter().filter(|bucket| bucket.to > bucket.from).map(|bucket| {
         let share = overlap(window, &(bucket.from..bucket.to)).div_duration_f64(bucket.to - bucket.from);
-        bucket.tally.requests as f64 * share
+        count(&bucket.demand) as f64 * share
     });
     inside.sum()
 }
 
 pub(super) fn result(record: &Record) -> Option<LoadResult> {
     let (outline, seen) = (record.outline().load.as_ref()?, &record.load);
-    let all = Tally::sum(seen.buckets.iter().map(|bucket| &bucket.tally));
+    let all = Demand::sum(seen.buckets.iter().map(|bucket| &bucket.demand)).sent;
     let phases = Phase::ALL.into_iter().filter(|phase| *phase >= outline.start).filter_map(|phase| {
         let requests = Requests::of(record, phase);
-        record.phase_result(phase, requests.all.figures(requests.span))
+        record.phase_result(phase, requests.demand.figures(requests.span))
     });
-    let points = seen.buckets.iter().map(|Bucket { phase, from, to, tally }| LoadPoint {
+    let points = seen.buckets.iter().map(|Bucket { phase, from, to, demand }| LoadPoint {
         offset_s: from.as_secs_f64(),
         end_s: to.as_secs_f64(),
         phase: *phase,
-        slowest: tally.latencies.slowest().unwrap_or_default(),
-        figures: tally.figures(to.saturating_sub(*from)),
+        slowest: demand.sent.latencies.slowest().unwrap_or_default(),
+        figures: demand.figures(to.saturating_sub(*from)),
     });
     let end = seen.ended.map(|(_, end)| end.clone()).unwrap_or_default();
     Some(LoadResult {
@@ -142,7 +157,8 @@ fn shortfall(record: &Record, all: &Tally) -> Option<String> {
     }
     let mut windows =
         outline.faults.iter().zip(&record.faults).filter_map(|(fault, seen)| Some((fault, seen.window()?)));
-    if let Some((fault, _)) = windows.find(|(_, window)| requests_in(record, window) == 0.0) {
+    let due = |demand: &Demand| demand.sent.requests + demand.unsent.requests;
+    if let Some((fault, _)) = windows.find(|(_, window)| requests_in(record, window, due) == 0.0) {
         return Some(format!("it sent no request while fault {} was on", quote(&fault.name)));
     }
     // A program that tells of single requests tells only of those that have ended.
@@ -174,14 +190,6 @@ pub(super) fn warnings(record: &Record, load: &LoadResult) -> Vec<String> {
     let inject_end = record.window(Phase::Inject).map(|inject| inject.end);
     if let Some(early) = inject_end.and_then(|end| end.checked_sub(record.load.window().end)) {
         warnings.push(format!("the load ended {}s before the inject phase did", number(early.as_secs_f64())));
-    }
-    let mut on_load = record.outline().hypotheses.iter().filter(|each| each.condition.load);
-    if load.failed > 0 && on_load.all(|each| each.condition.metric.is_latency()) {
-        warnings.push(format!(
-            "{} of the load's {} failed, and no hypothesis judges that; add one, such as `{NAME}.error_rate < 1%`",
-            load.failed,
-            count(load.requests, "request"),
-        ));
     }
     warnings
 }

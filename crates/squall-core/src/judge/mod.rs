@@ -11,10 +11,15 @@ mod passive;
 mod population;
 mod record;
 mod recovery;
+mod released;
 mod samples;
 mod series;
+mod services;
+mod span;
 mod stall;
+mod unjudged;
 mod verdict;
+mod window;
 
 pub use self::stall::STALL_PRECISION;
 pub use abort::AbortWatch;
@@ -22,12 +27,13 @@ pub use certain::CertaintyWatch;
 pub use live::LivePoints;
 pub(crate) use passive::{is_about, reads_failures};
 pub(crate) use recovery::STREAK;
+pub use released::{Answer, Fate, RELEASED, ReleaseWatch};
 pub use samples::unhealthy_baseline;
+pub(crate) use window::Window;
 
 use std::time::Duration;
 
 use self::record::Record;
-use self::recovery::Recovery;
 use crate::event::{Event, Outcome, Sample};
 use crate::fault::{Effect, Evidence};
 use crate::outline::{Mode, Phase, Rules};
@@ -41,10 +47,11 @@ use crate::words::{count, quote};
 pub fn judge(events: &[Event]) -> Option<RunResult> {
     let record = Record::new(events)?;
     let outline = record.outline();
-    let recoveries: Vec<Recovery> =
-        (0..outline.probes.len()).map(|probe| recovery::of(&record, probe)).collect();
+    let recoveries = (0..outline.probes.len()).filter_map(|probe| recovery::of(&record, probe));
     let (fault_log, load) = (fault_log(&record), load::result(&record));
-    let load_has_failed = load.as_ref().is_some_and(|load| load.error.is_some());
+    let mut hypotheses = hypothesis::judge_all(&record);
+    let excused_by_stalls = stall::excuse_failures(&record, &mut hypotheses);
+    let together = passive::counted_together(outline);
     let mut result = RunResult {
         schema_version: SCHEMA_VERSION,
         name: outline.name.clone(),
@@ -62,14 +69,12 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         aborted: record
             .aborted
             .map(|(at, reason)| Abort { reason: reason.to_owned(), offset_s: at.as_secs_f64() }),
-        stalled: stall::unwatched_fault(&record),
-        recovery: recoveries.iter().map(Recovery::time).max().unwrap_or_default(),
-        phases: Phase::ALL.into_iter().filter_map(|phase| phase_result(&record, phase, None)).collect(),
-        hypotheses: outline
-            .hypotheses
-            .iter()
-            .map(|each| hypothesis::judge(each, &record, &recoveries, load_has_failed))
-            .collect(),
+        stalled: stall::unwatched_fault(&record).or(excused_by_stalls),
+        hindered: record.hindered.map(str::to_owned),
+        recovery: recoveries.map(|recovery| recovery.time).max().unwrap_or_default(),
+        phases: Phase::ALL.into_iter().filter_map(|phase| phase_result(&record, phase, &together)).collect(),
+        hypotheses,
+        services: services::results(&record),
         probe_summary: (0..outline.probes.len()).map(|probe| probe_summary(&record, probe)).collect(),
         observed_vs_injected: (outline.faults.iter().zip(&fault_log))
             .map(|(fault, logged)| ObservedVsInjected {
@@ -79,7 +84,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
             })
             .collect(),
         left_behind: record.leftovers.iter().copied().cloned().collect(),
-        warnings: (warnings(&record, &recoveries, &fault_log).into_iter())
+        warnings: (warnings(&record, &fault_log).into_iter())
             .chain(load.iter().flat_map(|load| load::warnings(&record, load)))
             .collect(),
         load,
@@ -90,7 +95,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         probes: record.samples.iter().map(|sample| sample_result(&record, sample)).collect(),
     };
     result.stalled = result.stalled.or_else(|| stall::eased_limit(&record, &result.hypotheses));
-    (result.verdict, result.reason) = verdict::decide(&result);
+    (result.verdict, result.reason) = verdict::decide(&result, &record);
     // The samples that it held up may be the ones that failed.
     if result.verdict != Verdict::Held {
         result.stalled = result.stalled.or_else(|| stall::longest(&record));
@@ -100,8 +105,8 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
     Some(result)
 }
 
-fn phase_result(record: &Record, phase: Phase, probe: Option<usize>) -> Option<PhaseResult> {
-    record.phase_result(phase, passive::samples_of(record, phase, probe).figures())
+fn phase_result(record: &Record, phase: Phase, probes: &[usize]) -> Option<PhaseResult> {
+    record.phase_result(phase, record.samples_in(phase, probes.iter().copied()).figures())
 }
 
 /// Only for a file of another format, whose readers look for it.
@@ -118,7 +123,8 @@ fn first_metric(record: &Record) -> Vec<PrometheusPoint> {
 
 fn probe_summary(record: &Record, index: usize) -> ProbeSummary {
     let probe = &record.outline().probes[index];
-    let samples = &record.by_probe[index];
+    let taken = record.ticks[index].iter().filter(|tick| !tick.was_skipped);
+    let samples: Vec<&Sample> = taken.map(|tick| tick.sample).collect();
     ProbeSummary {
         name: probe.name.clone(),
         mode: probe.mode,
@@ -131,7 +137,7 @@ fn probe_summary(record: &Record, index: usize) -> ProbeSummary {
         end_error: samples.last().filter(|_| probe.mode == Mode::End).and_then(|sample| sample.error.clone()),
         phases: (Phase::ALL.into_iter())
             .filter(|phase| probe.mode.samples_in(*phase))
-            .filter_map(|phase| phase_result(record, phase, Some(index)))
+            .filter_map(|phase| phase_result(record, phase, &[index]))
             .collect(),
     }
 }
@@ -169,30 +175,17 @@ fn fault_log(record: &Record) -> Vec<FaultResult> {
     logged.collect()
 }
 
-fn warnings(record: &Record, recoveries: &[Recovery], fault_log: &[FaultResult]) -> Vec<String> {
+fn warnings(record: &Record, fault_log: &[FaultResult]) -> Vec<String> {
     let outline = record.outline();
     let mut warnings = outline.warnings.clone();
     warnings.extend(record.warnings.iter().map(|warning| (*warning).to_owned()));
-    for (index, probe) in outline.probes.iter().enumerate() {
-        let name = quote(&probe.name);
-        if outline.rules.tolerate_unhealthy_baseline {
-            warnings
-                .extend(unhealthy_baseline(probe, &record.samples_in(Phase::Steady, Some(index)).samples));
-        }
-        warnings.extend(passive::unjudged_failures(record, index));
-        if record.skipped[index] > 0 {
-            warnings.push(format!(
-                "probe {name} skipped {} because it could not keep up, so slow periods are under-sampled; \
-                 raise its `interval` or `maxInFlight`",
-                count(record.skipped[index], "tick")
-            ));
-        }
-        if let Recovery::After { relapses: relapses @ 1.., .. } = recoveries[index] {
-            warnings.push(format!(
-                "probe {name} relapsed: {} failed after it had recovered",
-                count(relapses, "sample")
-            ));
-        }
+    for (probe, skipped) in outline.probes.iter().zip(&record.skipped).filter(|(_, skipped)| **skipped > 0) {
+        warnings.push(format!(
+            "probe {} skipped {} because it could not keep up, and each counts as the sample that was in its way; \
+             raise its `interval` or `maxInFlight`",
+            quote(&probe.name),
+            count(*skipped, "tick")
+        ));
     }
     for (fault, seen) in fault_log.iter().zip(&record.faults) {
         let name = quote(&fault.name);

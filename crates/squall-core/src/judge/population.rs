@@ -5,7 +5,11 @@ use crate::condition::Metric;
 use crate::result::Interval;
 
 pub(super) trait Population {
+    /// With the skipped ticks and unsent requests, which weigh as the sample that was in their way.
     fn count(&self) -> u64;
+
+    /// How many samples were really taken.
+    fn taken(&self) -> u64;
 
     /// The metric in its own unit; infinite for a percentile that falls on a timeout; `None` without samples.
     fn value(&self, metric: Metric) -> Option<f64>;
@@ -25,10 +29,10 @@ pub(super) trait Population {
 
 /// The interval of a metric that has a value. `samples_needed` says what it would take to tell it from `limit`.
 pub(super) fn interval(of: &dyn Population, metric: Metric, limit: f64, confidence: f64) -> Interval {
+    let evidence_of = |blocks: Vec<Block>| Evidence::new(&blocks, of.taken(), confidence);
     let (bounds, samples_needed) = match metric.percentile() {
         Some(percentile) => {
-            let (evidence, below) =
-                (Evidence::new(&of.slower_than(limit), confidence), percentile as f64 / 100.0);
+            let (evidence, below) = (evidence_of(of.slower_than(limit)), percentile as f64 / 100.0);
             let [low, high] = evidence.ranks(below).map(|rank| rank.map(|rank| of.latency_at(rank)));
             ([low.unwrap_or(0.0), high.unwrap_or(f64::INFINITY)], evidence.samples_to_settle(1.0 - below))
         }
@@ -40,7 +44,7 @@ pub(super) fn interval(of: &dyn Population, metric: Metric, limit: f64, confiden
                 (Metric::Rps, (pace, false)) => (pace, 0.0),
                 _ => (100.0, -100.0),
             };
-            let evidence = Evidence::new(&of.failures(), confidence);
+            let evidence = evidence_of(of.failures());
             let [one, other] = evidence.shares().map(|share| with_none_failed + slope * share);
             ([one.min(other), one.max(other)], evidence.samples_to_settle((limit - with_none_failed) / slope))
         }

@@ -5,22 +5,30 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::samples::Samples;
-use crate::event::{Event, Outcome, Sample, Start, What};
-use crate::fault::{Effect, Leftover};
+use super::samples::{Samples, Tick};
+use super::span::{Span, covered, length};
+use crate::event::{Event, Outcome, Sample, ServiceExit, Start, What};
+use crate::fault::{Effect, Leftover, Reversal};
 use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
 use crate::result::{Figures, MetricSeries, PhaseResult};
 
+#[derive(Clone)]
 pub(super) struct Record<'a> {
     pub(super) start: &'a Start,
     /// The time of the last event.
     pub(super) last: Duration,
-    /// In the order in which they started, as is each list of `by_probe`.
+    /// In the order in which they started.
     pub(super) samples: Vec<&'a Sample>,
-    pub(super) by_probe: Vec<Vec<&'a Sample>>,
+    /// For each probe, in order of time.
+    pub(super) ticks: Vec<Vec<Tick<'a>>>,
     pub(super) skipped: Vec<u64>,
-    pub(super) stalls: Vec<Range<Duration>>,
+    pub(super) stalls: Vec<Span>,
+    /// The stalls have been taken out of the samples, and so do not count as time either.
+    pub(super) discounts_stalls: bool,
+    pub(super) hindered: Option<&'a str>,
+    /// Those that exited, in the order in which they first did.
+    pub(super) services: Vec<ServiceRecord<'a>>,
     pub(super) faults: Vec<FaultRecord<'a>>,
     pub(super) load: LoadRecord<'a>,
     pub(super) metrics: Vec<&'a MetricSeries>,
@@ -46,7 +54,15 @@ pub(super) struct FaultRecord<'a> {
     pub(super) calls: Option<(u64, u64)>,
 }
 
-#[derive(Default)]
+#[derive(Clone)]
+pub(super) struct ServiceRecord<'a> {
+    pub(super) last_exit: &'a ServiceExit,
+    pub(super) exited: Duration,
+    pub(super) restarts: u64,
+    pub(super) is_running: bool,
+}
+
+#[derive(Clone, Default)]
 pub(super) struct LoadRecord<'a> {
     pub(super) started: Option<Duration>,
     stopped: Option<Duration>,
@@ -79,9 +95,12 @@ impl<'a> Record<'a> {
             start,
             last: events.last()?.at,
             samples: Vec::new(),
-            by_probe: vec![Vec::new(); probes],
+            ticks: vec![Vec::new(); probes],
             skipped: vec![0; probes],
             stalls: Vec::new(),
+            discounts_stalls: false,
+            hindered: None,
+            services: Vec::new(),
             faults: vec![FaultRecord::default(); start.outline.faults.len()],
             load: LoadRecord::default(),
             metrics: Vec::new(),
@@ -98,9 +117,11 @@ impl<'a> Record<'a> {
         }
         record.load.buckets = super::load::merged(&record.load.parts);
         record.samples.sort_by_key(|sample| sample.started);
-        for sample in &record.samples {
-            record.by_probe.get_mut(sample.probe)?.push(sample);
+        for tick in record.samples.iter().copied().flat_map(Tick::all_of) {
+            let phase = if tick.was_skipped { Some(record.phase_at(tick.at)) } else { tick.phase };
+            record.ticks.get_mut(tick.sample.probe)?.push(Tick { phase, ..tick });
         }
+        record.ticks.iter_mut().for_each(|ticks| ticks.sort_by_key(|tick| tick.at));
         Some(record)
     }
 
@@ -133,6 +154,21 @@ impl<'a> Record<'a> {
             What::Sample(sample) => self.samples.push(sample),
             What::TicksSkipped { probe, count } => *self.skipped.get_mut(*probe)? += count,
             What::Stalled { since } => self.stalls.push(*since..event.at),
+            What::Hindered { reason } => _ = self.hindered.get_or_insert(reason),
+            What::ServiceExited(exit) => {
+                let exited =
+                    ServiceRecord { last_exit: exit, exited: event.at, restarts: 0, is_running: false };
+                match self.service(&exit.name) {
+                    Some(known) => *known = ServiceRecord { restarts: known.restarts, ..exited },
+                    None => self.services.push(exited),
+                }
+            }
+            What::ServiceRestarted { name } => {
+                if let Some(service) = self.service(name) {
+                    service.restarts += 1;
+                    service.is_running = true;
+                }
+            }
             What::Aborted { reason } => self.aborted = Some((event.at, reason)),
             What::Warning { message } => self.warnings.push(message),
             What::LeftBehind(leftover) => self.leftovers.push(leftover),
@@ -143,6 +179,28 @@ impl<'a> Record<'a> {
             | What::ServiceReady { .. } => {}
         }
         Some(())
+    }
+
+    fn service(&mut self, name: &str) -> Option<&mut ServiceRecord<'a>> {
+        self.services.iter_mut().find(|service| service.last_exit.name == name)
+    }
+
+    /// When a fault had its full effect, without the time that it took to be put in place and to be undone.
+    ///
+    /// One that acts once counts from the act, because it may be over by the time that it is confirmed.
+    pub(super) fn time_under(&self, fault: usize) -> Option<Span> {
+        let (planned, seen) = (&self.outline().faults[fault], &self.faults[fault]);
+        let (acted, confirmed) = (seen.acted?, seen.confirmed?);
+        let start = if planned.reversal == Reversal::Irreversible { acted } else { confirmed };
+        let due = planned.duration.map(|duration| confirmed.saturating_add(duration));
+        let ends = [due, seen.ended, self.aborted.map(|(at, _)| at)];
+        Some(start..ends.into_iter().flatten().fold(self.last, Duration::min))
+    }
+
+    /// The time over which a rate in `span` is counted.
+    pub(super) fn length_of(&self, span: &Span) -> Duration {
+        let stalled = if self.discounts_stalls { covered(span, &self.stalls) } else { Duration::ZERO };
+        length(span).saturating_sub(stalled)
     }
 
     pub(super) fn outline(&self) -> &'a Outline {
@@ -177,21 +235,24 @@ impl<'a> Record<'a> {
         self.phases.iter().rev().find(|(_, at)| *at <= offset).map_or(Phase::Steady, |(phase, _)| *phase)
     }
 
-    /// The samples that started in a phase: one probe's, or those of all.
-    pub(super) fn samples_in(&self, phase: Phase, probe: Option<usize>) -> Samples<'a> {
-        let all = probe.map_or(Some(&self.samples), |probe| self.by_probe.get(probe));
+    /// The ticks that some probes had in a phase.
+    pub(super) fn samples_in(&self, phase: Phase, probes: impl IntoIterator<Item = usize>) -> Samples<'a> {
+        let ticks = probes.into_iter().filter_map(|probe| self.ticks.get(probe)).flatten();
         Samples {
-            samples: all
-                .into_iter()
-                .flatten()
-                .copied()
-                .filter(|sample| sample.phase == Some(phase))
-                .collect(),
-            span: self
-                .window(phase)
-                .map(|window| window.end.saturating_sub(window.start))
-                .unwrap_or_default(),
+            ticks: ticks.copied().filter(|tick| tick.phase == Some(phase)).collect(),
+            span: self.window(phase).map(|window| self.length_of(&window)).unwrap_or_default(),
             rules: self.outline().rules,
         }
+    }
+
+    /// The ticks that a probe had in a part of the inject phase.
+    pub(super) fn samples_during(&self, span: &Span, probe: usize) -> Samples<'a> {
+        let all = &self.ticks[probe];
+        let from = all.partition_point(|tick| tick.at < span.start);
+        let inside = all[from..].iter().take_while(|tick| tick.at < span.end);
+        let ticks: Vec<Tick> = inside.copied().filter(|tick| tick.phase == Some(Phase::Inject)).collect();
+        // A short window holds one tick more or less by chance, which must not move its rate.
+        let span = self.outline().probes[probe].interval.saturating_mul(ticks.len() as u32);
+        Samples { ticks, span, rules: self.outline().rules }
     }
 }

@@ -6,27 +6,66 @@ use super::confidence::Block;
 use super::population::Population;
 use crate::condition::Metric;
 use crate::event::Sample;
-use crate::outline::{ProbeOutline, Rules};
+use crate::outline::{Phase, ProbeOutline, Rules};
 use crate::result::Figures;
 use crate::words::quote;
 
-/// The samples of one stretch of time.
+/// One moment at which a probe was due, with the sample that stands for it.
+///
+/// A tick that was skipped shares the outcome of the sample that was in its way, so a hang counts for as long
+/// as it lasts.
+#[derive(Clone, Copy)]
+pub(super) struct Tick<'a> {
+    pub(super) at: Duration,
+    pub(super) phase: Option<Phase>,
+    pub(super) latency: Duration,
+    pub(super) sample: &'a Sample,
+    pub(super) was_skipped: bool,
+}
+
+impl<'a> Tick<'a> {
+    /// The sample's own tick, and then those that were skipped behind it.
+    pub(super) fn all_of(sample: &'a Sample) -> impl Iterator<Item = Self> {
+        let own = Self::own(sample);
+        let skipped = sample.skipped_ticks.iter().map(move |at| Self { at: *at, was_skipped: true, ..own });
+        std::iter::once(own).chain(skipped)
+    }
+
+    pub(super) fn own(sample: &'a Sample) -> Self {
+        Self { at: sample.started, phase: sample.phase, latency: sample.latency, sample, was_skipped: false }
+    }
+
+    pub(super) fn ok(&self) -> bool {
+        self.sample.ok()
+    }
+
+    /// In milliseconds. A timeout is slower than any limit.
+    fn judged_latency(&self) -> f64 {
+        if self.sample.timed_out { f64::INFINITY } else { self.latency.as_nanos() as f64 / 1e6 }
+    }
+}
+
+/// The ticks of one stretch of time.
 pub(super) struct Samples<'a> {
-    pub(super) samples: Vec<&'a Sample>,
+    pub(super) ticks: Vec<Tick<'a>>,
     pub(super) span: Duration,
     pub(super) rules: Rules,
 }
 
 impl Population for Samples<'_> {
     fn count(&self) -> u64 {
-        self.samples.len() as u64
+        self.ticks.len() as u64
+    }
+
+    fn taken(&self) -> u64 {
+        self.count_of(|tick| !tick.was_skipped)
     }
 
     fn value(&self, metric: Metric) -> Option<f64> {
         // Multiplying first keeps 7 of 100 at exactly 7.
         let percent = |part: u64| part as f64 * 100.0 / self.count() as f64;
         match metric {
-            _ if self.samples.is_empty() => None,
+            _ if self.ticks.is_empty() => None,
             Metric::ErrorRate => Some(percent(self.failed())),
             Metric::Availability => Some(percent(self.count() - self.failed())),
             Metric::Rps => Some(self.rate()),
@@ -35,26 +74,26 @@ impl Population for Samples<'_> {
     }
 
     fn latency_at(&self, rank: u64) -> f64 {
-        let mut latencies: Vec<f64> = self.samples.iter().map(|sample| self.as_judged(sample)).collect();
+        let mut latencies: Vec<f64> = self.ticks.iter().map(Tick::judged_latency).collect();
         *latencies.select_nth_unstable_by(rank as usize - 1, f64::total_cmp).1
     }
 
     fn failures(&self) -> Vec<Block> {
-        self.blocks(|sample| !sample.ok())
+        self.blocks(|tick| !tick.ok())
     }
 
     fn slower_than(&self, milliseconds: f64) -> Vec<Block> {
-        self.blocks(|sample| self.as_judged(sample) > milliseconds)
+        self.blocks(|tick| tick.judged_latency() > milliseconds)
     }
 
     fn pace(&self) -> (f64, bool) {
-        (self.per_second(self.count()), !self.rules.rps_counts_failures)
+        (self.per_second(self.taken()), !self.rules.rps_counts_failures)
     }
 }
 
 impl Samples<'_> {
     pub(super) fn figures(&self) -> Figures {
-        if self.samples.is_empty() {
+        if self.ticks.is_empty() {
             return Figures::default();
         }
         let (samples, failed) = (self.count(), self.failed());
@@ -67,40 +106,37 @@ impl Samples<'_> {
             rps: self.rate(),
             samples,
             failed,
-            timed_out: self.samples.iter().filter(|sample| sample.timed_out).count() as u64,
+            timed_out: self.count_of(|tick| tick.sample.timed_out),
+            skipped: samples - self.taken(),
         }
     }
 
-    fn failed(&self) -> u64 {
-        self.samples.iter().filter(|sample| !sample.ok()).count() as u64
+    pub(super) fn failed(&self) -> u64 {
+        self.count_of(|tick| !tick.ok())
+    }
+
+    fn count_of(&self, is_counted: impl Fn(&Tick) -> bool) -> u64 {
+        self.ticks.iter().filter(|tick| is_counted(tick)).count() as u64
     }
 
     fn rate(&self) -> f64 {
-        self.per_second(if self.rules.rps_counts_failures {
-            self.count()
-        } else {
-            self.count() - self.failed()
-        })
+        self.per_second(
+            self.count_of(|tick| !tick.was_skipped && (tick.ok() || self.rules.rps_counts_failures)),
+        )
     }
 
     fn per_second(&self, count: u64) -> f64 {
         if self.span.is_zero() { 0.0 } else { count as f64 / self.span.as_secs_f64() }
     }
 
-    /// Its latency in milliseconds.
-    fn as_judged(&self, sample: &Sample) -> f64 {
-        let is_endless = sample.timed_out && !self.rules.timeout_is_elapsed;
-        if is_endless { f64::INFINITY } else { sample.latency.as_nanos() as f64 / 1e6 }
-    }
-
     /// Nearest rank, failures included. There must be a sample.
     fn elapsed_at(&self, percentile: Metric) -> Duration {
-        let mut latencies: Vec<Duration> = self.samples.iter().map(|sample| sample.latency).collect();
+        let mut latencies: Vec<Duration> = self.ticks.iter().map(|tick| tick.latency).collect();
         *latencies.select_nth_unstable(percentile.rank_among(self.count()).unwrap_or(1) as usize - 1).1
     }
 
-    fn blocks(&self, is_marked: impl Fn(&Sample) -> bool) -> Vec<Block> {
-        self.samples.iter().map(|sample| Block { samples: 1, marked: is_marked(sample).into() }).collect()
+    fn blocks(&self, is_marked: impl Fn(&Tick) -> bool) -> Vec<Block> {
+        self.ticks.iter().map(|tick| Block { samples: 1, marked: is_marked(tick).into() }).collect()
     }
 }
 
@@ -110,14 +146,19 @@ pub(super) fn observed(metric: Metric, value: f64) -> String {
 }
 
 /// Says so if most of a probe's baseline samples failed.
-pub fn unhealthy_baseline(probe: &ProbeOutline, samples: &[&Sample]) -> Option<String> {
-    let errors: Vec<&str> = samples.iter().filter_map(|sample| sample.error.as_deref()).collect();
-    let last = errors.last().filter(|_| errors.len() * 2 > samples.len())?;
+pub fn unhealthy_baseline<'a>(
+    probe: &ProbeOutline,
+    samples: impl Iterator<Item = &'a Sample>,
+) -> Option<String> {
+    let ticks: Vec<Tick> =
+        samples.filter(|sample| sample.phase == Some(Phase::Steady)).flat_map(Tick::all_of).collect();
+    let errors: Vec<&str> = ticks.iter().filter_map(|tick| tick.sample.error.as_deref()).collect();
+    let last = errors.last().filter(|_| errors.len() * 2 > ticks.len())?;
     Some(format!(
         "probe {} ({}) failed {} of its {} baseline samples: {last}",
         quote(&probe.name),
         probe.target,
         errors.len(),
-        samples.len()
+        ticks.len()
     ))
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::record::Record;
-use super::samples::Samples;
+use super::samples::{Samples, Tick};
 use crate::event::Sample;
 use crate::outline::Phase;
 use crate::result::Point;
@@ -27,8 +27,8 @@ pub(super) fn points(record: &Record) -> Vec<Point> {
         .map(|samples| {
             let from = Duration::from_secs(samples[0].started.as_secs());
             let span = (from + BUCKET).min(last.end).saturating_sub(from.max(first.start));
-            let figures =
-                Samples { samples: samples.to_vec(), span, rules: record.outline().rules }.figures();
+            let ticks = samples.iter().copied().map(Tick::own).collect();
+            let figures = Samples { ticks, span, rules: record.outline().rules }.figures();
             Point {
                 t: record.timestamp(from),
                 offset_s: from.as_secs_f64(),

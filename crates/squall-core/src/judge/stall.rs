@@ -1,9 +1,10 @@
 //! Notices that Squall itself stood still where that may have decided the verdict.
 
-use std::ops::Range;
 use std::time::Duration;
 
+use super::hypothesis::{self, in_doubt};
 use super::record::Record;
+use super::span::{Span, covered, length};
 use crate::fault::Reversal;
 use crate::outline::Phase;
 use crate::result::{Finding, HypothesisResult};
@@ -58,6 +59,56 @@ pub(super) fn eased_limit(record: &Record, judged: &[HypothesisResult]) -> Optio
     ))
 }
 
+/// Puts in doubt each failure that would be none without the samples that stalls held up. Describes the first.
+pub(super) fn excuse_failures(record: &Record, judged: &mut [HypothesisResult]) -> Option<String> {
+    if record.stalls.is_empty() || !judged.iter().any(|each| each.worst.has_failed()) {
+        return None;
+    }
+    let lost = record.stalls.iter().map(length).fold(Duration::ZERO, Duration::saturating_add);
+    let unstalled = hypothesis::judge_all(&without_stalls(record));
+    let mut first = None;
+    for ((judged, unstalled), planned) in judged.iter_mut().zip(unstalled).zip(&record.outline().hypotheses) {
+        let findings = judged.findings.iter_mut().zip(unstalled.findings);
+        for (finding, _) in findings.filter(|(seen, unstalled)| seen.has_failed() && !unstalled.has_failed())
+        {
+            let why = describe(lost, &format!("and {} may fail only because of that", quote(&judged.name)));
+            first.get_or_insert_with(|| why.clone());
+            *finding = in_doubt(finding.clone(), why);
+        }
+        judged.worst = hypothesis::worst(planned, &judged.findings);
+    }
+    first
+}
+
+/// The run without the samples that spent most of their time in a stall, and with the stalls taken off the others.
+fn without_stalls<'a>(record: &Record<'a>) -> Record<'a> {
+    let mut unstalled = record.clone();
+    unstalled.discounts_stalls = true;
+    for ticks in &mut unstalled.ticks {
+        ticks.retain_mut(|tick| {
+            let lost = covered(&(tick.sample.started..tick.sample.finished()), &record.stalls);
+            tick.latency = tick.latency.saturating_sub(lost);
+            lost <= tick.latency
+        });
+    }
+    // A bucket does not tell which of its requests were held up, so it is left out if its slowest may have been.
+    unstalled.load.buckets.retain(|bucket| {
+        let slowest = bucket.demand.all().latencies.slowest().unwrap_or_default();
+        let lost = covered(&(bucket.from..bucket.to.saturating_add(slowest)), &record.stalls);
+        slowest < STALL_PRECISION || lost <= slowest / 2
+    });
+    unstalled
+}
+
+/// Whether a stall that was long enough to fail samples by itself came just before an abort.
+pub(super) fn may_have_caused_the_abort(record: &Record) -> bool {
+    let Some((at, _)) = record.aborted else { return false };
+    let widest = record.outline().abort.iter().map(|rule| rule.window).max().unwrap_or_default();
+    let mut recent =
+        record.stalls.iter().filter(|stall| stall.start < at && stall.end.saturating_add(widest) > at);
+    recent.any(|stall| length(stall) >= LEAST)
+}
+
 /// Describes a stall that was long enough to fail samples by itself.
 pub(super) fn longest(record: &Record) -> Option<String> {
     let lost = record.stalls.iter().map(length).max().filter(|lost| *lost >= LEAST)?;
@@ -71,17 +122,9 @@ fn describe(lost: Duration, harm: &str) -> String {
     )
 }
 
-fn length(span: &Range<Duration>) -> Duration {
-    span.end.saturating_sub(span.start)
-}
-
 /// The whole length of the stalls that touch `window`, if they cover most of it.
-fn lost_over(window: &Range<Duration>, stalls: &[Range<Duration>]) -> Option<Duration> {
-    let (mut covered, mut lost) = (Duration::ZERO, Duration::ZERO);
-    for stall in stalls.iter().filter(|stall| stall.start < window.end && stall.end > window.start) {
-        let overlap = stall.end.min(window.end).saturating_sub(stall.start.max(window.start));
-        covered = covered.saturating_add(overlap);
-        lost = lost.saturating_add(length(stall));
-    }
-    (lost >= LEAST && covered > length(window) / 2).then_some(lost)
+fn lost_over(window: &Span, stalls: &[Span]) -> Option<Duration> {
+    let touching = stalls.iter().filter(|stall| stall.start < window.end && stall.end > window.start);
+    let lost = touching.map(length).fold(Duration::ZERO, Duration::saturating_add);
+    (lost >= LEAST && covered(window, stalls) > length(window) / 2).then_some(lost)
 }

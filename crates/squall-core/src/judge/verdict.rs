@@ -1,16 +1,25 @@
 //! The verdict, and its reason in one sentence.
 
+use super::record::Record;
+use super::{stall, unjudged};
 use crate::event::Outcome;
-use crate::result::{HypothesisResult, RunResult, Verdict};
+use crate::result::{HypothesisResult, RunResult, ServiceState, Verdict};
 use crate::words::{count, quote};
 
-pub(super) fn decide(result: &RunResult) -> (Verdict, String) {
+pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String) {
     let (verdict, reason) = if let Some(reason) = unfinished(result) {
         (Verdict::Inconclusive, reason)
-    } else if let Some(reason) = violation(result) {
+    } else if let Some(limit) = &result.hindered {
+        (
+            Verdict::Inconclusive,
+            format!("The run says nothing about the service, because Squall itself {limit}"),
+        )
+    } else if let Some(reason) = violation(result, record) {
         (Verdict::Violated, reason)
     } else if let Some(reason) = doubt(result) {
         (Verdict::Inconclusive, reason)
+    } else if let Some(failures) = unjudged::failures(record) {
+        (Verdict::Inconclusive, format!("The run cannot hold, because {failures}"))
     } else {
         (Verdict::Held, success(result))
     };
@@ -27,10 +36,12 @@ fn unfinished(result: &RunResult) -> Option<String> {
     Some(format!("The run {how}: {}", reason.lines().next().unwrap_or_default()))
 }
 
-fn violation(result: &RunResult) -> Option<String> {
-    if let Some(abort) = &result.aborted {
+fn violation(result: &RunResult, record: &Record) -> Option<String> {
+    if let Some(abort) = result.aborted.as_ref().filter(|_| !stall::may_have_caused_the_abort(record)) {
         return Some(format!("The run was aborted because {}", abort.reason));
     }
+    let dead = result.services.iter().find(|service| service.state == ServiceState::Dead);
+    let dead = dead.map(|dead| format!("Service {} {}", quote(&dead.name), dead.describe()));
     let mut failed = result.hypotheses.iter().filter(|hypothesis| hypothesis.worst.has_failed());
     if let Some(first) = failed.next() {
         let more = match failed.count() {
@@ -38,7 +49,11 @@ fn violation(result: &RunResult) -> Option<String> {
             1 => ", and one more hypothesis failed".to_owned(),
             more => format!(", and {more} more hypotheses failed"),
         };
-        return Some(format!("{}{more}", failure(first, result)));
+        let dead = dead.map(|dead| format!(". {dead}")).unwrap_or_default();
+        return Some(format!("{}{more}{dead}", failure(first, result)));
+    }
+    if dead.is_some() {
+        return dead;
     }
     result.probe_summary.iter().find_map(|probe| {
         let error = probe.end_error.as_ref()?;
@@ -65,7 +80,11 @@ fn failure(hypothesis: &HypothesisResult, result: &RunResult) -> String {
         (None, metric) => format!("timed out at its {metric}"),
         (Some(_), metric) => format!("had {metric} {}", worst.observed),
     };
-    format!("{subject} {seen}, where the hypothesis asks for {} {limit}", hypothesis.operator.symbol())
+    let during = worst.window.as_ref().map(|window| format!(" during {window}")).unwrap_or_default();
+    format!(
+        "{subject} {seen}{during}, where the hypothesis asks for {} {limit}",
+        hypothesis.operator.symbol()
+    )
 }
 
 fn doubt(result: &RunResult) -> Option<String> {
@@ -73,7 +92,10 @@ fn doubt(result: &RunResult) -> Option<String> {
         return Some(format!("Nothing failed, but a change could not be undone: {}", left.change));
     }
     if let Some(why) = &result.stalled {
-        return Some(format!("Nothing failed, but {why}"));
+        return Some(format!("There is no verdict, because {why}"));
+    }
+    if let Some(abort) = &result.aborted {
+        return Some(format!("The run was aborted just after Squall itself stood still: {}", abort.reason));
     }
     if let Some(idle) = result.fault_log.iter().find(|fault| !fault.effect.landed && !fault.allow_no_effect) {
         let (name, detail) = (quote(&idle.name), &idle.effect.detail);
@@ -84,7 +106,10 @@ fn doubt(result: &RunResult) -> Option<String> {
         return Some(format!("Nothing failed, but the load did not run as planned: {why}"));
     }
     let unsure = result.hypotheses.iter().find(|hypothesis| hypothesis.worst.inconclusive)?;
-    let interval = unsure.worst.interval?;
+    let Some(interval) = unsure.worst.interval.filter(|_| unsure.worst.doubt.is_none()) else {
+        let why = unsure.worst.doubt.as_deref().unwrap_or_default();
+        return Some(format!("The run cannot show that {} holds: {why}", quote(&unsure.name)));
+    };
     let remedy = match interval.samples_needed {
         Some(needed) => format!("it would take about {needed}"),
         None => "no number of samples like these would settle it".to_owned(),

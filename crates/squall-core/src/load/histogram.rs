@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 pub struct Histogram(Vec<(u32, u64)>);
 
 impl Histogram {
-    pub fn record(&mut self, latency: Duration) {
-        self.raise(step_above(latency), 1);
+    pub fn record(&mut self, latency: Duration, times: u64) {
+        self.raise(step_above(latency), times);
     }
 
     pub fn add(&mut self, other: &Self) {

@@ -40,7 +40,79 @@ pub struct Bucket {
     pub from: Duration,
     #[serde(with = "nanos")]
     pub to: Duration,
-    pub tally: Tally,
+    #[serde(flatten)]
+    pub demand: Demand,
+}
+
+/// The requests that the load sent, and those that its users would have sent had they not been waiting.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    #[serde(rename = "tally")]
+    pub sent: Tally,
+    /// Each has the outcome of the request that its user was waiting for.
+    #[serde(default, skip_serializing_if = "Tally::is_empty")]
+    pub unsent: Tally,
+}
+
+impl Demand {
+    pub fn add(&mut self, other: &Self) {
+        self.sent.add(&other.sent);
+        self.unsent.add(&other.unsent);
+    }
+
+    pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        parts.into_iter().for_each(|part| sum.add(part));
+        sum
+    }
+
+    /// Sent and unsent requests together.
+    pub fn all(&self) -> Tally {
+        let mut all = self.sent.clone();
+        all.add(&self.unsent);
+        all
+    }
+
+    /// The metric in its own unit, over `span`. `None` if nothing tells it.
+    pub(crate) fn value(&self, metric: Metric, span: Duration) -> Option<f64> {
+        let all = self.all();
+        let percent = |part: u64| part as f64 * 100.0 / all.requests as f64;
+        match metric {
+            _ if all.is_empty() => None,
+            Metric::ErrorRate => Some(percent(all.failed)),
+            Metric::Availability => Some(percent(all.succeeded())),
+            Metric::Rps => Some(self.rps(span)),
+            _ => all.latency_at(metric.rank_among(all.latencies.count())?),
+        }
+    }
+
+    /// Only requests that were sent and succeeded count.
+    fn rps(&self, span: Duration) -> f64 {
+        if span.is_zero() { 0.0 } else { self.sent.succeeded() as f64 / span.as_secs_f64() }
+    }
+
+    pub fn figures(&self, span: Duration) -> Figures {
+        let all = self.all();
+        if all.is_empty() {
+            return Figures::default();
+        }
+        let percentile = |metric: Metric| {
+            let rank = metric.rank_among(all.latencies.count());
+            rank.and_then(|rank| all.latencies.at_rank(rank)).unwrap_or_default()
+        };
+        Figures {
+            error_rate: all.failed as f64 / all.requests as f64,
+            availability: all.succeeded() as f64 / all.requests as f64,
+            p50: percentile(Metric::P50),
+            p95: percentile(Metric::P95),
+            p99: percentile(Metric::P99),
+            rps: self.rps(span),
+            samples: all.requests,
+            failed: all.failed,
+            timed_out: all.timed_out,
+            skipped: self.unsent.requests,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,10 +140,8 @@ impl Tally {
         self.latencies.add(&other.latencies);
     }
 
-    pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut sum = Self::default();
-        parts.into_iter().for_each(|part| sum.add(part));
-        sum
+    pub fn is_empty(&self) -> bool {
+        self.requests == 0
     }
 
     fn succeeded(&self) -> u64 {
@@ -83,40 +153,6 @@ impl Tally {
         let latency = self.latencies.at_rank(rank)?;
         let is_timeout = rank > self.latencies.count().saturating_sub(self.timed_out);
         Some(if is_timeout { f64::INFINITY } else { latency.as_nanos() as f64 / 1e6 })
-    }
-
-    /// The metric in its own unit, over `span`. `None` if nothing tells it.
-    pub(crate) fn value(&self, metric: Metric, span: Duration) -> Option<f64> {
-        let percent = |part: u64| part as f64 * 100.0 / self.requests as f64;
-        match metric {
-            _ if self.requests == 0 => None,
-            Metric::ErrorRate => Some(percent(self.failed)),
-            Metric::Availability => Some(percent(self.succeeded())),
-            Metric::Rps => Some(self.figures(span).rps),
-            _ => self.latency_at(metric.rank_among(self.latencies.count())?),
-        }
-    }
-
-    /// `rps` counts the requests that succeeded.
-    pub fn figures(&self, span: Duration) -> Figures {
-        if self.requests == 0 {
-            return Figures::default();
-        }
-        let percentile = |metric: Metric| {
-            let rank = metric.rank_among(self.latencies.count());
-            rank.and_then(|rank| self.latencies.at_rank(rank)).unwrap_or_default()
-        };
-        Figures {
-            error_rate: self.failed as f64 / self.requests as f64,
-            availability: self.succeeded() as f64 / self.requests as f64,
-            p50: percentile(Metric::P50),
-            p95: percentile(Metric::P95),
-            p99: percentile(Metric::P99),
-            rps: if span.is_zero() { 0.0 } else { self.succeeded() as f64 / span.as_secs_f64() },
-            samples: self.requests,
-            failed: self.failed,
-            timed_out: self.timed_out,
-        }
     }
 }
 

@@ -9,13 +9,24 @@ use crate::address::WebUrl;
 use crate::document::OneOrMany;
 use crate::secrets::Text;
 use crate::units::Dur;
-use crate::web::{Headers, Method, StatusPattern};
+use crate::web::{Headers, Method, Redirects, StatusPattern};
 
 #[derive(Clone)]
 pub struct Load {
     /// `None` lasts until the last phase ends.
     pub duration: Option<Duration>,
     pub generator: Generator,
+}
+
+impl Load {
+    /// The time between two requests while they are answered quickly. `None` for an external tool.
+    pub fn spacing(&self) -> Option<Duration> {
+        let Generator::Builtin(traffic) = &self.generator else { return None };
+        Some(match traffic.pace {
+            Pace::Rate(rate) => Duration::from_secs_f64(1.0 / rate),
+            Pace::Users { users, interval } => interval / users.max(1) as u32,
+        })
+    }
 }
 
 #[derive(Clone)]
@@ -75,6 +86,7 @@ impl Tool {
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct LoadRequest {
     /// The URL to call.
     pub url: WebUrl,
@@ -86,6 +98,9 @@ pub struct LoadRequest {
     pub body: Option<Text>,
     /// How often it is chosen, against the weights of the others. Default: 1.
     pub weight: Option<u32>,
+    /// Follow a redirect to another path, and judge the page that it leads to. Default: false.
+    #[serde(default)]
+    follow_redirects: bool,
     /// What counts as a success.
     expect: Option<Expected>,
 }
@@ -100,6 +115,11 @@ impl LoadRequest {
     pub fn accepts(&self, status: u16) -> bool {
         let fits = |expected: &Expected| expected.status.0.iter().any(|pattern| pattern.accepts(status));
         self.expect.as_ref().map_or(status < 400, fits)
+    }
+
+    pub fn redirects(&self) -> Redirects {
+        let expected = self.expect.as_ref().map_or(&[][..], |expected| &expected.status.0);
+        Redirects::new(self.follow_redirects, expected)
     }
 }
 

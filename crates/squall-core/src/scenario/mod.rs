@@ -58,6 +58,8 @@ pub struct Scenario {
     pub workdir: Option<String>,
     /// It is a trial of a search, which ends as soon as its verdict is certain.
     pub is_trial: bool,
+    /// The faults start even if most of the baseline failed, as in a search for the rate that is too high.
+    pub tolerates_unhealthy_baseline: bool,
     /// The grants that the file alone shows it to need.
     pub needs: Vec<(Need, Origin)>,
     /// Every shell command, as written, after what runs it.

@@ -13,7 +13,7 @@ use crate::outline::Mode;
 use crate::pods::PodSelector;
 use crate::secrets::Text;
 use crate::units::Dur;
-use crate::web::{Headers, Method, StatusPattern};
+use crate::web::{Headers, Method, Redirects, StatusPattern};
 use crate::words::quote;
 
 #[derive(Clone)]
@@ -71,6 +71,7 @@ pub struct HttpCheck {
     pub body: Option<Text>,
     pub ca_file: Option<Text>,
     pub statuses: Vec<StatusPattern>,
+    pub redirects: Redirects,
     pub body_rules: BodyRules,
     pub json_rules: Vec<JsonRule>,
 }
@@ -82,11 +83,6 @@ impl HttpCheck {
         }
         let expected: Vec<_> = self.statuses.iter().map(ToString::to_string).collect();
         Err(format!("status {status}, expected {}", expected.join(" or ")))
-    }
-
-    /// A probe that expects a redirect must see it.
-    pub fn follows_redirects(&self) -> bool {
-        !self.statuses.iter().any(|pattern| (300..400).any(|status| pattern.accepts(status)))
     }
 
     /// The error names the assertion that failed, and never quotes the body.
@@ -154,9 +150,11 @@ pub(super) struct ProbeEntry {
     pub(super) headers: Option<Headers>,
     /// http: the request body.
     pub(super) body: Option<Text>,
+    /// http: follow a redirect to another path, and judge the page that it leads to. Default: false.
+    pub(super) follow_redirects: Option<bool>,
     /// http, grpc, prometheus: a PEM file of certificates to trust as well, relative to the scenario's folder.
     pub(super) ca_file: Option<Text>,
-    /// cmd: a shell command that must exit with 0.
+    /// cmd: a shell command that must exit with 0. It runs in the scenario's folder.
     pub(super) command: Option<Text>,
     /// tcp: the HOST:PORT that must accept a connection.
     pub(super) address: Option<HostPort>,

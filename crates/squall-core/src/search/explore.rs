@@ -137,8 +137,12 @@ impl Explorer {
         let failures: Vec<_> = self.smallest().into_iter().map(|set| (set, self.places(set))).collect();
         self.combinations.iter().filter(move |set| {
             let is_ours = set.len() > 1 && self.candidates[set[0]].way.is_some();
+            // A dependency that nothing has called yet may be the fallback for another way of failing.
+            let has_fallback = set.iter().any(|member| self.is_idle(*member, &[]));
             let is_known = |(failure, places): &(&[usize], Vec<_>)| {
-                is_within(failure, set) || (is_ours && is_within(places, &self.places(set)))
+                let is_alike =
+                    *places == self.places(set) || (!has_fallback && is_within(places, &self.places(set)));
+                is_within(failure, set) || (is_ours && is_alike)
             };
             !self.seen.contains_key(*set)
                 && !failures.iter().any(is_known)

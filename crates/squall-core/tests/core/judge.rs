@@ -7,16 +7,17 @@ use std::time::Duration;
 use squall_core::condition::{BareTimes, Condition, Limit, Metric, ShortForm};
 use squall_core::event::{Event, Outcome, Sample, Start, What};
 use squall_core::exit::Exit;
-use squall_core::fault::{Effect, Reversal};
+use squall_core::fault::{Effect, Ramp, Reversal};
 use squall_core::judge::{AbortWatch, judge};
 use squall_core::outline::{AbortRule, FaultOutline, Hypothesis, Mode, Outline, Phase, ProbeOutline, Rules};
 use squall_core::result::{RunResult, Verdict};
+use squall_core::units::Dur;
 
-fn ms(milliseconds: u64) -> Duration {
+pub(crate) fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
-fn condition(text: &str) -> Condition {
+pub(crate) fn condition(text: &str) -> Condition {
     let form = ShortForm::split(text).unwrap();
     let metric: Metric = form.metric.parse().unwrap();
     let limit = Limit::parse(metric, form.value, BareTimes::Refused).unwrap();
@@ -32,7 +33,16 @@ fn condition(text: &str) -> Condition {
 
 pub(crate) fn sample(probe: usize, started: u64, latency: u64, ok: bool) -> Sample {
     let (phase, error) = (Some(Phase::ALL[started as usize / 10_000]), (!ok).then(|| "failed".to_owned()));
-    Sample { probe, phase, started: ms(started), latency: ms(latency), status: None, error, timed_out: false }
+    Sample {
+        probe,
+        phase,
+        started: ms(started),
+        latency: ms(latency),
+        status: None,
+        error,
+        timed_out: false,
+        skipped_ticks: Vec::new(),
+    }
 }
 
 /// One sample a second: `+` is healthy and `-` failed.
@@ -44,6 +54,32 @@ fn pattern(probe: usize, from: u64, marks: &str) -> Vec<Sample> {
         .collect()
 }
 
+pub(crate) fn probe(place: usize) -> ProbeOutline {
+    ProbeOutline {
+        is_passive: false,
+        name: format!("probe{place}"),
+        mode: Mode::Continuous,
+        target: String::new(),
+        interval: ms(1_000),
+        timeout: ms(1_000),
+    }
+}
+
+pub(crate) fn fault() -> FaultOutline {
+    FaultOutline {
+        ramp: None,
+        name: "fault".into(),
+        kind: "test".into(),
+        summary: String::new(),
+        params: Default::default(),
+        intensity: 7.0,
+        reversal: Reversal::InProcess,
+        start: ms(0),
+        duration: Some(ms(10_000)),
+        allow_no_effect: false,
+    }
+}
+
 pub(crate) struct Run {
     pub(crate) confidence: Option<f64>,
     outline: Outline,
@@ -52,29 +88,9 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn of(samples: Vec<Sample>) -> Self {
-        let probes =
-            (0..=samples.iter().map(|sample| sample.probe).max().unwrap_or(0)).map(|probe| ProbeOutline {
-                is_passive: false,
-                name: format!("probe{probe}"),
-                mode: Mode::Continuous,
-                target: String::new(),
-                interval: ms(1_000),
-                timeout: ms(1_000),
-            });
-        let fault = FaultOutline {
-            ramp: None,
-            name: "fault".into(),
-            kind: "test".into(),
-            summary: String::new(),
-            params: Default::default(),
-            intensity: 7.0,
-            reversal: Reversal::InProcess,
-            start: ms(0),
-            duration: Some(ms(10_000)),
-            allow_no_effect: false,
-        };
+        let probes = (0..=samples.iter().map(|sample| sample.probe).max().unwrap_or(0)).map(probe);
         Self {
-            outline: Outline { probes: probes.collect(), faults: vec![fault], ..Outline::default() },
+            outline: Outline { probes: probes.collect(), faults: vec![fault()], ..Outline::default() },
             confidence: None,
             samples,
         }
@@ -157,10 +173,9 @@ fn a_rate_that_equals_its_limit_is_not_pushed_over_by_rounding() {
 }
 
 #[test]
-fn a_timeout_is_slower_than_any_limit_unless_the_rules_say_otherwise() {
+fn a_timeout_is_slower_than_any_limit() {
     let run = Run::of(vec![Sample { timed_out: true, ..sample(0, 10_000, 100, false) }]);
     run.gives("p50 < 1h", "timed out", false);
-    run.under(Rules { timeout_is_elapsed: true, ..Rules::default() }).gives("p50 < 1h", "100.00ms", true);
 }
 
 #[test]
@@ -181,7 +196,6 @@ fn relative_limits_use_each_probes_own_baseline_and_need_one() {
 fn a_healthy_probe_cannot_dilute_a_dead_or_silent_one() {
     let run = Run::of([pattern(0, 10_000, "+++++++++"), pattern(1, 10_000, "-")].concat());
     run.gives("error_rate < 20%", "100.00%", false);
-    run.under(Rules { pool_probes: true, ..Rules::default() }).gives("error_rate < 20%", "10.00%", true);
     Run::of([pattern(0, 10_000, "+++"), pattern(1, 0, "+")].concat()).gives(
         "error_rate < 20%",
         "no data",
@@ -190,15 +204,84 @@ fn a_healthy_probe_cannot_dilute_a_dead_or_silent_one() {
 }
 
 #[test]
-fn recovery_is_the_slowest_probes_first_healthy_streak() {
-    let pooled = Rules { pool_probes: true, ..Rules::default() };
-    let with =
-        |marks| Run::of([pattern(0, 20_000, "++++++++"), pattern(1, 20_500, marks)].concat()).under(pooled);
+fn recovery_counts_to_the_point_from_which_the_slowest_probe_stays_healthy() {
+    let with = |marks| Run::of([pattern(0, 20_000, "++++++++"), pattern(1, 20_500, marks)].concat());
     with("-++-+++").gives("recovery < 5s", "4.50s", true);
     with("-++-++").gives("recovery < 1h", "not recovered", false);
     with("-++-++").gives("recovery > 0s", "not recovered", false);
-    let relapsed = with("+++-+").judge("recovery < 1s");
-    assert!(relapsed.passed && relapsed.warnings[0].contains("`probe1` relapsed"));
+    with("+++-+").gives("recovery < 1s", "0.50s", true);
+    with("+++--+++").gives("recovery < 1s", "5.50s", false);
+    with("+++-+-+++").gives("recovery < 1s", "6.50s", false);
+    with("+++-----").gives("recovery < 1h", "not recovered", false);
+}
+
+#[test]
+fn a_recovery_that_the_samples_cannot_place_is_inconclusive() {
+    let verdict = |marks, hypothesis| Run::of(pattern(0, 20_500, marks)).judge(hypothesis).verdict;
+    assert_eq!(verdict("++", "recovery < 1h"), Verdict::Inconclusive);
+    assert_eq!(verdict("++++-", "recovery < 1h"), Verdict::Inconclusive);
+    // It recovered between 0.5s and 1.5s.
+    assert_eq!(verdict("-+++", "recovery < 1s"), Verdict::Inconclusive);
+    assert_eq!(verdict("-+++", "recovery < 400ms"), Verdict::Violated);
+    assert_eq!(verdict("--", "recovery < 1h"), Verdict::Violated);
+}
+
+#[test]
+fn a_skipped_tick_weighs_as_its_sample_but_proves_no_health_and_adds_no_rate() {
+    let blocking = |started: u64, ok| Sample {
+        skipped_ticks: (1..4).map(|tick| ms(started + tick * 1_000)).collect(),
+        ..sample(0, started, 3_500, ok)
+    };
+    let hung = Run::of([vec![blocking(10_000, false)], pattern(0, 14_000, "++++++")].concat());
+    hung.gives("error_rate < 20%", "40.00%", false);
+    let slow = Run::of([vec![blocking(10_000, true)], pattern(0, 14_000, "++++++")].concat());
+    slow.gives("rps > 0.9", "0.70", false);
+    assert_eq!(Run::of(vec![blocking(20_000, true)]).judge("recovery < 1s").verdict, Verdict::Inconclusive);
+    let relapsed = Run::of(
+        [pattern(0, 20_000, "+++"), vec![blocking(23_000, false)], pattern(0, 27_000, "+++")].concat(),
+    );
+    relapsed.gives("recovery < 1s", "7.00s", false);
+}
+
+#[test]
+fn the_time_that_two_faults_share_is_judged_by_itself() {
+    let mut run = Run::of(pattern(0, 10_000, "++++--++++"));
+    run.outline.faults[0].duration = Some(ms(6_000));
+    run.outline.faults.push(FaultOutline {
+        name: "other".into(),
+        start: ms(4_000),
+        duration: Some(ms(6_000)),
+        ..fault()
+    });
+    let mut events = run.events("error_rate < 50%");
+    let other = [What::FaultStarting { fault: 1 }, What::FaultStarted { fault: 1, targets: Vec::new() }];
+    events.splice(5..5, other.map(|what| Event { at: ms(14_000), what }));
+    let reason = judge(&events).unwrap().reason;
+    assert!(reason.contains("100.00% during faults `fault` and `other` together"), "{reason}");
+}
+
+#[test]
+fn a_ramp_is_judged_at_its_full_value_too() {
+    let mut run = Run::of(pattern(0, 10_000, "++++++++--"));
+    let (from, to) = (Dur(ms(0)).into(), Dur(ms(900)).into());
+    run.outline.faults[0].ramp = Some(Ramp { parameter: "delay".into(), from, to, over: ms(7_500) });
+    run.gives("error_rate < 50%", "100.00%", false);
+}
+
+#[test]
+fn failures_that_no_hypothesis_looks_at_are_no_pass() {
+    let judged = |marks, hypothesis| Run::of(pattern(0, 10_000, marks)).judge(hypothesis);
+    assert!(judged("------++++", "p95 < 1s").reason.contains("only their speed"));
+    assert!(judged("-+++++++++", "p95 < 1s").passed);
+    assert!(judged("+++++++++++++---", "error_rate < 5%").reason.contains("still failing at the end"));
+    assert!(judged("++++++++++---+++", "error_rate < 5%").passed);
+}
+
+#[test]
+fn a_failure_that_a_stall_explains_is_not_blamed_on_the_service() {
+    let verdict =
+        |latency| stalled(vec![sample(0, 11_000, latency, true)], "p95 < 500ms", 11_100, 11_300).verdict;
+    assert_eq!((verdict(600), verdict(800)), (Verdict::Inconclusive, Verdict::Violated));
 }
 
 #[test]
@@ -211,6 +294,8 @@ fn recovery_from_a_fault_that_acts_once_counts_from_the_act() {
     // The streak before the first failure is the service not having noticed yet.
     after_kill("+++--++++++++++").gives("recovery < 1m", "5.00s", true);
     after_kill("+++++++++++++++").gives("recovery < 1m", "0.00s", true);
+    after_kill("++++++++-++++++").gives("recovery < 1m", "0.00s", true);
+    after_kill("--++++--+++++++").gives("recovery < 1m", "8.00s", true);
     after_kill("+++------------").gives("recovery < 1m", "not recovered", false);
     after_kill("+++--++++++++++").under(Rules { recovery_from_inject_end: true, ..Rules::default() }).gives(
         "recovery < 1m",
@@ -258,7 +343,7 @@ fn an_abort_needs_enough_samples_and_forgets_old_ones() {
     let outline = Outline { abort: vec![rule], ..Run::of(pattern(1, 0, "+")).outline };
     let fires_at = |samples: Vec<Sample>| {
         let mut watch = AbortWatch::new(&outline);
-        samples.iter().position(|sample| watch.observe(sample, 0).is_some())
+        samples.iter().position(|sample| watch.observe(sample).is_some())
     };
     assert_eq!(fires_at(pattern(0, 0, "-----")), Some(2));
     assert_eq!(fires_at(pattern(0, 0, "++++++++++----")), Some(12));
@@ -300,7 +385,7 @@ fn a_stall_spoils_a_pass_only_if_it_covers_most_of_a_fault() {
     assert_eq!(judged("++", 60_000, &[(11_000, 17_000)]).verdict, Verdict::Inconclusive);
 
     let stalls = [(11_000, 14_000), (15_000, 17_500)];
-    let (unsure, violated) = (judged("++", 10_000, &stalls), judged("+-", 10_000, &stalls));
+    let (unsure, violated) = (judged("++", 10_000, &stalls), judged("-+", 10_000, &stalls));
     let words = "stood still for 5.5s and missed most of fault `fault`";
     assert!(unsure.exit() == Exit::Inconclusive && unsure.reason.contains(words), "{}", unsure.reason);
     assert!(

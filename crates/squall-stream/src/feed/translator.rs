@@ -190,11 +190,12 @@ impl Translator {
                 (data::LOAD_STARTED, json!({ "tool": tool, "startOffsetS": event.at.as_secs_f64() }))
             }
             What::LoadBucket(bucket) => {
-                let figures = bucket.tally.figures(bucket.to.saturating_sub(bucket.from));
+                let figures = bucket.demand.figures(bucket.to.saturating_sub(bucket.from));
                 (LOAD_POINT, data::load_point(bucket.from, &figures))
             }
             What::LoadEnded(_) => (data::LOAD_FINISHED, data::load_finished(&judge(&self.events)?.load?)),
             What::Warning { message } => warning(message),
+            What::Hindered { reason } => warning(&format!("Squall itself {reason}")),
             What::Aborted { reason } => warning(&format!("aborted: {reason}")),
             What::FaultLost { fault, reason } => warning(&format!(
                 "fault {} ended early: {reason}",

@@ -16,8 +16,8 @@ impl Journalled {
         Self(Arc::new(Mutex::new(journal)))
     }
 
-    fn key(&self, id: &str) -> Option<RunKey> {
-        lock(&self.0).run(id).ok()?.filter(|run| run.run_type == RunType::Run).map(|run| run.key)
+    fn run(&self, id: &str) -> Option<Run> {
+        lock(&self.0).run(id).ok()?.filter(|run| run.run_type == RunType::Run)
     }
 }
 
@@ -39,14 +39,16 @@ impl Source for Journalled {
     }
 
     fn open(&self, id: &str) -> Option<Box<dyn Cursor>> {
-        let (run, translator) = (self.key(id)?, Translator::new(Options::default()));
+        let (run, translator) = (self.run(id)?.key, Translator::new(Options::default()));
         Some(Box::new(Reader { journal: self.0.clone(), run, seen: 0, translator }))
     }
 
     fn whole_result(&self, id: &str) -> Option<RunResult> {
-        let run = self.key(id)?;
-        let events = lock(&self.0).events(run).ok()?;
-        squall_core::judge::judge(&events)
+        let run = self.run(id)?;
+        let events = lock(&self.0).events(run.key).ok()?;
+        let mut result = squall_core::judge::judge(&events)?;
+        result.note_stored_verdict(run.verdict);
+        Some(result)
     }
 }
 

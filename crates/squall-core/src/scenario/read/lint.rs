@@ -3,9 +3,10 @@
 use super::Draft;
 use crate::condition::{Condition, Metric};
 use crate::diagnostic::Origin;
-use crate::judge::{STREAK, is_about};
+use crate::judge::{STREAK, Window, is_about};
 use crate::outline::{AbortRule, Hypothesis, Mode, Phase, ProbeOutline};
 use crate::scenario::{Generator, Proxy};
+use crate::units::format_duration;
 use crate::words::quote;
 
 /// Every sample is kept, so that percentiles are exact.
@@ -25,7 +26,7 @@ impl Draft<'_> {
                 .root
                 .entry("hypotheses")
                 .map_or(self.root.origin_of("metadata"), |entry| &entry.key_origin);
-            self.found.warn(at, "there are no hypotheses, so no measurement can fail this scenario", help);
+            self.found.warn(at, "there are no hypotheses, so nothing says how much may fail", help);
         }
         if self.all_probes_were_read() {
             self.lint_proxies();
@@ -103,9 +104,38 @@ impl Draft<'_> {
     }
 
     pub(super) fn lint_hypothesis(&mut self, hypothesis: &Hypothesis, origin: &Origin) {
-        if let Some((message, help)) = self.lacks_samples(hypothesis).filter(|_| !hypothesis.allow_no_data) {
+        let problem = self.lacks_samples(hypothesis).or_else(|| self.may_miss_a_window(hypothesis));
+        if let Some((message, help)) = problem.filter(|_| !hypothesis.allow_no_data) {
             self.found.warn(origin, message, help);
         }
+    }
+
+    /// A window that is shorter than the time between two samples may get none.
+    fn may_miss_a_window(&self, hypothesis: &Hypothesis) -> Option<(String, &'static str)> {
+        let (outline, condition) = (&self.scenario.outline, &hypothesis.condition);
+        let windows = Window::all(outline).into_iter().filter(|_| hypothesis.phase == Phase::Inject);
+        let mut spans = windows.map(|window| (window.planned(outline), window));
+        spans.find_map(|(span, window)| {
+            let length = span.end.saturating_sub(span.start);
+            let (sampler, interval, help) = if condition.load {
+                let interval = self.scenario.load.as_ref()?.spacing()?;
+                ("the load".to_owned(), interval, "send more requests, or lengthen the fault")
+            } else {
+                // An `on-chaos` probe takes its first sample as the first fault starts.
+                let first = outline.faults.iter().map(|fault| fault.start).min();
+                let may_miss = |probe: &&ProbeOutline| probe.mode != Mode::OnChaos || Some(span.start) != first;
+                let probe = self.probes_for(condition)?.filter(may_miss).max_by_key(|probe| probe.interval)?;
+                let help = "shorten the probe's `interval`, or lengthen the fault";
+                (format!("probe {}", quote(&probe.name)), probe.interval, help)
+            };
+            let message = format!(
+                "{sampler} samples every {}, so it may take no sample in the {} of {}, and the run would be inconclusive",
+                format_duration(interval),
+                format_duration(length),
+                window.describe(outline)
+            );
+            (interval > length).then_some((message, help))
+        })
     }
 
     fn lacks_samples(&self, hypothesis: &Hypothesis) -> Option<(String, &'static str)> {

@@ -13,7 +13,7 @@ use crate::scenario::{
     Check, CommandCheck, GrpcCheck, HttpCheck, Probe, Prometheus, PrometheusCheck, ReadyCheck, ServicePort,
 };
 use crate::units::Dur;
-use crate::web::StatusPattern;
+use crate::web::{Redirects, StatusPattern};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(200);
 /// A metric moves only when it is scraped, yet the default baseline and recover phases need a few samples.
@@ -23,8 +23,11 @@ const SHORTEST: Duration = Duration::from_millis(1);
 
 /// A type's name, the keys of its own with the required one first, and its keys under `expect`.
 type Keys = (&'static str, &'static [&'static str], &'static [&'static str]);
-const HTTP: Keys =
-    ("http", &["url", "method", "headers", "body", "caFile", "via"], &["status", "body", "json"]);
+const HTTP: Keys = (
+    "http",
+    &["url", "method", "headers", "body", "followRedirects", "caFile", "via"],
+    &["status", "body", "json"],
+);
 const CMD: Keys = ("cmd", &["command"], &["contains"]);
 const TCP: Keys = ("tcp", &["address"], &[]);
 const GRPC: Keys = ("grpc", &["url", "service", "headers", "caFile"], &[]);
@@ -139,13 +142,23 @@ impl Draft<'_> {
         let expect = entry.expect.unwrap_or_default();
         let (keys, check) = match entry.probe_type.unwrap_or_default() {
             ProbeType::Http => {
+                let statuses = expect.status.map_or(vec![StatusPattern::Exactly(200)], |statuses| statuses.0);
+                let follow_redirects = entry.follow_redirects.unwrap_or_default();
+                if follow_redirects && entry.via.is_some() {
+                    self.found.error(
+                        node.origin_of("followRedirects"),
+                        "a probe with `via: cluster` cannot follow redirects",
+                        "remove this key, and give the final `url`",
+                    );
+                }
                 let check = entry.url.map(|url| HttpCheck {
                     url,
                     method: entry.method.unwrap_or_default(),
                     headers: entry.headers.unwrap_or_default(),
                     body: entry.body,
                     ca_file: entry.ca_file,
-                    statuses: expect.status.map_or(vec![StatusPattern::Exactly(200)], |statuses| statuses.0),
+                    redirects: Redirects::new(follow_redirects, &statuses),
+                    statuses,
                     body_rules: expect.body.unwrap_or_default(),
                     json_rules: expect.json.unwrap_or_default().0,
                 });

@@ -75,9 +75,29 @@ impl Draft<'_> {
             }
             if let Some(ready) = &service.ready {
                 self.uses_address(ready.address(), node.origin_of("ready"));
+                self.check_ready_is_its_own(ready, node);
             }
             self.runs_command("service", &service.name, &service.command, node.origin_of("command"));
             self.scenario.services.push(service);
+        }
+    }
+
+    /// The first service would answer for the second, which then counts as ready even if it never started.
+    fn check_ready_is_its_own(&mut self, ready: &Upstream, node: &Node) {
+        let address = ready.address();
+        let is_the_same =
+            |other: &Upstream| address.may_reach(other.address()) || other.address().may_reach(address);
+        if let Some(earlier) =
+            self.scenario.services.iter().find(|known| known.ready.as_ref().is_some_and(is_the_same))
+        {
+            self.found.error(
+                node.origin_of("ready"),
+                format!(
+                    "service {} is ready at the same address, so it would answer for this one",
+                    quote(&earlier.name)
+                ),
+                "give this service an address that only it listens on, or leave out its `ready`",
+            );
         }
     }
 

@@ -1,0 +1,218 @@
+//! Tells a request that was answered from one that only the end of a fault set free.
+//!
+//! A request to a frozen service succeeds the moment the service is thawed. Had the fault gone on, so would the
+//! wait, so such a request counts as one that timed out. A request that is merely under way as the fault ends is
+//! told apart by how long it had been waiting, against what the others took.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::span::{Span, covered, length};
+use crate::event::{Event, Sample, What};
+use crate::fault::{Effect, Reversal};
+use crate::outline::{Outline, Phase};
+
+/// Why a released request counts as failed.
+pub const RELEASED: &str = "no answer until the fault was rolled back";
+/// A request hangs once it has waited twice as long as is usual, and this much more.
+const SLACK: Duration = Duration::from_millis(200);
+
+/// One request or sample that has finished.
+#[derive(Clone, Copy)]
+pub struct Answer {
+    /// Its probe, or `None` for the load.
+    pub probe: Option<usize>,
+    /// The longest time that its probe or load lets pass between two requests.
+    pub spacing: Duration,
+    pub started: Duration,
+    pub finished: Duration,
+    pub ok: bool,
+    pub timed_out: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It counts as it came.
+    Stands,
+    /// It hung until a fault was rolled back, and counts as a timeout.
+    Released,
+    /// An abort took the faults away before it could show anything about them, so it is left out.
+    CutShort,
+}
+
+pub struct ReleaseWatch<'a> {
+    outline: &'a Outline,
+    faults: Vec<FaultTimes>,
+    stalls: Vec<Span>,
+    inject_began: Option<Duration>,
+    recover_began: Option<Duration>,
+    aborted: Option<Duration>,
+    baselines: HashMap<Option<usize>, Baseline>,
+    /// By probe and fault.
+    under_fault: HashMap<(Option<usize>, usize), UnderFault>,
+}
+
+#[derive(Clone, Default)]
+struct FaultTimes {
+    /// From when it was in place until its time was up, or until an abort.
+    on: Option<Span>,
+    undone: Option<Duration>,
+    /// The wait that it adds, if it is a delay.
+    delay: Option<Duration>,
+    /// Callers left while it made them wait, so they may be trying again.
+    has_lost_callers: bool,
+}
+
+/// The healthy answers before any fault.
+#[derive(Clone, Copy, Default)]
+struct Baseline {
+    answers: u32,
+    total: Duration,
+    slowest: Duration,
+}
+
+/// The answers that came while one fault was on.
+#[derive(Clone, Copy, Default)]
+struct UnderFault {
+    slowest_healthy: Duration,
+    /// When the newest request began that got an answer, be it an error.
+    last_answered: Option<Duration>,
+    has_released: bool,
+}
+
+impl<'a> ReleaseWatch<'a> {
+    pub fn new(outline: &'a Outline) -> Self {
+        Self {
+            outline,
+            faults: vec![FaultTimes::default(); outline.faults.len()],
+            stalls: Vec::new(),
+            inject_began: None,
+            recover_began: None,
+            aborted: None,
+            baselines: HashMap::new(),
+            under_fault: HashMap::new(),
+        }
+    }
+
+    /// Takes each event of the run, in order.
+    pub fn follow(&mut self, event: &Event) {
+        let cut = |times: &mut FaultTimes| times.on.iter_mut().for_each(|on| on.end = on.end.min(event.at));
+        match &event.what {
+            What::PhaseStarted { phase: Phase::Inject } => self.inject_began = Some(event.at),
+            What::PhaseStarted { phase: Phase::Recover } => self.recover_began = Some(event.at),
+            What::FaultStarted { fault, .. } => {
+                let planned = &self.outline.faults[*fault];
+                let end = planned.duration.map_or(Duration::MAX, |duration| event.at + duration);
+                self.faults[*fault].on =
+                    (planned.reversal != Reversal::Irreversible).then_some(event.at..end);
+            }
+            What::FaultEnded { fault, .. } => {
+                cut(&mut self.faults[*fault]);
+                self.faults[*fault].undone = Some(event.at);
+            }
+            What::Aborted { .. } => {
+                self.aborted = Some(event.at);
+                self.faults.iter_mut().for_each(cut);
+            }
+            What::Stalled { since } => self.stalls.push(*since..event.at),
+            _ => {}
+        }
+    }
+
+    /// Takes a fault's effect so far.
+    pub fn measured(&mut self, fault: usize, effect: &Effect) {
+        self.faults[fault].delay = effect.requested_delay();
+        self.faults[fault].has_lost_callers = effect.gave_up.is_some();
+    }
+
+    /// The sample as it is to be logged, or `None` if an abort cut it short.
+    pub fn correct(&mut self, sample: Sample) -> Option<Sample> {
+        let answer = Answer {
+            probe: Some(sample.probe),
+            spacing: self.outline.probes[sample.probe].interval,
+            started: sample.started,
+            finished: sample.finished(),
+            ok: sample.ok(),
+            timed_out: sample.timed_out,
+        };
+        match self.observe(answer) {
+            Fate::Stands => Some(sample),
+            Fate::Released => Some(Sample { error: Some(RELEASED.to_owned()), timed_out: true, ..sample }),
+            Fate::CutShort => None,
+        }
+    }
+
+    pub fn observe(&mut self, answer: Answer) -> Fate {
+        let latency = answer.finished.saturating_sub(answer.started);
+        if self.inject_began.is_none_or(|inject| answer.finished < inject) {
+            if answer.ok {
+                let baseline = self.baselines.entry(answer.probe).or_default();
+                baseline.answers = baseline.answers.saturating_add(1);
+                baseline.total += latency;
+                baseline.slowest = baseline.slowest.max(latency);
+            }
+            return Fate::Stands;
+        }
+        if answer.ok
+            && let Some(fault) = (0..self.faults.len()).find(|fault| self.was_released_by(*fault, answer))
+        {
+            self.under_fault.entry((answer.probe, fault)).or_default().has_released = true;
+            return Fate::Released;
+        }
+        for (fault, times) in self.faults.iter().enumerate() {
+            if !answer.timed_out && times.on.as_ref().is_some_and(|on| on.contains(&answer.finished)) {
+                let seen = self.under_fault.entry((answer.probe, fault)).or_default();
+                seen.last_answered = seen.last_answered.max(Some(answer.started));
+                seen.slowest_healthy =
+                    seen.slowest_healthy.max(if answer.ok { latency } else { Duration::ZERO });
+            }
+        }
+        let is_of_inject = self.recover_began.is_none_or(|recover| answer.started < recover);
+        let met_an_abort = self.aborted.is_some_and(|aborted| answer.finished > aborted);
+        if answer.ok && is_of_inject && met_an_abort { Fate::CutShort } else { Fate::Stands }
+    }
+
+    fn was_released_by(&self, fault: usize, answer: Answer) -> bool {
+        let times = &self.faults[fault];
+        let Some(on) = times.on.as_ref().filter(|on| answer.started < on.end && on.end <= answer.finished)
+        else {
+            return false;
+        };
+        if self.has_sat_out_its_delay(fault, answer) {
+            return false;
+        }
+        let seen = self.under_fault.get(&(answer.probe, fault)).copied().unwrap_or_default();
+        let baseline = self.baselines.get(&answer.probe).copied().unwrap_or_default();
+        let is_on_too = |other: &FaultTimes| {
+            other.on.as_ref().is_some_and(|other| other.start < on.end && on.end < other.end)
+        };
+        let other_delays: Duration =
+            self.faults.iter().filter(|other| is_on_too(other)).filter_map(|other| other.delay).sum();
+        let patience = |usual: Duration| 2 * (usual + other_delays).max(seen.slowest_healthy) + SLACK;
+        let waited_since = |since: Duration| {
+            let span = since.max(on.start)..on.end;
+            length(&span).saturating_sub(covered(&span, &self.stalls))
+        };
+        let mean = baseline.total / baseline.answers.max(1);
+
+        let hung_alone = waited_since(answer.started) > patience(baseline.slowest);
+        // The newest requests of an outage have waited only briefly, but none has been answered for long.
+        let silent_since =
+            seen.last_answered.unwrap_or_default().max(on.start).saturating_add(answer.spacing);
+        let hung_with_all = seen.last_answered.is_none_or(|last| last < answer.started)
+            && (seen.has_released || waited_since(silent_since) > patience(mean));
+        // One that ends long after the rollback was ended by something else, such as its caller's own timeout.
+        let came_with_the_rollback =
+            times.undone.is_none_or(|undone| answer.finished <= undone + patience(mean));
+        (hung_alone || hung_with_all) && (came_with_the_rollback || seen.has_released)
+    }
+
+    /// A delay that ends on time sets nothing free: a proxy keeps what it holds, and elsewhere the latency shows it.
+    fn has_sat_out_its_delay(&self, fault: usize, answer: Answer) -> bool {
+        let times = &self.faults[fault];
+        let keeps_holding =
+            self.outline.faults[fault].reversal == Reversal::InProcess && self.aborted.is_none();
+        let latency = answer.finished.saturating_sub(answer.started);
+        !times.has_lost_callers && times.delay.is_some_and(|delay| keeps_holding || latency >= delay)
+    }
+}

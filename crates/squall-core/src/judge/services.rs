@@ -1,0 +1,30 @@
+//! What became of the scenario's services that exited during the run.
+
+use super::record::{Record, ServiceRecord};
+use crate::outline::Phase;
+use crate::result::{ServiceResult, ServiceState};
+
+pub(super) fn results(record: &Record) -> Vec<ServiceResult> {
+    let inject = record.window(Phase::Inject).map(|inject| inject.start);
+    let result = |service: &ServiceRecord| {
+        let exit = service.last_exit;
+        let is_before_inject = inject.is_none_or(|inject| service.exited < inject);
+        let state = if service.is_running {
+            ServiceState::Running
+        } else if exit.killed_by_fault {
+            ServiceState::KilledByFault
+        } else if exit.is_clean && is_before_inject {
+            ServiceState::Finished
+        } else {
+            ServiceState::Dead
+        };
+        ServiceResult {
+            name: exit.name.clone(),
+            restarts: service.restarts,
+            last_exit: exit.how.clone(),
+            last_exit_s: service.exited.as_secs_f64(),
+            state,
+        }
+    };
+    record.services.iter().map(result).collect()
+}

@@ -1,0 +1,140 @@
+//! Finds failures that the run saw and that nothing in its scenario judges. Such a run cannot hold.
+
+use super::hypothesis::Source;
+use super::passive::{is_about, reads_failures};
+use super::record::Record;
+use super::recovery::STREAK;
+use super::samples::unhealthy_baseline;
+use super::window::Window;
+use crate::condition::{Condition, Metric};
+use crate::fault::Reversal;
+use crate::outline::{Mode, Phase};
+use crate::words::count;
+
+/// Describes the first of them, and says how to judge it.
+pub(super) fn failures(record: &Record) -> Option<String> {
+    let probes = record.outline().probes.iter().enumerate().filter(|(_, probe)| probe.mode.repeats());
+    let mut sources = probes.map(|(index, _)| Source::Probe(index)).chain([Source::Load]);
+    sources.find_map(|source| {
+        let check = Check { record, source };
+        (check.with_no_judge())
+            .or_else(|| check.judged_only_for_speed())
+            .or_else(|| check.in_the_baseline())
+            .or_else(|| check.after_the_faults())
+    })
+}
+
+struct Check<'a> {
+    record: &'a Record<'a>,
+    source: Source,
+}
+
+impl Check<'_> {
+    /// The conditions of hypotheses and abort rules that are about this source.
+    fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        let outline = self.record.outline();
+        let hypotheses = outline.hypotheses.iter().map(|hypothesis| &hypothesis.condition);
+        hypotheses.chain(outline.abort.iter().map(|rule| &rule.condition)).filter(|condition| {
+            match self.source {
+                Source::Probe(index) => is_about(condition, index, &outline.probes[index]),
+                Source::Load => condition.load,
+            }
+        })
+    }
+
+    fn has_closing_probe(&self) -> bool {
+        self.record.outline().probes.iter().any(|probe| probe.mode == Mode::End)
+    }
+
+    fn failed_in(&self, phase: Phase) -> u64 {
+        self.source.samples_in(self.record, phase).failures().iter().map(|block| block.marked).sum()
+    }
+
+    fn example(&self) -> &'static str {
+        match self.source {
+            Source::Probe(_) => "`error_rate < 5%`",
+            Source::Load => "`load.error_rate < 1%`",
+        }
+    }
+
+    /// A probe that the hypotheses pass over by naming another is there to be looked at, which is the author's choice.
+    /// The load is different, because a hypothesis that names nothing seems to cover it and does not.
+    fn with_no_judge(&self) -> Option<String> {
+        let outline = self.record.outline();
+        let is_judged = match self.source {
+            Source::Probe(_) => !outline.hypotheses.is_empty() || !outline.abort.is_empty(),
+            Source::Load => self.conditions().next().is_some(),
+        };
+        let failed: u64 = Phase::ALL.into_iter().map(|phase| self.failed_in(phase)).sum();
+        (failed > 0 && !is_judged && !self.has_closing_probe()).then(|| {
+            format!(
+                "{} of {} failed, and no hypothesis judges that; add one, such as {}",
+                count(failed, "sample"),
+                self.source.describe(self.record),
+                self.example()
+            )
+        })
+    }
+
+    /// Errors are often quick, so a latency that consists mostly of them says nothing good about the service.
+    fn judged_only_for_speed(&self) -> Option<String> {
+        let outline = self.record.outline();
+        let counts_failures = |condition: &Condition| match condition.metric {
+            Metric::Rps => !outline.rules.rps_counts_failures || condition.load,
+            metric => !metric.is_latency(),
+        };
+        // A lower limit on a latency only checks that the fault was felt.
+        let claims_speed =
+            |condition: &Condition| condition.operator.is_upper_limit() == condition.metric.is_latency();
+        if !self.conditions().any(claims_speed)
+            || self.conditions().any(counts_failures)
+            || self.has_closing_probe()
+        {
+            return None;
+        }
+        let window = Window::all(outline).into_iter().find(|window| {
+            let samples =
+                window.actual(self.record).map(|span| self.source.samples_during(self.record, &span));
+            samples.and_then(|samples| samples.value(Metric::ErrorRate)).is_some_and(|percent| percent > 50.0)
+        })?;
+        Some(format!(
+            "most samples of {} failed during {}, and no hypothesis judges that, only their speed; add one, such as {}",
+            self.source.describe(self.record),
+            window.describe(outline),
+            self.example()
+        ))
+    }
+
+    fn in_the_baseline(&self) -> Option<String> {
+        let Source::Probe(index) = self.source else { return None };
+        let outline = self.record.outline();
+        let samples = self.record.samples.iter().copied().filter(|sample| sample.probe == index);
+        unhealthy_baseline(&outline.probes[index], samples).filter(|_| !outline.baseline.is_zero())
+    }
+
+    fn after_the_faults(&self) -> Option<String> {
+        let Source::Probe(index) = self.source else { return None };
+        let outline = self.record.outline();
+        let mut on_recover =
+            outline.hypotheses.iter().filter(|hypothesis| hypothesis.phase == Phase::Recover);
+        if on_recover.any(|hypothesis| reads_failures(&hypothesis.condition, index)) {
+            return None;
+        }
+        let ticks = self.record.samples_in(Phase::Recover, [index]).ticks;
+        let error = ticks.iter().rev().find_map(|tick| tick.sample.error.as_deref())?;
+        // What a fault without an undo has broken is not expected to come back.
+        let was_all_undone = outline.faults.iter().all(|fault| fault.reversal != Reversal::Irreversible);
+        let stays_down = ticks.len() >= STREAK && ticks.iter().rev().take(STREAK).all(|tick| !tick.ok());
+        // A metric lags, so it may show only now what the fault did.
+        let shows_late = outline.probes[index].is_passive && self.failed_in(Phase::Inject) == 0;
+        let what = match (stays_down && was_all_undone, shows_late) {
+            (true, _) => "was still failing at the end",
+            (false, true) => "failed after the faults",
+            (false, false) => return None,
+        };
+        Some(format!(
+            "{} {what} ({error}), and no hypothesis judges that; add one, such as `recovery <= 5s`",
+            self.source.describe(self.record)
+        ))
+    }
+}

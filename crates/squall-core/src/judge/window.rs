@@ -1,0 +1,73 @@
+//! The parts of the inject phase in which a hypothesis must hold by themselves, so that calmer time dilutes nothing.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::record::Record;
+use super::span::{Span, intersection};
+use crate::outline::{FaultOutline, Outline};
+use crate::words::quote;
+
+/// A ramp that spends a smaller share of its time at its full value has no plateau to judge.
+const LEAST_PLATEAU: f64 = 0.1;
+
+/// The time of one fault, the time that several share, or the time that a ramp spends at its full value.
+pub(crate) struct Window {
+    /// By their places in the outline.
+    faults: Vec<usize>,
+    /// For the plateau of a ramp, how long after the fault's start it begins.
+    plateau: Option<Duration>,
+}
+
+fn planned(fault: &FaultOutline) -> Span {
+    fault.start..fault.duration.map_or(Duration::MAX, |duration| fault.start.saturating_add(duration))
+}
+
+impl Window {
+    /// They follow from the plan, because faults that are meant to start together never quite do.
+    pub(crate) fn all(outline: &Outline) -> Vec<Self> {
+        let spans: Vec<Span> = outline.faults.iter().map(planned).collect();
+        let on_at =
+            |moment: Duration| (0..spans.len()).filter(|fault| spans[*fault].contains(&moment)).collect();
+        let together: BTreeSet<Vec<usize>> = spans.iter().map(|span| on_at(span.start)).collect();
+        let together = together.into_iter().map(|faults| Self { faults, plateau: None });
+        let plateaus = outline.faults.iter().enumerate().filter_map(|(place, fault)| {
+            let (over, duration) = (fault.ramp.as_ref()?.over, fault.duration?);
+            (duration.saturating_sub(over) >= duration.mul_f64(LEAST_PLATEAU))
+                .then(|| Self { faults: vec![place], plateau: Some(over) })
+        });
+        let alone = (0..spans.len()).map(|fault| Self { faults: vec![fault], plateau: None });
+        alone
+            .chain(together.filter(|window| !spans.contains(&window.planned(outline))))
+            .chain(plateaus)
+            .collect()
+    }
+
+    /// Counted from the beginning of the inject phase.
+    pub(crate) fn planned(&self, outline: &Outline) -> Span {
+        self.common(|fault| Some(planned(&outline.faults[fault]))).unwrap_or_default()
+    }
+
+    /// `None` if its faults were never on together.
+    pub(super) fn actual(&self, record: &Record) -> Option<Span> {
+        self.common(|fault| record.time_under(fault)).filter(|span| span.start <= span.end)
+    }
+
+    fn common(&self, span_of: impl Fn(usize) -> Option<Span>) -> Option<Span> {
+        let whole = Duration::ZERO..Duration::MAX;
+        let span =
+            self.faults.iter().try_fold(whole, |span, fault| Some(intersection(&span, &span_of(*fault)?)))?;
+        Some(span.start.saturating_add(self.plateau.unwrap_or_default())..span.end)
+    }
+
+    /// Follows the word "during".
+    pub(crate) fn describe(&self, outline: &Outline) -> String {
+        let names: Vec<String> =
+            self.faults.iter().map(|fault| quote(&outline.faults[*fault].name)).collect();
+        match (names.as_slice(), self.plateau) {
+            ([only], None) => format!("fault {only}"),
+            ([only], Some(_)) => format!("fault {only} at its full value"),
+            (several, _) => format!("faults {} together", several.join(" and ")),
+        }
+    }
+}
