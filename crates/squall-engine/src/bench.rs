@@ -64,9 +64,12 @@ impl Bench {
     }
 
     /// What the services have had to report since the last call.
-    pub fn warnings(&mut self) -> Vec<String> {
-        let told = std::iter::from_fn(|| self.stage.warnings.try_recv().ok());
-        told.map(|warning| self.scenario.redactor.redact(&warning)).collect()
+    pub fn warnings(&self) -> Vec<String> {
+        let warnings = self.stage.board().take_news().into_iter().filter_map(|what| match what {
+            What::Warning { message } => Some(self.scenario.redactor.redact(&message)),
+            _ => None,
+        });
+        warnings.collect()
     }
 
     /// The error says how the system was last seen to be unhealthy.
@@ -77,6 +80,9 @@ impl Bench {
             watched.filter(|(_, (outline, probe))| probe.is_gate || outline.mode == Mode::Continuous);
         let (mut deadline, mut streak) = (Instant::now() + patience, 0);
         while streak < STREAK {
+            if let Some(casualty) = self.stage.board().casualty() {
+                return Err(scenario.redactor.redact(casualty.lines().next().unwrap_or_default()));
+            }
             let round = watched.clone().map(|(index, _)| probes.sample(index, None, Duration::ZERO));
             let (samples, lost) = time_lost_during(try_join_all(round)).await;
             // The proxies stood still too, so the system could not use that time.

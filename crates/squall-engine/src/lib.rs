@@ -10,7 +10,9 @@ mod log;
 mod observe;
 mod plan;
 mod probe;
+mod redirect;
 mod service;
+mod service_board;
 mod stage;
 mod stall;
 mod timeline;
@@ -78,10 +80,20 @@ pub async fn run(scenario: &Scenario, setting: &Setting, sink: &mut dyn Sink) ->
         outline: scenario.outline.clone(),
     })));
     let mut stage = Stage::new(setting);
+    let earlier_shortages = stage.shortages();
     let mut outcome =
         perform(scenario, setting, &mut stage, &mut log).await.err().unwrap_or(Outcome::Completed);
+    let mut shortages = stage.shortages().into_iter().enumerate();
+    if let Some((_, Some(shortage))) =
+        shortages.find(|(proxy, now)| *now != earlier_shortages.get(*proxy).copied().flatten())
+    {
+        log.note_shortage(shortage);
+    }
     if let Some(why) = unhealthy_start(&outcome).map(str::to_owned) {
-        outcome = unhealthy(&(why + &stage::dead_upstreams(scenario).await));
+        outcome = match log.shortage() {
+            Some(shortage) => failed(format!("nothing was injected, because Squall itself {shortage}")),
+            None => unhealthy(&(why + &stage::dead_upstreams(scenario).await)),
+        };
     }
     for holder in [Holder::Load, Holder::Probes] {
         setting.ledger.release(holder).await.into_iter().for_each(|left| log.emit(What::LeftBehind(left)));

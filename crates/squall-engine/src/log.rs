@@ -5,18 +5,20 @@ use std::time::Duration;
 use squall_core::event::{Event, Outcome, Sink, What};
 use squall_core::fault::{Effect, Leftover};
 use squall_core::secrets::Redactor;
+use squall_proxy::Shortage;
 use tokio::time::Instant;
 
 pub(crate) struct Log<'a> {
     origin: Instant,
     events: Vec<Event>,
+    shortage: Option<Shortage>,
     redactor: &'a Redactor,
     sink: &'a mut dyn Sink,
 }
 
 impl<'a> Log<'a> {
     pub(crate) fn new(redactor: &'a Redactor, sink: &'a mut dyn Sink) -> Self {
-        Self { origin: Instant::now(), events: Vec::new(), redactor, sink }
+        Self { origin: Instant::now(), events: Vec::new(), shortage: None, redactor, sink }
     }
 
     /// The time since the start of the run.
@@ -41,6 +43,18 @@ impl<'a> Log<'a> {
         self.events.push(event);
     }
 
+    /// Logs the first limit of its own that Squall runs into.
+    pub(crate) fn note_shortage(&mut self, shortage: Shortage) {
+        if self.shortage.is_none() {
+            self.shortage = Some(shortage);
+            self.emit(What::Hindered { reason: shortage.to_string() });
+        }
+    }
+
+    pub(crate) fn shortage(&self) -> Option<Shortage> {
+        self.shortage
+    }
+
     pub(crate) fn measurement(&mut self, fault: usize, mut effect: Effect) {
         effect.detail = self.redactor.redact(&effect.detail);
         self.sink.measurement(fault, &effect);
@@ -61,9 +75,11 @@ fn free_text(what: &mut What) -> Vec<&mut String> {
         [&mut left.change, &mut left.error, &mut left.by_hand]
     }
     match what {
-        What::ProxyListening { name, .. } | What::ServiceStarting { name } | What::ServiceReady { name } => {
-            vec![name]
-        }
+        What::ProxyListening { name, .. }
+        | What::ServiceStarting { name }
+        | What::ServiceReady { name }
+        | What::ServiceRestarted { name } => vec![name],
+        What::ServiceExited(exit) => vec![&mut exit.name],
         What::FaultStarted { targets, .. } => targets.iter_mut().collect(),
         What::FaultEnded { leftovers, .. } => leftovers.iter_mut().flat_map(parts).collect(),
         What::FaultMeasured { effect, .. } => vec![&mut effect.detail],
@@ -91,6 +107,7 @@ fn free_text(what: &mut What) -> Vec<&mut String> {
         | What::LoadStopped
         | What::TicksSkipped { .. }
         | What::Stalled { .. }
+        | What::Hindered { .. }
         | What::Aborted { .. }
         | What::RunEnded { outcome: Outcome::Completed } => Vec::new(),
     }

@@ -13,7 +13,6 @@ use tokio::time::timeout;
 
 use crate::Setting;
 use crate::log::Log;
-use crate::probe::Failure;
 use crate::probe::prometheus::{Api, Data};
 
 /// The queries run side by side, so this limits the whole fetch.
@@ -66,7 +65,7 @@ async fn series_of(api: &Api, query: &Text, span: Span) -> Result<Vec<MetricSeri
     let parameters =
         [("query", query.expose()), ("start", &start), ("end", &end), ("step", &step.to_string())];
     let data = api.ask("query_range", &parameters, &mut None).await;
-    let Data::Matrix(all) = data.map_err(|(Failure::Unhealthy(why) | Failure::CannotRun(why))| why)? else {
+    let Data::Matrix(all) = data.map_err(|failure| failure.to_string())? else {
         return Err("the answer is not a range".to_owned());
     };
     let point = |(time, value): &(f64, String)| {

@@ -1,16 +1,19 @@
 //! Starts a scenario's services, watches them, and ends them with all that they started.
 
+use std::io;
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
 use squall_core::address::Upstream;
+use squall_core::event::{ServiceExit, What};
 use squall_core::fault::{Holder, Leases, Ledger, Leftover};
 use squall_core::scenario::{Scenario, Service};
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::quote;
-use squall_os::{Group, Keep, Running, ServiceGroups, Shell, describe_exit, plain};
-use tokio::sync::{mpsc, oneshot};
+use squall_os::{Group, Keep, Running, ServiceGroups, Shell, describe_exit, ending_signal, plain};
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -18,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Setting;
 use crate::commands::{EndCommands, for_the_run};
 use crate::probe::answers;
+use crate::service_board::ServiceBoard;
 
 const READY_POLL: Duration = Duration::from_millis(25);
 /// How long a service without `ready` is watched for a failure to start.
@@ -25,6 +29,8 @@ const SETTLE: Duration = Duration::from_millis(100);
 const STOP_GRACE: Duration = Duration::from_secs(3);
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(2);
+/// The numbers of SIGHUP, SIGINT, SIGKILL and SIGTERM, by which a process is told to stop.
+const STOP_SIGNALS: [i32; 4] = [1, 2, 9, 15];
 const OUTPUT_BYTES: usize = 8 << 10;
 
 /// Something left over from an earlier run would otherwise be tested in place of the service.
@@ -51,7 +57,7 @@ impl Supervised {
         index: usize,
         setting: &Setting,
         groups: Arc<ServiceGroups>,
-        warn: mpsc::Sender<String>,
+        board: Arc<ServiceBoard>,
     ) -> Self {
         let (service, holder) = (&scenario.services[index], Holder::Service(index));
         let own_env = service.env.iter().map(|(name, value)| (name.clone(), value.expose().into()));
@@ -70,7 +76,7 @@ impl Supervised {
             ledger: setting.ledger.clone(),
             groups,
             redactor: scenario.redactor.clone(),
-            warn,
+            board,
             current: None,
         };
         let ((tell_ready, ready), stop) = (oneshot::channel(), CancellationToken::new());
@@ -102,7 +108,7 @@ struct Supervisor {
     ledger: Arc<dyn Ledger>,
     groups: Arc<ServiceGroups>,
     redactor: Redactor,
-    warn: mpsc::Sender<String>,
+    board: Arc<ServiceBoard>,
     current: Option<(Group, Running)>,
 }
 
@@ -119,25 +125,49 @@ impl Supervisor {
         }
         let _ = tell_ready.send(Ok(()));
         let mut pause = RESTART_PAUSE;
+        let mut since = Instant::now();
         loop {
-            let (since, exit) = (Instant::now(), self.exit().await);
-            if !self.service.restart {
-                let output = self.last_output().await;
-                let _ = self.warn.try_send(format!("service {name} {exit} during the run{output}"));
-                return std::future::pending().await;
-            }
-            let _ = self.warn.try_send(format!("service {name} {exit} and was started again"));
+            let exit = self.exit().await;
+            self.report(&exit).await;
             let is_crash_loop = since.elapsed() < LONGEST_RESTART_PAUSE / 2;
             pause = if is_crash_loop { (pause * 2).min(LONGEST_RESTART_PAUSE) } else { RESTART_PAUSE };
-            if !self.end().await.is_empty() {
+            if !self.service.restart || !self.end().await.is_empty() {
                 return std::future::pending().await;
             }
             sleep(pause).await;
             if let Err(why) = self.launch().await {
-                let _ = self.warn.try_send(format!("service {name} {why}"));
+                self.board.warn(format!("service {name} {why}"));
                 return std::future::pending().await;
             }
+            since = Instant::now();
+            // One that exits first is reported by the next round. One that is slow may still get ready.
+            let ready = self.service.ready.clone();
+            tokio::select! {
+                () = async { while poll_ready(ready.as_ref(), STOP_GRACE).await.is_err() {} } => {
+                    self.board.post(What::ServiceRestarted { name: self.service.name.clone() });
+                }
+                _ = self.exit() => {}
+            }
         }
+    }
+
+    async fn report(&mut self, exit: &io::Result<ExitStatus>) {
+        let (name, how) = (quote(&self.service.name), describe(exit));
+        let status = exit.as_ref().ok().copied();
+        let is_clean = status.is_some_and(|status| status.success());
+        let killed_by_fault = self.groups.is_doomed(&self.service.name)
+            || (status.is_some_and(was_told_to_stop) && self.board.may_be_the_work_of_a_command());
+        let exit =
+            ServiceExit { name: self.service.name.clone(), how: how.clone(), is_clean, killed_by_fault };
+        self.board.post(What::ServiceExited(exit));
+        if self.service.restart {
+            return self.board.warn(format!("service {name} {how} and was started again"));
+        }
+        let description = format!("service {name} {how} during the run{}", self.last_output().await);
+        if !killed_by_fault {
+            self.board.note_gone(description.clone(), is_clean);
+        }
+        self.board.warn(description);
     }
 
     async fn launch(&mut self) -> Result<(), String> {
@@ -157,12 +187,12 @@ impl Supervisor {
         let (ready, limit) = (self.service.ready.clone(), self.service.ready_timeout());
         tokio::select! {
             result = poll_ready(ready.as_ref(), limit) => result,
-            exit = self.exit() => Err(format!("{exit} before it was ready")),
+            exit = self.exit() => Err(format!("{} before it was ready", describe(&exit))),
         }
     }
 
     /// Resolves when the service is gone. A command may end well and leave it running in the background.
-    async fn exit(&mut self) -> String {
+    async fn exit(&mut self) -> io::Result<ExitStatus> {
         let Some((group, running)) = &mut self.current else { return std::future::pending().await };
         let status = running.wait().await;
         while status.as_ref().is_ok_and(|status| status.success())
@@ -170,7 +200,7 @@ impl Supervisor {
         {
             sleep(SETTLE).await;
         }
-        status.map_or_else(|error| format!("was lost ({})", plain(&error)), describe_exit)
+        status
     }
 
     async fn last_output(&mut self) -> String {
@@ -186,6 +216,17 @@ impl Supervisor {
         }
         leftovers
     }
+}
+
+fn describe(exit: &io::Result<ExitStatus>) -> String {
+    exit.as_ref().map_or_else(|error| format!("was lost ({})", plain(error)), |status| describe_exit(*status))
+}
+
+/// Whether it ended as a program does that is told to stop, and not as one that crashes.
+fn was_told_to_stop(status: ExitStatus) -> bool {
+    // A shell passes on the signal that ended its child as a status above 128.
+    let signal = ending_signal(status).or(status.code().map(|code| code - 128));
+    status.success() || signal.is_some_and(|signal| STOP_SIGNALS.contains(&signal))
 }
 
 async fn poll_ready(ready: Option<&Upstream>, limit: Duration) -> Result<(), String> {

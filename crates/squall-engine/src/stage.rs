@@ -9,24 +9,20 @@ use squall_core::fault::Resources;
 use squall_core::scenario::{Protocol, Scenario};
 use squall_core::words::quote;
 use squall_os::ServiceGroups;
-use squall_proxy::{Config, Proxy, ProxySet, Tls};
-use tokio::sync::mpsc;
+use squall_proxy::{Config, Proxy, ProxySet, Shortage, Tls};
 
 use crate::log::Log;
 use crate::service::{self, Supervised};
+use crate::service_board::ServiceBoard;
 use crate::{Setting, TlsFiles};
 
 /// By now the services are gone, so only callers from outside can still be under way.
 const PROXY_GRACE: Duration = Duration::from_secs(1);
-/// Further warnings from services are dropped while this many are unread.
-const WARNING_BACKLOG: usize = 64;
 
 pub(crate) struct Stage {
     pub(crate) resources: Resources,
-    /// What services have to report while the run goes on.
-    pub(crate) warnings: mpsc::Receiver<String>,
-    warn: mpsc::Sender<String>,
-    /// Its own, and not those that it was lent among the resources.
+    /// Its own, as are the next two, and not the one that it may have been lent among the resources.
+    board: Arc<ServiceBoard>,
     proxies: Arc<ProxySet>,
     groups: Arc<ServiceGroups>,
     services: Vec<Supervised>,
@@ -34,9 +30,25 @@ pub(crate) struct Stage {
 
 impl Stage {
     pub(crate) fn new(setting: &Setting) -> Self {
-        let (warn, warnings) = mpsc::channel(WARNING_BACKLOG);
-        let (proxies, groups, services) = Default::default();
-        Self { resources: setting.resources.clone(), warnings, warn, proxies, groups, services }
+        let board = Arc::<ServiceBoard>::default();
+        let mut resources = setting.resources.clone();
+        resources.insert(board.clone());
+        Self { resources, board, proxies: Arc::default(), groups: Arc::default(), services: Vec::new() }
+    }
+
+    /// The board of the services that the run acts on, which in a trial are its search's.
+    pub(crate) fn board(&self) -> &ServiceBoard {
+        self.resources.get().unwrap_or(&self.board)
+    }
+
+    /// The latest shortage of each proxy that the run acts on. Its count grows for as long as the proxy lives.
+    pub(crate) fn shortages(&self) -> Vec<Option<Shortage>> {
+        self.resources
+            .get::<ProxySet>()
+            .iter()
+            .flat_map(|proxies| proxies.all())
+            .map(|proxy| proxy.shortage())
+            .collect()
     }
 
     /// May be cancelled: `strike` takes down whatever was put up.
@@ -80,12 +92,10 @@ impl Stage {
         setting: &Setting,
         log: &mut Log<'_>,
     ) -> Result<(), String> {
+        self.board.reset(!scenario.services.is_empty());
         for (index, service) in scenario.services.iter().enumerate() {
             // A URL is asked again, since a stale front end answers well only once what is behind it is up.
-            let earlier = scenario.services[..index].iter().filter_map(|earlier| earlier.ready.as_ref());
-            if let Some(ready @ Upstream::Url(_)) = &service.ready
-                && !earlier.map(|earlier| earlier.address().key()).any(|key| key == ready.address().key())
-            {
+            if let Some(Upstream::Url(_)) = &service.ready {
                 service::check_address_is_free(service).await?;
             }
             log.emit(What::ServiceStarting { name: service.name.clone() });
@@ -94,7 +104,7 @@ impl Stage {
                 index,
                 setting,
                 self.groups.clone(),
-                self.warn.clone(),
+                self.board.clone(),
             ));
             supervised.ready().await?;
             log.emit(What::ServiceReady { name: service.name.clone() });
@@ -104,9 +114,7 @@ impl Stage {
 
     /// Takes everything down, the newest first.
     pub(crate) async fn strike(mut self, log: &mut Log<'_>) {
-        while let Ok(message) = self.warnings.try_recv() {
-            log.emit(What::Warning { message });
-        }
+        self.board().take_news().into_iter().for_each(|what| log.emit(what));
         self.stop_services(log).await;
         futures_util::future::join_all(self.proxies.all().map(|proxy| proxy.shutdown(PROXY_GRACE))).await;
     }

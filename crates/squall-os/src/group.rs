@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -131,14 +131,53 @@ impl Group {
 
 /// The present group of each of a run's services, by name.
 #[derive(Default)]
-pub struct ServiceGroups(Mutex<HashMap<String, Group>>);
+pub struct ServiceGroups(Mutex<HashMap<String, ServiceGroup>>);
+
+struct ServiceGroup {
+    group: Group,
+    /// Until this moment, the end of the service is the work of a fault.
+    doomed_until: Option<Instant>,
+}
 
 impl ServiceGroups {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, ServiceGroup>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn set(&self, name: &str, group: Group) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_owned(), group);
+        self.lock().insert(name.to_owned(), ServiceGroup { group, doomed_until: None });
     }
 
     pub fn get(&self, name: &str) -> Option<Group> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
+        self.lock().get(name).map(|service| service.group.clone())
+    }
+
+    /// Notes that a fault is killing these processes, so a service that has one of them may end within `time`.
+    ///
+    /// Gives the names of those services.
+    pub fn doom(&self, processes: &[ProcessId], time: Duration) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for (name, service) in self.lock().iter_mut() {
+            if service.group.members()?.iter().any(|member| processes.contains(member)) {
+                service.doomed_until = Some(Instant::now() + time);
+                names.push(name.clone());
+            }
+        }
+        Ok(names)
+    }
+
+    /// Notes that the processes are gone. One of these services that outlives them by `time` has survived the fault.
+    pub fn reprieve(&self, names: &[String], time: Duration) {
+        for (_, service) in self.lock().iter_mut().filter(|(name, _)| names.contains(name)) {
+            service.doomed_until = service.doomed_until.map(|until| until.min(Instant::now() + time));
+        }
+    }
+
+    /// Whether a service that ends now was killed by a fault.
+    pub fn is_doomed(&self, name: &str) -> bool {
+        self.lock()
+            .get(name)
+            .and_then(|service| service.doomed_until)
+            .is_some_and(|until| Instant::now() < until)
     }
 }

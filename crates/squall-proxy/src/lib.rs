@@ -30,7 +30,7 @@ mod tls;
 mod workers;
 
 pub use error::{RuleError, StartError};
-pub use http1::{Callee, Line};
+pub use http1::{Answered, CallError, Callee, Line};
 pub use proxy::{Config, Protocol, Proxy};
 pub use remote::{RemoteRule, Socket};
 pub use rules::{Action, Armed, RequestMatch, Rule, RuleStats};

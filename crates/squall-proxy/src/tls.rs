@@ -11,8 +11,8 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::address::Upstream;
 use crate::error::plain_words;
+use crate::limits;
 use crate::stream::Stream;
-use crate::{limits, socket};
 
 const HTTP1: &[u8] = b"http/1.1";
 pub(crate) const HTTP2: &[u8] = b"h2";
@@ -71,12 +71,6 @@ impl Legs {
         let handshake = Box::pin(TlsAcceptor::from(config.clone()).accept(client));
         let tls = timeout(limits::HANDSHAKE, handshake).await.ok()?.ok()?;
         Some(Stream::Tls(Box::new(tls.into())))
-    }
-
-    /// The error is the cause in words.
-    pub(crate) async fn connect(&self, upstream: &Upstream, offer: Offer) -> Result<Stream, String> {
-        let tcp = socket::connect(&upstream.endpoint).await.map_err(|error| plain_words(&error))?;
-        self.secure(tcp, offer).await
     }
 
     /// Does the handshake on a new connection, if the upstream needs one. The error is the cause in words.

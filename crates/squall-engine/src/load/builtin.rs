@@ -13,14 +13,14 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use squall_core::fault::Context;
 use squall_core::load::LoadEnd;
-use squall_core::scenario::{Pace, Traffic};
+use squall_core::scenario::{Pace, Scenario, Traffic};
 use squall_core::units::format_duration;
-use squall_proxy::{Callee, Line};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, timeout_at};
 
-use super::call::{self, Call};
+use super::call::{self, Call, Made, Origin};
+use super::lines::Lines;
 use super::{Entry, Feed, Finished};
 use crate::Setting;
 
@@ -34,21 +34,20 @@ pub(crate) struct Builtin {
     timeout: Duration,
     max_in_flight: usize,
     calls: Vec<Call>,
-    callees: Vec<Callee>,
+    origins: Vec<Origin>,
     seed: u64,
 }
 
 impl Builtin {
-    pub(super) fn new(traffic: &Traffic, setting: &Setting) -> Result<Self, String> {
-        let ca_file = traffic.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
-        let (calls, callees) = call::prepare(&traffic.requests, ca_file.as_deref())?;
+    pub(super) fn new(traffic: &Traffic, scenario: &Scenario, setting: &Setting) -> Result<Self, String> {
+        let (calls, origins) = call::prepare(traffic, scenario, setting)?;
         let Traffic { pace, timeout, max_in_flight, .. } = *traffic;
         Ok(Self {
             pace,
             timeout,
             max_in_flight,
             calls,
-            callees,
+            origins,
             seed: Context::derive_seed(setting.seed, RANDOM_STREAM),
         })
     }
@@ -77,8 +76,8 @@ impl Builtin {
 struct Sender {
     plan: Builtin,
     feed: Feed,
-    /// One list for each callee.
-    idle: Vec<RefCell<Vec<Line>>>,
+    /// For each origin.
+    lines: Vec<Lines>,
     /// For each call, the sum of the weights up to and with its own.
     weights: Vec<u64>,
     random: RefCell<ChaCha8Rng>,
@@ -88,13 +87,13 @@ struct Sender {
 }
 
 impl Sender {
-    fn new(plan: Builtin, feed: Feed) -> Rc<Self> {
+    fn new(mut plan: Builtin, feed: Feed) -> Rc<Self> {
         let weights = plan.calls.iter().scan(0, |sum, call| {
             *sum += u64::from(call.weight());
             Some(*sum)
         });
         Rc::new(Self {
-            idle: plan.callees.iter().map(|_| RefCell::default()).collect(),
+            lines: plan.origins.drain(..).map(|origin| Lines::new(origin.callee, origin.is_proxy)).collect(),
             weights: weights.collect(),
             random: RefCell::new(ChaCha8Rng::seed_from_u64(plan.seed)),
             open: RefCell::default(),
@@ -161,18 +160,22 @@ impl Sender {
     async fn send(&self, number: u64, due: Instant) {
         let (began, deadline) = (Instant::now(), due + self.plan.timeout);
         let call = self.choose();
-        let made = call.make(&self.plan.callees[call.callee], &self.idle[call.callee]);
-        let outcome = if began < deadline { timeout_at(deadline, made).await.ok() } else { None };
-        let timed_out = || format!("timed out after {}", format_duration(self.plan.timeout)).into();
-        let finished = Finished {
-            due,
-            latency: due.elapsed(),
-            timed_out: outcome.is_none(),
-            status: outcome.as_ref().and_then(|made| made.as_ref().ok().copied()),
-            failure: outcome.map_or_else(|| Some(timed_out()), |made| call.failure(made)),
-            is_late: began.saturating_duration_since(due) > LATE,
-        };
-        self.feed.report(Entry::Request(finished)).await;
+        let made = call.make(&self.lines[call.origin]);
+        let made = if began < deadline { timeout_at(deadline, made).await.ok() } else { None };
+        let timed_out = made.is_none();
+        let made = made.unwrap_or_else(|| Made::Ended {
+            status: None,
+            failure: Some(format!("timed out after {}", format_duration(self.plan.timeout)).into()),
+        });
+        match made {
+            Made::Ended { status, failure } => {
+                let is_late = began.saturating_duration_since(due) > LATE;
+                let finished = Finished { due, latency: due.elapsed(), timed_out, status, failure, is_late };
+                self.feed.report(Entry::Request(finished)).await;
+            }
+            Made::Hindered(shortage) => self.feed.report(Entry::Hindered(shortage)).await,
+            Made::Void => {}
+        }
         self.close(number);
     }
 

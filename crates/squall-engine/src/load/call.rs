@@ -1,42 +1,80 @@
 //! One of the load's requests, written out once and sent many times.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
-use std::path::Path;
+use std::cell::OnceCell;
+use std::path::PathBuf;
 
-use http::header::{ACCEPT, HOST, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, COOKIE, HOST, USER_AGENT};
 use http::{HeaderValue, Method};
-use squall_core::scenario::LoadRequest;
+use squall_core::address::HostPort;
+use squall_core::scenario::{LoadRequest, Scenario, Traffic};
 use squall_os::{http as web, tls};
-use squall_proxy::{Callee, Line};
-use url::Position;
+use squall_proxy::{Answered, CallError, Callee, ProxySet, Shortage};
+use url::{Position, Url};
 
-/// The answer's status, or why there is none.
-type Made = Result<u16, Cow<'static, str>>;
+use super::lines::Lines;
+use crate::Setting;
+use crate::probe::{Failure, sampling_client};
+use crate::redirect::{RedirectRule, Unfollowed};
+
+/// How one request went.
+pub(super) enum Made {
+    /// `failure` says why it failed, if it did.
+    Ended { status: Option<u16>, failure: Option<Cow<'static, str>> },
+    /// It met an idle connection that was being closed, which says nothing about the service.
+    Void,
+    /// Squall could not send it.
+    Hindered(Shortage),
+}
+
+impl Made {
+    fn failed(status: Option<u16>, why: impl ToString) -> Self {
+        Self::Ended { status, failure: Some(why.to_string().into()) }
+    }
+}
 
 pub(super) struct Call {
     request: LoadRequest,
     method: Method,
     bytes: Vec<u8>,
-    /// Its place among the callees.
-    pub(super) callee: usize,
+    redirects: RedirectRule,
+    ca_file: Option<PathBuf>,
+    /// Makes the requests that follow a redirect. Few loads need it, and it takes a while to set up.
+    follower: OnceCell<Result<reqwest::Client, String>>,
+    /// Its place among the origins.
+    pub(super) origin: usize,
 }
 
-/// The calls, and one callee for each origin among them.
+/// A server that the load calls.
+pub(super) struct Origin {
+    pub(super) callee: Callee,
+    pub(super) is_proxy: bool,
+}
+
+/// The calls, and each origin among them.
 pub(super) fn prepare(
-    requests: &[LoadRequest],
-    ca_file: Option<&Path>,
-) -> Result<(Vec<Call>, Vec<Callee>), String> {
-    let (mut origins, mut callees, mut calls) = (Vec::new(), Vec::new(), Vec::new());
+    traffic: &Traffic,
+    scenario: &Scenario,
+    setting: &Setting,
+) -> Result<(Vec<Call>, Vec<Origin>), String> {
+    let ca_file = traffic.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
+    let is_proxy = |address: &HostPort| {
+        scenario.proxies.iter().any(|proxy| address.may_reach(&proxy.listen))
+            || setting.resources.get::<ProxySet>().is_some_and(|lent| lent.get(&address.key()).is_some())
+    };
+    let (mut names, mut origins, mut calls) = (Vec::new(), Vec::new(), Vec::new());
     let client = web::client_without_tls()?.build().map_err(|error| error.to_string())?;
-    for request in requests {
+    for request in &traffic.requests {
         let url = request.url.expose();
-        let origin = url.origin().ascii_serialization();
-        let callee = origins.iter().position(|known| *known == origin).unwrap_or(origins.len());
-        if callee == origins.len() {
-            let verifier = (url.scheme() == "https").then(|| tls::client(ca_file)).transpose()?;
-            callees.push(Callee::new(&origin, verifier)?);
-            origins.push(origin);
+        let name = url.origin().ascii_serialization();
+        let origin = names.iter().position(|known| *known == name).unwrap_or(names.len());
+        if origin == names.len() {
+            let verifier = (url.scheme() == "https").then(|| tls::client(ca_file.as_deref())).transpose()?;
+            origins.push(Origin {
+                callee: Callee::new(&name, verifier)?,
+                is_proxy: is_proxy(request.url.address()),
+            });
+            names.push(name);
         }
         let method = request.method.clone().unwrap_or_default().0;
         // As for a probe, this turns a user and password in the URL into a header.
@@ -44,10 +82,17 @@ pub(super) fn prepare(
             .request(method.clone(), url.clone())
             .headers(request.headers.clone().unwrap_or_default().0);
         let built = built.build().map_err(|error| error.without_url().to_string())?;
-        let bytes = write_out(built, request.body.as_ref().map(|body| body.expose()))?;
-        calls.push(Call { request: request.clone(), method, bytes, callee });
+        calls.push(Call {
+            bytes: write_out(built, request.body.as_ref().map(|body| body.expose()))?,
+            redirects: RedirectRule { redirects: request.redirects(), grants: setting.grants.clone() },
+            ca_file: ca_file.clone(),
+            follower: OnceCell::new(),
+            request: request.clone(),
+            method,
+            origin,
+        });
     }
-    Ok((calls, callees))
+    Ok((calls, origins))
 }
 
 fn write_out(mut request: reqwest::Request, body: Option<&str>) -> Result<Vec<u8>, String> {
@@ -77,22 +122,55 @@ impl Call {
         self.request.weight.unwrap_or(1)
     }
 
-    /// `idle` holds the callee's spare lines. The last one used is the first to be used again, so that few stay open.
-    pub(super) async fn make(&self, callee: &Callee, idle: &RefCell<Vec<Line>>) -> Made {
-        let spare = std::iter::from_fn(|| idle.borrow_mut().pop()).find(Line::is_open);
-        let line = match spare {
-            Some(line) => line,
-            None => Box::pin(callee.connect()).await?,
+    pub(super) async fn make(&self, lines: &Lines) -> Made {
+        let Answered { status, location } = match lines.call(&self.bytes, &self.method).await {
+            Some(Ok(answered)) => answered,
+            Some(Err(CallError::Shortage(shortage))) => return Made::Hindered(shortage),
+            Some(Err(error)) => return Made::failed(None, error),
+            None => return Made::Void,
         };
-        let (status, line) = line.call(&self.bytes, &self.method).await?;
-        idle.borrow_mut().extend(line);
-        Ok(status)
+        match self.redirects.next(
+            self.request.url.expose(),
+            status,
+            location.as_ref().map(HeaderValue::as_bytes),
+        ) {
+            Ok(None) => self.judge(status),
+            Err(unfollowed) => Made::failed(Some(status), unfollowed),
+            Ok(Some(next)) => match Box::pin(self.follow(status, next)).await {
+                Ok((status, None)) => self.judge(status),
+                Ok((status, Some(unfollowed))) => Made::failed(Some(status), unfollowed),
+                Err(Failure::Shortage(shortage)) => Made::Hindered(shortage),
+                Err(failure) => Made::failed(None, failure),
+            },
+        }
     }
 
-    pub(super) fn failure(&self, made: Made) -> Option<Cow<'static, str>> {
-        match made {
-            Ok(status) => (!self.request.accepts(status)).then(|| format!("status {status}").into()),
-            Err(reason) => Some(reason),
+    fn judge(&self, status: u16) -> Made {
+        let failure = (!self.request.accepts(status)).then(|| format!("status {status}").into());
+        Made::Ended { status: Some(status), failure }
+    }
+
+    /// Follows a redirect as a browser does. Gives the last status, and why it was not followed if it is a redirect.
+    async fn follow(&self, status: u16, next: Url) -> Result<(u16, Option<Unfollowed>), Failure> {
+        let client = self.follower.get_or_init(|| {
+            sampling_client(web::client(self.ca_file.as_deref())?.redirect(self.redirects.policy()))
+        });
+        let client = client.as_ref().map_err(|why| Failure::CannotRun(why.clone()))?;
+        let mut headers = self.request.headers.clone().unwrap_or_default().0;
+        if next.origin() != self.request.url.expose().origin() {
+            [AUTHORIZATION, COOKIE, HOST].iter().for_each(|name| _ = headers.remove(name));
         }
+        let becomes_get =
+            (status == 303 && self.method != Method::HEAD) || (status < 303 && self.method == Method::POST);
+        let request = if becomes_get {
+            headers.remove(CONTENT_TYPE);
+            client.get(next)
+        } else {
+            let body = self.request.body.as_ref().map(|body| body.expose().to_owned());
+            client.request(self.method.clone(), next).body(body.unwrap_or_default())
+        };
+        let mut response = request.headers(headers).send().await?;
+        while response.chunk().await?.is_some() {}
+        Ok((response.status().as_u16(), self.redirects.check_last(&response).err()))
     }
 }

@@ -3,6 +3,7 @@
 mod builtin;
 mod call;
 mod external;
+mod lines;
 
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -29,7 +30,7 @@ impl Generator {
     pub(crate) async fn prepare(scenario: &Scenario, setting: &Setting) -> Result<Option<Self>, String> {
         let Some(load) = &scenario.load else { return Ok(None) };
         let prepared = match &load.generator {
-            Described::Builtin(traffic) => Builtin::new(traffic, setting).map(Self::Builtin),
+            Described::Builtin(traffic) => Builtin::new(traffic, scenario, setting).map(Self::Builtin),
             Described::External(program) => {
                 External::new(program, scenario, setting).await.map(Self::External)
             }
@@ -84,6 +85,8 @@ impl Horizon {
 
 pub(crate) enum Entry {
     Request(Finished),
+    /// A request that Squall could not send, because of a limit of its own.
+    Hindered(squall_proxy::Shortage),
     /// From a tool that only counts.
     Counts {
         from: Instant,

@@ -10,7 +10,7 @@ use squall_core::grpc::Code;
 use squall_core::scenario::GrpcCheck;
 use url::Url;
 
-use super::{Failure, INSPECTED_BYTES};
+use super::{Failure, INSPECTED_BYTES, sampling_client};
 use crate::Setting;
 
 const METHOD: &str = "/grpc.health.v1.Health/Check";
@@ -26,8 +26,7 @@ pub(super) struct GrpcProbe {
 impl GrpcProbe {
     pub(super) fn new(check: &GrpcCheck, setting: &Setting) -> Result<Self, String> {
         let ca_file = check.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
-        let client =
-            squall_os::http::http2_client(ca_file.as_deref())?.build().map_err(|error| error.to_string())?;
+        let client = sampling_client(squall_os::http::http2_client(ca_file.as_deref())?)?;
         let mut url = check.url.expose().clone();
         url.set_path(&[url.path().trim_end_matches('/'), METHOD].concat());
         let mut headers = check.headers.0.clone();
@@ -41,7 +40,7 @@ impl GrpcProbe {
         let unhealthy = |why: &str| Err(Failure::Unhealthy(why.to_owned()));
         let request =
             self.client.post(self.url.clone()).headers(self.headers.clone()).body(self.request.clone());
-        let response = request.send().await.map_err(|error| Failure::from_error(&error.without_url()))?;
+        let response = request.send().await?;
         let (head, body) = http::Response::<Body>::from(response).into_parts();
         if head.status != 200 {
             return unhealthy(&format!("HTTP status {}", head.status.as_u16()));

@@ -19,6 +19,7 @@ use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::quote;
 use squall_os::{Group, Keep, MARK_VARIABLE, Mark, Shell, describe_exit, plain};
+use squall_proxy::Shortage;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
@@ -31,14 +32,17 @@ use crate::commands::{EndCommands, for_the_run};
 /// How much of a body, or of a command's output, assertions look at.
 const INSPECTED_BYTES: usize = 1 << 20;
 const READY_ATTEMPT: Duration = Duration::from_secs(2);
-/// WSAEMFILE and WSAENOBUFS, or EMFILE and ENFILE.
-const OUT_OF_DESCRIPTORS: [i32; 2] = if cfg!(windows) { [10_024, 10_055] } else { [24, 23] };
 
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     /// The system under test did not answer as it should.
+    #[error("{0}")]
     Unhealthy(String),
     /// Our own trouble, which says nothing about the system.
+    #[error("{0}")]
     CannotRun(String),
+    #[error("Squall itself {0}")]
+    Shortage(Shortage),
 }
 
 impl Failure {
@@ -46,12 +50,15 @@ impl Failure {
     fn from_error(error: &(dyn Error + 'static)) -> Self {
         let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
         match cause.downcast_ref::<io::Error>() {
-            Some(error) if error.raw_os_error().is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code)) => {
-                Self::CannotRun(format!("{}; lower `maxInFlight`, or raise `ulimit -n`", plain(error)))
-            }
-            Some(error) => Self::Unhealthy(plain(error)),
+            Some(error) => Shortage::of(error).map_or_else(|| Self::Unhealthy(plain(error)), Self::Shortage),
             None => Self::Unhealthy(cause.to_string()),
         }
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        Self::from_error(&error.without_url())
     }
 }
 
@@ -122,12 +129,20 @@ impl Probes {
             let error = match result {
                 Ok(Ok(())) => None,
                 Ok(Err(Failure::Unhealthy(why))) => Some(why),
-                Ok(Err(Failure::CannotRun(why))) => return Err(cannot_run(&ready.name, &why)),
+                Ok(Err(own)) => return Err(cannot_run(&ready.name, &own.to_string())),
                 Err(_) => Some(format!("timed out after {}", format_duration(ready.timeout))),
             };
-            Ok(Sample { probe, phase, started, latency, status, error, timed_out })
+            Ok(Sample { probe, phase, started, latency, status, error, timed_out, skipped_ticks: Vec::new() })
         }
     }
+}
+
+/// A client that opens a connection for each request.
+///
+/// A server may close an idle connection just as it is used again. Nothing tells that from a real reset, so a probe
+/// that reused connections would have to blame the service for the one, or hide the other behind a retry.
+pub(crate) fn sampling_client(builder: reqwest::ClientBuilder) -> Result<reqwest::Client, String> {
+    builder.pool_max_idle_per_host(0).build().map_err(|error| error.to_string())
 }
 
 fn cannot_run(name: &str, why: &str) -> String {
@@ -158,7 +173,7 @@ impl Prober {
             Check::Command(check) => Self::Command {
                 shell: Shell {
                     command: check.command.expose().to_owned(),
-                    folder: None,
+                    folder: Some(setting.folder.clone()),
                     env: setting.env.clone(),
                     inherits_env: true,
                     keep: Keep::First(INSPECTED_BYTES),
@@ -190,7 +205,9 @@ async fn connect(address: &HostPort) -> Result<(), Failure> {
 
 /// Neither the command nor its output goes into the failure: either may hold a secret.
 async fn run_command(shell: &Shell, check: &CommandCheck, mark: &Mark) -> Result<(), Failure> {
-    let cannot_run = |error: io::Error| Failure::CannotRun(plain(&error));
+    let cannot_run = |error: io::Error| {
+        Shortage::of(&error).map_or_else(|| Failure::CannotRun(plain(&error)), Failure::Shortage)
+    };
     let mut running = shell.start(mark).map_err(cannot_run)?;
     let status = running.wait().await.map_err(cannot_run)?;
     running.kill_group();
@@ -214,7 +231,7 @@ pub(crate) async fn answers(ready: &Upstream) -> Result<(), String> {
         }
     };
     match timeout(READY_ATTEMPT, attempt).await {
-        Ok(result) => result.map_err(|(Failure::Unhealthy(why) | Failure::CannotRun(why))| why),
+        Ok(result) => result.map_err(|failure| failure.to_string()),
         Err(_) => Err("no answer".to_owned()),
     }
 }

@@ -9,8 +9,7 @@ use squall_core::scenario::{Prometheus, PrometheusCheck};
 use squall_core::secrets::{MASK, Redactor};
 use squall_core::words::printable;
 
-use super::Failure;
-use super::http::failure;
+use super::{Failure, sampling_client};
 use crate::Setting;
 
 const MOST_MEBIBYTES: usize = 4;
@@ -59,8 +58,7 @@ pub(crate) struct Api {
 impl Api {
     pub(crate) fn new(server: &Prometheus, redactor: &Redactor, setting: &Setting) -> Result<Self, String> {
         let ca_file = server.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
-        let client =
-            squall_os::http::client(ca_file.as_deref())?.build().map_err(|error| error.to_string())?;
+        let client = sampling_client(squall_os::http::client(ca_file.as_deref())?)?;
         let mut api = Self { client, server: server.clone(), redactor: redactor.clone() };
         // Basic auth sends the password in a spelling that the scenario's redactor has not seen.
         let request = api.request("query", &[]).build().map_err(|error| error.without_url().to_string())?;
@@ -88,10 +86,10 @@ impl Api {
         parameters: &[(&str, &str)],
         status: &mut Option<u16>,
     ) -> Result<Data, Failure> {
-        let mut response = self.request(call, parameters).send().await.map_err(failure)?;
+        let mut response = self.request(call, parameters).send().await?;
         let code = *status.insert(response.status().as_u16());
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(failure)? {
+        while let Some(chunk) = response.chunk().await? {
             if body.len() + chunk.len() > MOST_MEBIBYTES << 20 {
                 let why =
                     format!("the answer is over {MOST_MEBIBYTES} MiB; narrow the query, or aggregate it");

@@ -1,9 +1,9 @@
-//! Sorts the load's requests into buckets of time, none of which reaches from one phase into the next.
+//! Sorts the load's requests into buckets of time, none of which reaches into another phase or past a fault's start or end.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use squall_core::load::{Bucket, Tally};
+use squall_core::load::{Bucket, Demand, Tally};
 use squall_core::outline::Phase;
 
 /// Buckets widen with the run, so that a longer one takes no more memory.
@@ -17,7 +17,7 @@ pub(super) struct Buckets {
     /// Requests that are due from here on are not counted.
     end: Option<Duration>,
     /// By where they begin.
-    open: BTreeMap<Duration, Tally>,
+    open: BTreeMap<Duration, Demand>,
 }
 
 impl Buckets {
@@ -34,6 +34,11 @@ impl Buckets {
         self.stretches.push((now, phase));
     }
 
+    /// Begins a new bucket, in the same phase.
+    pub(super) fn cut(&mut self, now: Duration) {
+        self.stretches.extend(self.stretches.last().map(|(_, phase)| (now, *phase)));
+    }
+
     pub(super) fn end(&mut self, now: Duration) {
         self.end.get_or_insert(now);
     }
@@ -46,12 +51,40 @@ impl Buckets {
         let from = since + self.width * before;
         let limits = self.stretches.get(place + 1).map(|(next, _)| *next).into_iter().chain(self.end);
         let to = limits.fold(from + self.width, Duration::min);
-        (moment < to).then_some(Bucket { phase, from, to, tally: Tally::default() })
+        (moment < to).then_some(Bucket { phase, from, to, demand: Demand::default() })
+    }
+
+    pub(super) fn is_in_the_baseline(&self, moment: Duration) -> bool {
+        self.around(moment).is_some_and(|bucket| bucket.phase == Some(Phase::Steady))
     }
 
     pub(super) fn tally_at(&mut self, moment: Duration) -> Option<&mut Tally> {
         let from = self.around(moment)?.from;
-        Some(self.open.entry(from).or_default())
+        Some(&mut self.open.entry(from).or_default().sent)
+    }
+
+    /// Hands each bucket's tally of unsent requests to `count`, with how many were due in it.
+    ///
+    /// One was due at every `pace` after `from`, until `to`.
+    pub(super) fn spread_unsent(
+        &mut self,
+        from: Duration,
+        to: Duration,
+        pace: Duration,
+        mut count: impl FnMut(&mut Tally, u64),
+    ) {
+        let due_before =
+            |moment: Duration| ((moment - from).as_nanos().saturating_sub(1) / pace.as_nanos()) as u64;
+        let mut moment = from + pace;
+        while moment < to
+            && let Some(bucket) = self.around(moment)
+        {
+            let unsent = due_before(bucket.to.min(to)) - due_before(moment);
+            if unsent > 0 {
+                count(&mut self.open.entry(bucket.from).or_default().unsent, unsent);
+            }
+            moment = bucket.to;
+        }
     }
 
     /// Spreads counts evenly over their time.
@@ -64,7 +97,7 @@ impl Buckets {
         while let Some(bucket) = self.around(moment).filter(|_| moment < to) {
             let (before, after) = (until(moment), until(bucket.to.min(to)));
             let (succeeded, failed) = (after.0 - before.0, after.1 - before.1);
-            self.open.entry(bucket.from).or_default().add(&Tally {
+            self.open.entry(bucket.from).or_default().sent.add(&Tally {
                 requests: succeeded + failed,
                 failed,
                 ..Tally::default()
@@ -77,6 +110,24 @@ impl Buckets {
     pub(super) fn close_one(&mut self, horizon: Duration) -> Option<Bucket> {
         let bucket = self.around(*self.open.keys().next()?)?;
         (bucket.to <= horizon)
-            .then(|| Bucket { tally: self.open.remove(&bucket.from).unwrap_or_default(), ..bucket })
+            .then(|| Bucket { demand: self.open.remove(&bucket.from).unwrap_or_default(), ..bucket })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unsent_requests_fall_into_the_buckets_in_which_they_were_due() {
+        let ms = Duration::from_millis;
+        let mut buckets = Buckets::new(ms(10_000));
+        buckets.enter(Some(Phase::Inject), ms(0));
+        buckets.cut(ms(700));
+        buckets.end(ms(1_150));
+        buckets.spread_unsent(ms(200), ms(2_000), ms(100), |tally, unsent| tally.requests += unsent);
+        let all = std::iter::from_fn(|| buckets.close_one(Duration::MAX));
+        let counts: Vec<_> = all.map(|bucket| (bucket.from, bucket.demand.unsent.requests)).collect();
+        assert_eq!(counts, [(ms(0), 2), (ms(500), 2), (ms(700), 5)]);
     }
 }

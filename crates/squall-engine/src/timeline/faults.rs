@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fault_task::{FaultTask, Report, Step};
 use crate::log::Log;
+use crate::service_board::ServiceBoard;
 use crate::{Setting, plan};
 
 /// Room for each of its steps, so that a fault need not wait on the channel.
@@ -45,6 +46,7 @@ pub(super) struct Faults<'a> {
     scenario: &'a Scenario,
     setting: &'a Setting,
     resources: &'a Resources,
+    board: &'a ServiceBoard,
     slots: Vec<Slot>,
     /// In the order in which they were started.
     started: Vec<usize>,
@@ -56,7 +58,12 @@ pub(super) struct Faults<'a> {
 }
 
 impl<'a> Faults<'a> {
-    pub(super) fn new(scenario: &'a Scenario, setting: &'a Setting, resources: &'a Resources) -> Self {
+    pub(super) fn new(
+        scenario: &'a Scenario,
+        setting: &'a Setting,
+        resources: &'a Resources,
+        board: &'a ServiceBoard,
+    ) -> Self {
         let (report, reports) = mpsc::channel(scenario.faults.len() * REPORTS_PER_FAULT + 1);
         let slot = |_| Slot {
             state: State::Waiting,
@@ -69,6 +76,7 @@ impl<'a> Faults<'a> {
             scenario,
             setting,
             resources,
+            board,
             slots,
             started: Vec::new(),
             on_since: None,
@@ -120,6 +128,9 @@ impl<'a> Faults<'a> {
         let (slot, setting) = (&mut self.slots[index], self.setting);
         slot.state = State::Starting;
         self.started.push(index);
+        if !self.scenario.faults[index].fault.declaration().commands.is_empty() {
+            self.board.commands_begin(index);
+        }
         FaultTask {
             index,
             fault: self.scenario.faults[index].fault.clone(),
@@ -193,6 +204,7 @@ impl<'a> Faults<'a> {
     }
 
     fn hold(&mut self, fault: usize, now: Duration) {
+        self.board.commands_end(fault);
         if self.slots[fault].state == State::Starting {
             let until = self.scenario.outline.faults[fault].duration.map(|duration| now + duration);
             self.slots[fault].state = State::Active { until };
@@ -229,6 +241,11 @@ impl<'a> Faults<'a> {
         let goes_on =
             |slot: &Slot| matches!(slot.state, State::Waiting | State::Starting | State::Active { .. });
         self.on_since.filter(|_| self.slots.iter().any(goes_on))
+    }
+
+    /// How many are in place, with time to go.
+    pub(super) fn active(&self) -> usize {
+        self.slots.iter().filter(|slot| matches!(slot.state, State::Active { .. })).count()
     }
 
     pub(super) fn have_ended(&self) -> bool {

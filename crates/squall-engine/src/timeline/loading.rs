@@ -5,15 +5,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use squall_core::event::What;
-use squall_core::load::{FailureCount, LoadEnd, Tally};
+use squall_core::judge::{Answer, Fate, RELEASED};
+use squall_core::load::{Demand, FailureCount, LoadEnd, Tally};
 use squall_core::outline::Phase;
-use squall_core::scenario::{Generator as Described, Scenario};
+use squall_core::scenario::{Generator as Described, Load, Pace, Scenario, Traffic};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::buckets::Buckets;
+use super::releases::Releases;
+use super::users::UserPace;
 use crate::load::{Entry, Feed, Finished, Generator, Horizon};
 use crate::log::Log;
 
@@ -30,6 +33,10 @@ pub(super) struct Loading {
     running: Option<Running>,
     duration: Option<Duration>,
     lag: Duration,
+    /// The time between two requests, if that is known.
+    spacing: Option<Duration>,
+    /// Only for a load of `vus`.
+    users: Option<UserPace>,
     buckets: Buckets,
     next_closing: Duration,
     /// How many requests have been counted.
@@ -50,7 +57,15 @@ impl Loading {
     pub(super) fn new(scenario: &Scenario, generator: Option<Generator>) -> Self {
         let is_program =
             scenario.load.as_ref().is_some_and(|load| matches!(load.generator, Described::External(_)));
+        let users = scenario.load.as_ref().and_then(|load| match load.generator {
+            Described::Builtin(Traffic { pace: Pace::Users { interval, .. }, .. }) => {
+                Some(UserPace::new(interval))
+            }
+            _ => None,
+        });
         Self {
+            users,
+            spacing: scenario.load.as_ref().and_then(Load::spacing),
             waiting: generator.zip(scenario.outline.load.as_ref().map(|load| load.start)),
             running: None,
             duration: scenario.load.as_ref().and_then(|load| load.duration),
@@ -77,6 +92,11 @@ impl Loading {
         let (task, until) =
             (tokio::spawn(generator.run(feed)), self.duration.map(|duration| log.now() + duration));
         self.running = Some(Running { task, entries, horizon, stop, abandon, until });
+    }
+
+    /// Keeps the requests from before a fault's start or end apart from those after it.
+    pub(super) fn cut(&mut self, now: Duration) {
+        self.buckets.cut(now);
     }
 
     /// No request is due from now on. Those under way are still waited for.
@@ -112,14 +132,14 @@ impl Loading {
     }
 
     /// Does what is due, and gives the requests that have finished since the last call.
-    pub(super) fn advance(&mut self, log: &mut Log<'_>) -> Option<Tally> {
+    pub(super) fn advance(&mut self, releases: &mut Releases<'_>, log: &mut Log<'_>) -> Option<Demand> {
         let now = log.now();
         if self.running.as_ref()?.until.is_some_and(|until| until <= now) {
             self.stop(log);
         }
         // Read first, so that every request before it is among those fetched.
         let horizon = self.oldest(log).unwrap_or(now).min(now.saturating_sub(self.lag));
-        let finished = self.fetch(log);
+        let finished = self.fetch(releases, log);
         if now >= self.next_closing {
             self.next_closing = now + self.buckets.width / 2;
             self.close_buckets(horizon, log);
@@ -127,25 +147,58 @@ impl Loading {
         Some(finished)
     }
 
-    fn fetch(&mut self, log: &Log<'_>) -> Tally {
-        let mut finished = Tally::default();
+    fn fetch(&mut self, releases: &mut Releases<'_>, log: &mut Log<'_>) -> Demand {
+        let mut finished = Demand::default();
         for _ in 0..BACKLOG {
             match self.running.as_mut().and_then(|running| running.entries.try_recv().ok()) {
-                Some(Entry::Request(request)) => {
-                    count(&request, &mut finished);
-                    let Some(tally) = self.buckets.tally_at(log.offset(request.due)) else { continue };
-                    count(&request, tally);
-                    self.requests += 1;
-                    request.failure.into_iter().for_each(|reason| self.note_failure(reason));
-                }
+                Some(Entry::Request(request)) => self.take(request, &mut finished, releases, log),
+                Some(Entry::Hindered(shortage)) => log.note_shortage(shortage),
                 Some(Entry::Counts { from, to, requests, failed }) => {
-                    finished.add(&Tally { requests, failed, ..Tally::default() });
+                    finished.sent.add(&Tally { requests, failed, ..Tally::default() });
                     self.buckets.spread(log.offset(from), log.offset(to), requests, failed);
                 }
                 None => break,
             }
         }
         finished
+    }
+
+    /// Counts a request in its bucket, and in `finished`.
+    fn take(
+        &mut self,
+        mut request: Finished,
+        finished: &mut Demand,
+        releases: &mut Releases<'_>,
+        log: &Log<'_>,
+    ) {
+        let due = log.offset(request.due);
+        let answer = Answer {
+            probe: None,
+            spacing: self.spacing.unwrap_or(Duration::MAX),
+            started: due,
+            finished: due + request.latency,
+            ok: request.failure.is_none(),
+            timed_out: request.timed_out,
+        };
+        match releases.watch(log).observe(answer) {
+            Fate::Stands => {}
+            Fate::Released => (request.failure, request.timed_out) = (Some(RELEASED.into()), true),
+            Fate::CutShort => return,
+        }
+        count(&request, &mut finished.sent, 1);
+        let Some(tally) = self.buckets.tally_at(due) else { return };
+        count(&request, tally, 1);
+        self.requests += 1;
+        if let Some(users) = &mut self.users {
+            self.buckets.spread_unsent(due, answer.finished, users.pace(), |tally, unsent| {
+                count(&request, tally, unsent);
+                count(&request, &mut finished.unsent, unsent);
+            });
+            if answer.ok && self.buckets.is_in_the_baseline(due) {
+                users.note_baseline(request.latency);
+            }
+        }
+        request.failure.into_iter().for_each(|reason| self.note_failure(reason));
     }
 
     fn note_failure(&mut self, reason: Cow<'static, str>) {
@@ -171,9 +224,9 @@ impl Loading {
         (&mut running.task).await.unwrap_or_else(crashed)
     }
 
-    pub(super) fn finish(&mut self, end: LoadEnd, log: &mut Log<'_>) {
+    pub(super) fn finish(&mut self, end: LoadEnd, releases: &mut Releases<'_>, log: &mut Log<'_>) {
         self.stop(log);
-        self.fetch(log);
+        self.fetch(releases, log);
         self.running = None;
         self.close_buckets(Duration::MAX, log);
         let failures = std::mem::take(&mut self.failures).into_iter();
@@ -184,14 +237,14 @@ impl Loading {
     }
 }
 
-fn count(request: &Finished, tally: &mut Tally) {
-    tally.requests += 1;
-    tally.failed += u64::from(request.failure.is_some());
-    tally.timed_out += u64::from(request.timed_out);
-    tally.late += u64::from(request.is_late);
-    tally.latencies.record(request.latency);
+fn count(request: &Finished, tally: &mut Tally, times: u64) {
+    tally.requests += times;
+    tally.failed += times * u64::from(request.failure.is_some());
+    tally.timed_out += times * u64::from(request.timed_out);
+    tally.late += times * u64::from(request.is_late);
+    tally.latencies.record(request.latency, times);
     let class = request.status.and_then(|status| usize::from(status / 100).checked_sub(1));
     if let Some(answers) = class.and_then(|class| tally.answers.get_mut(class)) {
-        *answers += 1;
+        *answers += times;
     }
 }

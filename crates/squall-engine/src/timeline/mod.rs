@@ -5,7 +5,9 @@ mod calls;
 mod fault_task;
 mod faults;
 mod loading;
+mod releases;
 mod sampling;
+mod users;
 
 use std::time::Duration;
 
@@ -19,10 +21,12 @@ use self::calls::Calls;
 use self::fault_task::{Report, Step};
 use self::faults::Faults;
 use self::loading::Loading;
+use self::releases::Releases;
 use self::sampling::Sampling;
 use crate::load::Generator;
 use crate::log::Log;
 use crate::probe::Probes;
+use crate::service_board::ServiceBoard;
 use crate::stage::Stage;
 use crate::{Setting, failed, unhealthy};
 
@@ -32,17 +36,23 @@ pub(crate) async fn play(
     setting: &Setting,
     probes: &Probes,
     generator: Option<Generator>,
-    stage: &mut Stage,
+    stage: &Stage,
     log: &mut Log<'_>,
 ) -> Result<(), Outcome> {
     let certainty = scenario.is_trial.then(|| CertaintyWatch::new(&scenario.outline));
+    let board = stage.board();
     let mut timeline = Timeline {
-        has_recover_phase: certainty.as_ref().is_none_or(CertaintyWatch::needs_recover_phase),
+        // A service that dies after the faults violates a trial as it does any run.
+        has_recover_phase: certainty.as_ref().is_none_or(CertaintyWatch::needs_recover_phase)
+            || board.has_services(),
+        tolerates_unhealthy_baseline: scenario.tolerates_unhealthy_baseline,
+        board,
+        releases: Releases::new(&scenario.outline),
         certainty,
         outline: &scenario.outline,
         phase: Some(Phase::Steady),
         since: log.now(),
-        faults: Faults::new(scenario, setting, &stage.resources),
+        faults: Faults::new(scenario, setting, &stage.resources, board),
         sampling: Sampling::new(scenario, probes),
         loading: Loading::new(scenario, generator),
         calls: Calls::new(scenario, &stage.resources),
@@ -57,6 +67,7 @@ pub(crate) async fn play(
     let mut is_interrupted = false;
     let mut next_due = timeline.since;
     loop {
+        timeline.note_stall(next_due, log);
         timeline.advance(log);
         timeline.note_stall(next_due, log);
         if timeline.is_over() {
@@ -72,10 +83,12 @@ pub(crate) async fn play(
                 timeline.end_early(outcome);
             }
             report = timeline.faults.next_report() => timeline.take_report(report, log),
-            end = timeline.loading.ended() => timeline.loading.finish(end, log),
-            Some(message) = stage.warnings.recv() => log.emit(What::Warning { message }),
+            end = timeline.loading.ended() => timeline.loading.finish(end, &mut timeline.releases, log),
             sample = timeline.sampling.next_sample() => match sample {
-                Ok(sample) => timeline.take(sample, log),
+                Ok(sample) => {
+                    timeline.note_stall(next_due, log);
+                    timeline.take(sample, log);
+                }
                 Err(why) => timeline.end_early(failed(why)),
             },
             () = sleep_until(log.instant(next_due)) => {}
@@ -95,6 +108,9 @@ struct Timeline<'a> {
     sampling: Sampling<'a>,
     loading: Loading,
     calls: Calls<'a>,
+    board: &'a ServiceBoard,
+    releases: Releases<'a>,
+    tolerates_unhealthy_baseline: bool,
     /// `None` once a condition has fired.
     abort: Option<AbortWatch<'a>>,
     /// Only for a trial, and until its verdict is certain.
@@ -109,7 +125,11 @@ struct Timeline<'a> {
 impl Timeline<'_> {
     /// Does what is due. Faults and phases go before ticks, so a sample sees the state of its phase.
     fn advance(&mut self, log: &mut Log<'_>) {
-        let finished = self.loading.advance(log).filter(|_| self.phase.is_some() && self.ending.is_none());
+        self.board.take_news().into_iter().for_each(|what| log.emit(what));
+        let finished = self
+            .loading
+            .advance(&mut self.releases, log)
+            .filter(|_| self.phase.is_some() && self.ending.is_none());
         if let Some(reason) =
             finished.and_then(|finished| self.abort.as_mut()?.observe_load(finished, log.now()))
         {
@@ -122,7 +142,11 @@ impl Timeline<'_> {
             self.leave_baseline(log);
         }
         if self.phase == Some(Phase::Inject) {
+            let active = self.faults.active();
             self.faults.advance(self.since, log.now());
+            if self.faults.active() != active {
+                self.loading.cut(log.now());
+            }
             match self.faults.on_since() {
                 Some(since) => self.sampling.begin(Mode::OnChaos, since),
                 None => self.sampling.end(Mode::OnChaos),
@@ -185,26 +209,27 @@ impl Timeline<'_> {
         }
         let unhealthy_probe = self.outline.probes.iter().enumerate().find_map(|(index, probe)| {
             let samples = log.events().iter().filter_map(|event| match &event.what {
-                What::Sample(sample) if sample.probe == index && sample.phase.is_some() => Some(sample),
+                What::Sample(sample) if sample.probe == index => Some(sample),
                 _ => None,
             });
-            unhealthy_baseline(probe, &samples.collect::<Vec<_>>())
+            unhealthy_baseline(probe, samples)
         });
         let unhealthy_part = unhealthy_probe.or_else(|| self.loading.unhealthy_baseline());
         // A request can slip into a baseline of no length, by chance.
-        let is_judged = !self.outline.rules.tolerate_unhealthy_baseline && !self.outline.baseline.is_zero();
-        if let Some(why) = unhealthy_part.filter(|_| is_judged) {
+        let is_judged = !self.tolerates_unhealthy_baseline && !self.outline.baseline.is_zero();
+        if let Some(why) = self.board.casualty().or(unhealthy_part.filter(|_| is_judged)) {
             return self.end_early(unhealthy(&why));
         }
         self.abort.iter_mut().for_each(AbortWatch::baseline_ended);
         self.calls.inject_begins();
+        self.board.inject_begins();
         self.enter(Some(Phase::Inject), log);
         self.sampling.begin(Mode::Continuous, self.since);
     }
 
     fn take(&mut self, sample: Sample, log: &mut Log<'_>) {
-        let reason =
-            self.abort.as_mut().and_then(|abort| abort.observe(&sample, self.sampling.skipped(sample.probe)));
+        let Some(sample) = self.releases.watch(log).correct(sample) else { return };
+        let reason = self.abort.as_mut().and_then(|abort| abort.observe(&sample));
         // Until the faults have landed, a trial shows nothing about them.
         let lost = self.certainty.as_mut().and_then(|certainty| certainty.observe(&sample));
         let lost = lost
@@ -217,7 +242,9 @@ impl Timeline<'_> {
     }
 
     fn take_report(&mut self, report: Report, log: &mut Log<'_>) {
-        match report.step {
+        match &report.step {
+            Step::Measured(effect) => self.releases.watch(log).measured(report.fault, effect),
+            Step::InPlace { .. } => self.loading.cut(log.now()),
             Step::Acting => self.calls.fault_begins(report.fault),
             Step::Undone { .. } => {
                 self.calls.fault_ends(report.fault).into_iter().for_each(|what| log.emit(what))
@@ -236,6 +263,7 @@ impl Timeline<'_> {
             return self.end_early(unhealthy(&format!("the abort condition {reason}, in the baseline")));
         }
         log.emit(What::Aborted { reason });
+        self.loading.cut(log.now());
         self.faults.roll_back();
     }
 

@@ -27,9 +27,15 @@ struct Clock<'a> {
     probe: &'a ProbeOutline,
     max_in_flight: usize,
     next: Option<Duration>,
-    /// When each sample that is under way started, the oldest first.
-    open: VecDeque<Duration>,
+    /// The samples that are under way, the oldest first.
+    open: VecDeque<Open>,
     skipped: u64,
+}
+
+struct Open {
+    started: Duration,
+    /// When the ticks were due that had to be skipped while this was the oldest sample.
+    skipped_ticks: Vec<Duration>,
 }
 
 impl<'a> Sampling<'a> {
@@ -61,10 +67,14 @@ impl<'a> Sampling<'a> {
         for (index, clock) in self.clocks.iter_mut().enumerate() {
             while let Some(due) = clock.next.filter(|due| *due <= now) {
                 clock.next = Some(due + clock.probe.interval);
-                if clock.open.len() >= clock.max_in_flight || now - due > LATEST.max(clock.probe.interval) {
+                let is_full = clock.open.len() >= clock.max_in_flight;
+                if now - due > LATEST.max(clock.probe.interval) {
                     clock.skipped += 1;
+                } else if let Some(oldest) = clock.open.front_mut().filter(|_| is_full) {
+                    clock.skipped += 1;
+                    oldest.skipped_ticks.push(due.max(oldest.started));
                 } else {
-                    clock.open.push_back(now);
+                    clock.open.push_back(Open { started: now, skipped_ticks: Vec::new() });
                     self.under_way.spawn(self.probes.sample(index, Some(phase), now));
                 }
             }
@@ -78,21 +88,16 @@ impl<'a> Sampling<'a> {
     /// Waits for a sample to finish. Safe to cancel.
     pub(super) async fn next_sample(&mut self) -> Result<Sample, String> {
         let Some(finished) = self.under_way.join_next().await else { return std::future::pending().await };
-        let sample = finished.map_err(|_| "a probe crashed".to_owned())??;
+        let mut sample = finished.map_err(|_| "a probe crashed".to_owned())??;
         let open = &mut self.clocks[sample.probe].open;
-        if let Ok(place) = open.binary_search(&sample.started) {
-            open.remove(place);
-        }
+        let place = open.partition_point(|open| open.started < sample.started);
+        sample.skipped_ticks = open.remove(place).map(|open| open.skipped_ticks).unwrap_or_default();
         Ok(sample)
     }
 
     /// When the oldest sample that is under way started.
     pub(super) fn oldest(&self) -> Option<Duration> {
-        self.clocks.iter().filter_map(|clock| clock.open.front().copied()).min()
-    }
-
-    pub(super) fn skipped(&self, probe: usize) -> u64 {
-        self.clocks[probe].skipped
+        self.clocks.iter().filter_map(|clock| Some(clock.open.front()?.started)).min()
     }
 
     /// Gives up on the samples that are under way.

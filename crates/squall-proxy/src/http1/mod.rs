@@ -29,7 +29,7 @@ use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use self::body::Stage;
-pub use self::caller::{Callee, Line};
+pub use self::caller::{Answered, CallError, Callee, Line};
 use self::request::Request;
 use self::wire::{End, Unreadable, Wire};
 use crate::proxy::Shared;

@@ -13,13 +13,15 @@ use squall_core::fault::{
 };
 use squall_core::units::Dur;
 use squall_core::words::{quote, suggest};
-use squall_os::{ProcessId, Signal, wait_until};
+use squall_os::{ProcessId, ServiceGroups, Signal, wait_until};
 
 use super::{Selector, Targets, cannot_signal};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(2);
 const LONGEST_GRACE: Duration = Duration::from_secs(300);
 const KILL_WAIT: Duration = Duration::from_secs(5);
+/// A service whose process was killed may take this long to follow it, as a wrapping shell does.
+const AFTERSHOCK: Duration = Duration::from_secs(1);
 const SIGNALS: [(&str, Signal); 9] = [
     ("TERM", Signal::TERM),
     ("KILL", Signal::KILL),
@@ -100,7 +102,8 @@ impl Kind for Kill {
         // There is nothing to undo. The lease only keeps this run off another's target.
         let undo = Undo::new(&(), format!("{} is being killed", targets.description), "nothing".to_owned());
         cx.leases.take(Undo { claims: targets.claims(), ..undo }).await?.finish();
-        let effect = self.kill(&targets).await.map_err(|error| cannot_signal(&targets, &error))?;
+        let services = cx.site.resources.get::<ServiceGroups>();
+        let effect = self.kill(&targets, services).await.map_err(|error| cannot_signal(&targets, &error))?;
         match effect {
             None => Err(FaultError::NoMatch(format!("{} had already exited", targets.description))),
             Some(effect) if !effect.landed => {
@@ -113,10 +116,13 @@ impl Kind for Kill {
 
 impl Kill {
     /// `None` if no process was left to signal: one that had already gone is not a kill.
-    async fn kill(&self, targets: &Targets) -> io::Result<Option<Effect>> {
+    async fn kill(&self, targets: &Targets, services: Option<&ServiceGroups>) -> io::Result<Option<Effect>> {
         let FirstSignal(mut name, first) = self.signal.unwrap_or(FirstSignal("TERM", Signal::TERM));
         let mut hit: Vec<ProcessId> = Vec::new();
-        for process in targets.current()? {
+        let processes = targets.current()?;
+        let doomed =
+            services.map(|services| services.doom(&processes, LONGEST_GRACE + KILL_WAIT)).transpose()?;
+        for process in processes {
             if process.signal(first)? {
                 hit.push(process);
             }
@@ -128,6 +134,9 @@ impl Kill {
             name = "KILL";
             hit.iter().try_for_each(|process| process.signal(Signal::KILL).map(drop))?;
             wait_until(KILL_WAIT, all_gone).await?;
+        }
+        if let Some((services, doomed)) = services.zip(doomed) {
+            services.reprieve(&doomed, AFTERSHOCK);
         }
         let (gone, detail) =
             (hit.len() - alive()?, format!("saw {} gone after SIG{name}", targets.description));

@@ -1,0 +1,109 @@
+//! Which redirects a probe or the load follows. A redirect to another path may lead to an error page that answers 200.
+
+use reqwest::Response;
+use reqwest::header::LOCATION;
+use reqwest::redirect::Policy;
+use squall_core::address::WebUrl;
+use squall_core::policy::{Grants, Need};
+use squall_core::web::Redirects;
+use url::{Position, Url};
+
+const MOST_REDIRECTS: usize = 10;
+/// In characters. The server chooses the target, and it is stored with each failed sample.
+const LONGEST_TARGET: usize = 120;
+
+/// Why a redirect is not followed. Each makes its request a failure.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unfollowed {
+    #[error("more than {MOST_REDIRECTS} redirects")]
+    TooMany,
+    #[error("redirected to a URL that is not HTTP")]
+    NotHttp,
+    #[error(
+        "redirected to {target}, which is another page; if that is right, add `followRedirects: true`{}",
+        refusal.as_ref().map(|refusal| format!(". Besides, {refusal}")).unwrap_or_default()
+    )]
+    AnotherPage { target: String, refusal: Option<String> },
+    #[error("redirected to {target}, but {refusal}")]
+    NotAllowed { target: String, refusal: String },
+}
+
+#[derive(Clone)]
+pub(crate) struct RedirectRule {
+    pub(crate) redirects: Redirects,
+    pub(crate) grants: Grants,
+}
+
+impl RedirectRule {
+    /// Makes a client stop at the first redirect that is not to be followed.
+    pub(crate) fn policy(&self) -> Policy {
+        let rule = self.clone();
+        Policy::custom(move |attempt| {
+            let is_followed = rule.redirects != Redirects::Expected
+                && attempt.previous().len() <= MOST_REDIRECTS
+                && attempt.previous().last().is_some_and(|from| rule.check(from, attempt.url()).is_ok());
+            if is_followed { attempt.follow() } else { attempt.stop() }
+        })
+    }
+
+    /// Explains the redirect at which a client with this rule's policy has stopped, if it did.
+    pub(crate) fn check_last(&self, response: &Response) -> Result<(), Unfollowed> {
+        let location = response.headers().get(LOCATION).map(|location| location.as_bytes());
+        match self.next(response.url(), response.status().as_u16(), location)? {
+            Some(_) => Err(Unfollowed::TooMany),
+            None => Ok(()),
+        }
+    }
+
+    /// Where an answer leads, or `None` if it is itself the answer to judge.
+    pub(crate) fn next(
+        &self,
+        from: &Url,
+        status: u16,
+        location: Option<&[u8]>,
+    ) -> Result<Option<Url>, Unfollowed> {
+        let is_redirect = matches!(status, 301..=303 | 307 | 308) && self.redirects != Redirects::Expected;
+        let Some(location) = location.filter(|_| is_redirect) else { return Ok(None) };
+        let to = from.join(&String::from_utf8_lossy(location)).map_err(|_| Unfollowed::NotHttp)?;
+        self.check(from, &to).map(|()| Some(to))
+    }
+
+    fn check(&self, from: &Url, to: &Url) -> Result<(), Unfollowed> {
+        let next = WebUrl::from_url(to.clone(), String::new()).ok_or(Unfollowed::NotHttp)?;
+        let refusal = self.grants.check(&Need::for_address(next.address())).err();
+        // Credentials and a query may be secret.
+        let target = format!("{}://{}", to.scheme(), &to[Position::BeforeHost..Position::AfterPath]);
+        let target = target.chars().take(LONGEST_TARGET).collect();
+        let is_same_path = from.path().trim_end_matches('/') == to.path().trim_end_matches('/');
+        if !is_same_path && self.redirects != Redirects::Anywhere {
+            return Err(Unfollowed::AnotherPage { target, refusal });
+        }
+        refusal.map_or(Ok(()), |refusal| Err(Unfollowed::NotAllowed { target, refusal }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn next(redirects: Redirects, location: &str) -> Result<Option<Url>, Unfollowed> {
+        let from = Url::parse("http://127.0.0.1:8080/cart?user=1").unwrap();
+        RedirectRule { redirects, grants: Grants::default() }.next(&from, 302, Some(location.as_bytes()))
+    }
+
+    #[test]
+    fn a_trailing_slash_a_query_or_another_scheme_is_the_same_path() {
+        for location in ["/cart/", "cart?user=2", "https://127.0.0.1:8443/cart"] {
+            assert!(matches!(next(Redirects::ToTheSamePath, location), Ok(Some(_))), "{location}");
+        }
+    }
+
+    #[test]
+    fn another_path_is_named_without_its_secrets_unless_it_is_followed_or_expected() {
+        let location = "http://me:secret@127.0.0.1:8080/login?token=secret";
+        let message = next(Redirects::ToTheSamePath, location).unwrap_err().to_string();
+        assert!(message.contains("http://127.0.0.1:8080/login,") && !message.contains("secret"), "{message}");
+        assert_eq!(next(Redirects::Anywhere, location).unwrap().unwrap().path(), "/login");
+        assert_eq!(next(Redirects::Expected, location).unwrap(), None);
+    }
+}

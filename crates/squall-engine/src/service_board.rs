@@ -1,0 +1,95 @@
+//! Where the supervisors of services leave word of exits and restarts, for whichever run is under way.
+//!
+//! A search keeps its services up across trials, so the board is a resource that each trial borrows.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use squall_core::event::What;
+use tokio::time::Instant;
+
+/// Further warnings are dropped after this many, since a service in a crash loop never stops giving them.
+const MOST_WARNINGS: usize = 64;
+/// A command such as `kill` returns before the process that it has signalled is gone.
+const TIME_TO_SHUT_DOWN: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(crate) struct ServiceBoard(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    has_services: bool,
+    has_seen_a_fault: bool,
+    news: VecDeque<What>,
+    warnings: usize,
+    /// Describes the first service that is gone for good although no fault killed it.
+    casualty: Option<String>,
+    /// The faults that run commands, with the moment at which each was in place. It is `None` until then.
+    commands: BTreeMap<usize, Option<Instant>>,
+}
+
+impl ServiceBoard {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Forgets all about services that are now started afresh.
+    pub(crate) fn reset(&self, has_services: bool) {
+        *self.lock() = State { has_services, ..State::default() };
+    }
+
+    pub(crate) fn has_services(&self) -> bool {
+        self.lock().has_services
+    }
+
+    pub(crate) fn post(&self, what: What) {
+        self.lock().news.push_back(what);
+    }
+
+    pub(crate) fn warn(&self, message: String) {
+        let mut state = self.lock();
+        state.warnings += 1;
+        if state.warnings <= MOST_WARNINGS {
+            state.news.push_back(What::Warning { message });
+        }
+    }
+
+    pub(crate) fn take_news(&self) -> VecDeque<What> {
+        std::mem::take(&mut self.lock().news)
+    }
+
+    /// A service that exits with status 0 before any fault has only finished its job.
+    pub(crate) fn note_gone(&self, description: String, is_clean: bool) {
+        let mut state = self.lock();
+        if !is_clean || state.has_seen_a_fault {
+            state.casualty.get_or_insert(description);
+        }
+    }
+
+    pub(crate) fn casualty(&self) -> Option<String> {
+        self.lock().casualty.clone()
+    }
+
+    pub(crate) fn inject_begins(&self) {
+        let mut state = self.lock();
+        state.has_seen_a_fault = true;
+        state.commands.clear();
+    }
+
+    pub(crate) fn commands_begin(&self, fault: usize) {
+        self.lock().commands.insert(fault, None);
+    }
+
+    pub(crate) fn commands_end(&self, fault: usize) {
+        self.lock().commands.entry(fault).and_modify(|ended| *ended = Some(Instant::now()));
+    }
+
+    /// Whether a fault's commands are at work. Nothing tells which processes they signal.
+    pub(crate) fn may_be_the_work_of_a_command(&self) -> bool {
+        self.lock()
+            .commands
+            .values()
+            .any(|ended| ended.is_none_or(|ended| ended.elapsed() < TIME_TO_SHUT_DOWN))
+    }
+}
