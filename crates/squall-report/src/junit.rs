@@ -4,9 +4,9 @@ use std::fmt::{self, Write};
 use std::time::Duration;
 
 use squall_core::event::Outcome;
-use squall_core::result::{RunResult, Verdict};
+use squall_core::result::{RunResult, ServiceState, Verdict};
 
-use crate::wording::{Standing, condition};
+use crate::wording::{Standing, condition, remark};
 
 #[derive(Clone, Copy, Debug)]
 pub enum JunitRun<'a> {
@@ -38,9 +38,18 @@ struct Suite<'a> {
 }
 
 struct Case<'a> {
+    /// The scenario's name is added to it, because GitLab shows no suite names.
     class: &'static str,
     name: &'a str,
     problem: Option<Problem>,
+    /// What there is to say besides a problem.
+    output: Option<String>,
+}
+
+impl<'a> Case<'a> {
+    fn new(class: &'static str, name: &'a str, problem: Option<Problem>) -> Self {
+        Self { class, name, problem, output: None }
+    }
 }
 
 struct Problem {
@@ -64,7 +73,7 @@ impl<'a> Suite<'a> {
             }
             JunitRun::Errored { name, message } => {
                 let problem = problem(ERROR, message.lines().next().unwrap_or_default(), message);
-                Self { name, time: Duration::ZERO, cases: vec![Case { class: "squall", name, problem }] }
+                Self { name, time: Duration::ZERO, cases: vec![Case::new("squall", name, problem)] }
             }
         }
     }
@@ -76,16 +85,28 @@ fn cases(result: &RunResult) -> Vec<Case<'_>> {
             class: "squall.hypothesis",
             name: &hypothesis.name,
             problem: problem(
-                if hypothesis.worst.inconclusive { ERROR } else { FAILURE },
+                if hypothesis.worst.inconclusive || result.hindered.is_some() { ERROR } else { FAILURE },
                 condition(hypothesis),
-                match crate::wording::interval(hypothesis, &hypothesis.worst) {
-                    Some(interval) => format!("observed {} ({interval})", hypothesis.worst.observed),
+                match remark(hypothesis, &hypothesis.worst) {
+                    Some(remark) => format!("observed {} ({remark})", hypothesis.worst.observed),
                     None => format!("observed {}", hypothesis.worst.observed),
                 },
             )
             .filter(|_| !hypothesis.worst.passed),
+            output: None,
         })
         .collect();
+    cases.extend(result.closing_probes().map(|probe| {
+        let problem =
+            probe.end_error.as_ref().and_then(|error| problem(FAILURE, "the closing probe failed", error));
+        Case::new("squall.probe", &probe.name, problem)
+    }));
+    cases.extend(result.services.iter().map(|service| {
+        let story = format!("service {} {}", service.name, service.describe());
+        let problem =
+            problem(FAILURE, "the service died", &story).filter(|_| service.state == ServiceState::Dead);
+        Case { output: Some(story), ..Case::new("squall.service", &service.name, problem) }
+    }));
     cases.extend(mishaps(result));
     let verdict = match result.verdict {
         Verdict::Held => None,
@@ -95,15 +116,15 @@ fn cases(result: &RunResult) -> Vec<Case<'_>> {
     // The second half covers any ground for a verdict that has no case of its own.
     let looks_green = cases.iter().all(|case| case.problem.is_none());
     if result.hypotheses.is_empty() || (verdict.is_some() && looks_green) {
-        cases.insert(0, Case { class: "squall", name: &result.name, problem: verdict });
+        cases.insert(0, Case::new("squall", &result.name, verdict));
     }
     cases
 }
 
-/// A case for each thing that went wrong other than a hypothesis.
+/// A case for each other thing that went wrong.
 fn mishaps(result: &RunResult) -> Vec<Case<'_>> {
     let mut cases = Vec::new();
-    let mut add = |class, name, problem| cases.push(Case { class, name, problem });
+    let mut add = |class, name, problem| cases.push(Case::new(class, name, problem));
     for fault in result.fault_log.iter().filter(|fault| Standing::of_fault(fault) == Standing::Doubtful) {
         add(
             "squall.fault",
@@ -117,10 +138,12 @@ fn mishaps(result: &RunResult) -> Vec<Case<'_>> {
     if let Some(abort) = &result.aborted {
         add("squall.abort", "abort", problem(FAILURE, "an abort condition fired", &abort.reason));
     }
-    for probe in &result.probe_summary {
-        if let Some(error) = &probe.end_error {
-            add("squall.probe", &probe.name, problem(FAILURE, "the closing probe failed", error));
-        }
+    if let Some(limit) = &result.hindered {
+        add(
+            "squall.run",
+            "limits",
+            problem(ERROR, "Squall ran into a limit of its own", format!("it {limit}")),
+        );
     }
     for left in &result.left_behind {
         let text = format!("{}\nto undo it by hand: {}", left.error, left.by_hand);
@@ -155,12 +178,24 @@ impl fmt::Display for Suite<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, r#"<testsuite name="{}" {}>"#, Xml(self.name), totals(std::slice::from_ref(self)))?;
         for case in &self.cases {
-            write!(f, r#"  <testcase classname="{}" name="{}""#, case.class, Xml(case.name))?;
-            let Some(Problem { element, message, text }) = &case.problem else {
+            write!(
+                f,
+                r#"  <testcase classname="{}.{}" name="{}""#,
+                case.class,
+                Xml(self.name),
+                Xml(case.name)
+            )?;
+            if case.problem.is_none() && case.output.is_none() {
                 writeln!(f, "/>")?;
                 continue;
-            };
-            writeln!(f, ">\n    <{element} message=\"{}\">{}</{element}>", Xml(message), Xml(text))?;
+            }
+            writeln!(f, ">")?;
+            if let Some(Problem { element, message, text }) = &case.problem {
+                writeln!(f, "    <{element} message=\"{}\">{}</{element}>", Xml(message), Xml(text))?;
+            }
+            if let Some(output) = &case.output {
+                writeln!(f, "    <system-out>{}</system-out>", Xml(output))?;
+            }
             writeln!(f, "  </testcase>")?;
         }
         writeln!(f, "</testsuite>")

@@ -6,7 +6,7 @@ use squall_core::words::{count, number};
 use crate::compare::{Comparison, Row};
 use crate::junit::JunitRun;
 use crate::repeats::Repeats;
-use crate::wording::{condition, share, shorten};
+use crate::wording::{CLOSING_PROBE, closing_outcome, condition, share, shorten};
 
 const LONGEST_TEXT: usize = 300;
 /// GitHub takes comments of up to 65,536 characters.
@@ -98,9 +98,18 @@ fn grounds(result: &RunResult) -> String {
             (false, false) => "❌",
         };
         let interval = worst.interval.map(|open| format!(" ({})", open.describe(hypothesis.metric)));
-        let observed = format!("{}{}", worst.observed, interval.unwrap_or_default());
+        let window =
+            worst.window.as_ref().filter(|_| !worst.passed).map(|window| format!(" during {window}"));
+        let observed =
+            format!("{}{}{}", worst.observed, interval.unwrap_or_default(), window.unwrap_or_default());
         let probe = worst.probe.as_deref().unwrap_or_default();
-        [mark, &hypothesis.name, &condition(hypothesis), &observed, probe].map(text)
+        [text(mark), text(&hypothesis.name), text(&condition(hypothesis)), prose(&observed), text(probe)]
+    });
+    let closing_probes = result.closing_probes().map(|probe| {
+        let mark = if probe.end_error.is_some() { "❌" } else { "✅" };
+        let why = probe.end_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        let observed = prose(&format!("{}{why}", closing_outcome(probe)));
+        [text(mark), text(&probe.name), text(CLOSING_PROBE), observed, text(&probe.name)]
     });
     let faults = result.fault_log.iter().map(|fault| {
         let landed = if fault.effect.landed { "yes" } else { "**no**" };
@@ -112,8 +121,11 @@ fn grounds(result: &RunResult) -> String {
     for left in &result.left_behind {
         body += &format!("**Left behind:** {}. To undo it: {}\n\n", prose(&left.change), text(&left.by_hand));
     }
-    body += &table(["", "Hypothesis", "Limit", "Observed", "Probe"], hypotheses);
+    body += &table(["", "Hypothesis", "Limit", "Observed", "Probe"], hypotheses.chain(closing_probes));
     body += &table(["Fault", "Kind", "Landed", "Effect"], faults);
+    for service in &result.services {
+        body += &format!("Service <code>{}</code> {}.\n\n", text(&service.name), text(&service.describe()));
+    }
     if let Some(load) = &result.load {
         body += &format!("Load: {}, of which {} failed.\n\n", count(load.requests, "request"), load.failed);
     }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use squall_core::result::{FaultResult, Figures, Finding, HypothesisResult, LoadResult, Verdict};
+use squall_core::result::{
+    FaultResult, Figures, Finding, HypothesisResult, LoadResult, ProbeSummary, ServiceResult, ServiceState,
+    Verdict,
+};
 use squall_core::units::format_duration;
 use squall_core::words::{count, number};
 
@@ -37,6 +40,14 @@ impl Standing {
         }
     }
 
+    pub(crate) fn of_closing_probe(probe: &ProbeSummary) -> Self {
+        if probe.end_error.is_some() { Self::Bad } else { Self::Good }
+    }
+
+    pub(crate) fn of_service(service: &ServiceResult) -> Self {
+        if service.state == ServiceState::Dead { Self::Bad } else { Self::Excused }
+    }
+
     pub(crate) fn of_load(load: &LoadResult) -> Self {
         if load.error.is_some() { Self::Doubtful } else { Self::Good }
     }
@@ -64,8 +75,23 @@ pub(crate) fn condition(hypothesis: &HypothesisResult) -> String {
     format!("{} {} {}", hypothesis.metric.name(), hypothesis.operator.symbol(), hypothesis.limit)
 }
 
+/// What stands in the place of a limit in the row of a closing probe.
+pub(crate) const CLOSING_PROBE: &str = "closing probe";
+
+/// What a closing probe saw.
+pub(crate) fn closing_outcome(probe: &ProbeSummary) -> &'static str {
+    if probe.end_error.is_some() { "failed" } else { "passed" }
+}
+
+/// What a finding's figure does not say: the window that it is from, and how sure it is.
+pub(crate) fn remark(hypothesis: &HypothesisResult, finding: &Finding) -> Option<String> {
+    let window = finding.window.as_ref().filter(|_| !finding.passed).map(|window| format!("during {window}"));
+    let remarks = finding.doubt.clone().or(window).into_iter().chain(interval(hypothesis, finding));
+    remarks.reduce(|first, second| format!("{first}; {second}"))
+}
+
 /// What a finding with `confidence` leaves open.
-pub(crate) fn interval(hypothesis: &HypothesisResult, finding: &Finding) -> Option<String> {
+fn interval(hypothesis: &HypothesisResult, finding: &Finding) -> Option<String> {
     let interval = finding.interval?;
     let needed = interval.samples_needed.map(|needed| format!("; it would take about {needed}"));
     Some(format!(

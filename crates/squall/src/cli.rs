@@ -190,8 +190,12 @@ pub(crate) fn grammar() -> clap::Command {
 pub(crate) fn parse(args: Vec<OsString>) -> Result<Cli, Exit> {
     let (cli, matches) = read(args).map_err(|error| {
         // A closed pipe leaves nobody to tell.
-        let _ = error.print();
-        if error.use_stderr() { Exit::Refused } else { Exit::Success }
+        let printed = error.print();
+        if error.use_stderr() {
+            return Exit::Refused;
+        }
+        crate::output::note_failure(printed);
+        Exit::Success
     })?;
     adopt_caller(&cli, &matches).map_err(|failure| Output::new(cli.output).failure(&failure))?;
     Ok(cli)

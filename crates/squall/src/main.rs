@@ -18,6 +18,7 @@ mod runner;
 mod search;
 mod serving;
 mod signals;
+mod stale;
 mod state;
 mod streaming;
 
@@ -32,5 +33,5 @@ fn main() -> ExitCode {
         }
         Err(exit) => exit,
     });
-    ExitCode::from(exit.code())
+    ExitCode::from(output::conclude(exit).code())
 }

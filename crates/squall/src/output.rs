@@ -1,8 +1,9 @@
 //! Data goes to stdout; progress, warnings and notices go to stderr.
 //!
-//! Write errors are ignored: a closed pipe must not change an exit code or stop a rollback.
+//! A write that fails never stops a command, which may have a rollback to finish. Lost data makes its exit an error,
+//! unless the reader closed the pipe, as `head` does.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -18,6 +19,7 @@ use crate::failure::Failure;
 type Diversion = Box<dyn Fn(&str, &str) + Send + Sync>;
 
 static DIVERSION: OnceLock<Diversion> = OnceLock::new();
+static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 static IS_MUTED: AtomicBool = AtomicBool::new(false);
 
 /// Drops notices, warnings and errors, or stops doing so.
@@ -82,7 +84,21 @@ impl Output {
 
 /// On stdout, whatever the format.
 pub(crate) fn line(text: &str) {
-    let _ = writeln!(anstream::stdout(), "{text}");
+    note_failure(writeln!(anstream::stdout(), "{text}"));
+}
+
+/// Takes the outcome of a write to stdout.
+pub(crate) fn note_failure(written: io::Result<()>) {
+    if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        let _ = STDOUT_ERROR.set(error);
+    }
+}
+
+/// The exit of a command that has ended with `exit`, given whether all its output was written.
+pub(crate) fn conclude(exit: Exit) -> Exit {
+    let Some(failure) = STDOUT_ERROR.get() else { return exit };
+    error(&format!("cannot write to stdout: {}", squall_os::plain(failure)));
+    exit.max(Exit::Error)
 }
 
 pub(crate) fn describe_leftover(id: &str, left: &Leftover) -> String {
@@ -98,9 +114,9 @@ pub(crate) fn left_behind(id: &str, left: &Leftover) {
 }
 
 pub(crate) fn print_json(json: &impl Serialize) {
-    let mut stdout = std::io::BufWriter::new(std::io::stdout().lock());
-    let _ = serde_json::to_writer_pretty(&mut stdout, json);
-    let _ = writeln!(stdout);
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    let written = serde_json::to_writer_pretty(&mut stdout, json).map_err(io::Error::from);
+    note_failure(written.and_then(|()| writeln!(stdout)).and_then(|()| stdout.flush()));
 }
 
 /// Our own text, which may be styled.

@@ -83,14 +83,16 @@ impl ReportFlags {
         times: usize,
         inputs: &[&Path],
     ) -> Outcome<Vec<Destination>> {
-        let destinations = if names.len() * times == 1 && self.out_dir.is_none() {
-            let json = self.out.clone().unwrap_or_else(|| "report.json".into());
-            let beside =
-                if is_replaceable(&json) { json.with_extension("html") } else { "report.html".into() };
-            vec![Destination { html: self.html.clone().unwrap_or(beside), json }]
-        } else {
-            self.in_folder(names, times)?
-        };
+        let destinations = self.paths(names, times);
+        if let Some(folder) = self.folder(names.len() * times) {
+            if self.out.is_some() || self.html.is_some() {
+                let message =
+                    format!("--out and --html name one file, but there are {} runs", destinations.len());
+                return Err(Failure::refused(message).help("use --out-dir"));
+            }
+            fs::create_dir_all(&folder)
+                .map_err(|error| Failure::io("make the report folder", &folder, &error))?;
+        }
         destinations.iter().try_for_each(Destination::check_trust)?;
         if let Some(junit) = &self.junit {
             check_untrusted(junit, "xml", || head_of(junit).contains("<testsuite"))?;
@@ -106,15 +108,26 @@ impl ReportFlags {
         self.junit.iter().chain(&self.markdown).map(PathBuf::as_path)
     }
 
-    fn in_folder(&self, names: &[&str], times: usize) -> Outcome<Vec<Destination>> {
-        if self.out.is_some() || self.html.is_some() {
-            let message =
-                format!("--out and --html name one file, but there are {} runs", names.len() * times);
-            return Err(Failure::refused(message).help("use --out-dir"));
-        }
-        let folder = self.out_dir.clone().unwrap_or_else(|| "reports".into());
-        fs::create_dir_all(&folder)
-            .map_err(|error| Failure::io("make the report folder", &folder, &error))?;
+    /// Removes the earlier reports from where those of these runs are to go.
+    pub(crate) fn remove_stale(&self, names: &[&str], times: usize) {
+        let destinations = self.paths(names, times);
+        let named = self.out.iter().chain(&self.html);
+        let own = destinations.iter().flat_map(|each| [&each.json, &each.html]).chain(named);
+        crate::stale::remove(own.map(PathBuf::as_path).chain(self.summaries()));
+    }
+
+    /// `None` if there is one run, whose reports have paths of their own.
+    fn folder(&self, runs: usize) -> Option<PathBuf> {
+        self.out_dir.clone().or_else(|| (runs > 1).then(|| "reports".into()))
+    }
+
+    fn paths(&self, names: &[&str], times: usize) -> Vec<Destination> {
+        let Some(folder) = self.folder(names.len() * times) else {
+            let json = self.out.clone().unwrap_or_else(|| "report.json".into());
+            let beside =
+                if is_replaceable(&json) { json.with_extension("html") } else { "report.html".into() };
+            return vec![Destination { html: self.html.clone().unwrap_or(beside), json }];
+        };
         let mut stems: Vec<String> = Vec::new();
         for base in names.iter().map(|name| file_stem(name)) {
             let mut candidates =
@@ -131,7 +144,7 @@ impl ReportFlags {
             json: folder.join(format!("{stem}.json")),
             html: folder.join(format!("{stem}.html")),
         };
-        Ok(stems.iter().map(destination).collect())
+        stems.iter().map(destination).collect()
     }
 }
 
@@ -161,7 +174,7 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 /// The same for two spellings of one file, whether or not it exists.
-fn identity(path: &Path) -> PathBuf {
+pub(crate) fn identity(path: &Path) -> PathBuf {
     let in_folder =
         || folder_of(path).canonicalize().map(|folder| folder.join(path.file_name().unwrap_or_default()));
     path.canonicalize().or_else(|_| in_folder()).unwrap_or_else(|_| path.to_owned())
@@ -197,7 +210,7 @@ fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
     draft.map_err(|error| error.kind().into())
 }
 
-/// Replaces the file whole, so that a failure leaves the earlier report as it was.
+/// Replaces the file whole, so that a failure leaves no half of a report.
 pub(crate) fn write(path: &Path, text: &str) -> Outcome<()> {
     let written = if is_replaceable(path) {
         draft_beside(path).and_then(|draft| {

@@ -6,7 +6,7 @@ mod symptoms;
 pub use remedy::Nature;
 use squall_core::event::Outcome;
 use squall_core::fault::Evidence;
-use squall_core::result::{FaultResult, HypothesisResult, RunResult, Verdict};
+use squall_core::result::{FaultResult, HypothesisResult, RunResult, ServiceState, Verdict};
 use squall_core::words::{count, number, printable, quote};
 
 use crate::recorded::Recorded;
@@ -73,13 +73,18 @@ fn breaches(result: &RunResult) -> Vec<String> {
             let of = finding.probe.as_deref().map(|name| format!(" for {}", quote(name))).unwrap_or_default();
             let limit = finding.baseline.and(finding.threshold);
             let limit = limit.map(|at| format!(" ({})", hypothesis.metric.format(at))).unwrap_or_default();
-            format!("Hypothesis {}{limit} failed{of}: {}.", title(hypothesis), finding.observed)
+            let during =
+                finding.window.as_ref().map(|window| format!(" during {window}")).unwrap_or_default();
+            format!("Hypothesis {}{limit} failed{of}{during}: {}.", title(hypothesis), finding.observed)
         })
     });
     let closing = result.probe_summary.iter().filter_map(|probe| {
         Some(format!("The closing probe {} failed: {}.", quote(&probe.name), probe.end_error.as_ref()?))
     });
-    aborted.chain(failed).chain(closing).collect()
+    let crashed =
+        result.services.iter().filter(|service| service.restarts > 0 || service.state == ServiceState::Dead);
+    let crashed = crashed.map(|service| format!("Service {} {}.", quote(&service.name), service.describe()));
+    aborted.chain(failed).chain(closing).chain(crashed).collect()
 }
 
 fn title(hypothesis: &HypothesisResult) -> String {
@@ -114,6 +119,7 @@ fn doubts(report: &Recorded) -> Vec<String> {
     {
         lines.push(format!("The run did not finish: {reason}."));
     }
+    lines.extend(result.hindered.iter().map(|limit| format!("Squall itself {limit}.")));
     let idle = |fault: &&FaultResult| report.foreign_tool.is_none() && !fault.effect.landed;
     for fault in result.fault_log.iter().filter(idle).filter(|fault| !fault.allow_no_effect) {
         let hint = match fault.effect.touched {
@@ -132,7 +138,9 @@ fn doubts(report: &Recorded) -> Vec<String> {
     }
     for hypothesis in &result.hypotheses {
         let (worst, title) = (&hypothesis.worst, title(hypothesis));
-        if let Some(interval) = worst.interval.filter(|_| worst.inconclusive) {
+        if let Some(doubt) = &worst.doubt {
+            lines.push(format!("The run cannot settle {title}: {doubt}."));
+        } else if let Some(interval) = worst.interval.filter(|_| worst.inconclusive) {
             let remedy = match interval.samples_needed {
                 Some(needed) => {
                     format!("It would take about {needed}: run for longer, or sample more often.")

@@ -1,7 +1,7 @@
 //! What the report says of the probes, beside their charts.
 
 use squall_core::outline::Mode;
-use squall_core::result::ProbeSummary;
+use squall_core::result::{Figures, ProbeSummary};
 use squall_core::units::format_duration;
 use squall_core::words::count;
 
@@ -26,10 +26,20 @@ pub(super) fn outcome(probe: &ProbeSummary) -> String {
     }
 }
 
-/// A hypothesis may take a timeout as endless, so its percentile can differ from the table's.
-pub(super) fn timeout_note(probe: &ProbeSummary) -> Option<String> {
-    let timeouts: u64 = probe.phases.iter().map(|phase| phase.figures.timed_out).sum();
-    (timeouts > 0).then(|| {
+/// What the table of a probe's figures does not show.
+pub(super) fn notes(probe: &ProbeSummary) -> Vec<String> {
+    let sum = |figure: fn(&Figures) -> u64| {
+        Some(probe.phases.iter().map(|phase| figure(&phase.figures)).sum::<u64>()).filter(|sum| *sum > 0)
+    };
+    // A hypothesis takes a timeout as endless, so its percentile can differ from the table's.
+    let timeouts = sum(|figures| figures.timed_out).map(|timeouts| {
         format!("{} timed out. In this table a timeout counts as the time waited.", count(timeouts, "sample"))
-    })
+    });
+    let skipped = sum(|figures| figures.skipped).map(|skipped| {
+        format!(
+            "The table includes {}, each with the outcome of the sample that was in its way.",
+            count(skipped, "skipped tick")
+        )
+    });
+    timeouts.into_iter().chain(skipped).collect()
 }

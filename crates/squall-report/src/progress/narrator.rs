@@ -61,6 +61,13 @@ impl Narrator {
             }
             What::ServiceStarting { name } => line(PLAIN, "service", format!("{} is starting", quote(name))),
             What::ServiceReady { name } => line(PLAIN, "service", format!("{} is ready", quote(name))),
+            What::ServiceExited(exit) => {
+                line(NOTABLE, "service", format!("{} {}", quote(&exit.name), exit.how))
+            }
+            What::ServiceRestarted { name } => {
+                line(PLAIN, "service", format!("{} is ready again", quote(name)))
+            }
+            What::Hindered { reason } => line(BAD, "run", format!("Squall itself {reason}")),
             What::PhaseStarted { phase } => {
                 let length = match self.length(*phase) {
                     Some(length) => format!("for {}", format_duration(length)),

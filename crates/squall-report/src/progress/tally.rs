@@ -40,8 +40,8 @@ impl Tally {
 
     pub(super) fn add_load(&self, bucket: &Bucket) {
         let Some(phase) = bucket.phase else { return };
-        self.samples[phase as usize].fetch_add(bucket.tally.requests, Relaxed);
-        self.failed[phase as usize].fetch_add(bucket.tally.failed, Relaxed);
+        self.samples[phase as usize].fetch_add(bucket.demand.sent.requests, Relaxed);
+        self.failed[phase as usize].fetch_add(bucket.demand.sent.failed, Relaxed);
     }
 
     pub(super) fn reset(&self) {

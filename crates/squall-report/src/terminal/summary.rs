@@ -3,14 +3,15 @@
 use anstyle::Style;
 use console::measure_text_width;
 use squall_core::fault::{Evidence, Leftover};
-use squall_core::result::{FaultResult, HypothesisResult, PhaseResult, RunResult, Verdict};
+use squall_core::result::{FaultResult, PhaseResult, RunResult, ServiceResult, Verdict};
 use squall_core::words::{count, printable};
 
 use super::table::{Cell, align};
 use super::{BAD, FAINT, GOOD, NOTABLE, PLAIN, STRONG, paint};
 use crate::failures::FailureReasons;
 use crate::wording::{
-    FIGURE_NAMES, LOAD_FIGURE_NAMES, Standing, callers, condition, figures, interval, seconds, shorten,
+    CLOSING_PROBE, FIGURE_NAMES, LOAD_FIGURE_NAMES, Standing, callers, closing_outcome, condition, figures,
+    remark, seconds, shorten,
 };
 
 const PROSE_WIDTH: usize = 80;
@@ -27,8 +28,8 @@ pub fn summary(result: &RunResult) -> String {
     let name = paint(STRONG, &printable(&result.name));
     let blocks = [
         format!("{}  {name}\n{}", paint(style, &word), wrap("", "", &result.reason)),
-        hypotheses(&result.hypotheses),
-        result.fault_log.iter().map(fault).collect(),
+        checks(result),
+        result.fault_log.iter().map(fault).chain(result.services.iter().map(service)).collect(),
         phases("phase", FIGURE_NAMES, &result.phases),
         result.load.iter().map(|load| phases("load", LOAD_FIGURE_NAMES, &load.phases)).collect(),
         failures(result),
@@ -95,8 +96,10 @@ fn style_of(standing: Standing) -> Style {
     }
 }
 
-fn hypotheses(hypotheses: &[HypothesisResult]) -> String {
-    if hypotheses.is_empty() {
+/// A row for each hypothesis and each closing probe.
+fn checks(result: &RunResult) -> String {
+    let hypotheses = &result.hypotheses;
+    if hypotheses.is_empty() && result.closing_probes().next().is_none() {
         return String::new();
     }
     let several_probes = hypotheses.iter().any(|hypothesis| hypothesis.findings.len() > 1);
@@ -118,9 +121,19 @@ fn hypotheses(hypotheses: &[HypothesisResult]) -> String {
             Cell::new(PLAIN, &shorten(probe, PROBE_WIDTH)),
         ]);
     }
+    for probe in result.closing_probes() {
+        let standing = Standing::of_closing_probe(probe);
+        rows.push(vec![
+            Cell::new(style_of(standing), standing.mark()),
+            Cell::new(PLAIN, &shorten(&probe.name, NAME_WIDTH)),
+            Cell::new(PLAIN, CLOSING_PROBE),
+            Cell::new(if standing == Standing::Good { PLAIN } else { BAD }, closing_outcome(probe)),
+        ]);
+    }
     let table = align(INDENT, &rows);
-    let intervals = hypotheses.iter().map(|each| interval(each, &each.worst));
-    let lines = table.split_inclusive('\n').zip([None].into_iter().chain(intervals));
+    let remarks = hypotheses.iter().map(|each| remark(each, &each.worst));
+    let remarks = remarks.chain(result.closing_probes().map(|probe| probe.end_error.clone()));
+    let lines = table.split_inclusive('\n').zip([None].into_iter().chain(remarks));
     lines
         .map(|(line, note)| line.to_owned() + &note.map(|note| wrap(NOTE, NOTE, &note)).unwrap_or_default())
         .collect()
@@ -138,6 +151,12 @@ fn fault(fault: &FaultResult) -> String {
     let said =
         wrap(&lead, NOTE, &format!("fault {} ({}) {state}: {}", fault.name, fault.kind, fault.effect.detail));
     said + &callers(fault).map(|callers| wrap(NOTE, NOTE, &format!("callers: {callers}"))).unwrap_or_default()
+}
+
+fn service(service: &ServiceResult) -> String {
+    let standing = Standing::of_service(service);
+    let lead = format!("{INDENT}{}  ", paint(style_of(standing), standing.mark()));
+    wrap(&lead, NOTE, &format!("service {} {}", service.name, service.describe()))
 }
 
 fn phases(title: &str, names: [&str; 7], phases: &[PhaseResult]) -> String {

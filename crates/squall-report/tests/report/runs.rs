@@ -97,7 +97,16 @@ impl Run {
             };
             let phase = PHASES.into_iter().find(|(_, _, to)| at < *to).map(|(phase, ..)| phase);
             let latency = secs(milliseconds / 1e3);
-            let sample = Sample { probe, phase, started, latency, status: None, error, timed_out };
+            let sample = Sample {
+                probe,
+                phase,
+                started,
+                latency,
+                status: None,
+                error,
+                timed_out,
+                skipped_ticks: Vec::new(),
+            };
             self.events.push(Event { at: sample.finished(), what: What::Sample(sample) });
         }
         self
@@ -116,6 +125,7 @@ impl Run {
                 status: None,
                 error,
                 timed_out: false,
+                skipped_ticks: Vec::new(),
             }),
         )
     }

@@ -19,7 +19,8 @@ Example:
   squall find checkout.chaos.yaml --vary slow.delay=10ms..5s --require 300ms
 
 Exit codes:
-  0 searched   3 --require not met, or a failure outlived its fault   4 inconclusive   others as for `run`";
+  0 searched   3 none of the range holds, --require not met, or a failure outlived its fault
+  4 inconclusive   others as for `run`";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -65,12 +66,13 @@ impl Args {
         let document = subject.with(self.search.overrides.iter().chain([&own]))?;
         let mut loaded = subject.read(document, &self.search, shows_warnings)?;
         // A rate that is too high fails before the fault too, and that is the very thing sought.
-        loaded.scenario.outline.rules.tolerate_unhealthy_baseline |= self.is_on_the_load(subject);
+        loaded.scenario.tolerates_unhealthy_baseline = self.is_on_the_load(subject);
         Ok(loaded)
     }
 }
 
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+    Reports::remove_stale(&args.search, "find");
     let (vary, subject) = (&args.vary, Subject::open(&args.search.file)?);
     let required = args.require.as_deref().map(|text| vary.value(text)).transpose();
     let required = required.map_err(|why| Failure::refused(format!("--require: {why}")))?;
@@ -124,6 +126,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     delivered.map_err(|failure| Failure { exit: failure.exit.max(exit), ..failure })?;
     Ok(exit.max(match boundary.required {
         Some(Verdict::Violated) => Exit::Violated,
+        _ if boundary.shape == Shape::NoneHolds => Exit::Violated,
         Some(Verdict::Inconclusive) => Exit::Inconclusive,
         None if boundary.shape == Shape::Inconclusive => Exit::Inconclusive,
         _ => Exit::Success,

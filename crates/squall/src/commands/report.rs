@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use squall_core::exit::Exit;
+use squall_core::result::RunResult;
 use squall_journal::RunType;
 use squall_report::JunitRun;
 
@@ -29,17 +30,9 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
         output.data(&squall_report::summary(&result), &result);
         return Ok(Exit::Success);
     }
-    let (store, id) = (Store::open()?, args.run.as_deref().unwrap_or_default());
-    let run = match store.find(id) {
-        Err(failure) if id == "last" => store
-            .with(|journal| journal.runs())?
-            .into_iter()
-            .find(|run| run.run_type == RunType::Run)
-            .ok_or(failure)?,
-        found => found?,
-    };
-    let result = squall_core::judge::judge(&store.with(|journal| journal.events(run.key))?);
-    let result = result.ok_or_else(|| Failure::error(format!("{} has no events to draw", run.id)))?;
+    let result = judge_again(args.run.as_deref().unwrap_or_default());
+    args.reports.remove_stale(result.as_ref().ok().map(|result| result.name.as_str()).as_slice(), 1);
+    let result = result?;
     for destination in args.reports.destinations(&[&result.name], 1, &[])? {
         destination.write(&result)?;
         output::notice(&format!("wrote {} and {}", destination.json.display(), destination.html.display()));
@@ -52,4 +45,20 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     }
     output.data(&squall_report::summary(&result), &result);
     Ok(Exit::Success)
+}
+
+fn judge_again(id: &str) -> Outcome<RunResult> {
+    let store = Store::open()?;
+    let run = match store.find(id) {
+        Err(failure) if id == "last" => store
+            .with(|journal| journal.runs())?
+            .into_iter()
+            .find(|run| run.run_type == RunType::Run)
+            .ok_or(failure)?,
+        found => found?,
+    };
+    let result = squall_core::judge::judge(&store.with(|journal| journal.events(run.key))?);
+    let mut result = result.ok_or_else(|| Failure::error(format!("{} has no events to draw", run.id)))?;
+    result.note_stored_verdict(run.verdict).into_iter().for_each(output::warning);
+    Ok(result)
 }

@@ -74,8 +74,8 @@ impl Ran {
 }
 
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+    let loaded = load_in_place_of_earlier(args)?;
     let mut streams = Plan::new(&args.stream, &args.grants.grants())?;
-    let (loaded, _) = load(&args.scenarios)?;
     for each in loaded.iter().filter(|each| each.scenario.dry_run) {
         output::notice(&format!("{}: {}", printable(&each.scenario.outline.name), runner::ONLY_PLANNED));
     }
@@ -97,7 +97,24 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
 
 /// The runs that were tried, and how many were planned. Each verdict is printed as text when it comes.
 pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, usize)> {
-    run_loaded(&load(&args.scenarios)?.0, args, &mut Plan::default(), output).await
+    run_loaded(&load_in_place_of_earlier(args)?, args, &mut Plan::default(), output).await
+}
+
+/// Reads the scenarios, and removes the reports that this call is to replace, whether or not they can be read.
+fn load_in_place_of_earlier(args: &Args) -> Outcome<Vec<Loaded>> {
+    let loaded = load(&args.scenarios).map(|(loaded, _)| loaded);
+    let names = match &loaded {
+        Ok(all) => {
+            let to_run = all.iter().filter(|each| !each.scenario.dry_run);
+            to_run.map(|each| each.scenario.outline.name.clone()).collect()
+        }
+        Err(_) => crate::stale::guess_names(&args.scenarios.paths),
+    };
+    let only_plans = args.dry_run || (loaded.is_ok() && names.is_empty());
+    if !only_plans {
+        args.reports.remove_stale(&names.iter().map(String::as_str).collect::<Vec<_>>(), args.times());
+    }
+    loaded
 }
 
 async fn run_loaded(

@@ -94,7 +94,7 @@ impl Lab {
         loaded: Loaded,
         subject: Option<&str>,
     ) -> Result<(&mut Trial, Result<(), Stop>), Stop> {
-        let mut trial = trial::of(&self.complete_unstalled(loaded, subject).await?, subject);
+        let mut trial = trial::of(&self.complete_unstalled(loaded).await?, subject);
         let healed = self.heal().await;
         trial.needed_restart = matches!(healed, Ok(true));
         if trial.verdict == Verdict::Held && matches!(healed, Ok(true) | Err(Stop::Outlived(_))) {
@@ -106,13 +106,9 @@ impl Lab {
     }
 
     /// A trial that stalled may look like a break, or like a proxy that nothing calls, so it is not kept.
-    async fn complete_unstalled(
-        &mut self,
-        mut loaded: Loaded,
-        subject: Option<&str>,
-    ) -> Result<RunResult, Stop> {
+    async fn complete_unstalled(&mut self, mut loaded: Loaded) -> Result<RunResult, Stop> {
         let give_up = |why: String| Stop::Failed(Failure::new(Exit::Inconclusive, why));
-        let (mut result, mut repeats) = (self.complete(&mut loaded, subject).await?, 0);
+        let (mut result, mut repeats) = (self.complete(&mut loaded).await?, 0);
         while let Some(why) = &result.stalled {
             if repeats == REPEATS_AFTER_A_STALL {
                 return Err(give_up(format!("a trial stalled {} times in a row: {why}", repeats + 1)));
@@ -121,7 +117,7 @@ impl Lab {
             output::warning(&format!("repeating the trial ({repeats} of {REPEATS_AFTER_A_STALL}): {why}"));
             let again = async {
                 self.heal().await?;
-                self.complete(&mut loaded, subject).await
+                self.complete(&mut loaded).await
             };
             result = again.await.map_err(|stop| match stop {
                 // The proxies stood still too, so the fault may not be to blame.
@@ -132,7 +128,7 @@ impl Lab {
         Ok(result)
     }
 
-    async fn complete(&mut self, loaded: &mut Loaded, subject: Option<&str>) -> Result<RunResult, Stop> {
+    async fn complete(&mut self, loaded: &mut Loaded) -> Result<RunResult, Stop> {
         let scenario = &mut loaded.scenario;
         (scenario.is_trial, scenario.proxies, scenario.services) = (true, Vec::new(), Vec::new());
         loaded.resources = self.bench.resources();
@@ -150,8 +146,7 @@ impl Lab {
         }
         match (&result.outcome, unhealthy_start(&result.outcome)) {
             (_, Some(_)) if result.stalled.is_some() => {}
-            (_, Some(_))
-                if subject.is_none() && loaded.scenario.outline.rules.tolerate_unhealthy_baseline => {}
+            (_, Some(_)) if loaded.scenario.tolerates_unhealthy_baseline => {}
             (_, Some(why)) if !self.trials.is_empty() => return Err(Stop::Outlived(why.to_owned())),
             (Ended::Completed, _) if result.left_behind.is_empty() => {}
             (Ended::Completed, _) => {

@@ -47,9 +47,17 @@ pub(crate) struct Reports {
 }
 
 impl Reports {
+    fn paths(flags: &SearchFlags, command: &str) -> [PathBuf; 2] {
+        ["json", "html"].map(|ending| flags.out_dir.join(format!("{command}.{ending}")))
+    }
+
+    pub(crate) fn remove_stale(flags: &SearchFlags, command: &str) {
+        crate::stale::remove(Self::paths(flags, command).iter().map(PathBuf::as_path));
+    }
+
     /// Checked before the search, which may take long.
     pub(crate) fn prepare(flags: &SearchFlags, command: &str) -> Outcome<Self> {
-        let [json, html] = ["json", "html"].map(|ending| flags.out_dir.join(format!("{command}.{ending}")));
+        let [json, html] = Self::paths(flags, command);
         reports::check_untrusted(&json, "json", || {
             let report =
                 fs::read(&json).ok().and_then(|text| serde_json::from_slice::<serde_json::Value>(&text).ok());

@@ -25,7 +25,8 @@ Example:
   squall explore shop.chaos.yaml --depth 2 --budget 10m
 
 Exit codes:
-  0 nothing found   3 a failure was found   4 inconclusive   others as for `run`";
+  0 nothing found   3 a failure was found   4 inconclusive, or the budget ended first
+  others as for `run`";
 const MOST_LISTED: usize = 50;
 
 #[derive(clap::Args)]
@@ -190,6 +191,7 @@ fn grade(explorer: &Explorer, scenario: &Scenario, candidates: &[Candidate], pro
 }
 
 pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+    Reports::remove_stale(&args.search, "explore");
     let mut subject = Subject::open(&args.search.file)?;
     let makes_its_own = args.auto
         || subject
@@ -228,7 +230,9 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     let outlived = trials.last().filter(|_| matches!(stop, Some(Stop::Outlived(_))));
     let findings = field.findings(&explorer, &trials, outlived, &whole.folder).map_err(at_least)?;
     let unsettled: Vec<_> = explorer.unsettled().map(|set| field.names_of(set)).collect();
-    let has_shown_all = unsettled.is_empty() && trials.iter().any(|trial| trial.verdict == Verdict::Held);
+    let has_shown_all = explorer.next().is_none()
+        && unsettled.is_empty()
+        && trials.iter().any(|trial| trial.verdict == Verdict::Held);
     let (verdict, summary) = match (findings.len() as u64, count(trials.len() as u64, "trial")) {
         (0, trials) if has_shown_all => (Exit::Success, format!("no failure found in {trials}")),
         (0, trials) => (Exit::Inconclusive, format!("inconclusive after {trials}")),

@@ -46,6 +46,7 @@ fn log(seconds: u64, interval: u64, mut tick: impl FnMut() -> Option<(u64, u64)>
             status: None,
             error: (latency > 1000).then(|| "slow".into()),
             timed_out: false,
+            skipped_ticks: Vec::new(),
         };
         events.push(at(due + late + latency, What::Sample(sample)));
     }
