@@ -3,6 +3,7 @@
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod folder_lock;
 mod group;
 pub mod http;
 mod own;
@@ -16,6 +17,7 @@ pub mod tls;
 
 use std::time::Duration;
 
+pub use folder_lock::FolderLock;
 pub use group::{Group, MARK_VARIABLE, Mark, ServiceGroups};
 pub use own::{own_binary, own_command, takes_namespace_down};
 pub use platform::*;

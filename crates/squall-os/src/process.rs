@@ -64,6 +64,14 @@ impl ProcessId {
         Ok(self.row()?.is_some())
     }
 
+    /// Whether it is known to have been killed or to have exited. It may still hold its files and locks.
+    ///
+    /// A killed process lasts until each of its threads is back from the kernel, which a busy disk can delay.
+    pub fn is_doomed(&self) -> bool {
+        self.is_of_this_boot().unwrap_or(false)
+            && (table::is_exiting(self.pid) || self.is_alive().is_ok_and(|is_alive| !is_alive))
+    }
+
     /// Blocks the thread for as long as the process is seen to live.
     pub fn wait_for_exit(&self) {
         let handle = Handle::open(self.pid);

@@ -24,6 +24,7 @@ mod streaming;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    squall_os::stop_adopting_orphans();
     let args: Vec<_> = std::env::args_os().collect();
     let exit = blade::execute(&args).unwrap_or_else(|| match cli::parse(args) {
         Ok(cli) => {

@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
@@ -130,6 +131,50 @@ pub fn detach(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(before_exec) }
 }
 
+/// Like `detach`, and the process is not our descendant either, so a kill that follows parent PIDs misses it.
+///
+/// The child that `spawn` returns is only a go-between, which exits at once. The pipes lead to the real process.
+pub fn disown(command: &mut Command) -> &mut Command {
+    // Orphans come back to PID 1, which would then have a child that nobody waits for.
+    if std::process::id() == 1 {
+        return detach(command);
+    }
+    let before_exec = || {
+        let go_between = rustix::process::getpid();
+        // SAFETY: this process was itself just forked, so it has one thread, and both copies only make system calls.
+        match unsafe { libc::fork() } {
+            -1 => return Err(io::Error::last_os_error()),
+            0 => {}
+            // SAFETY: the call takes no pointers, and runs none of the exit handlers that were copied from the parent.
+            _ => unsafe { libc::_exit(0) },
+        }
+        // The program starts only once it has been handed to another parent.
+        while rustix::process::getppid() == Some(go_between) {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        Ok(())
+    };
+    // SAFETY: the closure only makes system calls and allocates nothing, as is required between fork and exec.
+    detach(unsafe { command.pre_exec(before_exec) })
+}
+
+/// Gives up the role of child subreaper, which a program inherits through `exec`. It would undo `disown`.
+pub fn stop_adopting_orphans() {
+    // A kernel that refuses the call has no subreapers.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::set_child_subreaper(None);
+}
+
+/// Whether this process ignores the signal, as `nohup` has it ignore SIGHUP.
+pub fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeros are a valid `sigaction`. With no new action, the call only writes the present one to it.
+    unsafe {
+        let mut present: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal.as_raw(), std::ptr::null(), &mut present) == 0
+            && present.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 pub fn shell() -> PathBuf {
     "/bin/sh".into()
 }
@@ -215,5 +260,10 @@ pub struct FileStamp(u64, u64, u64, i64, i64);
 impl FileStamp {
     pub fn of(file: &std::fs::Metadata) -> Self {
         Self(file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+    }
+
+    /// Whether this is the file that `earlier` was taken of, and no shorter than it was then.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        (self.0, self.1) == (earlier.0, earlier.1) && self.2 >= earlier.2
     }
 }

@@ -183,6 +183,14 @@ pub fn detach(command: &mut Command) -> &mut Command {
     command.creation_flags(CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW)
 }
 
+/// The same as `detach`: without `fork`, the process stays our child.
+pub fn disown(command: &mut Command) -> &mut Command {
+    detach(command)
+}
+
+/// No process adopts orphans here.
+pub fn stop_adopting_orphans() {}
+
 /// Commands are written for `sh` everywhere. Git for Windows has one, beside the folder that it puts on `PATH`.
 pub fn shell() -> PathBuf {
     let path = env::var_os("PATH").unwrap_or_default();
@@ -274,5 +282,10 @@ pub struct FileStamp(u64, Option<SystemTime>, Option<SystemTime>);
 impl FileStamp {
     pub fn of(file: &std::fs::Metadata) -> Self {
         Self(file.len(), file.created().ok(), file.modified().ok())
+    }
+
+    /// Whether this is the file that `earlier` was taken of, and no shorter than it was then.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        self.1 == earlier.1 && self.0 >= earlier.0
     }
 }

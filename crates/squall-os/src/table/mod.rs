@@ -6,9 +6,9 @@ mod other;
 pub(crate) mod proc;
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) use other::{Environment, all, row_of, view};
+pub(crate) use other::{Environment, all, is_exiting, row_of, view};
 #[cfg(target_os = "linux")]
-pub(crate) use proc::{Environment, all, row_of, view};
+pub(crate) use proc::{Environment, all, is_exiting, row_of, view};
 use serde::{Deserialize, Serialize};
 
 pub(crate) struct Row {

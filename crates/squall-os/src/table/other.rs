@@ -40,6 +40,11 @@ pub(crate) fn row_of(pid: i32) -> io::Result<Option<Row>> {
     Ok(look(ProcessesToUpdate::Some(&[pid]), UpdateKind::Never)?.process(pid).map(row))
 }
 
+/// These systems do not show it.
+pub(crate) fn is_exiting(_pid: i32) -> bool {
+    false
+}
+
 /// Every process that is running.
 pub(crate) fn all() -> io::Result<impl Iterator<Item = (Row, Environment)>> {
     let system = look(ProcessesToUpdate::All, UpdateKind::Always)?;

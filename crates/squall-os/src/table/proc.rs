@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use procfs::ProcError;
-use procfs::process::{Process, Stat};
+use procfs::process::{Process, Stat, StatFlags};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 
@@ -43,6 +43,14 @@ impl From<&Stat> for Row {
 
 pub(crate) fn row_of(pid: i32) -> io::Result<Option<Row>> {
     Ok(stat_of(pid)?.as_ref().map(Row::from))
+}
+
+/// Whether SIGKILL is on its way to the process, or its first thread has begun to exit.
+pub(crate) fn is_exiting(pid: i32) -> bool {
+    let Ok(process) = Process::new(pid) else { return false };
+    let sigkill = 1 << (libc::SIGKILL - 1);
+    process.status().is_ok_and(|status| (status.sigpnd | status.shdpnd) & sigkill != 0)
+        || process.stat().is_ok_and(|stat| stat.flags & StatFlags::PF_EXITING.bits() != 0)
 }
 
 /// Every process that is running.
