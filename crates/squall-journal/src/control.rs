@@ -1,14 +1,19 @@
-//! Locks and requests between Squall's processes. They are empty files, so they work on a full disk.
+//! Locks and requests between Squall's processes. They are files without data, so they work on a full disk.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use squall_os::FolderLock;
+
 use crate::{RunKey, private_file};
 
 pub(crate) const FOLDER: &str = "locks";
+const SOCKETS: &str = "sockets";
 const HALTED: &str = "halted";
+/// A lease's lock file is given this length when the lease is closed. Damage is unlikely to hit on the number.
+const CLOSED_LENGTH: u64 = 21_329;
 
 /// Why another process asks a run to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +37,22 @@ impl Stop {
 }
 
 /// Held until it is dropped or its process dies.
-pub struct Lock(#[expect(dead_code, reason = "held only to be closed")] File);
+pub struct Lock {
+    _file: File,
+    /// A run also locks `SQUALL_HOME` itself, which still counts if the file is deleted.
+    _folder: Option<FolderLock>,
+}
+
+/// A lease's lock file, kept open to learn whether another process closes the lease.
+///
+/// The journal cannot tell that, because a lease that it has lost looks the same as one that was closed.
+pub struct Receipt(File);
+
+impl Receipt {
+    pub fn is_closed(&self) -> bool {
+        self.0.metadata().is_ok_and(|file| file.len() == CLOSED_LENGTH)
+    }
+}
 
 #[derive(Clone)]
 pub struct Control {
@@ -63,10 +83,12 @@ impl Control {
     /// For a run or lease that is not committed yet, so that it is never seen without its lock.
     pub(crate) fn lock_new_run(&self, run: RunKey) -> io::Result<Lock> {
         self.forget_run(run);
-        lock(&self.run_file(run, "lock"), Duration::from_secs(1))
+        let lock = lock(&self.run_file(run, "lock"), Duration::from_secs(1))?;
+        Ok(Lock { _folder: FolderLock::take(&self.home, run.0), ..lock })
     }
 
     pub(crate) fn lock_new_lease(&self, lease: i64) -> io::Result<Lock> {
+        self.forget_lease(lease);
         lock(&self.lease_file(lease), Duration::from_secs(1))
     }
 
@@ -75,20 +97,43 @@ impl Control {
         try_lock(&self.lease_file(lease))
     }
 
+    /// `None` if the lease has no lock file.
+    pub fn receipt(&self, lease: i64) -> Option<Receipt> {
+        File::open(self.lease_file(lease)).ok().map(Receipt)
+    }
+
+    /// Tells those who hold a receipt that the lease needs no undo. If that fails, they undo it once more.
+    pub fn mark_closed(&self, lease: i64) {
+        let _ = private_file().open(self.lease_file(lease)).and_then(|file| file.set_len(CLOSED_LENGTH));
+    }
+
+    /// Whether one of the run's locks is held.
     pub fn owner_lives(&self, run: RunKey) -> bool {
         // Shared, so that two who ask at once do not take each other for the owner.
         File::open(self.run_file(run, "lock"))
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+            || FolderLock::is_held(&self.home, run.0)
     }
 
-    /// Where a prepared proxy takes rules.
+    /// A runner that dies leaves the file in place. It goes when the run's end is recorded, or if someone deletes it.
+    pub fn has_lock_file(&self, run: RunKey) -> bool {
+        self.run_file(run, "lock").exists()
+    }
+
+    /// Where a prepared proxy takes rules. It is not among the locks, because it could not be made again as they can.
     pub fn socket(&self, run: RunKey) -> PathBuf {
-        self.run_file(run, "sock")
+        self.home.join(SOCKETS).join(format!("run-{}.sock", run.0))
+    }
+
+    /// The folder keeps other users from the sockets, even if `SQUALL_HOME` is open to them.
+    pub(crate) fn make_socket_folder(&self) -> io::Result<()> {
+        squall_os::private_folder().recursive(true).create(self.home.join(SOCKETS))
     }
 
     /// Removes the files of a run that has ended.
     pub fn forget_run(&self, run: RunKey) {
-        for ending in Stop::ALL.map(Stop::ending).into_iter().chain(["sock", "lock"]) {
+        let _ = fs::remove_file(self.socket(run));
+        for ending in Stop::ALL.map(Stop::ending).into_iter().chain(["lock"]) {
             let _ = fs::remove_file(self.run_file(run, ending));
         }
     }
@@ -129,14 +174,22 @@ impl Control {
     }
 }
 
+/// Makes the file's own folder again if that has been deleted.
 fn touch(path: &Path) -> io::Result<File> {
-    private_file().create(true).open(path)
+    let open = || private_file().create(true).open(path);
+    match (open(), path.parent()) {
+        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
+            let _ = squall_os::private_folder().create(folder);
+            open()
+        }
+        (opened, _) => opened,
+    }
 }
 
 fn try_lock(path: &Path) -> io::Result<Option<Lock>> {
     let file = touch(path)?;
     match file.try_lock() {
-        Ok(()) => Ok(Some(Lock(file))),
+        Ok(()) => Ok(Some(Lock { _file: file, _folder: None })),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(error),
     }

@@ -17,6 +17,7 @@ impl Journal {
         events: &[Event],
         effect: Option<&Effect>,
     ) -> Result<()> {
+        self.side_files.check().map_err(|cause| self.explain(cause))?;
         let appended = transact(&mut self.db, |change| {
             let mut insert =
                 change.prepare_cached("INSERT OR IGNORE INTO events (run, seq, event) VALUES (?, ?, ?)")?;

@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use squall_core::fault::{Holder, Injection, Leftover, Undo};
 
 use crate::error::{Attempt, Cause};
-use crate::{Journal, Lock, Result, RunKey, timestamp};
+use crate::{Journal, Lock, Result, RunKey, next_key, timestamp};
 
 #[derive(Clone)]
 pub struct Lease {
@@ -42,16 +42,18 @@ impl Journal {
             if let Some(id) = claimant(change, &undo.claims, Some((run, &undo.action)))? {
                 return Err(Cause::Taken(id));
             }
+            let key = next_key(change, "leases")?;
             change.execute(
-                "INSERT INTO leases (run, holder, undo, deadline) VALUES (?, ?, ?, ?)",
+                "INSERT INTO leases (key, run, holder, undo, deadline) VALUES (?, ?, ?, ?, ?)",
                 params![
+                    key,
                     run.0,
                     serde_json::to_string(&holder)?,
                     serde_json::to_string(&undo)?,
                     deadline.map(Timestamp::as_millisecond)
                 ],
             )?;
-            Ok((change.last_insert_rowid(), control.lock_new_lease(change.last_insert_rowid())?))
+            Ok((key, control.lock_new_lease(key)?))
         })?;
         Ok((Lease { key, holder, undo, deadline, injection: Injection::BrokenOff, error: None }, lock))
     }
@@ -95,6 +97,7 @@ impl Journal {
     }
 
     pub fn close_lease(&mut self, lease: i64) -> Result<()> {
+        self.control.mark_closed(lease);
         self.write(|change| Ok(change.execute("DELETE FROM leases WHERE key = ?", [lease]).map(drop)?))?;
         self.control.forget_lease(lease);
         Ok(())

@@ -10,13 +10,14 @@ mod events;
 mod leases;
 mod runs;
 mod schema;
+mod side_files;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use control::{Control, Lock, Stop};
+pub use control::{Control, Lock, Receipt, Stop};
 pub use error::Error;
 use jiff::Timestamp;
 pub use leases::Lease;
@@ -25,6 +26,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 use self::error::{Attempt, Cause};
+use self::side_files::SideFiles;
 
 const FILE: &str = "journal.db";
 /// Room that is set aside, and given up when the disk is full, so that an undo can still be recorded.
@@ -38,6 +40,16 @@ pub struct Journal {
     db: Connection,
     folder: PathBuf,
     control: Control,
+    side_files: SideFiles,
+}
+
+impl Drop for Journal {
+    /// Closing would copy the log into the database, which a damaged log would ruin.
+    fn drop(&mut self) {
+        if self.side_files.check().is_err() {
+            let _ = self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        }
+    }
 }
 
 impl Journal {
@@ -50,6 +62,7 @@ impl Journal {
             check_header(&folder.join(FILE))?;
             let mut journal = with_reserve(folder, || Self::connect(folder))?;
             with_reserve(folder, || schema::prepare(&mut journal.db, &journal.control))?;
+            journal.side_files = SideFiles::note(folder);
             journal.configure()
         };
         open().map_err(|cause: Cause| cause.at(folder.join(FILE)))
@@ -58,7 +71,9 @@ impl Journal {
     /// A second connection, for events: its commits are not waited for on disk.
     pub fn reopen(&self) -> Result<Self> {
         let reopen = || {
-            let journal = Self::connect(&self.folder)?.configure()?;
+            self.side_files.check()?;
+            let mut journal = Self::connect(&self.folder)?.configure()?;
+            journal.side_files = self.side_files.clone();
             journal.db.pragma_update(None, "synchronous", "NORMAL")?;
             Ok(journal)
         };
@@ -78,7 +93,12 @@ impl Journal {
         db.busy_timeout(BUSY_LIMIT)?;
         // Until it is known to be sound, not even closing it may write to it.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        Ok(Self { db, folder: folder.to_owned(), control: Control::new(folder) })
+        Ok(Self {
+            db,
+            folder: folder.to_owned(),
+            control: Control::new(folder),
+            side_files: SideFiles::default(),
+        })
     }
 
     fn configure(self) -> Attempt<Self> {
@@ -110,12 +130,14 @@ impl Journal {
     }
 
     fn read<T>(&self, query: impl FnOnce(&Connection) -> Attempt<T>) -> Result<T> {
-        query(&self.db).map_err(|cause| self.explain(cause))
+        self.side_files.check().and_then(|()| query(&self.db)).map_err(|cause| self.explain(cause))
     }
 
     /// One short transaction, which is tried again with the reserve if the disk is full.
     fn write<T>(&mut self, mut change: impl FnMut(&Transaction) -> Attempt<T>) -> Result<T> {
-        with_reserve(&self.folder, || transact(&mut self.db, &mut change))
+        self.side_files
+            .check()
+            .and_then(|()| with_reserve(&self.folder, || transact(&mut self.db, &mut change)))
             .map_err(|cause| self.explain(cause))
     }
 
@@ -129,6 +151,14 @@ fn transact<T>(db: &mut Connection, change: impl FnOnce(&Transaction) -> Attempt
     let value = change(&transaction)?;
     transaction.commit()?;
     Ok(value)
+}
+
+/// The key for a new row: the time in milliseconds, or more if that has been given out.
+///
+/// A plain count would start again in a journal that has lost rows, while their runners still use their keys.
+fn next_key(db: &Connection, table: &str) -> Attempt<i64> {
+    let query = "SELECT max(?1, coalesce((SELECT seq + 1 FROM sqlite_sequence WHERE name = ?2), 1))";
+    Ok(db.query_row(query, rusqlite::params![now(), table], |row| row.get(0))?)
 }
 
 fn with_reserve<T>(folder: &Path, mut attempt: impl FnMut() -> Attempt<T>) -> Attempt<T> {

@@ -12,13 +12,13 @@ use squall_core::result::Verdict;
 use squall_os::ProcessId;
 
 use crate::error::{Attempt, Cause};
-use crate::{Journal, Lock, Result, now, timestamp};
+use crate::{Journal, Lock, Result, next_key, now, timestamp};
 
 /// Runs dropped by one call of `prune`, so that its transaction stays short.
 const MOST_PRUNED: u32 = 20;
 
 /// A run's number in this journal. Unlike its id, it is never used again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunKey(pub i64);
 
 /// The command that began a run.
@@ -96,11 +96,14 @@ impl Journal {
             if let Some(id) = change.query_row(clash, params![run.id, word(run.run_type), run.name], |row| row.get(0)).optional()? {
                 return Err(Cause::Taken(id));
             }
+            if run.run_type == RunType::Prepare {
+                control.make_socket_folder()?;
+            }
+            let key = RunKey(next_key(change, "runs")?);
             change.execute(
-                "INSERT INTO runs (id, type, name, kind, params, owner, status, created_at) VALUES (?, ?, ?, ?, ?, ?, 'starting', ?)",
-                params![run.id, word(run.run_type), run.name, run.kind, run.params.to_string(), serde_json::to_string(owner)?, now()],
+                "INSERT INTO runs (key, id, type, name, kind, params, owner, status, created_at) VALUES (?, ?, ?, ?, ?, ?, ?, 'starting', ?)",
+                params![key.0, run.id, word(run.run_type), run.name, run.kind, run.params.to_string(), serde_json::to_string(owner)?, now()],
             )?;
-            let key = RunKey(change.last_insert_rowid());
             Ok((key, control.lock_new_run(key)?))
         })?;
         self.restore_reserve();

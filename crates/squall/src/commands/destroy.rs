@@ -6,7 +6,7 @@ use squall_journal::{Run, RunType, Status, Stop};
 
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
-use crate::state::{Standing, Store};
+use crate::state::{Owner, Standing, Store};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,7 +36,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     let runs: Vec<Run> = match &args.id {
         Some(id) => vec![store.find(id)?],
         None => {
-            let is_ours = |run: &Run| run.run_type == RunType::Create || !store.control.owner_lives(run.key);
+            let is_ours = |run: &Run| run.run_type == RunType::Create || store.owner(run) != Owner::Alive;
             store.with(|journal| journal.open_runs())?.into_iter().filter(is_ours).collect()
         }
     };
@@ -45,7 +45,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
             .help(&format!("run `squall revoke {}`", proxy.id)));
     }
     let mut cleanup = store.stop_runs(&runs, Stop::Destroy).await?;
-    if let Some(run) = runs.first().filter(|run| args.forget && !store.control.owner_lives(run.key)) {
+    if let Some(run) = runs.first().filter(|run| args.forget && store.owner(run) == Owner::Gone) {
         store.forget_leases(run)?;
         cleanup.left_behind.clear();
     }

@@ -1,22 +1,26 @@
 //! What outlives a process: the journal, and everything that keeps its promises.
 
+mod custody;
+mod owner;
 mod recorder;
 mod session;
 mod standing;
 mod stopping;
 mod undo;
+mod undoer;
 pub(crate) mod watchdog;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub(crate) use owner::Owner;
 pub(crate) use recorder::Recorder;
 pub(crate) use session::{Session, held_by};
-use squall_core::fault::Registry;
 use squall_core::words::quote;
 use squall_journal::{Control, Journal, Retention, Run};
 pub(crate) use standing::Standing;
 pub(crate) use undo::{Change, Cleanup, Patience, Stuck};
+use undoer::Undoer;
 
 use crate::failure::{Failure, Outcome};
 use crate::home::{Home, variable};
@@ -29,25 +33,24 @@ pub(crate) struct Store {
     pub(crate) home: Home,
     pub(crate) control: Control,
     journal: Mutex<Journal>,
-    registry: Registry,
+    undoer: Undoer,
 }
 
 impl Store {
     pub(crate) fn open() -> Outcome<Arc<Self>> {
         let home = Home::open()?;
         let journal = Journal::open(home.path())?;
-        let registry = squall_engine::EndCommands::register(crate::kinds::registry());
         Ok(Arc::new(Self {
             home,
             control: journal.control().clone(),
+            undoer: Undoer::new(journal.control().clone()),
             journal: Mutex::new(journal),
-            registry,
         }))
     }
 
     /// Other tasks go on meanwhile. Unlike a spawned job, it cannot be cancelled half-way.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Journal) -> T) -> T {
-        tokio::task::block_in_place(|| work(&mut self.journal.lock().unwrap_or_else(PoisonError::into_inner)))
+        tokio::task::block_in_place(|| work(&mut locked(&self.journal)))
     }
 
     pub(crate) fn find(&self, id: &str) -> Outcome<Run> {
@@ -80,4 +83,8 @@ impl From<squall_journal::Error> for Failure {
     fn from(error: squall_journal::Error) -> Self {
         Self::error(error.to_string())
     }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,6 @@
 //! One run, as the process that owns it keeps it on record: its lock, its leases and its watchdog.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,12 +8,14 @@ use jiff::Timestamp;
 use squall_core::event::Outcome as Ended;
 use squall_core::fault::{FaultError, Holder, Injecting, Ledger, Leftover, Made, Undo};
 use squall_core::words::quote;
-use squall_journal::{Ending, Error, Lease, Lock, NewRun, RunKey, RunType, Stop};
+use squall_journal::{Ending, Error, Lock, NewRun, RunKey, RunType, Stop};
 use squall_os::{ProcessId, plain};
 use tokio::sync::watch;
 
-use super::Store;
-use super::watchdog::{FROZEN, Watchdog};
+use super::custody::Custody;
+use super::undoer::{Held, Undone};
+use super::watchdog::FROZEN;
+use super::{Store, locked};
 use crate::failure::{Failure, Outcome};
 use crate::output;
 
@@ -26,10 +28,7 @@ pub(crate) struct Session {
     pub(crate) run_type: RunType,
     store: Arc<Store>,
     lock: Mutex<Option<Lock>>,
-    /// Our own copy, so that we can undo even if the journal is lost.
-    leases: Mutex<Vec<Lease>>,
-    /// Started ahead of the first lease.
-    watchdog: tokio::sync::Mutex<Option<Watchdog>>,
+    custody: Arc<Custody>,
     stop: watch::Sender<Option<Ended>>,
 }
 
@@ -60,8 +59,7 @@ impl Session {
             run_type: run.run_type,
             store: store.clone(),
             lock: Mutex::new(Some(lock)),
-            leases: Mutex::default(),
-            watchdog: tokio::sync::Mutex::default(),
+            custody: Arc::new(Custody::new(store.home.clone(), run.id.clone(), key, owner)),
             stop: watch::Sender::new(None),
         });
         // Only now that it is on record: a `halt` has either seen this run, or is seen by it.
@@ -82,9 +80,7 @@ impl Session {
     async fn attend(self: Arc<Self>, mut signal: watch::Receiver<Option<String>>) {
         while locked(&self.lock).is_some() {
             self.heed(&signal);
-            if let Some(watchdog) = &mut *self.watchdog.lock().await {
-                watchdog.keep_alive().await;
-            }
+            self.custody.keep_alive().await;
             let _ = tokio::time::timeout(TICK, signal.changed()).await;
         }
     }
@@ -116,14 +112,12 @@ impl Session {
 
     /// Ends the record. The watchdog stays only to try failed undos again.
     pub(crate) async fn end(&self, ending: &Ending) {
-        if let Err(error) = self.store.with(|journal| journal.end_run(self.key, ending)) {
+        let recorded = self.store.with(|journal| journal.end_run(self.key, ending));
+        if let Err(error) = &recorded {
             output::warning(&format!("the end of the run could not be recorded: {error}"));
         }
         locked(&self.lock).take();
-        let is_clean = locked(&self.leases).is_empty();
-        if let Some(watchdog) = self.watchdog.lock().await.take().filter(|_| is_clean) {
-            watchdog.dismiss().await;
-        }
+        self.custody.end(recorded.is_ok()).await;
     }
 }
 
@@ -138,12 +132,8 @@ impl Ledger for Session {
         let unsaved = |why: String| {
             FaultError::Failed(format!("its undo could not be put on record, so nothing was changed: {why}"))
         };
-        {
-            let mut watchdog = self.watchdog.lock().await;
-            if watchdog.is_none() {
-                *watchdog = Some(Watchdog::start(&self.store.home, &self.id).await.map_err(unsaved)?);
-            }
-        }
+        let unwatched = |error| unsaved(format!("the watchdog could not start: {}", plain(&error)));
+        self.custody.secure().await.map_err(unwatched)?;
         self.take_requests();
         if self.stop.borrow().is_some() {
             return Err(FaultError::Failed("the run is ending".to_owned()));
@@ -154,29 +144,45 @@ impl Ledger for Session {
             Error::Taken(id) => FaultError::Refused(held_by(&id)),
             error => unsaved(error.to_string()),
         })?;
-        let (store, key) = (self.store.clone(), lease.key);
-        locked(&self.leases).push(lease);
-        Ok(Injecting::new(move |made| {
-            // Without this note the undo only takes more care.
-            let _ = store.with(|journal| match made {
-                Made::Possibly => journal.finish_injection(key),
-                Made::Nothing => journal.close_lease(key),
-            });
+        let (store, custody, key) = (self.store.clone(), self.custody.clone(), lease.key);
+        custody.add(Held::new(lease, &store.control));
+        let injecting = Injecting::new(move |made| {
+            match made {
+                Made::Possibly => {
+                    custody.finish_injection(key);
+                    // Without this note the undo only takes more care.
+                    let _ = store.with(|journal| journal.finish_injection(key));
+                }
+                Made::Nothing => {
+                    custody.close(key);
+                    store.record_undo(key, None);
+                }
+            }
             drop(lock);
-        }))
+        });
+        if let Err(error) = self.custody.secure().await {
+            injecting.withdraw();
+            return Err(unsaved(format!("the watchdog did not take it: {}", plain(&error))));
+        }
+        Ok(injecting)
     }
 
     async fn release(&self, holder: Holder) -> Vec<Leftover> {
         // If we were frozen, the run must learn of it before it can come to a verdict.
         self.take_requests();
-        let held: Vec<Lease> =
-            locked(&self.leases).iter().rev().filter(|lease| lease.holder == holder).cloned().collect();
         let mut leftovers = Vec::new();
-        for lease in held {
-            match self.store.carry_out(&lease).await {
-                Ok(_) => locked(&self.leases).retain(|open| open.key != lease.key),
-                Err(leftover) => leftovers.push(leftover),
+        for held in self.custody.leases_of(holder) {
+            let undone = self.store.undoer.carry_out_held(&held).await;
+            if undone == Ok(Undone::ByAnother) {
+                // Only the watchdog does that to a living run, and its request may have been deleted.
+                self.stop(Ended::Interrupted { reason: FROZEN.to_owned() });
             }
+            let leftover = undone.err();
+            if leftover.is_none() {
+                self.custody.close(held.lease.key);
+            }
+            self.store.record_undo(held.lease.key, leftover.as_ref().map(|left| left.error.as_str()));
+            leftovers.extend(leftover);
         }
         leftovers
     }
@@ -191,8 +197,4 @@ pub(crate) fn held_by(id: &str) -> String {
 
 fn deadline(term: Option<Duration>) -> Option<Timestamp> {
     Timestamp::now().checked_add(term?).ok()
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,9 +7,9 @@ use squall_core::fault::{Effect, Leftover};
 use squall_core::result::Verdict;
 use squall_journal::{Run, RunType, Status, Stop};
 
-use super::Store;
 use super::undo::RUNNER_DIED;
 use super::watchdog::FROZEN;
+use super::{Owner, Store};
 use crate::failure::Outcome;
 
 /// A record of `squall status`. The field names are a public format.
@@ -47,7 +47,7 @@ impl Standing {
 impl Store {
     /// Changes nothing.
     pub(crate) fn standing(&self, mut run: Run) -> Outcome<Standing> {
-        let lives = run.ended_at.is_none() && self.control.owner_lives(run.key);
+        let lives = self.owner(&run) == Owner::Alive;
         if run.ended_at.is_none() && !lives {
             // It may have ended properly since it was read.
             run = self.with(|journal| journal.run(&run.id))?.unwrap_or(run);

@@ -8,7 +8,7 @@ use squall_journal::{Run, Stop};
 use squall_os::{Signal, wait_until};
 
 use super::undo::{Stuck, failures};
-use super::{Cleanup, Store};
+use super::{Cleanup, Owner, Store};
 use crate::failure::Outcome;
 
 /// A runner that takes longer to notice a request, or then to end, is killed and cleaned up after.
@@ -19,7 +19,7 @@ const DEATH_LIMIT: Duration = Duration::from_secs(5);
 impl Store {
     /// Returns once each is undone, or known to be stuck. Those that have ended already are no error.
     pub(crate) async fn stop_runs(&self, runs: &[Run], stop: Stop) -> Outcome<Cleanup> {
-        let living: Vec<&Run> = runs.iter().filter(|run| self.control.owner_lives(run.key)).collect();
+        let living: Vec<&Run> = runs.iter().filter(|run| self.owner(run) == Owner::Alive).collect();
         for run in &living {
             if self.control.request(run.key, stop).is_err() {
                 let _ = run.owner.signal(Signal::TERM);
@@ -50,7 +50,7 @@ impl Store {
     }
 
     async fn await_end(&self, run: &Run, stop: Stop) -> bool {
-        let is_gone = || !self.control.owner_lives(run.key);
+        let is_gone = || self.owner(run) == Owner::Gone;
         let is_frozen = || run.owner.is_stopped().unwrap_or(false);
         if within(NOTICE_LIMIT, || is_gone() || is_frozen() || !self.control.is_pending(run.key, stop)).await
         {

@@ -1,4 +1,4 @@
-//! Carries out leases. The runner, `destroy`, the watchdog and the sweep all come through `carry_out`.
+//! Cleans up after runs whose owners are gone, from the leases that the journal has for them.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -9,14 +9,15 @@ use squall_core::exit::Exit;
 use squall_core::fault::{Holder, Leftover};
 use squall_journal::{Ending, Lease, Run, Status};
 use squall_os::wait_until;
-use tokio::time::timeout;
 
-use super::Store;
+use super::undoer::Undone;
+use super::{Owner, Store};
 use crate::failure::Outcome;
 use crate::output;
 
-/// Longer than any kind's own limits add up to.
-const UNDO_LIMIT: Duration = Duration::from_secs(600);
+/// A sweep waits quietly for a killed runner to exit, then says so, and gives up after the second time.
+const QUIET_WAIT: Duration = Duration::from_secs(1);
+const DYING_LIMIT: Duration = Duration::from_secs(60);
 pub(super) const RUNNER_DIED: &str = "its runner died";
 
 /// Whether a sweep waits its turn at an undo that has failed, and that someone else is trying again just now.
@@ -70,58 +71,46 @@ impl Cleanup {
 }
 
 impl Store {
-    /// Undoes one change and closes its lease. It needs the journal neither to be readable nor writable.
-    ///
-    /// `Ok(false)` if someone else had done it.
-    pub(super) async fn carry_out(&self, lease: &Lease) -> Result<bool, Leftover> {
-        let leftover = |error: String| Leftover { error, ..lease.leftover("") };
-        // If no lock can be made at all, nobody else holds one, and the undo matters more.
-        let mut lock = Ok(None);
-        let take_turn = || {
-            lock = self.control.try_lock_lease(lease.key);
-            Ok::<_, Infallible>(!matches!(lock, Ok(None)))
+    /// Undoes a change that was found in the journal, and closes its lease. The journal need not be writable.
+    pub(super) async fn carry_out(&self, lease: &Lease) -> Result<Undone, Leftover> {
+        let turn = self.undoer.take_turn(lease).await?;
+        let Some(lease) =
+            self.with(|journal| journal.lease(lease.key)).unwrap_or_else(|_| Some(lease.clone()))
+        else {
+            self.control.forget_lease(lease.key);
+            return Ok(Undone::ByAnother);
         };
-        if wait_until(UNDO_LIMIT, take_turn).await != Ok(true) {
-            return Err(leftover("another Squall process is at work on it, and does not finish".to_owned()));
-        }
-        let injection = match self.with(|journal| journal.lease(lease.key)) {
-            Ok(None) => {
-                self.control.forget_lease(lease.key);
-                return Ok(false);
-            }
-            Ok(Some(current)) => current.injection,
-            Err(_) => lease.injection,
-        };
-        let undone = timeout(UNDO_LIMIT, self.registry.carry_out(&lease.undo, injection)).await;
-        // A write that fails leaves the lease open, and it is merely carried out once more.
-        match undone.unwrap_or_else(|_| Err("the undo did not finish within 10 minutes".to_owned())) {
-            Ok(()) => {
-                let _ = self.with(|journal| journal.close_lease(lease.key));
-                Ok(true)
-            }
-            Err(error) => {
-                let _ = self.with(|journal| journal.fail_lease(lease.key, &error));
-                Err(leftover(error))
-            }
-        }
+        let undone = self.undoer.carry_out(&lease, &turn).await;
+        self.record_undo(lease.key, undone.as_ref().err().map(|leftover| leftover.error.as_str()));
+        undone
     }
 
-    /// Undoes a run's leases, the newest first and past any that fail.
-    pub(super) async fn undo_run(&self, run: &Run) -> Outcome<Cleanup> {
+    /// Closes the lease, or notes why its undo failed. If the write fails, the lease is left to a later sweep.
+    pub(super) fn record_undo(&self, lease: i64, error: Option<&str>) {
+        let _ = self.with(|journal| match error {
+            None => journal.close_lease(lease),
+            Some(error) => journal.fail_lease(lease, error),
+        });
+    }
+
+    /// Undoes the leases of a run whose owner is gone, the newest first and past any that fail, and ends its record.
+    pub(super) async fn close_orphan(&self, run: &Run) -> Outcome<Cleanup> {
         let mut cleanup = Cleanup::default();
         for lease in self.with(|journal| journal.leases(run.key))? {
             match self.carry_out(&lease).await {
-                Ok(true) => cleanup.undone.push(Change { id: run.id.clone(), change: lease.undo.change }),
-                Ok(false) => {}
+                Ok(Undone::ByUs) => {
+                    cleanup.undone.push(Change { id: run.id.clone(), change: lease.undo.change })
+                }
+                Ok(Undone::ByAnother) => {}
                 Err(leftover) => cleanup.left_behind.push(Stuck { id: run.id.clone(), leftover }),
             }
         }
+        self.end_orphan(run);
         Ok(cleanup)
     }
 
-    /// Cleans up after a run whose owner is gone, and ends its record if the owner did not.
-    pub(super) async fn close_orphan(&self, run: &Run) -> Outcome<Cleanup> {
-        let cleanup = self.undo_run(run).await?;
+    /// Ends the record of a run whose owner is gone, if the owner did not.
+    pub(super) fn end_orphan(&self, run: &Run) {
         // On a full disk this fails, and is left to a later sweep.
         let _ = self.with(|journal| {
             if journal.run(&run.id)?.is_none_or(|now| now.ended_at.is_some()) {
@@ -138,25 +127,46 @@ impl Store {
                 None,
             )
         });
-        Ok(cleanup)
     }
 
     /// Cleans up after every run whose owner is gone, and tries failed undos again.
     pub(crate) async fn sweep(&self, patience: Patience) -> Outcome<Cleanup> {
         let mut cleanup = Cleanup::default();
-        for run in
-            self.with(|journal| journal.open_runs())?.iter().filter(|run| !self.control.owner_lives(run.key))
-        {
-            let is_busy = |lease: &Lease| matches!(self.control.try_lock_lease(lease.key), Ok(None));
-            let leases = self.with(|journal| journal.leases(run.key))?;
-            let skipped = failures(run, &leases)
-                .filter(|_| patience == Patience::SkipRetries && leases.iter().any(is_busy));
-            cleanup.extend(match skipped {
-                Some(failures) => failures,
-                None => self.close_orphan(run).await?,
-            });
+        for run in &self.with(|journal| journal.open_runs())? {
+            match self.settled_owner(run).await {
+                Owner::Alive => {}
+                Owner::Dying => cleanup.left_behind.extend(self.held_up(run)?),
+                Owner::Gone => cleanup.extend(self.sweep_orphan(run, patience).await?),
+            }
         }
         Ok(cleanup)
+    }
+
+    /// Waits for an owner that is dying, so that a sweep right after `kill -9` does not pass its run over.
+    async fn settled_owner(&self, run: &Run) -> Owner {
+        let is_settled = || Ok::<_, Infallible>(self.owner(run) != Owner::Dying);
+        if wait_until(QUIET_WAIT, is_settled).await != Ok(true) {
+            output::notice(&format!("waiting for the killed runner of {} to exit", run.id));
+            let _ = wait_until(DYING_LIMIT, is_settled).await;
+        }
+        self.owner(run)
+    }
+
+    fn held_up(&self, run: &Run) -> Outcome<Vec<Stuck>> {
+        let why = "its runner has been killed, but has not exited yet";
+        let leases = self.with(|journal| journal.leases(run.key))?;
+        Ok(leases.iter().map(|lease| Stuck { id: run.id.clone(), leftover: lease.leftover(why) }).collect())
+    }
+
+    async fn sweep_orphan(&self, run: &Run, patience: Patience) -> Outcome<Cleanup> {
+        let is_busy = |lease: &Lease| matches!(self.control.try_lock_lease(lease.key), Ok(None));
+        let leases = self.with(|journal| journal.leases(run.key))?;
+        match failures(run, &leases)
+            .filter(|_| patience == Patience::SkipRetries && leases.iter().any(is_busy))
+        {
+            Some(failures) => Ok(failures),
+            None => self.close_orphan(run).await,
+        }
     }
 }
 

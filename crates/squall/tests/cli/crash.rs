@@ -226,3 +226,50 @@ fn recover_brings_the_original_state_back_after_runner_and_watchdog_are_killed()
         sandbox.squall(&["recover"]).exits(0);
     });
 }
+
+/// Keeps one thread of a child from finishing its exit, as a write to a busy disk does.
+struct SlowThread(i32);
+
+impl SlowThread {
+    fn of(pid: i32) -> Self {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+        let mut threads = threads.map(|thread| thread.file_name().to_str().unwrap().parse::<i32>().unwrap());
+        // SAFETY: the request takes no pointers, only the options.
+        let trace = |thread: i32| unsafe {
+            libc::ptrace(libc::PTRACE_SEIZE, thread, 0usize, libc::PTRACE_O_TRACEEXIT as usize) == 0
+        };
+        Self(threads.find(|thread| *thread != pid && trace(*thread)).unwrap())
+    }
+}
+
+impl Drop for SlowThread {
+    fn drop(&mut self) {
+        let mut status = 0;
+        // SAFETY: `status` outlives the calls that write to it, and the others take no pointers.
+        unsafe {
+            libc::ptrace(libc::PTRACE_INTERRUPT, self.0, 0usize, 0usize);
+            while libc::waitpid(self.0, &raw mut status, libc::__WALL) == self.0
+                && libc::ptrace(libc::PTRACE_DETACH, self.0, 0usize, 0usize) != 0
+            {}
+        }
+    }
+}
+
+#[test]
+fn recover_waits_for_a_killed_runner_that_is_slow_to_exit() {
+    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let mut run =
+        sandbox.start_run(&victim.pause_scenario(&server, "10m"), &["--yes", "--allow-pid", &victim.pid]);
+    run.wait_for_notice("`pause` started");
+    let (runner, watchdog) = (run.process.pid(), sandbox.watchdogs()[0]);
+    // A watchdog that is stopped undoes nothing, and is not replaced.
+    try_signal(watchdog, Signal::STOP);
+    let slow = SlowThread::of(runner);
+    try_signal(runner, Signal::KILL);
+
+    let mut recover = sandbox.start(&["recover"]);
+    recover.wait_for_notice("waiting for the killed runner");
+    drop(slow);
+    recover.finish().exits(0).says("undid 1 change");
+    assert!(!victim.is_stopped());
+}

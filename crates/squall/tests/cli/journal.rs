@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use crate::support::{BINARY, Sandbox, Victim, wait_until};
+use crate::support::{
+    BINARY, Sandbox, Server, Signal, Victim, free_address, get, is_running, scenario, signal, try_signal,
+    wait_until,
+};
 
 const NOTHING: [&str; 5] = ["exec", "--inject", "true", "--undo", "true"];
 
@@ -75,6 +78,157 @@ fn nothing_is_injected_if_its_undo_cannot_be_saved() {
     assert!(!victim.is_stopped() && !sandbox.has("fault"));
 }
 
+const ALL_THREE: &str = "journal.db journal.db-wal journal.db-shm";
+
+/// Shell commands that ruin a journal that is in use, run in its folder.
+fn damages() -> Vec<String> {
+    let garbage = |files: &str, how: &str| {
+        format!("for f in {files}; do yes garbage | head -c $(stat -c %s $f) | dd of=$f {how}; done")
+    };
+    vec![
+        "truncate -s 0 journal.db-wal".to_owned(),
+        "truncate -s 5000 journal.db-wal".to_owned(),
+        "truncate -s 0 journal.db-shm".to_owned(),
+        format!("truncate -s 0 {ALL_THREE}"),
+        format!("rm {ALL_THREE}"),
+        format!("rm -r locks; truncate -s 0 {ALL_THREE}"),
+        garbage("journal.db-wal", "conv=notrunc"),
+        garbage(ALL_THREE, "conv=notrunc"),
+        garbage(&format!("{ALL_THREE} locks/*"), ""),
+    ]
+}
+
+fn damage(sandbox: &Sandbox, script: &str) {
+    sandbox
+        .start_command(sandbox.command("sh").args(["-ec", &format!("cd home; {script}")]))
+        .finish()
+        .exits(0);
+}
+
+#[test]
+fn leases_are_undone_newest_first_whatever_becomes_of_the_journal_and_the_runner() {
+    let server = Server::healthy();
+    // The undo leaves its trace only while the service, whose lease is older, is still there.
+    let yaml = scenario(&format!(
+        "services: [{{name: app, command: 'echo $$ > service; exec sleep 600'}}]\n\
+         faults: [{{name: f, kind: exec, duration: 10m, params: {{inject: 'true', undo: 'kill -0 $(cat service) && touch undone; true'}}}}]\n\
+         probes: [{{url: 'http://{}/'}}]\nhypotheses: [error_rate < 50%]",
+        server.address
+    ));
+    for script in damages() {
+        for ending in [Signal::KILL, Signal::TERM] {
+            let sandbox = Sandbox::new();
+            let mut run = sandbox.start_run(&yaml, &["--yes"]);
+            run.wait_for_notice("`f` started");
+            let service = sandbox.pid_in("service");
+            damage(&sandbox, &script);
+            signal(run.process.pid(), ending);
+            wait_until("runner and watchdog are gone", || {
+                run.process.has_exited() && sandbox.watchdogs().is_empty()
+            });
+            assert!(sandbox.has("undone") && !is_running(service), "after `{script}` and {ending:?}");
+        }
+    }
+}
+
+#[test]
+fn a_runner_outlives_the_damage_and_undoes_by_itself() {
+    for script in damages() {
+        let sandbox = Sandbox::new();
+        // The undo is a child of whoever carries it out.
+        let id = sandbox.create(&["exec", "--inject", "true", "--undo", "echo $PPID >> undone"]);
+        let runner = sandbox.runner_of(&id);
+        wait_until("nothing more is being written", || sandbox.status(&id)["effect"]["landed"] == true);
+        damage(&sandbox, &script);
+        sandbox.write("home/halted", "");
+        wait_until("all is over", || sandbox.processes("").is_empty());
+        assert_eq!(sandbox.read("undone"), format!("{runner}\n"), "{script}");
+    }
+}
+
+#[test]
+fn a_frozen_runners_fault_is_undone_without_the_journal_or_the_locks() {
+    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let id = sandbox.create(&["process", "pause", "--pid", &victim.pid, "--timeout", "3s"]);
+    sandbox.processes("\0hold\0").into_iter().for_each(|runner| try_signal(runner, Signal::STOP));
+    damage(&sandbox, &format!("rm -r locks; truncate -s 0 {ALL_THREE}"));
+    wait_until(&format!("{id} is undone"), || !victim.is_stopped());
+}
+
+#[test]
+fn a_run_in_a_new_journal_is_not_mistaken_for_one_in_the_lost_journal() {
+    let (sandbox, first, second) = (Sandbox::new(), Victim::new(), Victim::new());
+    let runner = sandbox.runner_of(&sandbox.create(&["process", "pause", "--pid", &first.pid]));
+    damage(&sandbox, &format!("rm {ALL_THREE}"));
+    let id = sandbox.create(&["process", "pause", "--pid", &second.pid]);
+    signal(runner, Signal::KILL);
+    wait_until("the first is undone", || !first.is_stopped() && sandbox.watchdogs().len() == 1);
+    assert!(second.is_stopped() && sandbox.status(&id)["status"] == "active");
+    sandbox.squall(&["destroy", &id]).exits(0);
+    assert!(!second.is_stopped());
+}
+
+#[test]
+fn a_run_whose_locks_are_deleted_is_still_alive_to_every_command() {
+    let forms = [
+        "rm -r locks",
+        "for f in locks/*; do rm $f; touch $f; done",
+        // With another folder in the place of the first, only the runner's PID shows that it lives.
+        "cd ..; mv home old; mkdir home; mv old/journal.db* home",
+    ];
+    for form in forms {
+        let (sandbox, victim) = (Sandbox::new(), Victim::new());
+        let id = sandbox.create(&["process", "pause", "--pid", &victim.pid]);
+        damage(&sandbox, form);
+        sandbox.squall(&["recover"]).exits(0).says("nothing to recover");
+        sandbox.squall(&[&["create"], &NOTHING[..]].concat()).exits(0).never_says("undid");
+        assert!(victim.is_stopped() && sandbox.status(&id)["status"] == "active", "{form}");
+        sandbox.squall(&["destroy", &id]).exits(0).never_says("had left");
+        assert!(!victim.is_stopped() && sandbox.status(&id)["error"].is_null(), "{form}");
+    }
+}
+
+#[test]
+fn a_prepared_proxy_takes_faults_after_its_locks_are_deleted() {
+    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    sandbox
+        .squall(&["prepare", "proxy", "--name", "dep", "--listen", &listen, "--upstream", &server.address])
+        .exits(0);
+    damage(&sandbox, "rm -r locks");
+    sandbox.create(&["http", "status-inject", "--proxy", "dep"]);
+    assert_eq!(get(&listen, "/"), Some(500));
+    sandbox.squall(&["revoke", "dep"]).exits(0);
+    wait_until("all is over", || sandbox.processes("").is_empty());
+}
+
+#[test]
+fn a_dead_run_whose_locks_are_deleted_is_still_recovered() {
+    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    sandbox.kill_with_watchdog(sandbox.runner_of(&sandbox.create(&[
+        "process",
+        "pause",
+        "--pid",
+        &victim.pid,
+    ])));
+    damage(&sandbox, "rm -r locks");
+    sandbox.squall(&["recover"]).exits(0).says("undid 1 change");
+    assert!(!victim.is_stopped());
+}
+
+#[test]
+fn a_run_takes_new_leases_after_its_locks_are_deleted() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let yaml = scenario(&format!(
+        "services: [{{name: app, command: 'rm -r home/locks; touch deleted; exec sleep 600'}}]\n\
+         steadyState: [{{type: cmd, timeout: 1m, command: 'until test -e deleted; do sleep 0.01; done'}}]\n\
+         faults: [{{name: f, kind: exec, duration: 500ms, params: {{inject: 'touch fault', undo: 'mv fault undone'}}}}]\n\
+         probes: [{{url: 'http://{}/', interval: 25ms}}]\nhypotheses: [error_rate < 50%]",
+        server.address
+    ));
+    sandbox.run(&yaml, &[]).exits(0);
+    assert!(sandbox.has("undone"));
+}
+
 #[test]
 fn history_is_pruned_but_never_an_open_lease() {
     let sandbox = Sandbox::new().with_env("SQUALL_KEEP_RUNS", "2");
@@ -117,7 +271,7 @@ fn a_full_disk_under_the_journal_cannot_block_an_undo() {
         "$S destroy $id",
         "$S halt",
         "kill -9 $runner",
-        "kill -STOP $runner; kill -9 $(cat /proc/$runner/task/*/children) $runner; while test -e /proc/$runner/fd/1; do sleep 0.01; done; $S recover",
+        "kill -STOP $runner; kill -9 $(grep -la \"watchdo[g].--.$id\" /proc/[0-9]*/cmdline | cut -d/ -f3) $runner; while test -e /proc/$runner/fd/1; do sleep 0.01; done; $S recover",
     ];
     // With the reserve and without it.
     for (ending, reserve) in

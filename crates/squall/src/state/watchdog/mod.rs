@@ -1,0 +1,100 @@
+//! The process that undoes a run's leases when its runner dies, or is frozen past a deadline.
+//!
+//! It has its own session and is not the runner's descendant, so it outlives the runner's terminal,
+//! process group and process tree. The runner writes each lease to its stdin, and a beat for as long
+//! as it is responsive. The kernel closes that pipe when the runner dies.
+
+mod duty;
+mod link;
+mod message;
+
+use std::io;
+use std::time::Duration;
+
+use duty::Duty;
+pub(super) use link::Link;
+pub(super) use message::Message;
+use message::READY;
+use squall_core::exit::Exit;
+use squall_os::PipeReader;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::failure::{Failure, Outcome};
+use crate::home::Home;
+use crate::output;
+
+pub(super) const FROZEN: &str = "its runner was frozen past a deadline, and the watchdog undid it";
+/// A runner that is seen stopped is frozen after the first silence, and any other after the second.
+const SHORT_SILENCE: Duration = Duration::from_millis(250);
+const LONG_SILENCE: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const SLOWEST_RETRY: Duration = Duration::from_secs(30);
+/// After this, a failed undo is left to the next command's sweep.
+const RETRY_FOR: Duration = Duration::from_secs(3600);
+
+/// How a watch over a runner ended.
+enum Parting {
+    Dismissed,
+    PipeClosed,
+}
+
+/// The watchdog's own side.
+pub(crate) async fn watch(id: &str) -> Outcome {
+    let prepare = || {
+        let stdin = squall_os::read_pipe(io::stdin());
+        let stdin = stdin.map_err(|_| Failure::refused("the watchdog is started by Squall itself"))?;
+        let home = Home::locate()?;
+        Ok::<_, Failure>((crate::signals::listen()?, Duty::new(home.clone(), id), home, stdin))
+    };
+    let prepared = prepare();
+    output::line(prepared.as_ref().map_or_else(|failure| failure.message.as_str(), |_| READY));
+    let (signal, mut duty, home, stdin) = prepared?;
+    if let Parting::Dismissed = follow(stdin, &mut duty).await {
+        return Ok(Exit::Success);
+    }
+
+    // Signals were passed over until now, so that one aimed at every Squall process still leaves this one to undo.
+    let (until, mut pause) = (Instant::now() + RETRY_FOR, FIRST_RETRY);
+    loop {
+        duty.clean_up().await;
+        let retry = Instant::now() + pause;
+        while Instant::now() < retry {
+            if duty.is_done() {
+                return Ok(Exit::Success);
+            }
+            if signal.borrow().is_some() || Instant::now() >= until || !home.exists() {
+                return Ok(Exit::LeftBehind);
+            }
+            sleep(SHORT_SILENCE).await;
+        }
+        pause = (pause * 2).min(SLOWEST_RETRY);
+    }
+}
+
+/// Takes the runner's messages for as long as there are any, and takes over from it if it is frozen.
+async fn follow(stdin: PipeReader, duty: &mut Duty) -> Parting {
+    let mut lines = BufReader::new(stdin).lines();
+    let (mut heard, mut next_try) = (Instant::now(), Instant::now());
+    loop {
+        match timeout(SHORT_SILENCE, lines.next_line()).await {
+            Ok(Ok(Some(line))) => {
+                heard = Instant::now();
+                match serde_json::from_str(&line) {
+                    Ok(Message::Dismissed) => return Parting::Dismissed,
+                    Ok(message) => duty.hear(message),
+                    // The runner died in the middle of the line, and so before it made that change.
+                    Err(_) => {}
+                }
+            }
+            Ok(_) => return Parting::PipeClosed,
+            Err(_) => {
+                let is_frozen = || heard.elapsed() >= LONG_SILENCE || duty.is_runner_stopped();
+                if Instant::now() >= next_try && duty.is_overdue() && is_frozen() {
+                    duty.take_over().await;
+                    next_try = Instant::now() + LONG_SILENCE;
+                }
+            }
+        }
+    }
+}
