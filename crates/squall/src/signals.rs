@@ -29,7 +29,10 @@ pub(crate) fn channel() -> Outcome<watch::Sender<Option<String>>> {
         use tokio::signal::unix::{SignalKind, signal};
         relay!("SIGINT", signal(SignalKind::interrupt()));
         relay!("SIGTERM", signal(SignalKind::terminate()));
-        relay!("SIGHUP", signal(SignalKind::hangup()));
+        // A handler would cancel `nohup`, for the commands that we start as well.
+        if !squall_os::is_ignored(squall_os::Signal::HUP) {
+            relay!("SIGHUP", signal(SignalKind::hangup()));
+        }
         relay!("SIGQUIT", signal(SignalKind::quit()));
         // Ctrl-Z would freeze Squall with its faults in place.
         relay!("SIGTSTP", signal(SignalKind::from_raw(squall_os::Signal::TSTP.as_raw())));

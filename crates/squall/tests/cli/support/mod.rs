@@ -17,7 +17,9 @@ use std::time::{Duration, Instant};
 pub(crate) use cluster::Tenant;
 pub(crate) use failpoint::FailpointService;
 pub(crate) use lab::{DockerLab, Netns};
-pub(crate) use process::{Owned, Signal, Victim, is_running, is_stopped, signal, signal_group, try_signal};
+pub(crate) use process::{
+    Owned, Signal, Victim, is_running, is_stopped, kill_tree, signal, signal_group, try_signal,
+};
 use serde_json::Value;
 pub(crate) use server::{Reply, Server, ask, get};
 use tempfile::TempDir;

@@ -13,6 +13,7 @@ pub(crate) struct Owned(Child);
 
 impl Owned {
     pub(crate) fn spawn(command: &mut Command) -> Self {
+        keep_nohup_from_children();
         Self(command.process_group(0).spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
     }
 
@@ -39,13 +40,43 @@ impl Drop for Owned {
     }
 }
 
+/// Under `nohup`, every child would ignore SIGHUP too. A handler, unlike an ignored signal, ends at `exec`.
+fn keep_nohup_from_children() {
+    extern "C" fn pass_over(_: libc::c_int) {}
+    if squall_os::is_ignored(Signal::HUP) {
+        // SAFETY: the handler does nothing, so it may run at any moment.
+        unsafe { libc::signal(libc::SIGHUP, pass_over as *const () as libc::sighandler_t) };
+    }
+}
+
+/// Kills a process as CI runners and IDEs do: with all its descendants, and with its process group.
+pub(crate) fn kill_tree(root: i32) {
+    let (mut tree, mut next) = (vec![root], 0);
+    while let Some(&parent) = tree.get(next) {
+        // Stopped first, so that none can act on the death of another.
+        try_signal(parent, Signal::STOP);
+        let pids = std::fs::read_dir("/proc").unwrap();
+        let pids = pids.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<i32>().ok());
+        tree.extend(pids.filter(|pid| stat_field(*pid, 1) == Some(parent.to_string())));
+        next += 1;
+    }
+    tree[1..].iter().for_each(|pid| try_signal(*pid, Signal::KILL));
+    signal_group(root, Signal::KILL);
+}
+
 pub(crate) fn signal(pid: i32, signal: Signal) {
     kill_process(Pid::from_raw(pid).unwrap(), signal).unwrap();
 }
 
+/// One of the fields that follow the name in /proc, which begin with the state and the parent.
+fn stat_field(pid: i32, place: usize) -> Option<String> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').nth(place).map(str::to_owned)
+}
+
 /// The state letter of /proc, such as `S` or `T`.
 fn state(pid: i32) -> Option<char> {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+    stat_field(pid, 0)?.chars().next()
 }
 
 pub(crate) fn is_running(pid: i32) -> bool {
