@@ -79,7 +79,7 @@ fn the_upstream_finishes_for_a_caller_that_left_before_the_delay_and_nothing_is_
         let (client, server) = rig.deliver(GET);
         leave(client);
         server.expect_nothing_yet();
-        server.send([sized(LARGE).into_bytes(), pattern(LARGE)].concat());
+        server.send([sized(LARGE).into_bytes(), vec![7; LARGE]].concat());
         assert_eq!(server.rest(), "");
         let stats = rule.stats();
         assert_eq!((stats.due, stats.touched, stats.given_up), (1, 0, 0));
@@ -98,7 +98,7 @@ fn a_caller_that_gives_up_is_timed_from_its_request_and_the_upstream_still_finis
     let patience = delivered.elapsed();
     client.close();
     wait_until_holding(&rule, 0);
-    server.send(pattern(LARGE));
+    server.send(vec![7; LARGE]);
     let stats = rule.stats();
     assert_eq!((stats.touched, stats.served, stats.given_up), (1, 0, 1));
     assert!(stats.given_up_time >= patience && stats.abandoned_time < stats.given_up_time, "{stats:?}");

@@ -159,7 +159,7 @@ fn such_a_request_is_repeated_toward_http1_too_and_only_once() {
             server.close();
             let listener = tokio::net::TcpListener::from_std(rig.upstream.try_clone().unwrap()).unwrap();
             tokio::select! {
-                fresh = listener.accept() => drop(fresh),
+                fresh = listener.accept() => fresh.unwrap().0.readable().await.unwrap(),
                 failed = &mut response => return assert!(failed.is_err(), "{failed:?}"),
             }
             // A new connection that ends without an answer is the upstream's own failure.
