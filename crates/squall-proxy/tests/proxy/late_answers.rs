@@ -217,6 +217,8 @@ fn an_http2_upstream_finishes_for_a_caller_whose_connection_is_gone() {
         let (_request, mut reply) = calls.recv().await.unwrap();
         client.half_close();
         while client.can_send(b"x") {}
+        let cancelled = tokio::time::timeout(SHORT, poll_fn(|cx| reply.poll_reset(cx))).await;
+        assert!(cancelled.is_err(), "{cancelled:?}");
         let mut download = reply.send_response(Response::new(()), false).unwrap();
         let mut left = 4 << 20;
         while left > 0 {

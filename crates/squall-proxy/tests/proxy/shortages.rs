@@ -1,16 +1,16 @@
 //! Squall's own lack of resources is told from other errors, recorded, and waited out.
 
-use std::io;
-
-use squall_proxy::Shortage;
-
 use crate::http2::{Client, run};
 use crate::support::{FOREVER, Rig, delay, wait_until};
 
 #[cfg(unix)]
 #[test]
 fn errors_are_classified_even_when_wrapped() {
+    use std::io;
+
     use rustix::io::Errno;
+    use squall_proxy::Shortage;
+
     let clause = |error: io::Error| Shortage::of(&error).map(|shortage| shortage.to_string());
     assert!(clause(Errno::MFILE.into()).unwrap().starts_with("ran out of file descriptors (the limit is "));
     assert!(clause(io::Error::other(io::Error::from(Errno::NFILE))).unwrap().contains("the machine's"));
