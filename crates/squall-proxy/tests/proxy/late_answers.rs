@@ -202,8 +202,8 @@ fn an_http2_upstream_gets_the_whole_request_of_a_caller_that_cancels() {
         drop((response, held));
         wait_until_holding(&rule, 0);
         assert!(read_all(request.body_mut()).await == body);
+        assert_eq!((rule.stats().touched, rule.stats().given_up), (1, 1));
     });
-    assert_eq!((rule.stats().touched, rule.stats().given_up), (1, 1));
 }
 
 #[test]
