@@ -79,7 +79,7 @@ fn the_upstream_finishes_for_a_caller_that_left_before_the_delay_and_nothing_is_
         let (client, server) = rig.deliver(GET);
         leave(client);
         server.expect_nothing_yet();
-        server.send([sized(LARGE).into_bytes(), pattern(LARGE)].concat());
+        server.send([sized(LARGE).into_bytes(), vec![7; LARGE]].concat());
         assert_eq!(server.rest(), "");
         let stats = rule.stats();
         assert_eq!((stats.due, stats.touched, stats.given_up), (1, 0, 0));
@@ -98,7 +98,7 @@ fn a_caller_that_gives_up_is_timed_from_its_request_and_the_upstream_still_finis
     let patience = delivered.elapsed();
     client.close();
     wait_until_holding(&rule, 0);
-    server.send(pattern(LARGE));
+    server.send(vec![7; LARGE]);
     let stats = rule.stats();
     assert_eq!((stats.touched, stats.served, stats.given_up), (1, 0, 1));
     assert!(stats.given_up_time >= patience && stats.abandoned_time < stats.given_up_time, "{stats:?}");
@@ -202,8 +202,8 @@ fn an_http2_upstream_gets_the_whole_request_of_a_caller_that_cancels() {
         drop((response, held));
         wait_until_holding(&rule, 0);
         assert!(read_all(request.body_mut()).await == body);
+        assert_eq!((rule.stats().touched, rule.stats().given_up), (1, 1));
     });
-    assert_eq!((rule.stats().touched, rule.stats().given_up), (1, 1));
 }
 
 #[test]
@@ -217,6 +217,8 @@ fn an_http2_upstream_finishes_for_a_caller_whose_connection_is_gone() {
         let (_request, mut reply) = calls.recv().await.unwrap();
         client.half_close();
         while client.can_send(b"x") {}
+        let cancelled = tokio::time::timeout(SHORT, poll_fn(|cx| reply.poll_reset(cx))).await;
+        assert!(cancelled.is_err(), "{cancelled:?}");
         let mut download = reply.send_response(Response::new(()), false).unwrap();
         let mut left = 4 << 20;
         while left > 0 {
