@@ -16,16 +16,27 @@ pub use litmus::flags::{fallback_variable, translate_flags};
 pub use report::read_report;
 use squall_core::diagnostic::Diagnostics;
 use squall_core::document::Node;
+use squall_core::fault::Registry;
 use squall_core::scenario::{API_VERSION, Dialect};
-use squall_core::words::{nearest, quote, suggest};
+use squall_core::words::{near_miss, quote, suggest};
 
 /// Where a project that has no lock of ours may name its team's hub.
 pub const FALLBACK_HUB_LOCK: &str = ".litmus-lite/hub.lock";
 
-/// Tells by `apiVersion` and `kind` how a document is to be read.
-pub fn dialect(document: &Node, found: &mut Diagnostics) -> Option<Dialect> {
-    // Without the key the looser rules would apply, under which its misspelling is only a warning.
-    let misspelt = document.entries().iter().find(|entry| nearest(&entry.key, ["apiVersion"]).is_some());
+/// Whether the document is in a format that has the key `apiVersion`, and lists `faults`.
+pub fn is_versioned(document: &Node) -> bool {
+    document.get_str("apiVersion") == Some(API_VERSION) || !zookoo::claims(document)
+}
+
+/// The `apiVersion` of a versioned document that names none: ours if it uses a key that only we have.
+pub fn implied_version(document: &Node, registry: &Registry) -> &'static str {
+    if litmus::keys::uses_ours(document, registry) { API_VERSION } else { litmus::API_VERSION }
+}
+
+/// Tells by `apiVersion`, `kind` and its other keys how a document is to be read.
+pub fn dialect(document: &Node, registry: &Registry, found: &mut Diagnostics) -> Option<Dialect> {
+    // Which other problems there are depends on the format, so this one is reported alone.
+    let misspelt = document.entries().iter().find(|entry| near_miss(&entry.key, ["apiVersion"]).is_some());
     if let Some(entry) = misspelt.filter(|entry| entry.key != "apiVersion") {
         found.error(
             &entry.key_origin,
@@ -34,20 +45,14 @@ pub fn dialect(document: &Node, found: &mut Diagnostics) -> Option<Dialect> {
         );
         return None;
     }
-    match document.get_str("apiVersion") {
+    if !is_versioned(document) {
+        return zookoo::dialect(document, found);
+    }
+    match document.get_str("apiVersion").unwrap_or_else(|| implied_version(document, registry)) {
         // Our format is a superset, so a file stays valid when only its `apiVersion` is changed.
-        Some(API_VERSION) => Some(Dialect { parts: litmus::http::parts, ..Dialect::default() }),
-        _ if zookoo::claims(document) => zookoo::dialect(document, found),
-        // litmus-lite has none of these keys, so the file was written for Squall.
-        None if ["proxies", "services", "abort", "schedule"]
-            .iter()
-            .any(|key| document.get(key).is_some()) =>
-        {
-            let notice = "without an `apiVersion`, litmus-lite's looser rules apply; for Squall's, add `apiVersion: squall/v1`";
-            Some(Dialect { notice: Some(notice), ..litmus::dialect() })
-        }
-        None | Some(litmus::API_VERSION) => Some(litmus::dialect()),
-        Some(other) => {
+        API_VERSION => Some(Dialect { parts: litmus::http::parts, ..Dialect::default() }),
+        litmus::API_VERSION => Some(litmus::dialect()),
+        other => {
             let help = suggest(other, [API_VERSION, litmus::API_VERSION]);
             found.error(
                 document.origin_of("apiVersion"),

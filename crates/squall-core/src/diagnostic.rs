@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde::Serialize;
 
-use crate::document::Node;
+use crate::document::{Node, pasted};
 use crate::secrets::{Redactor, mask_source};
 use crate::words::printable;
 
@@ -46,10 +47,42 @@ impl Problem {
 pub enum Origin {
     /// A range of bytes in the file.
     File(Range<usize>),
+    /// A range of bytes in a file that is extended.
+    Base(Arc<Base>, Range<usize>),
     /// A command-line flag, without its value.
     Flag(Arc<str>),
     #[default]
     Unknown,
+}
+
+impl Origin {
+    /// The folder of the base that it is in, if that differs from the folder of the file that is being read.
+    pub fn folder(&self) -> Option<&Path> {
+        match self {
+            Self::Base(base, _) => base.folder.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_concealed(&self) -> bool {
+        matches!(self, Self::Base(base, _) if base.is_concealed)
+    }
+}
+
+/// A file that another one names under `extends`.
+#[derive(PartialEq, Eq)]
+pub struct Base {
+    pub source: Source,
+    /// Its folder as an absolute path. `None` if that is also the folder of the file that is being read.
+    pub folder: Option<PathBuf>,
+    /// An untrusted file chose it, so no error may quote it.
+    pub is_concealed: bool,
+}
+
+impl fmt::Debug for Base {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.source.name.fmt(f)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -69,7 +102,7 @@ pub struct Diagnostic {
 }
 
 /// A file's name and text.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Source {
     pub name: String,
     pub text: String,
@@ -107,9 +140,11 @@ impl Diagnostic {
         }
     }
 
+    /// `source` is the file that was being read. A problem in one of its bases is placed in that base.
     pub fn locate(&self, source: &Source) -> Located {
-        let before = self.span(source).map(|span| &source.text[..span.start]);
-        Located {
+        let (source, span) = self.place(source);
+        let before = span.clone().map(|span| &source.text[..span.start]);
+        let mut located = Located {
             severity: self.severity,
             file: source.name.clone(),
             line: before.map(|before| before.matches('\n').count() + 1),
@@ -119,16 +154,29 @@ impl Diagnostic {
                 _ => self.message.clone(),
             },
             help: self.help.clone(),
+        };
+        // The reader cannot see these, so the message alone would make no sense.
+        let marked = span.map_or("", |span| &source.text[span]);
+        let pasted = pasted::fence(marked, |_, _| !self.origin.is_concealed())
+            .or_else(|| [marked, &self.message, &self.help].into_iter().find_map(pasted::invisible_space));
+        if let Some(pasted) = pasted.filter(|pasted| !self.message.contains(&pasted.what)) {
+            located.help =
+                format!("the cause may be {}: {}. Otherwise, {}", pasted.what, pasted.help, self.help);
         }
+        located
     }
 
     /// The compiler-style text, in ANSI colours. Secrets on the quoted line are masked.
     pub fn render(&self, source: &Source) -> String {
-        let located = self.locate(source);
+        let (located, (source, span)) = (self.locate(source), self.place(source));
         let level = if self.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
-        let (name, help) = (printable(&source.name), printable(&self.help));
+        let (name, help) = (printable(&source.name), printable(&located.help));
         let title = Group::with_title(level.primary_title(printable(&located.message)));
-        let group = match self.span(source) {
+        let group = match span {
+            Some(_) if self.origin.is_concealed() => {
+                let place = annotate_snippets::Origin::path(name).line(located.line.unwrap_or(1));
+                title.element(place).element(Level::HELP.message(help))
+            }
             Some(span) => {
                 let from = source.text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
                 let line = source.text[from..].lines().next().unwrap_or_default();
@@ -143,11 +191,13 @@ impl Diagnostic {
         Renderer::styled().render(&[group])
     }
 
-    fn span(&self, source: &Source) -> Option<Range<usize>> {
-        match &self.origin {
-            Origin::File(span) if source.text.get(span.clone()).is_some() => Some(span.clone()),
-            _ => None,
-        }
+    fn place<'a>(&'a self, source: &'a Source) -> (&'a Source, Option<Range<usize>>) {
+        let (source, span) = match &self.origin {
+            Origin::File(span) => (source, span),
+            Origin::Base(base, span) => (&base.source, span),
+            Origin::Flag(_) | Origin::Unknown => return (source, None),
+        };
+        (source, source.text.get(span.clone()).map(|_| span.clone()))
     }
 }
 
@@ -160,7 +210,12 @@ pub struct Diagnostics {
 }
 
 impl Diagnostics {
-    pub fn push(&mut self, diagnostic: Diagnostic) {
+    pub fn push(&mut self, mut diagnostic: Diagnostic) {
+        if diagnostic.origin.is_concealed() {
+            diagnostic.message = "there is a problem here, in a file that is extended".to_owned();
+            diagnostic.help =
+                "--untrusted does not quote such a file; validate without it to see more".to_owned();
+        }
         self.errors += usize::from(diagnostic.severity == Severity::Error);
         // An anchor that is used twice would otherwise be reported twice.
         if self.list.contains(&diagnostic) {
@@ -203,7 +258,8 @@ impl Diagnostics {
         self.errors > 0
     }
 
-    pub(crate) fn is_full(&self) -> bool {
+    /// Whether further problems would only be counted.
+    pub fn is_full(&self) -> bool {
         self.list.len() >= MOST_DIAGNOSTICS
     }
 
@@ -214,11 +270,12 @@ impl Diagnostics {
         }
     }
 
-    /// In the order of the file.
+    /// In the order of the file, and then of each of its bases.
     pub fn into_sorted(mut self) -> Vec<Diagnostic> {
-        self.list.sort_by_key(|diagnostic| match &diagnostic.origin {
-            Origin::File(span) => span.start,
-            _ => usize::MAX,
+        self.list.sort_by_cached_key(|diagnostic| match &diagnostic.origin {
+            Origin::File(span) => (0, String::new(), span.start),
+            Origin::Base(base, span) => (1, base.source.name.clone(), span.start),
+            Origin::Flag(_) | Origin::Unknown => (2, String::new(), 0),
         });
         if self.dropped > 0 {
             self.list.push(Diagnostic {

@@ -3,6 +3,9 @@
 //! A value from the environment is always shown as the `${env:NAME}` that asked for it. A value
 //! under a key such as `token` is shown as `***`.
 
+mod command;
+mod shell;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::LazyLock;
@@ -11,6 +14,8 @@ use regex::Regex;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+pub use self::command::mask_command;
+pub(crate) use self::command::{holds_secret, is_secret_flag, names_a_secret};
 use crate::words::printable;
 
 pub const MASK: &str = "***";
@@ -98,6 +103,11 @@ pub fn public_url(text: &str) -> String {
     format!("{scheme}://{}", &rest[host_start..])
 }
 
+/// A variable or a command substitution is no secret itself, and a reader must be able to see it.
+fn is_literal(value: &str) -> bool {
+    !value.contains("${env:") && !value.contains("$(")
+}
+
 /// Stars out the secrets on a line of a file. Every byte keeps its place, so spans stay true.
 pub(crate) fn mask_source(line: &str) -> String {
     static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
@@ -109,15 +119,27 @@ pub(crate) fn mask_source(line: &str) -> String {
     });
     let mut masked = line.to_owned();
     for captures in SECRETS.captures_iter(line) {
-        for secret in captures.iter().skip(1).flatten().filter(|secret| !secret.as_str().contains("${env:")) {
+        for secret in captures.iter().skip(1).flatten().filter(|secret| is_literal(secret.as_str())) {
             masked.replace_range(secret.range(), &"*".repeat(secret.len()));
         }
+    }
+    for secret in command::secrets_in_command(line) {
+        masked.replace_range(secret.clone(), &"*".repeat(secret.len()));
     }
     masked
 }
 
-/// Masks what looks like a credential in free text, such as a command: in a URL, a flag, a variable or a header.
+/// Masks what looks like a credential in free text: in a URL, a flag, a variable or a header.
+///
+/// This may hide code too. Show a command that is about to run with [`mask_command`].
 pub fn mask_text(text: &str) -> Cow<'_, str> {
+    match mask_command(text) {
+        masked if masked == text => mask_patterns(text),
+        masked => mask_patterns(&masked).into_owned().into(),
+    }
+}
+
+fn mask_patterns(text: &str) -> Cow<'_, str> {
     static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
         let key = format!("(?i-u:{})[A-Za-z0-9_-]*", SECRET_KEY_WORDS.join("|"));
         let scheme = "(?:(?i-u:bearer|basic|token) +)?";
@@ -134,7 +156,7 @@ pub fn mask_text(text: &str) -> Cow<'_, str> {
     });
     SECRETS.replace_all(text, |captures: &regex::Captures<'_>| {
         let whole = captures.get(0).map_or(0..0, |whole| whole.range());
-        match captures.iter().skip(1).flatten().find(|secret| !secret.as_str().contains("${env:")) {
+        match captures.iter().skip(1).flatten().find(|secret| is_literal(secret.as_str())) {
             Some(secret) => {
                 format!("{}{MASK}{}", &text[whole.start..secret.start()], &text[secret.end()..whole.end])
             }

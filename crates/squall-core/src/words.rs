@@ -54,6 +54,27 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
+/// The known key that `key` is a slip for: a typo, another case or separator, a plural, or a shorter or longer form.
+pub fn near_miss<'a>(key: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> Option<&'a str> {
+    // People add these on purpose, and they happen to be close to `command` and `faults`.
+    if key.starts_with("x-") || ["comment", "comments", "defaults"].contains(&key) {
+        return None;
+    }
+    let letters = |key: &str| key.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    let singular = |key: &str| match key.strip_suffix("ies") {
+        Some(stem) => format!("{stem}y"),
+        None => key.strip_suffix('s').unwrap_or(key).to_owned(),
+    };
+    let (plain, stem) = (letters(key), singular(&letters(key)));
+    let find =
+        |fits: &dyn Fn(&str) -> bool| known.clone().into_iter().find(|key| fits(&singular(&letters(key))));
+    find(&|known| known == stem).or_else(|| nearest(&plain, known.clone())).or_else(|| {
+        find(&|known| {
+            (known.len() > 4 && stem.starts_with(known)) || (stem.len() > 3 && known.starts_with(&stem))
+        })
+    })
+}
+
 /// A spelling suggestion, or else the list of what would have been right.
 pub fn suggest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str> + Clone) -> String {
     match nearest(word, candidates.clone()) {
@@ -80,4 +101,28 @@ pub fn shell_word(word: &str) -> String {
 pub fn flag_name(param: &str) -> String {
     let spell = |c: char| c.is_ascii_uppercase().then_some('-').into_iter().chain([c.to_ascii_lowercase()]);
     param.replace('.', "-").chars().flat_map(spell).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::near_miss;
+
+    #[test]
+    fn a_near_miss_is_another_spelling_of_a_key_and_not_another_word() {
+        let known = ["hypotheses", "faults", "queries", "allowNoData", "guard", "command", "name", "timeout"];
+        for (key, meant) in [
+            ("hypothesis", "hypotheses"),
+            ("hypo", "hypotheses"),
+            ("ALLOW_NO_DATA", "allowNoData"),
+            ("query", "queries"),
+            ("gaurd", "guard"),
+            ("guardedPods", "guard"),
+            ("timeout_ms", "timeout"),
+        ] {
+            assert_eq!(near_miss(key, known), Some(meant));
+        }
+        for key in ["owner", "description", "namespace", "comment", "defaults", "x-faults", ""] {
+            assert_eq!(near_miss(key, known), None, "{key}");
+        }
+    }
 }

@@ -29,6 +29,7 @@ use squall_core::fault::{Holder, Ledger, Resources};
 use squall_core::outline::Mode;
 use squall_core::policy::Grants;
 use squall_core::scenario::Scenario;
+use squall_core::scenario::folders::Owner;
 use squall_core::words::quote;
 use tokio::sync::watch;
 
@@ -57,6 +58,11 @@ pub struct Setting {
 }
 
 impl Setting {
+    /// The setting of one entry, whose folder may be that of the file it was inherited from.
+    fn of(&self, owner: Owner, scenario: &Scenario) -> Self {
+        Self { folder: scenario.folders.of(owner, &self.folder), ..self.clone() }
+    }
+
     /// Resolves once the run is to end early.
     async fn interrupted(&self) -> Outcome {
         let mut stop = self.stop.clone();

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use squall_core::event::{Event, What};
 use squall_core::result::MetricSeries;
 use squall_core::scenario::Scenario;
+use squall_core::scenario::folders::Owner;
 use squall_core::secrets::Text;
 use squall_core::units::format_duration;
 use squall_core::words::quote;
@@ -34,7 +35,8 @@ pub(crate) async fn fetch(scenario: &Scenario, setting: &Setting, log: &mut Log<
     let Some(wanted) = &scenario.observability else { return };
     let Some(Event { what: What::RunStarted(run), .. }) = log.events().first() else { return };
     let span = Span { start: run.started_at.as_millisecond() as f64 / 1e3, seconds: log.now().as_secs_f64() };
-    let api = match Api::new(&wanted.server, &scenario.redactor, setting) {
+    let api = match Api::new(&wanted.server, &scenario.redactor, &setting.of(Owner::Observability, scenario))
+    {
         Ok(api) => api,
         Err(why) => {
             return log.emit(What::Warning { message: format!("`observability` fetched nothing: {why}") });

@@ -6,6 +6,7 @@ use std::time::Duration;
 use squall_core::fault::{FaultError, Plan, Resources, Site};
 use squall_core::policy::{Grants, Need};
 use squall_core::scenario::Scenario;
+use squall_core::scenario::folders::Owner;
 use squall_core::words::quote;
 
 use crate::load::Generator;
@@ -26,7 +27,7 @@ pub async fn plan(
     grants: &Grants,
     resources: &Resources,
 ) -> Result<Vec<PlannedFault>, FaultError> {
-    Generator::check(scenario, folder).map_err(FaultError::Failed)?;
+    Generator::check(scenario, &scenario.folders.of(Owner::Load, folder)).map_err(FaultError::Failed)?;
     for probe in &scenario.probes {
         crate::probe::cluster::try_access(&probe.check, resources).await?;
     }
@@ -65,7 +66,7 @@ pub(crate) fn site(
 ) -> Site {
     Site {
         scope: scenario.faults[fault].scope.clone(),
-        folder: folder.to_owned(),
+        folder: scenario.folders.of(Owner::Fault(fault), folder),
         duration: scenario.outline.faults[fault].duration,
         ramp: scenario.outline.faults[fault].ramp.clone(),
         allowed_pids: grants.pids.clone(),

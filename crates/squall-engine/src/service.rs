@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use squall_core::address::Upstream;
 use squall_core::fault::{Holder, Leases, Ledger, Leftover};
+use squall_core::scenario::folders::Owner;
 use squall_core::scenario::{Scenario, Service};
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
@@ -57,7 +58,7 @@ impl Supervised {
         let own_env = service.env.iter().map(|(name, value)| (name.clone(), value.expose().into()));
         let shell = Shell {
             command: service.command.expose().to_owned(),
-            folder: Some(setting.folder.clone()),
+            folder: Some(scenario.folders.of(Owner::Service(index), &setting.folder)),
             env: setting.env.iter().cloned().chain(own_env).collect(),
             inherits_env: true,
             keep: Keep::Last(OUTPUT_BYTES),

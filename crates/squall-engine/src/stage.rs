@@ -6,6 +6,7 @@ use std::time::Duration;
 use squall_core::address::Upstream;
 use squall_core::event::What;
 use squall_core::fault::Resources;
+use squall_core::scenario::folders::Owner;
 use squall_core::scenario::{Protocol, Scenario};
 use squall_core::words::quote;
 use squall_os::ServiceGroups;
@@ -129,7 +130,8 @@ pub(crate) async fn dead_upstreams(scenario: &Scenario) -> String {
 
 /// One for each of the scenario's proxies.
 pub(crate) fn load_tls(scenario: &Scenario, setting: &Setting) -> Result<Vec<Tls>, String> {
-    let each = scenario.proxies.iter().map(|proxy| {
+    let each = scenario.proxies.iter().enumerate().map(|(place, proxy)| {
+        let setting = setting.of(Owner::Proxy(place), scenario);
         let files = TlsFiles::of(proxy, &setting.folder);
         let loaded =
             files.check_ca_is_inside(&setting.folder).and_then(|()| files.load(&proxy.listen.authority()));

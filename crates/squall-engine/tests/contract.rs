@@ -129,7 +129,7 @@ fn scenario(faults: &[(&str, &str)]) -> Scenario {
         registry: &registry,
         env: &|_| None,
         overrides: &[],
-        dialect: |_, _| Some(Dialect::default()),
+        dialect: |_, _, _| Some(Dialect::default()),
     };
     let reading = reader.read(&Source { name: "t".into(), text });
     reading.scenarios.into_iter().next().unwrap_or_else(|| panic!("{:?}", reading.diagnostics))

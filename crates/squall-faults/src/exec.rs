@@ -12,7 +12,7 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Effect, Evidence, FaultError, Injection, Kind, Plan, Reversal, Site,
     Undo, UndoAction,
 };
-use squall_core::secrets::Text;
+use squall_core::secrets::{Text, mask_command};
 use squall_core::units::{Dur, format_duration};
 use squall_os::{Group, Keep, Mark, Running, Shell, describe_exit, plain, wait_until};
 use tokio::time::{Instant, sleep, timeout};
@@ -110,7 +110,7 @@ impl Kind for Exec {
             place,
         };
         let by_hand = self.undo.as_ref().map_or("end what `inject` started".to_owned(), |undo| {
-            format!("in {}, run: {undo}", action.place.folder.display())
+            format!("in {}, run: {}", action.place.folder.display(), mask_command(undo.written()))
         });
         let injecting = cx
             .leases

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use squall_core::policy::Grants;
 use squall_core::scenario::Override;
 
-pub(crate) use self::caller::{Caller, is_untrusted, scenario_variable};
+pub(crate) use self::caller::{Caller, is_untrusted, may_read_secrets, scenario_variable};
 use crate::failure::{Failure, Outcome};
 
 #[derive(Clone, Default, clap::Args)]

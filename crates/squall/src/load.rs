@@ -1,21 +1,23 @@
 //! Finds, reads and checks the scenario files of one call. All are checked before any is used.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use squall_core::diagnostic::{Diagnostic, Located, Severity, Source};
-use squall_core::document::MAX_FILE_BYTES;
+use squall_core::document::{MAX_FILE_BYTES, Node};
 use squall_core::exit::Exit;
 use squall_core::fault::{Registry, Resources};
 use squall_core::policy::Grants;
-use squall_core::scenario::{Override, Reader, Reading, Scenario};
+use squall_core::scenario::{Override, Reader, Scenario};
 use squall_core::words::{count, printable, suggest};
 
 use crate::failure::{Failure, Outcome};
 use crate::flags::ScenarioFlags;
 use crate::output;
+use crate::scenario_file::ScenarioFile;
 
 pub(crate) struct Loaded {
     pub(crate) scenario: Scenario,
@@ -30,19 +32,9 @@ pub(crate) struct Loaded {
 #[derive(Default)]
 pub(crate) struct Shown {
     pub(crate) diagnostics: Vec<Located>,
-    pub(crate) notes: Vec<String>,
 }
 
 impl Shown {
-    /// The notice of the file's dialect, if it has one that was not shown yet.
-    pub(crate) fn show_notice(&mut self, reading: &Reading, source: &Source) {
-        let note = reading.notice.map(|notice| format!("{}: {notice}", printable(&source.name)));
-        if let Some(note) = note.filter(|note| !self.notes.contains(note)) {
-            output::notice(&format!("note: {note}"));
-            self.notes.push(note);
-        }
-    }
-
     pub(crate) fn show(&mut self, diagnostic: &Diagnostic, source: &Source) {
         output::notice(&format!("{}\n", diagnostic.render(source)));
         self.diagnostics.push(diagnostic.locate(source));
@@ -81,22 +73,27 @@ impl Shown {
 
 /// Prints every problem. Fails if any is an error, or under `--strict` a warning.
 pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
-    load_after(Shown::default(), flags)
+    let paths = flags.paths.iter().map(|path| files_at(path)).collect::<Outcome<Vec<_>>>()?.concat();
+    let mut files = paths.iter().map(|path| ScenarioFile::open(path)).collect::<Outcome<Vec<_>>>()?;
+    let bases: BTreeSet<PathBuf> = files.iter().flat_map(ScenarioFile::real_bases).collect();
+    for base in files.extract_if(.., |file| file.is_only_a_base(&bases)) {
+        let name = printable(&base.source.name);
+        output::notice(&format!("note: {name} is no whole scenario, so it is used only as a base"));
+    }
+    check(files, flags)
 }
 
-/// As `load`, but repeats no note that is in `shown`.
-pub(crate) fn load_after(mut shown: Shown, flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
-    let registry = crate::kinds::registry();
+fn check(files: Vec<ScenarioFile>, flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
+    let (registry, mut shown) = (crate::kinds::registry(), Shown::default());
+    let exit = if files.iter().any(|file| file.exit == Exit::Refused) { Exit::Refused } else { Exit::Error };
     let (mut loaded, mut applied) = (Vec::new(), Vec::new());
-    for path in flags.paths.iter().map(|path| files_at(path)).collect::<Outcome<Vec<_>>>()?.concat() {
-        let source = Rc::new(read_source(&path)?);
-        let reading = reader(&registry, &flags.overrides).read(&source);
-        shown.show_notice(&reading, &source);
+    for ScenarioFile { path, source, documents, found, .. } in files {
+        let reading = reader(&registry, &flags.overrides).read_parsed(documents, &source, found);
         shown.show_all(reading.diagnostics, &source, flags.strict);
         applied.extend(reading.applied);
         loaded.extend(place(reading.scenarios, &source, &path)?);
     }
-    let shown = shown.unless_errors(Exit::Error, "not valid")?;
+    let shown = shown.unless_errors(exit, "not valid")?;
     if let Some((_, unused)) = flags.overrides.iter().enumerate().find(|(place, _)| !applied.contains(place))
     {
         let faults =
@@ -108,24 +105,35 @@ pub(crate) fn load_after(mut shown: Shown, flags: &ScenarioFlags) -> Outcome<(Ve
     Ok((loaded, shown))
 }
 
-/// One file's good scenarios, its problems, and its dialect's notice. Prints nothing.
-pub(crate) fn read_file(path: &Path) -> Outcome<(Vec<Loaded>, Vec<Located>, Option<&'static str>)> {
-    let source = Rc::new(read_source(path)?);
-    let reading = reader(&crate::kinds::registry(), &[]).read(&source);
+/// One file's good scenarios, and its problems. Prints nothing.
+pub(crate) fn read_file(file: ScenarioFile) -> Outcome<(Vec<Loaded>, Vec<Located>)> {
+    let ScenarioFile { path, source, documents, found, .. } = file;
+    let reading = reader(&crate::kinds::registry(), &[]).read_parsed(documents, &source, found);
     let problems = reading.diagnostics.iter().map(|each| each.locate(&source)).collect();
-    Ok((place(reading.scenarios, &source, path)?, problems, reading.notice))
+    Ok((place(reading.scenarios, &source, &path)?, problems))
+}
+
+/// A file without errors, for a command that writes it out again.
+pub(crate) struct LoadedFile {
+    pub(crate) loaded: Vec<Loaded>,
+    pub(crate) source: Rc<Source>,
+    /// One for each scenario, as written and merged with its bases.
+    pub(crate) documents: Vec<Node>,
+    pub(crate) bases: Vec<PathBuf>,
 }
 
 /// For a command that takes one file, and no folder.
-pub(crate) fn load_file(path: &Path) -> Outcome<(Vec<Loaded>, Rc<Source>)> {
+pub(crate) fn load_file(path: &Path) -> Outcome<LoadedFile> {
     if path.is_dir() {
         return Err(
             Failure::refused(format!("{} is a folder", path.display())).help("give one file at a time")
         );
     }
-    let (loaded, _) = load(&ScenarioFlags { paths: vec![path.to_owned()], ..ScenarioFlags::default() })?;
-    let source = loaded.first().map(|first| first.source.clone()).unwrap_or_default();
-    Ok((loaded, source))
+    let file = ScenarioFile::open(path)?;
+    let (source, documents, bases) =
+        (file.source.clone(), file.documents.clone(), file.real_bases().collect());
+    let (loaded, _) = check(vec![file], &ScenarioFlags::default())?;
+    Ok(LoadedFile { loaded, source, documents, bases })
 }
 
 pub(crate) fn reader<'a>(registry: &'a Registry, overrides: &'a [Override]) -> Reader<'a> {
@@ -135,7 +143,7 @@ pub(crate) fn reader<'a>(registry: &'a Registry, overrides: &'a [Override]) -> R
 pub(crate) fn place(scenarios: Vec<Scenario>, source: &Rc<Source>, path: &Path) -> Outcome<Vec<Loaded>> {
     let own = folder_of(path)?;
     let loaded = |scenario: Scenario| {
-        let folder = own.join(scenario.workdir.as_deref().unwrap_or_default());
+        let folder = own.join(scenario.workdir.clone().unwrap_or_default());
         // With the dot, a file is not taken for a folder.
         let folder = folder
             .join(".")
@@ -155,7 +163,7 @@ pub(crate) fn check_policy(loaded: &[Loaded], grants: &Grants) -> Outcome<()> {
     shown.unless_errors(Exit::Refused, "refused by policy; nothing was started").map(drop)
 }
 
-/// Shows every command that a scenario will run, as it is written.
+/// Shows every command that a scenario will run, as it is written but for its secrets.
 pub(crate) fn announce_commands(scenario: &Scenario) {
     if !scenario.commands.is_empty() {
         let lines = scenario.commands.iter().map(|(runner, command)| {
@@ -228,7 +236,7 @@ pub(crate) fn decode_text(bytes: &[u8]) -> Option<String> {
     text.filter(|text| !text.contains('\0'))
 }
 
-fn folder_of(file: &Path) -> Outcome<PathBuf> {
+pub(crate) fn folder_of(file: &Path) -> Outcome<PathBuf> {
     // A pipe, such as /dev/stdin, has no folder worth running in.
     let folder = file
         .parent()

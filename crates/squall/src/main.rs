@@ -15,6 +15,7 @@ mod params;
 mod recorded;
 mod reports;
 mod runner;
+mod scenario_file;
 mod search;
 mod serving;
 mod signals;

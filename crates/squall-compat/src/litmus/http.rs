@@ -3,9 +3,9 @@
 
 use squall_core::diagnostic::{Diagnostics, Invalid, Severity};
 use squall_core::document::{Entry, Node, Value};
-use squall_core::scenario::Part;
+use squall_core::scenario::{Part, holds_a_check};
 use squall_core::units::{Dur, Percent};
-use squall_core::words::{quote, suggest};
+use squall_core::words::{near_miss, quote, suggest};
 
 use super::duration_under;
 
@@ -14,6 +14,8 @@ const LATENCY: &str = "http.latency";
 const STATUS: &str = "http.status-inject";
 /// The parameters that every step needs.
 const SHARED: [&str; 4] = ["proxy", "listen", "upstream", "match"];
+/// The parameters that any of the three kinds takes, though its own schema may not list them.
+const STEP_KEYS: [&str; 4] = ["timeout", "delay", "jitter", "statusOverride"];
 const OVERRIDE_KEYS: [&str; 2] = ["percent", "code"];
 
 /// Writes out the defaults that differ from ours.
@@ -38,11 +40,12 @@ fn is_zero_or_absent(params: &Node, key: &str) -> bool {
     params.get(key).is_none() || duration_under(params, key) == Some(Dur::default())
 }
 
-/// `slips` is how grave an unknown or useless key is.
+/// `slips` is how grave an unknown key is that does no harm.
 pub(crate) fn parts(mut own: Part, slips: Severity, found: &mut Diagnostics) -> Vec<Part> {
     if ![TIMEOUT, LATENCY, STATUS].contains(&own.kind.as_str()) {
         return vec![own];
     }
+    refuse_misspelt_steps(&mut own, found);
     let status = take_status_override(&mut own.params, slips, found);
     let mut steps = vec![
         (TIMEOUT, take_times(&mut own, TIMEOUT, &["timeout"])),
@@ -62,6 +65,22 @@ pub(crate) fn parts(mut own: Part, slips: Severity, found: &mut Diagnostics) -> 
         Part { kind: kind.to_owned(), params }
     });
     parts.collect()
+}
+
+/// The reader compares parameters only with the kind's own, so it would not notice a slip in another step's.
+fn refuse_misspelt_steps(own: &mut Part, found: &mut Diagnostics) {
+    let is_own =
+        |key: &str| matches!((own.kind.as_str(), key), (TIMEOUT, "timeout") | (LATENCY, "delay" | "jitter"));
+    for entry in own.params.entries().to_vec() {
+        if let Some(meant) =
+            near_miss(&entry.key, STEP_KEYS).filter(|meant| *meant != entry.key && !is_own(meant))
+        {
+            let message = format!("{} has no parameter {}", quote(&own.kind), quote(&entry.key));
+            let or_code = if own.kind == STATUS && meant == "statusOverride" { " or `code`" } else { "" };
+            found.error(&entry.key_origin, message, format!("did you mean `{meant}`{or_code}?"));
+            own.params.remove(&entry.key);
+        }
+    }
 }
 
 /// Takes another kind's durations out of the parameters. Zero means that the step is left out.
@@ -84,14 +103,12 @@ fn take_status_override(params: &mut Node, slips: Severity, found: &mut Diagnost
     }
     for entry in status.entries().iter().filter(|entry| !OVERRIDE_KEYS.contains(&entry.key.as_str())) {
         let message = format!("`statusOverride` has no key {}", quote(&entry.key));
-        found.report(slips, &entry.key_origin, Invalid::new(message, suggest(&entry.key, OVERRIDE_KEYS)));
+        let is_slip = near_miss(&entry.key, [&OVERRIDE_KEYS[..], &STEP_KEYS, &SHARED].concat()).is_some();
+        let severity = if is_slip || holds_a_check(entry).is_some() { Severity::Error } else { slips };
+        found.report(severity, &entry.key_origin, Invalid::new(message, suggest(&entry.key, OVERRIDE_KEYS)));
     }
     if status.entries().len() == 1 && status.get("code").is_some() {
-        found.report(
-            slips,
-            &status.origin,
-            Invalid::new("without `percent` this fails no request", "add `percent`"),
-        );
+        found.error(&status.origin, "without `percent` this fails no request", "add `percent`");
     }
     if status.get("percent").is_none() || status.get_str("percent").map(str::parse) == Some(Ok(Percent(0.0)))
     {

@@ -4,32 +4,22 @@ mod docker;
 pub(crate) mod flags;
 mod host;
 pub(crate) mod http;
+pub(crate) mod keys;
 
 use squall_core::diagnostic::{Diagnostics, Severity};
 use squall_core::document::Node;
 use squall_core::outline::Rules;
 use squall_core::scenario::Dialect;
 use squall_core::units::Dur;
-use squall_core::web::StatusPattern;
-use squall_core::words::{quote, suggest};
 
 pub(crate) const API_VERSION: &str = "litmus-lite.io/v1";
-const BODY_KEYS: [&str; 3] = ["contains", "notContains", "matches"];
 const DEFAULT_QUERY: &str = "rate(http_requests_total[5s])";
 
 pub(crate) fn dialect() -> Dialect {
     Dialect {
-        rules: Rules {
-            pool_probes: true,
-            timeout_is_elapsed: true,
-            rps_counts_failures: true,
-            tolerate_unhealthy_baseline: true,
-            recovery_from_inject_end: true,
-            needs_no_measurement: false,
-        },
+        rules: Rules { rps_counts_failures: true, recovery_from_inject_end: true, ..Rules::default() },
         unknown_keys: Severity::Warning,
         expands_env: false,
-        notice: None,
         translate,
         parts: http::parts,
     }
@@ -52,7 +42,7 @@ fn translate(document: &mut Node, found: &mut Diagnostics) {
     document.get_mut("load").into_iter().for_each(translate_load);
     document.get_mut("observability").into_iter().for_each(translate_observability);
     for list in ["steadyState", "probes"] {
-        document.items_mut(list).iter_mut().for_each(|probe| translate_probe(probe, found));
+        document.items_mut(list).iter_mut().for_each(translate_probe);
     }
 }
 
@@ -73,7 +63,10 @@ fn translate_load(load: &mut Node) {
 /// litmus-lite asks nothing without a URL, drops the URL's path, and has one fixed query.
 fn translate_observability(observability: &mut Node) {
     let Some(server) = observability.get_mut("prometheus") else { return };
-    if server.get("url").is_none() || server.get_str("url").is_some_and(|url| url.trim().is_empty()) {
+    let has_no_url =
+        server.get("url").is_none() || server.get_str("url").is_some_and(|url| url.trim().is_empty());
+    // Any other key is left for the reader to report, since it may be a misspelt `url`.
+    if has_no_url && server.entries().iter().all(|entry| ["url", "queries"].contains(&entry.key.as_str())) {
         observability.remove("prometheus");
         return;
     }
@@ -107,28 +100,8 @@ fn stretch_to_longest(faults: &mut [Node]) {
     }
 }
 
-fn translate_probe(probe: &mut Node, found: &mut Diagnostics) {
+fn translate_probe(probe: &mut Node) {
     if duration_under(probe, "interval") == Some(Dur::default()) {
         probe.remove("interval");
-    }
-    let Some(expect) = probe.get_mut("expect") else { return };
-    if let Some(Err(invalid)) = expect.get_str("status").map(str::parse::<StatusPattern>) {
-        found.warn(
-            expect.origin_of("status"),
-            format!("{}, so 200 is expected", invalid.message),
-            invalid.help,
-        );
-        expect.remove("status");
-    }
-    // Unlike other unknown keys, one here is an error: the assertion would silently hold.
-    let Some(body) = expect.get_mut("body") else { return };
-    for entry in body.entries().to_vec().into_iter().filter(|entry| !BODY_KEYS.contains(&entry.key.as_str()))
-    {
-        found.error(
-            &entry.key_origin,
-            format!("`body` has no key {}", quote(&entry.key)),
-            suggest(&entry.key, BODY_KEYS),
-        );
-        body.remove(&entry.key);
     }
 }

@@ -5,8 +5,8 @@ mod neutral;
 
 use std::str::FromStr;
 
-use squall_core::diagnostic::{Diagnostics, Source};
-use squall_core::document::{self, Node};
+use squall_core::diagnostic::Source;
+use squall_core::document::Node;
 use squall_core::scenario::{Reader, Scenario};
 use squall_core::words::{quote, suggest};
 
@@ -44,17 +44,16 @@ pub struct Moved {
     pub notes: Vec<String>,
 }
 
-/// `scenarios` are those that `reader` has found in `source`, which has no errors.
+/// `documents` are those of `source`, merged with their bases. `reader` has found `scenarios` in them, and no error.
 pub fn move_to(
     adapter: Adapter,
     source: &Source,
+    documents: Vec<Node>,
     scenarios: &[&Scenario],
     reader: &Reader,
 ) -> Result<Moved, String> {
     let mut moved = Moved { documents: Vec::new(), notes: Vec::new() };
-    for (document, scenario) in
-        document::parse(&source.text, &mut Diagnostics::default()).into_iter().zip(scenarios)
-    {
+    for (document, scenario) in documents.into_iter().zip(scenarios) {
         let mut notes = Vec::new();
         let document = match adapter {
             Adapter::Squall => native::rewrite(document, scenario, reader, &mut notes)?,

@@ -14,7 +14,7 @@ pub(super) fn rewrite(
     notes: &mut Vec<String>,
 ) -> Result<Node, String> {
     let found = &mut Diagnostics::default();
-    let dialect = crate::dialect(&document, found).ok_or("its format is not known")?;
+    let dialect = crate::dialect(&document, reader.registry, found).ok_or("its format is not known")?;
     let read = |document: &Node| reader.read(&Source { name: String::new(), text: document.to_yaml() });
     if !dialect.expands_env && document.to_yaml().contains("${env:") {
         notes.push("`${env:…}` was plain text, and is now replaced from the environment".to_owned());
@@ -82,20 +82,8 @@ fn remove_key_at(node: &mut Node, origin: &Origin) -> bool {
 fn changed_rules(outline: &Outline) -> impl Iterator<Item = String> {
     let (rules, conditions) = (outline.rules, outline.hypotheses.iter().map(|each| &each.condition));
     let judges = |wanted: fn(Metric) -> bool| conditions.clone().any(|condition| wanted(condition.metric));
-    let is_pooled = outline.probes.iter().filter(|probe| probe.mode.repeats()).count() > 1
-        && conditions
-            .clone()
-            .any(|each| each.probe.is_none() && !each.load && each.metric != Metric::Recovery);
     let acts_once = outline.faults.iter().all(|fault| fault.reversal == Reversal::Irreversible);
     let changes = [
-        (
-            rules.pool_probes && is_pooled,
-            "a hypothesis that names no probe must now hold for each, and not for all together",
-        ),
-        (
-            rules.timeout_is_elapsed && judges(Metric::is_latency),
-            "a sample that times out is now slower than any limit",
-        ),
         (
             rules.rps_counts_failures && judges(|metric| metric == Metric::Rps),
             "`rps` now counts only healthy samples",
@@ -104,7 +92,6 @@ fn changed_rules(outline: &Outline) -> impl Iterator<Item = String> {
             rules.recovery_from_inject_end && acts_once && judges(|metric| metric == Metric::Recovery),
             "`recovery` now counts from the moment of the fault",
         ),
-        (rules.tolerate_unhealthy_baseline, "a probe that fails most of its baseline now stops the run"),
         (
             rules.needs_no_measurement && outline.hypotheses.is_empty(),
             "it has no hypotheses, which is now a warning, and an error under --strict",

@@ -4,8 +4,54 @@ use std::time::Duration;
 
 use squall_core::diagnostic::{Diagnostics, Origin};
 use squall_core::document::{Entry, Node, Value, decode};
+use squall_core::scenario::holds_a_check;
 use squall_core::units::{Dur, format_duration};
-use squall_core::words::{nearest, quote, suggest};
+use squall_core::words::{near_miss, nearest, quote, suggest};
+
+/// The keys that limit a fault or check its outcome. One that is ignored could cost a pod, or give a wrong pass.
+const SAFEGUARDS: [&str; 11] = [
+    "guard",
+    "matchers",
+    "minAvailable",
+    "minReady",
+    "readinessTimeout",
+    "nodeSelector",
+    "testing",
+    "specs",
+    "query",
+    "operator",
+    "threshold",
+];
+/// With the safeguards, all the keys of the format but `labels`, which many people also write under `metadata`.
+const OTHER_KEYS: [&str; 27] = [
+    "kind",
+    "name",
+    "metadata",
+    "namespace",
+    "scenario",
+    "when",
+    "interval",
+    "cron",
+    "wait",
+    "strategy",
+    "deploymentName",
+    "daemonsetName",
+    "statefulsetName",
+    "podName",
+    "client",
+    "timeWindow",
+    "datasourceKind",
+    "datasourceId",
+    "load",
+    "vus",
+    "duration",
+    "skipTlsVerify",
+    "requests",
+    "url",
+    "method",
+    "body",
+    "contentType",
+];
 
 /// A map whose keys have been checked.
 #[derive(Clone, Copy)]
@@ -31,9 +77,17 @@ impl<'a> Map<'a> {
             return None;
         }
         for entry in node.entries().iter().filter(|entry| !known.contains(&entry.key.as_str())) {
-            if !refuse_stray_dry_run(entry, found) {
-                let message = format!("{} has no key {}, so it is ignored", map.owner(), quote(&entry.key));
-                found.warn(&entry.key_origin, message, suggest(&entry.key, known.iter().copied()));
+            if refuse_stray_dry_run(entry, found) {
+                continue;
+            }
+            let message = format!("{} has no key {}", map.owner(), quote(&entry.key));
+            let help = suggest(&entry.key, known.iter().copied());
+            match near_miss(&entry.key, known.iter().copied()) {
+                Some(meant) => found.error(&entry.key_origin, message, format!("did you mean `{meant}`?")),
+                None => match misplaced(name, entry) {
+                    Some(why) => found.error(&entry.key_origin, message, format!("{why}; {help}")),
+                    None => found.warn(&entry.key_origin, format!("{message}, so it is ignored"), help),
+                },
             }
         }
         Some(map)
@@ -86,6 +140,12 @@ impl<'a> Map<'a> {
         // A label may well be called `dry-run`, but this spelling is the key, indented too far.
         if let Some(entry) = labels.entry("dryRun") {
             refuse_stray_dry_run(entry, found);
+        }
+        for entry in
+            ["minAvailable", "minReady", "readinessTimeout"].iter().filter_map(|key| labels.entry(key))
+        {
+            let message = format!("`{}` would be read as a label here", entry.key);
+            found.error(&entry.key_origin, message, "indent it less");
         }
         Some(labels)
     }
@@ -144,6 +204,30 @@ impl<'a> Map<'a> {
     pub(super) fn outlasts(self, key: &str, interval: Duration, found: &mut Diagnostics) {
         let message = format!("`{key}` does not fit in the `interval` of {}", format_duration(interval));
         found.error(self.origin_of(key), message, "shorten it, or lengthen `scenario.interval`");
+    }
+}
+
+/// Why an unknown entry of the map `parent` may not be ignored, if it may not.
+fn misplaced(parent: &str, entry: &Entry) -> Option<String> {
+    // The kinds that have no `when` are periodic anyway.
+    if entry.key == "when" && entry.node.text().is_some_and(|when| when.written() == "periodic") {
+        return None;
+    }
+    let is_known =
+        OTHER_KEYS.contains(&entry.key.as_str()) || (entry.key == "labels" && parent != "metadata");
+    let key = near_miss(&entry.key, SAFEGUARDS)
+        .or(is_known.then_some(entry.key.as_str()))
+        .or_else(|| safeguard_in(&entry.node).filter(|_| !entry.key.starts_with("x-")));
+    key.map(|key| format!("{} is not read in this place or for this `kind`", quote(key)))
+        .or_else(|| holds_a_check(entry))
+}
+
+fn safeguard_in(node: &Node) -> Option<&'static str> {
+    match &node.value {
+        Value::List(items) => items.iter().find_map(safeguard_in),
+        _ => node.entries().iter().find_map(|entry| {
+            SAFEGUARDS.into_iter().find(|key| *key == entry.key).or_else(|| safeguard_in(&entry.node))
+        }),
     }
 }
 

@@ -59,6 +59,10 @@ fn probe(spec: Map, found: &mut Diagnostics) -> Fields {
     spec.positive("timeWindow", found);
     let operator = spec.choice("operator", &OPERATORS.map(|(theirs, _)| theirs), found);
     let operator = OPERATORS.iter().find(|(theirs, _)| Some(*theirs) == operator).unwrap_or(&OPERATORS[0]).1;
+    // Left blank, these would become `eq` and 0, which is another check than was meant.
+    for key in ["operator", "threshold"].into_iter().filter(|key| spec.node.entry(key).is_some()) {
+        spec.needed(key, found);
+    }
     let at = &spec.node.origin;
     Fields::at(at)
         .text("type", "prometheus")

@@ -2,11 +2,11 @@
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
-use super::{Node, Value};
+use super::{Entry, Node, Value};
 use crate::diagnostic::{Diagnostics, Invalid, Origin, Severity};
-use crate::words::{nearest, quote, suggest};
+use crate::words::{near_miss, quote, suggest};
 
 /// The schema of a type, in one piece, with every struct closed to other keys.
 pub fn schema_for<T: JsonSchema>() -> Json {
@@ -38,19 +38,39 @@ fn close(schema: &mut Json) {
     }
 }
 
+/// The keys of a map's schema, or of the maps in a list's, each with its own schema.
+pub fn properties_of(schema: &Json) -> Option<&Map<String, Json>> {
+    let schema = branch_with(schema, "items").map_or(schema, |list| &list["items"]);
+    branch_with(schema, "properties")?["properties"].as_object()
+}
+
+/// How to treat the keys that are not read.
+#[derive(Clone, Copy)]
+pub(crate) struct Strays<'a> {
+    /// For one that does no harm. A misspelt or misplaced key is always an error.
+    pub(crate) severity: Severity,
+    /// Gets the parent's key and an unknown entry, and says where the entry belongs if it may not be ignored.
+    pub(crate) misplaced: &'a dyn Fn(&str, &Entry) -> Option<String>,
+}
+
 /// `owner` and `noun` word the messages, as in "`http.latency` has no parameter `dealy`".
-pub fn check_keys(
+/// `parent` is the key that the node stands under.
+pub(crate) fn check_keys(
     node: &Node,
     schema: &Json,
-    (owner, noun): (&str, &str),
-    unknown: Severity,
+    (parent, owner, noun): (&str, &str, &str),
+    strays: Strays,
     found: &mut Diagnostics,
 ) {
+    // An assertion that is not read would always hold.
+    let strays = if parent == "expect" { Strays { severity: Severity::Error, ..strays } } else { strays };
     match &node.value {
         Value::List(items) => {
             let Some(schema) = branch_with(schema, "items") else { return };
             let owner = format!("an entry of {owner}");
-            items.iter().for_each(|item| check_keys(item, &schema["items"], (&owner, noun), unknown, found));
+            for item in items {
+                check_keys(item, &schema["items"], (parent, &owner, noun), strays, found);
+            }
         }
         Value::Map(entries) => {
             let Some(schema) = branch_with(schema, "properties") else { return };
@@ -66,20 +86,25 @@ pub fn check_keys(
                             format!("{} has no value", quote(&entry.key)),
                             "give it one, or remove the key",
                         );
-                        found.report(unknown, &entry.key_origin, invalid);
+                        found.report(strays.severity, &entry.key_origin, invalid);
                     }
-                    check_keys(&entry.node, inner, (&quote(&entry.key), "key"), unknown, found);
+                    check_keys(&entry.node, inner, (&entry.key, &quote(&entry.key), "key"), strays, found);
                     continue;
                 }
+                // Telling whether a key does harm takes time, so a file may not have any number of them.
+                if found.is_full() {
+                    return found.error(&entry.key_origin, "there are too many unknown keys", "remove them");
+                }
+                let meant = near_miss(&entry.key, known());
+                misspelt.extend(meant);
+                let holder = properties.iter().find(|(_, inner)| has_property(inner, &entry.key));
+                let fix = (meant.map(|meant| format!("did you mean {}?", quote(meant))))
+                    .or_else(|| holder.map(|(holder, _)| format!("it belongs under `{holder}`")))
+                    .or_else(|| (strays.misplaced)(parent, entry));
                 // A flag is ours whatever the file's format, so a slip in one is always an error.
-                let severity =
-                    if matches!(entry.key_origin, Origin::Flag(_)) { Severity::Error } else { unknown };
-                let meant = nearest(&entry.key, known());
-                misspelt.extend(meant.filter(|_| severity == Severity::Error));
-                let help = match properties.iter().find(|(_, inner)| has_property(inner, &entry.key)) {
-                    Some((parent, _)) if meant.is_none() => format!("it belongs under `{parent}`"),
-                    _ => suggest(&entry.key, known()),
-                };
+                let is_error = fix.is_some() || matches!(entry.key_origin, Origin::Flag(_));
+                let severity = if is_error { Severity::Error } else { strays.severity };
+                let help = fix.unwrap_or_else(|| suggest(&entry.key, known()));
                 let message = format!("{owner} has no {noun} {}", quote(&entry.key));
                 found.report(severity, &entry.key_origin, Invalid::new(message, help));
             }
@@ -106,8 +131,7 @@ fn needs_a_value(schema: &Json) -> bool {
 }
 
 fn has_property(schema: &Json, key: &str) -> bool {
-    let schema = branch_with(schema, "items").map_or(schema, |list| &list["items"]);
-    branch_with(schema, "properties").is_some_and(|map| map["properties"].get(key).is_some())
+    properties_of(schema).is_some_and(|properties| properties.contains_key(key))
 }
 
 /// The schema, or the one of its alternatives, that has the keyword.

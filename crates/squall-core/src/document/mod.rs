@@ -5,6 +5,8 @@
 mod decode;
 mod env;
 mod keys;
+pub(crate) mod pasted;
+mod secrets;
 mod write;
 mod yaml;
 
@@ -12,8 +14,9 @@ use serde_json::Value as Json;
 
 pub use decode::{Later, OneOrMany, decode};
 pub use env::{Environment, expand_env};
-pub use keys::{check_keys, schema_for};
-pub use yaml::{MAX_FILE_BYTES, parse, parse_flag_value};
+pub(crate) use keys::{Strays, check_keys};
+pub use keys::{properties_of, schema_for};
+pub use yaml::{MAX_FILE_BYTES, Weight, parse, parse_base, parse_flag_value};
 
 use crate::diagnostic::Origin;
 use crate::secrets::{MASK, Redactor, Text, is_secret_key, mask_text, public_url};

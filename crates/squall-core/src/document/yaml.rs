@@ -1,11 +1,13 @@
 //! Builds trees from YAML text, within fixed limits. The only place that knows the YAML parser.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
-use super::{Entry, Node, Value};
-use crate::diagnostic::{Diagnostic, Diagnostics, Invalid, Origin};
+use super::{Entry, Node, Value, pasted};
+use crate::diagnostic::{Base, Diagnostic, Diagnostics, Invalid, Origin};
 use crate::words::quote;
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
@@ -16,12 +18,24 @@ const MAX_TEXT_BYTES: usize = 4 << 20;
 
 /// The documents of a file, without the empty ones. After a syntax error or a broken limit there are none.
 pub fn parse(text: &str, found: &mut Diagnostics) -> Vec<Node> {
+    parse_at(text, &Origin::File, found)
+}
+
+/// As `parse`, for a file that is extended.
+pub fn parse_base(base: &Arc<Base>, found: &mut Diagnostics) -> Vec<Node> {
+    parse_at(&base.source.text, &|span| Origin::Base(base.clone(), span), found)
+}
+
+/// Makes the origin of a range of bytes in the text.
+type Place<'a> = &'a dyn Fn(Range<usize>) -> Origin;
+
+fn parse_at(text: &str, place: Place, found: &mut Diagnostics) -> Vec<Node> {
     if text.len() > MAX_FILE_BYTES {
         found.error(&Origin::Unknown, "the file is larger than 1 MiB", "split it into several files");
         return Vec::new();
     }
     let mut builder =
-        Builder { text, found, open: Vec::new(), anchors: HashMap::new(), used: Weight::default() };
+        Builder { text, place, found, open: Vec::new(), anchors: HashMap::new(), used: Weight::default() };
     builder.documents().unwrap_or_else(|fatal| {
         builder.found.push(fatal);
         Vec::new()
@@ -53,15 +67,16 @@ fn relocate(node: &mut Node, origin: &Origin) {
     }
 }
 
+/// How large a tree is.
 #[derive(Clone, Copy, Default)]
-struct Weight {
-    nodes: usize,
-    bytes: usize,
+pub struct Weight {
+    pub nodes: usize,
+    pub bytes: usize,
     depth: usize,
 }
 
 impl Weight {
-    fn of(node: &Node) -> Self {
+    pub fn of(node: &Node) -> Self {
         let own = Self { nodes: 1, bytes: node.text().map_or(0, |text| text.expose().len()), depth: 0 };
         let add = |sum: Self, (key, child): (usize, &Node)| {
             let child = Self::of(child);
@@ -88,6 +103,7 @@ struct Open {
 
 struct Builder<'a> {
     text: &'a str,
+    place: Place<'a>,
     found: &'a mut Diagnostics,
     open: Vec<Open>,
     anchors: HashMap<usize, Node>,
@@ -98,7 +114,8 @@ impl Builder<'_> {
     fn documents(&mut self) -> Result<Vec<Node>, Diagnostic> {
         let mut documents = Vec::new();
         for event in Parser::new_from_str(self.text) {
-            let (event, span) = event.map_err(|error| syntax_error(self.text, &error))?;
+            let (event, span) = event.map_err(|error| syntax_error(self.text, self.place, &error))?;
+            self.check_pasted(&event, &span)?;
             let Some(node) = self.take(event, &span)? else { continue };
             match self.open.last_mut() {
                 Some(parent) => parent.children.push(node),
@@ -109,9 +126,31 @@ impl Builder<'_> {
         Ok(documents)
     }
 
+    /// An invisible space where YAML needs a real one often leaves valid YAML with another meaning.
+    fn check_pasted(&self, event: &Event, span: &Span) -> Result<(), Diagnostic> {
+        let (Event::Scalar { style: ScalarStyle::Plain { .. }, .. }, Some(range)) =
+            (event, span.byte_range())
+        else {
+            return Ok(());
+        };
+        let text = self.text.get(range.clone()).unwrap_or_default();
+        let is_key = self.open.last().is_some_and(|open| open.is_map && open.children.len() % 2 == 0);
+        let misread = text.char_indices().find(|(at, c)| {
+            let (before, after) = (&text[..*at], &text[at + c.len_utf8()..]);
+            pasted::is_invisible(*c)
+                && (is_key || before.is_empty() || before == "-" || after.starts_with('#'))
+        });
+        let (from, found) = match misread {
+            Some((at, _)) => (range.start + at, pasted::invisible_space(&text[at..])),
+            None => (range.start, pasted::fence(text, |_, _| true)),
+        };
+        let Some(found) = found else { return Ok(()) };
+        Err(Diagnostic::error(&(self.place)(from + found.span.start..from + found.span.end), found.invalid()))
+    }
+
     /// The node that the event completes, if any.
     fn take(&mut self, event: Event, span: &Span) -> Result<Option<Node>, Diagnostic> {
-        let origin = span.byte_range().map_or(Origin::Unknown, Origin::File);
+        let origin = span.byte_range().map_or(Origin::Unknown, self.place);
         let tag = event.tag();
         if let Some(tag) = tag.filter(|tag| tag.core_suffix().is_none_or(|suffix| suffix == "binary")) {
             let message = format!("the YAML tag {} is not supported", quote(&tag.original()));
@@ -213,9 +252,18 @@ fn too_deep() -> Invalid {
     Invalid::new("the nesting is too deep", format!("the limit is {MAX_DEPTH} levels"))
 }
 
-fn syntax_error(text: &str, error: &ScanError) -> Diagnostic {
+/// The line of the first syntax error, from zero.
+fn line_of_error(text: &str) -> Option<usize> {
+    let error = Parser::new_from_str(text).find_map(Result::err)?;
+    Some(text.get(..error.marker().byte_offset()?)?.matches('\n').count())
+}
+
+fn syntax_error(text: &str, place: Place, error: &ScanError) -> Diagnostic {
     let (info, at) =
         (error.info(), error.marker().byte_offset().filter(|at| text.is_char_boundary(*at)).unwrap_or(0));
+    if let Some(cause) = pasted::cause_of_error(text, at, line_of_error) {
+        return Diagnostic::error(&place(cause.span.clone()), cause.invalid());
+    }
     // A tab in the indentation is blamed on the value before it.
     let at = at + text[at..].find('\t').filter(|_| info.contains("found a tab")).unwrap_or(0);
     let line =
@@ -232,5 +280,5 @@ fn syntax_error(text: &str, error: &ScanError) -> Diagnostic {
     let is_nesting = info.contains("recursion limit") || info.contains("nesting");
     let invalid =
         if is_nesting { too_deep() } else { Invalid::new(format!("this is not valid YAML: {info}"), help) };
-    Diagnostic::error(&Origin::File(at..at), invalid)
+    Diagnostic::error(&place(at..at), invalid)
 }

@@ -28,6 +28,12 @@ pub(super) struct ScenarioFile {
     api_version: Option<String>,
     /// Always `Scenario`.
     kind: Option<DocumentKind>,
+    /// A file whose keys this one takes, and replaces or adds to. The path starts at this file's folder.
+    #[schemars(with = "Option<String>")]
+    extends: Option<IgnoredAny>,
+    /// What to take from the file under `extends`: `{faults: false}` is none of its faults, and `{faults: [NAME]}` only those named.
+    #[schemars(with = "Option<BTreeMap<String, Inherited>>")]
+    inherit: Option<IgnoredAny>,
     /// Holds the scenario's `name`.
     pub(super) metadata: Metadata,
     /// Describes the system under test.
@@ -65,6 +71,14 @@ pub(super) struct ScenarioFile {
     /// Only plan it: inject nothing and send no load.
     #[serde(default)]
     pub(super) dry_run: bool,
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum Inherited {
+    AllOrNothing(bool),
+    Named(Vec<String>),
 }
 
 #[derive(Deserialize, JsonSchema)]

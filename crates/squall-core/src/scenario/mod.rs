@@ -2,7 +2,9 @@
 
 mod body_rules;
 mod cluster;
+pub mod extends;
 mod file;
+pub mod folders;
 mod load;
 mod overrides;
 mod probe;
@@ -10,9 +12,11 @@ mod prometheus;
 mod read;
 mod schedule;
 mod schema;
+mod strays;
 mod tls;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +31,8 @@ pub use probe::{Check, CommandCheck, GrpcCheck, HttpCheck, Probe};
 pub use prometheus::{Observability, Prometheus, PrometheusAccess, PrometheusCheck};
 pub use read::{API_VERSION, Dialect, Part, Reader, Reading};
 pub use schedule::{Cron, Recurrence, Schedule};
-pub use schema::json_schema;
+pub use schema::{file_schema, json_schema};
+pub use strays::holds_a_check;
 pub use tls::ProxyTls;
 
 use crate::address::{HostPort, Upstream};
@@ -54,13 +59,15 @@ pub struct Scenario {
     pub labels: BTreeMap<String, String>,
     /// It is only ever planned.
     pub dry_run: bool,
-    /// Its folder, if that is not the file's own, from which this starts.
-    pub workdir: Option<String>,
+    /// The `workdir` key: where services run, relative to the scenario file. `None` means the file's own folder.
+    pub workdir: Option<PathBuf>,
+    /// Where the entries run that were inherited from a file in another folder.
+    pub folders: folders::Folders,
     /// It is a trial of a search, which ends as soon as its verdict is certain.
     pub is_trial: bool,
     /// The grants that the file alone shows it to need.
     pub needs: Vec<(Need, Origin)>,
-    /// Every shell command, as written, after what runs it.
+    /// Every shell command, after what runs it. Its written form has its secrets masked.
     pub commands: Vec<(String, Text)>,
     pub redactor: Redactor,
 }

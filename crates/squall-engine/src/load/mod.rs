@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use squall_core::load::LoadEnd;
+use squall_core::scenario::folders::Owner;
 use squall_core::scenario::{Generator as Described, Scenario};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
@@ -28,6 +29,7 @@ impl Generator {
     /// Starts nothing. The error, such as a missing tool, stops the run before any fault.
     pub(crate) async fn prepare(scenario: &Scenario, setting: &Setting) -> Result<Option<Self>, String> {
         let Some(load) = &scenario.load else { return Ok(None) };
+        let setting = &setting.of(Owner::Load, scenario);
         let prepared = match &load.generator {
             Described::Builtin(traffic) => Builtin::new(traffic, setting).map(Self::Builtin),
             Described::External(program) => {

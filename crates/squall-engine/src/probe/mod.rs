@@ -14,6 +14,7 @@ use squall_core::address::{HostPort, Upstream};
 use squall_core::event::Sample;
 use squall_core::fault::{Holder, Undo};
 use squall_core::outline::Phase;
+use squall_core::scenario::folders::Owner;
 use squall_core::scenario::{Check, CommandCheck, HttpCheck, ReadyCheck, Scenario, ServicePort, Watch};
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
@@ -82,11 +83,13 @@ impl Probes {
     pub(crate) fn new(scenario: &Scenario, setting: &Setting) -> Result<Self, String> {
         let runs_commands = scenario.probes.iter().any(|probe| matches!(probe.check, Check::Command(_)));
         let mark = runs_commands.then(Mark::new).transpose().map_err(|error| plain(&error))?;
-        let probes = scenario.probes.iter().zip(&scenario.outline.probes).map(|(probe, outline)| {
-            let prober = Prober::new(&probe.check, &scenario.redactor, setting, mark.as_ref())
-                .map_err(|why| cannot_run(&outline.name, &why))?;
-            Ok(Arc::new(Ready { name: outline.name.clone(), timeout: outline.timeout, prober }))
-        });
+        let probes =
+            scenario.probes.iter().zip(&scenario.outline.probes).zip(0..).map(|((probe, outline), place)| {
+                let setting = &setting.of(Owner::Probe(place), scenario);
+                let prober = Prober::new(&probe.check, &scenario.redactor, setting, mark.as_ref())
+                    .map_err(|why| cannot_run(&outline.name, &why))?;
+                Ok(Arc::new(Ready { name: outline.name.clone(), timeout: outline.timeout, prober }))
+            });
         Ok(Self { ready: probes.collect::<Result<_, String>>()?, mark })
     }
 

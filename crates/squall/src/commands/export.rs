@@ -13,7 +13,7 @@ use squall_core::policy::Need;
 
 use crate::failure::{Failure, Outcome};
 use crate::flags::GrantFlags;
-use crate::load::{Loaded, check_policy, load_file};
+use crate::load::{Loaded, LoadedFile, check_policy, load_file};
 use crate::output::{self, Output};
 
 pub(crate) const EXAMPLE: &str = "Example:\n  squall export job kill.chaos.yaml --image registry.example/squall:1 \\\n    \
@@ -54,10 +54,11 @@ pub(crate) struct Job {
 
 pub(crate) fn execute(What::Job(job): &What, output: Output) -> Outcome {
     let flags = job.grants.for_pod()?;
-    let (loaded, _) = load_file(&job.file)?;
+    let file = load_file(&job.file)?;
+    let loaded = &file.loaded;
     let first = loaded.first().ok_or_else(|| Failure::error("the file holds no scenario"))?;
-    obstacles::check(&loaded, job.env_from.is_some())?;
-    check_policy(&loaded, &job.grants.grants())?;
+    obstacles::check(&file, job.env_from.is_some())?;
+    check_policy(loaded, &job.grants.grants())?;
     let mut needs = loaded.iter().flat_map(|each| &each.scenario.needs);
     if job.service_account.is_none()
         && needs.any(|(need, _)| matches!(need, Need::Namespace(_) | Need::Node(_)))
@@ -66,7 +67,7 @@ pub(crate) fn execute(What::Job(job): &What, output: Output) -> Outcome {
             "the Job uses the cluster, and a default service account seldom may\nhelp: pass --service-account",
         );
     }
-    let objects = job.objects(first, flags);
+    let objects = job.objects(first, &text_for_the_pod(&file), flags);
     let text = objects
         .iter()
         .map(|object| format!("---\n{}", Node::from_json(object).to_yaml()))
@@ -75,8 +76,21 @@ pub(crate) fn execute(What::Job(job): &What, output: Output) -> Outcome {
     Ok(Exit::Success)
 }
 
+/// The file as written, unless it has bases, which the pod lacks, or text that no value holds, which may be a secret.
+fn text_for_the_pod(file: &LoadedFile) -> String {
+    if file.bases.is_empty() && !file.source.text.contains('#') && !file.source.text.contains("<<") {
+        return file.source.text.clone();
+    }
+    let documents = file.documents.iter().cloned().map(|mut document| {
+        // It names a folder of this machine.
+        document.remove("workdir");
+        document.to_yaml()
+    });
+    documents.collect::<Vec<_>>().join("---\n")
+}
+
 impl Job {
-    fn objects(&self, first: &Loaded, mut flags: Vec<String>) -> [Value; 2] {
+    fn objects(&self, first: &Loaded, text: &str, mut flags: Vec<String>) -> [Value; 2] {
         let name = dns_label(&first.scenario.outline.name);
         let (config_map, labels) =
             (format!("{name}-scenario"), json!({ "app.kubernetes.io/name": "squall-job" }));
@@ -123,7 +137,7 @@ impl Job {
         let spec =
             json!({ "backoffLimit": 0, "template": { "metadata": { "labels": labels }, "spec": pod } });
         [
-            json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(&config_map), "data": { FILE: first.source.text } }),
+            json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(&config_map), "data": { FILE: text } }),
             json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": metadata(&name), "spec": spec }),
         ]
     }

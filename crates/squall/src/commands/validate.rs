@@ -30,9 +30,6 @@ pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
     if !warnings.is_empty() {
         json["warnings"] = warnings.into();
     }
-    if !shown.notes.is_empty() {
-        json["notes"] = shown.notes.into();
-    }
     if !commands.is_empty() {
         json["runsCommands"] = commands.into();
     }

@@ -55,10 +55,15 @@ pub(crate) fn is_untrusted() -> bool {
     current().is_untrusted
 }
 
-/// The value of `${env:NAME}`. It is hidden from an untrusted caller, unless a command of theirs could read it anyway.
+/// Secrets are kept from an untrusted caller, unless a command of theirs could read them anyway.
+pub(crate) fn may_read_secrets() -> bool {
+    let caller = current();
+    !caller.is_untrusted || caller.may_run_commands
+}
+
+/// The value of `${env:NAME}`, if the caller may read it.
 pub(crate) fn scenario_variable(name: &str) -> Option<String> {
-    let caller = Caller::current();
-    if caller.is_untrusted && !caller.may_run_commands {
+    if !may_read_secrets() {
         output::warning(&format!("`{name}` counts as unset: --untrusted hides it without --allow-commands"));
         return None;
     }

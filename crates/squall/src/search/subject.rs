@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use squall_core::diagnostic::{Diagnostics, Severity, Source};
-use squall_core::document::{self, Node};
+use squall_core::diagnostic::{Diagnostics, Origin, Severity, Source};
+use squall_core::document::Node;
 use squall_core::exit::Exit;
 use squall_core::fault::Registry;
 use squall_core::scenario::Override;
@@ -12,7 +12,8 @@ use squall_core::words::suggest;
 
 use super::SearchFlags;
 use crate::failure::{Failure, Outcome};
-use crate::load::{Loaded, Shown, check_policy, place, read_source, reader};
+use crate::load::{Loaded, Shown, check_policy, place, reader};
+use crate::scenario_file::ScenarioFile;
 
 pub(crate) struct Subject {
     pub(crate) document: Node,
@@ -23,12 +24,17 @@ pub(crate) struct Subject {
 
 impl Subject {
     pub(crate) fn open(path: &Path) -> Outcome<Self> {
-        let (source, mut found) = (Rc::new(read_source(path)?), Diagnostics::default());
-        let mut documents = document::parse(&source.text, &mut found);
-        show_errors(found, &source)?;
+        let ScenarioFile { source, mut documents, found, exit, .. } = ScenarioFile::open(path)?;
+        show_errors(found, &source, exit)?;
         match (documents.pop(), documents.is_empty()) {
-            (Some(document), true) => {
-                Ok(Self { document, source, path: path.to_owned(), registry: crate::kinds::registry() })
+            (Some(mut document), true) => {
+                let registry = crate::kinds::registry();
+                // A trial that leaves out a fault, or sets a key, must not change the file's format.
+                if document.get("apiVersion").is_none() && squall_compat::is_versioned(&document) {
+                    let version = squall_compat::implied_version(&document, &registry);
+                    document.set("apiVersion", Node::scalar(version, &Origin::Unknown));
+                }
+                Ok(Self { document, source, path: path.to_owned(), registry })
             }
             _ => Err(Failure::error(format!("{} must hold one scenario", source.name))
                 .help("give each its own file")),
@@ -48,16 +54,14 @@ impl Subject {
             let help = suggest(name, known.chain(self.document.get("load").map(|_| "load")));
             return Err(Failure::error(format!("{}: there is no fault `{name}`", unused.path)).help(&help));
         }
-        show_errors(found, &self.source).map(|()| document)
+        show_errors(found, &self.source, Exit::Error).map(|()| document)
     }
 
     /// Reads it as `run` would, policy included. Warnings are shown only with `shows_warnings`.
     pub(crate) fn read(&self, document: Node, flags: &SearchFlags, shows_warnings: bool) -> Outcome<Loaded> {
-        let (reading, mut shown) =
-            (reader(&self.registry, &[]).read_changed(document, &self.source), Shown::default());
-        if shows_warnings {
-            shown.show_notice(&reading, &self.source);
-        }
+        let reading =
+            reader(&self.registry, &[]).read_parsed(vec![document], &self.source, Diagnostics::default());
+        let mut shown = Shown::default();
         let diagnostics =
             reading.diagnostics.into_iter().filter(|each| shows_warnings || each.severity == Severity::Error);
         shown.show_all(diagnostics, &self.source, flags.strict);
@@ -71,8 +75,8 @@ impl Subject {
     }
 }
 
-fn show_errors(found: Diagnostics, source: &Source) -> Outcome<()> {
+fn show_errors(found: Diagnostics, source: &Source, exit: Exit) -> Outcome<()> {
     let mut shown = Shown::default();
     shown.show_all(found.into_sorted(), source, false);
-    shown.unless_errors(Exit::Error, "not valid").map(drop)
+    shown.unless_errors(exit, "not valid").map(drop)
 }

@@ -103,9 +103,6 @@ fn a_search_is_checked_before_it_is_written_into_the_workflow() {
     ci("a.yaml --force --vary slow.delay=1s..2s --require 1s").exits(0).never_says("would fail");
     sandbox.write("b.yaml", GOOD.replace("300ms", "banana"));
     ci("b.yaml --force --vary slow.delay=1s..2s --require 1s").exits(0).says("would fail");
-    sandbox.write("b.yaml", GOOD.replace("apiVersion: squall/v1\n", "abort: [error_rate > 50%]\n"));
-    let loose = ci("b.yaml --force --vary slow.delay=1s..2s --require 1s").exits(0).never_says("would fail");
-    assert_eq!(loose.stderr.matches("note: b.yaml").count(), 1, "{}", loose.stderr);
     ci("a.yaml --force --git ssh://git@example.test/squall").exits(0);
     ci("a.yaml --force --git https://example.test/squall --setup make --setup ./start").exits(0);
     let workflow = sandbox.read(WORKFLOW);

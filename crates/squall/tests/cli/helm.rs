@@ -61,6 +61,24 @@ fn what_cannot_work_in_a_job_is_refused() {
 }
 
 #[test]
+fn no_written_out_secret_reaches_the_config_map() {
+    let flags = [&GRANTS[..], &["--allow-target", "web.example", "--env-from", "vars"]].concat();
+    let with = |keys: &str| of(KILL, &format!("{{url: 'http://web.example/', {keys}}}"));
+    for yaml in [
+        of(KILL, "{url: 'http://me:hunter22@web.example/'}"),
+        of(KILL, "{url: 'http://web.example/?page=1&api_key=hunter22'}"),
+        with("headers: {Authorization: Bearer hunter22}"),
+        with("headers: {X-Api-Key: '${env:UNSET:-hunter22}'}"),
+        with(r#"body: '{"password": "hunter22"}'"#),
+    ] {
+        let refused = export(&yaml, &flags).exits(1).says("test.chaos.yaml:6:").says("--env-from SECRET");
+        assert_eq!(refused.never_says("hunter22").stdout, "");
+    }
+    let safe = with("headers: {Authorization: 'Bearer ${env:WHO}'}") + "# The old one was hunter22.\n";
+    export(&safe, &flags).exits(0).says("Bearer ${env:WHO}").never_says("hunter22");
+}
+
+#[test]
 #[ignore = "needs helm"]
 fn the_chart_lints_and_gives_wider_rights_only_on_request() {
     let sandbox = Sandbox::new();

@@ -180,6 +180,26 @@ fn a_teams_hub_is_read_at_its_pinned_commit_and_then_from_the_cache() {
 }
 
 #[test]
+fn an_item_that_extends_a_file_of_the_hub_is_imported_whole() {
+    let (sandbox, _) = team_hub(
+        "- {id: child, file: more/child.yaml}\n- {id: outside, template: 'extends: ../base.yaml'}\n- {id: own, file: own.yaml}",
+    );
+    let base = crate::support::proxied("127.0.0.1:1", "http.reset", "", "");
+    sandbox.write("repo/base.yaml", &base);
+    sandbox.write("repo/chaos/base.yaml", &base);
+    sandbox.write("repo/chaos/more/child.yaml", "extends: ../base.yaml\nmetadata: {name: child}");
+    sandbox.write("repo/chaos/own.yaml", "extends: ./own.yaml");
+    pin(&sandbox, "repo", &commit(&sandbox));
+    sandbox.squall(&["hub", "import", "child"]).exits(0).says("needs no grants");
+    assert_eq!(
+        sandbox.squall(&["validate", "child.chaos.yaml", "--output=json"]).exits(0).json()["name"],
+        "child"
+    );
+    sandbox.squall(&["hub", "show", "outside"]).exits(1).says("outside the hub's folder");
+    sandbox.squall(&["hub", "show", "own"]).exits(1).says("cycle");
+}
+
+#[test]
 fn a_bad_lock_is_a_warning_and_fetches_nothing() {
     let (sandbox, id) = team_hub("");
     for unpinned in ["main", "", &id[..12]] {

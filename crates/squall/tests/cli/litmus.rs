@@ -1,6 +1,6 @@
 //! litmus-lite's files and flags work unchanged, under its own rules.
 
-use crate::support::{Reply, Sandbox, Server, free_address, number, samples};
+use crate::support::{Sandbox, Server, free_address, samples};
 
 fn file(listen: &str, upstream: &str, params: &str, rest: &str) -> String {
     format!(
@@ -36,63 +36,90 @@ fn one_entry_delays_and_fails_requests_and_bare_limits_have_their_units() {
     }
 }
 
-#[test]
-fn a_file_with_our_keys_and_no_api_version_is_told_whose_rules_apply() {
-    let sandbox = Sandbox::new();
-    let plain = file("127.0.0.1:9001", "127.0.0.1:9000", "delay: 1ms", "hypotheses: [error_rate < 5%]");
-    let ours = format!("{plain}abort: [error_rate > 50%]\n");
-    let validate = |yaml: &str| {
-        sandbox.write("a.yaml", yaml);
-        sandbox.squall(&["validate", "--strict", "a.yaml"]).exits(0)
-    };
-    validate(&ours).says("note: a.yaml: without an `apiVersion`");
-    let json = sandbox.squall(&["validate", "a.yaml", "--output=json"]).exits(0).json();
-    assert!(json["notes"][0].as_str().unwrap().starts_with("a.yaml: without an"), "{json}");
-    validate(&plain).never_says("note:");
-    validate(&format!("apiVersion: litmus-lite.io/v1\n{ours}")).never_says("note:");
+fn plain() -> String {
+    file("127.0.0.1:1", "127.0.0.1:2", "delay: 1ms", "hypotheses: [{metric: p50, operator: <, value: 1}]")
 }
 
 #[test]
-fn probes_are_pooled_only_in_its_files() {
+fn a_file_with_no_api_version_is_ours_if_it_uses_a_key_of_ours_at_any_depth() {
+    // Only in litmus-lite's format is `owner` no error.
+    let (sandbox, theirs) = (Sandbox::new(), plain() + "owner: me\n");
+    sandbox.validate(&theirs, &[]).exits(0).says("warning: a scenario has no key `owner`");
+    for (known, with_ours) in [
+        ("owner:", "abort: [error_rate > 50%]\nowner:"),
+        ("name: old", "name: old, labels: {a: b}"),
+        ("duration: 1s", "duration: 1s, start: 1s"),
+        ("delay: 1ms", "delay: 1ms, match: {path: /q}"),
+        ("timeout: 10s", "headers: {a: b}"),
+        ("timeout: 10s", "expect: {json: {path: $.a}}"),
+        ("value: 1", "value: 1, phase: recover"),
+        ("http.latency", "tcp.latency"),
+    ] {
+        let ours = theirs.replace(known, with_ours);
+        sandbox.validate(&ours, &[]).exits(1).says("error: a scenario has no key `owner`");
+        let named = sandbox.validate(format!("apiVersion: litmus-lite.io/v1\n{ours}"), &[]);
+        named.says("warning: a scenario has no key `owner`");
+    }
+}
+
+#[test]
+fn a_key_that_is_misspelt_or_misplaced_or_a_check_that_would_be_dropped_is_an_error() {
+    let sandbox = Sandbox::new();
+    for (right, wrong, says) in [
+        ("hypotheses:", "hypothesis:", "did you mean `hypotheses`"),
+        ("hypotheses:", "Hypotheses:", "did you mean `hypotheses`"),
+        ("hypotheses:", "assertions:", "`metric` would not be checked"),
+        ("hypotheses:", "checks: [p95 < 1s]\nhypotheses:", "`p95 < 1s` would not be checked"),
+        ("hypotheses:", "target:\n  hypotheses:", "belongs at the top level"),
+        ("hypotheses:", "spec:\n  hypotheses:", "`hypotheses` would not be checked"),
+        ("rollback:", "steady_state: []\nrollback:", "did you mean `steadyState`"),
+        ("rollback:", "observability: {prometheus: {URL: x}}\nrollback:", "did you mean `url`"),
+        ("value: 1", "value: 1, allow_no_data: true", "did you mean `allowNoData`"),
+        ("delay: 1ms", "dealy: 1ms", "did you mean `delay`"),
+        ("delay: 1ms", "delay: 1ms, status_override: {percent: 5}", "did you mean `statusOverride`"),
+        ("delay: 1ms", "delay: 1ms, statusOverride: {percent: 5, cod: 503}", "did you mean `code`"),
+        ("delay: 1ms", "delay: 1ms, statusOverride: {code: 503}", "fails no request"),
+        ("duration: 1s", "duration: 1s, jitter: 1s", "belongs under `params`"),
+        ("timeout: 10s", "expected: {status: 201}", "did you mean `expect`"),
+        ("timeout: 10s", "status: 201", "belongs under `expect`"),
+        ("timeout: 10s", "expect: {code: 201}", "has no key `code`"),
+        ("timeout: 10s", "expect: {status: created}", "`created`"),
+        ("timeout: 10s", "expect: {status: }", "has no value"),
+        ("timeout: 10s", "expect: {contains: x}", "does not read `contains`"),
+        ("timeout: 10s", "expect: {body: {has: x}}", "has no key `has`"),
+    ] {
+        for version in ["", "apiVersion: litmus-lite.io/v1\n"] {
+            sandbox.validate(version.to_owned() + &plain().replace(right, wrong), &[]).exits(1).says(says);
+        }
+    }
+    let harmless = "description: x\ndefaults: &a {interval: 1s}\nx-probe: {expect: {status: 200}}\n";
+    sandbox.validate(plain() + harmless, &[]).exits(0);
+    sandbox.validate(plain() + harmless, &["-strict"]).exits(1);
+}
+
+#[test]
+fn a_hypothesis_must_hold_for_each_probe_in_its_files_too() {
     let (sandbox, server) = (Sandbox::new(), Server::healthy());
     let rest = format!(
         "- {{ name: healthy, url: 'http://{}/', interval: 25ms }}\nhypotheses: [error_rate < 70%]",
         server.address
     );
     let yaml = file(&free_address(), &server.address, "delay: 1ms, statusOverride: { percent: 100 }", &rest);
-    sandbox.run(&yaml, &[]).exits(0);
-    sandbox.run(&format!("apiVersion: squall/v1\n{yaml}"), &[]).exits(3).says("Probe `query`");
+    sandbox.run(&yaml, &[]).exits(3).says("Probe `query`");
 }
 
 #[test]
 fn every_fault_lasts_as_long_as_the_longest() {
     let second = "faults:\n- { name: short, kind: http.timeout, start: 9s, duration: 200ms, params: { listen: 'localhost:1', upstream: '127.0.0.1:2' } }";
     let yaml = file("127.0.0.1:1", "127.0.0.1:2", "delay: 1ms", "").replace("faults:", second);
-    let plan = Sandbox::new().run(&yaml, &["--dry-run"]).exits(0);
+    let plan = Sandbox::new().run(&format!("apiVersion: litmus-lite.io/v1\n{yaml}"), &["--dry-run"]).exits(0);
     plan.says("`start` is ignored").says("short (http.timeout), from 0s for 1s: hold requests for 200ms");
 }
 
 #[test]
-fn unknown_keys_warn_but_a_misspelt_delay_cannot_pass() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
-    let yaml = file(&free_address(), &server.address, "dealy: 300ms", "hypotheses: [error_rate < 5%]");
-    sandbox.validate(&yaml, &[]).exits(0).says("warning: `http.latency` has no parameter `dealy`");
-    sandbox.validate(&yaml, &["-strict"]).exits(1);
-    sandbox.run(&yaml, &[]).exits(4).says("its delay is zero");
-    sandbox
-        .validate(yaml.replace("timeout: 10s", "expect: {body: {contain: x}}"), &[])
-        .exits(1)
-        .says("did you mean `contains`?");
-}
-
-#[test]
-fn an_unhealthy_baseline_only_warns_and_the_environment_is_plain_text() {
-    let (sandbox, server) = (Sandbox::new(), Server::new(|_| Reply::Status(500, String::new())));
-    let yaml = file(&free_address(), &server.address, "delay: 1ms", "hypotheses: [rps > 1]")
-        .replace("timeout: 10s", "body: '${env:HOME}'");
-    sandbox.run(&yaml, &[]).exits(0).says("baseline samples");
-    assert_eq!(server.requests()[0].body, "${env:HOME}");
-    assert_eq!(number(&sandbox.report()["phases"][1]["errorRate"]), 1.0);
+fn the_environment_is_plain_text() {
+    let yaml = plain().replace("name: old", "name: '${env:SURELY_NOT_SET}'");
+    Sandbox::new().validate(yaml, &[]).exits(0);
 }
 
 #[test]

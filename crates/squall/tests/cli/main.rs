@@ -16,6 +16,7 @@ mod diagnose;
 mod dns;
 mod docker;
 mod doctor;
+mod extends;
 mod failpoint;
 mod files;
 mod fixtures;

@@ -16,7 +16,7 @@ faults:
     kind: http.latency
     duration: 6s
     params: &proxy { listen: "127.0.0.1:4001", upstream: "127.0.0.1:4000", delay: 250ms, statusOverride: { percent: 5 } }
-  - { name: hold, kind: http.timeout, duration: 2s, start: 1s, params: { listen: "127.0.0.1:4002", upstream: "127.0.0.1:4000" } }
+  - { name: hold, kind: http.timeout, duration: 2s, params: { listen: "127.0.0.1:4002", upstream: "127.0.0.1:4000" } }
   - { name: hog, kind: memory.hog, duration: 1s, params: { size: 1048576 } }
 probes:
   - { name: query, url: "http://localhost:4001/q", interval: 0s, colour: red, expect: { body: { contains: [hits, "no", "1.10"] } } }
@@ -40,7 +40,7 @@ fn a_rewritten_file_gives_the_same_plan_and_says_what_is_judged_otherwise() {
     sandbox.write("old.yaml", OLD);
     let moved = sandbox.squall(&["move-to", "old.yaml", "-adapter", "squall", "-out", "new.yaml"]).exits(0);
     assert!(moved.stdout.starts_with("apiVersion: squall/v1\n") && moved.stdout == sandbox.read("new.yaml"));
-    let moved = moved.says("must now hold for each").says("times out is now slower").says("comments are not");
+    let moved = moved.says("comments are not");
     moved.says("are left out").never_says("`rps` now").never_says("plans another run");
     assert_eq!(plan(&sandbox, "new.yaml", &["--strict"]), plan(&sandbox, "old.yaml", &[]));
     assert_eq!(

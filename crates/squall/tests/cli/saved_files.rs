@@ -176,3 +176,29 @@ fn a_recording_is_read_as_utf8_and_says_so_if_it_is_not() {
         check(&saved).exits(1).says("it is UTF-16 text; save it as UTF-8");
     }
 }
+
+#[test]
+fn an_error_names_the_invisible_space_or_the_markdown_fence_that_caused_it() {
+    let sandbox = crate::support::Sandbox::new();
+    let good = "metadata:\n  name: a\nfaults:\n  - name: f\n    kind: cpu.hog\n    duration: 1s # long\n\
+                probes:\n  - {url: 'http://127.0.0.1:1/', mode: EOT}\nhypotheses:\n  - error_rate < 5%\n";
+    sandbox.validate(good, &[]).exits(0);
+    // Wherever one stands for a space, the file either still works or the error says why it does not.
+    for (pasted, name) in
+        [("\u{a0}", "no-break space (U+00A0)"), ("\u{200b}", "zero-width space or mark (U+200B)")]
+    {
+        let places =
+            good.match_indices(' ').map(|(at, _)| format!("{}{pasted}{}", &good[..at], &good[at + 1..]));
+        for yaml in places.chain([good.replace(' ', pasted)]) {
+            let read = sandbox.validate(&yaml, &[]);
+            assert!(read.stderr.contains(name) || read.code == Some(0), "{yaml}\n{}", read.stderr);
+        }
+    }
+    sandbox.validate(good.replace("EOT", "EOT\u{200b}"), &[]).exits(1).says("U+200B");
+    for (before, after) in
+        [("```yaml\n", "```\n"), ("", "```"), ("Here it is:\n\n~~~\n", "~~~\n"), ("", "    ```\n")]
+    {
+        sandbox.validate(format!("{before}{good}{after}"), &[]).exits(1).says("Markdown code fence");
+    }
+    sandbox.validate(format!("# a\u{a0}b\n{good}x: [\n"), &[]).exits(1).never_says("U+00A0");
+}

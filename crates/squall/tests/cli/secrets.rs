@@ -11,7 +11,7 @@ fn planted(server: &str, secret: &str) -> String {
     let listen = free_address();
     scenario(&format!(
         r#"proxies: [{{name: dep, listen: "{listen}", upstream: "{server}"}}]
-services: [{{name: s, command: 'echo $API_TOKEN; sleep 1; exit 1', env: {{API_TOKEN: "{secret}"}}}}]
+services: [{{name: s, command: 'PGPASSWORD={secret} true mysql -p{secret} --password {secret}; echo $API_TOKEN; sleep 1; exit 1', env: {{API_TOKEN: "{secret}"}}}}]
 faults:
   - {{name: slow, kind: http.latency, duration: 300ms, params: {{proxy: dep, delay: 20ms, match: {{headers: {{X-Api-Key: "{secret}"}}}}}}}}
   - {{name: hook, kind: failpoint, duration: 300ms, params: {{url: "http://{server}/hook", name: a, token: "{secret}"}}}}
@@ -66,10 +66,10 @@ fn a_secret_is_in_no_output_and_in_no_file_that_squall_writes() {
             ("stream from-report report.json --samples", 0),
             (&doctor, 1),
             ("find a.yaml --vary slow.delay=20ms..21ms", 0),
+            ("explore a.yaml --budget 1", 3),
         ];
         // These copy the file as it is written.
-        let copying =
-            [("move-to a.yaml", 0), ("move-to a.yaml --adapter squall", 0), ("explore a.yaml --budget 1", 3)];
+        let copying = [("move-to a.yaml", 0), ("move-to a.yaml --adapter squall", 0)];
         for (command, exit) in always.into_iter().chain(copying.into_iter().filter(|_| !is_written_out)) {
             for format in ["text", "json"] {
                 let words: Vec<&str> = command.split(' ').chain(["--output", format]).collect();
@@ -81,4 +81,29 @@ fn a_secret_is_in_no_output_and_in_no_file_that_squall_writes() {
         assert_eq!(found, if is_written_out { &["a.yaml"][..] } else { &[] });
     }
     assert!(server.requests().iter().any(|request| request.head.contains(&format!("x-api-key: {SECRET}"))));
+}
+
+#[test]
+fn a_command_is_shown_without_its_passwords_but_with_all_of_its_code() {
+    let sandbox = Sandbox::new();
+    let command =
+        format!("PGPASSWORD={SECRET} psql pg://me:{SECRET}@db; mysql -p{SECRET}; TOKEN=$(evil) true");
+    let shown = "PGPASSWORD=*** psql pg://me:***@db; mysql -p***; TOKEN=$(evil) true";
+    let fault =
+        format!("{{name: f, kind: exec, duration: 1s, params: {{inject: '{command}', undo: 'true'}}}}");
+    sandbox.write(
+        "a.yaml",
+        scenario(&format!("faults: [{fault}]\nprobes: [{{type: cmd, command: '{command}'}}]")),
+    );
+    for format in ["text", "json"] {
+        let validate = ["validate", "a.yaml", "--output", format];
+        sandbox.squall(&validate).exits(0).says(shown).never_says(SECRET);
+        sandbox
+            .squall(&["run", "a.yaml", "--dry-run", "--output", format])
+            .exits(0)
+            .says(shown)
+            .never_says(SECRET);
+        // The refusal quotes the line.
+        sandbox.squall(&[&validate[..], &["--untrusted"]].concat()).exits(2).never_says(SECRET);
+    }
 }

@@ -103,10 +103,39 @@ fn bad_input_is_one_error_at_its_place_in_the_file() {
 fn what_is_ignored_is_a_warning() {
     let load =
         "load: {vus: 1, duration: 1s, skipTlsVerify: true, requests: {method: GET, url: 'https://[::1]/'}}";
-    let yaml = document("Killing", &format!("{KILLING}, minAvailible: 1"), &format!("{load}\nservices: [x]"));
+    let yaml = document("Killing", &format!("{KILLING}, when: periodic"), &format!("{load}\nowner: x"));
     let valid = sandbox().validate(&yaml, &GRANTS).exits(0);
-    valid.says("did you mean `minAvailable`").says("cannot be honoured").says("no key `services`");
+    valid.says("no key `when`").says("cannot be honoured").says("no key `owner`");
     sandbox().validate(&yaml, &[&GRANTS[..], &["--strict"]].concat()).exits(1);
+}
+
+#[test]
+fn a_safeguard_or_check_that_would_be_ignored_is_an_error() {
+    let guard = "{matchers: {podName: db}}";
+    for (kind, scenario, rest, says) in [
+        ("NodeDrain", format!("when: once, gaurd: {guard}"), "", "did you mean `guard`"),
+        ("NodeDrain", format!("when: once, Guards: {guard}"), "", "did you mean `guard`"),
+        ("NodeDrain", format!("when: once, specs: {{guard: {guard}}}"), "", "`guard` is not read"),
+        ("NodeDrain", format!("when: once, spare: {guard}"), "", "`matchers` is not read"),
+        ("NodeDrain", "when: once, guard: {labels: {a: b}}".to_owned(), "", "`labels` is not read"),
+        ("Killing", format!("{KILLING}, guard: {guard}"), "", "`guard` is not read"),
+        ("Killing", format!("{KILLING}, min_available: 1"), "", "did you mean `minAvailable`"),
+        (
+            "Killing",
+            KILLING.to_owned(),
+            "tests: {client: prometheus, specs: [{query: up}]}",
+            "no key `tests`",
+        ),
+        ("Killing", KILLING.to_owned(), "hypotheses: [error_rate < 5%]", "would not be checked"),
+        (
+            "Killing",
+            KILLING.to_owned(),
+            "testing: {client: prometheus, specs: [{query: up, threshold: }]}",
+            "needs `threshold`",
+        ),
+    ] {
+        sandbox().validate(document(kind, &scenario, rest), &GRANTS).exits(1).says(says);
+    }
 }
 
 #[test]

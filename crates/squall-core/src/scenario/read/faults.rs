@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Draft, Part};
-use crate::diagnostic::Severity;
-use crate::document::{Node, check_keys, decode, schema_for};
+use crate::document::{Node, decode, schema_for};
 use crate::fault::{About, Combined, Fault, ForPods, PodAgent, ProxyUse, Ramp, Reversal, Scope};
 use crate::outline::FaultOutline;
 use crate::policy::{LONGEST_WITHOUT_CONSENT, Need};
@@ -52,7 +51,7 @@ impl Draft<'_> {
         let params = params_of(self.root);
         let written = self.root.get("in");
         if let Some(written) = written {
-            check_keys(written, &schema_for::<Scope>(), ("`in`", "key"), Severity::Error, self.found);
+            self.check_keys(written, &schema_for::<Scope>(), ("in", "`in`", "key"));
         }
         let scope = written.and_then(|scope| decode(scope, self.found)).unwrap_or_default();
         let Some(fault) = self.read_params(about, &params, &scope) else { return };
@@ -74,13 +73,7 @@ impl Draft<'_> {
         let mut faults = Vec::new();
         for Part { kind, params } in &parts {
             let kind = self.found.value(&params.origin, self.registry.find(kind))?;
-            check_keys(
-                params,
-                &kind.schema(),
-                (&quote(about.name), "parameter"),
-                self.dialect.unknown_keys,
-                self.found,
-            );
+            self.check_keys(params, &kind.schema(), ("params", &quote(about.name), "parameter"));
             faults.push(kind.read(params, self.found).map(|fault| {
                 match (&scope.pods, self.registry.carrier) {
                     (Some(pods), Some(carry)) => carry(ForPods { kind, params, fault, pods }),

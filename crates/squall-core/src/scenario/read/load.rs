@@ -55,7 +55,7 @@ impl Draft<'_> {
     fn reject_load_keys(&mut self, node: &Node, keys: &[&str], help: &str) {
         for entry in keys.iter().filter_map(|key| node.entry(key)) {
             let invalid = Invalid::new(format!("this load does not read `{}`", entry.key), help);
-            self.found.report(self.dialect.unknown_keys, &entry.key_origin, invalid);
+            self.found.error(&entry.key_origin, invalid.message, invalid.help);
         }
     }
 

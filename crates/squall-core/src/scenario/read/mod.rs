@@ -9,19 +9,20 @@ mod prometheus;
 mod ramp;
 mod setup;
 
-use std::sync::LazyLock;
+use std::path::Path;
 use std::time::Duration;
 
 use super::file::ScenarioFile;
-use super::{Override, Scenario};
+use super::folders::Folders;
+use super::{Override, Scenario, file_schema, strays};
 use crate::address::HostPort;
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin, Severity, Source};
-use crate::document::{self, Environment, Node, Value, check_keys, decode, expand_env, schema_for};
+use crate::document::{self, Environment, Node, Strays, Value, check_keys, decode, expand_env};
 use crate::fault::{About, Registry};
 use crate::outline::Rules;
 use crate::policy::Need;
-use crate::secrets::{Text, mask_text};
-use crate::words::{nearest, quote};
+use crate::secrets::{Text, mask_command, mask_text};
+use crate::words::quote;
 
 pub const API_VERSION: &str = "squall/v1";
 const DEFAULT_BASELINE: Duration = Duration::from_secs(3);
@@ -39,10 +40,9 @@ pub struct Part {
 #[derive(Clone, Copy)]
 pub struct Dialect {
     pub rules: Rules,
+    /// How grave an unknown key is that does no harm. A misspelt or misplaced key is always an error.
     pub unknown_keys: Severity,
     pub expands_env: bool,
-    /// Why these rules apply, if its author may expect others. Unlike a warning, it never fails a file.
-    pub notice: Option<&'static str>,
     /// Rewrites the document into our keys.
     pub translate: fn(&mut Node, &mut Diagnostics),
     /// The kinds that one entry stands for, in the order in which they start. Its own must be among them.
@@ -55,7 +55,6 @@ impl Default for Dialect {
             rules: Rules::default(),
             unknown_keys: Severity::Error,
             expands_env: true,
-            notice: None,
             translate: |_, _| {},
             parts: |part, _, _| vec![part],
         }
@@ -67,7 +66,7 @@ pub struct Reader<'a> {
     pub env: Environment<'a>,
     pub overrides: &'a [Override],
     /// Picks a document's dialect, or reports why it has none.
-    pub dialect: fn(&Node, &mut Diagnostics) -> Option<Dialect>,
+    pub dialect: fn(&Node, &Registry, &mut Diagnostics) -> Option<Dialect>,
 }
 
 #[derive(Default)]
@@ -75,16 +74,20 @@ pub struct Reading {
     /// The documents that had no errors.
     pub scenarios: Vec<Scenario>,
     pub diagnostics: Vec<Diagnostic>,
-    /// From the dialect of one of the documents.
-    pub notice: Option<&'static str>,
     /// The places in `Reader::overrides` of those that found their fault.
     pub applied: Vec<usize>,
 }
 
 impl Reader<'_> {
+    /// Reads text that has no place among files, and so can extend nothing.
     pub fn read(&self, source: &Source) -> Reading {
         let mut in_file = Diagnostics::default();
         let documents = document::parse(&source.text, &mut in_file);
+        self.read_parsed(documents, source, in_file)
+    }
+
+    /// Reads the documents of `source`, which have been merged with their bases. `in_file` holds the problems so far.
+    pub fn read_parsed(&self, documents: Vec<Node>, source: &Source, mut in_file: Diagnostics) -> Reading {
         if documents.is_empty() && !in_file.has_errors() {
             in_file.error(
                 &Origin::Unknown,
@@ -92,15 +95,6 @@ impl Reader<'_> {
                 "`squall new` writes a scenario to start from",
             );
         }
-        self.read_all(documents, source, in_file)
-    }
-
-    /// Reads a document of `source` that has been changed since it was parsed.
-    pub fn read_changed(&self, document: Node, source: &Source) -> Reading {
-        self.read_all(vec![document], source, Diagnostics::default())
-    }
-
-    fn read_all(&self, documents: Vec<Node>, source: &Source, mut in_file: Diagnostics) -> Reading {
         let mut reading = Reading::default();
         for document in documents {
             let mut found = Diagnostics::default();
@@ -158,8 +152,18 @@ impl Reader<'_> {
             );
             return None;
         }
-        let dialect = (self.dialect)(&root, found)?;
-        reading.notice = reading.notice.or(dialect.notice);
+        if let Some(entry) = root.entry("extends") {
+            found.error(
+                &entry.key_origin,
+                "`extends` cannot be followed here",
+                "save the scenario as a file",
+            );
+            return None;
+        }
+        if let Some(entry) = root.entry("inherit") {
+            found.error(&entry.key_origin, "there is nothing to inherit from", "add `extends: PATH`");
+        }
+        let dialect = (self.dialect)(&root, self.registry, found)?;
         let mut scenario = Scenario::default();
         for (place, each) in self.overrides.iter().enumerate() {
             if each.apply(&mut root, found) {
@@ -190,8 +194,7 @@ struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     fn read(&mut self) {
-        static SCHEMA: LazyLock<serde_json::Value> = LazyLock::new(schema_for::<ScenarioFile>);
-        check_keys(self.root, &SCHEMA, ("a scenario", "key"), self.dialect.unknown_keys, self.found);
+        self.check_keys(self.root, file_schema(), ("", "a scenario", "key"));
         self.read_top_level();
         self.read_proxies();
         self.read_services();
@@ -203,6 +206,13 @@ impl<'a> Draft<'a> {
         self.imply_hypotheses();
         self.read_observability();
         self.lint();
+    }
+
+    fn check_keys(&mut self, node: &Node, schema: &serde_json::Value, names: (&str, &str, &str)) {
+        let registry = self.registry;
+        let misplaced = |parent: &str, entry: &_| strays::misplaced(parent, entry, registry);
+        let strays = Strays { severity: self.dialect.unknown_keys, misplaced: &misplaced };
+        check_keys(node, schema, names, strays, self.found);
     }
 
     fn finish(mut self) -> Option<Scenario> {
@@ -227,16 +237,7 @@ impl<'a> Draft<'a> {
         self.scenario.labels = labels.map(|(key, value)| (key, value.written().to_owned())).collect();
         self.scenario.dry_run = file.dry_run;
         self.check_dry_run();
-        // A generated CA may be written only inside the folder, which would mean nothing if a file could choose that.
-        if file.workdir.is_some()
-            && self.root.items("proxies").iter().any(|proxy| proxy.get("generateCa").is_some())
-        {
-            self.needs(
-                [Need::Consent("write a CA under `workdir`".to_owned())],
-                self.root.origin_of("workdir"),
-            );
-        }
-        self.scenario.workdir = file.workdir;
+        self.read_folders(file.workdir);
         match file.schedule.map(|entry| entry.check()).transpose() {
             Ok(schedule) => self.scenario.schedule = schedule,
             Err(problem) => {
@@ -259,18 +260,32 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// A `dryRun` that is blank or misspelt would inject for real, so it is an error in every dialect.
-    fn check_dry_run(&mut self) {
-        let is_lenient = self.dialect.unknown_keys != Severity::Error;
-        for entry in self.root.entries() {
-            if entry.key == "dryRun" {
-                if self.root.get("dryRun").is_none_or(Node::is_null) {
-                    self.found.error(&entry.key_origin, "`dryRun` has no value", "write `true` or `false`");
-                }
-            } else if is_lenient && nearest(&entry.key, ["dryRun"]).is_some() {
-                let message = format!("{} would be ignored, and the faults injected", quote(&entry.key));
-                self.found.error(&entry.key_origin, message, "did you mean `dryRun`?");
+    fn read_folders(&mut self, workdir: Option<String>) {
+        // A generated CA may be written only inside the folder, which would mean nothing if a file could choose that.
+        for proxy in self.root.items("proxies") {
+            let Some(ca) = proxy.get("generateCa") else { continue };
+            let folder = proxy.origin.folder();
+            if workdir.is_some() {
+                self.needs(
+                    [Need::Consent("write a CA under `workdir`".to_owned())],
+                    self.root.origin_of("workdir"),
+                );
+            } else if folder.is_some() && (ca.origin.folder() != folder || ca.origin.is_concealed()) {
+                self.needs(
+                    [Need::Consent("write a CA in the folder of another file".to_owned())],
+                    &ca.origin,
+                );
             }
+        }
+        let start = self.root.origin_of("workdir").folder().unwrap_or(Path::new(""));
+        self.scenario.workdir = workdir.map(|workdir| start.join(workdir));
+        self.scenario.folders = Folders::of_document(self.root);
+    }
+
+    /// A `dryRun` that is blank would inject for real, so it is an error in every dialect.
+    fn check_dry_run(&mut self) {
+        if let Some(entry) = self.root.entry("dryRun").filter(|entry| entry.node.is_null()) {
+            self.found.error(&entry.key_origin, "`dryRun` has no value", "write `true` or `false`");
         }
     }
 
@@ -314,7 +329,8 @@ impl<'a> Draft<'a> {
                 "write a shell command",
             );
         }
-        self.scenario.commands.push((format!("{runner} {}", quote(name)), command.clone()));
+        let shown = Text::new(command.expose(), mask_command(command.written()));
+        self.scenario.commands.push((format!("{runner} {}", quote(name)), shown));
         self.needs([Need::Commands], origin);
     }
 

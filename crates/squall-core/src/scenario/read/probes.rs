@@ -226,7 +226,7 @@ impl Draft<'_> {
             {
                 let message = format!("a probe of type `{own}` does not read `{}` here", entry.key);
                 let invalid = Invalid::new(message, format!("that is for `type: {other}`"));
-                self.found.report(self.dialect.unknown_keys, &entry.key_origin, invalid);
+                self.found.error(&entry.key_origin, invalid.message, invalid.help);
             }
             settled.extend(keys);
         }

@@ -11,7 +11,7 @@ use squall_core::words::shell_word;
 
 use crate::failure::{Failure, Outcome};
 use crate::flags::{GrantFlags, ScenarioFlags};
-use crate::load::{check_policy, load, load_after};
+use crate::load::{check_policy, load};
 use crate::output::{self, Output};
 use crate::reports;
 use crate::search::Subject;
@@ -121,11 +121,10 @@ impl Github {
             flag: "--vary",
         });
         let mut flags = ScenarioFlags { paths, overrides: Vec::new(), strict: true };
-        let (loaded, shown) = load(&flags)?;
-        check_policy(&loaded, &self.grants.grants())?;
+        check_policy(&load(&flags)?.0, &self.grants.grants())?;
         if let Some(varied) = varied {
             flags.overrides.push(varied);
-            check_policy(&load_after(shown, &flags)?.0, &self.grants.grants())?;
+            check_policy(&load(&flags)?.0, &self.grants.grants())?;
         }
         Ok(())
     }

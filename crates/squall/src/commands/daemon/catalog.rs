@@ -19,11 +19,32 @@ use super::job::Job;
 use super::log::Log;
 use crate::failure::{Failure, Outcome};
 use crate::load::{Loaded, files_in, read_file};
+use crate::scenario_file::{ScenarioFile, stamp_of};
 
 const POLL: Duration = Duration::from_secs(1);
 
+/// Changes when a file does, or one that it extends.
+#[derive(Clone, PartialEq)]
+struct Stamp {
+    own: FileStamp,
+    bases: Vec<(PathBuf, Option<FileStamp>)>,
+}
+
+impl Stamp {
+    /// The file is read for its bases only if something has changed since `before`.
+    fn of(file: &Path, before: Option<&Self>) -> Option<Self> {
+        let own = stamp_of(file)?;
+        let still_holds = |before: &&Self| {
+            before.own == own && before.bases.iter().all(|(base, stamp)| stamp_of(base) == *stamp)
+        };
+        let read =
+            || Self { own, bases: ScenarioFile::open(file).map(|file| file.bases).unwrap_or_default() };
+        Some(before.filter(still_holds).cloned().unwrap_or_else(read))
+    }
+}
+
 #[derive(Clone, Default)]
-pub(super) struct Stamps(BTreeMap<PathBuf, FileStamp>);
+pub(super) struct Stamps(BTreeMap<PathBuf, Stamp>);
 
 impl Stamps {
     /// What cannot be looked at, but is not known to be gone, keeps its stamp from `before`.
@@ -36,8 +57,8 @@ impl Stamps {
             };
             match files {
                 Ok(files) => stamps.extend(files.into_iter().filter_map(|file| {
-                    let found = file.metadata().ok().filter(|found| found.is_file())?;
-                    Some((file, FileStamp::of(&found)))
+                    let stamp = Stamp::of(&file, before.0.get(&file))?;
+                    Some((file, stamp))
                 })),
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(_) => {
@@ -46,6 +67,12 @@ impl Stamps {
             }
         }
         Self(stamps)
+    }
+
+    /// Where the files really are that any of these extends.
+    fn bases(&self) -> BTreeSet<PathBuf> {
+        let bases = self.0.values().flat_map(|stamp| &stamp.bases);
+        bases.filter_map(|(base, _)| base.canonicalize().ok()).collect()
     }
 }
 
@@ -111,8 +138,8 @@ impl Catalog {
         for file in &changed {
             let name = file.display().to_string();
             let jobs = if let Some(stamp) = now.0.get(file) {
-                self.read.0.insert(file.clone(), *stamp);
-                self.check(file)
+                self.read.0.insert(file.clone(), stamp.clone());
+                self.check(file, &now.bases())
             } else {
                 self.read.0.remove(file);
                 Ok(Vec::new())
@@ -132,8 +159,12 @@ impl Catalog {
         !changed.is_empty()
     }
 
-    fn check(&self, file: &Path) -> Outcome<Vec<Arc<Job>>> {
-        let (loaded, mut problems, notice) = read_file(file)?;
+    fn check(&self, file: &Path, bases: &BTreeSet<PathBuf>) -> Outcome<Vec<Arc<Job>>> {
+        let file = ScenarioFile::open(file)?;
+        if file.is_only_a_base(bases) {
+            return Ok(Vec::new());
+        }
+        let (loaded, mut problems) = read_file(file)?;
         let (scheduled, others): (Vec<_>, Vec<_>) =
             loaded.into_iter().partition(|each| each.scenario.schedule.is_some());
         for each in &scheduled {
@@ -145,9 +176,6 @@ impl Catalog {
             return Err(Failure::error(
                 problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
             ));
-        }
-        if let Some(notice) = notice {
-            self.log.warn("note", json!({ "file": file.to_string_lossy(), "reason": notice }));
         }
         others.iter().for_each(|each| log_unscheduled(&self.log, each));
         Ok(scheduled.into_iter().filter_map(Job::new).collect())

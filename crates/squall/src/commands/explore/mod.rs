@@ -120,7 +120,6 @@ impl Field<'_> {
         explorer: &Explorer,
         trials: &[Trial],
         outlived: Option<&Trial>,
-        home: &std::path::Path,
     ) -> Outcome<Vec<Finding>> {
         let (mut failures, outlived) =
             (explorer.failures(), outlived.map(|trial| self.set_of(&trial.faults)));
@@ -135,7 +134,7 @@ impl Field<'_> {
             let faults = self.names_of(&sets[0]);
             let cause =
                 trials.iter().filter(|trial| trial.faults == faults).find_map(|trial| trial.cause.clone());
-            let path = saved::save(self.with_only(&sets[0]), &faults, home, &self.args.search, &paths)?;
+            let path = saved::save(&self.with_only(&sets[0]), &faults, &self.args.search, &paths)?;
             let has_outlived = outlived.as_ref() == Some(&sets[0]);
             findings.push(Finding {
                 faults,
@@ -226,7 +225,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     let at_least = |failure: Failure| Failure { exit: failure.exit.max(exit), ..failure };
 
     let outlived = trials.last().filter(|_| matches!(stop, Some(Stop::Outlived(_))));
-    let findings = field.findings(&explorer, &trials, outlived, &whole.folder).map_err(at_least)?;
+    let findings = field.findings(&explorer, &trials, outlived).map_err(at_least)?;
     let unsettled: Vec<_> = explorer.unsettled().map(|set| field.names_of(set)).collect();
     let has_shown_all = unsettled.is_empty() && trials.iter().any(|trial| trial.verdict == Verdict::Held);
     let (verdict, summary) = match (findings.len() as u64, count(trials.len() as u64, "trial")) {

@@ -2,27 +2,38 @@
 
 use squall_core::address::HostPort;
 use squall_core::diagnostic::{Diagnostics, Origin};
-use squall_core::document::{self, Node, Value};
+use squall_core::document::{Node, Value};
 use squall_core::exit::Exit;
 use squall_core::fault::Scope;
 use squall_core::policy::Need;
 use squall_core::scenario::{Generator, Scenario};
-use squall_core::words::quote;
+use squall_core::words::{printable, quote};
 
 use crate::failure::Outcome;
-use crate::load::{Loaded, Shown};
+use crate::load::{Loaded, LoadedFile, Shown};
+use crate::output;
 
 /// The families of kinds that need no privilege, and nothing else of the machine that they run on.
 const PORTABLE: [&str; 8] = ["k8s", "http", "grpc", "tcp", "failpoint", "cpu", "memory", "disk"];
 const FILE_KEYS: [&str; 4] = ["caFile", "certFile", "keyFile", "generateCa"];
 const ENV_HELP: &str = "put the variable in a Secret, and pass `--env-from SECRET`";
+const SECRET_HELP: &str = "in a `squall/v1` file, write `${env:NAME}` with no default in its place; \
+    put NAME in a Secret, and pass `--env-from SECRET`";
 
-/// The scenarios are those of one file.
-pub(super) fn check(loaded: &[Loaded], has_env: bool) -> Outcome<()> {
-    let Some(source) = loaded.first().map(|first| &first.source) else { return Ok(()) };
-    let mut found = Diagnostics::default();
-    for document in document::parse(&source.text, &mut Diagnostics::default()) {
-        in_text(&document, has_env, &mut found);
+pub(super) fn check(LoadedFile { loaded, source, documents, .. }: &LoadedFile, has_env: bool) -> Outcome<()> {
+    let (mut found, mut secrets) = (Diagnostics::default(), Diagnostics::default());
+    for document in documents {
+        in_text(document, has_env, &mut found);
+        for origin in document.written_secrets() {
+            secrets.error(origin, "a secret is written out here, and a ConfigMap would show it", SECRET_HELP);
+        }
+    }
+    if secrets.has_errors() {
+        // Without their lines, which hold the secrets.
+        let diagnostics =
+            secrets.into_sorted().iter().map(|secret| secret.locate(source)).collect::<Vec<_>>();
+        diagnostics.iter().for_each(|secret| output::error(&printable(&secret.to_string())));
+        return Err(Shown { diagnostics }.failure(Exit::Error, "this cannot run as a Job"));
     }
     for Loaded { scenario, .. } in loaded {
         in_faults(scenario, &mut found);

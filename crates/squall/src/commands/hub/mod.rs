@@ -1,5 +1,6 @@
 //! `squall hub`: ready-made scenarios, built in or from a team's git repository.
 
+mod bases;
 mod built_in;
 mod git;
 mod lock;

@@ -14,6 +14,8 @@ const LONGEST_ID: usize = 100;
 
 pub(super) struct Team {
     commit: Commit,
+    /// The catalog's folder in the repository.
+    folder: String,
     entries: Vec<(Item, Body)>,
 }
 
@@ -40,20 +42,21 @@ impl Team {
                 Err(why) => output::warning(&format!("item {number} of {name} is left out: {}", why.message)),
             }
         }
-        Ok(Some(Self { commit, entries }))
+        Ok(Some(Self { commit, folder: lock.folder, entries }))
     }
 
     pub(super) fn items(&self) -> impl Iterator<Item = &Item> {
         self.entries.iter().map(|(item, _)| item)
     }
 
-    /// An item, and its scenario as the team wrote it.
+    /// An item, and its scenario as the team wrote it, merged with any files that it extends.
     pub(super) async fn find(&self, id: &str) -> Outcome<Option<(Item, String)>> {
-        Ok(match self.entries.iter().find(|(item, _)| item.id == id) {
-            Some((item, Body::Inline(yaml))) => Some((item.clone(), yaml.clone())),
-            Some((item, Body::File(path))) => Some((item.clone(), self.commit.read(path).await?)),
-            None => None,
-        })
+        let Some((item, body)) = self.entries.iter().find(|(item, _)| item.id == id) else { return Ok(None) };
+        let source = match body {
+            Body::Inline(yaml) => Source { name: inside(&self.folder, "catalog.yaml")?, text: yaml.clone() },
+            Body::File(path) => Source { name: path.clone(), text: self.commit.read(path).await? },
+        };
+        Ok(Some((item.clone(), super::bases::merged(source, &self.folder, &self.commit).await?)))
     }
 }
 

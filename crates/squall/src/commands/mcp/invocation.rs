@@ -11,6 +11,7 @@ use super::gate::Gate;
 use super::tools::{FileUse, Form, Tool};
 use crate::commands::create;
 use crate::failure::{Failure, Outcome};
+use crate::scenario_file::is_yaml;
 
 const LARGEST_ARGUMENTS: usize = 64 << 10;
 const LARGEST_REPORT: u64 = 64 << 20;
@@ -130,18 +131,15 @@ fn check_words(words: &[String]) -> Outcome<()> {
 
 fn check_file(path: &Path, file: FileUse) -> Outcome<()> {
     let refuse = |what: &str| Err(Failure::refused(format!("{} is not {what}", path.display())));
+    let real = path.canonicalize().unwrap_or_default();
     match (file, path.metadata()) {
         (_, Err(error)) => Err(Failure::io("read", path, &error)),
         (FileUse::ReadsReport, Ok(about)) if about.is_file() && about.len() <= LARGEST_REPORT => Ok(()),
         (FileUse::ReadsReport, _) => refuse("a regular file of at most 64 MiB"),
-        (FileUse::ReadsScenario, Ok(about)) if about.is_dir() || (about.is_file() && is_yaml(path)) => Ok(()),
+        (FileUse::ReadsScenario, Ok(about)) if about.is_dir() || (about.is_file() && is_yaml(&real)) => {
+            Ok(())
+        }
         // A diagnostic quotes the file's lines, whatever the file is.
         (FileUse::ReadsScenario, _) => refuse("a .yaml file or a folder"),
     }
-}
-
-fn is_yaml(path: &Path) -> bool {
-    let path = path.canonicalize().unwrap_or_default();
-    path.extension()
-        .is_some_and(|ending| ["yaml", "yml"].iter().any(|each| ending.eq_ignore_ascii_case(each)))
 }

@@ -105,13 +105,17 @@ fn a_config_maps_swap_is_seen_and_restarts_only_the_schedules_that_changed() {
 }
 
 #[test]
-fn a_new_file_without_an_api_version_is_told_whose_rules_apply() {
+fn a_scenario_is_reloaded_when_its_base_changes() {
     let sandbox = Sandbox::new();
-    let daemon = Daemon::of(&sandbox, &[quick("first", "every: 1h, wait: 1h")], &[]);
-    sandbox.write("jobs/strict.yaml", quick("strict", "every: 1h, wait: 1h"));
-    let loose = quick("loose", "every: 1h, wait: 1h").replace("apiVersion: squall/v1\n", "");
-    sandbox.write("jobs/loose.yaml", loose);
-    daemon.wait_for(3, "scheduled", &[]);
-    let notes = daemon.events("note", &[]);
-    assert!(notes.len() == 1 && notes[0]["file"] == "jobs/loose.yaml", "{notes:?}");
+    sandbox.write("shared/base.yaml", quick("base", "every: 1h, wait: 1h"));
+    sandbox.write("jobs/part.yaml", "extends: ../shared/base.yaml\nfaults: []");
+    let own = "extends: part.yaml\nmetadata: {name: a}\n\
+               faults: [{name: g, kind: exec, duration: 10ms, params: {inject: 'true'}}]";
+    let daemon = Daemon::of(&sandbox, &[own.to_owned()], &[]);
+    sandbox.write("shared/base.yaml", quick("base", "every: soon"));
+    let rejected = daemon.wait_for(1, "rejected", &[("file", "jobs/all.yaml")]);
+    assert!(rejected[0]["reason"].as_str().unwrap().starts_with("shared/base.yaml:3:"), "{rejected:?}");
+    sandbox.write("shared/base.yaml", quick("base", "once: true"));
+    daemon.wait_for(1, "runEnded", &[("name", "a"), ("result", "held")]);
+    assert!(daemon.events("rejected", &[("file", "jobs/part.yaml")]).is_empty());
 }

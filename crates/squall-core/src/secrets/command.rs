@@ -1,0 +1,378 @@
+//! Finds the secrets that are written into a shell command.
+//!
+//! A command is shown so that a person can see what will run, so only literal values are masked. Where a
+//! secret cannot be told from code, it is shown.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::MASK;
+use super::shell::{Command, Role, Word, commands, is_name_character, roles};
+
+// Each of these lists is words with spaces between them.
+const SECRET_ENDINGS: &str = "password passwd pass passphrase pwd token secret key credential credentials auth \
+    authorization cookie signature";
+/// A name that ends in one of these says where a secret is, or names a program.
+const OTHER_ENDINGS: &str = "file path dir url name command cmd helper program script exec bin stdin askpass \
+    bypass oldpwd";
+const SHELLS: &str = "sh bash dash ash ksh zsh";
+const INTERPRETERS: &str = "python python3 perl ruby node php awk";
+/// Programs that run their arguments.
+const WRAPPERS: &str = "exec env sudo doas su ssh xargs nohup timeout time nice command flock watch";
+const EVALUATORS: &str = "eval source . alias trap";
+
+/// The start of a program's name, its one-letter flag for a password, and whether a space may follow the flag.
+const PASSWORD_FLAGS: [(&str, &str, bool); 10] = [
+    ("mysql", "-p", false),
+    ("mariadb", "-p", false),
+    ("mongo", "-p", true),
+    ("login", "-p", true),
+    ("cqlsh", "-p", true),
+    ("redis-cli", "-a", true),
+    ("valkey-cli", "-a", true),
+    ("sqlcmd", "-P", true),
+    ("mosquitto_", "-P", true),
+    ("ldap", "-w", true),
+];
+
+/// Each value takes a pass over its word, so a script of nothing but secrets would otherwise take hours.
+const MOST_SCANNED_BYTES: usize = 8 << 20;
+/// How many words before a flag are searched for its program.
+const FURTHEST_PROGRAM: usize = 200;
+
+/// How much of a value is sure to be data. Any program may hand its arguments to another shell.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Reach {
+    /// Up to the first space or shell operator.
+    OneWord,
+    /// Quoted spaces too, since another shell would only see more arguments.
+    Words,
+    /// All that is quoted, since the shell itself assigns it to a variable.
+    Everything,
+}
+
+/// The command with `***` for each secret.
+pub fn mask_command(script: &str) -> String {
+    let (mut masked, mut shown_to) = (String::new(), 0);
+    for secret in secrets_in_command(script) {
+        masked.extend([&script[shown_to..secret.start], MASK]);
+        shown_to = secret.end;
+    }
+    masked + &script[shown_to..]
+}
+
+/// Whether a single value, such as a URL, a body or an argument, has a secret written into it.
+pub(crate) fn holds_secret(value: &str) -> bool {
+    let mut finder = Finder::new(value, false);
+    finder.inside(&Word { start: 0, text: value, is_certain: false }, Reach::OneWord);
+    !finder.found.is_empty() || !secrets_in_command(value).is_empty()
+}
+
+/// Whether a variable, flag, header or key of this name holds a secret itself.
+pub(crate) fn names_a_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let ends_with = |endings: &str| endings.split(' ').any(|ending| name.ends_with(ending));
+    !ends_with(OTHER_ENDINGS)
+        && !name.starts_with("alias.")
+        && (ends_with(SECRET_ENDINGS)
+            || name == "sig"
+            || ["password", "secret", "token_"].iter().any(|word| name.contains(word)))
+}
+
+/// Whether the word is a flag such as `--token`, whose value is the next word.
+pub(crate) fn is_secret_flag(word: &str) -> bool {
+    let name = word.trim_start_matches('-').to_ascii_lowercase();
+    word.starts_with('-')
+        && name.chars().all(|c| is_name_character(c) || c == '-' || c == '.')
+        && !["no-", "ask-", "skip-", "disable-"].iter().any(|switch| name.starts_with(switch))
+        && SECRET_ENDINGS.split(' ').any(|ending| name.ends_with(ending))
+        && names_a_secret(&name)
+}
+
+/// In order, and none touches the next.
+pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
+    let commands = commands(script);
+    let runs_data = commands.iter().any(runs_data)
+        || ["`", "exec(", "eval(", "system("].iter().any(|call| script.contains(call));
+    let mut finder = Finder::new(script, runs_data);
+    commands.iter().for_each(|command| finder.command(command));
+    finder.found.sort_by_key(|secret| secret.start);
+    finder.found.dedup_by(|next, secret| {
+        let touches = next.start <= secret.end;
+        secret.end = if touches { secret.end.max(next.end) } else { secret.end };
+        touches
+    });
+    finder.found
+}
+
+/// Whether the command may run the value of a variable, or the output of another command.
+fn runs_data(command: &Command) -> bool {
+    let Some((program, arguments)) = command.words[command.program()..].split_first() else { return false };
+    let is_computed = |word: &Word| word.bare().starts_with('$') && !word.bare().starts_with("${env:");
+    let is_runner =
+        program.is_one_of(SHELLS) || program.is_one_of(INTERPRETERS) || program.is_one_of(WRAPPERS);
+    program.text.contains('$')
+        || program.is_one_of(EVALUATORS)
+        || (is_runner && (command.follows_a_pipe || arguments.iter().any(is_computed)))
+        || (program.is_one_of(SHELLS)
+            && !arguments.iter().any(|word| word.text.starts_with('-') && word.text.ends_with('c')))
+}
+
+struct Finder<'a> {
+    /// If the script may run data, the names that it uses other than to assign to them.
+    used_names: std::collections::HashSet<&'a str>,
+    runs_data: bool,
+    scanned: usize,
+    found: Vec<Range<usize>>,
+}
+
+impl<'a> Finder<'a> {
+    fn new(script: &'a str, runs_data: bool) -> Self {
+        let names = script.split_inclusive(|c| !is_name_character(c)).filter(|name| !name.ends_with('='));
+        let names = names.map(|name| name.trim_end_matches(|c| !is_name_character(c)));
+        Self { used_names: names.filter(|_| runs_data).collect(), runs_data, scanned: 0, found: Vec::new() }
+    }
+
+    fn command(&mut self, command: &Command) {
+        let (words, program) = (&command.words, command.program());
+        let name = words.get(program).map_or("", Word::file_name);
+        if self.runs_data && ["echo", "printf"].contains(&name) {
+            return;
+        }
+        let exported = words.iter().skip(program + 1).take_while(|word| word.is_assignment()).count();
+        let assigned = if ["export", "env"].contains(&name) { program + 1 + exported } else { program };
+        let mut password_flag = None;
+        for (place, word) in words.iter().enumerate() {
+            if place != program {
+                self.inside(word, if place < assigned { Reach::Everything } else { Reach::OneWord });
+            }
+            if place > program {
+                self.argument(&words[program..place], word, password_flag);
+            }
+            let known = PASSWORD_FLAGS.iter().find(|(name, ..)| word.file_name().starts_with(name));
+            password_flag = match known {
+                Some((_, flag, takes_next)) => Some((*flag, *takes_next)),
+                None if word.file_name() == "sshpass" => Some(("-p", true)),
+                // The program that `sshpass` runs has its own meaning for the flag.
+                None if place > 1 && words[place - 2].file_name() == "sshpass" => None,
+                None => password_flag,
+            };
+        }
+    }
+
+    /// Looks for a secret that a flag marks. `before` begins with the program.
+    fn argument(&mut self, before: &[Word], word: &Word, password_flag: Option<(&str, bool)>) {
+        let [earlier @ .., flag] = before else { return };
+        let (flag, is_flag) = (flag.bare(), word.bare().starts_with('-'));
+        if let Some((attached, _)) = password_flag.filter(|(flag, _)| word.text.starts_with(flag)) {
+            self.value(word, attached.len()..word.text.len(), Reach::Words);
+        }
+        // In `env -u --token cmd` the flag is itself a value, and the next word is a program.
+        let is_wrapper = |word: &Word| word.is_one_of(WRAPPERS);
+        let is_a_wrappers = earlier
+            .iter()
+            .rev()
+            .take(FURTHEST_PROGRAM)
+            .find(|word| !word.text.starts_with('-'))
+            .is_none_or(is_wrapper)
+            || (is_wrapper(&before[0])
+                && earlier.last().is_some_and(|word| ["-u", "-a"].contains(&word.text)));
+        if !is_flag && !is_a_wrappers && (is_secret_flag(flag) || password_flag == Some((flag, true))) {
+            self.value(word, 0..word.text.len(), Reach::Words);
+        }
+        let names_a_user = ["-u", "-U", "--user", "--proxy-user"].contains(&flag)
+            || word.text.starts_with("-u")
+            || word.text.starts_with("--user=");
+        if names_a_user
+            && before.iter().rev().take(FURTHEST_PROGRAM).any(|word| word.file_name() == "curl")
+            && let Some(colon) = word.text.find(':').filter(|colon| !word.text[..*colon].ends_with("${env"))
+        {
+            self.value(word, colon + 1..word.text.len(), Reach::Words);
+        }
+    }
+
+    /// Looks for secrets that something in the same word marks: a name, a header or a URL.
+    fn inside(&mut self, word: &Word, assigned: Reach) {
+        static NAMED: LazyLock<Regex> = LazyLock::new(|| {
+            let scheme = "(?:(?i-u:bearer|basic|token) +)?";
+            let pattern = format!(
+                r#"^(?:-H|--header=)?["']?(?<header>[A-Za-z0-9_-]+): *{scheme}|(?:^|[ \t\n"'?&;,=])(?<name>[A-Za-z0-9_.-]+)=|["'](?<field>[A-Za-z0-9_-]+)\\?["'] *: *\\?["']{scheme}"#
+            );
+            Regex::new(&pattern).expect("the pattern is constant")
+        });
+        static IN_URL: LazyLock<Regex> = LazyLock::new(|| {
+            // A password may hold a slash, but digits and a slash are a port and a path.
+            let password = r"([^/\s]+|[0-9]*[^0-9/\s@][^\s@]*)";
+            let user = r"(?:\$\{env:[^}]*\}|[^/\s:\[$])*";
+            let pattern =
+                format!(r"://{user}:{password}@|https?://([^/\s:]+)@|[A-Za-z0-9_]:([^/\s]+)@(?:tcp|unix)\(");
+            Regex::new(&pattern).expect("the pattern is constant")
+        });
+        let mut from = 0;
+        while let Some(marker) = NAMED.captures_at(word.text, from) {
+            let Some(whole) = marker.get(0) else { break };
+            // Its last character may also stand before the next name, as in `--env=TOKEN=x`.
+            from = whole.end() - usize::from(whole.as_str().ends_with(['=', ' ']));
+            let (name, reach) = match (marker.name("name"), marker.name("header").or(marker.name("field"))) {
+                (Some(name), _) if self.used_names.contains(name.as_str()) || name.as_str() == "PWD" => {
+                    continue;
+                }
+                (Some(name), _) if name.start() > 0 => (name, Reach::OneWord),
+                (Some(name), _) if name.as_str().starts_with('-') => (name, Reach::Words),
+                (Some(name), _) => (name, assigned),
+                (None, Some(name)) => (name, Reach::Words),
+                (None, None) => continue,
+            };
+            if !names_a_secret(name.as_str()) {
+                continue;
+            }
+            self.value(word, whole.end()..word.text.len(), reach);
+            if marker.name("header").is_some() && name.as_str().eq_ignore_ascii_case("cookie") {
+                // Each further pair of a cookie.
+                for (equals, _) in word.text.match_indices('=').filter(|(at, _)| *at > whole.end()) {
+                    self.value(word, equals + 1..word.text.len(), Reach::OneWord);
+                }
+            }
+        }
+        for secret in IN_URL.captures_iter(word.text).filter_map(|url| url.iter().skip(1).flatten().next()) {
+            self.value(word, secret.range(), Reach::OneWord);
+        }
+    }
+
+    /// Takes the literal text at the start of `span`, and leaves its quotes to be shown.
+    fn value(&mut self, word: &Word, mut span: Range<usize>, reach: Reach) {
+        self.scanned += word.text.len();
+        if self.scanned > MOST_SCANNED_BYTES {
+            return;
+        }
+        let mut reach = if !word.is_certain && reach == Reach::Everything { Reach::OneWord } else { reach };
+        let value = word.text[span.clone()].trim_start_matches(['\'', '"']);
+        // Of `${env:NAME:-default}`, only the default is written out.
+        if let Some(inside) = value.strip_prefix("${env:").and_then(|rest| rest.split('}').next()) {
+            let Some((name, default)) = inside.split_once(":-") else { return };
+            let start = span.end - value.len() + "${env:".len() + name.len() + ":-".len();
+            (span, reach) = (start..start + default.len(), Reach::OneWord);
+        }
+        let is_one_word = !word.text.contains(char::is_whitespace);
+        for (at, c, role) in roles(&word.text[..span.end]).skip_while(|(at, ..)| *at < span.start) {
+            let rest = &word.text[at..];
+            let is_data = match (c, role) {
+                (_, Role::Quote) => continue,
+                ('\'' | '"', _) if at == span.start => continue,
+                ('$', _) if rest.starts_with("${env:") => false,
+                (_, Role::InSingleQuotes | Role::Escaped) if reach == Reach::Everything => true,
+                ('$', Role::InSingleQuotes) => {
+                    is_one_word
+                        && at > span.start
+                        && !["$(", "${", "$IFS"].iter().any(|code| rest.starts_with(code))
+                }
+                ('$' | '`', _) | ('{', Role::Bare) => false,
+                (_, Role::InDoubleQuotes) if reach == Reach::Everything => true,
+                (' ', _) => reach >= Reach::Words,
+                _ => !(c.is_whitespace() || c.is_control() || ";&|<>()\\'\"".contains(c)),
+            };
+            if !is_data {
+                break;
+            }
+            let (start, end) = (word.start + at, word.start + at + c.len_utf8());
+            match self.found.last_mut().filter(|secret| secret.end == start) {
+                Some(secret) => secret.end = end,
+                None => self.found.push(start..end),
+            }
+        }
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_masked_and_the_rest_is_kept() {
+        for command in [
+            "PGPASSWORD=@@ psql -h db -c 'select 1'",
+            "cd x && export MYSQL_PWD=\"@@\"; mysql",
+            "docker exec -e PGPASSWORD=@@ --env=API_TOKEN=@@ db psql",
+            "sh -c 'PGPASSWORD=@@ psql; test -n \"$PGPASSWORD\"'",
+            "TOKEN=@@; curl -H \"Authorization: Bearer $TOKEN\" x",
+            "psql postgres://me:@@@db:5432/x 'host=db password=@@ user=me'",
+            "redis-cli -u redis://:@@@db; git clone https://@@@host/a.git",
+            "curl 'http://h/?a=1&api_key=@@&b=2' -u me:@@ | jq .",
+            "exec app -v --password @@ --api-key='@@' \\\n  --token \"@@\" -Ddb.password=@@",
+            "mysql -u root -p@@ shop; redis-cli -a @@ ping; sshpass -p @@ ssh -p 22 h",
+            "docker login -u me -p @@ && docker run -p 80:80 x",
+            "curl -H 'Authorization: Basic @@' -H \"X-Api-Key: @@\" -H 'Cookie: @@; b=@@' x",
+            r#"curl -d '{"user": "me", "password": "@@"}' -d "{\"token\":\"@@\"}" x"#,
+            "wget --header='Authorization: Bearer @@' --post-data 'note: password=@@' x",
+            "PGPASSWORD=${env:PW:-@@} psql",
+            "app --dsn 'root:@@@tcp(db:3306)/x'",
+        ] {
+            assert_eq!(mask_command(&command.replace("@@", "hü5h-9f")), command.replace("@@", "***"));
+        }
+        assert_eq!(mask_command("# Ask.\nPGPASSWORD='a b;$(c)&' psql"), "# Ask.\nPGPASSWORD='***' psql");
+        assert_eq!(
+            mask_command("app --password 'p@ss $' 'x://u:p$s!@h'"),
+            "app --password '***$' 'x://u:***@h'"
+        );
+    }
+
+    #[test]
+    fn code_is_never_masked() {
+        for command in [
+            "PASSWORD=$(evil) x",
+            "PASSWORD=a$(evil) x",
+            "PASSWORD=\"a $(evil)\" x",
+            "PASSWORD=a`evil` x",
+            "PASSWORD=a;evil",
+            "PASSWORD=a|evil",
+            "PASSWORD=a\nevil",
+            "PASSWORD= evil",
+            "PASSWORD=a>evil",
+            "x --password <(evil)",
+            "x --password; evil",
+            "x --password\nevil",
+            "curl http://u:$(evil)@h",
+            "curl http://u:a;evil;@h",
+            "curl http://h/?token=a&evil",
+            "curl -H \"Authorization: Bearer $(evil)\"",
+            "mysql -p$(evil)",
+            "sh -c 'PASSWORD=a evil'",
+            "sh -c 'PASSWORD=$(evil)'",
+            "sh -c 'env PASSWORD=a$IFS$9evil'",
+            "sh -c 'token: a; evil'",
+            "eval PASSWORD='a;evil'",
+            "ssh h PASSWORD='a evil'",
+            "ssh h &>/dev/null PASSWORD='a;evil'",
+            "ssh $(h) PASSWORD='a;evil'",
+            "ssh h x --password 'a;evil'",
+            "TOKEN=evil; $TOKEN",
+            "TOKEN='evil now' sh -c 'eval \"$TOKEN\"'",
+            "TOKEN=evil; sh -c \"$TOKEN\"",
+            "export TOKEN=evil; printenv TOKEN | sh",
+            "echo --token evil | cut -c9- | sh",
+            "env -u --token evil",
+            "> --token evil",
+            "X=' --token' evil",
+            "echo \" PASSWORD='\"; evil; echo \"'\"",
+            "# '\nX=' PASSWORD=';evil;''",
+            "GIT_ASKPASS=evil RESTIC_PASSWORD_COMMAND=evil x --password-command evil --no-password evil",
+        ] {
+            let masked = mask_command(command);
+            assert_eq!(masked.matches("evil").count(), command.matches("evil").count(), "{masked}");
+        }
+    }
+
+    #[test]
+    fn a_reference_to_a_secret_is_not_one() {
+        for value in
+            ["${env:TOKEN}", "http://me:${env:PW}@h/?token=${env:T}", "http://h:80/a@b?page=2", "a: b"]
+        {
+            assert!(!holds_secret(value), "{value}");
+        }
+        for value in ["http://me:pw@h/", "http://h/?a=1&api-key=x", "{\"password\": \"x\"}", "x --token y"] {
+            assert!(holds_secret(value), "{value}");
+        }
+    }
+}
