@@ -18,6 +18,7 @@ mod docker;
 mod doctor;
 mod endings;
 mod evidence;
+mod extends;
 mod failpoint;
 mod files;
 mod fixtures;
