@@ -170,8 +170,8 @@ pub struct Abort {
 
 /// Figures over a set of samples; all zero without any. A timed-out sample counts as its elapsed time.
 ///
-/// A tick that was skipped, or a request that was not sent, because an earlier one was still under way counts as
-/// a sample with that one's outcome. Only `rps` leaves those out.
+/// A tick that was skipped, or a request that was not sent, because an earlier one was still under way weighs as
+/// that one does in the error rate, the availability and the percentiles. The counts and `rps` leave those out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Figures {
@@ -187,7 +187,7 @@ pub struct Figures {
     pub samples: u64,
     pub failed: u64,
     pub timed_out: u64,
-    /// How many of `samples` are skipped ticks or unsent requests.
+    /// The skipped ticks or unsent requests, besides `samples`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub skipped: u64,
 }

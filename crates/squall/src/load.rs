@@ -22,6 +22,8 @@ use crate::scenario_file::ScenarioFile;
 pub(crate) struct Loaded {
     pub(crate) scenario: Scenario,
     pub(crate) source: Rc<Source>,
+    /// The files that it extends, which no report may replace.
+    pub(crate) bases: Vec<PathBuf>,
     /// The file's folder, in which its services run.
     pub(crate) folder: PathBuf,
     /// What its faults may use that the scenario itself does not start.
@@ -87,11 +89,14 @@ fn check(files: Vec<ScenarioFile>, flags: &ScenarioFlags) -> Outcome<(Vec<Loaded
     let (registry, mut shown) = (crate::kinds::registry(), Shown::default());
     let exit = if files.iter().any(|file| file.exit == Exit::Refused) { Exit::Refused } else { Exit::Error };
     let (mut loaded, mut applied) = (Vec::new(), Vec::new());
-    for ScenarioFile { path, source, documents, found, .. } in files {
+    for file in files {
+        let bases: Vec<PathBuf> = file.real_bases().collect();
+        let ScenarioFile { path, source, documents, found, .. } = file;
         let reading = reader(&registry, &flags.overrides).read_parsed(documents, &source, found);
         shown.show_all(reading.diagnostics, &source, flags.strict);
         applied.extend(reading.applied);
-        loaded.extend(place(reading.scenarios, &source, &path)?);
+        let placed = place(reading.scenarios, &source, &path)?;
+        loaded.extend(placed.into_iter().map(|each| Loaded { bases: bases.clone(), ..each }));
     }
     let shown = shown.unless_errors(exit, "not valid")?;
     if let Some((_, unused)) = flags.overrides.iter().enumerate().find(|(place, _)| !applied.contains(place))
@@ -149,7 +154,13 @@ pub(crate) fn place(scenarios: Vec<Scenario>, source: &Rc<Source>, path: &Path) 
             .join(".")
             .canonicalize()
             .map_err(|error| Failure::io("use the `workdir`", &folder, &error))?;
-        Ok(Loaded { scenario, source: source.clone(), folder, resources: Resources::default() })
+        Ok(Loaded {
+            scenario,
+            source: source.clone(),
+            bases: Vec::new(),
+            folder,
+            resources: Resources::default(),
+        })
     };
     scenarios.into_iter().map(loaded).collect()
 }

@@ -50,7 +50,9 @@ fn is_report(path: &Path) -> bool {
 pub(crate) fn guess_names(paths: &[PathBuf]) -> Vec<String> {
     let files = paths.iter().flat_map(|path| files_in(path).unwrap_or_else(|_| vec![path.clone()]));
     let names_in = |file: PathBuf| {
-        let names = read_source(&file).map(|source| written_names(&source.text)).unwrap_or_default();
+        // A pipe has been read already, and opening it again would wait for another writer.
+        let source = Some(&file).filter(|file| file.is_file()).and_then(|file| read_source(file).ok());
+        let names = source.map(|source| written_names(&source.text)).unwrap_or_default();
         let by_convention =
             || file.file_name().unwrap_or_default().to_string_lossy().split('.').take(1).collect();
         if names.is_empty() { vec![by_convention()] } else { names }

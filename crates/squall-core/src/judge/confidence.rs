@@ -20,6 +20,8 @@ pub(super) struct Evidence {
     pub(super) samples: u64,
     marked: u64,
     divisor: f64,
+    /// How many of `samples` each real one stands for.
+    repetition: f64,
     /// How much surprise it takes to rule a share out.
     threshold: f64,
 }
@@ -36,6 +38,7 @@ impl Evidence {
         Self {
             samples,
             marked,
+            repetition,
             // `max` passes over the NaN of a share that never varied.
             divisor: divisors.into_iter().fold(LEAST_DIVISOR * repetition, f64::max),
             threshold: (2.0 / (1.0 - confidence / 100.0)).ln(),
@@ -69,7 +72,8 @@ impl Evidence {
         let needed =
             self.divisor * self.threshold / divergence(self.marked as f64 / self.samples as f64, share);
         // No count can prove that a share is exactly none, or all.
-        (share > 0.0 && share < 1.0 && needed < 1e12).then(|| (needed.ceil() as u64).max(self.samples + 1))
+        let needed = Some(needed).filter(|needed| share > 0.0 && share < 1.0 && *needed < 1e12)?;
+        Some((needed.max(self.samples as f64 + 1.0) / self.repetition).ceil() as u64)
     }
 }
 

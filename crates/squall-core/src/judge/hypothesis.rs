@@ -52,13 +52,11 @@ impl Source {
 
 /// One result for each hypothesis of the run.
 pub(super) fn judge_all(record: &Record) -> Vec<HypothesisResult> {
-    let windows = Window::all(record.outline());
-    record
-        .outline()
-        .hypotheses
-        .iter()
-        .map(|hypothesis| Case { hypothesis, record, windows: &windows }.judge())
-        .collect()
+    record.outline().hypotheses.iter().map(|hypothesis| judge(hypothesis, record)).collect()
+}
+
+pub(super) fn judge(hypothesis: &Hypothesis, record: &Record) -> HypothesisResult {
+    Case { hypothesis, record }.judge()
 }
 
 /// The finding that decides. Of several that are equally bad, it is the first.
@@ -97,7 +95,6 @@ pub(super) fn in_doubt(finding: Finding, why: String) -> Finding {
 struct Case<'a> {
     hypothesis: &'a Hypothesis,
     record: &'a Record<'a>,
-    windows: &'a [Window],
 }
 
 impl Case<'_> {
@@ -140,10 +137,13 @@ impl Case<'_> {
             .flatten()
             .filter(|baseline| baseline.is_finite());
         let whole = self.measure(source, &*source.samples_in(record, phase), baseline, None);
-        let windows = self.windows.iter().filter(|_| phase == Phase::Inject).filter_map(|window| {
-            let samples = source.samples_during(record, &window.actual(record)?);
-            Some(self.measure(source, &*samples, baseline, Some(window.describe(record.outline()))))
-        });
+        let windows = Window::all(record.outline())
+            .into_iter()
+            .filter(|_| phase == Phase::Inject)
+            .filter_map(|window| {
+                let samples = source.samples_during(record, &window.actual(record)?);
+                Some(self.measure(source, &*samples, baseline, Some(window.describe(record.outline()))))
+            });
         worst(self.hypothesis, &std::iter::once(whole).chain(windows).collect::<Vec<_>>())
     }
 
@@ -174,7 +174,7 @@ impl Case<'_> {
             value: Some(value).filter(|value| value.is_finite()),
             threshold: Some(threshold),
             baseline,
-            samples: samples.count(),
+            samples: samples.taken(),
             inconclusive,
             interval: interval.map(|open| Interval {
                 samples_needed: open.samples_needed.filter(|_| inconclusive),

@@ -184,6 +184,13 @@ pub(super) fn warnings(record: &Record, load: &LoadResult) -> Vec<String> {
             count(load.requests, "request"),
         ));
     }
+    let unsent: u64 = record.load.buckets.iter().map(|bucket| bucket.demand.unsent.requests).sum();
+    if unsent as f64 > load.requests as f64 * TOLERATED_LATE {
+        warnings.push(format!(
+            "the load's users missed {} while they waited for answers, and each counts as the request that was in its way",
+            count(unsent, "turn")
+        ));
+    }
     if load.requests == 0 && load.error.is_none() {
         warnings.push("the load tool told of no request, so nothing shows that it sent any".to_owned());
     }

@@ -179,6 +179,7 @@ fn warnings(record: &Record, fault_log: &[FaultResult]) -> Vec<String> {
     let outline = record.outline();
     let mut warnings = outline.warnings.clone();
     warnings.extend(record.warnings.iter().map(|warning| (*warning).to_owned()));
+    warnings.extend(unjudged::warnings(record));
     for (probe, skipped) in outline.probes.iter().zip(&record.skipped).filter(|(_, skipped)| **skipped > 0) {
         warnings.push(format!(
             "probe {} skipped {} because it could not keep up, and each counts as the sample that was in its way; \

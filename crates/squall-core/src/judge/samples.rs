@@ -96,22 +96,23 @@ impl Samples<'_> {
         if self.ticks.is_empty() {
             return Figures::default();
         }
-        let (samples, failed) = (self.count(), self.failed());
+        let taken =
+            |is_counted: fn(&Tick) -> bool| self.count_of(|tick| !tick.was_skipped && is_counted(tick));
         Figures {
-            error_rate: failed as f64 / samples as f64,
-            availability: (samples - failed) as f64 / samples as f64,
+            error_rate: self.failed() as f64 / self.count() as f64,
+            availability: (self.count() - self.failed()) as f64 / self.count() as f64,
             p50: self.elapsed_at(Metric::P50),
             p95: self.elapsed_at(Metric::P95),
             p99: self.elapsed_at(Metric::P99),
             rps: self.rate(),
-            samples,
-            failed,
-            timed_out: self.count_of(|tick| tick.sample.timed_out),
-            skipped: samples - self.taken(),
+            samples: self.taken(),
+            failed: taken(|tick| !tick.ok()),
+            timed_out: taken(|tick| tick.sample.timed_out),
+            skipped: self.count() - self.taken(),
         }
     }
 
-    pub(super) fn failed(&self) -> u64 {
+    fn failed(&self) -> u64 {
         self.count_of(|tick| !tick.ok())
     }
 

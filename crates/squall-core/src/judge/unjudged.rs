@@ -1,6 +1,6 @@
 //! Finds failures that the run saw and that nothing in its scenario judges. Such a run cannot hold.
 
-use super::hypothesis::Source;
+use super::hypothesis::{self, Source};
 use super::passive::{is_about, reads_failures};
 use super::record::Record;
 use super::recovery::STREAK;
@@ -8,8 +8,8 @@ use super::samples::unhealthy_baseline;
 use super::window::Window;
 use crate::condition::{Condition, Metric};
 use crate::fault::Reversal;
-use crate::outline::{Mode, Phase};
-use crate::words::count;
+use crate::outline::{Hypothesis, Mode, Phase};
+use crate::words::{count, quote};
 
 /// Describes the first of them, and says how to judge it.
 pub(super) fn failures(record: &Record) -> Option<String> {
@@ -22,6 +22,25 @@ pub(super) fn failures(record: &Record) -> Option<String> {
             .or_else(|| check.in_the_baseline())
             .or_else(|| check.after_the_faults())
     })
+}
+
+/// Tells of the failures of passive probes that only an abort condition watched, and that did not set it off.
+pub(super) fn warnings(record: &Record) -> Vec<String> {
+    let outline = record.outline();
+    let passive = outline.probes.iter().enumerate().filter(|(_, probe)| probe.is_passive);
+    let warnings = passive.filter_map(|(index, probe)| {
+        let is_judged =
+            outline.hypotheses.iter().any(|hypothesis| reads_failures(&hypothesis.condition, index));
+        let failed = Check { record, source: Source::Probe(index) }.failed_in(Phase::Inject);
+        (failed > 0 && !is_judged).then(|| {
+            format!(
+                "probe {} failed {} in inject, where no hypothesis judges it",
+                quote(&probe.name),
+                count(failed, "sample")
+            )
+        })
+    });
+    warnings.collect()
 }
 
 struct Check<'a> {
@@ -63,7 +82,7 @@ impl Check<'_> {
         let outline = self.record.outline();
         let is_judged = match self.source {
             Source::Probe(_) => !outline.hypotheses.is_empty() || !outline.abort.is_empty(),
-            Source::Load => self.conditions().next().is_some(),
+            Source::Load => self.conditions().next().is_some() || self.load_keeps_the_general_limits(),
         };
         let failed: u64 = Phase::ALL.into_iter().map(|phase| self.failed_in(phase)).sum();
         (failed > 0 && !is_judged && !self.has_closing_probe()).then(|| {
@@ -74,6 +93,22 @@ impl Check<'_> {
                 self.example()
             )
         })
+    }
+
+    /// Whether the scenario limits the failures of every probe, and the load would keep those limits too.
+    fn load_keeps_the_general_limits(&self) -> bool {
+        let is_general = |hypothesis: &&Hypothesis| {
+            let condition = &hypothesis.condition;
+            condition.probe.is_none() && matches!(condition.metric, Metric::ErrorRate | Metric::Availability)
+        };
+        let mut general = self.record.outline().hypotheses.iter().filter(is_general).peekable();
+        general.peek().is_some()
+            && general.all(|general| {
+                let condition = Condition { load: true, ..general.condition.clone() };
+                let on_the_load =
+                    Hypothesis { condition, allow_no_data: true, confidence: None, ..general.clone() };
+                hypothesis::judge(&on_the_load, self.record).worst.passed
+            })
     }
 
     /// Errors are often quick, so a latency that consists mostly of them says nothing good about the service.

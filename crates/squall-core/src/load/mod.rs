@@ -107,9 +107,9 @@ impl Demand {
             p95: percentile(Metric::P95),
             p99: percentile(Metric::P99),
             rps: self.rps(span),
-            samples: all.requests,
-            failed: all.failed,
-            timed_out: all.timed_out,
+            samples: self.sent.requests,
+            failed: self.sent.failed,
+            timed_out: self.sent.timed_out,
             skipped: self.unsent.requests,
         }
     }

@@ -152,7 +152,8 @@ impl Run {
 
 #[test]
 fn percentiles_are_nearest_rank_with_failures_included() {
-    let run = Run::of((1..=15).map(|rank| sample(0, 10_000 + rank, rank * 10, rank < 13)).collect());
+    let mut run = Run::of((1..=15).map(|rank| sample(0, 10_000 + rank, rank * 10, rank < 13)).collect());
+    run.outline.probes[0].interval = ms(666);
     run.gives("p50 <= 80ms", "80.00ms", true);
     run.gives("p50 < 80ms", "80.00ms", false);
     run.gives("p95 < 1s", "150.00ms", true);
@@ -440,7 +441,7 @@ fn a_violation_tells_of_a_long_stall_in_any_phase() {
 #[test]
 fn a_stall_while_a_fault_acts_spoils_a_pass_if_it_acts_only_once() {
     let verdict = |reversal| {
-        let mut run = Run::of(pattern(0, 10_000, "++"));
+        let mut run = Run::of(pattern(0, 10_000, "+++++"));
         run.outline.faults[0].reversal = reversal;
         let mut events = run.events("error_rate < 5%");
         events[4].at = ms(13_000);

@@ -18,7 +18,7 @@ const RACE_SLACK: Duration = Duration::from_millis(100);
 
 pub(super) struct Lines {
     callee: Callee,
-    /// It is one of Squall's proxies, where a closing is the work of a fault.
+    /// It is one of Squall's proxies, where a reset is the work of a fault.
     is_proxy: bool,
     /// The last one used is the first to be used again, so that few stay open.
     idle: RefCell<Vec<Line>>,
@@ -60,7 +60,9 @@ impl Lines {
                 self.idle.borrow_mut().extend(line.filter(|_| self.unshared.get() == 0));
                 Some(Ok(answered))
             }
-            Err(CallError::Closed) if is_reused && self.may_be_a_race(began) => {
+            Err(CallError::Closed { is_reset })
+                if is_reused && !(is_reset && self.is_proxy) && self.may_be_a_race(began) =>
+            {
                 self.unshared.set(NEW_LINES_AFTER_A_RACE);
                 self.idle.borrow_mut().clear();
                 None
@@ -70,6 +72,6 @@ impl Lines {
     }
 
     fn may_be_a_race(&self, began: Instant) -> bool {
-        !self.is_proxy && self.unshared.get() == 0 && began.elapsed() <= self.round_trip.get() + RACE_SLACK
+        self.unshared.get() == 0 && began.elapsed() <= self.round_trip.get() + RACE_SLACK
     }
 }

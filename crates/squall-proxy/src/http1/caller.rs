@@ -8,7 +8,7 @@ use rustls::ClientConfig;
 
 use super::body::Reader;
 use super::response::Response;
-use super::wire::{Unreadable, Wire};
+use super::wire::{End, Unreadable, Wire};
 use crate::address::Upstream;
 use crate::error::plain_words;
 use crate::tls::{Legs, Offer};
@@ -39,7 +39,7 @@ pub enum CallError {
     Unreachable(String),
     /// Not one byte of an answer came.
     #[error("the connection ended without an answer")]
-    Closed,
+    Closed { is_reset: bool },
     #[error("the answer is cut short")]
     CutShort,
     #[error("the answer is not valid HTTP/1.1")]
@@ -80,7 +80,9 @@ impl Line {
                 Ok(response) if response.status.is_informational() && !response.switches(method) => {}
                 Ok(response) => break response,
                 Err(Unreadable::Ended) if self.0.has_input() => return Err(CallError::CutShort),
-                Err(Unreadable::Ended) => return Err(CallError::Closed),
+                Err(Unreadable::Ended) => {
+                    return Err(CallError::Closed { is_reset: self.0.end() == Some(End::Reset) });
+                }
                 Err(Unreadable::Malformed | Unreadable::TooLarge) => return Err(CallError::Malformed),
             }
         };

@@ -37,7 +37,7 @@ pub(super) fn notes(probe: &ProbeSummary) -> Vec<String> {
     });
     let skipped = sum(|figures| figures.skipped).map(|skipped| {
         format!(
-            "The table includes {}, each with the outcome of the sample that was in its way.",
+            "The errors and percentiles also weigh {}, each as the sample that was in its way.",
             count(skipped, "skipped tick")
         )
     });

@@ -36,7 +36,7 @@ fn each_hypothesis_is_a_case() {
     let case = suite.last_element_child().unwrap();
     assert_eq!(
         (case.attribute("classname"), case.attribute("name")),
-        (Some("squall.hypothesis"), Some("snappy"))
+        (Some("squall.hypothesis.checkout-survives"), Some("snappy"))
     );
     let failure = case.first_element_child().unwrap();
     assert_eq!(
@@ -52,12 +52,12 @@ fn without_hypotheses_one_case_carries_the_verdict() {
     let case = document.root_element().first_element_child().unwrap();
     assert_eq!(
         (case.attribute("classname"), case.attribute("name")),
-        (Some("squall"), Some("checkout-survives"))
+        (Some("squall.checkout-survives"), Some("checkout-survives"))
     );
     assert_eq!(totals(document.root_element()), ["1", "0", "0"]);
     assert_eq!(
         problems(&xml(slowed().closing_probe("ledger", "off by one"))),
-        ["squall failure", "squall.probe failure"]
+        ["squall.checkout-survives failure", "squall.probe.checkout-survives failure"]
     );
 }
 
@@ -65,19 +65,22 @@ fn without_hypotheses_one_case_carries_the_verdict() {
 fn a_run_that_was_not_held_is_never_green() {
     let reason = || "because".to_owned();
     for (run, expected) in [
-        (held().fault("idle", 4.0, 5.0, Effect::none("no request matched")), "squall.fault error"),
-        (held().at(5.0, What::Aborted { reason: reason() }), "squall.abort failure"),
-        (held().closing_probe("ledger", "off by one"), "squall.probe failure"),
-        (held().at(18.0, What::LeftBehind(leftover())), "squall.rollback error"),
-        (held().ending(Outcome::Interrupted { reason: reason() }), "squall.run error"),
-        (held().ending(Outcome::Refused { reason: reason() }), "squall.run error"),
-        (held().ending(Outcome::Failed { reason: reason() }), "squall.run error"),
+        (
+            held().fault("idle", 4.0, 5.0, Effect::none("no request matched")),
+            "squall.fault.checkout-survives error",
+        ),
+        (held().at(5.0, What::Aborted { reason: reason() }), "squall.abort.checkout-survives failure"),
+        (held().closing_probe("ledger", "off by one"), "squall.probe.checkout-survives failure"),
+        (held().at(18.0, What::LeftBehind(leftover())), "squall.rollback.checkout-survives error"),
+        (held().ending(Outcome::Interrupted { reason: reason() }), "squall.run.checkout-survives error"),
+        (held().ending(Outcome::Refused { reason: reason() }), "squall.run.checkout-survives error"),
+        (held().ending(Outcome::Failed { reason: reason() }), "squall.run.checkout-survives error"),
     ] {
         assert_eq!(problems(&xml(run)), [expected]);
     }
     let mut unexplained = held().judged();
     unexplained.verdict = Verdict::Inconclusive;
-    assert_eq!(problems(&junit(&[JunitRun::Judged(&unexplained)])), ["squall error"]);
+    assert_eq!(problems(&junit(&[JunitRun::Judged(&unexplained)])), ["squall.checkout-survives error"]);
 }
 
 #[test]

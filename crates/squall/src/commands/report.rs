@@ -31,9 +31,10 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
         return Ok(Exit::Success);
     }
     let result = judge_again(args.run.as_deref().unwrap_or_default());
-    args.reports.remove_stale(result.as_ref().ok().map(|result| result.name.as_str()).as_slice(), 1);
-    let result = result?;
-    for destination in args.reports.destinations(&[&result.name], 1, &[])? {
+    let result = result.inspect_err(|_| args.reports.remove_stale(&[], 1))?;
+    let destinations = args.reports.destinations(&[&result.name], 1, &[])?;
+    args.reports.remove_stale(&[&result.name], 1);
+    for destination in destinations {
         destination.write(&result)?;
         output::notice(&format!("wrote {} and {}", destination.json.display(), destination.html.display()));
     }

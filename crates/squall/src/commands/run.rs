@@ -1,6 +1,6 @@
 //! `squall run`: checks every scenario, runs them one after another, and writes their reports.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use squall_core::event::Outcome as Ending;
 use squall_core::exit::Exit;
@@ -137,7 +137,8 @@ async fn run_loaded(
         runner::admit(&store, each, &grants).await?;
     }
     let names: Vec<&str> = loaded.iter().map(|each| each.scenario.outline.name.as_str()).collect();
-    let inputs: Vec<&Path> = all.iter().map(|each| Path::new(&each.source.name)).collect();
+    let bases = all.iter().flat_map(|each| &each.bases).map(PathBuf::as_path);
+    let inputs: Vec<&Path> = all.iter().map(|each| Path::new(&each.source.name)).chain(bases).collect();
     let destinations = args.reports.destinations(&names, args.times(), &inputs)?;
     let reports = destinations.iter().flat_map(|each| [each.json.as_path(), each.html.as_path()]);
     let others: Vec<&Path> = inputs.iter().copied().chain(reports).chain(args.reports.summaries()).collect();

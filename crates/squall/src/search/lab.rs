@@ -97,9 +97,12 @@ impl Lab {
         let mut trial = trial::of(&self.complete_unstalled(loaded).await?, subject);
         let healed = self.heal().await;
         trial.needed_restart = matches!(healed, Ok(true));
-        if trial.verdict == Verdict::Held && matches!(healed, Ok(true) | Err(Stop::Outlived(_))) {
+        let is_no_break_yet = trial.verdict != Verdict::Violated && trial.landed == trial.faults;
+        if (trial.verdict == Verdict::Held || is_no_break_yet)
+            && matches!(healed, Ok(true) | Err(Stop::Outlived(_)))
+        {
             (trial.verdict, trial.cause) = (Verdict::Violated, Some("recovery".to_owned()));
-            "The hypotheses held, but the system did not become healthy again by itself."
+            "No hypothesis failed, but the system did not become healthy again by itself."
                 .clone_into(&mut trial.reason);
         }
         Ok((self.trials.push_mut(trial), healed.map(drop)))

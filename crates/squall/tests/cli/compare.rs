@@ -1,10 +1,8 @@
 //! `squall compare`, on real runs and on litmus-lite's reports.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Reply, Sandbox, Server, proxied};
+use crate::support::{Finished, Sandbox, Server, proxied};
 
 /// A litmus-lite report with these latencies in inject, in milliseconds. A negative one is a failure.
 pub(crate) fn foreign_report(latencies: &[f64]) -> Value {
@@ -38,24 +36,36 @@ fn compare(sandbox: &Sandbox, base: &Value, candidate: &Value, flags: &[&str]) -
     sandbox.squall(&[&["compare", "base.json", "new.json"], flags].concat())
 }
 
-fn run_against(sandbox: &Sandbox, answer_after: u64, rest: &str) -> Value {
-    let server = Server::new(move |_| {
-        std::thread::sleep(Duration::from_millis(answer_after));
-        Reply::ok()
-    });
+fn run_against(sandbox: &Sandbox, rest: &str) -> Value {
+    let server = Server::healthy();
     sandbox.run(&proxied(&server.address, "http.latency", "delay: 1ms", rest), &[]).exits(0);
     sandbox.report()
+}
+
+/// A real report whose samples took `usual` milliseconds, and up to 2ms more. The machine's own speed plays no part.
+fn retimed(mut report: Value, usual: u64, seed: usize) -> Value {
+    let nanos = |percentile: usize| json!(usual * 1_000_000 + 100_000 + percentile as u64 * 20_000);
+    for (place, sample) in report["probes"].as_array_mut().unwrap().iter_mut().enumerate() {
+        sample["latency_ns"] = nanos((place * 37 + seed * 11) % 100);
+    }
+    for pointer in ["/phases", "/probeSummary/0/phases"] {
+        for phase in report.pointer_mut(pointer).unwrap().as_array_mut().unwrap() {
+            [50, 95, 99].into_iter().for_each(|rank| phase[format!("p{rank}_ns")] = nanos(rank - 10 * seed));
+        }
+    }
+    report
 }
 
 #[test]
 fn two_runs_of_one_service_pass_and_a_half_slower_one_is_caught() {
     let sandbox = Sandbox::new();
+    let real = run_against(&sandbox, "");
     for usual in [0, 20, 100] {
-        let [base, same] = [usual; 2].map(|latency| run_against(&sandbox, latency, ""));
+        let [base, same] = [1, 0].map(|seed| retimed(real.clone(), usual, seed));
         let passed = compare(&sandbox, &base, &same, &[]).exits(0).says("steady p95_ms: baseline=");
         assert!(passed.stdout.lines().all(|line| line.ends_with(" ok")), "{}", passed.stdout);
         if usual > 0 {
-            let slow = run_against(&sandbox, usual * 3 / 2, "");
+            let slow = retimed(real.clone(), usual * 3 / 2, 0);
             compare(&sandbox, &base, &slow, &[]).exits(3).says("probe=api REGRESSED");
             compare(&sandbox, &slow, &base, &[]).exits(0);
         }
@@ -71,7 +81,7 @@ fn what_the_candidate_no_longer_shows_is_a_regression() {
          load: {{rate: 40, requests: [{{url: 'http://{0}/'}}]}}",
         server.address
     );
-    let base = run_against(&sandbox, 0, &rest);
+    let base = run_against(&sandbox, &rest);
     let changes = [
         ("/probeSummary/1/name", json!("renamed"), "probe=other (missing from the candidate)"),
         ("/probeSummary/0/phases/1/samples", json!(0), "probe=api (no samples in the candidate)"),

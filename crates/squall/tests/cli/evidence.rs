@@ -19,7 +19,7 @@ fn frozen(duration: &str, rest: &str) -> String {
     scenario(&format!(
         "services: [{{name: app, command: 'exec \"$SQUALL_BIN\" demo payments --listen {address}', ready: '{address}'}}]\n\
          faults: [{{name: freeze, kind: process.pause, duration: {duration}, params: {{service: app}}}}]\n{}",
-        rest.replace("APP", &address)
+        rest.replace("APP/", &format!("{address}/healthz"))
     ))
 }
 

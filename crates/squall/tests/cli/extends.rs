@@ -240,3 +240,12 @@ fn a_finding_keeps_the_format_of_its_original() {
     assert_eq!(plan(&sandbox, &path)["inject"], "600ms");
     squall(&sandbox, &format!("run {path}")).exits(3).says("warning: a scenario has no key `owner`");
 }
+
+#[test]
+fn a_report_may_not_replace_a_base() {
+    let (sandbox, server) = (Sandbox::new(), crate::support::Server::healthy());
+    let base = crate::support::proxied(&server.address, "http.latency", "delay: 1ms", "");
+    sandbox.write("base.yaml", &base);
+    sandbox.run("extends: base.yaml", &["--out", "base.yaml"]).exits(2).says("would replace a scenario");
+    assert_eq!(sandbox.read("base.yaml"), base);
+}

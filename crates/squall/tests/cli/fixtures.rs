@@ -31,3 +31,19 @@ fn each_kept_journal_report_and_recording_opens() {
         assert_eq!((&checked[0]["complete"], &checked[0]["runId"]), (&true.into(), &kept["runId"]));
     }
 }
+
+#[test]
+fn report_says_when_it_judges_a_stored_run_differently() {
+    let (sandbox, folder) = (Sandbox::new(), repository().join("crates/squall/tests/fixtures/v1"));
+    sandbox.write("home/journal.db", fs::read(folder.join("journal.db")).unwrap());
+    let verdict = sandbox.squall(&["report", "last"]).exits(0).never_says("judges it differently");
+    assert!(verdict.stdout.starts_with("VIOLATED"), "{}", verdict.stdout);
+
+    let journal = rusqlite::Connection::open(sandbox.path("home/journal.db")).unwrap();
+    journal.execute("UPDATE runs SET verdict = replace(verdict, 'violated', 'held')", []).unwrap();
+    sandbox
+        .squall(&["report", "last"])
+        .exits(0)
+        .says("stored as held, and this version of Squall judges it differently");
+    assert!(sandbox.read("report.html").contains("judges it differently"));
+}

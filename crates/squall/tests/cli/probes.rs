@@ -117,7 +117,10 @@ fn redirects_are_followed_only_where_policy_allows() {
         _ => Reply::ok(),
     });
     let (sandbox, base) = (Sandbox::new(), format!("url: http://{}", server.address));
-    gate(&sandbox, &format!("{base}/local")).exits(0);
+    gate(&sandbox, &format!("{base}/local, followRedirects: true")).exits(0);
+    gate(&sandbox, &format!("{base}/away, followRedirects: true"))
+        .exits(1)
+        .says("--allow-target elsewhere.invalid");
     gate(&sandbox, &format!("{base}/away")).exits(1).says("--allow-target elsewhere.invalid");
     gate(&sandbox, &format!("{base}/away, expect: {{status: 302}}")).exits(0);
     gate(&sandbox, &format!("{base}/loop")).exits(1).says("more than 10 redirects");

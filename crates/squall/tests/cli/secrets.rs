@@ -65,7 +65,7 @@ fn a_secret_is_in_no_output_and_in_no_file_that_squall_writes() {
             ("compare report.json again.json", 0),
             ("stream from-report report.json --samples", 0),
             (&doctor, 1),
-            ("find a.yaml --vary slow.delay=20ms..21ms", 0),
+            ("find a.yaml --vary slow.delay=20ms..21ms", 3),
             ("explore a.yaml --budget 1", 3),
         ];
         // These copy the file as it is written.

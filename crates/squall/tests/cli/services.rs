@@ -120,7 +120,6 @@ fn a_stale_front_end_that_comes_to_life_with_an_earlier_service_is_not_taken_eit
         [back_end.clone(), back_end].map(|file| Server::new(move |_| crate::search::reply(file.exists())));
     let services = format!(
         "{{name: app, command: 'touch back-end-is-up; exec sleep 600', ready: 'http://{0}/'}}\n  \
-         - {{name: worker, command: 'exec sleep 600', ready: 'http://{0}/'}}\n  \
          - {{name: front, command: 'exec sleep 600', ready: 'http://{1}/'}}",
         app.address, stale.address
     );

@@ -122,7 +122,7 @@ fn a_fault_touches_only_the_requests_that_match() {
 }
 
 #[test]
-fn a_hypothesis_without_samples_fails() {
+fn a_hypothesis_without_samples_is_inconclusive() {
     let (sandbox, server) = (Sandbox::new(), Server::healthy());
     let slow_probe = format!(
         "  - {{name: rare, url: 'http://{}/', interval: 1h}}\nhypotheses: [rare.p95 < 1s]",
@@ -130,8 +130,8 @@ fn a_hypothesis_without_samples_fails() {
     );
     sandbox
         .run(&proxied(&server.address, "http.latency", "delay: 1ms", &slow_probe), &[])
-        .exits(3)
-        .says("gave no samples");
+        .exits(4)
+        .says("took no sample");
     let hypothesis = &sandbox.report()["hypotheses"][0];
     assert_eq!((&hypothesis["observed"], &hypothesis["noData"]), (&"no data".into(), &true.into()));
 }

@@ -109,7 +109,7 @@ impl Job {
         scenario.outline.name = self.name.clone().unwrap_or(scenario.outline.name);
         let mut resources = Resources::default();
         resources.insert(Arc::new(self.callers.clone()));
-        Ok(Loaded { scenario, source, folder: self.folder.clone(), resources })
+        Ok(Loaded { scenario, source, bases: Vec::new(), folder: self.folder.clone(), resources })
     }
 }
 

@@ -126,6 +126,7 @@ impl Workshop {
 
     async fn try_run(&self, job: &Job, meter: Option<LoadMeter>) -> Outcome<Attempt> {
         let loaded = Loaded {
+            bases: Vec::new(),
             scenario: job.scenario.clone(),
             source: Rc::new(Source { name: job.file.clone(), text: String::new() }),
             folder: job.folder.clone(),

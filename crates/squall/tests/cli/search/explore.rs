@@ -92,7 +92,7 @@ fn a_files_own_faults_are_the_candidates_and_a_budget_says_what_it_left() {
     );
 
     explore(&sandbox, &own, "--budget 1")
-        .exits(0)
+        .exits(4)
         .says("the budget was spent")
         .says("not tried: 5 combinations, such as b, c, a + b");
     explore(&sandbox, &format!("{yaml}faults:\n{}", fault("a", "never")), "--depth 1")
@@ -116,4 +116,26 @@ fn the_demo_finds_the_shops_two_weaknesses() {
         column(&result["findings"], "faults"),
         json!([["payments-down"], ["cache-down", "database-down"]])
     );
+}
+
+#[test]
+fn a_slow_primary_does_not_hide_its_fallback() {
+    let (sandbox, upstream) = (Sandbox::new(), Server::healthy());
+    let (primary, replica) = (free_address(), free_address());
+    let both = [primary.clone(), replica.clone()];
+    // It waits for each without a limit, so a slow primary breaks it and never brings the replica into play.
+    let front =
+        Server::new(move |_| reply(both.iter().any(|each| crate::support::get(each, "/") == Some(200))));
+    let yaml = crate::support::scenario(&format!(
+        "proxies:\n- {{name: primary, listen: '{primary}', upstream: '{0}', calledFromOutside: true}}\n\
+         - {{name: replica, listen: '{replica}', upstream: '{0}', calledFromOutside: true}}\n\
+         probes: [{{url: 'http://{1}/', interval: 50ms, timeout: 1s}}]\nhypotheses: [error_rate < 50%]",
+        upstream.address, front.address
+    ));
+    let result = explore(&sandbox, &yaml, "--duration 500ms --output json").exits(3).json();
+    assert_eq!(
+        column(&result["findings"], "faults"),
+        json!([["primary-slow"], ["primary-down", "replica-down"]])
+    );
+    assert_eq!(result["dependencies"][1]["grade"], "soft");
 }

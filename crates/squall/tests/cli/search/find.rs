@@ -148,7 +148,7 @@ fn a_trial_ends_once_its_verdict_is_certain() {
     let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), impatient(5000));
     let yaml = yaml.replace("600ms", "50s").replace("error_rate < 50%", "error_rate <= 0, recovery < 1s");
     let yaml = yaml.replace("http.latency", "http.status-inject").replace("delay: 1ms", "code: 500");
-    let result = find(&sandbox, &yaml, "slow.percent=95..100 --output json").exits(0).json();
+    let result = find(&sandbox, &yaml, "slow.percent=95..100 --output json").exits(3).json();
     assert_eq!(trials(&result)[0]["cause"], "checkout.error_rate");
     let run =
         sandbox.squall(&["report", trials(&result)[0]["runId"].as_str().unwrap(), "--output", "json"]).json();
@@ -156,6 +156,7 @@ fn a_trial_ends_once_its_verdict_is_certain() {
         number(&run["faultLog"][0]["endS"]) < 50.0 && run["phases"].as_array().unwrap().len() == 2,
         "{run:#}"
     );
+    assert_eq!(trials(&result)[0]["errorRate"], run["phases"][1]["errorRate"]);
 }
 
 #[test]
@@ -190,7 +191,7 @@ fn a_failure_that_outlives_its_fault_is_a_break_and_ends_the_search_unless_a_res
         let yaml = file(&front.address, &listen, &upstream.address, service)
             .replace("error_rate < 50%", "p50 < 10s");
         let found = find(&sandbox, &yaml, "slow.delay=2s..3s --precision 50 --settle 300ms --output json");
-        let result = found.exits(if has_service { 0 } else { 3 }).json();
+        let result = found.exits(3).json();
         assert_eq!(trials(&result)[0]["neededRestart"], has_service);
         assert_eq!((&result["holdsAt"], &trials(&result)[0]["cause"]), (&Value::Null, &"recovery".into()));
         assert_eq!((result["outlived"] == "2s", trials(&result).len() == 1), (!has_service, !has_service));
