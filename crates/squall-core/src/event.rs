@@ -166,7 +166,17 @@ pub struct ServiceExit {
     pub how: String,
     /// It exited with status 0.
     pub is_clean: bool,
-    pub killed_by_fault: bool,
+    pub cause: ExitCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ExitCause {
+    /// No fault ended the service.
+    Itself,
+    Fault,
+    /// It exited with status 0 while a fault's command ran, which may or may not have told it to.
+    Unknown,
 }
 
 /// How a run ended, which is not yet whether it passed.

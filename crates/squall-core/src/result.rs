@@ -124,6 +124,8 @@ pub enum ServiceState {
     /// It did its job and exited with status 0 before any fault.
     Finished,
     KilledByFault,
+    /// It is gone, and nothing tells whether a fault ended it. The run is inconclusive.
+    Unexplained,
     /// It is gone although no fault killed it, which violates the run.
     Dead,
 }
@@ -137,6 +139,9 @@ impl ServiceResult {
             ServiceState::Running => return format!("{restarted}; it last {exit}"),
             ServiceState::Finished => format!("{exit}, before any fault"),
             ServiceState::KilledByFault => format!("{exit}, because a fault killed it"),
+            ServiceState::Unexplained => {
+                format!("{exit}, and nothing shows whether a fault's command told it to")
+            }
             ServiceState::Dead => format!("{exit}, and was not running at the end"),
         };
         if self.restarts == 0 { ending } else { format!("{restarted}, then {ending}") }

@@ -140,6 +140,7 @@ async fn perform(
             log.emit(What::Sample(sample));
         }
         observe::fetch(scenario, setting, log).await;
+        stage.board().await_restarts().await;
         Ok(())
     };
     unless_interrupted(setting, closing).await

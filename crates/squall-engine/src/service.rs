@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use squall_core::address::Upstream;
-use squall_core::event::{ServiceExit, What};
+use squall_core::event::{ExitCause, ServiceExit, What};
 use squall_core::fault::{Holder, Leases, Ledger, Leftover};
 use squall_core::scenario::folders::Owner;
 use squall_core::scenario::{Scenario, Service};
@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Setting;
 use crate::commands::{EndCommands, for_the_run};
 use crate::probe::answers;
-use crate::service_board::ServiceBoard;
+use crate::service_board::{HeldEnd, ServiceBoard};
 
 const READY_POLL: Duration = Duration::from_millis(25);
 /// How long a service without `ready` is watched for a failure to start.
@@ -127,48 +127,72 @@ impl Supervisor {
         let _ = tell_ready.send(Ok(()));
         let mut pause = RESTART_PAUSE;
         let mut since = Instant::now();
+        let mut was_ready = true;
         loop {
             let exit = self.exit().await;
-            self.report(&exit).await;
+            let cause = self.report(&exit).await;
             let is_crash_loop = since.elapsed() < LONGEST_RESTART_PAUSE / 2;
             pause = if is_crash_loop { (pause * 2).min(LONGEST_RESTART_PAUSE) } else { RESTART_PAUSE };
-            if !self.service.restart || !self.end().await.is_empty() {
+            if !self.service.restart {
                 return std::future::pending().await;
+            }
+            // Otherwise the verdict would depend on whether the run happens to end in the pause.
+            let awaited = (was_ready && cause != ExitCause::Fault).then(|| self.board.hold_the_end());
+            if !self.end().await.is_empty() {
+                break;
             }
             sleep(pause).await;
             if let Err(why) = self.launch().await {
                 self.board.warn(format!("service {name} {why}"));
-                return std::future::pending().await;
+                break;
             }
             since = Instant::now();
-            // One that exits first is reported by the next round. One that is slow may still get ready.
-            let ready = self.service.ready.clone();
-            tokio::select! {
-                () = async { while poll_ready(ready.as_ref(), STOP_GRACE).await.is_err() {} } => {
-                    self.board.post(What::ServiceRestarted { name: self.service.name.clone() });
-                }
-                _ = self.exit() => {}
-            }
+            was_ready = self.await_restart(awaited).await;
         }
+        std::future::pending().await
     }
 
-    async fn report(&mut self, exit: &io::Result<ExitStatus>) {
+    /// False if the service exits first. The end of the run waits for it for no longer than its `readyTimeout`.
+    async fn await_restart(&mut self, mut awaited: Option<HeldEnd>) -> bool {
+        let (ready, limit) = (self.service.ready.clone(), self.service.ready_timeout());
+        let gets_ready = async {
+            while poll_ready(ready.as_ref(), limit.max(SETTLE)).await.is_err() {
+                awaited = None;
+            }
+        };
+        let is_ready = tokio::select! {
+            () = gets_ready => true,
+            _ = self.exit() => false,
+        };
+        if is_ready {
+            self.board.post(What::ServiceRestarted { name: self.service.name.clone() });
+        }
+        drop(awaited);
+        is_ready
+    }
+
+    async fn report(&mut self, exit: &io::Result<ExitStatus>) -> ExitCause {
         let (name, how) = (quote(&self.service.name), describe(exit));
         let status = exit.as_ref().ok().copied();
         let is_clean = status.is_some_and(|status| status.success());
-        let killed_by_fault = self.groups.is_doomed(&self.service.name)
-            || (status.is_some_and(was_told_to_stop) && self.board.may_be_the_work_of_a_command());
-        let exit =
-            ServiceExit { name: self.service.name.clone(), how: how.clone(), is_clean, killed_by_fault };
+        let cause = match self.board.may_be_the_work_of_a_command() {
+            _ if self.groups.is_doomed(&self.service.name) => ExitCause::Fault,
+            true if status.is_some_and(was_told_to_stop) => ExitCause::Fault,
+            true if is_clean => ExitCause::Unknown,
+            _ => ExitCause::Itself,
+        };
+        let exit = ServiceExit { name: self.service.name.clone(), how: how.clone(), is_clean, cause };
         self.board.post(What::ServiceExited(exit));
         if self.service.restart {
-            return self.board.warn(format!("service {name} {how} and was started again"));
+            self.board.warn(format!("service {name} {how} and was started again"));
+            return cause;
         }
         let description = format!("service {name} {how} during the run{}", self.last_output().await);
-        if !killed_by_fault {
+        if cause != ExitCause::Fault {
             self.board.note_gone(description.clone(), is_clean);
         }
         self.board.warn(description);
+        cause
     }
 
     async fn launch(&mut self) -> Result<(), String> {
@@ -223,11 +247,11 @@ fn describe(exit: &io::Result<ExitStatus>) -> String {
     exit.as_ref().map_or_else(|error| format!("was lost ({})", plain(error)), |status| describe_exit(*status))
 }
 
-/// Whether it ended as a program does that is told to stop, and not as one that crashes.
+/// Whether it was ended by a signal that tells a program to stop, and not by a crash.
 fn was_told_to_stop(status: ExitStatus) -> bool {
     // A shell passes on the signal that ended its child as a status above 128.
     let signal = ending_signal(status).or(status.code().map(|code| code - 128));
-    status.success() || signal.is_some_and(|signal| STOP_SIGNALS.contains(&signal))
+    signal.is_some_and(|signal| STOP_SIGNALS.contains(&signal))
 }
 
 async fn poll_ready(ready: Option<&Upstream>, limit: Duration) -> Result<(), String> {

@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use squall_core::event::What;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 /// Further warnings are dropped after this many, since a service in a crash loop never stops giving them.
@@ -15,7 +16,14 @@ const MOST_WARNINGS: usize = 64;
 const TIME_TO_SHUT_DOWN: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(crate) struct ServiceBoard(Mutex<State>);
+pub(crate) struct ServiceBoard {
+    state: Mutex<State>,
+    /// Has one receiver for each restart that the end of the run waits for.
+    restarts: watch::Sender<()>,
+}
+
+/// Keeps the run from being judged until it is dropped.
+pub(crate) type HeldEnd = watch::Receiver<()>;
 
 #[derive(Default)]
 struct State {
@@ -31,7 +39,7 @@ struct State {
 
 impl ServiceBoard {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Forgets all about services that are now started afresh.
@@ -41,6 +49,15 @@ impl ServiceBoard {
 
     pub(crate) fn has_services(&self) -> bool {
         self.lock().has_services
+    }
+
+    pub(crate) fn hold_the_end(&self) -> HeldEnd {
+        self.restarts.subscribe()
+    }
+
+    /// Waits until each service that is being restarted is ready again, or has failed to be.
+    pub(crate) async fn await_restarts(&self) {
+        self.restarts.closed().await;
     }
 
     pub(crate) fn post(&self, what: What) {

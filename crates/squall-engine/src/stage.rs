@@ -22,7 +22,8 @@ const PROXY_GRACE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Stage {
     pub(crate) resources: Resources,
-    /// Its own, as are the next two, and not the one that it may have been lent among the resources.
+    /// The board, proxies and groups of what this stage starts itself. A trial starts nothing, and finds those of
+    /// its search in `resources`.
     board: Arc<ServiceBoard>,
     proxies: Arc<ProxySet>,
     groups: Arc<ServiceGroups>,

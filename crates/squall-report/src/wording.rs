@@ -45,7 +45,11 @@ impl Standing {
     }
 
     pub(crate) fn of_service(service: &ServiceResult) -> Self {
-        if service.state == ServiceState::Dead { Self::Bad } else { Self::Excused }
+        match service.state {
+            ServiceState::Dead => Self::Bad,
+            ServiceState::Unexplained => Self::Doubtful,
+            ServiceState::Running | ServiceState::Finished | ServiceState::KilledByFault => Self::Excused,
+        }
     }
 
     pub(crate) fn of_load(load: &LoadResult) -> Self {

@@ -48,12 +48,14 @@ impl Destination {
     /// Under `--untrusted`, a report replaces only another report.
     fn check_trust(&self) -> Outcome<()> {
         check_untrusted(&self.json, "json", || crate::recorded::read(&self.json).is_ok())?;
-        check_untrusted(&self.html, "html", || {
-            let head = head_of(&self.html);
-            let verdicts = ["<title>Held: ", "<title>Violated: ", "<title>Inconclusive: "];
-            head.starts_with("<!DOCTYPE html>") && verdicts.iter().any(|title| head.contains(title))
-        })
+        check_untrusted(&self.html, "html", || is_run_page(&head_of(&self.html)))
     }
+}
+
+/// Whether a file that begins like this is the HTML report of a run.
+pub(crate) fn is_run_page(head: &str) -> bool {
+    let verdicts = ["<title>Held: ", "<title>Violated: ", "<title>Inconclusive: "];
+    head.starts_with("<!DOCTYPE html>") && verdicts.iter().any(|title| head.contains(title))
 }
 
 /// Under `--untrusted`, a file that is to be written must have the `ending`, and be new or an earlier one of its kind.
@@ -71,7 +73,7 @@ pub(crate) fn check_untrusted(path: &Path, ending: &str, is_ours: impl FnOnce() 
 /// Empty if the file cannot be read.
 pub(crate) fn head_of(path: &Path) -> String {
     let mut head = Vec::new();
-    let _ = fs::File::open(path).and_then(|file| file.take(1024).read_to_end(&mut head));
+    let _ = fs::File::open(path).and_then(|file| file.take(16 << 10).read_to_end(&mut head));
     String::from_utf8_lossy(&head).into_owned()
 }
 
@@ -174,7 +176,7 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 /// The same for two spellings of one file, whether or not it exists.
-pub(crate) fn identity(path: &Path) -> PathBuf {
+fn identity(path: &Path) -> PathBuf {
     let in_folder =
         || folder_of(path).canonicalize().map(|folder| folder.join(path.file_name().unwrap_or_default()));
     path.canonicalize().or_else(|_| in_folder()).unwrap_or_else(|_| path.to_owned())

@@ -11,7 +11,7 @@ use super::window::Window;
 use crate::condition::Metric;
 use crate::outline::{Hypothesis, Phase};
 use crate::result::{Finding, HypothesisResult, Interval};
-use crate::words::{count, quote};
+use crate::words::quote;
 
 /// Where samples come from.
 #[derive(Clone, Copy)]
@@ -229,17 +229,25 @@ impl Case<'_> {
             samples: recovery.samples,
             ..blank
         };
+        let interval = self.record.outline().probes[probe].interval;
+        let could_miss_an_outage =
+            recovery.went_unnoticed && blank.threshold.is_some_and(|limit| interval.as_secs_f64() > limit);
         let probe = Source::Probe(probe).describe(self.record);
         match recovery.state {
             State::NotRecovered => finding,
             _ if !finding.passed && was_seen_late => finding,
+            State::Recovered if finding.passed && could_miss_an_outage => in_doubt(
+                finding,
+                format!(
+                    "{probe} saw no failure, but a longer outage fits between two of its samples; shorten its `interval`"
+                ),
+            ),
             State::Recovered if finding.passed => finding,
             State::TooFewSamples => in_doubt(
                 Finding { observed: "too few samples".to_owned(), ..finding },
                 format!(
-                    "{probe} had time for only {}, and recovery takes {STREAK} healthy ones in a row; \
-                     lengthen `recover`, or shorten its `interval`",
-                    count(recovery.samples, "sample")
+                    "the run ended before {probe} had the {STREAK} healthy samples in a row that show recovery; \
+                     lengthen `recover`, or shorten its `interval`"
                 ),
             ),
             State::EndsOnFailure if finding.passed => in_doubt(

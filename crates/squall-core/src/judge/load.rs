@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::confidence::Block;
 use super::population::Population;
 use super::record::Record;
+use super::recovery::STREAK;
 use super::span::{Span, intersection, overlap};
 use crate::condition::Metric;
 use crate::load::{Bucket, Demand, Tally};
@@ -74,7 +75,11 @@ impl Population for Requests<'_> {
     }
 
     fn failures(&self) -> Vec<Block> {
-        self.blocks(|tally| Block { samples: tally.requests, marked: tally.failed })
+        let block = |tally: &Tally| Block { samples: tally.requests, marked: tally.failed };
+        if self.demand.failed_share().1 == self.count() {
+            return self.blocks(block);
+        }
+        self.buckets.iter().map(|bucket| block(&bucket.demand.sent)).collect()
     }
 
     fn slower_than(&self, milliseconds: f64) -> Vec<Block> {
@@ -171,6 +176,19 @@ fn shortfall(record: &Record, all: &Tally) -> Option<String> {
             silence.as_secs()
         )
     })
+}
+
+/// Whether most of the load's last requests in the recover phase failed.
+pub(super) fn ends_failing(record: &Record) -> bool {
+    let mut last = Demand::default();
+    for bucket in record.load.buckets.iter().rev().take_while(|bucket| bucket.phase == Some(Phase::Recover)) {
+        last.add(&bucket.demand);
+        let (failed, requests) = last.failed_share();
+        if requests >= STREAK as u64 {
+            return failed * 2 > requests;
+        }
+    }
+    false
 }
 
 pub(super) fn warnings(record: &Record, load: &LoadResult) -> Vec<String> {

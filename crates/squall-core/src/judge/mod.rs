@@ -182,8 +182,7 @@ fn warnings(record: &Record, fault_log: &[FaultResult]) -> Vec<String> {
     warnings.extend(unjudged::warnings(record));
     for (probe, skipped) in outline.probes.iter().zip(&record.skipped).filter(|(_, skipped)| **skipped > 0) {
         warnings.push(format!(
-            "probe {} skipped {} because it could not keep up, and each counts as the sample that was in its way; \
-             raise its `interval` or `maxInFlight`",
+            "probe {} skipped {} because it could not keep up; raise its `interval` or `maxInFlight`",
             quote(&probe.name),
             count(*skipped, "tick")
         ));

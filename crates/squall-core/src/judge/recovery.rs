@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::record::Record;
+use super::released::patience_for;
 use super::samples::Tick;
 use crate::fault::Reversal;
 use crate::outline::{Mode, Phase};
@@ -20,6 +21,8 @@ pub(super) struct Recovery {
     pub(super) time: Duration,
     /// When the last failure before that stretch began. The true recovery lies between the two.
     pub(super) last_failure: Option<Duration>,
+    /// The probe saw nothing of a fault that acts once, so an outage can only have been shorter than its interval.
+    pub(super) went_unnoticed: bool,
     pub(super) samples: u64,
 }
 
@@ -29,7 +32,7 @@ pub(super) enum State {
     Recovered,
     /// It had recovered, but its very last sample failed, which may be a lone failure or the start of a relapse.
     EndsOnFailure,
-    /// Its last sample is healthy, but it had no time for a streak.
+    /// Its last sample is healthy, but the run ended before there was a streak.
     TooFewSamples,
     NotRecovered,
 }
@@ -38,21 +41,28 @@ pub(super) enum State {
 pub(super) fn of(record: &Record, probe: usize) -> Option<Recovery> {
     let outline = record.outline();
     let recover = record.window(Phase::Recover).filter(|_| outline.probes[probe].mode == Mode::Continuous)?;
-    // A skipped tick prolongs a failure, but only samples that were taken can show health.
-    let is_evidence = |tick: &Tick| tick.phase.is_some() && !(tick.was_skipped && tick.ok());
+    // A skipped tick prolongs a hang. It neither shows health nor makes a lone failure into several.
+    let is_evidence = |tick: &Tick| tick.phase.is_some() && (!tick.was_skipped || tick.sample.timed_out);
+    let baseline = record.samples_in(Phase::Steady, [probe]).ticks;
+    let slowest = baseline.iter().filter(|tick| tick.ok()).map(|tick| tick.latency).max();
+    let patience = slowest.map_or(Duration::MAX, patience_for);
     let ticks = record.ticks[probe].iter().copied().filter(is_evidence);
     let all_act_once = outline.faults.iter().all(|fault| fault.reversal == Reversal::Irreversible);
     let mut acts: Vec<Duration> =
         record.faults.iter().filter_map(|fault| Some(fault.window()?.start)).collect();
     if all_act_once && !outline.rules.recovery_from_inject_end && !acts.is_empty() {
         acts.sort();
-        return after_acts(&acts, &ticks.collect::<Vec<_>>());
+        return after_acts(&acts, &ticks.collect::<Vec<_>>(), patience);
     }
-    until_healthy(recover.start, &ticks.filter(|tick| tick.phase == Some(Phase::Recover)).collect::<Vec<_>>())
+    until_healthy(
+        recover.start,
+        &ticks.filter(|tick| tick.phase == Some(Phase::Recover)).collect::<Vec<_>>(),
+        patience,
+    )
 }
 
 /// The worst recovery from any act. A failure is put down to the last act before it.
-fn after_acts(acts: &[Duration], ticks: &[Tick]) -> Option<Recovery> {
+fn after_acts(acts: &[Duration], ticks: &[Tick], patience: Duration) -> Option<Recovery> {
     let first_after = |act: Duration| {
         let is_after = |tick: &Tick| tick.at >= act || (!tick.ok() && tick.sample.finished() >= act);
         ticks.iter().position(is_after).unwrap_or(ticks.len())
@@ -60,23 +70,29 @@ fn after_acts(acts: &[Duration], ticks: &[Tick]) -> Option<Recovery> {
     let each = acts.iter().enumerate().filter_map(|(place, act)| {
         let from = first_after(*act);
         let next = acts.get(place + 1).map_or(ticks.len(), |next| first_after(*next));
-        let own = until_healthy(*act, &ticks[from..next])?;
+        let own = until_healthy(*act, &ticks[from..next], patience)?;
         let recovery = match own.state {
             _ if next == ticks.len() => own,
             State::Recovered => own,
             // The next act came too soon to tell, and answers for what follows.
             State::EndsOnFailure => Recovery { state: State::Recovered, ..own },
             _ if own.last_failure.is_none() => Recovery { state: State::Recovered, ..own },
-            _ => until_healthy(*act, &ticks[from..])?,
+            _ => until_healthy(*act, &ticks[from..], patience)?,
         };
         // A probe that never noticed the act had nothing to recover from.
-        Some(Recovery { time: recovery.last_failure.map_or(Duration::ZERO, |_| recovery.time), ..recovery })
+        let went_unnoticed = recovery.last_failure.is_none();
+        Some(Recovery {
+            time: if went_unnoticed { Duration::ZERO } else { recovery.time },
+            went_unnoticed,
+            ..recovery
+        })
     });
     let samples = (ticks.len() - first_after(acts[0])) as u64;
     each.max_by_key(|recovery| (recovery.state, recovery.time)).map(|worst| Recovery { samples, ..worst })
 }
 
-fn until_healthy(from: Duration, ticks: &[Tick]) -> Option<Recovery> {
+/// A healthy sample that takes longer than `patience` has hung until its answer came.
+fn until_healthy(from: Duration, ticks: &[Tick], patience: Duration) -> Option<Recovery> {
     let last = ticks.last()?;
     let mut healthy_since = None;
     let mut lone_failure = None;
@@ -94,17 +110,19 @@ fn until_healthy(from: Duration, ticks: &[Tick]) -> Option<Recovery> {
     let state = match (healthy_since, last.ok()) {
         (Some(_), true) => State::Recovered,
         (Some(_), false) => State::EndsOnFailure,
-        (None, true) if ticks.len() <= STREAK => State::TooFewSamples,
-        (None, _) => State::NotRecovered,
+        (None, true) => State::TooFewSamples,
+        (None, false) => State::NotRecovered,
     };
-    let since = |tick: &Tick| tick.at.saturating_sub(from);
+    let (before, stretch) = ticks.split_at(healthy_since.unwrap_or(ticks.len()));
+    let first_answer = stretch.iter().map(|tick| tick.at.saturating_add(tick.latency)).min();
+    let began = stretch.first().unwrap_or(last).at;
+    let hung_until = first_answer.filter(|answer| answer.saturating_sub(began) > patience);
+    let last_failure = hung_until.or_else(|| Some(before.iter().rfind(|tick| !tick.ok())?.at));
     Some(Recovery {
         state,
-        time: since(healthy_since.map_or(last, |place| &ticks[place])),
-        last_failure: ticks[..healthy_since.unwrap_or(ticks.len())]
-            .iter()
-            .rfind(|tick| !tick.ok())
-            .map(since),
+        time: hung_until.unwrap_or(began).saturating_sub(from),
+        last_failure: last_failure.map(|at| at.saturating_sub(from)),
+        went_unnoticed: false,
         samples: ticks.len() as u64,
     })
 }

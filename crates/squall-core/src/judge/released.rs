@@ -17,6 +17,11 @@ pub const RELEASED: &str = "no answer until the fault was rolled back";
 /// A request hangs once it has waited twice as long as is usual, and this much more.
 const SLACK: Duration = Duration::from_millis(200);
 
+/// How long a request may wait before it counts as hanging.
+pub(super) fn patience_for(usual: Duration) -> Duration {
+    usual.saturating_mul(2).saturating_add(SLACK)
+}
+
 /// One request or sample that has finished.
 #[derive(Clone, Copy)]
 pub struct Answer {
@@ -188,7 +193,7 @@ impl<'a> ReleaseWatch<'a> {
         };
         let other_delays: Duration =
             self.faults.iter().filter(|other| is_on_too(other)).filter_map(|other| other.delay).sum();
-        let patience = |usual: Duration| 2 * (usual + other_delays).max(seen.slowest_healthy) + SLACK;
+        let patience = |usual: Duration| patience_for((usual + other_delays).max(seen.slowest_healthy));
         let waited_since = |since: Duration| {
             let span = since.max(on.start)..on.end;
             length(&span).saturating_sub(covered(&span, &self.stalls))
@@ -199,12 +204,15 @@ impl<'a> ReleaseWatch<'a> {
         // The newest requests of an outage have waited only briefly, but none has been answered for long.
         let silent_since =
             seen.last_answered.unwrap_or_default().max(on.start).saturating_add(answer.spacing);
-        let hung_with_all = seen.last_answered.is_none_or(|last| last < answer.started)
-            && (seen.has_released || waited_since(silent_since) > patience(mean));
-        // One that ends long after the rollback was ended by something else, such as its caller's own timeout.
+        let is_unanswered = seen.last_answered.is_none_or(|last| last < answer.started);
+        let silence = if is_unanswered { waited_since(silent_since) } else { Duration::ZERO };
+        if silence > patience(baseline.slowest) || (seen.has_released && (is_unanswered || hung_alone)) {
+            return true;
+        }
+        // It may only be one of the service's slow answers, unless it came just as the fault was undone.
         let came_with_the_rollback =
             times.undone.is_none_or(|undone| answer.finished <= undone + patience(mean));
-        (hung_alone || hung_with_all) && (came_with_the_rollback || seen.has_released)
+        (hung_alone || silence > patience(mean)) && came_with_the_rollback
     }
 
     /// A delay that ends on time sets nothing free: a proxy keeps what it holds, and elsewhere the latency shows it.

@@ -6,6 +6,7 @@ use super::confidence::Block;
 use super::population::Population;
 use crate::condition::Metric;
 use crate::event::Sample;
+use crate::load::worse_share;
 use crate::outline::{Phase, ProbeOutline, Rules};
 use crate::result::Figures;
 use crate::words::quote;
@@ -62,12 +63,13 @@ impl Population for Samples<'_> {
     }
 
     fn value(&self, metric: Metric) -> Option<f64> {
+        let (failed, all) = self.failed_share();
         // Multiplying first keeps 7 of 100 at exactly 7.
-        let percent = |part: u64| part as f64 * 100.0 / self.count() as f64;
+        let percent = |part: u64| part as f64 * 100.0 / all as f64;
         match metric {
             _ if self.ticks.is_empty() => None,
-            Metric::ErrorRate => Some(percent(self.failed())),
-            Metric::Availability => Some(percent(self.count() - self.failed())),
+            Metric::ErrorRate => Some(percent(failed)),
+            Metric::Availability => Some(percent(all - failed)),
             Metric::Rps => Some(self.rate()),
             _ => metric.rank_among(self.count()).map(|rank| self.latency_at(rank)),
         }
@@ -79,11 +81,16 @@ impl Population for Samples<'_> {
     }
 
     fn failures(&self) -> Vec<Block> {
-        self.blocks(|tick| !tick.ok())
+        let weighs_skipped = self.failed_share().1 == self.count();
+        let ticks = self.ticks.iter().filter(|tick| weighs_skipped || !tick.was_skipped);
+        ticks.map(|tick| Block { samples: 1, marked: (!tick.ok()).into() }).collect()
     }
 
     fn slower_than(&self, milliseconds: f64) -> Vec<Block> {
-        self.blocks(|tick| tick.judged_latency() > milliseconds)
+        self.ticks
+            .iter()
+            .map(|tick| Block { samples: 1, marked: (tick.judged_latency() > milliseconds).into() })
+            .collect()
     }
 
     fn pace(&self) -> (f64, bool) {
@@ -98,9 +105,10 @@ impl Samples<'_> {
         }
         let taken =
             |is_counted: fn(&Tick) -> bool| self.count_of(|tick| !tick.was_skipped && is_counted(tick));
+        let (failed, all) = self.failed_share();
         Figures {
-            error_rate: self.failed() as f64 / self.count() as f64,
-            availability: (self.count() - self.failed()) as f64 / self.count() as f64,
+            error_rate: failed as f64 / all as f64,
+            availability: (all - failed) as f64 / all as f64,
             p50: self.elapsed_at(Metric::P50),
             p95: self.elapsed_at(Metric::P95),
             p99: self.elapsed_at(Metric::P99),
@@ -112,8 +120,10 @@ impl Samples<'_> {
         }
     }
 
-    fn failed(&self) -> u64 {
-        self.count_of(|tick| !tick.ok())
+    /// How many failed, and of how many.
+    fn failed_share(&self) -> (u64, u64) {
+        let failed_and_taken = self.count_of(|tick| !tick.ok() && !tick.was_skipped);
+        worse_share((self.count_of(|tick| !tick.ok()), self.count()), (failed_and_taken, self.taken()))
     }
 
     fn count_of(&self, is_counted: impl Fn(&Tick) -> bool) -> u64 {
@@ -134,10 +144,6 @@ impl Samples<'_> {
     fn elapsed_at(&self, percentile: Metric) -> Duration {
         let mut latencies: Vec<Duration> = self.ticks.iter().map(|tick| tick.latency).collect();
         *latencies.select_nth_unstable(percentile.rank_among(self.count()).unwrap_or(1) as usize - 1).1
-    }
-
-    fn blocks(&self, is_marked: impl Fn(&Tick) -> bool) -> Vec<Block> {
-        self.ticks.iter().map(|tick| Block { samples: 1, marked: is_marked(tick).into() }).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! What became of the scenario's services that exited during the run.
 
 use super::record::{Record, ServiceRecord};
+use crate::event::ExitCause;
 use crate::outline::Phase;
 use crate::result::{ServiceResult, ServiceState};
 
@@ -11,8 +12,10 @@ pub(super) fn results(record: &Record) -> Vec<ServiceResult> {
         let is_before_inject = inject.is_none_or(|inject| service.exited < inject);
         let state = if service.is_running {
             ServiceState::Running
-        } else if exit.killed_by_fault {
+        } else if exit.cause == ExitCause::Fault {
             ServiceState::KilledByFault
+        } else if exit.cause == ExitCause::Unknown {
+            ServiceState::Unexplained
         } else if exit.is_clean && is_before_inject {
             ServiceState::Finished
         } else {

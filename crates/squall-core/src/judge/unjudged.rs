@@ -1,6 +1,7 @@
 //! Finds failures that the run saw and that nothing in its scenario judges. Such a run cannot hold.
 
 use super::hypothesis::{self, Source};
+use super::load;
 use super::passive::{is_about, reads_failures};
 use super::record::Record;
 use super::recovery::STREAK;
@@ -49,15 +50,18 @@ struct Check<'a> {
 }
 
 impl Check<'_> {
-    /// The conditions of hypotheses and abort rules that are about this source.
-    fn conditions(&self) -> impl Iterator<Item = &Condition> {
+    /// Those of the hypotheses and of the abort rules.
+    fn all_conditions(&self) -> impl Iterator<Item = &Condition> {
         let outline = self.record.outline();
         let hypotheses = outline.hypotheses.iter().map(|hypothesis| &hypothesis.condition);
-        hypotheses.chain(outline.abort.iter().map(|rule| &rule.condition)).filter(|condition| {
-            match self.source {
-                Source::Probe(index) => is_about(condition, index, &outline.probes[index]),
-                Source::Load => condition.load,
-            }
+        hypotheses.chain(outline.abort.iter().map(|rule| &rule.condition))
+    }
+
+    /// The conditions that are about this source.
+    fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.all_conditions().filter(|condition| match self.source {
+            Source::Probe(index) => is_about(condition, index, &self.record.outline().probes[index]),
+            Source::Load => condition.load,
         })
     }
 
@@ -79,9 +83,8 @@ impl Check<'_> {
     /// A probe that the hypotheses pass over by naming another is there to be looked at, which is the author's choice.
     /// The load is different, because a hypothesis that names nothing seems to cover it and does not.
     fn with_no_judge(&self) -> Option<String> {
-        let outline = self.record.outline();
         let is_judged = match self.source {
-            Source::Probe(_) => !outline.hypotheses.is_empty() || !outline.abort.is_empty(),
+            Source::Probe(_) => self.all_conditions().any(|condition| !condition.load),
             Source::Load => self.conditions().next().is_some() || self.load_keeps_the_general_limits(),
         };
         let failed: u64 = Phase::ALL.into_iter().map(|phase| self.failed_in(phase)).sum();
@@ -111,7 +114,7 @@ impl Check<'_> {
             })
     }
 
-    /// Errors are often quick, so a latency that consists mostly of them says nothing good about the service.
+    /// Errors are often quick, so they pass for good latency. A percentile tolerates as many as it leaves out.
     fn judged_only_for_speed(&self) -> Option<String> {
         let outline = self.record.outline();
         let counts_failures = |condition: &Condition| match condition.metric {
@@ -127,13 +130,17 @@ impl Check<'_> {
         {
             return None;
         }
+        let highest = self.conditions().filter_map(|condition| condition.metric.percentile()).max();
+        let tolerated = 100 - highest.unwrap_or(50);
         let window = Window::all(outline).into_iter().find(|window| {
             let samples =
                 window.actual(self.record).map(|span| self.source.samples_during(self.record, &span));
-            samples.and_then(|samples| samples.value(Metric::ErrorRate)).is_some_and(|percent| percent > 50.0)
+            samples
+                .and_then(|samples| samples.value(Metric::ErrorRate))
+                .is_some_and(|percent| percent > tolerated as f64)
         })?;
         Some(format!(
-            "most samples of {} failed during {}, and no hypothesis judges that, only their speed; add one, such as {}",
+            "over {tolerated}% of the samples of {} failed during {}, and no hypothesis judges that, only their speed; add one, such as {}",
             self.source.describe(self.record),
             window.describe(outline),
             self.example()
@@ -148,17 +155,22 @@ impl Check<'_> {
     }
 
     fn after_the_faults(&self) -> Option<String> {
-        let Source::Probe(index) = self.source else { return None };
         let outline = self.record.outline();
+        // What a fault without an undo has broken is not expected to come back.
+        let was_all_undone = outline.faults.iter().all(|fault| fault.reversal != Reversal::Irreversible);
         let mut on_recover =
             outline.hypotheses.iter().filter(|hypothesis| hypothesis.phase == Phase::Recover);
+        let Source::Probe(index) = self.source else {
+            let is_judged = on_recover.any(|each| each.condition.load && !each.condition.metric.is_latency());
+            return (was_all_undone && !is_judged && load::ends_failing(self.record)).then(|| {
+                "the load was still failing at the end, and no hypothesis judges that; add one on its `error_rate` with `phase: recover`".to_owned()
+            });
+        };
         if on_recover.any(|hypothesis| reads_failures(&hypothesis.condition, index)) {
             return None;
         }
         let ticks = self.record.samples_in(Phase::Recover, [index]).ticks;
         let error = ticks.iter().rev().find_map(|tick| tick.sample.error.as_deref())?;
-        // What a fault without an undo has broken is not expected to come back.
-        let was_all_undone = outline.faults.iter().all(|fault| fault.reversal != Reversal::Irreversible);
         let stays_down = ticks.len() >= STREAK && ticks.iter().rev().take(STREAK).all(|tick| !tick.ok());
         // A metric lags, so it may show only now what the fault did.
         let shows_late = outline.probes[index].is_passive && self.failed_in(Phase::Inject) == 0;

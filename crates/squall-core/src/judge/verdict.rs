@@ -97,6 +97,10 @@ fn doubt(result: &RunResult) -> Option<String> {
     if let Some(abort) = &result.aborted {
         return Some(format!("The run was aborted just after Squall itself stood still: {}", abort.reason));
     }
+    if let Some(gone) = result.services.iter().find(|service| service.state == ServiceState::Unexplained) {
+        let remedy = "end it with `process.kill`, or give it `restart: true`";
+        return Some(format!("Service {} {}; {remedy}", quote(&gone.name), gone.describe()));
+    }
     if let Some(idle) = result.fault_log.iter().find(|fault| !fault.effect.landed && !fault.allow_no_effect) {
         let (name, detail) = (quote(&idle.name), &idle.effect.detail);
         return Some(format!("Nothing failed, but fault {name} did not land: {detail}"));

@@ -54,6 +54,15 @@ pub struct Demand {
     pub unsent: Tally,
 }
 
+/// The larger of two shares of failures, each given as how many failed and of how many.
+///
+/// Missed samples make a hang weigh more. They must not make a slow success outweigh quick errors, so the share
+/// among the samples that were really taken is the least that counts.
+pub(crate) fn worse_share(with_missed: (u64, u64), taken: (u64, u64)) -> (u64, u64) {
+    let cross = |one: (u64, u64), other: (u64, u64)| u128::from(one.0) * u128::from(other.1);
+    if cross(taken, with_missed) > cross(with_missed, taken) { taken } else { with_missed }
+}
+
 impl Demand {
     pub fn add(&mut self, other: &Self) {
         self.sent.add(&other.sent);
@@ -76,14 +85,24 @@ impl Demand {
     /// The metric in its own unit, over `span`. `None` if nothing tells it.
     pub(crate) fn value(&self, metric: Metric, span: Duration) -> Option<f64> {
         let all = self.all();
-        let percent = |part: u64| part as f64 * 100.0 / all.requests as f64;
+        let (failed, requests) = self.failed_share();
+        let percent = |part: u64| part as f64 * 100.0 / requests as f64;
         match metric {
             _ if all.is_empty() => None,
-            Metric::ErrorRate => Some(percent(all.failed)),
-            Metric::Availability => Some(percent(all.succeeded())),
+            Metric::ErrorRate => Some(percent(failed)),
+            Metric::Availability => Some(percent(requests.saturating_sub(failed))),
             Metric::Rps => Some(self.rps(span)),
             _ => all.latency_at(metric.rank_among(all.latencies.count())?),
         }
+    }
+
+    /// How many failed, and of how many.
+    pub(crate) fn failed_share(&self) -> (u64, u64) {
+        let (sent, unsent) = (&self.sent, &self.unsent);
+        worse_share(
+            (sent.failed + unsent.failed, sent.requests + unsent.requests),
+            (sent.failed, sent.requests),
+        )
     }
 
     /// Only requests that were sent and succeeded count.
@@ -100,9 +119,10 @@ impl Demand {
             let rank = metric.rank_among(all.latencies.count());
             rank.and_then(|rank| all.latencies.at_rank(rank)).unwrap_or_default()
         };
+        let (failed, requests) = self.failed_share();
         Figures {
-            error_rate: all.failed as f64 / all.requests as f64,
-            availability: all.succeeded() as f64 / all.requests as f64,
+            error_rate: failed as f64 / requests as f64,
+            availability: requests.saturating_sub(failed) as f64 / requests as f64,
             p50: percentile(Metric::P50),
             p95: percentile(Metric::P95),
             p99: percentile(Metric::P99),

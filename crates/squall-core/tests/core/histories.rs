@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use squall_core::condition::Metric;
-use squall_core::event::{Event, Outcome, Sample, ServiceExit, Start, What};
+use squall_core::event::{Event, ExitCause, Outcome, Sample, ServiceExit, Start, What};
 use squall_core::fault::{Context, Effect, Reversal};
 use squall_core::judge::{ReleaseWatch, judge};
 use squall_core::outline::{FaultOutline, Hypothesis, Outline, Phase, ProbeOutline};
@@ -195,7 +195,7 @@ impl History {
                 name: "app".into(),
                 how: "exited".into(),
                 is_clean: false,
-                killed_by_fault: false,
+                cause: ExitCause::Itself,
             };
             (at, What::ServiceExited(exit))
         }));

@@ -156,7 +156,7 @@ fn percentiles_are_nearest_rank_with_failures_included() {
     run.outline.probes[0].interval = ms(666);
     run.gives("p50 <= 80ms", "80.00ms", true);
     run.gives("p50 < 80ms", "80.00ms", false);
-    run.gives("p95 < 1s", "150.00ms", true);
+    run.gives("p95 < 150ms", "150.00ms", false);
     run.gives("p99 < 150ms", "150.00ms", false);
     run.gives("error_rate <= 20%", "20.00%", true);
     run.gives("availability > 80%", "80.00%", false);
@@ -208,7 +208,7 @@ fn a_healthy_probe_cannot_dilute_a_dead_or_silent_one() {
 fn recovery_counts_to_the_point_from_which_the_slowest_probe_stays_healthy() {
     let with = |marks| Run::of([pattern(0, 20_000, "++++++++"), pattern(1, 20_500, marks)].concat());
     with("-++-+++").gives("recovery < 5s", "4.50s", true);
-    with("-++-++").gives("recovery < 1h", "not recovered", false);
+    with("-++-++").gives("recovery < 2s", "not recovered", false);
     with("-++-++").gives("recovery > 0s", "not recovered", false);
     with("+++-+").gives("recovery < 1s", "0.50s", true);
     with("+++--+++").gives("recovery < 1s", "5.50s", false);
@@ -220,6 +220,7 @@ fn recovery_counts_to_the_point_from_which_the_slowest_probe_stays_healthy() {
 fn a_recovery_that_the_samples_cannot_place_is_inconclusive() {
     let verdict = |marks, hypothesis| Run::of(pattern(0, 20_500, marks)).judge(hypothesis).verdict;
     assert_eq!(verdict("++", "recovery < 1h"), Verdict::Inconclusive);
+    assert_eq!(verdict("--++", "recovery <= 3s"), Verdict::Inconclusive);
     assert_eq!(verdict("++++-", "recovery < 1h"), Verdict::Inconclusive);
     // It recovered between 0.5s and 1.5s.
     assert_eq!(verdict("-+++", "recovery < 1s"), Verdict::Inconclusive);
@@ -229,14 +230,23 @@ fn a_recovery_that_the_samples_cannot_place_is_inconclusive() {
 
 #[test]
 fn a_skipped_tick_weighs_as_its_sample_but_proves_no_health_and_adds_no_rate() {
-    let blocking = |started: u64, ok| Sample {
+    let blocking = |started: u64, ok: bool| Sample {
         skipped_ticks: (1..4).map(|tick| ms(started + tick * 1_000)).collect(),
+        timed_out: !ok,
         ..sample(0, started, 3_500, ok)
     };
     let hung = Run::of([vec![blocking(10_000, false)], pattern(0, 14_000, "++++++")].concat());
     hung.gives("error_rate < 20%", "40.00%", false);
     let slow = Run::of([vec![blocking(10_000, true)], pattern(0, 14_000, "++++++")].concat());
     slow.gives("rps > 0.9", "0.70", false);
+    let quick_errors = Run::of([vec![blocking(10_000, true)], pattern(0, 14_000, "-")].concat());
+    quick_errors.gives("error_rate < 30%", "50.00%", false);
+    let lone = Sample { timed_out: false, ..blocking(23_000, false) };
+    Run::of([pattern(0, 20_000, "+++"), vec![lone], pattern(0, 27_000, "+++")].concat()).gives(
+        "recovery < 1s",
+        "0.00s",
+        true,
+    );
     assert_eq!(Run::of(vec![blocking(20_000, true)]).judge("recovery < 1s").verdict, Verdict::Inconclusive);
     let relapsed = Run::of(
         [pattern(0, 20_000, "+++"), vec![blocking(23_000, false)], pattern(0, 27_000, "+++")].concat(),
@@ -262,6 +272,16 @@ fn the_time_that_two_faults_share_is_judged_by_itself() {
 }
 
 #[test]
+fn a_healthy_sample_that_hung_shows_recovery_only_from_its_answer() {
+    let queued = (0..3).map(|second| sample(0, 20_000 + second * 1_000, 4_000 - second * 1_000, true));
+    Run::of([pattern(0, 0, "+++"), queued.collect::<Vec<_>>()].concat()).gives(
+        "recovery < 1s",
+        "4.00s",
+        false,
+    );
+}
+
+#[test]
 fn a_ramp_is_judged_at_its_full_value_too() {
     let mut run = Run::of(pattern(0, 10_000, "++++++++--"));
     let (from, to) = (Dur(ms(0)).into(), Dur(ms(900)).into());
@@ -273,7 +293,7 @@ fn a_ramp_is_judged_at_its_full_value_too() {
 fn failures_that_no_hypothesis_looks_at_are_no_pass() {
     let judged = |marks, hypothesis| Run::of(pattern(0, 10_000, marks)).judge(hypothesis);
     assert!(judged("------++++", "p95 < 1s").reason.contains("only their speed"));
-    assert!(judged("-+++++++++", "p95 < 1s").passed);
+    assert!(judged("-+++++++++", "p50 < 1s").passed && !judged("-+++++++++", "p95 < 1s").passed);
     assert!(judged("+++++++++++++---", "error_rate < 5%").reason.contains("still failing at the end"));
     assert!(judged("++++++++++---+++", "error_rate < 5%").passed);
 }
@@ -297,6 +317,7 @@ fn recovery_from_a_fault_that_acts_once_counts_from_the_act() {
     after_kill("+++++++++++++++").gives("recovery < 1m", "0.00s", true);
     after_kill("++++++++-++++++").gives("recovery < 1m", "0.00s", true);
     after_kill("--++++--+++++++").gives("recovery < 1m", "8.00s", true);
+    assert_eq!(after_kill("+++++++++++++++").judge("recovery < 500ms").verdict, Verdict::Inconclusive);
     after_kill("+++------------").gives("recovery < 1m", "not recovered", false);
     after_kill("+++--++++++++++").under(Rules { recovery_from_inject_end: true, ..Rules::default() }).gives(
         "recovery < 1m",

@@ -13,13 +13,15 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use squall_core::fault::Context;
 use squall_core::load::LoadEnd;
+use squall_core::outline::Phase;
 use squall_core::scenario::{Pace, Scenario, Traffic};
 use squall_core::units::format_duration;
+use squall_proxy::Callee;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, timeout_at};
 
-use super::call::{self, Call, Made, Origin};
+use super::call::{self, Call, Made};
 use super::lines::Lines;
 use super::{Entry, Feed, Finished};
 use crate::Setting;
@@ -34,13 +36,17 @@ pub(crate) struct Builtin {
     timeout: Duration,
     max_in_flight: usize,
     calls: Vec<Call>,
-    origins: Vec<Origin>,
+    origins: Vec<Callee>,
+    /// How long it runs before the first fault.
+    baseline: Duration,
     seed: u64,
 }
 
 impl Builtin {
     pub(super) fn new(traffic: &Traffic, scenario: &Scenario, setting: &Setting) -> Result<Self, String> {
-        let (calls, origins) = call::prepare(traffic, scenario, setting)?;
+        let (calls, origins) = call::prepare(traffic, setting)?;
+        let outline = &scenario.outline;
+        let has_baseline = outline.load.as_ref().is_some_and(|load| load.start == Phase::Steady);
         let Traffic { pace, timeout, max_in_flight, .. } = *traffic;
         Ok(Self {
             pace,
@@ -48,6 +54,7 @@ impl Builtin {
             max_in_flight,
             calls,
             origins,
+            baseline: if has_baseline { outline.baseline } else { Duration::ZERO },
             seed: Context::derive_seed(setting.seed, RANDOM_STREAM),
         })
     }
@@ -93,7 +100,7 @@ impl Sender {
             Some(*sum)
         });
         Rc::new(Self {
-            lines: plan.origins.drain(..).map(|origin| Lines::new(origin.callee, origin.is_proxy)).collect(),
+            lines: plan.origins.drain(..).map(|callee| Lines::new(callee, plan.baseline)).collect(),
             weights: weights.collect(),
             random: RefCell::new(ChaCha8Rng::seed_from_u64(plan.seed)),
             open: RefCell::default(),

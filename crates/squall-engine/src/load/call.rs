@@ -6,10 +6,9 @@ use std::path::PathBuf;
 
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, COOKIE, HOST, USER_AGENT};
 use http::{HeaderValue, Method};
-use squall_core::address::HostPort;
-use squall_core::scenario::{LoadRequest, Scenario, Traffic};
+use squall_core::scenario::{LoadRequest, Traffic};
 use squall_os::{http as web, tls};
-use squall_proxy::{Answered, CallError, Callee, ProxySet, Shortage};
+use squall_proxy::{Answered, CallError, Callee, Shortage};
 use url::{Position, Url};
 
 use super::lines::Lines;
@@ -45,23 +44,9 @@ pub(super) struct Call {
     pub(super) origin: usize,
 }
 
-/// A server that the load calls.
-pub(super) struct Origin {
-    pub(super) callee: Callee,
-    pub(super) is_proxy: bool,
-}
-
-/// The calls, and each origin among them.
-pub(super) fn prepare(
-    traffic: &Traffic,
-    scenario: &Scenario,
-    setting: &Setting,
-) -> Result<(Vec<Call>, Vec<Origin>), String> {
+/// The calls, and a callee for each origin among them.
+pub(super) fn prepare(traffic: &Traffic, setting: &Setting) -> Result<(Vec<Call>, Vec<Callee>), String> {
     let ca_file = traffic.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
-    let is_proxy = |address: &HostPort| {
-        scenario.proxies.iter().any(|proxy| address.may_reach(&proxy.listen))
-            || setting.resources.get::<ProxySet>().is_some_and(|lent| lent.get(&address.key()).is_some())
-    };
     let (mut names, mut origins, mut calls) = (Vec::new(), Vec::new(), Vec::new());
     let client = web::client_without_tls()?.build().map_err(|error| error.to_string())?;
     for request in &traffic.requests {
@@ -70,10 +55,7 @@ pub(super) fn prepare(
         let origin = names.iter().position(|known| *known == name).unwrap_or(names.len());
         if origin == names.len() {
             let verifier = (url.scheme() == "https").then(|| tls::client(ca_file.as_deref())).transpose()?;
-            origins.push(Origin {
-                callee: Callee::new(&name, verifier)?,
-                is_proxy: is_proxy(request.url.address()),
-            });
+            origins.push(Callee::new(&name, verifier)?);
             names.push(name);
         }
         let method = request.method.clone().unwrap_or_default().0;

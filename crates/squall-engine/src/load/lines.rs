@@ -1,8 +1,7 @@
-//! The load's connections to one origin, which stay open between requests.
+//! The load's connections to one origin.
 //!
-//! A server may close an idle connection just as it is used again. That is no failure of the service, but it looks
-//! like a real reset. So one such closing is left out of the count, and the requests that follow get new
-//! connections, on which any closing is real.
+//! A server may close an idle connection just as it is used again, and the client cannot tell that from a real
+//! reset. So a connection is reused only while it is too fresh for any idle timeout.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -11,59 +10,49 @@ use http::Method;
 use squall_proxy::{Answered, CallError, Callee, Line};
 use tokio::time::Instant;
 
-/// At most one closing in this many requests is left out.
-const NEW_LINES_AFTER_A_RACE: u32 = 1000;
-/// A server that has closed an idle connection says so within a round trip, and this much for a busy machine.
-const RACE_SLACK: Duration = Duration::from_millis(100);
+const LONGEST_IDLE: Duration = Duration::from_millis(50);
 
 pub(super) struct Lines {
     callee: Callee,
-    /// It is one of Squall's proxies, where a reset is the work of a fault.
-    is_proxy: bool,
-    /// The last one used is the first to be used again, so that few stay open.
-    idle: RefCell<Vec<Line>>,
-    /// How many more requests get a connection of their own.
-    unshared: Cell<u32>,
-    /// How long the last connection took to open, which is at least a round trip.
-    round_trip: Cell<Duration>,
+    /// Each with when it fell idle. The last one used is the first to be used again, so that few stay open.
+    idle: RefCell<Vec<(Line, Instant)>>,
+    /// No fault acts before this moment.
+    baseline_ends: Instant,
+    /// The server has closed a fresh connection even with no fault on, so it cannot be relied on to keep any.
+    is_reuse_unsafe: Cell<bool>,
 }
 
 impl Lines {
-    pub(super) fn new(callee: Callee, is_proxy: bool) -> Self {
+    /// `baseline` is how long the load runs before the first fault.
+    pub(super) fn new(callee: Callee, baseline: Duration) -> Self {
         Self {
             callee,
-            is_proxy,
             idle: RefCell::default(),
-            unshared: Cell::new(0),
-            round_trip: Cell::default(),
+            baseline_ends: Instant::now() + baseline,
+            is_reuse_unsafe: Cell::new(false),
         }
     }
 
-    /// `None` if the request met an idle connection that was being closed.
+    /// `None` if a reused connection closed without an answer in the baseline, which is no failure of the service.
     pub(super) async fn call(&self, request: &[u8], method: &Method) -> Option<Result<Answered, CallError>> {
-        self.unshared.set(self.unshared.get().saturating_sub(1));
-        let spare = std::iter::from_fn(|| self.idle.borrow_mut().pop()).find(Line::is_open);
+        let spare = self.spare();
         let is_reused = spare.is_some();
-        let began = Instant::now();
         let line = match spare {
             Some(line) => line,
             None => match Box::pin(self.callee.connect()).await {
-                Ok(line) => {
-                    self.round_trip.set(began.elapsed());
-                    line
-                }
+                Ok(line) => line,
                 Err(error) => return Some(Err(error)),
             },
         };
         match line.call(request, method).await {
             Ok((answered, line)) => {
-                self.idle.borrow_mut().extend(line.filter(|_| self.unshared.get() == 0));
+                self.idle
+                    .borrow_mut()
+                    .extend(line.map(|line| (line, Instant::now())).filter(|_| !self.is_reuse_unsafe.get()));
                 Some(Ok(answered))
             }
-            Err(CallError::Closed { is_reset })
-                if is_reused && !(is_reset && self.is_proxy) && self.may_be_a_race(began) =>
-            {
-                self.unshared.set(NEW_LINES_AFTER_A_RACE);
+            Err(CallError::Closed) if is_reused && Instant::now() < self.baseline_ends => {
+                self.is_reuse_unsafe.set(true);
                 self.idle.borrow_mut().clear();
                 None
             }
@@ -71,7 +60,10 @@ impl Lines {
         }
     }
 
-    fn may_be_a_race(&self, began: Instant) -> bool {
-        self.unshared.get() == 0 && began.elapsed() <= self.round_trip.get() + RACE_SLACK
+    fn spare(&self) -> Option<Line> {
+        let mut idle = self.idle.borrow_mut();
+        std::iter::from_fn(|| idle.pop())
+            .find(|(line, since)| since.elapsed() < LONGEST_IDLE && line.is_open())
+            .map(|(line, _)| line)
     }
 }

@@ -8,7 +8,7 @@ use rustls::ClientConfig;
 
 use super::body::Reader;
 use super::response::Response;
-use super::wire::{End, Unreadable, Wire};
+use super::wire::{Unreadable, Wire};
 use crate::address::Upstream;
 use crate::error::plain_words;
 use crate::tls::{Legs, Offer};
@@ -39,7 +39,7 @@ pub enum CallError {
     Unreachable(String),
     /// Not one byte of an answer came.
     #[error("the connection ended without an answer")]
-    Closed { is_reset: bool },
+    Closed,
     #[error("the answer is cut short")]
     CutShort,
     #[error("the answer is not valid HTTP/1.1")]
@@ -81,7 +81,7 @@ impl Line {
                 Ok(response) => break response,
                 Err(Unreadable::Ended) if self.0.has_input() => return Err(CallError::CutShort),
                 Err(Unreadable::Ended) => {
-                    return Err(CallError::Closed { is_reset: self.0.end() == Some(End::Reset) });
+                    return Err(CallError::Closed);
                 }
                 Err(Unreadable::Malformed | Unreadable::TooLarge) => return Err(CallError::Malformed),
             }

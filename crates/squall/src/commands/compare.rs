@@ -55,12 +55,10 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
-    let is_input = |path: &&PathBuf| {
-        [&args.base, &args.candidate].map(|input| reports::identity(input)).contains(&reports::identity(path))
-    };
-    crate::stale::remove(args.markdown.iter().filter(|path| !is_input(path)).map(PathBuf::as_path));
+    let writable = reports::check(&args.markdown, &[&args.base, &args.candidate]);
+    crate::stale::remove(args.markdown.as_deref().filter(|_| writable.is_ok()));
     let (base, candidate) = (recorded::read(&args.base)?, recorded::read(&args.candidate)?);
-    reports::check(&args.markdown, &[&args.base, &args.candidate])?;
+    writable?;
     let thresholds = Thresholds {
         latency: args.latency_threshold,
         error_rate: args.error_threshold,

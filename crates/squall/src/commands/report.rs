@@ -1,6 +1,6 @@
 //! `squall report`: judges a recorded run again and draws it, whether or not it finished.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use squall_core::exit::Exit;
 use squall_core::result::RunResult;
@@ -30,8 +30,17 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
         output.data(&squall_report::summary(&result), &result);
         return Ok(Exit::Success);
     }
-    let result = judge_again(args.run.as_deref().unwrap_or_default());
-    let result = result.inspect_err(|_| args.reports.remove_stale(&[], 1))?;
+    let id = args.run.as_deref().unwrap_or_default();
+    let result = match judge_again(id) {
+        Ok(result) => result,
+        Err(failure) if crate::stale::is_report(Path::new(id)) => {
+            return Err(failure.help("to print a report that is a file, pass it with --file"));
+        }
+        Err(failure) => {
+            args.reports.remove_stale(&[], 1);
+            return Err(failure);
+        }
+    };
     let destinations = args.reports.destinations(&[&result.name], 1, &[])?;
     args.reports.remove_stale(&[&result.name], 1);
     for destination in destinations {

@@ -41,6 +41,9 @@ fn a_fault_excuses_the_service_that_it_killed_but_not_one_that_fell_with_it() {
         .says("because a fault killed it");
     let by_command = "kind: exec, params: {inject: 'kill $(cat db.pid)'}";
     sandbox.run(&beside_a_healthy_probe(&server, database, by_command), &["--yes"]).exits(0);
+    let ends_well = format!("- {{name: db, command: '{}'}}", until("flag"));
+    let yaml = beside_a_healthy_probe(&server, &ends_well, "kind: exec, params: {inject: touch flag}");
+    sandbox.run(&yaml, &["--yes"]).exits(4).says("nothing shows whether a fault's command told it to");
 
     let both =
         format!("{database}\n- {{name: app, command: 'while kill -0 $(cat db.pid); do sleep 0.02; done'}}");
@@ -98,4 +101,23 @@ fn a_search_sees_a_service_die_and_starts_it_again_for_the_next_trial() {
     sandbox.write("test.chaos.yaml", yaml.replace("recover: 2s", "recover: 1s"));
     let search = sandbox.squall(&["find", "test.chaos.yaml", "--vary", "fault.delay=10ms..11ms"]);
     search.exits(3).says("none of the range holds: breaks at 10ms: service `worker` died");
+}
+
+#[test]
+fn the_verdict_waits_for_a_restart_that_is_under_way() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let address = crate::support::free_address();
+    let ending = |second_start: &str| {
+        let command = format!(
+            "if test -e pid; then {second_start}; fi; echo $$ > pid; exec \"$SQUALL_BIN\" demo payments --listen {address}"
+        );
+        let rest = format!(
+            "  - {{type: cmd, mode: EOT, timeout: 1m, command: 'p=$(cat pid); kill -9 $p; while kill -0 $p; do sleep 0.02; done'}}\n\
+             hypotheses: [error_rate < 5%]\nservices: [{{name: app, restart: true, ready: '{address}', command: '{command}'}}]"
+        );
+        let _ = std::fs::remove_file(sandbox.path("pid"));
+        sandbox.run(&proxied(&server.address, "http.latency", "delay: 1ms", &rest), &[])
+    };
+    ending("sleep 1").exits(0).says("was restarted 1 time");
+    ending("exit 1").exits(3).says("was not running at the end");
 }

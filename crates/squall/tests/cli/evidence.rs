@@ -63,9 +63,12 @@ fn a_request_that_only_the_rollback_released_is_not_healthy() {
 fn a_request_that_retried_until_the_fault_ended_is_not_healthy_either() {
     let (sandbox, dependency, listen) = (Sandbox::new(), Server::healthy(), free_address());
     let proxy = listen.clone();
+    let began = std::time::Instant::now();
     let app = Server::new(move |_| {
         while get(&proxy, "/") == Some(500) {
-            std::thread::sleep(std::time::Duration::from_millis(50));
+            // All wait for one slow reconnect, as in a pool, so none is answered just as the fault ends.
+            let into_round = began.elapsed().as_millis() as u64 % 2_500;
+            std::thread::sleep(std::time::Duration::from_millis(2_500 - into_round));
         }
         Reply::ok()
     });
@@ -143,4 +146,17 @@ fn failures_that_nothing_judges_are_inconclusive() {
         .run(&late_outage(&server.address, &rest), &[])
         .exits(4)
         .says("of the load failed, and no hypothesis");
+}
+
+#[test]
+fn a_load_that_is_still_failing_at_the_end_is_no_pass() {
+    let sandbox = Sandbox::new();
+    let undone = sandbox.path("undone");
+    let app = Server::new(move |_| crate::search::reply(!undone.exists()));
+    let yaml = scenario(&format!(
+        "faults: [{{name: f, kind: exec, duration: 2s, params: {{inject: 'true', undo: touch undone}}}}]\n\
+         load: {{rate: 50, requests: {{url: 'http://{}/'}}}}\nhypotheses: [error_rate < 50%]",
+        app.address
+    ));
+    sandbox.run(&yaml, &[]).exits(4).says("the load was still failing at the end");
 }

@@ -212,7 +212,7 @@ fn a_load_that_misses_the_fault_or_whose_failures_nothing_judges_does_not_pass_q
         probes: [{url: 'http://PROXY/', interval: 50ms}]\nhypotheses: [load.p99 < 1h]";
     let yaml =
         behind_proxy(&server.address, "start: 2s, kind: http.status-inject, params: {proxy: dep}", 1, rest);
-    sandbox.run(&yaml, &[]).exits(4).says("no hypothesis judges that, only their speed");
+    sandbox.run(&yaml, &[]).exits(4).says("failed, and no hypothesis judges that");
     sandbox
         .run(&yaml, &["--set", "load.duration=1500ms"])
         .exits(4)

@@ -47,6 +47,15 @@ fn a_bad_file_takes_only_its_own_reports_from_a_folder_and_nothing_that_is_no_re
     sandbox.run(&format!("{yaml}faults: ["), &["--out-dir", "out", "--markdown", "notes.md"]).exits(1);
     let left = ["out/test.json", "out/test.html", "out/other.json", "notes.md"].map(|name| sandbox.has(name));
     assert_eq!(left, [false, false, true, true]);
+
+    sandbox.write("report.json", sandbox.read("out/other.json"));
+    for command in ["run", "report"] {
+        sandbox.squall(&[command, "report.json"]).exits(1);
+        assert!(sandbox.has("report.json"), "{command}");
+    }
+    sandbox.write("report.json", r#"{"tool": "pytest", "summary": {"passed": 3}}"#);
+    sandbox.squall(&["run", "missing.yaml"]).exits(1);
+    assert!(sandbox.has("report.json"));
 }
 
 #[test]
