@@ -48,13 +48,14 @@ pub(crate) const IDLE_CLOSE_RACE: Duration = Duration::from_secs(1);
 pub(crate) const CLOSE_NOTICED: Duration = Duration::from_millis(500);
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub(crate) const SHORTAGE_PAUSE: Duration = Duration::from_millis(20);
-/// How long a new client waits for requests to end, before idle clients are closed for it.
-pub(crate) const ADMISSION: Duration = Duration::from_secs(10);
+/// How long a new client waits for idle upstream connections to close, before idle clients are closed for it.
+/// It does not wait for requests to end, since a stream may never do so.
+pub(crate) const ADMISSION: Duration = Duration::from_millis(100);
 /// How long a connection is tried again while the system lacks the means for it.
 pub(crate) const STARVATION: Duration = Duration::from_secs(60);
 /// How long an HTTP client must have been idle before it is closed to make room.
 pub(crate) const IDLE_GRACE: Duration = Duration::from_secs(2);
-/// The same for a client that is less ready for a close: one of TCP, or one yet to send a request.
+/// The same for a client that is yet to send a request, and so is less ready for a close.
 pub(crate) const LONG_IDLE_GRACE: Duration = Duration::from_secs(10);
 /// As good as for ever, yet safe to add to any clock.
 pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);

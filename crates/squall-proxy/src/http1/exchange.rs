@@ -105,8 +105,8 @@ async fn forward(
     let (is_answering, has_response) = Default::default();
     let exchange = Exchange { session, request, upstream, is_reused, is_answering, delays, has_response };
     let (next, is_in_step) = exchange.run(picks).await?;
-    if next == Next::Close && exchange.is_delayed() {
-        Box::pin(exchange.let_upstream_finish()).await;
+    if let Some(delays) = delays.filter(|_| next == Next::Close && exchange.is_delayed()) {
+        Box::pin(exchange.let_upstream_finish(delays)).await;
     }
     *link = is_in_step.then_some(exchange.upstream);
     Ok(next)
@@ -162,8 +162,8 @@ impl Exchange<'_> {
     }
 
     /// Reads the answer for nobody. A slow dependency does the work whether or not its caller waits,
-    /// and an upstream may give up when its connection closes.
-    async fn let_upstream_finish(&self) {
+    /// and an upstream may give up when its connection closes. The body is read only while the fault lasts.
+    async fn let_upstream_finish(&self, delays: &Delays) {
         let client = &self.session.client;
         let has_left = client.end().is_some() || !client.is_open_and_quiet();
         // An upstream cannot finish a request that its caller never completed.
@@ -176,7 +176,11 @@ impl Exchange<'_> {
                 let Ok(response) = Response::read(&self.upstream, method).await else { return };
                 self.has_response.set(!response.status.is_informational() || response.switches(method));
             }
-            Reader::new(&self.upstream).discard().await;
+            tokio::select! {
+                biased;
+                () = delays.released() => {}
+                _ = async { Reader::new(&self.upstream).discard().await } => {}
+            }
         };
         let _ = tokio::time::timeout(limits::ABANDONED_WORK, reading).await;
     }

@@ -51,7 +51,7 @@ pub(super) async fn call(
     result
 }
 
-/// A response's body that is read to its end even if it is dropped while its delay stands.
+/// A response's body that is read on after it is dropped, for as long as its delay stands.
 pub(super) struct Finishing {
     /// Empty once it has ended.
     body: Option<Incoming>,
@@ -85,7 +85,14 @@ impl Drop for Finishing {
     fn drop(&mut self) {
         let unfinished = self.body.take().filter(|body| !body.is_end_stream() && !self.delays.are_released());
         let Some(mut body) = unfinished else { return };
-        let reading = async move { while let Some(Ok(_)) = body.frame().await {} };
+        let delays = self.delays.clone();
+        let reading = async move {
+            tokio::select! {
+                biased;
+                () = delays.released() => {}
+                () = async { while let Some(Ok(_)) = body.frame().await {} } => {}
+            }
+        };
         self.session
             .tasks
             .execute(self.session.errands.track_future(timeout(limits::ABANDONED_WORK, reading)));

@@ -4,6 +4,7 @@
 //! body resets the other leg's stream with the same code.
 
 use std::error::Error;
+use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -137,7 +138,7 @@ async fn call_and_delay(
 }
 
 /// A request moves to another link only if none of its body has been read, and either the upstream never
-/// began it, or it is idempotent and crossed the close of an idle link.
+/// began it, or it is idempotent and crossed the clean close of an idle link.
 pub(super) async fn call_upstream(
     session: &Session,
     head: &Parts,
@@ -178,7 +179,7 @@ pub(super) async fn call_upstream(
         let is_unseen = failed.take_message().is_some() || is_turned_away(failed.error());
         let is_repeat = !is_unseen
             && is_reused
-            && is_close(failed.error())
+            && is_clean_close(failed.error())
             && sent.elapsed() < limits::IDLE_CLOSE_RACE
             && std::mem::take(&mut may_repeat);
         if !(is_unseen || is_repeat) || !upload.is_unread() || attempts == limits::STREAM_ATTEMPTS {
@@ -228,9 +229,16 @@ fn is_turned_away(error: &hyper::Error) -> bool {
     from_upstream(error).is_some_and(|cause| cause.is_go_away() && cause.reason() == Some(Reason::NO_ERROR))
 }
 
-/// Whether the connection ended, and the upstream said nothing about the request.
-fn is_close(error: &hyper::Error) -> bool {
-    from_upstream(error).is_none() && !error.is_parse() && !error.is_user()
+/// Whether the upstream closed the connection in order, and said nothing about the request.
+/// A reset may be a fault or a crash, which a repeat would hide.
+fn is_clean_close(error: &hyper::Error) -> bool {
+    let is_abrupt = |cause: &(dyn Error + 'static)| match cause.downcast_ref::<io::Error>() {
+        // h2 reports the end of its input as a broken pipe.
+        Some(cause) => !matches!(cause.kind(), ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof),
+        None => cause.is::<h2::Error>(),
+    };
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    !error.is_parse() && !error.is_user() && !causes.any(is_abrupt)
 }
 
 fn explain(error: &hyper::Error, maybe_idle_close: bool) -> Instead {

@@ -40,10 +40,6 @@ impl Held {
         *count -= size;
     }
 
-    pub(super) fn without_upstreams(self) -> Self {
-        Self { upstreams: 0, ..self }
-    }
-
     fn count_for(&mut self, purpose: Use) -> (&mut usize, usize) {
         match purpose {
             Use::HttpClient => (&mut self.clients, 1),

@@ -103,7 +103,7 @@ impl Room {
             }
             self.record(lacking.unwrap_or_else(Resource::descriptors));
             let is_overdue = waiting_since.get_or_insert_with(Instant::now).elapsed() >= limits::ADMISSION;
-            idle::appeal(is_overdue || lacking.is_some() || self.is_full_of_clients(purpose));
+            idle::appeal(is_overdue || lacking.is_some());
             let _ = timeout(limits::SHORTAGE_PAUSE, freed).await;
         }
     }
@@ -151,12 +151,6 @@ impl Room {
             own.add(purpose);
             Permit { room: self.clone(), purpose }
         })
-    }
-
-    /// Whether a new client would find no room even after every request under way has ended.
-    fn is_full_of_clients(&self, purpose: Use) -> bool {
-        let (all, own) = (lock(&ALL), lock(&self.held));
-        !budget::allows(self.budget, all.without_upstreams(), own.without_upstreams(), purpose)
     }
 }
 

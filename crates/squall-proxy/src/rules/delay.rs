@@ -71,6 +71,13 @@ impl Delays {
         }
     }
 
+    /// Returns once every rule has let go.
+    pub(crate) async fn released(&self) {
+        for delay in self.each.iter() {
+            delay.rule.released.cancelled().await;
+        }
+    }
+
     pub(crate) fn are_released(&self) -> bool {
         self.each.iter().all(|delay| delay.rule.released.is_cancelled())
     }

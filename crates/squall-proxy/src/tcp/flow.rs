@@ -61,10 +61,6 @@ impl<'a> Flow<'a> {
         self.has_ended && self.queue.is_empty()
     }
 
-    pub(super) fn holds_nothing(&self) -> bool {
-        self.queue.is_empty()
-    }
-
     /// Reads once if there is room, and says whether anything came.
     pub(super) fn receive(&mut self, grips: &Grips<'_>, room: &Room, cx: &mut Context<'_>) -> bool {
         let has_room = self.queue.is_empty() || (self.shaper.reads_ahead() && self.queue.has_room());

@@ -1,6 +1,7 @@
 //! A TCP proxy's connections, and the rules that act on their bytes.
 //!
 //! Each direction ends on its own, so a half-close is passed on. So is a reset.
+//! No connection is closed to make room, because a silent one may be a subscriber or an open transaction.
 
 mod flow;
 mod grip;
@@ -28,8 +29,7 @@ use self::list::TcpRules;
 pub use self::rule::{Direction, TcpAction, TcpRule, TcpStats};
 use self::shaper::Audience;
 use crate::address::Endpoint;
-use crate::room::{Idler, Room};
-use crate::shortage::Resource;
+use crate::room::Room;
 use crate::{RuleError, limits, socket, timer};
 
 /// The rules and counters of a TCP proxy. They can be set up before it starts, and outlast it.
@@ -63,7 +63,7 @@ impl TcpControl {
 }
 
 enum Ending {
-    /// Both peers closed and everything was passed on, or the connection is idle and has to make room.
+    /// Both peers closed and everything was passed on.
     Finished,
     /// A rule closes it, while the peers may still be sending.
     Close,
@@ -101,15 +101,7 @@ async fn carry(
     let [up, down] = &control.meters;
     let flows = [Flow::new(from_client, to_upstream, up), Flow::new(from_upstream, to_client, down)];
     let life = Life::default();
-    let mut connection = Connection {
-        grips,
-        flows,
-        alarm: None,
-        life: &life,
-        room,
-        idler: Idler::default(),
-        awaits_answer: false,
-    };
+    let mut connection = Connection { grips, flows, alarm: None, life: &life, room };
     let silence = socket::silence(|| {
         (!life.moved.take() && life.half_closed.get()).then_some(limits::HALF_CLOSED_SILENCE)
     });
@@ -135,9 +127,6 @@ struct Connection<'a> {
     alarm: Option<(Instant, Sleep)>,
     life: &'a Life,
     room: &'a Room,
-    idler: Idler,
-    /// The last bytes came from the client, so silence may mean that the upstream is at work.
-    awaits_answer: bool,
 }
 
 impl Connection<'_> {
@@ -145,10 +134,8 @@ impl Connection<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
         loop {
             let mut moved = false;
-            for (flow, is_from_client) in self.flows.iter_mut().zip([true, false]) {
-                if flow.receive(&self.grips, self.room, cx) {
-                    (moved, self.awaits_answer) = (true, is_from_client);
-                }
+            for flow in &mut self.flows {
+                moved |= flow.receive(&self.grips, self.room, cx);
             }
             // Between reading and writing, so that bytes meet every rule that was armed before they were sent.
             if self.grips.refresh(cx) {
@@ -175,22 +162,12 @@ impl Connection<'_> {
                 return Poll::Ready(if lost_bytes { Ending::Reset } else { Ending::Finished });
             }
             if moved {
-                self.idler.note_use();
                 self.life.moved.set(true);
                 self.life.half_closed.set(self.flows.iter().any(|flow| flow.has_ended));
-            } else if self.idler.hears_appeal(cx) && self.must_make_room() {
-                self.room.record(Resource::descriptors());
-                return Poll::Ready(Ending::Finished);
             } else if self.poll_alarm(wake_at, cx).is_pending() {
                 return Poll::Pending;
             }
         }
-    }
-
-    fn must_make_room(&mut self) -> bool {
-        !self.awaits_answer
-            && self.flows.iter().all(Flow::holds_nothing)
-            && self.idler.must_leave(limits::LONG_IDLE_GRACE)
     }
 
     fn poll_alarm(&mut self, moment: Option<Instant>, cx: &mut Context<'_>) -> Poll<()> {

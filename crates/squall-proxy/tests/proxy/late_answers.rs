@@ -229,3 +229,41 @@ fn an_http2_upstream_finishes_for_a_caller_whose_connection_is_gone() {
         }
     });
 }
+
+/// Less than the 30 s that an upstream gets while the fault lasts.
+const SOONER_THAN_THE_LIMIT: Duration = Duration::from_secs(20);
+
+#[test]
+fn an_endless_answer_for_nobody_ends_with_the_fault() {
+    let rig = Rig::http();
+    let rule = rig.arm(late(FOREVER));
+    let (client, server) = rig.deliver(GET);
+    server.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n");
+    wait_until_holding(&rule, 1);
+    client.close();
+    wait_until_holding(&rule, 0);
+    server.expect_nothing_yet();
+    let released = Instant::now();
+    drop(rule);
+    assert_eq!(server.rest(), "");
+    assert!(released.elapsed() < SOONER_THAN_THE_LIMIT);
+}
+
+#[test]
+fn an_endless_http2_answer_for_nobody_ends_with_the_fault() {
+    let rig = Rig::http();
+    let rule = rig.arm(late(FOREVER));
+    run(async {
+        let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+        let response = client.get("/events").await;
+        let (_request, mut reply) = calls.recv().await.unwrap();
+        let mut download = reply.send_response(Response::new(()), false).unwrap();
+        wait_until_holding(&rule, 1);
+        drop(response);
+        wait_until_holding(&rule, 0);
+        assert!(tokio::time::timeout(SHORT, poll_fn(|cx| download.poll_reset(cx))).await.is_err());
+        drop(rule);
+        let ended = tokio::time::timeout(SOONER_THAN_THE_LIMIT, poll_fn(|cx| download.poll_reset(cx))).await;
+        assert!(ended.is_ok());
+    });
+}

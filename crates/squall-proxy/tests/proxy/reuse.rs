@@ -169,3 +169,24 @@ fn such_a_request_is_repeated_toward_http1_too_and_only_once() {
         was_repeated
     });
 }
+
+#[test]
+fn a_request_that_meets_a_reset_is_not_repeated() {
+    let rig = Rig::http();
+    run(async {
+        let client = Client::new(&rig).await;
+        let response = client.get("/").await;
+        let refusing = rig.accept();
+        refusing.send("HTTP/1.1 400 Bad Request\r\n\r\n");
+        let server = rig.accept();
+        server.head();
+        server.send(OK);
+        read_all(response.await.unwrap().body_mut()).await;
+
+        let response = client.get("/").await;
+        server.head();
+        server.reset();
+        assert_eq!(response.await.unwrap_err().reason(), Some(h2::Reason::INTERNAL_ERROR));
+        rig.assert_no_new_upstream_connection();
+    });
+}

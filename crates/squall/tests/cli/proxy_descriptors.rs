@@ -1,7 +1,9 @@
 //! With a hard limit on descriptors, connections through a proxy wait and none fails.
 
+use std::io::Write;
 use std::net::TcpStream;
 use std::thread;
+use std::time::Duration;
 
 use crate::support::{BINARY, Reply, Sandbox, Server, ask, free_address, get, wait_until};
 
@@ -42,11 +44,35 @@ fn keep_alive_clients_take_turns_at_upstream_connections_and_none_is_closed() {
 }
 
 #[test]
-fn idle_clients_do_not_keep_new_ones_out_for_ever() {
-    for (protocol, size) in [("http", LIMIT), ("tcp", LIMIT / 2)] {
-        let (sandbox, server) = (Sandbox::new(), Server::healthy());
-        crowd(&prepare(&sandbox, protocol, &server.address), size);
+fn idle_clients_make_room_even_beside_requests_that_never_end() {
+    for streams in [0, 3] {
+        let sandbox = Sandbox::new();
+        let server =
+            Server::new(|request| if request.path == "/events" { Reply::Silence } else { Reply::ok() });
+        let listen = prepare(&sandbox, "http", &server.address);
+        let subscribers: Vec<_> = (0..streams).map(|_| TcpStream::connect(&listen).unwrap()).collect();
+        for mut subscriber in &subscribers {
+            subscriber.write_all(b"GET /events HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
+        }
+        crowd(&listen, LIMIT + 30 * streams);
     }
+}
+
+#[test]
+fn a_silent_tcp_connection_is_kept_and_new_ones_wait() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let listen = prepare(&sandbox, "tcp", &server.address);
+    let silent = crowd(&listen, LIMIT / 8);
+    let others: Vec<_> = (0..LIMIT / 2).map(|_| TcpStream::connect(&listen).unwrap()).collect();
+    let last = TcpStream::connect(&listen).unwrap();
+    // This outlasts every grace that an idle HTTP client gets.
+    silent[0].set_read_timeout(Some(Duration::from_secs(12))).unwrap();
+    assert!(silent[0].peek(&mut [0]).is_err(), "a silent connection was closed");
+    for client in &silent {
+        assert_eq!(ask(client, "/"), Some(200));
+    }
+    drop(others);
+    assert_eq!(ask(&last, "/"), Some(200));
 }
 
 #[test]
