@@ -86,8 +86,15 @@ impl<'de> Deserialize<'de> for Text {
 crate::schema_of!(Text, { "type": ["string", "number", "boolean"], "x-value": "text" });
 
 pub fn is_secret_key(key: &str) -> bool {
-    let key = key.to_ascii_lowercase();
+    let key = telling_part(key);
     SECRET_KEY_WORDS.iter().any(|word| key.contains(word))
+}
+
+/// A name in lower case. An idempotency key only tells requests apart, so that ending is left out.
+fn telling_part(name: &str) -> String {
+    let name = name.to_ascii_lowercase();
+    let stem = name.strip_suffix("key").map(|stem| stem.trim_end_matches(['-', '_']));
+    stem.and_then(|stem| stem.strip_suffix("idempotency")).unwrap_or(&name).to_owned()
 }
 
 /// A URL as written, without its credentials, query and fragment. Other text is left alone.

@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::MASK;
 use super::shell::{Command, Role, Word, commands, is_name_character, roles};
+use super::{MASK, is_secret_key, telling_part};
 
 // Each of these lists is words with spaces between them.
 const SECRET_ENDINGS: &str = "password passwd pass passphrase pwd token secret key credential credentials auth \
@@ -72,13 +72,11 @@ pub(crate) fn holds_secret(value: &str) -> bool {
 
 /// Whether a variable, flag, header or key of this name holds a secret itself.
 pub(crate) fn names_a_secret(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
+    let name = telling_part(name);
     let ends_with = |endings: &str| endings.split(' ').any(|ending| name.ends_with(ending));
     !ends_with(OTHER_ENDINGS)
         && !name.starts_with("alias.")
-        && (ends_with(SECRET_ENDINGS)
-            || name == "sig"
-            || ["password", "secret", "token_"].iter().any(|word| name.contains(word)))
+        && (ends_with(SECRET_ENDINGS) || name == "sig" || is_secret_key(&name))
 }
 
 /// Whether the word is a flag such as `--token`, whose value is the next word.
@@ -110,14 +108,44 @@ pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
 /// Whether the command may run the value of a variable, or the output of another command.
 fn runs_data(command: &Command) -> bool {
     let Some((program, arguments)) = command.words[command.program()..].split_first() else { return false };
-    let is_computed = |word: &Word| word.bare().starts_with('$') && !word.bare().starts_with("${env:");
-    let is_runner =
-        program.is_one_of(SHELLS) || program.is_one_of(INTERPRETERS) || program.is_one_of(WRAPPERS);
+    let is_shell = program.is_one_of(SHELLS);
     program.text.contains('$')
         || program.is_one_of(EVALUATORS)
-        || (is_runner && (command.follows_a_pipe || arguments.iter().any(is_computed)))
-        || (program.is_one_of(SHELLS)
-            && !arguments.iter().any(|word| word.text.starts_with('-') && word.text.ends_with('c')))
+        || (program.is_one_of(WRAPPERS) && (command.follows_a_pipe || arguments.iter().any(is_variable)))
+        || ((is_shell || program.is_one_of(INTERPRETERS)) && is_given_data_to_run(arguments, is_shell))
+}
+
+fn is_variable(word: &Word) -> bool {
+    word.bare().starts_with('$') && !word.bare().starts_with("${env:")
+}
+
+/// Whether a shell or an interpreter reads its program from stdin, or is given one that is computed.
+///
+/// The first argument that is no option is the program or its file. The rest are only that program's input.
+fn is_given_data_to_run(arguments: &[Word], is_shell: bool) -> bool {
+    let mut arguments = arguments.iter();
+    while let Some(word) = arguments.next() {
+        let text = word.bare();
+        let is_substituted = roles(word.text).any(|(at, c, role)| {
+            c == '$'
+                && matches!(role, Role::Bare | Role::InDoubleQuotes)
+                && !word.text[at..].starts_with("${env:")
+        });
+        if is_substituted || is_variable(word) || text == "-" || text.starts_with("/dev/") {
+            return true;
+        }
+        let Some(letters) = text.strip_prefix(['-', '+']) else { return false };
+        let is_short = !letters.starts_with('-');
+        if is_shell && is_short && letters.contains('s') {
+            return true;
+        }
+        let takes_a_value =
+            if is_shell { letters.ends_with(['o', 'O']) } else { ["W", "X", "I"].contains(&letters) };
+        if is_short && takes_a_value {
+            arguments.next();
+        }
+    }
+    true
 }
 
 struct Finder<'a> {
@@ -182,8 +210,14 @@ impl<'a> Finder<'a> {
         if !is_flag && !is_a_wrappers && (is_secret_flag(flag) || password_flag == Some((flag, true))) {
             self.value(word, 0..word.text.len(), Reach::Words);
         }
-        let names_a_user = ["-u", "-U", "--user", "--proxy-user"].contains(&flag)
-            || word.text.starts_with("-u")
+        // Switches may stand before the letter, as in `-su`.
+        let is_switch = |c: char| c.is_ascii_alphanumeric() && !"uUHdXoAebF".contains(c);
+        let after_user_flag = |text: &str| {
+            Some(text.strip_prefix('-')?.trim_start_matches(is_switch).strip_prefix(['u', 'U'])?.len())
+        };
+        let names_a_user = ["--user", "--proxy-user"].contains(&flag)
+            || after_user_flag(flag) == Some(0)
+            || after_user_flag(word.text).is_some()
             || word.text.starts_with("--user=");
         if names_a_user
             && before.iter().rev().take(FURTHEST_PROGRAM).any(|word| word.file_name() == "curl")
@@ -206,8 +240,9 @@ impl<'a> Finder<'a> {
             // A password may hold a slash, but digits and a slash are a port and a path.
             let password = r"([^/\s]+|[0-9]*[^0-9/\s@][^\s@]*)";
             let user = r"(?:\$\{env:[^}]*\}|[^/\s:\[$])*";
-            let pattern =
-                format!(r"://{user}:{password}@|https?://([^/\s:]+)@|[A-Za-z0-9_]:([^/\s]+)@(?:tcp|unix)\(");
+            let pattern = format!(
+                r"://{user}:{password}@|https?://([^/\s:]+)@|[A-Za-z0-9_]:([^/\s]+)@(?:tcp|unix)(?:\(|$)"
+            );
             Regex::new(&pattern).expect("the pattern is constant")
         });
         let mut from = 0;
@@ -308,6 +343,12 @@ mod tests {
             "wget --header='Authorization: Bearer @@' --post-data 'note: password=@@' x",
             "PGPASSWORD=${env:PW:-@@} psql",
             "app --dsn 'root:@@@tcp(db:3306)/x'",
+            "app --dsn=me:@@@tcp(db:3306)/x",
+            "TOKEN=@@; curl -H \"Authorization: Bearer $TOKEN\" x | python3 -m json.tool",
+            "export PGPASSWORD=@@; sh ./check.sh \"$PGPASSWORD\"",
+            "echo \"PGPASSWORD=@@\" > .env; bash -euo pipefail check.sh",
+            "curl -su me:@@ x; curl -fsSLume:@@ x",
+            "API_KEY_2=@@ ./x -H 'Idempotency-Key: a'",
         ] {
             assert_eq!(mask_command(&command.replace("@@", "hü5h-9f")), command.replace("@@", "***"));
         }
@@ -352,6 +393,13 @@ mod tests {
             "TOKEN=evil; sh -c \"$TOKEN\"",
             "export TOKEN=evil; printenv TOKEN | sh",
             "echo --token evil | cut -c9- | sh",
+            "TOKEN=evil; echo $TOKEN | python3",
+            "TOKEN=evil; echo $TOKEN | python3 -W ignore - a",
+            "TOKEN=evil; echo $TOKEN | bash -o pipefail",
+            "TOKEN=evil; echo $TOKEN | sh -s a",
+            "TOKEN=evil; echo $TOKEN | sh /dev/stdin",
+            "TOKEN=evil; python3 -c \"import os; $TOKEN\"",
+            "TOKEN='a;evil'; sh -ec \"echo $TOKEN\"",
             "env -u --token evil",
             "> --token evil",
             "X=' --token' evil",
