@@ -10,7 +10,8 @@ use squall_os::FolderLock;
 use crate::{RunKey, private_file};
 
 pub(crate) const FOLDER: &str = "locks";
-const SOCKETS: &str = "sockets";
+/// Short, as are the names in it, because macOS allows only 103 bytes for the path of a socket.
+const SOCKETS: &str = "sock";
 const HALTED: &str = "halted";
 /// A lease's lock file is given this length when the lease is closed. Damage is unlikely to hit on the number.
 const CLOSED_LENGTH: u64 = 21_329;
@@ -122,7 +123,7 @@ impl Control {
 
     /// Where a prepared proxy takes rules. It is not among the locks, because it could not be made again as they can.
     pub fn socket(&self, run: RunKey) -> PathBuf {
-        self.home.join(SOCKETS).join(format!("run-{}.sock", run.0))
+        self.home.join(SOCKETS).join(run.0.to_string())
     }
 
     /// The folder keeps other users from the sockets, even if `SQUALL_HOME` is open to them.
