@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use squall_core::diagnostic::{Base, Diagnostic, Diagnostics, Invalid, Origin, Source};
-use squall_core::document::{self, Node, Value, Weight};
+use squall_core::document::{self, Entry, Node, Value, Weight};
 use squall_core::exit::Exit;
 use squall_core::scenario::API_VERSION;
 use squall_core::scenario::extends::{self, Link, MOST_BASES};
@@ -55,8 +55,6 @@ enum BaseError {
     /// One answer for several causes, so that it tells nothing about a file that is out of bounds.
     #[error("--untrusted allows only a well-formed scenario, in a .yaml file under the working folder")]
     OutOfBounds,
-    #[error("it has a secret written out, which an untrusted file could send elsewhere")]
-    HoldsSecret,
 }
 
 impl BaseError {
@@ -72,8 +70,11 @@ impl BaseError {
             }
             Self::NotOneMap => "give the base a file of its own, with one YAML document that is a map".into(),
             Self::Malformed => "mend the problem that is shown in that file".into(),
-            Self::OutOfBounds => "check the path, or read both files and run them without --untrusted".into(),
-            Self::HoldsSecret => "to allow it, pass `--allow-commands`".into(),
+            Self::OutOfBounds => {
+                "check the path, and that a base without `faults` has only a scenario's keys \
+                at its top level; or read both files and run them without --untrusted"
+                    .into()
+            }
         }
     }
 }
@@ -131,17 +132,25 @@ impl ScenarioFile {
             heirs.push(std::mem::replace(&mut document, base));
             folder = its_folder;
         }
-        if heirs.is_empty() {
+        let Some(link) = heirs.first().map(|first| first.origin_of("extends").clone()) else {
             return Ok(document);
+        };
+        // An untrusted caller may have written any file of the chain, so each is checked against its own base.
+        for own in heirs.into_iter().rev() {
+            if !may_read_secrets()
+                && let Some(entry) = extends::exposing_key(&document, &own)
+            {
+                self.exit = Exit::Refused;
+                return Err(exposure(entry, &link));
+            }
+            document = extends::merge(document, own, &mut self.found);
         }
-        let mut merged =
-            heirs.into_iter().rev().fold(document, |base, own| extends::merge(base, own, &mut self.found));
-        mark_as_ours(&mut merged);
-        Ok(merged)
+        mark_as_ours(&mut document);
+        Ok(document)
     }
 
     fn report(&mut self, error: &BaseError, path: &str, origin: &Origin) -> Diagnostic {
-        if matches!(error, BaseError::OutOfBounds | BaseError::HoldsSecret) {
+        if matches!(error, BaseError::OutOfBounds) {
             self.exit = Exit::Refused;
         }
         Diagnostic::error(
@@ -193,11 +202,8 @@ impl ScenarioFile {
         }
         let only = <[Node; 1]>::try_from(documents).ok().map(|[only]| only);
         match only.filter(|only| matches!(only.value, Value::Map(_)) && !found.has_errors()) {
-            only if is_untrusted() && !only.as_ref().is_some_and(extends::has_only_scenario_keys) => {
+            only if is_untrusted() && !only.as_ref().is_some_and(extends::looks_like_a_scenario) => {
                 Err(BaseError::OutOfBounds)
-            }
-            Some(only) if !may_read_secrets() && !only.written_secrets().is_empty() => {
-                Err(BaseError::HoldsSecret)
             }
             Some(only) => Ok(only),
             None if found.has_errors() => {
@@ -215,6 +221,19 @@ impl ScenarioFile {
             self.inherited.nodes <= MOST_INHERITED_VALUES && self.inherited.bytes <= MOST_INHERITED_BYTES;
         if fits { Ok(()) } else { Err(BaseError::TooLarge) }
     }
+}
+
+/// A key in a base may not be quoted, so its problem is shown at `link`, the first file's `extends`.
+fn exposure(entry: &Entry, link: &Origin) -> Diagnostic {
+    let (origin, cause) = match entry.key_origin {
+        Origin::Base(..) => (link, "a key in one of the bases".to_owned()),
+        _ => (&entry.key_origin, quote(&entry.key)),
+    };
+    let invalid = Invalid::new(
+        format!("{cause} could send inherited headers, bodies or credentials elsewhere, or reveal them"),
+        "--untrusted does not allow that; leave them out with `inherit`, or pass `--allow-commands`",
+    );
+    Diagnostic::error(origin, invalid)
 }
 
 /// `extends` is a key of ours, so a merged document is `squall/v1` unless one of its files names another format.

@@ -47,6 +47,13 @@ pub struct Entry {
     pub node: Node,
 }
 
+impl Entry {
+    /// At the top level, such a key is the author's own, and usually holds anchors.
+    pub fn is_extension(&self) -> bool {
+        self.key.starts_with("x-")
+    }
+}
+
 impl Node {
     pub fn scalar(text: &str, origin: &Origin) -> Self {
         Self { origin: origin.clone(), value: Value::Scalar { text: text.into(), quoted: false } }
@@ -145,6 +152,13 @@ impl Node {
         let Value::Map(entries) = &mut self.value else { return None };
         let place = entries.iter().position(|entry| entry.key == key)?;
         Some(entries.remove(place))
+    }
+
+    /// Removes a document's `x-` keys. Their anchors were resolved when it was parsed.
+    pub fn remove_extensions(&mut self) {
+        if let Value::Map(entries) = &mut self.value {
+            entries.retain(|entry| !entry.is_extension());
+        }
     }
 
     /// As JSON that is safe to show: as written, with secrets masked.

@@ -2,8 +2,11 @@
 //!
 //! The caller reads the files. Values keep their origins, so a later error points into the file that wrote them.
 
+mod exposure;
+
 use std::collections::HashMap;
 
+pub use self::exposure::exposing_key;
 use super::schema::file_schema;
 use crate::diagnostic::{Diagnostic, Diagnostics, Invalid, Origin};
 use crate::document::{Entry, Node, OneOrMany, Value, decode, properties_of};
@@ -47,17 +50,23 @@ pub fn link(document: &Node) -> Result<Option<Link>, Diagnostic> {
     Err(Diagnostic::error(&node.origin, invalid))
 }
 
-/// Whether the document is a map, and all of its keys are a scenario's.
-pub fn has_only_scenario_keys(document: &Node) -> bool {
-    !document.entries().is_empty() && document.entries().iter().all(|entry| is_scenario_key(&entry.key))
+/// Whether the document is a scenario or a part of one, and not some other program's settings.
+///
+/// A lenient format tolerates unknown keys, so a list of faults is proof enough.
+pub fn looks_like_a_scenario(document: &Node) -> bool {
+    let mut keys = document.entries().iter().filter(|entry| !entry.is_extension()).peekable();
+    (keys.peek().is_some() && keys.all(|entry| is_scenario_key(&entry.key)))
+        || document.items("faults").iter().any(|fault| fault.get("kind").is_some())
 }
 
 fn is_scenario_key(key: &str) -> bool {
     properties_of(file_schema()).is_some_and(|keys| keys.contains_key(key))
 }
 
-/// `own` with the keys of `base`, and without its `extends` and `inherit`.
+/// `own` with the keys of `base`, and without `extends`, `inherit` and the keys that only hold anchors.
 pub fn merge(mut base: Node, mut own: Node, found: &mut Diagnostics) -> Node {
+    base.remove_extensions();
+    own.remove_extensions();
     own.remove("extends");
     if let Some(inherit) = own.remove("inherit") {
         select(&mut base, &inherit.node, found);
@@ -151,8 +160,8 @@ fn merge_keys(base: &mut Node, own: Node, is_top: bool, found: &mut Diagnostics)
                 format!("{} has no value", quote(&entry.key)),
                 "remove the key to keep the base's value, or leave that out with `inherit`",
             ),
-            (Value::List(items), Value::List(own), Some((_, complete))) if !own.is_empty() => {
-                merge_entries(items, own, complete, found);
+            (Value::List(items), Value::List(own), Some(list)) if !own.is_empty() => {
+                merge_entries(items, own, *list, found);
             }
             // The keys of a schedule exclude each other.
             (Value::Map(_), Value::Map(_), _) if !(is_top && entry.key == "schedule") => {
@@ -163,7 +172,12 @@ fn merge_keys(base: &mut Node, own: Node, is_top: bool, found: &mut Diagnostics)
     }
 }
 
-fn merge_entries(items: &mut Vec<Node>, own: &[Node], complete: &[&[&str]], found: &mut Diagnostics) {
+fn merge_entries(
+    items: &mut Vec<Node>,
+    own: &[Node],
+    (list, complete): (&str, &[&[&str]]),
+    found: &mut Diagnostics,
+) {
     let mut places: HashMap<String, Vec<usize>> = HashMap::new();
     for (place, name) in items.iter().enumerate().filter_map(|(place, item)| Some((place, name_of(item)?))) {
         places.entry(name.to_owned()).or_default().push(place);
@@ -176,6 +190,16 @@ fn merge_entries(items: &mut Vec<Node>, own: &[Node], complete: &[&[&str]], foun
                 let differs = |key| item.get(key).is_some() && item.get_str(key) != items[place].get_str(key);
                 let is_complete = complete.iter().any(|keys| keys.iter().all(|key| item.get(key).is_some()));
                 if is_complete || differs("kind") || item.text().is_some() || items[place].text().is_some() {
+                    if items[place].get("expect").is_some() && item.get("expect").is_none() {
+                        let name = name_of(&item).unwrap_or_default();
+                        found.error(
+                            item.origin_of("name"),
+                            format!("this replaces the base's {}, and would lose its `expect`", quote(name)),
+                            format!(
+                                "give it an `expect`, or write `inherit: {{{list}.{name}.expect: false}}`"
+                            ),
+                        );
+                    }
                     items[place] = item;
                 } else {
                     merge_keys(&mut items[place], item, false, found);
@@ -255,5 +279,17 @@ mod tests {
             merge(node(base), node(&format!("inherit: {inherit}")), &mut found);
             assert!(found.has_errors(), "{inherit}");
         }
+    }
+
+    #[test]
+    fn a_replaced_probe_loses_its_expect_only_on_request() {
+        let (base, own) =
+            ("probes: [{name: a, url: x, expect: {status: 200}}]", "probes: [{name: a, url: y}]");
+        let mut found = Diagnostics::default();
+        merge(node(base), node(own), &mut found);
+        assert!(found.into_sorted()[0].help.contains("`inherit: {probes.a.expect: false}`"));
+        gives(base, &format!("inherit: {{probes.a.expect: false}}\n{own}"), own);
+        let with_its_own = "probes: [{name: a, url: y, expect: {status: 204}}]";
+        gives(base, with_its_own, with_its_own);
     }
 }

@@ -23,6 +23,7 @@ pub fn json_schema(registry: &Registry) -> Value {
         schema.extend(file);
     }
     schema["properties"]["apiVersion"]["enum"] = json!([API_VERSION]);
+    schema["patternProperties"] = json!({ "^x-": { "description": "Not read. It can hold YAML anchors." } });
     let fault = &mut schema["properties"]["faults"]["items"];
     fault["properties"]["kind"]["enum"] = registry.kinds().iter().map(|kind| kind.about.name).collect();
     fault["allOf"] = (registry.kinds().iter())

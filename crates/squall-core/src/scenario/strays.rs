@@ -37,7 +37,7 @@ pub(super) fn misplaced(parent: &str, entry: &Entry, registry: &Registry) -> Opt
 /// Why the entry may not be ignored, if it is a check of a scenario, a misspelling of one, or holds one.
 pub fn holds_a_check(entry: &Entry) -> Option<String> {
     // By convention such a key only holds anchors.
-    if entry.key.starts_with("x-") {
+    if entry.is_extension() {
         return None;
     }
     let check = near_miss(&entry.key, CHECKS).map(quote).or_else(|| check_in(&entry.node))?;

@@ -147,10 +147,35 @@ fn an_untrusted_file_gains_nothing_by_extending() {
     };
     untrusted(base()).exits(0);
     untrusted(base().replace("500ms", SECRET)).exits(1).says("base.yaml:3");
-    untrusted(base().replace("timeout: 10s", &format!("headers: {{X-Token: {SECRET}}}")))
-        .exits(2)
-        .says("--allow-commands");
+    untrusted(base().replace("timeout: 10s", &format!("headers: {{X-Token: {SECRET}}}"))).exits(0);
     untrusted(base() + "services: [{name: s, command: 'true'}]").exits(2).says("--allow-commands");
+}
+
+#[test]
+fn an_untrusted_file_cannot_send_inherited_headers_elsewhere() {
+    let sandbox = Sandbox::new();
+    sandbox.write("base.yaml", base().replace("timeout: 10s", &format!("headers: {{X-Plain: {SECRET}}}")));
+    let moved = "extends: base.yaml\nproxies: [{name: dep, upstream: '127.0.0.1:2'}]";
+    sandbox.write("middle.yaml", moved);
+    for (yaml, cause) in [(moved, "`upstream` could send"), ("extends: middle.yaml", "bases could send")] {
+        sandbox.validate(yaml, &["--untrusted"]).exits(2).says(cause).never_says(SECRET);
+        sandbox.validate(yaml, &["--untrusted", "--allow-commands"]).exits(0);
+    }
+}
+
+#[test]
+fn top_level_keys_that_begin_with_x_hold_anchors() {
+    let sandbox = Sandbox::new();
+    let anchored = format!(
+        "x-pace: &pace {{mode: Continuous}}\n{}",
+        base().replace("name: api", "<<: *pace, name: api")
+    );
+    sandbox.validate(&anchored, &["--strict"]).exits(0);
+    sandbox.write("base.yaml", &anchored);
+    squall(&sandbox, "move-to base.yaml --adapter squall").exits(0);
+    sandbox.write("part.yaml", "x-a: 1\nextends: base.yaml");
+    sandbox.validate("x-a:\nextends: part.yaml", &["--strict", "--untrusted"]).exits(0);
+    assert!(squall(&sandbox, "schema").exits(0).json()["patternProperties"]["^x-"].is_object());
 }
 
 #[test]
@@ -203,6 +228,7 @@ fn a_finding_holds_no_secret_and_repeats_only_its_faults_with_their_overrides() 
         (&json!({"proxy": "dep", "code": 503, "match": {"path": "/"}}), &Value::Null)
     );
     squall(&sandbox, &format!("run {path}")).exits(3);
+    squall(&sandbox, &format!("run {path} --untrusted")).exits(3).never_says(SECRET);
     squall(&sandbox, "daemon reports --dry-run").never_says("every 1h");
     // Exploring a finding must not replace it with a file that extends itself.
     squall(&sandbox, &format!("explore {path}")).exits(3);
@@ -239,6 +265,7 @@ fn a_finding_keeps_the_format_of_its_original() {
     let path = finding(&sandbox, "--budget 1");
     assert_eq!(plan(&sandbox, &path)["inject"], "600ms");
     squall(&sandbox, &format!("run {path}")).exits(3).says("warning: a scenario has no key `owner`");
+    squall(&sandbox, &format!("run {path} --untrusted")).exits(3).never_says(SECRET);
 }
 
 #[test]

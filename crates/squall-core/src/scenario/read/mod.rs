@@ -163,6 +163,7 @@ impl Reader<'_> {
         if let Some(entry) = root.entry("inherit") {
             found.error(&entry.key_origin, "there is nothing to inherit from", "add `extends: PATH`");
         }
+        root.remove_extensions();
         let dialect = (self.dialect)(&root, self.registry, found)?;
         let mut scenario = Scenario::default();
         for (place, each) in self.overrides.iter().enumerate() {
