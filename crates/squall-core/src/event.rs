@@ -175,7 +175,7 @@ pub enum ExitCause {
     /// No fault ended the service.
     Itself,
     Fault,
-    /// It exited with status 0 while a fault's command ran, which may or may not have told it to.
+    /// A fault's command may or may not have ended it.
     Unknown,
 }
 

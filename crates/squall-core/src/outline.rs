@@ -37,6 +37,16 @@ impl Outline {
         self.faults.iter().try_fold(Duration::ZERO, |end, fault| Some(end.max(fault.start + fault.duration?)))
     }
 
+    /// Whether the load, or some probe that the rule is about, takes enough samples to fill its window.
+    pub(crate) fn can_fire(&self, rule: &AbortRule) -> bool {
+        let fills_window = |(index, probe): (usize, &ProbeOutline)| {
+            probe.mode.repeats()
+                && crate::judge::is_about(&rule.condition, index, probe)
+                && rule.window.div_duration_f64(probe.interval) >= rule.min_samples as f64
+        };
+        rule.condition.load || self.probes.iter().enumerate().any(fills_window)
+    }
+
     /// The planned length of all three phases.
     pub fn length(&self) -> Option<Duration> {
         self.inject().map(|inject| self.baseline + inject + self.recover)

@@ -121,6 +121,8 @@ pub struct ServiceResult {
 pub enum ServiceState {
     /// It was started again.
     Running,
+    /// It was started again, but crashed more than once after the faults. The run is inconclusive.
+    CrashLooping,
     /// It did its job and exited with status 0 before any fault.
     Finished,
     KilledByFault,
@@ -136,11 +138,14 @@ impl ServiceResult {
         let exit = format!("{} at {:.1}s", self.last_exit, self.last_exit_s);
         let restarted = format!("was restarted {}", count(self.restarts, "time"));
         let ending = match self.state {
-            ServiceState::Running => return format!("{restarted}; it last {exit}"),
+            ServiceState::Running => return format!("{restarted}, last after it {exit}"),
+            ServiceState::CrashLooping => {
+                return format!("{restarted}, and kept crashing after the faults: it {exit}");
+            }
             ServiceState::Finished => format!("{exit}, before any fault"),
             ServiceState::KilledByFault => format!("{exit}, because a fault killed it"),
             ServiceState::Unexplained => {
-                format!("{exit}, and nothing shows whether a fault's command told it to")
+                format!("{exit}, and nothing shows whether a fault's command ended it")
             }
             ServiceState::Dead => format!("{exit}, and was not running at the end"),
         };

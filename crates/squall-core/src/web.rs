@@ -77,6 +77,10 @@ pub enum Redirects {
 }
 
 impl Redirects {
+    pub fn is_redirect(status: u16) -> bool {
+        matches!(status, 301..=303 | 307 | 308)
+    }
+
     pub(crate) fn new(follow_redirects: bool, expected: &[StatusPattern]) -> Self {
         if expected.iter().any(|pattern| (300..400).any(|status| pattern.accepts(status))) {
             Self::Expected

@@ -5,6 +5,7 @@
 
 mod bench;
 mod commands;
+mod listeners;
 mod load;
 mod log;
 mod observe;
@@ -35,6 +36,7 @@ use squall_core::scenario::folders::Owner;
 use squall_core::words::quote;
 use tokio::sync::watch;
 
+use crate::listeners::Listeners;
 use crate::load::Generator;
 use crate::log::Log;
 use crate::probe::Probes;
@@ -131,6 +133,7 @@ async fn perform(
         pass_gate(scenario, &probes, log).await
     };
     unless_interrupted(setting, prepare).await?;
+    let listeners = Listeners::find(stage).await;
     timeline::play(scenario, setting, &probes, generator, stage, log).await?;
     let closing = async {
         for (index, _) in
@@ -140,6 +143,7 @@ async fn perform(
             log.emit(What::Sample(sample));
         }
         observe::fetch(scenario, setting, log).await;
+        listeners.report_the_dead(stage).await;
         stage.board().await_restarts().await;
         Ok(())
     };

@@ -62,7 +62,7 @@ impl RedirectRule {
         status: u16,
         location: Option<&[u8]>,
     ) -> Result<Option<Url>, Unfollowed> {
-        let is_redirect = matches!(status, 301..=303 | 307 | 308) && self.redirects != Redirects::Expected;
+        let is_redirect = Redirects::is_redirect(status) && self.redirects != Redirects::Expected;
         let Some(location) = location.filter(|_| is_redirect) else { return Ok(None) };
         let to = from.join(&String::from_utf8_lossy(location)).map_err(|_| Unfollowed::NotHttp)?;
         self.check(from, &to).map(|()| Some(to))

@@ -124,6 +124,7 @@ impl Supervisor {
             let _ = tell_ready.send(Err(format!("service {name} {why}{}", self.last_output().await)));
             return;
         }
+        self.publish_address();
         let _ = tell_ready.send(Ok(()));
         let mut pause = RESTART_PAUSE;
         let mut since = Instant::now();
@@ -165,13 +166,19 @@ impl Supervisor {
             _ = self.exit() => false,
         };
         if is_ready {
+            self.publish_address();
             self.board.post(What::ServiceRestarted { name: self.service.name.clone() });
         }
         drop(awaited);
         is_ready
     }
 
+    fn publish_address(&self) {
+        self.board.set_address(&self.service.name, self.service.ready.as_ref().map(Upstream::address));
+    }
+
     async fn report(&mut self, exit: &io::Result<ExitStatus>) -> ExitCause {
+        self.board.set_address(&self.service.name, None);
         let (name, how) = (quote(&self.service.name), describe(exit));
         let status = exit.as_ref().ok().copied();
         let is_clean = status.is_some_and(|status| status.success());

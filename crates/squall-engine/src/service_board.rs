@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use squall_core::address::HostPort;
 use squall_core::event::What;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -29,6 +30,8 @@ pub(crate) type HeldEnd = watch::Receiver<()>;
 struct State {
     has_services: bool,
     has_seen_a_fault: bool,
+    /// The `ready` address of each service whose command is still running.
+    addresses: BTreeMap<String, HostPort>,
     news: VecDeque<What>,
     warnings: usize,
     /// Describes the first service that is gone for good although no fault killed it.
@@ -58,6 +61,21 @@ impl ServiceBoard {
     /// Waits until each service that is being restarted is ready again, or has failed to be.
     pub(crate) async fn await_restarts(&self) {
         self.restarts.closed().await;
+    }
+
+    /// `None` once its command has ended.
+    pub(crate) fn set_address(&self, service: &str, address: Option<&HostPort>) {
+        let addresses = &mut self.lock().addresses;
+        addresses.remove(service);
+        addresses.extend(address.map(|address| (service.to_owned(), address.clone())));
+    }
+
+    pub(crate) fn addresses(&self) -> BTreeMap<String, HostPort> {
+        self.lock().addresses.clone()
+    }
+
+    pub(crate) fn has_run_commands(&self) -> bool {
+        !self.lock().commands.is_empty()
     }
 
     pub(crate) fn post(&self, what: What) {

@@ -173,6 +173,11 @@ impl ServiceGroups {
         }
     }
 
+    /// Whether a fault has killed any process of the service since it was last started.
+    pub fn was_struck(&self, name: &str) -> bool {
+        self.lock().get(name).is_some_and(|service| service.doomed_until.is_some())
+    }
+
     /// Whether a service that ends now was killed by a fault.
     pub fn is_doomed(&self, name: &str) -> bool {
         self.lock()

@@ -47,7 +47,7 @@ impl Standing {
     pub(crate) fn of_service(service: &ServiceResult) -> Self {
         match service.state {
             ServiceState::Dead => Self::Bad,
-            ServiceState::Unexplained => Self::Doubtful,
+            ServiceState::Unexplained | ServiceState::CrashLooping => Self::Doubtful,
             ServiceState::Running | ServiceState::Finished | ServiceState::KilledByFault => Self::Excused,
         }
     }

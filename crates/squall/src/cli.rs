@@ -188,10 +188,10 @@ pub(crate) fn grammar() -> clap::Command {
 
 /// The error is the exit code, after the help or the usage error has been printed.
 pub(crate) fn parse(args: Vec<OsString>) -> Result<Cli, Exit> {
-    let (cli, matches) = read(args).map_err(|error| {
-        // A closed pipe leaves nobody to tell.
+    let (cli, matches) = read(args.clone()).map_err(|error| {
         let printed = error.print();
         if error.use_stderr() {
+            crate::stale::remove_after_bad_usage(&args);
             return Exit::Refused;
         }
         crate::output::note_failure(printed);

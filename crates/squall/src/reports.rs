@@ -110,12 +110,15 @@ impl ReportFlags {
         self.junit.iter().chain(&self.markdown).map(PathBuf::as_path)
     }
 
-    /// Removes the earlier reports from where those of these runs are to go.
-    pub(crate) fn remove_stale(&self, names: &[&str], times: usize) {
-        let destinations = self.paths(names, times);
-        let named = self.out.iter().chain(&self.html);
-        let own = destinations.iter().flat_map(|each| [&each.json, &each.html]).chain(named);
-        crate::stale::remove(own.map(PathBuf::as_path).chain(self.summaries()));
+    /// Removes the earlier reports from where those of these runs are to go. One that is among the `inputs` stays.
+    pub(crate) fn remove_stale(&self, names: &[String], times: usize, inputs: &[PathBuf]) {
+        let mut destinations = self.paths(&names.iter().map(String::as_str).collect::<Vec<_>>(), times);
+        if self.out.is_some() || self.html.is_some() {
+            destinations.extend(self.paths(&[], 1));
+        }
+        let own = destinations.iter().flat_map(|each| [&each.json, &each.html]).map(PathBuf::as_path);
+        let inputs: HashSet<PathBuf> = inputs.iter().map(|input| identity(input)).collect();
+        crate::stale::remove(own.chain(self.summaries()).filter(|path| !inputs.contains(&identity(path))));
     }
 
     /// `None` if there is one run, whose reports have paths of their own.

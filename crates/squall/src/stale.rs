@@ -2,6 +2,7 @@
 //!
 //! They go before anything is tried, because a call may also end by `kill -9`. A file that is not a report stays.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -11,7 +12,7 @@ use squall_core::words::nearest;
 
 use crate::flags::is_untrusted;
 use crate::load::{files_in, read_source};
-use crate::reports::{head_of, is_run_page};
+use crate::reports::{ReportFlags, head_of, is_run_page};
 
 pub(crate) fn remove<'a>(paths: impl IntoIterator<Item = &'a Path>) {
     // An untrusted caller may not write through a link, nor over a Markdown file.
@@ -28,6 +29,30 @@ pub(crate) fn remove<'a>(paths: impl IntoIterator<Item = &'a Path>) {
     }
 }
 
+/// Does the same for a `run` whose command line could not be parsed, as when a variable in it was empty.
+pub(crate) fn remove_after_bad_usage(args: &[OsString]) {
+    let words: Vec<&str> =
+        args.iter().filter_map(|word| word.to_str()).flat_map(|word| word.splitn(2, '=')).collect();
+    let is_flag = |word: &str, name: &str| word.starts_with('-') && word.trim_start_matches('-') == name;
+    let has_flag = |name: &str| words.iter().any(|word| is_flag(word, name));
+    if words.get(1) != Some(&"run") || has_flag("dry-run") || has_flag("untrusted") {
+        return;
+    }
+    let path =
+        |name: &str| words.windows(2).rfind(|pair| is_flag(pair[0], name)).map(|pair| PathBuf::from(pair[1]));
+    let flags = ReportFlags {
+        out: path("out"),
+        html: path("html"),
+        junit: path("junit"),
+        markdown: path("markdown"),
+        out_dir: path("out-dir"),
+    };
+    let operands =
+        words.windows(2).skip(1).filter(|pair| !pair[0].starts_with('-')).map(|pair| PathBuf::from(pair[1]));
+    let inputs: Vec<PathBuf> = operands.filter(|path| path.exists()).collect();
+    flags.remove_stale(&guess_names(&inputs), 1, &inputs);
+}
+
 pub(crate) fn is_report(path: &Path) -> bool {
     if !path.is_file() {
         return false;
@@ -39,7 +64,7 @@ pub(crate) fn is_report(path: &Path) -> bool {
         || has_keys(&["parameter", "holdsAt"])
         || has_keys(&["name", "summary", "findings"])
         || is_run_page(&head)
-        || head.contains("<title>Squall ")
+        || (head.starts_with("<!DOCTYPE html>") && head.contains("<title>Squall "))
         || (head.starts_with("<?xml") && head.contains("classname=\"squall"))
         || ["## Squall: ", "## ✅ ", "## ❌ ", "## ⚠️ "].iter().any(|start| head.starts_with(start))
 }

@@ -61,6 +61,11 @@ impl Effect {
         Duration::try_from_secs_f64(self.requested / 1e3).ok().filter(|_| self.unit == "ms")
     }
 
+    /// Whether it is measured as a wait, a rate or the size of a slice, and so fails no request by itself.
+    pub fn only_slows(&self) -> bool {
+        matches!(self.unit.as_str(), "ms" | "B/s" | "KB/s" | "B")
+    }
+
     /// An effect that was measured. `landed` is the kind's own rule applied to the measurement.
     pub fn measured(landed: bool, requested: f64, measured: f64, unit: &str, detail: String) -> Self {
         let evidence = if landed || measured > 0.0 { Evidence::Measured } else { Evidence::None };

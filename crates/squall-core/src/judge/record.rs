@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::samples::{Samples, Tick};
 use super::span::{Span, covered, length};
-use crate::event::{Event, Outcome, Sample, ServiceExit, Start, What};
+use crate::event::{Event, ExitCause, Outcome, Sample, ServiceExit, Start, What};
 use crate::fault::{Effect, Leftover, Reversal};
 use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
@@ -60,6 +60,8 @@ pub(super) struct ServiceRecord<'a> {
     pub(super) exited: Duration,
     pub(super) restarts: u64,
     pub(super) is_running: bool,
+    /// How often it crashed by itself after the faults had ended.
+    pub(super) late_crashes: u64,
 }
 
 #[derive(Clone, Default)]
@@ -156,10 +158,23 @@ impl<'a> Record<'a> {
             What::Stalled { since } => self.stalls.push(*since..event.at),
             What::Hindered { reason } => _ = self.hindered.get_or_insert(reason),
             What::ServiceExited(exit) => {
-                let exited =
-                    ServiceRecord { last_exit: exit, exited: event.at, restarts: 0, is_running: false };
+                let is_late = self.phases.last().is_some_and(|(phase, _)| *phase == Phase::Recover);
+                let late_crash = u64::from(is_late && !exit.is_clean && exit.cause == ExitCause::Itself);
+                let exited = ServiceRecord {
+                    last_exit: exit,
+                    exited: event.at,
+                    restarts: 0,
+                    is_running: false,
+                    late_crashes: late_crash,
+                };
                 match self.service(&exit.name) {
-                    Some(known) => *known = ServiceRecord { restarts: known.restarts, ..exited },
+                    Some(known) => {
+                        *known = ServiceRecord {
+                            restarts: known.restarts,
+                            late_crashes: known.late_crashes + late_crash,
+                            ..exited
+                        }
+                    }
                     None => self.services.push(exited),
                 }
             }

@@ -64,6 +64,8 @@ struct FaultTimes {
     undone: Option<Duration>,
     /// The wait that it adds, if it is a delay.
     delay: Option<Duration>,
+    /// It only slows requests down, by a delay or a throttle.
+    only_slows: bool,
     /// Callers left while it made them wait, so they may be trying again.
     has_lost_callers: bool,
 }
@@ -127,6 +129,7 @@ impl<'a> ReleaseWatch<'a> {
     /// Takes a fault's effect so far.
     pub fn measured(&mut self, fault: usize, effect: &Effect) {
         self.faults[fault].delay = effect.requested_delay();
+        self.faults[fault].only_slows = effect.only_slows();
         self.faults[fault].has_lost_callers = effect.gave_up.is_some();
     }
 
@@ -206,7 +209,9 @@ impl<'a> ReleaseWatch<'a> {
             seen.last_answered.unwrap_or_default().max(on.start).saturating_add(answer.spacing);
         let is_unanswered = seen.last_answered.is_none_or(|last| last < answer.started);
         let silence = if is_unanswered { waited_since(silent_since) } else { Duration::ZERO };
-        if silence > patience(baseline.slowest) || (seen.has_released && (is_unanswered || hung_alone)) {
+        // With no baseline, nothing tells a hang from a service that is always slow.
+        let is_outage = baseline.answers > 0 && silence > patience(baseline.slowest);
+        if is_outage || (seen.has_released && (is_unanswered || hung_alone)) {
             return true;
         }
         // It may only be one of the service's slow answers, unless it came just as the fault was undone.
@@ -215,12 +220,13 @@ impl<'a> ReleaseWatch<'a> {
         (hung_alone || silence > patience(mean)) && came_with_the_rollback
     }
 
-    /// A delay that ends on time sets nothing free: a proxy keeps what it holds, and elsewhere the latency shows it.
+    /// A delay or throttle that ends on time sets nothing free: a proxy keeps what it holds, and elsewhere the latency shows it.
     fn has_sat_out_its_delay(&self, fault: usize, answer: Answer) -> bool {
         let times = &self.faults[fault];
         let keeps_holding =
             self.outline.faults[fault].reversal == Reversal::InProcess && self.aborted.is_none();
         let latency = answer.finished.saturating_sub(answer.started);
-        !times.has_lost_callers && times.delay.is_some_and(|delay| keeps_holding || latency >= delay)
+        !times.has_lost_callers
+            && ((times.only_slows && keeps_holding) || times.delay.is_some_and(|delay| latency >= delay))
     }
 }

@@ -10,7 +10,9 @@ pub(super) fn results(record: &Record) -> Vec<ServiceResult> {
     let result = |service: &ServiceRecord| {
         let exit = service.last_exit;
         let is_before_inject = inject.is_none_or(|inject| service.exited < inject);
-        let state = if service.is_running {
+        let state = if service.is_running && service.late_crashes > 1 {
+            ServiceState::CrashLooping
+        } else if service.is_running {
             ServiceState::Running
         } else if exit.cause == ExitCause::Fault {
             ServiceState::KilledByFault

@@ -4,7 +4,7 @@ use super::hypothesis::{self, Source};
 use super::load;
 use super::passive::{is_about, reads_failures};
 use super::record::Record;
-use super::recovery::STREAK;
+use super::recovery::{self, State};
 use super::samples::unhealthy_baseline;
 use super::window::Window;
 use crate::condition::{Condition, Metric};
@@ -25,15 +25,14 @@ pub(super) fn failures(record: &Record) -> Option<String> {
     })
 }
 
-/// Tells of the failures of passive probes that only an abort condition watched, and that did not set it off.
+/// Tells of the failures of probes that no hypothesis is about, where the scenario judges something else.
 pub(super) fn warnings(record: &Record) -> Vec<String> {
     let outline = record.outline();
-    let passive = outline.probes.iter().enumerate().filter(|(_, probe)| probe.is_passive);
-    let warnings = passive.filter_map(|(index, probe)| {
+    let warnings = outline.probes.iter().enumerate().filter_map(|(index, probe)| {
         let is_judged =
-            outline.hypotheses.iter().any(|hypothesis| reads_failures(&hypothesis.condition, index));
+            outline.hypotheses.iter().any(|hypothesis| is_about(&hypothesis.condition, index, probe));
         let failed = Check { record, source: Source::Probe(index) }.failed_in(Phase::Inject);
-        (failed > 0 && !is_judged).then(|| {
+        (failed > 0 && !is_judged && !outline.hypotheses.is_empty()).then(|| {
             format!(
                 "probe {} failed {} in inject, where no hypothesis judges it",
                 quote(&probe.name),
@@ -50,11 +49,13 @@ struct Check<'a> {
 }
 
 impl Check<'_> {
-    /// Those of the hypotheses and of the abort rules.
+    /// Those of the hypotheses and abort rules that could tell anything about the faults.
     fn all_conditions(&self) -> impl Iterator<Item = &Condition> {
         let outline = self.record.outline();
-        let hypotheses = outline.hypotheses.iter().map(|hypothesis| &hypothesis.condition);
-        hypotheses.chain(outline.abort.iter().map(|rule| &rule.condition))
+        let hypotheses = outline.hypotheses.iter().filter(|hypothesis| hypothesis.phase != Phase::Steady);
+        let hypotheses = hypotheses.map(|hypothesis| &hypothesis.condition);
+        let rules = outline.abort.iter().filter(|rule| outline.can_fire(rule));
+        hypotheses.chain(rules.map(|rule| &rule.condition))
     }
 
     /// The conditions that are about this source.
@@ -154,15 +155,22 @@ impl Check<'_> {
         unhealthy_baseline(&outline.probes[index], samples).filter(|_| !outline.baseline.is_zero())
     }
 
+    /// What a fault without an undo broke during inject is not expected to come back, unless Squall restarted it.
+    fn may_stay_down(&self) -> bool {
+        let (faults, services) = (&self.record.outline().faults, &self.record.services);
+        let was_all_restarted = !services.is_empty() && services.iter().all(|service| service.is_running);
+        faults.iter().any(|fault| fault.reversal == Reversal::Irreversible)
+            && !was_all_restarted
+            && self.failed_in(Phase::Inject) > 0
+    }
+
     fn after_the_faults(&self) -> Option<String> {
         let outline = self.record.outline();
-        // What a fault without an undo has broken is not expected to come back.
-        let was_all_undone = outline.faults.iter().all(|fault| fault.reversal != Reversal::Irreversible);
         let mut on_recover =
             outline.hypotheses.iter().filter(|hypothesis| hypothesis.phase == Phase::Recover);
         let Source::Probe(index) = self.source else {
             let is_judged = on_recover.any(|each| each.condition.load && !each.condition.metric.is_latency());
-            return (was_all_undone && !is_judged && load::ends_failing(self.record)).then(|| {
+            return (!is_judged && !self.may_stay_down() && load::ends_failing(self.record)).then(|| {
                 "the load was still failing at the end, and no hypothesis judges that; add one on its `error_rate` with `phase: recover`".to_owned()
             });
         };
@@ -171,10 +179,14 @@ impl Check<'_> {
         }
         let ticks = self.record.samples_in(Phase::Recover, [index]).ticks;
         let error = ticks.iter().rev().find_map(|tick| tick.sample.error.as_deref())?;
-        let stays_down = ticks.len() >= STREAK && ticks.iter().rev().take(STREAK).all(|tick| !tick.ok());
+        let ends_on_two_failures = matches!(ticks.as_slice(), [.., one, other] if !one.ok() && !other.ok());
+        let flaps = ticks.windows(2).filter(|pair| pair[0].ok() && !pair[1].ok()).count() > 1
+            && recovery::of(self.record, index)
+                .is_some_and(|recovery| recovery.state >= State::TooFewSamples);
+        let stays_down = (ends_on_two_failures || flaps) && !self.may_stay_down();
         // A metric lags, so it may show only now what the fault did.
         let shows_late = outline.probes[index].is_passive && self.failed_in(Phase::Inject) == 0;
-        let what = match (stays_down && was_all_undone, shows_late) {
+        let what = match (stays_down, shows_late) {
             (true, _) => "was still failing at the end",
             (false, true) => "failed after the faults",
             (false, false) => return None,

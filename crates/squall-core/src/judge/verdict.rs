@@ -101,6 +101,10 @@ fn doubt(result: &RunResult) -> Option<String> {
         let remedy = "end it with `process.kill`, or give it `restart: true`";
         return Some(format!("Service {} {}; {remedy}", quote(&gone.name), gone.describe()));
     }
+    if let Some(unstable) = result.services.iter().find(|service| service.state == ServiceState::CrashLooping)
+    {
+        return Some(format!("Service {} {}", quote(&unstable.name), unstable.describe()));
+    }
     if let Some(idle) = result.fault_log.iter().find(|fault| !fault.effect.landed && !fault.allow_no_effect) {
         let (name, detail) = (quote(&idle.name), &idle.effect.detail);
         return Some(format!("Nothing failed, but fault {name} did not land: {detail}"));

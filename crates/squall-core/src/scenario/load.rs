@@ -107,14 +107,14 @@ pub struct LoadRequest {
 
 #[derive(Clone, Deserialize, JsonSchema)]
 struct Expected {
-    /// A status, a class such as `2xx`, or a list of them. Default: any below 400.
+    /// A status, a class such as `2xx`, or a list of them. Default: any below 400 that is no redirect.
     status: OneOrMany<StatusPattern>,
 }
 
 impl LoadRequest {
     pub fn accepts(&self, status: u16) -> bool {
         let fits = |expected: &Expected| expected.status.0.iter().any(|pattern| pattern.accepts(status));
-        self.expect.as_ref().map_or(status < 400, fits)
+        self.expect.as_ref().map_or(status < 400 && !Redirects::is_redirect(status), fits)
     }
 
     pub fn redirects(&self) -> Redirects {

@@ -13,10 +13,12 @@ use super::{MASK, is_secret_key, telling_part};
 
 // Each of these lists is words with spaces between them.
 const SECRET_ENDINGS: &str = "password passwd pass passphrase pwd token secret key credential credentials auth \
-    authorization cookie signature";
+    authorization cookie signature bearer";
 /// A name that ends in one of these says where a secret is, or names a program.
 const OTHER_ENDINGS: &str = "file path dir url name command cmd helper program script exec bin stdin askpass \
     bypass oldpwd";
+/// A key or token whose name has one of these parts is no credential, as in `sort_key` and `max_tokens`.
+const HARMLESS_PARTS: &str = "sort partition primary foreign routing checking max";
 const SHELLS: &str = "sh bash dash ash ksh zsh";
 const INTERPRETERS: &str = "python python3 perl ruby node php awk";
 /// Programs that run their arguments.
@@ -24,7 +26,8 @@ const WRAPPERS: &str = "exec env sudo doas su ssh xargs nohup timeout time nice 
 const EVALUATORS: &str = "eval source . alias trap";
 
 /// The start of a program's name, its one-letter flag for a password, and whether a space may follow the flag.
-const PASSWORD_FLAGS: [(&str, &str, bool); 10] = [
+const PASSWORD_FLAGS: [(&str, &str, bool); 11] = [
+    ("curl", "-b", true),
     ("mysql", "-p", false),
     ("mariadb", "-p", false),
     ("mongo", "-p", true),
@@ -72,11 +75,22 @@ pub(crate) fn holds_secret(value: &str) -> bool {
 
 /// Whether a variable, flag, header or key of this name holds a secret itself.
 pub(crate) fn names_a_secret(name: &str) -> bool {
+    static PART: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("[A-Z]?[a-z]+|[A-Z]+").expect("the pattern is constant"));
+    let parts: Vec<String> = PART.find_iter(name).map(|part| part.as_str().to_ascii_lowercase()).collect();
     let name = telling_part(name);
     let ends_with = |endings: &str| endings.split(' ').any(|ending| name.ends_with(ending));
+    // These two also begin ordinary words, such as `keyspace` and `tokenizer`, so they must end a part.
+    let is_key_or_token =
+        |part: &String| ["key", "token"].iter().any(|word| part.trim_end_matches('s').ends_with(word));
+    let is_harmless = |part: &String| HARMLESS_PARTS.split(' ').any(|harmless| part == harmless);
+    let has_key_or_token = parts.iter().any(is_key_or_token) && is_secret_key(&name);
+    let has_other_word = is_secret_key(&name.replace("key", "").replace("token", ""));
     !ends_with(OTHER_ENDINGS)
         && !name.starts_with("alias.")
-        && (ends_with(SECRET_ENDINGS) || name == "sig" || is_secret_key(&name))
+        && (has_other_word
+            || ((ends_with(SECRET_ENDINGS) || name == "sig" || has_key_or_token)
+                && !parts.iter().any(is_harmless)))
 }
 
 /// Whether the word is a flag such as `--token`, whose value is the next word.
@@ -92,7 +106,7 @@ pub(crate) fn is_secret_flag(word: &str) -> bool {
 /// In order, and none touches the next.
 pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
     let commands = commands(script);
-    let runs_data = commands.iter().any(runs_data)
+    let runs_data = commands.iter().any(|command| runs_data(command, script.contains('<')))
         || ["`", "exec(", "eval(", "system("].iter().any(|call| script.contains(call));
     let mut finder = Finder::new(script, runs_data);
     commands.iter().for_each(|command| finder.command(command));
@@ -106,13 +120,18 @@ pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
 }
 
 /// Whether the command may run the value of a variable, or the output of another command.
-fn runs_data(command: &Command) -> bool {
+///
+/// `redirects_input` is whether any command of its script may have its stdin redirected.
+fn runs_data(command: &Command, redirects_input: bool) -> bool {
     let Some((program, arguments)) = command.words[command.program()..].split_first() else { return false };
     let is_shell = program.is_one_of(SHELLS);
+    let has_input = command.follows_a_pipe || redirects_input;
     program.text.contains('$')
+        || (is_shell && command.follows_a_pipe)
         || program.is_one_of(EVALUATORS)
         || (program.is_one_of(WRAPPERS) && (command.follows_a_pipe || arguments.iter().any(is_variable)))
-        || ((is_shell || program.is_one_of(INTERPRETERS)) && is_given_data_to_run(arguments, is_shell))
+        || ((is_shell || program.is_one_of(INTERPRETERS))
+            && is_given_data_to_run(arguments, is_shell, has_input))
 }
 
 fn is_variable(word: &Word) -> bool {
@@ -121,17 +140,25 @@ fn is_variable(word: &Word) -> bool {
 
 /// Whether a shell or an interpreter reads its program from stdin, or is given one that is computed.
 ///
-/// The first argument that is no option is the program or its file. The rest are only that program's input.
-fn is_given_data_to_run(arguments: &[Word], is_shell: bool) -> bool {
-    let mut arguments = arguments.iter();
+/// The first argument that is no option is the program or its file. Later ones are only that program's input,
+/// unless an option goes before them, as in `perl -e 1 -e "$CODE"`.
+fn is_given_data_to_run(arguments: &[Word], is_shell: bool, has_input: bool) -> bool {
+    let is_computed = |word: &Word| {
+        is_variable(word)
+            || roles(word.text).any(|(at, c, role)| {
+                c == '$'
+                    && matches!(role, Role::Bare | Role::InDoubleQuotes)
+                    && !word.text[at..].starts_with("${env:")
+            })
+    };
+    if arguments.windows(2).any(|pair| ["-c", "-e"].contains(&pair[0].bare()) && is_computed(&pair[1])) {
+        return true;
+    }
+    // A lone number is the descriptor of a redirection, as in `2>&1`.
+    let mut arguments = arguments.iter().filter(|word| word.text.parse::<u8>().is_err());
     while let Some(word) = arguments.next() {
         let text = word.bare();
-        let is_substituted = roles(word.text).any(|(at, c, role)| {
-            c == '$'
-                && matches!(role, Role::Bare | Role::InDoubleQuotes)
-                && !word.text[at..].starts_with("${env:")
-        });
-        if is_substituted || is_variable(word) || text == "-" || text.starts_with("/dev/") {
+        if is_computed(word) || text == "-" || text.starts_with("/dev/") {
             return true;
         }
         let Some(letters) = text.strip_prefix(['-', '+']) else { return false };
@@ -139,13 +166,16 @@ fn is_given_data_to_run(arguments: &[Word], is_shell: bool) -> bool {
         if is_shell && is_short && letters.contains('s') {
             return true;
         }
-        let takes_a_value =
-            if is_shell { letters.ends_with(['o', 'O']) } else { ["W", "X", "I"].contains(&letters) };
+        let takes_a_value = if is_shell {
+            letters.ends_with(['o', 'O'])
+        } else {
+            ["W", "X", "I", "F", "v"].contains(&letters)
+        };
         if is_short && takes_a_value {
             arguments.next();
         }
     }
-    true
+    has_input
 }
 
 struct Finder<'a> {
@@ -207,7 +237,13 @@ impl<'a> Finder<'a> {
             .is_none_or(is_wrapper)
             || (is_wrapper(&before[0])
                 && earlier.last().is_some_and(|word| ["-u", "-a"].contains(&word.text)));
-        if !is_flag && !is_a_wrappers && (is_secret_flag(flag) || password_flag == Some((flag, true))) {
+        let is_redis = before[0].file_name().ends_with("-cli");
+        let is_redis_password = is_redis
+            && ["auth", "requirepass", "masterauth"].iter().any(|word| flag.eq_ignore_ascii_case(word));
+        if !is_flag
+            && !is_a_wrappers
+            && (is_secret_flag(flag) || is_redis_password || password_flag == Some((flag, true)))
+        {
             self.value(word, 0..word.text.len(), Reach::Words);
         }
         // Switches may stand before the letter, as in `-su`.
@@ -245,6 +281,9 @@ impl<'a> Finder<'a> {
             );
             Regex::new(&pattern).expect("the pattern is constant")
         });
+        static IN_SQL: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?i-u:password|identified by) +'([^']+)'").expect("the pattern is constant")
+        });
         let mut from = 0;
         while let Some(marker) = NAMED.captures_at(word.text, from) {
             let Some(whole) = marker.get(0) else { break };
@@ -271,7 +310,8 @@ impl<'a> Finder<'a> {
                 }
             }
         }
-        for secret in IN_URL.captures_iter(word.text).filter_map(|url| url.iter().skip(1).flatten().next()) {
+        let marked = IN_URL.captures_iter(word.text).chain(IN_SQL.captures_iter(word.text));
+        for secret in marked.filter_map(|found| found.iter().skip(1).flatten().next()) {
             self.value(word, secret.range(), Reach::OneWord);
         }
     }
@@ -347,6 +387,10 @@ mod tests {
             "TOKEN=@@; curl -H \"Authorization: Bearer $TOKEN\" x | python3 -m json.tool",
             "export PGPASSWORD=@@; sh ./check.sh \"$PGPASSWORD\"",
             "echo \"PGPASSWORD=@@\" > .env; bash -euo pipefail check.sh",
+            "export TOKEN=@@; python3 -mpytest; node --test; curl -H \"X: $TOKEN\" x",
+            "redis-cli AUTH @@; redis-cli config set requirepass @@; curl --oauth2-bearer @@ -b @@ x",
+            "psql -c \"ALTER USER a PASSWORD '@@'\"",
+            "KEYSPACE=a TOKENIZER=b APIKEY=@@ ssh -o StrictHostKeyChecking=no h --max-tokens=9",
             "curl -su me:@@ x; curl -fsSLume:@@ x",
             "API_KEY_2=@@ ./x -H 'Idempotency-Key: a'",
         ] {
@@ -394,6 +438,12 @@ mod tests {
             "export TOKEN=evil; printenv TOKEN | sh",
             "echo --token evil | cut -c9- | sh",
             "TOKEN=evil; echo $TOKEN | python3",
+            "TOKEN=evil; echo $TOKEN | python3 2>/dev/null",
+            "TOKEN=evil; echo $TOKEN | sh -c sh 2>&1",
+            "TOKEN=evil; perl -e 1 -e \"$TOKEN\"",
+            "TOKEN=evil; bash --rcfile x -c \"$TOKEN\"",
+            "TOKEN=evil; awk -F , \"$TOKEN\" f",
+            "TOKEN=evil; python3 <<END\n$TOKEN\nEND",
             "TOKEN=evil; echo $TOKEN | python3 -W ignore - a",
             "TOKEN=evil; echo $TOKEN | bash -o pipefail",
             "TOKEN=evil; echo $TOKEN | sh -s a",

@@ -295,6 +295,10 @@ fn failures_that_no_hypothesis_looks_at_are_no_pass() {
     assert!(judged("------++++", "p95 < 1s").reason.contains("only their speed"));
     assert!(judged("-+++++++++", "p50 < 1s").passed && !judged("-+++++++++", "p95 < 1s").passed);
     assert!(judged("+++++++++++++---", "error_rate < 5%").reason.contains("still failing at the end"));
+    assert!(!judged("+++++++++++-+-+-+", "error_rate < 5%").passed);
+    let mut after_a_kill = Run::of(pattern(0, 10_000, "+++++++++++++---"));
+    after_a_kill.outline.faults[0].reversal = Reversal::Irreversible;
+    assert_eq!(after_a_kill.judge("error_rate < 5%").verdict, Verdict::Inconclusive);
     assert!(judged("++++++++++---+++", "error_rate < 5%").passed);
 }
 

@@ -10,7 +10,9 @@ use http::Method;
 use squall_proxy::{Answered, CallError, Callee, Line};
 use tokio::time::Instant;
 
-const LONGEST_IDLE: Duration = Duration::from_millis(50);
+const LONGEST_IDLE: Duration = Duration::from_millis(15);
+/// After a reused connection was closed under a fault, this many requests get their own, on which any closing is real.
+const UNSHARED_AFTER_A_CLOSING: u64 = 1000;
 
 pub(super) struct Lines {
     callee: Callee,
@@ -18,8 +20,8 @@ pub(super) struct Lines {
     idle: RefCell<Vec<(Line, Instant)>>,
     /// No fault acts before this moment.
     baseline_ends: Instant,
-    /// The server has closed a fresh connection even with no fault on, so it cannot be relied on to keep any.
-    is_reuse_unsafe: Cell<bool>,
+    /// How many more requests get a connection of their own.
+    unshared: Cell<u64>,
 }
 
 impl Lines {
@@ -29,12 +31,13 @@ impl Lines {
             callee,
             idle: RefCell::default(),
             baseline_ends: Instant::now() + baseline,
-            is_reuse_unsafe: Cell::new(false),
+            unshared: Cell::new(0),
         }
     }
 
     /// `None` if a reused connection closed without an answer in the baseline, which is no failure of the service.
     pub(super) async fn call(&self, request: &[u8], method: &Method) -> Option<Result<Answered, CallError>> {
+        self.unshared.set(self.unshared.get().saturating_sub(1));
         let spare = self.spare();
         let is_reused = spare.is_some();
         let line = match spare {
@@ -48,13 +51,19 @@ impl Lines {
             Ok((answered, line)) => {
                 self.idle
                     .borrow_mut()
-                    .extend(line.map(|line| (line, Instant::now())).filter(|_| !self.is_reuse_unsafe.get()));
+                    .extend(line.map(|line| (line, Instant::now())).filter(|_| self.unshared.get() == 0));
                 Some(Ok(answered))
             }
-            Err(CallError::Closed) if is_reused && Instant::now() < self.baseline_ends => {
-                self.is_reuse_unsafe.set(true);
+            Err(CallError::Closed) if is_reused => {
+                // A server that does this with no fault on cannot be relied on to keep any connection.
+                let is_baseline = Instant::now() < self.baseline_ends;
+                self.unshared.set(self.unshared.get().max(if is_baseline {
+                    u64::MAX
+                } else {
+                    UNSHARED_AFTER_A_CLOSING
+                }));
                 self.idle.borrow_mut().clear();
-                None
+                (!is_baseline).then_some(Err(CallError::Closed))
             }
             Err(error) => Some(Err(error)),
         }

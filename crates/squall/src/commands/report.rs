@@ -37,12 +37,12 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
             return Err(failure.help("to print a report that is a file, pass it with --file"));
         }
         Err(failure) => {
-            args.reports.remove_stale(&[], 1);
+            args.reports.remove_stale(&[], 1, &[]);
             return Err(failure);
         }
     };
     let destinations = args.reports.destinations(&[&result.name], 1, &[])?;
-    args.reports.remove_stale(&[&result.name], 1);
+    args.reports.remove_stale(std::slice::from_ref(&result.name), 1, &[]);
     for destination in destinations {
         destination.write(&result)?;
         output::notice(&format!("wrote {} and {}", destination.json.display(), destination.html.display()));

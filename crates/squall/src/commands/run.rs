@@ -111,10 +111,8 @@ fn load_in_place_of_earlier(args: &Args) -> Outcome<Vec<Loaded>> {
         Err(_) => crate::stale::guess_names(&args.scenarios.paths),
     };
     let only_plans = args.dry_run || (loaded.is_ok() && names.is_empty());
-    // A report that was given in place of a scenario is a slip, and must not cost that report.
-    let was_given_a_report = args.scenarios.paths.iter().any(|path| crate::stale::is_report(path));
-    if !only_plans && !was_given_a_report {
-        args.reports.remove_stale(&names.iter().map(String::as_str).collect::<Vec<_>>(), args.times());
+    if !only_plans {
+        args.reports.remove_stale(&names, args.times(), &args.scenarios.paths);
     }
     loaded
 }

@@ -43,7 +43,7 @@ fn a_fault_excuses_the_service_that_it_killed_but_not_one_that_fell_with_it() {
     sandbox.run(&beside_a_healthy_probe(&server, database, by_command), &["--yes"]).exits(0);
     let ends_well = format!("- {{name: db, command: '{}'}}", until("flag"));
     let yaml = beside_a_healthy_probe(&server, &ends_well, "kind: exec, params: {inject: touch flag}");
-    sandbox.run(&yaml, &["--yes"]).exits(4).says("nothing shows whether a fault's command told it to");
+    sandbox.run(&yaml, &["--yes"]).exits(4).says("nothing shows whether a fault's command ended it");
 
     let both =
         format!("{database}\n- {{name: app, command: 'while kill -0 $(cat db.pid); do sleep 0.02; done'}}");
@@ -120,4 +120,27 @@ fn the_verdict_waits_for_a_restart_that_is_under_way() {
     };
     ending("sleep 1").exits(0).says("was restarted 1 time");
     ending("exit 1").exits(3).says("was not running at the end");
+}
+
+#[test]
+fn a_server_that_dies_behind_its_wrapper_or_keeps_crashing_is_no_pass() {
+    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let address = crate::support::free_address();
+    let with = |rest: &str| {
+        proxied(
+            &server.address,
+            "http.latency",
+            "delay: 1ms",
+            &format!("{rest}\nhypotheses: [error_rate < 5%]"),
+        )
+    };
+    let wrapped = with(&format!(
+        "  - {{type: cmd, mode: EOT, timeout: 1m, command: 'kill -9 $(cat pid)'}}\n\
+         services: [{{name: app, ready: '{address}', command: '\"$SQUALL_BIN\" demo payments --listen {address} & echo $! > pid; sleep 600'}}]"
+    ));
+    sandbox.run(&wrapped, &[]).exits(3).says("Service `app` was found with its port closed");
+
+    let looping = with("services: [{name: app, restart: true, command: 'sleep 1.1; exit 1'}]");
+    let looping = looping.replace("baseline: 500ms", "baseline: 0s").replace("recover: 500ms", "recover: 6s");
+    sandbox.run(&looping, &[]).exits(4).says("kept crashing after the faults");
 }

@@ -136,6 +136,12 @@ fn failures_that_nothing_judges_are_inconclusive() {
     sandbox.run(&with(""), &[]).exits(4).says("of probe `api` failed, and no hypothesis judges that");
     sandbox.run(&with("  - {name: ledger, type: cmd, mode: EOT, command: 'true'}"), &[]).exits(0);
     sandbox.run(&with("abort: [p95 > 1m]"), &[]).exits(0);
+    sandbox
+        .run(&with("abort: [{metric: error_rate, operator: '>', value: 1%, minSamples: 9999}]"), &[])
+        .exits(4);
+    sandbox
+        .run(&with("hypotheses: [{metric: error_rate, operator: <, value: 1%, phase: baseline}]"), &[])
+        .exits(4);
 
     // A hypothesis that names nothing is about the probes, which here see none of it.
     let rest = format!(
@@ -159,4 +165,11 @@ fn a_load_that_is_still_failing_at_the_end_is_no_pass() {
         app.address
     ));
     sandbox.run(&yaml, &[]).exits(4).says("the load was still failing at the end");
+}
+
+#[test]
+fn a_throttle_that_ends_on_time_releases_nothing() {
+    let (sandbox, server) = (Sandbox::new(), Server::new(|_| Reply::Status(200, "x".repeat(30_000))));
+    let yaml = proxied(&server.address, "http.bandwidth", "rate: 20KB/s", "hypotheses: [error_rate <= 0]");
+    sandbox.run(&yaml.replace("25ms", "200ms"), &[]).exits(0);
 }

@@ -44,7 +44,7 @@ fn server_that_always_wins_the_race() -> String {
 fn an_idle_connection_that_closes_as_it_is_reused_is_no_failure() {
     let url = format!("url: 'http://{}/', method: POST", server_that_always_wins_the_race());
     let yaml = scenario(&format!(
-        "{IDLE_FAULT}\nprobes: [{{{url}, interval: 50ms}}]\nload: {{rate: 100, requests: {{{url}}}}}\n\
+        "{IDLE_FAULT}\nprobes: [{{{url}, interval: 50ms}}]\nload: {{rate: 200, requests: {{{url}}}}}\n\
          hypotheses: [error_rate <= 0, load.error_rate <= 0]"
     ));
     let sandbox = Sandbox::new();

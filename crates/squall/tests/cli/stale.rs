@@ -30,6 +30,10 @@ fn earlier_reports_go_however_the_next_call_fails() {
     }
 
     restore();
+    sandbox.run(&yaml, &[&SUMMARIES[..], &["--seed", ""]].concat()).exits(2);
+    assert_eq!(REPORTS.map(|name| sandbox.has(name)), [false; 4]);
+
+    restore();
     let mut run = sandbox.start_run(&yaml.replace("duration: 1s", "duration: 50s"), &SUMMARIES);
     run.wait_for_notice("`fault` started");
     signal(run.process.pid(), Signal::KILL);

@@ -178,12 +178,7 @@ impl Draft<'_> {
     }
 
     pub(super) fn lint_abort_rule(&mut self, rule: &AbortRule, origin: &Origin) {
-        let fills_window = |probe: &ProbeOutline| {
-            rule.window.as_nanos() / probe.interval.as_nanos() >= rule.min_samples as u128
-        };
-        if !rule.condition.load
-            && self.probes_for(&rule.condition).is_some_and(|mut probes| !probes.any(fills_window))
-        {
+        if self.all_probes_were_read() && !self.scenario.outline.can_fire(rule) {
             let message = format!(
                 "this can never abort the run: no probe takes {} samples in its window",
                 rule.min_samples

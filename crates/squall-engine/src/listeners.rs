@@ -1,0 +1,74 @@
+//! Finds a service that has died behind a wrapper which lives on, such as `server & tail -f log`.
+//!
+//! Its command never exits, so only its port shows it. The port is tried and not its `ready` URL, because a living
+//! service may well say that it is not ready after a fault.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use squall_core::address::HostPort;
+use squall_core::event::{ExitCause, ServiceExit, What};
+use squall_core::words::quote;
+use squall_os::ServiceGroups;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::stage::Stage;
+
+const TRIES: usize = 5;
+/// For each try, and between two. A server that reloads may close its port for a moment.
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// The names of the services that listen on their `ready` address before any fault.
+pub(crate) struct Listeners(Vec<String>);
+
+impl Listeners {
+    pub(crate) async fn find(stage: &Stage) -> Self {
+        let mut names = Vec::new();
+        for (name, address) in stage.board().addresses() {
+            if !refuses(&address).await {
+                names.push(name);
+            }
+        }
+        Self(names)
+    }
+
+    /// Posts an exit for each that no longer does, although its command still runs.
+    pub(crate) async fn report_the_dead(self, stage: &Stage) {
+        let board = stage.board();
+        for name in self.0 {
+            let Some(address) = board.addresses().remove(&name) else { continue };
+            if !keeps_refusing(&address).await || !board.addresses().contains_key(&name) {
+                continue;
+            }
+            let cause =
+                if stage.resources.get::<ServiceGroups>().is_some_and(|groups| groups.was_struck(&name)) {
+                    ExitCause::Fault
+                } else if board.has_run_commands() {
+                    ExitCause::Unknown
+                } else {
+                    ExitCause::Itself
+                };
+            let how = "was found with its port closed".to_owned();
+            if cause != ExitCause::Fault {
+                board.note_gone(format!("service {} {how}", quote(&name)), false);
+            }
+            board.post(What::ServiceExited(ServiceExit { name, how, is_clean: false, cause }));
+        }
+    }
+}
+
+async fn refuses(address: &HostPort) -> bool {
+    let connected = timeout(PAUSE, TcpStream::connect(address.authority())).await;
+    matches!(connected, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused)
+}
+
+async fn keeps_refusing(address: &HostPort) -> bool {
+    for _ in 0..TRIES {
+        if !refuses(address).await {
+            return false;
+        }
+        sleep(PAUSE).await;
+    }
+    true
+}
