@@ -22,7 +22,7 @@ pub const MASK: &str = "***";
 const SECRET_KEY_WORDS: [&str; 8] =
     ["token", "secret", "password", "passwd", "key", "authorization", "cookie", "credential"];
 /// Hiding anything shorter in free text would garble numbers and words, and protect nothing.
-const SHORTEST_SECRET: usize = 4;
+pub const SHORTEST_SECRET: usize = 4;
 const QUOTED_LINES: usize = 20;
 
 /// A string from a scenario, with the spelling that is safe to show.

@@ -10,6 +10,7 @@ use squall_core::document::Node;
 use squall_core::exit::Exit;
 use squall_core::pods::ObjectName;
 use squall_core::policy::Need;
+use squall_core::secrets::SHORTEST_SECRET;
 
 use crate::failure::{Failure, Outcome};
 use crate::flags::GrantFlags;
@@ -78,7 +79,11 @@ pub(crate) fn execute(What::Job(job): &What, output: Output) -> Outcome {
 
 /// The file as written, unless it has bases, which the pod lacks, or text that no value holds, which may be a secret.
 fn text_for_the_pod(file: &LoadedFile) -> String {
-    if file.bases.is_empty() && !file.source.text.contains('#') && !file.source.text.contains("<<") {
+    let comments = file.source.text.lines().filter_map(|line| Some(line.split_once('#')?.1));
+    let mut words = comments.flat_map(|comment| comment.split(|c: char| !c.is_alphanumeric()));
+    let may_hold_a_secret =
+        words.any(|word| word.len() >= SHORTEST_SECRET) || file.source.text.contains("<<");
+    if file.bases.is_empty() && !may_hold_a_secret {
         return file.source.text.clone();
     }
     let documents = file.documents.iter().cloned().map(|mut document| {

@@ -135,8 +135,8 @@ fn a_server_that_dies_behind_its_wrapper_or_keeps_crashing_is_no_pass() {
         )
     };
     let wrapped = with(&format!(
-        "  - {{type: cmd, mode: EOT, timeout: 1m, command: 'kill -9 $(cat pid)'}}\n\
-         services: [{{name: app, ready: '{address}', command: '\"$SQUALL_BIN\" demo payments --listen {address} & echo $! > pid; sleep 600'}}]"
+        "  - {{type: cmd, mode: EOT, timeout: 1m, command: 'p=$(cat pid); kill -9 $p; while kill -0 $p; do sleep 0.02; done'}}\n\
+         services: [{{name: app, ready: '{address}', command: '\"$SQUALL_BIN\" demo payments --listen {address} & echo $! > pid; sleep 600; wait'}}]"
     ));
     sandbox.run(&wrapped, &[]).exits(3).says("Service `app` was found with its port closed");
 
