@@ -47,10 +47,15 @@ pub(crate) fn remove_after_bad_usage(args: &[OsString]) {
         markdown: path("markdown"),
         out_dir: path("out-dir"),
     };
-    let operands =
-        words.windows(2).skip(1).filter(|pair| !pair[0].starts_with('-')).map(|pair| PathBuf::from(pair[1]));
-    let inputs: Vec<PathBuf> = operands.filter(|path| path.exists()).collect();
-    flags.remove_stale(&guess_names(&inputs), 1, &inputs);
+    // A mistyped flag may have been meant to move the reports, so those at the default paths stay.
+    let named = [&flags.out, &flags.html, &flags.junit, &flags.markdown, &flags.out_dir];
+    let is_input = |path: &PathBuf| path.exists() && !named.contains(&&Some(path.clone()));
+    let inputs: Vec<PathBuf> = words[2..].iter().map(PathBuf::from).filter(is_input).collect();
+    if flags.out.is_some() || flags.out_dir.is_some() {
+        flags.remove_stale(&guess_names(&inputs), 1, &inputs);
+    } else {
+        remove(flags.summaries().chain(flags.html.as_deref()));
+    }
 }
 
 pub(crate) fn is_report(path: &Path) -> bool {

@@ -61,9 +61,11 @@ impl Effect {
         Duration::try_from_secs_f64(self.requested / 1e3).ok().filter(|_| self.unit == "ms")
     }
 
-    /// Whether it is measured as a wait, a rate or the size of a slice, and so fails no request by itself.
-    pub fn only_slows(&self) -> bool {
-        matches!(self.unit.as_str(), "ms" | "B/s" | "KB/s" | "B")
+    /// Whether it is a wait or the pace of an HTTP body, which a proxy keeps for a request that has met it.
+    ///
+    /// A throttle on a TCP connection is measured in `B/s`, and lets the rest through when it ends.
+    pub fn lasts_for_the_request(&self) -> bool {
+        matches!(self.unit.as_str(), "ms" | "KB/s")
     }
 
     /// An effect that was measured. `landed` is the kind's own rule applied to the measurement.

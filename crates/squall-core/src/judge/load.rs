@@ -7,7 +7,7 @@ use super::confidence::Block;
 use super::population::Population;
 use super::record::Record;
 use super::recovery::STREAK;
-use super::span::{Span, intersection, overlap};
+use super::span::{Span, intersection, length, overlap};
 use crate::condition::Metric;
 use crate::load::{Bucket, Demand, Tally};
 use crate::outline::Phase;
@@ -165,6 +165,20 @@ fn shortfall(record: &Record, all: &Tally) -> Option<String> {
     let due = |demand: &Demand| demand.sent.requests + demand.unsent.requests;
     if let Some((fault, _)) = windows.find(|(_, window)| requests_in(record, window, due) == 0.0) {
         return Some(format!("it sent no request while fault {} was on", quote(&fault.name)));
+    }
+    let is_judged = outline.hypotheses.iter().any(|hypothesis| hypothesis.condition.load);
+    let missed = (0..outline.faults.len()).find(|fault| {
+        record
+            .time_under(*fault)
+            .is_some_and(|span| span.end.saturating_sub(seen.window().end) > length(&span) / 10)
+    });
+    if let Some(fault) = missed
+        .filter(|_| is_judged && !is_builtin && outline.load.as_ref().is_some_and(|load| !load.has_duration))
+    {
+        let name = quote(&outline.faults[fault].name);
+        return Some(format!(
+            "it ended by itself while fault {name} was still on; make it run for longer, or give it a `duration`"
+        ));
     }
     // A program that tells of single requests tells only of those that have ended.
     let slowest = all.latencies.slowest().filter(|_| !is_builtin)?;

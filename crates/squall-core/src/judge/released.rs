@@ -64,8 +64,8 @@ struct FaultTimes {
     undone: Option<Duration>,
     /// The wait that it adds, if it is a delay.
     delay: Option<Duration>,
-    /// It only slows requests down, by a delay or a throttle.
-    only_slows: bool,
+    /// It slows a request down until that is over, even if the fault ends first.
+    lasts_for_the_request: bool,
     /// Callers left while it made them wait, so they may be trying again.
     has_lost_callers: bool,
 }
@@ -129,7 +129,7 @@ impl<'a> ReleaseWatch<'a> {
     /// Takes a fault's effect so far.
     pub fn measured(&mut self, fault: usize, effect: &Effect) {
         self.faults[fault].delay = effect.requested_delay();
-        self.faults[fault].only_slows = effect.only_slows();
+        self.faults[fault].lasts_for_the_request = effect.lasts_for_the_request();
         self.faults[fault].has_lost_callers = effect.gave_up.is_some();
     }
 
@@ -227,6 +227,7 @@ impl<'a> ReleaseWatch<'a> {
             self.outline.faults[fault].reversal == Reversal::InProcess && self.aborted.is_none();
         let latency = answer.finished.saturating_sub(answer.started);
         !times.has_lost_callers
-            && ((times.only_slows && keeps_holding) || times.delay.is_some_and(|delay| latency >= delay))
+            && ((times.lasts_for_the_request && keeps_holding)
+                || times.delay.is_some_and(|delay| latency >= delay))
     }
 }

@@ -28,6 +28,9 @@ pub struct LoadOutline {
     pub start: Phase,
     /// Requests a second, if it is open-loop.
     pub rate: Option<f64>,
+    /// The scenario gives it a `duration`, so it is meant to end when it does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_duration: bool,
 }
 
 /// The requests that were due in one stretch of one phase.

@@ -17,8 +17,8 @@ const SECRET_ENDINGS: &str = "password passwd pass passphrase pwd token secret k
 /// A name that ends in one of these says where a secret is, or names a program.
 const OTHER_ENDINGS: &str = "file path dir url name command cmd helper program script exec bin stdin askpass \
     bypass oldpwd";
-/// A key or token whose name has one of these parts is no credential, as in `sort_key` and `max_tokens`.
-const HARMLESS_PARTS: &str = "sort partition primary foreign routing checking max";
+/// A key or token is no credential if one of these words stands right beside it, as in `sort_key` and `max_tokens`.
+const HARMLESS_NEIGHBOURS: &str = "sort partition foreign checking max";
 const SHELLS: &str = "sh bash dash ash ksh zsh";
 const INTERPRETERS: &str = "python python3 perl ruby node php awk";
 /// Programs that run their arguments.
@@ -26,8 +26,7 @@ const WRAPPERS: &str = "exec env sudo doas su ssh xargs nohup timeout time nice 
 const EVALUATORS: &str = "eval source . alias trap";
 
 /// The start of a program's name, its one-letter flag for a password, and whether a space may follow the flag.
-const PASSWORD_FLAGS: [(&str, &str, bool); 11] = [
-    ("curl", "-b", true),
+const PASSWORD_FLAGS: [(&str, &str, bool); 10] = [
     ("mysql", "-p", false),
     ("mariadb", "-p", false),
     ("mongo", "-p", true),
@@ -83,14 +82,15 @@ pub(crate) fn names_a_secret(name: &str) -> bool {
     // These two also begin ordinary words, such as `keyspace` and `tokenizer`, so they must end a part.
     let is_key_or_token =
         |part: &String| ["key", "token"].iter().any(|word| part.trim_end_matches('s').ends_with(word));
-    let is_harmless = |part: &String| HARMLESS_PARTS.split(' ').any(|harmless| part == harmless);
+    let is_harmless = |part: &String| HARMLESS_NEIGHBOURS.split(' ').any(|harmless| part == harmless);
+    let is_excused =
+        parts.windows(2).any(|pair| pair.iter().any(is_key_or_token) && pair.iter().any(is_harmless));
     let has_key_or_token = parts.iter().any(is_key_or_token) && is_secret_key(&name);
     let has_other_word = is_secret_key(&name.replace("key", "").replace("token", ""));
     !ends_with(OTHER_ENDINGS)
         && !name.starts_with("alias.")
         && (has_other_word
-            || ((ends_with(SECRET_ENDINGS) || name == "sig" || has_key_or_token)
-                && !parts.iter().any(is_harmless)))
+            || ((ends_with(SECRET_ENDINGS) || name == "sig" || has_key_or_token) && !is_excused))
 }
 
 /// Whether the word is a flag such as `--token`, whose value is the next word.
@@ -106,7 +106,7 @@ pub(crate) fn is_secret_flag(word: &str) -> bool {
 /// In order, and none touches the next.
 pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
     let commands = commands(script);
-    let runs_data = commands.iter().any(|command| runs_data(command, script.contains('<')))
+    let runs_data = commands.iter().any(|command| runs_data(command, script.contains(['<', '|'])))
         || ["`", "exec(", "eval(", "system("].iter().any(|call| script.contains(call));
     let mut finder = Finder::new(script, runs_data);
     commands.iter().for_each(|command| finder.command(command));
@@ -121,13 +121,12 @@ pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
 
 /// Whether the command may run the value of a variable, or the output of another command.
 ///
-/// `redirects_input` is whether any command of its script may have its stdin redirected.
-fn runs_data(command: &Command, redirects_input: bool) -> bool {
+/// `has_input` is whether its script has a pipe or a redirection, which may feed any command in it.
+fn runs_data(command: &Command, has_input: bool) -> bool {
     let Some((program, arguments)) = command.words[command.program()..].split_first() else { return false };
     let is_shell = program.is_one_of(SHELLS);
-    let has_input = command.follows_a_pipe || redirects_input;
     program.text.contains('$')
-        || (is_shell && command.follows_a_pipe)
+        || (is_shell && command.follows_a_pipe && arguments.iter().any(|word| word.bare() == "-c"))
         || program.is_one_of(EVALUATORS)
         || (program.is_one_of(WRAPPERS) && (command.follows_a_pipe || arguments.iter().any(is_variable)))
         || ((is_shell || program.is_one_of(INTERPRETERS))
@@ -151,7 +150,10 @@ fn is_given_data_to_run(arguments: &[Word], is_shell: bool, has_input: bool) -> 
                     && !word.text[at..].starts_with("${env:")
             })
     };
-    if arguments.windows(2).any(|pair| ["-c", "-e"].contains(&pair[0].bare()) && is_computed(&pair[1])) {
+    let has_script_file = arguments.first().is_some_and(|first| !first.bare().starts_with('-'));
+    if !has_script_file
+        && arguments.windows(2).any(|pair| ["-c", "-e"].contains(&pair[0].bare()) && is_computed(&pair[1]))
+    {
         return true;
     }
     // A lone number is the descriptor of a redirection, as in `2>&1`.
@@ -245,6 +247,13 @@ impl<'a> Finder<'a> {
             && (is_secret_flag(flag) || is_redis_password || password_flag == Some((flag, true)))
         {
             self.value(word, 0..word.text.len(), Reach::Words);
+        }
+        // Without `=`, the value is the name of a file of cookies.
+        if flag == "-b"
+            && before[0].file_name() == "curl"
+            && let Some(equals) = word.text.find('=')
+        {
+            self.value(word, equals + 1..word.text.len(), Reach::OneWord);
         }
         // Switches may stand before the letter, as in `-su`.
         let is_switch = |c: char| c.is_ascii_alphanumeric() && !"uUHdXoAebF".contains(c);
@@ -388,7 +397,9 @@ mod tests {
             "export PGPASSWORD=@@; sh ./check.sh \"$PGPASSWORD\"",
             "echo \"PGPASSWORD=@@\" > .env; bash -euo pipefail check.sh",
             "export TOKEN=@@; python3 -mpytest; node --test; curl -H \"X: $TOKEN\" x",
-            "redis-cli AUTH @@; redis-cli config set requirepass @@; curl --oauth2-bearer @@ -b @@ x",
+            "redis-cli AUTH @@; redis-cli config set requirepass @@; curl --oauth2-bearer @@ -b sid=@@ -b cookies.txt x",
+            "PRIMARY_DB_PASS=@@ COSMOS_PRIMARY_KEY=@@ MAX_API_TOKEN=@@ x --sort_key=name",
+            "TOKEN=@@; curl -H \"X: $TOKEN\" x | sh ./check.sh; python3 app.py -c \"$CONF\"",
             "psql -c \"ALTER USER a PASSWORD '@@'\"",
             "KEYSPACE=a TOKENIZER=b APIKEY=@@ ssh -o StrictHostKeyChecking=no h --max-tokens=9",
             "curl -su me:@@ x; curl -fsSLume:@@ x",
@@ -440,6 +451,8 @@ mod tests {
             "TOKEN=evil; echo $TOKEN | python3",
             "TOKEN=evil; echo $TOKEN | python3 2>/dev/null",
             "TOKEN=evil; echo $TOKEN | sh -c sh 2>&1",
+            "TOKEN=evil; echo $TOKEN | { true; sh; }",
+            "TOKEN=evil; echo $TOKEN |\n(cd /; python3)",
             "TOKEN=evil; perl -e 1 -e \"$TOKEN\"",
             "TOKEN=evil; bash --rcfile x -c \"$TOKEN\"",
             "TOKEN=evil; awk -F , \"$TOKEN\" f",

@@ -80,9 +80,9 @@ pub(crate) fn execute(What::Job(job): &What, output: Output) -> Outcome {
 /// The file as written, unless it has bases, which the pod lacks, or text that no value holds, which may be a secret.
 fn text_for_the_pod(file: &LoadedFile) -> String {
     let comments = file.source.text.lines().filter_map(|line| Some(line.split_once('#')?.1));
-    let mut words = comments.flat_map(|comment| comment.split(|c: char| !c.is_alphanumeric()));
+    let is_long = |word: &str| word.chars().filter(|c| c.is_alphanumeric()).count() >= SHORTEST_SECRET;
     let may_hold_a_secret =
-        words.any(|word| word.len() >= SHORTEST_SECRET) || file.source.text.contains("<<");
+        comments.flat_map(str::split_whitespace).any(is_long) || file.source.text.contains("<<");
     if file.bases.is_empty() && !may_hold_a_secret {
         return file.source.text.clone();
     }

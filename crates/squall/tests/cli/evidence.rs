@@ -168,8 +168,16 @@ fn a_load_that_is_still_failing_at_the_end_is_no_pass() {
 }
 
 #[test]
-fn a_throttle_that_ends_on_time_releases_nothing() {
+fn a_throttle_releases_a_request_only_if_it_lets_go_of_it() {
     let (sandbox, server) = (Sandbox::new(), Server::new(|_| Reply::Status(200, "x".repeat(30_000))));
     let yaml = proxied(&server.address, "http.bandwidth", "rate: 20KB/s", "hypotheses: [error_rate <= 0]");
-    sandbox.run(&yaml.replace("25ms", "200ms"), &[]).exits(0);
+    let yaml = yaml.replace("25ms", "200ms");
+    sandbox.run(&yaml, &[]).exits(0);
+
+    // This one would take half a minute, and lets the rest through as it ends.
+    let on_tcp = yaml
+        .replace("http.bandwidth", "tcp.bandwidth")
+        .replace("20KB/s", "1KB/s")
+        .replace("duration: 1s", "duration: 3s");
+    sandbox.run(&on_tcp.replace("upstream:", "protocol: tcp, upstream:"), &[]).exits(3).says("rolled back");
 }

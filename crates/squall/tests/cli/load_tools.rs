@@ -98,6 +98,8 @@ fn a_command_gets_its_arguments_as_they_are_and_its_series_is_judged() {
     let load = "tool: command, command: bin/gen, args: ['$(touch ran); *', 'a b'], scenario: script";
     let yaml = lab.with_load("2s", load).replace("error_rate < 50%", "load.error_rate < 10%");
     assert_eq!(counts(&lab.run(&yaml, 3)), (30.0, 5.0));
+    let outlasted = yaml.replace("< 10%", "< 90%").replace("duration: 2s", "duration: 6s");
+    assert_error(&lab.run(&outlasted, 4), "ended by itself while fault `fault` was still on");
     let script = lab.sandbox.path("script");
     assert_eq!(lab.sandbox.read("args"), format!("$(touch ran); *\na b\n{}\n", script.display()));
 }

@@ -11,11 +11,12 @@ fn planted(server: &str, secret: &str) -> String {
     let listen = free_address();
     scenario(&format!(
         r#"proxies: [{{name: dep, listen: "{listen}", upstream: "{server}"}}]
-services: [{{name: s, command: 'PGPASSWORD={secret} true mysql -p{secret} --password {secret}; echo $API_TOKEN; sleep 1; exit 1', env: {{API_TOKEN: "{secret}"}}}}]
+services: [{{name: s, command: 'PGPASSWORD={secret} true mysql -p{secret} --password {secret}; echo $API_TOKEN; until rm closed 2>/dev/null; do sleep 0.05; done; exit 1', env: {{API_TOKEN: "{secret}"}}}}]
 faults:
   - {{name: slow, kind: http.latency, duration: 300ms, params: {{proxy: dep, delay: 20ms, match: {{headers: {{X-Api-Key: "{secret}"}}}}}}}}
   - {{name: hook, kind: failpoint, duration: 300ms, params: {{url: "http://{server}/hook", name: a, token: "{secret}"}}}}
 probes:
+  - {{name: end-the-service, type: cmd, mode: EOT, timeout: 1m, command: 'touch closed; while test -e closed; do sleep 0.05; done; sleep 0.2'}}
   - {{name: web, url: "http://me:{secret}@{listen}/?token={secret}", interval: 50ms, headers: {{X-Api-Key: "{secret}"}}}}
   - {{name: metric, type: prometheus, mode: EOT, url: "http://{server}/", query: up, token: "{secret}", expect: {{operator: ">", value: 0}}}}
 load: {{rate: 20, requests: [{{url: "http://{listen}/?key={secret}", headers: {{Authorization: "Bearer {secret}"}}}}]}}

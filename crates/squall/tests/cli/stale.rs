@@ -31,6 +31,8 @@ fn earlier_reports_go_however_the_next_call_fails() {
 
     restore();
     sandbox.run(&yaml, &[&SUMMARIES[..], &["--seed", ""]].concat()).exits(2);
+    assert_eq!(REPORTS.map(|name| sandbox.has(name)), [true, true, false, false]);
+    sandbox.run(&yaml, &["--yes", "--out=report.json", "--seed", ""]).exits(2);
     assert_eq!(REPORTS.map(|name| sandbox.has(name)), [false; 4]);
 
     restore();

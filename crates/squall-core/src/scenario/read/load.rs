@@ -48,7 +48,13 @@ impl Draft<'_> {
             _ => None,
         };
         let summary = describe(&generator);
-        self.scenario.outline.load = Some(LoadOutline { tool: tool.name().to_owned(), summary, start, rate });
+        self.scenario.outline.load = Some(LoadOutline {
+            tool: tool.name().to_owned(),
+            summary,
+            start,
+            rate,
+            has_duration: duration.is_some(),
+        });
         self.scenario.load = Some(Load { duration, generator });
     }
 
