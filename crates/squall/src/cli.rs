@@ -191,7 +191,10 @@ pub(crate) fn parse(args: Vec<OsString>) -> Result<Cli, Exit> {
     let (cli, matches) = read(args.clone()).map_err(|error| {
         let printed = error.print();
         if error.use_stderr() {
-            crate::stale::remove_after_bad_usage(&args);
+            crate::stale::remove_after_bad_usage(
+                &args,
+                error.kind() == clap::error::ErrorKind::UnknownArgument,
+            );
             return Exit::Refused;
         }
         crate::output::note_failure(printed);

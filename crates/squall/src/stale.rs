@@ -30,7 +30,7 @@ pub(crate) fn remove<'a>(paths: impl IntoIterator<Item = &'a Path>) {
 }
 
 /// Does the same for a `run` whose command line could not be parsed, as when a variable in it was empty.
-pub(crate) fn remove_after_bad_usage(args: &[OsString]) {
+pub(crate) fn remove_after_bad_usage(args: &[OsString], has_unknown_flag: bool) {
     let words: Vec<&str> =
         args.iter().filter_map(|word| word.to_str()).flat_map(|word| word.splitn(2, '=')).collect();
     let is_flag = |word: &str, name: &str| word.starts_with('-') && word.trim_start_matches('-') == name;
@@ -48,14 +48,27 @@ pub(crate) fn remove_after_bad_usage(args: &[OsString]) {
         out_dir: path("out-dir"),
     };
     // A mistyped flag may have been meant to move the reports, so those at the default paths stay.
-    let named = [&flags.out, &flags.html, &flags.junit, &flags.markdown, &flags.out_dir];
-    let is_input = |path: &PathBuf| path.exists() && !named.contains(&&Some(path.clone()));
-    let inputs: Vec<PathBuf> = words[2..].iter().map(PathBuf::from).filter(is_input).collect();
-    if flags.out.is_some() || flags.out_dir.is_some() {
-        flags.remove_stale(&guess_names(&inputs), 1, &inputs);
-    } else {
-        remove(flags.summaries().chain(flags.html.as_deref()));
+    if has_unknown_flag && flags.out.is_none() && flags.out_dir.is_none() {
+        return remove(flags.summaries().chain(flags.html.as_deref()));
     }
+    let inputs = scenario_paths(&args[2..]);
+    let names = if has_unknown_flag && flags.out_dir.is_none() { Vec::new() } else { guess_names(&inputs) };
+    flags.remove_stale(&names, 1, &inputs);
+}
+
+/// The words of a `run` command line that name something which exists, and are not the value of a flag.
+fn scenario_paths(words: &[OsString]) -> Vec<PathBuf> {
+    let mut grammar = crate::cli::grammar();
+    grammar.build();
+    let flags = grammar.find_subcommand("run").into_iter().flat_map(clap::Command::get_arguments);
+    let with_value: Vec<&str> =
+        flags.filter(|flag| flag.get_action().takes_values()).filter_map(clap::Arg::get_long).collect();
+    let takes_a_value = |word: &OsString| {
+        let name = word.to_str().and_then(|word| word.strip_prefix('-'));
+        name.is_some_and(|name| with_value.contains(&name.trim_start_matches('-')))
+    };
+    let places = (0..words.len()).filter(|place| !words[..*place].last().is_some_and(takes_a_value));
+    places.map(|place| PathBuf::from(&words[place])).filter(|path| path.exists()).collect()
 }
 
 pub(crate) fn is_report(path: &Path) -> bool {

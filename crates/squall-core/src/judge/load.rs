@@ -21,6 +21,9 @@ const TOLERATED_LATE: f64 = 0.01;
 /// A shorter one at the end of a load is a pause like any other.
 const LEAST_SILENCE: Duration = Duration::from_secs(2);
 
+/// A series may leave out the step that was under way when its program ended.
+const LAST_STEP: Duration = Duration::from_secs(1);
+
 /// The load's requests in one phase, or in a part of it.
 pub(super) struct Requests<'a> {
     buckets: Vec<&'a Bucket>,
@@ -166,18 +169,16 @@ fn shortfall(record: &Record, all: &Tally) -> Option<String> {
     if let Some((fault, _)) = windows.find(|(_, window)| requests_in(record, window, due) == 0.0) {
         return Some(format!("it sent no request while fault {} was on", quote(&fault.name)));
     }
-    let is_judged = outline.hypotheses.iter().any(|hypothesis| hypothesis.condition.load);
-    let missed = (0..outline.faults.len()).find(|fault| {
-        record
-            .time_under(*fault)
-            .is_some_and(|span| span.end.saturating_sub(seen.window().end) > length(&span) / 10)
-    });
-    if let Some(fault) = missed
-        .filter(|_| is_judged && !is_builtin && outline.load.as_ref().is_some_and(|load| !load.has_duration))
+    let is_judged = outline.hypotheses.iter().any(|hypothesis| hypothesis.condition.load)
+        || outline.abort.iter().any(|rule| rule.condition.load);
+    if is_judged
+        && !is_builtin
+        && let Some(fault) = outlasting_fault(record, all)
     {
         let name = quote(&outline.faults[fault].name);
         return Some(format!(
-            "it ended by itself while fault {name} was still on; make it run for longer, or give it a `duration`"
+            "its requests ended while fault {name} was still on; make it run for longer, or give it a \
+             `duration` that it keeps"
         ));
     }
     // A program that tells of single requests tells only of those that have ended.
@@ -189,6 +190,21 @@ fn shortfall(record: &Record, all: &Tally) -> Option<String> {
             "it told of no request in its last {}s; those that hang need a timeout to be counted",
             silence.as_secs()
         )
+    })
+}
+
+/// A fault of which another program's load was meant to see over a tenth more than it did.
+fn outlasting_fault(record: &Record, all: &Tally) -> Option<usize> {
+    let (seen, window) = (&record.load, record.load.window());
+    let planned_end = record.outline().load.as_ref()?.duration.map(|time| window.start.saturating_add(time));
+    let is_early = seen.ended.is_some_and(|(_, end)| end.is_early);
+    let wanted_end = if is_early { planned_end.unwrap_or(Duration::MAX) } else { window.end };
+    // A program that gives a series may live on after the series has ended.
+    let series_end = seen.buckets.last().filter(|_| all.latencies.count() == 0).map(|last| last.to);
+    let end = series_end.filter(|end| window.end.saturating_sub(*end) > LAST_STEP).unwrap_or(window.end);
+    (0..record.faults.len()).find(|fault| {
+        let span = record.time_under(*fault);
+        span.is_some_and(|span| span.end.min(wanted_end).saturating_sub(end) > length(&span) / 10)
     })
 }
 

@@ -28,9 +28,9 @@ pub struct LoadOutline {
     pub start: Phase,
     /// Requests a second, if it is open-loop.
     pub rate: Option<f64>,
-    /// The scenario gives it a `duration`, so it is meant to end when it does.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_duration: bool,
+    /// How long it is to last, if not until the run ends.
+    #[serde(default, with = "crate::outline::optional_nanos", skip_serializing_if = "Option::is_none")]
+    pub duration: Option<Duration>,
 }
 
 /// The requests that were due in one stretch of one phase.
@@ -189,6 +189,9 @@ pub struct LoadEnd {
     pub version: Option<String>,
     /// The commonest reasons for which requests failed.
     pub failures: Vec<FailureCount>,
+    /// It ended before it was told to stop.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_early: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -106,7 +106,10 @@ pub(crate) fn is_secret_flag(word: &str) -> bool {
 /// In order, and none touches the next.
 pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
     let commands = commands(script);
-    let runs_data = commands.iter().any(|command| runs_data(command, script.contains(['<', '|'])))
+    // A pipe may feed a whole group, so it counts for every command that is written after it.
+    let fed_from = commands.iter().position(|command| command.follows_a_pipe).unwrap_or(usize::MAX);
+    let has_input = |place: usize| place >= fed_from || script.contains('<');
+    let runs_data = commands.iter().enumerate().any(|(place, command)| runs_data(command, has_input(place)))
         || ["`", "exec(", "eval(", "system("].iter().any(|call| script.contains(call));
     let mut finder = Finder::new(script, runs_data);
     commands.iter().for_each(|command| finder.command(command));
@@ -121,16 +124,21 @@ pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
 
 /// Whether the command may run the value of a variable, or the output of another command.
 ///
-/// `has_input` is whether its script has a pipe or a redirection, which may feed any command in it.
+/// `has_input` is whether a pipe or a redirection in its script may feed it.
 fn runs_data(command: &Command, has_input: bool) -> bool {
     let Some((program, arguments)) = command.words[command.program()..].split_first() else { return false };
     let is_shell = program.is_one_of(SHELLS);
+    let takes_code = |word: &Word| {
+        word.bare()
+            .strip_prefix('-')
+            .is_some_and(|letters| !letters.starts_with('-') && letters.contains('c'))
+    };
     program.text.contains('$')
-        || (is_shell && command.follows_a_pipe && arguments.iter().any(|word| word.bare() == "-c"))
+        || (is_shell && command.follows_a_pipe && arguments.iter().any(takes_code))
         || program.is_one_of(EVALUATORS)
         || (program.is_one_of(WRAPPERS) && (command.follows_a_pipe || arguments.iter().any(is_variable)))
         || ((is_shell || program.is_one_of(INTERPRETERS))
-            && is_given_data_to_run(arguments, is_shell, has_input))
+            && is_given_data_to_run(program, arguments, has_input))
 }
 
 fn is_variable(word: &Word) -> bool {
@@ -141,7 +149,8 @@ fn is_variable(word: &Word) -> bool {
 ///
 /// The first argument that is no option is the program or its file. Later ones are only that program's input,
 /// unless an option goes before them, as in `perl -e 1 -e "$CODE"`.
-fn is_given_data_to_run(arguments: &[Word], is_shell: bool, has_input: bool) -> bool {
+fn is_given_data_to_run(program: &Word, arguments: &[Word], has_input: bool) -> bool {
+    let (is_shell, is_python) = (program.is_one_of(SHELLS), program.is_one_of("python python3"));
     let is_computed = |word: &Word| {
         is_variable(word)
             || roles(word.text).any(|(at, c, role)| {
@@ -167,6 +176,10 @@ fn is_given_data_to_run(arguments: &[Word], is_shell: bool, has_input: bool) -> 
         let is_short = !letters.starts_with('-');
         if is_shell && is_short && letters.contains('s') {
             return true;
+        }
+        // These name the program, as a file does.
+        if !is_shell && (letters == "-test" || (letters.starts_with('m') && letters.len() > 1 && is_python)) {
+            return false;
         }
         let takes_a_value = if is_shell {
             letters.ends_with(['o', 'O'])
@@ -249,11 +262,11 @@ impl<'a> Finder<'a> {
             self.value(word, 0..word.text.len(), Reach::Words);
         }
         // Without `=`, the value is the name of a file of cookies.
-        if flag == "-b"
-            && before[0].file_name() == "curl"
-            && let Some(equals) = word.text.find('=')
-        {
-            self.value(word, equals + 1..word.text.len(), Reach::OneWord);
+        let is_curls = || before.iter().rev().take(FURTHEST_PROGRAM).any(|word| word.file_name() == "curl");
+        if (["-b", "--cookie"].contains(&flag) || word.text.starts_with("-b")) && is_curls() {
+            for (equals, _) in word.text.match_indices('=') {
+                self.value(word, equals + 1..word.text.len(), Reach::OneWord);
+            }
         }
         // Switches may stand before the letter, as in `-su`.
         let is_switch = |c: char| c.is_ascii_alphanumeric() && !"uUHdXoAebF".contains(c);
@@ -265,7 +278,7 @@ impl<'a> Finder<'a> {
             || after_user_flag(word.text).is_some()
             || word.text.starts_with("--user=");
         if names_a_user
-            && before.iter().rev().take(FURTHEST_PROGRAM).any(|word| word.file_name() == "curl")
+            && is_curls()
             && let Some(colon) = word.text.find(':').filter(|colon| !word.text[..*colon].ends_with("${env"))
         {
             self.value(word, colon + 1..word.text.len(), Reach::Words);
@@ -403,6 +416,8 @@ mod tests {
             "psql -c \"ALTER USER a PASSWORD '@@'\"",
             "KEYSPACE=a TOKENIZER=b APIKEY=@@ ssh -o StrictHostKeyChecking=no h --max-tokens=9",
             "curl -su me:@@ x; curl -fsSLume:@@ x",
+            "timeout 5 curl -b sid=@@ -bsid=@@ -b 'a=@@; sid=@@' x",
+            "export TOKEN=@@; python3 -mpytest || exit 1; node --test | tee log; curl -H \"X: $TOKEN\" x",
             "API_KEY_2=@@ ./x -H 'Idempotency-Key: a'",
         ] {
             assert_eq!(mask_command(&command.replace("@@", "hü5h-9f")), command.replace("@@", "***"));
@@ -451,6 +466,9 @@ mod tests {
             "TOKEN=evil; echo $TOKEN | python3",
             "TOKEN=evil; echo $TOKEN | python3 2>/dev/null",
             "TOKEN=evil; echo $TOKEN | sh -c sh 2>&1",
+            "TOKEN=evil; echo $TOKEN | sh -ec sh",
+            "TOKEN=evil; echo $TOKEN | bash -lc bash",
+            "TOKEN=evil; echo $TOKEN | { false || sh; }",
             "TOKEN=evil; echo $TOKEN | { true; sh; }",
             "TOKEN=evil; echo $TOKEN |\n(cd /; python3)",
             "TOKEN=evil; perl -e 1 -e \"$TOKEN\"",

@@ -133,7 +133,8 @@ fn split<'a>(text: &'a str, offset: usize, depth: usize, found: &mut Vec<Command
             '<' | '>' => is_redirected = true,
             '&' | '|' if before.ends_with(['<', '>']) || rest.starts_with("&>") => {}
             _ => {
-                let next = Command { words: Vec::new(), follows_a_pipe: c == '|' };
+                let follows_a_pipe = c == '|' && !before.ends_with('|') && !rest.starts_with("||");
+                let next = Command { words: Vec::new(), follows_a_pipe };
                 found.push(std::mem::replace(&mut command, next));
                 is_redirected = false;
             }

@@ -225,6 +225,7 @@ impl Loading {
     }
 
     pub(super) fn finish(&mut self, end: LoadEnd, releases: &mut Releases<'_>, log: &mut Log<'_>) {
+        let is_early = self.running.as_ref().is_some_and(|running| running.stop.borrow().is_none());
         self.stop(log);
         self.fetch(releases, log);
         self.running = None;
@@ -233,7 +234,7 @@ impl Loading {
         let mut failures: Vec<_> =
             failures.map(|(reason, requests)| FailureCount { reason: reason.into(), requests }).collect();
         failures.sort_by_key(|failure| std::cmp::Reverse(failure.requests));
-        log.emit(What::LoadEnded(LoadEnd { failures, ..end }));
+        log.emit(What::LoadEnded(LoadEnd { failures, is_early, ..end }));
     }
 }
 

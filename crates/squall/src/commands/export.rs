@@ -77,13 +77,15 @@ pub(crate) fn execute(What::Job(job): &What, output: Output) -> Outcome {
     Ok(Exit::Success)
 }
 
-/// The file as written, unless it has bases, which the pod lacks, or text that no value holds, which may be a secret.
+/// The file as written, unless it names bases or a folder, which the pod lacks, or has text outside its values,
+/// which may be a secret.
 fn text_for_the_pod(file: &LoadedFile) -> String {
     let comments = file.source.text.lines().filter_map(|line| Some(line.split_once('#')?.1));
     let is_long = |word: &str| word.chars().filter(|c| c.is_alphanumeric()).count() >= SHORTEST_SECRET;
     let may_hold_a_secret =
         comments.flat_map(str::split_whitespace).any(is_long) || file.source.text.contains("<<");
-    if file.bases.is_empty() && !may_hold_a_secret {
+    let has_workdir = file.documents.iter().any(|document| document.get("workdir").is_some());
+    if file.bases.is_empty() && !has_workdir && !may_hold_a_secret {
         return file.source.text.clone();
     }
     let documents = file.documents.iter().cloned().map(|mut document| {

@@ -179,5 +179,8 @@ fn a_throttle_releases_a_request_only_if_it_lets_go_of_it() {
         .replace("http.bandwidth", "tcp.bandwidth")
         .replace("20KB/s", "1KB/s")
         .replace("duration: 1s", "duration: 3s");
-    sandbox.run(&on_tcp.replace("upstream:", "protocol: tcp, upstream:"), &[]).exits(3).says("rolled back");
+    sandbox
+        .run(&on_tcp.replace("upstream:", "protocol: tcp, upstream:"), &[])
+        .exits(3)
+        .says("no answer until the fault was rolled back");
 }

@@ -99,9 +99,19 @@ fn a_command_gets_its_arguments_as_they_are_and_its_series_is_judged() {
     let yaml = lab.with_load("2s", load).replace("error_rate < 50%", "load.error_rate < 10%");
     assert_eq!(counts(&lab.run(&yaml, 3)), (30.0, 5.0));
     let outlasted = yaml.replace("< 10%", "< 90%").replace("duration: 2s", "duration: 6s");
-    assert_error(&lab.run(&outlasted, 4), "ended by itself while fault `fault` was still on");
+    let too_long = outlasted.replace("tool: command", "duration: 10m, tool: command");
+    for yaml in [&outlasted, &too_long] {
+        assert_error(&lab.run(yaml, 4), "requests ended while fault `fault` was still on");
+    }
     let script = lab.sandbox.path("script");
     assert_eq!(lab.sandbox.read("args"), format!("$(touch ran); *\na b\n{}\n", script.display()));
+}
+
+#[test]
+fn a_series_that_ends_long_before_its_command_does_proves_nothing() {
+    let lab = Lab::new().tool("gen", &format!("sleep 5; echo '{SERIES}'"));
+    let yaml = lab.with_load("4s", "tool: command, command: gen") + "\nabort: [load.error_rate > 90%]";
+    assert_error(&lab.run(&yaml, 4), "requests ended while fault `fault` was still on");
 }
 
 #[test]

@@ -30,10 +30,13 @@ fn earlier_reports_go_however_the_next_call_fails() {
     }
 
     restore();
-    sandbox.run(&yaml, &[&SUMMARIES[..], &["--seed", ""]].concat()).exits(2);
+    sandbox.write("reports/test.json", &earlier[0]);
+    sandbox.run(&yaml, &[&SUMMARIES[..], &["--otu", "other.json"]].concat()).exits(2);
     assert_eq!(REPORTS.map(|name| sandbox.has(name)), [true, true, false, false]);
-    sandbox.run(&yaml, &["--yes", "--out=report.json", "--seed", ""]).exits(2);
+    sandbox.write("policy.yaml", "");
+    sandbox.run(&yaml, &["--yes", "--policy", "policy.yaml", "--seed", ""]).exits(2);
     assert_eq!(REPORTS.map(|name| sandbox.has(name)), [false; 4]);
+    assert!(sandbox.has("reports/test.json"));
 
     restore();
     let mut run = sandbox.start_run(&yaml.replace("duration: 1s", "duration: 50s"), &SUMMARIES);

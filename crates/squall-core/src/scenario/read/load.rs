@@ -48,13 +48,8 @@ impl Draft<'_> {
             _ => None,
         };
         let summary = describe(&generator);
-        self.scenario.outline.load = Some(LoadOutline {
-            tool: tool.name().to_owned(),
-            summary,
-            start,
-            rate,
-            has_duration: duration.is_some(),
-        });
+        self.scenario.outline.load =
+            Some(LoadOutline { tool: tool.name().to_owned(), summary, start, rate, duration });
         self.scenario.load = Some(Load { duration, generator });
     }
 
