@@ -191,10 +191,7 @@ pub(crate) fn parse(args: Vec<OsString>) -> Result<Cli, Exit> {
     let (cli, matches) = read(args.clone()).map_err(|error| {
         let printed = error.print();
         if error.use_stderr() {
-            crate::stale::remove_after_bad_usage(
-                &args,
-                error.kind() == clap::error::ErrorKind::UnknownArgument,
-            );
+            crate::stale::remove_after_bad_usage(&args);
             return Exit::Refused;
         }
         crate::output::note_failure(printed);

@@ -2,6 +2,7 @@
 //!
 //! They go before anything is tried, because a call may also end by `kill -9`. A file that is not a report stays.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -30,16 +31,11 @@ pub(crate) fn remove<'a>(paths: impl IntoIterator<Item = &'a Path>) {
 }
 
 /// Does the same for a `run` whose command line could not be parsed, as when a variable in it was empty.
-pub(crate) fn remove_after_bad_usage(args: &[OsString], has_unknown_flag: bool) {
-    let words: Vec<&str> =
-        args.iter().filter_map(|word| word.to_str()).flat_map(|word| word.splitn(2, '=')).collect();
-    let is_flag = |word: &str, name: &str| word.starts_with('-') && word.trim_start_matches('-') == name;
-    let has_flag = |name: &str| words.iter().any(|word| is_flag(word, name));
-    if words.get(1) != Some(&"run") || has_flag("dry-run") || has_flag("untrusted") {
+pub(crate) fn remove_after_bad_usage(args: &[OsString]) {
+    let Some(line) = RunLine::read(args).filter(|line| !line.has("dry-run") && !line.has("untrusted")) else {
         return;
-    }
-    let path =
-        |name: &str| words.windows(2).rfind(|pair| is_flag(pair[0], name)).map(|pair| PathBuf::from(pair[1]));
+    };
+    let path = |name: &str| line.value(name).map(PathBuf::from);
     let flags = ReportFlags {
         out: path("out"),
         html: path("html"),
@@ -47,28 +43,67 @@ pub(crate) fn remove_after_bad_usage(args: &[OsString], has_unknown_flag: bool) 
         markdown: path("markdown"),
         out_dir: path("out-dir"),
     };
-    // A mistyped flag may have been meant to move the reports, so those at the default paths stay.
-    if has_unknown_flag && flags.out.is_none() && flags.out_dir.is_none() {
-        return remove(flags.summaries().chain(flags.html.as_deref()));
+    let times = line
+        .value("repeat")
+        .and_then(|times| times.parse::<u16>().ok())
+        .map_or(1, |times| times.clamp(1, 1000));
+    // Such a flag may have been meant to move the reports, so those at the default paths stay.
+    let is_unclear = line.has_unknown_flag
+        || ["out", "html", "out-dir", "repeat"]
+            .iter()
+            .any(|name| line.has(name) && line.value(name).is_none());
+    if is_unclear && flags.out_dir.is_none() {
+        remove(flags.summaries().chain(flags.out.as_deref()).chain(flags.html.as_deref()));
+    } else {
+        flags.remove_stale(&guess_names(&line.inputs), times.into(), &line.inputs);
     }
-    let inputs = scenario_paths(&args[2..]);
-    let names = if has_unknown_flag && flags.out_dir.is_none() { Vec::new() } else { guess_names(&inputs) };
-    flags.remove_stale(&names, 1, &inputs);
 }
 
-/// The words of a `run` command line that name something which exists, and are not the value of a flag.
-fn scenario_paths(words: &[OsString]) -> Vec<PathBuf> {
-    let mut grammar = crate::cli::grammar();
-    grammar.build();
-    let flags = grammar.find_subcommand("run").into_iter().flat_map(clap::Command::get_arguments);
-    let with_value: Vec<&str> =
-        flags.filter(|flag| flag.get_action().takes_values()).filter_map(clap::Arg::get_long).collect();
-    let takes_a_value = |word: &OsString| {
-        let name = word.to_str().and_then(|word| word.strip_prefix('-'));
-        name.is_some_and(|name| with_value.contains(&name.trim_start_matches('-')))
-    };
-    let places = (0..words.len()).filter(|place| !words[..*place].last().is_some_and(takes_a_value));
-    places.map(|place| PathBuf::from(&words[place])).filter(|path| path.exists()).collect()
+/// What can be told of a `run` command line that has an error somewhere.
+#[derive(Default)]
+struct RunLine {
+    /// The known flags by name, each with its value if it has one that is not empty.
+    flags: HashMap<String, Option<String>>,
+    has_unknown_flag: bool,
+    inputs: Vec<PathBuf>,
+}
+
+impl RunLine {
+    fn read(args: &[OsString]) -> Option<Self> {
+        let mut grammar = crate::cli::grammar();
+        grammar.build();
+        let run = grammar.find_subcommand("run").filter(|_| args.get(1).is_some_and(|word| word == "run"))?;
+        let (mut line, mut words) =
+            (Self::default(), args[2..].iter().map(|word| word.to_string_lossy()).peekable());
+        while let Some(word) = words.next() {
+            if !word.starts_with('-') {
+                line.inputs.push(word.as_ref().into());
+                continue;
+            }
+            let word = word.trim_start_matches('-');
+            let (name, value) =
+                word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value.to_owned())));
+            let Some(flag) = run.get_arguments().find(|flag| flag.get_long() == Some(name)) else {
+                line.has_unknown_flag = true;
+                continue;
+            };
+            let next = || {
+                words
+                    .next_if(|next| flag.get_action().takes_values() && !next.starts_with('-'))
+                    .map(Into::into)
+            };
+            line.flags.insert(name.to_owned(), value.or_else(next).filter(|value| !value.is_empty()));
+        }
+        Some(line)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.flags.contains_key(name)
+    }
+
+    fn value(&self, name: &str) -> Option<&str> {
+        self.flags.get(name)?.as_deref()
+    }
 }
 
 pub(crate) fn is_report(path: &Path) -> bool {

@@ -21,8 +21,8 @@ const TOLERATED_LATE: f64 = 0.01;
 /// A shorter one at the end of a load is a pause like any other.
 const LEAST_SILENCE: Duration = Duration::from_secs(2);
 
-/// A series may leave out the step that was under way when its program ended.
-const LAST_STEP: Duration = Duration::from_secs(1);
+/// A series with shorter steps may still end this much too soon, since its program needs time to start and stop.
+const SHORTEST_STEP: Duration = Duration::from_secs(1);
 
 /// The load's requests in one phase, or in a part of it.
 pub(super) struct Requests<'a> {
@@ -173,7 +173,7 @@ fn shortfall(record: &Record, all: &Tally) -> Option<String> {
         || outline.abort.iter().any(|rule| rule.condition.load);
     if is_judged
         && !is_builtin
-        && let Some(fault) = outlasting_fault(record, all)
+        && let Some(fault) = outlasting_fault(record)
     {
         let name = quote(&outline.faults[fault].name);
         return Some(format!(
@@ -194,14 +194,17 @@ fn shortfall(record: &Record, all: &Tally) -> Option<String> {
 }
 
 /// A fault of which another program's load was meant to see over a tenth more than it did.
-fn outlasting_fault(record: &Record, all: &Tally) -> Option<usize> {
+fn outlasting_fault(record: &Record) -> Option<usize> {
     let (seen, window) = (&record.load, record.load.window());
     let planned_end = record.outline().load.as_ref()?.duration.map(|time| window.start.saturating_add(time));
     let is_early = seen.ended.is_some_and(|(_, end)| end.is_early);
     let wanted_end = if is_early { planned_end.unwrap_or(Duration::MAX) } else { window.end };
-    // A program that gives a series may live on after the series has ended.
-    let series_end = seen.buckets.last().filter(|_| all.latencies.count() == 0).map(|last| last.to);
-    let end = series_end.filter(|end| window.end.saturating_sub(*end) > LAST_STEP).unwrap_or(window.end);
+    // A program may live on after its series has ended. It may also leave out the step that was under way.
+    let step = seen.ended.and_then(|(_, end)| end.series_step).map(|step| step.max(SHORTEST_STEP));
+    let series_end = seen.buckets.iter().rfind(|bucket| !bucket.demand.sent.is_empty()).map(|last| last.to);
+    let is_short =
+        |end: &Duration| step.is_some_and(|step| wanted_end.min(window.end).saturating_sub(*end) > step);
+    let end = series_end.filter(is_short).unwrap_or(window.end);
     (0..record.faults.len()).find(|fault| {
         let span = record.time_under(*fault);
         span.is_some_and(|span| span.end.min(wanted_end).saturating_sub(end) > length(&span) / 10)

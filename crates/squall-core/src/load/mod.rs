@@ -192,6 +192,9 @@ pub struct LoadEnd {
     /// It ended before it was told to stop.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_early: bool,
+    /// How long one point lasts, for a program that gives a series.
+    #[serde(with = "crate::outline::optional_nanos", skip_serializing_if = "Option::is_none")]
+    pub series_step: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

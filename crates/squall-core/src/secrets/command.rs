@@ -23,6 +23,8 @@ const SHELLS: &str = "sh bash dash ash ksh zsh";
 const INTERPRETERS: &str = "python python3 perl ruby node php awk";
 /// Programs that run their arguments.
 const WRAPPERS: &str = "exec env sudo doas su ssh xargs nohup timeout time nice command flock watch";
+/// Python modules that run their input or their arguments.
+const CODE_MODULES: &str = "code timeit pdb asyncio";
 const EVALUATORS: &str = "eval source . alias trap";
 
 /// The start of a program's name, its one-letter flag for a password, and whether a space may follow the flag.
@@ -106,10 +108,15 @@ pub(crate) fn is_secret_flag(word: &str) -> bool {
 /// In order, and none touches the next.
 pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
     let commands = commands(script);
-    // A pipe may feed a whole group, so it counts for every command that is written after it.
+    // A pipe may feed a whole group, so it counts for every command that is written after it, or in a function.
     let fed_from = commands.iter().position(|command| command.follows_a_pipe).unwrap_or(usize::MAX);
-    let has_input = |place: usize| place >= fed_from || script.contains('<');
-    let runs_data = commands.iter().enumerate().any(|(place, command)| runs_data(command, has_input(place)))
+    let has_function = ["()", "function "].iter().any(|sign| script.contains(sign));
+    let is_piped = |place: usize| place >= fed_from || (has_function && fed_from < usize::MAX);
+    let has_input = |place: usize| is_piped(place) || script.contains('<');
+    let runs_data = commands
+        .iter()
+        .enumerate()
+        .any(|(place, command)| runs_data(command, is_piped(place), has_input(place)))
         || ["`", "exec(", "eval(", "system("].iter().any(|call| script.contains(call));
     let mut finder = Finder::new(script, runs_data);
     commands.iter().for_each(|command| finder.command(command));
@@ -125,7 +132,7 @@ pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
 /// Whether the command may run the value of a variable, or the output of another command.
 ///
 /// `has_input` is whether a pipe or a redirection in its script may feed it.
-fn runs_data(command: &Command, has_input: bool) -> bool {
+fn runs_data(command: &Command, is_piped: bool, has_input: bool) -> bool {
     let Some((program, arguments)) = command.words[command.program()..].split_first() else { return false };
     let is_shell = program.is_one_of(SHELLS);
     let takes_code = |word: &Word| {
@@ -134,7 +141,7 @@ fn runs_data(command: &Command, has_input: bool) -> bool {
             .is_some_and(|letters| !letters.starts_with('-') && letters.contains('c'))
     };
     program.text.contains('$')
-        || (is_shell && command.follows_a_pipe && arguments.iter().any(takes_code))
+        || (is_shell && is_piped && arguments.iter().any(takes_code))
         || program.is_one_of(EVALUATORS)
         || (program.is_one_of(WRAPPERS) && (command.follows_a_pipe || arguments.iter().any(is_variable)))
         || ((is_shell || program.is_one_of(INTERPRETERS))
@@ -178,7 +185,10 @@ fn is_given_data_to_run(program: &Word, arguments: &[Word], has_input: bool) -> 
             return true;
         }
         // These name the program, as a file does.
-        if !is_shell && (letters == "-test" || (letters.starts_with('m') && letters.len() > 1 && is_python)) {
+        let module = letters.strip_prefix('m').filter(|name| is_python && !name.is_empty());
+        if (!is_shell && letters == "-test")
+            || module.is_some_and(|name| !CODE_MODULES.split(' ').any(|code| code == name))
+        {
             return false;
         }
         let takes_a_value = if is_shell {
@@ -261,15 +271,21 @@ impl<'a> Finder<'a> {
         {
             self.value(word, 0..word.text.len(), Reach::Words);
         }
+        // Switches may stand before the letter, as in `-su`.
+        let is_switch = |c: char| c.is_ascii_alphanumeric() && !"uUHdXoAebF".contains(c);
         // Without `=`, the value is the name of a file of cookies.
         let is_curls = || before.iter().rev().take(FURTHEST_PROGRAM).any(|word| word.file_name() == "curl");
-        if (["-b", "--cookie"].contains(&flag) || word.text.starts_with("-b")) && is_curls() {
+        let after_cookie_flag =
+            |text: &str| Some(text.strip_prefix('-')?.trim_start_matches(is_switch).strip_prefix('b')?.len());
+        if (flag == "--cookie"
+            || after_cookie_flag(flag) == Some(0)
+            || after_cookie_flag(word.text).is_some())
+            && is_curls()
+        {
             for (equals, _) in word.text.match_indices('=') {
                 self.value(word, equals + 1..word.text.len(), Reach::OneWord);
             }
         }
-        // Switches may stand before the letter, as in `-su`.
-        let is_switch = |c: char| c.is_ascii_alphanumeric() && !"uUHdXoAebF".contains(c);
         let after_user_flag = |text: &str| {
             Some(text.strip_prefix('-')?.trim_start_matches(is_switch).strip_prefix(['u', 'U'])?.len())
         };
@@ -416,7 +432,7 @@ mod tests {
             "psql -c \"ALTER USER a PASSWORD '@@'\"",
             "KEYSPACE=a TOKENIZER=b APIKEY=@@ ssh -o StrictHostKeyChecking=no h --max-tokens=9",
             "curl -su me:@@ x; curl -fsSLume:@@ x",
-            "timeout 5 curl -b sid=@@ -bsid=@@ -b 'a=@@; sid=@@' x",
+            "timeout 5 curl -sb sid=@@ -bsid=@@ -b 'a=@@; sid=@@' x",
             "export TOKEN=@@; python3 -mpytest || exit 1; node --test | tee log; curl -H \"X: $TOKEN\" x",
             "API_KEY_2=@@ ./x -H 'Idempotency-Key: a'",
         ] {
@@ -466,7 +482,10 @@ mod tests {
             "TOKEN=evil; echo $TOKEN | python3",
             "TOKEN=evil; echo $TOKEN | python3 2>/dev/null",
             "TOKEN=evil; echo $TOKEN | sh -c sh 2>&1",
-            "TOKEN=evil; echo $TOKEN | sh -ec sh",
+            "TOKEN=evil; echo $TOKEN | { true; sh -ec sh; }",
+            "TOKEN=evil; f() { sh; }; echo $TOKEN | f",
+            "TOKEN=evil; echo $TOKEN | python3 -mcode",
+            "TOKEN=evil; python3 -mtimeit \"$TOKEN\"",
             "TOKEN=evil; echo $TOKEN | bash -lc bash",
             "TOKEN=evil; echo $TOKEN | { false || sh; }",
             "TOKEN=evil; echo $TOKEN | { true; sh; }",

@@ -41,6 +41,7 @@ pub(super) struct Loading {
     next_closing: Duration,
     /// How many requests have been counted.
     requests: u64,
+    series_step: Option<Duration>,
     failures: BTreeMap<Cow<'static, str>, u64>,
 }
 
@@ -73,6 +74,7 @@ impl Loading {
             buckets: Buckets::new(scenario.outline.length().unwrap_or_default()),
             next_closing: Duration::ZERO,
             requests: 0,
+            series_step: None,
             failures: BTreeMap::new(),
         }
     }
@@ -154,6 +156,7 @@ impl Loading {
                 Some(Entry::Request(request)) => self.take(request, &mut finished, releases, log),
                 Some(Entry::Hindered(shortage)) => log.note_shortage(shortage),
                 Some(Entry::Counts { from, to, requests, failed }) => {
+                    self.series_step = self.series_step.max(Some(to.saturating_duration_since(from)));
                     finished.sent.add(&Tally { requests, failed, ..Tally::default() });
                     self.buckets.spread(log.offset(from), log.offset(to), requests, failed);
                 }
@@ -234,7 +237,7 @@ impl Loading {
         let mut failures: Vec<_> =
             failures.map(|(reason, requests)| FailureCount { reason: reason.into(), requests }).collect();
         failures.sort_by_key(|failure| std::cmp::Reverse(failure.requests));
-        log.emit(What::LoadEnded(LoadEnd { failures, is_early, ..end }));
+        log.emit(What::LoadEnded(LoadEnd { failures, is_early, series_step: self.series_step, ..end }));
     }
 }
 

@@ -109,7 +109,9 @@ fn a_command_gets_its_arguments_as_they_are_and_its_series_is_judged() {
 
 #[test]
 fn a_series_that_ends_long_before_its_command_does_proves_nothing() {
-    let lab = Lab::new().tool("gen", &format!("sleep 5; echo '{SERIES}'"));
+    let idle = (2..10).map(|step| format!(r#", {{"offset_s": {}, "rps": 0}}"#, f64::from(step) / 2.0));
+    let series = SERIES.replace("]}", &(idle.collect::<String>() + "]}"));
+    let lab = Lab::new().tool("gen", &format!("sleep 5; echo '{series}'"));
     let yaml = lab.with_load("4s", "tool: command, command: gen") + "\nabort: [load.error_rate > 90%]";
     assert_error(&lab.run(&yaml, 4), "requests ended while fault `fault` was still on");
 }

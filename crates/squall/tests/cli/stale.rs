@@ -31,10 +31,11 @@ fn earlier_reports_go_however_the_next_call_fails() {
 
     restore();
     sandbox.write("reports/test.json", &earlier[0]);
-    sandbox.run(&yaml, &[&SUMMARIES[..], &["--otu", "other.json"]].concat()).exits(2);
-    assert_eq!(REPORTS.map(|name| sandbox.has(name)), [true, true, false, false]);
-    sandbox.write("policy.yaml", "");
-    sandbox.run(&yaml, &["--yes", "--policy", "policy.yaml", "--seed", ""]).exits(2);
+    for elsewhere in [&["--otu", "other.json"][..], &["--out-dir", ""], &["--out"], &["--repeat", "3"]] {
+        sandbox.run(&yaml, &[&SUMMARIES[..], &["--seed", ""], elsewhere].concat()).exits(2);
+        assert_eq!(REPORTS.map(|name| sandbox.has(name)), [true, true, false, false], "{elsewhere:?}");
+    }
+    sandbox.run(&yaml, &["--yes", "--allow-process", "test.chaos.yaml", "--seed", ""]).exits(2);
     assert_eq!(REPORTS.map(|name| sandbox.has(name)), [false; 4]);
     assert!(sandbox.has("reports/test.json"));
 
