@@ -85,6 +85,10 @@ impl RunLine {
                 word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value.to_owned())));
             let Some(flag) = run.get_arguments().find(|flag| flag.get_long() == Some(name)) else {
                 line.has_unknown_flag = true;
+                // What follows may be its value, and no scenario.
+                words.next_if(|next| {
+                    value.is_none() && !next.starts_with('-') && !Path::new(next.as_ref()).exists()
+                });
                 continue;
             };
             let next = || {

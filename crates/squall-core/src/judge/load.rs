@@ -200,15 +200,17 @@ fn outlasting_fault(record: &Record) -> Option<usize> {
     let is_early = seen.ended.is_some_and(|(_, end)| end.is_early);
     let wanted_end = if is_early { planned_end.unwrap_or(Duration::MAX) } else { window.end };
     // A program may live on after its series has ended. It may also leave out the step that was under way.
-    let step = seen.ended.and_then(|(_, end)| end.series_step).map(|step| step.max(SHORTEST_STEP));
+    let step = seen.ended.and_then(|(_, end)| end.series_step);
     let series_end = seen.buckets.iter().rfind(|bucket| !bucket.demand.sent.is_empty()).map(|last| last.to);
-    let is_short =
-        |end: &Duration| step.is_some_and(|step| wanted_end.min(window.end).saturating_sub(*end) > step);
-    let end = series_end.filter(is_short).unwrap_or(window.end);
-    (0..record.faults.len()).find(|fault| {
-        let span = record.time_under(*fault);
-        span.is_some_and(|span| span.end.min(wanted_end).saturating_sub(end) > length(&span) / 10)
-    })
+    let misses = |span: Span| {
+        let allowance = step.map(|step| step.min(length(&span) / 4).max(SHORTEST_STEP));
+        let is_short = |end: &Duration| {
+            allowance.is_some_and(|most| wanted_end.min(window.end).saturating_sub(*end) > most)
+        };
+        let end = series_end.filter(is_short).unwrap_or(window.end);
+        span.end.min(wanted_end).saturating_sub(end) > length(&span) / 10
+    };
+    (0..record.faults.len()).find(|fault| record.time_under(*fault).is_some_and(misses))
 }
 
 /// Whether most of the load's last requests in the recover phase failed.

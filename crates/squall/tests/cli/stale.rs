@@ -54,6 +54,7 @@ fn a_bad_file_takes_only_its_own_reports_from_a_folder_and_nothing_that_is_no_re
     sandbox.run(&yaml, &["--out-dir", "out"]).exits(0);
     sandbox.write("out/other.json", sandbox.read("out/test.json"));
     sandbox.write("notes.md", "## My notes\n");
+    sandbox.squall(&["run", "absent.yaml", "--out-dir", "out", "--tag", "other"]).exits(2);
     sandbox.run(&format!("{yaml}faults: ["), &["--out-dir", "out", "--markdown", "notes.md"]).exits(1);
     let left = ["out/test.json", "out/test.html", "out/other.json", "notes.md"].map(|name| sandbox.has(name));
     assert_eq!(left, [false, false, true, true]);
