@@ -185,7 +185,13 @@ impl Started {
         });
     }
 
+    /// A search may take long on a busy machine, so a process that still tells of progress gets more time.
     pub(crate) fn finish(mut self) -> Finished {
+        let (began, told) = (Instant::now(), || fs::metadata(&self.stderr).map_or(0, |file| file.len()));
+        while !self.process.has_exited() && began.elapsed() < 5 * PATIENCE {
+            let before = told();
+            wait_until("the process exits", || self.process.has_exited() || told() != before);
+        }
         let code = self.process.wait().code();
         let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
         Finished { code, stdout: read(&self.stdout), stderr: read(&self.stderr) }
