@@ -144,6 +144,10 @@ impl<'a> ReleaseWatch<'a> {
             timed_out: sample.timed_out,
         };
         match self.observe(answer) {
+            // On a busy machine it may have been sent well after its tick, and so after the rollback.
+            Fate::Stands if sample.ok() && sample.phase == Some(Phase::Inject) && self.aborted.is_some() => {
+                None
+            }
             Fate::Stands => Some(sample),
             Fate::Released => Some(Sample { error: Some(RELEASED.to_owned()), timed_out: true, ..sample }),
             Fate::CutShort => None,

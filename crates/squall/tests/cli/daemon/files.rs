@@ -115,7 +115,9 @@ fn a_scenario_is_reloaded_when_its_base_changes() {
     sandbox.write("shared/base.yaml", quick("base", "every: soon"));
     let rejected = daemon.wait_for(1, "rejected", &[("file", "jobs/all.yaml")]);
     assert!(rejected[0]["reason"].as_str().unwrap().starts_with("shared/base.yaml:3:"), "{rejected:?}");
-    sandbox.write("shared/base.yaml", quick("base", "once: true"));
+    // The daemon may be reading the base for `part.yaml` just now, and must not find it half written.
+    sandbox.write("shared/draft", quick("base", "once: true"));
+    std::fs::rename(sandbox.path("shared/draft"), sandbox.path("shared/base.yaml")).unwrap();
     daemon.wait_for(1, "runEnded", &[("name", "a"), ("result", "held")]);
     assert!(daemon.events("rejected", &[("file", "jobs/part.yaml")]).is_empty());
 }
