@@ -45,3 +45,35 @@ subjects:
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
 {{- end }}
 {{- end }}
+
+{{/* To see whether a workload is whole and whether Squall is halted, and to say what it did. */}}
+{{- define "squall.aroundPods" }}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [squall-halt], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+
+{{/* Not empty if the daemon may make a change that it needs its rights to undo. */}}
+{{- define "squall.mayNeedUndo" -}}
+{{- with .Values.rbac }}{{ if and .create (or .changeWorkloads .insidePods .cordonNodes) }}yes{{ end }}{{ end }}
+{{- end }}
+
+{{/* It changes whenever the daemon's rights do. */}}
+{{- define "squall.rightsDigest" -}}
+{{ list .Values.grants.namespaces .Values.grants.nodes .Values.rbac .Values.serviceAccount | toJson | sha256sum }}
+{{- end }}
+
+{{- define "squall.podSecurity" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+fsGroup: 65532
+fsGroupChangePolicy: OnRootMismatch
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "squall.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}

@@ -4,6 +4,10 @@ metadata:
   name: {{ include "squall.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "squall.labels" . | nindent 4 }}
+  {{- if include "squall.mayNeedUndo" . }}
+  annotations:
+    squall/rights: {{ include "squall.rightsDigest" . | quote }}
+  {{- end }}
 spec:
   # A second daemon would inject every fault again, even during an upgrade.
   replicas: 1
@@ -22,13 +26,7 @@ spec:
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
       affinity: {{ toJson .Values.affinity }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{- include "squall.podSecurity" . | nindent 8 }}
       containers:
         - name: squall
           image: {{ include "squall.image" . | quote }}
@@ -39,6 +37,9 @@ spec:
             - /scenarios
             - --metrics-addr=0.0.0.0:{{ int .Values.metrics.port }}
             - {{ printf "--agent-image=%s" (include "squall.image" .) | quote }}
+            {{- if .Values.rbac.create }}
+            - --last-runs-configmap={{ .Release.Namespace }}/{{ include "squall.name" . }}-last-runs
+            {{- end }}
             {{- range .Values.grants.namespaces }}
             - {{ printf "--allow-namespace=%s" . | quote }}
             {{- end }}
@@ -57,6 +58,7 @@ spec:
           workingDir: /state
           env:
             - {name: SQUALL_HOME, value: /state/squall}
+            - {name: SQUALL_IMAGE, value: {{ include "squall.image" . | quote }}}
             - {name: TMPDIR, value: /state}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}
@@ -76,10 +78,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{- include "squall.containerSecurity" . | nindent 12 }}
           volumeMounts:
             - {name: scenarios, mountPath: /scenarios, readOnly: true}
             - {name: state, mountPath: /state}

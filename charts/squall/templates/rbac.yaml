@@ -19,11 +19,12 @@ metadata:
   labels: {{- include "squall.labels" $ | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
-  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get]}
+  {{- include "squall.aroundPods" $ }}
   {{- include "squall.podRemoval" $ }}
   {{- if $.Values.rbac.changeWorkloads }}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, patch]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}
   {{- end }}
   {{- if $.Values.rbac.insidePods }}
   - {apiGroups: [""], resources: [pods], verbs: [get]}
@@ -54,9 +55,11 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   {{- if .Values.rbac.cordonNodes }}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- end }}
   {{- if .Values.rbac.drainAllNamespaces }}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- include "squall.aroundPods" . }}
   {{- include "squall.podRemoval" . }}
   {{- end }}
 ---

@@ -71,7 +71,7 @@ fn bare<S: AsRef<str>>(host: &Host<S>) -> String {
     host.to_string().trim_matches(['[', ']']).to_owned()
 }
 
-pub(crate) fn is_loopback(host: &str) -> bool {
+pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
 }
 

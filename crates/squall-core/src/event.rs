@@ -71,6 +71,11 @@ pub enum What {
         fault: usize,
         leftovers: Vec<Leftover>,
     },
+    /// The phases are over, and the run waits for what the fault struck to be whole again.
+    RecoveryAwaited {
+        fault: usize,
+        reason: String,
+    },
     /// Given when it first lands and again at its end. The last counts.
     FaultMeasured {
         fault: usize,

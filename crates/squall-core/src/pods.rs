@@ -1,6 +1,6 @@
 //! Which pods are meant, for every kind, scope and probe that chooses some.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
@@ -77,21 +77,41 @@ impl fmt::Display for Labels {
     }
 }
 
+/// Keys that narrow each other, and a list of alternatives that they narrow too.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSelector {
-    /// The namespace. Give it with one or more of the keys below; their pods add up.
+    #[serde(rename = "..keys")]
+    #[schemars(flatten)]
+    keys: PodKeys,
+    /// Only pods that fit at least one of these selectors, as in `[{deployment: web}, {pod: cache-0}]`.
+    any_of: Option<Vec<PodKeys>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct PodKeys {
+    /// The namespace, which is required here or in each entry of `anyOf`. A pod must fit every key that is given.
+    namespace: Option<ObjectName>,
+    /// Only pods that have all of these labels.
+    labels: Option<Labels>,
+    /// Only the pod of this name.
+    pod: Option<ObjectName>,
+    /// Only pods that this Deployment owns.
+    deployment: Option<ObjectName>,
+    /// Only pods that this StatefulSet owns.
+    stateful_set: Option<ObjectName>,
+    /// Only pods that this DaemonSet owns.
+    daemon_set: Option<ObjectName>,
+}
+
+/// One of a selector's alternatives. A pod must fit all of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodTerm {
     pub namespace: ObjectName,
-    /// Pods that have all of these labels.
     pub labels: Option<Labels>,
-    /// The pod of this name.
     pub pod: Option<ObjectName>,
-    /// The pods of this Deployment.
-    pub deployment: Option<ObjectName>,
-    /// The pods of this StatefulSet.
-    pub stateful_set: Option<ObjectName>,
-    /// The pods of this DaemonSet.
-    pub daemon_set: Option<ObjectName>,
+    pub workload: Option<Workload>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -119,43 +139,164 @@ pub struct Workload {
     pub name: ObjectName,
 }
 
+impl Workload {
+    /// All of its pods.
+    pub fn term(&self) -> PodTerm {
+        PodTerm { namespace: self.namespace.clone(), labels: None, pod: None, workload: Some(self.clone()) }
+    }
+}
+
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} {}", self.kind, quote(self.name.as_str()))
     }
 }
 
-impl PodSelector {
-    pub fn check(&self) -> Vec<Problem> {
-        let is_empty = self.labels.is_none() && self.pod.is_none() && self.workloads().is_empty();
-        let help = "add `labels`, `pod`, `deployment`, `statefulSet` or `daemonSet`";
-        let empty = is_empty.then(|| Problem::new("namespace", "no pod is chosen", help));
-        empty.into_iter().chain(self.labels.as_ref().and_then(|labels| labels.check("labels"))).collect()
-    }
-
-    pub fn workloads(&self) -> Vec<Workload> {
+impl PodKeys {
+    fn workloads(&self) -> impl Iterator<Item = (&'static str, WorkloadKind, &ObjectName)> {
         let named = [
-            (WorkloadKind::Deployment, &self.deployment),
-            (WorkloadKind::DaemonSet, &self.daemon_set),
-            (WorkloadKind::StatefulSet, &self.stateful_set),
+            ("deployment", WorkloadKind::Deployment, &self.deployment),
+            ("daemonSet", WorkloadKind::DaemonSet, &self.daemon_set),
+            ("statefulSet", WorkloadKind::StatefulSet, &self.stateful_set),
         ];
-        let workload = |(kind, name): (_, &Option<_>)| {
-            Some(Workload { kind, namespace: self.namespace.clone(), name: name.clone()? })
-        };
-        named.into_iter().filter_map(workload).collect()
+        named.into_iter().filter_map(|(key, kind, name)| Some((key, kind, name.as_ref()?)))
     }
 
-    pub fn need(&self) -> Need {
-        Need::Namespace(self.namespace.to_string())
+    /// These keys together with those of an entry of `anyOf`.
+    fn and(&self, entry: &Self) -> Result<PodTerm, Problem> {
+        let twice = |key: &'static str| {
+            let message =
+                format!("`{key}` has one value beside `anyOf` and another in it, which no pod fits");
+            Problem::new(key, message, "give it in one of the two places")
+        };
+        let either = |key, outer: &Option<ObjectName>, inner: &Option<ObjectName>| match (outer, inner) {
+            (Some(outer), Some(inner)) if outer != inner => Err(twice(key)),
+            _ => Ok(outer.clone().or(inner.clone())),
+        };
+        let namespace = either("namespace", &self.namespace, &entry.namespace)?
+            .ok_or_else(|| Problem::new("namespace", "the selector needs `namespace`", "add it"))?;
+        let mut labels = BTreeMap::new();
+        for given in self.labels.iter().chain(&entry.labels) {
+            given.check("labels").map_or(Ok(()), Err)?;
+            for (name, value) in &given.0 {
+                if labels.insert(name.clone(), value.clone()).is_some_and(|earlier| earlier != *value) {
+                    return Err(twice("labels"));
+                }
+            }
+        }
+        let mut workloads = self.workloads().chain(entry.workloads());
+        let first = workloads.next();
+        if let Some((key, ..)) = workloads.find(|other| Some(*other) != first) {
+            let help = "for the pods of either, write `anyOf: [{deployment: A}, {statefulSet: B}]`";
+            return Err(Problem::new(
+                key,
+                "a pod must fit every key, and none belongs to two workloads",
+                help,
+            ));
+        }
+        let term = PodTerm {
+            labels: (!labels.is_empty()).then_some(Labels(labels)),
+            pod: either("pod", &self.pod, &entry.pod)?,
+            workload: first.map(|(_, kind, name)| Workload {
+                kind,
+                namespace: namespace.clone(),
+                name: name.clone(),
+            }),
+            namespace,
+        };
+        if term.labels.is_none() && term.pod.is_none() && term.workload.is_none() {
+            let help = "add `labels`, `pod`, `deployment`, `statefulSet` or `daemonSet`";
+            return Err(Problem::new("namespace", "no pod is chosen", help));
+        }
+        Ok(term)
     }
 }
 
-/// Such as "Deployment `web` in `shop`".
+impl PodSelector {
+    fn try_terms(&self) -> Result<Vec<PodTerm>, Problem> {
+        match self.any_of.as_deref() {
+            None => Ok(vec![self.keys.and(&PodKeys::default())?]),
+            Some([]) => Err(Problem::new("anyOf", "no pod is chosen", "list at least one selector")),
+            Some(entries) => entries.iter().map(|entry| self.keys.and(entry)).collect(),
+        }
+    }
+
+    pub fn check(&self) -> Vec<Problem> {
+        self.try_terms().err().into_iter().collect()
+    }
+
+    /// Its pods are those that fit any of these. There are none if `check` finds a problem.
+    pub fn terms(&self) -> Vec<PodTerm> {
+        self.try_terms().unwrap_or_default()
+    }
+
+    pub fn workloads(&self) -> BTreeSet<Workload> {
+        self.terms().into_iter().filter_map(|term| term.workload).collect()
+    }
+
+    pub fn namespaces(&self) -> BTreeSet<ObjectName> {
+        self.terms().into_iter().map(|term| term.namespace).collect()
+    }
+
+    pub fn needs(&self) -> Vec<Need> {
+        self.namespaces().iter().map(|name| Need::Namespace(name.to_string())).collect()
+    }
+}
+
+/// Such as "Deployment `web` with labels `tier=front` in `shop`".
+impl fmt::Display for PodTerm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let owned = (self.pod.iter().map(|pod| format!("pod {}", quote(pod.as_str()))))
+            .chain(self.workload.iter().map(Workload::to_string));
+        let owned = Some(owned.collect::<Vec<_>>().join(" of ")).filter(|text| !text.is_empty());
+        let labels = self.labels.iter().map(|labels| format!("labels {}", quote(&labels.to_string())));
+        let parts: Vec<String> = owned.into_iter().chain(labels).collect();
+        write!(f, "{} in {}", parts.join(" with "), quote(self.namespace.as_str()))
+    }
+}
+
 impl fmt::Display for PodSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = (self.labels.iter().map(|labels| format!("labels {}", quote(&labels.to_string()))))
-            .chain(self.pod.iter().map(|pod| format!("pod {}", quote(pod.as_str()))))
-            .chain(self.workloads().into_iter().map(|workload| workload.to_string()));
-        write!(f, "{} in {}", parts.collect::<Vec<_>>().join(" and "), quote(self.namespace.as_str()))
+        self.terms().iter().map(PodTerm::to_string).collect::<Vec<_>>().join(" or ").fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::PodSelector;
+    use crate::diagnostic::Diagnostics;
+    use crate::document::{decode, parse};
+
+    fn read(yaml: &str) -> PodSelector {
+        let mut found = Diagnostics::default();
+        decode(&parse(yaml, &mut found)[0], &mut found).expect("it is a selector")
+    }
+
+    #[test]
+    fn the_keys_beside_any_of_narrow_each_of_its_entries() {
+        let selector =
+            read("{namespace: a, labels: {x: y}, anyOf: [{deployment: web}, {pod: p, labels: {z: w}}]}");
+        assert_eq!(
+            selector.to_string(),
+            "Deployment `web` with labels `x=y` in `a` or pod `p` with labels `x=y,z=w` in `a`"
+        );
+        assert_eq!(read("anyOf: [{namespace: a, pod: p}, {namespace: b, pod: p}]").needs().len(), 2);
+    }
+
+    #[test]
+    fn a_selector_that_would_choose_everything_or_nothing_has_no_terms() {
+        for (yaml, message) in [
+            ("{namespace: a, anyOf: []}", "no pod is chosen"),
+            ("{namespace: a, anyOf: [{pod: p}, {}]}", "no pod is chosen"),
+            ("{namespace: a, anyOf: [{labels: {}}]}", "would match everything"),
+            ("{anyOf: [{namespace: a, pod: p}, {pod: q}]}", "needs `namespace`"),
+            ("{namespace: a, anyOf: [{namespace: b, pod: p}]}", "which no pod fits"),
+            ("{namespace: a, labels: {x: y}, anyOf: [{labels: {x: z}}]}", "which no pod fits"),
+            ("{namespace: a, deployment: d, statefulSet: s}", "two workloads"),
+        ] {
+            let selector = read(yaml);
+            assert!(selector.check()[0].invalid.message.contains(message), "{yaml}");
+            assert_eq!(selector.terms(), []);
+        }
     }
 }

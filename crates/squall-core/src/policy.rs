@@ -31,6 +31,8 @@ pub enum Need {
     Node(String),
     /// To do something drastic, named here by a verb phrase.
     Consent(String),
+    /// To do lasting harm that only the target shows, so that typing the fault is no consent to it.
+    Confirmation(String),
     /// To run a shell command.
     Commands,
 }
@@ -49,6 +51,10 @@ impl Need {
         needs
     }
 
+    pub fn namespace(&self) -> Option<&str> {
+        if let Self::Namespace(name) = self { Some(name) } else { None }
+    }
+
     /// The flag that grants it.
     pub fn flag(&self) -> String {
         match self {
@@ -58,7 +64,7 @@ impl Need {
             Self::Container(name) => format!("--allow-container {name}"),
             Self::Namespace(name) => format!("--allow-namespace {name}"),
             Self::Node(name) => format!("--allow-node {name}"),
-            Self::Consent(_) => "--yes".to_owned(),
+            Self::Consent(_) | Self::Confirmation(_) => "--yes".to_owned(),
             Self::Commands => "--allow-commands".to_owned(),
         }
     }
@@ -73,7 +79,7 @@ impl Need {
             Self::Container(name) => format!("touch the container {}", quote(name)),
             Self::Namespace(name) => format!("touch the namespace {}", quote(name)),
             Self::Node(name) => format!("touch the node {}", quote(name)),
-            Self::Consent(purpose) => purpose.clone(),
+            Self::Consent(purpose) | Self::Confirmation(purpose) => purpose.clone(),
             Self::Commands => "run commands under `--untrusted`".to_owned(),
         }
     }
@@ -119,6 +125,7 @@ pub struct Grants {
 impl Grants {
     pub fn allow(&self, need: &Need) -> bool {
         match need {
+            Need::Confirmation(_) => self.yes,
             _ if self.typed && !self.untrusted => true,
             Need::SomeProcess(pid) => {
                 !self.processes.is_empty()

@@ -82,7 +82,11 @@ fn free_text(what: &mut What) -> Vec<&mut String> {
         What::ServiceExited(exit) => vec![&mut exit.name],
         What::FaultStarted { targets, .. } => targets.iter_mut().collect(),
         What::FaultEnded { leftovers, .. } => leftovers.iter_mut().flat_map(parts).collect(),
-        What::FaultMeasured { effect, .. } => vec![&mut effect.detail],
+        What::FaultMeasured { effect, .. } => [&mut effect.detail]
+            .into_iter()
+            .chain(&mut effect.unrecovered)
+            .chain(&mut effect.lasting)
+            .collect(),
         What::Sample(sample) => sample.error.iter_mut().collect(),
         What::LoadEnded(end) => {
             let reasons = end.failures.iter_mut().map(|failure| &mut failure.reason);
@@ -91,6 +95,7 @@ fn free_text(what: &mut What) -> Vec<&mut String> {
         What::MetricFetched(series) => vec![&mut series.query, &mut series.labels],
         What::LeftBehind(left) => parts(left).into(),
         What::FaultLost { reason, .. }
+        | What::RecoveryAwaited { reason, .. }
         | What::Warning { message: reason }
         | What::RunEnded {
             outcome:

@@ -46,6 +46,7 @@ pub async fn plan(
                     |why: String| scenario.redactor.redact(&format!("fault {}: {why}", quote(&fault.name)));
                 return Err(match error {
                     FaultError::Refused(why) => FaultError::Refused(explain(why)),
+                    FaultError::Unsafe(why) => FaultError::Unsafe(explain(why)),
                     FaultError::Occupied { claim, why } => FaultError::Occupied { claim, why: explain(why) },
                     FaultError::NoMatch(why) | FaultError::Failed(why) => FaultError::Failed(explain(why)),
                 });

@@ -1,28 +1,46 @@
-//! Calls to the API server, as JSON. Each has a time limit, and none is repeated unless its credentials had expired.
+//! Calls to the API server, as JSON. Each has a time limit.
+//!
+//! One is repeated only if its credentials had expired, or if the server says when to try again.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{Method, Request};
-use kube::Client;
+use http_body_util::BodyExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{AttachParams, AttachedProcess};
+use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use squall_core::fault::FaultError;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use url::form_urlencoded::Serializer;
 
+use crate::credentials::{self, Credential};
+use crate::managers::MANAGER;
 use crate::route::Route;
 
 const CALL_LIMIT: Duration = Duration::from_secs(15);
+const EXEC_LIMIT: Duration = Duration::from_secs(30);
+/// As many as kubectl makes.
+const MOST_RETRIES: usize = 10;
+const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(30);
 const PAGE: &str = "500";
 const MOST_PAGES: usize = 400;
 
 #[derive(Clone)]
 pub(crate) struct Cluster {
     pub(crate) address: Address,
-    client: Arc<Mutex<Client>>,
+    connection: Arc<Mutex<Connection>>,
+}
+
+#[derive(Clone)]
+struct Connection {
+    client: Client,
+    /// What a plugin gave for it, if the user has one.
+    credential: Option<Credential>,
 }
 
 /// What an undo keeps of its cluster.
@@ -36,7 +54,24 @@ pub(crate) struct Address {
 pub(crate) struct ApiError {
     /// The HTTP status, if the server answered.
     pub(crate) status: Option<u16>,
+    /// How soon a server that is too busy asks to be called again.
+    pub(crate) retry_after: Option<Duration>,
     message: String,
+}
+
+impl ApiError {
+    fn answered(status: u16, message: &str, retry_after: Option<u64>) -> Self {
+        let retry_after = retry_after.filter(|_| status == 429 || status >= 500).map(Duration::from_secs);
+        Self {
+            status: Some(status),
+            retry_after,
+            message: format!("the cluster answered {status}: {message}"),
+        }
+    }
+
+    fn unanswered(message: String) -> Self {
+        Self { status: None, retry_after: None, message }
+    }
 }
 
 impl fmt::Display for ApiError {
@@ -57,14 +92,15 @@ impl From<ApiError> for String {
     }
 }
 
-/// The client, and its server's URL without credentials.
-async fn open(route: &Route) -> Result<(Client, String), String> {
+/// The connection, and its server's URL without credentials. `refused` is a credential that no longer works.
+async fn open(route: &Route, refused: Option<&Credential>) -> Result<(Connection, String), String> {
     squall_os::tls::install_provider();
-    let mut config = route.config().await?;
-    // A disruption budget refuses with 429, which must be seen and not tried again.
+    let mut config = route.config()?;
+    // The library would also repeat an eviction that a disruption budget has refused.
     config.default_retry = false;
     let server = squall_core::secrets::public_url(&config.cluster_url.to_string());
-    // A credential plugin runs here, and may block.
+    let credential = credentials::log_in(&mut config.auth_info, refused).await?;
+    // An `auth-provider` may run a command here, and block.
     let made = timeout(CALL_LIMIT, tokio::task::spawn_blocking(|| Client::try_from(config))).await;
     let client = match made {
         Ok(Ok(Ok(client))) => client,
@@ -75,26 +111,28 @@ async fn open(route: &Route) -> Result<(Client, String), String> {
         Ok(Ok(Err(error))) => return Err(format!("cannot set up a client for {server}: {error}")),
         _ => return Err(format!("got no credentials for {server} within {}s", CALL_LIMIT.as_secs())),
     };
-    Ok((client, server.trim_end_matches('/').to_owned()))
+    Ok((Connection { client, credential }, server.trim_end_matches('/').to_owned()))
+}
+
+impl Address {
+    /// Refuses a context that has come to mean another cluster.
+    async fn open(&self, refused: Option<&Credential>) -> Result<Connection, String> {
+        let (connection, server) = open(&self.route, refused).await?;
+        if server != self.server {
+            return Err(format!("{} is no longer the cluster at {}", self.route.describe(), self.server));
+        }
+        Ok(connection)
+    }
 }
 
 impl Cluster {
     pub(crate) async fn connect(route: Route) -> Result<Self, String> {
-        let (client, server) = open(&route).await?;
-        Ok(Self { address: Address { route, server }, client: Arc::new(Mutex::new(client)) })
+        let (connection, server) = open(&route, None).await?;
+        Ok(Self { address: Address { route, server }, connection: Arc::new(Mutex::new(connection)) })
     }
 
-    /// Refuses a context that has come to mean another cluster.
     pub(crate) async fn at(address: &Address) -> Result<Self, String> {
-        let cluster = Self::connect(address.route.clone()).await?;
-        if cluster.address.server != address.server {
-            return Err(format!(
-                "{} is no longer the cluster at {}",
-                address.route.describe(),
-                address.server
-            ));
-        }
-        Ok(cluster)
+        Ok(Self { connection: Arc::new(Mutex::new(address.open(None).await?)), address: address.clone() })
     }
 
     /// For a plan.
@@ -102,9 +140,45 @@ impl Cluster {
         format!("the cluster at {} ({})", self.address.server, self.address.route.describe())
     }
 
-    /// For streams, which `call` cannot carry.
-    pub(crate) fn client(&self) -> Client {
-        self.client.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    async fn renew(&self, old: &Connection) -> Result<Connection, String> {
+        let fresh = self.address.open(old.credential.as_ref()).await?;
+        *self.connection.lock().unwrap_or_else(PoisonError::into_inner) = fresh.clone();
+        Ok(fresh)
+    }
+
+    async fn connection(&self) -> Result<Connection, String> {
+        let known = self.connection.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if known.credential.as_ref().is_some_and(Credential::has_expired) {
+            self.renew(&known).await
+        } else {
+            Ok(known)
+        }
+    }
+
+    /// For a request whose answer is not the API server's own, and so is never repeated.
+    pub(crate) async fn client(&self) -> Result<Client, String> {
+        Ok(self.connection().await?.client)
+    }
+
+    async fn persist<T, F>(&self, attempt: impl Fn(Client) -> F) -> Result<T, ApiError>
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
+        let (mut retries, mut has_renewed) = (0, false);
+        loop {
+            let connection = self.connection().await.map_err(ApiError::unanswered)?;
+            match attempt(connection.client.clone()).await {
+                Err(ApiError { retry_after: Some(wait), .. }) if retries < MOST_RETRIES => {
+                    retries += 1;
+                    sleep(wait.min(LONGEST_RETRY_WAIT)).await;
+                }
+                Err(error @ ApiError { status: Some(401), .. }) if !has_renewed => {
+                    has_renewed = true;
+                    self.renew(&connection).await.map_err(|_| error)?;
+                }
+                answer => return answer,
+            }
+        }
     }
 
     /// `body` is a content type and a value.
@@ -114,50 +188,81 @@ impl Cluster {
         path: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Value, ApiError> {
-        let answer = self.call_once(&method, path, body).await;
-        if answer.as_ref().is_err_and(|error| error.status == Some(401))
-            && let Ok(fresh) = Self::at(&self.address).await
-        {
-            *self.client.lock().unwrap_or_else(PoisonError::into_inner) = fresh.client();
-            return self.call_once(&method, path, body).await;
-        }
-        answer
+        let path =
+            if method == Method::PATCH { format!("{path}?fieldManager={MANAGER}") } else { path.to_owned() };
+        self.persist(|client| self.limited(CALL_LIMIT, self.call_once(client, &method, &path, body))).await
     }
 
     async fn call_once(
         &self,
+        client: Client,
         method: &Method,
         path: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Value, ApiError> {
-        let server = &self.address.server;
-        let unanswered = |why: String| ApiError {
-            status: None,
-            message: format!("cannot reach the cluster at {server}: {why}"),
-        };
         let request = Request::builder()
             .method(method)
             .uri(path)
+            .header(USER_AGENT, format!("{MANAGER}/{}", env!("CARGO_PKG_VERSION")))
             .header(CONTENT_TYPE, body.map_or("application/json", |body| body.0));
-        let request = request.body(body.map(|body| body.1.to_string().into_bytes()).unwrap_or_default());
-        let request = request.map_err(|error| unanswered(error.to_string()))?;
-        match timeout(CALL_LIMIT, self.client().request_text(request)).await {
-            Ok(Ok(text)) => {
-                serde_json::from_str(&text).map_err(|_| unanswered("its answer is not JSON".to_owned()))
+        let request =
+            request.body(body.map(|body| body.1.to_string().into_bytes()).unwrap_or_default().into());
+        let request = request.map_err(|error| self.unreachable(&error.to_string()))?;
+        let (head, body) = client.send(request).await.map_err(|error| self.explain(&error))?.into_parts();
+        let bytes = body.collect().await.map_err(|error| self.explain(&error))?.to_bytes();
+        let answer = serde_json::from_slice::<Value>(&bytes);
+        if head.status.is_success() {
+            return answer.map_err(|_| self.unreachable("its answer is not JSON"));
+        }
+        let status = answer.unwrap_or_default();
+        let mut causes = status["details"]["causes"].as_array().into_iter().flatten();
+        let is_budget = causes.any(|cause| cause["reason"] == "DisruptionBudget");
+        let wait = head.headers.get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
+        let message = status["message"].as_str().or(head.status.canonical_reason()).unwrap_or_default();
+        Err(ApiError::answered(head.status.as_u16(), message, wait.filter(|_| !is_budget)))
+    }
+
+    /// Starts a command in a pod's container. Dropping the result hangs up.
+    pub(crate) async fn exec(
+        &self,
+        (namespace, pod): (&str, &str),
+        command: &[&str],
+        streams: &AttachParams,
+    ) -> Result<AttachedProcess, ApiError> {
+        let once = |client: Client| async move {
+            let started =
+                Api::<Pod>::namespaced(client, namespace).exec(pod, command.to_vec(), streams).await;
+            started.map_err(|error| self.explain(&error))
+        };
+        self.persist(|client| self.limited(EXEC_LIMIT, once(client))).await
+    }
+
+    async fn limited<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
+        let silence = |_| self.unreachable(&format!("no answer within {}s", limit.as_secs()));
+        timeout(limit, call).await.map_err(silence)?
+    }
+
+    fn unreachable(&self, why: &str) -> ApiError {
+        ApiError::unanswered(format!("cannot reach the cluster at {}: {why}", self.address.server))
+    }
+
+    fn explain(&self, error: &kube::Error) -> ApiError {
+        match error {
+            // Only an exec ends here. The library keeps its headers back, so every 429 counts as throttling.
+            kube::Error::Api(status) => {
+                ApiError::answered(status.code, &status.message, (status.code == 429).then_some(1))
             }
-            Ok(Err(kube::Error::Api(status))) => Err(ApiError {
-                status: Some(status.code),
-                message: format!("the cluster answered {}: {}", status.code, status.message),
-            }),
-            Ok(Err(kube::Error::Auth(_))) => {
-                Err(unanswered("its credentials could not be renewed".to_owned()))
-            }
-            Ok(Err(error)) => {
+            // Its text may hold a token.
+            kube::Error::Auth(_) => self.unreachable("its credentials could not be renewed"),
+            error => {
                 let causes =
-                    std::iter::successors(Some(&error as &dyn std::error::Error), |error| (*error).source());
-                Err(unanswered(causes.last().map(ToString::to_string).unwrap_or_default()))
+                    std::iter::successors(Some(error as &dyn std::error::Error), |error| (*error).source());
+                self.unreachable(&causes.last().map(ToString::to_string).unwrap_or_default())
             }
-            Err(_) => Err(unanswered(format!("no answer within {}s", CALL_LIMIT.as_secs()))),
         }
     }
 
@@ -197,9 +302,6 @@ impl Cluster {
                 return Ok(kept);
             }
         }
-        Err(ApiError {
-            status: None,
-            message: format!("the list has over {MOST_PAGES} pages; narrow the selector"),
-        })
+        Err(ApiError::unanswered(format!("the list has over {MOST_PAGES} pages; narrow the selector")))
     }
 }

@@ -4,16 +4,29 @@
 
 mod agent;
 mod cluster;
+mod config_map;
+mod credentials;
+mod events;
+mod halt;
 mod kinds;
+mod kubeconfig;
+mod managers;
 mod mark;
+mod names;
+mod owner;
 mod pods;
+mod proxy;
 mod recover;
+mod retire;
 mod rights;
 mod route;
 mod watch;
 
 pub use agent::{run_agent, with_pod_agent};
-pub use recover::recover;
+pub use credentials::Logins;
+pub use halt::{HALT_CONFIG_MAP, HaltState};
+pub use recover::{Found, Sweep, recover};
+pub use retire::retire;
 pub use route::Access;
 use squall_core::fault::Registry;
 

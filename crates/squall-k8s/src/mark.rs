@@ -1,6 +1,6 @@
 //! A reversible change to an object, which carries its undo with it as an annotation.
 //!
-//! The change and its mark come in one patch and go in one patch, so neither is ever there alone.
+//! The change and its mark come in one patch, and the mark goes last, so the change is never there without it.
 
 use std::time::Duration;
 
@@ -14,12 +14,12 @@ use squall_core::words::{printable, quote};
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::{Address, ApiError, Cluster};
-use crate::kinds::{LOOK_EVERY, SHOW_LIMIT};
+use crate::events::{self, Touched, this_process};
+use crate::kinds::LOOK_EVERY;
+use crate::managers::{self, Managers, TRIES};
 use crate::pods::workload_path;
 
 const ANNOTATION: &str = "squall/undo";
-/// Controllers write to the same objects, so a patch can lose the race a few times.
-const TRIES: usize = 20;
 /// How long an undo looks out for a change whose request was broken off.
 const SETTLING: Duration = Duration::from_secs(5);
 
@@ -41,6 +41,9 @@ pub(crate) struct Mark {
     pub(crate) owner: String,
     /// By when its owner will have undone it, if the fault has an end.
     pub(crate) deadline: Option<String>,
+    /// Who managed the field before.
+    #[serde(default)]
+    managers: Managers,
 }
 
 pub(crate) fn uid_of(object: &Value) -> &str {
@@ -61,21 +64,21 @@ impl Mark {
         deadline.is_some_and(|deadline| deadline < Timestamp::now())
     }
 
-    fn new(uid: &str, from: u32, to: u32, term: Option<Duration>) -> Self {
+    fn new(subject: &Subject, object: &Value, to: u32, term: Option<Duration>) -> Self {
         let (now, pid) = (Timestamp::now(), std::process::id());
-        // A fault's time starts only once the cluster has shown it.
-        let deadline = term.and_then(|term| now.checked_add(term.saturating_add(SHOW_LIMIT)).ok());
+        let deadline = term.and_then(|term| now.checked_add(term).ok());
         Self {
             id: format!("{}-{pid}", now.as_nanosecond()),
-            uid: uid.to_owned(),
-            from,
+            uid: uid_of(object).to_owned(),
+            from: subject.value(object),
             to,
-            owner: format!("process {pid} on {}", squall_os::host_name()),
+            owner: this_process(),
             deadline: deadline.map(|deadline| format!("{deadline:.0}")),
+            managers: Managers::of(object, subject.field()),
         }
     }
 
-    fn is_ours_on(&self, object: &Value) -> bool {
+    pub(crate) fn is_ours_on(&self, object: &Value) -> bool {
         Self::read(object).is_some_and(|found| found.id == self.id)
     }
 }
@@ -100,6 +103,22 @@ impl Subject {
             Self::Workload(_) => u32::deserialize(&object["spec"]["replicas"]).unwrap_or(1),
             Self::Node(_) => u32::from(object["spec"]["unschedulable"] == true),
         }
+    }
+
+    pub(crate) fn field(&self) -> &'static [&'static str] {
+        match self {
+            Self::Workload(_) => &["spec", "replicas"],
+            Self::Node(_) => &["spec", "unschedulable"],
+        }
+    }
+
+    fn touched(&self, uid: &str) -> [Touched; 1] {
+        [match self {
+            Self::Workload(Workload { kind, namespace, name }) => {
+                Touched::new(&format!("{kind:?}"), Some(namespace.as_str()), name.as_str(), uid)
+            }
+            Self::Node(name) => Touched::new("Node", None, name.as_str(), uid),
+        }]
     }
 
     /// It fails with 409 if the object has changed since it was read.
@@ -156,11 +175,14 @@ impl Subject {
     }
 
     /// Sets the value under a lease. `None` if it had that value already, which is then not ours to undo.
+    ///
+    /// `lead` is the longest that may pass from here until the fault's own time starts.
     pub(crate) async fn set(
         &self,
         cluster: &Cluster,
         uid: &str,
         to: u32,
+        lead: Duration,
         cx: &Context,
     ) -> Result<Option<Marked>, FaultError> {
         let failed = |why: String| FaultError::Failed(format!("cannot change {}: {why}", self.describe()));
@@ -168,18 +190,28 @@ impl Subject {
             let object = cluster.get(&self.path()).await?.filter(|object| uid_of(object) == uid);
             let object = object.ok_or_else(|| failed("it has been deleted".to_owned()))?;
             self.check_unmarked(&object)?;
-            let mark = Mark::new(uid, self.value(&object), to, cx.site.duration);
+            let mark = Mark::new(self, &object, to, cx.site.duration.map(|term| term.saturating_add(lead)));
             if mark.from == to {
                 return Ok(None);
             }
             let patch = self.patch(&object, to, Some(&mark));
             let (change, by_hand) = (self.change(Some(&mark)), self.by_hand(cluster, Some(&mark)));
             let marked = Marked { address: cluster.address.clone(), subject: self.clone(), mark };
-            let injecting =
-                cx.leases.take(Undo::new(&marked, change, by_hand).claiming(Self::claim(uid))).await?;
-            match cluster.merge(&self.path(), &patch).await {
+            let injecting = cx
+                .leases
+                .take(Undo::new(&marked, change.clone(), by_hand).claiming(Self::claim(uid)))
+                .await?;
+            let answer = match cluster.merge(&self.path(), &patch).await {
+                // A patch that was repeated may conflict with its own first try.
+                Err(error @ ApiError { status: Some(409), .. }) => {
+                    cluster.get(&self.path()).await?.filter(|now| marked.mark.is_ours_on(now)).ok_or(error)
+                }
+                answer => answer,
+            };
+            match answer {
                 Ok(_) => {
                     injecting.finish();
+                    events::started(cluster, &self.touched(uid), &format!("began a fault: {change}")).await;
                     return Ok(Some(marked));
                 }
                 Err(ApiError { status: Some(409), .. }) => injecting.withdraw(),
@@ -205,11 +237,13 @@ impl Subject {
             };
             let now = self.value(&object);
             let value = if uid_of(&object) == mark.uid && now == mark.to { mark.from } else { now };
-            match cluster.merge(&self.path(), &self.patch(&object, value, None)).await {
+            match self.unmark(cluster, object, value, mark).await {
                 Ok(after) if mark.is_ours_on(&after) || self.value(&after) != value => {
                     return Err("the cluster accepted the undo, but did not apply it".to_owned());
                 }
                 Ok(after) => {
+                    let deed = format!("ended the fault in which {}", self.change(Some(mark)));
+                    events::ended(cluster, &self.touched(uid_of(&after)), &deed).await;
                     // The change is gone by now, and the rights to tidy up are optional.
                     let _ = self.remove_copies(cluster, mark, &after).await;
                     return Ok(true);
@@ -219,6 +253,25 @@ impl Subject {
             }
         }
         Err("someone else keeps changing it".to_owned())
+    }
+
+    /// A patch that changes a field takes it over, so one that is to be handed back gets its value first.
+    async fn unmark(
+        &self,
+        cluster: &Cluster,
+        mut object: Value,
+        value: u32,
+        mark: &Mark,
+    ) -> Result<Value, ApiError> {
+        let is_taken_over = managers::is_ours(&object, self.field());
+        if is_taken_over && self.value(&object) != value {
+            object = cluster.merge(&self.path(), &self.patch(&object, value, Some(mark))).await?;
+        }
+        let mut patch = self.patch(&object, value, None);
+        if is_taken_over {
+            patch["metadata"]["managedFields"] = mark.managers.restored(&object, self.field());
+        }
+        cluster.merge(&self.path(), &patch).await
     }
 
     /// A Deployment's controller copies annotations to its ReplicaSets, and never removes them.

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use squall_core::fault::FaultError;
-use squall_core::pods::{PodSelector, Workload};
+use squall_core::pods::{PodSelector, PodTerm, Workload};
 use squall_core::words::quote;
 
 use crate::cluster::{ApiError, Cluster};
+use crate::events::Touched;
+use crate::owner::{Owner, follow_adoptions};
 use crate::rights::Right;
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 /// What is kept of a pod, so that thousands take little memory.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Pod {
     pub(crate) namespace: String,
     pub(crate) name: String,
@@ -22,8 +24,13 @@ pub(crate) struct Pod {
     pub(crate) is_ready: bool,
     /// Neither finished nor being deleted.
     pub(crate) is_live: bool,
-    /// As a label selector, which its replacement should fit too.
-    pub(crate) labels: String,
+    /// It has succeeded or failed, and runs no more.
+    pub(crate) has_ended: bool,
+    pub(crate) has_succeeded: bool,
+    /// `None` if nothing would replace it.
+    pub(crate) owner: Option<Owner>,
+    /// The names of its `emptyDir` volumes, whose data goes with it.
+    pub(crate) empty_dirs: Vec<String>,
 }
 
 impl Pod {
@@ -33,17 +40,25 @@ impl Pod {
         let is_ready = pod["status"]["phase"] == "Running"
             && pod["metadata"]["deletionTimestamp"].is_null()
             && conditions.any(|each| each["type"] == "Ready" && each["status"] == "True");
-        let is_live = pod["metadata"]["deletionTimestamp"].is_null()
-            && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
-        let labels = label_terms(&pod["metadata"]["labels"]).flatten().collect::<Vec<_>>().join(",");
+        let has_ended = matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+        let is_live = pod["metadata"]["deletionTimestamp"].is_null() && !has_ended;
+        let volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
+        let empty_dirs = volumes.filter(|volume| volume["emptyDir"].is_object());
         Some(Self {
             namespace: text("namespace")?,
             name: text("name")?,
             uid: text("uid")?,
             is_ready,
             is_live,
-            labels,
+            has_ended,
+            has_succeeded: pod["status"]["phase"] == "Succeeded",
+            owner: Owner::of(pod),
+            empty_dirs: empty_dirs.filter_map(|volume| volume["name"].as_str().map(str::to_owned)).collect(),
         })
+    }
+
+    pub(crate) fn touched(&self) -> Touched {
+        Touched::new("Pod", Some(&self.namespace), &self.name, &self.uid)
     }
 
     /// Whether Squall itself runs in it. A pod's host name is its name, cut to 63 characters.
@@ -56,8 +71,7 @@ impl Pod {
 
     /// This very pod as it is by now, if it is still live. It takes only the right to list.
     pub(crate) async fn look(&self, cluster: &Cluster) -> Result<Option<Value>, ApiError> {
-        let (path, name) =
-            (format!("/api/v1/namespaces/{}/pods", self.namespace), format!("metadata.name={}", self.name));
+        let (path, name) = (pods_path(&self.namespace), format!("metadata.name={}", self.name));
         let same = |now: &Value| {
             Self::read(now).filter(|pod| pod.uid == self.uid && pod.is_live).map(|_| now.clone())
         };
@@ -79,32 +93,64 @@ pub(crate) async fn get_workload(cluster: &Cluster, workload: &Workload) -> Resu
     cluster.get(&workload_path(workload)).await?.ok_or_else(missing)
 }
 
+pub(crate) fn right_on(verb: &'static str, workload: &Workload) -> Right {
+    Right::new(verb, workload.kind.resource(), Some(workload.namespace.as_str())).on([&workload.name])
+}
+
 /// What `select` takes.
-pub(crate) fn rights_to_select(selector: &PodSelector) -> Vec<Right<'_>> {
-    let right = |verb, resource| Right { verb, resource, namespace: Some(selector.namespace.as_str()) };
-    let workloads = selector.workloads().into_iter().map(|workload| right("get", workload.kind.resource()));
-    workloads.chain([right("list", "pods")]).collect()
+pub(crate) fn rights_to_select(selector: &PodSelector) -> Vec<Right> {
+    let workloads = selector.workloads().into_iter().map(|workload| right_on("get", &workload));
+    workloads.chain(rights_in(selector, &[("list", "pods")])).collect()
+}
+
+/// Verbs and resources, in each of the selector's namespaces.
+pub(crate) fn rights_in(selector: &PodSelector, rights: &[(&'static str, &'static str)]) -> Vec<Right> {
+    let namespaces = selector.namespaces();
+    let each = namespaces.iter().flat_map(|namespace| {
+        rights.iter().map(|(verb, resource)| Right::new(verb, resource, Some(namespace.as_str())))
+    });
+    each.collect()
+}
+
+/// Verbs and resources, on these very pods.
+pub(crate) fn rights_on(pods: &[Pod], rights: &[(&'static str, &'static str)]) -> Vec<Right> {
+    let mut names = BTreeMap::<&str, Vec<&str>>::new();
+    pods.iter().for_each(|pod| names.entry(&pod.namespace).or_default().push(&pod.name));
+    let each = names.iter().flat_map(|(namespace, names)| {
+        rights.iter().map(move |(verb, resource)| Right::new(verb, resource, Some(namespace)).on(names))
+    });
+    each.collect()
 }
 
 /// In any state, and in order of name. A workload that does not exist is `NoMatch`.
 pub(crate) async fn select(cluster: &Cluster, selector: &PodSelector) -> Result<Vec<Pod>, FaultError> {
-    let mut queries: Vec<_> =
-        selector.labels.iter().map(|labels| ("labelSelector", labels.to_string())).collect();
-    queries.extend(selector.pod.iter().map(|name| ("fieldSelector", format!("metadata.name={name}"))));
-    for workload in selector.workloads() {
-        let labels = label_query(&get_workload(cluster, &workload).await?["spec"]["selector"]);
-        // An empty query would be every pod in the namespace.
-        queries.push((
-            "labelSelector",
-            labels.ok_or(FaultError::Failed(format!("the selector of {workload} cannot be read")))?,
-        ));
-    }
-    let (path, mut found) = (format!("/api/v1/namespaces/{}/pods", selector.namespace), BTreeMap::new());
-    for (key, value) in &queries {
-        let pods = cluster.list(&path, &[(key, value)], Pod::read).await?;
-        found.extend(pods.into_iter().map(|pod| (pod.name.clone(), pod)));
+    let mut found = BTreeMap::new();
+    for term in selector.terms() {
+        let pods = fitting(cluster, &term).await?;
+        found.extend(pods.into_iter().map(|pod| ((pod.name.clone(), pod.namespace.clone()), pod)));
     }
     Ok(found.into_values().collect())
+}
+
+pub(crate) async fn fitting(cluster: &Cluster, term: &PodTerm) -> Result<Vec<Pod>, FaultError> {
+    let mut labels: Vec<String> = term.labels.iter().map(ToString::to_string).collect();
+    if let Some(workload) = &term.workload {
+        // These only shorten the list. Its pods are those that it owns.
+        labels.extend(label_query(&get_workload(cluster, workload).await?["spec"]["selector"]));
+    }
+    let (labels, name) = (labels.join(","), term.pod.as_ref().map(|name| format!("metadata.name={name}")));
+    let mut query = vec![("labelSelector", labels.as_str())];
+    query.extend(name.as_deref().map(|name| ("fieldSelector", name)));
+    let mut pods = cluster.list(&pods_path(term.namespace.as_str()), &query, Pod::read).await?;
+    follow_adoptions(cluster, &mut pods).await?;
+    if let Some(owner) = term.workload.as_ref().map(Owner::from) {
+        pods.retain(|pod| pod.owner.as_ref() == Some(&owner));
+    }
+    Ok(pods)
+}
+
+pub(crate) fn pods_path(namespace: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/pods")
 }
 
 fn label_terms(labels: &Value) -> impl Iterator<Item = Option<String>> {
@@ -112,7 +158,7 @@ fn label_terms(labels: &Value) -> impl Iterator<Item = Option<String>> {
 }
 
 /// A workload's `matchLabels` and `matchExpressions`. `None` if there are none, or one is not understood.
-fn label_query(selector: &Value) -> Option<String> {
+pub(crate) fn label_query(selector: &Value) -> Option<String> {
     let labels = label_terms(&selector["matchLabels"]);
     let expressions = selector["matchExpressions"].as_array().into_iter().flatten().map(|each| {
         let values = each["values"].as_array().into_iter().flatten().filter_map(Value::as_str);

@@ -4,16 +4,28 @@ use serde_json::Value;
 use squall_core::fault::{FaultError, Leftover};
 use squall_core::pods::{ObjectName, Workload, WorkloadKind};
 use squall_core::policy::{Grants, Need};
-use squall_core::words::{printable, quote};
+use squall_core::words::printable;
 
 use crate::Access;
 use crate::cluster::Cluster;
 use crate::mark::{Mark, Subject};
+use crate::names::object_name;
+
+/// The owner of a mark, with the change that was undone or the reason why it stands.
+pub type Found = (String, Result<String, Leftover>);
+
+/// Which marks are undone, besides those whose deadline has passed.
+#[derive(Clone, Copy)]
+pub enum Sweep<'a> {
+    /// No others. They are reported.
+    Overdue,
+    All,
+    /// Those of processes in a pod whose name is this, a hash and a suffix. Others are passed over.
+    MadeOn(&'a str),
+}
 
 /// Searches the namespaces and nodes that are granted, and with none contacts no cluster.
-///
-/// Gives the owner of each mark, with the change that was undone or the reason why it stands.
-pub async fn recover(grants: &Grants) -> Result<Vec<(String, Result<String, Leftover>)>, FaultError> {
+pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Vec<Found>, FaultError> {
     if grants.namespaces.is_empty() && grants.nodes.is_empty() {
         let help = "pass `--allow-namespace NAME` or `--allow-node GLOB`";
         return match grants.context {
@@ -26,11 +38,21 @@ pub async fn recover(grants: &Grants) -> Result<Vec<(String, Result<String, Left
     let (cluster, mut outcomes) = (Access::new(grants).cluster().await?, Vec::new());
     for (subject, mark) in find(&cluster, grants).await? {
         let change = subject.change(mark.as_ref());
+        let is_due = |mark: &Mark| match sweep {
+            Sweep::Overdue => mark.is_overdue(),
+            Sweep::All => true,
+            Sweep::MadeOn(start) => {
+                let rest = mark.owner.split_once(&format!(" on {start}")).map(|(_, rest)| rest);
+                mark.is_overdue() || rest.is_some_and(|rest| rest.matches('-').count() <= 1)
+            }
+        };
         let undone = match &mark {
+            Some(mark) if is_due(mark) => subject.restore(&cluster, mark).await,
+            _ if matches!(sweep, Sweep::MadeOn(_)) => continue,
             None => Err("this version cannot read it".to_owned()),
-            Some(mark) if grants.yes || mark.is_overdue() => subject.restore(&cluster, mark).await,
             Some(mark) => Err(format!(
-                "its owner may still be running, and has {}; to undo it now, add `--yes`",
+                "its owner, {}, may still be running, and has {}; to undo it now, add `--yes`",
+                printable(&mark.owner),
                 mark.deadline
                     .as_ref()
                     .map_or("no deadline".to_owned(), |time| format!("until {}", printable(time)))
@@ -47,16 +69,17 @@ pub async fn recover(grants: &Grants) -> Result<Vec<(String, Result<String, Left
     Ok(outcomes)
 }
 
-async fn find(cluster: &Cluster, grants: &Grants) -> Result<Vec<(Subject, Option<Mark>)>, FaultError> {
+pub(crate) async fn find(
+    cluster: &Cluster,
+    grants: &Grants,
+) -> Result<Vec<(Subject, Option<Mark>)>, FaultError> {
     let marked = |object: &Value| {
         let name: ObjectName = object["metadata"]["name"].as_str()?.parse().ok()?;
         Mark::is_on(object).then(|| (name, Mark::read(object)))
     };
     let mut found = Vec::new();
     for namespace in &grants.namespaces {
-        let namespace: ObjectName = namespace
-            .parse()
-            .map_err(|_| FaultError::Failed(format!("{} is not a namespace's name", quote(namespace))))?;
+        let namespace = object_name(namespace)?;
         for kind in [WorkloadKind::Deployment, WorkloadKind::StatefulSet] {
             let path = format!("/apis/apps/v1/namespaces/{namespace}/{}", kind.resource());
             for (name, mark) in cluster.list(&path, &[], marked).await? {

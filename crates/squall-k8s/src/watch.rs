@@ -1,18 +1,28 @@
 //! What probes ask of the cluster.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use http::{Method, Request};
 use http_body_util::BodyExt;
+use serde_json::Value;
 use squall_core::fault::FaultError;
-use squall_core::pods::{PodSelector, WorkloadKind};
+use squall_core::pods::{PodSelector, PodTerm};
+use squall_core::policy::Need;
 use squall_core::scenario::{ServicePort, Watch};
 
 use crate::Access;
+use crate::owner::wanted_by;
 use crate::pods::{get_workload, rights_to_select, select};
 use crate::rights::{Right, require};
 
 #[async_trait]
 impl Watch for Access {
+    async fn heed_halt(&self, needs: &[Need]) -> Result<(), FaultError> {
+        self.heed(needs);
+        self.refuse_if_halted(needs).await.map(drop)
+    }
+
     async fn may_count(&self, pods: &PodSelector) -> Result<(), FaultError> {
         require(&self.cluster().await?, &rights_to_select(pods)).await
     }
@@ -25,24 +35,22 @@ impl Watch for Access {
             Method::DELETE => "delete",
             _ => "get",
         };
-        let right = Right { verb, resource: "services/proxy", namespace: Some(service.namespace.as_str()) };
+        let right =
+            Right::new(verb, "services/proxy", Some(service.namespace.as_str())).on([proxy_name(service)]);
         require(&self.cluster().await?, &[right]).await
     }
 
     async fn readiness(&self, pods: &PodSelector) -> Result<(u64, u64), String> {
         let count = async {
-            let (cluster, mut wanted) = (self.cluster().await?, 0);
-            for workload in pods.workloads() {
-                let object = get_workload(&cluster, &workload).await?;
-                wanted += match workload.kind {
-                    WorkloadKind::DaemonSet => object["status"]["desiredNumberScheduled"].as_u64(),
-                    _ => object["spec"]["replicas"].as_u64(),
-                }
-                .unwrap_or(0);
+            let (cluster, mut wanted) = (self.cluster().await?, BTreeMap::new());
+            for term in pods.terms().iter().filter(|term| term.pod.is_none()) {
+                let Some(workload) = &term.workload else { continue };
+                let object = get_workload(&cluster, workload).await?;
+                wanted.extend(has_labels_of(&object, term).then(|| (workload.clone(), wanted_by(&object))));
             }
             // The pods themselves, since a workload's status lags and counts those that are being deleted.
             let ready = select(&cluster, pods).await?.iter().filter(|pod| pod.is_ready).count();
-            Ok::<_, FaultError>((ready as u64, wanted))
+            Ok::<_, FaultError>((ready as u64, wanted.values().sum::<usize>() as u64))
         };
         count.await.map_err(|error| error.to_string())
     }
@@ -53,11 +61,10 @@ impl Watch for Access {
         mut request: Request<Vec<u8>>,
         most: usize,
     ) -> Result<(u16, Vec<u8>), String> {
-        let (ServicePort { namespace, name, port, is_https }, target) = (service, request.uri());
-        let scheme = if *is_https { "https:" } else { "" };
-        let path = format!("/api/v1/namespaces/{namespace}/services/{scheme}{name}:{port}/proxy{target}");
+        let (namespace, name, target) = (&service.namespace, proxy_name(service), request.uri());
+        let path = format!("/api/v1/namespaces/{namespace}/services/{name}/proxy{target}");
         *request.uri_mut() = path.parse().map_err(|_| "its path is not valid")?;
-        let client = self.cluster().await.map_err(|error| error.to_string())?.client();
+        let client = self.cluster().await.map_err(|error| error.to_string())?.client().await?;
         // The client's own errors may quote the URL, and with it a secret in the query.
         let response =
             client.send(request.map(Into::into)).await.map_err(|_| "the API server gave no answer")?;
@@ -68,4 +75,15 @@ impl Watch for Access {
         }
         Ok((status, kept))
     }
+}
+
+/// As it stands in a URL, and in a Role's `resourceNames`.
+fn proxy_name(ServicePort { name, port, is_https, .. }: &ServicePort) -> String {
+    format!("{}{name}:{port}", if *is_https { "https:" } else { "" })
+}
+
+/// Whether every pod of the workload has the term's labels.
+fn has_labels_of(workload: &Value, term: &PodTerm) -> bool {
+    let given = &workload["spec"]["template"]["metadata"]["labels"];
+    term.labels.iter().flat_map(|labels| &labels.0).all(|(name, value)| given[name] == *value)
 }

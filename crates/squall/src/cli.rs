@@ -117,11 +117,19 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  squall run chaos/ || squall recover")]
     Recover(crate::flags::GrantFlags),
     /// Undo every fault now, and refuse new ones
-    #[command(after_help = "Example:\n  squall halt")]
-    Halt,
+    #[command(after_help = "Example:\n  squall halt\n  squall halt --context staging --allow-namespace shop")]
+    Halt(crate::commands::halt::Args),
     /// Allow faults again after `halt`
     #[command(after_help = "Example:\n  squall resume")]
-    Resume,
+    Resume(crate::commands::halt::Args),
+    /// Ends a daemon's Deployment, and undoes what it leaves
+    #[command(hide = true)]
+    Retire {
+        namespace: String,
+        deployment: String,
+        #[command(flatten)]
+        grants: crate::flags::GrantFlags,
+    },
     /// Draw a recorded run, finished or not
     #[command(after_help = "Example:\n  squall report last --html last.html")]
     Report(report::Args),

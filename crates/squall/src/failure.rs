@@ -59,7 +59,7 @@ impl Failure {
 impl From<FaultError> for Failure {
     fn from(error: FaultError) -> Self {
         match error {
-            FaultError::Refused(why) => Self::refused(why),
+            FaultError::Refused(why) | FaultError::Unsafe(why) => Self::refused(why),
             FaultError::NoMatch(why) | FaultError::Failed(why) | FaultError::Occupied { why, .. } => {
                 Self::error(why)
             }

@@ -12,6 +12,7 @@ mod kinds;
 mod load;
 mod output;
 mod params;
+mod places;
 mod recorded;
 mod reports;
 mod runner;

@@ -1,18 +1,20 @@
 //! Wires a scenario to the engine and the journal. Every command that injects a fault goes through here.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rand::TryRng;
 use rand::rngs::SysRng;
 use serde_json::json;
 use squall_core::event::{Event, Outcome as Ended, Sink};
 use squall_core::fault::{Effect, FaultError, Resources, Reversal, StateFolder};
-use squall_core::policy::Grants;
+use squall_core::policy::{Grants, Need};
 use squall_core::result::RunResult;
 use squall_core::scenario::{ClusterView, Scenario};
 use squall_core::words::quote;
 use squall_engine::{PlannedFault, Setting};
 use squall_journal::{Ending, NewRun, RunType, Status};
+use squall_k8s::{Access, HALT_CONFIG_MAP};
 use tokio::sync::watch;
 
 use crate::audit::AuditLog;
@@ -26,6 +28,12 @@ pub(crate) const ONLY_PLANNED: &str = "it has `dryRun: true`, so it is only plan
 
 /// Resolves a scenario's targets. Changes nothing, and does not need the journal.
 pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Result<Vec<PlannedFault>, FaultError> {
+    // A login may take longer than finding a target is given. What lacks a grant is left to the plan to say.
+    if loaded.scenario.uses_cluster()
+        && let Err(error @ FaultError::Failed(_)) = Access::new(grants).log_in().await
+    {
+        return Err(error);
+    }
     squall_engine::plan(&loaded.scenario, &loaded.folder, grants, &resources(loaded, grants)).await
 }
 
@@ -39,7 +47,7 @@ pub(crate) async fn rehearse(loaded: &Loaded, grants: &Grants) -> Outcome<Vec<St
 
 fn resources(loaded: &Loaded, grants: &Grants) -> Resources {
     let mut resources = loaded.resources.clone();
-    let access = Arc::new(squall_k8s::Access::new(grants));
+    let access = Arc::new(Access::new(grants));
     resources.insert(Arc::new(ClusterView(access.clone())));
     resources.insert(access);
     if let Ok(home) = Home::locate() {
@@ -67,7 +75,15 @@ pub(crate) async fn admit(store: &Store, loaded: &Loaded, grants: &Grants) -> Ou
     if store.control.is_halted() {
         return Err(Failure::refused("Squall is halted, and refuses new faults").help("run `squall resume`"));
     }
+    let needs: Vec<Need> = loaded.scenario.needs.iter().map(|(need, _)| need.clone()).collect();
     let plans = plan(loaded, grants).await;
+    let found = plans.iter().flatten().flat_map(|planned| planned.needs.clone());
+    // A halt is the reason to give, whatever else is wrong.
+    match Access::new(grants).refuse_if_halted(&needs.into_iter().chain(found).collect::<Vec<_>>()).await {
+        Ok(hidden) => hidden.iter().for_each(|namespace| warn_of_hidden_halt(namespace)),
+        Err(error) if plans.is_ok() || matches!(error, FaultError::Unsafe(_)) => return Err(error.into()),
+        Err(_) => {}
+    }
     if let Err(FaultError::Occupied { claim, why }) = &plans
         && let Some(id) = store.with(|journal| journal.claimant(std::slice::from_ref(claim)))?
     {
@@ -95,6 +111,34 @@ pub(crate) async fn admit(store: &Store, loaded: &Loaded, grants: &Grants) -> Ou
         );
     }
     Ok(())
+}
+
+/// Once for each namespace, however many runs this process makes.
+pub(crate) fn warn_of_hidden_halt(namespace: &str) {
+    static TOLD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if TOLD.lock().unwrap_or_else(PoisonError::into_inner).insert(namespace.to_owned()) {
+        output::warning(&format!(
+            "`squall halt --context` cannot stop this Squall in namespace {}, because it may not read the halt there\n\
+             help: let it `get` the ConfigMap `{HALT_CONFIG_MAP}` in that namespace",
+            quote(namespace)
+        ));
+    }
+}
+
+/// Stops the run once a namespace in which it acts is halted.
+async fn heed_cluster_halt(
+    session: &Session,
+    setting: &Setting,
+    scenario: &Scenario,
+) -> std::convert::Infallible {
+    if let Some(access) = setting.resources.get::<Access>().filter(|_| scenario.uses_cluster()) {
+        access.heed(scenario.needs.iter().map(|(need, _)| need));
+        let namespace = access.until_halted().await;
+        session.stop(Ended::Interrupted {
+            reason: format!("by `squall halt` in namespace {}", quote(&namespace)),
+        });
+    }
+    std::future::pending().await
 }
 
 pub(crate) struct Runner {
@@ -214,7 +258,12 @@ impl Runner {
     ) -> Outcome<RunResult> {
         let setting = self.setting(session, loaded, self::seed(seed)?);
         let mut recorder = Recorder::start(&self.store, session.key, loaded.scenario.faults.len() == 1)?;
-        let events = squall_engine::run(&loaded.scenario, &setting, &mut Both(&mut recorder, follower)).await;
+        let mut sinks = Both(&mut recorder, follower);
+        let events = tokio::select! {
+            biased;
+            events = squall_engine::run(&loaded.scenario, &setting, &mut sinks) => events,
+            never = heed_cluster_halt(session, &setting, &loaded.scenario) => match never {},
+        };
         let mut result =
             squall_core::judge::judge(&events).ok_or_else(|| Failure::error("the run left no record"))?;
         if let Err(why) = recorder.finish().await {

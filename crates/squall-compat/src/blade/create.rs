@@ -191,21 +191,17 @@ fn in_scope(words: &[&str], draft: &mut Draft) -> Result<&'static str, Refusal> 
 /// Our selector.
 fn pods(draft: &mut Draft) -> Result<Map<String, Value>, Refusal> {
     let mut selector = Map::from_iter([("namespace".to_owned(), json!(draft.given.needed("namespace")?))]);
-    match (draft.given.single("names")?, draft.given.take("labels")) {
-        (Some(name), None) => selector.insert("pod".to_owned(), json!(name)),
-        (None, Some(labels)) => {
-            let pairs = labels
-                .split(',')
-                .map(|pair| pair.split_once('=').map(|(key, value)| (key.trim(), value.trim())));
-            let pairs: Option<Value> = pairs.collect();
-            selector.insert(
-                "labels".to_owned(),
-                pairs.ok_or_else(|| Refusal::malformed("labels", &labels, "KEY=VALUE"))?,
-            )
-        }
-        (None, None) => return Err(Refusal::missing("names|labels")),
-        // Here their pods would add up.
-        _ => return Err(Refusal::unsupported("`--names` with `--labels`", "give one of them")),
-    };
+    let (name, labels) = (draft.given.single("names")?, draft.given.take("labels"));
+    if name.is_none() && labels.is_none() {
+        return Err(Refusal::missing("names|labels"));
+    }
+    selector.extend(name.map(|name| ("pod".to_owned(), json!(name))));
+    if let Some(labels) = labels {
+        let pairs =
+            labels.split(',').map(|pair| pair.split_once('=').map(|(key, value)| (key.trim(), value.trim())));
+        let pairs: Option<Value> = pairs.collect();
+        let pairs = pairs.ok_or_else(|| Refusal::malformed("labels", &labels, "KEY=VALUE"))?;
+        selector.insert("labels".to_owned(), pairs);
+    }
     Ok(selector)
 }

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use squall_core::diagnostic::Diagnostics;
-use squall_core::document::Node;
+use squall_core::document::{Node, Value};
 
 use super::Kind;
 use super::keys::{Fields, Map};
 
 /// The documents give a fault no length. This is short, so that a run fits in its interval.
 pub(super) const WINDOW: Duration = Duration::from_secs(1);
+
+/// Their default, which is longer than ours.
+const READINESS_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Their keys, and ours.
 const MATCHERS: [(&str, &str); 5] = [
@@ -68,15 +71,29 @@ fn selector(owner: Map, used: &[(&str, &str)], namespace: &Node, found: &mut Dia
         found.warn(&unused.origin, "a rollout restarts whole workloads, so this is ignored", "remove it");
     }
     let selector = Fields::at(&namespace.origin).put("namespace", namespace.clone());
-    Some(used.iter().fold(selector, |selector, (theirs, ours)| selector.copy(ours, matchers.get(theirs))))
+    let given: Vec<_> =
+        used.iter().filter_map(|(theirs, ours)| Some((*ours, matchers.get(theirs)?))).collect();
+    // Their matchers add up, where our keys narrow each other.
+    Some(match given.as_slice() {
+        [] => selector,
+        [(key, node)] => selector.copy(key, Some(node)),
+        several => {
+            let entries =
+                several.iter().map(|(key, node)| Fields::at(&node.origin).copy(key, Some(node)).into());
+            selector.put(
+                "anyOf",
+                Node { origin: matchers.node.origin.clone(), value: Value::List(entries.collect()) },
+            )
+        }
+    })
 }
 
 fn drain(scenario: Map, namespace: &Node, found: &mut Diagnostics) -> Fields {
-    let mut params =
-        Fields::at(&namespace.origin).put("namespace", namespace.clone()).text("cordon", "false");
-    if let Some(specs) =
-        scenario.map("specs", &["strategy", "nodeSelector", "readinessTimeout", "minReady"], found)
-    {
+    let mut params = (Fields::at(&namespace.origin).put("namespace", namespace.clone()))
+        .text("cordon", "false")
+        .duration("readyTimeout", READINESS_TIMEOUT);
+    let keys = ["strategy", "nodeSelector", "readinessTimeout", "minReady", "force", "deleteEmptyDirData"];
+    if let Some(specs) = scenario.map("specs", &keys, found) {
         specs.choice("strategy", &["evict", "delete"], found);
         if let Some(limit) = specs.positive("readinessTimeout", found) {
             params = params.duration("readyTimeout", limit);
@@ -84,6 +101,8 @@ fn drain(scenario: Map, namespace: &Node, found: &mut Diagnostics) -> Fields {
         params = params
             .copy("strategy", specs.get("strategy"))
             .copy("minReady", specs.get("minReady"))
+            .copy("force", specs.get("force"))
+            .copy("deleteEmptyDirData", specs.get("deleteEmptyDirData"))
             .copy("nodeLabels", specs.labels("nodeSelector", found));
     }
     let guard = scenario.map("guard", &["matchers"], found).filter(|guard| guard.get("matchers").is_some());

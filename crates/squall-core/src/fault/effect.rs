@@ -30,6 +30,12 @@ pub struct Effect {
         with = "optional_nanos"
     )]
     pub ready_after: Option<Duration>,
+    /// What it struck and did not see whole again in time, which violates the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unrecovered: Option<String>,
+    /// What it destroyed or made that no undo takes back, each as a sentence.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lasting: Vec<String>,
     /// The same in words, such as `delayed 41 of 41 requests by 300.2ms on average`.
     pub detail: String,
 }
@@ -71,18 +77,7 @@ impl Effect {
     /// An effect that was measured. `landed` is the kind's own rule applied to the measurement.
     pub fn measured(landed: bool, requested: f64, measured: f64, unit: &str, detail: String) -> Self {
         let evidence = if landed || measured > 0.0 { Evidence::Measured } else { Evidence::None };
-        Self {
-            landed,
-            blocked: false,
-            evidence,
-            requested,
-            measured,
-            unit: unit.to_owned(),
-            touched: None,
-            gave_up: None,
-            ready_after: None,
-            detail,
-        }
+        Self { landed, evidence, requested, measured, unit: unit.to_owned(), detail, ..Self::default() }
     }
 }
 

@@ -129,6 +129,10 @@ pub struct Declaration {
     pub service: Option<String>,
     /// With these parameters it has no undo, although its kind can have one.
     pub acts_once: bool,
+    /// It acts through a Kubernetes cluster's API.
+    pub uses_cluster: bool,
+    /// What is wrong with its parameters if it is to act in pods.
+    pub problems_in_pods: Vec<Problem>,
 }
 
 /// The proxy that a fault acts through.
@@ -180,7 +184,33 @@ pub trait Active: Send {
     /// Takes the last measurement and touches nothing new. The engine releases its leases next.
     async fn stop(&mut self) {}
 
+    /// Called a few times a second once its leases are released, until it answers `Recovery::Over`.
+    async fn follow_recovery(&mut self, _moment: Moment) -> Recovery {
+        Recovery::Over
+    }
+
     fn effect(&self) -> Effect;
+}
+
+/// How far a run has got, as a fault that has ended sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    /// Other faults are on or still to come, and may be what keeps its target down.
+    AmongFaults,
+    AfterFaults,
+    /// The run has nothing else to wait for.
+    AfterPhases,
+}
+
+/// Whether a fault that has ended still watches what it struck.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Recovery {
+    /// Its effect is final.
+    Over,
+    /// Its target is whole, but it looks again later.
+    Watching,
+    /// Its target is not whole, as this says, and still has time.
+    Waiting(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -194,6 +224,9 @@ pub enum FaultError {
     /// It is not allowed.
     #[error("{0}")]
     Refused(String),
+    /// As its target is just now, it would do harm that was not asked for. No flag allows that.
+    #[error("{0}")]
+    Unsafe(String),
     #[error("{0}")]
     Failed(String),
 }

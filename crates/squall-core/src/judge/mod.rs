@@ -190,6 +190,8 @@ fn warnings(record: &Record, fault_log: &[FaultResult]) -> Vec<String> {
     for (fault, seen) in fault_log.iter().zip(&record.faults) {
         let name = quote(&fault.name);
         warnings.extend(seen.lost.map(|reason| format!("fault {name} ended early: {reason}")));
+        let lasting = fault.effect.lasting.iter();
+        warnings.extend(lasting.map(|what| format!("fault {name} did what cannot be undone: {what}")));
         if fault.effect.evidence == Evidence::Confirmed {
             warnings.push(format!("fault {name} was confirmed by its target or its commands, not measured"));
         }

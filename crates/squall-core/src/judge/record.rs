@@ -189,6 +189,7 @@ impl<'a> Record<'a> {
             What::LeftBehind(leftover) => self.leftovers.push(leftover),
             What::RunEnded { outcome } => self.outcome = Some(outcome),
             What::RunStarted(_)
+            | What::RecoveryAwaited { .. }
             | What::ProxyListening { .. }
             | What::ServiceStarting { .. }
             | What::ServiceReady { .. } => {}

@@ -42,6 +42,11 @@ fn violation(result: &RunResult, record: &Record) -> Option<String> {
     }
     let dead = result.services.iter().find(|service| service.state == ServiceState::Dead);
     let dead = dead.map(|dead| format!("Service {} {}", quote(&dead.name), dead.describe()));
+    let dead = dead.or_else(|| {
+        result.fault_log.iter().find_map(|fault| {
+            Some(format!("After fault {}, {}", quote(&fault.name), fault.effect.unrecovered.as_ref()?))
+        })
+    });
     let mut failed = result.hypotheses.iter().filter(|hypothesis| hypothesis.worst.has_failed());
     if let Some(first) = failed.next() {
         let more = match failed.count() {
@@ -88,8 +93,18 @@ fn failure(hypothesis: &HypothesisResult, result: &RunResult) -> String {
 }
 
 fn doubt(result: &RunResult) -> Option<String> {
+    let failed = result
+        .probe_summary
+        .iter()
+        .map(|probe| probe.failed)
+        .chain(result.load.iter().map(|load| load.failed));
+    let opening = match failed.sum() {
+        0 => "Nothing failed, but".to_owned(),
+        _ if !result.hypotheses.is_empty() => "No hypothesis failed, but".to_owned(),
+        failed => format!("{} failed, and", count(failed, "sample")),
+    };
     if let Some(left) = result.left_behind.first() {
-        return Some(format!("Nothing failed, but a change could not be undone: {}", left.change));
+        return Some(format!("{opening} a change could not be undone: {}", left.change));
     }
     if let Some(why) = &result.stalled {
         return Some(format!("There is no verdict, because {why}"));
@@ -107,11 +122,14 @@ fn doubt(result: &RunResult) -> Option<String> {
     }
     if let Some(idle) = result.fault_log.iter().find(|fault| !fault.effect.landed && !fault.allow_no_effect) {
         let (name, detail) = (quote(&idle.name), &idle.effect.detail);
-        return Some(format!("Nothing failed, but fault {name} did not land: {detail}"));
+        let is_partial = idle.effect.blocked
+            && (0.0 < idle.effect.measured && idle.effect.measured < idle.effect.requested);
+        let how = if is_partial { "landed only in part" } else { "did not land" };
+        return Some(format!("{opening} fault {name} {how}: {detail}"));
     }
     if let Some(error) = result.load.as_ref().and_then(|load| load.error.as_ref()) {
         let why = error.lines().next().unwrap_or_default();
-        return Some(format!("Nothing failed, but the load did not run as planned: {why}"));
+        return Some(format!("{opening} the load did not run as planned: {why}"));
     }
     let unsure = result.hypotheses.iter().find(|hypothesis| hypothesis.worst.inconclusive)?;
     let Some(interval) = unsure.worst.interval.filter(|_| unsure.worst.doubt.is_none()) else {
@@ -123,7 +141,7 @@ fn doubt(result: &RunResult) -> Option<String> {
         None => "no number of samples like these would settle it".to_owned(),
     };
     Some(format!(
-        "Nothing failed, but {} cannot prove {} at {}% confidence: {} may be {}, and {remedy}",
+        "{opening} {} cannot prove {} at {}% confidence: {} may be {}, and {remedy}",
         count(unsure.worst.samples, "sample"),
         quote(&unsure.name),
         interval.confidence,

@@ -10,6 +10,7 @@ use crate::address::WebUrl;
 use crate::diagnostic::Invalid;
 use crate::fault::FaultError;
 use crate::pods::{ObjectName, PodSelector};
+use crate::policy::Need;
 use crate::web::Headers;
 
 #[derive(Clone)]
@@ -55,11 +56,14 @@ impl ServicePort {
     }
 }
 
-/// A resource: the run's cluster, as probes use it. Errors are sentences that hold no secret.
+/// A resource: the run's cluster, as the engine uses it. Errors are sentences that hold no secret.
 pub struct ClusterView(pub Arc<dyn Watch>);
 
 #[async_trait]
 pub trait Watch: Send + Sync {
+    /// Refuses if one of the namespaces among `needs` is halted. From then on, a halt of one stops the run.
+    async fn heed_halt(&self, needs: &[Need]) -> Result<(), FaultError>;
+
     /// Connects, and checks the rights that `readiness` takes.
     async fn may_count(&self, pods: &PodSelector) -> Result<(), FaultError>;
 

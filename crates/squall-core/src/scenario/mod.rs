@@ -65,6 +65,8 @@ pub struct Scenario {
     pub folders: folders::Folders,
     /// It is a trial of a search, which ends as soon as its verdict is certain.
     pub is_trial: bool,
+    /// It is one fault made by hand, so nothing waits to judge how its target recovers.
+    pub has_no_verdict: bool,
     /// The faults start even if most of the baseline failed, as in a search for the rate that is too high.
     pub tolerates_unhealthy_baseline: bool,
     /// The grants that the file alone shows it to need.
@@ -75,6 +77,11 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    pub fn uses_cluster(&self) -> bool {
+        self.faults.iter().any(|fault| fault.fault.declaration().uses_cluster)
+            || self.probes.iter().any(|probe| matches!(probe.check, Check::Ready(_) | Check::Service(..)))
+    }
+
     /// One diagnostic for each flag that is missing.
     pub fn refusals(&self, grants: &Grants) -> Vec<Diagnostic> {
         let mut refused: Vec<Diagnostic> = Vec::new();

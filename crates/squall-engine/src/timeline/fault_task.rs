@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use squall_core::fault::{
-    Active, Context, Effect, Fault, FaultError, Holder, Ledger, Leftover, Ramp, Reversal,
+    Active, Context, Effect, Fault, FaultError, Holder, Ledger, Leftover, Moment, Ramp, Recovery, Reversal,
 };
 use squall_core::policy::Grants;
-use tokio::sync::mpsc;
+use squall_core::scenario::ClusterView;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -42,6 +43,8 @@ pub(super) enum Step {
     Undone {
         leftovers: Vec<Leftover>,
     },
+    /// The run has only its target's recovery left to wait for.
+    Awaited(String),
     Done {
         effect: Option<Effect>,
     },
@@ -55,6 +58,9 @@ pub(super) struct FaultTask {
     pub(super) ledger: Arc<dyn Ledger>,
     pub(super) stop: CancellationToken,
     pub(super) release: CancellationToken,
+    pub(super) moment: watch::Receiver<Moment>,
+    /// Cancelled when the run will come to no verdict, and so waits for no recovery.
+    pub(super) abandon: CancellationToken,
     pub(super) report: mpsc::Sender<Report>,
 }
 
@@ -70,7 +76,7 @@ impl FaultTask {
     }
 
     async fn live(self) {
-        let active = match AssertUnwindSafe(self.until_stopped()).catch_unwind().await {
+        let mut active = match AssertUnwindSafe(self.until_stopped()).catch_unwind().await {
             Ok(active) => active,
             Err(_) => {
                 self.tell(Step::Crashed).await;
@@ -79,6 +85,12 @@ impl FaultTask {
         };
         let leftovers = self.ledger.release(Holder::Fault(self.index)).await;
         self.tell(Step::Undone { leftovers }).await;
+        if let Some(active) = &mut active {
+            let recovery = AssertUnwindSafe(self.follow_recovery(active.as_mut())).catch_unwind();
+            if let Some(Err(_)) = self.abandon.run_until_cancelled(recovery).await {
+                self.tell(Step::Crashed).await;
+            }
+        }
         self.release.cancelled().await;
         let effect = std::panic::catch_unwind(AssertUnwindSafe(|| active.map(|active| active.effect())));
         self.tell(Step::Done { effect: effect.unwrap_or_default() }).await;
@@ -108,6 +120,9 @@ impl FaultTask {
     async fn start(&self) -> Result<Box<dyn Active>, FaultError> {
         let plan = resolve(self.fault.as_ref(), &self.cx.site).await?;
         self.grants.check(&plan.needs).map_err(FaultError::Refused)?;
+        if let Some(cluster) = self.cx.site.resources.get::<ClusterView>() {
+            cluster.0.heed_halt(&[self.fault.declaration().needs, plan.needs].concat()).await?;
+        }
         self.tell(Step::Acting).await;
         let active = self.fault.inject(plan.target, &self.cx).await?;
         self.tell(Step::Measured(active.effect())).await;
@@ -134,6 +149,22 @@ impl FaultTask {
                 told = Instant::now();
                 self.tell(Step::Measured(active.effect())).await;
             }
+        }
+    }
+
+    async fn follow_recovery(&self, active: &mut dyn Active) {
+        let mut has_told = false;
+        loop {
+            let moment = *self.moment.borrow();
+            match active.follow_recovery(moment).await {
+                Recovery::Over => return,
+                Recovery::Waiting(reason) if moment == Moment::AfterPhases && !has_told => {
+                    has_told = true;
+                    self.tell(Step::Awaited(reason)).await;
+                }
+                Recovery::Waiting(_) | Recovery::Watching => {}
+            }
+            sleep(OBSERVE_EVERY).await;
         }
     }
 

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use squall_core::event::{Outcome, What};
-use squall_core::fault::{Context, Effect, FaultError, Holder, Leases, Resources, Reversal};
+use squall_core::fault::{Context, Effect, FaultError, Holder, Leases, Moment, Resources, Reversal};
 use squall_core::scenario::Scenario;
 use squall_core::words::quote;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::fault_task::{FaultTask, Report, Step};
@@ -38,6 +38,8 @@ enum State {
 struct Slot {
     state: State,
     has_landed: bool,
+    /// Its lasting effects are in the log.
+    has_told_lasting: bool,
     stop: CancellationToken,
     release: CancellationToken,
 }
@@ -53,6 +55,8 @@ pub(super) struct Faults<'a> {
     /// When the first faults were all in place.
     on_since: Option<Duration>,
     is_rolling_back: bool,
+    moment: watch::Sender<Moment>,
+    abandon: CancellationToken,
     report: mpsc::Sender<Report>,
     reports: mpsc::Receiver<Report>,
 }
@@ -68,10 +72,15 @@ impl<'a> Faults<'a> {
         let slot = |_| Slot {
             state: State::Waiting,
             has_landed: false,
+            has_told_lasting: false,
             stop: CancellationToken::new(),
             release: CancellationToken::new(),
         };
         let slots = scenario.faults.iter().map(slot).collect();
+        let abandon = CancellationToken::new();
+        if scenario.has_no_verdict {
+            abandon.cancel();
+        }
         Self {
             scenario,
             setting,
@@ -81,6 +90,8 @@ impl<'a> Faults<'a> {
             started: Vec::new(),
             on_since: None,
             is_rolling_back: false,
+            moment: watch::Sender::new(Moment::AmongFaults),
+            abandon,
             report,
             reports,
         }
@@ -148,6 +159,8 @@ impl<'a> Faults<'a> {
             ledger: setting.ledger.clone(),
             stop: slot.stop.clone(),
             release: slot.release.clone(),
+            moment: self.moment.subscribe(),
+            abandon: self.abandon.clone(),
             report: self.report.clone(),
         }
         .spawn(self.scenario.outline.faults[index].reversal);
@@ -176,7 +189,7 @@ impl<'a> Faults<'a> {
             }
             Step::CannotStart(error) => {
                 let reason = format!("fault {} could not start: {error}", quote(&outline.name));
-                let is_refusal = matches!(error, FaultError::Refused(_));
+                let is_refusal = matches!(error, FaultError::Refused(_) | FaultError::Unsafe(_));
                 return Err(if is_refusal {
                     Outcome::Refused { reason }
                 } else {
@@ -188,7 +201,12 @@ impl<'a> Faults<'a> {
                 self.slots[fault].has_landed = true;
                 log.emit(What::FaultMeasured { fault, effect });
             }
+            Step::Measured(effect) if !effect.lasting.is_empty() && !self.slots[fault].has_told_lasting => {
+                self.slots[fault].has_told_lasting = true;
+                log.emit(What::FaultMeasured { fault, effect });
+            }
             Step::Measured(effect) => log.measurement(fault, effect),
+            Step::Awaited(reason) => log.emit(What::RecoveryAwaited { fault, reason }),
             Step::Lost(reason) => log.emit(What::FaultLost { fault, reason }),
             Step::Crashed => return Err(crate::failed(format!("fault {} crashed", quote(&outline.name)))),
             Step::Undone { leftovers } => {
@@ -212,6 +230,16 @@ impl<'a> Faults<'a> {
         if self.slots.iter().all(|slot| slot.state != State::Starting) {
             self.on_since.get_or_insert(now);
         }
+    }
+
+    /// Tells the faults that follow their targets' recovery how far the run has got.
+    pub(super) fn reach(&self, moment: Moment) {
+        self.moment.send_replace(moment);
+    }
+
+    /// Waits for no target to recover.
+    pub(super) fn abandon(&self) {
+        self.abandon.cancel();
     }
 
     /// Ends every fault now, and starts no other.

@@ -12,6 +12,7 @@ mod users;
 use std::time::Duration;
 
 use squall_core::event::{Outcome, Sample, What};
+use squall_core::fault::Moment;
 use squall_core::judge::{AbortWatch, CertaintyWatch, STALL_PRECISION, unhealthy_baseline};
 use squall_core::outline::{Mode, Outline, Phase};
 use squall_core::scenario::Scenario;
@@ -190,6 +191,11 @@ impl Timeline<'_> {
     fn enter(&mut self, phase: Option<Phase>, log: &mut Log<'_>) {
         log.emit(phase.map_or(What::PhasesEnded, |phase| What::PhaseStarted { phase }));
         (self.phase, self.since) = (phase, log.now());
+        self.faults.reach(match phase {
+            Some(Phase::Steady | Phase::Inject) => Moment::AmongFaults,
+            Some(Phase::Recover) => Moment::AfterFaults,
+            None => Moment::AfterPhases,
+        });
         match phase {
             Some(_) => self.loading.enter(phase, log),
             None => self.loading.stop(log),
@@ -270,6 +276,7 @@ impl Timeline<'_> {
     fn end_early(&mut self, outcome: Outcome) {
         self.ending.get_or_insert(outcome);
         self.faults.roll_back();
+        self.faults.abandon();
         self.sampling.abandon();
         self.loading.abandon();
     }

@@ -128,10 +128,10 @@ impl Targets {
     /// `lapse` gets a container as it was and as it is, and says why the change does not stand.
     pub(super) async fn watch(
         self,
-        state: &str,
+        effect: Effect,
         lapse: impl Fn(&Seen, &Seen) -> Option<&'static str> + Send + Sync + 'static,
     ) -> Result<Box<dyn Active>, FaultError> {
-        let watch = Watch { effect: self.effect(state), targets: self, lapse: Box::new(lapse), loss: None };
+        let watch = Watch { effect, targets: self, lapse: Box::new(lapse), loss: None };
         match watch.first_lapse().await.map_err(FaultError::Failed)? {
             Some(lapse) => Err(FaultError::Failed(format!("the fault did not hold: {lapse}"))),
             None => Ok(Box::new(watch)),

@@ -1,5 +1,6 @@
 //! `docker.disconnect`: a container that is taken off its networks.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,13 +9,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Injection, Kind, Plan, Requirement, Reversal, Site,
-    Undo, UndoAction,
+    About, Active, Context, Declaration, Effect, FaultError, Injection, Kind, Plan, Requirement, Reversal,
+    Site, Undo, UndoAction,
 };
+use squall_core::policy::Need;
 use squall_core::words::{quote, suggest};
 
 use super::change::{CHANGE_LIMIT, Change, Restore, Subject, ended, look};
 use super::engine::{Engine, is_name};
+use super::identity::{MacFate, dynamic_ports, mac_fate, published_ports};
 use super::seen::Seen;
 use super::selector::{Selector, Targets};
 
@@ -22,8 +25,6 @@ use super::selector::{Selector, Targets};
 const SETTINGS: [&str; 5] = ["IPAMConfig", "Aliases", "Links", "DriverOpts", "GwPriority"];
 /// Where an address is shown, and where one is asked for.
 const ADDRESSES: [(&str, &str); 2] = [("IPAddress", "IPv4Address"), ("GlobalIPv6Address", "IPv6Address")];
-/// Older engines derive such a MAC address from the IP address, so it must not be kept without that.
-const DERIVED_MAC: &str = "02:42:";
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Disconnect {
@@ -32,6 +33,56 @@ pub(crate) struct Disconnect {
     selector: Selector,
     /// The network, by the name that `docker network ls` shows. Default: all that the container is on.
     network: Option<String>,
+}
+
+impl Disconnect {
+    /// The MAC address on each network that the container is to leave, in words, and what becomes of it.
+    fn macs<'a>(
+        &'a self,
+        engine: &'a Engine,
+        container: &'a Seen,
+    ) -> impl Iterator<Item = (String, MacFate)> {
+        networks(container, self.network.as_deref()).map(|(network, connection)| {
+            let mac = connection["MacAddress"].as_str().unwrap_or_default();
+            let words = format!("the MAC address {mac} of {} on {}", container.describe(), quote(network));
+            (words, mac_fate(container, network, connection, engine.newest, engine.spoken))
+        })
+    }
+
+    /// Refuses a container that would not come back as it was. Gives the needs where that cannot be told.
+    fn check_reversible(&self, engine: &Engine, container: &Seen) -> Result<Vec<Need>, FaultError> {
+        let other_ways = "use `docker.pause`, or `net.partition` in the container";
+        let ports: Vec<String> = dynamic_ports(container).into_iter().collect();
+        if !ports.is_empty() {
+            return Err(FaultError::Unsafe(format!(
+                "Docker chose the host ports of {} ({}), and would choose others when it is connected again\n\
+                 help: publish fixed ports, or {other_ways}",
+                container.describe(),
+                ports.join(", ")
+            )));
+        }
+        let mut needs = Vec::new();
+        for (mac, fate) in self.macs(engine, container) {
+            match fate {
+                MacFate::Lost => {
+                    return Err(FaultError::Unsafe(format!(
+                        "this version of Docker could not set {mac} again\nhelp: upgrade to one with API 1.54, or {other_ways}"
+                    )));
+                }
+                MacFate::MayBeLost => needs.push(Need::Confirmation(format!(
+                    "lose {mac}, which this version of Docker cannot set again, and which someone may have chosen"
+                ))),
+                MacFate::Derived | MacFate::Restored | MacFate::Redrawn => {}
+            }
+        }
+        Ok(needs)
+    }
+
+    fn lasting(&self, targets: &Targets) -> Vec<String> {
+        let macs = targets.containers.iter().flat_map(|container| self.macs(&targets.engine, container));
+        let replaced = macs.filter(|(_, fate)| matches!(fate, MacFate::Redrawn | MacFate::MayBeLost));
+        replaced.map(|(mac, _)| format!("Docker replaces {mac} with a random one")).collect()
+    }
 }
 
 #[async_trait]
@@ -75,7 +126,10 @@ impl Kind for Disconnect {
                 ));
             }
             *line += &format!(" on {}", chosen.join(", "));
+            plan.needs.extend(self.check_reversible(&plan.target.engine, container)?);
         }
+        plan.targets
+            .extend(self.lasting(&plan.target).iter().map(|change| format!("cannot be undone: {change}")));
         Ok(plan)
     }
 
@@ -83,12 +137,17 @@ impl Kind for Disconnect {
         let (engine, wanted) = (&targets.engine, self.network.clone());
         for container in targets.highest_address_first() {
             // A run may claim a container only once for one action. The first lease is the last to be released.
-            let mut claim = Some(container.claim());
+            let (mut claim, mut ports) = (Some(container.claim()), published_ports(container));
             for (network, connection) in networks(container, wanted.as_deref()) {
                 let action = Reconnect {
                     subject: Subject::new(engine, container),
                     network: network.to_owned(),
                     connection: connection.clone(),
+                    keeps_mac: Some(
+                        mac_fate(container, network, connection, engine.newest, engine.spoken)
+                            == MacFate::Restored,
+                    ),
+                    ports: std::mem::take(&mut ports),
                 };
                 let undo = Undo::new(
                     &action,
@@ -115,7 +174,8 @@ impl Kind for Disconnect {
                 networks(before, wanted.as_deref()).any(|(name, _)| connection(now, name).is_some());
             ended(before, now).or(is_back.then_some("was connected by someone else"))
         };
-        targets.watch("disconnected", lapse).await
+        let effect = Effect { lasting: self.lasting(&targets), ..targets.effect("disconnected") };
+        targets.watch(effect, lapse).await
     }
 }
 
@@ -129,9 +189,13 @@ fn networks<'a>(container: &'a Seen, wanted: Option<&'a str>) -> impl Iterator<I
 }
 
 /// A connect that failed can leave an entry without an endpoint. In a stopped container, none has one.
+///
+/// Podman shows no endpoint's id, and only an address.
 fn connection<'a>(container: &'a Seen, network: &str) -> Option<&'a Value> {
     let entry = container.0["NetworkSettings"]["Networks"].get(network)?;
-    (!container.is_running() || entry["EndpointID"] != "").then_some(entry)
+    let has_address =
+        ADDRESSES.iter().any(|(shown, _)| entry[shown].as_str().is_some_and(|address| !address.is_empty()));
+    (!container.is_running() || entry["EndpointID"] != "" || has_address).then_some(entry)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -140,6 +204,12 @@ pub(crate) struct Reconnect {
     network: String,
     /// As `docker inspect` showed it.
     connection: Value,
+    /// Whether its MAC address is asked for and checked. Where a record does not say, it is only asked for.
+    #[serde(default)]
+    keeps_mac: Option<bool>,
+    /// The published ports, in the record that is carried out last for its container.
+    #[serde(default)]
+    ports: BTreeSet<String>,
 }
 
 impl Reconnect {
@@ -163,11 +233,36 @@ impl Reconnect {
     fn settings(&self) -> Value {
         let mut settings: Value =
             SETTINGS.into_iter().map(|key| (key, self.connection[key].clone())).collect();
-        if let Some(mac) = self.connection["MacAddress"].as_str().filter(|mac| !mac.starts_with(DERIVED_MAC))
-        {
-            settings["MacAddress"] = mac.into();
+        let is_chosen =
+            || self.connection["MacAddress"].as_str().is_some_and(|mac| !mac.starts_with("02:42:"));
+        if self.keeps_mac.unwrap_or_else(is_chosen) {
+            settings["MacAddress"] = self.connection["MacAddress"].clone();
         }
         settings
+    }
+
+    /// Fails unless a container that is connected again is known by what it was before.
+    fn check_identity(&self, now: &Seen) -> Result<(), String> {
+        let Some(made) =
+            connection(now, &self.network).filter(|_| now.is_running() && !self.subject.was_restarted(now))
+        else {
+            return Ok(());
+        };
+        let mac = |connection: &Value| connection["MacAddress"].as_str().unwrap_or_default().to_owned();
+        if self.keeps_mac == Some(true) && mac(made) != mac(&self.connection) {
+            let (now, before) = (mac(made), mac(&self.connection));
+            return Err(format!(
+                "it is connected, but with the MAC address {now} and not {before}; create it anew"
+            ));
+        }
+        let missing: Vec<String> = self.ports.difference(&published_ports(now)).cloned().collect();
+        if !missing.is_empty() {
+            return Err(format!(
+                "it is connected, but no longer publishes {}; restart it",
+                missing.join(", ")
+            ));
+        }
+        Ok(())
     }
 
     /// The settings, asking also for the addresses that Docker had chosen.
@@ -202,7 +297,7 @@ impl Restore for Reconnect {
 
     async fn restore(&self, engine: &Engine, now: &Seen) -> Result<bool, String> {
         if connection(now, &self.network).is_some() {
-            return Ok(false);
+            return self.check_identity(now).map(|()| false);
         }
         let route = &self.route(engine).await?;
         let ask = |verb: &'static str, settings: Value| async move {
@@ -220,7 +315,7 @@ impl Restore for Reconnect {
                 ask("connect", self.settings()).await?;
             }
         }
-        Ok(true)
+        look(engine, now).await?.map_or(Ok(()), |after| self.check_identity(&after)).map(|()| true)
     }
 }
 

@@ -12,18 +12,25 @@ use squall_os::plain;
 
 use super::endpoint::Endpoint;
 
-/// The newest API whose fields we use.
-const OUR_VERSION: (u32, u32) = (1, 48);
+/// The first API in which a connect applies the MAC address that it is given, and the newest that we use.
+pub(super) const SETS_MAC: Version = (1, 54);
+/// For engines before that one. From 1.52 on, they would not show which MAC address was configured.
+const USUAL_VERSION: Version = (1, 48);
 /// Before it, the engine did not know which containers are removed on exit.
-const OLDEST_VERSION: (u32, u32) = (1, 25);
+const OLDEST_VERSION: Version = (1, 25);
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 const LARGEST_ANSWER: usize = 16 << 20;
 /// As `docker ps` prints it.
 pub(super) const SHORT_ID: usize = 12;
 
+pub(super) type Version = (u32, u32);
+
 #[derive(Clone)]
 pub(crate) struct Engine {
     pub(super) endpoint: Endpoint,
+    /// The newest API that the engine speaks, and the one that we speak to it.
+    pub(super) newest: Version,
+    pub(super) spoken: Version,
     client: Client,
     /// With the API version.
     base: String,
@@ -62,7 +69,7 @@ impl Engine {
     pub(super) async fn at(endpoint: Endpoint) -> Result<Self, String> {
         let (client, base) = endpoint.client()?;
         let client = client.build().map_err(|error| error.to_string())?;
-        let mut engine = Self { endpoint, client, base };
+        let mut engine = Self { endpoint, newest: OLDEST_VERSION, spoken: OLDEST_VERSION, client, base };
         let (about, host) = (engine.get("/version").await?, &engine.endpoint.host);
         let about = about.accepted().map_err(|why| format!("cannot use the engine at {host}: {why}"))?;
         let version = |key: &str| {
@@ -73,7 +80,9 @@ impl Engine {
         if newest < OLDEST_VERSION {
             return Err(format!("Docker at {host} is too old\nhelp: Squall needs Docker 1.13 or newer"));
         }
-        let (major, minor) = newest.min(OUR_VERSION).max(version("MinAPIVersion").unwrap_or_default());
+        let ours = if newest >= SETS_MAC { SETS_MAC } else { USUAL_VERSION };
+        let (major, minor) = newest.min(ours).max(version("MinAPIVersion").unwrap_or_default());
+        (engine.newest, engine.spoken) = (newest, (major, minor));
         engine.base += &format!("/v{major}.{minor}");
         Ok(engine)
     }

@@ -1,4 +1,7 @@
-//! `docker.kill`: a container that dies.
+//! `docker.kill`: a container that dies as in a crash.
+//!
+//! The engine takes its own `kill` for a stop by hand, and then ignores the restart policy. So the signal goes
+//! straight to the container's first process where that is within reach. Elsewhere Squall applies the policy itself.
 
 use std::time::Duration;
 
@@ -7,12 +10,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site, Undo,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Requirement, Reversal, Site, Undo,
 };
 use tokio::time::{Instant, sleep};
 
-use super::change::{Change, Done, LOOK_EVERY, ended, look};
+use super::change::{Change, Done, LOOK_EVERY, Restore, ended, look};
+use super::engine::Engine;
+use super::seen::Seen;
 use super::selector::{Selector, Targets};
+use super::stop::Start;
 
 /// Beyond the container's own time to stop.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
@@ -40,11 +46,90 @@ enum Signal {
     Usr2,
 }
 
+impl Signal {
+    fn name(self) -> String {
+        format!("SIG{self:?}").to_uppercase()
+    }
+
+    /// `false` if the process is not on this machine, or not ours to signal.
+    #[cfg(target_os = "linux")]
+    fn send_directly(self, container: &Seen) -> bool {
+        use squall_os::Signal as Os;
+        let signal = match self {
+            Self::Kill => Os::KILL,
+            Self::Term => Os::TERM,
+            Self::Int => Os::INT,
+            Self::Hup => Os::HUP,
+            Self::Quit => Os::QUIT,
+            Self::Abrt => Os::ABORT,
+            Self::Segv => Os::SEGV,
+            Self::Usr1 => Os::USR1,
+            Self::Usr2 => Os::USR2,
+        };
+        let found = crate::linux::container::Container::proven(&container.0);
+        found.is_some_and(|found| matches!(found.init.signal(signal), Ok(true)))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn send_directly(self, _: &Seen) -> bool {
+        false
+    }
+
+    /// Gives what stands in for the restart policy, if the engine had to send it.
+    async fn send(
+        self,
+        engine: &Engine,
+        container: &Seen,
+        cx: &Context,
+    ) -> Result<Option<Start>, FaultError> {
+        let claim = Undo::new(&(), format!("{} is being killed", container.describe()), "nothing".to_owned());
+        let injecting = cx.leases.take(claim.claiming(container.claim())).await?;
+        let is_sent = self.send_directly(container);
+        injecting.finish();
+        if is_sent {
+            return Ok(None);
+        }
+        let start = Start::by_policy(engine, container);
+        let kill = Change::new("kill", container, &format!("?signal={}", self.name()));
+        kill.make(engine, container, start.lease(engine, container), cx).await?;
+        Ok(Some(start))
+    }
+
+    /// The container as it is after its exit, unless it has been removed.
+    async fn await_exit(
+        self,
+        engine: &Engine,
+        container: &Seen,
+        sent: Instant,
+    ) -> Result<Option<Seen>, String> {
+        let limit = container.grace() + EXIT_WAIT;
+        loop {
+            match look(engine, container).await? {
+                Some(now) if ended(container, &now).is_none() => sleep(LOOK_EVERY).await,
+                now => return Ok(now),
+            }
+            if sent.elapsed() > limit {
+                return Err(format!(
+                    "{} still runs {}s after {}\nhelp: a container's first process ignores any signal but KILL unless it handles it",
+                    container.describe(),
+                    limit.as_secs(),
+                    self.name()
+                ));
+            }
+        }
+    }
+}
+
+fn stays_down(container: &Seen) -> String {
+    let fate = if container.0["HostConfig"]["AutoRemove"] == true { "is removed" } else { "stays stopped" };
+    format!("{} {fate}, since no restart policy starts it again", container.describe())
+}
+
 #[async_trait]
 impl Kind for Kill {
     const ABOUT: About = About {
         name: "docker.kill",
-        summary: "End containers with a signal",
+        summary: "End containers with a signal, as a crash does, so that their restart policy applies",
         lands_when: "Docker showed that each had exited",
         reversal: Reversal::Irreversible,
         in_container: false,
@@ -52,7 +137,7 @@ impl Kind for Kill {
     };
     const REQUIRES: &'static [Requirement] = &[super::ENGINE];
     type Target = Targets;
-    type Undo = ();
+    type Undo = Start;
 
     fn check(&self) -> Vec<Problem> {
         self.selector.check()
@@ -63,38 +148,36 @@ impl Kind for Kill {
     }
 
     async fn plan(&self, _: &Site) -> Result<Plan<Targets>, FaultError> {
-        self.selector.plan().await
+        let mut plan = self.selector.plan().await?;
+        let staying = plan.target.containers.iter().filter(|container| !container.restarts_after(true));
+        plan.targets.extend(staying.map(|container| format!("cannot be undone: {}", stays_down(container))));
+        Ok(plan)
     }
 
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         targets.check_unpaused()?;
-        let (engine, signal) =
-            (&targets.engine, format!("SIG{:?}", self.signal.unwrap_or(Signal::Kill)).to_uppercase());
+        let (engine, signal) = (&targets.engine, self.signal.unwrap_or(Signal::Kill));
+        let mut starts = Vec::new();
         for container in &targets.containers {
-            let undo =
-                Undo::new(&(), format!("{} is being killed", container.describe()), "nothing".to_owned());
-            Change::new("kill", container, &format!("?signal={signal}"))
-                .make(engine, container, undo.claiming(container.claim()), cx)
-                .await?;
+            starts.push(signal.send(engine, container, cx).await?);
         }
-        let sent = Instant::now();
-        for container in &targets.containers {
-            let limit = container.grace() + EXIT_WAIT;
-            while look(engine, container)
-                .await
-                .map_err(FaultError::Failed)?
-                .is_some_and(|now| ended(container, &now).is_none())
-            {
-                if sent.elapsed() > limit {
-                    return Err(FaultError::Failed(format!(
-                        "{} still runs {}s after {signal}\nhelp: a container's first process ignores any signal but KILL unless it handles it",
-                        container.describe(),
-                        limit.as_secs()
-                    )));
+        let (sent, mut lasting) = (Instant::now(), Vec::new());
+        for (container, start) in targets.containers.iter().zip(starts) {
+            let now = signal.await_exit(engine, container, sent).await.map_err(FaultError::Failed)?;
+            let comes_back = |now: &Seen| {
+                now.is_running() || now.is_restarting() || container.restarts_after(now.has_failed())
+            };
+            match (now.filter(comes_back), start) {
+                (Some(now), Some(start)) => {
+                    let failed = |why| {
+                        FaultError::Failed(format!("cannot start {} again: {why}", container.describe()))
+                    };
+                    start.restore(engine, &now).await.map_err(failed)?;
                 }
-                sleep(LOOK_EVERY).await;
+                (Some(_), None) => {}
+                (None, _) => lasting.push(stays_down(container)),
             }
         }
-        Ok(Box::new(Done(targets.effect(&format!("exited after {signal}")))))
+        Ok(Box::new(Done(Effect { lasting, ..targets.effect(&format!("exited after {}", signal.name())) })))
     }
 }

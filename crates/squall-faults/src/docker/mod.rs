@@ -4,6 +4,7 @@ mod change;
 pub(crate) mod disconnect;
 mod endpoint;
 pub(crate) mod engine;
+mod identity;
 pub(crate) mod kill;
 pub(crate) mod pause;
 pub(crate) mod restart;

@@ -64,7 +64,8 @@ impl Kind for Pause {
         let lapse = |before: &Seen, now: &Seen| {
             ended(before, now).or((!now.is_paused()).then_some("was resumed by someone else"))
         };
-        targets.watch("paused", lapse).await
+        let effect = targets.effect("paused");
+        targets.watch(effect, lapse).await
     }
 }
 

@@ -33,14 +33,35 @@ impl Seen {
         self.0["State"]["StartedAt"].as_str().unwrap_or_default()
     }
 
-    /// Also while it is paused, but not while it waits to be restarted.
     pub(super) fn lowest_address(&self) -> Option<std::net::Ipv4Addr> {
         let networks = self.0["NetworkSettings"]["Networks"].as_object()?.values();
         networks.filter_map(|network| network["IPAddress"].as_str()?.parse().ok()).min()
     }
 
+    /// Also while it is paused, but not while it waits to be restarted.
     pub(super) fn is_running(&self) -> bool {
-        self.0["State"]["Running"] == true && self.0["State"]["Restarting"] != true
+        self.0["State"]["Running"] == true && !self.is_restarting()
+    }
+
+    pub(super) fn is_restarting(&self) -> bool {
+        self.0["State"]["Restarting"] == true
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.0["State"]["ExitCode"] != 0
+    }
+
+    /// Whether its restart policy starts it again after it has exited by itself, with a failure or without.
+    pub(super) fn restarts_after(&self, has_failed: bool) -> bool {
+        let policy = &self.0["HostConfig"]["RestartPolicy"];
+        let most = policy["MaximumRetryCount"].as_u64().filter(|most| *most > 0);
+        match policy["Name"].as_str() {
+            Some("always" | "unless-stopped") => true,
+            Some("on-failure") => {
+                has_failed && most.is_none_or(|most| self.0["RestartCount"].as_u64() < Some(most))
+            }
+            _ => false,
+        }
     }
 
     pub(super) fn is_paused(&self) -> bool {

@@ -71,7 +71,8 @@ impl Kind for Stop {
             (now.is_running() || now.started_at() != before.started_at())
                 .then_some("was started by someone else")
         };
-        targets.watch("stopped", lapse).await
+        let effect = targets.effect("stopped");
+        targets.watch(effect, lapse).await
     }
 }
 
@@ -79,12 +80,24 @@ impl Kind for Stop {
 pub(crate) struct Start {
     subject: Subject,
     grace: Duration,
+    /// It is started only if its restart policy would have started it after a crash.
+    #[serde(default)]
+    follows_policy: bool,
 }
 
 impl Start {
     pub(super) fn undo_for(engine: &Engine, container: &Seen) -> Undo {
+        Self { subject: Subject::new(engine, container), grace: container.grace(), follows_policy: false }
+            .lease(engine, container)
+    }
+
+    pub(super) fn by_policy(engine: &Engine, container: &Seen) -> Self {
+        Self { subject: Subject::new(engine, container), grace: container.grace(), follows_policy: true }
+    }
+
+    pub(super) fn lease(&self, engine: &Engine, container: &Seen) -> Undo {
         Undo::new(
-            &Self { subject: Subject::new(engine, container), grace: container.grace() },
+            self,
             format!("{} is stopped", container.describe()),
             format!("{} start {}", engine.endpoint.command(), container.name()),
         )
@@ -109,6 +122,9 @@ impl Restore for Start {
         }
         if now.is_running() {
             return Ok(false);
+        }
+        if now.is_restarting() || (self.follows_policy && !now.restarts_after(now.has_failed())) {
+            return Ok(true);
         }
         let answer =
             engine.post(&format!("/containers/{}/start", now.id()), &Value::Null, CHANGE_LIMIT).await?;

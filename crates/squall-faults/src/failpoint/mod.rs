@@ -188,16 +188,13 @@ impl Active for Armed {
     fn effect(&self) -> Effect {
         let word = if self.listed { "listed it as armed" } else { "accepted the request" };
         Effect {
-            blocked: false,
-            gave_up: None,
-            ready_after: None,
             landed: true,
             evidence: Evidence::Confirmed,
             requested: 1.0,
             measured: 1.0,
             unit: "hooks".to_owned(),
-            touched: None,
             detail: format!("armed {}, and the service {word}", self.shown),
+            ..Effect::default()
         }
         .unless_lost(self.loss.map(|what| format!("it {what}")).as_deref())
     }

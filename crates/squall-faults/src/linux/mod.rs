@@ -2,7 +2,7 @@
 
 mod amount;
 mod cgroup;
-mod container;
+pub(crate) mod container;
 mod cpu;
 mod disk;
 mod file;

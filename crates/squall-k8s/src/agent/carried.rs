@@ -13,11 +13,13 @@ use squall_core::words::quote;
 
 use super::fleet::{Fleet, MOST_PODS};
 use super::sidecar::{Wanted, fetch};
+use super::trial::Trial;
 use super::visit::Mission;
 use super::wire::Tree;
 use crate::Access;
-use crate::pods::{Pod, rights_to_select, select};
-use crate::rights::{Right, require};
+use crate::names::named;
+use crate::pods::{Pod, rights_in, rights_on, rights_to_select, select};
+use crate::rights::{require, require_to_look};
 
 /// An exec over a WebSocket is a `get`, and newer clusters ask for `create` as well.
 const RIGHTS: [(&str, &str); 4] =
@@ -47,7 +49,7 @@ pub(super) fn carry(ForPods { kind, params, fault, pods }: ForPods) -> Arc<dyn F
 #[async_trait]
 impl Fault for Carried {
     fn declaration(&self) -> Declaration {
-        self.fault.declaration()
+        Declaration { uses_cluster: true, ..self.fault.declaration() }
     }
 
     fn ramps(&self) -> Option<MainParameter> {
@@ -61,10 +63,9 @@ impl Fault for Carried {
             "a fault in pods runs in a container of Squall's own; name its image with `--agent-image IMAGE`"
                 .to_owned(),
         ))?;
-        let (cluster, namespace) = (access.cluster().await?, Some(self.selector.namespace.as_str()));
-        let mut rights = rights_to_select(&self.selector);
-        rights.extend(RIGHTS.map(|(verb, resource)| Right { verb, resource, namespace }));
-        require(&cluster, &rights).await?;
+        let cluster = access.cluster().await?;
+        require_to_look(&cluster, &rights_to_select(&self.selector), &rights_in(&self.selector, &RIGHTS))
+            .await?;
 
         let mut pods = select(&cluster, &self.selector).await?;
         pods.retain(|pod| pod.is_ready);
@@ -77,6 +78,7 @@ impl Fault for Carried {
                 pods.len()
             )));
         }
+        require(&cluster, &rights_on(&pods, &RIGHTS)).await?;
         let wanted =
             Wanted { image, is_privileged: self.is_privileged, container: site.scope.container.clone() };
         let found =
@@ -94,9 +96,11 @@ impl Fault for Carried {
             targets.push(format!(
                 "container {} of pod {}, through {through}",
                 quote(&container),
-                quote(&pod.name)
+                named(&pod.name)
             ));
         }
+        let (trials, confirmation) = Trial::plan(&cluster, &wanted, found.iter().flatten()).await?;
+        targets.extend(trials.iter().map(Trial::describe));
         let mission = Mission {
             cluster,
             selector: self.selector.clone(),
@@ -107,17 +111,18 @@ impl Fault for Carried {
             grants: access.grants.clone(),
         };
         Ok(Plan {
-            target: Box::new((mission, pods)),
+            target: Box::new((mission, pods, trials)),
             targets,
-            needs: vec![self.selector.need()],
+            needs: self.selector.needs().into_iter().chain(confirmation).collect(),
             claims: Vec::new(),
         })
     }
 
     async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let target = target.downcast::<(Mission, Vec<Pod>)>();
-        let (mission, pods) =
+        let target = target.downcast::<(Mission, Vec<Pod>, Vec<Trial>)>();
+        let (mission, pods, trials) =
             *target.map_err(|_| FaultError::Failed("it got another fault's plan".to_owned()))?;
+        try_join_all(trials.iter().map(|trial| trial.run(&mission, cx))).await?;
         Ok(Box::new(Fleet::launch(mission, pods, cx).await?))
     }
 }

@@ -16,13 +16,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::visit::{Ending, Mission, Stay, Visit};
 use super::wire::Steering;
+use crate::names::named;
 use crate::pods::{Pod, select};
 
 /// At once. Each takes a connection to the API server.
 pub(super) const MOST_PODS: usize = 100;
 /// Over the fault's whole life.
 const MOST_STAYS: usize = 2000;
-const MOST_NAMED: usize = 3;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Less than the engine allows.
 const STOP_LIMIT: Duration = Duration::from_secs(8);
@@ -134,7 +134,7 @@ impl Active for Fleet {
 
     fn effect(&self) -> Effect {
         let stays: Vec<_> =
-            self.stays.iter().map(|(pod, stay)| (quote(pod), stay.borrow().clone())).collect();
+            self.stays.iter().map(|(pod, stay)| (named(pod), stay.borrow().clone())).collect();
         let mut effect = sum_up(&stays, self.mission.wanted.is_privileged);
         if let Some(gap) = &self.gap {
             (effect.landed, effect.detail) = (false, format!("{}; {gap}", effect.detail));
@@ -149,26 +149,21 @@ fn sum_up(stays: &[(String, Stay)], joins_cgroups: bool) -> Effect {
     let landings = effects.iter().filter(|effect| effect.landed).count();
     let has_failed = |stay: &Stay| matches!(stay.end, Some(Ending::CouldNotStart(_)));
     let mut in_order: Vec<_> = stays.iter().collect();
-    // What went wrong must not be what is left out.
+    // What went wrong comes first.
     in_order.sort_by_key(|(_, stay)| (!has_failed(stay), !matches!(stay.end, Some(Ending::Early(_)))));
     let mut parts = vec![format!("landed in {landings} of {}", count(stays.len() as u64, "pod"))];
-    parts.extend(in_order.iter().take(MOST_NAMED).map(|(pod, stay)| describe(pod, stay, joins_cgroups)));
-    if stays.len() > MOST_NAMED {
-        parts.push(format!("and {} more", stays.len() - MOST_NAMED));
-    }
+    parts.extend(in_order.iter().map(|(pod, stay)| describe(pod, stay, joins_cgroups)));
     let mean = |of: fn(&&Effect) -> f64| effects.iter().map(of).sum::<f64>() / effects.len().max(1) as f64;
     let shown = |evidence: &Evidence| effects.iter().any(|effect| effect.evidence == *evidence);
     Effect {
-        blocked: false,
-        ready_after: None,
         landed: landings > 0 && !stays.iter().any(|(_, stay)| has_failed(stay)),
         evidence: [Evidence::Measured, Evidence::Confirmed].into_iter().find(shown).unwrap_or_default(),
         requested: mean(|effect| effect.requested),
         measured: mean(|effect| effect.measured),
         unit: effects.first().map(|effect| effect.unit.clone()).unwrap_or_default(),
         touched: effects.iter().filter_map(|effect| effect.touched).reduce(u64::saturating_add),
-        gave_up: None,
         detail: parts.join("; "),
+        ..Effect::default()
     }
 }
 

@@ -3,26 +3,23 @@
 use std::time::Duration;
 
 use http::Method;
-use k8s_openapi::api::core::v1::Pod as PodObject;
-use kube::Api;
 use kube::api::{AttachParams, AttachedProcess};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use squall_core::fault::FaultError;
 use squall_core::words::quote;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::wire;
 use crate::cluster::Cluster;
 use crate::pods::Pod;
 
 const PREFIX: &str = "squall-agent-";
-const BINARY: &str = "/squall";
+pub(super) const BINARY: &str = "/squall";
 /// To change the pod's network, and to see and signal another user's processes.
 const CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SYS_PTRACE", "DAC_READ_SEARCH", "KILL"];
 /// It includes pulling the image.
-const START_LIMIT: Duration = Duration::from_secs(180);
-const EXEC_LIMIT: Duration = Duration::from_secs(30);
+pub(super) const START_LIMIT: Duration = Duration::from_secs(180);
 pub(super) const POLL: Duration = Duration::from_millis(250);
 
 /// What a fault asks of the ephemeral container.
@@ -48,7 +45,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-fn status_of<'a>(pod: &'a Value, name: &str) -> &'a Value {
+pub(super) fn status_of<'a>(pod: &'a Value, name: &str) -> &'a Value {
     let lists = ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"];
     let mut all = lists.into_iter().flat_map(|list| items(&pod["status"][list]));
     all.find(|status| status["name"] == name).unwrap_or(&Value::Null)
@@ -58,6 +55,14 @@ fn status_of<'a>(pod: &'a Value, name: &str) -> &'a Value {
 fn running_id<'a>(pod: &'a Value, name: &str) -> Option<&'a str> {
     let status = status_of(pod, name);
     status["containerID"].as_str()?.rsplit('/').next().filter(|_| status["state"]["running"].is_object())
+}
+
+/// Why a container that waits will not start.
+pub(super) fn why_stuck(status: &Value) -> Option<String> {
+    let waiting = &status["state"]["waiting"];
+    let reason = waiting["reason"].as_str()?;
+    let is_stuck = ["Err", "BackOff", "Invalid"].iter().any(|word| reason.contains(word));
+    is_stuck.then(|| format!("{reason}: {}", waiting["message"].as_str().unwrap_or_default()))
 }
 
 /// `None` if it is gone, or its name is now another pod's.
@@ -100,6 +105,13 @@ impl Wanted {
         });
         let mut names = fitting.filter_map(|each| each["name"].as_str());
         names.find(|name| name.starts_with(PREFIX) && status_of(pod, name)["state"]["terminated"].is_null())
+    }
+
+    /// Whether the pod runs an agent from this very image.
+    pub(super) fn is_proven_in(&self, pod: &Value) -> bool {
+        let agents = items(&pod["spec"]["ephemeralContainers"]).filter(|each| each["image"] == self.image);
+        let mut names = agents.filter_map(|each| each["name"].as_str());
+        names.any(|name| name.starts_with(PREFIX) && running_id(pod, name).is_some())
     }
 
     fn patch(&self, pod: &Value, target: &str) -> Value {
@@ -151,11 +163,8 @@ impl Wanted {
                     }));
                 }
                 (Some(name), _) => {
-                    let waiting = &status_of(&found, name)["state"]["waiting"];
-                    let reason = waiting["reason"].as_str().unwrap_or_default();
-                    if ["Err", "BackOff", "Invalid"].iter().any(|word| reason.contains(word)) {
-                        let message = waiting["message"].as_str().unwrap_or_default();
-                        return Err(failed(format!("{reason}: {message}\nhelp: check `--agent-image`")));
+                    if let Some(why) = why_stuck(status_of(&found, name)) {
+                        return Err(failed(format!("{why}\nhelp: check `--agent-image`")));
                     }
                 }
                 (None, _) if has_added => {
@@ -192,16 +201,17 @@ pub(super) enum Fate {
 }
 
 impl Sidecar {
-    pub(super) async fn fate(&self, cluster: &Cluster) -> Result<Fate, String> {
-        let pod = Pod {
-            is_live: true,
-            labels: Default::default(),
+    pub(super) fn pod(&self) -> Pod {
+        Pod {
             namespace: self.namespace.clone(),
             name: self.pod.clone(),
             uid: self.uid.clone(),
-            is_ready: false,
-        };
-        Ok(match fetch(cluster, &pod).await? {
+            ..Pod::default()
+        }
+    }
+
+    pub(super) async fn fate(&self, cluster: &Cluster) -> Result<Fate, String> {
+        Ok(match fetch(cluster, &self.pod()).await? {
             Some(pod) if running_id(&pod, &self.name).is_some() => Fate::Running,
             Some(pod) if running_id(&pod, &self.target) == Some(&self.target_id) => Fate::Exited,
             _ => Fate::GoneWithTarget,
@@ -210,14 +220,9 @@ impl Sidecar {
 
     /// Starts `squall agent` in it. Dropping the result hangs up.
     pub(super) async fn exec(&self, cluster: &Cluster, task: &[&str]) -> Result<AttachedProcess, String> {
-        let pods: Api<PodObject> = Api::namespaced(cluster.client(), &self.namespace);
         let pipes = AttachParams::default().container(&self.name).stdin(true).stdout(true).stderr(false);
-        match timeout(EXEC_LIMIT, pods.exec(&self.pod, [&[BINARY, "agent"], task].concat(), &pipes)).await {
-            Ok(Ok(process)) => Ok(process),
-            // Its text may hold a token.
-            Ok(Err(kube::Error::Auth(_))) => Err("the cluster's credentials could not be renewed".to_owned()),
-            Ok(Err(error)) => Err(format!("cannot reach the agent: {error}")),
-            Err(_) => Err(format!("cannot reach the agent within {}s", EXEC_LIMIT.as_secs())),
-        }
+        let started =
+            cluster.exec((&self.namespace, &self.pod), &[&[BINARY, "agent"], task].concat(), &pipes).await;
+        started.map_err(|error| format!("cannot reach the agent: {error}"))
     }
 }

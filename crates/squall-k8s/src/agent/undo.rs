@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::sidecar::{Fate, POLL, Sidecar};
 use super::wire::{self, Confirmation};
 use crate::cluster::{Address, Cluster};
+use crate::events;
 
 /// A pod's status lags behind its containers.
 const KEEP_TRYING: Duration = Duration::from_secs(15);
@@ -32,7 +33,12 @@ impl UndoAction for EndInPod {
         let (cluster, began) = (Cluster::at(&self.cluster).await?, Instant::now());
         loop {
             match self.ask(&cluster).await {
-                Ok(confirmation) => return confirmation,
+                Ok(Ok(())) => {
+                    events::ended(&cluster, &[self.sidecar.pod().touched()], "ended its fault in this pod")
+                        .await;
+                    return Ok(());
+                }
+                Ok(failure) => return failure,
                 Err(why) if began.elapsed() > KEEP_TRYING => {
                     return Err(format!("its end cannot be confirmed: {why}"));
                 }

@@ -16,6 +16,7 @@ use super::sidecar::{Sidecar, Wanted, fetch};
 use super::undo::EndInPod;
 use super::wire::{self, End, HEARTBEAT, Order, Report, Steering, Tree, VERSION};
 use crate::cluster::Cluster;
+use crate::events;
 use crate::pods::Pod;
 
 /// How far past the fault's end an agent's own deadline lies. Pods do not all start at the same moment.
@@ -106,6 +107,7 @@ impl Visit {
             FaultError::NoMatch(why) => FaultError::NoMatch(explain(why)),
             FaultError::Refused(why) => FaultError::Refused(explain(why)),
             FaultError::Failed(why) => FaultError::Failed(explain(why)),
+            FaultError::Unsafe(why) => FaultError::Unsafe(explain(why)),
             occupied @ FaultError::Occupied { .. } => occupied,
         }
     }
@@ -136,6 +138,8 @@ impl Visit {
         self.stay.send_modify(|stay| stay.container.clone_from(&sidecar.target));
         let undo = EndInPod { cluster: cluster.address.clone(), sidecar, id: order.id.clone() };
         let injecting = self.cx.leases.take(undo.lease(self.mission.kind)).await?;
+        let deed = format!("began the fault {} in this pod", quote(self.mission.kind));
+        events::started(cluster, &[self.pod.touched()], &deed).await;
         let mut process = match undo.sidecar.exec(cluster, &[wire::FAULT]).await {
             Ok(process) => process,
             Err(why) => {

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 pub(super) const IDLE: &str = "idle";
 pub(super) const FAULT: &str = "fault";
+pub(super) const CHECK: &str = "check";
 pub(super) const END: &str = "end";
 
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -70,7 +71,7 @@ impl From<FaultError> for End {
     fn from(error: FaultError) -> Self {
         match error {
             FaultError::NoMatch(why) => Self::NoMatch(why),
-            FaultError::Refused(why) => Self::Refused(why),
+            FaultError::Refused(why) | FaultError::Unsafe(why) => Self::Refused(why),
             FaultError::Failed(why) | FaultError::Occupied { why, .. } => Self::Failed(why),
         }
     }

@@ -1,65 +1,22 @@
-//! Watches the cluster through a fault's duration: whether its changes stand, and when the workload is Ready again.
+//! Watches the cluster from a fault's start: whether its changes stand, and whether what it struck is whole again.
 
-use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use squall_core::fault::{Active, Effect, FaultError};
-use squall_core::pods::PodSelector;
+use squall_core::fault::{Active, Effect, FaultError, Moment, Recovery};
 use squall_core::units::format_duration;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::LOOK_EVERY;
-use crate::cluster::Cluster;
+use super::group::Group;
+use crate::cluster::{ApiError, Cluster};
+use crate::events::{self, Touched};
 use crate::mark::Marked;
-use crate::pods::{Pod, select};
 
 /// After a look, wait this many times as long as it took, so that long lists are read less often.
 const REST: u32 = 3;
-
-/// Pods that should come to have as many Ready as before.
-pub(super) struct Group {
-    members: Members,
-    ready: usize,
-}
-
-enum Members {
-    Selected(PodSelector),
-    Queried { namespace: String, key: &'static str, value: String },
-}
-
-impl Members {
-    async fn find(&self, cluster: &Cluster) -> Result<Vec<Pod>, FaultError> {
-        match self {
-            Self::Selected(selector) => select(cluster, selector).await,
-            Self::Queried { namespace, key, value } => {
-                let path = format!("/api/v1/namespaces/{namespace}/pods");
-                Ok(cluster.list(&path, &[(key, value)], Pod::read).await?)
-            }
-        }
-    }
-}
-
-impl Group {
-    pub(super) fn selected(selector: PodSelector, ready: usize) -> Self {
-        Self { members: Members::Selected(selector), ready }
-    }
-
-    /// For each pod, those with the same labels. Call it before anything is changed.
-    pub(super) async fn around(cluster: &Cluster, pods: &[Pod]) -> Result<Vec<Self>, FaultError> {
-        let query = |pod: &Pod| match pod.labels.as_str() {
-            "" => (pod.namespace.clone(), "fieldSelector", format!("metadata.name={}", pod.name)),
-            labels => (pod.namespace.clone(), "labelSelector", labels.to_owned()),
-        };
-        let mut groups = Vec::new();
-        for (namespace, key, value) in pods.iter().map(query).collect::<BTreeSet<_>>() {
-            let members = Members::Queried { namespace, key, value };
-            let ready = members.find(cluster).await?.iter().filter(|pod| pod.is_ready).count();
-            groups.push(Self { members, ready });
-        }
-        Ok(groups)
-    }
-}
+/// For the last look before an undo, which is waiting.
+const LAST_LOOK: Duration = Duration::from_secs(2);
 
 pub(super) struct Aftermath {
     cluster: Cluster,
@@ -67,22 +24,56 @@ pub(super) struct Aftermath {
     acted: Instant,
     next_look: Instant,
     groups: Vec<Group>,
-    /// In a rollout, the UIDs of the pods that have to go.
-    outgoing: HashSet<String>,
+    ready_limit: Duration,
+    /// Since when the groups have had the chance to recover, and have not.
+    short_since: Option<Instant>,
+    /// What the last look after the fault's end came to, and how far the run had got then.
+    recovery: Option<(Moment, Recovery)>,
+    course: Course,
+    /// What gets an Event when the fault ends. A marked change writes its own.
+    touched: Vec<Touched>,
     changes: Vec<Marked>,
     loss: Option<String>,
 }
 
+/// How the groups are expected to come back.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Course {
+    /// Their controllers begin at once.
+    ByThemselves,
+    /// They replace their own pods, which count as touched.
+    Rollout,
+    /// They are meant to be short until the undo.
+    AfterTheUndo,
+}
+
 impl Aftermath {
-    /// With no groups, nothing is said about readiness.
-    pub(super) fn new(cluster: Cluster, effect: Effect, acted: Instant, groups: Vec<Group>) -> Self {
-        let (outgoing, changes) = Default::default();
-        Self { cluster, effect, acted, next_look: acted, groups, outgoing, changes, loss: None }
+    pub(super) fn new(cluster: Cluster, effect: Effect, acted: Instant) -> Self {
+        let (groups, ready_limit, short_since, recovery, touched, changes, loss) = Default::default();
+        let (next_look, course) = (acted, Course::ByThemselves);
+        Self {
+            cluster,
+            effect,
+            acted,
+            next_look,
+            groups,
+            ready_limit,
+            short_since,
+            recovery,
+            course,
+            touched,
+            changes,
+            loss,
+        }
     }
 
-    /// Counts these pods as touched when they go. The workload is not Ready again until all have.
-    pub(super) fn replacing(self, outgoing: HashSet<String>) -> Self {
-        Self { outgoing, ..self }
+    /// These have `ready_limit`, from the end of the run's faults, to be whole again.
+    pub(super) fn awaiting(self, groups: Vec<Group>, course: Course, ready_limit: Duration) -> Self {
+        Self { groups, course, ready_limit, ..self }
+    }
+
+    pub(super) fn touching(self, touched: Vec<Touched>) -> Self {
+        Self { touched, ..self }
     }
 
     /// The fault is lost if one of these stops standing.
@@ -99,25 +90,56 @@ impl Aftermath {
         Ok(None)
     }
 
-    async fn look_for_readiness(&mut self) -> Result<(), FaultError> {
-        if self.groups.is_empty() || self.effect.ready_after.is_some() {
-            return Ok(());
+    async fn shortfalls(&mut self) -> Result<Option<String>, ApiError> {
+        let mut found = Vec::new();
+        for group in &mut self.groups {
+            found.extend(group.shortfall(&self.cluster).await?);
         }
-        let (mut is_ready, mut staying) = (true, HashSet::new());
-        for group in &self.groups {
-            let pods = group.members.find(&self.cluster).await?;
-            is_ready &= pods.iter().filter(|pod| pod.is_ready).count() >= group.ready;
-            if !is_ready && self.outgoing.is_empty() {
-                return Ok(());
+        if self.course == Course::Rollout {
+            self.effect.touched = Some(self.groups.iter().map(|group| group.replaced as u64).sum());
+        }
+        if self.course != Course::AfterTheUndo {
+            let ready_after = self.effect.ready_after.unwrap_or_else(|| self.acted.elapsed());
+            self.effect.ready_after = found.is_empty().then_some(ready_after);
+        }
+        Ok((!found.is_empty()).then(|| found.join(", and ")))
+    }
+
+    fn awaits_readiness(&self) -> bool {
+        self.course != Course::AfterTheUndo && !self.groups.is_empty() && self.effect.ready_after.is_none()
+    }
+
+    fn rest_after(&mut self, began: Instant) {
+        self.next_look = Instant::now() + LOOK_EVERY.max(began.elapsed() * REST);
+    }
+
+    async fn look_for_recovery(&mut self, moment: Moment) -> Recovery {
+        let began = Instant::now();
+        let seen = self.shortfalls().await.transpose();
+        self.rest_after(began);
+        let Some(seen) = seen else {
+            self.short_since = None;
+            return if moment == Moment::AfterPhases { Recovery::Over } else { Recovery::Watching };
+        };
+        let has_time = moment == Moment::AmongFaults
+            || began.duration_since(*self.short_since.get_or_insert(began)) < self.ready_limit;
+        let limit = format_duration(self.ready_limit);
+        match seen {
+            Ok(shortfall) if has_time => {
+                return Recovery::Waiting(format!("{shortfall} (`readyTimeout` is {limit})"));
             }
-            let old = pods.into_iter().filter(|pod| pod.is_live && self.outgoing.contains(&pod.uid));
-            staying.extend(old.map(|pod| pod.uid));
+            Err(error) if has_time => return Recovery::Waiting(error.to_string()),
+            Ok(shortfall) => {
+                self.effect.unrecovered =
+                    Some(format!("{shortfall} at the end of its `readyTimeout` of {limit}"));
+            }
+            Err(error) => {
+                // `allowNoEffect` must not turn this into a pass.
+                self.effect.blocked = true;
+                self.loss = Some(format!("nothing showed whether its pods came back ({error})"));
+            }
         }
-        if !self.outgoing.is_empty() {
-            self.effect.touched = Some((self.outgoing.len() - staying.len()) as u64);
-        }
-        self.effect.ready_after = (is_ready && staying.is_empty()).then(|| self.acted.elapsed());
-        Ok(())
+        Recovery::Over
     }
 }
 
@@ -129,9 +151,11 @@ impl Active for Aftermath {
         if began < self.next_look {
             return None;
         }
-        let _ = self.look_for_readiness().await;
+        if self.awaits_readiness() {
+            let _ = self.shortfalls().await;
+        }
         self.loss = self.first_lapse().await.unwrap_or_default();
-        self.next_look = Instant::now() + LOOK_EVERY.max(began.elapsed() * REST);
+        self.rest_after(began);
         self.loss.clone()
     }
 
@@ -143,15 +167,31 @@ impl Active for Aftermath {
                 self.loss = lapse;
             }
         }
-        // An undo may be waiting.
-        let _ = tokio::time::timeout(Duration::from_secs(2), self.look_for_readiness()).await;
+        if self.awaits_readiness() {
+            let _ = timeout(LAST_LOOK, self.shortfalls()).await;
+        }
+        events::ended(&self.cluster, &self.touched, "ended its fault").await;
+    }
+
+    async fn follow_recovery(&mut self, moment: Moment) -> Recovery {
+        match self.recovery.clone().filter(|(then, _)| *then == moment) {
+            _ if self.groups.is_empty() => Recovery::Over,
+            Some((_, Recovery::Watching)) => Recovery::Watching,
+            Some((_, waiting)) if Instant::now() < self.next_look => waiting,
+            _ => {
+                let recovery = self.look_for_recovery(moment).await;
+                self.recovery = Some((moment, recovery.clone()));
+                recovery
+            }
+        }
     }
 
     fn effect(&self) -> Effect {
-        let readiness = match self.effect.ready_after {
-            Some(time) => format!("; Ready again after {}", format_duration(time)),
-            None if self.groups.is_empty() => String::new(),
-            None => "; not seen Ready again during the fault".to_owned(),
+        let readiness = match (&self.effect.unrecovered, self.effect.ready_after) {
+            (Some(shortfall), _) => format!("; {shortfall}"),
+            (None, Some(time)) => format!("; Ready again after {}", format_duration(time)),
+            (None, None) if self.awaits_readiness() => "; not yet Ready again".to_owned(),
+            (None, None) => String::new(),
         };
         let detail = format!("{}{readiness}", self.effect.detail);
         Effect { detail, ..self.effect.clone() }.unless_lost(self.loss.as_deref())

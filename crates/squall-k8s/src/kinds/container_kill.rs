@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
-use kube::api::{Api, AttachParams};
+use kube::api::AttachParams;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -17,18 +17,19 @@ use squall_core::fault::{
     About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
 };
 use squall_core::pods::{ObjectName, PodSelector};
+use squall_core::units::Dur;
 use squall_core::words::{count, printable, quote, suggest};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::aftermath::Aftermath;
-use super::draw::{Count, Draw};
-use super::{LOOK_EVERY, listed, plan_in};
+use super::aftermath::{Aftermath, Course};
+use super::draw::{Count, Draw, Request};
+use super::{AT_ONCE, LOOK_EVERY, plan_in, ready_limit};
 use crate::cluster::Cluster;
-use crate::pods::{Pod, rights_to_select};
-use crate::rights::{Right, require};
+use crate::events;
+use crate::names::listed;
+use crate::pods::Pod;
 use crate::route::{CLUSTER, cluster_of};
 
-const AT_ONCE: usize = 16;
 const EXEC_LIMIT: Duration = Duration::from_secs(30);
 /// Beyond the pod's grace period.
 const EXIT_WAIT: Duration = Duration::from_secs(15);
@@ -37,6 +38,7 @@ const RESTART_LIMIT: Duration = Duration::from_secs(330);
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct ContainerKill {
     #[serde(rename = "..selector")]
     #[schemars(flatten)]
@@ -45,6 +47,10 @@ pub(crate) struct ContainerKill {
     count: Option<Count>,
     /// The container, which needs `sh` and must exit on TERM. Default: the one that kubectl would choose.
     container: Option<ObjectName>,
+    /// How many of the Ready pods must remain. Without it or `count: all`, a workload that is short of pods is left alone.
+    min_available: Option<u32>,
+    /// How long the workload has, once the run's faults have ended, to be whole again. Default: 2m.
+    ready_timeout: Option<Dur>,
 }
 
 fn status_of<'a>(pod: &'a Value, container: &str) -> &'a Value {
@@ -54,19 +60,12 @@ fn status_of<'a>(pod: &'a Value, container: &str) -> &'a Value {
 
 /// `Some` is why the command failed, which it may also do because the container has ended under it.
 async fn send_term(cluster: &Cluster, pod: &Pod, container: &str) -> Result<Option<String>, String> {
-    let pods: Api<k8s_openapi::api::core::v1::Pod> = Api::namespaced(cluster.client(), &pod.namespace);
     let streams = AttachParams::default().container(container).stderr(false);
-    let mut process =
-        pods.exec(&pod.name, ["sh", "-c", "kill -TERM 1"], &streams).await.map_err(|error| match error {
-            // Its text may hold a token.
-            kube::Error::Auth(_) => "the credentials could not be renewed".to_owned(),
-            error => format!("exec failed: {error}"),
-        })?;
+    let process = cluster.exec((&pod.namespace, &pod.name), &["sh", "-c", "kill -TERM 1"], &streams).await;
+    let mut process = process.map_err(|error| format!("exec failed: {error}"))?;
     let Some(status) = process.take_status() else { return Ok(None) };
-    Ok(status
-        .await
-        .filter(|status| status.status.as_deref() != Some("Success"))
-        .and_then(|status| status.message))
+    let status = timeout(EXEC_LIMIT, status).await.map_err(|_| "exec gave no answer")?;
+    Ok(status.filter(|status| status.status.as_deref() != Some("Success")).and_then(|status| status.message))
 }
 
 impl ContainerKill {
@@ -100,9 +99,9 @@ impl ContainerKill {
     async fn restart(&self, cluster: &Cluster, pod: &Pod) -> Result<bool, String> {
         let Some(before) = pod.look(cluster).await? else { return Ok(false) };
         let container = self.choose(&before)?;
-        let complaint = timeout(EXEC_LIMIT, send_term(cluster, pod, container))
-            .await
-            .map_err(|_| "exec gave no answer")??;
+        let complaint = send_term(cluster, pod, container).await?;
+        events::started(cluster, &[pod.touched()], &format!("sent TERM to container {}", quote(container)))
+            .await;
         let grace =
             Duration::from_secs(before["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(30));
         let (sent, restarts) = (Instant::now(), status_of(&before, container)["restartCount"].as_u64());
@@ -154,19 +153,23 @@ impl Kind for ContainerKill {
         Declaration {
             summary: format!("end a container in {count} of {}", self.selector),
             intensity: count.size(),
-            needs: vec![self.selector.need()],
+            needs: self.selector.needs(),
+            uses_cluster: true,
             ..Declaration::default()
         }
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
-        let (cluster, mut rights) = (cluster_of(site).await?, rights_to_select(&self.selector));
-        // Exec over a WebSocket counts as `get`, and in newer clusters as `create` too.
-        let exec =
-            |verb| Right { verb, resource: "pods/exec", namespace: Some(self.selector.namespace.as_str()) };
-        rights.extend(["get", "create"].map(exec));
-        require(&cluster, &rights).await?;
-        let draw = Draw::among(&cluster, &self.selector, self.count.unwrap_or_default(), 0).await?;
+        let cluster = cluster_of(site).await?;
+        let request = Request {
+            selector: &self.selector,
+            count: self.count.unwrap_or_default(),
+            min_available: self.min_available,
+            removes: false,
+            // Exec over a WebSocket counts as `get`, and in newer clusters as `create` too.
+            rights: &[("get", "pods/exec"), ("create", "pods/exec")],
+        };
+        let draw = request.draw(&cluster).await?;
         // One stands for all here. Each that is drawn is checked again.
         if let Some(pod) = draw.candidates().first()
             && let Some(object) = pod.look(&cluster).await?
@@ -182,13 +185,13 @@ impl Kind for ContainerKill {
         (cluster, draw): Self::Target,
         cx: &Context,
     ) -> Result<Box<dyn Active>, FaultError> {
-        let ((pods, mut groups), acted) = (draw.make(&cluster, cx.seed).await?, Instant::now());
+        let ((pods, mut groups), acted) = (draw.make(cx.seed), Instant::now());
         let restarts: Vec<_> = pods.iter().map(|pod| self.restart(&cluster, pod)).collect();
         let (outcomes, mut restarted): (Vec<_>, _) =
             (stream::iter(restarts).buffered(AT_ONCE).collect().await, Vec::new());
         for (pod, outcome) in pods.iter().zip(outcomes) {
             if outcome.map_err(|why| failure(pod, &why))? {
-                restarted.push(pod.name.as_str());
+                restarted.push(pod);
             }
         }
         let seen = restarted.len();
@@ -196,12 +199,13 @@ impl Kind for ContainerKill {
             "the cluster showed a container restart in {seen} of {}",
             count(pods.len() as u64, "pod")
         );
-        if seen == 0 {
-            groups.clear();
-        } else {
-            detail += &format!(" ({})", listed(restarted.into_iter()));
+        if seen > 0 {
+            detail += &format!(" ({})", listed(restarted.iter().map(|pod| pod.name.as_str())));
         }
+        groups.retain(|group| restarted.iter().any(|pod| group.owns(pod)));
         let effect = Effect::measured(seen > 0, pods.len() as f64, seen as f64, "containers", detail);
-        Ok(Box::new(Aftermath::new(cluster, effect, acted, groups)))
+        let aftermath =
+            Aftermath::new(cluster, effect, acted).touching(pods.iter().map(Pod::touched).collect());
+        Ok(Box::new(aftermath.awaiting(groups, Course::ByThemselves, ready_limit(self.ready_timeout))))
     }
 }

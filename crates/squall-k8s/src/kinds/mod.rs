@@ -4,6 +4,7 @@ mod aftermath;
 mod container_kill;
 mod draw;
 mod floor;
+mod group;
 mod node_drain;
 mod pod_kill;
 mod removal;
@@ -13,14 +14,16 @@ mod scale;
 use std::time::Duration;
 
 use squall_core::fault::{Plan, Registry};
-use squall_core::words::quote;
+use squall_core::units::Dur;
 
 use crate::cluster::Cluster;
 
 pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// How long the cluster has to show a change that it has accepted.
 pub(crate) const SHOW_LIMIT: Duration = Duration::from_secs(120);
-const MOST_LISTED: usize = 5;
+const READY_TIMEOUT: Duration = Duration::from_secs(120);
+/// How many pods or workloads are asked about, or acted on, at a time.
+const AT_ONCE: usize = 16;
 
 pub(crate) fn register(registry: Registry) -> Registry {
     registry
@@ -37,9 +40,11 @@ fn plan_in<T>(cluster: Cluster, target: T, description: &str) -> Plan<(Cluster, 
     Plan::new((cluster, target), description)
 }
 
-/// "`a`, `b` and 7 more".
-fn listed<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
-    let more = names.len().saturating_sub(MOST_LISTED);
-    let shown = names.take(MOST_LISTED).map(quote).collect::<Vec<_>>().join(", ");
-    if more == 0 { shown } else { format!("{shown} and {more} more") }
+fn ready_limit(given: Option<Dur>) -> Duration {
+    given.map_or(READY_TIMEOUT, |limit| limit.0)
+}
+
+/// A plan's lines for what a fault would do beyond any undo.
+fn cannot_come_back(losses: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {
+    losses.into_iter().map(|loss| format!("cannot be undone: {loss}"))
 }

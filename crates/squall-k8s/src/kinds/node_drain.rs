@@ -15,18 +15,24 @@ use squall_core::pods::{Labels, ObjectName, PodSelector};
 use squall_core::policy::Need;
 use squall_core::units::Dur;
 use squall_core::words::{count, quote};
+use tokio::time::Instant;
 
-use super::aftermath::Group;
 use super::floor::Floor;
-use super::removal::Strategy;
-use super::{listed, plan_in};
+use super::group::Group;
+use super::removal::{Removal, Strategy, losses};
+use super::{cannot_come_back, plan_in, ready_limit};
 use crate::cluster::Cluster;
 use crate::mark::{Marked, Subject, uid_of};
-use crate::pods::{Pod, rights_to_select, select};
-use crate::rights::{Right, require};
+use crate::names::listed;
+use crate::owner::follow_adoptions;
+use crate::pods::{Pod, pods_path, rights_on, rights_to_select, select};
+use crate::rights::{Right, require, require_to_look};
 use crate::route::{CLUSTER, cluster_of};
 
-const READY_TIMEOUT: Duration = Duration::from_secs(300);
+/// After this it gives up the pods that remain, since the engine allows a fault ten minutes to start.
+const DRAIN_LIMIT: Duration = Duration::from_secs(570);
+/// The engine's limit, by which a cordon's own time has begun.
+const CORDON_LEAD: Duration = Duration::from_secs(600);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -45,14 +51,19 @@ pub(crate) struct NodeDrain {
     strategy: Option<Strategy>,
     /// Take one node at a time, and go on only when `namespace` has this many Ready pods. Default: 0, which takes all at once.
     min_ready: Option<u32>,
-    /// How long to wait for `minReady` before the remaining nodes are given up. Default: 5m.
+    /// How long to wait for `minReady`, for a disruption budget to let a pod go, and for workloads to be whole at the end. Default: 2m.
     ready_timeout: Option<Dur>,
+    /// Also remove pods that have no controller, which are then gone for good. Default: false.
+    force: Option<bool>,
+    /// Also remove pods that have an `emptyDir` volume, whose data is then lost. Default: false.
+    delete_empty_dir_data: Option<bool>,
 }
 
 pub(crate) struct Drain {
     nodes: Vec<Node>,
     /// Those of each node that has any.
     turns: Vec<Vec<Pod>>,
+    groups: Vec<Group>,
 }
 
 struct Node {
@@ -73,11 +84,11 @@ impl NodeDrain {
         self.cordon.unwrap_or(true)
     }
 
-    fn floor(&self) -> Option<Floor<'_>> {
+    fn floor(&self, deadline: Instant) -> Option<Floor<'_>> {
         Some(Floor {
             namespace: self.namespace.as_ref()?,
             least: self.min_ready.filter(|least| *least > 0)? as usize,
-            limit: self.ready_timeout.map_or(READY_TIMEOUT, |limit| limit.0),
+            limit: ready_limit(self.ready_timeout).min(deadline.saturating_duration_since(Instant::now())),
         })
     }
 
@@ -89,14 +100,61 @@ impl NodeDrain {
         }
     }
 
-    /// Those that do not depend on which pods are found.
-    fn rights(&self) -> Vec<Right<'_>> {
-        let verbs: &[&str] = if self.cordons() { &["list", "get", "patch"] } else { &["list"] };
+    fn rights_to_look(&self) -> Vec<Right> {
         let namespace = self.namespace.as_ref().map(ObjectName::as_str);
-        (verbs.iter().map(|verb| Right { verb, resource: "nodes", namespace: None }))
-            .chain([Right { verb: "list", resource: "pods", namespace }])
-            .chain(self.spare.iter().flat_map(rights_to_select))
-            .collect()
+        let own = [Right::new("list", "nodes", None).on(&self.node), Right::new("list", "pods", namespace)];
+        own.into_iter().chain(self.spare.iter().flat_map(rights_to_select)).collect()
+    }
+
+    fn rights_to_cordon(&self, nodes: &[Node]) -> Vec<Right> {
+        let verbs = ["get", "patch"].into_iter().filter(|_| self.cordons());
+        verbs.map(|verb| Right::new(verb, "nodes", None).on(nodes.iter().map(|node| &node.name))).collect()
+    }
+
+    /// As `kubectl drain` does, it loses nothing for good unless it is told to.
+    fn refuse_losses(&self, pods: &[Pod]) -> Result<(), FaultError> {
+        let bare = pods.iter().filter(|pod| pod.owner.is_none() && self.force != Some(true));
+        let with_data =
+            pods.iter().filter(|pod| !pod.empty_dirs.is_empty() && self.delete_empty_dir_data != Some(true));
+        let obstacles: [(Vec<&Pod>, _, _); 2] = [
+            (bare.collect(), "pods that no controller would replace", "`force: true`"),
+            (with_data.collect(), "the data in the emptyDir volumes of pods", "`deleteEmptyDirData: true`"),
+        ];
+        let found = obstacles.into_iter().filter(|(pods, ..)| !pods.is_empty()).map(|(pods, what, key)| {
+            let names: Vec<String> =
+                pods.iter().map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
+            (format!("{what} ({})", listed(names.iter().map(String::as_str))), key)
+        });
+        let (losses, keys): (Vec<_>, Vec<_>) = found.unzip();
+        if losses.is_empty() {
+            return Ok(());
+        }
+        Err(FaultError::Unsafe(format!(
+            "the drain would lose for good {}\nhelp: spare those pods, or accept the loss with {}",
+            losses.join(", and "),
+            keys.join(" and ")
+        )))
+    }
+
+    /// With `minReady` it takes one node at a time. After a turn that goes wrong, the remaining pods are blocked.
+    async fn empty(&self, removal: &mut Removal, turns: Vec<Vec<Pod>>) {
+        let (deadline, mut way) = (Instant::now() + DRAIN_LIMIT, Ok(()));
+        let turns = if self.floor(deadline).is_some() { turns } else { vec![turns.concat()] };
+        for (place, pods) in turns.iter().enumerate() {
+            if let Some(floor) = self.floor(deadline).filter(|_| way.is_ok() && place > 0) {
+                way = if removal.has_cleared_all() {
+                    floor.wait(&removal.cluster).await
+                } else {
+                    Err("an earlier node kept some of its pods".to_owned())
+                };
+            }
+            if let Err(why) = &way {
+                removal.give_up(pods, why);
+            } else {
+                removal.remove(pods).await;
+                removal.persist(ready_limit(self.ready_timeout), deadline).await;
+            }
+        }
     }
 
     async fn nodes(&self, cluster: &Cluster) -> Result<Vec<Node>, FaultError> {
@@ -136,10 +194,7 @@ impl NodeDrain {
             }
             spared.extend(pods.into_iter().map(|pod| pod.uid));
         }
-        let path = self
-            .namespace
-            .as_ref()
-            .map_or("/api/v1/pods".to_owned(), |name| format!("/api/v1/namespaces/{name}/pods"));
+        let path = self.namespace.as_ref().map_or("/api/v1/pods".to_owned(), |name| pods_path(name.as_str()));
         let movable = |object: &Value| {
             Pod::read(object).filter(|pod| {
                 pod.is_live && !belongs_to_its_node(object) && !pod.is_own() && !spared.contains(&pod.uid)
@@ -147,11 +202,10 @@ impl NodeDrain {
         };
         let mut turns = Vec::new();
         for node in nodes {
-            turns.push(
-                cluster
-                    .list(&path, &[("fieldSelector", &format!("spec.nodeName={}", node.name))], movable)
-                    .await?,
-            );
+            let on_node = format!("spec.nodeName={}", node.name);
+            let mut pods = cluster.list(&path, &[("fieldSelector", &on_node)], movable).await?;
+            follow_adoptions(cluster, &mut pods).await?;
+            turns.push(pods);
         }
         turns.retain(|pods| !pods.is_empty());
         if turns.is_empty() {
@@ -210,13 +264,14 @@ impl Kind for NodeDrain {
             intensity: 1.0,
             needs: needs.collect(),
             acts_once: !self.cordons(),
+            uses_cluster: true,
             ..Declaration::default()
         }
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
         let cluster = cluster_of(site).await?;
-        require(&cluster, &self.rights()).await?;
+        require_to_look(&cluster, &self.rights_to_look(), &self.rights_to_cordon(&[])).await?;
         let nodes = self.nodes(&cluster).await?;
         let cordoned = if self.cordons() { nodes.as_slice() } else { &[] };
         cordoned.iter().try_for_each(|node| node.is_free.clone())?;
@@ -224,9 +279,9 @@ impl Kind for NodeDrain {
         let turns = self.turns(&cluster, &nodes).await?;
         let pods = turns.concat();
         let namespaces: BTreeSet<&str> = pods.iter().map(|pod| pod.namespace.as_str()).collect();
-        let rights: Vec<_> =
-            namespaces.iter().map(|name| self.strategy.unwrap_or_default().right(name)).collect();
-        require(&cluster, &rights).await?;
+        let to_remove = rights_on(&pods, &[self.strategy.unwrap_or_default().right()]);
+        require(&cluster, &[self.rights_to_cordon(&nodes), to_remove].concat()).await?;
+        self.refuse_losses(&pods)?;
         let needs = (nodes.iter().map(|node| Need::Node(node.name.to_string())))
             .chain(namespaces.iter().map(|name| Need::Namespace((*name).to_owned())))
             .collect();
@@ -234,10 +289,13 @@ impl Kind for NodeDrain {
             "{} ({}) of {} on {}",
             count(pods.len() as u64, "pod"),
             listed(pods.iter().map(|pod| pod.name.as_str())),
-            listed(namespaces.into_iter()),
+            listed(namespaces),
             listed(nodes.iter().map(|node| node.name.as_str()))
         );
-        Ok(Plan { needs, claims, ..plan_in(cluster, Drain { nodes, turns }, &description) })
+        let groups = Group::around(&cluster, &pods).await?;
+        let mut plan = plan_in(cluster, Drain { nodes, turns, groups }, &description);
+        plan.targets.extend(cannot_come_back(losses(&pods)));
+        Ok(Plan { needs, claims, ..plan })
     }
 
     async fn start(
@@ -245,18 +303,15 @@ impl Kind for NodeDrain {
         (cluster, drain): Self::Target,
         cx: &Context,
     ) -> Result<Box<dyn Active>, FaultError> {
-        let (pods, strategy) = (drain.turns.concat(), self.strategy.unwrap_or_default());
-        let (groups, mut cordons) = (Group::around(&cluster, &pods).await?, Vec::new());
+        let mut cordons = Vec::new();
         // All of them first, or pods would move to a node that is about to be drained.
         if self.cordons() {
             for Node { name, uid, .. } in drain.nodes {
-                cordons.extend(Subject::Node(name).set(&cluster, &uid, 1, cx).await?);
+                cordons.extend(Subject::Node(name).set(&cluster, &uid, 1, CORDON_LEAD, cx).await?);
             }
         }
-        let removal = match self.floor() {
-            Some(floor) => strategy.remove_in_turns(cluster, &drain.turns, &floor, groups).await?,
-            None => strategy.remove(cluster, &pods, groups).await?,
-        };
-        Ok(Box::new(removal.holding(cordons)))
+        let mut removal = Removal::new(cluster, self.strategy.unwrap_or_default());
+        self.empty(&mut removal, drain.turns).await;
+        Ok(Box::new(removal.conclude(drain.groups, ready_limit(self.ready_timeout))?.holding(cordons)))
     }
 }

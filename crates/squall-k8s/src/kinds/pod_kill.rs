@@ -8,13 +8,12 @@ use squall_core::fault::{
     About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
 };
 use squall_core::pods::PodSelector;
+use squall_core::units::Dur;
 
-use super::draw::{Count, Draw};
-use super::plan_in;
-use super::removal::Strategy;
+use super::draw::{Count, Draw, Request};
+use super::removal::{Removal, Strategy, losses};
+use super::{cannot_come_back, plan_in, ready_limit};
 use crate::cluster::Cluster;
-use crate::pods::rights_to_select;
-use crate::rights::require;
 use crate::route::{CLUSTER, cluster_of};
 
 #[derive(Deserialize, JsonSchema)]
@@ -25,10 +24,12 @@ pub(crate) struct PodKill {
     selector: PodSelector,
     /// How many of the Ready pods, drawn at random. Default: 1.
     count: Option<Count>,
-    /// How many of the Ready pods must remain. Default: 0.
+    /// How many of the Ready pods must remain. Without it or `count: all`, a workload that is short of pods is left alone.
     min_available: Option<u32>,
     /// Only `evict` obeys disruption budgets, and `force-delete` gives no grace period. Default: evict.
     strategy: Option<Strategy>,
+    /// How long the workload has, once the run's faults have ended, to be whole again. Default: 2m.
+    ready_timeout: Option<Dur>,
 }
 
 #[async_trait]
@@ -54,19 +55,26 @@ impl Kind for PodKill {
         Declaration {
             summary: format!("{} {count} of {}", self.strategy.unwrap_or_default().verb(), self.selector),
             intensity: count.size(),
-            needs: vec![self.selector.need()],
+            needs: self.selector.needs(),
+            uses_cluster: true,
             ..Declaration::default()
         }
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
-        let (cluster, mut rights) = (cluster_of(site).await?, rights_to_select(&self.selector));
-        rights.push(self.strategy.unwrap_or_default().right(self.selector.namespace.as_str()));
-        require(&cluster, &rights).await?;
-        let floor = self.min_available.unwrap_or(0) as usize;
-        let draw = Draw::among(&cluster, &self.selector, self.count.unwrap_or_default(), floor).await?;
-        let description = draw.describe();
-        Ok(plan_in(cluster, draw, &description))
+        let cluster = cluster_of(site).await?;
+        let request = Request {
+            selector: &self.selector,
+            count: self.count.unwrap_or_default(),
+            min_available: self.min_available,
+            removes: true,
+            rights: &[self.strategy.unwrap_or_default().right()],
+        };
+        let draw = request.draw(&cluster).await?;
+        let (description, losses) = (draw.describe(), losses(draw.candidates()));
+        let mut plan = plan_in(cluster, draw, &description);
+        plan.targets.extend(cannot_come_back(losses));
+        Ok(plan)
     }
 
     async fn start(
@@ -74,7 +82,9 @@ impl Kind for PodKill {
         (cluster, draw): Self::Target,
         cx: &Context,
     ) -> Result<Box<dyn Active>, FaultError> {
-        let (pods, groups) = draw.make(&cluster, cx.seed).await?;
-        Ok(Box::new(self.strategy.unwrap_or_default().remove(cluster, &pods, groups).await?))
+        let (pods, groups) = draw.make(cx.seed);
+        let mut removal = Removal::new(cluster, self.strategy.unwrap_or_default());
+        removal.remove(&pods).await;
+        Ok(Box::new(removal.conclude(groups, ready_limit(self.ready_timeout))?))
     }
 }

@@ -1,22 +1,26 @@
 //! Removes pods, and tells what became of each.
 
+use std::time::Duration;
+
 use futures_util::{StreamExt, stream};
 use http::Method;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use squall_core::fault::{Effect, FaultError};
-use squall_core::words::{count, printable};
+use squall_core::words::{count, printable, quote};
 use tokio::time::{Instant, sleep};
 
-use super::aftermath::{Aftermath, Group};
-use super::floor::Floor;
-use super::{LOOK_EVERY, listed};
+use super::aftermath::{Aftermath, Course};
+use super::group::Group;
+use super::{AT_ONCE, LOOK_EVERY};
 use crate::cluster::{ApiError, Cluster};
+use crate::events;
+use crate::names::{listed, named};
 use crate::pods::Pod;
-use crate::rights::Right;
 
-const AT_ONCE: usize = 16;
+/// How often an eviction that a disruption budget holds back is tried again.
+const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// The API server marks a pod before it answers, so more than one look is rare.
 const LOOKS: usize = 25;
 
@@ -35,8 +39,21 @@ enum Fate {
     Blocked(String),
 }
 
-/// In the order of the pods.
-type Fates = Vec<Result<Fate, String>>;
+/// What goes for good with these pods.
+pub(super) fn losses<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> Vec<String> {
+    let mut losses = Vec::new();
+    for pod in pods {
+        let name = format!("pod {} in {}", named(&pod.name), quote(&pod.namespace));
+        losses.extend(
+            pod.owner.is_none().then(|| format!("{name} has no controller, so nothing creates it again")),
+        );
+        let volumes = listed(pod.empty_dirs.iter().map(String::as_str));
+        losses.extend(
+            (!volumes.is_empty()).then(|| format!("{name} loses the data in its emptyDir {volumes}")),
+        );
+    }
+    losses
+}
 
 impl Strategy {
     pub(super) fn verb(self) -> &'static str {
@@ -47,10 +64,9 @@ impl Strategy {
         }
     }
 
-    pub(super) fn right(self, namespace: &str) -> Right<'_> {
-        let (verb, resource) =
-            if self == Self::Evict { ("create", "pods/eviction") } else { ("delete", "pods") };
-        Right { verb, resource, namespace: Some(namespace) }
+    /// A verb and a resource.
+    pub(super) fn right(self) -> (&'static str, &'static str) {
+        if self == Self::Evict { ("create", "pods/eviction") } else { ("delete", "pods") }
     }
 
     async fn remove_one(self, cluster: &Cluster, pod: &Pod) -> Result<Fate, String> {
@@ -71,8 +87,13 @@ impl Strategy {
             cluster.call(Method::DELETE, &pod.path(), Some(("application/json", &options))).await
         };
         match answer {
-            Ok(_) => {}
-            Err(error @ ApiError { status: Some(429), .. }) => return Ok(Fate::Blocked(error.to_string())),
+            Ok(_) => {
+                events::started(cluster, &[pod.touched()], &format!("removed this pod ({})", self.verb()))
+                    .await
+            }
+            Err(error @ ApiError { status: Some(429), retry_after: None, .. }) if self == Self::Evict => {
+                return Ok(Fate::Blocked(error.to_string()));
+            }
             Err(ApiError { status: Some(404 | 409), .. }) if pod.look(cluster).await?.is_none() => {
                 return Ok(Fate::AlreadyGone);
             }
@@ -86,89 +107,101 @@ impl Strategy {
         }
         Err("the cluster accepted the request, but the pod stays".to_owned())
     }
+}
 
-    async fn try_each(self, cluster: &Cluster, pods: &[Pod]) -> Fates {
-        let removals: Vec<_> = pods.iter().map(|pod| self.remove_one(cluster, pod)).collect();
-        stream::iter(removals).buffered(AT_ONCE).collect().await
+/// The pods that have been tried so far, each with its fate.
+pub(super) struct Removal {
+    pub(super) cluster: Cluster,
+    strategy: Strategy,
+    acted: Instant,
+    fates: Vec<(Pod, Result<Fate, String>)>,
+}
+
+impl Removal {
+    pub(super) fn new(cluster: Cluster, strategy: Strategy) -> Self {
+        Self { cluster, strategy, acted: Instant::now(), fates: Vec::new() }
     }
 
-    /// Tries every pod, whatever becomes of the others.
-    pub(super) async fn remove(
-        self,
-        cluster: Cluster,
-        pods: &[Pod],
-        groups: Vec<Group>,
-    ) -> Result<Aftermath, FaultError> {
-        let (acted, fates) = (Instant::now(), self.try_each(&cluster, pods).await);
-        self.conclude(cluster, pods, fates, acted, groups)
+    /// Tries every pod once, whatever becomes of the others.
+    pub(super) async fn remove(&mut self, pods: &[Pod]) {
+        let removals: Vec<_> = pods.iter().map(|pod| self.strategy.remove_one(&self.cluster, pod)).collect();
+        let fates: Vec<_> = stream::iter(removals).buffered(AT_ONCE).collect().await;
+        self.fates.extend(pods.iter().cloned().zip(fates));
     }
 
-    /// Between turns it waits for the floor. After a turn that goes wrong, the remaining pods are blocked.
-    pub(super) async fn remove_in_turns(
-        self,
-        cluster: Cluster,
-        turns: &[Vec<Pod>],
-        floor: &Floor<'_>,
-        groups: Vec<Group>,
-    ) -> Result<Aftermath, FaultError> {
-        let (acted, mut fates, mut way) = (Instant::now(), Fates::new(), Ok(()));
-        for pods in turns {
-            if way.is_ok() && !fates.is_empty() {
-                way = if fates.iter().all(|fate| matches!(fate, Ok(Fate::Removed | Fate::AlreadyGone))) {
-                    floor.wait(&cluster).await
-                } else {
-                    Err("an earlier node kept some of its pods".to_owned())
-                };
+    /// Tries the blocked pods again, until none has gone for `patience` or it is `deadline`.
+    pub(super) async fn persist(&mut self, patience: Duration, deadline: Instant) {
+        let (mut progress, mut fewest) = (Instant::now(), usize::MAX);
+        loop {
+            let is_blocked = |(_, fate): &(Pod, Result<Fate, String>)| matches!(fate, Ok(Fate::Blocked(_)));
+            let blocked = self.fates.iter().filter(|each| is_blocked(each)).count();
+            if blocked < fewest {
+                (progress, fewest) = (Instant::now(), blocked);
             }
-            match &way {
-                Ok(()) => fates.extend(self.try_each(&cluster, pods).await),
-                Err(why) => fates.extend(pods.iter().map(|_| Ok(Fate::Blocked(why.clone())))),
+            if blocked == 0 || progress.elapsed() >= patience || Instant::now() >= deadline {
+                return;
             }
+            sleep(RETRY_EVERY.min(patience)).await;
+            let pods: Vec<Pod> =
+                self.fates.extract_if(.., |each| is_blocked(each)).map(|(pod, _)| pod).collect();
+            self.remove(&pods).await;
         }
-        self.conclude(cluster, &turns.concat(), fates, acted, groups)
     }
 
-    /// It has landed if some pods were removed and none was blocked.
-    fn conclude(
+    /// Counts pods as blocked without trying them.
+    pub(super) fn give_up(&mut self, pods: &[Pod], why: &str) {
+        self.fates.extend(pods.iter().map(|pod| (pod.clone(), Ok(Fate::Blocked(why.to_owned())))));
+    }
+
+    pub(super) fn has_cleared_all(&self) -> bool {
+        self.fates.iter().all(|(_, fate)| matches!(fate, Ok(Fate::Removed | Fate::AlreadyGone)))
+    }
+
+    /// It has landed if some pods were removed and none was blocked. Of `groups`, those that lost a pod are awaited.
+    pub(super) fn conclude(
         self,
-        cluster: Cluster,
-        pods: &[Pod],
-        fates: Fates,
-        acted: Instant,
         mut groups: Vec<Group>,
+        ready_limit: Duration,
     ) -> Result<Aftermath, FaultError> {
-        let verb = self.verb();
+        let (verb, all) = (self.strategy.verb(), self.fates.len());
         let (mut removed, mut gone, mut blocked, mut failed) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (name, fate) in pods.iter().map(|pod| pod.name.as_str()).zip(fates) {
+        for (pod, fate) in &self.fates {
             match fate {
-                Ok(Fate::Removed) => removed.push(name),
-                Ok(Fate::AlreadyGone) => gone.push(name),
-                Ok(Fate::Blocked(why)) => blocked.push((name, why)),
-                Err(why) => failed.push((name, why)),
+                Ok(Fate::Removed) => removed.push(pod),
+                Ok(Fate::AlreadyGone) => gone.push(pod.name.as_str()),
+                Ok(Fate::Blocked(why)) => blocked.push((pod.name.as_str(), why)),
+                Err(why) => failed.push((pod.name.as_str(), why)),
             }
         }
         let mut detail =
-            format!("the cluster showed {} of {} removed", removed.len(), count(pods.len() as u64, "pod"));
-        if removed.is_empty() {
-            groups.clear();
-        } else {
-            detail += &format!(" ({verb}: {})", listed(removed.iter().copied()));
+            format!("the cluster showed {} of {} removed", removed.len(), count(all as u64, "pod"));
+        if !removed.is_empty() {
+            detail += &format!(" ({verb}: {})", listed(removed.iter().map(|pod| pod.name.as_str())));
         }
         if !gone.is_empty() {
-            detail += &format!("; {} had already gone", listed(gone.into_iter()));
+            detail += &format!("; {} had already gone", listed(gone));
         }
         if let Some((_, why)) = blocked.first() {
             detail +=
                 &format!("; blocked for {} ({})", listed(blocked.iter().map(|pod| pod.0)), printable(why));
         }
+        let lasting = losses(removed.iter().copied());
         if let Some((_, why)) = failed.first() {
-            let names = listed(failed.iter().map(|pod| pod.0));
-            return Err(FaultError::Failed(format!("cannot {verb} {names}: {why}; {detail}")));
+            let (names, done) =
+                (listed(failed.iter().map(|pod| pod.0)), [vec![detail], lasting].concat().join("; "));
+            return Err(FaultError::Failed(format!("cannot {verb} {names}: {why}; {done}")));
         }
         let landed = !removed.is_empty() && blocked.is_empty();
-        let effect = Effect::measured(landed, pods.len() as f64, removed.len() as f64, "pods", detail);
-        let effect = Effect { touched: Some(removed.len() as u64), blocked: !blocked.is_empty(), ..effect };
-        Ok(Aftermath::new(cluster, effect, acted, groups))
+        let effect = Effect {
+            touched: Some(removed.len() as u64),
+            blocked: !blocked.is_empty(),
+            lasting,
+            ..Effect::measured(landed, all as f64, removed.len() as f64, "pods", detail)
+        };
+        groups.retain(|group| removed.iter().any(|pod| group.owns(pod)));
+        let touched = removed.iter().map(|pod| pod.touched()).collect();
+        let aftermath = Aftermath::new(self.cluster, effect, self.acted).touching(touched);
+        Ok(aftermath.awaiting(groups, Course::ByThemselves, ready_limit))
     }
 }

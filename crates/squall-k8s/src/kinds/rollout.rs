@@ -1,7 +1,5 @@
 //! `k8s.rollout`: workloads that replace all their pods, as for a release.
 
-use std::collections::HashSet;
-
 use async_trait::async_trait;
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -12,47 +10,40 @@ use squall_core::fault::Effect;
 use squall_core::fault::{
     About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
 };
-use squall_core::pods::{PodSelector, Workload, WorkloadKind};
+use squall_core::pods::{PodSelector, Workload};
+use squall_core::units::Dur;
 use tokio::time::{Instant, sleep};
 
-use super::aftermath::{Aftermath, Group};
-use super::{LOOK_EVERY, SHOW_LIMIT, plan_in};
-use crate::cluster::Cluster;
+use super::aftermath::{Aftermath, Course};
+use super::group::Group;
+use super::{LOOK_EVERY, SHOW_LIMIT, plan_in, ready_limit};
+use crate::cluster::{ApiError, Cluster};
+use crate::events::{self, Touched};
+use crate::managers::Managers;
 use crate::mark::uid_of;
-use crate::pods::{Pod, get_workload, rights_to_select, select, workload_path};
-use crate::rights::{Right, require};
+use crate::pods::{get_workload, right_on, rights_to_select, workload_path};
+use crate::rights::require;
 use crate::route::{CLUSTER, cluster_of};
 
 /// The one that `kubectl rollout restart` sets, which deployment tools know to leave alone.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+const FIELD: [&str; 5] = ["spec", "template", "metadata", "annotations", RESTARTED_AT];
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Rollout {
     #[serde(rename = "..selector")]
     #[schemars(flatten)]
     selector: PodSelector,
+    /// How long the workload has, once the run's faults have ended, to be whole again. Default: 2m.
+    ready_timeout: Option<Dur>,
 }
 
 pub(crate) struct Restart {
     workload: Workload,
     uid: String,
-    pods: Vec<Pod>,
-}
-
-fn pods_of(workload: &Workload) -> PodSelector {
-    let named = |kind| (workload.kind == kind).then(|| workload.name.clone());
-    PodSelector {
-        namespace: workload.namespace.clone(),
-        labels: None,
-        pod: None,
-        deployment: named(WorkloadKind::Deployment),
-        stateful_set: named(WorkloadKind::StatefulSet),
-        daemon_set: named(WorkloadKind::DaemonSet),
-    }
-}
-
-async fn live_pods(cluster: &Cluster, workload: &Workload) -> Result<Vec<Pod>, FaultError> {
-    Ok(select(cluster, &pods_of(workload)).await?.into_iter().filter(|pod| pod.is_live).collect())
+    managers: Managers,
+    group: Group,
 }
 
 /// A restart of such a workload would lie in wait until long after the run.
@@ -69,14 +60,29 @@ fn obstacle(spec: &Value) -> Option<&'static str> {
 }
 
 impl Restart {
+    fn touched(&self) -> Touched {
+        let Workload { kind, namespace, name } = &self.workload;
+        Touched::new(&format!("{kind:?}"), Some(namespace.as_str()), name.as_str(), &self.uid)
+    }
+
+    async fn order(&self, cluster: &Cluster) -> Result<(), ApiError> {
+        let template =
+            json!({ "metadata": { "annotations": { RESTARTED_AT: Timestamp::now().to_string() } } });
+        let path = workload_path(&self.workload);
+        cluster
+            .merge(&path, &json!({ "metadata": { "uid": self.uid }, "spec": { "template": template } }))
+            .await?;
+        events::started(cluster, &[self.touched()], "restarted this workload").await;
+        // Only a manifest that sets the annotation itself could conflict with ours.
+        if self.managers.include_an_applier() {
+            self.managers.hand_back(cluster, &path, &FIELD).await?;
+        }
+        Ok(())
+    }
+
     /// Until a pod has come or gone.
     async fn wait_to_begin(&self, cluster: &Cluster, deadline: Instant) -> Result<(), FaultError> {
-        while live_pods(cluster, &self.workload)
-            .await?
-            .iter()
-            .map(|pod| &pod.uid)
-            .eq(self.pods.iter().map(|pod| &pod.uid))
-        {
+        while !self.group.has_changed(cluster).await? {
             if Instant::now() >= deadline {
                 return Err(FaultError::Failed(format!(
                     "{} was told to restart, but replaced no pod within {}s",
@@ -87,12 +93,6 @@ impl Restart {
             sleep(LOOK_EVERY).await;
         }
         Ok(())
-    }
-}
-
-impl Rollout {
-    fn describe(&self) -> String {
-        PodSelector { labels: None, pod: None, ..self.selector.clone() }.to_string()
     }
 }
 
@@ -111,31 +111,36 @@ impl Kind for Rollout {
     type Undo = ();
 
     fn check(&self) -> Vec<Problem> {
-        if self.selector.workloads().is_empty() {
-            let help = "add `deployment`, `statefulSet` or `daemonSet`";
-            return vec![Problem::new("namespace", "no workload is chosen", help)];
-        }
-        self.selector.check()
+        let problems = self.selector.terms().into_iter().filter_map(|term| {
+            let help = "name only a `deployment`, `statefulSet` or `daemonSet`, or several under `anyOf`";
+            let key = if term.labels.is_some() { "labels" } else { "pod" };
+            match (term.workload, term.labels.is_some() || term.pod.is_some()) {
+                (None, _) => Some(Problem::new("namespace", "no workload is chosen", help)),
+                (_, true) => Some(Problem::new(
+                    key,
+                    format!("`{key}` cannot narrow a rollout, which replaces every pod"),
+                    help,
+                )),
+                _ => None,
+            }
+        });
+        self.selector.check().into_iter().chain(problems.take(1)).collect()
     }
 
     fn declare(&self) -> Declaration {
         Declaration {
-            summary: format!("restart {}", self.describe()),
+            summary: format!("restart {}", self.selector),
             intensity: self.selector.workloads().len() as f64,
-            needs: vec![self.selector.need()],
+            needs: self.selector.needs(),
+            uses_cluster: true,
             ..Declaration::default()
         }
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
         let (cluster, workloads) = (cluster_of(site).await?, self.selector.workloads());
-        let (mut rights, namespace) =
-            (rights_to_select(&self.selector), Some(self.selector.namespace.as_str()));
-        rights.extend(workloads.iter().map(|each| Right {
-            verb: "patch",
-            resource: each.kind.resource(),
-            namespace,
-        }));
+        let mut rights = rights_to_select(&self.selector);
+        rights.extend(workloads.iter().map(|workload| right_on("patch", workload)));
         require(&cluster, &rights).await?;
         let mut restarts = Vec::new();
         for workload in workloads {
@@ -143,13 +148,14 @@ impl Kind for Rollout {
             if let Some(obstacle) = obstacle(&object["spec"]) {
                 return Err(FaultError::Failed(format!("{workload} would not roll out: {obstacle}")));
             }
-            let pods = live_pods(&cluster, &workload).await?;
-            if pods.is_empty() {
+            let group = Group::of(&cluster, workload.namespace.as_str(), &(&workload).into()).await?;
+            if !group.had_pods() {
                 return Err(FaultError::NoMatch(format!("{workload} has no pods")));
             }
-            restarts.push(Restart { workload, uid: uid_of(&object).to_owned(), pods });
+            let (uid, managers) = (uid_of(&object).to_owned(), Managers::of(&object, &FIELD));
+            restarts.push(Restart { workload, uid, managers, group });
         }
-        Ok(plan_in(cluster, restarts, &self.describe()))
+        Ok(plan_in(cluster, restarts, &self.selector.to_string()))
     }
 
     async fn start(
@@ -158,23 +164,23 @@ impl Kind for Rollout {
         _: &Context,
     ) -> Result<Box<dyn Active>, FaultError> {
         let acted = Instant::now();
-        let template =
-            json!({ "metadata": { "annotations": { RESTARTED_AT: Timestamp::now().to_string() } } });
-        for Restart { workload, uid, .. } in &restarts {
-            let patch = json!({ "metadata": { "uid": uid }, "spec": { "template": template } });
-            let answer = cluster.merge(&workload_path(workload), &patch).await;
-            answer.map_err(|error| FaultError::Failed(format!("cannot restart {workload}: {error}")))?;
+        for restart in &restarts {
+            let failed = |error| FaultError::Failed(format!("cannot restart {}: {error}", restart.workload));
+            restart.order(&cluster).await.map_err(failed)?;
         }
-        let (mut groups, mut outgoing) = (Vec::new(), HashSet::new());
-        for restart in restarts {
+        for restart in &restarts {
             restart.wait_to_begin(&cluster, acted + SHOW_LIMIT).await?;
-            let ready = restart.pods.iter().filter(|pod| pod.is_ready).count();
-            groups.push(Group::selected(pods_of(&restart.workload), ready));
-            outgoing.extend(restart.pods.into_iter().map(|pod| pod.uid));
         }
+        let names: Vec<String> = restarts.iter().map(|restart| restart.workload.term().to_string()).collect();
         let (all, detail) =
-            (groups.len() as f64, format!("the cluster showed {} replacing pods", self.describe()));
-        let effect = Effect::measured(true, all, all, "workloads", detail);
-        Ok(Box::new(Aftermath::new(cluster, effect, acted, groups).replacing(outgoing)))
+            (names.len() as f64, format!("the cluster showed {} replacing pods", names.join(" and ")));
+        let (touched, groups) =
+            restarts.into_iter().map(|restart| (restart.touched(), restart.group.replacing_all())).unzip();
+        let aftermath = Aftermath::new(cluster, Effect::measured(true, all, all, "workloads", detail), acted);
+        Ok(Box::new(aftermath.touching(touched).awaiting(
+            groups,
+            Course::Rollout,
+            ready_limit(self.ready_timeout),
+        )))
     }
 }

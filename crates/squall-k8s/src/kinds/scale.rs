@@ -1,23 +1,30 @@
 //! `k8s.scale`: a workload with another number of replicas, for a while.
 
+use std::collections::HashSet;
+
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::Effect;
 use squall_core::fault::{
     About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
 };
-use squall_core::pods::{ObjectName, PodSelector, Workload};
-use squall_core::words::count;
+use squall_core::pods::{ObjectName, Workload, WorkloadKind};
+use squall_core::policy::Need;
+use squall_core::units::Dur;
+use squall_core::words::{count, quote};
 use tokio::time::{Instant, sleep};
 
-use super::aftermath::Aftermath;
-use super::{LOOK_EVERY, SHOW_LIMIT, plan_in};
+use super::aftermath::{Aftermath, Course};
+use super::group::Group;
+use super::{LOOK_EVERY, SHOW_LIMIT, cannot_come_back, plan_in, ready_limit};
 use crate::cluster::Cluster;
 use crate::mark::{Marked, Subject, uid_of};
-use crate::pods::get_workload;
-use crate::rights::{Right, require};
+use crate::names::listed;
+use crate::pods::{get_workload, right_on};
+use crate::rights::require;
 use crate::route::{CLUSTER, cluster_of};
 
 #[derive(Deserialize, JsonSchema)]
@@ -31,34 +38,59 @@ pub(crate) struct Scale {
     stateful_set: Option<ObjectName>,
     /// How many replicas it has during the fault.
     replicas: u16,
+    /// How long the workload has, once the run's faults have ended, to be whole again. Default: 2m.
+    ready_timeout: Option<Dur>,
 }
 
 pub(crate) struct Found {
     subject: Subject,
     uid: String,
     pods: u64,
+    group: Group,
+    /// The volume claims that it would leave, as a sentence.
+    claims_left: Option<String>,
 }
 
 impl Scale {
-    fn selector(&self) -> PodSelector {
-        PodSelector {
-            namespace: self.namespace.clone(),
-            labels: None,
-            pod: None,
-            deployment: self.deployment.clone(),
-            stateful_set: self.stateful_set.clone(),
-            daemon_set: None,
-        }
+    fn workload(&self) -> Option<Workload> {
+        let (kind, name) = match (&self.deployment, &self.stateful_set) {
+            (Some(name), None) => (WorkloadKind::Deployment, name),
+            (None, Some(name)) => (WorkloadKind::StatefulSet, name),
+            _ => return None,
+        };
+        Some(Workload { kind, namespace: self.namespace.clone(), name: name.clone() })
     }
 
-    fn workload(&self) -> Option<Workload> {
-        <[Workload; 1]>::try_from(self.selector().workloads()).ok().map(|[only]| only)
+    fn describe(&self) -> String {
+        self.workload().map(|workload| workload.term().to_string()).unwrap_or_default()
+    }
+
+    /// The claims that a StatefulSet makes for its further pods, and keeps after them.
+    async fn claims_left(&self, cluster: &Cluster, set: &Value, from: u32) -> Option<String> {
+        let (name, first) =
+            (self.stateful_set.as_ref()?, set["spec"]["ordinals"]["start"].as_u64().unwrap_or(0));
+        let templates = set["spec"]["volumeClaimTemplates"].as_array()?;
+        let path = format!("/api/v1/namespaces/{}/persistentvolumeclaims", self.namespace);
+        // Without the right to list them, all count as new.
+        let known =
+            cluster.list(&path, &[], |claim| claim["metadata"]["name"].as_str().map(str::to_owned)).await;
+        let known: HashSet<String> = known.into_iter().flatten().collect();
+        let claims = (u64::from(from)..u64::from(self.replicas)).flat_map(|place| {
+            let templates = templates.iter().filter_map(|template| template["metadata"]["name"].as_str());
+            templates.map(move |template| format!("{template}-{name}-{}", first + place))
+        });
+        let claims: Vec<String> = claims.filter(|claim| !known.contains(claim)).collect();
+        (!claims.is_empty()).then(|| {
+            let (names, namespace) =
+                (listed(claims.iter().map(String::as_str)), quote(self.namespace.as_str()));
+            format!("the volume claims of the new pods stay in {namespace} ({names})")
+        })
     }
 
     fn nothing_to_do(&self) -> FaultError {
         FaultError::NoMatch(format!(
             "{} already has {}",
-            self.selector(),
+            self.describe(),
             count(self.replicas.into(), "replica")
         ))
     }
@@ -81,7 +113,7 @@ impl Scale {
                 let (pods, limit) = (count(pods, "pod"), SHOW_LIMIT.as_secs());
                 return Err(FaultError::Failed(format!(
                     "{} still has {pods} after {limit}s",
-                    self.selector()
+                    self.describe()
                 )));
             }
             sleep(LOOK_EVERY).await;
@@ -112,9 +144,10 @@ impl Kind for Scale {
 
     fn declare(&self) -> Declaration {
         Declaration {
-            summary: format!("scale {} to {}", self.selector(), self.replicas),
+            summary: format!("scale {} to {}", self.describe(), self.replicas),
             intensity: self.replicas.into(),
-            needs: vec![self.selector().need()],
+            needs: vec![Need::Namespace(self.namespace.to_string())],
+            uses_cluster: true,
             ..Declaration::default()
         }
     }
@@ -122,10 +155,11 @@ impl Kind for Scale {
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
         let workload =
             self.workload().ok_or(FaultError::Failed("it takes exactly one workload".to_owned()))?;
-        let (cluster, resource) = (cluster_of(site).await?, workload.kind.resource());
-        let right = |verb| Right { verb, resource, namespace: Some(self.namespace.as_str()) };
-        require(&cluster, &["get", "patch"].map(right)).await?;
-        let (object, subject) = (get_workload(&cluster, &workload).await?, Subject::Workload(workload));
+        let cluster = cluster_of(site).await?;
+        require(&cluster, &["get", "patch"].map(|verb| right_on(verb, &workload))).await?;
+        let object = get_workload(&cluster, &workload).await?;
+        let group = Group::by_status(self.namespace.as_str(), (&workload).into(), &object);
+        let subject = Subject::Workload(workload);
         subject.check_unmarked(&object)?;
         if subject.value(&object) == u32::from(self.replicas) {
             return Err(self.nothing_to_do());
@@ -141,7 +175,19 @@ impl Kind for Scale {
             format!("{} with {}", subject.describe(), count(subject.value(&object).into(), "replica"));
         let (uid, pods) = (uid_of(&object).to_owned(), object["status"]["replicas"].as_u64().unwrap_or(0));
         let claims = vec![Subject::claim(&uid)];
-        Ok(Plan { claims, ..plan_in(cluster, Found { subject, uid, pods }, &description) })
+        let from = subject.value(&object);
+        let claims_left = self.claims_left(&cluster, &object, from).await;
+        let need = (self.stateful_set.is_some() && from < self.replicas.into()).then(|| match &claims_left {
+            Some(claims) => Need::Confirmation(format!("scale up {}, after which {claims}", self.describe())),
+            None => Need::Consent(format!(
+                "scale up {}, whose members may remember the new ones",
+                self.describe()
+            )),
+        });
+        let lines = cannot_come_back(claims_left.clone());
+        let mut plan = plan_in(cluster, Found { subject, uid, pods, group, claims_left }, &description);
+        plan.targets.extend(lines);
+        Ok(Plan { claims, needs: need.into_iter().collect(), ..plan })
     }
 
     async fn start(
@@ -149,16 +195,24 @@ impl Kind for Scale {
         (cluster, found): Self::Target,
         cx: &Context,
     ) -> Result<Box<dyn Active>, FaultError> {
-        let (acted, Found { subject, uid, pods }, replicas) = (Instant::now(), found, self.replicas);
-        let change =
-            subject.set(&cluster, &uid, replicas.into(), cx).await?.ok_or_else(|| self.nothing_to_do())?;
-        self.wait_until_shown(&cluster, &change).await?;
+        let (acted, Found { subject, uid, pods, group, claims_left }, replicas) =
+            (Instant::now(), found, self.replicas);
+        let change = subject
+            .set(&cluster, &uid, replicas.into(), SHOW_LIMIT, cx)
+            .await?
+            .ok_or_else(|| self.nothing_to_do())?;
+        self.wait_until_shown(&cluster, &change).await.map_err(|error| match &claims_left {
+            Some(claims) => FaultError::Failed(format!("{error}; as far as they were made, {claims}")),
+            None => error,
+        })?;
         let detail =
             format!("the cluster showed {} go from {} to {replicas}", subject.describe(), count(pods, "pod"));
         let effect = Effect {
             touched: Some(pods.saturating_sub(replicas.into())),
+            lasting: claims_left.into_iter().collect(),
             ..Effect::measured(true, replicas.into(), replicas.into(), "replicas", detail)
         };
-        Ok(Box::new(Aftermath::new(cluster, effect, acted, Vec::new()).holding(vec![change])))
+        let aftermath = Aftermath::new(cluster, effect, acted).holding(vec![change]);
+        Ok(Box::new(aftermath.awaiting(vec![group], Course::AfterTheUndo, ready_limit(self.ready_timeout))))
     }
 }

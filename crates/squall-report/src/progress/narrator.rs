@@ -39,6 +39,8 @@ pub(super) struct Narrator {
     phase: Option<(Phase, Duration)>,
     phases_ended: bool,
     active: BTreeSet<usize>,
+    /// The faults that have done something which no undo takes back.
+    lasting: BTreeSet<usize>,
 }
 
 fn line(style: Style, topic: &'static str, text: impl AsRef<str>) -> Line {
@@ -99,9 +101,20 @@ impl Narrator {
                     (_, Some(left)) => {
                         line(BAD, "fault", format!("{name} could not be undone: {}", left.change))
                     }
+                    (true, None) if self.lasting.contains(fault) => {
+                        line(NOTABLE, "fault", format!("{name} ended, and not all that it did can be undone"))
+                    }
                     (true, None) => line(PLAIN, "fault", format!("{name} ended and was rolled back")),
                     (false, None) => return None,
                 }
+            }
+            What::FaultMeasured { fault, effect } => {
+                self.lasting.extend((!effect.lasting.is_empty()).then_some(*fault));
+                return None;
+            }
+            What::RecoveryAwaited { fault, reason } => {
+                let name = quote(&self.outline.faults.get(*fault)?.name);
+                line(NOTABLE, "fault", format!("waiting for what {name} struck: {reason}"))
             }
             What::LoadStarted => {
                 line(PLAIN, "load", format!("started: {}", self.outline.load.as_ref()?.summary))
@@ -123,7 +136,6 @@ impl Narrator {
             }
             What::BaselineEnded
             | What::FaultStarting { .. }
-            | What::FaultMeasured { .. }
             | What::CallsCounted { .. }
             | What::LoadBucket(_)
             | What::LoadStopped

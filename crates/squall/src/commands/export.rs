@@ -54,12 +54,18 @@ pub(crate) struct Job {
 }
 
 pub(crate) fn execute(What::Job(job): &What, output: Output) -> Outcome {
-    let flags = job.grants.for_pod()?;
+    let mut flags = job.grants.for_pod()?;
     let file = load_file(&job.file)?;
     let loaded = &file.loaded;
     let first = loaded.first().ok_or_else(|| Failure::error("the file holds no scenario"))?;
     obstacles::check(&file, job.env_from.is_some())?;
+    crate::places::check(loaded, &job.grants.grants())?;
     check_policy(loaded, &job.grants.grants())?;
+    let is_in_pods =
+        loaded.iter().flat_map(|each| &each.scenario.faults).any(|fault| fault.scope.pods.is_some());
+    if is_in_pods && job.grants.grants().agent_image.is_none() {
+        flags.push(format!("--agent-image={}", job.image));
+    }
     let mut needs = loaded.iter().flat_map(|each| &each.scenario.needs);
     if job.service_account.is_none()
         && needs.any(|(need, _)| matches!(need, Need::Namespace(_) | Need::Node(_)))
@@ -97,14 +103,11 @@ fn text_for_the_pod(file: &LoadedFile) -> String {
 }
 
 impl Job {
-    fn objects(&self, first: &Loaded, text: &str, mut flags: Vec<String>) -> [Value; 2] {
+    fn objects(&self, first: &Loaded, text: &str, flags: Vec<String>) -> [Value; 2] {
         let name = dns_label(&first.scenario.outline.name);
         let (config_map, labels) =
             (format!("{name}-scenario"), json!({ "app.kubernetes.io/name": "squall-job" }));
         let metadata = |name: &str| json!({ "name": name, "namespace": self.namespace, "labels": labels });
-        if self.grants.grants().agent_image.is_none() {
-            flags.push(format!("--agent-image={}", self.image));
-        }
         let words = ["run".to_owned(), "--output=json".to_owned()].into_iter().chain(flags);
         // Kubernetes would replace `$(NAME)` in an argument.
         let args: Vec<String> =
@@ -116,7 +119,11 @@ impl Job {
             "command": ["/squall"],
             "args": args,
             "workingDir": "/state",
-            "env": [{ "name": "SQUALL_HOME", "value": "/state/squall" }, { "name": "TMPDIR", "value": "/state" }],
+            "env": [
+                { "name": "SQUALL_HOME", "value": "/state/squall" },
+                { "name": "SQUALL_IMAGE", "value": self.image },
+                { "name": "TMPDIR", "value": "/state" },
+            ],
             "envFrom": self.env_from.as_ref().map(|name| json!([{ "secretRef": { "name": name } }])),
             "securityContext": {
                 "allowPrivilegeEscalation": false,

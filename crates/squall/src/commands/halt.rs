@@ -1,45 +1,117 @@
-//! `squall recover`, `halt` and `resume`: the commands that act on everything at once.
+//! `squall halt` and `resume`: the kill switch of this machine, and of namespaces in a cluster.
 
 use serde_json::json;
 use squall_core::exit::Exit;
 use squall_core::fault::FaultError;
 use squall_core::policy::Grants;
-use squall_core::words::count;
+use squall_core::words::quote;
 use squall_journal::{Control, RunType, Stop};
+use squall_k8s::{Access, HALT_CONFIG_MAP, Sweep};
 
-use super::destroy;
+use super::{destroy, recover};
 use crate::failure::{Failure, Outcome};
 use crate::home::Home;
-use crate::output::Output;
-use crate::state::{Change, Patience, Store, Stuck};
+use crate::output::{self, Output};
+use crate::state::{Standing, Store};
 
-pub(crate) async fn recover(grants: &Grants, output: Output) -> Outcome {
-    let mut cleanup = Store::open()?.sweep(Patience::WaitForRetries).await?;
-    // A cluster that cannot be searched must not hide what the journal gave.
-    let marks = squall_k8s::recover(grants).await.map_err(|error| {
-        let failure = match error {
-            FaultError::Refused(why) => Failure::refused(why),
-            error => Failure::error(error.to_string()),
-        };
-        Failure { exit: failure.exit.max(cleanup.show()), ..failure }
-    })?;
-    for (id, outcome) in marks {
-        match outcome {
-            Ok(change) => cleanup.undone.push(Change { id, change }),
-            Err(leftover) => cleanup.left_behind.push(Stuck { id, leftover }),
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Also act on the cluster of this kubeconfig context, where every Squall sees it
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace to act on in that cluster
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    allow_namespace: Vec<String>,
+    /// Lift the cordons that dead runs have left on nodes whose name fits; * is any text
+    #[arg(long, value_name = "GLOB", value_delimiter = ',', requires = "allow_namespace")]
+    allow_node: Vec<String>,
+    /// Taken, so that a run's grants can be passed as they are
+    #[arg(long, hide = true)]
+    yes: bool,
+}
+
+impl Args {
+    fn grants(&self) -> Outcome<Grants> {
+        if self.context.is_some() && self.allow_namespace.is_empty() {
+            return Err(Failure::refused(
+                "a halt in a cluster is kept for each namespace, and none is named",
+            )
+            .help("add `--allow-namespace NAME`"));
         }
+        let (context, namespaces) = (self.context.clone(), self.allow_namespace.clone());
+        Ok(Grants { context, namespaces, nodes: self.allow_node.clone(), ..Grants::default() })
     }
-    let exit = cleanup.show();
-    let text = match (cleanup.undone.len() as u64, cleanup.left_behind.len() as u64) {
-        (0, 0) => "nothing to recover".to_owned(),
-        (undone, 0) => format!("undid {}", count(undone, "change")),
-        (undone, left) => format!("undid {}; {left} could not be undone", count(undone, "change")),
-    };
-    output.data(&text, &cleanup);
+}
+
+/// What came of one act in each namespace.
+#[derive(Default)]
+struct Reach {
+    /// Each with whether its state changed.
+    reached: Vec<(String, bool)>,
+    failures: Vec<Failure>,
+}
+
+impl Reach {
+    /// One namespace that fails does not keep the others from being tried.
+    async fn of(verb: &str, grants: &Grants, act: impl AsyncFn(&str) -> Result<bool, FaultError>) -> Self {
+        let mut reach = Self::default();
+        for namespace in &grants.namespaces {
+            match act(namespace).await.map_err(Failure::from) {
+                Ok(has_changed) => reach.reached.push((namespace.clone(), has_changed)),
+                Err(failure) => {
+                    let message =
+                        format!("cannot {verb} namespace {}: {}", quote(namespace), failure.message);
+                    reach.failures.push(Failure { message, ..failure });
+                }
+            }
+        }
+        reach
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.reached.iter().map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// Fails unless every namespace was reached. `done` says what has happened all the same.
+    fn complete(&self, done: &str, exit: Exit) -> Outcome<()> {
+        let Some(worst) = self.failures.iter().map(|failure| failure.exit).max() else { return Ok(()) };
+        let messages: Vec<&str> = self.failures.iter().map(|failure| failure.message.as_str()).collect();
+        let reached = self.reached.iter().map(|(name, _)| format!(", and namespace {}", quote(name)));
+        let help = format!("only this machine{} {done}", reached.collect::<String>());
+        Err(Failure::new(worst.max(exit), messages.join("\n")).help(&help).with("namespaces", self.names()))
+    }
+}
+
+pub(crate) async fn halt(args: &Args, output: Output) -> Outcome {
+    let grants = args.grants()?;
+    let access = Access::new(&grants);
+    // Neither waits for the other, nor depends on it.
+    let (here, reach) =
+        tokio::join!(halt_here(), Reach::of("halt", &grants, async |namespace| access.halt(namespace).await));
+    let (ended, mut exit) =
+        here.inspect_err(|_| reach.failures.iter().for_each(|each| output::error(&each.message)))?;
+    reach.complete("has been halted", exit)?;
+    let mut lines: Vec<String> = ended.iter().map(destroy::describe).collect();
+    lines.push("halted: new faults are refused until `squall resume`".to_owned());
+    if grants.namespaces.is_empty() {
+        output::notice(
+            "note: this reaches only the Squalls that share this SQUALL_HOME, and none in a cluster or on another machine\n\
+             help: to stop all that act on a namespace, run `squall halt --context NAME --allow-namespace NS`",
+        );
+    } else {
+        exit = exit.max(undo_marks(&access, &grants).await);
+        lines.extend(reach.names().into_iter().map(|name| {
+            format!(
+                "halted in namespace {}, for every Squall that may read its ConfigMap `{HALT_CONFIG_MAP}`",
+                quote(name)
+            )
+        }));
+    }
+    output.data(&lines.join("\n"), &json!({ "halted": true, "ended": ended, "namespaces": reach.names() }));
     Ok(exit)
 }
 
-pub(crate) async fn halt(output: Output) -> Outcome {
+async fn halt_here() -> Outcome<(Vec<Standing>, Exit)> {
     // First, and without the journal: every runner looks for this by itself.
     let home = Home::open()?;
     let halted =
@@ -51,22 +123,39 @@ pub(crate) async fn halt(output: Output) -> Outcome {
     runs.retain(|run| run.run_type != RunType::Prepare);
     let exit = store.stop_runs(&runs, Stop::Halt).await?.show();
     halted.map_err(|failure| Failure { exit: failure.exit.max(exit), ..failure })?;
-    let ended = destroy::standings(&store, &runs, exit)?;
-    let lines: String = ended.iter().map(|standing| destroy::describe(standing) + "\n").collect();
-    output.data(
-        &format!("{lines}halted: new faults are refused until `squall resume`"),
-        &json!({ "halted": true, "ended": ended }),
-    );
-    Ok(exit)
+    Ok((destroy::standings(&store, &runs, exit)?, exit))
 }
 
-pub(crate) fn resume(output: Output) -> Outcome {
-    let home = Home::open()?;
+/// Undoes the scale-downs and cordons whose owners have not, because they are dead or cannot see the halt.
+async fn undo_marks(access: &Access, grants: &Grants) -> Exit {
+    let sweep = async {
+        access.await_undos().await?;
+        squall_k8s::recover(grants, Sweep::All).await
+    };
+    sweep.await.map(|marks| recover::show_marks(marks).1).unwrap_or_else(|error| {
+        output::warning(&format!(
+            "the halt stands, but what dead runs have left could not be looked for: {error}"
+        ));
+        Exit::Success
+    })
+}
+
+pub(crate) async fn resume(args: &Args, output: Output) -> Outcome {
+    let (grants, home) = (args.grants()?, Home::open()?);
     let was_halted =
         Control::new(home.path()).resume().map_err(|error| Failure::io("resume in", home.path(), &error))?;
+    let access = Access::new(&grants);
+    let reach = Reach::of("resume", &grants, async |namespace| access.resume(namespace).await).await;
+    reach.complete("has been resumed", Exit::Success)?;
+    if grants.namespaces.is_empty() {
+        output::notice(
+            "note: a halt in a cluster stays until `squall resume --context NAME --allow-namespace NS`",
+        );
+    }
+    let has_changed = was_halted || reach.reached.iter().any(|(_, has_changed)| *has_changed);
     output.data(
-        if was_halted { "resumed: faults are allowed again" } else { "not halted" },
-        &json!({ "halted": false }),
+        if has_changed { "resumed: faults are allowed again" } else { "not halted" },
+        &json!({ "halted": false, "namespaces": reach.names() }),
     );
     Ok(Exit::Success)
 }

@@ -15,7 +15,7 @@ pub(crate) mod explore;
 pub(crate) mod export;
 pub(crate) mod faults;
 pub(crate) mod find;
-mod halt;
+pub(crate) mod halt;
 pub(crate) mod hub;
 pub(crate) mod init;
 mod man_pages;
@@ -23,6 +23,7 @@ pub(crate) mod mcp;
 pub(crate) mod move_to;
 pub(crate) mod new;
 pub(crate) mod prepare;
+mod recover;
 pub(crate) mod report;
 mod roundup;
 pub(crate) mod run;
@@ -55,9 +56,12 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
         Command::Status(args) => block_on(status::execute(&args, output)),
         Command::Prepare(what) => block_on(prepare::execute(what, output)),
         Command::Revoke { id } => block_on(prepare::revoke(&id, output)),
-        Command::Recover(flags) => block_on(halt::recover(&flags.grants(), output)),
-        Command::Halt => block_on(halt::halt(output)),
-        Command::Resume => halt::resume(output),
+        Command::Recover(flags) => block_on(recover::execute(&flags.grants(), output)),
+        Command::Retire { namespace, deployment, grants } => {
+            block_on(recover::retire(&namespace, &deployment, &grants.grants(), output))
+        }
+        Command::Halt(args) => block_on(halt::halt(&args, output)),
+        Command::Resume(args) => block_on(halt::resume(&args, output)),
         Command::Report(args) => block_on(report::execute(&args, output)),
         Command::Compare(args) => compare::execute(&args, output),
         Command::Diagnose(args) => diagnose::execute(&args, output),

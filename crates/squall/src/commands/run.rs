@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use squall_core::event::Outcome as Ending;
 use squall_core::exit::Exit;
+use squall_core::fault::Reversal;
 use squall_core::result::RunResult;
 use squall_core::words::printable;
 use squall_report::Progress;
@@ -114,7 +115,7 @@ fn load_in_place_of_earlier(args: &Args) -> Outcome<Vec<Loaded>> {
     if !only_plans {
         args.reports.remove_stale(&names, args.times(), &args.scenarios.paths);
     }
-    loaded
+    loaded.and_then(|loaded| crate::places::check(&loaded, &args.grants.grants()).map(|()| loaded))
 }
 
 async fn run_loaded(
@@ -216,7 +217,12 @@ fn conclude(
         }
         Ending::Interrupted { reason } if result.left_behind.is_empty() => {
             let help = format!("help: `squall report {}` draws what was recorded", result.run_id);
-            format!("interrupted ({reason}); everything was rolled back, and no report was written\n{help}")
+            let may_last = loaded.scenario.faults.iter().any(|fault| fault.fault.declaration().uses_cluster)
+                || result.fault_log.iter().any(|fault| {
+                    fault.reversal == Reversal::Irreversible || !fault.effect.lasting.is_empty()
+                });
+            let what = if may_last { "what can be undone" } else { "everything" };
+            format!("interrupted ({reason}); {what} was rolled back, and no report was written\n{help}")
         }
         Ending::Interrupted { reason } => format!("interrupted ({reason})"),
         Ending::Failed { reason } | Ending::Refused { reason } => reason.clone(),

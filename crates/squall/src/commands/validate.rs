@@ -18,6 +18,7 @@ pub(crate) struct Args {
 
 pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
     let (loaded, shown) = load(&args.scenarios)?;
+    crate::places::check(&loaded, &args.grants.grants())?;
     check_policy(&loaded, &args.grants.grants())?;
     let scenarios = || loaded.iter().map(|each| &each.scenario);
     scenarios().for_each(announce_commands);

@@ -56,6 +56,7 @@ impl Lab {
     /// Starts the proxies and services of `whole`, and waits until its probes pass.
     pub(crate) async fn open(whole: &Loaded, flags: &SearchFlags) -> Outcome<Self> {
         let (store, grants, scenario) = (Store::open()?, flags.grants.grants(), &whole.scenario);
+        crate::places::check(std::slice::from_ref(whole), &grants)?;
         runner::tidy(&store).await?;
         runner::admit(&store, whole, &grants).await?;
         announce_commands(scenario);

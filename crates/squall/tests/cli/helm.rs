@@ -107,11 +107,16 @@ fn the_chart_lints_and_gives_wider_rights_only_on_request() {
     helm(&sandbox, "template", &values).exits(1).says("consent");
 }
 
-/// Installs the chart as the release `squall`, with rights in the tenant's namespace.
-fn install(tenant: &Tenant, mut values: Value) {
+fn for_tenant(tenant: &Tenant, mut values: Value) -> Value {
     let (repository, tag) = tenant.squall_image().split_once(':').unwrap();
     values["image"] = json!({"repository": repository, "tag": tag});
     values["grants"] = json!({"namespaces": [tenant.namespace], "consent": true});
+    values
+}
+
+/// Installs the chart as the release `squall`, with rights in the tenant's namespace.
+fn install(tenant: &Tenant, values: Value) {
+    let values = for_tenant(tenant, values);
     tenant.sandbox.sh("kubectl label namespace $NS pod-security.kubernetes.io/warn=restricted");
     helm(&tenant.sandbox, "install -n $NS squall", &values).exits(0).never_says("PodSecurity");
     let up = tenant.sandbox.shell("kubectl -n $NS rollout status deployment/squall --timeout 70s");
@@ -182,4 +187,48 @@ fn an_exported_job_runs_to_completion_and_one_that_is_deleted_rolls_back() {
     wait_until("it is scaled down", || replicas() == "0");
     tenant.kubectl("delete job shrink --wait=false");
     wait_until("it is scaled up again", || replicas() == "1");
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn the_daemon_heeds_a_halt_and_its_interval_across_pods_and_rolls_back_before_its_rights_go() {
+    let tenant = Tenant::new();
+    tenant.deploy("web", 1);
+    let (sandbox, namespace) = (&tenant.sandbox, &tenant.namespace);
+    let shrinking = |name: &str| {
+        let scale = "{name: f, kind: k8s.scale, duration: 10m, params: {namespace: shop, deployment: web, replicas: 0}}";
+        let yaml =
+            of(scale, READY).replace("shop", namespace).replace("name: test", &format!("name: {name}"));
+        json!({"scenarios": {"a.yaml": yaml + "\nschedule: {every: 1h}"}, "rbac": {"changeWorkloads": true}})
+    };
+    let replicas = || tenant.kubectl("get deployment web -o 'jsonpath={.spec.replicas}'");
+    let log = || sandbox.shell("kubectl -n $NS logs deployment/squall").stdout;
+    let restart = || {
+        tenant.kubectl("delete pods -l app.kubernetes.io/name=squall");
+        wait_until("the next daemon has started", || log().contains(r#""scheduled""#));
+    };
+    let switch =
+        |word: &str| sandbox.squall(&[word, "--context", "lab", "--allow-namespace", namespace]).exits(0);
+
+    switch("halt");
+    install(&tenant, shrinking("first"));
+    wait_until("the tick is skipped", || log().contains(r#""reason":"halted""#));
+    switch("resume");
+    restart();
+    wait_until("it is scaled down", || replicas() == "0");
+    restart();
+    let scheduled = log().lines().find(|line| line.contains(r#""scheduled""#)).unwrap().to_owned();
+    let next: jiff::Timestamp =
+        serde_json::from_str::<Value>(&scheduled).unwrap()["next"].as_str().unwrap().parse().unwrap();
+    assert!(next.duration_since(jiff::Timestamp::now()).as_mins() > 50 && replicas() == "1", "{scheduled}");
+
+    // An upgrade that changes the rights ends the daemon first, and must be able to start it again.
+    let mut values = for_tenant(&tenant, shrinking("second"));
+    values["rbac"]["deletePods"] = true.into();
+    helm(sandbox, "upgrade -n $NS squall", &values).exits(0);
+    wait_until("it is scaled down again", || replicas() == "0");
+    let helm = repository().join("target/clients/k8s/bin/helm");
+    sandbox.sh(&format!("'{}' uninstall -n $NS squall", helm.display()));
+    assert_eq!(replicas(), "1");
+    assert_eq!(tenant.kubectl("get roles,rolebindings,jobs -o name"), "");
 }

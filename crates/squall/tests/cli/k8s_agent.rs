@@ -175,6 +175,24 @@ fn a_pod_that_shares_with_its_node_is_refused_untouched() {
 }
 
 #[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn an_image_that_does_not_work_is_found_out_before_a_pod_is_changed() {
+    let web = Web::new();
+    let yaml = fault("net.loss", "percent: 1", &format!("pods: {}", web.selector), "1s");
+    for image in ["lab.test/sqall:1", "lab.test/busybox:1"] {
+        let flags = [&web.tenant.grants()[..], &["--agent-image", image]].concat();
+        web.tenant.sandbox.run(&yaml, &flags).exits(1).says("does not work, so no pod was changed");
+        assert_eq!(web.each("spec.ephemeralContainers[*].name"), [""; 0]);
+        wait_until("the trial's pod is gone", || !web.tenant.kubectl("get pods -o name").contains("squall"));
+    }
+    web.tenant.kubectl("create quota none --hard pods=0");
+    web.tenant.kubectl("wait --for 'jsonpath={.status.hard.pods}=0' quota/none --timeout 60s");
+    let flags = [&web.tenant.grants()[..4], &["--agent-image", "lab.test/sqall:1"]].concat();
+    web.tenant.sandbox.run(&yaml, &flags).exits(2).says("without trying its image first").says("quota");
+    assert_eq!(web.each("spec.ephemeralContainers[*].name"), [""; 0]);
+}
+
+#[test]
 fn a_wrong_fault_in_pods_is_refused_offline() {
     let (sandbox, web) = (Sandbox::new(), "pods: {namespace: shop, deployment: web}");
     for (kind, params, scope, exit, message) in [
@@ -183,6 +201,8 @@ fn a_wrong_fault_in_pods_is_refused_offline() {
         ("net.loss", "percent: 5", "pods: {namespace: shop}", 1, "no pod is chosen"),
         ("net.loss", "percent: 5", "pods: {namespace: shop, pod: a, lables: {a: b}}", 1, "`labels`"),
         ("net.loss", "percent: 5", "pods: ", 1, "no pods"),
+        ("net.loss", "percent: 5, peers: redis", web, 1, "in a pod a peer is an address or a block"),
+        ("net.delay", "delay: 5ms, exclude: [22, redis]", web, 1, "`redis` is neither"),
         ("dns.override", "domains: a.test, address: 127.0.0.1", web, 1, "cannot act inside a pod"),
         ("exec", "inject: 'true', undo: 'true'", web, 1, "cannot act inside"),
     ] {

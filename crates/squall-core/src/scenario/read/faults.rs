@@ -75,6 +75,9 @@ impl Draft<'_> {
             let kind = self.found.value(&params.origin, self.registry.find(kind))?;
             self.check_keys(params, &kind.schema(), ("params", &quote(about.name), "parameter"));
             faults.push(kind.read(params, self.found).map(|fault| {
+                if scope.pods.is_some() {
+                    self.found.accept(params, fault.declaration().problems_in_pods);
+                }
                 match (&scope.pods, self.registry.carrier) {
                     (Some(pods), Some(carry)) => carry(ForPods { kind, params, fault, pods }),
                     _ => fault,
@@ -217,7 +220,7 @@ impl Draft<'_> {
             }
             let selector = node.get("in").and_then(|scope| scope.get("pods")).unwrap_or(node);
             self.found.accept(selector, pods.check());
-            return self.needs([pods.need()], written);
+            return self.needs(pods.needs(), written);
         }
         match &scope.container {
             Some(container) if about.in_container => {

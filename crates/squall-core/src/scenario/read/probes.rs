@@ -91,7 +91,7 @@ impl Draft<'_> {
                 node,
                 node.origin_of("query"),
             ),
-            Check::Ready(check) => self.needs([check.pods.need()], node.origin_of("pods")),
+            Check::Ready(check) => self.needs(check.pods.needs(), node.origin_of("pods")),
             Check::Service(service, _) => {
                 self.needs([Need::Namespace(service.namespace.to_string())], node.origin_of("url"))
             }

@@ -48,7 +48,7 @@ impl Kind for Bandwidth {
 
     fn declare(&self) -> Declaration {
         let packets = self.packets.describe(Direction::Out);
-        Packets::declare(format!("slow {packets} to {}", self.rate), self.rate.0 as f64)
+        self.packets.declaration(format!("slow {packets} to {}", self.rate), self.rate.0 as f64)
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, FaultError> {

@@ -50,7 +50,7 @@ impl Kind for Corrupt {
 
     fn declare(&self) -> Declaration {
         let packets = self.packets.describe(Direction::Out);
-        Packets::declare(format!("corrupt {} of {packets}", self.percent), self.percent.0)
+        self.packets.declaration(format!("corrupt {} of {packets}", self.percent), self.percent.0)
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, FaultError> {

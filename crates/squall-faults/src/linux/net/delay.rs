@@ -51,7 +51,7 @@ impl Kind for Delay {
     fn declare(&self) -> Declaration {
         let packets = self.packets.describe(Direction::Out);
         let jitter = self.jitter.map(|jitter| format!(" plus up to {jitter}")).unwrap_or_default();
-        Packets::declare(
+        self.packets.declaration(
             format!("delay {packets} by {}{jitter}", self.delay),
             self.delay.0.as_secs_f64() * 1e3,
         )

@@ -48,7 +48,7 @@ impl Kind for Duplicate {
 
     fn declare(&self) -> Declaration {
         let packets = self.packets.describe(Direction::Out);
-        Packets::declare(format!("duplicate {} of {packets}", self.percent), self.percent.0)
+        self.packets.declaration(format!("duplicate {} of {packets}", self.percent), self.percent.0)
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, FaultError> {

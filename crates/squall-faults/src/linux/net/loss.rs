@@ -43,7 +43,7 @@ impl Kind for Loss {
 
     fn declare(&self) -> Declaration {
         let summary = format!("lose {}% of {}", self.percent.0, self.packets.describe(Direction::Out));
-        Packets::declare(summary, self.percent.0)
+        self.packets.declaration(summary, self.percent.0)
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, FaultError> {

@@ -86,6 +86,21 @@ impl Packets {
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
+    /// As `declare`, for a fault that has these parameters.
+    pub(super) fn declaration(&self, summary: String, intensity: f64) -> Declaration {
+        let spared = each(&self.exclude).iter().filter_map(|exclusion| match exclusion {
+            Exclusion::Peer(peer) => Some(("exclude", peer)),
+            Exclusion::Ports(_) => None,
+        });
+        let peers = each(&self.peers).iter().map(|peer| ("peers", peer)).chain(spared);
+        let problems = peers.filter_map(|(key, peer)| {
+            let Peer::Container(name) = peer else { return None };
+            let message = format!("in a pod a peer is an address or a block, and {} is neither", quote(name));
+            Some(Problem::new(key, message, "give the address of the Service or pod, or choose by `ports`"))
+        });
+        Declaration { problems_in_pods: problems.collect(), ..Self::declare(summary, intensity) }
+    }
+
     pub(super) fn declare(summary: String, intensity: f64) -> Declaration {
         Declaration { summary, intensity, needs_on_host: vec![consent()], ..Declaration::default() }
     }

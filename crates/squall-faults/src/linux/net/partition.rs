@@ -42,7 +42,7 @@ impl Kind for Partition {
 
     fn declare(&self) -> Declaration {
         let verb = if self.reject { "reject" } else { "drop" };
-        Packets::declare(format!("{verb} {}", self.packets.describe(Direction::Both)), 100.0)
+        self.packets.declaration(format!("{verb} {}", self.packets.describe(Direction::Both)), 100.0)
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, FaultError> {

@@ -54,7 +54,7 @@ impl Kind for Reorder {
 
     fn declare(&self) -> Declaration {
         let packets = self.packets.describe(Direction::Out);
-        Packets::declare(format!("reorder {} of {packets}", self.percent), self.percent.0)
+        self.packets.declaration(format!("reorder {} of {packets}", self.percent), self.percent.0)
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, FaultError> {

@@ -17,6 +17,7 @@ use squall_core::scenario::Protocol;
 use squall_core::units::{Dur, format_duration};
 use squall_core::words::quote;
 use squall_journal::{Journal, RunType, Status};
+use squall_k8s::Logins;
 use squall_os::Callers;
 use squall_proxy::RuleError;
 
@@ -92,6 +93,8 @@ pub(crate) struct Job {
     folder: PathBuf,
     callers: Callers,
     caller: Caller,
+    /// So that a person who has just logged in to a cluster is not asked again.
+    logins: Option<Logins>,
 }
 
 impl Job {
@@ -107,6 +110,7 @@ impl Job {
                 shown.failure(Exit::Refused, "nothing was created")
             })?;
         scenario.outline.name = self.name.clone().unwrap_or(scenario.outline.name);
+        scenario.has_no_verdict = true;
         let mut resources = Resources::default();
         resources.insert(Arc::new(self.callers.clone()));
         Ok(Loaded { scenario, source, bases: Vec::new(), folder: self.folder.clone(), resources })
@@ -152,7 +156,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     let unknown = |what: &str, error: std::io::Error| {
         Failure::error(format!("cannot tell {what}: {}", squall_os::plain(&error)))
     };
-    let job = Job {
+    let mut job = Job {
         id: args.uid.map_or_else(runner::new_id, Ok)?,
         name: args.spelt,
         fault: args.fault,
@@ -163,8 +167,10 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
         folder: std::env::current_dir().map_err(|error| unknown("the working folder", error))?,
         callers: Callers::of_this_process().map_err(|error| unknown("who called", error))?,
         caller: Caller::current(),
+        logins: None,
     };
     let mut loaded = job.load()?;
+    crate::places::check(std::slice::from_ref(&loaded), &job.grants)?;
     if args.dry_run {
         if let Some(name) = named_proxy(&loaded) {
             // A dry run makes no journal.
@@ -179,6 +185,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     connect(&mut loaded, &store)?;
     runner::admit(&store, &loaded, &job.grants).await?;
     let id = job.id.clone();
+    job.logins = Some(Logins::current().await);
     detached::start(&detached::Job::Create(Box::new(job)), &store.home).await?;
 
     let standing = store.standing_of(&id)?;
@@ -203,6 +210,9 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
         }
         _ => format!("{} is {state}: {}.", fault.kind, fault.summary),
     }));
+    for lasting in standing.effect.iter().flat_map(|effect| &effect.lasting) {
+        output::warning(&format!("this cannot be undone: {lasting}"));
+    }
     if fault.reversal != Reversal::Irreversible {
         output::notice(&format!("{end}. To undo it now: squall destroy {id}"));
     }
@@ -214,6 +224,9 @@ pub(crate) async fn hold(job: Job) -> Outcome<()> {
     job.caller.clone().adopt()?;
     let (store, mut loaded) = (Store::open()?, job.load()?);
     connect(&mut loaded, &store)?;
+    if let Some(logins) = job.logins {
+        logins.adopt().await;
+    }
     let runner = Runner::new(store, job.grants)?;
     let session = runner.begin(job.id, RunType::Create, &loaded.scenario)?;
     if job.is_async {

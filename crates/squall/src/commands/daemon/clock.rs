@@ -39,8 +39,8 @@ pub(super) struct Ticks {
 }
 
 impl Clock {
-    pub(super) fn start(schedule: &Schedule, now: Now) -> Self {
-        let first = now.steady + schedule.wait;
+    pub(super) fn start(schedule: &Schedule, last_run: Option<Timestamp>, now: Now) -> Self {
+        let first = now.steady + first_wait(schedule, last_run, now.wall);
         match &schedule.recurrence {
             Recurrence::Every(interval) => Self::Every { interval: *interval, next: first },
             Recurrence::Once => Self::Once(first),
@@ -90,6 +90,16 @@ impl Clock {
             _ => return Ticks::default(),
         };
         Ticks { is_due, missed: count - u64::from(is_due) }
+    }
+}
+
+/// How long after `now` a schedule begins. An interval runs from the last run, whichever process made that.
+pub(super) fn first_wait(schedule: &Schedule, last_run: Option<Timestamp>, now: Timestamp) -> Duration {
+    match (&schedule.recurrence, last_run) {
+        (Recurrence::Every(interval), Some(last)) => {
+            schedule.wait.max(interval.saturating_sub(span(last, now)))
+        }
+        _ => schedule.wait,
     }
 }
 

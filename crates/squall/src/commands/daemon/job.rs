@@ -13,8 +13,9 @@ use squall_core::exit::Exit;
 use squall_core::fault::Resources;
 use squall_core::policy::Grants;
 use squall_core::result::RunResult;
-use squall_core::scenario::{Scenario, Schedule};
+use squall_core::scenario::{Recurrence, Scenario, Schedule};
 
+use super::last_runs::LastRuns;
 use super::log::Log;
 use crate::failure::{Failure, Outcome};
 use crate::load::Loaded;
@@ -38,6 +39,10 @@ impl Job {
 
     pub(super) fn name(&self) -> &str {
         &self.scenario.outline.name
+    }
+
+    pub(super) fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.scenario.needs.iter().filter_map(|(need, _)| need.namespace())
     }
 
     /// The fields of a log line about it.
@@ -116,6 +121,7 @@ pub(super) struct Workshop {
     pub(super) store: Arc<Store>,
     pub(super) runner: Runner,
     pub(super) grants: Grants,
+    pub(super) last_runs: LastRuns,
     pub(super) log: Log,
 }
 
@@ -140,6 +146,9 @@ impl Workshop {
         }
         runner::tidy(&self.store).await?;
         self.unless_interrupted(runner::admit(&self.store, &loaded, &self.grants)).await?;
+        if matches!(job.schedule.recurrence, Recurrence::Every(_)) {
+            self.last_runs.record(job.name()).await;
+        }
         let result = self
             .runner
             .run(runner::new_id()?, &loaded, None, &mut Announcer { job, log: &self.log, meter })

@@ -2,7 +2,9 @@
 
 mod catalog;
 mod clock;
+mod halts;
 mod job;
+mod last_runs;
 mod log;
 mod metrics;
 mod preview;
@@ -21,17 +23,19 @@ use squall_core::exit::Exit;
 use squall_core::fault::FaultError;
 use squall_core::policy::Grants;
 use squall_core::words::quote;
+use squall_k8s::Access;
 use tokio::time::timeout;
 
 use self::catalog::{Catalog, Stamps};
 use self::job::Workshop;
+use self::last_runs::{ConfigMap, LastRuns};
 use self::log::Log;
 use self::metrics::Metrics;
 use self::scheduler::Scheduler;
 use self::webhook::Webhook;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{GrantFlags, ScenarioFlags};
-use crate::home::variable;
+use crate::home::{Home, variable};
 use crate::load::{Loaded, check_policy, load};
 use crate::output::Output;
 use crate::runner::{self, Runner};
@@ -60,6 +64,9 @@ pub(crate) struct Args {
     /// How many scenarios may run at once
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=128))]
     max_parallel: u16,
+    /// Also keep the times of the last runs in this ConfigMap, for a pod whose files do not last
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    last_runs_configmap: Option<ConfigMap>,
     #[command(flatten)]
     grants: GrantFlags,
 }
@@ -94,7 +101,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     let webhook = flag_or_variable(args.webhook.as_ref(), "SQUALL_WEBHOOK");
     let webhook = webhook.as_deref().map(webhook::parse).transpose()?;
     if args.dry_run {
-        preview::print(&scheduled, output);
+        preview::print(&scheduled, &LastRuns::read(&Home::locate()?, None, &grants).await?, output);
         return Ok(check_policy(&scheduled, &grants).map_or_else(|refusal| refusal.exit, |()| Exit::Success));
     }
     check_policy(&scheduled, &grants)?;
@@ -106,10 +113,18 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
         None => None,
     };
     runner::tidy(&store).await?;
-    tokio::select! {
-        checked = timeout(PLANNING_LIMIT, check_plans(&scheduled, &grants)) => checked.unwrap_or(Ok(()))?,
+    let prepare = async {
+        if scheduled.iter().any(|each| each.scenario.uses_cluster()) {
+            // A login takes a person's time. If it fails, each run says so.
+            let _ = Access::new(&grants).log_in().await;
+        }
+        timeout(PLANNING_LIMIT, check_plans(&scheduled, &grants)).await.unwrap_or(Ok(()))?;
+        LastRuns::read(store.home.path(), args.last_runs_configmap.clone(), &grants).await
+    };
+    let last_runs = tokio::select! {
+        prepared = prepare => prepared?,
         _ = runner.interrupted() => return Ok(Exit::Success),
-    }
+    };
 
     let log = Log::start()?;
     let webhook = webhook.map(|url| Webhook::start(url, log.clone())).transpose()?;
@@ -119,8 +134,9 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     log.info("started", json!({ "version": env!("CARGO_PKG_VERSION"), "metricsAddr": address }));
     others.into_iter().for_each(|each| catalog::log_unscheduled(&log, &each));
     let catalog = Catalog::new(paths, stamps, scheduled, grants.clone(), log.clone());
-    let workshop = Workshop { store, runner, grants, log: log.clone() };
-    let mut scheduler = Scheduler::new(workshop, metrics.clone(), webhook, args.max_parallel.into());
+    let halts = halts::follow(&grants).await;
+    let workshop = Workshop { store, runner, grants, last_runs, log: log.clone() };
+    let mut scheduler = Scheduler::new(workshop, metrics.clone(), webhook, args.max_parallel.into(), halts);
     scheduler.adopt(catalog.jobs());
     if let Some(listener) = listener {
         tokio::spawn(server::serve(listener, metrics));

@@ -7,17 +7,20 @@ use serde_json::json;
 use squall_core::scenario::{Recurrence, Schedule};
 use squall_core::words::printable;
 
+use super::clock::first_wait;
+use super::last_runs::LastRuns;
 use crate::load::Loaded;
 use crate::output::Output;
 
 const SHOWN: usize = 3;
 const FORMAT: &str = "%Y-%m-%dT%H:%M:%S%:z";
 
-pub(super) fn print(scheduled: &[Loaded], output: Output) {
+pub(super) fn print(scheduled: &[Loaded], last_runs: &LastRuns, output: Output) {
     let (now, mut text, mut rows) = (Timestamp::now(), String::new(), Vec::new());
     for Loaded { scenario, source, .. } in scheduled {
         let Some(schedule) = &scenario.schedule else { continue };
-        let (name, times) = (&scenario.outline.name, next_times(schedule, now));
+        let name = &scenario.outline.name;
+        let times = next_times(schedule, last_runs.of(name), now);
         let note = if scenario.dry_run { " (`dryRun`: only planned)" } else { "" };
         text += &format!("{}: {schedule}{note}\n  {}\n", printable(name), times.join("\n  "));
         rows.push(json!({
@@ -31,8 +34,8 @@ pub(super) fn print(scheduled: &[Loaded], output: Output) {
     output.data(&text, &rows);
 }
 
-fn next_times(schedule: &Schedule, now: Timestamp) -> Vec<String> {
-    let first = now.checked_add(schedule.wait).ok();
+fn next_times(schedule: &Schedule, last_run: Option<Timestamp>, now: Timestamp) -> Vec<String> {
+    let first = now.checked_add(first_wait(schedule, last_run, now)).ok();
     let in_utc = |time: Timestamp| time.strftime(FORMAT).to_string();
     match &schedule.recurrence {
         Recurrence::Once => first.into_iter().map(in_utc).collect(),

@@ -9,7 +9,7 @@ use squall_core::event::Outcome as Ending;
 use squall_core::exit::Exit;
 use squall_core::scenario::Recurrence;
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -43,7 +43,11 @@ pub(super) struct Scheduler {
     /// By name, so that not even a scenario that was removed and put back overlaps itself.
     running: BTreeSet<String>,
     runs: JoinSet<Finished>,
+    /// This machine is halted.
     is_halted: bool,
+    /// The namespaces that are halted, as last heeded and as they are by now.
+    halted_namespaces: BTreeSet<String>,
+    halts: watch::Receiver<BTreeSet<String>>,
 }
 
 impl Scheduler {
@@ -52,6 +56,7 @@ impl Scheduler {
         metrics: Arc<Metrics>,
         webhook: Option<Webhook>,
         most_parallel: usize,
+        halts: watch::Receiver<BTreeSet<String>>,
     ) -> Self {
         Self {
             workshop: Arc::new(workshop),
@@ -63,6 +68,8 @@ impl Scheduler {
             running: BTreeSet::new(),
             runs: JoinSet::new(),
             is_halted: false,
+            halted_namespaces: BTreeSet::new(),
+            halts,
         }
     }
 
@@ -80,7 +87,7 @@ impl Scheduler {
                 Some(old) => old.clock,
                 None => {
                     self.queue.retain(|name| name != job.name());
-                    Clock::start(&job.schedule, now)
+                    Clock::start(&job.schedule, self.workshop.last_runs.of(job.name()), now)
                 }
             };
             if !is_same {
@@ -156,8 +163,13 @@ impl Scheduler {
         let is_halted = self.workshop.store.control.is_halted();
         if is_halted != std::mem::replace(&mut self.is_halted, is_halted) {
             self.workshop.log.warn(if is_halted { "halted" } else { "resumed" }, json!({}));
-            self.metrics.halted.set(is_halted.into());
         }
+        let before = std::mem::replace(&mut self.halted_namespaces, self.halts.borrow().clone());
+        for namespace in self.halted_namespaces.symmetric_difference(&before) {
+            let event = if before.contains(namespace) { "resumed" } else { "halted" };
+            self.workshop.log.warn(event, json!({ "namespace": namespace }));
+        }
+        self.metrics.halted.set((is_halted || !self.halted_namespaces.is_empty()).into());
     }
 
     fn tick(&mut self) {
@@ -187,12 +199,11 @@ impl Scheduler {
     fn start_queued(&mut self) {
         for name in std::mem::take(&mut self.queue) {
             let Some(job) = self.entries.get(&name).map(|entry| entry.job.clone()) else { continue };
-            if self.is_halted && !is_once(&job) {
+            let is_halted =
+                self.is_halted || job.namespaces().any(|name| self.halted_namespaces.contains(name));
+            if is_halted && !is_once(&job) {
                 self.skip(&job, Skip::Halted, 1);
-            } else if self.is_halted
-                || self.running.len() >= self.most_parallel
-                || self.running.contains(&name)
-            {
+            } else if is_halted || self.running.len() >= self.most_parallel || self.running.contains(&name) {
                 self.queue.push_back(name);
             } else {
                 self.running.insert(name);

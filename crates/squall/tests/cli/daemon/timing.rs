@@ -170,3 +170,18 @@ fn memory_and_descriptors_stay_flat() {
             < 12
     );
 }
+
+#[test]
+fn an_interval_runs_from_the_last_run_across_a_restart() {
+    let sandbox = Sandbox::new();
+    let mut first = Daemon::of(&sandbox, &[quick("hourly", "every: 1h")], &[]);
+    let began = time(&first.wait_for(1, "runStarted", &[])[0], "time");
+    first.wait_for(1, "runEnded", &[]);
+    first.stop(Signal::TERM);
+
+    let second = Daemon::of(&sandbox, &[quick("hourly", "every: 1h"), quick("witness", "once: true")], &[]);
+    let next = time(&second.wait_for(1, "scheduled", &[("name", "hourly")])[0], "next");
+    second.wait_for(1, "runEnded", &[("name", "witness")]);
+    assert!((3500.0..=3601.0).contains(&(next - began)), "{}", next - began);
+    assert_eq!(runs(&sandbox, "hourly"), 1);
+}

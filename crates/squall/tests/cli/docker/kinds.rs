@@ -192,3 +192,54 @@ fn selectors_choose_what_was_meant_and_granted() {
     );
     lab.shell(&inside).exits(2).says("Squall's own");
 }
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_kill_is_a_crash_to_the_restart_policy_from_near_and_from_afar() {
+    let engine = DockerLab::up();
+    let (lab, afar) = (engine.sandbox(), Sandbox::new().with_env("DOCKER_HOST", &engine.host()));
+    for (place, name) in [(&lab, "near"), (&afar, "far")] {
+        for (policy, signal, after) in [
+            ("always", "KILL", "running"),
+            ("on-failure", "KILL", "running"),
+            ("on-failure", "TERM", "exited"),
+            ("no", "KILL", "exited"),
+        ] {
+            let name = format!("{name}-{policy}-{signal}");
+            lab.sh(&format!(
+                "docker run -d --name {name} --restart {policy} lab/busybox; until docker exec {name} wget -qO- http://127.0.0.1:8080/; do :; done"
+            ));
+            let started = || lab.sh(&format!("docker inspect --format '{{{{.State.StartedAt}}}}' {name}"));
+            let before = started();
+            let yaml = with_fault(&format!(
+                "kind: docker.kill, duration: 100ms, params: {{name: {name}, signal: {signal}}}"
+            ));
+            place.run(&yaml, &["--allow-container=*", "--yes"]).exits(0);
+            wait_until("its policy has had its way", || state(&lab, &name) == after);
+            assert_eq!(started() != before, after == "running", "{name}");
+            assert_eq!(place.read("report.json").contains("stays stopped"), after == "exited", "{name}");
+        }
+    }
+    assert_eq!(lab.sh("docker inspect --format '{{.RestartCount}}' near-always-KILL"), "1");
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_disconnect_keeps_a_chosen_mac_address_and_fixed_ports_and_refuses_dynamic_ones() {
+    let engine = DockerLab::up();
+    let lab = engine.sandbox();
+    lab.sh("docker network create back
+            docker run -d --name fixed --network back --mac-address 02:42:00:00:00:07 -p 127.0.0.1:18080:8080 lab/busybox
+            docker run -d --name dynamic --network back -p 127.0.0.1::8080 lab/busybox");
+    let identities = || containers(&lab) + &lab.sh("docker port fixed; docker port dynamic");
+    let before = identities();
+    lab.squall(&words("create docker disconnect --name dynamic --yes")).exits(2).says("would choose others");
+    let created = lab.squall(&words("create docker disconnect --name fixed"));
+    if created.code == Some(0) {
+        lab.squall(&["destroy", created.stdout.trim()]).exits(0);
+    } else {
+        // Docker 25 to 29.2.
+        created.exits(2).says("could not set the MAC address");
+    }
+    assert_eq!(identities(), before);
+}

@@ -71,9 +71,12 @@ fn plan_with(sandbox: &Sandbox, variables: &str) -> Finished {
 
 #[test]
 fn the_api_version_is_the_newest_that_both_sides_know() {
-    for (newest, oldest, agreed) in
-        [("1.41", "1.12", "1.41"), ("1.100", "1.9", "1.48"), ("1.60", "1.52", "1.52")]
-    {
+    for (newest, oldest, agreed) in [
+        ("1.41", "1.12", "1.41"),
+        ("1.53", "1.44", "1.48"),
+        ("1.100", "1.9", "1.54"),
+        ("1.60", "1.56", "1.56"),
+    ] {
         let sandbox = sandbox();
         let requests = serve(&sandbox, "engine.sock", move |request| match request {
             "GET /version" => Some((200, json!({"ApiVersion": newest, "MinAPIVersion": oldest}))),
@@ -202,4 +205,34 @@ fn an_engine_behind_tls_is_verified_and_shown_our_certificate() {
     with(".").exits(0).says("container `db`");
     with("anonymous").exits(1).says("cannot reach Docker");
     with("stranger").exits(1).says("invalid peer certificate");
+}
+
+#[test]
+fn a_mac_address_that_the_engine_cannot_set_again_is_refused_and_one_that_it_did_not_is_reported() {
+    const MAC: &str = "02:00:00:00:00:07";
+    for (version, exit, message) in
+        [("1.51", 2, "could not set the MAC address"), ("1.54", 5, "but with the MAC address")]
+    {
+        let (sandbox, mac) = (sandbox(), Mutex::new(Some(MAC)));
+        let requests = serve(&sandbox, "engine.sock", move |request| {
+            let mut mac = mac.lock().unwrap();
+            match request.rsplit('/').next().unwrap() {
+                "version" => return Some((200, json!({"ApiVersion": version}))),
+                "n1" => return Some((200, json!({"Name": "back"}))),
+                "disconnect" => *mac = None,
+                "connect" => *mac = Some("02:00:00:00:00:08"),
+                _ => {}
+            }
+            let mut shown = container("db", false);
+            shown["Config"]["MacAddress"] = MAC.into();
+            if let Some(mac) = *mac {
+                shown["NetworkSettings"]["Networks"]["back"] =
+                    json!({"NetworkID": "n1", "EndpointID": "e", "MacAddress": mac});
+            }
+            Some((200, shown))
+        });
+        let yaml = with_fault("kind: docker.disconnect, duration: 10ms, params: {name: db}");
+        sandbox.run(&yaml, &["--allow-container=db", "--yes"]).exits(exit).says(message);
+        assert_eq!(requests.lock().unwrap().iter().any(|request| request.starts_with("POST")), exit == 5);
+    }
 }

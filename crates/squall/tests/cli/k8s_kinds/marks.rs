@@ -56,7 +56,10 @@ fn a_scale_down_is_undone_however_its_run_ends_unless_someone_has_scaled_since()
     let _lost = start(&tenant, &scale("10m"), "deployment/web");
     kill_runner(&tenant, true);
     recover_elsewhere(&tenant, "--allow-namespace default --yes").exits(0).says("nothing to recover");
-    recover_elsewhere(&tenant, "--allow-namespace $NS").exits(5).says("may still be running");
+    recover_elsewhere(&tenant, "--allow-namespace $NS")
+        .exits(5)
+        .says("may still be running")
+        .never_says("--forget");
     assert_eq!(replicas(), "0");
     tenant.kubectl(
         r#"get deployment web -o json | sed 's/\(deadline[^0-9]*\)[0-9]*/\12001/' | kubectl replace -f -"#,
@@ -123,17 +126,17 @@ fn a_drain_spares_what_it_should_and_takes_back_only_its_own_cordon() {
         .says("--allow-namespace");
     let misspelt = drain("1s", everywhere.as_str()).replace("deployment: kept", "labels: {app: kpet}");
     sandbox.run(&misspelt, &grants).exits(1).says("protects nothing");
-    sandbox.run(&drain("2s", everywhere.as_str()), &grants).exits(0).says("not seen Ready again");
+    sandbox.run(&drain("2s", everywhere.as_str()), &grants).exits(0).says("Ready again after");
     assert_eq!(effect(sandbox)["touched"], 1);
     assert!(!is_cordoned() && !is_marked(&tenant, "node/lab"));
 
     // From here on each drain is blocked after its cordon.
     settle();
     tenant.kubectl("create pdb web --selector app=web --min-available 1");
-    sandbox.run(&drain("100ms", "node: lab"), &grants).exits(4).says("blocked");
+    sandbox.run(&drain("100ms", "node: lab, readyTimeout: 1s"), &grants).exits(4).says("blocked");
     assert!(!is_cordoned());
     tenant.kubectl("cordon lab");
-    sandbox.run(&drain("100ms", "node: lab"), &grants).exits(4);
+    sandbox.run(&drain("100ms", "node: lab, readyTimeout: 1s"), &grants).exits(4);
     assert!(is_cordoned());
     tenant.kubectl("uncordon lab");
 
@@ -149,4 +152,37 @@ fn a_drain_spares_what_it_should_and_takes_back_only_its_own_cordon() {
     recover_elsewhere(&tenant, "--allow-node 'l*' --yes").exits(0).says("undid 1 change");
     assert!(!is_cordoned() && !is_marked(&tenant, "node/lab"));
     assert_eq!(others(), before);
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn a_scaled_workload_is_its_managers_again() {
+    let tenant = Tenant::new();
+    let apply = |replicas: u32| {
+        let yaml = format!(
+            "apiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: web}}\nspec:\n  replicas: {replicas}\n  selector: {{matchLabels: {{app: web}}}}\n  \
+             template: {{metadata: {{labels: {{app: web}}}}, spec: {{containers: [{{name: c, image: 'lab.test/busybox:1'}}]}}}}\n"
+        );
+        tenant.sandbox.write("web.yaml", yaml);
+        tenant.kubectl("apply --server-side --field-manager helm -f web.yaml");
+        tenant.kubectl("rollout status deployment/web --timeout 80s");
+    };
+    // The controller's own entry, for the status, changes with every pod.
+    let managers = || {
+        tenant.kubectl(
+            r#"get deployment web -o json --show-managed-fields | jq -S '.metadata.managedFields | map(select(.subresource != "status"))'"#,
+        )
+    };
+    let scale = |duration| super::on_web(&tenant, "scale", duration, "replicas: 0");
+    apply(1);
+    let before = managers();
+    tenant.sandbox.run(&scale("100ms"), &tenant.grants()).exits(0);
+    assert_eq!(managers(), before);
+
+    let _lost = start(&tenant, &scale("10m"), "deployment/web");
+    assert!(managers().contains(r#""manager": "squall""#));
+    kill_runner(&tenant, true);
+    recover_elsewhere(&tenant, "--allow-namespace $NS --yes").exits(0);
+    assert_eq!(managers(), before);
+    apply(2);
 }

@@ -1,11 +1,7 @@
 //! The kinds that act once.
 
-use super::{IDLE_PROBE, effect, fault};
+use super::{IDLE_PROBE, effect, fault, on_web, write_weak_kubeconfig};
 use crate::support::{Tenant, number, wait_until};
-
-fn on_web(tenant: &Tenant, kind: &str, duration: &str, params: &str) -> String {
-    fault(kind, duration, &format!("namespace: {}, deployment: web, {params}", tenant.namespace))
-}
 
 #[test]
 #[ignore = "needs root and the Kubernetes lab"]
@@ -72,9 +68,7 @@ fn a_budget_blocks_and_the_floor_counts_only_ready_pods() {
 fn missing_rights_are_named_before_anything_is_changed() {
     let tenant = Tenant::new();
     let sandbox = &tenant.sandbox;
-    sandbox.sh("kubectl config view --raw >weak; export KUBECONFIG=weak\n\
-         kubectl config set-credentials weak --token $(kubectl -n $NS create token default)\n\
-         kubectl config set-context lab --user weak");
+    write_weak_kubeconfig(&tenant);
     for (yaml, right) in [
         (on_web(&tenant, "pod-kill", "1s", ""), "create pods/eviction in namespace"),
         (on_web(&tenant, "pod-kill", "1s", "strategy: delete"), "delete pods in namespace"),

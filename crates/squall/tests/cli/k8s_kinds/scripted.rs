@@ -10,6 +10,9 @@ use crate::support::{Reply, Sandbox, Server};
 
 const GRANTS: [&str; 5] = ["--context", "fake", "--allow-namespace", "shop", "--yes"];
 
+/// For `with_pods`: a budget keeps `p0`, and the others go.
+const GUARDED: u16 = 0;
+
 fn answer(body: &Value) -> Reply {
     Reply::Status(200, body.to_string())
 }
@@ -36,28 +39,44 @@ fn sandbox() -> Sandbox {
 
 /// Eight Ready pods, `p0` to `p7`, each on a node of its name. One that is asked to go is gone, and the answer is `status`.
 fn with_pods(status: u16) -> (Sandbox, Server) {
+    with_herd(status, true)
+}
+
+fn with_herd(status: u16, are_replaced: bool) -> (Sandbox, Server) {
     let names = Mutex::new((0..8).map(|number| format!("p{number}")).collect::<BTreeSet<_>>());
     let server = Server::new(move |request| {
         let mut names = names.lock().unwrap();
         if request.path.contains("accessreviews") {
             return answer(&json!({"status": {"allowed": true}}));
         }
+        if request.path.contains("/events") || request.path.contains("/configmaps") {
+            return refusal(404);
+        }
         if request.path.contains("/nodes") {
             let node = |name: &String| json!({"metadata": {"name": name, "uid": name}});
             return answer(&json!({"items": names.iter().map(node).collect::<Vec<_>>()}));
         }
+        if status == GUARDED && request.path.contains("p0/eviction") {
+            return refusal(429);
+        }
         if !request.head.starts_with("get") {
             names.retain(|name| !request.path.contains(name));
-            return if status == 200 { answer(&json!({})) } else { refusal(status) };
+            return if status == 200 || status == GUARDED { answer(&json!({})) } else { refusal(status) };
         }
         let fits = |name: &&String| !request.path.contains("fieldSelector") || request.path.contains(*name);
+        let owner = json!({"apiVersion": "example.com/v1", "kind": "Herd", "name": "h", "controller": true});
         let pod = |name: &String| {
             json!({
-                "metadata": {"namespace": "shop", "name": name, "uid": format!("uid-{name}")},
+                "metadata": {"namespace": "shop", "name": name, "uid": format!("uid-{name}"), "ownerReferences": [owner]},
                 "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
             })
         };
-        answer(&json!({"items": names.iter().filter(fits).map(pod).collect::<Vec<_>>()}))
+        let mut pods: Vec<Value> = names.iter().filter(fits).map(pod).collect();
+        // Only the look at a whole workload, which has no query, sees the replacements.
+        if request.path.ends_with("/pods?limit=500") && are_replaced {
+            pods.extend((names.len()..8).map(|number| pod(&format!("new{number}"))));
+        }
+        answer(&json!({"items": pods}))
     });
     let sandbox = sandbox();
     sandbox.write("kubeconfig", kubeconfig(&server.address, "t"));
@@ -102,9 +121,9 @@ fn a_pod_that_had_already_gone_is_no_kill() {
 #[test]
 fn a_drain_with_a_floor_takes_one_node_at_a_time_and_stops_below_it() {
     for (least, exit, touched, said) in
-        [(1, 0, 8, "8 of 8 pods removed"), (6, 4, 3, "`minReady` of 6 was not met within 50ms: 5 pods Ready")]
+        [(1, 0, 8, "8 of 8 pods removed"), (6, 3, 3, "`minReady` of 6 was not met within 50ms: 5 pods Ready")]
     {
-        let (sandbox, _server) = with_pods(200);
+        let (sandbox, _server) = with_herd(200, exit == 0);
         let params = format!("namespace: shop, cordon: false, minReady: {least}, readyTimeout: 50ms");
         let grants = [&GRANTS[..], &["--allow-node", "p*"]].concat();
         sandbox.run(&fault("node-drain", "10ms", &params), &grants).exits(exit);
@@ -155,4 +174,45 @@ fn credentials_that_expire_during_the_undo_are_read_again() {
     let [change, _refused, undo] = patches.as_slice() else { panic!("{patches:?}") };
     assert!(change.body.contains(r#""replicas":1"#) && change.body.contains("deadline"), "{change:?}");
     assert!(undo.body.contains(r#""replicas":3"#) && undo.head.contains("bearer fresh"), "{undo:?}");
+}
+
+#[test]
+fn a_throttled_call_is_repeated_and_only_an_evictions_refusal_is_a_budget() {
+    let (sandbox, _cluster) = with_pods(429);
+    sandbox.run(&kill("strategy: delete"), &GRANTS).exits(1).says("cannot delete").never_says("blocked");
+    sandbox.run(&kill(""), &GRANTS).exits(4).says("blocked for");
+
+    // The change and its undo are each throttled once.
+    let state = Mutex::new((json!({"metadata": {"uid": "u"}, "spec": {"replicas": 3}}), 0));
+    let server = Server::new(move |request| {
+        let (deployment, patches) = &mut *state.lock().unwrap();
+        if request.head.starts_with("patch") {
+            *patches += 1;
+            if *patches % 2 == 1 {
+                return Reply::Throttle;
+            }
+            let patch: Value = serde_json::from_str(&request.body).unwrap();
+            deployment["metadata"]["annotations"] = patch["metadata"]["annotations"].clone();
+            (deployment["spec"], deployment["status"]) = (patch["spec"].clone(), patch["spec"].clone());
+        }
+        if request.path.contains("accessreviews") {
+            answer(&json!({"status": {"allowed": true}}))
+        } else {
+            answer(deployment)
+        }
+    });
+    sandbox.write("kubeconfig", kubeconfig(&server.address, "t"));
+    sandbox.run(&fault("scale", "10ms", "namespace: shop, deployment: web, replicas: 1"), &GRANTS).exits(0);
+    let patches: Vec<_> =
+        server.requests().into_iter().filter(|request| request.head.starts_with("patch")).collect();
+    assert!(
+        patches.len() == 4 && patches.iter().all(|patch| patch.path.ends_with("?fieldManager=squall")),
+        "{patches:?}"
+    );
+}
+
+#[test]
+fn a_fault_that_a_budget_stops_halfway_is_said_to_have_landed_in_part() {
+    let (sandbox, _server) = with_pods(GUARDED);
+    sandbox.run(&kill("count: all"), &GRANTS).exits(4).says("landed only in part: the cluster showed 7 of 8");
 }

@@ -21,6 +21,8 @@ pub(crate) struct Request {
 pub(crate) enum Reply {
     Status(u16, String),
     Redirect(String),
+    /// A 429 that asks for a wait of one second.
+    Throttle,
     /// Closes the connection without an answer.
     Hangup,
     /// Keeps the connection open without an answer.
@@ -112,6 +114,7 @@ fn serve(stream: impl Read + Write, handler: &Handler) -> Option<()> {
             Reply::Redirect(to) => {
                 format!("HTTP/1.1 302 Found\r\nLocation: {to}\r\nContent-Length: 0\r\n\r\n")
             }
+            Reply::Throttle => "HTTP/1.1 429 X\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n".to_owned(),
             Reply::Hangup => return None,
             Reply::Silence => String::new(),
         };

@@ -1,0 +1,121 @@
+//! Runs a kubeconfig's credential plugin, once for as long as its answer is valid.
+//!
+//! The client library would run it several times for each connection, and a plugin may open a browser.
+
+use std::collections::BTreeMap;
+use std::io::{IsTerminal, stdin};
+use std::process::Stdio;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use kube::config::{AuthInfo, ExecConfig, ExecInteractiveMode};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use squall_core::diagnostic::Diagnostics;
+use squall_core::document;
+use squall_core::words::{printable, quote};
+use squall_os::{describe_exit, plain};
+use tokio::process::Command;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+/// Long enough for a person to log in.
+const LOGIN_LIMIT: Duration = Duration::from_secs(300);
+
+/// It stays locked while a plugin runs, so that two callers do not each run it.
+static LOGINS: Mutex<Logins> = Mutex::const_new(Logins(BTreeMap::new()));
+
+/// What plugins have answered, by how they were called. It is handed to another process only through a pipe.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Logins(BTreeMap<String, Credential>);
+
+impl Logins {
+    pub async fn current() -> Self {
+        LOGINS.lock().await.clone()
+    }
+
+    pub async fn adopt(self) {
+        *LOGINS.lock().await = self;
+    }
+}
+
+/// The `status` of an ExecCredential.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Credential {
+    token: Option<String>,
+    client_certificate_data: Option<String>,
+    client_key_data: Option<String>,
+    expiration_timestamp: Option<Timestamp>,
+}
+
+impl Credential {
+    pub(crate) fn has_expired(&self) -> bool {
+        self.expiration_timestamp.is_some_and(|end| end <= Timestamp::now())
+    }
+}
+
+/// Puts the answer of the user's plugin in the plugin's place, and returns it. `refused` is one that no longer works.
+pub(crate) async fn log_in(
+    user: &mut AuthInfo,
+    refused: Option<&Credential>,
+) -> Result<Option<Credential>, String> {
+    let has_own = user.token.is_some() || user.token_file.is_some();
+    let Some(plugin) = user.exec.take().filter(|_| !has_own) else { return Ok(None) };
+    let key = json!([plugin.command, plugin.args, variables(&plugin).collect::<Vec<_>>(), plugin.cluster]);
+    let mut logins = LOGINS.lock().await;
+    let known =
+        logins.0.get(&key.to_string()).filter(|known| !known.has_expired() && Some(*known) != refused);
+    let credential = match known {
+        Some(known) => known.clone(),
+        None => run(&plugin).await?,
+    };
+    logins.0.insert(key.to_string(), credential.clone());
+    user.token = credential.token.clone().map(Into::into);
+    if let (Some(certificate), Some(key)) = (&credential.client_certificate_data, &credential.client_key_data)
+    {
+        user.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
+        user.client_key_data = Some(BASE64_STANDARD.encode(key).into());
+    }
+    Ok(Some(credential))
+}
+
+fn variables(plugin: &ExecConfig) -> impl Iterator<Item = (&String, &String)> {
+    plugin.env.iter().flatten().filter_map(|entry| entry.get("name").zip(entry.get("value")))
+}
+
+/// Errors name only the program, since its arguments and its output may hold a token.
+async fn run(plugin: &ExecConfig) -> Result<Credential, String> {
+    let program = plugin.command.as_deref().ok_or("the kubeconfig's `exec` has no `command`")?;
+    let failed = |why: &str| format!("the credential plugin {} {why}", quote(program));
+    let is_interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never) && stdin().is_terminal();
+    let mut spec = json!({ "interactive": is_interactive });
+    if let Some(cluster) = &plugin.cluster {
+        spec["cluster"] = json!(cluster);
+    }
+    let info = json!({ "apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec });
+    let mut command = Command::new(program);
+    command
+        .args(plugin.args.iter().flatten())
+        .envs(variables(plugin))
+        .env("KUBERNETES_EXEC_INFO", info.to_string());
+    // Its stderr tells the person where to log in.
+    command.stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() }).stdout(Stdio::piped());
+    let child = command.kill_on_drop(true).spawn().map_err(|error| {
+        let hint = plugin.install_hint.as_deref().map(|hint| format!("\nhelp: {}", printable(hint.trim())));
+        failed(&format!("cannot be run: {}{}", plain(&error), hint.unwrap_or_default()))
+    })?;
+    let output = timeout(LOGIN_LIMIT, child.wait_with_output()).await;
+    let output = output.map_err(|_| failed("gave no answer within 5 minutes"))?;
+    let output = output.map_err(|error| failed(&format!("was lost: {}", plain(&error))))?;
+    if !output.status.success() {
+        return Err(failed(&format!("{}\nhelp: try the context with kubectl", describe_exit(output.status))));
+    }
+    let answer = document::parse(&String::from_utf8_lossy(&output.stdout), &mut Diagnostics::default());
+    let credential =
+        answer.first().and_then(|answer| Credential::deserialize(&answer.to_json()["status"]).ok());
+    credential
+        .filter(|given| given.token.is_some() || given.client_key_data.is_some())
+        .ok_or_else(|| failed("gave no ExecCredential with a token or a certificate"))
+}

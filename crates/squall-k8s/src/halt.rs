@@ -1,0 +1,132 @@
+//! The kill switch of a namespace: a ConfigMap in it, which every Squall that acts there looks for.
+
+use std::sync::PoisonError;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use http::Method;
+use jiff::Timestamp;
+use serde_json::json;
+use squall_core::fault::FaultError;
+use squall_core::policy::Need;
+use squall_core::words::{printable, quote};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::Access;
+use crate::cluster::ApiError;
+use crate::config_map::{collection, path};
+use crate::events::this_process;
+use crate::kinds::LOOK_EVERY;
+use crate::recover::find;
+
+pub const HALT_CONFIG_MAP: &str = "squall-halt";
+const POLL_EVERY: Duration = Duration::from_secs(1);
+/// A look that hangs must not hold up the next.
+const POLL_LIMIT: Duration = Duration::from_secs(3);
+/// How long living runs have to undo their own changes.
+const UNDO_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HaltState {
+    Free,
+    /// Says by whom and since when.
+    Halted(String),
+    /// These credentials may not read it.
+    Hidden,
+}
+
+impl Access {
+    /// `false` if it was halted already.
+    pub async fn halt(&self, namespace: &str) -> Result<bool, FaultError> {
+        let map = json!({
+            "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": HALT_CONFIG_MAP },
+            "data": { "by": this_process(), "since": format!("{:.0}", Timestamp::now()) },
+        });
+        match self.cluster().await?.post(&collection(namespace)?, &map).await {
+            Err(ApiError { status: Some(409), .. }) => Ok(false),
+            answer => Ok(answer.map(|_| true)?),
+        }
+    }
+
+    /// `false` if it was not halted.
+    pub async fn resume(&self, namespace: &str) -> Result<bool, FaultError> {
+        match self.cluster().await?.call(Method::DELETE, &path(namespace, HALT_CONFIG_MAP)?, None).await {
+            Err(ApiError { status: Some(404), .. }) => Ok(false),
+            answer => Ok(answer.map(|_| true)?),
+        }
+    }
+
+    pub async fn halt_state(&self, namespace: &str) -> Result<HaltState, FaultError> {
+        match self.cluster().await?.get(&path(namespace, HALT_CONFIG_MAP)?).await {
+            Ok(Some(map)) if map["metadata"]["name"] == HALT_CONFIG_MAP => {
+                let told = |key: &str| Some(format!(" {key} {}", printable(map["data"][key].as_str()?)));
+                Ok(HaltState::Halted(["by", "since"].into_iter().filter_map(told).collect()))
+            }
+            Ok(_) => Ok(HaltState::Free),
+            Err(ApiError { status: Some(403), .. }) => Ok(HaltState::Hidden),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The state of each namespace that answers soon.
+    pub async fn halt_states(&self, namespaces: &[String]) -> Vec<(String, HaltState)> {
+        let look = |namespace: &String| {
+            let namespace = namespace.clone();
+            async move {
+                let state = timeout(POLL_LIMIT, self.halt_state(&namespace)).await.ok()?.ok()?;
+                Some((namespace, state))
+            }
+        };
+        join_all(namespaces.iter().map(look)).await.into_iter().flatten().collect()
+    }
+
+    /// Makes a halt of the namespaces among `needs` end `until_halted`.
+    pub fn heed<'a>(&self, needs: impl IntoIterator<Item = &'a Need>) {
+        let namespaces = needs.into_iter().filter_map(Need::namespace).map(str::to_owned);
+        self.heeded.lock().unwrap_or_else(PoisonError::into_inner).extend(namespaces);
+    }
+
+    /// Refuses if a namespace among `needs` is halted. Gives those whose halt these credentials cannot see.
+    pub async fn refuse_if_halted(&self, needs: &[Need]) -> Result<Vec<String>, FaultError> {
+        let namespaces: std::collections::BTreeSet<&str> = needs.iter().filter_map(Need::namespace).collect();
+        let mut hidden = Vec::new();
+        for namespace in namespaces {
+            match self.halt_state(namespace).await? {
+                HaltState::Free => {}
+                HaltState::Hidden => hidden.push(namespace.to_owned()),
+                HaltState::Halted(how) => {
+                    let context = self.grants.context.as_deref().unwrap_or("NAME");
+                    return Err(FaultError::Unsafe(format!(
+                        "Squall is halted in namespace {}{how}, and refuses new faults\n\
+                         help: run `squall resume --context {} --allow-namespace {namespace}`",
+                        quote(namespace),
+                        squall_core::words::shell_word(context)
+                    )));
+                }
+            }
+        }
+        Ok(hidden)
+    }
+
+    /// Resolves with the first of the heeded namespaces that is seen halted. It calls no cluster while there are none.
+    pub async fn until_halted(&self) -> String {
+        loop {
+            sleep(POLL_EVERY).await;
+            let heeded: Vec<String> =
+                self.heeded.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect();
+            let mut states = self.halt_states(&heeded).await.into_iter();
+            if let Some((namespace, _)) = states.find(|(_, state)| matches!(state, HaltState::Halted(_))) {
+                return namespace;
+            }
+        }
+    }
+
+    /// After a halt, gives the runs that are alive a few seconds to undo their marked changes.
+    pub async fn await_undos(&self) -> Result<(), FaultError> {
+        let (cluster, deadline) = (self.cluster().await?, Instant::now() + UNDO_WAIT);
+        while !find(&cluster, &self.grants).await?.is_empty() && Instant::now() < deadline {
+            sleep(LOOK_EVERY).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! The pods of one owner, and whether as many are Ready as should be.
+
+use std::collections::{BTreeSet, HashSet};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+use squall_core::fault::FaultError;
+use squall_core::words::{count, quote};
+
+use super::AT_ONCE;
+use crate::cluster::{ApiError, Cluster};
+use crate::owner::{Owner, follow_adoptions, wanted_by};
+use crate::pods::{Pod, label_query, pods_path};
+
+/// A workload as it was before the fault.
+pub(crate) struct Group {
+    namespace: String,
+    owner: Owner,
+    before: Census,
+    /// Its pods are counted from its status, for a kind that has no right to list them.
+    trusts_status: bool,
+    /// In a rollout, the UIDs of the pods that have to go, and how many have.
+    outgoing: HashSet<String>,
+    pub(super) replaced: usize,
+    has_been_whole: bool,
+}
+
+#[derive(Default)]
+struct Census {
+    /// `None` if its owner does not say, or is not there.
+    wanted: Option<usize>,
+    /// These credentials may not read its owner.
+    is_hidden: bool,
+    ready: usize,
+    succeeded: usize,
+    live: HashSet<String>,
+}
+
+impl Census {
+    async fn take(cluster: &Cluster, namespace: &str, owner: &Owner) -> Result<Self, ApiError> {
+        let answer = match owner.path(namespace) {
+            Some(path) => cluster.get(&path).await,
+            None => Ok(None),
+        };
+        let is_hidden = matches!(answer, Err(ApiError { status: Some(403), .. }));
+        let object = if is_hidden { None } else { answer? };
+        let labels = object.as_ref().and_then(|object| label_query(&object["spec"]["selector"]));
+        let query: Vec<_> = labels.iter().map(|labels| ("labelSelector", labels.as_str())).collect();
+        let mut pods = cluster.list(&pods_path(namespace), &query, Pod::read).await?;
+        if owner.kind == "Deployment" {
+            follow_adoptions(cluster, &mut pods).await?;
+        }
+        pods.retain(|pod| pod.owner.as_ref() == Some(owner));
+        Ok(Self {
+            wanted: object.as_ref().map(wanted_by),
+            is_hidden,
+            ready: pods.iter().filter(|pod| pod.is_ready).count(),
+            succeeded: pods.iter().filter(|pod| pod.has_succeeded).count(),
+            live: pods.into_iter().filter(|pod| pod.is_live).map(|pod| pod.uid).collect(),
+        })
+    }
+
+    fn from_status(workload: &Value) -> Self {
+        let is_current =
+            workload["status"]["observedGeneration"].as_u64() >= workload["metadata"]["generation"].as_u64();
+        let ready = workload["status"]["readyReplicas"].as_u64().filter(|_| is_current).unwrap_or(0);
+        Self { wanted: Some(wanted_by(workload)), ready: ready as usize, ..Self::default() }
+    }
+}
+
+impl Group {
+    fn new(namespace: &str, owner: Owner, before: Census, trusts_status: bool) -> Self {
+        let (namespace, outgoing) = (namespace.to_owned(), HashSet::new());
+        Self { namespace, owner, before, trusts_status, outgoing, replaced: 0, has_been_whole: false }
+    }
+
+    pub(super) async fn of(cluster: &Cluster, namespace: &str, owner: &Owner) -> Result<Self, FaultError> {
+        Ok(Self::new(namespace, owner.clone(), Census::take(cluster, namespace, owner).await?, false))
+    }
+
+    pub(super) fn by_status(namespace: &str, owner: Owner, workload: &Value) -> Self {
+        Self::new(namespace, owner, Census::from_status(workload), true)
+    }
+
+    /// One for each owner that these pods have. Call it before anything is changed.
+    pub(super) async fn around(cluster: &Cluster, pods: &[Pod]) -> Result<Vec<Self>, FaultError> {
+        let owners: BTreeSet<_> =
+            pods.iter().filter_map(|pod| Some((&pod.namespace, pod.owner.as_ref()?))).collect();
+        let groups: Vec<_> =
+            owners.into_iter().map(|(namespace, owner)| Self::of(cluster, namespace, owner)).collect();
+        stream::iter(groups).buffered(AT_ONCE).try_collect().await
+    }
+
+    /// It is not whole again until all of its present pods have gone.
+    pub(super) fn replacing_all(self) -> Self {
+        Self { outgoing: self.before.live.clone(), ..self }
+    }
+
+    pub(super) fn had_pods(&self) -> bool {
+        !self.before.live.is_empty()
+    }
+
+    pub(super) fn owns(&self, pod: &Pod) -> bool {
+        pod.namespace == self.namespace && pod.owner.as_ref() == Some(&self.owner)
+    }
+
+    fn describe(&self) -> String {
+        format!("{} in {}", self.owner, quote(&self.namespace))
+    }
+
+    /// Why it should not lose a pod, as it was before the fault.
+    pub(super) fn weakness(&self) -> Option<String> {
+        let (name, Census { wanted, is_hidden, ready, live, .. }) = (self.describe(), &self.before);
+        let wanted = wanted.unwrap_or(live.len());
+        if *ready < wanted {
+            return Some(format!("{name} is already short of pods, with {ready} of {wanted} Ready"));
+        }
+        (*is_hidden && *ready <= 1).then(|| {
+            format!(
+                "{name} has one Ready pod, and without the right to `get` it nothing shows how many it wants"
+            )
+        })
+    }
+
+    /// Whether a pod has come or gone.
+    pub(super) async fn has_changed(&self, cluster: &Cluster) -> Result<bool, ApiError> {
+        Ok(Census::take(cluster, &self.namespace, &self.owner).await?.live != self.before.live)
+    }
+
+    /// What it lacks now. It is whole with as many Ready pods as before, or as it now wants if those are fewer.
+    pub(super) async fn shortfall(&mut self, cluster: &Cluster) -> Result<Option<String>, ApiError> {
+        // A Job that is done may be deleted with its pods.
+        if self.has_been_whole && self.owner.kind == "Job" {
+            return Ok(None);
+        }
+        let now = match self.owner.path(&self.namespace).filter(|_| self.trusts_status) {
+            Some(path) => cluster.get(&path).await?.as_ref().map(Census::from_status).unwrap_or_default(),
+            None => Census::take(cluster, &self.namespace, &self.owner).await?,
+        };
+        let staying = now.live.intersection(&self.outgoing).count();
+        self.replaced = self.outgoing.len() - staying;
+        // A pod of another workload also succeeds, if it exits with 0 as it is removed.
+        let done =
+            if self.owner.kind == "Job" { now.succeeded.saturating_sub(self.before.succeeded) } else { 0 };
+        let least = now.wanted.unwrap_or(usize::MAX).min(self.before.ready);
+        Ok(if now.ready + done < least {
+            Some(format!("{} has {} of {} Ready", self.describe(), now.ready, count(least as u64, "pod")))
+        } else if staying > 0 {
+            Some(format!("{} has yet to replace {}", self.describe(), count(staying as u64, "pod")))
+        } else {
+            self.has_been_whole = true;
+            None
+        })
+    }
+}

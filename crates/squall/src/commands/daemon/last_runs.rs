@@ -1,0 +1,113 @@
+//! When each scenario last ran, kept so that a restart does not bring its next run forward.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use squall_core::fault::FaultError;
+use squall_core::policy::Grants;
+use squall_k8s::Access;
+use tokio::time::timeout;
+
+use crate::failure::{Failure, Outcome};
+use crate::output;
+
+const FILE: &str = "last-runs.json";
+const KEY: &str = "lastRuns";
+/// Older entries are dropped, so that scenarios which are gone do not add up.
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(400 * 24);
+/// A cluster that does not answer must not hold up the daemon or a run.
+const CLUSTER_LIMIT: Duration = Duration::from_secs(10);
+
+/// By the scenario's name.
+type Times = BTreeMap<String, Timestamp>;
+
+/// A ConfigMap, as `NAMESPACE/NAME`.
+#[derive(Clone)]
+pub(super) struct ConfigMap {
+    namespace: String,
+    name: String,
+}
+
+impl std::str::FromStr for ConfigMap {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
+        Ok(Self { namespace: namespace.to_owned(), name: name.to_owned() })
+    }
+}
+
+pub(super) struct LastRuns {
+    file: PathBuf,
+    /// For a daemon whose files go with its pod.
+    config_map: Option<(Access, ConfigMap)>,
+    times: Mutex<Times>,
+    /// Held while the times are stored, so that an older copy cannot overtake a newer one.
+    storing: tokio::sync::Mutex<()>,
+}
+
+fn merge(times: &mut Times, stored: &str) {
+    for (name, time) in serde_json::from_str::<Times>(stored).unwrap_or_default() {
+        let known = times.entry(name).or_insert(time);
+        *known = time.max(*known);
+    }
+}
+
+async fn in_time<T>(call: impl Future<Output = Result<T, FaultError>>) -> Result<T, FaultError> {
+    timeout(CLUSTER_LIMIT, call)
+        .await
+        .unwrap_or(Err(FaultError::Failed("the cluster gave no answer".to_owned())))
+}
+
+impl LastRuns {
+    /// Fails if the ConfigMap cannot be read, since every interval would then start afresh.
+    pub(super) async fn read(home: &Path, config_map: Option<ConfigMap>, grants: &Grants) -> Outcome<Self> {
+        let (file, mut times) = (home.join(FILE), Times::new());
+        merge(&mut times, &std::fs::read_to_string(&file).unwrap_or_default());
+        let config_map = config_map.map(|map| (Access::new(grants), map));
+        if let Some((access, ConfigMap { namespace, name })) = &config_map {
+            let stored = in_time(access.read_state(namespace, name, KEY)).await.map_err(|error| {
+                Failure::error(format!(
+                    "cannot read the last runs from the ConfigMap {namespace}/{name}: {error}"
+                ))
+            })?;
+            merge(&mut times, &stored.unwrap_or_default());
+        }
+        Ok(Self { file, config_map, times: Mutex::new(times), storing: tokio::sync::Mutex::default() })
+    }
+
+    pub(super) fn of(&self, name: &str) -> Option<Timestamp> {
+        self.times.lock().unwrap_or_else(PoisonError::into_inner).get(name).copied()
+    }
+
+    /// Call it before the run begins, so that a daemon which dies in the run has it on record.
+    pub(super) async fn record(&self, scenario: &str) {
+        let _turn = self.storing.lock().await;
+        // Another daemon may share the file.
+        let others = std::fs::read_to_string(&self.file).unwrap_or_default();
+        let text = {
+            let (mut times, now) =
+                (self.times.lock().unwrap_or_else(PoisonError::into_inner), Timestamp::now());
+            merge(&mut times, &others);
+            times.insert(scenario.to_owned(), now);
+            times.retain(|_, time| now.duration_since(*time) < KEPT_FOR);
+            serde_json::json!(*times).to_string()
+        };
+        let unsaved = |why: &str| {
+            output::warning(&format!(
+                "the time of this run was not saved, so a restart may repeat it early: {why}"
+            ));
+        };
+        if let Err(failure) = crate::reports::write(&self.file, &text) {
+            unsaved(failure.message.lines().next().unwrap_or_default());
+        }
+        if let Some((access, ConfigMap { namespace, name })) = &self.config_map
+            && let Err(error) = in_time(access.write_state(namespace, name, KEY, &text)).await
+        {
+            unsaved(&error.to_string());
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Refuses a flag that names a place in which nothing acts.
+//!
+//! Whoever passed it meant a fault to act there, and the fault would act on this machine instead.
+
+use squall_core::policy::Grants;
+use squall_core::scenario::{Scenario, ScopedFault};
+
+use crate::failure::{Failure, Outcome};
+use crate::load::Loaded;
+
+pub(crate) fn check(loaded: &[Loaded], grants: &Grants) -> Outcome<()> {
+    let scenarios = || loaded.iter().map(|each| &each.scenario);
+    let has_fault =
+        |is_such: fn(&ScopedFault) -> bool| scenarios().flat_map(|each| &each.faults).any(is_such);
+    let has_cluster = scenarios().any(Scenario::uses_cluster);
+    let is_in_pods = has_fault(|fault| fault.scope.pods.is_some());
+    let is_outside = has_fault(|fault| !fault.fault.declaration().uses_cluster);
+    let has_container = has_fault(|fault| fault.scope.container.is_some())
+        || scenarios().flat_map(|each| &each.outline.faults).any(|fault| fault.kind.starts_with("docker."));
+    let (pods, container) = if grants.typed {
+        ("`--in-pods SELECTOR`", "`--in-container NAME`")
+    } else {
+        ("`in: {pods: SELECTOR}`", "")
+    };
+    // A file's grants may be wider than its needs, but those of a typed fault can only be meant for that fault.
+    let flags = [
+        ("--context", grants.context.is_some() && !has_cluster, "a cluster", pods),
+        ("--agent-image", grants.agent_image.is_some() && !is_in_pods && is_outside, "pods", pods),
+        (
+            "--allow-namespace",
+            grants.typed && !grants.namespaces.is_empty() && !has_cluster,
+            "a cluster",
+            pods,
+        ),
+        ("--allow-node", grants.typed && !grants.nodes.is_empty() && !has_cluster, "a cluster", pods),
+        (
+            "--allow-container",
+            grants.typed && !grants.containers.is_empty() && !has_container,
+            "a container",
+            container,
+        ),
+    ];
+    match flags.into_iter().find(|(_, is_unused, ..)| *is_unused) {
+        Some((flag, _, place, key)) => Err(Failure::refused(format!(
+            "{flag} is given, but no fault acts in {place}"
+        ))
+        .help(&format!("to act there, give the fault {key}; to act on this machine, leave out {flag}"))),
+        None => Ok(()),
+    }
+}

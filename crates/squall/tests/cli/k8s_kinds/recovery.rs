@@ -1,0 +1,54 @@
+//! What a fault struck must be whole again.
+
+use super::{effect, fault, on_web, with_node};
+use crate::support::Tenant;
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn a_pod_that_never_comes_back_violates_and_its_workload_loses_no_other_unasked() {
+    let tenant = Tenant::new();
+    tenant.deploy("web", 3);
+    tenant.kubectl("create quota none --hard pods=0");
+    tenant.kubectl("wait --for 'jsonpath={.status.hard.pods}=0' quota/none --timeout 60s");
+    let run = |kind, params: &str| {
+        tenant
+            .sandbox
+            .run(&on_web(&tenant, kind, "100ms", &format!("readyTimeout: 2s, {params}")), &tenant.grants())
+    };
+    run("pod-kill", "").exits(3).says("has 2 of 3 pods Ready at the end of its `readyTimeout` of 2s");
+    for kind in ["pod-kill", "container-kill"] {
+        run(kind, "").exits(2).says("already short of pods, with 2 of 3 Ready");
+    }
+    run("pod-kill", "minAvailable: 1").exits(3).says("has 1 of 2 pods Ready");
+    run("scale", "replicas: 0").exits(3).says("has 0 of 1 pod Ready");
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn a_drain_waits_for_a_budget_and_takes_a_replacement_with_other_labels() {
+    let tenant = Tenant::new();
+    tenant.deploy("web", 2);
+    // Newer clusters copy this label from the pod's node, so a replacement may have another.
+    tenant.kubectl("label pods --all topology.kubernetes.io/zone=a");
+    tenant.kubectl("create pdb web --selector app=web --min-available 1");
+    tenant.kubectl("wait --for 'jsonpath={.status.disruptionsAllowed}=1' pdb/web --timeout 60s");
+    let drain = |more| {
+        fault("node-drain", "100ms", &format!("namespace: {}, cordon: false, {more}", tenant.namespace))
+    };
+    tenant
+        .sandbox
+        .run(&drain(""), &with_node(&tenant))
+        .exits(0)
+        .says("2 of 2 pods removed")
+        .says("Ready again after");
+
+    tenant.kubectl("create quota none --hard pods=0");
+    tenant.kubectl("wait --for 'jsonpath={.status.hard.pods}=0' quota/none --timeout 60s");
+    tenant.kubectl("wait --for 'jsonpath={.status.disruptionsAllowed}=1' pdb/web --timeout 60s");
+    tenant
+        .sandbox
+        .run(&drain("readyTimeout: 2s"), &with_node(&tenant))
+        .exits(3)
+        .says("has 1 of 2 pods Ready");
+    assert_eq!(effect(&tenant.sandbox)["blocked"], true);
+}
