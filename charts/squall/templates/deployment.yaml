@@ -4,10 +4,8 @@ metadata:
   name: {{ include "squall.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "squall.labels" . | nindent 4 }}
-  {{- if include "squall.mayNeedUndo" . }}
   annotations:
-    squall/rights: {{ include "squall.rightsDigest" . | quote }}
-  {{- end }}
+    squall/rights: {{ ternary "none" (include "squall.rightsDigest" .) (empty (include "squall.mayNeedUndo" .)) | quote }}
 spec:
   # A second daemon would inject every fault again, even during an upgrade.
   replicas: 1

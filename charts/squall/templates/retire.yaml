@@ -4,7 +4,7 @@
 {{- $liveRights := dig "metadata" "annotations" "squall/rights" "" $live }}
 {{- $hooks := list }}
 {{- if include "squall.mayNeedUndo" . }}{{ $hooks = append $hooks "pre-delete" }}{{ end }}
-{{- if and $liveRights (ne $liveRights (include "squall.rightsDigest" .)) }}{{ $hooks = append $hooks "pre-upgrade" }}{{ end }}
+{{- if and $live .Values.rbac.create (not (has $liveRights (list "none" (include "squall.rightsDigest" .)))) }}{{ $hooks = append $hooks "pre-upgrade" }}{{ end }}
 {{- range $hook := $hooks }}
 {{- with $ }}
 {{- $isUpgrade := eq $hook "pre-upgrade" }}

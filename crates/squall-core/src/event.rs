@@ -56,6 +56,10 @@ pub enum What {
     FaultStarting {
         fault: usize,
     },
+    /// A fault that takes a while to be in place acts from here on.
+    FaultUnderway {
+        fault: usize,
+    },
     /// The fault has confirmed that it is in place.
     FaultStarted {
         fault: usize,

@@ -106,6 +106,7 @@ fn free_text(what: &mut What) -> Vec<&mut String> {
         | What::BaselineEnded
         | What::PhasesEnded
         | What::FaultStarting { .. }
+        | What::FaultUnderway { .. }
         | What::CallsCounted { .. }
         | What::LoadStarted
         | What::LoadBucket(_)

@@ -9,6 +9,7 @@ use std::time::Duration;
 use http::header::{CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{Method, Request};
 use http_body_util::BodyExt;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{AttachParams, AttachedProcess};
 use kube::{Api, Client};
@@ -41,6 +42,7 @@ struct Connection {
     client: Client,
     /// What a plugin gave for it, if the user has one.
     credential: Option<Credential>,
+    renew_at: Option<Timestamp>,
 }
 
 /// What an undo keeps of its cluster.
@@ -111,7 +113,8 @@ async fn open(route: &Route, refused: Option<&Credential>) -> Result<(Connection
         Ok(Ok(Err(error))) => return Err(format!("cannot set up a client for {server}: {error}")),
         _ => return Err(format!("got no credentials for {server} within {}s", CALL_LIMIT.as_secs())),
     };
-    Ok((Connection { client, credential }, server.trim_end_matches('/').to_owned()))
+    let renew_at = credential.as_ref().and_then(Credential::renewal_time);
+    Ok((Connection { client, credential, renew_at }, server.trim_end_matches('/').to_owned()))
 }
 
 impl Address {
@@ -147,12 +150,19 @@ impl Cluster {
     }
 
     async fn connection(&self) -> Result<Connection, String> {
-        let known = self.connection.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let (known, is_due) = {
+            let mut known = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_due = known.renew_at.take_if(|time| *time <= Timestamp::now()).is_some();
+            (known.clone(), is_due)
+        };
         if known.credential.as_ref().is_some_and(Credential::has_expired) {
-            self.renew(&known).await
-        } else {
-            Ok(known)
+            return self.renew(&known).await;
         }
+        if is_due {
+            let (cluster, old) = (self.clone(), known.clone());
+            tokio::spawn(async move { cluster.renew(&old).await.map(drop) });
+        }
+        Ok(known)
     }
 
     /// For a request whose answer is not the API server's own, and so is never repeated.

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::config::{AuthInfo, ExecConfig, ExecInteractiveMode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -18,10 +18,14 @@ use squall_core::words::{printable, quote};
 use squall_os::{describe_exit, plain};
 use tokio::process::Command;
 use tokio::sync::Mutex;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 /// Long enough for a person to log in.
 const LOGIN_LIMIT: Duration = Duration::from_secs(300);
+/// Callers come every second, and need not each see the plugin fail.
+const REST_AFTER_FAILURE: Duration = Duration::from_secs(10);
+/// How long before its end a credential is renewed, so that no call has to wait for that.
+const RENEWAL_LEAD: SignedDuration = SignedDuration::from_secs(30);
 
 /// It stays locked while a plugin runs, so that two callers do not each run it.
 static LOGINS: Mutex<Logins> = Mutex::const_new(Logins(BTreeMap::new()));
@@ -51,6 +55,12 @@ pub(crate) struct Credential {
 }
 
 impl Credential {
+    /// `None` if it has no end, or ends so soon that renewing it early would never stop.
+    pub(crate) fn renewal_time(&self) -> Option<Timestamp> {
+        let time = self.expiration_timestamp?.checked_sub(RENEWAL_LEAD).ok()?;
+        (time.duration_since(Timestamp::now()) > RENEWAL_LEAD).then_some(time)
+    }
+
     pub(crate) fn has_expired(&self) -> bool {
         self.expiration_timestamp.is_some_and(|end| end <= Timestamp::now())
     }
@@ -63,15 +73,9 @@ pub(crate) async fn log_in(
 ) -> Result<Option<Credential>, String> {
     let has_own = user.token.is_some() || user.token_file.is_some();
     let Some(plugin) = user.exec.take().filter(|_| !has_own) else { return Ok(None) };
-    let key = json!([plugin.command, plugin.args, variables(&plugin).collect::<Vec<_>>(), plugin.cluster]);
-    let mut logins = LOGINS.lock().await;
-    let known =
-        logins.0.get(&key.to_string()).filter(|known| !known.has_expired() && Some(*known) != refused);
-    let credential = match known {
-        Some(known) => known.clone(),
-        None => run(&plugin).await?,
-    };
-    logins.0.insert(key.to_string(), credential.clone());
+    // On a task of its own, so that a caller who gives up does not end a login that a person is in the middle of.
+    let login = tokio::spawn(credential_of(plugin, refused.cloned())).await;
+    let credential = login.map_err(|_| "the login was broken off")??;
     user.token = credential.token.clone().map(Into::into);
     if let (Some(certificate), Some(key)) = (&credential.client_certificate_data, &credential.client_key_data)
     {
@@ -79,6 +83,27 @@ pub(crate) async fn log_in(
         user.client_key_data = Some(BASE64_STANDARD.encode(key).into());
     }
     Ok(Some(credential))
+}
+
+async fn credential_of(plugin: ExecConfig, refused: Option<Credential>) -> Result<Credential, String> {
+    static FAILURES: Mutex<BTreeMap<String, (Instant, String)>> = Mutex::const_new(BTreeMap::new());
+    let key = json!([plugin.command, plugin.args, variables(&plugin).collect::<Vec<_>>(), plugin.cluster])
+        .to_string();
+    let (mut logins, mut failures) = (LOGINS.lock().await, FAILURES.lock().await);
+    if let Some(known) =
+        logins.0.get(&key).filter(|known| !known.has_expired() && Some(*known) != refused.as_ref())
+    {
+        return Ok(known.clone());
+    }
+    if let Some((_, why)) = failures.get(&key).filter(|(at, _)| at.elapsed() < REST_AFTER_FAILURE) {
+        return Err(why.clone());
+    }
+    let answer = run(&plugin).await;
+    match &answer {
+        Ok(credential) => drop(logins.0.insert(key, credential.clone())),
+        Err(why) => drop(failures.insert(key, (Instant::now(), why.clone()))),
+    }
+    answer
 }
 
 fn variables(plugin: &ExecConfig) -> impl Iterator<Item = (&String, &String)> {

@@ -3,26 +3,27 @@
 use std::sync::PoisonError;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::{Stream, StreamExt, stream};
 use http::Method;
 use jiff::Timestamp;
 use serde_json::json;
 use squall_core::fault::FaultError;
 use squall_core::policy::Need;
 use squall_core::words::{printable, quote};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::Access;
 use crate::cluster::ApiError;
 use crate::config_map::{collection, path};
 use crate::events::this_process;
 use crate::kinds::LOOK_EVERY;
+use crate::managers::TRIES;
 use crate::recover::find;
 
 pub const HALT_CONFIG_MAP: &str = "squall-halt";
 const POLL_EVERY: Duration = Duration::from_secs(1);
-/// A look that hangs must not hold up the next.
-const POLL_LIMIT: Duration = Duration::from_secs(3);
+/// Under way at once.
+const MOST_LOOKS: usize = 32;
 /// How long living runs have to undo their own changes.
 const UNDO_WAIT: Duration = Duration::from_secs(5);
 
@@ -42,9 +43,16 @@ impl Access {
             "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": HALT_CONFIG_MAP },
             "data": { "by": this_process(), "since": format!("{:.0}", Timestamp::now()) },
         });
-        match self.cluster().await?.post(&collection(namespace)?, &map).await {
-            Err(ApiError { status: Some(409), .. }) => Ok(false),
-            answer => Ok(answer.map(|_| true)?),
+        let (cluster, path, mut tries) = (self.cluster().await?, collection(namespace)?, 1..=TRIES);
+        loop {
+            match cluster.post(&path, &map).await {
+                Err(error) if error.status == Some(409) && error.to_string().contains("already exists") => {
+                    return Ok(false);
+                }
+                // A quota that others update at the same time gives a conflict too.
+                Err(ApiError { status: Some(409), .. }) if tries.next().is_some() => sleep(LOOK_EVERY).await,
+                answer => return Ok(answer.map(|_| true)?),
+            }
         }
     }
 
@@ -68,19 +76,22 @@ impl Access {
         }
     }
 
-    /// The state of each namespace that answers soon.
-    pub async fn halt_states(&self, namespaces: &[String]) -> Vec<(String, HaltState)> {
-        let look = |namespace: &String| {
-            let namespace = namespace.clone();
-            async move {
-                let state = timeout(POLL_LIMIT, self.halt_state(&namespace)).await.ok()?.ok()?;
-                Some((namespace, state))
-            }
+    /// Looks at each heeded namespace at once and then every second, and gives the answers as they come.
+    ///
+    /// A look that is slow holds up no later one, and is not given up: people halt when a cluster struggles.
+    pub fn halt_states(&self) -> impl Stream<Item = (String, Result<HaltState, FaultError>)> {
+        let rounds = stream::iter(0_u64..).then(async |round| {
+            sleep(if round == 0 { Duration::ZERO } else { POLL_EVERY }).await;
+            stream::iter(self.heeded.lock().unwrap_or_else(PoisonError::into_inner).clone())
+        });
+        let look = async |namespace: String| {
+            let state = self.halt_state(&namespace).await;
+            (namespace, state)
         };
-        join_all(namespaces.iter().map(look)).await.into_iter().flatten().collect()
+        rounds.flatten().map(look).buffer_unordered(MOST_LOOKS)
     }
 
-    /// Makes a halt of the namespaces among `needs` end `until_halted`.
+    /// Makes a halt of the namespaces among `needs` show in `halt_states`.
     pub fn heed<'a>(&self, needs: impl IntoIterator<Item = &'a Need>) {
         let namespaces = needs.into_iter().filter_map(Need::namespace).map(str::to_owned);
         self.heeded.lock().unwrap_or_else(PoisonError::into_inner).extend(namespaces);
@@ -108,23 +119,10 @@ impl Access {
         Ok(hidden)
     }
 
-    /// Resolves with the first of the heeded namespaces that is seen halted. It calls no cluster while there are none.
-    pub async fn until_halted(&self) -> String {
-        loop {
-            sleep(POLL_EVERY).await;
-            let heeded: Vec<String> =
-                self.heeded.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect();
-            let mut states = self.halt_states(&heeded).await.into_iter();
-            if let Some((namespace, _)) = states.find(|(_, state)| matches!(state, HaltState::Halted(_))) {
-                return namespace;
-            }
-        }
-    }
-
     /// After a halt, gives the runs that are alive a few seconds to undo their marked changes.
     pub async fn await_undos(&self) -> Result<(), FaultError> {
         let (cluster, deadline) = (self.cluster().await?, Instant::now() + UNDO_WAIT);
-        while !find(&cluster, &self.grants).await?.is_empty() && Instant::now() < deadline {
+        while !find(&cluster, &self.grants).await?.0.is_empty() && Instant::now() < deadline {
             sleep(LOOK_EVERY).await;
         }
         Ok(())

@@ -25,7 +25,7 @@ mod watch;
 pub use agent::{run_agent, with_pod_agent};
 pub use credentials::Logins;
 pub use halt::{HALT_CONFIG_MAP, HaltState};
-pub use recover::{Found, Sweep, recover};
+pub use recover::{Sweep, Swept, Unsearched, recover};
 pub use retire::retire;
 pub use route::Access;
 use squall_core::fault::Registry;

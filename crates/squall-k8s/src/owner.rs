@@ -30,7 +30,7 @@ impl Owner {
         Some(Self { kind, name })
     }
 
-    /// A Deployment names its ReplicaSets after itself and their pods' hash, which saves a call and a right.
+    /// A Deployment names its ReplicaSets after itself and their pods' hash, which does where we may not read them.
     ///
     /// The node that owns the mirror of a static pod does not count, as removing the mirror replaces nothing.
     pub(crate) fn of(pod: &Value) -> Option<Self> {
@@ -41,6 +41,10 @@ impl Owner {
             Some(name) => Some(Self { kind: "Deployment".to_owned(), name: name.to_owned() }),
             None => Some(controller),
         }
+    }
+
+    pub(crate) fn replica_set_of(pod: &Value) -> Option<Self> {
+        Self::controller_of(pod).filter(|controller| controller.kind == "ReplicaSet")
     }
 
     /// `None` for a kind that does not say how many pods it wants in a way that we know.
@@ -64,22 +68,28 @@ impl fmt::Display for Owner {
     }
 }
 
-/// Finds the Deployments of ReplicaSets that were adopted, and so have other names, as far as we may read those.
-pub(crate) async fn follow_adoptions(cluster: &Cluster, pods: &mut [Pod]) -> Result<(), ApiError> {
-    let mut adopters = BTreeMap::new();
+/// Asks each ReplicaSet who controls it, as far as we may read them. One that was adopted has a misleading name.
+pub(crate) async fn follow_replica_sets(cluster: &Cluster, pods: &mut [Pod]) -> Result<(), ApiError> {
+    let mut owners = BTreeMap::new();
     for pod in pods {
-        let set = pod.owner.as_ref().filter(|owner| owner.kind == "ReplicaSet");
-        let Some(path) = set.and_then(|set| set.path(&pod.namespace)) else { continue };
-        if !adopters.contains_key(&path) {
-            let set = match cluster.get(&path).await {
+        let Some((set, path)) =
+            pod.replica_set.as_ref().and_then(|set| Some((set, set.path(&pod.namespace)?)))
+        else {
+            continue;
+        };
+        if !owners.contains_key(&path) {
+            let object = match cluster.get(&path).await {
                 Err(ApiError { status: Some(403), .. }) => None,
                 answer => answer?,
             };
-            let adopter =
-                set.and_then(|set| Owner::controller_of(&set)).filter(|owner| owner.kind == "Deployment");
-            adopters.insert(path.clone(), adopter);
+            let owner = object.map(|object| {
+                Owner::controller_of(&object)
+                    .filter(|owner| owner.kind == "Deployment")
+                    .unwrap_or_else(|| set.clone())
+            });
+            owners.insert(path.clone(), owner);
         }
-        pod.owner = adopters[&path].clone().or(pod.owner.take());
+        pod.owner = owners[&path].clone().or(pod.owner.take());
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use squall_core::words::quote;
 
 use crate::cluster::{ApiError, Cluster};
 use crate::events::Touched;
-use crate::owner::{Owner, follow_adoptions};
+use crate::owner::{Owner, follow_replica_sets};
 use crate::rights::Right;
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -29,6 +29,8 @@ pub(crate) struct Pod {
     pub(crate) has_succeeded: bool,
     /// `None` if nothing would replace it.
     pub(crate) owner: Option<Owner>,
+    /// The ReplicaSet that controls it, from whose name `owner` is at first only inferred.
+    pub(crate) replica_set: Option<Owner>,
     /// The names of its `emptyDir` volumes, whose data goes with it.
     pub(crate) empty_dirs: Vec<String>,
 }
@@ -42,8 +44,6 @@ impl Pod {
             && conditions.any(|each| each["type"] == "Ready" && each["status"] == "True");
         let has_ended = matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
         let is_live = pod["metadata"]["deletionTimestamp"].is_null() && !has_ended;
-        let volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
-        let empty_dirs = volumes.filter(|volume| volume["emptyDir"].is_object());
         Some(Self {
             namespace: text("namespace")?,
             name: text("name")?,
@@ -53,7 +53,8 @@ impl Pod {
             has_ended,
             has_succeeded: pod["status"]["phase"] == "Succeeded",
             owner: Owner::of(pod),
-            empty_dirs: empty_dirs.filter_map(|volume| volume["name"].as_str().map(str::to_owned)).collect(),
+            replica_set: Owner::replica_set_of(pod),
+            empty_dirs: empty_dirs(&pod["spec"]).map(str::to_owned).collect(),
         })
     }
 
@@ -81,6 +82,12 @@ impl Pod {
     pub(crate) fn path(&self) -> String {
         format!("/api/v1/namespaces/{}/pods/{}", self.namespace, self.name)
     }
+}
+
+/// The names of the `emptyDir` volumes in a pod's spec.
+pub(crate) fn empty_dirs(spec: &Value) -> impl Iterator<Item = &str> {
+    let volumes = spec["volumes"].as_array().into_iter().flatten();
+    volumes.filter(|volume| volume["emptyDir"].is_object()).filter_map(|volume| volume["name"].as_str())
 }
 
 pub(crate) fn workload_path(workload: &Workload) -> String {
@@ -122,11 +129,15 @@ pub(crate) fn rights_on(pods: &[Pod], rights: &[(&'static str, &'static str)]) -
     each.collect()
 }
 
-/// In any state, and in order of name. A workload that does not exist is `NoMatch`.
+/// In any state, and in order of name. A workload that does not exist is an error, and `NoMatch` if it is alone.
 pub(crate) async fn select(cluster: &Cluster, selector: &PodSelector) -> Result<Vec<Pod>, FaultError> {
-    let mut found = BTreeMap::new();
-    for term in selector.terms() {
-        let pods = fitting(cluster, &term).await?;
+    let (terms, mut found) = (selector.terms(), BTreeMap::new());
+    for term in &terms {
+        let pods = fitting(cluster, term).await.map_err(|error| match error {
+            // The other alternatives may well match, so `allowNoEffect` must not excuse this.
+            FaultError::NoMatch(why) if terms.len() > 1 => FaultError::Failed(why),
+            error => error,
+        })?;
         found.extend(pods.into_iter().map(|pod| ((pod.name.clone(), pod.namespace.clone()), pod)));
     }
     Ok(found.into_values().collect())
@@ -142,7 +153,7 @@ pub(crate) async fn fitting(cluster: &Cluster, term: &PodTerm) -> Result<Vec<Pod
     let mut query = vec![("labelSelector", labels.as_str())];
     query.extend(name.as_deref().map(|name| ("fieldSelector", name)));
     let mut pods = cluster.list(&pods_path(term.namespace.as_str()), &query, Pod::read).await?;
-    follow_adoptions(cluster, &mut pods).await?;
+    follow_replica_sets(cluster, &mut pods).await?;
     if let Some(owner) = term.workload.as_ref().map(Owner::from) {
         pods.retain(|pod| pod.owner.as_ref() == Some(&owner));
     }

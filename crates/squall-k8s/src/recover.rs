@@ -7,12 +7,25 @@ use squall_core::policy::{Grants, Need};
 use squall_core::words::printable;
 
 use crate::Access;
-use crate::cluster::Cluster;
+use crate::cluster::{ApiError, Cluster};
 use crate::mark::{Mark, Subject};
 use crate::names::object_name;
 
 /// The owner of a mark, with the change that was undone or the reason why it stands.
-pub type Found = (String, Result<String, Leftover>);
+type Found = (String, Result<String, Leftover>);
+
+/// What a search of a cluster came to.
+#[derive(Default)]
+pub struct Swept {
+    pub marks: Vec<Found>,
+    pub unsearched: Vec<Unsearched>,
+}
+
+/// A list that could not be read.
+pub struct Unsearched {
+    pub why: String,
+    pub is_forbidden: bool,
+}
 
 /// Which marks are undone, besides those whose deadline has passed.
 #[derive(Clone, Copy)]
@@ -25,18 +38,19 @@ pub enum Sweep<'a> {
 }
 
 /// Searches the namespaces and nodes that are granted, and with none contacts no cluster.
-pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Vec<Found>, FaultError> {
+pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Swept, FaultError> {
     if grants.namespaces.is_empty() && grants.nodes.is_empty() {
         let help = "pass `--allow-namespace NAME` or `--allow-node GLOB`";
         return match grants.context {
             Some(_) => {
                 Err(FaultError::Refused(format!("not allowed to search any part of the cluster; {help}")))
             }
-            None => Ok(Vec::new()),
+            None => Ok(Swept::default()),
         };
     }
     let (cluster, mut outcomes) = (Access::new(grants).cluster().await?, Vec::new());
-    for (subject, mark) in find(&cluster, grants).await? {
+    let (found, unsearched) = find(&cluster, grants).await?;
+    for (subject, mark) in found {
         let change = subject.change(mark.as_ref());
         let is_due = |mark: &Mark| match sweep {
             Sweep::Overdue => mark.is_overdue(),
@@ -66,31 +80,43 @@ pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Vec<Found>, Fa
             Err(error) => outcomes.push((owner, Err(Leftover { change, error, by_hand }))),
         }
     }
-    Ok(outcomes)
+    Ok(Swept { marks: outcomes, unsearched })
 }
 
-pub(crate) async fn find(
-    cluster: &Cluster,
-    grants: &Grants,
-) -> Result<Vec<(Subject, Option<Mark>)>, FaultError> {
+type Marks = Vec<(Subject, Option<Mark>)>;
+
+/// One list that is refused does not keep the others from being read.
+pub(crate) async fn find(cluster: &Cluster, grants: &Grants) -> Result<(Marks, Vec<Unsearched>), FaultError> {
     let marked = |object: &Value| {
         let name: ObjectName = object["metadata"]["name"].as_str()?.parse().ok()?;
         Mark::is_on(object).then(|| (name, Mark::read(object)))
     };
-    let mut found = Vec::new();
+    let (mut found, mut unsearched) = (Vec::new(), Vec::new());
+    let mut note = |what: String, listed: Result<Vec<_>, ApiError>| match listed {
+        Err(error) if error.status.is_some() => {
+            unsearched.push(Unsearched {
+                why: format!("cannot list {what}: {error}"),
+                is_forbidden: error.status == Some(403),
+            });
+            Ok(Vec::new())
+        }
+        listed => listed,
+    };
     for namespace in &grants.namespaces {
         let namespace = object_name(namespace)?;
         for kind in [WorkloadKind::Deployment, WorkloadKind::StatefulSet] {
             let path = format!("/apis/apps/v1/namespaces/{namespace}/{}", kind.resource());
-            for (name, mark) in cluster.list(&path, &[], marked).await? {
+            for (name, mark) in
+                note(format!("{} in `{namespace}`", kind.resource()), cluster.list(&path, &[], marked).await)?
+            {
                 found.push((Subject::Workload(Workload { kind, namespace: namespace.clone(), name }), mark));
             }
         }
     }
     if !grants.nodes.is_empty() {
-        let nodes = cluster.list("/api/v1/nodes", &[], marked).await?.into_iter();
+        let nodes = note("nodes".to_owned(), cluster.list("/api/v1/nodes", &[], marked).await)?.into_iter();
         let granted = nodes.filter(|(name, _)| grants.allow(&Need::Node(name.to_string())));
         found.extend(granted.map(|(name, mark)| (Subject::Node(name), mark)));
     }
-    Ok(found)
+    Ok((found, unsearched))
 }

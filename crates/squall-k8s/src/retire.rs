@@ -13,14 +13,14 @@ use crate::kinds::LOOK_EVERY;
 use crate::managers::Managers;
 use crate::names::object_name;
 use crate::pods::{fitting, workload_path};
-use crate::recover::{Found, Sweep, recover};
+use crate::recover::{Sweep, Swept, recover};
 
 const REPLICAS: [&str; 2] = ["spec", "replicas"];
 /// Beyond the pod's grace period. After it the pod is taken for dead, as on a node that is gone.
 const EXIT_WAIT: Duration = Duration::from_secs(30);
 
 /// Scales it to no pods, waits until the daemon has rolled back and gone, and undoes the marks that it still left.
-pub async fn retire(grants: &Grants, namespace: &str, name: &str) -> Result<Vec<Found>, FaultError> {
+pub async fn retire(grants: &Grants, namespace: &str, name: &str) -> Result<Swept, FaultError> {
     let cluster = Access::new(grants).cluster().await?;
     let daemon = Workload {
         kind: WorkloadKind::Deployment,

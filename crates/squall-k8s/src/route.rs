@@ -47,6 +47,15 @@ impl Access {
         Self { grants: grants.clone(), cluster: OnceCell::new(), heeded: Mutex::default() }
     }
 
+    /// For the cluster that Squall itself runs in, whichever one it acts on. Outside a pod, it is the same as `new`.
+    pub async fn at_home(grants: &Grants) -> Result<Self, FaultError> {
+        let access = Self::new(grants);
+        if is_in_a_pod() {
+            let _ = access.cluster.set(Cluster::connect(Route::Inside).await.map_err(FaultError::Failed)?);
+        }
+        Ok(access)
+    }
+
     /// Gets the credentials, for which a person may have to log in. It sends nothing to the cluster.
     pub async fn log_in(&self) -> Result<(), FaultError> {
         self.cluster().await.map(drop)
@@ -75,6 +84,10 @@ pub(crate) enum Route {
     Inside,
 }
 
+fn is_in_a_pod() -> bool {
+    variable("KUBERNETES_SERVICE_HOST").is_some() && Path::new(TOKEN_FILE).exists()
+}
+
 impl Route {
     fn choose(context: Option<&str>) -> Result<Self, FaultError> {
         if let Some(name) = context {
@@ -85,7 +98,7 @@ impl Route {
                 .ok_or(FaultError::Failed("K8S_HOST is set, but K8S_TOKEN is not".to_owned()))?;
             return Ok(Self::Variables { host, token, certificate: variable("K8S_CLUSTER_CERT") });
         }
-        if variable("KUBERNETES_SERVICE_HOST").is_some() && Path::new(TOKEN_FILE).exists() {
+        if is_in_a_pod() {
             return Ok(Self::Inside);
         }
         let current = kubeconfig::read(&kubeconfig::files()).ok().and_then(|config| config.current_context);

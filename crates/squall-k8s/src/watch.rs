@@ -20,7 +20,11 @@ use crate::rights::{Right, require};
 impl Watch for Access {
     async fn heed_halt(&self, needs: &[Need]) -> Result<(), FaultError> {
         self.heed(needs);
-        self.refuse_if_halted(needs).await.map(drop)
+        self.refuse_if_halted(needs).await.map(drop).map_err(|error| match error {
+            // It ends the run, whatever its other faults have done.
+            FaultError::Unsafe(why) => FaultError::Refused(why),
+            error => error,
+        })
     }
 
     async fn may_count(&self, pods: &PodSelector) -> Result<(), FaultError> {

@@ -118,10 +118,10 @@ pub(crate) enum Command {
     Recover(crate::flags::GrantFlags),
     /// Undo every fault now, and refuse new ones
     #[command(after_help = "Example:\n  squall halt\n  squall halt --context staging --allow-namespace shop")]
-    Halt(crate::commands::halt::Args),
+    Halt(crate::flags::GrantFlags),
     /// Allow faults again after `halt`
     #[command(after_help = "Example:\n  squall resume")]
-    Resume(crate::commands::halt::Args),
+    Resume(crate::flags::GrantFlags),
     /// Ends a daemon's Deployment, and undoes what it leaves
     #[command(hide = true)]
     Retire {

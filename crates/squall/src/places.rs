@@ -6,6 +6,7 @@ use squall_core::policy::Grants;
 use squall_core::scenario::{Scenario, ScopedFault};
 
 use crate::failure::{Failure, Outcome};
+use crate::home::variable;
 use crate::load::Loaded;
 
 pub(crate) fn check(loaded: &[Loaded], grants: &Grants) -> Outcome<()> {
@@ -15,6 +16,11 @@ pub(crate) fn check(loaded: &[Loaded], grants: &Grants) -> Outcome<()> {
     let has_cluster = scenarios().any(Scenario::uses_cluster);
     let is_in_pods = has_fault(|fault| fault.scope.pods.is_some());
     let is_outside = has_fault(|fault| !fault.fault.declaration().uses_cluster);
+    // The chart passes its own image, whatever its scenarios are.
+    let has_agent_image = grants
+        .agent_image
+        .as_deref()
+        .is_some_and(|image| variable("SQUALL_IMAGE").is_none_or(|own| own != image));
     let has_container = has_fault(|fault| fault.scope.container.is_some())
         || scenarios().flat_map(|each| &each.outline.faults).any(|fault| fault.kind.starts_with("docker."));
     let (pods, container) = if grants.typed {
@@ -25,7 +31,7 @@ pub(crate) fn check(loaded: &[Loaded], grants: &Grants) -> Outcome<()> {
     // A file's grants may be wider than its needs, but those of a typed fault can only be meant for that fault.
     let flags = [
         ("--context", grants.context.is_some() && !has_cluster, "a cluster", pods),
-        ("--agent-image", grants.agent_image.is_some() && !is_in_pods && is_outside, "pods", pods),
+        ("--agent-image", has_agent_image && !is_in_pods && is_outside, "pods", pods),
         (
             "--allow-namespace",
             grants.typed && !grants.namespaces.is_empty() && !has_cluster,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use futures_util::StreamExt;
 use rand::TryRng;
 use rand::rngs::SysRng;
 use serde_json::json;
@@ -14,7 +15,7 @@ use squall_core::scenario::{ClusterView, Scenario};
 use squall_core::words::quote;
 use squall_engine::{PlannedFault, Setting};
 use squall_journal::{Ending, NewRun, RunType, Status};
-use squall_k8s::{Access, HALT_CONFIG_MAP};
+use squall_k8s::{Access, HALT_CONFIG_MAP, HaltState};
 use tokio::sync::watch;
 
 use crate::audit::AuditLog;
@@ -25,6 +26,9 @@ use crate::state::{Patience, Recorder, Session, Store, held_by};
 use crate::{output, signals};
 
 pub(crate) const ONLY_PLANNED: &str = "it has `dryRun: true`, so it is only planned: no faults and no load";
+
+/// In a row, when a run looks for a halt in a cluster.
+const TOLERATED_FAILED_LOOKS: usize = 5;
 
 /// Resolves a scenario's targets. Changes nothing, and does not need the journal.
 pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Result<Vec<PlannedFault>, FaultError> {
@@ -133,10 +137,28 @@ async fn heed_cluster_halt(
 ) -> std::convert::Infallible {
     if let Some(access) = setting.resources.get::<Access>().filter(|_| scenario.uses_cluster()) {
         access.heed(scenario.needs.iter().map(|(need, _)| need));
-        let namespace = access.until_halted().await;
-        session.stop(Ended::Interrupted {
-            reason: format!("by `squall halt` in namespace {}", quote(&namespace)),
-        });
+        let mut states = std::pin::pin!(access.halt_states());
+        let (mut failures, mut has_warned) = (0, false);
+        while let Some((namespace, state)) = states.next().await {
+            failures = if state.is_err() { failures + 1 } else { 0 };
+            match state {
+                Ok(HaltState::Halted(_)) => {
+                    session.stop(Ended::Interrupted {
+                        reason: format!("by `squall halt` in namespace {}", quote(&namespace)),
+                    });
+                    break;
+                }
+                Err(error)
+                    if failures >= TOLERATED_FAILED_LOOKS && !std::mem::replace(&mut has_warned, true) =>
+                {
+                    output::warning(&format!(
+                        "this run may miss a `squall halt` in namespace {}: {error}",
+                        quote(&namespace)
+                    ));
+                }
+                _ => {}
+            }
+        }
     }
     std::future::pending().await
 }

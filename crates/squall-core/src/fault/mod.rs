@@ -70,7 +70,7 @@ pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     /// Finds the target. Changes nothing.
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError>;
 
-    /// Returns once the fault is confirmed to be in place. Its leases are released even if it fails.
+    /// Returns once the fault is confirmed to be in place, unless it `is_gradual`. Its leases are released even if it fails.
     async fn start(&self, target: Self::Target, cx: &Context) -> Result<Box<dyn Active>, FaultError>;
 }
 
@@ -171,6 +171,16 @@ impl<T> Plan<T> {
 /// A fault that is in place. Dropping it lets go of whatever it holds in this process.
 #[async_trait]
 pub trait Active: Send {
+    /// Whether it already acts, but is in place only after `complete`.
+    fn is_gradual(&self) -> bool {
+        false
+    }
+
+    /// The rest of a gradual fault's start. If that fails or is cancelled, its effect still says what it has done.
+    async fn complete(&mut self) -> Result<(), FaultError> {
+        Ok(())
+    }
+
     /// Called a few times a second, to measure. Says so if the target or the worker is gone.
     async fn observe(&mut self) -> Option<String> {
         None

@@ -44,6 +44,7 @@ pub(super) struct Record<'a> {
 #[derive(Clone, Default)]
 pub(super) struct FaultRecord<'a> {
     pub(super) acted: Option<Duration>,
+    underway: Option<Duration>,
     pub(super) confirmed: Option<Duration>,
     pub(super) ended: Option<Duration>,
     pub(super) targets: &'a [String],
@@ -85,7 +86,10 @@ impl LoadRecord<'_> {
 impl FaultRecord<'_> {
     /// When it was in place, if it ever was.
     pub(super) fn window(&self) -> Option<Range<Duration>> {
-        self.confirmed.and(self.acted).map(|acted| acted..self.ended.unwrap_or(Duration::MAX))
+        self.confirmed
+            .or(self.underway)
+            .and(self.acted)
+            .map(|acted| acted..self.ended.unwrap_or(Duration::MAX))
     }
 }
 
@@ -142,6 +146,7 @@ impl<'a> Record<'a> {
             What::BaselineEnded => self.baseline_ended = Some(event.at),
             What::PhasesEnded => self.phases_ended = Some(event.at),
             What::FaultStarting { fault } => self.faults.get_mut(*fault)?.acted = Some(event.at),
+            What::FaultUnderway { fault } => self.faults.get_mut(*fault)?.underway = Some(event.at),
             What::FaultStarted { fault, targets } => {
                 let fault = self.faults.get_mut(*fault)?;
                 (fault.confirmed, fault.targets) = (Some(event.at), targets);
@@ -206,9 +211,12 @@ impl<'a> Record<'a> {
     /// One that acts once counts from the act, because it may be over by the time that it is confirmed.
     pub(super) fn time_under(&self, fault: usize) -> Option<Span> {
         let (planned, seen) = (&self.outline().faults[fault], &self.faults[fault]);
-        let (acted, confirmed) = (seen.acted?, seen.confirmed?);
-        let start = if planned.reversal == Reversal::Irreversible { acted } else { confirmed };
-        let due = planned.duration.map(|duration| confirmed.saturating_add(duration));
+        let (acted, felt) = (seen.acted?, seen.underway.or(seen.confirmed)?);
+        let start = if planned.reversal == Reversal::Irreversible { acted } else { felt };
+        let due = seen
+            .confirmed
+            .zip(planned.duration)
+            .map(|(confirmed, duration)| confirmed.saturating_add(duration));
         let ends = [due, seen.ended, self.aborted.map(|(at, _)| at)];
         Some(start..ends.into_iter().flatten().fold(self.last, Duration::min))
     }

@@ -32,6 +32,7 @@ pub(super) struct Report {
 /// Every fault that is started reports `Undone` and then `Done`.
 pub(super) enum Step {
     Acting,
+    Underway,
     InPlace {
         targets: Vec<String>,
     },
@@ -98,36 +99,40 @@ impl FaultTask {
 
     async fn until_stopped(&self) -> Option<Box<dyn Active>> {
         let too_slow = || Err(FaultError::Failed("it was not in place within 10 minutes".to_owned()));
-        let started = self.stop.run_until_cancelled(timeout(START_LIMIT, self.start())).await?;
-        let mut active = match started.unwrap_or_else(|_| too_slow()) {
-            Ok(active) => active,
-            Err(error) => {
-                self.tell(Step::CannotStart(error)).await;
-                self.stop.cancelled().await;
-                return None;
+        let mut active = None;
+        let started = self.stop.run_until_cancelled(timeout(START_LIMIT, self.start(&mut active))).await;
+        let ending = match (started.map(|started| started.unwrap_or_else(|_| too_slow())), &mut active) {
+            (Some(Ok(())), Some(active)) => {
+                self.stop.run_until_cancelled(self.until_lost(active.as_mut())).await.map(Step::Lost)
             }
+            (Some(Err(error)), _) => Some(Step::CannotStart(error)),
+            _ => None,
         };
-        if let Some(reason) = self.stop.run_until_cancelled(self.until_lost(active.as_mut())).await {
-            self.tell(Step::Lost(reason)).await;
+        if let Some(step) = ending {
+            self.tell(step).await;
             self.stop.cancelled().await;
         }
         // If it hangs here, its leases are released all the same.
-        let _ = timeout(STOP_LIMIT, active.stop()).await;
-        Some(active)
+        let _ = timeout(STOP_LIMIT, active.as_mut()?.stop()).await;
+        active
     }
 
-    /// Policy sees the very target that is then acted on.
-    async fn start(&self) -> Result<Box<dyn Active>, FaultError> {
+    /// Policy sees the very target that is then acted on. `active` is set as soon as there is an effect to tell of.
+    async fn start(&self, active: &mut Option<Box<dyn Active>>) -> Result<(), FaultError> {
         let plan = resolve(self.fault.as_ref(), &self.cx.site).await?;
         self.grants.check(&plan.needs).map_err(FaultError::Refused)?;
         if let Some(cluster) = self.cx.site.resources.get::<ClusterView>() {
             cluster.0.heed_halt(&[self.fault.declaration().needs, plan.needs].concat()).await?;
         }
         self.tell(Step::Acting).await;
-        let active = self.fault.inject(plan.target, &self.cx).await?;
+        let active = active.insert(self.fault.inject(plan.target, &self.cx).await?);
+        if active.is_gradual() {
+            self.tell(Step::Underway).await;
+            active.complete().await?;
+        }
         self.tell(Step::Measured(active.effect())).await;
         self.tell(Step::InPlace { targets: plan.targets }).await;
-        Ok(active)
+        Ok(())
     }
 
     async fn until_lost(&self, active: &mut dyn Active) -> String {

@@ -179,12 +179,22 @@ impl<'a> Faults<'a> {
         let (outline, now) = (&self.scenario.outline.faults[fault], log.now());
         match step {
             Step::Acting => log.emit(What::FaultStarting { fault }),
+            Step::Underway => {
+                log.emit(What::FaultUnderway { fault });
+                self.on_since.get_or_insert(now);
+            }
             Step::InPlace { targets } => {
                 log.emit(What::FaultStarted { fault, targets });
                 self.hold(fault, now);
             }
             Step::CannotStart(FaultError::NoMatch(why)) if outline.allow_no_effect => {
                 log.emit(What::FaultMeasured { fault, effect: Effect::none(why) });
+                self.hold(fault, now);
+            }
+            // An earlier fault may be why, and the run must still say how that one ended.
+            Step::CannotStart(FaultError::Unsafe(why)) if self.slots.iter().any(|slot| slot.has_landed) => {
+                let effect = Effect { blocked: true, ..Effect::none(why.replace("\nhelp: ", "; ")) };
+                log.emit(What::FaultMeasured { fault, effect });
                 self.hold(fault, now);
             }
             Step::CannotStart(error) => {

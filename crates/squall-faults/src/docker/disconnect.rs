@@ -16,7 +16,7 @@ use squall_core::policy::Need;
 use squall_core::words::{quote, suggest};
 
 use super::change::{CHANGE_LIMIT, Change, Restore, Subject, ended, look};
-use super::engine::{Engine, is_name};
+use super::engine::{Engine, SETS_MAC, is_name};
 use super::identity::{MacFate, dynamic_ports, mac_fate, published_ports};
 use super::seen::Seen;
 use super::selector::{Selector, Targets};
@@ -242,14 +242,14 @@ impl Reconnect {
     }
 
     /// Fails unless a container that is connected again is known by what it was before.
-    fn check_identity(&self, now: &Seen) -> Result<(), String> {
+    fn check_identity(&self, now: &Seen, checks_mac: bool) -> Result<(), String> {
         let Some(made) =
             connection(now, &self.network).filter(|_| now.is_running() && !self.subject.was_restarted(now))
         else {
             return Ok(());
         };
         let mac = |connection: &Value| connection["MacAddress"].as_str().unwrap_or_default().to_owned();
-        if self.keeps_mac == Some(true) && mac(made) != mac(&self.connection) {
+        if checks_mac && self.keeps_mac == Some(true) && mac(made) != mac(&self.connection) {
             let (now, before) = (mac(made), mac(&self.connection));
             return Err(format!(
                 "it is connected, but with the MAC address {now} and not {before}; create it anew"
@@ -297,7 +297,8 @@ impl Restore for Reconnect {
 
     async fn restore(&self, engine: &Engine, now: &Seen) -> Result<bool, String> {
         if connection(now, &self.network).is_some() {
-            return self.check_identity(now).map(|()| false);
+            // Someone may have connected it by hand, and a newer engine does not show whether its address was chosen.
+            return self.check_identity(now, engine.spoken < SETS_MAC).map(|()| false);
         }
         let route = &self.route(engine).await?;
         let ask = |verb: &'static str, settings: Value| async move {
@@ -315,7 +316,7 @@ impl Restore for Reconnect {
                 ask("connect", self.settings()).await?;
             }
         }
-        look(engine, now).await?.map_or(Ok(()), |after| self.check_identity(&after)).map(|()| true)
+        look(engine, now).await?.map_or(Ok(()), |after| self.check_identity(&after, true)).map(|()| true)
     }
 }
 

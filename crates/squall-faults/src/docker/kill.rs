@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Requirement, Reversal, Site, Undo,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Requirement, Reversal, Site,
 };
 use tokio::time::{Instant, sleep};
 
@@ -75,24 +75,18 @@ impl Signal {
         false
     }
 
-    /// Gives what stands in for the restart policy, if the engine had to send it.
-    async fn send(
-        self,
-        engine: &Engine,
-        container: &Seen,
-        cx: &Context,
-    ) -> Result<Option<Start>, FaultError> {
-        let claim = Undo::new(&(), format!("{} is being killed", container.describe()), "nothing".to_owned());
-        let injecting = cx.leases.take(claim.claiming(container.claim())).await?;
-        let is_sent = self.send_directly(container);
-        injecting.finish();
-        if is_sent {
-            return Ok(None);
+    /// Its lease applies the restart policy if Squall dies before it has.
+    async fn send(self, engine: &Engine, container: &Seen, cx: &Context) -> Result<(), FaultError> {
+        let lease = || Start::by_policy(engine, container).lease(engine, container);
+        let injecting = cx.leases.take(lease()).await?;
+        if self.send_directly(container) {
+            injecting.finish();
+            return Ok(());
         }
-        let start = Start::by_policy(engine, container);
-        let kill = Change::new("kill", container, &format!("?signal={}", self.name()));
-        kill.make(engine, container, start.lease(engine, container), cx).await?;
-        Ok(Some(start))
+        injecting.withdraw();
+        Change::new("kill", container, &format!("?signal={}", self.name()))
+            .make(engine, container, lease(), cx)
+            .await
     }
 
     /// The container as it is after its exit, unless it has been removed.
@@ -157,26 +151,23 @@ impl Kind for Kill {
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
         targets.check_unpaused()?;
         let (engine, signal) = (&targets.engine, self.signal.unwrap_or(Signal::Kill));
-        let mut starts = Vec::new();
         for container in &targets.containers {
-            starts.push(signal.send(engine, container, cx).await?);
+            signal.send(engine, container, cx).await?;
         }
         let (sent, mut lasting) = (Instant::now(), Vec::new());
-        for (container, start) in targets.containers.iter().zip(starts) {
+        for container in &targets.containers {
             let now = signal.await_exit(engine, container, sent).await.map_err(FaultError::Failed)?;
             let comes_back = |now: &Seen| {
                 now.is_running() || now.is_restarting() || container.restarts_after(now.has_failed())
             };
-            match (now.filter(comes_back), start) {
-                (Some(now), Some(start)) => {
-                    let failed = |why| {
-                        FaultError::Failed(format!("cannot start {} again: {why}", container.describe()))
-                    };
-                    start.restore(engine, &now).await.map_err(failed)?;
-                }
-                (Some(_), None) => {}
-                (None, _) => lasting.push(stays_down(container)),
-            }
+            let Some(now) = now.filter(comes_back) else {
+                lasting.push(stays_down(container));
+                continue;
+            };
+            // Any earlier `docker kill`, as for a reload, also makes the engine ignore the policy.
+            let failed =
+                |why| FaultError::Failed(format!("cannot start {} again: {why}", container.describe()));
+            Start::by_policy(engine, container).restore(engine, &now).await.map_err(failed)?;
         }
         Ok(Box::new(Done(Effect { lasting, ..targets.effect(&format!("exited after {}", signal.name())) })))
     }

@@ -12,6 +12,7 @@ use super::group::Group;
 use crate::cluster::{ApiError, Cluster};
 use crate::events::{self, Touched};
 use crate::mark::Marked;
+use crate::pods::Pod;
 
 /// After a look, wait this many times as long as it took, so that long lists are read less often.
 const REST: u32 = 3;
@@ -74,6 +75,12 @@ impl Aftermath {
 
     pub(super) fn touching(self, touched: Vec<Touched>) -> Self {
         Self { touched, ..self }
+    }
+
+    /// Awaits only the groups that own one of these pods.
+    pub(super) fn has_struck(&mut self, pods: &[&Pod], effect: Effect) {
+        self.groups.retain(|group| pods.iter().any(|pod| group.owns(pod)));
+        (self.touched, self.effect) = (pods.iter().map(|pod| pod.touched()).collect(), effect);
     }
 
     /// The fault is lost if one of these stops standing.

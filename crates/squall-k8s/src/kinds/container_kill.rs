@@ -185,7 +185,7 @@ impl Kind for ContainerKill {
         (cluster, draw): Self::Target,
         cx: &Context,
     ) -> Result<Box<dyn Active>, FaultError> {
-        let ((pods, mut groups), acted) = (draw.make(cx.seed), Instant::now());
+        let ((pods, groups), acted) = (draw.make(cx.seed), Instant::now());
         let restarts: Vec<_> = pods.iter().map(|pod| self.restart(&cluster, pod)).collect();
         let (outcomes, mut restarted): (Vec<_>, _) =
             (stream::iter(restarts).buffered(AT_ONCE).collect().await, Vec::new());
@@ -202,10 +202,13 @@ impl Kind for ContainerKill {
         if seen > 0 {
             detail += &format!(" ({})", listed(restarted.iter().map(|pod| pod.name.as_str())));
         }
-        groups.retain(|group| restarted.iter().any(|pod| group.owns(pod)));
         let effect = Effect::measured(seen > 0, pods.len() as f64, seen as f64, "containers", detail);
-        let aftermath =
-            Aftermath::new(cluster, effect, acted).touching(pods.iter().map(Pod::touched).collect());
-        Ok(Box::new(aftermath.awaiting(groups, Course::ByThemselves, ready_limit(self.ready_timeout))))
+        let mut aftermath = Aftermath::new(cluster, Effect::default(), acted).awaiting(
+            groups,
+            Course::ByThemselves,
+            ready_limit(self.ready_timeout),
+        );
+        aftermath.has_struck(&restarted, effect);
+        Ok(Box::new(aftermath))
     }
 }

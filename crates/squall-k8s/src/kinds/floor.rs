@@ -13,15 +13,14 @@ use crate::pods::Pod;
 /// Each look lists a whole namespace.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-pub(super) struct Floor<'a> {
-    pub(super) namespace: &'a ObjectName,
+pub(super) struct Floor {
+    pub(super) namespace: ObjectName,
     pub(super) least: usize,
-    pub(super) limit: Duration,
 }
 
-impl Floor<'_> {
+impl Floor {
     /// The error says what the last look showed.
-    pub(super) async fn wait(&self, cluster: &Cluster) -> Result<(), String> {
+    pub(super) async fn wait(&self, cluster: &Cluster, limit: Duration) -> Result<(), String> {
         let (began, path) = (Instant::now(), format!("/api/v1/namespaces/{}/pods", self.namespace));
         loop {
             let ready = cluster.list(&path, &[], |pod| Pod::read(pod).filter(|pod| pod.is_ready).map(drop));
@@ -30,8 +29,8 @@ impl Floor<'_> {
                 Ok(ready) => format!("{} Ready", count(ready.len() as u64, "pod")),
                 Err(error) => error.to_string(),
             };
-            let Some(left) = self.limit.checked_sub(began.elapsed()) else {
-                let limit = format_duration(self.limit);
+            let Some(left) = limit.checked_sub(began.elapsed()) else {
+                let limit = format_duration(limit);
                 return Err(format!("`minReady` of {} was not met within {limit}: {seen}", self.least));
             };
             sleep(LOOK_EVERY.min(left)).await;

@@ -9,7 +9,7 @@ use squall_core::words::{count, quote};
 
 use super::AT_ONCE;
 use crate::cluster::{ApiError, Cluster};
-use crate::owner::{Owner, follow_adoptions, wanted_by};
+use crate::owner::{Owner, follow_replica_sets, wanted_by};
 use crate::pods::{Pod, label_query, pods_path};
 
 /// A workload as it was before the fault.
@@ -27,10 +27,8 @@ pub(crate) struct Group {
 
 #[derive(Default)]
 struct Census {
-    /// `None` if its owner does not say, or is not there.
+    /// `None` if its owner does not say, is not there, or may not be read.
     wanted: Option<usize>,
-    /// These credentials may not read its owner.
-    is_hidden: bool,
     ready: usize,
     succeeded: usize,
     live: HashSet<String>,
@@ -42,18 +40,16 @@ impl Census {
             Some(path) => cluster.get(&path).await,
             None => Ok(None),
         };
-        let is_hidden = matches!(answer, Err(ApiError { status: Some(403), .. }));
-        let object = if is_hidden { None } else { answer? };
+        let object = if matches!(answer, Err(ApiError { status: Some(403), .. })) { None } else { answer? };
         let labels = object.as_ref().and_then(|object| label_query(&object["spec"]["selector"]));
         let query: Vec<_> = labels.iter().map(|labels| ("labelSelector", labels.as_str())).collect();
         let mut pods = cluster.list(&pods_path(namespace), &query, Pod::read).await?;
-        if owner.kind == "Deployment" {
-            follow_adoptions(cluster, &mut pods).await?;
+        if ["Deployment", "ReplicaSet"].contains(&owner.kind.as_str()) {
+            follow_replica_sets(cluster, &mut pods).await?;
         }
         pods.retain(|pod| pod.owner.as_ref() == Some(owner));
         Ok(Self {
             wanted: object.as_ref().map(wanted_by),
-            is_hidden,
             ready: pods.iter().filter(|pod| pod.is_ready).count(),
             succeeded: pods.iter().filter(|pod| pod.has_succeeded).count(),
             live: pods.into_iter().filter(|pod| pod.is_live).map(|pod| pod.uid).collect(),
@@ -61,11 +57,14 @@ impl Census {
     }
 
     fn from_status(workload: &Value) -> Self {
-        let is_current =
-            workload["status"]["observedGeneration"].as_u64() >= workload["metadata"]["generation"].as_u64();
-        let ready = workload["status"]["readyReplicas"].as_u64().filter(|_| is_current).unwrap_or(0);
+        let ready = workload["status"]["readyReplicas"].as_u64().unwrap_or(0);
         Self { wanted: Some(wanted_by(workload)), ready: ready as usize, ..Self::default() }
     }
+}
+
+/// Whether the status is about the latest spec.
+pub(super) fn is_current(workload: &Value) -> bool {
+    workload["status"]["observedGeneration"].as_u64() >= workload["metadata"]["generation"].as_u64()
 }
 
 impl Group {
@@ -110,16 +109,14 @@ impl Group {
 
     /// Why it should not lose a pod, as it was before the fault.
     pub(super) fn weakness(&self) -> Option<String> {
-        let (name, Census { wanted, is_hidden, ready, live, .. }) = (self.describe(), &self.before);
-        let wanted = wanted.unwrap_or(live.len());
+        let (name, Census { wanted: told, ready, live, .. }) = (self.describe(), &self.before);
+        let wanted = told.unwrap_or(live.len());
         if *ready < wanted {
             return Some(format!("{name} is already short of pods, with {ready} of {wanted} Ready"));
         }
-        (*is_hidden && *ready <= 1).then(|| {
-            format!(
-                "{name} has one Ready pod, and without the right to `get` it nothing shows how many it wants"
-            )
-        })
+        // A Job usually has one pod, and its controller makes the next.
+        (told.is_none() && *ready <= 1 && self.owner.kind != "Job")
+            .then(|| format!("{name} has one Ready pod, and Squall cannot read how many it wants"))
     }
 
     /// Whether a pod has come or gone.
@@ -134,7 +131,13 @@ impl Group {
             return Ok(None);
         }
         let now = match self.owner.path(&self.namespace).filter(|_| self.trusts_status) {
-            Some(path) => cluster.get(&path).await?.as_ref().map(Census::from_status).unwrap_or_default(),
+            Some(path) => cluster
+                .get(&path)
+                .await?
+                .filter(is_current)
+                .as_ref()
+                .map(Census::from_status)
+                .unwrap_or_default(),
             None => Census::take(cluster, &self.namespace, &self.owner).await?,
         };
         let staying = now.live.intersection(&self.outgoing).count();

@@ -2,6 +2,7 @@
 
 mod aftermath;
 mod container_kill;
+mod draining;
 mod draw;
 mod floor;
 mod group;
@@ -13,10 +14,14 @@ mod scale;
 
 use std::time::Duration;
 
+use serde_json::Value;
 use squall_core::fault::{Plan, Registry};
+use squall_core::pods::Workload;
 use squall_core::units::Dur;
 
 use crate::cluster::Cluster;
+use crate::names::listed;
+use crate::pods::empty_dirs;
 
 pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// How long the cluster has to show a change that it has accepted.
@@ -42,6 +47,14 @@ fn plan_in<T>(cluster: Cluster, target: T, description: &str) -> Plan<(Cluster, 
 
 fn ready_limit(given: Option<Dur>) -> Duration {
     given.map_or(READY_TIMEOUT, |limit| limit.0)
+}
+
+/// What a workload's pods lose when they are replaced, as a sentence.
+fn empty_dirs_lost(workload: &Workload, object: &Value) -> Option<String> {
+    let volumes = listed(empty_dirs(&object["spec"]["template"]["spec"]));
+    (!volumes.is_empty()).then(|| {
+        format!("the pods that {} gives up lose the data in their emptyDir {volumes}", workload.term())
+    })
 }
 
 /// A plan's lines for what a fault would do beyond any undo.

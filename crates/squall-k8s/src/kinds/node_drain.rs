@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Requirement, Reversal, Site,
 };
 use squall_core::pods::{Labels, ObjectName, PodSelector};
 use squall_core::policy::Need;
@@ -17,6 +17,8 @@ use squall_core::units::Dur;
 use squall_core::words::{count, quote};
 use tokio::time::Instant;
 
+use super::aftermath::{Aftermath, Course};
+use super::draining::Draining;
 use super::floor::Floor;
 use super::group::Group;
 use super::removal::{Removal, Strategy, losses};
@@ -24,13 +26,11 @@ use super::{cannot_come_back, plan_in, ready_limit};
 use crate::cluster::Cluster;
 use crate::mark::{Marked, Subject, uid_of};
 use crate::names::listed;
-use crate::owner::follow_adoptions;
-use crate::pods::{Pod, pods_path, rights_on, rights_to_select, select};
+use crate::owner::follow_replica_sets;
+use crate::pods::{Pod, fitting, pods_path, rights_on, rights_to_select};
 use crate::rights::{Right, require, require_to_look};
 use crate::route::{CLUSTER, cluster_of};
 
-/// After this it gives up the pods that remain, since the engine allows a fault ten minutes to start.
-const DRAIN_LIMIT: Duration = Duration::from_secs(570);
 /// The engine's limit, by which a cordon's own time has begun.
 const CORDON_LEAD: Duration = Duration::from_secs(600);
 
@@ -84,11 +84,10 @@ impl NodeDrain {
         self.cordon.unwrap_or(true)
     }
 
-    fn floor(&self, deadline: Instant) -> Option<Floor<'_>> {
+    fn floor(&self) -> Option<Floor> {
         Some(Floor {
-            namespace: self.namespace.as_ref()?,
+            namespace: self.namespace.clone()?,
             least: self.min_ready.filter(|least| *least > 0)? as usize,
-            limit: ready_limit(self.ready_timeout).min(deadline.saturating_duration_since(Instant::now())),
         })
     }
 
@@ -136,27 +135,6 @@ impl NodeDrain {
         )))
     }
 
-    /// With `minReady` it takes one node at a time. After a turn that goes wrong, the remaining pods are blocked.
-    async fn empty(&self, removal: &mut Removal, turns: Vec<Vec<Pod>>) {
-        let (deadline, mut way) = (Instant::now() + DRAIN_LIMIT, Ok(()));
-        let turns = if self.floor(deadline).is_some() { turns } else { vec![turns.concat()] };
-        for (place, pods) in turns.iter().enumerate() {
-            if let Some(floor) = self.floor(deadline).filter(|_| way.is_ok() && place > 0) {
-                way = if removal.has_cleared_all() {
-                    floor.wait(&removal.cluster).await
-                } else {
-                    Err("an earlier node kept some of its pods".to_owned())
-                };
-            }
-            if let Err(why) = &way {
-                removal.give_up(pods, why);
-            } else {
-                removal.remove(pods).await;
-                removal.persist(ready_limit(self.ready_timeout), deadline).await;
-            }
-        }
-    }
-
     async fn nodes(&self, cluster: &Cluster) -> Result<Vec<Node>, FaultError> {
         let fields = self
             .node
@@ -182,14 +160,14 @@ impl NodeDrain {
 
     async fn turns(&self, cluster: &Cluster, nodes: &[Node]) -> Result<Vec<Vec<Pod>>, FaultError> {
         let mut spared = HashSet::new();
-        if let Some(spare) = &self.spare {
+        for term in self.spare.iter().flat_map(PodSelector::terms) {
             // A misspelt guard is an error, which `allowNoEffect` must not excuse.
-            let pods = select(cluster, spare)
+            let pods = fitting(cluster, &term)
                 .await
                 .map_err(|error| FaultError::Failed(format!("`spare`: {error}")))?;
             if pods.is_empty() {
                 let message =
-                    format!("`spare` protects nothing: no pod matches {spare}; correct it, or leave it out");
+                    format!("`spare` protects nothing: no pod matches {term}; correct it, or leave it out");
                 return Err(FaultError::Failed(message));
             }
             spared.extend(pods.into_iter().map(|pod| pod.uid));
@@ -204,7 +182,7 @@ impl NodeDrain {
         for node in nodes {
             let on_node = format!("spec.nodeName={}", node.name);
             let mut pods = cluster.list(&path, &[("fieldSelector", &on_node)], movable).await?;
-            follow_adoptions(cluster, &mut pods).await?;
+            follow_replica_sets(cluster, &mut pods).await?;
             turns.push(pods);
         }
         turns.retain(|pods| !pods.is_empty());
@@ -310,8 +288,18 @@ impl Kind for NodeDrain {
                 cordons.extend(Subject::Node(name).set(&cluster, &uid, 1, CORDON_LEAD, cx).await?);
             }
         }
-        let mut removal = Removal::new(cluster, self.strategy.unwrap_or_default());
-        self.empty(&mut removal, drain.turns).await;
-        Ok(Box::new(removal.conclude(drain.groups, ready_limit(self.ready_timeout))?.holding(cordons)))
+        let (pods, floor, patience) = (drain.turns.concat(), self.floor(), ready_limit(self.ready_timeout));
+        let aftermath = Aftermath::new(cluster.clone(), Effect::default(), Instant::now()).holding(cordons);
+        Ok(Box::new(Draining {
+            turns: if floor.is_some() {
+                drain.turns.iter().map(Vec::len).collect()
+            } else {
+                vec![pods.len()]
+            },
+            removal: Some(Removal::new(cluster, self.strategy.unwrap_or_default(), pods)),
+            floor,
+            patience,
+            aftermath: aftermath.awaiting(drain.groups, Course::ByThemselves, patience),
+        }))
     }
 }

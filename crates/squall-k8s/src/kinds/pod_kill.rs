@@ -5,11 +5,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Requirement, Reversal, Site,
 };
 use squall_core::pods::PodSelector;
 use squall_core::units::Dur;
+use tokio::time::Instant;
 
+use super::aftermath::{Aftermath, Course};
 use super::draw::{Count, Draw, Request};
 use super::removal::{Removal, Strategy, losses};
 use super::{cannot_come_back, plan_in, ready_limit};
@@ -83,8 +85,15 @@ impl Kind for PodKill {
         cx: &Context,
     ) -> Result<Box<dyn Active>, FaultError> {
         let (pods, groups) = draw.make(cx.seed);
-        let mut removal = Removal::new(cluster, self.strategy.unwrap_or_default());
-        removal.remove(&pods).await;
-        Ok(Box::new(removal.conclude(groups, ready_limit(self.ready_timeout))?))
+        let mut aftermath = Aftermath::new(cluster.clone(), Effect::default(), Instant::now()).awaiting(
+            groups,
+            Course::ByThemselves,
+            ready_limit(self.ready_timeout),
+        );
+        let all = 0..pods.len();
+        let mut removal = Removal::new(cluster, self.strategy.unwrap_or_default(), pods);
+        removal.remove(all).await;
+        removal.conclude(&mut aftermath)?;
+        Ok(Box::new(aftermath))
     }
 }

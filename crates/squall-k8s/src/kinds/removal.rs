@@ -1,5 +1,6 @@
 //! Removes pods, and tells what became of each.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -11,8 +12,7 @@ use squall_core::fault::{Effect, FaultError};
 use squall_core::words::{count, printable, quote};
 use tokio::time::{Instant, sleep};
 
-use super::aftermath::{Aftermath, Course};
-use super::group::Group;
+use super::aftermath::Aftermath;
 use super::{AT_ONCE, LOOK_EVERY};
 use crate::cluster::{ApiError, Cluster};
 use crate::events;
@@ -109,32 +109,37 @@ impl Strategy {
     }
 }
 
-/// The pods that have been tried so far, each with its fate.
+/// Some pods, each with its fate so far. They are named by their places.
 pub(super) struct Removal {
     pub(super) cluster: Cluster,
     strategy: Strategy,
-    acted: Instant,
     fates: Vec<(Pod, Result<Fate, String>)>,
 }
 
 impl Removal {
-    pub(super) fn new(cluster: Cluster, strategy: Strategy) -> Self {
-        Self { cluster, strategy, acted: Instant::now(), fates: Vec::new() }
+    pub(super) fn new(cluster: Cluster, strategy: Strategy, pods: Vec<Pod>) -> Self {
+        let untried = |pod| (pod, Ok(Fate::Blocked("the fault ended first".to_owned())));
+        Self { cluster, strategy, fates: pods.into_iter().map(untried).collect() }
     }
 
-    /// Tries every pod once, whatever becomes of the others.
-    pub(super) async fn remove(&mut self, pods: &[Pod]) {
-        let removals: Vec<_> = pods.iter().map(|pod| self.strategy.remove_one(&self.cluster, pod)).collect();
-        let fates: Vec<_> = stream::iter(removals).buffered(AT_ONCE).collect().await;
-        self.fates.extend(pods.iter().cloned().zip(fates));
+    /// Tries every pod that is still there once, whatever becomes of the others.
+    pub(super) async fn remove(&mut self, pods: Range<usize>) {
+        let (cluster, strategy) = (&self.cluster, self.strategy);
+        let waiting = self.fates[pods].iter_mut().filter(|(_, fate)| matches!(fate, Ok(Fate::Blocked(_))));
+        let removals: Vec<_> = waiting
+            .map(|(pod, fate)| async move { *fate = strategy.remove_one(cluster, pod).await })
+            .collect();
+        stream::iter(removals).buffer_unordered(AT_ONCE).count().await;
     }
 
     /// Tries the blocked pods again, until none has gone for `patience` or it is `deadline`.
-    pub(super) async fn persist(&mut self, patience: Duration, deadline: Instant) {
+    pub(super) async fn persist(&mut self, pods: Range<usize>, patience: Duration, deadline: Instant) {
         let (mut progress, mut fewest) = (Instant::now(), usize::MAX);
         loop {
-            let is_blocked = |(_, fate): &(Pod, Result<Fate, String>)| matches!(fate, Ok(Fate::Blocked(_)));
-            let blocked = self.fates.iter().filter(|each| is_blocked(each)).count();
+            let blocked = self.fates[pods.clone()]
+                .iter()
+                .filter(|(_, fate)| matches!(fate, Ok(Fate::Blocked(_))))
+                .count();
             if blocked < fewest {
                 (progress, fewest) = (Instant::now(), blocked);
             }
@@ -142,27 +147,21 @@ impl Removal {
                 return;
             }
             sleep(RETRY_EVERY.min(patience)).await;
-            let pods: Vec<Pod> =
-                self.fates.extract_if(.., |each| is_blocked(each)).map(|(pod, _)| pod).collect();
-            self.remove(&pods).await;
+            self.remove(pods.clone()).await;
         }
     }
 
-    /// Counts pods as blocked without trying them.
-    pub(super) fn give_up(&mut self, pods: &[Pod], why: &str) {
-        self.fates.extend(pods.iter().map(|pod| (pod.clone(), Ok(Fate::Blocked(why.to_owned())))));
+    /// Counts the pods from `first` on as blocked, without trying them.
+    pub(super) fn give_up(&mut self, first: usize, why: &str) {
+        self.fates[first..].iter_mut().for_each(|(_, fate)| *fate = Ok(Fate::Blocked(why.to_owned())));
     }
 
-    pub(super) fn has_cleared_all(&self) -> bool {
-        self.fates.iter().all(|(_, fate)| matches!(fate, Ok(Fate::Removed | Fate::AlreadyGone)))
+    pub(super) fn has_cleared(&self, pods: Range<usize>) -> bool {
+        self.fates[pods].iter().all(|(_, fate)| matches!(fate, Ok(Fate::Removed | Fate::AlreadyGone)))
     }
 
-    /// It has landed if some pods were removed and none was blocked. Of `groups`, those that lost a pod are awaited.
-    pub(super) fn conclude(
-        self,
-        mut groups: Vec<Group>,
-        ready_limit: Duration,
-    ) -> Result<Aftermath, FaultError> {
+    /// Tells `aftermath` what was done. It has landed if some pods were removed and none was blocked.
+    pub(super) fn conclude(&self, aftermath: &mut Aftermath) -> Result<(), FaultError> {
         let (verb, all) = (self.strategy.verb(), self.fates.len());
         let (mut removed, mut gone, mut blocked, mut failed) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -187,21 +186,21 @@ impl Removal {
                 &format!("; blocked for {} ({})", listed(blocked.iter().map(|pod| pod.0)), printable(why));
         }
         let lasting = losses(removed.iter().copied());
-        if let Some((_, why)) = failed.first() {
-            let (names, done) =
-                (listed(failed.iter().map(|pod| pod.0)), [vec![detail], lasting].concat().join("; "));
-            return Err(FaultError::Failed(format!("cannot {verb} {names}: {why}; {done}")));
-        }
-        let landed = !removed.is_empty() && blocked.is_empty();
+        let failure = failed.first().map(|(_, why)| {
+            let names = listed(failed.iter().map(|pod| pod.0));
+            format!(
+                "cannot {verb} {names}: {why}; {}",
+                [std::slice::from_ref(&detail), &lasting].concat().join("; ")
+            )
+        });
+        let landed = !removed.is_empty() && blocked.is_empty() && failure.is_none();
         let effect = Effect {
             touched: Some(removed.len() as u64),
             blocked: !blocked.is_empty(),
             lasting,
             ..Effect::measured(landed, all as f64, removed.len() as f64, "pods", detail)
         };
-        groups.retain(|group| removed.iter().any(|pod| group.owns(pod)));
-        let touched = removed.iter().map(|pod| pod.touched()).collect();
-        let aftermath = Aftermath::new(self.cluster, effect, self.acted).touching(touched);
-        Ok(aftermath.awaiting(groups, Course::ByThemselves, ready_limit))
+        aftermath.has_struck(&removed, effect);
+        failure.map_or(Ok(()), |why| Err(FaultError::Failed(why)))
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use super::aftermath::{Aftermath, Course};
 use super::group::Group;
-use super::{LOOK_EVERY, SHOW_LIMIT, plan_in, ready_limit};
+use super::{LOOK_EVERY, SHOW_LIMIT, cannot_come_back, empty_dirs_lost, plan_in, ready_limit};
 use crate::cluster::{ApiError, Cluster};
 use crate::events::{self, Touched};
 use crate::managers::Managers;
@@ -44,6 +44,7 @@ pub(crate) struct Restart {
     uid: String,
     managers: Managers,
     group: Group,
+    data_lost: Option<String>,
 }
 
 /// A restart of such a workload would lie in wait until long after the run.
@@ -57,6 +58,10 @@ fn obstacle(spec: &Value) -> Option<&'static str> {
         (strategy["rollingUpdate"]["partition"].as_u64() > Some(0))
             .then_some("its `partition` holds pods back")
     }
+}
+
+fn losses(restarts: &[Restart]) -> Vec<String> {
+    restarts.iter().filter_map(|restart| restart.data_lost.clone()).collect()
 }
 
 impl Restart {
@@ -153,9 +158,13 @@ impl Kind for Rollout {
                 return Err(FaultError::NoMatch(format!("{workload} has no pods")));
             }
             let (uid, managers) = (uid_of(&object).to_owned(), Managers::of(&object, &FIELD));
-            restarts.push(Restart { workload, uid, managers, group });
+            let data_lost = empty_dirs_lost(&workload, &object);
+            restarts.push(Restart { workload, uid, managers, group, data_lost });
         }
-        Ok(plan_in(cluster, restarts, &self.selector.to_string()))
+        let losses = losses(&restarts);
+        let mut plan = plan_in(cluster, restarts, &self.selector.to_string());
+        plan.targets.extend(cannot_come_back(losses));
+        Ok(plan)
     }
 
     async fn start(
@@ -174,9 +183,11 @@ impl Kind for Rollout {
         let names: Vec<String> = restarts.iter().map(|restart| restart.workload.term().to_string()).collect();
         let (all, detail) =
             (names.len() as f64, format!("the cluster showed {} replacing pods", names.join(" and ")));
+        let effect =
+            Effect { lasting: losses(&restarts), ..Effect::measured(true, all, all, "workloads", detail) };
         let (touched, groups) =
             restarts.into_iter().map(|restart| (restart.touched(), restart.group.replacing_all())).unzip();
-        let aftermath = Aftermath::new(cluster, Effect::measured(true, all, all, "workloads", detail), acted);
+        let aftermath = Aftermath::new(cluster, effect, acted);
         Ok(Box::new(aftermath.touching(touched).awaiting(
             groups,
             Course::Rollout,

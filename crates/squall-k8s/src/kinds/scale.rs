@@ -18,8 +18,8 @@ use squall_core::words::{count, quote};
 use tokio::time::{Instant, sleep};
 
 use super::aftermath::{Aftermath, Course};
-use super::group::Group;
-use super::{LOOK_EVERY, SHOW_LIMIT, cannot_come_back, plan_in, ready_limit};
+use super::group::{Group, is_current};
+use super::{LOOK_EVERY, SHOW_LIMIT, cannot_come_back, empty_dirs_lost, plan_in, ready_limit};
 use crate::cluster::Cluster;
 use crate::mark::{Marked, Subject, uid_of};
 use crate::names::listed;
@@ -47,8 +47,8 @@ pub(crate) struct Found {
     uid: String,
     pods: u64,
     group: Group,
-    /// The volume claims that it would leave, as a sentence.
-    claims_left: Option<String>,
+    /// The volume claims that it would leave, or the data that it would lose, as a sentence.
+    lasting: Option<String>,
 }
 
 impl Scale {
@@ -104,9 +104,7 @@ impl Scale {
                 .await?
                 .map_err(|lapse| FaultError::Failed(format!("the fault did not hold: {lapse}")))?;
             let pods = now["status"]["replicas"].as_u64().unwrap_or(0);
-            let is_current =
-                now["status"]["observedGeneration"].as_u64() >= now["metadata"]["generation"].as_u64();
-            if is_current && pods == u64::from(self.replicas) {
+            if is_current(&now) && pods == u64::from(self.replicas) {
                 return Ok(());
             }
             if Instant::now() >= deadline {
@@ -159,7 +157,7 @@ impl Kind for Scale {
         require(&cluster, &["get", "patch"].map(|verb| right_on(verb, &workload))).await?;
         let object = get_workload(&cluster, &workload).await?;
         let group = Group::by_status(self.namespace.as_str(), (&workload).into(), &object);
-        let subject = Subject::Workload(workload);
+        let (data_lost, subject) = (empty_dirs_lost(&workload, &object), Subject::Workload(workload));
         subject.check_unmarked(&object)?;
         if subject.value(&object) == u32::from(self.replicas) {
             return Err(self.nothing_to_do());
@@ -176,16 +174,20 @@ impl Kind for Scale {
         let (uid, pods) = (uid_of(&object).to_owned(), object["status"]["replicas"].as_u64().unwrap_or(0));
         let claims = vec![Subject::claim(&uid)];
         let from = subject.value(&object);
-        let claims_left = self.claims_left(&cluster, &object, from).await;
-        let need = (self.stateful_set.is_some() && from < self.replicas.into()).then(|| match &claims_left {
-            Some(claims) => Need::Confirmation(format!("scale up {}, after which {claims}", self.describe())),
-            None => Need::Consent(format!(
-                "scale up {}, whose members may remember the new ones",
-                self.describe()
-            )),
-        });
-        let lines = cannot_come_back(claims_left.clone());
-        let mut plan = plan_in(cluster, Found { subject, uid, pods, group, claims_left }, &description);
+        let (name, is_down) = (self.describe(), from > self.replicas.into());
+        let lasting = if is_down { data_lost } else { self.claims_left(&cluster, &object, from).await };
+        let need = match (&lasting, is_down) {
+            (Some(loss), true) => Some(Need::Consent(format!("scale down, since {loss}"))),
+            (Some(claims), false) => {
+                Some(Need::Confirmation(format!("scale up {name}, after which {claims}")))
+            }
+            (None, false) if self.stateful_set.is_some() => {
+                Some(Need::Confirmation(format!("scale up {name}, whose members may remember the new ones")))
+            }
+            (None, _) => None,
+        };
+        let lines = cannot_come_back(lasting.clone());
+        let mut plan = plan_in(cluster, Found { subject, uid, pods, group, lasting }, &description);
         plan.targets.extend(lines);
         Ok(Plan { claims, needs: need.into_iter().collect(), ..plan })
     }
@@ -195,21 +197,21 @@ impl Kind for Scale {
         (cluster, found): Self::Target,
         cx: &Context,
     ) -> Result<Box<dyn Active>, FaultError> {
-        let (acted, Found { subject, uid, pods, group, claims_left }, replicas) =
+        let (acted, Found { subject, uid, pods, group, lasting }, replicas) =
             (Instant::now(), found, self.replicas);
         let change = subject
             .set(&cluster, &uid, replicas.into(), SHOW_LIMIT, cx)
             .await?
             .ok_or_else(|| self.nothing_to_do())?;
-        self.wait_until_shown(&cluster, &change).await.map_err(|error| match &claims_left {
-            Some(claims) => FaultError::Failed(format!("{error}; as far as they were made, {claims}")),
+        self.wait_until_shown(&cluster, &change).await.map_err(|error| match &lasting {
+            Some(lasting) => FaultError::Failed(format!("{error}; as far as it got, {lasting}")),
             None => error,
         })?;
         let detail =
             format!("the cluster showed {} go from {} to {replicas}", subject.describe(), count(pods, "pod"));
         let effect = Effect {
             touched: Some(pods.saturating_sub(replicas.into())),
-            lasting: claims_left.into_iter().collect(),
+            lasting: lasting.into_iter().collect(),
             ..Effect::measured(true, replicas.into(), replicas.into(), "replicas", detail)
         };
         let aftermath = Aftermath::new(cluster, effect, acted).holding(vec![change]);

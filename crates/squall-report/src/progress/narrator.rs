@@ -91,6 +91,10 @@ impl Narrator {
                 let verb = if acts_once { "acted" } else { "started" };
                 line(NOTABLE, "fault", format!("{} {verb}: {}", quote(&fault.name), fault.summary))
             }
+            What::FaultUnderway { fault } => {
+                let fault = self.outline.faults.get(*fault)?;
+                line(NOTABLE, "fault", format!("{} is under way: {}", quote(&fault.name), fault.summary))
+            }
             What::FaultLost { fault, reason } => {
                 let name = quote(&self.outline.faults.get(*fault)?.name);
                 line(NOTABLE, "fault", format!("{name} ended early: {reason}"))

@@ -10,37 +10,18 @@ use squall_k8s::{Access, HALT_CONFIG_MAP, Sweep};
 
 use super::{destroy, recover};
 use crate::failure::{Failure, Outcome};
+use crate::flags::GrantFlags;
 use crate::home::Home;
 use crate::output::{self, Output};
 use crate::state::{Standing, Store};
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    /// Also act on the cluster of this kubeconfig context, where every Squall sees it
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-    /// The namespace to act on in that cluster
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    allow_namespace: Vec<String>,
-    /// Lift the cordons that dead runs have left on nodes whose name fits; * is any text
-    #[arg(long, value_name = "GLOB", value_delimiter = ',', requires = "allow_namespace")]
-    allow_node: Vec<String>,
-    /// Taken, so that a run's grants can be passed as they are
-    #[arg(long, hide = true)]
-    yes: bool,
-}
-
-impl Args {
-    fn grants(&self) -> Outcome<Grants> {
-        if self.context.is_some() && self.allow_namespace.is_empty() {
-            return Err(Failure::refused(
-                "a halt in a cluster is kept for each namespace, and none is named",
-            )
+fn grants_of(flags: &GrantFlags) -> Outcome<Grants> {
+    let grants = flags.grants();
+    if grants.namespaces.is_empty() && (grants.context.is_some() || !grants.nodes.is_empty()) {
+        return Err(Failure::refused("a halt in a cluster is kept for each namespace, and none is named")
             .help("add `--allow-namespace NAME`"));
-        }
-        let (context, namespaces) = (self.context.clone(), self.allow_namespace.clone());
-        Ok(Grants { context, namespaces, nodes: self.allow_node.clone(), ..Grants::default() })
     }
+    Ok(grants)
 }
 
 /// What came of one act in each namespace.
@@ -82,14 +63,18 @@ impl Reach {
     }
 }
 
-pub(crate) async fn halt(args: &Args, output: Output) -> Outcome {
-    let grants = args.grants()?;
+pub(crate) async fn halt(flags: &GrantFlags, output: Output) -> Outcome {
+    let grants = grants_of(flags)?;
     let access = Access::new(&grants);
     // Neither waits for the other, nor depends on it.
     let (here, reach) =
         tokio::join!(halt_here(), Reach::of("halt", &grants, async |namespace| access.halt(namespace).await));
     let (ended, mut exit) =
         here.inspect_err(|_| reach.failures.iter().for_each(|each| output::error(&each.message)))?;
+    if !reach.reached.is_empty() {
+        let namespaces = reach.names().into_iter().map(str::to_owned).collect();
+        exit = exit.max(undo_marks(&Grants { namespaces, ..grants.clone() }).await);
+    }
     reach.complete("has been halted", exit)?;
     let mut lines: Vec<String> = ended.iter().map(destroy::describe).collect();
     lines.push("halted: new faults are refused until `squall resume`".to_owned());
@@ -99,7 +84,6 @@ pub(crate) async fn halt(args: &Args, output: Output) -> Outcome {
              help: to stop all that act on a namespace, run `squall halt --context NAME --allow-namespace NS`",
         );
     } else {
-        exit = exit.max(undo_marks(&access, &grants).await);
         lines.extend(reach.names().into_iter().map(|name| {
             format!(
                 "halted in namespace {}, for every Squall that may read its ConfigMap `{HALT_CONFIG_MAP}`",
@@ -127,21 +111,21 @@ async fn halt_here() -> Outcome<(Vec<Standing>, Exit)> {
 }
 
 /// Undoes the scale-downs and cordons whose owners have not, because they are dead or cannot see the halt.
-async fn undo_marks(access: &Access, grants: &Grants) -> Exit {
+async fn undo_marks(grants: &Grants) -> Exit {
     let sweep = async {
-        access.await_undos().await?;
+        Access::new(grants).await_undos().await?;
         squall_k8s::recover(grants, Sweep::All).await
     };
-    sweep.await.map(|marks| recover::show_marks(marks).1).unwrap_or_else(|error| {
-        output::warning(&format!(
+    sweep.await.map(|marks| recover::show_marks(marks, |list| list.is_forbidden).1).unwrap_or_else(|error| {
+        output::error(&format!(
             "the halt stands, but what dead runs have left could not be looked for: {error}"
         ));
-        Exit::Success
+        Exit::Error
     })
 }
 
-pub(crate) async fn resume(args: &Args, output: Output) -> Outcome {
-    let (grants, home) = (args.grants()?, Home::open()?);
+pub(crate) async fn resume(flags: &GrantFlags, output: Output) -> Outcome {
+    let (grants, home) = (grants_of(flags)?, Home::open()?);
     let was_halted =
         Control::new(home.path()).resume().map_err(|error| Failure::io("resume in", home.path(), &error))?;
     let access = Access::new(&grants);

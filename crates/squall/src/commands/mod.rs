@@ -15,7 +15,7 @@ pub(crate) mod explore;
 pub(crate) mod export;
 pub(crate) mod faults;
 pub(crate) mod find;
-pub(crate) mod halt;
+mod halt;
 pub(crate) mod hub;
 pub(crate) mod init;
 mod man_pages;

@@ -3,7 +3,7 @@
 use squall_core::exit::Exit;
 use squall_core::policy::Grants;
 use squall_core::words::{count, printable};
-use squall_k8s::{Found, Sweep};
+use squall_k8s::{Sweep, Swept, Unsearched};
 
 use crate::failure::{Failure, Outcome};
 use crate::output::{self, Output};
@@ -17,21 +17,28 @@ pub(crate) async fn execute(grants: &Grants, output: Output) -> Outcome {
     let marks = marks
         .map_err(Failure::from)
         .map_err(|failure| Failure { exit: failure.exit.max(exit), ..failure })?;
-    let (marks, marks_exit) = show_marks(marks);
+    let (marks, marks_exit) = show_marks(marks, |_| false);
     cleanup.extend(marks);
-    conclude(&cleanup, output);
+    conclude(&cleanup, marks_exit, output);
     Ok(exit.max(marks_exit))
 }
 
 /// `squall retire`, which the chart runs before it takes the daemon's rights away.
 pub(crate) async fn retire(namespace: &str, deployment: &str, grants: &Grants, output: Output) -> Outcome {
-    let (cleanup, exit) = show_marks(squall_k8s::retire(grants, namespace, deployment).await?);
-    conclude(&cleanup, output);
+    let swept = squall_k8s::retire(grants, namespace, deployment).await?;
+    // A namespace that was deleted has taken its Role with it, and must not keep the chart from being removed.
+    let (cleanup, exit) = show_marks(swept, |list| list.is_forbidden);
+    conclude(&cleanup, exit, output);
     Ok(exit)
 }
 
 /// Says on stderr what was undone and what remains. No journal has a record of these that could be dropped.
-pub(super) fn show_marks(marks: Vec<Found>) -> (Cleanup, Exit) {
+///
+/// A list that could not be read is an error, unless `is_tolerated`.
+pub(super) fn show_marks(
+    Swept { marks, unsearched }: Swept,
+    is_tolerated: fn(&Unsearched) -> bool,
+) -> (Cleanup, Exit) {
     let mut cleanup = Cleanup::default();
     for (id, outcome) in marks {
         match outcome {
@@ -47,12 +54,22 @@ pub(super) fn show_marks(marks: Vec<Found>) -> (Cleanup, Exit) {
             leftover.change, leftover.by_hand
         ));
     }
-    let exit = if cleanup.left_behind.is_empty() { Exit::Success } else { Exit::LeftBehind };
+    let mut exit = if cleanup.left_behind.is_empty() { Exit::Success } else { Exit::LeftBehind };
+    for list in unsearched {
+        let message = format!("what dead runs have left may still be in place: {}", list.why);
+        if is_tolerated(&list) {
+            output::warning(&message);
+        } else {
+            output::error(&message);
+            exit = exit.max(Exit::Error);
+        }
+    }
     (cleanup, exit)
 }
 
-fn conclude(cleanup: &Cleanup, output: Output) {
+fn conclude(cleanup: &Cleanup, exit: Exit, output: Output) {
     let text = match (cleanup.undone.len() as u64, cleanup.left_behind.len() as u64) {
+        (0, 0) if exit != Exit::Success => "nothing was recovered".to_owned(),
         (0, 0) => "nothing to recover".to_owned(),
         (undone, 0) => format!("undid {}", count(undone, "change")),
         (undone, left) => format!("undid {}; {left} could not be undone", count(undone, "change")),

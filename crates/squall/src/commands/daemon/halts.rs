@@ -3,36 +3,37 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use squall_core::policy::Grants;
+use futures_util::StreamExt;
+use squall_core::policy::{Grants, Need};
 use squall_k8s::{Access, HaltState};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use crate::runner::warn_of_hidden_halt;
 
-const POLL_EVERY: Duration = Duration::from_secs(1);
+/// For the first answers. Without them it starts all the same, since each run looks again.
+const FIRST_LOOK: Duration = Duration::from_secs(3);
 
-/// Returns after the first look. A namespace that gives no answer keeps its last state.
+/// A namespace that gives no answer keeps its last state.
 pub(super) async fn follow(grants: &Grants) -> watch::Receiver<BTreeSet<String>> {
-    let (tell, halted) = watch::channel(BTreeSet::new());
-    let (access, namespaces) = (Access::new(grants), grants.namespaces.clone());
-    look(&access, &namespaces, &tell).await;
+    let ((tell, halted), (looked, first_look)) = (watch::channel(BTreeSet::new()), oneshot::channel::<()>());
+    let (access, mut unseen) = (Access::new(grants), BTreeSet::from_iter(grants.namespaces.clone()));
+    if unseen.is_empty() {
+        return halted;
+    }
+    access.heed(&grants.namespaces.iter().cloned().map(Need::Namespace).collect::<Vec<_>>());
     tokio::spawn(async move {
-        while !namespaces.is_empty() && !tell.is_closed() {
-            tokio::time::sleep(POLL_EVERY).await;
-            look(&access, &namespaces, &tell).await;
+        let (mut states, mut looked) = (std::pin::pin!(access.halt_states()), Some(looked));
+        while let Some((namespace, state)) = states.next().await {
+            unseen.remove(&namespace);
+            match state {
+                Ok(HaltState::Halted(_)) => tell.send_modify(|halted| _ = halted.insert(namespace)),
+                Ok(HaltState::Free) => tell.send_modify(|halted| _ = halted.remove(&namespace)),
+                Ok(HaltState::Hidden) => warn_of_hidden_halt(&namespace),
+                Err(_) => {}
+            }
+            looked.take_if(|_| unseen.is_empty());
         }
     });
+    let _ = tokio::time::timeout(FIRST_LOOK, first_look).await;
     halted
-}
-
-async fn look(access: &Access, namespaces: &[String], tell: &watch::Sender<BTreeSet<String>>) {
-    for (namespace, state) in access.halt_states(namespaces).await {
-        if state == HaltState::Hidden {
-            warn_of_hidden_halt(&namespace);
-        }
-        tell.send_if_modified(|halted| match state {
-            HaltState::Halted(_) => halted.insert(namespace),
-            HaltState::Free | HaltState::Hidden => halted.remove(&namespace),
-        });
-    }
 }

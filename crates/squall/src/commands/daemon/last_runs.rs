@@ -11,7 +11,6 @@ use squall_core::policy::Grants;
 use squall_k8s::Access;
 use tokio::time::timeout;
 
-use crate::failure::{Failure, Outcome};
 use crate::output;
 
 const FILE: &str = "last-runs.json";
@@ -45,6 +44,8 @@ pub(super) struct LastRuns {
     /// For a daemon whose files go with its pod.
     config_map: Option<(Access, ConfigMap)>,
     times: Mutex<Times>,
+    /// Set if the ConfigMap could not be read, so that any scenario may have run just before.
+    unknown_until: Option<Timestamp>,
     /// Held while the times are stored, so that an older copy cannot overtake a newer one.
     storing: tokio::sync::Mutex<()>,
 }
@@ -63,24 +64,30 @@ async fn in_time<T>(call: impl Future<Output = Result<T, FaultError>>) -> Result
 }
 
 impl LastRuns {
-    /// Fails if the ConfigMap cannot be read, since every interval would then start afresh.
-    pub(super) async fn read(home: &Path, config_map: Option<ConfigMap>, grants: &Grants) -> Outcome<Self> {
+    pub(super) async fn read(home: &Path, config_map: Option<ConfigMap>, grants: &Grants) -> Self {
         let (file, mut times) = (home.join(FILE), Times::new());
         merge(&mut times, &std::fs::read_to_string(&file).unwrap_or_default());
-        let config_map = config_map.map(|map| (Access::new(grants), map));
-        if let Some((access, ConfigMap { namespace, name })) = &config_map {
-            let stored = in_time(access.read_state(namespace, name, KEY)).await.map_err(|error| {
-                Failure::error(format!(
-                    "cannot read the last runs from the ConfigMap {namespace}/{name}: {error}"
-                ))
-            })?;
-            merge(&mut times, &stored.unwrap_or_default());
+        let (mut access, mut unknown_until) = (None, None);
+        if let Some(ConfigMap { namespace, name }) = &config_map {
+            let stored = async {
+                access.insert(Access::at_home(grants).await?).read_state(namespace, name, KEY).await
+            };
+            match in_time(stored).await {
+                Ok(stored) => merge(&mut times, &stored.unwrap_or_default()),
+                Err(error) => {
+                    unknown_until = Some(Timestamp::now());
+                    output::warning(&format!(
+                        "each interval runs from now, because the ConfigMap {namespace}/{name} with the last runs cannot be read: {error}"
+                    ));
+                }
+            }
         }
-        Ok(Self { file, config_map, times: Mutex::new(times), storing: tokio::sync::Mutex::default() })
+        let (times, storing) = (Mutex::new(times), tokio::sync::Mutex::default());
+        Self { file, config_map: access.zip(config_map), times, unknown_until, storing }
     }
 
     pub(super) fn of(&self, name: &str) -> Option<Timestamp> {
-        self.times.lock().unwrap_or_else(PoisonError::into_inner).get(name).copied()
+        self.times.lock().unwrap_or_else(PoisonError::into_inner).get(name).copied().or(self.unknown_until)
     }
 
     /// Call it before the run begins, so that a daemon which dies in the run has it on record.

@@ -98,10 +98,11 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     let (scheduled, others): (Vec<_>, Vec<_>) =
         loaded.into_iter().partition(|each| each.scenario.schedule.is_some());
     check_names(&scheduled)?;
+    crate::places::check(&scheduled, &grants)?;
     let webhook = flag_or_variable(args.webhook.as_ref(), "SQUALL_WEBHOOK");
     let webhook = webhook.as_deref().map(webhook::parse).transpose()?;
     if args.dry_run {
-        preview::print(&scheduled, &LastRuns::read(&Home::locate()?, None, &grants).await?, output);
+        preview::print(&scheduled, &LastRuns::read(&Home::locate()?, None, &grants).await, output);
         return Ok(check_policy(&scheduled, &grants).map_or_else(|refusal| refusal.exit, |()| Exit::Success));
     }
     check_policy(&scheduled, &grants)?;
@@ -119,7 +120,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
             let _ = Access::new(&grants).log_in().await;
         }
         timeout(PLANNING_LIMIT, check_plans(&scheduled, &grants)).await.unwrap_or(Ok(()))?;
-        LastRuns::read(store.home.path(), args.last_runs_configmap.clone(), &grants).await
+        Outcome::Ok(LastRuns::read(store.home.path(), args.last_runs_configmap.clone(), &grants).await)
     };
     let last_runs = tokio::select! {
         prepared = prepare => prepared?,

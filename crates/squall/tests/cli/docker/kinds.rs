@@ -221,6 +221,10 @@ fn a_kill_is_a_crash_to_the_restart_policy_from_near_and_from_afar() {
         }
     }
     assert_eq!(lab.sh("docker inspect --format '{{.RestartCount}}' near-always-KILL"), "1");
+    // After a signal for a reload, the engine itself would no longer restart it.
+    lab.sh("docker kill -s USR1 near-always-KILL");
+    create(&lab, "kill --name near-always-KILL");
+    wait_until("it runs again", || state(&lab, "near-always-KILL") == "running");
 }
 
 #[test]

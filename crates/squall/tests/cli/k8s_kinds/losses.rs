@@ -24,6 +24,8 @@ fn a_pod_without_a_controller_and_the_data_of_an_empty_dir_go_only_on_request() 
         tenant.kubectl(&format!("get pod {name} --ignore-not-found -o 'jsonpath={{.metadata.name}}{{.metadata.deletionTimestamp}}'")) == name
     };
 
+    let shrink = super::on_web(&tenant, "scale", "100ms", "replicas: 0");
+    sandbox.run(&shrink, &grants[..4]).exits(2).says("lose the data in their emptyDir `cache`");
     kill("labels: {own: bare}").exits(2).says("no controller would replace `bare`");
     kill("labels: {app: web}, count: all").exits(0).says("loses the data in its emptyDir `cache`");
     assert!(effect(sandbox)["touched"] == 1 && is_there("bare") && is_there("lone"));

@@ -15,7 +15,14 @@ fn a_pod_that_never_comes_back_violates_and_its_workload_loses_no_other_unasked(
             .sandbox
             .run(&on_web(&tenant, kind, "100ms", &format!("readyTimeout: 2s, {params}")), &tenant.grants())
     };
-    run("pod-kill", "").exits(3).says("has 2 of 3 pods Ready at the end of its `readyTimeout` of 2s");
+    let second = format!(
+        "- {{kind: k8s.pod-kill, name: g, start: 1s, duration: 100ms, params: {{namespace: {}, deployment: web}}}}\n",
+        tenant.namespace
+    );
+    let twice = tenant
+        .sandbox
+        .run(&(on_web(&tenant, "pod-kill", "100ms", "readyTimeout: 2s") + &second), &tenant.grants());
+    twice.exits(3).says("has 2 of 3 pods Ready at the end of its `readyTimeout` of 2s");
     for kind in ["pod-kill", "container-kill"] {
         run(kind, "").exits(2).says("already short of pods, with 2 of 3 Ready");
     }

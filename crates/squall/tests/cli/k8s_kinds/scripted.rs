@@ -1,12 +1,14 @@
 //! Answers that a real cluster cannot be made to give on cue.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{effect, fault};
-use crate::support::{Reply, Sandbox, Server};
+use super::{IDLE_PROBE, effect, fault};
+use crate::support::{Reply, Request, Sandbox, Server, number};
 
 const GRANTS: [&str; 5] = ["--context", "fake", "--allow-namespace", "shop", "--yes"];
 
@@ -22,6 +24,19 @@ fn refusal(code: u16) -> Reply {
         code,
         json!({"kind": "Status", "status": "Failure", "code": code, "message": "no"}).to_string(),
     )
+}
+
+/// A cluster with one Deployment, whose controller follows it at once.
+fn scaled(deployment: &mut Value, request: &Request) -> Reply {
+    if request.path.contains("accessreviews") {
+        return answer(&json!({"status": {"allowed": true}}));
+    }
+    if request.head.starts_with("patch") {
+        let patch: Value = serde_json::from_str(&request.body).unwrap();
+        deployment["metadata"]["annotations"] = patch["metadata"]["annotations"].clone();
+        (deployment["spec"], deployment["status"]) = (patch["spec"].clone(), patch["spec"].clone());
+    }
+    answer(deployment)
 }
 
 fn kubeconfig(address: &str, token: &str) -> String {
@@ -151,21 +166,11 @@ fn credentials_that_expire_during_the_undo_are_read_again() {
     let deployment = json!({"metadata": {"uid": "u"}, "spec": {"replicas": 3}, "status": {"replicas": 3}});
     let deployment = Mutex::new(deployment);
     let server = Server::new(move |request| {
-        let mut deployment = deployment.lock().unwrap();
-        if request.path.contains("accessreviews") {
-            return answer(&json!({"status": {"allowed": true}}));
+        if request.body.contains(r#""replicas":3"#) && request.head.contains("bearer stale") {
+            std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("stale", "fresh")).unwrap();
+            return refusal(401);
         }
-        if request.head.starts_with("patch") {
-            let patch: Value = serde_json::from_str(&request.body).unwrap();
-            if patch["spec"]["replicas"] == 3 && request.head.contains("bearer stale") {
-                std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("stale", "fresh"))
-                    .unwrap();
-                return refusal(401);
-            }
-            deployment["metadata"]["annotations"] = patch["metadata"]["annotations"].clone();
-            (deployment["spec"], deployment["status"]) = (patch["spec"].clone(), patch["spec"].clone());
-        }
-        answer(&deployment)
+        scaled(&mut deployment.lock().unwrap(), request)
     });
     sandbox.write("kubeconfig", kubeconfig(&server.address, "stale"));
     sandbox.run(&fault("scale", "10ms", "namespace: shop, deployment: web, replicas: 1"), &GRANTS).exits(0);
@@ -186,19 +191,11 @@ fn a_throttled_call_is_repeated_and_only_an_evictions_refusal_is_a_budget() {
     let state = Mutex::new((json!({"metadata": {"uid": "u"}, "spec": {"replicas": 3}}), 0));
     let server = Server::new(move |request| {
         let (deployment, patches) = &mut *state.lock().unwrap();
-        if request.head.starts_with("patch") {
-            *patches += 1;
-            if *patches % 2 == 1 {
-                return Reply::Throttle;
-            }
-            let patch: Value = serde_json::from_str(&request.body).unwrap();
-            deployment["metadata"]["annotations"] = patch["metadata"]["annotations"].clone();
-            (deployment["spec"], deployment["status"]) = (patch["spec"].clone(), patch["spec"].clone());
-        }
-        if request.path.contains("accessreviews") {
-            answer(&json!({"status": {"allowed": true}}))
+        *patches += usize::from(request.head.starts_with("patch"));
+        if request.head.starts_with("patch") && *patches % 2 == 1 {
+            Reply::Throttle
         } else {
-            answer(deployment)
+            scaled(deployment, request)
         }
     });
     sandbox.write("kubeconfig", kubeconfig(&server.address, "t"));
@@ -215,4 +212,45 @@ fn a_throttled_call_is_repeated_and_only_an_evictions_refusal_is_a_budget() {
 fn a_fault_that_a_budget_stops_halfway_is_said_to_have_landed_in_part() {
     let (sandbox, _server) = with_pods(GUARDED);
     sandbox.run(&kill("count: all"), &GRANTS).exits(4).says("landed only in part: the cluster showed 7 of 8");
+}
+
+#[test]
+fn a_drain_is_judged_while_it_waits_for_a_budget_and_an_abort_does_not_hide_what_it_did() {
+    let grants = [&GRANTS[..], &["--allow-node", "p*"]].concat();
+    let drain = |rest: &str| {
+        let failing = "probes: [{type: cmd, command: 'false', mode: on-chaos, interval: 50ms}]";
+        fault("node-drain", "10ms", "namespace: shop, cordon: false, readyTimeout: 3s")
+            .replace(IDLE_PROBE, &format!("{failing}\n{rest}"))
+    };
+    let (sandbox, _server) = with_pods(GUARDED);
+    sandbox.run(&drain("hypotheses: [error_rate < 1%]"), &grants).exits(3);
+    assert!(number(&sandbox.report()["probeSummary"][0]["failed"]) > 3.0);
+
+    let (sandbox, _server) = with_pods(GUARDED);
+    sandbox.run(&drain("abort: [error_rate > 50%]").replace("3s}", "5m}"), &grants).exits(3).says("aborted");
+    assert!(
+        effect(&sandbox)["detail"].as_str().unwrap().contains("of 8 pods removed"),
+        "{}",
+        effect(&sandbox)
+    );
+}
+
+#[test]
+fn a_halt_is_seen_although_the_cluster_is_slow_to_show_it() {
+    let (sandbox, is_halted) = (sandbox(), Arc::new(AtomicBool::new(false)));
+    let (halt, deployment) =
+        (is_halted.clone(), Mutex::new(json!({"metadata": {"uid": "u"}, "spec": {"replicas": 3}})));
+    let server = Server::new(move |request| {
+        if request.path.contains("squall-halt") && halt.load(Ordering::SeqCst) {
+            std::thread::sleep(Duration::from_secs(4));
+            return answer(&json!({"metadata": {"name": "squall-halt"}}));
+        }
+        scaled(&mut deployment.lock().unwrap(), request)
+    });
+    sandbox.write("kubeconfig", kubeconfig(&server.address, "t"));
+    let mut run =
+        sandbox.start_run(&fault("scale", "10m", "namespace: shop, deployment: web, replicas: 1"), &GRANTS);
+    run.wait_for_notice("`f` started");
+    is_halted.store(true, Ordering::SeqCst);
+    run.finish().exits(130).says("by `squall halt` in namespace `shop`");
 }

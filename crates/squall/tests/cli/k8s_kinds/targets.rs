@@ -35,7 +35,14 @@ fn keys_narrow_a_workload_has_only_its_own_pods_and_a_plan_lists_all() {
         "kind: Killing\nmetadata: {{name: trim, namespace: {namespace}}}\n\
          scenario: {{interval: 1h, matchers: {{deploymentName: web, labels: {{tier: back}}}}}}\n"
     );
-    for all in [planned(&union), planned(&theirs)] {
+    // The ReplicaSet keeps the name that it had under its first Deployment.
+    tenant.kubectl("get deployment web -o json | jq '.metadata = {name: \"heir\"}' >heir.json");
+    let (union, theirs) = (planned(&union), planned(&theirs));
+    tenant.kubectl("delete deployment web --cascade orphan");
+    tenant.kubectl("create -f heir.json");
+    tenant.kubectl("rollout status deployment/heir --timeout 80s");
+    assert!(planned(&on_web(&tenant, "pod-kill", "1s", "").replace(": web", ": heir")).contains(&web));
+    for all in [union, theirs] {
         assert!(workers.split(' ').chain([web.as_str()]).all(|name| all.contains(name)), "{all}");
     }
 }

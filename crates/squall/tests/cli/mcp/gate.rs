@@ -28,7 +28,11 @@ fn every_grant_is_refused_until_the_owner_lists_it() {
         }
         let allowed = Client::start(&sandbox, grant)
             .call("validate_scenario", json!({"file": "a.yaml", *grant: value}));
-        allowed.succeeds().says(&format!(" --{grant}"));
+        // These two get as far as Squall, which has no use for them in this file.
+        let is_a_place = ["context", "agent-image"].contains(grant);
+        let allowed =
+            if is_a_place { allowed.fails(&format!("--{grant} is given")) } else { allowed.succeeds() };
+        allowed.says(&format!(" --{grant}"));
     }
     assert!(!sandbox.has("home"));
 }

@@ -21,7 +21,7 @@ pub(crate) use process::{
     Owned, Signal, Victim, is_running, is_stopped, kill_tree, signal, signal_group, try_signal,
 };
 use serde_json::Value;
-pub(crate) use server::{Reply, Server, ask, get};
+pub(crate) use server::{Reply, Request, Server, ask, get};
 use tempfile::TempDir;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_squall");
