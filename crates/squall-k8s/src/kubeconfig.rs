@@ -17,7 +17,8 @@ pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-pub(crate) fn files() -> Vec<PathBuf> {
+/// The kubeconfig files that exist, by absolute paths.
+pub fn files() -> Vec<PathBuf> {
     let listed = variable("KUBECONFIG").map(|list| std::env::split_paths(&list).collect::<Vec<_>>());
     let files =
         listed.unwrap_or_else(|| std::env::home_dir().iter().map(|home| home.join(".kube/config")).collect());

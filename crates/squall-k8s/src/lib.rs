@@ -25,6 +25,7 @@ mod watch;
 pub use agent::{run_agent, with_pod_agent};
 pub use credentials::Logins;
 pub use halt::{HALT_CONFIG_MAP, HaltState};
+pub use kubeconfig::files as kubeconfig_files;
 pub use recover::{Sweep, Swept, Unsearched, recover};
 pub use retire::retire;
 pub use route::Access;

@@ -232,9 +232,15 @@ fn a_kill_is_a_crash_to_the_restart_policy_from_near_and_from_afar() {
 fn a_disconnect_keeps_a_chosen_mac_address_and_fixed_ports_and_refuses_dynamic_ones() {
     let engine = DockerLab::up();
     let lab = engine.sandbox();
+    // A new `docker` command cannot give an old engine a MAC address.
+    lab.write(
+        "fixed.json",
+        r#"{"Image": "lab/busybox", "MacAddress": "02:42:00:00:00:07", "ExposedPorts": {"8080/tcp": {}},
+            "HostConfig": {"NetworkMode": "back", "PortBindings": {"8080/tcp": [{"HostIp": "127.0.0.1", "HostPort": "18080"}]}}}"#,
+    );
     lab.sh("docker network create back
-            docker run -d --name fixed --network back --mac-address 02:42:00:00:00:07 -p 127.0.0.1:18080:8080 lab/busybox
-            docker run -d --name dynamic --network back -p 127.0.0.1::8080 lab/busybox");
+            curl -fsS --noproxy '*' --unix-socket ${DOCKER_HOST#unix://} --json @fixed.json 'http://docker/containers/create?name=fixed'
+            docker start fixed; docker run -d --name dynamic --network back -p 127.0.0.1::8080 lab/busybox");
     let identities = || containers(&lab) + &lab.sh("docker port fixed; docker port dynamic");
     let before = identities();
     lab.squall(&words("create docker disconnect --name dynamic --yes")).exits(2).says("would choose others");

@@ -2,6 +2,7 @@
 
 mod kinds;
 mod neighbours;
+mod podman;
 mod scripted;
 mod story;
 

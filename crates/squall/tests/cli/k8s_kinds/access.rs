@@ -70,12 +70,12 @@ fn a_login_happens_once_a_role_may_name_its_objects_and_events_tell_who_acted() 
     write_weak_kubeconfig(&tenant);
     let token = tenant.kubectl("create token default");
     // It takes longer than any call to the cluster may.
-    sandbox.write("login", format!(
+    sandbox.write("bin/login", format!(
         "#!/bin/sh\necho \"$KUBERNETES_EXEC_INFO\" >>logins; sleep ${{TAKES:-0}}\n\
          echo '{{\"apiVersion\": \"client.authentication.k8s.io/v1\", \"kind\": \"ExecCredential\", \"status\": {{\"token\": \"{token}\"}}}}'"
     ));
-    sandbox.sh("chmod +x login; export KUBECONFIG=weak; kubectl config unset users.weak.token\n\
-         kubectl config set-credentials weak --exec-command $PWD/login --exec-api-version client.authentication.k8s.io/v1 --exec-interactive-mode IfAvailable");
+    sandbox.sh("chmod +x bin/login; export KUBECONFIG=weak; kubectl config unset users.weak.token\n\
+         kubectl config set-credentials weak --exec-command $PWD/bin/login --exec-api-version client.authentication.k8s.io/v1 --exec-interactive-mode IfAvailable");
     tenant.kubectl("create role named --verb get,patch --resource deployments --resource-name web");
     tenant.kubectl("create role tell --verb create --resource events");
     tenant.kubectl("create rolebinding named --role named --serviceaccount $NS:default");

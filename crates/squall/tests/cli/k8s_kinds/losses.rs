@@ -44,7 +44,7 @@ fn a_pod_without_a_controller_and_the_data_of_an_empty_dir_go_only_on_request() 
         .says("`force: true` and `deleteEmptyDirData: true`");
     sandbox.run(&drain("force: true"), &grants).exits(2).says("/web-").never_says("/bare`");
     let theirs = format!(
-        "kind: NodeDrain\nmetadata: {{name: d, namespace: {namespace}}}\nscenario: {{interval: 1h, specs: {{deleteEmptyDirData: true}}}}\n"
+        "kind: NodeDrain\nmetadata: {{name: d, namespace: {namespace}}}\nscenario: {{when: periodic, interval: 1h, specs: {{deleteEmptyDirData: true}}}}\n"
     );
     sandbox.run(&theirs, &grants).exits(2).says("/bare`").never_says("/web-");
     assert!(is_there("bare"));

@@ -38,7 +38,7 @@ fn keys_narrow_a_workload_has_only_its_own_pods_and_a_plan_lists_all() {
     // The ReplicaSet keeps the name that it had under its first Deployment.
     tenant.kubectl("get deployment web -o json | jq '.metadata = {name: \"heir\"}' >heir.json");
     let (union, theirs) = (planned(&union), planned(&theirs));
-    tenant.kubectl("delete deployment web --cascade orphan");
+    tenant.kubectl("delete deployment web --cascade=orphan");
     tenant.kubectl("create -f heir.json");
     tenant.kubectl("rollout status deployment/heir --timeout 80s");
     assert!(planned(&on_web(&tenant, "pod-kill", "1s", "").replace(": web", ": heir")).contains(&web));
