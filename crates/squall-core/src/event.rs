@@ -59,6 +59,7 @@ pub enum What {
     /// A fault that takes a while to be in place acts from here on.
     FaultUnderway {
         fault: usize,
+        targets: Vec<String>,
     },
     /// The fault has confirmed that it is in place.
     FaultStarted {

@@ -80,7 +80,9 @@ fn free_text(what: &mut What) -> Vec<&mut String> {
         | What::ServiceReady { name }
         | What::ServiceRestarted { name } => vec![name],
         What::ServiceExited(exit) => vec![&mut exit.name],
-        What::FaultStarted { targets, .. } => targets.iter_mut().collect(),
+        What::FaultUnderway { targets, .. } | What::FaultStarted { targets, .. } => {
+            targets.iter_mut().collect()
+        }
         What::FaultEnded { leftovers, .. } => leftovers.iter_mut().flat_map(parts).collect(),
         What::FaultMeasured { effect, .. } => [&mut effect.detail]
             .into_iter()
@@ -106,7 +108,6 @@ fn free_text(what: &mut What) -> Vec<&mut String> {
         | What::BaselineEnded
         | What::PhasesEnded
         | What::FaultStarting { .. }
-        | What::FaultUnderway { .. }
         | What::CallsCounted { .. }
         | What::LoadStarted
         | What::LoadBucket(_)

@@ -134,7 +134,9 @@ impl Cluster {
         Ok(Self { address: Address { route, server }, connection: Arc::new(Mutex::new(connection)) })
     }
 
+    /// For an undo.
     pub(crate) async fn at(address: &Address) -> Result<Self, String> {
+        credentials::forget_failures();
         Ok(Self { connection: Arc::new(Mutex::new(address.open(None).await?)), address: address.clone() })
     }
 

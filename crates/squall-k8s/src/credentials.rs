@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, stdin};
 use std::process::Stdio;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,7 +18,6 @@ use squall_core::document;
 use squall_core::words::{printable, quote};
 use squall_os::{describe_exit, plain};
 use tokio::process::Command;
-use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
 /// Long enough for a person to log in.
@@ -27,20 +27,32 @@ const REST_AFTER_FAILURE: Duration = Duration::from_secs(10);
 /// How long before its end a credential is renewed, so that no call has to wait for that.
 const RENEWAL_LEAD: SignedDuration = SignedDuration::from_secs(30);
 
-/// It stays locked while a plugin runs, so that two callers do not each run it.
-static LOGINS: Mutex<Logins> = Mutex::const_new(Logins(BTreeMap::new()));
+static LOGINS: Mutex<Logins> = Mutex::new(Logins(BTreeMap::new()));
+/// When and why each plugin last failed.
+static FAILURES: Mutex<BTreeMap<String, (Instant, String)>> = Mutex::new(BTreeMap::new());
+/// Held while a plugin runs, so that two callers do not each run it.
+static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// For an undo, which must not fail on an earlier caller's bad luck.
+pub(crate) fn forget_failures() {
+    locked(&FAILURES).clear();
+}
 
 /// What plugins have answered, by how they were called. It is handed to another process only through a pipe.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Logins(BTreeMap<String, Credential>);
 
 impl Logins {
-    pub async fn current() -> Self {
-        LOGINS.lock().await.clone()
+    pub fn current() -> Self {
+        locked(&LOGINS).clone()
     }
 
-    pub async fn adopt(self) {
-        *LOGINS.lock().await = self;
+    pub fn adopt(self) {
+        *locked(&LOGINS) = self;
     }
 }
 
@@ -86,22 +98,23 @@ pub(crate) async fn log_in(
 }
 
 async fn credential_of(plugin: ExecConfig, refused: Option<Credential>) -> Result<Credential, String> {
-    static FAILURES: Mutex<BTreeMap<String, (Instant, String)>> = Mutex::const_new(BTreeMap::new());
     let key = json!([plugin.command, plugin.args, variables(&plugin).collect::<Vec<_>>(), plugin.cluster])
         .to_string();
-    let (mut logins, mut failures) = (LOGINS.lock().await, FAILURES.lock().await);
-    if let Some(known) =
-        logins.0.get(&key).filter(|known| !known.has_expired() && Some(*known) != refused.as_ref())
-    {
-        return Ok(known.clone());
+    let is_good = |known: &Credential| !known.has_expired() && Some(known) != refused.as_ref();
+    let known = || locked(&LOGINS).0.get(&key).cloned().filter(is_good);
+    // One that is still good is used at once, even while its successor is being fetched.
+    if let Some(known) = known() {
+        return Ok(known);
     }
-    if let Some((_, why)) = failures.get(&key).filter(|(at, _)| at.elapsed() < REST_AFTER_FAILURE) {
-        return Err(why.clone());
+    let _turn = TURN.lock().await;
+    let failure = locked(&FAILURES).get(&key).cloned().filter(|(at, _)| at.elapsed() < REST_AFTER_FAILURE);
+    if let Some(answer) = known().map(Ok).or(failure.map(|(_, why)| Err(why))) {
+        return answer;
     }
     let answer = run(&plugin).await;
     match &answer {
-        Ok(credential) => drop(logins.0.insert(key, credential.clone())),
-        Err(why) => drop(failures.insert(key, (Instant::now(), why.clone()))),
+        Ok(credential) => drop(locked(&LOGINS).0.insert(key, credential.clone())),
+        Err(why) => drop(locked(&FAILURES).insert(key, (Instant::now(), why.clone()))),
     }
     answer
 }

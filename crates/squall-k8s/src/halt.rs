@@ -1,5 +1,6 @@
 //! The kill switch of a namespace: a ConfigMap in it, which every Squall that acts there looks for.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::PoisonError;
 use std::time::Duration;
 
@@ -82,13 +83,25 @@ impl Access {
     pub fn halt_states(&self) -> impl Stream<Item = (String, Result<HaltState, FaultError>)> {
         let rounds = stream::iter(0_u64..).then(async |round| {
             sleep(if round == 0 { Duration::ZERO } else { POLL_EVERY }).await;
-            stream::iter(self.heeded.lock().unwrap_or_else(PoisonError::into_inner).clone())
+            let heeded = self.heeded.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            stream::iter(heeded.into_iter().map(move |namespace| (round, namespace)))
         });
-        let look = async |namespace: String| {
+        let look = async |(round, namespace): (u64, String)| {
             let state = self.halt_state(&namespace).await;
-            (namespace, state)
+            (round, namespace, state)
         };
-        rounds.flatten().map(look).buffer_unordered(MOST_LOOKS)
+        let mut newest = BTreeMap::new();
+        rounds.flatten().map(look).buffer_unordered(MOST_LOOKS).filter_map(
+            move |(round, namespace, state)| {
+                // An answer that a later one has overtaken is out of date.
+                let newest = newest.entry(namespace.clone()).or_insert(0);
+                let is_news = round >= *newest;
+                if is_news && state.is_ok() {
+                    *newest = round;
+                }
+                std::future::ready(is_news.then_some((namespace, state)))
+            },
+        )
     }
 
     /// Makes a halt of the namespaces among `needs` show in `halt_states`.
@@ -99,7 +112,7 @@ impl Access {
 
     /// Refuses if a namespace among `needs` is halted. Gives those whose halt these credentials cannot see.
     pub async fn refuse_if_halted(&self, needs: &[Need]) -> Result<Vec<String>, FaultError> {
-        let namespaces: std::collections::BTreeSet<&str> = needs.iter().filter_map(Need::namespace).collect();
+        let namespaces: BTreeSet<&str> = needs.iter().filter_map(Need::namespace).collect();
         let mut hidden = Vec::new();
         for namespace in namespaces {
             match self.halt_state(namespace).await? {

@@ -80,7 +80,7 @@ impl Pod {
     }
 
     pub(crate) fn path(&self) -> String {
-        format!("/api/v1/namespaces/{}/pods/{}", self.namespace, self.name)
+        format!("{}/{}", pods_path(&self.namespace), self.name)
     }
 }
 

@@ -35,10 +35,10 @@ pub(crate) async fn start(job: &Job, home: &Home) -> Outcome<()> {
         let mut command = own_command("hold");
         detach(&mut command).env("SQUALL_HOME", home.path());
         // It has another working folder, from which a relative path would lead elsewhere.
-        if crate::home::variable("KUBECONFIG").is_some() {
-            let files = std::env::join_paths(squall_k8s::kubeconfig_files()).map_err(io::Error::other)?;
-            command.envs((!files.is_empty()).then_some(("KUBECONFIG", files)));
-        }
+        let kubeconfig = std::env::join_paths(squall_k8s::kubeconfig_files()).ok();
+        let is_set = crate::home::variable("KUBECONFIG").is_some();
+        command
+            .envs(kubeconfig.filter(|files| is_set && !files.is_empty()).map(|files| ("KUBECONFIG", files)));
         let mut child = Command::from(command).spawn()?;
         let (mut stdin, stdout) =
             child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;

@@ -70,7 +70,7 @@ pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     /// Finds the target. Changes nothing.
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError>;
 
-    /// Returns once the fault is confirmed to be in place, unless it `is_gradual`. Its leases are released even if it fails.
+    /// Returns once the fault is confirmed to be in place, unless it is gradual. Its leases are released even if it fails.
     async fn start(&self, target: Self::Target, cx: &Context) -> Result<Box<dyn Active>, FaultError>;
 }
 
@@ -171,8 +171,8 @@ impl<T> Plan<T> {
 /// A fault that is in place. Dropping it lets go of whatever it holds in this process.
 #[async_trait]
 pub trait Active: Send {
-    /// Whether it already acts, but is in place only after `complete`.
-    fn is_gradual(&self) -> bool {
+    /// For a gradual fault, returns `true` once it has begun to act. It is in place only after `complete`.
+    async fn get_underway(&mut self) -> bool {
         false
     }
 

@@ -137,10 +137,8 @@ impl Case<'_> {
             .flatten()
             .filter(|baseline| baseline.is_finite());
         let whole = self.measure(source, &*source.samples_in(record, phase), baseline, None);
-        let windows = Window::all(record.outline())
-            .into_iter()
-            .filter(|_| phase == Phase::Inject)
-            .filter_map(|window| {
+        let windows =
+            Window::of(record).into_iter().filter(|_| phase == Phase::Inject).filter_map(|window| {
                 let samples = source.samples_during(record, &window.actual(record)?);
                 Some(self.measure(source, &*samples, baseline, Some(window.describe(record.outline()))))
             });

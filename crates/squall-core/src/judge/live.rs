@@ -96,7 +96,7 @@ impl LivePoints {
             What::Aborted { .. } => self.is_aborted = true,
             What::BaselineEnded => self.baseline_ended = Some(event.at),
             What::FaultStarting { fault } => _ = self.starting.insert(*fault, event.at),
-            What::FaultStarted { fault, .. } => {
+            What::FaultUnderway { fault, .. } | What::FaultStarted { fault, .. } => {
                 self.starting.remove(fault);
                 self.start_clocks(Mode::OnChaos, event.at);
             }

@@ -44,7 +44,7 @@ pub(super) struct Record<'a> {
 #[derive(Clone, Default)]
 pub(super) struct FaultRecord<'a> {
     pub(super) acted: Option<Duration>,
-    underway: Option<Duration>,
+    pub(super) underway: Option<Duration>,
     pub(super) confirmed: Option<Duration>,
     pub(super) ended: Option<Duration>,
     pub(super) targets: &'a [String],
@@ -146,7 +146,10 @@ impl<'a> Record<'a> {
             What::BaselineEnded => self.baseline_ended = Some(event.at),
             What::PhasesEnded => self.phases_ended = Some(event.at),
             What::FaultStarting { fault } => self.faults.get_mut(*fault)?.acted = Some(event.at),
-            What::FaultUnderway { fault } => self.faults.get_mut(*fault)?.underway = Some(event.at),
+            What::FaultUnderway { fault, targets } => {
+                let fault = self.faults.get_mut(*fault)?;
+                (fault.underway, fault.targets) = (Some(event.at), targets);
+            }
             What::FaultStarted { fault, targets } => {
                 let fault = self.faults.get_mut(*fault)?;
                 (fault.confirmed, fault.targets) = (Some(event.at), targets);
@@ -211,8 +214,11 @@ impl<'a> Record<'a> {
     /// One that acts once counts from the act, because it may be over by the time that it is confirmed.
     pub(super) fn time_under(&self, fault: usize) -> Option<Span> {
         let (planned, seen) = (&self.outline().faults[fault], &self.faults[fault]);
-        let (acted, felt) = (seen.acted?, seen.underway.or(seen.confirmed)?);
-        let start = if planned.reversal == Reversal::Irreversible { acted } else { felt };
+        let start = match (seen.underway, planned.reversal) {
+            (Some(underway), _) => underway,
+            (None, Reversal::Irreversible) => seen.confirmed.and(seen.acted)?,
+            (None, _) => seen.confirmed?,
+        };
         let due = seen
             .confirmed
             .zip(planned.duration)

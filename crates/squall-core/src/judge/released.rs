@@ -110,8 +110,13 @@ impl<'a> ReleaseWatch<'a> {
             What::FaultStarted { fault, .. } => {
                 let planned = &self.outline.faults[*fault];
                 let end = planned.duration.map_or(Duration::MAX, |duration| event.at + duration);
-                self.faults[*fault].on =
-                    (planned.reversal != Reversal::Irreversible).then_some(event.at..end);
+                let start = self.faults[*fault].on.as_ref().map_or(event.at, |underway| underway.start);
+                self.faults[*fault].on = (planned.reversal != Reversal::Irreversible).then_some(start..end);
+            }
+            What::FaultUnderway { fault, .. }
+                if self.outline.faults[*fault].reversal != Reversal::Irreversible =>
+            {
+                self.faults[*fault].on = Some(event.at..Duration::MAX);
             }
             What::FaultEnded { fault, .. } => {
                 cut(&mut self.faults[*fault]);

@@ -133,7 +133,7 @@ impl Check<'_> {
         }
         let highest = self.conditions().filter_map(|condition| condition.metric.percentile()).max();
         let tolerated = 100 - highest.unwrap_or(50);
-        let window = Window::all(outline).into_iter().find(|window| {
+        let window = Window::of(self.record).into_iter().find(|window| {
             let samples =
                 window.actual(self.record).map(|span| self.source.samples_during(self.record, &span));
             samples

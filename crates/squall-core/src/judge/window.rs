@@ -11,12 +11,18 @@ use crate::words::quote;
 /// A ramp that spends a smaller share of its time at its full value has no plateau to judge.
 const LEAST_PLATEAU: f64 = 0.1;
 
-/// The time of one fault, the time that several share, or the time that a ramp spends at its full value.
+/// The time of one fault, the time that several share, or a part of one fault's time.
 pub(crate) struct Window {
     /// By their places in the outline.
     faults: Vec<usize>,
-    /// For the plateau of a ramp, how long after the fault's start it begins.
-    plateau: Option<Duration>,
+    part: Option<Part>,
+}
+
+struct Part {
+    /// Counted from the fault's start.
+    span: Span,
+    /// Follows the fault's name.
+    words: &'static str,
 }
 
 fn planned(fault: &FaultOutline) -> Span {
@@ -24,19 +30,35 @@ fn planned(fault: &FaultOutline) -> Span {
 }
 
 impl Window {
+    fn part(fault: usize, span: Span, words: &'static str) -> Self {
+        Self { faults: vec![fault], part: Some(Part { span, words }) }
+    }
+
+    /// Those of the plan, and both ends of a gradual fault that took long, so that its waiting dilutes neither.
+    pub(super) fn of(record: &Record) -> Vec<Self> {
+        let faults = record.outline().faults.iter().zip(&record.faults).enumerate();
+        let ends = faults.filter_map(|(place, (planned, seen))| {
+            let (duration, lead) = (planned.duration?, seen.confirmed?.saturating_sub(seen.underway?));
+            let first = Self::part(place, Duration::ZERO..duration, "as it began");
+            (lead > duration / 4)
+                .then(|| [first, Self::part(place, lead..Duration::MAX, "once it was complete")])
+        });
+        Self::all(record.outline()).into_iter().chain(ends.flatten()).collect()
+    }
+
     /// They follow from the plan, because faults that are meant to start together never quite do.
     pub(crate) fn all(outline: &Outline) -> Vec<Self> {
         let spans: Vec<Span> = outline.faults.iter().map(planned).collect();
         let on_at =
             |moment: Duration| (0..spans.len()).filter(|fault| spans[*fault].contains(&moment)).collect();
         let together: BTreeSet<Vec<usize>> = spans.iter().map(|span| on_at(span.start)).collect();
-        let together = together.into_iter().map(|faults| Self { faults, plateau: None });
+        let together = together.into_iter().map(|faults| Self { faults, part: None });
         let plateaus = outline.faults.iter().enumerate().filter_map(|(place, fault)| {
             let (over, duration) = (fault.ramp.as_ref()?.over, fault.duration?);
             (duration.saturating_sub(over) >= duration.mul_f64(LEAST_PLATEAU))
-                .then(|| Self { faults: vec![place], plateau: Some(over) })
+                .then(|| Self::part(place, over..Duration::MAX, "at its full value"))
         });
-        let alone = (0..spans.len()).map(|fault| Self { faults: vec![fault], plateau: None });
+        let alone = (0..spans.len()).map(|fault| Self { faults: vec![fault], part: None });
         alone
             .chain(together.filter(|window| !spans.contains(&window.planned(outline))))
             .chain(plateaus)
@@ -57,16 +79,17 @@ impl Window {
         let whole = Duration::ZERO..Duration::MAX;
         let span =
             self.faults.iter().try_fold(whole, |span, fault| Some(intersection(&span, &span_of(*fault)?)))?;
-        Some(span.start.saturating_add(self.plateau.unwrap_or_default())..span.end)
+        let Some(Part { span: part, .. }) = &self.part else { return Some(span) };
+        Some(span.start.saturating_add(part.start)..span.end.min(span.start.saturating_add(part.end)))
     }
 
     /// Follows the word "during".
     pub(crate) fn describe(&self, outline: &Outline) -> String {
         let names: Vec<String> =
             self.faults.iter().map(|fault| quote(&outline.faults[*fault].name)).collect();
-        match (names.as_slice(), self.plateau) {
+        match (names.as_slice(), &self.part) {
             ([only], None) => format!("fault {only}"),
-            ([only], Some(_)) => format!("fault {only} at its full value"),
+            ([only], Some(part)) => format!("fault {only} {}", part.words),
             (several, _) => format!("faults {} together", several.join(" and ")),
         }
     }

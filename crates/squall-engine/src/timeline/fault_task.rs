@@ -32,7 +32,9 @@ pub(super) struct Report {
 /// Every fault that is started reports `Undone` and then `Done`.
 pub(super) enum Step {
     Acting,
-    Underway,
+    Underway {
+        targets: Vec<String>,
+    },
     InPlace {
         targets: Vec<String>,
     },
@@ -126,8 +128,8 @@ impl FaultTask {
         }
         self.tell(Step::Acting).await;
         let active = active.insert(self.fault.inject(plan.target, &self.cx).await?);
-        if active.is_gradual() {
-            self.tell(Step::Underway).await;
+        if active.get_underway().await {
+            self.tell(Step::Underway { targets: plan.targets.clone() }).await;
             active.complete().await?;
         }
         self.tell(Step::Measured(active.effect())).await;

@@ -54,6 +54,7 @@ pub(super) struct Faults<'a> {
     started: Vec<usize>,
     /// When the first faults were all in place.
     on_since: Option<Duration>,
+    first_to_act: Option<usize>,
     is_rolling_back: bool,
     moment: watch::Sender<Moment>,
     abandon: CancellationToken,
@@ -89,6 +90,7 @@ impl<'a> Faults<'a> {
             slots,
             started: Vec::new(),
             on_since: None,
+            first_to_act: None,
             is_rolling_back: false,
             moment: watch::Sender::new(Moment::AmongFaults),
             abandon,
@@ -178,9 +180,12 @@ impl<'a> Faults<'a> {
     pub(super) fn take(&mut self, Report { fault, step }: Report, log: &mut Log<'_>) -> Result<(), Outcome> {
         let (outline, now) = (&self.scenario.outline.faults[fault], log.now());
         match step {
-            Step::Acting => log.emit(What::FaultStarting { fault }),
-            Step::Underway => {
-                log.emit(What::FaultUnderway { fault });
+            Step::Acting => {
+                self.first_to_act.get_or_insert(fault);
+                log.emit(What::FaultStarting { fault });
+            }
+            Step::Underway { targets } => {
+                log.emit(What::FaultUnderway { fault, targets });
                 self.on_since.get_or_insert(now);
             }
             Step::InPlace { targets } => {
@@ -192,7 +197,9 @@ impl<'a> Faults<'a> {
                 self.hold(fault, now);
             }
             // An earlier fault may be why, and the run must still say how that one ended.
-            Step::CannotStart(FaultError::Unsafe(why)) if self.slots.iter().any(|slot| slot.has_landed) => {
+            Step::CannotStart(FaultError::Unsafe(why))
+                if self.first_to_act.is_some_and(|first| first != fault) =>
+            {
                 let effect = Effect { blocked: true, ..Effect::none(why.replace("\nhelp: ", "; ")) };
                 log.emit(What::FaultMeasured { fault, effect });
                 self.hold(fault, now);

@@ -250,7 +250,7 @@ impl Timeline<'_> {
     fn take_report(&mut self, report: Report, log: &mut Log<'_>) {
         match &report.step {
             Step::Measured(effect) => self.releases.watch(log).measured(report.fault, effect),
-            Step::Underway | Step::InPlace { .. } => self.loading.cut(log.now()),
+            Step::Underway { .. } | Step::InPlace { .. } => self.loading.cut(log.now()),
             Step::Acting => self.calls.fault_begins(report.fault),
             Step::Undone { .. } => {
                 self.calls.fault_ends(report.fault).into_iter().for_each(|what| log.emit(what))

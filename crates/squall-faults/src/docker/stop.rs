@@ -141,6 +141,7 @@ impl UndoAction for Start {
     const NAME: &'static str = "docker.start/1";
 
     async fn carry_out(&self, injection: Injection) -> Result<(), String> {
-        self.undo(injection).await
+        // A container that was sent a signal may still be shutting down.
+        self.undo(if self.follows_policy { Injection::BrokenOff } else { injection }).await
     }
 }

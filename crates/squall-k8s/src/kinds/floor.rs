@@ -8,7 +8,7 @@ use squall_core::words::count;
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::Cluster;
-use crate::pods::Pod;
+use crate::pods::{Pod, pods_path};
 
 /// Each look lists a whole namespace.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ pub(super) struct Floor {
 impl Floor {
     /// The error says what the last look showed.
     pub(super) async fn wait(&self, cluster: &Cluster, limit: Duration) -> Result<(), String> {
-        let (began, path) = (Instant::now(), format!("/api/v1/namespaces/{}/pods", self.namespace));
+        let (began, path) = (Instant::now(), pods_path(self.namespace.as_str()));
         loop {
             let ready = cluster.list(&path, &[], |pod| Pod::read(pod).filter(|pod| pod.is_ready).map(drop));
             let seen = match ready.await {

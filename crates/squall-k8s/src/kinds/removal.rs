@@ -36,6 +36,8 @@ pub(super) enum Strategy {
 enum Fate {
     Removed,
     AlreadyGone,
+    /// The request was sent, and the fault ended before its answer came.
+    Asked,
     Blocked(String),
 }
 
@@ -69,11 +71,18 @@ impl Strategy {
         if self == Self::Evict { ("create", "pods/eviction") } else { ("delete", "pods") }
     }
 
-    async fn remove_one(self, cluster: &Cluster, pod: &Pod) -> Result<Fate, String> {
+    /// Keeps `fate` true at every step, since a run may end at any of them.
+    async fn remove_one(
+        self,
+        cluster: &Cluster,
+        pod: &Pod,
+        fate: &mut Result<Fate, String>,
+    ) -> Result<Fate, String> {
         // The API server also accepts the removal of a pod that is terminating.
         if pod.look(cluster).await?.is_none() {
             return Ok(Fate::AlreadyGone);
         }
+        *fate = Ok(Fate::Asked);
         let mut options =
             json!({ "apiVersion": "v1", "kind": "DeleteOptions", "preconditions": { "uid": pod.uid } });
         if self == Self::ForceDelete {
@@ -88,6 +97,7 @@ impl Strategy {
         };
         match answer {
             Ok(_) => {
+                *fate = Ok(Fate::Removed);
                 events::started(cluster, &[pod.touched()], &format!("removed this pod ({})", self.verb()))
                     .await
             }
@@ -127,15 +137,24 @@ impl Removal {
         let (cluster, strategy) = (&self.cluster, self.strategy);
         let waiting = self.fates[pods].iter_mut().filter(|(_, fate)| matches!(fate, Ok(Fate::Blocked(_))));
         let removals: Vec<_> = waiting
-            .map(|(pod, fate)| async move { *fate = strategy.remove_one(cluster, pod).await })
+            .map(|(pod, fate)| async move { *fate = strategy.remove_one(cluster, pod, fate).await })
             .collect();
         stream::iter(removals).buffer_unordered(AT_ONCE).count().await;
     }
 
-    /// Tries the blocked pods again, until none has gone for `patience` or it is `deadline`.
-    pub(super) async fn persist(&mut self, pods: Range<usize>, patience: Duration, deadline: Instant) {
+    /// Tries the pods until at most `left` are blocked, none has gone for `patience`, or it is `deadline`.
+    ///
+    /// Says whether it got that far.
+    pub(super) async fn persist(
+        &mut self,
+        pods: Range<usize>,
+        left: usize,
+        patience: Duration,
+        deadline: Instant,
+    ) -> bool {
         let (mut progress, mut fewest) = (Instant::now(), usize::MAX);
         loop {
+            self.remove(pods.clone()).await;
             let blocked = self.fates[pods.clone()]
                 .iter()
                 .filter(|(_, fate)| matches!(fate, Ok(Fate::Blocked(_))))
@@ -143,11 +162,10 @@ impl Removal {
             if blocked < fewest {
                 (progress, fewest) = (Instant::now(), blocked);
             }
-            if blocked == 0 || progress.elapsed() >= patience || Instant::now() >= deadline {
-                return;
+            if blocked <= left || progress.elapsed() >= patience || Instant::now() >= deadline {
+                return blocked <= left;
             }
             sleep(RETRY_EVERY.min(patience)).await;
-            self.remove(pods.clone()).await;
         }
     }
 
@@ -165,9 +183,11 @@ impl Removal {
         let (verb, all) = (self.strategy.verb(), self.fates.len());
         let (mut removed, mut gone, mut blocked, mut failed) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut asked = Vec::new();
         for (pod, fate) in &self.fates {
             match fate {
                 Ok(Fate::Removed) => removed.push(pod),
+                Ok(Fate::Asked) => asked.push(pod),
                 Ok(Fate::AlreadyGone) => gone.push(pod.name.as_str()),
                 Ok(Fate::Blocked(why)) => blocked.push((pod.name.as_str(), why)),
                 Err(why) => failed.push((pod.name.as_str(), why)),
@@ -185,7 +205,12 @@ impl Removal {
             detail +=
                 &format!("; blocked for {} ({})", listed(blocked.iter().map(|pod| pod.0)), printable(why));
         }
-        let lasting = losses(removed.iter().copied());
+        if !asked.is_empty() {
+            detail +=
+                &format!("; no answer had come for {}", listed(asked.iter().map(|pod| pod.name.as_str())));
+        }
+        let mut lasting = losses(removed.iter().copied());
+        lasting.extend(losses(asked.iter().copied()).iter().map(|loss| format!("if it was removed, {loss}")));
         let failure = failed.first().map(|(_, why)| {
             let names = listed(failed.iter().map(|pod| pod.0));
             format!(
@@ -193,14 +218,14 @@ impl Removal {
                 [std::slice::from_ref(&detail), &lasting].concat().join("; ")
             )
         });
-        let landed = !removed.is_empty() && blocked.is_empty() && failure.is_none();
+        let landed = !removed.is_empty() && blocked.is_empty() && asked.is_empty() && failure.is_none();
         let effect = Effect {
             touched: Some(removed.len() as u64),
             blocked: !blocked.is_empty(),
             lasting,
             ..Effect::measured(landed, all as f64, removed.len() as f64, "pods", detail)
         };
-        aftermath.has_struck(&removed, effect);
+        aftermath.has_struck(&[removed, asked].concat(), effect);
         failure.map_or(Ok(()), |why| Err(FaultError::Failed(why)))
     }
 }

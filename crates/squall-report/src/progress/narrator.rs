@@ -91,8 +91,9 @@ impl Narrator {
                 let verb = if acts_once { "acted" } else { "started" };
                 line(NOTABLE, "fault", format!("{} {verb}: {}", quote(&fault.name), fault.summary))
             }
-            What::FaultUnderway { fault } => {
-                let fault = self.outline.faults.get(*fault)?;
+            What::FaultUnderway { fault: index, .. } => {
+                let fault = self.outline.faults.get(*index)?;
+                self.active.extend((fault.reversal != Reversal::Irreversible).then_some(*index));
                 line(NOTABLE, "fault", format!("{} is under way: {}", quote(&fault.name), fault.summary))
             }
             What::FaultLost { fault, reason } => {

@@ -1,6 +1,6 @@
 //! Turns a run's events into its stream. It does no I/O and reads no clock, so the same events give the same stream.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -73,6 +73,8 @@ pub struct Translator {
     points: LivePoints,
     /// The faults that have acted, with what they were last seen to do.
     effects: BTreeMap<usize, Option<Effect>>,
+    /// The faults whose start has been told.
+    underway: BTreeSet<usize>,
 }
 
 impl Translator {
@@ -84,6 +86,7 @@ impl Translator {
             events: Vec::new(),
             points: LivePoints::default(),
             effects: BTreeMap::new(),
+            underway: BTreeSet::new(),
         }
     }
 
@@ -160,7 +163,9 @@ impl Translator {
                 self.effects.insert(*fault, Some(effect.clone()));
                 return None;
             }
-            What::FaultStarted { fault, targets } => {
+            What::FaultStarted { fault, .. } if self.underway.contains(fault) => return None,
+            What::FaultUnderway { fault, targets } | What::FaultStarted { fault, targets } => {
+                self.underway.insert(*fault);
                 let fault = self.outline.faults.get(*fault)?;
                 let data = json!({
                     "name": fault.name, "kind": fault.kind, "intensity": fault.intensity,

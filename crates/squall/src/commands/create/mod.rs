@@ -94,7 +94,7 @@ pub(crate) struct Job {
     callers: Callers,
     caller: Caller,
     /// So that a person who has just logged in to a cluster is not asked again.
-    logins: Option<Logins>,
+    logins: Logins,
 }
 
 impl Job {
@@ -167,7 +167,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
         folder: std::env::current_dir().map_err(|error| unknown("the working folder", error))?,
         callers: Callers::of_this_process().map_err(|error| unknown("who called", error))?,
         caller: Caller::current(),
-        logins: None,
+        logins: Logins::current(),
     };
     let mut loaded = job.load()?;
     crate::places::check(std::slice::from_ref(&loaded), &job.grants)?;
@@ -185,7 +185,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     connect(&mut loaded, &store)?;
     runner::admit(&store, &loaded, &job.grants).await?;
     let id = job.id.clone();
-    job.logins = Some(Logins::current().await);
+    job.logins = Logins::current();
     detached::start(&detached::Job::Create(Box::new(job)), &store.home).await?;
 
     let standing = store.standing_of(&id)?;
@@ -224,9 +224,7 @@ pub(crate) async fn hold(job: Job) -> Outcome<()> {
     job.caller.clone().adopt()?;
     let (store, mut loaded) = (Store::open()?, job.load()?);
     connect(&mut loaded, &store)?;
-    if let Some(logins) = job.logins {
-        logins.adopt().await;
-    }
+    job.logins.adopt();
     let runner = Runner::new(store, job.grants)?;
     let session = runner.begin(job.id, RunType::Create, &loaded.scenario)?;
     if job.is_async {

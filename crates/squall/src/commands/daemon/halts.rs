@@ -28,7 +28,10 @@ pub(super) async fn follow(grants: &Grants) -> watch::Receiver<BTreeSet<String>>
             match state {
                 Ok(HaltState::Halted(_)) => tell.send_modify(|halted| _ = halted.insert(namespace)),
                 Ok(HaltState::Free) => tell.send_modify(|halted| _ = halted.remove(&namespace)),
-                Ok(HaltState::Hidden) => warn_of_hidden_halt(&namespace),
+                Ok(HaltState::Hidden) => {
+                    warn_of_hidden_halt(&namespace);
+                    tell.send_modify(|halted| _ = halted.remove(&namespace));
+                }
                 Err(_) => {}
             }
             looked.take_if(|_| unseen.is_empty());

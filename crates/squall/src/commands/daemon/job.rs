@@ -181,9 +181,14 @@ impl Sink for Announcer<'_> {
             What::RunStarted(start) => {
                 self.log.info("runStarted", self.job.fields(json!({ "runId": start.run_id })))
             }
-            What::FaultStarted { fault, targets } => {
+            What::FaultUnderway { fault, targets } | What::FaultStarted { fault, targets } => {
+                let name = if matches!(event.what, What::FaultStarted { .. }) {
+                    "faultStarted"
+                } else {
+                    "faultUnderway"
+                };
                 let fault = self.job.scenario.outline.faults.get(*fault).map(|fault| &fault.name);
-                self.log.info("faultStarted", self.job.fields(json!({ "fault": fault, "targets": targets })));
+                self.log.info(name, self.job.fields(json!({ "fault": fault, "targets": targets })));
             }
             _ => {}
         }

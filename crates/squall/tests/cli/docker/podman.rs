@@ -1,7 +1,7 @@
 //! The kinds on Podman, which runs in the Docker lab's namespaces.
 
 use super::words;
-use crate::support::{DockerLab, wait_until};
+use crate::support::{BINARY, DockerLab, wait_until};
 
 const SETTINGS: &str = "[engine]\ncgroup_manager = 'cgroupfs'\nevents_logger = 'file'\nruntime = 'runc'\n\
     [containers]\ndefault_ulimits = []\n[network]\nnetwork_backend = 'netavark'\nnetwork_config_dir = '/run/networks'\n";
@@ -14,8 +14,10 @@ fn each_kind_works_on_podman() {
     lab.write("containers.conf", SETTINGS);
     lab.sh("docker save -o image.tar lab/busybox");
     let settings = lab.path("containers.conf");
-    let lab = (lab.with_env("CONTAINERS_CONF", settings.to_str().unwrap()).with_env("STORAGE_DRIVER", "vfs"))
-        .with_env("DOCKER_HOST", "unix:///run/podman.sock");
+    let lab = lab.with_env("CONTAINERS_CONF", settings.to_str().unwrap()).with_env("STORAGE_DRIVER", "vfs");
+    let create = |kind| {
+        lab.sh(&format!("DOCKER_HOST=unix:///run/podman.sock {BINARY} create docker {kind} --name db"))
+    };
     lab.sh("podman load -i image.tar; podman network create --disable-dns back
             podman run -d --name db --restart always --network back --stop-timeout 1 lab/busybox");
     let _service =
@@ -25,14 +27,14 @@ fn each_kind_works_on_podman() {
     let state =
         || shown("{{.State.Status}} {{range $name, $_ := .NetworkSettings.Networks}}{{$name}}{{end}}");
     for (kind, during) in [("pause", "paused back"), ("stop", "exited back"), ("disconnect", "running")] {
-        let id = lab.create(&["docker", kind, "--name", "db"]);
+        let id = create(kind);
         assert_eq!(state(), during);
         lab.squall(&["destroy", &id]).exits(0);
         assert_eq!(state(), "running back", "{kind}");
     }
     for kind in ["restart", "kill"] {
         let started = shown("{{.State.StartedAt}}");
-        lab.create(&["docker", kind, "--name", "db"]);
+        create(kind);
         wait_until("it runs anew", || lab.processes("\0hold\0").is_empty() && state() == "running back");
         assert_ne!(shown("{{.State.StartedAt}}"), started, "{kind}");
     }

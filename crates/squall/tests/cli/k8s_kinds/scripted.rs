@@ -1,7 +1,7 @@
 //! Answers that a real cluster cannot be made to give on cue.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -14,6 +14,8 @@ const GRANTS: [&str; 5] = ["--context", "fake", "--allow-namespace", "shop", "--
 
 /// For `with_pods`: a budget keeps `p0`, and the others go.
 const GUARDED: u16 = 0;
+/// The same, but the budget gives way at the fifth try, and the file `down` then appears.
+const YIELDING: u16 = 1;
 
 fn answer(body: &Value) -> Reply {
     Reply::Status(200, body.to_string())
@@ -58,6 +60,8 @@ fn with_pods(status: u16) -> (Sandbox, Server) {
 }
 
 fn with_herd(status: u16, are_replaced: bool) -> (Sandbox, Server) {
+    let (sandbox, tries) = (sandbox(), AtomicU32::new(0));
+    let down = sandbox.path("down");
     let names = Mutex::new((0..8).map(|number| format!("p{number}")).collect::<BTreeSet<_>>());
     let server = Server::new(move |request| {
         let mut names = names.lock().unwrap();
@@ -71,12 +75,15 @@ fn with_herd(status: u16, are_replaced: bool) -> (Sandbox, Server) {
             let node = |name: &String| json!({"metadata": {"name": name, "uid": name}});
             return answer(&json!({"items": names.iter().map(node).collect::<Vec<_>>()}));
         }
-        if status == GUARDED && request.path.contains("p0/eviction") {
-            return refusal(429);
+        if status <= YIELDING && request.path.contains("p0/eviction") {
+            if status == GUARDED || tries.fetch_add(1, Ordering::SeqCst) < 4 {
+                return refusal(429);
+            }
+            std::fs::write(&down, "").unwrap();
         }
         if !request.head.starts_with("get") {
             names.retain(|name| !request.path.contains(name));
-            return if status == 200 || status == GUARDED { answer(&json!({})) } else { refusal(status) };
+            return if status == 200 || status <= YIELDING { answer(&json!({})) } else { refusal(status) };
         }
         let fits = |name: &&String| !request.path.contains("fieldSelector") || request.path.contains(*name);
         let owner = json!({"apiVersion": "example.com/v1", "kind": "Herd", "name": "h", "controller": true});
@@ -93,7 +100,6 @@ fn with_herd(status: u16, are_replaced: bool) -> (Sandbox, Server) {
         }
         answer(&json!({"items": pods}))
     });
-    let sandbox = sandbox();
     sandbox.write("kubeconfig", kubeconfig(&server.address, "t"));
     (sandbox, server)
 }
@@ -233,6 +239,17 @@ fn a_drain_is_judged_while_it_waits_for_a_budget_and_an_abort_does_not_hide_what
         "{}",
         effect(&sandbox)
     );
+}
+
+#[test]
+fn the_time_that_a_drain_waits_for_a_budget_dilutes_nothing() {
+    let (sandbox, _server) = with_pods(YIELDING);
+    let judged = "probes: [{type: cmd, command: 'test ! -e down', mode: on-chaos, interval: 50ms}]\nhypotheses: [error_rate < 60%]";
+    let yaml = fault("node-drain", "1s", "namespace: shop, cordon: false").replace(IDLE_PROBE, judged);
+    sandbox
+        .run(&yaml, &[&GRANTS[..], &["--allow-node", "p*"]].concat())
+        .exits(3)
+        .says("once it was complete");
 }
 
 #[test]
