@@ -171,13 +171,10 @@ impl<T> Plan<T> {
 /// A fault that is in place. Dropping it lets go of whatever it holds in this process.
 #[async_trait]
 pub trait Active: Send {
-    /// For a gradual fault, returns `true` once it has begun to act. It is in place only after `complete`.
-    async fn get_underway(&mut self) -> bool {
-        false
-    }
-
-    /// The rest of a gradual fault's start. If that fails or is cancelled, its effect still says what it has done.
-    async fn complete(&mut self) -> Result<(), FaultError> {
+    /// The rest of the start of a gradual fault, which calls `underway` as soon as it first acts.
+    ///
+    /// If this fails or is cancelled, its effect still says what it has done.
+    async fn complete(&mut self, _underway: &(dyn Fn() + Sync)) -> Result<(), FaultError> {
         Ok(())
     }
 

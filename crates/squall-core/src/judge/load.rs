@@ -38,15 +38,19 @@ impl<'a> Requests<'a> {
         Self::new(record, buckets.collect(), &record.window(phase).unwrap_or_default())
     }
 
-    /// Buckets are cut where a fault begins and ends, so one lies on the side on which its middle does.
+    /// A bucket lies on the side on which its middle does, with all of its time. Most are cut where a fault begins and ends.
     pub(super) fn during(record: &'a Record, span: &Span) -> Self {
         let is_inside = |bucket: &&Bucket| {
             let middle = bucket.from.saturating_add(bucket.to.saturating_sub(bucket.from) / 2);
             bucket.phase == Some(Phase::Inject) && span.contains(&middle)
         };
-        let buckets: Vec<&Bucket> = record.load.buckets.iter().filter(is_inside).collect();
+        let (buckets, outside): (Vec<&Bucket>, Vec<&Bucket>) =
+            record.load.buckets.iter().partition(is_inside);
+        let across = |edge: Duration| outside.iter().find(|bucket| bucket.from < edge && edge < bucket.to);
+        let start = across(span.start).map_or(span.start, |bucket| bucket.to);
+        let trimmed = start..across(span.end).map_or(span.end, |bucket| bucket.from).max(start);
         let reach = |span: Span, bucket: &&Bucket| span.start.min(bucket.from)..span.end.max(bucket.to);
-        let span = buckets.iter().fold(span.clone(), reach);
+        let span = buckets.iter().fold(trimmed, reach);
         Self::new(record, buckets, &span)
     }
 

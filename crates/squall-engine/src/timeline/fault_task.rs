@@ -2,6 +2,7 @@
 //!
 //! However it ends, by an error, a cancellation or a panic, its leases are released.
 
+use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use squall_core::fault::{
 };
 use squall_core::policy::Grants;
 use squall_core::scenario::ClusterView;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -128,9 +129,17 @@ impl FaultTask {
         }
         self.tell(Step::Acting).await;
         let active = active.insert(self.fault.inject(plan.target, &self.cx).await?);
-        if active.get_underway().await {
+        let underway = Notify::new();
+        let signal = || underway.notify_one();
+        let announce = async {
+            underway.notified().await;
             self.tell(Step::Underway { targets: plan.targets.clone() }).await;
-            active.complete().await?;
+            std::future::pending::<Infallible>().await
+        };
+        tokio::select! {
+            biased;
+            never = announce => match never {},
+            completed = active.complete(&signal) => completed?,
         }
         self.tell(Step::Measured(active.effect())).await;
         self.tell(Step::InPlace { targets: plan.targets }).await;

@@ -121,7 +121,7 @@ impl Restore for Start {
             return Ok(true);
         }
         if now.is_running() {
-            return Ok(false);
+            return Ok(self.follows_policy && !now.restarts_after(true));
         }
         if now.is_restarting() || (self.follows_policy && !now.restarts_after(now.has_failed())) {
             return Ok(true);

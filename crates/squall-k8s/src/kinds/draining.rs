@@ -11,7 +11,7 @@ use super::floor::Floor;
 use super::removal::Removal;
 
 /// After this it gives up the pods that remain, since the engine allows a fault ten minutes to start.
-pub(super) const DRAIN_LIMIT: Duration = Duration::from_secs(570);
+const DRAIN_LIMIT: Duration = Duration::from_secs(570);
 
 pub(super) struct Draining {
     /// `None` once `aftermath` knows what became of the pods.
@@ -21,14 +21,13 @@ pub(super) struct Draining {
     /// What must be met between turns.
     pub(super) floor: Option<Floor>,
     pub(super) patience: Duration,
-    pub(super) deadline: Instant,
     pub(super) aftermath: Aftermath,
 }
 
 impl Draining {
     /// After a turn that goes wrong, the remaining pods are blocked.
-    async fn empty(&mut self) {
-        let (deadline, mut done) = (self.deadline, 0);
+    async fn empty(&mut self, underway: &(dyn Fn() + Sync)) {
+        let (deadline, mut done) = (Instant::now() + DRAIN_LIMIT, 0);
         let Some(removal) = &mut self.removal else { return };
         for pods in &self.turns {
             if let Some(floor) = self.floor.as_ref().filter(|_| done > 0) {
@@ -40,7 +39,7 @@ impl Draining {
                     return removal.give_up(done, &why);
                 }
             }
-            removal.persist(done..done + pods, 0, self.patience, deadline).await;
+            removal.persist(done..done + pods, self.patience, deadline, underway).await;
             done += pods;
         }
     }
@@ -53,17 +52,8 @@ impl Draining {
 #[async_trait]
 impl Active for Draining {
     /// Time in which a budget holds back every pod is no time under the fault.
-    async fn get_underway(&mut self) -> bool {
-        let (Some(removal), Some(&first)) = (&mut self.removal, self.turns.first()) else { return false };
-        if !removal.persist(0..first, first.saturating_sub(1), self.patience, self.deadline).await {
-            removal.give_up(first, "an earlier node kept some of its pods");
-            self.turns.clear();
-        }
-        true
-    }
-
-    async fn complete(&mut self) -> Result<(), FaultError> {
-        self.empty().await;
+    async fn complete(&mut self, underway: &(dyn Fn() + Sync)) -> Result<(), FaultError> {
+        self.empty(underway).await;
         self.conclude()
     }
 

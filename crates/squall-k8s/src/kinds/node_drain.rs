@@ -18,7 +18,7 @@ use squall_core::words::{count, quote};
 use tokio::time::Instant;
 
 use super::aftermath::{Aftermath, Course};
-use super::draining::{DRAIN_LIMIT, Draining};
+use super::draining::Draining;
 use super::floor::Floor;
 use super::group::Group;
 use super::removal::{Removal, Strategy, losses};
@@ -299,7 +299,6 @@ impl Kind for NodeDrain {
             removal: Some(Removal::new(cluster, self.strategy.unwrap_or_default(), pods)),
             floor,
             patience,
-            deadline: Instant::now() + DRAIN_LIMIT,
             aftermath: aftermath.awaiting(drain.groups, Course::ByThemselves, patience),
         }))
     }

@@ -92,7 +92,7 @@ impl Kind for PodKill {
         );
         let all = 0..pods.len();
         let mut removal = Removal::new(cluster, self.strategy.unwrap_or_default(), pods);
-        removal.remove(all).await;
+        removal.remove(all, &|| ()).await;
         removal.conclude(&mut aftermath)?;
         Ok(Box::new(aftermath))
     }

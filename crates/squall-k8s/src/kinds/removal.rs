@@ -77,6 +77,7 @@ impl Strategy {
         cluster: &Cluster,
         pod: &Pod,
         fate: &mut Result<Fate, String>,
+        accepted: &(dyn Fn() + Sync),
     ) -> Result<Fate, String> {
         // The API server also accepts the removal of a pod that is terminating.
         if pod.look(cluster).await?.is_none() {
@@ -98,6 +99,7 @@ impl Strategy {
         match answer {
             Ok(_) => {
                 *fate = Ok(Fate::Removed);
+                accepted();
                 events::started(cluster, &[pod.touched()], &format!("removed this pod ({})", self.verb()))
                     .await
             }
@@ -132,29 +134,27 @@ impl Removal {
         Self { cluster, strategy, fates: pods.into_iter().map(untried).collect() }
     }
 
-    /// Tries every pod that is still there once, whatever becomes of the others.
-    pub(super) async fn remove(&mut self, pods: Range<usize>) {
+    /// Tries every pod that is still there once, whatever becomes of the others. Calls `accepted` for each that goes.
+    pub(super) async fn remove(&mut self, pods: Range<usize>, accepted: &(dyn Fn() + Sync)) {
         let (cluster, strategy) = (&self.cluster, self.strategy);
         let waiting = self.fates[pods].iter_mut().filter(|(_, fate)| matches!(fate, Ok(Fate::Blocked(_))));
         let removals: Vec<_> = waiting
-            .map(|(pod, fate)| async move { *fate = strategy.remove_one(cluster, pod, fate).await })
+            .map(|(pod, fate)| async move { *fate = strategy.remove_one(cluster, pod, fate, accepted).await })
             .collect();
         stream::iter(removals).buffer_unordered(AT_ONCE).count().await;
     }
 
-    /// Tries the pods until at most `left` are blocked, none has gone for `patience`, or it is `deadline`.
-    ///
-    /// Says whether it got that far.
+    /// Tries the pods until none is blocked, none has gone for `patience`, or it is `deadline`.
     pub(super) async fn persist(
         &mut self,
         pods: Range<usize>,
-        left: usize,
         patience: Duration,
         deadline: Instant,
-    ) -> bool {
+        accepted: &(dyn Fn() + Sync),
+    ) {
         let (mut progress, mut fewest) = (Instant::now(), usize::MAX);
         loop {
-            self.remove(pods.clone()).await;
+            self.remove(pods.clone(), accepted).await;
             let blocked = self.fates[pods.clone()]
                 .iter()
                 .filter(|(_, fate)| matches!(fate, Ok(Fate::Blocked(_))))
@@ -162,8 +162,8 @@ impl Removal {
             if blocked < fewest {
                 (progress, fewest) = (Instant::now(), blocked);
             }
-            if blocked <= left || progress.elapsed() >= patience || Instant::now() >= deadline {
-                return blocked <= left;
+            if blocked == 0 || progress.elapsed() >= patience || Instant::now() >= deadline {
+                return;
             }
             sleep(RETRY_EVERY.min(patience)).await;
         }

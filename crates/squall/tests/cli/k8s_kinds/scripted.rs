@@ -16,6 +16,8 @@ const GRANTS: [&str; 5] = ["--context", "fake", "--allow-namespace", "shop", "--
 const GUARDED: u16 = 0;
 /// The same, but the budget gives way at the fifth try, and the file `down` then appears.
 const YIELDING: u16 = 1;
+/// The eviction of `p0` gets no answer, and the others go.
+const SILENT: u16 = 2;
 
 fn answer(body: &Value) -> Reply {
     Reply::Status(200, body.to_string())
@@ -75,7 +77,10 @@ fn with_herd(status: u16, are_replaced: bool) -> (Sandbox, Server) {
             let node = |name: &String| json!({"metadata": {"name": name, "uid": name}});
             return answer(&json!({"items": names.iter().map(node).collect::<Vec<_>>()}));
         }
-        if status <= YIELDING && request.path.contains("p0/eviction") {
+        if status <= SILENT && request.path.contains("p0/eviction") {
+            if status == SILENT {
+                return Reply::Silence;
+            }
             if status == GUARDED || tries.fetch_add(1, Ordering::SeqCst) < 4 {
                 return refusal(429);
             }
@@ -83,7 +88,7 @@ fn with_herd(status: u16, are_replaced: bool) -> (Sandbox, Server) {
         }
         if !request.head.starts_with("get") {
             names.retain(|name| !request.path.contains(name));
-            return if status == 200 || status <= YIELDING { answer(&json!({})) } else { refusal(status) };
+            return if status == 200 || status <= SILENT { answer(&json!({})) } else { refusal(status) };
         }
         let fits = |name: &&String| !request.path.contains("fieldSelector") || request.path.contains(*name);
         let owner = json!({"apiVersion": "example.com/v1", "kind": "Herd", "name": "h", "controller": true});
@@ -250,6 +255,19 @@ fn the_time_that_a_drain_waits_for_a_budget_dilutes_nothing() {
         .run(&yaml, &[&GRANTS[..], &["--allow-node", "p*"]].concat())
         .exits(3)
         .says("once it was complete");
+}
+
+#[test]
+fn a_drain_is_under_way_from_its_first_eviction_although_another_is_still_unanswered() {
+    let (sandbox, _server) = with_pods(SILENT);
+    let yaml = fault("node-drain", "1s", "namespace: shop, cordon: false");
+    let mut run = sandbox.start_run(&yaml, &[&GRANTS[..], &["--allow-node", "p*"]].concat());
+    run.wait_for_notice("`f` is under way");
+    sandbox.squall(&["halt"]).exits(0);
+    run.finish().exits(130).says("what can be undone was rolled back");
+    let report = sandbox.squall(&["report", "last", "--output", "json"]).json();
+    let detail = report["faultLog"][0]["effect"]["detail"].as_str().unwrap();
+    assert!(detail.contains("(evict: `p") && !detail.contains("8 of 8"), "{detail}");
 }
 
 #[test]
