@@ -54,7 +54,8 @@ spec:
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
+      # The fault that it is to end may have cordoned every node.
+      tolerations: {{ append .Values.tolerations (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists") | toJson }}
       securityContext: {{- include "squall.podSecurity" . | nindent 8 }}
       containers:
         - name: retire

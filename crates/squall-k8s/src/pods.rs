@@ -27,6 +27,8 @@ pub(crate) struct Pod {
     /// It has succeeded or failed, and runs no more.
     pub(crate) has_ended: bool,
     pub(crate) has_succeeded: bool,
+    /// Of all its containers together.
+    pub(crate) restarts: u64,
     /// `None` if nothing would replace it.
     pub(crate) owner: Option<Owner>,
     /// The ReplicaSet that controls it, from whose name `owner` is at first only inferred.
@@ -44,6 +46,7 @@ impl Pod {
             && conditions.any(|each| each["type"] == "Ready" && each["status"] == "True");
         let has_ended = matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
         let is_live = pod["metadata"]["deletionTimestamp"].is_null() && !has_ended;
+        let containers = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
         Some(Self {
             namespace: text("namespace")?,
             name: text("name")?,
@@ -52,6 +55,7 @@ impl Pod {
             is_live,
             has_ended,
             has_succeeded: pod["status"]["phase"] == "Succeeded",
+            restarts: containers.filter_map(|container| container["restartCount"].as_u64()).sum(),
             owner: Owner::of(pod),
             replica_set: Owner::replica_set_of(pod),
             empty_dirs: empty_dirs(&pod["spec"]).map(str::to_owned).collect(),

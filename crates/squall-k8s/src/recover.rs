@@ -32,6 +32,8 @@ pub struct Unsearched {
 pub enum Sweep<'a> {
     /// No others. They are reported.
     Overdue,
+    /// No others. They are passed over.
+    OnlyOverdue,
     All,
     /// Those of processes in a pod whose name is this, a hash and a suffix. Others are passed over.
     MadeOn(&'a str),
@@ -53,7 +55,7 @@ pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Swept, FaultEr
     for (subject, mark) in found {
         let change = subject.change(mark.as_ref());
         let is_due = |mark: &Mark| match sweep {
-            Sweep::Overdue => mark.is_overdue(),
+            Sweep::Overdue | Sweep::OnlyOverdue => mark.is_overdue(),
             Sweep::All => true,
             Sweep::MadeOn(start) => {
                 let rest = mark.owner.split_once(&format!(" on {start}")).map(|(_, rest)| rest);
@@ -62,7 +64,7 @@ pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Swept, FaultEr
         };
         let undone = match &mark {
             Some(mark) if is_due(mark) => subject.restore(&cluster, mark).await,
-            _ if matches!(sweep, Sweep::MadeOn(_)) => continue,
+            _ if matches!(sweep, Sweep::OnlyOverdue | Sweep::MadeOn(_)) => continue,
             None => Err("this version cannot read it".to_owned()),
             Some(mark) => Err(format!(
                 "its owner, {}, may still be running, and has {}; to undo it now, add `--yes`",

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::time::Duration;
 
 use squall_core::event::Outcome;
+use squall_core::fault::Effect;
 use squall_core::result::{RunResult, ServiceState, Verdict};
 
 use crate::wording::{Standing, condition, remark};
@@ -107,6 +108,15 @@ fn cases(result: &RunResult) -> Vec<Case<'_>> {
             problem(FAILURE, "the service died", &story).filter(|_| service.state == ServiceState::Dead);
         Case { output: Some(story), ..Case::new("squall.service", &service.name, problem) }
     }));
+    for fault in &result.fault_log {
+        let Effect { unrecovered, lasting, .. } = &fault.effect;
+        if unrecovered.is_some() || !lasting.is_empty() {
+            let problem =
+                unrecovered.as_ref().and_then(|what| problem(FAILURE, "a workload did not come back", what));
+            let output = (!lasting.is_empty()).then(|| format!("cannot be undone:\n{}", lasting.join("\n")));
+            cases.push(Case { output, ..Case::new("squall.aftermath", &fault.name, problem) });
+        }
+    }
     cases.extend(mishaps(result));
     let verdict = match result.verdict {
         Verdict::Held => None,

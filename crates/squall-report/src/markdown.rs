@@ -121,6 +121,9 @@ fn grounds(result: &RunResult) -> String {
     for left in &result.left_behind {
         body += &format!("**Left behind:** {}. To undo it: {}\n\n", prose(&left.change), text(&left.by_hand));
     }
+    for lasting in result.fault_log.iter().flat_map(|fault| &fault.effect.lasting) {
+        body += &format!("**Cannot be undone:** {}.\n\n", prose(lasting));
+    }
     body += &table(["", "Hypothesis", "Limit", "Observed", "Probe"], hypotheses.chain(closing_probes));
     body += &table(["Fault", "Kind", "Landed", "Effect"], faults);
     for service in &result.services {

@@ -26,11 +26,11 @@ pub(crate) enum Job {
     Prepare(Box<prepare::Job>),
 }
 
-/// The one answer that the command waits for.
-pub(crate) type Answer = Result<(), (Exit, String)>;
+/// The one answer that the command waits for. A success says what the job has done that cannot be undone.
+type Answer = Result<Vec<String>, (Exit, String)>;
 
 /// Returns when the job has answered.
-pub(crate) async fn start(job: &Job, home: &Home) -> Outcome<()> {
+pub(crate) async fn start(job: &Job, home: &Home) -> Outcome<Vec<String>> {
     let exchange = async {
         let mut command = own_command("hold");
         detach(&mut command).env("SQUALL_HOME", home.path());
@@ -58,8 +58,8 @@ pub(crate) async fn start(job: &Job, home: &Home) -> Outcome<()> {
 }
 
 /// Tells the command that all is well. False if it is no longer listening.
-pub(crate) fn confirm() -> bool {
-    answer(&Ok(()))
+pub(crate) fn confirm(lasting: Vec<String>) -> bool {
+    answer(&Ok(lasting))
 }
 
 fn answer(answer: &Answer) -> bool {
@@ -71,9 +71,9 @@ pub(crate) async fn hold() -> Outcome {
     let job = serde_json::from_reader(io::stdin().take(LARGEST_MESSAGE));
     let held = match job.map_err(|_| Failure::refused("`hold` is started by `create` and `prepare`"))? {
         Job::Create(job) => create::hold(*job).await,
-        Job::Prepare(job) => prepare::hold(*job).await,
+        Job::Prepare(job) => prepare::hold(*job).await.map(|()| Vec::new()),
     };
     // If the job has answered already, nobody reads this.
-    answer(&held.as_ref().map(drop).map_err(|failure| (failure.exit, failure.message.clone())));
-    held.map(|()| Exit::Success)
+    answer(&held.as_ref().cloned().map_err(|failure| (failure.exit, failure.message.clone())));
+    held.map(|_| Exit::Success)
 }

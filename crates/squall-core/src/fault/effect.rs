@@ -62,6 +62,11 @@ impl Effect {
         }
     }
 
+    /// The system let it do some of what was asked, and refused the rest.
+    pub fn is_partial(&self) -> bool {
+        self.blocked && 0.0 < self.measured && self.measured < self.requested
+    }
+
     /// The wait that the fault was asked to add, if it is measured as one.
     pub fn requested_delay(&self) -> Option<Duration> {
         Duration::try_from_secs_f64(self.requested / 1e3).ok().filter(|_| self.unit == "ms")

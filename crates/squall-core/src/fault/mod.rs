@@ -162,7 +162,16 @@ pub struct Plan<T = Box<dyn Any + Send>> {
     pub claims: Vec<String>,
 }
 
+/// Begins the lines of a plan that tell of a loss, and not of a target.
+pub const CANNOT_BE_UNDONE: &str = "cannot be undone: ";
+
 impl<T> Plan<T> {
+    /// Adds a line for each thing that the fault would do beyond any undo.
+    pub fn losing(mut self, losses: impl IntoIterator<Item = String>) -> Self {
+        self.targets.extend(losses.into_iter().map(|loss| format!("{CANNOT_BE_UNDONE}{loss}")));
+        self
+    }
+
     pub fn new(target: T, description: String) -> Self {
         Self { target, targets: vec![description], needs: Vec::new(), claims: Vec::new() }
     }

@@ -122,9 +122,7 @@ fn doubt(result: &RunResult) -> Option<String> {
     }
     if let Some(idle) = result.fault_log.iter().find(|fault| !fault.effect.landed && !fault.allow_no_effect) {
         let (name, detail) = (quote(&idle.name), &idle.effect.detail);
-        let is_partial = idle.effect.blocked
-            && (0.0 < idle.effect.measured && idle.effect.measured < idle.effect.requested);
-        let how = if is_partial { "landed only in part" } else { "did not land" };
+        let how = if idle.effect.is_partial() { "landed only in part" } else { "did not land" };
         return Some(format!("{opening} fault {name} {how}: {detail}"));
     }
     if let Some(error) = result.load.as_ref().and_then(|load| load.error.as_ref()) {

@@ -68,6 +68,11 @@ pub(super) struct FaultTask {
     pub(super) report: mpsc::Sender<Report>,
 }
 
+fn effect_of(active: &Option<Box<dyn Active>>) -> Option<Effect> {
+    std::panic::catch_unwind(AssertUnwindSafe(|| active.as_ref().map(|active| active.effect())))
+        .unwrap_or_default()
+}
+
 impl FaultTask {
     pub(super) fn spawn(self, reversal: Reversal) {
         // A fault in our own process is in place on return, so stacked faults keep the file's order.
@@ -88,6 +93,11 @@ impl FaultTask {
             }
         };
         let leftovers = self.ledger.release(Holder::Fault(self.index)).await;
+        // One that was cut short has not yet said what the undo does not take back.
+        let effect = effect_of(&active).filter(|effect| !effect.lasting.is_empty());
+        if let Some(effect) = effect {
+            self.tell(Step::Measured(effect)).await;
+        }
         self.tell(Step::Undone { leftovers }).await;
         if let Some(active) = &mut active {
             let recovery = AssertUnwindSafe(self.follow_recovery(active.as_mut())).catch_unwind();
@@ -96,8 +106,9 @@ impl FaultTask {
             }
         }
         self.release.cancelled().await;
-        let effect = std::panic::catch_unwind(AssertUnwindSafe(|| active.map(|active| active.effect())));
-        self.tell(Step::Done { effect: effect.unwrap_or_default() }).await;
+        let effect = effect_of(&active);
+        drop(active);
+        self.tell(Step::Done { effect }).await;
     }
 
     async fn until_stopped(&self) -> Option<Box<dyn Active>> {

@@ -128,9 +128,8 @@ impl Kind for Disconnect {
             *line += &format!(" on {}", chosen.join(", "));
             plan.needs.extend(self.check_reversible(&plan.target.engine, container)?);
         }
-        plan.targets
-            .extend(self.lasting(&plan.target).iter().map(|change| format!("cannot be undone: {change}")));
-        Ok(plan)
+        let losses = self.lasting(&plan.target);
+        Ok(plan.losing(losses))
     }
 
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {

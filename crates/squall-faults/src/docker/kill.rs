@@ -8,10 +8,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
     About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Requirement, Reversal, Site,
 };
+use squall_core::words::quote;
 use tokio::time::{Instant, sleep};
 
 use super::change::{Change, Done, LOOK_EVERY, Restore, ended, look};
@@ -115,8 +117,15 @@ impl Signal {
 }
 
 fn stays_down(container: &Seen) -> String {
-    let fate = if container.0["HostConfig"]["AutoRemove"] == true { "is removed" } else { "stays stopped" };
-    format!("{} {fate}, since no restart policy starts it again", container.describe())
+    if container.0["HostConfig"]["AutoRemove"] != true {
+        return format!("{} stays stopped, since no restart policy starts it again", container.describe());
+    }
+    // Docker names an anonymous volume with 64 hexadecimal digits.
+    let is_anonymous = |mount: &&Value| mount["Name"].as_str().is_some_and(|name| name.len() == 64);
+    let mounts = container.0["Mounts"].as_array().into_iter().flatten().filter(is_anonymous);
+    let paths = mounts
+        .filter_map(|mount| Some(format!(", with its volume at {}", quote(mount["Destination"].as_str()?))));
+    format!("{} was run with `--rm`, so Docker removes it{}", container.describe(), paths.collect::<String>())
 }
 
 #[async_trait]
@@ -142,10 +151,10 @@ impl Kind for Kill {
     }
 
     async fn plan(&self, _: &Site) -> Result<Plan<Targets>, FaultError> {
-        let mut plan = self.selector.plan().await?;
+        let plan = self.selector.plan().await?;
         let staying = plan.target.containers.iter().filter(|container| !container.restarts_after(true));
-        plan.targets.extend(staying.map(|container| format!("cannot be undone: {}", stays_down(container))));
-        Ok(plan)
+        let losses: Vec<String> = staying.map(stays_down).collect();
+        Ok(plan.losing(losses))
     }
 
     async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {

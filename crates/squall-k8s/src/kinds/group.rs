@@ -1,16 +1,21 @@
 //! The pods of one owner, and whether as many are Ready as should be.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use squall_core::fault::FaultError;
 use squall_core::words::{count, quote};
+use tokio::time::Instant;
 
 use super::AT_ONCE;
 use crate::cluster::{ApiError, Cluster};
 use crate::owner::{Owner, follow_replica_sets, wanted_by};
 use crate::pods::{Pod, label_query, pods_path};
+
+/// How long a pod that has crashed since the fault must stay Ready to count. One in a crash loop is Ready now and then.
+const STEADY_FOR: Duration = Duration::from_secs(30);
 
 /// A workload as it was before the fault.
 pub(crate) struct Group {
@@ -23,6 +28,8 @@ pub(crate) struct Group {
     outgoing: HashSet<String>,
     pub(super) replaced: usize,
     has_been_whole: bool,
+    /// When each Ready pod that has crashed was first seen so, by its UID and its restarts.
+    ready_since: HashMap<(String, u64), Instant>,
 }
 
 #[derive(Default)]
@@ -32,6 +39,8 @@ struct Census {
     ready: usize,
     succeeded: usize,
     live: HashSet<String>,
+    /// Of the pods that are Ready, by UID.
+    restarts: HashMap<String, u64>,
 }
 
 impl Census {
@@ -52,6 +61,11 @@ impl Census {
             wanted: object.as_ref().map(wanted_by),
             ready: pods.iter().filter(|pod| pod.is_ready).count(),
             succeeded: pods.iter().filter(|pod| pod.has_succeeded).count(),
+            restarts: pods
+                .iter()
+                .filter(|pod| pod.is_ready)
+                .map(|pod| (pod.uid.clone(), pod.restarts))
+                .collect(),
             live: pods.into_iter().filter(|pod| pod.is_live).map(|pod| pod.uid).collect(),
         })
     }
@@ -69,8 +83,17 @@ pub(super) fn is_current(workload: &Value) -> bool {
 
 impl Group {
     fn new(namespace: &str, owner: Owner, before: Census, trusts_status: bool) -> Self {
-        let (namespace, outgoing) = (namespace.to_owned(), HashSet::new());
-        Self { namespace, owner, before, trusts_status, outgoing, replaced: 0, has_been_whole: false }
+        let (namespace, outgoing, ready_since) = (namespace.to_owned(), HashSet::new(), HashMap::new());
+        Self {
+            namespace,
+            owner,
+            before,
+            trusts_status,
+            outgoing,
+            replaced: 0,
+            has_been_whole: false,
+            ready_since,
+        }
     }
 
     pub(super) async fn of(cluster: &Cluster, namespace: &str, owner: &Owner) -> Result<Self, FaultError> {
@@ -124,6 +147,22 @@ impl Group {
         Ok(Census::take(cluster, &self.namespace, &self.owner).await?.live != self.before.live)
     }
 
+    fn count_unsteady(&mut self, now: &Census) -> usize {
+        // The fault itself may restart a pod that was there before, once.
+        let expected = |uid: &String| match self.before.restarts.get(uid) {
+            Some(restarts) => restarts + 1,
+            None if self.before.live.contains(uid) => u64::MAX,
+            None => 0,
+        };
+        let crashed = now.restarts.iter().filter(|(uid, restarts)| **restarts > expected(uid));
+        let since = |life: (String, u64)| {
+            let since = self.ready_since.get(&life).copied().unwrap_or_else(Instant::now);
+            (life, since)
+        };
+        self.ready_since = crashed.map(|(uid, restarts)| since((uid.clone(), *restarts))).collect();
+        self.ready_since.values().filter(|since| since.elapsed() < STEADY_FOR).count()
+    }
+
     /// What it lacks now. It is whole with as many Ready pods as before, or as it now wants if those are fewer.
     pub(super) async fn shortfall(&mut self, cluster: &Cluster) -> Result<Option<String>, ApiError> {
         // A Job that is done may be deleted with its pods.
@@ -145,9 +184,16 @@ impl Group {
         // A pod of another workload also succeeds, if it exits with 0 as it is removed.
         let done =
             if self.owner.kind == "Job" { now.succeeded.saturating_sub(self.before.succeeded) } else { 0 };
+        let unsteady = self.count_unsteady(&now);
         let least = now.wanted.unwrap_or(usize::MAX).min(self.before.ready);
         Ok(if now.ready + done < least {
             Some(format!("{} has {} of {} Ready", self.describe(), now.ready, count(least as u64, "pod")))
+        } else if now.ready + done - unsteady < least {
+            let (pods, time) = (count(unsteady as u64, "pod"), STEADY_FOR.as_secs());
+            Some(format!(
+                "{} has {pods} that crashed and has not been Ready for {time}s since",
+                self.describe()
+            ))
         } else if staying > 0 {
             Some(format!("{} has yet to replace {}", self.describe(), count(staying as u64, "pod")))
         } else {

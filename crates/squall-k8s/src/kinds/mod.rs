@@ -56,8 +56,3 @@ fn empty_dirs_lost(workload: &Workload, object: &Value) -> Option<String> {
         format!("the pods that {} gives up lose the data in their emptyDir {volumes}", workload.term())
     })
 }
-
-/// A plan's lines for what a fault would do beyond any undo.
-fn cannot_come_back(losses: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {
-    losses.into_iter().map(|loss| format!("cannot be undone: {loss}"))
-}

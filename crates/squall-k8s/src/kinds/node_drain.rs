@@ -22,7 +22,7 @@ use super::draining::Draining;
 use super::floor::Floor;
 use super::group::Group;
 use super::removal::{Removal, Strategy, losses};
-use super::{cannot_come_back, plan_in, ready_limit};
+use super::{plan_in, ready_limit};
 use crate::cluster::Cluster;
 use crate::mark::{Marked, Subject, uid_of};
 use crate::names::listed;
@@ -271,8 +271,7 @@ impl Kind for NodeDrain {
             listed(nodes.iter().map(|node| node.name.as_str()))
         );
         let groups = Group::around(&cluster, &pods).await?;
-        let mut plan = plan_in(cluster, Drain { nodes, turns, groups }, &description);
-        plan.targets.extend(cannot_come_back(losses(&pods)));
+        let plan = plan_in(cluster, Drain { nodes, turns, groups }, &description).losing(losses(&pods));
         Ok(Plan { needs, claims, ..plan })
     }
 

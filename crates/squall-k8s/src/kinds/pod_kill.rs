@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::aftermath::{Aftermath, Course};
 use super::draw::{Count, Draw, Request};
 use super::removal::{Removal, Strategy, losses};
-use super::{cannot_come_back, plan_in, ready_limit};
+use super::{plan_in, ready_limit};
 use crate::cluster::Cluster;
 use crate::route::{CLUSTER, cluster_of};
 
@@ -74,9 +74,7 @@ impl Kind for PodKill {
         };
         let draw = request.draw(&cluster).await?;
         let (description, losses) = (draw.describe(), losses(draw.candidates()));
-        let mut plan = plan_in(cluster, draw, &description);
-        plan.targets.extend(cannot_come_back(losses));
-        Ok(plan)
+        Ok(plan_in(cluster, draw, &description).losing(losses))
     }
 
     async fn start(

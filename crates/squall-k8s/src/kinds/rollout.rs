@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use super::aftermath::{Aftermath, Course};
 use super::group::Group;
-use super::{LOOK_EVERY, SHOW_LIMIT, cannot_come_back, empty_dirs_lost, plan_in, ready_limit};
+use super::{LOOK_EVERY, SHOW_LIMIT, empty_dirs_lost, plan_in, ready_limit};
 use crate::cluster::{ApiError, Cluster};
 use crate::events::{self, Touched};
 use crate::managers::Managers;
@@ -162,9 +162,7 @@ impl Kind for Rollout {
             restarts.push(Restart { workload, uid, managers, group, data_lost });
         }
         let losses = losses(&restarts);
-        let mut plan = plan_in(cluster, restarts, &self.selector.to_string());
-        plan.targets.extend(cannot_come_back(losses));
-        Ok(plan)
+        Ok(plan_in(cluster, restarts, &self.selector.to_string()).losing(losses))
     }
 
     async fn start(

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 
 use super::aftermath::{Aftermath, Course};
 use super::group::{Group, is_current};
-use super::{LOOK_EVERY, SHOW_LIMIT, cannot_come_back, empty_dirs_lost, plan_in, ready_limit};
+use super::{LOOK_EVERY, SHOW_LIMIT, empty_dirs_lost, plan_in, ready_limit};
 use crate::cluster::Cluster;
 use crate::mark::{Marked, Subject, uid_of};
 use crate::names::listed;
@@ -186,9 +186,9 @@ impl Kind for Scale {
             }
             (None, _) => None,
         };
-        let lines = cannot_come_back(lasting.clone());
-        let mut plan = plan_in(cluster, Found { subject, uid, pods, group, lasting }, &description);
-        plan.targets.extend(lines);
+        let losses = lasting.clone();
+        let plan =
+            plan_in(cluster, Found { subject, uid, pods, group, lasting }, &description).losing(losses);
         Ok(Plan { claims, needs: need.into_iter().collect(), ..plan })
     }
 

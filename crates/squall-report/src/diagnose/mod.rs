@@ -60,6 +60,7 @@ fn fault(fault: &FaultResult, foreign_tool: Option<&str>) -> String {
         (true, Evidence::Confirmed) => ", and was confirmed but not measured",
         (true, _) => ", and landed",
         (false, _) if fault.allow_no_effect => ", and did not land, which the scenario allows",
+        _ if fault.effect.is_partial() => ", and landed only in part",
         (false, _) => ", but did not land",
     };
     format!("{} ({}) {when}{how}: {}.", quote(&fault.name), fault.kind, fault.effect.detail)
@@ -84,7 +85,10 @@ fn breaches(result: &RunResult) -> Vec<String> {
     let crashed =
         result.services.iter().filter(|service| service.restarts > 0 || service.state == ServiceState::Dead);
     let crashed = crashed.map(|service| format!("Service {} {}.", quote(&service.name), service.describe()));
-    aborted.chain(failed).chain(closing).chain(crashed).collect()
+    let unrecovered = result.fault_log.iter().filter_map(|fault| {
+        Some(format!("After {}, {}.", quote(&fault.name), fault.effect.unrecovered.as_ref()?))
+    });
+    aborted.chain(failed).chain(closing).chain(crashed).chain(unrecovered).collect()
 }
 
 fn title(hypothesis: &HypothesisResult) -> String {

@@ -30,6 +30,7 @@ impl<'a> FaultCard<'a> {
         match Standing::of_fault(self.fault) {
             Standing::Good => "landed",
             Standing::Excused => "did not land, as allowed",
+            _ if self.fault.effect.is_partial() => "landed only in part",
             Standing::Bad | Standing::Doubtful => "did not land",
         }
     }

@@ -145,12 +145,16 @@ fn fault(fault: &FaultResult) -> String {
         Standing::Good if fault.effect.evidence == Evidence::Confirmed => "was confirmed, not measured",
         Standing::Good => "landed",
         Standing::Excused => "did not land, as allowed",
+        _ if fault.effect.is_partial() => "landed only in part",
         Standing::Bad | Standing::Doubtful => "did not land",
     };
     let lead = format!("{INDENT}{}  ", paint(style_of(standing), standing.mark()));
     let said =
         wrap(&lead, NOTE, &format!("fault {} ({}) {state}: {}", fault.name, fault.kind, fault.effect.detail));
-    said + &callers(fault).map(|callers| wrap(NOTE, NOTE, &format!("callers: {callers}"))).unwrap_or_default()
+    let cross = format!("{INDENT}{}  ", paint(style_of(Standing::Bad), Standing::Bad.mark()));
+    let unrecovered = fault.effect.unrecovered.as_ref().map(|shortfall| wrap(&cross, NOTE, shortfall));
+    said + &unrecovered.unwrap_or_default()
+        + &callers(fault).map(|callers| wrap(NOTE, NOTE, &format!("callers: {callers}"))).unwrap_or_default()
 }
 
 fn service(service: &ServiceResult) -> String {

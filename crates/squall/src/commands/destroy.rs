@@ -80,5 +80,7 @@ pub(crate) fn describe(standing: &Standing) -> String {
         Status::Failed => "had failed, and left nothing behind",
         Status::Starting | Status::Active | Status::Stuck => "is not undone",
     };
-    printable(&format!("{} ({}) {how}", standing.id, standing.name))
+    let lasting =
+        standing.effect.iter().flat_map(|effect| &effect.lasting).map(|what| format!(", but {what}"));
+    printable(&format!("{} ({}) {how}{}", standing.id, standing.name, lasting.collect::<String>()))
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use squall_core::exit::Exit;
-use squall_core::fault::{Ramp, Reversal};
+use squall_core::fault::{CANNOT_BE_UNDONE, Ramp, Reversal};
 use squall_core::outline::Phase;
 use squall_core::policy::{Grants, Need};
 use squall_core::scenario::Scenario;
@@ -150,7 +150,9 @@ fn describe(plan: &Plan) -> String {
             _ => format!("from {} for {}", fault.start, fault.duration),
         };
         let head = format!("{} ({}), {time}: {}", fault.name, fault.kind, fault.summary);
-        let targets = fault.targets.iter().map(|target| format!("  target: {target}"));
+        let targets = fault.targets.iter().map(|line| {
+            if line.starts_with(CANNOT_BE_UNDONE) { format!("  {line}") } else { format!("  target: {line}") }
+        });
         [head].into_iter().chain(targets).chain([format!("  it {}", fault.reversal.describe())])
     });
     let grants = plan.grants.iter().map(|grant| {

@@ -58,7 +58,7 @@ impl Reach {
         let Some(worst) = self.failures.iter().map(|failure| failure.exit).max() else { return Ok(()) };
         let messages: Vec<&str> = self.failures.iter().map(|failure| failure.message.as_str()).collect();
         let reached = self.reached.iter().map(|(name, _)| format!(", and namespace {}", quote(name)));
-        let help = format!("only this machine{} {done}", reached.collect::<String>());
+        let help = format!("{done}: this machine{}", reached.collect::<String>());
         Err(Failure::new(worst.max(exit), messages.join("\n")).help(&help).with("namespaces", self.names()))
     }
 }
@@ -75,9 +75,10 @@ pub(crate) async fn halt(flags: &GrantFlags, output: Output) -> Outcome {
         let namespaces = reach.names().into_iter().map(str::to_owned).collect();
         exit = exit.max(undo_marks(&Grants { namespaces, ..grants.clone() }).await);
     }
-    reach.complete("has been halted", exit)?;
+    reach.complete("halted all the same", exit)?;
     let mut lines: Vec<String> = ended.iter().map(destroy::describe).collect();
-    lines.push("halted: new faults are refused until `squall resume`".to_owned());
+    let same = if grants.namespaces.is_empty() { "" } else { " with the same flags" };
+    lines.push(format!("halted: new faults are refused until `squall resume`{same}"));
     if grants.namespaces.is_empty() {
         output::notice(
             "note: this reaches only the Squalls that share this SQUALL_HOME, and none in a cluster or on another machine\n\
@@ -130,16 +131,21 @@ pub(crate) async fn resume(flags: &GrantFlags, output: Output) -> Outcome {
         Control::new(home.path()).resume().map_err(|error| Failure::io("resume in", home.path(), &error))?;
     let access = Access::new(&grants);
     let reach = Reach::of("resume", &grants, async |namespace| access.resume(namespace).await).await;
-    reach.complete("has been resumed", Exit::Success)?;
+    reach.complete("resumed all the same", Exit::Success)?;
     if grants.namespaces.is_empty() {
         output::notice(
             "note: a halt in a cluster stays until `squall resume --context NAME --allow-namespace NS`",
         );
     }
-    let has_changed = was_halted || reach.reached.iter().any(|(_, has_changed)| *has_changed);
-    output.data(
-        if has_changed { "resumed: faults are allowed again" } else { "not halted" },
-        &json!({ "halted": false, "namespaces": reach.names() }),
-    );
+    let here = match (was_halted, reach.reached.is_empty()) {
+        (true, true) => Some("resumed: faults are allowed again"),
+        (true, false) => Some("resumed on this machine"),
+        (false, is_alone) => is_alone.then_some("not halted"),
+    };
+    let there = reach.reached.iter().map(|(name, has_changed)| {
+        format!("{} in namespace {}", if *has_changed { "resumed" } else { "not halted" }, quote(name))
+    });
+    let lines: Vec<String> = here.map(str::to_owned).into_iter().chain(there).collect();
+    output.data(&lines.join("\n"), &json!({ "halted": false, "namespaces": reach.names() }));
     Ok(Exit::Success)
 }

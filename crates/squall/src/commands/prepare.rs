@@ -161,7 +161,7 @@ async fn serve(
         socket.listen(proxy.clone()).map_err(|error| Failure::io("listen on", &socket.0, &error))?;
     session.mark_active(None)?;
     let mut stop = session.stop_requests();
-    if detached::confirm() {
+    if detached::confirm(Vec::new()) {
         tokio::select! {
             () = taking_rules => {}
             _ = stop.wait_for(Option::is_some) => {}

@@ -147,7 +147,9 @@ fn in_full(standing: &Standing) -> String {
         ("runner", standing.pid.map(|pid| format!("process {pid}"))),
     ];
     let by_hand = standing.left_behind.iter().map(|left| ("by hand", Some(left.by_hand.clone())));
-    let lines = fields.into_iter().chain(by_hand).filter_map(|(label, value)| {
+    let lasting =
+        standing.effect.iter().flat_map(|effect| &effect.lasting).map(|what| ("lasting", Some(what.clone())));
+    let lines = fields.into_iter().chain(lasting).chain(by_hand).filter_map(|(label, value)| {
         Some(format!(
             "{label:<10}{}\n",
             value?.lines().map(printable).collect::<Vec<_>>().join("\n          ")

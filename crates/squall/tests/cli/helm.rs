@@ -232,3 +232,21 @@ fn the_daemon_heeds_a_halt_and_its_interval_across_pods_and_rolls_back_before_it
     assert_eq!(replicas(), "1");
     assert_eq!(tenant.kubectl("get roles,rolebindings,jobs -o name"), "");
 }
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn the_chart_can_be_removed_while_its_own_drain_has_cordoned_every_node() {
+    let tenant = Tenant::alone();
+    tenant.deploy("web", 1);
+    let drain = "{name: f, kind: k8s.node-drain, duration: 10m, params: {namespace: shop}}";
+    let yaml = of(drain, READY).replace("shop", &tenant.namespace) + "\nschedule: {every: 1h}";
+    let mut values =
+        for_tenant(&tenant, json!({"scenarios": {"a.yaml": yaml}, "rbac": {"cordonNodes": true}}));
+    values["grants"]["nodes"] = json!(["lab"]);
+    helm(&tenant.sandbox, "install -n $NS squall", &values).exits(0);
+    let is_cordoned = || tenant.kubectl("get node lab -o 'jsonpath={.spec.unschedulable}'") == "true";
+    wait_until("the node is cordoned", is_cordoned);
+    let helm = repository().join("target/clients/k8s/bin/helm");
+    tenant.sandbox.sh(&format!("'{}' uninstall -n $NS squall --timeout 80s", helm.display()));
+    assert!(!is_cordoned());
+}

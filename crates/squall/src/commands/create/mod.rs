@@ -186,7 +186,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     runner::admit(&store, &loaded, &job.grants).await?;
     let id = job.id.clone();
     job.logins = Logins::current();
-    detached::start(&detached::Job::Create(Box::new(job)), &store.home).await?;
+    let lasting = detached::start(&detached::Job::Create(Box::new(job)), &store.home).await?;
 
     let standing = store.standing_of(&id)?;
     output.data(&id, &standing);
@@ -210,7 +210,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
         }
         _ => format!("{} is {state}: {}.", fault.kind, fault.summary),
     }));
-    for lasting in standing.effect.iter().flat_map(|effect| &effect.lasting) {
+    for lasting in lasting {
         output::warning(&format!("this cannot be undone: {lasting}"));
     }
     if fault.reversal != Reversal::Irreversible {
@@ -220,7 +220,9 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
 }
 
 /// In the background process: keeps the fault until its time is up or it is destroyed.
-pub(crate) async fn hold(job: Job) -> Outcome<()> {
+///
+/// Gives what the fault has done that cannot be undone.
+pub(crate) async fn hold(job: Job) -> Outcome<Vec<String>> {
     job.caller.clone().adopt()?;
     let (store, mut loaded) = (Store::open()?, job.load()?);
     connect(&mut loaded, &store)?;
@@ -228,7 +230,7 @@ pub(crate) async fn hold(job: Job) -> Outcome<()> {
     let runner = Runner::new(store, job.grants)?;
     let session = runner.begin(job.id, RunType::Create, &loaded.scenario)?;
     if job.is_async {
-        detached::confirm();
+        detached::confirm(Vec::new());
     }
     let acts_once = loaded.scenario.outline.faults[0].reversal == Reversal::Irreversible;
     let mut keeper = Keeper {
@@ -237,11 +239,12 @@ pub(crate) async fn hold(job: Job) -> Outcome<()> {
         acts_once,
         is_awaited: !job.is_async,
         has_started: false,
+        lasting: Vec::new(),
     };
     let result = runner.perform(&session, &loaded, None, &mut keeper).await?;
     let mut message = match &result.outcome {
         Ended::Failed { reason } | Ended::Refused { reason } => reason.clone(),
-        _ if keeper.has_started && result.left_behind.is_empty() => return Ok(()),
+        _ if keeper.has_started && result.left_behind.is_empty() => return Ok(keeper.lasting),
         Ended::Interrupted { reason } => format!("the fault was interrupted ({reason})"),
         Ended::Completed => "the fault was ended".to_owned(),
     };
@@ -265,6 +268,7 @@ struct Keeper {
     acts_once: bool,
     is_awaited: bool,
     has_started: bool,
+    lasting: Vec<String>,
 }
 
 impl Sink for Keeper {
@@ -274,11 +278,12 @@ impl Sink for Keeper {
             What::FaultStarted { .. } if self.acts_once => self.session.stop(Ended::Completed),
             What::FaultStarted { .. } => {
                 let (session, timeout, is_awaited) = (self.session.clone(), self.timeout, self.is_awaited);
+                let lasting = self.lasting.clone();
                 tokio::spawn(async move {
                     match session.mark_active(timeout) {
                         Err(failure) => session.stop(Ended::Failed { reason: failure.message }),
                         // Nobody would know its id.
-                        Ok(()) if is_awaited && !detached::confirm() => {
+                        Ok(()) if is_awaited && !detached::confirm(lasting) => {
                             session.stop(Ended::Interrupted {
                                 reason: "`create` was ended before it could print the id".to_owned(),
                             });
@@ -287,6 +292,7 @@ impl Sink for Keeper {
                     }
                 });
             }
+            What::FaultMeasured { effect, .. } => self.lasting.clone_from(&effect.lasting),
             What::FaultLost { reason, .. } => self.session.stop(Ended::Failed { reason: reason.clone() }),
             _ => {}
         }

@@ -7,6 +7,7 @@ mod job;
 mod last_runs;
 mod log;
 mod metrics;
+mod overdue;
 mod preview;
 mod scheduler;
 mod server;
@@ -135,6 +136,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     log.info("started", json!({ "version": env!("CARGO_PKG_VERSION"), "metricsAddr": address }));
     others.into_iter().for_each(|each| catalog::log_unscheduled(&log, &each));
     let catalog = Catalog::new(paths, stamps, scheduled, grants.clone(), log.clone());
+    tokio::spawn(overdue::keep_undoing(grants.clone()));
     let halts = halts::follow(&grants).await;
     let workshop = Workshop { store, runner, grants, last_runs, log: log.clone() };
     let mut scheduler = Scheduler::new(workshop, metrics.clone(), webhook, args.max_parallel.into(), halts);

@@ -92,7 +92,7 @@ fn a_kill_ends_a_container_and_a_restart_starts_it_anew() {
     let engine = DockerLab::up();
     let lab = engine.sandbox();
     lab.sh(
-        "docker run -d --name db --stop-timeout 1 lab/busybox; docker run -d --rm --name brief lab/busybox",
+        "docker run -d --name db --stop-timeout 1 lab/busybox; docker run -d --rm -v /data --name brief lab/busybox",
     );
     let shown = |field: &str| lab.sh(&format!("docker inspect --format '{{{{.State.{field}}}}}' db"));
     let started = shown("StartedAt");
@@ -112,6 +112,8 @@ fn a_kill_ends_a_container_and_a_restart_starts_it_anew() {
     lab.squall(&words("create docker stop --name db")).exits(1).says("is not running");
     lab.squall(&words("create docker stop --name brief")).exits(2).says("could not be undone");
     assert_eq!([state(&lab, "db"), state(&lab, "brief")], ["exited", "running"]);
+    lab.squall(&words("create docker kill --name brief --dry-run"))
+        .says("removes it, with its volume at `/data`");
     // Where the engine's PIDs mean nothing, as with a remote one.
     create(&Sandbox::new().with_env("DOCKER_HOST", &engine.host()), "kill --name brief");
     wait_until("it is gone", || !lab.sh("docker ps -a").contains("brief"));

@@ -31,7 +31,9 @@ fn a_halt_in_the_cluster_stops_every_squall_and_keeps_it_stopped() {
     let create = "create k8s scale --namespace $NS --deployment web --replicas 0 --context lab";
     elsewhere(&tenant, "two", create).exits(2).says("squall resume --context lab");
 
-    elsewhere(&tenant, "three", &format!("resume {place}")).exits(0).says("resumed");
+    elsewhere(&tenant, "one", "resume --context lab --allow-namespace absent")
+        .says("not halted in namespace `absent`");
+    elsewhere(&tenant, "three", &format!("resume {place}")).exits(0).says("resumed in namespace");
     tenant.kubectl("rollout status deployment/web --timeout 80s");
     write_weak_kubeconfig(&tenant);
     tenant.kubectl("create role scale --verb get,patch --resource deployments");

@@ -58,6 +58,15 @@ fn a_pod_without_a_controller_and_the_data_of_an_empty_dir_go_only_on_request() 
         .never_says("was rolled back");
     assert_eq!(effect(sandbox)["lasting"].as_array().unwrap().len(), 2);
     assert_eq!(version(), before);
+    sandbox.squall(&["report", "last", "--markdown", "lost.md", "--junit", "lost.xml"]).exits(0);
+    for report in ["report.html", "lost.md", "lost.xml"] {
+        assert!(sandbox.read(report).contains("nothing creates it again"), "{report}");
+    }
+    let typed =
+        format!("create k8s scale --namespace {namespace} --deployment web --replicas 0 --context lab");
+    let created =
+        sandbox.squall(&typed.split(' ').collect::<Vec<_>>()).exits(0).says("this cannot be undone");
+    sandbox.squall(&["destroy", created.stdout.trim()]).exits(0).says("but the pods that");
 }
 
 #[test]

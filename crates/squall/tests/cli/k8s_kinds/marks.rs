@@ -184,5 +184,19 @@ fn a_scaled_workload_is_its_managers_again() {
     kill_runner(&tenant, true);
     recover_elsewhere(&tenant, "--allow-namespace $NS --yes").exits(0);
     assert_eq!(managers(), before);
+
+    // A daemon with no journal of it undoes a change that is past its deadline.
+    let _lost = start(&tenant, &scale("10m"), "deployment/web");
+    kill_runner(&tenant, true);
+    let mark = tenant.kubectl("get deployment web -o 'jsonpath={.metadata.annotations.squall/undo}'");
+    let mut mark: serde_json::Value = serde_json::from_str(&mark).unwrap();
+    mark["deadline"] = "2001-01-01T00:00:00Z".into();
+    tenant.kubectl(&format!("annotate deployment web --overwrite 'squall/undo={mark}'"));
+    tenant.sandbox.write("idle.yaml", scale("1s") + "schedule: {every: 1h, wait: 1h}\n");
+    let daemon =
+        format!("SQUALL_HOME=$PWD/next exec {BINARY} daemon idle.yaml --context lab --allow-namespace $NS");
+    let _daemon = tenant.sandbox.start_command(tenant.sandbox.command("sh").args(["-c", &daemon]));
+    wait_until("the daemon has undone it", || !is_marked(&tenant, "deployment/web"));
+    assert_eq!(managers(), before);
     apply(2);
 }

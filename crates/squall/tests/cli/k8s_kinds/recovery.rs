@@ -59,3 +59,20 @@ fn a_drain_waits_for_a_budget_and_takes_a_replacement_with_other_labels() {
         .says("has 1 of 2 pods Ready");
     assert_eq!(effect(&tenant.sandbox)["blocked"], true);
 }
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn a_replacement_that_keeps_crashing_is_not_whole_in_its_ready_moments() {
+    let tenant = Tenant::new();
+    tenant.kubectl("create configmap course --from-literal script='sleep 600'");
+    tenant.apply(
+        "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\nspec:\n  selector: {matchLabels: {app: web}}\n  template:\n    \
+         metadata: {labels: {app: web}}\n    spec: {terminationGracePeriodSeconds: 1, containers: [{name: c, image: 'lab.test/busybox:1', \
+         command: [sh, -c, 'eval $script'], envFrom: [{configMapRef: {name: course}}]}]}\n",
+    );
+    tenant.kubectl("rollout status deployment/web --timeout 80s");
+    tenant.kubectl(r#"patch configmap course -p '{"data": {"script": "sleep 4"}}'"#);
+    let yaml = on_web(&tenant, "pod-kill", "20s", "readyTimeout: 25s");
+    tenant.sandbox.run(&yaml, &[&tenant.grants()[..], &["--junit", "junit.xml"]].concat()).exits(3);
+    assert!(tenant.sandbox.read("junit.xml").contains("a workload did not come back"));
+}
