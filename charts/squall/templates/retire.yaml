@@ -55,7 +55,7 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       # The fault that it is to end may have cordoned every node.
-      tolerations: {{ append .Values.tolerations (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists") | toJson }}
+      tolerations: {{ append (.Values.tolerations | default list) (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists") | toJson }}
       securityContext: {{- include "squall.podSecurity" . | nindent 8 }}
       containers:
         - name: retire

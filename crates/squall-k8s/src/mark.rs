@@ -228,6 +228,11 @@ impl Subject {
         Err(failed("someone else keeps changing it".to_owned()))
     }
 
+    /// `false` of a mark that `kubectl rollout undo` has brought back, beside a value that someone else has set.
+    pub(crate) async fn was_set_by_squall(&self, cluster: &Cluster) -> Result<bool, ApiError> {
+        Ok(cluster.get(&self.path()).await?.is_some_and(|object| managers::is_ours(&object, self.field())))
+    }
+
     /// Takes the mark off, and the change too unless someone has set another value. `false` if it is not there.
     pub(crate) async fn restore(&self, cluster: &Cluster, mark: &Mark) -> Result<bool, String> {
         for _ in 0..TRIES {

@@ -136,11 +136,12 @@ fn mishaps(result: &RunResult) -> Vec<Case<'_>> {
     let mut cases = Vec::new();
     let mut add = |class, name, problem| cases.push(Case::new(class, name, problem));
     for fault in result.fault_log.iter().filter(|fault| Standing::of_fault(fault) == Standing::Doubtful) {
-        add(
-            "squall.fault",
-            fault.name.as_str(),
-            problem(ERROR, "the fault did not land", &fault.effect.detail),
-        );
+        let message = if fault.effect.is_partial() {
+            "the fault landed only in part"
+        } else {
+            "the fault did not land"
+        };
+        add("squall.fault", fault.name.as_str(), problem(ERROR, message, &fault.effect.detail));
     }
     if let Some(error) = result.load.as_ref().and_then(|load| load.error.as_ref()) {
         add("squall.load", "load", problem(ERROR, "the load did not run as planned", error));

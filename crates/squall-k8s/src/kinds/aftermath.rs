@@ -8,7 +8,7 @@ use squall_core::units::format_duration;
 use tokio::time::{Instant, timeout};
 
 use super::LOOK_EVERY;
-use super::group::Group;
+use super::group::{Group, STEADY_FOR};
 use crate::cluster::{ApiError, Cluster};
 use crate::events::{self, Touched};
 use crate::mark::Marked;
@@ -128,8 +128,12 @@ impl Aftermath {
             self.short_since = None;
             return if moment == Moment::AfterPhases { Recovery::Over } else { Recovery::Watching };
         };
+        // A pod that was Ready in time is given the time to show that it stays so.
+        let grace =
+            if self.groups.iter().all(|group| group.is_settling) { STEADY_FOR } else { Duration::ZERO };
         let has_time = moment == Moment::AmongFaults
-            || began.duration_since(*self.short_since.get_or_insert(began)) < self.ready_limit;
+            || began.duration_since(*self.short_since.get_or_insert(began))
+                < self.ready_limit.saturating_add(grace);
         let limit = format_duration(self.ready_limit);
         match seen {
             Ok(shortfall) if has_time => {
@@ -195,7 +199,7 @@ impl Active for Aftermath {
 
     fn effect(&self) -> Effect {
         let readiness = match (&self.effect.unrecovered, self.effect.ready_after) {
-            (Some(shortfall), _) => format!("; {shortfall}"),
+            (Some(_), _) => "; not Ready again".to_owned(),
             (None, Some(time)) => format!("; Ready again after {}", format_duration(time)),
             (None, None) if self.awaits_readiness() => "; not yet Ready again".to_owned(),
             (None, None) => String::new(),

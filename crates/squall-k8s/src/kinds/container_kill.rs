@@ -185,12 +185,13 @@ impl Kind for ContainerKill {
         (cluster, draw): Self::Target,
         cx: &Context,
     ) -> Result<Box<dyn Active>, FaultError> {
-        let ((pods, groups), acted) = (draw.make(cx.seed), Instant::now());
+        let ((pods, mut groups), acted) = (draw.make(cx.seed), Instant::now());
         let restarts: Vec<_> = pods.iter().map(|pod| self.restart(&cluster, pod)).collect();
         let (outcomes, mut restarted): (Vec<_>, _) =
             (stream::iter(restarts).buffered(AT_ONCE).collect().await, Vec::new());
         for (pod, outcome) in pods.iter().zip(outcomes) {
             if outcome.map_err(|why| failure(pod, &why))? {
+                groups.iter_mut().for_each(|group| group.excuse_a_restart(pod));
                 restarted.push(pod);
             }
         }

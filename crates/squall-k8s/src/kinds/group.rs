@@ -15,7 +15,7 @@ use crate::owner::{Owner, follow_replica_sets, wanted_by};
 use crate::pods::{Pod, label_query, pods_path};
 
 /// How long a pod that has crashed since the fault must stay Ready to count. One in a crash loop is Ready now and then.
-const STEADY_FOR: Duration = Duration::from_secs(30);
+pub(super) const STEADY_FOR: Duration = Duration::from_secs(30);
 
 /// A workload as it was before the fault.
 pub(crate) struct Group {
@@ -30,6 +30,8 @@ pub(crate) struct Group {
     has_been_whole: bool,
     /// When each Ready pod that has crashed was first seen so, by its UID and its restarts.
     ready_since: HashMap<(String, u64), Instant>,
+    /// At the last look it lacked nothing but that such pods stay Ready.
+    pub(super) is_settling: bool,
 }
 
 #[derive(Default)]
@@ -39,8 +41,9 @@ struct Census {
     ready: usize,
     succeeded: usize,
     live: HashSet<String>,
-    /// Of the pods that are Ready, by UID.
+    /// How often each pod has been restarted, by UID.
     restarts: HashMap<String, u64>,
+    ready_uids: Vec<String>,
 }
 
 impl Census {
@@ -61,11 +64,8 @@ impl Census {
             wanted: object.as_ref().map(wanted_by),
             ready: pods.iter().filter(|pod| pod.is_ready).count(),
             succeeded: pods.iter().filter(|pod| pod.has_succeeded).count(),
-            restarts: pods
-                .iter()
-                .filter(|pod| pod.is_ready)
-                .map(|pod| (pod.uid.clone(), pod.restarts))
-                .collect(),
+            restarts: pods.iter().map(|pod| (pod.uid.clone(), pod.restarts)).collect(),
+            ready_uids: pods.iter().filter(|pod| pod.is_ready).map(|pod| pod.uid.clone()).collect(),
             live: pods.into_iter().filter(|pod| pod.is_live).map(|pod| pod.uid).collect(),
         })
     }
@@ -93,6 +93,7 @@ impl Group {
             replaced: 0,
             has_been_whole: false,
             ready_since,
+            is_settling: false,
         }
     }
 
@@ -147,19 +148,21 @@ impl Group {
         Ok(Census::take(cluster, &self.namespace, &self.owner).await?.live != self.before.live)
     }
 
+    /// The fault itself restarted a container of this pod, which is no crash.
+    pub(super) fn excuse_a_restart(&mut self, pod: &Pod) {
+        if let Some(restarts) = self.before.restarts.get_mut(&pod.uid) {
+            *restarts += 1;
+        }
+    }
+
     fn count_unsteady(&mut self, now: &Census) -> usize {
-        // The fault itself may restart a pod that was there before, once.
-        let expected = |uid: &String| match self.before.restarts.get(uid) {
-            Some(restarts) => restarts + 1,
-            None if self.before.live.contains(uid) => u64::MAX,
-            None => 0,
-        };
-        let crashed = now.restarts.iter().filter(|(uid, restarts)| **restarts > expected(uid));
+        let restarts = |census: &Census, uid: &String| census.restarts.get(uid).copied().unwrap_or(0);
+        let crashed = now.ready_uids.iter().filter(|uid| restarts(now, uid) > restarts(&self.before, uid));
         let since = |life: (String, u64)| {
             let since = self.ready_since.get(&life).copied().unwrap_or_else(Instant::now);
             (life, since)
         };
-        self.ready_since = crashed.map(|(uid, restarts)| since((uid.clone(), *restarts))).collect();
+        self.ready_since = crashed.map(|uid| since((uid.clone(), restarts(now, uid)))).collect();
         self.ready_since.values().filter(|since| since.elapsed() < STEADY_FOR).count()
     }
 
@@ -186,14 +189,12 @@ impl Group {
             if self.owner.kind == "Job" { now.succeeded.saturating_sub(self.before.succeeded) } else { 0 };
         let unsteady = self.count_unsteady(&now);
         let least = now.wanted.unwrap_or(usize::MAX).min(self.before.ready);
+        self.is_settling = now.ready + done >= least && staying == 0;
         Ok(if now.ready + done < least {
             Some(format!("{} has {} of {} Ready", self.describe(), now.ready, count(least as u64, "pod")))
         } else if now.ready + done - unsteady < least {
             let (pods, time) = (count(unsteady as u64, "pod"), STEADY_FOR.as_secs());
-            Some(format!(
-                "{} has {pods} that crashed and has not been Ready for {time}s since",
-                self.describe()
-            ))
+            Some(format!("{} has {pods} that crashed, with less than {time}s Ready since", self.describe()))
         } else if staying > 0 {
             Some(format!("{} has yet to replace {}", self.describe(), count(staying as u64, "pod")))
         } else {

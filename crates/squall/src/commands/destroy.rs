@@ -80,7 +80,8 @@ pub(crate) fn describe(standing: &Standing) -> String {
         Status::Failed => "had failed, and left nothing behind",
         Status::Starting | Status::Active | Status::Stuck => "is not undone",
     };
-    let lasting =
-        standing.effect.iter().flat_map(|effect| &effect.lasting).map(|what| format!(", but {what}"));
-    printable(&format!("{} ({}) {how}{}", standing.id, standing.name, lasting.collect::<String>()))
+    let lasting = standing.effect.iter().flat_map(|effect| &effect.lasting);
+    let losses: String =
+        lasting.map(|what| format!("\n  this cannot be undone: {}", printable(what))).collect();
+    printable(&format!("{} ({}) {how}", standing.id, standing.name)) + &losses
 }

@@ -8,13 +8,20 @@ use squall_k8s::{Sweep, Swept};
 use crate::commands::recover::show_marks;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 pub(super) async fn keep_undoing(grants: Grants) {
+    let mut pause = SWEEP_EVERY;
     loop {
-        // Many daemons have no right to list workloads and no need to, and each run tells of a cluster that is down.
-        if let Ok(swept) = squall_k8s::recover(&grants, Sweep::OnlyOverdue).await {
-            show_marks(Swept { unsearched: Vec::new(), ..swept }, |_| true);
-        }
-        tokio::time::sleep(SWEEP_EVERY).await;
+        pause = match squall_k8s::recover(&grants, Sweep::OnlyOverdue).await {
+            Ok(swept) => {
+                // Many daemons have no right to list workloads, and no need to.
+                show_marks(Swept { unsearched: Vec::new(), ..swept }, |_| true);
+                SWEEP_EVERY
+            }
+            // Each run tells of a cluster that is down. Trying less often spares a login plugin that keeps failing.
+            Err(_) => LONGEST_PAUSE.min(pause * 2),
+        };
+        tokio::time::sleep(pause).await;
     }
 }

@@ -66,7 +66,7 @@ fn a_pod_without_a_controller_and_the_data_of_an_empty_dir_go_only_on_request() 
         format!("create k8s scale --namespace {namespace} --deployment web --replicas 0 --context lab");
     let created =
         sandbox.squall(&typed.split(' ').collect::<Vec<_>>()).exits(0).says("this cannot be undone");
-    sandbox.squall(&["destroy", created.stdout.trim()]).exits(0).says("but the pods that");
+    sandbox.squall(&["destroy", created.stdout.trim()]).exits(0).says("this cannot be undone: the pods that");
 }
 
 #[test]

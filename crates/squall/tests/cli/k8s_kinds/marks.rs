@@ -192,11 +192,17 @@ fn a_scaled_workload_is_its_managers_again() {
     let mut mark: serde_json::Value = serde_json::from_str(&mark).unwrap();
     mark["deadline"] = "2001-01-01T00:00:00Z".into();
     tenant.kubectl(&format!("annotate deployment web --overwrite 'squall/undo={mark}'"));
+    // This one only carries a copy of a mark, as after `kubectl rollout undo`, and is searched first.
+    tenant.deploy("copy", 0);
+    let mut copy = mark.clone();
+    copy["uid"] = tenant.kubectl("get deployment copy -o 'jsonpath={.metadata.uid}'").into();
+    tenant.kubectl(&format!("annotate deployment copy 'squall/undo={copy}'"));
     tenant.sandbox.write("idle.yaml", scale("1s") + "schedule: {every: 1h, wait: 1h}\n");
     let daemon =
         format!("SQUALL_HOME=$PWD/next exec {BINARY} daemon idle.yaml --context lab --allow-namespace $NS");
     let _daemon = tenant.sandbox.start_command(tenant.sandbox.command("sh").args(["-c", &daemon]));
     wait_until("the daemon has undone it", || !is_marked(&tenant, "deployment/web"));
+    assert!(is_marked(&tenant, "deployment/copy"));
     assert_eq!(managers(), before);
     apply(2);
 }

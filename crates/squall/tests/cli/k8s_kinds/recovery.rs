@@ -76,3 +76,19 @@ fn a_replacement_that_keeps_crashing_is_not_whole_in_its_ready_moments() {
     tenant.sandbox.run(&yaml, &[&tenant.grants()[..], &["--junit", "junit.xml"]].concat()).exits(3);
     assert!(tenant.sandbox.read("junit.xml").contains("a workload did not come back"));
 }
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn a_replacement_that_crashes_once_has_time_to_show_that_it_stays_ready() {
+    let tenant = Tenant::new();
+    tenant.apply(
+        "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\nspec:\n  selector: {matchLabels: {app: web}}\n  template:\n    \
+         metadata: {labels: {app: web}}\n    spec: {terminationGracePeriodSeconds: 1, volumes: [{name: v, emptyDir: {}}], \
+         containers: [{name: c, image: 'lab.test/busybox:1', volumeMounts: [{name: v, mountPath: /v}], \
+         command: [sh, -c, 'mkdir /v/tried && exit 1; mkdir /v/up; sleep 600'], readinessProbe: {exec: {command: [sh, -c, 'test -d /v/up']}, periodSeconds: 1}}]}\n",
+    );
+    tenant.kubectl("rollout status deployment/web --timeout 80s");
+    let yaml = on_web(&tenant, "pod-kill", "1s", "readyTimeout: 25s");
+    tenant.sandbox.run(&yaml, &tenant.grants()).exits(0);
+    assert!(effect(&tenant.sandbox)["readyAfter_ns"].as_u64().unwrap() >= 30_000_000_000);
+}
