@@ -35,6 +35,11 @@ pub(crate) fn is_ours(object: &Value, field: &[&str]) -> bool {
     entries(object).any(|entry| entry["manager"] == MANAGER && holds(entry, field))
 }
 
+/// Whether the field has managers, and Squall is not among them.
+pub(crate) fn is_only_others(object: &Value, field: &[&str]) -> bool {
+    !is_ours(object, field) && entries(object).any(|entry| holds(entry, field))
+}
+
 impl Managers {
     pub(crate) fn of(object: &Value, field: &[&str]) -> Self {
         let others = entries(object).filter(|entry| entry["manager"] != MANAGER && holds(entry, field));

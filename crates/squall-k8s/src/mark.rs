@@ -228,9 +228,19 @@ impl Subject {
         Err(failed("someone else keeps changing it".to_owned()))
     }
 
-    /// `false` of a mark that `kubectl rollout undo` has brought back, beside a value that someone else has set.
-    pub(crate) async fn was_set_by_squall(&self, cluster: &Cluster) -> Result<bool, ApiError> {
-        Ok(cluster.get(&self.path()).await?.is_some_and(|object| managers::is_ours(&object, self.field())))
+    /// As [`Self::restore`], but it leaves a value that someone else chose, although it is the one in the mark.
+    ///
+    /// `kubectl rollout undo` can bring an old mark back to a Deployment that has since been given that size.
+    pub(crate) async fn restore_unasked(&self, cluster: &Cluster, mark: &Mark) -> Result<bool, String> {
+        let is_chosen = |object: Value| {
+            uid_of(&object) == mark.uid
+                && self.value(&object) == mark.to
+                && managers::is_only_others(&object, self.field())
+        };
+        if cluster.get(&self.path()).await?.is_some_and(is_chosen) {
+            return Ok(false);
+        }
+        self.restore(cluster, mark).await
     }
 
     /// Takes the mark off, and the change too unless someone has set another value. `false` if it is not there.

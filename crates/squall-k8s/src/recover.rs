@@ -32,7 +32,7 @@ pub struct Unsearched {
 pub enum Sweep<'a> {
     /// No others. They are reported.
     Overdue,
-    /// No others. They are passed over, and so is a mark beside a value that Squall did not set.
+    /// No others. They are passed over, and so is a mark whose value someone else has chosen.
     OnlyOverdue,
     All,
     /// Those of processes in a pod whose name is this, a hash and a suffix. Others are passed over.
@@ -53,9 +53,6 @@ pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Swept, FaultEr
     let (cluster, mut outcomes) = (Access::new(grants).cluster().await?, Vec::new());
     let (found, unsearched) = find(&cluster, grants).await?;
     for (subject, mark) in found {
-        if matches!(sweep, Sweep::OnlyOverdue) && !subject.was_set_by_squall(&cluster).await? {
-            continue;
-        }
         let change = subject.change(mark.as_ref());
         let is_due = |mark: &Mark| match sweep {
             Sweep::Overdue | Sweep::OnlyOverdue => mark.is_overdue(),
@@ -66,6 +63,9 @@ pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Swept, FaultEr
             }
         };
         let undone = match &mark {
+            Some(mark) if is_due(mark) && matches!(sweep, Sweep::OnlyOverdue) => {
+                subject.restore_unasked(&cluster, mark).await
+            }
             Some(mark) if is_due(mark) => subject.restore(&cluster, mark).await,
             _ if matches!(sweep, Sweep::OnlyOverdue | Sweep::MadeOn(_)) => continue,
             None => Err("this version cannot read it".to_owned()),

@@ -203,3 +203,33 @@ impl Group {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Pods by UID, restarts and readiness.
+    fn census(pods: &[(&str, u64, bool)]) -> Census {
+        Census {
+            restarts: pods.iter().map(|(uid, restarts, _)| (uid.to_string(), *restarts)).collect(),
+            ready_uids: pods.iter().filter(|pod| pod.2).map(|pod| pod.0.to_owned()).collect(),
+            ..Census::default()
+        }
+    }
+
+    #[test]
+    fn a_ready_pod_is_unsteady_after_any_restart_since_the_fault() {
+        let pod = serde_json::json!({"metadata": {"ownerReferences": [
+            {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "controller": true}
+        ]}});
+        let before = census(&[("well", 2, true), ("looping", 5, false)]);
+        let mut group = Group::new("shop", Owner::of(&pod).unwrap(), before, false);
+        assert_eq!(
+            group.count_unsteady(&census(&[("well", 2, true), ("looping", 6, false), ("new", 0, true)])),
+            0
+        );
+        for crashed in [("well", 3, true), ("looping", 6, true), ("new", 1, true)] {
+            assert_eq!(group.count_unsteady(&census(&[crashed])), 1, "{crashed:?}");
+        }
+    }
+}

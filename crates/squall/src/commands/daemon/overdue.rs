@@ -8,7 +8,7 @@ use squall_k8s::{Sweep, Swept};
 use crate::commands::recover::show_marks;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 pub(super) async fn keep_undoing(grants: Grants) {
     let mut pause = SWEEP_EVERY;
