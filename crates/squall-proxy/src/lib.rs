@@ -6,7 +6,7 @@
 //! [`Proxy::arm`] and [`Armed::disarm`] replace atomically. Connections run on the crate's own
 //! threads, so a busy caller adds no jitter. No two client connections share an upstream connection.
 //!
-//! `docs/proxy.md` says what changes with no rule armed, what a failing peer causes, and the limits.
+//! `docs/guides/proxy.md` says what changes with no rule armed, what a failing peer causes, and the limits.
 
 mod address;
 mod error;

@@ -1,4 +1,4 @@
-//! Every bound on a buffer or a wait. `docs/proxy.md` states them for users.
+//! Every bound on a buffer or a wait. `docs/guides/proxy.md` states them for users.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Holds each crate to what it must not know. `docs/architecture.md` gives the reasons.
+//! Holds each crate to what it must not know. `docs/internals/architecture.md` gives the reasons.
 
 use std::fs;
 use std::path::Path;

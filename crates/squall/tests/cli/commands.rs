@@ -96,8 +96,8 @@ fn new_writes_a_valid_scenario_for_every_kind_and_never_overwrites() {
 #[test]
 fn the_fault_reference_is_current() {
     let generated = Sandbox::new().squall(&["faults", "--markdown"]).exits(0).stdout;
-    let page = fs::read_to_string(repository().join("docs/faults.md")).unwrap();
-    assert!(page == generated, "run: cargo run -- faults --markdown > docs/faults.md");
+    let page = fs::read_to_string(repository().join("docs/reference/faults.md")).unwrap();
+    assert!(page == generated, "run: cargo run -- faults --markdown > docs/reference/faults.md");
 }
 
 #[test]

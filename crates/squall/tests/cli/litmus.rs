@@ -209,7 +209,7 @@ fn every_command_and_flag_is_taken_or_is_on_the_migration_page() {
         sandbox.squall(&words.iter().map(String::as_str).collect::<Vec<_>>()).exits(0).says("Usage: squall");
     }
     sandbox.squall(&["serve", "-unheard-of", "-h"]).exits(2);
-    let page = std::fs::read_to_string(crate::support::repository().join("docs/litmus-lite.md")).unwrap();
+    let page = std::fs::read_to_string(crate::support::repository().join("docs/migrating/litmus-lite.md")).unwrap();
     for missing in ["live", "live enable", "live disable", "live reset", "mcp eval"] {
         sandbox.squall(&missing.split(' ').collect::<Vec<_>>()).exits(2);
         assert!(page.contains(&format!("`{missing}`")), "{missing}");

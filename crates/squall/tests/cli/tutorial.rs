@@ -26,7 +26,7 @@ fn copy_example(sandbox: &Sandbox) {
 #[test]
 #[ignore = "needs nginx, Redis and Python"]
 fn the_tutorial_leads_from_a_first_run_to_a_breaking_point_and_a_workflow() {
-    let page = fs::read_to_string(repository().join("docs/tutorial.md")).unwrap();
+    let page = fs::read_to_string(repository().join("docs/guides/tutorial.md")).unwrap();
     let scenario = fs::read_to_string(repository().join("examples/tutorial/visits.chaos.yaml")).unwrap();
     assert!(page.contains(&scenario), "the tutorial shows another scenario than the example's");
     let blocks: Vec<&str> = page.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect();
