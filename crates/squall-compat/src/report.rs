@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use squall_core::condition::{Metric, Operator};
 use squall_core::diagnostic::Invalid;
-use squall_core::event::Outcome;
+use squall_core::event::RunEnd;
 use squall_core::fault::{Effect, Leftover, Reversal};
 use squall_core::outline::{Mode, Phase};
 use squall_core::result::{
@@ -163,7 +163,7 @@ impl Foreign {
             passed: self.passed,
             verdict: if self.passed { Verdict::Held } else { Verdict::Violated },
             reason: reason.to_owned(),
-            outcome: Outcome::Completed,
+            outcome: RunEnd::Completed,
             aborted: None,
             stalled: None,
             hindered: None,
@@ -299,9 +299,11 @@ fn within(phase: &PhaseResult, all: &[&SampleResult]) -> Option<PhaseResult> {
     own.first()?;
     own.sort_by_key(|sample| sample.latency);
     let [p50, p95, p99] = [50, 95, 99].map(|percent| own[(own.len() * percent).div_ceil(100) - 1].latency);
-    let (samples, failed) = (own.len() as u64, own.iter().filter(|sample| !sample.ok).count() as u64);
+    let samples = own.len() as u64;
+    let failed = own.iter().filter(|sample| !sample.ok).count() as u64;
     let timed_out = own.iter().filter(|sample| sample.timed_out).count() as u64;
-    let (error_rate, span) = (failed as f64 / samples as f64, phase.to_s - phase.from_s);
+    let error_rate = failed as f64 / samples as f64;
+    let span = phase.to_s - phase.from_s;
     let rps = if span > 0.0 { samples as f64 / span } else { 0.0 };
     let figures = Figures {
         error_rate,

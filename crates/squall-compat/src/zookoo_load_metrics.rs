@@ -5,7 +5,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-use squall_core::event::What;
+use squall_core::event::EventKind;
 use squall_core::load::Tally;
 use squall_core::scenario::{Generator, Scenario};
 
@@ -59,11 +59,11 @@ impl LoadMetrics {
 }
 
 impl LoadMeter {
-    pub fn follow(&self, what: &What) {
+    pub fn follow(&self, what: &EventKind) {
         match what {
-            What::LoadStarted => _ = self.active.set(1),
-            What::LoadStopped | What::LoadEnded(_) => _ = self.active.set(0),
-            What::LoadBucket(bucket) => self.count(&bucket.demand.sent),
+            EventKind::LoadStarted => _ = self.active.set(1),
+            EventKind::LoadStopped | EventKind::LoadEnded(_) => _ = self.active.set(0),
+            EventKind::LoadBucket(bucket) => self.count(&bucket.demand.sent),
             _ => {}
         }
     }

@@ -9,7 +9,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-use squall_core::event::Outcome;
+use squall_core::event::RunEnd;
 use squall_core::outline::Mode;
 use squall_core::result::RunResult;
 use squall_core::scenario::{Check, Recurrence, Scenario};
@@ -86,7 +86,7 @@ impl Metrics {
     pub fn record(&self, scenario: &Scenario, result: Option<&RunResult>, has_failed: bool, took: Duration) {
         let labels = module_labels(scenario);
         let has_acted = |result: &RunResult| {
-            result.outcome == Outcome::Completed
+            result.outcome == RunEnd::Completed
                 && result.left_behind.is_empty()
                 && result.fault_log.iter().all(|fault| fault.effect.landed || fault.allow_no_effect)
         };

@@ -168,9 +168,11 @@ impl Diagnostic {
 
     /// The compiler-style text, in ANSI colours. Secrets on the quoted line are masked.
     pub fn render(&self, source: &Source) -> String {
-        let (located, (source, span)) = (self.locate(source), self.place(source));
+        let located = self.locate(source);
+        let (source, span) = self.place(source);
         let level = if self.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
-        let (name, help) = (printable(&source.name), printable(&located.help));
+        let name = printable(&source.name);
+        let help = printable(&located.help);
         let title = Group::with_title(level.primary_title(printable(&located.message)));
         let group = match span {
             Some(_) if self.origin.is_concealed() => {

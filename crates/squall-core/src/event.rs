@@ -20,12 +20,12 @@ pub struct Event {
     #[serde(with = "nanos")]
     pub at: Duration,
     #[serde(flatten)]
-    pub what: What,
+    pub kind: EventKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum What {
+pub enum EventKind {
     /// Always the first event.
     RunStarted(Box<Start>),
     ProxyListening {
@@ -123,7 +123,7 @@ pub enum What {
     LeftBehind(Leftover),
     /// Always the last event, after rollback.
     RunEnded {
-        outcome: Outcome,
+        outcome: RunEnd,
     },
 }
 
@@ -192,7 +192,7 @@ pub enum ExitCause {
 /// How a run ended, which is not yet whether it passed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "camelCase")]
-pub enum Outcome {
+pub enum RunEnd {
     Completed,
     /// A signal or a person stopped it.
     Interrupted {

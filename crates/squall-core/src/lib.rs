@@ -7,6 +7,7 @@ pub mod address;
 pub mod condition;
 pub mod diagnostic;
 pub mod document;
+mod error;
 pub mod event;
 pub mod exit;
 pub mod fault;
@@ -23,3 +24,5 @@ pub mod secrets;
 pub mod units;
 pub mod web;
 pub mod words;
+
+pub use error::{Error, ErrorKind};

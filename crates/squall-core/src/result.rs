@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::{Metric, Operator};
-use crate::event::Outcome;
+use crate::event::RunEnd;
 use crate::exit::Exit;
 use crate::fault::{Effect, Leftover, Ramp, Reversal};
 use crate::load::FailureCount;
@@ -34,7 +34,7 @@ pub struct RunResult {
     pub verdict: Verdict,
     /// Why, in one sentence. Names are in backticks.
     pub reason: String,
-    pub outcome: Outcome,
+    pub outcome: RunEnd,
     /// The abort condition that fired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aborted: Option<Abort>,
@@ -78,12 +78,12 @@ impl RunResult {
     pub fn exit(&self) -> Exit {
         match (&self.outcome, self.verdict) {
             _ if !self.left_behind.is_empty() => Exit::LeftBehind,
-            (Outcome::Interrupted { .. }, _) => Exit::Interrupted,
-            (Outcome::Failed { .. }, _) => Exit::Error,
-            (Outcome::Refused { .. }, _) => Exit::Refused,
-            (Outcome::Completed, Verdict::Held) => Exit::Success,
-            (Outcome::Completed, Verdict::Violated) => Exit::Violated,
-            (Outcome::Completed, Verdict::Inconclusive) => Exit::Inconclusive,
+            (RunEnd::Interrupted { .. }, _) => Exit::Interrupted,
+            (RunEnd::Failed { .. }, _) => Exit::Error,
+            (RunEnd::Refused { .. }, _) => Exit::Refused,
+            (RunEnd::Completed, Verdict::Held) => Exit::Success,
+            (RunEnd::Completed, Verdict::Violated) => Exit::Violated,
+            (RunEnd::Completed, Verdict::Inconclusive) => Exit::Inconclusive,
         }
     }
 

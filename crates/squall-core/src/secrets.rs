@@ -240,7 +240,8 @@ impl Redactor {
             return text.to_owned();
         }
         // One pass, so that a stand-in is never taken for a secret.
-        let (mut redacted, mut rest) = (String::new(), text);
+        let mut redacted = String::new();
+        let mut rest = text;
         while let Some(next) = rest.chars().next() {
             let (shown, taken) = match self.secrets.iter().find(|(secret, _)| rest.starts_with(secret)) {
                 Some((secret, stand_in)) => (stand_in.as_str(), secret.len()),

@@ -65,7 +65,8 @@ pub fn near_miss<'a>(key: &str, known: impl IntoIterator<Item = &'a str> + Clone
         Some(stem) => format!("{stem}y"),
         None => key.strip_suffix('s').unwrap_or(key).to_owned(),
     };
-    let (plain, stem) = (letters(key), singular(&letters(key)));
+    let plain = letters(key);
+    let stem = singular(&letters(key));
     let find =
         |fits: &dyn Fn(&str) -> bool| known.clone().into_iter().find(|key| fits(&singular(&letters(key))));
     find(&|known| known == stem).or_else(|| nearest(&plain, known.clone())).or_else(|| {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use squall_core::event::{Event, Sink, What};
+use squall_core::event::{Event, EventKind, Sink};
 use squall_core::fault::{Holder, Leftover, Resources};
 use squall_core::outline::Mode;
 use squall_core::scenario::Scenario;
@@ -31,7 +31,7 @@ pub struct Bench {
 /// Keeps what could not be undone.
 impl Sink for Leftovers<'_> {
     fn event(&mut self, event: &Event) {
-        if let What::LeftBehind(leftover) = &event.what {
+        if let EventKind::LeftBehind(leftover) = &event.kind {
             self.0.push(leftover.clone());
         }
     }
@@ -66,7 +66,7 @@ impl Bench {
     /// What the services have had to report since the last call.
     pub fn warnings(&self) -> Vec<String> {
         let warnings = self.stage.board().take_news().into_iter().filter_map(|what| match what {
-            What::Warning { message } => Some(self.scenario.redactor.redact(&message)),
+            EventKind::Warning { message } => Some(self.scenario.redactor.redact(&message)),
             _ => None,
         });
         warnings.collect()
@@ -78,7 +78,8 @@ impl Bench {
         let watched = scenario.outline.probes.iter().zip(&scenario.probes).enumerate();
         let watched =
             watched.filter(|(_, (outline, probe))| probe.is_gate || outline.mode == Mode::Continuous);
-        let (mut deadline, mut streak) = (Instant::now() + patience, 0);
+        let mut deadline = Instant::now() + patience;
+        let mut streak = 0;
         while streak < STREAK {
             if let Some(casualty) = self.stage.board().casualty() {
                 return Err(scenario.redactor.redact(casualty.lines().next().unwrap_or_default()));
@@ -120,7 +121,7 @@ impl Bench {
             .release(Holder::Probes)
             .await
             .into_iter()
-            .for_each(|left| log.emit(What::LeftBehind(left)));
+            .for_each(|left| log.emit(EventKind::LeftBehind(left)));
         stage.strike(log).await;
         leftovers
     }

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::fault::{Holder, Injection, Leases, Registry, Undo, UndoAction};
 use squall_core::scenario::Scenario;
-use squall_os::{Group, plain};
+use squall_os::{Group, error_text};
 
 use crate::Setting;
 
@@ -37,8 +38,8 @@ impl EndCommands {
 impl UndoAction for EndCommands {
     const NAME: &'static str = "commands.end/1";
 
-    async fn carry_out(&self, _: Injection) -> Result<(), String> {
-        self.group.end(self.grace).await.map_err(|error| plain(&error))
+    async fn carry_out(&self, _: Injection) -> Result<(), Error> {
+        self.group.end(self.grace).await.map_err(|error| error_text(&error)).map_err(Error::failed)
     }
 }
 
@@ -52,9 +53,9 @@ pub(crate) struct RemoveScratch {
 impl UndoAction for RemoveScratch {
     const NAME: &'static str = "scratch.remove/1";
 
-    async fn carry_out(&self, _: Injection) -> Result<(), String> {
+    async fn carry_out(&self, _: Injection) -> Result<(), Error> {
         match tokio::fs::remove_dir_all(&self.folder).await {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(plain(&error)),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::failed(error_text(&error))),
             _ => Ok(()),
         }
     }

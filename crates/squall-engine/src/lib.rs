@@ -27,7 +27,7 @@ pub use self::tls::TlsFiles;
 pub use bench::Bench;
 pub use commands::EndCommands;
 pub use plan::{PlannedFault, plan};
-use squall_core::event::{Event, Outcome, Sink, Start, What};
+use squall_core::event::{Event, EventKind, RunEnd, Sink, Start};
 use squall_core::fault::{Holder, Ledger, Resources};
 use squall_core::outline::Mode;
 use squall_core::policy::Grants;
@@ -58,7 +58,7 @@ pub struct Setting {
     /// What faults may use besides the scenario's own proxies and services.
     pub resources: Resources,
     /// Holds an outcome once the run is to end early. `Completed` asks for that as its normal end.
-    pub stop: watch::Receiver<Option<Outcome>>,
+    pub stop: watch::Receiver<Option<RunEnd>>,
 }
 
 impl Setting {
@@ -68,7 +68,7 @@ impl Setting {
     }
 
     /// Resolves once the run is to end early.
-    async fn interrupted(&self) -> Outcome {
+    async fn interrupted(&self) -> RunEnd {
         let mut stop = self.stop.clone();
         let outcome = stop.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
         match outcome {
@@ -81,7 +81,7 @@ impl Setting {
 /// Runs the scenario and returns its events. Whatever happens, everything is rolled back first.
 pub async fn run(scenario: &Scenario, setting: &Setting, sink: &mut dyn Sink) -> Vec<Event> {
     let mut log = Log::new(&scenario.redactor, sink);
-    log.emit(What::RunStarted(Box::new(Start {
+    log.emit(EventKind::RunStarted(Box::new(Start {
         run_id: setting.run_id.clone(),
         seed: setting.seed,
         started_at: jiff::Timestamp::now(),
@@ -90,7 +90,7 @@ pub async fn run(scenario: &Scenario, setting: &Setting, sink: &mut dyn Sink) ->
     let mut stage = Stage::new(setting);
     let earlier_shortages = stage.shortages();
     let mut outcome =
-        perform(scenario, setting, &mut stage, &mut log).await.err().unwrap_or(Outcome::Completed);
+        perform(scenario, setting, &mut stage, &mut log).await.err().unwrap_or(RunEnd::Completed);
     let mut shortages = stage.shortages().into_iter().enumerate();
     if let Some((_, Some(shortage))) =
         shortages.find(|(proxy, now)| *now != earlier_shortages.get(*proxy).copied().flatten())
@@ -104,14 +104,18 @@ pub async fn run(scenario: &Scenario, setting: &Setting, sink: &mut dyn Sink) ->
         };
     }
     for holder in [Holder::Load, Holder::Probes] {
-        setting.ledger.release(holder).await.into_iter().for_each(|left| log.emit(What::LeftBehind(left)));
+        setting
+            .ledger
+            .release(holder)
+            .await
+            .into_iter()
+            .for_each(|left| log.emit(EventKind::LeftBehind(left)));
     }
     stage.strike(&mut log).await;
     // An interruption still counts if it came late, and outranks an error, which it may have caused.
-    let outranks =
-        |stop: &Outcome| outcome == Outcome::Completed || matches!(stop, Outcome::Interrupted { .. });
+    let outranks = |stop: &RunEnd| outcome == RunEnd::Completed || matches!(stop, RunEnd::Interrupted { .. });
     let late = setting.stop.borrow().clone().filter(outranks);
-    log.emit(What::RunEnded { outcome: late.unwrap_or(outcome) });
+    log.emit(EventKind::RunEnded { outcome: late.unwrap_or(outcome) });
     log.into_events()
 }
 
@@ -121,7 +125,7 @@ async fn perform(
     setting: &Setting,
     stage: &mut Stage,
     log: &mut Log<'_>,
-) -> Result<(), Outcome> {
+) -> Result<(), RunEnd> {
     // First, because a probe may trust a CA that a proxy generates.
     let tls = stage::load_tls(scenario, setting).map_err(failed)?;
     let probes = Probes::new(scenario, setting).map_err(failed)?;
@@ -140,7 +144,7 @@ async fn perform(
             scenario.outline.probes.iter().enumerate().filter(|(_, probe)| probe.mode == Mode::End)
         {
             let sample = probes.sample(index, None, log.now()).await.map_err(failed)?;
-            log.emit(What::Sample(sample));
+            log.emit(EventKind::Sample(sample));
         }
         observe::fetch(scenario, setting, log).await;
         listeners.report_the_dead(stage).await;
@@ -150,15 +154,16 @@ async fn perform(
     unless_interrupted(setting, closing).await
 }
 
-async fn pass_gate(scenario: &Scenario, probes: &Probes, log: &mut Log<'_>) -> Result<(), Outcome> {
+async fn pass_gate(scenario: &Scenario, probes: &Probes, log: &mut Log<'_>) -> Result<(), RunEnd> {
     for (index, probe) in
         scenario.outline.probes.iter().enumerate().filter(|(index, _)| scenario.probes[*index].is_gate)
     {
         let sample = probes.sample(index, None, log.now()).await.map_err(failed)?;
         let error = sample.error.clone();
-        log.emit(What::Sample(sample));
+        log.emit(EventKind::Sample(sample));
         if let Some(error) = error {
-            let (name, target) = (quote(&probe.name), &probe.target);
+            let name = quote(&probe.name);
+            let target = &probe.target;
             return Err(unhealthy(&format!("the steady-state probe {name} ({target}) failed: {error}")));
         }
     }
@@ -167,8 +172,8 @@ async fn pass_gate(scenario: &Scenario, probes: &Probes, log: &mut Log<'_>) -> R
 
 async fn unless_interrupted(
     setting: &Setting,
-    work: impl Future<Output = Result<(), Outcome>>,
-) -> Result<(), Outcome> {
+    work: impl Future<Output = Result<(), RunEnd>>,
+) -> Result<(), RunEnd> {
     tokio::select! {
         biased;
         outcome = setting.interrupted() => Err(outcome),
@@ -176,18 +181,18 @@ async fn unless_interrupted(
     }
 }
 
-fn failed(reason: String) -> Outcome {
-    Outcome::Failed { reason }
+fn failed(reason: String) -> RunEnd {
+    RunEnd::Failed { reason }
 }
 
-fn unhealthy(why: &str) -> Outcome {
+fn unhealthy(why: &str) -> RunEnd {
     failed(format!("{why}{UNHEALTHY}"))
 }
 
 /// If the run ended because the system was unhealthy before any fault, says how.
-pub fn unhealthy_start(outcome: &Outcome) -> Option<&str> {
+pub fn unhealthy_start(outcome: &RunEnd) -> Option<&str> {
     match outcome {
-        Outcome::Failed { reason } => reason.strip_suffix(UNHEALTHY),
+        RunEnd::Failed { reason } => reason.strip_suffix(UNHEALTHY),
         _ => None,
     }
 }

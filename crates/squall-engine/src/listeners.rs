@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use squall_core::address::HostPort;
-use squall_core::event::{ExitCause, ServiceExit, What};
+use squall_core::event::{EventKind, ExitCause, ServiceExit};
 use squall_core::words::quote;
 use squall_os::ServiceGroups;
 use tokio::net::TcpStream;
@@ -53,7 +53,7 @@ impl Listeners {
             if cause != ExitCause::Fault {
                 board.note_gone(format!("service {} {how}", quote(&name)), false);
             }
-            board.post(What::ServiceExited(ServiceExit { name, how, is_clean: false, cause }));
+            board.post(EventKind::ServiceExited(ServiceExit { name, how, is_clean: false, cause }));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use squall_core::event::{Event, Outcome, Sink, What};
+use squall_core::event::{Event, EventKind, RunEnd, Sink};
 use squall_core::fault::{Effect, Leftover};
 use squall_core::secrets::Redactor;
 use squall_proxy::Shortage;
@@ -34,11 +34,11 @@ impl<'a> Log<'a> {
         moment.saturating_duration_since(self.origin)
     }
 
-    pub(crate) fn emit(&mut self, mut what: What) {
+    pub(crate) fn emit(&mut self, mut what: EventKind) {
         for text in free_text(&mut what) {
             *text = self.redactor.redact(text);
         }
-        let event = Event { at: self.now(), what };
+        let event = Event { at: self.now(), kind: what };
         self.sink.event(&event);
         self.events.push(event);
     }
@@ -47,7 +47,7 @@ impl<'a> Log<'a> {
     pub(crate) fn note_shortage(&mut self, shortage: Shortage) {
         if self.shortage.is_none() {
             self.shortage = Some(shortage);
-            self.emit(What::Hindered { reason: shortage.to_string() });
+            self.emit(EventKind::Hindered { reason: shortage.to_string() });
         }
     }
 
@@ -70,52 +70,51 @@ impl<'a> Log<'a> {
 }
 
 /// The parts of an event that may quote the outside world.
-fn free_text(what: &mut What) -> Vec<&mut String> {
+fn free_text(what: &mut EventKind) -> Vec<&mut String> {
     fn parts(left: &mut Leftover) -> [&mut String; 3] {
         [&mut left.change, &mut left.error, &mut left.by_hand]
     }
     match what {
-        What::ProxyListening { name, .. }
-        | What::ServiceStarting { name }
-        | What::ServiceReady { name }
-        | What::ServiceRestarted { name } => vec![name],
-        What::ServiceExited(exit) => vec![&mut exit.name],
-        What::FaultUnderway { targets, .. } | What::FaultStarted { targets, .. } => {
+        EventKind::ProxyListening { name, .. }
+        | EventKind::ServiceStarting { name }
+        | EventKind::ServiceReady { name }
+        | EventKind::ServiceRestarted { name } => vec![name],
+        EventKind::ServiceExited(exit) => vec![&mut exit.name],
+        EventKind::FaultUnderway { targets, .. } | EventKind::FaultStarted { targets, .. } => {
             targets.iter_mut().collect()
         }
-        What::FaultEnded { leftovers, .. } => leftovers.iter_mut().flat_map(parts).collect(),
-        What::FaultMeasured { effect, .. } => [&mut effect.detail]
+        EventKind::FaultEnded { leftovers, .. } => leftovers.iter_mut().flat_map(parts).collect(),
+        EventKind::FaultMeasured { effect, .. } => [&mut effect.detail]
             .into_iter()
             .chain(&mut effect.unrecovered)
             .chain(&mut effect.lasting)
             .collect(),
-        What::Sample(sample) => sample.error.iter_mut().collect(),
-        What::LoadEnded(end) => {
+        EventKind::Sample(sample) => sample.error.iter_mut().collect(),
+        EventKind::LoadEnded(end) => {
             let reasons = end.failures.iter_mut().map(|failure| &mut failure.reason);
             end.error.iter_mut().chain(&mut end.version).chain(reasons).collect()
         }
-        What::MetricFetched(series) => vec![&mut series.query, &mut series.labels],
-        What::LeftBehind(left) => parts(left).into(),
-        What::FaultLost { reason, .. }
-        | What::RecoveryAwaited { reason, .. }
-        | What::Warning { message: reason }
-        | What::RunEnded {
-            outcome:
-                Outcome::Interrupted { reason } | Outcome::Refused { reason } | Outcome::Failed { reason },
+        EventKind::MetricFetched(series) => vec![&mut series.query, &mut series.labels],
+        EventKind::LeftBehind(left) => parts(left).into(),
+        EventKind::FaultLost { reason, .. }
+        | EventKind::RecoveryAwaited { reason, .. }
+        | EventKind::Warning { message: reason }
+        | EventKind::RunEnded {
+            outcome: RunEnd::Interrupted { reason } | RunEnd::Refused { reason } | RunEnd::Failed { reason },
         } => vec![reason],
-        What::RunStarted(_)
-        | What::PhaseStarted { .. }
-        | What::BaselineEnded
-        | What::PhasesEnded
-        | What::FaultStarting { .. }
-        | What::CallsCounted { .. }
-        | What::LoadStarted
-        | What::LoadBucket(_)
-        | What::LoadStopped
-        | What::TicksSkipped { .. }
-        | What::Stalled { .. }
-        | What::Hindered { .. }
-        | What::Aborted { .. }
-        | What::RunEnded { outcome: Outcome::Completed } => Vec::new(),
+        EventKind::RunStarted(_)
+        | EventKind::PhaseStarted { .. }
+        | EventKind::BaselineEnded
+        | EventKind::PhasesEnded
+        | EventKind::FaultStarting { .. }
+        | EventKind::CallsCounted { .. }
+        | EventKind::LoadStarted
+        | EventKind::LoadBucket(_)
+        | EventKind::LoadStopped
+        | EventKind::TicksSkipped { .. }
+        | EventKind::Stalled { .. }
+        | EventKind::Hindered { .. }
+        | EventKind::Aborted { .. }
+        | EventKind::RunEnded { outcome: RunEnd::Completed } => Vec::new(),
     }
 }

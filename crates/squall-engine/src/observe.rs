@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use squall_core::event::{Event, What};
+use squall_core::event::{Event, EventKind};
 use squall_core::result::MetricSeries;
 use squall_core::scenario::Scenario;
 use squall_core::scenario::folders::Owner;
@@ -32,18 +32,19 @@ struct Span {
 /// Trouble is a warning, and never changes the verdict.
 pub(crate) async fn fetch(scenario: &Scenario, setting: &Setting, log: &mut Log<'_>) {
     let Some(wanted) = &scenario.observability else { return };
-    let Some(Event { what: What::RunStarted(run), .. }) = log.events().first() else { return };
+    let Some(Event { kind: EventKind::RunStarted(run), .. }) = log.events().first() else { return };
     let span = Span { start: run.started_at.as_millisecond() as f64 / 1e3, seconds: log.now().as_secs_f64() };
     let api = match Api::new(&wanted.server, &scenario.redactor, &setting.of(Owner::Observability, scenario))
     {
         Ok(api) => api,
         Err(why) => {
-            return log.emit(What::Warning { message: format!("`observability` fetched nothing: {why}") });
+            return log
+                .emit(EventKind::Warning { message: format!("`observability` fetched nothing: {why}") });
         }
     };
     let fetches = wanted.queries.iter().map(|query| timeout(TIME_LIMIT, series_of(&api, query, span)));
     for (query, fetched) in wanted.queries.iter().zip(join_all(fetches).await) {
-        let warning = |trouble: String| What::Warning {
+        let warning = |trouble: String| EventKind::Warning {
             message: format!("the query {} at {} {trouble}", quote(query.written()), wanted.server),
         };
         match fetched.unwrap_or_else(|_| Err(format!("no answer within {}", format_duration(TIME_LIMIT)))) {
@@ -55,7 +56,9 @@ pub(crate) async fn fetch(scenario: &Scenario, setting: &Setting, log: &mut Log<
                         all.len()
                     )));
                 }
-                all.into_iter().take(MOST_SERIES).for_each(|series| log.emit(What::MetricFetched(series)));
+                all.into_iter()
+                    .take(MOST_SERIES)
+                    .for_each(|series| log.emit(EventKind::MetricFetched(series)));
             }
         }
     }

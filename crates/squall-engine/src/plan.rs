@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use squall_core::fault::{FaultError, Plan, Resources, Site};
+use squall_core::fault::{Plan, Resources, Site};
 use squall_core::policy::{Grants, Need};
 use squall_core::scenario::Scenario;
 use squall_core::scenario::folders::Owner;
 use squall_core::words::quote;
+use squall_core::{Error, ErrorKind};
 
 use crate::load::Generator;
 
@@ -26,8 +27,8 @@ pub async fn plan(
     folder: &Path,
     grants: &Grants,
     resources: &Resources,
-) -> Result<Vec<PlannedFault>, FaultError> {
-    Generator::check(scenario, &scenario.folders.of(Owner::Load, folder)).map_err(FaultError::Failed)?;
+) -> Result<Vec<PlannedFault>, Error> {
+    Generator::check(scenario, &scenario.folders.of(Owner::Load, folder)).map_err(Error::failed)?;
     for probe in &scenario.probes {
         crate::probe::cluster::try_access(&probe.check, resources).await?;
     }
@@ -38,18 +39,12 @@ pub async fn plan(
         let may_match_later = !scenario.services.is_empty() || !fault.start.is_zero();
         let (targets, needs, claims) = match resolve(scenario.faults[index].fault.as_ref(), &site).await {
             Ok(plan) => (plan.targets, plan.needs, plan.claims),
-            Err(FaultError::NoMatch(why)) if fault.allow_no_effect || may_match_later => {
-                (vec![format!("nothing yet ({why})")], Vec::new(), Vec::new())
+            Err(error) if error.kind == ErrorKind::NoMatch && (fault.allow_no_effect || may_match_later) => {
+                (vec![format!("nothing yet ({error})")], Vec::new(), Vec::new())
             }
             Err(error) => {
-                let explain =
-                    |why: String| scenario.redactor.redact(&format!("fault {}: {why}", quote(&fault.name)));
-                return Err(match error {
-                    FaultError::Refused(why) => FaultError::Refused(explain(why)),
-                    FaultError::Unsafe(why) => FaultError::Unsafe(explain(why)),
-                    FaultError::Occupied { claim, why } => FaultError::Occupied { claim, why: explain(why) },
-                    FaultError::NoMatch(why) | FaultError::Failed(why) => FaultError::Failed(explain(why)),
-                });
+                let error = error.context(format!("fault {}", quote(&fault.name)));
+                return Err(error.map_text(|text| scenario.redactor.redact(text)));
             }
         };
         let targets = targets.iter().map(|target| scenario.redactor.redact(target)).collect();
@@ -75,8 +70,7 @@ pub(crate) fn site(
     }
 }
 
-pub(crate) async fn resolve(fault: &dyn squall_core::fault::Fault, site: &Site) -> Result<Plan, FaultError> {
+pub(crate) async fn resolve(fault: &dyn squall_core::fault::Fault, site: &Site) -> Result<Plan, Error> {
     let resolved = tokio::time::timeout(PLAN_LIMIT, fault.resolve(site)).await;
-    resolved
-        .unwrap_or_else(|_| Err(FaultError::Failed("its target could not be found within 30s".to_owned())))
+    resolved.unwrap_or_else(|_| Err(Error::failed("its target could not be found within 30s")))
 }

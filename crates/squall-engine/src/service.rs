@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use squall_core::address::Upstream;
-use squall_core::event::{ExitCause, ServiceExit, What};
+use squall_core::event::{EventKind, ExitCause, ServiceExit};
 use squall_core::fault::{Holder, Leases, Ledger, Leftover};
 use squall_core::scenario::folders::Owner;
 use squall_core::scenario::{Scenario, Service};
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::quote;
-use squall_os::{Group, Keep, Running, ServiceGroups, Shell, describe_exit, ending_signal, plain};
+use squall_os::{Group, Keep, Running, ServiceGroups, Shell, describe_exit, ending_signal, error_text};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -60,7 +60,8 @@ impl Supervised {
         groups: Arc<ServiceGroups>,
         board: Arc<ServiceBoard>,
     ) -> Self {
-        let (service, holder) = (&scenario.services[index], Holder::Service(index));
+        let service = &scenario.services[index];
+        let holder = Holder::Service(index);
         let own_env = service.env.iter().map(|(name, value)| (name.clone(), value.expose().into()));
         let shell = Shell {
             command: service.command.expose().to_owned(),
@@ -80,7 +81,8 @@ impl Supervised {
             board,
             current: None,
         };
-        let ((tell_ready, ready), stop) = (oneshot::channel(), CancellationToken::new());
+        let (tell_ready, ready) = oneshot::channel();
+        let stop = CancellationToken::new();
         let stopped = stop.clone();
         let task = tokio::spawn(async move {
             stopped.run_until_cancelled(supervisor.supervise(tell_ready)).await;
@@ -155,7 +157,8 @@ impl Supervisor {
 
     /// False if the service exits first. The end of the run waits for it for no longer than its `readyTimeout`.
     async fn await_restart(&mut self, mut awaited: Option<HeldEnd>) -> bool {
-        let (ready, limit) = (self.service.ready.clone(), self.service.ready_timeout());
+        let ready = self.service.ready.clone();
+        let limit = self.service.ready_timeout();
         let gets_ready = async {
             while poll_ready(ready.as_ref(), limit.max(SETTLE)).await.is_err() {
                 awaited = None;
@@ -167,7 +170,7 @@ impl Supervisor {
         };
         if is_ready {
             self.publish_address();
-            self.board.post(What::ServiceRestarted { name: self.service.name.clone() });
+            self.board.post(EventKind::ServiceRestarted { name: self.service.name.clone() });
         }
         drop(awaited);
         is_ready
@@ -179,7 +182,8 @@ impl Supervisor {
 
     async fn report(&mut self, exit: &io::Result<ExitStatus>) -> ExitCause {
         self.board.set_address(&self.service.name, None);
-        let (name, how) = (quote(&self.service.name), describe(exit));
+        let name = quote(&self.service.name);
+        let how = describe(exit);
         let status = exit.as_ref().ok().copied();
         let is_clean = status.is_some_and(|status| status.success());
         let cause = match self.board.may_be_the_work_of_a_command() {
@@ -189,7 +193,7 @@ impl Supervisor {
             _ => ExitCause::Itself,
         };
         let exit = ServiceExit { name: self.service.name.clone(), how: how.clone(), is_clean, cause };
-        self.board.post(What::ServiceExited(exit));
+        self.board.post(EventKind::ServiceExited(exit));
         if self.service.restart {
             self.board.warn(format!("service {name} {how} and was started again"));
             return cause;
@@ -203,7 +207,7 @@ impl Supervisor {
     }
 
     async fn launch(&mut self) -> Result<(), String> {
-        let cannot_start = |error: std::io::Error| format!("could not be started: {}", plain(&error));
+        let cannot_start = |error: std::io::Error| format!("could not be started: {}", error_text(&error));
         let held = self.shell.hold().map_err(cannot_start)?;
         let group = held.group.clone();
         let change = format!("service {} is running", quote(&self.redactor.redact(&self.service.name)));
@@ -216,7 +220,8 @@ impl Supervisor {
     }
 
     async fn await_ready(&mut self) -> Result<(), String> {
-        let (ready, limit) = (self.service.ready.clone(), self.service.ready_timeout());
+        let ready = self.service.ready.clone();
+        let limit = self.service.ready_timeout();
         tokio::select! {
             result = poll_ready(ready.as_ref(), limit) => result,
             exit = self.exit() => Err(format!("{} before it was ready", describe(&exit))),
@@ -251,7 +256,8 @@ impl Supervisor {
 }
 
 fn describe(exit: &io::Result<ExitStatus>) -> String {
-    exit.as_ref().map_or_else(|error| format!("was lost ({})", plain(error)), |status| describe_exit(*status))
+    exit.as_ref()
+        .map_or_else(|error| format!("was lost ({})", error_text(error)), |status| describe_exit(*status))
 }
 
 /// Whether it was ended by a signal that tells a program to stop, and not by a crash.
@@ -266,7 +272,8 @@ async fn poll_ready(ready: Option<&Upstream>, limit: Duration) -> Result<(), Str
         sleep(SETTLE).await;
         return Ok(());
     };
-    let (deadline, mut last) = (Instant::now() + limit, "no answer".to_owned());
+    let deadline = Instant::now() + limit;
+    let mut last = "no answer".to_owned();
     while let Ok(answer) = timeout_at(deadline, answers(ready)).await {
         let Err(why) = answer else { return Ok(()) };
         last = why;

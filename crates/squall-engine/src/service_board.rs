@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use squall_core::address::HostPort;
-use squall_core::event::What;
+use squall_core::event::EventKind;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -32,7 +32,7 @@ struct State {
     has_seen_a_fault: bool,
     /// The `ready` address of each service whose command is still running.
     addresses: BTreeMap<String, HostPort>,
-    news: VecDeque<What>,
+    news: VecDeque<EventKind>,
     warnings: usize,
     /// Describes the first service that is gone for good although no fault killed it.
     casualty: Option<String>,
@@ -78,7 +78,7 @@ impl ServiceBoard {
         !self.lock().commands.is_empty()
     }
 
-    pub(crate) fn post(&self, what: What) {
+    pub(crate) fn post(&self, what: EventKind) {
         self.lock().news.push_back(what);
     }
 
@@ -86,11 +86,11 @@ impl ServiceBoard {
         let mut state = self.lock();
         state.warnings += 1;
         if state.warnings <= MOST_WARNINGS {
-            state.news.push_back(What::Warning { message });
+            state.news.push_back(EventKind::Warning { message });
         }
     }
 
-    pub(crate) fn take_news(&self) -> VecDeque<What> {
+    pub(crate) fn take_news(&self) -> VecDeque<EventKind> {
         std::mem::take(&mut self.lock().news)
     }
 

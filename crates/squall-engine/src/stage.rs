@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use squall_core::address::Upstream;
-use squall_core::event::What;
+use squall_core::event::EventKind;
 use squall_core::fault::Resources;
 use squall_core::scenario::folders::Owner;
 use squall_core::scenario::{Protocol, Scenario};
@@ -100,7 +100,7 @@ impl Stage {
             if let Some(Upstream::Url(_)) = &service.ready {
                 service::check_address_is_free(service).await?;
             }
-            log.emit(What::ServiceStarting { name: service.name.clone() });
+            log.emit(EventKind::ServiceStarting { name: service.name.clone() });
             let supervised = self.services.push_mut(Supervised::start(
                 scenario,
                 index,
@@ -109,7 +109,7 @@ impl Stage {
                 self.board.clone(),
             ));
             supervised.ready().await?;
-            log.emit(What::ServiceReady { name: service.name.clone() });
+            log.emit(EventKind::ServiceReady { name: service.name.clone() });
         }
         Ok(())
     }
@@ -123,7 +123,7 @@ impl Stage {
 
     async fn stop_services(&mut self, log: &mut Log<'_>) {
         while let Some(service) = self.services.pop() {
-            service.stop().await.into_iter().for_each(|leftover| log.emit(What::LeftBehind(leftover)));
+            service.stop().await.into_iter().for_each(|leftover| log.emit(EventKind::LeftBehind(leftover)));
         }
     }
 }
@@ -165,8 +165,9 @@ async fn start_proxies(scenario: &Scenario, tls: Vec<Tls>, log: &mut Log<'_>) ->
         let running =
             Proxy::start(config).await.map_err(|error| format!("proxy {}: {error}", quote(&proxy.name)))?;
         proxies.insert(vec![proxy.name.clone(), proxy.listen.key()], running);
-        let (listen, upstream) = (proxy.listen.to_string(), proxy.upstream.to_string());
-        log.emit(What::ProxyListening { name: proxy.name.clone(), listen, upstream });
+        let listen = proxy.listen.to_string();
+        let upstream = proxy.upstream.to_string();
+        log.emit(EventKind::ProxyListening { name: proxy.name.clone(), listen, upstream });
     }
     Ok(proxies)
 }

@@ -7,7 +7,8 @@ use tokio::time::{Instant, timeout};
 
 /// Does `work`, and tells how long the process stood still meanwhile.
 pub(crate) async fn time_lost_during<T>(work: impl Future<Output = T>) -> (T, Duration) {
-    let (mut work, mut lost) = (std::pin::pin!(work), Duration::ZERO);
+    let mut work = std::pin::pin!(work);
+    let mut lost = Duration::ZERO;
     loop {
         let due = Instant::now() + STALL_PRECISION;
         let done = timeout(STALL_PRECISION, &mut work).await;

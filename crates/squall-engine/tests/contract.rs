@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use squall_core::Error;
 use squall_core::diagnostic::Source;
-use squall_core::event::{Event, Outcome, Sink};
+use squall_core::event::{Event, RunEnd, Sink};
 use squall_core::exit::Exit;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Holder, Injecting, Kind, Ledger, Leftover, Plan,
-    Registry, Reversal, Site, Undo,
+    About, Active, Context, Declaration, Effect, Holder, Injecting, Kind, Ledger, Leftover, Plan, Registry,
+    Reversal, Site, Undo,
 };
 use squall_core::policy::{Grants, Need};
 use squall_core::result::RunResult;
@@ -43,10 +44,10 @@ impl Kind for Scripted {
         Declaration::default()
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<String>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<String>, Error> {
         let target = site.scope.container.clone().unwrap_or(self.does.clone());
         match self.does.as_str() {
-            "no-match" => Err(FaultError::NoMatch("nothing matches `x`".into())),
+            "no-match" => Err(Error::no_match("nothing matches `x`")),
             "needs-yes" => {
                 Ok(Plan { needs: vec![Need::Consent("do it".into())], ..Plan::new(target.clone(), target) })
             }
@@ -54,11 +55,11 @@ impl Kind for Scripted {
         }
     }
 
-    async fn start(&self, target: String, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, target: String, cx: &Context) -> Result<Box<dyn Active>, Error> {
         let undo = Undo::new(&(), target, "by hand".into());
         let _injecting = cx.leases.take(undo).await?;
         match self.does.as_str() {
-            "fails" => return Err(FaultError::Failed("the worker died".into())),
+            "fails" => return Err(Error::failed("the worker died")),
             "panics" => panic!("a scripted panic"),
             "hangs" => std::future::pending().await,
             "slow" => sleep(Duration::from_secs(3)).await,
@@ -92,7 +93,7 @@ struct Memory {
 
 #[async_trait]
 impl Ledger for Memory {
-    async fn record(&self, holder: Holder, undo: Undo, _: Option<Duration>) -> Result<Injecting, FaultError> {
+    async fn record(&self, holder: Holder, undo: Undo, _: Option<Duration>) -> Result<Injecting, Error> {
         self.open.lock().unwrap().push((holder, undo));
         Ok(Injecting::new(|_| {}))
     }
@@ -137,7 +138,8 @@ fn scenario(faults: &[(&str, &str)]) -> Scenario {
 
 /// The result, and the changes in the order in which they were undone.
 async fn run(faults: &[(&str, &str)], interrupt_after: Option<u64>) -> (RunResult, Vec<String>) {
-    let (ledger, (tell, stop)) = (Arc::new(Memory::default()), watch::channel(None));
+    let ledger = Arc::new(Memory::default());
+    let (tell, stop) = watch::channel(None);
     let setting = Setting {
         run_id: "id".into(),
         seed: 1,
@@ -151,7 +153,7 @@ async fn run(faults: &[(&str, &str)], interrupt_after: Option<u64>) -> (RunResul
     if let Some(seconds) = interrupt_after {
         tokio::spawn(async move {
             sleep(Duration::from_secs(seconds)).await;
-            tell.send_replace(Some(Outcome::Interrupted { reason: "a test".into() }));
+            tell.send_replace(Some(RunEnd::Interrupted { reason: "a test".into() }));
         });
     }
     let events = squall_engine::run(&scenario(faults), &setting, &mut Unwatched).await;
@@ -231,7 +233,7 @@ async fn a_selector_that_matches_nothing_fails_unless_that_is_allowed() {
 async fn policy_is_checked_again_at_the_moment_of_acting() {
     let (result, undone) = run(&[("needs-yes", "")], None).await;
     assert!(
-        matches!(&result.outcome, Outcome::Refused { reason } if reason.contains("--yes"))
+        matches!(&result.outcome, RunEnd::Refused { reason } if reason.contains("--yes"))
             && undone.is_empty()
     );
 }

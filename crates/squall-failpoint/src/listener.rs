@@ -21,7 +21,8 @@ pub(crate) fn start(hooks: Arc<Hooks>, address: impl ToSocketAddrs) -> io::Resul
     let listener = Arc::new(TcpListener::bind(address)?);
     // Started now, because a service that is being broken may have no thread to spare for its disarm.
     for _ in 0..WORKERS {
-        let (listener, hooks) = (Arc::clone(&listener), Arc::clone(&hooks));
+        let listener = Arc::clone(&listener);
+        let hooks = Arc::clone(&hooks);
         thread::Builder::new().name("failpoint-http".into()).spawn(move || {
             for stream in listener.incoming() {
                 match stream {
@@ -64,7 +65,8 @@ struct Head {
 
 /// `None` if it is malformed, cut short or too long.
 fn read_head(peer: &mut impl BufRead) -> io::Result<Option<Head>> {
-    let (mut bytes, mut limited) = (Vec::new(), peer.take(MAX_HEAD_BYTES));
+    let mut bytes = Vec::new();
+    let mut limited = peer.take(MAX_HEAD_BYTES);
     while !bytes.ends_with(b"\n\r\n") && !bytes.ends_with(b"\n\n") {
         if limited.read_until(b'\n', &mut bytes)? == 0 {
             return Ok(None);
@@ -91,7 +93,8 @@ fn parse_head(text: &str) -> Option<Head> {
 }
 
 fn render(reply: &Reply, with_body: bool) -> String {
-    let (status, length) = (reply.status(), reply.body().len());
+    let status = reply.status();
+    let length = reply.body().len();
     let reason = match status {
         200 => "OK",
         401 => "Unauthorized",

@@ -74,7 +74,8 @@ fn parse(body: &[u8]) -> Result<(String, bool), &'static str> {
     }
     let fields: Map<String, Value> =
         serde_json::from_slice(body).map_err(|_| "the body is not a JSON object")?;
-    let (mut name, mut armed) = (String::new(), true);
+    let mut name = String::new();
+    let mut armed = true;
     for (key, value) in fields {
         match (key.as_str(), value) {
             ("name", Value::String(text)) => name = text,

@@ -43,7 +43,8 @@ impl Future for Sleep {
         if Instant::now() >= end {
             return Poll::Ready(());
         }
-        let (waker, mut timer) = (cx.waker().clone(), timer());
+        let waker = cx.waker().clone();
+        let mut timer = timer();
         let has_thread = timer.has_thread
             || thread::Builder::new().name("failpoint-timer".into()).spawn(wake_sleepers).is_ok();
         timer.has_thread = has_thread;
@@ -67,7 +68,8 @@ impl Drop for Sleep {
 
 fn wake_sleepers() {
     loop {
-        let (mut timer, now) = (timer(), Instant::now());
+        let mut timer = timer();
+        let now = Instant::now();
         match timer.sleepers.first_entry() {
             Some(next) if next.key().0 <= now => {
                 let waker = next.remove();

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
+use squall_core::Error;
 use squall_core::fault::{Active, Context, Effect};
 use squall_core::units::Quantity;
 use squall_proxy::{RemoteRule, RuleError};
@@ -64,7 +65,8 @@ impl<R: LocalRule> Placed<R> {
     ) -> Box<dyn Active> {
         let ramp = cx.site.ramp.as_ref();
         let asked = Average::starting_at(ramp.map_or(0.0, |ramp| ramp.from.amount));
-        let (goal, effect) = (ramp.map(|ramp| ramp.to), Box::new(effect));
+        let goal = ramp.map(|ramp| ramp.to);
+        let effect = Box::new(effect);
         let expires = remote_term(cx).and_then(|term| Instant::now().checked_add(term));
         Box::new(ArmedRule {
             placed: self,
@@ -116,8 +118,9 @@ impl<R: LocalRule> Active for ArmedRule<R> {
         rule.refresh().await.err().map(|_| self.lose(asked))
     }
 
-    async fn adjust(&mut self, value: Quantity) -> Result<(), String> {
-        let (rule, asked) = (R::moved(self.rule.clone(), value), Instant::now());
+    async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
+        let rule = R::moved(self.rule.clone(), value);
+        let asked = Instant::now();
         match &mut self.placed {
             Placed::Here(armed) => armed.tune(rule).map_err(|error| error.to_string())?,
             Placed::Prepared(remote) => R::tune_prepared(remote, rule).await.map_err(|_| self.lose(asked))?,

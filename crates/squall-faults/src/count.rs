@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
+use squall_core::Error;
 use squall_core::diagnostic::Invalid;
-use squall_core::fault::FaultError;
 use squall_core::words::quote;
 
 const MOST_TARGETS: usize = 256;
@@ -36,14 +36,11 @@ impl Count {
     pub(crate) const ONE: Self = Self(1);
 
     /// The error for a selector that has more matches than this.
-    pub(crate) fn exceeded(
-        self,
-        selector: &str,
-        matches: impl ExactSizeIterator<Item = String>,
-    ) -> FaultError {
-        let (found, listed) = (matches.len(), matches.take(MOST_LISTED).collect::<Vec<_>>().join(", "));
+    pub(crate) fn exceeded(self, selector: &str, matches: impl ExactSizeIterator<Item = String>) -> Error {
+        let found = matches.len();
+        let listed = matches.take(MOST_LISTED).collect::<Vec<_>>().join(", ");
         let or_all = if self.0 == MOST_TARGETS { "" } else { ", or set `count` to `all`" };
-        FaultError::Failed(format!(
+        Error::failed(format!(
             "found {found} matches for {selector}, and `count` allows {}: {listed}\nhelp: narrow the selector{or_all}",
             self.0
         ))

@@ -7,11 +7,12 @@ use std::sync::{Arc, LazyLock};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use squall_core::Error;
 use squall_core::diagnostic::Diagnostics;
 use squall_core::document::{Node, decode};
 use squall_core::fault::{
-    About, Active, Context, Declaration, Fault, FaultError, KindEntry, MainParameter, Plan, PodAgent,
-    Registry, Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Fault, KindEntry, MainParameter, Plan, PodAgent, Registry,
+    Requirement, Reversal, Site,
 };
 use squall_core::policy::Need;
 use squall_core::units::{Percent, Size};
@@ -97,12 +98,12 @@ struct Lacking {
 }
 
 impl Lacking {
-    fn error(&self) -> FaultError {
+    fn error(&self) -> Error {
         let help = match self.kind.in_container && self.kind.not_in_pods.is_none() {
             true => "run Squall on Linux, or act in a cluster with `in: {pods: SELECTOR}`",
             false => "run Squall on Linux",
         };
-        FaultError::Failed(format!("`{}` needs Linux\nhelp: {help}", self.kind.name))
+        Error::failed(format!("`{}` needs Linux\nhelp: {help}", self.kind.name))
     }
 }
 
@@ -120,11 +121,11 @@ impl Fault for Lacking {
         self.main
     }
 
-    async fn resolve(&self, _: &Site) -> Result<Plan, FaultError> {
+    async fn resolve(&self, _: &Site) -> Result<Plan, Error> {
         Err(self.error())
     }
 
-    async fn inject(&self, _: Box<dyn Any + Send>, _: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn inject(&self, _: Box<dyn Any + Send>, _: &Context) -> Result<Box<dyn Active>, Error> {
         Err(self.error())
     }
 }
@@ -181,11 +182,13 @@ mod tests {
 
     #[tokio::test]
     async fn each_says_that_it_needs_linux_and_asks_for_no_less_in_a_pod() {
-        let (real, lacking) = (crate::linux::register(Registry::default()), register(Registry::default()));
+        let real = crate::linux::register(Registry::default());
+        let lacking = register(Registry::default());
         assert_eq!((ENTERING_CONTAINERS.check)().await, Err("needs Linux".to_owned()));
         for kind in real.kinds() {
-            let (name, ours, theirs) =
-                (kind.about.name, example(lacking.find(kind.about.name).unwrap()), example(kind));
+            let name = kind.about.name;
+            let ours = example(lacking.find(kind.about.name).unwrap());
+            let theirs = example(kind);
             let error = ours.resolve(&Site::default()).await.err().unwrap().to_string();
             assert!(error.starts_with(&format!("`{name}` needs Linux\n")), "{error}");
             assert_eq!(ours.ramps().map(|main| main.value), theirs.ramps().map(|main| main.value), "{name}");

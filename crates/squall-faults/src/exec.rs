@@ -9,12 +9,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Evidence, FaultError, Injection, Kind, Plan, Reversal, Site,
-    Undo, UndoAction,
+    About, Active, Context, Declaration, Effect, Evidence, Injection, Kind, Plan, Reversal, Site, Undo,
+    UndoAction,
 };
 use squall_core::secrets::{Text, mask_command};
 use squall_core::units::{Dur, format_duration};
-use squall_os::{Group, Keep, Mark, Running, Shell, describe_exit, plain, wait_until};
+use squall_core::{Error, failed};
+use squall_os::{Group, Keep, Mark, Running, Shell, describe_exit, error_text, wait_until};
 use tokio::time::{Instant, sleep, timeout};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
@@ -81,12 +82,12 @@ impl Kind for Exec {
         }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<()>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<()>, Error> {
         Ok(Plan::new((), format!("whatever its commands touch, from {}", site.folder.display())))
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let cannot_start = |error| FaultError::Failed(format!("cannot run `inject`: {}", plain(&error)));
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let cannot_start = |error| Error::failed(format!("cannot run `inject`: {}", error_text(&error)));
         let place = Place {
             folder: cx.site.folder.clone(),
             env: std::env::vars_os()
@@ -99,7 +100,7 @@ impl Kind for Exec {
         let verify = expose(&self.verify);
         // One that succeeds even now cannot tell us later whether the undo worked.
         let tells_apart = match &verify {
-            Some(verify) => !place.run("verify", verify).await.map_err(FaultError::Failed)?.success(),
+            Some(verify) => !place.run("verify", verify).await.map_err(Error::failed)?.success(),
             None => false,
         };
         let held = place.shell(self.inject.expose(), Keep::Last(4 << 10)).hold().map_err(cannot_start)?;
@@ -118,19 +119,19 @@ impl Kind for Exec {
             .await?;
 
         let mut running = held.release().await.map_err(cannot_start)?;
-        let status = action.place.wait("inject", &mut running).await.map_err(FaultError::Failed)?;
+        let status = action.place.wait("inject", &mut running).await.map_err(Error::failed)?;
         injecting.finish();
         if !status.success() {
-            return Err(FaultError::Failed(format!(
+            return Err(Error::failed(format!(
                 "`inject` {}{}",
                 describe_exit(status),
                 cx.redactor.quote_output(&running.output().await)
             )));
         }
         if let Some(verify) = &verify
-            && !action.place.comes_to(verify, true).await.map_err(FaultError::Failed)?
+            && !action.place.comes_to(verify, true).await.map_err(Error::failed)?
         {
-            return Err(FaultError::Failed(
+            return Err(Error::failed(
                 "`inject` succeeded, but `verify` does not confirm the fault".to_owned(),
             ));
         }
@@ -182,14 +183,14 @@ impl Place {
     async fn run(&self, name: &str, command: &str) -> Result<ExitStatus, String> {
         let started = self.shell(command, Keep::Nothing).start(&self.mark);
         let mut running = started.map_err(|error| {
-            format!("cannot run `{name}` in {}: {}", self.folder.display(), plain(&error))
+            format!("cannot run `{name}` in {}: {}", self.folder.display(), error_text(&error))
         })?;
         self.wait(name, &mut running).await
     }
 
     async fn wait(&self, name: &str, running: &mut Running) -> Result<ExitStatus, String> {
         match timeout(self.limit, running.wait()).await {
-            Ok(status) => status.map_err(|error| plain(&error)),
+            Ok(status) => status.map_err(|error| error_text(&error)),
             Err(_) => Err(format!(
                 "`{name}` did not exit within {} (`commandTimeout`)",
                 format_duration(self.limit)
@@ -223,23 +224,23 @@ pub(crate) struct RunUndo {
 impl UndoAction for RunUndo {
     const NAME: &'static str = "exec.undo/1";
 
-    async fn carry_out(&self, injection: Injection) -> Result<(), String> {
+    async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
         if injection == Injection::BrokenOff {
-            self.stop_injecting().await.map_err(|error| plain(&error))?;
+            self.stop_injecting().await.map_err(|error| error_text(&error))?;
         }
         let Some(undo) = &self.undo else { return Ok(()) };
         // Whoever tried before us may have died in the middle of it.
-        self.place.mark.await_commands(self.place.limit).await.map_err(|error| plain(&error))?;
+        self.place.mark.await_commands(self.place.limit).await.map_err(|error| error_text(&error))?;
         let undone = self.place.run("undo", undo).await;
         // Only now, because `undo` may want to end them in its own way.
         let ended = self.inject.end(END_GRACE).await;
         if let Some(status) = Some(undone?).filter(|status| !status.success()) {
-            return Err(format!("`undo` {}", describe_exit(status)));
+            return Err(failed!("`undo` {}", describe_exit(status)));
         }
-        ended.map_err(|error| plain(&error))?;
+        ended.map_err(|error| error_text(&error))?;
         match &self.verify {
             Some(verify) if !self.place.comes_to(verify, false).await? => {
-                Err("`undo` succeeded, but `verify` still finds the fault".to_owned())
+                Err(Error::failed("`undo` succeeded, but `verify` still finds the fault"))
             }
             _ => Ok(()),
         }

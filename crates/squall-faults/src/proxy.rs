@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::address::{HostPort, Upstream};
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Context, FaultError, Plan, ProxyUse};
+use squall_core::fault::{Context, Plan, ProxyUse};
 use squall_core::words::quote;
 use squall_proxy::{Proxy, ProxySet, Socket};
 
@@ -59,7 +60,7 @@ impl ProxyChoice {
         Plan::new((), format!("the proxy {}", name.unwrap_or_default()))
     }
 
-    pub(crate) fn find<'a>(&self, cx: &'a Context) -> Result<Found<'a>, FaultError> {
+    pub(crate) fn find<'a>(&self, cx: &'a Context) -> Result<Found<'a>, Error> {
         let resources = &cx.site.resources;
         let here = resources.get::<ProxySet>().and_then(|proxies| proxies.get(&self.key()));
         match (here, resources.get::<Socket>()) {
@@ -69,8 +70,8 @@ impl ProxyChoice {
         }
     }
 
-    pub(crate) fn failed(&self, why: impl Display) -> FaultError {
-        FaultError::Failed(format!("the proxy {}: {why}", quote(&self.key())))
+    pub(crate) fn failed(&self, why: impl Display) -> Error {
+        Error::failed(format!("the proxy {}: {why}", quote(&self.key())))
     }
 
     fn key(&self) -> String {

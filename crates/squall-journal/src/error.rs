@@ -33,7 +33,7 @@ pub(crate) type Attempt<T> = Result<T, Cause>;
 pub(crate) enum Cause {
     #[error(transparent)]
     Sql(#[from] rusqlite::Error),
-    #[error("{}", squall_os::plain(.0))]
+    #[error("{}", squall_os::error_text(.0))]
     Io(#[from] io::Error),
     #[error("a record cannot be read")]
     Json(#[from] serde_json::Error),

@@ -15,13 +15,13 @@ use kube::api::{AttachParams, AttachedProcess};
 use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use squall_core::fault::FaultError;
 use tokio::time::{sleep, timeout};
 use url::form_urlencoded::Serializer;
 
 use crate::credentials::{self, Credential};
 use crate::managers::MANAGER;
 use crate::route::Route;
+use squall_core::Error;
 
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 const EXEC_LIMIT: Duration = Duration::from_secs(30);
@@ -82,9 +82,9 @@ impl fmt::Display for ApiError {
     }
 }
 
-impl From<ApiError> for FaultError {
+impl From<ApiError> for Error {
     fn from(error: ApiError) -> Self {
-        Self::Failed(error.message)
+        Self::failed(error.message)
     }
 }
 
@@ -161,7 +161,8 @@ impl Cluster {
             return self.renew(&known).await;
         }
         if is_due {
-            let (cluster, old) = (self.clone(), known.clone());
+            let cluster = self.clone();
+            let old = known.clone();
             tokio::spawn(async move { cluster.renew(&old).await.map(drop) });
         }
         Ok(known)
@@ -176,7 +177,8 @@ impl Cluster {
     where
         F: Future<Output = Result<T, ApiError>>,
     {
-        let (mut retries, mut has_renewed) = (0, false);
+        let mut retries = 0;
+        let mut has_renewed = false;
         loop {
             let connection = self.connection().await.map_err(ApiError::unanswered)?;
             match attempt(connection.client.clone()).await {
@@ -302,7 +304,8 @@ impl Cluster {
         query: &[(&str, &str)],
         keep: impl Fn(&Value) -> Option<T>,
     ) -> Result<Vec<T>, ApiError> {
-        let (mut kept, mut next) = (Vec::new(), String::new());
+        let mut kept = Vec::new();
+        let mut next = String::new();
         for _ in 0..MOST_PAGES {
             let paging =
                 [("limit", PAGE), ("continue", &next)].into_iter().filter(|(_, value)| !value.is_empty());

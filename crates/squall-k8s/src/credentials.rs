@@ -16,7 +16,7 @@ use serde_json::json;
 use squall_core::diagnostic::Diagnostics;
 use squall_core::document;
 use squall_core::words::{printable, quote};
-use squall_os::{describe_exit, plain};
+use squall_os::{describe_exit, error_text};
 use tokio::process::Command;
 use tokio::time::{Instant, timeout};
 
@@ -142,11 +142,11 @@ async fn run(plugin: &ExecConfig) -> Result<Credential, String> {
     command.stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() }).stdout(Stdio::piped());
     let child = command.kill_on_drop(true).spawn().map_err(|error| {
         let hint = plugin.install_hint.as_deref().map(|hint| format!("\nhelp: {}", printable(hint.trim())));
-        failed(&format!("cannot be run: {}{}", plain(&error), hint.unwrap_or_default()))
+        failed(&format!("cannot be run: {}{}", error_text(&error), hint.unwrap_or_default()))
     })?;
     let output = timeout(LOGIN_LIMIT, child.wait_with_output()).await;
     let output = output.map_err(|_| failed("gave no answer within 5 minutes"))?;
-    let output = output.map_err(|error| failed(&format!("was lost: {}", plain(&error))))?;
+    let output = output.map_err(|error| failed(&format!("was lost: {}", error_text(&error))))?;
     if !output.status.success() {
         return Err(failed(&format!("{}\nhelp: try the context with kubectl", describe_exit(output.status))));
     }

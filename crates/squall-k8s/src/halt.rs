@@ -8,7 +8,7 @@ use futures_util::{Stream, StreamExt, stream};
 use http::Method;
 use jiff::Timestamp;
 use serde_json::json;
-use squall_core::fault::FaultError;
+use squall_core::Error;
 use squall_core::policy::Need;
 use squall_core::words::{printable, quote};
 use tokio::time::{Instant, sleep};
@@ -39,12 +39,14 @@ pub enum HaltState {
 
 impl Access {
     /// `false` if it was halted already.
-    pub async fn halt(&self, namespace: &str) -> Result<bool, FaultError> {
+    pub async fn halt(&self, namespace: &str) -> Result<bool, Error> {
         let map = json!({
             "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": HALT_CONFIG_MAP },
             "data": { "by": this_process(), "since": format!("{:.0}", Timestamp::now()) },
         });
-        let (cluster, path, mut tries) = (self.cluster().await?, collection(namespace)?, 1..=TRIES);
+        let cluster = self.cluster().await?;
+        let path = collection(namespace)?;
+        let mut tries = 1..=TRIES;
         loop {
             match cluster.post(&path, &map).await {
                 Err(error) if error.status == Some(409) && error.to_string().contains("already exists") => {
@@ -58,14 +60,14 @@ impl Access {
     }
 
     /// `false` if it was not halted.
-    pub async fn resume(&self, namespace: &str) -> Result<bool, FaultError> {
+    pub async fn resume(&self, namespace: &str) -> Result<bool, Error> {
         match self.cluster().await?.call(Method::DELETE, &path(namespace, HALT_CONFIG_MAP)?, None).await {
             Err(ApiError { status: Some(404), .. }) => Ok(false),
             answer => Ok(answer.map(|_| true)?),
         }
     }
 
-    pub async fn halt_state(&self, namespace: &str) -> Result<HaltState, FaultError> {
+    pub async fn halt_state(&self, namespace: &str) -> Result<HaltState, Error> {
         match self.cluster().await?.get(&path(namespace, HALT_CONFIG_MAP)?).await {
             Ok(Some(map)) if map["metadata"]["name"] == HALT_CONFIG_MAP => {
                 let told = |key: &str| Some(format!(" {key} {}", printable(map["data"][key].as_str()?)));
@@ -80,7 +82,7 @@ impl Access {
     /// Looks at each heeded namespace at once and then every second, and gives the answers as they come.
     ///
     /// A look that is slow holds up no later one, and is not given up: people halt when a cluster struggles.
-    pub fn halt_states(&self) -> impl Stream<Item = (String, Result<HaltState, FaultError>)> {
+    pub fn halt_states(&self) -> impl Stream<Item = (String, Result<HaltState, Error>)> {
         let rounds = stream::iter(0_u64..).then(async |round| {
             sleep(if round == 0 { Duration::ZERO } else { POLL_EVERY }).await;
             let heeded = self.heeded.lock().unwrap_or_else(PoisonError::into_inner).clone();
@@ -111,7 +113,7 @@ impl Access {
     }
 
     /// Refuses if a namespace among `needs` is halted. Gives those whose halt these credentials cannot see.
-    pub async fn refuse_if_halted(&self, needs: &[Need]) -> Result<Vec<String>, FaultError> {
+    pub async fn refuse_if_halted(&self, needs: &[Need]) -> Result<Vec<String>, Error> {
         let namespaces: BTreeSet<&str> = needs.iter().filter_map(Need::namespace).collect();
         let mut hidden = Vec::new();
         for namespace in namespaces {
@@ -120,7 +122,7 @@ impl Access {
                 HaltState::Hidden => hidden.push(namespace.to_owned()),
                 HaltState::Halted(how) => {
                     let context = self.grants.context.as_deref().unwrap_or("NAME");
-                    return Err(FaultError::Unsafe(format!(
+                    return Err(Error::unsafe_now(format!(
                         "Squall is halted in namespace {}{how}, and refuses new faults\n\
                          help: run `squall resume --context {} --allow-namespace {namespace}`",
                         quote(namespace),
@@ -133,8 +135,9 @@ impl Access {
     }
 
     /// After a halt, gives the runs that are alive a few seconds to undo their marked changes.
-    pub async fn await_undos(&self) -> Result<(), FaultError> {
-        let (cluster, deadline) = (self.cluster().await?, Instant::now() + UNDO_WAIT);
+    pub async fn await_undos(&self) -> Result<(), Error> {
+        let cluster = self.cluster().await?;
+        let deadline = Instant::now() + UNDO_WAIT;
         while !find(&cluster, &self.grants).await?.0.is_empty() && Instant::now() < deadline {
             sleep(LOOK_EVERY).await;
         }

@@ -63,7 +63,8 @@ impl Managers {
     ) -> Result<(), ApiError> {
         let mut tries = 1..=TRIES;
         while let Some(object) = cluster.get(path).await?.filter(|object| is_ours(object, field)) {
-            let (version, restored) = (&object["metadata"]["resourceVersion"], self.restored(&object, field));
+            let version = &object["metadata"]["resourceVersion"];
+            let restored = self.restored(&object, field);
             let patch = json!({ "metadata": { "resourceVersion": version, "managedFields": restored } });
             match cluster.merge(path, &patch).await {
                 Err(ApiError { status: Some(409), .. }) if tries.next().is_some() => sleep(LOOK_EVERY).await,

@@ -8,7 +8,8 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use squall_core::fault::{Context, FaultError, Injection, Undo, UndoAction};
+use squall_core::Error;
+use squall_core::fault::{Context, Injection, Undo, UndoAction};
 use squall_core::pods::{ObjectName, Workload, WorkloadKind};
 use squall_core::words::{printable, quote};
 use tokio::time::{Instant, sleep};
@@ -65,7 +66,8 @@ impl Mark {
     }
 
     fn new(subject: &Subject, object: &Value, to: u32, term: Option<Duration>) -> Self {
-        let (now, pid) = (Timestamp::now(), std::process::id());
+        let now = Timestamp::now();
+        let pid = std::process::id();
         let deadline = term.and_then(|term| now.checked_add(term).ok());
         Self {
             id: format!("{}-{pid}", now.as_nanosecond()),
@@ -127,8 +129,8 @@ impl Subject {
             Self::Workload(_) => json!({ "replicas": value }),
             Self::Node(_) => json!({ "unschedulable": value != 0 }),
         };
-        let (version, mark) =
-            (&object["metadata"]["resourceVersion"], mark.map(|mark| json!(mark).to_string()));
+        let version = &object["metadata"]["resourceVersion"];
+        let mark = mark.map(|mark| json!(mark).to_string());
         json!({ "metadata": { "resourceVersion": version, "annotations": { ANNOTATION: mark } }, "spec": spec })
     }
 
@@ -137,7 +139,7 @@ impl Subject {
     }
 
     /// With two marks on one object, the second would take the first's fault for the normal state.
-    pub(crate) fn check_unmarked(&self, object: &Value) -> Result<(), FaultError> {
+    pub(crate) fn check_unmarked(&self, object: &Value) -> Result<(), Error> {
         if !Mark::is_on(object) {
             return Ok(());
         }
@@ -146,7 +148,7 @@ impl Subject {
             "{} carries a change by {owner}\nhelp: wait for that to end, or run `squall recover` with the same grants",
             self.describe()
         );
-        Err(FaultError::Occupied { claim: Self::claim(uid_of(object)), why })
+        Err(Error::occupied(Self::claim(uid_of(object)), why))
     }
 
     pub(crate) fn change(&self, mark: Option<&Mark>) -> String {
@@ -184,8 +186,8 @@ impl Subject {
         to: u32,
         lead: Duration,
         cx: &Context,
-    ) -> Result<Option<Marked>, FaultError> {
-        let failed = |why: String| FaultError::Failed(format!("cannot change {}: {why}", self.describe()));
+    ) -> Result<Option<Marked>, Error> {
+        let failed = |why: String| Error::failed(format!("cannot change {}: {why}", self.describe()));
         for _ in 0..TRIES {
             let object = cluster.get(&self.path()).await?.filter(|object| uid_of(object) == uid);
             let object = object.ok_or_else(|| failed("it has been deleted".to_owned()))?;
@@ -195,7 +197,8 @@ impl Subject {
                 return Ok(None);
             }
             let patch = self.patch(&object, to, Some(&mark));
-            let (change, by_hand) = (self.change(Some(&mark)), self.by_hand(cluster, Some(&mark)));
+            let change = self.change(Some(&mark));
+            let by_hand = self.by_hand(cluster, Some(&mark));
             let marked = Marked { address: cluster.address.clone(), subject: self.clone(), mark };
             let injecting = cx
                 .leases
@@ -295,7 +298,8 @@ impl Subject {
             return Ok(());
         };
         // Until it has seen the mark go, it would copy it again.
-        let (settled, generation) = (Instant::now() + SETTLING, unmarked["metadata"]["generation"].as_u64());
+        let settled = Instant::now() + SETTLING;
+        let generation = unmarked["metadata"]["generation"].as_u64();
         let lags = |now: Value| now["status"]["observedGeneration"].as_u64() < generation;
         while Instant::now() < settled && cluster.get(&self.path()).await?.is_some_and(lags) {
             sleep(LOOK_EVERY).await;
@@ -336,8 +340,9 @@ impl Marked {
 impl UndoAction for Marked {
     const NAME: &'static str = "k8s.restore/1";
 
-    async fn carry_out(&self, injection: Injection) -> Result<(), String> {
-        let (cluster, settled) = (Cluster::at(&self.address).await?, Instant::now() + SETTLING);
+    async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
+        let cluster = Cluster::at(&self.address).await?;
+        let settled = Instant::now() + SETTLING;
         while !self.subject.restore(&cluster, &self.mark).await? {
             if injection == Injection::Finished || Instant::now() >= settled {
                 break;

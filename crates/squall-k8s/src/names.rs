@@ -1,13 +1,13 @@
 //! Objects' names. In plans and results none is cut short or left out, since it may be the one that matters.
 
+use squall_core::Error;
 use squall_core::diagnostic::Invalid;
-use squall_core::fault::FaultError;
 use squall_core::pods::ObjectName;
 use squall_core::words::printable;
 
 /// A name from a flag, checked before it goes into a URL.
-pub(crate) fn object_name(text: &str) -> Result<ObjectName, FaultError> {
-    text.parse().map_err(|Invalid { message, help }| FaultError::Refused(format!("{message}\nhelp: {help}")))
+pub(crate) fn object_name(text: &str) -> Result<ObjectName, Error> {
+    text.parse().map_err(|Invalid { message, help }| Error::refused(format!("{message}\nhelp: {help}")))
 }
 
 pub(crate) fn named(name: &str) -> String {

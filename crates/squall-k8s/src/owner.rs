@@ -22,7 +22,8 @@ impl Owner {
     fn controller_of(object: &Value) -> Option<Self> {
         let mut references = object["metadata"]["ownerReferences"].as_array()?.iter();
         let reference = references.find(|reference| reference["controller"] == true)?;
-        let (kind, name) = (reference["kind"].as_str()?, reference["name"].as_str()?.to_owned());
+        let kind = reference["kind"].as_str()?;
+        let name = reference["name"].as_str()?.to_owned();
         let kind = match reference["apiVersion"].as_str().and_then(|version| version.split_once('/')) {
             None | Some(("apps" | "batch", _)) => kind.to_owned(),
             Some((group, _)) => format!("{kind}.{group}"),

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use squall_core::fault::FaultError;
 use squall_core::pods::{PodSelector, PodTerm, Workload};
 use squall_core::words::quote;
+use squall_core::{Error, ErrorKind};
 
 use crate::cluster::{ApiError, Cluster};
 use crate::events::Touched;
@@ -76,7 +76,8 @@ impl Pod {
 
     /// This very pod as it is by now, if it is still live. It takes only the right to list.
     pub(crate) async fn look(&self, cluster: &Cluster) -> Result<Option<Value>, ApiError> {
-        let (path, name) = (pods_path(&self.namespace), format!("metadata.name={}", self.name));
+        let path = pods_path(&self.namespace);
+        let name = format!("metadata.name={}", self.name);
         let same = |now: &Value| {
             Self::read(now).filter(|pod| pod.uid == self.uid && pod.is_live).map(|_| now.clone())
         };
@@ -98,9 +99,9 @@ pub(crate) fn workload_path(workload: &Workload) -> String {
     format!("/apis/apps/v1/namespaces/{}/{}/{}", workload.namespace, workload.kind.resource(), workload.name)
 }
 
-pub(crate) async fn get_workload(cluster: &Cluster, workload: &Workload) -> Result<Value, FaultError> {
+pub(crate) async fn get_workload(cluster: &Cluster, workload: &Workload) -> Result<Value, Error> {
     let missing =
-        || FaultError::NoMatch(format!("there is no {workload} in {}", quote(workload.namespace.as_str())));
+        || Error::no_match(format!("there is no {workload} in {}", quote(workload.namespace.as_str())));
     cluster.get(&workload_path(workload)).await?.ok_or_else(missing)
 }
 
@@ -134,26 +135,28 @@ pub(crate) fn rights_on(pods: &[Pod], rights: &[(&'static str, &'static str)]) -
 }
 
 /// In any state, and in order of name. A workload that does not exist is an error, and `NoMatch` if it is alone.
-pub(crate) async fn select(cluster: &Cluster, selector: &PodSelector) -> Result<Vec<Pod>, FaultError> {
-    let (terms, mut found) = (selector.terms(), BTreeMap::new());
+pub(crate) async fn select(cluster: &Cluster, selector: &PodSelector) -> Result<Vec<Pod>, Error> {
+    let terms = selector.terms();
+    let mut found = BTreeMap::new();
     for term in &terms {
-        let pods = fitting(cluster, term).await.map_err(|error| match error {
+        let pods = fitting(cluster, term).await.map_err(|error| match error.kind {
             // The other alternatives may well match, so `allowNoEffect` must not excuse this.
-            FaultError::NoMatch(why) if terms.len() > 1 => FaultError::Failed(why),
-            error => error,
+            ErrorKind::NoMatch if terms.len() > 1 => error.with_kind(ErrorKind::Failed),
+            _ => error,
         })?;
         found.extend(pods.into_iter().map(|pod| ((pod.name.clone(), pod.namespace.clone()), pod)));
     }
     Ok(found.into_values().collect())
 }
 
-pub(crate) async fn fitting(cluster: &Cluster, term: &PodTerm) -> Result<Vec<Pod>, FaultError> {
+pub(crate) async fn fitting(cluster: &Cluster, term: &PodTerm) -> Result<Vec<Pod>, Error> {
     let mut labels: Vec<String> = term.labels.iter().map(ToString::to_string).collect();
     if let Some(workload) = &term.workload {
         // These only shorten the list. Its pods are those that it owns.
         labels.extend(label_query(&get_workload(cluster, workload).await?["spec"]["selector"]));
     }
-    let (labels, name) = (labels.join(","), term.pod.as_ref().map(|name| format!("metadata.name={name}")));
+    let labels = labels.join(",");
+    let name = term.pod.as_ref().map(|name| format!("metadata.name={name}"));
     let mut query = vec![("labelSelector", labels.as_str())];
     query.extend(name.as_deref().map(|name| ("fieldSelector", name)));
     let mut pods = cluster.list(&pods_path(term.namespace.as_str()), &query, Pod::read).await?;
@@ -177,7 +180,8 @@ pub(crate) fn label_query(selector: &Value) -> Option<String> {
     let labels = label_terms(&selector["matchLabels"]);
     let expressions = selector["matchExpressions"].as_array().into_iter().flatten().map(|each| {
         let values = each["values"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let (key, values) = (each["key"].as_str()?, values.collect::<Vec<_>>().join(","));
+        let key = each["key"].as_str()?;
+        let values = values.collect::<Vec<_>>().join(",");
         match each["operator"].as_str()? {
             "In" => Some(format!("{key} in ({values})")),
             "NotIn" => Some(format!("{key} notin ({values})")),

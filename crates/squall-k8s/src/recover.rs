@@ -1,7 +1,8 @@
 //! Undoes marked changes from what the cluster itself holds, without a journal.
 
 use serde_json::Value;
-use squall_core::fault::{FaultError, Leftover};
+use squall_core::Error;
+use squall_core::fault::Leftover;
 use squall_core::pods::{ObjectName, Workload, WorkloadKind};
 use squall_core::policy::{Grants, Need};
 use squall_core::words::printable;
@@ -40,17 +41,16 @@ pub enum Sweep<'a> {
 }
 
 /// Searches the namespaces and nodes that are granted, and with none contacts no cluster.
-pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Swept, FaultError> {
+pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Swept, Error> {
     if grants.namespaces.is_empty() && grants.nodes.is_empty() {
         let help = "pass `--allow-namespace NAME` or `--allow-node GLOB`";
         return match grants.context {
-            Some(_) => {
-                Err(FaultError::Refused(format!("not allowed to search any part of the cluster; {help}")))
-            }
+            Some(_) => Err(Error::refused(format!("not allowed to search any part of the cluster; {help}"))),
             None => Ok(Swept::default()),
         };
     }
-    let (cluster, mut outcomes) = (Access::new(grants).cluster().await?, Vec::new());
+    let cluster = Access::new(grants).cluster().await?;
+    let mut outcomes = Vec::new();
     let (found, unsearched) = find(&cluster, grants).await?;
     for (subject, mark) in found {
         let change = subject.change(mark.as_ref());
@@ -91,12 +91,13 @@ pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Swept, FaultEr
 type Marks = Vec<(Subject, Option<Mark>)>;
 
 /// One list that is refused does not keep the others from being read.
-pub(crate) async fn find(cluster: &Cluster, grants: &Grants) -> Result<(Marks, Vec<Unsearched>), FaultError> {
+pub(crate) async fn find(cluster: &Cluster, grants: &Grants) -> Result<(Marks, Vec<Unsearched>), Error> {
     let marked = |object: &Value| {
         let name: ObjectName = object["metadata"]["name"].as_str()?.parse().ok()?;
         Mark::is_on(object).then(|| (name, Mark::read(object)))
     };
-    let (mut found, mut unsearched) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut unsearched = Vec::new();
     let mut note = |what: String, listed: Result<Vec<_>, ApiError>| match listed {
         Err(error) if error.status.is_some() => {
             unsearched.push(Unsearched {

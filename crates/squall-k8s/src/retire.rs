@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use squall_core::fault::FaultError;
+use squall_core::Error;
 use squall_core::pods::{Workload, WorkloadKind};
 use squall_core::policy::Grants;
 use tokio::time::{Instant, sleep};
@@ -20,7 +20,7 @@ const REPLICAS: [&str; 2] = ["spec", "replicas"];
 const EXIT_WAIT: Duration = Duration::from_secs(30);
 
 /// Scales it to no pods, waits until the daemon has rolled back and gone, and undoes the marks that it still left.
-pub async fn retire(grants: &Grants, namespace: &str, name: &str) -> Result<Swept, FaultError> {
+pub async fn retire(grants: &Grants, namespace: &str, name: &str) -> Result<Swept, Error> {
     let cluster = Access::new(grants).cluster().await?;
     let daemon = Workload {
         kind: WorkloadKind::Deployment,
@@ -33,8 +33,8 @@ pub async fn retire(grants: &Grants, namespace: &str, name: &str) -> Result<Swep
         // An upgrade sets the number again.
         Managers::of(&before, &REPLICAS).hand_back(&cluster, &path, &REPLICAS).await?;
         let grace = before["spec"]["template"]["spec"]["terminationGracePeriodSeconds"].as_u64();
-        let (began, limit) =
-            (Instant::now(), Duration::from_secs(grace.unwrap_or(30)).saturating_add(EXIT_WAIT));
+        let began = Instant::now();
+        let limit = Duration::from_secs(grace.unwrap_or(30)).saturating_add(EXIT_WAIT);
         while began.elapsed() < limit
             && fitting(&cluster, &daemon.term()).await?.iter().any(|pod| !pod.has_ended)
         {

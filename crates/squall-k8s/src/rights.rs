@@ -2,7 +2,7 @@
 
 use futures_util::future::try_join_all;
 use serde_json::json;
-use squall_core::fault::FaultError;
+use squall_core::Error;
 use squall_core::words::quote;
 
 use crate::cluster::Cluster;
@@ -37,7 +37,7 @@ impl Right {
         format!("{} {} {place}", self.verb, self.resource)
     }
 
-    pub(crate) async fn is_granted(&self, cluster: &Cluster) -> Result<bool, FaultError> {
+    pub(crate) async fn is_granted(&self, cluster: &Cluster) -> Result<bool, Error> {
         if self.review(cluster, None).await? {
             return Ok(true);
         }
@@ -49,7 +49,7 @@ impl Right {
         Ok(!self.names.is_empty())
     }
 
-    async fn review(&self, cluster: &Cluster, name: Option<&str>) -> Result<bool, FaultError> {
+    async fn review(&self, cluster: &Cluster, name: Option<&str>) -> Result<bool, Error> {
         let (resource, subresource) = self.resource.split_once('/').unwrap_or((self.resource, ""));
         let group = if ["deployments", "statefulsets", "daemonsets", "replicasets"].contains(&resource) {
             "apps"
@@ -69,7 +69,7 @@ impl Right {
 }
 
 /// Names every right that is missing. List those of the undo too.
-pub(crate) async fn require(cluster: &Cluster, rights: &[Right]) -> Result<(), FaultError> {
+pub(crate) async fn require(cluster: &Cluster, rights: &[Right]) -> Result<(), Error> {
     let granted = try_join_all(rights.iter().map(|right| right.is_granted(cluster))).await?;
     let mut missing: Vec<String> = Vec::new();
     for (right, _) in rights.iter().zip(granted).filter(|(_, granted)| !granted) {
@@ -78,7 +78,7 @@ pub(crate) async fn require(cluster: &Cluster, rights: &[Right]) -> Result<(), F
     if missing.is_empty() {
         return Ok(());
     }
-    Err(FaultError::Failed(format!(
+    Err(Error::failed(format!(
         "{} does not let us {}\nhelp: grant that in a Role, or use other credentials",
         cluster.describe(),
         missing.join(", or ")
@@ -92,7 +92,7 @@ pub(crate) async fn require_to_look(
     cluster: &Cluster,
     to_look: &[Right],
     to_act: &[Right],
-) -> Result<(), FaultError> {
+) -> Result<(), Error> {
     match require(cluster, to_look).await {
         Ok(()) => Ok(()),
         Err(error) => require(cluster, &[to_look, to_act].concat()).await.and(Err(error)),

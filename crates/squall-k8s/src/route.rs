@@ -6,9 +6,10 @@ use std::sync::Mutex;
 
 use kube::Config;
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{FaultError, Finding, Requirement, Site};
+use squall_core::fault::{Finding, Requirement, Site};
 use squall_core::policy::Grants;
 use squall_core::words::quote;
+use squall_core::{Error, ErrorKind};
 use tokio::sync::OnceCell;
 
 use crate::cluster::Cluster;
@@ -24,7 +25,7 @@ pub(crate) const CLUSTER: Requirement =
 fn credentials() -> Finding {
     match Route::choose(None) {
         Ok(route) => Ok(format!("has credentials ({}); `--dry-run` tries them", route.describe())),
-        Err(FaultError::Refused(_)) => match kubeconfig::read(&kubeconfig::files()) {
+        Err(error) if error.kind == ErrorKind::Refused => match kubeconfig::read(&kubeconfig::files()) {
             Ok(config) if !config.contexts.is_empty() => {
                 Ok("has a kubeconfig; `--context NAME --dry-run` tries it".to_owned())
             }
@@ -48,30 +49,29 @@ impl Access {
     }
 
     /// For the cluster that Squall itself runs in, whichever one it acts on. Outside a pod, it is the same as `new`.
-    pub async fn at_home(grants: &Grants) -> Result<Self, FaultError> {
+    pub async fn at_home(grants: &Grants) -> Result<Self, Error> {
         let access = Self::new(grants);
         if is_in_a_pod() {
-            let _ = access.cluster.set(Cluster::connect(Route::Inside).await.map_err(FaultError::Failed)?);
+            let _ = access.cluster.set(Cluster::connect(Route::Inside).await.map_err(Error::failed)?);
         }
         Ok(access)
     }
 
     /// Gets the credentials, for which a person may have to log in. It sends nothing to the cluster.
-    pub async fn log_in(&self) -> Result<(), FaultError> {
+    pub async fn log_in(&self) -> Result<(), Error> {
         self.cluster().await.map(drop)
     }
 
-    pub(crate) async fn cluster(&self) -> Result<Cluster, FaultError> {
+    pub(crate) async fn cluster(&self) -> Result<Cluster, Error> {
         let connect = || async {
-            Cluster::connect(Route::choose(self.grants.context.as_deref())?).await.map_err(FaultError::Failed)
+            Cluster::connect(Route::choose(self.grants.context.as_deref())?).await.map_err(Error::failed)
         };
         self.cluster.get_or_try_init(connect).await.cloned()
     }
 }
 
-pub(crate) async fn cluster_of(site: &Site) -> Result<Cluster, FaultError> {
-    let access =
-        site.resources.get::<Access>().ok_or(FaultError::Failed("it was given no cluster".to_owned()))?;
+pub(crate) async fn cluster_of(site: &Site) -> Result<Cluster, Error> {
+    let access = site.resources.get::<Access>().ok_or(Error::failed("it was given no cluster"))?;
     access.cluster().await
 }
 
@@ -89,13 +89,13 @@ fn is_in_a_pod() -> bool {
 }
 
 impl Route {
-    fn choose(context: Option<&str>) -> Result<Self, FaultError> {
+    fn choose(context: Option<&str>) -> Result<Self, Error> {
         if let Some(name) = context {
             return Ok(Self::Context { name: name.to_owned(), files: kubeconfig::files() });
         }
         if let Some(host) = variable("K8S_HOST") {
-            let token = variable("K8S_TOKEN")
-                .ok_or(FaultError::Failed("K8S_HOST is set, but K8S_TOKEN is not".to_owned()))?;
+            let token =
+                variable("K8S_TOKEN").ok_or(Error::failed("K8S_HOST is set, but K8S_TOKEN is not"))?;
             return Ok(Self::Variables { host, token, certificate: variable("K8S_CLUSTER_CERT") });
         }
         if is_in_a_pod() {
@@ -103,7 +103,7 @@ impl Route {
         }
         let current = kubeconfig::read(&kubeconfig::files()).ok().and_then(|config| config.current_context);
         let hint = current.map(|name| format!(" (the current one is {})", quote(&name))).unwrap_or_default();
-        Err(FaultError::Refused(format!(
+        Err(Error::refused(format!(
             "not allowed to use a cluster from outside it; to allow it, pass `--context NAME`{hint}"
         )))
     }

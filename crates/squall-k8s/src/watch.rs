@@ -6,10 +6,10 @@ use async_trait::async_trait;
 use http::{Method, Request};
 use http_body_util::BodyExt;
 use serde_json::Value;
-use squall_core::fault::FaultError;
 use squall_core::pods::{PodSelector, PodTerm};
 use squall_core::policy::Need;
 use squall_core::scenario::{ServicePort, Watch};
+use squall_core::{Error, ErrorKind};
 
 use crate::Access;
 use crate::owner::wanted_by;
@@ -18,20 +18,20 @@ use crate::rights::{Right, require};
 
 #[async_trait]
 impl Watch for Access {
-    async fn heed_halt(&self, needs: &[Need]) -> Result<(), FaultError> {
+    async fn heed_halt(&self, needs: &[Need]) -> Result<(), Error> {
         self.heed(needs);
-        self.refuse_if_halted(needs).await.map(drop).map_err(|error| match error {
+        self.refuse_if_halted(needs).await.map(drop).map_err(|error| match error.kind {
             // It ends the run, whatever its other faults have done.
-            FaultError::Unsafe(why) => FaultError::Refused(why),
-            error => error,
+            ErrorKind::Unsafe => error.with_kind(ErrorKind::Refused),
+            _ => error,
         })
     }
 
-    async fn may_count(&self, pods: &PodSelector) -> Result<(), FaultError> {
+    async fn may_count(&self, pods: &PodSelector) -> Result<(), Error> {
         require(&self.cluster().await?, &rights_to_select(pods)).await
     }
 
-    async fn may_call(&self, service: &ServicePort, method: &Method) -> Result<(), FaultError> {
+    async fn may_call(&self, service: &ServicePort, method: &Method) -> Result<(), Error> {
         let verb = match *method {
             Method::POST => "create",
             Method::PUT => "update",
@@ -46,7 +46,8 @@ impl Watch for Access {
 
     async fn readiness(&self, pods: &PodSelector) -> Result<(u64, u64), String> {
         let count = async {
-            let (cluster, mut wanted) = (self.cluster().await?, BTreeMap::new());
+            let cluster = self.cluster().await?;
+            let mut wanted = BTreeMap::new();
             for term in pods.terms().iter().filter(|term| term.pod.is_none()) {
                 let Some(workload) = &term.workload else { continue };
                 let object = get_workload(&cluster, workload).await?;
@@ -54,7 +55,7 @@ impl Watch for Access {
             }
             // The pods themselves, since a workload's status lags and counts those that are being deleted.
             let ready = select(&cluster, pods).await?.iter().filter(|pod| pod.is_ready).count();
-            Ok::<_, FaultError>((ready as u64, wanted.values().sum::<usize>() as u64))
+            Ok::<_, Error>((ready as u64, wanted.values().sum::<usize>() as u64))
         };
         count.await.map_err(|error| error.to_string())
     }
@@ -65,14 +66,18 @@ impl Watch for Access {
         mut request: Request<Vec<u8>>,
         most: usize,
     ) -> Result<(u16, Vec<u8>), String> {
-        let (namespace, name, target) = (&service.namespace, proxy_name(service), request.uri());
+        let namespace = &service.namespace;
+        let name = proxy_name(service);
+        let target = request.uri();
         let path = format!("/api/v1/namespaces/{namespace}/services/{name}/proxy{target}");
         *request.uri_mut() = path.parse().map_err(|_| "its path is not valid")?;
         let client = self.cluster().await.map_err(|error| error.to_string())?.client().await?;
         // The client's own errors may quote the URL, and with it a secret in the query.
         let response =
             client.send(request.map(Into::into)).await.map_err(|_| "the API server gave no answer")?;
-        let (status, mut body, mut kept) = (response.status().as_u16(), response.into_body(), Vec::new());
+        let status = response.status().as_u16();
+        let mut body = response.into_body();
+        let mut kept = Vec::new();
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|_| "the answer is cut short")?.into_data().unwrap_or_default();
             kept.extend_from_slice(&data[..data.len().min(most - kept.len())]);

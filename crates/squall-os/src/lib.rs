@@ -32,7 +32,8 @@ pub async fn wait_until<E>(
     limit: Duration,
     mut condition: impl FnMut() -> Result<bool, E>,
 ) -> Result<bool, E> {
-    let (deadline, mut pause) = (Instant::now() + limit, Duration::from_millis(1));
+    let deadline = Instant::now() + limit;
+    let mut pause = Duration::from_millis(1);
     while !condition()? {
         if Instant::now() >= deadline {
             return Ok(false);
@@ -44,7 +45,7 @@ pub async fn wait_until<E>(
 }
 
 /// An error in plain words, without the `(os error 2)`.
-pub fn plain(error: &std::io::Error) -> String {
+pub fn error_text(error: &std::io::Error) -> String {
     let text = error.to_string();
     let text = text.split(" (os error").next().unwrap_or_default();
     let mut letters = text.chars();

@@ -101,7 +101,8 @@ pub struct Callers(pub(crate) Vec<ProcessId>);
 
 impl Callers {
     pub fn of_this_process() -> io::Result<Self> {
-        let (mut callers, mut pid) = (Vec::new(), std::process::id() as i32);
+        let mut callers = Vec::new();
+        let mut pid = std::process::id() as i32;
         while let Some(row) = table::row_of(pid)?
             // On Windows an exited parent's PID may come round again, as that of its own descendant.
             && callers.iter().all(|caller: &ProcessId| caller.pid != pid)

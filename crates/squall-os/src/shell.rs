@@ -48,7 +48,8 @@ impl Shell {
     /// Makes the command's process but holds it back, so that it can be put on record before it acts.
     pub fn hold(&self) -> io::Result<Held> {
         #[cfg_attr(not(target_os = "linux"), expect(unused_mut, reason = "only Linux has the label"))]
-        let (mark, mut command) = (Mark::new()?, Command::new(shell()));
+        let mark = Mark::new()?;
+        let mut command = Command::new(shell());
         #[cfg(target_os = "linux")]
         crate::table::proc::label(command.as_std_mut(), &mark.assignment())?;
         let shell = shell();
@@ -98,8 +99,8 @@ impl Exec {
     }
 
     fn hold_with(&self, mut command: Command, mark: Mark) -> io::Result<Held> {
-        let ((stdout, to_stdout), (stderr, to_stderr)) =
-            (Capture::new(self.stdout)?, Capture::new(self.stderr)?);
+        let (stdout, to_stdout) = Capture::new(self.stdout)?;
+        let (stderr, to_stderr) = Capture::new(self.stderr)?;
         command.args(["-c", HELD_PROGRAM, "sh"]).arg(&self.program).args(&self.args);
         command.envs(self.env.iter().cloned());
         command.stdin(Stdio::piped()).stdout(to_stdout).stderr(to_stderr);
@@ -116,7 +117,8 @@ struct Capture {
 
 impl Capture {
     fn new(keep: Keep) -> io::Result<(Self, io::PipeWriter)> {
-        let ((reader, writer), kept) = (io::pipe()?, Arc::default());
+        let (reader, writer) = io::pipe()?;
+        let kept = Arc::default();
         let reader = read_pipe(reader)?;
         Ok((Self { reading: tokio::spawn(collect(reader, keep, Arc::clone(&kept))), kept }, writer))
     }

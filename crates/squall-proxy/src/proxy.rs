@@ -205,7 +205,8 @@ async fn accept_clients(listener: Arc<Listener>, shared: Arc<Shared>) {
     // While one client waits for room, those behind it wait in the kernel's queue and hold no descriptor.
     let next = || async { (listener.accept(&shared.room).await, shared.room.admit(purpose).await) };
     while let Some((client, permit)) = shared.draining.run_until_cancelled(next()).await {
-        let (tracked, for_client) = (shared.tasks.token(), shared.clone());
+        let tracked = shared.tasks.token();
+        let for_client = shared.clone();
         shared.workers.spawn(move || async move {
             // Checking a token takes its lock, so each connection gets its own.
             let closed = for_client.closed.child_token();

@@ -84,7 +84,8 @@ impl Resource {
 fn may_be_out_of_ports() -> bool {
     let read = |path| std::fs::read_to_string(path).ok();
     let counted = || {
-        let (range, sockets) = (read("/proc/sys/net/ipv4/ip_local_port_range")?, read("/proc/net/sockstat")?);
+        let range = read("/proc/sys/net/ipv4/ip_local_port_range")?;
+        let sockets = read("/proc/net/sockstat")?;
         let (first, last) = range.trim().split_once(char::is_whitespace)?;
         let ports = last.parse::<u64>().ok()?.saturating_sub(first.parse().ok()?);
         let tcp = sockets.lines().find(|line| line.starts_with("TCP:"))?;

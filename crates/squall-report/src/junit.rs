@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 use std::time::Duration;
 
-use squall_core::event::Outcome;
+use squall_core::event::RunEnd;
 use squall_core::fault::Effect;
 use squall_core::result::{RunResult, ServiceState, Verdict};
 
@@ -161,10 +161,10 @@ fn mishaps(result: &RunResult) -> Vec<Case<'_>> {
         add("squall.rollback", &left.change, problem(ERROR, "a change could not be undone", text));
     }
     let unfinished = match &result.outcome {
-        Outcome::Completed => None,
-        Outcome::Interrupted { reason } => problem(ERROR, "the run was interrupted", reason),
-        Outcome::Refused { reason } => problem(ERROR, "the run was refused", reason),
-        Outcome::Failed { reason } => problem(ERROR, "the run failed", reason),
+        RunEnd::Completed => None,
+        RunEnd::Interrupted { reason } => problem(ERROR, "the run was interrupted", reason),
+        RunEnd::Refused { reason } => problem(ERROR, "the run was refused", reason),
+        RunEnd::Failed { reason } => problem(ERROR, "the run failed", reason),
     };
     if unfinished.is_some() {
         add("squall.run", &result.name, unfinished);

@@ -156,7 +156,8 @@ fn bounded(mut page: String) -> String {
 /// A sentence whose names stand in backticks.
 fn prose(sentence: &str) -> String {
     let sentence = shorten(sentence, LONGEST_TEXT);
-    let (mut rest, mut shown) = (sentence.as_str(), String::new());
+    let mut rest = sentence.as_str();
+    let mut shown = String::new();
     while let Some((before, quoted)) = rest.split_once('`')
         && let Some((code, after)) = quoted.split_once('`')
     {

@@ -5,11 +5,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use serde_json::json;
-use squall_core::event::Outcome as Ending;
+use squall_core::event::RunEnd;
 use squall_core::result::RunResult;
 use squall_journal::RunType;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::home::Home;
 use crate::output;
 
@@ -22,7 +22,7 @@ pub(crate) struct AuditLog {
 
 impl AuditLog {
     /// Opened before the run, so that nothing is injected which could not be put on record.
-    pub(crate) fn open(home: &Home) -> Outcome<Self> {
+    pub(crate) fn open(home: &Home) -> CommandResult<Self> {
         let path = home.path().join("audit.log");
         let file = squall_os::private_file().append(true).create(true).open(&path);
         Ok(Self {
@@ -41,7 +41,7 @@ impl AuditLog {
             "runId": result.run_id,
             "exitCode": result.exit().code(),
         });
-        if result.outcome == Ending::Completed && command == RunType::Run {
+        if result.outcome == RunEnd::Completed && command == RunType::Run {
             line["passed"] = result.passed.into();
             line["verdict"] = result.verdict.name().into();
         }

@@ -9,7 +9,7 @@ use crate::commands::{
     compare, completions, create, demo, destroy, diagnose, doctor, faults, hub, init, mcp, new, prepare,
     report, run, serve, status, stream, toxiproxy, validate,
 };
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::Caller;
 use crate::output::{Format, Output};
 
@@ -106,7 +106,7 @@ pub(crate) enum Command {
     Status(status::Args),
     /// Start a lasting proxy to create faults on
     #[command(subcommand, after_help = prepare::EXAMPLE)]
-    Prepare(prepare::What),
+    Prepare(prepare::Preparation),
     /// Stop a prepared proxy, and the faults on it
     #[command(after_help = "Example:\n  squall revoke payments")]
     Revoke {
@@ -153,7 +153,7 @@ pub(crate) enum Command {
     Init(init::Args),
     /// Write a scenario in a form that something else runs
     #[command(subcommand, after_help = crate::commands::export::EXAMPLE)]
-    Export(crate::commands::export::What),
+    Export(crate::commands::export::Export),
     /// Rewrite a scenario in another format
     #[command(after_help = "Example:\n  squall move-to old.yaml --adapter squall --out new.chaos.yaml")]
     MoveTo(crate::commands::move_to::Args),
@@ -210,7 +210,7 @@ pub(crate) fn parse(args: Vec<OsString>) -> Result<Cli, Exit> {
 }
 
 /// For a command line that nobody typed, so that its usage would not help.
-pub(crate) fn try_parse(args: Vec<OsString>) -> Outcome<Cli> {
+pub(crate) fn try_parse(args: Vec<OsString>) -> CommandResult<Cli> {
     let (cli, matches) = read(args).map_err(|error| {
         let text = error.render().to_string();
         Failure::refused(text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
@@ -229,7 +229,7 @@ fn read(args: Vec<OsString>) -> Result<(Cli, ArgMatches), clap::Error> {
     Ok((Cli::from_arg_matches(&matches)?, matches))
 }
 
-fn adopt_caller(cli: &Cli, matches: &ArgMatches) -> Outcome<()> {
+fn adopt_caller(cli: &Cli, matches: &ArgMatches) -> CommandResult<()> {
     let may_run_commands = std::iter::successors(Some(matches), |outer| Some(outer.subcommand()?.1))
         .any(|matches| matches!(matches.try_get_one("allow_commands"), Ok(Some(true))));
     Caller::new(cli.untrusted, may_run_commands, cli.ends_with)?.adopt()

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use squall_core::exit::Exit;
-use squall_os::{detach, own_command, plain};
+use squall_os::{detach, error_text, own_command};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 
 use crate::commands::{create, prepare};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::home::Home;
 
 const LARGEST_MESSAGE: u64 = 8 << 20;
@@ -30,7 +30,7 @@ pub(crate) enum Job {
 type Answer = Result<Vec<String>, (Exit, String)>;
 
 /// Returns when the job has answered.
-pub(crate) async fn start(job: &Job, home: &Home) -> Outcome<Vec<String>> {
+pub(crate) async fn start(job: &Job, home: &Home) -> CommandResult<Vec<String>> {
     let exchange = async {
         let mut command = own_command("hold");
         detach(&mut command).env("SQUALL_HOME", home.path());
@@ -52,7 +52,7 @@ pub(crate) async fn start(job: &Job, home: &Home) -> Outcome<Vec<String>> {
     let answer =
         tokio::time::timeout(START_LIMIT, exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let answer = answer.map_err(|error| {
-        Failure::error(format!("no answer from the background process: {}", plain(&error)))
+        Failure::error(format!("no answer from the background process: {}", error_text(&error)))
     })?;
     answer.map_err(|(exit, message)| Failure::new(exit, message))
 }
@@ -67,7 +67,7 @@ fn answer(answer: &Answer) -> bool {
 }
 
 /// The background process's own side.
-pub(crate) async fn hold() -> Outcome {
+pub(crate) async fn hold() -> CommandResult {
     let job = serde_json::from_reader(io::stdin().take(LARGEST_MESSAGE));
     let held = match job.map_err(|_| Failure::refused("`hold` is started by `create` and `prepare`"))? {
         Job::Create(job) => create::hold(*job).await,

@@ -4,10 +4,10 @@ use std::io;
 use std::path::Path;
 
 use serde_json::{Map, Value};
+use squall_core::Error;
 use squall_core::exit::Exit;
-use squall_core::fault::FaultError;
 
-pub(crate) type Outcome<T = Exit> = Result<T, Failure>;
+pub(crate) type CommandResult<T = Exit> = Result<T, Failure>;
 
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -34,7 +34,7 @@ impl Failure {
 
     /// `action` is such as "read".
     pub(crate) fn io(action: &str, path: &Path, error: &io::Error) -> Self {
-        Self::error(format!("cannot {action} {}: {}", path.display(), squall_os::plain(error)))
+        Self::error(format!("cannot {action} {}: {}", path.display(), squall_os::error_text(error)))
     }
 
     pub(crate) fn help(mut self, help: &str) -> Self {
@@ -56,14 +56,9 @@ impl Failure {
     }
 }
 
-impl From<FaultError> for Failure {
-    fn from(error: FaultError) -> Self {
-        match error {
-            FaultError::Refused(why) | FaultError::Unsafe(why) => Self::refused(why),
-            FaultError::NoMatch(why) | FaultError::Failed(why) | FaultError::Occupied { why, .. } => {
-                Self::error(why)
-            }
-        }
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::new(if error.is_refusal() { Exit::Refused } else { Exit::Error }, error.to_string())
     }
 }
 

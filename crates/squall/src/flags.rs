@@ -8,7 +8,7 @@ use squall_core::policy::Grants;
 use squall_core::scenario::Override;
 
 pub(crate) use self::caller::{Caller, is_untrusted, may_read_secrets, scenario_variable};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct ScenarioFlags {
@@ -63,7 +63,7 @@ pub(crate) struct GrantFlags {
 
 impl GrantFlags {
     /// The same flags, for a Squall that runs in a pod.
-    pub(crate) fn for_pod(&self) -> Outcome<Vec<String>> {
+    pub(crate) fn for_pod(&self) -> CommandResult<Vec<String>> {
         let local = [
             ("--context", self.context.is_some()),
             ("--allow-pid", !self.allow_pid.is_empty()),

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 const HELP: &str = "set SQUALL_HOME to a folder that you can write to";
 
@@ -12,13 +12,13 @@ pub(crate) struct Home(PathBuf);
 
 impl Home {
     /// Where it is, or would be.
-    pub(crate) fn locate() -> Outcome<PathBuf> {
+    pub(crate) fn locate() -> CommandResult<PathBuf> {
         let folder = variable("SQUALL_HOME").map(PathBuf::from).or_else(platform_folder);
         folder.ok_or_else(|| Failure::error("there is no home folder to keep state in").help(HELP))
     }
 
     /// Makes the folder, for its owner alone, if it is not there.
-    pub(crate) fn open() -> Outcome<Self> {
+    pub(crate) fn open() -> CommandResult<Self> {
         let folder = Self::locate()?;
         let made =
             squall_os::private_folder().recursive(true).create(&folder).and_then(|()| folder.canonicalize());

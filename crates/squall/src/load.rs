@@ -14,7 +14,7 @@ use squall_core::policy::Grants;
 use squall_core::scenario::{Override, Reader, Scenario};
 use squall_core::words::{count, printable, suggest};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::ScenarioFlags;
 use crate::output;
 use crate::scenario_file::ScenarioFile;
@@ -61,7 +61,7 @@ impl Shown {
         self.diagnostics.iter().filter(|each| each.severity == Severity::Error)
     }
 
-    pub(crate) fn unless_errors(self, exit: Exit, conclusion: &str) -> Outcome<Self> {
+    pub(crate) fn unless_errors(self, exit: Exit, conclusion: &str) -> CommandResult<Self> {
         if self.errors().next().is_none() { Ok(self) } else { Err(self.failure(exit, conclusion)) }
     }
 
@@ -74,9 +74,9 @@ impl Shown {
 }
 
 /// Prints every problem. Fails if any is an error, or under `--strict` a warning.
-pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
-    let paths = flags.paths.iter().map(|path| files_at(path)).collect::<Outcome<Vec<_>>>()?.concat();
-    let mut files = paths.iter().map(|path| ScenarioFile::open(path)).collect::<Outcome<Vec<_>>>()?;
+pub(crate) fn load(flags: &ScenarioFlags) -> CommandResult<(Vec<Loaded>, Shown)> {
+    let paths = flags.paths.iter().map(|path| files_at(path)).collect::<CommandResult<Vec<_>>>()?.concat();
+    let mut files = paths.iter().map(|path| ScenarioFile::open(path)).collect::<CommandResult<Vec<_>>>()?;
     let bases: BTreeSet<PathBuf> = files.iter().flat_map(ScenarioFile::real_bases).collect();
     for base in files.extract_if(.., |file| file.is_only_a_base(&bases)) {
         let name = printable(&base.source.name);
@@ -85,10 +85,12 @@ pub(crate) fn load(flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
     check(files, flags)
 }
 
-fn check(files: Vec<ScenarioFile>, flags: &ScenarioFlags) -> Outcome<(Vec<Loaded>, Shown)> {
-    let (registry, mut shown) = (crate::kinds::registry(), Shown::default());
+fn check(files: Vec<ScenarioFile>, flags: &ScenarioFlags) -> CommandResult<(Vec<Loaded>, Shown)> {
+    let registry = crate::kinds::registry();
+    let mut shown = Shown::default();
     let exit = if files.iter().any(|file| file.exit == Exit::Refused) { Exit::Refused } else { Exit::Error };
-    let (mut loaded, mut applied) = (Vec::new(), Vec::new());
+    let mut loaded = Vec::new();
+    let mut applied = Vec::new();
     for file in files {
         let bases: Vec<PathBuf> = file.real_bases().collect();
         let ScenarioFile { path, source, documents, found, .. } = file;
@@ -111,7 +113,7 @@ fn check(files: Vec<ScenarioFile>, flags: &ScenarioFlags) -> Outcome<(Vec<Loaded
 }
 
 /// One file's good scenarios, and its problems. Prints nothing.
-pub(crate) fn read_file(file: ScenarioFile) -> Outcome<(Vec<Loaded>, Vec<Located>)> {
+pub(crate) fn read_file(file: ScenarioFile) -> CommandResult<(Vec<Loaded>, Vec<Located>)> {
     let ScenarioFile { path, source, documents, found, .. } = file;
     let reading = reader(&crate::kinds::registry(), &[]).read_parsed(documents, &source, found);
     let problems = reading.diagnostics.iter().map(|each| each.locate(&source)).collect();
@@ -128,15 +130,16 @@ pub(crate) struct LoadedFile {
 }
 
 /// For a command that takes one file, and no folder.
-pub(crate) fn load_file(path: &Path) -> Outcome<LoadedFile> {
+pub(crate) fn load_file(path: &Path) -> CommandResult<LoadedFile> {
     if path.is_dir() {
         return Err(
             Failure::refused(format!("{} is a folder", path.display())).help("give one file at a time")
         );
     }
     let file = ScenarioFile::open(path)?;
-    let (source, documents, bases) =
-        (file.source.clone(), file.documents.clone(), file.real_bases().collect());
+    let source = file.source.clone();
+    let documents = file.documents.clone();
+    let bases = file.real_bases().collect();
     let (loaded, _) = check(vec![file], &ScenarioFlags::default())?;
     Ok(LoadedFile { loaded, source, documents, bases })
 }
@@ -145,7 +148,11 @@ pub(crate) fn reader<'a>(registry: &'a Registry, overrides: &'a [Override]) -> R
     Reader { registry, env: &crate::flags::scenario_variable, overrides, dialect: squall_compat::dialect }
 }
 
-pub(crate) fn place(scenarios: Vec<Scenario>, source: &Rc<Source>, path: &Path) -> Outcome<Vec<Loaded>> {
+pub(crate) fn place(
+    scenarios: Vec<Scenario>,
+    source: &Rc<Source>,
+    path: &Path,
+) -> CommandResult<Vec<Loaded>> {
     let own = folder_of(path)?;
     let loaded = |scenario: Scenario| {
         let folder = own.join(scenario.workdir.clone().unwrap_or_default());
@@ -166,7 +173,7 @@ pub(crate) fn place(scenarios: Vec<Scenario>, source: &Rc<Source>, path: &Path) 
 }
 
 /// Refuses what the files alone show to need a grant.
-pub(crate) fn check_policy(loaded: &[Loaded], grants: &Grants) -> Outcome<()> {
+pub(crate) fn check_policy(loaded: &[Loaded], grants: &Grants) -> CommandResult<()> {
     let mut shown = Shown::default();
     for each in loaded {
         each.scenario.refusals(grants).iter().for_each(|refusal| shown.show(refusal, &each.source));
@@ -191,7 +198,7 @@ pub(crate) fn announce_commands(scenario: &Scenario) {
     }
 }
 
-fn files_at(path: &Path) -> Outcome<Vec<PathBuf>> {
+fn files_at(path: &Path) -> CommandResult<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
@@ -218,8 +225,9 @@ pub(crate) fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(choices.find(|scenarios| !scenarios.is_empty()).unwrap_or_default())
 }
 
-pub(crate) fn read_source(path: &Path) -> Outcome<Source> {
-    let (mut bytes, name) = (Vec::new(), path.display().to_string());
+pub(crate) fn read_source(path: &Path) -> CommandResult<Source> {
+    let mut bytes = Vec::new();
+    let name = path.display().to_string();
     let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
     if read.map_err(|error| Failure::io("read", path, &error))? > MAX_FILE_BYTES {
         return Err(Failure::error(format!("{name} is too large: the limit is 1 MiB"))
@@ -247,7 +255,7 @@ pub(crate) fn decode_text(bytes: &[u8]) -> Option<String> {
     text.filter(|text| !text.contains('\0'))
 }
 
-pub(crate) fn folder_of(file: &Path) -> Outcome<PathBuf> {
+pub(crate) fn folder_of(file: &Path) -> CommandResult<PathBuf> {
     // A pipe, such as /dev/stdin, has no folder worth running in.
     let folder = file
         .parent()

@@ -97,7 +97,7 @@ pub(crate) fn note_failure(written: io::Result<()>) {
 /// The exit of a command that has ended with `exit`, given whether all its output was written.
 pub(crate) fn conclude(exit: Exit) -> Exit {
     let Some(failure) = STDOUT_ERROR.get() else { return exit };
-    error(&format!("cannot write to stdout: {}", squall_os::plain(failure)));
+    error(&format!("cannot write to stdout: {}", squall_os::error_text(failure)));
     exit.max(Exit::Error)
 }
 

@@ -5,11 +5,11 @@
 use squall_core::policy::Grants;
 use squall_core::scenario::{Scenario, ScopedFault};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::home::variable;
 use crate::load::Loaded;
 
-pub(crate) fn check(loaded: &[Loaded], grants: &Grants) -> Outcome<()> {
+pub(crate) fn check(loaded: &[Loaded], grants: &Grants) -> CommandResult<()> {
     let scenarios = || loaded.iter().map(|each| &each.scenario);
     let has_fault =
         |is_such: fn(&ScopedFault) -> bool| scenarios().flat_map(|each| &each.faults).any(is_such);

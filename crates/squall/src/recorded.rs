@@ -6,12 +6,12 @@ use std::path::Path;
 
 use squall_report::Recorded;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::load::decode_text;
 
 const MAX_REPORT_BYTES: u64 = 256 << 20;
 
-pub(crate) fn read(path: &Path) -> Outcome<Recorded> {
+pub(crate) fn read(path: &Path) -> CommandResult<Recorded> {
     let bad = |what: &str, help: &str| Failure::error(format!("{} {what}", path.display())).help(help);
     let too_large = || bad("is too large: the limit is 256 MiB", "sample less often, or run for less long");
     let unreadable = |error| Failure::io("read", path, &error);

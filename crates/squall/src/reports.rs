@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use squall_core::result::RunResult;
 use tempfile::NamedTempFile;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 const LONGEST_FILE_STEM: usize = 60;
 
@@ -38,7 +38,7 @@ pub(crate) struct Destination {
 }
 
 impl Destination {
-    pub(crate) fn write(&self, result: &RunResult) -> Outcome<()> {
+    pub(crate) fn write(&self, result: &RunResult) -> CommandResult<()> {
         self.check_trust()?;
         let json = serde_json::to_string_pretty(result).map_err(|error| Failure::error(error.to_string()))?;
         write(&self.json, &(json + "\n"))?;
@@ -46,7 +46,7 @@ impl Destination {
     }
 
     /// Under `--untrusted`, a report replaces only another report.
-    fn check_trust(&self) -> Outcome<()> {
+    fn check_trust(&self) -> CommandResult<()> {
         check_untrusted(&self.json, "json", || crate::recorded::read(&self.json).is_ok())?;
         check_untrusted(&self.html, "html", || is_run_page(&head_of(&self.html)))
     }
@@ -59,7 +59,11 @@ pub(crate) fn is_run_page(head: &str) -> bool {
 }
 
 /// Under `--untrusted`, a file that is to be written must have the `ending`, and be new or an earlier one of its kind.
-pub(crate) fn check_untrusted(path: &Path, ending: &str, is_ours: impl FnOnce() -> bool) -> Outcome<()> {
+pub(crate) fn check_untrusted(
+    path: &Path,
+    ending: &str,
+    is_ours: impl FnOnce() -> bool,
+) -> CommandResult<()> {
     let problem = match path.symlink_metadata() {
         _ if !crate::flags::is_untrusted() || path == Path::new("/dev/null") => return Ok(()),
         _ if path.extension().is_none_or(|found| found != ending) => format!("does not end in .{ending}"),
@@ -84,7 +88,7 @@ impl ReportFlags {
         names: &[&str],
         times: usize,
         inputs: &[&Path],
-    ) -> Outcome<Vec<Destination>> {
+    ) -> CommandResult<Vec<Destination>> {
         let destinations = self.paths(names, times);
         if let Some(folder) = self.folder(names.len() * times) {
             if self.out.is_some() || self.html.is_some() {
@@ -154,7 +158,7 @@ impl ReportFlags {
 }
 
 /// Each path must be writable, and may not replace one of the `inputs` or another of the `paths`.
-pub(crate) fn check<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, inputs: &[&Path]) -> Outcome<()> {
+pub(crate) fn check<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, inputs: &[&Path]) -> CommandResult<()> {
     let mut taken: HashSet<PathBuf> = inputs.iter().map(|input| identity(input)).collect();
     for path in paths {
         check_writable(path).map_err(|error| cannot_write(path, &error))?;
@@ -216,7 +220,7 @@ fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
 }
 
 /// Replaces the file whole, so that a failure leaves no half of a report.
-pub(crate) fn write(path: &Path, text: &str) -> Outcome<()> {
+pub(crate) fn write(path: &Path, text: &str) -> CommandResult<()> {
     let written = if is_replaceable(path) {
         draft_beside(path).and_then(|draft| {
             draft.as_file().write_all(text.as_bytes())?;

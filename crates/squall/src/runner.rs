@@ -7,19 +7,20 @@ use futures_util::StreamExt;
 use rand::TryRng;
 use rand::rngs::SysRng;
 use serde_json::json;
-use squall_core::event::{Event, Outcome as Ended, Sink};
-use squall_core::fault::{Effect, FaultError, Resources, Reversal, StateFolder};
+use squall_core::event::{Event, RunEnd, Sink};
+use squall_core::fault::{Effect, Resources, Reversal, StateFolder};
 use squall_core::policy::{Grants, Need};
 use squall_core::result::RunResult;
 use squall_core::scenario::{ClusterView, Scenario};
 use squall_core::words::quote;
+use squall_core::{Error, ErrorKind};
 use squall_engine::{PlannedFault, Setting};
 use squall_journal::{Ending, NewRun, RunType, Status};
 use squall_k8s::{Access, HALT_CONFIG_MAP, HaltState};
 use tokio::sync::watch;
 
 use crate::audit::AuditLog;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::home::Home;
 use crate::load::Loaded;
 use crate::state::{Patience, Recorder, Session, Store, held_by};
@@ -31,10 +32,11 @@ pub(crate) const ONLY_PLANNED: &str = "it has `dryRun: true`, so it is only plan
 const TOLERATED_FAILED_LOOKS: usize = 5;
 
 /// Resolves a scenario's targets. Changes nothing, and does not need the journal.
-pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Result<Vec<PlannedFault>, FaultError> {
+pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Result<Vec<PlannedFault>, Error> {
     // A login may take longer than finding a target is given. What lacks a grant is left to the plan to say.
     if loaded.scenario.uses_cluster()
-        && let Err(error @ FaultError::Failed(_)) = Access::new(grants).log_in().await
+        && let Err(error) = Access::new(grants).log_in().await
+        && error.kind == ErrorKind::Failed
     {
         return Err(error);
     }
@@ -42,8 +44,9 @@ pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Result<Vec<Planned
 }
 
 /// All that is done with a scenario that has `dryRun`. Gives its targets.
-pub(crate) async fn rehearse(loaded: &Loaded, grants: &Grants) -> Outcome<Vec<String>> {
-    let (faults, redactor) = (plan(loaded, grants).await?, &loaded.scenario.redactor);
+pub(crate) async fn rehearse(loaded: &Loaded, grants: &Grants) -> CommandResult<Vec<String>> {
+    let faults = plan(loaded, grants).await?;
+    let redactor = &loaded.scenario.redactor;
     let allowed = faults.iter().try_for_each(|fault| grants.check(&fault.needs));
     allowed.map_err(|why| Failure::refused(redactor.redact(&why)))?;
     Ok(faults.iter().flat_map(|fault| &fault.targets).map(|target| redactor.redact(target)).collect())
@@ -61,7 +64,7 @@ fn resources(loaded: &Loaded, grants: &Grants) -> Resources {
 }
 
 /// What comes before any run: sweeps up after dead runners, and drops old history.
-pub(crate) async fn tidy(store: &Store) -> Outcome<()> {
+pub(crate) async fn tidy(store: &Store) -> CommandResult<()> {
     let cleanup = store.sweep(Patience::SkipRetries).await?;
     cleanup.show_undone();
     for stuck in &cleanup.left_behind {
@@ -75,7 +78,7 @@ pub(crate) async fn tidy(store: &Store) -> Outcome<()> {
 }
 
 /// Refuses a scenario that policy, `halt` or another run's claim would stop, before anything of it starts.
-pub(crate) async fn admit(store: &Store, loaded: &Loaded, grants: &Grants) -> Outcome<()> {
+pub(crate) async fn admit(store: &Store, loaded: &Loaded, grants: &Grants) -> CommandResult<()> {
     if store.control.is_halted() {
         return Err(Failure::refused("Squall is halted, and refuses new faults").help("run `squall resume`"));
     }
@@ -85,10 +88,10 @@ pub(crate) async fn admit(store: &Store, loaded: &Loaded, grants: &Grants) -> Ou
     // A halt is the reason to give, whatever else is wrong.
     match Access::new(grants).refuse_if_halted(&needs.into_iter().chain(found).collect::<Vec<_>>()).await {
         Ok(hidden) => hidden.iter().for_each(|namespace| warn_of_hidden_halt(namespace)),
-        Err(error) if plans.is_ok() || matches!(error, FaultError::Unsafe(_)) => return Err(error.into()),
+        Err(error) if plans.is_ok() || error.kind == ErrorKind::Unsafe => return Err(error.into()),
         Err(_) => {}
     }
-    if let Err(FaultError::Occupied { claim, why }) = &plans
+    if let Err(Error { kind: ErrorKind::Occupied { claim }, message: why, .. }) = &plans
         && let Some(id) = store.with(|journal| journal.claimant(std::slice::from_ref(claim)))?
     {
         return Err(Failure::refused(format!(
@@ -138,12 +141,13 @@ async fn heed_cluster_halt(
     if let Some(access) = setting.resources.get::<Access>().filter(|_| scenario.uses_cluster()) {
         access.heed(scenario.needs.iter().map(|(need, _)| need));
         let mut states = std::pin::pin!(access.halt_states());
-        let (mut failures, mut has_warned) = (0, false);
+        let mut failures = 0;
+        let mut has_warned = false;
         while let Some((namespace, state)) = states.next().await {
             failures = if state.is_err() { failures + 1 } else { 0 };
             match state {
                 Ok(HaltState::Halted(_)) => {
-                    session.stop(Ended::Interrupted {
+                    session.stop(RunEnd::Interrupted {
                         reason: format!("by `squall halt` in namespace {}", quote(&namespace)),
                     });
                     break;
@@ -171,7 +175,7 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    pub(crate) fn new(store: Arc<Store>, grants: Grants) -> Outcome<Self> {
+    pub(crate) fn new(store: Arc<Store>, grants: Grants) -> CommandResult<Self> {
         squall_os::raise_descriptor_limit();
         Ok(Self { audit: AuditLog::open(&store.home)?, store, grants, signal: signals::channel()? })
     }
@@ -201,7 +205,7 @@ impl Runner {
         loaded: &Loaded,
         seed: Option<u64>,
         follower: &mut dyn Sink,
-    ) -> Outcome<RunResult> {
+    ) -> CommandResult<RunResult> {
         let session = self.begin(id, RunType::Run, &loaded.scenario)?;
         if let Err(failure) = session.mark_active(loaded.scenario.outline.length()) {
             session.end(&failed(&failure)).await;
@@ -209,8 +213,8 @@ impl Runner {
         }
         let mut result = self.perform(&session, loaded, seed, follower).await?;
         // An interrupt can make a run fail as it starts. It is still an interrupt, which stops the runs to come.
-        if let Ended::Failed { reason } | Ended::Refused { reason } = &result.outcome
-            && let Some(interrupt @ Ended::Interrupted { .. }) = session.stop_requests().borrow().clone()
+        if let RunEnd::Failed { reason } | RunEnd::Refused { reason } = &result.outcome
+            && let Some(interrupt @ RunEnd::Interrupted { .. }) = session.stop_requests().borrow().clone()
         {
             result.warnings.push(reason.clone());
             result.outcome = interrupt;
@@ -219,7 +223,12 @@ impl Runner {
     }
 
     /// Puts a run on record, as `starting`.
-    pub(crate) fn begin(&self, id: String, run_type: RunType, scenario: &Scenario) -> Outcome<Arc<Session>> {
+    pub(crate) fn begin(
+        &self,
+        id: String,
+        run_type: RunType,
+        scenario: &Scenario,
+    ) -> CommandResult<Arc<Session>> {
         let (kind, params) = match scenario.outline.faults.as_slice() {
             [only] => (only.kind.clone(), only.params.clone()),
             all => {
@@ -241,7 +250,7 @@ impl Runner {
         loaded: &Loaded,
         seed: Option<u64>,
         follower: &mut dyn Sink,
-    ) -> Outcome<RunResult> {
+    ) -> CommandResult<RunResult> {
         let result = self.play(session, loaded, seed, follower).await;
         let ending = match &result {
             Ok(result) => {
@@ -277,7 +286,7 @@ impl Runner {
         loaded: &Loaded,
         seed: Option<u64>,
         follower: &mut dyn Sink,
-    ) -> Outcome<RunResult> {
+    ) -> CommandResult<RunResult> {
         let setting = self.setting(session, loaded, self::seed(seed)?);
         let mut recorder = Recorder::start(&self.store, session.key, loaded.scenario.faults.len() == 1)?;
         let mut sinks = Both(&mut recorder, follower);
@@ -301,15 +310,15 @@ fn failed(failure: &Failure) -> Ending {
 
 fn ending(session: &Session, result: &RunResult) -> Ending {
     let (status, error) = match &result.outcome {
-        Ended::Completed => (Status::Undone, None),
-        Ended::Interrupted { reason } => (Status::Undone, Some(format!("interrupted ({reason})"))),
-        Ended::Failed { reason } | Ended::Refused { reason } => (Status::Failed, Some(reason.clone())),
+        RunEnd::Completed => (Status::Undone, None),
+        RunEnd::Interrupted { reason } => (Status::Undone, Some(format!("interrupted ({reason})"))),
+        RunEnd::Failed { reason } | RunEnd::Refused { reason } => (Status::Failed, Some(reason.clone())),
     };
     Ending {
         status,
         error,
         verdict: Some(result.verdict)
-            .filter(|_| session.run_type == RunType::Run && result.outcome == Ended::Completed),
+            .filter(|_| session.run_type == RunType::Run && result.outcome == RunEnd::Completed),
     }
 }
 
@@ -328,16 +337,16 @@ impl Sink for Both<'_> {
 }
 
 /// A random one is small enough to survive tools that read JSON numbers as floats.
-pub(crate) fn seed(given: Option<u64>) -> Outcome<u64> {
+pub(crate) fn seed(given: Option<u64>) -> CommandResult<u64> {
     given.map_or_else(|| random().map(|bits| bits >> 16), Ok)
 }
 
 /// Sixteen hexadecimal digits.
-pub(crate) fn new_id() -> Outcome<String> {
+pub(crate) fn new_id() -> CommandResult<String> {
     random().map(|bits| format!("{bits:016x}"))
 }
 
-pub(crate) fn random() -> Outcome<u64> {
+pub(crate) fn random() -> CommandResult<u64> {
     SysRng
         .try_next_u64()
         .map_err(|error| Failure::error(format!("the system gives no random numbers: {error}")))

@@ -15,7 +15,7 @@ use squall_core::scenario::extends::{self, Link, MOST_BASES};
 use squall_core::words::quote;
 use squall_os::FileStamp;
 
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::flags::{is_untrusted, may_read_secrets};
 use crate::load::{folder_of, read_source};
 
@@ -81,8 +81,9 @@ impl BaseError {
 
 impl ScenarioFile {
     /// Fails only if the file itself cannot be read. All other problems are in `found`.
-    pub(crate) fn open(path: &Path) -> Outcome<Self> {
-        let (source, mut found) = (Rc::new(read_source(path)?), Diagnostics::default());
+    pub(crate) fn open(path: &Path) -> CommandResult<Self> {
+        let source = Rc::new(read_source(path)?);
+        let mut found = Diagnostics::default();
         let written = document::parse(&source.text, &mut found);
         let mut file = Self {
             path: path.to_owned(),
@@ -124,7 +125,8 @@ impl ScenarioFile {
     }
 
     fn with_bases(&mut self, mut document: Node, home: &Path) -> Result<Node, Diagnostic> {
-        let (mut heirs, mut folder) = (Vec::new(), home.to_owned());
+        let mut heirs = Vec::new();
+        let mut folder = home.to_owned();
         let mut chain = vec![self.path.canonicalize().unwrap_or_else(|_| self.path.clone())];
         while let Some(Link { path, origin }) = extends::link(&document)? {
             let base = self.read_base(&folder.join(&path), home, &mut chain);
@@ -171,7 +173,7 @@ impl ScenarioFile {
         if is_untrusted() && !real.as_ref().is_ok_and(|real| is_within_bounds(real, home)) {
             return Err(BaseError::OutOfBounds);
         }
-        let real = real.map_err(|error| BaseError::Unreadable(squall_os::plain(&error)))?;
+        let real = real.map_err(|error| BaseError::Unreadable(squall_os::error_text(&error)))?;
         if chain.contains(&real) {
             let names: Vec<String> = chain.iter().chain([&real]).map(|path| name_of(path)).collect();
             return Err(BaseError::Cycle(names.join(" -> ")));

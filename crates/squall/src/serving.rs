@@ -8,12 +8,12 @@ use squall_core::exit::Exit;
 use squall_core::words::quote;
 use squall_stream::server::{Access, Listener, Site, Unfit};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Output};
 use crate::{signals, streaming};
 
 /// A refusal (exit 2) is about the address itself. An error (exit 1) may pass, as a busy port does.
-pub(crate) async fn listen(address: &str, cors_origin: Option<&str>) -> Outcome<Listener> {
+pub(crate) async fn listen(address: &str, cors_origin: Option<&str>) -> CommandResult<Listener> {
     let cors_origin = cors_origin.map(|origin| {
         let is_origin = origin == "*" || origin.starts_with("http://") || origin.starts_with("https://");
         HeaderValue::from_str(origin.trim_end_matches('/')).ok().filter(|_| is_origin).ok_or_else(|| {
@@ -30,7 +30,7 @@ pub(crate) async fn listen(address: &str, cors_origin: Option<&str>) -> Outcome<
         }
         Unfit::Io(error) => {
             let is_usage = error.kind() == std::io::ErrorKind::InvalidInput;
-            let message = format!("cannot listen on {}: {}", quote(address), squall_os::plain(&error));
+            let message = format!("cannot listen on {}: {}", quote(address), squall_os::error_text(&error));
             Failure::new(if is_usage { Exit::Refused } else { Exit::Error }, message)
                 .help("give a free HOST:PORT; port 0 picks one")
         }
@@ -46,8 +46,9 @@ pub(crate) fn url(address: SocketAddr) -> String {
     }
 }
 
-pub(crate) async fn until_stopped(listener: Listener, site: Site, output: Output) -> Outcome {
-    let (mut signal, url) = (signals::listen()?, url(listener.address()));
+pub(crate) async fn until_stopped(listener: Listener, site: Site, output: Output) -> CommandResult {
+    let mut signal = signals::listen()?;
+    let url = url(listener.address());
     let _serving = listener.serve(site);
     output::notice(&format!("serving on {url}; Ctrl-C stops it"));
     output.json(&json!({ "url": url }));

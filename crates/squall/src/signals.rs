@@ -2,15 +2,15 @@
 
 use tokio::sync::watch;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 /// Holds the first signal's name. Later ones change nothing: a rollback is never cut short.
-pub(crate) fn listen() -> Outcome<watch::Receiver<Option<String>>> {
+pub(crate) fn listen() -> CommandResult<watch::Receiver<Option<String>>> {
     Ok(channel()?.subscribe())
 }
 
 /// Like `listen`, for one who may also give a reason of its own.
-pub(crate) fn channel() -> Outcome<watch::Sender<Option<String>>> {
+pub(crate) fn channel() -> CommandResult<watch::Sender<Option<String>>> {
     let tell = watch::Sender::new(None);
     // Each signal of Windows has a type of its own.
     macro_rules! relay {

@@ -163,7 +163,8 @@ fn burn(draft: &mut Draft) -> Result<(), Refusal> {
 }
 
 fn select(draft: &mut Draft) -> Result<(), Refusal> {
-    let (text, name) = (draft.given.take("process"), draft.given.take("process-cmd"));
+    let text = draft.given.take("process");
+    let name = draft.given.take("process-cmd");
     let choices = [
         ("match", text),
         ("command", name),

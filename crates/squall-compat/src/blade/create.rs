@@ -75,7 +75,8 @@ pub(super) fn canonical(words: &[String]) -> Vec<String> {
 
 pub(super) fn translate(mut given: Words, voice: Voice, machine: &dyn Machine) -> Result<Creation, Refusal> {
     let is_foreign = is_theirs(&given, voice, machine);
-    let (id, timeout) = (given.take("uid"), given.take("timeout"));
+    let id = given.take("uid");
+    let timeout = given.take("timeout");
     let is_dry_run = given.switch("dry-run")?;
     let ours: Vec<_> = given.flags.extract_if(.., |(name, _)| is_ours(name)).collect();
     let spelling = Spelling::new(canonical(&given.words), &given.flags);
@@ -144,7 +145,8 @@ fn in_scope(words: &[&str], draft: &mut Draft) -> Result<&'static str, Refusal> 
     let (target, name) = match *words {
         ["docker" | "cri", target, name] => {
             draft.given.only("container-runtime", "docker")?;
-            let (id, name_of_it) = (draft.given.take("container-id"), draft.given.take("container-name"));
+            let id = draft.given.take("container-id");
+            let name_of_it = draft.given.take("container-name");
             match id.or(name_of_it) {
                 Some(container) => _ = draft.put("in-container", container),
                 // It is refused by name, as a flag that nobody takes.
@@ -174,7 +176,8 @@ fn in_scope(words: &[&str], draft: &mut Draft) -> Result<&'static str, Refusal> 
             if !["pod", "container"].contains(&scope) || target == "file" || find(target, name).is_none() {
                 return Err(unsupported());
             }
-            let (pods, container) = (Value::Object(pods(draft)?), draft.given.single("container-names")?);
+            let pods = Value::Object(pods(draft)?);
+            let container = draft.given.single("container-names")?;
             draft.put("in-pods", pods).native.extend(container.map(|name| format!("--in-container={name}")));
             draft.machine = None;
             (target, name)
@@ -191,7 +194,8 @@ fn in_scope(words: &[&str], draft: &mut Draft) -> Result<&'static str, Refusal> 
 /// Our selector.
 fn pods(draft: &mut Draft) -> Result<Map<String, Value>, Refusal> {
     let mut selector = Map::from_iter([("namespace".to_owned(), json!(draft.given.needed("namespace")?))]);
-    let (name, labels) = (draft.given.single("names")?, draft.given.take("labels"));
+    let name = draft.given.single("names")?;
+    let labels = draft.given.take("labels");
     if name.is_none() && labels.is_none() {
         return Err(Refusal::missing("names|labels"));
     }

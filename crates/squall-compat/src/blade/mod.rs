@@ -100,7 +100,8 @@ fn request(mut given: Words, voice: Voice, machine: &dyn Machine) -> Result<Requ
     if given.words.is_empty() || given.has("help") {
         return Ok(Request::Native);
     }
-    let (command, is_blade) = (given.words.remove(0), voice == Voice::Blade);
+    let command = given.words.remove(0);
+    let is_blade = voice == Voice::Blade;
     match command.as_str() {
         "create" | "c" if given.words.is_empty() => Ok(Request::Native),
         "create" | "c" if is_blade || create::is_theirs(&given, voice, machine) => {
@@ -129,7 +130,8 @@ fn request(mut given: Words, voice: Voice, machine: &dyn Machine) -> Result<Requ
 }
 
 fn destroy(mut given: Words) -> Result<Request, Refusal> {
-    let (forgets, id) = (given.switch("force-remove")?, given.take("uid"));
+    let forgets = given.switch("force-remove")?;
+    let id = given.take("uid");
     if forgets && given.has("untrusted") {
         return Err(Refusal::unsupported(
             "`--force-remove` under `--untrusted`",

@@ -50,7 +50,8 @@ pub(super) fn is_switch(name: &str) -> bool {
 impl Words {
     /// A plugin's flag may have any name, so without `knows_switches` only what follows a flag tells.
     pub(super) fn parse(args: &[String], knows_switches: bool) -> Self {
-        let (mut parsed, mut args) = (Self::default(), args.iter().peekable());
+        let mut parsed = Self::default();
+        let mut args = args.iter().peekable();
         while let Some(arg) = args.next() {
             if arg == "--" {
                 parsed.words.extend(args.by_ref().cloned());

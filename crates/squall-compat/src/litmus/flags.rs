@@ -9,7 +9,8 @@ pub fn translate_flags(
     args: impl IntoIterator<Item = OsString>,
     takes_value: impl Fn(&str) -> Option<bool>,
 ) -> Vec<OsString> {
-    let (mut args, mut translated) = (args.into_iter(), Vec::new());
+    let mut args = args.into_iter();
+    let mut translated = Vec::new();
     while let Some(arg) = args.next() {
         if arg == "--" {
             translated.push(arg);

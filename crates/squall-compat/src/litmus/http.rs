@@ -20,7 +20,8 @@ const OVERRIDE_KEYS: [&str; 2] = ["percent", "code"];
 
 /// Writes out the defaults that differ from ours.
 pub(super) fn fill_defaults(fault: &mut Node) {
-    let (kind, duration) = (fault.get_str("kind").map(str::to_owned), fault.get("duration").cloned());
+    let kind = fault.get_str("kind").map(str::to_owned);
+    let duration = fault.get("duration").cloned();
     let Some(params) = fault.get_mut("params") else { return };
     match (kind.as_deref(), duration) {
         (Some(LATENCY), _) if params.get("delay").is_none() => {

@@ -80,7 +80,8 @@ fn remove_key_at(node: &mut Node, origin: &Origin) -> bool {
 
 /// The rules of judging that `squall/v1` lacks, where they matter to this scenario.
 fn changed_rules(outline: &Outline) -> impl Iterator<Item = String> {
-    let (rules, conditions) = (outline.rules, outline.hypotheses.iter().map(|each| &each.condition));
+    let rules = outline.rules;
+    let conditions = outline.hypotheses.iter().map(|each| &each.condition);
     let judges = |wanted: fn(Metric) -> bool| conditions.clone().any(|condition| wanted(condition.metric));
     let acts_once = outline.faults.iter().all(|fault| fault.reversal == Reversal::Irreversible);
     let changes = [

@@ -65,7 +65,8 @@ impl Server {
     }
 
     async fn route(&mut self, method: &str, path: &[&str], body: &[u8]) -> Result<Reply, Error> {
-        let (ok, home) = (|body: Value| Reply::json(200, &body), self.options.home);
+        let ok = |body: Value| Reply::json(200, &body);
+        let home = self.options.home;
         Ok(match (method, path) {
             ("GET", ["version"]) => Reply {
                 status: 200,

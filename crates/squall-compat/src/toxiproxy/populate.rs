@@ -24,7 +24,8 @@ pub(super) fn read(body: &[u8]) -> Result<Vec<(String, Settings)>, Error> {
 
 impl Server {
     pub(super) async fn populate(&mut self, listed: Vec<(String, Settings)>) -> Result<Vec<Value>, Error> {
-        let (mut done, mut changes) = (Vec::new(), Changes::new());
+        let mut done = Vec::new();
+        let mut changes = Changes::new();
         for (name, settings) in listed {
             match self.place(name, settings, &mut changes).await {
                 Ok(proxy) => done.push(proxy),

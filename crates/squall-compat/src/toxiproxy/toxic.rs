@@ -80,7 +80,8 @@ pub(super) struct Toxic {
 impl Toxic {
     /// Reads what cannot change later. [`Self::merged`] reads the rest.
     pub(super) fn identify(fields: &Fields) -> Result<Self, Error> {
-        let (name, kind) = (fields.text("name")?, fields.text("type")?);
+        let name = fields.text("name")?;
+        let kind = fields.text("type")?;
         let stream = fields.text("stream")?.unwrap_or("downstream").to_owned();
         let direction = match stream.to_ascii_lowercase().as_str() {
             "downstream" => Direction::Downstream,

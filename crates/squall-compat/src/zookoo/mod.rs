@@ -87,7 +87,8 @@ fn rewrite(document: &Node, found: &mut Diagnostics) -> Option<Node> {
     let top = Map::new(document, "the document", &known, found)?;
     let metadata = top.needed_map("metadata", &["name", "namespace"], found);
     let scenario = top.needed_map("scenario", &kind.keys(), found);
-    let (metadata, scenario) = (metadata?, scenario?);
+    let metadata = metadata?;
+    let scenario = scenario?;
     let name = metadata.get("name").or(top.get("name")).or_else(|| metadata.needed("name", found));
     let namespace = metadata.needed("namespace", found);
     let (schedule, interval) = schedule::translate(kind, scenario, found);

@@ -18,7 +18,8 @@ pub(super) fn translate(kind: Kind, scenario: Map, found: &mut Diagnostics) -> (
     };
     let interval = scenario.positive("interval", found);
     let wait = scenario.duration("wait", found).filter(|wait| !wait.is_zero());
-    let (every, cron) = (scenario.get("interval"), scenario.get("cron"));
+    let every = scenario.get("interval");
+    let cron = scenario.get("cron");
     let mut schedule = Fields::at(&scenario.node.origin).copy("every", every).copy("cron", cron);
     match (when, every, cron) {
         (Some("once"), None, None) => schedule = schedule.text("once", "true"),

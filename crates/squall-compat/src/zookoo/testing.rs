@@ -31,7 +31,8 @@ pub(super) fn translate(
     if specs.is_empty() {
         found.error(&listed.origin, "`specs` is empty", "add a query, or remove `testing`");
     }
-    let (mut probes, mut longest) = (Vec::new(), Duration::ZERO);
+    let mut probes = Vec::new();
+    let mut longest = Duration::ZERO;
     for (place, spec) in specs.iter().enumerate() {
         let Some(spec) = Map::new(spec, "an entry of `specs`", &SPEC_KEYS, found) else { continue };
         let wait = spec.positive("wait", found);

@@ -86,7 +86,8 @@ fn has_secret_field(body: &str) -> bool {
     static ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"([A-Za-z0-9_.-]+)=("[^"]*"|'[^']*')"#));
     let mut read_to = 0;
     let in_field = FIELD.captures_iter(body).any(|field| {
-        let (whole, [name]) = (field.get(0).map_or(0..0, |whole| whole.range()), field.extract().1);
+        let whole = field.get(0).map_or(0..0, |whole| whole.range());
+        let [name] = field.extract().1;
         // A field inside one that has been read needs no second pass.
         if whole.start < read_to || !names_a_secret(name) || body[..whole.start].ends_with("${env:") {
             return false;

@@ -136,7 +136,8 @@ impl Builder<'_> {
         let text = self.text.get(range.clone()).unwrap_or_default();
         let is_key = self.open.last().is_some_and(|open| open.is_map && open.children.len() % 2 == 0);
         let misread = text.char_indices().find(|(at, c)| {
-            let (before, after) = (&text[..*at], &text[at + c.len_utf8()..]);
+            let before = &text[..*at];
+            let after = &text[at + c.len_utf8()..];
             pasted::is_invisible(*c)
                 && (is_key || before.is_empty() || before == "-" || after.starts_with('#'))
         });
@@ -215,7 +216,9 @@ impl Builder<'_> {
     }
 
     fn entries(&mut self, children: Vec<Node>) -> Vec<Entry> {
-        let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut seen = HashSet::new();
         let mut children = children.into_iter();
         while let (Some(key), Some(mut node)) = (children.next(), children.next()) {
             let Value::Scalar { text, quoted } = &key.value else {
@@ -259,8 +262,8 @@ fn line_of_error(text: &str) -> Option<usize> {
 }
 
 fn syntax_error(text: &str, place: Place, error: &ScanError) -> Diagnostic {
-    let (info, at) =
-        (error.info(), error.marker().byte_offset().filter(|at| text.is_char_boundary(*at)).unwrap_or(0));
+    let info = error.info();
+    let at = error.marker().byte_offset().filter(|at| text.is_char_boundary(*at)).unwrap_or(0);
     if let Some(cause) = pasted::cause_of_error(text, at, line_of_error) {
         return Diagnostic::error(&place(cause.span.clone()), cause.invalid());
     }

@@ -1,11 +1,12 @@
 //! Several kinds acting as one fault, for formats in which one entry does several things.
 
+use crate::Error;
 use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Active, Context, Declaration, Effect, Fault, FaultError, Plan, Site, own_target};
+use super::{Active, Context, Declaration, Effect, Fault, Plan, Site, own_target};
 
 type Targets = Vec<Box<dyn Any + Send>>;
 
@@ -28,9 +29,11 @@ impl Fault for Combined {
         }
     }
 
-    async fn resolve(&self, site: &Site) -> Result<Plan, FaultError> {
-        let (mut resolved, mut targets) = (Targets::new(), Vec::new());
-        let (mut needs, mut claims) = (Vec::new(), Vec::new());
+    async fn resolve(&self, site: &Site) -> Result<Plan, Error> {
+        let mut resolved = Targets::new();
+        let mut targets = Vec::new();
+        let mut needs = Vec::new();
+        let mut claims = Vec::new();
         for part in &self.parts {
             let plan = part.resolve(site).await?;
             resolved.push(plan.target);
@@ -42,7 +45,7 @@ impl Fault for Combined {
         Ok(Plan { target: Box::new(resolved), targets, needs, claims })
     }
 
-    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, Error> {
         let mut parts = Vec::new();
         for (stream, (part, target)) in self.parts.iter().zip(own_target::<Targets>(target)?).enumerate() {
             let cx = Context { seed: Context::derive_seed(cx.seed, stream), ..cx.clone() };

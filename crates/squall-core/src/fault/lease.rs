@@ -3,14 +3,13 @@
 //! A record is committed before its change is made, so a crash can leave a record without
 //! a change but never a change without a record. Every undo must therefore accept "nothing to do".
 
+use crate::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use super::FaultError;
 
 /// How to take back one change. It is data, so that any Squall process can carry it out.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -50,7 +49,7 @@ pub trait UndoAction: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Checks that the target is still the same, undoes the change, and checks that it is gone.
     ///
     /// It may run twice, in any process, and for a change that was never made. Its error holds no secret.
-    async fn carry_out(&self, injection: Injection) -> Result<(), String>;
+    async fn carry_out(&self, injection: Injection) -> Result<(), Error>;
 }
 
 /// For kinds that take no lease.
@@ -58,7 +57,7 @@ pub trait UndoAction: Serialize + DeserializeOwned + Send + Sync + 'static {
 impl UndoAction for () {
     const NAME: &'static str = "nothing/1";
 
-    async fn carry_out(&self, _: Injection) -> Result<(), String> {
+    async fn carry_out(&self, _: Injection) -> Result<(), Error> {
         Ok(())
     }
 }
@@ -126,12 +125,7 @@ pub trait Ledger: Send + Sync {
     /// Saves the record. On an error the change must not be made.
     ///
     /// `term` is how long the change is meant to stand. After that, a frozen owner is not waited for.
-    async fn record(
-        &self,
-        holder: Holder,
-        undo: Undo,
-        term: Option<Duration>,
-    ) -> Result<Injecting, FaultError>;
+    async fn record(&self, holder: Holder, undo: Undo, term: Option<Duration>) -> Result<Injecting, Error>;
 
     /// Carries out the holder's records, newest first, and returns those that failed.
     async fn release(&self, holder: Holder) -> Vec<Leftover>;
@@ -150,7 +144,7 @@ impl Leases {
         Self { ledger, holder, term }
     }
 
-    pub async fn take(&self, undo: Undo) -> Result<Injecting, FaultError> {
+    pub async fn take(&self, undo: Undo) -> Result<Injecting, Error> {
         self.ledger.record(self.holder, undo, self.term).await
     }
 }

@@ -26,6 +26,7 @@ pub use registry::{ForPods, KindEntry, Registry};
 pub use requirement::{Finding, Requirement};
 pub use site::{Context, Neighbour, PodAgent, Resources, Scope, Site, StateFolder};
 
+use crate::Error;
 use crate::address::{HostPort, Upstream};
 use crate::diagnostic::Problem;
 use crate::policy::Need;
@@ -68,10 +69,10 @@ pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     }
 
     /// Finds the target. Changes nothing.
-    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError>;
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error>;
 
     /// Returns once the fault is confirmed to be in place, unless it is gradual. Its leases are released even if it fails.
-    async fn start(&self, target: Self::Target, cx: &Context) -> Result<Box<dyn Active>, FaultError>;
+    async fn start(&self, target: Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error>;
 }
 
 /// A kind's entry in the reference.
@@ -183,7 +184,7 @@ pub trait Active: Send {
     /// The rest of the start of a gradual fault, which calls `underway` as soon as it first acts.
     ///
     /// If this fails or is cancelled, its effect still says what it has done.
-    async fn complete(&mut self, _underway: &(dyn Fn() + Sync)) -> Result<(), FaultError> {
+    async fn complete(&mut self, _underway: &(dyn Fn() + Sync)) -> Result<(), Error> {
         Ok(())
     }
 
@@ -193,8 +194,8 @@ pub trait Active: Send {
     }
 
     /// Moves the main parameter, with no gap and with its counters and random streams kept.
-    async fn adjust(&mut self, _value: Quantity) -> Result<(), String> {
-        Err("it cannot follow a ramp".to_owned())
+    async fn adjust(&mut self, _value: Quantity) -> Result<(), Error> {
+        Err(Error::failed("it cannot follow a ramp"))
     }
 
     /// Takes the last measurement and touches nothing new. The engine releases its leases next.
@@ -229,24 +230,6 @@ pub enum Recovery {
     Waiting(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum FaultError {
-    /// A selector matched nothing, which `allowNoEffect` accepts.
-    #[error("{0}")]
-    NoMatch(String),
-    /// Its target cannot be used, perhaps because another run holds this claim on it.
-    #[error("{why}")]
-    Occupied { claim: String, why: String },
-    /// It is not allowed.
-    #[error("{0}")]
-    Refused(String),
-    /// As its target is just now, it would do harm that was not asked for. No flag allows that.
-    #[error("{0}")]
-    Unsafe(String),
-    #[error("{0}")]
-    Failed(String),
-}
-
 /// A kind with its parameters, as the engine sees it.
 #[async_trait]
 pub trait Fault: Send + Sync {
@@ -254,9 +237,9 @@ pub trait Fault: Send + Sync {
     fn ramps(&self) -> Option<MainParameter> {
         None
     }
-    async fn resolve(&self, site: &Site) -> Result<Plan, FaultError>;
+    async fn resolve(&self, site: &Site) -> Result<Plan, Error>;
     /// `target` is the one that `resolve` returned.
-    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError>;
+    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, Error>;
 }
 
 #[async_trait]
@@ -269,19 +252,16 @@ impl<K: Kind> Fault for K {
         self.main_parameter()
     }
 
-    async fn resolve(&self, site: &Site) -> Result<Plan, FaultError> {
+    async fn resolve(&self, site: &Site) -> Result<Plan, Error> {
         let Plan { target, targets, needs, claims } = self.plan(site).await?;
         Ok(Plan { target: Box::new(target), targets, needs, claims })
     }
 
-    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, Error> {
         self.start(own_target(target)?, cx).await
     }
 }
 
-fn own_target<T: 'static>(target: Box<dyn Any + Send>) -> Result<T, FaultError> {
-    target
-        .downcast()
-        .map(|target| *target)
-        .map_err(|_| FaultError::Failed("it got another fault's plan".into()))
+fn own_target<T: 'static>(target: Box<dyn Any + Send>) -> Result<T, Error> {
+    target.downcast().map(|target| *target).map_err(|_| Error::failed("it got another fault's plan"))
 }

@@ -10,10 +10,11 @@ use crate::diagnostic::{Diagnostics, Invalid};
 use crate::document::{Node, decode, schema_for};
 use crate::pods::PodSelector;
 use crate::words::{nearest, quote};
+use crate::{Error, failed};
 
 type Reader = Box<dyn Fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>> + Send + Sync>;
 
-type Undoer = fn(Value, Injection) -> Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
+type Undoer = fn(Value, Injection) -> Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
 
 type Carrier = fn(ForPods) -> Arc<dyn Fault>;
 
@@ -45,7 +46,9 @@ impl KindEntry {
         schema: impl Fn() -> Value + Send + Sync + 'static,
         read: impl Fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>> + Send + Sync + 'static,
     ) -> Self {
-        let (schema, read, pod_agent) = (Box::new(schema), Box::new(read), PodAgent::Confined);
+        let schema = Box::new(schema);
+        let read = Box::new(read);
+        let pod_agent = PodAgent::Confined;
         Self { about, ramps: &[], requires: &[], pod_agent, is_plugin: false, schema, read }
     }
 
@@ -93,17 +96,17 @@ impl Registry {
         self.undoers.push((A::NAME, |data, injection| {
             Box::pin(async move {
                 let action: A =
-                    serde_json::from_value(data).map_err(|_| "its undo record cannot be read".to_owned())?;
+                    serde_json::from_value(data).map_err(|_| failed!("its undo record cannot be read"))?;
                 action.carry_out(injection).await
             })
         }));
         self
     }
 
-    pub async fn carry_out(&self, undo: &Undo, injection: Injection) -> Result<(), String> {
+    pub async fn carry_out(&self, undo: &Undo, injection: Injection) -> Result<(), Error> {
         let known = self.undoers.iter().find(|(name, _)| *name == undo.action);
         let (_, undoer) = known.ok_or_else(|| {
-            format!("this version cannot carry out {}; use a newer one", quote(&undo.action))
+            failed!("this version cannot carry out {}; use a newer one", quote(&undo.action))
         })?;
         undoer(undo.data.clone(), injection).await
     }

@@ -49,7 +49,9 @@ impl<'a> AbortWatch<'a> {
     }
 
     fn fires(&self, rule: &AbortRule, probe: usize, now: Duration) -> Option<String> {
-        let (condition, rules, all) = (&rule.condition, self.outline.rules, &self.finished[probe]);
+        let condition = &rule.condition;
+        let rules = self.outline.rules;
+        let all = &self.finished[probe];
         if !super::is_about(condition, probe, &self.outline.probes[probe]) {
             return None;
         }
@@ -92,8 +94,8 @@ impl<'a> AbortWatch<'a> {
         }
         self.load.retain(|(at, _)| now - *at <= widest);
         on_load().find_map(|rule| {
-            let (metric, recent) =
-                (rule.condition.metric, self.load.iter().filter(|(at, _)| now - *at <= rule.window));
+            let metric = rule.condition.metric;
+            let recent = self.load.iter().filter(|(at, _)| now - *at <= rule.window);
             let recent = Demand::sum(recent.map(|(_, slice)| slice));
             // A rate is at its lowest just when no request finishes.
             let is_rate = metric == Metric::Rps;
@@ -121,7 +123,8 @@ fn reason(
 ) -> Option<String> {
     let condition = &rule.condition;
     condition.operator.holds(value, condition.limit.threshold(baseline)?).then(|| {
-        let (name, value) = (quote(&rule.name), observed(condition.metric, value));
+        let name = quote(&rule.name);
+        let value = observed(condition.metric, value);
         format!("{name} came true for {}: {value} over the last {}", subject(), format_duration(rule.window))
     })
 }

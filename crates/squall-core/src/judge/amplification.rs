@@ -11,7 +11,8 @@ use crate::outline::Phase;
 pub(super) fn of(record: &Record, fault: &FaultRecord) -> Option<f64> {
     let (calls_before, calls_during) = fault.calls?;
     let before = record.window(Phase::Steady)?.start..record.window(Phase::Inject)?.start;
-    let (before, during) = (requests_in(record, &before), requests_in(record, &fault.window()?));
+    let before = requests_in(record, &before);
+    let during = requests_in(record, &fault.window()?);
     (calls_before > 0 && before >= 1.0 && during >= 1.0)
         .then(|| (calls_during as f64 / during) / (calls_before as f64 / before))
         .map(|ratio| (ratio * 100.0).round() / 100.0)

@@ -54,8 +54,11 @@ impl<'a> CertaintyWatch<'a> {
     }
 
     fn is_lost(&mut self, place: usize, hypothesis: &Hypothesis, sample: &Sample) -> bool {
-        let (outline, condition, rules) = (self.outline, &hypothesis.condition, self.outline.rules);
-        let (probe, metric) = (&outline.probes[sample.probe], condition.metric);
+        let outline = self.outline;
+        let condition = &hypothesis.condition;
+        let rules = self.outline.rules;
+        let probe = &outline.probes[sample.probe];
+        let metric = condition.metric;
         let is_plain = hypothesis.phase == Phase::Inject && hypothesis.confidence.is_none();
         let Some(inject) =
             outline.inject().filter(|_| is_plain && super::is_about(condition, sample.probe, probe))

@@ -59,7 +59,8 @@ impl Evidence {
 
     /// The ranks between which the value lies that a true share of `below` stays under. `None` is open.
     pub(super) fn ranks(&self, below: f64) -> [Option<u64>; 2] {
-        let (samples, rules_out) = (self.samples as f64, |count| self.rules_out(count, below));
+        let samples = self.samples as f64;
+        let rules_out = |count| self.rules_out(count, below);
         let count_at = |far: f64| rules_out(far).then(|| edge(below * samples, far, rules_out));
         [
             count_at(0.0).map(|count| count.floor() as u64 + 1),

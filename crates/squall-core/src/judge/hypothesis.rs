@@ -99,7 +99,8 @@ struct Case<'a> {
 
 impl Case<'_> {
     fn judge(&self) -> HypothesisResult {
-        let (hypothesis, condition) = (self.hypothesis, &self.hypothesis.condition);
+        let hypothesis = self.hypothesis;
+        let condition = &self.hypothesis.condition;
         let finding_of = |source: Source| {
             let finding = match (source, condition.metric) {
                 (Source::Probe(probe), Metric::Recovery) => self.recovery(probe),
@@ -131,7 +132,9 @@ impl Case<'_> {
 
     /// The worst of the whole phase and, for inject, of each of its windows.
     fn statistic(&self, source: Source) -> Finding {
-        let (record, phase, condition) = (self.record, self.hypothesis.phase, &self.hypothesis.condition);
+        let record = self.record;
+        let phase = self.hypothesis.phase;
+        let condition = &self.hypothesis.condition;
         let baseline = (condition.limit.is_relative())
             .then(|| source.samples_in(record, Phase::Steady).value(condition.metric))
             .flatten()
@@ -152,7 +155,8 @@ impl Case<'_> {
         baseline: Option<f64>,
         window: Option<String>,
     ) -> Finding {
-        let (hypothesis, condition) = (self.hypothesis, &self.hypothesis.condition);
+        let hypothesis = self.hypothesis;
+        let condition = &self.hypothesis.condition;
         let Some(value) = samples.value(condition.metric) else { return self.unsampled(source, window) };
         let Some(threshold) = condition.limit.threshold(baseline) else { return no_data(hypothesis) };
         let interval =
@@ -186,7 +190,8 @@ impl Case<'_> {
     ///
     /// A hypothesis on a phase in which its probe never samples is a mistake in the scenario, and fails.
     fn unsampled(&self, source: Source, window: Option<String>) -> Finding {
-        let (outline, phase) = (self.record.outline(), self.hypothesis.phase);
+        let outline = self.record.outline();
+        let phase = self.hypothesis.phase;
         let (could_sample, remedy) = match source {
             Source::Probe(probe) => (outline.probes[probe].mode.samples_in(phase), "shorten its `interval`"),
             Source::Load => {
@@ -209,7 +214,8 @@ impl Case<'_> {
         let Some(recovery) = recovery::of(self.record, probe) else {
             return self.unsampled(Source::Probe(probe), None);
         };
-        let (operator, blank) = (self.hypothesis.condition.operator, no_data(self.hypothesis));
+        let operator = self.hypothesis.condition.operator;
+        let blank = no_data(self.hypothesis);
         let holds = |time: f64| blank.threshold.is_some_and(|limit| operator.holds(time, limit));
         // Only a sample that failed at the limit or after it shows that the limit was missed.
         let was_seen_late = !operator.is_upper_limit()

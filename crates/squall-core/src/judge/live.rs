@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::record::Record;
 use super::series;
-use crate::event::{Event, Sample, What};
+use crate::event::{Event, EventKind, Sample};
 use crate::outline::{Mode, Phase, ProbeOutline};
 use crate::result::Point;
 
@@ -39,8 +39,8 @@ pub struct LivePoints {
 impl LivePoints {
     /// The points that this event settles.
     pub fn observe(&mut self, event: &Event) -> Vec<Point> {
-        match &event.what {
-            What::Sample(sample) => self.take(sample),
+        match &event.kind {
+            EventKind::Sample(sample) => self.take(sample),
             _ => self.follow(event),
         }
         if event.at < self.looked + LOOK_EVERY {
@@ -57,7 +57,7 @@ impl LivePoints {
         let later = self.open.split_off(&self.given);
         let samples = std::mem::replace(&mut self.open, later).into_values().flatten();
         let length = self.frame.len();
-        self.frame.extend(samples.map(|sample| Event { at: event.at, what: What::Sample(sample) }));
+        self.frame.extend(samples.map(|sample| Event { at: event.at, kind: EventKind::Sample(sample) }));
         let record =
             Some(&self.frame).filter(|frame| frame.len() > length).and_then(|frame| Record::new(frame));
         let points = record.map(|record| series::points(&record)).unwrap_or_default();
@@ -84,34 +84,36 @@ impl LivePoints {
     }
 
     fn follow(&mut self, event: &Event) {
-        match &event.what {
-            What::RunStarted(start) => self.probes.clone_from(&start.outline.probes),
-            What::PhaseStarted { phase: Phase::Recover } | What::PhasesEnded => self.is_inject_over = true,
+        match &event.kind {
+            EventKind::RunStarted(start) => self.probes.clone_from(&start.outline.probes),
+            EventKind::PhaseStarted { phase: Phase::Recover } | EventKind::PhasesEnded => {
+                self.is_inject_over = true
+            }
             // Inject begins only once every sample of the baseline has finished.
-            What::PhaseStarted { .. } => {
+            EventKind::PhaseStarted { .. } => {
                 self.baseline_ended = None;
                 self.clocks.clear();
                 self.start_clocks(Mode::Continuous, event.at);
             }
-            What::Aborted { .. } => self.is_aborted = true,
-            What::BaselineEnded => self.baseline_ended = Some(event.at),
-            What::FaultStarting { fault } => _ = self.starting.insert(*fault, event.at),
-            What::FaultUnderway { fault, .. } | What::FaultStarted { fault, .. } => {
+            EventKind::Aborted { .. } => self.is_aborted = true,
+            EventKind::BaselineEnded => self.baseline_ended = Some(event.at),
+            EventKind::FaultStarting { fault } => _ = self.starting.insert(*fault, event.at),
+            EventKind::FaultUnderway { fault, .. } | EventKind::FaultStarted { fault, .. } => {
                 self.starting.remove(fault);
                 self.start_clocks(Mode::OnChaos, event.at);
             }
             // But for an abort, a fault's last measurement waits for the samples that it could touch.
-            What::FaultMeasured { fault, .. } if self.is_inject_over => {
+            EventKind::FaultMeasured { fault, .. } if self.is_inject_over => {
                 if self.ended_last == Some(*fault) && !self.is_aborted {
                     self.clocks.retain(|clock| clock.mode != Mode::OnChaos);
                 }
                 return;
             }
             // A fault that matched nothing, and may, counts as on from here.
-            What::FaultMeasured { fault, .. } if !self.starting.contains_key(fault) => {
+            EventKind::FaultMeasured { fault, .. } if !self.starting.contains_key(fault) => {
                 return self.start_clocks(Mode::OnChaos, event.at);
             }
-            What::FaultEnded { fault, .. } => {
+            EventKind::FaultEnded { fault, .. } => {
                 self.starting.remove(fault);
                 self.ended_last = Some(*fault);
             }
@@ -161,7 +163,8 @@ impl Clock {
     fn oldest_out(&mut self, now: Duration) -> Duration {
         let overdue = now.saturating_sub(self.timeout.saturating_add(GRACE));
         self.uncounted.sort_unstable();
-        let (mut counted, mut reach) = (0, self.next);
+        let mut counted = 0;
+        let mut reach = self.next;
         for (place, started) in self.uncounted.iter().enumerate() {
             reach = reach.saturating_add(self.interval);
             // There are as many samples as intervals up to here, or the missing ones were skipped.

@@ -124,7 +124,8 @@ pub(super) fn requests_in(record: &Record, window: &Span, count: fn(&Demand) -> 
 }
 
 pub(super) fn result(record: &Record) -> Option<LoadResult> {
-    let (outline, seen) = (record.outline().load.as_ref()?, &record.load);
+    let outline = record.outline().load.as_ref()?;
+    let seen = &record.load;
     let all = Demand::sum(seen.buckets.iter().map(|bucket| &bucket.demand)).sent;
     let phases = Phase::ALL.into_iter().filter(|phase| *phase >= outline.start).filter_map(|phase| {
         let requests = Requests::of(record, phase);
@@ -158,7 +159,8 @@ pub(super) fn result(record: &Record) -> Option<LoadResult> {
 
 /// Why a load that did not fail still shows nothing about the faults.
 fn shortfall(record: &Record, all: &Tally) -> Option<String> {
-    let (outline, seen) = (record.outline(), &record.load);
+    let outline = record.outline();
+    let seen = &record.load;
     let is_builtin = outline.load.as_ref()?.tool == Tool::Builtin.name();
     if seen.started.is_none() {
         return Some("it never started".to_owned());
@@ -199,7 +201,8 @@ fn shortfall(record: &Record, all: &Tally) -> Option<String> {
 
 /// A fault of which another program's load was meant to see over a tenth more than it did.
 fn outlasting_fault(record: &Record) -> Option<usize> {
-    let (seen, window) = (&record.load, record.load.window());
+    let seen = &record.load;
+    let window = record.load.window();
     let planned_end = record.outline().load.as_ref()?.duration.map(|time| window.start.saturating_add(time));
     let is_early = seen.ended.is_some_and(|(_, end)| end.is_early);
     let wanted_end = if is_early { planned_end.unwrap_or(Duration::MAX) } else { window.end };

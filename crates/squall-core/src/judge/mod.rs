@@ -34,7 +34,7 @@ pub(crate) use window::Window;
 use std::time::Duration;
 
 use self::record::Record;
-use crate::event::{Event, Outcome, Sample};
+use crate::event::{Event, RunEnd, Sample};
 use crate::fault::{Effect, Evidence};
 use crate::outline::{Mode, Phase, Rules};
 use crate::result::{
@@ -48,7 +48,8 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
     let record = Record::new(events)?;
     let outline = record.outline();
     let recoveries = (0..outline.probes.len()).filter_map(|probe| recovery::of(&record, probe));
-    let (fault_log, load) = (fault_log(&record), load::result(&record));
+    let fault_log = fault_log(&record);
+    let load = load::result(&record);
     let mut hypotheses = hypothesis::judge_all(&record);
     let excused_by_stalls = stall::excuse_failures(&record, &mut hypotheses);
     let together = passive::counted_together(outline);
@@ -65,7 +66,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         outcome: record
             .outcome
             .cloned()
-            .unwrap_or(Outcome::Interrupted { reason: "no end is on record".into() }),
+            .unwrap_or(RunEnd::Interrupted { reason: "no end is on record".into() }),
         aborted: record
             .aborted
             .map(|(at, reason)| Abort { reason: reason.to_owned(), offset_s: at.as_secs_f64() }),

@@ -32,7 +32,8 @@ pub(super) fn interval(of: &dyn Population, metric: Metric, limit: f64, confiden
     let evidence_of = |blocks: Vec<Block>| Evidence::new(&blocks, of.taken(), confidence);
     let (bounds, samples_needed) = match metric.percentile() {
         Some(percentile) => {
-            let (evidence, below) = (evidence_of(of.slower_than(limit)), percentile as f64 / 100.0);
+            let evidence = evidence_of(of.slower_than(limit));
+            let below = percentile as f64 / 100.0;
             let [low, high] = evidence.ranks(below).map(|rank| rank.map(|rank| of.latency_at(rank)));
             ([low.unwrap_or(0.0), high.unwrap_or(f64::INFINITY)], evidence.samples_to_settle(1.0 - below))
         }

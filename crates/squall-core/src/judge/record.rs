@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::samples::{Samples, Tick};
 use super::span::{Span, covered, length};
-use crate::event::{Event, ExitCause, Outcome, Sample, ServiceExit, Start, What};
+use crate::event::{Event, EventKind, ExitCause, RunEnd, Sample, ServiceExit, Start};
 use crate::fault::{Effect, Leftover, Reversal};
 use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
@@ -35,7 +35,7 @@ pub(super) struct Record<'a> {
     pub(super) leftovers: Vec<&'a Leftover>,
     pub(super) warnings: Vec<&'a str>,
     pub(super) aborted: Option<(Duration, &'a str)>,
-    pub(super) outcome: Option<&'a Outcome>,
+    pub(super) outcome: Option<&'a RunEnd>,
     phases: Vec<(Phase, Duration)>,
     baseline_ended: Option<Duration>,
     phases_ended: Option<Duration>,
@@ -95,7 +95,7 @@ impl FaultRecord<'_> {
 
 impl<'a> Record<'a> {
     pub(super) fn new(events: &'a [Event]) -> Option<Self> {
-        let What::RunStarted(start) = &events.first()?.what else { return None };
+        let EventKind::RunStarted(start) = &events.first()?.kind else { return None };
         let probes = start.outline.probes.len();
         let mut record = Self {
             start,
@@ -133,39 +133,39 @@ impl<'a> Record<'a> {
 
     /// `None` if the event names a probe or fault that the outline lacks.
     fn add(&mut self, event: &'a Event) -> Option<()> {
-        match &event.what {
-            What::PhaseStarted { phase } => self.phases.push((*phase, event.at)),
-            What::CallsCounted { fault, before, during } => {
+        match &event.kind {
+            EventKind::PhaseStarted { phase } => self.phases.push((*phase, event.at)),
+            EventKind::CallsCounted { fault, before, during } => {
                 self.faults.get_mut(*fault)?.calls = Some((*before, *during));
             }
-            What::LoadStarted => self.load.started = Some(event.at),
-            What::LoadBucket(bucket) => self.load.parts.push(bucket),
-            What::LoadStopped => self.load.stopped = Some(event.at),
-            What::LoadEnded(end) => self.load.ended = Some((event.at, end)),
-            What::MetricFetched(series) => self.metrics.push(series),
-            What::BaselineEnded => self.baseline_ended = Some(event.at),
-            What::PhasesEnded => self.phases_ended = Some(event.at),
-            What::FaultStarting { fault } => self.faults.get_mut(*fault)?.acted = Some(event.at),
-            What::FaultUnderway { fault, targets } => {
+            EventKind::LoadStarted => self.load.started = Some(event.at),
+            EventKind::LoadBucket(bucket) => self.load.parts.push(bucket),
+            EventKind::LoadStopped => self.load.stopped = Some(event.at),
+            EventKind::LoadEnded(end) => self.load.ended = Some((event.at, end)),
+            EventKind::MetricFetched(series) => self.metrics.push(series),
+            EventKind::BaselineEnded => self.baseline_ended = Some(event.at),
+            EventKind::PhasesEnded => self.phases_ended = Some(event.at),
+            EventKind::FaultStarting { fault } => self.faults.get_mut(*fault)?.acted = Some(event.at),
+            EventKind::FaultUnderway { fault, targets } => {
                 let fault = self.faults.get_mut(*fault)?;
                 (fault.underway, fault.targets) = (Some(event.at), targets);
             }
-            What::FaultStarted { fault, targets } => {
+            EventKind::FaultStarted { fault, targets } => {
                 let fault = self.faults.get_mut(*fault)?;
                 (fault.confirmed, fault.targets) = (Some(event.at), targets);
             }
-            What::FaultLost { fault, reason } => self.faults.get_mut(*fault)?.lost = Some(reason),
-            What::FaultEnded { fault, leftovers } => {
+            EventKind::FaultLost { fault, reason } => self.faults.get_mut(*fault)?.lost = Some(reason),
+            EventKind::FaultEnded { fault, leftovers } => {
                 let fault = self.faults.get_mut(*fault)?;
                 (fault.ended, fault.leftovers) = (Some(event.at), leftovers);
                 self.leftovers.extend(leftovers);
             }
-            What::FaultMeasured { fault, effect } => self.faults.get_mut(*fault)?.effect = Some(effect),
-            What::Sample(sample) => self.samples.push(sample),
-            What::TicksSkipped { probe, count } => *self.skipped.get_mut(*probe)? += count,
-            What::Stalled { since } => self.stalls.push(*since..event.at),
-            What::Hindered { reason } => _ = self.hindered.get_or_insert(reason),
-            What::ServiceExited(exit) => {
+            EventKind::FaultMeasured { fault, effect } => self.faults.get_mut(*fault)?.effect = Some(effect),
+            EventKind::Sample(sample) => self.samples.push(sample),
+            EventKind::TicksSkipped { probe, count } => *self.skipped.get_mut(*probe)? += count,
+            EventKind::Stalled { since } => self.stalls.push(*since..event.at),
+            EventKind::Hindered { reason } => _ = self.hindered.get_or_insert(reason),
+            EventKind::ServiceExited(exit) => {
                 let is_late = self.phases.last().is_some_and(|(phase, _)| *phase == Phase::Recover);
                 let late_crash = u64::from(is_late && !exit.is_clean && exit.cause == ExitCause::Itself);
                 let exited = ServiceRecord {
@@ -186,21 +186,21 @@ impl<'a> Record<'a> {
                     None => self.services.push(exited),
                 }
             }
-            What::ServiceRestarted { name } => {
+            EventKind::ServiceRestarted { name } => {
                 if let Some(service) = self.service(name) {
                     service.restarts += 1;
                     service.is_running = true;
                 }
             }
-            What::Aborted { reason } => self.aborted = Some((event.at, reason)),
-            What::Warning { message } => self.warnings.push(message),
-            What::LeftBehind(leftover) => self.leftovers.push(leftover),
-            What::RunEnded { outcome } => self.outcome = Some(outcome),
-            What::RunStarted(_)
-            | What::RecoveryAwaited { .. }
-            | What::ProxyListening { .. }
-            | What::ServiceStarting { .. }
-            | What::ServiceReady { .. } => {}
+            EventKind::Aborted { reason } => self.aborted = Some((event.at, reason)),
+            EventKind::Warning { message } => self.warnings.push(message),
+            EventKind::LeftBehind(leftover) => self.leftovers.push(leftover),
+            EventKind::RunEnded { outcome } => self.outcome = Some(outcome),
+            EventKind::RunStarted(_)
+            | EventKind::RecoveryAwaited { .. }
+            | EventKind::ProxyListening { .. }
+            | EventKind::ServiceStarting { .. }
+            | EventKind::ServiceReady { .. } => {}
         }
         Some(())
     }
@@ -213,7 +213,8 @@ impl<'a> Record<'a> {
     ///
     /// One that acts once counts from the act, because it may be over by the time that it is confirmed.
     pub(super) fn time_under(&self, fault: usize) -> Option<Span> {
-        let (planned, seen) = (&self.outline().faults[fault], &self.faults[fault]);
+        let planned = &self.outline().faults[fault];
+        let seen = &self.faults[fault];
         let start = match (seen.underway, planned.reversal) {
             (Some(underway), _) => underway,
             (None, Reversal::Irreversible) => seen.confirmed.and(seen.acted)?,

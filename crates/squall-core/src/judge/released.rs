@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::span::{Span, covered, length};
-use crate::event::{Event, Sample, What};
+use crate::event::{Event, EventKind, Sample};
 use crate::fault::{Effect, Reversal};
 use crate::outline::{Outline, Phase};
 
@@ -104,29 +104,29 @@ impl<'a> ReleaseWatch<'a> {
     /// Takes each event of the run, in order.
     pub fn follow(&mut self, event: &Event) {
         let cut = |times: &mut FaultTimes| times.on.iter_mut().for_each(|on| on.end = on.end.min(event.at));
-        match &event.what {
-            What::PhaseStarted { phase: Phase::Inject } => self.inject_began = Some(event.at),
-            What::PhaseStarted { phase: Phase::Recover } => self.recover_began = Some(event.at),
-            What::FaultStarted { fault, .. } => {
+        match &event.kind {
+            EventKind::PhaseStarted { phase: Phase::Inject } => self.inject_began = Some(event.at),
+            EventKind::PhaseStarted { phase: Phase::Recover } => self.recover_began = Some(event.at),
+            EventKind::FaultStarted { fault, .. } => {
                 let planned = &self.outline.faults[*fault];
                 let end = planned.duration.map_or(Duration::MAX, |duration| event.at + duration);
                 let start = self.faults[*fault].on.as_ref().map_or(event.at, |underway| underway.start);
                 self.faults[*fault].on = (planned.reversal != Reversal::Irreversible).then_some(start..end);
             }
-            What::FaultUnderway { fault, .. }
+            EventKind::FaultUnderway { fault, .. }
                 if self.outline.faults[*fault].reversal != Reversal::Irreversible =>
             {
                 self.faults[*fault].on = Some(event.at..Duration::MAX);
             }
-            What::FaultEnded { fault, .. } => {
+            EventKind::FaultEnded { fault, .. } => {
                 cut(&mut self.faults[*fault]);
                 self.faults[*fault].undone = Some(event.at);
             }
-            What::Aborted { .. } => {
+            EventKind::Aborted { .. } => {
                 self.aborted = Some(event.at);
                 self.faults.iter_mut().for_each(cut);
             }
-            What::Stalled { since } => self.stalls.push(*since..event.at),
+            EventKind::Stalled { since } => self.stalls.push(*since..event.at),
             _ => {}
         }
     }

@@ -18,7 +18,8 @@ const LEAST: Duration = Duration::from_secs(1);
 /// Describes the first fault that went unwatched for most of its time.
 pub(super) fn unwatched_fault(record: &Record) -> Option<String> {
     record.outline().faults.iter().zip(&record.faults).find_map(|(fault, seen)| {
-        let (acted, confirmed) = (seen.acted?, seen.confirmed?);
+        let acted = seen.acted?;
+        let confirmed = seen.confirmed?;
         // No longer than was planned: a stall also keeps a fault on.
         let on = fault.duration.map(|duration| {
             confirmed..confirmed.saturating_add(duration).min(seen.ended.unwrap_or(Duration::MAX))

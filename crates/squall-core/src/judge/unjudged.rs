@@ -157,7 +157,8 @@ impl Check<'_> {
 
     /// What a fault without an undo broke during inject is not expected to come back, unless Squall restarted it.
     fn may_stay_down(&self) -> bool {
-        let (faults, services) = (&self.record.outline().faults, &self.record.services);
+        let faults = &self.record.outline().faults;
+        let services = &self.record.services;
         let was_all_restarted = !services.is_empty() && services.iter().all(|service| service.is_running);
         faults.iter().any(|fault| fault.reversal == Reversal::Irreversible)
             && !was_all_restarted

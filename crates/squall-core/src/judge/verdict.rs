@@ -2,7 +2,7 @@
 
 use super::record::Record;
 use super::{stall, unjudged};
-use crate::event::Outcome;
+use crate::event::RunEnd;
 use crate::result::{HypothesisResult, RunResult, ServiceState, Verdict};
 use crate::words::{count, quote};
 
@@ -28,10 +28,10 @@ pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String) {
 
 fn unfinished(result: &RunResult) -> Option<String> {
     let (how, reason) = match &result.outcome {
-        Outcome::Completed => return None,
-        Outcome::Interrupted { reason } => ("was interrupted", reason),
-        Outcome::Refused { reason } => ("was refused", reason),
-        Outcome::Failed { reason } => ("failed", reason),
+        RunEnd::Completed => return None,
+        RunEnd::Interrupted { reason } => ("was interrupted", reason),
+        RunEnd::Refused { reason } => ("was refused", reason),
+        RunEnd::Failed { reason } => ("failed", reason),
     };
     Some(format!("The run {how}: {}", reason.lines().next().unwrap_or_default()))
 }
@@ -67,7 +67,8 @@ fn violation(result: &RunResult, record: &Record) -> Option<String> {
 }
 
 fn failure(hypothesis: &HypothesisResult, result: &RunResult) -> String {
-    let (worst, metric) = (&hypothesis.worst, hypothesis.metric);
+    let worst = &hypothesis.worst;
+    let metric = hypothesis.metric;
     let subject = match worst.probe.as_deref() {
         None => "The probes".to_owned(),
         Some(crate::load::NAME) if result.load.is_some() => "The load".to_owned(),
@@ -121,7 +122,8 @@ fn doubt(result: &RunResult) -> Option<String> {
         return Some(format!("Service {} {}", quote(&unstable.name), unstable.describe()));
     }
     if let Some(idle) = result.fault_log.iter().find(|fault| !fault.effect.landed && !fault.allow_no_effect) {
-        let (name, detail) = (quote(&idle.name), &idle.effect.detail);
+        let name = quote(&idle.name);
+        let detail = &idle.effect.detail;
         let how = if idle.effect.is_partial() { "landed only in part" } else { "did not land" };
         return Some(format!("{opening} fault {name} {how}: {detail}"));
     }

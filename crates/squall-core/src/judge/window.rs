@@ -38,7 +38,8 @@ impl Window {
     pub(super) fn of(record: &Record) -> Vec<Self> {
         let faults = record.outline().faults.iter().zip(&record.faults).enumerate();
         let ends = faults.filter_map(|(place, (planned, seen))| {
-            let (duration, lead) = (planned.duration?, seen.confirmed?.saturating_sub(seen.underway?));
+            let duration = planned.duration?;
+            let lead = seen.confirmed?.saturating_sub(seen.underway?);
             let first = Self::part(place, Duration::ZERO..duration, "as it began");
             (lead > duration / 4)
                 .then(|| [first, Self::part(place, lead..Duration::MAX, "once it was complete")])
@@ -54,7 +55,8 @@ impl Window {
         let together: BTreeSet<Vec<usize>> = spans.iter().map(|span| on_at(span.start)).collect();
         let together = together.into_iter().map(|faults| Self { faults, part: None });
         let plateaus = outline.faults.iter().enumerate().filter_map(|(place, fault)| {
-            let (over, duration) = (fault.ramp.as_ref()?.over, fault.duration?);
+            let over = fault.ramp.as_ref()?.over;
+            let duration = fault.duration?;
             (duration.saturating_sub(over) >= duration.mul_f64(LEAST_PLATEAU))
                 .then(|| Self::part(place, over..Duration::MAX, "at its full value"))
         });

@@ -101,7 +101,8 @@ impl Demand {
 
     /// How many failed, and of how many.
     pub(crate) fn failed_share(&self) -> (u64, u64) {
-        let (sent, unsent) = (&self.sent, &self.unsent);
+        let sent = &self.sent;
+        let unsent = &self.unsent;
         worse_share(
             (sent.failed + unsent.failed, sent.requests + unsent.requests),
             (sent.failed, sent.requests),

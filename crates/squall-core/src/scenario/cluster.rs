@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::Error;
 use crate::address::WebUrl;
 use crate::diagnostic::Invalid;
-use crate::fault::FaultError;
 use crate::pods::{ObjectName, PodSelector};
 use crate::policy::Need;
 use crate::web::Headers;
@@ -62,13 +62,13 @@ pub struct ClusterView(pub Arc<dyn Watch>);
 #[async_trait]
 pub trait Watch: Send + Sync {
     /// Refuses if one of the namespaces among `needs` is halted. From then on, a halt of one stops the run.
-    async fn heed_halt(&self, needs: &[Need]) -> Result<(), FaultError>;
+    async fn heed_halt(&self, needs: &[Need]) -> Result<(), Error>;
 
     /// Connects, and checks the rights that `readiness` takes.
-    async fn may_count(&self, pods: &PodSelector) -> Result<(), FaultError>;
+    async fn may_count(&self, pods: &PodSelector) -> Result<(), Error>;
 
     /// Connects, and checks the rights that `call` takes.
-    async fn may_call(&self, service: &ServicePort, method: &http::Method) -> Result<(), FaultError>;
+    async fn may_call(&self, service: &ServicePort, method: &http::Method) -> Result<(), Error>;
 
     /// How many of the pods are Ready, and how many their workloads want.
     async fn readiness(&self, pods: &PodSelector) -> Result<(u64, u64), String>;

@@ -283,8 +283,8 @@ mod tests {
 
     #[test]
     fn a_replaced_probe_loses_its_expect_only_on_request() {
-        let (base, own) =
-            ("probes: [{name: a, url: x, expect: {status: 200}}]", "probes: [{name: a, url: y}]");
+        let base = "probes: [{name: a, url: x, expect: {status: 200}}]";
+        let own = "probes: [{name: a, url: y}]";
         let mut found = Diagnostics::default();
         merge(node(base), node(own), &mut found);
         assert!(found.into_sorted()[0].help.contains("`inherit: {probes.a.expect: false}`"));

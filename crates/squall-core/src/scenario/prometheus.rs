@@ -51,8 +51,8 @@ impl Prometheus {
     }
 
     pub(super) fn problem(&self) -> Option<Problem> {
-        let (PrometheusAccess { datasource, token, username, password }, url) =
-            (&self.access, self.url.expose());
+        let PrometheusAccess { datasource, token, username, password } = &self.access;
+        let url = self.url.expose();
         let is_made_of =
             |text: &str, allowed: fn(char) -> bool| !text.is_empty() && text.chars().all(allowed);
         let is_uid = |uid: &Text| is_made_of(uid.expose(), |c| c.is_ascii_alphanumeric() || "-_".contains(c));

@@ -62,7 +62,8 @@ fn without(set: &[usize], member: usize) -> Vec<usize> {
 impl Explorer {
     /// `None` if there are more than `MOST_COMBINATIONS`.
     pub fn new(candidates: Vec<Candidate>, depth: usize) -> Option<Self> {
-        let (mut combinations, mut level) = (Vec::new(), vec![Vec::new()]);
+        let mut combinations = Vec::new();
+        let mut level = vec![Vec::new()];
         for _ in 0..depth.min(candidates.len()) {
             let mut larger: Vec<Vec<usize>> = Vec::new();
             for set in &level {
@@ -169,7 +170,8 @@ impl Explorer {
 
     pub fn failures(&self) -> Vec<Failure> {
         let is_confirmed = |set: &[usize]| self.seen.get(set).is_some_and(|seen| seen.tally.broke >= 2);
-        let (mut smallest, mut failures) = (self.smallest(), Vec::<Failure>::new());
+        let mut smallest = self.smallest();
+        let mut failures = Vec::<Failure>::new();
         smallest.sort_by_key(|set| (set.len(), !is_confirmed(set)));
         for set in smallest {
             match failures.iter_mut().find(|failure| self.places(&failure.sets[0]) == self.places(set)) {

@@ -91,7 +91,8 @@ impl Finder {
         if self.trials >= MOST_TRIALS {
             return None;
         }
-        let (Range { gentle, harsh, .. }, sides) = (self.range, self.sides());
+        let Range { gentle, harsh, .. } = self.range;
+        let sides = self.sides();
         let is_new = |value: &f64| self.place(*value).is_err();
         let open = self.tried.iter().find(|(_, tally)| tally.is_open()).map(|(value, _)| *value);
         let ends = || [Some(gentle), self.required, Some(harsh)].into_iter().flatten().find(is_new);
@@ -135,9 +136,11 @@ impl Finder {
         if self.is_close(one, other) {
             return None;
         }
-        let (low, high) = (one.min(other), one.max(other));
+        let low = one.min(other);
+        let high = one.max(other);
         let from = if low > 0.0 { low } else { high / 64.0 };
-        let (middle, slack) = ((from * high).sqrt(), (high / from).powf(0.125));
+        let middle = (from * high).sqrt();
+        let slack = (high / from).powf(0.125);
         let rounded =
             (1..6).map(|digits| 10f64.powi(middle.log10().floor() as i32 - digits).max(self.range.step));
         let rounded = rounded.map(|unit| tidy((middle / unit).round() * unit));

@@ -57,11 +57,13 @@ impl FromStr for Vary {
         let (parameter, (gentle, harsh)) = parts
             .and_then(|(parameter, range)| Some((parameter, range.split_once("..")?)))
             .ok_or("write FAULT.PARAM=GENTLE..HARSH, as in slow.delay=10ms..5s")?;
-        let (gentle, harsh) = (read(gentle)?, read(harsh)?);
+        let gentle = read(gentle)?;
+        let harsh = read(harsh)?;
         let scale =
             [gentle.1, harsh.1].into_iter().find(|scale| is_also(gentle, *scale) && is_also(harsh, *scale));
         let scale = scale.ok_or("the two ends need units of one kind, as in 10ms..5s")?;
-        let (gentle, harsh) = (gentle.0, harsh.0);
+        let gentle = gentle.0;
+        let harsh = harsh.0;
         if gentle == harsh {
             return Err("the two ends are the same".to_owned());
         }
@@ -79,7 +81,8 @@ impl FromStr for Vary {
 impl Vary {
     /// A value that must lie in the range.
     pub fn value(&self, text: &str) -> Result<f64, String> {
-        let (given, Range { gentle, harsh, .. }) = (read(text)?, self.range);
+        let given = read(text)?;
+        let Range { gentle, harsh, .. } = self.range;
         let range = || format!("{}..{}", self.scale.write(gentle), self.scale.write(harsh));
         if !is_also(given, self.scale) {
             return Err(format!("{} needs a unit like those of {}", quote(text), range()));

@@ -59,7 +59,8 @@ enum Reach {
 
 /// The command with `***` for each secret.
 pub fn mask_command(script: &str) -> String {
-    let (mut masked, mut shown_to) = (String::new(), 0);
+    let mut masked = String::new();
+    let mut shown_to = 0;
     for secret in secrets_in_command(script) {
         masked.extend([&script[shown_to..secret.start], MASK]);
         shown_to = secret.end;
@@ -157,7 +158,8 @@ fn is_variable(word: &Word) -> bool {
 /// The first argument that is no option is the program or its file. Later ones are only that program's input,
 /// unless an option goes before them, as in `perl -e 1 -e "$CODE"`.
 fn is_given_data_to_run(program: &Word, arguments: &[Word], has_input: bool) -> bool {
-    let (is_shell, is_python) = (program.is_one_of(SHELLS), program.is_one_of("python python3"));
+    let is_shell = program.is_one_of(SHELLS);
+    let is_python = program.is_one_of("python python3");
     let is_computed = |word: &Word| {
         is_variable(word)
             || roles(word.text).any(|(at, c, role)| {
@@ -219,7 +221,8 @@ impl<'a> Finder<'a> {
     }
 
     fn command(&mut self, command: &Command) {
-        let (words, program) = (&command.words, command.program());
+        let words = &command.words;
+        let program = command.program();
         let name = words.get(program).map_or("", Word::file_name);
         if self.runs_data && ["echo", "printf"].contains(&name) {
             return;
@@ -248,7 +251,8 @@ impl<'a> Finder<'a> {
     /// Looks for a secret that a flag marks. `before` begins with the program.
     fn argument(&mut self, before: &[Word], word: &Word, password_flag: Option<(&str, bool)>) {
         let [earlier @ .., flag] = before else { return };
-        let (flag, is_flag) = (flag.bare(), word.bare().starts_with('-'));
+        let flag = flag.bare();
+        let is_flag = word.bare().starts_with('-');
         if let Some((attached, _)) = password_flag.filter(|(flag, _)| word.text.starts_with(flag)) {
             self.value(word, attached.len()..word.text.len(), Reach::Words);
         }
@@ -389,7 +393,8 @@ impl<'a> Finder<'a> {
             if !is_data {
                 break;
             }
-            let (start, end) = (word.start + at, word.start + at + c.len_utf8());
+            let start = word.start + at;
+            let end = word.start + at + c.len_utf8();
             match self.found.last_mut().filter(|secret| secret.end == start) {
                 Some(secret) => secret.end = end,
                 None => self.found.push(start..end),

@@ -72,7 +72,8 @@ pub(super) enum Role {
 }
 
 pub(super) fn roles(text: &str) -> impl Iterator<Item = (usize, char, Role)> {
-    let (mut within, mut is_escaped) = (Role::Bare, false);
+    let mut within = Role::Bare;
+    let mut is_escaped = false;
     text.char_indices().map(move |(at, c)| {
         let role = match (within, c) {
             _ if std::mem::take(&mut is_escaped) => Role::Escaped,
@@ -104,8 +105,11 @@ pub(super) fn commands(script: &str) -> Vec<Command<'_>> {
 fn split<'a>(text: &'a str, offset: usize, depth: usize, found: &mut Vec<Command<'a>>) {
     // Windows runs commands with `cmd`, for which a single quote protects nothing.
     let mut is_certain = depth == 0 && !cfg!(windows);
-    let (mut command, mut start, mut is_redirected) = (Command::default(), None, false);
-    let (mut opened, mut quoted) = (None, Vec::<Range<usize>>::new());
+    let mut command = Command::default();
+    let mut start = None;
+    let mut is_redirected = false;
+    let mut opened = None;
+    let mut quoted = Vec::<Range<usize>>::new();
     for (at, c, role) in roles(text).chain([(text.len(), '\n', Role::Bare)]) {
         let (before, rest) = text.split_at(at);
         is_certain &= !is_hard_to_follow(rest, role, start.is_none());

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use squall_core::condition::Metric;
-use squall_core::event::{Event, ExitCause, Outcome, Sample, ServiceExit, Start, What};
+use squall_core::event::{Event, EventKind, ExitCause, RunEnd, Sample, ServiceExit, Start};
 use squall_core::fault::{Context, Effect, Reversal};
 use squall_core::judge::{ReleaseWatch, judge};
 use squall_core::outline::{FaultOutline, Hypothesis, Outline, Phase, ProbeOutline};
@@ -68,7 +68,8 @@ impl History {
             .collect();
         let inject_end = faults.iter().map(|fault| fault.end).max().unwrap();
         let recover = inject_end..inject_end + dice.roll(1_000..9_000);
-        let (mut troubles, mut free_from) = (Vec::new(), BASELINE);
+        let mut troubles = Vec::new();
+        let mut free_from = BASELINE;
         for _ in 0..dice.roll(0..4) {
             let fault = &faults[dice.roll(0..faults.len() as u64) as usize];
             let anywhere = dice.roll(BASELINE..recover.end);
@@ -149,7 +150,8 @@ impl History {
     }
 
     fn samples(&self) -> Vec<Sample> {
-        let (mut samples, mut open) = (Vec::<Sample>::new(), Vec::<usize>::new());
+        let mut samples = Vec::<Sample>::new();
+        let mut open = Vec::<usize>::new();
         for at in self.ticks() {
             open.retain(|place| samples[*place].finished() > ms(at));
             if open.len() >= self.max_in_flight {
@@ -170,26 +172,26 @@ impl History {
         let start =
             Start { run_id: "id".into(), seed: 1, started_at: Default::default(), outline: outline.clone() };
         let mut all = vec![
-            (0, What::RunStarted(Box::new(start))),
-            (0, What::PhaseStarted { phase: Phase::Steady }),
-            (BASELINE, What::PhaseStarted { phase: Phase::Inject }),
+            (0, EventKind::RunStarted(Box::new(start))),
+            (0, EventKind::PhaseStarted { phase: Phase::Steady }),
+            (BASELINE, EventKind::PhaseStarted { phase: Phase::Inject }),
         ];
         for (fault, span) in self.faults.iter().enumerate() {
             all.extend([
-                (span.start, What::FaultStarting { fault }),
-                (span.start, What::FaultStarted { fault, targets: Vec::new() }),
-                (span.end, What::FaultEnded { fault, leftovers: Vec::new() }),
+                (span.start, EventKind::FaultStarting { fault }),
+                (span.start, EventKind::FaultStarted { fault, targets: Vec::new() }),
+                (span.end, EventKind::FaultEnded { fault, leftovers: Vec::new() }),
                 (
                     span.end,
-                    What::FaultMeasured {
+                    EventKind::FaultMeasured {
                         fault,
                         effect: Effect::measured(true, 1.0, 1.0, "", String::new()),
                     },
                 ),
             ]);
         }
-        all.push((self.recover.start, What::PhaseStarted { phase: Phase::Recover }));
-        all.push((self.recover.end, What::PhasesEnded));
+        all.push((self.recover.start, EventKind::PhaseStarted { phase: Phase::Recover }));
+        all.push((self.recover.end, EventKind::PhasesEnded));
         all.extend(self.crash().map(|at| {
             let exit = ServiceExit {
                 name: "app".into(),
@@ -197,27 +199,28 @@ impl History {
                 is_clean: false,
                 cause: ExitCause::Itself,
             };
-            (at, What::ServiceExited(exit))
+            (at, EventKind::ServiceExited(exit))
         }));
-        let mut events: Vec<Event> = all.into_iter().map(|(at, what)| Event { at: ms(at), what }).collect();
+        let mut events: Vec<Event> =
+            all.into_iter().map(|(at, what)| Event { at: ms(at), kind: what }).collect();
         events.extend(
             self.samples()
                 .into_iter()
-                .map(|sample| Event { at: sample.finished(), what: What::Sample(sample) }),
+                .map(|sample| Event { at: sample.finished(), kind: EventKind::Sample(sample) }),
         );
         events.push(Event {
             at: Duration::from_secs(100),
-            what: What::RunEnded { outcome: Outcome::Completed },
+            kind: EventKind::RunEnded { outcome: RunEnd::Completed },
         });
         events.sort_by_key(|event| event.at);
 
         let mut watch = ReleaseWatch::new(&outline);
-        let as_logged = |Event { at, what }| {
+        let as_logged = |Event { at, kind: what }| {
             let what = match what {
-                What::Sample(sample) => What::Sample(watch.correct(sample)?),
+                EventKind::Sample(sample) => EventKind::Sample(watch.correct(sample)?),
                 other => other,
             };
-            let event = Event { at, what };
+            let event = Event { at, kind: what };
             watch.follow(&event);
             Some(event)
         };
@@ -303,7 +306,9 @@ impl History {
 
 #[test]
 fn no_history_gives_a_false_pass_or_a_false_failure() {
-    let (mut broken, mut sound, mut plainly_sound) = (0, 0, 0);
+    let mut broken = 0;
+    let mut sound = 0;
+    let mut plainly_sound = 0;
     for seed in 0..HISTORIES {
         let history = History::new(seed);
         let result = judge(&history.events()).unwrap();

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use squall_core::condition::{BareTimes, Condition, Limit, Metric, ShortForm};
-use squall_core::event::{Event, Outcome, Sample, Start, What};
+use squall_core::event::{Event, EventKind, RunEnd, Sample, Start};
 use squall_core::exit::Exit;
 use squall_core::fault::{Effect, Ramp, Reversal};
 use squall_core::judge::{AbortWatch, judge};
@@ -32,7 +32,8 @@ pub(crate) fn condition(text: &str) -> Condition {
 }
 
 pub(crate) fn sample(probe: usize, started: u64, latency: u64, ok: bool) -> Sample {
-    let (phase, error) = (Some(Phase::ALL[started as usize / 10_000]), (!ok).then(|| "failed".to_owned()));
+    let phase = Some(Phase::ALL[started as usize / 10_000]);
+    let error = (!ok).then(|| "failed".to_owned());
     Sample {
         probe,
         phase,
@@ -114,25 +115,28 @@ impl Run {
         let outline = Outline { hypotheses, ..self.outline.clone() };
         let start = Start { run_id: "id".into(), seed: 1, started_at: Default::default(), outline };
         let lifecycle = [
-            (0, What::RunStarted(Box::new(start))),
-            (0, What::PhaseStarted { phase: Phase::Steady }),
-            (10, What::PhaseStarted { phase: Phase::Inject }),
-            (10, What::FaultStarting { fault: 0 }),
-            (10, What::FaultStarted { fault: 0, targets: Vec::new() }),
-            (20, What::FaultEnded { fault: 0, leftovers: Vec::new() }),
+            (0, EventKind::RunStarted(Box::new(start))),
+            (0, EventKind::PhaseStarted { phase: Phase::Steady }),
+            (10, EventKind::PhaseStarted { phase: Phase::Inject }),
+            (10, EventKind::FaultStarting { fault: 0 }),
+            (10, EventKind::FaultStarted { fault: 0, targets: Vec::new() }),
+            (20, EventKind::FaultEnded { fault: 0, leftovers: Vec::new() }),
             (
                 20,
-                What::FaultMeasured { fault: 0, effect: Effect::measured(true, 1.0, 1.0, "", String::new()) },
+                EventKind::FaultMeasured {
+                    fault: 0,
+                    effect: Effect::measured(true, 1.0, 1.0, "", String::new()),
+                },
             ),
-            (20, What::PhaseStarted { phase: Phase::Recover }),
-            (30, What::PhasesEnded),
+            (20, EventKind::PhaseStarted { phase: Phase::Recover }),
+            (30, EventKind::PhasesEnded),
         ];
-        let samples = self.samples.iter().rev().map(|sample| (30, What::Sample(sample.clone())));
+        let samples = self.samples.iter().rev().map(|sample| (30, EventKind::Sample(sample.clone())));
         let all = lifecycle
             .into_iter()
             .chain(samples)
-            .chain([(30, What::RunEnded { outcome: Outcome::Completed })]);
-        all.map(|(second, what)| Event { at: Duration::from_secs(second), what }).collect()
+            .chain([(30, EventKind::RunEnded { outcome: RunEnd::Completed })]);
+        all.map(|(second, what)| Event { at: Duration::from_secs(second), kind: what }).collect()
     }
 
     pub(crate) fn judge(&self, hypothesis: &str) -> RunResult {
@@ -265,8 +269,9 @@ fn the_time_that_two_faults_share_is_judged_by_itself() {
         ..fault()
     });
     let mut events = run.events("error_rate < 50%");
-    let other = [What::FaultStarting { fault: 1 }, What::FaultStarted { fault: 1, targets: Vec::new() }];
-    events.splice(5..5, other.map(|what| Event { at: ms(14_000), what }));
+    let other =
+        [EventKind::FaultStarting { fault: 1 }, EventKind::FaultStarted { fault: 1, targets: Vec::new() }];
+    events.splice(5..5, other.map(|what| Event { at: ms(14_000), kind: what }));
     let reason = judge(&events).unwrap().reason;
     assert!(reason.contains("100.00% during faults `fault` and `other` together"), "{reason}");
 }
@@ -284,7 +289,8 @@ fn a_healthy_sample_that_hung_shows_recovery_only_from_its_answer() {
 #[test]
 fn a_ramp_is_judged_at_its_full_value_too() {
     let mut run = Run::of(pattern(0, 10_000, "++++++++--"));
-    let (from, to) = (Dur(ms(0)).into(), Dur(ms(900)).into());
+    let from = Dur(ms(0)).into();
+    let to = Dur(ms(900)).into();
     run.outline.faults[0].ramp = Some(Ramp { parameter: "delay".into(), from, to, over: ms(7_500) });
     run.gives("error_rate < 50%", "100.00%", false);
 }
@@ -397,8 +403,9 @@ fn a_stall_spoils_a_pass_only_if_it_covers_most_of_a_fault() {
         let mut run = Run::of(pattern(0, 10_000, marks));
         run.outline.faults[0].duration = Some(ms(duration));
         let mut events = run.events("error_rate < 5%");
-        let stalls =
-            stalls.iter().map(|(since, at)| Event { at: ms(*at), what: What::Stalled { since: ms(*since) } });
+        let stalls = stalls
+            .iter()
+            .map(|(since, at)| Event { at: ms(*at), kind: EventKind::Stalled { since: ms(*since) } });
         events.splice(5..5, stalls);
         judge(&events).unwrap()
     };
@@ -411,7 +418,8 @@ fn a_stall_spoils_a_pass_only_if_it_covers_most_of_a_fault() {
     assert_eq!(judged("++", 60_000, &[(11_000, 17_000)]).verdict, Verdict::Inconclusive);
 
     let stalls = [(11_000, 14_000), (15_000, 17_500)];
-    let (unsure, violated) = (judged("++", 10_000, &stalls), judged("-+", 10_000, &stalls));
+    let unsure = judged("++", 10_000, &stalls);
+    let violated = judged("-+", 10_000, &stalls);
     let words = "stood still for 5.5s and missed most of fault `fault`";
     assert!(unsure.exit() == Exit::Inconclusive && unsure.reason.contains(words), "{}", unsure.reason);
     assert!(
@@ -421,7 +429,7 @@ fn a_stall_spoils_a_pass_only_if_it_covers_most_of_a_fault() {
 
 fn stalled(samples: Vec<Sample>, hypothesis: &str, since: u64, at: u64) -> RunResult {
     let mut events = Run::of(samples).events(hypothesis);
-    events.insert(2, Event { at: ms(at), what: What::Stalled { since: ms(since) } });
+    events.insert(2, Event { at: ms(at), kind: EventKind::Stalled { since: ms(since) } });
     judge(&events).unwrap()
 }
 
@@ -470,7 +478,7 @@ fn a_stall_while_a_fault_acts_spoils_a_pass_if_it_acts_only_once() {
         run.outline.faults[0].reversal = reversal;
         let mut events = run.events("error_rate < 5%");
         events[4].at = ms(13_000);
-        events.insert(4, Event { at: ms(13_000), what: What::Stalled { since: ms(10_100) } });
+        events.insert(4, Event { at: ms(13_000), kind: EventKind::Stalled { since: ms(10_100) } });
         judge(&events).unwrap().verdict
     };
     assert_eq!(verdict(Reversal::Irreversible), Verdict::Inconclusive);

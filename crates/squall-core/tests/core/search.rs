@@ -11,7 +11,9 @@ fn find(
     required: Option<f64>,
     mut system: impl FnMut(f64) -> Verdict,
 ) -> (Boundary, Vec<(f64, Verdict)>, usize) {
-    let (mut finder, mut trials, mut first_tries) = (Finder::new(range, 0.1, required), Vec::new(), 0);
+    let mut finder = Finder::new(range, 0.1, required);
+    let mut trials = Vec::new();
+    let mut first_tries = 0;
     while let Some(ask) = finder.next() {
         assert!(finder.remaining() > 0 && trials.len() < 100);
         assert!((range.gentle.min(range.harsh)..=range.gentle.max(range.harsh)).contains(&ask.what));
@@ -39,7 +41,8 @@ fn explore(
     depth: usize,
     mut system: impl FnMut(&[usize]) -> (bool, Vec<usize>),
 ) -> (Explorer, Vec<Vec<usize>>) {
-    let (mut explorer, mut trials) = (Explorer::new(candidates.to_vec(), depth).unwrap(), Vec::new());
+    let mut explorer = Explorer::new(candidates.to_vec(), depth).unwrap();
+    let mut trials = Vec::new();
     while let Some(ask) = explorer.next() {
         let (breaks, landed) = system(&ask.what);
         explorer.note(&ask.what, holds(!breaks), &landed);
@@ -62,8 +65,10 @@ proptest! {
     fn a_threshold_is_bracketed_and_confirmed_from_either_end(limit in 10.5..4999.0f64, is_reversed: bool) {
         let range = if is_reversed { Range { gentle: 5000.0, harsh: 10.0, step: 1.0 } } else { DELAYS };
         let (found, trials, first_tries) = find(range, None, |value| holds((value < limit) != is_reversed));
-        let (held, broke) = (found.holds_at.unwrap(), found.breaks_at.unwrap());
-        let (low, high) = (held.min(broke), held.max(broke));
+        let held = found.holds_at.unwrap();
+        let broke = found.breaks_at.unwrap();
+        let low = held.min(broke);
+        let high = held.max(broke);
         prop_assert!(found.shape == Shape::Boundary && found.is_precise && low < limit && limit <= high && high <= low * 1.1001);
         prop_assert!(trials[0].0 == range.gentle && first_tries <= 12, "{trials:?}");
         prop_assert_eq!((times(&trials, found.holds_at, Held), times(&trials, found.breaks_at, Violated)), (2, 2));
@@ -76,7 +81,8 @@ proptest! {
         gentle in prop::sample::select(vec![0.0, 10.0]),
         required in 10..5000u32,
     ) {
-        let (mut noise, required) = (noise.into_iter(), f64::from(required));
+        let mut noise = noise.into_iter();
+        let required = f64::from(required);
         let system = |value| noise.next().flatten().unwrap_or(holds(value < limit));
         let (found, trials, _) = find(Range { gentle, ..DELAYS }, Some(required), system);
         if found.holds_at.is_some() {
@@ -110,7 +116,8 @@ proptest! {
         cuts in prop::collection::vec(prop::sample::subsequence((0..6usize).collect::<Vec<_>>(), 1..=3), 0..4),
         fluke in 0..40usize,
     ) {
-        let (mut trial, mut has_fluked) = (0, false);
+        let mut trial = 0;
+        let mut has_fluked = false;
         let (explorer, trials) = explore(&[OWN; 6], 3, |set| {
             trial += 1;
             let breaks = cuts.iter().any(|cut| within(cut, set));

@@ -74,7 +74,7 @@ impl Builtin {
             Ok(_) => done.await.map_err(|_| "its generator crashed".to_owned()),
             Err(error) => Ok(Err(error)),
         };
-        let error = ran.and_then(|ran| ran.map_err(|error| squall_os::plain(&error))).err();
+        let error = ran.and_then(|ran| ran.map_err(|error| squall_os::error_text(&error))).err();
         LoadEnd { error, ..LoadEnd::default() }
     }
 }
@@ -114,7 +114,8 @@ impl Sender {
         match self.plan.pace {
             Pace::Rate(rate) => self.keep_rate(rate).await,
             Pace::Users { users, interval } => {
-                let (start, mut all) = (Instant::now(), JoinSet::new());
+                let start = Instant::now();
+                let mut all = JoinSet::new();
                 for user in 0..users {
                     // Spread over the interval, so that they do not all call at once.
                     let first = start + interval.mul_f64(user as f64 / users as f64);
@@ -126,7 +127,8 @@ impl Sender {
     }
 
     async fn keep_rate(self: Rc<Self>, rate: f64) {
-        let (start, room) = (Instant::now(), Arc::new(Semaphore::new(self.plan.max_in_flight)));
+        let start = Instant::now();
+        let room = Arc::new(Semaphore::new(self.plan.max_in_flight));
         for turn in 0u64.. {
             let due = start + Duration::from_secs_f64(turn as f64 / rate);
             let number = self.open(due);
@@ -135,7 +137,8 @@ impl Sender {
                 break;
             }
             // Each request under way ends within its timeout, so this wait has that limit too.
-            let (place, sender) = (room.clone().acquire_owned().await, self.clone());
+            let place = room.clone().acquire_owned().await;
+            let sender = self.clone();
             spawn_local(async move {
                 sender.send(number, due).await;
                 drop(place);
@@ -165,7 +168,8 @@ impl Sender {
     }
 
     async fn send(&self, number: u64, due: Instant) {
-        let (began, deadline) = (Instant::now(), due + self.plan.timeout);
+        let began = Instant::now();
+        let deadline = due + self.plan.timeout;
         let call = self.choose();
         let made = call.make(&self.lines[call.origin]);
         let made = if began < deadline { timeout_at(deadline, made).await.ok() } else { None };

@@ -47,7 +47,9 @@ pub(super) struct Call {
 /// The calls, and a callee for each origin among them.
 pub(super) fn prepare(traffic: &Traffic, setting: &Setting) -> Result<(Vec<Call>, Vec<Callee>), String> {
     let ca_file = traffic.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
-    let (mut names, mut origins, mut calls) = (Vec::new(), Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut origins = Vec::new();
+    let mut calls = Vec::new();
     let client = web::client_without_tls()?.build().map_err(|error| error.to_string())?;
     for request in &traffic.requests {
         let url = request.url.expose();

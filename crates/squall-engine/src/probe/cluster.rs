@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use squall_core::fault::{FaultError, Resources};
+use squall_core::Error;
+use squall_core::fault::Resources;
 use squall_core::scenario::{Check, ClusterView, HttpCheck, ReadyCheck, ServicePort, Watch};
 use squall_core::words::count;
 use url::Position;
@@ -14,8 +15,8 @@ pub(super) fn view(resources: &Resources) -> Result<Arc<dyn Watch>, String> {
 }
 
 /// Finds out ahead of the run whether a probe may do what it takes. Changes nothing.
-pub(crate) async fn try_access(check: &Check, resources: &Resources) -> Result<(), FaultError> {
-    let view = || view(resources).map_err(FaultError::Failed);
+pub(crate) async fn try_access(check: &Check, resources: &Resources) -> Result<(), Error> {
+    let view = || view(resources).map_err(Error::failed);
     match check {
         Check::Ready(check) => view()?.may_count(&check.pods).await,
         Check::Service(service, check) => view()?.may_call(service, &check.method.0).await,

@@ -66,7 +66,8 @@ impl GrpcProbe {
 
 /// `HealthCheckRequest { string service = 1; }`, after gRPC's flag and length.
 fn encode_request(service: &str) -> Vec<u8> {
-    let (mut message, mut length) = (vec![0x0a], service.len());
+    let mut message = vec![0x0a];
+    let mut length = service.len();
     while length >= 0x80 {
         message.push(length as u8 | 0x80);
         length >>= 7;

@@ -19,7 +19,7 @@ use squall_core::scenario::{Check, CommandCheck, HttpCheck, ReadyCheck, Scenario
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::quote;
-use squall_os::{Group, Keep, MARK_VARIABLE, Mark, Shell, describe_exit, plain};
+use squall_os::{Group, Keep, MARK_VARIABLE, Mark, Shell, describe_exit, error_text};
 use squall_proxy::Shortage;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
@@ -51,7 +51,9 @@ impl Failure {
     fn from_error(error: &(dyn Error + 'static)) -> Self {
         let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
         match cause.downcast_ref::<io::Error>() {
-            Some(error) => Shortage::of(error).map_or_else(|| Self::Unhealthy(plain(error)), Self::Shortage),
+            Some(error) => {
+                Shortage::of(error).map_or_else(|| Self::Unhealthy(error_text(error)), Self::Shortage)
+            }
             None => Self::Unhealthy(cause.to_string()),
         }
     }
@@ -89,7 +91,7 @@ pub(crate) struct Probes {
 impl Probes {
     pub(crate) fn new(scenario: &Scenario, setting: &Setting) -> Result<Self, String> {
         let runs_commands = scenario.probes.iter().any(|probe| matches!(probe.check, Check::Command(_)));
-        let mark = runs_commands.then(Mark::new).transpose().map_err(|error| plain(&error))?;
+        let mark = runs_commands.then(Mark::new).transpose().map_err(|error| error_text(&error))?;
         let probes =
             scenario.probes.iter().zip(&scenario.outline.probes).zip(0..).map(|((probe, outline), place)| {
                 let setting = &setting.of(Owner::Probe(place), scenario);
@@ -103,10 +105,8 @@ impl Probes {
     /// Puts on record how to end whatever the probes' commands leave running.
     pub(crate) async fn take_lease(&self, scenario: &Scenario, setting: &Setting) -> Result<(), String> {
         let Some(mark) = self.mark.clone() else { return Ok(()) };
-        let (change, by_hand) = (
-            "a probe's command is running".to_owned(),
-            format!("end the processes that have {MARK_VARIABLE}={}", mark.value()),
-        );
+        let change = "a probe's command is running".to_owned();
+        let by_hand = format!("end the processes that have {MARK_VARIABLE}={}", mark.value());
         let undo =
             Undo::new(&EndCommands { group: Group::marked(mark), grace: Duration::ZERO }, change, by_hand);
         for_the_run(Holder::Probes, scenario, setting)
@@ -126,9 +126,11 @@ impl Probes {
     ) -> impl Future<Output = Result<Sample, String>> + Send + use<> {
         let ready = Arc::clone(&self.ready[probe]);
         async move {
-            let (began, mut status) = (Instant::now(), None);
+            let began = Instant::now();
+            let mut status = None;
             let result = timeout(ready.timeout, ready.prober.attempt(&mut status)).await;
-            let (latency, timed_out) = (began.elapsed(), result.is_err());
+            let latency = began.elapsed();
+            let timed_out = result.is_err();
             let error = match result {
                 Ok(Ok(())) => None,
                 Ok(Err(Failure::Unhealthy(why))) => Some(why),
@@ -209,7 +211,7 @@ async fn connect(address: &HostPort) -> Result<(), Failure> {
 /// Neither the command nor its output goes into the failure: either may hold a secret.
 async fn run_command(shell: &Shell, check: &CommandCheck, mark: &Mark) -> Result<(), Failure> {
     let cannot_run = |error: io::Error| {
-        Shortage::of(&error).map_or_else(|| Failure::CannotRun(plain(&error)), Failure::Shortage)
+        Shortage::of(&error).map_or_else(|| Failure::CannotRun(error_text(&error)), Failure::Shortage)
     };
     let mut running = shell.start(mark).map_err(cannot_run)?;
     let status = running.wait().await.map_err(cannot_run)?;

@@ -68,7 +68,8 @@ impl Api {
     }
 
     fn request(&self, call: &str, parameters: &[(&str, &str)]) -> RequestBuilder {
-        let (mut url, access) = (self.server.endpoint(call), &self.server.access);
+        let mut url = self.server.endpoint(call);
+        let access = &self.server.access;
         url.query_pairs_mut().extend_pairs(parameters);
         let request = self.client.get(url).headers(self.server.headers.0.clone());
         match (&access.token, &access.username) {

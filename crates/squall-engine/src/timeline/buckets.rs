@@ -95,8 +95,10 @@ impl Buckets {
         };
         let mut moment = self.stretches.first().map_or(from, |(start, _)| from.max(*start));
         while let Some(bucket) = self.around(moment).filter(|_| moment < to) {
-            let (before, after) = (until(moment), until(bucket.to.min(to)));
-            let (succeeded, failed) = (after.0 - before.0, after.1 - before.1);
+            let before = until(moment);
+            let after = until(bucket.to.min(to));
+            let succeeded = after.0 - before.0;
+            let failed = after.1 - before.1;
             self.open.entry(bucket.from).or_default().sent.add(&Tally {
                 requests: succeeded + failed,
                 failed,

@@ -1,6 +1,6 @@
 //! Counts the requests that reach each fault's proxy, from which the judge tells how much callers retry.
 
-use squall_core::event::What;
+use squall_core::event::EventKind;
 use squall_core::fault::Resources;
 use squall_core::scenario::Scenario;
 use squall_proxy::{Proxy, ProxySet};
@@ -35,9 +35,9 @@ impl<'a> Calls<'a> {
         self.0[fault].iter_mut().for_each(|counter| counter.at_start = counter.proxy.requests());
     }
 
-    pub(super) fn fault_ends(&self, fault: usize) -> Option<What> {
+    pub(super) fn fault_ends(&self, fault: usize) -> Option<EventKind> {
         let counter = self.0[fault].as_ref()?;
         let during = counter.proxy.requests()? - counter.at_start?;
-        Some(What::CallsCounted { fault, before: counter.before_inject, during })
+        Some(EventKind::CallsCounted { fault, before: counter.before_inject, during })
     }
 }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use squall_core::Error;
 use squall_core::fault::{
-    Active, Context, Effect, Fault, FaultError, Holder, Ledger, Leftover, Moment, Ramp, Recovery, Reversal,
+    Active, Context, Effect, Fault, Holder, Ledger, Leftover, Moment, Ramp, Recovery, Reversal,
 };
 use squall_core::policy::Grants;
 use squall_core::scenario::ClusterView;
@@ -39,7 +40,7 @@ pub(super) enum Step {
     InPlace {
         targets: Vec<String>,
     },
-    CannotStart(FaultError),
+    CannotStart(Error),
     /// Its effect so far.
     Measured(Effect),
     Lost(String),
@@ -112,7 +113,7 @@ impl FaultTask {
     }
 
     async fn until_stopped(&self) -> Option<Box<dyn Active>> {
-        let too_slow = || Err(FaultError::Failed("it was not in place within 10 minutes".to_owned()));
+        let too_slow = || Err(Error::failed("it was not in place within 10 minutes"));
         let mut active = None;
         let started = self.stop.run_until_cancelled(timeout(START_LIMIT, self.start(&mut active))).await;
         let ending = match (started.map(|started| started.unwrap_or_else(|_| too_slow())), &mut active) {
@@ -132,9 +133,9 @@ impl FaultTask {
     }
 
     /// Policy sees the very target that is then acted on. `active` is set as soon as there is an effect to tell of.
-    async fn start(&self, active: &mut Option<Box<dyn Active>>) -> Result<(), FaultError> {
+    async fn start(&self, active: &mut Option<Box<dyn Active>>) -> Result<(), Error> {
         let plan = resolve(self.fault.as_ref(), &self.cx.site).await?;
-        self.grants.check(&plan.needs).map_err(FaultError::Refused)?;
+        self.grants.check(&plan.needs).map_err(Error::refused)?;
         if let Some(cluster) = self.cx.site.resources.get::<ClusterView>() {
             cluster.0.heed_halt(&[self.fault.declaration().needs, plan.needs].concat()).await?;
         }
@@ -158,14 +159,15 @@ impl FaultTask {
     }
 
     async fn until_lost(&self, active: &mut dyn Active) -> String {
-        let (began, mut ramp) = (Instant::now(), self.cx.site.ramp.as_ref());
+        let began = Instant::now();
+        let mut ramp = self.cx.site.ramp.as_ref();
         let mut told = began;
         loop {
             sleep(if ramp.is_some() { Ramp::STEP } else { OBSERVE_EVERY }).await;
             if let Some(moving) = ramp {
                 let value = moving.at(began.elapsed());
                 if let Err(reason) = active.adjust(value).await {
-                    return reason;
+                    return reason.to_string();
                 }
                 ramp = ramp.filter(|_| value != moving.to);
             }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use squall_core::event::{Outcome, What};
-use squall_core::fault::{Context, Effect, FaultError, Holder, Leases, Moment, Resources, Reversal};
+use squall_core::ErrorKind;
+use squall_core::event::{EventKind, RunEnd};
+use squall_core::fault::{Context, Effect, Holder, Leases, Moment, Resources, Reversal};
 use squall_core::scenario::Scenario;
 use squall_core::words::quote;
 use tokio::sync::{mpsc, watch};
@@ -104,8 +105,8 @@ impl<'a> Faults<'a> {
         // The newest is undone first. One that lives in our own process need not wait its turn.
         let mut newer_is_stopping = false;
         for &index in self.started.iter().rev() {
-            let (slot, is_leased) =
-                (&mut self.slots[index], self.scenario.outline.faults[index].reversal == Reversal::Leased);
+            let slot = &mut self.slots[index];
+            let is_leased = self.scenario.outline.faults[index].reversal == Reversal::Leased;
             if matches!(slot.state, State::Active { until: Some(until) } if until <= now) {
                 slot.state = State::Due;
             }
@@ -138,7 +139,8 @@ impl<'a> Faults<'a> {
     }
 
     fn start(&mut self, index: usize) {
-        let (slot, setting) = (&mut self.slots[index], self.setting);
+        let slot = &mut self.slots[index];
+        let setting = self.setting;
         slot.state = State::Starting;
         self.started.push(index);
         if !self.scenario.faults[index].fault.declaration().commands.is_empty() {
@@ -177,61 +179,60 @@ impl<'a> Faults<'a> {
     }
 
     /// Logs a fault's report. An error ends the run.
-    pub(super) fn take(&mut self, Report { fault, step }: Report, log: &mut Log<'_>) -> Result<(), Outcome> {
-        let (outline, now) = (&self.scenario.outline.faults[fault], log.now());
+    pub(super) fn take(&mut self, Report { fault, step }: Report, log: &mut Log<'_>) -> Result<(), RunEnd> {
+        let outline = &self.scenario.outline.faults[fault];
+        let now = log.now();
         match step {
             Step::Acting => {
                 self.first_to_act.get_or_insert(fault);
-                log.emit(What::FaultStarting { fault });
+                log.emit(EventKind::FaultStarting { fault });
             }
             Step::Underway { targets } => {
-                log.emit(What::FaultUnderway { fault, targets });
+                log.emit(EventKind::FaultUnderway { fault, targets });
                 self.on_since.get_or_insert(now);
             }
             Step::InPlace { targets } => {
-                log.emit(What::FaultStarted { fault, targets });
+                log.emit(EventKind::FaultStarted { fault, targets });
                 self.hold(fault, now);
             }
-            Step::CannotStart(FaultError::NoMatch(why)) if outline.allow_no_effect => {
-                log.emit(What::FaultMeasured { fault, effect: Effect::none(why) });
+            Step::CannotStart(error) if error.kind == ErrorKind::NoMatch && outline.allow_no_effect => {
+                log.emit(EventKind::FaultMeasured { fault, effect: Effect::none(error.to_string()) });
                 self.hold(fault, now);
             }
             // An earlier fault may be why, and the run must still say how that one ended.
-            Step::CannotStart(FaultError::Unsafe(why))
-                if self.first_to_act.is_some_and(|first| first != fault) =>
+            Step::CannotStart(error)
+                if error.kind == ErrorKind::Unsafe
+                    && self.first_to_act.is_some_and(|first| first != fault) =>
             {
-                let effect = Effect { blocked: true, ..Effect::none(why.replace("\nhelp: ", "; ")) };
-                log.emit(What::FaultMeasured { fault, effect });
+                let effect =
+                    Effect { blocked: true, ..Effect::none(error.to_string().replace("\nhelp: ", "; ")) };
+                log.emit(EventKind::FaultMeasured { fault, effect });
                 self.hold(fault, now);
             }
             Step::CannotStart(error) => {
                 let reason = format!("fault {} could not start: {error}", quote(&outline.name));
-                let is_refusal = matches!(error, FaultError::Refused(_) | FaultError::Unsafe(_));
-                return Err(if is_refusal {
-                    Outcome::Refused { reason }
-                } else {
-                    Outcome::Failed { reason }
-                });
+                let is_refusal = error.is_refusal();
+                return Err(if is_refusal { RunEnd::Refused { reason } } else { RunEnd::Failed { reason } });
             }
             // Logged once, so that the record of a run that is killed shows what had landed.
             Step::Measured(effect) if effect.landed && !self.slots[fault].has_landed => {
                 self.slots[fault].has_landed = true;
-                log.emit(What::FaultMeasured { fault, effect });
+                log.emit(EventKind::FaultMeasured { fault, effect });
             }
             Step::Measured(effect) if !effect.lasting.is_empty() && !self.slots[fault].has_told_lasting => {
                 self.slots[fault].has_told_lasting = true;
-                log.emit(What::FaultMeasured { fault, effect });
+                log.emit(EventKind::FaultMeasured { fault, effect });
             }
             Step::Measured(effect) => log.measurement(fault, effect),
-            Step::Awaited(reason) => log.emit(What::RecoveryAwaited { fault, reason }),
-            Step::Lost(reason) => log.emit(What::FaultLost { fault, reason }),
+            Step::Awaited(reason) => log.emit(EventKind::RecoveryAwaited { fault, reason }),
+            Step::Lost(reason) => log.emit(EventKind::FaultLost { fault, reason }),
             Step::Crashed => return Err(crate::failed(format!("fault {} crashed", quote(&outline.name)))),
             Step::Undone { leftovers } => {
-                log.emit(What::FaultEnded { fault, leftovers });
+                log.emit(EventKind::FaultEnded { fault, leftovers });
                 self.slots[fault].state = State::Draining { since: now };
             }
             Step::Done { effect } => {
-                effect.into_iter().for_each(|effect| log.emit(What::FaultMeasured { fault, effect }));
+                effect.into_iter().for_each(|effect| log.emit(EventKind::FaultMeasured { fault, effect }));
                 self.slots[fault].state = State::Done;
             }
         }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use squall_core::event::What;
+use squall_core::event::EventKind;
 use squall_core::judge::{Answer, Fate, RELEASED};
 use squall_core::load::{Demand, FailureCount, LoadEnd, Tally};
 use squall_core::outline::Phase;
@@ -86,13 +86,15 @@ impl Loading {
             self.buckets.enter(phase, log.now());
         }
         let Some((generator, _)) = due else { return };
-        log.emit(What::LoadStarted);
-        let ((report, entries), (stop, stopped)) = (mpsc::channel(BACKLOG), watch::channel(None));
-        let (horizon, abandon) = (Horizon::default(), CancellationToken::new());
+        log.emit(EventKind::LoadStarted);
+        let (report, entries) = mpsc::channel(BACKLOG);
+        let (stop, stopped) = watch::channel(None);
+        let horizon = Horizon::default();
+        let abandon = CancellationToken::new();
         let feed =
             Feed { entries: report, horizon: horizon.clone(), stop: stopped, abandon: abandon.clone() };
-        let (task, until) =
-            (tokio::spawn(generator.run(feed)), self.duration.map(|duration| log.now() + duration));
+        let task = tokio::spawn(generator.run(feed));
+        let until = self.duration.map(|duration| log.now() + duration);
         self.running = Some(Running { task, entries, horizon, stop, abandon, until });
     }
 
@@ -107,7 +109,7 @@ impl Loading {
             let now = log.now();
             self.buckets.end(now);
             running.stop.send_replace(Some(log.instant(now)));
-            log.emit(What::LoadStopped);
+            log.emit(EventKind::LoadStopped);
         }
     }
 
@@ -211,7 +213,7 @@ impl Loading {
 
     fn close_buckets(&mut self, horizon: Duration, log: &mut Log<'_>) {
         while let Some(bucket) = self.buckets.close_one(horizon) {
-            log.emit(What::LoadBucket(bucket));
+            log.emit(EventKind::LoadBucket(bucket));
         }
     }
 
@@ -237,7 +239,7 @@ impl Loading {
         let mut failures: Vec<_> =
             failures.map(|(reason, requests)| FailureCount { reason: reason.into(), requests }).collect();
         failures.sort_by_key(|failure| std::cmp::Reverse(failure.requests));
-        log.emit(What::LoadEnded(LoadEnd { failures, is_early, series_step: self.series_step, ..end }));
+        log.emit(EventKind::LoadEnded(LoadEnd { failures, is_early, series_step: self.series_step, ..end }));
     }
 }
 

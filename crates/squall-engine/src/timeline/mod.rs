@@ -11,7 +11,7 @@ mod users;
 
 use std::time::Duration;
 
-use squall_core::event::{Outcome, Sample, What};
+use squall_core::event::{EventKind, RunEnd, Sample};
 use squall_core::fault::Moment;
 use squall_core::judge::{AbortWatch, CertaintyWatch, STALL_PRECISION, unhealthy_baseline};
 use squall_core::outline::{Mode, Outline, Phase};
@@ -39,7 +39,7 @@ pub(crate) async fn play(
     generator: Option<Generator>,
     stage: &Stage,
     log: &mut Log<'_>,
-) -> Result<(), Outcome> {
+) -> Result<(), RunEnd> {
     let certainty = scenario.is_trial.then(|| CertaintyWatch::new(&scenario.outline));
     let board = stage.board();
     let mut timeline = Timeline {
@@ -120,7 +120,7 @@ struct Timeline<'a> {
     baseline_ended: Option<Duration>,
     /// The end of the last stall on record.
     stalled_until: Duration,
-    ending: Option<Outcome>,
+    ending: Option<RunEnd>,
 }
 
 impl Timeline<'_> {
@@ -176,7 +176,7 @@ impl Timeline<'_> {
     fn note_stall(&mut self, due: Duration, log: &mut Log<'_>) {
         let since = due.max(self.stalled_until);
         if log.now().saturating_sub(since) > STALL_PRECISION {
-            log.emit(What::Stalled { since });
+            log.emit(EventKind::Stalled { since });
             self.stalled_until = log.events().last().map_or(since, |event| event.at);
         }
     }
@@ -189,7 +189,7 @@ impl Timeline<'_> {
     }
 
     fn enter(&mut self, phase: Option<Phase>, log: &mut Log<'_>) {
-        log.emit(phase.map_or(What::PhasesEnded, |phase| What::PhaseStarted { phase }));
+        log.emit(phase.map_or(EventKind::PhasesEnded, |phase| EventKind::PhaseStarted { phase }));
         (self.phase, self.since) = (phase, log.now());
         self.faults.reach(match phase {
             Some(Phase::Steady | Phase::Inject) => Moment::AmongFaults,
@@ -206,7 +206,7 @@ impl Timeline<'_> {
     fn leave_baseline(&mut self, log: &mut Log<'_>) {
         let ended = *self.baseline_ended.get_or_insert_with(|| {
             self.sampling.end(Mode::Continuous);
-            log.emit(What::BaselineEnded);
+            log.emit(EventKind::BaselineEnded);
             self.loading.enter(None, log);
             log.now()
         });
@@ -214,8 +214,8 @@ impl Timeline<'_> {
             return;
         }
         let unhealthy_probe = self.outline.probes.iter().enumerate().find_map(|(index, probe)| {
-            let samples = log.events().iter().filter_map(|event| match &event.what {
-                What::Sample(sample) if sample.probe == index => Some(sample),
+            let samples = log.events().iter().filter_map(|event| match &event.kind {
+                EventKind::Sample(sample) if sample.probe == index => Some(sample),
                 _ => None,
             });
             unhealthy_baseline(probe, samples)
@@ -241,7 +241,7 @@ impl Timeline<'_> {
         let lost = lost
             .filter(|_| self.phase == Some(Phase::Inject) && self.faults.have_landed())
             .map(str::to_owned);
-        log.emit(What::Sample(sample));
+        log.emit(EventKind::Sample(sample));
         if let Some(reason) = reason.or(lost) {
             self.abort(reason, log);
         }
@@ -268,12 +268,12 @@ impl Timeline<'_> {
         if self.phase == Some(Phase::Steady) {
             return self.end_early(unhealthy(&format!("the abort condition {reason}, in the baseline")));
         }
-        log.emit(What::Aborted { reason });
+        log.emit(EventKind::Aborted { reason });
         self.loading.cut(log.now());
         self.faults.roll_back();
     }
 
-    fn end_early(&mut self, outcome: Outcome) {
+    fn end_early(&mut self, outcome: RunEnd) {
         self.ending.get_or_insert(outcome);
         self.faults.roll_back();
         self.faults.abandon();

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use squall_core::event::{Sample, What};
+use squall_core::event::{EventKind, Sample};
 use squall_core::outline::{Mode, Phase, ProbeOutline};
 use squall_core::scenario::Scenario;
 use tokio::task::JoinSet;
@@ -108,7 +108,7 @@ impl<'a> Sampling<'a> {
 
     pub(super) fn report_skipped(&self, log: &mut Log<'_>) {
         for (probe, clock) in self.clocks.iter().enumerate().filter(|(_, clock)| clock.skipped > 0) {
-            log.emit(What::TicksSkipped { probe, count: clock.skipped });
+            log.emit(EventKind::TicksSkipped { probe, count: clock.skipped });
         }
     }
 }

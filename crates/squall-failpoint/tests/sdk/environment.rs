@@ -12,8 +12,10 @@ fn print_the_reply_to_an_arm() {
 
 #[test]
 fn squalls_variables_come_before_their_fall_backs() {
-    let (list, token) = ("SQUALL_FAILPOINT", "SQUALL_FAILPOINT_TOKEN");
-    let (other_list, other_token) = ("LITMUS_LITE_FAILPOINT", "LITMUS_LITE_FAILPOINT_TOKEN");
+    let list = "SQUALL_FAILPOINT";
+    let token = "SQUALL_FAILPOINT_TOKEN";
+    let other_list = "LITMUS_LITE_FAILPOINT";
+    let other_token = "LITMUS_LITE_FAILPOINT_TOKEN";
     for (variables, status) in [
         (vec![], 401),
         (vec![(list, "hook")], 401),

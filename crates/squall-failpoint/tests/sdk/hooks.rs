@@ -43,7 +43,8 @@ fn an_armed_hook_fails_panics_or_blocks() {
 
 #[tokio::test]
 async fn a_long_async_delay_holds_up_neither_the_thread_nor_a_short_one() {
-    let (failpoints, began) = (armed("hook"), Instant::now());
+    let failpoints = armed("hook");
+    let began = Instant::now();
     assert!(!is_ready(failpoints.delay("hook", Duration::MAX)));
     tokio::select! {
         biased;

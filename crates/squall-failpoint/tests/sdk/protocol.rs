@@ -26,7 +26,8 @@ impl Service {
     }
 
     fn raw(&self, request: &[u8]) -> String {
-        let (mut stream, mut response) = (self.connect(), String::new());
+        let mut stream = self.connect();
+        let mut response = String::new();
         stream.write_all(request).unwrap();
         stream.read_to_string(&mut response).unwrap();
         response

@@ -5,7 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use squall_core::fault::{Active, Context, Effect, FaultError, Injection, Undo};
+use squall_core::Error;
+use squall_core::fault::{Active, Context, Effect, Injection, Undo};
 use tokio::time::{Instant, sleep};
 
 use super::endpoint::Endpoint;
@@ -30,7 +31,8 @@ pub(super) struct Subject {
 
 impl Subject {
     pub(super) fn new(engine: &Engine, container: &Seen) -> Self {
-        let (id, started_at) = (container.id().to_owned(), container.started_at().to_owned());
+        let id = container.id().to_owned();
+        let started_at = container.started_at().to_owned();
         Self { endpoint: engine.endpoint.clone(), id, started_at }
     }
 
@@ -99,9 +101,8 @@ impl<'a> Change<'a> {
         container: &Seen,
         undo: Undo,
         cx: &Context,
-    ) -> Result<(), FaultError> {
-        let failed =
-            |why| FaultError::Failed(format!("cannot {} {}: {why}", self.verb, container.describe()));
+    ) -> Result<(), Error> {
+        let failed = |why| Error::failed(format!("cannot {} {}: {why}", self.verb, container.describe()));
         let injecting = cx.leases.take(undo).await?;
         let answer = engine.post(&self.path, &self.body, self.grace + CHANGE_LIMIT).await.map_err(failed)?;
         // The engine may fail halfway. But if it declines, someone else got there first, and that is theirs to undo.
@@ -116,9 +117,9 @@ impl<'a> Change<'a> {
 
 impl Targets {
     /// For a change that would end a pause which is not ours.
-    pub(super) fn check_unpaused(&self) -> Result<(), FaultError> {
+    pub(super) fn check_unpaused(&self) -> Result<(), Error> {
         match self.containers.iter().find(|container| container.is_paused()) {
-            Some(paused) => Err(FaultError::Failed(format!("{} is already paused", paused.describe()))),
+            Some(paused) => Err(Error::failed(format!("{} is already paused", paused.describe()))),
             None => Ok(()),
         }
     }
@@ -130,10 +131,10 @@ impl Targets {
         self,
         effect: Effect,
         lapse: impl Fn(&Seen, &Seen) -> Option<&'static str> + Send + Sync + 'static,
-    ) -> Result<Box<dyn Active>, FaultError> {
+    ) -> Result<Box<dyn Active>, Error> {
         let watch = Watch { effect, targets: self, lapse: Box::new(lapse), loss: None };
-        match watch.first_lapse().await.map_err(FaultError::Failed)? {
-            Some(lapse) => Err(FaultError::Failed(format!("the fault did not hold: {lapse}"))),
+        match watch.first_lapse().await.map_err(Error::failed)? {
+            Some(lapse) => Err(Error::failed(format!("the fault did not hold: {lapse}"))),
             None => Ok(Box::new(watch)),
         }
     }

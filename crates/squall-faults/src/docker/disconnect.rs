@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Injection, Kind, Plan, Requirement, Reversal,
-    Site, Undo, UndoAction,
+    About, Active, Context, Declaration, Effect, Injection, Kind, Plan, Requirement, Reversal, Site, Undo,
+    UndoAction,
 };
 use squall_core::policy::Need;
 use squall_core::words::{quote, suggest};
@@ -50,11 +51,11 @@ impl Disconnect {
     }
 
     /// Refuses a container that would not come back as it was. Gives the needs where that cannot be told.
-    fn check_reversible(&self, engine: &Engine, container: &Seen) -> Result<Vec<Need>, FaultError> {
+    fn check_reversible(&self, engine: &Engine, container: &Seen) -> Result<Vec<Need>, Error> {
         let other_ways = "use `docker.pause`, or `net.partition` in the container";
         let ports: Vec<String> = dynamic_ports(container).into_iter().collect();
         if !ports.is_empty() {
-            return Err(FaultError::Unsafe(format!(
+            return Err(Error::unsafe_now(format!(
                 "Docker chose the host ports of {} ({}), and would choose others when it is connected again\n\
                  help: publish fixed ports, or {other_ways}",
                 container.describe(),
@@ -65,7 +66,7 @@ impl Disconnect {
         for (mac, fate) in self.macs(engine, container) {
             match fate {
                 MacFate::Lost => {
-                    return Err(FaultError::Unsafe(format!(
+                    return Err(Error::unsafe_now(format!(
                         "this version of Docker could not set {mac} again\nhelp: upgrade to one with API 1.54, or {other_ways}"
                     )));
                 }
@@ -107,23 +108,19 @@ impl Kind for Disconnect {
         self.selector.declare("disconnect")
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<Targets>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<Targets>, Error> {
         let mut plan = self.selector.plan().await?;
         for (container, line) in plan.target.containers.iter().zip(&mut plan.targets) {
             let chosen: Vec<String> =
                 networks(container, self.network.as_deref()).map(|(name, _)| quote(name)).collect();
             if chosen.is_empty() {
                 let others: Vec<&str> = networks(container, None).map(|(name, _)| name).collect();
-                return Err(FaultError::NoMatch(
-                    match self.network.as_deref().filter(|_| !others.is_empty()) {
-                        Some(name) => format!(
-                            "{line} is not on network {}\nhelp: {}",
-                            quote(name),
-                            suggest(name, others)
-                        ),
-                        None => format!("{line} is on no network that it can leave"),
-                    },
-                ));
+                return Err(Error::no_match(match self.network.as_deref().filter(|_| !others.is_empty()) {
+                    Some(name) => {
+                        format!("{line} is not on network {}\nhelp: {}", quote(name), suggest(name, others))
+                    }
+                    None => format!("{line} is on no network that it can leave"),
+                }));
             }
             *line += &format!(" on {}", chosen.join(", "));
             plan.needs.extend(self.check_reversible(&plan.target.engine, container)?);
@@ -132,11 +129,13 @@ impl Kind for Disconnect {
         Ok(plan.losing(losses))
     }
 
-    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let (engine, wanted) = (&targets.engine, self.network.clone());
+    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let engine = &targets.engine;
+        let wanted = self.network.clone();
         for container in targets.highest_address_first() {
             // A run may claim a container only once for one action. The first lease is the last to be released.
-            let (mut claim, mut ports) = (Some(container.claim()), published_ports(container));
+            let mut claim = Some(container.claim());
+            let mut ports = published_ports(container);
             for (network, connection) in networks(container, wanted.as_deref()) {
                 let action = Reconnect {
                     subject: Subject::new(engine, container),
@@ -159,10 +158,8 @@ impl Kind for Disconnect {
                     ),
                 );
                 let undo = Undo { claims: claim.take().into_iter().collect(), ..undo };
-                let (path, body) = (
-                    format!("/networks/{}/disconnect", action.network_id()),
-                    json!({ "Container": container.id() }),
-                );
+                let path = format!("/networks/{}/disconnect", action.network_id());
+                let body = json!({ "Container": container.id() });
                 Change { verb: "disconnect", path, body, grace: Duration::ZERO }
                     .make(engine, container, undo, cx)
                     .await?;
@@ -249,7 +246,8 @@ impl Reconnect {
         };
         let mac = |connection: &Value| connection["MacAddress"].as_str().unwrap_or_default().to_owned();
         if checks_mac && self.keeps_mac == Some(true) && mac(made) != mac(&self.connection) {
-            let (now, before) = (mac(made), mac(&self.connection));
+            let now = mac(made);
+            let before = mac(&self.connection);
             return Err(format!(
                 "it is connected, but with the MAC address {now} and not {before}; create it anew"
             ));
@@ -323,7 +321,7 @@ impl Restore for Reconnect {
 impl UndoAction for Reconnect {
     const NAME: &'static str = "docker.reconnect/1";
 
-    async fn carry_out(&self, injection: Injection) -> Result<(), String> {
-        self.undo(injection).await
+    async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
+        self.undo(injection).await.map_err(Error::failed)
     }
 }

@@ -8,7 +8,7 @@ use reqwest::ClientBuilder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use squall_core::words::quote;
-use squall_os::{http, plain};
+use squall_os::{error_text, http};
 
 const DEFAULT_HOST: &str =
     if cfg!(windows) { "npipe:////./pipe/docker_engine" } else { "unix:///var/run/docker.sock" };
@@ -88,7 +88,8 @@ impl Endpoint {
                     _ if certificates.is_some() => ":2376",
                     _ => ":2375",
                 };
-                let certificates = certificates.map(absolute).transpose().map_err(|error| plain(&error))?;
+                let certificates =
+                    certificates.map(absolute).transpose().map_err(|error| error_text(&error))?;
                 Ok(Self { host: format!("tcp://{address}{port}"), certificates })
             }
             ("ssh", _) => Err(format!(
@@ -138,7 +139,7 @@ fn read_json(path: &Path) -> Result<Value, String> {
         |why: String| format!("cannot read {}: {why}\nhelp: repair it, or set `DOCKER_HOST`", path.display());
     let mut content = Vec::new();
     match File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut content)) {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(unreadable(plain(&error))),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(unreadable(error_text(&error))),
         _ if content.trim_ascii().is_empty() => Ok(Value::Null),
         _ => serde_json::from_slice(&content).map_err(|error| unreadable(error.to_string())),
     }

@@ -1,14 +1,13 @@
 //! A client for the few routes of the Docker Engine API that faults use.
 
-use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use reqwest::{Client, Method, StatusCode};
 use serde_json::Value;
-use squall_core::fault::FaultError;
+use squall_core::Error;
 use squall_core::words::{printable, quote};
-use squall_os::plain;
+use squall_os::error_text;
 
 use super::endpoint::Endpoint;
 
@@ -70,7 +69,8 @@ impl Engine {
         let (client, base) = endpoint.client()?;
         let client = client.build().map_err(|error| error.to_string())?;
         let mut engine = Self { endpoint, newest: OLDEST_VERSION, spoken: OLDEST_VERSION, client, base };
-        let (about, host) = (engine.get("/version").await?, &engine.endpoint.host);
+        let about = engine.get("/version").await?;
+        let host = &engine.endpoint.host;
         let about = about.accepted().map_err(|why| format!("cannot use the engine at {host}: {why}"))?;
         let version = |key: &str| {
             let (major, minor) = about[key].as_str()?.split_once('.')?;
@@ -88,9 +88,9 @@ impl Engine {
     }
 
     /// What `docker inspect` shows for a name, or an id of at least 12 digits. If there is none, `NoMatch`.
-    pub(crate) async fn inspect(&self, name: &str) -> Result<Value, FaultError> {
-        let found = self.find(name).await.map_err(FaultError::Failed)?;
-        found.ok_or_else(|| FaultError::NoMatch(format!("there is no container {}", quote(name))))
+    pub(crate) async fn inspect(&self, name: &str) -> Result<Value, Error> {
+        let found = self.find(name).await.map_err(Error::failed)?;
+        found.ok_or_else(|| Error::no_match(format!("there is no container {}", quote(name))))
     }
 
     pub(super) async fn find(&self, name: &str) -> Result<Option<Value>, String> {
@@ -135,7 +135,8 @@ impl Engine {
         if !body.is_null() {
             request = request.header("content-type", "application/json").body(body.to_string());
         }
-        let (mut response, mut body) = (request.send().await.map_err(explain)?, Vec::new());
+        let mut response = request.send().await.map_err(explain)?;
+        let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(explain)? {
             body.extend_from_slice(&chunk);
             if body.len() > LARGEST_ANSWER {
@@ -147,7 +148,8 @@ impl Engine {
 
     fn explain(&self, error: &reqwest::Error, limit: Duration) -> String {
         let host = &self.endpoint.host;
-        let causes = std::iter::successors(Some(error as &(dyn Error + 'static)), |&cause| cause.source());
+        let causes =
+            std::iter::successors(Some(error as &(dyn std::error::Error + 'static)), |&cause| cause.source());
         let root = causes.last().unwrap_or(error);
         let system = root.downcast_ref::<io::Error>();
         match system.map(io::Error::kind) {
@@ -158,7 +160,10 @@ impl Engine {
             Some(ErrorKind::PermissionDenied) => format!(
                 "this user may not use Docker at {host}\nhelp: join the group that owns the socket, usually `docker`, or run Squall as root"
             ),
-            _ => format!("cannot reach Docker at {host}: {}", system.map_or_else(|| root.to_string(), plain)),
+            _ => format!(
+                "cannot reach Docker at {host}: {}",
+                system.map_or_else(|| root.to_string(), error_text)
+            ),
         }
     }
 }

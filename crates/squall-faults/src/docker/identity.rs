@@ -94,7 +94,8 @@ mod tests {
 
     #[test]
     fn a_mac_address_fares_as_its_engine_allows() {
-        let (derived, other) = ("02:42:0a:09:00:02", "02:42:0a:09:00:63");
+        let derived = "02:42:0a:09:00:02";
+        let other = "02:42:0a:09:00:63";
         for (newest, spoken, mac, configured, network, fate) in [
             (41, 41, derived, "", "first", MacFate::Derived),
             (41, 41, other, other, "first", MacFate::Restored),

@@ -9,9 +9,10 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Kind, Plan, Requirement, Reversal, Site,
 };
 use squall_core::words::quote;
 use tokio::time::{Instant, sleep};
@@ -78,7 +79,7 @@ impl Signal {
     }
 
     /// Its lease applies the restart policy if Squall dies before it has.
-    async fn send(self, engine: &Engine, container: &Seen, cx: &Context) -> Result<(), FaultError> {
+    async fn send(self, engine: &Engine, container: &Seen, cx: &Context) -> Result<(), Error> {
         let lease = || Start::by_policy(engine, container).lease(engine, container);
         let injecting = cx.leases.take(lease()).await?;
         if self.send_directly(container) {
@@ -150,22 +151,24 @@ impl Kind for Kill {
         self.selector.declare("kill")
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<Targets>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<Targets>, Error> {
         let plan = self.selector.plan().await?;
         let staying = plan.target.containers.iter().filter(|container| !container.restarts_after(true));
         let losses: Vec<String> = staying.map(stays_down).collect();
         Ok(plan.losing(losses))
     }
 
-    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, Error> {
         targets.check_unpaused()?;
-        let (engine, signal) = (&targets.engine, self.signal.unwrap_or(Signal::Kill));
+        let engine = &targets.engine;
+        let signal = self.signal.unwrap_or(Signal::Kill);
         for container in &targets.containers {
             signal.send(engine, container, cx).await?;
         }
-        let (sent, mut lasting) = (Instant::now(), Vec::new());
+        let sent = Instant::now();
+        let mut lasting = Vec::new();
         for container in &targets.containers {
-            let now = signal.await_exit(engine, container, sent).await.map_err(FaultError::Failed)?;
+            let now = signal.await_exit(engine, container, sent).await.map_err(Error::failed)?;
             let comes_back = |now: &Seen| {
                 now.is_running() || now.is_restarting() || container.restarts_after(now.has_failed())
             };
@@ -174,8 +177,7 @@ impl Kind for Kill {
                 continue;
             };
             // Any earlier `docker kill`, as for a reload, also makes the engine ignore the policy.
-            let failed =
-                |why| FaultError::Failed(format!("cannot start {} again: {why}", container.describe()));
+            let failed = |why| Error::failed(format!("cannot start {} again: {why}", container.describe()));
             Start::by_policy(engine, container).restore(engine, &now).await.map_err(failed)?;
         }
         Ok(Box::new(Done(Effect { lasting, ..targets.effect(&format!("exited after {}", signal.name())) })))

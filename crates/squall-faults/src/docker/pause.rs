@@ -4,10 +4,10 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Injection, Kind, Plan, Requirement, Reversal, Site,
-    Undo, UndoAction,
+    About, Active, Context, Declaration, Injection, Kind, Plan, Requirement, Reversal, Site, Undo, UndoAction,
 };
 
 use super::change::{CHANGE_LIMIT, Change, Restore, Subject, ended, look};
@@ -44,11 +44,11 @@ impl Kind for Pause {
         self.selector.declare("pause")
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<Targets>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<Targets>, Error> {
         self.selector.plan().await
     }
 
-    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, Error> {
         targets.check_unpaused()?;
         let engine = &targets.engine;
         for container in &targets.containers {
@@ -97,7 +97,7 @@ impl Restore for Unpause {
 impl UndoAction for Unpause {
     const NAME: &'static str = "docker.unpause/1";
 
-    async fn carry_out(&self, injection: Injection) -> Result<(), String> {
-        self.undo(injection).await
+    async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
+        self.undo(injection).await.map_err(Error::failed)
     }
 }

@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
 
 use super::change::{Change, Done, look};
 use super::selector::{Selector, Targets};
@@ -41,11 +40,11 @@ impl Kind for Restart {
         self.selector.declare("restart")
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<Targets>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<Targets>, Error> {
         self.selector.plan().await
     }
 
-    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, Error> {
         targets.check_unpaused()?;
         let engine = &targets.engine;
         for container in &targets.containers {
@@ -53,9 +52,9 @@ impl Kind for Restart {
             Change::graceful("restart", container)
                 .make(engine, container, Start::undo_for(engine, container), cx)
                 .await?;
-            let now = look(engine, container).await.map_err(FaultError::Failed)?;
+            let now = look(engine, container).await.map_err(Error::failed)?;
             if now.is_none_or(|now| now.started_at() == container.started_at()) {
-                return Err(FaultError::Failed(format!("{} did not start again", container.describe())));
+                return Err(Error::failed(format!("{} did not start again", container.describe())));
             }
         }
         Ok(Box::new(Done(targets.effect("started anew"))))

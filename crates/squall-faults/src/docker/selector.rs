@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Declaration, FaultError, Plan};
+use squall_core::fault::{Declaration, Plan};
 use squall_core::policy::Need;
 use squall_core::words::{alternatives, quote};
 
@@ -111,8 +112,8 @@ impl Selector {
         }
     }
 
-    pub(super) async fn plan(&self) -> Result<Plan<Targets>, FaultError> {
-        let engine = Engine::connect().await.map_err(FaultError::Failed)?;
+    pub(super) async fn plan(&self) -> Result<Plan<Targets>, Error> {
+        let engine = Engine::connect().await.map_err(Error::failed)?;
         let containers = self.choose(&engine).await?;
         Ok(Plan {
             targets: containers.iter().map(Seen::describe).collect(),
@@ -122,10 +123,10 @@ impl Selector {
         })
     }
 
-    async fn choose(&self, engine: &Engine) -> Result<Vec<Seen>, FaultError> {
+    async fn choose(&self, engine: &Engine) -> Result<Vec<Seen>, Error> {
         let mut chosen = match &self.name {
             Some(name) => vec![Seen(engine.inspect(name).await?)],
-            None => self.search(engine).await.map_err(FaultError::Failed)?,
+            None => self.search(engine).await.map_err(Error::failed)?,
         };
         if self.name.is_some() || self.id.is_some() {
             check_single(&chosen)?;
@@ -135,7 +136,7 @@ impl Selector {
         self.check_one_project(&chosen)?;
         let most = self.count.unwrap_or(Count::ONE);
         match chosen.len() {
-            0 => Err(FaultError::NoMatch(format!("found no running match for {}", self.describe()))),
+            0 => Err(Error::no_match(format!("found no running match for {}", self.describe()))),
             found if found > most.0 => {
                 Err(most.exceeded(&self.describe(), chosen.iter().map(Seen::describe)))
             }
@@ -146,7 +147,8 @@ impl Selector {
     async fn search(&self, engine: &Engine) -> Result<Vec<Seen>, String> {
         // The start of an id must not fall to another container because its own has stopped.
         let path = if self.id.is_some() { "/containers/json?all=1" } else { "/containers/json" };
-        let (listed, mut found) = (engine.get(path).await?.accepted()?, Vec::new());
+        let listed = engine.get(path).await?.accepted()?;
+        let mut found = Vec::new();
         for entry in listed.as_array().into_iter().flatten().filter(|entry| self.fits(entry)) {
             found.extend(engine.find(entry["Id"].as_str().unwrap_or_default()).await?.map(Seen));
         }
@@ -154,9 +156,8 @@ impl Selector {
     }
 
     fn fits(&self, entry: &Value) -> bool {
-        let (id, has) = (entry["Id"].as_str().unwrap_or_default(), |key: &str, value: &str| {
-            entry["Labels"][key] == value
-        });
+        let id = entry["Id"].as_str().unwrap_or_default();
+        let has = |key: &str, value: &str| entry["Labels"][key] == value;
         let serves = |wanted: &str| match wanted.split_once('/') {
             Some((project, service)) => has(PROJECT, project) && has(SERVICE, service),
             None => has(SERVICE, wanted),
@@ -167,14 +168,14 @@ impl Selector {
     }
 
     /// `count: all` means a service's replicas, never its namesakes in other stacks.
-    fn check_one_project(&self, chosen: &[Seen]) -> Result<(), FaultError> {
+    fn check_one_project(&self, chosen: &[Seen]) -> Result<(), Error> {
         let Some(service) = &self.compose_service else { return Ok(()) };
         let services: BTreeSet<String> =
             chosen.iter().map(|container| format!("{}/{service}", container.label(PROJECT))).collect();
         if services.len() < 2 {
             return Ok(());
         }
-        Err(FaultError::Failed(format!(
+        Err(Error::failed(format!(
             "{} Compose projects have a service {}\nhelp: write {}",
             services.len(),
             quote(service),
@@ -184,16 +185,13 @@ impl Selector {
 }
 
 /// A name or an id means one container, so say what is wrong with that one.
-fn check_single(chosen: &[Seen]) -> Result<(), FaultError> {
+fn check_single(chosen: &[Seen]) -> Result<(), Error> {
     match chosen {
         [one] if one.holds_squall() => {
-            Err(FaultError::Refused(format!("{} is Squall's own, and is never a target", one.describe())))
+            Err(Error::refused(format!("{} is Squall's own, and is never a target", one.describe())))
         }
-        [one] if !one.is_running() => Err(FaultError::NoMatch(format!("{} is not running", one.describe()))),
+        [one] if !one.is_running() => Err(Error::no_match(format!("{} is not running", one.describe()))),
         [] | [_] => Ok(()),
-        _ => Err(FaultError::Failed(format!(
-            "{} ids start like this\nhelp: give more of the `id`",
-            chosen.len()
-        ))),
+        _ => Err(Error::failed(format!("{} ids start like this\nhelp: give more of the `id`", chosen.len()))),
     }
 }

@@ -6,10 +6,10 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Injection, Kind, Plan, Requirement, Reversal, Site,
-    Undo, UndoAction,
+    About, Active, Context, Declaration, Injection, Kind, Plan, Requirement, Reversal, Site, Undo, UndoAction,
 };
 
 use super::change::{CHANGE_LIMIT, Change, Restore, Subject, look};
@@ -46,11 +46,11 @@ impl Kind for Stop {
         self.selector.declare("stop")
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<Targets>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<Targets>, Error> {
         let plan = self.selector.plan().await?;
         match plan.target.containers.iter().find(|container| container.0["HostConfig"]["AutoRemove"] == true)
         {
-            Some(fleeting) => Err(FaultError::Refused(format!(
+            Some(fleeting) => Err(Error::refused(format!(
                 "Docker removes {} when it stops, so this could not be undone\n\
                  help: run it without `--rm`, or use `docker.pause` or `docker.kill`",
                 fleeting.describe()
@@ -59,7 +59,7 @@ impl Kind for Stop {
         }
     }
 
-    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, Error> {
         targets.check_unpaused()?;
         let engine = &targets.engine;
         for container in targets.highest_address_first() {
@@ -140,8 +140,10 @@ impl Restore for Start {
 impl UndoAction for Start {
     const NAME: &'static str = "docker.start/1";
 
-    async fn carry_out(&self, injection: Injection) -> Result<(), String> {
+    async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
         // A container that was sent a signal may still be shutting down.
-        self.undo(if self.follows_policy { Injection::BrokenOff } else { injection }).await
+        self.undo(if self.follows_policy { Injection::BrokenOff } else { injection })
+            .await
+            .map_err(Error::failed)
     }
 }

@@ -9,7 +9,7 @@ use std::{fmt, io};
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
-use squall_os::{http, plain};
+use squall_os::{error_text, http};
 use tokio::time::sleep;
 
 use super::Disarm;
@@ -115,7 +115,7 @@ impl From<reqwest::Error> for Trouble {
         let outer: &(dyn Error + 'static) = &error;
         let cause = std::iter::successors(Some(outer), |error| (*error).source()).last().unwrap_or(outer);
         let system = cause.downcast_ref::<io::Error>();
-        let why = system.map_or_else(|| cause.to_string(), plain);
+        let why = system.map_or_else(|| cause.to_string(), error_text);
         match system.map(io::Error::kind) {
             Some(io::ErrorKind::ConnectionRefused) => Self::NothingListens,
             _ if error.is_timeout() => Self::TimedOut,

@@ -8,11 +8,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::address::WebUrl;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Evidence, FaultError, Injection, Kind, Plan, Reversal, Site,
-    Undo, UndoAction,
+    About, Active, Context, Declaration, Effect, Evidence, Injection, Kind, Plan, Reversal, Site, Undo,
+    UndoAction,
 };
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
@@ -53,7 +54,8 @@ impl Kind for Failpoint {
     type Undo = Disarm;
 
     fn check(&self) -> Vec<Problem> {
-        let (Disarm { name, token, .. }, mut problems) = (self.undo(), Vec::new());
+        let Disarm { name, token, .. } = self.undo();
+        let mut problems = Vec::new();
         if name.is_empty() || name == "*" || name.len() > LONGEST_NAME {
             let help =
                 format!("write one hook's name as the service's code has it, in up to {LONGEST_NAME} bytes");
@@ -76,13 +78,14 @@ impl Kind for Failpoint {
     }
 
     /// Sends nothing: the service may be one that the run has yet to start.
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, Error> {
         Ok(Plan { claims: vec![self.claim()], ..Plan::new((), self.describe()) })
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let (undo, shown) = (self.undo(), self.describe());
-        let failed = |why: &dyn fmt::Display| FaultError::Failed(format!("cannot arm {shown}: {why}"));
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let undo = self.undo();
+        let shown = self.describe();
+        let failed = |why: &dyn fmt::Display| Error::failed(format!("cannot arm {shown}: {why}"));
         let hook = Hook::new(&undo).map_err(|why| failed(&why))?;
         let can_be_read = match hook.read().await {
             Ok(Some(true)) => return Err(failed(&"it is already armed, and was left so; disarm it first")),
@@ -99,7 +102,8 @@ impl Kind for Failpoint {
                 if listed == Some(false) {
                     return Err(failed(&"the service accepted the request, but does not list it as armed"));
                 }
-                let (listed, asked) = (listed.is_some(), Instant::now());
+                let listed = listed.is_some();
+                let asked = Instant::now();
                 Ok(Box::new(Armed { hook, shown, listed, can_be_read, asked, loss: None }))
             }
             Err(trouble) => {
@@ -119,18 +123,21 @@ impl Failpoint {
     }
 
     fn claim(&self) -> String {
-        let (address, path) = (self.url.address().key(), self.url.expose().path().trim_end_matches('/'));
+        let address = self.url.address().key();
+        let path = self.url.expose().path().trim_end_matches('/');
         format!("failpoint {} at {address}{path}", self.name.expose().trim())
     }
 
     fn undo(&self) -> Disarm {
-        let (name, token) = (self.name.expose().trim().into(), self.token.expose().trim().into());
+        let name = self.name.expose().trim().into();
+        let token = self.token.expose().trim().into();
         Disarm { url: self.url.expose().to_string(), name, token }
     }
 
     fn by_hand(&self) -> String {
         let word = |text: String| format!("'{}'", printable(&text).replace('\'', r"'\''"));
-        let (body, url) = (word(body(self.name.written().trim(), false)), word(self.url.to_string()));
+        let body = word(body(self.name.written().trim(), false));
+        let url = word(self.url.to_string());
         format!(r#"curl -H "{TOKEN_HEADER}: $SQUALL_FAILPOINT_TOKEN" -d {body} {url}"#)
     }
 }
@@ -211,7 +218,7 @@ pub(crate) struct Disarm {
 impl UndoAction for Disarm {
     const NAME: &'static str = "failpoint.disarm/1";
 
-    async fn carry_out(&self, injection: Injection) -> Result<(), String> {
+    async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
         let hook = Hook::new(self)?;
         if injection == Injection::BrokenOff {
             // The arm was sent before now, so its time limit has passed by then. Only a disarm after that counts.
@@ -221,6 +228,6 @@ impl UndoAction for Disarm {
                 sleep(DISARM_EVERY).await;
             }
         }
-        hook.disarm().await
+        hook.disarm().await.map_err(Error::failed)
     }
 }

@@ -3,9 +3,10 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, Reversal, Site,
 };
 use squall_core::units::{ByteRate, Size};
 use squall_core::words::count;
@@ -51,11 +52,11 @@ impl Kind for Bandwidth {
         Some(MainParameter::new("rate", self.rate))
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, Error> {
         Ok(self.requests.plan())
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let rate = self.rate.0;
         let measure = move |stats: &RuleStats, ramped: Ramped| {
             let rate = ramped.map_or(rate as f64, |asked| asked.amount);

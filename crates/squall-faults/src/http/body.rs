@@ -3,9 +3,10 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, Reversal, Site,
 };
 use squall_core::units::{Percent, Size};
 use squall_core::words::count;
@@ -104,11 +105,11 @@ impl Kind for Body {
         })
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, Error> {
         Ok(self.requests.plan())
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let share = |verb| self.requests.measure_share(verb, String::new());
         let (action, measure) = match (self.truncate, self.corrupt) {
             (Some(Size(size)), _) => (Action::TruncateBody { size }, share("cut the answer to")),

@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
 use squall_core::units::Dur;
 use squall_proxy::Action;
 
@@ -65,12 +64,13 @@ impl Kind for Latency {
         Some(MainParameter::new("delay", self.delay))
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, Error> {
         Ok(self.requests.plan())
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let (delay, jitter) = (self.delay.0, self.jitter.unwrap_or_default().0);
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let delay = self.delay.0;
+        let jitter = self.jitter.unwrap_or_default().0;
         let action = match self.at.unwrap_or_default() {
             At::Request => Action::Delay { delay, jitter },
             At::Response => Action::DelayResponse { delay, jitter },

@@ -14,8 +14,9 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Active, Context, Declaration, Effect, FaultError, GaveUp, MainParameter, Plan};
+use squall_core::fault::{Active, Context, Declaration, Effect, GaveUp, MainParameter, Plan};
 use squall_core::secrets::Text;
 use squall_core::units::{Percent, Quantity, Unit, format_duration};
 use squall_core::web::{Headers, Method};
@@ -118,12 +119,7 @@ impl Requests {
     }
 
     /// `measure` gives the effect once at least one request was drawn.
-    async fn arm(
-        &self,
-        action: Action,
-        measure: Measure,
-        cx: &Context,
-    ) -> Result<Box<dyn Active>, FaultError> {
+    async fn arm(&self, action: Action, measure: Measure, cx: &Context) -> Result<Box<dyn Active>, Error> {
         let unmatched = match action {
             Action::GrpcStatus { .. } => "there was no matching gRPC call among",
             _ => "`match` fitted none of",
@@ -139,7 +135,10 @@ impl Requests {
         let placed = match self.proxy.find(cx)? {
             Found::Here(proxy) => Placed::Here(proxy.arm(first).map_err(|error| self.proxy.failed(error))?),
             Found::Prepared(socket, term) => Placed::Prepared(Box::new(
-                socket.arm(first, term).await.map_err(|error| self.proxy.failed(squall_os::plain(&error)))?,
+                socket
+                    .arm(first, term)
+                    .await
+                    .map_err(|error| self.proxy.failed(squall_os::error_text(&error)))?,
             )),
         };
         Ok(placed
@@ -215,8 +214,8 @@ fn measure_wait(verb: &'static str, delay: Duration, jitter: Duration) -> Measur
                 .div_f64((stats.abandoned + stats.waiting).max(1) as f64),
             served => stats.served_time.div_f64(served as f64),
         };
-        let (touched, time) =
-            (format!("{verb} {} of {}", stats.touched, count(stats.seen, "request")), format_duration(mean));
+        let touched = format!("{verb} {} of {}", stats.touched, count(stats.seen, "request"));
+        let time = format_duration(mean);
         let detail = match (stats.served, stats.abandoned) {
             _ if requested.is_zero() => "its delay is zero".to_owned(),
             _ if stats.due == 0 => "requests came only while its delay was zero".to_owned(),

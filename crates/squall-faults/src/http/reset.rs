@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
 use squall_proxy::Action;
 
 use super::Requests;
@@ -44,11 +43,11 @@ impl Kind for Reset {
         Some(self.requests.main_parameter())
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, Error> {
         Ok(self.requests.plan())
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         self.requests.arm(Action::Reset, self.requests.measure_share("reset", String::new()), cx).await
     }
 }

@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
 use squall_core::web::Headers;
 use squall_proxy::Action;
 
@@ -71,11 +70,11 @@ impl Kind for StatusInject {
         Some(self.requests.main_parameter())
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, Error> {
         Ok(self.requests.plan())
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let code = self.code();
         let body = self.body.clone().unwrap_or_else(|| "squall injected status\n".to_owned());
         let measure = self.requests.measure_share("answered", format!(" with status {code}"));

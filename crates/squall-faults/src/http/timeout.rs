@@ -5,10 +5,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
 use squall_core::units::Dur;
 use squall_proxy::Action;
 
@@ -72,11 +71,11 @@ impl Kind for Timeout {
         self.hold().map(|hold| MainParameter::new(key, hold))
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, Error> {
         Ok(self.requests.plan())
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let delay = self.hold().map(|hold| hold.0).or(cx.site.duration).unwrap_or(ENDLESS_HOLD);
         self.requests
             .arm(

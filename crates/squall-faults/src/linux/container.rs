@@ -6,10 +6,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use squall_core::fault::{FaultError, Neighbour, Plan, Site};
+use squall_core::Error;
+use squall_core::fault::{Neighbour, Plan, Site};
 use squall_core::policy::Need;
 use squall_core::words::quote;
-use squall_os::{ProcessId, plain};
+use squall_os::{ProcessId, error_text};
 
 use crate::docker::engine::Engine;
 use crate::linux::cgroup;
@@ -30,16 +31,16 @@ pub(crate) struct Container {
 
 impl Container {
     /// `None` if the fault acts on this machine.
-    pub(crate) async fn of(site: &Site) -> Result<Option<Self>, FaultError> {
+    pub(crate) async fn of(site: &Site) -> Result<Option<Self>, Error> {
         let Some(wanted) = &site.scope.container else { return Ok(None) };
         if let Some(neighbour) = site.resources.get::<Neighbour>() {
-            return Self::beside_us(wanted, neighbour).map(Some).map_err(FaultError::Failed);
+            return Self::beside_us(wanted, neighbour).map(Some).map_err(Error::failed);
         }
-        let engine = Engine::connect().await.map_err(FaultError::Failed)?;
+        let engine = Engine::connect().await.map_err(Error::failed)?;
         let found = engine.inspect(wanted).await?;
         let name = name_of(&found);
         let pid = pid_of(&found)
-            .ok_or_else(|| FaultError::NoMatch(format!("container {} is not running", quote(&name))))?;
+            .ok_or_else(|| Error::no_match(format!("container {} is not running", quote(&name))))?;
         let network_owner = match found["HostConfig"]["NetworkMode"]
             .as_str()
             .and_then(|mode| mode.strip_prefix("container:"))
@@ -51,7 +52,7 @@ impl Container {
         };
         match Self::proven(&found) {
             Some(container) => Ok(Some(Self { network_owner, ..container })),
-            None => Err(FaultError::Failed(format!(
+            None => Err(Error::failed(format!(
                 "cannot enter container {}: Docker gives its PID as {pid}, and here that is no process of it\n\
                  help: the engine is remote, in a virtual machine (Docker Desktop) or in another PID namespace; \
                  run Squall beside the engine, or use a `docker.*` fault",
@@ -88,9 +89,9 @@ impl Container {
     }
 
     /// As `of`, for a fault that needs processes to run in there.
-    pub(crate) async fn awake(site: &Site) -> Result<Option<Self>, FaultError> {
+    pub(crate) async fn awake(site: &Site) -> Result<Option<Self>, Error> {
         match Self::of(site).await? {
-            Some(container) if cgroup::is_frozen(&container) => Err(FaultError::Failed(format!(
+            Some(container) if cgroup::is_frozen(&container) => Err(Error::failed(format!(
                 "{} is paused, so nothing can run in it; unpause it first",
                 container.describe()
             ))),
@@ -109,8 +110,8 @@ impl Container {
 
     /// Tells its network namespace from others. `None` if it shares the machine's.
     pub(crate) fn network(&self) -> Result<Option<u64>, String> {
-        let theirs = self.open("ns/net")?.metadata().map_err(|error| plain(&error))?.ino();
-        let ours = fs::metadata("/proc/self/ns/net").map_err(|error| plain(&error))?.ino();
+        let theirs = self.open("ns/net")?.metadata().map_err(|error| error_text(&error))?.ino();
+        let ours = fs::metadata("/proc/self/ns/net").map_err(|error| error_text(&error))?.ino();
         Ok((theirs != ours || self.in_our_pod).then_some(theirs))
     }
 
@@ -140,9 +141,11 @@ impl Container {
         // Checked afterwards, so that the PID cannot have changed hands in between.
         match (self.loss(), opened) {
             (Some(loss), _) => Err(loss),
-            (None, Err(error)) => {
-                Err(format!("cannot enter {}: {}\nhelp: run Squall as root", self.describe(), plain(&error)))
-            }
+            (None, Err(error)) => Err(format!(
+                "cannot enter {}: {}\nhelp: run Squall as root",
+                self.describe(),
+                error_text(&error)
+            )),
             (None, Ok(file)) => Ok(file),
         }
     }

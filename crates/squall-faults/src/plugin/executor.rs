@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::fault::{Injection, UndoAction};
 use squall_core::secrets::{MASK, Redactor};
 use squall_core::units::format_duration;
-use squall_os::{Exec, Group, Held, Keep, Mark, Running, describe_exit, plain, wait_until};
+use squall_os::{Exec, Group, Held, Keep, Mark, Running, describe_exit, error_text, wait_until};
 use tokio::time::timeout;
 
 use super::files::check_executor;
@@ -47,7 +48,7 @@ impl Executor {
     }
 
     pub(super) fn cannot_run(&self, error: &std::io::Error) -> String {
-        format!("cannot run {} in {}: {}", self.program.display(), self.folder.display(), plain(error))
+        format!("cannot run {} in {}: {}", self.program.display(), self.folder.display(), error_text(error))
     }
 
     /// `what` completes "The executor…".
@@ -72,7 +73,7 @@ impl Executor {
     ) -> Result<Response, String> {
         let problem = match timeout(self.limit, running.wait()).await {
             Err(_) => self.too_slow(),
-            Ok(Err(error)) => format!("was lost: {}", plain(&error)),
+            Ok(Err(error)) => format!("was lost: {}", error_text(&error)),
             Ok(Ok(status)) if !status.success() => describe_exit(status),
             Ok(Ok(_)) => {
                 let stdout = running.stdout().await;
@@ -108,8 +109,8 @@ pub(super) struct Destroy {
 impl UndoAction for Destroy {
     const NAME: &'static str = "plugin.destroy/1";
 
-    async fn carry_out(&self, injection: Injection) -> Result<(), String> {
-        let failed = |error| plain(&error);
+    async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
+        let failed = |error| error_text(&error);
         if injection == Injection::BrokenOff {
             self.stop_creating().await.map_err(failed)?;
         }
@@ -123,13 +124,14 @@ impl UndoAction for Destroy {
             // They may have acted again in between. An executor may also refuse a second call.
             let _ = self.destroy().await;
         }
-        destroyed.and(ended)
+        destroyed.and(ended).map_err(Error::failed)
     }
 }
 
 impl Destroy {
     async fn destroy(&self) -> Result<(), String> {
-        let (executor, redactor) = (&self.executor, self.executor.redactor(Redactor::default()));
+        let executor = &self.executor;
+        let redactor = self.executor.redactor(Redactor::default());
         let held = executor.hold("destroy", self.mark.clone())?;
         let mut running = held.release().await.map_err(|error| executor.cannot_run(&error))?;
         match executor.answer(&mut running, &redactor).await {

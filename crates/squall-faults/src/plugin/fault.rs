@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use squall_core::Error;
 use squall_core::diagnostic::Diagnostics;
 use squall_core::document::{Node, decode};
-use squall_core::fault::{
-    Active, Context, Declaration, Effect, Evidence, Fault, FaultError, Plan, Site, Undo,
-};
+use squall_core::fault::{Active, Context, Declaration, Effect, Evidence, Fault, Plan, Site, Undo};
 use squall_core::secrets::{MASK, Redactor, Text, is_secret_key, mask_text};
 use squall_core::words::{printable, shell_word};
-use squall_os::{Mark, Running, describe_exit, plain};
+use squall_os::{Mark, Running, describe_exit, error_text};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::action::{Action, Life};
@@ -40,7 +39,8 @@ pub(super) fn read(
         // Reports anything but a map.
         decode::<std::collections::BTreeMap<String, Text>>(params, found)?;
     }
-    let (mut values, mut is_sound) = (Vec::new(), true);
+    let mut values = Vec::new();
+    let mut is_sound = true;
     for flag in &action.flags {
         let value = match params.get(&flag.name) {
             Some(node) if flag.no_args => {
@@ -79,7 +79,8 @@ impl PluginFault {
                 if is_secret_key(name) { MASK.to_owned() } else { quoted(&mask_text(value.written())) };
             format!(" --{name}={value}")
         });
-        let (program, kind) = (quoted(&self.action.program.to_string_lossy()), self.action.about.name);
+        let program = quoted(&self.action.program.to_string_lossy());
+        let kind = self.action.about.name;
         format!("{program} {verb} {}{}", kind.replace('.', " "), flags.collect::<String>())
     }
 
@@ -115,8 +116,8 @@ impl Fault for PluginFault {
         }
     }
 
-    async fn resolve(&self, site: &Site) -> Result<Plan, FaultError> {
-        let program = check_executor(&self.action.program).map_err(FaultError::Failed)?;
+    async fn resolve(&self, site: &Site) -> Result<Plan, Error> {
+        let program = check_executor(&self.action.program).map_err(Error::failed)?;
         let target: Box<dyn Any + Send> = Box::new(());
         Ok(Plan::new(
             target,
@@ -124,13 +125,14 @@ impl Fault for PluginFault {
         ))
     }
 
-    async fn inject(&self, _: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let new_mark = || Mark::new().map_err(|error| FaultError::Failed(plain(&error)));
-        let (kind, mark) = (self.action.about.name, new_mark()?);
+    async fn inject(&self, _: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let new_mark = || Mark::new().map_err(|error| Error::failed(error_text(&error)));
+        let kind = self.action.about.name;
+        let mark = new_mark()?;
         // Not from the seed: two runs with one seed must not undo each other's faults.
         let uid = format!("{:016x}", RandomState::new().hash_one(mark.value()));
         let executor = self.executor(&uid, &cx.site);
-        let held = executor.hold("create", new_mark()?).map_err(FaultError::Failed)?;
+        let held = executor.hold("create", new_mark()?).map_err(Error::failed)?;
         let undo = Destroy { executor, create: held.group.clone(), mark };
         let by_hand = format!("in {}, run: {} --uid={uid}", cx.site.folder.display(), self.shown("destroy"));
         let injecting = cx
@@ -138,16 +140,16 @@ impl Fault for PluginFault {
             .take(Undo::new(&undo, format!("the plugin fault `{kind}` is in place"), by_hand))
             .await?;
 
-        let (executor, redactor) = (&undo.executor, undo.executor.redactor(cx.redactor.clone()));
-        let mut running =
-            held.release().await.map_err(|error| FaultError::Failed(executor.cannot_run(&error)))?;
+        let executor = &undo.executor;
+        let redactor = undo.executor.redactor(cx.redactor.clone());
+        let mut running = held.release().await.map_err(|error| Error::failed(executor.cannot_run(&error)))?;
         let answer = match self.action.life {
             Life::Brief => executor.answer(&mut running, &redactor).await.map(Some),
             Life::Resident { must_confirm } => {
                 first_answer(executor, &mut running, must_confirm, &redactor).await
             }
         };
-        let failed = |problem: &str| FaultError::Failed(executor.blame("create", problem));
+        let failed = |problem: &str| Error::failed(executor.blame("create", problem));
         let response = answer.map_err(|problem| failed(&problem))?;
         if let Some(refusal) = response.as_ref().filter(|response| !response.success) {
             // It says that it made no fault, so `destroy` could only take away what was there before.
@@ -176,7 +178,7 @@ async fn look(running: &mut Running, redactor: &Redactor) -> Result<Option<Respo
         (Ok(response), None) => return Ok(response),
         (Err(malformed), _) => malformed,
         (Ok(_), Some(exit)) => {
-            let how = exit.map_or_else(|error| format!("was lost: {}", plain(&error)), describe_exit);
+            let how = exit.map_or_else(|error| format!("was lost: {}", error_text(&error)), describe_exit);
             format!("{how}, but must run for as long as its fault")
         }
     };

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use squall_core::words::{alternatives, quote};
-use squall_os::{is_executable, plain};
+use squall_os::{error_text, is_executable};
 
 pub(super) struct SpecFile {
     pub(super) path: PathBuf,
@@ -21,7 +21,11 @@ pub(super) fn specs(root: &Path, problems: &mut Vec<String>) -> Vec<SpecFile> {
                 Vec::new()
             }
             Err(error) => {
-                problems.push(format!("cannot read the plugins in {}: {}", folder.display(), plain(&error)));
+                problems.push(format!(
+                    "cannot read the plugins in {}: {}",
+                    folder.display(),
+                    error_text(&error)
+                ));
                 Vec::new()
             }
         };
@@ -95,7 +99,7 @@ pub(super) fn check_private(path: &Path) -> Result<PathBuf, String> {
     const WRITABLE_BY_OTHERS: u32 = 0o022;
     const STICKY: u32 = 0o1000;
 
-    let cannot_read = |error| format!("cannot read {}: {}", path.display(), plain(&error));
+    let cannot_read = |error| format!("cannot read {}: {}", path.display(), error_text(&error));
     let real = path.canonicalize().map_err(cannot_read)?;
     for place in real.ancestors().take(2) {
         let about = place.metadata().map_err(cannot_read)?;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use squall_core::diagnostic::{Diagnostics, Severity, Source};
 use squall_core::document::{MAX_FILE_BYTES, decode, parse};
 use squall_core::units::Dur;
-use squall_os::plain;
+use squall_os::error_text;
 
 use super::files::check_private;
 
@@ -86,7 +86,7 @@ pub(super) fn read(path: &Path) -> Result<Spec, String> {
     let mut source = Source::default();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut source.text))
-        .map_err(|error| format!("cannot read it: {}", plain(&error)))?;
+        .map_err(|error| format!("cannot read it: {}", error_text(&error)))?;
     if source.text.len() > MAX_FILE_BYTES {
         return Err("it is larger than 1 MiB".to_owned());
     }

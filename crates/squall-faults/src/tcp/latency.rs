@@ -5,10 +5,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
 use squall_core::units::Dur;
 use squall_proxy::TcpAction;
 
@@ -53,12 +52,13 @@ impl Kind for Latency {
         Some(MainParameter::new("delay", self.delay))
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, Error> {
         Ok(self.connections.proxy.plan())
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let (delay, late) = (self.delay.0, self.jitter.unwrap_or_default().0);
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let delay = self.delay.0;
+        let late = self.jitter.unwrap_or_default().0;
         let action = TcpAction::Delay { delay, early: Duration::ZERO, late };
         let idle = match &cx.site.ramp {
             Some(_) => "carried bytes in that direction while its delay was above zero",

@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use squall_core::fault::{Active, Context, Declaration, Effect, FaultError, MainParameter};
+use squall_core::Error;
+use squall_core::fault::{Active, Context, Declaration, Effect, MainParameter};
 use squall_core::scenario::Protocol;
 use squall_core::units::{Percent, Quantity, format_duration};
 use squall_core::words::count;
@@ -73,7 +74,8 @@ impl Connections {
     }
 
     fn declare(&self, summary: String, intensity: f64) -> Declaration {
-        let (proxy, protocol) = (self.proxy.declare(), Some(Protocol::Tcp));
+        let proxy = self.proxy.declare();
+        let protocol = Some(Protocol::Tcp);
         Declaration { summary, intensity, proxy, protocol, ..Declaration::default() }
     }
 
@@ -84,7 +86,7 @@ impl Connections {
         idle: &'static str,
         measure: Measure,
         cx: &Context,
-    ) -> Result<Box<dyn Active>, FaultError> {
+    ) -> Result<Box<dyn Active>, Error> {
         let direction = match self.direction.unwrap_or_default() {
             Direction::Downstream => squall_proxy::Direction::Downstream,
             Direction::Upstream => squall_proxy::Direction::Upstream,
@@ -100,7 +102,7 @@ impl Connections {
                 socket
                     .arm_tcp(rule, term)
                     .await
-                    .map_err(|error| self.proxy.failed(squall_os::plain(&error)))?,
+                    .map_err(|error| self.proxy.failed(squall_os::error_text(&error)))?,
             )),
         };
         Ok(placed.measured_by(rule, cx, move |stats, ramped| effect(stats, measure(&stats, ramped), idle)))

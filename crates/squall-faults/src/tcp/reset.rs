@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, MainParameter, Plan, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
 use squall_core::units::Dur;
 use squall_proxy::TcpAction;
 
@@ -49,11 +48,11 @@ impl Kind for Reset {
         Some(self.connections.main_parameter())
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, Error> {
         Ok(self.connections.proxy.plan())
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let action = TcpAction::Reset { after: self.after.unwrap_or_default().0 };
         let idle = "carried bytes in that direction in time to be reset";
         self.connections.arm(action, idle, measure_count("reset"), cx).await

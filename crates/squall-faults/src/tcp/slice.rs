@@ -3,9 +3,10 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, Reversal, Site,
 };
 use squall_core::units::{Dur, Size};
 use squall_proxy::{TcpAction, TcpStats};
@@ -55,11 +56,11 @@ impl Kind for Slice {
         Some(MainParameter::new("size", self.size))
     }
 
-    async fn plan(&self, _: &Site) -> Result<Plan<()>, FaultError> {
+    async fn plan(&self, _: &Site) -> Result<Plan<()>, Error> {
         Ok(self.connections.proxy.plan())
     }
 
-    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let size = self.size.0;
         let action = TcpAction::Slice { size, variation: 0, pause: self.delay.unwrap_or_default().0 };
         let measure = Box::new(move |stats: &TcpStats, ramped: Ramped| {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
+use squall_core::Error;
 use squall_core::fault::{
-    Active, Context, Declaration, Fault, FaultError, ForPods, MainParameter, Plan, PodAgent, Reversal, Site,
+    Active, Context, Declaration, Fault, ForPods, MainParameter, Plan, PodAgent, Reversal, Site,
 };
 use squall_core::pods::PodSelector;
 use squall_core::words::quote;
@@ -56,10 +57,9 @@ impl Fault for Carried {
         self.fault.ramps()
     }
 
-    async fn resolve(&self, site: &Site) -> Result<Plan, FaultError> {
-        let access =
-            site.resources.get::<Access>().ok_or(FaultError::Failed("it was given no cluster".to_owned()))?;
-        let image = access.grants.agent_image.clone().ok_or(FaultError::Refused(
+    async fn resolve(&self, site: &Site) -> Result<Plan, Error> {
+        let access = site.resources.get::<Access>().ok_or(Error::failed("it was given no cluster"))?;
+        let image = access.grants.agent_image.clone().ok_or(Error::refused(
             "a fault in pods runs in a container of Squall's own; name its image with `--agent-image IMAGE`"
                 .to_owned(),
         ))?;
@@ -70,10 +70,10 @@ impl Fault for Carried {
         let mut pods = select(&cluster, &self.selector).await?;
         pods.retain(|pod| pod.is_ready);
         if pods.is_empty() {
-            return Err(FaultError::NoMatch(format!("found no Ready pod for {}", self.selector)));
+            return Err(Error::no_match(format!("found no Ready pod for {}", self.selector)));
         }
         if pods.len() > MOST_PODS {
-            return Err(FaultError::Failed(format!(
+            return Err(Error::failed(format!(
                 "{} pods match, and the most is {MOST_PODS}\nhelp: narrow the selector",
                 pods.len()
             )));
@@ -81,8 +81,7 @@ impl Fault for Carried {
         require(&cluster, &rights_on(&pods, &RIGHTS)).await?;
         let wanted =
             Wanted { image, is_privileged: self.is_privileged, container: site.scope.container.clone() };
-        let found =
-            try_join_all(pods.iter().map(|pod| fetch(&cluster, pod))).await.map_err(FaultError::Failed)?;
+        let found = try_join_all(pods.iter().map(|pod| fetch(&cluster, pod))).await.map_err(Error::failed)?;
         let mut targets = vec![cluster.describe()];
         for (pod, found) in pods.iter().zip(&found).filter_map(|(pod, found)| Some((pod, found.as_ref()?))) {
             let container = wanted.target_in(found)?;
@@ -118,10 +117,9 @@ impl Fault for Carried {
         })
     }
 
-    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, Error> {
         let target = target.downcast::<(Mission, Vec<Pod>, Vec<Trial>)>();
-        let (mission, pods, trials) =
-            *target.map_err(|_| FaultError::Failed("it got another fault's plan".to_owned()))?;
+        let (mission, pods, trials) = *target.map_err(|_| Error::failed("it got another fault's plan"))?;
         try_join_all(trials.iter().map(|trial| trial.run(&mission, cx))).await?;
         Ok(Box::new(Fleet::launch(mission, pods, cx).await?))
     }

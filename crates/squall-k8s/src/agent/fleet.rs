@@ -7,9 +7,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use squall_core::fault::{Active, Context, Effect, Evidence, FaultError};
+use squall_core::fault::{Active, Context, Effect, Evidence};
 use squall_core::units::Quantity;
 use squall_core::words::{count, quote};
+use squall_core::{Error, ErrorKind};
 use tokio::sync::watch::{Receiver, Sender, channel};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -36,14 +37,14 @@ pub(super) struct Fleet {
     stays: Vec<(String, Receiver<Stay>)>,
     uids: HashSet<String>,
     visits: JoinSet<()>,
-    search: JoinSet<Result<Vec<Pod>, FaultError>>,
+    search: JoinSet<Result<Vec<Pod>, Error>>,
     /// Why the latest search may have left pods without the fault.
     gap: Option<String>,
 }
 
 impl Fleet {
     /// Returns once the fault is in place in every pod that is still there.
-    pub(super) async fn launch(mission: Mission, pods: Vec<Pod>, cx: &Context) -> Result<Self, FaultError> {
+    pub(super) async fn launch(mission: Mission, pods: Vec<Pod>, cx: &Context) -> Result<Self, Error> {
         // First all the containers, so that a slow image pull does not stagger the fault.
         try_join_all(pods.iter().map(|pod| mission.wanted.provide(&mission.cluster, pod))).await?;
         let due = || cx.site.duration.map(|duration| Instant::now() + duration);
@@ -62,15 +63,13 @@ impl Fleet {
         let mut has_started = false;
         for (_, stay) in &mut fleet.stays {
             let settled = stay.wait_for(|stay| stay.effect.is_some() || stay.end.is_some()).await;
-            match &*settled.map_err(|_| FaultError::Failed("it crashed".to_owned()))? {
+            match &*settled.map_err(|_| Error::failed("it crashed"))? {
                 Stay { end: Some(Ending::CouldNotStart(error)), .. } => return Err(error.clone()),
                 stay => has_started |= stay.effect.is_some(),
             }
         }
         fleet.until = due();
-        has_started
-            .then_some(fleet)
-            .ok_or(FaultError::NoMatch("its pods went away before it began".to_owned()))
+        has_started.then_some(fleet).ok_or(Error::no_match("its pods went away before it began"))
     }
 
     fn visit(&mut self, pod: Pod) {
@@ -78,15 +77,16 @@ impl Fleet {
         let cx = Context { seed: Context::derive_seed(self.cx.seed, self.stays.len()), ..self.cx.clone() };
         self.uids.insert(pod.uid.clone());
         self.stays.push((pod.name.clone(), followed));
-        let (mission, steering) = (self.mission.clone(), self.steering.subscribe());
+        let mission = self.mission.clone();
+        let steering = self.steering.subscribe();
         self.visits.spawn(Visit { mission, cx, until: self.until, pod, steering, stay }.run());
     }
 
-    fn welcome(&mut self, found: Result<Vec<Pod>, FaultError>) {
+    fn welcome(&mut self, found: Result<Vec<Pod>, Error>) {
         self.gap = None;
         let pods = match found {
             Ok(pods) => pods,
-            Err(FaultError::NoMatch(_)) => return,
+            Err(error) if error.kind == ErrorKind::NoMatch => return,
             Err(error) => return self.gap = Some(format!("new pods could not be looked for: {error}")),
         };
         for pod in pods.into_iter().filter(|pod| pod.is_ready) {
@@ -119,7 +119,7 @@ impl Active for Fleet {
         None
     }
 
-    async fn adjust(&mut self, value: Quantity) -> Result<(), String> {
+    async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
         self.steering.send_modify(|steering| steering.value = Some(value));
         Ok(())
     }

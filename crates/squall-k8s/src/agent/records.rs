@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use squall_core::fault::{FaultError, Holder, Injecting, Injection, Ledger, Leftover, Made, Registry, Undo};
-use squall_os::{plain, wait_until};
+use squall_core::Error;
+use squall_core::fault::{Holder, Injecting, Injection, Ledger, Leftover, Made, Registry, Undo};
+use squall_os::{error_text, wait_until};
 
 const ROOT: &str = "/run/squall-agent";
 const LEASES: &str = "leases.json";
@@ -27,7 +28,7 @@ pub(super) struct Records {
 }
 
 fn cannot_keep(error: io::Error) -> String {
-    format!("the agent cannot keep its records in {ROOT}: {}", plain(&error))
+    format!("the agent cannot keep its records in {ROOT}: {}", error_text(&error))
 }
 
 fn folders() -> impl Iterator<Item = PathBuf> {
@@ -74,7 +75,8 @@ impl Records {
     }
 
     fn change(&self, edit: impl FnOnce(&mut Vec<Undo>)) -> io::Result<()> {
-        let (mut leases, draft) = (leases_in(&self.folder)?, self.folder.join("draft"));
+        let mut leases = leases_in(&self.folder)?;
+        let draft = self.folder.join("draft");
         edit(&mut leases);
         fs::write(&draft, serde_json::to_vec(&leases)?)?;
         fs::rename(draft, self.folder.join(LEASES))
@@ -96,8 +98,8 @@ impl Records {
 
 #[async_trait]
 impl Ledger for Records {
-    async fn record(&self, _: Holder, undo: Undo, _: Option<Duration>) -> Result<Injecting, FaultError> {
-        let failed = |error| FaultError::Failed(cannot_keep(error));
+    async fn record(&self, _: Holder, undo: Undo, _: Option<Duration>) -> Result<Injecting, Error> {
+        let failed = |error| Error::failed(cannot_keep(error));
         // One at a time, so that two faults cannot both find a claim free.
         let turn = File::open(ROOT).and_then(|root| root.lock().map(|()| root)).map_err(failed)?;
         let mut others = folders()
@@ -105,7 +107,7 @@ impl Ledger for Records {
             .flat_map(|folder| leases_in(&folder).unwrap_or_default());
         if let Some(other) = others.find(|other| other.claims.iter().any(|claim| undo.claims.contains(claim)))
         {
-            return Err(FaultError::Failed(format!("another fault holds its target: {}", other.change)));
+            return Err(Error::failed(format!("another fault holds its target: {}", other.change)));
         }
         self.change(|leases| leases.push(undo.clone())).map_err(failed)?;
         drop(turn);

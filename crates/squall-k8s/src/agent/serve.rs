@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use squall_core::Error;
 use squall_core::diagnostic::Diagnostics;
 use squall_core::fault::{
-    Active, Context, FaultError, Holder, Leases, Neighbour, PodAgent, Ramp, Registry, Resources, Scope, Site,
+    Active, Context, Holder, Leases, Neighbour, PodAgent, Ramp, Registry, Resources, Scope, Site,
 };
 use squall_core::policy::Need;
 use squall_core::secrets::Redactor;
@@ -55,19 +56,19 @@ async fn keep_reporting(mut reports: Receiver<Report>) {
     }
 }
 
-async fn live(registry: Arc<Registry>, report: &Sender<Report>) -> Result<End, FaultError> {
+async fn live(registry: Arc<Registry>, report: &Sender<Report>) -> Result<End, Error> {
     let mut input = BufReader::new(stdin());
     let order: Order = wire::receive(&mut input, LONGEST_SILENCE)
         .await
-        .map_err(|what| FaultError::Failed(format!("the runner {what}")))?;
+        .map_err(|what| Error::failed(format!("the runner {what}")))?;
     if order.version != VERSION {
-        return Err(FaultError::Failed(format!(
+        return Err(Error::failed(format!(
             "the agent is Squall {VERSION}, not {}\nhelp: give `--agent-image` an image of this version",
             order.version
         )));
     }
-    let records = Records::open(&order.id, registry.clone()).map_err(FaultError::Failed)?;
-    let _lock = records.lock().await.map_err(FaultError::Failed)?;
+    let records = Records::open(&order.id, registry.clone()).map_err(Error::failed)?;
+    let _lock = records.lock().await.map_err(Error::failed)?;
     if records.is_ended() {
         return Ok(End::Stopped);
     }
@@ -75,7 +76,7 @@ async fn live(registry: Arc<Registry>, report: &Sender<Report>) -> Result<End, F
     let mut active = None;
     let act = async {
         let active = active.insert(start(&order, &registry, &records).await?);
-        Ok::<_, FaultError>(keep(active.as_mut(), order.term, steering, report).await)
+        Ok::<_, Error>(keep(active.as_mut(), order.term, steering, report).await)
     };
     let undone = async {
         while !records.is_ended() {
@@ -110,10 +111,8 @@ async fn listen(input: &mut BufReader<Stdin>, steer: Sender<Steering>) -> Result
     }
 }
 
-async fn start(order: &Order, registry: &Registry, records: &Records) -> Result<Box<dyn Active>, FaultError> {
-    let unknown = || {
-        FaultError::Failed("the agent cannot read the fault; give `--agent-image` this very build".to_owned())
-    };
+async fn start(order: &Order, registry: &Registry, records: &Records) -> Result<Box<dyn Active>, Error> {
+    let unknown = || Error::failed("the agent cannot read the fault; give `--agent-image` this very build");
     let kind = registry.find(&order.kind).ok().filter(|kind| kind.about.in_container).ok_or_else(unknown)?;
     let fault = kind.read(&order.params.to_node(), &mut Diagnostics::default()).ok_or_else(unknown)?;
     let mut resources = Resources::default();
@@ -130,7 +129,7 @@ async fn start(order: &Order, registry: &Registry, records: &Records) -> Result<
     let plan = fault.resolve(&site).await?;
     // The namespace's grant covers the container.
     let needs = plan.needs.iter().filter(|need| !matches!(need, Need::Container(_)));
-    order.grants.check(needs).map_err(FaultError::Refused)?;
+    order.grants.check(needs).map_err(Error::refused)?;
     let leases = Leases::new(Arc::new(records.clone()), Holder::Fault(0), order.term);
     fault
         .inject(plan.target, &Context { site, seed: order.seed, leases, redactor: Redactor::default() })
@@ -143,7 +142,9 @@ async fn keep(
     steering: Receiver<Steering>,
     report: &Sender<Report>,
 ) -> Result<End, String> {
-    let (began, mut told, mut value) = (Instant::now(), None::<Instant>, None);
+    let began = Instant::now();
+    let mut told = None::<Instant>;
+    let mut value = None;
     while term.is_none_or(|term| began.elapsed() < term) {
         if told.is_none_or(|told| told.elapsed() >= MEASURE_EVERY) {
             told = Some(Instant::now());
@@ -153,7 +154,7 @@ async fn keep(
         let wanted = steering.borrow().value;
         if let Some(wanted) = wanted.filter(|_| wanted != value) {
             value = Some(wanted);
-            active.adjust(wanted).await?;
+            active.adjust(wanted).await.map_err(|error| error.to_string())?;
         }
         if let Some(why) = active.observe().await {
             return Ok(End::Lost(why));

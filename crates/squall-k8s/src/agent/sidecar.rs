@@ -6,7 +6,7 @@ use http::Method;
 use kube::api::{AttachParams, AttachedProcess};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use squall_core::fault::FaultError;
+use squall_core::Error;
 use squall_core::words::quote;
 use tokio::time::{Instant, sleep};
 
@@ -72,10 +72,10 @@ pub(super) async fn fetch(cluster: &Cluster, pod: &Pod) -> Result<Option<Value>,
 
 impl Wanted {
     /// The container to act in. Refuses a pod from which a fault would reach the node.
-    pub(super) fn target_in(&self, pod: &Value) -> Result<String, FaultError> {
+    pub(super) fn target_in(&self, pod: &Value) -> Result<String, Error> {
         let name = quote(pod["metadata"]["name"].as_str().unwrap_or_default());
         if let Some(key) = ["hostNetwork", "hostPID"].into_iter().find(|key| pod["spec"][key] == true) {
-            return Err(FaultError::Refused(format!(
+            return Err(Error::refused(format!(
                 "pod {name} has `{key}`, so a fault in it could reach its node\nhelp: choose other pods"
             )));
         }
@@ -88,7 +88,7 @@ impl Wanted {
         let chosen = self.container.as_deref().or(annotated).or(names.first().copied()).unwrap_or_default();
         if !names.contains(&chosen) {
             let help = squall_core::words::suggest(chosen, names);
-            return Err(FaultError::Failed(format!(
+            return Err(Error::failed(format!(
                 "pod {name} has no container {}\nhelp: {help}",
                 quote(chosen)
             )));
@@ -138,11 +138,11 @@ impl Wanted {
     }
 
     /// Finds or adds the container, and waits until it runs. `None` if the pod goes away first.
-    pub(super) async fn provide(&self, cluster: &Cluster, pod: &Pod) -> Result<Option<Sidecar>, FaultError> {
-        let (began, mut has_added) = (Instant::now(), false);
-        let failed = |why: String| {
-            FaultError::Failed(format!("cannot start the agent in pod {}: {why}", quote(&pod.name)))
-        };
+    pub(super) async fn provide(&self, cluster: &Cluster, pod: &Pod) -> Result<Option<Sidecar>, Error> {
+        let began = Instant::now();
+        let mut has_added = false;
+        let failed =
+            |why: String| Error::failed(format!("cannot start the agent in pod {}: {why}", quote(&pod.name)));
         while began.elapsed() < START_LIMIT {
             let found = fetch(cluster, pod).await.map_err(failed)?;
             let Some(found) = found.filter(|found| found["metadata"]["deletionTimestamp"].is_null()) else {
@@ -173,7 +173,8 @@ impl Wanted {
                     )));
                 }
                 (None, _) => {
-                    let (path, patch) = (pod.path() + "/ephemeralcontainers", self.patch(&found, &target));
+                    let path = pod.path() + "/ephemeralcontainers";
+                    let patch = self.patch(&found, &target);
                     match cluster
                         .call(Method::PATCH, &path, Some(("application/strategic-merge-patch+json", &patch)))
                         .await

@@ -7,7 +7,8 @@ use http::Method;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use squall_core::fault::{Context, FaultError, Injection, Undo, UndoAction};
+use squall_core::Error;
+use squall_core::fault::{Context, Injection, Undo, UndoAction};
 use squall_core::policy::Need;
 use squall_core::words::{printable, quote};
 use tokio::time::{Instant, sleep};
@@ -44,7 +45,7 @@ impl Trial {
         cluster: &Cluster,
         wanted: &Wanted,
         pods: impl Iterator<Item = &Value>,
-    ) -> Result<(Vec<Self>, Option<Need>), FaultError> {
+    ) -> Result<(Vec<Self>, Option<Need>), Error> {
         let mut namespaces = BTreeMap::<&str, Vec<&Value>>::new();
         for pod in pods.filter(|_| variable(OWN_IMAGE).as_ref() != Some(&wanted.image)) {
             namespaces
@@ -53,7 +54,8 @@ impl Trial {
                 .push(pod);
         }
         namespaces.retain(|_, pods| !pods.iter().any(|pod| wanted.is_proven_in(pod)));
-        let (mut trials, mut need) = (Vec::new(), None);
+        let mut trials = Vec::new();
+        let mut need = None;
         for (namespace, pods) in namespaces {
             let mut is_allowed = true;
             for verb in ["create", "get", "delete"] {
@@ -80,7 +82,8 @@ impl Trial {
 
     /// It fits the `restricted` Pod Security level and a quota, and no Service or controller selects it.
     fn manifest(&self, name: &str, image: &str) -> Value {
-        let (metadata, spec) = (&self.model["metadata"], &self.model["spec"]);
+        let metadata = &self.model["metadata"];
+        let spec = &self.model["spec"];
         let container = json!({
             "name": CONTAINER, "image": image, "command": [BINARY, "agent", CHECK, VERSION],
             "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -104,8 +107,10 @@ impl Trial {
         })
     }
 
-    pub(super) async fn run(&self, mission: &Mission, cx: &Context) -> Result<(), FaultError> {
-        let (cluster, image, namespace) = (&mission.cluster, &mission.wanted.image, &self.namespace);
+    pub(super) async fn run(&self, mission: &Mission, cx: &Context) -> Result<(), Error> {
+        let cluster = &mission.cluster;
+        let image = &mission.wanted.image;
+        let namespace = &self.namespace;
         let name = format!("squall-check-{:x}", Timestamp::now().as_nanosecond());
         let pod = DeleteTrialPod {
             cluster: cluster.address.clone(),
@@ -131,9 +136,9 @@ impl Trial {
         match verdict {
             Verdict::Works => Ok(()),
             Verdict::Untried(why) => {
-                mission.grants.check([&untried(&printable(&why))]).map_err(FaultError::Refused)
+                mission.grants.check([&untried(&printable(&why))]).map_err(Error::refused)
             }
-            Verdict::Broken(why) => Err(FaultError::Failed(format!(
+            Verdict::Broken(why) => Err(Error::failed(format!(
                 "the agent's image {} does not work, so no pod was changed: {}\n\
                  help: give `--agent-image` an image with this version of Squall at {BINARY}",
                 quote(image),
@@ -163,8 +168,8 @@ impl DeleteTrialPod {
                 return Ok(Verdict::Untried("the pod that was to try it has been deleted".to_owned()));
             };
             let status = status_of(&pod, CONTAINER);
-            let (exit, told) =
-                (&status["state"]["terminated"], |text: &Value| text.as_str().map(str::to_owned));
+            let exit = &status["state"]["terminated"];
+            let told = |text: &Value| text.as_str().map(str::to_owned);
             match (exit["exitCode"].as_i64(), why_stuck(status)) {
                 (Some(0), _) => return Ok(Verdict::Works),
                 // The kubelet gives a reason for a pod that it has turned away or evicted.
@@ -195,7 +200,7 @@ impl DeleteTrialPod {
 impl UndoAction for DeleteTrialPod {
     const NAME: &'static str = "pod.delete-trial/1";
 
-    async fn carry_out(&self, injection: Injection) -> Result<(), String> {
+    async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
         // The request that makes it may still be on its way.
         if injection == Injection::BrokenOff {
             sleep(4 * POLL).await;

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use squall_core::fault::{Injection, Undo, UndoAction};
 use squall_core::words::quote;
+use squall_core::{Error, failed};
 use tokio::io::BufReader;
 use tokio::time::{Instant, sleep};
 
@@ -29,8 +30,9 @@ pub(super) struct EndInPod {
 impl UndoAction for EndInPod {
     const NAME: &'static str = "pod.end/1";
 
-    async fn carry_out(&self, _: Injection) -> Result<(), String> {
-        let (cluster, began) = (Cluster::at(&self.cluster).await?, Instant::now());
+    async fn carry_out(&self, _: Injection) -> Result<(), Error> {
+        let cluster = Cluster::at(&self.cluster).await?;
+        let began = Instant::now();
         loop {
             match self.ask(&cluster).await {
                 Ok(Ok(())) => {
@@ -38,9 +40,9 @@ impl UndoAction for EndInPod {
                         .await;
                     return Ok(());
                 }
-                Ok(failure) => return failure,
+                Ok(failure) => return failure.map_err(Error::failed),
                 Err(why) if began.elapsed() > KEEP_TRYING => {
-                    return Err(format!("its end cannot be confirmed: {why}"));
+                    return Err(failed!("its end cannot be confirmed: {why}"));
                 }
                 Err(_) => sleep(POLL).await,
             }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use rand::TryRng;
 use rand::rngs::SysRng;
-use squall_core::fault::{Context, Effect, FaultError};
+use squall_core::fault::{Context, Effect};
 use squall_core::pods::PodSelector;
 use squall_core::words::quote;
+use squall_core::{Error, ErrorKind};
 use tokio::io::{AsyncWrite, BufReader};
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::{Instant, timeout};
@@ -48,7 +49,7 @@ pub(super) enum Ending {
     Stopped,
     /// Before its time, as when the pod went away.
     Early(String),
-    CouldNotStart(FaultError),
+    CouldNotStart(Error),
 }
 
 pub(super) struct Visit {
@@ -101,19 +102,16 @@ impl Visit {
         found.is_ok_and(|pod| pod.is_none_or(|pod| !pod["metadata"]["deletionTimestamp"].is_null()))
     }
 
-    fn name_pod(&self, error: FaultError) -> FaultError {
-        let explain = |why| format!("in pod {}: {why}", quote(&self.pod.name));
-        match error {
-            FaultError::NoMatch(why) => FaultError::NoMatch(explain(why)),
-            FaultError::Refused(why) => FaultError::Refused(explain(why)),
-            FaultError::Failed(why) => FaultError::Failed(explain(why)),
-            FaultError::Unsafe(why) => FaultError::Unsafe(explain(why)),
-            occupied @ FaultError::Occupied { .. } => occupied,
+    fn name_pod(&self, error: Error) -> Error {
+        match error.kind {
+            ErrorKind::Occupied { .. } => error,
+            _ => error.context(format!("in pod {}", quote(&self.pod.name))),
         }
     }
 
     fn order(&self, id: u64, sidecar: &Sidecar) -> Order {
-        let (mut ramp, now) = (self.cx.site.ramp.clone(), self.steering.borrow().value);
+        let mut ramp = self.cx.site.ramp.clone();
+        let now = self.steering.borrow().value;
         // A pod that comes late joins the ramp where it is.
         ramp.iter_mut().for_each(|ramp| ramp.from = now.unwrap_or(ramp.from));
         Order {
@@ -130,11 +128,12 @@ impl Visit {
         }
     }
 
-    async fn act(&self, sidecar: Sidecar) -> Result<Ending, FaultError> {
+    async fn act(&self, sidecar: Sidecar) -> Result<Ending, Error> {
         let id = SysRng
             .try_next_u64()
-            .map_err(|error| FaultError::Failed(format!("the system gives no random numbers: {error}")))?;
-        let (cluster, order) = (&self.mission.cluster, self.order(id, &sidecar));
+            .map_err(|error| Error::failed(format!("the system gives no random numbers: {error}")))?;
+        let cluster = &self.mission.cluster;
+        let order = self.order(id, &sidecar);
         self.stay.send_modify(|stay| stay.container.clone_from(&sidecar.target));
         let undo = EndInPod { cluster: cluster.address.clone(), sidecar, id: order.id.clone() };
         let injecting = self.cx.leases.take(undo.lease(self.mission.kind)).await?;
@@ -144,27 +143,27 @@ impl Visit {
             Ok(process) => process,
             Err(why) => {
                 injecting.withdraw();
-                return Err(FaultError::Failed(why));
+                return Err(Error::failed(why));
             }
         };
         // The undo also stops an order that has yet to arrive.
         injecting.finish();
         let pipes = process.stdin().zip(process.stdout());
-        let (mut input, output) = pipes.ok_or(FaultError::Failed("the agent has no pipes".to_owned()))?;
+        let (mut input, output) = pipes.ok_or(Error::failed("the agent has no pipes"))?;
         let mut output = BufReader::new(output);
         let listen = async {
             loop {
                 let heard = wire::receive(&mut output, AGENT_SILENCE).await;
                 let Report { effect, end } =
-                    heard.map_err(|what| FaultError::Failed(format!("the agent {what}")))?;
+                    heard.map_err(|what| Error::failed(format!("the agent {what}")))?;
                 self.stay.send_modify(|stay| stay.effect = effect);
                 return match end {
                     None => continue,
                     Some(End::Stopped) => Ok(Ending::Stopped),
                     Some(End::Lost(why)) => Ok(Ending::Early(why)),
-                    Some(End::NoMatch(why)) => Err(FaultError::NoMatch(why)),
-                    Some(End::Refused(why)) => Err(FaultError::Refused(why)),
-                    Some(End::Failed(why)) => Err(FaultError::Failed(why)),
+                    Some(End::NoMatch(why)) => Err(Error::no_match(why)),
+                    Some(End::Refused(why)) => Err(Error::refused(why)),
+                    Some(End::Failed(why)) => Err(Error::failed(why)),
                 };
             }
         };
@@ -176,7 +175,8 @@ impl Visit {
 
     /// If the agent stops hearing us it ends the fault, which its reports then show.
     async fn steer(&self, input: &mut (impl AsyncWrite + Unpin), order: &Order) -> std::convert::Infallible {
-        let (mut steering, mut is_heard) = (self.steering.clone(), wire::send(input, order).await);
+        let mut steering = self.steering.clone();
+        let mut is_heard = wire::send(input, order).await;
         while is_heard {
             let now = *steering.borrow_and_update();
             is_heard = wire::send(input, &now).await

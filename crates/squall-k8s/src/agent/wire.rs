@@ -6,10 +6,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Origin;
 use squall_core::document::{Entry, Node, Value};
-use squall_core::fault::{Effect, FaultError, Ramp};
+use squall_core::fault::{Effect, Ramp};
 use squall_core::policy::Grants;
 use squall_core::secrets::Text;
 use squall_core::units::Quantity;
+use squall_core::{Error, ErrorKind};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -67,12 +68,12 @@ pub(super) enum End {
     Failed(String),
 }
 
-impl From<FaultError> for End {
-    fn from(error: FaultError) -> Self {
-        match error {
-            FaultError::NoMatch(why) => Self::NoMatch(why),
-            FaultError::Refused(why) | FaultError::Unsafe(why) => Self::Refused(why),
-            FaultError::Failed(why) | FaultError::Occupied { why, .. } => Self::Failed(why),
+impl From<Error> for End {
+    fn from(error: Error) -> Self {
+        match error.kind {
+            ErrorKind::NoMatch => Self::NoMatch(error.to_string()),
+            ErrorKind::Refused | ErrorKind::Unsafe => Self::Refused(error.to_string()),
+            ErrorKind::Failed | ErrorKind::Occupied { .. } => Self::Failed(error.to_string()),
         }
     }
 }

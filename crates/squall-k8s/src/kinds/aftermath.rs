@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use squall_core::fault::{Active, Effect, FaultError, Moment, Recovery};
+use squall_core::Error;
+use squall_core::fault::{Active, Effect, Moment, Recovery};
 use squall_core::units::format_duration;
 use tokio::time::{Instant, timeout};
 
@@ -51,7 +52,8 @@ pub(super) enum Course {
 impl Aftermath {
     pub(super) fn new(cluster: Cluster, effect: Effect, acted: Instant) -> Self {
         let (groups, ready_limit, short_since, recovery, touched, changes, loss) = Default::default();
-        let (next_look, course) = (acted, Course::ByThemselves);
+        let next_look = acted;
+        let course = Course::ByThemselves;
         Self {
             cluster,
             effect,
@@ -88,7 +90,7 @@ impl Aftermath {
         Self { changes, ..self }
     }
 
-    async fn first_lapse(&self) -> Result<Option<String>, FaultError> {
+    async fn first_lapse(&self) -> Result<Option<String>, Error> {
         for change in &self.changes {
             if let Err(lapse) = change.look(&self.cluster).await? {
                 return Ok(Some(lapse));

@@ -11,11 +11,10 @@ use kube::api::AttachParams;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::Effect;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
 use squall_core::pods::{ObjectName, PodSelector};
 use squall_core::units::Dur;
 use squall_core::words::{count, printable, quote, suggest};
@@ -104,7 +103,8 @@ impl ContainerKill {
             .await;
         let grace =
             Duration::from_secs(before["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(30));
-        let (sent, restarts) = (Instant::now(), status_of(&before, container)["restartCount"].as_u64());
+        let sent = Instant::now();
+        let restarts = status_of(&before, container)["restartCount"].as_u64();
         while let Some(now) = pod.look(cluster).await? {
             let status = status_of(&now, container);
             if status["restartCount"].as_u64() > restarts {
@@ -126,8 +126,8 @@ impl ContainerKill {
     }
 }
 
-fn failure(pod: &Pod, why: &str) -> FaultError {
-    FaultError::Failed(format!("cannot restart a container in pod {}: {why}", quote(&pod.name)))
+fn failure(pod: &Pod, why: &str) -> Error {
+    Error::failed(format!("cannot restart a container in pod {}: {why}", quote(&pod.name)))
 }
 
 #[async_trait]
@@ -159,7 +159,7 @@ impl Kind for ContainerKill {
         }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
         let cluster = cluster_of(site).await?;
         let request = Request {
             selector: &self.selector,
@@ -180,12 +180,9 @@ impl Kind for ContainerKill {
         Ok(plan_in(cluster, draw, &description))
     }
 
-    async fn start(
-        &self,
-        (cluster, draw): Self::Target,
-        cx: &Context,
-    ) -> Result<Box<dyn Active>, FaultError> {
-        let ((pods, mut groups), acted) = (draw.make(cx.seed), Instant::now());
+    async fn start(&self, (cluster, draw): Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let (pods, mut groups) = draw.make(cx.seed);
+        let acted = Instant::now();
         let restarts: Vec<_> = pods.iter().map(|pod| self.restart(&cluster, pod)).collect();
         let (outcomes, mut restarted): (Vec<_>, _) =
             (stream::iter(restarts).buffered(AT_ONCE).collect().await, Vec::new());

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use squall_core::fault::{Active, Effect, FaultError, Moment, Recovery};
+use squall_core::Error;
+use squall_core::fault::{Active, Effect, Moment, Recovery};
 use tokio::time::Instant;
 
 use super::aftermath::Aftermath;
@@ -27,7 +28,8 @@ pub(super) struct Draining {
 impl Draining {
     /// After a turn that goes wrong, the remaining pods are blocked.
     async fn empty(&mut self, underway: &(dyn Fn() + Sync)) {
-        let (deadline, mut done) = (Instant::now() + DRAIN_LIMIT, 0);
+        let deadline = Instant::now() + DRAIN_LIMIT;
+        let mut done = 0;
         let Some(removal) = &mut self.removal else { return };
         for pods in &self.turns {
             if let Some(floor) = self.floor.as_ref().filter(|_| done > 0) {
@@ -44,7 +46,7 @@ impl Draining {
         }
     }
 
-    fn conclude(&mut self) -> Result<(), FaultError> {
+    fn conclude(&mut self) -> Result<(), Error> {
         self.removal.take().map_or(Ok(()), |removal| removal.conclude(&mut self.aftermath))
     }
 }
@@ -52,7 +54,7 @@ impl Draining {
 #[async_trait]
 impl Active for Draining {
     /// Time in which a budget holds back every pod is no time under the fault.
-    async fn complete(&mut self, underway: &(dyn Fn() + Sync)) -> Result<(), FaultError> {
+    async fn complete(&mut self, underway: &(dyn Fn() + Sync)) -> Result<(), Error> {
         self.empty(underway).await;
         self.conclude()
     }

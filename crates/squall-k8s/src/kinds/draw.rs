@@ -6,8 +6,8 @@ use std::str::FromStr;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
+use squall_core::Error;
 use squall_core::diagnostic::Invalid;
-use squall_core::fault::FaultError;
 use squall_core::pods::PodSelector;
 use squall_core::units::Percent;
 use squall_core::words::{count, quote};
@@ -96,19 +96,20 @@ pub(crate) struct Draw {
 }
 
 impl Request<'_> {
-    pub(super) async fn draw(&self, cluster: &Cluster) -> Result<Draw, FaultError> {
+    pub(super) async fn draw(&self, cluster: &Cluster) -> Result<Draw, Error> {
         let selector = self.selector;
         require_to_look(cluster, &rights_to_select(selector), &rights_in(selector, self.rights)).await?;
         let mut candidates = select(cluster, selector).await?;
         candidates.retain(|pod| pod.is_ready);
-        let (ready, floor) = (candidates.len(), self.min_available.unwrap_or(0) as usize);
+        let ready = candidates.len();
+        let floor = self.min_available.unwrap_or(0) as usize;
         candidates.retain(|pod| !pod.is_own());
         if candidates.is_empty() {
-            return Err(FaultError::NoMatch(format!("no Ready pod matches {selector}")));
+            return Err(Error::no_match(format!("no Ready pod matches {selector}")));
         }
         if ready <= floor {
             let ready = count(ready as u64, "pod");
-            return Err(FaultError::NoMatch(format!(
+            return Err(Error::no_match(format!(
                 "{selector} has {ready} Ready, and `minAvailable` is {floor}"
             )));
         }
@@ -127,7 +128,7 @@ impl Request<'_> {
     }
 
     /// Leaves out the pods that have no controller and that `pod` does not name. Says which.
-    fn spare_the_irreplaceable(&self, candidates: &mut Vec<Pod>) -> Result<Option<String>, FaultError> {
+    fn spare_the_irreplaceable(&self, candidates: &mut Vec<Pod>) -> Result<Option<String>, Error> {
         let terms = self.selector.terms();
         let is_named = |pod: &Pod| {
             terms.iter().any(|term| {
@@ -139,7 +140,7 @@ impl Request<'_> {
             candidates.extract_if(.., |pod| self.removes && pod.owner.is_none() && !is_named(pod)).collect();
         let why = format!("no controller would replace {}", listed(bare.iter().map(|pod| pod.name.as_str())));
         if candidates.is_empty() {
-            return Err(FaultError::Unsafe(format!(
+            return Err(Error::unsafe_now(format!(
                 "{why}\nhelp: to remove such a pod for good, name it with `pod`"
             )));
         }
@@ -147,7 +148,7 @@ impl Request<'_> {
     }
 
     /// Leaves out the pods of workloads that are short of pods, unless the request says how far to go. Says which.
-    fn spare_the_weak(&self, candidates: &mut Vec<Pod>, groups: &[Group]) -> Result<Vec<String>, FaultError> {
+    fn spare_the_weak(&self, candidates: &mut Vec<Pod>, groups: &[Group]) -> Result<Vec<String>, Error> {
         if self.min_available.is_some() || matches!(self.count, Count::Share(Percent::ALL)) {
             return Ok(Vec::new());
         }
@@ -156,7 +157,7 @@ impl Request<'_> {
         candidates.retain(|pod| !weak.iter().any(|group| group.owns(pod)));
         if candidates.is_empty() {
             let help = "wait until it is whole, or say how far to go with `minAvailable` or `count: all`";
-            return Err(FaultError::Unsafe(format!("{}\nhelp: {help}", reasons.join("; "))));
+            return Err(Error::unsafe_now(format!("{}\nhelp: {help}", reasons.join("; "))));
         }
         Ok(reasons)
     }

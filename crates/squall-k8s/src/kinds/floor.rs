@@ -21,7 +21,8 @@ pub(super) struct Floor {
 impl Floor {
     /// The error says what the last look showed.
     pub(super) async fn wait(&self, cluster: &Cluster, limit: Duration) -> Result<(), String> {
-        let (began, path) = (Instant::now(), pods_path(self.namespace.as_str()));
+        let began = Instant::now();
+        let path = pods_path(self.namespace.as_str());
         loop {
             let ready = cluster.list(&path, &[], |pod| Pod::read(pod).filter(|pod| pod.is_ready).map(drop));
             let seen = match ready.await {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
-use squall_core::fault::FaultError;
+use squall_core::Error;
 use squall_core::words::{count, quote};
 use tokio::time::Instant;
 
@@ -83,7 +83,9 @@ pub(super) fn is_current(workload: &Value) -> bool {
 
 impl Group {
     fn new(namespace: &str, owner: Owner, before: Census, trusts_status: bool) -> Self {
-        let (namespace, outgoing, ready_since) = (namespace.to_owned(), HashSet::new(), HashMap::new());
+        let namespace = namespace.to_owned();
+        let outgoing = HashSet::new();
+        let ready_since = HashMap::new();
         Self {
             namespace,
             owner,
@@ -97,7 +99,7 @@ impl Group {
         }
     }
 
-    pub(super) async fn of(cluster: &Cluster, namespace: &str, owner: &Owner) -> Result<Self, FaultError> {
+    pub(super) async fn of(cluster: &Cluster, namespace: &str, owner: &Owner) -> Result<Self, Error> {
         Ok(Self::new(namespace, owner.clone(), Census::take(cluster, namespace, owner).await?, false))
     }
 
@@ -106,7 +108,7 @@ impl Group {
     }
 
     /// One for each owner that these pods have. Call it before anything is changed.
-    pub(super) async fn around(cluster: &Cluster, pods: &[Pod]) -> Result<Vec<Self>, FaultError> {
+    pub(super) async fn around(cluster: &Cluster, pods: &[Pod]) -> Result<Vec<Self>, Error> {
         let owners: BTreeSet<_> =
             pods.iter().filter_map(|pod| Some((&pod.namespace, pod.owner.as_ref()?))).collect();
         let groups: Vec<_> =
@@ -133,7 +135,8 @@ impl Group {
 
     /// Why it should not lose a pod, as it was before the fault.
     pub(super) fn weakness(&self) -> Option<String> {
-        let (name, Census { wanted: told, ready, live, .. }) = (self.describe(), &self.before);
+        let name = self.describe();
+        let Census { wanted: told, ready, live, .. } = &self.before;
         let wanted = told.unwrap_or(live.len());
         if *ready < wanted {
             return Some(format!("{name} is already short of pods, with {ready} of {wanted} Ready"));
@@ -193,7 +196,8 @@ impl Group {
         Ok(if now.ready + done < least {
             Some(format!("{} has {} of {} Ready", self.describe(), now.ready, count(least as u64, "pod")))
         } else if now.ready + done - unsteady < least {
-            let (pods, time) = (count(unsteady as u64, "pod"), STEADY_FOR.as_secs());
+            let pods = count(unsteady as u64, "pod");
+            let time = STEADY_FOR.as_secs();
             Some(format!("{} has {pods} that crashed, with less than {time}s Ready since", self.describe()))
         } else if staying > 0 {
             Some(format!("{} has yet to replace {}", self.describe(), count(staying as u64, "pod")))

@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Kind, Plan, Requirement, Reversal, Site,
 };
 use squall_core::pods::{Labels, ObjectName, PodSelector};
 use squall_core::policy::Need;
@@ -69,7 +70,7 @@ pub(crate) struct Drain {
 struct Node {
     name: ObjectName,
     uid: String,
-    is_free: Result<(), FaultError>,
+    is_free: Result<(), Error>,
 }
 
 /// A DaemonSet's pod, or the mirror of a static one, would come straight back.
@@ -111,7 +112,7 @@ impl NodeDrain {
     }
 
     /// As `kubectl drain` does, it loses nothing for good unless it is told to.
-    fn refuse_losses(&self, pods: &[Pod]) -> Result<(), FaultError> {
+    fn refuse_losses(&self, pods: &[Pod]) -> Result<(), Error> {
         let bare = pods.iter().filter(|pod| pod.owner.is_none() && self.force != Some(true));
         let with_data =
             pods.iter().filter(|pod| !pod.empty_dirs.is_empty() && self.delete_empty_dir_data != Some(true));
@@ -128,14 +129,14 @@ impl NodeDrain {
         if losses.is_empty() {
             return Ok(());
         }
-        Err(FaultError::Unsafe(format!(
+        Err(Error::unsafe_now(format!(
             "the drain would lose for good {}\nhelp: spare those pods, or accept the loss with {}",
             losses.join(", and "),
             keys.join(" and ")
         )))
     }
 
-    async fn nodes(&self, cluster: &Cluster) -> Result<Vec<Node>, FaultError> {
+    async fn nodes(&self, cluster: &Cluster) -> Result<Vec<Node>, Error> {
         let fields = self
             .node
             .as_ref()
@@ -153,22 +154,21 @@ impl NodeDrain {
             .list("/api/v1/nodes", &[("fieldSelector", &fields), ("labelSelector", &labels)], read)
             .await?;
         if nodes.is_empty() {
-            return Err(FaultError::NoMatch(format!("nothing matches {}", self.describe_nodes())));
+            return Err(Error::no_match(format!("nothing matches {}", self.describe_nodes())));
         }
         Ok(nodes)
     }
 
-    async fn turns(&self, cluster: &Cluster, nodes: &[Node]) -> Result<Vec<Vec<Pod>>, FaultError> {
+    async fn turns(&self, cluster: &Cluster, nodes: &[Node]) -> Result<Vec<Vec<Pod>>, Error> {
         let mut spared = HashSet::new();
         for term in self.spare.iter().flat_map(PodSelector::terms) {
             // A misspelt guard is an error, which `allowNoEffect` must not excuse.
-            let pods = fitting(cluster, &term)
-                .await
-                .map_err(|error| FaultError::Failed(format!("`spare`: {error}")))?;
+            let pods =
+                fitting(cluster, &term).await.map_err(|error| Error::failed(format!("`spare`: {error}")))?;
             if pods.is_empty() {
                 let message =
                     format!("`spare` protects nothing: no pod matches {term}; correct it, or leave it out");
-                return Err(FaultError::Failed(message));
+                return Err(Error::failed(message));
             }
             spared.extend(pods.into_iter().map(|pod| pod.uid));
         }
@@ -187,10 +187,7 @@ impl NodeDrain {
         }
         turns.retain(|pods| !pods.is_empty());
         if turns.is_empty() {
-            return Err(FaultError::NoMatch(format!(
-                "there is no pod to remove from {}",
-                self.describe_nodes()
-            )));
+            return Err(Error::no_match(format!("there is no pod to remove from {}", self.describe_nodes())));
         }
         Ok(turns)
     }
@@ -247,7 +244,7 @@ impl Kind for NodeDrain {
         }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
         let cluster = cluster_of(site).await?;
         require_to_look(&cluster, &self.rights_to_look(), &self.rights_to_cordon(&[])).await?;
         let nodes = self.nodes(&cluster).await?;
@@ -275,11 +272,7 @@ impl Kind for NodeDrain {
         Ok(Plan { needs, claims, ..plan })
     }
 
-    async fn start(
-        &self,
-        (cluster, drain): Self::Target,
-        cx: &Context,
-    ) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, (cluster, drain): Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error> {
         let mut cordons = Vec::new();
         // All of them first, or pods would move to a node that is about to be drained.
         if self.cordons() {
@@ -287,7 +280,9 @@ impl Kind for NodeDrain {
                 cordons.extend(Subject::Node(name).set(&cluster, &uid, 1, CORDON_LEAD, cx).await?);
             }
         }
-        let (pods, floor, patience) = (drain.turns.concat(), self.floor(), ready_limit(self.ready_timeout));
+        let pods = drain.turns.concat();
+        let floor = self.floor();
+        let patience = ready_limit(self.ready_timeout);
         let aftermath = Aftermath::new(cluster.clone(), Effect::default(), Instant::now()).holding(cordons);
         Ok(Box::new(Draining {
             turns: if floor.is_some() {

@@ -3,9 +3,10 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Kind, Plan, Requirement, Reversal, Site,
 };
 use squall_core::pods::PodSelector;
 use squall_core::units::Dur;
@@ -63,7 +64,7 @@ impl Kind for PodKill {
         }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
         let cluster = cluster_of(site).await?;
         let request = Request {
             selector: &self.selector,
@@ -73,15 +74,12 @@ impl Kind for PodKill {
             rights: &[self.strategy.unwrap_or_default().right()],
         };
         let draw = request.draw(&cluster).await?;
-        let (description, losses) = (draw.describe(), losses(draw.candidates()));
+        let description = draw.describe();
+        let losses = losses(draw.candidates());
         Ok(plan_in(cluster, draw, &description).losing(losses))
     }
 
-    async fn start(
-        &self,
-        (cluster, draw): Self::Target,
-        cx: &Context,
-    ) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, (cluster, draw): Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error> {
         let (pods, groups) = draw.make(cx.seed);
         let mut aftermath = Aftermath::new(cluster.clone(), Effect::default(), Instant::now()).awaiting(
             groups,

@@ -8,7 +8,8 @@ use http::Method;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use squall_core::fault::{Effect, FaultError};
+use squall_core::Error;
+use squall_core::fault::Effect;
 use squall_core::words::{count, printable, quote};
 use tokio::time::{Instant, sleep};
 
@@ -136,7 +137,8 @@ impl Removal {
 
     /// Tries every pod that is still there once, whatever becomes of the others. Calls `accepted` for each that goes.
     pub(super) async fn remove(&mut self, pods: Range<usize>, accepted: &(dyn Fn() + Sync)) {
-        let (cluster, strategy) = (&self.cluster, self.strategy);
+        let cluster = &self.cluster;
+        let strategy = self.strategy;
         let waiting = self.fates[pods].iter_mut().filter(|(_, fate)| matches!(fate, Ok(Fate::Blocked(_))));
         let removals: Vec<_> = waiting
             .map(|(pod, fate)| async move { *fate = strategy.remove_one(cluster, pod, fate, accepted).await })
@@ -152,7 +154,8 @@ impl Removal {
         deadline: Instant,
         accepted: &(dyn Fn() + Sync),
     ) {
-        let (mut progress, mut fewest) = (Instant::now(), usize::MAX);
+        let mut progress = Instant::now();
+        let mut fewest = usize::MAX;
         loop {
             self.remove(pods.clone(), accepted).await;
             let blocked = self.fates[pods.clone()]
@@ -179,10 +182,13 @@ impl Removal {
     }
 
     /// Tells `aftermath` what was done. It has landed if some pods were removed and none was blocked.
-    pub(super) fn conclude(&self, aftermath: &mut Aftermath) -> Result<(), FaultError> {
-        let (verb, all) = (self.strategy.verb(), self.fates.len());
-        let (mut removed, mut gone, mut blocked, mut failed) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    pub(super) fn conclude(&self, aftermath: &mut Aftermath) -> Result<(), Error> {
+        let verb = self.strategy.verb();
+        let all = self.fates.len();
+        let mut removed = Vec::new();
+        let mut gone = Vec::new();
+        let mut blocked = Vec::new();
+        let mut failed = Vec::new();
         let mut asked = Vec::new();
         for (pod, fate) in &self.fates {
             match fate {
@@ -226,6 +232,6 @@ impl Removal {
             ..Effect::measured(landed, all as f64, removed.len() as f64, "pods", detail)
         };
         aftermath.has_struck(&[removed, asked].concat(), effect);
-        failure.map_or(Ok(()), |why| Err(FaultError::Failed(why)))
+        failure.map_or(Ok(()), |why| Err(Error::failed(why)))
     }
 }

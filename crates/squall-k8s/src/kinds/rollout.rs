@@ -5,11 +5,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::Effect;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
 use squall_core::pods::{PodSelector, Workload};
 use squall_core::units::Dur;
 use tokio::time::{Instant, sleep};
@@ -86,10 +85,10 @@ impl Restart {
     }
 
     /// Until a pod has come or gone.
-    async fn wait_to_begin(&self, cluster: &Cluster, deadline: Instant) -> Result<(), FaultError> {
+    async fn wait_to_begin(&self, cluster: &Cluster, deadline: Instant) -> Result<(), Error> {
         while !self.group.has_changed(cluster).await? {
             if Instant::now() >= deadline {
-                return Err(FaultError::Failed(format!(
+                return Err(Error::failed(format!(
                     "{} was told to restart, but replaced no pod within {}s",
                     self.workload,
                     SHOW_LIMIT.as_secs()
@@ -142,8 +141,9 @@ impl Kind for Rollout {
         }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
-        let (cluster, workloads) = (cluster_of(site).await?, self.selector.workloads());
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
+        let cluster = cluster_of(site).await?;
+        let workloads = self.selector.workloads();
         let mut rights = rights_to_select(&self.selector);
         rights.extend(workloads.iter().map(|workload| right_on("patch", workload)));
         require(&cluster, &rights).await?;
@@ -151,13 +151,14 @@ impl Kind for Rollout {
         for workload in workloads {
             let object = get_workload(&cluster, &workload).await?;
             if let Some(obstacle) = obstacle(&object["spec"]) {
-                return Err(FaultError::Failed(format!("{workload} would not roll out: {obstacle}")));
+                return Err(Error::failed(format!("{workload} would not roll out: {obstacle}")));
             }
             let group = Group::of(&cluster, workload.namespace.as_str(), &(&workload).into()).await?;
             if !group.had_pods() {
-                return Err(FaultError::NoMatch(format!("{workload} has no pods")));
+                return Err(Error::no_match(format!("{workload} has no pods")));
             }
-            let (uid, managers) = (uid_of(&object).to_owned(), Managers::of(&object, &FIELD));
+            let uid = uid_of(&object).to_owned();
+            let managers = Managers::of(&object, &FIELD);
             let data_lost = empty_dirs_lost(&workload, &object);
             restarts.push(Restart { workload, uid, managers, group, data_lost });
         }
@@ -165,22 +166,18 @@ impl Kind for Rollout {
         Ok(plan_in(cluster, restarts, &self.selector.to_string()).losing(losses))
     }
 
-    async fn start(
-        &self,
-        (cluster, restarts): Self::Target,
-        _: &Context,
-    ) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, (cluster, restarts): Self::Target, _: &Context) -> Result<Box<dyn Active>, Error> {
         let acted = Instant::now();
         for restart in &restarts {
-            let failed = |error| FaultError::Failed(format!("cannot restart {}: {error}", restart.workload));
+            let failed = |error| Error::failed(format!("cannot restart {}: {error}", restart.workload));
             restart.order(&cluster).await.map_err(failed)?;
         }
         for restart in &restarts {
             restart.wait_to_begin(&cluster, acted + SHOW_LIMIT).await?;
         }
         let names: Vec<String> = restarts.iter().map(|restart| restart.workload.term().to_string()).collect();
-        let (all, detail) =
-            (names.len() as f64, format!("the cluster showed {} replacing pods", names.join(" and ")));
+        let all = names.len() as f64;
+        let detail = format!("the cluster showed {} replacing pods", names.join(" and "));
         let effect =
             Effect { lasting: losses(&restarts), ..Effect::measured(true, all, all, "workloads", detail) };
         let (touched, groups) =

@@ -6,11 +6,10 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::Effect;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
 use squall_core::pods::{ObjectName, Workload, WorkloadKind};
 use squall_core::policy::Need;
 use squall_core::units::Dur;
@@ -67,8 +66,8 @@ impl Scale {
 
     /// The claims that a StatefulSet makes for its further pods, and keeps after them.
     async fn claims_left(&self, cluster: &Cluster, set: &Value, from: u32) -> Option<String> {
-        let (name, first) =
-            (self.stateful_set.as_ref()?, set["spec"]["ordinals"]["start"].as_u64().unwrap_or(0));
+        let name = self.stateful_set.as_ref()?;
+        let first = set["spec"]["ordinals"]["start"].as_u64().unwrap_or(0);
         let templates = set["spec"]["volumeClaimTemplates"].as_array()?;
         let path = format!("/api/v1/namespaces/{}/persistentvolumeclaims", self.namespace);
         // Without the right to list them, all count as new.
@@ -81,38 +80,32 @@ impl Scale {
         });
         let claims: Vec<String> = claims.filter(|claim| !known.contains(claim)).collect();
         (!claims.is_empty()).then(|| {
-            let (names, namespace) =
-                (listed(claims.iter().map(String::as_str)), quote(self.namespace.as_str()));
+            let names = listed(claims.iter().map(String::as_str));
+            let namespace = quote(self.namespace.as_str());
             format!("the volume claims of the new pods stay in {namespace} ({names})")
         })
     }
 
-    fn nothing_to_do(&self) -> FaultError {
-        FaultError::NoMatch(format!(
-            "{} already has {}",
-            self.describe(),
-            count(self.replicas.into(), "replica")
-        ))
+    fn nothing_to_do(&self) -> Error {
+        Error::no_match(format!("{} already has {}", self.describe(), count(self.replicas.into(), "replica")))
     }
 
     /// Until its controller reports that many pods.
-    async fn wait_until_shown(&self, cluster: &Cluster, change: &Marked) -> Result<(), FaultError> {
+    async fn wait_until_shown(&self, cluster: &Cluster, change: &Marked) -> Result<(), Error> {
         let deadline = Instant::now() + SHOW_LIMIT;
         loop {
             let now = change
                 .look(cluster)
                 .await?
-                .map_err(|lapse| FaultError::Failed(format!("the fault did not hold: {lapse}")))?;
+                .map_err(|lapse| Error::failed(format!("the fault did not hold: {lapse}")))?;
             let pods = now["status"]["replicas"].as_u64().unwrap_or(0);
             if is_current(&now) && pods == u64::from(self.replicas) {
                 return Ok(());
             }
             if Instant::now() >= deadline {
-                let (pods, limit) = (count(pods, "pod"), SHOW_LIMIT.as_secs());
-                return Err(FaultError::Failed(format!(
-                    "{} still has {pods} after {limit}s",
-                    self.describe()
-                )));
+                let pods = count(pods, "pod");
+                let limit = SHOW_LIMIT.as_secs();
+                return Err(Error::failed(format!("{} still has {pods} after {limit}s", self.describe())));
             }
             sleep(LOOK_EVERY).await;
         }
@@ -150,31 +143,33 @@ impl Kind for Scale {
         }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
-        let workload =
-            self.workload().ok_or(FaultError::Failed("it takes exactly one workload".to_owned()))?;
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
+        let workload = self.workload().ok_or(Error::failed("it takes exactly one workload"))?;
         let cluster = cluster_of(site).await?;
         require(&cluster, &["get", "patch"].map(|verb| right_on(verb, &workload))).await?;
         let object = get_workload(&cluster, &workload).await?;
         let group = Group::by_status(self.namespace.as_str(), (&workload).into(), &object);
-        let (data_lost, subject) = (empty_dirs_lost(&workload, &object), Subject::Workload(workload));
+        let data_lost = empty_dirs_lost(&workload, &object);
+        let subject = Subject::Workload(workload);
         subject.check_unmarked(&object)?;
         if subject.value(&object) == u32::from(self.replicas) {
             return Err(self.nothing_to_do());
         }
         let retention = &object["spec"]["persistentVolumeClaimRetentionPolicy"];
         if retention["whenScaled"] == "Delete" && object["spec"]["volumeClaimTemplates"][0].is_object() {
-            return Err(FaultError::Failed(format!(
+            return Err(Error::failed(format!(
                 "{} has `whenScaled: Delete`, so scaling it would delete volume claims for good; use `k8s.pod-kill`",
                 subject.describe()
             )));
         }
         let description =
             format!("{} with {}", subject.describe(), count(subject.value(&object).into(), "replica"));
-        let (uid, pods) = (uid_of(&object).to_owned(), object["status"]["replicas"].as_u64().unwrap_or(0));
+        let uid = uid_of(&object).to_owned();
+        let pods = object["status"]["replicas"].as_u64().unwrap_or(0);
         let claims = vec![Subject::claim(&uid)];
         let from = subject.value(&object);
-        let (name, is_down) = (self.describe(), from > self.replicas.into());
+        let name = self.describe();
+        let is_down = from > self.replicas.into();
         let lasting = if is_down { data_lost } else { self.claims_left(&cluster, &object, from).await };
         let need = match (&lasting, is_down) {
             (Some(loss), true) => Some(Need::Consent(format!("scale down, since {loss}"))),
@@ -192,19 +187,16 @@ impl Kind for Scale {
         Ok(Plan { claims, needs: need.into_iter().collect(), ..plan })
     }
 
-    async fn start(
-        &self,
-        (cluster, found): Self::Target,
-        cx: &Context,
-    ) -> Result<Box<dyn Active>, FaultError> {
-        let (acted, Found { subject, uid, pods, group, lasting }, replicas) =
-            (Instant::now(), found, self.replicas);
+    async fn start(&self, (cluster, found): Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let acted = Instant::now();
+        let Found { subject, uid, pods, group, lasting } = found;
+        let replicas = self.replicas;
         let change = subject
             .set(&cluster, &uid, replicas.into(), SHOW_LIMIT, cx)
             .await?
             .ok_or_else(|| self.nothing_to_do())?;
         self.wait_until_shown(&cluster, &change).await.map_err(|error| match &lasting {
-            Some(lasting) => FaultError::Failed(format!("{error}; as far as it got, {lasting}")),
+            Some(lasting) => Error::failed(format!("{error}; as far as it got, {lasting}")),
             None => error,
         })?;
         let detail =

@@ -127,10 +127,12 @@ impl Family {
     }
 
     pub(crate) fn of(child: &Child, pid: i32, mark: &str) -> io::Result<Self> {
-        let (process, name) = (child.raw_handle().ok_or(io::ErrorKind::NotFound)?, Self::name(pid, mark));
+        let process = child.raw_handle().ok_or(io::ErrorKind::NotFound)?;
+        let name = Self::name(pid, mark);
         // SAFETY: the attributes may be null, `name` ends in a zero, and the call returns null or a new handle.
         let job = unsafe { own(CreateJobObjectW(null(), name.as_ptr())) }?;
-        let (ours, mut theirs) = (job.as_raw_handle(), null_mut());
+        let ours = job.as_raw_handle();
+        let mut theirs = null_mut();
         // SAFETY: `job` and `child` keep both handles open, and `theirs` outlives the call. Both calls fail for a
         // command that has exited already.
         unsafe {
@@ -220,7 +222,8 @@ pub fn duplicate(stream: impl AsHandle) -> io::Result<File> {
 
 /// A pipe without a name can only be read by blocking, so a thread does that.
 pub fn read_pipe(end: impl AsHandle) -> io::Result<PipeReader> {
-    let (mut pipe, runtime) = (duplicate(end)?, tokio::runtime::Handle::current());
+    let mut pipe = duplicate(end)?;
+    let runtime = tokio::runtime::Handle::current();
     let (reader, mut relay) = tokio::io::duplex(PIPE_BUFFER);
     std::thread::Builder::new().spawn(move || {
         let mut chunk = vec![0; PIPE_BUFFER];
@@ -242,7 +245,8 @@ pub struct FifoGuard(#[expect(dead_code, reason = "held only to be closed")] one
 /// Makes a named pipe that only this user can write to.
 pub fn make_fifo(path: &Path) -> io::Result<(PipeReader, FifoGuard)> {
     let mut pipe = ServerOptions::new().first_pipe_instance(true).create(path)?;
-    let ((reader, mut relay), (guard, dropped)) = (tokio::io::duplex(PIPE_BUFFER), oneshot::channel());
+    let (reader, mut relay) = tokio::io::duplex(PIPE_BUFFER);
+    let (guard, dropped) = oneshot::channel();
     tokio::spawn(async move {
         let is_open = tokio::select! {
             biased;

@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{Error, ServerConfig};
 
 use super::{provider, read};
-use crate::plain;
+use crate::error_text;
 
 /// The first line of a CA file that we wrote, and may therefore replace. PEM readers skip it.
 const MARK: &str = "# A test CA from Squall. Its key was never saved.\n";
@@ -19,7 +19,8 @@ const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// `cert_file` holds the chain, the server's own certificate first.
 pub fn server(cert_file: &Path, key_file: &Path) -> Result<ServerConfig, String> {
-    let (cert_shown, key_shown) = (cert_file.display(), key_file.display());
+    let cert_shown = cert_file.display();
+    let key_shown = key_file.display();
     let chain = CertificateDer::pem_slice_iter(&read(cert_file, "`certFile`")?)
         .collect::<Result<Vec<_>, _>>()
         .ok()
@@ -50,7 +51,7 @@ pub fn server_with_new_ca(ca_file: &Path, hosts: &[&str]) -> Result<ServerConfig
         return Err(format!("{shown} is not a CA that Squall wrote; remove it, or name another file"));
     }
     std::fs::write(ca_file, [MARK, &ca].concat())
-        .map_err(|error| format!("cannot write the CA to {shown}: {}", plain(&error)))?;
+        .map_err(|error| format!("cannot write the CA to {shown}: {}", error_text(&error)))?;
     Ok(config)
 }
 

@@ -17,7 +17,7 @@ use rustls::{ClientConfig, RootCertStore};
 pub use self::identity::{server, server_with_new_ca};
 pub(crate) use self::mutual::mutual_client;
 use self::self_signed::AlsoSelfSigned;
-use crate::plain;
+use crate::error_text;
 
 const LARGEST_FILE: u64 = 4 << 20;
 
@@ -30,7 +30,8 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 
 /// Trusts the system's certificates, and those of `ca_file`.
 pub fn client(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
-    let (mut roots, mut given) = (SYSTEM_ROOTS.clone(), Vec::new());
+    let mut roots = SYSTEM_ROOTS.clone();
+    let mut given = Vec::new();
     if let Some(path) = ca_file {
         given.extend(CertificateDer::pem_slice_iter(&read(path, "`caFile`")?).flatten());
         let (added, _) = roots.add_parsable_certificates(given.iter().cloned());
@@ -75,12 +76,12 @@ pub fn install_provider() {
 fn read(path: &Path, role: &str) -> Result<Vec<u8>, String> {
     let cannot_read = |why: String| format!("cannot read the {role} {}: {why}", path.display());
     // Opening a pipe could wait for ever.
-    if !path.metadata().map_err(|error| cannot_read(plain(&error)))?.is_file() {
+    if !path.metadata().map_err(|error| cannot_read(error_text(&error)))?.is_file() {
         return Err(cannot_read("it is not a regular file".to_owned()));
     }
     let mut content = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut content))
-        .map_err(|error| cannot_read(plain(&error)))?;
+        .map_err(|error| cannot_read(error_text(&error)))?;
     Ok(content)
 }

@@ -12,7 +12,8 @@ use super::{provider, read, trusting};
 
 pub(crate) fn mutual_client(folder: &Path) -> Result<ClientConfig, String> {
     let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| folder.join(name));
-    let (mut roots, given) = (RootCertStore::empty(), certificates(&ca, "CA file")?);
+    let mut roots = RootCertStore::empty();
+    let given = certificates(&ca, "CA file")?;
     roots.add_parsable_certificates(given.iter().cloned());
     let mut config = trusting(roots, given)?;
     if cert.exists() {

@@ -60,7 +60,8 @@ impl Reader {
     }
 
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Unreadable>> {
-        let (wire, has_tried) = (&self.wire, &mut self.has_tried);
+        let wire = &self.wire;
+        let has_tried = &mut self.has_tried;
         let mut take = |left: u64| {
             wire.poll_take(left, cx).map(|data| match data.len() as u64 {
                 0 => Err(Unreadable::Ended),

@@ -40,7 +40,8 @@ struct Exchange<'a> {
 /// `link` is the upstream connection, for as long as it can carry another request or a tunnel.
 pub(super) async fn handle(session: &Session, request: &Request, link: &mut Option<Rc<Wire>>) -> Next {
     session.shared.requests.fetch_add(1, Ordering::Relaxed);
-    let (mut picks, mut delays) = (Vec::new(), None);
+    let mut picks = Vec::new();
+    let mut delays = None;
     if !session.shared.rules.is_empty() {
         // Boxed, as are the other rare steps, so that a connection does not carry their state.
         match Box::pin(apply_rules(session, request)).await {
@@ -122,8 +123,10 @@ async fn connect(session: &Session) -> Result<Rc<Wire>, Instead> {
 impl Exchange<'_> {
     /// Both directions move at once. Also tells whether the upstream is left between two messages.
     async fn run(&self, picks: Vec<Pick>) -> Result<(Next, bool), Instead> {
-        let (mut upload, mut download) = (pin!(self.upload()), pin!(self.download(picks)));
-        let (mut uploaded, is_half_closed) = (None, Cell::new(false));
+        let mut upload = pin!(self.upload());
+        let mut download = pin!(self.download(picks));
+        let mut uploaded = None;
+        let is_half_closed = Cell::new(false);
         let client_fails = async {
             if *uploaded.insert(upload.as_mut().await) != Some(Broken::Sender) {
                 self.pass_on_half_close(&is_half_closed).await;
@@ -186,7 +189,8 @@ impl Exchange<'_> {
     }
 
     async fn upload(&self) -> Option<Broken> {
-        let (shared, client) = (&self.session.shared, &self.session.client);
+        let shared = &self.session.shared;
+        let client = &self.session.client;
         let head = self.request.pass_on(&shared.upstream, shared.preserve_host);
         let chunked = self.request.body == Stage::CHUNKED;
         let broken = body::send(head, Reader::new(client), chunked, &self.upstream).await.err()?;

@@ -77,7 +77,8 @@ pub(crate) async fn serve(client: TcpStream, shared: Arc<Shared>) {
 impl Session {
     async fn speak_http(&self, link: &mut Option<Rc<Wire>>) -> Next {
         let mut draining = pin!(self.draining.cancelled());
-        let (mut is_first, mut idler) = (true, Idler::default());
+        let mut is_first = true;
+        let mut idler = Idler::default();
         loop {
             let ending = poll_fn(|cx| {
                 // An idle upstream that speaks or closes is out of step.

@@ -30,7 +30,8 @@ pub(super) async fn run(client: Released, mut upstream: Released) {
 
 /// Like the relay, this passes on half-closes and resets.
 async fn run_with_tls(mut client: Released, mut upstream: Released) {
-    let (moved, half_closed) = (Cell::new(false), Cell::new(false));
+    let moved = Cell::new(false);
+    let half_closed = Cell::new(false);
     let (from_client, to_client) = tokio::io::split(&mut client.stream);
     let (from_upstream, to_upstream) = tokio::io::split(&mut upstream.stream);
     let both_ways = async {

@@ -69,7 +69,8 @@ impl Wire {
     }
 
     pub(super) fn release(self) -> Released {
-        let (stream, already_read) = (self.stream.into_inner(), self.input.into_inner().freeze());
+        let stream = self.stream.into_inner();
+        let already_read = self.input.into_inner().freeze();
         Released { stream, already_read, permit: self.permit }
     }
 

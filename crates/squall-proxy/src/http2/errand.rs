@@ -30,7 +30,8 @@ pub(super) async fn call(
     delays: &Delays,
 ) -> Result<Response<Finishing>, Instead> {
     let (mut report, answer) = oneshot::channel();
-    let (for_task, delays) = (session.clone(), delays.clone());
+    let for_task = session.clone();
+    let delays = delays.clone();
     let mut taken = upload.take(session.errands.token());
     session.tasks.execute(session.errands.track_future(async move {
         let abandoned = async {

@@ -40,7 +40,8 @@ pub(super) async fn handle(
     request: Request<Incoming>,
 ) -> Result<Response<AnyBody>, h2::Error> {
     let (request, body) = request.into_parts();
-    let (is_head, ends_unasked) = (request.method == Method::HEAD, upload_ends_unasked(&request));
+    let is_head = request.method == Method::HEAD;
+    let ends_unasked = upload_ends_unasked(&request);
     let mut upload = Upload::new(body);
     match exchange(&session, request, &mut upload).await {
         Ok(response) => Ok(response),
@@ -144,11 +145,13 @@ pub(super) async fn call_upstream(
     head: &Parts,
     upload: &mut Upload,
 ) -> Result<Response<Incoming>, Instead> {
-    let (mut attempts, mut may_repeat) = (0, head.method.is_idempotent());
+    let mut attempts = 0;
+    let mut may_repeat = head.method.is_idempotent();
     loop {
         let link = session.links.get(is_grpc(&head.headers)).await;
         let link = link.map_err(|cause| bad_gateway(&format!("cannot reach the upstream: {cause}")))?;
-        let (body, sent) = (upload.lend(), Instant::now());
+        let body = upload.lend();
+        let sent = Instant::now();
         let (result, is_reused) = match link {
             Link::Http2 { mut sender, is_reused } => {
                 let request = as_http2(head.clone(), session.shared.upstream.tls_name.is_some())

@@ -77,7 +77,8 @@ impl<F: Future + 'static> Executor<F> for Tasks {
 pub(crate) async fn serve(client: Stream, already_read: Bytes, shared: Arc<Shared>) {
     let tasks = Tasks::default();
     let _ends_tasks = tasks.end.clone().drop_guard();
-    let (links, streams) = (Links::new(shared.clone(), tasks.clone()), tasks.child());
+    let links = Links::new(shared.clone(), tasks.clone());
+    let streams = tasks.child();
     let (errands, held, was_used) = Default::default();
     let session = Rc::new(Session { shared, links, tasks, streams, errands, held, was_used });
     serve_streams(client, already_read, &session).await;
@@ -102,7 +103,8 @@ async fn serve_streams(client: Stream, already_read: Bytes, session: &Rc<Session
         );
     let mut server = pin!(server);
     let is_silent = || !active.take() && Rc::strong_count(&session.held) == 1;
-    let (mut idler, mut was_sent_away) = (Idler::default(), false);
+    let mut idler = Idler::default();
+    let mut was_sent_away = false;
     let serving = poll_fn(|cx| {
         if idler.hears_appeal(cx) && session.makes_room(&mut idler) {
             // A client that ignores the GOAWAY is closed when its turn comes again.

@@ -90,7 +90,8 @@ impl Socket {
 }
 
 async fn serve(mut line: Line, proxy: Arc<Proxy>) -> io::Result<()> {
-    let (request, before) = (timeout(ANSWER_LIMIT, line.receive()).await??, proxy.shortage());
+    let request = timeout(ANSWER_LIMIT, line.receive()).await??;
+    let before = proxy.shortage();
     let shortage = || proxy.shortage().filter(|latest| Some(*latest) != before);
     match request {
         Request::Arm { rule, term } => {

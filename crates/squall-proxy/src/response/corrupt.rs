@@ -30,7 +30,8 @@ impl Corrupted {
         }
         // A byte is changed if its 32-bit draw is below this.
         let threshold = (self.share * (1u64 << 32) as f64) as u64;
-        let (mut data, mut changed) = (BytesMut::from(data), 0);
+        let mut data = BytesMut::from(data);
+        let mut changed = 0;
         for byte in data.iter_mut() {
             if u64::from(self.random.next_u32()) < threshold {
                 // Never zero, so the byte does change.

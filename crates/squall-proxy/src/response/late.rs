@@ -38,7 +38,8 @@ pub(crate) struct Late {
 impl Late {
     /// To be called when the head has come. Returns when the head may go on.
     pub(crate) async fn hold(source: AnyBody, delays: &Delays) -> Self {
-        let (parts, has_length) = (VecDeque::new(), source.size_hint().exact().is_some());
+        let parts = VecDeque::new();
+        let has_length = source.size_hint().exact().is_some();
         let mut late = Self {
             source,
             delays: delays.clone(),

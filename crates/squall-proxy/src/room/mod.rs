@@ -124,7 +124,8 @@ impl Room {
 
     /// Connects, and keeps trying for a while if the system has no descriptor, port or memory to give.
     pub(crate) async fn connect(&self, endpoint: &Endpoint) -> io::Result<TcpStream> {
-        let (mut waiting_since, mut starved) = (None, None);
+        let mut waiting_since = None;
+        let mut starved = None;
         loop {
             let error = match socket::connect(endpoint).await {
                 Ok(stream) => return Ok(stream),
@@ -145,7 +146,8 @@ impl Room {
     }
 
     fn try_take(self: &Arc<Self>, purpose: Use) -> Option<Permit> {
-        let (mut all, mut own) = (lock(&ALL), lock(&self.held));
+        let mut all = lock(&ALL);
+        let mut own = lock(&self.held);
         budget::allows(self.budget, *all, *own, purpose).then(|| {
             all.add(purpose);
             own.add(purpose);
@@ -163,7 +165,8 @@ impl Drop for Room {
 impl Drop for Permit {
     fn drop(&mut self) {
         {
-            let (mut all, mut own) = (lock(&ALL), lock(&self.room.held));
+            let mut all = lock(&ALL);
+            let mut own = lock(&self.room.held);
             all.remove(self.purpose);
             own.remove(self.purpose);
         }

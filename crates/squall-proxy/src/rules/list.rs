@@ -41,7 +41,8 @@ impl RuleList {
         if rules.is_empty() {
             return Outcome::Forward(Vec::new(), None);
         }
-        let (mut client_left, asked) = (pin!(client_left), Instant::now());
+        let mut client_left = pin!(client_left);
+        let asked = Instant::now();
         let mut stays_for = async |delay: &Delay| {
             tokio::select! {
                 biased;
@@ -49,7 +50,8 @@ impl RuleList {
                 () = delay.wait(asked) => true,
             }
         };
-        let (mut picks, mut delays) = (Vec::new(), Vec::new());
+        let mut picks = Vec::new();
+        let mut delays = Vec::new();
         for rule in rules.iter() {
             match rule.decide(request) {
                 Decision::Pass => {}

@@ -105,7 +105,8 @@ impl LiveRule {
         }
         state.ledger.stats.matched += 1;
         // Always two draws, so that a seed picks the same requests whatever the action is.
-        let (chance, spread) = (fraction(&mut state.random), fraction(&mut state.random));
+        let chance = fraction(&mut state.random);
+        let spread = fraction(&mut state.random);
         if chance >= state.probability {
             return Decision::Pass;
         }
@@ -128,7 +129,8 @@ impl LiveRule {
     }
 
     pub(super) fn retune(&self, rule: Rule) -> Result<(), RuleError> {
-        let (probability, effect) = (share(rule.percent)?, Effect::of(rule.action)?);
+        let probability = share(rule.percent)?;
+        let effect = Effect::of(rule.action)?;
         let mut state = self.lock();
         (state.probability, state.effect) = (probability, effect);
         Ok(())

@@ -25,7 +25,9 @@ pub(super) struct Grip {
 impl Grip {
     fn draw(live: &Arc<LiveRule>) -> Option<Rc<Self>> {
         let (place, seed) = live.draw()?;
-        let (tuning, was_chosen, touched) = (Cell::new(live.tuning()), Cell::new(false), Cell::new(false));
+        let tuning = Cell::new(live.tuning());
+        let was_chosen = Cell::new(false);
+        let touched = Cell::new(false);
         Some(Rc::new(Self { live: live.clone(), place, seed, tuning, was_chosen, touched }))
     }
 

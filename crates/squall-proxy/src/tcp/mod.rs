@@ -97,7 +97,8 @@ async fn carry(
     control: &TcpControl,
     room: &Room,
 ) -> Ending {
-    let ((from_client, to_client), (from_upstream, to_upstream)) = (client.split(), upstream.split());
+    let (from_client, to_client) = client.split();
+    let (from_upstream, to_upstream) = upstream.split();
     let [up, down] = &control.meters;
     let flows = [Flow::new(from_client, to_upstream, up), Flow::new(from_upstream, to_client, down)];
     let life = Life::default();
@@ -148,7 +149,8 @@ impl Connection<'_> {
                     }
                 }
             }
-            let (in_use, mut wake_at) = (self.flows.iter().any(Flow::has_carried_bytes), None);
+            let in_use = self.flows.iter().any(Flow::has_carried_bytes);
+            let mut wake_at = None;
             let receivers_left = [self.flows[1].has_ended, self.flows[0].has_ended];
             for (flow, receiver_left) in self.flows.iter_mut().zip(receivers_left) {
                 match flow.send(Audience { in_use, is_there: !receiver_left }, cx) {

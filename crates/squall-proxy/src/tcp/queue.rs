@@ -67,7 +67,8 @@ impl Queue {
     }
 
     pub(super) fn push(&mut self, content: Content) {
-        let (arrived, is_timed) = (Instant::now(), self.is_empty());
+        let arrived = Instant::now();
+        let is_timed = self.is_empty();
         let mut chunk = Chunk { content, arrived, number: self.pushed, is_timed, weight: 0 };
         chunk.weight = chunk.size() + OVERHEAD;
         PROCESS_WEIGHT.fetch_add(chunk.weight, Ordering::Relaxed);

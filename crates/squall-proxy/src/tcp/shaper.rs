@@ -131,7 +131,8 @@ impl Shaper {
     }
 
     fn decide_on(&mut self, head: &mut Chunk, in_use: bool, now: Instant) -> Verdict {
-        let (ready, mut wake_at) = (self.ready_at(head), None);
+        let ready = self.ready_at(head);
+        let mut wake_at = None;
         // Stacked delays each answer for their own share and for the timer's lateness,
         // but not for a longer one that has just let go.
         let is_own_doing = self.released.is_none_or(|released| released <= ready);
@@ -173,7 +174,8 @@ impl Shaper {
 
     /// The rules that let nothing through. A close alone may only be an idle connection being put away.
     fn obstacle(&mut self, head: &Chunk, now: Instant) -> Option<Verdict> {
-        let (mut is_held, mut until) = (false, None);
+        let mut is_held = false;
+        let mut until = None;
         for stage in &mut self.stages {
             match stage.grip.action() {
                 TcpAction::Limit { bytes: 0 } if head.size() > 0 => return Some(stage.cut_off()),

@@ -128,7 +128,8 @@ fn descriptors_and_memory_come_back_after_a_hundred_thousand_connections() {
             (runtime.block_on(Proxy::start(config)).unwrap(), upstream, web)
         })
         .collect();
-    let (mut random, (sockets, others)) = (ChaCha8Rng::seed_from_u64(1), descriptors());
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    let (sockets, others) = descriptors();
     let mut run = |connections: usize| {
         for (batch, (proxy, upstream, web)) in rigs.iter().cycle().take(connections / BATCH).enumerate() {
             match batch / ADDRESSES % 20 {
@@ -143,7 +144,8 @@ fn descriptors_and_memory_come_back_after_a_hundred_thousand_connections() {
     // Each worker makes its buffer and its pipe on first use.
     run(5_000);
     let workers = std::thread::available_parallelism().unwrap().get().min(8);
-    let (heap, resident_before) = (HEAP.load(Relaxed), resident());
+    let heap = HEAP.load(Relaxed);
+    let resident_before = resident();
     run(100_000);
     wait_until("memory is left in use", || HEAP.load(Relaxed) <= heap + HEAP_SLACK);
     let grown = resident().saturating_sub(resident_before);

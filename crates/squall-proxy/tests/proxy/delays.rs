@@ -118,7 +118,8 @@ fn disarming_spares_new_requests_and_lets_waits_run_out() {
 #[test]
 fn disarmed_rule_spares_a_request_that_an_earlier_rule_was_holding() {
     let rig = Rig::http();
-    let (first, second) = (rig.arm(delay(FOREVER)), rig.arm(respond(500)));
+    let first = rig.arm(delay(FOREVER));
+    let second = rig.arm(respond(500));
     let _client = rig.request(GET);
     wait_until_holding(&first, 1);
     second.disarm();

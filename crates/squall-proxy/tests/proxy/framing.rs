@@ -129,7 +129,8 @@ fn empty_item_in_a_list_of_codings_is_passed_over() {
 
 #[test]
 fn target_need_not_be_a_valid_uri() {
-    let (rig, request) = (Rig::http(), "GET /a`b?q={\"a\":1}<2 HTTP/1.1\r\nHost: shop\r\n\r\n");
+    let rig = Rig::http();
+    let request = "GET /a`b?q={\"a\":1}<2 HTTP/1.1\r\nHost: shop\r\n\r\n";
     rig.deliver(request);
     let matcher = RequestMatch { path: Some("/a*b".into()), ..RequestMatch::default() };
     let _rule = rig.arm(Rule { matcher, ..respond(503) });

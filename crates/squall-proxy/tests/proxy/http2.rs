@@ -91,7 +91,8 @@ fn a_call_streams_both_ways_and_keeps_its_trailers() {
         (config.preserve_host, config.upstream) = (false, format!("{}/v1", config.upstream))
     });
     run(async {
-        let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+        let client = Client::new(&rig).await;
+        let mut calls = upstream(&rig);
         let (response, mut upload) = client.call().await;
         let (request, mut reply) = calls.recv().await.unwrap();
         assert_eq!(
@@ -100,7 +101,8 @@ fn a_call_streams_both_ways_and_keeps_its_trailers() {
         );
         assert!(request.headers()["te"] == "trailers" && request.headers().len() == 2);
         let mut download = reply.send_response(Response::new(()), false).unwrap();
-        let (mut asked, mut answered) = (request.into_body(), response.await.unwrap().into_body());
+        let mut asked = request.into_body();
+        let mut answered = response.await.unwrap().into_body();
         upload.send_data("ping".into(), false).unwrap();
         assert_eq!(asked.data().await.unwrap().unwrap(), "ping");
         download.send_data("pong".into(), false).unwrap();
@@ -121,7 +123,8 @@ fn a_call_streams_both_ways_and_keeps_its_trailers() {
 fn stream_resets_are_passed_on_both_ways() {
     let rig = Rig::http();
     run(async {
-        let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+        let client = Client::new(&rig).await;
+        let mut calls = upstream(&rig);
         let response = client.get("/refused").await;
         calls.recv().await.unwrap().1.send_reset(Reason::REFUSED_STREAM);
         assert_eq!(response.await.unwrap_err().reason(), Some(Reason::REFUSED_STREAM));
@@ -148,7 +151,8 @@ fn stream_resets_are_passed_on_both_ways() {
 fn a_rule_touches_its_own_streams_and_no_others() {
     let rig = Rig::http();
     run(async {
-        let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+        let client = Client::new(&rig).await;
+        let mut calls = upstream(&rig);
         let hold = rig.arm(on_path("/held", delay(FOREVER)));
         let mut by_host = on_path("/503", respond(503));
         by_host.matcher.headers.push(("host".into(), "shop".into()));
@@ -187,7 +191,8 @@ fn a_grpc_status_answers_calls_and_nothing_else() {
     let rig = Rig::http();
     let rule = rig.arm(always(Action::GrpcStatus { code: 8, message: "100% é\n".into() }));
     run(async {
-        let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+        let client = Client::new(&rig).await;
+        let mut calls = upstream(&rig);
         let (response, _upload) = client.call().await;
         let response = response.await.unwrap();
         assert!(response.status() == 200 && response.body().is_end_stream());
@@ -239,14 +244,16 @@ fn an_upstream_with_only_http1_is_called_that_way() {
 fn a_client_connection_outlives_its_upstream_and_a_garbled_neighbour() {
     let rig = Rig::http();
     run(async {
-        let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+        let client = Client::new(&rig).await;
+        let mut calls = upstream(&rig);
         let response = client.get("/").await;
         let _unanswered = calls.recv().await.unwrap();
         drop(calls);
         assert_eq!(response.await.unwrap().status(), 502);
         let _garbled = rig.request("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\nthis is no frame");
 
-        let (mut calls, response) = (upstream(&rig), client.get("/").await);
+        let mut calls = upstream(&rig);
+        let response = client.get("/").await;
         answer(calls.recv().await.unwrap(), "back");
         assert_eq!(read_all(response.await.unwrap().body_mut()).await, b"back");
     });
@@ -283,7 +290,8 @@ fn an_oversized_head_fails_its_own_stream() {
 fn a_shutdown_lets_a_stream_finish_and_does_not_wait_for_an_idle_client() {
     let rig = Rig::http();
     run(async {
-        let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+        let client = Client::new(&rig).await;
+        let mut calls = upstream(&rig);
         let response = client.get("/").await;
         let call = calls.recv().await.unwrap();
         let finishing = async {

@@ -161,7 +161,8 @@ fn an_upstream_that_turns_every_stream_away_is_not_called_for_ever() {
             go_away(&server, 0);
             server
         });
-        let (response, mut more) = (tokio::spawn(response), Vec::new());
+        let response = tokio::spawn(response);
+        let mut more = Vec::new();
         wait_until("the proxy gives up", || {
             if let Ok((mut server, _)) = rig.upstream.accept() {
                 let refusal = [frame(SETTINGS, 0, 0, &[]), frame(GOAWAY, 0, 0, &[0; 8])].concat();

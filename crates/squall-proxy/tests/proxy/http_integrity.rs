@@ -69,7 +69,8 @@ impl Body for Pieces {
 
 async fn echo(request: Request<Incoming>) -> hyper::Result<Response<Pieces>> {
     let has_length = request.headers().contains_key(CONTENT_LENGTH);
-    let (mut body, mut pieces) = (request.into_body(), VecDeque::new());
+    let mut body = request.into_body();
+    let mut pieces = VecDeque::new();
     while let Some(frame) = body.frame().await {
         pieces.extend(frame?.into_data().ok().filter(|piece| !piece.is_empty()));
     }
@@ -80,7 +81,8 @@ async fn serve_echoes(listener: TcpListener, is_http2: bool) {
     loop {
         let stream = listener.accept().await.unwrap().0;
         stream.set_nodelay(true).unwrap();
-        let (io, echo) = (TokioIo::new(stream), service_fn(echo));
+        let io = TokioIo::new(stream);
+        let echo = service_fn(echo);
         if is_http2 {
             tokio::spawn(server::conn::http2::Builder::new(TokioExecutor::new()).serve_connection(io, echo));
         } else {
@@ -128,7 +130,8 @@ impl Sender {
 
 /// Gives the number of times that a rule touched a request.
 async fn make_changes(rig: &Rig, changes: Vec<Change>) -> u64 {
-    let (mut armed, mut touched) = (Vec::<Armed>::new(), 0);
+    let mut armed = Vec::<Armed>::new();
+    let mut touched = 0;
     for change in changes {
         match change {
             Change::Arm(rule) => armed.push(rig.arm(rule)),
@@ -153,7 +156,8 @@ fn check(client_has_http2: bool, upstream_has_http2: bool) {
     let touched = Cell::new(0);
     let cases = (vec(change(), 1..20), vec(body, 1..5), any::<u64>());
     let outcome = TestRunner::new(config).run(&cases, |(changes, bodies, seed)| {
-        let (rig, is_over) = (Rig::http(), Cell::new(false));
+        let rig = Rig::http();
+        let is_over = Cell::new(false);
         let mut noise = vec![0; 110_000];
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         random.fill_bytes(&mut noise[..]);

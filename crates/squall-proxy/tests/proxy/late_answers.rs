@@ -123,8 +123,10 @@ fn an_upgrade_is_answered_late_and_then_left_alone() {
 #[test]
 fn an_injected_answer_is_late_too_and_counts_only_if_its_caller_stayed() {
     let rig = Rig::http();
-    let (rule, failing) = (rig.arm(late(FOREVER)), rig.arm(respond(503)));
-    let (patient, hasty) = (rig.request(GET), rig.request(GET));
+    let rule = rig.arm(late(FOREVER));
+    let failing = rig.arm(respond(503));
+    let patient = rig.request(GET);
+    let hasty = rig.request(GET);
     wait_until_holding(&rule, 2);
     hasty.close();
     wait_until_holding(&rule, 1);
@@ -161,7 +163,8 @@ fn a_grpc_call_is_forwarded_at_once_and_each_part_of_its_answer_is_late() {
     let rig = Rig::http();
     let rule = rig.arm(late(SHORT));
     run(async {
-        let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+        let client = Client::new(&rig).await;
+        let mut calls = upstream(&rig);
         let (response, _upload) = client.call().await;
         let (_request, mut reply) = calls.recv().await.unwrap();
         let sent = Instant::now();
@@ -185,7 +188,8 @@ fn an_http2_upstream_gets_the_whole_request_of_a_caller_that_cancels() {
     let rig = Rig::http();
     let rule = rig.arm(late(FOREVER));
     run(async {
-        let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+        let client = Client::new(&rig).await;
+        let mut calls = upstream(&rig);
         let held = client.get("/held").await;
         answer(calls.recv().await.unwrap(), "done");
         wait_until_holding(&rule, 1);
@@ -254,7 +258,8 @@ fn an_endless_http2_answer_for_nobody_ends_with_the_fault() {
     let rig = Rig::http();
     let rule = rig.arm(late(FOREVER));
     run(async {
-        let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+        let client = Client::new(&rig).await;
+        let mut calls = upstream(&rig);
         let response = client.get("/events").await;
         let (_request, mut reply) = calls.recv().await.unwrap();
         let mut download = reply.send_response(Response::new(()), false).unwrap();

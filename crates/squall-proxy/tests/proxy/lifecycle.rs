@@ -125,7 +125,8 @@ fn shutdown_closes_what_outlasts_the_grace_and_frees_the_port() {
     let held = rig.request(GET);
     wait_until("the request to be held", || rule.stats().waiting == 1);
 
-    let (began, grace) = (Instant::now(), Duration::from_millis(100));
+    let began = Instant::now();
+    let grace = Duration::from_millis(100);
     block_on(rig.proxy.shutdown(grace));
     assert!(began.elapsed() >= grace);
     assert_eq!((rule.stats().waiting, rule.stats().abandoned), (0, 1));

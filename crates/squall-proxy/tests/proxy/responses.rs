@@ -91,17 +91,20 @@ fn corruption_changes_the_bytes_that_it_counts_and_repeats_with_its_seed() {
 fn a_throttled_body_takes_its_time_and_keeps_its_trailers() {
     let rig = Rig::http();
     let rule = rig.arm(always(Action::Throttle { rate: 20 }));
-    let ((client, server), began) = (rig.deliver(GET), Instant::now());
+    let (client, server) = rig.deliver(GET);
+    let began = Instant::now();
     server.send(format!("{CHUNKED}3\r\nabc\r\n0\r\nSum: 1\r\n\r\n"));
     client.expect(&format!("{CHUNKED}1\r\na\r\n1\r\nb\r\n1\r\nc\r\n0\r\nSum: 1\r\n\r\n"));
-    let (stats, least) = (rule.stats(), Duration::from_millis(149));
+    let stats = rule.stats();
+    let least = Duration::from_millis(149);
     assert_eq!((stats.touched, stats.bytes), (1, 3));
     assert!((least..=began.elapsed()).contains(&stats.paced_time), "{stats:?}");
 }
 
 #[test]
 fn lifting_a_throttle_loses_no_bytes() {
-    let (rig, sent) = (Rig::http(), pattern(8 << 20));
+    let rig = Rig::http();
+    let sent = pattern(8 << 20);
     let rule = rig.arm(always(Action::Throttle { rate: 100 }));
     let (client, server) = rig.deliver(GET);
     server.pass(&sized(sent.len()), &client);
@@ -139,7 +142,8 @@ fn a_truncation_that_a_replacement_hides_is_not_counted() {
 
 #[test]
 fn a_body_under_way_follows_a_new_rate() {
-    let (rig, body) = (Rig::http(), pattern(10_000));
+    let rig = Rig::http();
+    let body = pattern(10_000);
     let rule = rig.arm(always(Action::Throttle { rate: 10 }));
     let client = answered(&rig, &body);
     wait_until("it is paced", || rule.stats().bytes > 0);

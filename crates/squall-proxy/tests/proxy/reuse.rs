@@ -32,7 +32,8 @@ fn a_close_that_the_proxy_has_not_been_woken_for_is_noticed() {
     let request = format!("GET {} HTTP/1.1\r\nHost: shop\r\n\r\n", SlowRules::path());
     wait_until("a close comes in time", || {
         let rig = Rig::http();
-        let ((client, server), rules) = (rig.warm(), SlowRules::new(&rig));
+        let (client, server) = rig.warm();
+        let rules = SlowRules::new(&rig);
         client.send(&request);
         if !rules.close_in_time(&server) {
             return false;
@@ -48,7 +49,8 @@ fn a_close_that_the_proxy_has_not_been_woken_for_is_noticed() {
 #[test]
 fn such_a_close_is_noticed_for_an_http2_client_too() {
     wait_until("a close comes in time", || {
-        let (rig, mut was_in_time) = (Rig::http(), false);
+        let rig = Rig::http();
+        let mut was_in_time = false;
         run(async {
             let client = Client::new(&rig).await;
             let serve = || {
@@ -112,9 +114,11 @@ fn an_http2_client_skips_any_number_of_closed_connections() {
 fn an_http2_request_that_crosses_an_idle_close_is_repeated_only_if_that_is_safe() {
     // After a stall the close no longer looks like the race, so this may take another try.
     wait_until("a GET is repeated", || {
-        let (rig, mut was_repeated) = (Rig::http(), false);
+        let rig = Rig::http();
+        let mut was_repeated = false;
         run(async {
-            let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+            let client = Client::new(&rig).await;
+            let mut calls = upstream(&rig);
             let response = client.get("/").await;
             answer(calls.recv().await.unwrap(), "warm");
             response.await.unwrap();
@@ -143,7 +147,8 @@ fn an_http2_request_that_crosses_an_idle_close_is_repeated_only_if_that_is_safe(
 #[test]
 fn such_a_request_is_repeated_toward_http1_too_and_only_once() {
     wait_until("a GET is repeated", || {
-        let (rig, mut was_repeated) = (Rig::http(), false);
+        let rig = Rig::http();
+        let mut was_repeated = false;
         run(async {
             let client = Client::new(&rig).await;
             let response = client.get("/").await;

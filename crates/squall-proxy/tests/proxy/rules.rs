@@ -247,10 +247,12 @@ fn bad_rule_is_refused_with_its_reason() {
 
 #[test]
 fn retuning_keeps_the_random_stream_and_the_counts() {
-    let (rig, half) = (Rig::http(), Rule { percent: 50.0, seed: 7, ..respond(500) });
+    let rig = Rig::http();
+    let half = Rule { percent: 50.0, seed: 7, ..respond(500) };
     let expected = picks(&rig, half.clone(), &[GET; 40]);
-    let (armed, _others, client) =
-        (rig.arm(Rule { percent: 0.0, ..half.clone() }), rig.arm(respond(200)), rig.connect());
+    let armed = rig.arm(Rule { percent: 0.0, ..half.clone() });
+    let _others = rig.arm(respond(200));
+    let client = rig.connect();
     for is_picked in expected {
         armed.retune(half.clone()).unwrap();
         client.send(GET);

@@ -25,7 +25,8 @@ fn a_connection_at_its_limit_of_streams_is_a_shortage() {
     let rig = Rig::http();
     let rule = rig.arm(delay(FOREVER));
     run(async {
-        let (client, mut held) = (Client::new(&rig).await, Vec::new());
+        let client = Client::new(&rig).await;
+        let mut held = Vec::new();
         for _ in 0..1023 {
             held.push(client.get("/").await);
         }

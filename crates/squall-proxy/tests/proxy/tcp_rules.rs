@@ -70,7 +70,8 @@ fn a_rule_leaves_the_other_direction_and_idle_connections_untouched() {
 fn a_delay_reads_ahead_to_its_bound_and_hands_everything_over_when_disarmed() {
     const BOUND: u64 = 64 << 20;
     let (rig, client, server) = open();
-    let (armed, bytes) = (arm(&rig, delay(FOREVER)), pattern(96 << 20));
+    let armed = arm(&rig, delay(FOREVER));
+    let bytes = pattern(96 << 20);
     std::thread::scope(|scope| {
         scope.spawn(|| server.send(&bytes));
         wait_until("100 ms of 300 MB/s is taken in", || rig.proxy.traffic()[1].received > 32 << 20);
@@ -98,7 +99,8 @@ fn a_delay_does_not_add_up_over_chunks() {
 fn a_spliced_connection_picks_up_a_later_rule() {
     let (rig, client, server) = open();
     server.pass_bulk(&pattern(8 << 20), &client);
-    let (armed, bytes) = (arm(&rig, TcpAction::Stall), pattern(20_000));
+    let armed = arm(&rig, TcpAction::Stall);
+    let bytes = pattern(20_000);
     server.send(&bytes);
     wait_until("the bytes are held", || armed.stats().touched == 1);
     client.expect_nothing_yet();
@@ -345,7 +347,8 @@ fn a_rising_percent_only_adds_connections() {
             assert!(!(is_new && *was_chosen), "a connection was counted twice");
             *was_chosen |= is_new;
         }
-        let (stats, count) = (armed.stats(), chosen.iter().filter(|is| **is).count() as u64);
+        let stats = armed.stats();
+        let count = chosen.iter().filter(|is| **is).count() as u64;
         assert_eq!((stats.seen, stats.drawn), (30, count));
         assert!((count as f64 - percent * 0.3).abs() <= 6.0, "{count} at {percent}%");
     }

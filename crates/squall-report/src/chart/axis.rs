@@ -106,7 +106,8 @@ impl ValueAxis {
         let (low, high) = values.fold((0.0, 0.0), |(low, high), value| (value.min(low), value.max(high)));
         let reach = if high - low > 1.0 / LARGEST { high - low } else { 1.0 };
         let step = round_up(reach / f64::from(((bottom - top) / STEP_HEIGHT).max(1)));
-        let (lowest, highest) = ((low / step).floor() as i32, ((low + reach) / step).ceil() as i32);
+        let lowest = (low / step).floor() as i32;
+        let highest = ((low + reach) / step).ceil() as i32;
         Self { step, lowest, highest, top, bottom }
     }
 

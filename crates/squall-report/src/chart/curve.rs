@@ -35,7 +35,8 @@ struct Panel {
 impl<'a> Curve<'a> {
     /// `None` before two values have been tried. The gentle end is on the left, and equal ratios are equally wide.
     pub(crate) fn of(search: &'a Search) -> Option<Self> {
-        let (gentle, mut trials) = (search.trials.first()?.amount, search.trials.iter().collect::<Vec<_>>());
+        let gentle = search.trials.first()?.amount;
+        let mut trials = search.trials.iter().collect::<Vec<_>>();
         trials.sort_by(|one, other| (one.amount - gentle).abs().total_cmp(&(other.amount - gentle).abs()));
         let harsh = trials.last().map(|trial| trial.amount).filter(|harsh| *harsh != gentle)?;
         let least =

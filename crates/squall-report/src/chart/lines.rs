@@ -168,7 +168,8 @@ fn path(points: &[(f64, f64)], time: TimeAxis, values: ValueAxis) -> String {
         for (place, (moment, value)) in
             columns.flat_map(|column| extremes(column, |point| point.1)).enumerate()
         {
-            let (x, y) = ((time.at(moment).share() * PATH_WIDTH).round(), values.at(value));
+            let x = (time.at(moment).share() * PATH_WIDTH).round();
+            let y = values.at(value);
             // The empty stroke leaves a dot where a point stands alone.
             let _ = if place == 0 { write!(path, "M{x} {y}h0") } else { write!(path, "L{x} {y}") };
         }
@@ -180,7 +181,8 @@ fn path(points: &[(f64, f64)], time: TimeAxis, values: ValueAxis) -> String {
 pub(super) fn extremes<T: Copy>(column: &[T], value: fn(T) -> f64) -> impl Iterator<Item = T> {
     let order = |one: &usize, other: &usize| value(column[*one]).total_cmp(&value(column[*other]));
     let places = || 0..column.len();
-    let (lowest, highest) = (places().min_by(order).unwrap_or(0), places().max_by(order).unwrap_or(0));
+    let lowest = places().min_by(order).unwrap_or(0);
+    let highest = places().max_by(order).unwrap_or(0);
     let in_order = [lowest.min(highest), lowest.max(highest)];
     in_order.into_iter().take(if lowest == highest { 1 } else { 2 }).map(|place| column[place])
 }

@@ -124,7 +124,8 @@ fn limits_on(result: &RunResult, series: &Series) -> Vec<Limit> {
                 findings.find(|each| each.probe.as_ref().is_none_or(|name| *name == series.probe.name))?;
             let milliseconds = finding.threshold.filter(|threshold| threshold.is_finite())?;
             let phase = series.probe.phases.iter().find(|phase| phase.name == hypothesis.phase)?;
-            let (metric, operator) = (hypothesis.metric.name(), hypothesis.operator.symbol());
+            let metric = hypothesis.metric.name();
+            let operator = hypothesis.operator.symbol();
             let label = format!("{metric} {operator} {}", seconds(milliseconds / 1e3));
             Some(Limit { milliseconds, span: series.time.span(phase.from_s, phase.to_s), label })
         })

@@ -52,7 +52,8 @@ impl Series<'_> {
         let mut path = String::new();
         for stretch in healthy.chunk_by(|one, next| next.offset_s - one.offset_s <= gap) {
             for (place, sample) in self.extremes(stretch, columns).enumerate() {
-                let (x, y) = (self.x(sample.offset_s), latency.at(milliseconds(sample)));
+                let x = self.x(sample.offset_s);
+                let y = latency.at(milliseconds(sample));
                 // The empty stroke leaves a dot where a sample stands alone.
                 let _ = if place == 0 { write!(path, "M{x} {y}h0") } else { write!(path, "L{x} {y}") };
             }
@@ -84,7 +85,8 @@ impl Series<'_> {
     pub(super) fn error_paths(&self, floor: u32, height: u32) -> (String, String) {
         let least =
             (self.probe.interval.as_secs_f64() * SAMPLES_PER_BAR).max(self.time.length / self.detail.bars);
-        let (mut sampled, mut bars) = (String::new(), String::new());
+        let mut sampled = String::new();
+        let mut bars = String::new();
         // Bars stop at the ends of a phase, so that its failures do not seem to reach into the next.
         for phase in &self.probe.phases {
             let length = phase.to_s - phase.from_s;
@@ -99,7 +101,8 @@ impl Series<'_> {
             }
             for (slot, (all, failed)) in counts {
                 let edge = |slot: u32| self.x(phase.from_s + length * f64::from(slot) / slots);
-                let (from, width) = (edge(slot), edge(slot + 1).saturating_sub(edge(slot)).max(2));
+                let from = edge(slot);
+                let width = edge(slot + 1).saturating_sub(edge(slot)).max(2);
                 let _ = write!(sampled, "M{from} {floor}h{width}");
                 if failed > 0 {
                     let rise = (f64::from(failed) / f64::from(all) * f64::from(height)).round().max(3.0);

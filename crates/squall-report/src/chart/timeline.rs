@@ -97,7 +97,8 @@ impl Timeline {
         let axis = TimeAxis::covering([begin, live.now_s, begin + live.planned_s].into_iter())?;
         let lanes = live.faults.iter().filter_map(|fault| {
             let span = axis.span(fault.start_s?, fault.end_s.unwrap_or(live.now_s));
-            let (name, note) = (shorten(&fault.name, LABEL_WIDTH), shorten(&fault.kind, LABEL_WIDTH));
+            let name = shorten(&fault.name, LABEL_WIDTH);
+            let note = shorten(&fault.kind, LABEL_WIDTH);
             Some(Lane { acts_once: false, span, bars: vec![span], slope: None, name, note })
         });
         let lanes: Vec<Lane> = lanes.collect();

@@ -82,14 +82,17 @@ impl Comparison {
 /// `None` if no probe or load has samples in the same phase of both runs.
 pub fn compare(base: &Recorded, candidate: &Recorded, thresholds: &Thresholds) -> Option<Comparison> {
     let per_probe = base.tells_probes_apart() && candidate.tells_probes_apart();
-    let (mut rows, mut warnings, mut has_overlap) = (Vec::new(), Vec::new(), false);
+    let mut rows = Vec::new();
+    let mut warnings = Vec::new();
+    let mut has_overlap = false;
     if !per_probe {
         warnings.push("a report does not tell its probes apart, so they are compared together".to_owned());
     }
     let mut unmatched = candidate.subjects(per_probe);
     for before in base.subjects(per_probe) {
         let place = unmatched.iter().position(|each| each.source == before.source);
-        let (after, name) = (place.map(|place| unmatched.remove(place)), before.source.describe());
+        let after = place.map(|place| unmatched.remove(place));
+        let name = before.source.describe();
         for phase in Phase::ALL {
             match (before.during(phase), after.as_ref().and_then(|after| Some((after, after.during(phase)?))))
             {
@@ -145,8 +148,8 @@ fn measure(source: Source, sides: &[Side; 2], has_latencies: bool, thresholds: &
         rows.push(row("timeout_rate", timeouts, thresholds.rate(timeouts, sides)));
     }
     if has_latencies {
-        let (p50, p95) =
-            (both(|figures| milliseconds(figures.p50)), both(|figures| milliseconds(figures.p95)));
+        let p50 = both(|figures| milliseconds(figures.p50));
+        let p95 = both(|figures| milliseconds(figures.p95));
         let median = thresholds.median(p50, sides);
         rows.extend([row("p50_ms", p50, median), row("p95_ms", p95, thresholds.tail(p95, sides, median))]);
         let p99 = both(|figures| milliseconds(figures.p99));

@@ -68,7 +68,8 @@ impl Thresholds {
 
     /// A test of two proportions.
     pub(super) fn rate(&self, rates: [f64; 2], sides: &[Side; 2]) -> Change {
-        let ([before, after], [n, m]) = (rates, sides.each_ref().map(Side::count));
+        let [before, after] = rates;
+        let [n, m] = sides.each_ref().map(Side::count);
         let pooled = (before * n + after * m) / (n + m);
         let error = (pooled * (1.0 - pooled) * (1.0 / n + 1.0 / m)).sqrt();
         let rise = after - before;

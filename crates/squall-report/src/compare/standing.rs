@@ -1,6 +1,6 @@
 //! What no figure shows: a worse verdict, a fault that stopped landing, a run that did not end cleanly.
 
-use squall_core::event::Outcome;
+use squall_core::event::RunEnd;
 use squall_core::result::{FaultResult, RunResult, Verdict};
 use squall_core::words::quote;
 
@@ -13,9 +13,11 @@ fn lost(metric: &'static str, note: String) -> Row {
 }
 
 pub(super) fn add(comparison: &mut Comparison, base: &Recorded, candidate: &Recorded) {
-    let (old, new) = (&base.result, &candidate.result);
+    let old = &base.result;
+    let new = &candidate.result;
     if old.name != new.name {
-        let (old, new) = (quote(&old.name), quote(&new.name));
+        let old = quote(&old.name);
+        let new = quote(&new.name);
         comparison.warnings.push(format!("the runs are of different scenarios, {old} and {new}"));
     }
     match base.foreign_tool.or(candidate.foreign_tool) {
@@ -54,7 +56,7 @@ fn mishap(result: &RunResult) -> Option<&'static str> {
     let load_failed = result.load.as_ref().is_some_and(|load| load.error.is_some());
     match result.outcome {
         _ if !result.left_behind.is_empty() => Some("left something behind"),
-        Outcome::Completed => load_failed.then_some("did not send its load as planned"),
+        RunEnd::Completed => load_failed.then_some("did not send its load as planned"),
         _ => Some("did not finish"),
     }
 }

@@ -4,7 +4,7 @@ mod remedy;
 mod symptoms;
 
 pub use remedy::Nature;
-use squall_core::event::Outcome;
+use squall_core::event::RunEnd;
 use squall_core::fault::Evidence;
 use squall_core::result::{FaultResult, HypothesisResult, RunResult, ServiceState, Verdict};
 use squall_core::words::{count, number, printable, quote};
@@ -17,7 +17,8 @@ const RETRYING: f64 = 1.5;
 
 /// `nature_of` tells what a fault kind does to callers.
 pub fn diagnose(report: &Recorded, nature_of: fn(&str) -> Nature) -> String {
-    let (result, subjects) = (&report.result, report.subjects(report.tells_probes_apart()));
+    let result = &report.result;
+    let subjects = report.subjects(report.tells_probes_apart());
     let verdict = match result.verdict {
         Verdict::Held => "held",
         Verdict::Violated => "was violated",
@@ -92,7 +93,8 @@ fn breaches(result: &RunResult) -> Vec<String> {
 }
 
 fn title(hypothesis: &HypothesisResult) -> String {
-    let (name, condition) = (&hypothesis.name, condition(hypothesis));
+    let name = &hypothesis.name;
+    let condition = condition(hypothesis);
     if name.ends_with(&condition) { quote(name) } else { format!("{} ({condition})", quote(name)) }
 }
 
@@ -117,8 +119,9 @@ fn callers(fault: &FaultResult) -> Vec<String> {
 }
 
 fn doubts(report: &Recorded) -> Vec<String> {
-    let (result, mut lines) = (&report.result, Vec::new());
-    if let Outcome::Interrupted { reason } | Outcome::Refused { reason } | Outcome::Failed { reason } =
+    let result = &report.result;
+    let mut lines = Vec::new();
+    if let RunEnd::Interrupted { reason } | RunEnd::Refused { reason } | RunEnd::Failed { reason } =
         &result.outcome
     {
         lines.push(format!("The run did not finish: {reason}."));
@@ -141,7 +144,8 @@ fn doubts(report: &Recorded) -> Vec<String> {
         lines.push(format!("The load did not run as planned: {error}."));
     }
     for hypothesis in &result.hypotheses {
-        let (worst, title) = (&hypothesis.worst, title(hypothesis));
+        let worst = &hypothesis.worst;
+        let title = title(hypothesis);
         if let Some(doubt) = &worst.doubt {
             lines.push(format!("The run cannot settle {title}: {doubt}."));
         } else if let Some(interval) = worst.interval.filter(|_| worst.inconclusive) {

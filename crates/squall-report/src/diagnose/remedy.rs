@@ -27,7 +27,8 @@ pub enum Nature {
 }
 
 pub(super) fn all(report: &Recorded, subjects: &[Subject], nature_of: fn(&str) -> Nature) -> Vec<String> {
-    let (result, mut lines) = (&report.result, Vec::new());
+    let result = &report.result;
+    let mut lines = Vec::new();
     for fault in result.fault_log.iter().filter(|fault| fault.effect.landed || report.foreign_tool.is_some())
     {
         let Some(start) = fault.start_s else { continue };
@@ -48,9 +49,11 @@ pub(super) fn all(report: &Recorded, subjects: &[Subject], nature_of: fn(&str) -
 fn of(fault: &FaultResult, nature: Nature, seen: Symptoms) -> impl Iterator<Item = &'static str> {
     let retries = fault.amplification.is_some_and(|times| times >= RETRYING);
     let never_retries = fault.amplification.is_some_and(|times| times < 1.1);
-    let (waited, gave_up) = (seen.slowed || seen.timed_out, fault.effect.gave_up.is_some());
+    let waited = seen.slowed || seen.timed_out;
+    let gave_up = fault.effect.gave_up.is_some();
     let suffered = waited || seen.failed;
-    let (slows, rejects) = (nature == Nature::Slows, nature == Nature::Rejects);
+    let slows = nature == Nature::Slows;
+    let rejects = nature == Nature::Rejects;
     [
         (
             slows && waited && (!gave_up || seen.timed_out),

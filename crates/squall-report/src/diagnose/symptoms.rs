@@ -67,7 +67,8 @@ fn stayed_down(subject: &Subject, moments: &[Moment]) -> bool {
 pub(super) fn within(window: &Range<f64>, subjects: &[Subject], result: &RunResult) -> Symptoms {
     let mut seen = Symptoms::default();
     for subject in subjects {
-        let (all, before) = (moments(subject, result), baseline(subject));
+        let all = moments(subject, result);
+        let before = baseline(subject);
         let share = |part: &dyn Fn(&Moment) -> u64| {
             let inside = all.iter().filter(|each| window.contains(&each.at));
             let (part, whole) =
@@ -85,10 +86,13 @@ pub(super) fn within(window: &Range<f64>, subjects: &[Subject], result: &RunResu
 }
 
 pub(super) fn describe(subject: &Subject, result: &RunResult) -> Vec<String> {
-    let (all, name, mut lines) = (moments(subject, result), subject.source.describe(), Vec::new());
+    let all = moments(subject, result);
+    let name = subject.source.describe();
+    let mut lines = Vec::new();
     let noun = if subject.source == Source::Load { "request" } else { "sample" };
     for phase in Phase::ALL.into_iter().filter_map(|phase| subject.during(phase)) {
-        let (figures, mut facts) = (&phase.figures, Vec::new());
+        let figures = &phase.figures;
+        let mut facts = Vec::new();
         if figures.failed > 0 {
             let mut fact = format!("{} of {} failed", figures.failed, count(figures.samples, noun));
             if figures.timed_out > 0 {

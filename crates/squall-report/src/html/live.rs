@@ -37,7 +37,8 @@ impl Body<'_> {
     }
 
     fn headline(&self) -> [(&'static str, String); 4] {
-        let (live, none) = (self.live, || "none yet".to_owned());
+        let live = self.live;
+        let none = || "none yet".to_owned();
         let latest = live.points.last();
         let p95 = latest.and_then(|point| point.p95_ms).map(|p95| format!("{p95:.0}ms"));
         [

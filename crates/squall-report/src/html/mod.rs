@@ -7,7 +7,7 @@ mod prose;
 mod search;
 
 use askama::Template;
-use squall_core::event::Outcome;
+use squall_core::event::RunEnd;
 use squall_core::result::{Finding, HypothesisResult, ProbeSummary, RunResult};
 
 use self::faults::FaultCard;
@@ -90,8 +90,8 @@ impl Body<'_> {
             result.hypotheses.iter().filter(|each| Standing::of_finding(&each.worst) == Standing::Good);
         let landed = result.fault_log.iter().filter(|fault| fault.effect.landed);
         let phases = || result.phases.iter().map(|phase| &phase.figures);
-        let (failed, samples) =
-            (phases().map(|each| each.failed).sum(), phases().map(|each| each.samples).sum());
+        let failed = phases().map(|each| each.failed).sum();
+        let samples = phases().map(|each| each.samples).sum();
         [
             ("Hypotheses held", of(held.count() as u64, result.hypotheses.len() as u64)),
             ("Faults landed", of(landed.count() as u64, result.fault_log.len() as u64)),
@@ -107,8 +107,8 @@ impl Body<'_> {
     /// What follows the first line of why the run stopped, such as a service's last output.
     fn stop_details(&self) -> Option<&str> {
         match &self.result.outcome {
-            Outcome::Completed => None,
-            Outcome::Interrupted { reason } | Outcome::Refused { reason } | Outcome::Failed { reason } => {
+            RunEnd::Completed => None,
+            RunEnd::Interrupted { reason } | RunEnd::Refused { reason } | RunEnd::Failed { reason } => {
                 reason.trim_end().split_once('\n').map(|(_, rest)| rest)
             }
         }

@@ -7,7 +7,8 @@ use squall_core::words::count;
 
 /// When a probe samples, in words.
 pub(super) fn schedule(probe: &ProbeSummary) -> String {
-    let (interval, timeout) = (format_duration(probe.interval), format_duration(probe.timeout));
+    let interval = format_duration(probe.interval);
+    let timeout = format_duration(probe.timeout);
     match probe.mode {
         Mode::Continuous => format!("every {interval}, timeout {timeout}"),
         Mode::OnChaos => format!("every {interval} during inject, timeout {timeout}"),

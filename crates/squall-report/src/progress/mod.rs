@@ -14,7 +14,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use squall_core::event::{Event, Sink, What};
+use squall_core::event::{Event, EventKind, Sink};
 
 use self::narrator::Narrator;
 use self::screen::{Live, Plain, Screen};
@@ -90,17 +90,18 @@ impl Progress {
 
 impl Sink for Progress {
     fn event(&mut self, event: &Event) {
-        match &event.what {
-            What::Sample(sample) => return self.tally.add(sample),
-            What::LoadBucket(bucket) => return self.tally.add_load(bucket),
-            What::MetricFetched(_)
-            | What::Warning { .. }
-            | What::TicksSkipped { .. }
-            | What::Stalled { .. } => return,
-            What::RunStarted(_) => self.tally.reset(),
+        match &event.kind {
+            EventKind::Sample(sample) => return self.tally.add(sample),
+            EventKind::LoadBucket(bucket) => return self.tally.add_load(bucket),
+            EventKind::MetricFetched(_)
+            | EventKind::Warning { .. }
+            | EventKind::TicksSkipped { .. }
+            | EventKind::Stalled { .. } => return,
+            EventKind::RunStarted(_) => self.tally.reset(),
             _ => {}
         }
-        let (counts, dropped_before) = (self.tally.counts(), self.dropped);
+        let counts = self.tally.counts();
+        let dropped_before = self.dropped;
         let update = Update { event: event.clone(), counts, sent: Instant::now(), dropped_before };
         self.dropped = if self.queue.try_send(update).is_ok() { 0 } else { dropped_before + 1 };
     }
@@ -108,7 +109,8 @@ impl Sink for Progress {
 
 fn show(updates: &Receiver<Update>, tally: &Tally, mut screen: impl Screen) {
     let mut narrator = Narrator::default();
-    let (mut last_at, mut last_sent) = (Duration::ZERO, Instant::now());
+    let mut last_at = Duration::ZERO;
+    let mut last_sent = Instant::now();
     loop {
         match updates.recv_timeout(FRAME) {
             Ok(Update { event, counts, sent, dropped_before }) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anstyle::Style;
-use squall_core::event::{Event, Outcome, What};
+use squall_core::event::{Event, EventKind, RunEnd};
 use squall_core::fault::Reversal;
 use squall_core::outline::{Outline, Phase};
 use squall_core::units::format_duration;
@@ -53,24 +53,26 @@ pub(super) fn dropped(events: u64) -> Line {
 
 impl Narrator {
     pub(super) fn tell(&mut self, event: &Event, counts: &Counts) -> Option<Line> {
-        Some(match &event.what {
-            What::RunStarted(start) => {
+        Some(match &event.kind {
+            EventKind::RunStarted(start) => {
                 *self = Self { outline: start.outline.clone(), ..Self::default() };
                 line(STRONG, "run", format!("{} (seed {})", start.outline.name, start.seed))
             }
-            What::ProxyListening { name, listen, upstream } => {
+            EventKind::ProxyListening { name, listen, upstream } => {
                 line(PLAIN, "proxy", format!("{} forwards {listen} to {upstream}", quote(name)))
             }
-            What::ServiceStarting { name } => line(PLAIN, "service", format!("{} is starting", quote(name))),
-            What::ServiceReady { name } => line(PLAIN, "service", format!("{} is ready", quote(name))),
-            What::ServiceExited(exit) => {
+            EventKind::ServiceStarting { name } => {
+                line(PLAIN, "service", format!("{} is starting", quote(name)))
+            }
+            EventKind::ServiceReady { name } => line(PLAIN, "service", format!("{} is ready", quote(name))),
+            EventKind::ServiceExited(exit) => {
                 line(NOTABLE, "service", format!("{} {}", quote(&exit.name), exit.how))
             }
-            What::ServiceRestarted { name } => {
+            EventKind::ServiceRestarted { name } => {
                 line(PLAIN, "service", format!("{} is ready again", quote(name)))
             }
-            What::Hindered { reason } => line(BAD, "run", format!("Squall itself {reason}")),
-            What::PhaseStarted { phase } => {
+            EventKind::Hindered { reason } => line(BAD, "run", format!("Squall itself {reason}")),
+            EventKind::PhaseStarted { phase } => {
                 let length = match self.length(*phase) {
                     Some(length) => format!("for {}", format_duration(length)),
                     None => "until it is told to end".to_owned(),
@@ -80,27 +82,27 @@ impl Narrator {
                 self.phase = Some((*phase, event.at));
                 line(STRONG, phase.label(), length + &before)
             }
-            What::PhasesEnded => {
+            EventKind::PhasesEnded => {
                 self.phases_ended = true;
                 return None;
             }
-            What::FaultStarted { fault: index, .. } => {
+            EventKind::FaultStarted { fault: index, .. } => {
                 let fault = self.outline.faults.get(*index)?;
                 let acts_once = fault.reversal == Reversal::Irreversible;
                 self.active.extend((!acts_once).then_some(*index));
                 let verb = if acts_once { "acted" } else { "started" };
                 line(NOTABLE, "fault", format!("{} {verb}: {}", quote(&fault.name), fault.summary))
             }
-            What::FaultUnderway { fault: index, .. } => {
+            EventKind::FaultUnderway { fault: index, .. } => {
                 let fault = self.outline.faults.get(*index)?;
                 self.active.extend((fault.reversal != Reversal::Irreversible).then_some(*index));
                 line(NOTABLE, "fault", format!("{} is under way: {}", quote(&fault.name), fault.summary))
             }
-            What::FaultLost { fault, reason } => {
+            EventKind::FaultLost { fault, reason } => {
                 let name = quote(&self.outline.faults.get(*fault)?.name);
                 line(NOTABLE, "fault", format!("{name} ended early: {reason}"))
             }
-            What::FaultEnded { fault, leftovers } => {
+            EventKind::FaultEnded { fault, leftovers } => {
                 let name = quote(&self.outline.faults.get(*fault)?.name);
                 match (self.active.remove(fault), leftovers.first()) {
                     (_, Some(left)) => {
@@ -113,42 +115,42 @@ impl Narrator {
                     (false, None) => return None,
                 }
             }
-            What::FaultMeasured { fault, effect } => {
+            EventKind::FaultMeasured { fault, effect } => {
                 self.lasting.extend((!effect.lasting.is_empty()).then_some(*fault));
                 return None;
             }
-            What::RecoveryAwaited { fault, reason } => {
+            EventKind::RecoveryAwaited { fault, reason } => {
                 let name = quote(&self.outline.faults.get(*fault)?.name);
                 line(NOTABLE, "fault", format!("waiting for what {name} struck: {reason}"))
             }
-            What::LoadStarted => {
+            EventKind::LoadStarted => {
                 line(PLAIN, "load", format!("started: {}", self.outline.load.as_ref()?.summary))
             }
-            What::LoadEnded(end) => {
+            EventKind::LoadEnded(end) => {
                 line(BAD, "load", format!("failed: {}", end.error.as_ref()?.lines().next()?))
             }
-            What::Aborted { reason } => line(BAD, "abort", reason),
-            What::LeftBehind(left) => line(BAD, "rollback", format!("could not undo: {}", left.change)),
-            What::RunEnded { outcome } => {
+            EventKind::Aborted { reason } => line(BAD, "abort", reason),
+            EventKind::LeftBehind(left) => line(BAD, "rollback", format!("could not undo: {}", left.change)),
+            EventKind::RunEnded { outcome } => {
                 self.phases_ended = true;
                 let (style, how) = match outcome {
-                    Outcome::Completed => (STRONG, "finished"),
-                    Outcome::Interrupted { .. } => (NOTABLE, "was interrupted"),
-                    Outcome::Refused { .. } => (BAD, "was refused"),
-                    Outcome::Failed { .. } => (BAD, "failed"),
+                    RunEnd::Completed => (STRONG, "finished"),
+                    RunEnd::Interrupted { .. } => (NOTABLE, "was interrupted"),
+                    RunEnd::Refused { .. } => (BAD, "was refused"),
+                    RunEnd::Failed { .. } => (BAD, "failed"),
                 };
                 line(style, "run", format!("{how}{}", self.counts_of_phase(counts, "")))
             }
-            What::BaselineEnded
-            | What::FaultStarting { .. }
-            | What::CallsCounted { .. }
-            | What::LoadBucket(_)
-            | What::LoadStopped
-            | What::MetricFetched(_)
-            | What::Sample(_)
-            | What::TicksSkipped { .. }
-            | What::Stalled { .. }
-            | What::Warning { .. } => return None,
+            EventKind::BaselineEnded
+            | EventKind::FaultStarting { .. }
+            | EventKind::CallsCounted { .. }
+            | EventKind::LoadBucket(_)
+            | EventKind::LoadStopped
+            | EventKind::MetricFetched(_)
+            | EventKind::Sample(_)
+            | EventKind::TicksSkipped { .. }
+            | EventKind::Stalled { .. }
+            | EventKind::Warning { .. } => return None,
         })
     }
 

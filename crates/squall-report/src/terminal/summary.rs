@@ -204,7 +204,8 @@ fn leftover(left: &Leftover) -> String {
 
 /// Breaks text at spaces. `lead` begins the first line and `indent` the others.
 fn wrap(lead: &str, indent: &str, text: &str) -> String {
-    let (mut wrapped, mut column) = (lead.to_owned(), measure_text_width(lead));
+    let mut wrapped = lead.to_owned();
+    let mut column = measure_text_width(lead);
     for (place, word) in printable(text).split(' ').enumerate() {
         let width = measure_text_width(word);
         if place > 0 && column + 1 + width > PROSE_WIDTH {

@@ -1,7 +1,7 @@
 //! The page happens to be well-formed XML too, which lets these tests read it as a tree.
 
 use roxmltree::{Document, Node, ParsingOptions};
-use squall_core::event::{Outcome, What};
+use squall_core::event::{EventKind, RunEnd};
 use squall_core::fault::{Effect, Evidence};
 use squall_core::judge::judge;
 use squall_report::html;
@@ -56,10 +56,10 @@ fn users_text_stays_text_and_nothing_is_fetched() {
         .fault(name, 3.0, 13.0, Effect::measured(true, 1.0, 1.0, name, name.into()))
         .with(|fault| (fault.kind, fault.params) = (format!("{name}!"), serde_json::json!({name: name})))
         .named_hypothesis(name, "p95 < 5ms")
-        .at(5.0, What::Warning { message: name.into() })
-        .at(6.0, What::Aborted { reason: name.into() })
-        .at(18.0, What::LeftBehind(left))
-        .ending(Outcome::Failed { reason: format!("{name}\n{name}") });
+        .at(5.0, EventKind::Warning { message: name.into() })
+        .at(6.0, EventKind::Aborted { reason: name.into() })
+        .at(18.0, EventKind::LeftBehind(left))
+        .ending(RunEnd::Failed { reason: format!("{name}\n{name}") });
     let source = html(&run.judged());
     let page = parse(&source);
     assert!(!page.descendants().any(|node| node.has_tag_name("script") || node.has_tag_name("img")));
@@ -102,7 +102,7 @@ fn faults_show_what_was_asked_and_what_was_seen() {
 
 #[test]
 fn what_was_left_behind_comes_straight_after_the_verdict() {
-    let page = html(&slowed().at(18.0, What::LeftBehind(leftover())).judged());
+    let page = html(&slowed().at(18.0, EventKind::LeftBehind(leftover())).judged());
     let page = parse(&page);
     let header = page.descendants().find(|node| node.has_tag_name("header")).unwrap();
     let next = text(header.next_sibling_element().unwrap());
@@ -121,8 +121,8 @@ fn failures_are_explained_most_frequent_first() {
             _ => Reply::Ok(5.0),
         })
         .closing_probe("ledger", "the books do not balance")
-        .at(9.0, What::Aborted { reason: "too many errors".into() })
-        .at(9.0, What::Warning { message: "mind the gap".into() });
+        .at(9.0, EventKind::Aborted { reason: "too many errors".into() })
+        .at(9.0, EventKind::Warning { message: "mind the gap".into() });
     let page = html(&run.judged());
     let page = parse(&page);
     assert_says(&section(&page, "failures"), &["180apistatus 5034s\n20apiconnection reset3s"]);
@@ -134,7 +134,7 @@ fn failures_are_explained_most_frequent_first() {
 
 #[test]
 fn a_run_that_never_began_says_why() {
-    let failed = Outcome::Failed { reason: "service `shop` never got ready\naddress already in use".into() };
+    let failed = RunEnd::Failed { reason: "service `shop` never got ready\naddress already in use".into() };
     let page = html(&Run::unstarted("stillborn").ending(failed).judged());
     assert_says(&text(parse(&page).root()), &["Inconclusive", "never got ready", "address already in use"]);
 }

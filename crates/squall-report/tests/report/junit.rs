@@ -1,5 +1,5 @@
 use roxmltree::{Document, Node};
-use squall_core::event::{Outcome, What};
+use squall_core::event::{EventKind, RunEnd};
 use squall_core::fault::Effect;
 use squall_core::result::Verdict;
 use squall_report::{JunitRun, junit};
@@ -69,12 +69,12 @@ fn a_run_that_was_not_held_is_never_green() {
             held().fault("idle", 4.0, 5.0, Effect::none("no request matched")),
             "squall.fault.checkout-survives error",
         ),
-        (held().at(5.0, What::Aborted { reason: reason() }), "squall.abort.checkout-survives failure"),
+        (held().at(5.0, EventKind::Aborted { reason: reason() }), "squall.abort.checkout-survives failure"),
         (held().closing_probe("ledger", "off by one"), "squall.probe.checkout-survives failure"),
-        (held().at(18.0, What::LeftBehind(leftover())), "squall.rollback.checkout-survives error"),
-        (held().ending(Outcome::Interrupted { reason: reason() }), "squall.run.checkout-survives error"),
-        (held().ending(Outcome::Refused { reason: reason() }), "squall.run.checkout-survives error"),
-        (held().ending(Outcome::Failed { reason: reason() }), "squall.run.checkout-survives error"),
+        (held().at(18.0, EventKind::LeftBehind(leftover())), "squall.rollback.checkout-survives error"),
+        (held().ending(RunEnd::Interrupted { reason: reason() }), "squall.run.checkout-survives error"),
+        (held().ending(RunEnd::Refused { reason: reason() }), "squall.run.checkout-survives error"),
+        (held().ending(RunEnd::Failed { reason: reason() }), "squall.run.checkout-survives error"),
     ] {
         assert_eq!(problems(&xml(run)), [expected]);
     }
@@ -92,7 +92,8 @@ fn a_fault_that_may_have_no_effect_is_no_error() {
 
 #[test]
 fn several_runs_are_suites_under_one_root() {
-    let (good, bad) = (held().judged(), held().hypothesis("p50 < 1ms").judged());
+    let good = held().judged();
+    let bad = held().hypothesis("p50 < 1ms").judged();
     let errored = JunitRun::Errored { name: "broken", message: "port 9001 is in use" };
     let xml = junit(&[JunitRun::Judged(&good), JunitRun::Judged(&bad), errored]);
     let document = Document::parse(&xml).unwrap();

@@ -3,7 +3,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use squall_core::event::{Event, Sink, What};
+use squall_core::event::{Event, EventKind, Sink};
 use squall_report::Progress;
 
 use crate::html::assert_says;
@@ -17,15 +17,19 @@ fn plain_lines_follow_the_run() {
     let run = Run::unstarted("shop\u{1b}")
         .at(
             0.0,
-            What::ProxyListening { name: "pay".into(), listen: ":9001".into(), upstream: ":9000".into() },
+            EventKind::ProxyListening {
+                name: "pay".into(),
+                listen: ":9001".into(),
+                upstream: ":9000".into(),
+            },
         )
-        .at(0.0, What::ServiceStarting { name: "shop".into() })
-        .at(0.4, What::ServiceReady { name: "shop".into() });
+        .at(0.0, EventKind::ServiceStarting { name: "shop".into() })
+        .at(0.4, EventKind::ServiceReady { name: "shop".into() });
     let second = Run::new("again")
         .probe("api", |at| if injecting(at) { Reply::Failed("status 503") } else { Reply::Ok(5.0) })
         .fault("slow", 3.0, 9.0, landed())
-        .at(5.0, What::Warning { message: "unseen".into() })
-        .at(8.9, What::Aborted { reason: "too many errors".into() });
+        .at(5.0, EventKind::Warning { message: "unseen".into() })
+        .at(8.9, EventKind::Aborted { reason: "too many errors".into() });
     let (reader, writer) = io::pipe().unwrap();
     let mut progress = Progress::plain(writer, NEVER);
     run.events().iter().chain(&second.events()).for_each(|event| progress.event(event));
@@ -79,7 +83,7 @@ fn in_child(test: &str, close_stderr: bool) {
 
 /// Far more than a pipe and the queue can hold.
 fn flood_stderr() {
-    let event = Event { at: Duration::ZERO, what: What::Aborted { reason: "x".repeat(1000) } };
+    let event = Event { at: Duration::ZERO, kind: EventKind::Aborted { reason: "x".repeat(1000) } };
     let mut progress = Progress::start();
     (0..20_000).for_each(|_| progress.event(&event));
     progress.finish();

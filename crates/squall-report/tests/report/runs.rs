@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use squall_core::condition::{BareTimes, Condition, Limit, ShortForm};
-use squall_core::event::{Event, Outcome, Sample, Start, What};
+use squall_core::event::{Event, EventKind, RunEnd, Sample, Start};
 use squall_core::fault::{Effect, Leftover, Reversal};
 use squall_core::outline::{FaultOutline, Hypothesis, Mode, Outline, Phase, ProbeOutline};
 use squall_core::result::RunResult;
@@ -23,7 +23,7 @@ pub(crate) enum Reply {
 
 pub(crate) struct Run {
     pub(crate) outline: Outline,
-    pub(crate) outcome: Outcome,
+    pub(crate) outcome: RunEnd,
     events: Vec<Event>,
 }
 
@@ -59,20 +59,20 @@ impl Run {
     pub(crate) fn unstarted(name: &str) -> Self {
         let outline =
             Outline { name: name.into(), baseline: secs(3.0), recover: secs(5.0), ..Outline::default() };
-        Self { outline, outcome: Outcome::Completed, events: Vec::new() }
+        Self { outline, outcome: RunEnd::Completed, events: Vec::new() }
     }
 
     pub(crate) fn new(name: &str) -> Self {
-        let begin = |run: Self, (phase, from, _)| run.at(from, What::PhaseStarted { phase });
-        PHASES.into_iter().fold(Self::unstarted(name), begin).at(END, What::PhasesEnded)
+        let begin = |run: Self, (phase, from, _)| run.at(from, EventKind::PhaseStarted { phase });
+        PHASES.into_iter().fold(Self::unstarted(name), begin).at(END, EventKind::PhasesEnded)
     }
 
-    pub(crate) fn at(mut self, at: f64, what: What) -> Self {
-        self.events.push(Event { at: secs(at), what });
+    pub(crate) fn at(mut self, at: f64, what: EventKind) -> Self {
+        self.events.push(Event { at: secs(at), kind: what });
         self
     }
 
-    pub(crate) fn ending(self, outcome: Outcome) -> Self {
+    pub(crate) fn ending(self, outcome: RunEnd) -> Self {
         Self { outcome, ..self }
     }
 
@@ -107,17 +107,19 @@ impl Run {
                 timed_out,
                 skipped_ticks: Vec::new(),
             };
-            self.events.push(Event { at: sample.finished(), what: What::Sample(sample) });
+            self.events.push(Event { at: sample.finished(), kind: EventKind::Sample(sample) });
         }
         self
     }
 
     pub(crate) fn closing_probe(mut self, name: &str, error: &str) -> Self {
         let probe = self.declare(name, Mode::End, secs(1.0));
-        let (started, latency, error) = (secs(END), Duration::ZERO, Some(error.to_owned()));
+        let started = secs(END);
+        let latency = Duration::ZERO;
+        let error = Some(error.to_owned());
         self.at(
             END,
-            What::Sample(Sample {
+            EventKind::Sample(Sample {
                 probe,
                 phase: None,
                 started,
@@ -157,10 +159,10 @@ impl Run {
             duration: Some(secs(to - from)),
             allow_no_effect: false,
         });
-        self.at(from, What::FaultStarting { fault })
-            .at(from, What::FaultStarted { fault, targets: vec!["proxy `payments`".into()] })
-            .at(to, What::FaultEnded { fault, leftovers: Vec::new() })
-            .at(to, What::FaultMeasured { fault, effect })
+        self.at(from, EventKind::FaultStarting { fault })
+            .at(from, EventKind::FaultStarted { fault, targets: vec!["proxy `payments`".into()] })
+            .at(to, EventKind::FaultEnded { fault, leftovers: Vec::new() })
+            .at(to, EventKind::FaultMeasured { fault, effect })
     }
 
     /// Changes the fault that was added last.
@@ -199,10 +201,10 @@ impl Run {
     pub(crate) fn events(mut self) -> Vec<Event> {
         let started_at = "2026-03-14T09:26:53Z".parse().unwrap();
         let start = Start { run_id: "run-7f3a".into(), seed: 424_242, started_at, outline: self.outline };
-        self.events.insert(0, Event { at: Duration::ZERO, what: What::RunStarted(Box::new(start)) });
+        self.events.insert(0, Event { at: Duration::ZERO, kind: EventKind::RunStarted(Box::new(start)) });
         self.events.sort_by_key(|event| event.at);
         let at = self.events.last().unwrap().at;
-        self.events.push(Event { at, what: What::RunEnded { outcome: self.outcome } });
+        self.events.push(Event { at, kind: EventKind::RunEnded { outcome: self.outcome } });
         self.events
     }
 

@@ -1,5 +1,5 @@
 use anstream::adapter::strip_str;
-use squall_core::event::What;
+use squall_core::event::EventKind;
 use squall_core::fault::Effect;
 use squall_core::result::Verdict;
 use squall_report::{overview, summary, table};
@@ -15,7 +15,7 @@ fn plain(run: Run) -> String {
 fn the_summary_gives_the_verdict_and_its_grounds() {
     let run = slowed().probe("cart", |_| Reply::Ok(4.0)).named_hypothesis("snappy", "p95 < +100ms");
     let mut result =
-        run.hypothesis("error_rate < 5%").at(5.0, What::Warning { message: "unseen".into() }).judged();
+        run.hypothesis("error_rate < 5%").at(5.0, EventKind::Warning { message: "unseen".into() }).judged();
     result.reason = "Probe `checkout` was slow.".into();
     let expected = "\
 VIOLATED  checkout-survives
@@ -39,7 +39,7 @@ Probe `checkout` was slow.
 #[test]
 fn the_summary_says_what_did_not_land_and_what_remains() {
     let run = slowed().fault("idle", 4.0, 5.0, Effect::none("no request matched"));
-    let text = plain(run.at(18.0, What::LeftBehind(leftover())));
+    let text = plain(run.at(18.0, EventKind::LeftBehind(leftover())));
     assert_says(
         &text,
         &["INCONCLUSIVE", "did not land: no request matched", "LEFT BEHIND", "by hand: docker unpause db"],
@@ -60,7 +60,7 @@ fn users_text_cannot_drive_the_terminal() {
     (left.change, left.error, left.by_hand) = (name.into(), name.into(), name.into());
     let run = Run::new(name).probe(name, |_| Reply::Ok(9.0)).probe("other", |_| Reply::Ok(1.0));
     let run = run.fault(name, 3.0, 4.0, Effect::none(name)).named_hypothesis(name, "p50 < 5ms");
-    let result = run.at(18.0, What::LeftBehind(left)).judged();
+    let result = run.at(18.0, EventKind::LeftBehind(left)).judged();
     for text in [summary(&result), overview(&[(name.into(), None)]), table(&[name], &[vec![name.into()]])] {
         assert!(!text.contains("\u{1b}[2J") && !text.contains('\r'), "{text:?}");
         assert_says(&text, &[r"a\u{1b}[2J\rb"]);

@@ -45,7 +45,7 @@ fn read_line(stream: &mut impl BufRead) -> Result<Option<Vec<u8>>, String> {
     match stream.take(MAX_BYTES as u64 + 1).read_until(b'\n', &mut line) {
         Ok(length) if length > MAX_BYTES => Err("it is longer than 8 MiB".to_owned()),
         Ok(length) => Ok((length > 0).then_some(line)),
-        Err(error) => Err(squall_os::plain(&error)),
+        Err(error) => Err(squall_os::error_text(&error)),
     }
 }
 

@@ -1,7 +1,7 @@
 //! The last event of a stream, and how an event is made to fit its limit.
 
 use serde_json::{Value, json};
-use squall_core::event::Outcome;
+use squall_core::event::RunEnd;
 use squall_report::{Nature, Recorded};
 
 use crate::envelope::{FAILED, FINISHED, MAX_BYTES};
@@ -18,9 +18,9 @@ pub(super) fn last_event(mut report: Recorded, samples: bool, reason: Option<&st
     let mut result = json!(report.result);
     let (reason, detail) = match (reason, &report.result.outcome) {
         (Some(reason), _) => (reason, None),
-        (None, Outcome::Interrupted { reason }) => ("interrupted", Some(reason)),
-        (None, Outcome::Failed { reason } | Outcome::Refused { reason }) => (reason.as_str(), None),
-        (None, Outcome::Completed) => {
+        (None, RunEnd::Interrupted { reason }) => ("interrupted", Some(reason)),
+        (None, RunEnd::Failed { reason } | RunEnd::Refused { reason }) => (reason.as_str(), None),
+        (None, RunEnd::Completed) => {
             result["diagnosis"] = diagnosis.into();
             return (FINISHED, result);
         }

@@ -31,7 +31,8 @@ impl FileSink {
     /// Needs a Tokio runtime. The file is made, or emptied, when the first event comes.
     pub fn new(place: Place) -> Self {
         let (Place::File(path) | Place::Folder(path)) = &place;
-        let (name, queue) = (path.display().to_string(), Arc::new(Queue::default()));
+        let name = path.display().to_string();
+        let queue = Arc::new(Queue::default());
         Self { name, task: tokio::spawn(write(place, queue.clone())), queue }
     }
 
@@ -66,11 +67,11 @@ async fn write(place: Place, queue: Arc<Queue>) {
         };
         let writer = match opened.take() {
             Some(writer) => writer,
-            None => open(&path, &queue).await.map_err(|error| squall_os::plain(&error)),
+            None => open(&path, &queue).await.map_err(|error| squall_os::error_text(&error)),
         };
         // After one failure nothing more is written, since it could follow half a line.
         let writer = match writer {
-            Ok(writer) => append(writer, &batch.text).await.map_err(|error| squall_os::plain(&error)),
+            Ok(writer) => append(writer, &batch.text).await.map_err(|error| squall_os::error_text(&error)),
             failed => failed,
         };
         queue.settle(opened.insert(writer).as_ref().map(|_| ()).map_err(String::clone));

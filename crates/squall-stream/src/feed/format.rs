@@ -74,7 +74,8 @@ impl Shape {
             Object(fields) => {
                 let properties = fields.iter().map(|(name, shape)| (name.replace('?', ""), shape.schema()));
                 let required = fields.iter().map(|(name, _)| *name).filter(|name| !name.ends_with('?'));
-                let (properties, required) = (properties.collect::<Map<_, _>>(), required.collect::<Value>());
+                let properties = properties.collect::<Map<_, _>>();
+                let required = required.collect::<Value>();
                 json!({ "type": "object", "required": required, "properties": properties })
             }
         }

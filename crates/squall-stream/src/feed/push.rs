@@ -106,7 +106,8 @@ impl Push {
 
     /// Needs a Tokio runtime.
     pub fn to(destination: Destination) -> Self {
-        let (name, queue) = (destination.address().authority(), Arc::new(Queue::default()));
+        let name = destination.address().authority();
+        let queue = Arc::new(Queue::default());
         Self { name, task: tokio::spawn(push(destination, queue.clone())), queue }
     }
 
@@ -211,7 +212,7 @@ fn refusal(answer: &Response) -> String {
 fn cause(error: &reqwest::Error) -> String {
     let innermost = std::iter::successors(error.source(), |error| (*error).source()).last();
     match innermost.filter(|_| !error.is_timeout()) {
-        Some(cause) => cause.downcast_ref().map_or_else(|| cause.to_string(), squall_os::plain),
+        Some(cause) => cause.downcast_ref().map_or_else(|| cause.to_string(), squall_os::error_text),
         None => "it gave no answer".to_owned(),
     }
 }

@@ -153,11 +153,13 @@ impl Queue {
     pub(super) async fn finish(&self, sink: &str, limit: Duration) -> Vec<String> {
         self.change(|state| state.is_closed = true);
         let _ = timeout(limit, self.until(|state| state.waiting() + state.under_way == 0)).await;
-        let (state, mut warnings) = (self.state(), Vec::new());
+        let state = self.state();
+        let mut warnings = Vec::new();
         if let [samples, points] = state.shed
             && samples + points > 0
         {
-            let (samples, points) = (count(samples, "sample"), count(points, "point"));
+            let samples = count(samples, "sample");
+            let points = count(points, "point");
             warnings.push(format!("{sink} fell behind, so its stream lacks {samples} and {points}"));
         }
         let events = |number: usize| count(number as u64, "event");

@@ -27,7 +27,8 @@ pub struct Relay {
 
 impl Relay {
     pub fn start(options: Options, outlets: Vec<Arc<dyn Outlet>>) -> Self {
-        let (inbox, (finished, done)) = (Arc::new(Mutex::default()), oneshot::channel());
+        let inbox = Arc::new(Mutex::default());
+        let (finished, done) = oneshot::channel();
         let shared = Arc::clone(&inbox);
         let thread = thread::Builder::new().name("stream".to_owned()).spawn(move || {
             carry(&shared, Translator::new(options), &outlets);

@@ -21,7 +21,8 @@ pub fn from_report(report: Recorded, options: Options) -> Vec<Envelope> {
         synthetic: true,
         seq: 0,
     };
-    let (mut told, end) = (timeline(result, options.samples), result.elapsed);
+    let mut told = timeline(result, options.samples);
+    let end = result.elapsed;
     // Stable, so a phase stays ahead of the faults that begin with it.
     told.sort_by(|one, other| one.0.total_cmp(&other.0));
     let mut envelopes = vec![sealer.seal(Duration::ZERO, STARTED, started(result))];
@@ -63,7 +64,8 @@ fn timeline(result: &RunResult, samples: bool) -> Vec<(f64, &'static str, Value)
         result.phases.iter().map(|phase| (phase.from_s, data::PHASE_CHANGED, json!({ "phase": phase.name })));
     let mut told: Vec<_> = phases.collect();
     for fault in &result.fault_log {
-        let (name, kind) = (&fault.name, &fault.kind);
+        let name = &fault.name;
+        let kind = &fault.kind;
         let start = json!({
             "name": name, "kind": kind, "intensity": fault.intensity, "tunables": fault.tunables, "targets": fault.targets,
         });

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use squall_compat::stream::SCHEMA;
-use squall_core::event::{Event, Start, What};
+use squall_core::event::{Event, EventKind, Start};
 use squall_core::fault::Effect;
 use squall_core::judge::{LivePoints, judge};
 use squall_core::outline::Outline;
@@ -92,7 +92,7 @@ impl Translator {
 
     /// Gives nothing before `RunStarted`, or after the end.
     pub fn translate(&mut self, event: &Event) -> Vec<Envelope> {
-        if let What::RunStarted(start) = &event.what {
+        if let EventKind::RunStarted(start) = &event.kind {
             if !self.events.is_empty() {
                 return Vec::new();
             }
@@ -109,13 +109,13 @@ impl Translator {
             return Vec::new();
         }
         self.events.push(event.clone());
-        if matches!(event.what, What::RunEnded { .. }) {
+        if matches!(event.kind, EventKind::RunEnded { .. }) {
             return self.end(None);
         }
         let mut told: Vec<_> =
             self.points.observe(event).iter().map(|point| (POINT, data::point(point))).collect();
         told.extend(self.tell(event));
-        if matches!(event.what, What::RunStarted(_)) {
+        if matches!(event.kind, EventKind::RunStarted(_)) {
             told.extend(self.outline.warnings.iter().map(|warning| (data::WARNING, data::warning(warning))));
         }
         self.seal(told)
@@ -152,19 +152,19 @@ impl Translator {
 
     fn tell(&mut self, event: &Event) -> Option<(&'static str, Value)> {
         let warning = |message: &str| (data::WARNING, data::warning(message));
-        Some(match &event.what {
-            What::RunStarted(start) => (STARTED, started(start, self.options.scenario.as_deref())),
-            What::PhaseStarted { phase } => (data::PHASE_CHANGED, json!({ "phase": phase })),
-            What::FaultStarting { fault } => {
+        Some(match &event.kind {
+            EventKind::RunStarted(start) => (STARTED, started(start, self.options.scenario.as_deref())),
+            EventKind::PhaseStarted { phase } => (data::PHASE_CHANGED, json!({ "phase": phase })),
+            EventKind::FaultStarting { fault } => {
                 self.effects.insert(*fault, None);
                 return None;
             }
-            What::FaultMeasured { fault, effect } => {
+            EventKind::FaultMeasured { fault, effect } => {
                 self.effects.insert(*fault, Some(effect.clone()));
                 return None;
             }
-            What::FaultStarted { fault, .. } if self.underway.contains(fault) => return None,
-            What::FaultUnderway { fault, targets } | What::FaultStarted { fault, targets } => {
+            EventKind::FaultStarted { fault, .. } if self.underway.contains(fault) => return None,
+            EventKind::FaultUnderway { fault, targets } | EventKind::FaultStarted { fault, targets } => {
                 self.underway.insert(*fault);
                 let fault = self.outline.faults.get(*fault)?;
                 let data = json!({
@@ -173,8 +173,9 @@ impl Translator {
                 });
                 (data::FAULT_STARTED, data)
             }
-            What::FaultEnded { fault, leftovers } => {
-                let (effect, fault) = (self.effects.get(fault)?, self.outline.faults.get(*fault)?);
+            EventKind::FaultEnded { fault, leftovers } => {
+                let effect = self.effects.get(fault)?;
+                let fault = self.outline.faults.get(*fault)?;
                 let left: Vec<_> =
                     leftovers.iter().map(|left| format!("{}: {}", left.change, left.error)).collect();
                 let rollback =
@@ -183,30 +184,32 @@ impl Translator {
                     json!({ "name": fault.name, "kind": fault.kind, "rollback": rollback, "effect": effect });
                 (data::FAULT_ENDED, data)
             }
-            What::Sample(sample) if self.options.samples => {
+            EventKind::Sample(sample) if self.options.samples => {
                 let name = &self.outline.probes.get(sample.probe)?.name;
                 (
                     SAMPLE,
                     data::sample(name, sample.ok(), sample.latency, sample.status, sample.error.as_deref()),
                 )
             }
-            What::LoadStarted => {
+            EventKind::LoadStarted => {
                 let tool = &self.outline.load.as_ref()?.tool;
                 (data::LOAD_STARTED, json!({ "tool": tool, "startOffsetS": event.at.as_secs_f64() }))
             }
-            What::LoadBucket(bucket) => {
+            EventKind::LoadBucket(bucket) => {
                 let figures = bucket.demand.figures(bucket.to.saturating_sub(bucket.from));
                 (LOAD_POINT, data::load_point(bucket.from, &figures))
             }
-            What::LoadEnded(_) => (data::LOAD_FINISHED, data::load_finished(&judge(&self.events)?.load?)),
-            What::Warning { message } => warning(message),
-            What::Hindered { reason } => warning(&format!("Squall itself {reason}")),
-            What::Aborted { reason } => warning(&format!("aborted: {reason}")),
-            What::FaultLost { fault, reason } => warning(&format!(
+            EventKind::LoadEnded(_) => {
+                (data::LOAD_FINISHED, data::load_finished(&judge(&self.events)?.load?))
+            }
+            EventKind::Warning { message } => warning(message),
+            EventKind::Hindered { reason } => warning(&format!("Squall itself {reason}")),
+            EventKind::Aborted { reason } => warning(&format!("aborted: {reason}")),
+            EventKind::FaultLost { fault, reason } => warning(&format!(
                 "fault {} ended early: {reason}",
                 quote(&self.outline.faults.get(*fault)?.name)
             )),
-            What::LeftBehind(left) => warning(&format!("left behind: {}: {}", left.change, left.error)),
+            EventKind::LeftBehind(left) => warning(&format!("left behind: {}: {}", left.change, left.error)),
             _ => return None,
         })
     }

@@ -39,7 +39,8 @@ impl Source for Journalled {
     }
 
     fn open(&self, id: &str) -> Option<Box<dyn Cursor>> {
-        let (run, translator) = (self.run(id)?.key, Translator::new(Options::default()));
+        let run = self.run(id)?.key;
+        let translator = Translator::new(Options::default());
         Some(Box::new(Reader { journal: self.0.clone(), run, seen: 0, translator }))
     }
 

@@ -32,14 +32,17 @@ impl Tail {
     }
 
     pub(super) fn read(&mut self) -> io::Result<Found> {
-        let (mut file, mut head) = (File::open(&self.path)?, Vec::new());
+        let mut file = File::open(&self.path)?;
+        let mut head = Vec::new();
         (&file).take(HEAD).read_to_end(&mut head)?;
         if !head.starts_with(&self.head) || file.metadata()?.len() < self.offset {
             return Ok(Found::Replaced);
         }
         self.head = head;
         let from = file.seek(SeekFrom::Start(self.offset))?;
-        let (mut lines, mut line, mut events) = (BufReader::new(file), Vec::new(), Vec::new());
+        let mut lines = BufReader::new(file);
+        let mut line = Vec::new();
+        let mut events = Vec::new();
         while events.len() < BATCH && self.offset - from < MAX_BYTES as u64 {
             line.clear();
             let length = (&mut lines).take(LONGEST_LINE).read_until(b'\n', &mut line)? as u64;

@@ -60,7 +60,8 @@ async fn take(State(shared): State<Arc<Shared>>, body: Body) -> Result<Response,
     {
         return Err(busy("failing on purpose"));
     }
-    let (recordings, echo) = (ingest.recordings.clone(), ingest.echo);
+    let recordings = ingest.recordings.clone();
+    let echo = ingest.echo;
     let receipt = blocking(move || {
         let receipt = recordings.ingest(parse(&body)?).map_err(|refusal| match refusal {
             Refusal::NoRoom(why) => Problem::new(StatusCode::CONFLICT, why),

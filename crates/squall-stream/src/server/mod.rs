@@ -56,7 +56,8 @@ impl Site {
 
     /// The newest first. It blocks.
     fn runs(&self) -> Result<Vec<Summary>, Problem> {
-        let (mut runs, mut listed) = (Vec::new(), HashSet::new());
+        let mut runs = Vec::new();
+        let mut listed = HashSet::new();
         for source in &self.sources {
             let mut own = source.list().map_err(Problem::internal)?;
             own.retain(|run| !listed.contains(&run.run_id));

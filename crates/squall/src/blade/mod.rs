@@ -14,7 +14,7 @@ use squall_core::words::shell_word;
 
 use self::machine::ThisMachine;
 use crate::commands::{self, block_on};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Format, Output};
 use crate::{cli, runner};
 
@@ -74,7 +74,7 @@ fn refuse(refusal: &Refusal) -> Exit {
 fn create(
     Creation { mut args, id, is_dry_run, spelling, kubeconfig }: Creation,
     output: Output,
-) -> Outcome<Value> {
+) -> CommandResult<Value> {
     let words = args.iter().map(|word| shell_word(&squall_core::secrets::mask_text(word)));
     let mut native = format!("squall {}", words.collect::<Vec<_>>().join(" "));
     if let Some(path) = kubeconfig {

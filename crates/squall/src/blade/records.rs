@@ -6,7 +6,7 @@ use squall_core::exit::Exit;
 use squall_journal::{RunType, Status};
 
 use crate::commands::{destroy, status};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::Output;
 use crate::state::{Standing, Store};
 
@@ -31,14 +31,14 @@ fn record(standing: &Standing) -> Record<'_> {
     }
 }
 
-fn select(selection: &Selection) -> Outcome<Vec<Standing>> {
+fn select(selection: &Selection) -> CommandResult<Vec<Standing>> {
     let store = Store::open()?;
     if let Some(id) = &selection.id {
         return Ok(vec![store.standing_of(id)?]);
     }
     let runs =
         store.with(|journal| journal.runs())?.into_iter().filter(|run| run.run_type == RunType::Create);
-    let mut standings = runs.map(|run| store.standing(run)).collect::<Outcome<Vec<_>>>()?;
+    let mut standings = runs.map(|run| store.standing(run)).collect::<CommandResult<Vec<_>>>()?;
     standings.retain(|standing| selection.takes(&record(standing)));
     if selection.is_oldest_first {
         standings.reverse();
@@ -46,14 +46,14 @@ fn select(selection: &Selection) -> Outcome<Vec<Standing>> {
     Ok(standings.into_iter().skip(selection.skip).take(selection.most.unwrap_or(usize::MAX)).collect())
 }
 
-pub(super) async fn status(selection: &Selection, output: Output) -> Outcome<Value> {
+pub(super) async fn status(selection: &Selection, output: Output) -> CommandResult<Value> {
     let standings = select(selection)?;
     status::show(&standings, selection.id.is_some(), selection.most, output);
     let mut records = standings.iter().map(|standing| record(standing).to_json());
     Ok(if selection.id.is_some() { records.next().unwrap_or_default() } else { records.collect() })
 }
 
-pub(super) async fn destroy(selection: &Selection, forgets: bool, output: Output) -> Outcome<Value> {
+pub(super) async fn destroy(selection: &Selection, forgets: bool, output: Output) -> CommandResult<Value> {
     let mut standings = select(selection)?;
     // If none is open, the newest says when it was destroyed.
     let open = standings.iter().filter(|standing| standing.is_open()).count();

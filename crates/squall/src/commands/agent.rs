@@ -2,9 +2,9 @@
 
 use squall_core::exit::Exit;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
-pub(super) async fn execute(task: &[String]) -> Outcome {
+pub(super) async fn execute(task: &[String]) -> CommandResult {
     squall_k8s::run_agent(task, crate::kinds::registry()).await.map_err(Failure::error)?;
     Ok(Exit::Success)
 }

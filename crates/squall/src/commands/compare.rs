@@ -7,7 +7,7 @@ use squall_core::exit::Exit;
 use squall_core::units::{Dur, Percent};
 use squall_report::Thresholds;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Output};
 use crate::{recorded, reports};
 
@@ -54,10 +54,11 @@ fn duration(text: &str) -> Result<Duration, String> {
     text.parse().map(|Dur(duration)| duration).map_err(|invalid| invalid.help)
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
     let writable = reports::check(&args.markdown, &[&args.base, &args.candidate]);
     crate::stale::remove(args.markdown.as_deref().filter(|_| writable.is_ok()));
-    let (base, candidate) = (recorded::read(&args.base)?, recorded::read(&args.candidate)?);
+    let base = recorded::read(&args.base)?;
+    let candidate = recorded::read(&args.candidate)?;
     writable?;
     let thresholds = Thresholds {
         latency: args.latency_threshold,

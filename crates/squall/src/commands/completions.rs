@@ -3,7 +3,7 @@
 use serde_json::json;
 use squall_core::exit::Exit;
 
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::output::Output;
 
 #[derive(clap::Args)]
@@ -12,7 +12,7 @@ pub(crate) struct Args {
     shell: clap_complete::Shell,
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut crate::cli::grammar(), "squall", &mut script);
     let script = String::from_utf8_lossy(&script);

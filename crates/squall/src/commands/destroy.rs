@@ -4,7 +4,7 @@ use squall_core::exit::Exit;
 use squall_core::words::printable;
 use squall_journal::{Run, RunType, Status, Stop};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::Output;
 use crate::state::{Owner, Standing, Store};
 
@@ -27,7 +27,7 @@ impl Args {
     }
 }
 
-pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     if args.forget && crate::flags::is_untrusted() {
         return Err(Failure::refused("--forget is refused under --untrusted")
             .help("a person must undo the fault by hand, and then drop its record"));
@@ -60,7 +60,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
 }
 
 /// How the runs stand after they were stopped.
-pub(crate) fn standings(store: &Store, runs: &[Run], exit: Exit) -> Outcome<Vec<Standing>> {
+pub(crate) fn standings(store: &Store, runs: &[Run], exit: Exit) -> CommandResult<Vec<Standing>> {
     let stand = |run: &Run| {
         // A run that ended a moment ago may have been pruned by now.
         let mut standing =

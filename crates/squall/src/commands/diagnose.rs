@@ -6,7 +6,7 @@ use serde_json::json;
 use squall_core::exit::Exit;
 use squall_stream::feed::nature_of;
 
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::output::Output;
 use crate::recorded;
 
@@ -16,7 +16,7 @@ pub(crate) struct Args {
     report: PathBuf,
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
     let text = squall_report::diagnose(&recorded::read(&args.report)?, nature_of);
     output.data(&text, &json!({ "text": text }));
     Ok(Exit::Success)

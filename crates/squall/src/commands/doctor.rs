@@ -13,7 +13,7 @@ use squall_journal::Journal;
 use squall_stream::feed::Destination;
 
 use super::init;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::ScenarioFlags;
 use crate::home::Home;
 use crate::load::load;
@@ -74,7 +74,7 @@ impl Check {
     }
 }
 
-pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     let binary = format!("{} {}", squall_os::own_binary().display(), env!("CARGO_PKG_VERSION"));
     let mut checks = vec![Check::new("binary", Ok(binary), Level::Fail), state()];
     if args.fix {
@@ -95,7 +95,8 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     if let Some(place) = &args.stream {
         checks.push(Check::new("stream", try_stream(place, args.stream_insecure).await, Level::Fail));
     }
-    let (registry, mut known) = (crate::kinds::registry(), Known::default());
+    let registry = crate::kinds::registry();
+    let mut known = Known::default();
     let host_checks = checks.len();
     for kind in registry.kinds() {
         let is_used = used.iter().any(|name| name == kind.about.name);
@@ -163,7 +164,7 @@ fn state() -> Check {
 }
 
 /// Resolves its targets as a dry run would, and notes the kinds that it uses.
-async fn try_file(path: &std::path::Path, used: &mut Vec<String>) -> Outcome<String> {
+async fn try_file(path: &std::path::Path, used: &mut Vec<String>) -> CommandResult<String> {
     let (loaded, _) = load(&ScenarioFlags { paths: vec![path.to_owned()], ..ScenarioFlags::default() })?;
     used.extend(loaded.iter().flat_map(|each| &each.scenario.outline.faults).map(|fault| fault.kind.clone()));
     for each in &loaded {
@@ -194,7 +195,7 @@ async fn try_stream(place: &str, insecure: bool) -> Finding {
     }
     match tokio::net::TcpListener::bind(address.authority()).await {
         Ok(_) => Ok(format!("{address} is free")),
-        Err(error) => Err(format!("cannot listen on {address}: {}", squall_os::plain(&error))),
+        Err(error) => Err(format!("cannot listen on {address}: {}", squall_os::error_text(&error))),
     }
 }
 

@@ -9,7 +9,7 @@ use squall_core::scenario::Scenario;
 use squall_core::units::format_duration;
 use squall_core::words::printable;
 
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::load::Loaded;
 use crate::output::{self, Output};
 
@@ -55,7 +55,7 @@ struct Grant {
     granted: bool,
 }
 
-pub(crate) async fn execute(loaded: &[Loaded], grants: &Grants, output: Output) -> Outcome {
+pub(crate) async fn execute(loaded: &[Loaded], grants: &Grants, output: Output) -> CommandResult {
     let mut plans = Vec::new();
     for each in loaded {
         plans.push(plan(each, grants).await?);
@@ -73,8 +73,9 @@ pub(crate) async fn execute(loaded: &[Loaded], grants: &Grants, output: Output) 
     Ok(if missing.is_empty() { Exit::Success } else { Exit::Refused })
 }
 
-async fn plan(loaded: &Loaded, given: &Grants) -> Outcome<Plan> {
-    let (scenario, outline) = (&loaded.scenario, &loaded.scenario.outline);
+async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
+    let scenario = &loaded.scenario;
+    let outline = &loaded.scenario.outline;
     let planned = crate::runner::plan(loaded, given).await?;
     let needs =
         scenario.needs.iter().map(|(need, _)| need).chain(planned.iter().flat_map(|fault| &fault.needs));
@@ -86,8 +87,8 @@ async fn plan(loaded: &Loaded, given: &Grants) -> Outcome<Plan> {
     for need in needs.filter(|need| {
         !Grants { untrusted: given.untrusted, typed: given.typed, ..Grants::default() }.allow(need)
     }) {
-        let (flag, purpose) =
-            (scenario.redactor.redact(&need.flag()), scenario.redactor.redact(&need.purpose()));
+        let flag = scenario.redactor.redact(&need.flag());
+        let purpose = scenario.redactor.redact(&need.purpose());
         let grant = Grant { flag, purpose, granted: given.allow(need) };
         if !grants.contains(&grant) {
             grants.push(grant);
@@ -135,7 +136,8 @@ async fn plan(loaded: &Loaded, given: &Grants) -> Outcome<Plan> {
 }
 
 fn describe_load(scenario: &Scenario) -> Option<String> {
-    let (outline, load) = (scenario.outline.load.as_ref()?, scenario.load.as_ref()?);
+    let outline = scenario.outline.load.as_ref()?;
+    let load = scenario.load.as_ref()?;
     let start = if outline.start == Phase::Steady { "the baseline" } else { "inject" };
     let length =
         load.duration.map_or("to the end".to_owned(), |time| format!("for {}", format_duration(time)));

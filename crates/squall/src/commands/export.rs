@@ -12,7 +12,7 @@ use squall_core::pods::ObjectName;
 use squall_core::policy::Need;
 use squall_core::secrets::SHORTEST_SECRET;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::GrantFlags;
 use crate::load::{Loaded, LoadedFile, check_policy, load_file};
 use crate::output::{self, Output};
@@ -27,7 +27,7 @@ const USER: u32 = 65532;
 const GRACE_SECONDS: u32 = 120;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum What {
+pub(crate) enum Export {
     /// Print a ConfigMap with the file, and a Job that runs it once with the grants given
     #[command(after_help = EXAMPLE)]
     Job(Job),
@@ -53,7 +53,7 @@ pub(crate) struct Job {
     grants: GrantFlags,
 }
 
-pub(crate) fn execute(What::Job(job): &What, output: Output) -> Outcome {
+pub(crate) fn execute(Export::Job(job): &Export, output: Output) -> CommandResult {
     let mut flags = job.grants.for_pod()?;
     let file = load_file(&job.file)?;
     let loaded = &file.loaded;
@@ -105,8 +105,8 @@ fn text_for_the_pod(file: &LoadedFile) -> String {
 impl Job {
     fn objects(&self, first: &Loaded, text: &str, flags: Vec<String>) -> [Value; 2] {
         let name = dns_label(&first.scenario.outline.name);
-        let (config_map, labels) =
-            (format!("{name}-scenario"), json!({ "app.kubernetes.io/name": "squall-job" }));
+        let config_map = format!("{name}-scenario");
+        let labels = json!({ "app.kubernetes.io/name": "squall-job" });
         let metadata = |name: &str| json!({ "name": name, "namespace": self.namespace, "labels": labels });
         let words = ["run".to_owned(), "--output=json".to_owned()].into_iter().chain(flags);
         // Kubernetes would replace `$(NAME)` in an argument.

@@ -6,7 +6,7 @@ use squall_core::fault::{KindEntry, PodAgent};
 use squall_core::words::alternatives;
 use squall_report::table;
 
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::output::Output;
 use crate::params::{self, Param};
 
@@ -19,7 +19,7 @@ pub(crate) struct Args {
     markdown: bool,
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
     let registry = crate::kinds::registry();
     let kinds = registry.kinds();
     match &args.kind {
@@ -96,7 +96,8 @@ fn describe(kind: &KindEntry) -> String {
     let params = params::of(kind)
         .into_iter()
         .map(|param| format!("  {} ({})\n      {}\n", param.name, value_of(&param), param.description));
-    let (about, params) = (&kind.about, params.collect::<String>());
+    let about = &kind.about;
+    let params = params.collect::<String>();
     format!(
         "{}: {}\n\n{}\n\nParameters:\n{params}\nExample:\n{}",
         about.name,

@@ -9,7 +9,7 @@ use squall_core::search::{Boundary, Finder, Required, Search, Shape, Trial, Vary
 use squall_core::units::Percent;
 use squall_core::words::{count, printable};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::load::Loaded;
 use crate::output::Output;
 use crate::search::{Lab, Reports, SearchFlags, Stop, Subject};
@@ -57,7 +57,7 @@ impl Args {
         names.filter(fits).max_by_key(|name| name.len())
     }
 
-    fn at(&self, value: f64, subject: &Subject, shows_warnings: bool) -> Outcome<Loaded> {
+    fn at(&self, value: f64, subject: &Subject, shows_warnings: bool) -> CommandResult<Loaded> {
         let own = Override {
             path: self.vary.parameter.clone(),
             value: self.vary.scale.write(value),
@@ -71,9 +71,10 @@ impl Args {
     }
 }
 
-pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     Reports::remove_stale(&args.search, "find");
-    let (vary, subject) = (&args.vary, Subject::open(&args.search.file)?);
+    let vary = &args.vary;
+    let subject = Subject::open(&args.search.file)?;
     let required = args.require.as_deref().map(|text| vary.value(text)).transpose();
     let required = required.map_err(|why| Failure::refused(format!("--require: {why}")))?;
     let gentlest = args.at(vary.range.gentle, &subject, true)?;
@@ -94,7 +95,8 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     if let Some(trial) = outlived.filter(|trial| trial.verdict == Verdict::Held) {
         finder.note(trial.amount, Verdict::Violated);
     }
-    let (boundary, write) = (finder.boundary(), |value| vary.scale.write(value));
+    let boundary = finder.boundary();
+    let write = |value| vary.scale.write(value);
     let result = Search {
         name: gentlest.scenario.outline.name.clone(),
         parameter: vary.parameter.clone(),
@@ -134,9 +136,11 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
 }
 
 async fn search(args: &Args, subject: &Subject, finder: &mut Finder, lab: &mut Lab) -> Result<(), Stop> {
-    let (range, varied) = (args.vary.range, args.varied_fault(subject));
+    let range = args.vary.range;
+    let varied = args.varied_fault(subject);
     while let Some(ask) = finder.next() {
-        let (value, loaded) = (args.vary.scale.write(ask.what), args.at(ask.what, subject, false)?);
+        let value = args.vary.scale.write(ask.what);
+        let loaded = args.at(ask.what, subject, false)?;
         let has_tried = |end| lab.trials.iter().any(|trial| trial.amount == end);
         if !ask.is_confirmation
             && [range.gentle, range.harsh].into_iter().all(has_tried)

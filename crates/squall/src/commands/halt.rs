@@ -1,21 +1,21 @@
 //! `squall halt` and `resume`: the kill switch of this machine, and of namespaces in a cluster.
 
 use serde_json::json;
+use squall_core::Error;
 use squall_core::exit::Exit;
-use squall_core::fault::FaultError;
 use squall_core::policy::Grants;
 use squall_core::words::quote;
 use squall_journal::{Control, RunType, Stop};
 use squall_k8s::{Access, HALT_CONFIG_MAP, Sweep};
 
 use super::{destroy, recover};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::GrantFlags;
 use crate::home::Home;
 use crate::output::{self, Output};
 use crate::state::{Standing, Store};
 
-fn grants_of(flags: &GrantFlags) -> Outcome<Grants> {
+fn grants_of(flags: &GrantFlags) -> CommandResult<Grants> {
     let grants = flags.grants();
     if grants.namespaces.is_empty() && (grants.context.is_some() || !grants.nodes.is_empty()) {
         return Err(Failure::refused("a halt in a cluster is kept for each namespace, and none is named")
@@ -34,7 +34,7 @@ struct Reach {
 
 impl Reach {
     /// One namespace that fails does not keep the others from being tried.
-    async fn of(verb: &str, grants: &Grants, act: impl AsyncFn(&str) -> Result<bool, FaultError>) -> Self {
+    async fn of(verb: &str, grants: &Grants, act: impl AsyncFn(&str) -> Result<bool, Error>) -> Self {
         let mut reach = Self::default();
         for namespace in &grants.namespaces {
             match act(namespace).await.map_err(Failure::from) {
@@ -54,7 +54,7 @@ impl Reach {
     }
 
     /// Fails unless every namespace was reached. `done` says what has happened all the same.
-    fn complete(&self, done: &str, exit: Exit) -> Outcome<()> {
+    fn complete(&self, done: &str, exit: Exit) -> CommandResult<()> {
         let Some(worst) = self.failures.iter().map(|failure| failure.exit).max() else { return Ok(()) };
         let messages: Vec<&str> = self.failures.iter().map(|failure| failure.message.as_str()).collect();
         let reached = self.reached.iter().map(|(name, _)| format!(", and namespace {}", quote(name)));
@@ -63,7 +63,7 @@ impl Reach {
     }
 }
 
-pub(crate) async fn halt(flags: &GrantFlags, output: Output) -> Outcome {
+pub(crate) async fn halt(flags: &GrantFlags, output: Output) -> CommandResult {
     let grants = grants_of(flags)?;
     let access = Access::new(&grants);
     // Neither waits for the other, nor depends on it.
@@ -96,7 +96,7 @@ pub(crate) async fn halt(flags: &GrantFlags, output: Output) -> Outcome {
     Ok(exit)
 }
 
-async fn halt_here() -> Outcome<(Vec<Standing>, Exit)> {
+async fn halt_here() -> CommandResult<(Vec<Standing>, Exit)> {
     // First, and without the journal: every runner looks for this by itself.
     let home = Home::open()?;
     let halted =
@@ -125,8 +125,9 @@ async fn undo_marks(grants: &Grants) -> Exit {
     })
 }
 
-pub(crate) async fn resume(flags: &GrantFlags, output: Output) -> Outcome {
-    let (grants, home) = (grants_of(flags)?, Home::open()?);
+pub(crate) async fn resume(flags: &GrantFlags, output: Output) -> CommandResult {
+    let grants = grants_of(flags)?;
+    let home = Home::open()?;
     let was_halted =
         Control::new(home.path()).resume().map_err(|error| Failure::io("resume in", home.path(), &error))?;
     let access = Access::new(&grants);

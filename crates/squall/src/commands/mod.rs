@@ -38,10 +38,10 @@ use serde_json::json;
 use squall_core::exit::Exit;
 
 use crate::cli::Command;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{Output, print_json};
 
-pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
+pub(crate) fn dispatch(command: Command, output: Output) -> CommandResult {
     match command {
         Command::Demo(args) => block_on(demo::execute(args, output)),
         Command::New(args) => new::execute(&args, output),
@@ -93,11 +93,11 @@ pub(crate) fn dispatch(command: Command, output: Output) -> Outcome {
     }
 }
 
-pub(crate) fn block_on<T>(command: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+pub(crate) fn block_on<T>(command: impl Future<Output = CommandResult<T>>) -> CommandResult<T> {
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
-    let runtime =
-        runtime.map_err(|error| Failure::error(format!("cannot start: {}", squall_os::plain(&error))))?;
+    let runtime = runtime
+        .map_err(|error| Failure::error(format!("cannot start: {}", squall_os::error_text(&error))))?;
     let outcome = runtime.block_on(command);
     // A name lookup that hangs must not keep the process alive.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));

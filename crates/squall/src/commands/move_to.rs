@@ -8,7 +8,7 @@ use squall_core::document::Node;
 use squall_core::exit::Exit;
 use squall_core::scenario::folders;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::load::{LoadedFile, folder_of, load_file, reader};
 use crate::output::{self, Output};
 use crate::reports;
@@ -29,7 +29,7 @@ pub(crate) struct Args {
     out: Option<PathBuf>,
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
     let adapter: Adapter = args.adapter.parse().map_err(Failure::error)?;
     let LoadedFile { loaded, source, mut documents, bases } = load_file(&args.file)?;
     let home = folder_of(&args.file)?;
@@ -56,7 +56,7 @@ pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
 }
 
 /// A merged document no longer shows which file an entry came from, so its `workdir` must say where it runs.
-fn keep_folder(document: &mut Node, home: &Path, adapter: Adapter) -> Outcome<()> {
+fn keep_folder(document: &mut Node, home: &Path, adapter: Adapter) -> CommandResult<()> {
     let uses_a_folder = |entry: &&Node| {
         let maps = [Some(*entry), entry.get("params"), entry.get("prometheus")];
         maps.into_iter().flatten().any(|map| FOLDER_KEYS.iter().any(|key| map.get(key).is_some()))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use squall_core::address::{HostPort, Upstream};
-use squall_core::event::Outcome as Ended;
+use squall_core::event::RunEnd;
 use squall_core::exit::Exit;
 use squall_core::policy::{Grants, Need};
 use squall_core::secrets::public_url;
@@ -16,7 +16,7 @@ use squall_journal::{Ending, NewRun, Run, RunType, Status, Stop};
 use squall_proxy::{Config, Protocol, Proxy, Socket};
 
 use super::tls_flags::TlsFlags;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::GrantFlags;
 use crate::output::{self, Output};
 use crate::state::{Session, Store};
@@ -26,7 +26,7 @@ use crate::{detached, runner, signals};
 const REVOKE_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Subcommand)]
-pub(crate) enum What {
+pub(crate) enum Preparation {
     /// Start a proxy that passes everything through until a fault is created on it
     #[command(after_help = EXAMPLE)]
     Proxy {
@@ -66,8 +66,8 @@ pub(crate) struct Job {
     tls: TlsFiles,
 }
 
-pub(crate) async fn execute(what: What, output: Output) -> Outcome {
-    let What::Proxy { name, listen, upstream, protocol, preserve_host, grants, tls } = what;
+pub(crate) async fn execute(what: Preparation, output: Output) -> CommandResult {
+    let Preparation::Proxy { name, listen, upstream, protocol, preserve_host, grants, tls } = what;
     let usage = |flag: &str, invalid| {
         let failure = Failure::from(invalid);
         Failure::refused(format!("{flag}: {}", failure.message))
@@ -95,7 +95,8 @@ pub(crate) async fn execute(what: What, output: Output) -> Outcome {
     Grants { typed: true, ..grants.grants() }.check(&needs).map_err(Failure::refused)?;
     let tls = tls.files(&listens_on, &forwards_to)?;
 
-    let (store, id) = (Store::open()?, runner::new_id()?);
+    let store = Store::open()?;
+    let id = runner::new_id()?;
     runner::tidy(&store).await?;
     let notice = format!("The proxy {} forwards {listen} to {upstream}.", quote(&name));
     let job = Job {
@@ -114,7 +115,7 @@ pub(crate) async fn execute(what: What, output: Output) -> Outcome {
 }
 
 /// The prepared proxy of that name, if one is running.
-pub(crate) fn named(store: &Store, name: &str) -> Outcome<Option<Run>> {
+pub(crate) fn named(store: &Store, name: &str) -> CommandResult<Option<Run>> {
     let mut open = store.with(|journal| journal.open_runs())?.into_iter();
     Ok(open.find(|run| {
         run.run_type == RunType::Prepare && run.name == name && store.control.owner_lives(run.key)
@@ -122,7 +123,7 @@ pub(crate) fn named(store: &Store, name: &str) -> Outcome<Option<Run>> {
 }
 
 /// In the background process: keeps the proxy until it is revoked.
-pub(crate) async fn hold(job: Job) -> Outcome<()> {
+pub(crate) async fn hold(job: Job) -> CommandResult<()> {
     squall_os::raise_descriptor_limit();
     let protocol = if job.is_tcp { "tcp" } else { "http" };
     let params =
@@ -140,7 +141,7 @@ pub(crate) async fn hold(job: Job) -> Outcome<()> {
     };
     let served = serve(config, &job.tls, &Socket(store.control.socket(session.key)), &session).await;
     let (status, error) = match &served {
-        Ok(Some(Ended::Interrupted { reason })) => (Status::Undone, Some(format!("interrupted ({reason})"))),
+        Ok(Some(RunEnd::Interrupted { reason })) => (Status::Undone, Some(format!("interrupted ({reason})"))),
         Ok(_) => (Status::Undone, None),
         Err(failure) => (Status::Failed, Some(failure.message.clone())),
     };
@@ -153,7 +154,7 @@ async fn serve(
     tls: &TlsFiles,
     socket: &Socket,
     session: &Session,
-) -> Outcome<Option<Ended>> {
+) -> CommandResult<Option<RunEnd>> {
     // Only now that the name is ours, or a repeated command would replace a running proxy's CA.
     config.tls = tls.load(&config.listen).map_err(Failure::error)?;
     let proxy = Arc::new(Proxy::start(config).await.map_err(|error| Failure::error(error.to_string()))?);
@@ -171,7 +172,7 @@ async fn serve(
     Ok(stop.borrow().clone())
 }
 
-pub(crate) async fn revoke(id: &str, output: Output) -> Outcome {
+pub(crate) async fn revoke(id: &str, output: Output) -> CommandResult {
     let store = Store::open()?;
     let mut all = store.with(|journal| journal.runs())?.into_iter();
     let newest_of_that_name = all.find(|run| run.run_type == RunType::Prepare && run.name == id);

@@ -5,11 +5,11 @@ use squall_core::policy::Grants;
 use squall_core::words::{count, printable};
 use squall_k8s::{Sweep, Swept, Unsearched};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Output};
 use crate::state::{Change, Cleanup, Patience, Store, Stuck};
 
-pub(crate) async fn execute(grants: &Grants, output: Output) -> Outcome {
+pub(crate) async fn execute(grants: &Grants, output: Output) -> CommandResult {
     let mut cleanup = Store::open()?.sweep(Patience::WaitForRetries).await?;
     let exit = cleanup.show();
     let marks = squall_k8s::recover(grants, if grants.yes { Sweep::All } else { Sweep::Overdue }).await;
@@ -24,7 +24,12 @@ pub(crate) async fn execute(grants: &Grants, output: Output) -> Outcome {
 }
 
 /// `squall retire`, which the chart runs before it takes the daemon's rights away.
-pub(crate) async fn retire(namespace: &str, deployment: &str, grants: &Grants, output: Output) -> Outcome {
+pub(crate) async fn retire(
+    namespace: &str,
+    deployment: &str,
+    grants: &Grants,
+    output: Output,
+) -> CommandResult {
     let swept = squall_k8s::retire(grants, namespace, deployment).await?;
     // A namespace that was deleted has taken its Role with it, and must not keep the chart from being removed.
     let (cleanup, exit) = show_marks(swept, |list| list.is_forbidden);

@@ -7,7 +7,7 @@ use squall_core::result::RunResult;
 use squall_journal::RunType;
 use squall_report::JunitRun;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Output};
 use crate::reports::{self, ReportFlags};
 use crate::state::Store;
@@ -24,7 +24,7 @@ pub(crate) struct Args {
     reports: ReportFlags,
 }
 
-pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     if let Some(path) = &args.file {
         let result = crate::recorded::read(path)?.result;
         output.data(&squall_report::summary(&result), &result);
@@ -57,7 +57,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     Ok(Exit::Success)
 }
 
-fn judge_again(id: &str) -> Outcome<RunResult> {
+fn judge_again(id: &str) -> CommandResult<RunResult> {
     let store = Store::open()?;
     let run = match store.find(id) {
         Err(failure) if id == "last" => store

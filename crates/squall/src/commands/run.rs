@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use squall_core::event::Outcome as Ending;
+use squall_core::event::RunEnd;
 use squall_core::exit::Exit;
 use squall_core::fault::Reversal;
 use squall_core::result::RunResult;
@@ -11,7 +11,7 @@ use squall_report::Progress;
 
 use super::dry_run;
 use super::roundup::Roundup;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::{GrantFlags, ScenarioFlags};
 use crate::load::{Loaded, announce_commands, check_policy, load};
 use crate::output::{self, Output};
@@ -59,7 +59,7 @@ impl Args {
 /// One scenario that was run, or tried.
 pub(crate) struct Ran {
     pub(super) name: String,
-    pub(crate) result: Outcome<RunResult>,
+    pub(crate) result: CommandResult<RunResult>,
 }
 
 impl Ran {
@@ -74,7 +74,7 @@ impl Ran {
     }
 }
 
-pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     let loaded = load_in_place_of_earlier(args)?;
     let mut streams = Plan::new(&args.stream, &args.grants.grants())?;
     for each in loaded.iter().filter(|each| each.scenario.dry_run) {
@@ -97,12 +97,12 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
 }
 
 /// The runs that were tried, and how many were planned. Each verdict is printed as text when it comes.
-pub(crate) async fn run_all(args: &Args, output: Output) -> Outcome<(Vec<Ran>, usize)> {
+pub(crate) async fn run_all(args: &Args, output: Output) -> CommandResult<(Vec<Ran>, usize)> {
     run_loaded(&load_in_place_of_earlier(args)?, args, &mut Plan::default(), output).await
 }
 
 /// Reads the scenarios, and removes the reports that this call is to replace, whether or not they can be read.
-fn load_in_place_of_earlier(args: &Args) -> Outcome<Vec<Loaded>> {
+fn load_in_place_of_earlier(args: &Args) -> CommandResult<Vec<Loaded>> {
     let loaded = load(&args.scenarios).map(|(loaded, _)| loaded);
     let names = match &loaded {
         Ok(all) => {
@@ -123,7 +123,7 @@ async fn run_loaded(
     args: &Args,
     streams: &mut Plan,
     output: Output,
-) -> Outcome<(Vec<Ran>, usize)> {
+) -> CommandResult<(Vec<Ran>, usize)> {
     let grants = args.grants.grants();
     check_policy(all, &grants)?;
     let (only_planned, loaded): (Vec<_>, Vec<_>) = all.iter().partition(|each| each.scenario.dry_run);
@@ -145,7 +145,8 @@ async fn run_loaded(
     let others: Vec<&Path> = inputs.iter().copied().chain(reports).chain(args.reports.summaries()).collect();
     let slots = streams.slots(destinations.len(), &others)?;
 
-    let (runner, mut ran) = (Runner::new(store, grants)?.streaming_to(streams.describe()), Vec::new());
+    let runner = Runner::new(store, grants)?.streaming_to(streams.describe());
+    let mut ran = Vec::new();
     let runs = loaded.iter().flat_map(|each| (0..args.times() as u64).map(move |earlier| (each, earlier)));
     for (((each, earlier), destination), slot) in runs.zip(&destinations).zip(slots) {
         let name = &each.scenario.outline.name;
@@ -177,7 +178,7 @@ async fn run_one(
     loaded: &Loaded,
     seed: Option<u64>,
     stream: &mut Stream,
-) -> Outcome<RunResult> {
+) -> CommandResult<RunResult> {
     announce_commands(&loaded.scenario);
     let mut progress = Progress::start();
     let result = runner.run(id, loaded, seed, &mut Both(&mut progress, stream)).await;
@@ -191,8 +192,8 @@ fn conclude(
     loaded: &Loaded,
     destination: &Destination,
     output: Output,
-) -> Outcome<RunResult> {
-    let written = (result.outcome == Ending::Completed).then(|| destination.write(&result));
+) -> CommandResult<RunResult> {
+    let written = (result.outcome == RunEnd::Completed).then(|| destination.write(&result));
     // Those from reading the file were shown before the run.
     result
         .warnings
@@ -201,13 +202,14 @@ fn conclude(
         .for_each(|warning| output::warning(warning));
     result.left_behind.iter().for_each(|left| output::left_behind(&result.run_id, left));
     let message = match &result.outcome {
-        Ending::Completed => {
+        RunEnd::Completed => {
             output.text(&format!("\n{}", squall_report::summary(&result)));
             if let Some(Err(failure)) = written {
                 return Err(Failure { exit: failure.exit.max(result.exit()), ..failure });
             }
-            let (name, json, html) =
-                (printable(&result.name), destination.json.display(), destination.html.display());
+            let name = printable(&result.name);
+            let json = destination.json.display();
+            let html = destination.html.display();
             output.text(&format!(
                 "\n{name} passed={} hypotheses={} report={json} html={html}",
                 result.passed,
@@ -215,7 +217,7 @@ fn conclude(
             ));
             return Ok(result);
         }
-        Ending::Interrupted { reason } if result.left_behind.is_empty() => {
+        RunEnd::Interrupted { reason } if result.left_behind.is_empty() => {
             let help = format!("help: `squall report {}` draws what was recorded", result.run_id);
             let may_last = loaded.scenario.faults.iter().any(|fault| fault.fault.declaration().uses_cluster)
                 || result.fault_log.iter().any(|fault| {
@@ -224,8 +226,8 @@ fn conclude(
             let what = if may_last { "what can be undone" } else { "everything" };
             format!("interrupted ({reason}); {what} was rolled back, and no report was written\n{help}")
         }
-        Ending::Interrupted { reason } => format!("interrupted ({reason})"),
-        Ending::Failed { reason } | Ending::Refused { reason } => reason.clone(),
+        RunEnd::Interrupted { reason } => format!("interrupted ({reason})"),
+        RunEnd::Failed { reason } | RunEnd::Refused { reason } => reason.clone(),
     };
     Err(Failure::new(result.exit(), message).with("runId", &result.run_id))
 }

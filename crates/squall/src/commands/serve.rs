@@ -10,7 +10,7 @@ use squall_stream::runs::{Journalled, Recordings};
 use squall_stream::server::{ActiveFault, Ingest, Mode, Site};
 
 use super::status::distance;
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::output::Output;
 use crate::serving;
 use crate::state::{Standing, Store};
@@ -31,9 +31,10 @@ pub(crate) struct Args {
     stale: Dur,
 }
 
-pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
     let listener = serving::listen(&args.listen, args.cors_origin.as_deref()).await?;
-    let (store, recordings) = (Store::open()?, Arc::new(Recordings::in_folder(args.dir, args.stale.0)));
+    let store = Store::open()?;
+    let recordings = Arc::new(Recordings::in_folder(args.dir, args.stale.0));
     let journal = Arc::new(Journalled::new(store.with(|journal| journal.reopen())?));
     let site = Site {
         ingest: Some(Ingest::new(recordings.clone())),
@@ -43,17 +44,18 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     serving::until_stopped(listener, site, output).await
 }
 
-fn active_faults(store: &Store) -> Outcome<Vec<ActiveFault>> {
+fn active_faults(store: &Store) -> CommandResult<Vec<ActiveFault>> {
     let runs = store
         .with(|journal| journal.open_runs())?
         .into_iter()
         .filter(|run| matches!(run.run_type, RunType::Run | RunType::Create));
-    let standings = runs.map(|run| store.standing(run)).collect::<Outcome<Vec<_>>>()?;
+    let standings = runs.map(|run| store.standing(run)).collect::<CommandResult<Vec<_>>>()?;
     Ok(standings.into_iter().filter(Standing::is_open).map(describe).collect())
 }
 
 fn describe(standing: Standing) -> ActiveFault {
-    let (is_run, is_stuck) = (standing.run_type == RunType::Run, !standing.left_behind.is_empty());
+    let is_run = standing.run_type == RunType::Run;
+    let is_stuck = !standing.left_behind.is_empty();
     let deadline = match standing.deadline {
         _ if is_stuck => "not undone: run squall recover".to_owned(),
         Some(deadline) if deadline < jiff::Timestamp::now() => "ending".to_owned(),

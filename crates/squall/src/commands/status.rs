@@ -9,7 +9,7 @@ use squall_core::units::format_duration;
 use squall_core::words::printable;
 use squall_os::wait_until;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Output};
 use crate::state::{Standing, Store};
 
@@ -47,14 +47,15 @@ impl Args {
     }
 }
 
-pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
-    let (store, mut standings) = (Store::open()?, Vec::new());
+pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
+    let store = Store::open()?;
+    let mut standings = Vec::new();
     let look = || {
         let runs = args.id.as_ref().map_or_else(
             || Ok(store.with(|journal| journal.runs())?),
             |id| store.find(id).map(|run| vec![run]),
         )?;
-        standings = runs.into_iter().map(|run| store.standing(run)).collect::<Outcome<_>>()?;
+        standings = runs.into_iter().map(|run| store.standing(run)).collect::<CommandResult<_>>()?;
         Ok::<_, Failure>(!standings.iter().any(|standing| standing.awaits_watchdog))
     };
     wait_until(WATCHDOG_WAIT, look).await?;

@@ -6,7 +6,7 @@ use squall_core::address::{HostPort, Upstream};
 use squall_core::policy::Need;
 use squall_engine::TlsFiles;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "TLS")]
@@ -39,7 +39,7 @@ impl TlsFlags {
         self.generate_ca.iter().map(|file| Need::Consent(format!("write {}", file.display()))).collect()
     }
 
-    pub(super) fn files(self, listen: &HostPort, upstream: &Upstream) -> Outcome<TlsFiles> {
+    pub(super) fn files(self, listen: &HostPort, upstream: &Upstream) -> CommandResult<TlsFiles> {
         if self.ca_file.is_some() && !upstream.is_https() {
             return Err(Failure::refused("--ca-file verifies the upstream, which has no TLS")
                 .help("give an `https://` URL as --upstream"));

@@ -19,12 +19,12 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::json;
 use squall_compat::toxiproxy::{self, Options, Reply, Server};
 use squall_core::exit::Exit;
-use squall_os::plain;
+use squall_os::error_text;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::load::decode_text;
 use crate::output::{self, Output};
 use crate::{runner, signals};
@@ -60,7 +60,7 @@ pub(crate) struct Args {
     version: bool,
 }
 
-pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
     if args.version {
         let version = toxiproxy::VERSION;
         output.data(&format!("toxiproxy-server version {version}"), &json!({ "version": version }));
@@ -69,7 +69,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     squall_os::raise_descriptor_limit();
     let mut interrupt = signals::listen()?;
     let (listener, address) = listen(&args.host, args.port).await.map_err(|error| {
-        Failure::error(format!("cannot listen on {}:{}: {}", args.host, args.port, plain(&error)))
+        Failure::error(format!("cannot listen on {}:{}: {}", args.host, args.port, error_text(&error)))
             .help("choose another --host or --port")
     })?;
     if !address.ip().is_loopback() {
@@ -108,7 +108,7 @@ async fn listen(host: &str, port: u16) -> std::io::Result<(TcpListener, SocketAd
 async fn load(server: &mut Server, path: &Path) -> Result<(), String> {
     let mut config = Vec::new();
     let read = File::open(path).and_then(|file| file.take(LARGEST_BODY as u64 + 1).read_to_end(&mut config));
-    if read.map_err(|error| plain(&error))? > LARGEST_BODY {
+    if read.map_err(|error| error_text(&error))? > LARGEST_BODY {
         return Err("it is larger than 1 MiB".to_owned());
     }
     let config = decode_text(&config).ok_or("it is not UTF-8 text; save it as UTF-8")?;

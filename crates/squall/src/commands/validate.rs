@@ -3,7 +3,7 @@
 use serde_json::json;
 use squall_core::exit::Exit;
 
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::flags::{GrantFlags, ScenarioFlags};
 use crate::load::{announce_commands, check_policy, load};
 use crate::output::Output;
@@ -16,7 +16,7 @@ pub(crate) struct Args {
     grants: GrantFlags,
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
     let (loaded, shown) = load(&args.scenarios)?;
     crate::places::check(&loaded, &args.grants.grants())?;
     check_policy(&loaded, &args.grants.grants())?;

@@ -3,9 +3,9 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
-use squall_os::{ProcessId, Signal, plain};
+use squall_os::{ProcessId, Signal, error_text};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output;
 
 static CURRENT: Mutex<Caller> =
@@ -19,7 +19,11 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub(crate) fn new(is_untrusted: bool, may_run_commands: bool, ends_with: Option<i32>) -> Outcome<Self> {
+    pub(crate) fn new(
+        is_untrusted: bool,
+        may_run_commands: bool,
+        ends_with: Option<i32>,
+    ) -> CommandResult<Self> {
         let find = |pid| {
             let process = ProcessId::of(pid).ok().flatten();
             process.ok_or_else(|| Failure::refused(format!("--ends-with: there is no process {pid}")))
@@ -34,7 +38,7 @@ impl Caller {
     /// Makes it this process's caller.
     ///
     /// The kernel's parent-death signal would not reach a created fault, whose parent exits at once.
-    pub(crate) fn adopt(self) -> Outcome<()> {
+    pub(crate) fn adopt(self) -> CommandResult<()> {
         *current() = self.clone();
         let Some(process) = self.ends_with else { return Ok(()) };
         let watch = ProcessId::own().and_then(|own| {
@@ -43,7 +47,9 @@ impl Caller {
                 let _ = own.signal(Signal::TERM);
             })
         });
-        watch.map(drop).map_err(|error| Failure::error(format!("cannot watch the caller: {}", plain(&error))))
+        watch
+            .map(drop)
+            .map_err(|error| Failure::error(format!("cannot watch the caller: {}", error_text(&error))))
     }
 }
 

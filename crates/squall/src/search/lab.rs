@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use squall_core::event::{Event, Outcome as Ended, Sink};
+use squall_core::event::{Event, RunEnd, Sink};
 use squall_core::exit::Exit;
 use squall_core::result::{RunResult, Verdict};
 use squall_core::search::Trial;
@@ -13,7 +13,7 @@ use squall_engine::{Bench, unhealthy_start};
 use squall_journal::{Ending, RunType, Status};
 
 use super::{SearchFlags, trial};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::load::{Loaded, announce_commands};
 use crate::output;
 use crate::runner::{self, Runner};
@@ -54,8 +54,10 @@ impl Sink for Unwatched {
 
 impl Lab {
     /// Starts the proxies and services of `whole`, and waits until its probes pass.
-    pub(crate) async fn open(whole: &Loaded, flags: &SearchFlags) -> Outcome<Self> {
-        let (store, grants, scenario) = (Store::open()?, flags.grants.grants(), &whole.scenario);
+    pub(crate) async fn open(whole: &Loaded, flags: &SearchFlags) -> CommandResult<Self> {
+        let store = Store::open()?;
+        let grants = flags.grants.grants();
+        let scenario = &whole.scenario;
         crate::places::check(std::slice::from_ref(whole), &grants)?;
         runner::tidy(&store).await?;
         runner::admit(&store, whole, &grants).await?;
@@ -112,7 +114,8 @@ impl Lab {
     /// A trial that stalled may look like a break, or like a proxy that nothing calls, so it is not kept.
     async fn complete_unstalled(&mut self, mut loaded: Loaded) -> Result<RunResult, Stop> {
         let give_up = |why: String| Stop::Failed(Failure::new(Exit::Inconclusive, why));
-        let (mut result, mut repeats) = (self.complete(&mut loaded).await?, 0);
+        let mut result = self.complete(&mut loaded).await?;
+        let mut repeats = 0;
         while let Some(why) = &result.stalled {
             if repeats == REPEATS_AFTER_A_STALL {
                 return Err(give_up(format!("a trial stalled {} times in a row: {why}", repeats + 1)));
@@ -152,23 +155,24 @@ impl Lab {
             (_, Some(_)) if result.stalled.is_some() => {}
             (_, Some(_)) if loaded.scenario.tolerates_unhealthy_baseline => {}
             (_, Some(why)) if !self.trials.is_empty() => return Err(Stop::Outlived(why.to_owned())),
-            (Ended::Completed, _) if result.left_behind.is_empty() => {}
-            (Ended::Completed, _) => {
+            (RunEnd::Completed, _) if result.left_behind.is_empty() => {}
+            (RunEnd::Completed, _) => {
                 return Err(Failure::new(result.exit(), "a fault could not be undone").into());
             }
-            (Ended::Interrupted { reason }, _) => {
+            (RunEnd::Interrupted { reason }, _) => {
                 return Err(Failure::new(result.exit(), format!("interrupted ({reason})")).into());
             }
-            (Ended::Failed { reason } | Ended::Refused { reason }, _) => {
+            (RunEnd::Failed { reason } | RunEnd::Refused { reason }, _) => {
                 return Err(Failure::new(result.exit(), reason).into());
             }
         }
         Ok(result)
     }
 
-    async fn attempt(&mut self, loaded: &Loaded) -> Outcome<RunResult> {
+    async fn attempt(&mut self, loaded: &Loaded) -> CommandResult<RunResult> {
         unless_stopped(&self.session, runner::admit(&self.store, loaded, self.runner.grants())).await??;
-        let (seed, mut follower) = (self.seed.wrapping_add(self.trials.len() as u64), Unwatched);
+        let seed = self.seed.wrapping_add(self.trials.len() as u64);
+        let mut follower = Unwatched;
         let mut run = std::pin::pin!(self.runner.run(runner::new_id()?, loaded, Some(seed), &mut follower));
         let result = match unless_stopped(&self.session, &mut run).await {
             Ok(result) => result?,
@@ -236,14 +240,14 @@ impl Lab {
 }
 
 /// Gives up on `work` at a signal, a `halt` or a `destroy` of the search.
-async fn unless_stopped<T>(session: &Session, work: impl Future<Output = T>) -> Outcome<T> {
+async fn unless_stopped<T>(session: &Session, work: impl Future<Output = T>) -> CommandResult<T> {
     let mut requests = session.stop_requests();
     let stop = async { requests.wait_for(Option::is_some).await.ok().and_then(|stop| stop.clone()) };
     tokio::select! {
         biased;
         stop = stop => {
             let reason = match &stop {
-                Some(Ended::Interrupted { reason }) => reason,
+                Some(RunEnd::Interrupted { reason }) => reason,
                 _ => "by `squall destroy`",
             };
             Err(Failure::new(Exit::Interrupted, format!("interrupted ({reason})")))

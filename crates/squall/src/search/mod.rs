@@ -13,7 +13,7 @@ use squall_core::scenario::Override;
 use squall_core::units::Dur;
 pub(crate) use subject::Subject;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::GrantFlags;
 use crate::output::Output;
 use crate::reports;
@@ -56,7 +56,7 @@ impl Reports {
     }
 
     /// Checked before the search, which may take long.
-    pub(crate) fn prepare(flags: &SearchFlags, command: &str) -> Outcome<Self> {
+    pub(crate) fn prepare(flags: &SearchFlags, command: &str) -> CommandResult<Self> {
         let [json, html] = Self::paths(flags, command);
         reports::check_untrusted(&json, "json", || {
             let report =
@@ -79,7 +79,7 @@ impl Reports {
         html: &str,
         text: &str,
         output: Output,
-    ) -> Outcome<()> {
+    ) -> CommandResult<()> {
         let json = serde_json::to_string_pretty(result).map_err(|error| Failure::error(error.to_string()))?;
         let written =
             reports::write(&self.json, &(json + "\n")).and_then(|()| reports::write(&self.html, html));

@@ -11,7 +11,7 @@ use squall_core::scenario::Override;
 use squall_core::words::suggest;
 
 use super::SearchFlags;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::load::{Loaded, Shown, check_policy, place, reader};
 use crate::scenario_file::ScenarioFile;
 
@@ -23,7 +23,7 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
-    pub(crate) fn open(path: &Path) -> Outcome<Self> {
+    pub(crate) fn open(path: &Path) -> CommandResult<Self> {
         let ScenarioFile { source, mut documents, found, exit, .. } = ScenarioFile::open(path)?;
         show_errors(found, &source, exit)?;
         match (documents.pop(), documents.is_empty()) {
@@ -42,8 +42,9 @@ impl Subject {
     }
 
     /// The document, with these parameters set.
-    pub(crate) fn with<'a>(&self, overrides: impl IntoIterator<Item = &'a Override>) -> Outcome<Node> {
-        let (mut document, mut found) = (self.document.clone(), Diagnostics::default());
+    pub(crate) fn with<'a>(&self, overrides: impl IntoIterator<Item = &'a Override>) -> CommandResult<Node> {
+        let mut document = self.document.clone();
+        let mut found = Diagnostics::default();
         if let Some(unused) = overrides.into_iter().find(|each| !each.apply(&mut document, &mut found)) {
             let name = unused.path.split('.').next().unwrap_or_default();
             if name == "load" {
@@ -58,7 +59,12 @@ impl Subject {
     }
 
     /// Reads it as `run` would, policy included. Warnings are shown only with `shows_warnings`.
-    pub(crate) fn read(&self, document: Node, flags: &SearchFlags, shows_warnings: bool) -> Outcome<Loaded> {
+    pub(crate) fn read(
+        &self,
+        document: Node,
+        flags: &SearchFlags,
+        shows_warnings: bool,
+    ) -> CommandResult<Loaded> {
         let reading =
             reader(&self.registry, &[]).read_parsed(vec![document], &self.source, Diagnostics::default());
         let mut shown = Shown::default();
@@ -75,7 +81,7 @@ impl Subject {
     }
 }
 
-fn show_errors(found: Diagnostics, source: &Source, exit: Exit) -> Outcome<()> {
+fn show_errors(found: Diagnostics, source: &Source, exit: Exit) -> CommandResult<()> {
     let mut shown = Shown::default();
     shown.show_all(found.into_sorted(), source, false);
     shown.unless_errors(exit, "not valid").map(drop)

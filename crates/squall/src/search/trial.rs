@@ -11,7 +11,8 @@ pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
         let faults = result.fault_log.iter().filter(|fault| fault.effect.landed || !only_landed);
         faults.map(|fault| fault.name.clone()).collect::<Vec<_>>()
     };
-    let (faults, landed) = (names(false), names(true));
+    let faults = names(false);
+    let landed = names(true);
     let has_acted = landed.iter().any(|name| subject.is_none_or(|subject| subject == name));
     let (verdict, reason) = match (result.verdict, subject) {
         (verdict, _) if has_acted || verdict == Verdict::Inconclusive => (verdict, result.reason.clone()),

@@ -22,7 +22,7 @@ pub(crate) use standing::Standing;
 pub(crate) use undo::{Change, Cleanup, Patience, Stuck};
 use undoer::Undoer;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::home::{Home, variable};
 
 const DEFAULT_KEEP_RUNS: u32 = 1_000;
@@ -37,7 +37,7 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn open() -> Outcome<Arc<Self>> {
+    pub(crate) fn open() -> CommandResult<Arc<Self>> {
         let home = Home::open()?;
         let journal = Journal::open(home.path())?;
         Ok(Arc::new(Self {
@@ -53,7 +53,7 @@ impl Store {
         tokio::task::block_in_place(|| work(&mut locked(&self.journal)))
     }
 
-    pub(crate) fn find(&self, id: &str) -> Outcome<Run> {
+    pub(crate) fn find(&self, id: &str) -> CommandResult<Run> {
         let run = self.with(|journal| journal.run(id))?;
         run.ok_or_else(|| {
             Failure::error(format!("there is no run or fault {}", quote(id)))
@@ -62,7 +62,7 @@ impl Store {
     }
 
     /// Drops old history by the rule in the environment.
-    pub(crate) fn prune(&self) -> Outcome<()> {
+    pub(crate) fn prune(&self) -> CommandResult<()> {
         let setting = |name: &str, default: u32| match variable(name) {
             None => Ok(default),
             Some(value) => value.to_str().and_then(|value| value.trim().parse().ok()).ok_or_else(|| {

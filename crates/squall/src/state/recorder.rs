@@ -3,13 +3,13 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use squall_core::event::{Event, Sink, What};
+use squall_core::event::{Event, EventKind, Sink};
 use squall_core::fault::Effect;
 use squall_journal::{Journal, RunKey};
 use tokio::sync::oneshot;
 
 use super::Store;
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 
 /// How many events may wait in the queue, and as many again for a journal that cannot be written.
 const BACKLOG: usize = 1 << 15;
@@ -33,9 +33,10 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub(crate) fn start(store: &Store, run: RunKey, keeps_effect: bool) -> Outcome<Self> {
+    pub(crate) fn start(store: &Store, run: RunKey, keeps_effect: bool) -> CommandResult<Self> {
         let journal = store.with(|journal| journal.reopen())?;
-        let ((queue, entries), (tell, done)) = (sync_channel(BACKLOG), oneshot::channel());
+        let (queue, entries) = sync_channel(BACKLOG);
+        let (tell, done) = oneshot::channel();
         std::thread::spawn(move || tell.send(copy(journal, run, &entries)));
         Ok(Self { queue: Some(queue), done, keeps_effect, effect: None })
     }
@@ -55,7 +56,7 @@ impl Recorder {
 
 impl Sink for Recorder {
     fn event(&mut self, event: &Event) {
-        if let What::FaultMeasured { fault, effect } = &event.what {
+        if let EventKind::FaultMeasured { fault, effect } = &event.kind {
             self.measurement(*fault, effect);
         }
         self.send(Entry::Event(Box::new(event.clone())));
@@ -69,13 +70,17 @@ impl Sink for Recorder {
 }
 
 fn copy(mut journal: Journal, run: RunKey, entries: &Receiver<Entry>) -> Result<(), String> {
-    let (mut pending, mut effect, mut stored) = (Vec::new(), None, 0);
-    let (mut last_write, mut result) = (Instant::now(), Ok(()));
+    let mut pending = Vec::new();
+    let mut effect = None;
+    let mut stored = 0;
+    let mut last_write = Instant::now();
+    let mut result = Ok(());
     loop {
         let first = entries.recv_timeout(BATCH);
-        let (is_over, mut is_urgent) = (matches!(first, Err(RecvTimeoutError::Disconnected)), false);
+        let is_over = matches!(first, Err(RecvTimeoutError::Disconnected));
+        let mut is_urgent = false;
         for entry in first.into_iter().chain(entries.try_iter().take(BACKLOG)) {
-            is_urgent |= !matches!(&entry, Entry::Event(event) if matches!(event.what, What::Sample(_)));
+            is_urgent |= !matches!(&entry, Entry::Event(event) if matches!(event.kind, EventKind::Sample(_)));
             match entry {
                 Entry::Event(event) => pending.push(*event),
                 Entry::Effect(latest) => effect = Some(*latest),

@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use squall_core::event::Outcome as Ended;
-use squall_core::fault::{FaultError, Holder, Injecting, Ledger, Leftover, Made, Undo};
+use squall_core::Error;
+use squall_core::event::RunEnd;
+use squall_core::fault::{Holder, Injecting, Ledger, Leftover, Made, Undo};
 use squall_core::words::quote;
-use squall_journal::{Ending, Error, Lock, NewRun, RunKey, RunType, Stop};
-use squall_os::{ProcessId, plain};
+use squall_journal::{Ending, Lock, NewRun, RunKey, RunType, Stop};
+use squall_os::{ProcessId, error_text};
 use tokio::sync::watch;
 
 use super::custody::Custody;
 use super::undoer::{Held, Undone};
 use super::watchdog::FROZEN;
 use super::{Store, locked};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output;
 
 /// How often requests are looked for, and the watchdog is told that we are not frozen.
@@ -29,7 +30,7 @@ pub(crate) struct Session {
     store: Arc<Store>,
     lock: Mutex<Option<Lock>>,
     custody: Arc<Custody>,
-    stop: watch::Sender<Option<Ended>>,
+    stop: watch::Sender<Option<RunEnd>>,
 }
 
 impl Session {
@@ -38,16 +39,17 @@ impl Session {
         store: &Arc<Store>,
         run: &NewRun,
         signal: watch::Receiver<Option<String>>,
-    ) -> Outcome<Arc<Self>> {
-        let owner = ProcessId::own()
-            .map_err(|error| Failure::error(format!("cannot identify this process: {}", plain(&error))))?;
+    ) -> CommandResult<Arc<Self>> {
+        let owner = ProcessId::own().map_err(|error| {
+            Failure::error(format!("cannot identify this process: {}", error_text(&error)))
+        })?;
         let (key, lock) =
             store.with(|journal| journal.begin_run(run, &owner)).map_err(|error| match error {
-                Error::Taken(id) if id == run.id => {
+                squall_journal::Error::Taken(id) if id == run.id => {
                     Failure::error(format!("the id {} is already in use", quote(&id)))
                         .help("choose another --uid")
                 }
-                Error::Taken(id) => {
+                squall_journal::Error::Taken(id) => {
                     Failure::refused(format!("the proxy {} is already prepared, as {id}", quote(&run.name)))
                         .help(&format!("choose another --name, or run `squall revoke {id}`"))
                 }
@@ -68,12 +70,12 @@ impl Session {
         Ok(session)
     }
 
-    pub(crate) fn stop_requests(&self) -> watch::Receiver<Option<Ended>> {
+    pub(crate) fn stop_requests(&self) -> watch::Receiver<Option<RunEnd>> {
         self.stop.subscribe()
     }
 
     /// The first request counts.
-    pub(crate) fn stop(&self, outcome: Ended) {
+    pub(crate) fn stop(&self, outcome: RunEnd) {
         self.stop.send_modify(|stop| _ = stop.get_or_insert(outcome));
     }
 
@@ -87,7 +89,7 @@ impl Session {
 
     fn heed(&self, signal: &watch::Receiver<Option<String>>) {
         if let Some(reason) = signal.borrow().clone() {
-            self.stop(Ended::Interrupted { reason });
+            self.stop(RunEnd::Interrupted { reason });
         }
         self.take_requests();
     }
@@ -97,16 +99,16 @@ impl Session {
         let is_halted = || self.run_type != RunType::Prepare && control.is_halted();
         let reason = match control.take_request(self.key).or_else(|| is_halted().then_some(Stop::Halt)) {
             None => return,
-            Some(Stop::Destroy) if self.run_type != RunType::Run => return self.stop(Ended::Completed),
+            Some(Stop::Destroy) if self.run_type != RunType::Run => return self.stop(RunEnd::Completed),
             Some(Stop::Destroy) => "by `squall destroy`",
             Some(Stop::Halt) => "by `squall halt`",
             Some(Stop::Expired) => FROZEN,
         };
-        self.stop(Ended::Interrupted { reason: reason.to_owned() });
+        self.stop(RunEnd::Interrupted { reason: reason.to_owned() });
     }
 
     /// `term` is how long it is meant to stay so.
-    pub(crate) fn mark_active(&self, term: Option<Duration>) -> Outcome<()> {
+    pub(crate) fn mark_active(&self, term: Option<Duration>) -> CommandResult<()> {
         Ok(self.store.with(|journal| journal.mark_active(self.key, deadline(term)))?)
     }
 
@@ -123,28 +125,25 @@ impl Session {
 
 #[async_trait]
 impl Ledger for Session {
-    async fn record(
-        &self,
-        holder: Holder,
-        undo: Undo,
-        term: Option<Duration>,
-    ) -> Result<Injecting, FaultError> {
+    async fn record(&self, holder: Holder, undo: Undo, term: Option<Duration>) -> Result<Injecting, Error> {
         let unsaved = |why: String| {
-            FaultError::Failed(format!("its undo could not be put on record, so nothing was changed: {why}"))
+            Error::failed(format!("its undo could not be put on record, so nothing was changed: {why}"))
         };
-        let unwatched = |error| unsaved(format!("the watchdog could not start: {}", plain(&error)));
+        let unwatched = |error| unsaved(format!("the watchdog could not start: {}", error_text(&error)));
         self.custody.secure().await.map_err(unwatched)?;
         self.take_requests();
         if self.stop.borrow().is_some() {
-            return Err(FaultError::Failed("the run is ending".to_owned()));
+            return Err(Error::failed("the run is ending"));
         }
         let recorded =
             self.store.with(|journal| journal.record_lease(self.key, holder, undo, deadline(term)));
         let (lease, lock) = recorded.map_err(|error| match error {
-            Error::Taken(id) => FaultError::Refused(held_by(&id)),
+            squall_journal::Error::Taken(id) => Error::refused(held_by(&id)),
             error => unsaved(error.to_string()),
         })?;
-        let (store, custody, key) = (self.store.clone(), self.custody.clone(), lease.key);
+        let store = self.store.clone();
+        let custody = self.custody.clone();
+        let key = lease.key;
         custody.add(Held::new(lease, &store.control));
         let injecting = Injecting::new(move |made| {
             match made {
@@ -162,7 +161,7 @@ impl Ledger for Session {
         });
         if let Err(error) = self.custody.secure().await {
             injecting.withdraw();
-            return Err(unsaved(format!("the watchdog did not take it: {}", plain(&error))));
+            return Err(unsaved(format!("the watchdog did not take it: {}", error_text(&error))));
         }
         Ok(injecting)
     }
@@ -175,7 +174,7 @@ impl Ledger for Session {
             let undone = self.store.undoer.carry_out_held(&held).await;
             if undone == Ok(Undone::ByAnother) {
                 // Only the watchdog does that to a living run, and its request may have been deleted.
-                self.stop(Ended::Interrupted { reason: FROZEN.to_owned() });
+                self.stop(RunEnd::Interrupted { reason: FROZEN.to_owned() });
             }
             let leftover = undone.err();
             if leftover.is_none() {

@@ -10,7 +10,7 @@ use squall_journal::{Run, RunType, Status, Stop};
 use super::undo::RUNNER_DIED;
 use super::watchdog::FROZEN;
 use super::{Owner, Store};
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 
 /// A record of `squall status`. The field names are a public format.
 #[derive(Serialize)]
@@ -46,7 +46,7 @@ impl Standing {
 
 impl Store {
     /// Changes nothing.
-    pub(crate) fn standing(&self, mut run: Run) -> Outcome<Standing> {
+    pub(crate) fn standing(&self, mut run: Run) -> CommandResult<Standing> {
         let lives = self.owner(&run) == Owner::Alive;
         if run.ended_at.is_none() && !lives {
             // It may have ended properly since it was read.
@@ -96,7 +96,7 @@ impl Store {
         })
     }
 
-    pub(crate) fn standing_of(&self, id: &str) -> Outcome<Standing> {
+    pub(crate) fn standing_of(&self, id: &str) -> CommandResult<Standing> {
         self.standing(self.find(id)?)
     }
 }

@@ -9,7 +9,7 @@ use squall_os::{Signal, wait_until};
 
 use super::undo::{Stuck, failures};
 use super::{Cleanup, Owner, Store};
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 
 /// A runner that takes longer to notice a request, or then to end, is killed and cleaned up after.
 const NOTICE_LIMIT: Duration = Duration::from_secs(15);
@@ -18,7 +18,7 @@ const DEATH_LIMIT: Duration = Duration::from_secs(5);
 
 impl Store {
     /// Returns once each is undone, or known to be stuck. Those that have ended already are no error.
-    pub(crate) async fn stop_runs(&self, runs: &[Run], stop: Stop) -> Outcome<Cleanup> {
+    pub(crate) async fn stop_runs(&self, runs: &[Run], stop: Stop) -> CommandResult<Cleanup> {
         let living: Vec<&Run> = runs.iter().filter(|run| self.owner(run) == Owner::Alive).collect();
         for run in &living {
             if self.control.request(run.key, stop).is_err() {
@@ -38,10 +38,8 @@ impl Store {
                 );
                 self.control.forget_run(run.key);
             } else {
-                let (change, error) = (
-                    "its runner is still there".to_owned(),
-                    "it does not answer, and could not be killed".to_owned(),
-                );
+                let change = "its runner is still there".to_owned();
+                let error = "it does not answer, and could not be killed".to_owned();
                 let leftover = Leftover { change, error, by_hand: format!("kill -KILL {}", run.owner.pid) };
                 cleanup.left_behind.push(Stuck { id: run.id.clone(), leftover });
             }
@@ -60,7 +58,7 @@ impl Store {
     }
 
     /// Closes a run's leases without undoing them, for when a person has done that by hand.
-    pub(crate) fn forget_leases(&self, run: &Run) -> Outcome<()> {
+    pub(crate) fn forget_leases(&self, run: &Run) -> CommandResult<()> {
         Ok(self.with(|journal| {
             journal.leases(run.key)?.iter().try_for_each(|lease| journal.close_lease(lease.key))
         })?)

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use serde::Serialize;
-use squall_core::event::{Event, Outcome as Ended, What};
+use squall_core::event::{Event, EventKind, RunEnd};
 use squall_core::exit::Exit;
 use squall_core::fault::{Holder, Leftover};
 use squall_journal::{Ending, Lease, Run, Status};
@@ -12,7 +12,7 @@ use squall_os::wait_until;
 
 use super::undoer::Undone;
 use super::{Owner, Store};
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::output;
 
 /// A sweep waits quietly for a killed runner to exit, then says so, and gives up after the second time.
@@ -94,7 +94,7 @@ impl Store {
     }
 
     /// Undoes the leases of a run whose owner is gone, the newest first and past any that fail, and ends its record.
-    pub(super) async fn close_orphan(&self, run: &Run) -> Outcome<Cleanup> {
+    pub(super) async fn close_orphan(&self, run: &Run) -> CommandResult<Cleanup> {
         let mut cleanup = Cleanup::default();
         for lease in self.with(|journal| journal.leases(run.key))? {
             match self.carry_out(&lease).await {
@@ -130,7 +130,7 @@ impl Store {
     }
 
     /// Cleans up after every run whose owner is gone, and tries failed undos again.
-    pub(crate) async fn sweep(&self, patience: Patience) -> Outcome<Cleanup> {
+    pub(crate) async fn sweep(&self, patience: Patience) -> CommandResult<Cleanup> {
         let mut cleanup = Cleanup::default();
         for run in &self.with(|journal| journal.open_runs())? {
             match self.settled_owner(run).await {
@@ -152,13 +152,13 @@ impl Store {
         self.owner(run)
     }
 
-    fn held_up(&self, run: &Run) -> Outcome<Vec<Stuck>> {
+    fn held_up(&self, run: &Run) -> CommandResult<Vec<Stuck>> {
         let why = "its runner has been killed, but has not exited yet";
         let leases = self.with(|journal| journal.leases(run.key))?;
         Ok(leases.iter().map(|lease| Stuck { id: run.id.clone(), leftover: lease.leftover(why) }).collect())
     }
 
-    async fn sweep_orphan(&self, run: &Run, patience: Patience) -> Outcome<Cleanup> {
+    async fn sweep_orphan(&self, run: &Run, patience: Patience) -> CommandResult<Cleanup> {
         let is_busy = |lease: &Lease| matches!(self.control.try_lock_lease(lease.key), Ok(None));
         let leases = self.with(|journal| journal.leases(run.key))?;
         match failures(run, &leases)
@@ -180,14 +180,14 @@ pub(super) fn failures(run: &Run, leases: &[Lease]) -> Option<Cleanup> {
 
 /// The events that a dead runner still owed its log. They get the time of its last one.
 fn closing_events(events: &[Event], still_open: &[Lease]) -> Vec<Event> {
-    let Some(last) = events.last().filter(|last| !matches!(last.what, What::RunEnded { .. })) else {
+    let Some(last) = events.last().filter(|last| !matches!(last.kind, EventKind::RunEnded { .. })) else {
         return Vec::new();
     };
     let mut in_place = Vec::new();
     for event in events {
-        match event.what {
-            What::FaultStarting { fault } => in_place.push(fault),
-            What::FaultEnded { fault, .. } => in_place.retain(|other| *other != fault),
+        match event.kind {
+            EventKind::FaultStarting { fault } => in_place.push(fault),
+            EventKind::FaultEnded { fault, .. } => in_place.retain(|other| *other != fault),
             _ => {}
         }
     }
@@ -195,13 +195,13 @@ fn closing_events(events: &[Event], still_open: &[Lease]) -> Vec<Event> {
     let faults = in_place.into_iter().map(|fault| {
         let leftovers =
             still_open.iter().filter(|lease| lease.holder == Holder::Fault(fault)).map(leftover).collect();
-        What::FaultEnded { fault, leftovers }
+        EventKind::FaultEnded { fault, leftovers }
     });
     let others = still_open
         .iter()
         .filter(|lease| !matches!(lease.holder, Holder::Fault(_)))
         .map(leftover)
-        .map(What::LeftBehind);
-    let end = What::RunEnded { outcome: Ended::Interrupted { reason: RUNNER_DIED.to_owned() } };
-    faults.chain(others).chain([end]).map(|what| Event { at: last.at, what }).collect()
+        .map(EventKind::LeftBehind);
+    let end = EventKind::RunEnded { outcome: RunEnd::Interrupted { reason: RUNNER_DIED.to_owned() } };
+    faults.chain(others).chain([end]).map(|what| Event { at: last.at, kind: what }).collect()
 }

@@ -98,7 +98,7 @@ impl Undoer {
         timeout(UNDO_LIMIT, self.registry.carry_out(&lease.undo, lease.injection))
             .await
             .map_err(|_| leftover(lease, "the undo did not finish within 10 minutes".into()))?
-            .map_err(|error| leftover(lease, error))?;
+            .map_err(|error| leftover(lease, error.to_string()))?;
         self.control.mark_closed(lease.key);
         Ok(Undone::ByUs)
     }

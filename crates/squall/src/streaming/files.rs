@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use squall_stream::feed::{Place, RECORDINGS, is_recording};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::reports;
 
 /// `suffix` sets the run apart from the others of its call.
@@ -26,7 +26,7 @@ pub(super) fn place(given: &Path, run_id: Option<&str>, suffix: &str) -> Place {
     Place::File(given.with_file_name(name))
 }
 
-pub(super) fn check(path: &Path, others: &[&Path]) -> Outcome<()> {
+pub(super) fn check(path: &Path, others: &[&Path]) -> CommandResult<()> {
     let refuse = |why: &str| {
         let message = format!("cannot stream to {}: {why}", path.display());
         Err(Failure::refused(message).help("choose another path for --stream-file, or `auto`"))

@@ -6,7 +6,7 @@ use squall_core::secrets::{MASK, is_secret_key, mask_text};
 use squall_core::words::quote;
 use squall_stream::envelope::{Labels, check_run_id};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 const MOST_LABELS: usize = 32;
 const LONGEST_LABEL: usize = 512;
@@ -37,7 +37,7 @@ pub(crate) struct StreamFlags {
     pub(crate) label: Vec<String>,
 }
 
-pub(crate) fn labels(given: &[String]) -> Outcome<Labels> {
+pub(crate) fn labels(given: &[String]) -> CommandResult<Labels> {
     if given.len() > MOST_LABELS || given.iter().any(|label| label.len() > LONGEST_LABEL) {
         let help = format!("the limits are {MOST_LABELS} labels, and {LONGEST_LABEL} bytes for each");
         return Err(Failure::refused("the labels are too many or too long").help(&help));
@@ -53,7 +53,7 @@ pub(crate) fn labels(given: &[String]) -> Outcome<Labels> {
     given.iter().map(parse).collect()
 }
 
-pub(crate) fn run_id(id: Option<String>) -> Outcome<Option<String>> {
+pub(crate) fn run_id(id: Option<String>) -> CommandResult<Option<String>> {
     id.as_deref().map(check_run_id).transpose().map_err(Failure::refused)?;
     Ok(id)
 }

@@ -10,7 +10,7 @@ use squall_stream::runs::Memory;
 use squall_stream::server::{Mode, Serving, Site};
 
 use super::{Plan, text_variable};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::{output, serving, signals};
 
 /// How long an open page gets to fetch the verdict.
@@ -71,7 +71,7 @@ impl LiveFlags {
 
 impl Plan {
     /// Starts what the flags ask for. An address that is busy is only a warning.
-    pub(crate) async fn let_watch(&mut self, flags: &LiveFlags, grants: &Grants) -> Outcome<()> {
+    pub(crate) async fn let_watch(&mut self, flags: &LiveFlags, grants: &Grants) -> CommandResult<()> {
         let pull = flags.stream_pull.clone().or_else(|| text_variable("SQUALL_STREAM_PULL"));
         let is_asked = flags.live || flags.live_url.is_some();
         if let Some(veto) = flags.veto().filter(|_| is_asked && !flags.no_live) {
@@ -107,7 +107,7 @@ impl Plan {
         pull: Option<&str>,
         flags: &LiveFlags,
         grants: &Grants,
-    ) -> Outcome<Option<String>> {
+    ) -> CommandResult<Option<String>> {
         let address = pull.unwrap_or("127.0.0.1:0");
         // Port 0 is no address to a scenario, and only the host matters here.
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
@@ -122,7 +122,8 @@ impl Plan {
             }
             listener => listener?,
         };
-        let (url, memory) = (serving::url(listener.address()), Arc::new(Memory::default()));
+        let url = serving::url(listener.address());
+        let memory = Arc::new(Memory::default());
         self.outlets.push((if pull.is_some() { "pull" } else { "live" }.to_owned(), memory.clone()));
         let linger = pull.map(|_| flags.stream_pull_linger.map_or(DEFAULT_LINGER, |linger| linger.0));
         self.watchers.server =

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 pub(crate) use self::flags::{StreamFlags, labels, run_id};
 pub(crate) use self::live::LiveFlags;
 use self::live::Watchers;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::load::Loaded;
 use crate::{home, output};
 
@@ -48,7 +48,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn new(flags: &StreamFlags, grants: &Grants) -> Outcome<Self> {
+    pub(crate) fn new(flags: &StreamFlags, grants: &Grants) -> CommandResult<Self> {
         let mut plan = Self {
             file: flags
                 .stream_file
@@ -73,7 +73,13 @@ impl Plan {
     }
 
     /// Adds a destination, which the audit log calls `ROLE:HOST`.
-    fn push_to(&mut self, role: &str, url: &str, is_from_environment: bool, grants: &Grants) -> Outcome<()> {
+    fn push_to(
+        &mut self,
+        role: &str,
+        url: &str,
+        is_from_environment: bool,
+        grants: &Grants,
+    ) -> CommandResult<()> {
         // The token is the owner's, and so is the environment.
         let token = token().filter(|_| is_from_environment || !grants.untrusted);
         let destination =
@@ -96,7 +102,7 @@ impl Plan {
     }
 
     /// Gives each run an id and a file of its own. No such file may be one of `others`.
-    pub(crate) fn slots(&self, runs: usize, others: &[&Path]) -> Outcome<Vec<Slot>> {
+    pub(crate) fn slots(&self, runs: usize, others: &[&Path]) -> CommandResult<Vec<Slot>> {
         let slot = |place: usize| {
             let suffix = if runs > 1 { format!("-{place}") } else { String::new() };
             let id = run_id(self.options.run_id.as_ref().map(|id| format!("{id}{suffix}")))?;
@@ -149,7 +155,8 @@ impl Stream {
         {
             output::warning("the stream lacks its end, which was not ready in time");
         }
-        let (limit, mut flushes) = (deadline.saturating_duration_since(Instant::now()), JoinSet::new());
+        let limit = deadline.saturating_duration_since(Instant::now());
+        let mut flushes = JoinSet::new();
         if let Some(file) = self.file {
             flushes.spawn(async move { file.finish(limit).await });
         }

@@ -69,7 +69,8 @@ fn crates_depend_only_on_what_they_may_know() {
 
 #[test]
 fn the_core_does_no_io() {
-    let (code, dependencies) = (code("squall-core"), dependencies("squall-core"));
+    let code = code("squall-core");
+    let dependencies = dependencies("squall-core");
     for io in [
         "std::fs",
         "std::io",

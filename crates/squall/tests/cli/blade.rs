@@ -175,7 +175,8 @@ fn code_of(failed: Finished) -> Value {
 
 #[test]
 fn through_the_link_it_answers_as_blade_does() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     let stop = format!("create process stop --pid {}", victim.pid);
     let planned = blade(&sandbox, &format!("{stop} --dry-run")).exits(0).json();
     assert_eq!(planned["result"], format!("squall create process pause --pid={} --timeout=none", victim.pid));

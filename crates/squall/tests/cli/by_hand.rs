@@ -9,7 +9,8 @@ use crate::support::{
 
 #[test]
 fn create_returns_once_the_fault_is_active_and_destroy_once_it_is_undone() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     let created = sandbox
         .squall(&["create", "process", "pause", "--pid", &victim.pid])
         .exits(0)
@@ -39,7 +40,8 @@ fn create_returns_once_the_fault_is_active_and_destroy_once_it_is_undone() {
 
 #[test]
 fn a_fault_ends_by_itself_at_its_timeout() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     let id = sandbox.create(&["process", "pause", "--pid", &victim.pid, "--timeout", "300ms"]);
     assert_eq!(sandbox.wait_for_status(&id, "undone")["effect"]["landed"], true);
     assert!(!victim.is_stopped());
@@ -49,7 +51,8 @@ fn a_fault_ends_by_itself_at_its_timeout() {
 
 #[test]
 fn flags_are_held_to_the_rules_of_files() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     let create = |args: &[&str]| sandbox.squall(&[&["create"], args].concat()).exits(2);
     create(&["process", "pause", "--pid", &victim.pid, "--timeout", "30"]).says("has no unit");
     create(&["process", "kill", "--pid", &victim.pid, "--sigkill-after", "3"])
@@ -82,7 +85,8 @@ fn every_kind_has_a_subcommand_with_its_flags() {
 
 #[test]
 fn untrusted_callers_need_grants() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     let pause = ["create", "process", "pause", "--pid", &victim.pid, "--untrusted", "--timeout", "1m"];
     sandbox.squall(&pause).exits(2).says(&format!("--allow-pid {}", victim.pid));
     sandbox
@@ -126,7 +130,9 @@ fn async_returns_before_the_fault_is_active_and_an_id_is_used_once() {
 
 #[test]
 fn a_second_run_on_a_target_is_refused_and_names_the_first() {
-    let (sandbox, victim, server) = (Sandbox::new(), Victim::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
+    let server = Server::healthy();
     let first = sandbox.create(&["process", "pause", "--pid", &victim.pid]);
     for verb in ["pause", "kill"] {
         sandbox.squall(&["create", "process", verb, "--pid", &victim.pid]).exits(2).says(&first);
@@ -137,7 +143,8 @@ fn a_second_run_on_a_target_is_refused_and_names_the_first() {
 
 #[test]
 fn of_several_that_race_for_a_target_one_gets_it() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     let racers: Vec<_> =
         (0..8).map(|_| sandbox.start(&["create", "process", "pause", "--pid", &victim.pid])).collect();
     let mut codes: Vec<_> = racers.into_iter().map(|racer| racer.finish().code.unwrap()).collect();
@@ -150,7 +157,8 @@ fn of_several_that_race_for_a_target_one_gets_it() {
 
 #[test]
 fn status_tells_when_the_target_has_died() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     let id = sandbox.create(&["process", "pause", "--pid", &victim.pid]);
     drop(victim);
     assert!(sandbox.wait_for_status(&id, "failed")["error"].as_str().unwrap().contains("exited"));
@@ -208,7 +216,8 @@ fn prepare(sandbox: &Sandbox, upstream: &Server) -> (String, String) {
 
 #[test]
 fn faults_come_and_go_on_a_prepared_proxy_without_dropping_a_connection() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let (proxy, listen) = prepare(&sandbox, &server);
     let connection = TcpStream::connect(&listen).unwrap();
     assert_eq!(ask(&connection, "/pay"), Some(200));
@@ -251,7 +260,8 @@ fn faults_come_and_go_on_a_prepared_proxy_without_dropping_a_connection() {
 
 #[test]
 fn a_prepared_proxy_drops_the_fault_of_a_runner_that_is_killed_or_frozen() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let (proxy, listen) = prepare(&sandbox, &server);
     for (harm, timeout) in [(Signal::KILL, "none"), (Signal::STOP, "3s")] {
         let id = sandbox.create(&["http", "status-inject", "--proxy", "dep", "--timeout", timeout]);
@@ -272,8 +282,10 @@ fn a_prepared_proxy_drops_the_fault_of_a_runner_that_is_killed_or_frozen() {
 
 #[test]
 fn halt_undoes_everything_and_refuses_new_faults_until_resume() {
-    let (sandbox, server, by_hand, in_run) =
-        (Sandbox::new(), Server::healthy(), Victim::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let by_hand = Victim::new();
+    let in_run = Victim::new();
     let (_, listen) = prepare(&sandbox, &server);
     sandbox.create(&["http", "status-inject", "--proxy", "dep"]);
     let frozen = sandbox.runner_of(&sandbox.create(&["process", "pause", "--pid", &by_hand.pid]));
@@ -295,7 +307,8 @@ fn halt_undoes_everything_and_refuses_new_faults_until_resume() {
 
 #[test]
 fn report_draws_a_recorded_run_as_it_was_first_drawn() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox
         .run(&proxied(&server.address, "http.latency", "delay: 20ms", "hypotheses: [p50 < 1ms]"), &[])
         .exits(3);
@@ -311,7 +324,9 @@ fn report_draws_a_recorded_run_as_it_was_first_drawn() {
 #[test]
 fn report_draws_a_run_that_was_interrupted_or_killed() {
     for (harm, reason) in [(Signal::INT, "got SIGINT"), (Signal::KILL, "its runner died")] {
-        let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+        let sandbox = Sandbox::new();
+        let server = Server::healthy();
+        let victim = Victim::new();
         let mut run =
             sandbox.start_run(&victim.pause_scenario(&server, "10m"), &["--yes", "--allow-pid", &victim.pid]);
         run.wait_for_notice("`pause` started");

@@ -32,7 +32,8 @@ fn a_workflow_is_never_replaced_unasked_and_takes_only_a_real_version() {
 #[test]
 #[ignore = "needs actionlint in target/clients, git and curl"]
 fn the_workflow_passes_actionlint_and_its_steps_work() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox.write("a b.yaml", GOOD);
     let actionlint = repository().join("target/clients/actionlint/bin/actionlint");
     for flags in [

@@ -31,7 +31,9 @@ fn exec_scenario(server: &Server, faults: &[(&str, &str, &str)], duration: &str)
 
 #[test]
 fn the_watchdog_undoes_faults_and_ends_services_when_the_runners_whole_group_is_killed() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     let run = start_pause(
         &sandbox,
         &server,
@@ -55,7 +57,9 @@ fn when_both_die_the_next_command_that_injects_or_recovers_sweeps_up() {
         &["run", "next.chaos.yaml"],
     ];
     for sweeper in sweepers {
-        let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+        let sandbox = Sandbox::new();
+        let server = Server::healthy();
+        let victim = Victim::new();
         let run = start_pause(&sandbox, &server, &victim, "");
         sandbox.kill_with_watchdog(run.process.pid());
         let record = &sandbox.statuses(&[])[0];
@@ -74,7 +78,9 @@ fn when_both_die_the_next_command_that_injects_or_recovers_sweeps_up() {
 
 #[test]
 fn recover_leaves_a_living_run_alone() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     let _run = start_pause(&sandbox, &server, &victim, "");
     sandbox.squall(&["recover"]).exits(0).says("nothing to recover");
     assert!(victim.is_stopped());
@@ -82,7 +88,9 @@ fn recover_leaves_a_living_run_alone() {
 
 #[test]
 fn a_runner_that_is_frozen_past_its_deadline_is_not_waited_for_and_cannot_pass() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     let mut run = sandbox.start_run(&victim.pause_scenario(&server, "3s"), &["--allow-pid", &victim.pid]);
     run.wait_for_notice("`pause` started");
     signal(run.process.pid(), Signal::STOP);
@@ -95,7 +103,9 @@ fn a_runner_that_is_frozen_past_its_deadline_is_not_waited_for_and_cannot_pass()
 
 #[test]
 fn a_watchdog_that_is_killed_is_replaced() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     let run = start_pause(&sandbox, &server, &victim, "");
     let first = sandbox.watchdogs()[0];
     signal(first, Signal::KILL);
@@ -106,7 +116,9 @@ fn a_watchdog_that_is_killed_is_replaced() {
 
 #[test]
 fn a_signal_to_every_squall_process_does_not_take_the_watchdog_first() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     let run = start_pause(&sandbox, &server, &victim, "");
     signal(sandbox.watchdogs()[0], Signal::TERM);
     signal(run.process.pid(), Signal::KILL);
@@ -115,7 +127,8 @@ fn a_signal_to_every_squall_process_does_not_take_the_watchdog_first() {
 
 #[test]
 fn an_undo_never_races_an_injection_that_is_under_way() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     // It would put the fault in place just after the undo, if it were still there to see that.
     let inject = "echo $$ > injecting; until test -e undone; do sleep 0.01; done; touch fault";
     let run = sandbox.start_run(
@@ -130,7 +143,8 @@ fn an_undo_never_races_an_injection_that_is_under_way() {
 
 #[test]
 fn a_failed_undo_gives_exit_5_stops_no_other_and_is_tried_again() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let faults = [
         ("true", "echo first >> order", "0s"),
         ("touch fault", "test -e allowed && rm fault", "100ms"),
@@ -152,7 +166,8 @@ fn a_failed_undo_gives_exit_5_stops_no_other_and_is_tried_again() {
 
 #[test]
 fn a_run_that_cannot_undo_reports_no_pass_and_its_record_can_be_dropped() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox.run(&exec_scenario(&server, &[("true", "false", "0s")], "500ms"), &[]).exits(5);
     let report = sandbox.report();
     assert!(
@@ -168,7 +183,8 @@ fn a_run_that_cannot_undo_reports_no_pass_and_its_record_can_be_dropped() {
 fn an_undo_leaves_alone_a_process_that_only_has_the_same_pid() {
     let forgeries = [("startTime", "1", 0), ("bootId", "'an earlier boot'", 0), ("pidNamespace", "1", 5)];
     for (field, value, exit) in forgeries {
-        let (sandbox, victim) = (Sandbox::new(), Victim::new());
+        let sandbox = Sandbox::new();
+        let victim = Victim::new();
         sandbox.kill_with_watchdog(sandbox.runner_of(&sandbox.create(&[
             "process",
             "pause",
@@ -209,7 +225,9 @@ fn after_a_reboot_a_change_that_persists_is_still_undone_from_its_own_folder() {
 #[test]
 fn a_runner_undoes_even_if_its_state_folder_is_deleted() {
     for harm in [Signal::TERM, Signal::KILL] {
-        let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+        let sandbox = Sandbox::new();
+        let server = Server::healthy();
+        let victim = Victim::new();
         let run = start_pause(&sandbox, &server, &victim, "");
         std::fs::remove_dir_all(sandbox.path("home")).unwrap();
         signal(run.process.pid(), harm);
@@ -221,7 +239,8 @@ fn a_runner_undoes_even_if_its_state_folder_is_deleted() {
 #[test]
 #[ignore = "needs root"]
 fn an_undo_without_the_privilege_fails_and_stays_on_record() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     sandbox.kill_with_watchdog(sandbox.runner_of(&sandbox.create(&[
         "process",
         "pause",
@@ -246,7 +265,8 @@ fn an_undo_without_the_privilege_fails_and_stays_on_record() {
 #[test]
 #[ignore = "needs root"]
 fn a_runner_that_is_pid_1_warns_that_its_watchdog_cannot_outlive_it() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox.write("test.chaos.yaml", exec_scenario(&server, &[("true", "true", "0s")], "500ms"));
     let mut contained = sandbox.command("unshare");
     contained.args(["--pid", "--fork", "--mount-proc", BINARY, "run", "test.chaos.yaml"]);

@@ -137,7 +137,8 @@ fn noise_and_chance_pass_and_thresholds_can_be_moved() {
 #[test]
 fn litmus_lite_reports_are_compared_in_its_json_shape() {
     let sandbox = Sandbox::new();
-    let (mut base, slow) = (foreign_report(&[100.0; 20]), foreign_report(&[150.0; 20]));
+    let mut base = foreign_report(&[100.0; 20]);
+    let slow = foreign_report(&[150.0; 20]);
     let done = compare(&sandbox, &base, &slow, &["-output", "json"]).exits(3).says("does not measure faults");
     let expected = json!({
         "phase": "inject", "metric": "p95_ms", "baseline": 100.0, "candidate": 150.0, "regressed": true,

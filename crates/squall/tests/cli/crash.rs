@@ -52,7 +52,8 @@ fn files(sandbox: &Sandbox) -> Files {
 
 impl World {
     fn new() -> Self {
-        let (sandbox, service) = (Sandbox::new(), FailpointService::new("crash-token"));
+        let sandbox = Sandbox::new();
+        let service = FailpointService::new("crash-token");
         sandbox.write("files/conf", "ours\n");
         sandbox.write("files/old/conf", "another\n");
         let files = files(&sandbox);
@@ -157,11 +158,13 @@ impl World {
 #[expect(clippy::print_stdout, reason = "the full run is also a measurement")]
 fn crash_at_seeded_moments(seed: u64, kill: impl Fn(&Sandbox, i32)) {
     let rounds = std::env::var("SQUALL_CRASH_ROUNDS").map_or(SHORT_RUN, |rounds| rounds.parse().unwrap());
-    let (world, mut random) = (World::new(), ChaCha8Rng::seed_from_u64(seed));
+    let world = World::new();
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
     let cases = world.cases();
     let mut undo_times = Vec::new();
     let mut crash = |case: &Case, run: Started| {
-        let (was_in_place, killed) = ((case.is_in_place)(), Instant::now());
+        let was_in_place = (case.is_in_place)();
+        let killed = Instant::now();
         kill(&world.sandbox, run.process.pid());
         wait_until(&format!("{} is undone", case.kind), || !(case.is_in_place)());
         undo_times.extend(was_in_place.then(|| (killed.elapsed(), case.kind)));
@@ -171,7 +174,8 @@ fn crash_at_seeded_moments(seed: u64, kill: impl Fn(&Sandbox, i32)) {
     // How long each takes from its start to the end of its undo, when nothing happens to it.
     let mut spans = Vec::new();
     for case in &cases {
-        let (mut run, began) = (world.start(case, "20ms"), Instant::now());
+        let mut run = world.start(case, "20ms");
+        let began = Instant::now();
         run.wait_for_notice("finished");
         spans.push(began.elapsed());
         run.finish().exits(0);
@@ -190,7 +194,8 @@ fn crash_at_seeded_moments(seed: u64, kill: impl Fn(&Sandbox, i32)) {
     undo_times.sort();
     let (median, (slowest, kind)): (Duration, _) =
         (undo_times[undo_times.len() / 2].0, undo_times[undo_times.len() - 1]);
-    let (kills, hits) = (rounds + cases.len(), undo_times.len());
+    let kills = rounds + cases.len();
+    let hits = undo_times.len();
     println!(
         "{kills} kills, {hits} with the fault in place: undone in {median:.1?} at the median, {slowest:.1?} at worst ({kind})"
     );
@@ -257,11 +262,14 @@ impl Drop for SlowThread {
 
 #[test]
 fn recover_waits_for_a_killed_runner_that_is_slow_to_exit() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     let mut run =
         sandbox.start_run(&victim.pause_scenario(&server, "10m"), &["--yes", "--allow-pid", &victim.pid]);
     run.wait_for_notice("`pause` started");
-    let (runner, watchdog) = (run.process.pid(), sandbox.watchdogs()[0]);
+    let runner = run.process.pid();
+    let watchdog = sandbox.watchdogs()[0];
     // A watchdog that is stopped undoes nothing, and is not replaced.
     try_signal(watchdog, Signal::STOP);
     let slow = SlowThread::of(runner);

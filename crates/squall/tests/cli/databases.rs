@@ -22,7 +22,8 @@ fn postgres_program(name: &str) -> String {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn psql_is_unharmed_without_a_fault_and_fails_as_expected_with_one() {
-    let (sandbox, address) = (Sandbox::new(), free_address());
+    let sandbox = Sandbox::new();
+    let address = free_address();
     let (host, port) = address.split_once(':').unwrap();
     let as_owner = |program: &str, args: &[&str]| {
         let mut command = sandbox.command(&postgres_program(program));
@@ -70,7 +71,8 @@ fn psql_is_unharmed_without_a_fault_and_fails_as_expected_with_one() {
 #[test]
 #[ignore = "needs Redis"]
 fn redis_cli_is_unharmed_without_a_fault_and_fails_as_expected_with_one() {
-    let (sandbox, address) = (Sandbox::new(), free_address());
+    let sandbox = Sandbox::new();
+    let address = free_address();
     let (host, port) = address.split_once(':').unwrap();
     let flags = ["--bind", host, "--port", port, "--save", "", "--protected-mode", "no"];
     let _server = sandbox.start_command(sandbox.command("redis-server").args(flags));

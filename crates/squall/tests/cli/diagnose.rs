@@ -33,7 +33,8 @@ fn a_slow_dependency_calls_for_a_timeout_unless_the_run_held() {
 
 #[test]
 fn a_service_that_retries_is_told_to_budget_its_retries() {
-    let (dependency, listen) = (Server::healthy(), free_address());
+    let dependency = Server::healthy();
+    let listen = free_address();
     let proxy = listen.clone();
     let service = Server::new(move |_| match (0..4).any(|_| get(&proxy, "/") == Some(200)) {
         true => Reply::ok(),
@@ -77,7 +78,8 @@ fn an_inconclusive_run_is_explained_and_a_fault_that_did_not_land_is_not_blamed(
 
 #[test]
 fn a_litmus_lite_report_is_explained_without_a_claim_that_the_fault_landed() {
-    let (sandbox, mut report) = (Sandbox::new(), foreign_report(&[5.0, -5.0, -5.0, 5.0]));
+    let sandbox = Sandbox::new();
+    let mut report = foreign_report(&[5.0, -5.0, -5.0, 5.0]);
     report["passed"] = false.into();
     report["faultLog"][0]["rollback"] = "fail: no such process".into();
     report["hypotheses"] = json!([
@@ -98,7 +100,8 @@ fn a_litmus_lite_report_is_explained_without_a_claim_that_the_fault_landed() {
 
 #[test]
 fn a_file_that_is_no_report_gets_a_clear_error_and_any_unicode_encoding_works() {
-    let (sandbox, good) = (Sandbox::new(), foreign_report(&[5.0]).to_string());
+    let sandbox = Sandbox::new();
+    let good = foreign_report(&[5.0]).to_string();
     sandbox.write("good", &good);
     sandbox.write("bom", format!("\u{feff}{good}"));
     sandbox.write(

@@ -34,7 +34,8 @@ fn every_kind_is_listed_and_one_that_cannot_work_fails_only_a_file_that_uses_it(
 
 #[test]
 fn a_target_must_answer() {
-    let (sandbox, server) = (without_docker(Sandbox::new()), Server::healthy());
+    let sandbox = without_docker(Sandbox::new());
+    let server = Server::healthy();
     sandbox
         .squall(&["doctor", "--target", &format!("http://me:hunter2@{}/", server.address)])
         .exits(0)

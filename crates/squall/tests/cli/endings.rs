@@ -18,7 +18,8 @@ fn until(file: &str) -> String {
 
 #[test]
 fn a_service_that_dies_after_the_fault_violates_the_run_although_no_probe_calls_it() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let services = format!("- {{name: worker, command: '{}; exit 7'}}", until("undone"));
     let yaml = beside_a_healthy_probe(
         &server,
@@ -32,7 +33,8 @@ fn a_service_that_dies_after_the_fault_violates_the_run_although_no_probe_calls_
 
 #[test]
 fn a_fault_excuses_the_service_that_it_killed_but_not_one_that_fell_with_it() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let database = "- {name: db, command: 'echo $$ > db.pid; exec sleep 600'}";
     let kill = "kind: process.kill, params: {service: db}";
     sandbox
@@ -55,7 +57,8 @@ fn a_fault_excuses_the_service_that_it_killed_but_not_one_that_fell_with_it() {
 
 #[test]
 fn a_service_may_finish_before_the_faults_but_not_crash() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let ending_with = |status: u8| {
         // The gate lets it go, and waits until it has gone.
         let rest = format!(
@@ -71,7 +74,8 @@ fn a_service_may_finish_before_the_faults_but_not_crash() {
 
 #[test]
 fn restarts_and_closing_probes_are_in_every_report() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let services = "- {name: worker, restart: true, command: 'exec sleep 600'}";
     let yaml = beside_a_healthy_probe(&server, services, "kind: process.kill, params: {service: worker}");
     let yaml =
@@ -91,7 +95,8 @@ fn restarts_and_closing_probes_are_in_every_report() {
 
 #[test]
 fn a_search_sees_a_service_die_and_starts_it_again_for_the_next_trial() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let services = format!("- {{name: worker, command: '{}; rm undone; exit 7'}}", until("undone"));
     let yaml = beside_a_healthy_probe(
         &server,
@@ -105,7 +110,8 @@ fn a_search_sees_a_service_die_and_starts_it_again_for_the_next_trial() {
 
 #[test]
 fn the_verdict_waits_for_a_restart_that_is_under_way() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let address = crate::support::free_address();
     let ending = |second_start: &str| {
         let command = format!(
@@ -124,7 +130,8 @@ fn the_verdict_waits_for_a_restart_that_is_under_way() {
 
 #[test]
 fn a_server_that_dies_behind_its_wrapper_or_keeps_crashing_is_no_pass() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let address = crate::support::free_address();
     let with = |rest: &str| {
         proxied(

@@ -39,7 +39,8 @@ fn time_under_a_milder_fault_dilutes_nothing_for_a_probe_or_the_load() {
 
 #[test]
 fn a_fault_that_no_sample_met_is_inconclusive_and_validate_foresees_it() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let rest = "probes: [{name: busy, url: 'http://PROXY/', interval: 25ms}, {name: rare, url: 'http://PROXY/', interval: 3s}]\n\
         hypotheses: [rare.error_rate < 1%]";
     let yaml = late_outage(&server.address, rest);
@@ -61,7 +62,9 @@ fn a_request_that_only_the_rollback_released_is_not_healthy() {
 
 #[test]
 fn a_request_that_retried_until_the_fault_ended_is_not_healthy_either() {
-    let (sandbox, dependency, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let dependency = Server::healthy();
+    let listen = free_address();
     let proxy = listen.clone();
     let began = std::time::Instant::now();
     let app = Server::new(move |_| {
@@ -82,7 +85,8 @@ fn a_request_that_retried_until_the_fault_ended_is_not_healthy_either() {
 
 #[test]
 fn a_delay_that_outlasts_its_fault_releases_nothing() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox
         .run(&proxied(&server.address, "http.latency", "delay: 1100ms", "hypotheses: [error_rate <= 0]"), &[])
         .exits(0);
@@ -90,7 +94,8 @@ fn a_delay_that_outlasts_its_fault_releases_nothing() {
 
 #[test]
 fn requests_that_an_abort_released_are_not_healthy() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(
         &server.address,
         "http.latency",
@@ -131,7 +136,8 @@ fn skipped_ticks_and_unsent_requests_weigh_as_the_one_that_hung() {
 
 #[test]
 fn failures_that_nothing_judges_are_inconclusive() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let with = |rest: &str| proxied(&server.address, "http.status-inject", "code: 503", rest);
     sandbox.run(&with(""), &[]).exits(4).says("of probe `api` failed, and no hypothesis judges that");
     sandbox.run(&with("  - {name: ledger, type: cmd, mode: EOT, command: 'true'}"), &[]).exits(0);
@@ -169,7 +175,8 @@ fn a_load_that_is_still_failing_at_the_end_is_no_pass() {
 
 #[test]
 fn a_throttle_releases_a_request_only_if_it_lets_go_of_it() {
-    let (sandbox, server) = (Sandbox::new(), Server::new(|_| Reply::Status(200, "x".repeat(30_000))));
+    let sandbox = Sandbox::new();
+    let server = Server::new(|_| Reply::Status(200, "x".repeat(30_000)));
     let yaml = proxied(&server.address, "http.bandwidth", "rate: 20KB/s", "hypotheses: [error_rate <= 0]");
     let yaml = yaml.replace("25ms", "200ms");
     sandbox.run(&yaml, &[]).exits(0);

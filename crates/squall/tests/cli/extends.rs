@@ -127,7 +127,8 @@ fn an_error_points_into_the_file_that_has_it() {
 
 #[test]
 fn an_untrusted_file_gains_nothing_by_extending() {
-    let (sandbox, outside) = (Sandbox::new(), Sandbox::new());
+    let sandbox = Sandbox::new();
+    let outside = Sandbox::new();
     outside.write("base.yaml", base());
     symlink(outside.path("base.yaml"), sandbox.path("link.yaml")).unwrap();
     sandbox.write("notes.txt", format!("baseline: {SECRET}"));
@@ -211,7 +212,8 @@ fn finding(sandbox: &Sandbox, flags: &str) -> String {
 
 #[test]
 fn a_finding_holds_no_secret_and_repeats_only_its_faults_with_their_overrides() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let params = format!("code: 500, match: {{path: /nowhere, headers: {{X-Key: {SECRET}}}}}");
     let yaml = proxied(&server.address, "http.status-inject", &params, "hypotheses: [error_rate < 5%]")
         .replace(
@@ -251,7 +253,9 @@ fn a_finding_holds_no_secret_and_repeats_only_its_faults_with_their_overrides() 
 
 #[test]
 fn a_finding_keeps_the_format_of_its_original() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     let proxy = format!("listen: '{listen}', upstream: '{}'", server.address);
     sandbox.write(
         "app/a.yaml",
@@ -270,7 +274,8 @@ fn a_finding_keeps_the_format_of_its_original() {
 
 #[test]
 fn a_report_may_not_replace_a_base() {
-    let (sandbox, server) = (Sandbox::new(), crate::support::Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = crate::support::Server::healthy();
     let base = crate::support::proxied(&server.address, "http.latency", "delay: 1ms", "");
     sandbox.write("base.yaml", &base);
     sandbox.run("extends: base.yaml", &["--out", "base.yaml"]).exits(2).says("would replace a scenario");

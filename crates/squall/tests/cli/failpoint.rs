@@ -58,7 +58,8 @@ fn flag() -> (Arc<AtomicBool>, Arc<AtomicBool>) {
 
 #[test]
 fn a_run_arms_the_hook_for_its_duration_and_holds() {
-    let (service, proxy) = (FailpointService::new(TOKEN), Server::healthy());
+    let service = FailpointService::new(TOKEN);
+    let proxy = Server::healthy();
     let sandbox = Sandbox::new().with_env("http_proxy", &format!("http://{}", proxy.address));
     let sandbox = sandbox.with_env("no_proxy", "").with_env("NO_PROXY", "");
     sandbox.run(&arming(&service.params(), "1s", service.address()), &[]).exits(0);
@@ -75,7 +76,8 @@ fn a_run_arms_the_hook_for_its_duration_and_holds() {
 
 #[test]
 fn create_and_destroy_work_through_the_sdks_own_listener() {
-    let (sandbox, failpoints) = (Sandbox::new(), Failpoints::new("*", "Mixed Cäse"));
+    let sandbox = Sandbox::new();
+    let failpoints = Failpoints::new("*", "Mixed Cäse");
     let url = format!("http://{}", failpoints.listen(free_address()).unwrap().unwrap());
     let [first, second] =
         ["one", "it's \"two\""].map(|name| create(&sandbox, &url, name, "Mixed Cäse").exits(0));
@@ -87,7 +89,8 @@ fn create_and_destroy_work_through_the_sdks_own_listener() {
 
 #[test]
 fn the_hook_is_disarmed_after_the_runner_is_killed() {
-    let (sandbox, service) = (Sandbox::new(), FailpointService::new(TOKEN));
+    let sandbox = Sandbox::new();
+    let service = FailpointService::new(TOKEN);
     let run = start_long_run(&sandbox, &service);
     wait_until("the hook is armed", || service.is_armed());
     signal(run.process.pid(), Signal::KILL);
@@ -97,7 +100,8 @@ fn the_hook_is_disarmed_after_the_runner_is_killed() {
 
 #[test]
 fn an_arm_that_arrives_after_the_first_disarm_is_disarmed_too() {
-    let ((disarmed, _), (arrived, has_arrived)) = (flag(), flag());
+    let (disarmed, _) = flag();
+    let (arrived, has_arrived) = flag();
     let service = FailpointService::behind(TOKEN, move |request, sdk| {
         if request.body == ARM {
             wait_until("a disarm has overtaken the arm", || disarmed.load(SeqCst));
@@ -153,7 +157,8 @@ fn a_failed_disarm_is_exit_5_until_recover_succeeds() {
 
 #[test]
 fn a_second_run_on_the_same_hook_is_refused_and_names_the_first() {
-    let (sandbox, service) = (Sandbox::new(), FailpointService::new(TOKEN));
+    let sandbox = Sandbox::new();
+    let service = FailpointService::new(TOKEN);
     let first = hold(&sandbox, &service);
     sandbox.run(&short_run(&service), &[]).exits(2).says(&first).never_says(TOKEN);
     create(&sandbox, &format!("{}/?x=1", service.url()), "db-write", TOKEN).exits(2).says(&first);
@@ -164,7 +169,8 @@ fn a_second_run_on_the_same_hook_is_refused_and_names_the_first() {
 
 #[test]
 fn a_hook_that_was_already_armed_stays_armed() {
-    let (sandbox, service) = (Sandbox::new(), FailpointService::new(TOKEN));
+    let sandbox = Sandbox::new();
+    let service = FailpointService::new(TOKEN);
     service.arm();
     create(&sandbox, &service.url(), "db-write", TOKEN).exits(1).says("already armed");
     sandbox.squall(&["recover"]).exits(0);
@@ -173,7 +179,9 @@ fn a_hook_that_was_already_armed_stays_armed() {
 
 #[test]
 fn a_refused_arm_is_a_clear_error_and_leaves_no_lease() {
-    let (sandbox, service, elsewhere) = (Sandbox::new(), FailpointService::new(TOKEN), Server::healthy());
+    let sandbox = Sandbox::new();
+    let service = FailpointService::new(TOKEN);
+    let elsewhere = Server::healthy();
     let target = format!("http://{}/", elsewhere.address);
     let redirecting = Server::new(move |_| Reply::Redirect(target.clone()));
     let web_page =
@@ -208,7 +216,8 @@ fn any_2xx_will_do_from_an_endpoint_that_takes_only_post() {
 
 #[test]
 fn a_service_that_restarts_or_goes_away_is_noticed_and_leaves_nothing_to_undo() {
-    let (sandbox, service) = (Sandbox::new(), FailpointService::new(TOKEN));
+    let sandbox = Sandbox::new();
+    let service = FailpointService::new(TOKEN);
     let is_noticed = |id: &str, why: &str| {
         wait_until(why, || record(&sandbox, id)["error"].as_str().is_some_and(|error| error.contains(why)));
         sandbox.squall(&["destroy", id]).exits(0);
@@ -254,9 +263,11 @@ fn a_slow_answer_is_not_a_loss() {
 
 #[test]
 fn no_command_or_report_shows_the_token() {
-    let (sandbox, service) = (Sandbox::new(), FailpointService::new(TOKEN));
+    let sandbox = Sandbox::new();
+    let service = FailpointService::new(TOKEN);
     sandbox.run(&short_run(&service), &["--junit", "junit.xml"]).exits(0).never_says(TOKEN);
-    let (run, url) = (sandbox.report()["runId"].as_str().unwrap().to_owned(), service.url());
+    let run = sandbox.report()["runId"].as_str().unwrap().to_owned();
+    let url = service.url();
     let id = hold(&sandbox, &service);
     let set = format!("hook.token={TOKEN}");
     let commands: [&[&str]; 10] = [

@@ -110,7 +110,8 @@ fn what_someone_else_wrote_is_kept() {
 #[test]
 fn a_file_that_comes_back_has_not_landed_and_the_undo_finishes_once_the_path_is_free() {
     let here = world();
-    let (before, id) = (picture(&here), create(&here, "delete --path w/conf"));
+    let before = picture(&here);
+    let id = create(&here, "delete --path w/conf");
     here.write("w/conf", "theirs");
     here.squall(&["destroy", &id]).exits(5).says(".squall-");
     assert_eq!(here.status(&id)["effect"]["landed"], false);

@@ -9,7 +9,8 @@ fn each_kept_journal_report_and_recording_opens() {
     let versions: Vec<_> = repository().join("crates/squall/tests/fixtures").read_dir().unwrap().collect();
     assert!(!versions.is_empty());
     for version in versions {
-        let (sandbox, folder) = (Sandbox::new(), version.unwrap().path());
+        let sandbox = Sandbox::new();
+        let folder = version.unwrap().path();
         for (kept, name) in [
             ("journal.db", "home/journal.db"),
             ("report.json", "kept.json"),
@@ -34,7 +35,8 @@ fn each_kept_journal_report_and_recording_opens() {
 
 #[test]
 fn report_says_when_it_judges_a_stored_run_differently() {
-    let (sandbox, folder) = (Sandbox::new(), repository().join("crates/squall/tests/fixtures/v1"));
+    let sandbox = Sandbox::new();
+    let folder = repository().join("crates/squall/tests/fixtures/v1");
     sandbox.write("home/journal.db", fs::read(folder.join("journal.db")).unwrap());
     let verdict = sandbox.squall(&["report", "last"]).exits(0).never_says("judges it differently");
     assert!(verdict.stdout.starts_with("VIOLATED"), "{}", verdict.stdout);

@@ -57,7 +57,8 @@ pub(crate) fn failing_calls(upstream: &str) -> String {
 
 #[test]
 fn the_probe_sees_the_status_that_the_fault_gives() {
-    let (sandbox, (_service, address)) = (Sandbox::new(), health_service());
+    let sandbox = Sandbox::new();
+    let (_service, address) = health_service();
     sandbox.run(&failing_calls(&address), &[]).exits(3).says("with RESOURCE_EXHAUSTED");
     let report = sandbox.report();
     let has_status =
@@ -68,7 +69,8 @@ fn the_probe_sees_the_status_that_the_fault_gives() {
 
 #[test]
 fn the_probe_is_healthy_only_while_the_service_is_serving() {
-    let (sandbox, (_service, address)) = (Sandbox::new(), health_service());
+    let sandbox = Sandbox::new();
+    let (_service, address) = health_service();
     let gate = |keys: &str| {
         let fault = "faults: [{name: f, kind: exec, duration: 1ms, params: {inject: 'true', undo: 'true'}}]";
         sandbox.run(&scenario(&format!("{fault}\nsteadyState: [{{type: grpc, timeout: 60s, {keys}}}]")), &[])
@@ -83,7 +85,8 @@ fn the_probe_is_healthy_only_while_the_service_is_serving() {
 
 #[test]
 fn the_fault_needs_a_failing_status_and_grpc_traffic() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = |params| proxied(&server.address, "grpc.status", params, "hypotheses: [error_rate <= 0]");
     sandbox.validate(yaml("code: UNAVAILBLE"), &[]).exits(1).says("did you mean `UNAVAILABLE`");
     sandbox.validate(yaml("code: 0"), &[]).exits(1).says("`OK` is not a failure");

@@ -21,8 +21,8 @@ fn export(yaml: &str, flags: &[&str]) -> Finished {
 
 fn helm(sandbox: &Sandbox, action: &str, values: &Value) -> Finished {
     sandbox.write("values.json", values.to_string());
-    let (helm, chart) =
-        (repository().join("target/clients/k8s/bin/helm"), repository().join("charts/squall"));
+    let helm = repository().join("target/clients/k8s/bin/helm");
+    let chart = repository().join("charts/squall");
     sandbox.shell(&format!("'{}' {action} '{}' -f values.json", helm.display(), chart.display()))
 }
 
@@ -32,7 +32,8 @@ fn a_job_carries_the_file_as_written_and_only_the_grants_given() {
     export(&yaml, &["--env-from", "vars"]).exits(2).says("--allow-namespace shop").never_says("kind: Job");
     let flags = ["--env-from", "vars", "--namespace", "ops", "--allow-target", "$(A)", "--output", "json"];
     let list = export(&yaml, &[&GRANTS[..], &flags].concat()).exits(0).never_says("s3cret").json();
-    let (config_map, job) = (&list["items"][0], &list["items"][1]);
+    let config_map = &list["items"][0];
+    let job = &list["items"][1];
     assert_eq!(config_map["data"]["scenario.chaos.yaml"], yaml);
     assert_eq!(
         (&job["metadata"]["name"], &job["metadata"]["namespace"]),
@@ -161,7 +162,8 @@ fn an_exported_job_runs_to_completion_and_one_that_is_deleted_rolls_back() {
         let yaml = of(fault, READY)
             .replace("shop", &tenant.namespace)
             .replace("name: test", &format!("name: {name}"));
-        let (yaml, image) = (format!("  # \"$(A)\" \\n {comment}\n---\n{yaml}"), tenant.squall_image());
+        let yaml = format!("  # \"$(A)\" \\n {comment}\n---\n{yaml}");
+        let image = tenant.squall_image();
         tenant.sandbox.write("job.chaos.yaml", &yaml);
         let flags =
             format!("--image {image} --namespace $NS --service-account squall --allow-namespace $NS --yes");
@@ -194,7 +196,8 @@ fn an_exported_job_runs_to_completion_and_one_that_is_deleted_rolls_back() {
 fn the_daemon_heeds_a_halt_and_its_interval_across_pods_and_rolls_back_before_its_rights_go() {
     let tenant = Tenant::new();
     tenant.deploy("web", 1);
-    let (sandbox, namespace) = (&tenant.sandbox, &tenant.namespace);
+    let sandbox = &tenant.sandbox;
+    let namespace = &tenant.namespace;
     let shrinking = |name: &str| {
         let scale = "{name: f, kind: k8s.scale, duration: 10m, params: {namespace: shop, deployment: web, replicas: 0}}";
         let yaml =

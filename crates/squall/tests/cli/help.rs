@@ -18,7 +18,8 @@ fn the_first_screen_names_every_command_each_has_an_example_and_their_flags_agre
         .unwrap()
         .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap())
         .collect();
-    let (mut lacking, mut values) = (Vec::new(), BTreeMap::<String, BTreeSet<String>>::new());
+    let mut lacking = Vec::new();
+    let mut values = BTreeMap::<String, BTreeSet<String>>::new();
     for page in &pages {
         let synopsis = page
             .split(".SH SYNOPSIS\n\\fB")

@@ -7,7 +7,8 @@ use crate::support::{Sandbox, Server, Signal, free_address, number, proxied, sam
 
 /// All that comes back, or `None` after a reset.
 fn fetch(address: &str) -> Option<String> {
-    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), Vec::new());
+    let mut stream = TcpStream::connect(address).unwrap();
+    let mut answer = Vec::new();
     stream.write_all(b"GET / HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
     stream.read_to_end(&mut answer).ok()?;
     Some(String::from_utf8_lossy(&answer).rsplit("\r\n\r\n").next().unwrap().to_owned())
@@ -15,7 +16,9 @@ fn fetch(address: &str) -> Option<String> {
 
 #[test]
 fn each_kind_acts_on_a_prepared_proxy_and_measures_what_it_did() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     let flags = ["prepare", "proxy", "--name", "dep", "--listen", &listen, "--upstream", &server.address];
     sandbox.squall(&flags).exits(0);
     type Expected = fn(Option<&str>) -> bool;
@@ -29,7 +32,8 @@ fn each_kind_acts_on_a_prepared_proxy_and_measures_what_it_did() {
     ];
     for (fault, is_expected, forwarded, detail) in cases {
         let id = sandbox.create(&[&["http"], fault, &["--proxy", "dep"]].concat());
-        let (before, body) = (server.requests().len(), fetch(&listen));
+        let before = server.requests().len();
+        let body = fetch(&listen);
         assert!(is_expected(body.as_deref()), "{fault:?}: {body:?}");
         assert_eq!(server.requests().len() - before, forwarded, "{fault:?}");
         sandbox.squall(&["destroy", &id]).exits(0);
@@ -43,12 +47,15 @@ fn each_kind_acts_on_a_prepared_proxy_and_measures_what_it_did() {
 
 #[test]
 fn a_slow_dependency_does_the_work_of_a_caller_that_gives_up_unless_the_request_is_what_waits() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     let flags = ["prepare", "proxy", "--name", "dep", "--listen", &listen, "--upstream", &server.address];
     sandbox.squall(&flags).exits(0);
     for (at, forwarded) in [(&[][..], 1), (&["--at", "response"], 1), (&["--at", "request"], 0)] {
         let id = sandbox.create(&[&["http", "latency", "--proxy", "dep", "--delay", "1h"], at].concat());
-        let (before, mut caller) = (server.requests().len(), TcpStream::connect(&listen).unwrap());
+        let before = server.requests().len();
+        let mut caller = TcpStream::connect(&listen).unwrap();
         caller.write_all(b"POST /charge HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
         wait_until("the caller waits", || sandbox.status(&id)["effect"]["landed"] == true);
         drop(caller);
@@ -60,7 +67,9 @@ fn a_slow_dependency_does_the_work_of_a_caller_that_gives_up_unless_the_request_
 
 #[test]
 fn a_fault_whose_prepared_proxy_dies_has_not_landed() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     let flags = ["prepare", "proxy", "--name", "dep", "--listen", &listen, "--upstream", &server.address];
     let proxy = sandbox.squall(&flags).exits(0).stdout.trim().to_owned();
     let id = sandbox.create(&["http", "reset", "--proxy", "dep"]);
@@ -75,7 +84,8 @@ fn a_fault_whose_prepared_proxy_dies_has_not_landed() {
 
 #[test]
 fn a_truncation_that_shortens_nothing_has_not_landed() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(&server.address, "http.body", "truncate: 1KB", "hypotheses: [error_rate <= 0]");
     sandbox.run(&yaml, &[]).exits(4);
     assert!(!samples(&sandbox.report(), "api", "inject").is_empty());

@@ -25,9 +25,11 @@ fn every_item_is_valid_under_strict_with_the_grants_that_import_names() {
         assert!(items.iter().any(|item| item["id"] == kind["kind"]), "{} has no template", kind["kind"]);
     }
     for item in &items {
-        let (id, kind) = (item["id"].as_str().unwrap(), item["kind"].as_str().unwrap());
+        let id = item["id"].as_str().unwrap();
+        let kind = item["kind"].as_str().unwrap();
         let made = sandbox.squall(&["hub", "import", id, "--untrusted", "--output", "json"]).exits(0).json();
-        let (path, grants) = (made["path"].as_str().unwrap(), made["grants"].as_array().unwrap());
+        let path = made["path"].as_str().unwrap();
+        let grants = made["grants"].as_array().unwrap();
         let mut args = vec!["validate", "--strict", "--untrusted", path];
         args.extend(grants.iter().flat_map(|grant| grant.as_str().unwrap().split(' ')));
         sandbox.squall(&args).exits(0);
@@ -78,7 +80,8 @@ fn run_double_charge(is_idempotent: bool) -> (Finished, Value) {
         let orders: Vec<_> = ledger.iter().map(|(id, count)| json!({"id": id, "charges": count})).collect();
         Reply::Status(200, json!({ "orders": orders }).to_string())
     });
-    let (proxy, orders) = (free_address(), AtomicU32::new(0));
+    let proxy = free_address();
+    let orders = AtomicU32::new(0);
     let through = proxy.clone();
     let shop = Server::new(move |_| {
         let order = orders.fetch_add(1, Ordering::Relaxed);

@@ -52,7 +52,8 @@ fn other_servers_key_order_earlier_variables_links_and_modes_are_kept() {
         .squall(&["init", "--env", "OLD_TOKEN=", "--env", "B=x=1,y", "--env", "SQUALL_HOME=state"])
         .exits(0);
     let merged = sandbox.json("shared.json");
-    let (servers, server) = (&merged["mcpServers"], &merged["mcpServers"]["squall"]);
+    let servers = &merged["mcpServers"];
+    let server = &merged["mcpServers"]["squall"];
     assert_eq!((keys(&merged), keys(servers)), (vec!["z", "mcpServers", "a"], vec!["squall", "other"]));
     assert_eq!((&servers["other"], &server["command"]), (&json!({"url": "u"}), &json!(binary())));
     assert_eq!(keys(&server["env"]), ["Z", "A", "B", "SQUALL_HOME"]);

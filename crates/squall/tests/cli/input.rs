@@ -199,7 +199,8 @@ fn a_quoted_line_does_not_show_its_secrets() {
 
 #[test]
 fn a_port_in_use_is_named_before_anything_starts() {
-    let (sandbox, taken) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let taken = Server::healthy();
     let yaml =
         GOOD.replace("127.0.0.1:1", &taken.address) + "services: [{name: app, command: touch started}]";
     sandbox.run(&yaml, &[]).exits(1).says(&format!("cannot listen on {}: the port is in use", taken.address));

@@ -19,7 +19,8 @@ fn used() -> Sandbox {
 }
 
 fn assert_refused_and_untouched(sandbox: &Sandbox, message: &str) {
-    let (victim, before) = (Victim::new(), fs::read(sandbox.path("home/journal.db")).unwrap());
+    let victim = Victim::new();
+    let before = fs::read(sandbox.path("home/journal.db")).unwrap();
     for command in [
         &["create", "process", "pause", "--pid", &victim.pid][..],
         &["status"],
@@ -61,7 +62,8 @@ fn a_newer_journal_or_another_programs_database_is_refused() {
 
 #[test]
 fn nothing_is_injected_if_its_undo_cannot_be_saved() {
-    let (sandbox, victim) = (used(), Victim::new());
+    let sandbox = used();
+    let victim = Victim::new();
     sandbox
         .journal()
         .execute_batch("CREATE TRIGGER fail BEFORE INSERT ON leases BEGIN SELECT raise(FAIL, 'no'); END")
@@ -148,7 +150,8 @@ fn a_runner_outlives_the_damage_and_undoes_by_itself() {
 
 #[test]
 fn a_frozen_runners_fault_is_undone_without_the_journal_or_the_locks() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     let id = sandbox.create(&["process", "pause", "--pid", &victim.pid, "--timeout", "3s"]);
     sandbox.processes("\0hold\0").into_iter().for_each(|runner| try_signal(runner, Signal::STOP));
     damage(&sandbox, &format!("rm -r locks; truncate -s 0 {ALL_THREE}"));
@@ -157,7 +160,9 @@ fn a_frozen_runners_fault_is_undone_without_the_journal_or_the_locks() {
 
 #[test]
 fn a_run_in_a_new_journal_is_not_mistaken_for_one_in_the_lost_journal() {
-    let (sandbox, first, second) = (Sandbox::new(), Victim::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let first = Victim::new();
+    let second = Victim::new();
     let runner = sandbox.runner_of(&sandbox.create(&["process", "pause", "--pid", &first.pid]));
     damage(&sandbox, &format!("rm {ALL_THREE}"));
     let id = sandbox.create(&["process", "pause", "--pid", &second.pid]);
@@ -177,7 +182,8 @@ fn a_run_whose_locks_are_deleted_is_still_alive_to_every_command() {
         "cd ..; mv home old; mkdir home; mv old/journal.db* home",
     ];
     for form in forms {
-        let (sandbox, victim) = (Sandbox::new(), Victim::new());
+        let sandbox = Sandbox::new();
+        let victim = Victim::new();
         let id = sandbox.create(&["process", "pause", "--pid", &victim.pid]);
         damage(&sandbox, form);
         sandbox.squall(&["recover"]).exits(0).says("nothing to recover");
@@ -190,7 +196,9 @@ fn a_run_whose_locks_are_deleted_is_still_alive_to_every_command() {
 
 #[test]
 fn a_prepared_proxy_takes_faults_after_its_locks_are_deleted() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     sandbox
         .squall(&["prepare", "proxy", "--name", "dep", "--listen", &listen, "--upstream", &server.address])
         .exits(0);
@@ -203,7 +211,8 @@ fn a_prepared_proxy_takes_faults_after_its_locks_are_deleted() {
 
 #[test]
 fn a_dead_run_whose_locks_are_deleted_is_still_recovered() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     sandbox.kill_with_watchdog(sandbox.runner_of(&sandbox.create(&[
         "process",
         "pause",
@@ -217,7 +226,8 @@ fn a_dead_run_whose_locks_are_deleted_is_still_recovered() {
 
 #[test]
 fn a_run_takes_new_leases_after_its_locks_are_deleted() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = scenario(&format!(
         "services: [{{name: app, command: 'rm -r home/locks; touch deleted; exec sleep 600'}}]\n\
          steadyState: [{{type: cmd, timeout: 1m, command: 'until test -e deleted; do sleep 0.01; done'}}]\n\
@@ -232,8 +242,8 @@ fn a_run_takes_new_leases_after_its_locks_are_deleted() {
 #[test]
 fn history_is_pruned_but_never_an_open_lease() {
     let sandbox = Sandbox::new().with_env("SQUALL_KEEP_RUNS", "2");
-    let (active, stuck) =
-        (sandbox.create(&NOTHING), sandbox.create(&["exec", "--inject", "true", "--undo", "false"]));
+    let active = sandbox.create(&NOTHING);
+    let stuck = sandbox.create(&["exec", "--inject", "true", "--undo", "false"]);
     sandbox.squall(&["destroy", &stuck]).exits(5);
     let ids = |sandbox: &Sandbox| {
         sandbox
@@ -277,7 +287,8 @@ fn a_full_disk_under_the_journal_cannot_block_an_undo() {
     for (ending, reserve) in
         endings.into_iter().flat_map(|ending| [(ending, "true"), (ending, "rm home/reserve")])
     {
-        let (sandbox, victim) = (Sandbox::new().with_env("S", BINARY), Victim::new());
+        let sandbox = Sandbox::new().with_env("S", BINARY);
+        let victim = Victim::new();
         let script = format!(
             "set -e; mkdir home; mount -t tmpfs -o size=8m tmpfs home\n\
              id=$($S create process pause --pid {}); runner=$($S status $id | sed -n 's/^runner *process //p')\n\

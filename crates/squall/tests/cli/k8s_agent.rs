@@ -70,7 +70,8 @@ impl Web {
 #[ignore = "needs root and the Kubernetes lab"]
 fn loss_follows_new_pods_and_ends_when_the_runner_is_killed_or_silent() {
     let web = Web::new();
-    let (sandbox, first) = (&web.tenant.sandbox, web.each("status.podIP").remove(0));
+    let sandbox = &web.tenant.sandbox;
+    let first = web.each("status.podIP").remove(0);
     assert!(web.answers(&first));
     let id = web.create("net loss --percent 100");
     assert!(!web.answers(&first));
@@ -194,7 +195,8 @@ fn an_image_that_does_not_work_is_found_out_before_a_pod_is_changed() {
 
 #[test]
 fn a_wrong_fault_in_pods_is_refused_offline() {
-    let (sandbox, web) = (Sandbox::new(), "pods: {namespace: shop, deployment: web}");
+    let sandbox = Sandbox::new();
+    let web = "pods: {namespace: shop, deployment: web}";
     for (kind, params, scope, exit, message) in [
         ("net.loss", "percent: 5", web, 2, "--allow-namespace shop"),
         ("net.loss", "percent: 0", web, 1, "no packet would be lost"),

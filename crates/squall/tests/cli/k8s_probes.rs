@@ -72,7 +72,8 @@ fn a_selector_of_expressions_alone_is_not_the_whole_namespace_and_lists_are_read
 fn a_cluster_is_used_only_when_a_person_names_it_and_missing_rights_are_named() {
     let tenant = Tenant::new();
     tenant.deploy("web", 1);
-    let (sandbox, yaml) = (&tenant.sandbox, counting(&tenant, "deployment: web", ""));
+    let sandbox = &tenant.sandbox;
+    let yaml = counting(&tenant, "deployment: web", "");
     let grant = ["--allow-namespace", &tenant.namespace];
     sandbox.run(&yaml, &grant).exits(2).says("pass `--context NAME` (the current one is `lab`)");
     sandbox.run(&yaml, &[grant, ["--context", "lap"]].concat()).exits(1).says("did you mean `lab`");

@@ -106,7 +106,9 @@ fn a_scenario_that_is_small_but_asks_for_too_much_is_refused() {
 
 #[test]
 fn a_server_hangs_up_on_an_endless_request_and_answers_the_next() {
-    let (sandbox, api, page) = (Sandbox::new(), free_address(), free_address());
+    let sandbox = Sandbox::new();
+    let api = free_address();
+    let page = free_address();
     let toxiproxy = format!("toxiproxy -host {}", api.replace(':', " -port "));
     for (command, notice, address, target, next) in [
         (toxiproxy, "listens on", api, "/populate", 200),
@@ -127,7 +129,9 @@ fn a_server_hangs_up_on_an_endless_request_and_answers_the_next() {
 
 #[test]
 fn a_proxy_refuses_an_endless_head_from_either_side() {
-    let (sandbox, listen, healthy) = (Sandbox::new(), free_address(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let listen = free_address();
+    let healthy = Server::healthy();
     let yaml = format!(
         "proxies: [{{name: dep, listen: '{listen}', upstream: '{}', calledFromOutside: true}}]\n\
          faults: [{{name: f, kind: http.latency, duration: 2m, params: {{proxy: dep, delay: 1ms}}}}]\n\
@@ -138,7 +142,8 @@ fn a_proxy_refuses_an_endless_head_from_either_side() {
     sandbox.write("a.yaml", scenario(&yaml));
     let mut run = start_capped(&sandbox, FLOODED_CAP, "run a.yaml --yes");
     run.wait_for_notice("`f` started");
-    let (mut client, mut answer) = (TcpStream::connect(&listen).unwrap(), [0; 12]);
+    let mut client = TcpStream::connect(&listen).unwrap();
+    let mut answer = [0; 12];
     // The proxy discards what follows for a while, so that its answer is not lost in a reset.
     flood(&client, "GET / HTTP/1.1\r\nX: ");
     client.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -149,7 +154,8 @@ fn a_proxy_refuses_an_endless_head_from_either_side() {
 
 #[test]
 fn a_probe_does_not_keep_an_endless_answer() {
-    let (sandbox, address) = (Sandbox::new(), flooding("HTTP/1.1 200 OK\r\n\r\n"));
+    let sandbox = Sandbox::new();
+    let address = flooding("HTTP/1.1 200 OK\r\n\r\n");
     for (keys, message) in [
         ("type: prometheus, query: up, expect: {operator: '>', value: 0}", "over 4 MiB"),
         ("expect: {body: {contains: needle}}", "needle"),

@@ -12,7 +12,8 @@ fn file(listen: &str, upstream: &str, params: &str, rest: &str) -> String {
 
 #[test]
 fn one_entry_delays_and_fails_requests_and_bare_limits_have_their_units() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let hypotheses = "hypotheses:\n- { metric: p50, operator: '>=', value: 100 }\n- { metric: recovery, operator: <=, value: 5 }";
     let yaml = file(
         &free_address(),
@@ -43,7 +44,8 @@ fn plain() -> String {
 #[test]
 fn a_file_with_no_api_version_is_ours_if_it_uses_a_key_of_ours_at_any_depth() {
     // Only in litmus-lite's format is `owner` no error.
-    let (sandbox, theirs) = (Sandbox::new(), plain() + "owner: me\n");
+    let sandbox = Sandbox::new();
+    let theirs = plain() + "owner: me\n";
     sandbox.validate(&theirs, &[]).exits(0).says("warning: a scenario has no key `owner`");
     for (known, with_ours) in [
         ("owner:", "abort: [error_rate > 50%]\nowner:"),
@@ -99,7 +101,8 @@ fn a_key_that_is_misspelt_or_misplaced_or_a_check_that_would_be_dropped_is_an_er
 
 #[test]
 fn a_hypothesis_must_hold_for_each_probe_in_its_files_too() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let rest = format!(
         "- {{ name: healthy, url: 'http://{}/', interval: 25ms }}\nhypotheses: [error_rate < 70%]",
         server.address
@@ -124,10 +127,8 @@ fn the_environment_is_plain_text() {
 
 #[test]
 fn its_home_variable_is_a_fallback() {
-    let (sandbox, server) = (
-        Sandbox::new().with_env("SQUALL_HOME", "").with_env("LITMUS_LITE_HOME", "old-home"),
-        Server::healthy(),
-    );
+    let sandbox = Sandbox::new().with_env("SQUALL_HOME", "").with_env("LITMUS_LITE_HOME", "old-home");
+    let server = Server::healthy();
     sandbox
         .run(&file(&free_address(), &server.address, "delay: 1ms", ""), &[])
         .exits(0)
@@ -137,7 +138,8 @@ fn its_home_variable_is_a_fallback() {
 
 #[test]
 fn a_combined_entry_has_landed_only_if_its_own_kind_has() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = file(
         &free_address(),
         &server.address,
@@ -209,7 +211,8 @@ fn every_command_and_flag_is_taken_or_is_on_the_migration_page() {
         sandbox.squall(&words.iter().map(String::as_str).collect::<Vec<_>>()).exits(0).says("Usage: squall");
     }
     sandbox.squall(&["serve", "-unheard-of", "-h"]).exits(2);
-    let page = std::fs::read_to_string(crate::support::repository().join("docs/migrating/litmus-lite.md")).unwrap();
+    let page =
+        std::fs::read_to_string(crate::support::repository().join("docs/migrating/litmus-lite.md")).unwrap();
     for missing in ["live", "live enable", "live disable", "live reset", "mcp eval"] {
         sandbox.squall(&missing.split(' ').collect::<Vec<_>>()).exits(2);
         assert!(page.contains(&format!("`{missing}`")), "{missing}");

@@ -26,14 +26,16 @@ fn phase<'a>(report: &'a Value, name: &str) -> &'a Value {
 
 #[test]
 fn sends_its_mix_at_its_rate_and_counts_what_the_server_saw() {
-    let (sandbox, server) = (Sandbox::new().with_env("KEY", "s3cret-key"), Server::healthy());
+    let sandbox = Sandbox::new().with_env("KEY", "s3cret-key");
+    let server = Server::healthy();
     let rest = "load:\n  rate: 200\n  requests:\n    - {url: 'http://me:hunter22@PROXY/read?q=1', weight: 3}\n    \
         - {url: 'http://PROXY/write', method: post, body: hello, headers: {X-Key: '${env:KEY}'}}\n    \
         - {url: 'http://PROXY/never', weight: 0}\n\
         probes: [{name: port, type: tcp, address: 'PROXY', interval: 100ms}]\n\
         hypotheses: [load.error_rate < 1%, load.rps > 150, load.p50 >= 1ms]";
     sandbox.run(&behind_proxy(&server.address, SLIGHT_DELAY, 2, rest), &[]).exits(0).never_says("hunter22");
-    let (report, seen) = (sandbox.report(), server.requests());
+    let report = sandbox.report();
+    let seen = server.requests();
     let load = &report["load"];
     assert_eq!(load["requests"], seen.len());
     let inject = phase(&report, "inject");
@@ -59,7 +61,8 @@ fn sends_its_mix_at_its_rate_and_counts_what_the_server_saw() {
 
 /// Stops answering for two seconds at its 200th request.
 fn stalling_server() -> Server {
-    let (count, until) = (AtomicU64::new(0), Mutex::new(Instant::now()));
+    let count = AtomicU64::new(0);
+    let until = Mutex::new(Instant::now());
     Server::new(move |_| {
         if count.fetch_add(1, Ordering::SeqCst) == 200 {
             *until.lock().unwrap() = Instant::now() + Duration::from_secs(2);
@@ -73,7 +76,8 @@ fn stalling_server() -> Server {
 #[test]
 fn a_stall_shows_in_the_p99_even_if_only_one_request_could_wait_for_it() {
     for (limit, is_late) in [("", false), ("maxInFlight: 1,", true)] {
-        let (sandbox, server) = (Sandbox::new(), stalling_server());
+        let sandbox = Sandbox::new();
+        let server = stalling_server();
         let rest = format!(
             "load: {{rate: 100, timeout: 30s, {limit} requests: {{url: 'http://PROXY/'}}}}\nhypotheses: [p99 < 500ms]"
         );
@@ -90,7 +94,8 @@ fn a_stall_shows_in_the_p99_even_if_only_one_request_could_wait_for_it() {
 
 #[test]
 fn users_wait_their_turn_and_start_and_duration_bound_the_load() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let rest = "load: {vus: 2, interval: 10ms, start: inject, duration: 1s, requests: {url: 'http://PROXY/'}}\n\
         hypotheses: [error_rate < 1%]";
     let fault = "kind: http.latency, params: {proxy: dep, delay: 250ms}";
@@ -106,7 +111,8 @@ fn users_wait_their_turn_and_start_and_duration_bound_the_load() {
 
 #[test]
 fn failures_are_explained_and_can_abort_the_run() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let rest = "load: {rate: 100, requests: {url: 'http://PROXY/'}}\nhypotheses: [load.rps >= 0]\n\
         abort: [{probe: load, metric: error_rate, operator: '>', value: 50%, window: 1s}]";
     let fault = "kind: http.status-inject, params: {proxy: dep, code: 503}";
@@ -119,7 +125,8 @@ fn failures_are_explained_and_can_abort_the_run() {
 
 #[test]
 fn a_timeout_is_slower_than_any_limit_and_the_proxy_sees_callers_give_up() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let rest = "load: {rate: 50, timeout: 1s, requests: {url: 'http://PROXY/'}}\nhypotheses: [p50 < 1h]";
     let yaml = behind_proxy(&server.address, "kind: http.timeout, params: {proxy: dep, hold: 1m}", 1, rest);
     sandbox.run(&yaml, &[]).exits(3).says("timed out at its p50").says("gave up, after");
@@ -137,7 +144,9 @@ fn a_client_that_retries_three_times_at_once_is_reported_as_fourfold() {
         (4, "probes: [{url: 'http://SHOP/', interval: 30ms, timeout: 30s}]"),
         (1, "load: {rate: 30, timeout: 30s, requests: {url: 'http://SHOP/'}}"),
     ] {
-        let (sandbox, dependency, listen) = (Sandbox::new(), Server::healthy(), free_address());
+        let sandbox = Sandbox::new();
+        let dependency = Server::healthy();
+        let listen = free_address();
         let through = listen.clone();
         let shop = Server::new(move |_| {
             (0..attempts).any(|_| get(&through, "/") == Some(200));
@@ -163,7 +172,8 @@ fn a_client_that_retries_three_times_at_once_is_reported_as_fourfold() {
 
 #[test]
 fn a_load_that_fails_its_baseline_injects_nothing() {
-    let (sandbox, server) = (Sandbox::new(), Server::new(|_| Reply::Status(404, String::new())));
+    let sandbox = Sandbox::new();
+    let server = Server::new(|_| Reply::Status(404, String::new()));
     let rest = "load: {rate: 50, requests: {url: 'http://PROXY/'}}\nhypotheses: [p50 < 1h]";
     let yaml = behind_proxy(&server.address, SLIGHT_DELAY, 1, rest);
     sandbox.run(&yaml, &[]).exits(1).says("baseline requests: status 404");
@@ -172,7 +182,8 @@ fn a_load_that_fails_its_baseline_injects_nothing() {
 
 #[test]
 fn too_few_requests_for_the_confidence_are_inconclusive_and_enough_hold() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let rest = "load: {rate: 10, requests: {url: 'http://PROXY/'}}\n\
         hypotheses: [{probe: load, metric: error_rate, operator: <, value: 10%, confidence: 95%}]";
     let yaml = behind_proxy(&server.address, SLIGHT_DELAY, 2, rest);
@@ -207,7 +218,8 @@ fn a_wrong_load_is_refused_with_its_place() {
 
 #[test]
 fn a_load_that_misses_the_fault_or_whose_failures_nothing_judges_does_not_pass_quietly() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let rest = "load: {rate: 50, requests: {url: 'http://PROXY/'}}\n\
         probes: [{url: 'http://PROXY/', interval: 50ms}]\nhypotheses: [load.p99 < 1h]";
     let yaml =
@@ -221,7 +233,8 @@ fn a_load_that_misses_the_fault_or_whose_failures_nothing_judges_does_not_pass_q
 
 #[test]
 fn a_stall_aborts_on_the_rate_long_before_any_request_times_out() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let rest = "load: {vus: 2, interval: 100ms, timeout: 1h, requests: {url: 'http://PROXY/'}}\n\
         hypotheses: [error_rate <= 100]\nabort: [{metric: rps, operator: <, value: 1, window: 2s}]";
     let yaml = behind_proxy(&server.address, "kind: http.timeout, params: {proxy: dep}", 600, rest);

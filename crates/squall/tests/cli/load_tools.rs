@@ -43,7 +43,8 @@ impl Lab {
     }
 
     fn file(&self, fault: &str, load: &str, rest: &str) -> String {
-        let (listen, upstream) = (&self.listen, &self.server.address);
+        let listen = &self.listen;
+        let upstream = &self.server.address;
         scenario(&format!(
             "proxies: [{{name: dep, listen: '{listen}', upstream: '{upstream}'}}]\nfaults: [{{name: fault, {fault}}}]\n\
              probes: [{{url: 'http://{listen}/', interval: 50ms, timeout: 10s}}]\nload: {{{load}}}\n{rest}"
@@ -167,14 +168,16 @@ fn a_litmus_lite_file_runs_vegaload_from_inject_and_waits_for_it() {
 echo "$VEGALOAD_LIVE $*" >args; sleep 2.5
 echo '{"time_series": [{"offset_ns": 0, "rps": 50, "error_rate": 0.1}]}' >"$5""#,
     );
-    let (listen, upstream) = (&lab.listen, &lab.server.address);
+    let listen = &lab.listen;
+    let upstream = &lab.server.address;
     let yaml = format!(
         "metadata: {{name: old}}\nbaseline: 500ms\nrecover: 500ms\nload: {{scenario: script, args: [-vus, '2']}}\n\
          faults: [{{name: lag, kind: http.latency, duration: 1s, params: {{listen: '{listen}', upstream: '{upstream}', delay: 1ms}}}}]\n\
          probes: [{{url: 'http://{listen}/'}}]\nhypotheses: [{{metric: error_rate, operator: <, value: 50}}]"
     );
     lab.sandbox.run(&yaml, &[]).exits(0);
-    let (load, args) = (lab.sandbox.report()["load"].clone(), lab.sandbox.read("args"));
+    let load = lab.sandbox.report()["load"].clone();
+    let args = lab.sandbox.read("args");
     assert_eq!((counts(&load), &load["version"]), ((50.0, 5.0), &"v9".into()));
     assert_eq!(load["series"][0]["phase"], "inject");
     assert!(
@@ -272,7 +275,8 @@ fn a_series_with_no_error_rate_proves_nothing() {
 #[test]
 #[ignore = "needs k6"]
 fn requests_that_hang_unseen_by_k6_are_no_pass() {
-    let (mut lab, served) = (Lab::new(), std::sync::atomic::AtomicU32::new(0));
+    let mut lab = Lab::new();
+    let served = std::sync::atomic::AtomicU32::new(0);
     lab.server = Server::new(move |request| {
         let is_stuck =
             request.path == "/k6" && served.fetch_add(1, std::sync::atomic::Ordering::SeqCst) >= 20;

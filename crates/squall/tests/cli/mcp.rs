@@ -32,10 +32,12 @@ fn is_typed_as(sandbox: &Sandbox, client: &mut Client, tool: &str, arguments: Va
 
 #[test]
 fn every_tool_is_a_command_that_a_person_can_type() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox.write("it's.yaml", too_slow(&server));
     let mut client = Client::start(&sandbox, "");
-    let (file, quoted) = (json!({"file": "it's.yaml"}), r"-- 'it'\''s.yaml'");
+    let file = json!({"file": "it's.yaml"});
+    let quoted = r"-- 'it'\''s.yaml'";
     let port = free_address();
     let fault = json!({"listen": port, "upstream": server.address, "delay": "1ms", "match": {"path": "/a"}});
     let id = sandbox.create(&["exec", "--inject", "true", "--undo", "true"]);
@@ -92,7 +94,9 @@ fn every_tool_is_a_command_that_a_person_can_type() {
 
 #[test]
 fn the_hub_and_stream_arguments_reach_their_commands() {
-    let (sandbox, server, sink) = (Sandbox::new(), Server::healthy(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let sink = Server::healthy();
     let mut client = Client::start(&sandbox, "");
     is_typed_as(&sandbox, &mut client, "list_faults", json!({}), "hub list");
     let import = json!({"id": "http.latency", "beside": "chaos", "name": "mine"});
@@ -117,7 +121,8 @@ fn the_hub_and_stream_arguments_reach_their_commands() {
 
 #[test]
 fn a_failed_or_inconclusive_run_is_a_compact_result_with_progress() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox.write("slow.yaml", too_slow(&server));
     sandbox
         .write("missed.yaml", proxied(&server.address, "http.latency", "delay: 1ms, match: {path: /no}", ""));
@@ -153,7 +158,9 @@ fn bad_requests_get_errors_and_the_server_goes_on() {
 #[test]
 #[ignore = "needs the official Python client in target/clients/mcp"]
 fn the_official_python_client_drives_a_scenario() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     let mut python = sandbox.command("python3");
     python.env("PYTHONPATH", repository().join("target/clients/mcp"));
     python.args([

@@ -49,8 +49,8 @@ fn a_partition_cuts_off_its_peers_in_both_families_and_nobody_else() {
 #[ignore = "needs root"]
 fn ssh_and_what_is_excluded_are_spared_both_ways_even_by_a_new_neighbour() {
     let (near, far) = Netns::pair();
-    let (here, there) =
-        (near.sandbox().with_env("SSH_CONNECTION", "10.0.0.2 50000 10.0.0.1 2200"), far.sandbox());
+    let here = near.sandbox().with_env("SSH_CONNECTION", "10.0.0.2 50000 10.0.0.1 2200");
+    let there = far.sandbox();
     let _servers = [22, 2200, 81, 80].map(|port| serve(&here, port));
     let id = here.create(&words("net partition --exclude 81 --timeout 5m"));
     here.sh("ip neigh flush all");
@@ -67,12 +67,13 @@ fn ssh_and_what_is_excluded_are_spared_both_ways_even_by_a_new_neighbour() {
 #[ignore = "needs root"]
 fn a_direction_and_a_rejection_are_what_the_peer_sees() {
     let (near, far) = Netns::pair();
-    let (here, there) = (near.sandbox(), far.sandbox());
+    let here = near.sandbox();
+    let there = far.sandbox();
     let _server = serve(&there, 80);
     let echoes = || there.sh("awk '/^Icmp: [0-9]/ {print $10}' /proc/net/snmp");
     for (direction, arrives) in [("in", true), ("out", false)] {
-        let (id, before) =
-            (here.create(&words(&format!("net partition --direction {direction} --timeout 5m"))), echoes());
+        let id = here.create(&words(&format!("net partition --direction {direction} --timeout 5m")));
+        let before = echoes();
         here.shell("ping -c1 -W1 10.0.0.2").exits(1).never_says("not permitted");
         assert_eq!(echoes() != before, arrives, "{direction}");
         here.squall(&["destroy", &id]).exits(0);

@@ -11,7 +11,9 @@ fn is_in_mask(pid: i32, mask: &str, signal: Signal) -> bool {
 
 #[test]
 fn a_run_under_nohup_goes_on_after_a_hangup() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     sandbox.write("a.yaml", victim.pause_scenario(&server, "10m"));
     let args = [BINARY, "run", "a.yaml", "--yes", "--allow-pid", &victim.pid];
     let mut run = sandbox.start_command(sandbox.command("nohup").args(args));
@@ -23,7 +25,9 @@ fn a_run_under_nohup_goes_on_after_a_hangup() {
 
 #[test]
 fn servers_and_background_processes_leave_sighup_ignored() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     sandbox.write("jobs/a.yaml", victim.pause_scenario(&server, "1s") + "schedule: {cron: '0 0 1 1 *'}");
     let commands = [
         (format!("daemon jobs --allow-pid {}", victim.pid), "\0daemon\0"),

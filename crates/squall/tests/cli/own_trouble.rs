@@ -10,7 +10,9 @@ const IDLE_FAULT: &str =
 
 #[test]
 fn running_out_of_descriptors_is_no_violation_and_names_the_limit() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     let yaml = scenario(&format!(
         "faults: [{{name: slow, kind: http.latency, duration: 2s, params: {{listen: '{listen}', upstream: '{}', delay: 1s}}}}]\n\
          load: {{rate: 200, requests: {{url: 'http://{listen}/'}}}}\nhypotheses: [error_rate < 1%, p99 < 1200ms]",
@@ -54,7 +56,8 @@ fn an_idle_connection_that_closes_as_it_is_reused_is_no_failure() {
 
 #[test]
 fn every_reset_by_a_fault_is_a_failure() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(&server.address, "http.reset", "percent: 50", "hypotheses: [error_rate < 5%]");
     let listen = yaml.split('\'').nth(1).unwrap();
     sandbox.run(&format!("{yaml}load: {{rate: 50, requests: {{url: 'http://{listen}/'}}}}"), &[]).exits(3);
@@ -66,7 +69,8 @@ fn every_reset_by_a_fault_is_a_failure() {
 
 #[test]
 fn a_probe_too_slow_to_show_recovery_is_inconclusive() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(&server.address, "http.latency", "delay: 1ms", "hypotheses: [recovery < 5s]");
     sandbox
         .run(&yaml.replace("interval: 25ms", "interval: 400ms"), &[])

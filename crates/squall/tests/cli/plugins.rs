@@ -76,7 +76,8 @@ fn a_plugin_is_listed_wherever_kinds_are() {
 
 #[test]
 fn a_scenario_gets_the_measured_effect_and_is_held_to_the_spec_and_to_policy() {
-    let (sandbox, server) = (with_example(), Server::healthy());
+    let sandbox = with_example();
+    let server = Server::healthy();
     let yaml = |params| around(&server, "folder.clutter", params);
     sandbox.validate(yaml("path: spool, cuont: 1"), &[]).exits(1).says("did you mean `count`");
     sandbox.validate(yaml("count: 1"), &[]).exits(1).says("needs the parameter `path`");
@@ -122,7 +123,8 @@ fn an_agent_needs_the_owners_grant() {
 
     let sandbox = with_example();
     install(&sandbox, "broken.yaml", "items: [");
-    let ((stdin, mut input), (output, stdout)) = (pipe().unwrap(), pipe().unwrap());
+    let (stdin, mut input) = pipe().unwrap();
+    let (output, stdout) = pipe().unwrap();
     let mut command = sandbox.command("timeout");
     command.args(["90", BINARY, "mcp", "serve"]).env("SQUALL_MCP_ALLOW", "allow-commands");
     let _server = crate::support::Owned::spawn(command.stdin(stdin).stdout(stdout));

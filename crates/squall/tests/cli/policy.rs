@@ -30,14 +30,16 @@ fn anything_but_loopback_needs_allow_target() {
 
 #[test]
 fn a_cluster_service_needs_yes_as_well() {
-    let (sandbox, yaml) = (Sandbox::new(), GOOD.replace("127.0.0.1:2", "db.prod.svc.cluster.local:2"));
+    let sandbox = Sandbox::new();
+    let yaml = GOOD.replace("127.0.0.1:2", "db.prod.svc.cluster.local:2");
     sandbox.validate(&yaml, &["--allow-target", "db.prod.svc.cluster.local"]).exits(2).says("--yes");
     sandbox.validate(&yaml, &["--allow-target", "db.prod.svc.cluster.local:2", "--yes"]).exits(0);
 }
 
 #[test]
 fn a_refused_run_starts_nothing() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(
         &server.address,
         "http.latency",
@@ -59,7 +61,8 @@ fn a_refused_run_starts_nothing() {
 
 #[test]
 fn a_dry_run_shows_the_plan_and_its_grants_and_changes_nothing() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(
         &server.address,
         "http.latency",

@@ -18,7 +18,8 @@ fn gate(sandbox: &Sandbox, probe: &str) -> Finished {
 
 #[test]
 fn a_request_carries_its_method_headers_and_body() {
-    let (sandbox, server) = (Sandbox::new().with_env("TOKEN", "t0ps3cret"), Server::healthy());
+    let sandbox = Sandbox::new().with_env("TOKEN", "t0ps3cret");
+    let server = Server::healthy();
     let probe = format!(
         "url: 'http://{}/a?b=c', method: put, headers: {{Authorization: 'Bearer ${{env:TOKEN}}'}}, body: 'x=1'",
         server.address
@@ -70,8 +71,8 @@ fn assertions_hold_or_name_what_failed() {
 
 /// A server whose self-signed certificate is saved as `ca.pem`.
 fn https_server(sandbox: &Sandbox, address: &str, name: &str, is_ca: rcgen::IsCa) -> Server {
-    let (mut params, key) =
-        (rcgen::CertificateParams::new([name.to_owned()]).unwrap(), rcgen::KeyPair::generate().unwrap());
+    let mut params = rcgen::CertificateParams::new([name.to_owned()]).unwrap();
+    let key = rcgen::KeyPair::generate().unwrap();
     params.is_ca = is_ca;
     let certificate = params.self_signed(&key).unwrap();
     sandbox.write("ca.pem", certificate.pem());
@@ -87,7 +88,9 @@ fn https_server(sandbox: &Sandbox, address: &str, name: &str, is_ca: rcgen::IsCa
 #[test]
 fn a_certificate_as_openssl_makes_it_is_trusted_for_its_own_name_only() {
     let is_ca = || rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    let (sandbox, first, second) = (Sandbox::new(), free_address(), free_address());
+    let sandbox = Sandbox::new();
+    let first = free_address();
+    let second = free_address();
     let probe = |address: &str| gate(&sandbox, &format!("url: 'https://{address}/', caFile: ca.pem"));
     let _named = https_server(&sandbox, &first, first.split(':').next().unwrap(), is_ca());
     probe(&first).exits(0);
@@ -98,7 +101,8 @@ fn a_certificate_as_openssl_makes_it_is_trusted_for_its_own_name_only() {
 
 #[test]
 fn https_is_verified_against_the_given_ca() {
-    let (sandbox, address) = (Sandbox::new(), free_address());
+    let sandbox = Sandbox::new();
+    let address = free_address();
     let _server = https_server(&sandbox, &address, address.split(':').next().unwrap(), rcgen::IsCa::NoCa);
     gate(&sandbox, &format!("url: 'https://{address}/', caFile: ca.pem")).exits(0);
     gate(&sandbox, &format!("url: 'https://{address}/'")).exits(1).says("certificate");
@@ -116,7 +120,8 @@ fn redirects_are_followed_only_where_policy_allows() {
         "/loop" => Reply::Redirect("/loop".into()),
         _ => Reply::ok(),
     });
-    let (sandbox, base) = (Sandbox::new(), format!("url: http://{}", server.address));
+    let sandbox = Sandbox::new();
+    let base = format!("url: http://{}", server.address);
     gate(&sandbox, &format!("{base}/local, followRedirects: true")).exits(0);
     gate(&sandbox, &format!("{base}/away, followRedirects: true"))
         .exits(1)
@@ -128,7 +133,8 @@ fn redirects_are_followed_only_where_policy_allows() {
 
 #[test]
 fn a_proxy_from_the_environment_is_not_used() {
-    let (server, proxy) = (Server::healthy(), Server::healthy());
+    let server = Server::healthy();
+    let proxy = Server::healthy();
     let sandbox = Sandbox::new()
         .with_env("http_proxy", &format!("http://{}", proxy.address))
         .with_env("no_proxy", "")
@@ -159,7 +165,8 @@ fn a_command_that_times_out_is_killed_with_its_children() {
 
 #[test]
 fn a_tcp_probe_needs_a_listener() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     gate(&sandbox, &format!("type: tcp, address: '{}'", server.address)).exits(0);
     gate(&sandbox, &format!("type: tcp, address: '{}'", free_address())).exits(1).says("connection refused");
 }

@@ -49,7 +49,10 @@ fn recovery_from_a_kill_counts_from_the_kill() {
 
 #[test]
 fn a_process_needs_its_own_grant() {
-    let (sandbox, server, victim, other) = (Sandbox::new(), Server::healthy(), Victim::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
+    let other = Victim::new();
     let yaml = victim.pause_scenario(&server, "200ms");
     for flags in [&[][..], &["--yes"], &["--allow-pid", &other.pid], &["--allow-process", "slee"]] {
         sandbox.run(&yaml, flags).exits(2).says(&format!("--allow-pid {}", victim.pid));
@@ -60,7 +63,8 @@ fn a_process_needs_its_own_grant() {
 
 #[test]
 fn several_matches_are_an_error_unless_counted_and_a_dry_run_lists_them() {
-    let (sandbox, tag) = (Sandbox::new(), tag());
+    let sandbox = Sandbox::new();
+    let tag = tag();
     let victims = [Victim::with_argument(&tag), Victim::with_argument(&tag)];
     let pause = ["create", "process", "pause", "--match", &tag];
     sandbox.squall(&pause).exits(1).says("found 2 matches").says(&victims[1].pid);
@@ -78,7 +82,8 @@ fn several_matches_are_an_error_unless_counted_and_a_dry_run_lists_them() {
 
 #[test]
 fn a_process_is_found_by_its_name_or_its_port() {
-    let (sandbox, name) = (Sandbox::new(), format!("a-long-program-name-{}", tag()));
+    let sandbox = Sandbox::new();
+    let name = format!("a-long-program-name-{}", tag());
     std::os::unix::fs::symlink("/bin/sh", sandbox.path(&name)).unwrap();
     let named = Owned::spawn(
         sandbox.command(sandbox.path(&name).to_str().unwrap()).args(["-c", "touch up; sleep 600; true"]),
@@ -103,7 +108,9 @@ fn a_process_is_found_by_its_name_or_its_port() {
 
 #[test]
 fn a_selector_that_matches_nothing_fails_and_is_quoted() {
-    let (sandbox, server, tag) = (Sandbox::new(), Server::healthy(), tag());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let tag = tag();
     let fault =
         format!("faults: [{{name: f, kind: process.pause, duration: 200ms, params: {{match: '{tag}'}}}}]");
     let yaml = scenario(&format!("{fault}\nprobes: [{{url: 'http://{}/'}}]", server.address));
@@ -119,7 +126,8 @@ fn a_selector_that_matches_nothing_fails_and_is_quoted() {
 
 #[test]
 fn pid_1_squall_and_its_ancestors_are_never_targets() {
-    let (sandbox, tag) = (Sandbox::new(), tag());
+    let sandbox = Sandbox::new();
+    let tag = tag();
     let runner = sandbox.runner_of(&sandbox.create(&["exec", "--inject", "true", "--undo", "true"]));
     for (pid, why) in [
         (1, "PID 1"),
@@ -142,7 +150,8 @@ fn pid_1_squall_and_its_ancestors_are_never_targets() {
 
 #[test]
 fn a_process_that_someone_else_stopped_is_left_stopped() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     signal(victim.process.pid(), Signal::STOP);
     wait_until("it is stopped", || victim.is_stopped());
     sandbox.squall(&["create", "process", "pause", "--pid", &victim.pid]).exits(1).says("already stopped");
@@ -151,7 +160,8 @@ fn a_process_that_someone_else_stopped_is_left_stopped() {
 
 #[test]
 fn a_kill_sends_its_signal_and_then_sigkill() {
-    let (sandbox, mut victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let mut victim = Victim::new();
     let id = sandbox.create(&["process", "kill", "--pid", &victim.pid, "--signal", "sighup"]);
     assert_eq!(
         (victim.process.wait().signal(), &sandbox.status(&id)["effect"]["landed"]),
@@ -170,7 +180,9 @@ fn a_kill_sends_its_signal_and_then_sigkill() {
 
 #[test]
 fn in_a_litmus_lite_file_an_allowed_pid_settles_which_match_is_meant() {
-    let (sandbox, server, tag) = (Sandbox::new(), Server::healthy(), tag());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let tag = tag();
     let victims = [Victim::with_argument(&tag), Victim::with_argument(&tag)];
     let yaml = victims[0].pause_scenario(&server, "1s").replace("apiVersion: squall/v1\n", "");
     let by_match = yaml.replace(&format!("pid: {}", victims[0].pid), &format!("match: '{tag}'"));
@@ -215,7 +227,9 @@ fn an_exec_command_has_a_time_limit() {
 
 #[test]
 fn a_pause_that_someone_else_ends_has_not_landed() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     let mut run = sandbox.start_run(&victim.pause_scenario(&server, "5s"), &["--allow-pid", &victim.pid]);
     run.wait_for_notice("`pause` started");
     signal(victim.process.pid(), Signal::CONT);

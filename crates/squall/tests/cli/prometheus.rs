@@ -50,9 +50,12 @@ fn in_litmus_format(yaml: &str) -> String {
 #[test]
 #[ignore = "needs prometheus"]
 fn a_real_prometheus_sees_the_fault_aborts_the_run_and_gives_its_series() {
-    let (sandbox, dependency) = (Sandbox::new().with_env("PASSWORD", PASSWORD), Server::healthy());
-    let (listen, address) = (free_address(), free_address());
-    let (proxy, is_degraded) = (listen.clone(), AtomicBool::new(false));
+    let sandbox = Sandbox::new().with_env("PASSWORD", PASSWORD);
+    let dependency = Server::healthy();
+    let listen = free_address();
+    let address = free_address();
+    let proxy = listen.clone();
+    let is_degraded = AtomicBool::new(false);
     let shop = Server::new(move |request| {
         if request.path != "/metrics" {
             is_degraded.store(get(&proxy, "/") != Some(200), Ordering::SeqCst);
@@ -102,7 +105,8 @@ fn a_real_prometheus_sees_the_fault_aborts_the_run_and_gives_its_series() {
 
 #[test]
 fn each_bad_answer_is_a_failed_sample_with_its_reason() {
-    let (upstream, elsewhere) = (Server::healthy(), Server::new(|_| vector(&["0"])));
+    let upstream = Server::healthy();
+    let elsewhere = Server::new(|_| vector(&["0"]));
     let location = format!("http://{}/", elsewhere.address);
     let server = Server::new(move |request| match request.path.rsplit('=').next().unwrap() {
         "empty" => vector(&[]),
@@ -141,7 +145,8 @@ fn each_bad_answer_is_a_failed_sample_with_its_reason() {
 
 #[test]
 fn each_operator_compares_as_written() {
-    let (upstream, server) = (Server::healthy(), Server::new(|_| answer("scalar", json!([1, "-2"]))));
+    let upstream = Server::healthy();
+    let server = Server::new(|_| answer("scalar", json!([1, "-2"])));
     let cases = [("<", "--+"), ("<=", "-++"), (">", "+--"), (">=", "++-"), ("==", "-+-"), ("!=", "+-+")];
     let keys =
         |operator, value| format!("mode: EOT, query: x, expect: {{operator: '{operator}', value: {value}}}");
@@ -173,9 +178,12 @@ fn grafana_gets_the_credentials_and_nothing_shows_them() {
             "  - {{type: prometheus, mode: EOT, {server}, query: 'a + b', {BELOW_ONE}}}\n\
              observability: {{prometheus: {{{server}, queries: [up]}}}}"
         );
-        let (sandbox, yaml) = (Sandbox::new().with_env("TOKEN", secrets[0]), beside_api(&upstream, &rest));
-        let (dry, run) = (sandbox.run(&yaml, &["--dry-run"]).exits(0), sandbox.run(&yaml, &[]).exits(3));
-        let (json, html) = (sandbox.read("report.json"), sandbox.read("report.html"));
+        let sandbox = Sandbox::new().with_env("TOKEN", secrets[0]);
+        let yaml = beside_api(&upstream, &rest);
+        let dry = sandbox.run(&yaml, &["--dry-run"]).exits(0);
+        let run = sandbox.run(&yaml, &[]).exits(3);
+        let json = sandbox.read("report.json");
+        let html = sandbox.read("report.html");
         let shown = [dry.stdout, dry.stderr, run.stdout, run.stderr, json, html].concat();
         assert!(shown.contains("the query failed: xxx"));
         assert!(secrets.iter().all(|secret| !shown.contains(&secret[..8])), "{keys}");
@@ -190,7 +198,9 @@ fn grafana_gets_the_credentials_and_nothing_shows_them() {
 
 #[test]
 fn a_failing_probe_cannot_hide_and_its_speed_is_not_judged() {
-    let (upstream, server, sandbox) = (Server::healthy(), Server::new(|_| vector(&["5"])), Sandbox::new());
+    let upstream = Server::healthy();
+    let server = Server::new(|_| vector(&["5"]));
+    let sandbox = Sandbox::new();
     let failing = probe("errors", &server, &format!("mode: on-chaos, query: x, {BELOW_ONE}"));
     let with = |hypotheses: &str| beside_api(&upstream, &format!("{failing}hypotheses: [{hypotheses}]"));
 
@@ -216,7 +226,8 @@ fn observability_is_bounded_and_its_trouble_is_only_a_warning() {
         path if path.contains("=silent") => Reply::Silence,
         _ => Reply::Status(503, String::new()),
     });
-    let (upstream, sandbox) = (Server::healthy(), Sandbox::new());
+    let upstream = Server::healthy();
+    let sandbox = Sandbox::new();
     let rest = format!(
         "observability: {{prometheus: {{url: 'http://{}', queries: [silent, down, many]}}}}",
         server.address
@@ -232,7 +243,8 @@ fn observability_is_bounded_and_its_trouble_is_only_a_warning() {
 
 #[test]
 fn a_litmus_file_gets_its_fixed_query_and_its_field() {
-    let (upstream, sandbox) = (Server::healthy(), Sandbox::new());
+    let upstream = Server::healthy();
+    let sandbox = Sandbox::new();
     let server = Server::new(|request| matrix(&request.path, 2, 3));
     let rest = format!("observability: {{prometheus: {{url: 'http://{}/graph'}}}}", server.address);
     sandbox.run(&in_litmus_format(&beside_api(&upstream, &rest)), &[]).exits(0);
@@ -245,7 +257,8 @@ fn a_litmus_file_gets_its_fixed_query_and_its_field() {
 
 #[test]
 fn slips_and_other_hosts_are_refused() {
-    let (server, sandbox) = (Server::healthy(), Sandbox::new());
+    let server = Server::healthy();
+    let sandbox = Sandbox::new();
     let rest = probe("errors", &server, &format!("query: up, {BELOW_ONE}"));
     let good =
         beside_api(&server, &format!("{rest}abort: [errors.error_rate > 50%]\nhypotheses: [p95 < 1s]\n"));

@@ -36,7 +36,8 @@ fn crowd(listen: &str, size: usize) -> Vec<TcpStream> {
 
 #[test]
 fn keep_alive_clients_take_turns_at_upstream_connections_and_none_is_closed() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let clients = crowd(&prepare(&sandbox, "http", &server.address), 70);
     for client in &clients {
         assert_eq!(ask(client, "/"), Some(200));
@@ -60,7 +61,8 @@ fn idle_clients_make_room_even_beside_requests_that_never_end() {
 
 #[test]
 fn a_silent_tcp_connection_is_kept_and_new_ones_wait() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let listen = prepare(&sandbox, "tcp", &server.address);
     let silent = crowd(&listen, LIMIT / 8);
     let others: Vec<_> = (0..LIMIT / 2).map(|_| TcpStream::connect(&listen).unwrap()).collect();
@@ -77,8 +79,10 @@ fn a_silent_tcp_connection_is_kept_and_new_ones_wait() {
 
 #[test]
 fn a_full_proxy_leaves_room_for_another_that_its_requests_pass_through() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
-    let (outer, inner) = (free_address(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let outer = free_address();
+    let inner = free_address();
     let behind = inner.clone();
     let app = Server::new(move |_| Reply::Status(get(&behind, "/").unwrap_or(500), String::new()));
     let proxies = serde_json::json!([
@@ -98,7 +102,8 @@ fn a_full_proxy_leaves_room_for_another_that_its_requests_pass_through() {
 
 #[test]
 fn a_shortage_during_a_fault_on_a_prepared_proxy_is_no_landing() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let listen = prepare(&sandbox, "http", &server.address);
     let under_delay = |size| {
         let id = sandbox.create(&["http", "latency", "--proxy", "dep", "--delay", "1ms"]);

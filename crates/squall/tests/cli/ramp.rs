@@ -27,7 +27,8 @@ fn words(line: &str) -> Vec<&str> {
 
 #[test]
 fn latency_rises_through_the_window_and_the_reports_show_it() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = ramped(&server.address, "http.latency", "delay: 900ms", "{from: 800ms}");
     sandbox.run(&yaml, &words("--set fault.duration=4s --set fault.ramp.from=0")).exits(0);
     let report = sandbox.report();
@@ -39,7 +40,8 @@ fn latency_rises_through_the_window_and_the_reports_show_it() {
         .collect();
     assert!(quickest[0] + 100.0 < quickest[1] && quickest[1] + 100.0 < quickest[2], "{quickest:?}");
 
-    let (fault, effect) = (&report["faultLog"][0], &report["faultLog"][0]["effect"]);
+    let fault = &report["faultLog"][0];
+    let effect = &report["faultLog"][0]["effect"];
     assert!((300.0..600.0).contains(&number(&effect["requested"])), "{effect}");
     assert!(number(&effect["touched"]) > seen.len() as f64 / 2.0, "the count began again: {effect}");
     assert_ne!(effect["measured"], effect["requested"]);
@@ -56,7 +58,9 @@ fn latency_rises_through_the_window_and_the_reports_show_it() {
 #[test]
 fn a_ramp_moves_a_prepared_proxy_of_either_protocol_under_an_open_connection() {
     for (protocol, other) in [("http", "tcp"), ("tcp", "http")] {
-        let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+        let sandbox = Sandbox::new();
+        let server = Server::healthy();
+        let listen = free_address();
         let addresses = format!("--listen {listen} --upstream {}", server.address);
         sandbox
             .squall(&words(&format!("prepare proxy --name dep --protocol {protocol} {addresses}")))
@@ -84,7 +88,9 @@ fn a_ramp_moves_a_prepared_proxy_of_either_protocol_under_an_open_connection() {
 
 #[test]
 fn a_share_of_failures_reaches_its_value() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     let addresses = format!("--listen {listen} --upstream {}", server.address);
     sandbox.create(&words(&format!("http status-inject {addresses} --ramp-from 0 --ramp-over 3s")));
     wait_until("a request passes", || get(&listen, "/") == Some(200));
@@ -166,7 +172,9 @@ fn a_dry_run_shows_the_ramp_and_policy_sees_its_harsher_end() {
 
 #[test]
 fn a_ramp_whose_end_met_no_traffic_says_so() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     let addresses = format!("--listen {listen} --upstream {}", server.address);
     let id = sandbox
         .create(&words(&format!("http latency {addresses} --delay 2ms --ramp-from 1ms --ramp-over 3s")));

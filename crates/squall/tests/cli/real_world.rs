@@ -5,7 +5,8 @@ use crate::support::{Sandbox, Server, free_address, number, proxied};
 #[test]
 #[ignore = "needs nginx"]
 fn a_delay_in_front_of_nginx_shows_in_inject_and_in_no_other_phase() {
-    let (sandbox, address) = (Sandbox::new(), free_address());
+    let sandbox = Sandbox::new();
+    let address = free_address();
     let temp: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path tmp;"))
         .concat();
@@ -34,7 +35,8 @@ fn a_delay_in_front_of_nginx_shows_in_inject_and_in_no_other_phase() {
 #[test]
 #[ignore = "needs Chromium"]
 fn hostile_names_show_as_text_in_a_browser() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let hostile = "<script>document.title='taken'</script><img src=x>";
     let yaml = proxied(&server.address, "http.status-inject", "code: 500", "hypotheses: [error_rate < 5%]");
     let yaml = ["api", "fault", "test"]

@@ -17,7 +17,8 @@ fn counted(server: &Server, undo: &str, closing: &str) -> String {
 
 #[test]
 fn a_verdict_that_changes_is_flagged_everywhere_and_the_worst_exit_wins() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = counted(&server, "true", "test $(wc -l < runs) -ne 2");
     let flags = ["--repeat", "3", "--seed", "7", "--junit", "junit.xml", "--markdown", "out.md"];
     sandbox.run(&yaml, &flags).exits(3).says("test 3 runs: 2 held, 1 violated FLAKY");
@@ -43,7 +44,8 @@ fn a_verdict_that_changes_is_flagged_everywhere_and_the_worst_exit_wins() {
 
 #[test]
 fn scenarios_of_one_name_are_tallied_apart() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = format!("{}---\n{}", counted(&server, "true", "true"), counted(&server, "true", "false"));
     sandbox
         .run(&yaml, &["--repeat", "2"])
@@ -55,7 +57,8 @@ fn scenarios_of_one_name_are_tallied_apart() {
 
 #[test]
 fn a_leftover_or_an_interrupt_stops_the_repeats() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let stuck = counted(&server, "test -e allowed", "true");
     sandbox.run(&stuck, &["--repeat", "3"]).exits(5).says("2 not finished");
     assert_eq!(sandbox.read("runs"), "\n");
@@ -72,7 +75,8 @@ fn a_leftover_or_an_interrupt_stops_the_repeats() {
 
 #[test]
 fn bad_usage_is_refused_before_any_fault() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = counted(&server, "true", "true");
     sandbox.run(&yaml, &["--repeat", "0"]).exits(2);
     sandbox.run(&yaml, &["--repeat", "2", "--out", "one.json"]).exits(2).says("use --out-dir");
@@ -82,7 +86,8 @@ fn bad_usage_is_refused_before_any_fault() {
 
 #[test]
 fn markdown_sums_up_one_run_several_or_a_recorded_one() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let held = counted(&server, "true", "true").replace("name: test", "name: '<i>*x*'");
     sandbox.run(&held, &["--markdown", "one.md"]).exits(0);
     let page = sandbox.read("one.md");

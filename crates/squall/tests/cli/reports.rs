@@ -14,7 +14,8 @@ fn named(name: &str, server: &Server, hypothesis: &str) -> String {
 
 #[test]
 fn json_output_is_the_report_alone_and_the_run_is_audited() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let run = sandbox.run(&named("one", &server, "error_rate < 5%"), &["--output", "json"]).exits(0);
     assert_eq!(run.json(), sandbox.report());
     assert!(!run.stderr.contains('\x1b'), "plain lines off a terminal");
@@ -31,7 +32,8 @@ fn json_output_is_the_report_alone_and_the_run_is_audited() {
 
 #[test]
 fn several_scenarios_each_get_reports_and_the_worst_exit_wins() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox.write(
         "all/a.chaos.yaml",
         format!(
@@ -61,7 +63,8 @@ fn several_scenarios_each_get_reports_and_the_worst_exit_wins() {
 
 #[test]
 fn one_bad_scenario_stops_all_before_any_starts() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox.write("a.yaml", named("a", &server, "p95 < 1s"));
     sandbox.write("b.yaml", named("b", &server, "p95 < 1"));
     sandbox.squall(&["run", "a.yaml", "b.yaml"]).exits(1).says("b.yaml:");
@@ -71,7 +74,8 @@ fn one_bad_scenario_stops_all_before_any_starts() {
 
 #[test]
 fn a_report_that_could_not_be_written_is_found_before_any_fault() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = named("one", &server, "p95 < 1s");
     sandbox.write("folder/file", "kept");
     for flag in ["--out", "--html", "--junit", "--markdown"] {
@@ -85,7 +89,8 @@ fn a_report_that_could_not_be_written_is_found_before_any_fault() {
 
 #[test]
 fn a_report_that_fails_to_be_written_after_the_run_is_an_error() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox
         .run(&named("one", &server, "error_rate < 5%"), &["--html", "/dev/full"])
         .exits(1)

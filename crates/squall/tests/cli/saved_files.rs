@@ -143,7 +143,8 @@ fn a_limit_that_could_be_a_fraction_is_refused() {
 
 #[test]
 fn a_toxiproxy_config_is_loaded_however_it_is_saved() {
-    let (sandbox, upstream) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
     let listen = free_address();
     let config = format!(
         "[\n{{\"name\": \"café\", \"listen\": \"{listen}\", \"upstream\": \"{}\"}}\n]\n",
@@ -159,7 +160,8 @@ fn a_toxiproxy_config_is_loaded_however_it_is_saved() {
 
 #[test]
 fn a_recording_is_read_as_utf8_and_says_so_if_it_is_not() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(&server.address, "http.latency", "delay: 1ms", "hypotheses: [p50 < 1m]");
     sandbox.run(&yaml, &[]).exits(0);
     let text = sandbox.squall(&["stream", "from-report", "report.json"]).exits(0).stdout;

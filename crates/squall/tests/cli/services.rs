@@ -26,7 +26,8 @@ fn stubborn_pids(sandbox: &Sandbox) -> [i32; 3] {
 
 #[test]
 fn a_service_runs_in_the_scenarios_folder_and_ends_with_all_that_it_started() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let service = format!(
         "{{name: app, env: {{GREETING: hello}}, command: \"echo $GREETING > said; cd ..; {STUBBORN}\"}}"
     );
@@ -41,7 +42,8 @@ fn signals_roll_back_and_write_no_report() {
     std::thread::scope(|scope| {
         for interrupt in [Signal::INT, Signal::TERM, Signal::HUP] {
             scope.spawn(move || {
-                let (sandbox, server) = (Sandbox::new(), Server::healthy());
+                let sandbox = Sandbox::new();
+                let server = Server::healthy();
                 let yaml = with_service(&server, &format!("{{name: app, command: \"{STUBBORN}\"}}"))
                     .replace("duration: 1s", "duration: 10m");
                 let mut run = sandbox.start_run(&yaml, &["--yes", "--junit", "junit.xml"]);
@@ -62,7 +64,8 @@ fn signals_roll_back_and_write_no_report() {
 
 #[test]
 fn a_signal_while_a_service_is_starting_ends_it() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let service = format!(
         "{{name: app, command: 'echo $$ > pid; exec sleep 600', ready: '{}', readyTimeout: 10m}}",
         free_address()
@@ -76,7 +79,8 @@ fn a_signal_while_a_service_is_starting_ends_it() {
 
 #[test]
 fn a_service_that_exits_early_shows_its_output_without_its_secrets() {
-    let (sandbox, server) = (Sandbox::new().with_env("DB_PASS", "swordfish\nswordfish2"), Server::healthy());
+    let sandbox = Sandbox::new().with_env("DB_PASS", "swordfish\nswordfish2");
+    let server = Server::healthy();
     let service = format!(
         "{{name: app, env: {{P: '${{env:DB_PASS}}'}}, command: 'echo \"login $P denied\" >&2; exit 9', ready: '{}'}}",
         free_address()
@@ -90,7 +94,8 @@ fn a_service_that_exits_early_shows_its_output_without_its_secrets() {
 
 #[test]
 fn a_service_that_never_gets_ready_is_an_error() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let service = format!(
         "{{name: app, command: 'echo $$ > pid; echo warming $((1+1)); exec sleep 600', ready: 'http://{}/', readyTimeout: 2s}}",
         free_address()
@@ -106,7 +111,8 @@ fn a_service_that_never_gets_ready_is_an_error() {
 
 #[test]
 fn a_stale_server_is_not_taken_for_the_service() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let service = format!("{{name: app, command: 'touch started', ready: '{}'}}", server.address);
     sandbox.run(&with_service(&server, &service), &[]).exits(1).says("port is in use");
     assert!(!sandbox.has("started"));
@@ -114,7 +120,8 @@ fn a_stale_server_is_not_taken_for_the_service() {
 
 #[test]
 fn a_stale_front_end_that_comes_to_life_with_an_earlier_service_is_not_taken_either() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let back_end = sandbox.path("back-end-is-up");
     let [app, stale] =
         [back_end.clone(), back_end].map(|file| Server::new(move |_| crate::search::reply(file.exists())));
@@ -131,7 +138,8 @@ fn a_stale_front_end_that_comes_to_life_with_an_earlier_service_is_not_taken_eit
 
 #[test]
 fn a_service_may_be_ready_at_the_address_of_a_proxy() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let listen = free_address();
     let yaml = scenario(&format!(
         "proxies: [{{name: p, listen: '{listen}', upstream: '{}'}}]\n\
@@ -145,7 +153,8 @@ fn a_service_may_be_ready_at_the_address_of_a_proxy() {
 
 #[test]
 fn a_daemon_that_leaves_the_group_and_drops_its_environment_is_ended() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let service = "{name: app, command: 'env -i setsid sleep 600 & echo $! > daemon'}";
     sandbox.run(&with_service(&server, service), &[]).exits(0);
     let daemon = sandbox.pid_in("daemon");
@@ -165,7 +174,8 @@ fn an_unhealthy_start_names_the_upstream_that_is_not_there() {
 
 #[test]
 fn a_supervised_service_is_started_again() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = with_service(&server, "{name: app, restart: true, command: 'echo $$ > pid; exec sleep 600'}");
     let mut run = sandbox.start_run(&yaml.replace("duration: 1s", "duration: 10m"), &["--yes"]);
     run.wait_for_notice("`fault` started");
@@ -179,7 +189,9 @@ fn a_supervised_service_is_started_again() {
 
 #[test]
 fn closed_output_does_not_stop_a_run_or_its_rollback() {
-    let (sandbox, server, address) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let address = free_address();
     let service = format!(
         "{{name: app, command: '\"$SQUALL_BIN\" demo payments --listen {address}', ready: '{address}'}}"
     );

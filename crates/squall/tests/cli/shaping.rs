@@ -19,7 +19,8 @@ fn state(side: &Sandbox) -> String {
 /// Serves `/file`, of one megabyte.
 fn serve(side: &Sandbox, port: u16) -> Started {
     side.write("file", vec![7; 1 << 20]);
-    let (port, home) = (port.to_string(), side.path(""));
+    let port = port.to_string();
+    let home = side.path("");
     let server =
         side.start_command(side.command("busybox").args(["httpd", "-f", "-p", &port, "-h"]).arg(home));
     let fetch = format!("curl -s --noproxy '*' -o /dev/null 127.0.0.1:{port}");
@@ -42,7 +43,8 @@ fn finish(side: &Sandbox, id: &str) -> serde_json::Value {
 #[ignore = "needs root"]
 fn bandwidth_is_capped_each_way_in_both_families_beside_another_qdisc() {
     let (near, far) = Netns::pair();
-    let (here, there) = (near.sandbox(), far.sandbox());
+    let here = near.sandbox();
+    let there = far.sandbox();
     let _servers = [serve(&here, 80), serve(&there, 80)];
     here.sh("tc qdisc add dev eth0 root handle 7: tbf rate 1gbit burst 1mb limit 1mb");
     let before = state(&here);
@@ -68,7 +70,8 @@ fn bandwidth_is_capped_each_way_in_both_families_beside_another_qdisc() {
 #[ignore = "needs root"]
 fn ssh_and_packets_that_were_not_chosen_never_enter_the_queue() {
     let (near, far) = Netns::pair();
-    let (here, there) = (near.sandbox(), far.sandbox());
+    let here = near.sandbox();
+    let there = far.sandbox();
     let _servers = [22, 81].map(|port| serve(&here, port));
     for choice in ["--exclude 81", "--ports 80", "--peers 10.0.0.9"] {
         let id = create(
@@ -90,9 +93,11 @@ fn ssh_and_packets_that_were_not_chosen_never_enter_the_queue() {
 #[ignore = "needs root"]
 fn packets_that_still_wait_at_the_end_are_delivered() {
     let (near, far) = Netns::pair();
-    let (here, there) = (near.sandbox(), far.sandbox());
+    let here = near.sandbox();
+    let there = far.sandbox();
     let echoes = || there.sh("awk '/^Icmp: [0-9]/ {print $10}' /proc/net/snmp").parse::<u32>().unwrap();
-    let (id, before) = (create(&here, "bandwidth --rate 1KB/s --peers 10.0.0.2"), echoes());
+    let id = create(&here, "bandwidth --rate 1KB/s --peers 10.0.0.2");
+    let before = echoes();
     here.shell("ping -q -c 40 -l 40 -s 1000 -S 200000 -w 1 10.0.0.2");
     assert!(echoes() < before + 40);
     finish(&here, &id);
@@ -121,7 +126,8 @@ fn two_faults_may_not_shape_the_same_packets() {
 fn nothing_is_left_of_a_killed_fault_or_one_whose_device_is_taken() {
     let (near, _far) = Netns::pair();
     let here = near.sandbox();
-    let (before, fault) = (state(&here), "bandwidth --rate 1KB/s --direction both");
+    let before = state(&here);
+    let fault = "bandwidth --rate 1KB/s --direction both";
     signal(here.runner_of(&create(&here, fault)), Signal::KILL);
     wait_until("the watchdog has cleaned up", || state(&here) == before);
 
@@ -148,7 +154,8 @@ fn a_container_is_shaped_from_outside_and_may_exit_meanwhile() {
     here.sh("docker run -d --name web lab/busybox");
     let ask = |format| here.sh(&format!("docker inspect -f '{{{{{format}}}}}' web"));
     let links = format!("nsenter --net --target {} ip -brief link", ask(".State.Pid"));
-    let (before, fault) = (here.sh(&links), "bandwidth --rate 10KB/s --in-container web --direction in");
+    let before = here.sh(&links);
+    let fault = "bandwidth --rate 10KB/s --in-container web --direction in";
     let id = create(&here, fault);
     here.sh(&format!("ping -q -c 10 -l 10 -s 1400 -S 200000 {}", ask(".NetworkSettings.IPAddress")));
     assert!(here.sh(&links).contains("squall") && !here.sh("ip link").contains("squall"));

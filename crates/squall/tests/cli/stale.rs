@@ -11,7 +11,8 @@ fn passing(server: &Server) -> String {
 
 #[test]
 fn earlier_reports_go_however_the_next_call_fails() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = passing(&server);
     sandbox.run(&yaml, &SUMMARIES).exits(0);
     let earlier = REPORTS.map(|name| sandbox.read(name));
@@ -49,7 +50,8 @@ fn earlier_reports_go_however_the_next_call_fails() {
 
 #[test]
 fn a_bad_file_takes_only_its_own_reports_from_a_folder_and_nothing_that_is_no_report() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = passing(&server);
     sandbox.run(&yaml, &["--out-dir", "out"]).exits(0);
     sandbox.write("out/other.json", sandbox.read("out/test.json"));
@@ -71,7 +73,8 @@ fn a_bad_file_takes_only_its_own_reports_from_a_folder_and_nothing_that_is_no_re
 
 #[test]
 fn a_search_that_fails_leaves_no_earlier_report() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox.write("test.chaos.yaml", passing(&server));
     sandbox.squall(&["explore", "test.chaos.yaml"]).exits(0);
     sandbox.write("test.chaos.yaml", "faults: [");

@@ -27,7 +27,9 @@ pub(crate) fn under(sandbox: &Sandbox, fault: &str, act: impl FnOnce()) -> serde
 
 #[test]
 fn a_fault_with_its_own_addresses_gets_a_tcp_proxy_and_measures_its_delay() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     let params = format!("listen: '{listen}', upstream: '{}', delay: 50ms", server.address);
     let yaml = scenario(&format!(
         "faults: [{{name: f, kind: tcp.latency, duration: 3s, params: {{{params}}}}}]\n\
@@ -70,7 +72,8 @@ fn each_kind_acts_on_a_prepared_proxy_and_lands() {
 
 #[test]
 fn a_blackhole_holds_a_pooled_connection_and_lets_it_go_on() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let pooled = TcpStream::connect(prepare(&sandbox, &server.address)).unwrap();
     assert_eq!(ask(&pooled, "/"), Some(200));
     let id = sandbox.create(&["tcp", "blackhole", "--proxy", "dep"]);
@@ -83,7 +86,9 @@ fn a_blackhole_holds_a_pooled_connection_and_lets_it_go_on() {
 
 #[test]
 fn a_proxy_of_the_wrong_protocol_and_bad_parameters_are_explained() {
-    let (sandbox, upstream, listen) = (Sandbox::new(), free_address(), free_address());
+    let sandbox = Sandbox::new();
+    let upstream = free_address();
+    let listen = free_address();
     let on_http = proxied(&upstream, "tcp.reset", "", "hypotheses: [error_rate < 5%]");
     sandbox.validate(on_http, &[]).exits(1).says("speaks HTTP").says("give it `protocol: tcp`");
     sandbox
@@ -103,7 +108,8 @@ fn a_proxy_of_the_wrong_protocol_and_bad_parameters_are_explained() {
 
 #[test]
 fn samples_that_began_under_a_delay_longer_than_its_fault_feel_all_of_it() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml =
         crate::support::proxied(&server.address, "tcp.latency", "delay: 30s", "hypotheses: [p50 < 1h]");
     let yaml = yaml.replace("name: dep,", "name: dep, protocol: tcp,").replace("timeout: 10s", "timeout: 3s");

@@ -77,7 +77,9 @@ fn a_run_has_tls_on_both_legs_with_the_upstreams_host_and_name() {
 
 #[test]
 fn a_listener_shows_the_users_certificate() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     certificate(&sandbox, "ca", listen.split_once(':').unwrap().0);
     sandbox.run(&through_tls(&listen, &server.address, "certFile: ca.pem, keyFile: ca.key"), &[]).exits(0);
 }
@@ -85,7 +87,8 @@ fn a_listener_shows_the_users_certificate() {
 #[test]
 #[ignore = "needs IPv6 on loopback"]
 fn a_listener_on_ipv6_loopback_has_a_certificate_for_that_address() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let listen = TcpListener::bind("[::1]:0").unwrap().local_addr().unwrap().to_string();
     sandbox.run(&through_tls(&listen, &server.address, "generateCa: ca.pem"), &[]).exits(0);
     assert!(!server.requests().is_empty());
@@ -100,7 +103,8 @@ fn an_upstream_is_called_only_if_its_certificate_is_trusted_and_has_its_name() {
         [("localhost", &[][..], 502), ("127.0.0.1", &trusted, 502), ("localhost", &trusted, 200)]
     {
         assert!(server.requests().is_empty());
-        let (listen, upstream) = (free_address(), format!("https://{host}:{port}"));
+        let listen = free_address();
+        let upstream = format!("https://{host}:{port}");
         let prepare = ["prepare", "proxy", "--name", "dep", "--listen", &listen, "--upstream", &upstream];
         sandbox.squall(&[&prepare, flags].concat()).exits(0);
         assert_eq!(get(&listen, "/"), Some(status), "{host} {flags:?}");
@@ -116,7 +120,8 @@ fn a_faults_own_proxy_reaches_an_https_upstream_over_ipv6() {
     let (_server, port, _) = https_server(&sandbox, ip, host, String::new());
     let roots = sandbox.path("upstream.pem");
     let sandbox = sandbox.with_env("SSL_CERT_FILE", roots.to_str().unwrap());
-    let (listen, upstream) = (free_address(), format!("https://{ip}:{port}"));
+    let listen = free_address();
+    let upstream = format!("https://{ip}:{port}");
     let id =
         sandbox.create(&["http", "latency", "--delay", "1ms", "--listen", &listen, "--upstream", &upstream]);
     assert_eq!(get(&listen, "/"), Some(200));
@@ -152,7 +157,9 @@ fn bad_keys_and_files_are_explained_before_any_fault_starts() {
 
 #[test]
 fn a_generated_ca_neither_leaves_the_folder_nor_replaces_that_of_a_running_proxy() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     let yaml = crate::support::proxied(&server.address, "http.timeout", "", "")
         .replace("name: dep,", "name: dep, generateCa: link/ca.pem,");
     sandbox.write("inner/test.chaos.yaml", yaml);

@@ -85,7 +85,8 @@ impl Api {
 
 /// Sends a request, and reads until the connection ends.
 fn fetch(address: &str) -> Result<String, ErrorKind> {
-    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    let mut stream = TcpStream::connect(address).unwrap();
+    let mut answer = String::new();
     stream.set_read_timeout(PATIENCE).unwrap();
     stream.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
     let _ = stream.shutdown(std::net::Shutdown::Write);
@@ -156,7 +157,8 @@ fn toxics_have_defaults_an_order_and_partial_updates() {
 #[test]
 fn each_toxic_keeps_its_meaning() {
     let api = Api::start();
-    let (listen, ms) = (api.web(), Duration::from_millis);
+    let listen = api.web();
+    let ms = Duration::from_millis;
     let whole = fetch(&listen).unwrap();
     let arrives_whole = || assert_eq!(fetch(&listen).unwrap(), whole);
     assert!(api.under("latency", json!({"latency": 150, "jitter": 50}), arrives_whole) >= ms(100));
@@ -235,11 +237,13 @@ fn populate_keeps_what_is_the_same_and_replaces_the_rest() {
 #[test]
 fn a_populate_that_fails_changes_nothing() {
     let api = Api::start();
-    let (listen, other) = (api.web(), Server::healthy());
+    let listen = api.web();
+    let other = Server::healthy();
     api.call("POST /proxies/web/toxics", json!({"type": "limit_data", "attributes": {"bytes": 5000}}), 200);
     let before = api.call("GET /proxies", Value::Null, 200);
     let proxy = |name: &str, listen: &str, upstream: &str| json!({"name": name, "listen": listen, "upstream": upstream});
-    let (taken, spare) = (proxy("taken", &api.address, &other.address), free_address());
+    let taken = proxy("taken", &api.address, &other.address);
+    let spare = free_address();
     let fails = |list: Value, status: u16| {
         assert_eq!(api.call("POST /populate", list, status)["proxies"], Value::Null);
         assert_eq!(api.call("GET /proxies", Value::Null, 200), before);
@@ -264,7 +268,9 @@ fn a_populate_that_fails_changes_nothing() {
 
 #[test]
 fn flags_load_a_config_and_switch_metrics_on() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     sandbox.squall(&["toxiproxy", "-version"]).exits(0).says("toxiproxy-server version 2.12.0");
     sandbox.write(
         "proxies.json",
@@ -301,7 +307,8 @@ fn it_binds_loopback_unless_told_otherwise() {
 
 /// The script gets the API's address, one to listen on, and an upstream. `.ci/run` installs the packages.
 fn run_client(program: &str, flag: &str, (variable, folder): (&str, &str), script: &str) {
-    let (api, listen) = (Api::start(), free_address());
+    let api = Api::start();
+    let listen = free_address();
     let mut command = api.sandbox.command(program);
     command.env(variable, repository().join("target/clients").join(folder)).env("no_proxy", "*");
     command.args([flag, script, &api.address, &listen, &api.upstream.address]);

@@ -11,7 +11,8 @@ use crate::support::{
 
 #[test]
 fn a_run_holds_when_its_hypotheses_do_and_its_fault_landed() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(
         &server.address,
         "http.latency",
@@ -46,7 +47,8 @@ fn a_run_holds_when_its_hypotheses_do_and_its_fault_landed() {
 
 #[test]
 fn a_failed_hypothesis_is_a_violation() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(&server.address, "http.status-inject", "code: 503", "hypotheses: [error_rate < 5%]");
     sandbox.run(&yaml, &[]).exits(3).says("VIOLATED").says("Probe `api` had error_rate");
     let report = sandbox.report();
@@ -56,7 +58,8 @@ fn a_failed_hypothesis_is_a_violation() {
 
 #[test]
 fn a_limit_can_be_relative_to_the_baseline() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(
         &server.address,
         "http.latency",
@@ -71,7 +74,8 @@ fn a_limit_can_be_relative_to_the_baseline() {
 
 #[test]
 fn a_fault_that_nothing_went_through_is_inconclusive() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = scenario(&format!(
         "faults: [{{name: slow, kind: http.latency, duration: 500ms, params: {{listen: '{}', upstream: '{1}', delay: 1s}}}}]\n\
          probes: [{{url: 'http://{1}/', interval: 25ms}}]\nhypotheses: [error_rate < 5%]",
@@ -90,7 +94,8 @@ fn a_fault_that_nothing_went_through_is_inconclusive() {
 
 #[test]
 fn a_match_that_fits_nothing_is_inconclusive_unless_that_is_allowed() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(
         &server.address,
         "http.status-inject",
@@ -103,7 +108,9 @@ fn a_match_that_fits_nothing_is_inconclusive_unless_that_is_allowed() {
 
 #[test]
 fn a_fault_touches_only_the_requests_that_match() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     let yaml = scenario(&format!(
         "faults: [{{name: f, kind: http.status-inject, duration: 1s, params: {{listen: '{listen}', upstream: '{}', code: 418,\n\
            match: {{method: POST, path: /charge*, headers: {{X-Tenant: a}}}}}}}}]\nprobes:\n\
@@ -123,7 +130,8 @@ fn a_fault_touches_only_the_requests_that_match() {
 
 #[test]
 fn a_hypothesis_without_samples_is_inconclusive() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let slow_probe = format!(
         "  - {{name: rare, url: 'http://{}/', interval: 1h}}\nhypotheses: [rare.p95 < 1s]",
         server.address
@@ -138,7 +146,8 @@ fn a_hypothesis_without_samples_is_inconclusive() {
 
 #[test]
 fn a_held_request_does_not_hide_later_samples_and_a_timeout_is_slower_than_any_limit() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(&server.address, "http.timeout", "hold: 1m", "hypotheses: [p50 < 1h]")
         .replace("timeout: 10s", "timeout: 1500ms");
     sandbox.run(&yaml, &[]).exits(3);
@@ -150,7 +159,8 @@ fn a_held_request_does_not_hide_later_samples_and_a_timeout_is_slower_than_any_l
 
 #[test]
 fn ticks_beyond_max_in_flight_are_counted_and_warned_of() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(&server.address, "http.latency", "delay: 500ms", "hypotheses: [error_rate < 1%]");
     sandbox
         .run(&yaml.replace("timeout: 10s", "timeout: 10s, maxInFlight: 1"), &[])
@@ -166,7 +176,8 @@ fn a_dropped_connection_is_a_failed_sample_and_probing_goes_on() {
         Server::new(
             move |_| if seen.fetch_add(1, Ordering::SeqCst) == 2 { Reply::Hangup } else { Reply::ok() },
         );
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let rest = format!(
         "  - {{name: flaky, url: 'http://{}/', interval: 25ms}}\nhypotheses: [recovery < 5s]",
         flaky.address
@@ -179,7 +190,8 @@ fn a_dropped_connection_is_a_failed_sample_and_probing_goes_on() {
 
 #[test]
 fn a_failed_closing_probe_is_a_violation() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let rest = "  - {name: ledger, type: cmd, mode: EOT, command: exit 7}\nhypotheses: [error_rate < 5%]";
     sandbox
         .run(&proxied(&server.address, "http.latency", "delay: 1ms", rest), &[])
@@ -190,7 +202,8 @@ fn a_failed_closing_probe_is_a_violation() {
 
 #[test]
 fn an_abort_condition_rolls_back_at_once_and_recovery_is_still_measured() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(
         &server.address,
         "http.status-inject",
@@ -211,7 +224,9 @@ fn an_abort_condition_rolls_back_at_once_and_recovery_is_still_measured() {
 
 #[test]
 fn a_failed_gate_names_the_probe_but_no_secret_and_starts_nothing() {
-    let (sandbox, server, down) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let down = free_address();
     let gate = format!(
         "steadyState: [{{name: up, method: head, url: 'http://admin:hunter22@{down}/health?key=s3cr3t'}}]"
     );
@@ -228,7 +243,8 @@ fn a_failed_gate_names_the_probe_but_no_secret_and_starts_nothing() {
 
 #[test]
 fn a_failed_gate_does_not_repeat_its_command() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let gate = "steadyState: [{name: db, type: cmd, command: 'echo private-output; exit 3'}]";
     let run = sandbox
         .run(&proxied(&server.address, "http.latency", "delay: 1ms", gate), &["--output", "json"])
@@ -250,7 +266,8 @@ fn a_failed_gate_does_not_repeat_its_command() {
 fn an_unhealthy_baseline_injects_nothing() {
     // Silence outlasts the baseline, so the engine has to wait for those samples before it can know.
     for reply in [|| Reply::Status(500, String::new()), || Reply::Silence] {
-        let (sandbox, server) = (Sandbox::new(), Server::new(move |_| reply()));
+        let sandbox = Sandbox::new();
+        let server = Server::new(move |_| reply());
         let yaml = proxied(&server.address, "http.latency", "delay: 1ms", "hypotheses: [p95 < 1s]")
             .replace("timeout: 10s", "timeout: 1s");
         sandbox
@@ -265,7 +282,8 @@ fn an_unhealthy_baseline_injects_nothing() {
 
 #[test]
 fn an_abort_condition_in_the_baseline_is_an_error() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(&server.address, "http.latency", "delay: 1ms", "abort: [availability > 50%]")
         .replace("baseline: 500ms", "baseline: 10m");
     sandbox.run(&yaml, &[]).exits(1).says("in the baseline").never_says("`fault` started");
@@ -273,7 +291,9 @@ fn an_abort_condition_in_the_baseline_is_an_error() {
 
 #[test]
 fn each_fault_keeps_its_own_start_and_duration() {
-    let (sandbox, server, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
     let proxy = format!("listen: '{listen}', upstream: '{}'", server.address);
     let yaml = scenario(&format!(
         "faults:\n- {{name: late, kind: http.status-inject, start: 1s, duration: 500ms, params: {{{proxy}, code: 502}}}}\n\
@@ -294,7 +314,8 @@ fn each_fault_keeps_its_own_start_and_duration() {
 
 #[test]
 fn a_seed_repeats_the_draws() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml =
         proxied(&server.address, "http.status-inject", "percent: 50", "hypotheses: [error_rate < 100%]")
             .replace("interval: 25ms", "interval: 10ms, maxInFlight: 1, mode: on-chaos")
@@ -313,7 +334,9 @@ fn a_seed_repeats_the_draws() {
 
 #[test]
 fn a_fault_cannot_reach_back_into_the_baseline_and_raise_a_relative_limit() {
-    let (sandbox, dependency, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let dependency = Server::healthy();
+    let listen = free_address();
     // It works for a while before it calls its dependency, so a late baseline sample would meet the fault.
     let proxy = listen.clone();
     let app = Server::new(move |_| {
@@ -331,7 +354,8 @@ fn a_fault_cannot_reach_back_into_the_baseline_and_raise_a_relative_limit() {
 
 #[test]
 fn an_abort_fires_although_a_hanging_probe_takes_few_samples() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(
         &server.address,
         "http.timeout",
@@ -345,7 +369,8 @@ fn an_abort_fires_although_a_hanging_probe_takes_few_samples() {
 
 #[test]
 fn a_run_that_stood_still_for_most_of_its_fault_cannot_hold() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = proxied(&server.address, "http.latency", "delay: 1ms", "hypotheses: [error_rate < 5%]")
         .replace("duration: 1s", "duration: 8s")
         .replace("timeout: 10s", "timeout: 60s");

@@ -63,7 +63,8 @@ fn every_kind_of_runner_is_cleaned_up_after_even_if_it_was_started_as_a_subreape
     ];
     for (args, rest) in runners {
         for is_subreaper in [false, true] {
-            let (sandbox, server) = (Sandbox::new(), Server::healthy());
+            let sandbox = Sandbox::new();
+            let server = Server::healthy();
             write_scenario(&sandbox, &server, rest);
             let mut command = sandbox.command(BINARY);
             command.args(args).env("METRICS_ADDR", free_address());
@@ -86,7 +87,8 @@ fn a_created_fault_is_undone_when_its_background_process_is_killed_with_its_tree
 
 #[test]
 fn a_subreaper_above_the_runner_does_not_put_the_watchdog_in_the_runners_tree() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     write_scenario(&sandbox, &server, "");
     let script = format!("setsid '{BINARY}' run jobs/a.yaml --yes & echo $! > runner; exec sleep 600");
     let _above = start_with_fault(&sandbox, as_subreaper(sandbox.command("sh").args(["-c", &script])));
@@ -97,7 +99,8 @@ fn a_subreaper_above_the_runner_does_not_put_the_watchdog_in_the_runners_tree() 
 fn a_watchdog_that_replaces_another_is_as_safe_and_needs_no_journal_either() {
     let sandbox = Sandbox::new();
     let id = sandbox.create(&["exec", "--inject", "touch fault", "--undo", "rm -f fault"]);
-    let (runner, first) = (sandbox.runner_of(&id), sandbox.watchdogs()[0]);
+    let runner = sandbox.runner_of(&id);
+    let first = sandbox.watchdogs()[0];
     ["db", "db-wal", "db-shm"].iter().for_each(|file| sandbox.write(&format!("home/journal.{file}"), ""));
     signal(first, Signal::KILL);
     // A watchdog keeps the lock file of each of its leases open.

@@ -47,7 +47,8 @@ fn curl(sandbox: &Sandbox, args: &[&str]) -> Finished {
 #[test]
 #[ignore = "needs curl"]
 fn curl_over_tls() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let url = format!("https://{}/", prepare(&sandbox, "dep", &server.address, WITH_TLS));
     let call = || curl(&sandbox, &["--http1.1", "--cacert", "ca.pem", &url]);
     // Neither a client that distrusts the certificate nor one without TLS harms the next.
@@ -99,7 +100,8 @@ fn a_websocket_client_with_and_without_tls() {
 #[test]
 #[ignore = "needs curl"]
 fn curl_over_http2_to_upstreams_with_and_without_it() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let secure = prepare(&sandbox, "secure", &server.address, WITH_TLS);
     let chained = prepare(&sandbox, "dep", &format!("https://{secure}"), &["--ca-file", "ca.pem"]);
     curl(&sandbox, &["--cacert", "ca.pem", &format!("https://{secure}/")]).exits(0).says("fine 200 over 2");
@@ -119,7 +121,8 @@ fn curl_over_http2_to_upstreams_with_and_without_it() {
 #[test]
 #[ignore = "needs curl"]
 fn curl_gets_the_injected_answer_to_an_http2_upload() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let url = format!("https://{}/", prepare(&sandbox, "dep", &server.address, WITH_TLS));
     // Far more than a stream's window, so that the upload cannot be over when the rule decides.
     sandbox.write("order", "x".repeat(3 << 20));
@@ -167,8 +170,8 @@ except grpc.RpcError as error:
 fn a_grpc_client_with_a_streaming_call() {
     let sandbox = Sandbox::new();
     let (_server, address) = python_server(&sandbox, GRPC_SERVER);
-    let (plain, secure) =
-        (prepare(&sandbox, "dep", &address, &[]), prepare(&sandbox, "tls", &address, WITH_TLS));
+    let plain = prepare(&sandbox, "dep", &address, &[]);
+    let secure = prepare(&sandbox, "tls", &address, WITH_TLS);
     let call = || python(&sandbox, GRPC_CLIENT, &[&plain]).finish();
     call().says("StatusCode.OK {'sum': 'all'}");
     python(&sandbox, GRPC_CLIENT, &[&secure, "ca.pem"]).finish().says("StatusCode.OK {'sum': 'all'}");

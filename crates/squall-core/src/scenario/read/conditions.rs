@@ -138,7 +138,8 @@ impl Draft<'_> {
 
     /// A condition that names no probe is about the load only if no probe calls the system.
     fn is_about_load(&self, named: Option<&str>) -> Result<bool, Invalid> {
-        let (has_load, is_probe) = (self.load_node().is_some(), self.names_in("probes").contains(&NAME));
+        let has_load = self.load_node().is_some();
+        let is_probe = self.names_in("probes").contains(&NAME);
         let is_passive = |probe: &Node| {
             probe.get_str("type").is_some_and(|name| name.trim().eq_ignore_ascii_case("prometheus"))
         };

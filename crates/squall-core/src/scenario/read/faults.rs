@@ -59,7 +59,8 @@ impl Draft<'_> {
             self.connect(fault.as_ref(), &params);
         }
         self.check_scope(&scope, about, self.root);
-        let (fault, timing) = (ScopedFault { fault, scope }, Timing { start: Duration::ZERO, duration });
+        let fault = ScopedFault { fault, scope };
+        let timing = Timing { start: Duration::ZERO, duration };
         self.add_fault(about.name.to_owned(), about, fault, timing, self.root);
     }
 
@@ -103,7 +104,9 @@ impl Draft<'_> {
             Some(ProxyUse::Inline { listen, upstream }) => {
                 let shared = self.scenario.proxies.iter().find(|proxy| proxy.listen.key() == listen.key());
                 let Some(shared) = shared else {
-                    let (name, listen, upstream) = (listen.to_string(), listen.clone(), upstream.clone());
+                    let name = listen.to_string();
+                    let listen = listen.clone();
+                    let upstream = upstream.clone();
                     let proxy = Proxy {
                         name,
                         listen,
@@ -152,7 +155,8 @@ impl Draft<'_> {
     }
 
     fn add_fault(&mut self, name: String, about: &About, fault: ScopedFault, timing: Timing, node: &Node) {
-        let (declared, params) = (fault.fault.declaration(), params_of(node));
+        let declared = fault.fault.declaration();
+        let params = params_of(node);
         if timing.duration == Some(Duration::ZERO) {
             self.found.error(
                 node.origin_of("duration"),

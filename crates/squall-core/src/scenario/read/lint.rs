@@ -112,7 +112,8 @@ impl Draft<'_> {
 
     /// A window that is shorter than the time between two samples may get none.
     fn may_miss_a_window(&self, hypothesis: &Hypothesis) -> Option<(String, &'static str)> {
-        let (outline, condition) = (&self.scenario.outline, &hypothesis.condition);
+        let outline = &self.scenario.outline;
+        let condition = &hypothesis.condition;
         let windows = Window::all(outline).into_iter().filter(|_| hypothesis.phase == Phase::Inject);
         let mut spans = windows.map(|window| (window.planned(outline), window));
         spans.find_map(|(span, window)| {
@@ -139,7 +140,8 @@ impl Draft<'_> {
     }
 
     fn lacks_samples(&self, hypothesis: &Hypothesis) -> Option<(String, &'static str)> {
-        let (outline, condition) = (&self.scenario.outline, &hypothesis.condition);
+        let outline = &self.scenario.outline;
+        let condition = &hypothesis.condition;
         if condition.load {
             let has_baseline = outline.load.as_ref()?.start == Phase::Steady && !outline.baseline.is_zero();
             let needs_baseline = condition.limit.is_relative() || hypothesis.phase == Phase::Steady;

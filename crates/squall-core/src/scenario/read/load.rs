@@ -26,8 +26,8 @@ impl Draft<'_> {
     pub(super) fn read_load(&mut self) {
         let Some(node) = self.load_node() else { return };
         let Some(entry) = decode::<LoadEntry>(node, self.found) else { return };
-        let (tool, duration) =
-            (entry.tool.unwrap_or_default(), self.at_least_shortest(entry.duration, node, "duration"));
+        let tool = entry.tool.unwrap_or_default();
+        let duration = self.at_least_shortest(entry.duration, node, "duration");
         let start = if entry.start == Some(Beginning::Inject) { Phase::Inject } else { Phase::Steady };
         if start == Phase::Steady
             && duration.is_some_and(|duration| duration <= self.scenario.outline.baseline)

@@ -123,7 +123,8 @@ impl Reader<'_> {
         mut root: Node,
         duration: Option<Duration>,
     ) -> Result<Scenario, Vec<Diagnostic>> {
-        let (mut scenario, mut found) = (Scenario::default(), Diagnostics::default());
+        let mut scenario = Scenario::default();
+        let mut found = Diagnostics::default();
         expand_env(&mut root, self.env, &mut scenario.redactor, &mut found);
         root.collect_secrets(&mut scenario.redactor);
         scenario.outline.name = about.name.to_owned();

@@ -206,7 +206,8 @@ impl Draft<'_> {
                     );
                     return None;
                 };
-                let (headers, ca_file) = (entry.headers.unwrap_or_default(), entry.ca_file);
+                let headers = entry.headers.unwrap_or_default();
+                let ca_file = entry.ca_file;
                 let server = entry.url.map(|url| Prometheus { url, headers, ca_file, access: entry.access });
                 let check = server.map(|server| PrometheusCheck { server, query, operator, limit });
                 (PROMETHEUS, check.map(|check| Check::Prometheus(Box::new(check))))
@@ -214,7 +215,8 @@ impl Draft<'_> {
         };
         self.reject_foreign_keys(keys, node);
         if check.is_none() {
-            let (name, required) = (keys.0, keys.1[0]);
+            let name = keys.0;
+            let required = keys.1[0];
             self.found.error(
                 &node.origin,
                 format!("a probe of type `{name}` needs `{required}`"),

@@ -17,7 +17,8 @@ impl Draft<'_> {
         let Some(node) = self.root.get("observability") else { return };
         let entry = decode::<ObservabilityEntry>(node, self.found).and_then(|entry| entry.prometheus);
         let (Some(entry), Some(node)) = (entry, node.get("prometheus")) else { return };
-        let (headers, queries) = (entry.headers.unwrap_or_default(), entry.queries.0);
+        let headers = entry.headers.unwrap_or_default();
+        let queries = entry.queries.0;
         let server = Prometheus { url: entry.url, headers, ca_file: entry.ca_file, access: entry.access };
         self.asks_prometheus(&server, &queries, node, node.origin_of("queries"));
         if queries.len() > MOST_QUERIES {

@@ -19,7 +19,8 @@ impl Draft<'_> {
         duration: Option<Duration>,
         node: &Node,
     ) -> Option<Ramp> {
-        let (written, kind) = (node.entry("ramp")?, self.registry.find(about.name).ok()?);
+        let written = node.entry("ramp")?;
+        let kind = self.registry.find(about.name).ok()?;
         let Some(main) = fault.ramps() else {
             let (message, help) = match kind.ramps {
                 [] => (format!("`{}` has no parameter that can ramp", about.name), "remove the ramp"),

@@ -59,8 +59,8 @@ impl Stream {
         redactor: &Redactor,
     ) -> (T, Result<(), String>) {
         let requests = Requests { started, redactor, open: None };
-        let (mut life, mut reading) =
-            (std::pin::pin!(life), std::pin::pin!(read(self.reader, requests, feed)));
+        let mut life = std::pin::pin!(life);
+        let mut reading = std::pin::pin!(read(self.reader, requests, feed));
         let ending = tokio::select! {
             ending = &mut life => ending,
             told = &mut reading => return (life.await, told),
@@ -76,7 +76,9 @@ impl Stream {
 }
 
 async fn read(reader: PipeReader, mut requests: Requests<'_>, feed: &Feed) -> Result<(), String> {
-    let (mut reader, mut line, mut unreadable) = (BufReader::with_capacity(64 << 10, reader), Vec::new(), 0);
+    let mut reader = BufReader::with_capacity(64 << 10, reader);
+    let mut line = Vec::new();
+    let mut unreadable = 0;
     while let Ok(1..) = (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
         match requests.take(&String::from_utf8_lossy(&line)) {
             Ok(Some(request)) => feed.report(Entry::Request(request)).await,

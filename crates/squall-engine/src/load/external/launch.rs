@@ -11,7 +11,7 @@ use rand::rngs::SysRng;
 use squall_core::fault::{Holder, Injecting, Leases, Ledger, Undo};
 use squall_core::scenario::{Scenario, Tool};
 use squall_core::secrets::Redactor;
-use squall_os::{Exec, Keep, Running, plain};
+use squall_os::{Exec, Keep, Running, error_text};
 use tokio::time::timeout;
 
 use super::series::LARGEST_RESULT;
@@ -82,13 +82,13 @@ impl Launcher {
         let folder = std::path::absolute(std::env::temp_dir()).map_err(not_started)?;
         let folder = folder.join(format!("squall-load-{name:016x}"));
         let shown = folder.display();
-        let (change, by_hand) =
-            (format!("the load's files are in {shown}"), format!("remove the folder {shown}"));
+        let change = format!("the load's files are in {shown}");
+        let by_hand = format!("remove the folder {shown}");
         let injecting =
             self.take(Undo::new(&RemoveScratch { folder: folder.clone() }, change, by_hand)).await?;
         if let Err(error) = squall_os::private_folder().create(&folder) {
             injecting.withdraw();
-            return Err(format!("could not be started: cannot make {shown}: {}", plain(&error)));
+            return Err(format!("could not be started: cannot make {shown}: {}", error_text(&error)));
         }
         injecting.finish();
         Ok(folder)
@@ -120,5 +120,5 @@ pub(super) fn tail(stdout: String, redactor: &Redactor) -> String {
 }
 
 pub(super) fn not_started(error: io::Error) -> String {
-    format!("could not be started: {}", plain(&error))
+    format!("could not be started: {}", error_text(&error))
 }

@@ -34,7 +34,8 @@ pub(super) fn locate(program: &Program, folder: &Path) -> Result<Located, String
 }
 
 fn executable(program: &Program, folder: &Path) -> Result<PathBuf, String> {
-    let (given, name) = (program.command.expose(), quote(program.command.written()));
+    let given = program.command.expose();
+    let name = quote(program.command.written());
     if given.contains(std::path::is_separator) {
         return first([folder.join(given), given.into()], is_executable).ok_or_else(|| {
             let help = if folder.join(given).is_file() {

@@ -16,7 +16,7 @@ use squall_core::scenario::{Program, Scenario, Tool};
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::printable;
-use squall_os::{Running, Signal, describe_exit, ending_signal, plain};
+use squall_os::{Running, Signal, describe_exit, ending_signal, error_text};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::launch::Launcher;
@@ -85,7 +85,8 @@ impl External {
 
     async fn send(&self, feed: &Feed) -> Result<(), String> {
         let mut args = Vec::new();
-        let (mut stream, mut result_file) = (None, None);
+        let mut stream = None;
+        let mut result_file = None;
         match self.program.tool {
             Tool::K6 => {
                 let fifo = squall_os::fifo_path(&self.launcher.scratch().await?, "metrics");
@@ -153,7 +154,7 @@ impl External {
                 () = feed.abandon.cancelled() => return Ending::Abandoned,
                 status = running.wait() => return match status {
                     Ok(status) => Ending::Exited { status, was_interrupted },
-                    Err(error) => Ending::Failed(format!("was lost ({})", plain(&error))),
+                    Err(error) => Ending::Failed(format!("was lost ({})", error_text(&error))),
                 },
                 () = feed.stopped(), if self.is_interrupted_at_stop && !was_interrupted => {
                     running.interrupt();
@@ -191,7 +192,8 @@ impl External {
             Ending::Failed(why) => return Err(why),
             Ending::Abandoned => return Ok(()),
         };
-        let (is_k6, interrupt) = (self.program.tool == Tool::K6, Signal::INT.as_raw());
+        let is_k6 = self.program.tool == Tool::K6;
+        let interrupt = Signal::INT.as_raw();
         let is_fine = match status.code() {
             Some(0) => true,
             Some(k6::THRESHOLDS_CROSSED) => is_k6,

@@ -71,7 +71,8 @@ pub(super) async fn report(
             error.column()
         ),
     })?;
-    let (mut points, mut outcome) = (Vec::new(), Ok(()));
+    let mut points = Vec::new();
+    let mut outcome = Ok(());
     let series = told.time_series.unwrap_or_default();
     // A misspelt key would pass for a service without errors.
     if file.is_none() && !series.is_empty() && series.iter().all(|point| point.error_rate.is_none()) {
@@ -97,8 +98,8 @@ pub(super) async fn report(
 }
 
 async fn read(file: Option<&Path>) -> Option<String> {
-    let (file, mut bytes) =
-        (tokio::fs::File::open(file.filter(|file| file.is_file())?).await.ok()?, Vec::new());
+    let file = tokio::fs::File::open(file.filter(|file| file.is_file())?).await.ok()?;
+    let mut bytes = Vec::new();
     file.take(LARGEST_RESULT as u64).read_to_end(&mut bytes).await.ok().filter(|length| *length > 0)?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
@@ -108,7 +109,9 @@ fn counts(points: &[Point], started: Instant) -> impl Iterator<Item = Entry> {
     let mut steps: Vec<f64> = points.windows(2).map(|pair| pair[1].offset - pair[0].offset).collect();
     steps.sort_by(f64::total_cmp);
     let step = steps.get(steps.len().saturating_sub(1) / 2).copied().unwrap_or(USUAL_STEP);
-    let (elapsed, mut succeeded, mut failed) = (started.elapsed().as_secs_f64(), 0.0, 0.0);
+    let elapsed = started.elapsed().as_secs_f64();
+    let mut succeeded = 0.0;
+    let mut failed = 0.0;
     points.iter().enumerate().take_while(move |(_, point)| point.offset < elapsed).map(
         move |(place, point)| {
             let end = points.get(place + 1).map_or(f64::MAX, |next| next.offset).min(point.offset + step);

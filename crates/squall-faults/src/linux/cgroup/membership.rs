@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use procfs::ProcessCGroup;
 use procfs::process::Process;
-use squall_os::{ProcessId, plain};
+use squall_os::{ProcessId, error_text};
 
 use super::sight::to_join;
 use super::{field_in, folders_of, groups_of, lineage};
@@ -18,7 +18,8 @@ fn unreadable(container: &Container) -> String {
 
 /// Moves this process into the container's cgroup in every hierarchy.
 pub(crate) fn join(container: &Container) -> Result<(), String> {
-    let (theirs, ours) = (to_join(container), groups_of(None));
+    let theirs = to_join(container);
+    let ours = groups_of(None);
     if theirs.is_empty() {
         return Err(unreadable(container));
     }
@@ -37,7 +38,7 @@ pub(crate) fn join(container: &Container) -> Result<(), String> {
                      help: run Squall as root, where the machine's /sys/fs/cgroup is writable",
                     group.pathname,
                     container.describe(),
-                    plain(&error)
+                    error_text(&error)
                 )
             })
         })?;

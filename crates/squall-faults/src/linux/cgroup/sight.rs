@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::{fs, io};
 
 use procfs::ProcessCGroup;
-use squall_os::plain;
+use squall_os::error_text;
 
 use super::{folders_of, groups_of};
 use crate::linux::container::Container;
@@ -32,7 +32,7 @@ pub(crate) fn bring_into_sight(container: &Container) -> Result<(), String> {
         let mounted = if has_v1_controller(group) { mount(group) } else { Ok(()) };
         // Another fault's agent may have mounted it meanwhile.
         if folders_of(group).is_empty() {
-            let why = mounted.map_or_else(|error| plain(&error), |()| "it is not mounted".to_owned());
+            let why = mounted.map_or_else(|error| error_text(&error), |()| "it is not mounted".to_owned());
             return Err(format!(
                 "the agent cannot reach the cgroup of {}, and so not its limits: {why}\n\
                  help: the node's runtime must give privileged containers the node's cgroup namespace",
@@ -46,8 +46,10 @@ pub(crate) fn bring_into_sight(container: &Container) -> Result<(), String> {
 fn mount(group: &ProcessCGroup) -> io::Result<()> {
     let folder = format!("{MOUNTS}/{}", group.hierarchy);
     fs::create_dir_all(&folder)?;
-    let (folder, options) = (CString::new(folder)?, CString::new(group.controllers.join(","))?);
-    let (kind, flags) = (c"cgroup".as_ptr(), libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC);
+    let folder = CString::new(folder)?;
+    let options = CString::new(group.controllers.join(","))?;
+    let kind = c"cgroup".as_ptr();
+    let flags = libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
     // SAFETY: each pointer is to a string that ends in NUL and outlives the call.
     match unsafe { libc::mount(kind, folder.as_ptr(), kind, flags, options.as_ptr().cast()) } {
         0 => Ok(()),

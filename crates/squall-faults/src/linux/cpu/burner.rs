@@ -43,9 +43,13 @@ pub(super) fn start(duty: &Duty, cpus: &[usize]) -> Result<(), String> {
 }
 
 fn burn(duty: &Duty) {
-    let (mut then, mut used_then, mut owed) = (Instant::now(), cpu_seconds(ClockId::ThreadCPUTime), 0.0);
+    let mut then = Instant::now();
+    let mut used_then = cpu_seconds(ClockId::ThreadCPUTime);
+    let mut owed = 0.0;
     loop {
-        let (now, used, share) = (Instant::now(), cpu_seconds(ClockId::ThreadCPUTime), duty.get());
+        let now = Instant::now();
+        let used = cpu_seconds(ClockId::ThreadCPUTime);
+        let share = duty.get();
         owed += share * (now - then).as_secs_f64() - (used - used_then);
         owed = owed.clamp(-LONGEST_CATCH_UP, share * LONGEST_CATCH_UP);
         (then, used_then) = (now, used);

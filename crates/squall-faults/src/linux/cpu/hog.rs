@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use rustix::time::ClockId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, PodAgent, Reversal,
-    Site,
+    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, PodAgent, Reversal, Site,
 };
 use squall_core::policy::Need;
 use squall_core::units::Percent;
@@ -117,17 +117,17 @@ impl Kind for CpuHog {
         })
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
         let container = Container::awake(site).await?;
-        let capacity = Capacity::find(container.as_ref(), self.cpus.as_ref()).map_err(FaultError::Failed)?;
+        let capacity = Capacity::find(container.as_ref(), self.cpus.as_ref()).map_err(Error::failed)?;
         let load = self.load();
-        let (workers, most) =
-            (count(load.workers(&capacity).into(), "worker"), cores(load.wants(&capacity, 0.0)));
+        let workers = count(load.workers(&capacity).into(), "worker");
+        let most = cores(load.wants(&capacity, 0.0));
         let description = format!("{workers} taking up to {most} of {}", capacity.name());
         Ok(Container::around(container.as_ref(), Plan::new(container.clone(), description)))
     }
 
-    async fn start(&self, container: Self::Target, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, container: Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error> {
         worker::start(Load { container, ..self.load() }, cx).await
     }
 }
@@ -193,8 +193,9 @@ impl Load {
     }
 
     fn start_threads(&self, capacity: &Capacity) -> Result<Duty, String> {
-        let (duty, cpus, workers) =
-            (Duty::default(), capacity.cpus.numbers(), self.workers(capacity) as usize);
+        let duty = Duty::default();
+        let cpus = capacity.cpus.numbers();
+        let workers = self.workers(capacity) as usize;
         // Pinned unevenly, some workers would share a CPU while another had room.
         let is_pinned = self.cpus.is_some() && workers.is_multiple_of(cpus.len());
         for index in 0..workers {
@@ -210,18 +211,22 @@ impl Job for Load {
 
     fn work(mut self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
         let capacity = Capacity::find(None, self.cpus.as_ref())?;
-        let (duty, workers) = (self.start_threads(&capacity)?, f64::from(self.workers(&capacity)));
+        let duty = self.start_threads(&capacity)?;
+        let workers = f64::from(self.workers(&capacity));
         let others_in = |usage: &Usage| usage.total - usage.own;
-        let (mut first, mut others) = (capacity.sample()?, 0.0);
+        let mut first = capacity.sample()?;
+        let mut others = 0.0;
         if let Goal::Total(_) = self.goal {
             sleep(PULSE);
             let before = std::mem::replace(&mut first, capacity.sample()?);
             others = others_in(&capacity.usage(&before, &first));
         }
         let mut ramp = reporter.ramped().map(Average::starting_at);
-        let (mut last, mut asked_seconds) = (first, 0.0);
+        let mut last = first;
+        let mut asked_seconds = 0.0;
         // What this thread spends on measuring is part of the load.
-        let (mut overhead, setting_up) = (0.0, cpu_seconds(ClockId::ThreadCPUTime));
+        let mut overhead = 0.0;
+        let setting_up = cpu_seconds(ClockId::ThreadCPUTime);
         loop {
             if let Some((ramp, percent)) = ramp.as_mut().zip(reporter.ramped()) {
                 ramp.set(percent);
@@ -233,7 +238,8 @@ impl Job for Load {
             duty.set(if is_flat_out { 1.0 } else { (wanted - overhead) / workers });
             sleep(PULSE);
             let now = capacity.sample()?;
-            let (lately, overall) = (capacity.usage(&last, &now), capacity.usage(&first, &now));
+            let lately = capacity.usage(&last, &now);
+            let overall = capacity.usage(&first, &now);
             others += SMOOTHING * (others_in(&lately) - others);
             asked_seconds += wanted * lately.seconds;
             overhead = (cpu_seconds(ClockId::ThreadCPUTime) - setting_up) / overall.seconds;
@@ -257,11 +263,13 @@ impl Job for Load {
         let Reading { asked, capacity_name, .. } = reading;
         let is_stale = age > STALE;
         let running = if is_stale { reading.seconds / (reading.seconds + age.as_secs_f64()) } else { 1.0 };
-        let (own, saturated) = (reading.own * running, reading.saturated && running >= SATURATED);
+        let own = reading.own * running;
+        let saturated = reading.saturated && running >= SATURATED;
         let goal = self.goal.at(reading.ramped);
         let (requested, measured, mut detail) = match goal {
             Goal::Each(percent) => {
-                let (got, each) = (cores(own), 100.0 * own / reading.most);
+                let got = cores(own);
+                let each = 100.0 * own / reading.most;
                 (percent, each, format!("used {got} of {capacity_name}, {}% for each worker", number(each)))
             }
             Goal::Total(percent) => {

@@ -10,10 +10,9 @@ use async_trait::async_trait;
 use rustix::fs::{Advice, OFlags, fadvise, fcntl_getfl, fcntl_setfl};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, PodAgent, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Effect, Kind, Plan, PodAgent, Reversal, Site};
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
 use squall_core::units::{ByteRate, Size};
@@ -101,17 +100,17 @@ impl Kind for DiskBurn {
         }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Place>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Place>, Error> {
         let place = Place::find(self.path.as_ref(), site).await?;
         if let Some(missing) = &place.new_file {
             let message = format!("there is no folder {}; make it, or correct `path`", shown(missing));
-            return Err(FaultError::Failed(message));
+            return Err(Error::failed(message));
         }
         let description = format!("up to {} in {}", self.size(), place.describe());
         Ok(Container::around(place.container.clone().as_ref(), Plan::new(place, description)))
     }
 
-    async fn start(&self, place: Place, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, place: Place, cx: &Context) -> Result<Box<dyn Active>, Error> {
         worker::start(Burn { place, size: self.size().0, reads: self.reads(), writes: self.writes() }, cx)
             .await
     }
@@ -180,14 +179,17 @@ impl Job for Burn {
     type Reading = Reading;
 
     fn work(self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
-        let (blocks, file) = (self.blocks()?, Uncached::new(self.place.unlinked_file()?));
+        let blocks = self.blocks()?;
+        let file = Uncached::new(self.place.unlinked_file()?);
         let failed = cannot(format!("read or write on {}", self.place.filesystem()));
         let mut buffer = vec![0; BLOCK.0 as usize + ALIGNMENT];
         let padding = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         let block = &mut buffer[padding..][..BLOCK.0 as usize];
         noise(block).map_err(cannot("get random bytes"))?;
-        let (began, mut reading, mut next_report, mut turn) =
-            (Instant::now(), Reading::default(), Duration::ZERO, 0);
+        let began = Instant::now();
+        let mut reading = Reading::default();
+        let mut next_report = Duration::ZERO;
+        let mut turn = 0;
         loop {
             let offset = turn % blocks * BLOCK.0;
             // A hole would be read without the disk, so even a reader writes the file once.
@@ -208,7 +210,8 @@ impl Job for Burn {
     }
 
     fn effect(&self, reading: &Reading, age: Duration) -> Effect {
-        let (read, written) = (Size(reading.read), Size(reading.written));
+        let read = Size(reading.read);
+        let written = Size(reading.written);
         let moved = Size(read.0 + written.0);
         let rate = ByteRate((moved.0 as f64 / (reading.time + age).as_secs_f64()) as u64);
         let mut detail = format!("read {read} and wrote {written} on {}, at {rate}", self.place.filesystem());

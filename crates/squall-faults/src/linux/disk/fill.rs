@@ -12,10 +12,9 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, PodAgent, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Effect, Kind, Plan, PodAgent, Reversal, Site};
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
 use squall_core::units::{Percent, Size};
@@ -84,23 +83,24 @@ impl Kind for DiskFill {
         Declaration { summary, intensity: self.amount().intensity(), needs, ..Declaration::default() }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Place>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Place>, Error> {
         let place = Place::find(self.path.as_ref(), site).await?;
-        let wanted = self.amount().bytes(place.level, &place.filesystem()).map_err(FaultError::NoMatch)?;
+        let wanted = self.amount().bytes(place.level, &place.filesystem()).map_err(Error::no_match)?;
         let description = format!("{} in {}", Size(wanted), place.describe());
-        place.storage().map_err(FaultError::Failed)?;
-        let (claims, container) = (place.claim().into_iter().collect(), place.container.clone());
+        place.storage().map_err(Error::failed)?;
+        let claims = place.claim().into_iter().collect();
+        let container = place.container.clone();
         Ok(Container::around(container.as_ref(), Plan { claims, ..Plan::new(place, description) }))
     }
 
-    async fn start(&self, place: Place, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let storage = place.storage().map_err(FaultError::Failed)?;
+    async fn start(&self, place: Place, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let storage = place.storage().map_err(Error::failed)?;
         let named = place
             .new_file
             .clone()
             .map(|file| MarkedFile::at(file, place.container.clone(), storage))
             .transpose();
-        let named = named.map_err(cannot("choose a mark for the file")).map_err(FaultError::Failed)?;
+        let named = named.map_err(cannot("choose a mark for the file")).map_err(Error::failed)?;
         worker::start(Fill { amount: self.amount(), place, named }, cx).await
     }
 }
@@ -168,7 +168,9 @@ impl Fill {
         mut progress: impl FnMut() -> Result<(), String>,
     ) -> Result<Option<Obstacle>, String> {
         let failed = cannot(format!("allocate on {}", self.place.filesystem()));
-        let (memory, mut length, mut step) = (self.place.memory()?, 0, LARGEST_STEP);
+        let memory = self.place.memory()?;
+        let mut length = 0;
+        let mut step = LARGEST_STEP;
         while length < wanted {
             let mut more = step.min(wanted - length);
             match self.room(memory.as_ref())? {
@@ -244,7 +246,8 @@ impl Job for Fill {
     }
 
     fn effect(&self, reading: &Reading, _: Duration) -> Effect {
-        let (wanted, allocated) = (Size(reading.wanted), Size(reading.allocated));
+        let wanted = Size(reading.wanted);
+        let allocated = Size(reading.allocated);
         let mut detail = format!(
             "allocated {allocated} of {wanted}, and {} went from {}% to {}% full, with {} free",
             self.place.filesystem(),
@@ -287,7 +290,8 @@ mod tests {
 
     #[test]
     fn without_fallocate_blocks_are_written_after_the_mark() {
-        let (file, mut mark) = (tempfile::tempfile().unwrap(), [0; 4]);
+        let file = tempfile::tempfile().unwrap();
+        let mut mark = [0; 4];
         file.write_all_at(b"mark", 0).unwrap();
         write_up_to(&file, WRITE + 100).unwrap();
         file.read_exact_at(&mut mark, 0).unwrap();

@@ -73,7 +73,8 @@ impl MarkedFile {
             return Ok(false);
         }
         let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
-        let (expected, mut found) = (self.first_line(), Vec::new());
+        let expected = self.first_line();
+        let mut found = Vec::new();
         file.take(expected.len() as u64).read_to_end(&mut found)?;
         Ok(found == expected.as_bytes())
     }

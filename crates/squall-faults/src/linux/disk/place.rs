@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access, statfs, statvfs};
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{FaultError, Site, StateFolder};
+use squall_core::fault::{Site, StateFolder};
 use squall_core::secrets::Text;
 use squall_core::units::Size;
 use squall_core::words::{printable, quote};
@@ -41,7 +42,8 @@ pub(crate) struct Place {
 
 impl Place {
     pub(crate) fn check(path: Option<&Text>) -> Option<Problem> {
-        let (path, help) = (path?, "write a folder, such as `/var/lib/app` or `~/data`");
+        let path = path?;
+        let help = "write a folder, such as `/var/lib/app` or `~/data`";
         let message = match path.expose() {
             text if text.trim().is_empty() || text.contains('\0') => "is not a path",
             text if text.starts_with('~') && text != "~" && !text.starts_with("~/") => {
@@ -57,23 +59,24 @@ impl Place {
         path.map_or("the temporary folder".to_owned(), |path| quote(path.written()))
     }
 
-    pub(super) async fn find(path: Option<&Text>, site: &Site) -> Result<Self, FaultError> {
+    pub(super) async fn find(path: Option<&Text>, site: &Site) -> Result<Self, Error> {
         let path = match site.scope.container {
             Some(_) => inside(path),
             None => expand(path).map(|path| site.folder.join(path)),
         };
-        let (path, container) = (path.map_err(FaultError::Failed)?, Container::awake(site).await?);
+        let path = path.map_err(Error::failed)?;
+        let container = Container::awake(site).await?;
         let state = site.resources.get::<StateFolder>().map(|state| state.0.clone());
         // A network filesystem can hang, and must not take one of the runtime's threads with it.
         let look = move || {
             let container = container.as_ref();
             Self::look(container, &path, state.as_deref()).map_err(|why| match claim_on(container, &path) {
-                Some(claim) => FaultError::Occupied { claim, why },
-                None => FaultError::Failed(why),
+                Some(claim) => Error::occupied(claim, why),
+                None => Error::failed(why),
             })
         };
         let found = tokio::task::spawn_blocking(look).await;
-        found.unwrap_or_else(|error| Err(FaultError::Failed(error.to_string())))
+        found.unwrap_or_else(|error| Err(Error::failed(error.to_string())))
     }
 
     /// What a fault that makes its new file claims.
@@ -120,7 +123,8 @@ impl Place {
             .new_file
             .as_ref()
             .map_or("an unlinked file".into(), |file| format!("the new file {}", shown(file)));
-        let (free, total) = (Size(self.level.free()), Size(self.level.total));
+        let free = Size(self.level.free());
+        let total = Size(self.level.total);
         let mut text = format!("{file} on {}, which has {free} of {total} free", self.filesystem());
         if self.in_memory {
             text += "; it is a tmpfs, and counts against memory";

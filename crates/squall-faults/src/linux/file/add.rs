@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, PodAgent, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, PodAgent, Reversal, Site};
 use squall_core::secrets::Text;
 use squall_core::words::quote;
 
@@ -60,7 +59,7 @@ impl Kind for Add {
         declaration(format!("add the {what} {}", quote(self.path.written())))
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Found>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Found>, Error> {
         let found = Found::at(&self.path, site).await?;
         if found.facts.is_some() {
             return Err(found.unfit("already exists, so it is left alone; choose another `path`"));
@@ -75,7 +74,7 @@ impl Kind for Add {
         &self,
         Found { spot, missing, .. }: Found,
         cx: &Context,
-    ) -> Result<Box<dyn Active>, FaultError> {
+    ) -> Result<Box<dyn Active>, Error> {
         let content = (!self.directory).then(|| self.content.as_ref().map_or("", Text::expose).to_owned());
         steps::make_folders(&cx.leases, &missing).await?;
         let identity = steps::make(&cx.leases, &spot, content.clone(), vec![spot.claim()]).await?;

@@ -5,9 +5,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Leases, Plan, PodAgent, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Kind, Leases, Plan, PodAgent, Reversal, Site,
 };
 use squall_core::secrets::Text;
 use squall_core::units::Dur;
@@ -102,13 +103,13 @@ impl Kind for Append {
     }
 
     fn declare(&self) -> Declaration {
-        let (lines, again) =
-            (count(self.lines() as u64, "line"), self.interval.as_ref().map_or("", |_| ", repeatedly"));
+        let lines = count(self.lines() as u64, "line");
+        let again = self.interval.as_ref().map_or("", |_| ", repeatedly");
         let summary = format!("append {lines} to {}{again}", quote(self.path.written()));
         Declaration { intensity: self.lines() as f64, ..declaration(summary) }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Found>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Found>, Error> {
         let found = Found::at(&self.path, site).await?;
         found.refuse_symlink()?;
         found.require_folder("make it, or correct `path`")?;
@@ -119,12 +120,8 @@ impl Kind for Append {
         }
     }
 
-    async fn start(
-        &self,
-        Found { spot, facts, .. }: Found,
-        cx: &Context,
-    ) -> Result<Box<dyn Active>, FaultError> {
-        let line = self.line().map_err(|why| FaultError::Failed(format!("`content` {why}")))?;
+    async fn start(&self, Found { spot, facts, .. }: Found, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let line = self.line().map_err(|why| Error::failed(format!("`content` {why}")))?;
         if facts.is_none() {
             steps::make(&cx.leases, &spot, Some(String::new()), Vec::new()).await?;
         }
@@ -163,9 +160,9 @@ struct Appender {
 }
 
 impl Appender {
-    async fn round(&mut self, claims: Vec<String>) -> Result<(), FaultError> {
+    async fn round(&mut self, claims: Vec<String>) -> Result<(), Error> {
         if self.written / self.count >= MOST_ROUNDS || self.bytes >= MOST_BYTES {
-            return Err(FaultError::Failed(format!("it reached its limit of {MOST_ROUNDS} rounds or 64MB")));
+            return Err(Error::failed(format!("it reached its limit of {MOST_ROUNDS} rounds or 64MB")));
         }
         let numbers = self.written..self.written + self.count;
         let text: String =
@@ -210,7 +207,8 @@ impl Active for Appender {
     }
 
     fn effect(&self) -> Effect {
-        let (written, seen) = (self.written, self.read_back);
+        let written = self.written;
+        let seen = self.read_back;
         let detail =
             format!("appended {} to {}, and read {seen} back", count(written as u64, "line"), self.spot);
         Effect::measured(seen == written, written as f64, seen as f64, "lines", detail)

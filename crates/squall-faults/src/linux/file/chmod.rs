@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, PodAgent, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, PodAgent, Reversal, Site};
 use squall_core::secrets::Text;
 use squall_core::words::quote;
 
@@ -56,19 +55,20 @@ impl Kind for Chmod {
         declaration(format!("set the mode of {} to {}", quote(self.path.written()), self.mode))
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Found>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Found>, Error> {
         let found = Found::at(&self.path, site).await?;
         found.existing()?;
         found.refuse_symlink()?;
         Ok(found.plan("change the mode of"))
     }
 
-    async fn start(&self, Found { spot, .. }: Found, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let during = self.bits().ok_or_else(|| FaultError::Failed("`mode` is not a mode".to_owned()))?;
+    async fn start(&self, Found { spot, .. }: Found, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let during = self.bits().ok_or_else(|| Error::failed("`mode` is not a mode"))?;
         let entry = steps::settled(&spot).await?;
-        let (identity, before) = (entry.identity(), entry.mode());
+        let identity = entry.identity();
+        let before = entry.mode();
         if before == during {
-            return Err(FaultError::NoMatch(format!("{spot} already has mode {during:03o}")));
+            return Err(Error::no_match(format!("{spot} already has mode {during:03o}")));
         }
         let restore = Restore { spot: spot.clone(), change: Change::Mode { identity, before, during } };
         let act = move |_: &_| entry.set_mode(during);

@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, PodAgent, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, PodAgent, Reversal, Site};
 use squall_core::secrets::Text;
 use squall_core::words::quote;
 
@@ -48,7 +47,7 @@ impl Kind for Delete {
         Declaration { acts_once: self.permanent, ..declaration(summary) }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Found>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Found>, Error> {
         let found = Found::at(&self.path, site).await?;
         if found.existing()?.is_dir() && self.permanent {
             let spot = found.spot.clone();
@@ -56,14 +55,14 @@ impl Kind for Delete {
                 let first = spot.reach(|path| Ok(std::fs::read_dir(path)?.next()));
                 first.map(|first| first.is_some()).map_err(cannot(format!("list {spot}")))
             };
-            if blocking(look).await.map_err(FaultError::Failed)? {
+            if blocking(look).await.map_err(Error::failed)? {
                 return Err(found.unfit("is a folder that is not empty; remove `permanent` to set it aside"));
             }
         }
         Ok(found.plan(if self.permanent { "delete, with no undo," } else { "set aside" }))
     }
 
-    async fn start(&self, Found { spot, .. }: Found, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, Found { spot, .. }: Found, cx: &Context) -> Result<Box<dyn Active>, Error> {
         let detail = format!("saw {spot} gone");
         if self.permanent {
             let doomed = spot.clone();
@@ -72,7 +71,7 @@ impl Kind for Delete {
                 removed.map_err(cannot(format!("delete {doomed}")))
             };
             let identity = steps::settled(&spot).await?.identity();
-            blocking(remove).await.map_err(FaultError::Failed)?;
+            blocking(remove).await.map_err(Error::failed)?;
             // A new file in its place does not bring this one back.
             return Watched::start(spot, detail, move |entry| entry.is_none_or(|entry| !entry.is(identity)))
                 .await;

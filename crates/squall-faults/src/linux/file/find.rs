@@ -6,7 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statfs, statx};
-use squall_core::fault::{FaultError, Plan, Site, StateFolder};
+use squall_core::Error;
+use squall_core::fault::{Plan, Site, StateFolder};
 use squall_core::secrets::Text;
 
 use super::blocking;
@@ -28,22 +29,22 @@ pub(crate) struct Found {
 }
 
 impl Found {
-    pub(super) async fn at(path: &Text, site: &Site) -> Result<Self, FaultError> {
+    pub(super) async fn at(path: &Text, site: &Site) -> Result<Self, Error> {
         Self::look_up(resolve(path, site)?, site).await
     }
 
-    pub(super) async fn within(folder: &Text, name: &str, site: &Site) -> Result<Self, FaultError> {
+    pub(super) async fn within(folder: &Text, name: &str, site: &Site) -> Result<Self, Error> {
         Self::look_up(resolve(folder, site)?.join(name), site).await
     }
 
-    async fn look_up(path: PathBuf, site: &Site) -> Result<Self, FaultError> {
+    async fn look_up(path: PathBuf, site: &Site) -> Result<Self, Error> {
         let container = Container::of(site).await?;
         let state = site.resources.get::<StateFolder>().map(|state| state.0.clone());
         let look = move || {
             let found = Self::look(container, &path, state.as_deref());
             found.map_err(cannot(format!("use {}", shown(&path))))
         };
-        blocking(look).await.map_err(FaultError::Failed)
+        blocking(look).await.map_err(Error::failed)
     }
 
     fn look(container: Option<Container>, path: &Path, state: Option<&Path>) -> io::Result<Self> {
@@ -65,8 +66,8 @@ impl Found {
                 "its storage cannot be seen from here, so it could not be put back if the container stopped",
             );
         }
-        let (mut spot, mut missing) =
-            (Spot { container, folder, name: names[0].clone(), storage, trail: Vec::new() }, Vec::new());
+        let mut spot = Spot { container, folder, name: names[0].clone(), storage, trail: Vec::new() };
+        let mut missing = Vec::new();
         let entry = spot.entry()?;
         if let Some(state) = state
             && touches_state(&spot, entry.as_ref(), &names, state)
@@ -94,42 +95,43 @@ impl Found {
     }
 
     /// It is not as the fault needs it, which may be another run's doing.
-    pub(super) fn unfit(&self, why: &str) -> FaultError {
-        FaultError::Occupied { claim: self.spot.claim(), why: format!("{} {why}", self.spot) }
+    pub(super) fn unfit(&self, why: &str) -> Error {
+        Error::occupied(self.spot.claim(), format!("{} {why}", self.spot))
     }
 
-    pub(super) fn existing(&self) -> Result<&Metadata, FaultError> {
+    pub(super) fn existing(&self) -> Result<&Metadata, Error> {
         self.facts.as_ref().ok_or_else(|| self.unfit("does not exist; correct `path`"))
     }
 
-    pub(super) fn refuse_symlink(&self) -> Result<(), FaultError> {
+    pub(super) fn refuse_symlink(&self) -> Result<(), Error> {
         match self.facts.as_ref().is_some_and(Metadata::is_symlink) {
             true => Err(self.unfit("is a symlink; set `path` to what it leads to")),
             false => Ok(()),
         }
     }
 
-    pub(super) fn require_folder(&self, help: &str) -> Result<(), FaultError> {
+    pub(super) fn require_folder(&self, help: &str) -> Result<(), Error> {
         match self.missing.first() {
-            Some(folder) => Err(FaultError::Failed(format!("there is no folder {folder}; {help}"))),
+            Some(folder) => Err(Error::failed(format!("there is no folder {folder}; {help}"))),
             None => Ok(()),
         }
     }
 
     pub(super) fn plan(self, verb: &str) -> Plan<Self> {
-        let (description, claims) = (format!("{verb} {}", self.spot), vec![self.spot.claim()]);
+        let description = format!("{verb} {}", self.spot);
+        let claims = vec![self.spot.claim()];
         let needs = self.spot.container.iter().map(Container::need).collect();
         Plan { claims, needs, ..Plan::new(self, description) }
     }
 }
 
-fn resolve(path: &Text, site: &Site) -> Result<PathBuf, FaultError> {
+fn resolve(path: &Text, site: &Site) -> Result<PathBuf, Error> {
     let path = match site.scope.container {
         Some(_) => inside(Some(path)),
         None => expand(Some(path))
             .and_then(|path| std::path::absolute(site.folder.join(path)).map_err(cannot("use the path"))),
     };
-    path.map_err(FaultError::Failed)
+    path.map_err(Error::failed)
 }
 
 /// The innermost folder above `path` that exists, and the one or more names that lead from it to `path`.

@@ -108,7 +108,8 @@ pub(super) fn is_open_for_writing(entry: &Entry) -> bool {
 }
 
 fn take_lease(file: &File, kind: libc::c_int) -> io::Result<()> {
-    let (fd, mut refusal) = (file.as_raw_fd(), io::ErrorKind::Other.into());
+    let fd = file.as_raw_fd();
+    let mut refusal = io::ErrorKind::Other.into();
     for _ in 0..TRIES {
         // The kernel announces a waiter with a signal: SIGURG is ignored, where SIGIO would end us.
         // SAFETY: both calls take plain integers, and the descriptor is open.

@@ -19,8 +19,9 @@ mod undo;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Active, Declaration, Effect, FaultError, PodAgent};
+use squall_core::fault::{Active, Declaration, Effect, PodAgent};
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
 
@@ -74,10 +75,10 @@ impl Watched {
         spot: Spot,
         detail: String,
         holds: impl Fn(Option<Entry>) -> bool + Send + Sync + 'static,
-    ) -> Result<Box<dyn Active>, FaultError> {
+    ) -> Result<Box<dyn Active>, Error> {
         let mut watched = Self { spot, holds: Arc::new(holds), detail, loss: None };
         match watched.observe().await {
-            Some(loss) => Err(FaultError::Failed(format!("the change could not be read back: {loss}"))),
+            Some(loss) => Err(Error::failed(format!("the change could not be read back: {loss}"))),
             None => Ok(Box::new(watched)),
         }
     }
@@ -87,7 +88,8 @@ impl Watched {
 impl Active for Watched {
     async fn observe(&mut self) -> Option<String> {
         if self.loss.is_none() {
-            let (spot, holds) = (self.spot.clone(), self.holds.clone());
+            let spot = self.spot.clone();
+            let holds = self.holds.clone();
             let look = move || match holds(spot.entry().map_err(cannot(format!("look at {spot}")))?) {
                 true => Ok(()),
                 false => Err(format!("{spot} was changed by someone else")),

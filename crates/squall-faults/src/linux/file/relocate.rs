@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, PodAgent, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, PodAgent, Reversal, Site};
 use squall_core::secrets::Text;
 use squall_core::words::quote;
 
@@ -50,14 +49,15 @@ impl Kind for Move {
         declaration(format!("move {} into {}", quote(self.path.written()), quote(self.to.written())))
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<(Found, Found)>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<(Found, Found)>, Error> {
         let from = Found::at(&self.path, site).await?;
         from.existing()?;
         let to = Found::within(&self.to, &from.spot.name, site).await?;
         if !self.parents {
             to.require_folder("make it, or set `parents`")?;
         }
-        let (old, new) = (from.spot.path(), to.spot.path());
+        let old = from.spot.path();
+        let new = to.spot.path();
         if new.starts_with(&old) || old.starts_with(&new) {
             return Err(from.unfit("cannot be moved onto or into itself; choose another `to`"));
         }
@@ -73,17 +73,19 @@ impl Kind for Move {
         Ok(Plan { target: (target, to), targets, needs, claims })
     }
 
-    async fn start(&self, (from, to): (Found, Found), cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, (from, to): (Found, Found), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let (from, mut claims) = (from.spot.clone(), vec![from.spot.claim()]);
         steps::make_folders(&cx.leases, &to.missing).await?;
         match to.facts {
             Some(_) => steps::set_aside(&cx.leases, &to.spot).await?,
             None => claims.push(to.spot.claim()),
         }
-        let (to, identity) = (to.spot, steps::settled(&from).await?.identity());
+        let to = to.spot;
+        let identity = steps::settled(&from).await?.identity();
         let detail = format!("saw {from} gone, and at {to}");
         let change = Change::Moved { to: Box::new(to.clone()), identity: Some(identity) };
-        let (restore, goal) = (Restore { spot: from.clone(), change }, to.clone());
+        let restore = Restore { spot: from.clone(), change };
+        let goal = to.clone();
         steps::apply(&cx.leases, restore, claims, "move", move |from| from.rename(&goal)).await?;
         Watched::start(from, detail, move |entry| {
             entry.is_none() && to.entry().is_ok_and(|moved| moved.is_some_and(|moved| moved.is(identity)))

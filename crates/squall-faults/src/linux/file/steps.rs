@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 
-use squall_core::fault::{FaultError, Leases};
+use squall_core::Error;
+use squall_core::fault::Leases;
 
 use super::blocking;
 use super::spot::{Entry, Identity, Spot};
@@ -17,7 +18,7 @@ pub(super) async fn apply<T: Send + 'static>(
     claims: Vec<String>,
     verb: &str,
     act: impl FnOnce(&Spot) -> io::Result<T> + Send + 'static,
-) -> Result<T, FaultError> {
+) -> Result<T, Error> {
     let what = format!("{verb} {}", restore.spot);
     restore.spot.lay_trail();
     if let Change::Moved { to, .. } = &mut restore.change {
@@ -30,16 +31,16 @@ pub(super) async fn apply<T: Send + 'static>(
         injecting.finish();
         Ok(outcome)
     };
-    blocking(work).await.map_err(FaultError::Failed)
+    blocking(work).await.map_err(Error::failed)
 }
 
-pub(super) async fn settled(spot: &Spot) -> Result<Entry, FaultError> {
+pub(super) async fn settled(spot: &Spot) -> Result<Entry, Error> {
     let spot = spot.clone();
-    blocking(move || spot.settled().map_err(cannot(format!("use {spot}")))).await.map_err(FaultError::Failed)
+    blocking(move || spot.settled().map_err(cannot(format!("use {spot}")))).await.map_err(Error::failed)
 }
 
-fn hidden(spot: &Spot) -> Result<Spot, FaultError> {
-    spot.hidden().map_err(cannot("choose a hidden name")).map_err(FaultError::Failed)
+fn hidden(spot: &Spot) -> Result<Spot, Error> {
+    spot.hidden().map_err(cannot("choose a hidden name")).map_err(Error::failed)
 }
 
 /// Makes a file, or a folder if there is no content. With no claim it is only a means to the fault, and
@@ -51,8 +52,9 @@ pub(super) async fn make(
     spot: &Spot,
     content: Option<String>,
     claims: Vec<String>,
-) -> Result<Identity, FaultError> {
-    let (draft, written) = (hidden(spot)?, content.clone());
+) -> Result<Identity, Error> {
+    let draft = hidden(spot)?;
+    let written = content.clone();
     let restore = Restore { spot: spot.clone(), change: Change::Drafted { name: draft.name.clone() } };
     let new = draft.clone();
     let identity = apply(leases, restore, Vec::new(), "make", move |_| {
@@ -71,7 +73,7 @@ pub(super) async fn make(
     Ok(identity)
 }
 
-pub(super) async fn make_folders(leases: &Leases, folders: &[Spot]) -> Result<(), FaultError> {
+pub(super) async fn make_folders(leases: &Leases, folders: &[Spot]) -> Result<(), Error> {
     for folder in folders {
         make(leases, folder, None, Vec::new()).await?;
     }
@@ -79,7 +81,7 @@ pub(super) async fn make_folders(leases: &Leases, folders: &[Spot]) -> Result<()
 }
 
 /// Renames it to a hidden name in its folder, which keeps everything about it.
-pub(super) async fn set_aside(leases: &Leases, spot: &Spot) -> Result<(), FaultError> {
+pub(super) async fn set_aside(leases: &Leases, spot: &Spot) -> Result<(), Error> {
     let to = hidden(spot)?;
     let restore =
         Restore { spot: spot.clone(), change: Change::Moved { to: Box::new(to.clone()), identity: None } };

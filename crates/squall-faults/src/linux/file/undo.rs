@@ -5,8 +5,9 @@ use std::io::{self, ErrorKind, Read};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{FaultError, Injection, Undo, UndoAction};
-use squall_os::plain;
+use squall_core::Error;
+use squall_core::fault::{Injection, Undo, UndoAction};
+use squall_os::error_text;
 
 use super::blocking;
 use super::lines::{Lines, is_open_for_writing};
@@ -52,7 +53,7 @@ pub(super) enum Change {
 impl UndoAction for Restore {
     const NAME: &'static str = "file.restore/1";
 
-    async fn carry_out(&self, injection: Injection) -> Result<(), String> {
+    async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
         let mut restore = self.clone();
         if let Some(container) = self.spot.container.as_ref().filter(|_| self.spot.has_stopped())
             && let Some(restarted) = next_life(container).await?
@@ -66,7 +67,9 @@ impl UndoAction for Restore {
             }
             restore.spot.container = Some(restarted);
         }
-        blocking(move || restore.take_back(injection).map_err(|error| plain(&error))).await
+        blocking(move || restore.take_back(injection).map_err(|error| error_text(&error)))
+            .await
+            .map_err(Error::failed)
     }
 }
 
@@ -74,7 +77,7 @@ impl UndoAction for Restore {
 async fn next_life(container: &Container) -> Result<Option<Container>, String> {
     match Engine::connect().await?.inspect(&container.id).await {
         Ok(found) => Ok(Container::proven(&found)),
-        Err(FaultError::NoMatch(_)) => Ok(None),
+        Err(error) if error.kind == squall_core::ErrorKind::NoMatch => Ok(None),
         Err(error) => Err(error.to_string()),
     }
 }

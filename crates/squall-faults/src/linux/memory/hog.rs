@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, MainParameter, Plan, PodAgent, Reversal,
-    Site,
+    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, PodAgent, Reversal, Site,
 };
 use squall_core::policy::Need;
 use squall_core::units::{ByteRate, Percent, Size};
@@ -99,18 +99,18 @@ impl Kind for MemoryHog {
         Some(self.amount().main_parameter())
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
         let container = Container::awake(site).await?;
-        let memory = Memory::find(container.as_ref()).map_err(FaultError::Failed)?;
-        let level = memory.level().map_err(FaultError::Failed)?;
-        let wanted = self.peak(site).bytes(level, &memory.name()).map_err(FaultError::NoMatch)?;
+        let memory = Memory::find(container.as_ref()).map_err(Error::failed)?;
+        let level = memory.level().map_err(Error::failed)?;
+        let wanted = self.peak(site).bytes(level, &memory.name()).map_err(Error::no_match)?;
         let risk = if wanted > level.free() { ", so expect an OOM kill" } else { "" };
         let free = Size(level.free());
         let description = format!("{} of {}, of which {free} is free{risk}", Size(wanted), memory.name());
         Ok(Container::around(container.as_ref(), Plan::new(container.clone(), description)))
     }
 
-    async fn start(&self, container: Self::Target, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, container: Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error> {
         worker::start(Hold { amount: self.peak(&cx.site), rate: self.rate.map(|rate| rate.0), container }, cx)
             .await
     }
@@ -144,7 +144,8 @@ impl Job for Hold {
 
     fn work(self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
         let memory = Memory::find(None)?;
-        let (level, memory_name) = (memory.level()?, memory.name());
+        let level = memory.level()?;
+        let memory_name = memory.name();
         let wanted = self.amount.bytes(level, &memory_name)?;
         let mut mapping = Mapping::reserve(wanted).map_err(cannot(format!("map {}", Size(wanted))))?;
         let mut reading = Reading {
@@ -157,7 +158,8 @@ impl Job for Hold {
             memory_name,
         };
         let began = Instant::now();
-        let (mut asked, mut held) = (Average::starting_at(0.0), Average::starting_at(0.0));
+        let mut asked = Average::starting_at(0.0);
+        let mut held = Average::starting_at(0.0);
         loop {
             let ramped = reporter.ramped();
             // An `upTo` that is below other use takes nothing.
@@ -186,8 +188,10 @@ impl Job for Hold {
 
     fn effect(&self, reading: &Reading, age: Duration) -> Effect {
         let (wanted, held) = reading.averages.unwrap_or((reading.wanted, reading.most_resident));
-        let (wanted, held) = (Size(wanted), Size(held));
-        let (used, memory) = (number(reading.level.percent()), &reading.memory_name);
+        let wanted = Size(wanted);
+        let held = Size(held);
+        let used = number(reading.level.percent());
+        let memory = &reading.memory_name;
         let mut detail = format!("held {held} of {wanted} resident, with {used}% of {memory} in use");
         let is_stale = reading.averages.is_some() && age > STALE;
         if is_stale {

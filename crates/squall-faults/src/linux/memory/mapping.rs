@@ -17,7 +17,8 @@ pub(super) struct Mapping {
 impl Mapping {
     pub(super) fn reserve(length: u64) -> io::Result<Self> {
         let length = isize::try_from(length).map_err(|_| io::ErrorKind::OutOfMemory)?.unsigned_abs();
-        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
         // SAFETY: the kernel chooses the address, so nothing that is in use is replaced.
         let start = unsafe { mmap_anonymous(std::ptr::null_mut(), length, access, flags) }?;
         // SAFETY: these are `length` writable zero bytes, known only to this slice and never unmapped.
@@ -53,7 +54,8 @@ impl Mapping {
 
     /// The bytes that are in memory now, and not in swap.
     pub(super) fn resident(&self) -> io::Result<u64> {
-        let (mut states, mut pages) = (vec![0u8; PAGES_AT_ONCE], 0);
+        let mut states = vec![0u8; PAGES_AT_ONCE];
+        let mut pages = 0;
         for part in self.bytes[..self.touched].chunks(PAGES_AT_ONCE * page_size()) {
             // SAFETY: `part` is mapped and starts on a page, and `states` has a byte for each of its pages.
             if unsafe { libc::mincore(part.as_ptr().cast_mut().cast(), part.len(), states.as_mut_ptr()) } != 0

@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
 use squall_core::units::Percent;
 use squall_core::words::quote;
 
@@ -53,12 +52,12 @@ impl Kind for Corrupt {
         self.packets.declaration(format!("corrupt {} of {packets}", self.percent), self.percent.0)
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, Error> {
         let plan = shaping::plan(&self.packets, self.shape(), site).await?;
         let filter = &plan.target.filter;
         // The kernel does not look again at a checksum that a card has found good.
         match filter.interfaces.iter().find(|each| !each.is_loopback && !each.is_veth) {
-            Some(card) if filter.ways.contains(&Way::In) => Err(FaultError::Refused(format!(
+            Some(card) if filter.ways.contains(&Way::In) => Err(Error::refused(format!(
                 "packets that come in through {} may have had their checksums checked already, so programs would get the damaged data\n\
                  help: corrupt them with `direction: out` where they are sent",
                 quote(&card.name)
@@ -67,7 +66,7 @@ impl Kind for Corrupt {
         }
     }
 
-    async fn start(&self, chosen: Chosen, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, chosen: Chosen, cx: &Context) -> Result<Box<dyn Active>, Error> {
         shaping::start(chosen, self.shape(), cx).await?.map_err(|missing| missing.error)
     }
 }

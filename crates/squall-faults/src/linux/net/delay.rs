@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
 use squall_core::units::Dur;
 
 use super::packets::{Chosen, Direction, Packets};
@@ -57,11 +56,11 @@ impl Kind for Delay {
         )
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, Error> {
         self.packets.plan(Direction::Out, site).await
     }
 
-    async fn start(&self, chosen: Chosen, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, chosen: Chosen, cx: &Context) -> Result<Box<dyn Active>, Error> {
         match shaping::start(chosen, self.shape(), cx).await? {
             Ok(active) => Ok(active),
             Err(shaping::Missing { chosen, .. }) => {

@@ -1,7 +1,8 @@
 //! Takes a share of the chosen packets away, and counts them.
 
 use async_trait::async_trait;
-use squall_core::fault::{Active, Effect, FaultError};
+use squall_core::Error;
+use squall_core::fault::{Active, Effect};
 use squall_core::words::count;
 
 use super::filter::Way;
@@ -22,7 +23,7 @@ pub(super) enum Manner {
     Rejected,
 }
 
-pub(super) fn start(chosen: Chosen, percent: f64, manner: Manner) -> Result<Box<dyn Active>, FaultError> {
+pub(super) fn start(chosen: Chosen, percent: f64, manner: Manner) -> Result<Box<dyn Active>, Error> {
     // Before Linux 5.17 devices have no hook on the way out, and a sender may notice the drop.
     let tables = draft(&chosen, percent, manner, true)
         .install(&chosen.stack)
@@ -34,9 +35,11 @@ pub(super) fn start(chosen: Chosen, percent: f64, manner: Manner) -> Result<Box<
 /// A drop at the output hook is reported to the sender, and TCP then does not take it for a loss.
 /// So with `at_devices` packets are only marked there, and vanish as they leave.
 fn draft(chosen: &Chosen, percent: f64, manner: Manner, at_devices: bool) -> Draft {
-    let (mut draft, filter) = (Draft::new(), &chosen.filter);
+    let mut draft = Draft::new();
+    let filter = &chosen.filter;
     for &way in &filter.ways {
-        let (seen, drawn) = (Rule::default().count(), Rule::default().chance(percent).count());
+        let seen = Rule::default().count();
+        let drawn = Rule::default().chance(percent).count();
         let actions = match manner {
             // The rejections themselves must get through.
             Manner::Rejected => vec![
@@ -91,7 +94,8 @@ struct Dropping {
 
 impl Dropping {
     fn measure(&mut self) -> Option<()> {
-        let (tables, mut sums) = (self.tables.as_ref()?, (0, 0));
+        let tables = self.tables.as_ref()?;
+        let mut sums = (0, 0);
         for way in &self.chosen.filter.ways {
             let [seen, dropped] = *tables.counters(Family::Inet, way.chain()).ok()?.first_chunk()?;
             sums = (sums.0 + seen, sums.1 + dropped);

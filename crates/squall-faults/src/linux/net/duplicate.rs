@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
 use squall_core::units::Percent;
 
 use super::packets::{Chosen, Direction, Packets};
@@ -51,11 +50,11 @@ impl Kind for Duplicate {
         self.packets.declaration(format!("duplicate {} of {packets}", self.percent), self.percent.0)
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, Error> {
         shaping::plan(&self.packets, self.shape(), site).await
     }
 
-    async fn start(&self, chosen: Chosen, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, chosen: Chosen, cx: &Context) -> Result<Box<dyn Active>, Error> {
         shaping::start(chosen, self.shape(), cx).await?.map_err(|missing| missing.error)
     }
 }

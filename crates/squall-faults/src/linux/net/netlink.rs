@@ -81,7 +81,8 @@ pub(super) fn message(kind: u16, flags: u16, fixed: &[u8], attributes: &Attribut
 pub(super) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
         let length = u32::from_ne_bytes(*bytes.first_chunk()?) as usize;
-        let (kind, body) = (u16::from_ne_bytes(*bytes.get(4..)?.first_chunk()?), bytes.get(HEADER..length)?);
+        let kind = u16::from_ne_bytes(*bytes.get(4..)?.first_chunk()?);
+        let body = bytes.get(HEADER..length)?;
         bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
         Some((kind, body))
     })
@@ -100,7 +101,9 @@ impl Socket {
     /// Sends one or more messages. Gives the body of each answer, or the first error among them.
     pub(super) fn ask(&self, request: &[u8]) -> io::Result<Vec<Vec<u8>>> {
         send(&self.0, request, SendFlags::empty())?;
-        let (mut part, mut answers, mut failure) = (vec![0; LARGEST_PART], Vec::new(), None);
+        let mut part = vec![0; LARGEST_PART];
+        let mut answers = Vec::new();
+        let mut failure = None;
         loop {
             let length = match recv(&self.0, &mut part[..], RecvFlags::empty()) {
                 Ok((length, _)) => length,

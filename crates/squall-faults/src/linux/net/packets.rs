@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
 use squall_core::document::OneOrMany;
-use squall_core::fault::{Declaration, FaultError, Plan, Site};
+use squall_core::fault::{Declaration, Plan, Site};
 use squall_core::words::{quote, suggest};
+use squall_core::{Error, ErrorKind};
 
 use super::address::{Exclusion, Network, Peer, Ports};
 use super::filter::{Filter, Way};
@@ -105,9 +106,10 @@ impl Packets {
         Declaration { summary, intensity, needs_on_host: vec![consent()], ..Declaration::default() }
     }
 
-    pub(super) async fn plan(&self, default: Direction, site: &Site) -> Result<Plan<Chosen>, FaultError> {
+    pub(super) async fn plan(&self, default: Direction, site: &Site) -> Result<Plan<Chosen>, Error> {
         let mut stack = Stack::of(site).await?;
-        let (mut spared_peers, mut spared_ports) = (Vec::new(), self.ssh_ports());
+        let mut spared_peers = Vec::new();
+        let mut spared_ports = self.ssh_ports();
         for exclusion in each(&self.exclude) {
             match exclusion {
                 Exclusion::Ports(ports) => spared_ports.push(*ports),
@@ -128,7 +130,7 @@ impl Packets {
             self.interface.as_ref().filter(|name| interfaces.iter().all(|each| each.name != **name))
         {
             let help = suggest(name, interfaces.iter().map(|each| each.name.as_str()));
-            return Err(FaultError::Failed(format!(
+            return Err(Error::failed(format!(
                 "{} has no interface {}\nhelp: {help}",
                 stack.describe(),
                 quote(name)
@@ -176,17 +178,16 @@ impl Packets {
 /// At least one, and the container itself if it can be watched from here.
 ///
 /// A container has an address of each version on each of its networks.
-async fn networks_of(peer: &Peer) -> Result<(Vec<Network>, Option<Container>), FaultError> {
+async fn networks_of(peer: &Peer) -> Result<(Vec<Network>, Option<Container>), Error> {
     let name = match peer {
         Peer::Network(network) => return Ok((vec![*network], None)),
         Peer::Container(name) => name,
     };
-    let not_a_host =
-        |why| format!("{why}\nhelp: a peer is an address, a block or a container, never a host name");
-    let engine = Engine::connect().await.map_err(|why| FaultError::Failed(not_a_host(why)))?;
-    let container = engine.inspect(name).await.map_err(|error| match error {
-        FaultError::NoMatch(why) => FaultError::NoMatch(not_a_host(why)),
-        other => other,
+    let not_a_host = "a peer is an address, a block or a container, never a host name";
+    let engine = Engine::connect().await.map_err(|why| Error::failed(why).with_help(not_a_host))?;
+    let container = engine.inspect(name).await.map_err(|error| match error.kind {
+        ErrorKind::NoMatch => error.with_help(not_a_host),
+        _ => error,
     })?;
     let networks =
         container["NetworkSettings"]["Networks"].as_object().into_iter().flat_map(|all| all.values());
@@ -195,7 +196,7 @@ async fn networks_of(peer: &Peer) -> Result<(Vec<Network>, Option<Container>), F
         .filter_map(|address| Some(address.as_str()?.parse::<std::net::IpAddr>().ok()?.into()))
         .collect();
     if found.is_empty() {
-        return Err(FaultError::NoMatch(format!("{peer} has no address of its own")));
+        return Err(Error::no_match(format!("{peer} has no address of its own")));
     }
     Ok((found, Container::proven(&container)))
 }

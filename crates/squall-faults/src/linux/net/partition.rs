@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
 
 use super::dropping::{self, Manner};
 use super::packets::{Chosen, Direction, Packets};
@@ -45,11 +44,11 @@ impl Kind for Partition {
         self.packets.declaration(format!("{verb} {}", self.packets.describe(Direction::Both)), 100.0)
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, Error> {
         self.packets.plan(Direction::Both, site).await
     }
 
-    async fn start(&self, chosen: Chosen, _: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, chosen: Chosen, _: &Context) -> Result<Box<dyn Active>, Error> {
         dropping::start(chosen, 100.0, if self.reject { Manner::Rejected } else { Manner::Silent })
     }
 }

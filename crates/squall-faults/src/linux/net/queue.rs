@@ -13,7 +13,8 @@ use async_trait::async_trait;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::netlink::NETFILTER;
 use rustix::net::{RecvFlags, SendFlags, recv, send, sockopt};
-use squall_core::fault::{Active, Context, Effect, FaultError};
+use squall_core::Error;
+use squall_core::fault::{Active, Context, Effect};
 use squall_core::words::{count, number};
 
 use super::netlink::{ACK, Attributes, Socket, attribute, message, messages};
@@ -198,7 +199,7 @@ pub(super) fn start(
     delay: Duration,
     jitter: Duration,
     seed: u64,
-) -> Result<Box<dyn Active>, FaultError> {
+) -> Result<Box<dyn Active>, Error> {
     let requested = milliseconds(delay + jitter / 2);
     let mut held = Held { tables: None, chosen, shared: Arc::default(), requested, seen: 0, loss: None };
     let shared = held.shared.clone();

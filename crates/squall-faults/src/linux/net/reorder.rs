@@ -5,10 +5,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{
-    About, Active, Context, Declaration, FaultError, Kind, Plan, Requirement, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
 use squall_core::units::{Dur, Percent};
 
 use super::packets::{Chosen, Direction, Packets};
@@ -57,11 +56,11 @@ impl Kind for Reorder {
         self.packets.declaration(format!("reorder {} of {packets}", self.percent), self.percent.0)
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Chosen>, Error> {
         shaping::plan(&self.packets, self.shape(), site).await
     }
 
-    async fn start(&self, chosen: Chosen, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, chosen: Chosen, cx: &Context) -> Result<Box<dyn Active>, Error> {
         shaping::start(chosen, self.shape(), cx).await?.map_err(|missing| missing.error)
     }
 }

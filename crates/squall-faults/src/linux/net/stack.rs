@@ -8,10 +8,11 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::net::Protocol;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-use squall_core::fault::{FaultError, Site};
+use squall_core::Error;
+use squall_core::fault::Site;
 use squall_core::policy::Need;
 use squall_core::words::quote;
-use squall_os::plain;
+use squall_os::error_text;
 
 use super::netlink::{Attributes, DUMP, Socket, attribute, message, word};
 use super::shaping::is_our_device;
@@ -49,16 +50,16 @@ pub(super) fn consent() -> Need {
 
 impl Stack {
     /// Refuses the machine's own network to a fault that has no end.
-    pub(super) async fn of(site: &Site) -> Result<Self, FaultError> {
+    pub(super) async fn of(site: &Site) -> Result<Self, Error> {
         let container = Container::of(site).await?;
         let namespace = container.as_ref().map(|container| container.open("ns/net")).transpose();
         let identity = |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
         let is_another = |namespace: &File| identity(namespace.metadata()) != identity(fs::metadata(OWN));
-        let namespace = namespace.map_err(FaultError::Failed)?.filter(is_another);
+        let namespace = namespace.map_err(Error::failed)?.filter(is_another);
         let stack = Self { container, namespace, ..Self::default() };
         if stack.is_the_machines() && site.duration.is_none() {
             let why = "a fault on this machine's own network must have an end\nhelp: give it a `--timeout`";
-            return Err(FaultError::Refused(why.to_owned()));
+            return Err(Error::refused(why.to_owned()));
         }
         Ok(stack)
     }
@@ -132,7 +133,8 @@ impl Stack {
             let details = link.get(LINK_HEADER..)?;
             let kind = attribute(details, libc::IFLA_LINKINFO)
                 .and_then(|info| attribute(info, libc::IFLA_INFO_KIND));
-            let (is_veth, mtu) = (kind == Some(b"veth\0"), word(attribute(details, libc::IFLA_MTU)?, 0)?);
+            let is_veth = kind == Some(b"veth\0");
+            let mtu = word(attribute(details, libc::IFLA_MTU)?, 0)?;
             let name = String::from_utf8_lossy(name).into_owned();
             (!is_our_device(&name)).then_some(Interface { index: index?, name, is_loopback, is_veth, mtu })
         };
@@ -162,7 +164,8 @@ impl Stack {
             return Ok(Some(Self::default()));
         }
         let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let (of_processes, mut denial) = (entries("/proc").map(|path| path.join("ns/net")), None);
+        let of_processes = entries("/proc").map(|path| path.join("ns/net"));
+        let mut denial = None;
         for path in of_processes.chain(entries("/run/netns")) {
             match File::open(path) {
                 Ok(file) if file.metadata()?.ino() == inode => {
@@ -176,7 +179,7 @@ impl Stack {
     }
 
     /// Says what is missing. `feature` is what the kernel was asked for.
-    pub(super) fn explain(&self, feature: &str, error: &io::Error) -> FaultError {
+    pub(super) fn explain(&self, feature: &str, error: &io::Error) -> Error {
         let help = match error.raw_os_error() {
             Some(libc::EPERM | libc::EACCES) if self.is_the_machines() => {
                 "it takes root, or CAP_NET_ADMIN".to_owned()
@@ -186,10 +189,10 @@ impl Stack {
             }
             _ => format!("it takes a kernel with {feature}"),
         };
-        FaultError::Failed(format!(
+        Error::failed(format!(
             "cannot change the network of {}: {}\nhelp: {help}",
             self.describe(),
-            plain(error)
+            error_text(error)
         ))
     }
 }

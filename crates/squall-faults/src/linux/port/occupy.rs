@@ -11,11 +11,10 @@ use async_trait::async_trait;
 use rustix::net::sockopt::{set_socket_linger, socket_acceptconn};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::address::HostPort;
 use squall_core::diagnostic::{Invalid, Problem};
-use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, PodAgent, Reversal, Site,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Effect, Kind, Plan, PodAgent, Reversal, Site};
 use squall_core::policy::Need;
 use squall_core::words::{count, quote};
 
@@ -95,9 +94,9 @@ impl Kind for PortOccupy {
         }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Occupy>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Occupy>, Error> {
         let container = Container::awake(site).await?;
-        let network = container.as_ref().map(Container::network).transpose().map_err(FaultError::Failed)?;
+        let network = container.as_ref().map(Container::network).transpose().map_err(Error::failed)?;
         let job = Occupy { container: container.clone(), network: network.flatten(), ..self.job() };
         let (description, needs) = match network {
             Some(None) => (format!("{} of this machine, whose network it shares", job.name()), self.needs()),
@@ -107,7 +106,7 @@ impl Kind for PortOccupy {
         Ok(Container::around(container.as_ref(), plan))
     }
 
-    async fn start(&self, job: Occupy, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, job: Occupy, cx: &Context) -> Result<Box<dyn Active>, Error> {
         worker::start(job, cx).await
     }
 }
@@ -158,7 +157,8 @@ impl Occupy {
     }
 
     fn explain(&self, address: IpAddr, error: io::Error) -> String {
-        let (port, socket) = (self.port, SocketAddr::new(address, self.port));
+        let port = self.port;
+        let socket = SocketAddr::new(address, self.port);
         match error.kind() {
             ErrorKind::AddrInUse => format!(
                 "{socket} is already in use; stop what holds it (`ss -tanp 'sport = {port}'` shows it), or choose another port"
@@ -181,7 +181,8 @@ impl Job for Occupy {
     type Reading = Reading;
 
     fn work(self, reporter: &Reporter<Reading>) -> Result<Infallible, String> {
-        let (listeners, mut resets) = (self.listen()?, 0);
+        let listeners = self.listen()?;
+        let mut resets = 0;
         loop {
             let mut held = Vec::new();
             for listener in &listeners {

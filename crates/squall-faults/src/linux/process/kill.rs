@@ -7,10 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::{Invalid, Problem};
-use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Reversal, Site, Undo,
-};
+use squall_core::fault::{About, Active, Context, Declaration, Effect, Kind, Plan, Reversal, Site, Undo};
 use squall_core::units::Dur;
 use squall_core::words::{quote, suggest};
 use squall_os::{ProcessId, ServiceGroups, Signal, wait_until};
@@ -94,20 +93,20 @@ impl Kind for Kill {
         self.selector.declare("kill")
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Targets>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Targets>, Error> {
         self.selector.plan(site).await
     }
 
-    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, Error> {
         // There is nothing to undo. The lease only keeps this run off another's target.
         let undo = Undo::new(&(), format!("{} is being killed", targets.description), "nothing".to_owned());
         cx.leases.take(Undo { claims: targets.claims(), ..undo }).await?.finish();
         let services = cx.site.resources.get::<ServiceGroups>();
         let effect = self.kill(&targets, services).await.map_err(|error| cannot_signal(&targets, &error))?;
         match effect {
-            None => Err(FaultError::NoMatch(format!("{} had already exited", targets.description))),
+            None => Err(Error::no_match(format!("{} had already exited", targets.description))),
             Some(effect) if !effect.landed => {
-                Err(FaultError::Failed(format!("{} is still there 5s after SIGKILL", targets.description)))
+                Err(Error::failed(format!("{} is still there 5s after SIGKILL", targets.description)))
             }
             Some(effect) => Ok(Box::new(Killed(effect))),
         }

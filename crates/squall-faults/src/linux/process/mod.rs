@@ -8,12 +8,13 @@ use std::io;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Declaration, FaultError, Plan, Site};
+use squall_core::fault::{Declaration, Plan, Site};
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
 use squall_core::words::quote;
-use squall_os::{Callers, Group, ProcessId, ServiceGroups, Surveyed, plain};
+use squall_os::{Callers, Group, ProcessId, ServiceGroups, Surveyed, error_text};
 
 use crate::count::Count;
 use crate::linux::container::Container;
@@ -122,11 +123,11 @@ impl Selector {
         }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Targets>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Targets>, Error> {
         let mut plan = match &self.service {
             Some(_) if site.scope.container.is_some() => {
                 let why = "a `service` runs on this machine; remove `in`, or choose by `pid`, `command`, `match` or `port`";
-                return Err(FaultError::Failed(why.to_owned()));
+                return Err(Error::failed(why.to_owned()));
             }
             Some(name) => self.plan_service(name, site)?,
             None => self.plan_processes(site, Container::awake(site).await?)?,
@@ -135,7 +136,7 @@ impl Selector {
         Ok(plan)
     }
 
-    fn plan_service(&self, name: &str, site: &Site) -> Result<Plan<Targets>, FaultError> {
+    fn plan_service(&self, name: &str, site: &Site) -> Result<Plan<Targets>, Error> {
         let description = self.describe();
         // Ahead of the run, no service has been started.
         let Some(services) = site.resources.get::<ServiceGroups>() else {
@@ -145,7 +146,7 @@ impl Selector {
         let processes =
             group.as_ref().map(Group::members).transpose().map_err(cannot_look)?.unwrap_or_default();
         if processes.is_empty() {
-            return Err(FaultError::NoMatch(format!("{description} is not running")));
+            return Err(Error::no_match(format!("{description} is not running")));
         }
         Ok(Plan::new(
             Targets { processes, group, container: None, description: description.clone() },
@@ -153,11 +154,11 @@ impl Selector {
         ))
     }
 
-    fn plan_processes(&self, site: &Site, container: Option<Container>) -> Result<Plan<Targets>, FaultError> {
+    fn plan_processes(&self, site: &Site, container: Option<Container>) -> Result<Plan<Targets>, Error> {
         let chosen = self.choose(site, container.as_ref())?;
         let names: Vec<String> = chosen.iter().map(name).collect();
         if let Some(forbidden) = chosen.iter().find(|process| !process.id.may_be_signalled()) {
-            return Err(FaultError::Failed(format!(
+            return Err(Error::failed(format!(
                 "{} belongs to another user; run Squall as that user",
                 name(forbidden)
             )));
@@ -182,7 +183,7 @@ impl Selector {
         Ok(Container::around(container.as_ref(), plan))
     }
 
-    fn choose(&self, site: &Site, container: Option<&Container>) -> Result<Vec<Surveyed>, FaultError> {
+    fn choose(&self, site: &Site, container: Option<&Container>) -> Result<Vec<Surveyed>, Error> {
         let callers = site.resources.get::<Callers>().cloned().unwrap_or_default();
         let beside = container.map(|container| &container.init);
         let on_port =
@@ -195,12 +196,12 @@ impl Selector {
         };
         let mut all = squall_os::survey(&callers).map_err(cannot_look)?;
         if let Some(container) = container {
-            all = inside::only(container, all).map_err(FaultError::Failed)?;
+            all = inside::only(container, all).map_err(Error::failed)?;
         }
         let matches = all.into_iter().filter(fits);
         let (spared, mut chosen): (Vec<_>, Vec<_>) = matches.partition(|process| process.spared.is_some());
         if let Some(process) = spared.first().filter(|_| self.pid.is_some()) {
-            return Err(FaultError::Refused(format!(
+            return Err(Error::refused(format!(
                 "{} is {}, and is never a target",
                 name(process),
                 process.spared.unwrap_or_default()
@@ -215,7 +216,7 @@ impl Selector {
             chosen.retain(|process| site.allowed_pids.contains(&process.id.pid));
         }
         match chosen.len() {
-            0 => Err(FaultError::NoMatch(format!("found no match for {}", self.describe()))),
+            0 => Err(Error::no_match(format!("found no match for {}", self.describe()))),
             found if found > most.0 => Err(most.exceeded(&self.describe(), chosen.iter().map(name))),
             _ => Ok(chosen),
         }
@@ -227,10 +228,10 @@ fn name(process: &Surveyed) -> String {
     format!("process {} ({})", process.pid, process.name)
 }
 
-fn cannot_look(error: io::Error) -> FaultError {
-    FaultError::Failed(format!("cannot list processes: {}", plain(&error)))
+fn cannot_look(error: io::Error) -> Error {
+    Error::failed(format!("cannot list processes: {}", error_text(&error)))
 }
 
-fn cannot_signal(targets: &Targets, error: &io::Error) -> FaultError {
-    FaultError::Failed(format!("cannot signal {}: {}", targets.description, plain(error)))
+fn cannot_signal(targets: &Targets, error: &io::Error) -> Error {
+    Error::failed(format!("cannot signal {}: {}", targets.description, error_text(error)))
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Injection, Kind, Plan, Reversal, Site, Undo,
-    UndoAction,
+    About, Active, Context, Declaration, Effect, Injection, Kind, Plan, Reversal, Site, Undo, UndoAction,
 };
-use squall_os::{Group, ProcessId, Signal, plain, wait_until};
+use squall_os::{Group, ProcessId, Signal, error_text, wait_until};
 
 use super::{Selector, Targets, cannot_signal};
 use crate::linux::container::Container;
@@ -51,11 +51,11 @@ impl Kind for Pause {
         self.selector.declare("pause")
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Targets>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Targets>, Error> {
         self.selector.plan(site).await
     }
 
-    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, targets: Targets, cx: &Context) -> Result<Box<dyn Active>, Error> {
         let failed = |error: io::Error| cannot_signal(&targets, &error);
         // We must not wake what someone else has stopped. The claim is still made, to name another run if it was one.
         let was_stopped = stopped(&targets.processes).map_err(failed)? > 0;
@@ -70,7 +70,7 @@ impl Kind for Pause {
         );
         let injecting = cx.leases.take(Undo { claims: targets.claims(), ..undo }).await?;
         if was_stopped {
-            return Err(FaultError::Failed(format!("{} is already stopped", targets.description)));
+            return Err(Error::failed(format!("{} is already stopped", targets.description)));
         }
         let mut processes = Vec::new();
         let stop_all = || {
@@ -83,11 +83,9 @@ impl Kind for Pause {
         injecting.finish();
         match stopped(&processes).map_err(failed)? {
             _ if !have_stopped => {
-                Err(FaultError::Failed(format!("{} did not stop within 5s", targets.description)))
+                Err(Error::failed(format!("{} did not stop within 5s", targets.description)))
             }
-            0 => {
-                Err(FaultError::NoMatch(format!("{} exited before it could be paused", targets.description)))
-            }
+            0 => Err(Error::no_match(format!("{} exited before it could be paused", targets.description))),
             seen => Ok(Box::new(Paused {
                 processes,
                 seen,
@@ -164,8 +162,9 @@ pub(crate) struct Continue {
 impl UndoAction for Continue {
     const NAME: &'static str = "process.continue/1";
 
-    async fn carry_out(&self, _: Injection) -> Result<(), String> {
-        let members = self.group.as_ref().map(Group::members).transpose().map_err(|error| plain(&error))?;
+    async fn carry_out(&self, _: Injection) -> Result<(), Error> {
+        let members =
+            self.group.as_ref().map(Group::members).transpose().map_err(|error| error_text(&error))?;
         let all = [self.processes.clone(), members.unwrap_or_default()].concat();
         // One that may not be signalled must not keep the others stopped, and is no failure if it runs.
         let refusal =
@@ -175,18 +174,18 @@ impl UndoAction for Continue {
             if all.iter().any(|process| process.is_background_job() && process.is_stopped().unwrap_or(false))
                 && refusal.is_none()
             {
-                return Err(
-                    "its shell has taken the terminal back, so it stops again; run `fg` there".to_owned()
-                );
+                return Err(Error::failed(
+                    "its shell has taken the terminal back, so it stops again; run `fg` there",
+                ));
             }
         }
         let patience = if refusal.is_some() { Duration::ZERO } else { SIGNAL_WAIT };
         match wait_until(patience, || stopped(&all).map(|left| left == 0)).await {
             Ok(true) => Ok(()),
-            Ok(false) => {
-                Err(refusal.map_or("it stays stopped after SIGCONT".to_owned(), |error| plain(&error)))
-            }
-            Err(error) => Err(plain(&error)),
+            Ok(false) => Err(refusal.map_or(Error::failed("it stays stopped after SIGCONT"), |error| {
+                Error::failed(error_text(&error))
+            })),
+            Err(error) => Err(Error::failed(error_text(&error))),
         }
     }
 }

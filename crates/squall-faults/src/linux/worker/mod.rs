@@ -19,9 +19,10 @@ use enter::Entry;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub(crate) use serve::{Offer, Reporter, offer, serve};
-use squall_core::fault::{Active, Context, Effect, FaultError, Undo};
+use squall_core::Error;
+use squall_core::fault::{Active, Context, Effect, Undo};
 use squall_core::units::Quantity;
-use squall_os::{ProcessId, own_command, plain};
+use squall_os::{ProcessId, error_text, own_command};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdin, Command};
 use tokio::sync::watch::Receiver;
@@ -96,12 +97,12 @@ enum Report<R> {
 
 /// Turns an I/O error into the sentence "cannot WHAT: WHY".
 pub(crate) fn cannot<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl Fn(E) -> String {
-    move |error| format!("cannot {what}: {}", plain(&error.into()))
+    move |error| format!("cannot {what}: {}", error_text(&error.into()))
 }
 
 /// Returns once a new worker has confirmed the job's effect.
-pub(crate) async fn start<J: Job>(job: J, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-    let failed = |error: io::Error| FaultError::Failed(cannot("start its worker")(error));
+pub(crate) async fn start<J: Job>(job: J, cx: &Context) -> Result<Box<dyn Active>, Error> {
+    let failed = |error: io::Error| Error::failed(cannot("start its worker")(error));
     let ramp_from = cx.site.ramp.as_ref().map(|ramp| ramp.from.amount);
     let entry =
         job.container().cloned().map(|container| Entry { container, joins_network: J::JOINS_NETWORK });
@@ -114,7 +115,7 @@ pub(crate) async fn start<J: Job>(job: J, cx: &Context) -> Result<Box<dyn Active
     let _ = timeout(LONGEST_SILENCE, stdin.write_all(&order)).await;
     // The undo begins by killing the worker, so it is safe from here on, however long the job takes.
     injecting.finish();
-    confirmation::<J>(&mut seen).await.map_err(FaultError::Failed)?;
+    confirmation::<J>(&mut seen).await.map_err(Error::failed)?;
     Ok(Box::new(Worker { job, seen, last: None, stdin }))
 }
 
@@ -132,7 +133,8 @@ where
 }
 
 fn undo(job: &impl Job, worker: ProcessId) -> Undo {
-    let (pid, file) = (worker.pid, job.file());
+    let pid = worker.pid;
+    let file = job.file();
     let inside = job.container().map(|container| format!(" in {}", container.describe())).unwrap_or_default();
     let removal = file.as_ref().map(|file| format!(", then remove {}{inside}", file.path.display()));
     let by_hand =
@@ -180,7 +182,7 @@ impl<J: Job> Active for Worker<J> {
         self.loss().or_else(|| self.seen.borrow().end.as_ref().map(End::to_string))
     }
 
-    async fn adjust(&mut self, value: Quantity) -> Result<(), String> {
+    async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
         // So short a line is written whole or not at all. A worker that is dead or frozen shows in its effect.
         let _ = timeout(PULSE, self.stdin.write_all(format!("{:e}\n", value.amount).as_bytes())).await;
         Ok(())

@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::fault::{Injection, UndoAction};
 use squall_os::{ProcessId, Signal, wait_until};
 
@@ -28,12 +29,12 @@ pub(crate) struct EndWorker {
 impl UndoAction for EndWorker {
     const NAME: &'static str = "worker.end/1";
 
-    async fn carry_out(&self, _: Injection) -> Result<(), String> {
+    async fn carry_out(&self, _: Injection) -> Result<(), Error> {
         let ended = self.end().await.map_err(cannot(format!("end worker {}", self.worker.pid)));
-        let Some(file) = self.file.clone() else { return ended };
+        let Some(file) = self.file.clone() else { return ended.map_err(Error::failed) };
         let failed = cannot(format!("remove {}", file.path.display()));
         let removed = tokio::task::spawn_blocking(move || file.remove()).await;
-        ended.and(removed.unwrap_or_else(|error| Err(error.into())).map_err(failed))
+        ended.and(removed.unwrap_or_else(|error| Err(error.into())).map_err(failed)).map_err(Error::failed)
     }
 }
 

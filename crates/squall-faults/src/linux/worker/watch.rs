@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Instant;
 
 use serde::de::DeserializeOwned;
-use squall_os::{describe_exit, plain};
+use squall_os::{describe_exit, error_text};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStdout};
 use tokio::sync::watch::{Receiver, Sender, channel};
@@ -61,7 +61,7 @@ pub(super) fn follow<R: DeserializeOwned + Send + Sync + 'static>(
                 End::OutOfMemory
             }
             (Ok(status), _) => End::Died(describe_exit(status)),
-            (Err(error), _) => End::Died(format!("is gone: {}", plain(&error))),
+            (Err(error), _) => End::Died(format!("is gone: {}", error_text(&error))),
         };
         seen.send_modify(|seen| seen.end = Some(end));
     });
@@ -74,7 +74,8 @@ async fn listen<R: DeserializeOwned>(
     seen: &Sender<Seen<R>>,
     latest_oom_kills: &mut Option<u64>,
 ) -> Option<String> {
-    let (mut stdout, mut line) = (BufReader::new(stdout?), Vec::new());
+    let mut stdout = BufReader::new(stdout?);
+    let mut line = Vec::new();
     loop {
         line.clear();
         let length = (&mut stdout).take(LONGEST_LINE).read_until(b'\n', &mut line).await.ok()?;

@@ -49,7 +49,8 @@ impl Recordings {
         };
         // The lock is held until the files are written, so that a batch and its retry cannot both be new.
         let index = self.refreshed().map_err(Refusal::Failed)?;
-        let (mut additions, mut receipt) = (BTreeMap::new(), Receipt::default());
+        let mut additions = BTreeMap::new();
+        let mut receipt = Receipt::default();
         for event in events {
             let to = additions.entry(event.run_id.clone());
             let to = to.or_insert_with(|| Addition::to(&index, folder, &event.run_id));
@@ -76,7 +77,7 @@ impl Recordings {
         for (id, addition) in additions {
             let written = fs::create_dir_all(folder).and_then(|()| addition.write());
             written.map_err(|error| {
-                Refusal::Failed(format!("cannot record {id}: {}", squall_os::plain(&error)))
+                Refusal::Failed(format!("cannot record {id}: {}", squall_os::error_text(&error)))
             })?;
         }
         Ok(receipt)

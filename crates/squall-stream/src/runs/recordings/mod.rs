@@ -72,8 +72,9 @@ impl Recordings {
         let mut index = lock(&self.index);
         let files = match &self.place {
             Place::Files(files) => files.clone(),
-            Place::Folder(folder) => files_in(folder)
-                .map_err(|error| format!("cannot read {}: {}", folder.display(), squall_os::plain(&error)))?,
+            Place::Folder(folder) => files_in(folder).map_err(|error| {
+                format!("cannot read {}: {}", folder.display(), squall_os::error_text(&error))
+            })?,
         };
         // A file that cannot be read is no run.
         let current = files.into_iter().filter_map(|path| {

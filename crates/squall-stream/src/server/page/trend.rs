@@ -56,7 +56,8 @@ fn figures(site: &Site, id: &str) -> Option<Figures> {
     let phases = result.load.iter().filter(|load| load.has_latencies).flat_map(|load| &load.phases);
     let mut phases = result.phases.iter().chain(phases);
     let inject = &phases.find(|phase| phase.name == Phase::Inject && phase.figures.samples > 0)?.figures;
-    let (p95, errors) = (inject.p95.as_secs_f64() * 1e3, inject.error_rate * 100.0);
+    let p95 = inject.p95.as_secs_f64() * 1e3;
+    let errors = inject.error_rate * 100.0;
     Some([Some(p95), Some(errors), Some(result.recovery.as_secs_f64())])
 }
 

@@ -43,7 +43,8 @@ impl Watch {
                 Step::End => break None,
             }
         };
-        let (mut live, source) = (std::mem::take(&mut self.live), self.follower.source.clone());
+        let mut live = std::mem::take(&mut self.live);
+        let source = self.follower.source.clone();
         let html = blocking(move || {
             let told = || {
                 last.as_ref().and_then(result_of).filter(|(_, tool)| tool.is_none()).map(|(result, _)| result)
@@ -84,7 +85,8 @@ fn seconds(value: &Value) -> f64 {
 }
 
 fn note(live: &mut Live, event: &Envelope) {
-    let (data, at) = (&event.data, event.offset_s);
+    let data = &event.data;
+    let at = event.offset_s;
     live.now_s = live.now_s.max(at);
     // Names need not be unique.
     let name = text(&data["name"]);
@@ -121,8 +123,8 @@ fn note_start(live: &mut Live, data: &Value) {
         |fault: &Value| Fault { name: text(&fault["name"]), kind: text(&fault["kind"]), ..Fault::default() };
     live.faults = items("faults").map(fault).collect();
     let hypothesis = |each: &Value| {
-        let (name, rule) =
-            (text(&each["name"]), ["metric", "operator", "limit"].map(|key| text(&each[key])).join(" "));
+        let name = text(&each["name"]);
+        let rule = ["metric", "operator", "limit"].map(|key| text(&each[key])).join(" ");
         match name.as_str() {
             "" => rule,
             _ if name.ends_with(&rule) => name,

@@ -9,7 +9,7 @@ use squall_core::search::Vary;
 use squall_core::units::Percent;
 use squall_core::words::shell_word;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::{GrantFlags, ScenarioFlags};
 use crate::load::{check_policy, load};
 use crate::output::{self, Output};
@@ -92,7 +92,7 @@ fn repository(text: &str) -> Result<String, &'static str> {
 
 impl Github {
     /// What follows `squall find`, if that is asked for. It is checked now, and not only when the job runs.
-    fn search(&self) -> Outcome<Option<Vec<String>>> {
+    fn search(&self) -> CommandResult<Option<Vec<String>>> {
         let Some((vary, require)) = self.vary.as_ref().zip(self.require.as_ref()) else { return Ok(None) };
         let range = vary.parse::<Vary>().map_err(|why| Failure::refused(format!("--vary: {why}")))?;
         range.value(require).map_err(|why| Failure::refused(format!("--require: {why}")))?;
@@ -112,7 +112,7 @@ impl Github {
     }
 
     /// Reads the named scenarios as the job will. What is wrong is shown as it is found.
-    fn rehearse(&self) -> Outcome<()> {
+    fn rehearse(&self) -> CommandResult<()> {
         let paths: Vec<PathBuf> = self.paths.iter().map(PathBuf::from).collect();
         let range = self.vary.as_ref().and_then(|vary| vary.parse::<Vary>().ok());
         let varied = range.map(|range| Override {
@@ -179,8 +179,10 @@ fn step(name: &str, command: &str) -> String {
     format!("      - name: {name}\n        run: |\n          {}\n", command.trim())
 }
 
-pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Output) -> Outcome {
-    let (path, grants, search) = (Path::new(PATH), args.grants.words(), args.search()?);
+pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Output) -> CommandResult {
+    let path = Path::new(PATH);
+    let grants = args.grants.words();
+    let search = args.search()?;
     let mut given =
         args.paths.iter().chain(&grants).chain(&args.setup).chain(&args.git).chain(search.iter().flatten());
     // GitHub would evaluate `${{`, and a line break would end the script's block.

@@ -7,7 +7,7 @@ use squall_core::document::{Node, Value, parse_flag_value};
 use squall_core::fault::KindEntry;
 use squall_core::words::{flag_name, quote, suggest};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::params::{self, Param};
 
 /// A kind, with its parameters as they were typed.
@@ -95,8 +95,9 @@ fn flags_of(kind: &KindEntry) -> impl Iterator<Item = Param> {
 pub(crate) fn flags_for(
     kind: &KindEntry,
     given: &serde_json::Map<String, serde_json::Value>,
-) -> Outcome<Vec<String>> {
-    let (known, mut flags) = (flags_of(kind).collect::<Vec<_>>(), Vec::new());
+) -> CommandResult<Vec<String>> {
+    let known = flags_of(kind).collect::<Vec<_>>();
+    let mut flags = Vec::new();
     for (key, value) in given.iter().filter(|(_, value)| !value.is_null()) {
         let param = known.iter().find(|param| param.name == *key).ok_or_else(|| {
             Failure::refused(format!("`{}` has no parameter {}", kind.about.name, quote(key)))

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Source;
-use squall_core::event::{Event, Outcome as Ended, Sink, What};
+use squall_core::event::{Event, EventKind, RunEnd, Sink};
 use squall_core::exit::Exit;
 use squall_core::fault::{ProxyUse, Resources, Reversal};
 use squall_core::policy::Grants;
@@ -25,7 +25,7 @@ pub(crate) use self::flags::flags_for;
 use self::flags::{EntryFlags, TypedFault};
 use super::{dry_run, prepare, status};
 use crate::detached;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::{Caller, GrantFlags, is_untrusted};
 use crate::home::Home;
 use crate::load::{Loaded, Shown, check_policy, reader};
@@ -98,10 +98,11 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    fn load(&self) -> Outcome<Loaded> {
+    fn load(&self) -> CommandResult<Loaded> {
         let registry = crate::kinds::registry();
         let reader = reader(&registry, &[]);
-        let (kind, source) = (registry.find(&self.fault.kind)?, Rc::new(Source::default()));
+        let kind = registry.find(&self.fault.kind)?;
+        let source = Rc::new(Source::default());
         let mut scenario = reader
             .read_fault(&kind.about, self.entry.entry(self.fault.params(kind)), self.timeout)
             .map_err(|diagnostics| {
@@ -130,7 +131,7 @@ fn no_such_proxy(name: &str) -> Failure {
 }
 
 /// Gives the fault the prepared proxy that it names, if it names one.
-fn connect(loaded: &mut Loaded, store: &Store) -> Outcome<()> {
+fn connect(loaded: &mut Loaded, store: &Store) -> CommandResult<()> {
     if let Some(name) = named_proxy(loaded) {
         let proxy = prepare::named(store, &name)?.ok_or_else(|| no_such_proxy(&name))?;
         let needs_tcp = loaded.scenario.faults[0].fault.declaration().protocol == Some(Protocol::Tcp);
@@ -148,13 +149,13 @@ fn connect(loaded: &mut Loaded, store: &Store) -> Outcome<()> {
     Ok(())
 }
 
-pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
     if args.timeout.0.is_none() && is_untrusted() {
         return Err(Failure::refused("under --untrusted a fault needs a deadline")
             .help("give --timeout a duration, such as 30s"));
     }
     let unknown = |what: &str, error: std::io::Error| {
-        Failure::error(format!("cannot tell {what}: {}", squall_os::plain(&error)))
+        Failure::error(format!("cannot tell {what}: {}", squall_os::error_text(&error)))
     };
     let mut job = Job {
         id: args.uid.map_or_else(runner::new_id, Ok)?,
@@ -222,9 +223,10 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
 /// In the background process: keeps the fault until its time is up or it is destroyed.
 ///
 /// Gives what the fault has done that cannot be undone.
-pub(crate) async fn hold(job: Job) -> Outcome<Vec<String>> {
+pub(crate) async fn hold(job: Job) -> CommandResult<Vec<String>> {
     job.caller.clone().adopt()?;
-    let (store, mut loaded) = (Store::open()?, job.load()?);
+    let store = Store::open()?;
+    let mut loaded = job.load()?;
     connect(&mut loaded, &store)?;
     job.logins.adopt();
     let runner = Runner::new(store, job.grants)?;
@@ -243,10 +245,10 @@ pub(crate) async fn hold(job: Job) -> Outcome<Vec<String>> {
     };
     let result = runner.perform(&session, &loaded, None, &mut keeper).await?;
     let mut message = match &result.outcome {
-        Ended::Failed { reason } | Ended::Refused { reason } => reason.clone(),
+        RunEnd::Failed { reason } | RunEnd::Refused { reason } => reason.clone(),
         _ if keeper.has_started && result.left_behind.is_empty() => return Ok(keeper.lasting),
-        Ended::Interrupted { reason } => format!("the fault was interrupted ({reason})"),
-        Ended::Completed => "the fault was ended".to_owned(),
+        RunEnd::Interrupted { reason } => format!("the fault was interrupted ({reason})"),
+        RunEnd::Completed => "the fault was ended".to_owned(),
     };
     for left in &result.left_behind {
         message += &format!("\n{}", output::describe_leftover(&session.id, left));
@@ -273,18 +275,20 @@ struct Keeper {
 
 impl Sink for Keeper {
     fn event(&mut self, event: &Event) {
-        self.has_started |= matches!(event.what, What::FaultStarted { .. });
-        match &event.what {
-            What::FaultStarted { .. } if self.acts_once => self.session.stop(Ended::Completed),
-            What::FaultStarted { .. } => {
-                let (session, timeout, is_awaited) = (self.session.clone(), self.timeout, self.is_awaited);
+        self.has_started |= matches!(event.kind, EventKind::FaultStarted { .. });
+        match &event.kind {
+            EventKind::FaultStarted { .. } if self.acts_once => self.session.stop(RunEnd::Completed),
+            EventKind::FaultStarted { .. } => {
+                let session = self.session.clone();
+                let timeout = self.timeout;
+                let is_awaited = self.is_awaited;
                 let lasting = self.lasting.clone();
                 tokio::spawn(async move {
                     match session.mark_active(timeout) {
-                        Err(failure) => session.stop(Ended::Failed { reason: failure.message }),
+                        Err(failure) => session.stop(RunEnd::Failed { reason: failure.message }),
                         // Nobody would know its id.
                         Ok(()) if is_awaited && !detached::confirm(lasting) => {
-                            session.stop(Ended::Interrupted {
+                            session.stop(RunEnd::Interrupted {
                                 reason: "`create` was ended before it could print the id".to_owned(),
                             });
                         }
@@ -292,8 +296,10 @@ impl Sink for Keeper {
                     }
                 });
             }
-            What::FaultMeasured { effect, .. } => self.lasting.clone_from(&effect.lasting),
-            What::FaultLost { reason, .. } => self.session.stop(Ended::Failed { reason: reason.clone() }),
+            EventKind::FaultMeasured { effect, .. } => self.lasting.clone_from(&effect.lasting),
+            EventKind::FaultLost { reason, .. } => {
+                self.session.stop(RunEnd::Failed { reason: reason.clone() })
+            }
             _ => {}
         }
     }

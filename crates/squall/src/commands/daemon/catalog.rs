@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 
 use super::job::Job;
 use super::log::Log;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::load::{Loaded, files_in, read_file};
 use crate::scenario_file::{ScenarioFile, stamp_of};
 
@@ -159,7 +159,7 @@ impl Catalog {
         !changed.is_empty()
     }
 
-    fn check(&self, file: &Path, bases: &BTreeSet<PathBuf>) -> Outcome<Vec<Arc<Job>>> {
+    fn check(&self, file: &Path, bases: &BTreeSet<PathBuf>) -> CommandResult<Vec<Arc<Job>>> {
         let file = ScenarioFile::open(file)?;
         if file.is_only_a_base(bases) {
             return Ok(Vec::new());
@@ -218,6 +218,7 @@ pub(super) fn name_clash(name: &str, first: &str, second: &str) -> Failure {
 }
 
 pub(super) fn log_unscheduled(log: &Log, loaded: &Loaded) {
-    let (name, file) = (&loaded.scenario.outline.name, &loaded.source.name);
+    let name = &loaded.scenario.outline.name;
+    let file = &loaded.source.name;
     log.warn("ignored", json!({ "name": name, "file": file, "reason": "it has no `schedule`" }));
 }

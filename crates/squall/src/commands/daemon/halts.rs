@@ -15,14 +15,17 @@ const FIRST_LOOK: Duration = Duration::from_secs(3);
 
 /// A namespace that gives no answer keeps its last state.
 pub(super) async fn follow(grants: &Grants) -> watch::Receiver<BTreeSet<String>> {
-    let ((tell, halted), (looked, first_look)) = (watch::channel(BTreeSet::new()), oneshot::channel::<()>());
-    let (access, mut unseen) = (Access::new(grants), BTreeSet::from_iter(grants.namespaces.clone()));
+    let (tell, halted) = watch::channel(BTreeSet::new());
+    let (looked, first_look) = oneshot::channel::<()>();
+    let access = Access::new(grants);
+    let mut unseen = BTreeSet::from_iter(grants.namespaces.clone());
     if unseen.is_empty() {
         return halted;
     }
     access.heed(&grants.namespaces.iter().cloned().map(Need::Namespace).collect::<Vec<_>>());
     tokio::spawn(async move {
-        let (mut states, mut looked) = (std::pin::pin!(access.halt_states()), Some(looked));
+        let mut states = std::pin::pin!(access.halt_states());
+        let mut looked = Some(looked);
         while let Some((namespace, state)) = states.next().await {
             unseen.remove(&namespace);
             match state {

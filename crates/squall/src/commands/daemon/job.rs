@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use squall_compat::zookoo_metrics::LoadMeter;
 use squall_core::diagnostic::Source;
-use squall_core::event::{Event, Outcome as Ending, Sink, What};
+use squall_core::event::{Event, EventKind, RunEnd, Sink};
 use squall_core::exit::Exit;
 use squall_core::fault::Resources;
 use squall_core::policy::Grants;
@@ -17,7 +17,7 @@ use squall_core::scenario::{Recurrence, Scenario, Schedule};
 
 use super::last_runs::LastRuns;
 use super::log::Log;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::load::Loaded;
 use crate::output;
 use crate::runner::{self, Runner};
@@ -98,10 +98,10 @@ impl Attempt {
             Self::Planned(targets) => (runner::ONLY_PLANNED, json!({ "dryRun": true, "targets": targets })),
             Self::Ran(result) => {
                 let reason = match &result.outcome {
-                    Ending::Completed => &result.reason,
-                    Ending::Interrupted { reason }
-                    | Ending::Refused { reason }
-                    | Ending::Failed { reason } => reason,
+                    RunEnd::Completed => &result.reason,
+                    RunEnd::Interrupted { reason }
+                    | RunEnd::Refused { reason }
+                    | RunEnd::Failed { reason } => reason,
                 };
                 let effects: Vec<_> = result.fault_log.iter().map(|fault| &fault.effect.detail).collect();
                 (
@@ -130,7 +130,7 @@ impl Workshop {
         self.try_run(job, meter).await.unwrap_or_else(Attempt::NotStarted)
     }
 
-    async fn try_run(&self, job: &Job, meter: Option<LoadMeter>) -> Outcome<Attempt> {
+    async fn try_run(&self, job: &Job, meter: Option<LoadMeter>) -> CommandResult<Attempt> {
         let loaded = Loaded {
             bases: Vec::new(),
             scenario: job.scenario.clone(),
@@ -158,7 +158,7 @@ impl Workshop {
     }
 
     /// Only for work that changes nothing, and so may be dropped half-way.
-    async fn unless_interrupted<T>(&self, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+    async fn unless_interrupted<T>(&self, work: impl Future<Output = CommandResult<T>>) -> CommandResult<T> {
         tokio::select! {
             done = work => done,
             reason = self.runner.interrupted() => Err(Failure::new(Exit::Interrupted, reason)),
@@ -175,14 +175,14 @@ struct Announcer<'a> {
 impl Sink for Announcer<'_> {
     fn event(&mut self, event: &Event) {
         if let Some(meter) = &self.meter {
-            meter.follow(&event.what);
+            meter.follow(&event.kind);
         }
-        match &event.what {
-            What::RunStarted(start) => {
+        match &event.kind {
+            EventKind::RunStarted(start) => {
                 self.log.info("runStarted", self.job.fields(json!({ "runId": start.run_id })))
             }
-            What::FaultUnderway { fault, targets } | What::FaultStarted { fault, targets } => {
-                let name = if matches!(event.what, What::FaultStarted { .. }) {
+            EventKind::FaultUnderway { fault, targets } | EventKind::FaultStarted { fault, targets } => {
+                let name = if matches!(event.kind, EventKind::FaultStarted { .. }) {
                     "faultStarted"
                 } else {
                     "faultUnderway"

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use squall_core::fault::FaultError;
+use squall_core::Error;
 use squall_core::policy::Grants;
 use squall_k8s::Access;
 use tokio::time::timeout;
@@ -57,17 +57,17 @@ fn merge(times: &mut Times, stored: &str) {
     }
 }
 
-async fn in_time<T>(call: impl Future<Output = Result<T, FaultError>>) -> Result<T, FaultError> {
-    timeout(CLUSTER_LIMIT, call)
-        .await
-        .unwrap_or(Err(FaultError::Failed("the cluster gave no answer".to_owned())))
+async fn in_time<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    timeout(CLUSTER_LIMIT, call).await.unwrap_or(Err(Error::failed("the cluster gave no answer")))
 }
 
 impl LastRuns {
     pub(super) async fn read(home: &Path, config_map: Option<ConfigMap>, grants: &Grants) -> Self {
-        let (file, mut times) = (home.join(FILE), Times::new());
+        let file = home.join(FILE);
+        let mut times = Times::new();
         merge(&mut times, &std::fs::read_to_string(&file).unwrap_or_default());
-        let (mut access, mut unknown_until) = (None, None);
+        let mut access = None;
+        let mut unknown_until = None;
         if let Some(ConfigMap { namespace, name }) = &config_map {
             let stored = async {
                 access.insert(Access::at_home(grants).await?).read_state(namespace, name, KEY).await
@@ -82,7 +82,8 @@ impl LastRuns {
                 }
             }
         }
-        let (times, storing) = (Mutex::new(times), tokio::sync::Mutex::default());
+        let times = Mutex::new(times);
+        let storing = tokio::sync::Mutex::default();
         Self { file, config_map: access.zip(config_map), times, unknown_until, storing }
     }
 
@@ -96,8 +97,8 @@ impl LastRuns {
         // Another daemon may share the file.
         let others = std::fs::read_to_string(&self.file).unwrap_or_default();
         let text = {
-            let (mut times, now) =
-                (self.times.lock().unwrap_or_else(PoisonError::into_inner), Timestamp::now());
+            let mut times = self.times.lock().unwrap_or_else(PoisonError::into_inner);
+            let now = Timestamp::now();
             merge(&mut times, &others);
             times.insert(scenario.to_owned(), now);
             times.retain(|_, time| now.duration_since(*time) < KEPT_FOR);

@@ -8,7 +8,7 @@ use prometheus_client::metrics::counter::Counter;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output;
 
 const BACKLOG: usize = 4096;
@@ -26,7 +26,7 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub(super) fn start() -> Outcome<Self> {
+    pub(super) fn start() -> CommandResult<Self> {
         // Its own descriptor, so that a stuck write holds no lock that others need.
         let stdout = squall_os::duplicate(std::io::stdout());
         let mut stdout = stdout.map_err(|error| Failure::io("write", "stdout".as_ref(), &error))?;

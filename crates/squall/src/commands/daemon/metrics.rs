@@ -55,7 +55,8 @@ pub(super) struct Metrics {
 
 impl Metrics {
     pub(super) fn new(log: &Log) -> Self {
-        let (mut registry, own) = (Registry::default(), Own::default());
+        let mut registry = Registry::default();
+        let own = Own::default();
         let [running, queued, halted]: [Gauge; 3] = Default::default();
         let ours = registry.sub_registry_with_prefix("squall");
         ours.register("runs", "Runs that have ended", own.runs.clone());

@@ -20,8 +20,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use squall_compat::zookoo_metrics::{ADDRESS_VARIABLE, CONFIG_VARIABLE};
+use squall_core::ErrorKind;
 use squall_core::exit::Exit;
-use squall_core::fault::FaultError;
 use squall_core::policy::Grants;
 use squall_core::words::quote;
 use squall_k8s::Access;
@@ -34,7 +34,7 @@ use self::log::Log;
 use self::metrics::Metrics;
 use self::scheduler::Scheduler;
 use self::webhook::Webhook;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::{GrantFlags, ScenarioFlags};
 use crate::home::{Home, variable};
 use crate::load::{Loaded, check_policy, load};
@@ -73,7 +73,7 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    fn paths(&self) -> Outcome<Vec<PathBuf>> {
+    fn paths(&self) -> CommandResult<Vec<PathBuf>> {
         let mut paths = [self.paths.as_slice(), &self.config].concat();
         if paths.is_empty() {
             let none = || Failure::refused("no scenarios were named").help("run `squall daemon PATH`");
@@ -91,8 +91,9 @@ fn flag_or_variable(flag: Option<&String>, name: &str) -> Option<String> {
     flag.cloned().or_else(|| Some(variable(name)?.to_string_lossy().into_owned()))
 }
 
-pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
-    let (paths, grants) = (args.paths()?, args.grants.grants());
+pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
+    let paths = args.paths()?;
+    let grants = args.grants.grants();
     // Taken before reading, so that a change in between is noticed.
     let stamps = Stamps::take(&paths, &Stamps::default());
     let (loaded, _) = load(&ScenarioFlags { paths: paths.clone(), ..ScenarioFlags::default() })?;
@@ -121,7 +122,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
             let _ = Access::new(&grants).log_in().await;
         }
         timeout(PLANNING_LIMIT, check_plans(&scheduled, &grants)).await.unwrap_or(Ok(()))?;
-        Outcome::Ok(LastRuns::read(store.home.path(), args.last_runs_configmap.clone(), &grants).await)
+        CommandResult::Ok(LastRuns::read(store.home.path(), args.last_runs_configmap.clone(), &grants).await)
     };
     let last_runs = tokio::select! {
         prepared = prepare => prepared?,
@@ -150,7 +151,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
     Ok(exit)
 }
 
-fn check_names(scheduled: &[Loaded]) -> Outcome<()> {
+fn check_names(scheduled: &[Loaded]) -> CommandResult<()> {
     if scheduled.is_empty() {
         return Err(
             Failure::error("no scenario has a `schedule`").help("add one, such as `schedule: {every: 10m}`")
@@ -166,11 +167,11 @@ fn check_names(scheduled: &[Loaded]) -> Outcome<()> {
 }
 
 /// Refuses what only its targets show to need a grant. A target that is missing now may be there in time.
-async fn check_plans(scheduled: &[Loaded], grants: &Grants) -> Outcome<()> {
+async fn check_plans(scheduled: &[Loaded], grants: &Grants) -> CommandResult<()> {
     for each in scheduled {
         let checked = match runner::plan(each, grants).await {
             Ok(faults) => faults.iter().try_for_each(|fault| grants.check(&fault.needs)),
-            Err(FaultError::Refused(why)) => Err(why),
+            Err(error) if error.kind == ErrorKind::Refused => Err(error.to_string()),
             Err(_) => Ok(()),
         };
         checked.map_err(|why| {

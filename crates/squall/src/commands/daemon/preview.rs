@@ -16,7 +16,9 @@ const SHOWN: usize = 3;
 const FORMAT: &str = "%Y-%m-%dT%H:%M:%S%:z";
 
 pub(super) fn print(scheduled: &[Loaded], last_runs: &LastRuns, output: Output) {
-    let (now, mut text, mut rows) = (Timestamp::now(), String::new(), Vec::new());
+    let now = Timestamp::now();
+    let mut text = String::new();
+    let mut rows = Vec::new();
     for Loaded { scenario, source, .. } in scheduled {
         let Some(schedule) = &scenario.schedule else { continue };
         let name = &scenario.outline.name;

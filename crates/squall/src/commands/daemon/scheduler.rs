@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use squall_core::event::Outcome as Ending;
+use squall_core::event::RunEnd;
 use squall_core::exit::Exit;
 use squall_core::scenario::Recurrence;
 use tokio::runtime::Handle;
@@ -75,7 +75,9 @@ impl Scheduler {
 
     /// Makes these the jobs. A schedule that is unchanged keeps its clock, and a run under way goes on.
     pub(super) fn adopt(&mut self, jobs: Vec<Arc<Job>>) {
-        let (now, log, mut before) = (Now::read(), &self.workshop.log, std::mem::take(&mut self.entries));
+        let now = Now::read();
+        let log = &self.workshop.log;
+        let mut before = std::mem::take(&mut self.entries);
         for job in jobs {
             let old = before.remove(job.name());
             let is_same = old.as_ref().is_some_and(|old| Arc::ptr_eq(&old.job, &job));
@@ -173,7 +175,8 @@ impl Scheduler {
     }
 
     fn tick(&mut self) {
-        let (now, mut skips) = (Now::read(), Vec::new());
+        let now = Now::read();
+        let mut skips = Vec::new();
         for (name, Entry { job, clock }) in &mut self.entries {
             let ticks = clock.advance(now);
             if ticks.missed > 0 {
@@ -207,7 +210,9 @@ impl Scheduler {
                 self.queue.push_back(name);
             } else {
                 self.running.insert(name);
-                let (workshop, runtime, started) = (self.workshop.clone(), Handle::current(), Instant::now());
+                let workshop = self.workshop.clone();
+                let runtime = Handle::current();
+                let started = Instant::now();
                 let meter = self.metrics.load_meter(&job);
                 // A thread each, so that a run that waits for the journal holds up no other's rollback.
                 self.runs.spawn_blocking(move || {
@@ -226,13 +231,14 @@ impl Scheduler {
         if self.entries.get(job.name()).is_some_and(|now| now.job.scenario.labels == job.scenario.labels) {
             self.metrics.record(job, attempt, *took);
         }
-        let (log, fields) = (&self.workshop.log, attempt.describe(job, *took));
+        let log = &self.workshop.log;
+        let fields = attempt.describe(job, *took);
         match attempt.exit() {
             Exit::Success => log.info("runEnded", fields),
             Exit::Inconclusive | Exit::Violated | Exit::Interrupted => log.warn("runEnded", fields),
             Exit::Refused | Exit::Error | Exit::LeftBehind => log.error("runEnded", fields),
         }
-        let failed = attempt.result().filter(|result| result.outcome == Ending::Completed && !result.passed);
+        let failed = attempt.result().filter(|result| result.outcome == RunEnd::Completed && !result.passed);
         if let Some((webhook, result)) = self.webhook.as_ref().zip(failed) {
             webhook.send(job, result);
         }

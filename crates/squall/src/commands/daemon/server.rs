@@ -18,7 +18,7 @@ use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use super::metrics::Metrics;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 /// Callers must not use up the descriptors that a rollback needs.
 const MOST_CONNECTIONS: usize = 64;
@@ -29,7 +29,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const PLAIN: &str = "text/plain; charset=utf-8";
 
-pub(super) async fn listen(address: &str) -> Outcome<TcpListener> {
+pub(super) async fn listen(address: &str) -> CommandResult<TcpListener> {
     let bound = if address.starts_with(':') {
         // The first takes both families, on a machine that has IPv6.
         match TcpListener::bind(format!("[::]{address}")).await {
@@ -40,8 +40,12 @@ pub(super) async fn listen(address: &str) -> Outcome<TcpListener> {
         TcpListener::bind(address).await
     };
     bound.map_err(|error| {
-        Failure::error(format!("cannot serve metrics on {}: {}", quote(address), squall_os::plain(&error)))
-            .help("give --metrics-addr a free HOST:PORT, or :PORT for every interface")
+        Failure::error(format!(
+            "cannot serve metrics on {}: {}",
+            quote(address),
+            squall_os::error_text(&error)
+        ))
+        .help("give --metrics-addr a free HOST:PORT, or :PORT for every interface")
     })
 }
 

@@ -13,13 +13,13 @@ use tokio::task::JoinHandle;
 
 use super::job::Job;
 use super::log::Log;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 const BACKLOG: usize = 64;
 const POST_LIMIT: Duration = Duration::from_secs(5);
 const FINISH_LIMIT: Duration = Duration::from_secs(2);
 
-pub(super) fn parse(url: &str) -> Outcome<WebUrl> {
+pub(super) fn parse(url: &str) -> CommandResult<WebUrl> {
     WebUrl::parse(&Text::new(url, MASK))
         .map_err(|invalid| Failure::refused(format!("--webhook: {}", invalid.message)).help(&invalid.help))
 }
@@ -31,10 +31,11 @@ pub(super) struct Webhook {
 }
 
 impl Webhook {
-    pub(super) fn start(url: WebUrl, log: Log) -> Outcome<Self> {
+    pub(super) fn start(url: WebUrl, log: Log) -> CommandResult<Self> {
         let client = squall_os::http::client(None).map_err(Failure::error)?.timeout(POST_LIMIT).build();
         let client = client.map_err(|error| Failure::error(error.to_string()))?;
-        let ((queue, mut bodies), failures) = (mpsc::channel::<Value>(BACKLOG), log.clone());
+        let (queue, mut bodies) = mpsc::channel::<Value>(BACKLOG);
+        let failures = log.clone();
         let sender = tokio::spawn(async move {
             while let Some(body) = bodies.recv().await {
                 if let Err(why) = post(&client, &url, &body).await {

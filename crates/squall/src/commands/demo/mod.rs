@@ -13,7 +13,7 @@ use squall_core::exit::Exit;
 
 use self::shop::Build;
 use super::run;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::ScenarioFlags;
 use crate::output::{self, Output};
 use crate::reports::{self, ReportFlags};
@@ -62,7 +62,7 @@ enum Service {
     },
 }
 
-pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
     match args.service {
         Some(Service::Find) => searches::find(&args.out_dir, output).await,
         Some(Service::Explore) => searches::explore(&args.out_dir, output).await,
@@ -74,12 +74,13 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
     }
 }
 
-async fn show(folder: &Path, output: Output) -> Outcome {
+async fn show(folder: &Path, output: Output) -> CommandResult {
     let acts = [
         ("naive", "waits for payments however long it takes", Exit::Violated),
         ("resilient", "waits 250ms, then queues the charge", Exit::Success),
     ];
-    let (bold, mut results) = (Style::new().bold(), serde_json::Map::new());
+    let bold = Style::new().bold();
+    let mut results = serde_json::Map::new();
     for (place, (build, behaviour, expected)) in acts.into_iter().enumerate() {
         output::notice(&format!("\n{bold}{} of 2: the {build} shop {behaviour}.{bold:#}\n", place + 1));
         let file =
@@ -114,10 +115,11 @@ async fn show(folder: &Path, output: Output) -> Outcome {
 }
 
 /// Writes it with ports that are free, and gives its path.
-fn write_scenario(folder: &Path, name: &str, mut text: String) -> Outcome<PathBuf> {
+fn write_scenario(folder: &Path, name: &str, mut text: String) -> CommandResult<PathBuf> {
     fs::create_dir_all(folder)
         .map_err(|error| Failure::io("make", folder, &error).help("choose a folder with --out-dir"))?;
-    let no_port = |error| Failure::error(format!("cannot find a free port: {}", squall_os::plain(&error)));
+    let no_port =
+        |error| Failure::error(format!("cannot find a free port: {}", squall_os::error_text(&error)));
     // All are held until the last is chosen, so that they differ.
     let mut held = Vec::new();
     for port in EXAMPLE_PORTS {

@@ -8,19 +8,19 @@ use squall_core::units::{Dur, Percent};
 
 use super::write_scenario;
 use crate::commands::{explore, find};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Output};
 use crate::search::SearchFlags;
 
 const RANGE: &str = "slow.delay=10ms..5s";
 
-fn flags(folder: &Path, command: &str, text: &str, more: &str) -> Outcome<SearchFlags> {
+fn flags(folder: &Path, command: &str, text: &str, more: &str) -> CommandResult<SearchFlags> {
     let file = write_scenario(folder, command, text.to_owned())?;
     output::notice(&format!("$ squall {command} {} {more}\n", file.display()));
     Ok(SearchFlags { file, out_dir: folder.to_owned(), ..SearchFlags::default() })
 }
 
-pub(super) async fn find(folder: &Path, output: Output) -> Outcome {
+pub(super) async fn find(folder: &Path, output: Output) -> CommandResult {
     output::notice("The shop gives up on payments after a while. How slow may payments be?\n");
     let search = flags(folder, "find", include_str!("find.yaml"), &format!("--vary {RANGE}"))?;
     let args = find::Args {
@@ -32,7 +32,7 @@ pub(super) async fn find(folder: &Path, output: Output) -> Outcome {
     find::execute(&args, output).await
 }
 
-pub(super) async fn explore(folder: &Path, output: Output) -> Outcome {
+pub(super) async fn explore(folder: &Path, output: Output) -> CommandResult {
     output::notice("The shop has four dependencies. Which of them can take it down?\n");
     let search = flags(folder, "explore", include_str!("explore.yaml"), "--duration 800ms")?;
     let args = explore::Args {

@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 const CHARGE_TIME: Duration = Duration::from_millis(15);
 const IMPATIENCE: Duration = Duration::from_millis(500);
@@ -32,7 +32,7 @@ pub(super) enum Build {
     Impatient,
 }
 
-pub(super) async fn serve_payments(listen: SocketAddr) -> Outcome {
+pub(super) async fn serve_payments(listen: SocketAddr) -> CommandResult {
     serve(listen, "/charge", || async {
         sleep(CHARGE_TIME).await;
         (StatusCode::OK, r#"{"charged":true}"#)
@@ -45,7 +45,7 @@ pub(super) async fn serve_shop(
     payments: SocketAddr,
     prices: Vec<SocketAddr>,
     build: Build,
-) -> Outcome {
+) -> CommandResult {
     let prices: &[SocketAddr] = prices.leak();
     serve(listen, "/checkout", move || checkout(payments, prices, build)).await
 }
@@ -55,7 +55,8 @@ async fn answers_in_time(backend: SocketAddr) -> bool {
 }
 
 async fn checkout(payments: SocketAddr, prices: &[SocketAddr], build: Build) -> Answer {
-    let (failed, mut has_price) = ((StatusCode::BAD_GATEWAY, r#"{"order":"failed"}"#), prices.is_empty());
+    let failed = (StatusCode::BAD_GATEWAY, r#"{"order":"failed"}"#);
+    let mut has_price = prices.is_empty();
     for source in prices {
         has_price = has_price || answers_in_time(*source).await;
     }
@@ -91,13 +92,13 @@ async fn serve<F>(
     listen: SocketAddr,
     path: &'static str,
     handle: impl Fn() -> F + Copy + Send + Sync + 'static,
-) -> Outcome
+) -> CommandResult
 where
     F: Future<Output = Answer> + Send,
 {
     let listener = TcpListener::bind(listen).await;
     let listener = listener.map_err(|error| {
-        Failure::error(format!("cannot listen on {listen}: {}", squall_os::plain(&error)))
+        Failure::error(format!("cannot listen on {listen}: {}", squall_os::error_text(&error)))
     })?;
     let service = service_fn(move |request: Request<hyper::body::Incoming>| async move {
         let (status, body) = match request.uri().path() {

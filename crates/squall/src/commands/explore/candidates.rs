@@ -43,10 +43,8 @@ pub(super) fn for_proxies(document: &Node, duration: Dur) -> Node {
                     ("lost-response", "http.lost-response", json!({})),
                 ]
             };
-        let (name, duration) = (
-            proxy.get("name").and_then(Node::text).map_or("", |name| name.written()),
-            format_duration(duration.0),
-        );
+        let name = proxy.get("name").and_then(Node::text).map_or("", |name| name.written());
+        let duration = format_duration(duration.0);
         ways.map(|(way, kind, mut params)| {
             params["proxy"] = name.into();
             json!({ "name": format!("{name}-{way}"), "kind": kind, "duration": duration, "params": params })

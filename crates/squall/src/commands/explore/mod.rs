@@ -16,7 +16,7 @@ use squall_core::search::{
 use squall_core::units::Dur;
 use squall_core::words::{count, quote};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::Output;
 use crate::search::{Lab, Reports, SearchFlags, Stop, Subject};
 
@@ -121,15 +121,16 @@ impl Field<'_> {
         explorer: &Explorer,
         trials: &[Trial],
         outlived: Option<&Trial>,
-    ) -> Outcome<Vec<Finding>> {
-        let (mut failures, outlived) =
-            (explorer.failures(), outlived.map(|trial| self.set_of(&trial.faults)));
+    ) -> CommandResult<Vec<Finding>> {
+        let mut failures = explorer.failures();
+        let outlived = outlived.map(|trial| self.set_of(&trial.faults));
         if let Some(set) =
             outlived.clone().filter(|set| !failures.iter().any(|failure| failure.sets.contains(set)))
         {
             failures.push(search::Failure { sets: vec![set], is_confirmed: false });
         }
-        let (mut findings, mut paths) = (Vec::new(), Vec::new());
+        let mut findings = Vec::new();
+        let mut paths = Vec::new();
         for search::Failure { mut sets, is_confirmed } in failures {
             sets.sort_by_key(|set| Some(set) != outlived.as_ref());
             let faults = self.names_of(&sets[0]);
@@ -150,7 +151,7 @@ impl Field<'_> {
     }
 }
 
-fn candidates_of(scenario: &Scenario, are_ours: bool) -> Outcome<Vec<Candidate>> {
+fn candidates_of(scenario: &Scenario, are_ours: bool) -> CommandResult<Vec<Candidate>> {
     let faults = &scenario.outline.faults;
     if let Some((_, twice)) = faults
         .iter()
@@ -189,7 +190,7 @@ fn grade(explorer: &Explorer, scenario: &Scenario, candidates: &[Candidate], pro
     }
 }
 
-pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     Reports::remove_stale(&args.search, "explore");
     let mut subject = Subject::open(&args.search.file)?;
     let makes_its_own = args.auto
@@ -253,7 +254,8 @@ pub(crate) async fn execute(args: &Args, output: Output) -> Outcome {
         stopped: stopped.or_else(|| explorer.next().map(|_| "the budget was spent".to_owned())),
         trials,
     };
-    let (html, text) = (squall_report::exploration_html(&result), squall_report::exploration_text(&result));
+    let html = squall_report::exploration_html(&result);
+    let text = squall_report::exploration_text(&result);
     reports.deliver(&result, &html, &text, output).map_err(at_least)?;
     Ok(exit.max(verdict))
 }

@@ -8,7 +8,7 @@ use squall_core::diagnostic::Origin;
 use squall_core::document::{Node, Value};
 use squall_core::words::printable;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::scenario_file::{ScenarioFile, way};
 use crate::search::SearchFlags;
 use crate::{output, reports};
@@ -23,7 +23,7 @@ pub(super) fn save(
     faults: &[String],
     flags: &SearchFlags,
     taken: &[PathBuf],
-) -> Outcome<PathBuf> {
+) -> CommandResult<PathBuf> {
     let out_dir = &flags.out_dir;
     let folder = out_dir.canonicalize().map_err(|error| Failure::io("find", out_dir, &error))?;
     let is_file = flags.file.is_file() && !flags.file.starts_with("/dev");

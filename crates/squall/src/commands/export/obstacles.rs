@@ -9,7 +9,7 @@ use squall_core::policy::Need;
 use squall_core::scenario::{Generator, Scenario};
 use squall_core::words::{printable, quote};
 
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::load::{Loaded, LoadedFile, Shown};
 use crate::output;
 
@@ -20,8 +20,12 @@ const ENV_HELP: &str = "put the variable in a Secret, and pass `--env-from SECRE
 const SECRET_HELP: &str = "in a `squall/v1` file, write `${env:NAME}` with no default in its place; \
     put NAME in a Secret, and pass `--env-from SECRET`";
 
-pub(super) fn check(LoadedFile { loaded, source, documents, .. }: &LoadedFile, has_env: bool) -> Outcome<()> {
-    let (mut found, mut secrets) = (Diagnostics::default(), Diagnostics::default());
+pub(super) fn check(
+    LoadedFile { loaded, source, documents, .. }: &LoadedFile,
+    has_env: bool,
+) -> CommandResult<()> {
+    let mut found = Diagnostics::default();
+    let mut secrets = Diagnostics::default();
     for document in documents {
         in_text(document, has_env, &mut found);
         for origin in document.written_secrets() {

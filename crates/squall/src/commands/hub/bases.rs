@@ -7,7 +7,7 @@ use squall_core::words::quote;
 
 use super::git::Commit;
 use super::lock::inside;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::scenario_file::mark_as_ours;
 
 /// How many bases the documents of one item may read together. Each read starts git.
@@ -15,14 +15,16 @@ const MOST_READS: usize = 32;
 
 /// `item` is named by its path in the repository, and `hub` is the catalog's folder.
 /// An item that extends nothing is returned as it was written.
-pub(super) async fn merged(item: Source, hub: &str, commit: &Commit) -> Outcome<String> {
+pub(super) async fn merged(item: Source, hub: &str, commit: &Commit) -> CommandResult<String> {
     let documents = parse(&item.text, &mut Diagnostics::default());
     if documents.iter().all(|document| document.entry("extends").is_none()) {
         return Ok(item.text);
     }
-    let (mut written, mut reads) = (Vec::new(), 0);
+    let mut written = Vec::new();
+    let mut reads = 0;
     for mut document in checked(&item)? {
-        let (mut heirs, mut file) = (Vec::<(Node, Source)>::new(), item.clone());
+        let mut heirs = Vec::<(Node, Source)>::new();
+        let mut file = item.clone();
         while let Some(Link { path, .. }) =
             extends::link(&document).map_err(|problem| Failure::error(problem.locate(&file).to_string()))?
         {
@@ -59,13 +61,13 @@ pub(super) async fn merged(item: Source, hub: &str, commit: &Commit) -> Outcome<
     Ok(written.join("---\n"))
 }
 
-fn checked(source: &Source) -> Outcome<Vec<Node>> {
+fn checked(source: &Source) -> CommandResult<Vec<Node>> {
     let mut found = Diagnostics::default();
     let documents = parse(&source.text, &mut found);
     first_problem(found, source).map(|()| documents)
 }
 
-fn first_problem(found: Diagnostics, source: &Source) -> Outcome<()> {
+fn first_problem(found: Diagnostics, source: &Source) -> CommandResult<()> {
     found
         .into_sorted()
         .first()

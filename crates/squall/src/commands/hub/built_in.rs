@@ -5,7 +5,7 @@ use squall_core::fault::Registry;
 
 use super::Item;
 use crate::commands::new::template;
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 
 struct Recipe {
     /// Also its `metadata.name`.
@@ -71,7 +71,7 @@ pub(super) fn items(registry: &Registry) -> Vec<Item> {
     recipes.chain(templates).collect()
 }
 
-pub(super) fn scenario(registry: &Registry, id: &str, name: &str) -> Outcome<String> {
+pub(super) fn scenario(registry: &Registry, id: &str, name: &str) -> CommandResult<String> {
     Ok(match RECIPES.iter().find(|recipe| recipe.id == id) {
         Some(recipe) => {
             recipe.yaml.replacen(&format!("\n  name: {id}\n"), &format!("\n  name: {}\n", json!(name)), 1)

@@ -10,10 +10,10 @@ use std::time::Duration;
 use squall_core::document::MAX_FILE_BYTES;
 use squall_core::exit::Exit;
 use squall_core::words::quote;
-use squall_os::{Exec, Keep, describe_exit, plain};
+use squall_os::{Exec, Keep, describe_exit, error_text};
 
 use super::lock::Lock;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::home::Home;
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -50,7 +50,7 @@ pub(super) struct Commit {
 }
 
 impl Commit {
-    pub(super) async fn open(lock: &Lock, may_fetch: bool) -> Outcome<Self> {
+    pub(super) async fn open(lock: &Lock, may_fetch: bool) -> CommandResult<Self> {
         let store = Home::locate()?.join("hub").join(&lock.commit);
         if !store.is_dir() {
             if !may_fetch {
@@ -69,7 +69,7 @@ impl Commit {
     }
 
     /// The text of a regular file.
-    pub(super) async fn read(&self, path: &str) -> Outcome<String> {
+    pub(super) async fn read(&self, path: &str) -> CommandResult<String> {
         let damaged = |why: String| {
             Failure::error(format!("cannot read {}: {why}", quote(path)))
                 .help(&format!("remove {}, and it is fetched again", self.store.display()))
@@ -94,12 +94,13 @@ impl Commit {
 }
 
 /// The commit enters the cache whole or not at all.
-async fn fetch(lock: &Lock) -> Outcome<()> {
+async fn fetch(lock: &Lock) -> CommandResult<()> {
     let cache = Home::open()?.path().join("hub");
     let draft = fs::create_dir_all(&cache)
         .and_then(|()| tempfile::Builder::new().prefix(".fetch").tempdir_in(&cache));
     let draft = draft.map_err(|error| Failure::io("write in", &cache, &error))?;
-    let (store, id) = (draft.path(), &lock.commit);
+    let store = draft.path();
+    let id = &lock.commit;
     let failed = |why: String| {
         let why = if is_full(store) { format!("it is larger than {} MiB", LARGEST_PACK >> 20) } else { why };
         Failure::error(lock.redact(&format!("cannot fetch {id} from {}: {why}", lock.repo))).help(
@@ -142,7 +143,7 @@ async fn git(store: &Path, args: &[&str]) -> Result<String, String> {
         stdout: Keep::First(MAX_FILE_BYTES),
         stderr: Keep::First(4 << 10),
     };
-    let broken = |error: std::io::Error| format!("cannot run git: {}", plain(&error));
+    let broken = |error: std::io::Error| format!("cannot run git: {}", error_text(&error));
     let mut running = exec.hold().map_err(broken)?.release().await.map_err(broken)?;
     let Ok(status) = tokio::time::timeout(TIME_LIMIT, running.wait()).await else {
         return Err(format!("git did not finish within {}s", TIME_LIMIT.as_secs()));

@@ -7,7 +7,7 @@ use squall_core::document::{Node, parse};
 use squall_core::secrets::MASK;
 use squall_core::words::quote;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::load::read_source;
 
 const LOCK: &str = ".squall/hub.lock";
@@ -25,7 +25,7 @@ pub(super) struct Lock {
 
 impl Lock {
     /// The nearest one, from the working folder upward.
-    pub(super) fn find() -> Outcome<Option<Self>> {
+    pub(super) fn find() -> CommandResult<Option<Self>> {
         let here = std::env::current_dir().map_err(|error| Failure::io("find", Path::new("."), &error))?;
         let mut places = here.ancestors().take(LEVELS).flat_map(|project| {
             [LOCK, squall_compat::FALLBACK_HUB_LOCK].map(|name| (project, project.join(name)))
@@ -36,7 +36,7 @@ impl Lock {
         lock.map(Some).map_err(|failure| Failure::error(format!("{}: {}", path.display(), failure.message)))
     }
 
-    fn read(root: &Node, project: &Path) -> Outcome<Self> {
+    fn read(root: &Node, project: &Path) -> CommandResult<Self> {
         let field = |key| root.get_str(key).map(str::trim).filter(|text| !text.is_empty());
         let repo = field("repo").ok_or_else(|| {
             Failure::error("there is no `repo`").help("set it to the URL or path of a git repository")
@@ -82,7 +82,7 @@ impl Lock {
 }
 
 /// `path` under `folder`, as git spells it, unless it could lead elsewhere.
-pub(super) fn inside(folder: &str, path: &str) -> Outcome<String> {
+pub(super) fn inside(folder: &str, path: &str) -> CommandResult<String> {
     if path.starts_with(['/', '-'])
         || path.split('/').any(|part| part == "..")
         || path.contains(char::is_control)
@@ -95,7 +95,7 @@ pub(super) fn inside(folder: &str, path: &str) -> Outcome<String> {
 }
 
 /// The first document of a YAML file. An error never quotes the file's lines.
-pub(super) fn document(source: &Source) -> Outcome<Node> {
+pub(super) fn document(source: &Source) -> CommandResult<Node> {
     let mut found = Diagnostics::default();
     let first = parse(&source.text, &mut found).into_iter().next();
     match found.into_sorted().iter().find(|each| each.severity == Severity::Error) {

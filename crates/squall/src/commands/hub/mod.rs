@@ -18,7 +18,7 @@ use squall_core::words::{nearest, printable, quote};
 use team::Team;
 
 use super::new::{NEXT_STEP, save, scenario_name};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Output};
 
 #[derive(clap::Args)]
@@ -68,7 +68,7 @@ struct Item {
     source: &'static str,
 }
 
-pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
     let hub = Hub { registry: crate::kinds::registry(), untrusted: crate::flags::is_untrusted() };
     match args.action {
         Action::List => {
@@ -79,7 +79,8 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
             output.json(&items);
         }
         Action::Search { query } => {
-            let (mut items, sought) = (hub.items().await?, query.to_lowercase());
+            let mut items = hub.items().await?;
+            let sought = query.to_lowercase();
             items.retain(|Item { id, title, kind, summary, .. }| {
                 format!("{id} {title} {kind} {summary}").to_lowercase().contains(&sought)
             });
@@ -117,7 +118,7 @@ struct Hub {
 
 impl Hub {
     /// A team's hub that is broken is a warning.
-    async fn team(&self) -> Outcome<Option<Team>> {
+    async fn team(&self) -> CommandResult<Option<Team>> {
         match Team::open(!self.untrusted).await {
             Err(failure) if failure.exit != Exit::Interrupted => {
                 output::warning(&format!("your team's hub is left out: {}", failure.message));
@@ -127,7 +128,7 @@ impl Hub {
         }
     }
 
-    async fn items(&self) -> Outcome<Vec<Item>> {
+    async fn items(&self) -> CommandResult<Vec<Item>> {
         let mut items = built_in::items(&self.registry);
         for item in self.team().await?.iter().flat_map(Team::items) {
             if items.iter().any(|known| known.id == item.id) {
@@ -140,7 +141,7 @@ impl Hub {
     }
 
     /// An item and its scenario. A built-in one takes `name`, and needs no look at the team's hub.
-    async fn find(&self, id: &str, name: &str) -> Outcome<(Item, String)> {
+    async fn find(&self, id: &str, name: &str) -> CommandResult<(Item, String)> {
         let mut items = built_in::items(&self.registry);
         if let Some(item) = items.iter().find(|item| item.id == id) {
             return Ok((item.clone(), built_in::scenario(&self.registry, id, name)?));
@@ -166,7 +167,8 @@ impl Hub {
             output::warning(&format!("it is not valid as it stands: {}", problem.locate(&source)));
             return None;
         }
-        let (given, mut flags) = (Grants { untrusted: self.untrusted, ..Grants::default() }, Vec::new());
+        let given = Grants { untrusted: self.untrusted, ..Grants::default() };
+        let mut flags = Vec::new();
         for scenario in &reading.scenarios {
             crate::load::announce_commands(scenario);
             for (need, _) in scenario.needs.iter().filter(|(need, _)| !given.allow(need)) {

@@ -7,7 +7,7 @@ use squall_core::words::quote;
 use super::Item;
 use super::git::Commit;
 use super::lock::{Lock, document, inside};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output;
 
 const LONGEST_ID: usize = 100;
@@ -27,7 +27,7 @@ enum Body {
 
 impl Team {
     /// `None` if the project names no hub. An item that is wrong is left out, with a warning.
-    pub(super) async fn open(may_fetch: bool) -> Outcome<Option<Self>> {
+    pub(super) async fn open(may_fetch: bool) -> CommandResult<Option<Self>> {
         let Some(lock) = Lock::find()? else { return Ok(None) };
         let commit = Commit::open(&lock, may_fetch).await?;
         let name = inside(&lock.folder, "catalog.yaml")?;
@@ -50,7 +50,7 @@ impl Team {
     }
 
     /// An item, and its scenario as the team wrote it, merged with any files that it extends.
-    pub(super) async fn find(&self, id: &str) -> Outcome<Option<(Item, String)>> {
+    pub(super) async fn find(&self, id: &str) -> CommandResult<Option<(Item, String)>> {
         let Some((item, body)) = self.entries.iter().find(|(item, _)| item.id == id) else { return Ok(None) };
         let source = match body {
             Body::Inline(yaml) => Source { name: inside(&self.folder, "catalog.yaml")?, text: yaml.clone() },
@@ -60,7 +60,7 @@ impl Team {
     }
 }
 
-fn entry(node: &Node, folder: &str) -> Outcome<(Item, Body)> {
+fn entry(node: &Node, folder: &str) -> CommandResult<(Item, Body)> {
     let field = |key| node.get_str(key).unwrap_or_default().trim().to_owned();
     let id = field("id");
     let is_plain = id.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
@@ -74,6 +74,8 @@ fn entry(node: &Node, folder: &str) -> Outcome<(Item, Body)> {
         (file, _) => Body::File(inside(folder, file)?),
     };
     let os = node.items("os").iter().filter_map(Node::text).map(|os| os.written().to_owned()).collect();
-    let (title, kind, summary) = (field("title"), field("kind"), field("summary"));
+    let title = field("title");
+    let kind = field("kind");
+    let summary = field("summary");
     Ok((Item { id, title, kind, os, summary, source: "git" }, body))
 }

@@ -5,10 +5,10 @@ use std::io::Read;
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
-use squall_os::plain;
+use squall_os::error_text;
 
 use super::env::Setting;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 const SERVER: &str = "squall";
 const LARGEST_FILE: u64 = 1 << 20;
@@ -37,7 +37,7 @@ impl Config {
     }
 
     /// The file's new text, or `None` if it has all that it needs.
-    pub(super) fn merged(&self, settings: &[Setting]) -> Outcome<Option<String>> {
+    pub(super) fn merged(&self, settings: &[Setting]) -> CommandResult<Option<String>> {
         let merged = self.read().and_then(|before| {
             let after = self.with_server(before.clone(), settings)?;
             Ok((after != before).then(|| format!("{:#}\n", Value::Object(after))))
@@ -52,15 +52,16 @@ impl Config {
 
     /// Empty if there is no such file.
     fn text(&self) -> Result<String, String> {
-        let (path, mut text) = (Path::new(self.path), String::new());
-        if !path.try_exists().map_err(|error| plain(&error))? {
+        let path = Path::new(self.path);
+        let mut text = String::new();
+        if !path.try_exists().map_err(|error| error_text(&error))? {
             return Ok(text);
         }
         if !path.is_file() {
             return Err("it is not a regular file".to_owned());
         }
         let read = File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text));
-        if read.map_err(|error| plain(&error))? as u64 > LARGEST_FILE {
+        if read.map_err(|error| error_text(&error))? as u64 > LARGEST_FILE {
             return Err("it is larger than 1 MiB".to_owned());
         }
         Ok(text.trim_start_matches('\u{feff}').to_owned())

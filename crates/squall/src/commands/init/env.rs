@@ -4,7 +4,7 @@ use std::path::Path;
 
 use squall_core::secrets::{is_secret_key, mask_text};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 /// An editor starts the server in a folder of its own choosing.
 const FOLDERS: [&str; 2] = ["SQUALL_HOME", "SQUALL_CONFIG_DIR"];
@@ -17,7 +17,7 @@ pub(super) struct Setting {
 
 impl Setting {
     /// An error never repeats the value.
-    pub(super) fn parse(text: &str) -> Outcome<Self> {
+    pub(super) fn parse(text: &str) -> CommandResult<Self> {
         let (name, value) = text.split_once('=').filter(|(name, _)| is_name(name)).ok_or_else(|| {
             Failure::refused("--env takes NAME=VALUE, with letters, digits and `_` in the name")
                 .help("as in --env SQUALL_MCP_ALLOW=allow-commands")

@@ -14,7 +14,7 @@ use serde_json::json;
 use squall_core::exit::Exit;
 use tempfile::NamedTempFile;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Output};
 
 const CURSOR_RULE: &str = ".cursor/rules/squall.mdc";
@@ -53,8 +53,8 @@ pub(crate) struct Touched {
     pub(crate) changed: bool,
 }
 
-pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
-    let settings = args.env.iter().map(|text| Setting::parse(text)).collect::<Outcome<Vec<_>>>()?;
+pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
+    let settings = args.env.iter().map(|text| Setting::parse(text)).collect::<CommandResult<Vec<_>>>()?;
     let files = set_up(args.editor, &settings)?;
     for Touched { path, changed } in &files {
         output.text(&format!("{} {path}", if *changed { "wrote" } else { "kept" }));
@@ -65,7 +65,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
 }
 
 /// Does what a bare `squall init` does, and prints nothing.
-pub(crate) fn set_up_default() -> Outcome<Vec<Touched>> {
+pub(crate) fn set_up_default() -> CommandResult<Vec<Touched>> {
     set_up(Editor::Cursor, &[])
 }
 
@@ -75,7 +75,7 @@ pub(crate) fn is_set_up() -> bool {
 }
 
 /// Every file is read and drafted before the first is replaced.
-fn set_up(editor: Editor, settings: &[Setting]) -> Outcome<Vec<Touched>> {
+fn set_up(editor: Editor, settings: &[Setting]) -> CommandResult<Vec<Touched>> {
     let mut texts = Vec::new();
     for config in editor.configs() {
         texts.push((config.path, config.merged(settings)?));
@@ -88,7 +88,7 @@ fn set_up(editor: Editor, settings: &[Setting]) -> Outcome<Vec<Touched>> {
     let changes = texts.iter().filter_map(|(path, text)| Some((Path::new(path), text.as_ref()?)));
     let drafts =
         changes.map(|(path, text)| draft(path, text).map_err(|error| Failure::io("write", path, &error)));
-    for (draft, path) in drafts.collect::<Outcome<Vec<_>>>()? {
+    for (draft, path) in drafts.collect::<CommandResult<Vec<_>>>()? {
         draft.persist(&path).map_err(|failed| Failure::io("write", &path, &failed.error))?;
     }
     Ok(texts.iter().map(|(path, text)| Touched { path, changed: text.is_some() }).collect())
@@ -99,8 +99,8 @@ fn draft(path: &Path, text: &str) -> io::Result<(NamedTempFile, PathBuf)> {
     let path = if path.is_symlink() { path.canonicalize()? } else { std::path::absolute(path)? };
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     fs::create_dir_all(folder)?;
-    let (earlier, mut builder) =
-        (path.metadata().map(|file| file.permissions()).ok(), tempfile::Builder::new());
+    let earlier = path.metadata().map(|file| file.permissions()).ok();
+    let mut builder = tempfile::Builder::new();
     if let Some(permissions) = earlier.clone().or_else(squall_os::usual_permissions) {
         builder.permissions(permissions);
     }

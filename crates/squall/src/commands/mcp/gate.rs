@@ -3,7 +3,7 @@
 use clap::Args;
 use squall_core::words::{quote, suggest};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::flags::GrantFlags;
 use crate::{home, output};
 
@@ -47,7 +47,7 @@ impl Gate {
 }
 
 impl Grant {
-    pub(super) fn check(&self) -> Outcome<()> {
+    pub(super) fn check(&self) -> CommandResult<()> {
         if self.is_allowed {
             return Ok(());
         }

@@ -10,20 +10,27 @@ use squall_core::words::{quote, suggest};
 use super::gate::Gate;
 use super::tools::{FileUse, Form, Tool};
 use crate::commands::create;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::scenario_file::is_yaml;
 
 const LARGEST_ARGUMENTS: usize = 64 << 10;
 const LARGEST_REPORT: u64 = 64 << 20;
 
 /// What follows `squall`.
-pub(super) fn command_line(tool: &Tool, given: &Map<String, Value>, gate: &Gate) -> Outcome<Vec<String>> {
+pub(super) fn command_line(
+    tool: &Tool,
+    given: &Map<String, Value>,
+    gate: &Gate,
+) -> CommandResult<Vec<String>> {
     let grants = grant_flags(tool, given, gate)?;
     let mut words: Vec<String> = tool.command.iter().map(|&word| word.to_owned()).collect();
-    let (mut flags, mut operands) = (Vec::new(), Vec::new());
-    let (registry, mut kind) = (crate::kinds::registry(), None);
+    let mut flags = Vec::new();
+    let mut operands = Vec::new();
+    let registry = crate::kinds::registry();
+    let mut kind = None;
     for argument in tool.arguments {
-        let (name, flag) = (argument.name, dashed(argument.name));
+        let name = argument.name;
+        let flag = dashed(argument.name);
         let value = given.iter().find(|(key, value)| dashed(key) == flag && is_given(value));
         let Some(value) = value.map(|(_, value)| value.clone()).or(argument.default.map(Value::from)) else {
             if argument.is_required {
@@ -69,7 +76,7 @@ pub(super) fn command_line(tool: &Tool, given: &Map<String, Value>, gate: &Gate)
 }
 
 /// Also refuses unknown arguments: to ignore one, such as a wish for a dry run, could inject a fault.
-fn grant_flags(tool: &Tool, given: &Map<String, Value>, gate: &Gate) -> Outcome<Vec<String>> {
+fn grant_flags(tool: &Tool, given: &Map<String, Value>, gate: &Gate) -> CommandResult<Vec<String>> {
     let mut flags = Vec::new();
     for (key, value) in given.iter().filter(|(_, value)| is_given(value)) {
         let name = dashed(key);
@@ -104,7 +111,7 @@ fn must_be(name: &str, what: &str) -> Failure {
     Failure::refused(format!("the argument {} must be {what}", quote(name)))
 }
 
-fn text(name: &str, value: &Value) -> Outcome<String> {
+fn text(name: &str, value: &Value) -> CommandResult<String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Number(number) => Ok(number.to_string()),
@@ -112,11 +119,11 @@ fn text(name: &str, value: &Value) -> Outcome<String> {
     }
 }
 
-fn switch(name: &str, value: &Value) -> Outcome<String> {
+fn switch(name: &str, value: &Value) -> CommandResult<String> {
     if *value == true { Ok(format!("--{name}")) } else { Err(must_be(name, "true or false")) }
 }
 
-fn check_words(words: &[String]) -> Outcome<()> {
+fn check_words(words: &[String]) -> CommandResult<()> {
     if words.iter().map(String::len).sum::<usize>() > LARGEST_ARGUMENTS {
         Err(Failure::refused("the arguments are too large: the limit is 64 KiB in all"))
     } else if words.iter().any(|word| word.contains('\0')) {
@@ -129,7 +136,7 @@ fn check_words(words: &[String]) -> Outcome<()> {
     }
 }
 
-fn check_file(path: &Path, file: FileUse) -> Outcome<()> {
+fn check_file(path: &Path, file: FileUse) -> CommandResult<()> {
     let refuse = |what: &str| Err(Failure::refused(format!("{} is not {what}", path.display())));
     let real = path.canonicalize().unwrap_or_default();
     match (file, path.metadata()) {

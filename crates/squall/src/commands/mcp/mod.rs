@@ -7,7 +7,7 @@ mod invocation;
 mod protocol;
 mod tools;
 
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::output::Output;
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ enum Action {
     Serve,
 }
 
-pub(crate) async fn execute(args: Args, _: Output) -> Outcome {
+pub(crate) async fn execute(args: Args, _: Output) -> CommandResult {
     let Action::Serve = args.action;
     // Stdout is the protocol's, so a failure is never printed there as JSON.
     protocol::serve(gate::Gate::from_environment()).await.or_else(|failure| {

@@ -25,7 +25,7 @@ use super::answer::Answer;
 use super::gate::Gate;
 use super::tools::{Acts, TOOLS, Tool};
 use super::{child, invocation};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 
 const INSTRUCTIONS: &str = "Squall breaks a system on purpose, and judges whether it coped. Start with \
     create_scenario or hub_import, edit the file, then call validate_scenario, run_test and, unless the \
@@ -46,7 +46,7 @@ struct Server {
     is_closing: watch::Sender<bool>,
 }
 
-pub(super) async fn serve(gate: Gate) -> Outcome {
+pub(super) async fn serve(gate: Gate) -> CommandResult {
     let mut signals = crate::signals::listen()?;
     let turns = || Arc::new(Semaphore::new(CALLS_AT_ONCE as usize));
     let is_closing = watch::Sender::new(false);
@@ -96,7 +96,8 @@ impl AsyncRead for Input {
             self.is_closing.send_replace(true);
             return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
         }
-        let (room, start) = (buffer.remaining(), buffer.filled().len());
+        let room = buffer.remaining();
+        let start = buffer.filled().len();
         let poll = Pin::new(&mut self.stdin).poll_read(cx, buffer);
         if poll.is_ready() && room > 0 && buffer.remaining() == room {
             self.is_closing.send_replace(true);
@@ -114,7 +115,7 @@ impl Server {
         tool: &Tool,
         given: &JsonObject,
         context: &RequestContext<RoleServer>,
-    ) -> Outcome<Answer> {
+    ) -> CommandResult<Answer> {
         let words = invocation::command_line(tool, given, &self.gate)?;
         let (turns, limit) = match tool.acts {
             Acts::Injects => (&self.injecting, INJECTING_LIMIT),
@@ -142,7 +143,7 @@ impl Server {
             never = report_progress(context, said) => match never {},
         };
         let finished = finished.map_err(|error| {
-            Failure::error(format!("cannot run the command: {}", squall_os::plain(&error)))
+            Failure::error(format!("cannot run the command: {}", squall_os::error_text(&error)))
         })?;
         Ok(Answer::of(tool, &words, finished))
     }

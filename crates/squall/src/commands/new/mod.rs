@@ -11,7 +11,7 @@ use squall_core::exit::Exit;
 use squall_core::words::quote;
 pub(crate) use template::template;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Output};
 
 const ENDING: &str = ".chaos.yaml";
@@ -35,7 +35,7 @@ pub(crate) struct Args {
     beside: PathBuf,
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
+pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
     let registry = crate::kinds::registry();
     let kind = registry.find(&args.kind)?;
     let name = scenario_name(args.name.as_deref().or(args.bare_name.as_deref()), &args.kind)?;
@@ -46,7 +46,7 @@ pub(crate) fn execute(args: &Args, output: Output) -> Outcome {
 }
 
 /// The given name without a file's ending, or else the id with dashes for its dots.
-pub(crate) fn scenario_name(given: Option<&str>, id: &str) -> Outcome<String> {
+pub(crate) fn scenario_name(given: Option<&str>, id: &str) -> CommandResult<String> {
     let name = given.map_or_else(|| id.replace('.', "-"), str::to_owned);
     let name = name.strip_suffix(ENDING).unwrap_or(&name);
     if name.trim().is_empty() || name.contains(['/', '\\']) || name.contains(char::is_control) {
@@ -57,7 +57,7 @@ pub(crate) fn scenario_name(given: Option<&str>, id: &str) -> Outcome<String> {
 }
 
 /// Makes the folder if need be, and never overwrites.
-pub(crate) fn save(folder: &Path, name: &str, yaml: &str) -> Outcome<PathBuf> {
+pub(crate) fn save(folder: &Path, name: &str, yaml: &str) -> CommandResult<PathBuf> {
     let path = folder.join(format!("{name}{ENDING}"));
     let path = path.strip_prefix(".").unwrap_or(&path);
     fs::create_dir_all(folder).map_err(|error| Failure::io("make", folder, &error))?;

@@ -106,7 +106,8 @@ pub(crate) fn template(name: &str, kind: &KindEntry) -> String {
     let fault = example(kind, "  ").replacen("duration: 10s", &format!("duration: {duration}"), 1);
     let hypotheses: String = hypotheses.iter().map(|each| format!("  - {each}\n")).collect();
     // A JSON string is a YAML string, whatever the name holds.
-    let (name, kind) = (json!(name), kind.about.name);
+    let name = json!(name);
+    let kind = kind.about.name;
     format!(
         "apiVersion: squall/v1
 metadata:

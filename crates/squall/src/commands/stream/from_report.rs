@@ -9,7 +9,7 @@ use squall_core::result::Point;
 use squall_core::words::count;
 use squall_stream::feed::{Options, from_report};
 
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::load::decode_text;
 use crate::output::{self, Output};
 use crate::{recorded, reports, streaming};
@@ -32,7 +32,7 @@ pub(crate) struct Args {
     samples: bool,
 }
 
-pub(super) fn execute(args: Args, output: Output) -> Outcome {
+pub(super) fn execute(args: Args, output: Output) -> CommandResult {
     let options = Options {
         run_id: streaming::run_id(args.run_id)?,
         labels: streaming::labels(&args.label)?,

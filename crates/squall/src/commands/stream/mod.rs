@@ -7,7 +7,7 @@ mod validate;
 
 use squall_core::exit::Exit;
 
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::output::{Output, print_json};
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ enum Command {
     Schema,
 }
 
-pub(crate) async fn execute(args: Args, output: Output) -> Outcome {
+pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
     match args.command {
         Command::FromReport(args) => from_report::execute(args, output),
         Command::Validate(args) => Ok(validate::execute(&args, output)),

@@ -10,7 +10,7 @@ use squall_stream::feed::RECORDINGS;
 use squall_stream::runs::Recordings;
 use squall_stream::server::{Ingest, Mode, Site};
 
-use crate::failure::Outcome;
+use crate::failure::CommandResult;
 use crate::output::{self, Output};
 use crate::serving;
 
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     fail_percent: Percent,
 }
 
-pub(super) async fn execute(args: Args, output: Output) -> Outcome {
+pub(super) async fn execute(args: Args, output: Output) -> CommandResult {
     let listener = serving::listen(&args.listen, None).await?;
     let mut ingest = Ingest::new(Arc::new(Recordings::in_folder(args.dir, Duration::MAX)));
     (ingest.delay, ingest.failing_share) = (args.delay.0, args.fail_percent.0 / 100.0);

@@ -16,7 +16,7 @@ use squall_stream::runs::{Batch, Recordings, Source};
 use squall_stream::server::{Mode, Pace, Site};
 use tokio::time::{Instant, sleep_until};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Output};
 use crate::{runner, serving, streaming};
 
@@ -62,7 +62,7 @@ fn speed(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a number, 0 or more")
 }
 
-pub(super) async fn execute(args: Args, output: Output) -> Outcome {
+pub(super) async fn execute(args: Args, output: Output) -> CommandResult {
     let given_id = streaming::run_id(args.run_id.clone())?;
     if given_id.is_some() && args.files.len() > 1 {
         return Err(Failure::refused("--run-id names one run").help("give one file, or use --fresh"));
@@ -71,7 +71,7 @@ pub(super) async fn execute(args: Args, output: Output) -> Outcome {
     let to = |url: &String| {
         Destination::new(url, token.as_deref(), args.stream_insecure).map_err(Failure::refused)
     };
-    let destinations = args.stream_push.iter().map(to).collect::<Outcome<Vec<_>>>()?;
+    let destinations = args.stream_push.iter().map(to).collect::<CommandResult<Vec<_>>>()?;
     let ids = run_ids(&args.files)?;
     let address = args.stream_pull.as_deref().or(destinations.is_empty().then_some(DEFAULT_ADDRESS));
     let listener = match address {
@@ -81,7 +81,8 @@ pub(super) async fn execute(args: Args, output: Output) -> Outcome {
     let recordings = Arc::new(Recordings::of_files(args.files));
     let pace = Pace { speed: args.speed, max_gap: args.max_gap.map(|gap| gap.0) };
 
-    let (mut exit, mut pushed) = (Exit::Success, Vec::new());
+    let mut exit = Exit::Success;
+    let mut pushed = Vec::new();
     for id in ids.iter().filter(|_| !destinations.is_empty()) {
         let new_id = if args.fresh { runner::new_id()? } else { given_id.as_ref().unwrap_or(id).clone() };
         let sending = Sending { id: &new_id, is_fresh: args.fresh, pace };
@@ -103,7 +104,7 @@ pub(super) async fn execute(args: Args, output: Output) -> Outcome {
 }
 
 /// Each file must hold a run of its own.
-fn run_ids(files: &[PathBuf]) -> Outcome<Vec<String>> {
+fn run_ids(files: &[PathBuf]) -> CommandResult<Vec<String>> {
     let mut holders = HashMap::new();
     let id_of = |path| {
         let path: &PathBuf = path;
@@ -137,7 +138,9 @@ impl Sending<'_> {
             return (0, vec![format!("the recording of {recorded_id} is gone")]);
         };
         let mut pushes: Vec<_> = to.iter().map(|to| (Push::to(to.clone()), PATIENCE)).collect();
-        let (mut sent, mut due, mut reached) = (0, Instant::now(), None);
+        let mut sent = 0;
+        let mut due = Instant::now();
+        let mut reached = None;
         while let Batch::Events(events) = cursor.read() {
             for mut event in events {
                 let before: f64 = reached.unwrap_or(event.offset_s);

@@ -19,10 +19,11 @@ pub(crate) struct Args {
 }
 
 pub(super) fn execute(args: &Args, output: Output) -> Exit {
-    let (mut exit, mut results) = (Exit::Success, Vec::new());
+    let mut exit = Exit::Success;
+    let mut results = Vec::new();
     for path in &args.files {
         let name = path.to_string_lossy();
-        let file = File::open(path).map_err(|error| squall_os::plain(&error));
+        let file = File::open(path).map_err(|error| squall_os::error_text(&error));
         results.push(match file.and_then(|file| check(BufReader::new(file))) {
             Ok(Checked { run_id, events, complete }) => {
                 let note = if complete { "" } else { ", but the run has no end yet" };

@@ -91,7 +91,8 @@ impl Link {
 
 /// Passes on the watchdog's first line, and returns when it has exited.
 async fn follow(stdout: ChildStdout, tell: watch::Sender<Option<String>>) {
-    let (mut stdout, mut line) = (BufReader::new(stdout), String::new());
+    let mut stdout = BufReader::new(stdout);
+    let mut line = String::new();
     let _ = (&mut stdout).take(LONGEST_ANSWER).read_line(&mut line).await;
     tell.send_replace(Some(line.trim().to_owned()));
     let _ = tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await;

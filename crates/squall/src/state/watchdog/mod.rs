@@ -20,7 +20,7 @@ use squall_os::PipeReader;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{CommandResult, Failure};
 use crate::home::Home;
 use crate::output;
 
@@ -40,7 +40,7 @@ enum Parting {
 }
 
 /// The watchdog's own side.
-pub(crate) async fn watch(id: &str) -> Outcome {
+pub(crate) async fn watch(id: &str) -> CommandResult {
     let prepare = || {
         let stdin = squall_os::read_pipe(io::stdin());
         let stdin = stdin.map_err(|_| Failure::refused("the watchdog is started by Squall itself"))?;
@@ -55,7 +55,8 @@ pub(crate) async fn watch(id: &str) -> Outcome {
     }
 
     // Signals were passed over until now, so that one aimed at every Squall process still leaves this one to undo.
-    let (until, mut pause) = (Instant::now() + RETRY_FOR, FIRST_RETRY);
+    let until = Instant::now() + RETRY_FOR;
+    let mut pause = FIRST_RETRY;
     loop {
         duty.clean_up().await;
         let retry = Instant::now() + pause;
@@ -75,7 +76,8 @@ pub(crate) async fn watch(id: &str) -> Outcome {
 /// Takes the runner's messages for as long as there are any, and takes over from it if it is frozen.
 async fn follow(stdin: PipeReader, duty: &mut Duty) -> Parting {
     let mut lines = BufReader::new(stdin).lines();
-    let (mut heard, mut next_try) = (Instant::now(), Instant::now());
+    let mut heard = Instant::now();
+    let mut next_try = Instant::now();
     loop {
         match timeout(SHORT_SILENCE, lines.next_line()).await {
             Ok(Ok(Some(line))) => {

@@ -31,7 +31,9 @@ fn validate_refuses_bad_schedules() {
 
 #[test]
 fn any_problem_at_the_start_exits_before_anything_runs() {
-    let (sandbox, victim, server) = (Sandbox::new(), Victim::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
+    let server = Server::healthy();
     sandbox.write("jobs/a.yaml", quick("a", "once: true"));
     let pause = victim.pause_scenario(&server, "1s") + "schedule: {once: true}";
     let cases: [(String, &[&str], i32, &str); 6] = [
@@ -62,7 +64,9 @@ fn the_path_may_come_from_a_flag_or_a_variable() {
 
 #[test]
 fn files_are_reloaded_and_a_bad_one_keeps_its_last_good_version() {
-    let (sandbox, victim, server) = (Sandbox::new(), Victim::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
+    let server = Server::healthy();
     let daemon = Daemon::of(&sandbox, &[quick("a", "every: 300ms")], &[]);
     let pause = victim.pause_scenario(&server, "1s") + "schedule: {once: true}";
     sandbox.write("jobs/all.yaml", "faults: [");

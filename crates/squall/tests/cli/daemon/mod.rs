@@ -46,7 +46,8 @@ impl<'a> Daemon<'a> {
     }
 
     fn start(sandbox: &'a Sandbox, flags: &[&str]) -> Self {
-        let (address, mut command) = (free_address(), sandbox.command(BINARY));
+        let address = free_address();
+        let mut command = sandbox.command(BINARY);
         command.args(["daemon", "jobs", "--yes"]).args(flags).env("METRICS_ADDR", &address);
         let file = |name| File::create(sandbox.path(name)).unwrap();
         let mut process = Owned::spawn(command.stdout(file("log")).stderr(file("stderr")));
@@ -81,7 +82,8 @@ impl<'a> Daemon<'a> {
     }
 
     fn metrics(&self) -> String {
-        let (mut stream, mut page) = (TcpStream::connect(&self.address).unwrap(), String::new());
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let mut page = String::new();
         stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
         stream.read_to_string(&mut page).unwrap();
         page

@@ -49,19 +49,22 @@ fn metrics_tell_of_schedules_runs_and_closing_queries() {
 
 #[test]
 fn metrics_follow_a_load_while_it_runs() {
-    let (sandbox, server) = (Sandbox::new(), Server::new(|_| Reply::Status(503, String::new())));
+    let sandbox = Sandbox::new();
+    let server = Server::new(|_| Reply::Status(503, String::new()));
     let loaded = |name: &str, duration: &str, address: &str| {
         let load = format!(
             "load: {{rate: 20, timeout: 30s, requests: [{{url: 'http://{address}/cart?token=open-sesame'}}]}}\n"
         );
         job(name, "every: 1h", duration) + &load
     };
-    let (open, closed) = (server.address.to_string(), free_address());
+    let open = server.address.to_string();
+    let closed = free_address();
     let daemon = Daemon::of(&sandbox, &[loaded("long", "2m", &open), loaded("short", "500ms", &closed)], &[]);
     let labels = |name: &str, address: &str| {
         format!(r#"name="{name}",namespace="",method="GET",url="http://{address}/cart""#)
     };
-    let (long, short) = (labels("long", &open), labels("short", &closed));
+    let long = labels("long", &open);
+    let short = labels("short", &closed);
     let requests = |labels: &str, status: &str| {
         daemon.metric(&format!(r#"chaos_load_requests_total{{{labels},status="{status}"}}"#))
     };
@@ -78,7 +81,8 @@ fn metrics_follow_a_load_while_it_runs() {
 
 #[test]
 fn the_webhook_gets_only_verdicts_that_did_not_hold_and_no_secrets() {
-    let (sandbox, hook) = (Sandbox::new().with_env("TOKEN", "open-sesame"), Server::new(|_| Reply::Silence));
+    let sandbox = Sandbox::new().with_env("TOKEN", "open-sesame");
+    let hook = Server::new(|_| Reply::Silence);
     let leaky = quick("bad", "once: true").replace("'true'", "'echo ${env:TOKEN} >&2; false'");
     let url = format!("http://{}/hunter22", hook.address);
     let mut daemon = Daemon::of(&sandbox, &[leaky, quick("good", "every: 200ms")], &["--webhook", &url]);

@@ -64,7 +64,8 @@ fn ticks_missed_while_frozen_are_counted_and_never_made_up() {
     signal(daemon.process.pid(), Signal::STOP);
     wait_until("it is frozen", || is_stopped(daemon.process.pid()));
     std::thread::sleep(Duration::from_secs(3));
-    let (before, woken) = (daemon.events("runEnded", &[]).len(), std::time::Instant::now());
+    let before = daemon.events("runEnded", &[]).len();
+    let woken = std::time::Instant::now();
     signal(daemon.process.pid(), Signal::CONT);
     // One may have been under way, and one may be due at once. The others are an interval apart.
     daemon.wait_for(before + 5, "runEnded", &[]);
@@ -123,7 +124,8 @@ fn a_dry_run_shows_local_times_across_daylight_saving_and_starts_nothing() {
             .filter(|time| time.as_str().unwrap().ends_with(end))
             .count()
     };
-    let (winter, summer) = (ending(0, "01-01T10:00:00+01:00"), ending(0, "07-01T10:00:00+02:00"));
+    let winter = ending(0, "01-01T10:00:00+01:00");
+    let summer = ending(0, "07-01T10:00:00+02:00");
     assert_eq!((winter + summer, winter * summer), (3, 2), "{rows}");
     assert_eq!(ending(1, "T03:00:00+02:00"), 3, "a time that is skipped runs after the gap: {rows}");
     assert_eq!(ending(2, "T02:30:00+02:00"), 3, "a time that comes twice runs once: {rows}");
@@ -133,7 +135,8 @@ fn a_dry_run_shows_local_times_across_daylight_saving_and_starts_nothing() {
 
 #[test]
 fn a_scenario_with_dry_run_is_only_planned_and_sends_no_load() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let load =
         format!("load: {{rate: 100, requests: {{url: 'http://{}/'}}}}\ndryRun: true\n", server.address);
     let dry = job("dry", "once: true", "300ms") + &load;
@@ -163,7 +166,8 @@ fn memory_and_descriptors_stay_flat() {
         let open = std::fs::read_dir(format!("/proc/{}/fd", daemon.process.pid())).unwrap().count();
         [field("RssAnon:"), field("Threads:"), open]
     };
-    let (early, late) = (after(30), after(130));
+    let early = after(30);
+    let late = after(130);
     assert!((0..3).all(|n| late[n] < early[n] + [4096, 20, 50][n]), "from {early:?} to {late:?}");
     assert!(
         sandbox.journal().query_row("SELECT count(*) FROM runs", [], |row| row.get::<_, i64>(0)).unwrap()

@@ -199,7 +199,8 @@ fn selectors_choose_what_was_meant_and_granted() {
 #[ignore = "needs root and Docker"]
 fn a_kill_is_a_crash_to_the_restart_policy_from_near_and_from_afar() {
     let engine = DockerLab::up();
-    let (lab, afar) = (engine.sandbox(), Sandbox::new().with_env("DOCKER_HOST", &engine.host()));
+    let lab = engine.sandbox();
+    let afar = Sandbox::new().with_env("DOCKER_HOST", &engine.host());
     for (place, name) in [(&lab, "near"), (&afar, "far")] {
         for (policy, signal, after) in [
             ("always", "KILL", "running"),

@@ -23,8 +23,8 @@ fn serve(
     socket: &str,
     answer: impl Fn(&str) -> Option<(u16, Value)> + Send + 'static,
 ) -> Arc<Mutex<Vec<String>>> {
-    let (listener, requests) =
-        (UnixListener::bind(sandbox.path(socket)).unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let listener = UnixListener::bind(sandbox.path(socket)).unwrap();
+    let requests = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&requests);
     std::thread::spawn(move || {
         let mut waiting = Vec::new();
@@ -141,7 +141,8 @@ fn a_name_is_not_the_start_of_another_containers_id() {
 #[test]
 fn a_pause_that_the_engine_does_not_show_is_no_pass_and_one_that_it_declines_is_not_undone() {
     for (status, message) in [(204, "did not hold"), (409, "is already paused")] {
-        let (sandbox, by_another) = (sandbox(), AtomicBool::new(false));
+        let sandbox = sandbox();
+        let by_another = AtomicBool::new(false);
         let requests = serve(&sandbox, "engine.sock", move |request| {
             if request.ends_with("/pause") {
                 by_another.store(status == 409, SeqCst);
@@ -157,7 +158,8 @@ fn a_pause_that_the_engine_does_not_show_is_no_pass_and_one_that_it_declines_is_
 
 #[test]
 fn a_pause_that_lands_after_its_runner_has_died_is_undone() {
-    let (sandbox, paused) = (sandbox(), Arc::new(AtomicBool::new(false)));
+    let sandbox = sandbox();
+    let paused = Arc::new(AtomicBool::new(false));
     let shown = Arc::clone(&paused);
     let requests = serve(&sandbox, "engine.sock", move |request| {
         if request.ends_with("/unpause") {
@@ -179,7 +181,8 @@ fn a_pause_that_lands_after_its_runner_has_died_is_undone() {
 #[test]
 #[ignore = "needs openssl"]
 fn an_engine_behind_tls_is_verified_and_shown_our_certificate() {
-    let (sandbox, address) = (sandbox(), free_address());
+    let sandbox = sandbox();
+    let address = free_address();
     let host = address.split(':').next().unwrap();
     sandbox.write("version", r#"{"ApiVersion": "1.41"}"#);
     sandbox.write("v1.41/containers/db/json", container("db", false).to_string());
@@ -213,7 +216,8 @@ fn a_mac_address_that_the_engine_cannot_set_again_is_refused_and_one_that_it_did
     for (version, exit, message) in
         [("1.51", 2, "could not set the MAC address"), ("1.54", 5, "but with the MAC address")]
     {
-        let (sandbox, mac) = (sandbox(), Mutex::new(Some(MAC)));
+        let sandbox = sandbox();
+        let mac = Mutex::new(Some(MAC));
         let requests = serve(&sandbox, "engine.sock", move |request| {
             let mut mac = mac.lock().unwrap();
             match request.rsplit('/').next().unwrap() {

@@ -24,7 +24,8 @@ impl Nested {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
             controllers.split(',').any(|name| name == controller).then_some(path)
         });
-        let (own, serial) = (own.expect("this test needs cgroup v1"), NEXT.fetch_add(1, Ordering::Relaxed));
+        let own = own.expect("this test needs cgroup v1");
+        let serial = NEXT.fetch_add(1, Ordering::Relaxed);
         let outer = format!("/sys/fs/cgroup/{controller}{own}/squall-test-{}-{serial}", std::process::id());
         let nested = Self { inner: format!("{outer}/inner").into(), outer: outer.into() };
         fs::create_dir_all(&nested.inner).unwrap();
@@ -63,7 +64,8 @@ impl Drop for Nested {
 #[test]
 #[ignore = "needs root"]
 fn a_percentage_is_of_an_ancestors_fractional_quota() {
-    let (sandbox, cgroup) = (Sandbox::new(), Nested::half_a_core());
+    let sandbox = Sandbox::new();
+    let cgroup = Nested::half_a_core();
     let hog = Held::through(&sandbox, cgroup.squall(&sandbox), "cpu hog --percent 40 --workers 2");
     assert_between(cores_used(hog.worker()), 0.12, 0.28);
     assert_eq!(hog.effect_saying("a quota of 0.5 cores")["landed"], true);
@@ -72,7 +74,8 @@ fn a_percentage_is_of_an_ancestors_fractional_quota() {
 #[test]
 #[ignore = "needs root"]
 fn up_to_makes_room_for_other_load_in_the_cgroup() {
-    let (sandbox, cgroup) = (Sandbox::new(), Nested::half_a_core());
+    let sandbox = Sandbox::new();
+    let cgroup = Nested::half_a_core();
     let total = Held::through(&sandbox, cgroup.squall(&sandbox), "cpu hog --up-to 70");
     let worker = total.worker();
     assert_between(cores_used(worker), 0.22, 0.42);
@@ -85,7 +88,8 @@ fn up_to_makes_room_for_other_load_in_the_cgroup() {
 #[test]
 #[ignore = "needs root"]
 fn up_to_is_of_an_ancestors_memory_limit() {
-    let (sandbox, cgroup) = (Sandbox::new(), Nested::memory(128));
+    let sandbox = Sandbox::new();
+    let cgroup = Nested::memory(128);
     let hog = Held::through(&sandbox, cgroup.squall(&sandbox), "memory hog --up-to 50");
     assert_between((anonymous_bytes(hog.worker()) / MB) as f64, 40.0, 64.0);
     assert_eq!(hog.effect_saying("the cgroup's 128MB")["landed"], true);
@@ -94,7 +98,8 @@ fn up_to_is_of_an_ancestors_memory_limit() {
 #[test]
 #[ignore = "needs root"]
 fn an_oom_kill_takes_only_the_worker_and_is_reported() {
-    let (sandbox, cgroup) = (Sandbox::new(), Nested::memory(64));
+    let sandbox = Sandbox::new();
+    let cgroup = Nested::memory(64);
     sandbox.write("test.chaos.yaml", one_fault("memory.hog", "size: 200MB"));
     let run = sandbox.start_command(cgroup.squall(&sandbox).args(["run", "test.chaos.yaml"]));
     run.finish().exits(0).says("OOM killer");
@@ -106,7 +111,8 @@ fn an_oom_kill_takes_only_the_worker_and_is_reported() {
 #[test]
 #[ignore = "needs root"]
 fn a_fill_of_a_tmpfs_stops_before_memory_runs_out() {
-    let (sandbox, cgroup) = (Sandbox::new(), Nested::memory(64));
+    let sandbox = Sandbox::new();
+    let cgroup = Nested::memory(64);
     let disk = SmallDisk::mount(&sandbox, 96);
     let fill = Held::through(&sandbox, cgroup.squall(&sandbox), "disk fill --size 90MB --path disk/big");
     assert_eq!(fill.effect_saying("a tmpfs counts against memory")["landed"], false);

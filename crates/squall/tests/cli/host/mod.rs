@@ -145,7 +145,8 @@ fn cores_used(pid: i32) -> f64 {
         times.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
             / rustix::param::clock_ticks_per_second() as f64
     };
-    let (before, began) = (seconds(), Instant::now());
+    let before = seconds();
+    let began = Instant::now();
     std::thread::sleep(Duration::from_secs(3));
     (seconds() - before) / began.elapsed().as_secs_f64()
 }

@@ -32,7 +32,8 @@ fn by_default_both_loopbacks_are_held_and_clients_are_reset() {
 
 #[test]
 fn a_second_run_is_refused_by_the_name_of_the_first() {
-    let (sandbox, address) = (Sandbox::new(), free_address().parse().unwrap());
+    let sandbox = Sandbox::new();
+    let address = free_address().parse().unwrap();
     let first = Held::create(&sandbox, &words(address));
     sandbox.squall(&create(&words(address))).exits(2).says(&first.id).never_says("already in use");
     first.destroy();
@@ -41,7 +42,8 @@ fn a_second_run_is_refused_by_the_name_of_the_first() {
 
 #[test]
 fn a_port_that_a_server_holds_fails_with_the_workers_error() {
-    let (sandbox, address) = (Sandbox::new(), free_address().parse().unwrap());
+    let sandbox = Sandbox::new();
+    let address = free_address().parse().unwrap();
     let _server = TcpListener::bind(address).unwrap();
     sandbox.squall(&create(&words(address))).exits(1).says(&format!("{address} is already in use"));
 }

@@ -19,8 +19,9 @@ fn a_worker_has_its_own_group_and_is_reaped_while_the_run_goes_on() {
 #[test]
 fn a_worker_ends_by_itself_when_its_stdin_closes() {
     use std::io::{BufRead, BufReader, Write};
-    let (sandbox, (stdin, mut orders), (reports, stdout)) =
-        (Sandbox::new(), std::io::pipe().unwrap(), std::io::pipe().unwrap());
+    let sandbox = Sandbox::new();
+    let (stdin, mut orders) = std::io::pipe().unwrap();
+    let (reports, stdout) = std::io::pipe().unwrap();
     let mut worker = Owned::spawn(sandbox.command(BINARY).arg("worker").stdin(stdin).stdout(stdout));
     writeln!(orders, r#"{{"name": "cpu.hog", "job": {{"goal": {{"Each": 5}}, "workers": 1}}}}"#).unwrap();
     let mut reports = BufReader::new(reports).lines();

@@ -21,7 +21,8 @@ fn hogs_take_their_share_of_the_containers_limits() {
     let worker = bench.here.sh("pgrep -f 'squall worke[r]$'");
     assert_eq!(cgroups(&worker), cgroups(&bench.inspect("app", ".State.Pid")));
     let used = || bench.counter("app", "cpuacct", "cpuacct.usage") / 1e9;
-    let (before, began) = (used(), Instant::now());
+    let before = used();
+    let began = Instant::now();
     wait_until("it has used a second", || used() > before + 1.0);
     let cores = (used() - before) / began.elapsed().as_secs_f64();
     println!("asked for 0.2 cores, and the cgroup counted {cores:.3}");

@@ -12,7 +12,8 @@ fn elsewhere(tenant: &Tenant, home: &str, words: &str) -> Finished {
 fn a_halt_in_the_cluster_stops_every_squall_and_keeps_it_stopped() {
     let tenant = Tenant::new();
     tenant.deploy("web", 1);
-    let (sandbox, place) = (&tenant.sandbox, "--context lab --allow-namespace $NS");
+    let sandbox = &tenant.sandbox;
+    let place = "--context lab --allow-namespace $NS";
     let replicas = || tenant.kubectl("get deployment web -o 'jsonpath={.spec.replicas}'");
     let scale = |duration| on_web(&tenant, "scale", duration, "replicas: 0");
     let run = sandbox.start_run(&scale("10m"), &tenant.grants());

@@ -7,7 +7,9 @@ use crate::support::Tenant;
 #[ignore = "needs root and the Kubernetes lab"]
 fn a_pod_without_a_controller_and_the_data_of_an_empty_dir_go_only_on_request() {
     let tenant = Tenant::alone();
-    let (sandbox, namespace, grants) = (&tenant.sandbox, &tenant.namespace, with_node(&tenant));
+    let sandbox = &tenant.sandbox;
+    let namespace = &tenant.namespace;
+    let grants = with_node(&tenant);
     tenant.deploy("web", 1);
     tenant.kubectl(r#"patch deployment web -p '{"spec": {"template": {"spec": {"volumes": [{"name": "cache", "emptyDir": {}}]}}}}'"#);
     tenant.kubectl("rollout status deployment/web --timeout 80s");

@@ -99,7 +99,8 @@ fn a_drain_spares_what_it_should_and_takes_back_only_its_own_cordon() {
          template: {metadata: {labels: {app: agent}}, spec: {containers: [{name: c, image: 'lab.test/busybox:1'}]}}\n",
     );
     tenant.kubectl("rollout status daemonset/agent --timeout 80s");
-    let (sandbox, namespace) = (&tenant.sandbox, &tenant.namespace);
+    let sandbox = &tenant.sandbox;
+    let namespace = &tenant.namespace;
     let drain = |duration, params| {
         fault(
             "node-drain",
@@ -115,8 +116,8 @@ fn a_drain_spares_what_it_should_and_takes_back_only_its_own_cordon() {
         )
     };
     let settle = || wait_until("web runs again", || settle() == "ready");
-    let (others, everywhere) =
-        (|| tenant.kubectl("get pods -l app!=web -o name"), format!("namespace: {namespace}"));
+    let others = || tenant.kubectl("get pods -l app!=web -o name");
+    let everywhere = format!("namespace: {namespace}");
     let before = others();
 
     sandbox.run(&drain("1s", everywhere.as_str()), &tenant.grants()).exits(2).says("--allow-node lab");

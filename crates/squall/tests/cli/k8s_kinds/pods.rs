@@ -37,7 +37,8 @@ fn killing_one_of_three_pods_holds_and_killing_all_violates() {
 fn a_budget_blocks_and_the_floor_counts_only_ready_pods() {
     let tenant = Tenant::new();
     tenant.deploy("web", 2);
-    let (sandbox, kill) = (&tenant.sandbox, |params| on_web(&tenant, "pod-kill", "100ms", params));
+    let sandbox = &tenant.sandbox;
+    let kill = |params| on_web(&tenant, "pod-kill", "100ms", params);
     // It has the Deployment's labels, and stays terminating.
     tenant.kubectl("run leaving --image lab.test/busybox:1 --labels app=web --overrides '{\"metadata\": {\"finalizers\": [\"test/keep\"]}}' -- sleep 600");
     tenant.kubectl("wait --for condition=Ready pod/leaving --timeout 80s");
@@ -78,7 +79,8 @@ fn missing_rights_are_named_before_anything_is_changed() {
         (fault("node-drain", "1s", "node: lab"), "patch nodes in the whole cluster"),
     ] {
         sandbox.write("test.chaos.yaml", yaml);
-        let (binary, grants) = (crate::support::BINARY, tenant.grants().join(" "));
+        let binary = crate::support::BINARY;
+        let grants = tenant.grants().join(" ");
         sandbox
             .shell(&format!("KUBECONFIG=weak {binary} run test.chaos.yaml {grants} --allow-node lab"))
             .exits(1)
@@ -91,7 +93,8 @@ fn missing_rights_are_named_before_anything_is_changed() {
 fn a_container_restarts_in_its_pod_and_a_rollout_replaces_the_pod() {
     let tenant = Tenant::new();
     tenant.deploy("web", 1);
-    let (sandbox, pod) = (&tenant.sandbox, tenant.kubectl("get pods -o name"));
+    let sandbox = &tenant.sandbox;
+    let pod = tenant.kubectl("get pods -o name");
     let kill = |params| sandbox.run(&on_web(&tenant, "container-kill", "100ms", params), &tenant.grants());
     kill("container: sever").exits(1).says("did you mean `server`");
     kill("").exits(0);

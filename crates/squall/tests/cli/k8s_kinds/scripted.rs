@@ -62,7 +62,8 @@ fn with_pods(status: u16) -> (Sandbox, Server) {
 }
 
 fn with_herd(status: u16, are_replaced: bool) -> (Sandbox, Server) {
-    let (sandbox, tries) = (sandbox(), AtomicU32::new(0));
+    let sandbox = sandbox();
+    let tries = AtomicU32::new(0);
     let down = sandbox.path("down");
     let names = Mutex::new((0..8).map(|number| format!("p{number}")).collect::<BTreeSet<_>>());
     let server = Server::new(move |request| {
@@ -272,9 +273,10 @@ fn a_drain_is_under_way_from_its_first_eviction_although_another_is_still_unansw
 
 #[test]
 fn a_halt_is_seen_although_the_cluster_is_slow_to_show_it() {
-    let (sandbox, is_halted) = (sandbox(), Arc::new(AtomicBool::new(false)));
-    let (halt, deployment) =
-        (is_halted.clone(), Mutex::new(json!({"metadata": {"uid": "u"}, "spec": {"replicas": 3}})));
+    let sandbox = sandbox();
+    let is_halted = Arc::new(AtomicBool::new(false));
+    let halt = is_halted.clone();
+    let deployment = Mutex::new(json!({"metadata": {"uid": "u"}, "spec": {"replicas": 3}}));
     let server = Server::new(move |request| {
         if request.path.contains("squall-halt") && halt.load(Ordering::SeqCst) {
             std::thread::sleep(Duration::from_secs(4));

@@ -15,7 +15,8 @@ fn keys_narrow_a_workload_has_only_its_own_pods_and_a_plan_lists_all() {
     tenant.kubectl("rollout status deployment/web-worker --timeout 80s");
     let names =
         |labels: &str| tenant.kubectl(&format!("get pods -l {labels} -o 'jsonpath={{..metadata.name}}'"));
-    let (web, workers) = (names("'!tier'"), names("tier=back"));
+    let web = names("'!tier'");
+    let workers = names("tier=back");
     let dry_run = [&tenant.grants()[..], &["--dry-run", "--output", "json"]].concat();
     let planned =
         |yaml: &str| tenant.sandbox.run(yaml, &dry_run).exits(0).json()["faults"][0]["targets"].to_string();
@@ -37,7 +38,8 @@ fn keys_narrow_a_workload_has_only_its_own_pods_and_a_plan_lists_all() {
     );
     // The ReplicaSet keeps the name that it had under its first Deployment.
     tenant.kubectl("get deployment web -o json | jq '.metadata = {name: \"heir\"}' >heir.json");
-    let (union, theirs) = (planned(&union), planned(&theirs));
+    let union = planned(&union);
+    let theirs = planned(&theirs);
     tenant.kubectl("delete deployment web --cascade=orphan");
     tenant.kubectl("create -f heir.json");
     tenant.kubectl("rollout status deployment/heir --timeout 80s");

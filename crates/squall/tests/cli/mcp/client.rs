@@ -18,10 +18,12 @@ pub(super) struct Client {
 
 impl Client {
     pub(super) fn start(sandbox: &Sandbox, allowed: &str) -> Self {
-        let ((stdin, input), (output, stdout)) = (pipe().unwrap(), pipe().unwrap());
+        let (stdin, input) = pipe().unwrap();
+        let (output, stdout) = pipe().unwrap();
         let mut command = sandbox.command(BINARY);
         command.args(["mcp", "serve"]).env("SQUALL_MCP_ALLOW", allowed).stdin(stdin).stdout(stdout);
-        let (server, (sender, lines)) = (Owned::spawn(&mut command), sync_channel(1_000));
+        let server = Owned::spawn(&mut command);
+        let (sender, lines) = sync_channel(1_000);
         std::thread::spawn(move || {
             BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });

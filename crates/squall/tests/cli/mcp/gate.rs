@@ -39,7 +39,8 @@ fn every_grant_is_refused_until_the_owner_lists_it() {
 
 #[test]
 fn every_call_is_untrusted() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     sandbox.write("a.yaml", format!("{GOOD}services: [{{name: app, command: touch started}}]"));
     let mut client = Client::start(&sandbox, "allow-commands,allow-pid");
     client.call("run_test", json!({"file": "a.yaml"})).fails("--allow-commands").says("SQUALL_MCP_ALLOW");
@@ -51,7 +52,8 @@ fn every_call_is_untrusted() {
 
 #[test]
 fn no_value_or_key_becomes_a_flag() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     let mut client = Client::start(&sandbox, "allow-pid");
     for name in ["--yes", "-yes"] {
         sandbox.write(&format!("{name}/a.yaml"), format!("{GOOD}services: [{{name: app, command: x}}]"));
@@ -129,7 +131,8 @@ fn only_reports_and_scenarios_are_read() {
 
 #[test]
 fn only_reports_are_overwritten() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox.write("a.yaml", too_slow(&server));
     let precious = ["package.json", "index.html", "notes.txt", "data.ndjson"];
     precious.iter().for_each(|name| sandbox.write(name, "{}"));

@@ -15,8 +15,10 @@ fn pause(sandbox: &Sandbox, client: &mut Client, server: &Server, victim: &Victi
 }
 
 fn leaving_rolls_back(leave: impl FnOnce(&mut Client)) {
-    let (sandbox, server, in_run, created) =
-        (Sandbox::new(), Server::healthy(), Victim::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let in_run = Victim::new();
+    let created = Victim::new();
     let mut client = Client::start(&sandbox, "allow-pid, yes");
     let fault = json!({
         "kind": "process.pause", "params": {"pid": created.pid}, "timeout": "10m", "allow-pid": created.pid, "yes": true,
@@ -47,7 +49,9 @@ fn killing_the_server_rolls_back() {
 
 #[test]
 fn runs_are_concurrent_and_bounded_and_cancelling_rolls_back_only_one() {
-    let (sandbox, server, victims) = (Sandbox::new(), Server::healthy(), [(); 4].map(|()| Victim::new()));
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victims = [(); 4].map(|()| Victim::new());
     let mut client = Client::start(&sandbox, "allow-pid,yes");
     let ids = victims.each_ref().map(|victim| pause(&sandbox, &mut client, &server, victim));
     client.call("run_test", json!({"file": "."})).fails("under way already");
@@ -62,7 +66,8 @@ fn runs_are_concurrent_and_bounded_and_cancelling_rolls_back_only_one() {
 
 #[test]
 fn a_created_fault_has_a_deadline_and_is_destroyed() {
-    let (sandbox, victim) = (Sandbox::new(), Victim::new());
+    let sandbox = Sandbox::new();
+    let victim = Victim::new();
     let mut client = Client::start(&sandbox, "allow-pid,yes");
     let mut fault =
         json!({"kind": "process.pause", "params": {"pid": victim.process.pid()}, "allow-pid": victim.pid});

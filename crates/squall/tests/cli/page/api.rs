@@ -132,11 +132,14 @@ fn the_server_checks_host_origin_and_token() {
 
 #[test]
 fn the_page_shows_the_journal_its_trends_and_what_is_in_place() {
-    let (sandbox, upstream, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    let victim = Victim::new();
     let (_server, address) = serve(&sandbox, &[]);
     sandbox.run(&brief(&upstream), &["--stream-file", "auto", "--run-id", "renamed"]).exits(0);
     sandbox.run(&brief(&upstream).replace("error_rate < 50%", "p50 < 1ms"), &[]).exits(3);
-    let (report, runs) = (sandbox.report(), get(&address, "/v1/runs").json());
+    let report = sandbox.report();
+    let runs = get(&address, "/v1/runs").json();
     let verdicts: Vec<_> =
         runs.as_array().unwrap().iter().map(|run| run["verdict"].as_str().unwrap()).collect();
     assert_eq!(verdicts, ["violated", "held"], "a run that is both recorded and journalled is listed once");
@@ -159,7 +162,9 @@ fn the_page_shows_the_journal_its_trends_and_what_is_in_place() {
 
 #[test]
 fn a_replay_keeps_its_pace_and_gets_through_a_poor_receiver() {
-    let (sandbox, receiver, replayer) = (Sandbox::new(), free_address(), free_address());
+    let sandbox = Sandbox::new();
+    let receiver = free_address();
+    let replayer = free_address();
     sandbox.write("a.ndjson", started("a") + &line("a", 2, "point", json!({})) + &finished("a", 3));
     let _replay = start_server(
         &sandbox,

@@ -17,7 +17,8 @@ fn the_page_draws_a_run_through_a_lost_connection_to_its_verdict() {
         Reply::Status(if switch.load(Ordering::SeqCst) { 500 } else { 200 }, String::new())
     });
     let with_token = || Sandbox::new().with_env("SQUALL_STREAM_TOKEN", "sesame").with_env("CI", "");
-    let (elsewhere, sandbox) = (with_token(), with_token());
+    let elsewhere = with_token();
+    let sandbox = with_token();
     let (server, address) = serve(&elsewhere, &[]);
 
     // It lasts until the test breaks the upstream.

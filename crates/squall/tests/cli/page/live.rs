@@ -5,7 +5,9 @@ use crate::support::{Sandbox, Server, Signal, free_address, signal};
 
 #[test]
 fn a_run_can_be_pulled_while_it_runs_and_for_a_while_after() {
-    let (sandbox, upstream, address) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    let address = free_address();
     let flags = ["--stream-pull", &address, "--stream-pull-linger", "10m", "--stream-file", "run.ndjson"];
     let mut run = sandbox.start_run(&brief(&upstream), &flags);
     run.wait_for_notice("events: http://");
@@ -20,7 +22,8 @@ fn a_run_can_be_pulled_while_it_runs_and_for_a_while_after() {
 
 #[test]
 fn a_busy_port_only_warns_and_an_open_one_is_refused() {
-    let (sandbox, upstream) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
     sandbox.run(&brief(&upstream), &["--stream-pull", "192.0.2.1:7070"]).exits(2).says("needs a token");
     assert!(upstream.requests().is_empty());
     sandbox
@@ -31,7 +34,8 @@ fn a_busy_port_only_warns_and_an_open_one_is_refused() {
 
 #[test]
 fn live_shows_its_own_page() {
-    let (sandbox, upstream) = (Sandbox::new().with_env("CI", ""), Server::healthy());
+    let sandbox = Sandbox::new().with_env("CI", "");
+    let upstream = Server::healthy();
     let mut run = sandbox
         .start_run(&brief(&upstream).replace("duration: 1s", "duration: 50s"), &["--live", "--no-open"]);
     run.wait_for_notice("live view: ");
@@ -48,7 +52,8 @@ fn live_shows_its_own_page() {
 
 #[test]
 fn live_url_sends_the_run_elsewhere_unless_that_is_turned_off() {
-    let (elsewhere, upstream) = (Sandbox::new(), Server::healthy());
+    let elsewhere = Sandbox::new();
+    let upstream = Server::healthy();
     let (_server, address) = serve(&elsewhere, &[]);
     let url = format!("http://{address}/");
     let here = || Sandbox::new().with_env("CI", "false").with_env("SQUALL_OPEN", "off");
@@ -75,7 +80,9 @@ fn live_url_sends_the_run_elsewhere_unless_that_is_turned_off() {
 
 #[test]
 fn an_untrusted_caller_gets_neither_the_token_nor_other_peoples_files() {
-    let (upstream, owners, callers) = (Server::healthy(), Server::healthy(), Server::healthy());
+    let upstream = Server::healthy();
+    let owners = Server::healthy();
+    let callers = Server::healthy();
     let sandbox = Sandbox::new()
         .with_env("SQUALL_STREAM_TOKEN", "sesame")
         .with_env("SQUALL_LIVE_URL", &format!("http://{}", owners.address))

@@ -28,7 +28,8 @@ fn request(address: &str, line: &str, headers: &str, body: &[u8]) -> Answer {
     let head = format!("{line} HTTP/1.0\r\n{host}{headers}Content-Length: {}\r\n\r\n", body.len());
     // A server may refuse a body before it has all of it.
     let _ = stream.write_all(&[head.as_bytes(), body].concat());
-    let (mut body, mut head) = (BufReader::new(stream), String::new());
+    let mut body = BufReader::new(stream);
+    let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         assert!(body.read_line(&mut head).unwrap() > 0, "no answer to {line}");
     }

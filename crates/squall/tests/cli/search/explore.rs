@@ -9,7 +9,8 @@ const NAMES: [&str; 5] = ["extras", "primary", "never", "essential", "fallback"]
 
 /// The service, its dependencies' upstream, and its scenario without faults.
 fn five_dependencies(protocol: &str) -> (Server, Server, String) {
-    let (upstream, listens) = (Server::healthy(), NAMES.map(|_| free_address()));
+    let upstream = Server::healthy();
+    let listens = NAMES.map(|_| free_address());
     let proxies = NAMES.iter().zip(&listens).map(|(name, listen)| {
         format!(
             "  - {{name: {name}, listen: '{listen}', upstream: '{}', protocol: {protocol}}}\n",
@@ -47,7 +48,8 @@ fn column(list: &Value, key: &str) -> Value {
 
 #[test]
 fn of_five_dependencies_it_finds_the_essential_one_and_the_pair_and_their_files_reproduce_them() {
-    let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), five_dependencies("http"));
+    let sandbox = Sandbox::new();
+    let (_front, _upstream, yaml) = five_dependencies("http");
     let result =
         explore(&sandbox, &yaml, "--duration 500ms --out-dir out/found --output json").exits(3).json();
     let expected = json!([["essential-down"], ["primary-down", "fallback-down"]]);
@@ -64,8 +66,8 @@ fn of_five_dependencies_it_finds_the_essential_one_and_the_pair_and_their_files_
 
 #[test]
 fn each_way_of_failing_lands_on_a_tcp_proxy_too() {
-    let (sandbox, (_front, _upstream, yaml)) =
-        (Sandbox::new().with_env("SPOKEN", "tcp"), five_dependencies("'${env:SPOKEN}'"));
+    let sandbox = Sandbox::new().with_env("SPOKEN", "tcp");
+    let (_front, _upstream, yaml) = five_dependencies("'${env:SPOKEN}'");
     let yaml = yaml + "faults: [{name: own, kind: tcp.refuse, duration: 1s, params: {proxy: never}}]\n";
     let explored =
         explore(&sandbox, &yaml, "--auto --duration 400ms --depth 1").exits(3).says("1 finding in");
@@ -74,7 +76,8 @@ fn each_way_of_failing_lands_on_a_tcp_proxy_too() {
 
 #[test]
 fn a_files_own_faults_are_the_candidates_and_a_budget_says_what_it_left() {
-    let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), five_dependencies("http"));
+    let sandbox = Sandbox::new();
+    let (_front, _upstream, yaml) = five_dependencies("http");
     let fault = |name: &str, proxy: &str| {
         format!("  - {{name: {name}, kind: http.reset, duration: 300ms, params: {{proxy: {proxy}}}}}\n")
     };
@@ -120,8 +123,10 @@ fn the_demo_finds_the_shops_two_weaknesses() {
 
 #[test]
 fn a_slow_primary_does_not_hide_its_fallback() {
-    let (sandbox, upstream) = (Sandbox::new(), Server::healthy());
-    let (primary, replica) = (free_address(), free_address());
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    let primary = free_address();
+    let replica = free_address();
     let both = [primary.clone(), replica.clone()];
     // It waits for each without a limit, so a slow primary breaks it and never brings the replica into play.
     let front =

@@ -23,7 +23,8 @@ fn file(front: &str, listen: &str, upstream: &str, rest: &str) -> String {
 
 /// A service that waits for its dependency this long, with that dependency and its scenario.
 fn impatient(milliseconds: u64) -> (Server, Server, String) {
-    let (upstream, listen) = (Server::healthy(), free_address());
+    let upstream = Server::healthy();
+    let listen = free_address();
     let dependency = listen.clone();
     let front = Server::new(move |_| reply(answers(&dependency, Duration::from_millis(milliseconds))));
     let yaml = file(&front.address, &listen, &upstream.address, "");
@@ -47,7 +48,8 @@ fn trials(result: &Value) -> &Vec<Value> {
 #[track_caller]
 fn brackets_half_a_second(result: &Value) {
     let side = |key: &str| result[key].as_str().unwrap().strip_suffix("ms").unwrap().parse::<f64>().unwrap();
-    let (holds, breaks) = (side("holdsAt"), side("breaksAt"));
+    let holds = side("holdsAt");
+    let breaks = side("breaksAt");
     let is_steady = result["notes"].as_array().unwrap().is_empty();
     assert!(
         (400.0..=505.0).contains(&holds) && breaks > holds && (breaks <= holds * 1.1 || !is_steady),
@@ -61,11 +63,13 @@ fn brackets_half_a_second(result: &Value) {
 
 #[test]
 fn a_timeout_is_bracketed_by_trials_that_are_ordinary_runs() {
-    let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), impatient(500));
+    let sandbox = Sandbox::new();
+    let (_front, _upstream, yaml) = impatient(500);
     let found = find(&sandbox, &yaml, "slow.delay=10ms..5s").exits(0).says("slow.delay=10ms: held (about");
     let result = sandbox.json("reports/find.json");
     brackets_half_a_second(&result);
-    let (holds, breaks) = (result["holdsAt"].as_str().unwrap(), result["breaksAt"].as_str().unwrap());
+    let holds = result["holdsAt"].as_str().unwrap();
+    let breaks = result["breaksAt"].as_str().unwrap();
     assert!(found.stdout.ends_with(&format!("holds at {holds}, breaks at {breaks}: checkout.error_rate\n")));
     let harshest = trials(&result).iter().find(|trial| trial["value"] == "5s").unwrap();
     // The last samples of a trial may reach the proxy only when the fault is over.
@@ -81,8 +85,10 @@ fn a_timeout_is_bracketed_by_trials_that_are_ordinary_runs() {
 #[test]
 #[ignore = "needs nginx"]
 fn the_read_timeout_of_a_real_nginx_is_found() {
-    let (sandbox, upstream, front, listen) =
-        (Sandbox::new(), Server::healthy(), free_address(), free_address());
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    let front = free_address();
+    let listen = free_address();
     let temp = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path tmp;"))
         .concat();
@@ -108,7 +114,8 @@ fn the_read_timeout_of_a_real_nginx_is_found() {
 
 #[test]
 fn require_is_a_gate_and_a_range_may_hold_or_break_throughout() {
-    let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), impatient(500));
+    let sandbox = Sandbox::new();
+    let (_front, _upstream, yaml) = impatient(500);
     let held = find(&sandbox, &yaml, "slow.delay=10ms..12ms --precision 50 --require 11ms --output json")
         .exits(0)
         .json();
@@ -133,7 +140,8 @@ fn require_is_a_gate_and_a_range_may_hold_or_break_throughout() {
 
 #[test]
 fn a_proxy_that_is_bypassed_ends_the_search_after_the_two_ends() {
-    let (sandbox, upstream) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
     let yaml = file(&upstream.address, &free_address(), &upstream.address, "");
     let result = find(&sandbox, &yaml, "slow.delay=10ms..5s --output json").exits(4).json();
     let values: Vec<_> = trials(&result).iter().map(|trial| trial["value"].as_str().unwrap()).collect();
@@ -145,7 +153,8 @@ fn a_proxy_that_is_bypassed_ends_the_search_after_the_two_ends() {
 
 #[test]
 fn a_trial_ends_once_its_verdict_is_certain() {
-    let (sandbox, (_front, _upstream, yaml)) = (Sandbox::new(), impatient(5000));
+    let sandbox = Sandbox::new();
+    let (_front, _upstream, yaml) = impatient(5000);
     let yaml = yaml.replace("600ms", "50s").replace("error_rate < 50%", "error_rate <= 0, recovery < 1s");
     let yaml = yaml.replace("http.latency", "http.status-inject").replace("delay: 1ms", "code: 500");
     let result = find(&sandbox, &yaml, "slow.percent=95..100 --output json").exits(3).json();
@@ -161,7 +170,9 @@ fn a_trial_ends_once_its_verdict_is_certain() {
 
 #[test]
 fn the_gentle_end_may_be_the_larger_and_the_load_can_be_varied() {
-    let (sandbox, upstream, listen) = (Sandbox::new(), Server::healthy(), free_address());
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    let listen = free_address();
     let load = format!("load: {{rate: 10, requests: [{{url: 'http://{listen}/'}}]}}");
     let yaml = file(&listen, &listen, &upstream.address, &load).replace("error_rate < 50%", "load.rps > 100");
     let result = find(&sandbox, &yaml, "load.rate=400..25 --precision 100 --output json").exits(0).json();
@@ -175,9 +186,12 @@ fn the_gentle_end_may_be_the_larger_and_the_load_can_be_varied() {
 #[test]
 fn a_failure_that_outlives_its_fault_is_a_break_and_ends_the_search_unless_a_restart_mends_it() {
     for has_service in [false, true] {
-        let (sandbox, upstream, listen) = (Sandbox::new(), Server::healthy(), free_address());
-        let (dependency, is_wedged, mended) =
-            (listen.clone(), Arc::new(AtomicBool::new(false)), sandbox.path("mended"));
+        let sandbox = Sandbox::new();
+        let upstream = Server::healthy();
+        let listen = free_address();
+        let dependency = listen.clone();
+        let is_wedged = Arc::new(AtomicBool::new(false));
+        let mended = sandbox.path("mended");
         let front = Server::new(move |_| {
             if std::fs::remove_file(&mended).is_ok() {
                 is_wedged.store(false, Ordering::SeqCst);
@@ -200,9 +214,12 @@ fn a_failure_that_outlives_its_fault_is_a_break_and_ends_the_search_unless_a_res
 
 #[test]
 fn a_listener_that_outlives_its_service_is_not_taken_for_the_restarted_one() {
-    let (sandbox, upstream) = (Sandbox::new(), Server::healthy());
-    let (listen, ready) = (free_address(), free_address());
-    let (dependency, is_wedged) = (listen.clone(), AtomicBool::new(false));
+    let sandbox = Sandbox::new();
+    let upstream = Server::healthy();
+    let listen = free_address();
+    let ready = free_address();
+    let dependency = listen.clone();
+    let is_wedged = AtomicBool::new(false);
     let front = Server::new(move |_| {
         let has_failed = !answers(&dependency, Duration::from_millis(500));
         reply(!(is_wedged.fetch_or(has_failed, Ordering::SeqCst) || has_failed))
@@ -222,7 +239,9 @@ fn a_listener_that_outlives_its_service_is_not_taken_for_the_restarted_one() {
 #[test]
 fn an_interrupt_rolls_back_and_tells_what_is_known() {
     for by_signal in [true, false] {
-        let (sandbox, victim, server) = (Sandbox::new(), Victim::new(), Server::healthy());
+        let sandbox = Sandbox::new();
+        let victim = Victim::new();
+        let server = Server::healthy();
         let flags = format!("pause.duration=200ms..50s --allow-pid {}", victim.pid);
         let mut search = start(&sandbox, &victim.pause_scenario(&server, "1s"), &flags);
         search.wait_for_notice("200ms: held");
@@ -241,7 +260,8 @@ fn an_interrupt_rolls_back_and_tells_what_is_known() {
 
 #[test]
 fn bad_ranges_and_missing_grants_start_nothing() {
-    let (sandbox, (front, _upstream, yaml)) = (Sandbox::new(), impatient(500));
+    let sandbox = Sandbox::new();
+    let (front, _upstream, yaml) = impatient(500);
     for (flags, exit, message) in [
         ("slow.delay=10..5s", 2, "units of one kind"),
         ("slow.delay=5s", 2, "GENTLE..HARSH"),

@@ -13,7 +13,8 @@ use crate::support::Reply;
 /// Whether a GET gets a 200 in time.
 fn answers(address: &str, patience: Duration) -> bool {
     let call = || {
-        let (mut stream, mut status) = (TcpStream::connect(address)?, [0; 12]);
+        let mut stream = TcpStream::connect(address)?;
+        let mut status = [0; 12];
         stream.set_read_timeout(Some(patience))?;
         stream.write_all(b"GET / HTTP/1.1\r\nHost: test\r\n\r\n")?;
         stream.read_exact(&mut status).map(|()| status.ends_with(b"200"))

@@ -62,8 +62,10 @@ const FIND: &str = "find a.yaml --vary f.delay=1ms..2ms --settle 1s --output jso
 
 #[test]
 fn a_proxy_is_not_called_unused_because_a_stall_kept_the_calls_away() {
-    let (rig, is_calling) = (Rig::new(), Arc::new(AtomicBool::new(false)));
-    let (dependency, calls) = (rig.listen.clone(), is_calling.clone());
+    let rig = Rig::new();
+    let is_calling = Arc::new(AtomicBool::new(false));
+    let dependency = rig.listen.clone();
+    let calls = is_calling.clone();
     let front = Server::new(move |_| {
         reply(!calls.load(Ordering::SeqCst) || answers(&dependency, Duration::from_secs(2)))
     });
@@ -102,7 +104,8 @@ fn three_stalls_in_a_row_end_the_search() {
 
 #[test]
 fn a_failure_that_outlives_a_stall_is_not_blamed_on_the_fault() {
-    let (rig, is_wedged) = (Rig::new(), Arc::new(AtomicBool::new(false)));
+    let rig = Rig::new();
+    let is_wedged = Arc::new(AtomicBool::new(false));
     let wedged = is_wedged.clone();
     let front = Server::new(move |_| reply(!wedged.load(Ordering::SeqCst)));
     let search = rig.start(&front.address, SLOW, FIND);
@@ -119,8 +122,11 @@ struct Front {
 
 impl Front {
     fn holding_request(nth: usize, rig: &Rig) -> Self {
-        let ((arrived, has_request), (answer, told)) = (sync_channel(1), sync_channel(1));
-        let (dependency, seen, told) = (rig.listen.clone(), AtomicUsize::new(1), Mutex::new(told));
+        let (arrived, has_request) = sync_channel(1);
+        let (answer, told) = sync_channel(1);
+        let dependency = rig.listen.clone();
+        let seen = AtomicUsize::new(1);
+        let told = Mutex::new(told);
         let server = Server::new(move |_| {
             if seen.fetch_add(1, Ordering::SeqCst) != nth {
                 return reply(answers(&dependency, PATIENCE));

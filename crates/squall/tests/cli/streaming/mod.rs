@@ -43,12 +43,14 @@ fn with_load(server: &Server) -> String {
 
 #[test]
 fn a_stream_tells_the_run_as_it_goes_and_agrees_with_the_report() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let yaml = with_load(&server).replace("duration: 1s", "duration: 2s");
     let flags = ["--stream-file", "new/run.ndjson", "--run-id", "build-7", "--label", "env=a=b"];
     sandbox.run(&yaml, &flags).exits(0).never_says("stream:");
     sandbox.squall(&["stream", "validate", "new/run.ndjson"]).exits(0).never_says("no end");
-    let (events, mut report) = (parse(&sandbox.read("new/run.ndjson")), sandbox.report());
+    let events = parse(&sandbox.read("new/run.ndjson"));
+    let mut report = sandbox.report();
     assert!(
         events.iter().all(|event| event["runId"] == "build-7" && event["labels"] == json!({"env": "a=b"}))
     );
@@ -85,7 +87,8 @@ fn a_stream_tells_the_run_as_it_goes_and_agrees_with_the_report() {
 
 #[test]
 fn points_wait_for_samples_that_are_still_out() {
-    let (sandbox, calls) = (Sandbox::new(), AtomicUsize::new(0));
+    let sandbox = Sandbox::new();
+    let calls = AtomicUsize::new(0);
     let server = Server::new(move |request| match request.path.as_str() {
         "/chaos" if calls.fetch_add(1, Ordering::SeqCst) == 1 => Reply::Silence,
         _ => Reply::ok(),
@@ -108,7 +111,8 @@ fn points_wait_for_samples_that_are_still_out() {
 
 #[test]
 fn points_do_not_wait_for_a_probe_that_has_stopped() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     let probe = format!("  - {{name: odd, mode: on-chaos, url: 'http://{}/', timeout: 60s}}", server.address);
     let yaml = brief(&server).replace("hypotheses", &format!("{probe}\nhypotheses"));
     let yaml = yaml.replace("recover: 100ms", "recover: 50s").replace("25ms", "200ms");
@@ -120,7 +124,8 @@ fn points_do_not_wait_for_a_probe_that_has_stopped() {
 
 #[test]
 fn another_tools_report_gives_a_stream_with_its_points() {
-    let (sandbox, at) = (Sandbox::new(), "2026-01-01T00:00:00Z");
+    let sandbox = Sandbox::new();
+    let at = "2026-01-01T00:00:00Z";
     let point = json!({
         "t": at, "offsetS": 0.0, "intensity": 0.0, "p95Ms": 7, "errorRate": 0.0, "availability": 1.0, "rps": 5.0,
         "phase": "steady",
@@ -141,7 +146,9 @@ fn another_tools_report_gives_a_stream_with_its_points() {
 
 #[test]
 fn an_interrupt_ends_the_stream_with_one_failure_after_rollback() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     let flags = [&TO_FILE[..], &["--allow-pid", &victim.pid]].concat();
     let run = sandbox.start_run(&victim.pause_scenario(&server, "50s"), &flags);
     wait_until("the fault is in the file", || sandbox.read("run.ndjson").contains("fault.started"));
@@ -159,7 +166,8 @@ fn an_interrupt_ends_the_stream_with_one_failure_after_rollback() {
 
 #[test]
 fn credentials_are_masked_wherever_they_stand() {
-    let (sandbox, server) = (Sandbox::new().with_env("FROM_ENV", "hush-0"), Server::healthy());
+    let sandbox = Sandbox::new().with_env("FROM_ENV", "hush-0");
+    let server = Server::healthy();
     let yaml = scenario(&format!(
         "# hush-1\nfaults:\n  - name: f\n    kind: exec\n    duration: 100ms\n    params:\n      \
          inject: 'true --api-token hush-2 https://me:hush-3@db/x -u me:hush-4 visible'\n      \
@@ -183,7 +191,8 @@ fn credentials_are_masked_wherever_they_stand() {
 
 #[test]
 fn each_run_of_a_call_keeps_its_own_recording() {
-    let (sandbox, server) = (Sandbox::new().with_env("SQUALL_STREAM_FILE", "auto"), Server::healthy());
+    let sandbox = Sandbox::new().with_env("SQUALL_STREAM_FILE", "auto");
+    let server = Server::healthy();
     sandbox.run(&brief(&server), &["--repeat", "2"]).exits(0);
     for run in 1..=2 {
         let id = sandbox.json(&format!("reports/test.run-{run}.json"))["runId"].clone();
@@ -198,7 +207,8 @@ fn each_run_of_a_call_keeps_its_own_recording() {
 
 #[test]
 fn bad_stream_flags_are_refused_before_anything_runs() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox.write("notes.txt", "mine");
     // With `--dry-run`, nothing would be sent even if a guard were broken.
     let refusals: [(&[&str], &str); 9] = [
@@ -234,11 +244,13 @@ fn bad_stream_flags_are_refused_before_anything_runs() {
 
 #[test]
 fn validate_names_the_line_and_the_problem() {
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox.run(&brief(&server), &[&TO_FILE[..], &["--run-id", "one"]].concat()).exits(0);
     let whole = sandbox.read("run.ndjson");
     let lines: Vec<&str> = whole.lines().collect();
-    let (first, second) = (lines[0], lines[1]);
+    let first = lines[0];
+    let second = lines[1];
     let cases = [
         (String::new(), 1, "it has no events"),
         (lines[1..].join("\n"), 1, "line 1: `run.started` must be the first"),
@@ -268,7 +280,8 @@ fn a_real_stream_conforms_to_the_schema() {
         for event in events: judge.validate(event)\n\
         assert not judge.is_valid({**events[0], 'data': {}})\n\
         print(len({event['type'] for event in events} - {'warning'}), 'types')";
-    let (sandbox, server) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
     sandbox
         .run(&with_load(&server), &[&TO_FILE[..], &["--stream-samples", "--stream-scenario"]].concat())
         .exits(0);

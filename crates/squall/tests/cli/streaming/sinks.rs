@@ -28,7 +28,8 @@ fn event(seq: u64, kind: &str, data: Value) -> Envelope {
 
 #[test]
 fn a_push_is_retried_until_it_is_taken() {
-    let (sandbox, server) = (Sandbox::new().with_env("SQUALL_STREAM_TOKEN", "hush"), Server::healthy());
+    let sandbox = Sandbox::new().with_env("SQUALL_STREAM_TOKEN", "hush");
+    let server = Server::healthy();
     let tries = AtomicUsize::new(0);
     let sink = Server::new(move |_| match tries.fetch_add(1, Ordering::SeqCst) {
         0 => Reply::Status(503, String::new()),
@@ -64,12 +65,11 @@ fn a_push_is_retried_until_it_is_taken() {
 
 #[test]
 fn sinks_that_refuse_only_warn() {
-    let (server, elsewhere) = (Server::healthy(), Server::healthy());
+    let server = Server::healthy();
+    let elsewhere = Server::healthy();
     let to = url(&elsewhere);
-    let (moved, locked) = (
-        Server::new(move |_| Reply::Redirect(to.clone())),
-        Server::new(|_| Reply::Status(401, String::new())),
-    );
+    let moved = Server::new(move |_| Reply::Redirect(to.clone()));
+    let locked = Server::new(|_| Reply::Status(401, String::new()));
     let sandbox =
         Sandbox::new().with_env("SQUALL_STREAM_PUSH", &format!("{},{}?k=hush", url(&moved), url(&locked)));
     let run = sandbox.run(&brief(&server), &["--stream-file", "test.chaos.yaml/run.ndjson"]).exits(0);
@@ -84,7 +84,9 @@ fn sinks_that_refuse_only_warn() {
 
 #[test]
 fn with_every_outlet_stuck_the_verdict_stands_and_rollback_is_on_time() {
-    let (sandbox, server, victim) = (Sandbox::new(), Server::healthy(), Victim::new());
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let victim = Victim::new();
     let sink = Server::new(|_| Reply::Silence);
     mknodat(CWD, sandbox.path("unread"), FileType::Fifo, Mode::RWXU, 0).unwrap();
     let (mut reader, mut writer) = std::io::pipe().unwrap();
@@ -101,7 +103,8 @@ fn with_every_outlet_stuck_the_verdict_stands_and_rollback_is_on_time() {
     wait_until("the victim is stopped", || victim.is_stopped());
     wait_until("the victim runs again", || !victim.is_stopped());
     wait_until("the report is written", || sandbox.has("report.json"));
-    let (report, has_exited) = (sandbox.report(), run.has_exited());
+    let report = sandbox.report();
+    let has_exited = run.has_exited();
     let lasted = number(&report["faultLog"][0]["endS"]) - number(&report["faultLog"][0]["startS"]);
     // One attempt to push takes 10s.
     assert!(report["verdict"] == "held" && lasted < 5.0, "{report}");
@@ -123,8 +126,8 @@ async fn a_full_queue_sheds_samples_then_points_and_nothing_else() {
     let sandbox = Sandbox::new();
     for (each, kept) in [(4_000, [2_000, 4_000, 4_000]), (6_000, [0, 4_000, 6_000]), (11_000, [0, 0, 11_000])]
     {
-        let (sink, kinds) =
-            (FileSink::new(Place::File(sandbox.path("out"))), ["probe.sample", "point", "warning"]);
+        let sink = FileSink::new(Place::File(sandbox.path("out")));
+        let kinds = ["probe.sample", "point", "warning"];
         (0..3 * each).for_each(|seq| sink.offer(&event(seq + 1, kinds[seq as usize % 3], json!({}))));
         let warnings = sink.finish(PATIENCE).await;
         let events = parse(&sandbox.read("out"));
@@ -170,7 +173,8 @@ async fn a_push_waits_as_long_as_it_is_asked_to() {
 
 #[test]
 fn doctor_tries_a_destination_or_an_address() {
-    let (sandbox, sink) = (Sandbox::new(), Server::healthy());
+    let sandbox = Sandbox::new();
+    let sink = Server::healthy();
     let locked = Server::new(|_| Reply::Status(401, String::new()));
     let doctor = |place: &str| sandbox.squall(&["doctor", "--stream", place]);
     doctor(&url(&sink)).exits(0).says("takes pushes");

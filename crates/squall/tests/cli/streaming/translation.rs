@@ -5,7 +5,7 @@ use std::time::Duration;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 use serde_json::json;
-use squall_core::event::{Event, Outcome, Sample, Start, What};
+use squall_core::event::{Event, EventKind, RunEnd, Sample, Start};
 use squall_core::judge::judge;
 use squall_core::outline::{Mode, Outline, Phase, ProbeOutline};
 use squall_stream::envelope::{Envelope, MAX_BYTES};
@@ -13,8 +13,8 @@ use squall_stream::feed::{Options, Translator};
 
 const TIMEOUT: u64 = 4_000;
 
-fn at(milliseconds: u64, what: What) -> Event {
-    Event { at: Duration::from_millis(milliseconds), what }
+fn at(milliseconds: u64, what: EventKind) -> Event {
+    Event { at: Duration::from_millis(milliseconds), kind: what }
 }
 
 /// One probe. `tick` gives each tick's lateness and latency in milliseconds, or skips it.
@@ -31,10 +31,10 @@ fn log(seconds: u64, interval: u64, mut tick: impl FnMut() -> Option<(u64, u64)>
     let start = Start { run_id: "r".into(), seed: 0, started_at: jiff::Timestamp::UNIX_EPOCH, outline };
     let end = seconds * 1000 + 500;
     let mut events = vec![
-        at(0, What::RunStarted(Box::new(start))),
-        at(250, What::PhaseStarted { phase: Phase::Steady }),
-        at(end, What::PhasesEnded),
-        at(end + TIMEOUT, What::RunEnded { outcome: Outcome::Completed }),
+        at(0, EventKind::RunStarted(Box::new(start))),
+        at(250, EventKind::PhaseStarted { phase: Phase::Steady }),
+        at(end, EventKind::PhasesEnded),
+        at(end + TIMEOUT, EventKind::RunEnded { outcome: RunEnd::Completed }),
     ];
     for due in (250 + interval * 37 / 100..end - interval).step_by(interval as usize) {
         let Some((late, latency)) = tick() else { continue };
@@ -48,7 +48,7 @@ fn log(seconds: u64, interval: u64, mut tick: impl FnMut() -> Option<(u64, u64)>
             timed_out: false,
             skipped_ticks: Vec::new(),
         };
-        events.push(at(due + late + latency, What::Sample(sample)));
+        events.push(at(due + late + latency, EventKind::Sample(sample)));
     }
     events.sort_by_key(|event| event.at);
     events
@@ -68,7 +68,8 @@ fn points(stream: &[Envelope]) -> impl Iterator<Item = &Envelope> {
 #[test]
 fn live_points_equal_the_reports_whatever_is_late_slow_or_skipped() {
     for seed in 0..100 {
-        let (mut random, interval) = (ChaCha8Rng::seed_from_u64(seed), [25, 100, 700][seed as usize % 3]);
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let interval = [25, 100, 700][seed as usize % 3];
         let mut below = |limit: u64| random.next_u64() % limit;
         let events = log(20, interval, || match below(2000 / interval + 10) {
             0 => None,

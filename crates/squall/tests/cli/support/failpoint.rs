@@ -62,7 +62,8 @@ impl FailpointService {
 
     /// Arms the hook as someone other than Squall would.
     pub(crate) fn arm(&self) {
-        let (token, body) = (self.token.as_bytes(), format!(r#"{{"name":"{}"}}"#, Self::HOOK));
+        let token = self.token.as_bytes();
+        let body = format!(r#"{{"name":"{}"}}"#, Self::HOOK);
         let reply = self.failpoints.lock().unwrap().handle("POST", Some(token), body.as_bytes());
         assert_eq!(reply.status(), 200);
     }

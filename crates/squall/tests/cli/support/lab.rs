@@ -89,7 +89,8 @@ impl Netns {
 
     /// Two, joined by `eth0`. The first has 10.0.0.1 and fd00::1; the second .2, .3 and fd00::2.
     pub(crate) fn pair() -> (Self, Self) {
-        let (near, far) = (Self::new(), Self::new());
+        let near = Self::new();
+        let far = Self::new();
         near.sandbox().sh(&format!("ip link add eth0 type veth peer name eth0 netns {}", far.holder.pid()));
         let set_up = |host| {
             format!(

@@ -140,7 +140,8 @@ impl Sandbox {
 
     pub(crate) fn start_command(&self, command: &mut Command) -> Started {
         let number = self.started.fetch_add(1, Ordering::Relaxed);
-        let (stdout, stderr) = (self.path(&format!(".out-{number}")), self.path(&format!(".err-{number}")));
+        let stdout = self.path(&format!(".out-{number}"));
+        let stderr = self.path(&format!(".err-{number}"));
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
         Started { process: Owned::spawn(command), stdout, stderr }
     }
@@ -179,7 +180,8 @@ impl Started {
     #[track_caller]
     pub(crate) fn wait_for_notice(&mut self, text: &str) {
         wait_until(&format!("stderr says {text:?}"), || {
-            let (has_exited, stderr) = (self.process.has_exited(), fs::read_to_string(&self.stderr).unwrap());
+            let has_exited = self.process.has_exited();
+            let stderr = fs::read_to_string(&self.stderr).unwrap();
             assert!(stderr.contains(text) || !has_exited, "exited without saying {text:?}:\n{stderr}");
             stderr.contains(text)
         });
@@ -187,7 +189,8 @@ impl Started {
 
     /// A search may take long on a busy machine, so a process that still tells of progress gets more time.
     pub(crate) fn finish(mut self) -> Finished {
-        let (began, told) = (Instant::now(), || fs::metadata(&self.stderr).map_or(0, |file| file.len()));
+        let began = Instant::now();
+        let told = || fs::metadata(&self.stderr).map_or(0, |file| file.len());
         while !self.process.has_exited() && began.elapsed() < 5 * PATIENCE {
             let before = told();
             wait_until("the process exits", || self.process.has_exited() || told() != before);

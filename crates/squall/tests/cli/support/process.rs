@@ -51,7 +51,8 @@ fn keep_nohup_from_children() {
 
 /// Kills a process as CI runners and IDEs do: with all its descendants, and with its process group.
 pub(crate) fn kill_tree(root: i32) {
-    let (mut tree, mut next) = (vec![root], 0);
+    let mut tree = vec![root];
+    let mut next = 0;
     while let Some(&parent) = tree.get(next) {
         // Stopped first, so that none can act on the death of another.
         try_signal(parent, Signal::STOP);

@@ -60,14 +60,17 @@ impl Server {
         let listener = TcpListener::bind(&address).unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let server = Self { address, requests: Arc::default(), closed: Arc::default() };
-        let (requests, closed, tls) = (server.requests.clone(), server.closed.clone(), tls.map(Arc::new));
+        let requests = server.requests.clone();
+        let closed = server.closed.clone();
+        let tls = tls.map(Arc::new);
         let handler: Arc<Handler> = Arc::new(move |request| {
             requests.lock().unwrap().push(request.clone());
             handler(request)
         });
         thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| !closed.load(Ordering::SeqCst)) {
-                let (handler, tls) = (handler.clone(), tls.clone());
+                let handler = handler.clone();
+                let tls = tls.clone();
                 thread::spawn(move || match tls {
                     Some(tls) => {
                         serve(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream), &*handler)
@@ -97,7 +100,8 @@ fn read_message(stream: &mut impl BufRead) -> Option<Request> {
     while !head.ends_with("\r\n\r\n") {
         stream.read_line(&mut head).ok().filter(|read| *read > 0)?;
     }
-    let (path, head) = (head.split(' ').nth(1)?.to_owned(), head.to_lowercase());
+    let path = head.split(' ').nth(1)?.to_owned();
+    let head = head.to_lowercase();
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     stream.read_exact(&mut body).ok()?;

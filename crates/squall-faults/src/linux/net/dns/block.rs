@@ -7,10 +7,11 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::document::OneOrMany;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Kind, Plan, Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Kind, Plan, Requirement, Reversal, Site,
 };
 use squall_core::words::count;
 
@@ -80,7 +81,8 @@ impl Block {
 
     /// As in `dropping`, a packet vanishes `at_devices` so that its sender is not told.
     fn draft(&self, lookups: &Lookups, end: Option<SystemTime>, at_devices: bool) -> Draft {
-        let (mut draft, rule) = (Draft::new(), Rule::default);
+        let mut draft = Draft::new();
+        let rule = Rule::default;
         let mut actions = vec![rule().count()];
         if self.reject {
             actions.extend([rule().reject_with_reset(), rule().reject_as_unreachable()]);
@@ -134,26 +136,28 @@ impl Kind for Block {
         Packets::declare(summary, 100.0)
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Lookups>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Lookups>, Error> {
         let stack = Stack::of(site).await?;
         let interfaces = stack.interfaces().map_err(|error| stack.explain("netlink", &error))?;
-        let (mut spared, domains) = (names::distinct(self.except()), search_domains(&stack));
+        let mut spared = names::distinct(self.except());
+        let domains = search_domains(&stack);
         for name in spared.clone() {
             let forms = domains.iter().map(|domain| format!("{name}.{domain}"));
             spared.extend(forms.filter(|form| names::is_host_name(form)));
         }
         if spared.iter().map(|name| (name.len() + 2).div_ceil(STRIDE) + 1).sum::<usize>() > MOST_TESTS {
-            return Err(FaultError::Failed(format!(
+            return Err(Error::failed(format!(
                 "with the search domains of {}, `except` comes to {} names, which is too many\nhelp: list fewer",
                 stack.describe(),
                 spared.len()
             )));
         }
-        let (needs, description) = (stack.needs(), format!("the lookups of {}", stack.describe()));
+        let needs = stack.needs();
+        let description = format!("the lookups of {}", stack.describe());
         Ok(Plan { needs, ..Plan::new(Lookups { stack, interfaces, spared }, description) })
     }
 
-    async fn start(&self, lookups: Lookups, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
+    async fn start(&self, lookups: Lookups, cx: &Context) -> Result<Box<dyn Active>, Error> {
         let end = cx.site.duration.map(|duration| SystemTime::now() + duration + GRACE);
         let install = |at_devices| self.draft(&lookups, end, at_devices).install(&lookups.stack);
         let tables = install(true).or_else(|_| install(false));

@@ -23,7 +23,8 @@ impl Found {
     /// In a container, links are followed within its root and cannot lead out of it.
     pub(super) fn at(container: Option<&Container>, path: impl AsRef<Path>) -> io::Result<Self> {
         // Without opening it, because a container may have put a pipe or a device there.
-        let (path, flags) = (path.as_ref(), OFlags::PATH | OFlags::CLOEXEC);
+        let path = path.as_ref();
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
         let handle = File::from(match container {
             Some(container) => {
                 let root = container.open("root").map_err(io::Error::other)?;

@@ -91,7 +91,9 @@ impl Mark {
     }
 
     pub(super) fn removed(&self, content: &[u8]) -> Vec<u8> {
-        let (comment, suffix, filler) = (self.comment(), self.suffix(), self.filler());
+        let comment = self.comment();
+        let suffix = self.suffix();
+        let filler = self.filler();
         let mut kept = Vec::new();
         for mut line in lines(content).filter(|line| find(line, &comment).is_none()) {
             while let Some(at) = find(line, &suffix) {

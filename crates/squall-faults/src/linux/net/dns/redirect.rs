@@ -12,15 +12,16 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::document::OneOrMany;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, FaultError, Injection, Kind, Plan, PodAgent, Requirement,
-    Reversal, Site, Undo, UndoAction,
+    About, Active, Context, Declaration, Effect, Injection, Kind, Plan, PodAgent, Requirement, Reversal,
+    Site, Undo, UndoAction,
 };
 use squall_core::policy::Need;
 use squall_core::words::{count, quote};
-use squall_os::{plain, wait_until};
+use squall_os::{error_text, wait_until};
 
 use super::files::{self, Found};
 use super::marks::{self, Mark};
@@ -64,15 +65,15 @@ fn identity_of(path: &str) -> Option<(u64, u64)> {
 }
 
 impl Hosts {
-    async fn of(site: &Site) -> Result<Self, FaultError> {
+    async fn of(site: &Site) -> Result<Self, Error> {
         let container = Container::of(site).await?;
         let mut hosts = Self { container, path: HOSTS.to_owned(), identity: (0, 0), mounts: our_mounts() };
         hosts.identity = hosts.find().map_err(|error| hosts.explain(&error))?.identity;
         let Some(container) = &hosts.container else { return Ok(hosts) };
-        let inspected = Engine::connect().await.map_err(FaultError::Failed)?.inspect(&container.id).await?;
+        let inspected = Engine::connect().await.map_err(Error::failed)?.inspect(&container.id).await?;
         hosts.path = inspected["HostsPath"].as_str().unwrap_or_default().to_owned();
         if identity_of(&hosts.path) != Some(hosts.identity) {
-            return Err(FaultError::Failed(format!(
+            return Err(Error::failed(format!(
                 "{} is not the file that Docker keeps at {}, so it could not be restored if the container stopped\n\
                  help: run Squall where it sees that path, or restart the container if the file was replaced",
                 hosts.describe(),
@@ -97,14 +98,14 @@ impl Hosts {
         names.iter().map(|name| format!("hosts:{}:{}:{name}", self.identity.0, self.identity.1)).collect()
     }
 
-    fn explain(&self, error: &io::Error) -> FaultError {
+    fn explain(&self, error: &io::Error) -> Error {
         let help = match error.raw_os_error() {
             Some(libc::EPERM | libc::EACCES) => "\nhelp: run Squall as root",
             Some(libc::EROFS) => "\nhelp: it must be writable; `dns.block` needs no file",
             Some(libc::ENOSYS) => "\nhelp: it takes Linux 5.6",
             _ => "",
         };
-        FaultError::Failed(format!("cannot change {}: {}{help}", self.describe(), plain(error)))
+        Error::failed(format!("cannot change {}: {}{help}", self.describe(), error_text(error)))
     }
 }
 
@@ -148,23 +149,26 @@ impl Kind for Override {
         }
     }
 
-    async fn plan(&self, site: &Site) -> Result<Plan<Hosts>, FaultError> {
+    async fn plan(&self, site: &Site) -> Result<Plan<Hosts>, Error> {
         let hosts = Hosts::of(site).await?;
         // A container may have been given the machine's own file.
         let is_the_machines = hosts.container.is_none() || identity_of(HOSTS) == Some(hosts.identity);
         if is_the_machines && site.duration.is_none() {
             let why =
                 "a fault on this machine's own hosts file must have an end\nhelp: give it a `--timeout`";
-            return Err(FaultError::Refused(why.to_owned()));
+            return Err(Error::refused(why.to_owned()));
         }
         let needs =
             hosts.container.iter().map(Container::need).chain(is_the_machines.then(consent)).collect();
-        let (claims, description) = (hosts.claims(&names::distinct(&self.domains.0)), hosts.describe());
+        let claims = hosts.claims(&names::distinct(&self.domains.0));
+        let description = hosts.describe();
         Ok(Plan { needs, claims, ..Plan::new(hosts, description) })
     }
 
-    async fn start(&self, hosts: Hosts, cx: &Context) -> Result<Box<dyn Active>, FaultError> {
-        let (names, mark, address) = (names::distinct(&self.domains.0), Mark::new(), self.address);
+    async fn start(&self, hosts: Hosts, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let names = names::distinct(&self.domains.0);
+        let mark = Mark::new();
+        let address = self.address;
         let failed = |error: io::Error| hosts.explain(&error);
         let found = hosts.find().map_err(failed)?;
         if hosts.container.is_some() && found.identity != hosts.identity {
@@ -188,7 +192,7 @@ impl Kind for Override {
         let old = files::read(&file).map_err(failed)?;
         // Claims reach only the runs that share our journal.
         if let Some((name, theirs)) = marks::taken(&old, &names) {
-            return Err(FaultError::Failed(format!(
+            return Err(Error::failed(format!(
                 "another run already overrides {} in {}\nhelp: end that run; its line is marked {}",
                 quote(&name),
                 hosts.describe(),
@@ -229,7 +233,7 @@ impl Overridden {
         self.hosts.container.as_ref().and_then(Container::loss).or_else(|| match content {
             Ok(content) if self.mark.count(&content, &self.names, self.address) == self.seen => None,
             Ok(_) => Some(format!("someone else took its lines out of {whose}")),
-            Err(error) => Some(format!("{whose} could not be read: {}", plain(&error))),
+            Err(error) => Some(format!("{whose} could not be read: {}", error_text(&error))),
         })
     }
 }
@@ -284,18 +288,18 @@ impl Unmark {
 impl UndoAction for Unmark {
     const NAME: &'static str = "dns.unmark/1";
 
-    async fn carry_out(&self, _: Injection) -> Result<(), String> {
+    async fn carry_out(&self, _: Injection) -> Result<(), Error> {
         let hosts = &self.hosts;
         if hosts.mounts != our_mounts() && identity_of(&hosts.path) != Some(hosts.identity) {
-            return Err(
-                "it was made in another mount namespace, and cannot be reached from this one".to_owned()
-            );
+            return Err(Error::failed(
+                "it was made in another mount namespace, and cannot be reached from this one",
+            ));
         }
-        self.clean(Found::at(None, &hosts.path)).await.map_err(|error| plain(&error))?;
+        self.clean(Found::at(None, &hosts.path)).await.map_err(|error| error_text(&error))?;
         // If that path has been given a new file, a running container still has the old one.
         match hosts.find() {
             Ok(found) if found.identity == hosts.identity => {
-                self.clean(Ok(found)).await.map_err(|error| plain(&error))
+                self.clean(Ok(found)).await.map_err(|error| error_text(&error)).map_err(Error::failed)
             }
             _ => Ok(()),
         }

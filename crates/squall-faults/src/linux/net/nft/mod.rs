@@ -100,8 +100,8 @@ impl Draft {
     }
 
     pub(super) fn install(self, stack: &Stack) -> io::Result<Tables> {
-        let (socket, table) =
-            (stack.socket(Some(NETFILTER))?, Attributes::default().text(1, &self.name).number(2, OWNER));
+        let socket = stack.socket(Some(NETFILTER))?;
+        let table = Attributes::default().text(1, &self.name).number(2, OWNER);
         let tables = self
             .families
             .iter()

@@ -169,7 +169,8 @@ impl Rule {
 
     /// Holds for packets that come within `time` of the last one for which it did not hold.
     pub(in crate::linux::net) fn within(self, time: Duration) -> Self {
-        let (packets, seconds) = (1_000_000_u64.to_be_bytes(), (time.as_micros() as u64).to_be_bytes());
+        let packets = 1_000_000_u64.to_be_bytes();
+        let seconds = (time.as_micros() as u64).to_be_bytes();
         self.expression("limit", |fields| {
             fields.bytes(1, &packets).bytes(2, &seconds).number(3, 1).number(5, 1)
         })

@@ -78,7 +78,8 @@ impl Device {
     }
 
     pub(super) fn find(stack: &Stack, name: &str) -> io::Result<Option<Self>> {
-        let (socket, named) = (stack.socket(None)?, Attributes::default().text(libc::IFLA_IFNAME, name));
+        let socket = stack.socket(None)?;
+        let named = Attributes::default().text(libc::IFLA_IFNAME, name);
         let index = match socket.ask(&message(libc::RTM_GETLINK, 0, &[0; LINK_HEADER], &named)) {
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => None,
             links => links?.first().and_then(|link| word(link, 4)),

@@ -25,13 +25,15 @@ impl Gauge {
         let reading = Arc::new(Mutex::new(Reading::default()));
         let shared = Arc::downgrade(&reading);
         std::thread::Builder::new().name("gauge".to_owned()).spawn(move || {
-            let (mut then, mut waiting, mut sent) = (Instant::now(), 0, 0);
+            let mut then = Instant::now();
+            let mut waiting = 0;
+            let mut sent = 0;
             loop {
                 std::thread::sleep(every);
                 let Some(shared) = shared.upgrade() else { return };
                 let Ok(Some(queue)) = device.queue() else { continue };
-                let (now, mut reading) =
-                    (Instant::now(), shared.lock().unwrap_or_else(PoisonError::into_inner));
+                let now = Instant::now();
+                let mut reading = shared.lock().unwrap_or_else(PoisonError::into_inner);
                 let seconds = (now - then).as_secs_f64();
                 reading.waited += seconds * (f64::from(waiting) + f64::from(queue.waiting)) / 2.0;
                 if waiting > 0 && queue.waiting > 0 && !reading.is_draining {

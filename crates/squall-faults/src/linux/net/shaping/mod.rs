@@ -16,7 +16,8 @@ use std::io;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use squall_core::fault::{Active, Context, Effect, FaultError, Plan, Site};
+use squall_core::Error;
+use squall_core::fault::{Active, Context, Effect, Plan, Site};
 
 use self::device::Device;
 pub(super) use self::device::is_our_device;
@@ -34,7 +35,7 @@ const FORWARDING: &str = "nftables, its owner tables and `fwd` (Linux 5.17 and t
 /// The kernel lacks a part. Nothing has been changed, and no lease is held.
 pub(super) struct Missing {
     pub(super) chosen: Chosen,
-    pub(super) error: FaultError,
+    pub(super) error: Error,
 }
 
 /// A step that failed, with the part of the kernel that it asked for.
@@ -52,9 +53,9 @@ impl Setback {
         matches!(self.error.raw_os_error(), Some(libc::ENOENT | libc::EOPNOTSUPP | libc::EPROTONOSUPPORT))
     }
 
-    fn explain(&self, stack: &Stack) -> FaultError {
+    fn explain(&self, stack: &Stack) -> Error {
         match self.is_lack() {
-            true => FaultError::Failed(format!(
+            true => Error::failed(format!(
                 "cannot shape the packets of {}: the kernel lacks {}\n\
                  help: install the kernel's extra modules; `squall doctor` lists the kinds that work here",
                 stack.describe(),
@@ -69,12 +70,12 @@ impl Setback {
 pub(crate) fn support(qdisc: &str) -> Result<(), String> {
     support::trial(qdisc).map_err(|setback| match setback.is_lack() {
         true => format!("the kernel lacks {}", setback.feature),
-        false => format!("cannot try {}: {}", setback.feature, squall_os::plain(&setback.error)),
+        false => format!("cannot try {}: {}", setback.feature, squall_os::error_text(&setback.error)),
     })
 }
 
 /// Fails if the kernel is known to lack a part. Without the right to try, `start` finds out.
-pub(super) async fn plan(packets: &Packets, shape: Shape, site: &Site) -> Result<Plan<Chosen>, FaultError> {
+pub(super) async fn plan(packets: &Packets, shape: Shape, site: &Site) -> Result<Plan<Chosen>, Error> {
     let plan = packets.plan(Direction::Out, site).await?;
     match support::trial(shape.qdisc(0).kind) {
         Err(setback) if setback.is_lack() => Err(setback.explain(&plan.target.stack)),
@@ -86,8 +87,9 @@ pub(super) async fn start(
     chosen: Chosen,
     shape: Shape,
     cx: &Context,
-) -> Result<Result<Box<dyn Active>, Missing>, FaultError> {
-    let (stack, filter) = (&chosen.stack, &chosen.filter);
+) -> Result<Result<Box<dyn Active>, Missing>, Error> {
+    let stack = &chosen.stack;
+    let filter = &chosen.filter;
     let names: Vec<String> = filter.ways.iter().map(|_| device::fresh_name()).collect();
     let removal = RemoveDevices::of(stack, &names).map_err(|error| stack.explain("namespaces", &error))?;
     let injecting = cx.leases.take(removal.undo(stack)).await?;
@@ -104,7 +106,8 @@ pub(super) async fn start(
     match installed {
         Ok((lanes, tables)) => {
             injecting.finish();
-            let (tables, tally) = (Some(tables), Tally::default());
+            let tables = Some(tables);
+            let tally = Tally::default();
             Ok(Ok(Box::new(Shaping { chosen, shape, lanes, tables, tally, loss: None })))
         }
         Err(setback) => {

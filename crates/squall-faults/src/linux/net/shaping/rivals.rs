@@ -6,12 +6,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use squall_core::fault::FaultError;
 use squall_os::wait_until;
 
 use super::device::aliases;
 use crate::linux::net::filter::{Filter, LOOPBACK, Way};
 use crate::linux::net::packets::Chosen;
+use squall_core::Error;
 
 const TAG: &str = "squall ";
 pub(super) const ENDED: &str = "squall (ended)";
@@ -67,7 +67,7 @@ pub(super) fn alias(filter: &Filter, way: Way) -> String {
 }
 
 /// Fails if a device other than `ours` may be getting the same packets.
-pub(super) async fn wait_out(Chosen { stack, filter }: &Chosen, ours: &[String]) -> Result<(), FaultError> {
+pub(super) async fn wait_out(Chosen { stack, filter }: &Chosen, ours: &[String]) -> Result<(), Error> {
     let is_in_the_way = |alias: &str| {
         let theirs = alias.strip_prefix(TAG).and_then(|reach| serde_json::from_str::<Reach>(reach).ok());
         theirs.is_some_and(|theirs| filter.ways.iter().any(|way| Reach::of(filter, *way).meets(&theirs)))
@@ -80,7 +80,7 @@ pub(super) async fn wait_out(Chosen { stack, filter }: &Chosen, ours: &[String])
     };
     wait_until(PATIENCE, is_free).await.map_err(|error| stack.explain("netlink", &error))?;
     let Some((name, _)) = rival else { return Ok(()) };
-    Err(FaultError::Refused(format!(
+    Err(Error::refused(format!(
         "another fault already shapes these packets of {}, through the device `{name}`\n\
          help: give the two different peers, interfaces or directions; if that fault's run has died, run `squall recover`",
         stack.describe()

@@ -35,7 +35,8 @@ pub(super) fn draft(
     devices: impl Iterator<Item = (Way, u32)>,
     addresses: &[IpAddr],
 ) -> Draft {
-    let (mut draft, any) = (Draft::new(), Rule::default);
+    let mut draft = Draft::new();
+    let any = Rule::default;
     for (way, device) in devices {
         let mark = 0x5400_0000 | (device & 0xffff) << 8;
         let divert = |rule: Rule| match way {

@@ -79,7 +79,8 @@ impl Shape {
     }
 
     pub(super) fn effect(self, tally: &Tally) -> Effect {
-        let (rules, packets) = (tally.rules, count(tally.rules.seen, "packet"));
+        let rules = tally.rules;
+        let packets = count(tally.rules.seen, "packet");
         let share = |part: u64, whole: u64| part as f64 * 100.0 / whole.max(part).max(1) as f64;
         let queued = tally.delivered + tally.waiting;
         let (touched, requested, measured, unit, mut detail) = match self {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use squall_core::Error;
 use squall_core::fault::{Injection, Undo, UndoAction};
-use squall_os::{ProcessId, plain};
+use squall_os::{ProcessId, error_text};
 
 use super::device::{Device, drain};
 use crate::linux::net::stack::Stack;
@@ -53,12 +54,12 @@ impl RemoveDevices {
 impl UndoAction for RemoveDevices {
     const NAME: &'static str = "net.remove-devices/1";
 
-    async fn carry_out(&self, _: Injection) -> Result<(), String> {
-        let removed = match Stack::find(self.namespace).map_err(|error| plain(&error))? {
+    async fn carry_out(&self, _: Injection) -> Result<(), Error> {
+        let removed = match Stack::find(self.namespace).map_err(|error| error_text(&error))? {
             Some(stack) => self.remove_from(&stack).await,
             // They went with their namespace, unless we see other processes than their maker did, which is an error.
             None => self.maker.is_alive().map(drop),
         };
-        removed.map_err(|error| plain(&error))
+        removed.map_err(|error| error_text(&error)).map_err(Error::failed)
     }
 }
