@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use squall_core::scenario::Proxy;
 use squall_core::secrets::Text;
-use squall_os::tls;
+use squall_http::tls;
 use squall_proxy::Tls;
 
 /// What a scenario's keys, or the flags of a prepared proxy, say about TLS.
@@ -52,10 +52,17 @@ impl TlsFiles {
         {
             return Err(format!("cannot listen on {listen}: the port is in use"));
         }
-        let upstream = self.upstream_is_https.then(|| tls::client(self.ca_file.as_deref())).transpose()?;
+        let upstream = self
+            .upstream_is_https
+            .then(|| tls::client(self.ca_file.as_deref()))
+            .transpose()
+            .map_err(|error| error.message)?;
         let listener = match (&self.cert_and_key, &self.generate_ca) {
-            (Some((cert, key)), _) => Some(tls::server(cert, key)?),
-            (_, Some(ca)) => Some(tls::server_with_new_ca(ca, &self.hosts.each_ref().map(String::as_str))?),
+            (Some((cert, key)), _) => Some(tls::server(cert, key).map_err(|error| error.message)?),
+            (_, Some(ca)) => Some(
+                tls::server_with_new_ca(ca, &self.hosts.each_ref().map(String::as_str))
+                    .map_err(|error| error.message)?,
+            ),
             (None, None) => None,
         };
         Ok(Tls { listener, upstream })

@@ -96,7 +96,7 @@ impl From<ApiError> for String {
 
 /// The connection, and its server's URL without credentials. `refused` is a credential that no longer works.
 async fn open(route: &Route, refused: Option<&Credential>) -> Result<(Connection, String), String> {
-    squall_os::tls::install_provider();
+    squall_http::tls::install_provider();
     let mut config = route.config()?;
     // The library would also repeat an eviction that a disruption budget has refused.
     config.default_retry = false;

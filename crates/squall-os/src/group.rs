@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::ProcessError;
 use crate::platform::{Family, Signal, is_command, kill_command};
 use crate::process::ProcessId;
 use crate::table::{self, Environment};
@@ -125,7 +126,7 @@ impl Group {
         if wait_until(KILL_WAIT, || self.signal(Signal::KILL).map(|any| !any)).await? {
             return Ok(());
         }
-        Err(io::Error::other("a process is still there 5s after SIGKILL"))
+        Err(ProcessError::SurvivedKill.into())
     }
 }
 

@@ -1,11 +1,10 @@
 //! Processes as Squall needs them: known by more than a PID, and started so that they can be ended whole.
-//! Also the set-up that its HTTP clients share, and its certificates.
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod error;
 mod folder_lock;
 mod group;
-pub mod http;
 mod own;
 mod platform;
 mod process;
@@ -13,10 +12,10 @@ mod shell;
 #[cfg(target_os = "linux")]
 mod survey;
 mod table;
-pub mod tls;
 
 use std::time::Duration;
 
+pub use error::ProcessError;
 pub use folder_lock::FolderLock;
 pub use group::{Group, MARK_VARIABLE, Mark, ServiceGroups};
 pub use own::{own_binary, own_command, takes_namespace_down};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::ProcessError;
 use crate::platform::{Handle, Signal};
 use crate::table::{self, Row, View};
 
@@ -45,9 +46,7 @@ impl ProcessId {
     pub(crate) fn is_of_this_boot(&self) -> io::Result<bool> {
         let ours = our_view()?;
         if self.view.boot_id == ours.boot_id && self.view.pid_namespace != ours.pid_namespace {
-            return Err(io::Error::other(
-                "it was recorded in another PID namespace, and cannot be reached from this one",
-            ));
+            return Err(ProcessError::OtherPidNamespace.into());
         }
         Ok(self.view.boot_id == ours.boot_id)
     }

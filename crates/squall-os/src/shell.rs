@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
+use crate::error::ProcessError;
 use crate::group::{Group, MARK_VARIABLE, Mark};
 use crate::platform::{Family, PipeReader, ending_signal, in_own_group, read_pipe, shell};
 
@@ -179,7 +180,7 @@ impl Running {
         in_own_group(command.as_std_mut()).env(MARK_VARIABLE, mark.value());
         let child = command.spawn().map_err(|error| match shell() {
             shell if shell.is_absolute() => error,
-            _ => io::Error::other("commands need `sh` on PATH, which comes with Git for Windows"),
+            _ => ProcessError::NoShell.into(),
         })?;
         let pid = child.id().ok_or(io::ErrorKind::NotFound)? as i32;
         Ok(Self { family: Family::of(&child, pid, &mark.value())?, child, pid, output, stdout })

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, COOKIE, HOST, USER_AGENT};
 use http::{HeaderValue, Method};
 use squall_core::scenario::{LoadRequest, Traffic};
-use squall_os::{http as web, tls};
+use squall_http::tls;
 use squall_proxy::{Answered, CallError, Callee, Shortage};
 use url::{Position, Url};
 
@@ -50,13 +50,19 @@ pub(super) fn prepare(traffic: &Traffic, setting: &Setting) -> Result<(Vec<Call>
     let mut names = Vec::new();
     let mut origins = Vec::new();
     let mut calls = Vec::new();
-    let client = web::client_without_tls()?.build().map_err(|error| error.to_string())?;
+    let client = squall_http::client_without_tls()
+        .map_err(|error| error.message)?
+        .build()
+        .map_err(|error| error.to_string())?;
     for request in &traffic.requests {
         let url = request.url.expose();
         let name = url.origin().ascii_serialization();
         let origin = names.iter().position(|known| *known == name).unwrap_or(names.len());
         if origin == names.len() {
-            let verifier = (url.scheme() == "https").then(|| tls::client(ca_file.as_deref())).transpose()?;
+            let verifier = (url.scheme() == "https")
+                .then(|| tls::client(ca_file.as_deref()))
+                .transpose()
+                .map_err(|error| error.message)?;
             origins.push(Callee::new(&name, verifier)?);
             names.push(name);
         }
@@ -88,7 +94,7 @@ fn write_out(mut request: reqwest::Request, body: Option<&str>) -> Result<Vec<u8
     let expects_body = [Method::POST, Method::PUT, Method::PATCH].contains(request.method());
     let headers = request.headers_mut();
     headers.entry(HOST).or_insert(host);
-    headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(web::USER_AGENT));
+    headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(squall_http::USER_AGENT));
     headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
     for (name, value) in &*headers {
         bytes.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
@@ -137,7 +143,11 @@ impl Call {
     /// Follows a redirect as a browser does. Gives the last status, and why it was not followed if it is a redirect.
     async fn follow(&self, status: u16, next: Url) -> Result<(u16, Option<Unfollowed>), Failure> {
         let client = self.follower.get_or_init(|| {
-            sampling_client(web::client(self.ca_file.as_deref())?.redirect(self.redirects.policy()))
+            sampling_client(
+                squall_http::client(self.ca_file.as_deref())
+                    .map_err(|error| error.message)?
+                    .redirect(self.redirects.policy()),
+            )
         });
         let client = client.as_ref().map_err(|why| Failure::CannotRun(why.clone()))?;
         let mut headers = self.request.headers.clone().unwrap_or_default().0;

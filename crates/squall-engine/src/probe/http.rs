@@ -3,7 +3,6 @@
 use reqwest::Client;
 use squall_core::address::WebUrl;
 use squall_core::scenario::HttpCheck;
-use squall_os::http;
 
 use super::{Failure, INSPECTED_BYTES, sampling_client};
 use crate::Setting;
@@ -19,7 +18,11 @@ impl HttpProbe {
     pub(super) fn new(check: &HttpCheck, setting: &Setting) -> Result<Self, String> {
         let ca_file = check.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
         let redirects = RedirectRule { redirects: check.redirects, grants: setting.grants.clone() };
-        let client = sampling_client(http::client(ca_file.as_deref())?.redirect(redirects.policy()))?;
+        let client = sampling_client(
+            squall_http::client(ca_file.as_deref())
+                .map_err(|error| error.message)?
+                .redirect(redirects.policy()),
+        )?;
         Ok(Self { client, redirects, check: check.clone() })
     }
 
@@ -44,7 +47,7 @@ impl HttpProbe {
 }
 
 pub(super) async fn answers(url: &WebUrl) -> Result<(), Failure> {
-    let client = http::client(None).map_err(Failure::CannotRun)?.build()?;
+    let client = squall_http::client(None).map_err(|error| Failure::CannotRun(error.message))?.build()?;
     match client.get(url.expose().clone()).send().await?.status().as_u16() {
         ..400 => Ok(()),
         status => Err(Failure::Unhealthy(format!("status {status}"))),

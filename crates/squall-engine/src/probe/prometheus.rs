@@ -58,7 +58,8 @@ pub(crate) struct Api {
 impl Api {
     pub(crate) fn new(server: &Prometheus, redactor: &Redactor, setting: &Setting) -> Result<Self, String> {
         let ca_file = server.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
-        let client = sampling_client(squall_os::http::client(ca_file.as_deref())?)?;
+        let client =
+            sampling_client(squall_http::client(ca_file.as_deref()).map_err(|error| error.message)?)?;
         let mut api = Self { client, server: server.clone(), redactor: redactor.clone() };
         // Basic auth sends the password in a spelling that the scenario's redactor has not seen.
         let request = api.request("query", &[]).build().map_err(|error| error.without_url().to_string())?;

@@ -8,7 +8,7 @@ use reqwest::ClientBuilder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use squall_core::words::quote;
-use squall_os::{error_text, http};
+use squall_os::error_text;
 
 const DEFAULT_HOST: &str =
     if cfg!(windows) { "npipe:////./pipe/docker_engine" } else { "unix:///var/run/docker.sock" };
@@ -105,16 +105,25 @@ impl Endpoint {
     pub(super) fn client(&self) -> Result<(ClientBuilder, String), String> {
         Ok(match (self.host.split_once("://"), &self.certificates) {
             #[cfg(unix)]
-            (Some(("unix", socket)), _) => {
-                (http::client_without_tls()?.unix_socket(socket), "http://docker".to_owned())
-            }
-            #[cfg(windows)]
-            (Some(("npipe", pipe)), _) => (
-                http::client_without_tls()?.windows_named_pipe(pipe.replace('/', r"\")),
+            (Some(("unix", socket)), _) => (
+                squall_http::client_without_tls().map_err(|error| error.message)?.unix_socket(socket),
                 "http://docker".to_owned(),
             ),
-            (_, Some(folder)) => (http::mutual_client(folder)?, self.host.replacen("tcp", "https", 1)),
-            (_, None) => (http::client_without_tls()?, self.host.replacen("tcp", "http", 1)),
+            #[cfg(windows)]
+            (Some(("npipe", pipe)), _) => (
+                squall_http::client_without_tls()
+                    .map_err(|error| error.message)?
+                    .windows_named_pipe(pipe.replace('/', r"\")),
+                "http://docker".to_owned(),
+            ),
+            (_, Some(folder)) => (
+                squall_http::mutual_client(folder).map_err(|error| error.message)?,
+                self.host.replacen("tcp", "https", 1),
+            ),
+            (_, None) => (
+                squall_http::client_without_tls().map_err(|error| error.message)?,
+                self.host.replacen("tcp", "http", 1),
+            ),
         })
     }
 

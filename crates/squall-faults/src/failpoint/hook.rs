@@ -9,7 +9,7 @@ use std::{fmt, io};
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
-use squall_os::{error_text, http};
+use squall_os::error_text;
 use tokio::time::sleep;
 
 use super::Disarm;
@@ -29,9 +29,14 @@ pub(super) struct Hook {
 
 impl Hook {
     pub(super) fn new(Disarm { url, name, token }: &Disarm) -> Result<Self, String> {
-        let client = if url.starts_with("https:") { http::client(None) } else { http::client_without_tls() };
+        let client = if url.starts_with("https:") {
+            squall_http::client(None)
+        } else {
+            squall_http::client_without_tls()
+        };
         // Only a new connection tells a service that is gone from one that closed an idle connection.
-        let client = client?.timeout(REQUEST_LIMIT).pool_max_idle_per_host(0).build();
+        let client =
+            client.map_err(|error| error.message)?.timeout(REQUEST_LIMIT).pool_max_idle_per_host(0).build();
         let client = client.map_err(|error| Trouble::from(error).to_string())?;
         let mut token = HeaderValue::from_bytes(token.as_bytes()).map_err(|_| "the token cannot be sent")?;
         token.set_sensitive(true);

@@ -6,6 +6,7 @@ use std::io;
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 use super::{Row, View};
+use crate::error::ProcessError;
 use crate::platform::group_and_session;
 
 /// Start times are dates here, so they tell one boot from the next by themselves.
@@ -49,9 +50,7 @@ pub(crate) fn is_exiting(_pid: i32) -> bool {
 pub(crate) fn all() -> io::Result<impl Iterator<Item = (Row, Environment)>> {
     let system = look(ProcessesToUpdate::All, UpdateKind::Always)?;
     // A listing that failed is empty, which must not pass for "they have all ended".
-    system
-        .process(Pid::from_u32(std::process::id()))
-        .ok_or(io::Error::other("the processes cannot be listed"))?;
+    system.process(Pid::from_u32(std::process::id())).ok_or(ProcessError::NoProcessList)?;
     let all = system.processes().values().map(|each| (row(each), Environment(each.environ().to_vec())));
     Ok(all.filter(|(row, _)| row.is_running).collect::<Vec<_>>().into_iter())
 }

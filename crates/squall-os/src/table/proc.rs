@@ -13,6 +13,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 
 use super::{Row, View};
+use crate::error::ProcessError;
 
 const LARGEST_ENVIRONMENT: u64 = 4 << 20;
 /// Above those that shells and programs expect to be free.
@@ -21,7 +22,7 @@ const LABEL_DESCRIPTOR: i32 = 187;
 pub(crate) fn view() -> io::Result<View> {
     // In a PID namespace that kept its parent's /proc, every PID there would name another process.
     if std::fs::read_link("/proc/self")?.to_str() != Some(&std::process::id().to_string()) {
-        return Err(io::Error::other("/proc belongs to another PID namespace"));
+        return Err(ProcessError::ForeignProcfs.into());
     }
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned();
     Ok(View { boot_id, pid_namespace: std::fs::metadata("/proc/self/ns/pid")?.ino() })

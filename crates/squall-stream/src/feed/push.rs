@@ -82,9 +82,8 @@ impl Destination {
 
     fn client(&self) -> Result<Client, String> {
         let is_plain = self.url.expose().scheme() == "http";
-        let builder =
-            if is_plain { squall_os::http::client_without_tls() } else { squall_os::http::client(None) };
-        builder?.timeout(ATTEMPT_LIMIT).build().map_err(|error| cause(&error))
+        let builder = if is_plain { squall_http::client_without_tls() } else { squall_http::client(None) };
+        builder.map_err(|error| error.message)?.timeout(ATTEMPT_LIMIT).build().map_err(|error| cause(&error))
     }
 
     fn post(&self, client: &Client) -> RequestBuilder {

@@ -1,26 +1,31 @@
 //! Takes connections, and bounds their number, their size and their silence.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
+use squall_http::server::HttpServer;
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::guard::{self, Access};
 use super::{MOST_FOLLOWERS, Shared, Site, router};
 
-/// Callers must not use up the descriptors that a rollback needs.
-const MOST_CONNECTIONS: usize = 128;
-const HEAD_LIMIT: Duration = Duration::from_secs(10);
-const LARGEST_HEAD: usize = 64 << 10;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const SERVER: HttpServer = HttpServer {
+    // Callers must not use up the descriptors that a rollback needs.
+    max_connections: Some(128),
+    max_head_size: Some(64 << 10),
+    head_timeout: Some(Duration::from_secs(10)),
+    // A follower that has stopped reading gives up its place.
+    unread_timeout: Some(Duration::from_secs(60)),
+    ..HttpServer::UNLIMITED
+};
+const FOLLOWER_POLL: Duration = Duration::from_millis(100);
 
 pub struct Listener {
     socket: TcpListener,
@@ -37,7 +42,7 @@ pub enum Unfit {
 /// The server stops when this is dropped.
 pub struct Serving {
     followers: Arc<Semaphore>,
-    _task: JoinSet<()>,
+    _task: JoinSet<Infallible>,
 }
 
 impl Listener {
@@ -61,7 +66,11 @@ impl Listener {
         let shared = Arc::new(Shared { site, followers: followers.clone(), trends: Default::default() });
         let routes = guard::around(router(shared), self.access, self.address.ip().is_loopback());
         let mut task = JoinSet::new();
-        task.spawn(accept(self.socket, routes));
+        let routes = TowerToHyperService::new(routes);
+        task.spawn(SERVER.serve(self.socket, move |request| {
+            let response = routes.call(request);
+            async { response.await.unwrap_or_else(|never| match never {}) }
+        }));
         Serving { followers, _task: task }
     }
 }
@@ -70,31 +79,7 @@ impl Serving {
     /// Waits until nobody follows a run.
     pub async fn unwatched(&self) {
         while self.followers.available_permits() < MOST_FOLLOWERS {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
+            tokio::time::sleep(FOLLOWER_POLL).await;
         }
     }
-}
-
-async fn accept(socket: TcpListener, routes: Router) {
-    let mut connections = JoinSet::new();
-    loop {
-        while connections.try_join_next().is_some() {}
-        if connections.len() >= MOST_CONNECTIONS {
-            connections.join_next().await;
-        }
-        match socket.accept().await {
-            Ok((stream, _)) => _ = connections.spawn(converse(stream, routes.clone())),
-            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-        }
-    }
-}
-
-async fn converse(stream: TcpStream, routes: Router) {
-    // A follower that has stopped reading gives up its place.
-    #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(Duration::from_secs(60)));
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_LIMIT).max_buf_size(LARGEST_HEAD);
-    // An error concerns only this caller.
-    let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await;
 }

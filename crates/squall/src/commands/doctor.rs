@@ -175,8 +175,11 @@ async fn try_file(path: &std::path::Path, used: &mut Vec<String>) -> CommandResu
 
 async fn try_target(text: &str) -> Finding {
     let url = WebUrl::parse(&text.into()).map_err(|invalid| invalid.message)?;
-    let client =
-        squall_os::http::client(None)?.timeout(TARGET_LIMIT).build().map_err(|error| error.to_string())?;
+    let client = squall_http::client(None)
+        .map_err(|error| error.message)?
+        .timeout(TARGET_LIMIT)
+        .build()
+        .map_err(|error| error.to_string())?;
     match client.get(url.expose().clone()).send().await {
         Ok(answer) => Ok(format!("{url} answered {}", answer.status().as_u16())),
         Err(_) => Err(format!("{url} gave no HTTP answer within {}s", TARGET_LIMIT.as_secs())),

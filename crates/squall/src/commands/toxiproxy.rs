@@ -1,6 +1,5 @@
 //! `squall toxiproxy`: carries HTTP requests to the API that `squall-compat` implements.
 
-use std::convert::Infallible;
 use std::fs::File;
 use std::io::Read;
 use std::net::SocketAddr;
@@ -12,17 +11,15 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::json;
 use squall_compat::toxiproxy::{self, Options, Reply, Server};
 use squall_core::exit::Exit;
+use squall_http::server::HttpServer;
 use squall_os::error_text;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::failure::{CommandResult, Failure};
 use crate::load::decode_text;
@@ -30,10 +27,15 @@ use crate::output::{self, Output};
 use crate::{runner, signals};
 
 const LARGEST_BODY: usize = 1 << 20;
-const LARGEST_HEAD: usize = 64 << 10;
 const ANSWER_LIMIT: Duration = Duration::from_secs(25);
-const IDLE_LIMIT: Duration = Duration::from_secs(600);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const HTTP: HttpServer = HttpServer {
+    max_head_size: Some(64 << 10),
+    head_timeout: Some(Duration::from_secs(600)),
+    accept_pause: Duration::from_millis(50),
+    half_close: true,
+    title_case_headers: true,
+    ..HttpServer::UNLIMITED
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -89,11 +91,13 @@ pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
     output::notice(&format!("The Toxiproxy API listens on {address} (seed {seed})."));
 
     let server = Arc::new(Mutex::new(server));
-    loop {
-        tokio::select! {
-            _ = interrupt.wait_for(Option::is_some) => return Ok(Exit::Success),
-            stream = accept(&listener) => drop(tokio::spawn(serve(stream, server.clone()))),
-        }
+    let serving = HTTP.serve(listener, move |request| {
+        let reply = timeout(ANSWER_LIMIT, answer(request, server.clone()));
+        async { respond(reply.await.unwrap_or_else(|_| Reply::error(503, "timed out"))) }
+    });
+    tokio::select! {
+        _ = interrupt.wait_for(Option::is_some) => Ok(Exit::Success),
+        never = serving => match never {},
     }
 }
 
@@ -113,30 +117,6 @@ async fn load(server: &mut Server, path: &Path) -> Result<(), String> {
     }
     let config = decode_text(&config).ok_or("it is not UTF-8 text; save it as UTF-8")?;
     server.load(config.as_bytes()).await
-}
-
-async fn accept(listener: &TcpListener) -> TcpStream {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => return stream,
-            // Out of descriptors, most likely.
-            Err(_) => sleep(ACCEPT_PAUSE).await,
-        }
-    }
-}
-
-async fn serve(stream: TcpStream, server: Arc<Mutex<Server>>) {
-    let service = service_fn(|request| {
-        let answer = timeout(ANSWER_LIMIT, answer(request, server.clone()));
-        async {
-            Ok::<_, Infallible>(respond(answer.await.unwrap_or_else(|_| Reply::error(503, "timed out"))))
-        }
-    });
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(LARGEST_HEAD);
-    http.half_close(true).title_case_headers(true);
-    // An error concerns only this client.
-    let _ = http.serve_connection(TokioIo::new(stream), service).await;
 }
 
 async fn answer(request: Request<Incoming>, server: Arc<Mutex<Server>>) -> Reply {

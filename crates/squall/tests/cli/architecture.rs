@@ -6,18 +6,22 @@ use std::path::Path;
 use crate::support::{Sandbox, repository};
 
 /// Each library crate, with the only ones of ours that it may depend on.
-const MAY_USE: [(&str, &[&str]); 11] = [
+const MAY_USE: [(&str, &[&str]); 12] = [
     ("squall-core", &[]),
     ("squall-os", &[]),
     ("squall-proxy", &[]),
     ("squall-failpoint", &[]),
     ("squall-compat", &["squall-core", "squall-proxy"]),
+    ("squall-http", &["squall-core", "squall-os"]),
     ("squall-journal", &["squall-core", "squall-os"]),
-    ("squall-k8s", &["squall-core", "squall-os"]),
+    ("squall-k8s", &["squall-core", "squall-http", "squall-os"]),
     ("squall-report", &["squall-core"]),
-    ("squall-stream", &["squall-compat", "squall-core", "squall-journal", "squall-os", "squall-report"]),
-    ("squall-engine", &["squall-core", "squall-os", "squall-proxy"]),
-    ("squall-faults", &["squall-core", "squall-os", "squall-proxy"]),
+    (
+        "squall-stream",
+        &["squall-compat", "squall-core", "squall-http", "squall-journal", "squall-os", "squall-report"],
+    ),
+    ("squall-engine", &["squall-core", "squall-http", "squall-os", "squall-proxy"]),
+    ("squall-faults", &["squall-core", "squall-http", "squall-os", "squall-proxy"]),
 ];
 
 /// The only mentions of another tool outside `squall-compat`: names that the failpoint protocol fixes.

@@ -32,7 +32,7 @@ pub(super) struct Webhook {
 
 impl Webhook {
     pub(super) fn start(url: WebUrl, log: Log) -> CommandResult<Self> {
-        let client = squall_os::http::client(None).map_err(Failure::error)?.timeout(POST_LIMIT).build();
+        let client = squall_http::client(None)?.timeout(POST_LIMIT).build();
         let client = client.map_err(|error| Failure::error(error.to_string()))?;
         let (queue, mut bodies) = mpsc::channel::<Value>(BACKLOG);
         let failures = log.clone();

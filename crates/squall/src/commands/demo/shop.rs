@@ -1,21 +1,21 @@
 //! The two small services that the demo and the examples break.
 
-use std::convert::Infallible;
 use std::error::Error;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Full};
-use hyper::header::{CONTENT_TYPE, HOST, HeaderValue};
-use hyper::service::service_fn;
-use hyper::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, Empty};
+use hyper::header::HOST;
+use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
+use squall_http::server::{HttpServer, response};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use crate::failure::{CommandResult, Failure};
 
+const SERVER: HttpServer = HttpServer { accept_pause: Duration::from_millis(15), ..HttpServer::UNLIMITED };
 const CHARGE_TIME: Duration = Duration::from_millis(15);
 const IMPATIENCE: Duration = Duration::from_millis(500);
 const RESILIENT_PATIENCE: Duration = Duration::from_millis(250);
@@ -94,30 +94,19 @@ async fn serve<F>(
     handle: impl Fn() -> F + Copy + Send + Sync + 'static,
 ) -> CommandResult
 where
-    F: Future<Output = Answer> + Send,
+    F: Future<Output = Answer> + Send + 'static,
 {
     let listener = TcpListener::bind(listen).await;
     let listener = listener.map_err(|error| {
         Failure::error(format!("cannot listen on {listen}: {}", squall_os::error_text(&error)))
     })?;
-    let service = service_fn(move |request: Request<hyper::body::Incoming>| async move {
+    let answer = move |request: Request<hyper::body::Incoming>| async move {
         let (status, body) = match request.uri().path() {
             "/healthz" => (StatusCode::OK, r#"{"status":"ok"}"#),
             asked if asked == path => handle().await,
             _ => (StatusCode::NOT_FOUND, r#"{"error":"not found"}"#),
         };
-        let mut response = Response::new(Full::new(Bytes::from_static(body.as_bytes())));
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Ok::<_, Infallible>(response)
-    });
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(
-                hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service),
-            )),
-            // Out of descriptors, most likely.
-            Err(_) => sleep(CHARGE_TIME).await,
-        }
-    }
+        response(status, "application/json", body)
+    };
+    match SERVER.serve(listener, answer).await {}
 }

@@ -7,10 +7,11 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore};
+use squall_core::{Error, failed};
 
 use super::{provider, read, trusting};
 
-pub(crate) fn mutual_client(folder: &Path) -> Result<ClientConfig, String> {
+pub(crate) fn mutual_client(folder: &Path) -> Result<ClientConfig, Error> {
     let [ca, cert, key] = ["ca.pem", "cert.pem", "key.pem"].map(|name| folder.join(name));
     let mut roots = RootCertStore::empty();
     let given = certificates(&ca, "CA file")?;
@@ -18,18 +19,18 @@ pub(crate) fn mutual_client(folder: &Path) -> Result<ClientConfig, String> {
     let mut config = trusting(roots, given)?;
     if cert.exists() {
         let secret = PrivateKeyDer::from_pem_slice(&read(&key, "key")?)
-            .map_err(|_| format!("{} holds no PEM private key, or only an encrypted one", key.display()))?;
+            .map_err(|_| failed!("{} holds no PEM private key, or only an encrypted one", key.display()))?;
         let identity = CertifiedKey::from_der(certificates(&cert, "certificate")?, secret, &provider())
-            .map_err(|error| format!("cannot use {} with {}: {error}", cert.display(), key.display()))?;
+            .map_err(|error| failed!("cannot use {} with {}: {error}", cert.display(), key.display()))?;
         config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
     }
     Ok(config)
 }
 
-fn certificates(path: &Path, role: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+fn certificates(path: &Path, role: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
     let found: Vec<_> = CertificateDer::pem_slice_iter(&read(path, role)?).flatten().collect();
     if found.is_empty() {
-        return Err(format!("the {role} {} holds no PEM certificate", path.display()));
+        return Err(failed!("the {role} {} holds no PEM certificate", path.display()));
     }
     Ok(found)
 }

@@ -13,47 +13,48 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+use squall_core::{Error, failed};
+use squall_os::error_text;
 
 pub use self::identity::{server, server_with_new_ca};
 pub(crate) use self::mutual::mutual_client;
 use self::self_signed::AlsoSelfSigned;
-use crate::error_text;
 
 const LARGEST_FILE: u64 = 4 << 20;
 
-/// Empty on a system without certificates, where plain HTTP must still work.
+/// The system's root certificates. A system may have none, and plain HTTP must still work there.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     roots
 });
 
-/// Trusts the system's certificates, and those of `ca_file`.
-pub fn client(ca_file: Option<&Path>) -> Result<ClientConfig, String> {
+/// A client configuration that trusts the system's certificates, and those of `ca_file`.
+pub fn client(ca_file: Option<&Path>) -> Result<ClientConfig, Error> {
     let mut roots = SYSTEM_ROOTS.clone();
     let mut given = Vec::new();
     if let Some(path) = ca_file {
         given.extend(CertificateDer::pem_slice_iter(&read(path, "`caFile`")?).flatten());
         let (added, _) = roots.add_parsable_certificates(given.iter().cloned());
         if added == 0 {
-            return Err(format!("the `caFile` {} holds no PEM certificate", path.display()));
+            return Err(failed!("the `caFile` {} holds no PEM certificate", path.display()));
         }
     }
     trusting(roots, given)
 }
 
-pub(crate) fn client_trusting_nobody() -> Result<ClientConfig, String> {
+pub(crate) fn client_trusting_nobody() -> Result<ClientConfig, Error> {
     trusting(RootCertStore::empty(), Vec::new())
 }
 
-fn trusting(roots: RootCertStore, given: Vec<CertificateDer<'static>>) -> Result<ClientConfig, String> {
+fn trusting(roots: RootCertStore, given: Vec<CertificateDer<'static>>) -> Result<ClientConfig, Error> {
     let builder = ClientConfig::builder_with_provider(provider());
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+    let builder = builder.with_safe_default_protocol_versions().map_err(Error::failed)?;
     let builder = if given.is_empty() {
         builder.with_root_certificates(roots)
     } else {
         let usual = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider()).build();
-        let verifier = AlsoSelfSigned { usual: usual.map_err(|error| error.to_string())?, given };
+        let verifier = AlsoSelfSigned { usual: usual.map_err(Error::failed)?, given };
         builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
     };
     Ok(builder.with_no_client_auth())
@@ -67,14 +68,14 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// For libraries that build their own TLS set-up. Calling it again does nothing.
+/// Installs the cryptography for libraries that build their own TLS configuration. Calling it again does nothing.
 pub fn install_provider() {
     let _ = CryptoProvider::clone(&provider()).install_default();
 }
 
-/// `role` names the file in an error.
-fn read(path: &Path, role: &str) -> Result<Vec<u8>, String> {
-    let cannot_read = |why: String| format!("cannot read the {role} {}: {why}", path.display());
+/// Reads a PEM file. `role` is what an error calls the file.
+fn read(path: &Path, role: &str) -> Result<Vec<u8>, Error> {
+    let cannot_read = |why: String| failed!("cannot read the {role} {}: {why}", path.display());
     // Opening a pipe could wait for ever.
     if !path.metadata().map_err(|error| cannot_read(error_text(&error)))?.is_file() {
         return Err(cannot_read("it is not a regular file".to_owned()));

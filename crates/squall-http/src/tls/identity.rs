@@ -6,56 +6,57 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{Error, ServerConfig};
+use squall_core::{Error, failed};
+use squall_os::error_text;
 
 use super::{provider, read};
-use crate::error_text;
 
 /// The first line of a CA file that we wrote, and may therefore replace. PEM readers skip it.
-const MARK: &str = "# A test CA from Squall. Its key was never saved.\n";
+const CA_HEADER: &str = "# A test CA from Squall. Its key was never saved.\n";
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
-/// `cert_file` holds the chain, the server's own certificate first.
-pub fn server(cert_file: &Path, key_file: &Path) -> Result<ServerConfig, String> {
+/// A server configuration with the user's certificate. `cert_file` holds the chain, the server's own first.
+pub fn server(cert_file: &Path, key_file: &Path) -> Result<ServerConfig, Error> {
     let cert_shown = cert_file.display();
     let key_shown = key_file.display();
     let chain = CertificateDer::pem_slice_iter(&read(cert_file, "`certFile`")?)
         .collect::<Result<Vec<_>, _>>()
         .ok()
         .filter(|chain| !chain.is_empty())
-        .ok_or_else(|| format!("the `certFile` {cert_shown} holds no PEM certificate"))?;
+        .ok_or_else(|| failed!("the `certFile` {cert_shown} holds no PEM certificate"))?;
     let key = PrivateKeyDer::from_pem_slice(&read(key_file, "`keyFile`")?).map_err(|_| {
-        format!("the `keyFile` {key_shown} holds no PEM private key, or only an encrypted one")
+        failed!("the `keyFile` {key_shown} holds no PEM private key, or only an encrypted one")
     })?;
-    showing(chain, key).map_err(|error| match error {
-        Error::InconsistentKeys(_) => {
-            format!("the `keyFile` {key_shown} is not the key of the first certificate in {cert_shown}")
+    server_config(chain, key).map_err(|error| match error {
+        rustls::Error::InconsistentKeys(_) => {
+            failed!("the `keyFile` {key_shown} is not the key of the first certificate in {cert_shown}")
         }
-        error => format!("cannot serve {cert_shown} with the key {key_shown}: {error}"),
+        error => failed!("cannot serve {cert_shown} with the key {key_shown}: {error}"),
     })
 }
 
 /// Makes a certificate for loopback and `hosts`, and writes that of its CA to `ca_file`.
 ///
 /// The CA's key is dropped here, so a client that trusts the file trusts this one listener.
-pub fn server_with_new_ca(ca_file: &Path, hosts: &[&str]) -> Result<ServerConfig, String> {
-    let cannot_make = |why: String| format!("cannot make a certificate: {why}");
+pub fn server_with_new_ca(ca_file: &Path, hosts: &[&str]) -> Result<ServerConfig, Error> {
+    let cannot_make = |why: String| failed!("cannot make a certificate: {why}");
     let (ca, certificate, key) = generate(hosts).map_err(|error| cannot_make(error.to_string()))?;
-    let config = showing(vec![certificate], key).map_err(|error| cannot_make(error.to_string()))?;
+    let config = server_config(vec![certificate], key).map_err(|error| cannot_make(error.to_string()))?;
     let shown = ca_file.display();
     if let Ok(existing) = ca_file.symlink_metadata()
-        && !(existing.is_file() && read(ca_file, "CA file")?.starts_with(MARK.as_bytes()))
+        && !(existing.is_file() && read(ca_file, "CA file")?.starts_with(CA_HEADER.as_bytes()))
     {
-        return Err(format!("{shown} is not a CA that Squall wrote; remove it, or name another file"));
+        return Err(failed!("{shown} is not a CA that Squall wrote; remove it, or name another file"));
     }
-    std::fs::write(ca_file, [MARK, &ca].concat())
-        .map_err(|error| format!("cannot write the CA to {shown}: {}", error_text(&error)))?;
+    std::fs::write(ca_file, [CA_HEADER, &ca].concat())
+        .map_err(|error| failed!("cannot write the CA to {shown}: {}", error_text(&error)))?;
     Ok(config)
 }
 
-/// The CA's certificate in PEM, then the server's with its key.
+/// Generates a CA's certificate in PEM, a server certificate that the CA has signed, and the server's key.
 fn generate(
     hosts: &[&str],
 ) -> Result<(String, CertificateDer<'static>, PrivateKeyDer<'static>), rcgen::Error> {
@@ -78,7 +79,10 @@ fn generate(
     Ok((ca.pem(), certificate, PrivateKeyDer::Pkcs8(key.serialize_der().into())))
 }
 
-fn showing(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<ServerConfig, Error> {
+fn server_config(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<ServerConfig, rustls::Error> {
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     builder.with_no_client_auth().with_single_cert(chain, key)
 }

@@ -27,9 +27,9 @@ impl ServerCertVerifier for AlsoSelfSigned {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         match self.usual.verify_server_cert(server, chain, name, ocsp, now) {
-            // Its dates are checked before this objection is raised, and its name only after.
+            // The usual verifier checks the dates before it raises this objection, but the name only after.
             Err(Error::InvalidCertificate(CertificateError::Other(why)))
-                if format!("{why:?}").contains("CaUsedAsEndEntity")
+                if matches!(why.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
                     && self.given.iter().any(|given| given == server) =>
             {
                 verify_server_name(&ParsedCertificate::try_from(server)?, name)
