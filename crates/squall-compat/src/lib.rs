@@ -3,6 +3,7 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 pub mod blade;
+mod impact;
 mod litmus;
 pub mod move_to;
 mod report;
@@ -12,6 +13,7 @@ mod zookoo;
 mod zookoo_load_metrics;
 pub mod zookoo_metrics;
 
+pub use impact::impact_by_name;
 pub use litmus::flags::{fallback_variable, translate_flags};
 pub use report::read_report;
 use squall_core::diagnostic::Diagnostics;

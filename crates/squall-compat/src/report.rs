@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use squall_core::condition::{Metric, Operator};
 use squall_core::diagnostic::Invalid;
 use squall_core::event::RunEnd;
-use squall_core::fault::{Effect, Leftover, Reversal};
+use squall_core::fault::{Effect, Impact, Leftover, Reversal};
 use squall_core::outline::{Mode, Phase};
 use squall_core::result::{
     FaultResult, Figures, Finding, HypothesisResult, PhaseResult, ProbeSummary, RunResult, SCHEMA_VERSION,
@@ -230,6 +230,7 @@ impl ForeignFault {
             reversal: if self.kind == "process.kill" { Reversal::Irreversible } else { Reversal::InProcess },
             name: self.name,
             kind: self.kind,
+            impact: Impact::Undeclared,
             start,
             end,
             start_s: start.map(|at| offset(run_start, at)),

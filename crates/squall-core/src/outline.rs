@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::Condition;
-use crate::fault::{Ramp, Reversal};
+use crate::fault::{Impact, Ramp, Reversal};
 use crate::load::LoadOutline;
 use crate::units::nanos;
 
@@ -135,6 +135,8 @@ pub struct ProbeOutline {
 pub struct FaultOutline {
     pub name: String,
     pub kind: String,
+    #[serde(default, skip_serializing_if = "Impact::is_undeclared")]
+    pub impact: Impact,
     /// What it does, such as `delay requests by 800ms`.
     pub summary: String,
     /// The parameters as written, with secrets masked.

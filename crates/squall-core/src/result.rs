@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::condition::{Metric, Operator};
 use crate::event::RunEnd;
 use crate::exit::Exit;
-use crate::fault::{Effect, Leftover, Ramp, Reversal};
+use crate::fault::{Effect, Impact, Leftover, Ramp, Reversal};
 use crate::load::FailureCount;
 use crate::outline::{Mode, Phase};
 use crate::units::nanos;
@@ -305,6 +305,8 @@ impl Interval {
 pub struct FaultResult {
     pub name: String,
     pub kind: String,
+    #[serde(default, skip_serializing_if = "Impact::is_undeclared")]
+    pub impact: Impact,
     /// `None` if it never started.
     pub start: Option<Timestamp>,
     /// `None` if it never started, or was not seen to end.

@@ -11,8 +11,8 @@ use squall_core::diagnostic::Source;
 use squall_core::event::{Event, RunEnd, Sink};
 use squall_core::exit::Exit;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Holder, Injecting, Kind, Ledger, Leftover, Plan, Registry,
-    Reversal, Site, Undo,
+    About, Active, Context, Declaration, Effect, Holder, Impact, Injecting, Kind, Ledger, Leftover, Plan,
+    Registry, Reversal, Site, Surface, Undo,
 };
 use squall_core::policy::{Grants, Need};
 use squall_core::result::RunResult;
@@ -33,6 +33,9 @@ impl Kind for Scripted {
         name: "scripted",
         summary: "",
         lands_when: "",
+        impact: Impact::Varies,
+        acts_on: Surface::Machine,
+        only_disrupts: false,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[],

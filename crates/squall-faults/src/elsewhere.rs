@@ -11,8 +11,8 @@ use squall_core::Error;
 use squall_core::diagnostic::Diagnostics;
 use squall_core::document::{Node, decode};
 use squall_core::fault::{
-    About, Active, Context, Declaration, Fault, KindEntry, MainParameter, Plan, PodAgent, Registry,
-    Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Fault, Impact, KindEntry, MainParameter, Plan, PodAgent, Registry,
+    Requirement, Reversal, Site, Surface,
 };
 use squall_core::policy::Need;
 use squall_core::units::{Percent, Size};
@@ -31,6 +31,9 @@ struct Described {
     name: String,
     summary: String,
     lands_when: String,
+    impact: Impact,
+    uses_resources: bool,
+    only_disrupts: bool,
     reversal: Reversal,
     in_container: bool,
     example: Vec<(String, String)>,
@@ -63,6 +66,9 @@ impl Described {
             name: &self.name,
             summary: &self.summary,
             lands_when: &self.lands_when,
+            impact: self.impact,
+            acts_on: if self.uses_resources { Surface::Resources } else { Surface::Machine },
+            only_disrupts: self.only_disrupts,
             reversal: self.reversal,
             in_container: self.in_container,
             example: example.collect::<Vec<_>>().leak(),
@@ -143,6 +149,9 @@ mod tests {
             name: about.name.into(),
             summary: about.summary.into(),
             lands_when: about.lands_when.into(),
+            impact: about.impact,
+            uses_resources: about.acts_on == Surface::Resources,
+            only_disrupts: about.only_disrupts,
             reversal: about.reversal,
             in_container: about.in_container,
             example: about.example.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Evidence, Injection, Kind, Plan, Reversal, Site, Undo,
-    UndoAction,
+    About, Active, Context, Declaration, Effect, Evidence, Impact, Injection, Kind, Plan, Reversal, Site,
+    Surface, Undo, UndoAction,
 };
 use squall_core::secrets::{Text, mask_command};
 use squall_core::units::{Dur, format_duration};
@@ -46,6 +46,9 @@ impl Kind for Exec {
         name: "exec",
         summary: "Make a fault with one shell command and undo it with another",
         lands_when: "`inject`, and `verify` if given, succeeded",
+        impact: Impact::Varies,
+        acts_on: Surface::Commands,
+        only_disrupts: false,
         reversal: Reversal::Leased,
         in_container: false,
         example: &[

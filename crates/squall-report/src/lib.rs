@@ -19,7 +19,7 @@ mod terminal;
 mod wording;
 
 pub use compare::{Comparison, Row, Thresholds, compare};
-pub use diagnose::{Nature, diagnose};
+pub use diagnose::diagnose;
 pub use html::{STYLE, exploration_html, html, live_html, report_html, search_html};
 pub use junit::{JunitRun, junit};
 pub use markdown::{comparison_markdown, markdown};

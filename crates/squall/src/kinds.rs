@@ -44,6 +44,11 @@ pub(crate) fn registry() -> Registry {
     PLUGINS.register(built_in())
 }
 
+/// Whether the kind of this name can only slow, break or stop its target. A plugin never promises that.
+pub(crate) fn only_disrupts(kind: &str) -> bool {
+    built_in().find(kind).is_ok_and(|kind| kind.about.only_disrupts)
+}
+
 fn built_in() -> Registry {
     squall_k8s::register(squall_k8s::with_pod_agent(squall_faults::registry()))
 }

@@ -2,6 +2,7 @@
 //!
 //! Whoever passed it meant a fault to act there, and the fault would act on this machine instead.
 
+use squall_core::fault::Surface;
 use squall_core::policy::Grants;
 use squall_core::scenario::{Scenario, ScopedFault};
 
@@ -21,8 +22,8 @@ pub(crate) fn check(loaded: &[Loaded], grants: &Grants) -> CommandResult<()> {
         .agent_image
         .as_deref()
         .is_some_and(|image| variable("SQUALL_IMAGE").is_none_or(|own| own != image));
-    let has_container = has_fault(|fault| fault.scope.container.is_some())
-        || scenarios().flat_map(|each| &each.outline.faults).any(|fault| fault.kind.starts_with("docker."));
+    let has_container =
+        has_fault(|fault| fault.scope.container.is_some() || fault.acts_on == Surface::Containers);
     let (pods, container) = if grants.typed {
         ("`--in-pods SELECTOR`", "`--in-container NAME`")
     } else {

@@ -140,7 +140,7 @@ impl ScenarioFile {
         // An untrusted caller may have written any file of the chain, so each is checked against its own base.
         for own in heirs.into_iter().rev() {
             if !may_read_secrets()
-                && let Some(entry) = extends::exposing_key(&document, &own)
+                && let Some(entry) = extends::exposing_key(&document, &own, &crate::kinds::only_disrupts)
             {
                 self.exit = Exit::Refused;
                 return Err(exposure(entry, &link));

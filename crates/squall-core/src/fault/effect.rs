@@ -16,6 +16,9 @@ pub struct Effect {
     /// Observed, never copied from the request.
     pub measured: f64,
     pub unit: String,
+    /// How the fault slows single requests, if it is measured that way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slowdown: Option<Slowdown>,
     /// How many requests or connections it touched, or pods it removed, for kinds that count them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub touched: Option<u64>,
@@ -38,6 +41,18 @@ pub struct Effect {
     pub lasting: Vec<String>,
     /// The same in words, such as `delayed 41 of 41 requests by 300.2ms on average`.
     pub detail: String,
+}
+
+/// A way to slow a request that a proxy keeps up until the request is over, even if the fault ends first.
+///
+/// A throttle on a TCP connection is not one, since it lets the rest through when it ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Slowdown {
+    /// A wait is added, and the effect's amounts are milliseconds.
+    Delay,
+    /// A body is sent at a limited rate.
+    BodyRate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,14 +84,14 @@ impl Effect {
 
     /// The wait that the fault was asked to add, if it is measured as one.
     pub fn requested_delay(&self) -> Option<Duration> {
-        Duration::try_from_secs_f64(self.requested / 1e3).ok().filter(|_| self.unit == "ms")
+        Duration::try_from_secs_f64(self.requested / 1e3)
+            .ok()
+            .filter(|_| self.slowdown == Some(Slowdown::Delay))
     }
 
-    /// Whether it is a wait or the pace of an HTTP body, which a proxy keeps for a request that has met it.
-    ///
-    /// A throttle on a TCP connection is measured in `B/s`, and lets the rest through when it ends.
-    pub fn lasts_for_the_request(&self) -> bool {
-        matches!(self.unit.as_str(), "ms" | "KB/s")
+    /// A wait that was measured, in milliseconds.
+    pub fn delay(landed: bool, requested: f64, measured: f64, detail: String) -> Self {
+        Self { slowdown: Some(Slowdown::Delay), ..Self::measured(landed, requested, measured, "ms", detail) }
     }
 
     /// An effect that was measured. `landed` is the kind's own rule applied to the measurement.

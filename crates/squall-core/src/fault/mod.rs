@@ -5,6 +5,7 @@
 
 mod combined;
 mod effect;
+mod facts;
 mod lease;
 mod ramp;
 mod registry;
@@ -19,7 +20,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use combined::Combined;
-pub use effect::{Effect, Evidence, GaveUp};
+pub use effect::{Effect, Evidence, GaveUp, Slowdown};
+pub use facts::{Impact, Surface};
 pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Undo, UndoAction};
 pub use ramp::{MainParameter, Ramp};
 pub use registry::{ForPods, KindEntry, Registry};
@@ -75,7 +77,7 @@ pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     async fn start(&self, target: Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error>;
 }
 
-/// A kind's entry in the reference.
+/// The facts that a kind declares: its entry in the reference, and all that other code may know of it.
 #[derive(Clone, Copy, Debug)]
 pub struct About {
     /// `AREA.VERB`, or one word.
@@ -83,6 +85,11 @@ pub struct About {
     pub summary: &'static str,
     /// Completes "It has landed when…".
     pub lands_when: &'static str,
+    pub impact: Impact,
+    pub acts_on: Surface,
+    /// Whether the kind can only slow, break or stop its target. It is false if a parameter can choose where
+    /// traffic or data goes, which an untrusted file may not do beside the secrets that it inherits.
+    pub only_disrupts: bool,
     pub reversal: Reversal,
     /// Whether it takes `in: {container: NAME}` and `in: {pods: SELECTOR}`.
     pub in_container: bool,

@@ -152,6 +152,7 @@ fn fault_log(record: &Record) -> Vec<FaultResult> {
         FaultResult {
             name: fault.name.clone(),
             kind: fault.kind.clone(),
+            impact: fault.impact,
             start: start.map(|at| record.timestamp(at)),
             end: end.map(|at| record.timestamp(at)),
             start_s: start.map(|at| at.as_secs_f64()),

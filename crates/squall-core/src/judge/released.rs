@@ -134,7 +134,7 @@ impl<'a> ReleaseWatch<'a> {
     /// Takes a fault's effect so far.
     pub fn measured(&mut self, fault: usize, effect: &Effect) {
         self.faults[fault].delay = effect.requested_delay();
-        self.faults[fault].lasts_for_the_request = effect.lasts_for_the_request();
+        self.faults[fault].lasts_for_the_request = effect.slowdown.is_some();
         self.faults[fault].has_lost_callers = effect.gave_up.is_some();
     }
 

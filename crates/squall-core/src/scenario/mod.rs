@@ -37,7 +37,7 @@ pub use tls::ProxyTls;
 
 use crate::address::{HostPort, Upstream};
 use crate::diagnostic::{Diagnostic, Origin};
-use crate::fault::{Fault, Scope};
+use crate::fault::{Fault, Scope, Surface};
 use crate::outline::Outline;
 use crate::policy::{Grants, Need};
 use crate::secrets::{Redactor, Text};
@@ -101,6 +101,7 @@ impl Scenario {
 pub struct ScopedFault {
     pub fault: Arc<dyn Fault>,
     pub scope: Scope,
+    pub acts_on: Surface,
 }
 
 /// A proxy that the service under test calls in place of a dependency.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use squall_core::condition::{BareTimes, Condition, Limit, Metric, ShortForm};
 use squall_core::event::{Event, EventKind, RunEnd, Sample, Start};
 use squall_core::exit::Exit;
-use squall_core::fault::{Effect, Ramp, Reversal};
+use squall_core::fault::{Effect, Impact, Ramp, Reversal};
 use squall_core::judge::{AbortWatch, judge};
 use squall_core::outline::{AbortRule, FaultOutline, Hypothesis, Mode, Outline, Phase, ProbeOutline, Rules};
 use squall_core::result::{RunResult, Verdict};
@@ -71,6 +71,7 @@ pub(crate) fn fault() -> FaultOutline {
         ramp: None,
         name: "fault".into(),
         kind: "test".into(),
+        impact: Impact::Slows,
         summary: String::new(),
         params: Default::default(),
         intensity: 7.0,

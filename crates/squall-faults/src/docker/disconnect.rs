@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Injection, Kind, Plan, Requirement, Reversal, Site, Undo,
-    UndoAction,
+    About, Active, Context, Declaration, Effect, Impact, Injection, Kind, Plan, Requirement, Reversal, Site,
+    Surface, Undo, UndoAction,
 };
 use squall_core::policy::Need;
 use squall_core::words::{quote, suggest};
@@ -92,6 +92,9 @@ impl Kind for Disconnect {
         name: "docker.disconnect",
         summary: "Take containers off their networks, and put them back as they were",
         lands_when: "Docker showed them running and off the network throughout",
+        impact: Impact::CutsOff,
+        acts_on: Surface::Containers,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: false,
         example: &[("composeService", "db")],

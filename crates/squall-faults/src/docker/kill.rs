@@ -12,7 +12,7 @@ use serde_json::Value;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, Plan, Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
 };
 use squall_core::words::quote;
 use tokio::time::{Instant, sleep};
@@ -135,6 +135,9 @@ impl Kind for Kill {
         name: "docker.kill",
         summary: "End containers with a signal, as a crash does, so that their restart policy applies",
         lands_when: "Docker showed that each had exited",
+        impact: Impact::Kills,
+        acts_on: Surface::Containers,
+        only_disrupts: true,
         reversal: Reversal::Irreversible,
         in_container: false,
         example: &[("composeService", "db")],

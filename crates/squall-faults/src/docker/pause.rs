@@ -7,7 +7,8 @@ use serde_json::Value;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Injection, Kind, Plan, Requirement, Reversal, Site, Undo, UndoAction,
+    About, Active, Context, Declaration, Impact, Injection, Kind, Plan, Requirement, Reversal, Site, Surface,
+    Undo, UndoAction,
 };
 
 use super::change::{CHANGE_LIMIT, Change, Restore, Subject, ended, look};
@@ -28,6 +29,9 @@ impl Kind for Pause {
         name: "docker.pause",
         summary: "Freeze containers, and let them go on afterwards",
         lands_when: "Docker showed them paused throughout",
+        impact: Impact::Slows,
+        acts_on: Surface::Containers,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: false,
         example: &[("composeService", "db")],

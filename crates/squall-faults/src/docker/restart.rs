@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
+};
 
 use super::change::{Change, Done, look};
 use super::selector::{Selector, Targets};
@@ -24,6 +26,9 @@ impl Kind for Restart {
         name: "docker.restart",
         summary: "Shut containers down and start them at once, one after another",
         lands_when: "Docker showed a new start time for each",
+        impact: Impact::Kills,
+        acts_on: Surface::Containers,
+        only_disrupts: true,
         reversal: Reversal::Irreversible,
         in_container: false,
         example: &[("composeService", "db")],

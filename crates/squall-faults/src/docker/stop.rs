@@ -9,7 +9,8 @@ use serde_json::Value;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Injection, Kind, Plan, Requirement, Reversal, Site, Undo, UndoAction,
+    About, Active, Context, Declaration, Impact, Injection, Kind, Plan, Requirement, Reversal, Site, Surface,
+    Undo, UndoAction,
 };
 
 use super::change::{CHANGE_LIMIT, Change, Restore, Subject, look};
@@ -30,6 +31,9 @@ impl Kind for Stop {
         name: "docker.stop",
         summary: "Shut containers down, and start them again afterwards",
         lands_when: "Docker showed them stopped throughout",
+        impact: Impact::CutsOff,
+        acts_on: Surface::Containers,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: false,
         example: &[("composeService", "db")],

@@ -12,8 +12,8 @@ use squall_core::Error;
 use squall_core::address::WebUrl;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Evidence, Injection, Kind, Plan, Reversal, Site, Undo,
-    UndoAction,
+    About, Active, Context, Declaration, Effect, Evidence, Impact, Injection, Kind, Plan, Reversal, Site,
+    Surface, Undo, UndoAction,
 };
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
@@ -42,6 +42,9 @@ impl Kind for Failpoint {
         name: "failpoint",
         summary: "Arm an error, delay or panic that a service has compiled in",
         lands_when: "the service confirmed that the hook is armed, and it stayed armed to the end",
+        impact: Impact::Varies,
+        acts_on: Surface::Service,
+        only_disrupts: false,
         reversal: Reversal::Leased,
         in_container: false,
         example: &[

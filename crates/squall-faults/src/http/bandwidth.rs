@@ -6,7 +6,8 @@ use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, MainParameter, Plan, Reversal, Site, Slowdown,
+    Surface,
 };
 use squall_core::units::{ByteRate, Size};
 use squall_core::words::count;
@@ -31,6 +32,9 @@ impl Kind for Bandwidth {
         name: "http.bandwidth",
         summary: "Slow the bodies of responses to a fixed rate",
         lands_when: "it slowed a body",
+        impact: Impact::Slows,
+        acts_on: Surface::HttpRequests,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("rate", "64KB/s")],
@@ -70,7 +74,8 @@ impl Kind for Bandwidth {
                     ByteRate(measured as u64)
                 ),
             };
-            Effect::measured(stats.touched > 0, rate / KB, measured / KB, "KB/s", detail)
+            let effect = Effect::measured(stats.touched > 0, rate / KB, measured / KB, "KB/s", detail);
+            Effect { slowdown: Some(Slowdown::BodyRate), ..effect }
         };
         self.requests.arm(Action::Throttle { rate }, Box::new(measure), cx).await
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::{Percent, Size};
 use squall_core::words::count;
@@ -50,6 +50,9 @@ impl Kind for Body {
         name: "http.body",
         summary: "Replace, truncate or corrupt the bodies of responses",
         lands_when: "it changed a body",
+        impact: Impact::Corrupts,
+        acts_on: Surface::HttpRequests,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("truncate", "100B")],

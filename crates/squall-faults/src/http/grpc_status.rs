@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
+};
 use squall_core::grpc::Code;
 use squall_proxy::Action;
 
@@ -37,6 +39,9 @@ impl Kind for GrpcStatus {
         name: "grpc.status",
         summary: "Fail gRPC calls with a status instead of forwarding them",
         lands_when: "it failed a call",
+        impact: Impact::Rejects,
+        acts_on: Surface::GrpcCalls,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("code", "UNAVAILABLE"), ("percent", "20")],

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
+};
 use squall_core::units::Dur;
 use squall_proxy::Action;
 
@@ -38,6 +40,9 @@ impl Kind for Latency {
         name: "http.latency",
         summary: "Delay a dependency's answers",
         lands_when: "it made a caller wait",
+        impact: Impact::Slows,
+        acts_on: Surface::HttpRequests,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("delay", "300ms"), ("jitter", "50ms")],

@@ -230,6 +230,6 @@ fn measure_wait(verb: &'static str, delay: Duration, jitter: Duration) -> Measur
             }
         };
         let landed = stats.touched > 0 && !requested.is_zero();
-        Effect::measured(landed, milliseconds(requested), milliseconds(mean), "ms", detail)
+        Effect::delay(landed, milliseconds(requested), milliseconds(mean), detail)
     })
 }

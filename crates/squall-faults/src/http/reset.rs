@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
+};
 use squall_proxy::Action;
 
 use super::Requests;
@@ -23,6 +25,9 @@ impl Kind for Reset {
         name: "http.reset",
         summary: "Reset the connection of requests instead of forwarding them",
         lands_when: "it reset a request",
+        impact: Impact::Rejects,
+        acts_on: Surface::HttpRequests,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("percent", "20")],

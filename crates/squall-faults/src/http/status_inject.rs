@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
+};
 use squall_core::web::Headers;
 use squall_proxy::Action;
 
@@ -40,6 +42,9 @@ impl Kind for StatusInject {
         name: "http.status-inject",
         summary: "Answer requests with an error instead of forwarding them",
         lands_when: "it answered a request",
+        impact: Impact::Rejects,
+        acts_on: Surface::HttpRequests,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("code", "503"), ("percent", "20")],

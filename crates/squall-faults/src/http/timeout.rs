@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
+};
 use squall_core::units::Dur;
 use squall_proxy::Action;
 
@@ -40,6 +42,9 @@ impl Kind for Timeout {
         name: "http.timeout",
         summary: "Hold requests until their callers give up",
         lands_when: "it held a request",
+        impact: Impact::Slows,
+        acts_on: Surface::HttpRequests,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("hold", "5s")],

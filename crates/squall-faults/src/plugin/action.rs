@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use squall_core::fault::{About, Reversal};
+use squall_core::fault::{About, Impact, Reversal, Surface};
 use squall_core::secrets::is_secret_key;
 use squall_core::words::{flag_name, printable, quote};
 
@@ -80,6 +80,9 @@ impl Action {
             name: leak(name),
             summary: leak(summary.as_deref().unwrap_or("A plugin's fault").trim_end_matches('.').to_owned()),
             lands_when,
+            impact: Impact::Undeclared,
+            acts_on: Surface::Machine,
+            only_disrupts: false,
             reversal: Reversal::Leased,
             in_container: false,
             example: example.collect::<Vec<_>>().leak(),

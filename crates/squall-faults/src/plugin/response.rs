@@ -55,7 +55,12 @@ impl Response {
             None => format!("its executor measured {} {unit}", number(*measured)),
         };
         let landed = landed.unwrap_or(*measured > 0.0);
-        Some(Effect::measured(landed, requested.unwrap_or_default(), *measured, &unit, detail))
+        let requested = requested.unwrap_or_default();
+        // The unit is the protocol's only way to say that an executor adds a wait.
+        Some(match unit.as_str() {
+            "ms" => Effect::delay(landed, requested, *measured, detail),
+            unit => Effect::measured(landed, requested, *measured, unit, detail),
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::ByteRate;
 use squall_proxy::{TcpAction, TcpStats};
@@ -28,6 +28,9 @@ impl Kind for Bandwidth {
         name: "tcp.bandwidth",
         summary: "Cap the rate of each connection",
         lands_when: "it paced bytes",
+        impact: Impact::Slows,
+        acts_on: Surface::TcpConnections,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("rate", "64KB/s")],

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
+};
 use squall_proxy::TcpAction;
 
 use super::{Connections, NO_BYTES, measure_count};
@@ -23,6 +25,9 @@ impl Kind for Blackhole {
         name: "tcp.blackhole",
         summary: "Let nothing through, and keep connections open",
         lands_when: "it held back bytes, or the close of a connection that was in use",
+        impact: Impact::Slows,
+        acts_on: Surface::TcpConnections,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency")],

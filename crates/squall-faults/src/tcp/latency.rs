@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
+};
 use squall_core::units::Dur;
 use squall_proxy::TcpAction;
 
@@ -30,6 +32,9 @@ impl Kind for Latency {
         name: "tcp.latency",
         summary: "Delay the bytes of connections, without capping their rate",
         lands_when: "it delayed bytes",
+        impact: Impact::Slows,
+        acts_on: Surface::TcpConnections,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("delay", "100ms"), ("jitter", "20ms")],

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::Size;
 use squall_proxy::{TcpAction, TcpStats};
@@ -28,6 +28,9 @@ impl Kind for Limit {
         name: "tcp.limit",
         summary: "Close connections after a number of bytes",
         lands_when: "it closed a connection at the limit",
+        impact: Impact::LosesAnswers,
+        acts_on: Surface::TcpConnections,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("bytes", "1KB")],

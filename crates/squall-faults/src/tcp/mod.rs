@@ -190,6 +190,6 @@ fn measure_wait(verb: &'static str, delay: Duration, jitter: Duration) -> Measur
             0 => format!("{verb} {}, but no wait has run its course", touched(stats)),
             _ => format!("{verb} {} by {} on average", touched(stats), format_duration(mean)),
         };
-        Effect::measured(stats.touched > 0, milliseconds(requested), milliseconds(mean), "ms", detail)
+        Effect::delay(stats.touched > 0, milliseconds(requested), milliseconds(mean), detail)
     })
 }

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
+};
 use squall_core::units::Dur;
 use squall_proxy::TcpAction;
 
@@ -26,6 +28,9 @@ impl Kind for Reset {
         name: "tcp.reset",
         summary: "Reset connections when they next carry bytes",
         lands_when: "it reset a connection that was in use",
+        impact: Impact::Rejects,
+        acts_on: Surface::TcpConnections,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("percent", "25")],

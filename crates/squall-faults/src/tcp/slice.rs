@@ -6,7 +6,7 @@ use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::{Dur, Size};
 use squall_proxy::{TcpAction, TcpStats};
@@ -30,6 +30,9 @@ impl Kind for Slice {
         name: "tcp.slice",
         summary: "Cut the bytes of connections into small pieces",
         lands_when: "it cut bytes apart, or made them wait",
+        impact: Impact::Slows,
+        acts_on: Surface::TcpConnections,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("size", "16B"), ("delay", "1ms")],

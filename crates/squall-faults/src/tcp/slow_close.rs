@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, MainParameter, Plan, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
+};
 use squall_core::units::Dur;
 use squall_proxy::TcpAction;
 
@@ -28,6 +30,9 @@ impl Kind for SlowClose {
         name: "tcp.slow-close",
         summary: "Pass bytes on at once, and the close late",
         lands_when: "it held back the close of a connection that was in use, while the other end stayed open for the delay or for 500ms",
+        impact: Impact::Slows,
+        acts_on: Surface::TcpConnections,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
         example: &[("proxy", "dependency"), ("delay", "2s")],

@@ -161,6 +161,7 @@ fn sum_up(stays: &[(String, Stay)], joins_cgroups: bool) -> Effect {
         requested: mean(|effect| effect.requested),
         measured: mean(|effect| effect.measured),
         unit: effects.first().map(|effect| effect.unit.clone()).unwrap_or_default(),
+        slowdown: effects.first().and_then(|effect| effect.slowdown),
         touched: effects.iter().filter_map(|effect| effect.touched).reduce(u64::saturating_add),
         detail: parts.join("; "),
         ..Effect::default()

@@ -14,7 +14,9 @@ use serde_json::Value;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::Effect;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
+};
 use squall_core::pods::{ObjectName, PodSelector};
 use squall_core::units::Dur;
 use squall_core::words::{count, printable, quote, suggest};
@@ -136,6 +138,9 @@ impl Kind for ContainerKill {
         name: "k8s.container-kill",
         summary: "End a container with TERM, so that it restarts in its pod",
         lands_when: "the cluster showed that it had restarted",
+        impact: Impact::Kills,
+        acts_on: Surface::Cluster,
+        only_disrupts: true,
         reversal: Reversal::Irreversible,
         in_container: false,
         example: &[("namespace", "shop"), ("deployment", "web")],

@@ -10,7 +10,7 @@ use serde_json::Value;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, Plan, Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
 };
 use squall_core::pods::{Labels, ObjectName, PodSelector};
 use squall_core::policy::Need;
@@ -199,6 +199,9 @@ impl Kind for NodeDrain {
         name: "k8s.node-drain",
         summary: "Cordon nodes and remove their pods",
         lands_when: "the cluster showed the pods terminating or gone, blocked no eviction, and kept the cordon",
+        impact: Impact::Kills,
+        acts_on: Surface::Cluster,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: false,
         example: &[("node", "worker-1"), ("namespace", "shop")],

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, Plan, Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
 };
 use squall_core::pods::PodSelector;
 use squall_core::units::Dur;
@@ -41,6 +41,9 @@ impl Kind for PodKill {
         name: "k8s.pod-kill",
         summary: "Evict or delete Ready pods",
         lands_when: "the cluster showed pods terminating or gone, and blocked no eviction",
+        impact: Impact::Kills,
+        acts_on: Surface::Cluster,
+        only_disrupts: true,
         reversal: Reversal::Irreversible,
         in_container: false,
         example: &[("namespace", "shop"), ("deployment", "web")],

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::Effect;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
+};
 use squall_core::pods::{PodSelector, Workload};
 use squall_core::units::Dur;
 use tokio::time::{Instant, sleep};
@@ -106,6 +108,9 @@ impl Kind for Rollout {
         name: "k8s.rollout",
         summary: "Restart workloads with a rolling update",
         lands_when: "the cluster showed each workload replacing its pods",
+        impact: Impact::Varies,
+        acts_on: Surface::Cluster,
+        only_disrupts: true,
         reversal: Reversal::Irreversible,
         in_container: false,
         example: &[("namespace", "shop"), ("deployment", "web")],

@@ -9,7 +9,9 @@ use serde_json::Value;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::Effect;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
+};
 use squall_core::pods::{ObjectName, Workload, WorkloadKind};
 use squall_core::policy::Need;
 use squall_core::units::Dur;
@@ -118,6 +120,9 @@ impl Kind for Scale {
         name: "k8s.scale",
         summary: "Change the replicas of a Deployment or StatefulSet",
         lands_when: "the cluster showed that many pods, and nobody changed the number during the fault",
+        impact: Impact::Varies,
+        acts_on: Surface::Cluster,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: false,
         example: &[("namespace", "shop"), ("deployment", "web"), ("replicas", "1")],

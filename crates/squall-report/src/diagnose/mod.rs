@@ -3,9 +3,8 @@
 mod remedy;
 mod symptoms;
 
-pub use remedy::Nature;
 use squall_core::event::RunEnd;
-use squall_core::fault::Evidence;
+use squall_core::fault::{Evidence, Impact};
 use squall_core::result::{FaultResult, HypothesisResult, RunResult, ServiceState, Verdict};
 use squall_core::words::{count, number, printable, quote};
 
@@ -15,8 +14,8 @@ use crate::wording::{condition, moment, time};
 /// From here on, more calls for each request are retries and not rounding.
 const RETRYING: f64 = 1.5;
 
-/// `nature_of` tells what a fault kind does to callers.
-pub fn diagnose(report: &Recorded, nature_of: fn(&str) -> Nature) -> String {
+/// `undeclared` gives the impact of a kind for which the report records none.
+pub fn diagnose(report: &Recorded, undeclared: fn(&str) -> Impact) -> String {
     let result = &report.result;
     let subjects = report.subjects(report.tells_probes_apart());
     let verdict = match result.verdict {
@@ -31,7 +30,7 @@ pub fn diagnose(report: &Recorded, nature_of: fn(&str) -> Nature) -> String {
         ("What was seen", subjects.iter().flat_map(|each| symptoms::describe(each, result)).collect()),
         ("How callers behaved", result.fault_log.iter().flat_map(callers).collect()),
         ("What is not proven", doubts(report)),
-        ("What usually helps", remedy::all(report, &subjects, nature_of)),
+        ("What usually helps", remedy::all(report, &subjects, undeclared)),
         ("Warnings", result.warnings.clone()),
     ];
     let mut text = format!("{} {verdict}. {}\n", quote(&result.name), printable(&result.reason));

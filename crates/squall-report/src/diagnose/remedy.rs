@@ -1,6 +1,6 @@
 //! The usual remedies. Each needs a fault that landed and a symptom that was seen while it was on.
 
-use squall_core::fault::Reversal;
+use squall_core::fault::{Impact, Reversal};
 use squall_core::result::{FaultResult, Verdict};
 use squall_core::words::quote;
 
@@ -8,25 +8,7 @@ use super::RETRYING;
 use super::symptoms::{self, Symptoms};
 use crate::recorded::{Recorded, Subject};
 
-/// What a fault does, as its victims feel it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Nature {
-    /// Calls take long, or never end.
-    Slows,
-    /// Calls get an error, or no connection.
-    Rejects,
-    /// A call may have been carried out though its answer never came.
-    LosesAnswers,
-    Corrupts,
-    Kills,
-    /// CPU, memory or disk bandwidth runs short.
-    Starves,
-    FillsDisk,
-    /// Squall cannot know.
-    Other,
-}
-
-pub(super) fn all(report: &Recorded, subjects: &[Subject], nature_of: fn(&str) -> Nature) -> Vec<String> {
+pub(super) fn all(report: &Recorded, subjects: &[Subject], undeclared: fn(&str) -> Impact) -> Vec<String> {
     let result = &report.result;
     let mut lines = Vec::new();
     for fault in result.fault_log.iter().filter(|fault| fault.effect.landed || report.foreign_tool.is_some())
@@ -41,19 +23,20 @@ pub(super) fn all(report: &Recorded, subjects: &[Subject], nature_of: fn(&str) -
         let name = quote(&fault.name);
         let lead =
             if fault.effect.landed { format!("For {name}") } else { format!("If {name} was the cause") };
-        lines.extend(of(fault, nature_of(&fault.kind), seen).map(|remedy| format!("{lead}: {remedy}")));
+        let impact = if fault.impact.is_undeclared() { undeclared(&fault.kind) } else { fault.impact };
+        lines.extend(of(fault, impact, seen).map(|remedy| format!("{lead}: {remedy}")));
     }
     lines
 }
 
-fn of(fault: &FaultResult, nature: Nature, seen: Symptoms) -> impl Iterator<Item = &'static str> {
+fn of(fault: &FaultResult, impact: Impact, seen: Symptoms) -> impl Iterator<Item = &'static str> {
     let retries = fault.amplification.is_some_and(|times| times >= RETRYING);
     let never_retries = fault.amplification.is_some_and(|times| times < 1.1);
     let waited = seen.slowed || seen.timed_out;
     let gave_up = fault.effect.gave_up.is_some();
     let suffered = waited || seen.failed;
-    let slows = nature == Nature::Slows;
-    let rejects = nature == Nature::Rejects;
+    let slows = matches!(impact, Impact::Slows | Impact::CutsOff);
+    let rejects = impact == Impact::Rejects;
     [
         (
             slows && waited && (!gave_up || seen.timed_out),
@@ -76,27 +59,27 @@ fn of(fault: &FaultResult, nature: Nature, seen: Symptoms) -> impl Iterator<Item
             "retries multiply the load on a dependency in trouble. Set a retry budget, and back off with jitter.",
         ),
         (
-            nature == Nature::LosesAnswers && (retries || suffered) || slows && gave_up && retries,
+            impact == Impact::LosesAnswers && (retries || suffered) || slows && gave_up && retries,
             "a call whose answer is lost may have been carried out. Send an idempotency key, so that a retry acts only once.",
         ),
         (
-            nature == Nature::Corrupts && seen.failed,
+            impact == Impact::Corrupts && seen.failed,
             "a damaged answer reached the user as a failure. Validate answers, and fall back on a bad one.",
         ),
         (
-            nature == Nature::Kills && suffered,
+            impact == Impact::Kills && suffered,
             "nothing took over. Run a second instance behind a health check, and a supervisor that restarts it.",
         ),
         (
-            nature == Nature::Starves && suffered,
+            impact == Impact::Starves && suffered,
             "the service competes for the machine. Reserve resources for it, limit its neighbours, and shed load early.",
         ),
         (
-            nature == Nature::FillsDisk && seen.failed,
+            impact == Impact::FillsDisk && seen.failed,
             "handle failed writes, keep logs and temporary files on a volume of their own, and alert on free space.",
         ),
         (
-            seen.stayed_down && suffered && nature != Nature::Kills,
+            seen.stayed_down && suffered && impact != Impact::Kills,
             "the failures outlasted the fault. Look for dead pooled connections, a breaker that stays open, or a backlog.",
         ),
     ]

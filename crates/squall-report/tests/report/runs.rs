@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use squall_core::condition::{BareTimes, Condition, Limit, ShortForm};
 use squall_core::event::{Event, EventKind, RunEnd, Sample, Start};
-use squall_core::fault::{Effect, Leftover, Reversal};
+use squall_core::fault::{Effect, Impact, Leftover, Reversal};
 use squall_core::outline::{FaultOutline, Hypothesis, Mode, Outline, Phase, ProbeOutline};
 use squall_core::result::RunResult;
 
@@ -151,6 +151,7 @@ impl Run {
             ramp: None,
             name: name.into(),
             kind: "http.latency".into(),
+            impact: Impact::Slows,
             summary: "delay requests by 300ms".into(),
             params: serde_json::json!({"proxy": "payments", "delay": "300ms", "match": {"path": "/charge*"}}),
             intensity: 300.0,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use squall_core::event::RunEnd;
-use squall_report::{Nature, Recorded};
+use squall_report::Recorded;
 
 use crate::envelope::{FAILED, FINISHED, MAX_BYTES};
 
@@ -11,7 +11,7 @@ const MOST_DATA: usize = MAX_BYTES - (128 << 10);
 
 /// Its type and data. `reason` is for a run that got no end of its own.
 pub(super) fn last_event(mut report: Recorded, samples: bool, reason: Option<&str>) -> (&'static str, Value) {
-    let diagnosis = squall_report::diagnose(&report, nature_of);
+    let diagnosis = squall_report::diagnose(&report, squall_compat::impact_by_name);
     if !samples {
         report.result.probes.clear();
     }
@@ -90,21 +90,5 @@ fn cut(value: &mut Value, longest: usize) {
         }
         Value::Object(fields) => fields.values_mut().for_each(|field| cut(field, longest)),
         _ => {}
-    }
-}
-
-/// By the kind's name, because a report can hold kinds that this build does not have.
-pub fn nature_of(kind: &str) -> Nature {
-    match kind.split_once('.').unwrap_or_default() {
-        (_, "latency" | "timeout" | "bandwidth" | "blackhole" | "slice" | "slow-close" | "pause") => {
-            Nature::Slows
-        }
-        (_, "status-inject" | "status" | "refuse" | "reset") => Nature::Rejects,
-        (_, "lost-response") | ("tcp", "limit") => Nature::LosesAnswers,
-        (_, "body") => Nature::Corrupts,
-        (_, "kill") | ("k8s", "pod-kill" | "container-kill" | "node-drain") => Nature::Kills,
-        (_, "hog" | "burn") => Nature::Starves,
-        ("disk", "fill") => Nature::FillsDisk,
-        _ => Nature::Other,
     }
 }

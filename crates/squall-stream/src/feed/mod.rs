@@ -13,7 +13,6 @@ mod synthetic;
 mod translator;
 
 pub use check::{Checked, check, is_recording};
-pub use ending::nature_of;
 pub use file::{FileSink, Place};
 pub use format::json_schema;
 pub use push::{Destination, Push};

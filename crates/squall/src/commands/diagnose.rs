@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use squall_core::exit::Exit;
-use squall_stream::feed::nature_of;
 
 use crate::failure::CommandResult;
 use crate::output::Output;
@@ -17,7 +16,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
-    let text = squall_report::diagnose(&recorded::read(&args.report)?, nature_of);
+    let text = squall_report::diagnose(&recorded::read(&args.report)?, squall_compat::impact_by_name);
     output.data(&text, &json!({ "text": text }));
     Ok(Exit::Success)
 }

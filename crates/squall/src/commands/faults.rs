@@ -46,6 +46,7 @@ fn to_json(kind: &KindEntry) -> Value {
         "kind": kind.about.name,
         "summary": kind.about.summary,
         "landsWhen": kind.about.lands_when,
+        "impact": kind.about.impact,
         "reversal": kind.about.reversal,
         "inContainer": kind.about.in_container,
         "inPods": kind.about.in_container && !matches!(kind.pod_agent, PodAgent::Impossible(_)),

@@ -1,9 +1,9 @@
 //! `squall diagnose`, and how it and `compare` read a report.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::compare::foreign_report;
-use crate::support::{Finished, Reply, Sandbox, Server, free_address, get, proxied, scenario};
+use crate::support::{Finished, Reply, Sandbox, Server, free_address, get, proxied, repository, scenario};
 
 const REMEDIES: &str = "What usually helps";
 
@@ -71,6 +71,7 @@ fn an_inconclusive_run_is_explained_and_a_fault_that_did_not_land_is_not_blamed(
     sandbox.run(&lossy, &[]).exits(3);
     sandbox.squall(&["diagnose", "report.json"]).exits(0).says("idempotency key");
     let mut report = sandbox.report();
+    assert_eq!(report["faultLog"][0]["impact"], "losesAnswers");
     report["faultLog"][0]["effect"]["landed"] = false.into();
     sandbox.write("report.json", report.to_string());
     sandbox.squall(&["diagnose", "report.json"]).exits(0).never_says(REMEDIES);
@@ -133,5 +134,32 @@ fn a_file_that_is_no_report_gets_a_clear_error_and_any_unicode_encoding_works() 
         sandbox.squall(&["diagnose", file]).exits(1).says(error);
         let json = sandbox.squall(&["compare", "good", file, "--output", "json"]).exits(1).json();
         assert!(json["error"].as_str().unwrap().contains(error), "{json}");
+    }
+}
+
+#[test]
+fn a_fault_that_cuts_a_dependency_off_calls_for_a_timeout_or_a_fallback_in_old_reports_too() {
+    let sandbox = Sandbox::new();
+    let kept = repository().join("crates/squall/tests/fixtures/v1/report.json");
+    let slowed: Value = serde_json::from_slice(&std::fs::read(kept).unwrap()).unwrap();
+    let mut failed = slowed.clone();
+    for sample in failed["probes"].as_array_mut().unwrap() {
+        sample["ok"] = (sample["phase"] != "inject").into();
+    }
+    for kind in ["net.delay", "net.loss", "net.partition", "dns.block", "docker.stop", "docker.disconnect"] {
+        let declared =
+            sandbox.squall(&["faults", kind, "--output", "json"]).exits(0).json()["impact"].clone();
+        for (report, remedy) in [(&slowed, "Give the call a timeout"), (&failed, "Answer from a fallback")] {
+            let mut old = report.clone();
+            old["faultLog"][0]["kind"] = kind.into();
+            // A recorded impact counts whatever the kind is called.
+            let mut new = report.clone();
+            new["faultLog"][0]["kind"] = "any.name".into();
+            new["faultLog"][0]["impact"] = declared.clone();
+            for report in [old, new] {
+                sandbox.write("report.json", report.to_string());
+                sandbox.squall(&["diagnose", "report.json"]).exits(0).says(remedy);
+            }
+        }
     }
 }

@@ -16,11 +16,15 @@ const TOP_KEYS: &str =
 const PROBE_KEYS: &str = "name mode interval timeout maxInFlight";
 const LOAD_KEYS: &str = "start duration rate vus interval timeout maxInFlight";
 const FAULT_KEYS: &str = "name start duration ramp allowNoEffect";
-/// These slow, break or stop something. Others, such as `dns`, `file` and `failpoint`, can choose a destination.
-const FAMILIES: &str = "http grpc tcp net cpu memory disk process docker k8s";
 
 /// The first key of `own` that could expose a header, a body or a credential that it takes from `base`.
-pub fn exposing_key<'a>(base: &Node, own: &'a Node) -> Option<&'a Entry> {
+///
+/// `only_disrupts` gives the fact of that name for a kind, and false for a kind that is not known.
+pub fn exposing_key<'a>(
+    base: &Node,
+    own: &'a Node,
+    only_disrupts: &dyn Fn(&str) -> bool,
+) -> Option<&'a Entry> {
     let mut taken = base.clone();
     taken.remove_extensions();
     if let Some(inherit) = own.get("inherit") {
@@ -33,7 +37,7 @@ pub fn exposing_key<'a>(base: &Node, own: &'a Node) -> Option<&'a Entry> {
     own.entries().iter().filter(|entry| !entry.is_extension()).find_map(|entry| {
         let mut items = own.items(&entry.key).iter();
         match entry.key.as_str() {
-            "faults" => items.find_map(|fault| in_fault(fault, base)),
+            "faults" => items.find_map(|fault| in_fault(fault, base, only_disrupts)),
             "probes" | "steadyState" => items.find_map(|probe| other_key(probe, PROBE_KEYS)),
             "proxies" | "services" => items.find_map(|item| other_key(item, "name")),
             "load" => other_key(&entry.node, LOAD_KEYS),
@@ -62,13 +66,8 @@ fn has_payload(node: &Node) -> bool {
     }
 }
 
-fn in_fault<'a>(fault: &'a Node, base: &Node) -> Option<&'a Entry> {
-    let is_harmless = |fault: &Node| {
-        fault
-            .get_str("kind")
-            .and_then(|kind| kind.split_once('.'))
-            .is_some_and(|(family, _)| is_in(FAMILIES, family))
-    };
+fn in_fault<'a>(fault: &'a Node, base: &Node, only_disrupts: &dyn Fn(&str) -> bool) -> Option<&'a Entry> {
+    let is_harmless = |fault: &Node| fault.get_str("kind").is_some_and(only_disrupts);
     let mut namesakes = base.items("faults").iter().filter(|each| name_of(each) == name_of(fault));
     let is_harmless =
         if fault.get("kind").is_some() { is_harmless(fault) } else { namesakes.all(is_harmless) };
@@ -109,7 +108,8 @@ mod tests {
 
     fn refused(base: &str, own: &str) -> Option<String> {
         let [base, own] = [base, own].map(|text| parse(text, &mut Diagnostics::default()).remove(0));
-        exposing_key(&base, &own).map(|entry| entry.key.clone())
+        exposing_key(&base, &own, &|kind| !["dns.override", "failpoint"].contains(&kind))
+            .map(|entry| entry.key.clone())
     }
 
     #[test]

@@ -39,7 +39,13 @@ impl Draft<'_> {
                 Timing { start: entry.start.unwrap_or_default().0, duration: Some(entry.duration.0) };
             let name = self.name(&entry.name, node);
             self.check_scope(&scope, &kind.about, node);
-            self.add_fault(name, &kind.about, ScopedFault { fault, scope }, timing, node);
+            self.add_fault(
+                name,
+                &kind.about,
+                ScopedFault { fault, scope, acts_on: kind.about.acts_on },
+                timing,
+                node,
+            );
             if let Some(added) = self.scenario.outline.faults.last_mut() {
                 added.allow_no_effect = entry.allow_no_effect;
             }
@@ -59,7 +65,7 @@ impl Draft<'_> {
             self.connect(fault.as_ref(), &params);
         }
         self.check_scope(&scope, about, self.root);
-        let fault = ScopedFault { fault, scope };
+        let fault = ScopedFault { fault, scope, acts_on: about.acts_on };
         let timing = Timing { start: Duration::ZERO, duration };
         self.add_fault(about.name.to_owned(), about, fault, timing, self.root);
     }
@@ -199,6 +205,7 @@ impl Draft<'_> {
         self.scenario.outline.faults.push(FaultOutline {
             name,
             kind: about.name.to_owned(),
+            impact: about.impact,
             summary: self.scenario.redactor.redact(&summary),
             params: params.to_public_json(),
             intensity: ramp.as_ref().map_or(declared.intensity, |ramp| ramp.to.amount),

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, PodAgent, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, MainParameter, Plan, PodAgent, Reversal, Site,
+    Surface,
 };
 use squall_core::policy::Need;
 use squall_core::units::Percent;
@@ -66,6 +67,9 @@ impl Kind for CpuHog {
         name: "cpu.hog",
         summary: "Keep CPUs busy",
         lands_when: "it got half of the CPU time that it asked for, or its CPUs or quota were saturated",
+        impact: Impact::Starves,
+        acts_on: Surface::Resources,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("workers", "1"), ("percent", "50")],

@@ -12,7 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Effect, Kind, Plan, PodAgent, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, Impact, Kind, Plan, PodAgent, Reversal, Site, Surface,
+};
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
 use squall_core::units::{ByteRate, Size};
@@ -61,6 +63,9 @@ impl Kind for DiskBurn {
         name: "disk.burn",
         summary: "Keep a disk busy with reads and writes",
         lands_when: "it moved bytes",
+        impact: Impact::Starves,
+        acts_on: Surface::Resources,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("write", "true"), ("size", "2MB")],

@@ -14,7 +14,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Effect, Kind, Plan, PodAgent, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, Impact, Kind, Plan, PodAgent, Reversal, Site, Surface,
+};
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
 use squall_core::units::{Percent, Size};
@@ -59,6 +61,9 @@ impl Kind for DiskFill {
         name: "disk.fill",
         summary: "Use up the space on a filesystem",
         lands_when: "90% of it was allocated, or the filesystem was full",
+        impact: Impact::FillsDisk,
+        acts_on: Surface::Resources,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("size", "1MB")],

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, PodAgent, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, PodAgent, Reversal, Site, Surface,
+};
 use squall_core::secrets::Text;
 use squall_core::words::quote;
 
@@ -33,6 +35,9 @@ impl Kind for Add {
         name: "file.add",
         summary: "Make a file or a folder",
         lands_when: "it was read back, and stayed as it was made",
+        impact: Impact::Varies,
+        acts_on: Surface::Machine,
+        only_disrupts: false,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("path", "app.lock")],

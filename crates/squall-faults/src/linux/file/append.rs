@@ -8,7 +8,8 @@ use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, Leases, Plan, PodAgent, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, Leases, Plan, PodAgent, Reversal, Site,
+    Surface,
 };
 use squall_core::secrets::Text;
 use squall_core::units::Dur;
@@ -64,6 +65,9 @@ impl Kind for Append {
         name: "file.append",
         summary: "Add lines to the end of a file",
         lands_when: "every line was read back",
+        impact: Impact::Varies,
+        acts_on: Surface::Machine,
+        only_disrupts: false,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("path", "app.log"), ("content", "ERROR")],

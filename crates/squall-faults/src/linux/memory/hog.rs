@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, MainParameter, Plan, PodAgent, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, MainParameter, Plan, PodAgent, Reversal, Site,
+    Surface,
 };
 use squall_core::policy::Need;
 use squall_core::units::{ByteRate, Percent, Size};
@@ -62,6 +63,9 @@ impl Kind for MemoryHog {
         name: "memory.hog",
         summary: "Take memory and hold it",
         lands_when: "90% of it was resident (with a ramp, on average), or the memory limit was hit",
+        impact: Impact::Starves,
+        acts_on: Surface::Resources,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("size", "32MB")],

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
+};
 use squall_core::units::ByteRate;
 
 use super::packets::{Chosen, Direction, Packets};
@@ -33,6 +35,9 @@ impl Kind for Bandwidth {
         name: "net.bandwidth",
         summary: "Cap the rate of packets",
         lands_when: "the kernel made a packet wait for its turn",
+        impact: Impact::Slows,
+        acts_on: Surface::Machine,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("rate", "1MB/s"), ("ports", "5432")],

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
+};
 use squall_core::units::Percent;
 use squall_core::words::quote;
 
@@ -35,6 +37,9 @@ impl Kind for Corrupt {
         name: "net.corrupt",
         summary: "Flip a bit in a share of packets",
         lands_when: "the kernel counted a packet that it damaged",
+        impact: Impact::Slows,
+        acts_on: Surface::Machine,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("percent", "5"), ("ports", "5432")],

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
+};
 use squall_core::units::Dur;
 
 use super::packets::{Chosen, Direction, Packets};
@@ -35,6 +37,9 @@ impl Kind for Delay {
         name: "net.delay",
         summary: "Delay packets",
         lands_when: "the kernel counted a packet that it held",
+        impact: Impact::Slows,
+        acts_on: Surface::Machine,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("delay", "100ms"), ("ports", "5432")],

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
+};
 use squall_core::units::Percent;
 
 use super::packets::{Chosen, Direction, Packets};
@@ -33,6 +35,9 @@ impl Kind for Duplicate {
         name: "net.duplicate",
         summary: "Send a share of packets twice",
         lands_when: "the kernel counted a copy",
+        impact: Impact::Varies,
+        acts_on: Surface::Machine,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("percent", "10"), ("ports", "5432")],

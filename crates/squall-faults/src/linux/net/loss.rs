@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
+};
 use squall_core::units::Percent;
 
 use super::dropping::{self, Manner};
@@ -27,6 +29,9 @@ impl Kind for Loss {
         name: "net.loss",
         summary: "Lose a share of packets",
         lands_when: "the kernel counted a packet that it took away",
+        impact: Impact::Slows,
+        acts_on: Surface::Machine,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: true,
         example: &[("percent", "20"), ("ports", "5432")],

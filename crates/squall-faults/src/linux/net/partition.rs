@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
+};
 
 use super::dropping::{self, Manner};
 use super::packets::{Chosen, Direction, Packets};
@@ -27,6 +29,9 @@ impl Kind for Partition {
         name: "net.partition",
         summary: "Cut off peers or ports, silently or with a rejection",
         lands_when: "the kernel counted a packet that it took away",
+        impact: Impact::CutsOff,
+        acts_on: Surface::Machine,
+        only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: true,
         example: &[("ports", "5432")],

@@ -281,7 +281,7 @@ impl Active for Held {
         if let stall @ NOTABLE_STALL.. = stall_millis.load(Relaxed) {
             detail += &format!("; Squall stood still for {stall}ms, which held packets for longer");
         }
-        let effect = Effect::measured(delayed > 0, self.requested, mean, "ms", detail);
+        let effect = Effect::delay(delayed > 0, self.requested, mean, detail);
         Effect { touched: Some(delayed), ..effect }.unless_lost(self.loss.as_deref())
     }
 }

@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{About, Active, Context, Declaration, Kind, Plan, Requirement, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
+};
 use squall_core::units::{Dur, Percent};
 
 use super::packets::{Chosen, Direction, Packets};
@@ -39,6 +41,9 @@ impl Kind for Reorder {
         name: "net.reorder",
         summary: "Let a share of packets overtake the others",
         lands_when: "the kernel counted a packet that went ahead of a waiting one",
+        impact: Impact::Slows,
+        acts_on: Surface::Machine,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("percent", "25"), ("ports", "5432")],

@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use squall_core::Error;
 use squall_core::address::HostPort;
 use squall_core::diagnostic::{Invalid, Problem};
-use squall_core::fault::{About, Active, Context, Declaration, Effect, Kind, Plan, PodAgent, Reversal, Site};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, Impact, Kind, Plan, PodAgent, Reversal, Site, Surface,
+};
 use squall_core::policy::Need;
 use squall_core::words::{count, quote};
 
@@ -72,6 +74,9 @@ impl Kind for PortOccupy {
         name: "port.occupy",
         summary: "Hold a TCP port, so that a server cannot listen on it",
         lands_when: "the port was held",
+        impact: Impact::Varies,
+        acts_on: Surface::Machine,
+        only_disrupts: false,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("port", "18081")],

@@ -9,7 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::{Invalid, Problem};
-use squall_core::fault::{About, Active, Context, Declaration, Effect, Kind, Plan, Reversal, Site, Undo};
+use squall_core::fault::{
+    About, Active, Context, Declaration, Effect, Impact, Kind, Plan, Reversal, Site, Surface, Undo,
+};
 use squall_core::units::Dur;
 use squall_core::words::{quote, suggest};
 use squall_os::{ProcessId, ServiceGroups, Signal, wait_until};
@@ -74,6 +76,9 @@ impl Kind for Kill {
         name: "process.kill",
         summary: "End processes with a signal, and with SIGKILL if they linger",
         lands_when: "they were seen gone",
+        impact: Impact::Kills,
+        acts_on: Surface::Machine,
+        only_disrupts: true,
         reversal: Reversal::Irreversible,
         in_container: true,
         example: &[("service", "app"), ("signal", "KILL")],

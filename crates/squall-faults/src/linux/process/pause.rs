@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Injection, Kind, Plan, Reversal, Site, Undo, UndoAction,
+    About, Active, Context, Declaration, Effect, Impact, Injection, Kind, Plan, Reversal, Site, Surface,
+    Undo, UndoAction,
 };
 use squall_os::{Group, ProcessId, Signal, error_text, wait_until};
 
@@ -36,6 +37,9 @@ impl Kind for Pause {
         name: "process.pause",
         summary: "Freeze processes with SIGSTOP, and let them go on afterwards",
         lands_when: "they were seen stopped",
+        impact: Impact::Slows,
+        acts_on: Surface::Machine,
+        only_disrupts: true,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("service", "app")],

@@ -4,7 +4,7 @@ use squall_core::address::HostPort;
 use squall_core::diagnostic::{Diagnostics, Origin};
 use squall_core::document::{Node, Value};
 use squall_core::exit::Exit;
-use squall_core::fault::Scope;
+use squall_core::fault::{Scope, Surface};
 use squall_core::policy::Need;
 use squall_core::scenario::{Generator, Scenario};
 use squall_core::words::{printable, quote};
@@ -13,8 +13,6 @@ use crate::failure::CommandResult;
 use crate::load::{Loaded, LoadedFile, Shown};
 use crate::output;
 
-/// The families of kinds that need no privilege, and nothing else of the machine that they run on.
-const PORTABLE: [&str; 8] = ["k8s", "http", "grpc", "tcp", "failpoint", "cpu", "memory", "disk"];
 const FILE_KEYS: [&str; 4] = ["caFile", "certFile", "keyFile", "generateCa"];
 const ENV_HELP: &str = "put the variable in a Secret, and pass `--env-from SECRET`";
 const SECRET_HELP: &str = "in a `squall/v1` file, write `${env:NAME}` with no default in its place; \
@@ -86,10 +84,10 @@ fn in_faults(scenario: &Scenario, found: &mut Diagnostics) {
         found.error(origin, "a Job cannot run commands", "Squall's image has no shell and no other program");
     }
     for (outline, fault) in scenario.outline.faults.iter().zip(&scenario.faults) {
-        let is_portable = outline.kind.split('.').next().is_some_and(|family| PORTABLE.contains(&family));
+        let needs_machine = matches!(fault.acts_on, Surface::Machine | Surface::Containers);
         let message = match &fault.scope.container {
             Some(_) => "a Job cannot reach Docker's containers".to_owned(),
-            None if is_portable || fault.scope != Scope::default() || outline.kind == "exec" => continue,
+            None if !needs_machine || fault.scope != Scope::default() => continue,
             None => {
                 format!("`{}` acts on a machine, and a Job has only its own unprivileged pod", outline.kind)
             }

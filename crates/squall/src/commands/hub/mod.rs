@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 use squall_core::diagnostic::{Severity, Source};
 use squall_core::exit::Exit;
-use squall_core::fault::Registry;
+use squall_core::fault::{Registry, Surface};
 use squall_core::policy::{Grants, Need};
 use squall_core::words::{nearest, printable, quote};
 use team::Team;
@@ -178,7 +178,7 @@ impl Hub {
                 }
             }
             // Unless a container is named, its need shows only once it has been found.
-            let uses_docker = scenario.outline.faults.iter().any(|fault| fault.kind.starts_with("docker."));
+            let uses_docker = scenario.faults.iter().any(|fault| fault.acts_on == Surface::Containers);
             if uses_docker && !scenario.needs.iter().any(|(need, _)| matches!(need, Need::Container(_))) {
                 flags.push(Need::Container("NAME".to_owned()).flag());
             }

@@ -1,7 +1,7 @@
 //! Builds a scenario around a kind's example. What the example names decides what stands around it.
 
 use serde_json::json;
-use squall_core::fault::KindEntry;
+use squall_core::fault::{KindEntry, Surface};
 
 use crate::commands::faults::example;
 
@@ -67,18 +67,19 @@ impl Setting {
 
     fn of(kind: &KindEntry) -> Self {
         let given = |key| kind.about.example.iter().find(|(name, _)| *name == key).map(|(_, value)| *value);
-        let area = kind.about.name.split('.').next().unwrap_or_default();
         if kind.is_plugin {
             Self::new(BESIDE_A_SERVICE, "http://127.0.0.1:8080/")
         } else if given("proxy").is_some() {
             let proxied = Self::new(THROUGH_A_PROXY, "http://127.0.0.1:18080/");
-            match area {
-                "tcp" => Self {
+            match kind.about.acts_on {
+                Surface::TcpConnections => Self {
                     setup: THROUGH_A_PROXY.replace("{name: dependency", "{name: dependency, protocol: tcp")
                         + BEFORE_A_DATABASE,
                     ..proxied
                 },
-                "grpc" => Self { probe: r#"type: grpc, url: "http://127.0.0.1:18080""#.into(), ..proxied },
+                Surface::GrpcCalls => {
+                    Self { probe: r#"type: grpc, url: "http://127.0.0.1:18080""#.into(), ..proxied }
+                }
                 _ => Self { setup: proxied.setup.clone() + ONLY_HTTP, ..proxied },
             }
         } else if given("service").is_some() {
@@ -91,7 +92,7 @@ impl Setting {
                 duration: "30s",
                 hypotheses: &["error_rate < 1%", "p95 < 1s"],
             }
-        } else if area == "docker" {
+        } else if kind.about.acts_on == Surface::Containers {
             Self::new(ON_A_CONTAINER, "http://127.0.0.1:8080/")
         } else {
             // A kind that calls a service is probed at that service.

@@ -11,7 +11,7 @@ use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::document::OneOrMany;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Kind, Plan, Requirement, Reversal, Site,
+    About, Active, Context, Declaration, Effect, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
 };
 use squall_core::words::count;
 
@@ -115,6 +115,9 @@ impl Kind for Block {
         name: "dns.block",
         summary: "Stop name lookups, silently or with a rejection",
         lands_when: "the kernel counted a lookup that it took away",
+        impact: Impact::CutsOff,
+        acts_on: Surface::Machine,
+        only_disrupts: false,
         reversal: Reversal::InProcess,
         in_container: true,
         example: &[("except", "api.example.com")],

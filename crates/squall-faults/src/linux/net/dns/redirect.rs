@@ -16,8 +16,8 @@ use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::document::OneOrMany;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Injection, Kind, Plan, PodAgent, Requirement, Reversal,
-    Site, Undo, UndoAction,
+    About, Active, Context, Declaration, Effect, Impact, Injection, Kind, Plan, PodAgent, Requirement,
+    Reversal, Site, Surface, Undo, UndoAction,
 };
 use squall_core::policy::Need;
 use squall_core::words::{count, quote};
@@ -121,6 +121,9 @@ impl Kind for Override {
         name: "dns.override",
         summary: "Make host names lead to another address, through the hosts file",
         lands_when: "its lines were read back, and stayed there",
+        impact: Impact::Varies,
+        acts_on: Surface::Machine,
+        only_disrupts: false,
         reversal: Reversal::Leased,
         in_container: true,
         example: &[("domains", "api.example.com"), ("address", "127.0.0.1")],

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use squall_core::diagnostic::Problem;
-use squall_core::fault::Effect;
+use squall_core::fault::{Effect, Slowdown};
 use squall_core::units::{ByteRate, Dur};
 use squall_core::words::{count, number};
 
@@ -136,6 +136,11 @@ impl Shape {
         if tally.has_ended && tally.waiting > 0 {
             detail += &format!("; {} still waited at the end and may be lost", tally.waiting);
         }
-        Effect { touched: Some(touched), ..Effect::measured(touched > 0, requested, measured, unit, detail) }
+        let slowdown = matches!(self, Self::Delay { .. }).then_some(Slowdown::Delay);
+        Effect {
+            slowdown,
+            touched: Some(touched),
+            ..Effect::measured(touched > 0, requested, measured, unit, detail)
+        }
     }
 }
