@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::cluster::Cluster;
-use crate::kubeconfig::variable;
 use crate::managers::MANAGER;
+use squall_os::variable;
 
 const WRITE_LIMIT: Duration = Duration::from_secs(2);
 const AT_ONCE: usize = 16;

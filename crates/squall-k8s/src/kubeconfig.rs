@@ -10,12 +10,9 @@ use kube::config::{Cluster, Kubeconfig};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use squall_core::words::{quote, suggest};
+use squall_os::variable;
 
 use crate::proxy;
-
-pub(crate) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
 
 /// The kubeconfig files that exist, by absolute paths.
 pub fn files() -> Vec<PathBuf> {

@@ -10,10 +10,11 @@ use squall_core::fault::{Finding, Requirement, Site};
 use squall_core::policy::Grants;
 use squall_core::words::quote;
 use squall_core::{Error, ErrorKind};
+use squall_os::variable;
 use tokio::sync::OnceCell;
 
 use crate::cluster::Cluster;
-use crate::kubeconfig::{self, variable};
+use crate::kubeconfig;
 use crate::proxy;
 
 const TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";

@@ -2,9 +2,11 @@
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod environment;
 mod error;
 mod folder_lock;
 mod group;
+pub mod json_lines;
 mod own;
 mod platform;
 mod process;
@@ -15,6 +17,7 @@ mod table;
 
 use std::time::Duration;
 
+pub use environment::{os_variable, variable};
 pub use error::ProcessError;
 pub use folder_lock::FolderLock;
 pub use group::{Group, MARK_VARIABLE, Mark, ServiceGroups};

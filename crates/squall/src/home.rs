@@ -38,6 +38,5 @@ fn platform_folder() -> Option<PathBuf> {
 
 /// One of our variables, or its fall-back. An empty one counts as unset.
 pub(crate) fn variable(name: &str) -> Option<OsString> {
-    let set = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
-    set(name).or_else(|| set(&squall_compat::fallback_variable(name)?))
+    squall_os::os_variable(name).or_else(|| squall_os::os_variable(&squall_compat::fallback_variable(name)?))
 }

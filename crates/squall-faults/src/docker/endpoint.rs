@@ -8,7 +8,7 @@ use reqwest::ClientBuilder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use squall_core::words::quote;
-use squall_os::error_text;
+use squall_os::{error_text, variable};
 
 const DEFAULT_HOST: &str =
     if cfg!(windows) { "npipe:////./pipe/docker_engine" } else { "unix:///var/run/docker.sock" };
@@ -22,10 +22,6 @@ pub(crate) struct Endpoint {
     pub(super) host: String,
     /// The folder with `ca.pem`, `cert.pem` and `key.pem`, if the engine speaks TLS.
     certificates: Option<PathBuf>,
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 impl Endpoint {

@@ -17,9 +17,9 @@ use super::sidecar::{BINARY, POLL, START_LIMIT, Wanted, status_of, why_stuck};
 use super::visit::Mission;
 use super::wire::{CHECK, VERSION};
 use crate::cluster::{Address, ApiError, Cluster};
-use crate::kubeconfig::variable;
 use crate::pods::pods_path;
 use crate::rights::Right;
+use squall_os::variable;
 
 const CONTAINER: &str = "check";
 /// The chart and `export job` set it to the image that Squall itself runs from.
