@@ -1,18 +1,16 @@
 //! Resolves every fault's target without changing anything, for `--dry-run` and ahead of a run.
 
 use std::path::Path;
-use std::time::Duration;
 
-use squall_core::fault::{Plan, Resources, Site};
+use squall_core::fault::{Resources, Site};
 use squall_core::policy::{Grants, Need};
 use squall_core::scenario::Scenario;
 use squall_core::scenario::folders::Owner;
 use squall_core::words::quote;
 use squall_core::{Error, ErrorKind};
+use squall_lifecycle::resolve;
 
 use crate::load::Generator;
-
-const PLAN_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct PlannedFault {
     pub targets: Vec<String>,
@@ -68,9 +66,4 @@ pub(crate) fn site(
         allowed_pids: grants.pids.clone(),
         resources: resources.clone(),
     }
-}
-
-pub(crate) async fn resolve(fault: &dyn squall_core::fault::Fault, site: &Site) -> Result<Plan, Error> {
-    let resolved = tokio::time::timeout(PLAN_LIMIT, fault.resolve(site)).await;
-    resolved.unwrap_or_else(|_| Err(Error::failed("its target could not be found within 30s")))
 }

@@ -7,10 +7,11 @@ use squall_core::event::{EventKind, RunEnd};
 use squall_core::fault::{Context, Effect, Holder, Leases, Moment, Resources, Reversal};
 use squall_core::scenario::Scenario;
 use squall_core::words::quote;
+use squall_lifecycle::Step;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::fault_task::{FaultTask, Report, Step};
+use super::fault_task::{FaultTask, Report};
 use crate::log::Log;
 use crate::service_board::ServiceBoard;
 use crate::{Setting, plan};
@@ -226,6 +227,7 @@ impl<'a> Faults<'a> {
             Step::Measured(effect) => log.measurement(fault, effect),
             Step::Awaited(reason) => log.emit(EventKind::RecoveryAwaited { fault, reason }),
             Step::Lost(reason) => log.emit(EventKind::FaultLost { fault, reason }),
+            Step::CannotRamp(error) => log.emit(EventKind::FaultLost { fault, reason: error.to_string() }),
             Step::Crashed => return Err(crate::failed(format!("fault {} crashed", quote(&outline.name)))),
             Step::Undone { leftovers } => {
                 log.emit(EventKind::FaultEnded { fault, leftovers });

@@ -16,10 +16,11 @@ use squall_core::fault::Moment;
 use squall_core::judge::{AbortWatch, CertaintyWatch, STALL_PRECISION, unhealthy_baseline};
 use squall_core::outline::{Mode, Outline, Phase};
 use squall_core::scenario::Scenario;
+use squall_lifecycle::Step;
 use tokio::time::sleep_until;
 
 use self::calls::Calls;
-use self::fault_task::{Report, Step};
+use self::fault_task::Report;
 use self::faults::Faults;
 use self::loading::Loading;
 use self::releases::Releases;

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::support::{Sandbox, repository};
 
 /// Each library crate, with the only ones of ours that it may depend on.
-const MAY_USE: [(&str, &[&str]); 12] = [
+const MAY_USE: [(&str, &[&str]); 13] = [
     ("squall-core", &[]),
     ("squall-os", &[]),
     ("squall-proxy", &[]),
@@ -15,12 +15,13 @@ const MAY_USE: [(&str, &[&str]); 12] = [
     ("squall-http", &["squall-core", "squall-os"]),
     ("squall-journal", &["squall-core", "squall-os"]),
     ("squall-k8s", &["squall-core", "squall-http", "squall-os"]),
+    ("squall-lifecycle", &["squall-core"]),
     ("squall-report", &["squall-core"]),
     (
         "squall-stream",
         &["squall-compat", "squall-core", "squall-http", "squall-journal", "squall-os", "squall-report"],
     ),
-    ("squall-engine", &["squall-core", "squall-http", "squall-os", "squall-proxy"]),
+    ("squall-engine", &["squall-core", "squall-http", "squall-lifecycle", "squall-os", "squall-proxy"]),
     ("squall-faults", &["squall-core", "squall-http", "squall-os", "squall-proxy"]),
 ];
 
