@@ -10,6 +10,7 @@ use kube::config::{Cluster, Kubeconfig};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use squall_core::words::{quote, suggest};
+use squall_core::{Error, failed};
 use squall_os::variable;
 
 use crate::proxy;
@@ -22,43 +23,45 @@ pub fn files() -> Vec<PathBuf> {
     files.iter().filter_map(|file| std::path::absolute(file).ok()).filter(|file| file.is_file()).collect()
 }
 
-/// As for kubectl, the first file that sets something wins.
-pub(crate) fn read(files: &[PathBuf]) -> Result<Kubeconfig, String> {
+/// Merges the files. As with kubectl, the first file that sets something wins.
+pub(crate) fn read(files: &[PathBuf]) -> Result<Kubeconfig, Error> {
     if files.is_empty() {
-        return Err("there is no kubeconfig\nhelp: set KUBECONFIG, or write ~/.kube/config".to_owned());
+        return Err(failed!("there is no kubeconfig").with_help("set KUBECONFIG, or write ~/.kube/config"));
     }
     files.iter().try_fold(Kubeconfig::default(), |known, file| {
         // The parser's own message may quote a line with a credential.
         let merged = Kubeconfig::read_from(file).and_then(|next| known.merge(next));
         merged.map_err(|_| {
-            format!("cannot read the kubeconfig {}\nhelp: `kubectl config view` says why", file.display())
+            failed!("cannot read the kubeconfig {}", file.display())
+                .with_help("`kubectl config view` says why")
         })
     })
 }
 
-pub(crate) fn context(files: &[PathBuf], name: &str) -> Result<Config, String> {
+pub(crate) fn context(files: &[PathBuf], name: &str) -> Result<Config, Error> {
     let known = read(files)?;
     let Some(named) = known.contexts.iter().find(|context| context.name == name) else {
         let help = suggest(name, known.contexts.iter().map(|context| context.name.as_str()));
-        return Err(format!("the kubeconfig has no context {}\nhelp: {help}", quote(name)));
+        return Err(failed!("the kubeconfig has no context {}", quote(name)).with_help(help));
     };
-    let unusable = |why: &str| format!("cannot use the context {}: {why}", quote(name));
+    let unusable = |error: Error| error.context(format!("cannot use the context {}", quote(name)));
     let context = named.context.clone().unwrap_or_default();
     let cluster = known.clusters.iter().find(|cluster| cluster.name == context.cluster);
     let cluster = cluster.and_then(|named| named.cluster.as_ref());
     let cluster =
-        cluster.ok_or_else(|| unusable(&format!("there is no cluster {}", quote(&context.cluster))))?;
-    let mut config = of_cluster(cluster).map_err(|why| unusable(&why))?;
+        cluster.ok_or_else(|| unusable(failed!("there is no cluster {}", quote(&context.cluster))))?;
+    let mut config = of_cluster(cluster).map_err(unusable)?;
     let user = known.auth_infos.iter().find(|user| Some(&user.name) == context.user.as_ref());
     config.auth_info = user.and_then(|named| named.auth_info.clone()).unwrap_or_default();
     if let Some(plugin) = config.auth_info.exec.as_mut().filter(|plugin| plugin.provide_cluster_info) {
-        plugin.cluster = Some(cluster.try_into().map_err(|_| unusable("its cluster cannot be read"))?);
+        plugin.cluster =
+            Some(cluster.try_into().map_err(|_| unusable(failed!("its cluster cannot be read")))?);
     }
     Ok(config)
 }
 
-fn of_cluster(cluster: &Cluster) -> Result<Config, String> {
-    let server = cluster.server.as_deref().and_then(url).ok_or("its `server` is not a URL")?;
+fn of_cluster(cluster: &Cluster) -> Result<Config, Error> {
+    let server = cluster.server.as_deref().and_then(url).ok_or(failed!("its `server` is not a URL"))?;
     let mut config = Config::new(server);
     config.proxy_url = proxy::choose(&config.cluster_url, cluster.proxy_url.as_deref(), variable)?;
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
@@ -68,11 +71,11 @@ fn of_cluster(cluster: &Cluster) -> Result<Config, String> {
         match (given(&cluster.certificate_authority_data), given(&cluster.certificate_authority)) {
             (Some(encoded), _) => Some(
                 decode_certificates(&encoded)
-                    .ok_or("its `certificate-authority-data` holds no certificate")?,
+                    .ok_or(failed!("its `certificate-authority-data` holds no certificate"))?,
             ),
             (None, Some(file)) => {
                 let found = std::fs::read(&file).ok().and_then(|pem| certificates(&pem));
-                Some(found.ok_or_else(|| format!("no certificate can be read from {file}"))?)
+                Some(found.ok_or_else(|| failed!("no certificate can be read from {file}"))?)
             }
             (None, None) => None,
         };
@@ -83,7 +86,7 @@ pub(crate) fn url(text: &str) -> Option<http::Uri> {
     text.parse().ok().filter(|url: &http::Uri| url.scheme().is_some())
 }
 
-/// From the base64 of a PEM file.
+/// The certificates in the base64 of a PEM file.
 pub(crate) fn decode_certificates(encoded: &str) -> Option<Vec<Vec<u8>>> {
     certificates(&BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>()).ok()?)
 }

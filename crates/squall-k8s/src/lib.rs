@@ -2,33 +2,38 @@
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod access;
 mod agent;
 mod cluster;
 mod config_map;
 mod credentials;
 mod events;
 mod halt;
+mod hand_back;
 mod kinds;
 mod kubeconfig;
-mod managers;
+mod managed_fields;
 mod mark;
 mod names;
 mod owner;
-mod pods;
+mod patch;
+mod permissions;
+mod pod;
+mod probes;
 mod proxy;
 mod recover;
 mod retire;
-mod rights;
 mod route;
-mod watch;
+mod selection;
+mod workload;
 
-pub use agent::{run_agent, with_pod_agent};
+pub use access::Access;
+pub use agent::{pod_agent, with_pod_agent};
 pub use credentials::Logins;
 pub use halt::{HALT_CONFIG_MAP, HaltState};
 pub use kubeconfig::files as kubeconfig_files;
-pub use recover::{Sweep, Swept, Unsearched, recover};
+pub use recover::{Sweep, SweepResult, Unsearched, recover};
 pub use retire::retire;
-pub use route::Access;
 use squall_core::fault::Registry;
 
 /// Adds the Kubernetes kinds.

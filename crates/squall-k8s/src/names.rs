@@ -1,13 +1,13 @@
-//! Objects' names. In plans and results none is cut short or left out, since it may be the one that matters.
+//! The names of objects. In plans and results no name is cut short or left out, since it may be the one that matters.
 
 use squall_core::Error;
 use squall_core::diagnostic::Invalid;
 use squall_core::pods::ObjectName;
 use squall_core::words::printable;
 
-/// A name from a flag, checked before it goes into a URL.
+/// Checks a name from a flag before it goes into a URL.
 pub(crate) fn object_name(text: &str) -> Result<ObjectName, Error> {
-    text.parse().map_err(|Invalid { message, help }| Error::refused(format!("{message}\nhelp: {help}")))
+    text.parse().map_err(|Invalid { message, help }| Error::refused(message).with_help(help))
 }
 
 pub(crate) fn named(name: &str) -> String {

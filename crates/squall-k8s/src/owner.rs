@@ -1,42 +1,38 @@
-//! What keeps a pod in being. Labels do not tell, since the pods of two workloads may share them.
+//! Finds the workload that owns a pod. Labels do not tell, since the pods of two workloads may share them.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use serde_json::Value;
-use squall_core::pods::Workload;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use squall_core::pods::{Workload, WorkloadKind};
 
-use crate::cluster::{ApiError, Cluster};
 use crate::names::named;
-use crate::pods::Pod;
 
 /// A pod's controller, or the Deployment above its ReplicaSet.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Owner {
-    /// With its API group, unless that is one of Kubernetes' own.
+    /// The owner's kind, followed by its API group unless that is one of Kubernetes' own.
     pub(crate) kind: String,
     pub(crate) name: String,
 }
 
 impl Owner {
-    fn controller_of(object: &Value) -> Option<Self> {
-        let mut references = object["metadata"]["ownerReferences"].as_array()?.iter();
-        let reference = references.find(|reference| reference["controller"] == true)?;
-        let kind = reference["kind"].as_str()?;
-        let name = reference["name"].as_str()?.to_owned();
-        let kind = match reference["apiVersion"].as_str().and_then(|version| version.split_once('/')) {
-            None | Some(("apps" | "batch", _)) => kind.to_owned(),
-            Some((group, _)) => format!("{kind}.{group}"),
+    pub(crate) fn controller_of(object: &ObjectMeta) -> Option<Self> {
+        let reference =
+            object.owner_references.iter().flatten().find(|each| each.controller == Some(true))?;
+        let kind = match reference.api_version.split_once('/') {
+            None | Some(("apps" | "batch", _)) => reference.kind.clone(),
+            Some((group, _)) => format!("{}.{group}", reference.kind),
         };
-        Some(Self { kind, name })
+        Some(Self { kind, name: reference.name.clone() })
     }
 
-    /// A Deployment names its ReplicaSets after itself and their pods' hash, which does where we may not read them.
+    /// A pod's owner, as far as the pod alone shows it. A Deployment is inferred from the name of its ReplicaSet,
+    /// which is the Deployment's name and the pod's template hash.
     ///
     /// The node that owns the mirror of a static pod does not count, as removing the mirror replaces nothing.
-    pub(crate) fn of(pod: &Value) -> Option<Self> {
+    pub(crate) fn of_pod(pod: &ObjectMeta) -> Option<Self> {
         let controller = Self::controller_of(pod).filter(|controller| controller.kind != "Node")?;
-        let hash = pod["metadata"]["labels"]["pod-template-hash"].as_str();
+        let hash = pod.labels.as_ref().and_then(|labels| labels.get("pod-template-hash"));
         let deployment = hash.and_then(|hash| controller.name.strip_suffix(hash)?.strip_suffix('-'));
         match deployment.filter(|_| controller.kind == "ReplicaSet") {
             Some(name) => Some(Self { kind: "Deployment".to_owned(), name: name.to_owned() }),
@@ -44,13 +40,18 @@ impl Owner {
         }
     }
 
-    pub(crate) fn replica_set_of(pod: &Value) -> Option<Self> {
-        Self::controller_of(pod).filter(|controller| controller.kind == "ReplicaSet")
+    pub(crate) fn workload_kind(&self) -> Option<WorkloadKind> {
+        match self.kind.as_str() {
+            "Deployment" => Some(WorkloadKind::Deployment),
+            "StatefulSet" => Some(WorkloadKind::StatefulSet),
+            "DaemonSet" => Some(WorkloadKind::DaemonSet),
+            _ => None,
+        }
     }
 
-    /// `None` for a kind that does not say how many pods it wants in a way that we know.
+    /// The owner's API path, if it is of a kind that Squall can read.
     pub(crate) fn path(&self, namespace: &str) -> Option<String> {
-        let is_known = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"].contains(&self.kind.as_str());
+        let is_known = self.workload_kind().is_some() || self.kind == "ReplicaSet";
         is_known.then(|| {
             format!("/apis/apps/v1/namespaces/{namespace}/{}s/{}", self.kind.to_lowercase(), self.name)
         })
@@ -67,39 +68,6 @@ impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, named(&self.name))
     }
-}
-
-/// Asks each ReplicaSet who controls it, as far as we may read them. One that was adopted has a misleading name.
-pub(crate) async fn follow_replica_sets(cluster: &Cluster, pods: &mut [Pod]) -> Result<(), ApiError> {
-    let mut owners = BTreeMap::new();
-    for pod in pods {
-        let Some((set, path)) =
-            pod.replica_set.as_ref().and_then(|set| Some((set, set.path(&pod.namespace)?)))
-        else {
-            continue;
-        };
-        if !owners.contains_key(&path) {
-            let object = match cluster.get(&path).await {
-                Err(ApiError { status: Some(403), .. }) => None,
-                answer => answer?,
-            };
-            let owner = object.map(|object| {
-                Owner::controller_of(&object)
-                    .filter(|owner| owner.kind == "Deployment")
-                    .unwrap_or_else(|| set.clone())
-            });
-            owners.insert(path.clone(), owner);
-        }
-        pod.owner = owners[&path].clone().or(pod.owner.take());
-    }
-    Ok(())
-}
-
-/// How many pods a workload is meant to have.
-pub(crate) fn wanted_by(workload: &Value) -> usize {
-    let wanted =
-        workload["spec"]["replicas"].as_u64().or(workload["status"]["desiredNumberScheduled"].as_u64());
-    wanted.unwrap_or(0) as usize
 }
 
 #[cfg(test)]
@@ -120,8 +88,9 @@ mod tests {
         ] {
             let reference =
                 json!({"apiVersion": version, "kind": kind, "name": name, "controller": is_controller});
-            let pod = json!({"metadata": {"labels": {"pod-template-hash": "5d4f"}, "ownerReferences": [reference]}});
-            assert_eq!(Owner::of(&pod).map(|owner| owner.to_string()).as_deref(), owner);
+            let pod = json!({"labels": {"pod-template-hash": "5d4f"}, "ownerReferences": [reference]});
+            let pod = serde_json::from_value(pod).unwrap();
+            assert_eq!(Owner::of_pod(&pod).map(|owner| owner.to_string()).as_deref(), owner);
         }
     }
 }

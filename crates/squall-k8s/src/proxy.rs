@@ -3,15 +3,17 @@
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 use squall_core::address::is_loopback;
+use squall_core::{Error, failed};
 
 const SCHEMES: [&str; 4] = ["http", "https", "socks5", "socks5h"];
 
-/// `configured` is the kubeconfig's `proxy-url`, which nothing overrides. `variable` reads the environment.
+/// Chooses the proxy for `server`. `configured` is the kubeconfig's `proxy-url`, which nothing overrides.
+/// `variable` reads the environment.
 pub(crate) fn choose(
     server: &Uri,
     configured: Option<&str>,
     variable: impl Fn(&str) -> Option<String>,
-) -> Result<Option<Uri>, String> {
+) -> Result<Option<Uri>, Error> {
     if let Some(url) = configured.filter(|url| !url.is_empty()) {
         return parse(url, "the kubeconfig's `proxy-url`").map(Some);
     }
@@ -22,14 +24,13 @@ pub(crate) fn choose(
     proxy.map(|url| parse(&url, name)).transpose()
 }
 
-/// The error leaves the URL out, since it may hold a password.
-fn parse(url: &str, source: &str) -> Result<Uri, String> {
+/// Reads the URL of a proxy. The error leaves the URL out, since it may hold a password.
+fn parse(url: &str, source: &str) -> Result<Uri, Error> {
     let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
     let is_known = |url: &Uri| url.scheme_str().is_some_and(|scheme| SCHEMES.contains(&scheme));
     url.parse().ok().filter(is_known).ok_or_else(|| {
-        format!(
-            "{source} is not the URL of a proxy\nhelp: write `http://HOST:PORT`, or use `https` or `socks5`"
-        )
+        failed!("{source} is not the URL of a proxy")
+            .with_help("write `http://HOST:PORT`, or use `https` or `socks5`")
     })
 }
 
@@ -82,7 +83,9 @@ mod tests {
     #[test]
     fn the_kubeconfigs_own_proxy_is_always_used() {
         assert_eq!(chosen("https://127.0.0.1", Some("socks5://own:1"), "*").unwrap(), "socks5://own:1/");
-        let error = choose(&"https://a".parse().unwrap(), Some("ftp://me:hunter2@b"), |_| None).unwrap_err();
+        let error = choose(&"https://a".parse().unwrap(), Some("ftp://me:hunter2@b"), |_| None)
+            .unwrap_err()
+            .to_string();
         assert!(error.contains("proxy-url") && !error.contains("hunter2"), "{error}");
     }
 }

@@ -1,24 +1,23 @@
 //! Undoes marked changes from what the cluster itself holds, without a journal.
 
-use serde_json::Value;
-use squall_core::Error;
 use squall_core::fault::Leftover;
 use squall_core::pods::{ObjectName, Workload, WorkloadKind};
 use squall_core::policy::{Grants, Need};
 use squall_core::words::printable;
+use squall_core::{Error, failed};
 
-use crate::Access;
-use crate::cluster::{ApiError, Cluster};
+use crate::access::Access;
+use crate::cluster::{AnyObject, ApiError, Cluster};
 use crate::mark::{Mark, Subject};
 use crate::names::object_name;
 
 /// The owner of a mark, with the change that was undone or the reason why it stands.
-type Found = (String, Result<String, Leftover>);
+type SweptMark = (String, Result<String, Leftover>);
 
-/// What a search of a cluster came to.
+/// The result of a search of a cluster for marks.
 #[derive(Default)]
-pub struct Swept {
-    pub marks: Vec<Found>,
+pub struct SweepResult {
+    pub marks: Vec<SweptMark>,
     pub unsearched: Vec<Unsearched>,
 }
 
@@ -31,27 +30,27 @@ pub struct Unsearched {
 /// Which marks are undone, besides those whose deadline has passed.
 #[derive(Clone, Copy)]
 pub enum Sweep<'a> {
-    /// No others. They are reported.
+    /// No other mark is undone, and each is reported.
     Overdue,
-    /// No others. They are passed over, and so is a mark whose value someone else has chosen.
+    /// No other mark is undone or reported. Nor is an overdue one whose value someone else has chosen.
     OnlyOverdue,
     All,
-    /// Those of processes in a pod whose name is this, a hash and a suffix. Others are passed over.
+    /// The marks made in a pod whose name is this prefix, a hash and a suffix are undone. No other is reported.
     MadeOn(&'a str),
 }
 
-/// Searches the namespaces and nodes that are granted, and with none contacts no cluster.
-pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Swept, Error> {
+/// Undoes marks in the namespaces and on the nodes that are granted. With no such grant it contacts no cluster.
+pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<SweepResult, Error> {
     if grants.namespaces.is_empty() && grants.nodes.is_empty() {
         let help = "pass `--allow-namespace NAME` or `--allow-node GLOB`";
         return match grants.context {
             Some(_) => Err(Error::refused(format!("not allowed to search any part of the cluster; {help}"))),
-            None => Ok(Swept::default()),
+            None => Ok(SweepResult::default()),
         };
     }
     let cluster = Access::new(grants).cluster().await?;
     let mut outcomes = Vec::new();
-    let (found, unsearched) = find(&cluster, grants).await?;
+    let (found, unsearched) = find_marks(&cluster, grants).await?;
     for (subject, mark) in found {
         let change = subject.change(mark.as_ref());
         let is_due = |mark: &Mark| match sweep {
@@ -64,12 +63,12 @@ pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Swept, Error> 
         };
         let undone = match &mark {
             Some(mark) if is_due(mark) && matches!(sweep, Sweep::OnlyOverdue) => {
-                subject.restore_unasked(&cluster, mark).await
+                subject.restore_unless_chosen(&cluster, mark).await
             }
             Some(mark) if is_due(mark) => subject.restore(&cluster, mark).await,
             _ if matches!(sweep, Sweep::OnlyOverdue | Sweep::MadeOn(_)) => continue,
-            None => Err("this version cannot read it".to_owned()),
-            Some(mark) => Err(format!(
+            None => Err(failed!("this version cannot read it")),
+            Some(mark) => Err(failed!(
                 "its owner, {}, may still be running, and has {}; to undo it now, add `--yes`",
                 printable(&mark.owner),
                 mark.deadline
@@ -82,19 +81,22 @@ pub async fn recover(grants: &Grants, sweep: Sweep<'_>) -> Result<Swept, Error> 
         match undone {
             Ok(true) => outcomes.push((owner, Ok(change))),
             Ok(false) => {}
-            Err(error) => outcomes.push((owner, Err(Leftover { change, error, by_hand }))),
+            Err(error) => outcomes.push((owner, Err(Leftover { change, error: error.to_string(), by_hand }))),
         }
     }
-    Ok(Swept { marks: outcomes, unsearched })
+    Ok(SweepResult { marks: outcomes, unsearched })
 }
 
 type Marks = Vec<(Subject, Option<Mark>)>;
 
-/// One list that is refused does not keep the others from being read.
-pub(crate) async fn find(cluster: &Cluster, grants: &Grants) -> Result<(Marks, Vec<Unsearched>), Error> {
-    let marked = |object: &Value| {
-        let name: ObjectName = object["metadata"]["name"].as_str()?.parse().ok()?;
-        Mark::is_on(object).then(|| (name, Mark::read(object)))
+/// Lists the marked objects. One list that is refused does not keep the others from being read.
+pub(crate) async fn find_marks(
+    cluster: &Cluster,
+    grants: &Grants,
+) -> Result<(Marks, Vec<Unsearched>), Error> {
+    let marked = |AnyObject { metadata }| {
+        let name: ObjectName = metadata.name.as_ref()?.parse().ok()?;
+        Mark::is_on(&metadata).then(|| (name, Mark::read(&metadata)))
     };
     let mut found = Vec::new();
     let mut unsearched = Vec::new();

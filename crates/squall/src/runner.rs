@@ -139,7 +139,7 @@ async fn heed_cluster_halt(
     scenario: &Scenario,
 ) -> std::convert::Infallible {
     if let Some(access) = setting.resources.get::<Access>().filter(|_| scenario.uses_cluster()) {
-        access.heed(scenario.needs.iter().map(|(need, _)| need));
+        access.watch_halts(scenario.needs.iter().map(|(need, _)| need));
         let mut states = std::pin::pin!(access.halt_states());
         let mut failures = 0;
         let mut has_warned = false;

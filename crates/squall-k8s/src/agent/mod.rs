@@ -1,39 +1,34 @@
-//! Faults inside pods. The runner adds an ephemeral container to each, and runs the ordinary kind in there.
+//! Faults inside pods: the transport by which `squall-agent` reaches them.
 //!
-//! `carried`, `fleet`, `visit`, `sidecar`, `trial` and `undo` are the runner's side. `serve` and `records` are the
-//! pod's, and `wire` is what passes between them.
+//! The runner adds an ephemeral container to each pod, and starts agents in it through `exec`.
 
-mod carried;
-mod fleet;
-mod records;
-mod serve;
-mod sidecar;
-mod trial;
+mod container;
+mod fault;
+mod image_check;
+mod transport;
 mod undo;
-mod visit;
-mod wire;
 
 use std::sync::Arc;
 
+use squall_agent::{Agent, InstallHelp};
 use squall_core::fault::Registry;
 
 /// Lets the registry's kinds take `in: {pods: …}`.
 pub fn with_pod_agent(registry: Registry) -> Registry {
     registry
-        .with_pod_carrier(carried::carry)
+        .with_pod_carrier(fault::in_pods)
         .with_undo::<undo::EndInPod>()
-        .with_undo::<trial::DeleteTrialPod>()
+        .with_undo::<image_check::DeleteCheckPod>()
 }
 
-/// The whole life of a process in the ephemeral container. `task` is its arguments.
-pub async fn run_agent(task: &[String], registry: Registry) -> Result<(), String> {
-    let registry = Arc::new(registry);
-    match task.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [wire::IDLE] => records::keep_watch(registry).await,
-        [wire::CHECK, wire::VERSION] => Ok(()),
-        [wire::CHECK, other] => Err(format!("this is Squall {}, not {other}", wire::VERSION)),
-        [wire::FAULT] => serve::fault(registry).await,
-        [wire::END, id] => serve::end(id, registry).await,
-        _ => Err("Squall runs this command by itself, inside pods; use `--in-pods`".to_owned()),
+/// The agent that runs in a pod's ephemeral container.
+pub fn pod_agent(registry: Registry) -> Agent {
+    Agent {
+        registry: Arc::new(registry),
+        ledger_root: "/run/squall-agent".into(),
+        help: InstallHelp {
+            other_version: "give `--agent-image` an image of this version",
+            other_build: "give `--agent-image` this very build",
+        },
     }
 }

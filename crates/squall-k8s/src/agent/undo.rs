@@ -1,28 +1,28 @@
-//! The undo of a fault in one pod: have the agent say that nothing is left, or see that the container is gone.
+//! The undo of a fault in one pod: the agent confirms that nothing is left, or the container is seen to be gone.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{Injection, Undo, UndoAction};
+use squall_agent::{Confirmation, Task, read_confirmation};
+use squall_core::fault::{Injection, UndoAction};
 use squall_core::words::quote;
 use squall_core::{Error, failed};
-use tokio::io::BufReader;
 use tokio::time::{Instant, sleep};
 
-use super::sidecar::{Fate, POLL, Sidecar};
-use super::wire::{self, Confirmation};
-use crate::cluster::{Address, Cluster};
+use super::container::{AgentContainer, AgentState, POLL};
+use crate::cluster::{Cluster, ClusterAddress};
 use crate::events;
 
-/// A pod's status lags behind its containers.
+/// How long the undo is tried, since a pod's status lags behind its containers.
 const KEEP_TRYING: Duration = Duration::from_secs(15);
-const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct EndInPod {
-    pub(super) cluster: Address,
-    pub(super) sidecar: Sidecar,
+    pub(super) cluster: ClusterAddress,
+    #[serde(rename = "sidecar")]
+    pub(super) agent: AgentContainer,
+    /// The fault's id in the agent's ledger.
     pub(super) id: String,
 }
 
@@ -31,44 +31,47 @@ impl UndoAction for EndInPod {
     const NAME: &'static str = "pod.end/1";
 
     async fn carry_out(&self, _: Injection) -> Result<(), Error> {
-        let cluster = Cluster::at(&self.cluster).await?;
+        let cluster = Cluster::reconnect(&self.cluster).await?;
         let began = Instant::now();
         loop {
             match self.ask(&cluster).await {
-                Ok(Ok(())) => {
-                    events::ended(&cluster, &[self.sidecar.pod().touched()], "ended its fault in this pod")
-                        .await;
-                    return Ok(());
-                }
-                Ok(failure) => return failure.map_err(Error::failed),
-                Err(why) if began.elapsed() > KEEP_TRYING => {
-                    return Err(failed!("its end cannot be confirmed: {why}"));
+                Ok(confirmation) => break confirmation?,
+                Err(error) if began.elapsed() > KEEP_TRYING => {
+                    return Err(error.context("its end cannot be confirmed"));
                 }
                 Err(_) => sleep(POLL).await,
+            }
+        }
+        events::ended(&cluster, &[self.agent.pod().reference()], "ended its fault in this pod").await;
+        Ok(())
+    }
+}
+
+impl EndInPod {
+    async fn ask(&self, cluster: &Cluster) -> Result<Confirmation, Error> {
+        match self.agent.state(cluster).await? {
+            AgentState::GoneWithTarget => Ok(Ok(())),
+            AgentState::Exited => {
+                Err(failed!("the agent's container {} has exited", quote(&self.agent.name)))
+            }
+            AgentState::Running => {
+                let mut pipes = self.agent.exec(cluster, Task::End { id: &self.id }).await?;
+                read_confirmation(&mut pipes.output).await
             }
         }
     }
 }
 
-impl EndInPod {
-    pub(super) fn lease(&self, kind: &str) -> Undo {
-        let Sidecar { namespace, pod, .. } = &self.sidecar;
-        Undo::new(
-            self,
-            format!("{} is in pod {} in {}", quote(kind), quote(pod), quote(namespace)),
-            format!("run `{} -n {namespace} delete pod {pod}`", self.cluster.route.kubectl()),
-        )
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    async fn ask(&self, cluster: &Cluster) -> Result<Confirmation, String> {
-        match self.sidecar.fate(cluster).await? {
-            Fate::GoneWithTarget => Ok(Ok(())),
-            Fate::Exited => Err(format!("the agent's container {} has exited", quote(&self.sidecar.name))),
-            Fate::Running => {
-                let mut process = self.sidecar.exec(cluster, &[wire::END, &self.id]).await?;
-                let mut output = BufReader::new(process.stdout().ok_or("the agent has no output")?);
-                wire::receive(&mut output, ANSWER_LIMIT).await.map_err(|what| format!("the agent {what}"))
-            }
-        }
+    #[test]
+    fn the_stored_record_keeps_its_format() {
+        let record = r#"{"cluster":{"route":"inside","server":"https://a"},"sidecar":{"namespace":"shop","pod":"web","uid":"u","name":"squall-agent-1","target":"app","target_id":"c1"},"id":"0a"}"#;
+        assert_eq!(
+            serde_json::to_string(&serde_json::from_str::<EndInPod>(record).unwrap()).unwrap(),
+            record
+        );
     }
 }

@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
-use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::Effect;
 use squall_core::fault::{
@@ -20,23 +19,23 @@ use squall_core::fault::{
 use squall_core::pods::{ObjectName, PodSelector};
 use squall_core::units::Dur;
 use squall_core::words::{count, printable, quote, suggest};
+use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::aftermath::{Aftermath, Course};
-use super::draw::{Count, Draw, Request};
-use super::{AT_ONCE, LOOK_EVERY, plan_in, ready_limit};
-use crate::cluster::Cluster;
+use super::monitor::{Monitor, RecoveryMode};
+use super::sampling::{Candidates, Count, Sampling};
+use super::{AT_ONCE, plan_in, ready_limit};
+use crate::access::{CLUSTER, cluster_of};
+use crate::cluster::{Cluster, POLL_INTERVAL};
 use crate::events;
 use crate::names::listed;
-use crate::pods::Pod;
-use crate::route::{CLUSTER, cluster_of};
+use crate::pod::{PodExt, PodSummary, grace_seconds};
 
 const EXEC_LIMIT: Duration = Duration::from_secs(30);
-/// Beyond the pod's grace period.
+/// How long a container has to exit, beyond the pod's grace period.
 const EXIT_WAIT: Duration = Duration::from_secs(15);
 /// The kubelet waits up to five minutes to restart a container that has exited often.
 const RESTART_LIMIT: Duration = Duration::from_secs(330);
-const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -54,82 +53,71 @@ pub(crate) struct ContainerKill {
     ready_timeout: Option<Dur>,
 }
 
-fn status_of<'a>(pod: &'a Value, container: &str) -> &'a Value {
-    let mut statuses = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
-    statuses.find(|status| status["name"] == container).unwrap_or(&Value::Null)
+fn restart_count(pod: &Pod, container: &str) -> Option<i32> {
+    pod.container_status(container).map(|status| status.restart_count)
 }
 
-/// `Some` is why the command failed, which it may also do because the container has ended under it.
-async fn send_term(cluster: &Cluster, pod: &Pod, container: &str) -> Result<Option<String>, String> {
+/// Sends TERM to the container's first process. `Some` is the command's complaint, which is no error, since the
+/// container may have ended under it.
+async fn send_term(cluster: &Cluster, pod: &PodSummary, container: &str) -> Result<Option<String>, Error> {
     let streams = AttachParams::default().container(container).stderr(false);
-    let process = cluster.exec((&pod.namespace, &pod.name), &["sh", "-c", "kill -TERM 1"], &streams).await;
-    let mut process = process.map_err(|error| format!("exec failed: {error}"))?;
+    let command = ["sh", "-c", "kill -TERM 1"].map(str::to_owned);
+    let process = cluster.exec(&pod.namespace, &pod.name, &command, &streams).await;
+    let mut process = process.map_err(|error| Error::from(error).context("exec failed"))?;
     let Some(status) = process.take_status() else { return Ok(None) };
-    let status = timeout(EXEC_LIMIT, status).await.map_err(|_| "exec gave no answer")?;
+    let status = timeout(EXEC_LIMIT, status).await.map_err(|_| failed!("exec gave no answer"))?;
     Ok(status.filter(|status| status.status.as_deref() != Some("Success")).and_then(|status| status.message))
 }
 
 impl ContainerKill {
     /// The container's name, if its first process is PID 1 to it and it would be restarted.
-    fn choose<'a>(&'a self, pod: &'a Value) -> Result<&'a str, String> {
-        let spec = &pod["spec"];
-        if spec["hostPID"] == true || spec["shareProcessNamespace"] == true {
-            return Err("it shares its process namespace, so PID 1 is not the container's".to_owned());
+    fn choose<'a>(&'a self, pod: &'a Pod) -> Result<&'a str, Error> {
+        let spec = pod.spec.clone().unwrap_or_default();
+        if spec.host_pid == Some(true) || spec.share_process_namespace == Some(true) {
+            return Err(failed!("it shares its process namespace, so PID 1 is not the container's"));
         }
-        if spec["restartPolicy"] != "Always" {
-            return Err("its `restartPolicy` is not Always".to_owned());
+        if spec.restart_policy.as_deref() != Some("Always") {
+            return Err(failed!("its `restartPolicy` is not Always"));
         }
-        let names: Vec<&str> = spec["containers"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|each| each["name"].as_str())
-            .collect();
-        let name = (self.container.as_ref().map(ObjectName::as_str))
-            .or(pod["metadata"]["annotations"][DEFAULT_CONTAINER].as_str())
-            .or(names.first().copied())
-            .unwrap_or_default();
+        let names: Vec<&str> = spec.containers.iter().map(|each| each.name.as_str()).collect();
+        let name = self.container.as_ref().map_or(pod.default_container(), ObjectName::as_str);
         if names.contains(&name) {
             Ok(name)
         } else {
-            Err(format!("it has no container {}\nhelp: {}", quote(name), suggest(name, names)))
+            Err(failed!("it has no container {}", quote(name)).with_help(suggest(name, names)))
         }
     }
 
-    /// `false` if the pod went away instead.
-    async fn restart(&self, cluster: &Cluster, pod: &Pod) -> Result<bool, String> {
-        let Some(before) = pod.look(cluster).await? else { return Ok(false) };
+    /// Ends the container and waits for its restart. `false` means that the pod went away instead.
+    async fn restart(&self, cluster: &Cluster, pod: &PodSummary) -> Result<bool, Error> {
+        let Some(before) = pod.fetch_if_live(cluster).await? else { return Ok(false) };
         let container = self.choose(&before)?;
         let complaint = send_term(cluster, pod, container).await?;
-        events::started(cluster, &[pod.touched()], &format!("sent TERM to container {}", quote(container)))
+        events::started(cluster, &[pod.reference()], &format!("sent TERM to container {}", quote(container)))
             .await;
-        let grace =
-            Duration::from_secs(before["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(30));
+        let grace = Duration::from_secs(grace_seconds(before.spec.as_ref()));
         let sent = Instant::now();
-        let restarts = status_of(&before, container)["restartCount"].as_u64();
-        while let Some(now) = pod.look(cluster).await? {
-            let status = status_of(&now, container);
-            if status["restartCount"].as_u64() > restarts {
+        let restarts = restart_count(&before, container);
+        while let Some(now) = pod.fetch_if_live(cluster).await? {
+            if restart_count(&now, container) > restarts {
                 return Ok(true);
             }
             if sent.elapsed() > RESTART_LIMIT {
-                return Err(format!("it was not restarted within {}s", RESTART_LIMIT.as_secs()));
+                return Err(failed!("it was not restarted within {}s", RESTART_LIMIT.as_secs()));
             }
-            if status["state"]["running"].is_object() && sent.elapsed() > grace.saturating_add(EXIT_WAIT) {
+            if now.running(container).is_some() && sent.elapsed() > grace.saturating_add(EXIT_WAIT) {
                 let why = complaint.as_deref().map_or("its first process ignores TERM".to_owned(), printable);
-                return Err(format!(
-                    "{} still runs: {why}\nhelp: `k8s.pod-kill` ends any container",
-                    quote(container)
-                ));
+                return Err(failed!("{} still runs: {why}", quote(container))
+                    .with_help("`k8s.pod-kill` ends any container"));
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
         Ok(false)
     }
 }
 
-fn failure(pod: &Pod, why: &str) -> Error {
-    Error::failed(format!("cannot restart a container in pod {}: {why}", quote(&pod.name)))
+fn failure(pod: &PodSummary, error: Error) -> Error {
+    error.context(format!("cannot restart a container in pod {}", quote(&pod.name)))
 }
 
 #[async_trait]
@@ -146,7 +134,7 @@ impl Kind for ContainerKill {
         example: &[("namespace", "shop"), ("deployment", "web")],
     };
     const REQUIRES: &'static [Requirement] = &[CLUSTER];
-    type Target = (Cluster, Draw);
+    type Target = (Cluster, Candidates);
     type Undo = ();
 
     fn check(&self) -> Vec<Problem> {
@@ -166,34 +154,38 @@ impl Kind for ContainerKill {
 
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
         let cluster = cluster_of(site).await?;
-        let request = Request {
+        let sampling = Sampling {
             selector: &self.selector,
             count: self.count.unwrap_or_default(),
             min_available: self.min_available,
             removes: false,
             // Exec over a WebSocket counts as `get`, and in newer clusters as `create` too.
-            rights: &[("get", "pods/exec"), ("create", "pods/exec")],
+            permissions: &[("get", "pods/exec"), ("create", "pods/exec")],
         };
-        let draw = request.draw(&cluster).await?;
+        let candidates = sampling.candidates(&cluster).await?;
         // One stands for all here. Each that is drawn is checked again.
-        if let Some(pod) = draw.candidates().first()
-            && let Some(object) = pod.look(&cluster).await?
+        if let Some(pod) = candidates.pods().first()
+            && let Some(object) = pod.fetch_if_live(&cluster).await?
         {
-            self.choose(&object).map_err(|why| failure(pod, &why))?;
+            self.choose(&object).map_err(|error| failure(pod, error))?;
         }
-        let description = draw.describe();
-        Ok(plan_in(cluster, draw, &description))
+        let description = candidates.describe();
+        Ok(plan_in(cluster, candidates, &description))
     }
 
-    async fn start(&self, (cluster, draw): Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error> {
-        let (pods, mut groups) = draw.make(cx.seed);
+    async fn start(
+        &self,
+        (cluster, candidates): Self::Target,
+        cx: &Context,
+    ) -> Result<Box<dyn Active>, Error> {
+        let (pods, mut workloads) = candidates.pick(cx.seed);
         let acted = Instant::now();
         let restarts: Vec<_> = pods.iter().map(|pod| self.restart(&cluster, pod)).collect();
-        let (outcomes, mut restarted): (Vec<_>, _) =
-            (stream::iter(restarts).buffered(AT_ONCE).collect().await, Vec::new());
+        let outcomes: Vec<_> = stream::iter(restarts).buffered(AT_ONCE).collect().await;
+        let mut restarted = Vec::new();
         for (pod, outcome) in pods.iter().zip(outcomes) {
-            if outcome.map_err(|why| failure(pod, &why))? {
-                groups.iter_mut().for_each(|group| group.excuse_a_restart(pod));
+            if outcome.map_err(|error| failure(pod, error))? {
+                workloads.iter_mut().for_each(|health| health.expect_restart(pod));
                 restarted.push(pod);
             }
         }
@@ -206,12 +198,12 @@ impl Kind for ContainerKill {
             detail += &format!(" ({})", listed(restarted.iter().map(|pod| pod.name.as_str())));
         }
         let effect = Effect::measured(seen > 0, pods.len() as f64, seen as f64, "containers", detail);
-        let mut aftermath = Aftermath::new(cluster, Effect::default(), acted).awaiting(
-            groups,
-            Course::ByThemselves,
+        let mut monitor = Monitor::new(cluster, Effect::default(), acted).awaiting(
+            workloads,
+            RecoveryMode::Immediate,
             ready_limit(self.ready_timeout),
         );
-        aftermath.has_struck(&restarted, effect);
-        Ok(Box::new(aftermath))
+        monitor.record_targets(&restarted, effect);
+        Ok(Box::new(monitor))
     }
 }

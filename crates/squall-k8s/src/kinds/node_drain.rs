@@ -4,10 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Pod;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
-use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
     About, Active, Context, Declaration, Effect, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
@@ -16,23 +15,24 @@ use squall_core::pods::{Labels, ObjectName, PodSelector};
 use squall_core::policy::Need;
 use squall_core::units::Dur;
 use squall_core::words::{count, quote};
+use squall_core::{Error, ErrorKind};
 use tokio::time::Instant;
 
-use super::aftermath::{Aftermath, Course};
-use super::draining::Draining;
-use super::floor::Floor;
-use super::group::Group;
+use super::active_drain::ActiveDrain;
+use super::health::WorkloadHealth;
+use super::min_ready::MinReady;
+use super::monitor::{Monitor, RecoveryMode};
 use super::removal::{Removal, Strategy, losses};
 use super::{plan_in, ready_limit};
-use crate::cluster::Cluster;
-use crate::mark::{Marked, Subject, uid_of};
+use crate::access::{CLUSTER, cluster_of};
+use crate::cluster::{AnyObject, Cluster, uid_of};
+use crate::mark::{MarkedChange, Subject};
 use crate::names::listed;
-use crate::owner::follow_replica_sets;
-use crate::pods::{Pod, fitting, pods_path, rights_on, rights_to_select};
-use crate::rights::{Right, require, require_to_look};
-use crate::route::{CLUSTER, cluster_of};
+use crate::permissions::{Permission, require, require_to_find};
+use crate::pod::{PodSummary, pods_path};
+use crate::selection::{follow_replica_sets, select_term};
 
-/// The engine's limit, by which a cordon's own time has begun.
+/// The longest from a cordon until the fault's duration starts, which is the limit on a fault's start.
 const CORDON_LEAD: Duration = Duration::from_secs(600);
 
 #[derive(Deserialize, JsonSchema)]
@@ -62,9 +62,9 @@ pub(crate) struct NodeDrain {
 
 pub(crate) struct Drain {
     nodes: Vec<Node>,
-    /// Those of each node that has any.
-    turns: Vec<Vec<Pod>>,
-    groups: Vec<Group>,
+    /// The pods to remove, by node. A node that has none is left out.
+    batches: Vec<Vec<PodSummary>>,
+    workloads: Vec<WorkloadHealth>,
 }
 
 struct Node {
@@ -73,11 +73,14 @@ struct Node {
     is_free: Result<(), Error>,
 }
 
-/// A DaemonSet's pod, or the mirror of a static one, would come straight back.
-fn belongs_to_its_node(pod: &Value) -> bool {
-    let mut owners = pod["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-    owners.any(|owner| owner["kind"] == "DaemonSet")
-        || pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_string()
+/// Whether the pod is a DaemonSet's or the mirror of a static one, and so would come straight back.
+fn belongs_to_its_node(pod: &Pod) -> bool {
+    pod.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "DaemonSet")
+        || pod
+            .metadata
+            .annotations
+            .as_ref()
+            .is_some_and(|all| all.contains_key("kubernetes.io/config.mirror"))
 }
 
 impl NodeDrain {
@@ -85,8 +88,8 @@ impl NodeDrain {
         self.cordon.unwrap_or(true)
     }
 
-    fn floor(&self) -> Option<Floor> {
-        Some(Floor {
+    fn min_ready(&self) -> Option<MinReady> {
+        Some(MinReady {
             namespace: self.namespace.clone()?,
             least: self.min_ready.filter(|least| *least > 0)? as usize,
         })
@@ -100,23 +103,28 @@ impl NodeDrain {
         }
     }
 
-    fn rights_to_look(&self) -> Vec<Right> {
+    fn permissions_to_find(&self) -> Vec<Permission> {
         let namespace = self.namespace.as_ref().map(ObjectName::as_str);
-        let own = [Right::new("list", "nodes", None).on(&self.node), Right::new("list", "pods", namespace)];
-        own.into_iter().chain(self.spare.iter().flat_map(rights_to_select)).collect()
+        let own = [
+            Permission::new("list", "nodes", None).on(&self.node),
+            Permission::new("list", "pods", namespace),
+        ];
+        own.into_iter().chain(self.spare.iter().flat_map(Permission::to_select)).collect()
     }
 
-    fn rights_to_cordon(&self, nodes: &[Node]) -> Vec<Right> {
+    fn permissions_to_cordon(&self, nodes: &[Node]) -> Vec<Permission> {
         let verbs = ["get", "patch"].into_iter().filter(|_| self.cordons());
-        verbs.map(|verb| Right::new(verb, "nodes", None).on(nodes.iter().map(|node| &node.name))).collect()
+        verbs
+            .map(|verb| Permission::new(verb, "nodes", None).on(nodes.iter().map(|node| &node.name)))
+            .collect()
     }
 
-    /// As `kubectl drain` does, it loses nothing for good unless it is told to.
-    fn refuse_losses(&self, pods: &[Pod]) -> Result<(), Error> {
+    /// Refuses to lose anything for good unless a parameter allows it, as `kubectl drain` does.
+    fn refuse_losses(&self, pods: &[PodSummary]) -> Result<(), Error> {
         let bare = pods.iter().filter(|pod| pod.owner.is_none() && self.force != Some(true));
         let with_data =
             pods.iter().filter(|pod| !pod.empty_dirs.is_empty() && self.delete_empty_dir_data != Some(true));
-        let obstacles: [(Vec<&Pod>, _, _); 2] = [
+        let obstacles: [(Vec<&PodSummary>, _, _); 2] = [
             (bare.collect(), "pods that no controller would replace", "`force: true`"),
             (with_data.collect(), "the data in the emptyDir volumes of pods", "`deleteEmptyDirData: true`"),
         ];
@@ -129,11 +137,8 @@ impl NodeDrain {
         if losses.is_empty() {
             return Ok(());
         }
-        Err(Error::unsafe_now(format!(
-            "the drain would lose for good {}\nhelp: spare those pods, or accept the loss with {}",
-            losses.join(", and "),
-            keys.join(" and ")
-        )))
+        let error = Error::unsafe_now(format!("the drain would lose for good {}", losses.join(", and ")));
+        Err(error.with_help(format!("spare those pods, or accept the loss with {}", keys.join(" and "))))
     }
 
     async fn nodes(&self, cluster: &Cluster) -> Result<Vec<Node>, Error> {
@@ -142,11 +147,11 @@ impl NodeDrain {
             .as_ref()
             .map_or("spec.unschedulable=false".to_owned(), |name| format!("metadata.name={name}"));
         let labels = self.node_labels.as_ref().map(Labels::to_string).unwrap_or_default();
-        let read = |node: &Value| {
-            let name: ObjectName = node["metadata"]["name"].as_str()?.parse().ok()?;
+        let read = |AnyObject { metadata }| {
+            let name: ObjectName = metadata.name.as_ref()?.parse().ok()?;
             Some(Node {
-                is_free: Subject::Node(name.clone()).check_unmarked(node),
-                uid: uid_of(node).to_owned(),
+                is_free: Subject::Node(name.clone()).check_unmarked(&metadata),
+                uid: uid_of(&metadata).to_owned(),
                 name,
             })
         };
@@ -159,12 +164,13 @@ impl NodeDrain {
         Ok(nodes)
     }
 
-    async fn turns(&self, cluster: &Cluster, nodes: &[Node]) -> Result<Vec<Vec<Pod>>, Error> {
+    async fn batches(&self, cluster: &Cluster, nodes: &[Node]) -> Result<Vec<Vec<PodSummary>>, Error> {
         let mut spared = HashSet::new();
         for term in self.spare.iter().flat_map(PodSelector::terms) {
             // A misspelt guard is an error, which `allowNoEffect` must not excuse.
-            let pods =
-                fitting(cluster, &term).await.map_err(|error| Error::failed(format!("`spare`: {error}")))?;
+            let pods = select_term(cluster, &term)
+                .await
+                .map_err(|error| error.with_kind(ErrorKind::Failed).context("`spare`"))?;
             if pods.is_empty() {
                 let message =
                     format!("`spare` protects nothing: no pod matches {term}; correct it, or leave it out");
@@ -173,23 +179,23 @@ impl NodeDrain {
             spared.extend(pods.into_iter().map(|pod| pod.uid));
         }
         let path = self.namespace.as_ref().map_or("/api/v1/pods".to_owned(), |name| pods_path(name.as_str()));
-        let movable = |object: &Value| {
-            Pod::read(object).filter(|pod| {
-                pod.is_live && !belongs_to_its_node(object) && !pod.is_own() && !spared.contains(&pod.uid)
+        let movable = |object: Pod| {
+            PodSummary::of(&object).filter(|pod| {
+                pod.is_live && !belongs_to_its_node(&object) && !pod.is_own() && !spared.contains(&pod.uid)
             })
         };
-        let mut turns = Vec::new();
+        let mut batches = Vec::new();
         for node in nodes {
             let on_node = format!("spec.nodeName={}", node.name);
             let mut pods = cluster.list(&path, &[("fieldSelector", &on_node)], movable).await?;
             follow_replica_sets(cluster, &mut pods).await?;
-            turns.push(pods);
+            batches.push(pods);
         }
-        turns.retain(|pods| !pods.is_empty());
-        if turns.is_empty() {
+        batches.retain(|pods| !pods.is_empty());
+        if batches.is_empty() {
             return Err(Error::no_match(format!("there is no pod to remove from {}", self.describe_nodes())));
         }
-        Ok(turns)
+        Ok(batches)
     }
 }
 
@@ -208,7 +214,7 @@ impl Kind for NodeDrain {
     };
     const REQUIRES: &'static [Requirement] = &[CLUSTER];
     type Target = (Cluster, Drain);
-    type Undo = Marked;
+    type Undo = MarkedChange;
 
     fn check(&self) -> Vec<Problem> {
         let nodes = match (&self.node, &self.node_labels, &self.namespace) {
@@ -224,9 +230,9 @@ impl Kind for NodeDrain {
         };
         let spare =
             self.spare.iter().flat_map(PodSelector::check).map(|problem| Problem { key: "spare", ..problem });
-        let floor = (self.min_ready > Some(0) && self.namespace.is_none())
+        let min_ready = (self.min_ready > Some(0) && self.namespace.is_none())
             .then(|| Problem::new("minReady", "it counts the pods of one namespace", "add `namespace`"));
-        nodes.into_iter().chain(spare).chain(floor).collect()
+        nodes.into_iter().chain(spare).chain(min_ready).collect()
     }
 
     fn declare(&self) -> Declaration {
@@ -249,16 +255,16 @@ impl Kind for NodeDrain {
 
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
         let cluster = cluster_of(site).await?;
-        require_to_look(&cluster, &self.rights_to_look(), &self.rights_to_cordon(&[])).await?;
+        require_to_find(&cluster, &self.permissions_to_find(), &self.permissions_to_cordon(&[])).await?;
         let nodes = self.nodes(&cluster).await?;
         let cordoned = if self.cordons() { nodes.as_slice() } else { &[] };
         cordoned.iter().try_for_each(|node| node.is_free.clone())?;
         let claims = cordoned.iter().map(|node| Subject::claim(&node.uid)).collect();
-        let turns = self.turns(&cluster, &nodes).await?;
-        let pods = turns.concat();
+        let batches = self.batches(&cluster, &nodes).await?;
+        let pods = batches.concat();
         let namespaces: BTreeSet<&str> = pods.iter().map(|pod| pod.namespace.as_str()).collect();
-        let to_remove = rights_on(&pods, &[self.strategy.unwrap_or_default().right()]);
-        require(&cluster, &[self.rights_to_cordon(&nodes), to_remove].concat()).await?;
+        let to_remove = Permission::on_pods(&pods, &[self.strategy.unwrap_or_default().permission()]);
+        require(&cluster, &[self.permissions_to_cordon(&nodes), to_remove].concat()).await?;
         self.refuse_losses(&pods)?;
         let needs = (nodes.iter().map(|node| Need::Node(node.name.to_string())))
             .chain(namespaces.iter().map(|name| Need::Namespace((*name).to_owned())))
@@ -270,8 +276,8 @@ impl Kind for NodeDrain {
             listed(namespaces),
             listed(nodes.iter().map(|node| node.name.as_str()))
         );
-        let groups = Group::around(&cluster, &pods).await?;
-        let plan = plan_in(cluster, Drain { nodes, turns, groups }, &description).losing(losses(&pods));
+        let workloads = WorkloadHealth::of_owners(&cluster, &pods).await?;
+        let plan = plan_in(cluster, Drain { nodes, batches, workloads }, &description).losing(losses(&pods));
         Ok(Plan { needs, claims, ..plan })
     }
 
@@ -283,20 +289,20 @@ impl Kind for NodeDrain {
                 cordons.extend(Subject::Node(name).set(&cluster, &uid, 1, CORDON_LEAD, cx).await?);
             }
         }
-        let pods = drain.turns.concat();
-        let floor = self.floor();
-        let patience = ready_limit(self.ready_timeout);
-        let aftermath = Aftermath::new(cluster.clone(), Effect::default(), Instant::now()).holding(cordons);
-        Ok(Box::new(Draining {
-            turns: if floor.is_some() {
-                drain.turns.iter().map(Vec::len).collect()
+        let pods = drain.batches.concat();
+        let min_ready = self.min_ready();
+        let ready_timeout = ready_limit(self.ready_timeout);
+        let monitor = Monitor::new(cluster.clone(), Effect::default(), Instant::now()).holding(cordons);
+        Ok(Box::new(ActiveDrain {
+            batches: if min_ready.is_some() {
+                drain.batches.iter().map(Vec::len).collect()
             } else {
                 vec![pods.len()]
             },
             removal: Some(Removal::new(cluster, self.strategy.unwrap_or_default(), pods)),
-            floor,
-            patience,
-            aftermath: aftermath.awaiting(drain.groups, Course::ByThemselves, patience),
+            min_ready,
+            ready_timeout,
+            monitor: monitor.awaiting(drain.workloads, RecoveryMode::Immediate, ready_timeout),
         }))
     }
 }

@@ -12,12 +12,12 @@ use squall_core::pods::PodSelector;
 use squall_core::units::Dur;
 use tokio::time::Instant;
 
-use super::aftermath::{Aftermath, Course};
-use super::draw::{Count, Draw, Request};
+use super::monitor::{Monitor, RecoveryMode};
 use super::removal::{Removal, Strategy, losses};
+use super::sampling::{Candidates, Count, Sampling};
 use super::{plan_in, ready_limit};
+use crate::access::{CLUSTER, cluster_of};
 use crate::cluster::Cluster;
-use crate::route::{CLUSTER, cluster_of};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -49,7 +49,7 @@ impl Kind for PodKill {
         example: &[("namespace", "shop"), ("deployment", "web")],
     };
     const REQUIRES: &'static [Requirement] = &[CLUSTER];
-    type Target = (Cluster, Draw);
+    type Target = (Cluster, Candidates);
     type Undo = ();
 
     fn check(&self) -> Vec<Problem> {
@@ -69,30 +69,34 @@ impl Kind for PodKill {
 
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
         let cluster = cluster_of(site).await?;
-        let request = Request {
+        let sampling = Sampling {
             selector: &self.selector,
             count: self.count.unwrap_or_default(),
             min_available: self.min_available,
             removes: true,
-            rights: &[self.strategy.unwrap_or_default().right()],
+            permissions: &[self.strategy.unwrap_or_default().permission()],
         };
-        let draw = request.draw(&cluster).await?;
-        let description = draw.describe();
-        let losses = losses(draw.candidates());
-        Ok(plan_in(cluster, draw, &description).losing(losses))
+        let candidates = sampling.candidates(&cluster).await?;
+        let description = candidates.describe();
+        let losses = losses(candidates.pods());
+        Ok(plan_in(cluster, candidates, &description).losing(losses))
     }
 
-    async fn start(&self, (cluster, draw): Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error> {
-        let (pods, groups) = draw.make(cx.seed);
-        let mut aftermath = Aftermath::new(cluster.clone(), Effect::default(), Instant::now()).awaiting(
-            groups,
-            Course::ByThemselves,
+    async fn start(
+        &self,
+        (cluster, candidates): Self::Target,
+        cx: &Context,
+    ) -> Result<Box<dyn Active>, Error> {
+        let (pods, workloads) = candidates.pick(cx.seed);
+        let mut monitor = Monitor::new(cluster.clone(), Effect::default(), Instant::now()).awaiting(
+            workloads,
+            RecoveryMode::Immediate,
             ready_limit(self.ready_timeout),
         );
         let all = 0..pods.len();
         let mut removal = Removal::new(cluster, self.strategy.unwrap_or_default(), pods);
         removal.remove(all, &|| ()).await;
-        removal.conclude(&mut aftermath)?;
-        Ok(Box::new(aftermath))
+        removal.conclude(&mut monitor)?;
+        Ok(Box::new(monitor))
     }
 }

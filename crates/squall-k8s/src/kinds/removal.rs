@@ -4,26 +4,26 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use http::Method;
+use k8s_openapi::api::policy::v1::Eviction;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
-use squall_core::Error;
 use squall_core::fault::Effect;
 use squall_core::words::{count, printable, quote};
+use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep};
 
-use super::aftermath::Aftermath;
-use super::{AT_ONCE, LOOK_EVERY};
-use crate::cluster::{ApiError, Cluster};
+use super::AT_ONCE;
+use super::monitor::Monitor;
+use crate::cluster::{ApiError, Cluster, POLL_INTERVAL};
 use crate::events;
 use crate::names::{listed, named};
-use crate::pods::Pod;
+use crate::pod::PodSummary;
 
 /// How often an eviction that a disruption budget holds back is tried again.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
-/// The API server marks a pod before it answers, so more than one look is rare.
-const LOOKS: usize = 25;
+/// How often a removed pod is read until it is seen to go. The API server marks it before answering, so once is usual.
+const CHECKS: usize = 25;
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -34,16 +34,16 @@ pub(super) enum Strategy {
     ForceDelete,
 }
 
-enum Fate {
+enum RemovalState {
     Removed,
     AlreadyGone,
     /// The request was sent, and the fault ended before its answer came.
-    Asked,
+    Requested,
     Blocked(String),
 }
 
-/// What goes for good with these pods.
-pub(super) fn losses<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> Vec<String> {
+/// What is lost for good when these pods are removed, as sentences.
+pub(super) fn losses<'a>(pods: impl IntoIterator<Item = &'a PodSummary>) -> Vec<String> {
     let mut losses = Vec::new();
     for pod in pods {
         let name = format!("pod {} in {}", named(&pod.name), quote(&pod.namespace));
@@ -67,90 +67,105 @@ impl Strategy {
         }
     }
 
-    /// A verb and a resource.
-    pub(super) fn right(self) -> (&'static str, &'static str) {
+    /// The verb and the resource of the permission that this strategy takes.
+    pub(super) fn permission(self) -> (&'static str, &'static str) {
         if self == Self::Evict { ("create", "pods/eviction") } else { ("delete", "pods") }
     }
 
-    /// Keeps `fate` true at every step, since a run may end at any of them.
+    /// Removes one pod. It keeps `state` true at every step, since a run may end at any of them.
     async fn remove_one(
         self,
         cluster: &Cluster,
-        pod: &Pod,
-        fate: &mut Result<Fate, String>,
+        pod: &PodSummary,
+        state: &mut Result<RemovalState, Error>,
         accepted: &(dyn Fn() + Sync),
-    ) -> Result<Fate, String> {
+    ) -> Result<RemovalState, Error> {
         // The API server also accepts the removal of a pod that is terminating.
-        if pod.look(cluster).await?.is_none() {
-            return Ok(Fate::AlreadyGone);
+        if pod.fetch_if_live(cluster).await?.is_none() {
+            return Ok(RemovalState::AlreadyGone);
         }
-        *fate = Ok(Fate::Asked);
-        let mut options =
-            json!({ "apiVersion": "v1", "kind": "DeleteOptions", "preconditions": { "uid": pod.uid } });
-        if self == Self::ForceDelete {
-            options["gracePeriodSeconds"] = 0.into();
-        }
+        *state = Ok(RemovalState::Requested);
+        let options = DeleteOptions {
+            api_version: Some("v1".to_owned()),
+            kind: Some("DeleteOptions".to_owned()),
+            preconditions: Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None }),
+            grace_period_seconds: (self == Self::ForceDelete).then_some(0),
+            ..DeleteOptions::default()
+        };
         let answer = if self == Self::Evict {
-            let metadata = json!({ "name": pod.name, "namespace": pod.namespace });
-            let eviction = json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options });
-            cluster.post(&format!("{}/eviction", pod.path()), &eviction).await
+            let metadata = ObjectMeta {
+                name: Some(pod.name.clone()),
+                namespace: Some(pod.namespace.clone()),
+                ..ObjectMeta::default()
+            };
+            cluster
+                .post(
+                    &format!("{}/eviction", pod.path()),
+                    &Eviction { metadata, delete_options: Some(options) },
+                )
+                .await
         } else {
-            cluster.call(Method::DELETE, &pod.path(), Some(("application/json", &options))).await
+            cluster.delete(&pod.path(), Some(&options)).await
         };
         match answer {
             Ok(_) => {
-                *fate = Ok(Fate::Removed);
+                *state = Ok(RemovalState::Removed);
                 accepted();
-                events::started(cluster, &[pod.touched()], &format!("removed this pod ({})", self.verb()))
+                events::started(cluster, &[pod.reference()], &format!("removed this pod ({})", self.verb()))
                     .await
             }
             Err(error @ ApiError { status: Some(429), retry_after: None, .. }) if self == Self::Evict => {
-                return Ok(Fate::Blocked(error.to_string()));
+                return Ok(RemovalState::Blocked(error.to_string()));
             }
-            Err(ApiError { status: Some(404 | 409), .. }) if pod.look(cluster).await?.is_none() => {
-                return Ok(Fate::AlreadyGone);
+            Err(ApiError { status: Some(404 | 409), .. }) if pod.fetch_if_live(cluster).await?.is_none() => {
+                return Ok(RemovalState::AlreadyGone);
             }
             Err(error) => return Err(error.into()),
         }
-        for _ in 0..LOOKS {
-            if pod.look(cluster).await?.is_none() {
-                return Ok(Fate::Removed);
+        for _ in 0..CHECKS {
+            if pod.fetch_if_live(cluster).await?.is_none() {
+                return Ok(RemovalState::Removed);
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
-        Err("the cluster accepted the request, but the pod stays".to_owned())
+        Err(failed!("the cluster accepted the request, but the pod stays"))
     }
 }
 
-/// Some pods, each with its fate so far. They are named by their places.
+/// The removal of some pods, each with its state so far. Methods choose pods by their indices.
 pub(super) struct Removal {
     pub(super) cluster: Cluster,
     strategy: Strategy,
-    fates: Vec<(Pod, Result<Fate, String>)>,
+    pods_and_states: Vec<(PodSummary, Result<RemovalState, Error>)>,
 }
 
 impl Removal {
-    pub(super) fn new(cluster: Cluster, strategy: Strategy, pods: Vec<Pod>) -> Self {
-        let untried = |pod| (pod, Ok(Fate::Blocked("the fault ended first".to_owned())));
-        Self { cluster, strategy, fates: pods.into_iter().map(untried).collect() }
+    pub(super) fn new(cluster: Cluster, strategy: Strategy, pods: Vec<PodSummary>) -> Self {
+        let untried = |pod| (pod, Ok(RemovalState::Blocked("the fault ended first".to_owned())));
+        Self { cluster, strategy, pods_and_states: pods.into_iter().map(untried).collect() }
     }
 
     /// Tries every pod that is still there once, whatever becomes of the others. Calls `accepted` for each that goes.
     pub(super) async fn remove(&mut self, pods: Range<usize>, accepted: &(dyn Fn() + Sync)) {
         let cluster = &self.cluster;
         let strategy = self.strategy;
-        let waiting = self.fates[pods].iter_mut().filter(|(_, fate)| matches!(fate, Ok(Fate::Blocked(_))));
-        let removals: Vec<_> = waiting
-            .map(|(pod, fate)| async move { *fate = strategy.remove_one(cluster, pod, fate, accepted).await })
-            .collect();
+        let waiting = self.pods_and_states[pods]
+            .iter_mut()
+            .filter(|(_, state)| matches!(state, Ok(RemovalState::Blocked(_))));
+        let removals: Vec<_> =
+            waiting
+                .map(|(pod, state)| async move {
+                    *state = strategy.remove_one(cluster, pod, state, accepted).await
+                })
+                .collect();
         stream::iter(removals).buffer_unordered(AT_ONCE).count().await;
     }
 
-    /// Tries the pods until none is blocked, none has gone for `patience`, or it is `deadline`.
-    pub(super) async fn persist(
+    /// Tries the pods until none is blocked, none has gone for `ready_timeout`, or it is `deadline`.
+    pub(super) async fn remove_with_retries(
         &mut self,
         pods: Range<usize>,
-        patience: Duration,
+        ready_timeout: Duration,
         deadline: Instant,
         accepted: &(dyn Fn() + Sync),
     ) {
@@ -158,44 +173,49 @@ impl Removal {
         let mut fewest = usize::MAX;
         loop {
             self.remove(pods.clone(), accepted).await;
-            let blocked = self.fates[pods.clone()]
+            let blocked = self.pods_and_states[pods.clone()]
                 .iter()
-                .filter(|(_, fate)| matches!(fate, Ok(Fate::Blocked(_))))
+                .filter(|(_, state)| matches!(state, Ok(RemovalState::Blocked(_))))
                 .count();
             if blocked < fewest {
-                (progress, fewest) = (Instant::now(), blocked);
+                progress = Instant::now();
+                fewest = blocked;
             }
-            if blocked == 0 || progress.elapsed() >= patience || Instant::now() >= deadline {
+            if blocked == 0 || progress.elapsed() >= ready_timeout || Instant::now() >= deadline {
                 return;
             }
-            sleep(RETRY_EVERY.min(patience)).await;
+            sleep(RETRY_EVERY.min(ready_timeout)).await;
         }
     }
 
     /// Counts the pods from `first` on as blocked, without trying them.
     pub(super) fn give_up(&mut self, first: usize, why: &str) {
-        self.fates[first..].iter_mut().for_each(|(_, fate)| *fate = Ok(Fate::Blocked(why.to_owned())));
+        self.pods_and_states[first..]
+            .iter_mut()
+            .for_each(|(_, state)| *state = Ok(RemovalState::Blocked(why.to_owned())));
     }
 
     pub(super) fn has_cleared(&self, pods: Range<usize>) -> bool {
-        self.fates[pods].iter().all(|(_, fate)| matches!(fate, Ok(Fate::Removed | Fate::AlreadyGone)))
+        self.pods_and_states[pods]
+            .iter()
+            .all(|(_, state)| matches!(state, Ok(RemovalState::Removed | RemovalState::AlreadyGone)))
     }
 
-    /// Tells `aftermath` what was done. It has landed if some pods were removed and none was blocked.
-    pub(super) fn conclude(&self, aftermath: &mut Aftermath) -> Result<(), Error> {
+    /// Tells `monitor` what was done. The fault has landed if some pods were removed and none was blocked.
+    pub(super) fn conclude(&self, monitor: &mut Monitor) -> Result<(), Error> {
         let verb = self.strategy.verb();
-        let all = self.fates.len();
+        let all = self.pods_and_states.len();
         let mut removed = Vec::new();
         let mut gone = Vec::new();
         let mut blocked = Vec::new();
         let mut failed = Vec::new();
         let mut asked = Vec::new();
-        for (pod, fate) in &self.fates {
-            match fate {
-                Ok(Fate::Removed) => removed.push(pod),
-                Ok(Fate::Asked) => asked.push(pod),
-                Ok(Fate::AlreadyGone) => gone.push(pod.name.as_str()),
-                Ok(Fate::Blocked(why)) => blocked.push((pod.name.as_str(), why)),
+        for (pod, state) in &self.pods_and_states {
+            match state {
+                Ok(RemovalState::Removed) => removed.push(pod),
+                Ok(RemovalState::Requested) => asked.push(pod),
+                Ok(RemovalState::AlreadyGone) => gone.push(pod.name.as_str()),
+                Ok(RemovalState::Blocked(why)) => blocked.push((pod.name.as_str(), why)),
                 Err(why) => failed.push((pod.name.as_str(), why)),
             }
         }
@@ -219,10 +239,8 @@ impl Removal {
         lasting.extend(losses(asked.iter().copied()).iter().map(|loss| format!("if it was removed, {loss}")));
         let failure = failed.first().map(|(_, why)| {
             let names = listed(failed.iter().map(|pod| pod.0));
-            format!(
-                "cannot {verb} {names}: {why}; {}",
-                [std::slice::from_ref(&detail), &lasting].concat().join("; ")
-            )
+            let done = [std::slice::from_ref(&detail), &lasting].concat().join("; ");
+            Error { help: why.help.clone(), ..failed!("cannot {verb} {names}: {}; {done}", why.message) }
         });
         let landed = !removed.is_empty() && blocked.is_empty() && asked.is_empty() && failure.is_none();
         let effect = Effect {
@@ -231,7 +249,7 @@ impl Removal {
             lasting,
             ..Effect::measured(landed, all as f64, removed.len() as f64, "pods", detail)
         };
-        aftermath.has_struck(&[removed, asked].concat(), effect);
-        failure.map_or(Ok(()), |why| Err(Error::failed(why)))
+        monitor.record_targets(&[removed, asked].concat(), effect);
+        failure.map_or(Ok(()), Err)
     }
 }

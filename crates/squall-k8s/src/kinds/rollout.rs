@@ -2,10 +2,10 @@
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ObjectReference, PodTemplateSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
-use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::Effect;
 use squall_core::fault::{
@@ -13,20 +13,22 @@ use squall_core::fault::{
 };
 use squall_core::pods::{PodSelector, Workload};
 use squall_core::units::Dur;
+use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep};
 
-use super::aftermath::{Aftermath, Course};
-use super::group::Group;
-use super::{LOOK_EVERY, SHOW_LIMIT, empty_dirs_lost, plan_in, ready_limit};
-use crate::cluster::{ApiError, Cluster};
-use crate::events::{self, Touched};
-use crate::managers::Managers;
-use crate::mark::uid_of;
-use crate::pods::{get_workload, right_on, rights_to_select, workload_path};
-use crate::rights::require;
-use crate::route::{CLUSTER, cluster_of};
+use super::health::WorkloadHealth;
+use super::monitor::{Monitor, RecoveryMode};
+use super::{CONVERGE_LIMIT, empty_dirs_lost, plan_in, ready_limit};
+use crate::access::{CLUSTER, cluster_of};
+use crate::cluster::{ApiError, Cluster, POLL_INTERVAL, uid_of};
+use crate::events;
+use crate::hand_back::hand_back;
+use crate::managed_fields::Managers;
+use crate::patch::{MetadataPatch, Patch, SpecPatch};
+use crate::permissions::{Permission, require};
+use crate::workload::{WorkloadState, workload_path, workload_reference};
 
-/// The one that `kubectl rollout restart` sets, which deployment tools know to leave alone.
+/// The annotation that `kubectl rollout restart` sets, which deployment tools know to leave alone.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 const FIELD: [&str; 5] = ["spec", "template", "metadata", "annotations", RESTARTED_AT];
 
@@ -44,21 +46,8 @@ pub(crate) struct Restart {
     workload: Workload,
     uid: String,
     managers: Managers,
-    group: Group,
+    health: WorkloadHealth,
     data_lost: Option<String>,
-}
-
-/// A restart of such a workload would lie in wait until long after the run.
-fn obstacle(spec: &Value) -> Option<&'static str> {
-    let strategy = &spec["updateStrategy"];
-    if spec["paused"] == true {
-        Some("it is paused")
-    } else if strategy["type"] == "OnDelete" {
-        Some("its strategy is OnDelete")
-    } else {
-        (strategy["rollingUpdate"]["partition"].as_u64() > Some(0))
-            .then_some("its `partition` holds pods back")
-    }
 }
 
 fn losses(restarts: &[Restart]) -> Vec<String> {
@@ -66,37 +55,41 @@ fn losses(restarts: &[Restart]) -> Vec<String> {
 }
 
 impl Restart {
-    fn touched(&self) -> Touched {
-        let Workload { kind, namespace, name } = &self.workload;
-        Touched::new(&format!("{kind:?}"), Some(namespace.as_str()), name.as_str(), &self.uid)
+    fn reference(&self) -> ObjectReference {
+        workload_reference(&self.workload, &self.uid)
     }
 
-    async fn order(&self, cluster: &Cluster) -> Result<(), ApiError> {
-        let template =
-            json!({ "metadata": { "annotations": { RESTARTED_AT: Timestamp::now().to_string() } } });
+    async fn request(&self, cluster: &Cluster) -> Result<(), ApiError> {
+        let annotations = Some([(RESTARTED_AT.to_owned(), Timestamp::now().to_string())].into());
+        let template = PodTemplateSpec {
+            metadata: Some(ObjectMeta { annotations, ..ObjectMeta::default() }),
+            spec: None,
+        };
+        let patch = Patch {
+            metadata: MetadataPatch { uid: Some(self.uid.clone()), ..MetadataPatch::default() },
+            spec: Some(SpecPatch::Template(Box::new(template))),
+        };
         let path = workload_path(&self.workload);
-        cluster
-            .merge(&path, &json!({ "metadata": { "uid": self.uid }, "spec": { "template": template } }))
-            .await?;
-        events::started(cluster, &[self.touched()], "restarted this workload").await;
+        cluster.patch(&path, &patch).await?;
+        events::started(cluster, &[self.reference()], "restarted this workload").await;
         // Only a manifest that sets the annotation itself could conflict with ours.
         if self.managers.include_an_applier() {
-            self.managers.hand_back(cluster, &path, &FIELD).await?;
+            hand_back(cluster, &path, &FIELD, &self.managers).await?;
         }
         Ok(())
     }
 
-    /// Until a pod has come or gone.
+    /// Waits until a pod has come or gone.
     async fn wait_to_begin(&self, cluster: &Cluster, deadline: Instant) -> Result<(), Error> {
-        while !self.group.has_changed(cluster).await? {
+        while !self.health.has_changed(cluster).await? {
             if Instant::now() >= deadline {
-                return Err(Error::failed(format!(
+                return Err(failed!(
                     "{} was told to restart, but replaced no pod within {}s",
                     self.workload,
-                    SHOW_LIMIT.as_secs()
-                )));
+                    CONVERGE_LIMIT.as_secs()
+                ));
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
         Ok(())
     }
@@ -149,23 +142,24 @@ impl Kind for Rollout {
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
         let cluster = cluster_of(site).await?;
         let workloads = self.selector.workloads();
-        let mut rights = rights_to_select(&self.selector);
-        rights.extend(workloads.iter().map(|workload| right_on("patch", workload)));
-        require(&cluster, &rights).await?;
+        let mut permissions = Permission::to_select(&self.selector);
+        permissions.extend(workloads.iter().map(|workload| Permission::on_workload("patch", workload)));
+        require(&cluster, &permissions).await?;
         let mut restarts = Vec::new();
         for workload in workloads {
-            let object = get_workload(&cluster, &workload).await?;
-            if let Some(obstacle) = obstacle(&object["spec"]) {
-                return Err(Error::failed(format!("{workload} would not roll out: {obstacle}")));
+            let object = WorkloadState::get(&cluster, &workload).await?;
+            if let Some(obstacle) = object.rollout_obstacle {
+                return Err(failed!("{workload} would not roll out: {obstacle}"));
             }
-            let group = Group::of(&cluster, workload.namespace.as_str(), &(&workload).into()).await?;
-            if !group.had_pods() {
+            let health =
+                WorkloadHealth::of(&cluster, workload.namespace.as_str(), &(&workload).into()).await?;
+            if !health.had_pods() {
                 return Err(Error::no_match(format!("{workload} has no pods")));
             }
-            let uid = uid_of(&object).to_owned();
-            let managers = Managers::of(&object, &FIELD);
+            let uid = uid_of(&object.metadata).to_owned();
+            let managers = object.managed_fields.managers_of(&FIELD);
             let data_lost = empty_dirs_lost(&workload, &object);
-            restarts.push(Restart { workload, uid, managers, group, data_lost });
+            restarts.push(Restart { workload, uid, managers, health, data_lost });
         }
         let losses = losses(&restarts);
         Ok(plan_in(cluster, restarts, &self.selector.to_string()).losing(losses))
@@ -174,23 +168,23 @@ impl Kind for Rollout {
     async fn start(&self, (cluster, restarts): Self::Target, _: &Context) -> Result<Box<dyn Active>, Error> {
         let acted = Instant::now();
         for restart in &restarts {
-            let failed = |error| Error::failed(format!("cannot restart {}: {error}", restart.workload));
-            restart.order(&cluster).await.map_err(failed)?;
+            let failed = |error| Error::from(error).context(format!("cannot restart {}", restart.workload));
+            restart.request(&cluster).await.map_err(failed)?;
         }
         for restart in &restarts {
-            restart.wait_to_begin(&cluster, acted + SHOW_LIMIT).await?;
+            restart.wait_to_begin(&cluster, acted + CONVERGE_LIMIT).await?;
         }
         let names: Vec<String> = restarts.iter().map(|restart| restart.workload.term().to_string()).collect();
         let all = names.len() as f64;
         let detail = format!("the cluster showed {} replacing pods", names.join(" and "));
         let effect =
             Effect { lasting: losses(&restarts), ..Effect::measured(true, all, all, "workloads", detail) };
-        let (touched, groups) =
-            restarts.into_iter().map(|restart| (restart.touched(), restart.group.replacing_all())).unzip();
-        let aftermath = Aftermath::new(cluster, effect, acted);
-        Ok(Box::new(aftermath.touching(touched).awaiting(
-            groups,
-            Course::Rollout,
+        let (touched, health) =
+            restarts.into_iter().map(|restart| (restart.reference(), restart.health.replacing_all())).unzip();
+        let monitor = Monitor::new(cluster, effect, acted);
+        Ok(Box::new(monitor.touching(touched).awaiting(
+            health,
+            RecoveryMode::Rollout,
             ready_limit(self.ready_timeout),
         )))
     }

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
+use k8s_openapi::api::apps::v1::StatefulSetSpec;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
-use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::Effect;
 use squall_core::fault::{
@@ -16,17 +15,18 @@ use squall_core::pods::{ObjectName, Workload, WorkloadKind};
 use squall_core::policy::Need;
 use squall_core::units::Dur;
 use squall_core::words::{count, quote};
+use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep};
 
-use super::aftermath::{Aftermath, Course};
-use super::group::{Group, is_current};
-use super::{LOOK_EVERY, SHOW_LIMIT, empty_dirs_lost, plan_in, ready_limit};
-use crate::cluster::Cluster;
-use crate::mark::{Marked, Subject, uid_of};
+use super::health::WorkloadHealth;
+use super::monitor::{Monitor, RecoveryMode};
+use super::{CONVERGE_LIMIT, empty_dirs_lost, plan_in, ready_limit};
+use crate::access::{CLUSTER, cluster_of};
+use crate::cluster::{AnyObject, Cluster, POLL_INTERVAL, uid_of};
+use crate::mark::{ChangeState, MarkedChange, Snapshot, Subject};
 use crate::names::listed;
-use crate::pods::{get_workload, right_on};
-use crate::rights::require;
-use crate::route::{CLUSTER, cluster_of};
+use crate::permissions::{Permission, require};
+use crate::workload::WorkloadState;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -43,13 +43,19 @@ pub(crate) struct Scale {
     ready_timeout: Option<Dur>,
 }
 
-pub(crate) struct Found {
+pub(crate) struct ScaleTarget {
     subject: Subject,
     uid: String,
     pods: u64,
-    group: Group,
-    /// The volume claims that it would leave, or the data that it would lose, as a sentence.
+    health: WorkloadHealth,
+    /// The volume claims that scaling would leave, or the data that it would lose, as a sentence.
     lasting: Option<String>,
+}
+
+fn deletes_claims_when_scaled(set: &StatefulSetSpec) -> bool {
+    let policy = set.persistent_volume_claim_retention_policy.as_ref();
+    policy.and_then(|policy| policy.when_scaled.as_deref()) == Some("Delete")
+        && set.volume_claim_templates.iter().flatten().next().is_some()
 }
 
 impl Scale {
@@ -67,17 +73,17 @@ impl Scale {
     }
 
     /// The claims that a StatefulSet makes for its further pods, and keeps after them.
-    async fn claims_left(&self, cluster: &Cluster, set: &Value, from: u32) -> Option<String> {
+    async fn claims_left(&self, cluster: &Cluster, set: &StatefulSetSpec, from: u32) -> Option<String> {
         let name = self.stateful_set.as_ref()?;
-        let first = set["spec"]["ordinals"]["start"].as_u64().unwrap_or(0);
-        let templates = set["spec"]["volumeClaimTemplates"].as_array()?;
+        let first =
+            set.ordinals.as_ref().and_then(|ordinals| u64::try_from(ordinals.start?).ok()).unwrap_or(0);
+        let templates = set.volume_claim_templates.as_ref()?;
         let path = format!("/api/v1/namespaces/{}/persistentvolumeclaims", self.namespace);
-        // Without the right to list them, all count as new.
-        let known =
-            cluster.list(&path, &[], |claim| claim["metadata"]["name"].as_str().map(str::to_owned)).await;
+        // Without the permission to list them, all count as new.
+        let known = cluster.list(&path, &[], |claim: AnyObject| claim.metadata.name).await;
         let known: HashSet<String> = known.into_iter().flatten().collect();
         let claims = (u64::from(from)..u64::from(self.replicas)).flat_map(|place| {
-            let templates = templates.iter().filter_map(|template| template["metadata"]["name"].as_str());
+            let templates = templates.iter().filter_map(|template| template.metadata.name.as_ref());
             templates.map(move |template| format!("{template}-{name}-{}", first + place))
         });
         let claims: Vec<String> = claims.filter(|claim| !known.contains(claim)).collect();
@@ -92,24 +98,26 @@ impl Scale {
         Error::no_match(format!("{} already has {}", self.describe(), count(self.replicas.into(), "replica")))
     }
 
-    /// Until its controller reports that many pods.
-    async fn wait_until_shown(&self, cluster: &Cluster, change: &Marked) -> Result<(), Error> {
-        let deadline = Instant::now() + SHOW_LIMIT;
+    /// Waits until the workload's controller reports the new number of pods.
+    async fn wait_until_scaled(&self, cluster: &Cluster, change: &MarkedChange) -> Result<(), Error> {
+        let deadline = Instant::now() + CONVERGE_LIMIT;
         loop {
-            let now = change
-                .look(cluster)
-                .await?
-                .map_err(|lapse| Error::failed(format!("the fault did not hold: {lapse}")))?;
-            let pods = now["status"]["replicas"].as_u64().unwrap_or(0);
-            if is_current(&now) && pods == u64::from(self.replicas) {
+            let now = match change.state(cluster).await? {
+                ChangeState::InPlace(now) => now,
+                ChangeState::Reverted(why) => {
+                    return Err(failed!("the fault did not hold: {why}"));
+                }
+            };
+            let pods = u64::from(now.status.pods);
+            if now.status.has_seen(&now.metadata) && pods == u64::from(self.replicas) {
                 return Ok(());
             }
             if Instant::now() >= deadline {
                 let pods = count(pods, "pod");
-                let limit = SHOW_LIMIT.as_secs();
-                return Err(Error::failed(format!("{} still has {pods} after {limit}s", self.describe())));
+                let limit = CONVERGE_LIMIT.as_secs();
+                return Err(failed!("{} still has {pods} after {limit}s", self.describe()));
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 }
@@ -128,8 +136,8 @@ impl Kind for Scale {
         example: &[("namespace", "shop"), ("deployment", "web"), ("replicas", "1")],
     };
     const REQUIRES: &'static [Requirement] = &[CLUSTER];
-    type Target = (Cluster, Found);
-    type Undo = Marked;
+    type Target = (Cluster, ScaleTarget);
+    type Undo = MarkedChange;
 
     fn check(&self) -> Vec<Problem> {
         let problem = || {
@@ -151,31 +159,30 @@ impl Kind for Scale {
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
         let workload = self.workload().ok_or(Error::failed("it takes exactly one workload"))?;
         let cluster = cluster_of(site).await?;
-        require(&cluster, &["get", "patch"].map(|verb| right_on(verb, &workload))).await?;
-        let object = get_workload(&cluster, &workload).await?;
-        let group = Group::by_status(self.namespace.as_str(), (&workload).into(), &object);
+        require(&cluster, &["get", "patch"].map(|verb| Permission::on_workload(verb, &workload))).await?;
+        let mut object = WorkloadState::get(&cluster, &workload).await?;
+        let health = WorkloadHealth::by_status(self.namespace.as_str(), (&workload).into(), &object);
         let data_lost = empty_dirs_lost(&workload, &object);
         let subject = Subject::Workload(workload);
-        subject.check_unmarked(&object)?;
-        if subject.value(&object) == u32::from(self.replicas) {
+        let set = object.stateful_set.take().unwrap_or_default();
+        let Snapshot { metadata, value: from, status, .. } = object.into();
+        subject.check_unmarked(&metadata)?;
+        if from == u32::from(self.replicas) {
             return Err(self.nothing_to_do());
         }
-        let retention = &object["spec"]["persistentVolumeClaimRetentionPolicy"];
-        if retention["whenScaled"] == "Delete" && object["spec"]["volumeClaimTemplates"][0].is_object() {
-            return Err(Error::failed(format!(
+        if deletes_claims_when_scaled(&set) {
+            return Err(failed!(
                 "{} has `whenScaled: Delete`, so scaling it would delete volume claims for good; use `k8s.pod-kill`",
                 subject.describe()
-            )));
+            ));
         }
-        let description =
-            format!("{} with {}", subject.describe(), count(subject.value(&object).into(), "replica"));
-        let uid = uid_of(&object).to_owned();
-        let pods = object["status"]["replicas"].as_u64().unwrap_or(0);
+        let description = format!("{} with {}", subject.describe(), count(from.into(), "replica"));
+        let uid = uid_of(&metadata).to_owned();
+        let pods = u64::from(status.pods);
         let claims = vec![Subject::claim(&uid)];
-        let from = subject.value(&object);
         let name = self.describe();
         let is_down = from > self.replicas.into();
-        let lasting = if is_down { data_lost } else { self.claims_left(&cluster, &object, from).await };
+        let lasting = if is_down { data_lost } else { self.claims_left(&cluster, &set, from).await };
         let need = match (&lasting, is_down) {
             (Some(loss), true) => Some(Need::Consent(format!("scale down, since {loss}"))),
             (Some(claims), false) => {
@@ -187,21 +194,23 @@ impl Kind for Scale {
             (None, _) => None,
         };
         let losses = lasting.clone();
-        let plan =
-            plan_in(cluster, Found { subject, uid, pods, group, lasting }, &description).losing(losses);
+        let plan = plan_in(cluster, ScaleTarget { subject, uid, pods, health, lasting }, &description)
+            .losing(losses);
         Ok(Plan { claims, needs: need.into_iter().collect(), ..plan })
     }
 
     async fn start(&self, (cluster, found): Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error> {
         let acted = Instant::now();
-        let Found { subject, uid, pods, group, lasting } = found;
+        let ScaleTarget { subject, uid, pods, health, lasting } = found;
         let replicas = self.replicas;
         let change = subject
-            .set(&cluster, &uid, replicas.into(), SHOW_LIMIT, cx)
+            .set(&cluster, &uid, replicas.into(), CONVERGE_LIMIT, cx)
             .await?
             .ok_or_else(|| self.nothing_to_do())?;
-        self.wait_until_shown(&cluster, &change).await.map_err(|error| match &lasting {
-            Some(lasting) => Error::failed(format!("{error}; as far as it got, {lasting}")),
+        self.wait_until_scaled(&cluster, &change).await.map_err(|error| match &lasting {
+            Some(lasting) => {
+                Error { message: format!("{}; as far as it got, {lasting}", error.message), ..error }
+            }
             None => error,
         })?;
         let detail =
@@ -211,7 +220,7 @@ impl Kind for Scale {
             lasting: lasting.into_iter().collect(),
             ..Effect::measured(true, replicas.into(), replicas.into(), "replicas", detail)
         };
-        let aftermath = Aftermath::new(cluster, effect, acted).holding(vec![change]);
-        Ok(Box::new(aftermath.awaiting(vec![group], Course::AfterTheUndo, ready_limit(self.ready_timeout))))
+        let monitor = Monitor::new(cluster, effect, acted).holding(vec![change]);
+        Ok(Box::new(monitor.awaiting(vec![health], RecoveryMode::AfterUndo, ready_limit(self.ready_timeout))))
     }
 }

@@ -1,10 +1,14 @@
 //! `squall agent`: what runs in a pod's ephemeral container. Only Squall itself starts it.
 
+use squall_agent::Task;
 use squall_core::exit::Exit;
+use tokio::io::{stdin, stdout};
 
 use crate::failure::{CommandResult, Failure};
 
-pub(super) async fn execute(task: &[String]) -> CommandResult {
-    squall_k8s::run_agent(task, crate::kinds::registry()).await.map_err(Failure::error)?;
+pub(super) async fn execute(arguments: &[String]) -> CommandResult {
+    let misused = || Failure::error("Squall runs this command by itself, inside pods; use `--in-pods`");
+    let task = Task::parse(arguments).ok_or_else(misused)?;
+    squall_k8s::pod_agent(crate::kinds::registry()).run(task, stdin(), stdout()).await?;
     Ok(Exit::Success)
 }

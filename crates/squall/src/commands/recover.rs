@@ -3,7 +3,7 @@
 use squall_core::exit::Exit;
 use squall_core::policy::Grants;
 use squall_core::words::{count, printable};
-use squall_k8s::{Sweep, Swept, Unsearched};
+use squall_k8s::{Sweep, SweepResult, Unsearched};
 
 use crate::failure::{CommandResult, Failure};
 use crate::output::{self, Output};
@@ -41,7 +41,7 @@ pub(crate) async fn retire(
 ///
 /// A list that could not be read is an error, unless `is_tolerated`.
 pub(super) fn show_marks(
-    Swept { marks, unsearched }: Swept,
+    SweepResult { marks, unsearched }: SweepResult,
     is_tolerated: fn(&Unsearched) -> bool,
 ) -> (Cleanup, Exit) {
     let mut cleanup = Cleanup::default();

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::support::{Sandbox, repository};
 
 /// Each library crate, with the only ones of ours that it may depend on.
-const MAY_USE: [(&str, &[&str]); 13] = [
+const MAY_USE: [(&str, &[&str]); 14] = [
     ("squall-core", &[]),
     ("squall-os", &[]),
     ("squall-proxy", &[]),
@@ -14,7 +14,8 @@ const MAY_USE: [(&str, &[&str]); 13] = [
     ("squall-compat", &["squall-core", "squall-proxy"]),
     ("squall-http", &["squall-core", "squall-os"]),
     ("squall-journal", &["squall-core", "squall-os"]),
-    ("squall-k8s", &["squall-core", "squall-http", "squall-os"]),
+    ("squall-agent", &["squall-core", "squall-lifecycle", "squall-os"]),
+    ("squall-k8s", &["squall-agent", "squall-core", "squall-http", "squall-os"]),
     ("squall-lifecycle", &["squall-core"]),
     ("squall-report", &["squall-core"]),
     (

@@ -22,7 +22,7 @@ pub(super) async fn follow(grants: &Grants) -> watch::Receiver<BTreeSet<String>>
     if unseen.is_empty() {
         return halted;
     }
-    access.heed(&grants.namespaces.iter().cloned().map(Need::Namespace).collect::<Vec<_>>());
+    access.watch_halts(&grants.namespaces.iter().cloned().map(Need::Namespace).collect::<Vec<_>>());
     tokio::spawn(async move {
         let mut states = std::pin::pin!(access.halt_states());
         let mut looked = Some(looked);

@@ -70,7 +70,7 @@ impl LastRuns {
         let mut unknown_until = None;
         if let Some(ConfigMap { namespace, name }) = &config_map {
             let stored = async {
-                access.insert(Access::at_home(grants).await?).read_state(namespace, name, KEY).await
+                access.insert(Access::for_own_cluster(grants).await?).read_state(namespace, name, KEY).await
             };
             match in_time(stored).await {
                 Ok(stored) => merge(&mut times, &stored.unwrap_or_default()),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use squall_core::policy::Grants;
-use squall_k8s::{Sweep, Swept};
+use squall_k8s::{Sweep, SweepResult};
 
 use crate::commands::recover::show_marks;
 
@@ -16,7 +16,7 @@ pub(super) async fn keep_undoing(grants: Grants) {
         pause = match squall_k8s::recover(&grants, Sweep::OnlyOverdue).await {
             Ok(swept) => {
                 // Many daemons have no right to list workloads, and no need to.
-                show_marks(Swept { unsearched: Vec::new(), ..swept }, |_| true);
+                show_marks(SweepResult { unsearched: Vec::new(), ..swept }, |_| true);
                 SWEEP_EVERY
             }
             // Each run tells of a cluster that is down. Trying less often spares a login plugin that keeps failing.

@@ -5,21 +5,20 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use http::{Method, Request};
 use http_body_util::BodyExt;
-use serde_json::Value;
 use squall_core::pods::{PodSelector, PodTerm};
 use squall_core::policy::Need;
 use squall_core::scenario::{ServicePort, Watch};
 use squall_core::{Error, ErrorKind};
 
-use crate::Access;
-use crate::owner::wanted_by;
-use crate::pods::{get_workload, rights_to_select, select};
-use crate::rights::{Right, require};
+use crate::access::Access;
+use crate::permissions::{Permission, require};
+use crate::selection::select_ready;
+use crate::workload::WorkloadState;
 
 #[async_trait]
 impl Watch for Access {
     async fn heed_halt(&self, needs: &[Need]) -> Result<(), Error> {
-        self.heed(needs);
+        self.watch_halts(needs);
         self.refuse_if_halted(needs).await.map(drop).map_err(|error| match error.kind {
             // It ends the run, whatever its other faults have done.
             ErrorKind::Unsafe => error.with_kind(ErrorKind::Refused),
@@ -28,7 +27,7 @@ impl Watch for Access {
     }
 
     async fn may_count(&self, pods: &PodSelector) -> Result<(), Error> {
-        require(&self.cluster().await?, &rights_to_select(pods)).await
+        require(&self.cluster().await?, &Permission::to_select(pods)).await
     }
 
     async fn may_call(&self, service: &ServicePort, method: &Method) -> Result<(), Error> {
@@ -39,9 +38,9 @@ impl Watch for Access {
             Method::DELETE => "delete",
             _ => "get",
         };
-        let right =
-            Right::new(verb, "services/proxy", Some(service.namespace.as_str())).on([proxy_name(service)]);
-        require(&self.cluster().await?, &[right]).await
+        let permission = Permission::new(verb, "services/proxy", Some(service.namespace.as_str()))
+            .on([proxy_name(service)]);
+        require(&self.cluster().await?, &[permission]).await
     }
 
     async fn readiness(&self, pods: &PodSelector) -> Result<(u64, u64), String> {
@@ -50,11 +49,11 @@ impl Watch for Access {
             let mut wanted = BTreeMap::new();
             for term in pods.terms().iter().filter(|term| term.pod.is_none()) {
                 let Some(workload) = &term.workload else { continue };
-                let object = get_workload(&cluster, workload).await?;
-                wanted.extend(has_labels_of(&object, term).then(|| (workload.clone(), wanted_by(&object))));
+                let object = WorkloadState::get(&cluster, workload).await?;
+                wanted.extend(has_labels_of(&object, term).then(|| (workload.clone(), object.wanted())));
             }
             // The pods themselves, since a workload's status lags and counts those that are being deleted.
-            let ready = select(&cluster, pods).await?.iter().filter(|pod| pod.is_ready).count();
+            let ready = select_ready(&cluster, pods).await?.len();
             Ok::<_, Error>((ready as u64, wanted.values().sum::<usize>() as u64))
         };
         count.await.map_err(|error| error.to_string())
@@ -71,7 +70,13 @@ impl Watch for Access {
         let target = request.uri();
         let path = format!("/api/v1/namespaces/{namespace}/services/{name}/proxy{target}");
         *request.uri_mut() = path.parse().map_err(|_| "its path is not valid")?;
-        let client = self.cluster().await.map_err(|error| error.to_string())?.client().await?;
+        let client = self
+            .cluster()
+            .await
+            .map_err(|error| error.to_string())?
+            .client()
+            .await
+            .map_err(|error| error.to_string())?;
         // The client's own errors may quote the URL, and with it a secret in the query.
         let response =
             client.send(request.map(Into::into)).await.map_err(|_| "the API server gave no answer")?;
@@ -86,13 +91,16 @@ impl Watch for Access {
     }
 }
 
-/// As it stands in a URL, and in a Role's `resourceNames`.
+/// A Service's port as it is written in a URL, and in a Role's `resourceNames`.
 fn proxy_name(ServicePort { name, port, is_https, .. }: &ServicePort) -> String {
     format!("{}{name}:{port}", if *is_https { "https:" } else { "" })
 }
 
 /// Whether every pod of the workload has the term's labels.
-fn has_labels_of(workload: &Value, term: &PodTerm) -> bool {
-    let given = &workload["spec"]["template"]["metadata"]["labels"];
-    term.labels.iter().flat_map(|labels| &labels.0).all(|(name, value)| given[name] == *value)
+fn has_labels_of(workload: &WorkloadState, term: &PodTerm) -> bool {
+    let given = workload.template.metadata.as_ref().and_then(|metadata| metadata.labels.as_ref());
+    term.labels
+        .iter()
+        .flat_map(|labels| &labels.0)
+        .all(|(name, value)| given.and_then(|given| given.get(name)) == Some(value))
 }

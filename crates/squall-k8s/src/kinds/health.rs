@@ -4,39 +4,40 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde_json::Value;
 use squall_core::Error;
 use squall_core::words::{count, quote};
 use tokio::time::Instant;
 
 use super::AT_ONCE;
 use crate::cluster::{ApiError, Cluster};
-use crate::owner::{Owner, follow_replica_sets, wanted_by};
-use crate::pods::{Pod, label_query, pods_path};
+use crate::owner::Owner;
+use crate::pod::PodSummary;
+use crate::selection::{follow_replica_sets, list_pods};
+use crate::workload::WorkloadState;
 
 /// How long a pod that has crashed since the fault must stay Ready to count. One in a crash loop is Ready now and then.
 pub(super) const STEADY_FOR: Duration = Duration::from_secs(30);
 
-/// A workload as it was before the fault.
-pub(crate) struct Group {
+/// Compares a workload's pods with those that it had before the fault.
+pub(crate) struct WorkloadHealth {
     namespace: String,
     owner: Owner,
-    before: Census,
-    /// Its pods are counted from its status, for a kind that has no right to list them.
+    before: PodCounts,
+    /// Whether pods are counted from the workload's status, for a kind that needs no permission to list them.
     trusts_status: bool,
     /// In a rollout, the UIDs of the pods that have to go, and how many have.
     outgoing: HashSet<String>,
     pub(super) replaced: usize,
-    has_been_whole: bool,
+    has_recovered: bool,
     /// When each Ready pod that has crashed was first seen so, by its UID and its restarts.
     ready_since: HashMap<(String, u64), Instant>,
-    /// At the last look it lacked nothing but that such pods stay Ready.
+    /// Whether the last count had enough Ready pods, so that only those that crashed must still stay Ready.
     pub(super) is_settling: bool,
 }
 
 #[derive(Default)]
-struct Census {
-    /// `None` if its owner does not say, is not there, or may not be read.
+struct PodCounts {
+    /// How many pods the owner wants. `None` if it does not say, is not there, or may not be read.
     wanted: Option<usize>,
     ready: usize,
     succeeded: usize,
@@ -46,22 +47,21 @@ struct Census {
     ready_uids: Vec<String>,
 }
 
-impl Census {
+impl PodCounts {
     async fn take(cluster: &Cluster, namespace: &str, owner: &Owner) -> Result<Self, ApiError> {
-        let answer = match owner.path(namespace) {
-            Some(path) => cluster.get(&path).await,
-            None => Ok(None),
+        let object = match WorkloadState::of_owner(cluster, namespace, owner).await {
+            Err(ApiError { status: Some(403), .. }) => None,
+            answer => answer?,
         };
-        let object = if matches!(answer, Err(ApiError { status: Some(403), .. })) { None } else { answer? };
-        let labels = object.as_ref().and_then(|object| label_query(&object["spec"]["selector"]));
+        let labels = object.as_ref().and_then(WorkloadState::label_query);
         let query: Vec<_> = labels.iter().map(|labels| ("labelSelector", labels.as_str())).collect();
-        let mut pods = cluster.list(&pods_path(namespace), &query, Pod::read).await?;
+        let mut pods = list_pods(cluster, namespace, &query).await?;
         if ["Deployment", "ReplicaSet"].contains(&owner.kind.as_str()) {
             follow_replica_sets(cluster, &mut pods).await?;
         }
         pods.retain(|pod| pod.owner.as_ref() == Some(owner));
         Ok(Self {
-            wanted: object.as_ref().map(wanted_by),
+            wanted: object.as_ref().map(WorkloadState::wanted),
             ready: pods.iter().filter(|pod| pod.is_ready).count(),
             succeeded: pods.iter().filter(|pod| pod.has_succeeded).count(),
             restarts: pods.iter().map(|pod| (pod.uid.clone(), pod.restarts)).collect(),
@@ -70,53 +70,44 @@ impl Census {
         })
     }
 
-    fn from_status(workload: &Value) -> Self {
-        let ready = workload["status"]["readyReplicas"].as_u64().unwrap_or(0);
-        Self { wanted: Some(wanted_by(workload)), ready: ready as usize, ..Self::default() }
+    fn from_status(workload: &WorkloadState) -> Self {
+        Self { wanted: Some(workload.wanted()), ready: workload.status.ready as usize, ..Self::default() }
     }
 }
 
-/// Whether the status is about the latest spec.
-pub(super) fn is_current(workload: &Value) -> bool {
-    workload["status"]["observedGeneration"].as_u64() >= workload["metadata"]["generation"].as_u64()
-}
-
-impl Group {
-    fn new(namespace: &str, owner: Owner, before: Census, trusts_status: bool) -> Self {
-        let namespace = namespace.to_owned();
-        let outgoing = HashSet::new();
-        let ready_since = HashMap::new();
+impl WorkloadHealth {
+    fn new(namespace: &str, owner: Owner, before: PodCounts, trusts_status: bool) -> Self {
         Self {
-            namespace,
+            namespace: namespace.to_owned(),
             owner,
             before,
             trusts_status,
-            outgoing,
+            outgoing: HashSet::new(),
             replaced: 0,
-            has_been_whole: false,
-            ready_since,
+            has_recovered: false,
+            ready_since: HashMap::new(),
             is_settling: false,
         }
     }
 
     pub(super) async fn of(cluster: &Cluster, namespace: &str, owner: &Owner) -> Result<Self, Error> {
-        Ok(Self::new(namespace, owner.clone(), Census::take(cluster, namespace, owner).await?, false))
+        Ok(Self::new(namespace, owner.clone(), PodCounts::take(cluster, namespace, owner).await?, false))
     }
 
-    pub(super) fn by_status(namespace: &str, owner: Owner, workload: &Value) -> Self {
-        Self::new(namespace, owner, Census::from_status(workload), true)
+    pub(super) fn by_status(namespace: &str, owner: Owner, workload: &WorkloadState) -> Self {
+        Self::new(namespace, owner, PodCounts::from_status(workload), true)
     }
 
-    /// One for each owner that these pods have. Call it before anything is changed.
-    pub(super) async fn around(cluster: &Cluster, pods: &[Pod]) -> Result<Vec<Self>, Error> {
+    /// Counts the pods of each owner that these pods have. It must be called before anything is changed.
+    pub(super) async fn of_owners(cluster: &Cluster, pods: &[PodSummary]) -> Result<Vec<Self>, Error> {
         let owners: BTreeSet<_> =
             pods.iter().filter_map(|pod| Some((&pod.namespace, pod.owner.as_ref()?))).collect();
-        let groups: Vec<_> =
+        let workloads: Vec<_> =
             owners.into_iter().map(|(namespace, owner)| Self::of(cluster, namespace, owner)).collect();
-        stream::iter(groups).buffered(AT_ONCE).try_collect().await
+        stream::iter(workloads).buffered(AT_ONCE).try_collect().await
     }
 
-    /// It is not whole again until all of its present pods have gone.
+    /// Makes the workload count as recovered only once all of its present pods have gone.
     pub(super) fn replacing_all(self) -> Self {
         Self { outgoing: self.before.live.clone(), ..self }
     }
@@ -125,7 +116,7 @@ impl Group {
         !self.before.live.is_empty()
     }
 
-    pub(super) fn owns(&self, pod: &Pod) -> bool {
+    pub(super) fn owns(&self, pod: &PodSummary) -> bool {
         pod.namespace == self.namespace && pod.owner.as_ref() == Some(&self.owner)
     }
 
@@ -133,10 +124,10 @@ impl Group {
         format!("{} in {}", self.owner, quote(&self.namespace))
     }
 
-    /// Why it should not lose a pod, as it was before the fault.
-    pub(super) fn weakness(&self) -> Option<String> {
+    /// Why the workload should not lose a pod, judged by its state before the fault.
+    pub(super) fn why_degraded(&self) -> Option<String> {
         let name = self.describe();
-        let Census { wanted: told, ready, live, .. } = &self.before;
+        let PodCounts { wanted: told, ready, live, .. } = &self.before;
         let wanted = told.unwrap_or(live.len());
         if *ready < wanted {
             return Some(format!("{name} is already short of pods, with {ready} of {wanted} Ready"));
@@ -148,18 +139,18 @@ impl Group {
 
     /// Whether a pod has come or gone.
     pub(super) async fn has_changed(&self, cluster: &Cluster) -> Result<bool, ApiError> {
-        Ok(Census::take(cluster, &self.namespace, &self.owner).await?.live != self.before.live)
+        Ok(PodCounts::take(cluster, &self.namespace, &self.owner).await?.live != self.before.live)
     }
 
-    /// The fault itself restarted a container of this pod, which is no crash.
-    pub(super) fn excuse_a_restart(&mut self, pod: &Pod) {
+    /// Notes that the fault itself restarted a container of this pod, which is then not counted as a crash.
+    pub(super) fn expect_restart(&mut self, pod: &PodSummary) {
         if let Some(restarts) = self.before.restarts.get_mut(&pod.uid) {
             *restarts += 1;
         }
     }
 
-    fn count_unsteady(&mut self, now: &Census) -> usize {
-        let restarts = |census: &Census, uid: &String| census.restarts.get(uid).copied().unwrap_or(0);
+    fn count_unsteady(&mut self, now: &PodCounts) -> usize {
+        let restarts = |counts: &PodCounts, uid: &String| counts.restarts.get(uid).copied().unwrap_or(0);
         let crashed = now.ready_uids.iter().filter(|uid| restarts(now, uid) > restarts(&self.before, uid));
         let since = |life: (String, u64)| {
             let since = self.ready_since.get(&life).copied().unwrap_or_else(Instant::now);
@@ -169,21 +160,19 @@ impl Group {
         self.ready_since.values().filter(|since| since.elapsed() < STEADY_FOR).count()
     }
 
-    /// What it lacks now. It is whole with as many Ready pods as before, or as it now wants if those are fewer.
+    /// What the workload lacks now. It has recovered with as many Ready pods as before, or as it now wants if those
+    /// are fewer.
     pub(super) async fn shortfall(&mut self, cluster: &Cluster) -> Result<Option<String>, ApiError> {
         // A Job that is done may be deleted with its pods.
-        if self.has_been_whole && self.owner.kind == "Job" {
+        if self.has_recovered && self.owner.kind == "Job" {
             return Ok(None);
         }
-        let now = match self.owner.path(&self.namespace).filter(|_| self.trusts_status) {
-            Some(path) => cluster
-                .get(&path)
-                .await?
-                .filter(is_current)
-                .as_ref()
-                .map(Census::from_status)
-                .unwrap_or_default(),
-            None => Census::take(cluster, &self.namespace, &self.owner).await?,
+        let now = if self.trusts_status {
+            let workload = WorkloadState::of_owner(cluster, &self.namespace, &self.owner).await?;
+            let current = workload.filter(|workload| workload.status.has_seen(&workload.metadata));
+            current.as_ref().map(PodCounts::from_status).unwrap_or_default()
+        } else {
+            PodCounts::take(cluster, &self.namespace, &self.owner).await?
         };
         let staying = now.live.intersection(&self.outgoing).count();
         self.replaced = self.outgoing.len() - staying;
@@ -202,7 +191,7 @@ impl Group {
         } else if staying > 0 {
             Some(format!("{} has yet to replace {}", self.describe(), count(staying as u64, "pod")))
         } else {
-            self.has_been_whole = true;
+            self.has_recovered = true;
             None
         })
     }
@@ -213,27 +202,25 @@ mod tests {
     use super::*;
 
     /// Pods by UID, restarts and readiness.
-    fn census(pods: &[(&str, u64, bool)]) -> Census {
-        Census {
+    fn counts(pods: &[(&str, u64, bool)]) -> PodCounts {
+        PodCounts {
             restarts: pods.iter().map(|(uid, restarts, _)| (uid.to_string(), *restarts)).collect(),
             ready_uids: pods.iter().filter(|pod| pod.2).map(|pod| pod.0.to_owned()).collect(),
-            ..Census::default()
+            ..PodCounts::default()
         }
     }
 
     #[test]
     fn a_ready_pod_is_unsteady_after_any_restart_since_the_fault() {
-        let pod = serde_json::json!({"metadata": {"ownerReferences": [
-            {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "controller": true}
-        ]}});
-        let before = census(&[("well", 2, true), ("looping", 5, false)]);
-        let mut group = Group::new("shop", Owner::of(&pod).unwrap(), before, false);
+        let owner = Owner { kind: "StatefulSet".to_owned(), name: "db".to_owned() };
+        let before = counts(&[("well", 2, true), ("looping", 5, false)]);
+        let mut health = WorkloadHealth::new("shop", owner, before, false);
         assert_eq!(
-            group.count_unsteady(&census(&[("well", 2, true), ("looping", 6, false), ("new", 0, true)])),
+            health.count_unsteady(&counts(&[("well", 2, true), ("looping", 6, false), ("new", 0, true)])),
             0
         );
         for crashed in [("well", 3, true), ("looping", 6, true), ("new", 1, true)] {
-            assert_eq!(group.count_unsteady(&census(&[crashed])), 1, "{crashed:?}");
+            assert_eq!(health.count_unsteady(&counts(&[crashed])), 1, "{crashed:?}");
         }
     }
 }

@@ -1,0 +1,150 @@
+//! The agent's own side: the tasks that `squall agent` carries out on a target.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use squall_core::diagnostic::Diagnostics;
+use squall_core::fault::{Context, Fault, Holder, Leases, Neighbour, PodAgent, Registry, Site};
+use squall_core::secrets::Redactor;
+use squall_core::{Error, failed};
+use squall_lifecycle::Lifecycle;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch::{Receiver, Sender, channel};
+use tokio::time::{sleep, timeout};
+
+use crate::ledger::{self, FileLedger};
+use crate::protocol::{
+    self, Confirmation, ExitReason, HEARTBEAT, Inbox, RUNNER_SILENCE, Request, Status, Task, VERSION,
+};
+use crate::supervisor::AgentSupervisor;
+
+/// How long a fault has for its last measurement, which is less than the runner waits for the agent.
+const STOP_LIMIT: Duration = Duration::from_secs(5);
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+const HOLDER: Holder = Holder::Fault(0);
+
+/// What a person should do about an agent that differs from the runner, which depends on how it got to the target.
+#[derive(Clone, Copy)]
+pub struct InstallHelp {
+    pub other_version: &'static str,
+    pub other_build: &'static str,
+}
+
+/// Squall on a target, where it runs the faults that a runner sends.
+#[derive(Clone)]
+pub struct Agent {
+    pub registry: Arc<Registry>,
+    /// The folder for leases, which all agent processes on one target share.
+    pub ledger_root: PathBuf,
+    pub help: InstallHelp,
+}
+
+impl Agent {
+    /// Carries out a task, talking to the runner over `input` and `output`.
+    pub async fn run(
+        &self,
+        task: Task<'_>,
+        input: impl AsyncRead + Unpin,
+        mut output: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> Result<(), Error> {
+        match task {
+            Task::Idle => loop {
+                ledger::sweep(&self.ledger_root, &self.registry).await;
+                sleep(SWEEP_EVERY).await;
+            },
+            Task::Check { version: VERSION } => {}
+            Task::Check { version } => return Err(failed!("this is Squall {VERSION}, not {version}")),
+            Task::Fault => {
+                let (status, statuses) = channel(Status::default());
+                // The reports have a task of their own, so that a runner which does not read cannot delay the undo.
+                let reporter = tokio::spawn(keep_reporting(statuses, output));
+                let reason = self.run_fault(input, &status).await.unwrap_or_else(ExitReason::from);
+                status.send_modify(|status| status.end = Some(reason));
+                let _ = timeout(RUNNER_SILENCE, reporter).await;
+            }
+            Task::End { id } => _ = protocol::send(&mut output, &self.end_fault(id).await).await,
+        }
+        Ok(())
+    }
+
+    fn ledger(&self, id: &str) -> Result<FileLedger, Error> {
+        FileLedger::open(&self.ledger_root, id, self.registry.clone())
+    }
+
+    /// Returns once nothing of the fault is left, whatever became of its process.
+    async fn end_fault(&self, id: &str) -> Confirmation {
+        let ledger = self.ledger(id)?;
+        ledger.mark_ended()?;
+        let _lock = ledger.lock().await?;
+        ledger.undo_all().await
+    }
+
+    async fn run_fault(
+        &self,
+        input: impl AsyncRead + Unpin,
+        status: &Sender<Status>,
+    ) -> Result<ExitReason, Error> {
+        let mut inbox = Inbox::from_runner(input);
+        let request: Request = inbox.receive().await?;
+        if request.version != VERSION {
+            let mismatch = failed!("the agent is Squall {VERSION}, not {}", request.version);
+            return Err(mismatch.with_help(self.help.other_version));
+        }
+        let ledger = Arc::new(self.ledger(&request.id)?);
+        let _lock = ledger.lock().await?;
+        if ledger.is_ended() {
+            return Ok(ExitReason::Stopped);
+        }
+        let unreadable = || failed!("the agent cannot read the fault; {}", self.help.other_build);
+        let (fault, site) = self.read_fault(&request).ok_or_else(unreadable)?;
+        let leases = Leases::new(ledger.clone(), HOLDER, request.term);
+        let supervisor = AgentSupervisor::new(&request.grants, status);
+        let lifecycle = Lifecycle {
+            supervisor: &supervisor,
+            fault: fault.as_ref(),
+            cx: &Context { site, seed: request.seed, leases, redactor: Redactor::default() },
+            ledger: ledger.as_ref(),
+            holder: HOLDER,
+            stop: &supervisor.stop,
+            stop_limit: STOP_LIMIT,
+        };
+        let undone = tokio::select! {
+            undone = lifecycle.run() => undone,
+            never = supervisor.watch(inbox, &ledger, request.term) => match never {},
+        };
+        Ok(supervisor.conclude(undone.effect()))
+    }
+
+    fn read_fault(&self, request: &Request) -> Option<(Arc<dyn Fault>, Site)> {
+        let kind = self.registry.find(&request.kind).ok()?;
+        let mut site = Site {
+            folder: "/".into(),
+            duration: request.term,
+            ramp: request.ramp.clone(),
+            ..Site::default()
+        };
+        if let Some(container) = &request.container {
+            if !kind.about.in_container {
+                return None;
+            }
+            let joins_cgroups = kind.pod_agent == PodAgent::Privileged;
+            site.scope.container = Some(container.name.clone());
+            site.resources.insert(Arc::new(Neighbour { id: container.id.clone(), joins_cgroups }));
+        }
+        Some((kind.read(&request.params.to_node(), &mut Diagnostics::default())?, site))
+    }
+}
+
+/// Sends the status whenever it changes and at every heartbeat, until it has an end or the runner is gone.
+async fn keep_reporting(mut statuses: Receiver<Status>, mut output: impl AsyncWrite + Unpin) {
+    loop {
+        let status = statuses.borrow_and_update().clone();
+        if !protocol::send(&mut output, &status).await || status.end.is_some() {
+            return;
+        }
+        if let Ok(Err(_)) = timeout(HEARTBEAT, statuses.changed()).await {
+            return;
+        }
+    }
+}

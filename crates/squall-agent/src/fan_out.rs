@@ -1,0 +1,165 @@
+//! One fault on all of its targets, including those that appear while it is on.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use squall_core::fault::{Active, Context, Effect};
+use squall_core::units::Quantity;
+use squall_core::{Error, ErrorKind, failed};
+use tokio::sync::watch::{Receiver, Sender, channel};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::debug;
+
+use crate::protocol::Control;
+use crate::session::{RemoteFault, Session, SessionEnd, SessionState};
+use crate::summary::summarize;
+use crate::transport::{Target, Transport};
+
+/// The most targets that have a fault at one time. Each takes a connection.
+pub const MAX_TARGETS: usize = 100;
+/// The most targets over a fault's whole life.
+const MAX_SESSIONS: usize = 2000;
+const DISCOVER_EVERY: Duration = Duration::from_secs(1);
+/// How long the agents have to stop, which is less than the engine gives the fault.
+const STOP_LIMIT: Duration = Duration::from_secs(8);
+
+/// A fault that agents run, as the engine sees it.
+pub struct FanOut<T: Transport> {
+    transport: Arc<T>,
+    fault: Arc<RemoteFault>,
+    cx: Context,
+    until: Option<Instant>,
+    control: Sender<Control>,
+    /// The state of every session so far, with its target's name.
+    states: Vec<(String, Receiver<SessionState>)>,
+    known_ids: HashSet<String>,
+    sessions: JoinSet<()>,
+    discovery: JoinSet<Result<Vec<T::Target>, Error>>,
+    /// Why the latest discovery may have left targets without the fault.
+    gap: Option<String>,
+}
+
+impl<T: Transport> FanOut<T> {
+    /// Returns once the fault is in place on every target that is still there.
+    pub async fn start(
+        transport: T,
+        fault: RemoteFault,
+        targets: Vec<T::Target>,
+        cx: &Context,
+    ) -> Result<Self, Error> {
+        // All are prepared first, so that one slow target does not stagger the fault.
+        try_join_all(targets.iter().map(|target| transport.prepare(target))).await?;
+        let due = || cx.site.duration.map(|duration| Instant::now() + duration);
+        let mut fan_out = Self {
+            transport: Arc::new(transport),
+            fault: Arc::new(fault),
+            cx: cx.clone(),
+            until: due(),
+            control: Sender::default(),
+            states: Vec::new(),
+            known_ids: HashSet::new(),
+            sessions: JoinSet::new(),
+            discovery: JoinSet::new(),
+            gap: None,
+        };
+        targets.into_iter().for_each(|target| fan_out.open_session(target));
+        let mut has_started = false;
+        for (_, state) in &mut fan_out.states {
+            let settled = state.wait_for(|state| state.effect.is_some() || state.end.is_some()).await;
+            match &*settled.map_err(|_| failed!("it crashed"))? {
+                SessionState { end: Some(SessionEnd::CouldNotStart(error)), .. } => return Err(error.clone()),
+                state => has_started |= state.effect.is_some(),
+            }
+        }
+        if !has_started {
+            return Err(Error::no_match(format!("its {}s went away before it began", T::Target::NOUN)));
+        }
+        fan_out.until = due();
+        Ok(fan_out)
+    }
+
+    fn open_session(&mut self, target: T::Target) {
+        debug!(kind = self.fault.kind, name = target.name(), "sending the fault to an agent");
+        let (state, followed) = channel(SessionState::default());
+        let seed = Context::derive_seed(self.cx.seed, self.states.len());
+        self.known_ids.insert(target.id().to_owned());
+        self.states.push((target.name().to_owned(), followed));
+        let session = Session {
+            transport: self.transport.clone(),
+            fault: self.fault.clone(),
+            target,
+            cx: Context { seed, ..self.cx.clone() },
+            until: self.until,
+            control: self.control.subscribe(),
+            state,
+        };
+        self.sessions.spawn(session.run());
+    }
+
+    /// Brings the fault to the targets that are new. Says why, if some may be left without it.
+    fn add_new_targets(&mut self, discovered: Result<Vec<T::Target>, Error>) -> Option<String> {
+        let noun = T::Target::NOUN;
+        let targets = match discovered {
+            Ok(targets) => targets,
+            Err(error) if error.kind == ErrorKind::NoMatch => return None,
+            Err(error) => return Some(format!("new {noun}s could not be looked for: {error}")),
+        };
+        for target in targets {
+            if self.known_ids.contains(target.id()) {
+                continue;
+            }
+            if self.sessions.len() >= MAX_TARGETS || self.states.len() >= MAX_SESSIONS {
+                return Some(format!("there were too many new {noun}s to bring it to all"));
+            }
+            self.open_session(target);
+        }
+        None
+    }
+}
+
+#[async_trait]
+impl<T: Transport> Active for FanOut<T> {
+    /// The fault is never lost as a whole, since other targets may yet appear.
+    async fn observe(&mut self) -> Option<String> {
+        while self.sessions.try_join_next().is_some() {}
+        if let Some(Ok(discovered)) = self.discovery.try_join_next() {
+            self.gap = self.add_new_targets(discovered);
+        }
+        if self.discovery.is_empty() && !self.fault.acts_once {
+            let transport = self.transport.clone();
+            self.discovery.spawn(async move {
+                sleep(DISCOVER_EVERY).await;
+                transport.discover().await
+            });
+        }
+        None
+    }
+
+    async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
+        self.control.send_modify(|control| control.value = Some(value));
+        Ok(())
+    }
+
+    async fn stop(&mut self) {
+        self.discovery.abort_all();
+        self.control.send_modify(|control| control.stop = true);
+        let _ = timeout(STOP_LIMIT, async { while self.sessions.join_next().await.is_some() {} }).await;
+        // No session may take a lease from here on. The leases' undos deal with agents that did not answer.
+        self.sessions.shutdown().await;
+    }
+
+    fn effect(&self) -> Effect {
+        let states: Vec<_> =
+            self.states.iter().map(|(name, state)| (name.as_str(), state.borrow().clone())).collect();
+        let mut effect = summarize(&states, T::Target::NOUN, self.fault.joins_cgroups);
+        if let Some(gap) = &self.gap {
+            effect.landed = false;
+            effect.detail += &format!("; {gap}");
+        }
+        Effect { detail: self.cx.redactor.redact(&effect.detail), ..effect }
+    }
+}

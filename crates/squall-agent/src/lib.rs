@@ -1,0 +1,29 @@
+//! Runs a fault somewhere else. An agent is a copy of Squall beside the target, which runs the ordinary kind there.
+//!
+//! On the runner's side, [`FanOut`] keeps one session with an agent for each target. It reaches them through a
+//! [`Transport`], which is all that a new kind of place has to provide. On the target's side, [`Agent`] serves a
+//! session over its stdin and stdout.
+//!
+//! An agent undoes its fault when it is told to, when the runner hangs up or misses its heartbeats, and at a
+//! deadline of its own. It keeps its leases in files, so that another agent process can undo them if it is killed.
+//!
+//! This crate is internal to the `squall` binary and offers no stable Rust API.
+
+mod agent;
+mod fan_out;
+mod ledger;
+mod params;
+mod protocol;
+mod session;
+mod summary;
+mod supervisor;
+#[cfg(test)]
+mod tests;
+mod transport;
+
+pub use agent::{Agent, InstallHelp};
+pub use fan_out::{FanOut, MAX_TARGETS};
+pub use params::Params;
+pub use protocol::{Confirmation, Container, Task, read_confirmation};
+pub use session::RemoteFault;
+pub use transport::{Pipes, Target, Transport};

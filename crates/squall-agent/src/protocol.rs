@@ -1,0 +1,203 @@
+//! How the runner starts an agent, and what the two say to each other as lines of JSON.
+//!
+//! The runner sends one [`Request`] and then a [`Control`] at every heartbeat. The agent sends a [`Status`] at
+//! every heartbeat, of which the last has an [`ExitReason`].
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use squall_core::fault::{Effect, Ramp};
+use squall_core::policy::Grants;
+use squall_core::units::Quantity;
+use squall_core::{Error, ErrorKind, failed};
+use squall_os::json_lines::{self, Reader, ReceiveError};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
+
+use crate::params::Params;
+
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long the runner may be silent before the agent takes it for dead. It also limits each write.
+pub(crate) const RUNNER_SILENCE: Duration = Duration::from_secs(10);
+/// How long an agent may be silent. It shares its target's limits, so a hog may starve it for a while.
+const AGENT_SILENCE: Duration = Duration::from_secs(30);
+const CONFIRMATION_LIMIT: Duration = Duration::from_secs(60);
+const LONGEST_LINE: usize = 1 << 20;
+
+/// What an agent process is started for, as the arguments after `squall agent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task<'a> {
+    /// Stays for as long as the target lives, and undoes what a fault's process has left behind.
+    Idle,
+    /// Succeeds only if the agent has this version.
+    Check { version: &'a str },
+    /// Runs the fault that arrives on stdin.
+    Fault,
+    /// Ends the fault with this id, and writes a [`Confirmation`].
+    End { id: &'a str },
+}
+
+impl<'a> Task<'a> {
+    /// Checks that an agent has the runner's own version.
+    pub const CHECK: Self = Self::Check { version: VERSION };
+
+    pub fn parse(arguments: &'a [String]) -> Option<Self> {
+        Some(match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["idle"] => Self::Idle,
+            ["check", version] => Self::Check { version },
+            ["fault"] => Self::Fault,
+            ["end", id] => Self::End { id },
+            _ => return None,
+        })
+    }
+
+    /// The command that runs this task, given the path of Squall on the target.
+    pub fn command(self, binary: &str) -> Vec<String> {
+        let arguments: &[&str] = match self {
+            Self::Idle => &["idle"],
+            Self::Check { version } => &["check", version],
+            Self::Fault => &["fault"],
+            Self::End { id } => &["end", id],
+        };
+        [binary, "agent"].iter().chain(arguments).map(|word| (*word).to_owned()).collect()
+    }
+}
+
+/// The container that an agent acts in, whose processes and network the agent shares.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Container {
+    #[serde(rename = "container")]
+    pub name: String,
+    /// The container runtime's id, after which the container's cgroups are named.
+    #[serde(rename = "container_id")]
+    pub id: String,
+}
+
+/// The runner's first line, which says what fault to run.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub(crate) version: String,
+    /// Names this fault in the agent's ledger.
+    pub(crate) id: String,
+    pub(crate) kind: String,
+    pub(crate) params: Params,
+    #[serde(flatten)]
+    pub(crate) container: Option<Container>,
+    pub(crate) seed: u64,
+    /// The longest that the agent keeps the fault.
+    pub(crate) term: Option<Duration>,
+    pub(crate) ramp: Option<Ramp>,
+    pub(crate) grants: Grants,
+}
+
+/// Each further line from the runner, which is also its heartbeat.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Control {
+    /// The ramp's present value.
+    pub(crate) value: Option<Quantity>,
+    pub(crate) stop: bool,
+}
+
+/// Each line from the agent. A line holds the whole state, so any but the last may be skipped.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Status {
+    /// The fault's effect, from the moment that the fault is in place.
+    pub(crate) effect: Option<Effect>,
+    pub(crate) end: Option<ExitReason>,
+}
+
+/// Why an agent's fault is over. An error travels as its text, so the variant carries the error's kind.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum ExitReason {
+    Stopped,
+    /// The fault ended early, and its effect allows for that.
+    Lost(String),
+    NoMatch(Error),
+    Refused(Error),
+    Failed(Error),
+}
+
+impl From<Error> for ExitReason {
+    fn from(error: Error) -> Self {
+        match error.kind {
+            ErrorKind::NoMatch => Self::NoMatch(error),
+            _ if error.is_refusal() => Self::Refused(error),
+            _ => Self::Failed(error),
+        }
+    }
+}
+
+/// The only line from [`Task::End`]. `Ok` means that nothing of the fault is left.
+pub type Confirmation = Result<(), Error>;
+
+/// Reads the answer of [`Task::End`]. The outer error means that there was none, so the caller may ask again.
+pub async fn read_confirmation(output: impl AsyncRead + Unpin) -> Result<Confirmation, Error> {
+    Inbox { silence: CONFIRMATION_LIMIT, ..Inbox::from_agent(output) }.receive().await
+}
+
+/// Sends one message. `false` means that the peer is gone, or does not read.
+pub(crate) async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> bool {
+    matches!(timeout(RUNNER_SILENCE, json_lines::send(to, message)).await, Ok(Ok(())))
+}
+
+/// The messages from a peer, which must not stay silent for long.
+pub(crate) struct Inbox<R> {
+    reader: Reader<R>,
+    peer: &'static str,
+    silence: Duration,
+}
+
+impl<R: AsyncRead + Unpin> Inbox<R> {
+    pub(crate) fn from_runner(source: R) -> Self {
+        Self { reader: Reader::new(source, LONGEST_LINE), peer: "the runner", silence: RUNNER_SILENCE }
+    }
+
+    pub(crate) fn from_agent(source: R) -> Self {
+        Self { reader: Reader::new(source, LONGEST_LINE), peer: "the agent", silence: AGENT_SILENCE }
+    }
+
+    pub(crate) async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
+        let peer = self.peer;
+        let received = timeout(self.silence, self.reader.receive()).await;
+        let received =
+            received.map_err(|_| failed!("{peer} said nothing for {}s", self.silence.as_secs()))?;
+        received.map_err(|error| match error {
+            ReceiveError::Closed | ReceiveError::Io(_) => failed!("{peer} hung up"),
+            ReceiveError::Malformed(_) | ReceiveError::TooLong { .. } => {
+                failed!("{peer} is not Squall {VERSION}")
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_is_read_back_from_its_command() {
+        for task in [Task::Idle, Task::CHECK, Task::Fault, Task::End { id: "0a" }] {
+            assert_eq!(Task::parse(&task.command("/squall")[2..]), Some(task));
+        }
+        assert_eq!(Task::parse(&["end".to_owned()]), None);
+    }
+
+    /// An agent's container stays in its target, so a later build of the same version may talk to it.
+    #[test]
+    fn the_lines_keep_their_format() {
+        fn round_trip<T: Serialize + DeserializeOwned>(line: &str) {
+            assert_eq!(serde_json::to_string(&serde_json::from_str::<T>(line).unwrap()).unwrap(), line);
+        }
+        let grants = serde_json::to_string(&Grants::default()).unwrap();
+        for container in [r#""container":"app","container_id":"c1","#, ""] {
+            round_trip::<Request>(&format!(
+                r#"{{"version":"1","id":"0a","kind":"k","params":"Null",{container}"seed":7,"term":null,"ramp":null,"grants":{grants}}}"#
+            ));
+        }
+        round_trip::<Control>(r#"{"value":{"amount":5.0,"unit":"ms"},"stop":false}"#);
+        round_trip::<Status>(r#"{"effect":null,"end":{"NoMatch":"no such process"}}"#);
+        round_trip::<Confirmation>(r#"{"Err":"it is still stopped"}"#);
+    }
+}

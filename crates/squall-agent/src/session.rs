@@ -1,0 +1,183 @@
+//! The runner's session with the agent on one target.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::TryRng;
+use rand::rngs::SysRng;
+use squall_core::fault::{Context, Effect};
+use squall_core::policy::Grants;
+use squall_core::words::quote;
+use squall_core::{Error, ErrorKind, failed};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch::{Receiver, Sender};
+use tokio::time::{Instant, timeout};
+use tracing::debug;
+
+use crate::params::Params;
+use crate::protocol::{self, Container, Control, ExitReason, HEARTBEAT, Inbox, Request, Status, VERSION};
+use crate::transport::{Pipes, Target, Transport};
+
+/// How long after the fault's end an agent's own deadline is. The targets do not all start at the same moment.
+const DEADLINE_SLACK: Duration = Duration::from_secs(30);
+const WENT_AWAY: &str = "it went away";
+
+/// The fault that every agent is asked to run.
+#[derive(Clone)]
+pub struct RemoteFault {
+    pub kind: &'static str,
+    pub params: Params,
+    /// Whether the fault acts once and has no undo. Targets that appear later then do not get it.
+    pub acts_once: bool,
+    /// Whether the fault runs under the limits of its container.
+    pub joins_cgroups: bool,
+    pub grants: Grants,
+}
+
+/// What the runner knows of the fault on one target.
+#[derive(Clone, Default)]
+pub(crate) struct SessionState {
+    /// The name of the container that the agent acts in.
+    pub(crate) container: Option<String>,
+    /// The fault's effect, from the moment that the fault was in place.
+    pub(crate) effect: Option<Effect>,
+    pub(crate) end: Option<SessionEnd>,
+}
+
+#[derive(Clone)]
+pub(crate) enum SessionEnd {
+    Stopped,
+    /// The fault ended before its time for this reason, such as that the target went away.
+    Early(String),
+    CouldNotStart(Error),
+}
+
+pub(crate) struct Session<T: Transport> {
+    pub(crate) transport: Arc<T>,
+    pub(crate) fault: Arc<RemoteFault>,
+    pub(crate) target: T::Target,
+    pub(crate) cx: Context,
+    /// When the fault is due to end on all targets.
+    pub(crate) until: Option<Instant>,
+    pub(crate) control: Receiver<Control>,
+    pub(crate) state: Sender<SessionState>,
+}
+
+impl<T: Transport> Session<T> {
+    pub(crate) async fn run(self) {
+        let mut control = self.control.clone();
+        let prepared = tokio::select! {
+            prepared = self.transport.prepare(&self.target) => Some(prepared),
+            () = async { _ = control.wait_for(|control| control.stop).await } => None,
+        };
+        let end = match prepared {
+            None => Ok(SessionEnd::Stopped),
+            Some(Ok(None)) => Ok(SessionEnd::Early(WENT_AWAY.to_owned())),
+            Some(Ok(Some(endpoint))) => {
+                self.converse(&endpoint).await.map_err(|error| self.name_target(error))
+            }
+            Some(Err(error)) => Err(error),
+        };
+        let end = match end {
+            Ok(end) => end,
+            Err(error) => self.after_failure(error).await,
+        };
+        self.state.send_modify(|state| state.end = Some(end));
+    }
+
+    async fn after_failure(&self, error: Error) -> SessionEnd {
+        let has_started = self.state.borrow().effect.is_some();
+        // The agent sent no final measurement, so its latest may be of a fault that ended soon afterwards.
+        self.state.send_modify(|state| {
+            state.effect.iter_mut().for_each(|effect| effect.landed &= self.fault.acts_once);
+        });
+        let is_gone = self.transport.is_gone(&self.target).await;
+        debug!(name = self.target.name(), has_started, is_gone, "the session with an agent broke off");
+        match (is_gone, has_started) {
+            (true, _) => SessionEnd::Early(WENT_AWAY.to_owned()),
+            (false, true) => SessionEnd::Early(error.to_string()),
+            (false, false) => SessionEnd::CouldNotStart(error),
+        }
+    }
+
+    fn name_target(&self, error: Error) -> Error {
+        match error.kind {
+            ErrorKind::Occupied { .. } => error,
+            _ => error.context(format!("in {} {}", T::Target::NOUN, quote(self.target.name()))),
+        }
+    }
+
+    fn request(&self, container: Option<Container>) -> Result<Request, Error> {
+        let id =
+            SysRng.try_next_u64().map_err(|error| failed!("the system gives no random numbers: {error}"))?;
+        let mut ramp = self.cx.site.ramp.clone();
+        // A target that comes late joins the ramp at its present value.
+        if let Some((ramp, value)) = ramp.as_mut().zip(self.control.borrow().value) {
+            ramp.from = value;
+        }
+        Ok(Request {
+            version: VERSION.to_owned(),
+            id: format!("{id:016x}"),
+            kind: self.fault.kind.to_owned(),
+            params: self.fault.params.clone(),
+            container,
+            seed: self.cx.seed,
+            term: self.until.map(|until| until.saturating_duration_since(Instant::now()) + DEADLINE_SLACK),
+            ramp,
+            grants: self.fault.grants.clone(),
+        })
+    }
+
+    /// Takes a lease, starts the agent, and talks to it until the fault is over.
+    async fn converse(&self, endpoint: &T::Endpoint) -> Result<SessionEnd, Error> {
+        let kind = self.fault.kind;
+        let request = self.request(self.transport.container(endpoint))?;
+        let container = request.container.as_ref().map(|container| container.name.clone());
+        self.state.send_modify(|state| state.container = container);
+        let injecting = self.cx.leases.take(self.transport.lease(endpoint, kind, &request.id)).await?;
+        let Pipes { input, output, connection: _connection } =
+            match self.transport.connect(endpoint, kind).await {
+                Ok(pipes) => pipes,
+                Err(error) => {
+                    injecting.withdraw();
+                    return Err(error);
+                }
+            };
+        // The undo also stops a request that has yet to arrive.
+        injecting.finish();
+        tokio::select! {
+            end = self.listen(output) => end,
+            never = self.send_heartbeats(input, &request) => match never {},
+        }
+    }
+
+    async fn listen(&self, output: impl AsyncRead + Unpin) -> Result<SessionEnd, Error> {
+        let mut inbox = Inbox::from_agent(output);
+        loop {
+            let Status { effect, end } = inbox.receive().await?;
+            self.state.send_modify(|state| state.effect = effect);
+            return match end {
+                None => continue,
+                Some(ExitReason::Stopped) => Ok(SessionEnd::Stopped),
+                Some(ExitReason::Lost(why)) => Ok(SessionEnd::Early(why)),
+                Some(ExitReason::NoMatch(error)) => Err(error.with_kind(ErrorKind::NoMatch)),
+                Some(ExitReason::Refused(error)) => Err(error.with_kind(ErrorKind::Refused)),
+                Some(ExitReason::Failed(error)) => Err(error),
+            };
+        }
+    }
+
+    /// A write that fails is not reported here: an agent that hears nothing ends the fault, and says so itself.
+    async fn send_heartbeats(&self, mut input: impl AsyncWrite + Unpin, request: &Request) -> Infallible {
+        let mut control = self.control.clone();
+        let mut is_heard = protocol::send(&mut input, request).await;
+        while is_heard {
+            let latest = *control.borrow_and_update();
+            is_heard = protocol::send(&mut input, &latest).await
+                && !latest.stop
+                && !matches!(timeout(HEARTBEAT, control.changed()).await, Ok(Err(_)));
+        }
+        std::future::pending().await
+    }
+}

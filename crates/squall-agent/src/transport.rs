@@ -1,0 +1,54 @@
+//! What the runner needs from a kind of place in order to run agents there.
+
+use async_trait::async_trait;
+use squall_core::Error;
+use squall_core::fault::Undo;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::protocol::Container;
+
+/// One of the things that a fault acts on. Each gets an agent of its own.
+pub trait Target: Clone + Send + Sync + 'static {
+    /// What messages call such a target, in the singular.
+    const NOUN: &'static str;
+
+    fn name(&self) -> &str;
+
+    /// Tells this target from every other, including a later one of the same name.
+    fn id(&self) -> &str;
+}
+
+/// The stdin and stdout of an agent's process. Dropping them hangs up.
+pub struct Pipes {
+    pub input: Box<dyn AsyncWrite + Send + Unpin>,
+    pub output: Box<dyn AsyncRead + Send + Unpin>,
+    /// Whatever must be kept for the pipes to stay open.
+    pub connection: Box<dyn Send>,
+}
+
+/// Finds one fault's targets, and starts agents on them.
+#[async_trait]
+pub trait Transport: Send + Sync + 'static {
+    type Target: Target;
+
+    /// A target that has been made ready for an agent, with what it takes to start one there.
+    type Endpoint: Send + Sync;
+
+    /// The targets that should have the fault now. It is asked every second, so that new targets get the fault too.
+    async fn discover(&self) -> Result<Vec<Self::Target>, Error>;
+
+    /// Makes the target ready for an agent. It may be called twice. `None` means that the target has gone away.
+    async fn prepare(&self, target: &Self::Target) -> Result<Option<Self::Endpoint>, Error>;
+
+    /// The container that the agent acts in. `None` means the machine on which the agent itself runs.
+    fn container(&self, endpoint: &Self::Endpoint) -> Option<Container>;
+
+    /// The runner's lease on a fault of this kind. Its undo runs [`crate::Task::End`] with `id` at the endpoint.
+    fn lease(&self, endpoint: &Self::Endpoint, kind: &str, id: &str) -> Undo;
+
+    /// Starts [`crate::Task::Fault`] at the endpoint, for a fault of this kind. An error means that nothing was started.
+    async fn connect(&self, endpoint: &Self::Endpoint, kind: &str) -> Result<Pipes, Error>;
+
+    /// Whether the target is known to be gone or going, in which case a broken session is not Squall's failure.
+    async fn is_gone(&self, target: &Self::Target) -> bool;
+}

@@ -1,0 +1,294 @@
+//! The ephemeral container that agents run in. It cannot be removed from its pod, so a suitable one is used again.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Capabilities, EphemeralContainer, Pod, SecurityContext};
+use kube::api::AttachParams;
+use serde::{Deserialize, Serialize};
+use squall_agent::{Pipes, Task};
+use squall_core::words::{quote, suggest};
+use squall_core::{Error, failed};
+use tokio::time::{Instant, sleep};
+use tracing::debug;
+
+use crate::cluster::{ApiError, Cluster};
+use crate::patch::{MetadataPatch, Patch, SpecPatch};
+use crate::pod::{PodExt, PodSummary};
+
+const PREFIX: &str = "squall-agent-";
+/// Where the agent's image has Squall.
+pub(super) const BINARY: &str = "/squall";
+/// What it takes to change the pod's network, and to see and signal another user's processes.
+const CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SYS_PTRACE", "DAC_READ_SEARCH", "KILL"];
+/// How long a container has to start, which includes pulling its image.
+pub(super) const START_LIMIT: Duration = Duration::from_secs(180);
+pub(super) const POLL: Duration = Duration::from_millis(250);
+
+/// What a fault requires of the ephemeral container.
+pub(super) struct AgentSpec {
+    pub(super) image: String,
+    pub(super) is_privileged: bool,
+    /// The pod's container to act in, if the scenario names one.
+    pub(super) container: Option<String>,
+}
+
+/// An ephemeral container that was seen to run. Undo records hold it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct AgentContainer {
+    pub(super) namespace: String,
+    pub(super) pod: String,
+    /// The pod's UID.
+    uid: String,
+    pub(super) name: String,
+    /// The name of the container that the agent acts in.
+    pub(super) target: String,
+    /// The container runtime's id for `target`.
+    pub(super) target_id: String,
+}
+
+/// What has become of an agent's container.
+pub(super) enum AgentState {
+    Running,
+    /// It has exited, while the container that it acted in still runs.
+    Exited,
+    /// It is gone with the container that it acted in, or with the whole pod.
+    GoneWithTarget,
+}
+
+fn ephemeral_containers(pod: &Pod) -> impl Iterator<Item = &EphemeralContainer> {
+    pod.spec.iter().flat_map(|spec| &spec.ephemeral_containers).flatten()
+}
+
+/// The container runtime's id for a container, while the container runs.
+fn running_id<'a>(pod: &'a Pod, name: &str) -> Option<&'a str> {
+    pod.running(name)?.container_id.as_deref()?.rsplit('/').next()
+}
+
+fn has_exited(pod: &Pod, name: &str) -> bool {
+    pod.container_status(name).and_then(|status| status.state.as_ref()?.terminated.as_ref()).is_some()
+}
+
+/// Why a container will not start, if the kubelet's reason for its waiting is one that does not pass by itself.
+pub(super) fn why_stuck(pod: &Pod, name: &str) -> Option<String> {
+    let waiting = pod.container_status(name)?.state.as_ref()?.waiting.as_ref()?;
+    let reason = waiting.reason.as_ref()?;
+    let is_stuck = ["Err", "BackOff", "Invalid"].iter().any(|word| reason.contains(word));
+    is_stuck.then(|| format!("{reason}: {}", waiting.message.as_deref().unwrap_or_default()))
+}
+
+/// A security context that has only these capabilities, and can gain no others.
+pub(super) fn confined_to(capabilities: &[&str]) -> SecurityContext {
+    let add = (!capabilities.is_empty()).then(|| capabilities.iter().map(ToString::to_string).collect());
+    SecurityContext {
+        allow_privilege_escalation: Some(false),
+        capabilities: Some(Capabilities { add, drop: Some(vec!["ALL".to_owned()]) }),
+        ..SecurityContext::default()
+    }
+}
+
+impl AgentSpec {
+    /// The name of the container to act in. A pod from which a fault would reach the node is refused.
+    pub(super) fn target_in<'a>(&'a self, pod: &'a Pod) -> Result<&'a str, Error> {
+        let name = quote(pod.metadata.name.as_deref().unwrap_or_default());
+        let spec = pod.spec.as_ref().ok_or_else(|| failed!("pod {name} has no spec"))?;
+        let shared = [("hostNetwork", spec.host_network), ("hostPID", spec.host_pid)];
+        if let Some((key, _)) = shared.into_iter().find(|(_, is_shared)| *is_shared == Some(true)) {
+            let message = format!("pod {name} has `{key}`, so a fault in it could reach its node");
+            return Err(Error::refused(message).with_help("choose other pods"));
+        }
+        let sidecars = spec
+            .init_containers
+            .iter()
+            .flatten()
+            .filter(|each| each.restart_policy.as_deref() == Some("Always"));
+        let names: Vec<_> = spec.containers.iter().chain(sidecars).map(|each| each.name.as_str()).collect();
+        let target = self.container.as_deref().unwrap_or(pod.default_container());
+        if !names.contains(&target) {
+            return Err(
+                failed!("pod {name} has no container {}", quote(target)).with_help(suggest(target, names))
+            );
+        }
+        Ok(target)
+    }
+
+    /// The pod's agent containers that have this image.
+    fn agents_in<'a>(&self, pod: &'a Pod) -> impl Iterator<Item = &'a EphemeralContainer> {
+        ephemeral_containers(pod)
+            .filter(|each| each.name.starts_with(PREFIX) && each.image.as_ref() == Some(&self.image))
+    }
+
+    /// The name of an agent container that meets this spec, and has not exited.
+    pub(super) fn reusable<'a>(&self, pod: &'a Pod, target: &str) -> Option<&'a str> {
+        let is_suitable = |agent: &&EphemeralContainer| {
+            let is_privileged =
+                agent.security_context.as_ref().and_then(|security| security.privileged) == Some(true);
+            agent.target_container_name.as_deref() == Some(target)
+                && (is_privileged || !self.is_privileged)
+                && !has_exited(pod, &agent.name)
+        };
+        self.agents_in(pod).find(is_suitable).map(|agent| agent.name.as_str())
+    }
+
+    /// Whether the pod runs an agent from this image, which shows that the image works.
+    pub(super) fn is_running_in(&self, pod: &Pod) -> bool {
+        self.agents_in(pod).any(|agent| running_id(pod, &agent.name).is_some())
+    }
+
+    fn patch(&self, pod: &Pod, target: &str) -> Patch {
+        let is_free = |name: &String| ephemeral_containers(pod).all(|each| each.name != *name);
+        let security = if self.is_privileged {
+            SecurityContext { privileged: Some(true), ..SecurityContext::default() }
+        } else {
+            confined_to(&CAPABILITIES)
+        };
+        let container = EphemeralContainer {
+            name: (1..u32::MAX).map(|number| format!("{PREFIX}{number}")).find(is_free).unwrap_or_default(),
+            image: Some(self.image.clone()),
+            command: Some(Task::Idle.command(BINARY)),
+            target_container_name: Some(target.to_owned()),
+            security_context: Some(SecurityContext {
+                run_as_user: Some(0),
+                run_as_group: Some(0),
+                run_as_non_root: Some(false),
+                ..security
+            }),
+            ..EphemeralContainer::default()
+        };
+        Patch {
+            // With this precondition, two faults that start together do not add a container each.
+            metadata: MetadataPatch::if_unchanged(&pod.metadata),
+            spec: Some(SpecPatch::EphemeralContainers(vec![container])),
+        }
+    }
+
+    /// Finds or adds the container, and waits until it runs. `None` means that the pod went away first.
+    pub(super) async fn find_or_add(
+        &self,
+        cluster: &Cluster,
+        pod: &PodSummary,
+    ) -> Result<Option<AgentContainer>, Error> {
+        let began = Instant::now();
+        let mut has_added = false;
+        let cannot_start =
+            |error: Error| error.context(format!("cannot start the agent in pod {}", quote(&pod.name)));
+        while began.elapsed() < START_LIMIT {
+            let found = pod.fetch(cluster).await.map_err(|error| cannot_start(error.into()))?;
+            let Some(found) = found.filter(|found| !found.is_terminating()) else { return Ok(None) };
+            let target = self.target_in(&found)?;
+            match (self.reusable(&found, target), running_id(&found, target)) {
+                (_, None) => {}
+                (Some(name), Some(target_id)) if running_id(&found, name).is_some() => {
+                    return Ok(Some(AgentContainer {
+                        namespace: pod.namespace.clone(),
+                        pod: pod.name.clone(),
+                        uid: pod.uid.clone(),
+                        name: name.to_owned(),
+                        target: target.to_owned(),
+                        target_id: target_id.to_owned(),
+                    }));
+                }
+                (Some(name), _) => {
+                    if let Some(why) = why_stuck(&found, name) {
+                        return Err(cannot_start(Error::failed(why).with_help("check `--agent-image`")));
+                    }
+                }
+                (None, _) if has_added => {
+                    let help = format!("`--agent-image` must have Squall at {BINARY}");
+                    return Err(cannot_start(failed!("its container exited").with_help(help)));
+                }
+                (None, _) => {
+                    debug!(
+                        pod = pod.name,
+                        self.is_privileged, "the pod has no suitable agent, so one is added"
+                    );
+                    match cluster
+                        .patch(&(pod.path() + "/ephemeralcontainers"), &self.patch(&found, target))
+                        .await
+                    {
+                        Ok(_) => has_added = true,
+                        Err(ApiError { status: Some(404 | 409), .. }) => {}
+                        Err(error) => return Err(cannot_start(error.into())),
+                    }
+                }
+            }
+            sleep(POLL).await;
+        }
+        Err(cannot_start(failed!("it did not run within {}s", START_LIMIT.as_secs())))
+    }
+}
+
+impl AgentContainer {
+    pub(super) fn pod(&self) -> PodSummary {
+        PodSummary {
+            namespace: self.namespace.clone(),
+            name: self.pod.clone(),
+            uid: self.uid.clone(),
+            ..PodSummary::default()
+        }
+    }
+
+    pub(super) async fn state(&self, cluster: &Cluster) -> Result<AgentState, ApiError> {
+        Ok(match self.pod().fetch(cluster).await? {
+            Some(pod) if running_id(&pod, &self.name).is_some() => AgentState::Running,
+            Some(pod) if running_id(&pod, &self.target) == Some(&self.target_id) => AgentState::Exited,
+            _ => AgentState::GoneWithTarget,
+        })
+    }
+
+    /// Starts an agent process in this container.
+    pub(super) async fn exec(&self, cluster: &Cluster, task: Task<'_>) -> Result<Pipes, Error> {
+        let streams = AttachParams::default().container(&self.name).stdin(true).stdout(true).stderr(false);
+        let started = cluster.exec(&self.namespace, &self.pod, &task.command(BINARY), &streams).await;
+        let mut process = started.map_err(|error| Error::from(error).context("cannot reach the agent"))?;
+        let (input, output) =
+            process.stdin().zip(process.stdout()).ok_or(failed!("the agent has no pipes"))?;
+        Ok(Pipes { input: Box::new(input), output: Box::new(output), connection: Box::new(process) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn spec(is_privileged: bool) -> AgentSpec {
+        AgentSpec { image: "squall:1".to_owned(), is_privileged, container: None }
+    }
+
+    /// A pod with an agent that has exited, and a confined one that runs.
+    fn pod() -> Pod {
+        let agent = |name| json!({"name": name, "image": "squall:1", "targetContainerName": "app"});
+        from_value(json!({
+            "metadata": {"name": "web", "resourceVersion": "7"},
+            "spec": {"containers": [{"name": "app"}], "ephemeralContainers": [agent("squall-agent-1"), agent("squall-agent-2")]},
+            "status": {"ephemeralContainerStatuses": [{"name": "squall-agent-1", "state": {"terminated": {}}}]},
+        }))
+        .unwrap()
+    }
+
+    #[test]
+    fn an_agent_is_used_again_only_if_it_lives_and_has_the_target_and_the_privileges() {
+        assert_eq!(spec(false).reusable(&pod(), "app"), Some("squall-agent-2"));
+        assert_eq!(spec(false).reusable(&pod(), "other"), None);
+        assert_eq!(spec(true).reusable(&pod(), "app"), None);
+    }
+
+    #[test]
+    fn the_patch_adds_one_confined_container_to_the_pod_as_it_was_read() {
+        let patch = spec(false).patch(&pod(), "app");
+        assert_eq!(patch.content_type(), "application/strategic-merge-patch+json");
+        let container = json!({
+            "name": "squall-agent-3", "image": "squall:1", "command": ["/squall", "agent", "idle"],
+            "targetContainerName": "app",
+            "securityContext": {
+                "runAsUser": 0, "runAsGroup": 0, "runAsNonRoot": false, "allowPrivilegeEscalation": false,
+                "capabilities": {"drop": ["ALL"], "add": CAPABILITIES},
+            },
+        });
+        assert_eq!(
+            json!(patch),
+            json!({"metadata": {"resourceVersion": "7"}, "spec": {"ephemeralContainers": [container]}})
+        );
+    }
+}

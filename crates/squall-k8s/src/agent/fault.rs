@@ -1,0 +1,133 @@
+//! The fault that the engine runs in place of a kind that has `in: {pods: …}`.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use k8s_openapi::api::core::v1::Pod;
+use squall_agent::{FanOut, MAX_TARGETS, Params, RemoteFault};
+use squall_core::fault::{
+    Active, Context, Declaration, Fault, ForPods, MainParameter, Plan, PodAgent, Reversal, Site,
+};
+use squall_core::pods::PodSelector;
+use squall_core::policy::Grants;
+use squall_core::words::quote;
+use squall_core::{Error, failed};
+
+use super::container::AgentSpec;
+use super::image_check::ImageCheck;
+use super::transport::PodTransport;
+use crate::access::Access;
+use crate::names::named;
+use crate::permissions::{Permission, require, require_to_select};
+use crate::pod::PodSummary;
+use crate::selection::select_ready;
+
+/// An exec over a WebSocket is a `get`, and newer clusters ask for `create` as well.
+const PERMISSIONS: [(&str, &str); 4] =
+    [("get", "pods"), ("patch", "pods/ephemeralcontainers"), ("get", "pods/exec"), ("create", "pods/exec")];
+
+struct PodFault {
+    /// The fault as it would act on this machine. It is only asked about its parameters.
+    local: Arc<dyn Fault>,
+    kind: &'static str,
+    params: Params,
+    selector: PodSelector,
+    is_privileged: bool,
+    acts_once: bool,
+}
+
+/// What `resolve` hands to `inject`.
+struct Resolved {
+    transport: PodTransport,
+    pods: Vec<PodSummary>,
+    checks: Vec<ImageCheck>,
+    grants: Grants,
+}
+
+pub(super) fn in_pods(ForPods { kind, params, fault, pods }: ForPods) -> Arc<dyn Fault> {
+    Arc::new(PodFault {
+        kind: kind.about.name,
+        params: Params::of(params),
+        selector: pods.clone(),
+        is_privileged: kind.pod_agent == PodAgent::Privileged,
+        acts_once: kind.about.reversal == Reversal::Irreversible || fault.declaration().acts_once,
+        local: fault,
+    })
+}
+
+/// The plan's line for one pod.
+fn describe(spec: &AgentSpec, pod: &Pod) -> Result<String, Error> {
+    let container = spec.target_in(pod)?;
+    let through = match spec.reusable(pod, container) {
+        Some(name) => format!("its ephemeral container {}", quote(name)),
+        None => format!(
+            "a new{} ephemeral container, which stays as long as the pod",
+            if spec.is_privileged { ", privileged" } else { "" }
+        ),
+    };
+    let name = named(pod.metadata.name.as_deref().unwrap_or_default());
+    Ok(format!("container {} of pod {name}, through {through}", quote(container)))
+}
+
+#[async_trait]
+impl Fault for PodFault {
+    fn declaration(&self) -> Declaration {
+        Declaration { uses_cluster: true, ..self.local.declaration() }
+    }
+
+    fn ramps(&self) -> Option<MainParameter> {
+        self.local.ramps()
+    }
+
+    async fn resolve(&self, site: &Site) -> Result<Plan, Error> {
+        let access = Access::of(site)?;
+        let image = access.grants.agent_image.clone().ok_or(Error::refused(
+            "a fault in pods runs in a container of Squall's own; name its image with `--agent-image IMAGE`",
+        ))?;
+        let cluster = access.cluster().await?;
+        require_to_select(&cluster, &self.selector, &PERMISSIONS).await?;
+        let pods = select_ready(&cluster, &self.selector).await?;
+        if pods.is_empty() {
+            return Err(Error::no_match(format!("found no Ready pod for {}", self.selector)));
+        }
+        if pods.len() > MAX_TARGETS {
+            let error = failed!("{} pods match, and the most is {MAX_TARGETS}", pods.len());
+            return Err(error.with_help("narrow the selector"));
+        }
+        require(&cluster, &Permission::on_pods(&pods, &PERMISSIONS)).await?;
+
+        let spec =
+            AgentSpec { image, is_privileged: self.is_privileged, container: site.scope.container.clone() };
+        let found = try_join_all(pods.iter().map(|pod| pod.fetch(&cluster))).await?;
+        let found: Vec<Pod> = found.into_iter().flatten().collect();
+        let mut targets = vec![cluster.describe()];
+        for pod in &found {
+            targets.push(describe(&spec, pod)?);
+        }
+        let (checks, confirmation) = ImageCheck::plan(&cluster, &spec, &found).await?;
+        targets.extend(checks.iter().map(ImageCheck::describe));
+        let transport = PodTransport { cluster, selector: self.selector.clone(), spec };
+        Ok(Plan {
+            target: Box::new(Resolved { transport, pods, checks, grants: access.grants.clone() }),
+            targets,
+            needs: self.selector.needs().into_iter().chain(confirmation).collect(),
+            claims: Vec::new(),
+        })
+    }
+
+    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let Resolved { transport, pods, checks, grants } =
+            *target.downcast().map_err(|_| failed!("it got another fault's plan"))?;
+        try_join_all(checks.iter().map(|check| check.run(&transport.cluster, &grants, cx))).await?;
+        let fault = RemoteFault {
+            kind: self.kind,
+            params: self.params.clone(),
+            acts_once: self.acts_once,
+            joins_cgroups: self.is_privileged,
+            grants,
+        };
+        Ok(Box::new(FanOut::start(transport, fault, pods, cx).await?))
+    }
+}

@@ -1,0 +1,71 @@
+//! Reaches agents in the Ready pods of a selector.
+
+use async_trait::async_trait;
+use squall_agent::{Container, Pipes, Target, Task, Transport};
+use squall_core::Error;
+use squall_core::fault::Undo;
+use squall_core::pods::PodSelector;
+use squall_core::words::quote;
+
+use super::container::{AgentContainer, AgentSpec};
+use super::undo::EndInPod;
+use crate::cluster::Cluster;
+use crate::events;
+use crate::pod::{PodExt, PodSummary};
+use crate::selection::select_ready;
+
+pub(super) struct PodTransport {
+    pub(super) cluster: Cluster,
+    pub(super) selector: PodSelector,
+    pub(super) spec: AgentSpec,
+}
+
+impl Target for PodSummary {
+    const NOUN: &'static str = "pod";
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn id(&self) -> &str {
+        &self.uid
+    }
+}
+
+#[async_trait]
+impl Transport for PodTransport {
+    type Target = PodSummary;
+    type Endpoint = AgentContainer;
+
+    async fn discover(&self) -> Result<Vec<PodSummary>, Error> {
+        select_ready(&self.cluster, &self.selector).await
+    }
+
+    async fn prepare(&self, pod: &PodSummary) -> Result<Option<AgentContainer>, Error> {
+        self.spec.find_or_add(&self.cluster, pod).await
+    }
+
+    fn container(&self, agent: &AgentContainer) -> Option<Container> {
+        Some(Container { name: agent.target.clone(), id: agent.target_id.clone() })
+    }
+
+    fn lease(&self, agent: &AgentContainer, kind: &str, id: &str) -> Undo {
+        let AgentContainer { namespace, pod, .. } = agent;
+        let cluster = &self.cluster.address;
+        Undo::new(
+            &EndInPod { cluster: cluster.clone(), agent: agent.clone(), id: id.to_owned() },
+            format!("{} is in pod {} in {}", quote(kind), quote(pod), quote(namespace)),
+            format!("run `{} -n {namespace} delete pod {pod}`", cluster.route.kubectl()),
+        )
+    }
+
+    async fn connect(&self, agent: &AgentContainer, kind: &str) -> Result<Pipes, Error> {
+        let action = format!("began the fault {} in this pod", quote(kind));
+        events::started(&self.cluster, &[agent.pod().reference()], &action).await;
+        agent.exec(&self.cluster, Task::Fault).await
+    }
+
+    async fn is_gone(&self, pod: &PodSummary) -> bool {
+        pod.fetch(&self.cluster).await.is_ok_and(|pod| pod.is_none_or(|pod| pod.is_terminating()))
+    }
+}
