@@ -45,13 +45,19 @@ fn dependencies(name: &str) -> Vec<String> {
 
 /// A crate's source without its comments.
 fn code(name: &str) -> String {
-    fn read(path: &Path) -> String {
+    code_except(name, &[])
+}
+
+/// A crate's source without its comments, and without the files whose paths end in one of `skipped`.
+fn code_except(name: &str, skipped: &[&str]) -> String {
+    fn read(path: &Path, skipped: &[&str]) -> String {
         match path.read_dir() {
-            Ok(entries) => entries.map(|entry| read(&entry.unwrap().path())).collect(),
+            Ok(entries) => entries.map(|entry| read(&entry.unwrap().path(), skipped)).collect(),
+            Err(_) if skipped.iter().any(|ending| path.ends_with(ending)) => String::new(),
             Err(_) => fs::read_to_string(path).unwrap(),
         }
     }
-    let source = read(&repository().join("crates").join(name).join("src"));
+    let source = read(&repository().join("crates").join(name).join("src"), skipped);
     source.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n")
 }
 
@@ -97,12 +103,16 @@ fn the_core_does_no_io() {
 
 #[test]
 fn only_the_kinds_know_their_names() {
+    // These write scenarios, and choose kinds for them as a user would. The last has kinds in its unit tests.
+    let choosers = ["candidates.rs", "built_in.rs", "new/mod.rs", "tools.rs", "exposure.rs"];
     let kinds = Sandbox::new().squall(&["faults", "--output", "json"]).exits(0).json();
-    for (name, _) in MAY_USE.iter().filter(|(name, _)| !["squall-faults", "squall-compat"].contains(name)) {
-        let code = code(name);
-        for kind in kinds.as_array().unwrap() {
-            let is_own = *name == "squall-k8s" && kind["kind"].as_str().unwrap().starts_with("k8s.");
-            assert!(is_own || !code.contains(&kind["kind"].to_string()), "{name} knows {}", kind["kind"]);
+    let crates = MAY_USE.iter().map(|(name, _)| *name).chain(["squall"]);
+    for name in crates.filter(|name| !["squall-faults", "squall-compat"].contains(name)) {
+        let code = code_except(name, &choosers);
+        for kind in kinds.as_array().unwrap().iter().map(|kind| kind["kind"].as_str().unwrap()) {
+            let family = kind.split_inclusive('.').next().unwrap();
+            let is_named = [kind, family].iter().any(|word| code.contains(&format!("\"{word}\"")));
+            assert!(!is_named || (name, family) == ("squall-k8s", "k8s."), "{name} knows {kind}");
         }
     }
 }
