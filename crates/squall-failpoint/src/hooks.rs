@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock};
 
 const EVERY_HOOK: &str = "*";
-/// Under `*` the names come from requests, which must not be able to fill the memory.
+/// The most hooks that can be armed. Under `*` the names come from requests, which must not be able to fill the memory.
 const MOST_ARMED: usize = 256;
 
 pub(crate) struct Hooks {
     allowed: BTreeSet<String>,
     token: String,
     armed: RwLock<BTreeSet<String>>,
-    /// Spares every hook the lock while nothing is armed. It is written under the lock.
+    /// Whether any hook is armed, which spares each hook the lock while none is. It is written under the lock.
     any_armed: AtomicBool,
 }
 
@@ -29,7 +29,8 @@ impl Hooks {
         }
     }
 
-    /// The time taken depends on the length of `offered` alone, so it gives nothing of the token away.
+    /// Whether a token is right. The time taken depends only on the length of `offered`, so it reveals nothing of the
+    /// token.
     pub(crate) fn accepts(&self, offered: &[u8]) -> bool {
         let token = self.token.as_bytes();
         let pairs = offered.iter().zip(token.iter().cycle());

@@ -11,7 +11,7 @@ use crate::protocol::{self, MAX_BODY_BYTES, Reply, TOKEN_HEADER};
 
 /// Connections that are served at once. More wait in the kernel's queue.
 const WORKERS: usize = 8;
-/// For a whole connection. It is below Squall's 2 s, so that a disarm outlasts idle callers ahead of it.
+/// The time limit of a whole connection. It is below Squall's 2 s, so that a disarm outlasts idle callers ahead of it.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 const MAX_HEAD_BYTES: u64 = 8 << 10;
 const MAX_DISCARDED_BYTES: u64 = 1 << 20;
@@ -59,11 +59,11 @@ fn serve(hooks: &Hooks, stream: &TcpStream) -> io::Result<()> {
 struct Head {
     method: String,
     token: Vec<u8>,
-    /// Zero for a chunked body, which is then refused as an empty one.
+    /// The body's length. It is zero for a chunked body, which is then refused as an empty one.
     length: usize,
 }
 
-/// `None` if it is malformed, cut short or too long.
+/// Reads a request's head. `None` if it is malformed, cut short or too long.
 fn read_head(peer: &mut impl BufRead) -> io::Result<Option<Head>> {
     let mut bytes = Vec::new();
     let mut limited = peer.take(MAX_HEAD_BYTES);

@@ -25,7 +25,7 @@ fn timer() -> MutexGuard<'static, Timer> {
     TIMER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Without a key if its end is too far off for the clock.
+/// A future that ends at an instant. It has no key if its end is too far off for the clock.
 pub(crate) struct Sleep(Option<Key>);
 
 impl Sleep {

@@ -6,7 +6,7 @@ pub(crate) struct Average {
     began: Instant,
     value: f64,
     since: Instant,
-    /// Of the values before this one, each times its seconds.
+    /// The sum of the earlier values, each multiplied by the seconds that it lasted.
     sum: f64,
     ended: Option<Instant>,
 }
@@ -23,7 +23,7 @@ impl Average {
         (self.value, self.since) = (value, now);
     }
 
-    /// Later time does not count.
+    /// Ends the period over which the average is taken.
     pub(crate) fn stop(&mut self) {
         self.ended = Some(Instant::now());
     }

@@ -18,9 +18,11 @@ use squall_core::{Error, failed};
 use squall_os::{Group, Keep, Mark, Running, Shell, describe_exit, error_text, wait_until};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::io_error::io_failure;
+
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
 const LONGEST_LIMIT: Duration = Duration::from_secs(180);
-/// How long `verify` has to come round, and how often it is asked.
+/// How long `verify` may take to give the expected answer, and the pause between its runs.
 const VERIFY_WAIT: Duration = Duration::from_secs(3);
 const VERIFY_PAUSE: Duration = Duration::from_millis(100);
 /// How long an `inject` whose runner died may go on before it is killed.
@@ -30,11 +32,11 @@ const END_GRACE: Duration = Duration::from_millis(500);
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Exec {
-    /// The shell command that makes the fault. It must exit with 0, and may leave processes in the background.
+    /// The shell command that injects the fault. It must exit with 0, and may leave processes running in the background.
     inject: Text,
-    /// The command that takes it back. It must also succeed when there is nothing to undo. Without it the fault acts once.
+    /// The shell command that undoes the fault. It must also succeed when there is nothing to undo. Without it, the fault cannot be undone.
     undo: Option<Text>,
-    /// A command that exits with 0 exactly while the fault is in place.
+    /// A shell command that exits with 0 while the fault is in place, and fails otherwise.
     verify: Option<Text>,
     /// How long each command may take, up to 3m. Default: 30s.
     command_timeout: Option<Dur>,
@@ -90,8 +92,8 @@ impl Kind for Exec {
     }
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
-        let cannot_start = |error| Error::failed(format!("cannot run `inject`: {}", error_text(&error)));
-        let place = Place {
+        let cannot_start = |error| failed!("cannot run `inject`: {}", error_text(&error));
+        let context = CommandContext {
             folder: cx.site.folder.clone(),
             env: std::env::vars_os()
                 .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
@@ -102,19 +104,20 @@ impl Kind for Exec {
         let expose = |command: &Option<Text>| command.as_ref().map(|command| command.expose().to_owned());
         let verify = expose(&self.verify);
         // One that succeeds even now cannot tell us later whether the undo worked.
-        let tells_apart = match &verify {
-            Some(verify) => !place.run("verify", verify).await.map_err(Error::failed)?.success(),
+        let is_conclusive = match &verify {
+            Some(verify) => !context.run("verify", verify).await?.success(),
             None => false,
         };
-        let held = place.shell(self.inject.expose(), Keep::Last(4 << 10)).hold().map_err(cannot_start)?;
+        tracing::debug!(is_conclusive, "decided whether `verify` can check the undo");
+        let held = context.shell(self.inject.expose(), Keep::Last(4 << 10)).hold().map_err(cannot_start)?;
         let action = RunUndo {
             inject: held.group.clone(),
             undo: expose(&self.undo),
-            verify: verify.clone().filter(|_| tells_apart),
-            place,
+            verify: verify.clone().filter(|_| is_conclusive),
+            context,
         };
         let by_hand = self.undo.as_ref().map_or("end what `inject` started".to_owned(), |undo| {
-            format!("in {}, run: {}", action.place.folder.display(), mask_command(undo.written()))
+            format!("in {}, run: {}", action.context.folder.display(), mask_command(undo.written()))
         });
         let injecting = cx
             .leases
@@ -122,21 +125,19 @@ impl Kind for Exec {
             .await?;
 
         let mut running = held.release().await.map_err(cannot_start)?;
-        let status = action.place.wait("inject", &mut running).await.map_err(Error::failed)?;
+        let status = action.context.wait("inject", &mut running).await?;
         injecting.finish();
         if !status.success() {
-            return Err(Error::failed(format!(
+            return Err(failed!(
                 "`inject` {}{}",
                 describe_exit(status),
                 cx.redactor.quote_output(&running.output().await)
-            )));
+            ));
         }
         if let Some(verify) = &verify
-            && !action.place.comes_to(verify, true).await.map_err(Error::failed)?
+            && !action.context.verify_reaches(verify, true).await?
         {
-            return Err(Error::failed(
-                "`inject` succeeded, but `verify` does not confirm the fault".to_owned(),
-            ));
+            return Err(Error::failed("`inject` succeeded, but `verify` does not confirm the fault"));
         }
         Ok(Box::new(Confirmed { is_verified: verify.is_some() }))
     }
@@ -162,15 +163,15 @@ impl Active for Confirmed {
 
 /// Where and how the commands run. With another `KUBECONFIG`, say, an undo would succeed on the wrong system.
 #[derive(Serialize, Deserialize)]
-struct Place {
+struct CommandContext {
     folder: PathBuf,
     env: Vec<(String, String)>,
     limit: Duration,
-    /// Carried by `undo` and `verify`.
+    /// The mark that `undo` and `verify` carry, so that a later undo can wait for them.
     mark: Mark,
 }
 
-impl Place {
+impl CommandContext {
     fn shell(&self, command: &str, keep: Keep) -> Shell {
         let env = self.env.iter().map(|(name, value)| (name.clone(), value.into())).collect();
         Shell {
@@ -182,27 +183,27 @@ impl Place {
         }
     }
 
-    /// Its output goes nowhere, so that a server which `undo` starts does not depend on our pipe.
-    async fn run(&self, name: &str, command: &str) -> Result<ExitStatus, String> {
+    /// Runs a command and discards its output, so that a server which `undo` starts does not depend on Squall's pipe.
+    async fn run(&self, name: &str, command: &str) -> Result<ExitStatus, Error> {
         let started = self.shell(command, Keep::Nothing).start(&self.mark);
         let mut running = started.map_err(|error| {
-            format!("cannot run `{name}` in {}: {}", self.folder.display(), error_text(&error))
+            failed!("cannot run `{name}` in {}: {}", self.folder.display(), error_text(&error))
         })?;
         self.wait(name, &mut running).await
     }
 
-    async fn wait(&self, name: &str, running: &mut Running) -> Result<ExitStatus, String> {
+    async fn wait(&self, name: &str, running: &mut Running) -> Result<ExitStatus, Error> {
         match timeout(self.limit, running.wait()).await {
-            Ok(status) => status.map_err(|error| error_text(&error)),
-            Err(_) => Err(format!(
+            Ok(status) => status.map_err(io_failure),
+            Err(_) => Err(failed!(
                 "`{name}` did not exit within {} (`commandTimeout`)",
                 format_duration(self.limit)
             )),
         }
     }
 
-    /// Whether `verify` comes to say that the fault is in place, or that it is not.
-    async fn comes_to(&self, verify: &str, in_place: bool) -> Result<bool, String> {
+    /// Runs `verify` until it agrees with `in_place`, and returns whether it did so in time.
+    async fn verify_reaches(&self, verify: &str, in_place: bool) -> Result<bool, Error> {
         let deadline = Instant::now() + VERIFY_WAIT;
         while self.run("verify", verify).await?.success() != in_place {
             if Instant::now() >= deadline {
@@ -220,7 +221,8 @@ pub(crate) struct RunUndo {
     inject: Group,
     undo: Option<String>,
     verify: Option<String>,
-    place: Place,
+    #[serde(rename = "place")]
+    context: CommandContext,
 }
 
 #[async_trait]
@@ -229,20 +231,20 @@ impl UndoAction for RunUndo {
 
     async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
         if injection == Injection::BrokenOff {
-            self.stop_injecting().await.map_err(|error| error_text(&error))?;
+            self.stop_injecting().await.map_err(io_failure)?;
         }
         let Some(undo) = &self.undo else { return Ok(()) };
         // Whoever tried before us may have died in the middle of it.
-        self.place.mark.await_commands(self.place.limit).await.map_err(|error| error_text(&error))?;
-        let undone = self.place.run("undo", undo).await;
+        self.context.mark.await_commands(self.context.limit).await.map_err(io_failure)?;
+        let undone = self.context.run("undo", undo).await;
         // Only now, because `undo` may want to end them in its own way.
         let ended = self.inject.end(END_GRACE).await;
         if let Some(status) = Some(undone?).filter(|status| !status.success()) {
             return Err(failed!("`undo` {}", describe_exit(status)));
         }
-        ended.map_err(|error| error_text(&error))?;
+        ended.map_err(io_failure)?;
         match &self.verify {
-            Some(verify) if !self.place.comes_to(verify, false).await? => {
+            Some(verify) if !self.context.verify_reaches(verify, false).await? => {
                 Err(Error::failed("`undo` succeeded, but `verify` still finds the fault"))
             }
             _ => Ok(()),
@@ -251,7 +253,7 @@ impl UndoAction for RunUndo {
 }
 
 impl RunUndo {
-    /// An `inject` that went on during the undo could put the fault back.
+    /// Waits for `inject` to exit, or ends it, since it could otherwise put the fault back during the undo.
     async fn stop_injecting(&self) -> std::io::Result<()> {
         let has_exited =
             || self.inject.leader().map_or(Ok(true), |leader| leader.is_alive().map(|is_alive| !is_alive));

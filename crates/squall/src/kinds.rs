@@ -35,7 +35,7 @@ static PLUGINS: LazyLock<Plugins> = LazyLock::new(|| {
         grants.get_arguments().filter_map(clap::Arg::get_long).chain(CREATE_FLAGS).collect();
     let plugins = Plugins::read(&home.join("plugins"), &built_in(), &reserved);
     if command_word().is_some_and(|word| REPORTING.contains(&word.as_str())) {
-        plugins.problems().iter().for_each(|problem| output::warning(problem));
+        plugins.problems().iter().for_each(|problem| output::warning(&problem.to_string()));
     }
     plugins
 });

@@ -5,14 +5,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use squall_core::Error;
 use squall_core::fault::{Active, Context, Effect, Injection, Undo};
+use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep};
 
-use super::endpoint::Endpoint;
-use super::engine::Engine;
-use super::seen::Seen;
 use super::selector::Targets;
+use super::snapshot::Snapshot;
+use crate::docker_api::Engine;
+use crate::docker_api::endpoint::Endpoint;
 
 /// How long the engine has for a change, beyond any grace that the container gets.
 pub(super) const CHANGE_LIMIT: Duration = Duration::from_secs(30);
@@ -20,45 +20,45 @@ pub(super) const CHANGE_LIMIT: Duration = Duration::from_secs(30);
 const SETTLING: Duration = Duration::from_secs(5);
 pub(super) const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-/// One life of one container on one engine.
+/// One run of one container on one engine, from its start to its exit.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Subject {
+pub(super) struct ContainerInstance {
     endpoint: Endpoint,
     id: String,
     started_at: String,
 }
 
-impl Subject {
-    pub(super) fn new(engine: &Engine, container: &Seen) -> Self {
+impl ContainerInstance {
+    pub(super) fn new(engine: &Engine, container: &Snapshot) -> Self {
         let id = container.id().to_owned();
         let started_at = container.started_at().to_owned();
         Self { endpoint: engine.endpoint.clone(), id, started_at }
     }
 
-    pub(super) fn was_restarted(&self, now: &Seen) -> bool {
+    pub(super) fn was_restarted(&self, now: &Snapshot) -> bool {
         now.started_at() != self.started_at
     }
 }
 
 #[async_trait]
 pub(super) trait Restore: Sync {
-    fn subject(&self) -> &Subject;
+    fn subject(&self) -> &ContainerInstance;
 
     /// How long the container may take over the change.
     fn grace(&self) -> Duration {
         Duration::ZERO
     }
 
-    /// Takes the change back, and checks that. `false` if there is no sign that it was made.
-    async fn restore(&self, engine: &Engine, now: &Seen) -> Result<bool, String>;
+    /// Undoes the change and checks that it is gone. Returns `false` if there is no sign that it was made.
+    async fn restore(&self, engine: &Engine, now: &Snapshot) -> Result<bool, Error>;
 
-    /// A container that is gone has nothing to restore.
-    async fn undo(&self, injection: Injection) -> Result<(), String> {
+    /// Carries out the undo. A container that has been removed has nothing to restore.
+    async fn undo(&self, injection: Injection) -> Result<(), Error> {
         let engine = Engine::at(self.subject().endpoint.clone()).await?;
         let settled = Instant::now() + self.grace() + SETTLING;
         while let Some(now) = engine.find(&self.subject().id).await? {
-            let was_made = self.restore(&engine, &Seen(now)).await?;
+            let was_made = self.restore(&engine, &Snapshot(now)).await?;
             if was_made || injection == Injection::Finished || Instant::now() >= settled {
                 break;
             }
@@ -69,8 +69,8 @@ pub(super) trait Restore: Sync {
 }
 
 /// The container as it is by now, if it has not been removed.
-pub(super) async fn look(engine: &Engine, container: &Seen) -> Result<Option<Seen>, String> {
-    Ok(engine.find(container.id()).await?.map(Seen))
+pub(super) async fn inspect_again(engine: &Engine, container: &Snapshot) -> Result<Option<Snapshot>, Error> {
+    Ok(engine.find(container.id()).await?.map(Snapshot))
 }
 
 /// A request that changes a container.
@@ -82,27 +82,27 @@ pub(super) struct Change<'a> {
 }
 
 impl<'a> Change<'a> {
-    /// One whose route ends in its verb.
-    pub(super) fn new(verb: &'a str, container: &Seen, query: &str) -> Self {
+    /// A request whose route ends in its verb.
+    pub(super) fn new(verb: &'a str, container: &Snapshot, query: &str) -> Self {
         let path = format!("/containers/{}/{verb}{query}", container.id());
         Self { verb, path, body: Value::Null, grace: Duration::ZERO }
     }
 
-    /// One that stops the container, which gets its time to exit.
-    pub(super) fn graceful(verb: &'a str, container: &Seen) -> Self {
+    /// A request that stops the container, which gets its own grace period to exit.
+    pub(super) fn graceful(verb: &'a str, container: &Snapshot) -> Self {
         let grace = container.grace();
         Self { grace, ..Self::new(verb, container, &format!("?t={}", grace.as_secs())) }
     }
 
-    /// Sends it once `undo` is on record.
+    /// Records `undo`, and then sends the request.
     pub(super) async fn make(
         self,
         engine: &Engine,
-        container: &Seen,
+        container: &Snapshot,
         undo: Undo,
         cx: &Context,
     ) -> Result<(), Error> {
-        let failed = |why| Error::failed(format!("cannot {} {}: {why}", self.verb, container.describe()));
+        let failed = |why: Error| why.context(format!("cannot {} {}", self.verb, container.describe()));
         let injecting = cx.leases.take(undo).await?;
         let answer = engine.post(&self.path, &self.body, self.grace + CHANGE_LIMIT).await.map_err(failed)?;
         // The engine may fail halfway. But if it declines, someone else got there first, and that is theirs to undo.
@@ -116,51 +116,51 @@ impl<'a> Change<'a> {
 }
 
 impl Targets {
-    /// For a change that would end a pause which is not ours.
+    /// Fails if a container is paused, since the change would end a pause that someone else made.
     pub(super) fn check_unpaused(&self) -> Result<(), Error> {
         match self.containers.iter().find(|container| container.is_paused()) {
-            Some(paused) => Err(Error::failed(format!("{} is already paused", paused.describe()))),
+            Some(paused) => Err(failed!("{} is already paused", paused.describe())),
             None => Ok(()),
         }
     }
 
     /// Checks that the engine shows the change, and goes on checking.
     ///
-    /// `lapse` gets a container as it was and as it is, and says why the change does not stand.
+    /// `deviation` gets a container as it was and as it is, and says why the change does not stand.
     pub(super) async fn watch(
         self,
         effect: Effect,
-        lapse: impl Fn(&Seen, &Seen) -> Option<&'static str> + Send + Sync + 'static,
+        deviation: impl Fn(&Snapshot, &Snapshot) -> Option<&'static str> + Send + Sync + 'static,
     ) -> Result<Box<dyn Active>, Error> {
-        let watch = Watch { effect, targets: self, lapse: Box::new(lapse), loss: None };
-        match watch.first_lapse().await.map_err(Error::failed)? {
-            Some(lapse) => Err(Error::failed(format!("the fault did not hold: {lapse}"))),
+        let watch = Watch { effect, targets: self, deviation: Box::new(deviation), loss: None };
+        match watch.first_deviation().await? {
+            Some(deviation) => Err(failed!("the fault did not hold: {deviation}")),
             None => Ok(Box::new(watch)),
         }
     }
 
-    /// For use once the engine has shown every one of them in that state.
+    /// The fault's effect, once the engine has shown every container in that state.
     pub(super) fn effect(&self, state: &str) -> Effect {
         let all = self.containers.len() as f64;
         Effect::measured(true, all, all, "containers", format!("Docker showed {} {state}", self.describe()))
     }
 }
 
-type Lapse = dyn Fn(&Seen, &Seen) -> Option<&'static str> + Send + Sync;
+type Deviation = dyn Fn(&Snapshot, &Snapshot) -> Option<&'static str> + Send + Sync;
 
 struct Watch {
     targets: Targets,
-    lapse: Box<Lapse>,
+    deviation: Box<Deviation>,
     effect: Effect,
     loss: Option<String>,
 }
 
 impl Watch {
-    async fn first_lapse(&self) -> Result<Option<String>, String> {
+    async fn first_deviation(&self) -> Result<Option<String>, Error> {
         for before in &self.targets.containers {
-            let now = look(&self.targets.engine, before).await?;
-            if let Some(lapse) = now.map_or(Some("was removed"), |now| (self.lapse)(before, &now)) {
-                return Ok(Some(format!("{} {lapse}", before.describe())));
+            let now = inspect_again(&self.targets.engine, before).await?;
+            if let Some(deviation) = now.map_or(Some("was removed"), |now| (self.deviation)(before, &now)) {
+                return Ok(Some(format!("{} {deviation}", before.describe())));
             }
         }
         Ok(None)
@@ -169,9 +169,9 @@ impl Watch {
 
 #[async_trait]
 impl Active for Watch {
-    /// A busy engine is no lapse, as long as it answers at the end.
+    /// Checks the containers. An engine that does not answer is no loss, as long as it answers at the end.
     async fn observe(&mut self) -> Option<String> {
-        self.loss = self.first_lapse().await.ok()?;
+        self.loss = self.first_deviation().await.ok()?;
         self.loss.clone()
     }
 
@@ -179,8 +179,8 @@ impl Active for Watch {
         if self.loss.is_none() {
             // It stands if this look fails, or is cut short.
             self.loss = Some("Docker no longer answered".to_owned());
-            if let Ok(lapse) = self.first_lapse().await {
-                self.loss = lapse;
+            if let Ok(deviation) = self.first_deviation().await {
+                self.loss = deviation;
             }
         }
     }
@@ -200,7 +200,7 @@ impl Active for Done {
 }
 
 /// How a container that should have kept running has failed to.
-pub(super) fn ended(before: &Seen, now: &Seen) -> Option<&'static str> {
+pub(super) fn ended(before: &Snapshot, now: &Snapshot) -> Option<&'static str> {
     if now.is_running() {
         (now.started_at() != before.started_at()).then_some("was restarted")
     } else {

@@ -7,7 +7,6 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
     About, Active, Context, Declaration, Effect, Impact, Injection, Kind, Plan, Requirement, Reversal, Site,
@@ -15,12 +14,13 @@ use squall_core::fault::{
 };
 use squall_core::policy::Need;
 use squall_core::words::{quote, suggest};
+use squall_core::{Error, failed};
 
-use super::change::{CHANGE_LIMIT, Change, Restore, Subject, ended, look};
-use super::engine::{Engine, SETS_MAC, is_name};
+use super::change::{CHANGE_LIMIT, Change, ContainerInstance, Restore, ended, inspect_again};
 use super::identity::{MacFate, dynamic_ports, mac_fate, published_ports};
-use super::seen::Seen;
 use super::selector::{Selector, Targets};
+use super::snapshot::Snapshot;
+use crate::docker_api::{Engine, SETS_MAC, is_name};
 
 /// The parts of a connection that were asked for, as against those that Docker chose.
 const SETTINGS: [&str; 5] = ["IPAMConfig", "Aliases", "Links", "DriverOpts", "GwPriority"];
@@ -32,7 +32,7 @@ pub(crate) struct Disconnect {
     #[serde(rename = "..selector")]
     #[schemars(flatten)]
     selector: Selector,
-    /// The network, by the name that `docker network ls` shows. Default: all that the container is on.
+    /// The network to leave, by the name that `docker network ls` shows. Default: every network that the container is on.
     network: Option<String>,
 }
 
@@ -41,7 +41,7 @@ impl Disconnect {
     fn macs<'a>(
         &'a self,
         engine: &'a Engine,
-        container: &'a Seen,
+        container: &'a Snapshot,
     ) -> impl Iterator<Item = (String, MacFate)> {
         networks(container, self.network.as_deref()).map(|(network, connection)| {
             let mac = connection["MacAddress"].as_str().unwrap_or_default();
@@ -50,25 +50,24 @@ impl Disconnect {
         })
     }
 
-    /// Refuses a container that would not come back as it was. Gives the needs where that cannot be told.
-    fn check_reversible(&self, engine: &Engine, container: &Seen) -> Result<Vec<Need>, Error> {
+    /// Refuses a container that would not come back as it was. Where that cannot be told, returns the confirmations
+    /// needed.
+    fn check_reversible(&self, engine: &Engine, container: &Snapshot) -> Result<Vec<Need>, Error> {
         let other_ways = "use `docker.pause`, or `net.partition` in the container";
         let ports: Vec<String> = dynamic_ports(container).into_iter().collect();
         if !ports.is_empty() {
             return Err(Error::unsafe_now(format!(
-                "Docker chose the host ports of {} ({}), and would choose others when it is connected again\n\
-                 help: publish fixed ports, or {other_ways}",
+                "Docker chose the host ports of {} ({}), and would choose others when it is connected again",
                 container.describe(),
                 ports.join(", ")
-            )));
+            ))
+            .with_help(format!("publish fixed ports, or {other_ways}")));
         }
         let mut needs = Vec::new();
         for (mac, fate) in self.macs(engine, container) {
             match fate {
                 MacFate::Lost => {
-                    return Err(Error::unsafe_now(format!(
-                        "this version of Docker could not set {mac} again\nhelp: upgrade to one with API 1.54, or {other_ways}"
-                    )));
+                    return Err( Error::unsafe_now(format!("this version of Docker could not set {mac} again")).with_help(format!("upgrade to one with API 1.54, or {other_ways}")));
                 }
                 MacFate::MayBeLost => needs.push(Need::Confirmation(format!(
                     "lose {mac}, which this version of Docker cannot set again, and which someone may have chosen"
@@ -118,12 +117,11 @@ impl Kind for Disconnect {
                 networks(container, self.network.as_deref()).map(|(name, _)| quote(name)).collect();
             if chosen.is_empty() {
                 let others: Vec<&str> = networks(container, None).map(|(name, _)| name).collect();
-                return Err(Error::no_match(match self.network.as_deref().filter(|_| !others.is_empty()) {
-                    Some(name) => {
-                        format!("{line} is not on network {}\nhelp: {}", quote(name), suggest(name, others))
-                    }
-                    None => format!("{line} is on no network that it can leave"),
-                }));
+                return Err(match self.network.as_deref().filter(|_| !others.is_empty()) {
+                    Some(name) => Error::no_match(format!("{line} is not on network {}", quote(name)))
+                        .with_help(suggest(name, others)),
+                    None => Error::no_match(format!("{line} is on no network that it can leave")),
+                });
             }
             *line += &format!(" on {}", chosen.join(", "));
             plan.needs.extend(self.check_reversible(&plan.target.engine, container)?);
@@ -141,7 +139,7 @@ impl Kind for Disconnect {
             let mut ports = published_ports(container);
             for (network, connection) in networks(container, wanted.as_deref()) {
                 let action = Reconnect {
-                    subject: Subject::new(engine, container),
+                    subject: ContainerInstance::new(engine, container),
                     network: network.to_owned(),
                     connection: connection.clone(),
                     keeps_mac: Some(
@@ -168,18 +166,21 @@ impl Kind for Disconnect {
                     .await?;
             }
         }
-        let lapse = move |before: &Seen, now: &Seen| {
+        let deviation = move |before: &Snapshot, now: &Snapshot| {
             let is_back =
                 networks(before, wanted.as_deref()).any(|(name, _)| connection(now, name).is_some());
             ended(before, now).or(is_back.then_some("was connected by someone else"))
         };
         let effect = Effect { lasting: self.lasting(&targets), ..targets.effect("disconnected") };
-        targets.watch(effect, lapse).await
+        targets.watch(effect, deviation).await
     }
 }
 
-/// Those that it can leave, each with the container's connection to it.
-fn networks<'a>(container: &'a Seen, wanted: Option<&'a str>) -> impl Iterator<Item = (&'a str, &'a Value)> {
+/// The networks that the container can leave, each with its connection.
+fn networks<'a>(
+    container: &'a Snapshot,
+    wanted: Option<&'a str>,
+) -> impl Iterator<Item = (&'a str, &'a Value)> {
     let names = container.0["NetworkSettings"]["Networks"].as_object().into_iter().flat_map(|all| all.keys());
     names
         .map(String::as_str)
@@ -187,10 +188,10 @@ fn networks<'a>(container: &'a Seen, wanted: Option<&'a str>) -> impl Iterator<I
         .filter_map(|name| Some((name, connection(container, name)?)))
 }
 
-/// A connect that failed can leave an entry without an endpoint. In a stopped container, none has one.
+/// The container's connection to a network. A failed connect can leave an entry with no endpoint, which does not count.
 ///
-/// Podman shows no endpoint's id, and only an address.
-fn connection<'a>(container: &'a Seen, network: &str) -> Option<&'a Value> {
+/// In a stopped container no entry has an endpoint. Podman shows no endpoint's id, and only an address.
+fn connection<'a>(container: &'a Snapshot, network: &str) -> Option<&'a Value> {
     let entry = container.0["NetworkSettings"]["Networks"].get(network)?;
     let has_address =
         ADDRESSES.iter().any(|(shown, _)| entry[shown].as_str().is_some_and(|address| !address.is_empty()));
@@ -199,9 +200,9 @@ fn connection<'a>(container: &'a Seen, network: &str) -> Option<&'a Value> {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reconnect {
-    subject: Subject,
+    subject: ContainerInstance,
     network: String,
-    /// As `docker inspect` showed it.
+    /// The connection, as `docker inspect` showed it.
     connection: Value,
     /// Whether its MAC address is asked for and checked. Where a record does not say, it is only asked for.
     #[serde(default)]
@@ -216,7 +217,7 @@ impl Reconnect {
         self.connection["NetworkID"].as_str().unwrap_or_default()
     }
 
-    /// For `docker network connect`, each with a space after it.
+    /// The flags for `docker network connect`, each with a space after it.
     fn flags(&self) -> String {
         let each = |key: &str| self.connection[key].as_array().into_iter().flatten();
         let fixed = &self.connection["IPAMConfig"];
@@ -240,8 +241,8 @@ impl Reconnect {
         settings
     }
 
-    /// Fails unless a container that is connected again is known by what it was before.
-    fn check_identity(&self, now: &Seen, checks_mac: bool) -> Result<(), String> {
+    /// Checks that a container which is connected again has its earlier MAC address and published ports.
+    fn check_identity(&self, now: &Snapshot, checks_mac: bool) -> Result<(), Error> {
         let Some(made) =
             connection(now, &self.network).filter(|_| now.is_running() && !self.subject.was_restarted(now))
         else {
@@ -251,13 +252,13 @@ impl Reconnect {
         if checks_mac && self.keeps_mac == Some(true) && mac(made) != mac(&self.connection) {
             let now = mac(made);
             let before = mac(&self.connection);
-            return Err(format!(
+            return Err(failed!(
                 "it is connected, but with the MAC address {now} and not {before}; create it anew"
             ));
         }
         let missing: Vec<String> = self.ports.difference(&published_ports(now)).cloned().collect();
         if !missing.is_empty() {
-            return Err(format!(
+            return Err(failed!(
                 "it is connected, but no longer publishes {}; restart it",
                 missing.join(", ")
             ));
@@ -274,15 +275,15 @@ impl Reconnect {
         settings
     }
 
-    /// A network that was removed meanwhile may have been made again under its name.
-    async fn route(&self, engine: &Engine) -> Result<String, String> {
+    /// The network's route in the API. One that was removed meanwhile may have been created again under its name.
+    async fn route(&self, engine: &Engine) -> Result<String, Error> {
         for key in [self.network_id(), &self.network].into_iter().filter(|key| is_name(key)) {
             let answer = engine.get(&format!("/networks/{key}")).await?;
             if answer.status != 404 && answer.accepted()?["Name"] == self.network {
                 return Ok(format!("/networks/{key}"));
             }
         }
-        Err(format!(
+        Err(failed!(
             "network {} has been removed; create it again, or remove the container",
             quote(&self.network)
         ))
@@ -291,11 +292,11 @@ impl Reconnect {
 
 #[async_trait]
 impl Restore for Reconnect {
-    fn subject(&self) -> &Subject {
+    fn subject(&self) -> &ContainerInstance {
         &self.subject
     }
 
-    async fn restore(&self, engine: &Engine, now: &Seen) -> Result<bool, String> {
+    async fn restore(&self, engine: &Engine, now: &Snapshot) -> Result<bool, Error> {
         if connection(now, &self.network).is_some() {
             // Someone may have connected it by hand, and a newer engine does not show whether its address was chosen.
             return self.check_identity(now, engine.spoken < SETS_MAC).map(|()| false);
@@ -307,8 +308,9 @@ impl Restore for Reconnect {
         };
         // Asking for an address makes it static for good, so first see whether Docker picks the same one.
         ask("connect", self.settings()).await?;
-        let Some(after) = look(engine, now).await? else { return Ok(true) };
-        let made = connection(&after, &self.network).ok_or("Docker still shows it disconnected")?;
+        let Some(after) = inspect_again(engine, now).await? else { return Ok(true) };
+        let made =
+            connection(&after, &self.network).ok_or_else(|| failed!("Docker still shows it disconnected"))?;
         if after.is_running() && ADDRESSES.iter().any(|(shown, _)| made[shown] != self.connection[shown]) {
             ask("disconnect", Value::Null).await?;
             // Docker declines if the address has been taken, or if it chose the network's subnet itself.
@@ -316,7 +318,10 @@ impl Restore for Reconnect {
                 ask("connect", self.settings()).await?;
             }
         }
-        look(engine, now).await?.map_or(Ok(()), |after| self.check_identity(&after, true)).map(|()| true)
+        inspect_again(engine, now)
+            .await?
+            .map_or(Ok(()), |after| self.check_identity(&after, true))
+            .map(|()| true)
     }
 }
 
@@ -325,6 +330,6 @@ impl UndoAction for Reconnect {
     const NAME: &'static str = "docker.reconnect/1";
 
     async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
-        self.undo(injection).await.map_err(Error::failed)
+        self.undo(injection).await
     }
 }

@@ -5,8 +5,8 @@ use std::net::Ipv4Addr;
 
 use serde_json::Value;
 
-use super::engine::{SETS_MAC, Version};
-use super::seen::Seen;
+use super::snapshot::Snapshot;
+use crate::docker_api::{SETS_MAC, Version};
 
 /// From this API until `SETS_MAC`, a connect ignores the MAC address that it is given (Docker 25 to 29.2).
 const IGNORES_MAC: Version = (1, 44);
@@ -18,7 +18,7 @@ const HIDES_CONFIGURED_MAC: Version = (1, 52);
 /// What becomes of a connection's MAC address when it is made again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum MacFate {
-    /// It follows from the IP address, and must not be kept without that.
+    /// The address follows from the IP address, and must not be kept without that.
     Derived,
     Restored,
     /// The engine drew it, and draws another, as at each start of the container.
@@ -29,9 +29,10 @@ pub(super) enum MacFate {
     MayBeLost,
 }
 
-/// `newest` is the newest API of the engine, and `spoken` the one in which it showed the container.
+/// Tells what becomes of a MAC address. `newest` is the engine's newest API, and `spoken` the one in which it showed
+/// the container.
 pub(super) fn mac_fate(
-    container: &Seen,
+    container: &Snapshot,
     network: &str,
     connection: &Value,
     newest: Version,
@@ -72,13 +73,13 @@ fn describe((port, on_host): (&str, &str)) -> String {
     format!("{on_host}->{port}")
 }
 
-/// Each as `8080->80/tcp`.
-pub(super) fn published_ports(container: &Seen) -> BTreeSet<String> {
+/// The container's published ports, each written as `8080->80/tcp`.
+pub(super) fn published_ports(container: &Snapshot) -> BTreeSet<String> {
     bindings(&container.0["NetworkSettings"]["Ports"]).map(describe).collect()
 }
 
-/// Those whose number on the host the engine chose. It chooses afresh at each connect, and cannot be told one.
-pub(super) fn dynamic_ports(container: &Seen) -> BTreeSet<String> {
+/// The published ports whose host number the engine chose. It chooses afresh at each connect, and cannot be told one.
+pub(super) fn dynamic_ports(container: &Snapshot) -> BTreeSet<String> {
     let asked: BTreeSet<_> = bindings(&container.0["HostConfig"]["PortBindings"]).collect();
     bindings(&container.0["NetworkSettings"]["Ports"])
         .filter(|given| !asked.contains(given))
@@ -107,8 +108,9 @@ mod tests {
             (53, 52, other, "", "first", MacFate::MayBeLost),
             (55, 54, other, "", "second", MacFate::Restored),
         ] {
-            let container =
-                Seen(json!({"Config": {"MacAddress": configured}, "HostConfig": {"NetworkMode": "first"}}));
+            let container = Snapshot(
+                json!({"Config": {"MacAddress": configured}, "HostConfig": {"NetworkMode": "first"}}),
+            );
             let connection = json!({"MacAddress": mac, "IPAddress": "10.9.0.2"});
             assert_eq!(
                 mac_fate(&container, network, &connection, (1, newest), (1, spoken)),

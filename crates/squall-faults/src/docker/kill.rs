@@ -9,21 +9,21 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
     About, Active, Context, Declaration, Effect, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
 };
 use squall_core::words::quote;
+use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep};
 
-use super::change::{Change, Done, LOOK_EVERY, Restore, ended, look};
-use super::engine::Engine;
-use super::seen::Seen;
+use super::change::{Change, Done, LOOK_EVERY, Restore, ended, inspect_again};
 use super::selector::{Selector, Targets};
+use super::snapshot::Snapshot;
 use super::stop::Start;
+use crate::docker_api::Engine;
 
-/// Beyond the container's own time to stop.
+/// How long to wait for an exit, beyond the container's own grace period.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize, JsonSchema)]
@@ -31,7 +31,7 @@ pub(crate) struct Kill {
     #[serde(rename = "..selector")]
     #[schemars(flatten)]
     selector: Selector,
-    /// The signal for its first process, which must exit on it. Default: KILL.
+    /// The signal to send to the container's first process, which must exit on it. Default: KILL.
     signal: Option<Signal>,
 }
 
@@ -54,9 +54,10 @@ impl Signal {
         format!("SIG{self:?}").to_uppercase()
     }
 
-    /// `false` if the process is not on this machine, or not ours to signal.
+    /// Signals the container's first process. Returns `false` if it is not on this machine, or Squall may not signal
+    /// it.
     #[cfg(target_os = "linux")]
-    fn send_directly(self, container: &Seen) -> bool {
+    fn send_directly(self, container: &Snapshot) -> bool {
         use squall_os::Signal as Os;
         let signal = match self {
             Self::Kill => Os::KILL,
@@ -69,23 +70,27 @@ impl Signal {
             Self::Usr1 => Os::USR1,
             Self::Usr2 => Os::USR2,
         };
-        let found = crate::linux::container::Container::proven(&container.0);
+        let found = crate::linux::container::Container::from_inspection(&container.0);
         found.is_some_and(|found| matches!(found.init.signal(signal), Ok(true)))
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn send_directly(self, _: &Seen) -> bool {
+    fn send_directly(self, _: &Snapshot) -> bool {
         false
     }
 
-    /// Its lease applies the restart policy if Squall dies before it has.
-    async fn send(self, engine: &Engine, container: &Seen, cx: &Context) -> Result<(), Error> {
+    /// Sends the signal under a lease, which applies the restart policy if Squall dies before it has done so.
+    async fn send(self, engine: &Engine, container: &Snapshot, cx: &Context) -> Result<(), Error> {
         let lease = || Start::by_policy(engine, container).lease(engine, container);
         let injecting = cx.leases.take(lease()).await?;
         if self.send_directly(container) {
             injecting.finish();
             return Ok(());
         }
+        tracing::debug!(
+            container = container.name(),
+            "its first process is out of reach, so Docker sends the signal"
+        );
         injecting.withdraw();
         Change::new("kill", container, &format!("?signal={}", self.name()))
             .make(engine, container, lease(), cx)
@@ -96,28 +101,29 @@ impl Signal {
     async fn await_exit(
         self,
         engine: &Engine,
-        container: &Seen,
+        container: &Snapshot,
         sent: Instant,
-    ) -> Result<Option<Seen>, String> {
+    ) -> Result<Option<Snapshot>, Error> {
         let limit = container.grace() + EXIT_WAIT;
         loop {
-            match look(engine, container).await? {
+            match inspect_again(engine, container).await? {
                 Some(now) if ended(container, &now).is_none() => sleep(LOOK_EVERY).await,
                 now => return Ok(now),
             }
             if sent.elapsed() > limit {
-                return Err(format!(
-                    "{} still runs {}s after {}\nhelp: a container's first process ignores any signal but KILL unless it handles it",
+                return Err(failed!(
+                    "{} still runs {}s after {}",
                     container.describe(),
                     limit.as_secs(),
                     self.name()
-                ));
+                )
+                .with_help("a container's first process ignores any signal but KILL unless it handles it"));
             }
         }
     }
 }
 
-fn stays_down(container: &Seen) -> String {
+fn stays_down(container: &Snapshot) -> String {
     if container.0["HostConfig"]["AutoRemove"] != true {
         return format!("{} stays stopped, since no restart policy starts it again", container.describe());
     }
@@ -171,8 +177,8 @@ impl Kind for Kill {
         let sent = Instant::now();
         let mut lasting = Vec::new();
         for container in &targets.containers {
-            let now = signal.await_exit(engine, container, sent).await.map_err(Error::failed)?;
-            let comes_back = |now: &Seen| {
+            let now = signal.await_exit(engine, container, sent).await?;
+            let comes_back = |now: &Snapshot| {
                 now.is_running() || now.is_restarting() || container.restarts_after(now.has_failed())
             };
             let Some(now) = now.filter(comes_back) else {
@@ -180,7 +186,7 @@ impl Kind for Kill {
                 continue;
             };
             // Any earlier `docker kill`, as for a reload, also makes the engine ignore the policy.
-            let failed = |why| Error::failed(format!("cannot start {} again: {why}", container.describe()));
+            let failed = |why: Error| why.context(format!("cannot start {} again", container.describe()));
             Start::by_policy(engine, container).restore(engine, &now).await.map_err(failed)?;
         }
         Ok(Box::new(Done(Effect { lasting, ..targets.effect(&format!("exited after {}", signal.name())) })))

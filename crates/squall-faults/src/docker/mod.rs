@@ -2,23 +2,27 @@
 
 mod change;
 pub(crate) mod disconnect;
-mod endpoint;
-pub(crate) mod engine;
+
 mod identity;
 pub(crate) mod kill;
 pub(crate) mod pause;
 pub(crate) mod restart;
-mod seen;
 mod selector;
+mod snapshot;
 pub(crate) mod stop;
 
 use squall_core::fault::Requirement;
+
+use crate::docker_api::Engine;
 
 const ENGINE: Requirement = Requirement {
     name: "Docker",
     check: || {
         Box::pin(async {
-            engine::Engine::connect().await.map(|_| "works; the Docker engine answers".to_owned())
+            Engine::connect()
+                .await
+                .map(|_| "works; the Docker engine answers".to_owned())
+                .map_err(|error| error.one_line())
         })
     },
 };

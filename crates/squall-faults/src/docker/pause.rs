@@ -4,17 +4,17 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Injection, Kind, Plan, Requirement, Reversal, Site, Surface,
     Undo, UndoAction,
 };
+use squall_core::{Error, failed};
 
-use super::change::{CHANGE_LIMIT, Change, Restore, Subject, ended, look};
-use super::engine::Engine;
-use super::seen::Seen;
+use super::change::{CHANGE_LIMIT, Change, ContainerInstance, Restore, ended, inspect_again};
 use super::selector::{Selector, Targets};
+use super::snapshot::Snapshot;
+use crate::docker_api::Engine;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Pause {
@@ -57,7 +57,7 @@ impl Kind for Pause {
         let engine = &targets.engine;
         for container in &targets.containers {
             let undo = Undo::new(
-                &Unpause(Subject::new(engine, container)),
+                &Unpause(ContainerInstance::new(engine, container)),
                 format!("{} is paused", container.describe()),
                 format!("{} unpause {}", engine.endpoint.command(), container.name()),
             );
@@ -65,33 +65,33 @@ impl Kind for Pause {
                 .make(engine, container, undo.claiming(container.claim()), cx)
                 .await?;
         }
-        let lapse = |before: &Seen, now: &Seen| {
+        let deviation = |before: &Snapshot, now: &Snapshot| {
             ended(before, now).or((!now.is_paused()).then_some("was resumed by someone else"))
         };
         let effect = targets.effect("paused");
-        targets.watch(effect, lapse).await
+        targets.watch(effect, deviation).await
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Unpause(Subject);
+pub(crate) struct Unpause(ContainerInstance);
 
 #[async_trait]
 impl Restore for Unpause {
-    fn subject(&self) -> &Subject {
+    fn subject(&self) -> &ContainerInstance {
         &self.0
     }
 
-    async fn restore(&self, engine: &Engine, now: &Seen) -> Result<bool, String> {
+    async fn restore(&self, engine: &Engine, now: &Snapshot) -> Result<bool, Error> {
         // A pause in a later life is someone else's.
         if !now.is_paused() || self.0.was_restarted(now) {
             return Ok(false);
         }
         let answer =
             engine.post(&format!("/containers/{}/unpause", now.id()), &Value::Null, CHANGE_LIMIT).await?;
-        if look(engine, now).await?.is_some_and(|after| after.is_paused()) {
+        if inspect_again(engine, now).await?.is_some_and(|after| after.is_paused()) {
             answer.accepted()?;
-            return Err("Docker still shows it paused".to_owned());
+            return Err(failed!("Docker still shows it paused"));
         }
         Ok(true)
     }
@@ -102,6 +102,6 @@ impl UndoAction for Unpause {
     const NAME: &'static str = "docker.unpause/1";
 
     async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
-        self.undo(injection).await.map_err(Error::failed)
+        self.undo(injection).await
     }
 }

@@ -3,13 +3,13 @@
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, Plan, Requirement, Reversal, Site, Surface,
 };
+use squall_core::{Error, failed};
 
-use super::change::{Change, Done, look};
+use super::change::{Change, Done, inspect_again};
 use super::selector::{Selector, Targets};
 use super::stop::Start;
 
@@ -57,9 +57,9 @@ impl Kind for Restart {
             Change::graceful("restart", container)
                 .make(engine, container, Start::undo_for(engine, container), cx)
                 .await?;
-            let now = look(engine, container).await.map_err(Error::failed)?;
+            let now = inspect_again(engine, container).await?;
             if now.is_none_or(|now| now.started_at() == container.started_at()) {
-                return Err(Error::failed(format!("{} did not start again", container.describe())));
+                return Err(failed!("{} did not start again", container.describe()));
             }
         }
         Ok(Box::new(Done(targets.effect("started anew"))))

@@ -5,46 +5,47 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{Declaration, Plan};
 use squall_core::policy::Need;
 use squall_core::words::{alternatives, quote};
+use squall_core::{Error, failed};
 
-use super::engine::{Engine, is_name};
-use super::seen::Seen;
-use crate::count::Count;
+use super::snapshot::Snapshot;
+use crate::docker_api::{Engine, is_name};
+use crate::params::count::Count;
 
 const PROJECT: &str = "com.docker.compose.project";
 const SERVICE: &str = "com.docker.compose.service";
-/// Marks what `docker compose run` started.
+/// The label of a container that `docker compose run` started.
 const ONE_OFF: &str = "com.docker.compose.oneoff";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Selector {
-    /// The container with this name. Give one of `name`, `id`, `labels` and `composeService`.
+    /// Choose the container with this name. Give exactly one of `name`, `id`, `labels` and `composeService`.
     name: Option<String>,
-    /// The container whose id starts with this.
+    /// Choose the container whose id starts with this text.
     id: Option<String>,
-    /// Running containers that have all these labels.
+    /// Choose the running containers that have all these labels.
     labels: Option<BTreeMap<String, String>>,
-    /// The running containers of a Compose service, as `SERVICE` or `PROJECT/SERVICE`.
+    /// Choose the running containers of a Compose service, written as `SERVICE` or `PROJECT/SERVICE`.
     compose_service: Option<String>,
-    /// How many may match, or `all` (up to 256). More is an error. Default: 1.
+    /// The largest number of targets that may match, or `all` (up to 256). If more match, the fault fails. Default: 1.
     count: Option<Count>,
 }
 
-/// At least one container, each of which was running.
+/// The chosen containers. There is at least one, and each was running when it was chosen.
 pub(crate) struct Targets {
     pub(super) engine: Engine,
-    pub(super) containers: Vec<Seen>,
+    pub(super) containers: Vec<Snapshot>,
 }
 
 impl Targets {
-    /// Docker hands out the lowest free address, and undos run newest first, so in this order each gets its own back.
-    pub(super) fn highest_address_first(&self) -> Vec<&Seen> {
-        let mut containers: Vec<&Seen> = self.containers.iter().collect();
+    /// The containers in the order that gives each its address back: Docker hands out the lowest free one, and undos
+    /// run newest first.
+    pub(super) fn highest_address_first(&self) -> Vec<&Snapshot> {
+        let mut containers: Vec<&Snapshot> = self.containers.iter().collect();
         containers.sort_by_key(|container| std::cmp::Reverse(container.lowest_address()));
         containers
     }
@@ -113,20 +114,20 @@ impl Selector {
     }
 
     pub(super) async fn plan(&self) -> Result<Plan<Targets>, Error> {
-        let engine = Engine::connect().await.map_err(Error::failed)?;
+        let engine = Engine::connect().await?;
         let containers = self.choose(&engine).await?;
         Ok(Plan {
-            targets: containers.iter().map(Seen::describe).collect(),
+            targets: containers.iter().map(Snapshot::describe).collect(),
             needs: containers.iter().map(|container| Need::Container(container.name().to_owned())).collect(),
-            claims: containers.iter().map(Seen::claim).collect(),
+            claims: containers.iter().map(Snapshot::claim).collect(),
             target: Targets { engine, containers },
         })
     }
 
-    async fn choose(&self, engine: &Engine) -> Result<Vec<Seen>, Error> {
+    async fn choose(&self, engine: &Engine) -> Result<Vec<Snapshot>, Error> {
         let mut chosen = match &self.name {
-            Some(name) => vec![Seen(engine.inspect(name).await?)],
-            None => self.search(engine).await.map_err(Error::failed)?,
+            Some(name) => vec![Snapshot(engine.inspect(name).await?)],
+            None => self.search(engine).await?,
         };
         if self.name.is_some() || self.id.is_some() {
             check_single(&chosen)?;
@@ -138,19 +139,19 @@ impl Selector {
         match chosen.len() {
             0 => Err(Error::no_match(format!("found no running match for {}", self.describe()))),
             found if found > most.0 => {
-                Err(most.exceeded(&self.describe(), chosen.iter().map(Seen::describe)))
+                Err(most.exceeded(&self.describe(), chosen.iter().map(Snapshot::describe)))
             }
             _ => Ok(chosen),
         }
     }
 
-    async fn search(&self, engine: &Engine) -> Result<Vec<Seen>, String> {
+    async fn search(&self, engine: &Engine) -> Result<Vec<Snapshot>, Error> {
         // The start of an id must not fall to another container because its own has stopped.
         let path = if self.id.is_some() { "/containers/json?all=1" } else { "/containers/json" };
         let listed = engine.get(path).await?.accepted()?;
         let mut found = Vec::new();
         for entry in listed.as_array().into_iter().flatten().filter(|entry| self.fits(entry)) {
-            found.extend(engine.find(entry["Id"].as_str().unwrap_or_default()).await?.map(Seen));
+            found.extend(engine.find(entry["Id"].as_str().unwrap_or_default()).await?.map(Snapshot));
         }
         Ok(found)
     }
@@ -167,31 +168,27 @@ impl Selector {
             || (self.compose_service.as_deref().is_some_and(serves) && !has(ONE_OFF, "True"))
     }
 
-    /// `count: all` means a service's replicas, never its namesakes in other stacks.
-    fn check_one_project(&self, chosen: &[Seen]) -> Result<(), Error> {
+    /// Fails if the containers are of several Compose projects, since `count: all` means only one service's replicas.
+    fn check_one_project(&self, chosen: &[Snapshot]) -> Result<(), Error> {
         let Some(service) = &self.compose_service else { return Ok(()) };
         let services: BTreeSet<String> =
             chosen.iter().map(|container| format!("{}/{service}", container.label(PROJECT))).collect();
         if services.len() < 2 {
             return Ok(());
         }
-        Err(Error::failed(format!(
-            "{} Compose projects have a service {}\nhelp: write {}",
-            services.len(),
-            quote(service),
-            alternatives(services.iter().map(String::as_str))
-        )))
+        Err(failed!("{} Compose projects have a service {}", services.len(), quote(service))
+            .with_help(format!("write {}", alternatives(services.iter().map(String::as_str)))))
     }
 }
 
-/// A name or an id means one container, so say what is wrong with that one.
-fn check_single(chosen: &[Seen]) -> Result<(), Error> {
+/// Explains why the one container that a name or an id means cannot be a target, if it cannot.
+fn check_single(chosen: &[Snapshot]) -> Result<(), Error> {
     match chosen {
         [one] if one.holds_squall() => {
             Err(Error::refused(format!("{} is Squall's own, and is never a target", one.describe())))
         }
         [one] if !one.is_running() => Err(Error::no_match(format!("{} is not running", one.describe()))),
         [] | [_] => Ok(()),
-        _ => Err(Error::failed(format!("{} ids start like this\nhelp: give more of the `id`", chosen.len()))),
+        _ => Err(failed!("{} ids start like this", chosen.len()).with_help("give more of the `id`")),
     }
 }

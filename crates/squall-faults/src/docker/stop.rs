@@ -6,17 +6,17 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use squall_core::Error;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Injection, Kind, Plan, Requirement, Reversal, Site, Surface,
     Undo, UndoAction,
 };
+use squall_core::{Error, failed};
 
-use super::change::{CHANGE_LIMIT, Change, Restore, Subject, look};
-use super::engine::Engine;
-use super::seen::Seen;
+use super::change::{CHANGE_LIMIT, Change, ContainerInstance, Restore, inspect_again};
 use super::selector::{Selector, Targets};
+use super::snapshot::Snapshot;
+use crate::docker_api::Engine;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Stop {
@@ -54,11 +54,11 @@ impl Kind for Stop {
         let plan = self.selector.plan().await?;
         match plan.target.containers.iter().find(|container| container.0["HostConfig"]["AutoRemove"] == true)
         {
-            Some(fleeting) => Err(Error::refused(format!(
-                "Docker removes {} when it stops, so this could not be undone\n\
-                 help: run it without `--rm`, or use `docker.pause` or `docker.kill`",
-                fleeting.describe()
-            ))),
+            Some(auto_removed) => Err(Error::refused(format!(
+                "Docker removes {} when it stops, so this could not be undone",
+                auto_removed.describe()
+            ))
+            .with_help("run it without `--rm`, or use `docker.pause` or `docker.kill`")),
             None => Ok(plan),
         }
     }
@@ -71,35 +71,43 @@ impl Kind for Stop {
                 .make(engine, container, Start::undo_for(engine, container), cx)
                 .await?;
         }
-        let lapse = |before: &Seen, now: &Seen| {
+        let deviation = |before: &Snapshot, now: &Snapshot| {
             (now.is_running() || now.started_at() != before.started_at())
                 .then_some("was started by someone else")
         };
         let effect = targets.effect("stopped");
-        targets.watch(effect, lapse).await
+        targets.watch(effect, deviation).await
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Start {
-    subject: Subject,
+    subject: ContainerInstance,
     grace: Duration,
-    /// It is started only if its restart policy would have started it after a crash.
+    /// Whether the container is started only if its restart policy would have started it after a crash.
     #[serde(default)]
     follows_policy: bool,
 }
 
 impl Start {
-    pub(super) fn undo_for(engine: &Engine, container: &Seen) -> Undo {
-        Self { subject: Subject::new(engine, container), grace: container.grace(), follows_policy: false }
-            .lease(engine, container)
+    pub(super) fn undo_for(engine: &Engine, container: &Snapshot) -> Undo {
+        Self {
+            subject: ContainerInstance::new(engine, container),
+            grace: container.grace(),
+            follows_policy: false,
+        }
+        .lease(engine, container)
     }
 
-    pub(super) fn by_policy(engine: &Engine, container: &Seen) -> Self {
-        Self { subject: Subject::new(engine, container), grace: container.grace(), follows_policy: true }
+    pub(super) fn by_policy(engine: &Engine, container: &Snapshot) -> Self {
+        Self {
+            subject: ContainerInstance::new(engine, container),
+            grace: container.grace(),
+            follows_policy: true,
+        }
     }
 
-    pub(super) fn lease(&self, engine: &Engine, container: &Seen) -> Undo {
+    pub(super) fn lease(&self, engine: &Engine, container: &Snapshot) -> Undo {
         Undo::new(
             self,
             format!("{} is stopped", container.describe()),
@@ -111,7 +119,7 @@ impl Start {
 
 #[async_trait]
 impl Restore for Start {
-    fn subject(&self) -> &Subject {
+    fn subject(&self) -> &ContainerInstance {
         &self.subject
     }
 
@@ -119,7 +127,7 @@ impl Restore for Start {
         self.grace
     }
 
-    async fn restore(&self, engine: &Engine, now: &Seen) -> Result<bool, String> {
+    async fn restore(&self, engine: &Engine, now: &Snapshot) -> Result<bool, Error> {
         // If it has run since, whatever stopped it again was not us.
         if self.subject.was_restarted(now) {
             return Ok(true);
@@ -132,9 +140,9 @@ impl Restore for Start {
         }
         let answer =
             engine.post(&format!("/containers/{}/start", now.id()), &Value::Null, CHANGE_LIMIT).await?;
-        if look(engine, now).await?.is_some_and(|after| !after.is_running()) {
+        if inspect_again(engine, now).await?.is_some_and(|after| !after.is_running()) {
             answer.accepted()?;
-            return Err("it exited as soon as it was started".to_owned());
+            return Err(failed!("it exited as soon as it was started"));
         }
         Ok(true)
     }
@@ -146,8 +154,6 @@ impl UndoAction for Start {
 
     async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
         // A container that was sent a signal may still be shutting down.
-        self.undo(if self.follows_policy { Injection::BrokenOff } else { injection })
-            .await
-            .map_err(Error::failed)
+        self.undo(if self.follows_policy { Injection::BrokenOff } else { injection }).await
     }
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use squall_core::Error;
 use squall_core::address::WebUrl;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{
@@ -18,9 +17,10 @@ use squall_core::fault::{
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
 use squall_core::words::{printable, quote};
+use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep};
 
-use self::hook::{DISARM_EVERY, Hook, REQUEST_LIMIT, TOKEN_HEADER, Trouble, body};
+use self::hook::{DISARM_EVERY, Hook, REQUEST_LIMIT, RequestError, TOKEN_HEADER, body};
 
 /// However it is escaped, a name of this length fits the protocol's 4096 bytes.
 const LONGEST_NAME: usize = 512;
@@ -28,11 +28,11 @@ const OBSERVE_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Failpoint {
-    /// The service's control endpoint.
+    /// The URL of the service's failpoint endpoint.
     url: WebUrl,
-    /// The hook to arm. The service must list it in `SQUALL_FAILPOINT`.
+    /// The name of the hook to arm. The service must list it in `SQUALL_FAILPOINT`.
     name: Text,
-    /// The service's `SQUALL_FAILPOINT_TOKEN`. It is never shown.
+    /// The value of the service's `SQUALL_FAILPOINT_TOKEN`. Squall never shows it.
     token: Text,
 }
 
@@ -88,14 +88,14 @@ impl Kind for Failpoint {
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let undo = self.undo();
         let shown = self.describe();
-        let failed = |why: &dyn fmt::Display| Error::failed(format!("cannot arm {shown}: {why}"));
-        let hook = Hook::new(&undo).map_err(|why| failed(&why))?;
+        let failed = |why: &dyn fmt::Display| failed!("cannot arm {shown}: {why}");
+        let hook = undo.hook().map_err(|why| failed(&why))?;
         let can_be_read = match hook.read().await {
             Ok(Some(true)) => return Err(failed(&"it is already armed, and was left so; disarm it first")),
             Ok(Some(false)) => true,
             // An endpoint may take POST alone.
-            Ok(None) | Err(Trouble::Status(404 | 405 | 501)) => false,
-            Err(trouble) => return Err(failed(&trouble)),
+            Ok(None) | Err(RequestError::Status(404 | 405 | 501)) => false,
+            Err(error) => return Err(failed(&error)),
         };
         let lease = Undo::new(&undo, format!("{shown} is armed"), self.by_hand()).claiming(self.claim());
         let injecting = cx.leases.take(lease).await?;
@@ -109,12 +109,12 @@ impl Kind for Failpoint {
                 let asked = Instant::now();
                 Ok(Box::new(Armed { hook, shown, listed, can_be_read, asked, loss: None }))
             }
-            Err(trouble) => {
+            Err(error) => {
                 // Otherwise the request may yet be acted on, and the lease stays broken off.
-                if trouble.changed_nothing() {
+                if error.changed_nothing() {
                     injecting.withdraw();
                 }
-                Err(failed(&trouble))
+                Err(failed(&error))
             }
         }
     }
@@ -158,11 +158,11 @@ struct Armed {
 }
 
 /// How an answer shows that the hook is no longer ours, if it does.
-fn loss_in(answer: &Result<Option<bool>, Trouble>) -> Option<&'static str> {
+fn loss_in(answer: &Result<Option<bool>, RequestError>) -> Option<&'static str> {
     match answer {
         Ok(Some(false)) => Some("is no longer armed: its service restarted, or someone disarmed it"),
-        Err(Trouble::NothingListens) => Some("is gone: its service no longer listens"),
-        Err(Trouble::Status(401)) => Some("is out of reach: its service now refuses the token"),
+        Err(RequestError::NothingListens) => Some("is gone: its service no longer listens"),
+        Err(RequestError::Status(401)) => Some("is out of reach: its service now refuses the token"),
         // A service may be slow or failing because of this very fault.
         Ok(_) | Err(_) => None,
     }
@@ -185,7 +185,7 @@ impl Active for Armed {
             return;
         }
         let mut answer = self.hook.read().await;
-        if matches!(answer, Err(Trouble::Broken(_))) {
+        if matches!(answer, Err(RequestError::Broken(_))) {
             // A service that is exiting drops the connection, and refuses the next.
             sleep(DISARM_EVERY).await;
             answer = self.hook.read().await;
@@ -217,12 +217,18 @@ pub(crate) struct Disarm {
     token: String,
 }
 
+impl Disarm {
+    fn hook(&self) -> Result<Hook, Error> {
+        Hook::new(&self.url, &self.name, &self.token)
+    }
+}
+
 #[async_trait]
 impl UndoAction for Disarm {
     const NAME: &'static str = "failpoint.disarm/1";
 
     async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
-        let hook = Hook::new(self)?;
+        let hook = self.hook()?;
         if injection == Injection::BrokenOff {
             // The arm was sent before now, so its time limit has passed by then. Only a disarm after that counts.
             let settled = Instant::now() + REQUEST_LIMIT;
@@ -231,6 +237,6 @@ impl UndoAction for Disarm {
                 sleep(DISARM_EVERY).await;
             }
         }
-        hook.disarm().await.map_err(Error::failed)
+        hook.disarm().await
     }
 }

@@ -4,8 +4,8 @@ use rustix::fs::{Access, access};
 use rustix::thread::{CapabilitySet, capabilities};
 use squall_core::fault::{Finding, Requirement};
 
-use crate::docker::engine::Engine;
-use crate::linux::net::support;
+use super::net::support;
+use crate::docker_api::Engine;
 
 pub(crate) const FIREWALL: Requirement =
     Requirement { name: "nftables", check: || Box::pin(async { support::firewall() }) };
@@ -26,7 +26,7 @@ pub(crate) fn has_capabilities(wanted: CapabilitySet) -> bool {
 }
 
 async fn entering() -> Finding {
-    Engine::connect().await?;
+    Engine::connect().await.map_err(|error| error.one_line())?;
     if !has_capabilities(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE) {
         return Err("needs root, on the machine where the engine runs".to_owned());
     }

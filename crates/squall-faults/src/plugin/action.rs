@@ -7,19 +7,21 @@ use serde_json::{Map, Value, json};
 use squall_core::fault::{About, Impact, Reversal, Surface};
 use squall_core::secrets::is_secret_key;
 use squall_core::words::{flag_name, printable, quote};
+use squall_core::{Error, failed};
 
 use super::files::SpecFile;
-use super::spec::{self, Flag};
+use super::spec;
+use super::spec::Flag;
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
-/// An undo may wait for this three times, and must end within 10 minutes.
+/// The longest `commandTimeout`. An undo may wait for it three times, and must end within 10 minutes.
 const LONGEST_LIMIT: Duration = Duration::from_secs(180);
 const LONGEST_NAME: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Life {
+pub(super) enum RunMode {
     /// `create` answers and exits.
-    Brief,
+    OneShot,
     /// `create` goes on for as long as the fault does.
     Resident { must_confirm: bool },
 }
@@ -29,47 +31,46 @@ pub(super) struct Action {
     pub(super) spec: PathBuf,
     pub(super) program: PathBuf,
     pub(super) flags: Vec<Flag>,
-    pub(super) life: Life,
+    pub(super) mode: RunMode,
     pub(super) limit: Duration,
 }
 
 impl Action {
-    /// `problems` gets the flags that are left out.
+    /// Checks an action of a spec. Each flag that has to be left out is reported in `problems`.
     pub(super) fn new(
         file: &SpecFile,
         item: &spec::Item,
         written: &spec::Action,
         reserved: &[&str],
-        problems: &mut Vec<String>,
-    ) -> Result<Self, String> {
+        problems: &mut Vec<Error>,
+    ) -> Result<Self, Error> {
         for word in [&item.target, &written.action] {
             check_name(word)?;
             if word == "help" {
-                return Err("`help` is a word of the command line\nhelp: choose another name".to_owned());
+                return Err(failed!("`help` is a word of the command line").with_help("choose another name"));
             }
         }
         if let Some(scope) = item.scope.as_deref().filter(|scope| !matches!(*scope, "" | "host")) {
-            return Err(format!("its scope is {}, and a plugin can only act on the `host`", quote(scope)));
+            return Err(failed!("its scope is {}, and a plugin can only act on the `host`", quote(scope)));
         }
         if item.prepare.as_ref().is_some_and(|prepare| prepare.required) {
-            return Err("it requires `prepare`, which a plugin cannot have".to_owned());
+            return Err(failed!("it requires `prepare`, which a plugin cannot have"));
         }
         let limit = written.command_timeout.map_or(DEFAULT_LIMIT, |limit| limit.0);
         if limit.is_zero() || limit > LONGEST_LIMIT {
-            return Err(
-                "`commandTimeout` is out of range\nhelp: write a duration above zero, up to `3m`".into()
-            );
+            return Err(failed!("`commandTimeout` is out of range")
+                .with_help("write a duration above zero, up to `3m`"));
         }
         let name = format!("{}.{}", item.target, written.action);
         let program = file.executor(&written.programs, &item.target)?;
         let all = written.matchers.iter().chain(&written.flags).chain(&item.flags);
         let flags = usable_flags(&name, all, reserved, problems)?;
-        let (life, lands_when) = match (written.action_process_hang, written.confirms) {
-            (false, _) => (Life::Brief, "its executor reports success"),
+        let (mode, lands_when) = match (written.action_process_hang, written.confirms) {
+            (false, _) => (RunMode::OneShot, "its executor reports success"),
             (true, true) => {
-                (Life::Resident { must_confirm: true }, "its executor reports success and keeps running")
+                (RunMode::Resident { must_confirm: true }, "its executor reports success and keeps running")
             }
-            (true, false) => (Life::Resident { must_confirm: false }, "its executor keeps running"),
+            (true, false) => (RunMode::Resident { must_confirm: false }, "its executor keeps running"),
         };
         let summary =
             [&written.short_desc, &item.short_desc].into_iter().flatten().map(|text| one_line(text));
@@ -87,7 +88,7 @@ impl Action {
             in_container: false,
             example: example.collect::<Vec<_>>().leak(),
         };
-        Ok(Self { about, spec: file.path.clone(), program, flags, life, limit })
+        Ok(Self { about, spec: file.path.clone(), program, flags, mode, limit })
     }
 
     pub(super) fn schema(&self) -> Value {
@@ -115,19 +116,19 @@ fn usable_flags<'a>(
     kind: &str,
     all: impl Iterator<Item = &'a Flag>,
     reserved: &[&str],
-    problems: &mut Vec<String>,
-) -> Result<Vec<Flag>, String> {
+    problems: &mut Vec<Error>,
+) -> Result<Vec<Flag>, Error> {
     let mut flags: Vec<Flag> = Vec::new();
     for flag in all {
         check_name(&flag.name)?;
         let typed = flag_name(&flag.name);
         if reserved.contains(&typed.as_str()) {
             let clash =
-                format!("`--{typed}` belongs to `squall create`\nhelp: rename the flag, or remove it");
+                failed!("`--{typed}` belongs to `squall create`").with_help("rename the flag, or remove it");
             if flag.required {
                 return Err(clash);
             }
-            problems.push(format!("the flag `{}` of `{kind}` is skipped: {clash}", flag.name));
+            problems.push(clash.context(format!("the flag `{}` of `{kind}` is skipped", flag.name)));
             continue;
         }
         match flags.iter().find(|earlier| flag_name(&earlier.name) == typed) {
@@ -135,25 +136,24 @@ fn usable_flags<'a>(
             // An action may repeat a flag of its target.
             Some(earlier) if earlier.name == flag.name => {}
             Some(earlier) => {
-                return Err(format!("`{}` and `{}` are both `--{typed}`", earlier.name, flag.name));
+                return Err(failed!("`{}` and `{}` are both `--{typed}`", earlier.name, flag.name));
             }
         }
     }
     Ok(flags)
 }
 
-fn check_name(name: &str) -> Result<(), String> {
+fn check_name(name: &str) -> Result<(), Error> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     if is_plain && name.starts_with(|c: char| c.is_ascii_lowercase()) && name.len() <= LONGEST_NAME {
         return Ok(());
     }
-    Err(format!(
-        "{} cannot be a name\nhelp: begin with a small letter, and use up to {LONGEST_NAME} letters, digits, `-` and `_`",
-        quote(name)
-    ))
+    Err(failed!("{} cannot be a name", quote(name)).with_help(format!(
+        "begin with a small letter, and use up to {LONGEST_NAME} letters, digits, `-` and `_`"
+    )))
 }
 
-/// What the spec's example gives the flag, if YAML and a shell both take that as it is.
+/// The value that the spec's example gives the flag, if YAML and a shell both read it literally.
 fn example_value(flag: &Flag, example: Option<&str>) -> String {
     if flag.no_args {
         return "true".to_owned();

@@ -15,10 +15,11 @@ use squall_core::words::{printable, shell_word};
 use squall_os::{Mark, Running, describe_exit, error_text};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::action::{Action, Life};
+use super::action::{Action, RunMode};
 use super::executor::{Destroy, END_GRACE, Executor, with_output};
 use super::files::check_executor;
 use super::response::Response;
+use crate::io_error::io_failure;
 
 /// How long a resident executor that says nothing must live before it is believed.
 const SILENT_TRIAL: Duration = Duration::from_secs(1);
@@ -117,7 +118,7 @@ impl Fault for PluginFault {
     }
 
     async fn resolve(&self, site: &Site) -> Result<Plan, Error> {
-        let program = check_executor(&self.action.program).map_err(Error::failed)?;
+        let program = check_executor(&self.action.program)?;
         let target: Box<dyn Any + Send> = Box::new(());
         Ok(Plan::new(
             target,
@@ -126,13 +127,13 @@ impl Fault for PluginFault {
     }
 
     async fn inject(&self, _: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, Error> {
-        let new_mark = || Mark::new().map_err(|error| Error::failed(error_text(&error)));
+        let new_mark = || Mark::new().map_err(io_failure);
         let kind = self.action.about.name;
         let mark = new_mark()?;
         // Not from the seed: two runs with one seed must not undo each other's faults.
         let uid = format!("{:016x}", RandomState::new().hash_one(mark.value()));
         let executor = self.executor(&uid, &cx.site);
-        let held = executor.hold("create", new_mark()?).map_err(Error::failed)?;
+        let held = executor.hold("create", new_mark()?)?;
         let undo = Destroy { executor, create: held.group.clone(), mark };
         let by_hand = format!("in {}, run: {} --uid={uid}", cx.site.folder.display(), self.shown("destroy"));
         let injecting = cx
@@ -142,21 +143,20 @@ impl Fault for PluginFault {
 
         let executor = &undo.executor;
         let redactor = undo.executor.redactor(cx.redactor.clone());
-        let mut running = held.release().await.map_err(|error| Error::failed(executor.cannot_run(&error)))?;
-        let answer = match self.action.life {
-            Life::Brief => executor.answer(&mut running, &redactor).await.map(Some),
-            Life::Resident { must_confirm } => {
+        let mut running = held.release().await.map_err(|error| executor.cannot_run(&error))?;
+        let answer = match self.action.mode {
+            RunMode::OneShot => executor.answer(&mut running, &redactor).await.map(Some),
+            RunMode::Resident { must_confirm } => {
                 first_answer(executor, &mut running, must_confirm, &redactor).await
             }
         };
-        let failed = |problem: &str| Error::failed(executor.blame("create", problem));
-        let response = answer.map_err(|problem| failed(&problem))?;
+        let response = answer.map_err(|problem| executor.error_of("create", problem))?;
         if let Some(refusal) = response.as_ref().filter(|response| !response.success) {
             // It says that it made no fault, so `destroy` could only take away what was there before.
             if undo.create.end(END_GRACE).await.is_ok() {
                 injecting.withdraw();
             }
-            return Err(failed(&refusal.failure(&redactor)));
+            return Err(executor.error_of("create", refusal.failure(&redactor)));
         }
         injecting.finish();
         let word =
@@ -165,18 +165,18 @@ impl Fault for PluginFault {
             evidence: Evidence::Confirmed,
             ..Effect::measured(true, 1.0, 1.0, "commands", word.to_owned())
         });
-        let resident = (self.action.life != Life::Brief).then_some(running);
+        let resident = (self.action.mode != RunMode::OneShot).then_some(running);
         Ok(Box::new(InPlace { resident, effect, loss: None, redactor }))
     }
 }
 
 /// A resident executor's newest response. Its exit is an error, unless it has said why.
-async fn look(running: &mut Running, redactor: &Redactor) -> Result<Option<Response>, String> {
+async fn look(running: &mut Running, redactor: &Redactor) -> Result<Option<Response>, Error> {
     let exit = timeout(Duration::ZERO, running.wait()).await.ok();
     let problem = match (Response::last_in(&running.stdout().await).transpose(), exit) {
         (Ok(Some(response)), _) if !response.success => return Ok(Some(response)),
         (Ok(response), None) => return Ok(response),
-        (Err(malformed), _) => malformed,
+        (Err(malformed), _) => malformed.message,
         (Ok(_), Some(exit)) => {
             let how = exit.map_or_else(|error| format!("was lost: {}", error_text(&error)), describe_exit);
             format!("{how}, but must run for as long as its fault")
@@ -185,13 +185,13 @@ async fn look(running: &mut Running, redactor: &Redactor) -> Result<Option<Respo
     Err(with_output(&problem, running, redactor).await)
 }
 
-/// `None` from one that need not confirm its fault, and has merely lived.
+/// Waits for a resident executor's first response. `None` if it need not confirm its fault, and has stayed alive.
 async fn first_answer(
     executor: &Executor,
     running: &mut Running,
     must_confirm: bool,
     redactor: &Redactor,
-) -> Result<Option<Response>, String> {
+) -> Result<Option<Response>, Error> {
     let deadline = Instant::now() + if must_confirm { executor.limit } else { SILENT_TRIAL };
     while Instant::now() < deadline {
         sleep(LOOK_EVERY).await;
@@ -221,7 +221,7 @@ impl Active for InPlace {
                 }
                 return None;
             }
-            Err(problem) => problem,
+            Err(problem) => problem.message,
         };
         self.loss = Some(format!("its executor {problem}"));
         self.loss.clone()

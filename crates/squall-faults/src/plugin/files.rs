@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use squall_core::words::{alternatives, quote};
+use squall_core::{Error, failed};
 use squall_os::{error_text, is_executable};
 
 pub(super) struct SpecFile {
@@ -12,8 +13,8 @@ pub(super) struct SpecFile {
     folder: PathBuf,
 }
 
-/// In the order of their names, which settles a clash.
-pub(super) fn specs(root: &Path, problems: &mut Vec<String>) -> Vec<SpecFile> {
+/// The spec files under `root`, in the order of their names, which decides a clash between kinds.
+pub(super) fn specs(root: &Path, problems: &mut Vec<Error>) -> Vec<SpecFile> {
     let mut list = |folder: &Path| {
         let mut paths: Vec<PathBuf> = match folder.read_dir() {
             Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
@@ -21,7 +22,7 @@ pub(super) fn specs(root: &Path, problems: &mut Vec<String>) -> Vec<SpecFile> {
                 Vec::new()
             }
             Err(error) => {
-                problems.push(format!(
+                problems.push(failed!(
                     "cannot read the plugins in {}: {}",
                     folder.display(),
                     error_text(&error)
@@ -48,17 +49,17 @@ pub(super) fn specs(root: &Path, problems: &mut Vec<String>) -> Vec<SpecFile> {
     specs
 }
 
-/// A plugin may bring scenarios with it.
+/// Whether a file is a spec, and not one of the scenarios that a plugin may bring.
 fn is_spec(path: &Path) -> bool {
     let name = path.to_string_lossy();
     (name.ends_with(".yaml") || name.ends_with(".yml")) && !name.ends_with(".chaos.yaml")
 }
 
 impl SpecFile {
-    /// The first of the names that it may have which is there, in `bin` or beside the spec.
-    pub(super) fn executor(&self, programs: &[String], target: &str) -> Result<PathBuf, String> {
+    /// Finds the executor: the first of its possible names that exists in `bin` or beside the spec.
+    pub(super) fn executor(&self, programs: &[String], target: &str) -> Result<PathBuf, Error> {
         if let Some(path) = programs.iter().find(|program| program.contains('/')) {
-            return Err(format!("the program {} is a path\nhelp: write its name alone", quote(path)));
+            return Err(failed!("the program {} is a path", quote(path)).with_help("write its name alone"));
         }
         let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
         let family = stem.split_once("-spec").and_then(|(before, _)| before.rsplit('-').next());
@@ -72,52 +73,54 @@ impl SpecFile {
         let mut places =
             names.iter().flat_map(|name| [self.folder.join("bin").join(name), self.folder.join(name)]);
         let found = places.find(|place| place.is_file()).ok_or_else(|| {
-            format!(
-                "there is no executor {} in {} or its `bin`\nhelp: name it under `programs`",
+            failed!(
+                "there is no executor {} in {} or its `bin`",
                 alternatives(names.iter().copied()),
                 self.folder.display()
             )
+            .with_help("name it under `programs`")
         })?;
         check_private(&self.folder)?;
         check_executor(&found)
     }
 }
 
-/// Its real path, if it can be run and only we can change it.
-pub(super) fn check_executor(path: &Path) -> Result<PathBuf, String> {
+/// The executor's real path, if it is executable and only this user or root can change it.
+pub(super) fn check_executor(path: &Path) -> Result<PathBuf, Error> {
     let real = check_private(path)?;
     if !is_executable(&real) {
-        return Err(format!("{} is not executable\nhelp: `chmod +x` makes it so", path.display()));
+        return Err(failed!("{} is not executable", path.display()).with_help("`chmod +x` makes it so"));
     }
     Ok(real)
 }
 
-/// Whoever can change a plugin's file, or its folder, can run anything with our rights.
+/// Checks that only this user or root can change a file and its folder, since a plugin runs with Squall's rights.
 #[cfg(unix)]
-pub(super) fn check_private(path: &Path) -> Result<PathBuf, String> {
+pub(super) fn check_private(path: &Path) -> Result<PathBuf, Error> {
     use std::os::unix::fs::MetadataExt;
     const WRITABLE_BY_OTHERS: u32 = 0o022;
     const STICKY: u32 = 0o1000;
 
-    let cannot_read = |error| format!("cannot read {}: {}", path.display(), error_text(&error));
+    let cannot_read = |error| failed!("cannot read {}: {}", path.display(), error_text(&error));
     let real = path.canonicalize().map_err(cannot_read)?;
     for place in real.ancestors().take(2) {
         let about = place.metadata().map_err(cannot_read)?;
         if ![0, rustix::process::geteuid().as_raw()].contains(&about.uid()) {
-            return Err(format!(
-                "{} belongs to another user\nhelp: make it yours or root's",
-                place.display()
-            ));
+            return Err(
+                failed!("{} belongs to another user", place.display()).with_help("make it yours or root's")
+            );
         }
         let guards_its_files = about.is_dir() && about.mode() & STICKY != 0;
         if about.mode() & WRITABLE_BY_OTHERS != 0 && !guards_its_files {
-            return Err(format!("others can write to {}\nhelp: `chmod go-w` stops that", place.display()));
+            return Err(
+                failed!("others can write to {}", place.display()).with_help("`chmod go-w` stops that")
+            );
         }
     }
     Ok(real)
 }
 
 #[cfg(windows)]
-pub(super) fn check_private(_: &Path) -> Result<PathBuf, String> {
-    Err("plugins need Linux or macOS, where Squall can tell who may change their files".to_owned())
+pub(super) fn check_private(_: &Path) -> Result<PathBuf, Error> {
+    Err(failed!("plugins need Linux or macOS, where Squall can tell who may change their files"))
 }

@@ -14,28 +14,31 @@ use std::path::Path;
 
 use squall_core::fault::{KindEntry, PodAgent, Registry};
 use squall_core::words::quote;
+use squall_core::{Error, failed};
 
 use self::action::Action;
 use self::files::SpecFile;
 
-/// What a folder of plugins offers. Read it once: the texts of its kinds are never freed.
+/// The kinds that a folder of plugins offers. Read it only once, since the texts of its kinds are never freed.
 #[derive(Default)]
 pub struct Plugins {
     actions: Vec<Action>,
-    problems: Vec<String>,
+    problems: Vec<Error>,
 }
 
 impl Plugins {
-    /// Skips what is broken, a kind that `built_in` has, and a flag that is `reserved`.
+    /// Reads a folder of plugins. It skips broken specs, kinds that `built_in` has, and flags that are `reserved`.
     pub fn read(folder: &Path, built_in: &Registry, reserved: &[&str]) -> Self {
         let mut plugins = Self::default();
         for file in files::specs(folder, &mut plugins.problems) {
             let mut problems = Vec::new();
             match spec::read(&file.path) {
                 Ok(spec) => plugins.add(&file, &spec, (built_in, reserved), &mut problems),
-                Err(why) => problems.push(format!("it is skipped: {why}")),
+                Err(why) => problems.push(why.context("it is skipped")),
             }
-            let placed = problems.iter().map(|problem| format!("plugin {}: {problem}", file.path.display()));
+            let placed = problems
+                .into_iter()
+                .map(|problem| problem.context(format!("plugin {}", file.path.display())));
             plugins.problems.extend(placed);
         }
         plugins
@@ -46,7 +49,7 @@ impl Plugins {
         file: &SpecFile,
         spec: &spec::Spec,
         (built_in, reserved): (&Registry, &[&str]),
-        problems: &mut Vec<String>,
+        problems: &mut Vec<Error>,
     ) {
         for item in &spec.items {
             for written in &item.actions {
@@ -56,31 +59,30 @@ impl Plugins {
                     .and_then(|()| Action::new(file, item, written, reserved, problems));
                 match action {
                     Ok(action) => self.actions.push(action),
-                    Err(why) => problems.push(format!("{} is skipped: {why}", quote(&name))),
+                    Err(why) => problems.push(why.context(format!("{} is skipped", quote(&name)))),
                 }
             }
         }
     }
 
-    fn check_free(&self, name: &str, target: &str, built_in: &Registry) -> Result<(), String> {
+    fn check_free(&self, name: &str, target: &str, built_in: &Registry) -> Result<(), Error> {
         // A kind of one word is a whole command, and can have no actions below it.
         if let Some(kind) = built_in.kinds().iter().find(|kind| [name, target].contains(&kind.about.name)) {
-            return Err(format!("`{}` is a built-in kind\nhelp: choose another name", kind.about.name));
+            return Err(failed!("`{}` is a built-in kind", kind.about.name).with_help("choose another name"));
         }
         match self.actions.iter().find(|action| action.about.name == name) {
-            Some(earlier) => {
-                Err(format!("{} has it already\nhelp: rename or remove one of them", earlier.spec.display()))
-            }
+            Some(earlier) => Err(failed!("{} has it already", earlier.spec.display())
+                .with_help("rename or remove one of them")),
             None => Ok(()),
         }
     }
 
     /// What was skipped, and why.
-    pub fn problems(&self) -> &[String] {
+    pub fn problems(&self) -> &[Error] {
         &self.problems
     }
 
-    /// Adds the undo even if there is no plugin, for the faults of one that has been removed.
+    /// Adds the plugins' kinds. The undo is added even with no plugin, for the faults of one that has been removed.
     pub fn register(&'static self, registry: Registry) -> Registry {
         self.actions.iter().fold(registry.with_undo::<executor::Destroy>(), |registry, action| {
             let mut entry = KindEntry::new(

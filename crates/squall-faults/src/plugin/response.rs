@@ -5,6 +5,7 @@ use serde_json::Value;
 use squall_core::fault::Effect;
 use squall_core::secrets::Redactor;
 use squall_core::words::{number, printable};
+use squall_core::{Error, failed};
 
 const LONGEST_TEXT: usize = 500;
 
@@ -13,7 +14,7 @@ pub(super) struct Response {
     pub(super) success: bool,
     code: Option<i64>,
     error: Option<String>,
-    /// Our addition.
+    /// A field that Squall adds to the plugin protocol.
     effect: Option<Measurement>,
 }
 
@@ -27,18 +28,18 @@ struct Measurement {
 }
 
 impl Response {
-    /// `None` if the text is not meant as a response at all.
-    pub(super) fn parse(text: &str) -> Option<Result<Self, String>> {
+    /// Parses a response. `None` if the text is not meant as a response at all.
+    pub(super) fn parse(text: &str) -> Option<Result<Self, Error>> {
         let json = serde_json::from_str::<Value>(text).ok().filter(|json| json.get("success").is_some())?;
-        Some(serde_json::from_value(json).map_err(|error| format!("printed a malformed response: {error}")))
+        Some(serde_json::from_value(json).map_err(|error| failed!("printed a malformed response: {error}")))
     }
 
-    /// The newest among a resident executor's lines, which may also be its log.
-    pub(super) fn last_in(output: &str) -> Option<Result<Self, String>> {
+    /// The newest response among a resident executor's lines, which may also hold its log.
+    pub(super) fn last_in(output: &str) -> Option<Result<Self, Error>> {
         output.lines().rev().find_map(Self::parse)
     }
 
-    /// Completes "The executor…".
+    /// The failure in words, which complete the sentence "The executor…".
     pub(super) fn failure(&self, redactor: &Redactor) -> String {
         let code = self.code.map(|code| format!(" (code {code})")).unwrap_or_default();
         format!(

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use squall_core::diagnostic::{Diagnostics, Severity, Source};
 use squall_core::document::{MAX_FILE_BYTES, decode, parse};
 use squall_core::units::Dur;
+use squall_core::{Error, failed};
 use squall_os::error_text;
 
 use super::files::check_private;
@@ -49,10 +50,11 @@ pub(super) struct Action {
     pub(super) programs: Vec<String>,
     #[serde(default)]
     pub(super) action_process_hang: bool,
-    /// Our addition: the resident executor prints a response once its fault is in place.
+    /// Whether the resident executor prints a response once its fault is in place. Squall adds this field to the
+    /// protocol.
     #[serde(default)]
     pub(super) confirms: bool,
-    /// Our addition.
+    /// A field that Squall adds to the plugin protocol.
     pub(super) command_timeout: Option<Dur>,
 }
 
@@ -78,17 +80,17 @@ impl Flag {
     }
 }
 
-pub(super) fn read(path: &Path) -> Result<Spec, String> {
+pub(super) fn read(path: &Path) -> Result<Spec, Error> {
     // Opening a pipe would wait for ever.
     if !check_private(path)?.is_file() {
-        return Err("it is not a regular file".to_owned());
+        return Err(failed!("it is not a regular file"));
     }
     let mut source = Source::default();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut source.text))
-        .map_err(|error| format!("cannot read it: {}", error_text(&error)))?;
+        .map_err(|error| failed!("cannot read it: {}", error_text(&error)))?;
     if source.text.len() > MAX_FILE_BYTES {
-        return Err("it is larger than 1 MiB".to_owned());
+        return Err(failed!("it is larger than 1 MiB"));
     }
     let mut found = Diagnostics::default();
     let spec = match &parse(&source.text, &mut found)[..] {
@@ -98,8 +100,8 @@ pub(super) fn read(path: &Path) -> Result<Spec, String> {
     let Some(error) = found.into_sorted().into_iter().find(|each| each.severity == Severity::Error) else {
         return spec
             .filter(|spec| spec.items.iter().any(|item| !item.actions.is_empty()))
-            .ok_or_else(|| "it must be one YAML document, with `items` that have `actions`".to_owned());
+            .ok_or_else(|| failed!("it must be one YAML document, with `items` that have `actions`"));
     };
     let line = error.locate(&source).line.map(|line| format!("line {line}: ")).unwrap_or_default();
-    Err(format!("{line}{}\nhelp: {}", error.message, error.help))
+    Err(failed!("{line}{}", error.message).with_help(error.help))
 }

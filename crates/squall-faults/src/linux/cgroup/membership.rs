@@ -1,23 +1,25 @@
 //! Who is in a container's cgroups, and how a worker gets in and out. No cgroup is made or changed.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use procfs::ProcessCGroup;
 use procfs::process::Process;
+use squall_core::{Error, failed};
 use squall_os::{ProcessId, error_text};
 
-use super::sight::to_join;
-use super::{field_in, folders_of, groups_of, lineage};
+use super::mounts::to_join;
+use super::{field_in, folder_ancestry, folders_of, groups_of};
 use crate::linux::container::Container;
 
-fn unreadable(container: &Container) -> String {
-    container.loss().unwrap_or_else(|| format!("cannot read the cgroups of {}", container.describe()))
+fn unreadable(container: &Container) -> Error {
+    container
+        .loss()
+        .map_or_else(|| failed!("cannot read the cgroups of {}", container.describe()), Error::failed)
 }
 
 /// Moves this process into the container's cgroup in every hierarchy.
-pub(crate) fn join(container: &Container) -> Result<(), String> {
+pub(crate) fn join(container: &Container) -> Result<(), Error> {
     let theirs = to_join(container);
     let ours = groups_of(None);
     if theirs.is_empty() {
@@ -32,14 +34,14 @@ pub(crate) fn join(container: &Container) -> Result<(), String> {
             None => Err(io::Error::other("it is not mounted here")),
         };
         joined.map_err(|error| {
-            container.loss().unwrap_or_else(|| {
-                format!(
-                    "cannot join the cgroup {} of {}: {}\n\
-                     help: run Squall as root, where the machine's /sys/fs/cgroup is writable",
+            container.loss().map(Error::failed).unwrap_or_else(|| {
+                failed!(
+                    "cannot join the cgroup {} of {}: {}",
                     group.pathname,
                     container.describe(),
                     error_text(&error)
                 )
+                .with_help("run Squall as root, where the machine's /sys/fs/cgroup is writable")
             })
         })?;
     }
@@ -60,9 +62,9 @@ pub(crate) fn is_frozen(container: &Container) -> bool {
     folders.into_iter().any(|folder| by_v1(&folder) || by_v2(&folder))
 }
 
-/// Takes a worker into our own v1 freezer. Frozen by v1, it would not even die of SIGKILL.
+/// Moves a worker into Squall's own v1 freezer, since a process that v1 has frozen does not die even of SIGKILL.
 pub(crate) fn thaw(worker: &ProcessId) -> io::Result<()> {
-    match lineage(None, "freezer").first().filter(|folder| folder.join("tasks").exists()) {
+    match folder_ancestry(None, "freezer").first().filter(|folder| folder.join("tasks").exists()) {
         Some(ours) if worker.is_alive()? => admit(ours, worker.pid),
         _ => Ok(()),
     }
@@ -72,7 +74,7 @@ pub(crate) fn thaw(worker: &ProcessId) -> io::Result<()> {
 pub(crate) struct Members(Vec<(u32, PathBuf)>);
 
 impl Members {
-    pub(crate) fn of(container: &Container) -> Result<Self, String> {
+    pub(crate) fn of(container: &Container) -> Result<Self, Error> {
         // An init such as systemd moves itself into a cgroup below the container's.
         let top = |group: ProcessCGroup| {
             let own = Path::new(&group.pathname);

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use procfs::{Current, Meminfo};
 use squall_core::units::Size;
+use squall_core::{Error, failed};
 
-use super::{field_in, lineage, number_in};
-use crate::linux::amount::Level;
+use super::{field_in, folder_ancestry, number_in};
 use crate::linux::container::Container;
+use crate::params::amount::Level;
 
 /// From this percentage on, memory counts as exhausted.
 const FULL: f64 = 95.0;
@@ -18,22 +19,22 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(crate) fn find(container: Option<&Container>) -> Result<Self, String> {
+    pub(crate) fn find(container: Option<&Container>) -> Result<Self, Error> {
         let machine = Self { total: machine()?.total, cgroup: None };
         // Of equal limits the outermost counts, since more processes share it.
-        let outermost_first = lineage(container, "memory").into_iter().rev();
+        let outermost_first = folder_ancestry(container, "memory").into_iter().rev();
         let limits = outermost_first
             .filter_map(|folder| Some(Self { total: limit_of(&folder)?, cgroup: Some(folder) }));
         Ok(limits.fold(machine, |tightest, next| if next.total < tightest.total { next } else { tightest }))
     }
 
-    /// Such as `the cgroup's 512MB`.
+    /// The memory's name in messages, such as `the cgroup's 512MB`.
     pub(crate) fn name(&self) -> String {
         format!("the {}'s {}", if self.cgroup.is_some() { "cgroup" } else { "machine" }, Size(self.total))
     }
 
-    /// Leaves out the page cache, which the kernel gives up on demand.
-    pub(crate) fn level(&self) -> Result<Level, String> {
+    /// The memory in use, without the page cache, which the kernel gives up on demand.
+    pub(crate) fn level(&self) -> Result<Level, Error> {
         let Some(folder) = &self.cgroup else { return machine() };
         let charged = |file: &str, cache: [&str; 2]| {
             let all = number_in(&folder.join(file))?;
@@ -42,18 +43,18 @@ impl Memory {
         };
         let used = charged("memory.current", ["active_file", "inactive_file"])
             .or_else(|| charged("memory.usage_in_bytes", ["total_active_file", "total_inactive_file"]));
-        let used = used.ok_or_else(|| format!("cannot read the memory use of {}", folder.display()))?;
+        let used = used.ok_or_else(|| failed!("cannot read the memory use of {}", folder.display()))?;
         Ok(Level { used, total: self.total })
     }
 
-    /// What can still be taken before it counts as exhausted.
+    /// The bytes that can still be taken before memory counts as exhausted.
     pub(crate) fn room(level: Level) -> u64 {
         level.below(FULL)
     }
 }
 
-fn machine() -> Result<Level, String> {
-    let info = Meminfo::current().map_err(|error| format!("cannot read /proc/meminfo: {error}"))?;
+fn machine() -> Result<Level, Error> {
+    let info = Meminfo::current().map_err(|error| failed!("cannot read /proc/meminfo: {error}"))?;
     let available = info.mem_available.unwrap_or(info.mem_free);
     Ok(Level { used: info.mem_total.saturating_sub(available), total: info.mem_total })
 }
@@ -71,7 +72,7 @@ pub(crate) struct OomCounter(PathBuf);
 
 impl OomCounter {
     pub(crate) fn find(container: Option<&Container>) -> Self {
-        let folders = lineage(container, "memory").into_iter();
+        let folders = folder_ancestry(container, "memory").into_iter();
         let files =
             folders.flat_map(|folder| ["memory.events", "memory.oom_control"].map(|file| folder.join(file)));
         files

@@ -3,21 +3,22 @@
 mod cpu;
 mod membership;
 mod memory;
-mod sight;
+mod mounts;
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use procfs::ProcessCGroup;
+use procfs::process::Process;
+
+use super::container::Container;
+
 pub(crate) use cpu::{Quota, cpu_set};
 pub(crate) use membership::{Members, is_frozen, join, thaw};
 pub(crate) use memory::{Memory, OomCounter};
-use procfs::ProcessCGroup;
-use procfs::process::Process;
-pub(crate) use sight::bring_into_sight;
+pub(crate) use mounts::mount_missing;
 
-use crate::linux::container::Container;
-
-/// One for each hierarchy: the container's, or else ours. Empty if they cannot be read.
+/// The container's cgroup in each hierarchy, or this process's if there is no container. Empty if they cannot be read.
 fn groups_of(container: Option<&Container>) -> Vec<ProcessCGroup> {
     let process = container.map_or_else(Process::myself, |container| Process::new(container.init.pid));
     let groups = process.and_then(|process| process.cgroups()).map(|groups| groups.0);
@@ -28,14 +29,14 @@ fn groups_of(container: Option<&Container>) -> Vec<ProcessCGroup> {
 /// The folders of the container's cgroup, or else ours, and of each ancestor that can be seen.
 ///
 /// Empty if the controller is not mounted here.
-fn lineage(container: Option<&Container>, controller: &str) -> Vec<PathBuf> {
+fn folder_ancestry(container: Option<&Container>, controller: &str) -> Vec<PathBuf> {
     let groups = groups_of(container);
     // A controller that v1 has is absent from v2.
     let v1 = groups.iter().find(|group| group.controllers.iter().any(|name| name == controller));
     v1.or_else(|| groups.iter().find(|group| group.hierarchy == 0)).map(folders_of).unwrap_or_default()
 }
 
-/// The cgroup's own folder comes first.
+/// The folders of a cgroup and of its visible ancestors, with its own first.
 fn folders_of(group: &ProcessCGroup) -> Vec<PathBuf> {
     let Ok(mounts) = Process::myself().and_then(|ourselves| ourselves.mountinfo()) else { return Vec::new() };
     let views =
@@ -48,16 +49,16 @@ fn folders_of(group: &ProcessCGroup) -> Vec<PathBuf> {
             None => mount.fs_type == "cgroup2",
         });
     // In a container, a mount's root is often the container's own cgroup.
-    let lineages = views.filter_map(|mount| {
+    let ancestries = views.filter_map(|mount| {
         let below = Path::new(&group.pathname).strip_prefix(&mount.root).ok()?;
-        let is_in_sight = !below.components().any(|part| part == Component::ParentDir);
+        let is_visible = !below.components().any(|part| part == Component::ParentDir);
         let folders: Vec<_> = below.ancestors().map(|part| mount.mount_point.join(part)).collect();
-        (is_in_sight && folders.first()?.join("cgroup.procs").exists()).then_some(folders)
+        (is_visible && folders.first()?.join("cgroup.procs").exists()).then_some(folders)
     });
-    lineages.max_by_key(Vec::len).unwrap_or_default()
+    ancestries.max_by_key(Vec::len).unwrap_or_default()
 }
 
-/// `None` also for `max` and `-1`, which mean no limit.
+/// The number in a file. `None` if the file cannot be read or holds `max` or `-1`, which mean no limit.
 fn number_in(file: &Path) -> Option<u64> {
     fs::read_to_string(file).ok()?.trim().parse().ok()
 }

@@ -8,22 +8,23 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
+use squall_core::Error;
 
-use crate::linux::worker::cannot;
+use crate::io_error::cannot;
 
 /// One turn of work and rest.
 const CYCLE: Duration = Duration::from_millis(20);
-/// Seconds of lost time that are made up. More would turn a stall into a long burst.
+/// The most seconds of lost CPU time that a thread makes up. More would turn a stall into a long burst.
 const LONGEST_CATCH_UP: f64 = 0.25;
-/// Tens of microseconds, so that reading the clock stays a small part of the work.
+/// The loop turns between two readings of the clock. They take tens of microseconds, so the readings cost little.
 const SPINS: u32 = 20_000;
 
 /// The share of a core for each thread, from 0 to 1. It may be changed at any time.
 #[derive(Clone, Default)]
-pub(super) struct Duty(Arc<AtomicU64>);
+pub(crate) struct Duty(Arc<AtomicU64>);
 
 impl Duty {
-    pub(super) fn set(&self, share: f64) {
+    pub(crate) fn set(&self, share: f64) {
         self.0.store(share.clamp(0.0, 1.0).to_bits(), Ordering::Relaxed);
     }
 
@@ -33,7 +34,7 @@ impl Duty {
 }
 
 /// Starts a thread that keeps to `cpus` and runs until the process ends.
-pub(super) fn start(duty: &Duty, cpus: &[usize]) -> Result<(), String> {
+pub(crate) fn start(duty: &Duty, cpus: &[usize]) -> Result<(), Error> {
     let mut set = CpuSet::new();
     cpus.iter().for_each(|cpu| set.set(*cpu));
     // A new thread inherits the set, so a failure is seen here and not over there.
@@ -61,7 +62,7 @@ fn burn(duty: &Duty) {
     }
 }
 
-pub(super) fn cpu_seconds(clock: ClockId) -> f64 {
+pub(crate) fn cpu_seconds(clock: ClockId) -> f64 {
     let time = clock_gettime(clock);
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

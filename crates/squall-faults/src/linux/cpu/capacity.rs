@@ -2,65 +2,67 @@
 
 use std::time::Instant;
 
+use rustix::thread::{CpuSet, sched_getaffinity};
 use rustix::time::ClockId;
 use squall_core::words::{count, number};
+use squall_core::{Error, failed};
 
 use super::burner::cpu_seconds;
-use super::list::CpuList;
+use crate::io_error::cannot;
 use crate::linux::cgroup::{Quota, cpu_set};
 use crate::linux::container::Container;
-use crate::linux::worker::cannot;
+use crate::params::cpu_list::CpuList;
 
-pub(super) struct Capacity {
-    pub(super) cpus: CpuList,
-    /// Only if it allows less than the CPUs could give.
+pub(crate) struct Capacity {
+    pub(crate) cpus: CpuList,
+    /// The cgroup's quota, if it allows less than the CPUs could give.
     quota: Option<Quota>,
 }
 
 /// Running totals, in seconds.
 #[derive(Clone, Copy)]
-pub(super) struct Sample {
-    pub(super) at: Instant,
+pub(crate) struct Sample {
+    pub(crate) at: Instant,
     own: f64,
     idle: f64,
     under_quota: Option<f64>,
 }
 
 /// Average use between two samples, in cores.
-pub(super) struct Usage {
-    pub(super) seconds: f64,
-    pub(super) own: f64,
-    /// By everyone who shares the capacity, ourselves included.
-    pub(super) total: f64,
+pub(crate) struct Usage {
+    pub(crate) seconds: f64,
+    pub(crate) own: f64,
+    /// The use by everyone who shares the capacity, including this process.
+    pub(crate) total: f64,
     /// The used share of the CPUs or of the quota, whichever is fuller.
-    pub(super) fullness: f64,
+    pub(crate) fullness: f64,
 }
 
 impl Capacity {
-    pub(super) fn find(container: Option<&Container>, chosen: Option<&CpuList>) -> Result<Self, String> {
+    pub(crate) fn find(container: Option<&Container>, chosen: Option<&CpuList>) -> Result<Self, Error> {
         let theirs = container.and_then(cpu_set).and_then(|cpus| cpus.parse().ok());
-        let allowed = theirs.map_or_else(CpuList::allowed, Ok)?;
+        let allowed = theirs.map_or_else(allowed_cpus, Ok)?;
         let cpus = chosen.unwrap_or(&allowed).clone();
         if let Some(cpu) = cpus.numbers().iter().find(|cpu| !allowed.numbers().contains(cpu)) {
-            return Err(format!("CPU {cpu} cannot be used here; choose `cpus` from {allowed}"));
+            return Err(failed!("CPU {cpu} cannot be used here; choose `cpus` from {allowed}"));
         }
         let quota = Quota::find(container).filter(|quota| quota.cores < cpus.numbers().len() as f64);
         Ok(Self { cpus, quota })
     }
 
-    pub(super) fn cores(&self) -> f64 {
+    pub(crate) fn cores(&self) -> f64 {
         self.quota.as_ref().map_or(self.cpus.numbers().len() as f64, |quota| quota.cores)
     }
 
-    /// Such as `4 CPUs (0-3)`.
-    pub(super) fn name(&self) -> String {
+    /// The capacity's name in messages, such as `4 CPUs (0-3)`.
+    pub(crate) fn name(&self) -> String {
         match &self.quota {
             Some(quota) => format!("a quota of {}", cores(quota.cores)),
             None => format!("{} ({})", count(self.cpus.numbers().len() as u64, "CPU"), self.cpus),
         }
     }
 
-    pub(super) fn sample(&self) -> Result<Sample, String> {
+    pub(crate) fn sample(&self) -> Result<Sample, Error> {
         let stat = std::fs::read_to_string("/proc/stat").map_err(cannot("read /proc/stat"))?;
         // Idle time is exact on a tickless kernel, whereas busy time is only sampled.
         let idle_ticks = stat.lines().filter_map(|line| {
@@ -77,7 +79,7 @@ impl Capacity {
         })
     }
 
-    pub(super) fn usage(&self, from: &Sample, to: &Sample) -> Usage {
+    pub(crate) fn usage(&self, from: &Sample, to: &Sample) -> Usage {
         let seconds = (to.at - from.at).as_secs_f64().max(f64::EPSILON);
         let cpus = self.cpus.numbers().len() as f64;
         let busy = (cpus - (to.idle - from.idle) / seconds).max(0.0);
@@ -89,8 +91,14 @@ impl Capacity {
     }
 }
 
-/// `1 core`, `0.5 cores`.
-pub(super) fn cores(amount: f64) -> String {
+/// A number of cores in words, such as `1 core` or `0.5 cores`.
+pub(crate) fn cores(amount: f64) -> String {
     let amount = number(amount);
     format!("{amount} {}", if amount == "1" { "core" } else { "cores" })
+}
+
+/// The CPUs that this thread may run on, which reflect its cgroup's CPU set.
+fn allowed_cpus() -> Result<CpuList, Error> {
+    let set = sched_getaffinity(None).map_err(cannot("tell which CPUs may be used"))?;
+    Ok(CpuList((0..CpuSet::MAX_CPU).filter(|cpu| set.is_set(*cpu)).collect()))
 }

@@ -1,6 +1,4 @@
-//! The `cpu.*` kinds.
+//! Measures the CPU that is available, and uses it up.
 
-mod burner;
-mod capacity;
-pub(crate) mod hog;
-mod list;
+pub(crate) mod burner;
+pub(crate) mod capacity;

@@ -11,13 +11,13 @@ use rustix::io::Errno;
 use crate::linux::container::Container;
 
 const FLAGS: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
-/// The kernel asks for another try if anything on the machine was renamed or mounted during a `..`.
+/// How often an open is tried. The kernel asks for another try if anything was renamed or mounted during a `..`.
 const TRIES: usize = 64;
 
 pub(crate) struct Folder(OwnedFd);
 
 impl Folder {
-    /// In a container, symlinks and `..` stay inside its root.
+    /// Opens a folder. In a container, symlinks and `..` cannot lead out of its root.
     pub(crate) fn open(container: Option<&Container>, path: &Path) -> io::Result<Self> {
         match container {
             Some(container) => Self::inside(root_of(container)?, path, ResolveFlags::NO_MAGICLINKS),
@@ -25,7 +25,7 @@ impl Folder {
         }
     }
 
-    /// Follows no symlink at all below `base`.
+    /// Opens a folder below `base`, without following any symlink.
     pub(crate) fn below(base: &Path, path: &Path) -> io::Result<Self> {
         Self::inside(Self::open(None, base)?.0, &Path::new("/").join(path), ResolveFlags::NO_SYMLINKS)
     }
@@ -39,12 +39,12 @@ impl Folder {
         }
     }
 
-    /// Leads to it from this process, for as long as it is open.
+    /// A path that leads to the folder from this process, for as long as the folder is open.
     pub(crate) fn handle(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
 
-    /// Its path with no symlinks, as the container sees it.
+    /// The folder's path with no symlinks, as the container sees it.
     pub(crate) fn real_path(&self, container: Option<&Container>) -> io::Result<PathBuf> {
         let root = fs::read_link(Self::open(container, Path::new("/"))?.handle())?;
         let path = fs::read_link(self.handle())?;

@@ -18,7 +18,7 @@ use crate::linux::container::Container;
 pub(crate) struct MarkedFile {
     pub(crate) path: PathBuf,
     mark: String,
-    /// The one whose path it is.
+    /// The container in which the path applies. `None` means this machine.
     container: Option<Container>,
     #[serde(default)]
     storage: Vec<Storage>,
@@ -26,14 +26,14 @@ pub(crate) struct MarkedFile {
 
 impl MarkedFile {
     /// Chooses the mark, and makes nothing yet.
-    pub(super) fn at(path: PathBuf, container: Option<Container>, storage: Vec<Storage>) -> io::Result<Self> {
+    pub(crate) fn at(path: PathBuf, container: Option<Container>, storage: Vec<Storage>) -> io::Result<Self> {
         let mut bits = [0; 16];
-        super::noise(&mut bits)?;
+        super::fill_random(&mut bits)?;
         Ok(Self { path, mark: format!(".squall-{:032x}", u128::from_le_bytes(bits)), container, storage })
     }
 
-    /// The file is named after its mark until it holds it, so it can be recognised at every moment.
-    pub(super) fn create(&self) -> io::Result<File> {
+    /// Creates the file. It is named after its mark until it contains the mark, so an undo can always recognise it.
+    pub(crate) fn create(&self) -> io::Result<File> {
         let folder = self.folder()?;
         let mut draft =
             tempfile::Builder::new().prefix(&self.mark).rand_bytes(0).tempfile_in(folder.handle())?;

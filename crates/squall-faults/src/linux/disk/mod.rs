@@ -1,16 +1,14 @@
-//! The `disk.*` kinds.
+//! Finds folders and filesystems, on this machine or in a container.
 
-pub(crate) mod burn;
-pub(crate) mod fill;
 pub(crate) mod folder;
 pub(crate) mod marked;
-pub(crate) mod place;
 pub(crate) mod storage;
+pub(crate) mod target;
 
 use std::fs::File;
 use std::io::{self, Read};
 
 /// Fills the buffer with bytes that no filesystem can compress.
-pub(crate) fn noise(buffer: &mut [u8]) -> io::Result<()> {
+pub(crate) fn fill_random(buffer: &mut [u8]) -> io::Result<()> {
     File::open("/dev/urandom")?.read_exact(buffer)
 }

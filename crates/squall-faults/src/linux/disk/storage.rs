@@ -1,9 +1,8 @@
 //! Where this machine keeps a container's folder, which is the only way to it once the container has stopped.
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
@@ -15,7 +14,7 @@ use crate::linux::container::Container;
 pub(crate) struct Storage {
     /// A mount point of this machine, or an overlay's upper layer.
     base: PathBuf,
-    /// The container may control this part, so no symlink in it is followed.
+    /// The rest of the path. The container may control it, so no symlink in it is followed.
     below: PathBuf,
 }
 
@@ -47,7 +46,7 @@ impl Storage {
         Some(mounts.filter(|storage| identity(storage.open()) == Some(wanted)).take(4).chain(layer).collect())
     }
 
-    /// The way to a folder in this one.
+    /// The storage of the subfolder with this name.
     pub(crate) fn join(&self, name: &str) -> Self {
         Self { base: self.base.clone(), below: self.below.join(name) }
     }

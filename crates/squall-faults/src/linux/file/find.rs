@@ -1,4 +1,4 @@
-//! From the path that a person wrote to a spot that a fault may change.
+//! Resolves the path that a person wrote to a location that a fault may change.
 
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
@@ -6,34 +6,33 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statfs, statx};
-use squall_core::Error;
 use squall_core::fault::{Plan, Site, StateFolder};
 use squall_core::secrets::Text;
+use squall_core::{Error, failed};
 
-use super::blocking;
-use super::spot::{Entry, Spot};
+use super::location::{Entry, Location};
+use crate::io_error::{blocking, cannot};
 use crate::linux::container::Container;
 use crate::linux::disk::folder::Folder;
-use crate::linux::disk::place::{expand, inside, shown};
 use crate::linux::disk::storage::Storage;
-use crate::linux::worker::cannot;
+use crate::linux::disk::target::{expand, inside, shown};
 
-pub(crate) struct Found {
-    pub(super) spot: Spot,
-    /// The folders above it that are not there, outermost first.
-    pub(super) missing: Vec<Spot>,
-    /// Of what is there now.
-    pub(super) facts: Option<Metadata>,
-    /// Of the nearest folder that is there.
-    pub(super) device: u64,
+pub(crate) struct FileTarget {
+    pub(crate) location: Location,
+    /// The parent folders that do not exist, outermost first.
+    pub(crate) missing: Vec<Location>,
+    /// The metadata of whatever is at the path, if anything is.
+    pub(crate) metadata: Option<Metadata>,
+    /// The device of the nearest parent folder that exists.
+    pub(crate) device: u64,
 }
 
-impl Found {
-    pub(super) async fn at(path: &Text, site: &Site) -> Result<Self, Error> {
+impl FileTarget {
+    pub(crate) async fn at(path: &Text, site: &Site) -> Result<Self, Error> {
         Self::look_up(resolve(path, site)?, site).await
     }
 
-    pub(super) async fn within(folder: &Text, name: &str, site: &Site) -> Result<Self, Error> {
+    pub(crate) async fn within(folder: &Text, name: &str, site: &Site) -> Result<Self, Error> {
         Self::look_up(resolve(folder, site)?.join(name), site).await
     }
 
@@ -44,7 +43,7 @@ impl Found {
             let found = Self::look(container, &path, state.as_deref());
             found.map_err(cannot(format!("use {}", shown(&path))))
         };
-        blocking(look).await.map_err(Error::failed)
+        blocking(look).await
     }
 
     fn look(container: Option<Container>, path: &Path, state: Option<&Path>) -> io::Result<Self> {
@@ -66,72 +65,72 @@ impl Found {
                 "its storage cannot be seen from here, so it could not be put back if the container stopped",
             );
         }
-        let mut spot = Spot { container, folder, name: names[0].clone(), storage, trail: Vec::new() };
+        let mut location =
+            Location { container, folder, name: names[0].clone(), storage, ancestors: Vec::new() };
         let mut missing = Vec::new();
-        let entry = spot.entry()?;
+        let entry = location.entry()?;
         if let Some(state) = state
-            && touches_state(&spot, entry.as_ref(), &names, state)
+            && touches_state(&location, entry.as_ref(), &names, state)
         {
             return refuse(
                 "that would touch Squall's state folder, which holds the undo; choose another path",
             );
         }
         if let Some(entry) = &entry {
-            let kind = entry.facts.file_type();
+            let kind = entry.metadata.file_type();
             if names.len() > 1 {
                 return refuse("a symlink on the way to it leads nowhere");
             } else if !(kind.is_file() || kind.is_dir() || kind.is_symlink()) {
                 return refuse("it is a special file (a device, pipe or socket); name an ordinary file");
-            } else if spot.container.is_some() && is_mount_point(&opened.handle().join(&spot.name)) {
+            } else if location.container.is_some() && is_mount_point(&opened.handle().join(&location.name)) {
                 return refuse("it is a mount point; name its source on the host instead");
             }
         }
         for name in &names[1..] {
-            let child = spot.child(name);
-            missing.push(std::mem::replace(&mut spot, child));
+            let child = location.child(name);
+            missing.push(std::mem::replace(&mut location, child));
         }
         let device = fs::metadata(opened.handle())?.dev();
-        Ok(Self { spot, missing, facts: entry.map(|entry| entry.facts), device })
+        Ok(Self { location, missing, metadata: entry.map(|entry| entry.metadata), device })
     }
 
-    /// It is not as the fault needs it, which may be another run's doing.
-    pub(super) fn unfit(&self, why: &str) -> Error {
-        Error::occupied(self.spot.claim(), format!("{} {why}", self.spot))
+    /// The error for a path that is not in the state that the fault needs, perhaps because another run has changed it.
+    pub(crate) fn wrong_state(&self, why: &str) -> Error {
+        Error::occupied(self.location.claim(), format!("{} {why}", self.location))
     }
 
-    pub(super) fn existing(&self) -> Result<&Metadata, Error> {
-        self.facts.as_ref().ok_or_else(|| self.unfit("does not exist; correct `path`"))
+    pub(crate) fn existing(&self) -> Result<&Metadata, Error> {
+        self.metadata.as_ref().ok_or_else(|| self.wrong_state("does not exist; correct `path`"))
     }
 
-    pub(super) fn refuse_symlink(&self) -> Result<(), Error> {
-        match self.facts.as_ref().is_some_and(Metadata::is_symlink) {
-            true => Err(self.unfit("is a symlink; set `path` to what it leads to")),
+    pub(crate) fn refuse_symlink(&self) -> Result<(), Error> {
+        match self.metadata.as_ref().is_some_and(Metadata::is_symlink) {
+            true => Err(self.wrong_state("is a symlink; set `path` to what it leads to")),
             false => Ok(()),
         }
     }
 
-    pub(super) fn require_folder(&self, help: &str) -> Result<(), Error> {
+    pub(crate) fn require_folder(&self, help: &str) -> Result<(), Error> {
         match self.missing.first() {
-            Some(folder) => Err(Error::failed(format!("there is no folder {folder}; {help}"))),
+            Some(folder) => Err(failed!("there is no folder {folder}; {help}")),
             None => Ok(()),
         }
     }
 
-    pub(super) fn plan(self, verb: &str) -> Plan<Self> {
-        let description = format!("{verb} {}", self.spot);
-        let claims = vec![self.spot.claim()];
-        let needs = self.spot.container.iter().map(Container::need).collect();
+    pub(crate) fn plan(self, verb: &str) -> Plan<Self> {
+        let description = format!("{verb} {}", self.location);
+        let claims = vec![self.location.claim()];
+        let needs = self.location.container.iter().map(Container::need).collect();
         Plan { claims, needs, ..Plan::new(self, description) }
     }
 }
 
 fn resolve(path: &Text, site: &Site) -> Result<PathBuf, Error> {
-    let path = match site.scope.container {
+    match site.scope.container {
         Some(_) => inside(Some(path)),
         None => expand(Some(path))
             .and_then(|path| std::path::absolute(site.folder.join(path)).map_err(cannot("use the path"))),
-    };
-    path.map_err(Error::failed)
+    }
 }
 
 /// The innermost folder above `path` that exists, and the one or more names that lead from it to `path`.
@@ -150,23 +149,24 @@ fn nearest_folder(container: Option<&Container>, mut path: &Path) -> io::Result<
     }
 }
 
-/// Whether it is the state folder, in it or above it, also by way of a mount.
-fn touches_state(first: &Spot, entry: Option<&Entry>, names: &[String], state: &Path) -> bool {
+/// Whether the path is Squall's state folder, or lies in or above it, even through a mount.
+fn touches_state(first: &Location, entry: Option<&Entry>, names: &[String], state: &Path) -> bool {
     let state = std::path::absolute(state).unwrap_or_else(|_| state.to_owned());
     let real = fs::canonicalize(&state).or_else(|_| {
         let (folder, names) = nearest_folder(None, &state)?;
         Ok::<_, io::Error>(folder.real_path(None)?.join(names.join("/")))
     });
     let real = real.unwrap_or_else(|_| state.clone());
-    let is_at = |facts: &Metadata, path: &Path| {
-        fs::symlink_metadata(path).is_ok_and(|other| (other.dev(), other.ino()) == (facts.dev(), facts.ino()))
+    let is_at = |metadata: &Metadata, path: &Path| {
+        fs::symlink_metadata(path)
+            .is_ok_and(|other| (other.dev(), other.ino()) == (metadata.dev(), metadata.ino()))
     };
     let is_above = entry.is_some_and(|entry| {
-        real.ancestors().chain(state.ancestors()).any(|above| is_at(&entry.facts, above))
+        real.ancestors().chain(state.ancestors()).any(|above| is_at(&entry.metadata, above))
     });
     let is_inside = first.folder.ancestors().any(|folder| {
         let opened = Folder::open(first.container.as_ref(), folder);
-        opened.is_ok_and(|opened| fs::metadata(opened.handle()).is_ok_and(|facts| is_at(&facts, &real)))
+        opened.is_ok_and(|opened| fs::metadata(opened.handle()).is_ok_and(|metadata| is_at(&metadata, &real)))
     });
     let path = first.folder.join(names.join("/"));
     is_above

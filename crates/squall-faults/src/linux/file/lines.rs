@@ -9,9 +9,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use squall_core::fault::Injection;
 
-use super::spot::{Entry, Identity};
+use super::location::{Entry, Identity};
 
-/// How much others may have written between our look at the file and our write.
+/// The most bytes that others may have written between Squall's look at the file and its own write.
 const FARTHEST: usize = 16 << 20;
 /// The most of other people's lines that is moved up to close the gap.
 const MOST_MOVED: u64 = 1 << 20;
@@ -21,16 +21,16 @@ const PAUSE: Duration = Duration::from_millis(3);
 const F_SETSIG: libc::c_int = 10;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Lines {
-    pub(super) identity: Identity,
-    /// The file's length just before.
-    pub(super) from: u64,
-    pub(super) text: String,
+pub(crate) struct Lines {
+    pub(crate) identity: Identity,
+    /// The file's length just before the lines were appended.
+    pub(crate) from: u64,
+    pub(crate) text: String,
 }
 
 impl Lines {
-    /// Where they were read back, if they were.
-    pub(super) fn append(&self, entry: &Entry) -> io::Result<Option<u64>> {
+    /// Appends the lines, and returns the offset at which they were read back, if they were.
+    pub(crate) fn append(&self, entry: &Entry) -> io::Result<Option<u64>> {
         let mut file = entry.open(File::options().read(true).append(true))?;
         file.write_all(self.text.as_bytes())?;
         let start = file.stream_position()?.saturating_sub(self.text.len() as u64);
@@ -38,8 +38,8 @@ impl Lines {
         Ok((found == self.text.as_bytes()).then_some(start))
     }
 
-    pub(super) fn take_out(&self, entry: &Entry, injection: Injection) -> io::Result<()> {
-        if !entry.facts.is_file() || entry.facts.len() <= self.from {
+    pub(crate) fn take_out(&self, entry: &Entry, injection: Injection) -> io::Result<()> {
+        if !entry.metadata.is_file() || entry.metadata.len() <= self.from {
             return Ok(());
         }
         // Looked at first, because a file that refused the lines would refuse this too.
@@ -67,6 +67,7 @@ impl Lines {
             file.write_all_at(&[&theirs, ours].concat(), start)?;
             file.set_len(start + theirs.len() as u64)?;
         } else {
+            tracing::debug!(is_alone, "blanking appended lines instead of cutting them out");
             // Cutting could lose what is being written, and overwriting cannot.
             let blank: Vec<u8> = ours.iter().map(|byte| if *byte == b'\n' { b'\n' } else { b' ' }).collect();
             file.write_all_at(&blank, start)?;
@@ -74,7 +75,7 @@ impl Lines {
         file.sync_data()
     }
 
-    /// Where they are, and as much of them as was written.
+    /// The offset of the lines in the file, and as much of their text as was written.
     fn find(&self, file: &File, injection: Injection) -> io::Result<Option<(u64, &[u8])>> {
         let text = self.text.as_bytes();
         let first = read(file, self.from, text.len())?;
@@ -96,13 +97,14 @@ fn read(mut file: &File, start: u64, most: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Succeeds only if nobody else has the file open. Whoever opens it then waits until we close it.
+/// Takes a write lease, which works only if nobody else has the file open. Whoever opens it then waits until it is
+/// closed.
 fn keep_others_out(file: &File) -> bool {
     take_lease(file, libc::F_WRLCK).is_ok()
 }
 
-/// False where that cannot be told.
-pub(super) fn is_open_for_writing(entry: &Entry) -> bool {
+/// Whether someone has the file open for writing. False if that cannot be told.
+pub(crate) fn is_open_for_writing(entry: &Entry) -> bool {
     let leased = entry.open(File::options().read(true)).and_then(|file| take_lease(&file, libc::F_RDLCK));
     leased.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }

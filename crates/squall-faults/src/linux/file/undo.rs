@@ -7,38 +7,38 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use squall_core::Error;
 use squall_core::fault::{Injection, Undo, UndoAction};
-use squall_os::error_text;
 
-use super::blocking;
 use super::lines::{Lines, is_open_for_writing};
-use super::spot::{Entry, Identity, Spot};
-use crate::docker::engine::Engine;
+use super::location::{Entry, Identity, Location};
+use crate::docker_api::Engine;
+use crate::io_error::{blocking, io_failure};
 use crate::linux::container::Container;
 
-/// The kernel drops this bit silently for someone outside the file's group.
+/// The set-group-ID bit, which the kernel drops silently for a user outside the file's group.
 const SET_GROUP: u32 = 0o2000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Restore {
-    pub(super) spot: Spot,
-    pub(super) change: Change,
+    #[serde(rename = "spot")]
+    pub(crate) location: Location,
+    pub(crate) change: Change,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Change {
-    /// Under this hidden name beside the spot.
+pub(crate) enum Change {
+    /// A file or folder was created under this hidden name, in the same folder.
     Drafted {
         name: String,
     },
-    /// A folder has no content.
+    /// A file or folder was created. `content` is `None` for a folder.
     Made {
         identity: Identity,
         content: Option<String>,
         may_stay: bool,
     },
-    /// A hidden name needs no identity.
+    /// The entry was moved. `identity` is `None` if its new name is a hidden one, which nobody else uses.
     Moved {
-        to: Box<Spot>,
+        to: Box<Location>,
         identity: Option<Identity>,
     },
     Mode {
@@ -55,65 +55,73 @@ impl UndoAction for Restore {
 
     async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
         let mut restore = self.clone();
-        if let Some(container) = self.spot.container.as_ref().filter(|_| self.spot.has_stopped())
-            && let Some(restarted) = next_life(container).await?
+        if let Some(container) = self.location.container.as_ref().filter(|_| self.location.has_stopped())
+            && let Some(restarted) = restarted(container).await?
         {
-            if self.spot.storage.is_empty() {
+            if self.location.storage.is_empty() {
                 // Its tmpfs went with its last life.
                 return Ok(());
             }
             if let Change::Moved { to, .. } = &mut restore.change {
                 to.container = Some(restarted.clone());
             }
-            restore.spot.container = Some(restarted);
+            restore.location.container = Some(restarted);
         }
-        blocking(move || restore.take_back(injection).map_err(|error| error_text(&error)))
-            .await
-            .map_err(Error::failed)
+        blocking(move || restore.take_back(injection).map_err(io_failure)).await
     }
 }
 
-/// A layer must not be changed behind a running container's back.
-async fn next_life(container: &Container) -> Result<Option<Container>, String> {
+/// The container as it is now, if it runs again. Its overlay's layer must then not be changed directly.
+async fn restarted(container: &Container) -> Result<Option<Container>, Error> {
     match Engine::connect().await?.inspect(&container.id).await {
-        Ok(found) => Ok(Container::proven(&found)),
+        Ok(found) => Ok(Container::from_inspection(&found)),
         Err(error) if error.kind == squall_core::ErrorKind::NoMatch => Ok(None),
-        Err(error) => Err(error.to_string()),
+        Err(error) => Err(error),
     }
 }
 
 impl Restore {
-    pub(super) fn record(&self, claims: Vec<String>) -> Undo {
-        let spot = &self.spot;
+    pub(crate) fn record(&self, claims: Vec<String>) -> Undo {
+        let location = &self.location;
         let (change, by_hand) = match &self.change {
-            Change::Drafted { name } => (format!("`{name}` is beside {spot}"), format!("remove `{name}`")),
+            Change::Drafted { name } => {
+                (format!("`{name}` is beside {location}"), format!("remove `{name}`"))
+            }
             Change::Made { .. } => {
-                (format!("{spot} was added"), format!("save what you need of {spot}, and remove it"))
+                (format!("{location} was added"), format!("save what you need of {location}, and remove it"))
             }
-            Change::Moved { to, .. } => (format!("{spot} is at {to}"), format!("move {to} back to {spot}")),
-            Change::Mode { before, during, .. } => {
-                (format!("{spot} has mode {during:03o}"), format!("set the mode of {spot} to {before:03o}"))
+            Change::Moved { to, .. } => {
+                (format!("{location} is at {to}"), format!("move {to} back to {location}"))
             }
+            Change::Mode { before, during, .. } => (
+                format!("{location} has mode {during:03o}"),
+                format!("set the mode of {location} to {before:03o}"),
+            ),
             Change::Appended(lines) => (
-                format!("{spot} has added lines"),
-                format!("take {} bytes of lines out of {spot}, from byte {}", lines.text.len(), lines.from),
+                format!("{location} has added lines"),
+                format!(
+                    "take {} bytes of lines out of {location}, from byte {}",
+                    lines.text.len(),
+                    lines.from
+                ),
             ),
         };
         Undo { claims, ..Undo::new(self, change, by_hand) }
     }
 
     fn take_back(&self, injection: Injection) -> io::Result<()> {
-        let named = self.spot.retraced();
+        let named = self.location.follow_renames();
         let renamed = match &self.change {
             Change::Made { identity, .. } | Change::Mode { identity, .. } => named.renamed(*identity),
             Change::Appended(lines) => named.renamed(lines.identity),
             Change::Drafted { .. } | Change::Moved { .. } => None,
         };
-        let spot = renamed.as_ref().unwrap_or(&named);
-        let ours = |identity: &Identity| spot.entry().map(|entry| entry.filter(|entry| entry.is(*identity)));
+        let location = renamed.as_ref().unwrap_or(&named);
+        let ours =
+            |identity: &Identity| location.entry().map(|entry| entry.filter(|entry| entry.is(*identity)));
         match &self.change {
             Change::Drafted { name } => {
-                let draft = Spot { name: name.clone(), ..spot.clone() };
+                let draft = Location { name: name.clone(), ..location.clone() };
                 draft.entry()?.map_or(Ok(()), |entry| draft.remove(&entry))
             }
             Change::Made { identity, content, may_stay } => {
@@ -121,12 +129,12 @@ impl Restore {
                 let Some(entry) = ours(identity)?.filter(|_| renamed.is_none() || !may_stay) else {
                     return Ok(());
                 };
-                if remove_unless_used(spot, &entry, content.as_deref())? || *may_stay {
+                if remove_unless_used(location, &entry, content.as_deref())? || *may_stay {
                     return Ok(());
                 }
                 Err(io::Error::other("someone else has written to it, or is about to, so it is kept"))
             }
-            Change::Moved { to, identity } => move_back(spot, &to.retraced(), *identity),
+            Change::Moved { to, identity } => move_back(location, &to.follow_renames(), *identity),
             Change::Mode { identity, before, during } => {
                 let has_ours = |entry: &Entry| entry.mode() | SET_GROUP == during | SET_GROUP;
                 let Some(entry) = ours(identity)?.filter(has_ours) else { return Ok(()) };
@@ -137,29 +145,29 @@ impl Restore {
                 }
             }
             Change::Appended(lines) => {
-                spot.entry()?.map_or(Ok(()), |entry| lines.take_out(&entry, injection))
+                location.entry()?.map_or(Ok(()), |entry| lines.take_out(&entry, injection))
             }
         }
     }
 }
 
-pub(super) fn holds(entry: &Entry, content: &str) -> io::Result<bool> {
+pub(crate) fn holds(entry: &Entry, content: &str) -> io::Result<bool> {
     let mut found = Vec::new();
     entry.open(File::options().read(true))?.take(content.len() as u64 + 1).read_to_end(&mut found)?;
     Ok(found == content.as_bytes())
 }
 
-fn remove_unless_used(spot: &Spot, entry: &Entry, content: Option<&str>) -> io::Result<bool> {
+fn remove_unless_used(location: &Location, entry: &Entry, content: Option<&str>) -> io::Result<bool> {
     if !content.map_or(Ok(true), |content| holds(entry, content))? || is_open_for_writing(entry) {
         return Ok(false);
     }
-    match spot.remove(entry) {
+    match location.remove(entry) {
         Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => Ok(false),
         removed => removed.map(|()| true),
     }
 }
 
-fn move_back(home: &Spot, away: &Spot, identity: Option<Identity>) -> io::Result<()> {
+fn move_back(home: &Location, away: &Location, identity: Option<Identity>) -> io::Result<()> {
     if away.entry()?.is_some_and(|entry| identity.is_none_or(|identity| entry.is(identity))) {
         return away.rename(home).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => io::Error::other("someone else has taken its path, so both are kept"),
@@ -173,4 +181,22 @@ fn move_back(home: &Spot, away: &Spot, identity: Option<Identity>) -> io::Result
     Err(io::Error::other(
         "someone else has moved, removed or replaced it there, so it cannot be brought back",
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_undo_record_keeps_its_stored_field_names() {
+        let stored = serde_json::json!({
+            "spot": {
+                "container": null, "folder": "/srv", "name": "app.conf", "storage": [],
+                "trail": [{ "inode": 2, "born": null }],
+            },
+            "change": { "Drafted": { "name": ".squall-1" } },
+        });
+        let restore: Restore = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(serde_json::to_value(restore).unwrap(), stored);
+    }
 }

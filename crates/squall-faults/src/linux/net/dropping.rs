@@ -5,56 +5,64 @@ use squall_core::Error;
 use squall_core::fault::{Active, Effect};
 use squall_core::words::count;
 
-use super::filter::Way;
-use super::nft::{Draft, Family, Hook, Is, Meta, Rule, Tables};
-use super::packets::Chosen;
+use super::filter::Flow;
+use super::nft::{Cmp, Family, Hook, Meta, Rule, Ruleset, Tables};
+use super::target::PacketTarget;
 
-pub(super) const NO_PACKET: &str = "no packet fitted its peers, ports and direction";
-pub(super) const OWNER_TABLES: &str = "nftables and its owner tables (Linux 5.13)";
+pub(crate) const NO_PACKET: &str = "no packet fitted its peers, ports and direction";
+pub(crate) const OWNER_TABLES: &str = "nftables and its owner tables (Linux 5.13)";
 /// The priority of a packet that is to be lost as it leaves.
-pub(super) const DOOMED: u32 = 0x5351_0000;
+pub(crate) const DROP_MARK: u32 = 0x5351_0000;
 /// No interface has this index, so a packet that is sent there is gone.
-pub(super) const NOWHERE: u32 = i32::MAX as u32;
+pub(crate) const NO_INTERFACE: u32 = i32::MAX as u32;
 
+const ICMP_UNREACHABLE: u8 = 3;
+const ICMPV6_UNREACHABLE: u8 = 1;
+
+/// How packets are taken away.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Manner {
-    /// Neither end is told.
+pub(crate) enum DropMode {
+    /// Packets are dropped, and neither end is told.
     Silent,
     Rejected,
 }
 
-pub(super) fn start(chosen: Chosen, percent: f64, manner: Manner) -> Result<Box<dyn Active>, Error> {
+pub(crate) fn start(target: PacketTarget, percent: f64, mode: DropMode) -> Result<Box<dyn Active>, Error> {
     // Before Linux 5.17 devices have no hook on the way out, and a sender may notice the drop.
-    let tables = draft(&chosen, percent, manner, true)
-        .install(&chosen.stack)
-        .or_else(|_| draft(&chosen, percent, manner, false).install(&chosen.stack))
-        .map_err(|error| chosen.stack.explain(OWNER_TABLES, &error))?;
-    Ok(Box::new(Dropping { chosen, tables: Some(tables), percent, manner, seen: 0, dropped: 0, loss: None }))
+    let tables = ruleset(&target, percent, mode, true)
+        .install(&target.netns)
+        .inspect_err(
+            |error| tracing::debug!(%error, "no egress hook, so packets are dropped at the output hook"),
+        )
+        .or_else(|_| ruleset(&target, percent, mode, false).install(&target.netns))
+        .map_err(|error| target.netns.explain(OWNER_TABLES, &error))?;
+    Ok(Box::new(Dropping { target, tables: Some(tables), percent, mode, seen: 0, dropped: 0, loss: None }))
 }
 
 /// A drop at the output hook is reported to the sender, and TCP then does not take it for a loss.
 /// So with `at_devices` packets are only marked there, and vanish as they leave.
-fn draft(chosen: &Chosen, percent: f64, manner: Manner, at_devices: bool) -> Draft {
-    let mut draft = Draft::new();
-    let filter = &chosen.filter;
-    for &way in &filter.ways {
+fn ruleset(target: &PacketTarget, percent: f64, mode: DropMode, at_devices: bool) -> Ruleset {
+    let mut ruleset = Ruleset::new();
+    let filter = &target.filter;
+    for &flow in &filter.flows {
         let seen = Rule::default().count();
         let drawn = Rule::default().chance(percent).count();
-        let actions = match manner {
+        let actions = match mode {
             // The rejections themselves must get through.
-            Manner::Rejected => vec![
+            DropMode::Rejected => vec![
                 Rule::default().tcp_reset().pass(),
-                Rule::default().icmp_type(libc::IPPROTO_ICMP, [3, 3]).pass(),
-                Rule::default().icmp_type(libc::IPPROTO_ICMPV6, [1, 1]).pass(),
+                Rule::default().icmp_type(libc::IPPROTO_ICMP, [ICMP_UNREACHABLE; 2]).pass(),
+                Rule::default().icmp_type(libc::IPPROTO_ICMPV6, [ICMPV6_UNREACHABLE; 2]).pass(),
                 seen,
                 drawn,
                 Rule::default().reject_with_reset(),
                 Rule::default().reject_as_unreachable(),
             ],
-            Manner::Silent if way == Way::Out && at_devices => {
+            DropMode::Silent if flow == Flow::Out && at_devices => {
                 for device in &filter.interfaces {
-                    let vanish = Rule::default().meta(Meta::Priority, Is::Equal, DOOMED).forward_to(NOWHERE);
-                    draft.chain(
+                    let vanish =
+                        Rule::default().meta(Meta::Priority, Cmp::Equal, DROP_MARK).forward_to(NO_INTERFACE);
+                    ruleset.chain(
                         Family::Netdev,
                         &format!("leave-{}", device.index),
                         Some(Hook::Egress(&device.name, -1)),
@@ -62,31 +70,31 @@ fn draft(chosen: &Chosen, percent: f64, manner: Manner, at_devices: bool) -> Dra
                     );
                 }
                 let on_device = |index| {
-                    Rule::default().meta(Meta::OutInterface, Is::Equal, index).set_priority(DOOMED).pass()
+                    Rule::default().meta(Meta::OutInterface, Cmp::Equal, index).set_priority(DROP_MARK).pass()
                 };
                 let marks = filter.interfaces.iter().map(|device| on_device(device.index));
                 // An interface that has come since has no chain of ours.
-                draft.chain(Family::Inet, "doom", None, marks.chain([Rule::default().discard()]));
+                ruleset.chain(Family::Inet, "doom", None, marks.chain([Rule::default().discard()]));
                 // One that another fault has marked is as good as gone.
                 vec![
-                    Rule::default().meta(Meta::Priority, Is::Equal, DOOMED).pass(),
+                    Rule::default().meta(Meta::Priority, Cmp::Equal, DROP_MARK).pass(),
                     seen,
                     drawn.go_to("doom"),
                 ]
             }
-            Manner::Silent => vec![seen, drawn.discard()],
+            DropMode::Silent => vec![seen, drawn.discard()],
         };
-        filter.lead(&mut draft, Family::Inet, way, actions);
+        filter.add_chains(&mut ruleset, Family::Inet, flow, actions);
     }
-    draft
+    ruleset
 }
 
 struct Dropping {
-    chosen: Chosen,
-    /// `None` once it has stopped.
+    target: PacketTarget,
+    /// The installed rules. `None` once the fault has stopped.
     tables: Option<Tables>,
     percent: f64,
-    manner: Manner,
+    mode: DropMode,
     seen: u64,
     dropped: u64,
     loss: Option<String>,
@@ -96,8 +104,8 @@ impl Dropping {
     fn measure(&mut self) -> Option<()> {
         let tables = self.tables.as_ref()?;
         let mut sums = (0, 0);
-        for way in &self.chosen.filter.ways {
-            let [seen, dropped] = *tables.counters(Family::Inet, way.chain()).ok()?.first_chunk()?;
+        for flow in &self.target.filter.flows {
+            let [seen, dropped] = *tables.counters(Family::Inet, flow.chain()).ok()?.first_chunk()?;
             sums = (sums.0 + seen, sums.1 + dropped);
         }
         // The counters are read one after the other, while packets go on.
@@ -110,7 +118,7 @@ impl Dropping {
 impl Active for Dropping {
     async fn observe(&mut self) -> Option<String> {
         self.measure();
-        self.loss = self.chosen.stack.loss();
+        self.loss = self.target.netns.loss();
         // Its addresses may be someone else's by now.
         self.tables.take_if(|_| self.loss.is_some());
         self.loss.clone()
@@ -122,7 +130,7 @@ impl Active for Dropping {
     }
 
     fn effect(&self) -> Effect {
-        let verb = if self.manner == Manner::Rejected { "rejected" } else { "dropped" };
+        let verb = if self.mode == DropMode::Rejected { "rejected" } else { "dropped" };
         let detail = match self.seen {
             0 => NO_PACKET.to_owned(),
             seen => format!("{verb} {} of {}", self.dropped, count(seen, "packet")),

@@ -5,24 +5,24 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::address::{Network, Ports};
-use super::nft::{Draft, End, Family, Hook, Is, Meta, Rule};
-use super::stack::Interface;
+use super::namespace::Interface;
+use super::nft::{Cmp, End, Family, Hook, Meta, Rule, Ruleset};
+use crate::params::address::{Network, Ports};
 
-/// Router and neighbour discovery, without which IPv6 would lose peers that were not chosen.
+/// The ICMPv6 types of router and neighbour discovery, without which IPv6 would lose peers that were not chosen.
 const DISCOVERY: [u8; 2] = [133, 137];
-/// Outside address translation, which is at -100 on the way out and 100 on the way in.
+/// The hooks' priority, which is outside address translation: that is at -100 on the way out and 100 on the way in.
 const PRIORITY: i32 = 300;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Way {
+pub(crate) enum Flow {
     In,
     Out,
 }
 
-impl Way {
+impl Flow {
     /// The chain that gets the chosen packets.
-    pub(super) fn chain(self) -> &'static str {
+    pub(crate) fn chain(self) -> &'static str {
         match self {
             Self::In => "chosen-in",
             Self::Out => "chosen-out",
@@ -30,37 +30,39 @@ impl Way {
     }
 }
 
-pub(super) struct Filter {
-    pub(super) ways: Vec<Way>,
-    /// As they were when the fault was planned.
-    pub(super) interfaces: Vec<Interface>,
-    pub(super) is_one_interface: bool,
-    /// Empty for any, as is `ports`.
-    pub(super) peers: Vec<Network>,
-    pub(super) ports: Vec<Ports>,
-    pub(super) spared_peers: Vec<Network>,
-    pub(super) spared_ports: Vec<Ports>,
-    /// After this long the kernel chooses nothing more.
-    pub(super) term: Option<Duration>,
+pub(crate) struct Filter {
+    pub(crate) flows: Vec<Flow>,
+    /// The affected interfaces, as they were when the fault was planned.
+    pub(crate) interfaces: Vec<Interface>,
+    pub(crate) is_one_interface: bool,
+    /// The peers to affect. An empty list means any peer, and likewise for `ports`.
+    pub(crate) peers: Vec<Network>,
+    pub(crate) ports: Vec<Ports>,
+    pub(crate) spared_peers: Vec<Network>,
+    pub(crate) spared_ports: Vec<Ports>,
+    /// The time after which the kernel stops matching packets by itself.
+    pub(crate) term: Option<Duration>,
 }
 
 /// Linux gives loopback this index in every namespace.
-pub(super) const LOOPBACK: u32 = 1;
+pub(crate) const LOOPBACK: u32 = 1;
 
 impl Filter {
     /// Adds the chains that lead the chosen packets of one way to `actions`, in the chain `way.chain()`.
     ///
     /// In a device's family the first chain, `in` or `out`, has no hook: the caller sends packets to it.
-    pub(super) fn lead(&self, draft: &mut Draft, family: Family, way: Way, actions: Vec<Rule>) {
-        let (name, hook, interface, far_end) = match way {
-            Way::In => ("in", Hook::Input(PRIORITY), Meta::InInterface, End::Source),
-            Way::Out => ("out", Hook::Output(-PRIORITY), Meta::OutInterface, End::Destination),
+    pub(crate) fn add_chains(&self, ruleset: &mut Ruleset, family: Family, flow: Flow, actions: Vec<Rule>) {
+        let (name, hook, interface, far_end) = match flow {
+            Flow::In => ("in", Hook::Input(PRIORITY), Meta::InInterface, End::Source),
+            Flow::Out => ("out", Hook::Output(-PRIORITY), Meta::OutInterface, End::Destination),
         };
         let with_peer = |peer: &Network| Rule::default().address(far_end, peer.address, peer.bits);
         let other_interfaces = match self.interfaces.as_slice() {
-            [only] if self.is_one_interface => Some(Rule::default().meta(interface, Is::Unequal, only.index)),
+            [only] if self.is_one_interface => {
+                Some(Rule::default().meta(interface, Cmp::Unequal, only.index))
+            }
             all if all.iter().any(|each| each.is_loopback) => None,
-            _ => Some(Rule::default().meta(interface, Is::Equal, LOOPBACK)),
+            _ => Some(Rule::default().meta(interface, Cmp::Equal, LOOPBACK)),
         };
         let spared = (self.term.map(|term| Rule::default().after(SystemTime::now() + term)).into_iter())
             .chain(other_interfaces)
@@ -68,10 +70,10 @@ impl Filter {
             .chain(with_ports(&self.spared_ports))
             .chain(self.spared_peers.iter().map(with_peer));
         let by_port = format!("ports-{name}");
-        draft.chain(family, way.chain(), None, actions);
-        draft.chain(family, &by_port, None, any_of(with_ports(&self.ports).collect(), way.chain()));
+        ruleset.chain(family, flow.chain(), None, actions);
+        ruleset.chain(family, &by_port, None, any_of(with_ports(&self.ports).collect(), flow.chain()));
         let by_peer = any_of(self.peers.iter().map(with_peer).collect(), &by_port);
-        draft.chain(
+        ruleset.chain(
             family,
             name,
             (family == Family::Inet).then_some(hook),
@@ -91,7 +93,7 @@ fn with_ports(list: &[Ports]) -> impl Iterator<Item = Rule> {
     })
 }
 
-/// With no test, every packet goes on to `chain`.
+/// Rules that send a packet to `chain` if it passes any of the tests. With no test, every packet goes there.
 fn any_of(tests: Vec<Rule>, chain: &str) -> impl Iterator<Item = Rule> {
     let tests = if tests.is_empty() { vec![Rule::default()] } else { tests };
     tests.into_iter().map(|test| test.go_to(chain))

@@ -1,20 +1,13 @@
-//! The `net.*` and `dns.*` kinds. They speak netlink themselves, and need neither `nft` nor `tc`.
+//! Changes a network namespace through netlink, with no need for `nft` or `tc`.
 
-mod address;
-pub(crate) mod bandwidth;
-pub(crate) mod corrupt;
-pub(crate) mod delay;
 pub(crate) mod dns;
-mod dropping;
-pub(crate) mod duplicate;
-mod filter;
-pub(crate) mod loss;
+pub(crate) mod dropping;
+pub(crate) mod filter;
+pub(crate) mod namespace;
 mod netlink;
-mod nft;
-mod packets;
-pub(crate) mod partition;
-mod queue;
-pub(crate) mod reorder;
+pub(crate) mod nft;
+pub(crate) mod queue;
 pub(crate) mod shaping;
-mod stack;
 pub(crate) mod support;
+pub(crate) mod target;
+mod uapi;

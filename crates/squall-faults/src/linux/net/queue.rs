@@ -6,7 +6,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -17,21 +18,25 @@ use squall_core::Error;
 use squall_core::fault::{Active, Context, Effect};
 use squall_core::words::{count, number};
 
+use super::namespace::NetNamespace;
 use super::netlink::{ACK, Attributes, Socket, attribute, message, messages};
-use super::nft::{Draft, Family, Hook, Rule, Tables};
-use super::packets::Chosen;
-use super::stack::Stack;
+use super::nft::{Family, Hook, NFGENMSG_LENGTH, Rule, Ruleset, Tables};
+use super::target::PacketTarget;
+use super::uapi::*;
 use crate::armed::milliseconds;
 
-pub(super) const FEATURE: &str = "netem and ifb, or else nfnetlink_queue";
+pub(crate) const FEATURE: &str = "netem and ifb, or else nfnetlink_queue";
 const MOST_HELD: u32 = 1 << 16;
 const SOCKET_BUFFER: usize = 16 << 20;
-/// Far from the low numbers that firewalls use.
+/// The queue numbers to try, which are far from the low numbers that firewalls use.
 const QUEUE_NUMBERS: std::ops::Range<u16> = 0x5351..0x5391;
 /// How soon the thread notices that it is to let go.
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 const NOTABLE_STALL: u64 = 500;
 const LET_GO_WAIT: Duration = Duration::from_secs(2);
+/// The revision of iptables' `NFQUEUE` target that takes flags.
+const NFQUEUE_REVISION: u32 = 3;
+/// The flag that lets packets pass while nobody listens to the queue.
 const BYPASS: u16 = 1;
 
 const HOLDING: u8 = 0;
@@ -43,10 +48,10 @@ const OVER: u8 = 3;
 struct Shared {
     stage: AtomicU8,
     received: AtomicU64,
-    /// Those that waited their full time.
+    /// The packets that waited their full time.
     delayed: AtomicU64,
     delayed_micros: AtomicU64,
-    /// Those that the kernel had dropped before their turn came.
+    /// The packets that the kernel had dropped before their turn came.
     lost: AtomicU64,
     /// The longest time for which the thread did not get to run, in which packets came unseen.
     stall_millis: AtomicU64,
@@ -70,8 +75,8 @@ impl Queue {
     }
 
     /// Binds the first number that is free. The kernel tells of each packet, but keeps its bytes.
-    fn open(stack: &Stack) -> io::Result<Self> {
-        let socket = stack.socket(Some(NETFILTER))?;
+    fn open(netns: &NetNamespace) -> io::Result<Self> {
+        let socket = netns.socket(Some(NETFILTER))?;
         // With less room, a burst passes undelayed, and is counted as such.
         let _ = sockopt::set_socket_recv_buffer_size_force(&socket.0, SOCKET_BUFFER);
         let flags = (libc::NFQA_CFG_F_FAIL_OPEN | libc::NFQA_CFG_F_GSO) as u32;
@@ -91,12 +96,20 @@ impl Queue {
         Err(failure)
     }
 
-    /// nftables' own way to fill it, and the one from iptables, for kernels that have only that.
+    /// Two rules that fill the queue: nftables' own, and the iptables target for kernels that have only that.
     fn rules(&self) -> [Rule; 2] {
         let target: Vec<u8> = [self.number, 1, BYPASS, 0].into_iter().flat_map(u16::to_ne_bytes).collect();
-        let own =
-            |fields: Attributes| fields.bytes(1, &self.number.to_be_bytes()).bytes(3, &BYPASS.to_be_bytes());
-        let borrowed = |fields: Attributes| fields.text(1, "NFQUEUE").number(2, 3).bytes(3, &target);
+        let own = |fields: Attributes| {
+            fields
+                .bytes(NFTA_QUEUE_NUM, &self.number.to_be_bytes())
+                .bytes(NFTA_QUEUE_FLAGS, &BYPASS.to_be_bytes())
+        };
+        let borrowed = |fields: Attributes| {
+            fields
+                .text(NFTA_TARGET_NAME, "NFQUEUE")
+                .number(NFTA_TARGET_REV, NFQUEUE_REVISION)
+                .bytes(NFTA_TARGET_INFO, &target)
+        };
         [
             Rule::default().count().expression("queue", own),
             Rule::default().count().expression("target", borrowed),
@@ -114,7 +127,7 @@ impl Queue {
         );
     }
 
-    /// `None` if nothing is waiting.
+    /// The kernel's next notice. `None` if nothing is waiting.
     fn next(&self) -> Option<Notice> {
         let mut datagram = [0; 1024];
         let (length, _) = recv(&self.socket.0, &mut datagram[..], RecvFlags::empty()).ok()?;
@@ -122,7 +135,7 @@ impl Queue {
         if i32::from(kind) == libc::NLMSG_ERROR {
             return Some(Notice::Lost);
         }
-        let header = attribute(body.get(4..)?, libc::NFQA_PACKET_HDR as u16)?;
+        let header = attribute(body.get(NFGENMSG_LENGTH..)?, libc::NFQA_PACKET_HDR as u16)?;
         Some(Notice::Packet(u32::from_be_bytes(*header.first_chunk()?)))
     }
 
@@ -171,37 +184,37 @@ impl Queue {
 }
 
 /// Opens a queue, and leads the chosen packets to it.
-fn install(chosen: &Chosen, serve: impl FnOnce(Queue) -> io::Result<()>) -> io::Result<Tables> {
-    let queue = Queue::open(&chosen.stack)?;
+fn install(target: &PacketTarget, serve: impl FnOnce(Queue) -> io::Result<()>) -> io::Result<Tables> {
+    let queue = Queue::open(&target.netns)?;
     let [own, borrowed] = queue.rules().map(|rule| {
-        let mut draft = Draft::new();
-        for way in &chosen.filter.ways {
-            chosen.filter.lead(&mut draft, Family::Inet, *way, vec![rule.clone()]);
+        let mut ruleset = Ruleset::new();
+        for flow in &target.filter.flows {
+            target.filter.add_chains(&mut ruleset, Family::Inet, *flow, vec![rule.clone()]);
         }
-        draft
+        ruleset
     });
     serve(queue)?;
-    own.install(&chosen.stack).or_else(|_| borrowed.install(&chosen.stack))
+    own.install(&target.netns).or_else(|_| borrowed.install(&target.netns))
 }
 
-/// Whether the kernel can do it. Nothing else may use the namespace.
-pub(super) fn try_out(stack: &Stack) -> io::Result<()> {
-    let [own, borrowed] = Queue::open(stack)?.rules().map(|rule| {
-        let mut draft = Draft::new();
-        draft.chain(Family::Inet, "trial", Some(Hook::Output(0)), [rule]);
-        draft
+/// Checks that the kernel supports packet queues. Nothing else may use the namespace.
+pub(crate) fn try_out(netns: &NetNamespace) -> io::Result<()> {
+    let [own, borrowed] = Queue::open(netns)?.rules().map(|rule| {
+        let mut ruleset = Ruleset::new();
+        ruleset.chain(Family::Inet, "trial", Some(Hook::Output(0)), [rule]);
+        ruleset
     });
-    own.install(stack).or_else(|_| borrowed.install(stack)).map(drop)
+    own.install(netns).or_else(|_| borrowed.install(netns)).map(drop)
 }
 
-pub(super) fn start(
-    chosen: Chosen,
+pub(crate) fn start(
+    target: PacketTarget,
     delay: Duration,
     jitter: Duration,
     seed: u64,
 ) -> Result<Box<dyn Active>, Error> {
     let requested = milliseconds(delay + jitter / 2);
-    let mut held = Held { tables: None, chosen, shared: Arc::default(), requested, seen: 0, loss: None };
+    let mut held = Held { tables: None, target, shared: Arc::default(), requested, seen: 0, loss: None };
     let shared = held.shared.clone();
     let wait_of = move |packet| {
         delay + jitter.mul_f64(Context::derive_seed(seed, packet as usize) as f64 / u64::MAX as f64)
@@ -211,26 +224,27 @@ pub(super) fn start(
         thread.spawn(move || queue.hold_packets(&shared, wait_of)).map(drop)
     };
     held.tables =
-        Some(install(&held.chosen, serve).map_err(|error| held.chosen.stack.explain(FEATURE, &error))?);
+        Some(install(&held.target, serve).map_err(|error| held.target.netns.explain(FEATURE, &error))?);
     Ok(Box::new(held))
 }
 
 struct Held {
-    /// `None` once it has stopped.
+    /// The installed rules. `None` once the fault has stopped.
     tables: Option<Tables>,
-    chosen: Chosen,
+    target: PacketTarget,
     shared: Arc<Shared>,
     requested: f64,
-    /// By the kernel's counters.
+    /// The packets that the kernel's counters have seen.
     seen: u64,
     loss: Option<String>,
 }
 
 impl Held {
     fn measure(&mut self) -> Option<()> {
-        let counted =
-            |way: &super::filter::Way| self.tables.as_ref()?.counters(Family::Inet, way.chain()).ok()?.pop();
-        self.seen = self.chosen.filter.ways.iter().map(counted).sum::<Option<u64>>()?;
+        let counted = |flow: &super::filter::Flow| {
+            self.tables.as_ref()?.counters(Family::Inet, flow.chain()).ok()?.pop()
+        };
+        self.seen = self.target.filter.flows.iter().map(counted).sum::<Option<u64>>()?;
         Some(())
     }
 }
@@ -239,14 +253,14 @@ impl Held {
 impl Active for Held {
     async fn observe(&mut self) -> Option<String> {
         self.measure();
-        self.loss = self.chosen.stack.loss();
+        self.loss = self.target.netns.loss();
         if self.loss.is_some() {
             self.stop().await;
         }
         self.loss.clone()
     }
 
-    /// The kernel drops what is still queued when a hook goes, so the packets go first.
+    /// Releases the queued packets and then removes the rules, since the kernel drops what is queued when a hook goes.
     async fn stop(&mut self) {
         self.measure();
         self.shared.stage.store(LETTING_GO, Relaxed);

@@ -4,8 +4,8 @@ use rustix::thread::CapabilitySet;
 use squall_core::fault::Finding;
 
 use super::dropping::OWNER_TABLES;
-use super::nft::{Draft, Family, Hook, Rule};
-use super::stack::Stack;
+use super::namespace::NetNamespace;
+use super::nft::{Family, Hook, Rule, Ruleset};
 use super::{queue, shaping};
 use crate::linux::requirements::has_capabilities;
 
@@ -15,15 +15,15 @@ pub(crate) fn firewall() -> Finding {
     if !has_capabilities(CapabilitySet::NET_ADMIN) {
         return Err("needs root, or CAP_NET_ADMIN".to_owned());
     }
-    let trial = Stack::in_a_throwaway(|stack| {
-        let mut draft = Draft::new();
-        draft.chain(
+    let trial = NetNamespace::in_scratch_namespace(|netns| {
+        let mut ruleset = Ruleset::new();
+        ruleset.chain(
             Family::Inet,
             "trial",
             Some(Hook::Input(0)),
             [Rule::default().chance(50.0).count().discard()],
         );
-        draft.install(stack).is_ok()
+        ruleset.install(netns).is_ok()
     });
     match trial {
         Ok(true) => Ok("works".to_owned()),
@@ -33,11 +33,11 @@ pub(crate) fn firewall() -> Finding {
 }
 
 pub(crate) fn qdisc(kind: &str) -> Finding {
-    shaping::support(kind).map(|()| "works".to_owned())
+    shaping::support(kind).map(|()| "works".to_owned()).map_err(|error| error.message)
 }
 
 pub(crate) fn delay() -> Finding {
-    qdisc("netem").or_else(|lack| match Stack::in_a_throwaway(queue::try_out) {
+    qdisc("netem").or_else(|lack| match NetNamespace::in_scratch_namespace(queue::try_out) {
         Ok(Ok(())) => Ok(format!("works through a packet queue, since {lack}")),
         _ => Err(format!("needs a kernel with {}", queue::FEATURE)),
     })

@@ -1,136 +1,45 @@
-//! What the `process.*` kinds share: choosing processes.
+//! Finds the processes that a selector means.
 
 mod inside;
-pub(crate) mod kill;
-pub(crate) mod pause;
 
 use std::io;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-use squall_core::Error;
-use squall_core::diagnostic::Problem;
-use squall_core::fault::{Declaration, Plan, Site};
+use squall_core::fault::{Plan, Site};
 use squall_core::policy::Need;
-use squall_core::secrets::Text;
-use squall_core::words::quote;
+use squall_core::{Error, failed};
 use squall_os::{Callers, Group, ProcessId, ServiceGroups, Surveyed, error_text};
 
-use crate::count::Count;
-use crate::linux::container::Container;
-
-#[derive(Deserialize, JsonSchema)]
-pub(crate) struct Selector {
-    /// The process with this PID. Give one of `pid`, `command`, `match` and `port`, or in a file `service`.
-    pid: Option<u32>,
-    /// Processes with this text in their name.
-    command: Option<Text>,
-    /// Processes with this text anywhere in their command line.
-    #[serde(rename = "match")]
-    text: Option<Text>,
-    /// Processes that listen on this TCP or UDP port.
-    port: Option<u16>,
-    /// One of the scenario's `services`, with all its processes.
-    #[schemars(extend("x-file-only" = true))]
-    service: Option<String>,
-    /// How many may match, or `all` (up to 256). More is an error. Default: 1.
-    count: Option<Count>,
-}
-
-/// The processes that were chosen.
-#[derive(Default)]
-pub(crate) struct Targets {
-    processes: Vec<ProcessId>,
-    /// For a service, whose processes may change.
-    group: Option<Group>,
-    container: Option<Container>,
-    /// Such as `process 4242 (nginx)`.
-    description: String,
-}
+use super::container::Container;
+use crate::params::count::Count;
+use crate::params::processes::Selector;
 
 impl Targets {
-    fn claims(&self) -> Vec<String> {
+    pub(crate) fn claims(&self) -> Vec<String> {
         self.processes
             .iter()
             .map(|process| format!("process:{}:{}", process.pid, process.start_time))
             .collect()
     }
 
-    fn pids(&self) -> String {
+    pub(crate) fn pids(&self) -> String {
         self.processes.iter().map(|process| process.pid.to_string()).collect::<Vec<_>>().join(" ")
     }
 
-    /// Those that were chosen, and those that their service has started since.
-    fn current(&self) -> io::Result<Vec<ProcessId>> {
+    /// The processes that were chosen, and any that their service has started since.
+    pub(crate) fn current(&self) -> io::Result<Vec<ProcessId>> {
         self.group.as_ref().map_or_else(|| Ok(self.processes.clone()), Group::members)
     }
 }
 
 impl Selector {
-    fn check(&self) -> Vec<Problem> {
-        let given = [
-            self.pid.is_some(),
-            self.command.is_some(),
-            self.text.is_some(),
-            self.port.is_some(),
-            self.service.is_some(),
-        ];
-        let help = "give one of `pid`, `command`, `match`, `port` and `service`";
-        let is_blank =
-            |text: &Option<Text>| text.as_ref().is_some_and(|text| text.expose().trim().is_empty());
-        let blank =
-            |key| Problem::new(key, "an empty selector would match every process", "name the process");
-        let problem = match given.iter().filter(|is_given| **is_given).count() {
-            0 => Problem::new("pid", "no process is chosen", help),
-            2.. => Problem::new("pid", "the process is chosen in several ways", help),
-            _ if is_blank(&self.command) => blank("command"),
-            _ if is_blank(&self.text) => blank("match"),
-            _ if self.pid.is_some_and(|pid| pid == 0 || i32::try_from(pid).is_err()) => {
-                Problem::new("pid", "this is not a PID", "a PID is 1 or more")
-            }
-            _ if self.port == Some(0) => {
-                Problem::new("port", "nothing listens on port 0", "write a port from 1 to 65535")
-            }
-            _ => return Vec::new(),
-        };
-        vec![problem]
-    }
-
-    fn describe(&self) -> String {
-        let text = |key: &str, text: &Option<Text>| {
-            text.as_ref().map(|text| format!("the process with {} in its {key}", quote(text.written())))
-        };
-        (self.pid.map(|pid| format!("process {pid}")))
-            .or_else(|| text("name", &self.command))
-            .or_else(|| text("command line", &self.text))
-            .or_else(|| self.port.map(|port| format!("the process on port {port}")))
-            .or_else(|| self.service.as_deref().map(|name| format!("service {}", quote(name))))
-            .unwrap_or_default()
-    }
-
-    fn declare(&self, verb: &str) -> Declaration {
-        Declaration {
-            summary: format!("{verb} {}", self.describe()),
-            intensity: 100.0,
-            needs_on_host: self
-                .service
-                .is_none()
-                .then(|| Need::SomeProcess(self.pid.map(|pid| pid as i32)))
-                .into_iter()
-                .collect(),
-            service: self.service.clone(),
-            ..Declaration::default()
-        }
-    }
-
-    async fn plan(&self, site: &Site) -> Result<Plan<Targets>, Error> {
+    pub(crate) async fn plan(&self, site: &Site) -> Result<Plan<Targets>, Error> {
         let mut plan = match &self.service {
             Some(_) if site.scope.container.is_some() => {
                 let why = "a `service` runs on this machine; remove `in`, or choose by `pid`, `command`, `match` or `port`";
-                return Err(Error::failed(why.to_owned()));
+                return Err(Error::failed(why));
             }
             Some(name) => self.plan_service(name, site)?,
-            None => self.plan_processes(site, Container::awake(site).await?)?,
+            None => self.plan_processes(site, Container::unpaused(site).await?)?,
         };
         plan.claims = plan.target.claims();
         Ok(plan)
@@ -158,10 +67,7 @@ impl Selector {
         let chosen = self.choose(site, container.as_ref())?;
         let names: Vec<String> = chosen.iter().map(name).collect();
         if let Some(forbidden) = chosen.iter().find(|process| !process.id.may_be_signalled()) {
-            return Err(Error::failed(format!(
-                "{} belongs to another user; run Squall as that user",
-                name(forbidden)
-            )));
+            return Err(failed!("{} belongs to another user; run Squall as that user", name(forbidden)));
         }
         let mut description =
             if names.len() == 1 { names[0].clone() } else { format!("{} processes", names.len()) };
@@ -196,7 +102,7 @@ impl Selector {
         };
         let mut all = squall_os::survey(&callers).map_err(cannot_look)?;
         if let Some(container) = container {
-            all = inside::only(container, all).map_err(Error::failed)?;
+            all = inside::only(container, all)?;
         }
         let matches = all.into_iter().filter(fits);
         let (spared, mut chosen): (Vec<_>, Vec<_>) = matches.partition(|process| process.spared.is_some());
@@ -207,6 +113,11 @@ impl Selector {
                 process.spared.unwrap_or_default()
             )));
         }
+        tracing::debug!(
+            matches = chosen.len(),
+            spared = spared.len(),
+            "matched processes against a selector"
+        );
         let most = self.count.unwrap_or(Count::ONE);
         // A person who has named PIDs has thereby said which of several is meant.
         if container.is_none()
@@ -223,15 +134,26 @@ impl Selector {
     }
 }
 
-/// Without its arguments, which may hold secrets.
+/// A process's name in messages. It leaves out the arguments, which may hold secrets.
 fn name(process: &Surveyed) -> String {
     format!("process {} ({})", process.pid, process.name)
 }
 
 fn cannot_look(error: io::Error) -> Error {
-    Error::failed(format!("cannot list processes: {}", error_text(&error)))
+    failed!("cannot list processes: {}", error_text(&error))
 }
 
-fn cannot_signal(targets: &Targets, error: &io::Error) -> Error {
-    Error::failed(format!("cannot signal {}: {}", targets.description, error_text(error)))
+pub(crate) fn cannot_signal(targets: &Targets, error: &io::Error) -> Error {
+    failed!("cannot signal {}: {}", targets.description, error_text(error))
+}
+
+/// The processes that were chosen.
+#[derive(Default)]
+pub(crate) struct Targets {
+    pub(crate) processes: Vec<ProcessId>,
+    /// The process group, if the target is a service, whose processes may change.
+    pub(crate) group: Option<Group>,
+    pub(crate) container: Option<Container>,
+    /// The targets in words, such as `process 4242 (nginx)`.
+    pub(crate) description: String,
 }

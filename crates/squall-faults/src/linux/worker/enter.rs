@@ -4,20 +4,21 @@ use std::os::fd::AsFd;
 
 use rustix::thread::{CpuSet, LinkNameSpaceType, move_into_link_name_space, sched_setaffinity};
 use serde::{Deserialize, Serialize};
+use squall_core::{Error, failed};
 
-use super::cannot;
+use crate::io_error::cannot;
 use crate::linux::cgroup;
 use crate::linux::container::Container;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct ContainerEntry {
     pub(super) container: Container,
     pub(super) joins_network: bool,
 }
 
-impl Entry {
-    /// Must come before any other thread is started, which then inherits all of it.
-    pub(super) fn enter(&self) -> Result<(), String> {
+impl ContainerEntry {
+    /// Enters the container. Call it before any other thread is started, so that each inherits the result.
+    pub(super) fn enter(&self) -> Result<(), Error> {
         let container = &self.container;
         if self.joins_network {
             move_into_link_name_space(container.open("ns/net")?.as_fd(), Some(LinkNameSpaceType::Network))
@@ -31,8 +32,10 @@ impl Entry {
     }
 
     /// Blocks until the container is gone. The worker must then go too, or its cgroup could not be removed.
-    pub(super) fn outlive(&self) -> String {
+    pub(super) fn wait_for_container_exit(&self) -> Error {
         self.container.init.wait_for_exit();
-        self.container.loss().unwrap_or_else(|| format!("{} is out of sight", self.container.describe()))
+        self.container
+            .loss()
+            .map_or_else(|| failed!("{} is out of sight", self.container.describe()), Error::failed)
     }
 }

@@ -15,32 +15,34 @@ use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use enter::Entry;
+use enter::ContainerEntry;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub(crate) use serve::{Offer, Reporter, offer, serve};
-use squall_core::Error;
 use squall_core::fault::{Active, Context, Effect, Undo};
 use squall_core::units::Quantity;
-use squall_os::{ProcessId, error_text, own_command};
+use squall_core::{Error, failed};
+use squall_os::{ProcessId, json_lines, own_command};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdin, Command};
 use tokio::sync::watch::Receiver;
 use tokio::time::timeout;
-pub(crate) use undo::EndWorker;
-use watch::{End, Seen};
+use watch::{WorkerExit, WorkerState};
 
-use crate::linux::cgroup::OomCounter;
-use crate::linux::container::Container;
-use crate::linux::disk::marked::MarkedFile;
+use super::cgroup::OomCounter;
+use super::container::Container;
+use super::disk::marked::MarkedFile;
+use crate::io_error::cannot;
+
+pub(crate) use serve::{JobEntry, Reporter, job_entry, serve};
+pub(crate) use undo::EndWorker;
 
 /// How often a worker reports.
-pub(crate) const PULSE: Duration = Duration::from_millis(100);
+pub(crate) const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a worker that is starting may say nothing.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
-const LONGEST_LINE: u64 = 64 << 10;
+const LONGEST_LINE: usize = 64 << 10;
 
-/// What a worker is told to do. Each one is listed in `crate::work`.
+/// The work that a worker process does for a kind, which names it in `Mechanism::JOB`.
 pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
     const NAME: &'static str;
     /// Whether an OOM kill shows that it hit its limit, and so is an effect and not a failure.
@@ -50,15 +52,15 @@ pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
     type Reading: Serialize + DeserializeOwned + Clone + Send + Sync + 'static;
 
     /// Runs in the worker until the process ends.
-    fn work(self, reporter: &Reporter<Self::Reading>) -> Result<Infallible, String>;
+    fn work(self, reporter: &Reporter<Self::Reading>) -> Result<Infallible, Error>;
 
     /// What the latest reading shows. `age` is how long the worker has been silent since.
     fn effect(&self, reading: &Self::Reading, age: Duration) -> Effect;
 
-    /// What is in place, to follow "worker 4242", as in `holds memory`.
+    /// The change in words, to follow "worker 4242", as in `holds memory`.
     fn change(&self) -> String;
 
-    /// Where the worker goes before it begins.
+    /// The container that the worker enters before it begins.
     fn container(&self) -> Option<&Container> {
         None
     }
@@ -67,7 +69,7 @@ pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
         None
     }
 
-    /// A file that it makes, which would outlive it.
+    /// The file that the job creates, which would outlive the worker.
     fn file(&self) -> Option<MarkedFile> {
         None
     }
@@ -75,11 +77,11 @@ pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
 
 /// The first line of a worker's stdin.
 #[derive(Serialize, Deserialize)]
-struct Order<J> {
+struct JobRequest<J> {
     name: String,
     job: J,
-    entry: Option<Entry>,
-    /// Where its ramp begins. Each further line is the next value.
+    entry: Option<ContainerEntry>,
+    /// The first value of the job's ramp. Each further line of stdin is the next value.
     ramp_from: Option<f64>,
 }
 
@@ -89,37 +91,34 @@ enum Report<R> {
     Reading {
         reading: R,
         in_place: bool,
-        /// So far. A kill counted after the last report may be the worker's own.
+        /// The cgroup's OOM kills so far. A kill that is counted after the last report may be the worker's own.
         oom_kills: Option<u64>,
     },
-    Failed(String),
-}
-
-/// Turns an I/O error into the sentence "cannot WHAT: WHY".
-pub(crate) fn cannot<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl Fn(E) -> String {
-    move |error| format!("cannot {what}: {}", error_text(&error.into()))
+    Failed(Error),
 }
 
 /// Returns once a new worker has confirmed the job's effect.
 pub(crate) async fn start<J: Job>(job: J, cx: &Context) -> Result<Box<dyn Active>, Error> {
-    let failed = |error: io::Error| Error::failed(cannot("start its worker")(error));
+    let failed = cannot::<io::Error>("start its worker");
     let ramp_from = cx.site.ramp.as_ref().map(|ramp| ramp.from.amount);
-    let entry =
-        job.container().cloned().map(|container| Entry { container, joins_network: J::JOINS_NETWORK });
-    let mut order = serde_json::to_vec(&Order { name: J::NAME.to_owned(), job: &job, entry, ramp_from })
-        .map_err(|error| failed(error.into()))?;
-    order.push(b'\n');
-    let (id, mut stdin, mut seen) = spawn(OomCounter::find(job.container())).map_err(failed)?;
+    let entry = job
+        .container()
+        .cloned()
+        .map(|container| ContainerEntry { container, joins_network: J::JOINS_NETWORK });
+    let request = JobRequest { name: J::NAME.to_owned(), job: &job, entry, ramp_from };
+    let request = json_lines::encode(&request).map_err(&failed)?;
+    let (id, mut stdin, mut state) = spawn(OomCounter::find(job.container())).map_err(failed)?;
+    tracing::debug!(job = J::NAME, pid = id.pid, "started a worker");
     let injecting = cx.leases.take(undo(&job, id)).await?;
     // A write fails only if the worker is dead, and then its end says more than the error would.
-    let _ = timeout(LONGEST_SILENCE, stdin.write_all(&order)).await;
+    let _ = timeout(LONGEST_SILENCE, stdin.write_all(&request)).await;
     // The undo begins by killing the worker, so it is safe from here on, however long the job takes.
     injecting.finish();
-    confirmation::<J>(&mut seen).await.map_err(Error::failed)?;
-    Ok(Box::new(Worker { job, seen, last: None, stdin }))
+    confirmation::<J>(&mut state).await?;
+    Ok(Box::new(Worker { job, state, last: None, stdin }))
 }
 
-fn spawn<R>(oom_kills: OomCounter) -> io::Result<(ProcessId, ChildStdin, Receiver<Seen<R>>)>
+fn spawn<R>(oom_kills: OomCounter) -> io::Result<(ProcessId, ChildStdin, Receiver<WorkerState<R>>)>
 where
     R: DeserializeOwned + Send + Sync + 'static,
 {
@@ -147,24 +146,26 @@ fn undo(job: &impl Job, worker: ProcessId) -> Undo {
     }
 }
 
-async fn confirmation<J: Job>(seen: &mut Receiver<Seen<J::Reading>>) -> Result<(), String> {
+async fn confirmation<J: Job>(state: &mut Receiver<WorkerState<J::Reading>>) -> Result<(), Error> {
     loop {
-        match &*seen.borrow_and_update() {
-            Seen { in_place: true, .. } => return Ok(()),
-            Seen { end: Some(End::OutOfMemory), reading: Some(_), .. } if J::LANDS_BY_OOM => return Ok(()),
-            Seen { end: Some(End::Failed(error)), .. } => return Err(error.clone()),
-            Seen { end: Some(end), .. } => return Err(format!("{end} before the fault was in place")),
+        match &*state.borrow_and_update() {
+            WorkerState { in_place: true, .. } => return Ok(()),
+            WorkerState { end: Some(WorkerExit::OutOfMemory), reading: Some(_), .. } if J::LANDS_BY_OOM => {
+                return Ok(());
+            }
+            WorkerState { end: Some(WorkerExit::Failed(error)), .. } => return Err(error.clone()),
+            WorkerState { end: Some(end), .. } => return Err(failed!("{end} before the fault was in place")),
             _ => {}
         }
-        if !matches!(timeout(LONGEST_SILENCE, seen.changed()).await, Ok(Ok(()))) {
-            return Err(format!("its worker made no progress for {}s", LONGEST_SILENCE.as_secs()));
+        if !matches!(timeout(LONGEST_SILENCE, state.changed()).await, Ok(Ok(()))) {
+            return Err(failed!("its worker made no progress for {}s", LONGEST_SILENCE.as_secs()));
         }
     }
 }
 
 struct Worker<J: Job> {
     job: J,
-    seen: Receiver<Seen<J::Reading>>,
+    state: Receiver<WorkerState<J::Reading>>,
     /// The effect when it was stopped. The kill that follows is no loss.
     last: Option<Effect>,
     stdin: ChildStdin,
@@ -179,12 +180,12 @@ impl<J: Job> Worker<J> {
 #[async_trait]
 impl<J: Job> Active for Worker<J> {
     async fn observe(&mut self) -> Option<String> {
-        self.loss().or_else(|| self.seen.borrow().end.as_ref().map(End::to_string))
+        self.loss().or_else(|| self.state.borrow().end.as_ref().map(WorkerExit::to_string))
     }
 
     async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
         // So short a line is written whole or not at all. A worker that is dead or frozen shows in its effect.
-        let _ = timeout(PULSE, self.stdin.write_all(format!("{:e}\n", value.amount).as_bytes())).await;
+        let _ = timeout(REPORT_INTERVAL, json_lines::send(&mut self.stdin, &value.amount)).await;
         Ok(())
     }
 
@@ -196,15 +197,17 @@ impl<J: Job> Active for Worker<J> {
         if let Some(last) = &self.last {
             return last.clone();
         }
-        let seen = self.seen.borrow();
-        let Some((reading, at)) = &seen.reading else { return Effect::none("its worker measured nothing") };
-        let age = if seen.end.is_some() { Duration::ZERO } else { at.elapsed() };
+        let state = self.state.borrow();
+        let Some((reading, at)) = &state.reading else { return Effect::none("its worker measured nothing") };
+        let age = if state.end.is_some() { Duration::ZERO } else { at.elapsed() };
         let effect = self.job.effect(reading, age);
-        match &seen.end {
-            Some(end @ End::OutOfMemory) if J::LANDS_BY_OOM => {
+        match &state.end {
+            Some(end @ WorkerExit::OutOfMemory) if J::LANDS_BY_OOM => {
                 Effect { landed: true, detail: format!("{}; then {end}", effect.detail), ..effect }
             }
-            end => effect.unless_lost(self.loss().or_else(|| end.as_ref().map(End::to_string)).as_deref()),
+            end => {
+                effect.unless_lost(self.loss().or_else(|| end.as_ref().map(WorkerExit::to_string)).as_deref())
+            }
         }
     }
 }

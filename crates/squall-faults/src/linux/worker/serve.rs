@@ -1,44 +1,46 @@
 //! The worker's own side: waits for a job, runs it, and ends when its parent does.
 
 use std::convert::Infallible;
-use std::io::{self, BufRead, Read, Write};
 use std::marker::PhantomData;
 use std::panic::catch_unwind;
 use std::sync::mpsc::sync_channel;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
+use std::{io, thread};
 
 use serde::Serialize;
 use serde_json::Value;
 use squall_core::exit::Exit;
 use squall_core::words::quote;
+use squall_core::{Error, failed};
+use squall_os::json_lines::{self, ReceiveError};
 
-use super::{Job, LONGEST_LINE, Order, Report, cannot};
+use super::{Job, JobRequest, LONGEST_LINE, Report};
+use crate::io_error::cannot;
 use crate::linux::cgroup::OomCounter;
 
 /// A job that a worker can do.
-pub(crate) struct Offer {
+pub(crate) struct JobEntry {
     name: &'static str,
-    run: fn(Value, Dial) -> Result<Infallible, String>,
+    run: fn(Value, RampValue) -> Result<Infallible, Error>,
 }
 
-pub(crate) fn offer<J: Job>() -> Offer {
-    let run = |job, dial| {
+pub(crate) const fn job_entry<J: Job>() -> JobEntry {
+    let run = |job, ramp_value| {
         let job: J = serde_json::from_value(job).map_err(unreadable)?;
-        job.work(&Reporter { oom_kills: OomCounter::find(None), dial, reading: PhantomData })
+        job.work(&Reporter { oom_kills: OomCounter::find(None), ramp_value, reading: PhantomData })
     };
-    Offer { name: J::NAME, run }
+    JobEntry { name: J::NAME, run }
 }
 
-fn unreadable(error: serde_json::Error) -> String {
-    format!("the worker cannot read its job: {error}")
+fn unreadable(error: impl std::fmt::Display) -> Error {
+    failed!("the worker cannot read its job: {error}")
 }
 
-/// Where the engine has put the job's main parameter, if it has a ramp.
-type Dial = Arc<Mutex<Option<f64>>>;
+/// The current value of the job's main parameter, if it has a ramp.
+type RampValue = Arc<Mutex<Option<f64>>>;
 
 pub(crate) struct Reporter<R> {
-    dial: Dial,
+    ramp_value: RampValue,
     oom_kills: OomCounter,
     reading: PhantomData<R>,
 }
@@ -46,7 +48,7 @@ pub(crate) struct Reporter<R> {
 impl<R: Serialize> Reporter<R> {
     /// What the job's ramp asks for now, in the unit of its main parameter. `None` without a ramp.
     pub(crate) fn ramped(&self) -> Option<f64> {
-        *self.dial.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.ramp_value.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The first reading that is `in_place` confirms the fault. Those before it show progress.
@@ -56,14 +58,12 @@ impl<R: Serialize> Reporter<R> {
 }
 
 fn send<R: Serialize>(report: &Report<R>) {
-    if let Ok(line) = serde_json::to_string(report) {
-        // If the parent is gone then so is stdin, which ends the process.
-        let _ = writeln!(io::stdout(), "{line}");
-    }
+    // If the parent is gone then so is stdin, which ends the process.
+    let _ = json_lines::send_blocking(&mut io::stdout(), report);
 }
 
-pub(crate) fn serve(offers: &[Offer]) -> Exit {
-    match until_dismissed(offers) {
+pub(crate) fn serve(jobs: &[JobEntry]) -> Exit {
+    match until_stdin_closes(jobs) {
         Ok(()) => Exit::Success,
         Err(error) => {
             send(&Report::<()>::Failed(error));
@@ -72,26 +72,25 @@ pub(crate) fn serve(offers: &[Offer]) -> Exit {
     }
 }
 
-/// Returns when stdin closes.
-fn follow_ramp(dial: &Dial) {
-    let mut line = String::new();
-    while let Ok(1..) = io::stdin().lock().take(LONGEST_LINE).read_line(&mut line) {
-        if let Ok(value) = line.trim().parse() {
-            *dial.lock().unwrap_or_else(PoisonError::into_inner) = Some(value);
+/// Stores each value of the ramp as it arrives, and returns when stdin closes.
+fn follow_ramp(mut input: json_lines::Reader<io::Stdin>, ramp_value: &RampValue) {
+    loop {
+        match input.receive_blocking() {
+            Ok(value) => *ramp_value.lock().unwrap_or_else(PoisonError::into_inner) = Some(value),
+            Err(ReceiveError::Closed | ReceiveError::Io(_)) => return,
+            Err(ReceiveError::TooLong { .. } | ReceiveError::Malformed(_)) => {}
         }
-        line.clear();
     }
 }
 
-fn until_dismissed(offers: &[Offer]) -> Result<(), String> {
-    let mut line = Vec::new();
-    io::stdin().lock().take(LONGEST_LINE).read_until(b'\n', &mut line).map_err(cannot("read the job"))?;
-    if line.is_empty() {
-        return Ok(());
-    }
-    let Order { name, job, entry, ramp_from } = serde_json::from_slice(&line).map_err(unreadable)?;
-    let offer = offers.iter().find(|offer| offer.name == name);
-    let run = offer.ok_or_else(|| format!("the worker knows no job {}", quote(&name)))?.run;
+fn until_stdin_closes(jobs: &[JobEntry]) -> Result<(), Error> {
+    let mut input = json_lines::Reader::new(io::stdin(), LONGEST_LINE);
+    let JobRequest { name, job, entry, ramp_from } = match input.receive_blocking() {
+        Err(ReceiveError::Closed) => return Ok(()),
+        request => request.map_err(unreadable)?,
+    };
+    let job_entry = jobs.iter().find(|job_entry| job_entry.name == name);
+    let run = job_entry.ok_or_else(|| failed!("the worker knows no job {}", quote(&name)))?.run;
     // When memory runs out, the kernel should pick this process first. A sandbox may forbid asking.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 
@@ -103,19 +102,19 @@ fn until_dismissed(offers: &[Offer]) -> Result<(), String> {
     let (dismissed, outcome) = sync_channel(3);
     if let Some(entry) = entry {
         let orphaned = dismissed.clone();
-        let outlive = move || orphaned.send(Err(entry.outlive()));
-        thread::Builder::new().spawn(outlive).map_err(cannot("start a thread"))?;
+        let wait_for_container_exit = move || orphaned.send(Err(entry.wait_for_container_exit()));
+        thread::Builder::new().spawn(wait_for_container_exit).map_err(cannot("start a thread"))?;
     }
     let failed = dismissed.clone();
-    let dial = Arc::new(Mutex::new(ramp_from));
-    let turned = dial.clone();
+    let ramp_value = Arc::new(Mutex::new(ramp_from));
+    let followed = ramp_value.clone();
     let listen = move || {
-        follow_ramp(&turned);
+        follow_ramp(input, &followed);
         dismissed.send(Ok(()))
     };
     let work = move || {
         let Err(error) =
-            catch_unwind(|| run(job, dial)).unwrap_or_else(|_| Err("the worker crashed".to_owned()));
+            catch_unwind(|| run(job, ramp_value)).unwrap_or_else(|_| Err(failed!("the worker crashed")));
         failed.send(Err(error))
     };
     thread::Builder::new().spawn(listen).map_err(cannot("start a thread"))?;

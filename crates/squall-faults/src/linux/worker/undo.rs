@@ -10,11 +10,11 @@ use squall_core::Error;
 use squall_core::fault::{Injection, UndoAction};
 use squall_os::{ProcessId, Signal, wait_until};
 
-use super::cannot;
+use crate::io_error::cannot;
 use crate::linux::cgroup;
 use crate::linux::disk::marked::MarkedFile;
 
-/// Giving back a great deal of memory or disk takes the kernel a while.
+/// How long a killed worker may take to exit, since freeing much memory or disk takes the kernel a while.
 const EXIT_WAIT: Duration = Duration::from_secs(20);
 const THAW_AFTER: Duration = Duration::from_millis(250);
 const REAP_WAIT: Duration = Duration::from_secs(1);
@@ -31,10 +31,10 @@ impl UndoAction for EndWorker {
 
     async fn carry_out(&self, _: Injection) -> Result<(), Error> {
         let ended = self.end().await.map_err(cannot(format!("end worker {}", self.worker.pid)));
-        let Some(file) = self.file.clone() else { return ended.map_err(Error::failed) };
+        let Some(file) = self.file.clone() else { return ended };
         let failed = cannot(format!("remove {}", file.path.display()));
         let removed = tokio::task::spawn_blocking(move || file.remove()).await;
-        ended.and(removed.unwrap_or_else(|error| Err(error.into())).map_err(failed)).map_err(Error::failed)
+        ended.and(removed.unwrap_or_else(|error| Err(error.into())).map_err(failed))
     }
 }
 

@@ -5,30 +5,32 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Instant;
 
 use serde::de::DeserializeOwned;
+use squall_core::{Error, failed};
+use squall_os::json_lines::{self, ReceiveError};
 use squall_os::{describe_exit, error_text};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
 use tokio::process::{Child, ChildStdout};
 use tokio::sync::watch::{Receiver, Sender, channel};
 
 use super::{LONGEST_LINE, Report};
 use crate::linux::cgroup::OomCounter;
 
-pub(super) struct Seen<R> {
+pub(super) struct WorkerState<R> {
     pub(super) reading: Option<(R, Instant)>,
     pub(super) in_place: bool,
-    /// Set once the worker has been reaped.
-    pub(super) end: Option<End>,
+    /// How the worker ended. It is set once the worker has been reaped.
+    pub(super) end: Option<WorkerExit>,
 }
 
-pub(super) enum End {
-    /// With the worker's own error.
-    Failed(String),
+pub(super) enum WorkerExit {
+    /// The worker reported this error.
+    Failed(Error),
     OutOfMemory,
-    /// Such as `was killed by signal 9`.
+    /// The worker exited in this way, such as `was killed by signal 9`.
     Died(String),
 }
 
-impl fmt::Display for End {
+impl fmt::Display for WorkerExit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Failed(error) => write!(f, "its worker failed: {error}"),
@@ -38,17 +40,17 @@ impl fmt::Display for End {
     }
 }
 
-/// The worker is killed when the receiver is dropped.
+/// Follows a worker's reports in a task. The worker is killed when the receiver is dropped.
 pub(super) fn follow<R: DeserializeOwned + Send + Sync + 'static>(
     mut child: Child,
     counter: OomCounter,
-) -> Receiver<Seen<R>> {
-    let (seen, receiver) = channel(Seen { reading: None, in_place: false, end: None });
+) -> Receiver<WorkerState<R>> {
+    let (state, receiver) = channel(WorkerState { reading: None, in_place: false, end: None });
     let mut oom_kills = counter.read();
     tokio::spawn(async move {
         let failure = tokio::select! {
-            failure = listen(child.stdout.take(), &seen, &mut oom_kills) => failure,
-            () = seen.closed() => Some("it is no longer wanted".to_owned()),
+            failure = listen(child.stdout.take(), &state, &mut oom_kills) => failure,
+            () = state.closed() => Some(failed!("it is no longer wanted")),
         };
         if failure.is_some() {
             // It may well have exited by itself.
@@ -56,14 +58,14 @@ pub(super) fn follow<R: DeserializeOwned + Send + Sync + 'static>(
         }
         let was_oom = |before| counter.read().is_some_and(|now| now > before);
         let end = match (child.wait().await, failure) {
-            (_, Some(error)) => End::Failed(error),
+            (_, Some(error)) => WorkerExit::Failed(error),
             (Ok(status), _) if status.signal() == Some(libc::SIGKILL) && oom_kills.is_some_and(was_oom) => {
-                End::OutOfMemory
+                WorkerExit::OutOfMemory
             }
-            (Ok(status), _) => End::Died(describe_exit(status)),
-            (Err(error), _) => End::Died(format!("is gone: {}", error_text(&error))),
+            (Ok(status), _) => WorkerExit::Died(describe_exit(status)),
+            (Err(error), _) => WorkerExit::Died(format!("is gone: {}", error_text(&error))),
         };
-        seen.send_modify(|seen| seen.end = Some(end));
+        state.send_modify(|state| state.end = Some(end));
     });
     receiver
 }
@@ -71,27 +73,22 @@ pub(super) fn follow<R: DeserializeOwned + Send + Sync + 'static>(
 /// Reads reports until the pipe closes, or one of them is a failure.
 async fn listen<R: DeserializeOwned>(
     stdout: Option<ChildStdout>,
-    seen: &Sender<Seen<R>>,
+    state: &Sender<WorkerState<R>>,
     latest_oom_kills: &mut Option<u64>,
-) -> Option<String> {
-    let mut stdout = BufReader::new(stdout?);
-    let mut line = Vec::new();
+) -> Option<Error> {
+    let mut reports = json_lines::Reader::new(stdout?, LONGEST_LINE);
     loop {
-        line.clear();
-        let length = (&mut stdout).take(LONGEST_LINE).read_until(b'\n', &mut line).await.ok()?;
-        if !line.ends_with(b"\n") && (length as u64) < LONGEST_LINE {
-            return None;
-        }
-        match serde_json::from_slice(&line) {
+        match reports.receive().await {
             Ok(Report::Reading { reading, in_place, oom_kills }) => {
                 *latest_oom_kills = oom_kills;
-                seen.send_modify(|seen| {
-                    seen.reading = Some((reading, Instant::now()));
-                    seen.in_place |= in_place;
+                state.send_modify(|state| {
+                    state.reading = Some((reading, Instant::now()));
+                    state.in_place |= in_place;
                 });
             }
             Ok(Report::Failed(error)) => return Some(error),
-            Err(error) => return Some(format!("its report cannot be read: {error}")),
+            Err(ReceiveError::Closed | ReceiveError::Io(_)) => return None,
+            Err(error) => return Some(failed!("its report cannot be read: {error}")),
         }
     }
 }

@@ -13,15 +13,15 @@ use crate::linux::container::Container;
 const LARGEST: u64 = 16 << 20;
 
 /// A regular file that has been found, and not yet opened.
-pub(super) struct Found {
+pub(crate) struct ResolverFile {
     handle: File,
-    /// Its device and inode.
-    pub(super) identity: (u64, u64),
+    /// The file's device and inode.
+    pub(crate) identity: (u64, u64),
 }
 
-impl Found {
-    /// In a container, links are followed within its root and cannot lead out of it.
-    pub(super) fn at(container: Option<&Container>, path: impl AsRef<Path>) -> io::Result<Self> {
+impl ResolverFile {
+    /// Finds a file. In a container, symlinks are followed within its root and cannot lead out of it.
+    pub(crate) fn at(container: Option<&Container>, path: impl AsRef<Path>) -> io::Result<Self> {
         // Without opening it, because a container may have put a pipe or a device there.
         let path = path.as_ref();
         let flags = OFlags::PATH | OFlags::CLOEXEC;
@@ -40,25 +40,25 @@ impl Found {
         Ok(Self { handle, identity: (metadata.dev(), metadata.ino()) })
     }
 
-    pub(super) fn open(&self, to_write: bool) -> io::Result<File> {
+    pub(crate) fn open(&self, to_write: bool) -> io::Result<File> {
         OpenOptions::new()
             .read(true)
             .write(to_write)
             .open(format!("/proc/self/fd/{}", self.handle.as_raw_fd()))
     }
 
-    pub(super) fn read(&self) -> io::Result<Vec<u8>> {
+    pub(crate) fn read(&self) -> io::Result<Vec<u8>> {
         read(&self.open(false)?)
     }
 }
 
-pub(super) fn read(mut file: &File) -> io::Result<Vec<u8>> {
+pub(crate) fn read(mut file: &File) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
     file.rewind()?;
     file.take(LARGEST + 1).read_to_end(&mut content)?;
     check_size(&content).map(|()| content)
 }
 
-pub(super) fn check_size(content: &[u8]) -> io::Result<()> {
+pub(crate) fn check_size(content: &[u8]) -> io::Result<()> {
     if content.len() as u64 > LARGEST { Err(io::Error::other("the limit is 16MiB")) } else { Ok(()) }
 }

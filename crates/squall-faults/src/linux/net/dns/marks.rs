@@ -11,12 +11,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::{files, names};
+use super::files;
+use crate::params::names;
 
 const PREFIX: &str = "squall-";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Mark(String);
+pub(crate) struct Mark(String);
 
 fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
     content.split_inclusive(|byte| *byte == b'\n')
@@ -27,7 +28,7 @@ fn find(content: &[u8], text: &str) -> Option<usize> {
 }
 
 /// The first of `names` that a line of any fault has, with that line's mark.
-pub(super) fn taken(content: &[u8], names: &[String]) -> Option<(String, String)> {
+pub(crate) fn taken(content: &[u8], names: &[String]) -> Option<(String, String)> {
     lines(content).find_map(|line| {
         match str::from_utf8(line).ok()?.split_whitespace().collect::<Vec<_>>()[..] {
             [_, name, "#", mark] if mark.starts_with(PREFIX) && names.iter().any(|ours| ours == name) => {
@@ -39,20 +40,20 @@ pub(super) fn taken(content: &[u8], names: &[String]) -> Option<(String, String)
 }
 
 impl Mark {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
         Self(format!("{PREFIX}{:x}{now:x}", std::process::id()))
     }
 
-    pub(super) fn comment(&self) -> String {
+    pub(crate) fn comment(&self) -> String {
         format!(" # {}", self.0)
     }
 
-    pub(super) fn suffix(&self) -> String {
+    pub(crate) fn suffix(&self) -> String {
         format!(".{}.invalid", self.0)
     }
 
-    /// Begins the filling that `rewrite` leaves if it is cut short. It is shorter than any change.
+    /// The start of the padding that `rewrite` leaves if it is cut short. It is shorter than any change.
     fn filler(&self) -> String {
         format!("#{}~", self.0)
     }
@@ -61,17 +62,17 @@ impl Mark {
         format!("{address} {name}{}\n", self.comment())
     }
 
-    pub(super) fn is_in(&self, content: &[u8]) -> bool {
+    pub(crate) fn is_in(&self, content: &[u8]) -> bool {
         find(content, &self.0).is_some()
     }
 
     /// How many of the names have their line.
-    pub(super) fn count(&self, content: &[u8], names: &[String], address: IpAddr) -> usize {
+    pub(crate) fn count(&self, content: &[u8], names: &[String], address: IpAddr) -> usize {
         let wanted = names.iter().map(|name| self.line(name, address));
         wanted.filter(|wanted| lines(content).any(|line| line == wanted.as_bytes())).count()
     }
 
-    pub(super) fn added(&self, content: &[u8], names: &[String], address: IpAddr) -> Vec<u8> {
+    pub(crate) fn added(&self, content: &[u8], names: &[String], address: IpAddr) -> Vec<u8> {
         let mut changed: Vec<u8> =
             names.iter().flat_map(|name| self.line(name, address).into_bytes()).collect();
         for line in lines(content) {
@@ -90,7 +91,7 @@ impl Mark {
         changed
     }
 
-    pub(super) fn removed(&self, content: &[u8]) -> Vec<u8> {
+    pub(crate) fn removed(&self, content: &[u8]) -> Vec<u8> {
         let comment = self.comment();
         let suffix = self.suffix();
         let filler = self.filler();
@@ -110,8 +111,9 @@ impl Mark {
         kept
     }
 
-    /// In place, since the file may be a mount. Between any two steps it is whole, and `removed` restores it.
-    pub(super) fn rewrite(&self, file: &File, old: &[u8], new: &[u8]) -> io::Result<()> {
+    /// Rewrites the file in place, since it may be a mount. After each step the file is valid, and `removed` can
+    /// restore it.
+    pub(crate) fn rewrite(&self, file: &File, old: &[u8], new: &[u8]) -> io::Result<()> {
         files::check_size(new)?;
         let mut filling = self.filler().into_bytes();
         filling.resize(old.len().abs_diff(new.len()), b'~');

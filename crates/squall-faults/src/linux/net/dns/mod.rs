@@ -1,7 +1,4 @@
-//! The `dns.*` kinds: lookups that fail, and names that lead elsewhere.
+//! Reads and changes the resolver's files.
 
-pub(crate) mod block;
-mod files;
-mod marks;
-mod names;
-pub(crate) mod redirect;
+pub(crate) mod files;
+pub(crate) mod marks;

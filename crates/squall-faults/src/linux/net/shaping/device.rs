@@ -7,21 +7,24 @@ use std::time::Duration;
 use squall_os::wait_until;
 
 use super::qdisc::Qdisc;
+use crate::linux::net::namespace::{DEVICE_PREFIX, LINK_HEADER, LINK_INDEX, NetNamespace, is_our_device};
 use crate::linux::net::netlink::{ACK, Attributes, CREATE, DUMP, Socket, attribute, message, word};
-use crate::linux::net::stack::{LINK_HEADER, Stack};
+use crate::linux::net::uapi::*;
 
-const PREFIX: &str = "squall";
+// The size of `struct tcmsg`, and offsets in it.
 const QDISC_HEADER: usize = 20;
-const ROOT: u32 = u32::MAX;
+const QDISC_INDEX: usize = 4;
+const QDISC_PARENT: usize = 12;
+// Offsets in `struct tc_stats`.
+const STATS_DROPS: usize = 12;
+const STATS_OVERLIMITS: usize = 16;
+const STATS_QLEN: usize = 28;
 
-/// Nobody else has it, so an undo may go by the name alone. The kernel takes an alias only in a second step.
+const TC_H_ROOT: u32 = u32::MAX;
+
+/// A random device name, so that an undo can go by the name alone. The kernel takes an alias only in a second step.
 pub(super) fn fresh_name() -> String {
-    format!("{PREFIX}{:09x}", RandomState::new().hash_one(std::process::id()) >> 28)
-}
-
-pub(in crate::linux::net) fn is_our_device(name: &str) -> bool {
-    name.strip_prefix(PREFIX)
-        .is_some_and(|rest| rest.len() == 9 && rest.bytes().all(|c| c.is_ascii_hexdigit()))
+    format!("{DEVICE_PREFIX}{:09x}", RandomState::new().hash_one(std::process::id()) >> 28)
 }
 
 fn text(details: &[u8], kind: u16) -> Option<String> {
@@ -29,13 +32,13 @@ fn text(details: &[u8], kind: u16) -> Option<String> {
 }
 
 /// The name and the alias of each device of Squall's.
-pub(super) fn aliases(stack: &Stack) -> io::Result<Vec<(String, String)>> {
+pub(super) fn aliases(netns: &NetNamespace) -> io::Result<Vec<(String, String)>> {
     let request = message(libc::RTM_GETLINK, DUMP, &[0; LINK_HEADER], &Attributes::default());
     let read = |link: &Vec<u8>| {
         let details = link.get(LINK_HEADER..)?;
         Some((text(details, libc::IFLA_IFNAME)?, text(details, libc::IFLA_IFALIAS)?))
     };
-    Ok(stack
+    Ok(netns
         .socket(None)?
         .ask(&request)?
         .iter()
@@ -62,32 +65,34 @@ pub(super) struct Device {
 }
 
 impl Device {
-    /// It is down until it has its qdisc.
-    pub(super) fn make(stack: &Stack, name: &str, alias: &str) -> io::Result<Self> {
+    /// Creates an ifb device, which stays down until it has its qdisc.
+    pub(super) fn make(netns: &NetNamespace, name: &str, alias: &str) -> io::Result<Self> {
         let kind = Attributes::default().text(libc::IFLA_INFO_KIND, "ifb");
         let link = Attributes::default().text(libc::IFLA_IFNAME, name).nest(libc::IFLA_LINKINFO, &kind);
-        stack.socket(None)?.ask(&message(libc::RTM_NEWLINK, CREATE | ACK, &[0; LINK_HEADER], &link))?;
-        let device = Self::find(stack, name)?.ok_or(io::ErrorKind::NotFound)?;
+        netns.socket(None)?.ask(&message(libc::RTM_NEWLINK, CREATE | ACK, &[0; LINK_HEADER], &link))?;
+        let device = Self::find(netns, name)?.ok_or(io::ErrorKind::NotFound)?;
         device.set_alias(alias)?;
         // With an address it would send packets of its own, which would be counted. Fails if IPv6 is off.
-        let no_address =
-            Attributes::default().nest(libc::AF_INET6 as u16, &Attributes::default().bytes(8, &[1]));
+        let no_address = Attributes::default().nest(
+            libc::AF_INET6 as u16,
+            &Attributes::default().bytes(IFLA_INET6_ADDR_GEN_MODE, &[IN6_ADDR_GEN_MODE_NONE]),
+        );
         let _ =
             device.link(libc::RTM_SETLINK, 0, &Attributes::default().nest(libc::IFLA_AF_SPEC, &no_address));
         Ok(device)
     }
 
-    pub(super) fn find(stack: &Stack, name: &str) -> io::Result<Option<Self>> {
-        let socket = stack.socket(None)?;
+    pub(super) fn find(netns: &NetNamespace, name: &str) -> io::Result<Option<Self>> {
+        let socket = netns.socket(None)?;
         let named = Attributes::default().text(libc::IFLA_IFNAME, name);
         let index = match socket.ask(&message(libc::RTM_GETLINK, 0, &[0; LINK_HEADER], &named)) {
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => None,
-            links => links?.first().and_then(|link| word(link, 4)),
+            links => links?.first().and_then(|link| word(link, LINK_INDEX)),
         };
         Ok(index.map(|index| Self { socket, name: name.to_owned(), index }))
     }
 
-    /// Turns `flags` on.
+    /// Sends a request about this link, and turns `flags` on.
     fn link(&self, request: u16, flags: u32, details: &Attributes) -> io::Result<Vec<Vec<u8>>> {
         let header = [0, self.index, flags, flags].map(u32::to_ne_bytes).concat();
         self.socket.ask(&message(request, ACK, &header, details))
@@ -99,13 +104,13 @@ impl Device {
     }
 
     fn set_qdisc(&self, qdisc: &Qdisc, flags: u16) -> io::Result<()> {
-        let header = [0, self.index, 0, ROOT, 0].map(u32::to_ne_bytes).concat();
+        let header = [0, self.index, 0, TC_H_ROOT, 0].map(u32::to_ne_bytes).concat();
         let details =
             Attributes::default().text(libc::TCA_KIND, qdisc.kind).bytes(libc::TCA_OPTIONS, &qdisc.options);
         self.socket.ask(&message(libc::RTM_NEWQDISC, flags | ACK, &header, &details)).map(drop)
     }
 
-    /// Reads it back, since the kernel passes over what it does not know and cuts what is too large.
+    /// Sets the qdisc and reads it back, since the kernel ignores options that it does not know and caps large values.
     pub(super) fn install(&self, qdisc: &Qdisc) -> io::Result<()> {
         self.set_qdisc(qdisc, CREATE)?;
         self.link(libc::RTM_SETLINK, libc::IFF_UP as u32, &Attributes::default())?;
@@ -119,7 +124,9 @@ impl Device {
 
     pub(super) fn queue(&self) -> io::Result<Option<Queue>> {
         let request = message(libc::RTM_GETQDISC, DUMP, &[0; QDISC_HEADER], &Attributes::default());
-        let is_ours = |qdisc: &&Vec<u8>| word(qdisc, 4) == Some(self.index) && word(qdisc, 12) == Some(ROOT);
+        let is_ours = |qdisc: &&Vec<u8>| {
+            word(qdisc, QDISC_INDEX) == Some(self.index) && word(qdisc, QDISC_PARENT) == Some(TC_H_ROOT)
+        };
         let read = |qdisc: &Vec<u8>| {
             let details = qdisc.get(QDISC_HEADER..)?;
             let counters = attribute(details, libc::TCA_STATS)?;
@@ -127,9 +134,9 @@ impl Device {
                 kind: text(details, libc::TCA_KIND)?,
                 options: attribute(details, libc::TCA_OPTIONS)?.to_vec(),
                 sent_bytes: u64::from_ne_bytes(*counters.first_chunk()?),
-                dropped: word(counters, 12)?,
-                throttled: word(counters, 16)?,
-                waiting: word(counters, 28)?,
+                dropped: word(counters, STATS_DROPS)?,
+                throttled: word(counters, STATS_OVERLIMITS)?,
+                waiting: word(counters, STATS_QLEN)?,
             })
         };
         Ok(self.socket.ask(&request)?.iter().find(is_ours).and_then(read))

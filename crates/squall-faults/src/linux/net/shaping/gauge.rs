@@ -17,7 +17,7 @@ pub(super) struct Reading {
     is_draining: bool,
 }
 
-/// Its thread ends when this is dropped.
+/// Samples a queue on a thread, which ends when the gauge is dropped.
 pub(super) struct Gauge(Arc<Mutex<Reading>>);
 
 impl Gauge {
@@ -57,7 +57,7 @@ impl Gauge {
 
 /// What was counted, over both directions.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Totals {
     pub(super) rules: Counts,
     pub(super) delivered: u64,
     pub(super) waiting: u64,
@@ -69,7 +69,7 @@ pub(super) struct Tally {
     pub(super) has_ended: bool,
 }
 
-impl Tally {
+impl Totals {
     pub(super) fn add(&mut self, queue: &Queue, delivered: u64, reading: Reading) {
         self.delivered += delivered;
         self.waiting += u64::from(queue.waiting);

@@ -3,10 +3,10 @@
 //! Each direction has an ifb device, which hands packets back to where they were taken from. Owner
 //! tables lead them there, so the effect ends with this process and only an idle device needs the lease.
 
+mod conflicts;
 mod device;
 mod gauge;
 mod qdisc;
-mod rivals;
 mod rules;
 mod shape;
 mod support;
@@ -16,169 +16,176 @@ use std::io;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use squall_core::Error;
 use squall_core::fault::{Active, Context, Effect, Plan, Site};
+use squall_core::{Error, failed};
 
 use self::device::Device;
-pub(super) use self::device::is_our_device;
-use self::gauge::{Gauge, Tally};
-pub(super) use self::shape::Shape;
-pub(crate) use self::undo::RemoveDevices;
-use super::filter::Way;
+use self::gauge::{Gauge, Totals};
+use super::filter::Flow;
+use super::namespace::NetNamespace;
 use super::nft::Tables;
-use super::packets::{Chosen, Direction, Packets};
-use super::stack::Stack;
+use super::target::PacketTarget;
+use crate::params::packets::{Direction, Packets};
+use crate::params::shape::Shape;
+
+pub(crate) use self::undo::RemoveDevices;
 
 const IFB: &str = "ifb devices (the module `ifb`)";
 const FORWARDING: &str = "nftables, its owner tables and `fwd` (Linux 5.17 and the module `nft_fwd_netdev`)";
 
 /// The kernel lacks a part. Nothing has been changed, and no lease is held.
-pub(super) struct Missing {
-    pub(super) chosen: Chosen,
-    pub(super) error: Error,
+pub(crate) struct Missing {
+    pub(crate) target: PacketTarget,
+    pub(crate) error: Error,
 }
 
 /// A step that failed, with the part of the kernel that it asked for.
-struct Setback {
+struct KernelError {
     feature: String,
     error: io::Error,
 }
 
-impl Setback {
+impl KernelError {
     fn at(feature: &str) -> impl Fn(io::Error) -> Self {
         move |error| Self { feature: feature.to_owned(), error }
     }
 
-    fn is_lack(&self) -> bool {
+    fn is_missing_feature(&self) -> bool {
         matches!(self.error.raw_os_error(), Some(libc::ENOENT | libc::EOPNOTSUPP | libc::EPROTONOSUPPORT))
     }
 
-    fn explain(&self, stack: &Stack) -> Error {
-        match self.is_lack() {
-            true => Error::failed(format!(
-                "cannot shape the packets of {}: the kernel lacks {}\n\
-                 help: install the kernel's extra modules; `squall doctor` lists the kinds that work here",
-                stack.describe(),
-                self.feature
-            )),
-            false => stack.explain(&self.feature, &self.error),
+    fn explain(&self, netns: &NetNamespace) -> Error {
+        match self.is_missing_feature() {
+            true => {
+                failed!("cannot shape the packets of {}: the kernel lacks {}", netns.describe(), self.feature)
+                    .with_help(
+                        "install the kernel's extra modules; `squall doctor` lists the kinds that work here",
+                    )
+            }
+            false => netns.explain(&self.feature, &self.error),
         }
     }
 }
 
 /// Whether faults that need this qdisc, `netem` or `tbf`, can work. It changes nothing here.
-pub(crate) fn support(qdisc: &str) -> Result<(), String> {
-    support::trial(qdisc).map_err(|setback| match setback.is_lack() {
-        true => format!("the kernel lacks {}", setback.feature),
-        false => format!("cannot try {}: {}", setback.feature, squall_os::error_text(&setback.error)),
+pub(crate) fn support(qdisc: &str) -> Result<(), Error> {
+    support::trial(qdisc).map_err(|failure| match failure.is_missing_feature() {
+        true => failed!("the kernel lacks {}", failure.feature),
+        false => failed!("cannot try {}: {}", failure.feature, squall_os::error_text(&failure.error)),
     })
 }
 
-/// Fails if the kernel is known to lack a part. Without the right to try, `start` finds out.
-pub(super) async fn plan(packets: &Packets, shape: Shape, site: &Site) -> Result<Plan<Chosen>, Error> {
+/// Plans a shaping fault, and fails if the kernel is known to lack a feature. Without the right to try, `start` finds
+/// out.
+pub(crate) async fn plan(packets: &Packets, shape: Shape, site: &Site) -> Result<Plan<PacketTarget>, Error> {
     let plan = packets.plan(Direction::Out, site).await?;
     match support::trial(shape.qdisc(0).kind) {
-        Err(setback) if setback.is_lack() => Err(setback.explain(&plan.target.stack)),
+        Err(failure) if failure.is_missing_feature() => Err(failure.explain(&plan.target.netns)),
         _ => Ok(plan),
     }
 }
 
-pub(super) async fn start(
-    chosen: Chosen,
+pub(crate) async fn start(
+    target: PacketTarget,
     shape: Shape,
     cx: &Context,
 ) -> Result<Result<Box<dyn Active>, Missing>, Error> {
-    let stack = &chosen.stack;
-    let filter = &chosen.filter;
-    let names: Vec<String> = filter.ways.iter().map(|_| device::fresh_name()).collect();
-    let removal = RemoveDevices::of(stack, &names).map_err(|error| stack.explain("namespaces", &error))?;
-    let injecting = cx.leases.take(removal.undo(stack)).await?;
-    let installed = match make_devices(&chosen, shape, &names) {
+    let netns = &target.netns;
+    let filter = &target.filter;
+    let names: Vec<String> = filter.flows.iter().map(|_| device::fresh_name()).collect();
+    let removal = RemoveDevices::of(netns, &names).map_err(|error| netns.explain("namespaces", &error))?;
+    let injecting = cx.leases.take(removal.undo(netns)).await?;
+    let installed = match make_devices(&target, shape, &names) {
         Ok(devices) => {
-            if let Err(refusal) = rivals::wait_out(&chosen, &names).await {
+            if let Err(refusal) = conflicts::wait_until_free(&target, &names).await {
                 injecting.finish();
                 return Err(refusal);
             }
-            lead_to(devices, &chosen, shape)
+            route_to(devices, &target, shape)
         }
-        Err(setback) => Err(setback),
+        Err(failure) => Err(failure),
     };
     match installed {
-        Ok((lanes, tables)) => {
+        Ok((channels, tables)) => {
             injecting.finish();
             let tables = Some(tables);
-            let tally = Tally::default();
-            Ok(Ok(Box::new(Shaping { chosen, shape, lanes, tables, tally, loss: None })))
+            let totals = Totals::default();
+            Ok(Ok(Box::new(Shaping { target, shape, channels, tables, totals, loss: None })))
         }
-        Err(setback) => {
-            match removal.is_done_in(stack).await {
+        Err(failure) => {
+            match removal.is_done_in(netns).await {
                 true => injecting.withdraw(),
                 false => injecting.finish(),
             }
-            let error = setback.explain(stack);
-            if setback.is_lack() { Ok(Err(Missing { chosen, error })) } else { Err(error) }
+            let error = failure.explain(netns);
+            if failure.is_missing_feature() { Ok(Err(Missing { target, error })) } else { Err(error) }
         }
     }
 }
 
-fn make_devices(chosen: &Chosen, shape: Shape, names: &[String]) -> Result<Vec<(Way, Device)>, Setback> {
-    let qdisc = shape.qdisc(chosen.filter.interfaces.iter().map(|each| each.mtu).max().unwrap_or_default());
-    let make = |(&way, name): (&Way, &String)| {
-        let device = Device::make(&chosen.stack, name, &rivals::alias(&chosen.filter, way));
-        let device = device.map_err(Setback::at(IFB))?;
-        device.install(&qdisc).map_err(Setback::at(&qdisc::feature(qdisc.kind)))?;
-        Ok((way, device))
+fn make_devices(
+    target: &PacketTarget,
+    shape: Shape,
+    names: &[String],
+) -> Result<Vec<(Flow, Device)>, KernelError> {
+    let qdisc = shape.qdisc(target.filter.interfaces.iter().map(|each| each.mtu).max().unwrap_or_default());
+    let make = |(&flow, name): (&Flow, &String)| {
+        let device = Device::make(&target.netns, name, &conflicts::alias(&target.filter, flow));
+        let device = device.map_err(KernelError::at(IFB))?;
+        device.install(&qdisc).map_err(KernelError::at(&qdisc::feature(qdisc.kind)))?;
+        Ok((flow, device))
     };
-    chosen.filter.ways.iter().zip(names).map(make).collect()
+    target.filter.flows.iter().zip(names).map(make).collect()
 }
 
-fn lead_to(
-    devices: Vec<(Way, Device)>,
-    chosen: &Chosen,
+fn route_to(
+    devices: Vec<(Flow, Device)>,
+    target: &PacketTarget,
     shape: Shape,
-) -> Result<(Vec<Lane>, Tables), Setback> {
-    let lane = |(way, device): (Way, Device)| {
-        let watched = Device::find(&chosen.stack, &device.name)?.ok_or(io::ErrorKind::NotFound)?;
-        Ok(Lane { way, gauge: Gauge::start(watched, shape.sampling())?, device })
+) -> Result<(Vec<Channel>, Tables), KernelError> {
+    let channel = |(flow, device): (Flow, Device)| {
+        let watched = Device::find(&target.netns, &device.name)?.ok_or(io::ErrorKind::NotFound)?;
+        Ok(Channel { flow, gauge: Gauge::start(watched, shape.sampling())?, device })
     };
-    let lanes: Vec<Lane> =
-        devices.into_iter().map(lane).collect::<io::Result<_>>().map_err(Setback::at(IFB))?;
-    let addresses = chosen.stack.addresses().map_err(Setback::at("netlink"))?;
-    let ends = lanes.iter().map(|lane| (lane.way, lane.device.index));
-    let tables = rules::draft(&chosen.filter, shape, ends, &addresses).install(&chosen.stack);
-    Ok((lanes, tables.map_err(Setback::at(FORWARDING))?))
+    let channels: Vec<Channel> =
+        devices.into_iter().map(channel).collect::<io::Result<_>>().map_err(KernelError::at(IFB))?;
+    let addresses = target.netns.addresses().map_err(KernelError::at("netlink"))?;
+    let ends = channels.iter().map(|channel| (channel.flow, channel.device.index));
+    let tables = rules::ruleset(&target.filter, shape, ends, &addresses).install(&target.netns);
+    Ok((channels, tables.map_err(KernelError::at(FORWARDING))?))
 }
 
 /// One direction's queue.
-struct Lane {
-    way: Way,
+struct Channel {
+    flow: Flow,
     device: Device,
     gauge: Gauge,
 }
 
 struct Shaping {
-    chosen: Chosen,
+    target: PacketTarget,
     shape: Shape,
-    lanes: Vec<Lane>,
-    /// `None` once it has stopped.
+    channels: Vec<Channel>,
+    /// The installed rules. `None` once the fault has stopped.
     tables: Option<Tables>,
-    tally: Tally,
+    totals: Totals,
     loss: Option<String>,
 }
 
 impl Shaping {
-    /// `None` if a queue is no longer there.
+    /// Reads the counters. `None` if a queue is no longer there.
     fn measure(&mut self) -> Option<()> {
-        let mut tally = Tally { rules: self.tally.rules, ..Tally::default() };
-        for lane in &self.lanes {
-            let queue = lane.device.queue().ok()?.filter(|queue| queue.kind == self.shape.qdisc(0).kind)?;
-            tally.add(&queue, lane.device.delivered().ok()?, lane.gauge.read());
+        let mut totals = Totals { rules: self.totals.rules, ..Totals::default() };
+        for channel in &self.channels {
+            let queue =
+                channel.device.queue().ok()?.filter(|queue| queue.kind == self.shape.qdisc(0).kind)?;
+            totals.add(&queue, channel.device.delivered().ok()?, channel.gauge.read());
         }
         if let Some(tables) = &self.tables {
-            tally.rules =
-                rules::counts(tables, self.lanes.iter().map(|lane| lane.way)).unwrap_or(tally.rules);
+            totals.rules = rules::counts(tables, self.channels.iter().map(|channel| channel.flow))
+                .unwrap_or(totals.rules);
         }
-        self.tally = tally;
+        self.totals = totals;
         Some(())
     }
 }
@@ -187,7 +194,7 @@ impl Shaping {
 impl Active for Shaping {
     async fn observe(&mut self) -> Option<String> {
         let removal = self.measure().is_none().then(|| "someone else removed its queue".to_owned());
-        self.loss = self.chosen.stack.loss().or(removal);
+        self.loss = self.target.netns.loss().or(removal);
         if self.loss.is_some() {
             // Packets that are led to a device which is gone would be lost.
             self.tables = None;
@@ -198,20 +205,20 @@ impl Active for Shaping {
     async fn stop(&mut self) {
         self.measure();
         self.tables = None;
-        for lane in &self.lanes {
+        for channel in &self.channels {
             // It no longer stands in another fault's way, and draining says nothing about its rate.
-            let _ = lane.device.set_alias(rivals::ENDED);
-            lane.gauge.stop_rating();
+            let _ = channel.device.set_alias(conflicts::ENDED);
+            channel.gauge.stop_rating();
         }
-        let devices: Vec<&Device> = self.lanes.iter().map(|lane| &lane.device).collect();
+        let devices: Vec<&Device> = self.channels.iter().map(|channel| &channel.device).collect();
         device::drain(&devices, Duration::from_secs(5)).await;
         self.measure();
-        self.tally.has_ended = true;
+        self.totals.has_ended = true;
         // Their sockets would keep the namespace of a container that has exited.
-        self.lanes.clear();
+        self.channels.clear();
     }
 
     fn effect(&self) -> Effect {
-        self.shape.effect(&self.tally).unless_lost(self.loss.as_deref())
+        self.shape.effect(&self.totals).unless_lost(self.loss.as_deref())
     }
 }

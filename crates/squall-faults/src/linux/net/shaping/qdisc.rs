@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use crate::linux::net::netlink::{Attributes, attribute, attributes, word};
+use crate::linux::net::uapi::*;
 
+/// The offsets of the rate and the limit in `struct tc_tbf_qopt`.
+const TBF_RATE_AND_LIMIT: [usize; 2] = [8, 24];
+/// The size of `struct tc_netem_qopt`, which comes before the attributes.
 const NETEM_FIXED: usize = 24;
 const ALWAYS: u32 = u32::MAX;
 /// A netem queue holds what arrives at this rate for the whole delay, within `QUEUE_PACKETS`.
@@ -17,13 +21,13 @@ pub(super) struct Qdisc {
     pub(super) options: Vec<u8>,
 }
 
-/// What the kernel must have, in words.
+/// The kernel feature that a qdisc needs, in words.
 pub(super) fn feature(kind: &str) -> String {
     format!("{kind} (the module `sch_{kind}`)")
 }
 
 impl Qdisc {
-    /// nftables draws and counts the packets, so netem does its work on all that it gets.
+    /// A netem qdisc. It acts on every packet that it gets, since nftables chooses and counts them.
     pub(super) fn netem(delay: Duration, jitter: Duration, duplicates: bool, corrupts: bool) -> Self {
         let limit = ((delay + jitter).as_secs_f64() * PACKETS_A_SECOND) as u32;
         let limit = limit.clamp(QUEUE_PACKETS[0], QUEUE_PACKETS[1]);
@@ -32,16 +36,16 @@ impl Qdisc {
         let [middle, spread] =
             [delay + jitter / 2, jitter / 2].map(|time| (time.as_nanos() as u64).to_ne_bytes());
         let more = Attributes::default()
-            .bytes(4, &[corrupt, 0].map(u32::to_ne_bytes).concat())
-            .bytes(10, &middle)
-            .bytes(11, &spread);
+            .bytes(TCA_NETEM_CORRUPT, &[corrupt, 0].map(u32::to_ne_bytes).concat())
+            .bytes(TCA_NETEM_LATENCY64, &middle)
+            .bytes(TCA_NETEM_JITTER64, &spread);
         Self {
             kind: "netem",
             options: more.after(&[0, limit, 0, 0, duplicate, 0].map(u32::to_ne_bytes).concat()),
         }
     }
 
-    /// tbf cuts offloaded batches that exceed its burst into packets, and drops a packet that does.
+    /// A tbf qdisc. Its burst holds at least one packet, since tbf splits larger batches but drops a larger packet.
     pub(super) fn tbf(rate: u32, mtu: u32) -> Self {
         let burst = (rate / 100).max(mtu.saturating_add(FRAMING));
         Self::bucket(rate, burst, (rate / 4).max(burst.saturating_mul(4)).max(64 << 10))
@@ -54,19 +58,23 @@ impl Qdisc {
 
     fn bucket(rate: u32, burst: u32, limit: u32) -> Self {
         // Naming the link layer spares us a table of rates.
-        let ethernet = u32::from_ne_bytes([0, 1, 0, 0]);
+        let ethernet = u32::from_ne_bytes([0, TC_LINKLAYER_ETHERNET, 0, 0]);
         let fixed = [ethernet, 0, rate, 0, 0, 0, limit, 0, 0].map(u32::to_ne_bytes).concat();
         Self {
             kind: "tbf",
-            options: Attributes::default().bytes(1, &fixed).bytes(6, &burst.to_ne_bytes()).after(&[]),
+            options: Attributes::default()
+                .bytes(TCA_TBF_PARMS, &fixed)
+                .bytes(TCA_TBF_BURST, &burst.to_ne_bytes())
+                .after(&[]),
         }
     }
 
     /// Whether the options that the kernel reports are these.
     pub(super) fn agrees_with(&self, reported: &[u8]) -> bool {
         if self.kind == "tbf" {
-            let rate_and_limit =
-                |options| attribute(options, 1).map(|fixed| [8, 24].map(|at| word(fixed, at)));
+            let rate_and_limit = |options| {
+                attribute(options, TCA_TBF_PARMS).map(|fixed| TBF_RATE_AND_LIMIT.map(|at| word(fixed, at)))
+            };
             return rate_and_limit(reported) == rate_and_limit(&self.options);
         }
         let more = reported.get(NETEM_FIXED..).unwrap_or_default();

@@ -3,26 +3,26 @@
 use std::time::Duration;
 
 use super::device::{Device, fresh_name};
-use super::qdisc::{self, Qdisc};
-use super::{FORWARDING, IFB, Setback};
-use crate::linux::net::nft::{Draft, Family, Hook, Rule};
-use crate::linux::net::stack::Stack;
+use super::qdisc::Qdisc;
+use super::{FORWARDING, IFB, KernelError, qdisc};
+use crate::linux::net::namespace::NetNamespace;
+use crate::linux::net::nft::{Family, Hook, Rule, Ruleset};
 
 const NAMESPACE: &str = "a network namespace of its own";
 
-/// `kind` is `tbf` or `netem`.
-pub(super) fn trial(kind: &str) -> Result<(), Setback> {
+/// Tries everything that shaping with the qdisc `kind` needs, which is `tbf` or `netem`.
+pub(super) fn trial(kind: &str) -> Result<(), KernelError> {
     let qdisc = match kind {
         "tbf" => Qdisc::tbf(1 << 20, 1500),
         _ => Qdisc::netem(Duration::from_millis(1), Duration::ZERO, false, false),
     };
-    let inside = move |stack: &Stack| {
-        let device = Device::make(stack, &fresh_name(), "trial").map_err(Setback::at(IFB))?;
-        device.install(&qdisc).map_err(Setback::at(&qdisc::feature(qdisc.kind)))?;
-        let mut draft = Draft::new();
+    let inside = move |netns: &NetNamespace| {
+        let device = Device::make(netns, &fresh_name(), "trial").map_err(KernelError::at(IFB))?;
+        device.install(&qdisc).map_err(KernelError::at(&qdisc::feature(qdisc.kind)))?;
+        let mut ruleset = Ruleset::new();
         let forward = Rule::default().forward_to(device.index);
-        draft.chain(Family::Netdev, "trial", Some(Hook::Egress("lo", 0)), [forward]);
-        draft.install(stack).map(drop).map_err(Setback::at(FORWARDING))
+        ruleset.chain(Family::Netdev, "trial", Some(Hook::Egress("lo", 0)), [forward]);
+        ruleset.install(netns).map(drop).map_err(KernelError::at(FORWARDING))
     };
-    Stack::in_a_throwaway(inside).map_err(Setback::at(NAMESPACE))?
+    NetNamespace::in_scratch_namespace(inside).map_err(KernelError::at(NAMESPACE))?
 }

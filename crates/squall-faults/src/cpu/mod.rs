@@ -1,0 +1,3 @@
+//! The `cpu.*` kinds.
+
+pub(crate) mod hog;

@@ -1,0 +1,4 @@
+//! The `disk.*` kinds.
+
+pub(crate) mod burn;
+pub(crate) mod fill;

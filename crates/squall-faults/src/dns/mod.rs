@@ -1,0 +1,4 @@
+//! The `dns.*` kinds.
+
+pub(crate) mod block;
+pub(crate) mod redirect;

@@ -1,4 +1,0 @@
-//! The `memory.*` kinds.
-
-pub(crate) mod hog;
-mod mapping;

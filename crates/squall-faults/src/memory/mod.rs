@@ -1,0 +1,3 @@
+//! The `memory.*` kinds.
+
+pub(crate) mod hog;

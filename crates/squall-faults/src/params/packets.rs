@@ -1,0 +1,98 @@
+//! The parameters that choose a network fault's packets.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use squall_core::diagnostic::Problem;
+use squall_core::document::OneOrMany;
+use squall_core::fault::Declaration;
+use squall_core::policy::Need;
+use squall_core::words::quote;
+
+use super::address::{Exclusion, Peer, Ports};
+
+/// The most entries of each list, since all of a fault's rules go to the kernel in one message.
+const MOST_ENTRIES: usize = 32;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Packets {
+    /// Affect only the packets to or from these peers: addresses, blocks such as `10.0.0.0/24`, or container names. Default: any peer.
+    pub(crate) peers: Option<OneOrMany<Peer>>,
+    /// Affect only the TCP and UDP packets that have one of these ports at either end, such as `5432` or `8000-8100`. Default: any packet.
+    pub(crate) ports: Option<OneOrMany<Ports>>,
+    /// The peers and ports to leave alone. The SSH port is always left alone, unless `ports` names it.
+    pub(crate) exclude: Option<OneOrMany<Exclusion>>,
+    /// Affect only this network interface. Default: all interfaces. Loopback is then included only if `peers` has a loopback address, or if `ports` is given without `peers`.
+    pub(crate) interface: Option<String>,
+    /// The direction of the packets to affect: `in`, `out` or `both`. Default: `both` for `net.partition`, and `out` for the other kinds.
+    pub(crate) direction: Option<Direction>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Direction {
+    In,
+    Out,
+    Both,
+}
+
+pub(crate) fn each<T>(list: &Option<OneOrMany<T>>) -> &[T] {
+    list.as_ref().map_or(&[], |list| &list.0)
+}
+
+pub(crate) fn listed(items: &[impl ToString]) -> Option<String> {
+    (!items.is_empty()).then(|| items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
+}
+
+impl Packets {
+    pub(crate) fn check(&self) -> Vec<Problem> {
+        let lengths = [
+            ("peers", each(&self.peers).len()),
+            ("ports", each(&self.ports).len()),
+            ("exclude", each(&self.exclude).len()),
+        ];
+        let help = format!("the limit is {MOST_ENTRIES}; use blocks and ranges");
+        let too_long = lengths.into_iter().filter(|(_, length)| *length > MOST_ENTRIES);
+        too_long.map(|(key, _)| Problem::new(key, format!("`{key}` has too many entries"), &help)).collect()
+    }
+
+    /// The chosen packets in words, such as `packets to 10.0.0.1 on port 5432`.
+    pub(crate) fn describe(&self, default: Direction) -> String {
+        let (alone, before_peers) = match self.direction.unwrap_or(default) {
+            Direction::In => ("incoming packets", "packets from"),
+            Direction::Out => ("outgoing packets", "packets to"),
+            Direction::Both => ("packets both ways", "packets to and from"),
+        };
+        let words = [
+            Some(
+                listed(each(&self.peers)).map_or(alone.to_owned(), |peers| format!("{before_peers} {peers}")),
+            ),
+            listed(each(&self.ports)).map(|ports| format!("on port {ports}")),
+            self.interface.as_ref().map(|name| format!("through {name}")),
+        ];
+        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    /// Like `declare`, and also reports the peers that cannot be used in a pod.
+    pub(crate) fn declaration(&self, summary: String, intensity: f64) -> Declaration {
+        let spared = each(&self.exclude).iter().filter_map(|exclusion| match exclusion {
+            Exclusion::Peer(peer) => Some(("exclude", peer)),
+            Exclusion::Ports(_) => None,
+        });
+        let peers = each(&self.peers).iter().map(|peer| ("peers", peer)).chain(spared);
+        let problems = peers.filter_map(|(key, peer)| {
+            let Peer::Container(name) = peer else { return None };
+            let message = format!("in a pod a peer is an address or a block, and {} is neither", quote(name));
+            Some(Problem::new(key, message, "give the address of the Service or pod, or choose by `ports`"))
+        });
+        Declaration { problems_in_pods: problems.collect(), ..Self::declare(summary, intensity) }
+    }
+
+    pub(crate) fn declare(summary: String, intensity: f64) -> Declaration {
+        Declaration { summary, intensity, needs_on_host: vec![consent()], ..Declaration::default() }
+    }
+}
+
+/// The consent needed to change the network of the machine itself.
+pub(crate) fn consent() -> Need {
+    Need::Consent("change this machine's network".to_owned())
+}

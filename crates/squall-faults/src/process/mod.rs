@@ -1,0 +1,4 @@
+//! The `process.*` kinds.
+
+pub(crate) mod kill;
+pub(crate) mod pause;
