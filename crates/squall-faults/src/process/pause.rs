@@ -199,8 +199,7 @@ mod mechanism {
             let patience = if refusal.is_some() { Duration::ZERO } else { SIGNAL_WAIT };
             match wait_until(patience, || stopped(&all).map(|left| left == 0)).await {
                 Ok(true) => Ok(()),
-                Ok(false) => Err(refusal
-                    .map_or(Error::failed("it stays stopped after SIGCONT"), |error| io_failure(error))),
+                Ok(false) => Err(refusal.map_or(Error::failed("it stays stopped after SIGCONT"), io_failure)),
                 Err(error) => Err(io_failure(error)),
             }
         }
