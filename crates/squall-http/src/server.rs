@@ -126,3 +126,59 @@ pub fn response(
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::net::SocketAddr;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    const BRIEF: Duration = Duration::from_millis(200);
+    const LONG: Duration = Duration::from_secs(30);
+    const REQUEST: &str = "GET / HTTP/1.1\r\nconnection: close\r\n\r\n";
+
+    async fn start(server: HttpServer) -> SocketAddr {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(server.serve(listener, |_| async { response(StatusCode::OK, "text/plain", "hello") }));
+        address
+    }
+
+    /// Sends `request`, and returns all that the server says until it closes the connection.
+    async fn exchange(address: SocketAddr, request: &str) -> String {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(request.as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        // The server resets a connection that it closes with unread bytes.
+        let _ = timeout(LONG, stream.read_to_string(&mut answer)).await.expect("the connection stayed open");
+        answer
+    }
+
+    #[tokio::test]
+    async fn a_caller_beyond_the_limit_waits_for_a_free_connection() {
+        let address = start(HttpServer { max_connections: Some(1), ..HttpServer::UNLIMITED }).await;
+        let first = TcpStream::connect(address).await.unwrap();
+        let mut second = Box::pin(exchange(address, REQUEST));
+        assert!(timeout(BRIEF, &mut second).await.is_err());
+        drop(first);
+        assert!(second.await.ends_with("hello"));
+    }
+
+    #[tokio::test]
+    async fn either_timeout_disconnects_a_silent_caller() {
+        for server in [
+            HttpServer { head_timeout: Some(BRIEF), ..HttpServer::UNLIMITED },
+            HttpServer { connection_timeout: Some(BRIEF), ..HttpServer::UNLIMITED },
+        ] {
+            assert_eq!(exchange(start(server).await, "GET /").await, "");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_head_beyond_the_limit_is_refused() {
+        let address = start(HttpServer { max_head_size: Some(8 << 10), ..HttpServer::UNLIMITED }).await;
+        let unfinished = format!("GET / HTTP/1.1\r\nx: {}", "x".repeat(9 << 10));
+        assert!(exchange(address, &unfinished).await.starts_with("HTTP/1.1 431"));
+    }
+}

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod browser;
 mod environment;
 mod error;
 mod folder_lock;
@@ -17,6 +18,7 @@ mod table;
 
 use std::time::Duration;
 
+pub use browser::open_browser;
 pub use environment::{os_variable, variable};
 pub use error::ProcessError;
 pub use folder_lock::FolderLock;

@@ -1,16 +1,29 @@
-//! A run as a stream of events: its format, the sinks that carry it away, and the server that shows it.
+//! A run as a stream of events: the stream's format, its translation from the engine's events, and the sinks that
+//! carry it away.
 //!
-//! Nothing here can change a verdict, or delay a rollback.
+//! Nothing here can change a verdict or delay a rollback, and nothing prints: warnings are returned to the caller.
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 pub mod envelope;
-pub mod feed;
-pub mod runs;
-pub mod server;
+mod labels;
+mod payload;
+mod plan;
+mod relay;
+mod schema;
+mod sink;
+mod translate;
+mod validate;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A panic in one reader or sink must not end the others.
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+pub use labels::parse_labels;
+pub use plan::{RECORDINGS, RunStream, Slot, StreamPlan};
+pub use schema::json_schema;
+pub use sink::{Destination, PushSink, StreamSink};
+pub use translate::{StreamOptions, Translator, foreign_points, from_report};
+pub use validate::{ValidStream, is_recording, validate_file};
+
+/// Locks a mutex even if it is poisoned, because a panic in one reader or sink must not end the others.
+pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

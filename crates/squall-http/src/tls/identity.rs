@@ -86,3 +86,21 @@ fn server_config(
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     builder.with_no_client_auth().with_single_cert(chain, key)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_generated_ca_replaces_only_an_earlier_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let ca = folder.path().join("ca.pem");
+        let generate = || server_with_new_ca(&ca, &[]).map(|_| std::fs::read(&ca).unwrap());
+        assert_ne!(generate().unwrap(), generate().unwrap());
+        assert!(crate::tls::client(Some(&ca)).is_ok());
+
+        std::fs::write(&ca, "mine").unwrap();
+        assert!(generate().is_err());
+        assert_eq!(std::fs::read(&ca).unwrap(), b"mine");
+    }
+}

@@ -61,3 +61,31 @@ impl ServerCertVerifier for AlsoSelfSigned {
         self.usual.supported_verify_schemes()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
+
+    fn self_signed_ca() -> CertificateDer<'static> {
+        let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.self_signed(&KeyPair::generate().unwrap()).unwrap().der().clone()
+    }
+
+    #[test]
+    fn a_self_signed_server_is_accepted_only_if_it_was_given_and_has_the_name() {
+        let given = self_signed_ca();
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(given.clone()).unwrap();
+        let usual = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), crate::tls::provider());
+        let verifier = AlsoSelfSigned { usual: usual.build().unwrap(), given: vec![given.clone()] };
+        let accepts = |server, name: &str| {
+            verifier.verify_server_cert(server, &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+        };
+        let stranger = self_signed_ca();
+        assert!(accepts(&given, "localhost"));
+        assert!(!accepts(&given, "other.invalid"));
+        assert!(!accepts(&stranger, "localhost"));
+    }
+}

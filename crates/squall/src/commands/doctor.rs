@@ -10,7 +10,7 @@ use squall_core::exit::Exit;
 use squall_core::fault::{Finding, KindEntry, Requirement};
 use squall_core::policy::Grants;
 use squall_journal::Journal;
-use squall_stream::feed::Destination;
+use squall_stream::Destination;
 
 use super::init;
 use crate::failure::{CommandResult, Failure};
@@ -189,7 +189,9 @@ async fn try_target(text: &str) -> Finding {
 async fn try_stream(place: &str, insecure: bool) -> Finding {
     let token = streaming::token();
     if place.contains("://") {
-        return Destination::new(place, token.as_deref(), insecure)?.check().await;
+        let destination =
+            Destination::new(place, token.as_deref(), insecure).map_err(|error| error.to_string())?;
+        return destination.check().await.map_err(|error| error.to_string());
     }
     let address =
         HostPort::parse(&place.into()).map_err(|invalid| format!("{}; {}", invalid.message, invalid.help))?;

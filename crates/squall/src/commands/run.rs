@@ -18,7 +18,7 @@ use crate::output::{self, Output};
 use crate::reports::{Destination, ReportFlags};
 use crate::runner::{self, Both, Runner};
 use crate::state::Store;
-use crate::streaming::{LiveFlags, Plan, Stream, StreamFlags};
+use crate::streaming::{self, LiveFlags, Plan, StreamFlags};
 
 pub(crate) const AFTER_HELP: &str = "\
 Example:
@@ -83,7 +83,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     if args.dry_run || loaded.iter().all(|each| each.scenario.dry_run) {
         return dry_run::execute(&loaded, &args.grants.grants(), output).await;
     }
-    streams.let_watch(&args.live, &args.grants.grants()).await?;
+    streams.start_live_view(&args.live, &args.grants.grants()).await?;
     let (ran, planned) = run_loaded(&loaded, args, &mut streams, output).await?;
     let roundup = Roundup::new(&ran, args.times());
     let exit = ran.iter().map(Ran::exit).fold(roundup.write(&args.reports), Exit::max);
@@ -154,7 +154,7 @@ async fn run_loaded(
             output::notice(&format!("\n{}: run {} of {}", printable(name), earlier + 1, args.times()));
         }
         let id = runner::new_id()?;
-        let mut stream = streams.open(slot, each, &id);
+        let mut stream = streams.open(slot, &each.source.text, &id);
         let result =
             run_one(&runner, id, each, args.seed.map(|seed| seed.wrapping_add(earlier)), &mut stream)
                 .await
@@ -163,7 +163,7 @@ async fn run_loaded(
         if let Err(failure) = &result {
             output::error(&failure.message);
         }
-        stream.finish().await;
+        streaming::finish(stream).await;
         // With a fault still in place, the next verdict would mean nothing.
         if ran.push_mut(Ran { name: name.clone(), result }).exit() >= Exit::Interrupted {
             break;
@@ -177,7 +177,7 @@ async fn run_one(
     id: String,
     loaded: &Loaded,
     seed: Option<u64>,
-    stream: &mut Stream,
+    stream: &mut squall_stream::RunStream,
 ) -> CommandResult<RunResult> {
     announce_commands(&loaded.scenario);
     let mut progress = Progress::start();

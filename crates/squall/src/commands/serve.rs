@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use squall_core::units::Dur;
 use squall_journal::RunType;
-use squall_stream::feed::RECORDINGS;
-use squall_stream::runs::{Journalled, Recordings};
-use squall_stream::server::{ActiveFault, Ingest, Mode, Site};
+use squall_stream::RECORDINGS;
+use squall_web::{ActiveFault, Ingest, JournalRuns, Mode, Recordings, Site};
 
 use super::status::distance;
 use crate::failure::CommandResult;
@@ -35,10 +34,12 @@ pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
     let listener = serving::listen(&args.listen, args.cors_origin.as_deref()).await?;
     let store = Store::open()?;
     let recordings = Arc::new(Recordings::in_folder(args.dir, args.stale.0));
-    let journal = Arc::new(Journalled::new(store.with(|journal| journal.reopen())?));
+    let journal = Arc::new(JournalRuns::new(store.with(|journal| journal.reopen())?));
     let site = Site {
         ingest: Some(Ingest::new(recordings.clone())),
-        active_faults: Some(Box::new(move || active_faults(&store).map_err(|failure| failure.message))),
+        active_faults: Some(Box::new(move || {
+            active_faults(&store).map_err(|failure| squall_core::Error::failed(failure.message))
+        })),
         ..Site::new(Mode::Serve, vec![recordings, journal])
     };
     serving::until_stopped(listener, site, output).await
@@ -65,5 +66,5 @@ fn describe(standing: Standing) -> ActiveFault {
     };
     let detail = if is_run { standing.kind } else { standing.params.to_string() };
     let detail = standing.error.unwrap_or(detail);
-    ActiveFault { id: standing.id, what: standing.name, detail, deadline, is_run, is_stuck }
+    ActiveFault { id: standing.id, name: standing.name, detail, deadline, is_run, is_stuck }
 }

@@ -1,16 +1,14 @@
 //! Lets people watch a run: on a page of its own, on a `squall serve` elsewhere, or by pulling its events.
 
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use squall_core::policy::{Grants, Need};
+use squall_core::policy::Grants;
 use squall_core::units::{Dur, format_duration};
-use squall_stream::runs::Memory;
-use squall_stream::server::{Mode, Serving, Site};
+use squall_web::{MemoryRuns, Mode, RunningServer, Site, check_pull_address, ingest_url};
 
 use super::{Plan, text_variable};
-use crate::failure::{CommandResult, Failure};
+use crate::failure::CommandResult;
 use crate::{output, serving, signals};
 
 /// How long an open page gets to fetch the verdict.
@@ -43,14 +41,14 @@ pub(crate) struct LiveFlags {
     stream_cors_origin: Option<String>,
 }
 
-/// The default is that nobody watches.
+/// The page and the server on which a command's runs can be watched. By default there are none.
 #[derive(Default)]
-pub(super) struct Watchers {
-    /// Where the page is, without a path.
+pub(super) struct LiveView {
+    /// The URL of the server that has the page, without a path.
     page: Option<String>,
     opens_browser: bool,
-    /// Its own server, and for how long that outlasts the runs.
-    server: Option<(Serving, Duration)>,
+    /// This process's own server, and how long it keeps serving after the last run.
+    server: Option<(RunningServer, Duration)>,
 }
 
 fn is_off(value: &str) -> bool {
@@ -58,7 +56,7 @@ fn is_off(value: &str) -> bool {
 }
 
 impl LiveFlags {
-    /// What forbids a page, if anything does.
+    /// The flag or variable that turns the page off, if one does.
     fn veto(&self) -> Option<&'static str> {
         let vetoes = [
             (self.no_live, "--no-live"),
@@ -71,7 +69,7 @@ impl LiveFlags {
 
 impl Plan {
     /// Starts what the flags ask for. An address that is busy is only a warning.
-    pub(crate) async fn let_watch(&mut self, flags: &LiveFlags, grants: &Grants) -> CommandResult<()> {
+    pub(crate) async fn start_live_view(&mut self, flags: &LiveFlags, grants: &Grants) -> CommandResult<()> {
         let pull = flags.stream_pull.clone().or_else(|| text_variable("SQUALL_STREAM_PULL"));
         let is_asked = flags.live || flags.live_url.is_some();
         if let Some(veto) = flags.veto().filter(|_| is_asked && !flags.no_live) {
@@ -81,24 +79,21 @@ impl Plan {
         }
         // Someone who names a sink wants that one, and not also the one in their environment.
         let has_sink = pull.is_some() || self.describe().is_some();
-        let usual = text_variable("SQUALL_LIVE_URL").filter(|_| flags.live || !has_sink);
-        let remote = flags.live_url.clone().or(usual).filter(|_| flags.veto().is_none());
+        let from_environment = text_variable("SQUALL_LIVE_URL").filter(|_| flags.live || !has_sink);
+        let remote = flags.live_url.clone().or(from_environment).filter(|_| flags.veto().is_none());
         let shows_own_page = flags.live && flags.veto().is_none() && remote.is_none();
 
         if let Some(base) = remote.as_deref().map(|url| url.trim().trim_end_matches('/')) {
-            if base.contains(['?', '#']) {
-                return Err(Failure::refused("the live URL has a query or a fragment")
-                    .help("give the address that `squall serve` prints"));
-            }
-            self.push_to("live", &format!("{base}/v1/ingest"), flags.live_url.is_none(), grants)?;
-            self.watchers.page = Some(base.to_owned());
+            self.push_to("live", &ingest_url(base)?, flags.live_url.is_none(), grants)?;
+            self.view.page = Some(base.to_owned());
         }
         if pull.is_some() || shows_own_page {
             let url = self.serve(pull.as_deref(), flags, grants).await?;
-            self.watchers.page = self.watchers.page.take().or(url.filter(|_| shows_own_page));
+            self.view.page = self.view.page.take().or(url.filter(|_| shows_own_page));
         }
-        let is_shut = flags.no_open || text_variable("SQUALL_OPEN").is_some_and(|value| is_off(&value));
-        self.watchers.opens_browser = !is_shut && !grants.untrusted;
+        let browser_is_off =
+            flags.no_open || text_variable("SQUALL_OPEN").is_some_and(|value| is_off(&value));
+        self.view.opens_browser = !browser_is_off && !grants.untrusted;
         Ok(())
     }
 
@@ -109,24 +104,19 @@ impl Plan {
         grants: &Grants,
     ) -> CommandResult<Option<String>> {
         let address = pull.unwrap_or("127.0.0.1:0");
-        // Port 0 is no address to a scenario, and only the host matters here.
-        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-        if grants.untrusted {
-            let place = squall_core::address::HostPort::parse(&format!("{host}:1").as_str().into())?;
-            grants.check(&Need::for_address(&place)).map_err(Failure::refused)?;
-        }
+        check_pull_address(address, grants)?;
         let listener = match serving::listen(address, flags.stream_cors_origin.as_deref()).await {
-            Err(busy) if busy.exit == squall_core::exit::Exit::Error => {
-                output::warning(&format!("stream: {}", busy.message));
+            Err(busy) if !busy.is_refusal() => {
+                output::warning(&format!("stream: {busy}"));
                 return Ok(None);
             }
             listener => listener?,
         };
-        let url = serving::url(listener.address());
-        let memory = Arc::new(Memory::default());
-        self.outlets.push((if pull.is_some() { "pull" } else { "live" }.to_owned(), memory.clone()));
+        let url = listener.url();
+        let memory = Arc::new(MemoryRuns::default());
+        self.streams.share_with(if pull.is_some() { "pull" } else { "live" }, memory.clone());
         let linger = pull.map(|_| flags.stream_pull_linger.map_or(DEFAULT_LINGER, |linger| linger.0));
-        self.watchers.server =
+        self.view.server =
             Some((listener.serve(Site::new(Mode::Pull, vec![memory])), linger.unwrap_or_default()));
         if pull.is_some() {
             output::notice(&format!("events: {url}/v1/events"));
@@ -135,19 +125,19 @@ impl Plan {
     }
 }
 
-impl Watchers {
+impl LiveView {
     /// Says where a run that is about to begin can be seen.
-    pub(super) fn invite(&mut self, run_id: &str) {
+    pub(super) fn announce(&mut self, run_id: &str) {
         let Some(page) = &self.page else { return };
         let url = format!("{page}/runs/{run_id}");
         output::notice(&format!("live view: {url}"));
         if std::mem::take(&mut self.opens_browser) {
-            open_browser(url);
+            squall_os::open_browser(&url);
         }
     }
 
     /// Keeps serving for those who have yet to read the end. A signal cuts it short.
-    pub(super) async fn dismiss(self, was_interrupted: bool) {
+    pub(super) async fn close(self, was_interrupted: bool) {
         let Some((serving, linger)) = self.server else { return };
         if let Some(mut signal) = signals::listen().ok().filter(|_| !was_interrupted && !linger.is_zero()) {
             output::notice(&format!(
@@ -156,22 +146,6 @@ impl Watchers {
             ));
             let _ = tokio::time::timeout(linger, signal.wait_for(Option::is_some)).await;
         }
-        let _ = tokio::time::timeout(LAST_FRAME_LIMIT, serving.unwatched()).await;
-    }
-}
-
-/// The address has been printed, so a browser that does not open is no failure.
-fn open_browser(url: String) {
-    let program = match std::env::consts::OS {
-        "macos" => Some("open"),
-        "windows" => Some("explorer"),
-        _ => ["DISPLAY", "WAYLAND_DISPLAY"].iter().find_map(std::env::var_os).map(|_| "xdg-open"),
-    };
-    if let Some(program) = program {
-        let mut opener = Command::new(program);
-        opener.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        // Ctrl-C is meant for the run, and not for a browser that this has started.
-        squall_os::in_own_group(&mut opener);
-        std::thread::spawn(move || opener.status());
+        let _ = tokio::time::timeout(LAST_FRAME_LIMIT, serving.followers_gone()).await;
     }
 }

@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-use serde_json::json;
+use serde::Serialize;
 use squall_core::exit::Exit;
 use squall_core::result::Point;
 use squall_core::words::count;
-use squall_stream::feed::{Options, from_report};
+use squall_stream::{foreign_points, from_report, is_recording};
 
 use crate::failure::CommandResult;
 use crate::load::decode_text;
@@ -32,38 +31,34 @@ pub(crate) struct Args {
     samples: bool,
 }
 
+/// What `--output json` prints about a file that was written.
+#[derive(Serialize)]
+struct Written<'a> {
+    path: &'a str,
+    events: usize,
+}
+
 pub(super) fn execute(args: Args, output: Output) -> CommandResult {
-    let options = Options {
-        run_id: streaming::run_id(args.run_id)?,
-        labels: streaming::labels(&args.label)?,
-        samples: args.samples,
-        scenario: None,
-    };
+    let options = streaming::options(args.run_id, &args.label, args.samples)?;
     let mut report = recorded::read(&args.report)?;
     if report.foreign_tool.is_some() {
-        report.result.timeseries = foreign_points(&args.report).unwrap_or_default();
+        report.result.timeseries = reread_points(&args.report).unwrap_or_default();
     }
-    let events = from_report(report, options);
+    let events = from_report(report, &options);
     let Some(path) = &args.out else {
         events.iter().for_each(|event| output::line(&event.to_line()));
         return Ok(Exit::Success);
     };
-    reports::check_untrusted(path, "ndjson", || squall_stream::feed::is_recording(path))?;
+    reports::check_untrusted(path, "ndjson", || is_recording(path))?;
     reports::check([path], &[&args.report])?;
     reports::write(path, &events.iter().map(|event| event.to_line() + "\n").collect::<String>())?;
     let text = format!("wrote {} to {}", count(events.len() as u64, "event"), path.display());
-    output.data(&text, &json!({ "path": path.to_string_lossy(), "events": events.len() }));
+    output.data(&text, &Written { path: &path.to_string_lossy(), events: events.len() });
     Ok(Exit::Success)
 }
 
-/// Another tool's report is read without its points, which only a stream needs.
-fn foreign_points(path: &Path) -> Option<Vec<Point>> {
-    #[derive(Deserialize)]
-    struct Report {
-        timeseries: Vec<Point>,
-    }
-
-    // A pipe cannot be read again.
+/// Reads another tool's report a second time, for its points. That is not possible if `path` is a pipe.
+fn reread_points(path: &Path) -> Option<Vec<Point>> {
     let bytes = path.is_file().then(|| std::fs::read(path))?.ok()?;
-    serde_json::from_str::<Report>(&decode_text(&bytes)?).ok().map(|report| report.timeseries)
+    foreign_points(&decode_text(&bytes)?)
 }

@@ -42,7 +42,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
         Command::Replay(args) => replay::execute(args, output).await,
         Command::Receive(args) => receive::execute(args, output).await,
         Command::Schema => {
-            print_json(&squall_stream::feed::json_schema());
+            print_json(&squall_stream::json_schema());
             Ok(Exit::Success)
         }
     }

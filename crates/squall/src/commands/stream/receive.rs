@@ -1,14 +1,13 @@
-//! `squall stream receive`: a plain destination for pushes, which can also play a poor one.
+//! `squall stream receive`: a destination for pushes, which can be made slow or unreliable on purpose.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use squall_core::units::{Dur, Percent};
+use squall_stream::RECORDINGS;
 use squall_stream::envelope::Envelope;
-use squall_stream::feed::RECORDINGS;
-use squall_stream::runs::Recordings;
-use squall_stream::server::{Ingest, Mode, Site};
+use squall_web::{Ingest, Mode, Recordings, Site};
 
 use crate::failure::CommandResult;
 use crate::output::{self, Output};
@@ -36,7 +35,8 @@ pub(crate) struct Args {
 pub(super) async fn execute(args: Args, output: Output) -> CommandResult {
     let listener = serving::listen(&args.listen, None).await?;
     let mut ingest = Ingest::new(Arc::new(Recordings::in_folder(args.dir, Duration::MAX)));
-    (ingest.delay, ingest.failing_share) = (args.delay.0, args.fail_percent.0 / 100.0);
+    ingest.delay = args.delay.0;
+    ingest.failing_share = args.fail_percent.0 / 100.0;
     ingest.echo = args.print.then_some(|event: &Envelope| output::line(&event.to_line()));
     serving::until_stopped(
         listener,

@@ -1,13 +1,12 @@
 //! `squall stream validate`.
 
-use std::fs::File;
-use std::io::BufReader;
 use std::path::PathBuf;
 
-use serde_json::json;
+use serde::Serialize;
+use squall_core::Error;
 use squall_core::exit::Exit;
 use squall_core::words::{count, printable};
-use squall_stream::feed::{Checked, check};
+use squall_stream::{ValidStream, validate_file};
 
 use crate::output::{self, Output};
 
@@ -18,25 +17,33 @@ pub(crate) struct Args {
     files: Vec<PathBuf>,
 }
 
+/// What `--output json` prints for each file: either the fields of `stream`, or `error`.
+#[derive(Serialize)]
+struct FileResult {
+    file: String,
+    valid: bool,
+    #[serde(flatten)]
+    stream: Option<ValidStream>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Error>,
+}
+
 pub(super) fn execute(args: &Args, output: Output) -> Exit {
-    let mut exit = Exit::Success;
     let mut results = Vec::new();
     for path in &args.files {
-        let name = path.to_string_lossy();
-        let file = File::open(path).map_err(|error| squall_os::error_text(&error));
-        results.push(match file.and_then(|file| check(BufReader::new(file))) {
-            Ok(Checked { run_id, events, complete }) => {
-                let note = if complete { "" } else { ", but the run has no end yet" };
-                output.text(&format!("{}: valid, {}{note}", printable(&name), count(events, "event")));
-                json!({ "file": name, "valid": true, "runId": run_id, "events": events, "complete": complete })
+        let file = path.to_string_lossy().into_owned();
+        results.push(match validate_file(path) {
+            Ok(stream) => {
+                let note = if stream.complete { "" } else { ", but the run has no end yet" };
+                output.text(&format!("{}: valid, {}{note}", printable(&file), count(stream.events, "event")));
+                FileResult { file, valid: true, stream: Some(stream), error: None }
             }
-            Err(why) => {
-                exit = Exit::Error;
-                output::error(&format!("{name}: {why}"));
-                json!({ "file": name, "valid": false, "error": why })
+            Err(error) => {
+                output::error(&format!("{file}: {error}"));
+                FileResult { file, valid: false, stream: None, error: Some(error) }
             }
         });
     }
     output.json(&results);
-    exit
+    if results.iter().all(|result| result.valid) { Exit::Success } else { Exit::Error }
 }

@@ -1,7 +1,6 @@
 //! A run's event stream, and the commands that work on recordings.
 
 mod sinks;
-mod translation;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, fcntl_setfl, mknodat};
 use serde_json::{Value, json};
-use squall_stream::envelope::{Envelope, MAX_BYTES, Outlet};
-use squall_stream::feed::{FileSink, Place, Push};
+use squall_stream::envelope::{Envelope, MAX_BYTES};
+use squall_stream::{Destination, PushSink, StreamSink};
 
 use super::{TO_FILE, brief, data_of, parse, slowed};
 use crate::support::{BINARY, Owned, Reply, Sandbox, Server, Victim, free_address, number, wait_until};
@@ -120,28 +120,10 @@ fn with_every_outlet_stuck_the_verdict_stands_and_rollback_is_on_time() {
     assert!(said.contains(&format!("did not reach {}", sink.address)), "{}", said.trim());
 }
 
-/// These tests have one thread, so a sink takes nothing until the test waits.
-#[tokio::test]
-async fn a_full_queue_sheds_samples_then_points_and_nothing_else() {
-    let sandbox = Sandbox::new();
-    for (each, kept) in [(4_000, [2_000, 4_000, 4_000]), (6_000, [0, 4_000, 6_000]), (11_000, [0, 0, 11_000])]
-    {
-        let sink = FileSink::new(Place::File(sandbox.path("out")));
-        let kinds = ["probe.sample", "point", "warning"];
-        (0..3 * each).for_each(|seq| sink.offer(&event(seq + 1, kinds[seq as usize % 3], json!({}))));
-        let warnings = sink.finish(PATIENCE).await;
-        let events = parse(&sandbox.read("out"));
-        assert_eq!(kinds.map(|kind| data_of(&events, kind).len() as u64), kept);
-        assert!(events.is_sorted_by_key(|event| event["seq"].as_u64()));
-        let lacks = format!("lacks {} samples and {} points", each - kept[0], each - kept[1]);
-        assert!(warnings.len() == 1 && warnings[0].contains(&lacks), "{warnings:?}");
-    }
-}
-
 #[tokio::test]
 async fn a_sender_that_waits_for_room_loses_nothing_and_batches_keep_their_limits() {
     let sink = Server::healthy();
-    let push = Push::new(&url(&sink), None, false).unwrap();
+    let push = PushSink::new(Destination::new(&url(&sink), None, false).unwrap());
     for seq in 1..=10_500 {
         assert!(push.wait_for_room(PATIENCE).await);
         push.offer(&event(
@@ -159,7 +141,9 @@ async fn a_sender_that_waits_for_room_loses_nothing_and_batches_keep_their_limit
 #[tokio::test]
 async fn a_push_waits_as_long_as_it_is_asked_to() {
     let listener = tokio::net::TcpListener::bind(free_address()).await.unwrap();
-    let push = Push::new(&format!("http://{}/", listener.local_addr().unwrap()), None, false).unwrap();
+    let push = PushSink::new(
+        Destination::new(&format!("http://{}/", listener.local_addr().unwrap()), None, false).unwrap(),
+    );
     push.offer(&event(1, "warning", json!({})));
     let next = || async { tokio::time::timeout(PATIENCE, listener.accept()).await.unwrap().unwrap().0 };
     let mut first = next().await;

@@ -1,0 +1,118 @@
+//! The translator, on logs that are too awkward or too long to run.
+#![allow(clippy::unwrap_used)]
+
+use std::time::Duration;
+
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+use serde_json::json;
+use squall_core::event::{Event, EventKind, RunEnd, Sample, Start};
+use squall_core::judge::judge;
+use squall_core::outline::{Mode, Outline, Phase, ProbeOutline};
+use squall_stream::envelope::{Envelope, MAX_BYTES};
+use squall_stream::{StreamOptions, Translator};
+
+const TIMEOUT: u64 = 4_000;
+
+fn at(milliseconds: u64, kind: EventKind) -> Event {
+    Event { at: Duration::from_millis(milliseconds), kind }
+}
+
+/// One probe. `tick` gives each tick's lateness and latency in milliseconds, or skips it.
+fn log(seconds: u64, interval: u64, mut tick: impl FnMut() -> Option<(u64, u64)>) -> Vec<Event> {
+    let probe = ProbeOutline {
+        name: "api".into(),
+        mode: Mode::Continuous,
+        target: String::new(),
+        interval: Duration::from_millis(interval),
+        timeout: Duration::from_millis(TIMEOUT),
+        is_passive: false,
+    };
+    let outline = Outline { name: "test".into(), probes: vec![probe], ..Outline::default() };
+    let start = Start { run_id: "r".into(), seed: 0, started_at: jiff::Timestamp::UNIX_EPOCH, outline };
+    let end = seconds * 1000 + 500;
+    let mut events = vec![
+        at(0, EventKind::RunStarted(Box::new(start))),
+        at(250, EventKind::PhaseStarted { phase: Phase::Steady }),
+        at(end, EventKind::PhasesEnded),
+        at(end + TIMEOUT, EventKind::RunEnded { outcome: RunEnd::Completed }),
+    ];
+    for due in (250 + interval * 37 / 100..end - interval).step_by(interval as usize) {
+        let Some((late, latency)) = tick() else { continue };
+        let sample = Sample {
+            probe: 0,
+            phase: Some(Phase::Steady),
+            started: Duration::from_millis(due + late),
+            latency: Duration::from_millis(latency),
+            status: None,
+            error: (latency > 1000).then(|| "slow".into()),
+            timed_out: false,
+            skipped_ticks: Vec::new(),
+        };
+        events.push(at(due + late + latency, EventKind::Sample(sample)));
+    }
+    events.sort_by_key(|event| event.at);
+    events
+}
+
+fn stream(events: &[Event], samples: bool) -> Vec<Envelope> {
+    let mut translator = Translator::new(StreamOptions { samples, ..StreamOptions::default() });
+    let mut stream: Vec<_> = events.iter().flat_map(|event| translator.translate(event)).collect();
+    stream.extend(translator.abandon("gone"));
+    stream
+}
+
+fn points(stream: &[Envelope]) -> impl Iterator<Item = &Envelope> {
+    stream.iter().filter(|event| event.kind == "point")
+}
+
+#[test]
+fn live_points_equal_the_reports_whatever_is_late_slow_or_skipped() {
+    for seed in 0..100 {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let interval = [25, 100, 700][seed as usize % 3];
+        let mut below = |limit: u64| random.next_u64() % limit;
+        let events = log(20, interval, || match below(2000 / interval + 10) {
+            0 => None,
+            1 => Some((0, below(TIMEOUT))),
+            2..6 => Some((below(interval), 3)),
+            _ => Some((0, 3)),
+        });
+        let stream = stream(&events, false);
+        let live: Vec<_> = points(&stream).map(|event| &event.data).collect();
+        assert_eq!(json!(live), json!(judge(&events).unwrap().timeseries), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_healthy_probes_points_do_not_wait_for_its_timeout() {
+    let stream = stream(&log(10, 100, || Some((1, 5))), false);
+    let waits: Vec<_> =
+        points(&stream).map(|event| event.offset_s - event.data["offsetS"].as_f64().unwrap()).collect();
+    assert!(waits.len() == 11 && waits[..10].iter().all(|wait| (1.0..1.6).contains(wait)), "{waits:?}");
+}
+
+#[test]
+fn a_log_without_an_end_is_abandoned_once() {
+    let events = log(2, 100, || Some((0, 5)));
+    for (length, kind) in [(events.len(), "run.finished"), (10, "run.failed")] {
+        let stream = stream(&events[..length], false);
+        let ends: Vec<_> = stream.iter().filter(|event| event.is_last()).collect();
+        assert_eq!(ends, [stream.last().unwrap()]);
+        assert_eq!(ends[0].kind, kind);
+    }
+}
+
+#[test]
+fn the_last_event_of_a_long_run_is_cut_to_fit_and_says_so() {
+    let stream = stream(&log(70_000, 1000, || Some((0, 5))), true);
+    let last = stream.last().unwrap();
+    assert!(last.to_line().len() < MAX_BYTES);
+    assert_eq!(last.data["probes"], json!([]));
+    assert_eq!(last.data["timeseries"].as_array().unwrap().len(), points(&stream).count().div_ceil(2));
+    assert!(
+        last.data["warnings"]
+            .to_string()
+            .contains("samples were left out, and its series keep one point in 2")
+    );
+}

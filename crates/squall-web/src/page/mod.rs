@@ -1,0 +1,157 @@
+//! The web page. It is drawn here and sent again whenever it changes, so its script only swaps it in.
+
+mod overview;
+mod run;
+mod trend;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use askama::Template;
+use axum::Router;
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use self::run::RunView;
+use crate::error::ApiError;
+use crate::state::AppState;
+
+const RUN_REFRESH: Duration = Duration::from_millis(250);
+const LIST_REFRESH: Duration = Duration::from_secs(1);
+/// How long a run's page waits for the run, since its address is printed just before its first event is sent.
+const ARRIVAL_LIMIT: Duration = Duration::from_secs(2);
+const SCRIPT: &str = include_str!("../../assets/page.js");
+const STYLE: &str = include_str!("../../assets/page.css");
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page {
+    title: String,
+    frame: Frame,
+}
+
+/// One rendering of the content of a page's `main` element.
+struct Frame {
+    html: String,
+    /// Whether the page will not change again.
+    is_final: bool,
+}
+
+enum View {
+    Overview,
+    Scenario(String),
+    Run(Box<RunView>),
+}
+
+#[derive(Deserialize)]
+struct ScenarioQuery {
+    name: String,
+}
+
+pub(super) fn routes() -> Router<Arc<AppState>> {
+    let asset = |kind: &'static str, text: String| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    Router::new()
+        .route("/", get(async |State(state), headers| show(state, headers, "Runs", Ok(View::Overview)).await))
+        .route("/scenario", get(scenario))
+        .route("/runs/{id}", get(run))
+        .route("/page.js", asset("text/javascript; charset=utf-8", SCRIPT.to_owned()))
+        .route("/page.css", asset("text/css; charset=utf-8", [squall_report::STYLE, STYLE].concat()))
+}
+
+async fn scenario(
+    State(state): State<Arc<AppState>>,
+    Query(query): Query<ScenarioQuery>,
+    headers: HeaderMap,
+) -> Response {
+    show(state, headers, &query.name, Ok(View::Scenario(query.name.clone()))).await
+}
+
+async fn run(State(state): State<Arc<AppState>>, Path(id): Path<String>, headers: HeaderMap) -> Response {
+    let deadline = Instant::now() + ARRIVAL_LIMIT;
+    let view = loop {
+        match RunView::open(&state, id.clone()).await {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(RUN_REFRESH).await,
+            view => break view,
+        }
+    };
+    show(state, headers, &format!("Run {id}"), view.map(View::Run)).await
+}
+
+/// Answers with a whole page or, when the page's script asks for an event stream, with the frames that follow.
+async fn show(
+    state: Arc<AppState>,
+    headers: HeaderMap,
+    title: &str,
+    view: Result<View, ApiError>,
+) -> Response {
+    if headers.get(header::ACCEPT).is_some_and(|kind| kind == "text/event-stream") {
+        return view.and_then(|view| frames(state, view)).into_response();
+    }
+    let frame = match view {
+        Ok(mut view) => view.draw(&state).await,
+        Err(error) => Err(error),
+    };
+    // A run that is pushed from elsewhere may be on its way, so the script keeps asking.
+    let (status, frame) =
+        frame.map_or_else(|error| (error.status, notice(&error.message)), |frame| (StatusCode::OK, frame));
+    (status, Html(Page { title: title.to_owned(), frame }.to_string())).into_response()
+}
+
+fn frames(state: Arc<AppState>, view: View) -> Result<Response, ApiError> {
+    let start = (view, None::<Frame>, state.follower_permit()?);
+    let frames = futures_util::stream::unfold(start, move |(mut view, shown, permit)| {
+        let state = state.clone();
+        async move {
+            loop {
+                match &shown {
+                    Some(Frame { is_final: true, .. }) => return None,
+                    Some(_) => tokio::time::sleep(view.refresh()).await,
+                    None => {}
+                }
+                let frame = view.draw(&state).await.unwrap_or_else(|error| notice(&error.message));
+                if shown.as_ref().is_none_or(|shown| shown.html != frame.html) {
+                    let name = if frame.is_final { "final" } else { "frame" };
+                    let event = Event::default().event(name).data(frame.html.replace('\r', ""));
+                    return Some((Ok::<_, Infallible>(event), (view, Some(frame), permit)));
+                }
+            }
+        }
+    });
+    Ok(Sse::new(frames).keep_alive(KeepAlive::new()).into_response())
+}
+
+impl View {
+    async fn draw(&mut self, state: &Arc<AppState>) -> Result<Frame, ApiError> {
+        let html = match self {
+            Self::Run(view) => return view.draw().await,
+            Self::Overview => state.run_blocking(overview::draw).await?,
+            Self::Scenario(name) => {
+                let name = name.clone();
+                state.run_blocking(move |state| trend::draw(state, &name)).await?
+            }
+        };
+        Ok(Frame { html, is_final: false })
+    }
+
+    fn refresh(&self) -> Duration {
+        if matches!(self, Self::Run(_)) { RUN_REFRESH } else { LIST_REFRESH }
+    }
+}
+
+fn notice(message: &str) -> Frame {
+    #[derive(Template)]
+    #[template(
+        source = r#"<p class="card notice doubtful">Nothing to show yet: {{ message }}.</p>"#,
+        ext = "html"
+    )]
+    struct Notice<'a> {
+        message: &'a str,
+    }
+    Frame { html: Notice { message }.to_string(), is_final: false }
+}

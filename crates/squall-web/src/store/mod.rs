@@ -1,0 +1,51 @@
+//! The runs that a server can show: recordings, the journal, or those of this process.
+//!
+//! Everything here blocks on files, so the server calls it from threads meant for that.
+
+mod journal;
+mod memory;
+mod recordings;
+mod summary;
+mod tail;
+
+pub use journal::JournalRuns;
+pub use memory::MemoryRuns;
+pub(crate) use recordings::IngestError;
+pub use recordings::Recordings;
+use squall_core::Error;
+use squall_core::result::RunResult;
+pub(crate) use summary::{RunSummary, StreamStatus};
+
+use squall_stream::envelope::Envelope;
+
+/// The most events in one `Batch`.
+const BATCH: usize = 512;
+
+/// A place from which runs can be read as streams.
+pub trait RunSource: Send + Sync {
+    /// Lists the runs, in any order.
+    fn list(&self) -> Result<Vec<RunSummary>, Error>;
+
+    /// Opens a run at its first event. Returns `None` if there is no such run.
+    fn open(&self, id: &str) -> Option<Box<dyn Cursor>>;
+
+    /// A run's result with all its samples, if this source knows more than the stream holds.
+    fn full_result(&self, _id: &str) -> Option<RunResult> {
+        None
+    }
+}
+
+/// A position in one run's stream.
+pub trait Cursor: Send {
+    fn read(&mut self) -> Batch;
+}
+
+/// What one read of a [`Cursor`] finds.
+pub enum Batch {
+    /// The next events. The list may be empty even though more can be read at once.
+    Events(Vec<Envelope>),
+    /// No new event has arrived yet.
+    Waiting,
+    /// The run has no last event, and no more events are expected.
+    Incomplete,
+}
