@@ -6,28 +6,30 @@
 use std::fs::File;
 use std::path::Path;
 
-/// Held until it is dropped or its process dies.
+/// A lock that is held until it is dropped or its process dies.
 pub struct FolderLock(#[expect(dead_code, reason = "held only to be closed")] File);
 
 #[cfg(target_os = "linux")]
 impl FolderLock {
     pub fn take(folder: &Path, number: i64) -> Option<Self> {
-        Self::ask(folder, number, libc::F_OFD_SETLK, libc::F_RDLCK).map(|(folder, _)| Self(folder))
+        Self::fcntl(folder, number, libc::F_OFD_SETLK, libc::F_RDLCK).map(|(folder, _)| Self(folder))
     }
 
     pub fn is_held(folder: &Path, number: i64) -> bool {
-        Self::ask(folder, number, libc::F_OFD_GETLK, libc::F_WRLCK)
-            .is_some_and(|(_, in_the_way)| in_the_way != libc::F_UNLCK)
+        Self::fcntl(folder, number, libc::F_OFD_GETLK, libc::F_WRLCK)
+            .is_some_and(|(_, conflict)| conflict != libc::F_UNLCK)
     }
 
-    /// Returns the open folder, and the kind of lock that the kernel answered with.
-    fn ask(folder: &Path, number: i64, request: i32, kind: i32) -> Option<(File, i32)> {
+    /// Makes a lock request. Returns the open folder, and the kind of lock that the kernel answered with.
+    fn fcntl(folder: &Path, number: i64, request: i32, kind: i32) -> Option<(File, i32)> {
         use std::os::fd::AsRawFd;
 
         let folder = File::open(folder).ok()?;
         // SAFETY: the structure holds only integers, so all zeros are a valid value.
         let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-        (lock.l_type, lock.l_start, lock.l_len) = (kind as _, number as _, 1);
+        lock.l_type = kind as _;
+        lock.l_start = number as _;
+        lock.l_len = 1;
         // SAFETY: the descriptor is open, and `lock` is the structure that both requests take, and outlives the call.
         let status = unsafe { libc::fcntl(folder.as_raw_fd(), request, &raw mut lock) };
         (status == 0).then_some((folder, lock.l_type.into()))

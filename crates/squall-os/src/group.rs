@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::error::ProcessError;
-use crate::platform::{Family, Signal, is_command, kill_command};
+use crate::platform::{ProcessTree, Signal, is_command, kill_command};
 use crate::process::ProcessId;
 use crate::table::{self, Environment};
 use crate::wait_until;
 
-/// Inherited by a command's descendants, which is how one that calls `setsid` is still found.
+/// The variable that holds a command's [`Mark`]. Descendants inherit it, so one that calls `setsid` is still found.
 pub const MARK_VARIABLE: &str = "SQUALL_MARK";
 const KILL_WAIT: Duration = Duration::from_secs(5);
 
@@ -63,9 +63,10 @@ impl Mark {
     }
 }
 
+/// The processes of a command, in a form that can be stored so that another process can end them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
-    /// With its session. `None` for commands that are known by their mark alone.
+    /// The group's leader and its session id, or `None` for commands that are known by their mark alone.
     leader: Option<(ProcessId, i32)>,
     mark: Mark,
 }
@@ -76,7 +77,7 @@ impl Group {
         Ok(Self { leader: Some((ProcessId::from_row(&row)?, row.session)), mark })
     }
 
-    /// Every command that is started with this mark.
+    /// The group of every command that is started with this mark.
     pub fn marked(mark: Mark) -> Self {
         Self { leader: None, mark }
     }
@@ -85,6 +86,7 @@ impl Group {
         self.leader.as_ref().map(|(leader, _)| leader)
     }
 
+    /// Lists the processes that are running now.
     pub fn members(&self) -> io::Result<Vec<ProcessId>> {
         if !self.mark.maker.is_of_this_boot()? {
             return Ok(Vec::new());
@@ -98,10 +100,11 @@ impl Group {
             }
             leader => leader.as_ref(),
         };
-        let family = leader.map(|(leader, session)| Family::find(leader.pid, *session, &self.mark.value()));
+        let tree =
+            leader.map(|(leader, session)| ProcessTree::find(leader.pid, *session, &self.mark.value()));
         table::all()?
             .filter(|(row, environment)| {
-                let in_group = family.as_ref().is_some_and(|has| has(row));
+                let in_group = tree.as_ref().is_some_and(|has| has(row));
                 row.start_time >= self.mark.maker.start_time && (in_group || self.mark.is_in(environment))
             })
             .map(|(row, _)| ProcessId::from_row(&row))
@@ -136,7 +139,7 @@ pub struct ServiceGroups(Mutex<HashMap<String, ServiceGroup>>);
 
 struct ServiceGroup {
     group: Group,
-    /// Until this moment, the end of the service is the work of a fault.
+    /// The moment until which an exit of the service is put down to a fault.
     doomed_until: Option<Instant>,
 }
 
@@ -155,7 +158,7 @@ impl ServiceGroups {
 
     /// Notes that a fault is killing these processes, so a service that has one of them may end within `time`.
     ///
-    /// Gives the names of those services.
+    /// Returns the names of those services.
     pub fn doom(&self, processes: &[ProcessId], time: Duration) -> io::Result<Vec<String>> {
         let mut names = Vec::new();
         for (name, service) in self.lock().iter_mut() {
@@ -185,5 +188,32 @@ impl ServiceGroups {
             .get(name)
             .and_then(|service| service.doomed_until)
             .is_some_and(|until| Instant::now() < until)
+    }
+}
+
+#[cfg(test)]
+#[cfg(target_os = "linux")]
+mod tests {
+    use super::*;
+    use crate::{Keep, Shell};
+
+    #[tokio::test]
+    async fn a_group_is_ended_with_the_processes_that_left_it() {
+        let command = "setsid sleep 60 & exec sleep 60".to_owned();
+        let held = Shell { command, folder: None, env: Vec::new(), inherits_env: true, keep: Keep::Nothing }
+            .hold()
+            .unwrap();
+        let group = held.group.clone();
+        let _running = held.release().await.unwrap();
+        let has_left = |member: &ProcessId| {
+            table::row_of(member.pid).unwrap().is_some_and(|row| row.session == member.pid)
+        };
+        let one_has_left =
+            || group.members().map(|members| members.len() == 2 && members.iter().any(has_left));
+        assert!(wait_until(Duration::from_secs(30), one_has_left).await.unwrap());
+
+        let members = group.members().unwrap();
+        group.end(Duration::ZERO).await.unwrap();
+        assert!(members.iter().all(|member| !member.is_alive().unwrap()));
     }
 }

@@ -31,7 +31,7 @@ pub use shell::{Exec, Held, Keep, Running, Shell, describe_exit};
 pub use survey::{Surveyed, pids_on_port, survey};
 use tokio::time::{Instant, sleep};
 
-/// Asks until the answer is yes or the time is up, quickly at first. Returns the last answer.
+/// Polls `condition`, quickly at first, until it is true or `limit` has passed. Returns its last value.
 pub async fn wait_until<E>(
     limit: Duration,
     mut condition: impl FnMut() -> Result<bool, E>,

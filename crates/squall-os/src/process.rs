@@ -8,28 +8,29 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::ProcessError;
 use crate::platform::{Handle, Signal};
-use crate::table::{self, Row, View};
+use crate::table::{self, PidScope, ProcessRow};
 
+/// The identity of one process: its PID, its start time, and the boot and namespace in which they apply.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ProcessId {
     pub pid: i32,
-    /// On Linux in clock ticks since boot, and elsewhere in seconds since 1970.
+    /// When the process started: on Linux in clock ticks since boot, and elsewhere in seconds since 1970.
     pub start_time: u64,
     #[serde(flatten)]
-    view: View,
+    scope: PidScope,
 }
 
-fn our_view() -> io::Result<&'static View> {
-    static OURS: OnceLock<View> = OnceLock::new();
+fn our_scope() -> io::Result<&'static PidScope> {
+    static OURS: OnceLock<PidScope> = OnceLock::new();
     match OURS.get() {
-        Some(view) => Ok(view),
-        None => table::view().map(|view| OURS.get_or_init(|| view)),
+        Some(scope) => Ok(scope),
+        None => table::scope().map(|scope| OURS.get_or_init(|| scope)),
     }
 }
 
 impl ProcessId {
-    /// `None` if there is no such process.
+    /// Identifies the process that has this PID now, or returns `None` if there is none.
     pub fn of(pid: i32) -> io::Result<Option<Self>> {
         table::row_of(pid)?.as_ref().map(Self::from_row).transpose()
     }
@@ -38,21 +39,21 @@ impl ProcessId {
         Self::of(std::process::id() as i32)?.ok_or(io::ErrorKind::NotFound.into())
     }
 
-    pub(crate) fn from_row(row: &Row) -> io::Result<Self> {
-        Ok(Self { pid: row.pid, start_time: row.start_time, view: our_view()?.clone() })
+    pub(crate) fn from_row(row: &ProcessRow) -> io::Result<Self> {
+        Ok(Self { pid: row.pid, start_time: row.start_time, scope: our_scope()?.clone() })
     }
 
-    /// False after a reboot. An error in another PID namespace, from where nothing can be told.
+    /// Whether the process was started since the last boot. It is an error to ask from another PID namespace.
     pub(crate) fn is_of_this_boot(&self) -> io::Result<bool> {
-        let ours = our_view()?;
-        if self.view.boot_id == ours.boot_id && self.view.pid_namespace != ours.pid_namespace {
+        let ours = our_scope()?;
+        if self.scope.boot_id == ours.boot_id && self.scope.pid_namespace != ours.pid_namespace {
             return Err(ProcessError::OtherPidNamespace.into());
         }
-        Ok(self.view.boot_id == ours.boot_id)
+        Ok(self.scope.boot_id == ours.boot_id)
     }
 
-    /// Its state, unless it has exited or its PID now belongs to another.
-    fn row(&self) -> io::Result<Option<Row>> {
+    /// The process's state, or `None` if it has exited or its PID now belongs to another.
+    fn row(&self) -> io::Result<Option<ProcessRow>> {
         if !self.is_of_this_boot()? {
             return Ok(None);
         }
@@ -63,7 +64,7 @@ impl ProcessId {
         Ok(self.row()?.is_some())
     }
 
-    /// Whether it is known to have been killed or to have exited. It may still hold its files and locks.
+    /// Whether the process is known to have been killed or to have exited. It may still hold its files and locks.
     ///
     /// A killed process lasts until each of its threads is back from the kernel, which a busy disk can delay.
     pub fn is_doomed(&self) -> bool {
@@ -110,5 +111,30 @@ impl Callers {
             pid = row.parent;
         }
         Ok(Self(callers))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reused_pid_or_an_earlier_boot_is_another_process() {
+        let own = ProcessId::own().unwrap();
+        assert!(own.is_alive().unwrap());
+        let earlier = ProcessId { start_time: own.start_time - 1, ..own.clone() };
+        let before_boot =
+            ProcessId { scope: PidScope { boot_id: "other".into(), ..own.scope.clone() }, ..own };
+        for other in [earlier, before_boot] {
+            assert!(!other.is_alive().unwrap());
+            assert!(!other.signal(Signal::CONT).unwrap());
+        }
+    }
+
+    #[test]
+    fn a_process_of_another_pid_namespace_cannot_be_judged() {
+        let mut process = ProcessId::own().unwrap();
+        process.scope.pid_namespace += 1;
+        assert_eq!(process.is_alive().unwrap_err().downcast().ok(), Some(ProcessError::OtherPidNamespace));
     }
 }

@@ -13,9 +13,9 @@ use tokio::task::JoinHandle;
 
 use crate::error::ProcessError;
 use crate::group::{Group, MARK_VARIABLE, Mark};
-use crate::platform::{Family, PipeReader, ending_signal, in_own_group, read_pipe, shell};
+use crate::platform::{PipeReader, ProcessTree, ending_signal, in_own_group, read_pipe, shell};
 
-/// Waits for a line before it becomes the command, and exits if its parent dies first.
+/// A script that waits for a line before it becomes the command, and exits if its parent dies first.
 const HELD: &str = r#"read -r _ && exec "$2" -c "$1" </dev/null"#;
 const HELD_PROGRAM: &str = r#"read -r _ && exec "$@" </dev/null"#;
 /// How long output may trail a command's exit. A child in the background can hold the pipe for ever.
@@ -29,10 +29,11 @@ pub enum Keep {
     Nothing,
 }
 
+/// A command line for `sh -c`.
 #[derive(Clone)]
 pub struct Shell {
     pub command: String,
-    /// `None` is our own working folder.
+    /// The command's working folder. `None` is that of this process.
     pub folder: Option<PathBuf>,
     pub env: Vec<(String, OsString)>,
     /// Whether `env` is added to our own environment, or is all of it.
@@ -78,7 +79,7 @@ impl Shell {
 
 /// A program whose arguments reach it as they are. It runs in our working folder, with our environment.
 pub struct Exec {
-    /// An absolute path.
+    /// The program's absolute path.
     pub program: PathBuf,
     pub args: Vec<OsString>,
     pub env: Vec<(String, OsString)>,
@@ -87,12 +88,12 @@ pub struct Exec {
 }
 
 impl Exec {
-    /// As `Shell::hold`.
+    /// Makes the program's process but holds it back, so that it can be put on record before it acts.
     pub fn hold(&self) -> io::Result<Held> {
         self.hold_with(Command::new(shell()), Mark::new()?)
     }
 
-    /// As `hold`, but in `folder`, and with `env` as its whole environment.
+    /// Like [`Self::hold`], but the program runs in `folder`, with `env` as its whole environment.
     pub fn hold_in(&self, folder: &Path, mark: Mark) -> io::Result<Held> {
         let mut command = Command::new(shell());
         command.env_clear().current_dir(folder);
@@ -148,6 +149,7 @@ async fn collect(mut from: PipeReader, keep: Keep, into: Arc<Mutex<Vec<u8>>>) {
     }
 }
 
+/// A command whose process exists, but which does nothing until it is released.
 pub struct Held {
     pub group: Group,
     running: Running,
@@ -160,13 +162,13 @@ impl Held {
     }
 }
 
-/// Dropping it before the command has exited kills the command's process group.
+/// A command that has started. Dropping this before the command exits kills the command's process group.
 pub struct Running {
     child: Child,
     pid: i32,
-    family: Family,
+    tree: ProcessTree,
     output: Capture,
-    /// Where it is kept apart from `output`.
+    /// The standard output, if it is kept apart from `output`.
     stdout: Option<Capture>,
 }
 
@@ -183,13 +185,13 @@ impl Running {
             _ => ProcessError::NoShell.into(),
         })?;
         let pid = child.id().ok_or(io::ErrorKind::NotFound)? as i32;
-        Ok(Self { family: Family::of(&child, pid, &mark.value())?, child, pid, output, stdout })
+        Ok(Self { tree: ProcessTree::of(&child, pid, &mark.value())?, child, pid, output, stdout })
     }
 
-    /// Does to its process group what Ctrl-C would.
+    /// Interrupts the command's process group, as Ctrl-C would.
     pub fn interrupt(&self) {
         if self.child.id().is_some() {
-            self.family.interrupt();
+            self.tree.interrupt();
         }
     }
 
@@ -199,7 +201,7 @@ impl Running {
 
     /// Kills what the command left running in its process group. Call it right after `wait`.
     pub fn kill_group(&self) {
-        self.family.kill();
+        self.tree.kill();
     }
 
     /// The output so far: both streams of a `Shell`, and the stderr of an `Exec`.
@@ -223,10 +225,42 @@ impl Drop for Running {
     }
 }
 
-/// Such as `exited with status 3`.
+/// Says how a process ended, as in `exited with status 3`.
 pub fn describe_exit(status: ExitStatus) -> String {
     match ending_signal(status) {
         Some(signal) => format!("was killed by signal {signal}"),
         None => format!("exited with status {}", status.code().unwrap_or_default()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn command(text: &str, keep: Keep) -> Shell {
+        Shell { command: text.to_owned(), folder: None, env: Vec::new(), inherits_env: true, keep }
+    }
+
+    #[tokio::test]
+    async fn only_the_chosen_end_of_the_output_is_kept() {
+        for (keep, kept) in [(Keep::First(4), "abcd"), (Keep::Last(4), "cdef"), (Keep::Nothing, "")] {
+            let mut running =
+                command("printf abc; printf def >&2; exit 3", keep).start(&Mark::new().unwrap()).unwrap();
+            assert_eq!(describe_exit(running.wait().await.unwrap()), "exited with status 3");
+            assert_eq!(running.output().await, kept);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_held_command_does_nothing_until_it_is_released() {
+        let hold = || command("printf ran", Keep::First(9)).hold().unwrap();
+        // Waiting closes the command's stdin, as the death of this process would.
+        let mut abandoned = hold().running;
+        assert!(!abandoned.wait().await.unwrap().success());
+        assert_eq!(abandoned.output().await, "");
+
+        let mut released = hold().release().await.unwrap();
+        assert!(released.wait().await.unwrap().success());
+        assert_eq!(released.output().await, "ran");
     }
 }

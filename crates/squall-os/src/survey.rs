@@ -1,4 +1,4 @@
-//! A look at the running processes, for choosing targets among them.
+//! Lists the running processes, so that a fault can choose its targets among them.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -19,11 +19,11 @@ const SHORT_NAME: usize = 15;
 
 pub struct Surveyed {
     pub id: ProcessId,
-    /// The PID that a person knows it by, which in a container is not that of `id`.
+    /// The PID by which a person knows the process, which in a container is not that of `id`.
     pub pid: i32,
     pub name: String,
     pub command_line: String,
-    /// Why it may never be a target.
+    /// Why the process may never be a target, if it may not.
     pub spared: Option<&'static str>,
 }
 
@@ -69,7 +69,7 @@ fn full_name(short: String, arguments: &[String]) -> String {
     fuller.next().map(str::to_owned).unwrap_or(short.clone())
 }
 
-/// The demo's services are in the same file, and are there to be broken.
+/// Whether the process is Squall's own. The demo's services run the same binary, but are there to be broken.
 fn is_squall(stat: &Stat, arguments: &[String]) -> bool {
     let file =
         |pid: &str| std::fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| (file.dev(), file.ino()));
@@ -80,7 +80,7 @@ fn is_squall(stat: &Stat, arguments: &[String]) -> bool {
             || file(&stat.pid.to_string()).is_some_and(|theirs| Some(theirs) == file("self")))
 }
 
-/// The PIDs of those that listen on a TCP port, or have bound a UDP one, as far as we may see.
+/// The PIDs of the visible processes that listen on this TCP port or have bound this UDP port.
 ///
 /// The port is in the network namespace of `beside`, or else in ours.
 pub fn pids_on_port(port: u16, beside: Option<&ProcessId>) -> io::Result<HashSet<i32>> {
@@ -100,7 +100,7 @@ pub fn pids_on_port(port: u16, beside: Option<&ProcessId>) -> io::Result<HashSet
 }
 
 impl ProcessId {
-    /// Whether it has a terminal that another process group is using.
+    /// Whether the process has a terminal that another process group is using.
     pub fn is_background_job(&self) -> bool {
         let stat = stat_of(self.pid).ok().flatten().filter(|_| self.is_alive().unwrap_or(false));
         stat.is_some_and(|stat| stat.tty_nr != 0 && stat.tpgid != stat.pgrp)
@@ -108,5 +108,24 @@ impl ProcessId {
 
     pub fn may_be_signalled(&self) -> bool {
         as_pid(self.pid).is_some_and(|pid| test_kill_process(pid) != Err(Errno::PERM))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_the_kernel_cut_is_completed_from_the_arguments() {
+        let arguments = ["/bin/sh", "/opt/checkout-service-v2"].map(str::to_owned);
+        assert_eq!(full_name("checkout-servic".into(), &arguments), "checkout-service-v2");
+        assert_eq!(full_name("checkout".into(), &arguments), "checkout");
+    }
+
+    #[test]
+    fn a_listener_is_found_by_its_port() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let pids = pids_on_port(listener.local_addr().unwrap().port(), None).unwrap();
+        assert!(pids.contains(&(std::process::id() as i32)));
     }
 }

@@ -17,21 +17,14 @@ use tokio::net::unix::pipe;
 use tokio::process::Child;
 
 use super::PipeReader;
-use crate::table::{Environment, Row};
+use crate::table::{Environment, ProcessRow};
 
 pub(crate) fn as_pid(pid: i32) -> Option<Pid> {
     Pid::from_raw(pid.max(0))
 }
 
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn group_and_session(pid: i32) -> (i32, i32) {
-    let ask =
-        |call: fn(Option<Pid>) -> rustix::io::Result<Pid>| Some(call(Some(as_pid(pid)?)).ok()?.as_raw_pid());
-    (ask(rustix::process::getpgid).unwrap_or(0), ask(rustix::process::getsid).unwrap_or(0))
-}
-
-/// Whether it is a command itself. What a command leaves running leads no group, or has a session of its own.
-pub(crate) fn is_command(row: &Row, _: &Environment) -> bool {
+/// Whether the process is a command itself. One that a command left running leads no group, or has its own session.
+pub(crate) fn is_command(row: &ProcessRow, _: &Environment) -> bool {
     row.group == row.pid && row.session != row.pid
 }
 
@@ -57,7 +50,7 @@ impl Handle {
         })
     }
 
-    /// Says whether the process was still there.
+    /// Sends the signal, and says whether the process was still there.
     pub(crate) fn signal(&self, signal: Signal) -> io::Result<bool> {
         match self.send(signal) {
             Err(Errno::SRCH) => Ok(false),
@@ -73,7 +66,7 @@ impl Handle {
         kill_process(self.pid, signal)
     }
 
-    /// Blocks until the process exits. False if that cannot be waited for.
+    /// Blocks until the process exits. Returns false if the exit cannot be waited for.
     pub(crate) fn wait(&self) -> bool {
         #[cfg(target_os = "linux")]
         if let Some(pidfd) = &self.pidfd {
@@ -85,15 +78,15 @@ impl Handle {
 }
 
 /// A command with what it has started: its process group.
-pub(crate) struct Family(i32);
+pub(crate) struct ProcessTree(i32);
 
-impl Family {
+impl ProcessTree {
     pub(crate) fn of(_: &Child, pid: i32, _mark: &str) -> io::Result<Self> {
         Ok(Self(pid))
     }
 
-    /// Tells the members of a family that another process may have started.
-    pub(crate) fn find(leader: i32, session: i32, _mark: &str) -> impl Fn(&Row) -> bool + use<> {
+    /// Returns a test for membership of a tree, which another process may have started.
+    pub(crate) fn find(leader: i32, session: i32, _mark: &str) -> impl Fn(&ProcessRow) -> bool + use<> {
         move |row| row.group == leader && row.session == session
     }
 
@@ -184,7 +177,7 @@ pub fn ending_signal(status: ExitStatus) -> Option<i32> {
     status.signal()
 }
 
-/// A stalled probe and its proxy hold three descriptors a sample, which the usual 1,024 cannot cover.
+/// Raises the limit on open files. A stalled probe and its proxy hold three for each sample, so 1,024 are too few.
 pub fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile);
     // macOS refuses more than its `OPEN_MAX`, whatever the hard limit says.
@@ -205,7 +198,7 @@ pub fn duplicate(stream: impl AsFd) -> io::Result<File> {
     stream.as_fd().try_clone_to_owned().map(File::from)
 }
 
-/// An error unless it is a pipe.
+/// Makes an asynchronous reader of `end`, which must be a pipe.
 pub fn read_pipe(end: impl AsFd) -> io::Result<PipeReader> {
     Ok(Box::new(pipe::Receiver::from_file(duplicate(end)?)?))
 }
@@ -229,7 +222,7 @@ pub fn make_fifo(path: &Path) -> io::Result<(PipeReader, FifoGuard)> {
     Ok((Box::new(options.open_receiver(path)?), FifoGuard(options.open_sender(path)?)))
 }
 
-/// Whether it is a file that this user may run.
+/// Whether `path` is a file that this user may run.
 pub fn is_executable(path: &Path) -> bool {
     path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }
@@ -248,12 +241,13 @@ pub fn private_file() -> OpenOptions {
     options
 }
 
-/// What to ask for so that a temporary file gets the permissions of any new file.
+/// The permissions to ask for so that a temporary file ends up with those of any new file.
 pub fn usual_permissions() -> Option<Permissions> {
     Some(Permissions::from_mode(0o666))
 }
 
-/// Changes when the file does, or when another takes its place: its device, inode, size and time of change.
+/// A value that changes when a file does, or when another takes its place:
+/// its device, inode, size and time of change.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FileStamp(u64, u64, u64, i64, i64);
 

@@ -28,14 +28,14 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use super::PipeReader;
-use crate::table::{Environment, Row};
+use crate::table::{Environment, ProcessRow};
 
 /// The PID of the process that started a command. Its descendants inherit it, but have other parents.
 const STARTER_VARIABLE: &str = "SQUALL_STARTER";
 const JOB_OBJECT_QUERY: u32 = 4;
 const PIPE_BUFFER: usize = 16 << 10;
 
-/// Each but `CONT` ends a process at once. If that is a runner, its watchdog undoes its faults.
+/// A stand-in for a Unix signal. Each but `CONT` ends a process at once, and a runner's watchdog then undoes its faults.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Signal(i32);
 
@@ -49,19 +49,14 @@ impl Signal {
         self.0
     }
 
-    /// As a Unix shell would report it.
+    /// The exit code that a Unix shell would report for this signal.
     fn exit_code(self) -> u32 {
         128 + self.0 as u32
     }
 }
 
-/// There are neither here.
-pub(crate) fn group_and_session(pid: i32) -> (i32, i32) {
-    (pid, 0)
-}
-
-/// Whether it is a command itself, and not something that a command left running.
-pub(crate) fn is_command(row: &Row, environment: &Environment) -> bool {
+/// Whether the process is a command itself, and not something that a command left running.
+pub(crate) fn is_command(row: &ProcessRow, environment: &Environment) -> bool {
     environment.has(&format!("{STARTER_VARIABLE}={}", row.parent))
 }
 
@@ -91,7 +86,7 @@ impl Handle {
         Some(Self(unsafe { own(OpenProcess(PROCESS_TERMINATE | PROCESS_SYNCHRONIZE, 0, pid)) }))
     }
 
-    /// Says whether the process was still there.
+    /// Sends the signal, and says whether the process was still there.
     pub(crate) fn signal(&self, signal: Signal) -> io::Result<bool> {
         let process = self.0.as_ref().map_err(io::Error::kind)?;
         if signal == Signal::CONT {
@@ -103,7 +98,7 @@ impl Handle {
         ended.map(|()| true).or_else(|error| if self.exits_within(1_000) { Ok(false) } else { Err(error) })
     }
 
-    /// Blocks until the process exits. False if that cannot be waited for.
+    /// Blocks until the process exits. Returns false if the exit cannot be waited for.
     pub(crate) fn wait(&self) -> bool {
         self.exits_within(INFINITE)
     }
@@ -116,12 +111,12 @@ impl Handle {
 }
 
 /// A command with what it has started: a job.
-pub(crate) struct Family {
+pub(crate) struct ProcessTree {
     job: OwnedHandle,
     pid: u32,
 }
 
-impl Family {
+impl ProcessTree {
     fn name(leader: i32, mark: &str) -> Vec<u16> {
         format!("squall-{mark}-{leader}\0").encode_utf16().collect()
     }
@@ -143,8 +138,8 @@ impl Family {
         Ok(Self { job, pid: pid as u32 })
     }
 
-    /// Tells the members of a family that another process may have started.
-    pub(crate) fn find(leader: i32, _session: i32, mark: &str) -> impl Fn(&Row) -> bool + use<> {
+    /// Returns a test for membership of a tree, which another process may have started.
+    pub(crate) fn find(leader: i32, _session: i32, mark: &str) -> impl Fn(&ProcessRow) -> bool + use<> {
         let name = Self::name(leader, mark);
         // SAFETY: `name` ends in a zero, and the call returns null or a new handle.
         let job = unsafe { own(OpenJobObjectW(JOB_OBJECT_QUERY, 0, name.as_ptr())) };
@@ -190,7 +185,7 @@ pub fn disown(command: &mut Command) -> &mut Command {
     detach(command)
 }
 
-/// No process adopts orphans here.
+/// Does nothing, because no process adopts orphans on Windows.
 pub fn stop_adopting_orphans() {}
 
 /// Commands are written for `sh` everywhere. Git for Windows has one, beside the folder that it puts on `PATH`.
@@ -208,7 +203,7 @@ pub fn ending_signal(status: ExitStatus) -> Option<i32> {
     (code == windows_sys::Win32::Foundation::STATUS_CONTROL_C_EXIT).then_some(Signal::INT.0)
 }
 
-/// There is no such limit here.
+/// Does nothing, because Windows has no limit on open files to raise.
 pub fn raise_descriptor_limit() {}
 
 pub fn host_name() -> String {
@@ -269,17 +264,18 @@ pub fn private_folder() -> DirBuilder {
     DirBuilder::new()
 }
 
-/// As `private_folder`.
+/// Makes files with the rights of their folder, which in a user's profile are that user's alone.
 pub fn private_file() -> OpenOptions {
     OpenOptions::new()
 }
 
-/// A temporary file has the permissions of any new file already.
+/// Returns `None`, because a temporary file already has the permissions of any new file.
 pub fn usual_permissions() -> Option<Permissions> {
     None
 }
 
-/// Changes when the file does, or when another takes its place: its size, and when it was made and changed.
+/// A value that changes when a file does, or when another takes its place:
+/// its size, and when it was made and changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FileStamp(u64, Option<SystemTime>, Option<SystemTime>);
 

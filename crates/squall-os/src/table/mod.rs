@@ -6,12 +6,13 @@ mod other;
 pub(crate) mod proc;
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) use other::{Environment, all, is_exiting, row_of, view};
+pub(crate) use other::{Environment, all, is_exiting, row_of, scope};
 #[cfg(target_os = "linux")]
-pub(crate) use proc::{Environment, all, is_exiting, row_of, view};
+pub(crate) use proc::{Environment, all, is_exiting, row_of, scope};
 use serde::{Deserialize, Serialize};
 
-pub(crate) struct Row {
+/// What the kernel's table says of one process.
+pub(crate) struct ProcessRow {
     pub(crate) pid: i32,
     pub(crate) parent: i32,
     #[cfg_attr(windows, expect(dead_code, reason = "a job stands in for it"))]
@@ -25,7 +26,7 @@ pub(crate) struct Row {
 /// The boot and the PID namespace in which a PID has its meaning.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct View {
+pub(crate) struct PidScope {
     pub(crate) boot_id: String,
     pub(crate) pid_namespace: u64,
 }

@@ -12,23 +12,23 @@ use procfs::process::{Process, Stat, StatFlags};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 
-use super::{Row, View};
+use super::{PidScope, ProcessRow};
 use crate::error::ProcessError;
 
 const LARGEST_ENVIRONMENT: u64 = 4 << 20;
-/// Above those that shells and programs expect to be free.
+/// The descriptor that holds a command's label. It is above those that shells and programs expect to be free.
 const LABEL_DESCRIPTOR: i32 = 187;
 
-pub(crate) fn view() -> io::Result<View> {
+pub(crate) fn scope() -> io::Result<PidScope> {
     // In a PID namespace that kept its parent's /proc, every PID there would name another process.
     if std::fs::read_link("/proc/self")?.to_str() != Some(&std::process::id().to_string()) {
         return Err(ProcessError::ForeignProcfs.into());
     }
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned();
-    Ok(View { boot_id, pid_namespace: std::fs::metadata("/proc/self/ns/pid")?.ino() })
+    Ok(PidScope { boot_id, pid_namespace: std::fs::metadata("/proc/self/ns/pid")?.ino() })
 }
 
-impl From<&Stat> for Row {
+impl From<&Stat> for ProcessRow {
     fn from(stat: &Stat) -> Self {
         Self {
             pid: stat.pid,
@@ -42,8 +42,8 @@ impl From<&Stat> for Row {
     }
 }
 
-pub(crate) fn row_of(pid: i32) -> io::Result<Option<Row>> {
-    Ok(stat_of(pid)?.as_ref().map(Row::from))
+pub(crate) fn row_of(pid: i32) -> io::Result<Option<ProcessRow>> {
+    Ok(stat_of(pid)?.as_ref().map(ProcessRow::from))
 }
 
 /// Whether SIGKILL is on its way to the process, or its first thread has begun to exit.
@@ -55,15 +55,15 @@ pub(crate) fn is_exiting(pid: i32) -> bool {
 }
 
 /// Every process that is running.
-pub(crate) fn all() -> io::Result<impl Iterator<Item = (Row, Environment)>> {
-    Ok(running()?.map(|(process, stat)| (Row::from(&stat), Environment(process))))
+pub(crate) fn all() -> io::Result<impl Iterator<Item = (ProcessRow, Environment)>> {
+    Ok(running()?.map(|(process, stat)| (ProcessRow::from(&stat), Environment(process))))
 }
 
-/// Read only when it is asked about.
+/// A process's environment, which is read only when it is asked about.
 pub(crate) struct Environment(Process);
 
 impl Environment {
-    /// `wanted` is `NAME=VALUE`.
+    /// Whether the environment holds `wanted`, which is `NAME=VALUE`.
     pub(crate) fn has(&self, wanted: &str) -> bool {
         let mut environment = Vec::new();
         let file = self.0.open_relative("environ");
@@ -81,7 +81,7 @@ impl Environment {
 pub(crate) fn label(command: &mut Command, label: &str) -> io::Result<()> {
     let name = CString::new(label)?;
     let before_exec = move || {
-        // Without it, the environment's mark is all there is.
+        // If this fails, the command can still be found by the mark in its environment.
         if let Ok(file) = memfd_create(name.as_c_str(), MemfdFlags::CLOEXEC) {
             // SAFETY: the call takes no pointers. What it may replace belongs to this child alone, which is about to exec.
             unsafe { libc::dup2(file.as_raw_fd(), LABEL_DESCRIPTOR) };
@@ -93,7 +93,7 @@ pub(crate) fn label(command: &mut Command, label: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// A zombie has exited, unless it is only the first of several threads.
+/// Whether the process has not exited. A zombie still runs if only the first of its threads has ended.
 fn is_running(stat: &Stat) -> bool {
     !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1
 }
