@@ -7,7 +7,7 @@ use squall_web::{Access, Listener, Site};
 
 use crate::failure::CommandResult;
 use crate::output::{self, Output};
-use crate::{signals, streaming};
+use crate::{home, signals};
 
 /// What `--output json` prints once a server is up.
 #[derive(Serialize)]
@@ -15,9 +15,14 @@ struct Started {
     url: String,
 }
 
+/// The value of `SQUALL_STREAM_TOKEN`. The token has no flag, because other users can read a command line.
+pub(crate) fn token() -> Option<String> {
+    home::variable("SQUALL_STREAM_TOKEN").map(|value| value.to_string_lossy().into_owned())
+}
+
 /// Binds `address` for a server that asks for the token in the environment, if there is one.
 pub(crate) async fn listen(address: &str, cors_origin: Option<&str>) -> Result<Listener, Error> {
-    Listener::bind(address, Access::new(streaming::token().as_deref(), cors_origin)?).await
+    Listener::bind(address, Access::new(token().as_deref(), cors_origin)?).await
 }
 
 pub(crate) async fn until_stopped(listener: Listener, site: Site, output: Output) -> CommandResult {

@@ -19,7 +19,7 @@ use crate::home::Home;
 use crate::load::load;
 use crate::output::Output;
 use crate::state::Store;
-use crate::{runner, streaming};
+use crate::{runner, serving};
 
 const CHECK_LIMIT: Duration = Duration::from_secs(15);
 const TARGET_LIMIT: Duration = Duration::from_secs(3);
@@ -187,7 +187,7 @@ async fn try_target(text: &str) -> Finding {
 }
 
 async fn try_stream(place: &str, insecure: bool) -> Finding {
-    let token = streaming::token();
+    let token = serving::token();
     if place.contains("://") {
         let destination =
             Destination::new(place, token.as_deref(), insecure).map_err(|error| error.to_string())?;

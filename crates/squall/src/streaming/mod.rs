@@ -14,12 +14,7 @@ pub(crate) use self::flags::StreamFlags;
 pub(crate) use self::live::LiveFlags;
 use self::live::LiveView;
 use crate::failure::CommandResult;
-use crate::{home, output, reports};
-
-/// The value of `SQUALL_STREAM_TOKEN`. The token has no flag, because other users can read a command line.
-pub(crate) fn token() -> Option<String> {
-    text_variable("SQUALL_STREAM_TOKEN")
-}
+use crate::{home, output, reports, serving};
 
 fn text_variable(name: &str) -> Option<String> {
     home::variable(name).map(|value| value.to_string_lossy().into_owned())
@@ -76,7 +71,7 @@ impl Plan {
         grants: &Grants,
     ) -> Result<(), Error> {
         // An untrusted caller chooses the flags but not the environment, so a URL from a flag gets no token.
-        let token = token().filter(|_| is_from_environment || !grants.untrusted);
+        let token = serving::token().filter(|_| is_from_environment || !grants.untrusted);
         self.streams.push_to(role, Destination::new(url, token.as_deref(), self.is_insecure)?, grants)
     }
 

@@ -12,7 +12,7 @@ use squall_web::{Pace, Replay};
 
 use crate::failure::CommandResult;
 use crate::output::{self, Output};
-use crate::{runner, serving, streaming};
+use crate::{runner, serving};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7070";
 
@@ -61,7 +61,7 @@ pub(super) async fn execute(args: Args, output: Output) -> CommandResult {
             .with_help("give one file, or use --fresh")
             .into());
     }
-    let token = streaming::token();
+    let token = serving::token();
     let to = |url: &String| Destination::new(url, token.as_deref(), args.stream_insecure);
     let destinations = args.stream_push.iter().map(to).collect::<Result<Vec<_>, _>>()?;
     let replay =
