@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::support::{Sandbox, repository};
 
 /// Each library crate, with the only ones of ours that it may depend on.
-const MAY_USE: [(&str, &[&str]); 14] = [
+const MAY_USE: &[(&str, &[&str])] = &[
     ("squall-core", &[]),
     ("squall-os", &[]),
     ("squall-proxy", &[]),
@@ -77,7 +77,7 @@ fn crates_depend_only_on_what_they_may_know() {
         MAY_USE.len() + 1,
         "list every library crate"
     );
-    for (name, allowed) in MAY_USE {
+    for (name, allowed) in MAY_USE.iter().copied() {
         for ours in dependencies(name).iter().filter(|dependency| dependency.starts_with("squall")) {
             assert!(allowed.contains(&ours.as_str()), "{name} must not know {ours}");
         }
