@@ -1,145 +1,176 @@
-//! A rule that stands on a proxy, ours or a prepared one, as the engine sees it.
+//! Arms a rule on a proxy, in this process or a prepared one, ramps it, and reads its effect.
 
-use std::io;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use serde::de::DeserializeOwned;
 use squall_core::Error;
-use squall_core::fault::{Active, Context, Effect};
+use squall_core::fault::{Active, Context, Effect, GaveUp};
 use squall_core::units::Quantity;
-use squall_proxy::{RemoteRule, RuleError};
+use squall_core::words::count;
+use squall_proxy::{Action, Armed, CallAction, ConnectionAction, RemoteRule, Reply, Rule, RuleStats};
 
 use crate::average::Average;
-use crate::proxy::remote_term;
+use crate::proxy::{ProxyChoice, ProxyLocation};
 
 const GONE: &str = "its proxy is gone";
-
-/// A rule on a proxy in this process.
-pub(crate) trait LocalRule: Send + 'static {
-    type Rule: Clone + Send;
-    type Stats: Copy + Default + DeserializeOwned + Send;
-
-    /// The rule with its kind's main parameter at `value`.
-    fn moved(rule: Self::Rule, value: Quantity) -> Self::Rule;
-
-    fn tune(&self, rule: Self::Rule) -> Result<(), RuleError>;
-
-    fn tune_prepared(
-        remote: &mut RemoteRule<Self::Stats>,
-        rule: Self::Rule,
-    ) -> impl Future<Output = io::Result<()>> + Send;
-
-    fn read(&self) -> Self::Stats;
-
-    /// Grows whenever the rule acts on traffic.
-    fn activity(stats: &Self::Stats) -> u64;
-
-    /// Touches nothing new.
-    fn end(&self);
-
-    /// The rule as it is to be armed: at the foot of its ramp, if it has one.
-    fn at_first(rule: Self::Rule, cx: &Context) -> Self::Rule {
-        match &cx.site.ramp {
-            Some(ramp) => Self::moved(rule, ramp.from),
-            None => rule,
-        }
-    }
-}
-
-pub(crate) enum Placed<R: LocalRule> {
-    Here(R),
-    Prepared(Box<RemoteRule<R::Stats>>),
-}
+/// A prepared proxy drops a rule by itself this long after its time, in case its runner is frozen.
+const REMOTE_MARGIN: Duration = Duration::from_secs(1);
 
 /// What a ramp has asked for, on average over time. `None` without a ramp.
 pub(crate) type Ramped = Option<Quantity>;
 
-impl<R: LocalRule> Placed<R> {
-    /// `effect` reads the fault's effect from the counters of `rule`.
-    pub(crate) fn measured_by(
-        self,
-        rule: R::Rule,
-        cx: &Context,
-        effect: impl Fn(R::Stats, Ramped) -> Effect + Send + 'static,
-    ) -> Box<dyn Active> {
-        let ramp = cx.site.ramp.as_ref();
-        let asked = Average::starting_at(ramp.map_or(0.0, |ramp| ramp.from.amount));
-        let goal = ramp.map(|ramp| ramp.to);
-        let effect = Box::new(effect);
-        let expires = remote_term(cx).and_then(|term| Instant::now().checked_add(term));
-        Box::new(ArmedRule {
-            placed: self,
-            rule,
-            goal,
-            asked,
-            activity_at_goal: None,
-            expires,
-            is_lost: false,
-            effect,
-        })
-    }
+/// How a kind reads its effect from the counters of a rule that has chosen some traffic.
+pub(crate) type Measure = Box<dyn Fn(&RuleStats, Ramped) -> Effect + Send>;
 
-    fn stats(&self) -> R::Stats {
+/// Arms `action` for `percent` of the traffic of `proxy`, at the foot of the fault's ramp if it has one.
+pub(crate) async fn arm(
+    proxy: &ProxyChoice,
+    percent: f64,
+    action: Action,
+    measure: Measure,
+    cx: &Context,
+) -> Result<Box<dyn Active>, Error> {
+    let rule = Rule { percent, seed: cx.seed, action };
+    let ramp = cx.site.ramp.as_ref();
+    let first = ramp.map_or_else(|| rule.clone(), |ramp| with_main_parameter(&rule, ramp.from));
+    let term = cx.site.duration.map(|duration| duration + REMOTE_MARGIN);
+    let handle = match proxy.find(cx)? {
+        ProxyLocation::Here(running) => {
+            Handle::Here(running.arm(first).map_err(|error| proxy.failed(error))?)
+        }
+        ProxyLocation::Prepared(socket) => Handle::Prepared(Box::new(
+            socket.arm(first, term).await.map_err(|error| proxy.failed(squall_os::error_text(&error)))?,
+        )),
+    };
+    Ok(Box::new(ArmedRule {
+        handle,
+        rule,
+        goal: ramp.map(|ramp| ramp.to),
+        asked: Average::starting_at(ramp.map_or(0.0, |ramp| ramp.from.amount)),
+        activity_at_goal: None,
+        expires: term.and_then(|term| Instant::now().checked_add(term)),
+        is_lost: false,
+        measure,
+    }))
+}
+
+/// A copy of `rule` with its kind's main parameter at `value`.
+fn with_main_parameter(rule: &Rule, value: Quantity) -> Rule {
+    use {CallAction as Call, ConnectionAction as Connection};
+    let mut rule = rule.clone();
+    match &mut rule.action {
+        Action::Connection(_, Connection::Delay { delay, .. } | Connection::SlowClose { delay })
+        | Action::Call(_, Call::Delay { delay, .. } | Call::DelayResponse { delay, .. }) => {
+            *delay = value.duration()
+        }
+        Action::Connection(_, Connection::Throttle { rate: bytes } | Connection::Limit { bytes })
+        | Action::Call(_, Call::Throttle { rate: bytes } | Call::TruncateBody { size: bytes }) => {
+            *bytes = value.bytes()
+        }
+        Action::Connection(_, Connection::Slice { size, .. }) => *size = value.bytes().max(1),
+        Action::Call(_, Call::CorruptBody { percent }) => *percent = value.amount,
+        _ => rule.percent = value.amount,
+    }
+    rule
+}
+
+/// A number that grows whenever a rule acts on traffic.
+fn activity(stats: &RuleStats) -> u64 {
+    stats.touched + stats.acts + stats.bytes
+}
+
+/// Says why a rule chose no traffic, or gives `None` if it chose some.
+fn why_nothing_was_chosen(action: &Action, stats: &RuleStats) -> Option<String> {
+    let (unit, protocol) = match action {
+        Action::Connection(..) => ("connection", ""),
+        Action::Call(..) => ("request", ", and speak HTTP"),
+    };
+    Some(match (*stats, action) {
+        (RuleStats { seen: 0, .. }, _) => {
+            format!(
+                "no {unit} reached it through the proxy; check that its callers use its `listen` address{protocol}"
+            )
+        }
+        (RuleStats { matched: 0, seen, .. }, Action::Call(_, CallAction::Respond(Reply::Grpc { .. }))) => {
+            format!("there was no matching gRPC call among {}", count(seen, unit))
+        }
+        (RuleStats { matched: 0, seen, .. }, _) => format!("`match` fitted none of {}", count(seen, unit)),
+        (RuleStats { drawn: 0, matched, .. }, _) => {
+            format!("`percent` drew none of {}", count(matched, unit))
+        }
+        _ => return None,
+    })
+}
+
+enum Handle {
+    Here(Armed),
+    Prepared(Box<RemoteRule>),
+}
+
+impl Handle {
+    fn stats(&self) -> RuleStats {
         match self {
-            Self::Here(rule) => rule.read(),
+            Self::Here(rule) => rule.stats(),
             Self::Prepared(rule) => rule.stats(),
         }
     }
 }
 
-struct ArmedRule<R: LocalRule> {
-    placed: Placed<R>,
-    rule: R::Rule,
-    /// Where its ramp ends, if it has one.
+struct ArmedRule {
+    handle: Handle,
+    rule: Rule,
+    /// The value at which the fault's ramp ends, if it has one.
     goal: Option<Quantity>,
     asked: Average,
     activity_at_goal: Option<u64>,
     /// When a prepared proxy drops the rule by itself.
     expires: Option<Instant>,
-    /// Its prepared proxy went away before the fault's time was up.
+    /// The rule's prepared proxy went away before the fault's time was up.
     is_lost: bool,
-    effect: Box<dyn Fn(R::Stats, Ramped) -> Effect + Send>,
+    measure: Measure,
 }
 
-impl<R: LocalRule> ArmedRule<R> {
+impl ArmedRule {
     /// Takes note that the prepared proxy did not answer a request that was made at `asked`.
     fn lose(&mut self, asked: Instant) -> String {
+        tracing::debug!("a prepared proxy did not answer");
         self.is_lost |= self.expires.is_none_or(|expires| asked < expires);
         GONE.to_owned()
     }
 }
 
 #[async_trait]
-impl<R: LocalRule> Active for ArmedRule<R> {
+impl Active for ArmedRule {
     async fn observe(&mut self) -> Option<String> {
-        let Placed::Prepared(rule) = &mut self.placed else { return None };
+        let Handle::Prepared(rule) = &mut self.handle else { return None };
         let asked = Instant::now();
         rule.refresh().await.err().map(|_| self.lose(asked))
     }
 
     async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
-        let rule = R::moved(self.rule.clone(), value);
+        let rule = with_main_parameter(&self.rule, value);
         let asked = Instant::now();
-        match &mut self.placed {
-            Placed::Here(armed) => armed.tune(rule).map_err(|error| error.to_string())?,
-            Placed::Prepared(remote) => R::tune_prepared(remote, rule).await.map_err(|_| self.lose(asked))?,
+        match &mut self.handle {
+            Handle::Here(armed) => armed.retune(rule).map_err(Error::failed)?,
+            Handle::Prepared(remote) => {
+                remote.retune(rule).await.map_err(|_| Error::failed(self.lose(asked)))?
+            }
         }
         self.asked.set(value.amount);
         if self.goal == Some(value) {
-            self.activity_at_goal = Some(R::activity(&self.placed.stats()));
+            self.activity_at_goal = Some(activity(&self.handle.stats()));
         }
         Ok(())
     }
 
     async fn stop(&mut self) {
         self.asked.stop();
-        match &mut self.placed {
-            Placed::Here(rule) => rule.end(),
+        match &mut self.handle {
+            Handle::Here(rule) => rule.wind_down(),
             // If it does not answer, closing the connection disarms it.
-            Placed::Prepared(rule) => {
+            Handle::Prepared(rule) => {
                 let asked = Instant::now();
-                if rule.disarm().await.is_err() {
+                if rule.wind_down().await.is_err() {
                     self.lose(asked);
                 }
             }
@@ -147,16 +178,22 @@ impl<R: LocalRule> Active for ArmedRule<R> {
     }
 
     fn effect(&self) -> Effect {
-        let stats = self.placed.stats();
+        let stats = self.handle.stats();
         let mut effect =
-            (self.effect)(stats, self.goal.map(|goal| Quantity { amount: self.asked.get(), ..goal }));
+            (self.measure)(&stats, self.goal.map(|goal| Quantity { amount: self.asked.get(), ..goal }));
+        effect.touched = Some(stats.touched);
+        effect.gave_up = (stats.given_up > 0).then(|| GaveUp {
+            callers: stats.given_up,
+            after: stats.given_up_time.div_f64(stats.given_up as f64),
+        });
+        effect.detail = why_nothing_was_chosen(&self.rule.action, &stats).unwrap_or(effect.detail);
         if let Some(goal) =
-            self.goal.filter(|_| effect.landed && self.activity_at_goal == Some(R::activity(&stats)))
+            self.goal.filter(|_| effect.landed && self.activity_at_goal == Some(activity(&stats)))
         {
             effect.detail += &format!(", but no new traffic met the ramp's end of {goal}");
         }
         // The engine itself watches the proxies of this process.
-        if let Placed::Prepared(rule) = &self.placed
+        if let Handle::Prepared(rule) = &self.handle
             && let Some(shortage) = rule.shortage()
         {
             effect.landed = false;
@@ -169,4 +206,47 @@ impl<R: LocalRule> Active for ArmedRule<R> {
 /// The unit in which waits are reported.
 pub(crate) fn milliseconds(duration: Duration) -> f64 {
     duration.as_nanos() as f64 / 1e6
+}
+
+#[cfg(test)]
+mod tests {
+    use squall_core::units::{Dur, Percent};
+    use squall_proxy::{Direction, RequestMatch};
+
+    use super::*;
+
+    fn on_connections(action: ConnectionAction) -> Action {
+        Action::Connection(Direction::Both, action)
+    }
+
+    #[test]
+    fn a_ramp_moves_the_quantity_of_an_action_or_else_its_percent() {
+        let rule = |action| Rule { percent: 100.0, seed: 0, action: on_connections(action) };
+        let second = Duration::from_secs(1);
+        let slow = with_main_parameter(
+            &rule(ConnectionAction::SlowClose { delay: Duration::ZERO }),
+            Dur(second).into(),
+        );
+        assert!(
+            matches!(slow.action, Action::Connection(_, ConnectionAction::SlowClose { delay }) if delay == second)
+        );
+        assert_eq!(slow.percent, 100.0);
+        assert_eq!(with_main_parameter(&rule(ConnectionAction::Stall), Percent(25.0).into()).percent, 25.0);
+    }
+
+    #[test]
+    fn the_first_counter_at_zero_explains_why_nothing_was_chosen() {
+        let why = |action: &Action, seen, matched, drawn| {
+            why_nothing_was_chosen(action, &RuleStats { seen, matched, drawn, ..RuleStats::default() })
+        };
+        let reset = Action::Call(RequestMatch::default(), CallAction::Reset);
+        assert_eq!(why(&reset, 3, 0, 0).unwrap(), "`match` fitted none of 3 requests");
+        assert_eq!(why(&reset, 3, 2, 0).unwrap(), "`percent` drew none of 2 requests");
+        assert_eq!(why(&reset, 3, 2, 1), None);
+        assert!(
+            why(&on_connections(ConnectionAction::Stall), 0, 0, 0)
+                .unwrap()
+                .starts_with("no connection reached")
+        );
+    }
 }

@@ -1,7 +1,6 @@
 //! How a fault names the proxy that it acts through, and finds it.
 
 use std::fmt::Display;
-use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,15 +9,7 @@ use squall_core::address::{HostPort, Upstream};
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{Context, Plan, ProxyUse};
 use squall_core::words::quote;
-use squall_proxy::{Proxy, ProxySet, Socket};
-
-/// A prepared proxy drops a rule by itself this long after its time, in case its runner is frozen.
-const REMOTE_MARGIN: Duration = Duration::from_secs(1);
-
-/// How long a prepared proxy is to keep a fault's rule at most.
-pub(crate) fn remote_term(cx: &Context) -> Option<Duration> {
-    cx.site.duration.map(|duration| duration + REMOTE_MARGIN)
-}
+use squall_proxy::{ControlSocket, Proxy, ProxySet};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct ProxyChoice {
@@ -30,10 +21,11 @@ pub(crate) struct ProxyChoice {
     upstream: Option<Upstream>,
 }
 
-pub(crate) enum Found<'a> {
+/// Where the proxy of a fault runs.
+pub(crate) enum ProxyLocation<'a> {
     Here(&'a Proxy),
-    /// In another process, which is to keep a rule for no longer than the given time.
-    Prepared(&'a Socket, Option<Duration>),
+    /// In the process of `squall prepare proxy`.
+    Prepared(&'a ControlSocket),
 }
 
 impl ProxyChoice {
@@ -60,12 +52,12 @@ impl ProxyChoice {
         Plan::new((), format!("the proxy {}", name.unwrap_or_default()))
     }
 
-    pub(crate) fn find<'a>(&self, cx: &'a Context) -> Result<Found<'a>, Error> {
+    pub(crate) fn find<'a>(&self, cx: &'a Context) -> Result<ProxyLocation<'a>, Error> {
         let resources = &cx.site.resources;
         let here = resources.get::<ProxySet>().and_then(|proxies| proxies.get(&self.key()));
-        match (here, resources.get::<Socket>()) {
-            (Some(proxy), _) => Ok(Found::Here(proxy)),
-            (None, Some(socket)) => Ok(Found::Prepared(socket, remote_term(cx))),
+        match (here, resources.get::<ControlSocket>()) {
+            (Some(proxy), _) => Ok(ProxyLocation::Here(proxy)),
+            (None, Some(socket)) => Ok(ProxyLocation::Prepared(socket)),
             (None, None) => Err(self.failed("it is not running")),
         }
     }

@@ -7,7 +7,9 @@ use http::HeaderValue;
 use http::uri::PathAndQuery;
 use rustls::pki_types::ServerName;
 
-use crate::{Protocol, Shortage, StartError, limits, room};
+use crate::error::AddressError;
+use crate::limits;
+use crate::shortage::{self, Shortage};
 
 /// A host and a port. The host is a name, an address without brackets, or empty for every interface.
 #[derive(Debug)]
@@ -17,18 +19,18 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(crate) fn parse(text: &str, default_port: Option<u16>) -> Result<Self, &'static str> {
+    pub(crate) fn parse(text: &str, default_port: Option<u16>) -> Result<Self, AddressError> {
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if !text.ends_with(']') => {
-                (host, port.parse().map_err(|_| "the port must be a number from 0 to 65535")?)
+                (host, port.parse().map_err(|_| AddressError::PortNumber)?)
             }
-            _ => (text, default_port.ok_or("the port is missing; write HOST:PORT")?),
+            _ => (text, default_port.ok_or(AddressError::NoPort)?),
         };
         let host = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
             Some(inner) if inner.parse::<Ipv6Addr>().is_ok() => inner,
-            None if host.contains(':') => return Err("write HOST:PORT, with an IPv6 address in brackets"),
+            None if host.contains(':') => return Err(AddressError::NoBrackets),
             None if host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) => host,
-            _ => return Err("the host is not a valid name or address"),
+            _ => return Err(AddressError::Host),
         };
         Ok(Self { host: host.to_owned(), port })
     }
@@ -60,15 +62,15 @@ impl Endpoint {
         if addresses.is_empty() {
             // A resolver that cannot open its files or sockets may only say that it found no such name.
             let unknown = || io::Error::other("the host name could not be resolved");
-            return Err(room::exhaustion().unwrap_or_else(unknown));
+            return Err(shortage::exhaustion().unwrap_or_else(unknown));
         }
         Ok(addresses)
     }
 }
 
-/// Where a proxy sends its traffic.
+/// The upstream that a connection is forwarded to.
 #[derive(Debug)]
-pub(crate) struct Upstream {
+pub struct Destination {
     pub(crate) endpoint: Endpoint,
     /// The host and port as the user wrote them.
     pub(crate) host_header: HeaderValue,
@@ -78,7 +80,7 @@ pub(crate) struct Upstream {
     pub(crate) tls_name: Option<ServerName<'static>>,
 }
 
-impl Upstream {
+impl Destination {
     /// The target that the upstream gets for a request, if it is not the client's own.
     pub(crate) fn target_for(&self, target: &str) -> Option<String> {
         if target.starts_with('/') {
@@ -90,48 +92,39 @@ impl Upstream {
         Some([self.prefix.as_str(), if path.starts_with('/') { "" } else { "/" }, path].concat())
     }
 
-    pub(crate) fn parse(text: &str, protocol: Protocol) -> Result<Self, StartError> {
-        Self::read(text, protocol).map_err(|cause| upstream_error(text, cause))
-    }
-
-    fn read(text: &str, protocol: Protocol) -> Result<Self, &'static str> {
+    /// Reads `HOST:PORT` or `http[s]://HOST[:PORT][/prefix]`.
+    pub fn parse(text: &str) -> Result<Self, AddressError> {
         let (rest, default_port, is_https) = match text.split_once("://") {
             None => (text, None, false),
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (rest, Some(80), false),
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (rest, Some(443), true),
-            Some(_) => return Err("write HOST:PORT or http[s]://HOST[:PORT][/prefix]"),
+            Some(_) => return Err(AddressError::Scheme),
         };
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         if authority.contains('@') {
-            return Err("the URL cannot hold a user name or password");
+            return Err(AddressError::Credentials);
         }
         if rest.contains(['?', '#']) {
-            return Err("the URL cannot hold a query or a fragment");
+            return Err(AddressError::Query);
         }
         let endpoint = Endpoint::parse(authority, default_port)?;
         if endpoint.host.is_empty() {
-            return Err("the host is missing; write HOST:PORT");
+            return Err(AddressError::NoHost);
         }
         if endpoint.port == 0 {
-            return Err("nothing can listen on port 0");
+            return Err(AddressError::PortZero);
         }
         let prefix = path.trim_end_matches('/');
         if !prefix.is_empty() {
-            if protocol == Protocol::Tcp {
-                return Err("a TCP upstream cannot have a path");
-            }
-            prefix.parse::<PathAndQuery>().map_err(|_| "the path holds a character that must be escaped")?;
-        }
-        if is_https && protocol == Protocol::Tcp {
-            return Err("a TCP proxy passes TLS on unread; write HOST:PORT");
+            prefix.parse::<PathAndQuery>().map_err(|_| AddressError::Path)?;
         }
         let tls_name = is_https.then(|| ServerName::try_from(endpoint.host.clone())).transpose();
-        let tls_name = tls_name.map_err(|_| "the host cannot be the name on a certificate")?;
-        let host_header = authority.parse().map_err(|_| "the host is not a valid name or address")?;
+        let tls_name = tls_name.map_err(|_| AddressError::CertificateName)?;
+        let host_header = authority.parse().map_err(|_| AddressError::Host)?;
         Ok(Self { endpoint, host_header, prefix: prefix.to_owned(), tls_name })
     }
 
-    /// Whether this plainly is the given listener, so that one request would loop without end.
+    /// Whether this destination is certainly the given listener, so that one request would loop without end.
     pub(crate) fn leads_to(&self, listener: SocketAddr) -> bool {
         self.endpoint.fixed_addresses().unwrap_or_default().into_iter().any(|target| {
             let covered = listener.ip().is_unspecified()
@@ -142,8 +135,35 @@ impl Upstream {
     }
 }
 
-/// Names the upstream without the parts of a URL that may be secret.
-pub(crate) fn upstream_error(text: &str, cause: &str) -> StartError {
-    let shown = text.rsplit('@').next().and_then(|rest| rest.split('?').next()).unwrap_or_default();
-    StartError::Upstream { address: shown.to_owned(), cause: cause.to_owned() }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_gives_the_port_the_prefix_and_the_name_to_verify() {
+        let destination = Destination::parse("https://shop.test/v1/").unwrap();
+        assert_eq!((destination.endpoint.port, destination.tls_name.is_some()), (443, true));
+        assert_eq!(destination.target_for("/cart?id=1").as_deref(), Some("/v1/cart?id=1"));
+        assert_eq!(destination.target_for("*"), None);
+    }
+
+    #[test]
+    fn each_unusable_address_has_its_own_error() {
+        for (text, error) in [
+            ("shop", AddressError::NoPort),
+            (":80", AddressError::NoHost),
+            ("::1:80", AddressError::NoBrackets),
+            ("ftp://shop", AddressError::Scheme),
+            ("http://me:secret@shop", AddressError::Credentials),
+        ] {
+            assert_eq!(Destination::parse(text).unwrap_err(), error, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_loopback_address_leads_to_a_listener_on_every_interface() {
+        let destination = Destination::parse("localhost:80").unwrap();
+        assert!(destination.leads_to("0.0.0.0:80".parse().unwrap()));
+        assert!(!destination.leads_to("0.0.0.0:81".parse().unwrap()));
+    }
 }

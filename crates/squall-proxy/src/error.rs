@@ -10,7 +10,61 @@ pub enum StartError {
     #[error("cannot listen on {address}: {cause}")]
     Listen { address: String, cause: String },
     #[error("cannot forward to {address}: {cause}")]
-    Upstream { address: String, cause: String },
+    Upstream { address: String, cause: AddressError },
+}
+
+impl StartError {
+    /// Names the upstream without the parts of its URL that may be secret.
+    pub(crate) fn upstream(text: &str, cause: AddressError) -> Self {
+        let shown = text.rsplit('@').next().and_then(|rest| rest.split('?').next()).unwrap_or_default();
+        Self::Upstream { address: shown.to_owned(), cause }
+    }
+}
+
+/// Why a proxy did not take over a connection.
+#[derive(Debug, thiserror::Error)]
+pub enum AdoptError {
+    #[error("cannot forward to its destination: {0}")]
+    Destination(#[from] AddressError),
+    #[error("cannot use its socket: {0}")]
+    Socket(#[from] io::Error),
+    #[error("the proxy has stopped")]
+    Stopped,
+}
+
+/// Why an address cannot be listened on or forwarded to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AddressError {
+    #[error("the port must be a number from 0 to 65535")]
+    PortNumber,
+    #[error("the port is missing; write HOST:PORT")]
+    NoPort,
+    #[error("nothing can listen on port 0")]
+    PortZero,
+    #[error("write HOST:PORT, with an IPv6 address in brackets")]
+    NoBrackets,
+    #[error("the host is not a valid name or address")]
+    Host,
+    #[error("the host is missing; write HOST:PORT")]
+    NoHost,
+    #[error("write HOST:PORT or http[s]://HOST[:PORT][/prefix]")]
+    Scheme,
+    #[error("the URL cannot hold a user name or password")]
+    Credentials,
+    #[error("the URL cannot hold a query or a fragment")]
+    Query,
+    #[error("the path holds a character that must be escaped")]
+    Path,
+    #[error("a TCP upstream cannot have a path")]
+    PathWithoutHttp,
+    #[error("a TCP proxy passes TLS on unread; write HOST:PORT")]
+    TlsWithoutHttp,
+    #[error("the host cannot be the name on a certificate")]
+    CertificateName,
+    #[error("no certificates are given to verify it with")]
+    NoTrust,
+    #[error("that is the proxy's own address")]
+    Loop,
 }
 
 /// Why a rule could not be armed.
@@ -33,23 +87,45 @@ pub enum RuleError {
     Status(u16),
     #[error("the percentage {0} is not between 0 and 100")]
     Percent(f64),
-    #[error("the rate must be above zero")]
-    ZeroRate,
     #[error("an HTTP rule needs an HTTP proxy, and this one passes plain TCP")]
     NotHttp,
-    #[error("a TCP rule needs a proxy with the protocol `tcp`, and this one speaks HTTP")]
-    NotTcp,
+    #[error("a rule on connections and a rule on calls cannot take each other's place")]
+    OtherLayer,
     #[error("the {0} must be above zero")]
     Zero(&'static str),
 }
 
-/// Words the failure of an upstream connection, and owns up to a shortage.
-pub(crate) fn why_unreachable(error: &io::Error) -> String {
-    Shortage::of(error).map_or_else(|| plain_words(error), |shortage| format!("Squall {shortage}"))
+/// Why a protocol has no connection to its upstream. The client reads this in the proxy's own answer.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConnectError {
+    #[error("Squall {0}")]
+    Shortage(Shortage),
+    #[error("{}", error_text(.0))]
+    Socket(io::Error),
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    #[error("its certificate is from an unknown CA; give the proxy a CA file")]
+    UnknownCa,
+    #[error("it does not speak TLS; try `http://`")]
+    NotTls,
+    #[error("the TLS handshake failed: {}", error_text(.0))]
+    Handshake(io::Error),
+    #[error("the TLS handshake timed out")]
+    HandshakeTimeout,
+    #[error("it does not answer")]
+    Silent,
+    #[error("it does not speak HTTP/2, which gRPC needs")]
+    NotHttp2,
 }
 
-/// Words a socket error without the system's jargon.
-pub(crate) fn plain_words(error: &io::Error) -> String {
+impl From<io::Error> for ConnectError {
+    fn from(error: io::Error) -> Self {
+        Shortage::of(&error).map_or(Self::Socket(error), Self::Shortage)
+    }
+}
+
+/// The text of a socket error, without the system's jargon.
+pub(crate) fn error_text(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::AddrInUse => "the port is in use".into(),
         ErrorKind::AddrNotAvailable => "the address is not available on this machine".into(),

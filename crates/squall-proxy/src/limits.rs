@@ -1,4 +1,4 @@
-//! Every bound on a buffer or a wait. `docs/guides/proxy.md` states them for users.
+//! Every bound on a buffer or a wait. `docs/reference/proxy.md` states them for users.
 
 use std::time::Duration;
 
@@ -6,19 +6,19 @@ const KIB: usize = 1024;
 
 pub(crate) const HEAD_SIZE: usize = 64 * KIB;
 pub(crate) const HEAD_FIELDS: usize = 100;
-/// Room behind a head for a longer `Host` or a short body, so that most messages are built in one allocation.
+/// Quota behind a head for a longer `Host` or a short body, so that most messages are built in one allocation.
 pub(crate) const HEAD_SLACK: usize = 256;
 pub(crate) const HTTP_BUFFER: usize = 128 * KIB;
 pub(crate) const RELAY_BUFFER: usize = 64 * KIB;
-pub(crate) const TLS_RECORD: usize = 16 * KIB;
 pub(crate) const STREAMS: u32 = 1024;
 pub(crate) const STREAM_WINDOW: u32 = HTTP_BUFFER as u32;
-/// Room for every stream, so that those which a rule holds cannot starve the others.
+/// Quota for every stream, so that those which a rule holds cannot starve the others.
 pub(crate) const CONNECTION_WINDOW: u32 = STREAMS * STREAM_WINDOW;
-/// A GOAWAY can cost two: the one that it refuses, and one in which hyper notes that the link has closed.
+/// How often one stream is sent upstream. A GOAWAY can cost two attempts: the one that it refuses, and one
+/// in which hyper notes that the connection has closed.
 pub(crate) const STREAM_ATTEMPTS: usize = 4;
 pub(crate) const DRAIN_SIZE: usize = 64 * KIB * KIB;
-pub(crate) const IDLE_LINKS: usize = 64;
+pub(crate) const IDLE_UPSTREAMS: usize = 64;
 /// Twice what 300 MB/s needs to pass through a delay of 100 ms.
 pub(crate) const DELAY_BUFFER: usize = 64 * KIB * KIB;
 pub(crate) const ALL_DELAY_BUFFERS: usize = 512 * KIB * KIB;
@@ -41,7 +41,7 @@ pub(crate) const LINGER_SILENCE: Duration = Duration::from_secs(5);
 pub(crate) const DRAIN_TIME: Duration = Duration::from_secs(5);
 pub(crate) const LOST_RESPONSE: Duration = Duration::from_secs(5);
 /// How long an upstream gets to finish a delayed request whose caller has left.
-pub(crate) const ABANDONED_WORK: Duration = Duration::from_secs(30);
+pub(crate) const DETACHED_CALL: Duration = Duration::from_secs(30);
 /// A reused connection that ends later than this after a request was not closed for being idle.
 pub(crate) const IDLE_CLOSE_RACE: Duration = Duration::from_secs(1);
 /// A receiver that closes sooner than this after a held close was not waiting for it.
@@ -55,11 +55,13 @@ pub(crate) const ADMISSION: Duration = Duration::from_millis(100);
 pub(crate) const STARVATION: Duration = Duration::from_secs(60);
 /// How long an HTTP client must have been idle before it is closed to make room.
 pub(crate) const IDLE_GRACE: Duration = Duration::from_secs(2);
-/// The same for a client that is yet to send a request, and so is less ready for a close.
+/// The idle time allowed to a client that is yet to send a request, and so is less ready for a close.
 pub(crate) const LONG_IDLE_GRACE: Duration = Duration::from_secs(10);
-/// As good as for ever, yet safe to add to any clock.
+/// The cap on every wait in a rule, which makes the wait safe to add to any clock.
 pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+/// Enough for a resolver's files and sockets, and for the connection that follows.
+pub(crate) const SPARE_DESCRIPTORS: usize = 4;
 pub(crate) const WORKERS: usize = 8;
 pub(crate) const RESOLVER_THREADS: usize = 8;
 /// The kernel lowers this to its own maximum.

@@ -9,8 +9,8 @@ use std::task::Poll;
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpListener;
 
+use crate::descriptors::Quota;
 use crate::limits;
-use crate::room::Room;
 
 /// One listening socket. Any thread can close it, and the port is free when that call returns.
 #[derive(Debug)]
@@ -76,7 +76,7 @@ impl Listener {
 
     /// Waits for a client, outlasting any error. The stream belongs to no runtime yet.
     /// After [`Self::close`] this never returns.
-    pub(crate) async fn accept(&self, room: &Room) -> std::net::TcpStream {
+    pub(crate) async fn accept(&self, quota: &Quota) -> std::net::TcpStream {
         loop {
             let accepted = poll_fn(|cx| self.lock().as_ref().map_or(Poll::Pending, |s| s.poll_accept(cx)));
             match accepted.await.and_then(|(stream, _)| stream.into_std()) {
@@ -84,7 +84,7 @@ impl Listener {
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 // With no descriptor to spare the socket stays readable, so retrying at once would spin.
                 Err(error) => {
-                    room.record_error(&error);
+                    quota.record_error(&error);
                     tokio::time::sleep(limits::ACCEPT_PAUSE).await;
                 }
             }

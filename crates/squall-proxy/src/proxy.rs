@@ -1,4 +1,4 @@
-//! The handle that starts, controls and stops one proxy.
+//! The handle that starts, controls and stops one proxy, and the two ways in which a connection arrives.
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,153 +10,149 @@ use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::address::{Endpoint, Upstream, upstream_error};
-use crate::error::{plain_words, why_unreachable};
+use crate::address::{Destination, Endpoint};
+use crate::connection::{Client, Traffic};
+use crate::descriptors::{Permit, Quota};
+use crate::error::{AddressError, AdoptError, RuleError, StartError, error_text};
 use crate::listener::Listener;
-use crate::room::{Permit, Room, Use};
-use crate::rules::RuleList;
-use crate::stream::Stream;
-use crate::tcp::{self, ArmedTcp, TcpControl, TcpRule, Traffic};
-use crate::tls::{Legs, Offer, Tls};
+use crate::protocol::http::Tls;
+use crate::protocol::{Control, Handler, Protocol, Shared};
+use crate::rule::{Armed, Rule};
+use crate::shortage::Shortage;
+use crate::socket;
 use crate::workers::Workers;
-use crate::{Armed, Rule, RuleError, Shortage, StartError, http1, socket};
 
-/// What a proxy understands of its traffic.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Protocol {
-    /// HTTP/1.0, HTTP/1.1 and HTTP/2.
-    #[default]
-    Http,
-    /// Bytes, passed on unread.
-    Tcp,
-}
-
-/// The settings of one proxy.
+/// The settings of a proxy that listens on a port.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    /// `HOST:PORT`, or `:PORT` for every interface. Port 0 picks a free one.
+    /// Where it listens: `HOST:PORT`, or `:PORT` for every interface. Port 0 picks a free one.
     pub listen: String,
-    /// `HOST:PORT` or `http[s]://HOST[:PORT][/prefix]`.
+    /// The destination of the clients of that port: `HOST:PORT` or `http[s]://HOST[:PORT][/prefix]`.
     pub upstream: String,
     pub protocol: Protocol,
     /// Pass on the client's `Host` header in place of the upstream's name.
     pub preserve_host: bool,
-    /// Only an HTTP proxy reads this.
+    /// The certificates, which only an HTTP proxy uses.
     pub tls: Tls,
 }
 
-/// A listening proxy. Dropping it closes the listener and every connection.
+/// A running proxy. Dropping it closes its port and every connection.
 #[derive(Debug)]
 pub struct Proxy {
-    shared: Arc<Shared>,
+    server: Arc<Server>,
     listeners: Vec<Arc<Listener>>,
 }
 
-/// What the handle and all connections of one proxy have in common.
+/// Serves a proxy's connections, however they arrived.
 #[derive(Debug)]
-pub(crate) struct Shared {
-    pub(crate) upstream: Upstream,
-    pub(crate) preserve_host: bool,
-    pub(crate) legs: Legs,
-    pub(crate) rules: Arc<RuleList>,
-    /// How many requests have come, whatever became of them.
-    pub(crate) requests: AtomicU64,
-    pub(crate) room: Arc<Room>,
-    tcp: Arc<TcpControl>,
-    /// Asks connections to end after the request in flight.
-    pub(crate) draining: CancellationToken,
+struct Server {
+    handler: Arc<dyn Handler>,
+    shared: Arc<Shared>,
     /// Ends connections wherever they are.
     closed: CancellationToken,
-    protocol: Protocol,
     tasks: TaskTracker,
     workers: Arc<Workers>,
 }
 
-impl Shared {
-    /// Opens an upstream connection for an HTTP client, once there is room. The error is the cause in words.
-    pub(crate) async fn connect(&self, offer: Offer) -> Result<(Stream, Permit), String> {
-        let permit = self.room.permit_upstream().await;
-        let tcp =
-            self.room.connect(&self.upstream.endpoint).await.map_err(|error| why_unreachable(&error))?;
-        Ok((self.legs.secure(tcp, offer).await?, permit))
-    }
-}
-
 impl Proxy {
     /// Starts a proxy, which is listening on return. The upstream need not be up yet.
-    pub async fn start(config: Config) -> Result<Proxy, StartError> {
+    pub async fn start(config: Config) -> Result<Self, StartError> {
         Self::start_with(config, Arc::default()).await
     }
 
-    /// Like [`Self::start`], with TCP rules that are in place before the first client is accepted.
-    pub async fn start_with(config: Config, tcp: Arc<TcpControl>) -> Result<Proxy, StartError> {
-        let cannot_listen = |cause: String| StartError::Listen { address: config.listen.clone(), cause };
-        let upstream = Upstream::parse(&config.upstream, config.protocol)?;
-        let legs =
-            Legs::new(config.tls, &upstream).map_err(|cause| upstream_error(&config.upstream, cause))?;
-        let endpoint = Endpoint::parse(&config.listen, None).map_err(|cause| cannot_listen(cause.into()))?;
-        let (workers, listeners) = listen(endpoint).await.map_err(|e| cannot_listen(plain_words(&e)))?;
-        if listeners.iter().any(|listener| upstream.leads_to(listener.address)) {
-            return Err(upstream_error(&config.upstream, "that is the proxy's own address"));
+    /// Like [`Self::start`], with rules that are in place before the first client is accepted.
+    pub async fn start_with(config: Config, control: Arc<Control>) -> Result<Self, StartError> {
+        let cannot_listen = |cause| StartError::Listen { address: config.listen.clone(), cause };
+        let cannot_forward = |cause| StartError::upstream(&config.upstream, cause);
+        let handler = config.protocol.handler(config.tls, config.preserve_host);
+        let destination = Arc::new(Destination::parse(&config.upstream).map_err(cannot_forward)?);
+        handler.check_destination(&destination).map_err(cannot_forward)?;
+        let endpoint =
+            Endpoint::parse(&config.listen, None).map_err(|cause| cannot_listen(cause.to_string()))?;
+        let (workers, listeners) =
+            listen(endpoint).await.map_err(|error| cannot_listen(error_text(&error)))?;
+        let proxy = Self::new(handler, control, workers, listeners);
+        proxy.check_for_loop(&destination).map_err(cannot_forward)?;
+        for listener in &proxy.listeners {
+            let accepting = proxy.server.clone().accept_clients(listener.clone(), destination.clone());
+            proxy.server.tasks.spawn_on(accepting, proxy.server.workers.next());
         }
-
-        let shared = Arc::new(Shared {
-            upstream,
-            preserve_host: config.preserve_host,
-            legs,
-            rules: Arc::default(),
-            requests: AtomicU64::new(0),
-            room: Room::new(listeners.len()),
-            tcp,
-            draining: CancellationToken::new(),
-            closed: CancellationToken::new(),
-            protocol: config.protocol,
-            tasks: TaskTracker::new(),
-            workers,
-        });
-        let listeners: Vec<_> = listeners.into_iter().map(Arc::new).collect();
-        for listener in &listeners {
-            shared.tasks.spawn_on(accept_clients(listener.clone(), shared.clone()), shared.workers.next());
-        }
-        Ok(Proxy { shared, listeners })
+        Ok(proxy)
     }
 
-    /// The address that clients connect to. Where there are several, the first IPv4 one.
-    pub fn local_addr(&self) -> SocketAddr {
-        self.listeners[0].address
+    /// Starts a proxy that serves only the connections that [`Self::adopt`] gives it. Those clients
+    /// addressed their destination themselves, so it keeps their `Host` header.
+    pub fn without_port(protocol: Protocol, tls: Tls) -> io::Result<Self> {
+        Ok(Self::new(protocol.handler(tls, true), Arc::default(), Workers::shared()?, Vec::new()))
     }
 
-    /// How many requests it has had. A TCP proxy cannot tell.
+    fn new(
+        handler: Arc<dyn Handler>,
+        control: Arc<Control>,
+        workers: Arc<Workers>,
+        listeners: Vec<Listener>,
+    ) -> Self {
+        let quota = Quota::new(listeners.len());
+        let shared =
+            Arc::new(Shared { control, calls: AtomicU64::new(0), quota, draining: CancellationToken::new() });
+        let server =
+            Server { handler, shared, closed: CancellationToken::new(), tasks: TaskTracker::new(), workers };
+        Self { server: Arc::new(server), listeners: listeners.into_iter().map(Arc::new).collect() }
+    }
+
+    /// Serves a connection that was accepted elsewhere, and forwards it to `destination`.
+    ///
+    /// This returns once the proxy has the descriptors for it. On an error, the connection is closed.
+    pub async fn adopt(
+        &self,
+        client: std::net::TcpStream,
+        destination: Destination,
+    ) -> Result<(), AdoptError> {
+        self.server.handler.check_destination(&destination)?;
+        self.check_for_loop(&destination)?;
+        client.set_nonblocking(true)?;
+        let server = self.server.clone();
+        // The wait is timed on a worker, because the caller's clock may be paused.
+        let admitting = async move {
+            let admission = server.shared.quota.admit(server.handler.admission());
+            let permit = server.shared.draining.run_until_cancelled(admission).await?;
+            server.spawn_connection(client, Arc::new(destination), permit);
+            Some(())
+        };
+        let admitted = self.server.tasks.spawn_on(admitting, self.server.workers.next()).await;
+        admitted.ok().flatten().ok_or(AdoptError::Stopped)
+    }
+
+    fn check_for_loop(&self, destination: &Destination) -> Result<(), AddressError> {
+        let is_loop = self.listeners.iter().any(|listener| destination.leads_to(listener.address));
+        if is_loop { Err(AddressError::Loop) } else { Ok(()) }
+    }
+
+    /// The address that clients connect to, if the proxy has a port. Of several, it is the first IPv4 one.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.listeners.first().map(|listener| listener.address)
+    }
+
+    /// How many requests the proxy has had, or `None` if its protocol reads no calls.
     pub fn requests(&self) -> Option<u64> {
-        (self.shared.protocol == Protocol::Http).then(|| self.shared.requests.load(Ordering::Relaxed))
+        self.server.handler.call_check().map(|_| self.server.shared.calls.load(Ordering::Relaxed))
     }
 
-    /// What its connections have lacked so far, if anything. Traffic in a time during which the count
+    /// What the proxy's connections have lacked so far, if anything. Traffic in a time during which the count
     /// grew says nothing about the system under test. This takes one brief lock.
     pub fn shortage(&self) -> Option<Shortage> {
-        self.shared.room.shortage()
+        self.server.shared.quota.shortage()
     }
 
-    /// Applies `rule` to every request that arrives from now on, on open connections too, after the
-    /// rules armed before it. Never waits on a connection.
+    /// Applies `rule` to every byte or call from now on, on open connections too, after the rules
+    /// that were armed before it. This never waits on a connection.
     pub fn arm(&self, rule: Rule) -> Result<Armed, RuleError> {
-        match self.shared.protocol {
-            Protocol::Http => self.shared.rules.arm(rule),
-            Protocol::Tcp => Err(RuleError::NotHttp),
-        }
-    }
-
-    /// Applies `rule` to every byte sent from now on, on open connections too. Never waits on a connection.
-    pub fn arm_tcp(&self, rule: TcpRule) -> Result<ArmedTcp, RuleError> {
-        match self.shared.protocol {
-            Protocol::Tcp => self.shared.tcp.arm(rule),
-            Protocol::Http => Err(RuleError::NotTcp),
-        }
+        self.server.shared.control.arm_checked(rule, self.server.handler.call_check())
     }
 
     /// What a TCP proxy has carried so far: upstream, then downstream.
     pub fn traffic(&self) -> [Traffic; 2] {
-        self.shared.tcp.traffic()
+        self.server.shared.control.traffic()
     }
 
     /// Frees the port, lets requests in flight finish for at most `grace`, and closes the rest.
@@ -164,19 +160,19 @@ impl Proxy {
     /// A TCP or upgraded connection counts as in flight for as long as it is open.
     pub async fn shutdown(&self, grace: Duration) {
         self.stop_accepting();
-        let shared = self.shared.clone();
-        shared.tasks.close();
+        let server = self.server.clone();
+        server.tasks.close();
         // Timed on a worker, because the caller's clock may be paused.
-        let closing = self.shared.workers.next().spawn(async move {
-            let _ = tokio::time::timeout(grace, shared.tasks.wait()).await;
-            shared.closed.cancel();
-            shared.tasks.wait().await;
+        let closing = self.server.workers.next().spawn(async move {
+            let _ = tokio::time::timeout(grace, server.tasks.wait()).await;
+            server.closed.cancel();
+            server.tasks.wait().await;
         });
         let _ = closing.await;
     }
 
     fn stop_accepting(&self) {
-        self.shared.draining.cancel();
+        self.server.shared.draining.cancel();
         for listener in &self.listeners {
             listener.close();
         }
@@ -185,7 +181,7 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        self.shared.closed.cancel();
+        self.server.closed.cancel();
         self.stop_accepting();
     }
 }
@@ -197,34 +193,43 @@ async fn listen(endpoint: Endpoint) -> io::Result<(Arc<Workers>, Vec<Listener>)>
     Ok((workers, binding.await??))
 }
 
-async fn accept_clients(listener: Arc<Listener>, shared: Arc<Shared>) {
-    let purpose = match shared.protocol {
-        Protocol::Http => Use::HttpClient,
-        Protocol::Tcp => Use::TcpPair,
-    };
-    // While one client waits for room, those behind it wait in the kernel's queue and hold no descriptor.
-    let next = || async { (listener.accept(&shared.room).await, shared.room.admit(purpose).await) };
-    while let Some((client, permit)) = shared.draining.run_until_cancelled(next()).await {
-        let tracked = shared.tasks.token();
-        let for_client = shared.clone();
-        shared.workers.spawn(move || async move {
-            // Checking a token takes its lock, so each connection gets its own.
-            let closed = for_client.closed.child_token();
-            closed.run_until_cancelled(serve(client, for_client)).await;
+impl Server {
+    async fn accept_clients(self: Arc<Self>, listener: Arc<Listener>, destination: Arc<Destination>) {
+        let Shared { quota, draining, .. } = &*self.shared;
+        // While one client waits for room, those behind it wait in the kernel's queue and hold no descriptor.
+        let next = || async { (listener.accept(quota).await, quota.admit(self.handler.admission()).await) };
+        while let Some((client, permit)) = draining.run_until_cancelled(next()).await {
+            self.spawn_connection(client, destination.clone(), permit);
+        }
+    }
+
+    /// Takes a connection through the layers, on the next worker.
+    fn spawn_connection(
+        self: &Arc<Self>,
+        client: std::net::TcpStream,
+        destination: Arc<Destination>,
+        permit: Permit,
+    ) {
+        let tracked = self.tasks.token();
+        let server = self.clone();
+        self.workers.spawn(move || async move {
+            if let Some(serving) = server
+                .admit(client)
+                .map(|client| server.handler.clone().serve(client, destination, server.shared.clone()))
+            {
+                // Checking a token takes its lock, so each connection gets its own.
+                server.closed.child_token().run_until_cancelled(serving).await;
+            }
             drop((permit, tracked));
         });
     }
-}
 
-async fn serve(client: std::net::TcpStream, shared: Arc<Shared>) {
-    let Ok(client) = TcpStream::from_std(client).inspect_err(|error| _ = shared.room.record_error(error))
-    else {
-        return;
-    };
-    socket::tune(&client);
-    match shared.protocol {
-        // Boxed, so that a TCP connection does not pay for HTTP's larger state.
-        Protocol::Http => Box::pin(http1::serve(client, shared)).await,
-        Protocol::Tcp => tcp::serve(client, &shared.upstream.endpoint, &shared.tcp, &shared.room).await,
+    /// Gives `None` if the socket cannot be used or a rule refuses it.
+    fn admit(&self, client: std::net::TcpStream) -> Option<Client> {
+        let client = TcpStream::from_std(client)
+            .inspect_err(|error| _ = self.shared.quota.record_error(error))
+            .ok()?;
+        socket::tune(&client);
+        Client::admit(client, &self.shared.control.rules.on_connections)
     }
 }

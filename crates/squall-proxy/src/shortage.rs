@@ -103,6 +103,13 @@ pub(crate) fn descriptor_limit() -> Option<u64> {
     None
 }
 
+/// The error with which opening as many sockets as a resolver needs fails now, if a shortage is the cause.
+pub(crate) fn exhaustion() -> Option<io::Error> {
+    let open = |_| socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None);
+    let opened: io::Result<Vec<_>> = (0..limits::SPARE_DESCRIPTORS).map(open).collect();
+    opened.err().filter(|error| Shortage::of(error).is_some())
+}
+
 impl fmt::Display for Shortage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.resource {

@@ -1,11 +1,15 @@
 //! Opens, tunes and closes the TCP connections on both legs.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -13,12 +17,8 @@ use crate::address::Endpoint;
 use crate::{Shortage, limits};
 
 thread_local! {
+    /// The buffer that a thread's connections read into, so that an idle one holds none.
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; limits::RELAY_BUFFER].into());
-}
-
-/// Lends the buffer that a thread's connections read into, so that an idle one holds none.
-pub(crate) fn with_scratch<T>(read: impl FnOnce(&mut [u8]) -> T) -> T {
-    SCRATCH.with_borrow_mut(|scratch| read(scratch))
 }
 
 /// Tries each address in turn. They share the time limit, so a silent one cannot hide the next.
@@ -43,7 +43,7 @@ pub(crate) async fn connect(endpoint: &Endpoint) -> io::Result<TcpStream> {
     Err(first_error.unwrap_or_else(|| ErrorKind::TimedOut.into()))
 }
 
-/// These options fail only on a dead socket, which the first read reports.
+/// Turns off batching and turns on keep-alive. That fails only on a dead socket, which the first read reports.
 pub(crate) fn tune(stream: &TcpStream) {
     let _ = stream.set_nodelay(true);
     let _ = SockRef::from(stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(limits::KEEPALIVE_AFTER));
@@ -54,17 +54,33 @@ pub(crate) fn reset(stream: TcpStream) {
     let _ = stream.set_zero_linger();
 }
 
+/// Whether the peer is connected and has sent nothing. This asks the kernel, as the runtime may lag.
+pub(crate) fn is_open_and_quiet(stream: &TcpStream) -> bool {
+    let peeked = SockRef::from(stream).peek(&mut [MaybeUninit::uninit()]);
+    peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+}
+
+/// Reads once into the thread's buffer, and gives the bytes to `take`. They are empty only at the end.
+pub(crate) fn poll_chunk<T>(
+    from: &mut (impl AsyncRead + Unpin),
+    cx: &mut Context<'_>,
+    take: impl FnOnce(&[u8], &mut Context<'_>) -> T,
+) -> Poll<io::Result<T>> {
+    SCRATCH.with_borrow_mut(|scratch| {
+        let mut buffer = ReadBuf::new(scratch);
+        ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
+        Poll::Ready(Ok(take(buffer.filled(), cx)))
+    })
+}
+
 /// Closes once the peer has stopped sending. Closing on unread input sends a reset, which can
 /// destroy a response that the peer has yet to read.
-pub(crate) async fn linger(mut stream: TcpStream) {
+pub(crate) async fn linger(mut stream: impl AsyncRead + AsyncWrite + Unpin) {
     let _ = stream.shutdown().await;
     let discard = async {
-        while let Ok(Ok(())) = timeout(limits::LINGER_SILENCE, stream.readable()).await {
-            match stream.try_read(&mut [0; 16 * 1024]) {
-                Ok(1..) => tokio::task::coop::consume_budget().await,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Ok(0) | Err(_) => break,
-            }
+        loop {
+            let read = poll_fn(|cx| poll_chunk(&mut stream, cx, |chunk, _| chunk.len()));
+            let Ok(Ok(1..)) = timeout(limits::LINGER_SILENCE, read).await else { break };
         }
     };
     let _ = timeout(limits::LINGER, discard).await;

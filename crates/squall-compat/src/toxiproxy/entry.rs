@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use squall_proxy::{ArmedTcp, Config, Direction, Protocol, Proxy, StartError, TcpControl};
+use squall_proxy::{Armed, Config, Control, Direction, Protocol, Proxy, StartError};
 
 use super::toxic::Toxic;
 use super::wire::{Error, Fields};
@@ -61,9 +61,9 @@ pub(super) struct Entry {
     pub(super) settings: Settings,
     /// What is bound when it is enabled again. `localhost` is two addresses, of which `listen` shows one.
     bind_again: Option<String>,
-    pub(super) control: Arc<TcpControl>,
+    pub(super) control: Arc<Control>,
     running: Option<Proxy>,
-    toxics: Vec<(Toxic, ArmedTcp)>,
+    toxics: Vec<(Toxic, Armed)>,
 }
 
 impl Entry {
@@ -103,7 +103,8 @@ impl Entry {
     pub(super) fn holds_port_of(&self, other: &Settings) -> bool {
         self.running
             .as_ref()
-            .is_some_and(|proxy| split(&other.listen).1.parse() == Ok(proxy.local_addr().port()))
+            .and_then(Proxy::local_addr)
+            .is_some_and(|address| split(&other.listen).1.parse() == Ok(address.port()))
     }
 
     async fn start(&mut self, home: IpAddr) -> Result<(), Error> {
@@ -126,8 +127,10 @@ impl Entry {
                 error.to_string(),
             )
         })?;
-        self.settings.listen = proxy.local_addr().to_string();
-        self.bind_again = Some(format!("{host}:{}", proxy.local_addr().port()));
+        if let Some(address) = proxy.local_addr() {
+            self.settings.listen = address.to_string();
+            self.bind_again = Some(format!("{host}:{}", address.port()));
+        }
         self.running = Some(proxy);
         Ok(())
     }
@@ -153,7 +156,7 @@ impl Entry {
         let index = self.find_toxic(name)?;
         let (toxic, armed) = &mut self.toxics[index];
         let updated = toxic.clone().merged(&Fields::parse(body)?)?;
-        armed.update(updated.rule(seed)).map_err(Error::bad_body)?;
+        armed.replace(updated.rule(seed)).map_err(Error::bad_body)?;
         *toxic = updated;
         Ok(toxic.to_json())
     }

@@ -1,9 +1,9 @@
-//! Translates a toxic into a TCP rule.
+//! Translates a toxic into a rule on connections.
 
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use squall_proxy::{Direction, TcpAction, TcpRule};
+use squall_proxy::{Action, ConnectionAction, Direction, Rule};
 
 use super::wire::{Error, Fields};
 
@@ -13,7 +13,7 @@ type Values = [u64; 3];
 struct Type {
     name: &'static str,
     attributes: &'static [&'static str],
-    action: fn(Values) -> TcpAction,
+    action: fn(Values) -> ConnectionAction,
 }
 
 const fn ms(milliseconds: u64) -> Duration {
@@ -24,7 +24,7 @@ static TYPES: [Type; 8] = [
     Type {
         name: "latency",
         attributes: &["latency", "jitter"],
-        action: |[latency, jitter, _]| TcpAction::Delay {
+        action: |[latency, jitter, _]| ConnectionAction::Delay {
             delay: ms(latency),
             early: ms(jitter),
             late: ms(jitter),
@@ -34,43 +34,47 @@ static TYPES: [Type; 8] = [
         name: "bandwidth",
         attributes: &["rate"],
         action: |[rate, ..]| match rate {
-            0 => TcpAction::Stall,
-            _ => TcpAction::Throttle { rate: rate.saturating_mul(1000) },
+            0 => ConnectionAction::Stall,
+            _ => ConnectionAction::Throttle { rate: rate.saturating_mul(1000) },
         },
     },
     Type {
         name: "slow_close",
         attributes: &["delay"],
-        action: |[delay, ..]| TcpAction::SlowClose { delay: ms(delay) },
+        action: |[delay, ..]| ConnectionAction::SlowClose { delay: ms(delay) },
     },
     Type {
         name: "timeout",
         attributes: &["timeout"],
-        action: |[timeout, ..]| TcpAction::Discard { close_after: (timeout > 0).then(|| ms(timeout)) },
+        action: |[timeout, ..]| ConnectionAction::Discard { close_after: (timeout > 0).then(|| ms(timeout)) },
     },
     Type {
         name: "reset_peer",
         attributes: &["timeout"],
-        action: |[timeout, ..]| TcpAction::Reset { after: ms(timeout) },
+        action: |[timeout, ..]| ConnectionAction::Reset { after: ms(timeout) },
     },
     Type {
         name: "slicer",
         attributes: &["average_size", "size_variation", "delay"],
-        action: |[size, variation, delay]| TcpAction::Slice {
+        action: |[size, variation, delay]| ConnectionAction::Slice {
             size,
             variation,
             pause: Duration::from_micros(delay),
         },
     },
-    Type { name: "limit_data", attributes: &["bytes"], action: |[bytes, ..]| TcpAction::Limit { bytes } },
-    Type { name: "noop", attributes: &[], action: |_| TcpAction::SlowClose { delay: Duration::ZERO } },
+    Type {
+        name: "limit_data",
+        attributes: &["bytes"],
+        action: |[bytes, ..]| ConnectionAction::Limit { bytes },
+    },
+    Type { name: "noop", attributes: &[], action: |_| ConnectionAction::SlowClose { delay: Duration::ZERO } },
 ];
 
 #[derive(Clone)]
 pub(super) struct Toxic {
     pub(super) name: String,
     kind: &'static Type,
-    /// As it was sent.
+    /// The direction as the client spelt it.
     stream: String,
     pub(super) direction: Direction,
     toxicity: f64,
@@ -103,15 +107,15 @@ impl Toxic {
         for (name, value) in self.kind.attributes.iter().zip(&mut self.values) {
             *value = attributes.get(name, "a whole number, 0 or more", Value::as_u64)?.unwrap_or(*value);
         }
-        if let TcpAction::Slice { size: 0, .. } = (self.kind.action)(self.values) {
+        if let ConnectionAction::Slice { size: 0, .. } = (self.kind.action)(self.values) {
             return Err(Error::bad_body("average_size must be 1 or more"));
         }
         Ok(self)
     }
 
-    pub(super) fn rule(&self, seed: u64) -> TcpRule {
+    pub(super) fn rule(&self, seed: u64) -> Rule {
         let action = (self.kind.action)(self.values);
-        TcpRule { percent: self.toxicity * 100.0, seed, direction: self.direction, action }
+        Rule { percent: self.toxicity * 100.0, seed, action: Action::Connection(self.direction, action) }
     }
 
     pub(super) fn to_json(&self) -> Value {
@@ -137,16 +141,17 @@ mod tests {
         let attributes =
             json!({"latency": 30, "jitter": 20, "rate": 3, "delay": 7, "average_size": 9, "timeout": 0});
         for (kind, action) in [
-            ("latency", TcpAction::Delay { delay: ms(30), early: ms(20), late: ms(20) }),
-            ("bandwidth", TcpAction::Throttle { rate: 3_000 }),
-            ("slow_close", TcpAction::SlowClose { delay: ms(7) }),
-            ("slicer", TcpAction::Slice { size: 9, variation: 0, pause: Duration::from_micros(7) }),
-            ("timeout", TcpAction::Discard { close_after: None }),
+            ("latency", ConnectionAction::Delay { delay: ms(30), early: ms(20), late: ms(20) }),
+            ("bandwidth", ConnectionAction::Throttle { rate: 3_000 }),
+            ("slow_close", ConnectionAction::SlowClose { delay: ms(7) }),
+            ("slicer", ConnectionAction::Slice { size: 9, variation: 0, pause: Duration::from_micros(7) }),
+            ("timeout", ConnectionAction::Discard { close_after: None }),
         ] {
             let fields =
                 Fields::of(json!({"type": kind, "toxicity": 0.25, "attributes": attributes}), "").unwrap();
             let rule = Toxic::identify(&fields).unwrap().merged(&fields).unwrap().rule(0);
-            assert_eq!((rule.action, rule.percent), (action, 25.0));
+            assert!(matches!(rule.action, Action::Connection(_, made) if made == action), "{rule:?}");
+            assert_eq!(rule.percent, 25.0);
         }
     }
 }

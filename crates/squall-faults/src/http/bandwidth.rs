@@ -11,7 +11,7 @@ use squall_core::fault::{
 };
 use squall_core::units::{ByteRate, Size};
 use squall_core::words::count;
-use squall_proxy::{Action, RuleStats};
+use squall_proxy::{CallAction, RuleStats};
 
 use super::{Ramped, Requests};
 
@@ -64,7 +64,7 @@ impl Kind for Bandwidth {
         let rate = self.rate.0;
         let measure = move |stats: &RuleStats, ramped: Ramped| {
             let rate = ramped.map_or(rate as f64, |asked| asked.amount);
-            let measured = stats.bytes as f64 / stats.paced_time.as_secs_f64().max(f64::EPSILON);
+            let measured = stats.bytes as f64 / stats.time.as_secs_f64().max(f64::EPSILON);
             let detail = match stats.touched {
                 0 => format!("no byte of a body passed for {}", count(stats.drawn, "request")),
                 touched => format!(
@@ -77,6 +77,6 @@ impl Kind for Bandwidth {
             let effect = Effect::measured(stats.touched > 0, rate / KB, measured / KB, "KB/s", detail);
             Effect { slowdown: Some(Slowdown::BodyRate), ..effect }
         };
-        self.requests.arm(Action::Throttle { rate }, Box::new(measure), cx).await
+        self.requests.arm(CallAction::Throttle { rate }, Box::new(measure), cx).await
     }
 }

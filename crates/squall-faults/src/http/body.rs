@@ -10,7 +10,7 @@ use squall_core::fault::{
 };
 use squall_core::units::{Percent, Size};
 use squall_core::words::count;
-use squall_proxy::{Action, RuleStats};
+use squall_proxy::{CallAction, RuleStats};
 
 use super::{Measure, Requests};
 
@@ -115,10 +115,10 @@ impl Kind for Body {
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let share = |verb| self.requests.measure_share(verb, String::new());
         let (action, measure) = match (self.truncate, self.corrupt) {
-            (Some(Size(size)), _) => (Action::TruncateBody { size }, share("cut the answer to")),
-            (_, Some(Percent(percent))) => (Action::CorruptBody { percent }, measure_corruption(percent)),
+            (Some(Size(size)), _) => (CallAction::TruncateBody { size }, share("cut the answer to")),
+            (_, Some(Percent(percent))) => (CallAction::CorruptBody { percent }, measure_corruption(percent)),
             _ => (
-                Action::ReplaceBody { text: self.replace.clone().unwrap_or_default() },
+                CallAction::ReplaceBody { text: self.replace.clone().unwrap_or_default() },
                 share("replaced the answer to"),
             ),
         };

@@ -9,7 +9,7 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::grpc::Code;
-use squall_proxy::Action;
+use squall_proxy::{CallAction, Reply};
 
 use super::Requests;
 
@@ -82,6 +82,8 @@ impl Kind for GrpcStatus {
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let message = self.message.clone().unwrap_or_else(|| "squall injected status".to_owned());
         let measure = self.requests.measure_share("failed", format!(" with {}", self.code()));
-        self.requests.arm(Action::GrpcStatus { code: self.code().number(), message }, measure, cx).await
+        self.requests
+            .arm(CallAction::Respond(Reply::Grpc { code: self.code().number(), message }), measure, cx)
+            .await
     }
 }

@@ -9,7 +9,7 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::Dur;
-use squall_proxy::Action;
+use squall_proxy::CallAction;
 
 use super::{Requests, measure_wait, milliseconds};
 
@@ -77,8 +77,8 @@ impl Kind for Latency {
         let delay = self.delay.0;
         let jitter = self.jitter.unwrap_or_default().0;
         let action = match self.at.unwrap_or_default() {
-            At::Request => Action::Delay { delay, jitter },
-            At::Response => Action::DelayResponse { delay, jitter },
+            At::Request => CallAction::Delay { delay, jitter },
+            At::Response => CallAction::DelayResponse { delay, jitter },
         };
         self.requests.arm(action, measure_wait("delayed", delay, jitter), cx).await
     }

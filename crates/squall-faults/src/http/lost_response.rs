@@ -8,7 +8,7 @@ use squall_core::diagnostic::Problem;
 use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
-use squall_proxy::Action;
+use squall_proxy::CallAction;
 
 use super::Requests;
 
@@ -55,6 +55,6 @@ impl Kind for LostResponse {
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let measure = self.requests.measure_share("dropped the answer to", String::new());
-        self.requests.arm(Action::LoseResponse, measure, cx).await
+        self.requests.arm(CallAction::LoseResponse, measure, cx).await
     }
 }

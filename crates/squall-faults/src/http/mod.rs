@@ -9,22 +9,21 @@ pub(crate) mod reset;
 pub(crate) mod status_inject;
 pub(crate) mod timeout;
 
-use std::io;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Active, Context, Declaration, Effect, GaveUp, MainParameter, Plan};
+use squall_core::fault::{Active, Context, Declaration, Effect, MainParameter, Plan};
 use squall_core::secrets::Text;
 use squall_core::units::{Percent, Quantity, Unit, format_duration};
 use squall_core::web::{Headers, Method};
 use squall_core::words::{count, quote};
-use squall_proxy::{Action, Armed, RemoteRule, RequestMatch, Rule, RuleError, RuleStats};
+use squall_proxy::{Action, CallAction, RequestMatch};
 
-use crate::armed::{LocalRule, Placed, Ramped, milliseconds};
-use crate::proxy::{Found, ProxyChoice};
+use crate::armed::{Measure, Ramped, arm, milliseconds};
+use crate::proxy::ProxyChoice;
 
 const LONGEST_GLOB: usize = 256;
 
@@ -80,12 +79,12 @@ impl Requests {
         self.percent.unwrap_or(Percent::ALL).0
     }
 
-    /// For a kind that has no other quantity.
+    /// `percent` as the main parameter, for a kind that has no other quantity.
     fn main_parameter(&self) -> MainParameter {
         MainParameter::new("percent", Percent(self.percent()))
     }
 
-    /// Such as `25% of POST /charge* requests`.
+    /// The requests in words, such as `25% of POST /charge* requests`.
     fn describe(&self) -> String {
         let matcher = self.matcher.as_ref();
         let words = [
@@ -118,90 +117,20 @@ impl Requests {
         })
     }
 
-    /// `measure` gives the effect once at least one request was drawn.
-    async fn arm(&self, action: Action, measure: Measure, cx: &Context) -> Result<Box<dyn Active>, Error> {
-        let unmatched = match action {
-            Action::GrpcStatus { .. } => "there was no matching gRPC call among",
-            _ => "`match` fitted none of",
-        };
+    /// Arms `action` for these requests.
+    async fn arm(
+        &self,
+        action: CallAction,
+        measure: Measure,
+        cx: &Context,
+    ) -> Result<Box<dyn Active>, Error> {
         let matcher = self.matcher.as_ref().map(|matcher| RequestMatch {
             method: matcher.method.as_ref().map(|method| method.0.to_string()),
             path: matcher.path.as_ref().map(|path| path.expose().to_owned()),
             headers: matcher.headers.as_ref().map(Headers::expose).unwrap_or_default(),
         });
-        let rule =
-            Rule { matcher: matcher.unwrap_or_default(), percent: self.percent(), seed: cx.seed, action };
-        let first = Armed::at_first(rule.clone(), cx);
-        let placed = match self.proxy.find(cx)? {
-            Found::Here(proxy) => Placed::Here(proxy.arm(first).map_err(|error| self.proxy.failed(error))?),
-            Found::Prepared(socket, term) => Placed::Prepared(Box::new(
-                socket
-                    .arm(first, term)
-                    .await
-                    .map_err(|error| self.proxy.failed(squall_os::error_text(&error)))?,
-            )),
-        };
-        Ok(placed
-            .measured_by(rule, cx, move |stats, ramped| effect(stats, measure(&stats, ramped), unmatched)))
+        arm(&self.proxy, self.percent(), Action::Call(matcher.unwrap_or_default(), action), measure, cx).await
     }
-}
-
-/// How a kind reads its effect from the proxy's counters.
-type Measure = Box<dyn Fn(&RuleStats, Ramped) -> Effect + Send>;
-
-impl LocalRule for Armed {
-    type Rule = Rule;
-    type Stats = RuleStats;
-
-    fn moved(mut rule: Rule, value: Quantity) -> Rule {
-        match &mut rule.action {
-            Action::Delay { delay, .. } | Action::DelayResponse { delay, .. } => *delay = value.duration(),
-            Action::Throttle { rate: bytes } | Action::TruncateBody { size: bytes } => *bytes = value.bytes(),
-            Action::CorruptBody { percent } => *percent = value.amount,
-            _ => rule.percent = value.amount,
-        }
-        rule
-    }
-
-    fn tune(&self, rule: Rule) -> Result<(), RuleError> {
-        self.retune(rule)
-    }
-
-    async fn tune_prepared(remote: &mut RemoteRule, rule: Rule) -> io::Result<()> {
-        remote.retune(rule).await
-    }
-
-    fn read(&self) -> RuleStats {
-        self.stats()
-    }
-
-    fn activity(stats: &RuleStats) -> u64 {
-        stats.touched + stats.bytes
-    }
-
-    fn end(&self) {
-        self.disarm();
-    }
-}
-
-/// `unmatched` goes before the number of requests, if the rule selected none of them.
-fn effect(stats: RuleStats, measured: Effect, unmatched: &str) -> Effect {
-    let gave_up = (stats.given_up > 0).then(|| GaveUp {
-        callers: stats.given_up,
-        after: stats.given_up_time.div_f64(stats.given_up as f64),
-    });
-    let effect = Effect { touched: Some(stats.touched), gave_up, ..measured };
-    let detail = match stats {
-        RuleStats { seen: 0, .. } => "no request reached it through the proxy; check that its callers use its `listen` address, and speak HTTP".to_owned(),
-        RuleStats { matched: 0, seen, .. } => {
-            format!("{} {}", unmatched, count(seen, "request"))
-        }
-        RuleStats { drawn: 0, matched, .. } => {
-            format!("`percent` drew none of {}", count(matched, "request"))
-        }
-        _ => return effect,
-    };
-    Effect { detail, ..effect }
 }
 
 /// Measures a kind that makes requests wait. `verb` is such as "delayed".

@@ -8,7 +8,7 @@ use squall_core::diagnostic::Problem;
 use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
-use squall_proxy::Action;
+use squall_proxy::CallAction;
 
 use super::Requests;
 
@@ -53,6 +53,6 @@ impl Kind for Reset {
     }
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
-        self.requests.arm(Action::Reset, self.requests.measure_share("reset", String::new()), cx).await
+        self.requests.arm(CallAction::Reset, self.requests.measure_share("reset", String::new()), cx).await
     }
 }

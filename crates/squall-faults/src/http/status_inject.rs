@@ -9,7 +9,7 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::web::Headers;
-use squall_proxy::Action;
+use squall_proxy::{CallAction, Reply};
 
 use super::Requests;
 
@@ -83,6 +83,8 @@ impl Kind for StatusInject {
         let code = self.code();
         let body = self.body.clone().unwrap_or_else(|| "squall injected status\n".to_owned());
         let measure = self.requests.measure_share("answered", format!(" with status {code}"));
-        self.requests.arm(Action::Respond { code, body, headers: self.headers() }, measure, cx).await
+        self.requests
+            .arm(CallAction::Respond(Reply::Http { code, body, headers: self.headers() }), measure, cx)
+            .await
     }
 }

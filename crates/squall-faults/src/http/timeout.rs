@@ -11,7 +11,7 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::Dur;
-use squall_proxy::Action;
+use squall_proxy::CallAction;
 
 use super::{Requests, measure_wait, milliseconds};
 
@@ -84,7 +84,7 @@ impl Kind for Timeout {
         let delay = self.hold().map(|hold| hold.0).or(cx.site.duration).unwrap_or(ENDLESS_HOLD);
         self.requests
             .arm(
-                Action::Delay { delay, jitter: Duration::ZERO },
+                CallAction::Delay { delay, jitter: Duration::ZERO },
                 measure_wait("held up", delay, Duration::ZERO),
                 cx,
             )

@@ -9,7 +9,7 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Effect, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::ByteRate;
-use squall_proxy::{TcpAction, TcpStats};
+use squall_proxy::{ConnectionAction, RuleStats};
 
 use super::{Connections, NO_BYTES, Ramped, touched};
 
@@ -58,7 +58,7 @@ impl Kind for Bandwidth {
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let rate = self.rate.0;
-        let measure = Box::new(move |stats: &TcpStats, ramped: Ramped| {
+        let measure = Box::new(move |stats: &RuleStats, ramped: Ramped| {
             let requested = ramped.map_or(rate as f64, |asked| asked.amount);
             let measured =
                 if stats.time.is_zero() { 0.0 } else { stats.bytes as f64 / stats.time.as_secs_f64() };
@@ -69,6 +69,6 @@ impl Kind for Bandwidth {
             );
             Effect::measured(stats.touched > 0, requested, measured, "B/s", detail)
         });
-        self.connections.arm(TcpAction::Throttle { rate }, NO_BYTES, measure, cx).await
+        self.connections.arm(ConnectionAction::Throttle { rate }, NO_BYTES, measure, cx).await
     }
 }

@@ -8,7 +8,7 @@ use squall_core::diagnostic::Problem;
 use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
-use squall_proxy::TcpAction;
+use squall_proxy::ConnectionAction;
 
 use super::{Connections, NO_BYTES, measure_count};
 
@@ -54,6 +54,6 @@ impl Kind for Blackhole {
     }
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
-        self.connections.arm(TcpAction::Stall, NO_BYTES, measure_count("silenced"), cx).await
+        self.connections.arm(ConnectionAction::Stall, NO_BYTES, measure_count("silenced"), cx).await
     }
 }

@@ -11,7 +11,7 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::Dur;
-use squall_proxy::TcpAction;
+use squall_proxy::ConnectionAction;
 
 use super::{Connections, NO_BYTES, measure_wait, milliseconds};
 
@@ -64,7 +64,7 @@ impl Kind for Latency {
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let delay = self.delay.0;
         let late = self.jitter.unwrap_or_default().0;
-        let action = TcpAction::Delay { delay, early: Duration::ZERO, late };
+        let action = ConnectionAction::Delay { delay, early: Duration::ZERO, late };
         let idle = match &cx.site.ramp {
             Some(_) => "carried bytes in that direction while its delay was above zero",
             None if (delay + late).is_zero() => "was delayed, since its delay is zero",

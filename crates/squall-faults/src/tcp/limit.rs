@@ -9,7 +9,7 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Effect, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::Size;
-use squall_proxy::{TcpAction, TcpStats};
+use squall_proxy::{ConnectionAction, RuleStats};
 
 use super::{Connections, Ramped, touched};
 
@@ -58,12 +58,12 @@ impl Kind for Limit {
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let bytes = self.bytes.0;
-        let measure = Box::new(move |stats: &TcpStats, ramped: Ramped| {
+        let measure = Box::new(move |stats: &RuleStats, ramped: Ramped| {
             let requested = ramped.map_or(bytes as f64, |asked| asked.amount);
             let mean = stats.bytes as f64 / stats.acts.max(1) as f64;
             let detail = format!("closed {} after {}", touched(stats), Size(mean as u64));
             Effect::measured(stats.touched > 0, requested, mean, "B", detail)
         });
-        self.connections.arm(TcpAction::Limit { bytes }, "reached the limit", measure, cx).await
+        self.connections.arm(ConnectionAction::Limit { bytes }, "reached the limit", measure, cx).await
     }
 }

@@ -9,7 +9,6 @@ pub(crate) mod reset;
 pub(crate) mod slice;
 pub(crate) mod slow_close;
 
-use std::io;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -19,10 +18,10 @@ use squall_core::fault::{Active, Context, Declaration, Effect, MainParameter};
 use squall_core::scenario::Protocol;
 use squall_core::units::{Percent, Quantity, format_duration};
 use squall_core::words::count;
-use squall_proxy::{ArmedTcp, RemoteRule, RuleError, TcpAction, TcpRule, TcpStats};
+use squall_proxy::{Action, ConnectionAction, RuleStats};
 
-use crate::armed::{LocalRule, Placed, Ramped, milliseconds};
-use crate::proxy::{Found, ProxyChoice};
+use crate::armed::{Measure, Ramped, arm, milliseconds};
+use crate::proxy::ProxyChoice;
 
 /// The connections that a fault acts on.
 #[derive(Deserialize, JsonSchema)]
@@ -46,7 +45,7 @@ enum Direction {
 }
 
 impl Connections {
-    /// Such as `25% of connections`.
+    /// The share in words, such as `25% of connections`.
     fn share(&self) -> String {
         match self.percent.filter(|percent| *percent != Percent::ALL) {
             Some(percent) => format!("{percent} of connections"),
@@ -54,7 +53,7 @@ impl Connections {
         }
     }
 
-    /// Such as `25% of connections (downstream)`.
+    /// The share and the direction in words, such as `25% of connections (downstream)`.
     fn describe(&self) -> String {
         let direction = match self.direction.unwrap_or_default() {
             Direction::Downstream => "downstream",
@@ -68,7 +67,7 @@ impl Connections {
         self.percent.unwrap_or(Percent::ALL).0
     }
 
-    /// For a kind that has no other quantity.
+    /// `percent` as the main parameter, for a kind that has no other quantity.
     fn main_parameter(&self) -> MainParameter {
         MainParameter::new("percent", Percent(self.percent()))
     }
@@ -79,10 +78,10 @@ impl Connections {
         Declaration { summary, intensity, proxy, protocol, ..Declaration::default() }
     }
 
-    /// `idle` completes "of N connections, none…", for when the fault found nothing to do.
+    /// Arms `action` for these connections. `idle` completes "of N connections, none…", for when the fault found nothing to do.
     async fn arm(
         &self,
-        action: TcpAction,
+        action: ConnectionAction,
         idle: &'static str,
         measure: Measure,
         cx: &Context,
@@ -92,84 +91,20 @@ impl Connections {
             Direction::Upstream => squall_proxy::Direction::Upstream,
             Direction::Both => squall_proxy::Direction::Both,
         };
-        let rule = TcpRule { percent: self.percent(), seed: cx.seed, direction, action };
-        let rule = ArmedTcp::at_first(rule, cx);
-        let placed = match self.proxy.find(cx)? {
-            Found::Here(proxy) => {
-                Placed::Here(proxy.arm_tcp(rule).map_err(|error| self.proxy.failed(error))?)
+        let measure = Box::new(move |stats: &RuleStats, ramped| match measure(stats, ramped) {
+            effect if stats.touched > 0 => effect,
+            effect => {
+                Effect { detail: format!("of {}, none {idle}", count(stats.drawn, "connection")), ..effect }
             }
-            Found::Prepared(socket, term) => Placed::Prepared(Box::new(
-                socket
-                    .arm_tcp(rule, term)
-                    .await
-                    .map_err(|error| self.proxy.failed(squall_os::error_text(&error)))?,
-            )),
-        };
-        Ok(placed.measured_by(rule, cx, move |stats, ramped| effect(stats, measure(&stats, ramped), idle)))
+        });
+        arm(&self.proxy, self.percent(), Action::Connection(direction, action), measure, cx).await
     }
 }
 
 const NO_BYTES: &str = "carried bytes in that direction to an end that was still open";
 
-/// How a kind reads its effect from the proxy's counters.
-type Measure = Box<dyn Fn(&TcpStats, Ramped) -> Effect + Send>;
-
-impl LocalRule for ArmedTcp {
-    type Rule = TcpRule;
-    type Stats = TcpStats;
-
-    fn moved(mut rule: TcpRule, value: Quantity) -> TcpRule {
-        match &mut rule.action {
-            TcpAction::Delay { delay, .. } | TcpAction::SlowClose { delay } => *delay = value.duration(),
-            TcpAction::Throttle { rate: bytes } | TcpAction::Limit { bytes } => *bytes = value.bytes(),
-            TcpAction::Slice { size, .. } => *size = value.bytes().max(1),
-            _ => rule.percent = value.amount,
-        }
-        rule
-    }
-
-    fn tune(&self, rule: TcpRule) -> Result<(), RuleError> {
-        self.retune(rule)
-    }
-
-    async fn tune_prepared(remote: &mut RemoteRule<TcpStats>, rule: TcpRule) -> io::Result<()> {
-        remote.retune(rule).await
-    }
-
-    fn read(&self) -> TcpStats {
-        self.stats()
-    }
-
-    fn activity(stats: &TcpStats) -> u64 {
-        stats.touched + stats.acts + stats.bytes
-    }
-
-    fn end(&self) {
-        self.wind_down();
-    }
-}
-
-/// `idle` says what no connection did, if none was touched.
-fn effect(stats: TcpStats, measured: Effect, idle: &str) -> Effect {
-    let effect = Effect { touched: Some(stats.touched), ..measured };
-    let detail = match stats {
-        TcpStats { seen: 0, .. } => {
-            "no connection reached it through the proxy; check that its callers use its `listen` address"
-                .to_owned()
-        }
-        TcpStats { drawn: 0, seen, .. } => {
-            format!("`percent` drew none of {}", count(seen, "connection"))
-        }
-        TcpStats { touched: 0, drawn, .. } => {
-            format!("of {}, none {}", count(drawn, "connection"), idle)
-        }
-        _ => return effect,
-    };
-    Effect { detail, ..effect }
-}
-
-/// Such as `3 of 4 connections`.
-fn touched(stats: &TcpStats) -> String {
+/// The touched connections in words, such as `3 of 4 connections`.
+fn touched(stats: &RuleStats) -> String {
     format!("{} of {}", stats.touched, count(stats.seen, "connection"))
 }
 

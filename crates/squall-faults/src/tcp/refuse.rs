@@ -8,7 +8,7 @@ use squall_core::diagnostic::Problem;
 use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
-use squall_proxy::TcpAction;
+use squall_proxy::ConnectionAction;
 
 use super::{Connections, measure_count};
 
@@ -55,6 +55,6 @@ impl Kind for Refuse {
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let idle = "was left for it to refuse";
-        self.connections.arm(TcpAction::Refuse, idle, measure_count("refused"), cx).await
+        self.connections.arm(ConnectionAction::Refuse, idle, measure_count("refused"), cx).await
     }
 }

@@ -9,7 +9,7 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::Dur;
-use squall_proxy::TcpAction;
+use squall_proxy::ConnectionAction;
 
 use super::{Connections, measure_count};
 
@@ -58,7 +58,7 @@ impl Kind for Reset {
     }
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
-        let action = TcpAction::Reset { after: self.after.unwrap_or_default().0 };
+        let action = ConnectionAction::Reset { after: self.after.unwrap_or_default().0 };
         let idle = "carried bytes in that direction in time to be reset";
         self.connections.arm(action, idle, measure_count("reset"), cx).await
     }

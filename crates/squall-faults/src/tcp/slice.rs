@@ -9,9 +9,9 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Effect, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::{Dur, Size};
-use squall_proxy::{TcpAction, TcpStats};
+use squall_proxy::{ConnectionAction, RuleStats};
 
-use super::{Connections, Ramped, touched};
+use super::{Connections, Direction, Ramped, touched};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Slice {
@@ -65,14 +65,20 @@ impl Kind for Slice {
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let size = self.size.0;
-        let action = TcpAction::Slice { size, variation: 0, pause: self.delay.unwrap_or_default().0 };
-        let measure = Box::new(move |stats: &TcpStats, ramped: Ramped| {
+        let action = ConnectionAction::Slice { size, variation: 0, pause: self.delay.unwrap_or_default().0 };
+        let measure = Box::new(move |stats: &RuleStats, ramped: Ramped| {
             let requested = ramped.map_or(size as f64, |asked| asked.amount);
             let mean = stats.bytes as f64 / stats.acts.max(1) as f64;
             let detail =
                 format!("cut {} into pieces of {} on average", touched(stats), Size(mean.round() as u64));
             Effect::measured(stats.touched > 0, requested, mean, "B", detail)
         });
-        self.connections.arm(action, "carried more than `size` at once in that direction", measure, cx).await
+        let idle = match self.connections.direction {
+            Some(Direction::Upstream) if self.delay.unwrap_or_default().0.is_zero() => {
+                "carried more than `size` at once in that direction; an HTTP proxy joins the pieces again, so there it needs a `delay`"
+            }
+            _ => "carried more than `size` at once in that direction",
+        };
+        self.connections.arm(action, idle, measure, cx).await
     }
 }

@@ -11,7 +11,7 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Kind, MainParameter, Plan, Reversal, Site, Surface,
 };
 use squall_core::units::Dur;
-use squall_proxy::TcpAction;
+use squall_proxy::ConnectionAction;
 
 use super::{Connections, measure_wait, milliseconds};
 
@@ -67,7 +67,7 @@ impl Kind for SlowClose {
         };
         self.connections
             .arm(
-                TcpAction::SlowClose { delay },
+                ConnectionAction::SlowClose { delay },
                 idle,
                 measure_wait("delayed the close of", delay, Duration::ZERO),
                 cx,

@@ -14,42 +14,45 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use squall_os::json_lines;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::{Armed, ArmedTcp, Proxy, Rule, RuleError, RuleStats, Shortage, TcpRule, TcpStats};
+use crate::{Proxy, Rule, RuleStats, Shortage};
 
-const LONGEST_LINE: u64 = 8 << 20;
+const LONGEST_LINE: usize = 8 << 20;
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 const MOST_RULES: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 enum Request {
-    /// The rule is dropped after `term` even if its caller is frozen.
+    /// Arms a rule, which is dropped after `term` even if its caller is frozen.
     Arm {
         rule: Rule,
         term: Option<Duration>,
     },
-    ArmTcp {
-        rule: TcpRule,
-        term: Option<Duration>,
-    },
     Retune(Rule),
-    RetuneTcp(TcpRule),
     Stats,
-    Disarm,
+    WindDown,
 }
 
 /// A rule's counters, and the proxy's latest shortage if it has had one since the rule was armed.
-type Answer<S> = Result<(S, Option<Shortage>), String>;
+type Report = (RuleStats, Option<Shortage>);
+
+#[derive(Serialize, Deserialize)]
+enum Response {
+    Done(Report),
+    /// The rule was refused, for the reason that this text gives.
+    Refused(String),
+}
 
 /// Where a proxy in another process takes rules.
 #[derive(Clone, Debug)]
-pub struct Socket(pub PathBuf);
+pub struct ControlSocket(pub PathBuf);
 
-impl Socket {
-    /// The future serves callers until it is dropped, which drops their rules.
+impl ControlSocket {
+    /// Starts to listen. The future serves callers until it is dropped, which drops their rules.
     pub fn listen(&self, proxy: Arc<Proxy>) -> io::Result<impl Future<Output = ()> + use<>> {
         let mut listener = local::Listener::bind(&self.0)?;
         Ok(async move {
@@ -59,7 +62,7 @@ impl Socket {
                 while callers.try_join_next().is_some() {}
                 match accepted {
                     Ok(stream) if callers.len() < MOST_RULES => {
-                        _ = callers.spawn(serve(Line::new(stream), proxy.clone()))
+                        _ = callers.spawn(serve(Channel::new(stream), proxy.clone()))
                     }
                     _ => sleep(crate::limits::ACCEPT_PAUSE).await,
                 }
@@ -67,129 +70,83 @@ impl Socket {
         })
     }
 
+    /// Arms `rule` on the proxy, which keeps it for at most `term`.
     pub async fn arm(&self, rule: Rule, term: Option<Duration>) -> io::Result<RemoteRule> {
-        self.open(&Request::Arm { rule, term }).await
-    }
-
-    pub async fn arm_tcp(&self, rule: TcpRule, term: Option<Duration>) -> io::Result<RemoteRule<TcpStats>> {
-        self.open(&Request::ArmTcp { rule, term }).await
-    }
-
-    async fn open<S: Copy + Default + DeserializeOwned>(
-        &self,
-        request: &Request,
-    ) -> io::Result<RemoteRule<S>> {
-        let mut remote = RemoteRule {
-            line: Line::new(local::connect(&self.0).await?),
-            stats: S::default(),
-            shortage: None,
-        };
-        remote.ask(request).await?;
+        let mut remote =
+            RemoteRule { channel: Channel::new(local::connect(&self.0).await?), report: Report::default() };
+        remote.ask(&Request::Arm { rule, term }).await?;
         Ok(remote)
     }
 }
 
-async fn serve(mut line: Line, proxy: Arc<Proxy>) -> io::Result<()> {
-    let request = timeout(ANSWER_LIMIT, line.receive()).await??;
+/// Arms one caller's rule, and answers for it until the caller leaves or its term is over.
+async fn serve(mut channel: Channel, proxy: Arc<Proxy>) -> io::Result<()> {
+    let Request::Arm { rule, term } = timeout(ANSWER_LIMIT, channel.receive()).await?? else { return Ok(()) };
     let before = proxy.shortage();
-    let shortage = || proxy.shortage().filter(|latest| Some(*latest) != before);
-    match request {
-        Request::Arm { rule, term } => {
-            keep(line, proxy.arm(rule), term, |armed| (armed.stats(), shortage()), obey).await
-        }
-        Request::ArmTcp { rule, term } => {
-            keep(line, proxy.arm_tcp(rule), term, |armed| (armed.stats(), shortage()), obey_tcp).await
-        }
-        _ => Ok(()),
-    }
-}
-
-fn obey(armed: &Armed, request: Request) -> Result<(), RuleError> {
-    match request {
-        Request::Retune(rule) => armed.retune(rule)?,
-        Request::Disarm => armed.disarm(),
-        _ => {}
-    }
-    Ok(())
-}
-
-fn obey_tcp(armed: &ArmedTcp, request: Request) -> Result<(), RuleError> {
-    match request {
-        Request::RetuneTcp(rule) => armed.retune(rule)?,
-        Request::Disarm => armed.wind_down(),
-        _ => {}
-    }
-    Ok(())
-}
-
-/// Answers for a rule until its caller leaves or its term is over.
-async fn keep<A, S: Serialize>(
-    mut line: Line,
-    armed: Result<A, RuleError>,
-    term: Option<Duration>,
-    stats: impl Fn(&A) -> (S, Option<Shortage>),
-    obey: fn(&A, Request) -> Result<(), RuleError>,
-) -> io::Result<()> {
-    let armed = match armed {
+    let armed = match proxy.arm(rule) {
         Ok(armed) => armed,
-        Err(error) => return line.send(&Answer::<S>::Err(error.to_string())).await,
+        Err(error) => return channel.send(&Response::Refused(error.to_string())).await,
     };
+    let report =
+        || Response::Done((armed.stats(), proxy.shortage().filter(|latest| Some(*latest) != before)));
     let answering = async {
-        let mut done = Ok(());
+        channel.send(&report()).await?;
         loop {
-            line.send(&done.map(|()| stats(&armed))).await?;
-            done = obey(&armed, line.receive().await?).map_err(|error| error.to_string());
+            let refusal = match channel.receive().await? {
+                Request::Retune(rule) => armed.retune(rule).err(),
+                Request::WindDown => {
+                    armed.wind_down();
+                    None
+                }
+                Request::Arm { .. } | Request::Stats => None,
+            };
+            channel.send(&refusal.map_or_else(report, |error| Response::Refused(error.to_string()))).await?;
         }
     };
     timeout(term.unwrap_or(Duration::MAX), answering).await?
 }
 
-/// A rule on another process's proxy. Dropping it has the effect of dropping an `Armed`.
-pub struct RemoteRule<S = RuleStats> {
-    line: Line,
-    stats: S,
-    shortage: Option<Shortage>,
+/// A rule on another process's proxy. Dropping this disarms it.
+pub struct RemoteRule {
+    channel: Channel,
+    report: Report,
 }
 
 impl RemoteRule {
-    /// See [`Armed::retune`].
-    pub async fn retune(&mut self, rule: Rule) -> io::Result<()> {
-        self.ask(&Request::Retune(rule)).await
-    }
-}
-
-impl RemoteRule<TcpStats> {
-    /// See [`ArmedTcp::retune`].
-    pub async fn retune(&mut self, rule: TcpRule) -> io::Result<()> {
-        self.ask(&Request::RetuneTcp(rule)).await
-    }
-}
-
-impl<S: Copy + DeserializeOwned> RemoteRule<S> {
-    /// As of the last answer.
-    pub fn stats(&self) -> S {
-        self.stats
+    /// What the rule had done at the time of the last answer.
+    pub fn stats(&self) -> RuleStats {
+        self.report.0
     }
 
     /// What the proxy has run out of since the rule was armed, as of the last answer.
     pub fn shortage(&self) -> Option<Shortage> {
-        self.shortage
+        self.report.1
     }
 
+    /// Fetches the latest counters.
     pub async fn refresh(&mut self) -> io::Result<()> {
         self.ask(&Request::Stats).await
     }
 
-    pub async fn disarm(&mut self) -> io::Result<()> {
-        self.ask(&Request::Disarm).await
+    /// See [`crate::Armed::retune`].
+    pub async fn retune(&mut self, rule: Rule) -> io::Result<()> {
+        self.ask(&Request::Retune(rule)).await
+    }
+
+    /// See [`crate::Armed::wind_down`].
+    pub async fn wind_down(&mut self) -> io::Result<()> {
+        self.ask(&Request::WindDown).await
     }
 
     async fn ask(&mut self, request: &Request) -> io::Result<()> {
         let exchange = async {
-            self.line.send(request).await?;
-            self.line.receive::<Answer<S>>().await
+            self.channel.send(request).await?;
+            self.channel.receive().await
         };
-        (self.stats, self.shortage) = timeout(ANSWER_LIMIT, exchange).await??.map_err(io::Error::other)?;
+        match timeout(ANSWER_LIMIT, exchange).await?? {
+            Response::Done(report) => self.report = report,
+            Response::Refused(reason) => return Err(io::Error::other(reason)),
+        }
         Ok(())
     }
 }
@@ -198,22 +155,19 @@ trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin + 'static {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Sync + Unpin + 'static> Stream for S {}
 
-struct Line(BufReader<Box<dyn Stream>>);
+/// One end of a connection to the control socket.
+struct Channel(json_lines::Reader<Box<dyn Stream>>);
 
-impl Line {
+impl Channel {
     fn new(stream: impl Stream) -> Self {
-        Self(BufReader::new(Box::new(stream)))
+        Self(json_lines::Reader::new(Box::new(stream), LONGEST_LINE))
     }
 
     async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        self.0.write_all((serde_json::to_string(message)? + "\n").as_bytes()).await
+        json_lines::send(self.0.get_mut(), message).await
     }
 
     async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let mut line = String::new();
-        match (&mut self.0).take(LONGEST_LINE).read_line(&mut line).await? {
-            0 => Err(io::ErrorKind::UnexpectedEof.into()),
-            _ => Ok(serde_json::from_str(&line)?),
-        }
+        Ok(self.0.receive().await?)
     }
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
-use squall_proxy::{Config, Direction, Protocol, Proxy, TcpAction, TcpRule};
+use squall_proxy::{Action, Config, ConnectionAction, Direction, Protocol, Proxy, Rule};
 
 const ADDRESSES: usize = 10;
 const BATCH: usize = 50;
@@ -68,32 +68,33 @@ fn wait_until(what: &str, holds: impl Fn() -> bool) {
     }
 }
 
-fn any_rule(random: &mut ChaCha8Rng) -> TcpRule {
+fn any_rule(random: &mut ChaCha8Rng) -> Rule {
     let time = Duration::from_micros([0, 200, 3_600_000_000][random.next_u32() as usize % 3]);
     let actions = [
-        TcpAction::Delay { delay: time, early: time, late: time },
-        TcpAction::Throttle { rate: 1_000 },
-        TcpAction::Slice { size: 4_096, variation: 100, pause: time },
-        TcpAction::Stall,
-        TcpAction::SlowClose { delay: time },
-        TcpAction::Reset { after: time },
-        TcpAction::Limit { bytes: 10 },
-        TcpAction::Discard { close_after: Some(time) },
+        ConnectionAction::Delay { delay: time, early: time, late: time },
+        ConnectionAction::Throttle { rate: 1_000 },
+        ConnectionAction::Slice { size: 4_096, variation: 100, pause: time },
+        ConnectionAction::Stall,
+        ConnectionAction::SlowClose { delay: time },
+        ConnectionAction::Reset { after: time },
+        ConnectionAction::Limit { bytes: 10 },
+        ConnectionAction::Discard { close_after: Some(time) },
     ];
     let direction =
         [Direction::Upstream, Direction::Downstream, Direction::Both][random.next_u32() as usize % 3];
     let action = actions[random.next_u32() as usize % actions.len()];
-    TcpRule { percent: 60.0, seed: random.next_u64(), direction, action }
+    Rule { percent: 60.0, seed: random.next_u64(), action: Action::Connection(direction, action) }
 }
 
 /// Opens a batch of connections, and ends each side in its own way while rules come and go.
 fn churn(proxy: &Proxy, upstream: &TcpListener, random: &mut ChaCha8Rng) {
-    let connect = |_| [TcpStream::connect(proxy.local_addr()).unwrap(), upstream.accept().unwrap().0];
+    let connect =
+        |_| [TcpStream::connect(proxy.local_addr().unwrap()).unwrap(), upstream.accept().unwrap().0];
     let peers: Vec<_> = (0..BATCH).flat_map(connect).collect();
     let mut _armed = Vec::new();
     for (number, mut peer) in peers.into_iter().enumerate() {
         if number % 20 == 0 {
-            _armed = (0..random.next_u32() % 3).map(|_| proxy.arm_tcp(any_rule(random)).unwrap()).collect();
+            _armed = (0..random.next_u32() % 3).map(|_| proxy.arm(any_rule(random)).unwrap()).collect();
         }
         // A rule or the other side may have ended the connection already.
         peer.set_nonblocking(true).unwrap();

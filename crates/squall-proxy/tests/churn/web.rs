@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::Response;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::Rng;
-use squall_proxy::{Action, Config, Proxy, RequestMatch, Rule};
+use squall_proxy::{Action, CallAction, Config, Proxy, Reply, RequestMatch, Rule};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
@@ -67,22 +67,22 @@ async fn serve(mut stream: tokio::net::TcpStream, turn: usize) -> Option<()> {
     None
 }
 
-fn rule(percent: f64, seed: u64, action: Action) -> Rule {
-    Rule { matcher: RequestMatch::default(), percent, seed, action }
+fn rule(percent: f64, seed: u64, action: CallAction) -> Rule {
+    Rule { percent, seed, action: Action::Call(RequestMatch::default(), action) }
 }
 
 fn any_rule(random: &mut ChaCha8Rng) -> Rule {
-    let delay = |micros| Action::Delay { delay: Duration::from_micros(micros), jitter: Duration::ZERO };
+    let delay = |micros| CallAction::Delay { delay: Duration::from_micros(micros), jitter: Duration::ZERO };
     let actions = [
         delay(200),
         delay(3_600_000_000),
-        Action::Respond { code: 503, body: "injected".into(), headers: Vec::new() },
-        Action::Reset,
-        Action::LoseResponse,
-        Action::ReplaceBody { text: "other".into() },
-        Action::TruncateBody { size: 2 },
-        Action::CorruptBody { percent: 50.0 },
-        Action::Throttle { rate: 1 },
+        CallAction::Respond(Reply::Http { code: 503, body: "injected".into(), headers: Vec::new() }),
+        CallAction::Reset,
+        CallAction::LoseResponse,
+        CallAction::ReplaceBody { text: "other".into() },
+        CallAction::TruncateBody { size: 2 },
+        CallAction::CorruptBody { percent: 50.0 },
+        CallAction::Throttle { rate: 1 },
     ];
     let action = actions[random.next_u32() as usize % actions.len()].clone();
     rule(40.0, random.next_u64(), action)
@@ -90,10 +90,10 @@ fn any_rule(random: &mut ChaCha8Rng) -> Rule {
 
 /// Sends a batch of requests, and ends each client in its own way while rules come and go.
 pub(crate) fn churn(proxy: &Proxy, openings: Openings, random: &mut ChaCha8Rng) {
-    let counter = proxy.arm(rule(0.0, 0, Action::Reset)).unwrap();
+    let counter = proxy.arm(rule(0.0, 0, CallAction::Reset)).unwrap();
     let mut armed: Vec<_> = (0..4).map(|_| proxy.arm(any_rule(random)).unwrap()).collect();
     let connect = |_| {
-        let mut client = TcpStream::connect(proxy.local_addr()).unwrap();
+        let mut client = TcpStream::connect(proxy.local_addr().unwrap()).unwrap();
         client.write_all(&openings[random.next_u32() as usize % openings.len()].concat()).unwrap();
         client.set_nonblocking(true).unwrap();
         client

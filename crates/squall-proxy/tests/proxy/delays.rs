@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use squall_proxy::{Action, Armed};
+use squall_proxy::{Armed, CallAction};
 
 use crate::support::{FOREVER, GET, OK, Rig, always, delay, pattern, post, respond, wait_until};
 
@@ -40,7 +40,7 @@ fn delays_add_up() {
 #[test]
 fn jitter_adds_to_each_wait_and_none_is_lost() {
     let rig = Rig::http();
-    let rule = rig.arm(always(Action::Delay { delay: SHORT, jitter: 4 * SHORT }));
+    let rule = rig.arm(always(CallAction::Delay { delay: SHORT, jitter: 4 * SHORT }));
     let _answer = rig.arm(respond(200));
     let clients: Vec<_> = (0..64).map(|_| rig.request(GET)).collect();
     for client in &clients {
@@ -54,11 +54,11 @@ fn jitter_adds_to_each_wait_and_none_is_lost() {
 #[test]
 fn short_wait_is_not_stuck_behind_long_ones() {
     let rig = Rig::http();
-    let long = rig.arm(always(Action::Delay { delay: Duration::MAX, jitter: Duration::MAX }));
+    let long = rig.arm(always(CallAction::Delay { delay: Duration::MAX, jitter: Duration::MAX }));
     // Enough to leave one on every worker.
     let _held: Vec<_> = (0..64).map(|_| rig.request(GET)).collect();
     wait_until_holding(&long, 64);
-    long.disarm();
+    long.wind_down();
     let _short = rig.arm(delay(Duration::from_millis(1)));
     rig.deliver(GET);
 }
@@ -108,7 +108,7 @@ fn disarming_spares_new_requests_and_lets_waits_run_out() {
     let rule = rig.arm(delay(FOREVER));
     let held = rig.request("GET /held HTTP/1.1\r\nHost: shop\r\n\r\n");
     wait_until_holding(&rule, 1);
-    rule.disarm();
+    rule.wind_down();
     rig.warm();
     held.expect_nothing_yet();
     rig.assert_no_new_upstream_connection();
@@ -122,7 +122,7 @@ fn disarmed_rule_spares_a_request_that_an_earlier_rule_was_holding() {
     let second = rig.arm(respond(500));
     let _client = rig.request(GET);
     wait_until_holding(&first, 1);
-    second.disarm();
+    second.wind_down();
     drop(first);
     rig.accept().expect(GET);
     assert_eq!(second.stats().seen, 0);

@@ -8,7 +8,7 @@ use crate::support::{GET, OK, Peer, Rig, dead_port, pattern, post, start};
 fn upstream_that_is_down_gives_a_502_with_the_reason() {
     let (_reserved, upstream) = dead_port();
     let proxy = start("127.0.0.1:0", &upstream, Protocol::Http).unwrap();
-    let client = Peer::connect(proxy.local_addr());
+    let client = Peer::connect(proxy.local_addr().unwrap());
     for length in [16 << 20, 0] {
         client.send(post(length));
         client.send(pattern(length));

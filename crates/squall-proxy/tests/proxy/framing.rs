@@ -2,9 +2,9 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use squall_proxy::{Action, RequestMatch, Rule};
+use squall_proxy::{CallAction, RequestMatch};
 
-use crate::support::{GET, OK, Peer, Rig, always, post, respond};
+use crate::support::{GET, OK, Peer, Rig, always, matching, post, respond};
 
 const CHUNKED_POST: &str = "POST / HTTP/1.1\r\nHost: shop\r\nTransfer-Encoding: chunked\r\n\r\n";
 
@@ -133,7 +133,7 @@ fn target_need_not_be_a_valid_uri() {
     let request = "GET /a`b?q={\"a\":1}<2 HTTP/1.1\r\nHost: shop\r\n\r\n";
     rig.deliver(request);
     let matcher = RequestMatch { path: Some("/a*b".into()), ..RequestMatch::default() };
-    let _rule = rig.arm(Rule { matcher, ..respond(503) });
+    let _rule = rig.arm(matching(matcher, respond(503)));
     assert_eq!(rig.request(request).response().0, 503);
 }
 
@@ -146,7 +146,7 @@ fn upload_outlasts_an_early_answer_that_is_followed_by_a_half_close_or_replaced(
     assert_eq!(client.rest(), OK);
     client.pass("data", &server);
 
-    let _rule = rig.arm(always(Action::ReplaceBody { text: "other".into() }));
+    let _rule = rig.arm(always(CallAction::ReplaceBody { text: "other".into() }));
     let (client, server) = rig.deliver(&post(4));
     server.send(OK);
     assert_eq!(client.response(), (200, "other".into()));

@@ -7,11 +7,14 @@ use h2::client::{ResponseFuture, SendRequest};
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
 use http::{HeaderMap, Request, Response};
-use squall_proxy::{Action, Rule};
+use squall_proxy::{CallAction, Reply, RequestMatch};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
-use crate::support::{FOREVER, HANG, OK, Rig, always, delay, pattern, respond, wait_until};
+use crate::support::{
+    FOREVER, HANG, OK, Rig, always, delay, matching, on_path, pattern, respond, wait_until,
+};
 
 type Call = (Request<RecvStream>, SendResponse<Bytes>);
 
@@ -25,8 +28,12 @@ pub(crate) struct Client(SendRequest<Bytes>);
 
 impl Client {
     pub(crate) async fn new(rig: &Rig) -> Self {
-        let stream = TcpStream::connect(rig.proxy.local_addr()).await.unwrap();
+        let stream = TcpStream::connect(rig.proxy.local_addr().unwrap()).await.unwrap();
         stream.set_nodelay(true).unwrap();
+        Self::over(stream).await
+    }
+
+    pub(crate) async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
         let (sender, connection) = h2::client::handshake(stream).await.unwrap();
         tokio::spawn(connection);
         Self(sender)
@@ -78,11 +85,6 @@ pub(crate) async fn read_all(body: &mut RecvStream) -> Vec<u8> {
 
 pub(crate) fn answer((_, mut reply): Call, body: impl Into<Bytes>) {
     reply.send_response(Response::new(()), false).unwrap().send_data(body.into(), true).unwrap();
-}
-
-fn on_path(path: &str, mut rule: Rule) -> Rule {
-    rule.matcher.path = Some(path.into());
-    rule
 }
 
 #[test]
@@ -154,14 +156,18 @@ fn a_rule_touches_its_own_streams_and_no_others() {
         let client = Client::new(&rig).await;
         let mut calls = upstream(&rig);
         let hold = rig.arm(on_path("/held", delay(FOREVER)));
-        let mut by_host = on_path("/503", respond(503));
-        by_host.matcher.headers.push(("host".into(), "shop".into()));
+        let host = RequestMatch {
+            headers: vec![("host".into(), "shop".into())],
+            path: Some("/503".into()),
+            method: None,
+        };
+        let by_host = matching(host, respond(503));
         let _rules = [
             by_host,
-            on_path("/reset", always(Action::Reset)),
-            on_path("/lost", always(Action::LoseResponse)),
-            on_path("/cut", always(Action::TruncateBody { size: 3 })),
-            on_path("/cut", always(Action::Throttle { rate: 200 })),
+            on_path("/reset", always(CallAction::Reset)),
+            on_path("/lost", always(CallAction::LoseResponse)),
+            on_path("/cut", always(CallAction::TruncateBody { size: 3 })),
+            on_path("/cut", always(CallAction::Throttle { rate: 200 })),
         ]
         .map(|rule| rig.arm(rule));
 
@@ -189,7 +195,7 @@ fn a_rule_touches_its_own_streams_and_no_others() {
 #[test]
 fn a_grpc_status_answers_calls_and_nothing_else() {
     let rig = Rig::http();
-    let rule = rig.arm(always(Action::GrpcStatus { code: 8, message: "100% é\n".into() }));
+    let rule = rig.arm(always(CallAction::Respond(Reply::Grpc { code: 8, message: "100% é\n".into() })));
     run(async {
         let client = Client::new(&rig).await;
         let mut calls = upstream(&rig);

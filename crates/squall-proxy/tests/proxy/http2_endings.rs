@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use h2::{Reason, SendStream};
 use http::Request;
-use squall_proxy::Action;
+use squall_proxy::{CallAction, Reply};
 use tokio::time::timeout;
 
 use crate::http2::{Client, answer, read_all, run, upstream};
@@ -78,7 +78,7 @@ fn an_upload_is_drained_before_its_answer_up_to_a_size_and_a_time() {
 #[test]
 fn a_grpc_stream_has_its_status_first_and_is_drained_afterwards() {
     let rig = Rig::http();
-    let _rule = rig.arm(always(Action::GrpcStatus { code: 8, message: String::new() }));
+    let _rule = rig.arm(always(CallAction::Respond(Reply::Grpc { code: 8, message: String::new() })));
     run(async {
         let (response, mut upload) = Client::new(&rig).await.call().await;
         assert_eq!(response.await.unwrap().headers()["grpc-status"], "8");

@@ -20,7 +20,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
-use squall_proxy::{Action, Armed, Rule};
+use squall_proxy::{Armed, CallAction, Rule};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::http2::run;
@@ -35,9 +35,9 @@ enum Change {
 fn change() -> impl Strategy<Value = Change> {
     let time = || prop_oneof![4 => (0..3_000u64).prop_map(Duration::from_micros), 1 => Just(FOREVER)];
     let action = prop_oneof![
-        (time(), time()).prop_map(|(delay, jitter)| Action::Delay { delay, jitter }),
-        (time(), time()).prop_map(|(delay, jitter)| Action::DelayResponse { delay, jitter }),
-        (0..30u32).prop_map(|power| Action::Throttle { rate: 2u64.pow(power) }),
+        (time(), time()).prop_map(|(delay, jitter)| CallAction::Delay { delay, jitter }),
+        (time(), time()).prop_map(|(delay, jitter)| CallAction::DelayResponse { delay, jitter }),
+        (0..30u32).prop_map(|power| CallAction::Throttle { rate: 2u64.pow(power) }),
     ];
     let rule =
         (action, any::<u64>()).prop_map(|(action, seed)| Rule { percent: 90.0, seed, ..always(action) });
@@ -98,7 +98,7 @@ enum Sender {
 
 impl Sender {
     async fn new(rig: &Rig, is_http2: bool) -> Self {
-        let stream = TcpStream::connect(rig.proxy.local_addr()).await.unwrap();
+        let stream = TcpStream::connect(rig.proxy.local_addr().unwrap()).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let io = TokioIo::new(stream);
         if is_http2 {

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::time::{Duration, Instant};
 
 use http::{HeaderMap, Request, Response};
-use squall_proxy::{Action, Armed, Protocol, Rule};
+use squall_proxy::{Armed, CallAction, Protocol, Rule};
 
 use crate::http2::{Client, answer, read_all, run, upstream};
 use crate::support::{
@@ -16,7 +16,7 @@ const SHORT: Duration = Duration::from_millis(100);
 const LARGE: usize = 32 << 20;
 
 fn late(delay: Duration) -> Rule {
-    always(Action::DelayResponse { delay, jitter: Duration::ZERO })
+    always(CallAction::DelayResponse { delay, jitter: Duration::ZERO })
 }
 
 fn wait_until_holding(rule: &Armed, answers: u64) {
@@ -141,7 +141,7 @@ fn a_502_is_late_too() {
     let (_reserved, upstream) = dead_port();
     let proxy = start("127.0.0.1:0", &upstream, Protocol::Http).unwrap();
     let rule = proxy.arm(late(SHORT)).unwrap();
-    let client = Peer::connect(proxy.local_addr());
+    let client = Peer::connect(proxy.local_addr().unwrap());
     client.send(GET);
     assert_eq!((client.response().0, rule.stats().served), (502, 1));
 }
@@ -149,7 +149,7 @@ fn a_502_is_late_too() {
 #[test]
 fn a_change_to_the_answer_of_a_caller_that_has_left_is_not_counted() {
     let rig = Rig::http();
-    let rule = rig.arm(always(Action::ReplaceBody { text: "other".into() }));
+    let rule = rig.arm(always(CallAction::ReplaceBody { text: "other".into() }));
     let (client, server) = rig.deliver(GET);
     client.half_close();
     assert_eq!(server.rest(), "");

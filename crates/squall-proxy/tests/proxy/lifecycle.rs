@@ -65,7 +65,7 @@ fn bad_upstream_is_explained_without_its_secrets() {
 
 #[test]
 fn proxy_cannot_be_its_own_upstream() {
-    let address = Rig::http().proxy.local_addr();
+    let address = Rig::http().proxy.local_addr().unwrap();
     let error =
         start(&address.to_string(), &format!("localhost:{}", address.port()), Protocol::Http).unwrap_err();
     assert!(error.to_string().ends_with("that is the proxy's own address"), "{error}");
@@ -76,7 +76,7 @@ fn localhost_and_a_bare_port_are_reachable_on_both_loopbacks() {
     let has_ipv6 = TcpListener::bind("[::1]:0").is_ok();
     for (listen, bound) in [("localhost:0", Ipv4Addr::LOCALHOST), (":0", Ipv4Addr::UNSPECIFIED)] {
         let rig = Rig::with(|config| config.listen = listen.into());
-        let address = rig.proxy.local_addr();
+        let address = rig.proxy.local_addr().unwrap();
         assert_eq!(address.ip(), bound);
         for ip in [Some(Ipv4Addr::LOCALHOST.into()), has_ipv6.then_some(Ipv6Addr::LOCALHOST.into())] {
             let Some(ip) = ip else { continue };
@@ -131,7 +131,7 @@ fn shutdown_closes_what_outlasts_the_grace_and_frees_the_port() {
     assert!(began.elapsed() >= grace);
     assert_eq!((rule.stats().waiting, rule.stats().abandoned), (0, 1));
     assert_eq!((stalled.rest(), server.rest(), held.rest()), Default::default());
-    TcpListener::bind(rig.proxy.local_addr()).unwrap();
+    TcpListener::bind(rig.proxy.local_addr().unwrap()).unwrap();
     block_on(rig.proxy.shutdown(FOREVER));
 }
 
@@ -140,7 +140,7 @@ fn dropping_the_proxy_closes_everything_and_a_new_one_can_take_the_port() {
     for rig in [Rig::http(), Rig::tcp()] {
         let (client, server) = rig.warm();
         let Rig { proxy, upstream } = rig;
-        let address = proxy.local_addr();
+        let address = proxy.local_addr().unwrap();
         drop(proxy);
         assert_eq!((client.rest(), server.rest()), Default::default());
         Rig::before(upstream, |config| config.listen = address.to_string()).warm();

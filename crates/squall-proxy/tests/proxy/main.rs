@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod arrival;
 mod delays;
 mod failures;
 mod framing;
@@ -10,6 +11,7 @@ mod http2;
 mod http2_endings;
 mod http_integrity;
 mod late_answers;
+mod layers;
 mod lifecycle;
 mod responses;
 mod reuse;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use squall_proxy::Action;
+use squall_proxy::CallAction;
 
 use crate::support::{GET, OK, Peer, Rig, always, pattern, wait_until};
 
@@ -23,7 +23,7 @@ fn answered(rig: &Rig, body: &[u8]) -> Peer {
 fn reset_hits_an_open_connection_and_spares_the_upstream() {
     let rig = Rig::http();
     let (client, server) = rig.warm();
-    let rule = rig.arm(always(Action::Reset));
+    let rule = rig.arm(always(CallAction::Reset));
     client.send(GET);
     client.expect_reset();
     assert_eq!((server.rest().as_str(), rule.stats().touched), ("", 1));
@@ -33,7 +33,7 @@ fn reset_hits_an_open_connection_and_spares_the_upstream() {
 fn a_response_is_lost_only_once_the_upstream_has_given_it() {
     let rig = Rig::http();
     let (client, server) = rig.warm();
-    let rule = rig.arm(always(Action::LoseResponse));
+    let rule = rig.arm(always(CallAction::LoseResponse));
     client.pass(GET, &server);
     assert_eq!((rule.stats().drawn, rule.stats().touched), (1, 0));
     server.send(OK);
@@ -43,7 +43,7 @@ fn a_response_is_lost_only_once_the_upstream_has_given_it() {
 #[test]
 fn a_replaced_body_is_framed_anew() {
     let rig = Rig::http();
-    let rule = rig.arm(always(Action::ReplaceBody { text: "other".into() }));
+    let rule = rig.arm(always(CallAction::ReplaceBody { text: "other".into() }));
     let (client, server) = rig.deliver(GET);
     server.send("HTTP/1.1 201 Created\r\nContent-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n\r\n");
     client.expect("HTTP/1.1 201 Created\r\nContent-Length: 5\r\n\r\nother");
@@ -59,7 +59,7 @@ fn a_replaced_body_is_framed_anew() {
 #[test]
 fn truncation_counts_only_the_bodies_that_it_shortened() {
     let rig = Rig::http();
-    let rule = rig.arm(always(Action::TruncateBody { size: 4 }));
+    let rule = rig.arm(always(CallAction::TruncateBody { size: 4 }));
     assert_eq!(answered(&rig, b"four").response(), (200, "four".into()));
     assert_eq!(rule.stats().touched, 0);
     assert_eq!(answered(&rig, b"fourteen").response(), (200, "four".into()));
@@ -75,7 +75,7 @@ fn corruption_changes_the_bytes_that_it_counts_and_repeats_with_its_seed() {
     let sent = pattern(20_000);
     let corrupt = || {
         let rig = Rig::http();
-        let rule = rig.arm(always(Action::CorruptBody { percent: 10.0 }));
+        let rule = rig.arm(always(CallAction::CorruptBody { percent: 10.0 }));
         let client = answered(&rig, &sent);
         client.expect(&sized(sent.len()));
         (client.read(sent.len()), rule.stats())
@@ -90,7 +90,7 @@ fn corruption_changes_the_bytes_that_it_counts_and_repeats_with_its_seed() {
 #[test]
 fn a_throttled_body_takes_its_time_and_keeps_its_trailers() {
     let rig = Rig::http();
-    let rule = rig.arm(always(Action::Throttle { rate: 20 }));
+    let rule = rig.arm(always(CallAction::Throttle { rate: 20 }));
     let (client, server) = rig.deliver(GET);
     let began = Instant::now();
     server.send(format!("{CHUNKED}3\r\nabc\r\n0\r\nSum: 1\r\n\r\n"));
@@ -98,14 +98,14 @@ fn a_throttled_body_takes_its_time_and_keeps_its_trailers() {
     let stats = rule.stats();
     let least = Duration::from_millis(149);
     assert_eq!((stats.touched, stats.bytes), (1, 3));
-    assert!((least..=began.elapsed()).contains(&stats.paced_time), "{stats:?}");
+    assert!((least..=began.elapsed()).contains(&stats.time), "{stats:?}");
 }
 
 #[test]
 fn lifting_a_throttle_loses_no_bytes() {
     let rig = Rig::http();
     let sent = pattern(8 << 20);
-    let rule = rig.arm(always(Action::Throttle { rate: 100 }));
+    let rule = rig.arm(always(CallAction::Throttle { rate: 100 }));
     let (client, server) = rig.deliver(GET);
     server.pass(&sized(sent.len()), &client);
     std::thread::scope(|scope| {
@@ -122,9 +122,9 @@ fn lifting_a_throttle_loses_no_bytes() {
 fn rules_on_a_response_stack_in_order() {
     let rig = Rig::http();
     let rules = [
-        Action::ReplaceBody { text: "replaced".into() },
-        Action::TruncateBody { size: 3 },
-        Action::Throttle { rate: 1000 },
+        CallAction::ReplaceBody { text: "replaced".into() },
+        CallAction::TruncateBody { size: 3 },
+        CallAction::Throttle { rate: 1000 },
     ]
     .map(|action| rig.arm(always(action)));
     assert_eq!(answered(&rig, b"x").response(), (200, "rep".into()));
@@ -134,8 +134,8 @@ fn rules_on_a_response_stack_in_order() {
 #[test]
 fn a_truncation_that_a_replacement_hides_is_not_counted() {
     let rig = Rig::http();
-    let cut = rig.arm(always(Action::TruncateBody { size: 2 }));
-    let replaced = rig.arm(always(Action::ReplaceBody { text: "other".into() }));
+    let cut = rig.arm(always(CallAction::TruncateBody { size: 2 }));
+    let replaced = rig.arm(always(CallAction::ReplaceBody { text: "other".into() }));
     assert_eq!(answered(&rig, b"first").response().1, "other");
     assert_eq!((cut.stats().touched, replaced.stats().touched), (0, 1));
 }
@@ -144,10 +144,10 @@ fn a_truncation_that_a_replacement_hides_is_not_counted() {
 fn a_body_under_way_follows_a_new_rate() {
     let rig = Rig::http();
     let body = pattern(10_000);
-    let rule = rig.arm(always(Action::Throttle { rate: 10 }));
+    let rule = rig.arm(always(CallAction::Throttle { rate: 10 }));
     let client = answered(&rig, &body);
     wait_until("it is paced", || rule.stats().bytes > 0);
-    rule.retune(always(Action::Throttle { rate: 1 << 20 })).unwrap();
+    rule.retune(always(CallAction::Throttle { rate: 1 << 20 })).unwrap();
     wait_until("all of it has passed", || rule.stats().bytes == 10_000);
     client.head();
     assert!(client.read(body.len()) == body);

@@ -10,8 +10,7 @@ struct SlowRules(Vec<Armed>);
 
 impl SlowRules {
     fn new(rig: &Rig) -> Self {
-        let mut rule = respond(500);
-        rule.matcher.path = Some("*x?y*".into());
+        let rule = crate::support::on_path("*x?y*", respond(500));
         Self((0..200).map(|_| rig.arm(rule.clone())).collect())
     }
 

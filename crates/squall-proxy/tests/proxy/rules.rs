@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use squall_proxy::{Action, RequestMatch, Rule};
+use squall_proxy::{CallAction, Reply, RequestMatch, Rule};
 
-use crate::support::{GET, OK, Rig, always, delay, pattern, post, respond};
+use crate::support::{GET, OK, Rig, always, delay, matching, pattern, post, respond};
 
 /// Whether each request is picked. A second rule answers the others.
 fn picks(rig: &Rig, rule: Rule, requests: &[&str]) -> Vec<bool> {
@@ -20,7 +20,7 @@ fn picks(rig: &Rig, rule: Rule, requests: &[&str]) -> Vec<bool> {
 }
 
 fn on_path(glob: &str) -> Rule {
-    Rule { matcher: RequestMatch { path: Some(glob.into()), ..RequestMatch::default() }, ..respond(500) }
+    crate::support::on_path(glob, respond(500))
 }
 
 fn get(target: &str) -> String {
@@ -29,7 +29,7 @@ fn get(target: &str) -> String {
 
 fn with_headers(headers: &[(&str, &str)]) -> Rule {
     let headers = headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    always(Action::Respond { code: 429, body: "{}".into(), headers })
+    always(CallAction::Respond(Reply::Http { code: 429, body: "{}".into(), headers }))
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn respond_reaches_a_client_that_sends_its_whole_body_first() {
     closing.send(&body);
     assert_eq!(closing.response().0, 500);
 
-    rule.disarm();
+    rule.wind_down();
     client.send(GET);
     rig.accept().expect(GET);
 }
@@ -102,8 +102,8 @@ fn arming_and_disarming_reach_an_open_connection() {
     client.send(GET);
     assert_eq!(client.response().0, 500);
 
-    rule.disarm();
-    rule.disarm();
+    rule.wind_down();
+    rule.wind_down();
     client.pass(GET, &server);
     server.pass(OK, &client);
     assert_eq!((rule.stats().seen, rule.stats().touched), (1, 1));
@@ -116,7 +116,7 @@ fn rules_apply_in_the_order_of_arming_and_an_answer_ends_the_list() {
     assert_eq!(rig.request(GET).response().0, 500);
     assert_eq!(rules.each_ref().map(|rule| rule.stats().seen), [1, 1, 0]);
 
-    rules[1].disarm();
+    rules[1].wind_down();
     assert_eq!(rig.request(GET).response().0, 503);
     assert_eq!(rules.each_ref().map(|rule| rule.stats().touched), [2, 1, 1]);
 }
@@ -152,7 +152,7 @@ fn every_part_of_a_match_must_hold() {
         "DELETE /cart HTTP/1.1\r\nx-tenant: blue\r\n\r\n",
     ];
     assert_eq!(
-        picks(&Rig::http(), Rule { matcher, ..respond(500) }, &requests),
+        picks(&Rig::http(), matching(matcher, respond(500)), &requests),
         [true, false, false, false, false]
     );
 }
@@ -223,7 +223,7 @@ fn seed_alone_decides_which_requests_are_touched() {
 #[test]
 fn bad_rule_is_refused_with_its_reason() {
     let rig = Rig::http();
-    let matching = |matcher| Rule { matcher, ..respond(500) };
+    let matching = |matcher| crate::support::matching(matcher, respond(500));
     for (rule, reason) in [
         (respond(199), "the status 199 is not between 200 and 599"),
         (respond(600), "the status 600"),

@@ -4,7 +4,9 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
-use squall_proxy::{Action, Armed, Config, Protocol, Proxy, RequestMatch, Rule, StartError};
+use squall_proxy::{
+    Action, Armed, CallAction, Config, Protocol, Proxy, Reply, RequestMatch, Rule, StartError,
+};
 
 /// Only a hang lasts this long.
 pub(crate) const HANG: Duration = Duration::from_secs(30);
@@ -64,16 +66,27 @@ pub(crate) fn has_few_descriptors(test: &str) -> bool {
     false
 }
 
-pub(crate) fn always(action: Action) -> Rule {
-    Rule { matcher: RequestMatch::default(), percent: 100.0, seed: 0, action }
+pub(crate) fn always(action: CallAction) -> Rule {
+    Rule { percent: 100.0, seed: 0, action: Action::Call(RequestMatch::default(), action) }
+}
+
+/// `rule`, for only the calls that `matcher` selects.
+pub(crate) fn matching(matcher: RequestMatch, mut rule: Rule) -> Rule {
+    let Action::Call(selected, _) = &mut rule.action else { panic!("the rule acts on connections") };
+    *selected = matcher;
+    rule
+}
+
+pub(crate) fn on_path(glob: &str, rule: Rule) -> Rule {
+    matching(RequestMatch { path: Some(glob.into()), ..RequestMatch::default() }, rule)
 }
 
 pub(crate) fn delay(delay: Duration) -> Rule {
-    always(Action::Delay { delay, jitter: Duration::ZERO })
+    always(CallAction::Delay { delay, jitter: Duration::ZERO })
 }
 
 pub(crate) fn respond(code: u16) -> Rule {
-    always(Action::Respond { code, body: "injected".into(), headers: Vec::new() })
+    always(CallAction::Respond(Reply::Http { code, body: "injected".into(), headers: Vec::new() }))
 }
 
 pub(crate) fn post(length: usize) -> String {
@@ -130,7 +143,7 @@ impl Rig {
     }
 
     pub(crate) fn connect(&self) -> Peer {
-        Peer::connect(self.proxy.local_addr())
+        Peer::connect(self.proxy.local_addr().unwrap())
     }
 
     /// Connects and sends.
@@ -164,10 +177,10 @@ impl Rig {
     }
 }
 
-pub(crate) struct Peer(TcpStream);
+pub(crate) struct Peer(pub(crate) TcpStream);
 
 impl Peer {
-    fn new(stream: TcpStream) -> Self {
+    pub(crate) fn new(stream: TcpStream) -> Self {
         stream.set_nonblocking(false).unwrap();
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(HANG)).unwrap();

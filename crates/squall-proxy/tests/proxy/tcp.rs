@@ -56,7 +56,7 @@ fn upstream_that_is_down_resets_the_client() {
     let (_reserved, upstream) = dead_port();
     let proxy = start("127.0.0.1:0", &upstream, Protocol::Tcp).unwrap();
     // The reset can come so soon that it is the connect that fails.
-    let result = TcpStream::connect(proxy.local_addr()).and_then(|mut client| {
+    let result = TcpStream::connect(proxy.local_addr().unwrap()).and_then(|mut client| {
         client.set_read_timeout(Some(HANG))?;
         client.read(&mut [0])
     });

@@ -7,38 +7,41 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
-use squall_proxy::{Direction, TcpAction, TcpRule};
+use squall_proxy::{Action, ConnectionAction, Direction, Rule};
 
 use crate::support::{FOREVER, Peer, Rig};
 
 #[derive(Clone, Debug)]
 enum Change {
-    Arm(TcpRule),
-    Update(usize, TcpRule),
+    Arm(Rule),
+    Update(usize, Rule),
     Disarm(usize),
 }
 
-fn lossless_rule() -> impl Strategy<Value = TcpRule> {
+fn lossless_rule() -> impl Strategy<Value = Rule> {
     let time = || prop_oneof![4 => (0..3_000u64).prop_map(Duration::from_micros), 1 => Just(FOREVER)];
     let action = prop_oneof![
-        (time(), time(), time()).prop_map(|(delay, early, late)| TcpAction::Delay { delay, early, late }),
-        (0..30u32).prop_map(|power| TcpAction::Throttle { rate: 2u64.pow(power) }),
-        (1..5_000u64, 0..5_000u64, time()).prop_map(|(size, variation, pause)| TcpAction::Slice {
+        (time(), time(), time()).prop_map(|(delay, early, late)| ConnectionAction::Delay {
+            delay,
+            early,
+            late
+        }),
+        (0..30u32).prop_map(|power| ConnectionAction::Throttle { rate: 2u64.pow(power) }),
+        (1..5_000u64, 0..5_000u64, time()).prop_map(|(size, variation, pause)| ConnectionAction::Slice {
             size,
             variation,
             pause
         }),
-        time().prop_map(|delay| TcpAction::SlowClose { delay }),
-        Just(TcpAction::Stall),
-        Just(TcpAction::Refuse),
+        time().prop_map(|delay| ConnectionAction::SlowClose { delay }),
+        Just(ConnectionAction::Stall),
+        Just(ConnectionAction::Refuse),
     ];
     let direction =
         prop_oneof![Just(Direction::Upstream), Just(Direction::Downstream), Just(Direction::Both)];
-    (action, direction, any::<u64>()).prop_map(|(action, direction, seed)| TcpRule {
+    (action, direction, any::<u64>()).prop_map(|(action, direction, seed)| Rule {
         percent: 90.0,
         seed,
-        direction,
-        action,
+        action: Action::Connection(direction, action),
     })
 }
 
@@ -89,10 +92,10 @@ proptest! {
             let mut armed = Vec::new();
             for (change, sizes) in &steps {
                 let count = armed.len();
-                match *change {
-                    Change::Arm(rule) => armed.push(rig.proxy.arm_tcp(rule).unwrap()),
+                match change.clone() {
+                    Change::Arm(rule) => armed.push(rig.proxy.arm(rule).unwrap()),
                     _ if count == 0 => {}
-                    Change::Update(index, rule) => armed[index % count].update(rule).unwrap(),
+                    Change::Update(index, rule) => armed[index % count].replace(rule).unwrap(),
                     Change::Disarm(index) => drop(armed.remove(index % count)),
                 }
                 senders.iter().zip(sizes).for_each(|(sender, size)| sender.send(*size).unwrap());

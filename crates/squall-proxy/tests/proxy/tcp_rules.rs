@@ -4,22 +4,22 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use squall_proxy::{ArmedTcp, Direction, TcpAction, TcpRule};
+use squall_proxy::{Action, Armed, ConnectionAction, Direction, Rule};
 
 use crate::support::{FOREVER, HANG, Peer, Rig, block_on, pattern, wait_until};
 
 const SHORT: Duration = Duration::from_millis(100);
 
-fn rule(direction: Direction, action: TcpAction) -> TcpRule {
-    TcpRule { percent: 100.0, seed: 0, direction, action }
+fn rule(direction: Direction, action: ConnectionAction) -> Rule {
+    Rule { percent: 100.0, seed: 0, action: Action::Connection(direction, action) }
 }
 
-fn arm(rig: &Rig, action: TcpAction) -> ArmedTcp {
-    rig.proxy.arm_tcp(rule(Direction::Downstream, action)).unwrap()
+fn arm(rig: &Rig, action: ConnectionAction) -> Armed {
+    rig.proxy.arm(rule(Direction::Downstream, action)).unwrap()
 }
 
-fn delay(delay: Duration) -> TcpAction {
-    TcpAction::Delay { delay, early: Duration::ZERO, late: Duration::ZERO }
+fn delay(delay: Duration) -> ConnectionAction {
+    ConnectionAction::Delay { delay, early: Duration::ZERO, late: Duration::ZERO }
 }
 
 fn timed(act: impl FnOnce()) -> Duration {
@@ -48,7 +48,7 @@ fn delays_stack_on_an_open_connection_and_are_measured() {
 #[test]
 fn the_first_bytes_of_a_new_connection_meet_the_rules() {
     let rig = Rig::tcp();
-    let _armed = rig.proxy.arm_tcp(rule(Direction::Upstream, TcpAction::Limit { bytes: 2 })).unwrap();
+    let _armed = rig.proxy.arm(rule(Direction::Upstream, ConnectionAction::Limit { bytes: 2 })).unwrap();
     // Often enough that some requests are there before the upstream is connected.
     for _ in 0..50 {
         let _client = rig.request("hello");
@@ -99,7 +99,7 @@ fn a_delay_does_not_add_up_over_chunks() {
 fn a_spliced_connection_picks_up_a_later_rule() {
     let (rig, client, server) = open();
     server.pass_bulk(&pattern(8 << 20), &client);
-    let armed = arm(&rig, TcpAction::Stall);
+    let armed = arm(&rig, ConnectionAction::Stall);
     let bytes = pattern(20_000);
     server.send(&bytes);
     wait_until("the bytes are held", || armed.stats().touched == 1);
@@ -111,7 +111,7 @@ fn a_spliced_connection_picks_up_a_later_rule() {
 #[test]
 fn a_throttle_paces_bytes() {
     let (rig, client, server) = open();
-    let armed = arm(&rig, TcpAction::Throttle { rate: 100_000 });
+    let armed = arm(&rig, ConnectionAction::Throttle { rate: 100_000 });
     assert!(timed(|| server.pass_bulk(&pattern(30_000), &client)) >= Duration::from_millis(299));
     wait_until("every byte is counted", || armed.stats().bytes == 30_000);
 }
@@ -119,7 +119,7 @@ fn a_throttle_paces_bytes() {
 #[test]
 fn a_slicer_pauses_after_each_piece() {
     let (rig, client, server) = open();
-    let armed = arm(&rig, TcpAction::Slice { size: 3, variation: 0, pause: FOREVER });
+    let armed = arm(&rig, ConnectionAction::Slice { size: 3, variation: 0, pause: FOREVER });
     server.send("abcdefgh");
     client.expect("abc");
     client.expect_nothing_yet();
@@ -131,7 +131,7 @@ fn a_slicer_pauses_after_each_piece() {
 #[test]
 fn a_stall_holds_bytes_and_the_close_until_it_is_disarmed() {
     let (rig, client, server) = open();
-    let armed = arm(&rig, TcpAction::Stall);
+    let armed = arm(&rig, ConnectionAction::Stall);
     server.send("held");
     server.half_close();
     client.expect_nothing_yet();
@@ -143,7 +143,7 @@ fn a_stall_holds_bytes_and_the_close_until_it_is_disarmed() {
 #[test]
 fn a_reset_that_meets_only_the_close_of_an_idle_connection_has_touched_nothing() {
     let (rig, client, server) = open();
-    let armed = arm(&rig, TcpAction::Reset { after: Duration::ZERO });
+    let armed = arm(&rig, ConnectionAction::Reset { after: Duration::ZERO });
     server.half_close();
     client.expect_reset();
     assert_eq!((armed.stats().drawn, armed.stats().touched), (1, 0));
@@ -152,12 +152,12 @@ fn a_reset_that_meets_only_the_close_of_an_idle_connection_has_touched_nothing()
 #[test]
 fn a_slow_close_passes_bytes_and_holds_only_the_close() {
     let (rig, client, server) = open();
-    let mut armed = arm(&rig, TcpAction::SlowClose { delay: FOREVER });
+    let mut armed = arm(&rig, ConnectionAction::SlowClose { delay: FOREVER });
     server.pass("bye", &client);
     let waited = timed(|| {
         server.half_close();
         wait_until("the close is held", || armed.stats().touched == 1);
-        armed.update(rule(Direction::Downstream, TcpAction::SlowClose { delay: SHORT })).unwrap();
+        armed.replace(rule(Direction::Downstream, ConnectionAction::SlowClose { delay: SHORT })).unwrap();
         assert_eq!(client.rest(), "");
     });
     assert!(waited >= SHORT);
@@ -166,7 +166,7 @@ fn a_slow_close_passes_bytes_and_holds_only_the_close() {
 #[test]
 fn a_reset_waits_for_bytes_and_then_reaches_both_peers() {
     let (rig, client, server) = open();
-    let armed = arm(&rig, TcpAction::Reset { after: SHORT });
+    let armed = arm(&rig, ConnectionAction::Reset { after: SHORT });
     client.pass("question", &server);
     let waited = timed(|| {
         server.send("answer");
@@ -179,8 +179,8 @@ fn a_reset_waits_for_bytes_and_then_reaches_both_peers() {
 #[test]
 fn a_refusal_spares_open_connections_and_never_calls_the_upstream() {
     let (rig, client, server) = open();
-    let armed = arm(&rig, TcpAction::Refuse);
-    let refused = TcpStream::connect(rig.proxy.local_addr()).and_then(|mut stream| {
+    let armed = arm(&rig, ConnectionAction::Refuse);
+    let refused = TcpStream::connect(rig.proxy.local_addr().unwrap()).and_then(|mut stream| {
         stream.set_read_timeout(Some(HANG))?;
         stream.read(&mut [0])
     });
@@ -193,9 +193,9 @@ fn a_refusal_spares_open_connections_and_never_calls_the_upstream() {
 #[test]
 fn a_limit_passes_exactly_its_bytes_and_remembers_them_through_an_update() {
     let (rig, client, server) = open();
-    let mut armed = arm(&rig, TcpAction::Limit { bytes: 100 });
+    let mut armed = arm(&rig, ConnectionAction::Limit { bytes: 100 });
     server.pass("abc", &client);
-    armed.update(rule(Direction::Downstream, TcpAction::Limit { bytes: 5 })).unwrap();
+    armed.replace(rule(Direction::Downstream, ConnectionAction::Limit { bytes: 5 })).unwrap();
     server.send("defgh");
     assert_eq!((client.rest(), server.rest()), ("de".to_owned(), String::new()));
     assert_eq!(armed.stats().bytes, 5);
@@ -205,7 +205,7 @@ fn a_limit_passes_exactly_its_bytes_and_remembers_them_through_an_update() {
 fn a_discard_closes_after_silence_or_when_it_is_disarmed() {
     for close_after in [None, Some(SHORT)] {
         let (rig, client, server) = open();
-        let armed = arm(&rig, TcpAction::Discard { close_after });
+        let armed = arm(&rig, ConnectionAction::Discard { close_after });
         server.send("lost");
         if close_after.is_none() {
             wait_until("the bytes are dropped", || armed.stats().bytes == 4);
@@ -219,8 +219,8 @@ fn a_discard_closes_after_silence_or_when_it_is_disarmed() {
 fn a_seed_draws_the_same_share_of_connections() {
     let draw = || {
         let rig = Rig::tcp();
-        let half = TcpRule { percent: 50.0, ..rule(Direction::Both, delay(Duration::from_micros(1))) };
-        let armed = rig.proxy.arm_tcp(half).unwrap();
+        let half = Rule { percent: 50.0, ..rule(Direction::Both, delay(Duration::from_micros(1))) };
+        let armed = rig.proxy.arm(half).unwrap();
         let drawn_after_each = (0..40).map(|_| {
             let (client, server) = rig.deliver("hello");
             server.pass("again", &client);
@@ -235,12 +235,12 @@ fn a_seed_draws_the_same_share_of_connections() {
 #[test]
 fn rules_change_while_a_peer_is_stalled() {
     let rig = Rig::tcp();
-    let mut client = TcpStream::connect(rig.proxy.local_addr()).unwrap();
+    let mut client = TcpStream::connect(rig.proxy.local_addr().unwrap()).unwrap();
     let _deaf_server = rig.accept();
     client.set_write_timeout(Some(SHORT)).unwrap();
     wait_until("every buffer is full", || client.write_all(&[0; 1 << 18]).is_err());
     for _ in 0..100 {
-        drop(rig.proxy.arm_tcp(rule(Direction::Both, delay(FOREVER))).unwrap());
+        drop(rig.proxy.arm(rule(Direction::Both, delay(FOREVER))).unwrap());
     }
     rig.deliver("others are served");
 }
@@ -248,19 +248,19 @@ fn rules_change_while_a_peer_is_stalled() {
 #[test]
 fn unusable_rules_are_refused_and_extreme_ones_are_safe() {
     let (rig, client, server) = open();
-    let refusal =
-        |rig: &Rig, action| rig.proxy.arm_tcp(rule(Direction::Both, action)).unwrap_err().to_string();
-    assert_eq!(refusal(&rig, TcpAction::Throttle { rate: 0 }), "the rate must be above zero");
-    assert!(refusal(&Rig::http(), TcpAction::Stall).contains("this one speaks HTTP"));
+    let refusal = |rig: &Rig, action| rig.proxy.arm(rule(Direction::Both, action)).unwrap_err().to_string();
+    assert_eq!(refusal(&rig, ConnectionAction::Throttle { rate: 0 }), "the rate must be above zero");
 
     let _others = [
-        TcpAction::Throttle { rate: u64::MAX },
-        TcpAction::Slice { size: u64::MAX, variation: u64::MAX, pause: Duration::ZERO },
-        TcpAction::Limit { bytes: u64::MAX },
+        ConnectionAction::Throttle { rate: u64::MAX },
+        ConnectionAction::Slice { size: u64::MAX, variation: u64::MAX, pause: Duration::ZERO },
+        ConnectionAction::Limit { bytes: u64::MAX },
     ]
     .map(|action| arm(&rig, action));
-    let longest =
-        arm(&rig, TcpAction::Delay { delay: Duration::MAX, early: Duration::ZERO, late: Duration::MAX });
+    let longest = arm(
+        &rig,
+        ConnectionAction::Delay { delay: Duration::MAX, early: Duration::ZERO, late: Duration::MAX },
+    );
     server.send("safe");
     wait_until("the bytes are held", || longest.stats().touched == 1);
     drop(longest);
@@ -270,7 +270,7 @@ fn unusable_rules_are_refused_and_extreme_ones_are_safe() {
 #[test]
 fn a_slow_close_does_not_count_a_client_that_has_left() {
     let (rig, client, server) = open();
-    let armed = arm(&rig, TcpAction::SlowClose { delay: SHORT });
+    let armed = arm(&rig, ConnectionAction::SlowClose { delay: SHORT });
     client.close();
     assert_eq!(server.rest(), "");
     server.close();
@@ -288,7 +288,7 @@ fn a_slow_close_does_not_count_a_client_that_leaves_with_its_last_bytes() {
     // A machine that stalls between the two closes makes a client that did stay, so this may take another try.
     wait_until("such a close is not counted", || {
         let (rig, client, server) = open();
-        let armed = arm(&rig, TcpAction::SlowClose { delay: FOREVER });
+        let armed = arm(&rig, ConnectionAction::SlowClose { delay: FOREVER });
         server.pass("bye", &client);
         server.half_close();
         client.expect_nothing_yet();
@@ -301,7 +301,7 @@ fn a_slow_close_does_not_count_a_client_that_leaves_with_its_last_bytes() {
 #[test]
 fn a_slow_close_is_timed_only_for_as_long_as_its_client_stayed() {
     let (rig, client, server) = open();
-    let armed = arm(&rig, TcpAction::SlowClose { delay: FOREVER });
+    let armed = arm(&rig, ConnectionAction::SlowClose { delay: FOREVER });
     let stayed = timed(|| {
         server.half_close();
         wait_until("the client has been kept waiting", || armed.stats().touched == 1);
@@ -315,10 +315,10 @@ fn a_slow_close_is_timed_only_for_as_long_as_its_client_stayed() {
 fn no_rule_counts_bytes_for_a_client_that_has_left() {
     for action in [
         delay(SHORT),
-        TcpAction::Throttle { rate: 100 },
-        TcpAction::Slice { size: 1, variation: 0, pause: Duration::ZERO },
-        TcpAction::Reset { after: Duration::ZERO },
-        TcpAction::Limit { bytes: 1 },
+        ConnectionAction::Throttle { rate: 100 },
+        ConnectionAction::Slice { size: 1, variation: 0, pause: Duration::ZERO },
+        ConnectionAction::Reset { after: Duration::ZERO },
+        ConnectionAction::Limit { bytes: 1 },
     ] {
         let (rig, client, server) = open();
         let armed = arm(&rig, action);
@@ -335,8 +335,8 @@ fn no_rule_counts_bytes_for_a_client_that_has_left() {
 fn a_rising_percent_only_adds_connections() {
     let rig = Rig::tcp();
     let open: Vec<_> = (0..30).map(|_| rig.deliver("hello")).collect();
-    let share = |percent| TcpRule { percent, ..rule(Direction::Downstream, delay(Duration::from_millis(1))) };
-    let armed = rig.proxy.arm_tcp(share(0.0)).unwrap();
+    let share = |percent| Rule { percent, ..rule(Direction::Downstream, delay(Duration::from_millis(1))) };
+    let armed = rig.proxy.arm(share(0.0)).unwrap();
     let mut chosen = vec![false; open.len()];
     for percent in [0.0, 30.0, 30.0, 60.0, 100.0] {
         armed.retune(share(percent)).unwrap();

@@ -13,7 +13,7 @@ use squall_core::secrets::public_url;
 use squall_core::words::{printable, quote};
 use squall_engine::TlsFiles;
 use squall_journal::{Ending, NewRun, Run, RunType, Status, Stop};
-use squall_proxy::{Config, Protocol, Proxy, Socket};
+use squall_proxy::{Config, ControlSocket, Protocol, Proxy};
 
 use super::tls_flags::TlsFlags;
 use crate::failure::{CommandResult, Failure};
@@ -39,7 +39,7 @@ pub(crate) enum Preparation {
         /// The real dependency, as HOST:PORT or an http or https URL
         #[arg(long, value_name = "ADDRESS")]
         upstream: String,
-        /// `http` for the http.* faults, or `tcp` for the tcp.* ones
+        /// `http` for the http.* and tcp.* faults, or `tcp` to pass any protocol on unread, for the tcp.* ones
         #[arg(long, default_value = "http", value_parser = ["http", "tcp"])]
         protocol: String,
         /// Send the client's own Host header upstream
@@ -61,7 +61,7 @@ pub(crate) struct Job {
     name: String,
     listen: String,
     upstream: String,
-    is_tcp: bool,
+    protocol: Protocol,
     preserve_host: bool,
     tls: TlsFiles,
 }
@@ -82,12 +82,12 @@ pub(crate) async fn execute(what: Preparation, output: Output) -> CommandResult 
     }
     let needs =
         [Need::for_address(&listens_on), Need::for_address(forwards_to.address()), tls.needs()].concat();
-    let is_tcp = protocol == "tcp";
-    if is_tcp && (preserve_host || matches!(forwards_to, Upstream::Url(_))) {
+    let protocol = if protocol == "tcp" { Protocol::Tcp } else { Protocol::Http };
+    if protocol == Protocol::Tcp && (preserve_host || matches!(forwards_to, Upstream::Url(_))) {
         return Err(Failure::refused("a TCP proxy knows nothing of URLs or of the Host header")
             .help("give --upstream as HOST:PORT, and leave out --preserve-host"));
     }
-    if is_tcp && tls.is_given() {
+    if protocol == Protocol::Tcp && tls.is_given() {
         return Err(
             Failure::refused("a TCP proxy passes TLS on unread").help("leave out the certificate flags")
         );
@@ -104,7 +104,7 @@ pub(crate) async fn execute(what: Preparation, output: Output) -> CommandResult 
         name,
         listen: listens_on.authority(),
         upstream: forwards_to.target(),
-        is_tcp,
+        protocol,
         preserve_host,
         tls,
     };
@@ -125,9 +125,8 @@ pub(crate) fn named(store: &Store, name: &str) -> CommandResult<Option<Run>> {
 /// In the background process: keeps the proxy until it is revoked.
 pub(crate) async fn hold(job: Job) -> CommandResult<()> {
     squall_os::raise_descriptor_limit();
-    let protocol = if job.is_tcp { "tcp" } else { "http" };
     let params =
-        json!({ "name": job.name, "listen": job.listen, "upstream": job.upstream, "protocol": protocol });
+        json!({ "name": job.name, "listen": job.listen, "upstream": job.upstream, "protocol": job.protocol });
     let run =
         NewRun { id: job.id, run_type: RunType::Prepare, name: job.name, kind: "proxy".to_owned(), params };
     let store = Store::open()?;
@@ -135,11 +134,11 @@ pub(crate) async fn hold(job: Job) -> CommandResult<()> {
     let config = Config {
         listen: job.listen,
         upstream: job.upstream,
-        protocol: if job.is_tcp { Protocol::Tcp } else { Protocol::Http },
+        protocol: job.protocol,
         preserve_host: job.preserve_host,
         ..Config::default()
     };
-    let served = serve(config, &job.tls, &Socket(store.control.socket(session.key)), &session).await;
+    let served = serve(config, &job.tls, &ControlSocket(store.control.socket(session.key)), &session).await;
     let (status, error) = match &served {
         Ok(Some(RunEnd::Interrupted { reason })) => (Status::Undone, Some(format!("interrupted ({reason})"))),
         Ok(_) => (Status::Undone, None),
@@ -152,7 +151,7 @@ pub(crate) async fn hold(job: Job) -> CommandResult<()> {
 async fn serve(
     mut config: Config,
     tls: &TlsFiles,
-    socket: &Socket,
+    socket: &ControlSocket,
     session: &Session,
 ) -> CommandResult<Option<RunEnd>> {
     // Only now that the name is ours, or a repeated command would replace a running proxy's CA.

@@ -9,7 +9,7 @@ use crate::support::{Sandbox, repository};
 const MAY_USE: &[(&str, &[&str])] = &[
     ("squall-core", &[]),
     ("squall-os", &[]),
-    ("squall-proxy", &[]),
+    ("squall-proxy", &["squall-os"]),
     ("squall-failpoint", &[]),
     ("squall-compat", &["squall-core", "squall-proxy"]),
     ("squall-http", &["squall-core", "squall-os"]),

@@ -52,7 +52,7 @@ impl Draft<'_> {
         }
     }
 
-    /// The root is the fault's entry. A proxy that it names is one that was prepared beforehand.
+    /// Reads the one fault of `create`, whose entry is the root. A proxy that it names is one that was prepared beforehand.
     pub(super) fn read_lone_fault(&mut self, about: &About, duration: Option<Duration>) {
         let params = params_of(self.root);
         let written = self.root.get("in");
@@ -135,21 +135,24 @@ impl Draft<'_> {
                 Some(shared)
             }
         };
-        let is_tcp = |protocol| protocol == Some(Protocol::Tcp);
-        if let Some(proxy) = shared.filter(|proxy| is_tcp(proxy.protocol) != is_tcp(declared.protocol)) {
-            let (problem, needed, area) = if is_tcp(proxy.protocol) {
-                ("passes on bytes and cannot see requests", "http", "tcp")
-            } else {
-                ("speaks HTTP, and this fault acts on the bytes of a TCP proxy", "tcp", "http")
-            };
-            let (key, help) = match declared.proxy {
-                Some(ProxyUse::Named(_)) => {
-                    ("proxy", format!("give it `protocol: {needed}`, or choose one of the `{area}.*` kinds"))
-                }
-                _ => ("listen", "give this fault another `listen`".to_owned()),
-            };
-            self.found.error(params.origin_of(key), format!("proxy {} {problem}", quote(&proxy.name)), help);
+        // Faults on connections work under any protocol. The others need the protocol whose calls they act on.
+        let needed = declared.protocol.unwrap_or(Protocol::Http);
+        let lacks_it =
+            |proxy: &&Proxy| needed != Protocol::Tcp && needed != proxy.protocol.unwrap_or(Protocol::Http);
+        let Some(name) = shared.filter(lacks_it).map(|proxy| proxy.name.clone()) else { return };
+        // A proxy that faults made for themselves speaks what any of them needs, whatever their order.
+        if !self.names_in("proxies").contains(&name.as_str()) {
+            let made = self.scenario.proxies.iter_mut().filter(|proxy| proxy.name == name);
+            return made.for_each(|proxy| proxy.protocol = declared.protocol);
         }
+        let (key, help) = match declared.proxy {
+            Some(ProxyUse::Named(_)) => {
+                ("proxy", "give it `protocol: http`, or choose one of the `tcp.*` kinds")
+            }
+            _ => ("listen", "give this fault another `listen`"),
+        };
+        let message = format!("proxy {} passes on bytes and cannot see requests", quote(&name));
+        self.found.error(params.origin_of(key), message, help);
     }
 
     fn refers_to(&mut self, key: &str, list: &str, name: &str, params: &Node) {

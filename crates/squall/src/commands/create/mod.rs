@@ -134,17 +134,12 @@ fn no_such_proxy(name: &str) -> Failure {
 fn connect(loaded: &mut Loaded, store: &Store) -> CommandResult<()> {
     if let Some(name) = named_proxy(loaded) {
         let proxy = prepare::named(store, &name)?.ok_or_else(|| no_such_proxy(&name))?;
-        let needs_tcp = loaded.scenario.faults[0].fault.declaration().protocol == Some(Protocol::Tcp);
-        let mismatch = match proxy.params["protocol"].as_str() {
-            Some("http") if needs_tcp => Some(RuleError::NotTcp),
-            Some("tcp") if !needs_tcp => Some(RuleError::NotHttp),
-            _ => None,
-        };
-        if let Some(mismatch) = mismatch {
-            return Err(Failure::error(format!("the proxy {}: {mismatch}", quote(&name)))
+        let needs_calls = loaded.scenario.faults[0].fault.declaration().protocol != Some(Protocol::Tcp);
+        if needs_calls && proxy.params["protocol"] == "tcp" {
+            return Err(Failure::error(format!("the proxy {}: {}", quote(&name), RuleError::NotHttp))
                 .help("choose its protocol with `squall prepare proxy --protocol`"));
         }
-        loaded.resources.insert(Arc::new(squall_proxy::Socket(store.control.socket(proxy.key))));
+        loaded.resources.insert(Arc::new(squall_proxy::ControlSocket(store.control.socket(proxy.key))));
     }
     Ok(())
 }

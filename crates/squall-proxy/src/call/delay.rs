@@ -1,0 +1,84 @@
+//! The waits that rules have drawn for one call.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::rule::LiveRule;
+use crate::timer;
+
+/// One rule's wait. It counts only once it begins, since the caller may have left by then.
+#[derive(Clone)]
+pub(super) struct Delay {
+    pub(super) rule: Arc<LiveRule>,
+    pub(super) time: Duration,
+}
+
+impl Delay {
+    /// Ends after its time, or when the rule is released. Dropping the future records a caller that
+    /// gave up, and `asked` is when that caller's call came.
+    pub(super) async fn wait(&self, asked: Instant) {
+        if self.rule.released.is_cancelled() {
+            return;
+        }
+        let began = self.rule.with_counters(|counters| counters.begin_wait());
+        let mut wait = Wait { rule: &self.rule, asked, began, served: false };
+        wait.served = self.sleep_from(began).await;
+    }
+
+    /// Gives `false` if the rule is released first.
+    async fn sleep_from(&self, start: Instant) -> bool {
+        self.rule.released.run_until_cancelled(timer::sleep_until(start + self.time)).await.is_some()
+    }
+}
+
+/// A wait under way. Dropping it records the time, so no way out can skip that.
+struct Wait<'rule> {
+    rule: &'rule LiveRule,
+    asked: Instant,
+    began: Instant,
+    served: bool,
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        let gave_up_after = (!self.rule.released.is_cancelled()).then(|| self.asked.elapsed());
+        self.rule.with_counters(|counters| counters.end_wait(self.began, self.served, gave_up_after));
+    }
+}
+
+/// The waits that are due before an answer, one after the other. There is at least one.
+#[derive(Clone)]
+pub(crate) struct Delays {
+    pub(super) each: Arc<[Delay]>,
+    /// When the call came.
+    pub(super) asked: Instant,
+}
+
+impl Delays {
+    /// Makes the caller wait, and records that. To be dropped if the caller leaves.
+    pub(crate) async fn wait(&self) {
+        for delay in self.each.iter() {
+            delay.wait(self.asked).await;
+        }
+    }
+
+    /// Waits as long for a later part of the answer, which came at `arrived`, and records nothing.
+    pub(crate) async fn follow(self, mut arrived: Instant) {
+        for delay in self.each.iter() {
+            if delay.sleep_from(arrived).await {
+                arrived += delay.time;
+            }
+        }
+    }
+
+    /// Returns once every rule has let go.
+    pub(crate) async fn released(&self) {
+        for delay in self.each.iter() {
+            delay.rule.released.cancelled().await;
+        }
+    }
+
+    pub(crate) fn are_released(&self) -> bool {
+        self.each.iter().all(|delay| delay.rule.released.is_cancelled())
+    }
+}

@@ -1,0 +1,91 @@
+//! What one direction has read and not yet written, within a bound of its own and one for the process.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use crate::limits;
+
+/// The bytes charged for each chunk's bookkeeping, so that a flood of single bytes is bounded too.
+const OVERHEAD: usize = 192;
+
+static PROCESS_WEIGHT: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) enum Content {
+    Bytes(Bytes),
+    /// The sender's orderly close. Like its reset, it keeps its place behind the bytes.
+    Close,
+    Reset,
+}
+
+/// The result of one read.
+pub(super) struct Chunk {
+    pub(super) content: Content,
+    pub(super) arrived: Instant,
+    pub(super) number: u64,
+    /// Whether the chunk's wait is worth measuring, because a delay causes it and not the chunks before it.
+    pub(super) is_timed: bool,
+    weight: usize,
+}
+
+impl Chunk {
+    /// The number of bytes, which is zero for a close or a reset.
+    pub(super) fn size(&self) -> usize {
+        match &self.content {
+            Content::Bytes(bytes) => bytes.len(),
+            Content::Close | Content::Reset => 0,
+        }
+    }
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        PROCESS_WEIGHT.fetch_sub(self.weight, Ordering::Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    chunks: VecDeque<Chunk>,
+    weight: usize,
+    pushed: u64,
+}
+
+impl Queue {
+    pub(super) fn is_empty(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.weight < limits::DELAY_BUFFER
+    }
+
+    pub(super) fn process_has_room() -> bool {
+        PROCESS_WEIGHT.load(Ordering::Relaxed) < limits::ALL_DELAY_BUFFERS
+    }
+
+    pub(super) fn push(&mut self, content: Content) {
+        let arrived = Instant::now();
+        let is_timed = self.is_empty();
+        let mut chunk = Chunk { content, arrived, number: self.pushed, is_timed, weight: 0 };
+        chunk.weight = chunk.size() + OVERHEAD;
+        PROCESS_WEIGHT.fetch_add(chunk.weight, Ordering::Relaxed);
+        self.weight += chunk.weight;
+        self.pushed += 1;
+        self.chunks.push_back(chunk);
+    }
+
+    pub(super) fn head(&mut self) -> Option<&mut Chunk> {
+        self.chunks.front_mut()
+    }
+
+    pub(super) fn pop(&mut self) {
+        self.weight -= self.chunks.pop_front().map_or(0, |chunk| chunk.weight);
+        if self.is_empty() {
+            // An idle connection holds no buffer.
+            self.chunks = VecDeque::new();
+        }
+    }
+}

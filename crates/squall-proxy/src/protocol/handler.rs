@@ -1,0 +1,78 @@
+//! The interface between a proxy and its protocol.
+
+use std::fmt::Debug;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::address::Destination;
+use crate::connection::{Client, Meter, Traffic};
+use crate::descriptors::{Purpose, Quota};
+use crate::error::{AddressError, RuleError};
+use crate::rule::{Armed, CallCheck, Rule, Rules};
+
+/// The future that serves one connection. It stays on one thread.
+pub(crate) type Serving = Pin<Box<dyn Future<Output = ()>>>;
+
+/// One protocol, with its settings for one proxy.
+///
+/// Connection faults come with the [`Client`]. To offer call faults, a protocol implements `rule::Call` for its
+/// requests, passes each to `call::apply`, and carries out the verdict.
+pub(crate) trait Handler: Debug + Send + Sync {
+    /// The descriptors that are set aside before a client is let in.
+    fn admission(&self) -> Purpose;
+
+    /// Checks that the protocol can forward to `destination`.
+    fn check_destination(&self, destination: &Destination) -> Result<(), AddressError>;
+
+    /// The check of each rule on calls, or `None` if the protocol reads no calls.
+    fn call_check(&self) -> Option<CallCheck>;
+
+    /// Serves one client until its connection ends.
+    ///
+    /// Upstream connections may be reused only for this client, since the next may have another destination.
+    fn serve(self: Arc<Self>, client: Client, destination: Arc<Destination>, shared: Arc<Shared>) -> Serving;
+}
+
+/// What all connections of one proxy have in common, whatever their protocol.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) control: Arc<Control>,
+    /// How many calls have come, whatever became of them.
+    pub(crate) calls: AtomicU64,
+    pub(crate) quota: Arc<Quota>,
+    /// Asks connections to end after the call in flight.
+    pub(crate) draining: CancellationToken,
+}
+
+impl Shared {
+    pub(crate) fn count_call(&self) {
+        self.calls.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// The rules and byte counters of a proxy. They can be set up before it starts, and outlast it.
+#[derive(Debug, Default)]
+pub struct Control {
+    pub(crate) rules: Rules,
+    /// The meters of the upstream direction and of the downstream one.
+    pub(crate) meters: [Meter; 2],
+}
+
+impl Control {
+    /// Like [`crate::Proxy::arm`]. With no protocol to check them, rules on calls are refused.
+    pub fn arm(&self, rule: Rule) -> Result<Armed, RuleError> {
+        self.arm_checked(rule, None)
+    }
+
+    pub(crate) fn arm_checked(&self, rule: Rule, check: Option<CallCheck>) -> Result<Armed, RuleError> {
+        self.rules.arm(rule, check.unwrap_or(|_, _| Err(RuleError::NotHttp)))
+    }
+
+    /// What a TCP proxy has carried so far: upstream, then downstream.
+    pub fn traffic(&self) -> [Traffic; 2] {
+        self.meters.each_ref().map(Meter::read)
+    }
+}

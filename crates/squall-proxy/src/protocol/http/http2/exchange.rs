@@ -1,0 +1,129 @@
+//! One stream: through the rules, to the upstream, and back.
+//!
+//! hyper drops the exchange when the client resets its stream, which resets the upstream's. An error in a
+//! body resets the other leg's stream with the same code.
+
+use std::rc::Rc;
+
+use http::header::{CONTENT_LENGTH, EXPECT, HOST};
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::rt::Executor;
+
+use super::forward::{BROKEN, Substitute, bad_gateway, call_upstream, failure, path_of};
+use super::upload::Upload;
+use super::{Session, detached};
+use crate::call::{self, CallVerdict, Delays};
+use crate::limits;
+use crate::protocol::http::reply::{OwnResponse, is_grpc};
+use crate::protocol::http::response::{AnyBody, DelayedBody, Outgoing, apply_changes, whole};
+use crate::protocol::http::route::Route;
+use crate::shortage::Resource;
+
+pub(super) async fn handle(
+    session: Rc<Session>,
+    request: Request<Incoming>,
+) -> Result<Response<AnyBody>, h2::Error> {
+    let (request, body) = request.into_parts();
+    let is_head = request.method == Method::HEAD;
+    let ends_unasked = upload_ends_unasked(&request);
+    let mut upload = Upload::new(body);
+    match exchange(&session, request, &mut upload).await {
+        Ok(response) => Ok(response),
+        Err(Substitute::Reset(reason)) => Err(reason.into()),
+        Err(Substitute::Response(reply)) => {
+            // Some clients, such as curl 7.88, fail when an answer or a reset cuts their upload short.
+            match (upload.is_end_stream(), ends_unasked) {
+                (true, _) => {}
+                (false, true) => upload.drain().await,
+                (false, false) => session.tasks.execute(upload.drain()),
+            }
+            let is_bare = is_head || matches!(reply.status.as_u16(), 204 | 205 | 304);
+            let mut response = Response::new(whole(if is_bare { Default::default() } else { reply.body }));
+            (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
+            Ok(response)
+        }
+    }
+}
+
+/// Whether the client ends its upload unprompted. A gRPC stream, or a client that expects a 100, may wait for us.
+fn upload_ends_unasked(request: &Parts) -> bool {
+    let headers = &request.headers;
+    !headers.contains_key(EXPECT) && (headers.contains_key(CONTENT_LENGTH) || !is_grpc(headers))
+}
+
+async fn exchange(
+    session: &Rc<Session>,
+    mut request: Parts,
+    upload: &mut Upload,
+) -> Result<Response<AnyBody>, Substitute> {
+    let Route { destination, preserve_host, shared, .. } = &*session.route;
+    if request.method == Method::CONNECT {
+        return Err(failure(StatusCode::NOT_IMPLEMENTED, "CONNECT needs HTTP/1.1"));
+    }
+    // Rules know the authority as `Host`, whatever the version.
+    if let Some(host) = request.uri.authority().and_then(|authority| authority.as_str().parse().ok()) {
+        request.headers.insert(HOST, host);
+    }
+    shared.count_call();
+    session.was_used.set(true);
+    if session.streams.running.get() >= limits::STREAMS {
+        shared.quota.record(Resource::Streams);
+    }
+    let held = session.held.clone();
+    let (changes, delays) =
+        match call::apply(&shared.control.rules.on_calls, &request, std::future::pending::<()>()).await {
+            CallVerdict::Forward(changes, delays) => (changes, delays),
+            CallVerdict::Respond(reply) => {
+                return Err(Substitute::Response(Box::new(OwnResponse::of(reply))));
+            }
+            CallVerdict::Reset | CallVerdict::ClientLeft => return Err(BROKEN),
+        };
+    drop(held);
+    if !preserve_host || !request.headers.contains_key(HOST) {
+        request.headers.insert(HOST, destination.host_header.clone());
+    }
+    if let Some(target) = destination.target_for(path_of(&request).as_str()) {
+        request.uri =
+            target.parse().map_err(|_| failure(StatusCode::URI_TOO_LONG, "the path is too long"))?;
+    }
+
+    let method = request.method.clone();
+    let response = match delays {
+        None => call_upstream(session, &request, upload)
+            .await?
+            .map(|body| Box::pin(body.map_err(Into::into)) as AnyBody),
+        Some(delays) => Box::pin(call_and_delay(session, request, upload, &delays)).await?,
+    };
+    let (mut response, body) = response.into_parts();
+    if response.status.is_informational() {
+        return Err(bad_gateway("the upstream switched protocols without being asked"));
+    }
+    let body = match apply_changes(changes, &method, &mut response, body).await {
+        Outgoing::Untouched(body) | Outgoing::Changed(body) => body,
+        Outgoing::Lost => return Err(BROKEN),
+    };
+    Ok(Response::from_parts(response, body))
+}
+
+/// A 502 or a reset stands for the upstream's answer, so it comes as late as that would have.
+async fn call_and_delay(
+    session: &Rc<Session>,
+    head: Parts,
+    upload: &mut Upload,
+    delays: &Delays,
+) -> Result<Response<AnyBody>, Substitute> {
+    let result = detached::call(session, head, upload, delays).await;
+    let _held = session.held.clone();
+    match result.map(Response::into_parts) {
+        Ok((head, body)) => {
+            Ok(Response::from_parts(head, Box::pin(DelayedBody::hold(Box::pin(body), delays).await)))
+        }
+        Err(substitute) => {
+            delays.wait().await;
+            Err(substitute)
+        }
+    }
+}

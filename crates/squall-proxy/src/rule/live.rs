@@ -1,0 +1,176 @@
+//! A rule in force: its current settings, its random stream and its counters.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
+
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+use tokio_util::sync::CancellationToken;
+
+use super::action::{Action, CallAction, Rule};
+use super::matcher::{Call, Matcher};
+use super::stats::{Counters, RuleStats};
+use crate::error::RuleError;
+
+/// How many earlier settings are kept, which is several minutes of a ramp.
+const REMEMBERED_SETTINGS: usize = 4096;
+
+#[derive(Debug)]
+pub(crate) struct LiveRule {
+    /// The rule's identity, which a rule that replaces it inherits.
+    pub(crate) id: u64,
+    /// Cancelled when the rule lets go of the calls that it holds.
+    pub(crate) released: CancellationToken,
+    matcher: Matcher,
+    wound_down: OnceLock<Instant>,
+    /// The lock is never held across a wait. Draws take it, so nothing is chosen after `wind_down` returns.
+    state: Mutex<State>,
+}
+
+/// The part of a rule that can change while it is armed.
+#[derive(Debug)]
+pub(crate) struct Settings {
+    percent: f64,
+    pub(crate) action: Action,
+    pub(crate) since: Instant,
+}
+
+/// A rule's random draw for one connection or call.
+pub(crate) struct Draw {
+    /// A number in `0..1`, which [`Settings::chooses`] compares with `percent`.
+    pub(crate) rank: f64,
+    /// Random bits for what is then done to the connection or call.
+    pub(crate) seed: u64,
+    pub(crate) settings: Arc<Settings>,
+}
+
+#[derive(Debug)]
+struct State {
+    random: ChaCha8Rng,
+    counters: Counters,
+    settings: Arc<Settings>,
+    /// Earlier settings, the oldest first, so that waiting bytes keep the delay that they met.
+    earlier: VecDeque<Arc<Settings>>,
+}
+
+impl Settings {
+    fn of(rule: Rule) -> Arc<Self> {
+        Arc::new(Self { percent: rule.percent, action: rule.action, since: Instant::now() })
+    }
+
+    pub(crate) fn chooses(&self, rank: f64) -> bool {
+        rank < self.percent / 100.0
+    }
+}
+
+impl LiveRule {
+    pub(super) fn new(id: u64, rule: Rule) -> Result<Arc<Self>, RuleError> {
+        let matcher = match &rule.action {
+            Action::Call(wanted, _) => Matcher::new(wanted)?,
+            Action::Connection(..) => Matcher::default(),
+        };
+        let state = Mutex::new(State {
+            random: ChaCha8Rng::seed_from_u64(rule.seed),
+            counters: Counters::new(),
+            settings: Settings::of(rule),
+            earlier: VecDeque::new(),
+        });
+        Ok(Arc::new(Self {
+            id,
+            released: CancellationToken::new(),
+            matcher,
+            wound_down: OnceLock::new(),
+            state,
+        }))
+    }
+
+    /// Counts a connection and draws for it, unless the rule has wound down.
+    pub(crate) fn draw_for_connection(&self) -> Option<Draw> {
+        self.draw(|_| true)
+    }
+
+    /// Counts a call, and gives the draw if the rule chooses it.
+    pub(crate) fn draw_for_call(&self, call: &impl Call) -> Option<Draw> {
+        let is_selected = self.matcher.selects(call);
+        let draw = self.draw(|action| match action {
+            Action::Call(_, CallAction::Respond(reply)) => is_selected && call.accepts(reply),
+            _ => is_selected,
+        });
+        draw.filter(|draw| draw.settings.chooses(draw.rank))
+    }
+
+    fn draw(&self, matches: impl FnOnce(&Action) -> bool) -> Option<Draw> {
+        let State { random, counters, settings, .. } = &mut *self.lock();
+        // A call that an earlier rule delayed may still hold a list with this rule in it.
+        if self.wound_down_at().is_some() {
+            return None;
+        }
+        counters.stats.seen += 1;
+        if !matches(&settings.action) {
+            return None;
+        }
+        counters.stats.matched += 1;
+        // Always two numbers, so that a seed chooses the same traffic whatever the action is.
+        let rank = fraction(random.next_u64());
+        counters.stats.drawn += u64::from(settings.chooses(rank));
+        Some(Draw { rank, seed: random.next_u64(), settings: settings.clone() })
+    }
+
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.lock().settings.clone()
+    }
+
+    /// The settings that were in force at `moment`, or the oldest that are remembered.
+    pub(crate) fn settings_at(&self, moment: Instant) -> Arc<Settings> {
+        let State { settings, earlier, .. } = &*self.lock();
+        let index = earlier.partition_point(|earlier| earlier.since <= moment).saturating_sub(1);
+        earlier.get(index).filter(|_| moment < settings.since).unwrap_or(settings).clone()
+    }
+
+    pub(super) fn retune(&self, rule: Rule) {
+        let State { settings, earlier, .. } = &mut *self.lock();
+        let old = std::mem::replace(settings, Settings::of(rule));
+        // A call is given its whole wait when it is chosen, so only connections look back.
+        if let Action::Connection(..) = old.action {
+            if earlier.len() == REMEMBERED_SETTINGS {
+                earlier.pop_front();
+            }
+            earlier.push_back(old);
+        }
+    }
+
+    pub(super) fn wind_down(&self) {
+        let _no_draw_under_way = self.lock();
+        let _ = self.wound_down.set(Instant::now());
+    }
+
+    /// The moment since which the rule touches nothing new.
+    pub(crate) fn wound_down_at(&self) -> Option<Instant> {
+        self.wound_down.get().copied()
+    }
+
+    pub(super) fn stats(&self) -> RuleStats {
+        self.with_counters(|counters| {
+            counters.settle();
+            counters.stats
+        })
+    }
+
+    pub(crate) fn record(&self, entry: impl FnOnce(&mut RuleStats)) {
+        entry(&mut self.lock().counters.stats);
+    }
+
+    pub(crate) fn with_counters<T>(&self, entry: impl FnOnce(&mut Counters) -> T) -> T {
+        entry(&mut self.lock().counters)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Maps random bits to `0..1`. This is spelled out so that no library upgrade changes what a recorded seed means.
+pub(crate) fn fraction(bits: u64) -> f64 {
+    (bits >> 11) as f64 / (1u64 << 53) as f64
+}
