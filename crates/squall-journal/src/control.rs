@@ -93,12 +93,12 @@ impl Control {
         lock(&self.lease_file(lease), Duration::from_secs(1))
     }
 
-    /// `None` while its change is being made or undone.
+    /// Locks a lease, or returns `None` while someone else is making or undoing its change.
     pub fn try_lock_lease(&self, lease: i64) -> io::Result<Option<Lock>> {
         try_lock(&self.lease_file(lease))
     }
 
-    /// `None` if the lease has no lock file.
+    /// A handle that shows when the lease is closed, or `None` if the lease has no lock file.
     pub fn receipt(&self, lease: i64) -> Option<Receipt> {
         File::open(self.lease_file(lease)).ok().map(Receipt)
     }
@@ -116,7 +116,7 @@ impl Control {
             || FolderLock::is_held(&self.home, run.0)
     }
 
-    /// A runner that dies leaves the file in place. It goes when the run's end is recorded, or if someone deletes it.
+    /// Whether the run has its lock file. A runner that dies leaves the file in place. It goes when the run's end is recorded, or if someone deletes it.
     pub fn has_lock_file(&self, run: RunKey) -> bool {
         self.run_file(run, "lock").exists()
     }
@@ -166,7 +166,7 @@ impl Control {
         touch(&self.home.join(HALTED)).map(drop)
     }
 
-    /// Says whether it was halted.
+    /// Lifts the halt, and returns whether there was one.
     pub fn resume(&self) -> io::Result<bool> {
         match fs::remove_file(self.home.join(HALTED)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),

@@ -19,7 +19,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// What remains while it is open. `untried` is the error if no undo has failed yet.
+    /// Describes the change that remains while the lease is open. `untried` is the error if no undo has failed yet.
     pub fn leftover(&self, untried: &str) -> Leftover {
         let error = self.error.clone().unwrap_or_else(|| untried.to_owned());
         Leftover { change: self.undo.change.clone(), error, by_hand: self.undo.by_hand.clone() }
@@ -29,7 +29,7 @@ impl Lease {
 impl Journal {
     /// Commits the record to disk. No undo begins while the lock is held.
     ///
-    /// `Error::Taken` if another lease has one of its claims.
+    /// The error is `Taken` if another lease has one of its claims.
     pub fn record_lease(
         &mut self,
         run: RunKey,
@@ -72,7 +72,7 @@ impl Journal {
         })
     }
 
-    /// `None` once it is closed.
+    /// The lease with this key, or `None` once it is closed.
     pub fn lease(&self, key: i64) -> Result<Option<Lease>> {
         self.read(|db| {
             db.prepare("SELECT * FROM leases WHERE key = ?")?

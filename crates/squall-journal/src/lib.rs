@@ -200,3 +200,6 @@ fn timestamp(milliseconds: i64) -> Timestamp {
 fn now() -> i64 {
     Timestamp::now().as_millisecond()
 }
+
+#[cfg(test)]
+mod tests;

@@ -39,7 +39,7 @@ pub enum Status {
     Active,
     Undone,
     Failed,
-    /// Never stored: it follows from a lease that is still open.
+    /// An undo has failed. This status is never stored, since it follows from a lease that is still open.
     Stuck,
 }
 
@@ -48,7 +48,7 @@ pub struct NewRun {
     pub run_type: RunType,
     pub name: String,
     pub kind: String,
-    /// With secrets masked.
+    /// The parameters, with secrets masked.
     pub params: Value,
 }
 
@@ -61,7 +61,7 @@ pub struct Run {
     pub kind: String,
     pub params: Value,
     pub owner: ProcessId,
-    /// As last written. An owner that has died has not corrected it.
+    /// The status as it was last written. It is out of date if the owner has died since.
     pub status: Status,
     pub error: Option<String>,
     pub verdict: Option<Verdict>,
@@ -88,7 +88,7 @@ pub struct Retention {
 impl Journal {
     /// Records a run of this process, which counts as alive for as long as it holds the lock.
     ///
-    /// `Error::Taken` if the id is in use, or for a prepared proxy, its name.
+    /// The error is `Taken` if the id is in use, or for a prepared proxy, its name.
     pub fn begin_run(&mut self, run: &NewRun, owner: &ProcessId) -> Result<(RunKey, Lock)> {
         let control = self.control.clone();
         let begun = self.write(|change| {
@@ -119,7 +119,7 @@ impl Journal {
         })
     }
 
-    /// Only the first ending counts.
+    /// Records the end of a run. Only the first call for a run counts.
     pub fn end_run(&mut self, run: RunKey, ending: &Ending) -> Result<()> {
         let update = "UPDATE runs SET status = ?, error = ?, verdict = ?, ended_at = ? WHERE key = ? AND ended_at IS NULL";
         let values = params![word(ending.status), ending.error, ending.verdict.map(word), now(), run.0];

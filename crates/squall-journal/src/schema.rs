@@ -42,7 +42,7 @@ const STEPS: [&str; 1] = ["
     ) STRICT;
 "];
 
-pub(crate) const VERSION: i64 = STEPS.len() as i64;
+const VERSION: i64 = STEPS.len() as i64;
 /// "SQAL", which tells our file from another program's database.
 const APPLICATION_ID: i64 = 0x5351_414c;
 /// In a larger journal only the tables that an undo needs are checked.
@@ -66,7 +66,7 @@ pub(crate) fn prepare(db: &mut Connection, control: &Control) -> Attempt<()> {
 fn version(db: &Connection) -> Attempt<i64> {
     let query = "SELECT user_version, application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version, pragma_application_id";
     match db.query_row(query, [], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))? {
-        (found, _, _) if found > VERSION => Err(Cause::Newer(found)),
+        (found, _, _) if found > VERSION => Err(Cause::Newer { found, known: VERSION }),
         (0, 0, 0) => Ok(0),
         (found @ 1.., APPLICATION_ID, 1i64..) => Ok(found),
         _ => Err(Cause::Damaged("it is a database, but not Squall's".into())),
