@@ -86,7 +86,7 @@ impl Drop for LoadMeter {
 
 /// `None` unless the built-in load calls one URL, which is all that these metrics can describe.
 fn load_labels(scenario: &Scenario) -> Option<Labels> {
-    let Generator::Builtin(traffic) = &scenario.load.as_ref()?.generator else { return None };
+    let Generator::Builtin(traffic) = &scenario.experiment.load.as_ref()?.generator else { return None };
     let [request] = traffic.requests.as_slice() else { return None };
     let method = request.method.clone().unwrap_or_default().0.to_string();
     Some(

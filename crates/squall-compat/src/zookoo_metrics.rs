@@ -98,9 +98,12 @@ impl Metrics {
         for fault in result.fault_log.iter().filter(|fault| REMOVES_PODS.contains(&fault.kind.as_str())) {
             self.pods.get_or_create(&labels).inc_by(fault.effect.touched.unwrap_or(0));
         }
-        let closing = scenario.probes.iter().zip(&result.probe_summary).filter(|(probe, summary)| {
-            matches!(probe.check, Check::Prometheus(_)) && summary.mode == Mode::End && summary.samples > 0
-        });
+        let closing =
+            scenario.experiment.probes.iter().zip(&result.probe_summary).filter(|(probe, summary)| {
+                matches!(probe.check, Check::Prometheus(_))
+                    && summary.mode == Mode::End
+                    && summary.samples > 0
+            });
         if let Some(passed) = closing.map(|(_, summary)| summary.end_error.is_none()).min() {
             self.test.get_or_create(&test_labels(scenario)).set(passed.into());
         }
@@ -112,11 +115,11 @@ fn label(scenario: &Scenario, key: &'static str) -> (&'static str, String) {
 }
 
 fn module_labels(scenario: &Scenario) -> Labels {
-    vec![("name", scenario.outline.name.clone()), label(scenario, "kind"), label(scenario, "namespace")]
+    vec![("name", scenario.experiment.name.clone()), label(scenario, "kind"), label(scenario, "namespace")]
 }
 
 pub(crate) fn test_labels(scenario: &Scenario) -> Labels {
-    vec![("name", scenario.outline.name.clone()), label(scenario, "namespace")]
+    vec![("name", scenario.experiment.name.clone()), label(scenario, "namespace")]
 }
 
 fn run_labels(scenario: &Scenario, status: &str) -> Labels {

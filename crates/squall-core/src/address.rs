@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use url::{Host, Url};
 
@@ -198,3 +199,10 @@ macro_rules! read_from_text {
 read_from_text!(HostPort, "host:port");
 read_from_text!(WebUrl, "url");
 read_from_text!(Upstream, "host:port or url");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Http,
+    Tcp,
+}

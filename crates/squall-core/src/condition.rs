@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Invalid;
+use crate::percentile::nearest_rank;
 use crate::units::{Dur, Percent, plain_number};
 use crate::words::{quote, suggest};
 
@@ -64,13 +65,14 @@ impl Metric {
         self.percentile().is_some()
     }
 
-    /// A percentile's nearest rank, counting from 1.
-    pub(crate) fn rank_among(self, samples: u64) -> Option<u64> {
-        self.percentile().map(|percentile| (samples * percentile).div_ceil(100))
+    /// Whether the metric measures how fast the answers come, and not whether they are right.
+    pub(crate) fn is_speed(self) -> bool {
+        self.is_latency() || self == Self::Rps
     }
 
-    fn allows_relative_limits(self) -> bool {
-        self.is_latency() || self == Self::Rps
+    /// A percentile's nearest rank, counting from 1.
+    pub(crate) fn rank_among(self, samples: u64) -> Option<u64> {
+        self.percentile().map(|percentile| nearest_rank(samples, percentile))
     }
 }
 
@@ -170,7 +172,7 @@ impl Limit {
         } else {
             return amount(metric, trimmed, bare).map(Self::Absolute);
         };
-        if !metric.allows_relative_limits() {
+        if !metric.is_speed() {
             return Err(Invalid::new(
                 format!("`{}` cannot have the relative limit {}", metric.name(), quote(text)),
                 "limits relative to the baseline are for `p50`, `p95`, `p99` and `rps`",

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::diagnostic::Invalid;
+use crate::secrets::Redactor;
 
 /// Separates the message from the help where an error is shown or stored as one text.
 const HELP: &str = "\nhelp: ";
@@ -66,8 +67,10 @@ impl Error {
         Self::new(ErrorKind::Occupied { claim }, message)
     }
 
+    /// Adds help, after any that the error already has.
     pub fn with_help(self, help: impl fmt::Display) -> Self {
-        Self { help: Some(help.to_string()), ..self }
+        let earlier = self.help.map(|earlier| earlier + HELP).unwrap_or_default();
+        Self { help: Some(format!("{earlier}{help}")), ..self }
     }
 
     pub fn with_kind(self, kind: ErrorKind) -> Self {
@@ -76,12 +79,22 @@ impl Error {
 
     /// Puts `context` and a colon before the message, and keeps the kind and the help.
     pub fn context(self, context: impl fmt::Display) -> Self {
-        Self { message: format!("{context}: {}", self.message), ..self }
+        self.map_message(|message| format!("{context}: {message}"))
     }
 
-    /// Rewrites both the message and the help, for instance to mask secrets.
+    /// Rewrites the message, and keeps the kind and the help.
+    pub fn map_message(self, rewrite: impl FnOnce(String) -> String) -> Self {
+        Self { message: rewrite(self.message), ..self }
+    }
+
+    /// Rewrites both the message and the help.
     pub fn map_text(self, rewrite: impl Fn(&str) -> String) -> Self {
         Self { message: rewrite(&self.message), help: self.help.as_deref().map(&rewrite), kind: self.kind }
+    }
+
+    /// Masks the redactor's secrets in the message and the help.
+    pub fn redacted(self, redactor: &Redactor) -> Self {
+        self.map_text(|text| redactor.redact(text))
     }
 
     /// Whether Squall declined to act, as opposed to trying and failing.
@@ -89,10 +102,15 @@ impl Error {
         matches!(self.kind, ErrorKind::Refused | ErrorKind::Unsafe)
     }
 
+    /// The first line of the message, without the output of a program that may follow it.
+    pub fn headline(&self) -> &str {
+        self.message.lines().next().unwrap_or_default()
+    }
+
     /// The message and the help as one sentence, for a table cell or a log line.
     pub fn one_line(&self) -> String {
         match &self.help {
-            Some(help) => format!("{}; {help}", self.message),
+            Some(help) => format!("{}; {}", self.message, help.replace(HELP, "; ")),
             None => self.message.clone(),
         }
     }

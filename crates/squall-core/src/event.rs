@@ -8,11 +8,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
 use crate::fault::{Effect, Leftover};
 use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
-use crate::result::MetricSeries;
 use crate::units::nanos;
+
+/// The help for a system that is unhealthy from the start.
+pub const UNHEALTHY_START: &str = "the system was unhealthy before any fault, so nothing was injected";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -189,6 +192,17 @@ pub enum ExitCause {
     Unknown,
 }
 
+/// One series that a query gave.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MetricSeries {
+    pub query: String,
+    /// Such as `up{job="shop"}`, or empty.
+    pub labels: String,
+    /// Seconds since the start of the run, each with a finite value.
+    pub points: Vec<(f64, f64)>,
+}
+
 /// How a run ended, which is not yet whether it passed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "camelCase")]
@@ -204,7 +218,45 @@ pub enum RunEnd {
     },
     Failed {
         reason: String,
+        /// The cause is known only to the process that made the run. A stored run has `Other`.
+        #[serde(skip)]
+        cause: FailureCause,
     },
+}
+
+/// Why a run failed, for code that must act on it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum FailureCause {
+    /// The system was unhealthy before any fault. The text says how that showed.
+    UnhealthyStart(String),
+    #[default]
+    Other,
+}
+
+impl RunEnd {
+    pub fn failed(reason: impl ToString) -> Self {
+        Self::Failed { reason: reason.to_string(), cause: FailureCause::Other }
+    }
+
+    /// The end of a run whose system was unhealthy before any fault. `symptom` says how that showed.
+    pub fn unhealthy_start(symptom: String) -> Self {
+        let reason = Error::failed(&symptom).with_help(UNHEALTHY_START).to_string();
+        Self::Failed { reason, cause: FailureCause::UnhealthyStart(symptom) }
+    }
+
+    /// How the system showed that it was unhealthy before any fault, if that is why the run ended.
+    pub fn unhealthy_symptom(&self) -> Option<&str> {
+        match self {
+            Self::Failed { cause: FailureCause::UnhealthyStart(symptom), .. } => Some(symptom),
+            _ => None,
+        }
+    }
+}
+
+impl From<Error> for RunEnd {
+    fn from(error: Error) -> Self {
+        if error.is_refusal() { Self::Refused { reason: error.to_string() } } else { Self::failed(error) }
+    }
 }
 
 /// Follows a run. It is called on the engine's own task, so it must never wait.

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::Condition;
 use crate::fault::{Impact, Ramp, Reversal};
-use crate::load::LoadOutline;
-use crate::units::nanos;
+use crate::units::{nanos, optional_nanos};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,7 +40,7 @@ impl Outline {
     pub(crate) fn can_fire(&self, rule: &AbortRule) -> bool {
         let fills_window = |(index, probe): (usize, &ProbeOutline)| {
             probe.mode.repeats()
-                && crate::judge::is_about(&rule.condition, index, probe)
+                && is_about(&rule.condition, index, probe)
                 && rule.window.div_duration_f64(probe.interval) >= rule.min_samples as f64
         };
         rule.condition.load || self.probes.iter().enumerate().any(fills_window)
@@ -50,6 +49,14 @@ impl Outline {
     /// The planned length of all three phases.
     pub fn length(&self) -> Option<Duration> {
         self.inject().map(|inject| self.baseline + inject + self.recover)
+    }
+}
+
+/// Whether a condition is about the probe at `index`.
+pub(crate) fn is_about(condition: &Condition, index: usize, probe: &ProbeOutline) -> bool {
+    match condition.probe {
+        Some(named) => named == index,
+        None => !(condition.load || (probe.is_passive && condition.metric.is_speed())),
     }
 }
 
@@ -176,19 +183,18 @@ pub struct AbortRule {
     pub min_samples: usize,
 }
 
-pub(crate) mod optional_nanos {
-    use std::time::Duration;
-
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub(crate) fn serialize<S: Serializer>(duration: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
-        match duration {
-            Some(duration) => crate::units::nanos::serialize(duration, to),
-            None => to.serialize_none(),
-        }
-    }
-
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
-        Ok(Option::<u64>::deserialize(from)?.map(Duration::from_nanos))
-    }
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LoadOutline {
+    /// `builtin`, `k6`, `vegaload` or `command`.
+    pub tool: String,
+    /// Such as `200 requests a second to GET http://127.0.0.1:8080/`.
+    pub summary: String,
+    /// The phase with which it begins.
+    pub start: Phase,
+    /// Requests a second, if it is open-loop.
+    pub rate: Option<f64>,
+    /// How long it is to last, if not until the run ends.
+    #[serde(default, with = "optional_nanos", skip_serializing_if = "Option::is_none")]
+    pub duration: Option<Duration>,
 }

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use crate::Error;
 use crate::address::{HostPort, WebUrl, is_loopback};
 use crate::diagnostic::Invalid;
 use crate::secrets::Text;
@@ -142,9 +143,9 @@ impl Grants {
     }
 
     /// The first of the needs that is not granted, as one line that names its flag.
-    pub fn check<'a>(&self, needs: impl IntoIterator<Item = &'a Need>) -> Result<(), String> {
+    pub fn check<'a>(&self, needs: impl IntoIterator<Item = &'a Need>) -> Result<(), Error> {
         match needs.into_iter().find(|need| !self.allow(need)).map(Need::refusal) {
-            Some(Invalid { message, help }) => Err(format!("{message}; {help}")),
+            Some(Invalid { message, help }) => Err(Error::refused(format!("{message}; {help}"))),
             None => Ok(()),
         }
     }

@@ -9,9 +9,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::{Metric, Operator};
+pub use crate::event::MetricSeries;
 use crate::event::RunEnd;
 use crate::exit::Exit;
 use crate::fault::{Effect, Impact, Leftover, Ramp, Reversal};
+pub use crate::figures::Figures;
 use crate::load::FailureCount;
 use crate::outline::{Mode, Phase};
 use crate::units::nanos;
@@ -176,34 +178,6 @@ impl Verdict {
 pub struct Abort {
     pub reason: String,
     pub offset_s: f64,
-}
-
-/// Figures over a set of samples; all zero without any. A timed-out sample counts as its elapsed time.
-///
-/// A tick that was skipped, or a request that was not sent, because an earlier one was still under way weighs as
-/// that one does in the error rate, the availability and the percentiles. The counts and `rps` leave those out.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Figures {
-    pub error_rate: f64,
-    pub availability: f64,
-    #[serde(rename = "p50_ns", with = "nanos")]
-    pub p50: Duration,
-    #[serde(rename = "p95_ns", with = "nanos")]
-    pub p95: Duration,
-    #[serde(rename = "p99_ns", with = "nanos")]
-    pub p99: Duration,
-    pub rps: f64,
-    pub samples: u64,
-    pub failed: u64,
-    pub timed_out: u64,
-    /// The skipped ticks or unsent requests, besides `samples`.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub skipped: u64,
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -441,15 +415,4 @@ pub struct PrometheusPoint {
     pub rps: f64,
     /// Always `prometheus`.
     pub phase: String,
-}
-
-/// One series that a query gave.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct MetricSeries {
-    pub query: String,
-    /// Such as `up{job="shop"}`, or empty.
-    pub labels: String,
-    /// Seconds since the start of the run, each with a finite value.
-    pub points: Vec<(f64, f64)>,
 }

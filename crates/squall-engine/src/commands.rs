@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use squall_core::Error;
 use squall_core::fault::{Holder, Injection, Leases, Registry, Undo, UndoAction};
-use squall_core::scenario::Scenario;
+use squall_core::scenario::Experiment;
 use squall_os::{Group, error_text};
 
-use crate::Setting;
+use crate::context::RunContext;
 
 /// Ends every process of a group. Whoever carries out undos must know it.
 #[derive(Serialize, Deserialize)]
@@ -59,9 +59,4 @@ impl UndoAction for RemoveScratch {
             _ => Ok(()),
         }
     }
-}
-
-/// Leases that are meant to stand until the run is over.
-pub(crate) fn for_the_run(holder: Holder, scenario: &Scenario, setting: &Setting) -> Leases {
-    Leases::new(setting.ledger.clone(), holder, scenario.outline.length())
 }

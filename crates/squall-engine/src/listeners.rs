@@ -13,7 +13,7 @@ use squall_os::ServiceGroups;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::stage::Stage;
+use crate::environment::RunningEnvironment;
 
 const TRIES: usize = 5;
 /// For each try, and between two. A server that reloads may close its port for a moment.
@@ -23,9 +23,9 @@ const PAUSE: Duration = Duration::from_millis(200);
 pub(crate) struct Listeners(Vec<String>);
 
 impl Listeners {
-    pub(crate) async fn find(stage: &Stage) -> Self {
+    pub(crate) async fn find(environment: &RunningEnvironment) -> Self {
         let mut names = Vec::new();
-        for (name, address) in stage.board().addresses() {
+        for (name, address) in environment.board.addresses() {
             if !refuses(&address).await {
                 names.push(name);
             }
@@ -34,21 +34,20 @@ impl Listeners {
     }
 
     /// Posts an exit for each that no longer does, although its command still runs.
-    pub(crate) async fn report_the_dead(self, stage: &Stage) {
-        let board = stage.board();
+    pub(crate) async fn report_the_dead(self, environment: &RunningEnvironment) {
+        let board = &environment.board;
         for name in self.0 {
             let Some(address) = board.addresses().remove(&name) else { continue };
             if !keeps_refusing(&address).await || !board.addresses().contains_key(&name) {
                 continue;
             }
-            let cause =
-                if stage.resources.get::<ServiceGroups>().is_some_and(|groups| groups.was_struck(&name)) {
-                    ExitCause::Fault
-                } else if board.has_run_commands() {
-                    ExitCause::Unknown
-                } else {
-                    ExitCause::Itself
-                };
+            let cause = if environment.groups.was_struck(&name) {
+                ExitCause::Fault
+            } else if board.has_run_commands() {
+                ExitCause::Unknown
+            } else {
+                ExitCause::Itself
+            };
             let how = "was found with its port closed".to_owned();
             if cause != ExitCause::Fault {
                 board.note_gone(format!("service {} {how}", quote(&name)), false);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use squall_core::event::{Event, EventKind, RunEnd, Sink};
+use squall_core::event::{Event, EventKind, FailureCause, RunEnd, Sink};
 use squall_core::fault::{Effect, Leftover};
 use squall_core::secrets::Redactor;
 use squall_proxy::Shortage;
@@ -34,13 +34,20 @@ impl<'a> Log<'a> {
         moment.saturating_duration_since(self.origin)
     }
 
-    pub(crate) fn emit(&mut self, mut what: EventKind) {
-        for text in free_text(&mut what) {
+    pub(crate) fn emit(&mut self, mut kind: EventKind) {
+        for text in free_text(&mut kind) {
             *text = self.redactor.redact(text);
         }
-        let event = Event { at: self.now(), kind: what };
+        let event = Event { at: self.now(), kind };
+        if !matches!(event.kind, EventKind::Sample(_) | EventKind::LoadBucket(_) | EventKind::RunStarted(_)) {
+            tracing::debug!(at = ?event.at, "{:?}", event.kind);
+        }
         self.sink.event(&event);
         self.events.push(event);
+    }
+
+    pub(crate) fn left_behind(&mut self, leftovers: Vec<Leftover>) {
+        leftovers.into_iter().for_each(|leftover| self.emit(EventKind::LeftBehind(leftover)));
     }
 
     /// Logs the first limit of its own that Squall runs into.
@@ -70,11 +77,11 @@ impl<'a> Log<'a> {
 }
 
 /// The parts of an event that may quote the outside world.
-fn free_text(what: &mut EventKind) -> Vec<&mut String> {
+fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
     fn parts(left: &mut Leftover) -> [&mut String; 3] {
         [&mut left.change, &mut left.error, &mut left.by_hand]
     }
-    match what {
+    match kind {
         EventKind::ProxyListening { name, .. }
         | EventKind::ServiceStarting { name }
         | EventKind::ServiceReady { name }
@@ -96,11 +103,15 @@ fn free_text(what: &mut EventKind) -> Vec<&mut String> {
         }
         EventKind::MetricFetched(series) => vec![&mut series.query, &mut series.labels],
         EventKind::LeftBehind(left) => parts(left).into(),
+        EventKind::RunEnded {
+            outcome: RunEnd::Failed { reason, cause: FailureCause::UnhealthyStart(symptom) },
+        } => vec![reason, symptom],
         EventKind::FaultLost { reason, .. }
         | EventKind::RecoveryAwaited { reason, .. }
         | EventKind::Warning { message: reason }
         | EventKind::RunEnded {
-            outcome: RunEnd::Interrupted { reason } | RunEnd::Refused { reason } | RunEnd::Failed { reason },
+            outcome:
+                RunEnd::Interrupted { reason } | RunEnd::Refused { reason } | RunEnd::Failed { reason, .. },
         } => vec![reason],
         EventKind::RunStarted(_)
         | EventKind::PhaseStarted { .. }

@@ -5,14 +5,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use squall_core::event::{Event, EventKind};
 use squall_core::result::MetricSeries;
-use squall_core::scenario::Scenario;
-use squall_core::scenario::folders::Owner;
+use squall_core::scenario::Experiment;
 use squall_core::secrets::Text;
 use squall_core::units::format_duration;
 use squall_core::words::quote;
+use squall_core::{Error, failed};
 use tokio::time::timeout;
 
-use crate::Setting;
+use crate::context::RunContext;
 use crate::log::Log;
 use crate::probe::prometheus::{Api, Data};
 
@@ -30,12 +30,11 @@ struct Span {
 }
 
 /// Trouble is a warning, and never changes the verdict.
-pub(crate) async fn fetch(scenario: &Scenario, setting: &Setting, log: &mut Log<'_>) {
-    let Some(wanted) = &scenario.observability else { return };
+pub(crate) async fn fetch(experiment: &Experiment, context: &RunContext, log: &mut Log<'_>) {
+    let Some(wanted) = &experiment.observability else { return };
     let Some(Event { kind: EventKind::RunStarted(run), .. }) = log.events().first() else { return };
     let span = Span { start: run.started_at.as_millisecond() as f64 / 1e3, seconds: log.now().as_secs_f64() };
-    let api = match Api::new(&wanted.server, &scenario.redactor, &setting.of(Owner::Observability, scenario))
-    {
+    let api = match Api::new(&wanted.server, &context.in_folder(&wanted.folder)) {
         Ok(api) => api,
         Err(why) => {
             return log
@@ -47,7 +46,7 @@ pub(crate) async fn fetch(scenario: &Scenario, setting: &Setting, log: &mut Log<
         let warning = |trouble: String| EventKind::Warning {
             message: format!("the query {} at {} {trouble}", quote(query.written()), wanted.server),
         };
-        match fetched.unwrap_or_else(|_| Err(format!("no answer within {}", format_duration(TIME_LIMIT)))) {
+        match fetched.unwrap_or_else(|_| Err(failed!("no answer within {}", format_duration(TIME_LIMIT)))) {
             Err(why) => log.emit(warning(format!("is not drawn: {why}"))),
             Ok(all) => {
                 if all.len() > MOST_SERIES {
@@ -64,14 +63,14 @@ pub(crate) async fn fetch(scenario: &Scenario, setting: &Setting, log: &mut Log<
     }
 }
 
-async fn series_of(api: &Api, query: &Text, span: Span) -> Result<Vec<MetricSeries>, String> {
+async fn series_of(api: &Api, query: &Text, span: Span) -> Result<Vec<MetricSeries>, Error> {
     let step = (span.seconds / (MOST_POINTS - 1) as f64).ceil().max(1.0);
     let [start, end] = [span.start, span.start + span.seconds].map(|time| format!("{time:.3}"));
     let parameters =
         [("query", query.expose()), ("start", &start), ("end", &end), ("step", &step.to_string())];
     let data = api.ask("query_range", &parameters, &mut None).await;
     let Data::Matrix(all) = data.map_err(|failure| failure.to_string())? else {
-        return Err("the answer is not a range".to_owned());
+        return Err(Error::failed("the answer is not a range"));
     };
     let point = |(time, value): &(f64, String)| {
         let offset = ((time - span.start) * 1e3).round() / 1e3;
@@ -86,5 +85,9 @@ async fn series_of(api: &Api, query: &Text, span: Span) -> Result<Vec<MetricSeri
         points: series.values.iter().filter_map(point).take(MOST_POINTS).collect(),
     });
     let series: Vec<_> = series.filter(|series| !series.points.is_empty()).collect();
-    if series.is_empty() { Err("it has no values for the time of the run".to_owned()) } else { Ok(series) }
+    if series.is_empty() {
+        Err(Error::failed("it has no values for the time of the run"))
+    } else {
+        Ok(series)
+    }
 }

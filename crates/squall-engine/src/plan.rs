@@ -4,8 +4,7 @@ use std::path::Path;
 
 use squall_core::fault::{Resources, Site};
 use squall_core::policy::{Grants, Need};
-use squall_core::scenario::Scenario;
-use squall_core::scenario::folders::Owner;
+use squall_core::scenario::{Scenario, ScenarioFault};
 use squall_core::words::quote;
 use squall_core::{Error, ErrorKind};
 use squall_lifecycle::resolve;
@@ -19,50 +18,47 @@ pub struct PlannedFault {
     pub claims: Vec<String>,
 }
 
-/// One entry for each fault. A load tool that is missing is an error too. Policy is the caller's to apply.
+/// Returns one entry for each fault. A load tool that is missing is an error too. The caller applies policy.
+///
+/// `awaits_services` says that the scenario has services which are not running yet.
 pub async fn plan(
-    scenario: &Scenario,
+    Scenario { experiment, redactor, .. }: &Scenario,
+    awaits_services: bool,
     folder: &Path,
     grants: &Grants,
     resources: &Resources,
 ) -> Result<Vec<PlannedFault>, Error> {
-    Generator::check(scenario, &scenario.folders.of(Owner::Load, folder)).map_err(Error::failed)?;
-    for probe in &scenario.probes {
+    Generator::check(experiment, folder)?;
+    for probe in &experiment.probes {
         crate::probe::cluster::try_access(&probe.check, resources).await?;
     }
     let mut planned = Vec::new();
-    for (index, fault) in scenario.outline.faults.iter().enumerate() {
-        let site = site(scenario, index, folder, grants, resources);
+    for entry @ ScenarioFault { outline: fault, .. } in &experiment.faults {
+        let site = site(entry, folder, grants, resources);
         // A service, or an earlier fault, may yet start what it is aimed at.
-        let may_match_later = !scenario.services.is_empty() || !fault.start.is_zero();
-        let (targets, needs, claims) = match resolve(scenario.faults[index].fault.as_ref(), &site).await {
+        let may_match_later = awaits_services || !fault.start.is_zero();
+        let (targets, needs, claims) = match resolve(entry.fault.as_ref(), &site).await {
             Ok(plan) => (plan.targets, plan.needs, plan.claims),
             Err(error) if error.kind == ErrorKind::NoMatch && (fault.allow_no_effect || may_match_later) => {
                 (vec![format!("nothing yet ({error})")], Vec::new(), Vec::new())
             }
             Err(error) => {
                 let error = error.context(format!("fault {}", quote(&fault.name)));
-                return Err(error.map_text(|text| scenario.redactor.redact(text)));
+                return Err(error.redacted(redactor));
             }
         };
-        let targets = targets.iter().map(|target| scenario.redactor.redact(target)).collect();
+        let targets = targets.iter().map(|target| redactor.redact(target)).collect();
         planned.push(PlannedFault { targets, needs, claims });
     }
     Ok(planned)
 }
 
-pub(crate) fn site(
-    scenario: &Scenario,
-    fault: usize,
-    folder: &Path,
-    grants: &Grants,
-    resources: &Resources,
-) -> Site {
+pub(crate) fn site(entry: &ScenarioFault, folder: &Path, grants: &Grants, resources: &Resources) -> Site {
     Site {
-        scope: scenario.faults[fault].scope.clone(),
-        folder: scenario.folders.of(Owner::Fault(fault), folder),
-        duration: scenario.outline.faults[fault].duration,
-        ramp: scenario.outline.faults[fault].ramp.clone(),
+        scope: entry.scope.clone(),
+        folder: entry.folder.or(folder),
+        duration: entry.outline.duration,
+        ramp: entry.outline.ramp.clone(),
         allowed_pids: grants.pids.clone(),
         resources: resources.clone(),
     }

@@ -70,7 +70,8 @@ impl RedirectRule {
 
     fn check(&self, from: &Url, to: &Url) -> Result<(), Unfollowed> {
         let next = WebUrl::from_url(to.clone(), String::new()).ok_or(Unfollowed::NotHttp)?;
-        let refusal = self.grants.check(&Need::for_address(next.address())).err();
+        let refusal =
+            self.grants.check(&Need::for_address(next.address())).err().map(|refusal| refusal.message);
         // Credentials and a query may be secret.
         let target = format!("{}://{}", to.scheme(), &to[Position::BeforeHost..Position::AfterPath]);
         let target = target.chars().take(LONGEST_TARGET).collect();

@@ -8,19 +8,19 @@ use std::time::Duration;
 use squall_core::address::Upstream;
 use squall_core::event::{EventKind, ExitCause, ServiceExit};
 use squall_core::fault::{Holder, Leases, Ledger, Leftover};
-use squall_core::scenario::folders::Owner;
-use squall_core::scenario::{Scenario, Service};
+use squall_core::scenario::{Experiment, Service};
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::quote;
+use squall_core::{Error, failed};
 use squall_os::{Group, Keep, Running, ServiceGroups, Shell, describe_exit, ending_signal, error_text};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::Setting;
-use crate::commands::{EndCommands, for_the_run};
+use crate::commands::EndCommands;
+use crate::context::RunContext;
 use crate::probe::answers;
 use crate::service_board::{HeldEnd, ServiceBoard};
 
@@ -35,38 +35,37 @@ const STOP_SIGNALS: [i32; 4] = [1, 2, 9, 15];
 const OUTPUT_BYTES: usize = 8 << 10;
 
 /// Something left over from an earlier run would otherwise be tested in place of the service.
-pub(crate) async fn check_address_is_free(service: &Service) -> Result<(), String> {
+pub(crate) async fn check_address_is_free(service: &Service) -> Result<(), Error> {
     match &service.ready {
-        Some(ready) if answers(ready).await.is_ok() => Err(format!(
-            "service {} was not started: its port is in use, because something already answers at {ready}\n\
-             help: stop that first, or give the service another port",
+        Some(ready) if answers(ready).await.is_ok() => Err(failed!(
+            "service {} was not started: its port is in use, because something already answers at {ready}",
             quote(&service.name)
-        )),
+        )
+        .with_help("stop that first, or give the service another port")),
         _ => Ok(()),
     }
 }
 
 pub(crate) struct Supervised {
-    ready: oneshot::Receiver<Result<(), String>>,
+    ready: oneshot::Receiver<Result<(), Error>>,
     stop: CancellationToken,
     task: JoinHandle<Vec<Leftover>>,
 }
 
 impl Supervised {
     pub(crate) fn start(
-        scenario: &Scenario,
+        service: &Service,
         index: usize,
-        setting: &Setting,
+        context: &RunContext,
         groups: Arc<ServiceGroups>,
         board: Arc<ServiceBoard>,
     ) -> Self {
-        let service = &scenario.services[index];
         let holder = Holder::Service(index);
         let own_env = service.env.iter().map(|(name, value)| (name.clone(), value.expose().into()));
         let shell = Shell {
             command: service.command.expose().to_owned(),
-            folder: Some(scenario.folders.of(Owner::Service(index), &setting.folder)),
-            env: setting.env.iter().cloned().chain(own_env).collect(),
+            folder: Some(service.folder.or(&context.folder)),
+            env: context.env.iter().cloned().chain(own_env).collect(),
             inherits_env: true,
             keep: Keep::Last(OUTPUT_BYTES),
         };
@@ -74,10 +73,10 @@ impl Supervised {
             service: service.clone(),
             shell,
             holder,
-            leases: for_the_run(holder, scenario, setting),
-            ledger: setting.ledger.clone(),
+            leases: context.leases(holder),
+            ledger: context.ledger.clone(),
             groups,
-            redactor: scenario.redactor.clone(),
+            redactor: context.redactor.clone(),
             board,
             current: None,
         };
@@ -91,10 +90,10 @@ impl Supervised {
         Self { ready, stop, task }
     }
 
-    pub(crate) async fn ready(&mut self) -> Result<(), String> {
+    pub(crate) async fn ready(&mut self) -> Result<(), Error> {
         (&mut self.ready)
             .await
-            .unwrap_or_else(|_| Err("a service's supervisor stopped unexpectedly".to_owned()))
+            .unwrap_or_else(|_| Err(Error::failed("a service's supervisor stopped unexpectedly")))
     }
 
     pub(crate) async fn stop(self) -> Vec<Leftover> {
@@ -116,14 +115,15 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    async fn supervise(&mut self, tell_ready: oneshot::Sender<Result<(), String>>) {
+    async fn supervise(&mut self, tell_ready: oneshot::Sender<Result<(), Error>>) {
         let name = quote(&self.service.name);
         let started = match self.launch().await {
             Ok(()) => self.await_ready().await,
             Err(why) => Err(why),
         };
-        if let Err(why) = started {
-            let _ = tell_ready.send(Err(format!("service {name} {why}{}", self.last_output().await)));
+        if let Err(error) = started {
+            let output = self.last_output().await;
+            let _ = tell_ready.send(Err(error.map_message(|why| format!("service {name} {why}{output}"))));
             return;
         }
         self.publish_address();
@@ -206,25 +206,25 @@ impl Supervisor {
         cause
     }
 
-    async fn launch(&mut self) -> Result<(), String> {
-        let cannot_start = |error: std::io::Error| format!("could not be started: {}", error_text(&error));
+    async fn launch(&mut self) -> Result<(), Error> {
+        let cannot_start = |error: std::io::Error| failed!("could not be started: {}", error_text(&error));
         let held = self.shell.hold().map_err(cannot_start)?;
         let group = held.group.clone();
         let change = format!("service {} is running", quote(&self.redactor.redact(&self.service.name)));
         let undo = EndCommands::undo(&group, STOP_GRACE, change);
-        let injecting = self.leases.take(undo).await.map_err(|error| format!("was not started: {error}"))?;
+        let injecting = self.leases.take(undo).await.map_err(|error| error.context("was not started"))?;
         self.groups.set(&self.service.name, group.clone());
         self.current = Some((group, held.release().await.map_err(cannot_start)?));
         injecting.finish();
         Ok(())
     }
 
-    async fn await_ready(&mut self) -> Result<(), String> {
+    async fn await_ready(&mut self) -> Result<(), Error> {
         let ready = self.service.ready.clone();
         let limit = self.service.ready_timeout();
         tokio::select! {
             result = poll_ready(ready.as_ref(), limit) => result,
-            exit = self.exit() => Err(format!("{} before it was ready", describe(&exit))),
+            exit = self.exit() => Err(failed!("{} before it was ready", describe(&exit))),
         }
     }
 
@@ -267,7 +267,7 @@ fn was_told_to_stop(status: ExitStatus) -> bool {
     signal.is_some_and(|signal| STOP_SIGNALS.contains(&signal))
 }
 
-async fn poll_ready(ready: Option<&Upstream>, limit: Duration) -> Result<(), String> {
+async fn poll_ready(ready: Option<&Upstream>, limit: Duration) -> Result<(), Error> {
     let Some(ready) = ready else {
         sleep(SETTLE).await;
         return Ok(());
@@ -276,10 +276,10 @@ async fn poll_ready(ready: Option<&Upstream>, limit: Duration) -> Result<(), Str
     let mut last = "no answer".to_owned();
     while let Ok(answer) = timeout_at(deadline, answers(ready)).await {
         let Err(why) = answer else { return Ok(()) };
-        last = why;
+        last = why.message;
         if timeout_at(deadline, sleep(READY_POLL)).await.is_err() {
             break;
         }
     }
-    Err(format!("was not ready within {} (`readyTimeout`): {ready}: {last}", format_duration(limit)))
+    Err(failed!("was not ready within {} (`readyTimeout`): {ready}: {last}", format_duration(limit)))
 }

@@ -78,8 +78,8 @@ impl ServiceBoard {
         !self.lock().commands.is_empty()
     }
 
-    pub(crate) fn post(&self, what: EventKind) {
-        self.lock().news.push_back(what);
+    pub(crate) fn post(&self, kind: EventKind) {
+        self.lock().news.push_back(kind);
     }
 
     pub(crate) fn warn(&self, message: String) {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use squall_core::scenario::Proxy;
 use squall_core::secrets::Text;
+use squall_core::{Error, failed};
 use squall_http::tls;
 use squall_proxy::Tls;
 
@@ -34,23 +35,23 @@ impl TlsFiles {
     }
 
     /// A scenario may write only inside its own folder, and a link could lead out of it.
-    pub(crate) fn check_ca_is_inside(&self, folder: &Path) -> Result<(), String> {
+    pub(crate) fn check_ca_is_inside(&self, folder: &Path) -> Result<(), Error> {
         match self.generate_ca.as_deref().and_then(Path::parent).and_then(|parent| parent.canonicalize().ok())
         {
             Some(parent) if !parent.starts_with(folder) => {
-                Err("`generateCa` leads out of the scenario's folder through a link".to_owned())
+                Err(Error::failed("`generateCa` leads out of the scenario's folder through a link"))
             }
             _ => Ok(()),
         }
     }
 
     /// Reads the files, and writes the generated CA for the proxy that will listen on `listen`.
-    pub fn load(&self, listen: &str) -> Result<Tls, String> {
+    pub fn load(&self, listen: &str) -> Result<Tls, Error> {
         // The proxy that has the port may be the one whose CA this would replace.
         if self.generate_ca.is_some()
             && TcpListener::bind(listen).is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
         {
-            return Err(format!("cannot listen on {listen}: the port is in use"));
+            return Err(failed!("cannot listen on {listen}: the port is in use"));
         }
         let upstream = self
             .upstream_is_https

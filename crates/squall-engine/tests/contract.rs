@@ -17,7 +17,7 @@ use squall_core::fault::{
 use squall_core::policy::{Grants, Need};
 use squall_core::result::RunResult;
 use squall_core::scenario::{Dialect, Reader, Scenario};
-use squall_engine::Setting;
+use squall_engine::{Purpose, RunContext};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -143,9 +143,12 @@ fn scenario(faults: &[(&str, &str)]) -> Scenario {
 async fn run(faults: &[(&str, &str)], interrupt_after: Option<u64>) -> (RunResult, Vec<String>) {
     let ledger = Arc::new(Memory::default());
     let (tell, stop) = watch::channel(None);
-    let setting = Setting {
+    let context = RunContext {
         run_id: "id".into(),
+        purpose: Purpose::Verdict,
         seed: 1,
+        redactor: Default::default(),
+        term: None,
         folder: ".".into(),
         grants: Grants::default(),
         ledger: ledger.clone(),
@@ -159,7 +162,7 @@ async fn run(faults: &[(&str, &str)], interrupt_after: Option<u64>) -> (RunResul
             tell.send_replace(Some(RunEnd::Interrupted { reason: "a test".into() }));
         });
     }
-    let events = squall_engine::run(&scenario(faults), &setting, &mut Unwatched).await;
+    let events = squall_engine::run(&scenario(faults), &context, &mut Unwatched).await;
     assert!(ledger.open.lock().unwrap().is_empty(), "a lease was never released");
     (squall_core::judge::judge(&events).unwrap(), ledger.undone.lock().unwrap().clone())
 }

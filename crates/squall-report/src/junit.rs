@@ -164,7 +164,7 @@ fn mishaps(result: &RunResult) -> Vec<Case<'_>> {
         RunEnd::Completed => None,
         RunEnd::Interrupted { reason } => problem(ERROR, "the run was interrupted", reason),
         RunEnd::Refused { reason } => problem(ERROR, "the run was refused", reason),
-        RunEnd::Failed { reason } => problem(ERROR, "the run failed", reason),
+        RunEnd::Failed { reason, .. } => problem(ERROR, "the run failed", reason),
     };
     if unfinished.is_some() {
         add("squall.run", &result.name, unfinished);

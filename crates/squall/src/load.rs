@@ -192,7 +192,7 @@ pub(crate) fn announce_commands(scenario: &Scenario) {
         });
         output::notice(&format!(
             "{} runs these commands:{}",
-            printable(&scenario.outline.name),
+            printable(&scenario.experiment.name),
             lines.collect::<String>()
         ));
     }

@@ -34,7 +34,7 @@ const TOLERATED_FAILED_LOOKS: usize = 5;
 /// Resolves a scenario's targets. Changes nothing, and does not need the journal.
 pub(crate) async fn plan(loaded: &Loaded, grants: &Grants) -> Result<Vec<PlannedFault>, Error> {
     // A login may take longer than finding a target is given. What lacks a grant is left to the plan to say.
-    if loaded.scenario.uses_cluster()
+    if loaded.scenario.experiment.uses_cluster()
         && let Err(error) = Access::new(grants).log_in().await
         && error.kind == ErrorKind::Failed
     {
@@ -138,7 +138,7 @@ async fn heed_cluster_halt(
     setting: &Setting,
     scenario: &Scenario,
 ) -> std::convert::Infallible {
-    if let Some(access) = setting.resources.get::<Access>().filter(|_| scenario.uses_cluster()) {
+    if let Some(access) = setting.resources.get::<Access>().filter(|_| scenario.experiment.uses_cluster()) {
         access.watch_halts(scenario.needs.iter().map(|(need, _)| need));
         let mut states = std::pin::pin!(access.halt_states());
         let mut failures = 0;
@@ -213,7 +213,7 @@ impl Runner {
         }
         let mut result = self.perform(&session, loaded, seed, follower).await?;
         // An interrupt can make a run fail as it starts. It is still an interrupt, which stops the runs to come.
-        if let RunEnd::Failed { reason } | RunEnd::Refused { reason } = &result.outcome
+        if let RunEnd::Failed { reason, .. } | RunEnd::Refused { reason } = &result.outcome
             && let Some(interrupt @ RunEnd::Interrupted { .. }) = session.stop_requests().borrow().clone()
         {
             result.warnings.push(reason.clone());
@@ -239,7 +239,7 @@ impl Runner {
                 ("scenario".to_owned(), json!({ "faults": faults }))
             }
         };
-        let run = NewRun { id, run_type, name: scenario.outline.name.clone(), kind, params };
+        let run = NewRun { id, run_type, name: scenario.experiment.name.clone(), kind, params };
         Session::begin(&self.store, &run, self.signal.subscribe())
     }
 
@@ -288,7 +288,7 @@ impl Runner {
         follower: &mut dyn Sink,
     ) -> CommandResult<RunResult> {
         let setting = self.setting(session, loaded, self::seed(seed)?);
-        let mut recorder = Recorder::start(&self.store, session.key, loaded.scenario.faults.len() == 1)?;
+        let mut recorder = Recorder::start(&self.store, session.key, loaded.scenario.experiment.faults.len() == 1)?;
         let mut sinks = Both(&mut recorder, follower);
         let events = tokio::select! {
             biased;
@@ -312,7 +312,7 @@ fn ending(session: &Session, result: &RunResult) -> Ending {
     let (status, error) = match &result.outcome {
         RunEnd::Completed => (Status::Undone, None),
         RunEnd::Interrupted { reason } => (Status::Undone, Some(format!("interrupted ({reason})"))),
-        RunEnd::Failed { reason } | RunEnd::Refused { reason } => (Status::Failed, Some(reason.clone())),
+        RunEnd::Failed { reason, .. } | RunEnd::Refused { reason } => (Status::Failed, Some(reason.clone())),
     };
     Ending {
         status,

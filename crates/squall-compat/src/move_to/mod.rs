@@ -63,7 +63,7 @@ pub fn move_to(
                 neutral::write(adapter, &ours, scenario, &mut notes)
             }
         };
-        moved.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", scenario.outline.name)));
+        moved.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", scenario.experiment.name)));
         moved.documents.push(document);
     }
     if source.text.lines().any(|line| line.trim_start().starts_with('#') || line.contains(" # ")) {

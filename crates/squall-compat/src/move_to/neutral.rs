@@ -17,7 +17,7 @@ const PROBE_KEYS: [&str; 9] =
     ["name", "type", "mode", "url", "command", "method", "interval", "timeout", "expect"];
 
 pub(super) fn write(adapter: Adapter, document: &Node, scenario: &Scenario, notes: &mut Vec<String>) -> Node {
-    let outline = &scenario.outline;
+    let outline = &scenario.experiment.outline();
     let is_neutral = adapter == Adapter::Neutral;
     let mut leave_out = |owner: &str, map: &Node, known: &[&str]| {
         let keys = map.entries().iter().filter(|entry| !known.contains(&entry.key.as_str()));

@@ -5,7 +5,6 @@
 mod decode;
 mod env;
 mod keys;
-pub(crate) mod pasted;
 mod secrets;
 mod write;
 mod yaml;
@@ -19,6 +18,7 @@ pub use keys::{properties_of, schema_for};
 pub use yaml::{MAX_FILE_BYTES, Weight, parse, parse_base, parse_flag_value};
 
 use crate::diagnostic::Origin;
+use crate::diagnostic::{Diagnostic, Diagnostics, Problem};
 use crate::secrets::{MASK, Redactor, Text, is_secret_key, mask_text, public_url};
 
 #[derive(Clone, Debug, Default)]
@@ -51,6 +51,17 @@ impl Entry {
     /// At the top level, such a key is the author's own, and usually holds anchors.
     pub fn is_extension(&self) -> bool {
         self.key.starts_with("x-")
+    }
+}
+
+impl Diagnostics {
+    /// Reports a map's problems, and says whether there were none.
+    pub fn accept(&mut self, map: &Node, problems: Vec<Problem>) -> bool {
+        let sound = problems.is_empty();
+        for problem in problems {
+            self.push(Diagnostic::error(map.origin_of(problem.key), problem.invalid));
+        }
+        sound
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
-use super::{Entry, Node, Value, pasted};
-use crate::diagnostic::{Base, Diagnostic, Diagnostics, Invalid, Origin};
+use super::{Entry, Node, Value};
+use crate::diagnostic::{Base, Diagnostic, Diagnostics, Invalid, Origin, pasted};
 use crate::words::quote;
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;

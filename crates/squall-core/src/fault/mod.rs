@@ -29,10 +29,9 @@ pub use requirement::{Finding, Requirement};
 pub use site::{Context, Neighbour, PodAgent, Resources, Scope, Site, StateFolder};
 
 use crate::Error;
-use crate::address::{HostPort, Upstream};
+use crate::address::{HostPort, Protocol, Upstream};
 use crate::diagnostic::Problem;
 use crate::policy::Need;
-use crate::scenario::Protocol;
 use crate::secrets::Text;
 use crate::units::Quantity;
 

@@ -52,7 +52,7 @@ impl<'a> AbortWatch<'a> {
         let condition = &rule.condition;
         let rules = self.outline.rules;
         let all = &self.finished[probe];
-        if !super::is_about(condition, probe, &self.outline.probes[probe]) {
+        if !crate::outline::is_about(condition, probe, &self.outline.probes[probe]) {
             return None;
         }
         // A rate over a window that has only just opened would be too low.

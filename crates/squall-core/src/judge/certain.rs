@@ -61,7 +61,7 @@ impl<'a> CertaintyWatch<'a> {
         let metric = condition.metric;
         let is_plain = hypothesis.phase == Phase::Inject && hypothesis.confidence.is_none();
         let Some(inject) =
-            outline.inject().filter(|_| is_plain && super::is_about(condition, sample.probe, probe))
+            outline.inject().filter(|_| is_plain && crate::outline::is_about(condition, sample.probe, probe))
         else {
             return false;
         };

@@ -1,7 +1,6 @@
 //! Judges one hypothesis: for each probe or for the load, in its phase and in each fault's own time.
 
 use super::load::Requests;
-use super::passive::is_about;
 use super::population::{Population, interval};
 use super::record::Record;
 use super::recovery::{self, STREAK, State};
@@ -9,7 +8,7 @@ use super::samples::observed;
 use super::span::Span;
 use super::window::Window;
 use crate::condition::Metric;
-use crate::outline::{Hypothesis, Phase};
+use crate::outline::{Hypothesis, Phase, is_about};
 use crate::result::{Finding, HypothesisResult, Interval};
 use crate::words::quote;
 

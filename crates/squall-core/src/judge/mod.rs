@@ -25,7 +25,7 @@ pub use self::stall::STALL_PRECISION;
 pub use abort::AbortWatch;
 pub use certain::CertaintyWatch;
 pub use live::LivePoints;
-pub(crate) use passive::{is_about, reads_failures};
+pub(crate) use passive::reads_failures;
 pub(crate) use recovery::STREAK;
 pub use released::{Answer, Fate, RELEASED, ReleaseWatch};
 pub use samples::unhealthy_baseline;

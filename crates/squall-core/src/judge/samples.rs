@@ -8,6 +8,7 @@ use crate::condition::Metric;
 use crate::event::Sample;
 use crate::load::worse_share;
 use crate::outline::{Phase, ProbeOutline, Rules};
+use crate::percentile::at_rank;
 use crate::result::Figures;
 use crate::words::quote;
 
@@ -76,8 +77,7 @@ impl Population for Samples<'_> {
     }
 
     fn latency_at(&self, rank: u64) -> f64 {
-        let mut latencies: Vec<f64> = self.ticks.iter().map(Tick::judged_latency).collect();
-        *latencies.select_nth_unstable_by(rank as usize - 1, f64::total_cmp).1
+        at_rank(self.ticks.iter().map(Tick::judged_latency), rank).unwrap_or(f64::INFINITY)
     }
 
     fn failures(&self) -> Vec<Block> {
@@ -140,10 +140,11 @@ impl Samples<'_> {
         if self.span.is_zero() { 0.0 } else { count as f64 / self.span.as_secs_f64() }
     }
 
-    /// Nearest rank, failures included. There must be a sample.
+    /// A percentile of the time that the samples took, with the failed ones included.
     fn elapsed_at(&self, percentile: Metric) -> Duration {
-        let mut latencies: Vec<Duration> = self.ticks.iter().map(|tick| tick.latency).collect();
-        *latencies.select_nth_unstable(percentile.rank_among(self.count()).unwrap_or(1) as usize - 1).1
+        let nanos = self.ticks.iter().map(|tick| tick.latency.as_nanos() as f64);
+        let found = percentile.rank_among(self.count()).and_then(|rank| at_rank(nanos, rank));
+        Duration::from_nanos(found.unwrap_or_default() as u64)
     }
 }
 

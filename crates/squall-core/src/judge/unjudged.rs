@@ -2,13 +2,14 @@
 
 use super::hypothesis::{self, Source};
 use super::load;
-use super::passive::{is_about, reads_failures};
+use super::passive::reads_failures;
 use super::record::Record;
 use super::recovery::{self, State};
 use super::samples::unhealthy_baseline;
 use super::window::Window;
 use crate::condition::{Condition, Metric};
 use crate::fault::Reversal;
+use crate::outline::is_about;
 use crate::outline::{Hypothesis, Mode, Phase};
 use crate::words::{count, quote};
 

@@ -31,7 +31,7 @@ fn unfinished(result: &RunResult) -> Option<String> {
         RunEnd::Completed => return None,
         RunEnd::Interrupted { reason } => ("was interrupted", reason),
         RunEnd::Refused { reason } => ("was refused", reason),
-        RunEnd::Failed { reason } => ("failed", reason),
+        RunEnd::Failed { reason, .. } => ("failed", reason),
     };
     Some(format!("The run {how}: {}", reason.lines().next().unwrap_or_default()))
 }

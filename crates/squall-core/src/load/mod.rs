@@ -10,28 +10,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::histogram::Histogram;
 use crate::condition::Metric;
+use crate::figures::Figures;
 use crate::outline::Phase;
-use crate::result::Figures;
 use crate::units::nanos;
 
 /// The name by which hypotheses refer to the load.
 pub const NAME: &str = "load";
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct LoadOutline {
-    /// `builtin`, `k6`, `vegaload` or `command`.
-    pub tool: String,
-    /// Such as `200 requests a second to GET http://127.0.0.1:8080/`.
-    pub summary: String,
-    /// The phase with which it begins.
-    pub start: Phase,
-    /// Requests a second, if it is open-loop.
-    pub rate: Option<f64>,
-    /// How long it is to last, if not until the run ends.
-    #[serde(default, with = "crate::outline::optional_nanos", skip_serializing_if = "Option::is_none")]
-    pub duration: Option<Duration>,
-}
 
 /// The requests that were due in one stretch of one phase.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -194,7 +178,7 @@ pub struct LoadEnd {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_early: bool,
     /// How long one point lasts, for a program that gives a series.
-    #[serde(with = "crate::outline::optional_nanos", skip_serializing_if = "Option::is_none")]
+    #[serde(with = "crate::units::optional_nanos", skip_serializing_if = "Option::is_none")]
     pub series_step: Option<Duration>,
 }
 

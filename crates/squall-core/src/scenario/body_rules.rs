@@ -12,6 +12,7 @@ use crate::diagnostic::Invalid;
 use crate::document::OneOrMany;
 use crate::secrets::Text;
 use crate::words::quote;
+use crate::{Error, failed};
 
 /// Checks on the first 1 MiB of the body. All must hold.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -26,19 +27,19 @@ pub struct BodyRules {
 }
 
 impl BodyRules {
-    pub(super) fn check(&self, body: &[u8]) -> Result<(), String> {
+    pub(super) fn check(&self, body: &[u8]) -> Result<(), Error> {
         fn each<T>(list: &Option<OneOrMany<T>>) -> impl Iterator<Item = &T> {
             list.iter().flat_map(|list| &list.0)
         }
         let holds = |needle: &Needle| String::from_utf8_lossy(body).contains(needle.0.expose());
         if let Some(needle) = each(&self.contains).find(|needle| !holds(needle)) {
-            return Err(format!("the body does not contain {}", quote(needle.0.written())));
+            return Err(failed!("the body does not contain {}", quote(needle.0.written())));
         }
         if let Some(needle) = each(&self.not_contains).find(|needle| holds(needle)) {
-            return Err(format!("the body contains {}", quote(needle.0.written())));
+            return Err(failed!("the body contains {}", quote(needle.0.written())));
         }
         match each(&self.matches).find(|pattern| !pattern.regex.is_match(body)) {
-            Some(pattern) => Err(format!("the body does not match {}", quote(&pattern.written))),
+            Some(pattern) => Err(failed!("the body does not match {}", quote(&pattern.written))),
             None => Ok(()),
         }
     }
@@ -62,11 +63,11 @@ fn even_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Json>, D::E
 }
 
 impl JsonRule {
-    pub(super) fn check(&self, json: &Json) -> Result<(), String> {
+    pub(super) fn check(&self, json: &Json) -> Result<(), Error> {
         let path = quote(&self.path.written);
         let selected = jsonpath_rust::query::js_path_process(&self.path.query, json).unwrap_or_default();
         if selected.is_empty() {
-            return Err(format!("the body has nothing at {path}"));
+            return Err(failed!("the body has nothing at {path}"));
         }
         for value in selected.iter().map(|found| found.val) {
             let same_number = |expected: &Json| {
@@ -81,12 +82,12 @@ impl JsonRule {
                 } else {
                     ""
                 };
-                return Err(format!("{path} does not have the expected value{hint}"));
+                return Err(failed!("{path} does not have the expected value{hint}"));
             }
             if let Some(pattern) = &self.matches {
                 let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
                 if !pattern.regex.is_match(text.as_bytes()) {
-                    return Err(format!("{path} does not match {}", quote(&pattern.written)));
+                    return Err(failed!("{path} does not match {}", quote(&pattern.written)));
                 }
             }
         }

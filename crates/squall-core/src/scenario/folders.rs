@@ -4,41 +4,24 @@ use std::path::{Path, PathBuf};
 
 use crate::document::Node;
 
-/// A part of a scenario that may run a command or name a file. Each number is a place in the scenario's list.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Owner {
-    Proxy(usize),
-    Service(usize),
-    Fault(usize),
-    Probe(usize),
-    Load,
-    Observability,
-}
+/// The folder of an entry that was inherited from a file in another folder. The default is the scenario's folder.
+#[derive(Clone, Debug, Default)]
+pub struct Folder(Option<PathBuf>);
 
-/// Holds only the entries whose folder is not the scenario's.
-#[derive(Clone, Default)]
-pub struct Folders(Vec<(Owner, PathBuf)>);
-
-impl Folders {
-    /// A `workdir` is the folder of every entry, wherever that was written.
-    pub(super) fn of_document(document: &Node) -> Self {
-        let entries = entries(document).filter(|_| document.get("workdir").is_none());
-        Self(entries.filter_map(|(owner, node)| Some((owner, node.origin.folder()?.to_owned()))).collect())
+impl Folder {
+    /// A `workdir` in the document is the folder of every entry, wherever the entry was written.
+    pub(super) fn of(entry: &Node, document: &Node) -> Self {
+        Self(entry.origin.folder().filter(|_| document.get("workdir").is_none()).map(Path::to_owned))
     }
 
-    /// `usual` is the scenario's folder.
-    pub fn of(&self, owner: Owner, usual: &Path) -> PathBuf {
-        self.0.iter().find(|(each, _)| *each == owner).map_or(usual, |(_, folder)| folder).to_owned()
+    pub fn or(&self, scenario_folder: &Path) -> PathBuf {
+        self.0.as_deref().unwrap_or(scenario_folder).to_owned()
     }
 }
 
-/// Every part of the document that has a folder.
-pub fn entries(document: &Node) -> impl Iterator<Item = (Owner, &Node)> {
-    let probes = document.items("steadyState").iter().chain(document.items("probes"));
-    ((0..).map(Owner::Proxy).zip(document.items("proxies")))
-        .chain((0..).map(Owner::Service).zip(document.items("services")))
-        .chain((0..).map(Owner::Fault).zip(document.items("faults")))
-        .chain((0..).map(Owner::Probe).zip(probes))
-        .chain(document.get("load").map(|load| (Owner::Load, load)))
-        .chain(document.get("observability").map(|server| (Owner::Observability, server)))
+/// Every entry of the document that may run a command or name a file.
+pub fn entries(document: &Node) -> impl Iterator<Item = &Node> {
+    let lists = ["proxies", "services", "faults", "steadyState", "probes"];
+    let listed = lists.into_iter().flat_map(|key| document.items(key));
+    listed.chain(document.get("load")).chain(document.get("observability"))
 }

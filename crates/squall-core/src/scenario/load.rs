@@ -5,17 +5,19 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::folders::Folder;
 use crate::address::WebUrl;
 use crate::document::OneOrMany;
+use crate::outline::LoadOutline;
 use crate::secrets::Text;
 use crate::units::Dur;
 use crate::web::{Headers, Method, Redirects, StatusPattern};
 
 #[derive(Clone)]
 pub struct Load {
-    /// `None` lasts until the last phase ends.
-    pub duration: Option<Duration>,
+    pub outline: LoadOutline,
     pub generator: Generator,
+    pub folder: Folder,
 }
 
 impl Load {

@@ -2,6 +2,8 @@
 
 mod body_rules;
 mod cluster;
+mod environment;
+mod experiment;
 pub mod extends;
 mod file;
 pub mod folders;
@@ -25,6 +27,8 @@ use serde::Deserialize;
 
 pub use body_rules::{BodyRules, JsonRule};
 pub use cluster::{ClusterView, ReadyCheck, ServicePort, Watch};
+pub use environment::{Environment, Proxy, Service};
+pub use experiment::{Experiment, ScenarioFault};
 pub use load::{Generator, Load, LoadRequest, Pace, Program, Tool, Traffic};
 pub use overrides::Override;
 pub use probe::{Check, CommandCheck, GrpcCheck, HttpCheck, Probe};
@@ -35,7 +39,7 @@ pub use schema::{file_schema, json_schema};
 pub use strays::holds_a_check;
 pub use tls::ProxyTls;
 
-use crate::address::{HostPort, Upstream};
+pub use crate::address::Protocol;
 use crate::diagnostic::{Diagnostic, Origin};
 use crate::fault::{Fault, Scope, Surface};
 use crate::outline::Outline;
@@ -44,44 +48,23 @@ use crate::secrets::{Redactor, Text};
 
 #[derive(Clone, Default)]
 pub struct Scenario {
-    pub outline: Outline,
-    /// Those of `proxies`, then those that faults describe themselves.
-    pub proxies: Vec<Proxy>,
-    pub services: Vec<Service>,
-    /// In the order of `outline.faults`.
-    pub faults: Vec<ScopedFault>,
-    /// In the order of `outline.probes`.
-    pub probes: Vec<Probe>,
-    pub load: Option<Load>,
-    pub observability: Option<Observability>,
+    pub environment: Environment,
+    pub experiment: Experiment,
     pub schedule: Option<Schedule>,
-    /// Those of `metadata.labels`, as they are written.
+    /// The entries of `metadata.labels`, as they are written.
     pub labels: BTreeMap<String, String>,
-    /// It is only ever planned.
+    /// The `dryRun` key: the scenario is only ever planned, and never run.
     pub dry_run: bool,
     /// The `workdir` key: where services run, relative to the scenario file. `None` means the file's own folder.
     pub workdir: Option<PathBuf>,
-    /// Where the entries run that were inherited from a file in another folder.
-    pub folders: folders::Folders,
-    /// It is a trial of a search, which ends as soon as its verdict is certain.
-    pub is_trial: bool,
-    /// It is one fault made by hand, so nothing waits to judge how its target recovers.
-    pub has_no_verdict: bool,
-    /// The faults start even if most of the baseline failed, as in a search for the rate that is too high.
-    pub tolerates_unhealthy_baseline: bool,
-    /// The grants that the file alone shows it to need.
+    /// The grants that the scenario needs, as far as the file alone shows, each with the place that asks for it.
     pub needs: Vec<(Need, Origin)>,
-    /// Every shell command, after what runs it. Its written form has its secrets masked.
+    /// Every shell command, each with a label for the entry that runs it. The written form has its secrets masked.
     pub commands: Vec<(String, Text)>,
     pub redactor: Redactor,
 }
 
 impl Scenario {
-    pub fn uses_cluster(&self) -> bool {
-        self.faults.iter().any(|fault| fault.fault.declaration().uses_cluster)
-            || self.probes.iter().any(|probe| matches!(probe.check, Check::Ready(_) | Check::Service(..)))
-    }
-
     /// One diagnostic for each flag that is missing.
     pub fn refusals(&self, grants: &Grants) -> Vec<Diagnostic> {
         let mut refused: Vec<Diagnostic> = Vec::new();
@@ -94,69 +77,5 @@ impl Scenario {
             }
         }
         refused
-    }
-}
-
-#[derive(Clone)]
-pub struct ScopedFault {
-    pub fault: Arc<dyn Fault>,
-    pub scope: Scope,
-    pub acts_on: Surface,
-}
-
-/// A proxy that the service under test calls in place of a dependency.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Proxy {
-    /// The name by which faults refer to it.
-    pub name: String,
-    /// Where it listens, as HOST:PORT.
-    pub listen: HostPort,
-    /// The real dependency, as HOST:PORT or an http or https URL.
-    pub upstream: Upstream,
-    /// `http` (the default) sees each request; `tcp` passes bytes on.
-    pub protocol: Option<Protocol>,
-    /// Send the client's own Host header upstream.
-    #[serde(default)]
-    pub preserve_host: bool,
-    /// Its caller is started outside this scenario, so do not warn that nothing calls it.
-    #[serde(default)]
-    pub called_from_outside: bool,
-    #[serde(rename = "..tls")]
-    #[schemars(flatten)]
-    pub tls: ProxyTls,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    Http,
-    Tcp,
-}
-
-/// A program that is started before the run and stopped after it.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Service {
-    /// The name by which faults and messages refer to it.
-    pub name: String,
-    /// A shell command that stays in the foreground. It runs in the scenario's folder.
-    pub command: Text,
-    /// Variables to add to its environment.
-    #[serde(default)]
-    #[schemars(skip_serializing)]
-    pub env: BTreeMap<String, Text>,
-    /// A URL that answers with a status below 400, or a HOST:PORT that accepts connections, once it is ready.
-    pub ready: Option<Upstream>,
-    /// How long to wait for `ready`. Default: 30s.
-    ready_timeout: Option<crate::units::Dur>,
-    /// Start it again whenever it exits.
-    #[serde(default)]
-    pub restart: bool,
-}
-
-impl Service {
-    pub fn ready_timeout(&self) -> Duration {
-        self.ready_timeout.map_or(Duration::from_secs(30), |timeout| timeout.0)
     }
 }

@@ -6,22 +6,26 @@ use serde_json::Value as Json;
 
 use super::body_rules::{BodyRules, JsonRule, Needle};
 use super::cluster::{ReadyCheck, ServicePort, Via};
+use super::folders::Folder;
 use super::prometheus::{Comparison, PrometheusAccess, PrometheusCheck, Threshold};
 use crate::address::{HostPort, WebUrl};
 use crate::document::OneOrMany;
-use crate::outline::Mode;
+use crate::outline::{Mode, ProbeOutline};
 use crate::pods::PodSelector;
 use crate::secrets::Text;
 use crate::units::Dur;
 use crate::web::{Headers, Method, Redirects, StatusPattern};
 use crate::words::quote;
+use crate::{Error, failed};
 
 #[derive(Clone)]
 pub struct Probe {
+    pub outline: ProbeOutline,
     pub check: Check,
-    /// It must pass once before the baseline.
+    /// Whether the probe must pass once before the baseline.
     pub is_gate: bool,
     pub max_in_flight: usize,
+    pub folder: Folder,
 }
 
 #[derive(Clone)]
@@ -77,21 +81,21 @@ pub struct HttpCheck {
 }
 
 impl HttpCheck {
-    pub fn check_status(&self, status: u16) -> Result<(), String> {
+    pub fn check_status(&self, status: u16) -> Result<(), Error> {
         if self.statuses.iter().any(|pattern| pattern.accepts(status)) {
             return Ok(());
         }
         let expected: Vec<_> = self.statuses.iter().map(ToString::to_string).collect();
-        Err(format!("status {status}, expected {}", expected.join(" or ")))
+        Err(failed!("status {status}, expected {}", expected.join(" or ")))
     }
 
     /// The error names the assertion that failed, and never quotes the body.
-    pub fn check_body(&self, body: &[u8]) -> Result<(), String> {
+    pub fn check_body(&self, body: &[u8]) -> Result<(), Error> {
         self.body_rules.check(body)?;
         if self.json_rules.is_empty() {
             return Ok(());
         }
-        let json: Json = serde_json::from_slice(body).map_err(|_| "the body is not JSON".to_owned())?;
+        let json: Json = serde_json::from_slice(body).map_err(|_| Error::failed("the body is not JSON"))?;
         self.json_rules.iter().try_for_each(|rule| rule.check(&json))
     }
 }

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
+use super::folders::Folder;
 use crate::address::WebUrl;
 use crate::diagnostic::{Invalid, Problem};
 use crate::document::OneOrMany;
@@ -165,6 +166,7 @@ impl<'de> Deserialize<'de> for Threshold {
 pub struct Observability {
     pub server: Prometheus,
     pub queries: Vec<Text>,
+    pub folder: Folder,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use super::Range;
 use crate::units::{ByteRate, Dur, Size, plain_number};
 use crate::words::{number, quote};
+use crate::{Error, failed};
 
 const KB: f64 = 1024.0;
 
@@ -28,7 +29,7 @@ pub struct Vary {
     pub scale: Scale,
 }
 
-fn read(text: &str) -> Result<(f64, Scale), String> {
+fn read(text: &str) -> Result<(f64, Scale), Error> {
     let text = text.trim();
     let percent = || Some((plain_number(text.strip_suffix('%')?.trim_end())?, Scale::Percent));
     let time = || Some((text.parse::<Dur>().ok()?.0.as_nanos() as f64 / 1e6, Scale::Milliseconds));
@@ -41,7 +42,7 @@ fn read(text: &str) -> Result<(f64, Scale), String> {
         .or_else(size)
         .or_else(rate);
     value
-        .ok_or_else(|| format!("{} is not a number, a duration, a size, a rate or a percentage", quote(text)))
+        .ok_or_else(|| failed!("{} is not a number, a duration, a size, a rate or a percentage", quote(text)))
 }
 
 /// Zero needs no unit, and a percentage no sign.
@@ -50,22 +51,22 @@ fn is_also((value, scale): (f64, Scale), wanted: Scale) -> bool {
 }
 
 impl FromStr for Vary {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Error> {
         let parts = text.split_once('=').filter(|(parameter, _)| parameter.contains('.'));
         let (parameter, (gentle, harsh)) = parts
             .and_then(|(parameter, range)| Some((parameter, range.split_once("..")?)))
-            .ok_or("write FAULT.PARAM=GENTLE..HARSH, as in slow.delay=10ms..5s")?;
+            .ok_or(Error::failed("write FAULT.PARAM=GENTLE..HARSH, as in slow.delay=10ms..5s"))?;
         let gentle = read(gentle)?;
         let harsh = read(harsh)?;
         let scale =
             [gentle.1, harsh.1].into_iter().find(|scale| is_also(gentle, *scale) && is_also(harsh, *scale));
-        let scale = scale.ok_or("the two ends need units of one kind, as in 10ms..5s")?;
+        let scale = scale.ok_or(Error::failed("the two ends need units of one kind, as in 10ms..5s"))?;
         let gentle = gentle.0;
         let harsh = harsh.0;
         if gentle == harsh {
-            return Err("the two ends are the same".to_owned());
+            return Err(Error::failed("the two ends are the same"));
         }
         let is_whole = gentle.fract() == 0.0 && harsh.fract() == 0.0;
         let step = match scale {
@@ -80,15 +81,15 @@ impl FromStr for Vary {
 
 impl Vary {
     /// A value that must lie in the range.
-    pub fn value(&self, text: &str) -> Result<f64, String> {
+    pub fn value(&self, text: &str) -> Result<f64, Error> {
         let given = read(text)?;
         let Range { gentle, harsh, .. } = self.range;
         let range = || format!("{}..{}", self.scale.write(gentle), self.scale.write(harsh));
         if !is_also(given, self.scale) {
-            return Err(format!("{} needs a unit like those of {}", quote(text), range()));
+            return Err(failed!("{} needs a unit like those of {}", quote(text), range()));
         }
         let is_inside = (gentle.min(harsh)..=gentle.max(harsh)).contains(&given.0);
-        is_inside.then_some(given.0).ok_or_else(|| format!("{} is outside {}", quote(text), range()))
+        is_inside.then_some(given.0).ok_or_else(|| failed!("{} is outside {}", quote(text), range()))
     }
 }
 

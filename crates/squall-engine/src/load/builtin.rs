@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+use squall_core::Error;
 use squall_core::fault::Context;
 use squall_core::load::LoadEnd;
 use squall_core::outline::Phase;
-use squall_core::scenario::{Pace, Scenario, Traffic};
+use squall_core::scenario::{Experiment, Pace, Traffic};
 use squall_core::units::format_duration;
 use squall_proxy::Callee;
 use tokio::sync::{Semaphore, oneshot};
@@ -24,7 +25,7 @@ use tokio::time::{Instant, timeout_at};
 use super::call::{self, Call, Made};
 use super::lines::Lines;
 use super::{Entry, Feed, Finished};
-use crate::Setting;
+use crate::context::RunContext;
 
 /// Well beyond what a busy machine's scheduler adds.
 const LATE: Duration = Duration::from_millis(100);
@@ -43,10 +44,13 @@ pub(crate) struct Builtin {
 }
 
 impl Builtin {
-    pub(super) fn new(traffic: &Traffic, scenario: &Scenario, setting: &Setting) -> Result<Self, String> {
-        let (calls, origins) = call::prepare(traffic, setting)?;
-        let outline = &scenario.outline;
-        let has_baseline = outline.load.as_ref().is_some_and(|load| load.start == Phase::Steady);
+    pub(super) fn new(
+        traffic: &Traffic,
+        experiment: &Experiment,
+        context: &RunContext,
+    ) -> Result<Self, Error> {
+        let (calls, origins) = call::prepare(traffic, context)?;
+        let has_baseline = experiment.load.as_ref().is_some_and(|load| load.outline.start == Phase::Steady);
         let Traffic { pace, timeout, max_in_flight, .. } = *traffic;
         Ok(Self {
             pace,
@@ -54,8 +58,8 @@ impl Builtin {
             max_in_flight,
             calls,
             origins,
-            baseline: if has_baseline { outline.baseline } else { Duration::ZERO },
-            seed: Context::derive_seed(setting.seed, RANDOM_STREAM),
+            baseline: if has_baseline { experiment.baseline } else { Duration::ZERO },
+            seed: Context::derive_seed(context.seed, RANDOM_STREAM),
         })
     }
 

@@ -6,14 +6,15 @@ use std::path::PathBuf;
 
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, COOKIE, HOST, USER_AGENT};
 use http::{HeaderValue, Method};
+use squall_core::Error;
 use squall_core::scenario::{LoadRequest, Traffic};
 use squall_http::tls;
 use squall_proxy::{Answered, CallError, Callee, Shortage};
 use url::{Position, Url};
 
 use super::lines::Lines;
-use crate::Setting;
-use crate::probe::{Failure, sampling_client};
+use crate::context::RunContext;
+use crate::probe::{SampleError, sampling_client};
 use crate::redirect::{RedirectRule, Unfollowed};
 
 /// How one request went.
@@ -39,21 +40,19 @@ pub(super) struct Call {
     redirects: RedirectRule,
     ca_file: Option<PathBuf>,
     /// Makes the requests that follow a redirect. Few loads need it, and it takes a while to set up.
-    follower: OnceCell<Result<reqwest::Client, String>>,
+    follower: OnceCell<Result<reqwest::Client, Error>>,
     /// Its place among the origins.
     pub(super) origin: usize,
 }
 
 /// The calls, and a callee for each origin among them.
-pub(super) fn prepare(traffic: &Traffic, setting: &Setting) -> Result<(Vec<Call>, Vec<Callee>), String> {
-    let ca_file = traffic.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
+pub(super) fn prepare(traffic: &Traffic, context: &RunContext) -> Result<(Vec<Call>, Vec<Callee>), Error> {
+    let ca_file = traffic.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
     let mut names = Vec::new();
     let mut origins = Vec::new();
     let mut calls = Vec::new();
-    let client = squall_http::client_without_tls()
-        .map_err(|error| error.message)?
-        .build()
-        .map_err(|error| error.to_string())?;
+    let client =
+        squall_http::client_without_tls().map_err(|error| error.message)?.build().map_err(Error::failed)?;
     for request in &traffic.requests {
         let url = request.url.expose();
         let name = url.origin().ascii_serialization();
@@ -74,7 +73,7 @@ pub(super) fn prepare(traffic: &Traffic, setting: &Setting) -> Result<(Vec<Call>
         let built = built.build().map_err(|error| error.without_url().to_string())?;
         calls.push(Call {
             bytes: write_out(built, request.body.as_ref().map(|body| body.expose()))?,
-            redirects: RedirectRule { redirects: request.redirects(), grants: setting.grants.clone() },
+            redirects: RedirectRule { redirects: request.redirects(), grants: context.grants.clone() },
             ca_file: ca_file.clone(),
             follower: OnceCell::new(),
             request: request.clone(),
@@ -85,10 +84,10 @@ pub(super) fn prepare(traffic: &Traffic, setting: &Setting) -> Result<(Vec<Call>
     Ok((calls, origins))
 }
 
-fn write_out(mut request: reqwest::Request, body: Option<&str>) -> Result<Vec<u8>, String> {
+fn write_out(mut request: reqwest::Request, body: Option<&str>) -> Result<Vec<u8>, Error> {
     let url = request.url();
-    let host = HeaderValue::from_str(&url[Position::BeforeHost..Position::AfterPort])
-        .map_err(|error| error.to_string())?;
+    let host =
+        HeaderValue::from_str(&url[Position::BeforeHost..Position::AfterPort]).map_err(Error::failed)?;
     let target = &url[Position::BeforePath..Position::AfterQuery];
     let mut bytes = format!("{} {target} HTTP/1.1\r\n", request.method()).into_bytes();
     let expects_body = [Method::POST, Method::PUT, Method::PATCH].contains(request.method());
@@ -129,7 +128,7 @@ impl Call {
             Ok(Some(next)) => match Box::pin(self.follow(status, next)).await {
                 Ok((status, None)) => self.judge(status),
                 Ok((status, Some(unfollowed))) => Made::failed(Some(status), unfollowed),
-                Err(Failure::Shortage(shortage)) => Made::Hindered(shortage),
+                Err(SampleError::Shortage(shortage)) => Made::Hindered(shortage),
                 Err(failure) => Made::failed(None, failure),
             },
         }
@@ -141,7 +140,7 @@ impl Call {
     }
 
     /// Follows a redirect as a browser does. Gives the last status, and why it was not followed if it is a redirect.
-    async fn follow(&self, status: u16, next: Url) -> Result<(u16, Option<Unfollowed>), Failure> {
+    async fn follow(&self, status: u16, next: Url) -> Result<(u16, Option<Unfollowed>), SampleError> {
         let client = self.follower.get_or_init(|| {
             sampling_client(
                 squall_http::client(self.ca_file.as_deref())
@@ -149,7 +148,7 @@ impl Call {
                     .redirect(self.redirects.policy()),
             )
         });
-        let client = client.as_ref().map_err(|why| Failure::CannotRun(why.clone()))?;
+        let client = client.as_ref().map_err(|why| SampleError::CannotRun(why.clone()))?;
         let mut headers = self.request.headers.clone().unwrap_or_default().0;
         if next.origin() != self.request.url.expose().origin() {
             [AUTHORIZATION, COOKIE, HOST].iter().for_each(|name| _ = headers.remove(name));

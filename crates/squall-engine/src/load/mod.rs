@@ -9,16 +9,16 @@ use std::borrow::Cow;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use squall_core::Error;
 use squall_core::load::LoadEnd;
-use squall_core::scenario::folders::Owner;
-use squall_core::scenario::{Generator as Described, Scenario};
+use squall_core::scenario::{Experiment, Generator as Described};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::builtin::Builtin;
 use self::external::External;
-use crate::Setting;
+use crate::context::RunContext;
 
 /// A generator that is ready to start.
 pub(crate) enum Generator {
@@ -28,16 +28,19 @@ pub(crate) enum Generator {
 
 impl Generator {
     /// Starts nothing. The error, such as a missing tool, stops the run before any fault.
-    pub(crate) async fn prepare(scenario: &Scenario, setting: &Setting) -> Result<Option<Self>, String> {
-        let Some(load) = &scenario.load else { return Ok(None) };
-        let setting = &setting.of(Owner::Load, scenario);
+    pub(crate) async fn prepare(
+        experiment: &Experiment,
+        context: &RunContext,
+    ) -> Result<Option<Self>, Error> {
+        let Some(load) = &experiment.load else { return Ok(None) };
+        let context = &context.in_folder(&load.folder);
         let prepared = match &load.generator {
-            Described::Builtin(traffic) => Builtin::new(traffic, scenario, setting).map(Self::Builtin),
+            Described::Builtin(traffic) => Builtin::new(traffic, experiment, context).map(Self::Builtin),
             Described::External(program) => {
-                External::new(program, scenario, setting).await.map(Self::External)
+                External::new(program, experiment, context).await.map(Self::External)
             }
         };
-        prepared.map(Some).map_err(|why| format!("the load cannot run: {why}"))
+        prepared.map(Some).map_err(|error| error.context("the load cannot run"))
     }
 
     /// Returns once its last request is reported and nothing of it is left running.

@@ -8,15 +8,15 @@ use squall_core::scenario::{Check, ClusterView, HttpCheck, ReadyCheck, ServicePo
 use squall_core::words::count;
 use url::Position;
 
-use super::{Failure, INSPECTED_BYTES};
+use super::{INSPECTED_BYTES, SampleError};
 
-pub(super) fn view(resources: &Resources) -> Result<Arc<dyn Watch>, String> {
-    resources.get::<ClusterView>().map(|view| view.0.clone()).ok_or("it was given no cluster".to_owned())
+pub(super) fn view(resources: &Resources) -> Result<Arc<dyn Watch>, Error> {
+    resources.get::<ClusterView>().map(|view| view.0.clone()).ok_or(Error::failed("it was given no cluster"))
 }
 
 /// Finds out ahead of the run whether a probe may do what it takes. Changes nothing.
 pub(crate) async fn try_access(check: &Check, resources: &Resources) -> Result<(), Error> {
-    let view = || view(resources).map_err(Error::failed);
+    let view = || view(resources);
     match check {
         Check::Ready(check) => view()?.may_count(&check.pods).await,
         Check::Service(service, check) => view()?.may_call(service, &check.method.0).await,
@@ -29,13 +29,13 @@ pub(super) async fn count_ready(
     view: &dyn Watch,
     check: &ReadyCheck,
     first_wanted: &OnceLock<u64>,
-) -> Result<(), Failure> {
-    let (ready, wanted) = view.readiness(&check.pods).await.map_err(Failure::Unhealthy)?;
+) -> Result<(), SampleError> {
+    let (ready, wanted) = view.readiness(&check.pods).await.map_err(SampleError::Unhealthy)?;
     let least = check.at_least.map_or(*first_wanted.get_or_init(|| wanted.max(1)), u64::from);
     if ready >= least {
         Ok(())
     } else {
-        Err(Failure::Unhealthy(format!("{} Ready, expected {least}", count(ready, "pod"))))
+        Err(SampleError::Unhealthy(format!("{} Ready, expected {least}", count(ready, "pod"))))
     }
 }
 
@@ -44,15 +44,12 @@ pub(super) async fn call_service(
     service: &ServicePort,
     check: &HttpCheck,
     status: &mut Option<u16>,
-) -> Result<(), Failure> {
+) -> Result<(), SampleError> {
     let mut request =
         http::Request::new(check.body.as_ref().map(|body| body.expose().into()).unwrap_or_default());
     let target = check.url.expose()[Position::BeforePath..Position::AfterQuery].parse();
-    *request.uri_mut() = target.map_err(|_| Failure::CannotRun("its path is not valid".to_owned()))?;
+    *request.uri_mut() = target.map_err(|_| SampleError::CannotRun("its path is not valid".to_owned()))?;
     (*request.method_mut(), *request.headers_mut()) = (check.method.0.clone(), check.headers.0.clone());
-    let (code, body) = view.call(service, request, INSPECTED_BYTES).await.map_err(Failure::Unhealthy)?;
-    check
-        .check_status(*status.insert(code))
-        .and_then(|()| check.check_body(&body))
-        .map_err(Failure::Unhealthy)
+    let (code, body) = view.call(service, request, INSPECTED_BYTES).await.map_err(SampleError::Unhealthy)?;
+    check.check_status(*status.insert(code)).and_then(|()| check.check_body(&body)).map_err(SampleError::from)
 }

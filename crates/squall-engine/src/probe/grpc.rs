@@ -6,12 +6,13 @@ use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderValue};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Body, Client};
+use squall_core::Error;
 use squall_core::grpc::Code;
 use squall_core::scenario::GrpcCheck;
 use url::Url;
 
-use super::{Failure, INSPECTED_BYTES, sampling_client};
-use crate::Setting;
+use super::{INSPECTED_BYTES, SampleError, sampling_client};
+use crate::context::RunContext;
 
 const METHOD: &str = "/grpc.health.v1.Health/Check";
 const SERVING: u64 = 1;
@@ -24,8 +25,8 @@ pub(super) struct GrpcProbe {
 }
 
 impl GrpcProbe {
-    pub(super) fn new(check: &GrpcCheck, setting: &Setting) -> Result<Self, String> {
-        let ca_file = check.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
+    pub(super) fn new(check: &GrpcCheck, context: &RunContext) -> Result<Self, Error> {
+        let ca_file = check.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
         let client =
             sampling_client(squall_http::http2_client(ca_file.as_deref()).map_err(|error| error.message)?)?;
         let mut url = check.url.expose().clone();
@@ -37,8 +38,8 @@ impl GrpcProbe {
     }
 
     /// No failure quotes the server's message, which may hold a secret.
-    pub(super) async fn attempt(&self) -> Result<(), Failure> {
-        let unhealthy = |why: &str| Err(Failure::Unhealthy(why.to_owned()));
+    pub(super) async fn attempt(&self) -> Result<(), SampleError> {
+        let unhealthy = |why: &str| Err(SampleError::Unhealthy(why.to_owned()));
         let request =
             self.client.post(self.url.clone()).headers(self.headers.clone()).body(self.request.clone());
         let response = request.send().await?;
@@ -49,7 +50,7 @@ impl GrpcProbe {
         let body = Limited::new(body, INSPECTED_BYTES)
             .collect()
             .await
-            .map_err(|error| Failure::from_error(&*error))?;
+            .map_err(|error| SampleError::from_error(&*error))?;
         let code = body.trailers().unwrap_or(&head.headers).get("grpc-status");
         match code.and_then(|code| code.to_str().ok()?.parse().ok()) {
             Some(Code::OK) => {}

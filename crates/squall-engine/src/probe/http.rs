@@ -1,11 +1,12 @@
 //! The `http` probe.
 
 use reqwest::Client;
+use squall_core::Error;
 use squall_core::address::WebUrl;
 use squall_core::scenario::HttpCheck;
 
-use super::{Failure, INSPECTED_BYTES, sampling_client};
-use crate::Setting;
+use super::{INSPECTED_BYTES, SampleError, sampling_client};
+use crate::context::RunContext;
 use crate::redirect::RedirectRule;
 
 pub(super) struct HttpProbe {
@@ -15,9 +16,9 @@ pub(super) struct HttpProbe {
 }
 
 impl HttpProbe {
-    pub(super) fn new(check: &HttpCheck, setting: &Setting) -> Result<Self, String> {
-        let ca_file = check.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
-        let redirects = RedirectRule { redirects: check.redirects, grants: setting.grants.clone() };
+    pub(super) fn new(check: &HttpCheck, context: &RunContext) -> Result<Self, Error> {
+        let ca_file = check.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
+        let redirects = RedirectRule { redirects: check.redirects, grants: context.grants.clone() };
         let client = sampling_client(
             squall_http::client(ca_file.as_deref())
                 .map_err(|error| error.message)?
@@ -26,7 +27,7 @@ impl HttpProbe {
         Ok(Self { client, redirects, check: check.clone() })
     }
 
-    pub(super) async fn attempt(&self, status: &mut Option<u16>) -> Result<(), Failure> {
+    pub(super) async fn attempt(&self, status: &mut Option<u16>) -> Result<(), SampleError> {
         let check = &self.check;
         let mut request = self
             .client
@@ -37,19 +38,19 @@ impl HttpProbe {
         }
         let mut response = request.send().await?;
         let code = *status.insert(response.status().as_u16());
-        self.redirects.check_last(&response).map_err(|why| Failure::Unhealthy(why.to_string()))?;
+        self.redirects.check_last(&response).map_err(|why| SampleError::Unhealthy(why.to_string()))?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend_from_slice(&chunk[..chunk.len().min(INSPECTED_BYTES - body.len())]);
         }
-        check.check_status(code).and_then(|()| check.check_body(&body)).map_err(Failure::Unhealthy)
+        check.check_status(code).and_then(|()| check.check_body(&body)).map_err(SampleError::from)
     }
 }
 
-pub(super) async fn answers(url: &WebUrl) -> Result<(), Failure> {
-    let client = squall_http::client(None).map_err(|error| Failure::CannotRun(error.message))?.build()?;
+pub(super) async fn answers(url: &WebUrl) -> Result<(), SampleError> {
+    let client = squall_http::client(None).map_err(|error| SampleError::CannotRun(error.message))?.build()?;
     match client.get(url.expose().clone()).send().await?.status().as_u16() {
         ..400 => Ok(()),
-        status => Err(Failure::Unhealthy(format!("status {status}"))),
+        status => Err(SampleError::Unhealthy(format!("status {status}"))),
     }
 }

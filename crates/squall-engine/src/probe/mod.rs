@@ -5,17 +5,18 @@ mod grpc;
 mod http;
 pub(crate) mod prometheus;
 
-use std::error::Error;
 use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use squall_core::Error;
 use squall_core::address::{HostPort, Upstream};
 use squall_core::event::Sample;
 use squall_core::fault::{Holder, Undo};
 use squall_core::outline::Phase;
-use squall_core::scenario::folders::Owner;
-use squall_core::scenario::{Check, CommandCheck, HttpCheck, ReadyCheck, Scenario, ServicePort, Watch};
+use squall_core::scenario::{
+    Check, CommandCheck, Experiment, HttpCheck, Probe, ReadyCheck, ServicePort, Watch,
+};
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::quote;
@@ -27,15 +28,15 @@ use tokio::time::{Instant, timeout};
 use self::grpc::GrpcProbe;
 use self::http::HttpProbe;
 use self::prometheus::{Api, PrometheusProbe};
-use crate::Setting;
-use crate::commands::{EndCommands, for_the_run};
+use crate::commands::EndCommands;
+use crate::context::RunContext;
 
 /// How much of a body, or of a command's output, assertions look at.
 const INSPECTED_BYTES: usize = 1 << 20;
 const READY_ATTEMPT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub(crate) enum SampleError {
     /// The system under test did not answer as it should.
     #[error("{0}")]
     Unhealthy(String),
@@ -46,9 +47,9 @@ pub(crate) enum Failure {
     Shortage(Shortage),
 }
 
-impl Failure {
+impl SampleError {
     /// Uses only the innermost cause, because the outer ones quote the URL.
-    fn from_error(error: &(dyn Error + 'static)) -> Self {
+    fn from_error(error: &(dyn std::error::Error + 'static)) -> Self {
         let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
         match cause.downcast_ref::<io::Error>() {
             Some(error) => {
@@ -59,7 +60,14 @@ impl Failure {
     }
 }
 
-impl From<reqwest::Error> for Failure {
+/// An error of the core's checks, such as an unexpected status, says that the system is unhealthy.
+impl From<Error> for SampleError {
+    fn from(error: Error) -> Self {
+        Self::Unhealthy(error.to_string())
+    }
+}
+
+impl From<reqwest::Error> for SampleError {
     fn from(error: reqwest::Error) -> Self {
         Self::from_error(&error.without_url())
     }
@@ -89,31 +97,26 @@ pub(crate) struct Probes {
 }
 
 impl Probes {
-    pub(crate) fn new(scenario: &Scenario, setting: &Setting) -> Result<Self, String> {
-        let runs_commands = scenario.probes.iter().any(|probe| matches!(probe.check, Check::Command(_)));
-        let mark = runs_commands.then(Mark::new).transpose().map_err(|error| error_text(&error))?;
-        let probes =
-            scenario.probes.iter().zip(&scenario.outline.probes).zip(0..).map(|((probe, outline), place)| {
-                let setting = &setting.of(Owner::Probe(place), scenario);
-                let prober = Prober::new(&probe.check, &scenario.redactor, setting, mark.as_ref())
-                    .map_err(|why| cannot_run(&outline.name, &why))?;
-                Ok(Arc::new(Ready { name: outline.name.clone(), timeout: outline.timeout, prober }))
-            });
-        Ok(Self { ready: probes.collect::<Result<_, String>>()?, mark })
+    pub(crate) fn new(experiment: &Experiment, context: &RunContext) -> Result<Self, Error> {
+        let runs_commands = experiment.probes.iter().any(|probe| matches!(probe.check, Check::Command(_)));
+        let mark =
+            runs_commands.then(Mark::new).transpose().map_err(|error| Error::failed(error_text(&error)))?;
+        let probes = experiment.probes.iter().map(|Probe { outline, check, folder, .. }| {
+            let prober = Prober::new(check, &context.in_folder(folder), mark.as_ref())
+                .map_err(|error| cannot_run(&outline.name, error))?;
+            Ok(Arc::new(Ready { name: outline.name.clone(), timeout: outline.timeout, prober }))
+        });
+        Ok(Self { ready: probes.collect::<Result<_, Error>>()?, mark })
     }
 
     /// Puts on record how to end whatever the probes' commands leave running.
-    pub(crate) async fn take_lease(&self, scenario: &Scenario, setting: &Setting) -> Result<(), String> {
+    pub(crate) async fn take_lease(&self, context: &RunContext) -> Result<(), Error> {
         let Some(mark) = self.mark.clone() else { return Ok(()) };
         let change = "a probe's command is running".to_owned();
         let by_hand = format!("end the processes that have {MARK_VARIABLE}={}", mark.value());
         let undo =
             Undo::new(&EndCommands { group: Group::marked(mark), grace: Duration::ZERO }, change, by_hand);
-        for_the_run(Holder::Probes, scenario, setting)
-            .take(undo)
-            .await
-            .map_err(|error| error.to_string())?
-            .finish();
+        context.leases(Holder::Probes).take(undo).await?.finish();
         Ok(())
     }
 
@@ -123,7 +126,7 @@ impl Probes {
         probe: usize,
         phase: Option<Phase>,
         started: Duration,
-    ) -> impl Future<Output = Result<Sample, String>> + Send + use<> {
+    ) -> impl Future<Output = Result<Sample, Error>> + Send + use<> {
         let ready = Arc::clone(&self.ready[probe]);
         async move {
             let began = Instant::now();
@@ -133,8 +136,8 @@ impl Probes {
             let timed_out = result.is_err();
             let error = match result {
                 Ok(Ok(())) => None,
-                Ok(Err(Failure::Unhealthy(why))) => Some(why),
-                Ok(Err(own)) => return Err(cannot_run(&ready.name, &own.to_string())),
+                Ok(Err(SampleError::Unhealthy(why))) => Some(why),
+                Ok(Err(own)) => return Err(cannot_run(&ready.name, Error::failed(own))),
                 Err(_) => Some(format!("timed out after {}", format_duration(ready.timeout))),
             };
             Ok(Sample { probe, phase, started, latency, status, error, timed_out, skipped_ticks: Vec::new() })
@@ -146,50 +149,45 @@ impl Probes {
 ///
 /// A server may close an idle connection just as it is used again. Nothing tells that from a real reset, so a probe
 /// that reused connections would have to blame the service for the one, or hide the other behind a retry.
-pub(crate) fn sampling_client(builder: reqwest::ClientBuilder) -> Result<reqwest::Client, String> {
-    builder.pool_max_idle_per_host(0).build().map_err(|error| error.to_string())
+pub(crate) fn sampling_client(builder: reqwest::ClientBuilder) -> Result<reqwest::Client, Error> {
+    builder.pool_max_idle_per_host(0).build().map_err(Error::failed)
 }
 
-fn cannot_run(name: &str, why: &str) -> String {
-    format!("probe {} cannot run: {why}", quote(name))
+fn cannot_run(name: &str, error: Error) -> Error {
+    error.context(format!("probe {} cannot run", quote(name)))
 }
 
 impl Prober {
-    fn new(
-        check: &Check,
-        redactor: &Redactor,
-        setting: &Setting,
-        mark: Option<&Mark>,
-    ) -> Result<Self, String> {
+    fn new(check: &Check, context: &RunContext, mark: Option<&Mark>) -> Result<Self, Error> {
         Ok(match check {
-            Check::Http(check) => Self::Http(Box::new(HttpProbe::new(check, setting)?)),
-            Check::Grpc(check) => Self::Grpc(Box::new(GrpcProbe::new(check, setting)?)),
+            Check::Http(check) => Self::Http(Box::new(HttpProbe::new(check, context)?)),
+            Check::Grpc(check) => Self::Grpc(Box::new(GrpcProbe::new(check, context)?)),
             Check::Prometheus(check) => Self::Prometheus(Box::new(PrometheusProbe {
-                api: Api::new(&check.server, redactor, setting)?,
+                api: Api::new(&check.server, context)?,
                 check: (**check).clone(),
             })),
             Check::Ready(check) => {
-                Self::Ready(cluster::view(&setting.resources)?, check.clone(), OnceLock::new())
+                Self::Ready(cluster::view(&context.resources)?, check.clone(), OnceLock::new())
             }
             Check::Service(service, check) => {
-                Self::Service(cluster::view(&setting.resources)?, service.clone(), check.clone())
+                Self::Service(cluster::view(&context.resources)?, service.clone(), check.clone())
             }
             Check::Tcp(address) => Self::Tcp(address.clone()),
             Check::Command(check) => Self::Command {
                 shell: Shell {
                     command: check.command.expose().to_owned(),
-                    folder: Some(setting.folder.clone()),
-                    env: setting.env.clone(),
+                    folder: Some(context.folder.clone()),
+                    env: context.env.clone(),
                     inherits_env: true,
                     keep: Keep::First(INSPECTED_BYTES),
                 },
                 check: check.clone(),
-                mark: mark.cloned().ok_or("it has no mark")?,
+                mark: mark.cloned().ok_or(Error::failed("it has no mark"))?,
             },
         })
     }
 
-    async fn attempt(&self, status: &mut Option<u16>) -> Result<(), Failure> {
+    async fn attempt(&self, status: &mut Option<u16>) -> Result<(), SampleError> {
         match self {
             Self::Http(probe) => probe.attempt(status).await,
             Self::Command { shell, check, mark } => run_command(shell, check, mark).await,
@@ -204,31 +202,31 @@ impl Prober {
     }
 }
 
-async fn connect(address: &HostPort) -> Result<(), Failure> {
-    TcpStream::connect(address.authority()).await.map(drop).map_err(|error| Failure::from_error(&error))
+async fn connect(address: &HostPort) -> Result<(), SampleError> {
+    TcpStream::connect(address.authority()).await.map(drop).map_err(|error| SampleError::from_error(&error))
 }
 
 /// Neither the command nor its output goes into the failure: either may hold a secret.
-async fn run_command(shell: &Shell, check: &CommandCheck, mark: &Mark) -> Result<(), Failure> {
+async fn run_command(shell: &Shell, check: &CommandCheck, mark: &Mark) -> Result<(), SampleError> {
     let cannot_run = |error: io::Error| {
-        Shortage::of(&error).map_or_else(|| Failure::CannotRun(error_text(&error)), Failure::Shortage)
+        Shortage::of(&error).map_or_else(|| SampleError::CannotRun(error_text(&error)), SampleError::Shortage)
     };
     let mut running = shell.start(mark).map_err(cannot_run)?;
     let status = running.wait().await.map_err(cannot_run)?;
     running.kill_group();
     if !status.success() {
-        return Err(Failure::Unhealthy(format!("the command {}", describe_exit(status))));
+        return Err(SampleError::Unhealthy(format!("the command {}", describe_exit(status))));
     }
     match &check.contains {
         Some(text) if !running.output().await.contains(text.expose()) => {
-            Err(Failure::Unhealthy(format!("the output does not contain {}", quote(text.written()))))
+            Err(SampleError::Unhealthy(format!("the output does not contain {}", quote(text.written()))))
         }
         _ => Ok(()),
     }
 }
 
 /// Whether a service answers at its `ready` address, and if not, why.
-pub(crate) async fn answers(ready: &Upstream) -> Result<(), String> {
+pub(crate) async fn answers(ready: &Upstream) -> Result<(), Error> {
     let attempt = async {
         match ready {
             Upstream::Address(address) => connect(address).await,
@@ -236,7 +234,7 @@ pub(crate) async fn answers(ready: &Upstream) -> Result<(), String> {
         }
     };
     match timeout(READY_ATTEMPT, attempt).await {
-        Ok(result) => result.map_err(|failure| failure.to_string()),
-        Err(_) => Err("no answer".to_owned()),
+        Ok(result) => result.map_err(Error::failed),
+        Err(_) => Err(Error::failed("no answer")),
     }
 }

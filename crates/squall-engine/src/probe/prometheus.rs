@@ -8,9 +8,10 @@ use serde::Deserialize;
 use squall_core::scenario::{Prometheus, PrometheusCheck};
 use squall_core::secrets::{MASK, Redactor};
 use squall_core::words::printable;
+use squall_core::{Error, failed};
 
-use super::{Failure, sampling_client};
-use crate::Setting;
+use super::{SampleError, sampling_client};
+use crate::context::RunContext;
 
 const MOST_MEBIBYTES: usize = 4;
 /// In characters, for a series' labels and for the server's own words.
@@ -56,8 +57,9 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    pub(crate) fn new(server: &Prometheus, redactor: &Redactor, setting: &Setting) -> Result<Self, String> {
-        let ca_file = server.ca_file.as_ref().map(|file| setting.folder.join(file.expose()));
+    pub(crate) fn new(server: &Prometheus, context: &RunContext) -> Result<Self, Error> {
+        let redactor = &context.redactor;
+        let ca_file = server.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
         let client =
             sampling_client(squall_http::client(ca_file.as_deref()).map_err(|error| error.message)?)?;
         let mut api = Self { client, server: server.clone(), redactor: redactor.clone() };
@@ -87,7 +89,7 @@ impl Api {
         call: &str,
         parameters: &[(&str, &str)],
         status: &mut Option<u16>,
-    ) -> Result<Data, Failure> {
+    ) -> Result<Data, SampleError> {
         let mut response = self.request(call, parameters).send().await?;
         let code = *status.insert(response.status().as_u16());
         let mut body = Vec::new();
@@ -95,32 +97,33 @@ impl Api {
             if body.len() + chunk.len() > MOST_MEBIBYTES << 20 {
                 let why =
                     format!("the answer is over {MOST_MEBIBYTES} MiB; narrow the query, or aggregate it");
-                return Err(Failure::Unhealthy(why));
+                return Err(SampleError::Unhealthy(why));
             }
             body.extend_from_slice(&chunk);
         }
-        self.read(code, &body).map_err(Failure::Unhealthy)
+        self.read(code, &body).map_err(SampleError::from)
     }
 
-    fn read(&self, status: u16, body: &[u8]) -> Result<Data, String> {
+    fn read(&self, status: u16, body: &[u8]) -> Result<Data, Error> {
         let not_prometheus = || "the answer is not a Prometheus result; check `url`".to_owned();
         match (status, serde_json::from_slice::<Answer>(body)) {
-            (401 | 403, _) => Err(format!("status {status}; check `token`, or `username` and `password`")),
+            (401 | 403, _) => Err(failed!("status {status}; check `token`, or `username` and `password`")),
             (300..=399, _) => {
-                Err(format!("status {status}; redirects are not followed, so give the final `url`"))
+                Err(failed!("status {status}; redirects are not followed, so give the final `url`"))
             }
             (_, Ok(Answer { error: Some(error), .. })) => {
-                Err(format!("the query failed: {}", self.shown(&error)))
+                Err(failed!("the query failed: {}", self.shown(&error)))
             }
-            (200, Ok(answer)) if answer.status == "success" => {
-                serde_json::from_slice(body).map(|Success { data }| data).map_err(|_| not_prometheus())
-            }
-            (200, _) => Err(not_prometheus()),
+            (200, Ok(answer)) if answer.status == "success" => serde_json::from_slice(body)
+                .map(|Success { data }| data)
+                .map_err(|_| not_prometheus())
+                .map_err(Error::failed),
+            (200, _) => Err(Error::failed(not_prometheus())),
             (404, _) if self.server.access.datasource.is_some() => {
-                Err("status 404; check `datasource`, and that `url` is Grafana's".to_owned())
+                Err(Error::failed("status 404; check `datasource`, and that `url` is Grafana's"))
             }
-            (404, _) => Err("status 404; `url` must end before `/api/v1`".to_owned()),
-            _ => Err(format!("status {status}")),
+            (404, _) => Err(Error::failed("status 404; `url` must end before `/api/v1`")),
+            _ => Err(failed!("status {status}")),
         }
     }
 
@@ -152,22 +155,22 @@ pub(super) struct PrometheusProbe {
 }
 
 impl PrometheusProbe {
-    pub(super) async fn attempt(&self, status: &mut Option<u16>) -> Result<(), Failure> {
+    pub(super) async fn attempt(&self, status: &mut Option<u16>) -> Result<(), SampleError> {
         let data = self.api.ask("query", &[("query", self.check.query.expose())], status).await?;
-        self.examine(data).map_err(Failure::Unhealthy)
+        self.examine(data).map_err(SampleError::from)
     }
 
-    fn examine(&self, data: Data) -> Result<(), String> {
+    fn examine(&self, data: Data) -> Result<(), Error> {
         let all = match data {
             Data::Scalar(value) => {
                 vec![Series { metric: BTreeMap::new(), value: Some(value), values: Vec::new() }]
             }
-            Data::Vector(all) if all.is_empty() => return Err("the query returned no series".to_owned()),
+            Data::Vector(all) if all.is_empty() => return Err(Error::failed("the query returned no series")),
             Data::Vector(all) => all,
             Data::Matrix(_) => {
-                return Err("the query returned a range; reduce it, as with `max_over_time`".to_owned());
+                return Err(Error::failed("the query returned a range; reduce it, as with `max_over_time`"));
             }
-            Data::String(_) => return Err("the query returned a string, not a number".to_owned()),
+            Data::String(_) => return Err(Error::failed("the query returned a string, not a number")),
         };
         let number = |series: &Series| series.value.as_ref()?.1.parse::<f64>().ok();
         let mut failing = all.iter().filter(|series| !number(series).is_some_and(|it| self.check.holds(it)));
@@ -179,6 +182,6 @@ impl PrometheusProbe {
             all => format!(" ({} of {all} series failed)", failing.count() + 1),
         };
         let name = name.as_deref().unwrap_or("the result");
-        Err(format!("{name} is {value}, expected {}{share}", self.check.expectation()))
+        Err(failed!("{name} is {value}, expected {}{share}", self.check.expectation()))
     }
 }

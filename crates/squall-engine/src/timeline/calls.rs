@@ -2,7 +2,7 @@
 
 use squall_core::event::EventKind;
 use squall_core::fault::Resources;
-use squall_core::scenario::Scenario;
+use squall_core::scenario::Experiment;
 use squall_proxy::{Proxy, ProxySet};
 
 /// One for each fault, if it acts through one of the run's own HTTP proxies.
@@ -17,9 +17,9 @@ struct Counter<'a> {
 
 impl<'a> Calls<'a> {
     /// Call it as the baseline begins.
-    pub(super) fn new(scenario: &Scenario, resources: &'a Resources) -> Self {
-        let counters = scenario.faults.iter().map(|each| {
-            let proxy = resources.get::<ProxySet>()?.get(&each.fault.declaration().proxy?.key())?;
+    pub(super) fn new(experiment: &Experiment, proxies: &'a ProxySet) -> Self {
+        let counters = experiment.faults.iter().map(|each| {
+            let proxy = proxies.get(&each.fault.declaration().proxy?.key())?;
             Some(Counter { proxy, at_baseline: proxy.requests()?, before_inject: 0, at_start: None })
         });
         Self(counters.collect())

@@ -5,16 +5,17 @@ use std::time::Duration;
 use squall_core::ErrorKind;
 use squall_core::event::{EventKind, RunEnd};
 use squall_core::fault::{Context, Effect, Holder, Leases, Moment, Resources, Reversal};
-use squall_core::scenario::Scenario;
+use squall_core::scenario::Experiment;
 use squall_core::words::quote;
 use squall_lifecycle::Step;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::fault_task::{FaultTask, Report};
+use crate::context::{Purpose, RunContext};
 use crate::log::Log;
+use crate::plan;
 use crate::service_board::ServiceBoard;
-use crate::{Setting, plan};
 
 /// Room for each of its steps, so that a fault need not wait on the channel.
 const REPORTS_PER_FAULT: usize = 8;
@@ -47,9 +48,9 @@ struct Slot {
 }
 
 pub(super) struct Faults<'a> {
-    scenario: &'a Scenario,
-    setting: &'a Setting,
-    resources: &'a Resources,
+    experiment: &'a Experiment,
+    context: &'a RunContext,
+    resources: Resources,
     board: &'a ServiceBoard,
     slots: Vec<Slot>,
     /// In the order in which they were started.
@@ -66,12 +67,12 @@ pub(super) struct Faults<'a> {
 
 impl<'a> Faults<'a> {
     pub(super) fn new(
-        scenario: &'a Scenario,
-        setting: &'a Setting,
-        resources: &'a Resources,
+        experiment: &'a Experiment,
+        context: &'a RunContext,
+        resources: Resources,
         board: &'a ServiceBoard,
     ) -> Self {
-        let (report, reports) = mpsc::channel(scenario.faults.len() * REPORTS_PER_FAULT + 1);
+        let (report, reports) = mpsc::channel(experiment.faults.len() * REPORTS_PER_FAULT + 1);
         let slot = |_| Slot {
             state: State::Waiting,
             has_landed: false,
@@ -79,14 +80,14 @@ impl<'a> Faults<'a> {
             stop: CancellationToken::new(),
             release: CancellationToken::new(),
         };
-        let slots = scenario.faults.iter().map(slot).collect();
+        let slots = experiment.faults.iter().map(slot).collect();
         let abandon = CancellationToken::new();
-        if scenario.has_no_verdict {
+        if context.purpose == Purpose::ByHand {
             abandon.cancel();
         }
         Self {
-            scenario,
-            setting,
+            experiment,
+            context,
             resources,
             board,
             slots,
@@ -107,7 +108,7 @@ impl<'a> Faults<'a> {
         let mut newer_is_stopping = false;
         for &index in self.started.iter().rev() {
             let slot = &mut self.slots[index];
-            let is_leased = self.scenario.outline.faults[index].reversal == Reversal::Leased;
+            let is_leased = self.experiment.faults[index].outline.reversal == Reversal::Leased;
             if matches!(slot.state, State::Active { until: Some(until) } if until <= now) {
                 slot.state = State::Due;
             }
@@ -126,49 +127,55 @@ impl<'a> Faults<'a> {
 
     /// `None` unless it is waiting, and free to start.
     fn start_time(&self, index: usize, inject: Duration) -> Option<Duration> {
-        let faults = &self.scenario.outline.faults;
+        let faults = &self.experiment.faults;
+        let start = faults[index].outline.start;
         if self.slots[index].state != State::Waiting {
             return None;
         }
         // A fault that is meant to follow another may want its target, so it waits until that is undone.
         let follows_one_in_place = faults.iter().zip(&self.slots).any(|(other, slot)| {
             let ends_before =
-                other.duration.is_some_and(|duration| other.start + duration <= faults[index].start);
+                other.outline.duration.is_some_and(|duration| other.outline.start + duration <= start);
             ends_before && !matches!(slot.state, State::Draining { .. } | State::Done)
         });
-        (!follows_one_in_place).then(|| inject + faults[index].start)
+        (!follows_one_in_place).then(|| inject + start)
     }
 
     fn start(&mut self, index: usize) {
         let slot = &mut self.slots[index];
-        let setting = self.setting;
+        let context = self.context;
         slot.state = State::Starting;
         self.started.push(index);
-        if !self.scenario.faults[index].fault.declaration().commands.is_empty() {
+        if !self.experiment.faults[index].fault.declaration().commands.is_empty() {
             self.board.commands_begin(index);
         }
         FaultTask {
             index,
-            fault: self.scenario.faults[index].fault.clone(),
+            fault: self.experiment.faults[index].fault.clone(),
             cx: Context {
-                site: plan::site(self.scenario, index, &setting.folder, &setting.grants, self.resources),
-                redactor: self.scenario.redactor.clone(),
-                seed: Context::derive_seed(setting.seed, index),
+                site: plan::site(
+                    &self.experiment.faults[index],
+                    &context.folder,
+                    &context.grants,
+                    &self.resources,
+                ),
+                redactor: context.redactor.clone(),
+                seed: Context::derive_seed(context.seed, index),
                 leases: Leases::new(
-                    setting.ledger.clone(),
+                    context.ledger.clone(),
                     Holder::Fault(index),
-                    self.scenario.outline.faults[index].duration,
+                    self.experiment.faults[index].outline.duration,
                 ),
             },
-            grants: setting.grants.clone(),
-            ledger: setting.ledger.clone(),
+            grants: context.grants.clone(),
+            ledger: context.ledger.clone(),
             stop: slot.stop.clone(),
             release: slot.release.clone(),
             moment: self.moment.subscribe(),
             abandon: self.abandon.clone(),
             report: self.report.clone(),
         }
-        .spawn(self.scenario.outline.faults[index].reversal);
+        .spawn(self.experiment.faults[index].outline.reversal);
     }
 
     /// Safe to cancel.
@@ -181,7 +188,7 @@ impl<'a> Faults<'a> {
 
     /// Logs a fault's report. An error ends the run.
     pub(super) fn take(&mut self, Report { fault, step }: Report, log: &mut Log<'_>) -> Result<(), RunEnd> {
-        let outline = &self.scenario.outline.faults[fault];
+        let outline = &self.experiment.faults[fault].outline;
         let now = log.now();
         match step {
             Step::Acting => {
@@ -205,15 +212,12 @@ impl<'a> Faults<'a> {
                 if error.kind == ErrorKind::Unsafe
                     && self.first_to_act.is_some_and(|first| first != fault) =>
             {
-                let effect =
-                    Effect { blocked: true, ..Effect::none(error.to_string().replace("\nhelp: ", "; ")) };
+                let effect = Effect { blocked: true, ..Effect::none(error.one_line()) };
                 log.emit(EventKind::FaultMeasured { fault, effect });
                 self.hold(fault, now);
             }
             Step::CannotStart(error) => {
-                let reason = format!("fault {} could not start: {error}", quote(&outline.name));
-                let is_refusal = error.is_refusal();
-                return Err(if is_refusal { RunEnd::Refused { reason } } else { RunEnd::Failed { reason } });
+                return Err(error.context(format!("fault {} could not start", quote(&outline.name))).into());
             }
             // Logged once, so that the record of a run that is killed shows what had landed.
             Step::Measured(effect) if effect.landed && !self.slots[fault].has_landed => {
@@ -228,7 +232,7 @@ impl<'a> Faults<'a> {
             Step::Awaited(reason) => log.emit(EventKind::RecoveryAwaited { fault, reason }),
             Step::Lost(reason) => log.emit(EventKind::FaultLost { fault, reason }),
             Step::CannotRamp(error) => log.emit(EventKind::FaultLost { fault, reason: error.to_string() }),
-            Step::Crashed => return Err(crate::failed(format!("fault {} crashed", quote(&outline.name)))),
+            Step::Crashed => return Err(RunEnd::failed(format!("fault {} crashed", quote(&outline.name)))),
             Step::Undone { leftovers } => {
                 log.emit(EventKind::FaultEnded { fault, leftovers });
                 self.slots[fault].state = State::Draining { since: now };
@@ -244,7 +248,7 @@ impl<'a> Faults<'a> {
     fn hold(&mut self, fault: usize, now: Duration) {
         self.board.commands_end(fault);
         if self.slots[fault].state == State::Starting {
-            let until = self.scenario.outline.faults[fault].duration.map(|duration| now + duration);
+            let until = self.experiment.faults[fault].outline.duration.map(|duration| now + duration);
             self.slots[fault].state = State::Active { until };
         }
         if self.slots.iter().all(|slot| slot.state != State::Starting) {

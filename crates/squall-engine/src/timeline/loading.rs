@@ -8,7 +8,7 @@ use squall_core::event::EventKind;
 use squall_core::judge::{Answer, Fate, RELEASED};
 use squall_core::load::{Demand, FailureCount, LoadEnd, Tally};
 use squall_core::outline::Phase;
-use squall_core::scenario::{Generator as Described, Load, Pace, Scenario, Traffic};
+use squall_core::scenario::{Experiment, Generator as Described, Load, Pace, Traffic};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
@@ -55,10 +55,10 @@ struct Running {
 }
 
 impl Loading {
-    pub(super) fn new(scenario: &Scenario, generator: Option<Generator>) -> Self {
+    pub(super) fn new(experiment: &Experiment, generator: Option<Generator>) -> Self {
         let is_program =
-            scenario.load.as_ref().is_some_and(|load| matches!(load.generator, Described::External(_)));
-        let users = scenario.load.as_ref().and_then(|load| match load.generator {
+            experiment.load.as_ref().is_some_and(|load| matches!(load.generator, Described::External(_)));
+        let users = experiment.load.as_ref().and_then(|load| match load.generator {
             Described::Builtin(Traffic { pace: Pace::Users { interval, .. }, .. }) => {
                 Some(UserPace::new(interval))
             }
@@ -66,12 +66,12 @@ impl Loading {
         });
         Self {
             users,
-            spacing: scenario.load.as_ref().and_then(Load::spacing),
-            waiting: generator.zip(scenario.outline.load.as_ref().map(|load| load.start)),
+            spacing: experiment.load.as_ref().and_then(Load::spacing),
+            waiting: generator.zip(experiment.load.as_ref().map(|load| load.outline.start)),
             running: None,
-            duration: scenario.load.as_ref().and_then(|load| load.duration),
+            duration: experiment.load.as_ref().and_then(|load| load.outline.duration),
             lag: if is_program { PROGRAM_LAG } else { Duration::ZERO },
-            buckets: Buckets::new(scenario.outline.length().unwrap_or_default()),
+            buckets: Buckets::new(experiment.outline().length().unwrap_or_default()),
             next_closing: Duration::ZERO,
             requests: 0,
             series_step: None,

@@ -15,7 +15,7 @@ use squall_core::event::{EventKind, RunEnd, Sample};
 use squall_core::fault::Moment;
 use squall_core::judge::{AbortWatch, CertaintyWatch, STALL_PRECISION, unhealthy_baseline};
 use squall_core::outline::{Mode, Outline, Phase};
-use squall_core::scenario::Scenario;
+use squall_core::scenario::Experiment;
 use squall_lifecycle::Step;
 use tokio::time::sleep_until;
 
@@ -25,47 +25,49 @@ use self::faults::Faults;
 use self::loading::Loading;
 use self::releases::Releases;
 use self::sampling::Sampling;
+use crate::context::{Purpose, RunContext};
+use crate::environment::RunningEnvironment;
 use crate::load::Generator;
 use crate::log::Log;
 use crate::probe::Probes;
 use crate::service_board::ServiceBoard;
-use crate::stage::Stage;
-use crate::{Setting, failed, unhealthy};
 
 /// Returns once every fault is rolled back. An error is the way in which the run ended early.
 pub(crate) async fn play(
-    scenario: &Scenario,
-    setting: &Setting,
+    experiment: &Experiment,
+    context: &RunContext,
     probes: &Probes,
     generator: Option<Generator>,
-    stage: &Stage,
+    environment: &RunningEnvironment,
     log: &mut Log<'_>,
 ) -> Result<(), RunEnd> {
-    let certainty = scenario.is_trial.then(|| CertaintyWatch::new(&scenario.outline));
-    let board = stage.board();
+    let outline = &experiment.outline();
+    let certainty = matches!(context.purpose, Purpose::Trial { .. }).then(|| CertaintyWatch::new(outline));
+    let board = &*environment.board;
     let mut timeline = Timeline {
         // A service that dies after the faults violates a trial as it does any run.
         has_recover_phase: certainty.as_ref().is_none_or(CertaintyWatch::needs_recover_phase)
             || board.has_services(),
-        tolerates_unhealthy_baseline: scenario.tolerates_unhealthy_baseline,
+        tolerates_unhealthy_baseline: context.purpose
+            == Purpose::Trial { tolerates_unhealthy_baseline: true },
         board,
-        releases: Releases::new(&scenario.outline),
+        releases: Releases::new(outline),
         certainty,
-        outline: &scenario.outline,
+        outline,
         phase: Some(Phase::Steady),
         since: log.now(),
-        faults: Faults::new(scenario, setting, &stage.resources, board),
-        sampling: Sampling::new(scenario, probes),
-        loading: Loading::new(scenario, generator),
-        calls: Calls::new(scenario, &stage.resources),
-        abort: Some(AbortWatch::new(&scenario.outline)),
+        faults: Faults::new(experiment, context, environment.resources(), board),
+        sampling: Sampling::new(experiment, probes),
+        loading: Loading::new(experiment, generator),
+        calls: Calls::new(experiment, &environment.proxies),
+        abort: Some(AbortWatch::new(outline)),
         baseline_ended: None,
         stalled_until: Duration::ZERO,
         ending: None,
     };
     timeline.enter(Some(Phase::Steady), log);
     timeline.sampling.begin(Mode::Continuous, timeline.since);
-    let mut interrupted = std::pin::pin!(setting.interrupted());
+    let mut interrupted = std::pin::pin!(context.interrupted());
     let mut is_interrupted = false;
     let mut next_due = timeline.since;
     loop {
@@ -91,7 +93,7 @@ pub(crate) async fn play(
                     timeline.note_stall(next_due, log);
                     timeline.take(sample, log);
                 }
-                Err(why) => timeline.end_early(failed(why)),
+                Err(why) => timeline.end_early(RunEnd::failed(why)),
             },
             () = sleep_until(log.instant(next_due)) => {}
         }
@@ -127,7 +129,7 @@ struct Timeline<'a> {
 impl Timeline<'_> {
     /// Does what is due. Faults and phases go before ticks, so a sample sees the state of its phase.
     fn advance(&mut self, log: &mut Log<'_>) {
-        self.board.take_news().into_iter().for_each(|what| log.emit(what));
+        self.board.take_news().into_iter().for_each(|kind| log.emit(kind));
         let finished = self
             .loading
             .advance(&mut self.releases, log)
@@ -225,7 +227,7 @@ impl Timeline<'_> {
         // A request can slip into a baseline of no length, by chance.
         let is_judged = !self.tolerates_unhealthy_baseline && !self.outline.baseline.is_zero();
         if let Some(why) = self.board.casualty().or(unhealthy_part.filter(|_| is_judged)) {
-            return self.end_early(unhealthy(&why));
+            return self.end_early(RunEnd::unhealthy_start(why));
         }
         self.abort.iter_mut().for_each(AbortWatch::baseline_ended);
         self.calls.inject_begins();
@@ -254,7 +256,7 @@ impl Timeline<'_> {
             Step::Underway { .. } | Step::InPlace { .. } => self.loading.cut(log.now()),
             Step::Acting => self.calls.fault_begins(report.fault),
             Step::Undone { .. } => {
-                self.calls.fault_ends(report.fault).into_iter().for_each(|what| log.emit(what))
+                self.calls.fault_ends(report.fault).into_iter().for_each(|kind| log.emit(kind))
             }
             _ => {}
         }
@@ -267,7 +269,9 @@ impl Timeline<'_> {
         self.abort = None;
         self.has_recover_phase &= self.certainty.take().is_none();
         if self.phase == Some(Phase::Steady) {
-            return self.end_early(unhealthy(&format!("the abort condition {reason}, in the baseline")));
+            return self.end_early(RunEnd::unhealthy_start(format!(
+                "the abort condition {reason}, in the baseline"
+            )));
         }
         log.emit(EventKind::Aborted { reason });
         self.loading.cut(log.now());

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use squall_core::Error;
 use squall_core::event::{EventKind, Sample};
 use squall_core::outline::{Mode, Phase, ProbeOutline};
-use squall_core::scenario::Scenario;
+use squall_core::scenario::Experiment;
 use tokio::task::JoinSet;
 
 use crate::log::Log;
@@ -20,7 +21,7 @@ const LATEST: Duration = Duration::from_millis(100);
 pub(super) struct Sampling<'a> {
     probes: &'a Probes,
     clocks: Vec<Clock<'a>>,
-    under_way: JoinSet<Result<Sample, String>>,
+    under_way: JoinSet<Result<Sample, Error>>,
 }
 
 struct Clock<'a> {
@@ -39,10 +40,10 @@ struct Open {
 }
 
 impl<'a> Sampling<'a> {
-    pub(super) fn new(scenario: &'a Scenario, probes: &'a Probes) -> Self {
-        let clocks = scenario.outline.probes.iter().zip(&scenario.probes).map(|(probe, spec)| Clock {
-            probe,
-            max_in_flight: spec.max_in_flight,
+    pub(super) fn new(experiment: &'a Experiment, probes: &'a Probes) -> Self {
+        let clocks = experiment.probes.iter().map(|probe| Clock {
+            probe: &probe.outline,
+            max_in_flight: probe.max_in_flight,
             next: None,
             open: VecDeque::new(),
             skipped: 0,
@@ -86,9 +87,9 @@ impl<'a> Sampling<'a> {
     }
 
     /// Waits for a sample to finish. Safe to cancel.
-    pub(super) async fn next_sample(&mut self) -> Result<Sample, String> {
+    pub(super) async fn next_sample(&mut self) -> Result<Sample, Error> {
         let Some(finished) = self.under_way.join_next().await else { return std::future::pending().await };
-        let mut sample = finished.map_err(|_| "a probe crashed".to_owned())??;
+        let mut sample = finished.map_err(|_| Error::failed("a probe crashed"))??;
         let open = &mut self.clocks[sample.probe].open;
         let place = open.partition_point(|open| open.started < sample.started);
         sample.skipped_ticks = open.remove(place).map(|open| open.skipped_ticks).unwrap_or_default();

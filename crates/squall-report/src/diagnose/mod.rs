@@ -120,7 +120,7 @@ fn callers(fault: &FaultResult) -> Vec<String> {
 fn doubts(report: &Recorded) -> Vec<String> {
     let result = &report.result;
     let mut lines = Vec::new();
-    if let RunEnd::Interrupted { reason } | RunEnd::Refused { reason } | RunEnd::Failed { reason } =
+    if let RunEnd::Interrupted { reason } | RunEnd::Refused { reason } | RunEnd::Failed { reason, .. } =
         &result.outcome
     {
         lines.push(format!("The run did not finish: {reason}."));

@@ -108,7 +108,7 @@ impl Body<'_> {
     fn stop_details(&self) -> Option<&str> {
         match &self.result.outcome {
             RunEnd::Completed => None,
-            RunEnd::Interrupted { reason } | RunEnd::Refused { reason } | RunEnd::Failed { reason } => {
+            RunEnd::Interrupted { reason } | RunEnd::Refused { reason } | RunEnd::Failed { reason, .. } => {
                 reason.trim_end().split_once('\n').map(|(_, rest)| rest)
             }
         }

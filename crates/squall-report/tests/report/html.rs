@@ -59,7 +59,7 @@ fn users_text_stays_text_and_nothing_is_fetched() {
         .at(5.0, EventKind::Warning { message: name.into() })
         .at(6.0, EventKind::Aborted { reason: name.into() })
         .at(18.0, EventKind::LeftBehind(left))
-        .ending(RunEnd::Failed { reason: format!("{name}\n{name}") });
+        .ending(RunEnd::failed(format!("{name}\n{name}")));
     let source = html(&run.judged());
     let page = parse(&source);
     assert!(!page.descendants().any(|node| node.has_tag_name("script") || node.has_tag_name("img")));
@@ -134,7 +134,7 @@ fn failures_are_explained_most_frequent_first() {
 
 #[test]
 fn a_run_that_never_began_says_why() {
-    let failed = RunEnd::Failed { reason: "service `shop` never got ready\naddress already in use".into() };
+    let failed = RunEnd::failed("service `shop` never got ready\naddress already in use");
     let page = html(&Run::unstarted("stillborn").ending(failed).judged());
     assert_says(&text(parse(&page).root()), &["Inconclusive", "never got ready", "address already in use"]);
 }

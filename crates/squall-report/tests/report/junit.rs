@@ -74,7 +74,7 @@ fn a_run_that_was_not_held_is_never_green() {
         (held().at(18.0, EventKind::LeftBehind(leftover())), "squall.rollback.checkout-survives error"),
         (held().ending(RunEnd::Interrupted { reason: reason() }), "squall.run.checkout-survives error"),
         (held().ending(RunEnd::Refused { reason: reason() }), "squall.run.checkout-survives error"),
-        (held().ending(RunEnd::Failed { reason: reason() }), "squall.run.checkout-survives error"),
+        (held().ending(RunEnd::failed(reason())), "squall.run.checkout-survives error"),
     ] {
         assert_eq!(problems(&xml(run)), [expected]);
     }

@@ -91,7 +91,7 @@ impl Sequencer {
         let (reason, detail) = match (abandoned, &result.outcome) {
             (Some(reason), _) => (reason.to_owned(), None),
             (None, RunEnd::Interrupted { reason }) => ("interrupted".to_owned(), Some(reason.to_string())),
-            (None, RunEnd::Failed { reason }) => (reason.to_string(), None),
+            (None, RunEnd::Failed { reason, .. }) => (reason.to_string(), None),
             (None, RunEnd::Refused { reason }) => (reason.to_string(), None),
             (None, RunEnd::Completed) => {
                 return self.wrap(at, &Payload::RunFinished(RunFinished { result, diagnosis }));

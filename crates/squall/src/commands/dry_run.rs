@@ -121,7 +121,7 @@ async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
         inject: length(outline.inject()),
         recover: format_duration(outline.recover),
         proxies: scenario
-            .proxies
+            .environment.proxies
             .iter()
             .map(|proxy| format!("{} -> {}", proxy.listen, proxy.upstream))
             .collect(),
@@ -137,7 +137,7 @@ async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
 
 fn describe_load(scenario: &Scenario) -> Option<String> {
     let outline = scenario.outline.load.as_ref()?;
-    let load = scenario.load.as_ref()?;
+    let load = scenario.experiment.load.as_ref()?;
     let start = if outline.start == Phase::Steady { "the baseline" } else { "inject" };
     let length =
         load.duration.map_or("to the end".to_owned(), |time| format!("for {}", format_duration(time)));

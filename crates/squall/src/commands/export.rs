@@ -62,7 +62,7 @@ pub(crate) fn execute(Export::Job(job): &Export, output: Output) -> CommandResul
     crate::places::check(loaded, &job.grants.grants())?;
     check_policy(loaded, &job.grants.grants())?;
     let is_in_pods =
-        loaded.iter().flat_map(|each| &each.scenario.faults).any(|fault| fault.scope.pods.is_some());
+        loaded.iter().flat_map(|each| &each.scenario.experiment.faults).any(|fault| fault.scope.pods.is_some());
     if is_in_pods && job.grants.grants().agent_image.is_none() {
         flags.push(format!("--agent-image={}", job.image));
     }
@@ -104,7 +104,7 @@ fn text_for_the_pod(file: &LoadedFile) -> String {
 
 impl Job {
     fn objects(&self, first: &Loaded, text: &str, flags: Vec<String>) -> [Value; 2] {
-        let name = dns_label(&first.scenario.outline.name);
+        let name = dns_label(&first.scenario.experiment.name);
         let config_map = format!("{name}-scenario");
         let labels = json!({ "app.kubernetes.io/name": "squall-job" });
         let metadata = |name: &str| json!({ "name": name, "namespace": self.namespace, "labels": labels });

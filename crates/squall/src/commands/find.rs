@@ -98,7 +98,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     let boundary = finder.boundary();
     let write = |value| vary.scale.write(value);
     let result = Search {
-        name: gentlest.scenario.outline.name.clone(),
+        name: gentlest.scenario.experiment.name.clone(),
         parameter: vary.parameter.clone(),
         holds_at: boundary.holds_at.map(write),
         breaks_at: boundary.breaks_at.map(write),
@@ -160,7 +160,7 @@ async fn search(args: &Args, subject: &Subject, finder: &mut Finder, lab: &mut L
 
 /// A proxy's fault that touched nothing at either end of the range will touch nothing in between.
 fn is_bypassed(name: &str, scenario: &Scenario, trials: &[Trial]) -> bool {
-    let mut faults = scenario.outline.faults.iter().zip(&scenario.faults);
+    let mut faults = scenario.outline.faults.iter().zip(&scenario.experiment.faults);
     faults.any(|(outline, each)| outline.name == name && each.fault.declaration().proxy.is_some())
         && !trials.iter().flat_map(|trial| &trial.landed).any(|landed| landed == name)
 }

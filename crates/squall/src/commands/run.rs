@@ -78,7 +78,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     let loaded = load_in_place_of_earlier(args)?;
     let mut streams = Plan::new(&args.stream, &args.grants.grants())?;
     for each in loaded.iter().filter(|each| each.scenario.dry_run) {
-        output::notice(&format!("{}: {}", printable(&each.scenario.outline.name), runner::ONLY_PLANNED));
+        output::notice(&format!("{}: {}", printable(&each.scenario.experiment.name), runner::ONLY_PLANNED));
     }
     if args.dry_run || loaded.iter().all(|each| each.scenario.dry_run) {
         return dry_run::execute(&loaded, &args.grants.grants(), output).await;
@@ -107,7 +107,7 @@ fn load_in_place_of_earlier(args: &Args) -> CommandResult<Vec<Loaded>> {
     let names = match &loaded {
         Ok(all) => {
             let to_run = all.iter().filter(|each| !each.scenario.dry_run);
-            to_run.map(|each| each.scenario.outline.name.clone()).collect()
+            to_run.map(|each| each.scenario.experiment.name.clone()).collect()
         }
         Err(_) => crate::stale::guess_names(&args.scenarios.paths),
     };
@@ -129,7 +129,7 @@ async fn run_loaded(
     let (only_planned, loaded): (Vec<_>, Vec<_>) = all.iter().partition(|each| each.scenario.dry_run);
     for each in only_planned {
         for target in runner::rehearse(each, &grants).await? {
-            output::notice(&printable(&format!("{} would act on {target}", each.scenario.outline.name)));
+            output::notice(&printable(&format!("{} would act on {target}", each.scenario.experiment.name)));
         }
     }
     let store = Store::open()?;
@@ -137,7 +137,7 @@ async fn run_loaded(
     for each in &loaded {
         runner::admit(&store, each, &grants).await?;
     }
-    let names: Vec<&str> = loaded.iter().map(|each| each.scenario.outline.name.as_str()).collect();
+    let names: Vec<&str> = loaded.iter().map(|each| each.scenario.experiment.name.as_str()).collect();
     let bases = all.iter().flat_map(|each| &each.bases).map(PathBuf::as_path);
     let inputs: Vec<&Path> = all.iter().map(|each| Path::new(&each.source.name)).chain(bases).collect();
     let destinations = args.reports.destinations(&names, args.times(), &inputs)?;
@@ -149,7 +149,7 @@ async fn run_loaded(
     let mut ran = Vec::new();
     let runs = loaded.iter().flat_map(|each| (0..args.times() as u64).map(move |earlier| (each, earlier)));
     for (((each, earlier), destination), slot) in runs.zip(&destinations).zip(slots) {
-        let name = &each.scenario.outline.name;
+        let name = &each.scenario.experiment.name;
         if args.times() > 1 {
             output::notice(&format!("\n{}: run {} of {}", printable(name), earlier + 1, args.times()));
         }
@@ -198,7 +198,7 @@ fn conclude(
     result
         .warnings
         .iter()
-        .skip(loaded.scenario.outline.warnings.len())
+        .skip(loaded.scenario.experiment.warnings.len())
         .for_each(|warning| output::warning(warning));
     result.left_behind.iter().for_each(|left| output::left_behind(&result.run_id, left));
     let message = match &result.outcome {
@@ -219,7 +219,7 @@ fn conclude(
         }
         RunEnd::Interrupted { reason } if result.left_behind.is_empty() => {
             let help = format!("help: `squall report {}` draws what was recorded", result.run_id);
-            let may_last = loaded.scenario.faults.iter().any(|fault| fault.fault.declaration().uses_cluster)
+            let may_last = loaded.scenario.experiment.faults.iter().any(|fault| fault.fault.declaration().uses_cluster)
                 || result.fault_log.iter().any(|fault| {
                     fault.reversal == Reversal::Irreversible || !fault.effect.lasting.is_empty()
                 });
@@ -227,7 +227,7 @@ fn conclude(
             format!("interrupted ({reason}); {what} was rolled back, and no report was written\n{help}")
         }
         RunEnd::Interrupted { reason } => format!("interrupted ({reason})"),
-        RunEnd::Failed { reason } | RunEnd::Refused { reason } => reason.clone(),
+        RunEnd::Failed { reason, .. } | RunEnd::Refused { reason } => reason.clone(),
     };
     Err(Failure::new(result.exit(), message).with("runId", &result.run_id))
 }

@@ -22,7 +22,7 @@ pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
     check_policy(&loaded, &args.grants.grants())?;
     let scenarios = || loaded.iter().map(|each| &each.scenario);
     scenarios().for_each(announce_commands);
-    let names: Vec<&str> = scenarios().map(|scenario| scenario.outline.name.as_str()).collect();
+    let names: Vec<&str> = scenarios().map(|scenario| scenario.experiment.name.as_str()).collect();
     let warnings: Vec<String> = shown.diagnostics.iter().map(ToString::to_string).collect();
     let commands: Vec<&str> =
         scenarios().flat_map(|scenario| &scenario.commands).map(|(_, command)| command.written()).collect();

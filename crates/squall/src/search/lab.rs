@@ -65,7 +65,7 @@ impl Lab {
         let (runner, seed) = (Runner::new(store.clone(), grants)?, runner::seed(flags.seed)?);
         let session = runner.begin(runner::new_id()?, RunType::Search, scenario)?;
         let bench = Bench::new(scenario.clone(), runner.setting(&session, whole, seed));
-        let settle = flags.settle.map_or(scenario.outline.recover.max(LEAST_SETTLING), |settle| settle.0);
+        let settle = flags.settle.map_or(scenario.experiment.recover.max(LEAST_SETTLING), |settle| settle.0);
         let mut lab =
             Self { store, runner, session, bench, settle, seed, began: Instant::now(), trials: Vec::new() };
         let start = async {
@@ -80,7 +80,7 @@ impl Lab {
             let exit = lab.close(Some(&failure.message)).await;
             return Err(Failure { exit: failure.exit.max(exit), ..failure });
         }
-        output::notice(&format!("{} (seed {seed})", printable(&scenario.outline.name)));
+        output::notice(&format!("{} (seed {seed})", printable(&scenario.experiment.name)));
         lab.began = Instant::now();
         Ok(lab)
     }
@@ -137,7 +137,7 @@ impl Lab {
 
     async fn complete(&mut self, loaded: &mut Loaded) -> Result<RunResult, Stop> {
         let scenario = &mut loaded.scenario;
-        (scenario.is_trial, scenario.proxies, scenario.services) = (true, Vec::new(), Vec::new());
+        (scenario.is_trial, scenario.environment.proxies, scenario.environment.services) = (true, Vec::new(), Vec::new());
         loaded.resources = self.bench.resources();
         let mut result = self.attempt(loaded).await?;
         // Its baseline sees more than the check between trials does, such as the load.
@@ -162,7 +162,7 @@ impl Lab {
             (RunEnd::Interrupted { reason }, _) => {
                 return Err(Failure::new(result.exit(), format!("interrupted ({reason})")).into());
             }
-            (RunEnd::Failed { reason } | RunEnd::Refused { reason }, _) => {
+            (RunEnd::Failed { reason, .. } | RunEnd::Refused { reason }, _) => {
                 return Err(Failure::new(result.exit(), reason).into());
             }
         }

@@ -53,7 +53,7 @@ impl Draft<'_> {
             };
             let hypothesis = Hypothesis { name, condition, phase, allow_no_data, confidence };
             self.lint_hypothesis(&hypothesis, &node.origin);
-            self.scenario.outline.hypotheses.push(hypothesis);
+            self.scenario.experiment.hypotheses.push(hypothesis);
         }
     }
 
@@ -74,8 +74,9 @@ impl Draft<'_> {
                 self.found.error(node.origin_of("metric"), "a run cannot be aborted on `recovery`", help);
             }
             let window = window.map_or(DEFAULT_WINDOW, |window| window.0);
-            let is_passive =
-                condition.probe.is_some_and(|probe| self.scenario.outline.probes[probe].is_passive);
+            let is_passive = condition
+                .probe
+                .is_some_and(|probe| self.scenario.experiment.probes[probe].outline.is_passive);
             let usual = if is_passive { PASSIVE_MIN_SAMPLES } else { DEFAULT_MIN_SAMPLES };
             let min_samples = min_samples.unwrap_or(usual) as usize;
             for (key, is_zero) in [("window", window.is_zero()), ("minSamples", min_samples == 0)] {
@@ -89,7 +90,7 @@ impl Draft<'_> {
             }
             let rule = AbortRule { name, condition, window, min_samples };
             self.lint_abort_rule(&rule, &node.origin);
-            self.scenario.outline.abort.push(rule);
+            self.scenario.experiment.abort.push(rule);
         }
     }
 
@@ -165,7 +166,7 @@ impl Draft<'_> {
             .enumerate()
             .map(|(place, probe)| name_of(probe, place))
             .collect();
-        let probes = &self.scenario.outline.probes;
+        let probes = self.scenario.experiment.outline().probes;
         let sampling = probes.iter().position(|probe| probe.mode.repeats() && probe.name == name);
         match names.iter().filter(|known| *known == name).count() {
             2.. => Err(Invalid::new(

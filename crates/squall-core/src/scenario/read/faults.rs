@@ -5,13 +5,19 @@ use std::time::Duration;
 
 use super::{Draft, Part};
 use crate::document::{Node, decode, schema_for};
-use crate::fault::{About, Combined, Fault, ForPods, PodAgent, ProxyUse, Ramp, Reversal, Scope};
+use crate::fault::{About, Combined, Fault, ForPods, PodAgent, ProxyUse, Ramp, Reversal, Scope, Surface};
 use crate::outline::FaultOutline;
 use crate::policy::{LONGEST_WITHOUT_CONSENT, Need};
 use crate::scenario::file::FaultEntry;
-use crate::scenario::{Protocol, Proxy, ScopedFault};
+use crate::scenario::{Protocol, Proxy, ScenarioFault};
 use crate::units::format_duration;
 use crate::words::{quote, suggest};
+
+struct ScopedFault {
+    fault: Arc<dyn Fault>,
+    scope: Scope,
+    acts_on: Surface,
+}
 
 struct Timing {
     start: Duration,
@@ -46,8 +52,8 @@ impl Draft<'_> {
                 timing,
                 node,
             );
-            if let Some(added) = self.scenario.outline.faults.last_mut() {
-                added.allow_no_effect = entry.allow_no_effect;
+            if let Some(added) = self.scenario.experiment.faults.last_mut() {
+                added.outline.allow_no_effect = entry.allow_no_effect;
             }
         }
     }
@@ -105,10 +111,11 @@ impl Draft<'_> {
             None => return,
             Some(ProxyUse::Named(name)) => {
                 self.refers_to("proxy", "proxies", name, params);
-                self.scenario.proxies.iter().find(|proxy| proxy.name == *name)
+                self.scenario.environment.proxies.iter().find(|proxy| proxy.name == *name)
             }
             Some(ProxyUse::Inline { listen, upstream }) => {
-                let shared = self.scenario.proxies.iter().find(|proxy| proxy.listen.key() == listen.key());
+                let shared =
+                    self.scenario.environment.proxies.iter().find(|proxy| proxy.listen.key() == listen.key());
                 let Some(shared) = shared else {
                     let name = listen.to_string();
                     let listen = listen.clone();
@@ -121,6 +128,7 @@ impl Draft<'_> {
                         preserve_host: false,
                         called_from_outside: false,
                         tls: Default::default(),
+                        folder: Default::default(),
                     };
                     return self.add_proxy(proxy, params);
                 };
@@ -142,7 +150,7 @@ impl Draft<'_> {
         let Some(name) = shared.filter(lacks_it).map(|proxy| proxy.name.clone()) else { return };
         // A proxy that faults made for themselves speaks what any of them needs, whatever their order.
         if !self.names_in("proxies").contains(&name.as_str()) {
-            let made = self.scenario.proxies.iter_mut().filter(|proxy| proxy.name == name);
+            let made = self.scenario.environment.proxies.iter_mut().filter(|proxy| proxy.name == name);
             return made.for_each(|proxy| proxy.protocol = declared.protocol);
         }
         let (key, help) = match declared.proxy {
@@ -205,7 +213,7 @@ impl Draft<'_> {
         if let Some(Ramp { parameter, from, over, .. }) = &ramp {
             summary += &format!(", ramping `{parameter}` from {from} over {}", format_duration(*over));
         }
-        self.scenario.outline.faults.push(FaultOutline {
+        let outline = FaultOutline {
             name,
             kind: about.name.to_owned(),
             impact: about.impact,
@@ -217,8 +225,10 @@ impl Draft<'_> {
             start: timing.start,
             duration: timing.duration,
             allow_no_effect: false,
-        });
-        self.scenario.faults.push(fault);
+        };
+        let ScopedFault { fault, scope, acts_on } = fault;
+        let folder = self.folder_of(node);
+        self.scenario.experiment.faults.push(ScenarioFault { outline, fault, scope, acts_on, folder });
     }
 
     fn check_scope(&mut self, scope: &Scope, about: &About, node: &Node) {

@@ -3,8 +3,8 @@
 use super::Draft;
 use crate::condition::{Condition, Metric};
 use crate::diagnostic::Origin;
-use crate::judge::{STREAK, Window, is_about};
-use crate::outline::{AbortRule, Hypothesis, Mode, Phase, ProbeOutline};
+use crate::judge::{STREAK, Window};
+use crate::outline::{AbortRule, Hypothesis, Mode, Phase, ProbeOutline, is_about};
 use crate::scenario::{Generator, Proxy};
 use crate::units::format_duration;
 use crate::words::quote;
@@ -17,7 +17,7 @@ impl Draft<'_> {
         let is_misspelt =
             self.found.has_errors() && self.root.entries().iter().any(|entry| entry.key.starts_with("hypo"));
         if self.root.items("hypotheses").is_empty()
-            && self.scenario.outline.hypotheses.is_empty()
+            && self.scenario.experiment.hypotheses.is_empty()
             && !is_misspelt
             && !self.dialect.rules.needs_no_measurement
         {
@@ -35,29 +35,31 @@ impl Draft<'_> {
     }
 
     fn all_probes_were_read(&self) -> bool {
-        self.scenario.probes.len() == self.root.items("probes").len() + self.root.items("steadyState").len()
+        self.scenario.experiment.probes.len()
+            == self.root.items("probes").len() + self.root.items("steadyState").len()
     }
 
     fn lint_proxies(&mut self) {
-        let traffic = self.scenario.load.as_ref().and_then(|load| match &load.generator {
+        let traffic = self.scenario.experiment.load.as_ref().and_then(|load| match &load.generator {
             Generator::Builtin(traffic) => Some(traffic),
             Generator::External(_) => None,
         });
         // A command can call anything.
         if !self.root.items("services").is_empty()
             || self.load_node().is_some() != traffic.is_some()
-            || self.scenario.probes.iter().any(|probe| probe.check.address().is_none())
+            || self.scenario.experiment.probes.iter().any(|probe| probe.check.address().is_none())
         {
             return;
         }
-        let probes = self.scenario.probes.iter().filter_map(|probe| probe.check.address());
+        let probes = self.scenario.experiment.probes.iter().filter_map(|probe| probe.check.address());
         let requests = traffic.iter().flat_map(|traffic| &traffic.requests).map(|each| each.url.address());
-        let callers =
-            probes.chain(requests).chain(self.scenario.proxies.iter().map(|proxy| proxy.upstream.address()));
+        let callers = probes
+            .chain(requests)
+            .chain(self.scenario.environment.proxies.iter().map(|proxy| proxy.upstream.address()));
         let is_called = |proxy: &Proxy| {
             proxy.called_from_outside || callers.clone().any(|caller| caller.may_reach(&proxy.listen))
         };
-        for proxy in self.scenario.proxies.iter().filter(|proxy| !is_called(proxy)) {
+        for proxy in self.scenario.environment.proxies.iter().filter(|proxy| !is_called(proxy)) {
             let params = self.root.items("faults").iter().filter_map(|fault| fault.get("params"));
             let listens =
                 self.root.items("proxies").iter().chain(params).filter_map(|node| node.get("listen"));
@@ -76,7 +78,7 @@ impl Draft<'_> {
     }
 
     fn limit_samples(&mut self) {
-        let outline = &self.scenario.outline;
+        let outline = &self.scenario.experiment.outline();
         let inject = outline.inject().unwrap_or_default();
         let samples = outline.probes.iter().map(|probe| match probe.mode {
             Mode::Continuous => {
@@ -97,7 +99,7 @@ impl Draft<'_> {
 
     /// The probes that a condition is about, if all were read.
     fn probes_for(&self, condition: &Condition) -> Option<impl Iterator<Item = &ProbeOutline>> {
-        let probes = self.scenario.outline.probes.iter().enumerate();
+        let probes = self.scenario.experiment.probes.iter().map(|probe| &probe.outline).enumerate();
         let chosen =
             probes.filter(move |(place, probe)| probe.mode.repeats() && is_about(condition, *place, probe));
         self.all_probes_were_read().then(|| chosen.map(|(_, probe)| probe))
@@ -112,14 +114,14 @@ impl Draft<'_> {
 
     /// A window that is shorter than the time between two samples may get none.
     fn may_miss_a_window(&self, hypothesis: &Hypothesis) -> Option<(String, &'static str)> {
-        let outline = &self.scenario.outline;
+        let outline = &self.scenario.experiment.outline();
         let condition = &hypothesis.condition;
         let windows = Window::all(outline).into_iter().filter(|_| hypothesis.phase == Phase::Inject);
         let mut spans = windows.map(|window| (window.planned(outline), window));
         spans.find_map(|(span, window)| {
             let length = span.end.saturating_sub(span.start);
             let (sampler, interval, help) = if condition.load {
-                let interval = self.scenario.load.as_ref()?.spacing()?;
+                let interval = self.scenario.experiment.load.as_ref()?.spacing()?;
                 ("the load".to_owned(), interval, "send more requests, or lengthen the fault")
             } else {
                 // An `on-chaos` probe takes its first sample as the first fault starts.
@@ -140,7 +142,7 @@ impl Draft<'_> {
     }
 
     fn lacks_samples(&self, hypothesis: &Hypothesis) -> Option<(String, &'static str)> {
-        let outline = &self.scenario.outline;
+        let outline = &self.scenario.experiment.outline();
         let condition = &hypothesis.condition;
         if condition.load {
             let has_baseline = outline.load.as_ref()?.start == Phase::Steady && !outline.baseline.is_zero();
@@ -180,7 +182,7 @@ impl Draft<'_> {
     }
 
     pub(super) fn lint_abort_rule(&mut self, rule: &AbortRule, origin: &Origin) {
-        if self.all_probes_were_read() && !self.scenario.outline.can_fire(rule) {
+        if self.all_probes_were_read() && !self.scenario.experiment.outline().can_fire(rule) {
             let message = format!(
                 "this can never abort the run: no probe takes {} samples in its window",
                 rule.min_samples

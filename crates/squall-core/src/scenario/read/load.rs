@@ -6,7 +6,7 @@ use super::Draft;
 use crate::condition::Metric;
 use crate::diagnostic::Invalid;
 use crate::document::{Node, decode};
-use crate::load::LoadOutline;
+use crate::outline::LoadOutline;
 use crate::outline::Phase;
 use crate::scenario::load::{Beginning, LoadEntry};
 use crate::scenario::{Generator, Load, LoadRequest, Pace, Program, Tool, Traffic};
@@ -30,7 +30,7 @@ impl Draft<'_> {
         let duration = self.at_least_shortest(entry.duration, node, "duration");
         let start = if entry.start == Some(Beginning::Inject) { Phase::Inject } else { Phase::Steady };
         if start == Phase::Steady
-            && duration.is_some_and(|duration| duration <= self.scenario.outline.baseline)
+            && duration.is_some_and(|duration| duration <= self.scenario.experiment.baseline)
         {
             let help = "lengthen `duration`, or write `start: inject`";
             self.found.error(node.origin_of("duration"), "the load would end before any fault starts", help);
@@ -48,9 +48,8 @@ impl Draft<'_> {
             _ => None,
         };
         let summary = describe(&generator);
-        self.scenario.outline.load =
-            Some(LoadOutline { tool: tool.name().to_owned(), summary, start, rate, duration });
-        self.scenario.load = Some(Load { duration, generator });
+        let outline = LoadOutline { tool: tool.name().to_owned(), summary, start, rate, duration };
+        self.scenario.experiment.load = Some(Load { outline, generator, folder: self.folder_of(node) });
     }
 
     fn reject_load_keys(&mut self, node: &Node, keys: &[&str], help: &str) {
@@ -151,7 +150,7 @@ impl Draft<'_> {
 
     /// Why a condition cannot be about this scenario's load, if it cannot.
     pub(super) fn check_load_metric(&self, metric: Metric) -> Result<(), Invalid> {
-        match self.scenario.load.as_ref().map(|load| &load.generator) {
+        match self.scenario.experiment.load.as_ref().map(|load| &load.generator) {
             _ if metric == Metric::Recovery => {
                 Err(Invalid::new("the load has no `recovery`", "it takes single samples; use a probe"))
             }

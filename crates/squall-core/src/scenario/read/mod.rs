@@ -13,7 +13,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::file::ScenarioFile;
-use super::folders::Folders;
+use super::folders::Folder;
 use super::{Override, Scenario, file_schema, strays};
 use crate::address::HostPort;
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin, Severity, Source};
@@ -102,7 +102,7 @@ impl Reader<'_> {
             let diagnostics = found.into_sorted();
             if let Some(mut scenario) = scenario {
                 let warnings = diagnostics.iter().map(|warning| warning.locate(source).to_string());
-                scenario.outline.warnings = warnings.collect();
+                scenario.experiment.warnings = warnings.collect();
                 reading.scenarios.push(scenario);
             }
             diagnostics.into_iter().for_each(|diagnostic| in_file.push(diagnostic));
@@ -127,7 +127,7 @@ impl Reader<'_> {
         let mut found = Diagnostics::default();
         expand_env(&mut root, self.env, &mut scenario.redactor, &mut found);
         root.collect_secrets(&mut scenario.redactor);
-        scenario.outline.name = about.name.to_owned();
+        scenario.experiment.name = about.name.to_owned();
         let mut draft = Draft {
             root: &root,
             registry: self.registry,
@@ -177,7 +177,7 @@ impl Reader<'_> {
         }
         root.collect_secrets(&mut scenario.redactor);
         (dialect.translate)(&mut root, found);
-        scenario.outline.rules = dialect.rules;
+        scenario.experiment.rules = dialect.rules;
 
         let mut draft = Draft { root: &root, registry: self.registry, dialect, scenario, found };
         draft.read();
@@ -219,10 +219,11 @@ impl<'a> Draft<'a> {
 
     fn finish(mut self) -> Option<Scenario> {
         // These may quote a command, and the outline is stored and shown.
-        let outline = &mut self.scenario.outline;
-        let faults = outline.faults.iter_mut().map(|fault| &mut fault.summary);
-        let probes = outline.probes.iter_mut().map(|probe| &mut probe.target);
-        for text in faults.chain(probes).chain(outline.load.iter_mut().map(|load| &mut load.summary)) {
+        let experiment = &mut self.scenario.experiment;
+        let faults = experiment.faults.iter_mut().map(|fault| &mut fault.outline.summary);
+        let probes = experiment.probes.iter_mut().map(|probe| &mut probe.outline.target);
+        let load = experiment.load.iter_mut().map(|load| &mut load.outline.summary);
+        for text in faults.chain(probes).chain(load) {
             *text = mask_text(text).into_owned();
         }
         self.found.redact(&self.scenario.redactor);
@@ -232,9 +233,9 @@ impl<'a> Draft<'a> {
     fn read_top_level(&mut self) {
         let Some(file) = decode::<ScenarioFile>(self.root, self.found) else { return };
         let metadata = self.root.get("metadata").unwrap_or(self.root);
-        self.scenario.outline.name = self.name(&file.metadata.name, metadata);
-        self.scenario.outline.baseline = file.baseline.map_or(DEFAULT_BASELINE, |baseline| baseline.0);
-        self.scenario.outline.recover = file.recover.map_or(DEFAULT_RECOVER, |recover| recover.0);
+        self.scenario.experiment.name = self.name(&file.metadata.name, metadata);
+        self.scenario.experiment.baseline = file.baseline.map_or(DEFAULT_BASELINE, |baseline| baseline.0);
+        self.scenario.experiment.recover = file.recover.map_or(DEFAULT_RECOVER, |recover| recover.0);
         let labels = file.metadata.labels.into_iter().flatten();
         self.scenario.labels = labels.map(|(key, value)| (key, value.written().to_owned())).collect();
         self.scenario.dry_run = file.dry_run;
@@ -281,7 +282,6 @@ impl<'a> Draft<'a> {
         }
         let start = self.root.origin_of("workdir").folder().unwrap_or(Path::new(""));
         self.scenario.workdir = workdir.map(|workdir| start.join(workdir));
-        self.scenario.folders = Folders::of_document(self.root);
     }
 
     /// A `dryRun` that is blank would inject for real, so it is an error in every dialect.
@@ -289,6 +289,10 @@ impl<'a> Draft<'a> {
         if let Some(entry) = self.root.entry("dryRun").filter(|entry| entry.node.is_null()) {
             self.found.error(&entry.key_origin, "`dryRun` has no value", "write `true` or `false`");
         }
+    }
+
+    fn folder_of(&self, entry: &Node) -> Folder {
+        Folder::of(entry, self.root)
     }
 
     fn load_node(&self) -> Option<&'a Node> {

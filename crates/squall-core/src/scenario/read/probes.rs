@@ -102,24 +102,19 @@ impl Draft<'_> {
             Check::Prometheus(_) | Check::Ready(_) => 4,
             _ => 256,
         });
-        self.scenario.outline.probes.push(ProbeOutline {
-            name,
-            mode,
-            target: check.describe(),
-            interval,
-            timeout,
-            is_passive,
-        });
-        self.scenario.probes.push(Probe { check, is_gate: is_gate || mode == Mode::Start, max_in_flight });
+        let outline = ProbeOutline { name, mode, target: check.describe(), interval, timeout, is_passive };
+        let is_gate = is_gate || mode == Mode::Start;
+        let folder = self.folder_of(node);
+        self.scenario.experiment.probes.push(Probe { outline, check, is_gate, max_in_flight, folder });
     }
 
     /// Names need not be given or unique, but reports must tell the sampling probes apart.
     fn probe_name(&self, node: &Node, place: usize, is_gate: bool, mode: Mode) -> String {
         let base = if is_gate { format!("steady-state-{}", place + 1) } else { name_of(node, place) };
         let base = given_name(node).unwrap_or(base);
-        let probes = &self.scenario.outline.probes;
+        let probes = || self.scenario.experiment.probes.iter().map(|probe| &probe.outline);
         let is_taken = |name: &String| {
-            mode.repeats() && probes.iter().any(|probe| probe.mode.repeats() && probe.name == *name)
+            mode.repeats() && probes().any(|probe| probe.mode.repeats() && probe.name == *name)
         };
         let mut names = [base.clone()].into_iter().chain((2..).map(|number| format!("{base} ({number})")));
         names.find(|name| !is_taken(name)).unwrap_or_default()

@@ -15,6 +15,7 @@ const MOST_QUERIES: usize = 20;
 impl Draft<'_> {
     pub(super) fn read_observability(&mut self) {
         let Some(node) = self.root.get("observability") else { return };
+        let folder = self.folder_of(node);
         let entry = decode::<ObservabilityEntry>(node, self.found).and_then(|entry| entry.prometheus);
         let (Some(entry), Some(node)) = (entry, node.get("prometheus")) else { return };
         let headers = entry.headers.unwrap_or_default();
@@ -25,7 +26,7 @@ impl Draft<'_> {
             let help = format!("the limit is {MOST_QUERIES}");
             self.found.error(node.origin_of("queries"), "there are too many queries", help);
         }
-        self.scenario.observability = Some(Observability { server, queries });
+        self.scenario.experiment.observability = Some(Observability { server, queries, folder });
     }
 
     /// `node` holds the server's keys, and `origin` is that of the queries.
@@ -48,10 +49,10 @@ impl Draft<'_> {
 
     /// An `expect` that nothing reads could fail throughout a run that passes, so it becomes a hypothesis.
     pub(super) fn imply_hypotheses(&mut self) {
-        for (index, probe) in self.scenario.outline.probes.clone().into_iter().enumerate() {
-            let outline = &self.scenario.outline;
-            let is_judged = outline.hypotheses.iter().any(|each| reads_failures(&each.condition, index));
-            let is_guard = (outline.abort.iter())
+        for (index, probe) in self.scenario.experiment.outline().probes.into_iter().enumerate() {
+            let experiment = &self.scenario.experiment;
+            let is_judged = experiment.hypotheses.iter().any(|each| reads_failures(&each.condition, index));
+            let is_guard = (experiment.abort.iter())
                 .any(|rule| rule.condition.probe.is_some() && reads_failures(&rule.condition, index));
             if !probe.is_passive || !probe.mode.repeats() || is_judged || is_guard {
                 continue;
@@ -64,7 +65,7 @@ impl Draft<'_> {
                 limit: Limit::Absolute(0.0),
                 limit_text: "0%".to_owned(),
             };
-            self.scenario.outline.hypotheses.push(Hypothesis {
+            self.scenario.experiment.hypotheses.push(Hypothesis {
                 name: format!("{} holds (implied)", probe.name),
                 condition,
                 phase: Phase::Inject,

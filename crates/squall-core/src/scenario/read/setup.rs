@@ -10,14 +10,15 @@ impl Draft<'_> {
     pub(super) fn read_proxies(&mut self) {
         for node in self.list("proxies") {
             let Some(proxy) = decode::<Proxy>(node, self.found) else { continue };
-            if self.scenario.proxies.iter().any(|known| known.name == proxy.name) {
+            if self.scenario.environment.proxies.iter().any(|known| known.name == proxy.name) {
                 self.repeated_name("proxies", node, &proxy.name);
             }
-            if self.scenario.proxies.iter().any(|known| known.listen.key() == proxy.listen.key()) {
+            if self.scenario.environment.proxies.iter().any(|known| known.listen.key() == proxy.listen.key())
+            {
                 let message = format!("two proxies listen on {}", proxy.listen);
                 self.found.error(node.origin_of("listen"), message, "give each its own port");
             }
-            self.add_proxy(proxy, node);
+            self.add_proxy(Proxy { folder: self.folder_of(node), ..proxy }, node);
         }
     }
 
@@ -52,20 +53,20 @@ impl Draft<'_> {
         self.found.accept(node, Vec::from_iter(proxy.tls_problem()));
         let generates = &proxy.tls.generate_ca;
         if generates.is_some()
-            && self.scenario.proxies.iter().any(|known| known.tls.generate_ca == *generates)
+            && self.scenario.environment.proxies.iter().any(|known| known.tls.generate_ca == *generates)
         {
             let message = "two proxies write their CA to this file";
             self.found.error(node.origin_of("generateCa"), message, "give each its own");
         }
         self.uses_address(&proxy.listen, node.origin_of("listen"));
         self.uses_address(upstream, at);
-        self.scenario.proxies.push(proxy);
+        self.scenario.environment.proxies.push(proxy);
     }
 
     pub(super) fn read_services(&mut self) {
         for node in self.list("services") {
-            let Some(service) = decode::<Service>(node, self.found) else { continue };
-            if self.scenario.services.iter().any(|known| known.name == service.name) {
+            let Some(mut service) = decode::<Service>(node, self.found) else { continue };
+            if self.scenario.environment.services.iter().any(|known| known.name == service.name) {
                 self.repeated_name("services", node, &service.name);
             }
             let is_unusable = |name: &str| name.is_empty() || name.contains(['=', '\0']);
@@ -78,7 +79,8 @@ impl Draft<'_> {
                 self.check_ready_is_its_own(ready, node);
             }
             self.runs_command("service", &service.name, &service.command, node.origin_of("command"));
-            self.scenario.services.push(service);
+            service.folder = self.folder_of(node);
+            self.scenario.environment.services.push(service);
         }
     }
 
@@ -87,8 +89,12 @@ impl Draft<'_> {
         let address = ready.address();
         let is_the_same =
             |other: &Upstream| address.may_reach(other.address()) || other.address().may_reach(address);
-        if let Some(earlier) =
-            self.scenario.services.iter().find(|known| known.ready.as_ref().is_some_and(is_the_same))
+        if let Some(earlier) = self
+            .scenario
+            .environment
+            .services
+            .iter()
+            .find(|known| known.ready.as_ref().is_some_and(is_the_same))
         {
             self.found.error(
                 node.origin_of("ready"),

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use squall_core::secrets::Redactor;
 use squall_core::words::{count, printable};
+use squall_core::{Error, failed};
 use squall_os::{FifoGuard, PipeReader};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::time::{Instant, sleep};
@@ -57,7 +58,7 @@ impl Stream {
         started: Instant,
         feed: &Feed,
         redactor: &Redactor,
-    ) -> (T, Result<(), String>) {
+    ) -> (T, Result<(), Error>) {
         let requests = Requests { started, redactor, open: None };
         let mut life = std::pin::pin!(life);
         let mut reading = std::pin::pin!(read(self.reader, requests, feed));
@@ -69,13 +70,13 @@ impl Stream {
         let told = tokio::select! {
             told = reading => told,
             () = feed.abandon.cancelled() => Ok(()),
-            () = sleep(DRAIN_LIMIT) => Err("exited, but its JSON output did not end".to_owned()),
+            () = sleep(DRAIN_LIMIT) => Err("exited, but its JSON output did not end".to_owned()).map_err(Error::failed),
         };
         (ending, told)
     }
 }
 
-async fn read(reader: PipeReader, mut requests: Requests<'_>, feed: &Feed) -> Result<(), String> {
+async fn read(reader: PipeReader, mut requests: Requests<'_>, feed: &Feed) -> Result<(), Error> {
     let mut reader = BufReader::with_capacity(64 << 10, reader);
     let mut line = Vec::new();
     let mut unreadable = 0;
@@ -92,7 +93,7 @@ async fn read(reader: PipeReader, mut requests: Requests<'_>, feed: &Feed) -> Re
     }
     match unreadable {
         0 => Ok(()),
-        lines => Err(format!("wrote {} that cannot be read as its JSON output", count(lines, "line"))),
+        lines => Err(failed!("wrote {} that cannot be read as its JSON output", count(lines, "line"))),
     }
 }
 

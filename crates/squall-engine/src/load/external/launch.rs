@@ -9,14 +9,15 @@ use std::time::Duration;
 use rand::TryRng;
 use rand::rngs::SysRng;
 use squall_core::fault::{Holder, Injecting, Leases, Ledger, Undo};
-use squall_core::scenario::{Scenario, Tool};
+use squall_core::scenario::{Experiment, Tool};
 use squall_core::secrets::Redactor;
+use squall_core::{Error, failed};
 use squall_os::{Exec, Keep, Running, error_text};
 use tokio::time::timeout;
 
 use super::series::LARGEST_RESULT;
-use crate::Setting;
-use crate::commands::{EndCommands, RemoveScratch, for_the_run};
+use crate::commands::{EndCommands, RemoveScratch};
+use crate::context::RunContext;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 const REAP_LIMIT: Duration = Duration::from_secs(3);
@@ -32,16 +33,16 @@ pub(super) struct Launcher {
 }
 
 impl Launcher {
-    pub(super) fn new(tool: Tool, executable: PathBuf, scenario: &Scenario, setting: &Setting) -> Self {
-        let mut env = setting.env.clone();
+    pub(super) fn new(tool: Tool, executable: PathBuf, context: &RunContext) -> Self {
+        let mut env = context.env.clone();
         if tool == Tool::Vegaload {
             env.push(("VEGALOAD_LIVE".to_owned(), "off".into()));
         }
-        let leases = for_the_run(Holder::Load, scenario, setting);
-        Self { tool, executable, env, leases, ledger: setting.ledger.clone() }
+        let leases = context.leases(Holder::Load);
+        Self { tool, executable, env, leases, ledger: context.ledger.clone() }
     }
 
-    pub(super) async fn start(&self, args: Vec<OsString>) -> Result<Running, String> {
+    pub(super) async fn start(&self, args: Vec<OsString>) -> Result<Running, Error> {
         let exec = Exec {
             program: self.executable.clone(),
             args,
@@ -62,7 +63,7 @@ impl Launcher {
     }
 
     /// What the tool prints for these arguments. `None` if it fails, says nothing or takes too long.
-    pub(super) async fn ask(&self, args: &[&str]) -> Result<Option<String>, String> {
+    pub(super) async fn ask(&self, args: &[&str]) -> Result<Option<String>, Error> {
         let answer = async {
             let mut running = self.start(args.iter().map(OsString::from).collect()).await?;
             let status = timeout(ANSWER_LIMIT, running.wait()).await;
@@ -72,13 +73,16 @@ impl Launcher {
             let text = running.stdout().await + &running.output().await;
             Ok(Some(text).filter(|text| has_answered && !text.trim().is_empty()))
         };
-        let answer: Result<_, String> = answer.await;
-        self.release().await.and(answer).map_err(|why| format!("{} {why}", self.tool.name()))
+        let answer: Result<_, Error> = answer.await;
+        self.release()
+            .await
+            .and(answer)
+            .map_err(|error| error.map_message(|why| format!("{} {why}", self.tool.name())))
     }
 
     /// A new folder that only this user can enter.
-    pub(super) async fn scratch(&self) -> Result<PathBuf, String> {
-        let name = SysRng.try_next_u64().map_err(|error| format!("could not be started: {error}"))?;
+    pub(super) async fn scratch(&self) -> Result<PathBuf, Error> {
+        let name = SysRng.try_next_u64().map_err(|error| failed!("could not be started: {error}"))?;
         let folder = std::path::absolute(std::env::temp_dir()).map_err(not_started)?;
         let folder = folder.join(format!("squall-load-{name:016x}"));
         let shown = folder.display();
@@ -88,20 +92,20 @@ impl Launcher {
             self.take(Undo::new(&RemoveScratch { folder: folder.clone() }, change, by_hand)).await?;
         if let Err(error) = squall_os::private_folder().create(&folder) {
             injecting.withdraw();
-            return Err(format!("could not be started: cannot make {shown}: {}", error_text(&error)));
+            return Err(failed!("could not be started: cannot make {shown}: {}", error_text(&error)));
         }
         injecting.finish();
         Ok(folder)
     }
 
-    async fn take(&self, undo: Undo) -> Result<Injecting, String> {
-        self.leases.take(undo).await.map_err(|error| format!("was not started: {error}"))
+    async fn take(&self, undo: Undo) -> Result<Injecting, Error> {
+        self.leases.take(undo).await.map_err(|error| error.context("was not started"))
     }
 
     /// Ends all that the tool started, and removes its files.
-    pub(super) async fn release(&self) -> Result<(), String> {
+    pub(super) async fn release(&self) -> Result<(), Error> {
         match self.ledger.release(Holder::Load).await.first() {
-            Some(left) => Err(format!("left something behind: {} ({})", left.change, left.error)),
+            Some(left) => Err(failed!("left something behind: {} ({})", left.change, left.error)),
             None => Ok(()),
         }
     }
@@ -119,6 +123,6 @@ pub(super) fn tail(stdout: String, redactor: &Redactor) -> String {
     stdout[stdout.char_indices().nth_back(QUOTED_LETTERS).map_or(0, |(place, _)| place)..].to_owned()
 }
 
-pub(super) fn not_started(error: io::Error) -> String {
-    format!("could not be started: {}", error_text(&error))
+pub(super) fn not_started(error: io::Error) -> Error {
+    failed!("could not be started: {}", error_text(&error))
 }

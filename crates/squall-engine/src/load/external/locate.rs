@@ -4,9 +4,10 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf, absolute};
 
-use squall_core::scenario::{Generator as Described, Program, Scenario, Tool};
+use squall_core::scenario::{Experiment, Generator as Described, Load, Program, Tool};
 use squall_core::secrets::Text;
 use squall_core::words::quote;
+use squall_core::{Error, failed};
 use squall_os::{is_executable, own_binary};
 
 use crate::load::Generator;
@@ -18,22 +19,22 @@ pub(super) struct Located {
 
 impl Generator {
     /// Says so if the load's program or script is missing.
-    pub(crate) fn check(scenario: &Scenario, folder: &Path) -> Result<(), String> {
-        let Some(Described::External(program)) = scenario.load.as_ref().map(|load| &load.generator) else {
+    pub(crate) fn check(experiment: &Experiment, folder: &Path) -> Result<(), Error> {
+        let Some(Load { generator: Described::External(program), folder: own, .. }) = &experiment.load else {
             return Ok(());
         };
-        locate(program, folder).map(drop).map_err(|why| format!("the load cannot run: {why}"))
+        locate(program, &own.or(folder)).map(drop).map_err(|error| error.context("the load cannot run"))
     }
 }
 
-pub(super) fn locate(program: &Program, folder: &Path) -> Result<Located, String> {
+pub(super) fn locate(program: &Program, folder: &Path) -> Result<Located, Error> {
     Ok(Located {
         executable: executable(program, folder)?,
         script: program.script.as_ref().map(|given| script(given, folder)).transpose()?,
     })
 }
 
-fn executable(program: &Program, folder: &Path) -> Result<PathBuf, String> {
+fn executable(program: &Program, folder: &Path) -> Result<PathBuf, Error> {
     let given = program.command.expose();
     let name = quote(program.command.written());
     if given.contains(std::path::is_separator) {
@@ -43,7 +44,7 @@ fn executable(program: &Program, folder: &Path) -> Result<PathBuf, String> {
             } else {
                 "write the path of one program, relative to the scenario's folder, and put its arguments in `args`"
             };
-            format!("{name} is not an executable file\nhelp: {help}")
+            failed!("{name} is not an executable file").with_help(help)
         });
     }
     let path = env::var_os("PATH").unwrap_or_default();
@@ -56,18 +57,19 @@ fn executable(program: &Program, folder: &Path) -> Result<PathBuf, String> {
                 Tool::Command => "install it, or write its path, as in `command: ./load.sh`",
                 _ => "install it, or give its path as the load's `command`",
             };
-            format!("{name} is not on PATH\nhelp: {help}")
+            failed!("{name} is not on PATH").with_help(help)
         })
 }
 
-fn script(given: &Text, folder: &Path) -> Result<OsString, String> {
+fn script(given: &Text, folder: &Path) -> Result<OsString, Error> {
     let path = given.expose();
     if path.contains("://") {
         return Ok(path.into());
     }
     first([folder.join(path), path.into()], Path::exists).map(OsString::from).ok_or_else(|| {
         let name = quote(given.written());
-        format!("its script {name} does not exist\nhelp: write `scenario` relative to the scenario's folder")
+        failed!("its script {name} does not exist")
+            .with_help("write `scenario` relative to the scenario's folder")
     })
 }
 

@@ -12,17 +12,18 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use squall_core::load::LoadEnd;
-use squall_core::scenario::{Program, Scenario, Tool};
+use squall_core::scenario::{Experiment, Program, Tool};
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::printable;
+use squall_core::{Error, failed};
 use squall_os::{Running, Signal, describe_exit, ending_signal, error_text};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::launch::Launcher;
 use self::locate::Located;
 use super::Feed;
-use crate::Setting;
+use crate::context::RunContext;
 
 /// How long a program without a `timeLimit` may outlast the load's end.
 const OVERTIME: Duration = Duration::from_secs(30);
@@ -43,7 +44,7 @@ pub(crate) struct External {
     is_interrupted_at_stop: bool,
 }
 
-enum Ending {
+enum ProgramEnd {
     Exited { status: ExitStatus, was_interrupted: bool },
     Failed(String),
     Abandoned,
@@ -52,24 +53,24 @@ enum Ending {
 impl External {
     pub(super) async fn new(
         program: &Program,
-        scenario: &Scenario,
-        setting: &Setting,
-    ) -> Result<Self, String> {
-        let Located { executable, script } = locate::locate(program, &setting.folder)?;
-        let launcher = Launcher::new(program.tool, executable, scenario, setting);
+        experiment: &Experiment,
+        context: &RunContext,
+    ) -> Result<Self, Error> {
+        let Located { executable, script } = locate::locate(program, &context.folder)?;
+        let launcher = Launcher::new(program.tool, executable, context);
         // Nothing tells what a `command` would make of a question.
         let version = if program.tool == Tool::Command { None } else { launcher.ask(&["version"]).await? };
         let version = version.and_then(|text| {
-            let line = scenario.redactor.redact(text.trim().lines().next()?);
+            let line = context.redactor.redact(text.trim().lines().next()?);
             Some(printable(&line).chars().take(LONGEST_VERSION).collect())
         });
         let help = if program.tool == Tool::Vegaload { launcher.ask(&["run", "-h"]).await? } else { None };
-        let has_duration = scenario.load.as_ref().is_some_and(|load| load.duration.is_some());
+        let has_duration = experiment.load.as_ref().is_some_and(|load| load.outline.duration.is_some());
         Ok(Self {
             program: Box::new(program.clone()),
             script,
             launcher,
-            redactor: scenario.redactor.clone(),
+            redactor: context.redactor.clone(),
             version,
             help,
             is_interrupted_at_stop: program.tool == Tool::K6 || has_duration,
@@ -83,7 +84,7 @@ impl External {
         LoadEnd { error, version: self.version, ..LoadEnd::default() }
     }
 
-    async fn send(&self, feed: &Feed) -> Result<(), String> {
+    async fn send(&self, feed: &Feed) -> Result<(), Error> {
         let mut args = Vec::new();
         let mut stream = None;
         let mut result_file = None;
@@ -104,26 +105,26 @@ impl External {
         let mut running = self.launcher.start(args).await?;
         let started = Instant::now();
         let life = async {
-            let ending = self.supervise(&mut running, started, feed).await;
+            let end = self.supervise(&mut running, started, feed).await;
             launch::kill(&mut running).await;
-            ending
+            end
         };
-        let (ending, told) = match stream {
+        let (end, told) = match stream {
             Some(stream) => stream.follow(life, started, feed, &self.redactor).await,
             None => {
-                let ending = life.await;
+                let end = life.await;
                 let stdout = running.stdout().await;
-                (ending, series::report(result_file.as_deref(), stdout, started, feed).await)
+                (end, series::report(result_file.as_deref(), stdout, started, feed).await)
             }
         };
-        let Err(why) = self.check(ending).and(told) else { return Ok(()) };
+        let Err(why) = self.check(end).and(told) else { return Ok(()) };
         let stderr = running.output().await;
         let output = if stderr.trim().is_empty() {
             launch::tail(running.stdout().await, &self.redactor)
         } else {
             stderr
         };
-        Err(format!("{why}{}", self.redactor.quote_output(&output)))
+        Err(failed!("{why}{}", self.redactor.quote_output(&output)))
     }
 
     /// Without these two it opens a browser, and leaves a report in the working folder.
@@ -145,16 +146,16 @@ impl External {
         flags
     }
 
-    async fn supervise(&self, running: &mut Running, started: Instant, feed: &Feed) -> Ending {
+    async fn supervise(&self, running: &mut Running, started: Instant, feed: &Feed) -> ProgramEnd {
         let mut overrun = std::pin::pin!(self.overrun(started, feed));
         let mut was_interrupted = false;
         loop {
             tokio::select! {
                 biased;
-                () = feed.abandon.cancelled() => return Ending::Abandoned,
+                () = feed.abandon.cancelled() => return ProgramEnd::Abandoned,
                 status = running.wait() => return match status {
-                    Ok(status) => Ending::Exited { status, was_interrupted },
-                    Err(error) => Ending::Failed(format!("was lost ({})", error_text(&error))),
+                    Ok(status) => ProgramEnd::Exited { status, was_interrupted },
+                    Err(error) => ProgramEnd::Failed(format!("was lost ({})", error_text(&error))),
                 },
                 () = feed.stopped(), if self.is_interrupted_at_stop && !was_interrupted => {
                     running.interrupt();
@@ -163,7 +164,7 @@ impl External {
                 why = &mut overrun => {
                     running.interrupt();
                     feed.abandon.run_until_cancelled(timeout(LAST_WORDS, running.wait())).await;
-                    return Ending::Failed(why);
+                    return ProgramEnd::Failed(why);
                 }
             }
         }
@@ -186,11 +187,11 @@ impl External {
         format!("was still running at its `timeLimit` of {}", format_duration(limit))
     }
 
-    fn check(&self, ending: Ending) -> Result<(), String> {
-        let (status, was_interrupted) = match ending {
-            Ending::Exited { status, was_interrupted } => (status, was_interrupted),
-            Ending::Failed(why) => return Err(why),
-            Ending::Abandoned => return Ok(()),
+    fn check(&self, end: ProgramEnd) -> Result<(), Error> {
+        let (status, was_interrupted) = match end {
+            ProgramEnd::Exited { status, was_interrupted } => (status, was_interrupted),
+            ProgramEnd::Failed(why) => return Err(Error::failed(why)),
+            ProgramEnd::Abandoned => return Ok(()),
         };
         let is_k6 = self.program.tool == Tool::K6;
         let interrupt = Signal::INT.as_raw();
@@ -202,6 +203,6 @@ impl External {
                 was_interrupted && (code == Some(128 + interrupt) || ending_signal(status) == Some(interrupt))
             }
         };
-        if is_fine { Ok(()) } else { Err(describe_exit(status)) }
+        if is_fine { Ok(()) } else { Err(Error::failed(describe_exit(status))) }
     }
 }

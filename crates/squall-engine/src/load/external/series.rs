@@ -1,5 +1,7 @@
 //! Reads the `time_series` that vegaload or a command gives as it ends.
 
+use squall_core::percentile::percentile;
+use squall_core::{Error, failed};
 use std::path::Path;
 use std::time::Duration;
 
@@ -37,13 +39,16 @@ struct Point {
 }
 
 impl Written {
-    fn checked(self) -> Result<Point, String> {
+    fn checked(self) -> Result<Point, Error> {
         let within = |name: &str, value: f64, most: f64| {
             Some(value)
                 .filter(|value| (0.0..=most).contains(value))
-                .ok_or(format!("{name} is not from 0 to {most}"))
+                .ok_or_else(|| failed!("{name} is not from 0 to {most}"))
         };
-        let offset = self.offset_s.or(self.offset_ns.map(|nanos| nanos / 1e9)).ok_or("offset is missing")?;
+        let offset = self
+            .offset_s
+            .or(self.offset_ns.map(|nanos| nanos / 1e9))
+            .ok_or_else(|| failed!("offset is missing"))?;
         Ok(Point {
             offset: within("offset in seconds", offset, LATEST_OFFSET)?,
             rps: within("`rps`", self.rps, HIGHEST_RATE)?,
@@ -58,14 +63,14 @@ pub(super) async fn report(
     stdout: String,
     started: Instant,
     feed: &Feed,
-) -> Result<(), String> {
+) -> Result<(), Error> {
     let text = read(file).await.unwrap_or(stdout);
     if !text.trim_start().starts_with('{') {
-        return if file.is_some() { Err("gave no JSON result".to_owned()) } else { Ok(()) };
+        return if file.is_some() { Err(Error::failed("gave no JSON result")) } else { Ok(()) };
     }
     let told: Told = serde_json::from_str(&text).map_err(|error| match text.len() {
-        LARGEST_RESULT.. => format!("gave a result of more than {} MiB", LARGEST_RESULT >> 20),
-        _ => format!(
+        LARGEST_RESULT.. => failed!("gave a result of more than {} MiB", LARGEST_RESULT >> 20),
+        _ => failed!(
             "gave a result that is not one JSON object with a `time_series` of numbers (line {}, column {})",
             error.line(),
             error.column()
@@ -76,19 +81,19 @@ pub(super) async fn report(
     let series = told.time_series.unwrap_or_default();
     // A misspelt key would pass for a service without errors.
     if file.is_none() && !series.is_empty() && series.iter().all(|point| point.error_rate.is_none()) {
-        outcome = Err("gave a series in which no point has `error_rate`".to_owned());
+        outcome = Err(failed!("gave a series in which no point has `error_rate`"));
     }
     for (place, written) in series.into_iter().enumerate() {
         match written.checked() {
             Ok(point) => points.push(point),
             Err(why) => {
-                outcome = outcome.and(Err(format!("gave a series in which point {}'s {why}", place + 1)))
+                outcome = outcome.and(Err(failed!("gave a series in which point {}'s {why}", place + 1)))
             }
         }
     }
     points.sort_by(|one, other| one.offset.total_cmp(&other.offset));
     if points.windows(2).any(|pair| pair[0].offset == pair[1].offset) {
-        outcome = outcome.and(Err("gave a series with two points at one offset".to_owned()));
+        outcome = outcome.and(Err(failed!("gave a series with two points at one offset")));
         points.dedup_by_key(|point| point.offset);
     }
     for entry in counts(&points, started) {
@@ -106,9 +111,8 @@ async fn read(file: Option<&Path>) -> Option<String> {
 
 /// A point lasts until the next, but no longer than the median step, because a gap is a time without requests.
 fn counts(points: &[Point], started: Instant) -> impl Iterator<Item = Entry> {
-    let mut steps: Vec<f64> = points.windows(2).map(|pair| pair[1].offset - pair[0].offset).collect();
-    steps.sort_by(f64::total_cmp);
-    let step = steps.get(steps.len().saturating_sub(1) / 2).copied().unwrap_or(USUAL_STEP);
+    let steps = points.windows(2).map(|pair| pair[1].offset - pair[0].offset);
+    let step = percentile(steps, 50).unwrap_or(USUAL_STEP);
     let elapsed = started.elapsed().as_secs_f64();
     let mut succeeded = 0.0;
     let mut failed = 0.0;

@@ -110,7 +110,7 @@ impl Job {
                 diagnostics.iter().for_each(|diagnostic| shown.show(diagnostic, &source));
                 shown.failure(Exit::Refused, "nothing was created")
             })?;
-        scenario.outline.name = self.name.clone().unwrap_or(scenario.outline.name);
+        scenario.experiment.name = self.name.clone().unwrap_or(scenario.experiment.name);
         scenario.has_no_verdict = true;
         let mut resources = Resources::default();
         resources.insert(Arc::new(self.callers.clone()));
@@ -119,7 +119,7 @@ impl Job {
 }
 
 fn named_proxy(loaded: &Loaded) -> Option<String> {
-    match loaded.scenario.faults.first()?.fault.declaration().proxy? {
+    match loaded.scenario.experiment.faults.first()?.fault.declaration().proxy? {
         ProxyUse::Named(name) => Some(name),
         ProxyUse::Inline { .. } => None,
     }
@@ -134,7 +134,7 @@ fn no_such_proxy(name: &str) -> Failure {
 fn connect(loaded: &mut Loaded, store: &Store) -> CommandResult<()> {
     if let Some(name) = named_proxy(loaded) {
         let proxy = prepare::named(store, &name)?.ok_or_else(|| no_such_proxy(&name))?;
-        let needs_calls = loaded.scenario.faults[0].fault.declaration().protocol != Some(Protocol::Tcp);
+        let needs_calls = loaded.scenario.experiment.faults[0].fault.declaration().protocol != Some(Protocol::Tcp);
         if needs_calls && proxy.params["protocol"] == "tcp" {
             return Err(Failure::error(format!("the proxy {}: {}", quote(&name), RuleError::NotHttp))
                 .help("choose its protocol with `squall prepare proxy --protocol`"));
@@ -240,7 +240,7 @@ pub(crate) async fn hold(job: Job) -> CommandResult<Vec<String>> {
     };
     let result = runner.perform(&session, &loaded, None, &mut keeper).await?;
     let mut message = match &result.outcome {
-        RunEnd::Failed { reason } | RunEnd::Refused { reason } => reason.clone(),
+        RunEnd::Failed { reason, .. } | RunEnd::Refused { reason } => reason.clone(),
         _ if keeper.has_started && result.left_behind.is_empty() => return Ok(keeper.lasting),
         RunEnd::Interrupted { reason } => format!("the fault was interrupted ({reason})"),
         RunEnd::Completed => "the fault was ended".to_owned(),
@@ -280,7 +280,7 @@ impl Sink for Keeper {
                 let lasting = self.lasting.clone();
                 tokio::spawn(async move {
                     match session.mark_active(timeout) {
-                        Err(failure) => session.stop(RunEnd::Failed { reason: failure.message }),
+                        Err(failure) => session.stop(RunEnd::failed(failure.message)),
                         // Nobody would know its id.
                         Ok(()) if is_awaited && !detached::confirm(lasting) => {
                             session.stop(RunEnd::Interrupted {
@@ -293,7 +293,7 @@ impl Sink for Keeper {
             }
             EventKind::FaultMeasured { effect, .. } => self.lasting.clone_from(&effect.lasting),
             EventKind::FaultLost { reason, .. } => {
-                self.session.stop(RunEnd::Failed { reason: reason.clone() })
+                self.session.stop(RunEnd::failed(reason))
             }
             _ => {}
         }

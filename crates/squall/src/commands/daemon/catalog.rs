@@ -218,7 +218,7 @@ pub(super) fn name_clash(name: &str, first: &str, second: &str) -> Failure {
 }
 
 pub(super) fn log_unscheduled(log: &Log, loaded: &Loaded) {
-    let name = &loaded.scenario.outline.name;
+    let name = &loaded.scenario.experiment.name;
     let file = &loaded.source.name;
     log.warn("ignored", json!({ "name": name, "file": file, "reason": "it has no `schedule`" }));
 }

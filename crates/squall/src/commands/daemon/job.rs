@@ -38,7 +38,7 @@ impl Job {
     }
 
     pub(super) fn name(&self) -> &str {
-        &self.scenario.outline.name
+        &self.scenario.experiment.name
     }
 
     pub(super) fn namespaces(&self) -> impl Iterator<Item = &str> {
@@ -101,7 +101,7 @@ impl Attempt {
                     RunEnd::Completed => &result.reason,
                     RunEnd::Interrupted { reason }
                     | RunEnd::Refused { reason }
-                    | RunEnd::Failed { reason } => reason,
+                    | RunEnd::Failed { reason, .. } => reason,
                 };
                 let effects: Vec<_> = result.fault_log.iter().map(|fault| &fault.effect.detail).collect();
                 (

@@ -117,7 +117,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     };
     runner::tidy(&store).await?;
     let prepare = async {
-        if scheduled.iter().any(|each| each.scenario.uses_cluster()) {
+        if scheduled.iter().any(|each| each.scenario.experiment.uses_cluster()) {
             // A login takes a person's time. If it fails, each run says so.
             let _ = Access::new(&grants).log_in().await;
         }
@@ -159,8 +159,8 @@ fn check_names(scheduled: &[Loaded]) -> CommandResult<()> {
     }
     let mut files = BTreeMap::new();
     for Loaded { scenario, source, .. } in scheduled {
-        if let Some(first) = files.insert(&scenario.outline.name, &source.name) {
-            return Err(catalog::name_clash(&scenario.outline.name, first, &source.name));
+        if let Some(first) = files.insert(&scenario.experiment.name, &source.name) {
+            return Err(catalog::name_clash(&scenario.experiment.name, first, &source.name));
         }
     }
     Ok(())
@@ -175,7 +175,7 @@ async fn check_plans(scheduled: &[Loaded], grants: &Grants) -> CommandResult<()>
             Err(_) => Ok(()),
         };
         checked.map_err(|why| {
-            let message = format!("scenario {}: {why}", quote(&each.scenario.outline.name));
+            let message = format!("scenario {}: {why}", quote(&each.scenario.experiment.name));
             Failure::refused(each.scenario.redactor.redact(&message))
         })?;
     }

@@ -21,7 +21,7 @@ pub(super) fn print(scheduled: &[Loaded], last_runs: &LastRuns, output: Output) 
     let mut rows = Vec::new();
     for Loaded { scenario, source, .. } in scheduled {
         let Some(schedule) = &scenario.schedule else { continue };
-        let name = &scenario.outline.name;
+        let name = &scenario.experiment.name;
         let times = next_times(schedule, last_runs.of(name), now);
         let note = if scenario.dry_run { " (`dryRun`: only planned)" } else { "" };
         text += &format!("{}: {schedule}{note}\n  {}\n", printable(name), times.join("\n  "));

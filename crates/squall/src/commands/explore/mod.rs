@@ -161,10 +161,10 @@ fn candidates_of(scenario: &Scenario, are_ours: bool) -> CommandResult<Vec<Candi
         return Err(Failure::error(format!("several faults are named {}", quote(&twice.name)))
             .help("give each its own name"));
     }
-    let candidates = scenario.faults.iter().enumerate().map(|(place, fault)| {
+    let candidates = scenario.experiment.faults.iter().enumerate().map(|(place, fault)| {
         let key = fault.fault.declaration().proxy.map(|proxy| proxy.key());
         let proxy = key.and_then(|key| {
-            scenario.proxies.iter().position(|proxy| proxy.name == key || proxy.listen.key() == key)
+            scenario.environment.proxies.iter().position(|proxy| proxy.name == key || proxy.listen.key() == key)
         });
         Candidate { proxy, way: are_ours.then_some(place % candidates::WAYS) }
     });
@@ -243,10 +243,10 @@ pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
         grade: grade(&explorer, scenario, &candidates, place),
     };
     let result = Exploration {
-        name: scenario.outline.name.clone(),
+        name: scenario.experiment.name.clone(),
         summary,
         findings,
-        dependencies: scenario.proxies.iter().enumerate().map(dependency).collect(),
+        dependencies: scenario.environment.proxies.iter().enumerate().map(dependency).collect(),
         candidates: field.names.clone(),
         unsettled,
         untried_count: explorer.untried().count(),

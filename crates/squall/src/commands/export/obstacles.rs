@@ -83,7 +83,7 @@ fn in_faults(scenario: &Scenario, found: &mut Diagnostics) {
     for (_, origin) in scenario.needs.iter().filter(|(need, _)| *need == Need::Commands) {
         found.error(origin, "a Job cannot run commands", "Squall's image has no shell and no other program");
     }
-    for (outline, fault) in scenario.outline.faults.iter().zip(&scenario.faults) {
+    for (outline, fault) in scenario.outline.faults.iter().zip(&scenario.experiment.faults) {
         let needs_machine = matches!(fault.acts_on, Surface::Machine | Surface::Containers);
         let message = match &fault.scope.container {
             Some(_) => "a Job cannot reach Docker's containers".to_owned(),
@@ -98,14 +98,14 @@ fn in_faults(scenario: &Scenario, found: &mut Diagnostics) {
 }
 
 fn in_addresses(scenario: &Scenario, found: &mut Diagnostics) {
-    let requests = scenario.load.iter().flat_map(|load| match &load.generator {
+    let requests = scenario.experiment.load.iter().flat_map(|load| match &load.generator {
         Generator::Builtin(traffic) => traffic.requests.as_slice(),
         Generator::External(_) => &[],
     });
-    let called = (scenario.probes.iter().filter_map(|probe| probe.check.address()))
+    let called = (scenario.experiment.probes.iter().filter_map(|probe| probe.check.address()))
         .chain(requests.map(|request| request.url.address()))
-        .chain(scenario.proxies.iter().map(|proxy| proxy.upstream.address()));
-    let is_own = |address: &HostPort| scenario.proxies.iter().any(|proxy| address.may_reach(&proxy.listen));
+        .chain(scenario.environment.proxies.iter().map(|proxy| proxy.upstream.address()));
+    let is_own = |address: &HostPort| scenario.environment.proxies.iter().any(|proxy| address.may_reach(&proxy.listen));
     for address in called.filter(|address| Need::for_address(address).is_empty() && !is_own(address)) {
         let message = format!("{address} would be the Job's own pod, where nothing listens");
         found.error(&Origin::Unknown, message, "use the address of a Service");

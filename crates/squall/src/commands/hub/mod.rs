@@ -178,7 +178,7 @@ impl Hub {
                 }
             }
             // Unless a container is named, its need shows only once it has been found.
-            let uses_docker = scenario.faults.iter().any(|fault| fault.acts_on == Surface::Containers);
+            let uses_docker = scenario.experiment.faults.iter().any(|fault| fault.acts_on == Surface::Containers);
             if uses_docker && !scenario.needs.iter().any(|(need, _)| matches!(need, Need::Container(_))) {
                 flags.push(Need::Container("NAME".to_owned()).flag());
             }

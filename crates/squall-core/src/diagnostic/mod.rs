@@ -1,5 +1,7 @@
 //! Problems in what a person wrote: where, what, and how to fix it.
 
+pub(crate) mod pasted;
+
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -8,7 +10,6 @@ use std::sync::Arc;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde::Serialize;
 
-use crate::document::{Node, pasted};
 use crate::secrets::{Redactor, mask_source};
 use crate::words::printable;
 
@@ -245,15 +246,6 @@ impl Diagnostics {
     /// The value, or `None` after reporting why there is none.
     pub fn value<T>(&mut self, origin: &Origin, value: Result<T, Invalid>) -> Option<T> {
         value.map_err(|invalid| self.push(Diagnostic::error(origin, invalid))).ok()
-    }
-
-    /// Reports a map's problems, and says whether there were none.
-    pub fn accept(&mut self, map: &Node, problems: Vec<Problem>) -> bool {
-        let sound = problems.is_empty();
-        for problem in problems {
-            self.push(Diagnostic::error(map.origin_of(problem.key), problem.invalid));
-        }
-        sound
     }
 
     pub fn has_errors(&self) -> bool {

@@ -13,7 +13,7 @@ pub(crate) struct Pasted {
 }
 
 impl Pasted {
-    pub(super) fn invalid(&self) -> Invalid {
+    pub(crate) fn invalid(&self) -> Invalid {
         Invalid::new(format!("this is not valid YAML: there is {} here", self.what), self.help)
     }
 }
@@ -26,7 +26,7 @@ fn has_no_width(c: char) -> bool {
     matches!(c, '\u{ad}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}' | '\u{feff}')
 }
 
-pub(super) fn is_invisible(c: char) -> bool {
+pub(crate) fn is_invisible(c: char) -> bool {
     has_no_width(c) || (c.is_whitespace() && !c.is_ascii())
 }
 
@@ -54,7 +54,7 @@ pub(crate) fn fence(text: &str, is_suspect: impl Fn(&str, Range<usize>) -> bool)
 }
 
 /// What may have caused a syntax error at byte `at`. `error_in` gives the line of the syntax error in another text.
-pub(super) fn cause_of_error(text: &str, at: usize, error_in: fn(&str) -> Option<usize>) -> Option<Pasted> {
+pub(crate) fn cause_of_error(text: &str, at: usize, error_in: fn(&str) -> Option<usize>) -> Option<Pasted> {
     // An indented fence elsewhere may be part of a block of text.
     let is_suspect = |line: &str, span: Range<usize>| !line.starts_with(' ') || span.contains(&at);
     if let Some(fence) = fence(text, is_suspect) {

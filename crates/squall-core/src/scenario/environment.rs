@@ -1,0 +1,76 @@
+//! The environment of a scenario: the proxies and services that stand for as long as its experiments run.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::folders::Folder;
+use super::tls::ProxyTls;
+use crate::address::{HostPort, Protocol, Upstream};
+use crate::secrets::Text;
+
+/// What Squall starts before an experiment and stops after it. A search starts it once for all its trials.
+#[derive(Clone, Default)]
+pub struct Environment {
+    /// The entries of `proxies`, followed by the proxies that faults describe in their own parameters.
+    pub proxies: Vec<Proxy>,
+    pub services: Vec<Service>,
+}
+
+/// A proxy that the service under test calls in place of a dependency.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Proxy {
+    /// The name by which faults refer to it.
+    pub name: String,
+    /// Where it listens, as HOST:PORT.
+    pub listen: HostPort,
+    /// The real dependency, as HOST:PORT or an http or https URL.
+    pub upstream: Upstream,
+    /// `http` (the default) sees each request; `tcp` passes bytes on.
+    pub protocol: Option<Protocol>,
+    /// Send the client's own Host header upstream.
+    #[serde(default)]
+    pub preserve_host: bool,
+    /// Its caller is started outside this scenario, so do not warn that nothing calls it.
+    #[serde(default)]
+    pub called_from_outside: bool,
+    #[serde(rename = "..tls")]
+    #[schemars(flatten)]
+    pub tls: ProxyTls,
+    #[serde(skip)]
+    #[schemars(skip)]
+    pub folder: Folder,
+}
+
+/// A program that is started before the run and stopped after it.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Service {
+    /// The name by which faults and messages refer to it.
+    pub name: String,
+    /// A shell command that stays in the foreground. It runs in the scenario's folder.
+    pub command: Text,
+    /// Variables to add to its environment.
+    #[serde(default)]
+    #[schemars(skip_serializing)]
+    pub env: BTreeMap<String, Text>,
+    /// A URL that answers with a status below 400, or a HOST:PORT that accepts connections, once it is ready.
+    pub ready: Option<Upstream>,
+    /// How long to wait for `ready`. Default: 30s.
+    ready_timeout: Option<crate::units::Dur>,
+    /// Start it again whenever it exits.
+    #[serde(default)]
+    pub restart: bool,
+    #[serde(skip)]
+    #[schemars(skip)]
+    pub folder: Folder,
+}
+
+impl Service {
+    pub fn ready_timeout(&self) -> Duration {
+        self.ready_timeout.map_or(Duration::from_secs(30), |timeout| timeout.0)
+    }
+}

@@ -1,0 +1,69 @@
+//! What a run needs besides its scenario.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use squall_core::event::RunEnd;
+use squall_core::fault::{Holder, Leases, Ledger, Resources};
+use squall_core::policy::Grants;
+use squall_core::scenario::folders::Folder;
+use squall_core::secrets::Redactor;
+use tokio::sync::watch;
+
+#[derive(Clone)]
+pub struct RunContext {
+    pub run_id: String,
+    pub purpose: Purpose,
+    pub seed: u64,
+    /// The scenario's folder.
+    pub folder: PathBuf,
+    pub grants: Grants,
+    pub redactor: Redactor,
+    pub ledger: Arc<dyn Ledger>,
+    /// How long the run is planned to last. The leases of its services and commands are overdue after that.
+    pub term: Option<Duration>,
+    /// Variables that are added to the environment of services and probe commands.
+    pub env: Vec<(String, OsString)>,
+    /// What faults may use besides the scenario's own proxies and services.
+    pub resources: Resources,
+    /// Holds a value once the run is to end early. `RunEnd::Completed` asks for that as its normal end.
+    pub stop: watch::Receiver<Option<RunEnd>>,
+}
+
+/// Why a run is made, which decides how long it goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// The run goes through every phase, and is judged.
+    Verdict,
+    /// The run is a trial of a search, and ends as soon as its verdict is certain.
+    Trial {
+        /// The faults start even if most of the baseline failed, as in a search for the rate that is too high.
+        tolerates_unhealthy_baseline: bool,
+    },
+    /// The run holds one fault that was created by hand, so nothing waits to judge how its target recovers.
+    ByHand,
+}
+
+impl RunContext {
+    /// The context of one entry, whose folder may be that of the file that it was inherited from.
+    pub(crate) fn in_folder(&self, folder: &Folder) -> Self {
+        Self { folder: folder.or(&self.folder), ..self.clone() }
+    }
+
+    /// The holder's means to take leases that stand until the run is over.
+    pub(crate) fn leases(&self, holder: Holder) -> Leases {
+        Leases::new(self.ledger.clone(), holder, self.term)
+    }
+
+    /// Resolves once the run is to end early.
+    pub(crate) async fn interrupted(&self) -> RunEnd {
+        let mut stop = self.stop.clone();
+        let end = stop.wait_for(Option::is_some).await.ok().and_then(|end| end.clone());
+        match end {
+            Some(end) => end,
+            None => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Starts and stops what stands for the whole run: first the proxies, then the services.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use squall_core::address::Upstream;
+use squall_core::event::EventKind;
+use squall_core::fault::Resources;
+use squall_core::scenario::{Environment, Protocol};
+use squall_core::words::quote;
+use squall_core::{Error, failed};
+use squall_os::ServiceGroups;
+use squall_proxy::{Config, Proxy, ProxySet, Shortage, Tls};
+
+use crate::context::RunContext;
+use crate::log::Log;
+use crate::service::{self, Supervised};
+use crate::service_board::ServiceBoard;
+use crate::tls::TlsFiles;
+
+/// How long requests may still take at tear-down. The services are gone by then, so they come from outside.
+const PROXY_GRACE: Duration = Duration::from_secs(1);
+
+pub(crate) struct RunningEnvironment {
+    /// What this value starts and stops. It is `None` in a trial, which borrows the environment of its search.
+    owned: Option<Environment>,
+    services: Vec<Supervised>,
+    /// What the run's faults act on, apart from this environment.
+    outside: Resources,
+    pub(crate) board: Arc<ServiceBoard>,
+    pub(crate) proxies: Arc<ProxySet>,
+    pub(crate) groups: Arc<ServiceGroups>,
+}
+
+impl RunningEnvironment {
+    /// Starts nothing yet.
+    pub(crate) fn new(environment: Environment, context: &RunContext) -> Self {
+        Self {
+            owned: Some(environment),
+            services: Vec::new(),
+            outside: context.resources.clone(),
+            board: Arc::default(),
+            proxies: Arc::default(),
+            groups: Arc::default(),
+        }
+    }
+
+    /// The same proxies and services, for a run that must neither start nor stop them.
+    pub(crate) fn lend(&self, context: &RunContext) -> Self {
+        Self {
+            owned: None,
+            services: Vec::new(),
+            outside: context.resources.clone(),
+            board: self.board.clone(),
+            proxies: self.proxies.clone(),
+            groups: self.groups.clone(),
+        }
+    }
+
+    /// Everything that the run's faults may act on.
+    pub(crate) fn resources(&self) -> Resources {
+        let mut resources = self.outside.clone();
+        resources.insert(self.proxies.clone());
+        resources.insert(self.groups.clone());
+        resources
+    }
+
+    /// The latest shortage of each proxy. Its count grows for as long as the proxy lives.
+    pub(crate) fn shortages(&self) -> Vec<Option<Shortage>> {
+        self.proxies.all().map(|proxy| proxy.shortage()).collect()
+    }
+
+    fn own_proxies(&self) -> impl Iterator<Item = &squall_core::scenario::Proxy> {
+        self.owned.iter().flat_map(|environment| &environment.proxies)
+    }
+
+    /// Reads or generates the certificates of each proxy, for `set_up`.
+    pub(crate) fn load_tls(&self, context: &RunContext) -> Result<Vec<Tls>, Error> {
+        let each = self.own_proxies().map(|proxy| {
+            let folder = proxy.folder.or(&context.folder);
+            let files = TlsFiles::of(proxy, &folder);
+            let loaded =
+                files.check_ca_is_inside(&folder).and_then(|()| files.load(&proxy.listen.authority()));
+            loaded.map_err(|error| error.context(format!("proxy {}", quote(&proxy.name))))
+        });
+        each.collect()
+    }
+
+    /// Starts the proxies and the services. It may be cancelled, since `tear_down` stops whatever was started.
+    pub(crate) async fn set_up(
+        &mut self,
+        tls: Vec<Tls>,
+        context: &RunContext,
+        log: &mut Log<'_>,
+    ) -> Result<(), Error> {
+        let Some(environment) = &self.owned else { return Ok(()) };
+        for service in &environment.services {
+            service::check_address_is_free(service).await?;
+        }
+        self.proxies = Arc::new(start_proxies(environment, tls, log).await?);
+        self.start_services(context, log).await
+    }
+
+    /// Returns false if there are no services.
+    pub(crate) async fn restart_services(
+        &mut self,
+        context: &RunContext,
+        log: &mut Log<'_>,
+    ) -> Result<bool, Error> {
+        self.stop_services(log).await;
+        // The proxies stay up, so their ports still answer, however the host is spelled.
+        let is_proxy =
+            |ready: &Upstream| self.own_proxies().any(|proxy| proxy.listen.port == ready.address().port);
+        let services = self.owned.iter().flat_map(|environment| &environment.services);
+        for service in services.filter(|service| !service.ready.as_ref().is_some_and(is_proxy)) {
+            service::check_address_is_free(service).await?;
+        }
+        self.start_services(context, log).await?;
+        Ok(self.board.has_services())
+    }
+
+    async fn start_services(&mut self, context: &RunContext, log: &mut Log<'_>) -> Result<(), Error> {
+        let Some(Environment { services, .. }) = &self.owned else { return Ok(()) };
+        self.board.reset(!services.is_empty());
+        for (index, service) in services.iter().enumerate() {
+            // A URL is asked again, since a stale front end answers well only once what is behind it is up.
+            if let Some(Upstream::Url(_)) = &service.ready {
+                service::check_address_is_free(service).await?;
+            }
+            log.emit(EventKind::ServiceStarting { name: service.name.clone() });
+            let supervised =
+                Supervised::start(service, index, context, self.groups.clone(), self.board.clone());
+            self.services.push_mut(supervised).ready().await?;
+            log.emit(EventKind::ServiceReady { name: service.name.clone() });
+        }
+        Ok(())
+    }
+
+    /// Stops everything that this value has started, the newest first.
+    pub(crate) async fn tear_down(mut self, log: &mut Log<'_>) {
+        self.board.take_news().into_iter().for_each(|kind| log.emit(kind));
+        self.stop_services(log).await;
+        if self.owned.is_some() {
+            join_all(self.proxies.all().map(|proxy| proxy.shutdown(PROXY_GRACE))).await;
+        }
+    }
+
+    async fn stop_services(&mut self, log: &mut Log<'_>) {
+        while let Some(service) = self.services.pop() {
+            log.left_behind(service.stop().await);
+        }
+    }
+
+    /// A line for each proxy that cannot reach its upstream, which may explain why a system is unhealthy.
+    pub(crate) async fn dead_upstreams(&self) -> String {
+        let lines = self.own_proxies().map(|proxy| async {
+            let why =
+                crate::probe::answers(&Upstream::Address(proxy.upstream.address().clone())).await.err()?;
+            Some(format!(
+                "\nproxy {} cannot reach its upstream {}: {why}",
+                quote(&proxy.name),
+                proxy.upstream
+            ))
+        });
+        join_all(lines).await.into_iter().flatten().collect()
+    }
+}
+
+async fn start_proxies(
+    environment: &Environment,
+    tls: Vec<Tls>,
+    log: &mut Log<'_>,
+) -> Result<ProxySet, Error> {
+    let mut proxies = ProxySet::default();
+    for (proxy, tls) in environment.proxies.iter().zip(tls) {
+        let config = Config {
+            listen: proxy.listen.authority(),
+            upstream: proxy.upstream.target(),
+            protocol: match proxy.protocol {
+                Some(Protocol::Tcp) => squall_proxy::Protocol::Tcp,
+                Some(Protocol::Http) | None => squall_proxy::Protocol::Http,
+            },
+            preserve_host: proxy.preserve_host,
+            tls,
+        };
+        let running =
+            Proxy::start(config).await.map_err(|error| failed!("proxy {}: {error}", quote(&proxy.name)))?;
+        proxies.insert(vec![proxy.name.clone(), proxy.listen.key()], running);
+        let listen = proxy.listen.to_string();
+        let upstream = proxy.upstream.to_string();
+        log.emit(EventKind::ProxyListening { name: proxy.name.clone(), listen, upstream });
+    }
+    Ok(proxies)
+}

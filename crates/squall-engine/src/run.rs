@@ -1,0 +1,136 @@
+//! The course of one run: set-up, the steady-state gate, the three phases, the closing probes and tear-down.
+
+use squall_core::event::{Event, EventKind, RunEnd, Sink, Start};
+use squall_core::fault::Holder;
+use squall_core::outline::Mode;
+use squall_core::scenario::{Experiment, Scenario};
+use squall_core::words::quote;
+
+use crate::context::RunContext;
+use crate::environment::RunningEnvironment;
+use crate::listeners::Listeners;
+use crate::load::Generator;
+use crate::log::Log;
+use crate::probe::Probes;
+use crate::shared::SharedEnvironment;
+use crate::{observe, timeline};
+
+/// Starts the scenario's environment, runs its experiment, and returns the events.
+///
+/// Whatever happens, everything is rolled back before it returns.
+pub async fn run(scenario: &Scenario, context: &RunContext, sink: &mut dyn Sink) -> Vec<Event> {
+    let environment = RunningEnvironment::new(scenario.environment.clone(), context);
+    run_in(environment, &scenario.experiment, context, sink).await
+}
+
+/// Runs an experiment in an environment that is already up, and leaves that environment up.
+pub async fn run_shared(
+    shared: &SharedEnvironment,
+    experiment: &Experiment,
+    context: &RunContext,
+    sink: &mut dyn Sink,
+) -> Vec<Event> {
+    run_in(shared.environment.lend(context), experiment, context, sink).await
+}
+
+async fn run_in(
+    mut environment: RunningEnvironment,
+    experiment: &Experiment,
+    context: &RunContext,
+    sink: &mut dyn Sink,
+) -> Vec<Event> {
+    let mut log = Log::new(&context.redactor, sink);
+    log.emit(EventKind::RunStarted(Box::new(Start {
+        run_id: context.run_id.clone(),
+        seed: context.seed,
+        started_at: jiff::Timestamp::now(),
+        outline: experiment.outline(),
+    })));
+    let earlier_shortages = environment.shortages();
+    let mut end =
+        perform(experiment, context, &mut environment, &mut log).await.err().unwrap_or(RunEnd::Completed);
+    let mut shortages = environment.shortages().into_iter().enumerate();
+    if let Some((_, Some(shortage))) =
+        shortages.find(|(proxy, now)| *now != earlier_shortages.get(*proxy).copied().flatten())
+    {
+        log.note_shortage(shortage);
+    }
+    if let Some(symptom) = end.unhealthy_symptom() {
+        end = match log.shortage() {
+            Some(shortage) => {
+                RunEnd::failed(format!("nothing was injected, because Squall itself {shortage}"))
+            }
+            None => RunEnd::unhealthy_start(format!("{symptom}{}", environment.dead_upstreams().await)),
+        };
+    }
+    for holder in [Holder::Load, Holder::Probes] {
+        log.left_behind(context.ledger.release(holder).await);
+    }
+    environment.tear_down(&mut log).await;
+    // An interruption still counts if it came late, and outranks an error, which it may have caused.
+    let outranks = |stop: &RunEnd| end == RunEnd::Completed || matches!(stop, RunEnd::Interrupted { .. });
+    let late = context.stop.borrow().clone().filter(outranks);
+    log.emit(EventKind::RunEnded { outcome: late.unwrap_or(end) });
+    log.into_events()
+}
+
+/// The error says how the run ended, if it ended early.
+async fn perform(
+    experiment: &Experiment,
+    context: &RunContext,
+    environment: &mut RunningEnvironment,
+    log: &mut Log<'_>,
+) -> Result<(), RunEnd> {
+    // TLS comes first, because a probe may trust a CA that a proxy generates.
+    let tls = environment.load_tls(context).map_err(RunEnd::failed)?;
+    let probes = Probes::new(experiment, context).map_err(RunEnd::failed)?;
+    probes.take_lease(context).await.map_err(RunEnd::failed)?;
+    let mut generator = None;
+    let prepare = async {
+        generator = Generator::prepare(experiment, context).await.map_err(RunEnd::failed)?;
+        environment.set_up(tls, context, log).await.map_err(RunEnd::failed)?;
+        pass_gate(experiment, &probes, log).await
+    };
+    unless_interrupted(context, prepare).await?;
+    let listeners = Listeners::find(environment).await;
+    timeline::play(experiment, context, &probes, generator, environment, log).await?;
+    let closing = async {
+        let all = experiment.probes.iter().enumerate();
+        for (index, _) in all.filter(|(_, probe)| probe.outline.mode == Mode::End) {
+            let sample = probes.sample(index, None, log.now()).await.map_err(RunEnd::failed)?;
+            log.emit(EventKind::Sample(sample));
+        }
+        observe::fetch(experiment, context, log).await;
+        listeners.report_the_dead(environment).await;
+        environment.board.await_restarts().await;
+        Ok(())
+    };
+    unless_interrupted(context, closing).await
+}
+
+async fn pass_gate(experiment: &Experiment, probes: &Probes, log: &mut Log<'_>) -> Result<(), RunEnd> {
+    for (index, probe) in experiment.probes.iter().enumerate().filter(|(_, probe)| probe.is_gate) {
+        let sample = probes.sample(index, None, log.now()).await.map_err(RunEnd::failed)?;
+        let error = sample.error.clone();
+        log.emit(EventKind::Sample(sample));
+        if let Some(error) = error {
+            let name = quote(&probe.outline.name);
+            let target = &probe.outline.target;
+            return Err(RunEnd::unhealthy_start(format!(
+                "the steady-state probe {name} ({target}) failed: {error}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+async fn unless_interrupted(
+    context: &RunContext,
+    work: impl Future<Output = Result<(), RunEnd>>,
+) -> Result<(), RunEnd> {
+    tokio::select! {
+        biased;
+        end = context.interrupted() => Err(end),
+        result = work => result,
+    }
+}

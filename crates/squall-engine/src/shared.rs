@@ -1,0 +1,128 @@
+//! An environment that stays up across the trials of a search, and the check of its health between two trials.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use squall_core::event::{Event, EventKind, Sink};
+use squall_core::fault::{Holder, Leftover, Resources};
+use squall_core::outline::Mode;
+use squall_core::scenario::{Experiment, Scenario};
+use squall_core::words::quote;
+use squall_core::{Error, failed};
+use tokio::time::{Instant, sleep};
+
+use crate::context::RunContext;
+use crate::environment::RunningEnvironment;
+use crate::log::Log;
+use crate::probe::Probes;
+use crate::stall::time_lost_during;
+
+/// The system counts as healthy after this many healthy rounds of samples in a row.
+const STREAK: usize = 3;
+const PAUSE: Duration = Duration::from_millis(50);
+
+pub struct SharedEnvironment {
+    pub(crate) environment: RunningEnvironment,
+    /// The experiment whose probes tell whether the system is healthy.
+    experiment: Experiment,
+    context: RunContext,
+    probes: Option<Probes>,
+    leftovers: Leftovers,
+}
+
+/// A sink that keeps only what could not be undone.
+#[derive(Default)]
+struct Leftovers(Vec<Leftover>);
+
+impl Sink for Leftovers {
+    fn event(&mut self, event: &Event) {
+        if let EventKind::LeftBehind(leftover) = &event.kind {
+            self.0.push(leftover.clone());
+        }
+    }
+}
+
+impl SharedEnvironment {
+    /// Starts nothing yet. A search has no planned length, so the leases of its services have no term.
+    pub fn new(scenario: &Scenario, context: RunContext) -> Self {
+        Self {
+            environment: RunningEnvironment::new(scenario.environment.clone(), &context),
+            experiment: scenario.experiment.clone(),
+            context: RunContext { term: None, ..context },
+            probes: None,
+            leftovers: Leftovers::default(),
+        }
+    }
+
+    /// Starts the proxies and the services.
+    ///
+    /// This and every other method may be cancelled, since `tear_down` stops whatever was started.
+    pub async fn set_up(&mut self) -> Result<(), Error> {
+        let Self { environment, experiment, context, probes, leftovers } = self;
+        let work = async {
+            let tls = environment.load_tls(context)?;
+            probes.insert(Probes::new(experiment, context)?).take_lease(context).await?;
+            environment.set_up(tls, context, &mut Log::new(&context.redactor, leftovers)).await
+        };
+        work.await.map_err(|error| error.redacted(&context.redactor))
+    }
+
+    /// What a trial's faults act on.
+    pub fn resources(&self) -> Resources {
+        self.environment.resources()
+    }
+
+    /// The warnings that the services have given since the last call.
+    pub fn warnings(&self) -> Vec<String> {
+        let warnings = self.environment.board.take_news().into_iter().filter_map(|kind| match kind {
+            EventKind::Warning { message } => Some(self.context.redactor.redact(&message)),
+            _ => None,
+        });
+        warnings.collect()
+    }
+
+    /// Waits until the probes pass. The error says how the system was last seen to be unhealthy.
+    pub async fn await_health(&self, patience: Duration) -> Result<(), Error> {
+        let Some(probes) = &self.probes else { return Ok(()) };
+        let all = self.experiment.probes.iter().enumerate();
+        let watched = all.filter(|(_, probe)| probe.is_gate || probe.outline.mode == Mode::Continuous);
+        let mut deadline = Instant::now() + patience;
+        let mut streak = 0;
+        while streak < STREAK {
+            if let Some(casualty) = self.environment.board.casualty() {
+                return Err(Error::failed(casualty.lines().next().unwrap_or_default())
+                    .redacted(&self.context.redactor));
+            }
+            let round = watched.clone().map(|(index, _)| probes.sample(index, None, Duration::ZERO));
+            let (samples, lost) = time_lost_during(try_join_all(round)).await;
+            // The proxies stood still too, so the system could not use that time.
+            deadline += lost;
+            let failure = samples?.into_iter().find_map(|sample| Some((sample.probe, sample.error?)));
+            match failure {
+                None => streak += 1,
+                Some(_) if Instant::now() < deadline => streak = 0,
+                Some((probe, error)) => {
+                    let name = quote(&self.experiment.probes[probe].outline.name);
+                    return Err(failed!("probe {name} fails: {error}").redacted(&self.context.redactor));
+                }
+            }
+            deadline += time_lost_during(sleep(PAUSE)).await.1;
+        }
+        Ok(())
+    }
+
+    /// Returns false if there are no services.
+    pub async fn restart_services(&mut self) -> Result<bool, Error> {
+        let redactor = &self.context.redactor;
+        let log = &mut Log::new(redactor, &mut self.leftovers);
+        self.environment.restart_services(&self.context, log).await.map_err(|error| error.redacted(redactor))
+    }
+
+    /// Stops everything, and returns what could not be undone.
+    pub async fn tear_down(mut self) -> Vec<Leftover> {
+        let log = &mut Log::new(&self.context.redactor, &mut self.leftovers);
+        log.left_behind(self.context.ledger.release(Holder::Probes).await);
+        self.environment.tear_down(log).await;
+        self.leftovers.0
+    }
+}
