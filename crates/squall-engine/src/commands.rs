@@ -7,11 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use squall_core::Error;
-use squall_core::fault::{Holder, Injection, Leases, Registry, Undo, UndoAction};
-use squall_core::scenario::Experiment;
+use squall_core::fault::{Injection, Registry, Undo, UndoAction};
 use squall_os::{Group, error_text};
-
-use crate::context::RunContext;
 
 /// Ends every process of a group. Whoever carries out undos must know it.
 #[derive(Serialize, Deserialize)]

@@ -98,7 +98,7 @@ impl RunningEnvironment {
         for service in &environment.services {
             service::check_address_is_free(service).await?;
         }
-        self.proxies = Arc::new(start_proxies(environment, tls, log).await?);
+        start_proxies(environment, tls, &self.proxies, log).await?;
         self.start_services(context, log).await
     }
 
@@ -170,9 +170,9 @@ impl RunningEnvironment {
 async fn start_proxies(
     environment: &Environment,
     tls: Vec<Tls>,
+    proxies: &ProxySet,
     log: &mut Log<'_>,
-) -> Result<ProxySet, Error> {
-    let mut proxies = ProxySet::default();
+) -> Result<(), Error> {
     for (proxy, tls) in environment.proxies.iter().zip(tls) {
         let config = Config {
             listen: proxy.listen.authority(),
@@ -191,5 +191,5 @@ async fn start_proxies(
         let upstream = proxy.upstream.to_string();
         log.emit(EventKind::ProxyListening { name: proxy.name.clone(), listen, upstream });
     }
-    Ok(proxies)
+    Ok(())
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use squall_core::address::HostPort;
 use squall_core::event::{EventKind, ExitCause, ServiceExit};
 use squall_core::words::quote;
-use squall_os::ServiceGroups;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 

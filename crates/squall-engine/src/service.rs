@@ -8,7 +8,7 @@ use std::time::Duration;
 use squall_core::address::Upstream;
 use squall_core::event::{EventKind, ExitCause, ServiceExit};
 use squall_core::fault::{Holder, Leases, Ledger, Leftover};
-use squall_core::scenario::{Experiment, Service};
+use squall_core::scenario::Service;
 use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::quote;

@@ -21,7 +21,7 @@ pub use control::{Control, Lock, Receipt, Stop};
 pub use error::Error;
 use jiff::Timestamp;
 pub use leases::Lease;
-pub use runs::{Ending, NewRun, Retention, Run, RunKey, RunType, Status};
+pub use runs::{NewRun, RecordedEnd, Retention, Run, RunKey, RunType, Status};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 

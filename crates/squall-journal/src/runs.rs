@@ -72,7 +72,7 @@ pub struct Run {
     pub ended_at: Option<Timestamp>,
 }
 
-pub struct Ending {
+pub struct RecordedEnd {
     pub status: Status,
     pub error: Option<String>,
     pub verdict: Option<Verdict>,
@@ -120,7 +120,7 @@ impl Journal {
     }
 
     /// Records the end of a run. Only the first call for a run counts.
-    pub fn end_run(&mut self, run: RunKey, ending: &Ending) -> Result<()> {
+    pub fn end_run(&mut self, run: RunKey, ending: &RecordedEnd) -> Result<()> {
         let update = "UPDATE runs SET status = ?, error = ?, verdict = ?, ended_at = ? WHERE key = ? AND ended_at IS NULL";
         let values = params![word(ending.status), ending.error, ending.verdict.map(word), now(), run.0];
         self.write(|change| Ok(change.execute(update, values).map(drop)?))?;

@@ -23,7 +23,7 @@ fn begin(journal: &mut Journal, id: &str) -> Result<(RunKey, Lock)> {
 }
 
 fn end(journal: &mut Journal, run: RunKey, status: Status) {
-    journal.end_run(run, &Ending { status, error: None, verdict: None }).unwrap();
+    journal.end_run(run, &RecordedEnd { status, error: None, verdict: None }).unwrap();
 }
 
 fn claim(journal: &mut Journal, run: RunKey, action: &str, target: &str) -> Result<Lease> {

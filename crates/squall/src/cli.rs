@@ -4,14 +4,14 @@ use std::ffi::OsString;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use squall_core::exit::Exit;
+use squall_os::ProcessId;
+use squall_runner::{Failure, Trust};
 
 use crate::commands::{
     compare, completions, create, demo, destroy, diagnose, doctor, faults, hub, init, mcp, new, prepare,
     report, run, serve, status, stream, toxiproxy, validate,
 };
-use crate::failure::{CommandResult, Failure};
-use crate::flags::Caller;
-use crate::output::{Format, Output};
+use crate::output::{CommandResult, Format, Output};
 
 const FIRST_SCREEN: &str = "\
 Break a system on purpose, prove that it broke, judge whether it coped,
@@ -39,7 +39,7 @@ Example:
 /// Break a system on purpose, prove that it broke, judge whether it coped, and put everything back.
 #[derive(Parser)]
 #[command(name = "squall", version, max_term_width = 100, override_help = FIRST_SCREEN)]
-pub(crate) struct Cli {
+struct Cli {
     /// The form of what is printed on stdout
     #[arg(
         long,
@@ -49,7 +49,7 @@ pub(crate) struct Cli {
         value_name = "FORMAT",
         display_order = 900
     )]
-    pub(crate) output: Format,
+    output: Format,
     /// The caller is not a person: commands, and `create`, need grants too
     #[arg(long, global = true, display_order = 901)]
     untrusted: bool,
@@ -57,7 +57,23 @@ pub(crate) struct Cli {
     #[arg(long, value_name = "PID", hide = true)]
     ends_with: Option<i32>,
     #[command(subcommand)]
+    command: Command,
+}
+
+/// A command line that has been read.
+pub(crate) struct Parsed {
     pub(crate) command: Command,
+    pub(crate) format: Format,
+    pub(crate) trust: Trust,
+    /// The process with whose end this one rolls back and exits.
+    pub(crate) ends_with: Option<ProcessId>,
+}
+
+/// The command that started a background process.
+#[derive(Subcommand)]
+pub(crate) enum HeldJob {
+    Create,
+    Prepare,
 }
 
 #[derive(Subcommand)]
@@ -164,8 +180,8 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  squall toxiproxy -port 8474 -config proxies.json")]
     Toxiproxy(toxiproxy::Args),
     /// Keeps a created fault or a prepared proxy
-    #[command(hide = true)]
-    Hold,
+    #[command(subcommand, hide = true)]
+    Hold(HeldJob),
     /// Undoes a run's leases if its runner dies
     #[command(hide = true)]
     Watchdog { id: String },
@@ -195,27 +211,27 @@ pub(crate) fn grammar() -> clap::Command {
 }
 
 /// The error is the exit code, after the help or the usage error has been printed.
-pub(crate) fn parse(args: Vec<OsString>) -> Result<Cli, Exit> {
+pub(crate) fn parse(args: Vec<OsString>) -> Result<Parsed, Exit> {
     let (cli, matches) = read(args.clone()).map_err(|error| {
         let printed = error.print();
         if error.use_stderr() {
-            crate::stale::remove_after_bad_usage(&args);
+            crate::reports::bad_usage::remove_reports(&args, grammar());
             return Exit::Refused;
         }
         crate::output::note_failure(printed);
         Exit::Success
     })?;
-    adopt_caller(&cli, &matches).map_err(|failure| Output::new(cli.output).failure(&failure))?;
-    Ok(cli)
+    let output = Output::new(cli.output);
+    resolve(cli, &matches).map_err(|failure| output.failure(&failure))
 }
 
 /// For a command line that nobody typed, so that its usage would not help.
-pub(crate) fn try_parse(args: Vec<OsString>) -> CommandResult<Cli> {
+pub(crate) fn try_parse(args: Vec<OsString>) -> CommandResult<Parsed> {
     let (cli, matches) = read(args).map_err(|error| {
         let text = error.render().to_string();
         Failure::refused(text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
     })?;
-    adopt_caller(&cli, &matches).map(|()| cli)
+    resolve(cli, &matches)
 }
 
 fn read(args: Vec<OsString>) -> Result<(Cli, ArgMatches), clap::Error> {
@@ -229,10 +245,24 @@ fn read(args: Vec<OsString>) -> Result<(Cli, ArgMatches), clap::Error> {
     Ok((Cli::from_arg_matches(&matches)?, matches))
 }
 
-fn adopt_caller(cli: &Cli, matches: &ArgMatches) -> CommandResult<()> {
+fn resolve(cli: Cli, matches: &ArgMatches) -> CommandResult<Parsed> {
     let may_run_commands = std::iter::successors(Some(matches), |outer| Some(outer.subcommand()?.1))
         .any(|matches| matches!(matches.try_get_one("allow_commands"), Ok(Some(true))));
-    Caller::new(cli.untrusted, may_run_commands, cli.ends_with)?.adopt()
+    let trust = match (cli.untrusted, may_run_commands) {
+        (false, _) => Trust::Person,
+        (true, false) => Trust::Untrusted,
+        (true, true) => Trust::UntrustedWithCommands,
+    };
+    let find = |pid| {
+        let process = ProcessId::of(pid).ok().flatten();
+        process.ok_or_else(|| Failure::refused(format!("--ends-with: there is no process {pid}")))
+    };
+    Ok(Parsed {
+        command: cli.command,
+        format: cli.output,
+        trust,
+        ends_with: cli.ends_with.map(find).transpose()?,
+    })
 }
 
 /// `None` if no command has such a flag.

@@ -1,14 +1,16 @@
 //! Flags that several commands share, so that each means the same everywhere.
 
-mod caller;
-
 use std::path::PathBuf;
 
+use squall_core::diagnostic::Located;
 use squall_core::policy::Grants;
 use squall_core::scenario::Override;
+use squall_core::units::Dur;
+use squall_runner::files::{self, LoadOptions, Loaded};
+use squall_runner::search::SearchOptions;
+use squall_runner::{Failure, Invocation};
 
-pub(crate) use self::caller::{Caller, is_untrusted, may_read_secrets, scenario_variable};
-use crate::failure::{CommandResult, Failure};
+use crate::output::CommandResult;
 
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct ScenarioFlags {
@@ -21,6 +23,53 @@ pub(crate) struct ScenarioFlags {
     /// Treat warnings about the files as errors
     #[arg(long)]
     pub(crate) strict: bool,
+}
+
+impl ScenarioFlags {
+    /// Reads the scenarios, and returns them with their warnings.
+    pub(crate) fn load(&self, invocation: &Invocation) -> CommandResult<(Vec<Loaded>, Vec<Located>)> {
+        files::load(
+            invocation,
+            &self.paths,
+            LoadOptions { overrides: &self.overrides, is_strict: self.strict },
+        )
+    }
+}
+
+#[derive(Default, clap::Args)]
+pub(crate) struct SearchFlags {
+    /// A scenario file
+    pub(crate) file: PathBuf,
+    /// Override a parameter in every trial, as in slow.duration=3s
+    #[arg(long = "set", value_name = "FAULT.PARAM=VALUE")]
+    pub(crate) overrides: Vec<Override>,
+    /// Treat warnings about the file as errors
+    #[arg(long)]
+    pub(crate) strict: bool,
+    /// Repeat the random draws of an earlier search
+    #[arg(long, value_name = "N")]
+    pub(crate) seed: Option<u64>,
+    /// How long the system may take to be healthy again after a trial [default: `recover`, at least 5s]
+    #[arg(long, value_name = "DURATION")]
+    pub(crate) settle: Option<Dur>,
+    /// The folder for the reports, and for the scenarios that reproduce findings
+    #[arg(long, value_name = "DIR", default_value = "reports")]
+    pub(crate) out_dir: PathBuf,
+    #[command(flatten)]
+    pub(crate) grants: GrantFlags,
+}
+
+impl SearchFlags {
+    pub(crate) fn options(&self) -> SearchOptions {
+        SearchOptions {
+            file: self.file.clone(),
+            overrides: self.overrides.clone(),
+            is_strict: self.strict,
+            seed: self.seed,
+            settle: self.settle.map(|settle| settle.0),
+            grants: self.grants.grants(),
+        }
+    }
 }
 
 #[derive(Clone, Default, clap::Args)]
@@ -77,7 +126,7 @@ impl GrantFlags {
         Ok(self.words())
     }
 
-    /// As they would be typed.
+    /// The flags as they would be typed.
     pub(crate) fn words(&self) -> Vec<String> {
         let pids: Vec<String> = self.allow_pid.iter().map(i32::to_string).collect();
         let lists = [

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use clap::Args;
 use squall_core::fault::Registry;
 use squall_faults::plugin::Plugins;
+use squall_runner::home::Home;
 
 use crate::flags::GrantFlags;
-use crate::home::Home;
 use crate::output;
 
 /// The flags of `create` besides the grants. Its grammar cannot be asked, because it is made from the registry.
@@ -42,11 +42,6 @@ static PLUGINS: LazyLock<Plugins> = LazyLock::new(|| {
 
 pub(crate) fn registry() -> Registry {
     PLUGINS.register(built_in())
-}
-
-/// Whether the kind of this name can only slow, break or stop its target. A plugin never promises that.
-pub(crate) fn only_disrupts(kind: &str) -> bool {
-    built_in().find(kind).is_ok_and(|kind| kind.about.only_disrupts)
 }
 
 fn built_in() -> Registry {

@@ -1,38 +1,28 @@
 //! The `squall` command. The product is this command line and its formats; the crates behind it are internal.
 
-mod audit;
 mod blade;
 mod cli;
 mod commands;
-mod detached;
-mod failure;
+mod dispatch;
 mod flags;
-mod home;
 mod kinds;
-mod load;
+mod logging;
 mod output;
 mod params;
-mod places;
-mod recorded;
 mod reports;
-mod runner;
-mod scenario_file;
-mod search;
 mod serving;
-mod signals;
-mod stale;
-mod state;
 mod streaming;
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
     squall_os::stop_adopting_orphans();
+    logging::start();
     let args: Vec<_> = std::env::args_os().collect();
     let exit = blade::execute(&args).unwrap_or_else(|| match cli::parse(args) {
-        Ok(cli) => {
-            let output = output::Output::new(cli.output);
-            commands::dispatch(cli.command, output).unwrap_or_else(|failure| output.failure(&failure))
+        Ok(parsed) => {
+            let output = output::Output::new(parsed.format);
+            dispatch::dispatch(parsed, output).unwrap_or_else(|failure| output.failure(&failure))
         }
         Err(exit) => exit,
     });

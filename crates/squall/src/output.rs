@@ -10,26 +10,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use squall_core::exit::Exit;
-use squall_core::fault::Leftover;
 use squall_core::words::printable;
+use squall_runner::{Failure, Level, Notice};
 
-use crate::failure::Failure;
+/// The result of a command: by default its exit code, or else the reason why it could not do its job.
+pub(crate) type CommandResult<T = Exit> = Result<T, Failure>;
 
-/// Takes a level and a message.
-type Diversion = Box<dyn Fn(&str, &str) + Send + Sync>;
-
-static DIVERSION: OnceLock<Diversion> = OnceLock::new();
 static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 static IS_MUTED: AtomicBool = AtomicBool::new(false);
 
 /// Drops notices, warnings and errors, or stops doing so.
 pub(crate) fn mute(is_muted: bool) {
     IS_MUTED.store(is_muted, Ordering::Relaxed);
-}
-
-/// Sends notices, warnings and errors there instead of to stderr, for the rest of this process.
-pub(crate) fn divert(to: impl Fn(&str, &str) + Send + Sync + 'static) {
-    let _ = DIVERSION.set(Box::new(to));
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -76,13 +68,13 @@ impl Output {
     }
 
     pub(crate) fn failure(self, failure: &Failure) -> Exit {
-        error(&failure.message);
+        error(&failure.to_string());
         self.json(&failure.to_json());
         failure.exit
     }
 }
 
-/// On stdout, whatever the format.
+/// Prints a line on stdout, whatever the format.
 pub(crate) fn line(text: &str) {
     note_failure(writeln!(anstream::stdout(), "{text}"));
 }
@@ -101,16 +93,14 @@ pub(crate) fn conclude(exit: Exit) -> Exit {
     exit.max(Exit::Error)
 }
 
-pub(crate) fn describe_leftover(id: &str, left: &Leftover) -> String {
-    format!(
-        "{}: {}\nhelp: it stays on record, and `squall recover` tries again. To undo it by hand: {}\n\
-         help: after that, `squall destroy --forget {id}` drops the record",
-        left.change, left.error, left.by_hand
-    )
-}
-
-pub(crate) fn left_behind(id: &str, left: &Leftover) {
-    error(&describe_leftover(id, left));
+/// Prints a notice of the runner on stderr.
+pub(crate) fn tell(event: &Notice<'_>) {
+    let text = event.to_string();
+    match event.level() {
+        Level::Info => notice(&text),
+        Level::Warning => warning(&text),
+        Level::Error => error(&text),
+    }
 }
 
 pub(crate) fn print_json(json: &impl Serialize) {
@@ -119,12 +109,10 @@ pub(crate) fn print_json(json: &impl Serialize) {
     note_failure(written.and_then(|()| writeln!(stdout)).and_then(|()| stdout.flush()));
 }
 
-/// Our own text, which may be styled.
+/// Prints Squall's own text, which may be styled, on stderr.
 pub(crate) fn notice(text: &str) {
-    match DIVERSION.get() {
-        Some(divert) => divert("info", text),
-        None if IS_MUTED.load(Ordering::Relaxed) => {}
-        None => _ = writeln!(anstream::stderr(), "{text}"),
+    if !IS_MUTED.load(Ordering::Relaxed) {
+        let _ = writeln!(anstream::stderr(), "{text}");
     }
 }
 
@@ -137,9 +125,6 @@ pub(crate) fn warning(message: &str) {
 }
 
 fn labelled(label: &str, colour: AnsiColor, message: &str) {
-    if let Some(divert) = DIVERSION.get() {
-        return divert(label, message);
-    }
     let style = Style::new().bold().fg_color(Some(colour.into()));
     let lines: Vec<String> = message.lines().map(printable).collect();
     notice(&format!("{style}{label}{style:#}: {}", lines.join("\n")));

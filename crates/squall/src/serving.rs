@@ -3,11 +3,10 @@
 use serde::Serialize;
 use squall_core::Error;
 use squall_core::exit::Exit;
+use squall_runner::{home, signals};
 use squall_web::{Access, Listener, Site};
 
-use crate::failure::CommandResult;
-use crate::output::{self, Output};
-use crate::{home, signals};
+use crate::output::{self, CommandResult, Output};
 
 /// What `--output json` prints once a server is up.
 #[derive(Serialize)]

@@ -25,7 +25,7 @@ pub(super) fn rewrite(
     let mut ours = Node::default();
     ours.set("apiVersion", Node::scalar(API_VERSION, &Origin::Unknown));
     document.entries().iter().for_each(|entry| ours.set(&entry.key, entry.node.clone()));
-    if original.probes.is_empty() && original.load.is_none() {
+    if original.experiment.probes.is_empty() && original.experiment.load.is_none() {
         ours.set("probes", Node { origin: Origin::Unknown, value: Value::List(Vec::new()) });
     }
 
@@ -49,14 +49,14 @@ pub(super) fn rewrite(
             .map(|error| format!("{}\nhelp: {}", error.message, error.help))
             .unwrap_or_default());
     };
-    notes.extend(changed_rules(&original.outline));
+    notes.extend(changed_rules(&original.experiment.outline()));
     let plan = |outline: &Outline| {
         let mut plan = Outline { rules: Rules::default(), warnings: Vec::new(), ..outline.clone() };
         // They are as written, with any key that was ignored.
         plan.faults.iter_mut().for_each(|fault| fault.params = serde_json::Value::Null);
         plan
     };
-    if plan(&rewritten.outline) != plan(&original.outline) {
+    if plan(&rewritten.experiment.outline()) != plan(&original.experiment.outline()) {
         notes.push(
             "it plans another run than the original; compare them with `squall run --dry-run`".to_owned(),
         );

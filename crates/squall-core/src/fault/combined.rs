@@ -1,12 +1,12 @@
 //! Several kinds acting as one fault, for formats in which one entry does several things.
 
-use crate::Error;
 use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::{Active, Context, Declaration, Effect, Fault, Plan, Site, own_target};
+use crate::Error;
 
 type Targets = Vec<Box<dyn Any + Send>>;
 

@@ -3,13 +3,14 @@
 //! A record is committed before its change is made, so a crash can leave a record without
 //! a change but never a change without a record. Every undo must therefore accept "nothing to do".
 
-use crate::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::Error;
 
 /// How to take back one change. It is data, so that any Squall process can carry it out.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

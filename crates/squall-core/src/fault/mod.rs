@@ -15,10 +15,6 @@ mod site;
 use std::any::Any;
 
 use async_trait::async_trait;
-use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
 pub(crate) use combined::Combined;
 pub use effect::{Effect, Evidence, GaveUp, Slowdown};
 pub use facts::{Impact, Surface};
@@ -26,6 +22,9 @@ pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Un
 pub use ramp::{MainParameter, Ramp};
 pub use registry::{ForPods, KindEntry, Registry};
 pub use requirement::{Finding, Requirement};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 pub use site::{Context, Neighbour, PodAgent, Resources, Scope, Site, StateFolder};
 
 use crate::Error;

@@ -9,10 +9,9 @@ use super::record::Record;
 use super::recovery::STREAK;
 use super::span::{Span, intersection, length, overlap};
 use crate::condition::Metric;
-use crate::load::{Bucket, Demand, Tally};
+use crate::load::{Bucket, Demand, Tally, Tool};
 use crate::outline::Phase;
 use crate::result::{LoadPoint, LoadResult};
-use crate::scenario::Tool;
 use crate::words::{count, number, quote};
 
 /// A smaller share of late requests is the machine's noise.

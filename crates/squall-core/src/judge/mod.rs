@@ -21,7 +21,8 @@ mod unjudged;
 mod verdict;
 mod window;
 
-pub use self::stall::STALL_PRECISION;
+use std::time::Duration;
+
 pub use abort::AbortWatch;
 pub use certain::CertaintyWatch;
 pub use live::LivePoints;
@@ -31,9 +32,8 @@ pub use released::{Answer, Fate, RELEASED, ReleaseWatch};
 pub use samples::unhealthy_baseline;
 pub(crate) use window::Window;
 
-use std::time::Duration;
-
 use self::record::Record;
+pub use self::stall::STALL_PRECISION;
 use crate::event::{Event, RunEnd, Sample};
 use crate::fault::{Effect, Evidence};
 use crate::outline::{Mode, Phase, Rules};

@@ -1,7 +1,7 @@
 //! Probes that read a metric. Their failures are about the system, but their speed is only the metric server's.
 
-use crate::condition::{Condition, Metric};
-use crate::outline::{Outline, ProbeOutline};
+use crate::condition::Condition;
+use crate::outline::Outline;
 
 /// Whether a condition looks at which samples of the probe at `index` failed.
 pub(crate) fn reads_failures(condition: &Condition, index: usize) -> bool {

@@ -9,8 +9,7 @@ use super::samples::unhealthy_baseline;
 use super::window::Window;
 use crate::condition::{Condition, Metric};
 use crate::fault::Reversal;
-use crate::outline::is_about;
-use crate::outline::{Hypothesis, Mode, Phase};
+use crate::outline::{Hypothesis, Mode, Phase, is_about};
 use crate::words::{count, quote};
 
 /// Describes the first of them, and says how to judge it.

@@ -3,12 +3,14 @@
 //! These types are stored with a run's events. Buckets add up, so two may cover the same time.
 
 mod histogram;
+mod tool;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::histogram::Histogram;
+pub use self::tool::Tool;
 use crate::condition::Metric;
 use crate::figures::Figures;
 use crate::outline::Phase;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::folders::Folder;
 use crate::address::WebUrl;
 use crate::document::OneOrMany;
+use crate::load::Tool;
 use crate::outline::LoadOutline;
 use crate::secrets::Text;
 use crate::units::Dur;
@@ -64,27 +65,6 @@ pub struct Program {
     pub args: Vec<Text>,
     /// From its start.
     pub time_limit: Option<Duration>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Tool {
-    #[default]
-    Builtin,
-    K6,
-    Vegaload,
-    Command,
-}
-
-impl Tool {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Builtin => "builtin",
-            Self::K6 => "k6",
-            Self::Vegaload => "vegaload",
-            Self::Command => "command",
-        }
-    }
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]

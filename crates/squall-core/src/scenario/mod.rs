@@ -19,21 +19,16 @@ mod tls;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
-
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 pub use body_rules::{BodyRules, JsonRule};
 pub use cluster::{ClusterView, ReadyCheck, ServicePort, Watch};
 pub use environment::{Environment, Proxy, Service};
 pub use experiment::{Experiment, ScenarioFault};
-pub use load::{Generator, Load, LoadRequest, Pace, Program, Tool, Traffic};
+pub use load::{Generator, Load, LoadRequest, Pace, Program, Traffic};
 pub use overrides::Override;
 pub use probe::{Check, CommandCheck, GrpcCheck, HttpCheck, Probe};
 pub use prometheus::{Observability, Prometheus, PrometheusAccess, PrometheusCheck};
-pub use read::{API_VERSION, Dialect, Part, Reader, Reading};
+pub use read::{API_VERSION, DEFAULT_LOAD_TIMEOUT, DEFAULT_PROBE_TIMEOUT, Dialect, Part, Reader, Reading};
 pub use schedule::{Cron, Recurrence, Schedule};
 pub use schema::{file_schema, json_schema};
 pub use strays::holds_a_check;
@@ -41,8 +36,7 @@ pub use tls::ProxyTls;
 
 pub use crate::address::Protocol;
 use crate::diagnostic::{Diagnostic, Origin};
-use crate::fault::{Fault, Scope, Surface};
-use crate::outline::Outline;
+pub use crate::load::Tool;
 use crate::policy::{Grants, Need};
 use crate::secrets::{Redactor, Text};
 

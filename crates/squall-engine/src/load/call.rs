@@ -148,7 +148,7 @@ impl Call {
                     .redirect(self.redirects.policy()),
             )
         });
-        let client = client.as_ref().map_err(|why| SampleError::CannotRun(why.clone()))?;
+        let client = client.as_ref().map_err(|why| SampleError::CannotRun(why.to_string()))?;
         let mut headers = self.request.headers.clone().unwrap_or_default().0;
         if next.origin() != self.request.url.expose().origin() {
             [AUTHORIZATION, COOKIE, HOST].iter().for_each(|name| _ = headers.remove(name));

@@ -17,7 +17,6 @@ use squall_core::outline::Phase;
 use squall_core::scenario::{
     Check, CommandCheck, Experiment, HttpCheck, Probe, ReadyCheck, ServicePort, Watch,
 };
-use squall_core::secrets::Redactor;
 use squall_core::units::format_duration;
 use squall_core::words::quote;
 use squall_os::{Group, Keep, MARK_VARIABLE, Mark, Shell, describe_exit, error_text};

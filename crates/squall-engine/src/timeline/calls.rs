@@ -1,7 +1,6 @@
 //! Counts the requests that reach each fault's proxy, from which the judge tells how much callers retry.
 
 use squall_core::event::EventKind;
-use squall_core::fault::Resources;
 use squall_core::scenario::Experiment;
 use squall_proxy::{Proxy, ProxySet};
 

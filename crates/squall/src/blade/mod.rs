@@ -11,12 +11,12 @@ use serde_json::Value;
 use squall_compat::blade::{self, Creation, Refusal, Request, Voice};
 use squall_core::exit::Exit;
 use squall_core::words::shell_word;
+use squall_runner::{Failure, Invocation, Trust};
 
 use self::machine::ThisMachine;
-use crate::commands::{self, block_on};
-use crate::failure::{CommandResult, Failure};
-use crate::output::{self, Format, Output};
-use crate::{cli, runner};
+use crate::cli;
+use crate::dispatch::{block_on, dispatch};
+use crate::output::{self, CommandResult, Format, Output};
 
 /// `None` if the command line is in our own spelling. Call it before any thread is started.
 pub(crate) fn execute(args: &[OsString]) -> Option<Exit> {
@@ -41,10 +41,13 @@ pub(crate) fn execute(args: &[OsString]) -> Option<Exit> {
         Err(refusal) if is_blade => return Some(refuse(&refusal)),
         Err(refusal) => return Some(output.failure(&Failure::refused(refusal.message))),
     };
+    let invocation = &Invocation::new(crate::kinds::registry(), Trust::Person, output::tell);
     let result = match request {
         Request::Create(creation) => create(creation, output),
-        Request::Destroy { selection, forgets } => block_on(records::destroy(&selection, forgets, output)),
-        Request::Status(selection) => block_on(records::status(&selection, output)),
+        Request::Destroy { selection, forgets } => {
+            block_on(records::destroy(&selection, forgets, invocation, output))
+        }
+        Request::Status(selection) => block_on(records::status(&selection, invocation, output)),
         Request::Native | Request::Version => {
             output::line(&format!("version: {} (Squall)", env!("CARGO_PKG_VERSION")));
             return Some(Exit::Success);
@@ -58,7 +61,8 @@ pub(crate) fn execute(args: &[OsString]) -> Option<Exit> {
         Ok(_) => Exit::Success,
         Err(failure) if is_blade => {
             // Where problems would have been printed one by one, this has them all.
-            let message = failure.details.get("error").and_then(Value::as_str).unwrap_or(&failure.message);
+            let message = failure.details.get("error").and_then(Value::as_str);
+            let message = &message.map_or_else(|| failure.to_string(), str::to_owned);
             refuse(&Refusal::from_error(message, failure.exit == Exit::Refused))
         }
         Err(failure) => output.failure(&failure),
@@ -83,14 +87,14 @@ fn create(
         // SAFETY: this process has no other thread yet, so nothing reads the environment meanwhile.
         unsafe { std::env::set_var("KUBECONFIG", path) };
     }
-    let id = id.map_or_else(runner::new_id, Ok)?;
+    let id = id.map_or_else(squall_runner::new_id, Ok)?;
     args.extend([format!("--uid={id}"), format!("--spelt={spelling}")]);
     if is_dry_run {
         args.push("--dry-run".to_owned());
         if output.is_json() { output::notice(&native) } else { output.text(&native) }
     }
-    let cli = cli::try_parse(["squall".to_owned()].into_iter().chain(args).map(OsString::from).collect())?;
-    match commands::dispatch(cli.command, output)? {
+    let parsed = cli::try_parse(["squall".to_owned()].into_iter().chain(args).map(OsString::from).collect())?;
+    match dispatch(parsed, output)? {
         Exit::Success => Ok(if is_dry_run { native } else { id }.into()),
         exit => Err(Failure::new(exit, "a grant is missing")),
     }

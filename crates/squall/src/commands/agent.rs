@@ -2,11 +2,12 @@
 
 use squall_agent::Task;
 use squall_core::exit::Exit;
+use squall_runner::Failure;
 use tokio::io::{stdin, stdout};
 
-use crate::failure::{CommandResult, Failure};
+use crate::output::CommandResult;
 
-pub(super) async fn execute(arguments: &[String]) -> CommandResult {
+pub(crate) async fn execute(arguments: &[String]) -> CommandResult {
     let misused = || Failure::error("Squall runs this command by itself, inside pods; use `--in-pods`");
     let task = Task::parse(arguments).ok_or_else(misused)?;
     squall_k8s::pod_agent(crate::kinds::registry()).run(task, stdin(), stdout()).await?;

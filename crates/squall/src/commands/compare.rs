@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use squall_core::Error;
 use squall_core::exit::Exit;
 use squall_core::units::{Dur, Percent};
 use squall_report::Thresholds;
+use squall_runner::{Failure, Trust};
 
-use crate::failure::{CommandResult, Failure};
-use crate::output::{self, Output};
-use crate::{recorded, reports};
+use crate::output::{self, CommandResult, Output};
+use crate::reports;
+use crate::reports::recorded;
 
 pub(crate) const AFTER_HELP: &str = "\
 Example:
@@ -46,17 +48,17 @@ fn growth(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a percentage, as in `20%`")
 }
 
-fn points(text: &str) -> Result<f64, String> {
-    text.parse().map(|Percent(points)| points).map_err(|invalid| invalid.help)
+fn points(text: &str) -> Result<f64, Error> {
+    text.parse().map(|Percent(points)| points).map_err(|invalid| Error::failed(invalid.help))
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
-    text.parse().map(|Dur(duration)| duration).map_err(|invalid| invalid.help)
+fn duration(text: &str) -> Result<Duration, Error> {
+    text.parse().map(|Dur(duration)| duration).map_err(|invalid| Error::failed(invalid.help))
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
+pub(crate) fn execute(args: &Args, trust: Trust, output: Output) -> CommandResult {
     let writable = reports::check(&args.markdown, &[&args.base, &args.candidate]);
-    crate::stale::remove(args.markdown.as_deref().filter(|_| writable.is_ok()));
+    crate::reports::stale::remove(args.markdown.as_deref().filter(|_| writable.is_ok()), trust);
     let base = recorded::read(&args.base)?;
     let candidate = recorded::read(&args.candidate)?;
     writable?;

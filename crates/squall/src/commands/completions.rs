@@ -3,8 +3,7 @@
 use serde_json::json;
 use squall_core::exit::Exit;
 
-use crate::failure::CommandResult;
-use crate::output::Output;
+use crate::output::{CommandResult, Output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -12,9 +11,9 @@ pub(crate) struct Args {
     shell: clap_complete::Shell,
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
+pub(crate) fn execute(args: &Args, mut grammar: clap::Command, output: Output) -> CommandResult {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::cli::grammar(), "squall", &mut script);
+    clap_complete::generate(args.shell, &mut grammar, "squall", &mut script);
     let script = String::from_utf8_lossy(&script);
     output.data(&script, &json!({ "shell": args.shell.to_string(), "script": script }));
     Ok(Exit::Success)

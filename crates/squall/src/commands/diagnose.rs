@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use serde_json::json;
 use squall_core::exit::Exit;
 
-use crate::failure::CommandResult;
-use crate::output::Output;
-use crate::recorded;
+use crate::output::{CommandResult, Output};
+use crate::reports::recorded;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -10,16 +10,15 @@ use squall_core::exit::Exit;
 use squall_core::fault::{Finding, KindEntry, Requirement};
 use squall_core::policy::Grants;
 use squall_journal::Journal;
+use squall_mcp::editor::{self, Editor};
+use squall_runner::files::load;
+use squall_runner::home::Home;
+use squall_runner::store::Store;
+use squall_runner::{Failure, Invocation};
 use squall_stream::Destination;
 
-use super::init;
-use crate::failure::{CommandResult, Failure};
-use crate::flags::ScenarioFlags;
-use crate::home::Home;
-use crate::load::load;
-use crate::output::Output;
-use crate::state::Store;
-use crate::{runner, serving};
+use crate::output::{CommandResult, Output};
+use crate::serving;
 
 const CHECK_LIMIT: Duration = Duration::from_secs(15);
 const TARGET_LIMIT: Duration = Duration::from_secs(3);
@@ -74,18 +73,18 @@ impl Check {
     }
 }
 
-pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
+pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
     let binary = format!("{} {}", squall_os::own_binary().display(), env!("CARGO_PKG_VERSION"));
-    let mut checks = vec![Check::new("binary", Ok(binary), Level::Fail), state()];
+    let mut checks = vec![Check::new("binary", Ok(binary), Level::Fail), state(invocation)];
     if args.fix {
-        init::set_up_default()?;
+        editor::set_up(Editor::Cursor, &[])?;
     }
     checks.push(editor());
     let mut used = Vec::new();
     if let Some(path) = &args.file {
         checks.push(Check::new(
             "file",
-            try_file(path, &mut used).await.map_err(|failure| failure.message),
+            try_file(invocation, path, &mut used).await.map_err(|failure| failure.to_string()),
             Level::Fail,
         ));
     }
@@ -95,7 +94,7 @@ pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     if let Some(place) = &args.stream {
         checks.push(Check::new("stream", try_stream(place, args.stream_insecure).await, Level::Fail));
     }
-    let registry = crate::kinds::registry();
+    let registry = &invocation.registry;
     let mut known = Known::default();
     let host_checks = checks.len();
     for kind in registry.kinds() {
@@ -140,7 +139,7 @@ impl Known {
 }
 
 fn editor() -> Check {
-    let finding = if init::is_set_up() {
+    let finding = if editor::is_set_up() {
         Ok("an editor in this folder has Squall's MCP server".to_owned())
     } else {
         Err("no editor in this folder has Squall's MCP server; `squall init` adds it".to_owned())
@@ -148,14 +147,14 @@ fn editor() -> Check {
     Check::new("mcp", finding, Level::Warn)
 }
 
-fn state() -> Check {
+fn state(invocation: &Invocation) -> Check {
     let look = || {
         let home = Home::locate()?;
-        let is_halted = Journal::exists(&home) && Store::open()?.control.is_halted();
+        let is_halted = Journal::exists(&home) && Store::open(invocation)?.control.is_halted();
         Ok::<_, Failure>((home, is_halted))
     };
     match look() {
-        Err(failure) => Check::new("state", Err(failure.message), Level::Fail),
+        Err(failure) => Check::new("state", Err(failure.to_string()), Level::Fail),
         Ok((_, true)) => {
             Check::new("state", Err("Squall is halted; run `squall resume`".to_owned()), Level::Warn)
         }
@@ -164,11 +163,20 @@ fn state() -> Check {
 }
 
 /// Resolves its targets as a dry run would, and notes the kinds that it uses.
-async fn try_file(path: &std::path::Path, used: &mut Vec<String>) -> CommandResult<String> {
-    let (loaded, _) = load(&ScenarioFlags { paths: vec![path.to_owned()], ..ScenarioFlags::default() })?;
-    used.extend(loaded.iter().flat_map(|each| &each.scenario.outline.faults).map(|fault| fault.kind.clone()));
+async fn try_file(
+    invocation: &Invocation,
+    path: &std::path::Path,
+    used: &mut Vec<String>,
+) -> CommandResult<String> {
+    let (loaded, _) = load(invocation, &[path.to_owned()], Default::default())?;
+    used.extend(
+        loaded
+            .iter()
+            .flat_map(|each| &each.scenario.experiment.faults)
+            .map(|fault| fault.outline.kind.clone()),
+    );
     for each in &loaded {
-        runner::plan(each, &Grants::default()).await?;
+        squall_runner::plan(each, &Grants::default()).await?;
     }
     Ok("it is valid, and its targets and tools were found".to_owned())
 }

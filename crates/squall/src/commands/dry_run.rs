@@ -8,10 +8,10 @@ use squall_core::policy::{Grants, Need};
 use squall_core::scenario::Scenario;
 use squall_core::units::format_duration;
 use squall_core::words::printable;
+use squall_runner::Failure;
+use squall_runner::files::Loaded;
 
-use crate::failure::CommandResult;
-use crate::load::Loaded;
-use crate::output::{self, Output};
+use crate::output::{self, CommandResult, Output};
 
 const NO_LIMIT: &str = "no limit";
 
@@ -68,15 +68,16 @@ pub(crate) async fn execute(loaded: &[Loaded], grants: &Grants, output: Output) 
     let missing: Vec<&Grant> =
         plans.iter().flat_map(|plan| &plan.grants).filter(|grant| !grant.granted).collect();
     for grant in &missing {
-        output::error(&format!("not allowed to {}\nhelp: to allow it, pass `{}`", grant.purpose, grant.flag));
+        let refusal = Failure::refused(format!("not allowed to {}", grant.purpose));
+        output::error(&refusal.help(format!("to allow it, pass `{}`", grant.flag)).to_string());
     }
     Ok(if missing.is_empty() { Exit::Success } else { Exit::Refused })
 }
 
 async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
     let scenario = &loaded.scenario;
-    let outline = &loaded.scenario.outline;
-    let planned = crate::runner::plan(loaded, given).await?;
+    let outline = &scenario.experiment.outline();
+    let planned = squall_runner::plan(loaded, given).await?;
     let needs =
         scenario.needs.iter().map(|(need, _)| need).chain(planned.iter().flat_map(|fault| &fault.needs));
     let mut grants = Vec::new();
@@ -121,7 +122,8 @@ async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
         inject: length(outline.inject()),
         recover: format_duration(outline.recover),
         proxies: scenario
-            .environment.proxies
+            .environment
+            .proxies
             .iter()
             .map(|proxy| format!("{} -> {}", proxy.listen, proxy.upstream))
             .collect(),
@@ -136,11 +138,10 @@ async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
 }
 
 fn describe_load(scenario: &Scenario) -> Option<String> {
-    let outline = scenario.outline.load.as_ref()?;
-    let load = scenario.experiment.load.as_ref()?;
+    let outline = &scenario.experiment.load.as_ref()?.outline;
     let start = if outline.start == Phase::Steady { "the baseline" } else { "inject" };
     let length =
-        load.duration.map_or("to the end".to_owned(), |time| format!("for {}", format_duration(time)));
+        outline.duration.map_or("to the end".to_owned(), |time| format!("for {}", format_duration(time)));
     Some(format!("{}, from {start} {length}: {}", outline.tool, outline.summary))
 }
 

@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 use squall_core::exit::Exit;
 use squall_core::fault::{KindEntry, PodAgent};
 use squall_core::words::alternatives;
+use squall_hub::example;
 use squall_report::table;
+use squall_runner::Invocation;
 
-use crate::failure::CommandResult;
-use crate::output::Output;
+use crate::output::{CommandResult, Output};
 use crate::params::{self, Param};
 
 #[derive(clap::Args)]
@@ -19,8 +20,8 @@ pub(crate) struct Args {
     markdown: bool,
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
-    let registry = crate::kinds::registry();
+pub(crate) fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
+    let registry = &invocation.registry;
     let kinds = registry.kinds();
     match &args.kind {
         Some(name) => {
@@ -55,15 +56,6 @@ fn to_json(kind: &KindEntry) -> Value {
         "params": params::of(kind),
         "schema": kind.schema(),
     })
-}
-
-/// The kind as an entry of `faults`, at the given indentation.
-pub(crate) fn example(kind: &KindEntry, indent: &str) -> String {
-    let name = kind.about.name.rsplit('.').next().unwrap_or_default();
-    let head = [format!("- name: {name}"), format!("  kind: {}", kind.about.name), "  duration: 10s".into()];
-    let head = head.into_iter().chain((!kind.about.example.is_empty()).then(|| "  params:".to_owned()));
-    let params = kind.about.example.iter().map(|(key, value)| format!("    {key}: {value}"));
-    head.chain(params).map(|line| format!("{indent}{line}\n")).collect()
 }
 
 fn facts(kind: &KindEntry) -> String {

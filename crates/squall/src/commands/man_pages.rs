@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use squall_core::exit::Exit;
+use squall_runner::Failure;
 
-use crate::failure::{CommandResult, Failure};
+use crate::output::CommandResult;
 
-pub(super) fn execute(folder: &Path) -> CommandResult {
-    let written = std::fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(crate::cli::grammar(), folder));
+pub(crate) fn execute(folder: &Path, grammar: clap::Command) -> CommandResult {
+    let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(grammar, folder));
     written.map(|()| Exit::Success).map_err(|error| Failure::io("write to", folder, &error))
 }

@@ -7,12 +7,11 @@ use squall_compat::move_to::{ADAPTER_HELP, Adapter, move_to};
 use squall_core::document::Node;
 use squall_core::exit::Exit;
 use squall_core::scenario::folders;
+use squall_runner::files::{LoadedFile, folder_of, load_file, relative_path};
+use squall_runner::{Failure, Invocation};
 
-use crate::failure::{CommandResult, Failure};
-use crate::load::{LoadedFile, folder_of, load_file, reader};
-use crate::output::{self, Output};
+use crate::output::{self, CommandResult, Output};
 use crate::reports;
-use crate::scenario_file::way;
 
 /// The keys, of an entry or of its parameters, that hold a command or a path.
 const FOLDER_KEYS: [&str; 8] =
@@ -29,13 +28,13 @@ pub(crate) struct Args {
     out: Option<PathBuf>,
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
+pub(crate) fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
     let adapter: Adapter = args.adapter.parse().map_err(Failure::error)?;
-    let LoadedFile { loaded, source, mut documents, bases } = load_file(&args.file)?;
+    let LoadedFile { loaded, source, mut documents, bases } = load_file(invocation, &args.file)?;
     let home = folder_of(&args.file)?;
     documents.iter_mut().try_for_each(|document| keep_folder(document, &home, adapter))?;
     let scenarios: Vec<_> = loaded.iter().map(|each| &each.scenario).collect();
-    let moved = move_to(adapter, &source, documents, &scenarios, &reader(&crate::kinds::registry(), &[]));
+    let moved = move_to(adapter, &source, documents, &scenarios, &invocation.reader(&[]));
     let moved = moved.map_err(|why| Failure::error(format!("{} cannot be rewritten: {why}", source.name)))?;
     let text = match moved.documents.as_slice() {
         all if adapter != Adapter::Neutral && !output.is_json() => {
@@ -45,7 +44,12 @@ pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
         all => format!("{:#}\n", all.iter().map(Node::to_json).collect::<Value>()),
     };
     if let Some(path) = &args.out {
-        reports::check_untrusted(path, if adapter == Adapter::Neutral { "json" } else { "yaml" }, || false)?;
+        reports::check_untrusted(
+            path,
+            if adapter == Adapter::Neutral { "json" } else { "yaml" },
+            invocation.trust,
+            || false,
+        )?;
         let inputs: Vec<&Path> = bases.iter().chain([&args.file]).map(PathBuf::as_path).collect();
         reports::check([path], &inputs)?;
         reports::write(path, &text)?;
@@ -72,7 +76,7 @@ fn keep_folder(document: &mut Node, home: &Path, adapter: Adapter) -> CommandRes
             "the scenario has commands or paths from files in several folders, and one file has one folder";
         return Err(Failure::error(message).help("give it a `workdir`, from which all of them then start"));
     }
-    let path = way(home, folder).join(document.get_str("workdir").unwrap_or("."));
+    let path = relative_path(home, folder).join(document.get_str("workdir").unwrap_or("."));
     document.set("workdir", Node::from_json(&path.components().as_path().to_string_lossy().into()));
     Ok(())
 }

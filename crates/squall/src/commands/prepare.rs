@@ -12,15 +12,14 @@ use squall_core::policy::{Grants, Need};
 use squall_core::secrets::public_url;
 use squall_core::words::{printable, quote};
 use squall_engine::TlsFiles;
-use squall_journal::{Ending, NewRun, Run, RunType, Status, Stop};
+use squall_journal::{NewRun, RecordedEnd, RunType, Status, Stop};
 use squall_proxy::{Config, ControlSocket, Protocol, Proxy};
+use squall_runner::store::{Session, Store};
+use squall_runner::{Failure, Invocation, detached, signals};
 
 use super::tls_flags::TlsFlags;
-use crate::failure::{CommandResult, Failure};
 use crate::flags::GrantFlags;
-use crate::output::{self, Output};
-use crate::state::{Session, Store};
-use crate::{detached, runner, signals};
+use crate::output::{self, CommandResult, Output};
 
 /// How long requests that are under way may take to finish when the proxy is revoked.
 const REVOKE_GRACE: Duration = Duration::from_secs(3);
@@ -66,11 +65,11 @@ pub(crate) struct Job {
     tls: TlsFiles,
 }
 
-pub(crate) async fn execute(what: Preparation, output: Output) -> CommandResult {
+pub(crate) async fn execute(what: Preparation, invocation: &Invocation, output: Output) -> CommandResult {
     let Preparation::Proxy { name, listen, upstream, protocol, preserve_host, grants, tls } = what;
     let usage = |flag: &str, invalid| {
         let failure = Failure::from(invalid);
-        Failure::refused(format!("{flag}: {}", failure.message))
+        Failure::refused(format!("{flag}: {}", failure))
     };
     let listens_on =
         HostPort::parse(&listen.as_str().into()).map_err(|invalid| usage("--listen", invalid))?;
@@ -92,12 +91,12 @@ pub(crate) async fn execute(what: Preparation, output: Output) -> CommandResult 
             Failure::refused("a TCP proxy passes TLS on unread").help("leave out the certificate flags")
         );
     }
-    Grants { typed: true, ..grants.grants() }.check(&needs).map_err(Failure::refused)?;
+    Grants { typed: true, ..grants.grants() }.check(&needs)?;
     let tls = tls.files(&listens_on, &forwards_to)?;
 
-    let store = Store::open()?;
-    let id = runner::new_id()?;
-    runner::tidy(&store).await?;
+    let store = Store::open(invocation)?;
+    let id = squall_runner::new_id()?;
+    store.tidy().await?;
     let notice = format!("The proxy {} forwards {listen} to {upstream}.", quote(&name));
     let job = Job {
         id: id.clone(),
@@ -108,28 +107,20 @@ pub(crate) async fn execute(what: Preparation, output: Output) -> CommandResult 
         preserve_host,
         tls,
     };
-    detached::start(&detached::Job::Prepare(Box::new(job)), &store.home).await?;
-    output.data(&id, &store.standing_of(&id)?);
+    detached::start("prepare", &job, &store.home).await?;
+    output.data(&id, &store.status_of(&id)?);
     output::notice(&format!("{}\nIt stays until: squall revoke {id}", printable(&notice)));
     Ok(Exit::Success)
 }
 
-/// The prepared proxy of that name, if one is running.
-pub(crate) fn named(store: &Store, name: &str) -> CommandResult<Option<Run>> {
-    let mut open = store.with(|journal| journal.open_runs())?.into_iter();
-    Ok(open.find(|run| {
-        run.run_type == RunType::Prepare && run.name == name && store.control.owner_lives(run.key)
-    }))
-}
-
 /// In the background process: keeps the proxy until it is revoked.
-pub(crate) async fn hold(job: Job) -> CommandResult<()> {
+pub(crate) async fn hold(invocation: &Invocation, job: Job) -> CommandResult<Vec<String>> {
     squall_os::raise_descriptor_limit();
     let params =
         json!({ "name": job.name, "listen": job.listen, "upstream": job.upstream, "protocol": job.protocol });
     let run =
         NewRun { id: job.id, run_type: RunType::Prepare, name: job.name, kind: "proxy".to_owned(), params };
-    let store = Store::open()?;
+    let store = Store::open(invocation)?;
     let session = Session::begin(&store, &run, signals::listen()?)?;
     let config = Config {
         listen: job.listen,
@@ -142,10 +133,10 @@ pub(crate) async fn hold(job: Job) -> CommandResult<()> {
     let (status, error) = match &served {
         Ok(Some(RunEnd::Interrupted { reason })) => (Status::Undone, Some(format!("interrupted ({reason})"))),
         Ok(_) => (Status::Undone, None),
-        Err(failure) => (Status::Failed, Some(failure.message.clone())),
+        Err(failure) => (Status::Failed, Some(failure.to_string())),
     };
-    session.end(&Ending { status, error, verdict: None }).await;
-    served.map(drop)
+    session.end(&RecordedEnd { status, error, verdict: None }).await;
+    served.map(|_| Vec::new())
 }
 
 async fn serve(
@@ -156,7 +147,7 @@ async fn serve(
 ) -> CommandResult<Option<RunEnd>> {
     // Only now that the name is ours, or a repeated command would replace a running proxy's CA.
     config.tls = tls.load(&config.listen).map_err(Failure::error)?;
-    let proxy = Arc::new(Proxy::start(config).await.map_err(|error| Failure::error(error.to_string()))?);
+    let proxy = Arc::new(Proxy::start(config).await.map_err(Failure::error)?);
     let taking_rules =
         socket.listen(proxy.clone()).map_err(|error| Failure::io("listen on", &socket.0, &error))?;
     session.mark_active(None)?;
@@ -171,14 +162,16 @@ async fn serve(
     Ok(stop.borrow().clone())
 }
 
-pub(crate) async fn revoke(id: &str, output: Output) -> CommandResult {
-    let store = Store::open()?;
+pub(crate) async fn revoke(id: &str, invocation: &Invocation, output: Output) -> CommandResult {
+    let store = Store::open(invocation)?;
     let mut all = store.with(|journal| journal.runs())?.into_iter();
     let newest_of_that_name = all.find(|run| run.run_type == RunType::Prepare && run.name == id);
-    let proxy = named(&store, id)?.or(newest_of_that_name).map_or_else(|| store.find(id), Ok)?;
+    let proxy = squall_runner::by_hand::prepared_proxy(&store, id)?
+        .or(newest_of_that_name)
+        .map_or_else(|| store.find(id), Ok)?;
     if proxy.run_type != RunType::Prepare {
         return Err(Failure::refused(format!("{} is not a prepared proxy", proxy.id))
-            .help(&format!("run `squall destroy {}`", proxy.id)));
+            .help(format!("run `squall destroy {}`", proxy.id)));
     }
     // Its faults end first, and in good order. A later proxy of the same name is another's.
     let mut faults = store.with(|journal| journal.open_runs())?;
@@ -187,8 +180,8 @@ pub(crate) async fn revoke(id: &str, output: Output) -> CommandResult {
     });
     let mut cleanup = store.stop_runs(&faults, Stop::Destroy).await?;
     cleanup.extend(store.stop_runs(std::slice::from_ref(&proxy), Stop::Destroy).await?);
-    let exit = cleanup.show();
-    let standing = store.standing_of(&proxy.id)?;
-    output.data(&super::destroy::describe(&standing), &standing);
+    let exit = cleanup.tell(invocation);
+    let record = store.status_of(&proxy.id)?;
+    output.data(&super::destroy::describe(&record), &record);
     Ok(exit)
 }

@@ -6,11 +6,11 @@ use squall_core::exit::Exit;
 use squall_core::result::RunResult;
 use squall_journal::RunType;
 use squall_report::JunitRun;
+use squall_runner::store::Store;
+use squall_runner::{Failure, Invocation};
 
-use crate::failure::{CommandResult, Failure};
-use crate::output::{self, Output};
+use crate::output::{self, CommandResult, Output};
 use crate::reports::{self, ReportFlags};
-use crate::state::Store;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -24,25 +24,25 @@ pub(crate) struct Args {
     reports: ReportFlags,
 }
 
-pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
+pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
     if let Some(path) = &args.file {
-        let result = crate::recorded::read(path)?.result;
+        let result = crate::reports::recorded::read(path)?.result;
         output.data(&squall_report::summary(&result), &result);
         return Ok(Exit::Success);
     }
     let id = args.run.as_deref().unwrap_or_default();
-    let result = match judge_again(id) {
+    let result = match judge_again(invocation, id) {
         Ok(result) => result,
-        Err(failure) if crate::stale::is_report(Path::new(id)) => {
+        Err(failure) if crate::reports::stale::is_report(Path::new(id)) => {
             return Err(failure.help("to print a report that is a file, pass it with --file"));
         }
         Err(failure) => {
-            args.reports.remove_stale(&[], 1, &[]);
+            args.reports.remove_stale(&[], 1, &[], invocation.trust);
             return Err(failure);
         }
     };
-    let destinations = args.reports.destinations(&[&result.name], 1, &[])?;
-    args.reports.remove_stale(std::slice::from_ref(&result.name), 1, &[]);
+    let destinations = args.reports.destinations(&[&result.name], 1, &[], invocation.trust)?;
+    args.reports.remove_stale(std::slice::from_ref(&result.name), 1, &[], invocation.trust);
     for destination in destinations {
         destination.write(&result)?;
         output::notice(&format!("wrote {} and {}", destination.json.display(), destination.html.display()));
@@ -57,8 +57,8 @@ pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
     Ok(Exit::Success)
 }
 
-fn judge_again(id: &str) -> CommandResult<RunResult> {
-    let store = Store::open()?;
+fn judge_again(invocation: &Invocation, id: &str) -> CommandResult<RunResult> {
+    let store = Store::open(invocation)?;
     let run = match store.find(id) {
         Err(failure) if id == "last" => store
             .with(|journal| journal.runs())?

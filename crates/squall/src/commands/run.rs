@@ -8,16 +8,13 @@ use squall_core::fault::Reversal;
 use squall_core::result::RunResult;
 use squall_core::words::printable;
 use squall_report::Progress;
+use squall_runner::files::{Loaded, announce_commands};
+use squall_runner::{Admission, Admitted, Both, Failure, Invocation, Notice, Runner};
 
 use super::dry_run;
-use super::roundup::Roundup;
-use crate::failure::{CommandResult, Failure};
 use crate::flags::{GrantFlags, ScenarioFlags};
-use crate::load::{Loaded, announce_commands, check_policy, load};
-use crate::output::{self, Output};
-use crate::reports::{Destination, ReportFlags};
-use crate::runner::{self, Both, Runner};
-use crate::state::Store;
+use crate::output::{self, CommandResult, Output};
+use crate::reports::{Destination, Ran, ReportFlags, Summary};
 use crate::streaming::{self, LiveFlags, Plan, StreamFlags};
 
 pub(crate) const AFTER_HELP: &str = "\
@@ -56,112 +53,104 @@ impl Args {
     }
 }
 
-/// One scenario that was run, or tried.
-pub(crate) struct Ran {
-    pub(super) name: String,
-    pub(crate) result: CommandResult<RunResult>,
-}
-
-impl Ran {
-    pub(crate) fn exit(&self) -> Exit {
-        self.result.as_ref().map_or_else(|failure| failure.exit, RunResult::exit)
-    }
-
-    pub(crate) fn to_json(&self) -> serde_json::Value {
-        self.result
-            .as_ref()
-            .map_or_else(Failure::to_json, |result| serde_json::to_value(result).unwrap_or_default())
-    }
-}
-
-pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
-    let loaded = load_in_place_of_earlier(args)?;
+pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
+    let loaded = load_in_place_of_earlier(args, invocation)?;
     let mut streams = Plan::new(&args.stream, &args.grants.grants())?;
     for each in loaded.iter().filter(|each| each.scenario.dry_run) {
-        output::notice(&format!("{}: {}", printable(&each.scenario.experiment.name), runner::ONLY_PLANNED));
+        output::notice(&format!(
+            "{}: {}",
+            printable(&each.scenario.experiment.name),
+            squall_runner::ONLY_PLANNED
+        ));
     }
     if args.dry_run || loaded.iter().all(|each| each.scenario.dry_run) {
         return dry_run::execute(&loaded, &args.grants.grants(), output).await;
     }
     streams.start_live_view(&args.live, &args.grants.grants()).await?;
-    let (ran, planned) = run_loaded(&loaded, args, &mut streams, output).await?;
-    let roundup = Roundup::new(&ran, args.times());
-    let exit = ran.iter().map(Ran::exit).fold(roundup.write(&args.reports), Exit::max);
+    let (ran, planned) = run_loaded(&loaded, args, &mut streams, invocation, output).await?;
+    let summary = Summary::new(&ran, args.times());
+    let exit = ran.iter().map(Ran::exit).fold(summary.write(&args.reports), Exit::max);
     match ran.as_slice() {
         [Ran { result: Ok(result), .. }] if planned == 1 => output.json(result),
         [only] if planned == 1 => output.json(&only.to_json()),
-        _ => roundup.print(output),
+        _ => summary.print(output),
     }
     streams.close(exit >= Exit::Interrupted).await;
     Ok(exit)
 }
 
 /// The runs that were tried, and how many were planned. Each verdict is printed as text when it comes.
-pub(crate) async fn run_all(args: &Args, output: Output) -> CommandResult<(Vec<Ran>, usize)> {
-    run_loaded(&load_in_place_of_earlier(args)?, args, &mut Plan::default(), output).await
+pub(crate) async fn run_all(
+    args: &Args,
+    invocation: &Invocation,
+    output: Output,
+) -> CommandResult<(Vec<Ran>, usize)> {
+    run_loaded(&load_in_place_of_earlier(args, invocation)?, args, &mut Plan::default(), invocation, output)
+        .await
 }
 
 /// Reads the scenarios, and removes the reports that this call is to replace, whether or not they can be read.
-fn load_in_place_of_earlier(args: &Args) -> CommandResult<Vec<Loaded>> {
-    let loaded = load(&args.scenarios).map(|(loaded, _)| loaded);
+fn load_in_place_of_earlier(args: &Args, invocation: &Invocation) -> CommandResult<Vec<Loaded>> {
+    let loaded = args.scenarios.load(invocation).map(|(loaded, _)| loaded);
     let names = match &loaded {
         Ok(all) => {
             let to_run = all.iter().filter(|each| !each.scenario.dry_run);
             to_run.map(|each| each.scenario.experiment.name.clone()).collect()
         }
-        Err(_) => crate::stale::guess_names(&args.scenarios.paths),
+        Err(_) => crate::reports::stale::guess_names(&args.scenarios.paths),
     };
     let only_plans = args.dry_run || (loaded.is_ok() && names.is_empty());
     if !only_plans {
-        args.reports.remove_stale(&names, args.times(), &args.scenarios.paths);
+        args.reports.remove_stale(&names, args.times(), &args.scenarios.paths, invocation.trust);
     }
-    loaded.and_then(|loaded| crate::places::check(&loaded, &args.grants.grants()).map(|()| loaded))
+    loaded.and_then(|loaded| squall_runner::check_places(&loaded, &args.grants.grants()).map(|()| loaded))
 }
 
 async fn run_loaded(
     all: &[Loaded],
     args: &Args,
     streams: &mut Plan,
+    invocation: &Invocation,
     output: Output,
 ) -> CommandResult<(Vec<Ran>, usize)> {
-    let grants = args.grants.grants();
-    check_policy(all, &grants)?;
+    let admission = Admission::open(invocation, args.grants.grants(), all).await?;
     let (only_planned, loaded): (Vec<_>, Vec<_>) = all.iter().partition(|each| each.scenario.dry_run);
     for each in only_planned {
-        for target in runner::rehearse(each, &grants).await? {
+        for target in squall_runner::rehearse(each, &admission.grants).await? {
             output::notice(&printable(&format!("{} would act on {target}", each.scenario.experiment.name)));
         }
     }
-    let store = Store::open()?;
-    runner::tidy(&store).await?;
+    let mut admitted = Vec::new();
     for each in &loaded {
-        runner::admit(&store, each, &grants).await?;
+        admitted.push(admission.admit(each).await?);
     }
     let names: Vec<&str> = loaded.iter().map(|each| each.scenario.experiment.name.as_str()).collect();
     let bases = all.iter().flat_map(|each| &each.bases).map(PathBuf::as_path);
     let inputs: Vec<&Path> = all.iter().map(|each| Path::new(&each.source.name)).chain(bases).collect();
-    let destinations = args.reports.destinations(&names, args.times(), &inputs)?;
+    let destinations = args.reports.destinations(&names, args.times(), &inputs, invocation.trust)?;
     let reports = destinations.iter().flat_map(|each| [each.json.as_path(), each.html.as_path()]);
     let others: Vec<&Path> = inputs.iter().copied().chain(reports).chain(args.reports.summaries()).collect();
-    let slots = streams.slots(destinations.len(), &others)?;
+    let slots = streams.slots(destinations.len(), &others, invocation.trust)?;
 
-    let runner = Runner::new(store, grants)?.streaming_to(streams.describe());
+    let runner = Runner::new(admission)?.streaming_to(streams.describe());
     let mut ran = Vec::new();
-    let runs = loaded.iter().flat_map(|each| (0..args.times() as u64).map(move |earlier| (each, earlier)));
-    for (((each, earlier), destination), slot) in runs.zip(&destinations).zip(slots) {
+    let runs =
+        admitted.into_iter().flat_map(|each| (0..args.times() as u64).map(move |earlier| (each, earlier)));
+    for (((admitted, earlier), destination), slot) in runs.zip(&destinations).zip(slots) {
+        let each = admitted.loaded();
         let name = &each.scenario.experiment.name;
         if args.times() > 1 {
             output::notice(&format!("\n{}: run {} of {}", printable(name), earlier + 1, args.times()));
         }
-        let id = runner::new_id()?;
+        let id = squall_runner::new_id()?;
         let mut stream = streams.open(slot, &each.source.text, &id);
         let result =
-            run_one(&runner, id, each, args.seed.map(|seed| seed.wrapping_add(earlier)), &mut stream)
+            run_one(&runner, id, admitted, args.seed.map(|seed| seed.wrapping_add(earlier)), &mut stream)
                 .await
-                .and_then(|result| conclude(result, each, destination, output));
+                .and_then(|result| conclude(result, each, destination, invocation, output));
         let result = result.map_err(|failure| failure.with("name", name));
         if let Err(failure) = &result {
-            output::error(&failure.message);
+            output::error(&failure.to_string());
         }
         streaming::finish(stream).await;
         // With a fault still in place, the next verdict would mean nothing.
@@ -175,13 +164,13 @@ async fn run_loaded(
 async fn run_one(
     runner: &Runner,
     id: String,
-    loaded: &Loaded,
+    admitted: Admitted<'_>,
     seed: Option<u64>,
     stream: &mut squall_stream::RunStream,
 ) -> CommandResult<RunResult> {
-    announce_commands(&loaded.scenario);
+    announce_commands(runner.invocation(), &admitted.loaded().scenario);
     let mut progress = Progress::start();
-    let result = runner.run(id, loaded, seed, &mut Both(&mut progress, stream)).await;
+    let result = runner.run(id, admitted, seed, &mut Both(&mut progress, stream)).await;
     progress.finish();
     result
 }
@@ -191,6 +180,7 @@ fn conclude(
     result: RunResult,
     loaded: &Loaded,
     destination: &Destination,
+    invocation: &Invocation,
     output: Output,
 ) -> CommandResult<RunResult> {
     let written = (result.outcome == RunEnd::Completed).then(|| destination.write(&result));
@@ -200,12 +190,15 @@ fn conclude(
         .iter()
         .skip(loaded.scenario.experiment.warnings.len())
         .for_each(|warning| output::warning(warning));
-    result.left_behind.iter().for_each(|left| output::left_behind(&result.run_id, left));
-    let message = match &result.outcome {
+    result
+        .left_behind
+        .iter()
+        .for_each(|leftover| invocation.tell(Notice::LeftBehind { run: &result.run_id, leftover }));
+    let failure = match &result.outcome {
         RunEnd::Completed => {
             output.text(&format!("\n{}", squall_report::summary(&result)));
             if let Some(Err(failure)) = written {
-                return Err(Failure { exit: failure.exit.max(result.exit()), ..failure });
+                return Err(failure.at_least(result.exit()));
             }
             let name = printable(&result.name);
             let json = destination.json.display();
@@ -218,16 +211,21 @@ fn conclude(
             return Ok(result);
         }
         RunEnd::Interrupted { reason } if result.left_behind.is_empty() => {
-            let help = format!("help: `squall report {}` draws what was recorded", result.run_id);
-            let may_last = loaded.scenario.experiment.faults.iter().any(|fault| fault.fault.declaration().uses_cluster)
-                || result.fault_log.iter().any(|fault| {
-                    fault.reversal == Reversal::Irreversible || !fault.effect.lasting.is_empty()
-                });
+            let help = format!("`squall report {}` draws what was recorded", result.run_id);
+            let may_last =
+                loaded.scenario.experiment.faults.iter().any(|fault| fault.fault.declaration().uses_cluster)
+                    || result.fault_log.iter().any(|fault| {
+                        fault.reversal == Reversal::Irreversible || !fault.effect.lasting.is_empty()
+                    });
             let what = if may_last { "what can be undone" } else { "everything" };
-            format!("interrupted ({reason}); {what} was rolled back, and no report was written\n{help}")
+            Failure::new(
+                result.exit(),
+                format!("interrupted ({reason}); {what} was rolled back, and no report was written"),
+            )
+            .help(help)
         }
-        RunEnd::Interrupted { reason } => format!("interrupted ({reason})"),
-        RunEnd::Failed { reason, .. } | RunEnd::Refused { reason } => reason.clone(),
+        RunEnd::Interrupted { reason } => Failure::new(result.exit(), format!("interrupted ({reason})")),
+        RunEnd::Failed { reason, .. } | RunEnd::Refused { reason } => Failure::new(result.exit(), reason),
     };
-    Err(Failure::new(result.exit(), message).with("runId", &result.run_id))
+    Err(failure.with("runId", &result.run_id))
 }

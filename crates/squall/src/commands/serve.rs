@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use squall_core::units::Dur;
 use squall_journal::RunType;
+use squall_runner::Invocation;
+use squall_runner::store::{RunStatus, Store};
 use squall_stream::RECORDINGS;
 use squall_web::{ActiveFault, Ingest, JournalRuns, Mode, Recordings, Site};
 
 use super::status::distance;
-use crate::failure::CommandResult;
-use crate::output::Output;
+use crate::output::{CommandResult, Output};
 use crate::serving;
-use crate::state::{Standing, Store};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -30,15 +30,15 @@ pub(crate) struct Args {
     stale: Dur,
 }
 
-pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
+pub(crate) async fn execute(args: Args, invocation: &Invocation, output: Output) -> CommandResult {
     let listener = serving::listen(&args.listen, args.cors_origin.as_deref()).await?;
-    let store = Store::open()?;
+    let store = Store::open(invocation)?;
     let recordings = Arc::new(Recordings::in_folder(args.dir, args.stale.0));
     let journal = Arc::new(JournalRuns::new(store.with(|journal| journal.reopen())?));
     let site = Site {
         ingest: Some(Ingest::new(recordings.clone())),
         active_faults: Some(Box::new(move || {
-            active_faults(&store).map_err(|failure| squall_core::Error::failed(failure.message))
+            active_faults(&store).map_err(|failure| squall_core::Error::failed(failure.to_string()))
         })),
         ..Site::new(Mode::Serve, vec![recordings, journal])
     };
@@ -50,21 +50,21 @@ fn active_faults(store: &Store) -> CommandResult<Vec<ActiveFault>> {
         .with(|journal| journal.open_runs())?
         .into_iter()
         .filter(|run| matches!(run.run_type, RunType::Run | RunType::Create));
-    let standings = runs.map(|run| store.standing(run)).collect::<CommandResult<Vec<_>>>()?;
-    Ok(standings.into_iter().filter(Standing::is_open).map(describe).collect())
+    let statuses = runs.map(|run| store.status(run)).collect::<CommandResult<Vec<_>>>()?;
+    Ok(statuses.into_iter().filter(RunStatus::is_open).map(describe).collect())
 }
 
-fn describe(standing: Standing) -> ActiveFault {
-    let is_run = standing.run_type == RunType::Run;
-    let is_stuck = !standing.left_behind.is_empty();
-    let deadline = match standing.deadline {
+fn describe(record: RunStatus) -> ActiveFault {
+    let is_run = record.run_type == RunType::Run;
+    let is_stuck = !record.left_behind.is_empty();
+    let deadline = match record.deadline {
         _ if is_stuck => "not undone: run squall recover".to_owned(),
         Some(deadline) if deadline < jiff::Timestamp::now() => "ending".to_owned(),
         Some(deadline) => format!("ends in {}", distance(deadline)),
-        None if standing.active_at.is_none() => "starting".to_owned(),
+        None if record.active_at.is_none() => "starting".to_owned(),
         None => "no deadline".to_owned(),
     };
-    let detail = if is_run { standing.kind } else { standing.params.to_string() };
-    let detail = standing.error.unwrap_or(detail);
-    ActiveFault { id: standing.id, name: standing.name, detail, deadline, is_run, is_stuck }
+    let detail = if is_run { record.kind } else { record.params.to_string() };
+    let detail = record.error.unwrap_or(detail);
+    ActiveFault { id: record.id, name: record.name, detail, deadline, is_run, is_stuck }
 }

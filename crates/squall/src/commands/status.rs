@@ -8,10 +8,10 @@ use squall_core::exit::Exit;
 use squall_core::units::format_duration;
 use squall_core::words::printable;
 use squall_os::wait_until;
+use squall_runner::store::{RunStatus, Store};
+use squall_runner::{Failure, Invocation};
 
-use crate::failure::{CommandResult, Failure};
-use crate::output::{self, Output};
-use crate::state::{Standing, Store};
+use crate::output::{self, CommandResult, Output};
 
 /// How many ended records a table shows when no limit is given.
 const RECENT: usize = 20;
@@ -38,40 +38,40 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    fn selects(&self, standing: &Standing) -> bool {
-        let is_kind = |kind: &String| standing.kind == *kind || standing.kind.split('.').next() == Some(kind);
+    fn selects(&self, record: &RunStatus) -> bool {
+        let is_kind = |kind: &String| record.kind == *kind || record.kind.split('.').next() == Some(kind);
         (self.status.is_empty()
-            || self.status.iter().any(|status| status.eq_ignore_ascii_case(&word(standing.status))))
+            || self.status.iter().any(|status| status.eq_ignore_ascii_case(&word(record.status))))
             && self.kind.as_ref().is_none_or(is_kind)
-            && self.run_type.as_ref().is_none_or(|run_type| *run_type == word(standing.run_type))
+            && self.run_type.as_ref().is_none_or(|run_type| *run_type == word(record.run_type))
     }
 }
 
-pub(crate) async fn execute(args: &Args, output: Output) -> CommandResult {
-    let store = Store::open()?;
-    let mut standings = Vec::new();
+pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
+    let store = Store::open(invocation)?;
+    let mut statuses = Vec::new();
     let look = || {
         let runs = args.id.as_ref().map_or_else(
             || Ok(store.with(|journal| journal.runs())?),
             |id| store.find(id).map(|run| vec![run]),
         )?;
-        standings = runs.into_iter().map(|run| store.standing(run)).collect::<CommandResult<_>>()?;
-        Ok::<_, Failure>(!standings.iter().any(|standing| standing.awaits_watchdog))
+        statuses = runs.into_iter().map(|run| store.status(run)).collect::<CommandResult<_>>()?;
+        Ok::<_, Failure>(!statuses.iter().any(|record| record.awaits_watchdog))
     };
     wait_until(WATCHDOG_WAIT, look).await?;
     if store.control.is_halted() {
         output::warning("Squall is halted, and refuses new faults until `squall resume`");
     }
-    standings.retain(|standing| args.selects(standing));
-    standings.truncate(args.limit.unwrap_or(usize::MAX));
-    show(&standings, args.id.is_some(), args.limit, output);
+    statuses.retain(|record| args.selects(record));
+    statuses.truncate(args.limit.unwrap_or(usize::MAX));
+    show(&statuses, args.id.is_some(), args.limit, output);
     Ok(Exit::Success)
 }
 
-pub(crate) fn show(standings: &[Standing], is_one: bool, limit: Option<usize>, output: Output) {
-    match standings.first().filter(|_| is_one) {
+pub(crate) fn show(statuses: &[RunStatus], is_one: bool, limit: Option<usize>, output: Output) {
+    match statuses.first().filter(|_| is_one) {
         Some(only) => output.data(&in_full(only), only),
-        None => output.data(&listing(standings, limit.unwrap_or(RECENT)), &standings),
+        None => output.data(&listing(statuses, limit.unwrap_or(RECENT)), &statuses),
     }
 }
 
@@ -103,25 +103,25 @@ fn shorten(note: &str) -> String {
     }
 }
 
-fn listing(standings: &[Standing], most_ended: usize) -> String {
-    let (open, ended): (Vec<_>, Vec<_>) = standings.iter().partition(|standing| standing.is_open());
-    let rows = open.iter().chain(ended.iter().take(most_ended)).map(|standing| {
-        let note = match (&standing.error, standing.deadline, standing.verdict) {
+fn listing(statuses: &[RunStatus], most_ended: usize) -> String {
+    let (open, ended): (Vec<_>, Vec<_>) = statuses.iter().partition(|record| record.is_open());
+    let rows = open.iter().chain(ended.iter().take(most_ended)).map(|record| {
+        let note = match (&record.error, record.deadline, record.verdict) {
             (Some(error), ..) => shorten(error.lines().next().unwrap_or_default()),
-            (_, Some(deadline), _) if standing.is_open() => format!("ends in {}", distance(deadline)),
+            (_, Some(deadline), _) if record.is_open() => format!("ends in {}", distance(deadline)),
             (.., Some(verdict)) => verdict.name().to_owned(),
-            _ if standing.is_open() => "no deadline".to_owned(),
+            _ if record.is_open() => "no deadline".to_owned(),
             _ => String::new(),
         };
-        let what = if standing.name == standing.kind {
-            standing.name.clone()
+        let what = if record.name == record.kind {
+            record.name.clone()
         } else {
-            format!("{} {}", word(standing.run_type), shorten(&standing.name))
+            format!("{} {}", word(record.run_type), shorten(&record.name))
         };
-        vec![standing.id.clone(), word(standing.status), what, distance(standing.created_at), note]
+        vec![record.id.clone(), word(record.status), what, distance(record.created_at), note]
     });
     let rows: Vec<_> = rows.collect();
-    match standings.len() - rows.len() {
+    match statuses.len() - rows.len() {
         _ if rows.is_empty() => "no record matches".to_owned(),
         0 => squall_report::table(&["ID", "STATUS", "WHAT", "AGE", "NOTE"], &rows),
         more => {
@@ -131,25 +131,25 @@ fn listing(standings: &[Standing], most_ended: usize) -> String {
     }
 }
 
-fn in_full(standing: &Standing) -> String {
+fn in_full(record: &RunStatus) -> String {
     let fields = [
-        ("id", Some(standing.id.clone())),
-        ("status", Some(word(standing.status))),
-        ("error", standing.error.clone()),
-        ("type", Some(word(standing.run_type))),
-        ("name", Some(standing.name.clone()).filter(|name| *name != standing.kind)),
-        ("kind", Some(standing.kind.clone())),
-        ("params", Some(standing.params.to_string())),
-        ("effect", standing.effect.as_ref().map(|effect| effect.detail.clone())),
-        ("verdict", standing.verdict.map(|verdict| verdict.name().to_owned())),
-        ("created", Some(time(standing.created_at))),
-        ("deadline", standing.deadline.map(time)),
-        ("ended", standing.ended_at.map(time)),
-        ("runner", standing.pid.map(|pid| format!("process {pid}"))),
+        ("id", Some(record.id.clone())),
+        ("status", Some(word(record.status))),
+        ("error", record.error.clone()),
+        ("type", Some(word(record.run_type))),
+        ("name", Some(record.name.clone()).filter(|name| *name != record.kind)),
+        ("kind", Some(record.kind.clone())),
+        ("params", Some(record.params.to_string())),
+        ("effect", record.effect.as_ref().map(|effect| effect.detail.clone())),
+        ("verdict", record.verdict.map(|verdict| verdict.name().to_owned())),
+        ("created", Some(time(record.created_at))),
+        ("deadline", record.deadline.map(time)),
+        ("ended", record.ended_at.map(time)),
+        ("runner", record.pid.map(|pid| format!("process {pid}"))),
     ];
-    let by_hand = standing.left_behind.iter().map(|left| ("by hand", Some(left.by_hand.clone())));
+    let by_hand = record.left_behind.iter().map(|left| ("by hand", Some(left.by_hand.clone())));
     let lasting =
-        standing.effect.iter().flat_map(|effect| &effect.lasting).map(|what| ("lasting", Some(what.clone())));
+        record.effect.iter().flat_map(|effect| &effect.lasting).map(|what| ("lasting", Some(what.clone())));
     let lines = fields.into_iter().chain(lasting).chain(by_hand).filter_map(|(label, value)| {
         Some(format!(
             "{label:<10}{}\n",

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use squall_core::address::{HostPort, Upstream};
 use squall_core::policy::Need;
 use squall_engine::TlsFiles;
+use squall_runner::Failure;
 
-use crate::failure::{CommandResult, Failure};
+use crate::output::CommandResult;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "TLS")]

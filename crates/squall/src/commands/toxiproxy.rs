@@ -17,14 +17,13 @@ use squall_compat::toxiproxy::{self, Options, Reply, Server};
 use squall_core::exit::Exit;
 use squall_http::server::HttpServer;
 use squall_os::error_text;
+use squall_runner::files::decode_text;
+use squall_runner::{Failure, signals};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use crate::failure::{CommandResult, Failure};
-use crate::load::decode_text;
-use crate::output::{self, Output};
-use crate::{runner, signals};
+use crate::output::{self, CommandResult, Output};
 
 const LARGEST_BODY: usize = 1 << 20;
 const ANSWER_LIMIT: Duration = Duration::from_secs(25);
@@ -77,7 +76,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
     if !address.ip().is_loopback() {
         output::warning(&format!("anyone who can reach {address} can open proxies on this machine"));
     }
-    let seed = args.seed.map_or_else(|| runner::random().map(|bits| i64::from(bits as u32)), Ok)?;
+    let seed = args.seed.map_or_else(|| squall_runner::random().map(|bits| i64::from(bits as u32)), Ok)?;
     let Args { proxy_metrics, runtime_metrics, .. } = args;
     let mut server =
         Server::new(Options { home: address.ip(), seed: seed as u64, proxy_metrics, runtime_metrics });
@@ -145,7 +144,7 @@ fn respond(reply: Reply) -> Response<Full<Bytes>> {
     *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let headers = response.headers_mut();
     headers.extend(reply.content_type.map(|kind| (CONTENT_TYPE, HeaderValue::from_static(kind))));
-    if let Some(id) = runner::new_id().ok().and_then(|id| id.parse().ok()) {
+    if let Some(id) = squall_runner::new_id().ok().and_then(|id| id.parse().ok()) {
         headers.insert(toxiproxy::REQUEST_ID_HEADER, id);
     }
     response

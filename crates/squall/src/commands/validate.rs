@@ -2,11 +2,11 @@
 
 use serde_json::json;
 use squall_core::exit::Exit;
+use squall_runner::Invocation;
+use squall_runner::files::{announce_commands, check_policy};
 
-use crate::failure::CommandResult;
 use crate::flags::{GrantFlags, ScenarioFlags};
-use crate::load::{announce_commands, check_policy, load};
-use crate::output::Output;
+use crate::output::{CommandResult, Output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -16,18 +16,18 @@ pub(crate) struct Args {
     grants: GrantFlags,
 }
 
-pub(crate) fn execute(args: &Args, output: Output) -> CommandResult {
-    let (loaded, shown) = load(&args.scenarios)?;
-    crate::places::check(&loaded, &args.grants.grants())?;
-    check_policy(&loaded, &args.grants.grants())?;
+pub(crate) fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
+    let (loaded, diagnostics) = args.scenarios.load(invocation)?;
+    squall_runner::check_places(&loaded, &args.grants.grants())?;
+    check_policy(invocation, &loaded, &args.grants.grants())?;
     let scenarios = || loaded.iter().map(|each| &each.scenario);
-    scenarios().for_each(announce_commands);
+    scenarios().for_each(|scenario| announce_commands(invocation, scenario));
     let names: Vec<&str> = scenarios().map(|scenario| scenario.experiment.name.as_str()).collect();
-    let warnings: Vec<String> = shown.diagnostics.iter().map(ToString::to_string).collect();
+    let warnings: Vec<String> = diagnostics.iter().map(ToString::to_string).collect();
     let commands: Vec<&str> =
         scenarios().flat_map(|scenario| &scenario.commands).map(|(_, command)| command.written()).collect();
     let mut json =
-        json!({ "valid": true, "name": names.first(), "scenarios": names, "diagnostics": shown.diagnostics });
+        json!({ "valid": true, "name": names.first(), "scenarios": names, "diagnostics": diagnostics });
     if !warnings.is_empty() {
         json["warnings"] = warnings.into();
     }

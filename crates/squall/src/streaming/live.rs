@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use squall_core::policy::Grants;
 use squall_core::units::{Dur, format_duration};
+use squall_runner::signals;
 use squall_web::{MemoryRuns, Mode, RunningServer, Site, check_pull_address, ingest_url};
 
 use super::{Plan, text_variable};
-use crate::failure::CommandResult;
-use crate::{output, serving, signals};
+use crate::output::CommandResult;
+use crate::{output, serving};
 
 /// How long an open page gets to fetch the verdict.
 const LAST_FRAME_LIMIT: Duration = Duration::from_secs(3);

@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 
 use squall_core::Error;
 use squall_core::policy::Grants;
+use squall_runner::{Trust, home};
 use squall_stream::envelope::check_run_id;
 use squall_stream::{Destination, RunStream, Slot, StreamOptions, StreamPlan, is_recording, parse_labels};
 
 pub(crate) use self::flags::StreamFlags;
 pub(crate) use self::live::LiveFlags;
 use self::live::LiveView;
-use crate::failure::CommandResult;
-use crate::{home, output, reports, serving};
+use crate::output::CommandResult;
+use crate::{output, reports, serving};
 
 fn text_variable(name: &str) -> Option<String> {
     home::variable(name).map(|value| value.to_string_lossy().into_owned())
@@ -81,10 +82,10 @@ impl Plan {
     }
 
     /// Gives each run an id and a file of its own, and refuses a file that must not be overwritten.
-    pub(crate) fn slots(&self, runs: usize, protected: &[&Path]) -> CommandResult<Vec<Slot>> {
+    pub(crate) fn slots(&self, runs: usize, protected: &[&Path], trust: Trust) -> CommandResult<Vec<Slot>> {
         let slots = self.streams.slots(runs, protected)?;
         for file in slots.iter().filter_map(Slot::named_file) {
-            reports::check_untrusted(&file, "ndjson", || is_recording(&file))?;
+            reports::check_untrusted(&file, "ndjson", trust, || is_recording(&file))?;
         }
         Ok(slots)
     }

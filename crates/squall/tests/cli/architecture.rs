@@ -33,6 +33,24 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ),
     ("squall-engine", &["squall-core", "squall-http", "squall-lifecycle", "squall-os", "squall-proxy"]),
     ("squall-faults", &["squall-core", "squall-http", "squall-os", "squall-proxy"]),
+    (
+        "squall-runner",
+        &[
+            "squall-compat",
+            "squall-core",
+            "squall-engine",
+            "squall-journal",
+            "squall-k8s",
+            "squall-os",
+            "squall-proxy",
+        ],
+    ),
+    (
+        "squall-daemon",
+        &["squall-compat", "squall-core", "squall-http", "squall-k8s", "squall-os", "squall-runner"],
+    ),
+    ("squall-hub", &["squall-compat", "squall-core", "squall-os", "squall-runner"]),
+    ("squall-mcp", &["squall-compat", "squall-core", "squall-os", "squall-runner"]),
 ];
 
 /// The only mentions of another tool outside `squall-compat`: names that the failpoint protocol fixes.

@@ -6,8 +6,7 @@ use super::Draft;
 use crate::condition::Metric;
 use crate::diagnostic::Invalid;
 use crate::document::{Node, decode};
-use crate::outline::LoadOutline;
-use crate::outline::Phase;
+use crate::outline::{LoadOutline, Phase};
 use crate::scenario::load::{Beginning, LoadEntry};
 use crate::scenario::{Generator, Load, LoadRequest, Pace, Program, Tool, Traffic};
 use crate::secrets::Text;
@@ -15,7 +14,7 @@ use crate::units::format_duration;
 use crate::words::{count, number};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+pub const DEFAULT_LOAD_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_IN_FLIGHT: u32 = 1024;
 const MOST_IN_FLIGHT: u32 = 10_000;
 const RATES: std::ops::RangeInclusive<f64> = 0.01..=100_000.0;
@@ -84,7 +83,7 @@ impl Draft<'_> {
             return None;
         }
         Some(Traffic {
-            timeout: self.at_least_shortest(entry.timeout, node, "timeout").unwrap_or(DEFAULT_TIMEOUT),
+            timeout: self.at_least_shortest(entry.timeout, node, "timeout").unwrap_or(DEFAULT_LOAD_TIMEOUT),
             max_in_flight: self.how_many(
                 entry.max_in_flight.unwrap_or(DEFAULT_IN_FLIGHT),
                 node,

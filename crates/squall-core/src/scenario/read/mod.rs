@@ -12,6 +12,8 @@ mod setup;
 use std::path::Path;
 use std::time::Duration;
 
+pub use self::load::DEFAULT_LOAD_TIMEOUT;
+pub use self::probes::DEFAULT_PROBE_TIMEOUT;
 use super::file::ScenarioFile;
 use super::folders::Folder;
 use super::{Override, Scenario, file_schema, strays};

@@ -18,7 +18,7 @@ use crate::web::{Redirects, StatusPattern};
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(200);
 /// A metric moves only when it is scraped, yet the default baseline and recover phases need a few samples.
 const PASSIVE_INTERVAL: Duration = Duration::from_secs(1);
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
+pub const DEFAULT_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const SHORTEST: Duration = Duration::from_millis(1);
 
 /// A type's name, the keys of its own with the required one first, and its keys under `expect`.
@@ -76,7 +76,7 @@ impl Draft<'_> {
         let is_passive = matches!(entry.probe_type, Some(ProbeType::Prometheus | ProbeType::K8s));
         let usual_interval = if is_passive { PASSIVE_INTERVAL } else { DEFAULT_INTERVAL };
         let interval = self.at_least_shortest(entry.interval, node, "interval").unwrap_or(usual_interval);
-        let timeout = self.at_least_shortest(entry.timeout, node, "timeout").unwrap_or(DEFAULT_TIMEOUT);
+        let timeout = self.at_least_shortest(entry.timeout, node, "timeout").unwrap_or(DEFAULT_PROBE_TIMEOUT);
         let max_in_flight = entry.max_in_flight.map(|most| self.how_many(most, node, "maxInFlight"));
         let Some(check) = self.check(entry, node) else { return };
         match &check {

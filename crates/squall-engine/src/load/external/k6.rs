@@ -70,7 +70,7 @@ impl Stream {
         let told = tokio::select! {
             told = reading => told,
             () = feed.abandon.cancelled() => Ok(()),
-            () = sleep(DRAIN_LIMIT) => Err("exited, but its JSON output did not end".to_owned()).map_err(Error::failed),
+            () = sleep(DRAIN_LIMIT) => Err(Error::failed("exited, but its JSON output did not end")),
         };
         (ending, told)
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rand::TryRng;
 use rand::rngs::SysRng;
 use squall_core::fault::{Holder, Injecting, Leases, Ledger, Undo};
-use squall_core::scenario::{Experiment, Tool};
+use squall_core::scenario::Tool;
 use squall_core::secrets::Redactor;
 use squall_core::{Error, failed};
 use squall_os::{Exec, Keep, Running, error_text};

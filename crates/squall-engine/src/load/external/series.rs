@@ -1,11 +1,11 @@
 //! Reads the `time_series` that vegaload or a command gives as it ends.
 
-use squall_core::percentile::percentile;
-use squall_core::{Error, failed};
 use std::path::Path;
 use std::time::Duration;
 
 use serde::Deserialize;
+use squall_core::percentile::percentile;
+use squall_core::{Error, failed};
 use tokio::io::AsyncReadExt;
 use tokio::time::Instant;
 

@@ -8,13 +8,13 @@ use squall_core::scenario::Override;
 use squall_core::search::Vary;
 use squall_core::units::Percent;
 use squall_core::words::shell_word;
+use squall_runner::files::check_policy;
+use squall_runner::search::Subject;
+use squall_runner::{Failure, Invocation};
 
-use crate::failure::{CommandResult, Failure};
 use crate::flags::{GrantFlags, ScenarioFlags};
-use crate::load::{check_policy, load};
-use crate::output::{self, Output};
+use crate::output::{self, CommandResult, Output};
 use crate::reports;
-use crate::search::Subject;
 
 const WORKFLOW: &str = include_str!("github.yml");
 const FROM_RELEASE: &str = include_str!("from_release.yml");
@@ -92,7 +92,7 @@ fn repository(text: &str) -> Result<String, &'static str> {
 
 impl Github {
     /// What follows `squall find`, if that is asked for. It is checked now, and not only when the job runs.
-    fn search(&self) -> CommandResult<Option<Vec<String>>> {
+    fn search(&self, invocation: &Invocation) -> CommandResult<Option<Vec<String>>> {
         let Some((vary, require)) = self.vary.as_ref().zip(self.require.as_ref()) else { return Ok(None) };
         let range = vary.parse::<Vary>().map_err(|why| Failure::refused(format!("--vary: {why}")))?;
         range.value(require).map_err(|why| Failure::refused(format!("--require: {why}")))?;
@@ -105,14 +105,14 @@ impl Github {
             }
         };
         let varied = Override { path: range.parameter, value: require.clone(), flag: "--vary" };
-        Subject::open(Path::new(&file))?.with([&varied])?;
+        Subject::open(invocation, Path::new(&file))?.with([&varied])?;
         let flags = [format!("--vary={vary}"), format!("--require={require}")].into_iter();
         let precision = self.precision.map(|precision| format!("--precision={precision}"));
         Ok(Some(flags.chain(precision).chain(self.grants.words()).chain(["--".to_owned(), file]).collect()))
     }
 
     /// Reads the named scenarios as the job will. What is wrong is shown as it is found.
-    fn rehearse(&self) -> CommandResult<()> {
+    fn rehearse(&self, invocation: &Invocation) -> CommandResult<()> {
         let paths: Vec<PathBuf> = self.paths.iter().map(PathBuf::from).collect();
         let range = self.vary.as_ref().and_then(|vary| vary.parse::<Vary>().ok());
         let varied = range.map(|range| Override {
@@ -121,10 +121,10 @@ impl Github {
             flag: "--vary",
         });
         let mut flags = ScenarioFlags { paths, overrides: Vec::new(), strict: true };
-        check_policy(&load(&flags)?.0, &self.grants.grants())?;
+        check_policy(invocation, &flags.load(invocation)?.0, &self.grants.grants())?;
         if let Some(varied) = varied {
             flags.overrides.push(varied);
-            check_policy(&load(&flags)?.0, &self.grants.grants())?;
+            check_policy(invocation, &flags.load(invocation)?.0, &self.grants.grants())?;
         }
         Ok(())
     }
@@ -179,10 +179,14 @@ fn step(name: &str, command: &str) -> String {
     format!("      - name: {name}\n        run: |\n          {}\n", command.trim())
 }
 
-pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Output) -> CommandResult {
+pub(crate) fn execute(
+    Args { system: System::Github(args) }: &Args,
+    invocation: &Invocation,
+    output: Output,
+) -> CommandResult {
     let path = Path::new(PATH);
     let grants = args.grants.words();
-    let search = args.search()?;
+    let search = args.search(invocation)?;
     let mut given =
         args.paths.iter().chain(&grants).chain(&args.setup).chain(&args.git).chain(search.iter().flatten());
     // GitHub would evaluate `${{`, and a line break would end the script's block.
@@ -200,22 +204,22 @@ pub(crate) fn execute(Args { system: System::Github(args) }: &Args, output: Outp
     if path.symlink_metadata().is_ok() && !args.force {
         return Err(Failure::error(format!("{PATH} already exists")).help("pass --force to replace it"));
     }
-    if crate::flags::is_untrusted()
+    if invocation.trust.is_untrusted()
         && (args.git.is_some() || args.repository.is_some() || !args.setup.is_empty())
     {
         return Err(Failure::refused("--setup, --git and --repository choose what the workflow runs")
             .help("they are not for --untrusted"));
     }
-    reports::check_untrusted(path, "yml", || false)?;
+    reports::check_untrusted(path, "yml", invocation.trust, || false)?;
     let folder = path.parent().unwrap_or(path);
     std::fs::create_dir_all(folder).map_err(|error| Failure::io("make", folder, &error))?;
     reports::write(path, &args.fill(WORKFLOW, search.as_deref()))?;
     output.data(PATH, &json!({ "path": PATH }));
     // No error, since the job may have files and variables that are not here.
     if !args.paths.is_empty()
-        && let Err(failure) = args.rehearse()
+        && let Err(failure) = args.rehearse(invocation)
     {
-        output::warning(&format!("the job would fail as things are here: {}", failure.message));
+        output::warning(&format!("the job would fail as things are here: {}", failure));
     }
     if args.repository().is_none() && args.git.is_none() {
         output::notice(

@@ -6,8 +6,9 @@ use squall_core::diagnostic::Origin;
 use squall_core::document::{Node, Value, parse_flag_value};
 use squall_core::fault::KindEntry;
 use squall_core::words::{flag_name, quote, suggest};
+use squall_runner::Failure;
 
-use crate::failure::{CommandResult, Failure};
+use crate::output::CommandResult;
 use crate::params::{self, Param};
 
 /// A kind, with its parameters as they were typed.
@@ -101,7 +102,7 @@ pub(crate) fn flags_for(
     for (key, value) in given.iter().filter(|(_, value)| !value.is_null()) {
         let param = known.iter().find(|param| param.name == *key).ok_or_else(|| {
             Failure::refused(format!("`{}` has no parameter {}", kind.about.name, quote(key)))
-                .help(&suggest(key, known.iter().map(|param| param.name.as_str())))
+                .help(suggest(key, known.iter().map(|param| param.name.as_str())))
         })?;
         let values = value.as_array().filter(|_| param.is_repeatable);
         for value in values.map_or(std::slice::from_ref(value), Vec::as_slice) {

@@ -3,35 +3,29 @@
 mod flags;
 
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Source;
-use squall_core::event::{Event, EventKind, RunEnd, Sink};
 use squall_core::exit::Exit;
-use squall_core::fault::{ProxyUse, Resources, Reversal};
+use squall_core::fault::{Resources, Reversal};
 use squall_core::policy::Grants;
-use squall_core::scenario::Protocol;
 use squall_core::units::{Dur, format_duration};
-use squall_core::words::quote;
-use squall_journal::{Journal, RunType, Status};
+use squall_core::{Error, failed};
+use squall_journal::{Journal, Status};
 use squall_k8s::Logins;
-use squall_os::Callers;
-use squall_proxy::RuleError;
+use squall_os::{Callers, ProcessId};
+use squall_runner::files::{Loaded, Problems};
+use squall_runner::home::Home;
+use squall_runner::store::Store;
+use squall_runner::{Admission, Failure, Handover, Invocation, Runner, Trust, by_hand, detached};
 
 pub(crate) use self::flags::flags_for;
 use self::flags::{EntryFlags, TypedFault};
-use super::{dry_run, prepare, status};
-use crate::detached;
-use crate::failure::{CommandResult, Failure};
-use crate::flags::{Caller, GrantFlags, is_untrusted};
-use crate::home::Home;
-use crate::load::{Loaded, Shown, check_policy, reader};
-use crate::output::{self, Output};
-use crate::runner::{self, Runner};
-use crate::state::{Session, Store};
+use super::{dry_run, status};
+use crate::flags::GrantFlags;
+use crate::output::{self, CommandResult, Output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -61,12 +55,12 @@ pub(crate) struct Args {
 #[derive(Clone, Copy)]
 struct Timeout(Option<Duration>);
 
-fn parse_timeout(text: &str) -> Result<Timeout, String> {
+fn parse_timeout(text: &str) -> Result<Timeout, Error> {
     match text.parse::<Dur>() {
         _ if text.eq_ignore_ascii_case("none") => Ok(Timeout(None)),
-        Ok(Dur(Duration::ZERO)) => Err("it would last no time; write `none` for no limit".to_owned()),
+        Ok(Dur(Duration::ZERO)) => Err(failed!("it would last no time; write `none` for no limit")),
         Ok(Dur(timeout)) => Ok(Timeout(Some(timeout))),
-        Err(invalid) => Err(format!("{}; {}", invalid.message, invalid.help)),
+        Err(invalid) => Err(failed!("{}; {}", invalid.message, invalid.help)),
     }
 }
 
@@ -80,114 +74,98 @@ fn parse_id(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// All that the background process needs to know.
+/// A fault as it was asked for. The command and the background process each read it into a scenario.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Job {
-    id: String,
+struct Request {
     name: Option<String>,
     fault: TypedFault,
     entry: EntryFlags,
     timeout: Option<Duration>,
-    is_async: bool,
-    grants: Grants,
     folder: PathBuf,
     callers: Callers,
-    caller: Caller,
-    /// So that a person who has just logged in to a cluster is not asked again.
+}
+
+/// All that the background process needs to know.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Job {
+    id: String,
+    request: Request,
+    handover: Handover,
+    is_async: bool,
+    trust: Trust,
+    ends_with: Option<ProcessId>,
+    /// The logins to clusters, so that a person who has just logged in is not asked again.
     logins: Logins,
 }
 
-impl Job {
-    fn load(&self) -> CommandResult<Loaded> {
-        let registry = crate::kinds::registry();
-        let reader = reader(&registry, &[]);
-        let kind = registry.find(&self.fault.kind)?;
-        let source = Rc::new(Source::default());
-        let mut scenario = reader
-            .read_fault(&kind.about, self.entry.entry(self.fault.params(kind)), self.timeout)
-            .map_err(|diagnostics| {
-                let mut shown = Shown::default();
-                diagnostics.iter().for_each(|diagnostic| shown.show(diagnostic, &source));
-                shown.failure(Exit::Refused, "nothing was created")
+impl Request {
+    fn load(&self, invocation: &Invocation) -> CommandResult<Loaded> {
+        let kind = invocation.registry.find(&self.fault.kind)?;
+        let source = Arc::new(Source::default());
+        let entry = self.entry.entry(self.fault.params(kind));
+        let mut scenario =
+            invocation.reader(&[]).read_fault(&kind.about, entry, self.timeout).map_err(|diagnostics| {
+                let mut problems = Problems::new(invocation);
+                problems.report(diagnostics, &source);
+                problems.failure(Exit::Refused, "nothing was created")
             })?;
         scenario.experiment.name = self.name.clone().unwrap_or(scenario.experiment.name);
-        scenario.has_no_verdict = true;
         let mut resources = Resources::default();
         resources.insert(Arc::new(self.callers.clone()));
         Ok(Loaded { scenario, source, bases: Vec::new(), folder: self.folder.clone(), resources })
     }
 }
 
-fn named_proxy(loaded: &Loaded) -> Option<String> {
-    match loaded.scenario.experiment.faults.first()?.fault.declaration().proxy? {
-        ProxyUse::Named(name) => Some(name),
-        ProxyUse::Inline { .. } => None,
-    }
-}
-
-fn no_such_proxy(name: &str) -> Failure {
-    Failure::error(format!("there is no prepared proxy {}", quote(name)))
-        .help("start one with `squall prepare proxy`, or give --listen and --upstream")
-}
-
-/// Gives the fault the prepared proxy that it names, if it names one.
-fn connect(loaded: &mut Loaded, store: &Store) -> CommandResult<()> {
-    if let Some(name) = named_proxy(loaded) {
-        let proxy = prepare::named(store, &name)?.ok_or_else(|| no_such_proxy(&name))?;
-        let needs_calls = loaded.scenario.experiment.faults[0].fault.declaration().protocol != Some(Protocol::Tcp);
-        if needs_calls && proxy.params["protocol"] == "tcp" {
-            return Err(Failure::error(format!("the proxy {}: {}", quote(&name), RuleError::NotHttp))
-                .help("choose its protocol with `squall prepare proxy --protocol`"));
-        }
-        loaded.resources.insert(Arc::new(squall_proxy::ControlSocket(store.control.socket(proxy.key))));
-    }
-    Ok(())
-}
-
-pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
-    if args.timeout.0.is_none() && is_untrusted() {
+pub(crate) async fn execute(
+    args: Args,
+    ends_with: Option<ProcessId>,
+    invocation: &Invocation,
+    output: Output,
+) -> CommandResult {
+    if args.timeout.0.is_none() && invocation.trust.is_untrusted() {
         return Err(Failure::refused("under --untrusted a fault needs a deadline")
             .help("give --timeout a duration, such as 30s"));
     }
     let unknown = |what: &str, error: std::io::Error| {
         Failure::error(format!("cannot tell {what}: {}", squall_os::error_text(&error)))
     };
-    let mut job = Job {
-        id: args.uid.map_or_else(runner::new_id, Ok)?,
+    let id = args.uid.map_or_else(squall_runner::new_id, Ok)?;
+    let grants = Grants { typed: true, ..args.grants.grants() };
+    let request = Request {
         name: args.spelt,
         fault: args.fault,
         entry: args.entry,
         timeout: args.timeout.0,
-        is_async: args.is_async,
-        grants: Grants { typed: true, ..args.grants.grants() },
         folder: std::env::current_dir().map_err(|error| unknown("the working folder", error))?,
         callers: Callers::of_this_process().map_err(|error| unknown("who called", error))?,
-        caller: Caller::current(),
+    };
+    let mut loaded = request.load(invocation)?;
+    if args.dry_run {
+        squall_runner::check_places(std::slice::from_ref(&loaded), &grants)?;
+        // A dry run makes no journal.
+        let has_journal = by_hand::named_proxy(&loaded).is_some() && Journal::exists(&Home::locate()?);
+        by_hand::connect(&mut loaded, has_journal.then(|| Store::open(invocation)).transpose()?.as_deref())?;
+        return dry_run::execute(&[loaded], &grants, output).await;
+    }
+    let admission = Admission::open(invocation, grants, std::slice::from_ref(&loaded)).await?;
+    let store = &admission.store;
+    by_hand::connect(&mut loaded, Some(store))?;
+    let handover = admission.hand_over(admission.admit(&loaded).await?);
+    let job = Job {
+        id: id.clone(),
+        request,
+        handover,
+        is_async: args.is_async,
+        trust: invocation.trust,
+        ends_with,
         logins: Logins::current(),
     };
-    let mut loaded = job.load()?;
-    crate::places::check(std::slice::from_ref(&loaded), &job.grants)?;
-    if args.dry_run {
-        if let Some(name) = named_proxy(&loaded) {
-            // A dry run makes no journal.
-            let store = Journal::exists(&Home::locate()?).then(Store::open).transpose()?;
-            connect(&mut loaded, store.as_deref().ok_or_else(|| no_such_proxy(&name))?)?;
-        }
-        return dry_run::execute(&[loaded], &job.grants, output).await;
-    }
-    check_policy(std::slice::from_ref(&loaded), &job.grants)?;
-    let store = Store::open()?;
-    runner::tidy(&store).await?;
-    connect(&mut loaded, &store)?;
-    runner::admit(&store, &loaded, &job.grants).await?;
-    let id = job.id.clone();
-    job.logins = Logins::current();
-    let lasting = detached::start(&detached::Job::Create(Box::new(job)), &store.home).await?;
+    let lasting = detached::start("create", &job, &store.home).await?;
 
-    let standing = store.standing_of(&id)?;
-    output.data(&id, &standing);
-    let fault = &loaded.scenario.outline.faults[0];
-    let end = match (standing.deadline, fault.duration) {
+    let record = store.status_of(&id)?;
+    output.data(&id, &record);
+    let fault = &loaded.scenario.experiment.faults[0].outline;
+    let end = match (record.deadline, fault.duration) {
         (Some(deadline), Some(timeout)) => {
             format!("It will be undone in {}, at {}", format_duration(timeout), status::time(deadline))
         }
@@ -196,8 +174,8 @@ pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
         }
         (_, None) => "It has no timeout".to_owned(),
     };
-    let state = if standing.status == Status::Starting { "starting" } else { "active" };
-    output::notice(&squall_core::words::printable(&match (fault.reversal, &standing.effect) {
+    let state = if record.status == Status::Starting { "starting" } else { "active" };
+    output::notice(&squall_core::words::printable(&match (fault.reversal, &record.effect) {
         (Reversal::Irreversible, Some(effect)) => {
             format!("{}: {}. This cannot be undone.", fault.kind, effect.detail)
         }
@@ -217,85 +195,14 @@ pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
 
 /// In the background process: keeps the fault until its time is up or it is destroyed.
 ///
-/// Gives what the fault has done that cannot be undone.
-pub(crate) async fn hold(job: Job) -> CommandResult<Vec<String>> {
-    job.caller.clone().adopt()?;
-    let store = Store::open()?;
-    let mut loaded = job.load()?;
-    connect(&mut loaded, &store)?;
+/// Returns what the fault has done that cannot be undone.
+pub(crate) async fn hold(invocation: &Invocation, job: Job) -> CommandResult<Vec<String>> {
+    let invocation = &invocation.trusting(job.trust);
+    job.ends_with.map(squall_runner::signals::end_with).transpose()?;
+    let store = Store::open(invocation)?;
+    let mut loaded = job.request.load(invocation)?;
+    by_hand::connect(&mut loaded, Some(&store))?;
     job.logins.adopt();
-    let runner = Runner::new(store, job.grants)?;
-    let session = runner.begin(job.id, RunType::Create, &loaded.scenario)?;
-    if job.is_async {
-        detached::confirm(Vec::new());
-    }
-    let acts_once = loaded.scenario.outline.faults[0].reversal == Reversal::Irreversible;
-    let mut keeper = Keeper {
-        session: session.clone(),
-        timeout: job.timeout,
-        acts_once,
-        is_awaited: !job.is_async,
-        has_started: false,
-        lasting: Vec::new(),
-    };
-    let result = runner.perform(&session, &loaded, None, &mut keeper).await?;
-    let mut message = match &result.outcome {
-        RunEnd::Failed { reason, .. } | RunEnd::Refused { reason } => reason.clone(),
-        _ if keeper.has_started && result.left_behind.is_empty() => return Ok(keeper.lasting),
-        RunEnd::Interrupted { reason } => format!("the fault was interrupted ({reason})"),
-        RunEnd::Completed => "the fault was ended".to_owned(),
-    };
-    for left in &result.left_behind {
-        message += &format!("\n{}", output::describe_leftover(&session.id, left));
-    }
-    Err(Failure::new(
-        if result.exit() == Exit::Success || result.exit() == Exit::Inconclusive {
-            Exit::Interrupted
-        } else {
-            result.exit()
-        },
-        message,
-    ))
-}
-
-/// Follows the run: answers the command once the fault is active, and ends the run when there is no fault left to keep.
-struct Keeper {
-    session: Arc<Session>,
-    timeout: Option<Duration>,
-    acts_once: bool,
-    is_awaited: bool,
-    has_started: bool,
-    lasting: Vec<String>,
-}
-
-impl Sink for Keeper {
-    fn event(&mut self, event: &Event) {
-        self.has_started |= matches!(event.kind, EventKind::FaultStarted { .. });
-        match &event.kind {
-            EventKind::FaultStarted { .. } if self.acts_once => self.session.stop(RunEnd::Completed),
-            EventKind::FaultStarted { .. } => {
-                let session = self.session.clone();
-                let timeout = self.timeout;
-                let is_awaited = self.is_awaited;
-                let lasting = self.lasting.clone();
-                tokio::spawn(async move {
-                    match session.mark_active(timeout) {
-                        Err(failure) => session.stop(RunEnd::failed(failure.message)),
-                        // Nobody would know its id.
-                        Ok(()) if is_awaited && !detached::confirm(lasting) => {
-                            session.stop(RunEnd::Interrupted {
-                                reason: "`create` was ended before it could print the id".to_owned(),
-                            });
-                        }
-                        Ok(()) => {}
-                    }
-                });
-            }
-            EventKind::FaultMeasured { effect, .. } => self.lasting.clone_from(&effect.lasting),
-            EventKind::FaultLost { reason, .. } => {
-                self.session.stop(RunEnd::failed(reason))
-            }
-            _ => {}
-        }
-    }
+    let (admission, admitted) = job.handover.take_up(store, &loaded);
+    by_hand::hold(&Runner::new(admission)?, job.id, admitted, job.is_async).await
 }

@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 
 use anstyle::Style;
 use squall_core::exit::Exit;
+use squall_runner::{Failure, Invocation};
 
 use self::shop::Build;
 use super::run;
-use crate::failure::{CommandResult, Failure};
 use crate::flags::ScenarioFlags;
-use crate::output::{self, Output};
+use crate::output::{self, CommandResult, Output};
 use crate::reports::{self, ReportFlags};
 
 /// The same as the one in `examples`, which a package of this crate would not have.
@@ -62,19 +62,19 @@ enum Service {
     },
 }
 
-pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
+pub(crate) async fn execute(args: Args, invocation: &Invocation, output: Output) -> CommandResult {
     match args.service {
-        Some(Service::Find) => searches::find(&args.out_dir, output).await,
-        Some(Service::Explore) => searches::explore(&args.out_dir, output).await,
+        Some(Service::Find) => searches::find(&args.out_dir, invocation, output).await,
+        Some(Service::Explore) => searches::explore(&args.out_dir, invocation, output).await,
         Some(Service::Shop { listen, payments, prices, build }) => {
             shop::serve_shop(listen, payments, prices, build).await
         }
         Some(Service::Payments { listen }) => shop::serve_payments(listen).await,
-        None => show(&args.out_dir, output).await,
+        None => show(&args.out_dir, invocation, output).await,
     }
 }
 
-async fn show(folder: &Path, output: Output) -> CommandResult {
+async fn show(folder: &Path, invocation: &Invocation, output: Output) -> CommandResult {
     let acts = [
         ("naive", "waits for payments however long it takes", Exit::Violated),
         ("resilient", "waits 250ms, then queues the charge", Exit::Success),
@@ -93,7 +93,7 @@ async fn show(folder: &Path, output: Output) -> CommandResult {
             },
             ..run::Args::default()
         };
-        for ran in run::run_all(&args, output).await?.0 {
+        for ran in run::run_all(&args, invocation, output).await?.0 {
             if ran.exit() != expected {
                 let message = format!(
                     "the demo stopped: the {build} shop's run gave exit {}, not {}",

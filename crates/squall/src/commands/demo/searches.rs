@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use squall_core::exit::Exit;
 use squall_core::units::{Dur, Percent};
+use squall_runner::{Failure, Invocation};
 
 use super::write_scenario;
 use crate::commands::{explore, find};
-use crate::failure::{CommandResult, Failure};
-use crate::output::{self, Output};
-use crate::search::SearchFlags;
+use crate::flags::SearchFlags;
+use crate::output::{self, CommandResult, Output};
 
 const RANGE: &str = "slow.delay=10ms..5s";
 
@@ -20,7 +20,7 @@ fn flags(folder: &Path, command: &str, text: &str, more: &str) -> CommandResult<
     Ok(SearchFlags { file, out_dir: folder.to_owned(), ..SearchFlags::default() })
 }
 
-pub(super) async fn find(folder: &Path, output: Output) -> CommandResult {
+pub(super) async fn find(folder: &Path, invocation: &Invocation, output: Output) -> CommandResult {
     output::notice("The shop gives up on payments after a while. How slow may payments be?\n");
     let search = flags(folder, "find", include_str!("find.yaml"), &format!("--vary {RANGE}"))?;
     let args = find::Args {
@@ -29,21 +29,21 @@ pub(super) async fn find(folder: &Path, output: Output) -> CommandResult {
         require: None,
         search,
     };
-    find::execute(&args, output).await
+    find::execute(&args, invocation, output).await
 }
 
-pub(super) async fn explore(folder: &Path, output: Output) -> CommandResult {
+pub(super) async fn explore(folder: &Path, invocation: &Invocation, output: Output) -> CommandResult {
     output::notice("The shop has four dependencies. Which of them can take it down?\n");
     let search = flags(folder, "explore", include_str!("explore.yaml"), "--duration 800ms")?;
     let args = explore::Args {
         depth: 2,
         auto: true,
-        budget: explore::Budget::NONE,
+        budget: squall_runner::search::Budget::NONE,
         duration: Dur(Duration::from_millis(800)),
         search,
     };
     // Findings are what it is there to show.
-    explore::execute(&args, output)
+    explore::execute(&args, invocation, output)
         .await
         .map(|exit| if exit == Exit::Violated { Exit::Success } else { exit })
 }

@@ -10,10 +10,11 @@ use hyper::header::HOST;
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use squall_http::server::{HttpServer, response};
+use squall_runner::Failure;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use crate::failure::{CommandResult, Failure};
+use crate::output::CommandResult;
 
 const SERVER: HttpServer = HttpServer { accept_pause: Duration::from_millis(15), ..HttpServer::UNLIMITED };
 const CHARGE_TIME: Duration = Duration::from_millis(15);

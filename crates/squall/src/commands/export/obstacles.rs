@@ -7,11 +7,11 @@ use squall_core::exit::Exit;
 use squall_core::fault::{Scope, Surface};
 use squall_core::policy::Need;
 use squall_core::scenario::{Generator, Scenario};
-use squall_core::words::{printable, quote};
+use squall_core::words::quote;
+use squall_runner::Invocation;
+use squall_runner::files::{Loaded, LoadedFile, Problems};
 
-use crate::failure::CommandResult;
-use crate::load::{Loaded, LoadedFile, Shown};
-use crate::output;
+use crate::output::CommandResult;
 
 const FILE_KEYS: [&str; 4] = ["caFile", "certFile", "keyFile", "generateCa"];
 const ENV_HELP: &str = "put the variable in a Secret, and pass `--env-from SECRET`";
@@ -19,10 +19,12 @@ const SECRET_HELP: &str = "in a `squall/v1` file, write `${env:NAME}` with no de
     put NAME in a Secret, and pass `--env-from SECRET`";
 
 pub(super) fn check(
+    invocation: &Invocation,
     LoadedFile { loaded, source, documents, .. }: &LoadedFile,
     has_env: bool,
 ) -> CommandResult<()> {
     let mut found = Diagnostics::default();
+    let mut problems = Problems::new(invocation);
     let mut secrets = Diagnostics::default();
     for document in documents {
         in_text(document, has_env, &mut found);
@@ -31,17 +33,14 @@ pub(super) fn check(
         }
     }
     if secrets.has_errors() {
-        // Without their lines, which hold the secrets.
-        let diagnostics =
-            secrets.into_sorted().iter().map(|secret| secret.locate(source)).collect::<Vec<_>>();
-        diagnostics.iter().for_each(|secret| output::error(&printable(&secret.to_string())));
-        return Err(Shown { diagnostics }.failure(Exit::Error, "this cannot run as a Job"));
+        problems.report_unquoted(secrets.into_sorted(), source);
+        return Err(problems.failure(Exit::Error, "this cannot run as a Job"));
     }
     for Loaded { scenario, .. } in loaded {
         in_faults(scenario, &mut found);
         in_addresses(scenario, &mut found);
         // Another tool's file may use variables that it does not mention.
-        let mut targets = scenario.outline.probes.iter().map(|probe| &probe.target);
+        let mut targets = scenario.experiment.probes.iter().map(|probe| &probe.outline.target);
         if let Some(target) =
             targets.find(|target| lacks_default(target)).filter(|_| !has_env && !found.has_errors())
         {
@@ -51,9 +50,8 @@ pub(super) fn check(
     if !found.has_errors() {
         return Ok(());
     }
-    let mut shown = Shown::default();
-    found.into_sorted().iter().for_each(|obstacle| shown.show(obstacle, source));
-    Err(shown.failure(Exit::Error, "this cannot run as a Job"))
+    problems.report(found.into_sorted(), source);
+    Err(problems.failure(Exit::Error, "this cannot run as a Job"))
 }
 
 fn lacks_default(text: &str) -> bool {
@@ -83,17 +81,20 @@ fn in_faults(scenario: &Scenario, found: &mut Diagnostics) {
     for (_, origin) in scenario.needs.iter().filter(|(need, _)| *need == Need::Commands) {
         found.error(origin, "a Job cannot run commands", "Squall's image has no shell and no other program");
     }
-    for (outline, fault) in scenario.outline.faults.iter().zip(&scenario.experiment.faults) {
+    for fault in &scenario.experiment.faults {
         let needs_machine = matches!(fault.acts_on, Surface::Machine | Surface::Containers);
         let message = match &fault.scope.container {
             Some(_) => "a Job cannot reach Docker's containers".to_owned(),
             None if !needs_machine || fault.scope != Scope::default() => continue,
             None => {
-                format!("`{}` acts on a machine, and a Job has only its own unprivileged pod", outline.kind)
+                format!(
+                    "`{}` acts on a machine, and a Job has only its own unprivileged pod",
+                    fault.outline.kind
+                )
             }
         };
         let help = "use a `k8s.*` kind or `in: {pods: …}`, or run it with `squall run`";
-        found.error(&Origin::Unknown, format!("fault {}: {message}", quote(&outline.name)), help);
+        found.error(&Origin::Unknown, format!("fault {}: {message}", quote(&fault.outline.name)), help);
     }
 }
 
@@ -105,7 +106,9 @@ fn in_addresses(scenario: &Scenario, found: &mut Diagnostics) {
     let called = (scenario.experiment.probes.iter().filter_map(|probe| probe.check.address()))
         .chain(requests.map(|request| request.url.address()))
         .chain(scenario.environment.proxies.iter().map(|proxy| proxy.upstream.address()));
-    let is_own = |address: &HostPort| scenario.environment.proxies.iter().any(|proxy| address.may_reach(&proxy.listen));
+    let is_own = |address: &HostPort| {
+        scenario.environment.proxies.iter().any(|proxy| address.may_reach(&proxy.listen))
+    };
     for address in called.filter(|address| Need::for_address(address).is_empty() && !is_own(address)) {
         let message = format!("{address} would be the Job's own pod, where nothing listens");
         found.error(&Origin::Unknown, message, "use the address of a Service");

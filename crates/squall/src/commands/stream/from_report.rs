@@ -6,12 +6,13 @@ use serde::Serialize;
 use squall_core::exit::Exit;
 use squall_core::result::Point;
 use squall_core::words::count;
+use squall_runner::Trust;
+use squall_runner::files::decode_text;
 use squall_stream::{foreign_points, from_report, is_recording};
 
-use crate::failure::CommandResult;
-use crate::load::decode_text;
-use crate::output::{self, Output};
-use crate::{recorded, reports, streaming};
+use crate::output::{self, CommandResult, Output};
+use crate::reports::recorded;
+use crate::{reports, streaming};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -38,7 +39,7 @@ struct Written<'a> {
     events: usize,
 }
 
-pub(super) fn execute(args: Args, output: Output) -> CommandResult {
+pub(super) fn execute(args: Args, trust: Trust, output: Output) -> CommandResult {
     let options = streaming::options(args.run_id, &args.label, args.samples)?;
     let mut report = recorded::read(&args.report)?;
     if report.foreign_tool.is_some() {
@@ -49,7 +50,7 @@ pub(super) fn execute(args: Args, output: Output) -> CommandResult {
         events.iter().for_each(|event| output::line(&event.to_line()));
         return Ok(Exit::Success);
     };
-    reports::check_untrusted(path, "ndjson", || is_recording(path))?;
+    reports::check_untrusted(path, "ndjson", trust, || is_recording(path))?;
     reports::check([path], &[&args.report])?;
     reports::write(path, &events.iter().map(|event| event.to_line() + "\n").collect::<String>())?;
     let text = format!("wrote {} to {}", count(events.len() as u64, "event"), path.display());

@@ -6,9 +6,9 @@ mod replay;
 mod validate;
 
 use squall_core::exit::Exit;
+use squall_runner::Trust;
 
-use crate::failure::CommandResult;
-use crate::output::{Output, print_json};
+use crate::output::{CommandResult, Output, print_json};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -35,9 +35,9 @@ enum Command {
     Schema,
 }
 
-pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
+pub(crate) async fn execute(args: Args, trust: Trust, output: Output) -> CommandResult {
     match args.command {
-        Command::FromReport(args) => from_report::execute(args, output),
+        Command::FromReport(args) => from_report::execute(args, trust, output),
         Command::Validate(args) => Ok(validate::execute(&args, output)),
         Command::Replay(args) => replay::execute(args, output).await,
         Command::Receive(args) => receive::execute(args, output).await,

@@ -9,8 +9,7 @@ use squall_stream::RECORDINGS;
 use squall_stream::envelope::Envelope;
 use squall_web::{Ingest, Mode, Recordings, Site};
 
-use crate::failure::CommandResult;
-use crate::output::{self, Output};
+use crate::output::{self, CommandResult, Output};
 use crate::serving;
 
 #[derive(clap::Args)]

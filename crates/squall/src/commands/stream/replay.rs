@@ -10,9 +10,8 @@ use squall_stream::Destination;
 use squall_stream::envelope::check_run_id;
 use squall_web::{Pace, Replay};
 
-use crate::failure::CommandResult;
-use crate::output::{self, Output};
-use crate::{runner, serving};
+use crate::output::{self, CommandResult, Output};
+use crate::serving;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7070";
 
@@ -74,7 +73,8 @@ pub(super) async fn execute(args: Args, output: Output) -> CommandResult {
     let mut exit = Exit::Success;
     let mut results = Vec::new();
     for id in replay.run_ids.iter().filter(|_| !destinations.is_empty()) {
-        let new_id = if args.fresh { runner::new_id()? } else { args.run_id.as_ref().unwrap_or(id).clone() };
+        let new_id =
+            if args.fresh { squall_runner::new_id()? } else { args.run_id.as_ref().unwrap_or(id).clone() };
         let pushed = replay.push(id, new_id, args.fresh, &destinations).await;
         if pushed.errors.is_empty() {
             output.text(&format!("{}: pushed {}", pushed.run_id, count(pushed.events, "event")));

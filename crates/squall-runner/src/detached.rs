@@ -1,0 +1,69 @@
+//! Work that goes on after its command has returned: a created fault, or a prepared proxy.
+//!
+//! The command starts `squall hold` in a session of its own, hands it the job on stdin, where other
+//! users cannot see it, and reads how it goes from its stdout.
+
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use squall_core::exit::Exit;
+use squall_os::{detach, error_text, own_command};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::Command;
+
+use crate::failure::{Failure, Result};
+use crate::home::Home;
+
+const LARGEST_MESSAGE: u64 = 8 << 20;
+/// Longer than the engine lets a fault take to start and to be undone again.
+const START_LIMIT: Duration = Duration::from_secs(1_500);
+
+/// The one answer that the command waits for. A success says what the job has done that cannot be undone.
+type Answer = Result<Vec<String>, Failure>;
+
+/// Starts `squall hold NAME` with the job, and returns when that has answered.
+pub async fn start(name: &str, job: &impl Serialize, home: &Home) -> Result<Vec<String>> {
+    let exchange = async {
+        let mut command = own_command("hold");
+        detach(&mut command).arg(name).env("SQUALL_HOME", home.path());
+        // It has another working folder, from which a relative path would lead elsewhere.
+        let kubeconfig = std::env::join_paths(squall_k8s::kubeconfig_files()).ok();
+        let is_set = crate::home::variable("KUBECONFIG").is_some();
+        command
+            .envs(kubeconfig.filter(|files| is_set && !files.is_empty()).map(|files| ("KUBECONFIG", files)));
+        let mut child = Command::from(command).spawn()?;
+        let (mut stdin, stdout) =
+            child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        stdin.write_all(&serde_json::to_vec(job)?).await?;
+        drop(stdin);
+        let mut line = String::new();
+        BufReader::new(stdout.take(LARGEST_MESSAGE)).read_line(&mut line).await?;
+        serde_json::from_str::<Answer>(&line)
+            .map_err(|_| io::Error::other("it died; `squall status` shows what became of its work"))
+    };
+    let answer =
+        tokio::time::timeout(START_LIMIT, exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    answer.map_err(|error| {
+        Failure::error(format!("no answer from the background process: {}", error_text(&error)))
+    })?
+}
+
+/// Tells the command that all is well. False if it is no longer listening.
+pub fn confirm(lasting: Vec<String>) -> bool {
+    answer(&Ok(lasting))
+}
+
+fn answer(answer: &Answer) -> bool {
+    serde_json::to_string(answer).is_ok_and(|line| writeln!(io::stdout(), "{line}").is_ok())
+}
+
+/// In the background process: reads the job, does `work` with it, and answers if that has not been done yet.
+pub async fn hold<Job: DeserializeOwned>(work: impl AsyncFnOnce(Job) -> Answer) -> Result<Exit> {
+    let job = serde_json::from_reader(io::stdin().take(LARGEST_MESSAGE));
+    let held = work(job.map_err(|_| Failure::refused("`hold` is started by `create` and `prepare`"))?).await;
+    // If the job has answered already, nobody reads this.
+    answer(&held);
+    held.map(|_| Exit::Success)
+}

@@ -1,0 +1,34 @@
+//! Admits and runs scenarios, and keeps the rollback guarantee.
+//!
+//! A run goes through three steps. [`files`] reads a scenario. [`Admission`] checks it against policy, a halt and the
+//! claims of other runs, and gives back an [`Admitted`]. [`Runner`] accepts only that, and runs it with a journal
+//! and a watchdog, which are in [`store`].
+//!
+//! Nothing here prints. What a person should hear goes to the [`Invocation`] as a [`Notice`].
+//! This crate is internal to the `squall` binary and offers no stable Rust API.
+
+mod admission;
+mod audit;
+pub mod by_hand;
+pub mod detached;
+mod failure;
+pub mod files;
+pub mod halt;
+pub mod home;
+mod invocation;
+pub mod marks;
+mod notice;
+mod places;
+mod random;
+mod runner;
+pub mod search;
+pub mod signals;
+pub mod store;
+
+pub use admission::{Admission, Admitted, Handover, ONLY_PLANNED, plan, rehearse};
+pub use failure::{Failure, Result};
+pub use invocation::{Invocation, Trust};
+pub use notice::{Level, Notice};
+pub use places::check_places;
+pub use random::{new_id, random};
+pub use runner::{Both, Runner};

@@ -1,0 +1,73 @@
+//! The faults that `explore` makes for a file's proxies.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use squall_core::document::{Node, expand_env};
+use squall_core::scenario::{DEFAULT_LOAD_TIMEOUT, DEFAULT_PROBE_TIMEOUT};
+use squall_core::units::{Dur, format_duration};
+
+use crate::invocation::Invocation;
+
+/// How many faults are made for each proxy.
+pub(super) const WAYS: usize = 4;
+const MARGIN: Duration = Duration::from_millis(500);
+
+pub(super) fn for_proxies(invocation: &Invocation, document: &Node, duration: Dur) -> Node {
+    // What is wrong with a variable is told when the whole is read.
+    let mut document = document.clone();
+    expand_env(&mut document, &*invocation.variables, &mut Default::default(), &mut Default::default());
+    // The delay outlasts every caller, so that only a timeout of the service's own can save it.
+    let delay = format_duration(longest_timeout(&document) + MARGIN);
+    let faults = document.items("proxies").iter().flat_map(|proxy| {
+        let ways: [_; WAYS] =
+            if proxy.get_str("protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("tcp")) {
+                [
+                    ("down", "tcp.reset", json!({ "direction": "both" })),
+                    ("slow", "tcp.latency", json!({ "delay": delay })),
+                    ("failing", "tcp.limit", json!({ "bytes": "1B" })),
+                    ("lost-response", "tcp.blackhole", json!({})),
+                ]
+            } else {
+                [
+                    ("down", "http.reset", json!({})),
+                    ("slow", "http.latency", json!({ "delay": delay })),
+                    ("failing", "http.status-inject", json!({ "code": 503 })),
+                    ("lost-response", "http.lost-response", json!({})),
+                ]
+            };
+        let name = proxy.get("name").and_then(Node::text).map_or("", |name| name.written());
+        let duration = format_duration(duration.0);
+        ways.map(|(way, kind, mut params)| {
+            params["proxy"] = name.into();
+            json!({ "name": format!("{name}-{way}"), "kind": kind, "duration": duration, "params": params })
+        })
+    });
+    Node::from_json(&faults.collect::<Value>())
+}
+
+/// How long the most patient of the probes and the load waits for an answer.
+fn longest_timeout(document: &Node) -> Duration {
+    let probes = document.items("probes").iter().map(|probe| (probe, DEFAULT_PROBE_TIMEOUT));
+    let callers = probes.chain(document.get("load").map(|load| (load, DEFAULT_LOAD_TIMEOUT)));
+    let timeouts = callers.map(|(caller, default)| {
+        caller
+            .get_str("timeout")
+            .and_then(|timeout| timeout.parse::<Dur>().ok())
+            .map_or(default, |timeout| timeout.0)
+    });
+    timeouts.max().unwrap_or(DEFAULT_PROBE_TIMEOUT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_fault_outlasts_the_default_timeouts_too() {
+        let longest = |document| longest_timeout(&Node::from_json(&document)).as_secs();
+        assert_eq!(longest(json!({ "probes": [{ "url": "x" }] })), 2);
+        assert_eq!(longest(json!({ "probes": [{ "timeout": "1s" }], "load": { "rate": 1 } })), 5);
+        assert_eq!(longest(json!({ "probes": [{ "timeout": "9s" }], "load": { "timeout": "1s" } })), 9);
+    }
+}

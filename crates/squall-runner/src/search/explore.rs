@@ -1,0 +1,267 @@
+//! Finds the smallest sets of faults that take the service down.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use squall_core::document::{Node, Value};
+use squall_core::exit::Exit;
+use squall_core::result::Verdict;
+use squall_core::scenario::Scenario;
+use squall_core::search::{
+    self, Candidate, Dependency, Exploration, Explorer, Finding, Grade, MOST_COMBINATIONS, Trial,
+};
+use squall_core::units::Dur;
+use squall_core::words::{count, quote};
+
+use super::subject::Subject;
+use super::trial_runner::{Finished, Stop, TrialRunner};
+use super::{SearchOptions, candidates};
+use crate::failure::{Failure, Result};
+use crate::files::Loaded;
+use crate::invocation::Invocation;
+
+/// A result lists at most this many of the sets that were not tried.
+const MOST_LISTED: usize = 50;
+
+pub struct ExploreOptions {
+    pub search: SearchOptions,
+    /// The most faults to combine.
+    pub depth: usize,
+    pub budget: Budget,
+    /// Whether to make faults for each proxy even if the file has faults of its own.
+    pub makes_own_faults: bool,
+    /// How long each of the faults that are made lasts.
+    pub duration: Dur,
+}
+
+/// No trial starts after this much time, or after this many trials.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    time: Duration,
+    trials: usize,
+}
+
+impl Budget {
+    pub const NONE: Self = Self { time: Duration::MAX, trials: usize::MAX };
+}
+
+impl FromStr for Budget {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match (text.trim().parse(), text.parse()) {
+            (Ok(trials @ 1..), _) => Ok(Self { trials, ..Self::NONE }),
+            (_, Ok(Dur(time))) if !time.is_zero() => Ok(Self { time, ..Self::NONE }),
+            _ => Err("write a duration such as 10m, or a number of trials"),
+        }
+    }
+}
+
+/// A search whose file has been checked. A set of faults is given by their places in `names`.
+pub struct Explore {
+    options: ExploreOptions,
+    subject: Subject,
+    /// The scenario with all its faults.
+    whole: Loaded,
+    candidates: Vec<Candidate>,
+    names: Vec<String>,
+    explorer: Explorer,
+}
+
+impl Explore {
+    /// Reads the scenario, and makes its faults if it has none. Starts nothing.
+    pub fn prepare(invocation: &Invocation, options: ExploreOptions) -> Result<Self> {
+        let mut subject = Subject::open(invocation, &options.search.file)?;
+        let written = subject.document.get("faults");
+        let has_none =
+            written.is_none_or(|faults| matches!(&faults.value, Value::List(all) if all.is_empty()));
+        let makes_own_faults = options.makes_own_faults || has_none;
+        if options.makes_own_faults && subject.document.items("proxies").is_empty() {
+            return Err(Failure::refused("--auto makes faults for the file's `proxies`, and it has none")
+                .help("list a proxy for each dependency, or leave out --auto"));
+        }
+        if makes_own_faults {
+            subject
+                .document
+                .set("faults", candidates::for_proxies(invocation, &subject.document, options.duration));
+        }
+        subject.document = subject.with(&options.search.overrides)?;
+        let whole = subject.read(subject.document.clone(), &options.search, true)?;
+        let candidates = candidates_of(&whole.scenario, makes_own_faults)?;
+        let explorer = Explorer::new(candidates.clone(), options.depth).ok_or_else(|| {
+            Failure::refused(format!("there are more than {MOST_COMBINATIONS} combinations"))
+                .help("lower --depth, or list fewer faults")
+        })?;
+        let names = whole.scenario.experiment.faults.iter().map(|fault| fault.outline.name.clone()).collect();
+        Ok(Self { options, subject, whole, candidates, names, explorer })
+    }
+
+    /// Runs the trials, and returns the result with the exit code for it.
+    ///
+    /// `save` stores a finding, given as a document and the names of its faults, and returns where it is.
+    pub async fn run(
+        mut self,
+        save: impl FnMut(&Node, &[String]) -> Result<String>,
+    ) -> Result<(Exploration, Exit)> {
+        let mut runner =
+            TrialRunner::open(&self.subject.invocation, &self.whole, &self.options.search, false).await?;
+        let stop = self.run_trials(&mut runner).await.err();
+        let Finished { trials, outlived, stopped, exit } = runner.finish(stop).await;
+
+        let explorer = &self.explorer;
+        let scenario = &self.whole.scenario;
+        let findings =
+            self.findings(&trials, outlived.as_ref(), save).map_err(|failure| failure.at_least(exit))?;
+        let unsettled: Vec<_> = explorer.unsettled().map(|set| self.names_of(set)).collect();
+        let has_shown_all = explorer.next().is_none()
+            && unsettled.is_empty()
+            && trials.iter().any(|trial| trial.verdict == Verdict::Held);
+        let (verdict, summary) = match (findings.len() as u64, count(trials.len() as u64, "trial")) {
+            (0, trials) if has_shown_all => (Exit::Success, format!("no failure found in {trials}")),
+            (0, trials) => (Exit::Inconclusive, format!("inconclusive after {trials}")),
+            (found, trials) => (Exit::Violated, format!("{} in {trials}", count(found, "finding"))),
+        };
+        let dependencies = scenario.environment.proxies.iter().enumerate().map(|(place, proxy)| Dependency {
+            proxy: proxy.name.clone(),
+            grade: grade(explorer, scenario, &self.candidates, place),
+        });
+        let result = Exploration {
+            name: scenario.experiment.name.clone(),
+            summary,
+            findings,
+            dependencies: dependencies.collect(),
+            candidates: self.names.clone(),
+            unsettled,
+            untried_count: explorer.untried().count(),
+            untried: explorer.untried().take(MOST_LISTED).map(|set| self.names_of(set)).collect(),
+            stopped: stopped.or_else(|| explorer.next().map(|_| "the budget was spent".to_owned())),
+            trials,
+        };
+        Ok((result, exit.max(verdict)))
+    }
+
+    /// The document with only the faults of `set`.
+    fn with_only(&self, set: &[usize]) -> Node {
+        let mut document = self.subject.document.clone();
+        let faults =
+            set.iter().filter_map(|member| self.subject.document.items("faults").get(*member)).cloned();
+        document.set(
+            "faults",
+            Node { origin: document.origin_of("faults").clone(), value: Value::List(faults.collect()) },
+        );
+        document
+    }
+
+    fn names_of(&self, set: &[usize]) -> Vec<String> {
+        set.iter().map(|member| self.names[*member].clone()).collect()
+    }
+
+    fn set_of(&self, names: &[String]) -> Vec<usize> {
+        (0..self.names.len()).filter(|member| names.contains(&self.names[*member])).collect()
+    }
+
+    async fn run_trials(&mut self, runner: &mut TrialRunner) -> Result<(), Stop> {
+        let Budget { time, trials } = self.options.budget;
+        while let Some(ask) =
+            self.explorer.next().filter(|_| runner.elapsed() < time && runner.trials.len() < trials)
+        {
+            let (trial, goes_on) = runner
+                .run(&self.subject.read(self.with_only(&ask.what), &self.options.search, false)?, None)
+                .await?;
+            trial.confirmation = ask.is_confirmation;
+            let landed = self.set_of(&trial.landed);
+            self.explorer.note(&ask.what, trial.verdict, &landed);
+            let remaining = self
+                .explorer
+                .untried()
+                .count()
+                .max(self.explorer.next().map_or(0, |_| 1))
+                .min(trials - runner.trials.len());
+            runner.tell(
+                &self.names_of(&ask.what).join(" + "),
+                remaining,
+                time.saturating_sub(runner.elapsed()),
+            );
+            goes_on?;
+        }
+        Ok(())
+    }
+
+    /// Saves each finding as a scenario. `outlived` is the trial from which the system did not recover.
+    fn findings(
+        &self,
+        trials: &[Trial],
+        outlived: Option<&Trial>,
+        mut save: impl FnMut(&Node, &[String]) -> Result<String>,
+    ) -> Result<Vec<Finding>> {
+        let mut failures = self.explorer.failures();
+        let outlived = outlived.map(|trial| self.set_of(&trial.faults));
+        if let Some(set) =
+            outlived.clone().filter(|set| !failures.iter().any(|failure| failure.sets.contains(set)))
+        {
+            failures.push(search::Failure { sets: vec![set], is_confirmed: false });
+        }
+        let mut findings = Vec::new();
+        for search::Failure { mut sets, is_confirmed } in failures {
+            sets.sort_by_key(|set| Some(set) != outlived.as_ref());
+            let faults = self.names_of(&sets[0]);
+            let cause =
+                trials.iter().filter(|trial| trial.faults == faults).find_map(|trial| trial.cause.clone());
+            let scenario = save(&self.with_only(&sets[0]), &faults)?;
+            let has_outlived = outlived.as_ref() == Some(&sets[0]);
+            findings.push(Finding {
+                faults,
+                scenario,
+                cause: cause.unwrap_or_else(|| "its health afterwards".to_owned()),
+                alike: sets[1..].iter().map(|set| self.names_of(set)).collect(),
+                confirmed: is_confirmed && !has_outlived,
+                outlived: has_outlived,
+            });
+        }
+        Ok(findings)
+    }
+}
+
+fn candidates_of(scenario: &Scenario, are_ours: bool) -> Result<Vec<Candidate>> {
+    let faults = scenario.experiment.outline().faults;
+    if let Some((_, twice)) = faults
+        .iter()
+        .enumerate()
+        .find(|(place, fault)| faults[..*place].iter().any(|other| other.name == fault.name))
+    {
+        return Err(Failure::error(format!("several faults are named {}", quote(&twice.name)))
+            .help("give each its own name"));
+    }
+    let candidates = scenario.experiment.faults.iter().enumerate().map(|(place, fault)| {
+        let key = fault.fault.declaration().proxy.map(|proxy| proxy.key());
+        let proxy = key.and_then(|key| {
+            scenario
+                .environment
+                .proxies
+                .iter()
+                .position(|proxy| proxy.name == key || proxy.listen.key() == key)
+        });
+        Candidate { proxy, way: are_ours.then_some(place % candidates::WAYS) }
+    });
+    Ok(candidates.collect())
+}
+
+/// The proxy's grade. A fault that picks its requests can miss a proxy that is in use, so it cannot show `Unused`.
+fn grade(explorer: &Explorer, scenario: &Scenario, candidates: &[Candidate], proxy: usize) -> Grade {
+    let mut own = scenario
+        .experiment
+        .faults
+        .iter()
+        .zip(candidates)
+        .filter(|(_, candidate)| candidate.proxy == Some(proxy));
+    match explorer.grade(proxy) {
+        Grade::Unused
+            if own.all(|(fault, _)| {
+                ["match", "percent"].iter().any(|key| fault.outline.params.get(key).is_some())
+            }) =>
+        {
+            Grade::Unknown
+        }
+        grade => grade,
+    }
+}

@@ -1,0 +1,33 @@
+//! Searches over runs. `find` varies one parameter, and `explore` combines faults.
+//!
+//! The core's strategies choose each trial. A trial is an ordinary run of an experiment, in an environment that
+//! stays up for the whole search.
+
+mod candidates;
+mod explore;
+mod find;
+mod subject;
+mod trial;
+mod trial_runner;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use explore::{Budget, Explore, ExploreOptions};
+pub use find::{Find, FindOptions};
+use squall_core::policy::Grants;
+use squall_core::scenario::Override;
+pub use subject::Subject;
+
+/// The options that both searches take.
+pub struct SearchOptions {
+    pub file: PathBuf,
+    /// Parameters that are set in every trial.
+    pub overrides: Vec<Override>,
+    /// Whether warnings about the file count as errors.
+    pub is_strict: bool,
+    pub seed: Option<u64>,
+    /// How long the system may take to be healthy again after a trial. The default follows the file's `recover`.
+    pub settle: Option<Duration>,
+    pub grants: Grants,
+}

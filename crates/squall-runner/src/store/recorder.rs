@@ -1,0 +1,108 @@
+//! Copies a run's events to the journal on a thread of its own, so that a slow disk cannot delay a rollback.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+
+use squall_core::Error;
+use squall_core::event::{Event, EventKind, Sink};
+use squall_core::fault::Effect;
+use squall_journal::{Journal, RunKey};
+use tokio::sync::oneshot;
+
+use super::Store;
+use crate::failure::Result;
+
+/// How many events may wait in the queue, and as many again for a journal that cannot be written.
+const BACKLOG: usize = 1 << 15;
+/// Samples are stored in batches this far apart. Other events are stored at once.
+const BATCH: Duration = Duration::from_millis(250);
+const FINISH_LIMIT: Duration = Duration::from_secs(30);
+
+/// Boxed, because the queue sets room for all its entries aside at once.
+enum Entry {
+    Event(Box<Event>),
+    Effect(Box<Effect>),
+}
+
+pub(crate) struct Recorder {
+    /// `None` once an event has been lost. A log that breaks off is never judged a pass; one with holes could be.
+    queue: Option<SyncSender<Entry>>,
+    done: oneshot::Receiver<Result<(), Error>>,
+    /// A run's record shows an effect only if it has a single fault.
+    keeps_effect: bool,
+    effect: Option<Effect>,
+}
+
+impl Recorder {
+    pub(crate) fn start(store: &Store, run: RunKey, keeps_effect: bool) -> Result<Self> {
+        let journal = store.with(|journal| journal.reopen())?;
+        let (queue, entries) = sync_channel(BACKLOG);
+        let (tell, done) = oneshot::channel();
+        std::thread::spawn(move || tell.send(copy(journal, run, &entries)));
+        Ok(Self { queue: Some(queue), done, keeps_effect, effect: None })
+    }
+
+    fn send(&mut self, entry: Entry) {
+        self.queue.take_if(|queue| queue.try_send(entry).is_err());
+    }
+
+    /// The error says why the stored log is incomplete.
+    pub(crate) async fn finish(mut self) -> Result<(), Error> {
+        let too_slow = || Error::failed("the journal could not keep up");
+        let is_whole = self.queue.take().is_some();
+        tokio::time::timeout(FINISH_LIMIT, self.done)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .ok_or_else(too_slow)??;
+        if is_whole { Ok(()) } else { Err(too_slow()) }
+    }
+}
+
+impl Sink for Recorder {
+    fn event(&mut self, event: &Event) {
+        if let EventKind::FaultMeasured { fault, effect } = &event.kind {
+            self.measurement(*fault, effect);
+        }
+        self.send(Entry::Event(Box::new(event.clone())));
+    }
+
+    fn measurement(&mut self, _: usize, effect: &Effect) {
+        if self.keeps_effect && self.effect.replace(effect.clone()).as_ref() != Some(effect) {
+            self.send(Entry::Effect(Box::new(effect.clone())));
+        }
+    }
+}
+
+fn copy(mut journal: Journal, run: RunKey, entries: &Receiver<Entry>) -> Result<(), Error> {
+    let mut pending = Vec::new();
+    let mut effect = None;
+    let mut stored = 0;
+    let mut last_write = Instant::now();
+    let mut result = Ok(());
+    loop {
+        let first = entries.recv_timeout(BATCH);
+        let is_over = matches!(first, Err(RecvTimeoutError::Disconnected));
+        let mut is_urgent = false;
+        for entry in first.into_iter().chain(entries.try_iter().take(BACKLOG)) {
+            is_urgent |= !matches!(&entry, Entry::Event(event) if matches!(event.kind, EventKind::Sample(_)));
+            match entry {
+                Entry::Event(event) => pending.push(*event),
+                Entry::Effect(latest) => effect = Some(*latest),
+            }
+        }
+        if (is_over || is_urgent || last_write.elapsed() >= BATCH)
+            && (effect.is_some() || !pending.is_empty())
+        {
+            last_write = Instant::now();
+            result = journal.append_events(run, stored, &pending, effect.as_ref()).map_err(Error::from);
+            if result.is_ok() {
+                (stored, effect) = (stored + pending.len(), None);
+                pending.clear();
+            }
+        }
+        if is_over || pending.len() > BACKLOG {
+            return result;
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! One run, as the process that owns it keeps it on record: its lock, its leases and its watchdog.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use squall_core::event::RunEnd;
+use squall_core::fault::{Holder, Injecting, Ledger, Leftover, Made, Undo};
+use squall_core::words::quote;
+use squall_core::{Error, failed};
+use squall_journal::{Lock, NewRun, RecordedEnd, RunKey, RunType, Stop};
+use squall_os::{ProcessId, error_text};
+use tokio::sync::watch;
+
+use super::custody::Custody;
+use super::undoer::{Held, Undone};
+use super::watchdog::FROZEN;
+use super::{Store, locked};
+use crate::failure::{Failure, Result};
+use crate::notice::Notice;
+
+/// How often requests are looked for, and the watchdog is told that we are not frozen.
+const TICK: Duration = Duration::from_millis(50);
+
+pub struct Session {
+    pub id: String,
+    pub key: RunKey,
+    pub run_type: RunType,
+    store: Arc<Store>,
+    lock: Mutex<Option<Lock>>,
+    custody: Arc<Custody>,
+    stop: watch::Sender<Option<RunEnd>>,
+}
+
+impl Session {
+    /// Records the run, and from then on turns signals and other processes' requests into a stop.
+    pub fn begin(
+        store: &Arc<Store>,
+        run: &NewRun,
+        signal: watch::Receiver<Option<String>>,
+    ) -> Result<Arc<Self>> {
+        let owner = ProcessId::own().map_err(|error| {
+            Failure::error(format!("cannot identify this process: {}", error_text(&error)))
+        })?;
+        let (key, lock) =
+            store.with(|journal| journal.begin_run(run, &owner)).map_err(|error| match error {
+                squall_journal::Error::Taken(id) if id == run.id => {
+                    Failure::error(format!("the id {} is already in use", quote(&id)))
+                        .help("choose another --uid")
+                }
+                squall_journal::Error::Taken(id) => {
+                    Failure::refused(format!("the proxy {} is already prepared, as {id}", quote(&run.name)))
+                        .help(format!("choose another --name, or run `squall revoke {id}`"))
+                }
+                error => error.into(),
+            })?;
+        let session = Arc::new(Self {
+            id: run.id.clone(),
+            key,
+            run_type: run.run_type,
+            store: store.clone(),
+            lock: Mutex::new(Some(lock)),
+            custody: Arc::new(Custody::new(store.home.clone(), run.id.clone(), key, owner)),
+            stop: watch::Sender::new(None),
+        });
+        // Only now that it is on record: a `halt` has either seen this run, or is seen by it.
+        session.heed(&signal);
+        tokio::spawn(session.clone().attend(signal));
+        Ok(session)
+    }
+
+    pub fn stop_requests(&self) -> watch::Receiver<Option<RunEnd>> {
+        self.stop.subscribe()
+    }
+
+    /// Asks the run to end early. Only the first request counts.
+    pub fn stop(&self, end: RunEnd) {
+        self.stop.send_modify(|stop| _ = stop.get_or_insert(end));
+    }
+
+    async fn attend(self: Arc<Self>, mut signal: watch::Receiver<Option<String>>) {
+        while locked(&self.lock).is_some() {
+            self.heed(&signal);
+            self.custody.keep_alive().await;
+            let _ = tokio::time::timeout(TICK, signal.changed()).await;
+        }
+    }
+
+    fn heed(&self, signal: &watch::Receiver<Option<String>>) {
+        if let Some(reason) = signal.borrow().clone() {
+            self.stop(RunEnd::Interrupted { reason });
+        }
+        self.take_requests();
+    }
+
+    fn take_requests(&self) {
+        let control = &self.store.control;
+        let is_halted = || self.run_type != RunType::Prepare && control.is_halted();
+        let reason = match control.take_request(self.key).or_else(|| is_halted().then_some(Stop::Halt)) {
+            None => return,
+            Some(Stop::Destroy) if self.run_type != RunType::Run => return self.stop(RunEnd::Completed),
+            Some(Stop::Destroy) => "by `squall destroy`",
+            Some(Stop::Halt) => "by `squall halt`",
+            Some(Stop::Expired) => FROZEN,
+        };
+        self.stop(RunEnd::Interrupted { reason: reason.to_owned() });
+    }
+
+    /// Records that the run is active. `term` is how long it is meant to stay so.
+    pub fn mark_active(&self, term: Option<Duration>) -> Result<()> {
+        Ok(self.store.with(|journal| journal.mark_active(self.key, deadline(term)))?)
+    }
+
+    /// Ends the record. The watchdog stays only to try failed undos again.
+    pub async fn end(&self, ending: &RecordedEnd) {
+        let recorded = self.store.with(|journal| journal.end_run(self.key, ending));
+        if let Err(error) = &recorded {
+            self.store
+                .invocation
+                .tell(Notice::Warning(failed!("the end of the run could not be recorded: {error}")));
+        }
+        locked(&self.lock).take();
+        self.custody.end(recorded.is_ok()).await;
+    }
+}
+
+#[async_trait]
+impl Ledger for Session {
+    async fn record(&self, holder: Holder, undo: Undo, term: Option<Duration>) -> Result<Injecting, Error> {
+        let unsaved = |why: String| {
+            Error::failed(format!("its undo could not be put on record, so nothing was changed: {why}"))
+        };
+        let unwatched = |error| unsaved(format!("the watchdog could not start: {}", error_text(&error)));
+        self.custody.secure().await.map_err(unwatched)?;
+        self.take_requests();
+        if self.stop.borrow().is_some() {
+            return Err(Error::failed("the run is ending"));
+        }
+        let recorded =
+            self.store.with(|journal| journal.record_lease(self.key, holder, undo, deadline(term)));
+        let (lease, lock) = recorded.map_err(|error| match error {
+            squall_journal::Error::Taken(id) => held_by(&id),
+            error => unsaved(error.to_string()),
+        })?;
+        let store = self.store.clone();
+        let custody = self.custody.clone();
+        let key = lease.key;
+        tracing::debug!(?holder, action = lease.undo.action, "lease {key} is on record");
+        custody.add(Held::new(lease, &store.control));
+        let injecting = Injecting::new(move |made| {
+            match made {
+                Made::Possibly => {
+                    custody.finish_injection(key);
+                    // Without this note the undo only takes more care.
+                    let _ = store.with(|journal| journal.finish_injection(key));
+                }
+                Made::Nothing => {
+                    custody.close(key);
+                    store.record_undo(key, None);
+                }
+            }
+            drop(lock);
+        });
+        if let Err(error) = self.custody.secure().await {
+            injecting.withdraw();
+            return Err(unsaved(format!("the watchdog did not take it: {}", error_text(&error))));
+        }
+        Ok(injecting)
+    }
+
+    async fn release(&self, holder: Holder) -> Vec<Leftover> {
+        // If we were frozen, the run must learn of it before it can come to a verdict.
+        self.take_requests();
+        let mut leftovers = Vec::new();
+        for held in self.custody.leases_of(holder) {
+            let undone = self.store.undoer.carry_out_held(&held).await;
+            if undone == Ok(Undone::ByAnother) {
+                // Only the watchdog does that to a living run, and its request may have been deleted.
+                self.stop(RunEnd::Interrupted { reason: FROZEN.to_owned() });
+            }
+            let leftover = undone.err();
+            if leftover.is_none() {
+                self.custody.close(held.lease.key);
+            }
+            self.store.record_undo(held.lease.key, leftover.as_ref().map(|left| left.error.as_str()));
+            leftovers.extend(leftover);
+        }
+        leftovers
+    }
+}
+
+/// The refusal for a target that another run has claimed.
+pub(crate) fn held_by(id: &str) -> Error {
+    Error::refused(format!("its target is already held by run {id}"))
+        .with_help(format!("wait for that to end, or run `squall destroy {id}`"))
+}
+
+fn deadline(term: Option<Duration>) -> Option<Timestamp> {
+    Timestamp::now().checked_add(term?).ok()
+}

@@ -1,0 +1,102 @@
+//! How a run stands now. The journal says what was last written; locks and leases say the rest.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use squall_core::fault::{Effect, Leftover};
+use squall_core::result::Verdict;
+use squall_journal::{Run, RunType, Status, Stop};
+
+use super::sweep::RUNNER_DIED;
+use super::watchdog::FROZEN;
+use super::{Owner, Store};
+use crate::failure::Result;
+
+/// A record of `squall status`. The field names are a public format.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunStatus {
+    pub id: String,
+    #[serde(rename = "type")]
+    pub run_type: RunType,
+    pub name: String,
+    pub kind: String,
+    pub params: Value,
+    pub status: Status,
+    pub error: Option<String>,
+    pub created_at: Timestamp,
+    pub active_at: Option<Timestamp>,
+    pub deadline: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    /// Its runner's, while that lives.
+    pub pid: Option<i32>,
+    pub effect: Option<Effect>,
+    pub verdict: Option<Verdict>,
+    pub left_behind: Vec<Leftover>,
+    /// Its runner has died, and nobody has tried to undo its leases yet.
+    #[serde(skip)]
+    pub awaits_watchdog: bool,
+}
+
+impl RunStatus {
+    pub fn is_open(&self) -> bool {
+        matches!(self.status, Status::Starting | Status::Active | Status::Stuck)
+    }
+}
+
+impl Store {
+    /// Changes nothing.
+    pub fn status(&self, mut run: Run) -> Result<RunStatus> {
+        let lives = self.owner(&run) == Owner::Alive;
+        if run.ended_at.is_none() && !lives {
+            // It may have ended properly since it was read.
+            run = self.with(|journal| journal.run(&run.id))?.unwrap_or(run);
+        }
+        let open = self
+            .with(|journal| journal.leases(run.key))?
+            .into_iter()
+            .filter(|lease| !lives || lease.error.is_some());
+        let open: Vec<_> = open.collect();
+        let awaits_watchdog = open.iter().any(|lease| lease.error.is_none());
+        let left_behind: Vec<Leftover> = open
+            .iter()
+            .map(|lease| lease.leftover("its runner is gone, and it has not been undone"))
+            .collect();
+        let (status, error) = match left_behind.first() {
+            Some(left) => (Status::Stuck, Some(format!("{}: {}", left.change, left.error))),
+            None if run.ended_at.is_some() => (run.status, run.error),
+            None if !lives && run.status == Status::Starting => {
+                (Status::Failed, Some(RUNNER_DIED.to_owned()))
+            }
+            None if !lives => (Status::Undone, Some(RUNNER_DIED.to_owned())),
+            None if self.control.is_pending(run.key, Stop::Expired)
+                && self.with(|journal| journal.leases(run.key))?.is_empty() =>
+            {
+                (Status::Undone, Some(FROZEN.to_owned()))
+            }
+            None => (run.status, None),
+        };
+        Ok(RunStatus {
+            id: run.id,
+            run_type: run.run_type,
+            name: run.name,
+            kind: run.kind,
+            params: run.params,
+            status,
+            error,
+            created_at: run.created_at,
+            active_at: run.active_at,
+            deadline: run.deadline,
+            ended_at: run.ended_at,
+            pid: lives.then_some(run.owner.pid),
+            effect: run.effect,
+            verdict: run.verdict,
+            left_behind,
+            awaits_watchdog,
+        })
+    }
+
+    pub fn status_of(&self, id: &str) -> Result<RunStatus> {
+        self.status(self.find(id)?)
+    }
+}

@@ -1,0 +1,15 @@
+//! The files that commands write and read back: reports, summaries and findings.
+
+pub(crate) mod bad_usage;
+mod destinations;
+mod file;
+pub(crate) mod findings;
+pub(crate) mod recorded;
+mod search;
+pub(crate) mod stale;
+mod summary;
+
+pub(crate) use destinations::{Destination, ReportFlags};
+pub(crate) use file::{check, check_untrusted, write};
+pub(crate) use search::SearchReports;
+pub(crate) use summary::{Ran, Summary};
