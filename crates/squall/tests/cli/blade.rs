@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use squall_compat::blade::{Machine, Request, Voice, translate};
 
-use crate::support::{BINARY, Finished, Sandbox, Victim, repository};
+use crate::support::{BINARY, Finished, Sandbox, Victim, repository, transcript};
 
 struct Small;
 
@@ -31,6 +31,11 @@ fn translated(line: &str, voice: Voice) -> Result<Vec<String>, Value> {
         Ok(_) => Ok(Vec::new()),
         Err(refusal) => Err(refusal.to_json()),
     }
+}
+
+/// The native command that a call of `squall` stands for, if the call uses one of ChaosBlade's spellings.
+pub(crate) fn as_native(call: &[String]) -> Option<Vec<String>> {
+    translated(&call.join(" "), Voice::Squall).ok().filter(|native| !native.is_empty())
 }
 
 const TABLE: &str = r#"
@@ -175,6 +180,7 @@ fn code_of(failed: Finished) -> Value {
 
 #[test]
 fn through_the_link_it_answers_as_blade_does() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let victim = Victim::new();
     let stop = format!("create process stop --pid {}", victim.pid);
@@ -211,7 +217,7 @@ fn through_the_link_it_answers_as_blade_does() {
     );
     assert_eq!(listed("--status destroyed")[0]["Uid"], "mine");
     sandbox.squall(&["status", "--target", "file", "--status", "Success"]).exits(0).says("create file add");
-    sandbox.squall(&["destroy", "file", "add"]).exits(0).says("is undone");
+    sandbox.squall(&["destroy", "file", "add"]).exits(0).record(&transcript);
     assert!(!sandbox.has("x"));
 
     for (line, code) in [
@@ -229,11 +235,12 @@ fn through_the_link_it_answers_as_blade_does() {
 
 #[test]
 fn as_squall_it_shows_the_native_command_and_wants_units() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let load = ["create", "cpu", "load", "--cpu-percent", "60", "--dry-run"];
     sandbox.squall(&load).exits(0).says("squall create cpu hog --up-to=60").says("for 10m");
-    sandbox.squall(&[&load[..], &["--timeout", "60"]].concat()).exits(2).says("has no unit");
-    sandbox.squall(&["create", "jvm", "delay"]).exits(2).says("`jvm delay` has no form");
+    sandbox.squall(&[&load[..], &["--timeout", "60"]].concat()).exits(2).record(&transcript);
+    sandbox.squall(&["create", "jvm", "delay"]).exits(2).record(&transcript);
 }
 
 #[test]

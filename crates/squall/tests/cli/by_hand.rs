@@ -4,17 +4,17 @@ use std::collections::HashSet;
 use std::net::TcpStream;
 
 use crate::support::{
-    Sandbox, Server, Signal, Victim, ask, free_address, get, is_running, proxied, signal, wait_until,
+    Sandbox, Server, Signal, Victim, ask, free_address, get, is_running, proxied, signal, transcript,
+    wait_until,
 };
 
 #[test]
 fn create_returns_once_the_fault_is_active_and_destroy_once_it_is_undone() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let victim = Victim::new();
-    let created = sandbox
-        .squall(&["create", "process", "pause", "--pid", &victim.pid])
-        .exits(0)
-        .says("undone in 10m, at 20");
+    let created =
+        sandbox.squall(&["create", "process", "pause", "--pid", &victim.pid]).exits(0).record(&transcript);
     let id = created.stdout.strip_suffix('\n').unwrap();
     assert!(
         id.len() == 16 && id.chars().all(|digit| digit.is_ascii_hexdigit()) && victim.is_stopped(),
@@ -30,12 +30,12 @@ fn create_returns_once_the_fault_is_active_and_destroy_once_it_is_undone() {
     assert!(record["deadline"].as_str() > record["createdAt"].as_str() && record["endedAt"].is_null());
 
     for _ in 0..2 {
-        sandbox.squall(&["destroy", id]).exits(0).says("is undone");
+        sandbox.squall(&["destroy", id]).exits(0).record(&transcript);
         assert!(!victim.is_stopped());
     }
     assert!(sandbox.status(id)["status"] == "undone" && sandbox.status(id)["endedAt"].is_string());
     wait_until("nothing of ours is left", || sandbox.processes("").is_empty());
-    sandbox.squall(&["destroy", "0000000000000000"]).exits(1).says("there is no run or fault");
+    sandbox.squall(&["destroy", "0000000000000000"]).exits(1).record(&transcript);
 }
 
 #[test]
@@ -51,25 +51,23 @@ fn a_fault_ends_by_itself_at_its_timeout() {
 
 #[test]
 fn flags_are_held_to_the_rules_of_files() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let victim = Victim::new();
     let create = |args: &[&str]| sandbox.squall(&[&["create"], args].concat()).exits(2);
-    create(&["process", "pause", "--pid", &victim.pid, "--timeout", "30"]).says("has no unit");
-    create(&["process", "kill", "--pid", &victim.pid, "--sigkill-after", "3"])
-        .says("--sigkill-after: `3` has no unit");
-    create(&["process", "pause", "--match", " "]).says("empty selector");
-    create(&["process", "pause"]).says("no process is chosen");
-    create(&["process", "pause", "--pid", &victim.pid, "--uid", "../x"]).says("1 to 64");
-    create(&["http", "latency", "--proxy", "p"]).says("--delay");
-    create(&["http", "latency", "--proxy", "p", "--delay", "1s", "--percent", "101"]).says("from 0 to 100");
+    create(&["process", "pause", "--pid", &victim.pid, "--timeout", "30"]).record(&transcript);
+    create(&["process", "kill", "--pid", &victim.pid, "--sigkill-after", "3"]).record(&transcript);
+    create(&["process", "pause", "--match", " "]).record(&transcript);
+    create(&["process", "pause"]).record(&transcript);
+    create(&["process", "pause", "--pid", &victim.pid, "--uid", "../x"]).record(&transcript);
+    create(&["http", "latency", "--proxy", "p"]).record(&transcript);
+    create(&["http", "latency", "--proxy", "p", "--delay", "1s", "--percent", "101"]).record(&transcript);
     sandbox
         .squall(&["create", "process", "pause", "--pid", &victim.pid, "--dry-run"])
         .exits(0)
+        .record(&transcript)
         .says(&format!("process {} (sleep)", victim.pid));
-    sandbox
-        .squall(&["create", "http", "timeout", "--proxy", "p", "--dry-run"])
-        .exits(1)
-        .says("no prepared proxy");
+    sandbox.squall(&["create", "http", "timeout", "--proxy", "p", "--dry-run"]).exits(1).record(&transcript);
     assert!(!victim.is_stopped() && !sandbox.has("home"));
 }
 
@@ -85,20 +83,22 @@ fn every_kind_has_a_subcommand_with_its_flags() {
 
 #[test]
 fn untrusted_callers_need_grants() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let victim = Victim::new();
     let pause = ["create", "process", "pause", "--pid", &victim.pid, "--untrusted", "--timeout", "1m"];
-    sandbox.squall(&pause).exits(2).says(&format!("--allow-pid {}", victim.pid));
+    sandbox.squall(&pause).exits(2).record(&transcript).says(&format!("--allow-pid {}", victim.pid));
     sandbox
         .squall(&["create", "exec", "--inject", "touch x", "--undo", "rm x", "--untrusted", "--yes"])
         .exits(2)
-        .says("--allow-commands");
+        .record(&transcript);
     assert!(!victim.is_stopped() && !sandbox.has("x"));
     sandbox.squall(&[&pause[..], &["--allow-pid", &victim.pid]].concat()).exits(0);
 }
 
 #[test]
 fn async_returns_before_the_fault_is_active_and_an_id_is_used_once() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let slow = [
         "exec",
@@ -114,7 +114,7 @@ fn async_returns_before_the_fault_is_active_and_an_id_is_used_once() {
     assert_eq!(sandbox.status("mine")["status"], "starting");
     sandbox.write("go", "");
     sandbox.wait_for_status("mine", "active");
-    sandbox.squall(&[&["create"], &slow[..]].concat()).exits(1).says("already in use");
+    sandbox.squall(&[&["create"], &slow[..]].concat()).exits(1).record(&transcript);
 
     let failing = sandbox.create(&["exec", "--inject", "exit 4", "--undo", "true", "--async"]);
     assert!(sandbox.wait_for_status(&failing, "failed")["error"].as_str().unwrap().contains("status 4"));
@@ -130,14 +130,23 @@ fn async_returns_before_the_fault_is_active_and_an_id_is_used_once() {
 
 #[test]
 fn a_second_run_on_a_target_is_refused_and_names_the_first() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let victim = Victim::new();
     let server = Server::healthy();
     let first = sandbox.create(&["process", "pause", "--pid", &victim.pid]);
     for verb in ["pause", "kill"] {
-        sandbox.squall(&["create", "process", verb, "--pid", &victim.pid]).exits(2).says(&first);
+        sandbox
+            .squall(&["create", "process", verb, "--pid", &victim.pid])
+            .exits(2)
+            .record(&transcript)
+            .says(&first);
     }
-    sandbox.run(&victim.pause_scenario(&server, "1s"), &["--allow-pid", &victim.pid]).exits(2).says(&first);
+    sandbox
+        .run(&victim.pause_scenario(&server, "1s"), &["--allow-pid", &victim.pid])
+        .exits(2)
+        .record(&transcript)
+        .says(&first);
     assert!(victim.is_stopped() && server.requests().is_empty());
 }
 
@@ -216,6 +225,7 @@ fn prepare(sandbox: &Sandbox, upstream: &Server) -> (String, String) {
 
 #[test]
 fn faults_come_and_go_on_a_prepared_proxy_without_dropping_a_connection() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let (proxy, listen) = prepare(&sandbox, &server);
@@ -246,20 +256,18 @@ fn faults_come_and_go_on_a_prepared_proxy_without_dropping_a_connection() {
 
     let again =
         ["prepare", "proxy", "--name", "dep", "--listen", &free_address(), "--upstream", &server.address];
-    sandbox.squall(&again).exits(2).says(&proxy);
+    sandbox.squall(&again).exits(2).record(&transcript).says(&proxy);
     let last = sandbox.create(&["http", "status-inject", "--proxy", "dep"]);
     for _ in 0..2 {
         sandbox.squall(&["revoke", &proxy]).exits(0);
     }
     assert!(TcpStream::connect(&listen).is_err() && sandbox.status(&last)["status"] == "undone");
-    sandbox
-        .squall(&["create", "http", "timeout", "--proxy", "dep"])
-        .exits(1)
-        .says("there is no prepared proxy `dep`");
+    sandbox.squall(&["create", "http", "timeout", "--proxy", "dep"]).exits(1).record(&transcript);
 }
 
 #[test]
 fn a_prepared_proxy_drops_the_fault_of_a_runner_that_is_killed_or_frozen() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let (proxy, listen) = prepare(&sandbox, &server);
@@ -276,12 +284,13 @@ fn a_prepared_proxy_drops_the_fault_of_a_runner_that_is_killed_or_frozen() {
     sandbox
         .squall(&["prepare", "proxy", "--name", "dep", "--listen", &server.address, "--upstream", &listen])
         .exits(1)
-        .says("port is in use");
+        .record(&transcript);
     prepare(&sandbox, &server);
 }
 
 #[test]
 fn halt_undoes_everything_and_refuses_new_faults_until_resume() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let by_hand = Victim::new();
@@ -298,8 +307,11 @@ fn halt_undoes_everything_and_refuses_new_faults_until_resume() {
     assert!(!by_hand.is_stopped() && !in_run.is_stopped() && !is_running(frozen));
     assert_eq!(get(&listen, "/"), Some(200), "the proxy itself is no fault, and stays");
     run.finish().exits(130).says("squall halt");
-    sandbox.squall(&["create", "process", "pause", "--pid", &by_hand.pid]).exits(2).says("squall resume");
-    sandbox.run(&in_run.pause_scenario(&server, "1s"), &["--allow-pid", &in_run.pid]).exits(2).says("halted");
+    sandbox.squall(&["create", "process", "pause", "--pid", &by_hand.pid]).exits(2).record(&transcript);
+    sandbox
+        .run(&in_run.pause_scenario(&server, "1s"), &["--allow-pid", &in_run.pid])
+        .exits(2)
+        .record(&transcript);
 
     sandbox.squall(&["resume"]).exits(0);
     sandbox.create(&["process", "pause", "--pid", &by_hand.pid]);

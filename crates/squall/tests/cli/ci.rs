@@ -3,7 +3,7 @@
 use squall_core::diagnostic::Diagnostics;
 
 use crate::input::GOOD;
-use crate::support::{BINARY, Finished, Sandbox, Server, proxied, repository};
+use crate::support::{BINARY, Finished, Sandbox, Server, proxied, repository, transcript};
 
 const WORKFLOW: &str = ".github/workflows/squall.yml";
 
@@ -18,12 +18,13 @@ fn bash(sandbox: &Sandbox, script: &str) -> Finished {
 
 #[test]
 fn a_workflow_is_never_replaced_unasked_and_takes_only_a_real_version() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     sandbox.squall(&["ci", "github", "-version", "main"]).exits(2);
     sandbox.squall(&["ci", "github", "${{ secrets.X }}"]).exits(2);
     assert!(!sandbox.has(".github"));
-    sandbox.squall(&["ci", "github", "-version", "1.2.3"]).exits(0).says("SQUALL_REPOSITORY");
-    sandbox.squall(&["ci", "github"]).exits(1).says("--force");
+    sandbox.squall(&["ci", "github", "-version", "1.2.3"]).exits(0).record(&transcript);
+    sandbox.squall(&["ci", "github"]).exits(1).record(&transcript);
     assert!(sandbox.read(WORKFLOW).contains("SQUALL_VERSION: v1.2.3\n"));
     sandbox.squall(&["ci", "github", "-force", "-version", "v2.0.0-rc.1"]).exits(0);
     assert!(sandbox.read(WORKFLOW).contains("SQUALL_VERSION: v2.0.0-rc.1\n"));
@@ -70,19 +71,20 @@ fn the_workflow_passes_actionlint_and_its_steps_work() {
 
 #[test]
 fn a_search_is_checked_before_it_is_written_into_the_workflow() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let ci = |flags: &str| sandbox.squall(&format!("ci github {flags}").split(' ').collect::<Vec<_>>());
-    ci("a.yaml --vary slow.delay=1s..2s").exits(2).says("--require");
-    ci("a.yaml --vary slow.delay=1s --require 1s").exits(2).says("--vary");
-    ci("a.yaml --vary slow.delay=1s..2s --require 3s").exits(2).says("outside 1s..2s");
-    ci("a.yaml b.yaml --vary slow.delay=1s..2s --require 1s").exits(2).says("one scenario");
-    ci("a.yaml --vary slow.delay=1s..2s --require 1s").exits(1).says("a.yaml");
+    ci("a.yaml --vary slow.delay=1s..2s").exits(2).record(&transcript);
+    ci("a.yaml --vary slow.delay=1s --require 1s").exits(2).record(&transcript);
+    ci("a.yaml --vary slow.delay=1s..2s --require 3s").exits(2).record(&transcript);
+    ci("a.yaml b.yaml --vary slow.delay=1s..2s --require 1s").exits(2).record(&transcript);
+    ci("a.yaml --vary slow.delay=1s..2s --require 1s").exits(1).record(&transcript);
     sandbox.write("a.yaml", GOOD);
-    ci("a.yaml --vary slwo.delay=1s..2s --require 1s").exits(1).says("did you mean `slow`");
-    ci("a.yaml --vary slow.delay=1s..2s --require 1s --precision 0").exits(2).says("below 0.1%");
-    ci("a\u{2028}b").exits(2).says("control character");
+    ci("a.yaml --vary slwo.delay=1s..2s --require 1s").exits(1).record(&transcript);
+    ci("a.yaml --vary slow.delay=1s..2s --require 1s --precision 0").exits(2).record(&transcript);
+    ci("a\u{2028}b").exits(2).record(&transcript);
     for start in ["https://example.test/x?", "https://example.test/x#", "ssh://git@example.test/x?"] {
-        ci(&format!("--git {start}token=hunter2")).exits(2).says("credentials").never_says("hunter2");
+        ci(&format!("--git {start}token=hunter2")).exits(2).record(&transcript).never_says("hunter2");
     }
     for start in [
         "https://me:hunter2",
@@ -93,17 +95,17 @@ fn a_search_is_checked_before_it_is_written_into_the_workflow() {
         "ssh://me@corp:hunter2",
         "https://a/hunter2",
     ] {
-        ci(&format!("--git {start}@example.test/x")).exits(2).says("credentials").never_says("hunter2");
+        ci(&format!("--git {start}@example.test/x")).exits(2).record(&transcript).never_says("hunter2");
     }
-    ci("--repository a/b --untrusted").exits(2).says("--untrusted");
-    ci("--setup ${{x}}").exits(2).says("control character");
-    ci("--setup make --untrusted").exits(2).says("--untrusted");
+    ci("--repository a/b --untrusted").exits(2).record(&transcript);
+    ci("--setup ${{x}}").exits(2).record(&transcript);
+    ci("--setup make --untrusted").exits(2).record(&transcript);
     assert!(!sandbox.has(".github"));
 
-    ci("a.yaml --vary slow.dealy=1s..2s --require 1s").exits(0).says("--vary slow.dealy").says("would fail");
+    ci("a.yaml --vary slow.dealy=1s..2s --require 1s").exits(0).record(&transcript);
     ci("a.yaml --force --vary slow.delay=1s..2s --require 1s").exits(0).never_says("would fail");
     sandbox.write("b.yaml", GOOD.replace("300ms", "banana"));
-    ci("b.yaml --force --vary slow.delay=1s..2s --require 1s").exits(0).says("would fail");
+    ci("b.yaml --force --vary slow.delay=1s..2s --require 1s").exits(0).record(&transcript);
     ci("a.yaml --force --git ssh://git@example.test/squall").exits(0);
     ci("a.yaml --force --git https://example.test/squall --setup make --setup ./start").exits(0);
     let workflow = sandbox.read(WORKFLOW);

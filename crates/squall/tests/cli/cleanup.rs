@@ -3,7 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 
 use crate::support::{
-    BINARY, Sandbox, Server, Signal, Started, Victim, is_running, scenario, signal, signal_group, wait_until,
+    BINARY, Sandbox, Server, Signal, Started, Victim, is_running, scenario, signal, signal_group, transcript,
+    wait_until,
 };
 
 /// Returns once the victim is stopped, by a fault that is too long to end by itself.
@@ -51,6 +52,7 @@ fn the_watchdog_undoes_faults_and_ends_services_when_the_runners_whole_group_is_
 
 #[test]
 fn when_both_die_the_next_command_that_injects_or_recovers_sweeps_up() {
+    let transcript = transcript!();
     let sweepers: [&[&str]; 3] = [
         &["recover"],
         &["create", "exec", "--inject", "true", "--undo", "true"],
@@ -72,17 +74,18 @@ fn when_both_die_the_next_command_that_injects_or_recovers_sweeps_up() {
         sandbox.write("next.chaos.yaml", exec_scenario(&server, &[("true", "true", "0s")], "500ms"));
         sandbox.squall(sweeper).exits(0).says("undid a change");
         assert!(!victim.is_stopped());
-        sandbox.squall(&["recover"]).exits(0).says("nothing to recover");
+        sandbox.squall(&["recover"]).exits(0).record(&transcript);
     }
 }
 
 #[test]
 fn recover_leaves_a_living_run_alone() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let victim = Victim::new();
     let _run = start_pause(&sandbox, &server, &victim, "");
-    sandbox.squall(&["recover"]).exits(0).says("nothing to recover");
+    sandbox.squall(&["recover"]).exits(0).record(&transcript);
     assert!(victim.is_stopped());
 }
 
@@ -143,6 +146,7 @@ fn an_undo_never_races_an_injection_that_is_under_way() {
 
 #[test]
 fn a_failed_undo_gives_exit_5_stops_no_other_and_is_tried_again() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let faults = [
@@ -158,7 +162,7 @@ fn a_failed_undo_gives_exit_5_stops_no_other_and_is_tried_again() {
 
     let id = sandbox.statuses(&["--status", "stuck"])[0]["id"].as_str().unwrap().to_owned();
     sandbox.squall(&["recover"]).exits(5);
-    sandbox.squall(&["destroy", &id]).exits(5).says("is not undone");
+    sandbox.squall(&["destroy", &id]).exits(5).record(&transcript);
     sandbox.write("allowed", "");
     wait_until("the watchdog has tried again", || !sandbox.has("fault"));
     sandbox.wait_for_status(&id, "undone");

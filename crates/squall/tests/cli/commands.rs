@@ -1,10 +1,7 @@
-//! The commands around `run`, and the files that ship with the project.
+//! The commands around `run`: the demo, `new`, `faults`, `schema` and the like.
 
-use std::fs;
-
-use crate::support::{Sandbox, repository};
-
-const ANY_CONTAINER: &str = "--allow-container=*";
+use crate::docs::GRANTS;
+use crate::support::{Sandbox, transcript};
 
 #[test]
 fn the_demo_breaks_the_naive_shop_and_not_the_resilient_one() {
@@ -18,72 +15,19 @@ fn the_demo_breaks_the_naive_shop_and_not_the_resilient_one() {
 }
 
 #[test]
-fn the_demo_runs_the_scenario_that_is_among_the_examples() {
-    let read = |path| fs::read_to_string(repository().join(path)).unwrap();
-    let built_in = read("crates/squall/src/commands/demo/checkout.chaos.yaml");
-    assert!(built_in.starts_with("apiVersion") && read("examples/checkout.chaos.yaml").ends_with(&built_in));
-}
-
-#[test]
-fn every_example_is_valid_under_strict() {
-    for folder in ["examples", "examples/compose"].map(|folder| repository().join(folder)) {
-        let checked = Sandbox::new()
-            .squall(&[
-                "validate",
-                "--strict",
-                "--yes",
-                ANY_CONTAINER,
-                "--output",
-                "json",
-                folder.to_str().unwrap(),
-            ])
-            .exits(0)
-            .json();
-        let names =
-            fs::read_dir(folder).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
-        let scenarios = names.filter(|name| name.ends_with(".yaml") && name != "compose.yaml");
-        assert_eq!(checked["scenarios"].as_array().unwrap().len(), scenarios.count());
-    }
-}
-
-#[test]
-fn every_scenario_in_the_docs_is_valid_under_strict() {
-    let docs = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs
-        .filter(|path| path.extension().is_some_and(|ending| ending == "md"))
-        .chain([repository().join("README.md")]);
-    let text: String = pages.map(|page| fs::read_to_string(page).unwrap()).collect();
-    let scenarios: Vec<&str> = text
-        .split("```")
-        .filter_map(|block| block.strip_prefix("yaml\n"))
-        .filter(|yaml| yaml.starts_with("apiVersion"))
-        .collect();
-    assert!(!scenarios.is_empty());
-    for yaml in scenarios {
-        Sandbox::new().validate(yaml, &["--strict", "--yes", ANY_CONTAINER]).exits(0);
-    }
-}
-
-#[test]
 fn new_writes_a_valid_scenario_for_every_kind_and_never_overwrites() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
-    for kind in sandbox.squall(&["faults", "--output", "json"]).exits(0).json().as_array().unwrap() {
-        let made =
-            sandbox.squall(&["new", "--kind", kind["kind"].as_str().unwrap(), "--beside", "chaos"]).exits(0);
-        sandbox
-            .squall(&[
-                "validate",
-                "--strict",
-                "--yes",
-                ANY_CONTAINER,
-                "--allow-namespace=shop",
-                "--allow-node=*",
-                made.stdout.trim(),
-            ])
-            .exits(0);
+    let kinds = sandbox.squall(&["faults", "--output", "json"]).exits(0).json();
+    let kinds = kinds.as_array().unwrap();
+    for kind in kinds {
+        let made = sandbox.squall(&["new", "--kind", kind["kind"].as_str().unwrap(), "--beside", "chaos"]);
+        assert!(sandbox.path(made.exits(0).stdout.trim()).is_file());
     }
+    let checked = sandbox.squall(&[&["validate", "chaos", "--output", "json"], &GRANTS[..]].concat());
+    assert_eq!(checked.exits(0).json()["scenarios"].as_array().unwrap().len(), kinds.len());
     sandbox.write("mine.chaos.yaml", "kept");
-    sandbox.squall(&["new", "--name", "mine"]).exits(1).says("already exists");
+    sandbox.squall(&["new", "--name", "mine"]).exits(1).record(&transcript);
     assert_eq!(sandbox.read("mine.chaos.yaml"), "kept");
     sandbox.squall(&["new", "--name", "../out"]).exits(1);
     sandbox.squall(&["new", "a: #b"]).exits(0);
@@ -94,21 +38,11 @@ fn new_writes_a_valid_scenario_for_every_kind_and_never_overwrites() {
 }
 
 #[test]
-fn the_fault_reference_is_current() {
-    let generated = Sandbox::new().squall(&["faults", "--markdown"]).exits(0).stdout;
-    let page = fs::read_to_string(repository().join("docs/reference/faults.md")).unwrap();
-    assert!(page == generated, "run: cargo run -- faults --markdown > docs/reference/faults.md");
-}
-
-#[test]
 fn a_kind_is_described_and_a_misspelt_one_corrected() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
-    sandbox
-        .squall(&["faults", "http.latency"])
-        .exits(0)
-        .says("delay (duration; required)")
-        .says("match.path");
-    sandbox.squall(&["faults", "http.latncy"]).exits(1).says("did you mean `http.latency`?");
+    sandbox.squall(&["faults", "http.latency"]).exits(0).record(&transcript);
+    sandbox.squall(&["faults", "http.latncy"]).exits(1).record(&transcript);
 }
 
 #[test]
@@ -123,6 +57,7 @@ fn the_schema_ties_each_kind_to_its_parameters() {
 
 #[test]
 fn version_completions_and_usage() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     for spelling in ["--version", "-version", "version"] {
         sandbox.squall(&[spelling]).exits(0).says(env!("CARGO_PKG_VERSION"));
@@ -131,5 +66,5 @@ fn version_completions_and_usage() {
         sandbox.squall(&["completions", shell]).exits(0).says("allow-target");
     }
     sandbox.squall(&[]).exits(2);
-    sandbox.squall(&["valdate"]).exits(2).says("validate");
+    sandbox.squall(&["valdate"]).exits(2).record(&transcript);
 }

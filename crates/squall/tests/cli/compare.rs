@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Sandbox, Server, proxied};
+use crate::support::{Finished, Sandbox, Server, proxied, transcript};
 
 /// A litmus-lite report with these latencies in inject, in milliseconds. A negative one is a failure.
 pub(crate) fn foreign_report(latencies: &[f64]) -> Value {
@@ -74,6 +74,7 @@ fn two_runs_of_one_service_pass_and_a_half_slower_one_is_caught() {
 
 #[test]
 fn what_the_candidate_no_longer_shows_is_a_regression() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let rest = format!(
@@ -103,11 +104,12 @@ fn what_the_candidate_no_longer_shows_is_a_regression() {
     }
     let mut apart = foreign_report(&[1.0; 5]);
     apart["probes"].as_array_mut().unwrap().iter_mut().for_each(|sample| sample["name"] = "else".into());
-    compare(&sandbox, &base, &apart, &[]).exits(1).says("nothing to compare");
+    compare(&sandbox, &base, &apart, &[]).exits(1).record(&transcript);
 }
 
 #[test]
 fn noise_and_chance_pass_and_thresholds_can_be_moved() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let mixed = |usual, odd, times| [vec![usual; 100 - times], vec![odd; times]].concat();
     let cases: [(_, _, &[&str], _); 14] = [
@@ -130,12 +132,13 @@ fn noise_and_chance_pass_and_thresholds_can_be_moved() {
         compare(&sandbox, &foreign_report(&base), &foreign_report(&candidate), flags).exits(exit);
     }
     for flag in ["--latency-threshold", "--error-threshold", "--noise-floor"] {
-        sandbox.squall(&["compare", "base.json", "new.json", flag, "NaN"]).exits(2).says(flag);
+        sandbox.squall(&["compare", "base.json", "new.json", flag, "NaN"]).exits(2).record(&transcript);
     }
 }
 
 #[test]
 fn litmus_lite_reports_are_compared_in_its_json_shape() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let mut base = foreign_report(&[100.0; 20]);
     let slow = foreign_report(&[150.0; 20]);
@@ -148,9 +151,7 @@ fn litmus_lite_reports_are_compared_in_its_json_shape() {
 
     base.as_object_mut().unwrap().remove("schemaVersion");
     base["probes"] = Value::Null;
-    compare(&sandbox, &base, &slow, &[])
-        .exits(3)
-        .says("inject p95_ms: baseline=100.0000 candidate=150.0000 REGRESSED");
+    compare(&sandbox, &base, &slow, &[]).exits(3).record(&transcript);
 }
 
 #[test]

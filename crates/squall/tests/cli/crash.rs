@@ -12,7 +12,8 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use crate::support::{
-    FailpointService, Sandbox, Server, Signal, Started, Victim, free_address, try_signal, wait_until,
+    FailpointService, Sandbox, Server, Signal, Started, Victim, free_address, transcript, try_signal,
+    wait_until,
 };
 
 const SHORT_RUN: usize = 24;
@@ -262,6 +263,7 @@ impl Drop for SlowThread {
 
 #[test]
 fn recover_waits_for_a_killed_runner_that_is_slow_to_exit() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let victim = Victim::new();
@@ -278,6 +280,6 @@ fn recover_waits_for_a_killed_runner_that_is_slow_to_exit() {
     let mut recover = sandbox.start(&["recover"]);
     recover.wait_for_notice("waiting for the killed runner");
     drop(slow);
-    recover.finish().exits(0).says("undid 1 change");
+    recover.finish().exits(0).record(&transcript);
     assert!(!victim.is_stopped());
 }

@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::compare::foreign_report;
-use crate::support::{Finished, Reply, Sandbox, Server, free_address, get, proxied, repository, scenario};
+use crate::support::{
+    Finished, Reply, Sandbox, Server, free_address, get, proxied, repository, scenario, transcript,
+};
 
 const REMEDIES: &str = "What usually helps";
 
@@ -79,6 +81,7 @@ fn an_inconclusive_run_is_explained_and_a_fault_that_did_not_land_is_not_blamed(
 
 #[test]
 fn a_litmus_lite_report_is_explained_without_a_claim_that_the_fault_landed() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let mut report = foreign_report(&[5.0, -5.0, -5.0, 5.0]);
     report["passed"] = false.into();
@@ -88,11 +91,7 @@ fn a_litmus_lite_report_is_explained_without_a_claim_that_the_fault_landed() {
     ]);
     sandbox.write("old.json", report.to_string());
     let done = (sandbox.squall(&["diagnose", "old.json"]).exits(0))
-        .says("ran from 1s to 41s. Whether it landed is not known")
-        .says("2 of 4 samples failed from 11s to 21s")
-        .says("(error_rate < 5) failed: 50.00%")
-        .says("was not undone: no such process")
-        .says("If `lag` was the cause")
+        .record(&transcript)
         .never_says("did not land")
         .never_says("hunter2");
     let json = sandbox.squall(&["diagnose", "old.json", "--output", "json"]).exits(0).json();
@@ -101,6 +100,7 @@ fn a_litmus_lite_report_is_explained_without_a_claim_that_the_fault_landed() {
 
 #[test]
 fn a_file_that_is_no_report_gets_a_clear_error_and_any_unicode_encoding_works() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let good = foreign_report(&[5.0]).to_string();
     sandbox.write("good", &good);
@@ -119,21 +119,11 @@ fn a_file_that_is_no_report_gets_a_clear_error_and_any_unicode_encoding_works() 
     sandbox.write("newer", r#"{"schemaVersion": 3}"#);
     sandbox.write("binary", [0x80, 0x81]);
     std::fs::File::create(sandbox.path("huge")).unwrap().set_len((256 << 20) + 1).unwrap();
-    for (file, error) in [
-        ("absent", "cannot read absent"),
-        ("folder", "folder is a folder"),
-        ("folder/file", "file is not JSON"),
-        ("cut", "cut is not JSON"),
-        ("list", "list is not a report"),
-        ("other", "other is not a report"),
-        ("partial", "missing field `startedAt`"),
-        ("newer", "use a newer Squall"),
-        ("binary", "binary is not UTF-8"),
-        ("huge", "the limit is 256 MiB"),
-    ] {
-        sandbox.squall(&["diagnose", file]).exits(1).says(error);
-        let json = sandbox.squall(&["compare", "good", file, "--output", "json"]).exits(1).json();
-        assert!(json["error"].as_str().unwrap().contains(error), "{json}");
+    for file in
+        ["absent", "folder", "folder/file", "cut", "list", "other", "partial", "newer", "binary", "huge"]
+    {
+        sandbox.squall(&["diagnose", file]).exits(1).record(&transcript);
+        sandbox.squall(&["compare", "good", file, "--output", "json"]).exits(1).record(&transcript);
     }
 }
 

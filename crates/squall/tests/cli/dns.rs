@@ -1,6 +1,6 @@
 //! Blocked lookups and overridden names, only where scratch files are mounted over the resolver's.
 
-use crate::support::{DockerLab, Netns, Sandbox, Signal, Started, scenario, signal, wait_until};
+use crate::support::{DockerLab, Netns, Sandbox, Signal, Started, scenario, signal, transcript, wait_until};
 
 /// It has no final newline.
 const HOSTS: &str =
@@ -274,22 +274,23 @@ fn an_override_in_a_container_is_undone_however_it_ends_and_stays_inside() {
 
 #[test]
 fn a_dns_fault_is_checked_without_touching_anything() {
-    for (kind, params, flags, exit, message) in [
-        ("block", "", "", 2, "change this machine's network"),
-        ("override", "domains: a, address: '::1'", "", 2, "change this machine's hosts file"),
-        ("override", "domains: [a, b_c.test.], address: 10.0.0.1", "--yes", 0, "valid"),
-        ("override", r#"domains: "a\n::2 b", address: '::1'"#, "--yes", 1, "is not a host name"),
-        ("override", "domains: 'a b', address: '::1'", "--yes", 1, "is not a host name"),
-        ("override", "domains: 10.0.0.1, address: '::1'", "--yes", 1, "is not a host name"),
-        ("override", "domains: [], address: '::1'", "--yes", 1, "empty"),
-        ("override", "domains: a, address: b.test", "--yes", 1, "IP address"),
-        ("block", "except: '*.test'", "--yes", 1, "no wildcard"),
+    let transcript = transcript!();
+    for (kind, params, flags, exit) in [
+        ("block", "", "", 2),
+        ("override", "domains: a, address: '::1'", "", 2),
+        ("override", "domains: [a, b_c.test.], address: 10.0.0.1", "--yes", 0),
+        ("override", r#"domains: "a\n::2 b", address: '::1'"#, "--yes", 1),
+        ("override", "domains: 'a b', address: '::1'", "--yes", 1),
+        ("override", "domains: 10.0.0.1, address: '::1'", "--yes", 1),
+        ("override", "domains: [], address: '::1'", "--yes", 1),
+        ("override", "domains: a, address: b.test", "--yes", 1),
+        ("block", "except: '*.test'", "--yes", 1),
     ] {
         let yaml = scenario(&format!(
             "faults: [{{name: f, duration: 1s, kind: dns.{kind}, params: {{{params}}}}}]\n\
              probes: [{{type: tcp, address: '127.0.0.1:9'}}]"
         ));
         let flags: Vec<&str> = flags.split_terminator(' ').collect();
-        Sandbox::new().validate(yaml, &flags).exits(exit).says(message);
+        Sandbox::new().validate(yaml, &flags).exits(exit).record(&transcript);
     }
 }

@@ -1,6 +1,6 @@
 //! The end of a run must be healthy: a service that has died violates it, and every report tells of restarts.
 
-use crate::support::{Sandbox, Server, proxied};
+use crate::support::{Sandbox, Server, proxied, transcript};
 
 const ALL_FORMATS: [&str; 4] = ["--junit", "junit.xml", "--markdown", "summary.md"];
 
@@ -57,6 +57,7 @@ fn a_fault_excuses_the_service_that_it_killed_but_not_one_that_fell_with_it() {
 
 #[test]
 fn a_service_may_finish_before_the_faults_but_not_crash() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let ending_with = |status: u8| {
@@ -69,7 +70,7 @@ fn a_service_may_finish_before_the_faults_but_not_crash() {
         sandbox.run(&proxied(&server.address, "http.latency", "delay: 1ms", &rest), &[])
     };
     ending_with(0).exits(0);
-    ending_with(3).exits(1).says("service `job` exited with status 3").says("nothing was injected");
+    ending_with(3).exits(1).record(&transcript);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! A run holds only on evidence: each fault's own time is judged, and a hang counts for as long as it lasts.
 
-use crate::support::{Reply, Sandbox, Server, free_address, get, number, proxied, samples, scenario};
+use crate::support::{
+    Reply, Sandbox, Server, free_address, get, number, proxied, samples, scenario, transcript,
+};
 
 /// One short outage, late in a long inject phase.
 fn late_outage(upstream: &str, rest: &str) -> String {
@@ -39,12 +41,13 @@ fn time_under_a_milder_fault_dilutes_nothing_for_a_probe_or_the_load() {
 
 #[test]
 fn a_fault_that_no_sample_met_is_inconclusive_and_validate_foresees_it() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let rest = "probes: [{name: busy, url: 'http://PROXY/', interval: 25ms}, {name: rare, url: 'http://PROXY/', interval: 3s}]\n\
         hypotheses: [rare.error_rate < 1%]";
     let yaml = late_outage(&server.address, rest);
-    sandbox.validate(&yaml, &["--strict"]).exits(1).says("may take no sample in the 600ms of fault `down`");
+    sandbox.validate(&yaml, &["--strict"]).exits(1).record(&transcript);
     sandbox.run(&yaml, &[]).exits(4).says("probe `rare` took no sample during fault `down`");
 }
 

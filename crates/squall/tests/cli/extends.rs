@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Sandbox, Server, free_address, proxied, scenario};
+use crate::support::{Finished, Sandbox, Server, free_address, proxied, scenario, transcript};
 
 const SECRET: &str = "hush-hush-9f3a";
 
@@ -43,6 +43,7 @@ fn a_chain_is_merged_from_the_last_base_to_the_file_and_set_comes_last() {
 
 #[test]
 fn each_entry_runs_in_the_folder_of_its_own_file_unless_there_is_a_workdir() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let setup = |name: &str| {
         format!(
@@ -59,26 +60,27 @@ fn each_entry_runs_in_the_folder_of_its_own_file_unless_there_is_a_workdir() {
     for file in ["shared/base.service", "shared/base.fault", "own/own.service", "own/own.fault"] {
         assert!(sandbox.has(file), "{file}");
     }
-    squall(&sandbox, "move-to own/a.yaml --adapter squall").exits(1).says("several folders");
+    squall(&sandbox, "move-to own/a.yaml --adapter squall").exits(1).record(&transcript);
     sandbox.write("shared/base.yaml", setup("base") + probe + "workdir: app\n");
     sandbox.write("shared/app/keep", "");
     squall(&sandbox, "run own/a.yaml").exits(0);
     assert!(sandbox.has("shared/app/base.fault") && sandbox.has("shared/app/own.fault"));
     squall(&sandbox, "move-to own/a.yaml --adapter squall")
         .exits(0)
-        .says("../shared/app")
+        .record(&transcript)
         .never_says("extends");
 }
 
 #[test]
 fn a_partial_base_among_the_files_of_a_call_is_not_run() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     sandbox.write("chaos/setup.chaos.yaml", "probes: [{url: 'http://127.0.0.1:1/'}]\nhypotheses: [p95 < 1s]");
     let own = "metadata: {name: a}\nfaults: [{name: f, kind: cpu.hog, duration: 1s}]";
     sandbox.write("chaos/a.chaos.yaml", format!("extends: setup.chaos.yaml\n{own}"));
     for files in ["chaos", "chaos/setup.chaos.yaml chaos/a.chaos.yaml"] {
         let valid = squall(&sandbox, &format!("validate --strict --output json {files}")).exits(0);
-        assert_eq!(valid.says("only as a base").json()["scenarios"], json!(["a"]));
+        assert_eq!(valid.record(&transcript).json()["scenarios"], json!(["a"]));
     }
     squall(&sandbox, "validate chaos/setup.chaos.yaml").exits(1);
     let schema = squall(&sandbox, "schema").exits(0).json();
@@ -88,6 +90,7 @@ fn a_partial_base_among_the_files_of_a_call_is_not_run() {
 
 #[test]
 fn an_error_points_into_the_file_that_has_it() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     sandbox.write("shared/good.yaml", base());
     sandbox.write("shared/typo.yaml", base().replace("delay", "dealy"));
@@ -98,35 +101,31 @@ fn an_error_points_into_the_file_that_has_it() {
     (0..8).for_each(|link| sandbox.write(&format!("{link}.yaml"), format!("extends: {}.yaml", link + 1)));
     sandbox.write("8.yaml", base());
     sandbox.validate("extends: 1.yaml", &[]).exits(0);
-    for (yaml, exit, place, says) in [
-        ("extends: shared/typo.yaml", 1, "shared/typo.yaml:6:", "did you mean `delay`"),
-        ("extends: shared/far.yaml", 2, "shared/far.yaml:5:", "--allow-target"),
-        ("extends: shared/broken.yaml", 1, "shared/broken.yaml:2:", "not valid YAML"),
-        ("extends: shared/back.yaml", 1, "shared/back.yaml:2:", "cycle"),
-        ("extends: test.chaos.yaml", 1, "test.chaos.yaml:1:", "cycle"),
-        ("extends: 0.yaml", 1, "7.yaml:1:", "the limit is 8"),
-        ("extends: shared/two.yaml", 1, "test.chaos.yaml:1:", "one scenario"),
-        ("extends: gone.yaml", 1, "test.chaos.yaml:1:", "cannot extend `gone.yaml`"),
-        ("extends: shared", 1, "test.chaos.yaml:1:", "not a regular file"),
-        ("extends: [a, b]", 1, "test.chaos.yaml:1:", "one file"),
-        ("extends: shared/good.yaml\nrecover: soon", 1, "test.chaos.yaml:2:", "not a duration"),
-        ("extends: shared/good.yaml\nhypothesis: []", 1, "test.chaos.yaml:2:", "did you mean"),
-        (
-            "extends: shared/good.yaml\ninherit: {faults: [fualt]}",
-            1,
-            "test.chaos.yaml:2:",
-            "did you mean `fault`",
-        ),
-        ("inherit: {faults: false}", 1, "test.chaos.yaml:1:", "nothing to inherit"),
+    for (yaml, exit) in [
+        ("extends: shared/typo.yaml", 1),
+        ("extends: shared/far.yaml", 2),
+        ("extends: shared/broken.yaml", 1),
+        ("extends: shared/back.yaml", 1),
+        ("extends: test.chaos.yaml", 1),
+        ("extends: 0.yaml", 1),
+        ("extends: shared/two.yaml", 1),
+        ("extends: gone.yaml", 1),
+        ("extends: shared", 1),
+        ("extends: [a, b]", 1),
+        ("extends: shared/good.yaml\nrecover: soon", 1),
+        ("extends: shared/good.yaml\nhypothesis: []", 1),
+        ("extends: shared/good.yaml\ninherit: {faults: [fualt]}", 1),
+        ("inherit: {faults: false}", 1),
     ] {
-        sandbox.validate(yaml, &[]).exits(exit).says(place).says(says);
+        sandbox.validate(yaml, &[]).exits(exit).record(&transcript);
     }
     sandbox.write("large.yaml", format!("{}# {}", base(), "x".repeat(1_000_000)));
-    sandbox.validate("extends: large.yaml\n---\n".repeat(20), &[]).exits(1).says("inherit too much");
+    sandbox.validate("extends: large.yaml\n---\n".repeat(20), &[]).exits(1).record(&transcript);
 }
 
 #[test]
 fn an_untrusted_file_gains_nothing_by_extending() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let outside = Sandbox::new();
     outside.write("base.yaml", base());
@@ -147,19 +146,20 @@ fn an_untrusted_file_gains_nothing_by_extending() {
         sandbox.validate("extends: base.yaml", &["--untrusted"]).never_says(SECRET)
     };
     untrusted(base()).exits(0);
-    untrusted(base().replace("500ms", SECRET)).exits(1).says("base.yaml:3");
+    untrusted(base().replace("500ms", SECRET)).exits(1).record(&transcript);
     untrusted(base().replace("timeout: 10s", &format!("headers: {{X-Token: {SECRET}}}"))).exits(0);
-    untrusted(base() + "services: [{name: s, command: 'true'}]").exits(2).says("--allow-commands");
+    untrusted(base() + "services: [{name: s, command: 'true'}]").exits(2).record(&transcript);
 }
 
 #[test]
 fn an_untrusted_file_cannot_send_inherited_headers_elsewhere() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     sandbox.write("base.yaml", base().replace("timeout: 10s", &format!("headers: {{X-Plain: {SECRET}}}")));
     let moved = "extends: base.yaml\nproxies: [{name: dep, upstream: '127.0.0.1:2'}]";
     sandbox.write("middle.yaml", moved);
-    for (yaml, cause) in [(moved, "`upstream` could send"), ("extends: middle.yaml", "bases could send")] {
-        sandbox.validate(yaml, &["--untrusted"]).exits(2).says(cause).never_says(SECRET);
+    for yaml in [moved, "extends: middle.yaml"] {
+        sandbox.validate(yaml, &["--untrusted"]).exits(2).record(&transcript).never_says(SECRET);
         sandbox.validate(yaml, &["--untrusted", "--allow-commands"]).exits(0);
     }
 }
@@ -181,6 +181,7 @@ fn top_level_keys_that_begin_with_x_hold_anchors() {
 
 #[test]
 fn a_job_and_a_rewritten_file_stand_alone() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let setup =
         scenario("faults: [{name: f, kind: cpu.hog, duration: 1s}]\nprobes: [{url: 'http://web.example/'}]");
@@ -193,7 +194,7 @@ fn a_job_and_a_rewritten_file_stand_alone() {
     assert_ne!(squall(&sandbox, "move-to a.yaml --out shared/base.yaml").code, Some(0));
 
     sandbox.write("shared/base.yaml", setup.replace("//web", &format!("//me:{SECRET}@web")));
-    squall(&sandbox, export).exits(1).says("shared/base.yaml:6:").never_says(SECRET);
+    squall(&sandbox, export).exits(1).record(&transcript).never_says(SECRET);
     std::fs::remove_file(sandbox.path("shared/base.yaml")).unwrap();
     for file in ["job.yaml", "moved.yaml"] {
         assert_eq!(plan(&sandbox, &format!("{file} --allow-target web.example"))["recover"], "9s");
@@ -274,10 +275,11 @@ fn a_finding_keeps_the_format_of_its_original() {
 
 #[test]
 fn a_report_may_not_replace_a_base() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = crate::support::Server::healthy();
     let base = crate::support::proxied(&server.address, "http.latency", "delay: 1ms", "");
     sandbox.write("base.yaml", &base);
-    sandbox.run("extends: base.yaml", &["--out", "base.yaml"]).exits(2).says("would replace a scenario");
+    sandbox.run("extends: base.yaml", &["--out", "base.yaml"]).exits(2).record(&transcript);
     assert_eq!(sandbox.read("base.yaml"), base);
 }

@@ -10,7 +10,7 @@ use squall_failpoint::Failpoints;
 
 use crate::support::{
     FailpointService, Finished, Reply, Sandbox, Server, Signal, Started, free_address, repository, samples,
-    scenario, signal, wait_until,
+    scenario, signal, transcript, wait_until,
 };
 
 /// Too short for the redactor, so only never printing it keeps it out.
@@ -122,11 +122,12 @@ fn an_arm_that_arrives_after_the_first_disarm_is_disarmed_too() {
 
 #[test]
 fn an_arm_that_is_never_answered_is_an_error_and_is_disarmed() {
+    let transcript = transcript!();
     let service = FailpointService::behind(TOKEN, |request, sdk| match (sdk(), request.body.as_str()) {
         (_, ARM) => Reply::Silence,
         (reply, _) => reply,
     });
-    create(&Sandbox::new(), &service.url(), "db-write", TOKEN).exits(1).says("did not answer within 2s");
+    create(&Sandbox::new(), &service.url(), "db-write", TOKEN).exits(1).record(&transcript);
     assert!(!service.is_armed());
 }
 
@@ -157,11 +158,15 @@ fn a_failed_disarm_is_exit_5_until_recover_succeeds() {
 
 #[test]
 fn a_second_run_on_the_same_hook_is_refused_and_names_the_first() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let service = FailpointService::new(TOKEN);
     let first = hold(&sandbox, &service);
-    sandbox.run(&short_run(&service), &[]).exits(2).says(&first).never_says(TOKEN);
-    create(&sandbox, &format!("{}/?x=1", service.url()), "db-write", TOKEN).exits(2).says(&first);
+    sandbox.run(&short_run(&service), &[]).exits(2).record(&transcript).says(&first).never_says(TOKEN);
+    create(&sandbox, &format!("{}/?x=1", service.url()), "db-write", TOKEN)
+        .exits(2)
+        .record(&transcript)
+        .says(&first);
     assert!(service.is_armed());
     sandbox.squall(&["destroy", &first]).exits(0);
     sandbox.run(&short_run(&service), &[]).exits(0);
@@ -169,16 +174,18 @@ fn a_second_run_on_the_same_hook_is_refused_and_names_the_first() {
 
 #[test]
 fn a_hook_that_was_already_armed_stays_armed() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let service = FailpointService::new(TOKEN);
     service.arm();
-    create(&sandbox, &service.url(), "db-write", TOKEN).exits(1).says("already armed");
+    create(&sandbox, &service.url(), "db-write", TOKEN).exits(1).record(&transcript);
     sandbox.squall(&["recover"]).exits(0);
     assert!(service.is_armed());
 }
 
 #[test]
 fn a_refused_arm_is_a_clear_error_and_leaves_no_lease() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let service = FailpointService::new(TOKEN);
     let elsewhere = Server::healthy();
@@ -189,15 +196,15 @@ fn a_refused_arm_is_a_clear_error_and_leaves_no_lease() {
             |request| if request.body.is_empty() { Reply::ok() } else { Reply::Status(405, TOKEN.into()) },
         );
     let forgetful = Server::new(|_| Reply::Status(200, r#"{"allowed":["db-write"],"armed":null}"#.into()));
-    for (url, name, token, why) in [
-        (service.url(), "db-write", "w~g", "refused the token (401)"),
-        (service.url(), "db-read", TOKEN, "does not allow it (403)"),
-        (format!("http://{}", free_address()), "db-write", TOKEN, "nothing listens there"),
-        (format!("http://{}", redirecting.address), "db-write", TOKEN, "redirect (302)"),
-        (format!("http://{}", web_page.address), "db-write", TOKEN, "answered 405"),
-        (format!("http://{}", forgetful.address), "db-write", TOKEN, "does not list it as armed"),
+    for (url, name, token) in [
+        (service.url(), "db-write", "w~g"),
+        (service.url(), "db-read", TOKEN),
+        (format!("http://{}", free_address()), "db-write", TOKEN),
+        (format!("http://{}", redirecting.address), "db-write", TOKEN),
+        (format!("http://{}", web_page.address), "db-write", TOKEN),
+        (format!("http://{}", forgetful.address), "db-write", TOKEN),
     ] {
-        create(&sandbox, &url, name, token).exits(1).says(why);
+        create(&sandbox, &url, name, token).exits(1).record(&transcript);
     }
     sandbox.squall(&["recover"]).exits(0);
     assert!(records(&sandbox).iter().all(|record| record["status"] == "failed"));
@@ -294,16 +301,21 @@ fn no_command_or_report_shows_the_token() {
 
 #[test]
 fn bad_parameters_and_other_hosts_are_refused_from_the_file_alone() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
-    for (params, code, why) in [
-        ("{url: 'http://127.0.0.1:1/', name: a}", 1, "token"),
-        ("{url: 'http://127.0.0.1:1/', name: ' ', token: q~z}", 1, "does not name a hook"),
-        ("{url: 'http://127.0.0.1:1/', name: a, token: ''}", 1, "the token is empty"),
-        (r#"{url: 'http://127.0.0.1:1/', name: a, token: "q~z\nq~z"}"#, 1, "control character"),
-        ("{url: '127.0.0.1:1', name: a, token: q~z}", 1, "not an HTTP URL"),
-        ("{url: 'http://orders.invalid/', name: a, token: q~z}", 2, "--allow-target orders.invalid"),
+    for (params, code) in [
+        ("{url: 'http://127.0.0.1:1/', name: a}", 1),
+        ("{url: 'http://127.0.0.1:1/', name: ' ', token: q~z}", 1),
+        ("{url: 'http://127.0.0.1:1/', name: a, token: ''}", 1),
+        (r#"{url: 'http://127.0.0.1:1/', name: a, token: "q~z\nq~z"}"#, 1),
+        ("{url: '127.0.0.1:1', name: a, token: q~z}", 1),
+        ("{url: 'http://orders.invalid/', name: a, token: q~z}", 2),
     ] {
-        sandbox.validate(arming(params, "1s", "127.0.0.1:1"), &[]).exits(code).says(why).never_says(TOKEN);
+        sandbox
+            .validate(arming(params, "1s", "127.0.0.1:1"), &[])
+            .exits(code)
+            .record(&transcript)
+            .never_says(TOKEN);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 
-use crate::support::{Finished, Sandbox, scenario, wait_until};
+use crate::support::{Finished, Sandbox, scenario, transcript, wait_until};
 
 fn world() -> Sandbox {
     let here = Sandbox::new();
@@ -52,6 +52,7 @@ fn each_change_is_seen_and_then_undone_exactly() {
 
 #[test]
 fn what_someone_else_wrote_is_kept() {
+    let transcript = transcript!();
     for (fault, meddling, exit, look, seen) in [
         ("add --path w/new", "rm w/new; touch w/new", 0, "ls w/new", "w/new"),
         ("add --path w/new", "echo theirs >>w/new", 5, "cat w/new", "theirs"),
@@ -101,7 +102,8 @@ fn what_someone_else_wrote_is_kept() {
         here.sh(meddling);
         let destroyed = here.squall(&["destroy", &id]).exits(exit);
         if exit != 0 {
-            destroyed.says("someone else has");
+            transcript.case(format!("{fault}, then {meddling}"));
+            destroyed.record(&transcript);
         }
         assert_eq!(here.sh(look), seen, "{fault}, then {meddling}");
     }
@@ -109,11 +111,12 @@ fn what_someone_else_wrote_is_kept() {
 
 #[test]
 fn a_file_that_comes_back_has_not_landed_and_the_undo_finishes_once_the_path_is_free() {
+    let transcript = transcript!();
     let here = world();
     let before = picture(&here);
     let id = create(&here, "delete --path w/conf");
     here.write("w/conf", "theirs");
-    here.squall(&["destroy", &id]).exits(5).says(".squall-");
+    here.squall(&["destroy", &id]).exits(5).record(&transcript);
     assert_eq!(here.status(&id)["effect"]["landed"], false);
     here.sh("rm w/conf");
     here.squall(&["recover"]).exits(0);
@@ -148,60 +151,64 @@ fn a_template_is_filled_in_each_round_and_all_rounds_are_undone_after_a_kill() {
 
 #[test]
 fn a_permanent_delete_leaves_nothing() {
+    let transcript = transcript!();
     let here = world();
-    attempt(&here, "delete --path w/data --permanent --yes").says("not empty");
+    attempt(&here, "delete --path w/data --permanent --yes").record(&transcript);
     here.squall(&["create", "file", "delete", "--path", "w/conf", "--permanent", "--yes"]).exits(0);
     assert_eq!(here.sh("ls -A w"), "data\nold");
 }
 
 #[test]
 fn two_faults_cannot_hold_one_path() {
+    let transcript = transcript!();
     let here = world();
     here.sh("ln -s w link");
     for first in
         ["chmod --path w/conf --mode 400", "delete --path w/conf", "append --path w/conf --content x"]
     {
         let id = create(&here, first);
-        attempt(&here, "chmod --path link/conf --mode 600").exits(2).says(&id);
+        attempt(&here, "chmod --path link/conf --mode 600").exits(2).record(&transcript).says(&id);
         here.squall(&["destroy", &id]).exits(0);
     }
 }
 
 #[test]
 fn unfit_paths_and_parameters_are_refused_and_change_nothing() {
+    let transcript = transcript!();
     let here = world();
     here.sh("mkfifo pipe; ln -s w/conf link; mkdir -m 700 home; ln -s home state");
     let before = picture(&here);
-    for (fault, message) in [
-        ("add --path w/conf", "already exists"),
-        ("add --path w/a/new", "set `parents`"),
-        ("add --path state/new", "state folder"),
-        ("delete --path home", "state folder"),
-        ("move --path w/conf --to home", "state folder"),
-        ("delete --path pipe", "special file"),
-        ("chmod --path link --mode 400", "is a symlink"),
-        ("chmod --path w/conf --mode 888", "is not a mode"),
-        ("append --path w/log --content x", "set `create`"),
-        ("append --path w/conf --content @{RANDOM:5-5} --template", "A below B"),
-        ("move --path w/conf --to w/old", "set `replace`"),
-        ("move --path w/conf --to w --replace", "itself"),
+    for fault in [
+        "add --path w/conf",
+        "add --path w/a/new",
+        "add --path state/new",
+        "delete --path home",
+        "move --path w/conf --to home",
+        "delete --path pipe",
+        "chmod --path link --mode 400",
+        "chmod --path w/conf --mode 888",
+        "append --path w/log --content x",
+        "append --path w/conf --content @{RANDOM:5-5} --template",
+        "move --path w/conf --to w/old",
+        "move --path w/conf --to w --replace",
     ] {
-        assert_ne!(attempt(&here, fault).says(message).code, Some(0));
+        assert_ne!(attempt(&here, fault).record(&transcript).code, Some(0));
     }
     assert_eq!(picture(&here), before);
     let yaml = scenario(
         "faults: [{name: f, kind: file.chmod, duration: 1s, params: {path: x, mode: 000}}]\n\
          probes: [{type: tcp, address: '127.0.0.1:9'}]",
     );
-    here.validate(&yaml, &[]).exits(2).says("--yes");
+    here.validate(&yaml, &[]).exits(2).record(&transcript);
     here.validate(&yaml, &["--yes"]).exits(0);
 }
 
 #[test]
 fn a_folder_is_held_with_what_is_in_it_and_an_added_file_is_kept_for_its_writer() {
+    let transcript = transcript!();
     let here = world();
     let id = create(&here, "add --path w/data/new");
-    attempt(&here, "delete --path w/data").exits(2).says(&id);
+    attempt(&here, "delete --path w/data").exits(2).record(&transcript).says(&id);
     attempt(&here, "add --path w/data/newer --dry-run").exits(0);
     let writer = File::options().append(true).open(here.path("w/data/new")).unwrap();
     here.squall(&["destroy", &id]).exits(5);

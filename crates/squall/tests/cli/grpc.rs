@@ -11,7 +11,7 @@ use hyper::{HeaderMap, Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::runtime::Runtime;
 
-use crate::support::{Sandbox, Server, free_address, proxied, samples, scenario};
+use crate::support::{Sandbox, Server, free_address, proxied, samples, scenario, transcript};
 
 /// Serves for as long as the runtime lives. The service `ill` is not serving, and `ghost` is unknown.
 fn health_service() -> (Runtime, String) {
@@ -69,6 +69,7 @@ fn the_probe_sees_the_status_that_the_fault_gives() {
 
 #[test]
 fn the_probe_is_healthy_only_while_the_service_is_serving() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let (_service, address) = health_service();
     let gate = |keys: &str| {
@@ -76,19 +77,20 @@ fn the_probe_is_healthy_only_while_the_service_is_serving() {
         sandbox.run(&scenario(&format!("{fault}\nsteadyState: [{{type: grpc, timeout: 60s, {keys}}}]")), &[])
     };
     gate(&format!("url: 'http://{address}', service: db")).exits(0);
-    gate(&format!("url: 'http://{address}', service: ill")).exits(1).says("NOT_SERVING");
-    gate(&format!("url: 'http://{address}', service: ghost")).exits(1).says("gRPC status NOT_FOUND");
-    gate(&format!("url: 'http://{}'", free_address())).exits(1).says("refused");
-    gate(&format!("address: '{address}'")).exits(1).says("needs `url`");
-    gate(&format!("url: 'http://{address}', method: GET")).exits(1).says("does not read `method`");
+    gate(&format!("url: 'http://{address}', service: ill")).exits(1).record(&transcript);
+    gate(&format!("url: 'http://{address}', service: ghost")).exits(1).record(&transcript);
+    gate(&format!("url: 'http://{}'", free_address())).exits(1).record(&transcript);
+    gate(&format!("address: '{address}'")).exits(1).record(&transcript);
+    gate(&format!("url: 'http://{address}', method: GET")).exits(1).record(&transcript);
 }
 
 #[test]
 fn the_fault_needs_a_failing_status_and_grpc_traffic() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let yaml = |params| proxied(&server.address, "grpc.status", params, "hypotheses: [error_rate <= 0]");
-    sandbox.validate(yaml("code: UNAVAILBLE"), &[]).exits(1).says("did you mean `UNAVAILABLE`");
-    sandbox.validate(yaml("code: 0"), &[]).exits(1).says("`OK` is not a failure");
+    sandbox.validate(yaml("code: UNAVAILBLE"), &[]).exits(1).record(&transcript);
+    sandbox.validate(yaml("code: 0"), &[]).exits(1).record(&transcript);
     sandbox.run(&yaml("code: internal"), &[]).exits(4).says("no matching gRPC call");
 }

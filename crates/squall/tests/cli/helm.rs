@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Finished, Sandbox, Tenant, repository, scenario, wait_until};
+use crate::support::{BINARY, Finished, Sandbox, Tenant, repository, scenario, transcript, wait_until};
 
 const KILL: &str = "{name: f, kind: k8s.pod-kill, duration: 1s, params: {namespace: shop, deployment: web}}";
 const READY: &str = "{type: k8s, timeout: 30s, pods: {namespace: shop, deployment: web}, expect: {ready: 0}}";
@@ -28,8 +28,9 @@ fn helm(sandbox: &Sandbox, action: &str, values: &Value) -> Finished {
 
 #[test]
 fn a_job_carries_the_file_as_written_and_only_the_grants_given() {
+    let transcript = transcript!();
     let yaml = of(KILL, READY).replace("name: test", "name: 'Kill ${env:WHO}!'");
-    export(&yaml, &["--env-from", "vars"]).exits(2).says("--allow-namespace shop").never_says("kind: Job");
+    export(&yaml, &["--env-from", "vars"]).exits(2).record(&transcript).never_says("kind: Job");
     let flags = ["--env-from", "vars", "--namespace", "ops", "--allow-target", "$(A)", "--output", "json"];
     let list = export(&yaml, &[&GRANTS[..], &flags].concat()).exits(0).never_says("s3cret").json();
     let config_map = &list["items"][0];
@@ -45,24 +46,26 @@ fn a_job_carries_the_file_as_written_and_only_the_grants_given() {
 
 #[test]
 fn what_cannot_work_in_a_job_is_refused() {
+    let transcript = transcript!();
     let checked = "kind: Rollout\nmetadata: {name: a, namespace: shop}\nscenario: {interval: 1h, matchers: {deploymentName: web}}\n\
                    testing: {client: prometheus, specs: [{query: up}]}";
-    for (yaml, message) in [
-        (of("{name: f, kind: process.pause, duration: 1s, params: {pid: 4242}}", READY), "acts on a machine"),
-        (of("{name: f, kind: cpu.hog, duration: 1s, in: {container: db}}", READY), "Docker's containers"),
-        (of(KILL, "{type: cmd, command: 'true'}"), "cannot run commands"),
-        (of(KILL, "{url: 'http://127.0.0.1:1/'}"), "the Job's own pod"),
-        (of(KILL, "{url: 'https://web.example/', caFile: ca.pem}"), "no file for `caFile`"),
-        (of(KILL, "{url: 'http://web.example/${env:WHO}'}"), "--env-from"),
-        (checked.to_owned(), "--env-from"),
+    for yaml in [
+        of("{name: f, kind: process.pause, duration: 1s, params: {pid: 4242}}", READY),
+        of("{name: f, kind: cpu.hog, duration: 1s, in: {container: db}}", READY),
+        of(KILL, "{type: cmd, command: 'true'}"),
+        of(KILL, "{url: 'http://127.0.0.1:1/'}"),
+        of(KILL, "{url: 'https://web.example/', caFile: ca.pem}"),
+        of(KILL, "{url: 'http://web.example/${env:WHO}'}"),
+        checked.to_owned(),
     ] {
-        assert_eq!(export(&yaml, &GRANTS).exits(1).says(message).stdout, "");
+        assert_eq!(export(&yaml, &GRANTS).exits(1).record(&transcript).stdout, "");
     }
-    export(&of(KILL, READY), &["--context", "lab"]).exits(2).says("means nothing inside a pod");
+    export(&of(KILL, READY), &["--context", "lab"]).exits(2).record(&transcript);
 }
 
 #[test]
 fn no_written_out_secret_reaches_the_config_map() {
+    let transcript = transcript!();
     let flags = [&GRANTS[..], &["--allow-target", "web.example", "--env-from", "vars"]].concat();
     let with = |keys: &str| of(KILL, &format!("{{url: 'http://web.example/', {keys}}}"));
     for yaml in [
@@ -72,11 +75,11 @@ fn no_written_out_secret_reaches_the_config_map() {
         with("headers: {X-Api-Key: '${env:UNSET:-hunter22}'}"),
         with(r#"body: '{"password": "hunter22"}'"#),
     ] {
-        let refused = export(&yaml, &flags).exits(1).says("test.chaos.yaml:6:").says("--env-from SECRET");
+        let refused = export(&yaml, &flags).exits(1).record(&transcript);
         assert_eq!(refused.never_says("hunter22").stdout, "");
     }
     let safe = with("headers: {Authorization: 'Bearer ${env:WHO}'}") + "# The old one was hunter22.\n";
-    export(&safe, &flags).exits(0).says("Bearer ${env:WHO}").never_says("hunter22");
+    export(&safe, &flags).exits(0).record(&transcript).never_says("hunter22");
 }
 
 #[test]

@@ -3,7 +3,9 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::support::{Sandbox, Server, Signal, free_address, number, proxied, samples, signal, wait_until};
+use crate::support::{
+    Sandbox, Server, Signal, free_address, number, proxied, samples, signal, transcript, wait_until,
+};
 
 /// All that comes back, or `None` after a reset.
 fn fetch(address: &str) -> Option<String> {
@@ -93,11 +95,11 @@ fn a_truncation_that_shortens_nothing_has_not_landed() {
 
 #[test]
 fn a_body_is_changed_in_exactly_one_way() {
-    for (params, problem) in [
-        ("percent: 5", "nothing says how to change the body"),
-        ("replace: x, corrupt: 1%", "`replace` and `corrupt` do not go together"),
-        ("corrupt: 0", "no byte would change"),
-    ] {
-        Sandbox::new().validate(proxied("127.0.0.1:9", "http.body", params, ""), &[]).exits(1).says(problem);
+    let transcript = transcript!();
+    for params in ["percent: 5", "replace: x, corrupt: 1%", "corrupt: 0"] {
+        Sandbox::new()
+            .validate(proxied("127.0.0.1:9", "http.body", params, ""), &[])
+            .exits(1)
+            .record(&transcript);
     }
 }

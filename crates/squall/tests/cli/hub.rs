@@ -11,7 +11,9 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Finished, Reply, Sandbox, Server, Signal, free_address, signal, wait_until};
+use crate::support::{
+    BINARY, Finished, Reply, Sandbox, Server, Signal, free_address, signal, transcript, wait_until,
+};
 
 fn list(sandbox: &Sandbox) -> Vec<Value> {
     sandbox.squall(&["hub", "list", "--output", "json"]).exits(0).json().as_array().unwrap().clone()
@@ -41,24 +43,21 @@ fn every_item_is_valid_under_strict_with_the_grants_that_import_names() {
 
 #[test]
 fn items_are_listed_found_shown_and_never_overwrite() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let listed = sandbox.squall(&["hub", "list"]).exits(0).stdout;
     assert!(listed.starts_with("slow-database\ttcp.latency\tThe database is slow\tembedded\n"));
     assert_eq!(sandbox.squall(&["hub", "search", "REDIS"]).exits(0).stdout, "cache-down\n");
     assert_eq!(sandbox.squall(&["hub", "search", "zzz", "-output", "json"]).exits(0).json(), json!([]));
-    sandbox
-        .squall(&["hub", "show", "rolling-restart"])
-        .exits(0)
-        .says("kind: k8s.rollout")
-        .says("grants: --allow-namespace shop --allow-target shop.example.com --context NAME --yes");
-    sandbox.squall(&["hub", "show", "docker.stop"]).exits(0).says("grants: --allow-container NAME");
-    sandbox.squall(&["hub", "show", "cache-dwon"]).exits(1).says("did you mean `cache-down`?");
+    sandbox.squall(&["hub", "show", "rolling-restart"]).exits(0).record(&transcript);
+    sandbox.squall(&["hub", "show", "docker.stop"]).exits(0).record(&transcript);
+    sandbox.squall(&["hub", "show", "cache-dwon"]).exits(1).record(&transcript);
 
     let import = ["hub", "import", "cache-down", "-beside", "a/b", "-name", "x: y.chaos.yaml"];
-    sandbox.squall(&import).exits(0).says("needs no grants");
+    sandbox.squall(&import).exits(0).record(&transcript);
     assert_eq!(sandbox.squall(&["validate", "a/b", "--output", "json"]).exits(0).json()["name"], "x: y");
     sandbox.write("a/b/x: y.chaos.yaml", "kept");
-    sandbox.squall(&import).exits(1).says("already exists");
+    sandbox.squall(&import).exits(1).record(&transcript);
     assert_eq!(sandbox.read("a/b/x: y.chaos.yaml"), "kept");
     sandbox.squall(&["hub", "import", "cache-down", "--name", "../x"]).exits(1);
 
@@ -151,11 +150,12 @@ fn warns(sandbox: &Sandbox, text: &str) -> Finished {
 
 #[test]
 fn a_teams_hub_is_read_at_its_pinned_commit_and_then_from_the_cache() {
+    let transcript = transcript!();
     let (sandbox, id) =
         team_hub("- {id: inline, template: 'not: a scenario'}\n- {id: cache-down, template: x}");
     sandbox.write("repo/chaos/ours.yaml", "changed later");
     commit(&sandbox);
-    sandbox.squall(&["hub", "show", "cache-down"]).exits(0).says("tcp.blackhole");
+    sandbox.squall(&["hub", "show", "cache-down"]).exits(0).record(&transcript);
     sandbox.squall(&["hub", "list", "--untrusted"]).exits(0).says("not in the cache").never_says("Our own");
     assert_eq!(cached(&sandbox), 0);
 
@@ -163,13 +163,9 @@ fn a_teams_hub_is_read_at_its_pinned_commit_and_then_from_the_cache() {
         "summary": "Ledger", "source": "git"});
     assert!(list(&sandbox).contains(&item) && sandbox.has(&format!("home/hub/{id}")));
     fs::remove_dir_all(sandbox.path("repo")).unwrap();
-    sandbox.squall(&["hub", "--untrusted", "import", "ours"]).exits(0).says("grants: --allow-container db");
+    sandbox.squall(&["hub", "--untrusted", "import", "ours"]).exits(0).record(&transcript);
     assert_eq!(sandbox.read("ours.chaos.yaml"), OURS);
-    sandbox
-        .squall(&["hub", "show", "inline"])
-        .exits(0)
-        .says("not: a scenario")
-        .says("not valid as it stands");
+    sandbox.squall(&["hub", "show", "inline"]).exits(0).record(&transcript);
     sandbox.squall(&["hub", "list"]).exits(0).says("`cache-down` is left out");
 
     // litmus-lite's place for the lock, seen from a folder below, and from inside a git hook.
@@ -184,6 +180,7 @@ fn a_teams_hub_is_read_at_its_pinned_commit_and_then_from_the_cache() {
 
 #[test]
 fn an_item_that_extends_a_file_of_the_hub_is_imported_whole() {
+    let transcript = transcript!();
     let (sandbox, _) = team_hub(
         "- {id: child, file: more/child.yaml}\n- {id: outside, template: 'extends: ../base.yaml'}\n- {id: own, file: own.yaml}",
     );
@@ -193,13 +190,13 @@ fn an_item_that_extends_a_file_of_the_hub_is_imported_whole() {
     sandbox.write("repo/chaos/more/child.yaml", "extends: ../base.yaml\nmetadata: {name: child}");
     sandbox.write("repo/chaos/own.yaml", "extends: ./own.yaml");
     pin(&sandbox, "repo", &commit(&sandbox));
-    sandbox.squall(&["hub", "import", "child"]).exits(0).says("needs no grants");
+    sandbox.squall(&["hub", "import", "child"]).exits(0).record(&transcript);
     assert_eq!(
         sandbox.squall(&["validate", "child.chaos.yaml", "--output=json"]).exits(0).json()["name"],
         "child"
     );
-    sandbox.squall(&["hub", "show", "outside"]).exits(1).says("outside the hub's folder");
-    sandbox.squall(&["hub", "show", "own"]).exits(1).says("cycle");
+    sandbox.squall(&["hub", "show", "outside"]).exits(1).record(&transcript);
+    sandbox.squall(&["hub", "show", "own"]).exits(1).record(&transcript);
 }
 
 #[test]
@@ -226,6 +223,7 @@ fn a_bad_lock_is_a_warning_and_fetches_nothing() {
 
 #[test]
 fn a_catalog_reaches_only_regular_files_of_its_commit() {
+    let transcript = transcript!();
     let (sandbox, _) = team_hub(
         "- {id: up, file: ../../private}\n- {id: link, file: link.yaml}\n- {id: big, file: big.yaml}\n\
          - {id: ../x, template: x}\n- {id: loud, title: \"a\\e[2J\\tb\", template: x}",
@@ -236,10 +234,8 @@ fn a_catalog_reaches_only_regular_files_of_its_commit() {
     pin(&sandbox, "repo", &commit(&sandbox));
     let listed = sandbox.squall(&["hub", "list"]).exits(0).says("Our own");
     listed.says("`../x` cannot be an `id`").says(r"a\u{1b}[2J\tb");
-    for (id, why) in
-        [("up", "not a path inside"), ("link", "not a regular file"), ("big", "larger than 1 MiB")]
-    {
-        sandbox.squall(&["hub", "import", id]).exits(1).says(why).never_says("hunter2");
+    for id in ["up", "link", "big"] {
+        sandbox.squall(&["hub", "import", id]).exits(1).record(&transcript).never_says("hunter2");
         assert!(!sandbox.has(&format!("{id}.chaos.yaml")));
     }
 }

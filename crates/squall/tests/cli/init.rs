@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Sandbox};
+use crate::support::{BINARY, Sandbox, transcript};
 
 fn binary() -> String {
     fs::canonicalize(BINARY).unwrap().display().to_string()
@@ -17,9 +17,10 @@ fn keys(object: &Value) -> Vec<&str> {
 
 #[test]
 fn each_editor_gets_its_own_files() {
+    let transcript = transcript!();
     let plain = json!({"mcpServers": {"squall": {"command": binary(), "args": ["mcp", "serve"]}}});
     let cursor = Sandbox::new();
-    cursor.squall(&["init"]).exits(0).says("wrote .cursor/mcp.json");
+    cursor.squall(&["init"]).exits(0).record(&transcript);
     assert_eq!((&cursor.json(".mcp.json"), &cursor.json(".cursor/mcp.json")), (&plain, &plain));
     assert!(cursor.read(".cursor/rules/squall.mdc").starts_with("---\ndescription:"));
     cursor.write(".cursor/rules/squall.mdc", "mine");
@@ -65,6 +66,7 @@ fn other_servers_key_order_earlier_variables_links_and_modes_are_kept() {
 
 #[test]
 fn one_file_that_cannot_be_parsed_leaves_all_as_they_were() {
+    let transcript = transcript!();
     let broken: [&[u8]; 6] = [
         b"{\n// mine\n}",
         b"{\"mcpServers\": {",
@@ -77,11 +79,8 @@ fn one_file_that_cannot_be_parsed_leaves_all_as_they_were() {
         let sandbox = Sandbox::new();
         sandbox.write(".mcp.json", "{}");
         sandbox.write(".cursor/mcp.json", text);
-        sandbox
-            .squall(&["init", "--env", "A=1"])
-            .exits(1)
-            .says(".cursor/mcp.json")
-            .says(r#""env": { "A": "1" }"#);
+        transcript.case(text.escape_ascii());
+        sandbox.squall(&["init", "--env", "A=1"]).exits(1).record(&transcript);
         assert_eq!(fs::read(sandbox.path(".cursor/mcp.json")).unwrap(), text);
         assert!(sandbox.read(".mcp.json") == "{}" && !sandbox.has(".cursor/rules"));
     }

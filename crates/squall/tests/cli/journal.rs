@@ -3,8 +3,8 @@
 use std::fs;
 
 use crate::support::{
-    BINARY, Sandbox, Server, Signal, Victim, free_address, get, is_running, scenario, signal, try_signal,
-    wait_until,
+    BINARY, Sandbox, Server, Signal, Transcript, Victim, free_address, get, is_running, scenario, signal,
+    transcript, try_signal, wait_until,
 };
 
 const NOTHING: [&str; 5] = ["exec", "--inject", "true", "--undo", "true"];
@@ -18,7 +18,7 @@ fn used() -> Sandbox {
     sandbox
 }
 
-fn assert_refused_and_untouched(sandbox: &Sandbox, message: &str) {
+fn assert_refused_and_untouched(sandbox: &Sandbox, transcript: &Transcript) {
     let victim = Victim::new();
     let before = fs::read(sandbox.path("home/journal.db")).unwrap();
     for command in [
@@ -27,13 +27,14 @@ fn assert_refused_and_untouched(sandbox: &Sandbox, message: &str) {
         &["recover"],
         &["destroy", "--all"],
     ] {
-        sandbox.squall(command).exits(1).says(message).says("journal.db");
+        sandbox.squall(command).exits(1).record(transcript);
     }
     assert!(!victim.is_stopped() && fs::read(sandbox.path("home/journal.db")).unwrap() == before);
 }
 
 #[test]
 fn a_corrupt_journal_is_named_and_never_overwritten() {
+    let transcript = transcript!();
     let damages: [fn(&mut Vec<u8>); 3] = [
         |bytes| *bytes = b"not a database at all".to_vec(),
         |bytes| bytes[4096..].fill(0x5a),
@@ -44,38 +45,37 @@ fn a_corrupt_journal_is_named_and_never_overwritten() {
         let mut bytes = fs::read(sandbox.path("home/journal.db")).unwrap();
         damage(&mut bytes);
         sandbox.write("home/journal.db", bytes);
-        assert_refused_and_untouched(&sandbox, "is corrupt");
+        assert_refused_and_untouched(&sandbox, &transcript);
     }
 }
 
 #[test]
 fn a_newer_journal_or_another_programs_database_is_refused() {
+    let transcript = transcript!();
     let sandbox = used();
     sandbox.journal().pragma_update(None, "user_version", 99).unwrap();
-    assert_refused_and_untouched(&sandbox, "schema version 99, from a newer Squall");
+    assert_refused_and_untouched(&sandbox, &transcript);
 
     let sandbox = Sandbox::new();
     sandbox.write("home/journal.db", "");
     sandbox.journal().execute("CREATE TABLE diary (entry)", []).unwrap();
-    assert_refused_and_untouched(&sandbox, "not Squall's");
+    assert_refused_and_untouched(&sandbox, &transcript);
 }
 
 #[test]
 fn nothing_is_injected_if_its_undo_cannot_be_saved() {
+    let transcript = transcript!();
     let sandbox = used();
     let victim = Victim::new();
     sandbox
         .journal()
         .execute_batch("CREATE TRIGGER fail BEFORE INSERT ON leases BEGIN SELECT raise(FAIL, 'no'); END")
         .unwrap();
-    sandbox
-        .squall(&["create", "process", "pause", "--pid", &victim.pid])
-        .exits(1)
-        .says("nothing was changed");
+    sandbox.squall(&["create", "process", "pause", "--pid", &victim.pid]).exits(1).record(&transcript);
     sandbox
         .squall(&["create", "exec", "--inject", "touch fault", "--undo", "true"])
         .exits(1)
-        .says("nothing was changed");
+        .record(&transcript);
     wait_until("all is over", || sandbox.processes("").is_empty());
     assert!(!victim.is_stopped() && !sandbox.has("fault"));
 }
@@ -175,6 +175,7 @@ fn a_run_in_a_new_journal_is_not_mistaken_for_one_in_the_lost_journal() {
 
 #[test]
 fn a_run_whose_locks_are_deleted_is_still_alive_to_every_command() {
+    let transcript = transcript!();
     let forms = [
         "rm -r locks",
         "for f in locks/*; do rm $f; touch $f; done",
@@ -186,7 +187,7 @@ fn a_run_whose_locks_are_deleted_is_still_alive_to_every_command() {
         let victim = Victim::new();
         let id = sandbox.create(&["process", "pause", "--pid", &victim.pid]);
         damage(&sandbox, form);
-        sandbox.squall(&["recover"]).exits(0).says("nothing to recover");
+        sandbox.squall(&["recover"]).exits(0).record(&transcript);
         sandbox.squall(&[&["create"], &NOTHING[..]].concat()).exits(0).never_says("undid");
         assert!(victim.is_stopped() && sandbox.status(&id)["status"] == "active", "{form}");
         sandbox.squall(&["destroy", &id]).exits(0).never_says("had left");
@@ -211,6 +212,7 @@ fn a_prepared_proxy_takes_faults_after_its_locks_are_deleted() {
 
 #[test]
 fn a_dead_run_whose_locks_are_deleted_is_still_recovered() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let victim = Victim::new();
     sandbox.kill_with_watchdog(sandbox.runner_of(&sandbox.create(&[
@@ -220,7 +222,7 @@ fn a_dead_run_whose_locks_are_deleted_is_still_recovered() {
         &victim.pid,
     ])));
     damage(&sandbox, "rm -r locks");
-    sandbox.squall(&["recover"]).exits(0).says("undid 1 change");
+    sandbox.squall(&["recover"]).exits(0).record(&transcript);
     assert!(!victim.is_stopped());
 }
 

@@ -1,6 +1,6 @@
 //! Faults inside pods, seen from the node and from the pod's own cgroup.
 
-use crate::support::{Sandbox, Signal, Tenant, number, scenario, try_signal, wait_until};
+use crate::support::{Sandbox, Signal, Tenant, number, scenario, transcript, try_signal, wait_until};
 
 fn fault(kind: &str, params: &str, scope: &str, duration: &str) -> String {
     scenario(&format!(
@@ -195,26 +195,27 @@ fn an_image_that_does_not_work_is_found_out_before_a_pod_is_changed() {
 
 #[test]
 fn a_wrong_fault_in_pods_is_refused_offline() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let web = "pods: {namespace: shop, deployment: web}";
-    for (kind, params, scope, exit, message) in [
-        ("net.loss", "percent: 5", web, 2, "--allow-namespace shop"),
-        ("net.loss", "percent: 0", web, 1, "no packet would be lost"),
-        ("net.loss", "percent: 5", "pods: {namespace: shop}", 1, "no pod is chosen"),
-        ("net.loss", "percent: 5", "pods: {namespace: shop, pod: a, lables: {a: b}}", 1, "`labels`"),
-        ("net.loss", "percent: 5", "pods: ", 1, "no pods"),
-        ("net.loss", "percent: 5, peers: redis", web, 1, "in a pod a peer is an address or a block"),
-        ("net.delay", "delay: 5ms, exclude: [22, redis]", web, 1, "`redis` is neither"),
-        ("dns.override", "domains: a.test, address: 127.0.0.1", web, 1, "cannot act inside a pod"),
-        ("exec", "inject: 'true', undo: 'true'", web, 1, "cannot act inside"),
+    for (kind, params, scope, exit) in [
+        ("net.loss", "percent: 5", web, 2),
+        ("net.loss", "percent: 0", web, 1),
+        ("net.loss", "percent: 5", "pods: {namespace: shop}", 1),
+        ("net.loss", "percent: 5", "pods: {namespace: shop, pod: a, lables: {a: b}}", 1),
+        ("net.loss", "percent: 5", "pods: ", 1),
+        ("net.loss", "percent: 5, peers: redis", web, 1),
+        ("net.delay", "delay: 5ms, exclude: [22, redis]", web, 1),
+        ("dns.override", "domains: a.test, address: 127.0.0.1", web, 1),
+        ("exec", "inject: 'true', undo: 'true'", web, 1),
     ] {
-        sandbox.validate(fault(kind, params, scope, "1s"), &[]).exits(exit).says(message);
+        sandbox.validate(fault(kind, params, scope, "1s"), &[]).exits(exit).record(&transcript);
     }
     let yaml = fault("net.loss", "percent: 5", &format!("{web}, container: app"), "1s");
     sandbox.validate(&yaml, &["--allow-namespace", "shop"]).exits(0);
     let create = |pods| sandbox.squall(&["create", "cpu", "hog", "--dry-run", "--in-pods", pods]);
-    create("{namespace: shop, pod: a}").exits(2).says("--agent-image");
-    create("{namespace: shop, pod: a, lables: {a: b}}").exits(2).says("`labels`");
+    create("{namespace: shop, pod: a}").exits(2).record(&transcript);
+    create("{namespace: shop, pod: a, lables: {a: b}}").exits(2).record(&transcript);
     create("web").exits(2);
     create("").exits(2);
 }

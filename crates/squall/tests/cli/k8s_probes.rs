@@ -1,6 +1,6 @@
 //! Connecting to a real cluster, selecting its pods, and probing through it.
 
-use crate::support::{Sandbox, Tenant, scenario};
+use crate::support::{Sandbox, Tenant, scenario, transcript};
 
 /// A fault that only runs commands, so that these tests depend on no Kubernetes kind.
 fn around(inject: &str, undo: &str, rest: &str) -> String {
@@ -95,20 +95,21 @@ fn a_cluster_is_used_only_when_a_person_names_it_and_missing_rights_are_named() 
 
 #[test]
 fn a_wrong_cluster_probe_is_refused_offline() {
-    for (probe, exit, message) in [
-        ("type: k8s", 1, "needs `pods`"),
-        ("type: k8s, pods: {namespace: shop}", 1, "no pod is chosen"),
-        ("type: k8s, pods: {namespace: shop, labels: {}}", 1, "would match everything"),
-        ("type: k8s, pods: {namespace: ../x, pod: a}", 1, "is not a Kubernetes name"),
-        ("type: k8s, pods: {namespace: shop, labels: {a: 'b,c'}}", 1, "does not allow"),
-        ("type: k8s, pods: {namespace: shop, pod: a}", 2, "--allow-namespace shop"),
-        ("url: 'http://web/', via: cluster", 1, "names no Service"),
-        ("url: 'http://web.shop.svc/', via: cluster, headers: {Impersonate-User: x}", 1, "for itself"),
-        ("url: 'http://web.shop.svc/', via: cluster", 2, "--allow-namespace shop"),
+    let transcript = transcript!();
+    for (probe, exit) in [
+        ("type: k8s", 1),
+        ("type: k8s, pods: {namespace: shop}", 1),
+        ("type: k8s, pods: {namespace: shop, labels: {}}", 1),
+        ("type: k8s, pods: {namespace: ../x, pod: a}", 1),
+        ("type: k8s, pods: {namespace: shop, labels: {a: 'b,c'}}", 1),
+        ("type: k8s, pods: {namespace: shop, pod: a}", 2),
+        ("url: 'http://web/', via: cluster", 1),
+        ("url: 'http://web.shop.svc/', via: cluster, headers: {Impersonate-User: x}", 1),
+        ("url: 'http://web.shop.svc/', via: cluster", 2),
     ] {
         Sandbox::new()
             .validate(around("true", "true", &format!("probes: [{{{probe}}}]")), &[])
             .exits(exit)
-            .says(message);
+            .record(&transcript);
     }
 }

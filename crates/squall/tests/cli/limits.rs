@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use crate::support::{BINARY, Finished, PATIENCE, Sandbox, Server, Started, free_address, get, scenario};
+use crate::support::{
+    BINARY, Finished, PATIENCE, Sandbox, Server, Started, free_address, get, scenario, transcript,
+};
 
 const FAULT: &str = "faults: [{name: f, kind: exec, duration: 1s, params: {inject: 'true', undo: 'true'}}]\n";
 const PROBE: &str = "probes: [{url: 'http://127.0.0.1:1/'}]\n";
@@ -50,18 +52,19 @@ fn huge(sandbox: &Sandbox, name: &str) {
 
 #[test]
 fn no_command_reads_a_huge_or_endless_file_whole() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     huge(&sandbox, "huge");
     for file in ["huge", "/dev/zero"] {
         for command in ["validate", "run", "explore", "find --vary f.x=1..2", "export job --image a:1"] {
-            capped(&sandbox, 128, &format!("{command} {file}")).exits(1).says("1 MiB");
+            capped(&sandbox, 128, &format!("{command} {file}")).exits(1).record(&transcript);
         }
-        capped(&sandbox, 128, &format!("stream validate {file}")).exits(1).says("8 MiB");
+        capped(&sandbox, 128, &format!("stream validate {file}")).exits(1).record(&transcript);
         for command in ["diagnose", "report --file", "stream from-report", "compare huge"] {
-            capped(&sandbox, 640, &format!("{command} {file}")).exits(1).says("256 MiB");
+            capped(&sandbox, 640, &format!("{command} {file}")).exits(1).record(&transcript);
         }
     }
-    capped(&sandbox, 128, "daemon huge").exits(1).says("1 MiB");
+    capped(&sandbox, 128, "daemon huge").exits(1).record(&transcript);
     huge(&sandbox, ".squall/hub.lock");
     capped(&sandbox, 128, "hub list").exits(0).says("hub.lock");
     huge(&sandbox, "home/plugins/huge.yaml");
@@ -70,6 +73,7 @@ fn no_command_reads_a_huge_or_endless_file_whole() {
 
 #[test]
 fn a_scenario_that_is_small_but_asks_for_too_much_is_refused() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let expecting = |what: &str| format!("{FAULT}probes: [{{url: 'http://127.0.0.1:1/', expect: {what}}}]\n");
     let path = |path: String| expecting(&format!("{{json: [{{path: '{path}'}}]}}"));
@@ -101,7 +105,7 @@ fn a_scenario_that_is_small_but_asks_for_too_much_is_refused() {
     let faults = (0..200)
         .map(|n| format!("- {{name: f{n}, kind: exec, duration: 1s, params: {{inject: a, undo: b}}}}\n"));
     sandbox.write("a.yaml", scenario(&format!("{PROBE}faults:\n{}", faults.collect::<String>())));
-    capped(&sandbox, 128, "explore a.yaml --depth 200").exits(2).says("combinations");
+    capped(&sandbox, 128, "explore a.yaml --depth 200").exits(2).record(&transcript);
 }
 
 #[test]
@@ -154,22 +158,24 @@ fn a_proxy_refuses_an_endless_head_from_either_side() {
 
 #[test]
 fn a_probe_does_not_keep_an_endless_answer() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let address = flooding("HTTP/1.1 200 OK\r\n\r\n");
-    for (keys, message) in [
-        ("type: prometheus, query: up, expect: {operator: '>', value: 0}", "over 4 MiB"),
-        ("expect: {body: {contains: needle}}", "needle"),
+    for keys in [
+        "type: prometheus, query: up, expect: {operator: '>', value: 0}",
+        "expect: {body: {contains: needle}}",
     ] {
         let probe = format!("probes: [{{url: 'http://{address}', timeout: 60s, maxInFlight: 1, {keys}}}]\n");
         sandbox.write("a.yaml", scenario(&format!("{FAULT}{probe}hypotheses: [error_rate < 5%]")));
-        capped(&sandbox, FLOODED_CAP, "run a.yaml").exits(1).says(message);
+        capped(&sandbox, FLOODED_CAP, "run a.yaml").exits(1).record(&transcript);
     }
 }
 
 #[test]
 fn the_mcp_server_does_not_keep_an_endless_message() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
-    capped(&sandbox, FLOODED_CAP, "mcp serve </dev/zero").exits(1).says("over 8 MiB");
+    capped(&sandbox, FLOODED_CAP, "mcp serve </dev/zero").exits(1).record(&transcript);
 
     // The limit is for each message, and holds in an open session too.
     let hello = r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"a","version":"1"}}}"#;

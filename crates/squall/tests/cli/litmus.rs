@@ -1,6 +1,6 @@
 //! litmus-lite's files and flags work unchanged, under its own rules.
 
-use crate::support::{Sandbox, Server, free_address, samples};
+use crate::support::{Sandbox, Server, free_address, samples, transcript};
 
 fn file(listen: &str, upstream: &str, params: &str, rest: &str) -> String {
     format!(
@@ -43,10 +43,11 @@ fn plain() -> String {
 
 #[test]
 fn a_file_with_no_api_version_is_ours_if_it_uses_a_key_of_ours_at_any_depth() {
+    let transcript = transcript!();
     // Only in litmus-lite's format is `owner` no error.
     let sandbox = Sandbox::new();
     let theirs = plain() + "owner: me\n";
-    sandbox.validate(&theirs, &[]).exits(0).says("warning: a scenario has no key `owner`");
+    sandbox.validate(&theirs, &[]).exits(0).record(&transcript);
     for (known, with_ours) in [
         ("owner:", "abort: [error_rate > 50%]\nowner:"),
         ("name: old", "name: old, labels: {a: b}"),
@@ -58,40 +59,45 @@ fn a_file_with_no_api_version_is_ours_if_it_uses_a_key_of_ours_at_any_depth() {
         ("http.latency", "tcp.latency"),
     ] {
         let ours = theirs.replace(known, with_ours);
-        sandbox.validate(&ours, &[]).exits(1).says("error: a scenario has no key `owner`");
+        transcript.case(with_ours);
+        sandbox.validate(&ours, &[]).exits(1).record(&transcript);
         let named = sandbox.validate(format!("apiVersion: litmus-lite.io/v1\n{ours}"), &[]);
-        named.says("warning: a scenario has no key `owner`");
+        named.record(&transcript);
     }
 }
 
 #[test]
 fn a_key_that_is_misspelt_or_misplaced_or_a_check_that_would_be_dropped_is_an_error() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
-    for (right, wrong, says) in [
-        ("hypotheses:", "hypothesis:", "did you mean `hypotheses`"),
-        ("hypotheses:", "Hypotheses:", "did you mean `hypotheses`"),
-        ("hypotheses:", "assertions:", "`metric` would not be checked"),
-        ("hypotheses:", "checks: [p95 < 1s]\nhypotheses:", "`p95 < 1s` would not be checked"),
-        ("hypotheses:", "target:\n  hypotheses:", "belongs at the top level"),
-        ("hypotheses:", "spec:\n  hypotheses:", "`hypotheses` would not be checked"),
-        ("rollback:", "steady_state: []\nrollback:", "did you mean `steadyState`"),
-        ("rollback:", "observability: {prometheus: {URL: x}}\nrollback:", "did you mean `url`"),
-        ("value: 1", "value: 1, allow_no_data: true", "did you mean `allowNoData`"),
-        ("delay: 1ms", "dealy: 1ms", "did you mean `delay`"),
-        ("delay: 1ms", "delay: 1ms, status_override: {percent: 5}", "did you mean `statusOverride`"),
-        ("delay: 1ms", "delay: 1ms, statusOverride: {percent: 5, cod: 503}", "did you mean `code`"),
-        ("delay: 1ms", "delay: 1ms, statusOverride: {code: 503}", "fails no request"),
-        ("duration: 1s", "duration: 1s, jitter: 1s", "belongs under `params`"),
-        ("timeout: 10s", "expected: {status: 201}", "did you mean `expect`"),
-        ("timeout: 10s", "status: 201", "belongs under `expect`"),
-        ("timeout: 10s", "expect: {code: 201}", "has no key `code`"),
-        ("timeout: 10s", "expect: {status: created}", "`created`"),
-        ("timeout: 10s", "expect: {status: }", "has no value"),
-        ("timeout: 10s", "expect: {contains: x}", "does not read `contains`"),
-        ("timeout: 10s", "expect: {body: {has: x}}", "has no key `has`"),
+    for (right, wrong) in [
+        ("hypotheses:", "hypothesis:"),
+        ("hypotheses:", "Hypotheses:"),
+        ("hypotheses:", "assertions:"),
+        ("hypotheses:", "checks: [p95 < 1s]\nhypotheses:"),
+        ("hypotheses:", "target:\n  hypotheses:"),
+        ("hypotheses:", "spec:\n  hypotheses:"),
+        ("rollback:", "steady_state: []\nrollback:"),
+        ("rollback:", "observability: {prometheus: {URL: x}}\nrollback:"),
+        ("value: 1", "value: 1, allow_no_data: true"),
+        ("delay: 1ms", "dealy: 1ms"),
+        ("delay: 1ms", "delay: 1ms, status_override: {percent: 5}"),
+        ("delay: 1ms", "delay: 1ms, statusOverride: {percent: 5, cod: 503}"),
+        ("delay: 1ms", "delay: 1ms, statusOverride: {code: 503}"),
+        ("duration: 1s", "duration: 1s, jitter: 1s"),
+        ("timeout: 10s", "expected: {status: 201}"),
+        ("timeout: 10s", "status: 201"),
+        ("timeout: 10s", "expect: {code: 201}"),
+        ("timeout: 10s", "expect: {status: created}"),
+        ("timeout: 10s", "expect: {status: }"),
+        ("timeout: 10s", "expect: {contains: x}"),
+        ("timeout: 10s", "expect: {body: {has: x}}"),
     ] {
         for version in ["", "apiVersion: litmus-lite.io/v1\n"] {
-            sandbox.validate(version.to_owned() + &plain().replace(right, wrong), &[]).exits(1).says(says);
+            sandbox
+                .validate(version.to_owned() + &plain().replace(right, wrong), &[])
+                .exits(1)
+                .record(&transcript);
         }
     }
     let harmless = "description: x\ndefaults: &a {interval: 1s}\nx-probe: {expect: {status: 200}}\n";
@@ -113,10 +119,11 @@ fn a_hypothesis_must_hold_for_each_probe_in_its_files_too() {
 
 #[test]
 fn every_fault_lasts_as_long_as_the_longest() {
+    let transcript = transcript!();
     let second = "faults:\n- { name: short, kind: http.timeout, start: 9s, duration: 200ms, params: { listen: 'localhost:1', upstream: '127.0.0.1:2' } }";
     let yaml = file("127.0.0.1:1", "127.0.0.1:2", "delay: 1ms", "").replace("faults:", second);
     let plan = Sandbox::new().run(&format!("apiVersion: litmus-lite.io/v1\n{yaml}"), &["--dry-run"]).exits(0);
-    plan.says("`start` is ignored").says("short (http.timeout), from 0s for 1s: hold requests for 200ms");
+    plan.record(&transcript);
 }
 
 #[test]
@@ -151,17 +158,14 @@ fn a_combined_entry_has_landed_only_if_its_own_kind_has() {
 
 #[test]
 fn a_key_without_a_value_is_a_warning_and_its_entry_still_counts() {
+    let transcript = transcript!();
     let yaml = file(
         "127.0.0.1:1",
         "127.0.0.1:2",
         "delay: 1ms",
         "hypotheses: [{name: kept, metric: p50, operator: <, value: 1, allowNoData: }]",
     );
-    Sandbox::new()
-        .run(&yaml, &["--dry-run"])
-        .exits(0)
-        .says("`allowNoData` has no value")
-        .says("hypotheses kept");
+    Sandbox::new().run(&yaml, &["--dry-run"]).exits(0).record(&transcript);
 }
 
 /// Its commands, each with all of its flags. `=` marks those that take a value.

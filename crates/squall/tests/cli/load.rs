@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::support::{Reply, Sandbox, Server, free_address, get, number, scenario};
+use crate::support::{Reply, Sandbox, Server, free_address, get, number, scenario, transcript};
 
 /// A fault of `seconds` on a proxy in front of `upstream`. `PROXY` in `rest` stands for its address.
 fn behind_proxy(upstream: &str, fault: &str, seconds: u32, rest: &str) -> String {
@@ -172,11 +172,12 @@ fn a_client_that_retries_three_times_at_once_is_reported_as_fourfold() {
 
 #[test]
 fn a_load_that_fails_its_baseline_injects_nothing() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::new(|_| Reply::Status(404, String::new()));
     let rest = "load: {rate: 50, requests: {url: 'http://PROXY/'}}\nhypotheses: [p50 < 1h]";
     let yaml = behind_proxy(&server.address, SLIGHT_DELAY, 1, rest);
-    sandbox.run(&yaml, &[]).exits(1).says("baseline requests: status 404");
+    sandbox.run(&yaml, &[]).exits(1).record(&transcript);
     sandbox.run(&yaml.replace("/'}}", "/', expect: {status: 404}}}"), &[]).exits(0);
 }
 
@@ -195,24 +196,25 @@ fn too_few_requests_for_the_confidence_are_inconclusive_and_enough_hold() {
 
 #[test]
 fn a_wrong_load_is_refused_with_its_place() {
+    let transcript = transcript!();
     let request = "requests: {url: 'http://PROXY/'}";
-    for (rest, exit, message) in [
-        (format!("load: {{{request}}}"), 1, "one of `rate` and `vus`"),
-        (format!("load: {{rate: 5, vus: 5, {request}}}"), 1, "one of `rate` and `vus`"),
-        (format!("load: {{rate: 0, {request}}}"), 1, "`rate` is out of range"),
-        (format!("load: {{rate: 5, interval: 1s, {request}}}"), 1, "that is for `vus`"),
-        (format!("load: {{rat: 5, {request}}}"), 1, "did you mean `rate`"),
-        (format!("load: {{rate: 5, duration: 100ms, {request}}}"), 1, "end before any fault"),
-        (format!("load: {{rate: 5, {request}}}\nhypotheses: [load.recovery < 1s]"), 1, "no `recovery`"),
-        ("load: {rate: 5}".into(), 1, "no request to send"),
-        ("load: {rate: 5, requests: {url: 'http://PROXY/', wieght: 1}}".into(), 1, "did you mean `weight`"),
-        ("load: {tool: k6}".into(), 1, "needs `scenario`"),
-        ("load: {tool: command, command: x}\nhypotheses: [load.p99 < 1s]".into(), 1, "tells no latencies"),
-        ("probes: [{url: 'http://PROXY/'}]\nhypotheses: [load.p99 < 1s]".into(), 1, "no load to judge"),
-        ("load: {rate: 5, requests: {url: 'http://shop.example/'}}".into(), 2, "--allow-target"),
+    for (rest, exit) in [
+        (format!("load: {{{request}}}"), 1),
+        (format!("load: {{rate: 5, vus: 5, {request}}}"), 1),
+        (format!("load: {{rate: 0, {request}}}"), 1),
+        (format!("load: {{rate: 5, interval: 1s, {request}}}"), 1),
+        (format!("load: {{rat: 5, {request}}}"), 1),
+        (format!("load: {{rate: 5, duration: 100ms, {request}}}"), 1),
+        (format!("load: {{rate: 5, {request}}}\nhypotheses: [load.recovery < 1s]"), 1),
+        ("load: {rate: 5}".into(), 1),
+        ("load: {rate: 5, requests: {url: 'http://PROXY/', wieght: 1}}".into(), 1),
+        ("load: {tool: k6}".into(), 1),
+        ("load: {tool: command, command: x}\nhypotheses: [load.p99 < 1s]".into(), 1),
+        ("probes: [{url: 'http://PROXY/'}]\nhypotheses: [load.p99 < 1s]".into(), 1),
+        ("load: {rate: 5, requests: {url: 'http://shop.example/'}}".into(), 2),
     ] {
         let yaml = behind_proxy("127.0.0.1:9", SLIGHT_DELAY, 1, &rest);
-        Sandbox::new().validate(yaml, &[]).exits(exit).says(message).says("test.chaos.yaml:");
+        Sandbox::new().validate(yaml, &[]).exits(exit).record(&transcript);
     }
 }
 

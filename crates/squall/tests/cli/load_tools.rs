@@ -6,7 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::Value;
 
 use crate::support::{
-    Sandbox, Server, Signal, free_address, is_running, number, repository, scenario, signal, wait_until,
+    Sandbox, Server, Signal, free_address, is_running, number, repository, scenario, signal, transcript,
+    wait_until,
 };
 
 const ALLOW: &[&str] = &["--allow-commands"];
@@ -204,22 +205,20 @@ fn the_tool_and_its_files_end_with_the_run_even_after_kill_9() {
 
 #[test]
 fn a_missing_tool_or_script_stops_the_run_and_the_dry_run() {
+    let transcript = transcript!();
     let lab = Lab::new().tool("gen", "touch ran");
-    for (load, message) in [
-        ("tool: vegaload, scenario: script", "is not on PATH help: install it"),
-        ("tool: command, command: ./script", "chmod +x"),
-        ("tool: command, command: gen -x", "put its arguments in `args`"),
-        ("tool: command, command: gen, scenario: gone.js", "does not exist"),
+    for load in [
+        "tool: vegaload, scenario: script",
+        "tool: command, command: ./script",
+        "tool: command, command: gen -x",
+        "tool: command, command: gen, scenario: gone.js",
     ] {
         for flags in [ALLOW, &["--allow-commands", "--dry-run"]] {
-            lab.sandbox.run(&lab.with_load("1s", load), flags).exits(1).says(message);
+            lab.sandbox.run(&lab.with_load("1s", load), flags).exits(1).record(&transcript);
         }
     }
     let yaml = lab.with_load("1s", "tool: command, command: gen, duration: 1s");
-    lab.sandbox
-        .run(&yaml, &["--allow-commands", "--dry-run"])
-        .exits(0)
-        .says("load command, from inject for 1s: gen");
+    lab.sandbox.run(&yaml, &["--allow-commands", "--dry-run"]).exits(0).record(&transcript);
     assert!(lab.server.requests().is_empty() && !lab.sandbox.has("ran"));
 }
 

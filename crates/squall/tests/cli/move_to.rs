@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, transcript};
 
 const OLD: &str = r#"
 # Search must cope.
@@ -36,12 +36,12 @@ fn plan(sandbox: &Sandbox, file: &str, flags: &[&str]) -> Value {
 
 #[test]
 fn a_rewritten_file_gives_the_same_plan_and_says_what_is_judged_otherwise() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     sandbox.write("old.yaml", OLD);
     let moved = sandbox.squall(&["move-to", "old.yaml", "-adapter", "squall", "-out", "new.yaml"]).exits(0);
     assert!(moved.stdout.starts_with("apiVersion: squall/v1\n") && moved.stdout == sandbox.read("new.yaml"));
-    let moved = moved.says("comments are not");
-    moved.says("are left out").never_says("`rps` now").never_says("plans another run");
+    moved.record(&transcript).never_says("`rps` now").never_says("plans another run");
     assert_eq!(plan(&sandbox, "new.yaml", &["--strict"]), plan(&sandbox, "old.yaml", &[]));
     assert_eq!(
         sandbox.squall(&["move-to", "new.yaml", "--adapter", "squall"]).exits(0).stdout,
@@ -51,6 +51,7 @@ fn a_rewritten_file_gives_the_same_plan_and_says_what_is_judged_otherwise() {
 
 #[test]
 fn scheduled_documents_are_rewritten_without_their_secrets() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new()
         .with_env("PROMETHEUS_URL", "http://127.0.0.1:1")
         .with_env("PROMETHEUS_TOKEN", "hush-hush");
@@ -62,25 +63,20 @@ fn scheduled_documents_are_rewritten_without_their_secrets() {
          testing: {client: prometheus, specs: [{query: 'sum(up{job=\"a\"})', operator: sup}]}\n",
     );
     let moved = sandbox.squall(&["move-to", "old.yaml", "--adapter", "squall", "--out", "new.yaml"]).exits(0);
-    moved
-        .says("${env:PROMETHEUS_TOKEN}")
-        .says("dryRun: true")
-        .never_says("hush")
-        .never_says("plans another run");
+    moved.record(&transcript).never_says("hush").never_says("plans another run");
     sandbox
         .squall(&["validate", "new.yaml", "--allow-namespace", "shop", "--allow-node", "*", "--yes"])
         .exits(0);
-    let neutral =
-        sandbox.squall(&["move-to", "old.yaml"]).exits(0).says("b: not carried over: `dryRun`, `schedule`");
+    let neutral = sandbox.squall(&["move-to", "old.yaml"]).exits(0).record(&transcript);
     assert_eq!(neutral.json()[0]["faults"][0]["tunables"]["deployment"], "cart");
 }
 
 #[test]
 fn the_neutral_form_and_the_litmus_adapter_have_their_fields() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     sandbox.write("old.yaml", OLD);
-    let neutral =
-        sandbox.squall(&["move-to", "old.yaml"]).exits(0).says("not carried over: `owner`, `recover`").json();
+    let neutral = sandbox.squall(&["move-to", "old.yaml"]).exits(0).record(&transcript).json();
     let head =
         ["apiVersion", "kind", "name", "duration", "rollback"].map(|key| neutral[key].as_str().unwrap());
     assert_eq!(head, ["litmus-lite.io/v1", "Experiment", "search: lag", "6s", "always"]);
@@ -108,26 +104,22 @@ fn the_neutral_form_and_the_litmus_adapter_have_their_fields() {
         [&probes[1]["mode"], &probes[2]["mode"], &probes[2]["type"]],
         ["Continuous", "OnChaos", "cmd"]
     );
-    sandbox
-        .squall(&["move-to", "old.yaml", "--adapter", "litmus"])
-        .exits(0)
-        .says("spec:")
-        .says("keep their names");
+    sandbox.squall(&["move-to", "old.yaml", "--adapter", "litmus"]).exits(0).record(&transcript);
 }
 
 #[test]
 fn what_only_squall_has_is_named_and_the_input_is_never_replaced() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     sandbox.write(
         "a.yaml",
         std::fs::read(crate::support::repository().join("examples/checkout.chaos.yaml")).unwrap(),
     );
-    let moved = sandbox.squall(&["move-to", "a.yaml"]).exits(0).says("`services`").says("`abort`");
-    let neutral = moved.says("hypothesis `checkout.p95 < +500ms`").json();
+    let neutral = sandbox.squall(&["move-to", "a.yaml"]).exits(0).record(&transcript).json();
     assert_eq!(neutral["faults"][0]["tunables"]["listen"], "127.0.0.1:18081");
     assert_eq!(neutral["hypotheses"].as_array().unwrap().len(), 2);
     let before = sandbox.read("a.yaml");
     assert_ne!(sandbox.squall(&["move-to", "a.yaml", "--out", "./a.yaml"]).code, Some(0));
     assert_eq!(sandbox.read("a.yaml"), before);
-    sandbox.squall(&["move-to", "a.yaml", "--adapter", "litmos"]).exits(1).says("did you mean `litmus`");
+    sandbox.squall(&["move-to", "a.yaml", "--adapter", "litmos"]).exits(1).record(&transcript);
 }

@@ -1,6 +1,6 @@
 //! Partitions and loss, between two network namespaces of the test's own.
 
-use crate::support::{Netns, Sandbox, Signal, Started, number, signal, wait_until};
+use crate::support::{Netns, Sandbox, Signal, Started, number, signal, transcript, wait_until};
 
 fn words(line: &str) -> Vec<&str> {
     line.split(' ').collect()
@@ -136,27 +136,23 @@ fn a_fault_that_meets_no_packet_or_cannot_be_made_says_so() {
 
 #[test]
 fn a_network_fault_is_checked_without_touching_anything() {
-    for (fault, flags, exit, message) in [
-        ("kind: net.partition", "", 2, "change this machine's network"),
-        ("kind: net.partition, in: {container: db}", "--yes", 2, "--allow-container db"),
-        (
-            "kind: net.partition, in: {container: shop-db-1}",
-            "--allow-container=db*,*-db",
-            2,
-            "--allow-container shop-db-1",
-        ),
-        ("kind: net.partition, in: {container: shop-db-1}", "--allow-container=shop-*-1", 0, "valid"),
-        ("kind: net.partition, params: {peers: '10.0.0.1:80'}", "--yes", 1, "ports go under `ports`"),
-        ("kind: net.partition, params: {peers: [10.0.0.0/33]}", "--yes", 1, "is not a peer"),
-        ("kind: net.partition, params: {peers: 10.0.0.256}", "--yes", 1, "is not a peer"),
-        ("kind: net.partition, params: {ports: 90-80}", "--yes", 1, "is not a port"),
-        ("kind: net.loss, params: {percent: 0}", "--yes", 1, "no packet would be lost"),
+    let transcript = transcript!();
+    for (fault, flags, exit) in [
+        ("kind: net.partition", "", 2),
+        ("kind: net.partition, in: {container: db}", "--yes", 2),
+        ("kind: net.partition, in: {container: shop-db-1}", "--allow-container=db*,*-db", 2),
+        ("kind: net.partition, in: {container: shop-db-1}", "--allow-container=shop-*-1", 0),
+        ("kind: net.partition, params: {peers: '10.0.0.1:80'}", "--yes", 1),
+        ("kind: net.partition, params: {peers: [10.0.0.0/33]}", "--yes", 1),
+        ("kind: net.partition, params: {peers: 10.0.0.256}", "--yes", 1),
+        ("kind: net.partition, params: {ports: 90-80}", "--yes", 1),
+        ("kind: net.loss, params: {percent: 0}", "--yes", 1),
     ] {
         let yaml = crate::support::scenario(&format!(
             "faults: [{{name: f, duration: 1s, {fault}}}]\nprobes: [{{type: tcp, address: '127.0.0.1:9'}}]"
         ));
         let flags: Vec<&str> = flags.split_terminator(' ').collect();
-        Sandbox::new().validate(yaml, &flags).exits(exit).says(message);
+        Sandbox::new().validate(yaml, &flags).exits(exit).record(&transcript);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
-use crate::support::{BINARY, Sandbox, Server, free_address, proxied, scenario};
+use crate::support::{BINARY, Sandbox, Server, free_address, proxied, scenario, transcript};
 
 const IDLE_FAULT: &str =
     "faults: [{name: f, kind: exec, duration: 1s, params: {inject: 'true', undo: 'true'}}]";
@@ -89,9 +89,10 @@ fn a_probes_command_runs_in_the_scenarios_folder() {
 
 #[test]
 fn two_services_cannot_be_ready_at_one_address() {
+    let transcript = transcript!();
     let yaml = scenario(&format!(
         "{IDLE_FAULT}\nprobes: [{{url: 'http://127.0.0.1:9/'}}]\nservices:\n\
          - {{name: one, command: x, ready: '127.0.0.1:9'}}\n- {{name: two, command: x, ready: 'http://localhost:9/health'}}"
     ));
-    Sandbox::new().validate(yaml, &[]).exits(1).says("service `one` is ready at the same address");
+    Sandbox::new().validate(yaml, &[]).exits(1).record(&transcript);
 }

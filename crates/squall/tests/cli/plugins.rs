@@ -5,7 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Sandbox, Server, Signal, is_running, repository, scenario, signal, wait_until};
+use crate::support::{
+    BINARY, Sandbox, Server, Signal, is_running, repository, scenario, signal, transcript, wait_until,
+};
 
 const OK: &str = r#"echo '{"code":200,"success":true}'"#;
 const CLUTTER: [&str; 6] = ["folder", "clutter", "--path", "spool", "--count", "7"];
@@ -20,7 +22,7 @@ fn install(sandbox: &Sandbox, name: &str, content: &str) {
     }
 }
 
-fn with_example() -> Sandbox {
+pub(crate) fn with_example() -> Sandbox {
     let sandbox = Sandbox::new();
     for name in ["clutter/clutter", "clutter/clutter.yaml"] {
         install(
@@ -63,11 +65,12 @@ fn around(server: &Server, kind: &str, params: &str) -> String {
 
 #[test]
 fn a_plugin_is_listed_wherever_kinds_are() {
+    let transcript = transcript!();
     let sandbox = with_example();
     sandbox.squall(&["faults"]).exits(0).says("folder.clutter").never_says("warning");
     sandbox.squall(&["faults", "--markdown"]).exits(0).never_says("folder.clutter");
     let help = sandbox.squall(&["create", "folder", "clutter", "--help"]).exits(0);
-    help.says("Default: 100.").says("squall create folder clutter --path ./spool");
+    help.record(&transcript);
     sandbox.squall(&["schema"]).exits(0).says("folder.clutter").says("The folder, which must exist.");
     sandbox.squall(&["hub", "list"]).exits(0).says("folder.clutter");
     sandbox.squall(&["new", "--kind", "folder.clutter"]).exits(0);
@@ -76,13 +79,14 @@ fn a_plugin_is_listed_wherever_kinds_are() {
 
 #[test]
 fn a_scenario_gets_the_measured_effect_and_is_held_to_the_spec_and_to_policy() {
+    let transcript = transcript!();
     let sandbox = with_example();
     let server = Server::healthy();
     let yaml = |params| around(&server, "folder.clutter", params);
-    sandbox.validate(yaml("path: spool, cuont: 1"), &[]).exits(1).says("did you mean `count`");
-    sandbox.validate(yaml("count: 1"), &[]).exits(1).says("needs the parameter `path`");
-    sandbox.validate(yaml("path: ''"), &[]).exits(1).says("`path` is empty");
-    sandbox.run(&yaml("path: spool"), &["--untrusted"]).exits(2).says("--allow-commands");
+    sandbox.validate(yaml("path: spool, cuont: 1"), &[]).exits(1).record(&transcript);
+    sandbox.validate(yaml("count: 1"), &[]).exits(1).record(&transcript);
+    sandbox.validate(yaml("path: ''"), &[]).exits(1).record(&transcript);
+    sandbox.run(&yaml("path: spool"), &["--untrusted"]).exits(2).record(&transcript);
     sandbox.run(&yaml("path: spool"), &["--untrusted", "--allow-commands"]).exits(0);
     let effect = &sandbox.report()["faultLog"][0]["effect"];
     assert_eq!(
@@ -151,6 +155,7 @@ fn an_agent_needs_the_owners_grant() {
 
 #[test]
 fn values_arrive_as_they_are_and_secrets_stay_masked() {
+    let transcript = transcript!();
     let flags =
         "flags: [{name: text}, {name: api-token}, {name: loud, noArgs: true}, {name: quiet, noArgs: true}]";
     let destroy = format!("if [ -e mended ]; then {OK}; else echo \"bad ${{6#*=}}\"; exit 1; fi");
@@ -167,7 +172,7 @@ fn values_arrive_as_they_are_and_secrets_stay_masked() {
         ["create", "toy", "act", "--text=a b; $(touch x)", "--api-token=hunter22", "--loud=true"]
     );
     assert_eq!(sandbox.status(&id)["effect"]["evidence"], "confirmed");
-    let failed = sandbox.squall(&["destroy", &id]).says("bad ***").says("by hand").never_says("hunter22");
+    let failed = sandbox.squall(&["destroy", &id]).record(&transcript).never_says("hunter22");
     assert_ne!(failed.code, Some(0));
     sandbox.write("mended", "");
     sandbox.squall(&["destroy", &id]).exits(0);
@@ -180,6 +185,7 @@ fn values_arrive_as_they_are_and_secrets_stay_masked() {
 
 #[test]
 fn what_is_broken_is_reported_once_and_skipped() {
+    let transcript = transcript!();
     let sandbox = with_toy("flags: [{name: allowCommands, noArgs: true}]", OK, OK);
     let cases = [
         ("a.yaml", "items: [".to_owned(), "a.yaml: it is skipped: line"),
@@ -201,7 +207,7 @@ fn what_is_broken_is_reported_once_and_skipped() {
     let added: Vec<_> = kinds.as_array().unwrap().iter().filter(|kind| kind["plugin"] == true).collect();
     assert_eq!((added.len(), &added[0]["kind"], &added[0]["params"]), (1, &json!("toy.act"), &json!([])));
     listed.says("`--allow-commands` belongs to `squall create`");
-    sandbox.squall(&["create", "lonely", "act"]).exits(2).says("there is no executor");
+    sandbox.squall(&["create", "lonely", "act"]).exits(2).record(&transcript);
     assert_eq!(sandbox.squall(&["schema"]).exits(0).stderr, "");
 }
 
@@ -236,8 +242,9 @@ fn an_executor_that_misbehaves_fails_its_fault_and_is_cleaned_up_after() {
 
 #[test]
 fn a_refusal_is_passed_on_and_nothing_is_destroyed() {
+    let transcript = transcript!();
     let sandbox = with_toy("", r#"echo '{"code":45000,"success":false,"error":"it is there already"}'"#, OK);
-    sandbox.squall(&["create", "toy", "act"]).exits(1).says("(code 45000): it is there already");
+    sandbox.squall(&["create", "toy", "act"]).exits(1).record(&transcript);
     assert!(!sandbox.has("destroy"));
 }
 

@@ -1,10 +1,11 @@
 //! A scenario is a request, not a permission. Host guards are tried with `validate`, which sends nothing.
 
 use crate::input::GOOD;
-use crate::support::{Sandbox, Server, proxied};
+use crate::support::{Sandbox, Server, proxied, transcript};
 
 #[test]
 fn anything_but_loopback_needs_allow_target() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let cases = [
         (GOOD.replace("http://127.0.0.1:1/", "http://API.example/"), "api.example"),
@@ -17,7 +18,7 @@ fn anything_but_loopback_needs_allow_target() {
         (format!("{GOOD}services: [{{name: a, command: x, ready: 'db.example:1'}}]"), "db.example"),
     ];
     for (yaml, host) in cases {
-        sandbox.validate(&yaml, &[]).exits(2).says(&format!("--allow-target {host}"));
+        sandbox.validate(&yaml, &[]).exits(2).record(&transcript);
         sandbox.validate(&yaml, &["--allow-target", "*", "--yes"]).exits(2);
         sandbox
             .validate(&yaml, &["--allow-target", &format!("other.example,{}", host.to_uppercase())])
@@ -30,14 +31,16 @@ fn anything_but_loopback_needs_allow_target() {
 
 #[test]
 fn a_cluster_service_needs_yes_as_well() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let yaml = GOOD.replace("127.0.0.1:2", "db.prod.svc.cluster.local:2");
-    sandbox.validate(&yaml, &["--allow-target", "db.prod.svc.cluster.local"]).exits(2).says("--yes");
+    sandbox.validate(&yaml, &["--allow-target", "db.prod.svc.cluster.local"]).exits(2).record(&transcript);
     sandbox.validate(&yaml, &["--allow-target", "db.prod.svc.cluster.local:2", "--yes"]).exits(0);
 }
 
 #[test]
 fn a_refused_run_starts_nothing() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let yaml = proxied(
@@ -46,21 +49,15 @@ fn a_refused_run_starts_nothing() {
         "delay: 1ms",
         "services: [{name: app, command: touch started}]",
     );
-    sandbox
-        .run(&yaml.replace("duration: 1s", "duration: 61s"), &[])
-        .exits(2)
-        .says("for over 60s")
-        .says("--yes");
-    sandbox.run(&yaml, &["--untrusted"]).exits(2).says("--allow-commands");
+    sandbox.run(&yaml.replace("duration: 1s", "duration: 61s"), &[]).exits(2).record(&transcript);
+    sandbox.run(&yaml, &["--untrusted"]).exits(2).record(&transcript);
     assert!(server.requests().is_empty() && !sandbox.has("started") && !sandbox.has("home/audit.log"));
-    sandbox
-        .validate(&yaml, &["--untrusted", "--allow-commands"])
-        .exits(0)
-        .says("service `app`: touch started");
+    sandbox.validate(&yaml, &["--untrusted", "--allow-commands"]).exits(0).record(&transcript);
 }
 
 #[test]
 fn a_dry_run_shows_the_plan_and_its_grants_and_changes_nothing() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let yaml = proxied(
@@ -70,7 +67,7 @@ fn a_dry_run_shows_the_plan_and_its_grants_and_changes_nothing() {
         "services: [{name: app, command: touch started}]",
     );
     let yaml = yaml.replace("duration: 1s", "duration: 2m");
-    sandbox.run(&yaml, &["--dry-run"]).exits(2).says("delay requests by 5ms").says("--yes (missing)");
+    sandbox.run(&yaml, &["--dry-run"]).exits(2).record(&transcript);
     let plan = sandbox.run(&yaml, &["--dry-run", "--yes", "--output", "json"]).exits(0).json();
     assert_eq!(
         (&plan["grants"][0]["flag"], &plan["faults"][0]["targets"][0]),

@@ -3,7 +3,7 @@
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 
-use crate::support::{Finished, Reply, Sandbox, Server, free_address, is_running, wait_until};
+use crate::support::{Finished, Reply, Sandbox, Server, free_address, is_running, transcript, wait_until};
 
 /// Exits 0 if the probe passes, and 1 if it fails.
 fn gate(sandbox: &Sandbox, probe: &str) -> Finished {
@@ -87,6 +87,7 @@ fn https_server(sandbox: &Sandbox, address: &str, name: &str, is_ca: rcgen::IsCa
 
 #[test]
 fn a_certificate_as_openssl_makes_it_is_trusted_for_its_own_name_only() {
+    let transcript = transcript!();
     let is_ca = || rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     let sandbox = Sandbox::new();
     let first = free_address();
@@ -95,24 +96,24 @@ fn a_certificate_as_openssl_makes_it_is_trusted_for_its_own_name_only() {
     let _named = https_server(&sandbox, &first, first.split(':').next().unwrap(), is_ca());
     probe(&first).exits(0);
     let _misnamed = https_server(&sandbox, &second, "other.example", is_ca());
-    probe(&second).exits(1).says("certificate");
+    probe(&second).exits(1).record(&transcript);
     probe(&first).exits(1).says("certificate");
 }
 
 #[test]
 fn https_is_verified_against_the_given_ca() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let address = free_address();
     let _server = https_server(&sandbox, &address, address.split(':').next().unwrap(), rcgen::IsCa::NoCa);
     gate(&sandbox, &format!("url: 'https://{address}/', caFile: ca.pem")).exits(0);
-    gate(&sandbox, &format!("url: 'https://{address}/'")).exits(1).says("certificate");
-    gate(&sandbox, &format!("url: 'https://{address}/', caFile: nowhere.pem"))
-        .exits(1)
-        .says("cannot read the `caFile`");
+    gate(&sandbox, &format!("url: 'https://{address}/'")).exits(1).record(&transcript);
+    gate(&sandbox, &format!("url: 'https://{address}/', caFile: nowhere.pem")).exits(1).record(&transcript);
 }
 
 #[test]
 fn redirects_are_followed_only_where_policy_allows() {
+    let transcript = transcript!();
     let server = Server::new(|request| match request.path.as_str() {
         "/local" => Reply::Redirect("/end".into()),
         // A name that can never resolve, so nothing would be sent even if the guard failed.
@@ -123,12 +124,10 @@ fn redirects_are_followed_only_where_policy_allows() {
     let sandbox = Sandbox::new();
     let base = format!("url: http://{}", server.address);
     gate(&sandbox, &format!("{base}/local, followRedirects: true")).exits(0);
-    gate(&sandbox, &format!("{base}/away, followRedirects: true"))
-        .exits(1)
-        .says("--allow-target elsewhere.invalid");
-    gate(&sandbox, &format!("{base}/away")).exits(1).says("--allow-target elsewhere.invalid");
+    gate(&sandbox, &format!("{base}/away, followRedirects: true")).exits(1).record(&transcript);
+    gate(&sandbox, &format!("{base}/away")).exits(1).record(&transcript);
     gate(&sandbox, &format!("{base}/away, expect: {{status: 302}}")).exits(0);
-    gate(&sandbox, &format!("{base}/loop")).exits(1).says("more than 10 redirects");
+    gate(&sandbox, &format!("{base}/loop")).exits(1).record(&transcript);
 }
 
 #[test]
@@ -145,30 +144,33 @@ fn a_proxy_from_the_environment_is_not_used() {
 
 #[test]
 fn a_command_must_succeed_and_say_what_is_expected() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     gate(&sandbox, "type: cmd, command: 'echo ready >&2', expect: {contains: ready}").exits(0);
     gate(&sandbox, "type: Command, command: 'echo no', expect: {contains: ready}")
         .exits(1)
-        .says("does not contain `ready`");
+        .record(&transcript);
     gate(&sandbox, "type: cmd, command: 'head -c 50000000 /dev/zero', timeout: 1m").exits(0);
 }
 
 #[test]
 fn a_command_that_times_out_is_killed_with_its_children() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     gate(&sandbox, "type: cmd, command: 'sleep 600 & echo $! > pid; wait', timeout: 2s")
         .exits(1)
-        .says("timed out after 2s");
+        .record(&transcript);
     let pid = sandbox.pid_in("pid");
     wait_until("the child is gone", || !is_running(pid));
 }
 
 #[test]
 fn a_tcp_probe_needs_a_listener() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     gate(&sandbox, &format!("type: tcp, address: '{}'", server.address)).exits(0);
-    gate(&sandbox, &format!("type: tcp, address: '{}'", free_address())).exits(1).says("connection refused");
+    gate(&sandbox, &format!("type: tcp, address: '{}'", free_address())).exits(1).record(&transcript);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use crate::support::{
     BINARY, Owned, Sandbox, Server, Signal, Victim, free_address, is_running, is_stopped, number, scenario,
-    signal, wait_until,
+    signal, transcript, wait_until,
 };
 
 /// A text that is in no other test's command line.
@@ -35,13 +35,14 @@ fn a_pause_of_a_service_stops_its_whole_group_and_needs_no_grant() {
 
 #[test]
 fn recovery_from_a_kill_counts_from_the_kill() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let yaml = with_shop(
         &free_address(),
         "kind: process.kill, duration: 4s, params: {service: app}",
         "hypotheses: [recovery < 1m]",
     );
-    sandbox.run(&yaml, &[]).exits(2).says("cannot be undone").says("--yes");
+    sandbox.run(&yaml, &[]).exits(2).record(&transcript);
     sandbox.run(&yaml, &["--yes"]).exits(0).says("was started again");
     // The restart waits at least this long, while from the end of inject it would be next to nothing.
     assert!(number(&sandbox.report()["hypotheses"][0]["value"]) >= 0.1);
@@ -49,13 +50,14 @@ fn recovery_from_a_kill_counts_from_the_kill() {
 
 #[test]
 fn a_process_needs_its_own_grant() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let victim = Victim::new();
     let other = Victim::new();
     let yaml = victim.pause_scenario(&server, "200ms");
     for flags in [&[][..], &["--yes"], &["--allow-pid", &other.pid], &["--allow-process", "slee"]] {
-        sandbox.run(&yaml, flags).exits(2).says(&format!("--allow-pid {}", victim.pid));
+        sandbox.run(&yaml, flags).exits(2).record(&transcript).says(&format!("--allow-pid {}", victim.pid));
     }
     assert!(server.requests().is_empty());
     sandbox.run(&yaml, &["--allow-process", "sleep"]).exits(0);
@@ -150,16 +152,18 @@ fn pid_1_squall_and_its_ancestors_are_never_targets() {
 
 #[test]
 fn a_process_that_someone_else_stopped_is_left_stopped() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let victim = Victim::new();
     signal(victim.process.pid(), Signal::STOP);
     wait_until("it is stopped", || victim.is_stopped());
-    sandbox.squall(&["create", "process", "pause", "--pid", &victim.pid]).exits(1).says("already stopped");
+    sandbox.squall(&["create", "process", "pause", "--pid", &victim.pid]).exits(1).record(&transcript);
     assert!(victim.is_stopped());
 }
 
 #[test]
 fn a_kill_sends_its_signal_and_then_sigkill() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let mut victim = Victim::new();
     let id = sandbox.create(&["process", "kill", "--pid", &victim.pid, "--signal", "sighup"]);
@@ -174,7 +178,7 @@ fn a_kill_sends_its_signal_and_then_sigkill() {
     sandbox
         .squall(&["create", "process", "kill", "--pid", &pid, "--sigkill-after", "100ms"])
         .exits(0)
-        .says("gone after SIGKILL");
+        .record(&transcript);
     assert_eq!(stubborn.wait().signal(), Some(9));
 }
 
@@ -197,6 +201,7 @@ fn in_a_litmus_lite_file_an_allowed_pid_settles_which_match_is_meant() {
 
 #[test]
 fn exec_is_confirmed_and_its_undo_checked_by_verify() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let exec = |inject, undo| {
         sandbox.squall(&["create", "exec", "--inject", inject, "--undo", undo, "--verify", "test -e fault"])
@@ -207,21 +212,19 @@ fn exec_is_confirmed_and_its_undo_checked_by_verify() {
     assert!(!sandbox.has("fault") && !is_running(sandbox.pid_in("pid")));
     assert_eq!(sandbox.status(&id)["effect"]["evidence"], "confirmed");
 
-    exec("true", "true").exits(1).says("`verify` does not confirm");
-    exec("touch fault; echo half $((1+1)); false", "rm fault")
-        .exits(1)
-        .says("`inject` exited with status 1")
-        .says("half 2");
+    exec("true", "true").exits(1).record(&transcript);
+    exec("touch fault; echo half $((1+1)); false", "rm fault").exits(1).record(&transcript);
     assert!(!sandbox.has("fault"), "what a failed inject did is undone");
     let id = exec("touch fault", "true").exits(0).stdout.trim_end().to_owned();
-    sandbox.squall(&["destroy", &id]).exits(5).says("`verify` still finds the fault");
+    sandbox.squall(&["destroy", &id]).exits(5).record(&transcript);
 }
 
 #[test]
 fn an_exec_command_has_a_time_limit() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let hanging = ["create", "exec", "--inject", "sleep 600", "--undo", "true", "--command-timeout", "2s"];
-    sandbox.squall(&hanging).exits(1).says("did not exit within 2s");
+    sandbox.squall(&hanging).exits(1).record(&transcript);
     assert!(sandbox.processes("sleep").is_empty());
 }
 
@@ -238,11 +241,12 @@ fn a_pause_that_someone_else_ends_has_not_landed() {
 
 #[test]
 fn an_exec_without_an_undo_needs_yes_in_a_file_and_keeps_what_it_started() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let yaml = scenario(
         "faults: [{name: f, kind: exec, duration: 1s, params: {inject: 'true'}}]\nprobes: [{url: 'http://localhost/'}]",
     );
-    sandbox.validate(yaml, &[]).exits(2).says("cannot be undone");
+    sandbox.validate(yaml, &[]).exits(2).record(&transcript);
     sandbox.create(&["exec", "--inject", "sleep 600 & echo $! > pid"]);
     assert!(is_running(sandbox.pid_in("pid")));
 }

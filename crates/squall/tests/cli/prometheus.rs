@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Owned, Reply, Sandbox, Server, free_address, get, number, proxied, samples, scenario, wait_until,
+    Owned, Reply, Sandbox, Server, free_address, get, number, proxied, samples, scenario, transcript,
+    wait_until,
 };
 
 const BELOW_ONE: &str = "expect: {operator: '<', value: 1}";
@@ -257,32 +258,33 @@ fn a_litmus_file_gets_its_fixed_query_and_its_field() {
 
 #[test]
 fn slips_and_other_hosts_are_refused() {
+    let transcript = transcript!();
     let server = Server::healthy();
     let sandbox = Sandbox::new();
     let rest = probe("errors", &server, &format!("query: up, {BELOW_ONE}"));
     let good =
         beside_api(&server, &format!("{rest}abort: [errors.error_rate > 50%]\nhypotheses: [p95 < 1s]\n"));
     sandbox.validate(&good, &["--strict"]).exits(0);
-    for (from, to, message) in [
-        ("query: up, ", "", "needs `query`"),
-        ("query: up", "query: ' '", "the query is blank"),
-        (", value: 1", "", "with `operator` and `value`"),
-        ("value: 1", "value: NaN", "is not a number"),
-        ("'<'", "'='", "is not an operator"),
-        ("query: up", "query: up, method: POST", "that is for `type: http`"),
-        ("query: up", "query: up, password: hunter-two", "needs a `username`"),
-        ("query: up", "query: up, token: hunter-two, username: a", "in two ways"),
-        ("query: up", "query: up, token: Bearer hunter-two", "without `Bearer`"),
-        ("query: up", "query: up, datasource: ../x", "not the UID"),
+    for (from, to) in [
+        ("query: up, ", ""),
+        ("query: up", "query: ' '"),
+        (", value: 1", ""),
+        ("value: 1", "value: NaN"),
+        ("'<'", "'='"),
+        ("query: up", "query: up, method: POST"),
+        ("query: up", "query: up, password: hunter-two"),
+        ("query: up", "query: up, token: hunter-two, username: a"),
+        ("query: up", "query: up, token: Bearer hunter-two"),
+        ("query: up", "query: up, datasource: ../x"),
     ] {
-        sandbox.validate(good.replace(from, to), &[]).exits(1).says(message).never_says("hunter-two");
+        sandbox.validate(good.replace(from, to), &[]).exits(1).record(&transcript).never_says("hunter-two");
     }
     let remote = "url: 'http://metrics.invalid'";
     for yaml in [
         good.replace(&format!("url: 'http://{}'", server.address), remote),
         format!("{good}observability: {{prometheus: {{{remote}, queries: [up]}}}}"),
     ] {
-        let refused = sandbox.validate(&yaml, &["--strict"]).says("--allow-target metrics.invalid");
+        let refused = sandbox.validate(&yaml, &["--strict"]).record(&transcript);
         refused.exits(2);
         sandbox.validate(&yaml, &["--strict", "--allow-target", "metrics.invalid"]).exits(0);
     }

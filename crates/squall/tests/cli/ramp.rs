@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use crate::support::{
-    Sandbox, Server, ask, free_address, get, number, proxied, samples, scenario, wait_until,
+    Sandbox, Server, ask, free_address, get, number, proxied, samples, scenario, transcript, wait_until,
 };
 
 /// A fault of one second, with this `ramp`.
@@ -128,46 +128,43 @@ fn a_cpu_hog_is_judged_by_what_was_asked_over_time() {
 
 #[test]
 fn a_bad_ramp_is_refused_at_its_place() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
-    for (kind, params, ramp, problem) in [
-        ("http.latency", "delay: 1s", "{from: 5MB}", "`5MB` is not a duration"),
-        (
-            "http.latency",
-            "delay: 1s",
-            "{from: 0, over: 2s}",
-            "the ramp takes 2s, and the fault lasts only 1s",
-        ),
-        ("http.latency", "delay: 1s", "{from: 0, over: 0}", "the ramp would take no time"),
-        ("http.latency", "delay: 1s", "{over: 1s}", "needs the key `from`"),
-        ("http.latency", "delay: 1s", "{from: 0, ovr: 1s}", "did you mean `over`?"),
-        ("http.latency", "delay: 1s", "null", "`ramp` has no value"),
-        ("http.latency", "delay: 1s", "1s", "expected a map"),
-        ("http.bandwidth", "rate: 1KB/s", "{from: 0B/s}", "is not a rate"),
-        ("http.reset", "percent: 5", "{from: 101}", "is not a percentage"),
-        ("http.timeout", "percent: 5", "{from: 1s}", "no value of `hold` to ramp to"),
+    for (kind, params, ramp) in [
+        ("http.latency", "delay: 1s", "{from: 5MB}"),
+        ("http.latency", "delay: 1s", "{from: 0, over: 2s}"),
+        ("http.latency", "delay: 1s", "{from: 0, over: 0}"),
+        ("http.latency", "delay: 1s", "{over: 1s}"),
+        ("http.latency", "delay: 1s", "{from: 0, ovr: 1s}"),
+        ("http.latency", "delay: 1s", "null"),
+        ("http.latency", "delay: 1s", "1s"),
+        ("http.bandwidth", "rate: 1KB/s", "{from: 0B/s}"),
+        ("http.reset", "percent: 5", "{from: 101}"),
+        ("http.timeout", "percent: 5", "{from: 1s}"),
     ] {
         let yaml = ramped("127.0.0.1:9", kind, params, ramp);
-        sandbox.validate(yaml, &[]).exits(1).says(problem).says("test.chaos.yaml:6:");
+        sandbox.validate(yaml, &[]).exits(1).record(&transcript);
     }
     sandbox
         .validate(on_this_machine("memory.hog", "size: 1MB", "{from: 5TB}"), &[])
         .exits(1)
-        .says("out of range");
+        .record(&transcript);
     let by_hand = |line: &str| sandbox.squall(&words(&format!("create {line} --dry-run"))).exits(2);
-    by_hand("disk burn --ramp-from 1").says("`disk.burn` has no parameter that can ramp");
-    by_hand("memory hog --ramp-from 1s").says("--ramp-from").says("is not a size");
-    by_hand("memory hog --ramp-from 1MB --timeout none").says("give `--ramp-over`");
-    by_hand("memory hog --ramp-over 1s").says("--ramp-from");
+    by_hand("disk burn --ramp-from 1").record(&transcript);
+    by_hand("memory hog --ramp-from 1s").record(&transcript);
+    by_hand("memory hog --ramp-from 1MB --timeout none").record(&transcript);
+    by_hand("memory hog --ramp-over 1s").record(&transcript);
 }
 
 #[test]
 fn a_dry_run_shows_the_ramp_and_policy_sees_its_harsher_end() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let yaml = on_this_machine("memory.hog", "size: 1MB", "{from: 300MB, over: 500ms}");
     let refused = sandbox.run(&yaml, &["--dry-run"]).exits(2);
     refused.says("not allowed to hog 300MB").says("ramping `size` from 300MB over 500ms");
     sandbox.run(&yaml, &words("--dry-run --set fault.ramp.from=2MB")).exits(0);
-    sandbox.squall(&["faults", "tcp.bandwidth"]).exits(0).says("A `ramp` moves `rate`.");
+    sandbox.squall(&["faults", "tcp.bandwidth"]).exits(0).record(&transcript);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A redirect is not the page, for probes and for the load.
 
-use crate::support::{Reply, Sandbox, Server, scenario};
+use crate::support::{Reply, Sandbox, Server, scenario, transcript};
 
 fn site() -> Server {
     Server::new(|request| match request.path.as_str() {
@@ -14,6 +14,7 @@ fn site() -> Server {
 
 #[test]
 fn a_redirect_fails_unless_it_keeps_the_path_is_followed_or_is_expected() {
+    let transcript = transcript!();
     let server = site();
     for sampler in ["probes: [{interval: 50ms, REQUEST}]", "load: {rate: 20, requests: [{REQUEST}]}"] {
         let run = |request: &str| {
@@ -24,11 +25,12 @@ fn a_redirect_fails_unless_it_keeps_the_path_is_followed_or_is_expected() {
         };
         run("/cart")
             .exits(1)
+            .record(&transcript)
             .says(&format!("redirected to http://{}/sorry, which is another page", server.address))
             .never_says("s3cr3t");
         run("/cart, followRedirects: true").exits(0);
         run("/cart, expect: {status: 3xx}").exits(0);
         run("/shop").exits(0);
-        run("/broken").exits(1).says("status 500");
+        run("/broken").exits(1).record(&transcript);
     }
 }

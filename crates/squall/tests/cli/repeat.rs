@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Sandbox, Server, Signal, scenario, signal};
+use crate::support::{Sandbox, Server, Signal, scenario, signal, transcript};
 
 /// Each run adds a line to `runs`. `closing` is the command of an `EOT` probe.
 fn counted(server: &Server, undo: &str, closing: &str) -> String {
@@ -75,11 +75,12 @@ fn a_leftover_or_an_interrupt_stops_the_repeats() {
 
 #[test]
 fn bad_usage_is_refused_before_any_fault() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let yaml = counted(&server, "true", "true");
     sandbox.run(&yaml, &["--repeat", "0"]).exits(2);
-    sandbox.run(&yaml, &["--repeat", "2", "--out", "one.json"]).exits(2).says("use --out-dir");
+    sandbox.run(&yaml, &["--repeat", "2", "--out", "one.json"]).exits(2).record(&transcript);
     sandbox.run(&yaml, &["--repeat", "2", "--markdown", "reports/test.run-2.json"]).exits(2);
     assert!(!sandbox.has("runs"));
 }

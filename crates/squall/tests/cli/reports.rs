@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 
-use crate::support::{Sandbox, Server, proxied};
+use crate::support::{Sandbox, Server, proxied, transcript};
 
 fn named(name: &str, server: &Server, hypothesis: &str) -> String {
     let yaml =
@@ -63,26 +63,28 @@ fn several_scenarios_each_get_reports_and_the_worst_exit_wins() {
 
 #[test]
 fn one_bad_scenario_stops_all_before_any_starts() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     sandbox.write("a.yaml", named("a", &server, "p95 < 1s"));
     sandbox.write("b.yaml", named("b", &server, "p95 < 1"));
-    sandbox.squall(&["run", "a.yaml", "b.yaml"]).exits(1).says("b.yaml:");
-    sandbox.squall(&["run", "a.yaml", "a.yaml", "--out", "x.json"]).exits(2).says("--out-dir");
+    sandbox.squall(&["run", "a.yaml", "b.yaml"]).exits(1).record(&transcript);
+    sandbox.squall(&["run", "a.yaml", "a.yaml", "--out", "x.json"]).exits(2).record(&transcript);
     assert!(server.requests().is_empty());
 }
 
 #[test]
 fn a_report_that_could_not_be_written_is_found_before_any_fault() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let yaml = named("one", &server, "p95 < 1s");
     sandbox.write("folder/file", "kept");
     for flag in ["--out", "--html", "--junit", "--markdown"] {
         for path in ["missing/report", "folder", "folder/file/report"] {
-            sandbox.run(&yaml, &[flag, path]).exits(1).says(&format!("cannot write the report {path}"));
+            sandbox.run(&yaml, &[flag, path]).exits(1).record(&transcript);
         }
-        sandbox.run(&yaml, &[flag, "./test.chaos.yaml"]).exits(2).says("would replace a scenario");
+        sandbox.run(&yaml, &[flag, "./test.chaos.yaml"]).exits(2).record(&transcript);
     }
     assert!(server.requests().is_empty() && !sandbox.has("report.json"));
 }

@@ -1,7 +1,7 @@
 //! Files as people type and save them give the same result as the clean file.
 
 use crate::input::GOOD;
-use crate::support::{Sandbox, Server, free_address, get, proxied};
+use crate::support::{Sandbox, Server, free_address, get, proxied, transcript};
 
 const LITMUS_LITE: &str = "\
 metadata: {name: old}
@@ -116,18 +116,20 @@ fn names_keep_their_spaces_and_accents() {
 
 #[test]
 fn a_bare_duration_is_refused_in_each_format() {
+    let transcript = transcript!();
     for (text, duration) in [(GOOD, "5s"), (LITMUS_LITE, "5s"), (ZOOKOO, "4m")] {
-        Sandbox::new().validate(text.replace(duration, "7"), &[]).exits(1).says("`7` has no unit");
+        Sandbox::new().validate(text.replace(duration, "7"), &[]).exits(1).record(&transcript);
     }
 }
 
 #[test]
 fn a_limit_that_could_be_a_fraction_is_refused() {
+    let transcript = transcript!();
     let check = |hypothesis: &str| Sandbox::new().validate(GOOD.replace("p95 < 1s", hypothesis), &[]);
     for unclear in
         ["availability > 0.99", "availability >= 1", "{metric: availability, operator: '>', value: 0.99}"]
     {
-        check(unclear).exits(1).says("could be a fraction or a percentage");
+        check(unclear).exits(1).record(&transcript);
     }
     for clear in [
         "availability > 0.99%",
@@ -160,6 +162,7 @@ fn a_toxiproxy_config_is_loaded_however_it_is_saved() {
 
 #[test]
 fn a_recording_is_read_as_utf8_and_says_so_if_it_is_not() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let yaml = proxied(&server.address, "http.latency", "delay: 1ms", "hypotheses: [p50 < 1m]");
@@ -175,12 +178,13 @@ fn a_recording_is_read_as_utf8_and_says_so_if_it_is_not() {
         assert_eq!(check(&saved).exits(0).stdout, clean);
     }
     for saved in [little_endian, big_endian] {
-        check(&saved).exits(1).says("it is UTF-16 text; save it as UTF-8");
+        check(&saved).exits(1).record(&transcript);
     }
 }
 
 #[test]
 fn an_error_names_the_invisible_space_or_the_markdown_fence_that_caused_it() {
+    let transcript = transcript!();
     let sandbox = crate::support::Sandbox::new();
     let good = "metadata:\n  name: a\nfaults:\n  - name: f\n    kind: cpu.hog\n    duration: 1s # long\n\
                 probes:\n  - {url: 'http://127.0.0.1:1/', mode: EOT}\nhypotheses:\n  - error_rate < 5%\n";
@@ -196,11 +200,11 @@ fn an_error_names_the_invisible_space_or_the_markdown_fence_that_caused_it() {
             assert!(read.stderr.contains(name) || read.code == Some(0), "{yaml}\n{}", read.stderr);
         }
     }
-    sandbox.validate(good.replace("EOT", "EOT\u{200b}"), &[]).exits(1).says("U+200B");
+    sandbox.validate(good.replace("EOT", "EOT\u{200b}"), &[]).exits(1).record(&transcript);
     for (before, after) in
         [("```yaml\n", "```\n"), ("", "```"), ("Here it is:\n\n~~~\n", "~~~\n"), ("", "    ```\n")]
     {
-        sandbox.validate(format!("{before}{good}{after}"), &[]).exits(1).says("Markdown code fence");
+        sandbox.validate(format!("{before}{good}{after}"), &[]).exits(1).record(&transcript);
     }
     sandbox.validate(format!("# a\u{a0}b\n{good}x: [\n"), &[]).exits(1).never_says("U+00A0");
 }

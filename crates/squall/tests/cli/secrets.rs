@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::support::{Reply, Sandbox, Server, free_address, scenario};
+use crate::support::{Reply, Sandbox, Server, free_address, scenario, transcript};
 
 const SECRET: &str = "hush-hush-9f3a";
 
@@ -86,10 +86,10 @@ fn a_secret_is_in_no_output_and_in_no_file_that_squall_writes() {
 
 #[test]
 fn a_command_is_shown_without_its_passwords_but_with_all_of_its_code() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let command =
         format!("PGPASSWORD={SECRET} psql pg://me:{SECRET}@db; mysql -p{SECRET}; TOKEN=$(evil) true");
-    let shown = "PGPASSWORD=*** psql pg://me:***@db; mysql -p***; TOKEN=$(evil) true";
     let fault =
         format!("{{name: f, kind: exec, duration: 1s, params: {{inject: '{command}', undo: 'true'}}}}");
     sandbox.write(
@@ -98,11 +98,11 @@ fn a_command_is_shown_without_its_passwords_but_with_all_of_its_code() {
     );
     for format in ["text", "json"] {
         let validate = ["validate", "a.yaml", "--output", format];
-        sandbox.squall(&validate).exits(0).says(shown).never_says(SECRET);
+        sandbox.squall(&validate).exits(0).record(&transcript).never_says(SECRET);
         sandbox
             .squall(&["run", "a.yaml", "--dry-run", "--output", format])
             .exits(0)
-            .says(shown)
+            .record(&transcript)
             .never_says(SECRET);
         // The refusal quotes the line.
         sandbox.squall(&[&validate[..], &["--untrusted"]].concat()).exits(2).never_says(SECRET);

@@ -4,7 +4,8 @@ use std::net::TcpStream;
 use std::process::Stdio;
 
 use crate::support::{
-    BINARY, Owned, Sandbox, Server, Signal, free_address, is_running, proxied, scenario, signal, wait_until,
+    BINARY, Owned, Sandbox, Server, Signal, free_address, is_running, proxied, scenario, signal, transcript,
+    wait_until,
 };
 
 /// Ignores SIGTERM, and has a child in its group and one that has left it.
@@ -79,6 +80,7 @@ fn a_signal_while_a_service_is_starting_ends_it() {
 
 #[test]
 fn a_service_that_exits_early_shows_its_output_without_its_secrets() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new().with_env("DB_PASS", "swordfish\nswordfish2");
     let server = Server::healthy();
     let service = format!(
@@ -86,40 +88,36 @@ fn a_service_that_exits_early_shows_its_output_without_its_secrets() {
         free_address()
     );
     let run = sandbox.run(&with_service(&server, &service), &[]).exits(1);
-    run.says("service `app` exited with status 9 before it was ready")
-        .says("login ${env:DB_PASS}")
-        .never_says("swordfish");
+    run.record(&transcript).never_says("swordfish");
     assert!(server.requests().is_empty());
 }
 
 #[test]
 fn a_service_that_never_gets_ready_is_an_error() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let service = format!(
         "{{name: app, command: 'echo $$ > pid; echo warming $((1+1)); exec sleep 600', ready: 'http://{}/', readyTimeout: 2s}}",
         free_address()
     );
-    sandbox
-        .run(&with_service(&server, &service), &[])
-        .exits(1)
-        .says("was not ready within 2s")
-        .says("connection refused")
-        .says("warming 2");
+    sandbox.run(&with_service(&server, &service), &[]).exits(1).record(&transcript);
     assert!(!is_running(sandbox.pid_in("pid")) && server.requests().is_empty());
 }
 
 #[test]
 fn a_stale_server_is_not_taken_for_the_service() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let service = format!("{{name: app, command: 'touch started', ready: '{}'}}", server.address);
-    sandbox.run(&with_service(&server, &service), &[]).exits(1).says("port is in use");
+    sandbox.run(&with_service(&server, &service), &[]).exits(1).record(&transcript);
     assert!(!sandbox.has("started"));
 }
 
 #[test]
 fn a_stale_front_end_that_comes_to_life_with_an_earlier_service_is_not_taken_either() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let back_end = sandbox.path("back-end-is-up");
@@ -130,10 +128,7 @@ fn a_stale_front_end_that_comes_to_life_with_an_earlier_service_is_not_taken_eit
          - {{name: front, command: 'exec sleep 600', ready: 'http://{1}/'}}",
         app.address, stale.address
     );
-    sandbox
-        .run(&with_service(&server, &services), &[])
-        .exits(1)
-        .says("`front` was not started: its port is in use");
+    sandbox.run(&with_service(&server, &services), &[]).exits(1).record(&transcript);
 }
 
 #[test]
@@ -167,9 +162,14 @@ fn a_daemon_that_leaves_the_group_and_drops_its_environment_is_ended() {
 
 #[test]
 fn an_unhealthy_start_names_the_upstream_that_is_not_there() {
+    let transcript = transcript!();
     let upstream = free_address();
     let yaml = proxied(&upstream, "http.latency", "delay: 1ms", "hypotheses: [error_rate < 5%]");
-    Sandbox::new().run(&yaml, &[]).exits(1).says(&format!("cannot reach its upstream {upstream}"));
+    Sandbox::new()
+        .run(&yaml, &[])
+        .exits(1)
+        .record(&transcript)
+        .says(&format!("cannot reach its upstream {upstream}"));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 mod netem;
 
 use crate::support::{
-    BINARY, DockerLab, Netns, Sandbox, Signal, Started, number, scenario, signal, wait_until,
+    BINARY, DockerLab, Netns, Sandbox, Signal, Started, number, scenario, signal, transcript, wait_until,
 };
 
 const RATE: f64 = 500.0 * 1024.0;
@@ -189,17 +189,18 @@ fn a_kind_that_needs_netem_works_or_says_that_it_is_missing() {
 
 #[test]
 fn a_shape_that_would_do_nothing_or_too_much_is_refused() {
-    for (kind, params, message) in [
-        ("delay", "delay: 0s", "no packet would be changed"),
-        ("delay", "delay: 1s, jitter: 5s", "`jitter` is too large"),
-        ("reorder", "percent: 5, delay: 2h", "`delay` is too large"),
-        ("duplicate", "percent: 0", "no packet would be changed"),
-        ("bandwidth", "rate: 9GB/s", "`rate` is too large"),
+    let transcript = transcript!();
+    for (kind, params) in [
+        ("delay", "delay: 0s"),
+        ("delay", "delay: 1s, jitter: 5s"),
+        ("reorder", "percent: 5, delay: 2h"),
+        ("duplicate", "percent: 0"),
+        ("bandwidth", "rate: 9GB/s"),
     ] {
         let yaml = scenario(&format!(
             "faults: [{{name: f, duration: 1s, kind: net.{kind}, params: {{{params}}}}}]\n\
              probes: [{{type: tcp, address: '127.0.0.1:9'}}]"
         ));
-        Sandbox::new().validate(yaml, &["--yes"]).exits(1).says(message);
+        Sandbox::new().validate(yaml, &["--yes"]).exits(1).record(&transcript);
     }
 }

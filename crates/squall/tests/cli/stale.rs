@@ -1,6 +1,6 @@
 //! A call that fails leaves no earlier pass where its reports were to go.
 
-use crate::support::{Sandbox, Server, Signal, proxied, signal};
+use crate::support::{Sandbox, Server, Signal, proxied, signal, transcript};
 
 const SUMMARIES: [&str; 4] = ["--junit", "junit.xml", "--markdown", "summary.md"];
 const REPORTS: [&str; 4] = ["report.json", "report.html", "junit.xml", "summary.md"];
@@ -85,10 +85,11 @@ fn a_search_that_fails_leaves_no_earlier_report() {
 #[cfg(target_os = "linux")]
 #[test]
 fn output_that_cannot_be_written_is_an_error() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     for words in ["schema", "faults", "faults --output json", "--help", "completions bash"] {
         let mut command = sandbox.command("sh");
         command.args(["-c", &format!("exec \"$0\" {words} >/dev/full"), crate::support::BINARY]);
-        sandbox.start_command(&mut command).finish().exits(1).says("cannot write to stdout: no space left");
+        sandbox.start_command(&mut command).finish().exits(1).record(&transcript);
     }
 }

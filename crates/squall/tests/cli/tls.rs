@@ -9,7 +9,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign;
 
-use crate::support::{Reply, Sandbox, Server, free_address, get, scenario};
+use crate::support::{Reply, Sandbox, Server, free_address, get, scenario, transcript};
 
 /// Notes the name that each client asks for.
 #[derive(Debug)]
@@ -130,33 +130,38 @@ fn a_faults_own_proxy_reaches_an_https_upstream_over_ipv6() {
 
 #[test]
 fn bad_keys_and_files_are_explained_before_any_fault_starts() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     certificate(&sandbox, "ca", "localhost");
     certificate(&sandbox, "other", "localhost");
     let precious = sandbox.read("other.key");
-    for (keys, problem) in [
-        ("certFile: ca.pem", "`certFile` needs a `keyFile`"),
-        ("keyFile: ca.key", "`keyFile` needs a `certFile`"),
-        ("certFile: ca.pem, keyFile: ca.key, generateCa: new.pem", "given in two ways"),
-        ("caFile: ca.pem", "which has no TLS"),
-        ("generateCa: new.pem, protocol: tcp", "passes TLS on unread"),
-        ("generateCa: sub/../new.pem", "only in its own folder"),
-        ("generateCa: other.key", "is not a CA that Squall wrote"),
-        ("generateCa: nowhere/new.pem", "cannot write the CA"),
-        ("certFile: nowhere.pem, keyFile: ca.key", "cannot read the `certFile`"),
-        ("certFile: ., keyFile: ca.key", "not a regular file"),
-        ("certFile: other.key, keyFile: ca.key", "holds no PEM certificate"),
-        ("certFile: ca.pem, keyFile: ca.pem", "holds no PEM private key"),
-        ("certFile: ca.pem, keyFile: other.key", "is not the key of the first certificate"),
+    for keys in [
+        "certFile: ca.pem",
+        "keyFile: ca.key",
+        "certFile: ca.pem, keyFile: ca.key, generateCa: new.pem",
+        "caFile: ca.pem",
+        "generateCa: new.pem, protocol: tcp",
+        "generateCa: sub/../new.pem",
+        "generateCa: other.key",
+        "generateCa: nowhere/new.pem",
+        "certFile: nowhere.pem, keyFile: ca.key",
+        "certFile: ., keyFile: ca.key",
+        "certFile: other.key, keyFile: ca.key",
+        "certFile: ca.pem, keyFile: ca.pem",
+        "certFile: ca.pem, keyFile: other.key",
     ] {
         let run = sandbox.run(&through_tls(&free_address(), &free_address(), keys), &[]);
-        run.exits(1).says(problem).never_says("`f` started").never_says(precious.lines().nth(1).unwrap());
+        run.exits(1)
+            .record(&transcript)
+            .never_says("`f` started")
+            .never_says(precious.lines().nth(1).unwrap());
     }
     assert_eq!(sandbox.read("other.key"), precious);
 }
 
 #[test]
 fn a_generated_ca_neither_leaves_the_folder_nor_replaces_that_of_a_running_proxy() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let listen = free_address();
@@ -164,7 +169,7 @@ fn a_generated_ca_neither_leaves_the_folder_nor_replaces_that_of_a_running_proxy
         .replace("name: dep,", "name: dep, generateCa: link/ca.pem,");
     sandbox.write("inner/test.chaos.yaml", yaml);
     std::os::unix::fs::symlink("..", sandbox.path("inner/link")).unwrap();
-    sandbox.squall(&["run", "inner/test.chaos.yaml"]).exits(1).says("leads out of the scenario's folder");
+    sandbox.squall(&["run", "inner/test.chaos.yaml"]).exits(1).record(&transcript);
     assert!(!sandbox.has("ca.pem"));
 
     let prepare = |name| {
@@ -183,6 +188,6 @@ fn a_generated_ca_neither_leaves_the_folder_nor_replaces_that_of_a_running_proxy
     };
     prepare("first").exits(0);
     let ca = sandbox.read("ca.pem");
-    prepare("second").exits(1).says("port is in use");
+    prepare("second").exits(1).record(&transcript);
     assert_eq!(sandbox.read("ca.pem"), ca);
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Sandbox, Server, Signal, Started, ask, free_address, get, repository, signal, wait_until,
+    Sandbox, Server, Signal, Started, ask, free_address, get, repository, signal, transcript, wait_until,
 };
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(90));
@@ -268,10 +268,11 @@ fn a_populate_that_fails_changes_nothing() {
 
 #[test]
 fn flags_load_a_config_and_switch_metrics_on() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let listen = free_address();
-    sandbox.squall(&["toxiproxy", "-version"]).exits(0).says("toxiproxy-server version 2.12.0");
+    sandbox.squall(&["toxiproxy", "-version"]).exits(0).record(&transcript);
     sandbox.write(
         "proxies.json",
         json!([{"name": "web", "listen": listen, "upstream": server.address}]).to_string(),
@@ -285,7 +286,7 @@ fn flags_load_a_config_and_switch_metrics_on() {
     assert!(page.contains(&format!("toxiproxy_proxy_sent_bytes_total{{{labels}}} {size}\n")), "{page}");
     assert!(page.contains("\nprocess_open_fds "), "{page}");
     signal(api.process.process.pid(), Signal::TERM);
-    api.process.finish().exits(0).says("seed -7");
+    api.process.finish().exits(0).record(&transcript);
 
     Api::start_in(Sandbox::new(), &["-config", "absent.json"])
         .process

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::support::{
-    Reply, Sandbox, Server, Signal, free_address, get, number, proxied, samples, scenario, signal,
+    Reply, Sandbox, Server, Signal, free_address, get, number, proxied, samples, scenario, signal, transcript,
 };
 
 #[test]
@@ -224,6 +224,7 @@ fn an_abort_condition_rolls_back_at_once_and_recovery_is_still_measured() {
 
 #[test]
 fn a_failed_gate_names_the_probe_but_no_secret_and_starts_nothing() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let down = free_address();
@@ -235,6 +236,7 @@ fn a_failed_gate_names_the_probe_but_no_secret_and_starts_nothing() {
         &[],
     );
     run.exits(1)
+        .record(&transcript)
         .says(&format!("probe `up` (HEAD http://{down}/health) failed: connection refused"))
         .never_says("hunter22")
         .never_says("s3cr3t");
@@ -264,18 +266,14 @@ fn a_failed_gate_does_not_repeat_its_command() {
 
 #[test]
 fn an_unhealthy_baseline_injects_nothing() {
+    let transcript = transcript!();
     // Silence outlasts the baseline, so the engine has to wait for those samples before it can know.
     for reply in [|| Reply::Status(500, String::new()), || Reply::Silence] {
         let sandbox = Sandbox::new();
         let server = Server::new(move |_| reply());
         let yaml = proxied(&server.address, "http.latency", "delay: 1ms", "hypotheses: [p95 < 1s]")
             .replace("timeout: 10s", "timeout: 1s");
-        sandbox
-            .run(&yaml, &[])
-            .exits(1)
-            .says("baseline samples")
-            .says("nothing was injected")
-            .never_says("`fault` started");
+        sandbox.run(&yaml, &[]).exits(1).record(&transcript).never_says("`fault` started");
         assert!(!sandbox.has("report.json"));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::support::{Reply, Sandbox, Server, Tenant};
+use crate::support::{Reply, Sandbox, Server, Tenant, transcript};
 
 const GRANTS: [&str; 5] = ["--allow-namespace", "shop", "--allow-node", "*", "--yes"];
 const KILLING: &str = "interval: 4m, matchers: {deploymentName: cart}";
@@ -20,6 +20,7 @@ fn sandbox() -> Sandbox {
 
 #[test]
 fn every_kind_is_valid_without_a_warning_but_still_needs_its_grants() {
+    let transcript = transcript!();
     let load =
         "load: {vus: 3, duration: 20s, requests: {method: POST, url: 'http://127.0.0.1:1/', body: '{}'}}";
     let drain = "when: periodic, cron: '0 3 * * 1', guard: {matchers: {labels: {dry-run: x}}}, \
@@ -46,49 +47,42 @@ fn every_kind_is_valid_without_a_warning_but_still_needs_its_grants() {
     ] {
         let valid = sandbox().validate(&yaml, &[&GRANTS[..], &["--strict", "--output", "json"]].concat());
         assert_eq!(valid.exits(0).json()["name"], "trim");
-        sandbox().validate(&yaml, &[]).exits(2).says("--allow-namespace shop").says("test.chaos.yaml:2:");
+        sandbox().validate(&yaml, &[]).exits(2).record(&transcript);
     }
 }
 
 #[test]
 fn bad_input_is_one_error_at_its_place_in_the_file() {
+    let transcript = transcript!();
     let killing = |more: &str| document("Killing", &format!("{KILLING}, {more}"), "");
     let with = |rest: &str| document("Killing", KILLING, rest);
     let testing = |spec: &str| with(&TESTING.replace("query: up", &format!("query: up, {spec}")));
-    for (yaml, culprit, message) in [
-        (document("Kiling", KILLING, ""), "Kiling", "did you mean `Killing`"),
-        (with("").replace("name: trim, ", ""), "metadata", "needs `name`"),
-        (with("").replace("shop", "Shop"), "Shop", "is not a Kubernetes name"),
-        (with("").replace("4m", "1d"), "1d", "is not a duration"),
-        (with("").replace("deploymentName: cart", "podName: ''"), "matchers", "chooses nothing"),
-        (killing("cron: '* * * * *'"), "'* *", "one of `interval` and `cron`"),
-        (killing("wait: 5m"), "5m", "does not fit in the `interval`"),
-        (killing("strategy: evcit"), "evcit", "did you mean `evict`"),
-        (killing("minAvailable: -1"), "-1", "-1"),
-        (killing("dryrun: true"), "dryrun", "the run would be real"),
-        (killing("dry_run: true"), "dry_run", "the run would be real"),
-        (killing("options: {dryRun: true}"), "dryRun", "the run would be real"),
-        (killing("dryRun: ture"), "dryRun", "neither true nor false"),
-        (with("dryRun: true"), "dryRun", "directly under `scenario`"),
-        (with("").replace("cart", "cart, labels: {dryRun: true}"), "dryRun", "the run would be real"),
-        (document("GorillaKill", KILLING, ""), "scenario", "needs `when`"),
-        (document("GorillaKill", &format!("when: once, {KILLING}"), ""), "4m", "takes no `interval`"),
-        (document("NodeDrain", "when: periodic, cron: '61 * * * *'", ""), "'61", "not a cron expression"),
-        (
-            document("NodeDrain", "when: periodic, cron: '1 * * * *', wait: 1s", ""),
-            "1s",
-            "cannot be used with",
-        ),
-        (testing("operator: gt"), "gt", "`sup`"),
-        (testing("threshold: many"), "many", "is not a number"),
-        (testing("datasourceId: a").replace("prometheus", "grafana"), "grafana", "`GRAFANA_URL`"),
-        (
-            with("load: {vus: 1, duration: 1s, requests: {method: PUT, url: 'http://[::1]/'}}"),
-            "PUT",
-            "`POST`",
-        ),
+    for (yaml, culprit) in [
+        (document("Kiling", KILLING, ""), "Kiling"),
+        (with("").replace("name: trim, ", ""), "metadata"),
+        (with("").replace("shop", "Shop"), "Shop"),
+        (with("").replace("4m", "1d"), "1d"),
+        (with("").replace("deploymentName: cart", "podName: ''"), "matchers"),
+        (killing("cron: '* * * * *'"), "'* *"),
+        (killing("wait: 5m"), "5m"),
+        (killing("strategy: evcit"), "evcit"),
+        (killing("minAvailable: -1"), "-1"),
+        (killing("dryrun: true"), "dryrun"),
+        (killing("dry_run: true"), "dry_run"),
+        (killing("options: {dryRun: true}"), "dryRun"),
+        (killing("dryRun: ture"), "dryRun"),
+        (with("dryRun: true"), "dryRun"),
+        (with("").replace("cart", "cart, labels: {dryRun: true}"), "dryRun"),
+        (document("GorillaKill", KILLING, ""), "scenario"),
+        (document("GorillaKill", &format!("when: once, {KILLING}"), ""), "4m"),
+        (document("NodeDrain", "when: periodic, cron: '61 * * * *'", ""), "'61"),
+        (document("NodeDrain", "when: periodic, cron: '1 * * * *', wait: 1s", ""), "1s"),
+        (testing("operator: gt"), "gt"),
+        (testing("threshold: many"), "many"),
+        (testing("datasourceId: a").replace("prometheus", "grafana"), "grafana"),
+        (with("load: {vus: 1, duration: 1s, requests: {method: PUT, url: 'http://[::1]/'}}"), "PUT"),
     ] {
-        let found = sandbox().validate(&yaml, &["--output", "json"]).exits(1).says(message).json();
+        let found = sandbox().validate(&yaml, &["--output", "json"]).exits(1).record(&transcript).json();
         let (line, column) = yaml
             .lines()
             .enumerate()
@@ -101,47 +95,40 @@ fn bad_input_is_one_error_at_its_place_in_the_file() {
 
 #[test]
 fn what_is_ignored_is_a_warning() {
+    let transcript = transcript!();
     let load =
         "load: {vus: 1, duration: 1s, skipTlsVerify: true, requests: {method: GET, url: 'https://[::1]/'}}";
     let yaml = document("Killing", &format!("{KILLING}, when: periodic"), &format!("{load}\nowner: x"));
     let valid = sandbox().validate(&yaml, &GRANTS).exits(0);
-    valid.says("no key `when`").says("cannot be honoured").says("no key `owner`");
+    valid.record(&transcript);
     sandbox().validate(&yaml, &[&GRANTS[..], &["--strict"]].concat()).exits(1);
 }
 
 #[test]
 fn a_safeguard_or_check_that_would_be_ignored_is_an_error() {
+    let transcript = transcript!();
     let guard = "{matchers: {podName: db}}";
-    for (kind, scenario, rest, says) in [
-        ("NodeDrain", format!("when: once, gaurd: {guard}"), "", "did you mean `guard`"),
-        ("NodeDrain", format!("when: once, Guards: {guard}"), "", "did you mean `guard`"),
-        ("NodeDrain", format!("when: once, specs: {{guard: {guard}}}"), "", "`guard` is not read"),
-        ("NodeDrain", format!("when: once, spare: {guard}"), "", "`matchers` is not read"),
-        ("NodeDrain", "when: once, guard: {labels: {a: b}}".to_owned(), "", "`labels` is not read"),
-        ("Killing", format!("{KILLING}, guard: {guard}"), "", "`guard` is not read"),
-        ("Killing", format!("{KILLING}, min_available: 1"), "", "did you mean `minAvailable`"),
-        (
-            "Killing",
-            KILLING.to_owned(),
-            "tests: {client: prometheus, specs: [{query: up}]}",
-            "no key `tests`",
-        ),
-        ("Killing", KILLING.to_owned(), "hypotheses: [error_rate < 5%]", "would not be checked"),
-        (
-            "Killing",
-            KILLING.to_owned(),
-            "testing: {client: prometheus, specs: [{query: up, threshold: }]}",
-            "needs `threshold`",
-        ),
+    for (kind, scenario, rest) in [
+        ("NodeDrain", format!("when: once, gaurd: {guard}"), ""),
+        ("NodeDrain", format!("when: once, Guards: {guard}"), ""),
+        ("NodeDrain", format!("when: once, specs: {{guard: {guard}}}"), ""),
+        ("NodeDrain", format!("when: once, spare: {guard}"), ""),
+        ("NodeDrain", "when: once, guard: {labels: {a: b}}".to_owned(), ""),
+        ("Killing", format!("{KILLING}, guard: {guard}"), ""),
+        ("Killing", format!("{KILLING}, min_available: 1"), ""),
+        ("Killing", KILLING.to_owned(), "tests: {client: prometheus, specs: [{query: up}]}"),
+        ("Killing", KILLING.to_owned(), "hypotheses: [error_rate < 5%]"),
+        ("Killing", KILLING.to_owned(), "testing: {client: prometheus, specs: [{query: up, threshold: }]}"),
     ] {
-        sandbox().validate(document(kind, &scenario, rest), &GRANTS).exits(1).says(says);
+        sandbox().validate(document(kind, &scenario, rest), &GRANTS).exits(1).record(&transcript);
     }
 }
 
 #[test]
 fn the_server_of_the_checks_needs_a_grant_too() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new().with_env("PROMETHEUS_URL", "http://metrics.example");
-    sandbox.validate(document("Killing", KILLING, TESTING), &GRANTS).exits(2).says("--allow-target");
+    sandbox.validate(document("Killing", KILLING, TESTING), &GRANTS).exits(2).record(&transcript);
 }
 
 #[test]

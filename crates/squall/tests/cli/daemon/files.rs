@@ -4,62 +4,73 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use super::{Daemon, quick, runs};
-use crate::support::{Sandbox, Server, Victim, wait_until};
+use crate::support::{Sandbox, Server, Victim, transcript, wait_until};
 
 #[test]
 fn validate_refuses_bad_schedules() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
-    for (schedule, says) in [
-        ("wait: 1s", "does not say when"),
-        ("every: 1m, once: true", "more than one way"),
-        ("every: 0s", "too short"),
-        ("evry: 1m", "did you mean `every`"),
-        ("every: 1m, timezone: UTC", "only `cron` has a time zone"),
-        ("cron: '0 0 10 * * *'", "five fields"),
-        ("cron: '61 * * * *'", "not a cron expression"),
-        ("cron: 'é * * * *'", "not a cron expression"),
-        ("cron: '0 0 30 2 *'", "never comes"),
-        ("cron: '0 0 * * *', timezone: Mars/Olympus", "no time zone `Mars/Olympus`"),
+    for schedule in [
+        "wait: 1s",
+        "every: 1m, once: true",
+        "every: 0s",
+        "evry: 1m",
+        "every: 1m, timezone: UTC",
+        "cron: '0 0 10 * * *'",
+        "cron: '61 * * * *'",
+        "cron: 'é * * * *'",
+        "cron: '0 0 30 2 *'",
+        "cron: '0 0 * * *', timezone: Mars/Olympus",
     ] {
-        sandbox.validate(quick("a", schedule), &[]).exits(1).says(says).says("test.chaos.yaml:3");
+        sandbox.validate(quick("a", schedule), &[]).exits(1).record(&transcript);
     }
     let good = quick("a", "once: true");
     sandbox.validate(good.clone() + "dryRun:\n", &[]).exits(1);
     let lenient = good.replace("apiVersion: squall/v1\n", "");
-    sandbox.validate(lenient + "dryrun: true\n", &[]).exits(1).says("did you mean `dryRun`");
+    sandbox.validate(lenient + "dryrun: true\n", &[]).exits(1).record(&transcript);
 }
 
 #[test]
 fn any_problem_at_the_start_exits_before_anything_runs() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let victim = Victim::new();
     let server = Server::healthy();
     sandbox.write("jobs/a.yaml", quick("a", "once: true"));
     let pause = victim.pause_scenario(&server, "1s") + "schedule: {once: true}";
-    let cases: [(String, &[&str], i32, &str); 6] = [
-        (quick("b", "every: soon"), &[], 1, "not a duration"),
-        (quick("a", "every: 1h"), &[], 1, "two scenarios are named `a`"),
-        (pause, &[], 2, "--allow-pid"),
-        (quick("b", "once: true"), &["--untrusted"], 2, "--allow-commands"),
-        (quick("b", "once: true"), &["--metrics-addr", &server.address], 1, "cannot serve metrics"),
-        (quick("b", "once: true"), &["--webhook", "hunter22"], 2, "not an HTTP URL"),
+    let cases: [(String, &[&str], i32); 6] = [
+        (quick("b", "every: soon"), &[], 1),
+        (quick("a", "every: 1h"), &[], 1),
+        (pause, &[], 2),
+        (quick("b", "once: true"), &["--untrusted"], 2),
+        (quick("b", "once: true"), &["--metrics-addr", &server.address], 1),
+        (quick("b", "once: true"), &["--webhook", "hunter22"], 2),
     ];
-    for (second, flags, code, says) in cases {
+    for (second, flags, code) in cases {
         sandbox.write("jobs/b.yaml", second);
-        sandbox.squall(&[&["daemon", "jobs"], flags].concat()).exits(code).says(says).never_says("hunter22");
+        sandbox
+            .squall(&[&["daemon", "jobs"], flags].concat())
+            .exits(code)
+            .record(&transcript)
+            .never_says("hunter22");
         assert_eq!(runs(&sandbox, "a"), 0);
     }
 }
 
 #[test]
 fn the_path_may_come_from_a_flag_or_a_variable() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     sandbox.write("jobs/a.YAML", quick("a", "every: 90s"));
-    sandbox.squall(&["daemon", "--dry-run"]).exits(2).says("no scenarios were named");
+    sandbox.squall(&["daemon", "--dry-run"]).exits(2).record(&transcript);
     for flag in ["--config", "-C"] {
-        sandbox.squall(&["daemon", "--dry-run", flag, "jobs"]).exits(0).says("a: every 1m30s");
+        sandbox.squall(&["daemon", "--dry-run", flag, "jobs"]).exits(0).record(&transcript);
     }
-    sandbox.with_env("CHAOS_CONFIG_DIR", "jobs").squall(&["daemon", "--dry-run"]).exits(0).says("a: every");
+    sandbox
+        .with_env("CHAOS_CONFIG_DIR", "jobs")
+        .squall(&["daemon", "--dry-run"])
+        .exits(0)
+        .record(&transcript);
 }
 
 #[test]

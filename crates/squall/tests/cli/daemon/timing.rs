@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Daemon, job, quick, runs, time};
-use crate::support::{Sandbox, Server, Signal, is_stopped, number, signal, wait_until};
+use crate::support::{Sandbox, Server, Signal, is_stopped, number, signal, transcript, wait_until};
 
 #[test]
 fn intervals_repeat_once_does_not_and_wait_delays_the_first_run() {
@@ -135,12 +135,13 @@ fn a_dry_run_shows_local_times_across_daylight_saving_and_starts_nothing() {
 
 #[test]
 fn a_scenario_with_dry_run_is_only_planned_and_sends_no_load() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     let load =
         format!("load: {{rate: 100, requests: {{url: 'http://{}/'}}}}\ndryRun: true\n", server.address);
     let dry = job("dry", "once: true", "300ms") + &load;
-    sandbox.run(&dry, &[]).exits(0).says("only planned").says("Plan for dry");
+    sandbox.run(&dry, &[]).exits(0).record(&transcript);
     let both = [dry, quick("real", "once: true")];
     let report = sandbox.run(&both.join("---\n"), &["--output", "json"]).exits(0).says("only planned").json();
     assert_eq!(report["name"], "real");

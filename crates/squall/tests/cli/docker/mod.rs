@@ -6,7 +6,7 @@ mod podman;
 mod scripted;
 mod story;
 
-use crate::support::{Sandbox, Signal, scenario, try_signal, wait_until};
+use crate::support::{Sandbox, Signal, scenario, transcript, try_signal, wait_until};
 
 fn words(line: &str) -> Vec<&str> {
     line.split_terminator(' ').collect()
@@ -43,19 +43,20 @@ fn crash(lab: &Sandbox, word: &str, spare_watchdog: bool) {
 
 #[test]
 fn a_selector_is_checked_without_an_engine() {
-    for (params, flags, exit, message) in [
-        ("name: db", "", 2, "--allow-container db"),
-        ("name: db", "--allow-container=d*", 0, "valid"),
-        ("labels: {com.example.tier: 1}", "", 0, "valid"),
-        ("count: all", "", 1, "no container is chosen"),
-        ("name: db, id: ab", "", 1, "several ways"),
-        ("name: ../images", "", 1, "not a container's name"),
-        ("id: web", "", 1, "a name goes under `name`"),
-        ("labels: {}", "", 1, "would match every container"),
-        ("composeService: shop/", "", 1, "PROJECT/SERVICE"),
-        ("composeService: db, count: 0", "", 1, "is not a count"),
+    let transcript = transcript!();
+    for (params, flags, exit) in [
+        ("name: db", "", 2),
+        ("name: db", "--allow-container=d*", 0),
+        ("labels: {com.example.tier: 1}", "", 0),
+        ("count: all", "", 1),
+        ("name: db, id: ab", "", 1),
+        ("name: ../images", "", 1),
+        ("id: web", "", 1),
+        ("labels: {}", "", 1),
+        ("composeService: shop/", "", 1),
+        ("composeService: db, count: 0", "", 1),
     ] {
         let yaml = with_fault(&format!("kind: docker.pause, duration: 1s, params: {{{params}}}"));
-        Sandbox::new().validate(yaml, &words(flags)).exits(exit).says(message);
+        Sandbox::new().validate(yaml, &words(flags)).exits(exit).record(&transcript);
     }
 }

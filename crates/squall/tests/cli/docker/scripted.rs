@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{crash, with_fault, words};
-use crate::support::{BINARY, Finished, Sandbox, free_address, wait_until};
+use crate::support::{BINARY, Finished, Sandbox, free_address, transcript, wait_until};
 
 const PLAN: &str = "create docker pause --name db --dry-run";
 
@@ -89,6 +89,7 @@ fn the_api_version_is_the_newest_that_both_sides_know() {
 
 #[test]
 fn the_host_comes_before_the_named_context_and_that_before_the_current_one() {
+    let transcript = transcript!();
     let sandbox = sandbox();
     for name in ["engine", "named", "current"] {
         serve(&sandbox, &format!("{name}.sock"), move |_| {
@@ -99,43 +100,41 @@ fn the_host_comes_before_the_named_context_and_that_before_the_current_one() {
         sandbox.write(&format!("config/contexts/meta/hash-of-{name}/meta.json"), context.to_string());
     }
     sandbox.write("config/config.json", r#"{"currentContext": "current"}"#);
-    for (variables, message) in [
-        ("DOCKER_CONTEXT=named", "I am engine"),
-        ("DOCKER_HOST= DOCKER_CONTEXT=named", "I am named"),
-        ("DOCKER_HOST=", "I am current"),
-        ("DOCKER_HOST= DOCKER_CONTEXT=gone", "there is no Docker context `gone`"),
-        ("DOCKER_HOST=unix://absent.sock", "no Docker engine listens at"),
-        (&format!("DOCKER_HOST=tcp://{}", free_address()), "no Docker engine listens at"),
-        ("DOCKER_HOST=ssh://me:hunter2@127.0.0.1", "through SSH"),
-        ("DOCKER_HOST=tcp://me:hunter2@127.0.0.1", "not the address of an engine"),
+    for variables in [
+        "DOCKER_CONTEXT=named",
+        "DOCKER_HOST= DOCKER_CONTEXT=named",
+        "DOCKER_HOST=",
+        "DOCKER_HOST= DOCKER_CONTEXT=gone",
+        "DOCKER_HOST=unix://absent.sock",
+        &format!("DOCKER_HOST=tcp://{}", free_address()),
+        "DOCKER_HOST=ssh://me:hunter2@127.0.0.1",
+        "DOCKER_HOST=tcp://me:hunter2@127.0.0.1",
     ] {
-        plan_with(&sandbox, variables).exits(1).says(message).never_says("hunter2");
+        plan_with(&sandbox, variables).exits(1).record(&transcript).never_says("hunter2");
     }
 }
 
 #[test]
 fn an_engine_that_cannot_be_used_says_why() {
-    for (version, message) in [
-        (None, "did not answer within 5s"),
-        (Some((200, json!("<html>"))), "is not Docker"),
-        (Some((200, json!({"ApiVersion": "1.9"}))), "too old"),
-    ] {
+    let transcript = transcript!();
+    for version in [None, Some((200, json!("<html>"))), Some((200, json!({"ApiVersion": "1.9"})))] {
         let sandbox = sandbox();
         serve(&sandbox, "engine.sock", move |_| version.clone());
-        sandbox.squall(&words(PLAN)).exits(1).says(message);
+        sandbox.squall(&words(PLAN)).exits(1).record(&transcript);
     }
     let sandbox = sandbox();
     serve(&sandbox, "engine.sock", |request| usual(request, "db", false));
     let as_user = "chmod 0 engine.sock; $([ $(id -u) != 0 ] || echo setpriv --bounding-set -dac_override)";
-    plan_with(&sandbox, as_user).exits(1).says("this user may not use Docker");
+    plan_with(&sandbox, as_user).exits(1).record(&transcript);
 }
 
 #[test]
 fn a_name_is_not_the_start_of_another_containers_id() {
+    let transcript = transcript!();
     let sandbox = sandbox();
     serve(&sandbox, "engine.sock", |request| usual(request, "payroll", false));
-    sandbox.squall(&words(PLAN)).exits(1).says("there is no container `db`");
-    sandbox.squall(&words("create docker pause --name dbdbdbdbdbdb --dry-run")).exits(0).says("payroll");
+    sandbox.squall(&words(PLAN)).exits(1).record(&transcript);
+    sandbox.squall(&words("create docker pause --name dbdbdbdbdbdb --dry-run")).exits(0).record(&transcript);
 }
 
 #[test]

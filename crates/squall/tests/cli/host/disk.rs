@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 
 use super::{Held, MB, create, exists};
-use crate::support::{Sandbox, Signal, signal, wait_until};
+use crate::support::{Sandbox, Signal, signal, transcript, wait_until};
 
 fn with_data_folder() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -68,21 +68,22 @@ fn a_fill_that_was_cut_short_no_longer_counts() {
 
 #[test]
 fn an_ambiguous_path_is_refused_and_nothing_is_touched() {
+    let transcript = transcript!();
     let sandbox = with_data_folder();
     sandbox.write("data/mine", "kept");
     symlink("mine", sandbox.path("data/link")).unwrap();
     symlink("absent", sandbox.path("data/dangling")).unwrap();
-    for (words, message) in [
-        ("fill --path data/mine", "already exists"),
-        ("fill --path data/link", "already exists"),
-        ("fill --path data/dangling", "already exists"),
-        ("fill --path data/mine/below", "not a directory"),
-        ("fill --path data/absent/", "there is no folder"),
-        ("fill --path data/absent/file", "there is no folder"),
-        ("burn --path data/absent", "there is no folder"),
-        ("burn --path data/mine", "already exists"),
+    for words in [
+        "fill --path data/mine",
+        "fill --path data/link",
+        "fill --path data/dangling",
+        "fill --path data/mine/below",
+        "fill --path data/absent/",
+        "fill --path data/absent/file",
+        "burn --path data/absent",
+        "burn --path data/mine",
     ] {
-        sandbox.squall(&create(&format!("disk {words} --size 1MB"))).exits(1).says(message);
+        sandbox.squall(&create(&format!("disk {words} --size 1MB"))).exits(1).record(&transcript);
     }
     sandbox.squall(&create("disk fill --size 1MB --path data/new --dry-run")).exits(0).says("the new file");
     assert_eq!((sandbox.read("data/mine").as_str(), entries(&sandbox)), ("kept", 3));
@@ -117,7 +118,12 @@ fn a_burn_moves_bytes_in_the_directions_asked_for_within_its_file() {
 
 #[test]
 fn a_second_fill_of_one_file_is_refused_and_names_the_first() {
+    let transcript = transcript!();
     let sandbox = with_data_folder();
     let first = Held::create(&sandbox, "disk fill --path data/fill --size 1MB");
-    sandbox.squall(&create("disk fill --path ./data/../data/fill --size 1MB")).exits(2).says(&first.id);
+    sandbox
+        .squall(&create("disk fill --path ./data/../data/fill --size 1MB"))
+        .exits(2)
+        .record(&transcript)
+        .says(&first.id);
 }

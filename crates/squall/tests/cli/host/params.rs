@@ -1,41 +1,39 @@
 //! Bad parameters, consent, and litmus-lite's spelling of the same kinds.
 
 use super::one_fault;
-use crate::support::{Sandbox, number};
+use crate::support::{Sandbox, number, transcript};
 
 #[test]
 fn a_bad_parameter_is_an_error_with_its_place() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
-    for (kind, params, message) in [
-        ("cpu.hog", "workers: 0", "from 1 to 1024"),
-        ("cpu.hog", "workers: 1025", "from 1 to 1024"),
-        ("cpu.hog", "percent: 0", "too small"),
-        ("cpu.hog", "percent: 5, upTo: 50", "both set the load"),
-        ("cpu.hog", "cpus: 3-1", "not a list of CPUs"),
-        ("memory.hog", "size: 1024", "has no unit"),
-        ("memory.hog", "size: 0MB", "out of range"),
-        ("memory.hog", "size: 5TB", "from 1B to 4TB"),
-        ("memory.hog", "rate: 1TB/s", "at most 100GB/s"),
-        ("disk.fill", "size: 1MB, upTo: 50", "keep one of them"),
-        ("disk.fill", "upTo: 0", "would take nothing"),
-        ("disk.fill", "path: ''", "is not a path"),
-        ("disk.fill", "path: ~other/data", "another user's home"),
-        ("disk.burn", "read: false, write: false", "neither read nor write"),
-        ("disk.burn", "size: 1KB", "from 1MB to 16GB"),
-        ("port.occupy", "port: 0", "no port 0"),
-        ("port.occupy", "port: 65536", "up to 65535"),
-        ("port.occupy", "port: 80, address: '127.0.0.1:80'", "not an IP address"),
+    for (kind, params) in [
+        ("cpu.hog", "workers: 0"),
+        ("cpu.hog", "workers: 1025"),
+        ("cpu.hog", "percent: 0"),
+        ("cpu.hog", "percent: 5, upTo: 50"),
+        ("cpu.hog", "cpus: 3-1"),
+        ("memory.hog", "size: 1024"),
+        ("memory.hog", "size: 0MB"),
+        ("memory.hog", "size: 5TB"),
+        ("memory.hog", "rate: 1TB/s"),
+        ("disk.fill", "size: 1MB, upTo: 50"),
+        ("disk.fill", "upTo: 0"),
+        ("disk.fill", "path: ''"),
+        ("disk.fill", "path: ~other/data"),
+        ("disk.burn", "read: false, write: false"),
+        ("disk.burn", "size: 1KB"),
+        ("port.occupy", "port: 0"),
+        ("port.occupy", "port: 65536"),
+        ("port.occupy", "port: 80, address: '127.0.0.1:80'"),
     ] {
-        sandbox
-            .validate(one_fault(kind, params), &["--yes"])
-            .exits(1)
-            .says(message)
-            .says("test.chaos.yaml:5");
+        sandbox.validate(one_fault(kind, params), &["--yes"]).exits(1).record(&transcript);
     }
 }
 
 #[test]
 fn only_small_hogs_and_loopback_ports_need_no_flag() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     for (kind, params) in
         [("cpu.hog", "workers: 16"), ("memory.hog", "size: 256MB"), ("port.occupy", "port: 8080")]
@@ -53,7 +51,7 @@ fn only_small_hogs_and_loopback_ports_need_no_flag() {
         ("port.occupy", "port: 8080, address: 0.0.0.0", "--allow-target 0.0.0.0"),
         ("port.occupy", "port: 8080, address: '::'", "--allow-target ::"),
     ] {
-        sandbox.validate(one_fault(kind, params), &[]).exits(2).says(flag);
+        sandbox.validate(one_fault(kind, params), &[]).exits(2).record(&transcript);
         sandbox.validate(one_fault(kind, params), &flag.split(' ').collect::<Vec<_>>()).exits(0);
     }
 }

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use super::{Held, create};
-use crate::support::{Sandbox, free_address};
+use crate::support::{Sandbox, free_address, transcript};
 
 fn words(address: SocketAddr) -> String {
     format!("port occupy --port {} --address {}", address.port(), address.ip())
@@ -32,18 +32,29 @@ fn by_default_both_loopbacks_are_held_and_clients_are_reset() {
 
 #[test]
 fn a_second_run_is_refused_by_the_name_of_the_first() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let address = free_address().parse().unwrap();
     let first = Held::create(&sandbox, &words(address));
-    sandbox.squall(&create(&words(address))).exits(2).says(&first.id).never_says("already in use");
+    sandbox
+        .squall(&create(&words(address)))
+        .exits(2)
+        .record(&transcript)
+        .says(&first.id)
+        .never_says("already in use");
     first.destroy();
     Held::create(&sandbox, &words(address));
 }
 
 #[test]
 fn a_port_that_a_server_holds_fails_with_the_workers_error() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let address = free_address().parse().unwrap();
     let _server = TcpListener::bind(address).unwrap();
-    sandbox.squall(&create(&words(address))).exits(1).says(&format!("{address} is already in use"));
+    sandbox
+        .squall(&create(&words(address)))
+        .exits(1)
+        .record(&transcript)
+        .says(&format!("{address} is already in use"));
 }

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use super::{Held, create, exists, one_fault, says, squall_after, status_of, worker_of};
-use crate::support::{BINARY, Owned, Sandbox, Signal, is_running, signal, wait_until};
+use crate::support::{BINARY, Owned, Sandbox, Signal, is_running, signal, transcript, wait_until};
 
 #[test]
 fn a_worker_has_its_own_group_and_is_reaped_while_the_run_goes_on() {
@@ -48,11 +48,12 @@ fn even_a_stopped_worker_goes_when_its_parent_is_killed() {
 
 #[test]
 fn a_worker_that_dies_at_once_fails_the_fault_and_leaves_no_file() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     // Past this limit, of 1MB or 2MB depending on the shell, the kernel kills with SIGXFSZ.
     let mut squall = squall_after(&sandbox, "ulimit -c 0 && ulimit -f 2048");
     let failed = sandbox.start_command(squall.args(create("disk fill --size 3MB --path partial"))).finish();
-    failed.exits(1).says("its worker was killed by signal 25 before the fault was in place");
+    failed.exits(1).record(&transcript);
     assert!(!sandbox.has("partial"));
 }
 

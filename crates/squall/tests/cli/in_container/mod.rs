@@ -9,7 +9,7 @@ mod processes;
 
 use serde_json::Value;
 
-use crate::support::{DockerLab, Finished, Sandbox, scenario, wait_until};
+use crate::support::{DockerLab, Finished, Sandbox, scenario, transcript, wait_until};
 
 const MB: f64 = (1 << 20) as f64;
 
@@ -71,20 +71,21 @@ impl Bench {
 
 #[test]
 fn the_containers_grant_covers_what_is_inside_but_gives_no_consent() {
-    for (fault, flags, exit, message) in [
-        ("process.pause, params: {pid: 1}", "--yes", 2, "--allow-container db"),
-        ("process.pause, params: {pid: 1}", "--allow-container=db", 0, "valid"),
-        ("port.occupy, params: {port: 80, address: 10.0.0.2}", "--allow-container=db", 0, "valid"),
-        ("disk.fill", "--allow-container=db", 2, "--yes"),
-        ("memory.hog, params: {upTo: 50}", "--allow-container=db", 2, "--yes"),
+    let transcript = transcript!();
+    for (fault, flags, exit) in [
+        ("process.pause, params: {pid: 1}", "--yes", 2),
+        ("process.pause, params: {pid: 1}", "--allow-container=db", 0),
+        ("port.occupy, params: {port: 80, address: 10.0.0.2}", "--allow-container=db", 0),
+        ("disk.fill", "--allow-container=db", 2),
+        ("memory.hog, params: {upTo: 50}", "--allow-container=db", 2),
     ] {
         let yaml = scenario(&format!(
             "faults: [{{name: f, duration: 1s, in: {{container: db}}, kind: {fault}}}]\n\
              probes: [{{type: tcp, address: '127.0.0.1:9'}}]"
         ));
-        Sandbox::new().validate(yaml, &[flags]).exits(exit).says(message);
+        Sandbox::new().validate(yaml, &[flags]).exits(exit).record(&transcript);
     }
-    Sandbox::new().squall(&["faults", "cpu.hog"]).says("takes `in: {container: NAME}`");
+    Sandbox::new().squall(&["faults", "cpu.hog"]).record(&transcript);
     Sandbox::new().squall(&["faults", "http.latency"]).never_says("container");
 }
 

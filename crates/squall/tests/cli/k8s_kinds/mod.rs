@@ -11,7 +11,7 @@ mod targets;
 
 use serde_json::Value;
 
-use crate::support::{Sandbox, Tenant, scenario};
+use crate::support::{Sandbox, Tenant, scenario, transcript};
 
 const IDLE_PROBE: &str = "probes: [{name: idle, type: cmd, command: 'true', timeout: 30s}]";
 
@@ -44,45 +44,46 @@ fn effect(sandbox: &Sandbox) -> Value {
 
 #[test]
 fn wrong_parameters_and_missing_grants_are_refused_offline() {
-    for (kind, params, exit, message) in [
-        ("pod-kill", "namespace: shop", 1, "no pod is chosen"),
-        ("node-drain", "node: a, minReady: 1", 1, "add `namespace`"),
-        ("pod-kill", "namespace: shop, pod: a, count: 0", 1, "is not a count"),
-        ("pod-kill", "namespace: shop, pod: a, count: 101%", 1, "is not a count"),
-        ("pod-kill", "namespace: shop, pod: a, strategy: evcit", 1, "evict"),
-        ("pod-kill", "namespace: shop, pod: a, count: 50%, minAvailable: 1", 2, "--allow-namespace shop"),
-        ("pod-kill", "namespace: shop, deployment: a, statefulSet: b", 1, "`anyOf: [{deployment: A}"),
-        ("pod-kill", "anyOf: [{namespace: a, pod: a}, {namespace: b, pod: b}]", 2, "--allow-namespace b"),
-        ("pod-kill", "namespace: shop, anyOf: [{pod: a, lables: {a: b}}]", 1, "did you mean `labels`"),
-        ("rollout", "namespace: shop, deployment: a, labels: {a: b}", 1, "cannot narrow a rollout"),
-        ("rollout", "namespace: shop, pod: a", 1, "no workload is chosen"),
-        ("scale", "namespace: shop, deployment: a, statefulSet: b, replicas: 0", 1, "exactly one workload"),
-        ("node-drain", "cordon: false", 1, "the whole cluster"),
-        ("node-drain", "node: a, nodeLabels: {b: c}", 1, "chosen twice"),
-        ("node-drain", "node: a, spare: {namespace: shop}", 1, "no pod is chosen"),
-        ("node-drain", "node: a", 2, "--allow-node a"),
-        ("node-drain", "node: a", 2, "--yes"),
+    let transcript = transcript!();
+    for (kind, params, exit) in [
+        ("pod-kill", "namespace: shop", 1),
+        ("node-drain", "node: a, minReady: 1", 1),
+        ("pod-kill", "namespace: shop, pod: a, count: 0", 1),
+        ("pod-kill", "namespace: shop, pod: a, count: 101%", 1),
+        ("pod-kill", "namespace: shop, pod: a, strategy: evcit", 1),
+        ("pod-kill", "namespace: shop, pod: a, count: 50%, minAvailable: 1", 2),
+        ("pod-kill", "namespace: shop, deployment: a, statefulSet: b", 1),
+        ("pod-kill", "anyOf: [{namespace: a, pod: a}, {namespace: b, pod: b}]", 2),
+        ("pod-kill", "namespace: shop, anyOf: [{pod: a, lables: {a: b}}]", 1),
+        ("rollout", "namespace: shop, deployment: a, labels: {a: b}", 1),
+        ("rollout", "namespace: shop, pod: a", 1),
+        ("scale", "namespace: shop, deployment: a, statefulSet: b, replicas: 0", 1),
+        ("node-drain", "cordon: false", 1),
+        ("node-drain", "node: a, nodeLabels: {b: c}", 1),
+        ("node-drain", "node: a, spare: {namespace: shop}", 1),
+        ("node-drain", "node: a", 2),
     ] {
-        Sandbox::new().validate(fault(kind, "1s", params), &[]).exits(exit).says(message);
+        Sandbox::new().validate(fault(kind, "1s", params), &[]).exits(exit).record(&transcript);
     }
-    Sandbox::new().squall(&["recover", "--context", "lab"]).exits(2).says("--allow-namespace NAME");
+    Sandbox::new().squall(&["recover", "--context", "lab"]).exits(2).record(&transcript);
 }
 
 #[test]
 fn a_flag_for_a_place_in_which_nothing_acts_is_refused() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     for flag in ["--context", "--agent-image", "--allow-namespace", "--allow-node", "--allow-container"] {
         let refused = sandbox.squall(&["create", "process", "pause", "--pid", "1", "--dry-run", flag, "x"]);
-        refused.exits(2).says(&format!("{flag} is given, but no fault acts in"));
+        refused.exits(2).record(&transcript);
     }
     let local = scenario(&format!(
         "{IDLE_PROBE}\nfaults: [{{name: f, kind: exec, duration: 1s, params: {{inject: 'true', undo: 'true'}}}}]"
     ));
-    sandbox.run(&local, &["--context", "lab"]).exits(2).says("`in: {pods: SELECTOR}`");
+    sandbox.run(&local, &["--context", "lab"]).exits(2).record(&transcript);
     sandbox.validate(&local, &["--allow-namespace", "shop"]).exits(0);
     // A probe uses the cluster, and still no fault has a use for the image.
     let watched = local.replace(IDLE_PROBE, "probes: [{type: k8s, pods: {namespace: shop, pod: a}}]");
     let flags = ["--context", "lab", "--allow-namespace", "shop", "--agent-image", "x"];
     sandbox.validate(&watched, &flags[..4]).exits(0);
-    sandbox.validate(&watched, &flags).exits(2).says("--agent-image is given");
+    sandbox.validate(&watched, &flags).exits(2).record(&transcript);
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::client::Client;
-use crate::support::{Sandbox, Server, Signal, Victim, signal, wait_until};
+use crate::support::{Sandbox, Server, Signal, Victim, signal, transcript, wait_until};
 
 /// Starts a run that pauses the victim, and returns the request's id.
 fn pause(sandbox: &Sandbox, client: &mut Client, server: &Server, victim: &Victim) -> u64 {
@@ -66,6 +66,7 @@ fn runs_are_concurrent_and_bounded_and_cancelling_rolls_back_only_one() {
 
 #[test]
 fn a_created_fault_has_a_deadline_and_is_destroyed() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let victim = Victim::new();
     let mut client = Client::start(&sandbox, "allow-pid,yes");
@@ -76,7 +77,10 @@ fn a_created_fault_has_a_deadline_and_is_destroyed() {
     let id = &created["id"];
     assert_eq!(client.call("status", json!({"id": id})).succeeds().json()["status"], "active");
     client.call("destroy", json!({"id": id, "forget": true})).fails("has no argument `forget`");
-    sandbox.squall(&["destroy", id.as_str().unwrap(), "--forget", "--untrusted"]).exits(2).says("a person");
+    sandbox
+        .squall(&["destroy", id.as_str().unwrap(), "--forget", "--untrusted"])
+        .exits(2)
+        .record(&transcript);
     assert!(victim.is_stopped());
     client.call("destroy", json!({"id": id})).succeeds();
     (fault["timeout"], fault["yes"]) = ("None".into(), true.into());

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{brief, get, line, post, request, serve, start_server, started, wait_for_page};
-use crate::support::{Sandbox, Server, Victim, free_address};
+use crate::support::{Sandbox, Server, Victim, free_address, transcript};
 
 fn kinds(events: impl Iterator<Item = Value>) -> Vec<String> {
     events.map(|event| event["type"].as_str().unwrap().to_owned()).collect()
@@ -103,8 +103,9 @@ fn a_recording_that_broke_off_or_was_replaced_is_told_apart() {
 
 #[test]
 fn the_server_checks_host_origin_and_token() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
-    sandbox.squall(&["serve", "--listen", "192.0.2.1:7070"]).exits(2).says("SQUALL_STREAM_TOKEN");
+    sandbox.squall(&["serve", "--listen", "192.0.2.1:7070"]).exits(2).record(&transcript);
     let (_open, address) = serve(&sandbox, &[]);
     for (host, status) in
         [("evil.example", 403), ("localhost.evil.example", 403), ("localhost:1", 200), ("[::1]", 200)]
@@ -162,6 +163,7 @@ fn the_page_shows_the_journal_its_trends_and_what_is_in_place() {
 
 #[test]
 fn a_replay_keeps_its_pace_and_gets_through_a_poor_receiver() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let receiver = free_address();
     let replayer = free_address();
@@ -192,16 +194,16 @@ fn a_replay_keeps_its_pace_and_gets_through_a_poor_receiver() {
     assert_eq!(post(&receiver, "").status, 503);
     drop(refusing);
     let taking = start_server(&sandbox, &receive);
-    pushing.finish().exits(0).says("b: pushed 3 events");
+    pushing.finish().exits(0).record(&transcript);
     let renamed = sandbox.read("a.ndjson").replace(r#""runId":"a""#, r#""runId":"b""#);
     assert_eq!(sandbox.read("got/b.ndjson").replace(".0,", ","), renamed);
     let nowhere = format!("http://{receiver}/elsewhere");
     sandbox
         .squall(&["stream", "replay", "a.ndjson", "--stream-push", &nowhere, "--speed", "0"])
         .exits(1)
-        .says("404");
+        .record(&transcript);
     crate::support::signal(taking.process.pid(), crate::support::Signal::TERM);
     assert_eq!(taking.finish().exits(0).stdout, sandbox.read("got/b.ndjson"));
     sandbox.write("no.ndjson", "{}");
-    sandbox.squall(&["stream", "replay", "no.ndjson"]).exits(1).says("is not a recording");
+    sandbox.squall(&["stream", "replay", "no.ndjson"]).exits(1).record(&transcript);
 }

@@ -1,7 +1,7 @@
 //! Watching a run through the flags of `run`.
 
 use super::{brief, get, serve};
-use crate::support::{Sandbox, Server, Signal, free_address, signal};
+use crate::support::{Sandbox, Server, Signal, free_address, signal, transcript};
 
 #[test]
 fn a_run_can_be_pulled_while_it_runs_and_for_a_while_after() {
@@ -22,9 +22,10 @@ fn a_run_can_be_pulled_while_it_runs_and_for_a_while_after() {
 
 #[test]
 fn a_busy_port_only_warns_and_an_open_one_is_refused() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let upstream = Server::healthy();
-    sandbox.run(&brief(&upstream), &["--stream-pull", "192.0.2.1:7070"]).exits(2).says("needs a token");
+    sandbox.run(&brief(&upstream), &["--stream-pull", "192.0.2.1:7070"]).exits(2).record(&transcript);
     assert!(upstream.requests().is_empty());
     sandbox
         .run(&brief(&upstream), &["--stream-pull", &upstream.address])

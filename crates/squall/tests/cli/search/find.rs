@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{answers, reply};
 use crate::support::{
-    Finished, Sandbox, Server, Signal, Started, Victim, free_address, number, signal, wait_until,
+    Finished, Sandbox, Server, Signal, Started, Victim, free_address, number, signal, transcript, wait_until,
 };
 
 /// `front` is called by the probe, and calls `listen`.
@@ -260,23 +260,24 @@ fn an_interrupt_rolls_back_and_tells_what_is_known() {
 
 #[test]
 fn bad_ranges_and_missing_grants_start_nothing() {
+    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let (front, _upstream, yaml) = impatient(500);
-    for (flags, exit, message) in [
-        ("slow.delay=10..5s", 2, "units of one kind"),
-        ("slow.delay=5s", 2, "GENTLE..HARSH"),
-        ("slow.delay=1s..1s", 2, "the same"),
-        ("slow.delay=1s..5s --require 9s", 2, "outside 1s..5s"),
-        ("slow.delay=10..500", 1, "has no unit"),
-        ("slw.delay=1s..5s", 1, "did you mean `slow`"),
-        ("slow.dealy=1s..5s", 1, "did you mean `delay`"),
-        ("slow.duration=1s..5m", 2, "--yes"),
+    for (flags, exit) in [
+        ("slow.delay=10..5s", 2),
+        ("slow.delay=5s", 2),
+        ("slow.delay=1s..1s", 2),
+        ("slow.delay=1s..5s --require 9s", 2),
+        ("slow.delay=10..500", 1),
+        ("slw.delay=1s..5s", 1),
+        ("slow.dealy=1s..5s", 1),
+        ("slow.duration=1s..5m", 2),
     ] {
-        find(&sandbox, &yaml, flags).exits(exit).says(message);
+        find(&sandbox, &yaml, flags).exits(exit).record(&transcript);
     }
     assert!(front.requests().is_empty());
     drop(front);
-    find(&sandbox, &yaml, "slow.delay=1s..5s --settle 0").exits(1).says("unhealthy before any fault");
+    find(&sandbox, &yaml, "slow.delay=1s..5s --settle 0").exits(1).record(&transcript);
 }
 
 #[test]

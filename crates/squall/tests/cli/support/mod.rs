@@ -6,6 +6,7 @@ mod failpoint;
 mod lab;
 mod process;
 mod server;
+mod transcript;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -23,29 +24,41 @@ pub(crate) use process::{
 use serde_json::Value;
 pub(crate) use server::{Reply, Request, Server, ask, get};
 use tempfile::TempDir;
+pub(crate) use transcript::{Transcript, transcript};
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_squall");
-/// Only tells a hang from slowness.
+/// The longest that a test waits for anything. It is meant to tell a hang from a slow machine, not to time the product.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
 pub(crate) fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
 }
 
+/// Polls until the condition holds, and fails the test after [`PATIENCE`].
+///
+/// Many tests wait at once, and some conditions start a process or read all of /proc. So the pause grows with the
+/// time already waited and with the condition's cost, which leaves the CPU to the processes under test.
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !condition() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(2));
+    let began = Instant::now();
+    loop {
+        let asked = Instant::now();
+        if condition() {
+            return;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        let pause = (began.elapsed() / 16).min(Duration::from_millis(30)) + asked.elapsed() * 3;
+        std::thread::sleep(pause.clamp(Duration::from_millis(2), Duration::from_millis(100)));
     }
 }
 
 /// A loopback address that no other test has, in this process or another.
+///
+/// Every number has a fixed count of digits, so that the columns in a diagnostic are the same in every run.
 pub(crate) fn free_address() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    let [_, high, middle, low] = std::process::id().to_be_bytes();
-    format!("127.{}.{middle}.{low}:{}", high + 1, 20_000 + NEXT.fetch_add(1, Ordering::Relaxed))
+    let [high, middle, low] = [155 * 155, 155, 1].map(|unit| 100 + std::process::id() / unit % 155);
+    format!("127.{high}.{middle}.{low}:{}", 20_000 + NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 /// A `squall/v1` file with short phases. Keys in `rest` come after them.
@@ -67,7 +80,7 @@ pub(crate) struct Sandbox {
     folder: TempDir,
     started: AtomicU32,
     env: Vec<(String, String)>,
-    /// The command that enters its lab, if it has one.
+    /// The command that enters the sandbox's lab. It is empty if the sandbox has no lab.
     entry: Vec<OsString>,
 }
 
@@ -105,7 +118,7 @@ impl Sandbox {
         fs::write(self.path(name), content).unwrap();
     }
 
-    /// Empty if the file is not there.
+    /// The file's text, which is empty if there is no such file.
     pub(crate) fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
@@ -130,6 +143,8 @@ impl Sandbox {
         let mut command = Command::new(words.next().unwrap());
         command.args(words);
         command.current_dir(self.folder.path()).env("SQUALL_HOME", self.path("home")).env("NO_COLOR", "1");
+        // These would change what is printed, and so the snapshots.
+        command.env_remove("COLUMNS").env_remove("SQUALL_LOG");
         command.envs(self.env.iter().cloned()).stdin(Stdio::null());
         command
     }
@@ -143,7 +158,9 @@ impl Sandbox {
         let stdout = self.path(&format!(".out-{number}"));
         let stderr = self.path(&format!(".err-{number}"));
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
-        Started { process: Owned::spawn(command), stdout, stderr }
+        let words = [command.get_program()].into_iter().chain(command.get_args());
+        let words = words.map(|word| word.to_string_lossy().into_owned()).collect();
+        Started { process: Owned::spawn(command), words, folder: self.folder.path().into(), stdout, stderr }
     }
 
     pub(crate) fn squall(&self, args: &[&str]) -> Finished {
@@ -172,6 +189,8 @@ impl Sandbox {
 
 pub(crate) struct Started {
     pub(crate) process: Owned,
+    words: Vec<String>,
+    folder: PathBuf,
     stdout: PathBuf,
     stderr: PathBuf,
 }
@@ -197,7 +216,9 @@ impl Started {
         }
         let code = self.process.wait().code();
         let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
-        Finished { code, stdout: read(&self.stdout), stderr: read(&self.stderr) }
+        let stdout = read(&self.stdout);
+        let stderr = read(&self.stderr);
+        Finished { code, stdout, stderr, words: self.words, folder: self.folder }
     }
 }
 
@@ -205,6 +226,10 @@ pub(crate) struct Finished {
     pub(crate) code: Option<i32>,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
+    /// The program and its arguments.
+    words: Vec<String>,
+    /// The folder of the sandbox that ran the program.
+    folder: PathBuf,
 }
 
 impl Finished {
@@ -214,7 +239,8 @@ impl Finished {
         self
     }
 
-    /// On either stream, however it is wrapped.
+    /// Asserts that the text is on stdout or stderr, however it is wrapped. This is for output that depends on timing
+    /// or on the machine, and for values that a snapshot masks. Other output goes into a [`Transcript`].
     #[track_caller]
     pub(crate) fn says(self, text: &str) -> Self {
         let unwrapped = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
