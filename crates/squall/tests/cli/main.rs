@@ -1,4 +1,6 @@
-//! Drives the built binary as a user would. Tests that need root or other programs are ignored by default.
+//! Drives the built binary as a user would.
+//!
+//! Tests that need root or other programs, and a few that are long by nature, are ignored by default.
 
 #![allow(clippy::unwrap_used)]
 

@@ -36,7 +36,16 @@ fn files_with_it(folder: &Path, found: &mut Vec<String>) {
 }
 
 #[test]
-fn a_secret_is_in_no_output_and_in_no_file_that_squall_writes() {
+fn a_secret_from_the_environment_is_in_no_output_and_in_no_file_that_squall_writes() {
+    assert_that_the_secret_is_kept(false);
+}
+
+#[test]
+fn a_secret_in_the_scenario_is_in_no_output_and_in_no_file_that_squall_writes() {
+    assert_that_the_secret_is_kept(true);
+}
+
+fn assert_that_the_secret_is_kept(is_written_out: bool) {
     // It repeats whatever it is sent, as a careless server would.
     let server = Server::new(|request| match request.path.as_str() {
         "/hook" => {
@@ -45,42 +54,37 @@ fn a_secret_is_in_no_output_and_in_no_file_that_squall_writes() {
         }
         path => Reply::Status(if path.starts_with("/api") { 401 } else { 200 }, request.head.clone()),
     });
-    for is_written_out in [false, true] {
-        let sandbox = Sandbox::new().with_env("PLANTED", SECRET).with_env("SQUALL_STREAM_TOKEN", SECRET);
-        sandbox.write(
-            "a.yaml",
-            planted(&server.address, if is_written_out { SECRET } else { "${env:PLANTED}" }),
-        );
-        let push = format!("http://{}/api?token={SECRET}", server.address);
-        let run = format!(
-            "run a.yaml --junit j.xml --markdown m.md --stream-file s.ndjson --stream-scenario --stream-samples --stream-push {push}"
-        );
-        let doctor = format!("doctor --file a.yaml --stream {push}");
-        let always = [
-            ("validate a.yaml", 0),
-            ("run a.yaml --dry-run", 0),
-            (&run, 3),
-            ("status", 0),
-            ("report last --out again.json", 0),
-            ("diagnose report.json", 0),
-            ("compare report.json again.json", 0),
-            ("stream from-report report.json --samples", 0),
-            (&doctor, 1),
-            ("find a.yaml --vary slow.delay=20ms..21ms", 3),
-            ("explore a.yaml --budget 1", 3),
-        ];
-        // These copy the file as it is written.
-        let copying = [("move-to a.yaml", 0), ("move-to a.yaml --adapter squall", 0)];
-        for (command, exit) in always.into_iter().chain(copying.into_iter().filter(|_| !is_written_out)) {
-            for format in ["text", "json"] {
-                let words: Vec<&str> = command.split(' ').chain(["--output", format]).collect();
-                sandbox.squall(&words).exits(exit).never_says(SECRET);
-            }
+    let sandbox = Sandbox::new().with_env("PLANTED", SECRET).with_env("SQUALL_STREAM_TOKEN", SECRET);
+    sandbox.write("a.yaml", planted(&server.address, if is_written_out { SECRET } else { "${env:PLANTED}" }));
+    let push = format!("http://{}/api?token={SECRET}", server.address);
+    let run = format!(
+        "run a.yaml --junit j.xml --markdown m.md --stream-file s.ndjson --stream-scenario --stream-samples --stream-push {push}"
+    );
+    let doctor = format!("doctor --file a.yaml --stream {push}");
+    let always = [
+        ("validate a.yaml", 0),
+        ("run a.yaml --dry-run", 0),
+        (&run, 3),
+        ("status", 0),
+        ("report last --out again.json", 0),
+        ("diagnose report.json", 0),
+        ("compare report.json again.json", 0),
+        ("stream from-report report.json --samples", 0),
+        (&doctor, 1),
+        ("find a.yaml --vary slow.delay=20ms..21ms", 3),
+        ("explore a.yaml --budget 1", 3),
+    ];
+    // These copy the file as it is written.
+    let copying = [("move-to a.yaml", 0), ("move-to a.yaml --adapter squall", 0)];
+    for (command, exit) in always.into_iter().chain(copying.into_iter().filter(|_| !is_written_out)) {
+        for format in ["text", "json"] {
+            let words: Vec<&str> = command.split(' ').chain(["--output", format]).collect();
+            sandbox.squall(&words).exits(exit).never_says(SECRET);
         }
-        let mut found = Vec::new();
-        files_with_it(&sandbox.path(""), &mut found);
-        assert_eq!(found, if is_written_out { &["a.yaml"][..] } else { &[] });
     }
+    let mut found = Vec::new();
+    files_with_it(&sandbox.path(""), &mut found);
+    assert_eq!(found, if is_written_out { &["a.yaml"][..] } else { &[] });
     assert!(server.requests().iter().any(|request| request.head.contains(&format!("x-api-key: {SECRET}"))));
 }
 

@@ -33,6 +33,7 @@ fn intervals_repeat_once_does_not_and_wait_delays_the_first_run() {
 }
 
 #[test]
+#[ignore = "long: waits up to a minute for the next cron match"]
 fn cron_runs_at_its_next_match() {
     let sandbox = Sandbox::new();
     let daemon = Daemon::of(&sandbox, &[quick("a", "cron: '* * * * *', timezone: Asia/Kathmandu")], &[]);
@@ -152,6 +153,7 @@ fn a_scenario_with_dry_run_is_only_planned_and_sends_no_load() {
 }
 
 #[test]
+#[ignore = "long: a leak shows only after more than a hundred runs"]
 fn memory_and_descriptors_stay_flat() {
     let sandbox = Sandbox::new().with_env("SQUALL_KEEP_RUNS", "5");
     let daemon = Daemon::of(&sandbox, &["a", "b"].map(|name| quick(name, "every: 100ms")), &[]);

@@ -281,6 +281,7 @@ fn bad_ranges_and_missing_grants_start_nothing() {
 }
 
 #[test]
+#[ignore = "long: waits out every trial of a whole search"]
 fn the_demo_finds_the_shops_timeout() {
     let found = Sandbox::new().squall(&["demo", "find", "--output", "json"]).exits(0).json();
     assert_eq!(found["shape"], "boundary", "{found:#}");
