@@ -7,7 +7,7 @@ use crate::support::{
     wait_until,
 };
 
-/// Returns once the victim is stopped, by a fault that is too long to end by itself.
+/// Starts a run that pauses the victim for longer than the test lasts, and returns once the victim is stopped.
 fn start_pause(sandbox: &Sandbox, server: &Server, victim: &Victim, rest: &str) -> Started {
     let mut run = sandbox
         .start_run(&(victim.pause_scenario(server, "10m") + rest), &["--yes", "--allow-pid", &victim.pid]);
@@ -16,7 +16,7 @@ fn start_pause(sandbox: &Sandbox, server: &Server, victim: &Victim, rest: &str) 
     run
 }
 
-/// Each fault is its `inject`, its `undo`, and when it starts.
+/// A scenario of `exec` faults, each given as its `inject` command, its `undo` command and its start time.
 fn exec_scenario(server: &Server, faults: &[(&str, &str, &str)], duration: &str) -> String {
     let entry = |(place, (inject, undo, start)): (usize, &(&str, &str, &str))| {
         format!(

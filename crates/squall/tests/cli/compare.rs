@@ -42,7 +42,7 @@ fn run_against(sandbox: &Sandbox, rest: &str) -> Value {
     sandbox.report()
 }
 
-/// A real report whose samples took `usual` milliseconds, and up to 2ms more. The machine's own speed plays no part.
+/// Rewrites a real report so that its samples took `usual` milliseconds and up to 2ms more, on any machine.
 fn retimed(mut report: Value, usual: u64, seed: usize) -> Value {
     let nanos = |percentile: usize| json!(usual * 1_000_000 + 100_000 + percentile as u64 * 20_000);
     for (place, sample) in report["probes"].as_array_mut().unwrap().iter_mut().enumerate() {

@@ -21,9 +21,9 @@ const SHORT_RUN: usize = 24;
 struct Case<'a> {
     kind: &'static str,
     params: String,
-    /// More top-level keys.
+    /// More top-level keys for the case's scenario.
     rest: &'static str,
-    /// Seen from outside.
+    /// Tells whether the fault is in place, without asking Squall.
     is_in_place: Box<dyn Fn() -> bool + 'a>,
 }
 
@@ -36,7 +36,7 @@ struct World {
     files: Files,
 }
 
-/// The path, length and mode of each, in order.
+/// The path, length and mode of each file, sorted by path.
 type Files = Vec<(PathBuf, u64, u32)>;
 
 fn files(sandbox: &Sandbox) -> Files {
@@ -130,7 +130,7 @@ impl World {
         ]
     }
 
-    /// Returns as the run begins.
+    /// Starts a run of the case, and returns as soon as the run has begun.
     fn start(&self, case: &Case, duration: &str) -> Started {
         let yaml = format!(
             "apiVersion: squall/v1\nmetadata: {{name: crash}}\nbaseline: 0s\nrecover: 0s\nsteadyState: [{{type: tcp, address: '{}'}}]\n\
@@ -142,7 +142,7 @@ impl World {
         run
     }
 
-    /// Not only is the state back: it stays so once every Squall process has gone.
+    /// Asserts that the fault is undone, that every Squall process has gone, and that no lease is open.
     #[track_caller]
     fn assert_clean(&self, case: &Case) {
         // Both at once, because a process that is in the middle of `exec` shows no environment.
@@ -155,7 +155,8 @@ impl World {
     }
 }
 
-/// `kill` gets the runner's PID, and returns once whatever is to undo the fault has been set going.
+/// Kills runs of every case at random moments, and asserts that each is undone. `kill` gets the runner's PID, and
+/// returns once it has started whatever is to undo the fault.
 #[expect(clippy::print_stdout, reason = "the full run is also a measurement")]
 fn crash_at_seeded_moments(seed: u64, kill: impl Fn(&Sandbox, i32)) {
     let rounds = std::env::var("SQUALL_CRASH_ROUNDS").map_or(SHORT_RUN, |rounds| rounds.parse().unwrap());

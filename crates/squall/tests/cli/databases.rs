@@ -11,7 +11,7 @@ use crate::tcp::{prepare, under};
 
 const NOBODY: u32 = 65534;
 
-/// Debian keeps the server's programs off `PATH`.
+/// The path of a PostgreSQL server program, which Debian keeps off `PATH`.
 fn postgres_program(name: &str) -> String {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let found =

@@ -2,12 +2,13 @@
 
 use crate::support::{DockerLab, Netns, Sandbox, Signal, Started, scenario, signal, transcript, wait_until};
 
-/// It has no final newline.
+/// A hosts file whose last line has no newline.
 const HOSTS: &str =
     "127.0.0.1 localhost\n10.1.1.1\tDB.test  cache.test # db.test\nfd00::9 db.test\n10.1.1.2 last.test";
 const OVERRIDE: &str = "dns override --domains db.test --domains last.test --address 10.9.9.9 --timeout 5m";
 
-/// `serve` answers on loopback, with 10.7.7.7 for names under `test`. Otherwise it asks, and prints what came of it.
+/// A DNS server and client. With the argument `serve` it answers on loopback, with 10.7.7.7 for names under `test`.
+/// With a name and transports as arguments, it asks for the name and prints the result of each query.
 const DNS: &str = r#"
 import socket, sys, threading
 def answer(query):
@@ -76,12 +77,12 @@ fn machine() -> (Netns, Sandbox, Started) {
     (netns, here, server)
 }
 
-/// What came of a question over IPv4 and IPv6, for each transport named after it.
+/// Asks for a name over IPv4 and IPv6 on each transport that follows it in `question`, and returns the results.
 fn ask(here: &Sandbox, question: &str) -> String {
     here.sh(&format!("/usr/bin/python3 dns.py {question}"))
 }
 
-/// Every address that the C library finds.
+/// Every address that the C library finds for a name.
 fn resolve(here: &Sandbox, name: &str) -> String {
     here.sh(&format!("getent -A ahosts {name} | cut -d' ' -f1 | sort -u | xargs"))
 }

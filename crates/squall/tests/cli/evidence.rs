@@ -4,7 +4,7 @@ use crate::support::{
     Reply, Sandbox, Server, free_address, get, number, proxied, samples, scenario, transcript,
 };
 
-/// One short outage, late in a long inject phase.
+/// A scenario with one short outage, late in a long inject phase.
 fn late_outage(upstream: &str, rest: &str) -> String {
     let listen = free_address();
     scenario(&format!(
@@ -15,7 +15,7 @@ fn late_outage(upstream: &str, rest: &str) -> String {
     ))
 }
 
-/// The demo's payment service, frozen for `duration`.
+/// A scenario that pauses the demo's payment service for `duration`.
 fn frozen(duration: &str, rest: &str) -> String {
     let address = free_address();
     scenario(&format!(

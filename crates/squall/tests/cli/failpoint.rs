@@ -13,7 +13,7 @@ use crate::support::{
     scenario, signal, transcript, wait_until,
 };
 
-/// Too short for the redactor, so only never printing it keeps it out.
+/// A token that is too short for the redactor to mask, so it stays out of the output only if Squall never prints it.
 const TOKEN: &str = "q~z";
 const ARM: &str = r#"{"name":"db-write","armed":true}"#;
 const DISARM: &str = r#"{"name":"db-write","armed":false}"#;
@@ -30,7 +30,7 @@ fn short_run(service: &FailpointService) -> String {
     arming(&service.params(), "500ms", service.address())
 }
 
-/// Too long to end by itself.
+/// Starts a run whose fault is too long to end during the test.
 fn start_long_run(sandbox: &Sandbox, service: &FailpointService) -> Started {
     sandbox.start_run(&arming(&service.params(), "10m", service.address()), &["--yes"])
 }

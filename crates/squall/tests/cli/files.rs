@@ -13,7 +13,7 @@ fn world() -> Sandbox {
     here
 }
 
-/// Every name with its inode, mode, owner and content.
+/// Lists every path under `w` with its inode, mode, owner and content.
 fn picture(here: &Sandbox) -> String {
     here.sh("find w -printf '%p %i %m %U:%G\\n' | sort; grep -r '' w | sort")
 }

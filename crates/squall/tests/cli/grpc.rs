@@ -13,7 +13,7 @@ use tokio::runtime::Runtime;
 
 use crate::support::{Sandbox, Server, free_address, proxied, samples, scenario, transcript};
 
-/// Serves for as long as the runtime lives. The service `ill` is not serving, and `ghost` is unknown.
+/// Serves gRPC health checks until the runtime is dropped. The service `ill` is not serving, and `ghost` is unknown.
 fn health_service() -> (Runtime, String) {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let address = free_address();
@@ -43,7 +43,7 @@ fn health_service() -> (Runtime, String) {
     (runtime, address)
 }
 
-/// `grpc.status` on a proxy with TLS, and a probe `api` that calls through it.
+/// A scenario with `grpc.status` on a proxy with TLS, and a probe `api` that calls through the proxy.
 pub(crate) fn failing_calls(upstream: &str) -> String {
     let listen = free_address();
     scenario(&format!(

@@ -50,7 +50,7 @@ fn the_first_screen_names_every_command_each_has_an_example_and_their_flags_agre
     assert!(pages.len() > 80 && lacking.is_empty(), "{} pages; no example for {lacking:?}", pages.len());
 }
 
-/// Each long flag, with the name of its value.
+/// Each long flag in a command's help, with the name of its value.
 fn flags(help: &str) -> impl Iterator<Item = (String, String)> {
     let options = help.lines().filter(|line| line.starts_with("      --") || line.starts_with("  -"));
     options.filter_map(|line| {

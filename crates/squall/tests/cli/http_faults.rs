@@ -7,7 +7,7 @@ use crate::support::{
     Sandbox, Server, Signal, free_address, number, proxied, samples, signal, transcript, wait_until,
 };
 
-/// All that comes back, or `None` after a reset.
+/// The body of the answer to a GET, or `None` if the connection is reset.
 fn fetch(address: &str) -> Option<String> {
     let mut stream = TcpStream::connect(address).unwrap();
     let mut answer = Vec::new();

@@ -66,7 +66,7 @@ fn items_are_listed_found_shown_and_never_overwrite() {
     assert_eq!(sandbox.read("new/tcp-reset.chaos.yaml"), sandbox.read("tcp-reset.chaos.yaml"));
 }
 
-/// Runs the recipe against a shop that retries, and a payments service that may know an order again.
+/// Runs the `double-charge` recipe against a shop that retries, and a payments service that is idempotent or not.
 fn run_double_charge(is_idempotent: bool) -> (Finished, Value) {
     let ledger = Mutex::new(BTreeMap::<String, u32>::new());
     let payments = Server::new(move |request| {
@@ -117,7 +117,7 @@ const OURS: &str = "apiVersion: squall/v1\nmetadata: {name: ours}\n\
     faults: [{name: f, kind: docker.pause, duration: 1s, params: {name: db}}]\n\
     probes: [{url: 'http://127.0.0.1:1/'}]\nhypotheses: [error_rate < 5%]\n";
 
-/// A sandbox whose `repo` has a catalog under `chaos`, and the commit.
+/// Returns a sandbox whose Git repository `repo` has a catalog under `chaos`, and the commit that its lock pins.
 fn team_hub(more_items: &str) -> (Sandbox, String) {
     let sandbox = Sandbox::new().with_env("GIT_CONFIG_GLOBAL", "/dev/null").with_env("no_proxy", "*");
     let item =

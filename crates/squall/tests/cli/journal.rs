@@ -9,7 +9,7 @@ use crate::support::{
 
 const NOTHING: [&str; 5] = ["exec", "--inject", "true", "--undo", "true"];
 
-/// A journal that has been used and closed.
+/// A sandbox whose journal has been used and closed.
 fn used() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.squall(&["destroy", &sandbox.create(&NOTHING)]).exits(0);

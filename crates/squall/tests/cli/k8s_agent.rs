@@ -9,7 +9,7 @@ fn fault(kind: &str, params: &str, scope: &str, duration: &str) -> String {
     ))
 }
 
-/// A Deployment `web`, and faults in it.
+/// A Deployment named `web`, with methods that create faults in its pods.
 struct Web {
     tenant: Tenant,
     selector: String,
@@ -50,7 +50,7 @@ impl Web {
         self.tenant.kubectl(&format!("exec deploy/web -c server -- sh -c '{script}'"))
     }
 
-    /// Squall's processes in the cgroup of the pod's own container.
+    /// The number of Squall's processes in the cgroup of the pod's own container.
     fn workers(&self) -> usize {
         self.inside("for p in $(cat /sys/fs/cgroup/cpu/cgroup.procs); do cat /proc/$p/comm; done; true")
             .matches("squall")

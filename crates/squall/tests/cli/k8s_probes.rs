@@ -2,7 +2,7 @@
 
 use crate::support::{Sandbox, Tenant, scenario, transcript};
 
-/// A fault that only runs commands, so that these tests depend on no Kubernetes kind.
+/// A scenario whose fault only runs commands, so that these tests depend on no Kubernetes kind.
 fn around(inject: &str, undo: &str, rest: &str) -> String {
     scenario(&format!(
         "faults: [{{name: f, kind: exec, duration: 3s, params: {{inject: '{inject}', undo: '{undo}'}}}}]\n{rest}"

@@ -10,10 +10,10 @@ use crate::support::{
 
 const FAULT: &str = "faults: [{name: f, kind: exec, duration: 1s, params: {inject: 'true', undo: 'true'}}]\n";
 const PROBE: &str = "probes: [{url: 'http://127.0.0.1:1/'}]\n";
-/// In megabytes.
+/// The memory that a process may use while it is flooded with input, in megabytes.
 const FLOODED_CAP: u32 = 256;
 
-/// The kernel kills it past 20 s of CPU time, and gives it no more than `megabytes`.
+/// Starts Squall with limits of 20 seconds of CPU time and `megabytes` of memory.
 fn start_capped(sandbox: &Sandbox, megabytes: u32, words: &str) -> Started {
     let script = format!("ulimit -d {} && ulimit -t 20 && exec \"$0\" {words}", megabytes << 10);
     sandbox.start_command(sandbox.command("sh").args(["-c", &script, BINARY]))
@@ -23,7 +23,7 @@ fn capped(sandbox: &Sandbox, megabytes: u32, words: &str) -> Finished {
     start_capped(sandbox, megabytes, words).finish()
 }
 
-/// Sends `start` and then twice what a process may hold. True if the peer hung up before the end.
+/// Sends `start`, and then twice [`FLOODED_CAP`] of data. Returns whether the peer hung up before the end.
 fn flood(mut stream: &TcpStream, start: &str) -> bool {
     stream.set_write_timeout(Some(PATIENCE)).unwrap();
     let megabyte = vec![b'a'; 1 << 20];
@@ -32,7 +32,7 @@ fn flood(mut stream: &TcpStream, start: &str) -> bool {
     sent.is_err_and(|error| matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset))
 }
 
-/// A server that floods each caller.
+/// Starts a server that floods each caller, and returns its address.
 fn flooding(start: &'static str) -> String {
     let listener = TcpListener::bind(free_address()).unwrap();
     let address = listener.local_addr().unwrap().to_string();
@@ -44,7 +44,7 @@ fn flooding(start: &'static str) -> String {
     address
 }
 
-/// A sparse file, which takes no room.
+/// Makes a sparse file of 8 GiB, which takes no room on the disk.
 fn huge(sandbox: &Sandbox, name: &str) {
     sandbox.write(name, "");
     File::options().write(true).open(sandbox.path(name)).unwrap().set_len(8 << 30).unwrap();

@@ -168,7 +168,7 @@ fn a_key_without_a_value_is_a_warning_and_its_entry_still_counts() {
     Sandbox::new().run(&yaml, &["--dry-run"]).exits(0).record(&transcript);
 }
 
-/// Its commands, each with all of its flags. `=` marks those that take a value.
+/// litmus-lite's commands, each with all of its flags. `=` marks the flags that take a value.
 const COMMANDS: [&str; 21] = [
     "new: output= beside= kind= name=",
     "hub list: output=",

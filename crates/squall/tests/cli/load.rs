@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::support::{Reply, Sandbox, Server, free_address, get, number, scenario, transcript};
 
-/// A fault of `seconds` on a proxy in front of `upstream`. `PROXY` in `rest` stands for its address.
+/// A scenario with a fault of `seconds` on a proxy in front of `upstream`. `PROXY` in `rest` stands for its address.
 fn behind_proxy(upstream: &str, fault: &str, seconds: u32, rest: &str) -> String {
     let listen = free_address();
     scenario(&format!(
@@ -59,7 +59,7 @@ fn sends_its_mix_at_its_rate_and_counts_what_the_server_saw() {
     assert_eq!(sandbox.squall(&["report", "last", "--output", "json"]).json()["load"], *load);
 }
 
-/// Stops answering for two seconds at its 200th request.
+/// A server that stops answering for two seconds at its 200th request.
 fn stalling_server() -> Server {
     let count = AtomicU64::new(0);
     let until = Mutex::new(Instant::now());

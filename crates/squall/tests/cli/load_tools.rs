@@ -11,7 +11,7 @@ use crate::support::{
 };
 
 const ALLOW: &[&str] = &["--allow-commands"];
-/// Ten requests in the first half second, half of which fail, and twenty good ones in the next.
+/// A load tool's output: ten requests in the first half second, half of which fail, and twenty good ones in the next.
 const SERIES: &str =
     r#"{"time_series": [{"offset_s": 0, "rps": 20, "error_rate": 0.5}, {"offset_s": 0.5, "rps": 40}]}"#;
 
@@ -22,7 +22,7 @@ struct Lab {
 }
 
 impl Lab {
-    /// Temporary files go to `tmp`, and `bin` is first on PATH.
+    /// Makes a sandbox in which temporary files go to `tmp`, and `bin` is first on PATH.
     fn new() -> Self {
         let sandbox = Sandbox::new();
         let (tmp, bin, k6) =
@@ -57,7 +57,7 @@ impl Lab {
         self.file(&fault, &format!("start: inject, {load}"), "hypotheses: [error_rate < 50%]")
     }
 
-    /// The report's `load`.
+    /// Runs the scenario, checks that it left no file and showed no secret, and returns the report's `load`.
     #[track_caller]
     fn run(&self, yaml: &str, code: i32) -> Value {
         self.sandbox.run(yaml, ALLOW).exits(code).never_says("hunter2");

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use self::client::Client;
 use crate::support::{BINARY, Sandbox, Server, Victim, free_address, proxied, repository};
 
-/// Its hypothesis fails.
+/// A scenario whose delay violates its hypothesis.
 fn too_slow(server: &Server) -> String {
     proxied(&server.address, "http.latency", "delay: 100ms", "hypotheses: [p50 < 50ms]")
 }

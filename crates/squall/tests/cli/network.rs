@@ -10,7 +10,7 @@ fn pings(from: &Sandbox, address: &str) -> bool {
     from.shell(&format!("ping -c1 -W1 {address}")).code == Some(0)
 }
 
-/// curl's exit code: 0 for an answer, 7 for a refusal and 28 for silence.
+/// Fetches a page, and returns curl's exit code: 0 for an answer, 7 for a refusal and 28 for silence.
 fn fetch(from: &Sandbox, address: &str) -> i32 {
     from.shell(&format!("curl -sg --noproxy '*' --max-time 1 -o /dev/null http://{address}/")).code.unwrap()
 }

@@ -25,7 +25,7 @@ fn running_out_of_descriptors_is_no_violation_and_names_the_limit() {
     assert!(!sandbox.read("junit.xml").contains("<failure"));
 }
 
-/// Answers one request on each connection, and closes it just as the next one arrives.
+/// Starts a server that answers one request on each connection, and closes the connection as the next one arrives.
 fn server_that_always_wins_the_race() -> String {
     let address = free_address();
     let listener = TcpListener::bind(&address).unwrap();

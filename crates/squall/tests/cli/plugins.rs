@@ -12,7 +12,7 @@ use crate::support::{
 const OK: &str = r#"echo '{"code":200,"success":true}'"#;
 const CLUTTER: [&str; 6] = ["folder", "clutter", "--path", "spool", "--count", "7"];
 
-/// With modes that do not depend on the umask.
+/// Writes a file in the plugins folder, with modes that do not depend on the umask.
 fn install(sandbox: &Sandbox, name: &str, content: &str) {
     sandbox.write(&format!("home/plugins/{name}"), content);
     for path in sandbox.path(&format!("home/plugins/{name}")).ancestors() {
@@ -39,7 +39,7 @@ fn spec(target: &str, keys: &str) -> String {
     format!("items: [{{target: {target}, actions: [{{action: act, programs: [run], {keys}}}]}}]")
 }
 
-/// The kind `toy.act`, whose executor notes its arguments in a file named after the verb.
+/// A sandbox with the plugin kind `toy.act`, whose executor saves its arguments in a file named `create` or `destroy`.
 fn with_toy(keys: &str, create: &str, destroy: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     install(&sandbox, "toy.yaml", &spec("toy", keys));

@@ -5,7 +5,7 @@ use rustls::pki_types::PrivateKeyDer;
 
 use crate::support::{Finished, Reply, Sandbox, Server, free_address, is_running, transcript, wait_until};
 
-/// Exits 0 if the probe passes, and 1 if it fails.
+/// Runs a scenario whose only check is this steady-state probe. The run exits 0 if the probe passes, and 1 if it fails.
 fn gate(sandbox: &Sandbox, probe: &str) -> Finished {
     let yaml = format!(
         "apiVersion: squall/v1\nmetadata: {{name: gate}}\nbaseline: 0s\nrecover: 0s\nsteadyState: [{{{probe}}}]\n\

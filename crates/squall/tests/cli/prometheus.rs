@@ -20,7 +20,7 @@ fn answer(kind: &str, result: Value) -> Reply {
     )
 }
 
-/// One series for each value, labelled `pod="0"` and so on.
+/// A Prometheus answer with one series for each value, labelled `pod="0"` and so on.
 fn vector(values: &[&str]) -> Reply {
     let series = |(pod, value): (usize, _)| json!({"metric": {"pod": pod.to_string()}, "value": [1, value]});
     answer("vector", values.iter().enumerate().map(series).collect())
@@ -39,7 +39,7 @@ fn probe(name: &str, server: &Server, keys: &str) -> String {
     format!("  - {{name: {name}, type: prometheus, url: 'http://{}', {keys}}}\n", server.address)
 }
 
-/// A harmless fault and the probe `api`. `rest` continues the list of probes.
+/// A scenario with a harmless fault and the probe `api`. `rest` continues the list of probes.
 fn beside_api(upstream: &Server, rest: &str) -> String {
     proxied(&upstream.address, "http.latency", "delay: 1ms", rest)
 }

@@ -14,7 +14,7 @@ fn limited(sandbox: &Sandbox, words: &str) -> crate::support::Started {
     sandbox.start_command(sandbox.command("sh").args(["-c", &script, BINARY]))
 }
 
-/// A proxy named `dep`. Gives the address that it listens on.
+/// Prepares a proxy named `dep` under the descriptor limit, and returns the address that it listens on.
 fn prepare(sandbox: &Sandbox, protocol: &str, upstream: &str) -> String {
     let listen = free_address();
     let words =

@@ -8,7 +8,7 @@ use crate::support::{
     Sandbox, Server, ask, free_address, get, number, proxied, samples, scenario, transcript, wait_until,
 };
 
-/// A fault of one second, with this `ramp`.
+/// A scenario with a proxy fault of one second that has this `ramp`.
 fn ramped(upstream: &str, kind: &str, params: &str, ramp: &str) -> String {
     proxied(upstream, kind, params, "hypotheses: [error_rate <= 100]")
         .replace("duration: 1s,", &format!("duration: 1s, ramp: {ramp},"))

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::{Sandbox, Server, Signal, scenario, signal, transcript};
 
-/// Each run adds a line to `runs`. `closing` is the command of an `EOT` probe.
+/// A scenario that adds a line to the file `runs` each time it runs. `closing` is the command of an `EOT` probe.
 fn counted(server: &Server, undo: &str, closing: &str) -> String {
     scenario(&format!(
         "faults: [{{name: f, kind: exec, duration: 100ms, params: {{inject: 'echo >> runs', undo: '{undo}'}}}}]\n\

@@ -8,7 +8,7 @@ use crate::support::{
     wait_until,
 };
 
-/// Ignores SIGTERM, and has a child in its group and one that has left it.
+/// A service's command that ignores SIGTERM, and starts one child in its process group and one outside it.
 const STUBBORN: &str =
     "trap '' TERM; sleep 600 & echo $! > child; setsid sleep 600 & echo $! > escaped; echo $$ > leader; wait";
 

@@ -28,7 +28,7 @@ fn serve(side: &Sandbox, port: u16) -> Started {
     server
 }
 
-/// Bytes a second.
+/// Downloads `/file`, and returns the speed in bytes a second.
 fn download(side: &Sandbox, address: &str) -> f64 {
     let curl = "curl -sfg --noproxy '*' --max-time 20 -o /dev/null -w '%{speed_download}'";
     side.sh(&format!("{curl} http://{address}/file")).parse().unwrap()

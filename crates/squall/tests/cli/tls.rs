@@ -11,7 +11,7 @@ use rustls::sign;
 
 use crate::support::{Reply, Sandbox, Server, free_address, get, scenario, transcript};
 
-/// Notes the name that each client asks for.
+/// A certificate resolver that notes the server name that each client asks for.
 #[derive(Debug)]
 struct Recording {
     key: Arc<sign::CertifiedKey>,
@@ -25,7 +25,7 @@ impl ResolvesServerCert for Recording {
     }
 }
 
-/// Writes `NAME.pem` and `NAME.key`.
+/// Makes a self-signed certificate for `host`, and writes it to `NAME.pem` and its key to `NAME.key`.
 fn certificate(sandbox: &Sandbox, name: &str, host: &str) -> CertifiedKey<KeyPair> {
     let made = rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
     sandbox.write(&format!("{name}.pem"), made.cert.pem());
@@ -33,7 +33,7 @@ fn certificate(sandbox: &Sandbox, name: &str, host: &str) -> CertifiedKey<KeyPai
     made
 }
 
-/// A server on `ip` whose certificate, for `host`, is in `upstream.pem`. Gives its port too.
+/// Starts a server on `ip`, whose certificate for `host` is saved as `upstream.pem`. Returns its port and resolver too.
 fn https_server(sandbox: &Sandbox, ip: &str, host: &str, body: String) -> (Server, u16, Arc<Recording>) {
     #[allow(deprecated, reason = "the provider that the product uses")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -48,7 +48,7 @@ fn https_server(sandbox: &Sandbox, ip: &str, host: &str, body: String) -> (Serve
     (server, port, recording)
 }
 
-/// A proxy with `keys`, a fault on it, and a probe that calls it over TLS and trusts `ca.pem`.
+/// A scenario with a proxy that has `keys`, a fault on it, and a probe that calls it over TLS and trusts `ca.pem`.
 fn through_tls(listen: &str, upstream: &str, keys: &str) -> String {
     scenario(&format!(
         "proxies: [{{name: dep, listen: '{listen}', upstream: '{upstream}', {keys}}}]\n\

@@ -32,7 +32,7 @@ impl Api {
         Self { address, process, upstream: Server::healthy(), sandbox }
     }
 
-    /// Gives the status, the head and the body. `line` is such as `GET /version`.
+    /// Sends a request such as `GET /version`, and returns the answer's status, head and body.
     fn raw(&self, line: &str, headers: &str, body: &str) -> (u16, String, String) {
         let mut stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(PATIENCE).unwrap();
@@ -306,7 +306,8 @@ fn it_binds_loopback_unless_told_otherwise() {
     api.sandbox.squall(&["toxiproxy", "-port", &port]).exits(1).says("choose another --host or --port");
 }
 
-/// The script gets the API's address, one to listen on, and an upstream. `.ci/run` installs the packages.
+/// Runs a script that uses a real Toxiproxy client, which `.ci/run` installs. Its arguments are the API's address, an
+/// address to listen on, and an upstream.
 fn run_client(program: &str, flag: &str, (variable, folder): (&str, &str), script: &str) {
     let api = Api::start();
     let listen = free_address();

@@ -19,7 +19,7 @@ fn write_scenario(sandbox: &Sandbox, server: &Server, rest: &str) {
     sandbox.write("jobs/a.yaml", yaml);
 }
 
-/// The role outlasts `exec`.
+/// Makes the command's process a child subreaper, which it stays after `exec`.
 fn as_subreaper(command: &mut Command) -> &mut Command {
     let adopt_orphans = || Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?);
     // SAFETY: the closure only makes system calls, as is required between fork and exec.

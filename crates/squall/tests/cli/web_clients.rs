@@ -4,11 +4,11 @@ use std::net::TcpStream;
 
 use crate::support::{Finished, Sandbox, Server, Started, free_address, wait_until};
 
-/// Debian's, which sees Debian's packages.
+/// Debian's Python, which finds the modules that Debian's packages install.
 const PYTHON: &str = "/usr/bin/python3";
 const WITH_TLS: &[&str] = &["--generate-ca", "ca.pem"];
 
-/// Gives the address of the new proxy.
+/// Prepares a proxy, and returns the address that it listens on.
 fn prepare(sandbox: &Sandbox, name: &str, upstream: &str, flags: &[&str]) -> String {
     let listen = free_address();
     let prepare = ["prepare", "proxy", "--name", name, "--listen", &listen, "--upstream", upstream];
@@ -29,7 +29,7 @@ fn python(sandbox: &Sandbox, script: &str, args: &[&str]) -> Started {
     sandbox.start_command(sandbox.command(PYTHON).env("no_proxy", "*").args(["-c", script]).args(args))
 }
 
-/// The script gets the address to listen on.
+/// Starts a server written in Python. The script's argument is the address to listen on.
 fn python_server(sandbox: &Sandbox, script: &str) -> (Started, String) {
     let address = free_address();
     let mut server = python(sandbox, script, &[&address]);
@@ -150,7 +150,7 @@ server = grpc.server(ThreadPoolExecutor(8), [
 server.add_insecure_port(sys.argv[1]); server.start()
 print('listening', file=sys.stderr); server.wait_for_termination()";
 
-/// Sends each message only once the one before has come back.
+/// A streaming gRPC client that sends each message only once the one before has come back.
 const GRPC_CLIENT: &str = "
 import grpc, os, queue, sys
 trust = lambda: grpc.ssl_channel_credentials(open(sys.argv[2], 'rb').read())

@@ -58,14 +58,14 @@ impl<'a> Daemon<'a> {
         Self { sandbox, process, address }
     }
 
-    /// Fails on a line that is not JSON.
+    /// The daemon's log so far. A line that is not JSON fails the test.
     fn log(&self) -> Vec<Value> {
         let log = self.sandbox.read("log");
         let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         whole.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// The lines of an event that have all of these fields.
+    /// The log's lines for this event that have all of these fields.
     fn events(&self, event: &str, fields: &[(&str, &str)]) -> Vec<Value> {
         let fits =
             |line: &Value| line["event"] == event && fields.iter().all(|(key, value)| line[key] == *value);

@@ -19,7 +19,7 @@ fn with_fault(fault: &str) -> String {
     ))
 }
 
-/// Every container's state and connections, without what is new each time that one is made.
+/// Every container's state and networks, without the ids that change whenever a network is connected.
 fn containers(lab: &Sandbox) -> String {
     lab.sh("docker inspect --format '{{.Name}} {{.State.Status}} {{range $name, $_ := .NetworkSettings.Networks}}\
             {{$name}} {{.IPAddress}} {{.GlobalIPv6Address}} {{.MacAddress}} {{json .IPAMConfig}} {{.Aliases}} {{.Links}} \

@@ -17,7 +17,8 @@ fn container(name: &str, is_paused: bool) -> Value {
     json!({"Id": "db".repeat(32), "Name": format!("/{name}"), "State": {"Running": true, "Paused": is_paused, "StartedAt": "then"}})
 }
 
-/// Answers a request such as `GET /version` with a status and a body, or never. Returns the requests.
+/// Starts a mock engine, and returns the log of its requests. `answer` gets a request such as `GET /version`, and
+/// returns a status and a body, or `None` to leave the request unanswered.
 fn serve(
     sandbox: &Sandbox,
     socket: &str,
@@ -47,7 +48,7 @@ fn serve(
     requests
 }
 
-/// An engine whose one container has the name and an id that starts with `db`.
+/// Answers as an engine with one container, which has this name and an id that starts with `db`.
 fn usual(request: &str, name: &str, is_paused: bool) -> Option<(u16, Value)> {
     Some((
         200,
@@ -55,7 +56,7 @@ fn usual(request: &str, name: &str, is_paused: bool) -> Option<(u16, Value)> {
     ))
 }
 
-/// Its engine is at `engine.sock`, and none of the caller's Docker settings reach it.
+/// A sandbox that looks for Docker at `engine.sock`, and inherits none of the caller's Docker settings.
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new();
     let config = sandbox.path("config");

@@ -6,11 +6,11 @@ use super::{containers, crash};
 use crate::support::{DockerLab, Sandbox, number, samples, scenario, wait_until};
 
 struct Row {
-    /// The fault's keys, but for its name and duration.
+    /// The fault's YAML keys, except for its name and duration.
     fault: &'static str,
     /// A script that succeeds only while the fault is in place. `order` makes one call to the app.
     is_felt: &'static str,
-    /// Gets the fault's effect, and the probe's samples from while it stood.
+    /// Checks the fault's effect, and the samples that the probe took while the fault was in place.
     check: fn(&Value, &[&Value]),
 }
 
@@ -54,7 +54,7 @@ const ROWS: &[Row] = &[
 ];
 
 const APP: &str = "10.9.0.10";
-/// Serves `/cgi-bin/order`, which fails unless the database answers within two seconds.
+/// The app under test. It serves `/cgi-bin/order`, which fails unless the database answers within two seconds.
 const STACK: &str = r#"
     mkdir cgi-bin
     cat >cgi-bin/order <<'END'
@@ -67,7 +67,7 @@ END
     docker run -d --name db --network shop lab/busybox
     docker run -d --name app --network shop --ip 10.9.0.10 --cpus 0.5 -v "$PWD/cgi-bin:/www/cgi-bin:ro" lab/busybox"#;
 
-/// The app itself answers, with an error. The last calls may outlast the fault.
+/// Asserts that the app answered most calls with an error. The last calls may outlast the fault.
 fn assert_mostly_failed(calls: &[&Value]) {
     let failed = calls.iter().filter(|call| call["status"] == 503).count();
     assert!(failed > 0 && failed * 2 >= calls.len(), "{calls:?}");
@@ -79,7 +79,7 @@ fn succeeds(lab: &Sandbox, script: &str) -> bool {
     lab.shell(&format!("{order}; {script}")).code == Some(0)
 }
 
-/// The containers, their processes but for calls under way, and each network namespace's rules and qdiscs.
+/// Describes the containers, their processes except for calls under way, and each network namespace's rules and qdiscs.
 fn everything(lab: &Sandbox) -> String {
     let namespaces = lab.sh("for pid in 1 $(docker inspect --format '{{.State.Pid}}' app db); do
             nsenter -t $pid -n sh -c 'nft --stateless list ruleset; iptables-legacy -S; tc qdisc show; ip -brief link'

@@ -26,7 +26,7 @@ struct Held<'a> {
 }
 
 impl<'a> Held<'a> {
-    /// `words` come after `create`.
+    /// Runs `squall create` with `words` as its arguments.
     #[track_caller]
     fn create(sandbox: &'a Sandbox, words: &str) -> Self {
         Self::through(sandbox, sandbox.command(BINARY), words)
@@ -85,7 +85,7 @@ fn create(words: &str) -> Vec<&str> {
     ["create"].into_iter().chain(words.split_whitespace()).chain(["--timeout", "2m"]).collect()
 }
 
-/// Squall, started by a shell that first runs `before`.
+/// A command that starts Squall from a shell, which first runs `before`.
 fn squall_after(sandbox: &Sandbox, before: &str) -> Command {
     let mut command = sandbox.command("sh");
     command.args(["-c", &format!("{before} && exec \"$0\" \"$@\""), BINARY]);
@@ -128,7 +128,7 @@ fn worker_of(parent: i32) -> i32 {
     found.unwrap()
 }
 
-/// False only once it has been reaped.
+/// Whether the process exists. A zombie does, until it is reaped.
 fn exists(pid: i32) -> bool {
     status_of(pid, "State").is_some()
 }

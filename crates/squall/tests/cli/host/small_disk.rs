@@ -9,7 +9,7 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 use super::{Held, MB, create, one_fault};
 use crate::support::{Sandbox, Signal, signal, wait_until};
 
-/// Mounted on the sandbox's `disk`, for this thread and the processes that it starts.
+/// A small filesystem on the sandbox's folder `disk`, which only this thread and the processes that it starts can see.
 pub(super) struct SmallDisk(PathBuf);
 
 impl SmallDisk {

@@ -21,7 +21,7 @@ impl Bench {
         self.here.status(id)
     }
 
-    /// By the PIDs that they have outside the lab.
+    /// The runners, by the PIDs that they have outside the lab.
     fn runners(&self) -> Vec<i32> {
         let others = [self.workers(), self.here.watchdogs()].concat();
         self.here.processes("squall\0").into_iter().filter(|pid| !others.contains(pid)).collect()

@@ -3,7 +3,7 @@
 use super::{on_web, write_weak_kubeconfig};
 use crate::support::{BINARY, Finished, Tenant, wait_until};
 
-/// Takes every CONNECT to the lab's API server, and notes its target in `tunnels`.
+/// An HTTP proxy that connects every CONNECT request to the lab's API server, and notes its target in `tunnels`.
 const TUNNEL: &str = r#"
 import socket, socketserver, threading
 

@@ -15,7 +15,7 @@ use crate::support::{Sandbox, Tenant, scenario, transcript};
 
 const IDLE_PROBE: &str = "probes: [{name: idle, type: cmd, command: 'true', timeout: 30s}]";
 
-/// The fault comes last, so that a test can add keys to it.
+/// A scenario with one Kubernetes fault. The fault comes last, so that a test can append keys to it.
 fn fault(kind: &str, duration: &str, params: &str) -> String {
     scenario(&format!(
         "{IDLE_PROBE}\nfaults:\n- kind: k8s.{kind}\n  name: f\n  duration: {duration}\n  params: {{{params}}}"
@@ -26,7 +26,7 @@ fn on_web(tenant: &Tenant, kind: &str, duration: &str, params: &str) -> String {
     fault(kind, duration, &format!("namespace: {}, deployment: web, {params}", tenant.namespace))
 }
 
-/// The grants of a drain.
+/// The grants that a drain of the lab's node needs.
 fn with_node(tenant: &Tenant) -> Vec<&str> {
     [&tenant.grants()[..], &["--allow-node", "lab"]].concat()
 }

@@ -67,7 +67,7 @@ impl Client {
         self.reply_to(id)
     }
 
-    /// Returns the request's id.
+    /// Sends a tool call without waiting for its result, and returns the request's id.
     pub(super) fn begin(&mut self, tool: &str, arguments: Value) -> u64 {
         let meta = json!({"progressToken": self.last_id});
         self.send("tools/call", json!({"name": tool, "arguments": arguments, "_meta": meta}))

@@ -20,7 +20,7 @@ struct Answer {
     body: BufReader<TcpStream>,
 }
 
-/// HTTP/1.0, so that a body simply ends with its connection.
+/// Sends a request over HTTP/1.0, so that the answer's body ends with the connection.
 fn request(address: &str, line: &str, headers: &str, body: &[u8]) -> Answer {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(90))).unwrap();

@@ -7,7 +7,7 @@ use crate::support::{Finished, Sandbox, Server, free_address};
 
 const NAMES: [&str; 5] = ["extras", "primary", "never", "essential", "fallback"];
 
-/// The service, its dependencies' upstream, and its scenario without faults.
+/// Returns a service with five dependencies, the upstream that they share, and a scenario without faults.
 fn five_dependencies(protocol: &str) -> (Server, Server, String) {
     let upstream = Server::healthy();
     let listens = NAMES.map(|_| free_address());

@@ -10,7 +10,7 @@ use crate::support::{
     Finished, Sandbox, Server, Signal, Started, Victim, free_address, number, signal, transcript, wait_until,
 };
 
-/// `front` is called by the probe, and calls `listen`.
+/// A scenario whose probe calls `front`, a service that is expected to call the proxy on `listen`.
 fn file(front: &str, listen: &str, upstream: &str, rest: &str) -> String {
     format!(
         "apiVersion: squall/v1\nmetadata: {{name: <b>shop}}\nbaseline: 100ms\n\
@@ -21,7 +21,7 @@ fn file(front: &str, listen: &str, upstream: &str, rest: &str) -> String {
     )
 }
 
-/// A service that waits for its dependency this long, with that dependency and its scenario.
+/// Returns a service that gives up on its dependency after this long, the dependency, and a scenario for the two.
 fn impatient(milliseconds: u64) -> (Server, Server, String) {
     let upstream = Server::healthy();
     let listen = free_address();
@@ -44,7 +44,8 @@ fn trials(result: &Value) -> &Vec<Value> {
     result["trials"].as_array().unwrap()
 }
 
-/// A busy machine adds to every delay, so the boundary may come early but never late.
+/// Asserts that the search found a boundary near 500ms. A busy machine adds to every delay, so the boundary may come
+/// early but never late.
 #[track_caller]
 fn brackets_half_a_second(result: &Value) {
     let side = |key: &str| result[key].as_str().unwrap().strip_suffix("ms").unwrap().parse::<f64>().unwrap();

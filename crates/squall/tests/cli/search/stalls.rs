@@ -137,7 +137,7 @@ impl Front {
         Self { server, has_request, answer }
     }
 
-    /// Runs `command`, frozen while that request is answered.
+    /// Starts `command`, and keeps Squall stopped while the held request is answered.
     fn search(&self, rig: &Rig, command: &str, is_healthy: bool) -> Started {
         let yaml = format!(
             "apiVersion: squall/v1\nmetadata: {{name: shop}}\nbaseline: 500ms\n\
@@ -155,7 +155,7 @@ impl Front {
     }
 }
 
-/// Three come from the check of health before the first trial.
+/// The number of the baseline's first request. The health check before the first trial sends three.
 const FIRST_OF_THE_BASELINE: usize = 4;
 
 #[test]

@@ -12,7 +12,7 @@ use crate::support::{BINARY, number, repository};
 struct Seen(HashMap<String, Value>);
 
 impl Seen {
-    /// `path` is a line's name and then keys, with spaces between.
+    /// Looks up a value in the output. `path` is a line's name and then JSON keys, separated by spaces.
     #[track_caller]
     fn get(&self, path: &str) -> &Value {
         let mut keys = path.split(' ');

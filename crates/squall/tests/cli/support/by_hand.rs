@@ -68,7 +68,7 @@ impl Sandbox {
 }
 
 impl Drop for Sandbox {
-    /// A test that fails must not leave a fault, or a watchdog that tries again for an hour.
+    /// Kills the sandbox's processes, so that a failed test leaves no fault, and no watchdog that retries for an hour.
     fn drop(&mut self) {
         if self.has("home") {
             self.processes("").into_iter().for_each(|pid| try_signal(pid, Signal::KILL));

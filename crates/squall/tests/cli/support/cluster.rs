@@ -13,7 +13,7 @@ pub(crate) struct Cluster {
     has_image: Once,
 }
 
-/// A namespace, and a sandbox whose commands run on the node. `NS` holds the namespace's name there.
+/// A Kubernetes namespace, and a sandbox whose commands run on the node with the namespace's name in `NS`.
 pub(crate) struct Tenant {
     pub(crate) sandbox: Sandbox,
     pub(crate) namespace: String,
@@ -21,7 +21,7 @@ pub(crate) struct Tenant {
 }
 
 impl Tenant {
-    /// In the cluster that the tests now running share.
+    /// Makes a namespace in the cluster that all running tests share.
     pub(crate) fn new() -> Self {
         static SHARED: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
@@ -31,7 +31,7 @@ impl Tenant {
         Self::of(cluster)
     }
 
-    /// For a test that changes the node.
+    /// Makes a namespace in a cluster that no other test uses, for a test that changes the node.
     pub(crate) fn alone() -> Self {
         Self::of(Self::start())
     }
@@ -48,7 +48,7 @@ impl Tenant {
         Self { sandbox, namespace, cluster }
     }
 
-    /// What a scenario needs to act in the namespace.
+    /// The flags that a scenario needs in order to act in the namespace.
     pub(crate) fn grants(&self) -> [&str; 5] {
         ["--context", "lab", "--allow-namespace", &self.namespace, "--yes"]
     }
@@ -94,7 +94,7 @@ impl Tenant {
 }
 
 impl Drop for Tenant {
-    /// The node takes only so many pods.
+    /// Frees the namespace's pods, because the node has room for only so many.
     fn drop(&mut self) {
         if Arc::strong_count(&self.cluster) > 1 && !std::thread::panicking() {
             self.sandbox.shell("kubectl delete namespace $NS --wait=false");

@@ -8,7 +8,8 @@ use squall_failpoint::{Failpoints, TOKEN_HEADER};
 use super::server::Request;
 use super::{Reply, Server, wait_until};
 
-/// `/failpoints` is its control endpoint. Every other path answers 500 while its hook is armed.
+/// A service with the failpoint SDK, whose control endpoint is `/failpoints`. Every other path answers 500 while the
+/// hook is armed.
 pub(crate) struct FailpointService {
     server: Server,
     token: String,
@@ -16,15 +17,16 @@ pub(crate) struct FailpointService {
 }
 
 impl FailpointService {
-    /// The one hook that it allows.
+    /// The one hook that the service allows.
     pub(crate) const HOOK: &str = "db-write";
 
-    /// The token must be in lower case, as `Server` hands headers on.
+    /// Starts the service. The token must be in lower case, because [`Server`] turns headers to lower case.
     pub(crate) fn new(token: &str) -> Self {
         Self::behind(token, |_, sdk| sdk())
     }
 
-    /// `front` gets each control request, and may pass it to the SDK late or not at all.
+    /// Starts the service with `front` before its SDK. `front` gets each control request, and may pass it on late or
+    /// never.
     pub(crate) fn behind(
         token: &str,
         front: impl Fn(&Request, &dyn Fn() -> Reply) -> Reply + Send + Sync + 'static,
@@ -51,7 +53,7 @@ impl FailpointService {
         format!("http://{}/failpoints", self.address())
     }
 
-    /// The `params` of a fault that arms its hook.
+    /// The `params` of a fault that arms the service's hook.
     pub(crate) fn params(&self) -> String {
         format!("{{url: '{}', name: {}, token: '{}'}}", self.url(), Self::HOOK, self.token)
     }

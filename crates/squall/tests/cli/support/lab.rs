@@ -6,20 +6,20 @@ use tempfile::TempDir;
 
 use super::{Finished, Owned, Sandbox, repository, wait_until};
 
-/// Runs a script with `sh -e`, in the sandbox's lab if it has one.
 impl Sandbox {
+    /// Runs a script with `sh -e`, in the sandbox's lab if it has one.
     pub(crate) fn shell(&self, script: &str) -> Finished {
         self.start_command(self.command("sh").args(["-ec", script])).finish()
     }
 
-    /// The script's output. It must succeed.
+    /// Runs a script that must succeed, and returns its stdout.
     #[track_caller]
     pub(crate) fn sh(&self, script: &str) -> String {
         self.shell(script).exits(0).stdout.trim_end().to_owned()
     }
 }
 
-/// What one of the scripts in `tests/lab` has started. It ends with this.
+/// A lab that one of the scripts in `tests/lab` has started. Dropping this stops the lab.
 pub(super) struct Lab {
     kind: &'static str,
     folder: TempDir,
@@ -61,18 +61,18 @@ impl DockerLab {
         Self(Lab::up("docker"))
     }
 
-    /// Its commands run beside the engine, where containers' PIDs and addresses are valid.
+    /// A sandbox whose commands run beside the engine, where containers' PIDs and addresses are valid.
     pub(crate) fn sandbox(&self) -> Sandbox {
         self.0.sandbox()
     }
 
-    /// A `DOCKER_HOST` that works from outside too.
+    /// A `DOCKER_HOST` that reaches the engine from outside the lab too.
     pub(crate) fn host(&self) -> String {
         format!("unix://{}/docker-state/docker.sock", self.0.folder.path().display())
     }
 }
 
-/// A network namespace with loopback up, and a mount namespace. Both end with this.
+/// A network namespace with loopback up, and a mount namespace. Dropping this ends both.
 pub(crate) struct Netns {
     holder: Owned,
 }
@@ -87,7 +87,8 @@ impl Netns {
         made
     }
 
-    /// Two, joined by `eth0`. The first has 10.0.0.1 and fd00::1; the second .2, .3 and fd00::2.
+    /// Two namespaces, joined by `eth0`. The first has 10.0.0.1 and fd00::1, and the second 10.0.0.2, 10.0.0.3 and
+    /// fd00::2.
     pub(crate) fn pair() -> (Self, Self) {
         let near = Self::new();
         let far = Self::new();
@@ -105,7 +106,7 @@ impl Netns {
         (near, far)
     }
 
-    /// Its commands run in the namespaces.
+    /// A sandbox whose commands run in these namespaces.
     pub(crate) fn sandbox(&self) -> Sandbox {
         Sandbox::new().within(Command::new("nsenter").args([
             "--net",

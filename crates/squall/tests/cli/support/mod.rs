@@ -61,12 +61,12 @@ pub(crate) fn free_address() -> String {
     format!("127.{high}.{middle}.{low}:{}", 20_000 + NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
-/// A `squall/v1` file with short phases. Keys in `rest` come after them.
+/// A `squall/v1` scenario with short phases, followed by the keys in `rest`.
 pub(crate) fn scenario(rest: &str) -> String {
     format!("apiVersion: squall/v1\nmetadata: {{name: test}}\nbaseline: 500ms\nrecover: 500ms\n{rest}\n")
 }
 
-/// One fault on a proxy in front of `upstream`, and a probe `api` that calls through it.
+/// A scenario with one fault on a proxy in front of `upstream`, and a probe `api` that calls through the proxy.
 pub(crate) fn proxied(upstream: &str, kind: &str, params: &str, rest: &str) -> String {
     let listen = free_address();
     scenario(&format!(
@@ -167,7 +167,7 @@ impl Sandbox {
         self.start(args).finish()
     }
 
-    /// Starts `squall run` on the text.
+    /// Saves the scenario as `test.chaos.yaml`, and starts `squall run` on it.
     pub(crate) fn start_run(&self, yaml: &str, flags: &[&str]) -> Started {
         self.write("test.chaos.yaml", yaml);
         self.start(&[&["run", "test.chaos.yaml"], flags].concat())
@@ -206,7 +206,8 @@ impl Started {
         });
     }
 
-    /// A search may take long on a busy machine, so a process that still tells of progress gets more time.
+    /// Waits for the process to exit. A search may take long on a busy machine, so a process that still prints progress
+    /// gets more time.
     pub(crate) fn finish(mut self) -> Finished {
         let began = Instant::now();
         let told = || fs::metadata(&self.stderr).map_or(0, |file| file.len());

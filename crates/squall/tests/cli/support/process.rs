@@ -8,7 +8,7 @@ use rustix::process::{Pid, kill_process, kill_process_group};
 
 use super::{Server, scenario, wait_until};
 
-/// Leads its own process group, which is killed on drop.
+/// A child process that leads its own process group. Dropping this kills the group.
 pub(crate) struct Owned(Child);
 
 impl Owned {
@@ -40,7 +40,7 @@ impl Drop for Owned {
     }
 }
 
-/// Under `nohup`, every child would ignore SIGHUP too. A handler, unlike an ignored signal, ends at `exec`.
+/// Keeps children from inheriting an ignored SIGHUP under `nohup`. It sets a handler instead, which ends at `exec`.
 fn keep_nohup_from_children() {
     extern "C" fn pass_over(_: libc::c_int) {}
     if squall_os::is_ignored(Signal::HUP) {
@@ -69,7 +69,7 @@ pub(crate) fn signal(pid: i32, signal: Signal) {
     kill_process(Pid::from_raw(pid).unwrap(), signal).unwrap();
 }
 
-/// One of the fields that follow the name in /proc, which begin with the state and the parent.
+/// A field of /proc/PID/stat, counted from after the name: 0 is the state, and 1 is the parent.
 fn stat_field(pid: i32, place: usize) -> Option<String> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     stat.rsplit_once(") ")?.1.split(' ').nth(place).map(str::to_owned)
@@ -92,7 +92,7 @@ pub(crate) fn signal_group(leader: i32, signal: Signal) {
     kill_process_group(Pid::from_raw(leader).unwrap(), signal).unwrap();
 }
 
-/// For a process that may have exited by now.
+/// Sends a signal to a process that may have exited by now.
 pub(crate) fn try_signal(pid: i32, signal: Signal) {
     let _ = kill_process(Pid::from_raw(pid).unwrap(), signal);
 }
@@ -100,7 +100,7 @@ pub(crate) fn try_signal(pid: i32, signal: Signal) {
 /// A process that is there to be paused or killed.
 pub(crate) struct Victim {
     pub(crate) process: Owned,
-    /// As an argument.
+    /// The PID as text, for use as an argument.
     pub(crate) pid: String,
 }
 
@@ -118,7 +118,7 @@ impl Victim {
         is_stopped(self.process.pid())
     }
 
-    /// Its fault is named `pause`, and its probe calls a server that the fault does not touch.
+    /// A scenario whose fault `pause` stops this process, and whose probe calls a server that the fault does not touch.
     pub(crate) fn pause_scenario(&self, server: &Server, duration: &str) -> String {
         scenario(&format!(
             "faults: [{{name: pause, kind: process.pause, duration: {duration}, params: {{pid: {}}}}}]\n\

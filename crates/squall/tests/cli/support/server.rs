@@ -94,7 +94,7 @@ impl Drop for Server {
     }
 }
 
-/// For a response, `path` is its status.
+/// Reads one HTTP request or response. For a response, `path` holds the status code.
 fn read_message(stream: &mut impl BufRead) -> Option<Request> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
