@@ -49,7 +49,7 @@ impl HostPort {
         }
     }
 
-    /// The same for the usual spellings of one address.
+    /// A key for comparing addresses, under which `localhost` and `127.0.0.1` are equal.
     pub fn key(&self) -> String {
         match self.host.as_str() {
             "localhost" => format!("127.0.0.1:{}", self.port),
@@ -97,13 +97,13 @@ impl WebUrl {
         Self::from_url(url, shown).ok_or_else(|| invalid("its scheme is not `http` or `https`"))
     }
 
-    /// `shown` stands for it in messages.
+    /// Wraps a parsed URL, or returns `None` unless it is an HTTP URL with a host. Messages print `shown` in its place.
     pub fn from_url(url: Url, shown: String) -> Option<Self> {
         let address = HostPort { host: bare(&url.host()?), port: url.port_or_known_default()?, shown };
         matches!(url.scheme(), "http" | "https").then_some(Self { url, address })
     }
 
-    /// With its credentials and query. Use it to act, never to show.
+    /// The full URL, with its credentials and query. Use it to send requests, and never print it.
     pub fn expose(&self) -> &Url {
         &self.url
     }
@@ -143,7 +143,7 @@ impl Upstream {
         matches!(self, Self::Url(url) if url.expose().scheme() == "https")
     }
 
-    /// The same for two spellings of one destination.
+    /// A key for comparing upstreams, which is equal for two spellings of the same destination.
     pub fn key(&self) -> (bool, String, &str) {
         let prefix = match self {
             Self::Address(_) => "",

@@ -155,7 +155,7 @@ pub enum Limit {
     Times(f64),
 }
 
-/// Whether a time may be written without its unit, and is then in the metric's own.
+/// Whether a time may be written without a unit, in which case the metric's unit applies.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum BareTimes {
     Allowed,
@@ -195,7 +195,8 @@ impl Limit {
     }
 }
 
-/// Read as a percentage, `availability > 0.99` would hold with nearly every request failing.
+/// Whether a bare number could be meant as a fraction. Read as a percentage, `availability > 0.99` would hold with
+/// nearly every request failing.
 fn may_be_a_fraction(text: &str) -> bool {
     plain_number(text).is_some_and(|number| number > 0.0 && number <= 1.0)
 }
@@ -225,9 +226,9 @@ fn amount(metric: Metric, text: &str, bare: BareTimes) -> Result<f64, Invalid> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// The one probe that it is about, by its place in the scenario.
+    /// The index of the probe that the condition names, if it names one.
     pub probe: Option<usize>,
-    /// It is about the load, and no probe.
+    /// Whether the condition applies to the load instead of to probes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub load: bool,
     pub metric: Metric,

@@ -14,12 +14,12 @@ use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
 use crate::units::nanos;
 
-/// The help for a system that is unhealthy from the start.
+/// The help text for a run whose system was unhealthy before any fault.
 pub const UNHEALTHY_START: &str = "the system was unhealthy before any fault, so nothing was injected";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
-    /// Since the start of the run, on a monotonic clock.
+    /// The time since the start of the run, on a monotonic clock.
     #[serde(with = "nanos")]
     pub at: Duration,
     #[serde(flatten)]
@@ -55,11 +55,11 @@ pub enum EventKind {
     BaselineEnded,
     /// The last phase is over. Samples that began in it may still follow.
     PhasesEnded,
-    /// The moment of acting.
+    /// Squall is about to inject the fault.
     FaultStarting {
         fault: usize,
     },
-    /// A fault that takes a while to be in place acts from here on.
+    /// A gradual fault has begun to take effect, but is not yet fully in place.
     FaultUnderway {
         fault: usize,
         targets: Vec<String>,
@@ -74,17 +74,17 @@ pub enum EventKind {
         fault: usize,
         reason: String,
     },
-    /// The fault was rolled back, but for `leftovers`.
+    /// The fault was rolled back, except for the changes in `leftovers`.
     FaultEnded {
         fault: usize,
         leftovers: Vec<Leftover>,
     },
-    /// The phases are over, and the run waits for what the fault struck to be whole again.
+    /// The phases are over, and the run is waiting for the fault's target to recover.
     RecoveryAwaited {
         fault: usize,
         reason: String,
     },
-    /// Given when it first lands and again at its end. The last counts.
+    /// A fault's measured effect, logged when it first takes effect and again when it ends. The last one counts.
     FaultMeasured {
         fault: usize,
         effect: Effect,
@@ -100,19 +100,19 @@ pub enum EventKind {
     /// No request is due from here on. Buckets may still follow.
     LoadStopped,
     LoadEnded(LoadEnd),
-    /// Fetched after the last phase, to be drawn.
+    /// A metric series that was fetched after the last phase, for the report's charts.
     MetricFetched(MetricSeries),
     Sample(Sample),
     TicksSkipped {
         probe: usize,
         count: u64,
     },
-    /// The runner got to what was due at `since` only now.
+    /// Squall itself was delayed: work that was due at `since` ran only now.
     Stalled {
         #[serde(with = "nanos")]
         since: Duration,
     },
-    /// Squall ran into a limit of its own, such as the number of open files, so samples may have failed through it.
+    /// Squall hit a resource limit of its own, such as the number of open files, which may have made samples fail.
     Hindered {
         reason: String,
     },
@@ -143,7 +143,7 @@ pub struct Start {
 #[serde(rename_all = "camelCase")]
 pub struct Sample {
     pub probe: usize,
-    /// The phase in which it started. Gate and `EOT` samples have none.
+    /// The phase in which the sample started. `None` for the checks before and after the phases.
     pub phase: Option<Phase>,
     #[serde(with = "nanos")]
     pub started: Duration,
@@ -156,7 +156,7 @@ pub struct Sample {
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub timed_out: bool,
-    /// When the ticks were due that its probe had to skip while this sample was under way.
+    /// The due times of the ticks that the probe skipped because this sample was still in flight.
     #[serde(default, skip_serializing_if = "Vec::is_empty", with = "list_of_nanos")]
     pub skipped_ticks: Vec<Duration>,
 }
@@ -199,11 +199,11 @@ pub struct MetricSeries {
     pub query: String,
     /// Such as `up{job="shop"}`, or empty.
     pub labels: String,
-    /// Seconds since the start of the run, each with a finite value.
+    /// Pairs of a time, in seconds since the start of the run, and a finite value.
     pub points: Vec<(f64, f64)>,
 }
 
-/// How a run ended, which is not yet whether it passed.
+/// How a run ended. Whether it passed is decided separately, by the judge.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "camelCase")]
 pub enum RunEnd {
@@ -259,11 +259,12 @@ impl From<Error> for RunEnd {
     }
 }
 
-/// Follows a run. It is called on the engine's own task, so it must never wait.
+/// Receives a run's events. It is called on the engine's own task, so it must never block.
 pub trait Sink: Send {
     fn event(&mut self, event: &Event);
 
-    /// A fault's effect so far. It is not an event, because a fault may stand for days.
+    /// Receives a fault's effect so far. Interim measurements are not logged as events, because a fault may last for
+    /// days.
     fn measurement(&mut self, _fault: usize, _effect: &Effect) {}
 }
 

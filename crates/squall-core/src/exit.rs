@@ -1,6 +1,6 @@
 //! Exit codes, and which one wins when several apply.
 
-/// Ordered so that the greatest is the one to report.
+/// The outcome that the exit code reports. When several apply, the greatest wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Exit {
     Success,

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::nanos;
 
-/// Figures over a set of samples; all zero without any. A timed-out sample counts as its elapsed time.
+/// Statistics over a set of samples, all zero if there are none. A timed-out sample counts as its elapsed time.
 ///
-/// A tick that was skipped, or a request that was not sent, because an earlier one was still under way weighs as
-/// that one does in the error rate, the availability and the percentiles. The counts and `rps` leave those out.
+/// If a tick was skipped or a request not sent because an earlier one was still in flight, it counts with that one's
+/// outcome in the error rate, the availability and the percentiles. The counts and `rps` leave it out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Figures {

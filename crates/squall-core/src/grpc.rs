@@ -26,7 +26,7 @@ const NAMES: [&str; 17] = [
     "UNAUTHENTICATED",
 ];
 
-/// Written as a number, or as a name such as `NOT_FOUND`, `not-found` or `NotFound`.
+/// A gRPC status code, written as a number or as a name such as `NOT_FOUND`, `not-found` or `NotFound`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Code(u8);
 

@@ -26,7 +26,7 @@ pub struct Outline {
     pub faults: Vec<FaultOutline>,
     pub hypotheses: Vec<Hypothesis>,
     pub abort: Vec<AbortRule>,
-    /// What reading the file warned of.
+    /// The warnings from reading the scenario file.
     pub warnings: Vec<String>,
 }
 
@@ -60,7 +60,7 @@ pub(crate) fn is_about(condition: &Condition, index: usize, probe: &ProbeOutline
     }
 }
 
-/// Where another file format gives a metric or a key another meaning. All false is `squall/v1`.
+/// Switches for other tools' file formats, in which a metric or key has another meaning. All are false for `squall/v1`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rules {
@@ -132,7 +132,7 @@ pub struct ProbeOutline {
     pub interval: Duration,
     #[serde(with = "nanos")]
     pub timeout: Duration,
-    /// It reads a metric, and so causes no call in the system under test.
+    /// Whether the probe only reads a metric, and so causes no call in the system under test.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_passive: bool,
 }
@@ -152,10 +152,10 @@ pub struct FaultOutline {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ramp: Option<Ramp>,
     pub reversal: Reversal,
-    /// From the beginning of the inject phase.
+    /// When the fault starts, counted from the beginning of the inject phase.
     #[serde(with = "nanos")]
     pub start: Duration,
-    /// `None` lasts until the run is told to end.
+    /// How long the fault lasts. `None` means until the run is told to end.
     #[serde(with = "optional_nanos")]
     pub duration: Option<Duration>,
     pub allow_no_effect: bool,
@@ -168,7 +168,7 @@ pub struct Hypothesis {
     pub condition: Condition,
     pub phase: Phase,
     pub allow_no_data: bool,
-    /// In percent.
+    /// The confidence level in percent, if the hypothesis is judged with a confidence interval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confidence: Option<f64>,
 }

@@ -52,7 +52,7 @@ impl fmt::Display for ObjectName {
 pub struct Labels(pub BTreeMap<String, String>);
 
 impl Labels {
-    /// `key` is the parameter that holds them.
+    /// Checks that there are labels and that their characters are valid. `key` is the parameter that holds them.
     pub fn check(&self, key: &'static str) -> Option<Problem> {
         let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
         let odd = self.0.iter().find(|(name, value)| name.is_empty() || !is_plain(name) || !is_plain(value));
@@ -70,7 +70,7 @@ impl Labels {
     }
 }
 
-/// As `kubectl --selector` takes them.
+/// Formats the labels as `kubectl --selector` takes them.
 impl fmt::Display for Labels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",").fmt(f)
@@ -122,7 +122,7 @@ pub enum WorkloadKind {
 }
 
 impl WorkloadKind {
-    /// As in URLs and in RBAC rules.
+    /// The plural resource name, as used in API paths and RBAC rules.
     pub fn resource(self) -> &'static str {
         match self {
             Self::Deployment => "deployments",
@@ -140,7 +140,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// All of its pods.
+    /// A selector term that matches all of the workload's pods.
     pub fn term(&self) -> PodTerm {
         PodTerm { namespace: self.namespace.clone(), labels: None, pod: None, workload: Some(self.clone()) }
     }
@@ -225,7 +225,7 @@ impl PodSelector {
         self.try_terms().err().into_iter().collect()
     }
 
-    /// Its pods are those that fit any of these. There are none if `check` finds a problem.
+    /// The selector's alternatives: a pod is selected if it matches any. Empty if `check` finds a problem.
     pub fn terms(&self) -> Vec<PodTerm> {
         self.try_terms().unwrap_or_default()
     }

@@ -20,7 +20,7 @@ pub enum Need {
         host: String,
         port: u16,
     },
-    /// To signal a process that the file names, by PID or otherwise. Which one is settled by `Process`.
+    /// To signal a process that the file names, by PID or otherwise. Once the process is found, it needs `Process` too.
     SomeProcess(Option<i32>),
     Process {
         pid: i32,
@@ -32,14 +32,15 @@ pub enum Need {
     Node(String),
     /// To do something drastic, named here by a verb phrase.
     Consent(String),
-    /// To do lasting harm that only the target shows, so that typing the fault is no consent to it.
+    /// To do lasting harm that becomes known only once the target is resolved. Typing the fault on the command line is
+    /// not consent to it, so it always needs `--yes`.
     Confirmation(String),
     /// To run a shell command.
     Commands,
 }
 
 impl Need {
-    /// What it takes to use an address, which for loopback is nothing.
+    /// The grants needed to use an address. A loopback address needs none.
     pub fn for_address(address: &HostPort) -> Vec<Self> {
         let host = address.host.trim_end_matches('.');
         if is_loopback(&address.host) {
@@ -56,7 +57,7 @@ impl Need {
         if let Self::Namespace(name) = self { Some(name) } else { None }
     }
 
-    /// The flag that grants it.
+    /// The command-line flag that grants this need.
     pub fn flag(&self) -> String {
         match self {
             Self::Target { host, .. } => format!("--allow-target {host}"),
@@ -104,22 +105,22 @@ pub struct Grants {
     /// Hosts, `HOST:PORT`s or URLs. There are no wildcards, and no names are looked up.
     pub targets: Vec<String>,
     pub pids: Vec<i32>,
-    /// Whole names of programs.
+    /// The programs whose processes may be signalled, by their exact names.
     pub processes: Vec<String>,
-    /// Globs over names, in which `*` is any text.
+    /// The containers that may be touched, as globs over their names in which `*` matches any text.
     pub containers: Vec<String>,
     pub namespaces: Vec<String>,
-    /// Globs, like `containers`.
+    /// The Kubernetes nodes that may be touched, as globs like those of `containers`.
     pub nodes: Vec<String>,
     /// The kubeconfig context of the cluster that may be used from outside.
     pub context: Option<String>,
     /// The image that carries faults into pods.
     pub agent_image: Option<String>,
     pub yes: bool,
-    /// The caller is not a person, so commands need a grant too.
+    /// Whether the caller is a program and not a person, so that commands need a grant too.
     pub untrusted: bool,
     pub commands: bool,
-    /// The fault was typed on the command line, which is its own consent unless `untrusted`.
+    /// Whether the fault was typed on the command line, which counts as consent unless `untrusted` is set.
     pub typed: bool,
 }
 
@@ -142,7 +143,7 @@ impl Grants {
         }
     }
 
-    /// The first of the needs that is not granted, as one line that names its flag.
+    /// Fails on the first need that is not granted, with a one-line error that names the flag to grant it.
     pub fn check<'a>(&self, needs: impl IntoIterator<Item = &'a Need>) -> Result<(), Error> {
         match needs.into_iter().find(|need| !self.allow(need)).map(Need::refusal) {
             Some(Invalid { message, help }) => Err(Error::refused(format!("{message}; {help}"))),

@@ -34,22 +34,22 @@ pub struct RunResult {
     /// True only for `Verdict::Held`.
     pub passed: bool,
     pub verdict: Verdict,
-    /// Why, in one sentence. Names are in backticks.
+    /// The reason for the verdict, in one sentence. Names are in backticks.
     pub reason: String,
     pub outcome: RunEnd,
     /// The abort condition that fired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aborted: Option<Abort>,
-    /// How Squall itself stood still, if that puts the verdict in doubt.
+    /// Describes a stall of Squall's own process, if one puts the verdict in doubt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stalled: Option<String>,
-    /// The limit of Squall's own that it ran into. Nothing that the run measured can then be trusted.
+    /// Describes a resource limit that Squall itself hit. Nothing that the run measured can then be trusted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hindered: Option<String>,
     /// The slowest probe's recovery, or the time for which it was watched if it never recovered.
     #[serde(rename = "recovery_ns", with = "nanos")]
     pub recovery: Duration,
-    /// All probes together, for each phase that began.
+    /// The figures of all probes together, for each phase that began.
     pub phases: Vec<PhaseResult>,
     pub hypotheses: Vec<HypothesisResult>,
     pub fault_log: Vec<FaultResult>,
@@ -60,7 +60,7 @@ pub struct RunResult {
     pub services: Vec<ServiceResult>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub load: Option<LoadResult>,
-    /// The series of `observability`.
+    /// The metric series fetched for the scenario's `observability` queries.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<MetricSeries>,
     /// For a litmus-lite file, the first of `metrics` as that tool's readers expect it.
@@ -109,9 +109,9 @@ impl RunResult {
 #[serde(rename_all = "camelCase")]
 pub struct ServiceResult {
     pub name: String,
-    /// How often it was started again and became ready.
+    /// How often the service was restarted and became ready.
     pub restarts: u64,
-    /// How its last exit went, such as `exited with status 1`.
+    /// How the service last exited, such as `exited with status 1`.
     pub last_exit: String,
     pub last_exit_s: f64,
     pub state: ServiceState,
@@ -121,21 +121,21 @@ pub struct ServiceResult {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ServiceState {
-    /// It was started again.
+    /// The service was restarted and is running.
     Running,
-    /// It was started again, but crashed more than once after the faults. The run is inconclusive.
+    /// The service was restarted, but crashed more than once after the faults. The run is inconclusive.
     CrashLooping,
-    /// It did its job and exited with status 0 before any fault.
+    /// The service exited with status 0 before any fault.
     Finished,
     KilledByFault,
-    /// It is gone, and nothing tells whether a fault ended it. The run is inconclusive.
+    /// The service is not running, and it is unknown whether a fault ended it. The run is inconclusive.
     Unexplained,
-    /// It is gone although no fault killed it, which violates the run.
+    /// The service is not running although no fault killed it. The run is violated.
     Dead,
 }
 
 impl ServiceResult {
-    /// Completes a sentence that begins with the service's name.
+    /// What became of the service, as the rest of a sentence that begins with its name.
     pub fn describe(&self) -> String {
         let exit = format!("{} at {:.1}s", self.last_exit, self.last_exit_s);
         let restarted = format!("was restarted {}", count(self.restarts, "time"));
@@ -198,15 +198,15 @@ pub struct HypothesisResult {
     pub name: String,
     pub metric: Metric,
     pub operator: Operator,
-    /// As written, such as `+300ms`.
+    /// The limit as it was written, such as `+300ms`.
     pub limit: String,
     pub phase: Phase,
-    /// The finding that came off worst, which decides.
+    /// The worst finding, which decides whether the hypothesis holds.
     #[serde(flatten)]
     pub worst: Finding,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_no_data: bool,
-    /// One for each probe that was judged, from the window in which it came off worst.
+    /// One finding for each probe that was judged, taken from the probe's worst window.
     pub findings: Vec<Finding>,
 }
 
@@ -219,12 +219,12 @@ pub struct Finding {
     /// The part of inject that the figures are from, such as "fault `slow`". `None` is the whole phase.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<String>,
-    /// Such as `251.30ms`, `timed out`, `not recovered` or `no data`.
+    /// The observed value as text, such as `251.30ms`, `timed out`, `not recovered` or `no data`.
     pub observed: String,
     pub passed: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub no_data: bool,
-    /// `None` where `observed` is not a number.
+    /// The observed value as a number. `None` where `observed` is not a number.
     pub value: Option<f64>,
     /// The limit as a number, with the baseline applied.
     pub threshold: Option<f64>,
@@ -232,10 +232,11 @@ pub struct Finding {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<f64>,
     pub samples: u64,
-    /// It has not passed, but neither has it failed: its interval spans the limit, or `doubt` says why.
+    /// Whether the finding neither passed nor failed, because its confidence interval spans the limit or for the reason
+    /// in `doubt`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inconclusive: bool,
-    /// Why the samples cannot decide it, and what would help.
+    /// Why the samples cannot decide the hypothesis, and what would help.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -248,23 +249,23 @@ impl Finding {
     }
 }
 
-/// Where a metric's true value lies, in `Metric::unit`.
+/// A confidence interval for a metric's true value, in `Metric::unit`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Interval {
-    /// In percent.
+    /// The confidence level, in percent.
     pub confidence: f64,
-    /// `None` is slower than any limit.
+    /// The lower bound. `None` means that even this bound is a timeout, which exceeds any limit.
     pub low: Option<f64>,
-    /// `None` is unbounded.
+    /// The upper bound. `None` means unbounded.
     pub high: Option<f64>,
-    /// If it spans the limit: about how many samples like these would settle it.
+    /// If the interval spans the limit, about how many samples would be needed to decide the hypothesis.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub samples_needed: Option<u64>,
 }
 
 impl Interval {
-    /// Such as `0.00% to 60.23%`.
+    /// The interval in words, such as `0.00% to 60.23%`.
     pub fn describe(&self, metric: Metric) -> String {
         match (self.low, self.high) {
             (Some(low), Some(high)) => format!("{} to {}", metric.format(low), metric.format(high)),
@@ -281,9 +282,9 @@ pub struct FaultResult {
     pub kind: String,
     #[serde(default, skip_serializing_if = "Impact::is_undeclared")]
     pub impact: Impact,
-    /// `None` if it never started.
+    /// When the fault started. `None` if it never did.
     pub start: Option<Timestamp>,
-    /// `None` if it never started, or was not seen to end.
+    /// When the fault ended. `None` if it never started, or was not seen to end.
     pub end: Option<Timestamp>,
     pub start_s: Option<f64>,
     pub end_s: Option<f64>,
@@ -293,10 +294,11 @@ pub struct FaultResult {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ramp: Option<Ramp>,
     pub reversal: Reversal,
-    /// `ok`, `fail: REASON`, or `unknown` if it was not seen to end.
+    /// The outcome of the rollback: `ok`, `fail: REASON`, or `unknown` if the fault was not seen to end.
     pub rollback: String,
     pub effect: Effect,
-    /// Calls through its proxy for each probe or load request while it was on, over the same in the baseline.
+    /// The retry amplification: calls through the fault's proxy per probe or load request during the fault, divided by
+    /// the same figure in the baseline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub amplification: Option<f64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -319,11 +321,12 @@ pub struct ProbeSummary {
     /// For an `EOT` probe, why its last sample failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end_error: Option<String>,
-    /// The phases in which it samples. Empty for `SOT` and `EOT` probes.
+    /// The figures of each phase in which the probe samples. Empty for `SOT` and `EOT` probes.
     pub phases: Vec<PhaseResult>,
 }
 
-/// One for each entry of `fault_log`, in the same order.
+/// What a fault was asked to do and what it was seen to do. There is one for each entry of `fault_log`, in the same
+/// order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ObservedVsInjected {
     pub name: String,
@@ -350,7 +353,8 @@ pub struct SampleResult {
     pub at: Timestamp,
     pub offset_s: f64,
     pub name: String,
-    /// `None` for gate and `EOT` samples, whose probes may share a name with a sampling one.
+    /// The phase in which the sample started. `None` for gate and `EOT` samples, whose probes may share a name with a
+    /// sampling one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     pub ok: bool,
@@ -376,17 +380,17 @@ pub struct LoadResult {
     pub rate: Option<f64>,
     pub start_s: Option<f64>,
     pub end_s: Option<f64>,
-    /// Why it did not run as planned, which makes the run inconclusive.
+    /// Why the load did not run as planned, which makes the run inconclusive.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// Those that were really sent, or were due at a `rate`.
+    /// The number of requests that were really sent, or that were due under a `rate`.
     pub requests: u64,
     pub failed: u64,
-    /// Went out well after they were due, or never.
+    /// The number of requests that were sent well after they were due, or never.
     pub late: u64,
-    /// If not, every percentile is zero.
+    /// Whether the tool reported latencies. If it did not, every percentile is zero.
     pub has_latencies: bool,
-    /// The commonest first.
+    /// The reasons for which requests failed, the commonest first.
     pub failures: Vec<FailureCount>,
     pub phases: Vec<PhaseResult>,
     pub series: Vec<LoadPoint>,
@@ -398,7 +402,7 @@ pub struct LoadResult {
 pub struct LoadPoint {
     pub offset_s: f64,
     pub end_s: f64,
-    /// `None` between the baseline's end and inject.
+    /// The phase in which the requests were due. `None` between the baseline's end and inject.
     pub phase: Option<Phase>,
     #[serde(rename = "max_ns", with = "nanos")]
     pub slowest: Duration,

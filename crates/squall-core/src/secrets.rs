@@ -21,11 +21,12 @@ use crate::words::printable;
 pub const MASK: &str = "***";
 const SECRET_KEY_WORDS: [&str; 8] =
     ["token", "secret", "password", "passwd", "key", "authorization", "cookie", "credential"];
-/// Hiding anything shorter in free text would garble numbers and words, and protect nothing.
+/// The shortest secret that is hidden in free text. Hiding shorter ones would garble numbers and words, and protect
+/// nothing.
 pub const SHORTEST_SECRET: usize = 4;
 const QUOTED_LINES: usize = 20;
 
-/// A string from a scenario, with the spelling that is safe to show.
+/// A string from a scenario in two forms: its value with `${env:…}` expanded, and the text as it was written.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Text {
     value: String,
@@ -40,12 +41,12 @@ impl Text {
         Self { value: value.into(), written: written.into() }
     }
 
-    /// With `${env:…}` replaced. Use it to act, never to show.
+    /// The value with `${env:…}` expanded. It may be a secret, so never print it.
     pub fn expose(&self) -> &str {
         &self.value
     }
 
-    /// As the person wrote it.
+    /// The text as it was written, with `${env:…}` not expanded.
     pub fn written(&self) -> &str {
         &self.written
     }
@@ -90,7 +91,8 @@ pub fn is_secret_key(key: &str) -> bool {
     SECRET_KEY_WORDS.iter().any(|word| key.contains(word))
 }
 
-/// A name in lower case. An idempotency key only tells requests apart, so that ending is left out.
+/// The part of a name that may mark it as a secret, in lower case. The ending `idempotency-key` is dropped, since such
+/// a key only tells requests apart.
 fn telling_part(name: &str) -> String {
     let name = name.to_ascii_lowercase();
     let stem = name.strip_suffix("key").map(|stem| stem.trim_end_matches(['-', '_']));
@@ -110,12 +112,13 @@ pub fn public_url(text: &str) -> String {
     format!("{scheme}://{}", &rest[host_start..])
 }
 
-/// A variable or a command substitution is no secret itself, and a reader must be able to see it.
+/// Whether a value is literal text. A variable or a command substitution is not a secret itself, and the reader must be
+/// able to see it.
 fn is_literal(value: &str) -> bool {
     !value.contains("${env:") && !value.contains("$(")
 }
 
-/// Stars out the secrets on a line of a file. Every byte keeps its place, so spans stay true.
+/// Replaces the secrets on a line of a file with asterisks. Every byte keeps its offset, so spans stay valid.
 pub(crate) fn mask_source(line: &str) -> String {
     static SECRETS: LazyLock<Regex> = LazyLock::new(|| {
         let keys = SECRET_KEY_WORDS.join("|");
@@ -200,7 +203,7 @@ pub fn mask_json(json: &mut Value) {
     }
 }
 
-/// Removes known secrets from text that we did not write, such as a service's output.
+/// Removes known secrets from text that Squall did not write, such as a service's output.
 #[derive(Clone, Default)]
 pub struct Redactor {
     /// Each secret with its stand-in, the longest first.
@@ -208,7 +211,8 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    /// Each line of a secret is hidden by itself, so that it stays hidden in output that was cut or indented.
+    /// Registers a secret, to be replaced with `stand_in`. Each line is registered separately, so that the secret stays
+    /// hidden in output that was cut or indented.
     pub fn hide(&mut self, secret: &str, stand_in: &str) {
         for line in secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET) {
             if !self.secrets.iter().any(|(known, _)| known == line) {
@@ -218,7 +222,7 @@ impl Redactor {
         }
     }
 
-    /// The end of a command's output, to follow a message. Empty if there was none.
+    /// The last lines of a command's output, redacted and formatted to follow a message. Empty if there was no output.
     pub fn quote_output(&self, output: &str) -> String {
         let output = self.redact(output);
         let lines: Vec<&str> = output.lines().filter(|line| !line.trim().is_empty()).collect();
@@ -230,7 +234,7 @@ impl Redactor {
         }
     }
 
-    /// Also masks what merely looks like a credential.
+    /// Replaces the registered secrets in the text, and masks anything else that looks like a credential.
     pub fn redact(&self, text: &str) -> String {
         mask_text(&self.replace_known(text)).into_owned()
     }

@@ -1,4 +1,4 @@
-//! HTTP values in a scenario, checked when they are read so that they cannot fail or smuggle later.
+//! HTTP values in a scenario. They are validated when read, so that they cannot fail later or inject headers.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -33,7 +33,7 @@ impl FromStr for Method {
 pub struct Headers(pub http::HeaderMap);
 
 impl Headers {
-    /// Names in lower case. Use the values to act, never to show.
+    /// The headers as pairs, with names in lower case. The values may be secrets, so never print them.
     pub fn expose(&self) -> Vec<(String, String)> {
         let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         self.0.iter().map(|(name, value)| (name.to_string(), text(value))).collect()
@@ -70,9 +70,9 @@ impl<'de> Deserialize<'de> for Headers {
 pub enum Redirects {
     /// The request expects a 3xx status, so the redirect itself is the answer to judge.
     Expected,
-    /// It follows one that leads to the same path. Any other is a failure, because it may lead to an error page.
+    /// The request follows a redirect to the same path. Any other is a failure, because it may lead to an error page.
     ToTheSamePath,
-    /// It has `followRedirects: true`.
+    /// The request has `followRedirects: true`, and follows any redirect that policy allows.
     Anywhere,
 }
 

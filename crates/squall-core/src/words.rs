@@ -24,12 +24,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// `1 request`, `2 requests`.
+/// A number with its noun in the singular or plural: `1 request`, `2 requests`.
 pub fn count(number: u64, noun: &str) -> String {
     if number == 1 { format!("1 {noun}") } else { format!("{number} {noun}s") }
 }
 
-/// "`a`, `b` or `c`".
+/// Lists names as alternatives: "`a`, `b` or `c`".
 pub fn alternatives<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut names: Vec<String> = names.into_iter().map(quote).collect();
     match names.pop() {
@@ -54,7 +54,8 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
-/// The known key that `key` is a slip for: a typo, another case or separator, a plural, or a shorter or longer form.
+/// The known key that `key` was probably meant to be. It may differ by a typo, in case or separators, by a plural, or
+/// by being a shorter or longer form.
 pub fn near_miss<'a>(key: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> Option<&'a str> {
     // People add these on purpose, and they happen to be close to `command` and `faults`.
     if key.starts_with("x-") || ["comment", "comments", "defaults"].contains(&key) {
@@ -89,7 +90,7 @@ pub fn number(value: f64) -> String {
     format!("{value:.2}").trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
-/// As one word of a POSIX shell.
+/// Quotes text, if necessary, so that a POSIX shell reads it as one word.
 pub fn shell_word(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./:,%@+".contains(c)) {
         word.to_owned()

@@ -22,7 +22,7 @@ use super::log::Log;
 
 const POLL: Duration = Duration::from_secs(1);
 
-/// Changes when a file does, or one that it extends.
+/// A fingerprint that changes when a scenario file does, or any file that it extends.
 #[derive(Clone, PartialEq)]
 struct Stamp {
     own: FileStamp,
@@ -30,7 +30,7 @@ struct Stamp {
 }
 
 impl Stamp {
-    /// The file is read for its bases only if something has changed since `before`.
+    /// Takes a file's stamp. The file is parsed to find its bases only if something has changed since `before`.
     fn of(file: &Path, before: Option<&Self>, invocation: &Invocation) -> Option<Self> {
         let own = stamp_of(file)?;
         let still_holds = |before: &&Self| {
@@ -48,7 +48,8 @@ impl Stamp {
 pub(crate) struct Stamps(BTreeMap<PathBuf, Stamp>);
 
 impl Stamps {
-    /// What cannot be looked at, but is not known to be gone, keeps its stamp from `before`.
+    /// Stamps every scenario file at `paths`. A file that cannot be examined, but is not known to be gone, keeps its
+    /// stamp from `before`.
     pub(crate) fn take(paths: &[PathBuf], before: &Self, invocation: &Invocation) -> Self {
         let mut stamps = BTreeMap::new();
         for path in paths {
@@ -70,14 +71,14 @@ impl Stamps {
         Self(stamps)
     }
 
-    /// Where the files really are that any of these extends.
+    /// The canonical paths of all files that these files extend.
     fn bases(&self) -> BTreeSet<PathBuf> {
         let bases = self.0.values().flat_map(|stamp| &stamp.bases);
         bases.filter_map(|(base, _)| base.canonicalize().ok()).collect()
     }
 }
 
-/// By the name of their file.
+/// Jobs, keyed by the name of their file.
 type Files = BTreeMap<String, Vec<Arc<Job>>>;
 
 pub(crate) struct Catalog {
@@ -85,13 +86,13 @@ pub(crate) struct Catalog {
     paths: Vec<PathBuf>,
     grants: Grants,
     log: Log,
-    /// At the last poll.
+    /// The files' stamps at the last poll.
     seen: Stamps,
-    /// When each file was last read.
+    /// Each file's stamp from when it was last read.
     read: Stamps,
-    /// No two of these share a name.
+    /// The jobs in effect. No two of them share a name.
     accepted: Files,
-    /// Good versions that wait for another file to give up a name.
+    /// Valid files that are held back until another file stops using one of their scenario names.
     waiting: Files,
 }
 
@@ -124,7 +125,8 @@ impl Catalog {
         self.accepted.values().flatten().cloned().collect()
     }
 
-    /// Sends all jobs after each change. It has its own thread, because a file system can hang.
+    /// Polls the files, and sends the full list of jobs after each change. It has its own thread, because a file system
+    /// can hang.
     pub(crate) fn watch(mut self) -> mpsc::Receiver<Vec<Arc<Job>>> {
         let (tell, changes) = mpsc::channel(1);
         std::thread::spawn(move || {
@@ -140,7 +142,7 @@ impl Catalog {
 
     fn poll(&mut self) -> bool {
         let now = Stamps::take(&self.paths, &self.seen, &self.invocation);
-        // A file must look the same twice: half of one can be valid, and lack its `dryRun`.
+        // A file must be unchanged between two polls: a half-written one can be valid, and lack its `dryRun`.
         let has_settled = |file: &&PathBuf| {
             let stamp = now.0.get(*file);
             stamp != self.read.0.get(*file) && stamp == self.seen.0.get(*file)
@@ -193,7 +195,8 @@ impl Catalog {
         Ok(scheduled.into_iter().filter_map(Job::new).collect())
     }
 
-    /// Takes them all together, so that a scenario can move between files, but for those that take a name in use.
+    /// Accepts the waiting files, except those with a scenario name that is in use. They are accepted together, so that
+    /// a scenario can move between files.
     fn accept_waiting(&mut self) {
         let mut offered = std::mem::take(&mut self.waiting);
         while let Some((file, failure)) = self.first_clash(&offered) {
@@ -204,7 +207,7 @@ impl Catalog {
         self.accepted.retain(|_, jobs| !jobs.is_empty());
     }
 
-    /// An offered file that uses a name twice, or one that another file has the older right to.
+    /// The first offered file that uses a scenario name twice, or a name that another file had first.
     fn first_clash(&self, offered: &Files) -> Option<(String, Failure)> {
         let had_name = |job: &Job| {
             self.accepted.get(&job.file).is_some_and(|old| old.iter().any(|old| old.name() == job.name()))

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 /// A tick that is later than this, or than half its interval, is missed.
 const LATEST: Duration = Duration::from_secs(5);
-/// Bounds the work after the wall clock has leapt.
+/// The most missed cron ticks that are counted, which bounds the work after the wall clock has jumped.
 const MOST_COUNTED: u64 = 10_000;
 
 #[derive(Clone, Copy)]
@@ -30,10 +30,10 @@ pub(crate) enum Clock {
     Over,
 }
 
-/// The ticks that have come since the last look.
+/// The ticks that have fallen due since the clock was last advanced.
 #[derive(Default)]
 pub(crate) struct Ticks {
-    /// The last of them is recent enough to run.
+    /// Whether the latest tick is recent enough to run.
     pub(crate) is_due: bool,
     pub(crate) missed: u64,
 }
@@ -82,7 +82,7 @@ impl Clock {
                 }
                 (count, span(last, now.wall) <= LATEST)
             }
-            // It has no later tick to fall back on, so it is never too late.
+            // A `once` schedule has no later tick to fall back on, so it is never too late.
             Self::Once(at) if *at <= now.steady => {
                 *self = Self::Over;
                 (1, true)

@@ -9,10 +9,11 @@ use squall_k8s::{Access, HaltState};
 use squall_runner::Invocation;
 use tokio::sync::{oneshot, watch};
 
-/// For the first answers. Without them it starts all the same, since each run looks again.
+/// How long start-up waits for the first halt states. The daemon starts even without them, since each run checks again.
 const FIRST_LOOK: Duration = Duration::from_secs(3);
 
-/// A namespace that gives no answer keeps its last state.
+/// Watches the granted namespaces, and publishes the set of halted ones. A namespace that gives no answer keeps its
+/// last state.
 pub(crate) async fn follow(invocation: Invocation, grants: &Grants) -> watch::Receiver<BTreeSet<String>> {
     let (tell, halted) = watch::channel(BTreeSet::new());
     let (looked, first_look) = oneshot::channel::<()>();

@@ -36,7 +36,7 @@ impl Job {
         self.loaded.scenario.needs.iter().filter_map(|(need, _)| need.namespace())
     }
 
-    /// The fields of a log line about it.
+    /// The fields of a log line about this job, together with `more`.
     pub(crate) fn fields(&self, more: Value) -> Value {
         let mut fields = json!({ "name": self.name() });
         if !self.loaded.scenario.labels.is_empty() {
@@ -48,7 +48,7 @@ impl Job {
 
 pub(crate) enum Attempt {
     Ran(Box<RunResult>),
-    /// It has `dryRun`. These are its targets.
+    /// The scenario has `dryRun`, so it was only planned. The list holds its targets.
     Planned(Vec<String>),
     NotStarted(Failure),
 }
@@ -65,7 +65,7 @@ impl Attempt {
         }
     }
 
-    /// One of `RESULTS`.
+    /// The outcome as one of the words in `RESULTS`.
     pub(crate) fn word(&self) -> &'static str {
         match self.exit() {
             _ if matches!(self, Self::Planned(_)) => "planned",
@@ -144,7 +144,7 @@ impl Dispatcher {
         Ok(Attempt::Ran(Box::new(result)))
     }
 
-    /// Only for work that changes nothing, and so may be dropped half-way.
+    /// Runs `work` until the daemon is interrupted. The work must change nothing, because it may be dropped half-way.
     async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             done = work => done,

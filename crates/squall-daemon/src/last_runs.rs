@@ -14,12 +14,12 @@ use tokio::time::timeout;
 
 const FILE: &str = "last-runs.json";
 const KEY: &str = "lastRuns";
-/// Older entries are dropped, so that scenarios which are gone do not add up.
+/// How long an entry is kept, so that entries of removed scenarios do not pile up.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(400 * 24);
-/// A cluster that does not answer must not hold up the daemon or a run.
+/// The time limit of a call to the cluster, so that one that does not answer cannot hold up the daemon or a run.
 const CLUSTER_LIMIT: Duration = Duration::from_secs(10);
 
-/// By the scenario's name.
+/// The time of each scenario's last run, keyed by its name.
 type Times = BTreeMap<String, Timestamp>;
 
 /// A ConfigMap, as `NAMESPACE/NAME`.
@@ -41,10 +41,10 @@ impl std::str::FromStr for ConfigMap {
 pub(crate) struct LastRuns {
     invocation: Invocation,
     file: PathBuf,
-    /// For a daemon whose files go with its pod.
+    /// A ConfigMap that keeps a second copy of the times, for a daemon whose files are lost with its pod.
     config_map: Option<(Access, ConfigMap)>,
     times: Mutex<Times>,
-    /// Set if the ConfigMap could not be read, so that any scenario may have run just before.
+    /// When reading the ConfigMap failed, if it did. Any scenario may have run just before that time.
     unknown_until: Option<Timestamp>,
     /// Held while the times are stored, so that an older copy cannot overtake a newer one.
     storing: tokio::sync::Mutex<()>,
@@ -108,7 +108,8 @@ impl LastRuns {
         self.times.lock().unwrap_or_else(PoisonError::into_inner).get(name).copied().or(self.unknown_until)
     }
 
-    /// Call it before the run begins, so that a daemon which dies in the run has it on record.
+    /// Stores the current time as the scenario's last run. Call it before the run begins, so that it is stored even if
+    /// the daemon dies in the run.
     pub(crate) async fn record(&self, scenario: &str) {
         let _turn = self.storing.lock().await;
         // Another daemon may share the file.

@@ -42,7 +42,8 @@ pub use self::preview::Upcoming;
 use self::scheduler::Scheduler;
 use self::webhook::Webhook;
 
-/// A cluster that does not answer must not keep the daemon from starting. Each run is checked again anyway.
+/// The time limit for resolving targets at start-up, so that a cluster that does not answer cannot block the daemon.
+/// Each run is checked again anyway.
 const PLANNING_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Options {
@@ -51,7 +52,7 @@ pub struct Options {
     pub grants: Grants,
     /// Where to serve `/metrics` and `/healthz`.
     pub metrics_address: Option<String>,
-    /// The URL that is told of each verdict that did not hold.
+    /// The URL that is notified of each run that did not hold.
     pub webhook: Option<String>,
     pub most_parallel: usize,
     /// A ConfigMap that also keeps the times of the last runs.
@@ -162,7 +163,8 @@ fn check_names(scheduled: &[Loaded]) -> Result<()> {
     Ok(())
 }
 
-/// Refuses what only its targets show to need a grant. A target that is missing now may be there in time.
+/// Refuses a scenario whose resolved targets need a missing grant. A target that is missing now is tolerated, since it
+/// may exist by the time of the run.
 async fn check_plans(scheduled: &[Loaded], grants: &Grants) -> Result<()> {
     for each in scheduled {
         let checked = match squall_runner::plan(each, grants).await {

@@ -1,4 +1,4 @@
-//! JSON lines on stdout. A thread writes them, and lines are dropped rather than waited for.
+//! The daemon's log: JSON lines on stdout. A thread writes them, and lines are dropped if it falls behind.
 
 use std::io::Write;
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub(crate) struct Log {
 
 impl Log {
     pub(crate) fn start() -> Result<Self> {
-        // Its own descriptor, so that a stuck write holds no lock that others need.
+        // The log has its own descriptor, so that a stuck write holds no lock that others need.
         let stdout = squall_os::duplicate(std::io::stdout());
         let mut stdout = stdout.map_err(|error| Failure::io("write", "stdout".as_ref(), &error))?;
         let (queue, mut messages) = mpsc::channel(BACKLOG);
@@ -80,7 +80,7 @@ impl Log {
     }
 }
 
-/// The fields of both objects.
+/// Merges two JSON objects. The fields of the second win.
 pub(crate) fn merged(mut first: Value, second: Value) -> Value {
     if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
         first.extend(second);

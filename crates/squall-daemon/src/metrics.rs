@@ -1,4 +1,4 @@
-//! What `/metrics` shows. A scenario's series go when it does, and no label is unique to a run.
+//! The metrics that `/metrics` serves. A scenario's series are removed with it, and no label is unique to a run.
 
 use std::time::Duration;
 
@@ -80,7 +80,7 @@ impl Metrics {
         page
     }
 
-    /// Follows a job that is new, changed or gone.
+    /// Updates the series for a job that was added, changed or removed.
     pub(crate) fn replace(&self, old: Option<&Job>, new: Option<&Job>) {
         self.compatible.replace(old.map(|job| &job.loaded.scenario), new.map(|job| &job.loaded.scenario));
         let own = &self.own;

@@ -1,4 +1,5 @@
-//! Undoes the marked changes whose deadline has passed, such as those of an earlier pod that was lost with its journal.
+//! Undoes changes that are marked on cluster objects and past their deadline, such as those of an earlier pod that was
+//! lost with its journal.
 
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ pub(crate) async fn keep_undoing(invocation: Invocation, grants: Grants) {
                 marks::tell(&invocation, SweepResult { unsearched: Vec::new(), ..swept }, |_| true);
                 SWEEP_EVERY
             }
-            // Each run tells of a cluster that is down. Trying less often spares a login plugin that keeps failing.
+            // Each run reports a cluster that is down. Backing off spares a login plugin that keeps failing.
             Err(_) => LONGEST_PAUSE.min(pause * 2),
         };
         tokio::time::sleep(pause).await;

@@ -18,7 +18,7 @@ use super::job::{Attempt, Dispatcher, Job};
 use super::metrics::{Metrics, Skip};
 use super::webhook::Webhook;
 
-/// How soon a `resume`, or a change of the wall clock, is noticed.
+/// The loop's longest sleep, which is how soon it notices a `resume` or a change of the wall clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 struct Entry {
@@ -38,14 +38,15 @@ pub(crate) struct Scheduler {
     webhook: Option<Webhook>,
     most_parallel: usize,
     entries: BTreeMap<String, Entry>,
-    /// Due, and waiting for a turn. Each name is here at most once.
+    /// The names of the jobs that are due and wait for a free slot. Each is here at most once.
     queue: VecDeque<String>,
-    /// By name, so that not even a scenario that was removed and put back overlaps itself.
+    /// The running jobs. They are tracked by name, so that not even a scenario that was removed and put back overlaps
+    /// itself.
     running: BTreeSet<String>,
     runs: JoinSet<Finished>,
-    /// This machine is halted.
+    /// Whether this machine is halted.
     is_halted: bool,
-    /// The namespaces that are halted, as last heeded and as they are by now.
+    /// The halted namespaces as the loop last saw them. `halts` has their current state.
     halted_namespaces: BTreeSet<String>,
     halts: watch::Receiver<BTreeSet<String>>,
 }
@@ -73,7 +74,7 @@ impl Scheduler {
         }
     }
 
-    /// Makes these the jobs. A schedule that is unchanged keeps its clock, and a run under way goes on.
+    /// Replaces the set of jobs. A schedule that is unchanged keeps its clock, and a run under way goes on.
     pub(crate) fn adopt(&mut self, jobs: Vec<Arc<Job>>) {
         let now = Now::read();
         let log = &self.dispatcher.log;
@@ -113,7 +114,7 @@ impl Scheduler {
         }
     }
 
-    /// Returns after a signal, once every run has rolled back.
+    /// Runs the scheduler. Returns after a signal, once every run has rolled back.
     pub(crate) async fn run(mut self, mut changes: mpsc::Receiver<Vec<Arc<Job>>>) -> Exit {
         let dispatcher = self.dispatcher.clone();
         let (reason, mut exit) = loop {
@@ -123,7 +124,8 @@ impl Scheduler {
                 reason = dispatcher.runner.interrupted() => break (reason, Exit::Success),
                 Some(finished) = self.runs.join_next() => match finished {
                     Ok(finished) => self.conclude(&finished),
-                    // Its watchdog undoes its faults only once this process is gone.
+                    // The daemon exits, because the crashed run's watchdog undoes its faults only once this process is
+                    // gone.
                     Err(panic) => break (format!("a run crashed: {panic}"), Exit::Error),
                 },
                 Some(jobs) = changes.recv() => self.adopt(jobs),
@@ -160,7 +162,7 @@ impl Scheduler {
             .fold(LONGEST_SLEEP, Duration::min)
     }
 
-    /// The runs under way see a `halt` by themselves.
+    /// Logs changes in what is halted. It stops no run, because running ones see a `halt` by themselves.
     fn heed_halt(&mut self) {
         let is_halted = self.dispatcher.runner.admission.store.control.is_halted();
         if is_halted != std::mem::replace(&mut self.is_halted, is_halted) {
@@ -227,7 +229,7 @@ impl Scheduler {
 
     fn conclude(&mut self, Finished { job, attempt, took }: &Finished) {
         self.running.remove(job.name());
-        // Series of a scenario that has gone meanwhile would never be dropped.
+        // Metrics are not recorded for a scenario that was removed meanwhile, as nothing would drop its series.
         if self
             .entries
             .get(job.name())
@@ -249,7 +251,7 @@ impl Scheduler {
     }
 }
 
-/// Its one tick is kept until it can run.
+/// Whether the job runs only once, in which case its tick is kept until it can run.
 fn is_once(job: &Job) -> bool {
     job.schedule.recurrence == Recurrence::Once
 }

@@ -30,7 +30,7 @@ const PLAIN: &str = "text/plain; charset=utf-8";
 
 pub(crate) async fn listen(address: &str) -> Result<TcpListener> {
     let bound = if address.starts_with(':') {
-        // The first takes both families, on a machine that has IPv6.
+        // `[::]` accepts both IPv4 and IPv6, on a machine that has IPv6.
         match TcpListener::bind(format!("[::]{address}")).await {
             Err(_) => TcpListener::bind(format!("0.0.0.0{address}")).await,
             bound => bound,

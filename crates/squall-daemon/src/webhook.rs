@@ -1,4 +1,4 @@
-//! Tells a URL of verdicts that did not hold. The URL may be a secret, so it is never shown.
+//! Notifies a URL of runs that did not hold. The URL may be a secret, so it is never shown.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The leases on the commands that the engine itself starts: services, probes and load tools.
+//! The undo actions for the commands that the engine itself starts: services, probes and load tools.
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -10,21 +10,21 @@ use squall_core::Error;
 use squall_core::fault::{Injection, Registry, Undo, UndoAction};
 use squall_os::{Group, error_text};
 
-/// Ends every process of a group. Whoever carries out undos must know it.
+/// The undo action that ends every process of a group. It must be registered wherever undos are carried out.
 #[derive(Serialize, Deserialize)]
 pub struct EndCommands {
     pub(crate) group: Group,
-    /// Between SIGTERM and SIGKILL.
+    /// The time between SIGTERM and SIGKILL.
     pub(crate) grace: Duration,
 }
 
 impl EndCommands {
-    /// Adds this undo, and the one for the files of such commands.
+    /// Registers this undo action, and the one that removes the commands' temporary files.
     pub fn register(registry: Registry) -> Registry {
         registry.with_undo::<Self>().with_undo::<RemoveScratch>()
     }
 
-    /// `change` says what is running.
+    /// The undo record that ends `group`. `change` describes what is running.
     pub(crate) fn undo(group: &Group, grace: Duration, change: String) -> Undo {
         let by_hand = format!("kill -KILL -- -{}", group.leader().map_or(0, |leader| leader.pid));
         Undo::new(&Self { group: group.clone(), grace }, change, by_hand)
@@ -40,7 +40,7 @@ impl UndoAction for EndCommands {
     }
 }
 
-/// Removes a folder of a command's temporary files. Its random name shows that it is ours.
+/// The undo action that removes a command's temporary folder. The random name ensures that Squall made the folder.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RemoveScratch {
     pub(crate) folder: PathBuf,

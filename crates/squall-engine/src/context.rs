@@ -28,7 +28,8 @@ pub struct RunContext {
     pub env: Vec<(String, OsString)>,
     /// What faults may use besides the scenario's own proxies and services.
     pub resources: Resources,
-    /// Holds a value once the run is to end early. `RunEnd::Completed` asks for that as its normal end.
+    /// Holds a value once the run must end early. `RunEnd::Completed` requests an early end that counts as a normal
+    /// one.
     pub stop: watch::Receiver<Option<RunEnd>>,
 }
 
@@ -47,12 +48,12 @@ pub enum Purpose {
 }
 
 impl RunContext {
-    /// The context of one entry, whose folder may be that of the file that it was inherited from.
+    /// A copy of the context for one entry, which may have been inherited from a file in another folder.
     pub(crate) fn in_folder(&self, folder: &Folder) -> Self {
         Self { folder: folder.or(&self.folder), ..self.clone() }
     }
 
-    /// The holder's means to take leases that stand until the run is over.
+    /// The handle with which `holder` takes leases that last until the run is over.
     pub(crate) fn leases(&self, holder: Holder) -> Leases {
         Leases::new(self.ledger.clone(), holder, self.term)
     }

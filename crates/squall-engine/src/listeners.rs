@@ -15,7 +15,8 @@ use tokio::time::{sleep, timeout};
 use crate::environment::RunningEnvironment;
 
 const TRIES: usize = 5;
-/// For each try, and between two. A server that reloads may close its port for a moment.
+/// The timeout of each connection attempt, and the pause between two. A server that reloads may close its port for a
+/// moment.
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// The names of the services that listen on their `ready` address before any fault.
@@ -32,7 +33,7 @@ impl Listeners {
         Self(names)
     }
 
-    /// Posts an exit for each that no longer does, although its command still runs.
+    /// Reports an exit for each service that has stopped listening although its command still runs.
     pub(crate) async fn report_the_dead(self, environment: &RunningEnvironment) {
         let board = &environment.board;
         for name in self.0 {

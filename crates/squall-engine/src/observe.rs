@@ -16,20 +16,20 @@ use crate::context::RunContext;
 use crate::log::Log;
 use crate::probe::prometheus::{Api, Data};
 
-/// The queries run side by side, so this limits the whole fetch.
+/// The time limit of each query. They run concurrently, so it also limits the whole fetch.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MOST_SERIES: usize = 8;
 const MOST_POINTS: usize = 300;
 
-/// The run, as Prometheus counts time.
+/// The period of the run, in the wall-clock time that Prometheus uses.
 #[derive(Clone, Copy)]
 struct Span {
-    /// Seconds since 1970.
+    /// The start of the run, as Unix time in seconds.
     start: f64,
     seconds: f64,
 }
 
-/// Trouble is a warning, and never changes the verdict.
+/// Fetches the series and logs them. A failure is only a warning, and never changes the verdict.
 pub(crate) async fn fetch(experiment: &Experiment, context: &RunContext, log: &mut Log<'_>) {
     let Some(wanted) = &experiment.observability else { return };
     let Some(Event { kind: EventKind::RunStarted(run), .. }) = log.events().first() else { return };

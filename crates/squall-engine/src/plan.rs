@@ -13,7 +13,7 @@ use crate::load::Generator;
 
 pub struct PlannedFault {
     pub targets: Vec<String>,
-    /// Grants that only the resolved targets show.
+    /// The needs that became known only when the targets were resolved.
     pub needs: Vec<Need>,
     pub claims: Vec<String>,
 }
@@ -35,7 +35,7 @@ pub async fn plan(
     let mut planned = Vec::new();
     for entry @ ScenarioFault { outline: fault, .. } in &experiment.faults {
         let site = site(entry, folder, grants, resources);
-        // A service, or an earlier fault, may yet start what it is aimed at.
+        // A service, or an earlier fault, may yet start this fault's target.
         let may_match_later = awaits_services || !fault.start.is_zero();
         let (targets, needs, claims) = match resolve(entry.fault.as_ref(), &site).await {
             Ok(plan) => (plan.targets, plan.needs, plan.claims),

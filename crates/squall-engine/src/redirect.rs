@@ -9,7 +9,7 @@ use squall_core::web::Redirects;
 use url::{Position, Url};
 
 const MOST_REDIRECTS: usize = 10;
-/// In characters. The server chooses the target, and it is stored with each failed sample.
+/// The most characters kept of a redirect's target. The server chooses it, and it is stored with each failed sample.
 const LONGEST_TARGET: usize = 120;
 
 /// Why a redirect is not followed. Each makes its request a failure.
@@ -55,7 +55,7 @@ impl RedirectRule {
         }
     }
 
-    /// Where an answer leads, or `None` if it is itself the answer to judge.
+    /// The URL to which a response redirects, or `None` if the response itself is the one to judge.
     pub(crate) fn next(
         &self,
         from: &Url,

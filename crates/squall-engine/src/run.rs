@@ -67,14 +67,14 @@ async fn run_in(
         log.left_behind(context.ledger.release(holder).await);
     }
     environment.tear_down(&mut log).await;
-    // An interruption still counts if it came late, and outranks an error, which it may have caused.
+    // A stop request counts even if it came late, and an interruption outranks an error that it may have caused.
     let outranks = |stop: &RunEnd| end == RunEnd::Completed || matches!(stop, RunEnd::Interrupted { .. });
     let late = context.stop.borrow().clone().filter(outranks);
     log.emit(EventKind::RunEnded { outcome: late.unwrap_or(end) });
     log.into_events()
 }
 
-/// The error says how the run ended, if it ended early.
+/// Runs everything from set-up to the closing probes. The error says how the run ended, if it ended early.
 async fn perform(
     experiment: &Experiment,
     context: &RunContext,

@@ -34,7 +34,8 @@ const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(2);
 const STOP_SIGNALS: [i32; 4] = [1, 2, 9, 15];
 const OUTPUT_BYTES: usize = 8 << 10;
 
-/// Something left over from an earlier run would otherwise be tested in place of the service.
+/// Fails if something already answers at the service's `ready` address. A process left from an earlier run would
+/// otherwise be tested in place of the service.
 pub(crate) async fn check_address_is_free(service: &Service) -> Result<(), Error> {
     match &service.ready {
         Some(ready) if answers(ready).await.is_ok() => Err(failed!(
@@ -139,7 +140,7 @@ impl Supervisor {
             if !self.service.restart {
                 return std::future::pending().await;
             }
-            // Otherwise the verdict would depend on whether the run happens to end in the pause.
+            // The run waits for the restart, or its verdict would depend on whether it happens to end during the pause.
             let awaited = (was_ready && cause != ExitCause::Fault).then(|| self.board.hold_the_end());
             if !self.end().await.is_empty() {
                 break;
@@ -155,7 +156,8 @@ impl Supervisor {
         std::future::pending().await
     }
 
-    /// False if the service exits first. The end of the run waits for it for no longer than its `readyTimeout`.
+    /// Waits until the restarted service is ready, and returns false if it exits first. The end of the run is delayed
+    /// for at most the service's `readyTimeout`.
     async fn await_restart(&mut self, mut awaited: Option<HeldEnd>) -> bool {
         let ready = self.service.ready.clone();
         let limit = self.service.ready_timeout();
@@ -228,7 +230,7 @@ impl Supervisor {
         }
     }
 
-    /// Resolves when the service is gone. A command may end well and leave it running in the background.
+    /// Resolves when the service is gone. Its command may exit with status 0 and leave it running in the background.
     async fn exit(&mut self) -> io::Result<ExitStatus> {
         let Some((group, running)) = &mut self.current else { return std::future::pending().await };
         let status = running.wait().await;
@@ -248,7 +250,7 @@ impl Supervisor {
     async fn end(&mut self) -> Vec<Leftover> {
         let leftovers = self.ledger.release(self.holder).await;
         if let Some((_, mut running)) = self.current.take().filter(|_| leftovers.is_empty()) {
-            // It is gone, so this only reaps it.
+            // The process has already ended, so this only reaps it.
             let _ = timeout(STOP_GRACE, running.wait()).await;
         }
         leftovers
@@ -260,7 +262,7 @@ fn describe(exit: &io::Result<ExitStatus>) -> String {
         .map_or_else(|error| format!("was lost ({})", error_text(error)), |status| describe_exit(*status))
 }
 
-/// Whether it was ended by a signal that tells a program to stop, and not by a crash.
+/// Whether the process was ended by a signal that tells a program to stop, and not by a crash.
 fn was_told_to_stop(status: ExitStatus) -> bool {
     // A shell passes on the signal that ended its child as a status above 128.
     let signal = ending_signal(status).or(status.code().map(|code| code - 128));

@@ -1,4 +1,4 @@
-//! Where the supervisors of services leave word of exits and restarts, for whichever run is under way.
+//! The state that service supervisors share with the current run, through which they report exits and restarts.
 //!
 //! A search keeps its services up across trials, so the board is a resource that each trial borrows.
 
@@ -13,7 +13,8 @@ use tokio::time::Instant;
 
 /// Further warnings are dropped after this many, since a service in a crash loop never stops giving them.
 const MOST_WARNINGS: usize = 64;
-/// A command such as `kill` returns before the process that it has signalled is gone.
+/// How long after a fault's command an exit may still be its doing. A command such as `kill` returns before the process
+/// that it has signalled is gone.
 const TIME_TO_SHUT_DOWN: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -23,7 +24,7 @@ pub(crate) struct ServiceBoard {
     restarts: watch::Sender<()>,
 }
 
-/// Keeps the run from being judged until it is dropped.
+/// A guard that keeps the run from ending, and so from being judged, until it is dropped.
 pub(crate) type HeldEnd = watch::Receiver<()>;
 
 #[derive(Default)]
@@ -36,7 +37,7 @@ struct State {
     warnings: usize,
     /// Describes the first service that is gone for good although no fault killed it.
     casualty: Option<String>,
-    /// The faults that run commands, with the moment at which each was in place. It is `None` until then.
+    /// The faults that run commands, each with the time at which its commands finished. That is `None` until they have.
     commands: BTreeMap<usize, Option<Instant>>,
 }
 
@@ -45,7 +46,7 @@ impl ServiceBoard {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Forgets all about services that are now started afresh.
+    /// Clears all state, because the services are about to be started afresh.
     pub(crate) fn reset(&self, has_services: bool) {
         *self.lock() = State { has_services, ..State::default() };
     }
@@ -63,7 +64,7 @@ impl ServiceBoard {
         self.restarts.closed().await;
     }
 
-    /// `None` once its command has ended.
+    /// Sets a service's `ready` address, or removes it with `None` once the service's command has ended.
     pub(crate) fn set_address(&self, service: &str, address: Option<&HostPort>) {
         let addresses = &mut self.lock().addresses;
         addresses.remove(service);
@@ -94,7 +95,8 @@ impl ServiceBoard {
         std::mem::take(&mut self.lock().news)
     }
 
-    /// A service that exits with status 0 before any fault has only finished its job.
+    /// Records that a service is gone for good, unless it exited with status 0 before any fault and so only finished
+    /// its job.
     pub(crate) fn note_gone(&self, description: String, is_clean: bool) {
         let mut state = self.lock();
         if !is_clean || state.has_seen_a_fault {
@@ -120,7 +122,8 @@ impl ServiceBoard {
         self.lock().commands.entry(fault).and_modify(|ended| *ended = Some(Instant::now()));
     }
 
-    /// Whether a fault's commands are at work. Nothing tells which processes they signal.
+    /// Whether a fault's commands are running or have just finished. There is no way to know which processes they
+    /// signal.
     pub(crate) fn may_be_the_work_of_a_command(&self) -> bool {
         self.lock()
             .commands

@@ -43,7 +43,8 @@ impl Sink for Leftovers {
 }
 
 impl SharedEnvironment {
-    /// Starts nothing yet. A search has no planned length, so the leases of its services have no term.
+    /// Creates the environment without starting it. A search has no planned length, so the leases of its services have
+    /// no deadline.
     pub fn new(scenario: &Scenario, context: RunContext) -> Self {
         Self {
             environment: RunningEnvironment::new(scenario.environment.clone(), &context),
@@ -67,7 +68,7 @@ impl SharedEnvironment {
         work.await.map_err(|error| error.redacted(&context.redactor))
     }
 
-    /// What a trial's faults act on.
+    /// The running proxies and services, for a trial's faults to act on.
     pub fn resources(&self) -> Resources {
         self.environment.resources()
     }
@@ -95,7 +96,7 @@ impl SharedEnvironment {
             }
             let round = watched.clone().map(|(index, _)| probes.sample(index, None, Duration::ZERO));
             let (samples, lost) = time_lost_during(try_join_all(round)).await;
-            // The proxies stood still too, so the system could not use that time.
+            // The proxies were stalled too, so that time does not count against the system.
             deadline += lost;
             let failure = samples?.into_iter().find_map(|sample| Some((sample.probe, sample.error?)));
             match failure {
@@ -111,7 +112,7 @@ impl SharedEnvironment {
         Ok(())
     }
 
-    /// Returns false if there are no services.
+    /// Restarts the services. Returns false if there are none.
     pub async fn restart_services(&mut self) -> Result<bool, Error> {
         let redactor = &self.context.redactor;
         let log = &mut Log::new(redactor, &mut self.leftovers);

@@ -34,7 +34,7 @@ impl TlsFiles {
         }
     }
 
-    /// A scenario may write only inside its own folder, and a link could lead out of it.
+    /// Fails if the generated CA would be written outside the scenario's folder, as a symbolic link could cause.
     pub(crate) fn check_ca_is_inside(&self, folder: &Path) -> Result<(), Error> {
         match self.generate_ca.as_deref().and_then(Path::parent).and_then(|parent| parent.canonicalize().ok())
         {
@@ -47,7 +47,7 @@ impl TlsFiles {
 
     /// Reads the files, and writes the generated CA for the proxy that will listen on `listen`.
     pub fn load(&self, listen: &str) -> Result<Tls, Error> {
-        // The proxy that has the port may be the one whose CA this would replace.
+        // If the port is taken, it may be by a running proxy whose CA file this would overwrite.
         if self.generate_ca.is_some()
             && TcpListener::bind(listen).is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
         {

@@ -13,8 +13,8 @@ use super::lock::inside;
 /// How many bases the documents of one item may read together. Each read starts git.
 const MOST_READS: usize = 32;
 
-/// `item` is named by its path in the repository, and `hub` is the catalog's folder.
-/// An item that extends nothing is returned as it was written.
+/// Merges an item with the files that it extends. `item` is named by its path in the repository, and `hub` is the
+/// catalog's folder. An item that extends nothing is returned as it was written.
 pub(crate) async fn merged(item: Source, hub: &str, commit: &Commit) -> Result<String> {
     let documents = parse(&item.text, &mut Diagnostics::default());
     if documents.iter().all(|document| document.entry("extends").is_none()) {
@@ -74,7 +74,7 @@ fn first_problem(found: Diagnostics, source: &Source) -> Result<()> {
         .map_or(Ok(()), |problem| Err(Failure::error(problem.locate(source).to_string())))
 }
 
-/// The path in the repository that `path` means when `file` names it, unless that is outside the folder `hub`.
+/// Resolves `path` relative to `file` in the repository. `None` if the result is outside the folder `hub`.
 fn beside(file: &str, path: &str, hub: &str) -> Option<String> {
     let mut parts: Vec<&str> = file.split('/').collect();
     parts.pop();

@@ -8,7 +8,7 @@ use crate::item::Item;
 use crate::template::template;
 
 struct Recipe {
-    /// Also its `metadata.name`.
+    /// The recipe's id, which is also its `metadata.name`.
     id: &'static str,
     kind: &'static str,
     title: &'static str,

@@ -20,7 +20,8 @@ use super::lock::Lock;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const LARGEST_PACK: u64 = 32 << 20;
 
-/// The variables would point git at the repository of a hook that called us. `ulimit -f` counts 512 bytes.
+/// The shell script that starts git with a limit on file size, which `ulimit -f` counts in 512-byte blocks. It unsets
+/// the variables that would point git at the repository of a hook that called Squall.
 const LAUNCH: &str = r#"unset GIT_DIR GIT_WORK_TREE GIT_COMMON_DIR GIT_INDEX_FILE GIT_OBJECT_DIRECTORY \
 GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_QUARANTINE_PATH GIT_SHALLOW_FILE GIT_NAMESPACE
 ulimit -c 0; ulimit -f "$0"; exec git "$@""#;
@@ -29,7 +30,7 @@ const SETTINGS: [&str; 6] = [
     "core.hooksPath=/dev/null",
     "credential.interactive=false",
     "fetch.bundleURI=",
-    // What arrives stays in one file, which `ulimit` bounds.
+    // Fetched objects stay in one pack file, whose size `ulimit` bounds.
     "fetch.unpackLimit=1",
     "gc.auto=0",
     "maintenance.auto=false",
@@ -94,7 +95,7 @@ impl Commit {
     }
 }
 
-/// The commit enters the cache whole or not at all.
+/// Fetches the pinned commit. It enters the cache whole or not at all.
 async fn fetch(lock: &Lock) -> Result<()> {
     let cache = Home::open()?.path().join("hub");
     let draft = fs::create_dir_all(&cache)
@@ -122,7 +123,7 @@ async fn fetch(lock: &Lock) -> Result<()> {
         .map_err(cannot_fetch)?;
     let place = cache.join(id);
     match fs::rename(store, &place) {
-        // Otherwise another process has fetched it meanwhile.
+        // If the folder exists, another process has fetched the commit meanwhile.
         Err(error) if !place.is_dir() => Err(Failure::io("write", &place, &error)),
         _ => Ok(()),
     }
@@ -133,7 +134,7 @@ fn is_full(store: &Path) -> bool {
     packs.any(|pack| pack.metadata().is_ok_and(|pack| pack.len() >= LARGEST_PACK))
 }
 
-/// Git's output, or why it failed.
+/// Runs git on the repository at `store`, and returns its output.
 async fn git(store: &Path, args: &[&str]) -> Result<String, Error> {
     let blocks = (LARGEST_PACK / 512).to_string();
     let mut words: Vec<OsString> =

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-/// The field names are a public format.
+/// One scenario that a hub offers. The field names are a public format.
 #[derive(Clone, Serialize)]
 pub struct Item {
     pub id: String,

@@ -48,7 +48,7 @@ impl Hub<'_> {
         Ok(items)
     }
 
-    /// An item and its scenario. A built-in one takes `name`, and needs no look at the team's hub.
+    /// Finds an item and its scenario. A built-in one is given `name`, and is found without opening the team's hub.
     pub async fn find(&self, id: &str, name: &str) -> Result<(Item, String)> {
         let mut items = built_in::items(&self.0.registry);
         if let Some(item) = items.iter().find(|item| item.id == id) {

@@ -14,16 +14,16 @@ const LEVELS: usize = 16;
 const SCHEMES: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 
 pub(crate) struct Lock {
-    /// It may hold credentials: see `redact`.
+    /// The repository's URL or path. It may hold credentials: see `redact`.
     pub(crate) repo: String,
-    /// A full id, in lower case.
+    /// The full id of the pinned commit, in lower case.
     pub(crate) commit: String,
-    /// The catalog's folder in the repository. Empty for its top.
+    /// The catalog's folder in the repository. Empty for the repository's root.
     pub(crate) folder: String,
 }
 
 impl Lock {
-    /// The nearest one, from the working folder upward.
+    /// Reads the nearest lock file, searching from the working folder upward.
     pub(crate) fn find() -> Result<Option<Self>> {
         let here = std::env::current_dir().map_err(|error| Failure::io("find", Path::new("."), &error))?;
         let mut places = here.ancestors().take(LEVELS).flat_map(|project| {
@@ -80,7 +80,7 @@ impl Lock {
     }
 }
 
-/// `path` under `folder`, as git spells it, unless it could lead elsewhere.
+/// Joins `path` to `folder` as a git path, and refuses one that could lead outside the folder.
 pub(crate) fn inside(folder: &str, path: &str) -> Result<String> {
     if path.starts_with(['/', '-'])
         || path.split('/').any(|part| part == "..")

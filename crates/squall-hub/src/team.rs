@@ -20,12 +20,12 @@ pub(crate) struct Team {
 
 enum Body {
     Inline(String),
-    /// A path from the top of the repository.
+    /// The path of the scenario's file, from the root of the repository.
     File(String),
 }
 
 impl Team {
-    /// `None` if the project names no hub. An item that is wrong is left out, with a warning.
+    /// Opens the team's hub, or returns `None` if the project names none. An invalid item is left out, with a warning.
     pub(crate) async fn open(invocation: &Invocation) -> Result<Option<Self>> {
         let Some(lock) = Lock::find()? else { return Ok(None) };
         let commit = Commit::open(&lock, !invocation.trust.is_untrusted()).await?;

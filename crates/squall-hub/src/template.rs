@@ -1,4 +1,4 @@
-//! Builds a scenario around a kind's example. What the example names decides what stands around it.
+//! Builds a starter scenario around a kind's example. The example's parameters decide its proxies, services and probe.
 
 use serde_json::json;
 use squall_core::fault::{KindEntry, Surface};
@@ -52,7 +52,7 @@ const QUICK: &[&str] = &["error_rate < 5%", "p95 < 1s", "recovery < 2s"];
 /// What a scenario holds besides its fault.
 struct Surroundings {
     setup: String,
-    /// The keys of its one probe.
+    /// The YAML keys of the scenario's only probe.
     probe: String,
     duration: &'static str,
     hypotheses: &'static [&'static str],

@@ -10,10 +10,10 @@ use squall_os::FolderLock;
 use crate::{RunKey, private_file};
 
 pub(crate) const FOLDER: &str = "locks";
-/// Short, as are the names in it, because macOS allows only 103 bytes for the path of a socket.
+/// The folder of the sockets. Its name and theirs are short, because macOS allows only 103 bytes for a socket's path.
 const SOCKETS: &str = "sock";
 const HALTED: &str = "halted";
-/// A lease's lock file is given this length when the lease is closed. Damage is unlikely to hit on the number.
+/// The length that a lease's lock file is given to mark the lease as closed. Damage is unlikely to produce this number.
 const CLOSED_LENGTH: u64 = 21_329;
 
 /// Why another process asks a run to end.
@@ -21,7 +21,7 @@ const CLOSED_LENGTH: u64 = 21_329;
 pub enum Stop {
     Destroy,
     Halt,
-    /// Its runner was frozen past a deadline, and the watchdog has undone its leases.
+    /// The runner was frozen past a deadline, and the watchdog has undone its leases.
     Expired,
 }
 
@@ -37,7 +37,7 @@ impl Stop {
     }
 }
 
-/// Held until it is dropped or its process dies.
+/// A file lock, held until it is dropped or its process dies.
 pub struct Lock {
     _file: File,
     /// A run also locks `SQUALL_HOME` itself, which still counts if the file is deleted.
@@ -81,7 +81,7 @@ impl Control {
         lock(&self.path("setup.lock".into()), patience)
     }
 
-    /// For a run or lease that is not committed yet, so that it is never seen without its lock.
+    /// Locks a run before its record is committed, so that the record is never seen without its lock.
     pub(crate) fn lock_new_run(&self, run: RunKey) -> io::Result<Lock> {
         self.forget_run(run);
         let lock = lock(&self.run_file(run, "lock"), Duration::from_secs(1))?;
@@ -103,14 +103,14 @@ impl Control {
         File::open(self.lease_file(lease)).ok().map(Receipt)
     }
 
-    /// Tells those who hold a receipt that the lease needs no undo. If that fails, they undo it once more.
+    /// Marks a lease as closed for every process that holds a `Receipt`. If this fails, they merely undo it once more.
     pub fn mark_closed(&self, lease: i64) {
         let _ = private_file().open(self.lease_file(lease)).and_then(|file| file.set_len(CLOSED_LENGTH));
     }
 
     /// Whether one of the run's locks is held.
     pub fn owner_lives(&self, run: RunKey) -> bool {
-        // Shared, so that two who ask at once do not take each other for the owner.
+        // The lock is shared, so that two processes that check at once do not mistake each other for the owner.
         File::open(self.run_file(run, "lock"))
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
             || FolderLock::is_held(&self.home, run.0)
@@ -121,12 +121,13 @@ impl Control {
         self.run_file(run, "lock").exists()
     }
 
-    /// Where a prepared proxy takes rules. It is not among the locks, because it could not be made again as they can.
+    /// The path of the socket on which a prepared proxy takes rules. It is kept apart from the lock files because,
+    /// unlike them, it cannot be recreated.
     pub fn socket(&self, run: RunKey) -> PathBuf {
         self.home.join(SOCKETS).join(run.0.to_string())
     }
 
-    /// The folder keeps other users from the sockets, even if `SQUALL_HOME` is open to them.
+    /// Creates the private folder that keeps other users from the sockets, even if `SQUALL_HOME` is open to them.
     pub(crate) fn make_socket_folder(&self) -> io::Result<()> {
         squall_os::private_folder().recursive(true).create(self.home.join(SOCKETS))
     }
@@ -153,7 +154,7 @@ impl Control {
         self.run_file(run, stop.ending()).exists()
     }
 
-    /// For the runner: removing a request is how it shows that it is responsive.
+    /// Removes and returns a pending stop request. Removing it is how the runner shows that it is responsive.
     pub fn take_request(&self, run: RunKey) -> Option<Stop> {
         Stop::ALL.into_iter().find(|stop| fs::remove_file(self.run_file(run, stop.ending())).is_ok())
     }
@@ -175,7 +176,7 @@ impl Control {
     }
 }
 
-/// Makes the file's own folder again if that has been deleted.
+/// Opens or creates a file, and recreates its parent folder if that has been deleted.
 fn touch(path: &Path) -> io::Result<File> {
     let open = || private_file().create(true).open(path);
     match (open(), path.parent()) {

@@ -85,7 +85,8 @@ impl Cause {
         }
     }
 
-    /// SQLite reports a full disk in several ways, depending on which of its files could not grow.
+    /// Whether the error may mean a full disk. SQLite reports that in several ways, depending on which of its files
+    /// could not grow.
     pub(crate) fn may_be_lack_of_space(&self) -> bool {
         matches!(self.code(), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::CannotOpen))
             || matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::StorageFull)

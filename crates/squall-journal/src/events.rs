@@ -7,9 +7,9 @@ use squall_core::fault::Effect;
 use crate::{Journal, Result, RunKey, transact};
 
 impl Journal {
-    /// Adds events after the first `stored`, with the latest measurement if there is one.
+    /// Appends events after the first `stored`, with the latest measured effect if there is one.
     ///
-    /// It leaves the reserve alone, because that is for leases. A second try at the same events adds nothing.
+    /// This never uses the reserved disk space, which is kept for leases. Appending the same events again adds nothing.
     pub fn append_events(
         &mut self,
         run: RunKey,
@@ -39,7 +39,7 @@ impl Journal {
         self.events_after(run, 0, u32::MAX)
     }
 
-    /// At most `most` events, after the first `seen`.
+    /// Reads up to `most` of a run's events, skipping the first `seen`.
     pub fn events_after(&self, run: RunKey, seen: u32, most: u32) -> Result<Vec<Event>> {
         self.read(|db| {
             let mut query =

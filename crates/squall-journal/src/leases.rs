@@ -1,4 +1,4 @@
-//! Open leases. One that has been carried out is deleted, and its secrets with it.
+//! The open leases. A lease whose undo has been carried out is deleted, and its secrets with it.
 
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params};
@@ -14,7 +14,7 @@ pub struct Lease {
     pub undo: Undo,
     pub deadline: Option<Timestamp>,
     pub injection: Injection,
-    /// Why the last try to undo it failed.
+    /// Why the last attempt to undo the lease failed.
     pub error: Option<String>,
 }
 
@@ -27,7 +27,7 @@ impl Lease {
 }
 
 impl Journal {
-    /// Commits the record to disk. No undo begins while the lock is held.
+    /// Commits a new lease to disk, and returns it with its lock. No undo begins while the lock is held.
     ///
     /// The error is `Taken` if another lease has one of its claims.
     pub fn record_lease(
@@ -104,7 +104,7 @@ impl Journal {
     }
 }
 
-/// A claim covers those below it, as a folder does its files.
+/// The id of a run whose lease conflicts with `claims`. A claim covers the claims below it, as a folder does its files.
 ///
 /// One run may do different things to a target, such as pause and then kill it, but not the same thing twice.
 fn claimant(db: &Connection, claims: &[String], asker: Option<(RunKey, &str)>) -> Attempt<Option<String>> {

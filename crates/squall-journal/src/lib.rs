@@ -1,8 +1,8 @@
 //! Remembers every run, its events, and how to undo what it changed outside its own process.
 //!
-//! Several processes use one journal at once. Who is alive, and who is at work on a lease, is told
-//! by file locks, which the kernel releases for the dead. Undoing never depends on a write.
-//! This crate is internal to the `squall` binary and offers no stable Rust API.
+//! Several processes use one journal at once. File locks, which the kernel releases when a process dies, show which of
+//! them are alive and which is working on a lease. Undoing never depends on a write. This crate is internal to the
+//! `squall` binary and offers no stable Rust API.
 
 mod control;
 mod error;
@@ -29,7 +29,8 @@ use self::error::{Attempt, Cause};
 use self::side_files::SideFiles;
 
 const FILE: &str = "journal.db";
-/// Room that is set aside, and given up when the disk is full, so that an undo can still be recorded.
+/// The name of a file that reserves disk space. It is deleted when the disk is full, so that an undo can still be
+/// recorded.
 const RESERVE: &str = "reserve";
 const RESERVE_BYTES: usize = 1 << 20;
 const BUSY_LIMIT: Duration = Duration::from_secs(20);
@@ -44,7 +45,7 @@ pub struct Journal {
 }
 
 impl Drop for Journal {
-    /// Closing would copy the log into the database, which a damaged log would ruin.
+    /// Skips SQLite's checkpoint on close if the write-ahead log is damaged, since that would ruin the database.
     fn drop(&mut self) {
         if self.side_files.check().is_err() {
             let _ = self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
@@ -53,9 +54,9 @@ impl Drop for Journal {
 }
 
 impl Journal {
-    /// Opens the journal in a folder, and makes it if it is not there. A damaged or newer one is left untouched.
+    /// Opens the journal in a folder, and creates it if it is missing. A damaged or newer journal is left untouched.
     ///
-    /// Use `reopen` while this process has it open: closing the file here would drop SQLite's locks.
+    /// Use `reopen` if this process already has the journal open: closing the file here would drop SQLite's locks.
     pub fn open(folder: &Path) -> Result<Self> {
         let open = || {
             squall_os::private_folder().recursive(true).create(folder.join(control::FOLDER))?;
@@ -68,7 +69,7 @@ impl Journal {
         open().map_err(|cause: Cause| cause.at(folder.join(FILE)))
     }
 
-    /// A second connection, for events: its commits are not waited for on disk.
+    /// Opens a second connection, for events. Its commits do not wait for the disk to sync.
     pub fn reopen(&self) -> Result<Self> {
         let reopen = || {
             self.side_files.check()?;
@@ -91,7 +92,7 @@ impl Journal {
     fn connect(folder: &Path) -> Attempt<Self> {
         let db = Connection::open(folder.join(FILE))?;
         db.busy_timeout(BUSY_LIMIT)?;
-        // Until it is known to be sound, not even closing it may write to it.
+        // Until the database is known to be sound, not even closing it may write to it.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         Ok(Self {
             db,
@@ -111,7 +112,7 @@ impl Journal {
         Ok(self)
     }
 
-    /// Whether another process keeps it locked for writing for all of `patience`.
+    /// Whether another process holds the journal's write lock for all of `patience`.
     pub fn is_write_locked(&mut self, patience: Duration) -> bool {
         let _ = self.db.busy_timeout(patience);
         let is_locked = self.db.transaction_with_behavior(TransactionBehavior::Immediate).is_err();
@@ -119,7 +120,7 @@ impl Journal {
         is_locked
     }
 
-    /// Sets the reserve aside again, if there is room. Without room the journal merely has none.
+    /// Recreates the file that reserves disk space. If there is no room, the journal goes on without it.
     fn restore_reserve(&self) {
         let path = self.folder.join(RESERVE);
         if let Ok(mut file) = private_file().create_new(true).open(&path)
@@ -133,7 +134,7 @@ impl Journal {
         self.side_files.check().and_then(|()| query(&self.db)).map_err(|cause| self.explain(cause))
     }
 
-    /// One short transaction, which is tried again with the reserve if the disk is full.
+    /// Runs one short transaction. If the disk is full, it frees the reserved space and tries again.
     fn write<T>(&mut self, mut change: impl FnMut(&Transaction) -> Attempt<T>) -> Result<T> {
         self.side_files
             .check()
@@ -153,9 +154,9 @@ fn transact<T>(db: &mut Connection, change: impl FnOnce(&Transaction) -> Attempt
     Ok(value)
 }
 
-/// The key for a new row: the time in milliseconds, or more if that has been given out.
+/// The key for a new row: the current time in milliseconds, or the next higher key that is unused.
 ///
-/// A plain count would start again in a journal that has lost rows, while their runners still use their keys.
+/// A plain counter would start again in a journal that has lost rows, while their runners still use their keys.
 fn next_key(db: &Connection, table: &str) -> Attempt<i64> {
     let query = "SELECT max(?1, coalesce((SELECT seq + 1 FROM sqlite_sequence WHERE name = ?2), 1))";
     Ok(db.query_row(query, rusqlite::params![now(), table], |row| row.get(0))?)
@@ -176,7 +177,8 @@ fn private_file() -> OpenOptions {
     options
 }
 
-/// Makes the file for its owner alone, or checks that it is a database. SQLite could take a ruined one's log for the truth.
+/// Creates the file with access for its owner only, or checks that an existing one is a database. SQLite could
+/// otherwise trust the write-ahead log of a ruined file.
 fn check_header(path: &Path) -> Attempt<()> {
     const MAGIC: &[u8] = b"SQLite format 3\0";
     match private_file().create_new(true).open(path) {

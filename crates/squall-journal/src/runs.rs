@@ -1,4 +1,4 @@
-//! The record of each run: what it is, who runs it, and how it stands.
+//! The record of each run: what it is, which process runs it, and its status.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use squall_os::ProcessId;
 use crate::error::{Attempt, Cause};
 use crate::{Journal, Lock, Result, next_key, now, timestamp};
 
-/// Runs dropped by one call of `prune`, so that its transaction stays short.
+/// The most runs that `prune` deletes in one transaction, so that each stays short.
 const MOST_PRUNED: u32 = 20;
 
 /// A run's number in this journal. Unlike its id, it is never used again.
@@ -132,12 +132,12 @@ impl Journal {
         Ok(self.read(|db| select(db, "id = ?", &[&id]))?.pop())
     }
 
-    /// The newest first, as is every list of runs.
+    /// All runs, the newest first, as in every list of runs.
     pub fn runs(&self) -> Result<Vec<Run>> {
         self.read(|db| select(db, "true", &[]))
     }
 
-    /// Those that have not ended, or have a lease open.
+    /// The runs that have not ended, or have a lease open.
     pub fn open_runs(&self) -> Result<Vec<Run>> {
         self.read(|db| select(db, "ended_at IS NULL OR key IN (SELECT run FROM leases)", &[]))
     }
@@ -184,7 +184,7 @@ fn from_row(row: &Row) -> Attempt<Run> {
     })
 }
 
-/// An enum as the word by which JSON knows it.
+/// The name of an enum variant, as it is serialised to JSON.
 fn word(value: impl Serialize) -> Option<String> {
     serde_json::to_value(value).ok()?.as_str().map(str::to_owned)
 }

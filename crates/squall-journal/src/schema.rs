@@ -5,7 +5,7 @@ use rusqlite::Connection;
 use crate::error::{Attempt, Cause};
 use crate::{BUSY_LIMIT, Control, transact};
 
-/// Each step takes the schema from the version of its place to the next. A released step never changes.
+/// The schema migrations. The one at index N upgrades version N to N + 1. A released migration never changes.
 const STEPS: [&str; 1] = ["
     CREATE TABLE runs (
         key        INTEGER PRIMARY KEY AUTOINCREMENT, -- never reused: it names the run's lock
@@ -43,14 +43,15 @@ const STEPS: [&str; 1] = ["
 "];
 
 const VERSION: i64 = STEPS.len() as i64;
-/// "SQAL", which tells our file from another program's database.
+/// SQLite's `application_id`, "SQAL", which tells the journal from another program's database.
 const APPLICATION_ID: i64 = 0x5351_414c;
-/// In a larger journal only the tables that an undo needs are checked.
+/// The largest journal, in pages, that is checked in full. In a larger one only the tables that an undo needs are
+/// checked.
 const MOST_PAGES_CHECKED: i64 = 1_000;
 
 pub(crate) fn prepare(db: &mut Connection, control: &Control) -> Attempt<()> {
     if version(db)? < VERSION {
-        // SQLite does not wait its turn to change the journal mode.
+        // SQLite's busy timeout does not cover changing the journal mode, so a file lock is taken.
         let _alone = control.lock_setup(BUSY_LIMIT)?;
         let from = version(db)? as usize;
         db.pragma_update(None, "journal_mode", "WAL")?;

@@ -12,14 +12,14 @@ use squall_os::FileStamp;
 use crate::FILE;
 use crate::error::{Attempt, Cause};
 
-/// How a log begins. The byte after these gives the byte order.
+/// The first bytes of a write-ahead log. The byte after these gives the byte order.
 const LOG_MAGIC: [u8; 3] = [0x37, 0x7f, 0x06];
 
-/// The two files as they were when the journal was opened. The default has nothing to compare them with.
+/// The `-shm` and `-wal` files as they were when the journal was opened. The default checks nothing.
 #[derive(Clone, Default)]
 pub(crate) struct SideFiles {
     index: Option<(PathBuf, FileStamp)>,
-    /// `None` if it had no header, as after a power cut. SQLite then starts it afresh.
+    /// The path of the `-wal` file. `None` if it had no header, as after a power cut; SQLite then starts it afresh.
     log: Option<PathBuf>,
 }
 
@@ -41,12 +41,12 @@ impl SideFiles {
     }
 }
 
-/// The file is not opened, because closing it would drop SQLite's locks on it.
+/// Takes a file's stamp without opening it, because closing it would drop SQLite's locks on it.
 fn stamp(path: &Path) -> Option<FileStamp> {
     fs::metadata(path).ok().as_ref().map(FileStamp::of)
 }
 
-/// An empty log needs no header.
+/// Whether a write-ahead log begins with something other than its header. An empty log needs no header.
 fn lacks_header(log: &Path) -> bool {
     let mut start = [0; LOG_MAGIC.len()];
     File::open(log).and_then(|mut log| log.read_exact(&mut start)).is_ok() && start != LOG_MAGIC

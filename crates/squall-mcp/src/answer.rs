@@ -1,4 +1,4 @@
-//! What a model reads: the command's JSON without its bulk, then the command and what it said.
+//! A tool's answer to the model: the command's JSON without its bulky parts, then the command line and its stderr.
 
 use serde_json::{Value, json};
 use squall_core::exit::Exit;
@@ -30,7 +30,7 @@ impl Answer {
                 (tool.compact)(&mut json);
                 Some(json.to_string()).filter(|text| text.len() <= LARGEST_TEXT)
             }
-            // Bad usage is told on stderr alone.
+            // A usage error is printed only on stderr.
             Some(Err(_)) => {
                 let error = finished.stderr.lines().find_map(|line| line.strip_prefix("error: "));
                 Some(json!({ "error": error.unwrap_or("the command printed no result") }).to_string())
@@ -46,7 +46,7 @@ impl Answer {
                 "help: a grant such as `--yes` is this tool's argument `yes`, if the owner lists it in {VARIABLE}"
             );
         }
-        // A hypothesis that failed is a finding, and no failure of the tool.
+        // A hypothesis that failed is a finding, and not a failure of the tool.
         let has_result = [Exit::Success, Exit::Violated, Exit::Inconclusive].into_iter().any(exited);
         Self {
             is_error: !has_result || data.is_none(),

@@ -11,20 +11,21 @@ use tokio::sync::watch;
 
 const LARGEST_STDOUT: u64 = 128 << 20;
 const LARGEST_STDERR: usize = 8 << 10;
-/// After this the child is killed, and its watchdog undoes the rest.
+/// How long a child gets to roll back. After that it is killed, and its watchdog undoes the rest.
 pub(crate) const ROLLBACK_LIMIT: Duration = Duration::from_secs(60);
-/// Something that the child started may hold its pipes open.
+/// How long the child's pipes are read after it exits. A process that it started may hold them open.
 const PIPE_LIMIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Finished {
-    /// `None` if a signal ended it.
+    /// The child's exit code. `None` if a signal ended it.
     pub(crate) code: Option<i32>,
-    /// `None` if there was too much of it.
+    /// The child's stdout. `None` if it was too large.
     pub(crate) stdout: Option<Vec<u8>>,
     pub(crate) stderr: String,
 }
 
-/// `stderr` always holds the end of what the child has written there.
+/// Runs `squall` with these arguments, and tells it to roll back if `unwanted` completes first. `stderr` always holds
+/// the end of what the child has written there.
 pub(crate) async fn run(
     words: &[String],
     stderr: watch::Sender<Vec<u8>>,
@@ -33,7 +34,7 @@ pub(crate) async fn run(
     let mut command = Command::new(own_binary());
     command.arg(format!("--ends-with={}", std::process::id())).args(words);
     command.env("NO_COLOR", "1").env_remove("CLICOLOR_FORCE");
-    // In a group of its own, it lives to roll back when a client kills ours.
+    // In its own process group, the child survives to roll back when a client kills the server's group.
     in_own_group(command.as_std_mut());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn()?;

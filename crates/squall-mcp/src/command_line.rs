@@ -1,6 +1,7 @@
 //! Turns a tool's arguments into a command line.
 //!
-//! An agent's text stands only behind the `=` of a flag that the table names, or behind `--`. So it never becomes a flag.
+//! An agent's text appears only after the `=` of a flag that the tool table names, or after `--`, so it can never
+//! become a flag.
 
 use std::path::Path;
 
@@ -25,7 +26,7 @@ pub struct CommandLine {
     pub parameter_flags: ParameterFlags,
 }
 
-/// The words that follow `squall`.
+/// Builds the arguments of `squall` for one tool call.
 pub(crate) fn words(
     tool: &Tool,
     given: &Map<String, Value>,
@@ -85,7 +86,8 @@ pub(crate) fn words(
     Ok(words)
 }
 
-/// Also refuses unknown arguments: to ignore one, such as a wish for a dry run, could inject a fault.
+/// The grant flags for a tool call. It also refuses unknown arguments, since ignoring one, such as a request for a dry
+/// run, could inject a fault.
 fn grant_flags(tool: &Tool, given: &Map<String, Value>, gate: &Gate) -> Result<Vec<String>> {
     let mut flags = Vec::new();
     for (key, value) in given.iter().filter(|(_, value)| is_given(value)) {
@@ -112,7 +114,7 @@ fn dashed(name: &str) -> String {
     name.replace('_', "-")
 }
 
-/// Some clients send every argument, and leave the unused ones blank.
+/// Whether an argument has a value. Some clients send every argument, and leave the unused ones blank.
 fn is_given(value: &Value) -> bool {
     !(value.is_null() || *value == false || *value == "")
 }

@@ -16,7 +16,7 @@ pub struct GrantFlag {
 
 pub(crate) struct Gate {
     pub(crate) grants: Vec<GrantFlag>,
-    /// The names that the server's owner has listed.
+    /// The names of the grants that the server's owner has allowed.
     allowed: Vec<String>,
 }
 

@@ -32,7 +32,8 @@ use super::tools::{Acts, TOOLS, Tool};
 const INSTRUCTIONS: &str = "Squall breaks a system on purpose, and judges whether it coped. Start with \
     create_scenario or hub_import, edit the file, then call validate_scenario, run_test and, unless the \
     verdict is held, diagnose_failure. Faults are real, and are always rolled back.";
-/// For calls that inject, and again for the others, so that `destroy` never waits for a run.
+/// The limit on concurrent calls. Calls that inject faults and all other calls are counted separately, so that
+/// `destroy` never waits for a run.
 const CALLS_AT_ONCE: u32 = 4;
 const TURN_LIMIT: Duration = Duration::from_secs(10);
 const INJECTING_LIMIT: Duration = Duration::from_secs(2 * 3600);
@@ -85,7 +86,7 @@ pub async fn serve(
         _ = signals.wait_for(Option::is_some) => Ok(Exit::Interrupted),
     };
     server.is_closing.send_replace(true);
-    // Every turn is free once every run has rolled back.
+    // All permits are free once every run has rolled back.
     let _ = timeout(child::ROLLBACK_LIMIT, server.injecting.acquire_many(CALLS_AT_ONCE)).await;
     // The SDK takes an error in reading for the end of the input.
     let is_too_long = line_length.load(Ordering::Relaxed) > LONGEST_MESSAGE;
@@ -97,11 +98,12 @@ pub async fn serve(
     outcome.map_err(|why| Failure::error(format!("the MCP session failed: {why}")))
 }
 
-/// Stdin, whose end starts the rollbacks at once. The SDK would first wait for the calls to finish.
+/// A wrapper of stdin that starts the rollbacks as soon as the input ends. The SDK would first wait for the calls to
+/// finish.
 struct Input {
     stdin: Stdin,
     is_closing: watch::Sender<bool>,
-    /// Of the line that is being read, which the SDK would keep however long it grew.
+    /// The length of the line being read. The SDK would buffer a line however long it grew.
     line_length: Arc<AtomicUsize>,
 }
 
@@ -165,7 +167,7 @@ impl Server {
     }
 }
 
-/// Counts seconds, each with the command's latest line.
+/// Sends a progress notification every second, with the elapsed time and the command's latest line of stderr.
 async fn report_progress(context: &RequestContext<RoleServer>, said: watch::Receiver<Vec<u8>>) -> Infallible {
     let Some(token) = context.meta.get_progress_token() else { return std::future::pending().await };
     let mut seconds = 0.0;

@@ -42,9 +42,9 @@ pub(crate) enum Form {
     /// A comma-separated list, with this flag once for each item.
     Each(&'static str),
     Operand,
-    /// The operand of this other command, which then runs instead.
+    /// If given, this other subcommand runs instead, with the argument as its operand.
     OperandOf(&'static str),
-    /// A fault kind, as subcommands.
+    /// A fault kind, written as subcommands.
     Kind,
     /// The parameters of the `Kind` before it.
     Params,

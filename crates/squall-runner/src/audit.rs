@@ -20,7 +20,7 @@ pub(crate) struct AuditLog {
 }
 
 impl AuditLog {
-    /// Opened before the run, so that nothing is injected which could not be put on record.
+    /// Opens the log. This is done before a run, so that nothing is injected which could not be recorded.
     pub(crate) fn open(home: &Home) -> Result<Self> {
         let path = home.path().join("audit.log");
         let file = squall_os::private_file().append(true).create(true).open(&path);

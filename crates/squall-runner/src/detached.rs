@@ -1,7 +1,7 @@
-//! Work that goes on after its command has returned: a created fault, or a prepared proxy.
+//! Background jobs that go on after their command has returned: a created fault, or a prepared proxy.
 //!
-//! The command starts `squall hold` in a session of its own, hands it the job on stdin, where other
-//! users cannot see it, and reads how it goes from its stdout.
+//! The command starts `squall hold` in a session of its own, hands it the job on stdin, where other users cannot see
+//! it, and reads the outcome from its stdout.
 
 use std::io::{self, Read, Write};
 use std::time::Duration;
@@ -17,10 +17,10 @@ use crate::failure::{Failure, Result};
 use crate::home::Home;
 
 const LARGEST_MESSAGE: u64 = 8 << 20;
-/// Longer than the engine lets a fault take to start and to be undone again.
+/// How long the command waits for the answer. It is longer than the engine lets a fault take to start and be undone.
 const START_LIMIT: Duration = Duration::from_secs(1_500);
 
-/// The one answer that the command waits for. A success says what the job has done that cannot be undone.
+/// The one answer that the command waits for. A success lists the job's changes that cannot be undone.
 type Answer = Result<Vec<String>, Failure>;
 
 /// Starts `squall hold NAME` with the job, and returns when that has answered.
@@ -28,7 +28,7 @@ pub async fn start(name: &str, job: &impl Serialize, home: &Home) -> Result<Vec<
     let exchange = async {
         let mut command = own_command("hold");
         detach(&mut command).arg(name).env("SQUALL_HOME", home.path());
-        // It has another working folder, from which a relative path would lead elsewhere.
+        // The child has another working folder, so it is given absolute kubeconfig paths.
         let kubeconfig = std::env::join_paths(squall_k8s::kubeconfig_files()).ok();
         let is_set = crate::home::variable("KUBECONFIG").is_some();
         command
@@ -50,7 +50,7 @@ pub async fn start(name: &str, job: &impl Serialize, home: &Home) -> Result<Vec<
     })?
 }
 
-/// Tells the command that all is well. False if it is no longer listening.
+/// Tells the waiting command that the job has started. Returns false if the command is no longer listening.
 pub fn confirm(lasting: Vec<String>) -> bool {
     answer(&Ok(lasting))
 }
@@ -59,7 +59,7 @@ fn answer(answer: &Answer) -> bool {
     serde_json::to_string(answer).is_ok_and(|line| writeln!(io::stdout(), "{line}").is_ok())
 }
 
-/// In the background process: reads the job, does `work` with it, and answers if that has not been done yet.
+/// The body of the background process: reads the job, runs `work` on it, and reports the result to the command.
 pub async fn hold<Job: DeserializeOwned>(work: impl AsyncFnOnce(Job) -> Answer) -> Result<Exit> {
     let job = serde_json::from_reader(io::stdin().take(LARGEST_MESSAGE));
     let held = work(job.map_err(|_| Failure::refused("`hold` is started by `create` and `prepare`"))?).await;

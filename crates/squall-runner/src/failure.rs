@@ -33,7 +33,7 @@ impl Failure {
         Error::refused(message).into()
     }
 
-    /// `action` is a verb such as "read".
+    /// A failure of a file operation on `path`. `action` is a verb such as "read".
     pub fn io(action: &str, path: &Path, error: &io::Error) -> Self {
         Self::error(format!("cannot {action} {}: {}", path.display(), squall_os::error_text(error)))
     }

@@ -55,7 +55,7 @@ pub async fn resume(grants: &Grants) -> Result<Resumed> {
 }
 
 async fn halt_here(invocation: &Invocation) -> Result<(Vec<RunStatus>, Exit)> {
-    // The halt is marked first, and without the journal, since every runner looks for the mark by itself.
+    // The halt marker is written first, without the journal, since every runner looks for the marker itself.
     let home = Home::open()?;
     let halted =
         Control::new(home.path()).halt().map_err(|error| Failure::io("mark as halted", home.path(), &error));
@@ -94,7 +94,7 @@ struct Namespaces {
 }
 
 impl Namespaces {
-    /// One namespace that fails does not keep the others from being tried.
+    /// Applies `act` to each granted namespace. One that fails does not keep the others from being tried.
     async fn of(verb: &str, grants: &Grants, act: impl AsyncFn(&str) -> Result<bool, Error>) -> Self {
         let mut all = Self::default();
         for namespace in &grants.namespaces {
@@ -112,7 +112,7 @@ impl Namespaces {
         self.reached.iter().map(|(name, _)| name.clone()).collect()
     }
 
-    /// Fails unless every namespace was reached. `done` says what has happened all the same.
+    /// Fails unless every namespace was reached. `done` begins the help, which lists where the action did succeed.
     fn complete(&self, done: &str, exit: Exit) -> Result<()> {
         let Some(worst) = self.failures.iter().map(|failure| failure.exit).max() else { return Ok(()) };
         let messages: Vec<String> = self.failures.iter().map(Failure::to_string).collect();

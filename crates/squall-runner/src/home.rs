@@ -11,13 +11,13 @@ const HELP: &str = "set SQUALL_HOME to a folder that you can write to";
 pub struct Home(PathBuf);
 
 impl Home {
-    /// Where it is, or would be.
+    /// The path of the state folder, whether or not it exists.
     pub fn locate() -> Result<PathBuf> {
         let folder = variable("SQUALL_HOME").map(PathBuf::from).or_else(platform_folder);
         folder.ok_or_else(|| Failure::error("there is no home folder to keep state in").help(HELP))
     }
 
-    /// Makes the folder, for its owner alone, if it is not there.
+    /// Opens the state folder, and creates it with access for its owner only if it is missing.
     pub fn open() -> Result<Self> {
         let folder = Self::locate()?;
         let made =
@@ -36,7 +36,7 @@ fn platform_folder() -> Option<PathBuf> {
     Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("squall"))
 }
 
-/// One of our variables, or its fall-back. An empty one counts as unset.
+/// Reads one of Squall's environment variables, or its compatibility fall-back. An empty one counts as unset.
 pub fn variable(name: &str) -> Option<OsString> {
     squall_os::os_variable(name).or_else(|| squall_os::os_variable(&squall_compat::fallback_variable(name)?))
 }

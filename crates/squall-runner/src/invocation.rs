@@ -1,4 +1,5 @@
-//! What holds for one whole invocation of Squall: the kinds it knows, how far it trusts its caller, and who listens.
+//! The context of one invocation of Squall: the fault kinds it knows, how far it trusts its caller, and where its
+//! notices go.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -25,7 +26,8 @@ impl Trust {
         self != Self::Person
     }
 
-    /// Secrets are kept from an untrusted caller, unless a command of theirs could read them anyway.
+    /// Whether the caller may read secrets. An untrusted caller may not, unless it can run commands that could read
+    /// them anyway.
     pub fn may_read_secrets(self) -> bool {
         self != Self::Untrusted
     }
@@ -41,12 +43,13 @@ pub struct Invocation {
     listener: Listener,
     /// Looks up `${env:NAME}` for a scenario, as far as `trust` allows.
     pub(crate) variables: Variables,
-    /// The namespaces whose hidden halt has been reported.
+    /// The namespaces already reported as having a halt state that this process may not read.
     hidden_halts: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Invocation {
-    /// `listener` hears every notice. It may be called from any thread, and must not wait for long.
+    /// Creates an invocation whose notices go to `listener`, which may be called from any thread and must not block for
+    /// long.
     pub fn new(
         kinds: Registry,
         trust: Trust,
@@ -77,12 +80,13 @@ impl Invocation {
         self.pass_on(&notice);
     }
 
-    /// Like `tell`, for a notice that another listener has heard.
+    /// Like `tell`, for forwarding a notice that another listener has received.
     pub fn pass_on(&self, notice: &Notice<'_>) {
         (self.listener)(notice);
     }
 
-    /// Reports that a halt in the namespace cannot be seen, once however many runs this invocation makes.
+    /// Warns that the namespace's halt state cannot be read. It warns only once, however many runs this invocation
+    /// makes.
     pub fn tell_of_hidden_halt(&self, namespace: &str) {
         if self.hidden_halts.lock().unwrap_or_else(PoisonError::into_inner).insert(namespace.to_owned()) {
             self.tell(Notice::HaltHidden { namespace });

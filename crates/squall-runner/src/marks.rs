@@ -1,4 +1,5 @@
-//! Reports a sweep of the changes that dead runs have marked in a cluster. No journal here has a record of them.
+//! Reports the cleanup of changes that dead runs left marked on cluster objects. The local journal has no record of
+//! them.
 
 use squall_core::exit::Exit;
 use squall_core::failed;
@@ -8,7 +9,7 @@ use crate::invocation::Invocation;
 use crate::notice::Notice;
 use crate::store::{Change, Cleanup, Stuck};
 
-/// Tells what was undone and what remains. A list that could not be read is an error, unless `is_tolerated`.
+/// Reports what was undone and what remains. A failure to list objects is an error, unless `is_tolerated` accepts it.
 pub fn tell(
     invocation: &Invocation,
     SweepResult { marks, unsearched }: SweepResult,

@@ -1,4 +1,4 @@
-//! The events that a person should hear of while a command works. The terminal and the daemon's log both show them.
+//! The notices shown to the user while a command works. The terminal and the daemon's log both show them.
 
 use std::fmt;
 use std::path::Path;
@@ -50,7 +50,7 @@ pub enum Notice<'a> {
     WaitingForKilledRunner {
         run: &'a str,
     },
-    /// This process takes its container down with it, and with that the watchdog.
+    /// This process's container stops when the process does, so the watchdog cannot outlive it.
     WatchdogCannotOutlive,
     /// This process may not read whether the namespace is halted.
     HaltHidden {
@@ -60,7 +60,8 @@ pub enum Notice<'a> {
         name: &'a str,
         seed: u64,
     },
-    /// `label` names the trial's faults or value. `time_left` is an estimate, and `None` after the last trial.
+    /// A trial has ended. `label` names its faults or value. `time_left` is an estimate, and `None` after the last
+    /// trial.
     TrialEnded {
         number: usize,
         label: &'a str,
@@ -101,7 +102,7 @@ impl Notice<'_> {
     }
 }
 
-/// The text of an `Info` is safe to print as it is. That of the other levels may hold control characters.
+/// The text of an `Info` notice is safe to print as it is. That of the other levels may hold control characters.
 impl fmt::Display for Notice<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
@@ -164,7 +165,7 @@ impl fmt::Display for Notice<'_> {
     }
 }
 
-/// What a run has left behind, and the two ways to be rid of it.
+/// The error for a change that a run left behind, with help on how to undo it or drop its record.
 fn left_behind(run: &str, Leftover { change, error, by_hand }: &Leftover) -> Error {
     failed!("{change}: {error}")
         .with_help(format!(

@@ -1,4 +1,4 @@
-//! Refuses a flag that names a place in which nothing acts.
+//! Refuses a flag that names a cluster, pods or a container when no fault acts there.
 //!
 //! Whoever passed it meant a fault to act there, and the fault would act on this machine instead.
 
@@ -18,7 +18,7 @@ pub fn check_places(loaded: &[Loaded], grants: &Grants) -> Result<()> {
     let has_cluster = scenarios().any(|each| each.experiment.uses_cluster());
     let is_in_pods = has_fault(|fault| fault.scope.pods.is_some());
     let is_outside = has_fault(|fault| !fault.fault.declaration().uses_cluster);
-    // The chart passes its own image, whatever its scenarios are.
+    // The Helm chart always passes its own image, whatever its scenarios are.
     let has_agent_image = grants
         .agent_image
         .as_deref()

@@ -5,7 +5,8 @@ use tokio::sync::watch;
 
 use crate::failure::{Failure, Result};
 
-/// Holds the first signal's name. Later ones change nothing: a rollback is never cut short.
+/// Installs the signal handlers. The channel gets the first signal's name; later signals change nothing, so a rollback
+/// is never cut short.
 pub fn listen() -> Result<watch::Receiver<Option<String>>> {
     Ok(channel()?.subscribe())
 }
@@ -30,7 +31,7 @@ pub(crate) fn channel() -> Result<watch::Sender<Option<String>>> {
         use tokio::signal::unix::{SignalKind, signal};
         relay!("SIGINT", signal(SignalKind::interrupt()));
         relay!("SIGTERM", signal(SignalKind::terminate()));
-        // A handler would cancel `nohup`, for the commands that we start as well.
+        // Handling an ignored SIGHUP would defeat `nohup`, for Squall's child commands as well.
         if !squall_os::is_ignored(squall_os::Signal::HUP) {
             relay!("SIGHUP", signal(SignalKind::hangup()));
         }

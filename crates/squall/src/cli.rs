@@ -65,7 +65,7 @@ pub(crate) struct Parsed {
     pub(crate) command: Command,
     pub(crate) format: Format,
     pub(crate) trust: Trust,
-    /// The process with whose end this one rolls back and exits.
+    /// The process whose exit makes this one roll back and exit.
     pub(crate) ends_with: Option<ProcessId>,
 }
 
@@ -210,7 +210,7 @@ pub(crate) fn grammar() -> clap::Command {
     Cli::command()
 }
 
-/// The error is the exit code, after the help or the usage error has been printed.
+/// Parses the command line. On an error or `--help`, it prints the message and returns the exit code as `Err`.
 pub(crate) fn parse(args: Vec<OsString>) -> Result<Parsed, Exit> {
     let (cli, matches) = read(args.clone()).map_err(|error| {
         let printed = error.print();
@@ -225,7 +225,7 @@ pub(crate) fn parse(args: Vec<OsString>) -> Result<Parsed, Exit> {
     resolve(cli, &matches).map_err(|failure| output.failure(&failure))
 }
 
-/// For a command line that nobody typed, so that its usage would not help.
+/// Parses a command line that Squall built itself. Errors leave out the usage text, since nobody typed the command.
 pub(crate) fn try_parse(args: Vec<OsString>) -> CommandResult<Parsed> {
     let (cli, matches) = read(args).map_err(|error| {
         let text = error.render().to_string();
@@ -236,7 +236,7 @@ pub(crate) fn try_parse(args: Vec<OsString>) -> CommandResult<Parsed> {
 
 fn read(args: Vec<OsString>) -> Result<(Cli, ArgMatches), clap::Error> {
     let grammar = grammar();
-    // The command at hand comes first: `--markdown` takes a path in one, and nothing in another.
+    // The chosen subcommand is asked first: `--markdown` takes a path in one command, and no value in another.
     let chosen = args.iter().skip(1).find_map(|arg| grammar.find_subcommand(arg));
     let args = squall_compat::translate_flags(args, |name| {
         chosen.into_iter().chain([&grammar]).find_map(|command| takes_value(command, name))
@@ -265,7 +265,7 @@ fn resolve(cli: Cli, matches: &ArgMatches) -> CommandResult<Parsed> {
     })
 }
 
-/// `None` if no command has such a flag.
+/// Whether the flag `name` takes a value. `None` if no command has such a flag.
 fn takes_value(command: &clap::Command, name: &str) -> Option<bool> {
     if matches!(name, "help" | "version") {
         return Some(false);

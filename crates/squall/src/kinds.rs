@@ -10,7 +10,8 @@ use squall_runner::home::Home;
 use crate::flags::GrantFlags;
 use crate::output;
 
-/// The flags of `create` besides the grants. Its grammar cannot be asked, because it is made from the registry.
+/// The flags of `create` besides the grants. They are listed here because its grammar is built from the registry, and
+/// so is not available while plugins are read.
 const CREATE_FLAGS: [&str; 12] = [
     "async",
     "dry-run",
@@ -48,7 +49,8 @@ fn built_in() -> Registry {
     squall_k8s::register(squall_k8s::with_pod_agent(squall_faults::registry()))
 }
 
-/// Found without the parser, which stops at the name of a skipped kind, just when the reason is wanted.
+/// The subcommand's name. It is found without the parser, which fails on the name of a skipped plugin's kind, just when
+/// the warning about that plugin is needed.
 fn command_word() -> Option<String> {
     let is_option =
         |word: &str| word.starts_with('-') || matches!(word, "text" | "json") || word.parse::<u32>().is_ok();

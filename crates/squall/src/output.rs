@@ -1,7 +1,7 @@
 //! Data goes to stdout; progress, warnings and notices go to stderr.
 //!
-//! A write that fails never stops a command, which may have a rollback to finish. Lost data makes its exit an error,
-//! unless the reader closed the pipe, as `head` does.
+//! A write that fails never stops a command, which may have a rollback to finish. But if data was lost the command
+//! exits with an error, unless the reader closed the pipe, as `head` does.
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
@@ -19,7 +19,7 @@ pub(crate) type CommandResult<T = Exit> = Result<T, Failure>;
 static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 static IS_MUTED: AtomicBool = AtomicBool::new(false);
 
-/// Drops notices, warnings and errors, or stops doing so.
+/// Turns the printing of notices, warnings and errors off or on.
 pub(crate) fn mute(is_muted: bool) {
     IS_MUTED.store(is_muted, Ordering::Relaxed);
 }
@@ -53,14 +53,14 @@ impl Output {
         self.json(json);
     }
 
-    /// Printed only with `--output text`.
+    /// Prints `text`, but only with `--output text`.
     pub(crate) fn text(self, text: &str) {
         if self.format == Format::Text {
             line(text.trim_end_matches('\n'));
         }
     }
 
-    /// Printed only with `--output json`.
+    /// Prints `json`, but only with `--output json`.
     pub(crate) fn json(self, json: &impl Serialize) {
         if self.format == Format::Json {
             print_json(json);
@@ -79,14 +79,14 @@ pub(crate) fn line(text: &str) {
     note_failure(writeln!(anstream::stdout(), "{text}"));
 }
 
-/// Takes the outcome of a write to stdout.
+/// Remembers a failed write to stdout for `conclude`. A closed pipe does not count.
 pub(crate) fn note_failure(written: io::Result<()>) {
     if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
         let _ = STDOUT_ERROR.set(error);
     }
 }
 
-/// The exit of a command that has ended with `exit`, given whether all its output was written.
+/// The final exit code of a command: `exit`, raised to an error if some of its output could not be written.
 pub(crate) fn conclude(exit: Exit) -> Exit {
     let Some(failure) = STDOUT_ERROR.get() else { return exit };
     error(&format!("cannot write to stdout: {}", squall_os::error_text(failure)));

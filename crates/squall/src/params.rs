@@ -6,17 +6,17 @@ use squall_core::fault::KindEntry;
 
 #[derive(Serialize)]
 pub(crate) struct Param {
-    /// With dots for those inside a map, as in `match.path`.
+    /// The parameter's name, with dots for one inside a map, as in `match.path`.
     pub(crate) name: String,
-    /// Such as `duration`.
+    /// The type of the parameter's value, such as `duration`.
     #[serde(rename = "type")]
     pub(crate) value: String,
     pub(crate) required: bool,
     pub(crate) description: String,
-    /// It has no `create` flag.
+    /// Whether the parameter can be set only in a file, because it has no `create` flag.
     #[serde(skip)]
     pub(crate) is_file_only: bool,
-    /// It takes one value or a list, and its flag can be repeated or take several with commas.
+    /// Whether the parameter takes a list. Its flag can then be repeated, or take several values with commas.
     #[serde(skip)]
     pub(crate) is_repeatable: bool,
 }

@@ -13,10 +13,10 @@ use serde::Serialize;
 use crate::secrets::{Redactor, mask_source};
 use crate::words::printable;
 
-/// Past this many, further problems are only counted.
+/// The most diagnostics that are kept. Further problems are only counted.
 const MOST_DIAGNOSTICS: usize = 100;
 
-/// A value that is wrong in itself, wherever it stands.
+/// Why a value is invalid and how to fix it, without a position in the file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}\n{help}")]
 pub struct Invalid {
@@ -30,7 +30,7 @@ impl Invalid {
     }
 }
 
-/// Something wrong with a map whose values are each right. `key` is where to point, if it is there.
+/// A problem with a map as a whole, although each value is valid. The error points at `key` if the map has it.
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub key: &'static str,
@@ -57,7 +57,8 @@ pub enum Origin {
 }
 
 impl Origin {
-    /// The folder of the base that it is in, if that differs from the folder of the file that is being read.
+    /// The folder of the extended file that the value came from. `None` for any other origin, or if that folder is the
+    /// same as that of the file being read.
     pub fn folder(&self) -> Option<&Path> {
         match self {
             Self::Base(base, _) => base.folder.as_deref(),
@@ -76,7 +77,7 @@ pub struct Base {
     pub source: Source,
     /// Its folder as an absolute path. `None` if that is also the folder of the file that is being read.
     pub folder: Option<PathBuf>,
-    /// An untrusted file chose it, so no error may quote it.
+    /// Whether an untrusted scenario named this file, in which case no error may quote its contents.
     pub is_concealed: bool,
 }
 
@@ -141,7 +142,8 @@ impl Diagnostic {
         }
     }
 
-    /// `source` is the file that was being read. A problem in one of its bases is placed in that base.
+    /// Works out the file, line and column. `source` is the file being read; a problem in a file that it extends is
+    /// located in that file.
     pub fn locate(&self, source: &Source) -> Located {
         let (source, span) = self.place(source);
         let before = span.clone().map(|span| &source.text[..span.start]);
@@ -156,7 +158,7 @@ impl Diagnostic {
             },
             help: self.help.clone(),
         };
-        // The reader cannot see these, so the message alone would make no sense.
+        // Pasted characters may be invisible to the reader, so the help names them.
         let marked = span.map_or("", |span| &source.text[span]);
         let pasted = pasted::fence(marked, |_, _| !self.origin.is_concealed())
             .or_else(|| [marked, &self.message, &self.help].into_iter().find_map(pasted::invisible_space));
@@ -264,7 +266,7 @@ impl Diagnostics {
         }
     }
 
-    /// In the order of the file, and then of each of its bases.
+    /// The diagnostics sorted by position: first those in the file itself, then those in each file that it extends.
     pub fn into_sorted(mut self) -> Vec<Diagnostic> {
         self.list.sort_by_cached_key(|diagnostic| match &diagnostic.origin {
             Origin::File(span) => (0, String::new(), span.start),

@@ -30,7 +30,7 @@ pub(crate) fn is_invisible(c: char) -> bool {
     has_no_width(c) || (c.is_whitespace() && !c.is_ascii())
 }
 
-/// The first space that YAML does not take for one.
+/// Finds the first Unicode space or zero-width character that YAML does not treat as white space.
 pub(crate) fn invisible_space(text: &str) -> Option<Pasted> {
     let (at, c) = text.char_indices().find(|(_, c)| is_invisible(*c))?;
     let (name, help) = match c {
@@ -61,7 +61,7 @@ pub(crate) fn cause_of_error(text: &str, at: usize, error_in: fn(&str) -> Option
         return Some(fence);
     }
     invisible_space(text)?;
-    // One without a width may stand for a space, or for nothing.
+    // A zero-width character may have replaced a space or been inserted, so both repairs are tried.
     let cleaned = ["", " "].map(|gap| text.replace(has_no_width, gap).replace(is_invisible, " "));
     let line = text[..at].matches('\n').count();
     if cleaned.iter().all(|cleaned| error_in(cleaned).is_some_and(|other| other <= line)) {

@@ -95,7 +95,7 @@ struct Error {
     text: String,
     at: Option<(*const Node, Origin)>,
     is_missing_key: bool,
-    /// A key with no value, whose type has no use for that. It is read as absent.
+    /// Whether the key has no value and its type does not accept null. Such a key is read as absent.
     is_empty_field: bool,
     is_unresolved: bool,
 }
@@ -121,7 +121,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Gives an error this node as its place, unless it has one from further in.
+    /// Sets an error's position to this node, unless a nested node has already set it.
     fn locate<T>(self, result: Result<T, Error>) -> Result<T, Error> {
         result.map_err(|mut error| {
             if error.at.is_none() {

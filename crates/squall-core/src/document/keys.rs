@@ -44,17 +44,19 @@ pub fn properties_of(schema: &Json) -> Option<&Map<String, Json>> {
     branch_with(schema, "properties")?["properties"].as_object()
 }
 
-/// How to treat the keys that are not read.
+/// How to report keys that the schema does not know.
 #[derive(Clone, Copy)]
 pub(crate) struct Strays<'a> {
-    /// For one that does no harm. A misspelt or misplaced key is always an error.
+    /// The severity of a harmless unknown key. A misspelt or misplaced key is always an error.
     pub(crate) severity: Severity,
     /// Gets the parent's key and an unknown entry, and says where the entry belongs if it may not be ignored.
     pub(crate) misplaced: &'a dyn Fn(&str, &Entry) -> Option<String>,
 }
 
-/// `owner` and `noun` word the messages, as in "`http.latency` has no parameter `dealy`".
-/// `parent` is the key that the node stands under.
+/// Reports every key of `node` that `schema` does not know, and every required key that is missing.
+///
+/// `owner` and `noun` word the messages, as in "`http.latency` has no parameter `dealy`". `parent` is the key that
+/// holds the node.
 pub(crate) fn check_keys(
     node: &Node,
     schema: &Json,
@@ -91,7 +93,7 @@ pub(crate) fn check_keys(
                     check_keys(&entry.node, inner, (&entry.key, &quote(&entry.key), "key"), strays, found);
                     continue;
                 }
-                // Telling whether a key does harm takes time, so a file may not have any number of them.
+                // Classifying an unknown key is slow, so the number of them is limited.
                 if found.is_full() {
                     return found.error(&entry.key_origin, "there are too many unknown keys", "remove them");
                 }
@@ -123,7 +125,8 @@ pub(crate) fn check_keys(
     }
 }
 
-/// An empty list or map means what it says, but an empty single value would silently become its default.
+/// Whether a key with this schema must not be left empty. An empty list or map is meaningful, but an empty scalar would
+/// silently become its default.
 fn needs_a_value(schema: &Json) -> bool {
     let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
     let is_anything = ["type", "anyOf", "enum"].iter().all(|keyword| schema.get(keyword).is_none());

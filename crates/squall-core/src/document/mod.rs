@@ -21,7 +21,7 @@ use crate::secrets::{MASK, Redactor, Text, is_secret_key, mask_text, public_url}
 
 #[derive(Clone, Debug, Default)]
 pub struct Node {
-    /// For a list or map under a key, this is the key's.
+    /// Where the value was written. For a list or map under a key, this is the position of the key.
     pub origin: Origin,
     pub value: Value,
 }
@@ -46,7 +46,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// At the top level, such a key is the author's own, and usually holds anchors.
+    /// Whether the key begins with `x-`. At the top level such keys are free for the author's use, usually for anchors.
     pub fn is_extension(&self) -> bool {
         self.key.starts_with("x-")
     }
@@ -170,7 +170,7 @@ impl Node {
         }
     }
 
-    /// As JSON that is safe to show: as written, with secrets masked.
+    /// The tree as JSON that is safe to show: `${env:…}` is not expanded, and secrets are masked.
     pub fn to_public_json(&self) -> Json {
         match &self.value {
             Value::Null => Json::Null,

@@ -8,21 +8,21 @@ use super::{Node, Value};
 use crate::diagnostic::Origin;
 use crate::secrets::{holds_secret, is_secret_flag, names_a_secret};
 
-/// The keys under these are labels that select something, whatever they are called.
+/// Keys that hold label selectors. A label is not a secret, whatever its name.
 const LABELS: [&str; 2] = ["labels", "nodeLabels"];
-/// In the PromQL under these, `name="value"` selects series.
+/// Keys that hold PromQL, in which `name="value"` selects series and is not a secret.
 const QUERIES: [&str; 2] = ["query", "queries"];
 
 /// What the keys and flags around a value say about it.
 #[derive(Clone, Copy, Default)]
 struct Place {
-    /// One of them calls it a secret.
+    /// Whether an enclosing key or a preceding flag has a name that marks the value as a secret.
     is_marked: bool,
     is_query: bool,
 }
 
 impl Node {
-    /// Where a secret stands in the text itself. One that comes from `${env:NAME}` does not.
+    /// The positions of secrets that are written literally in the document, and not taken from `${env:NAME}`.
     pub fn written_secrets(&self) -> Vec<&Origin> {
         let mut found = Vec::new();
         visit(self, Place::default(), &mut found);
@@ -65,8 +65,8 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is constant")
 }
 
-/// Whether the text has more to it than variables without defaults, the `name=` before one, and a scheme
-/// such as `Bearer `.
+/// Whether the text contains a literal value. Variables without defaults, a `name=` before one, and a scheme such as
+/// `Bearer ` do not count.
 fn is_written_out(text: &str) -> bool {
     static REFERENCES: LazyLock<Regex> = LazyLock::new(|| {
         let scheme = "(?i-u:bearer|basic|token|digest|negotiate|oauth|api-?key|bot)";
@@ -109,7 +109,7 @@ fn has_secret_field(body: &str) -> bool {
             .any(|[name, value]| names_a_secret(name) && is_text_written_out(value.trim_matches(['"', '\''])))
 }
 
-/// A command may quote one of the shell's variables, which is no secret itself.
+/// Like `is_written_out`, but a shell variable such as `$TOKEN` does not count as a literal value either.
 fn is_text_written_out(text: &str) -> bool {
     let is_variable = text.strip_prefix('$').is_some_and(|name| {
         name.trim_matches(['{', '}'])

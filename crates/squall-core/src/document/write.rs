@@ -5,11 +5,11 @@ use serde_json::Value as Json;
 use super::{Entry, Node, Value};
 use crate::diagnostic::Origin;
 
-/// Words that some reader takes for other than text.
+/// Words that some YAML parsers read as a boolean or null unless they are quoted.
 const KEYWORDS: [&str; 9] = ["true", "false", "null", "yes", "no", "on", "off", "y", "n"];
 
 impl Node {
-    /// Every string stays a string. Keys without a value are left out.
+    /// Builds a tree from JSON. Every string stays a string, and keys whose value is null are left out.
     pub fn from_json(json: &Json) -> Self {
         let value = match json {
             Json::Null => Value::Null,
@@ -28,7 +28,7 @@ impl Node {
         Self { origin: Origin::Unknown, value }
     }
 
-    /// As it was written, so with any secret that was written out.
+    /// The tree as JSON, exactly as written. Literal secrets are not masked.
     pub fn to_json(&self) -> Json {
         match &self.value {
             Value::Null => Json::Null,
@@ -45,7 +45,7 @@ impl Node {
         }
     }
 
-    /// One document, as it was written but for its comments and anchors.
+    /// The tree as one YAML document, without the original comments and anchors.
     pub fn to_yaml(&self) -> String {
         format!("{}\n", block(self, 0).trim_start())
     }
@@ -71,7 +71,7 @@ fn block(node: &Node, depth: usize) -> String {
     }
 }
 
-/// `is_text` keeps it from being read as a number, a date or the like.
+/// Formats a scalar, with quotes if needed. `is_text` keeps it from being read back as a number, a date or the like.
 fn scalar(text: &str, is_text: bool) -> String {
     let can_stand_bare = text
         .strip_prefix('-')

@@ -12,7 +12,7 @@ use crate::words::quote;
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 32;
-/// These two count what aliases expand to, which is how a small file can exhaust memory.
+/// The limits on nodes and text apply after aliases are expanded, since aliases let a small file exhaust memory.
 const MAX_NODES: usize = 100_000;
 const MAX_TEXT_BYTES: usize = 4 << 20;
 

@@ -13,7 +13,7 @@ type Targets = Vec<Box<dyn Any + Send>>;
 pub(crate) struct Combined {
     /// In the order in which they start.
     pub(crate) parts: Vec<Arc<dyn Fault>>,
-    /// The part that gives the fault its kind, its intensity and its effect.
+    /// The index of the part that gives the fault its kind, its intensity and its effect.
     pub(crate) main: usize,
 }
 
@@ -56,7 +56,7 @@ impl Fault for Combined {
     }
 }
 
-/// The main part comes first.
+/// The running parts of a combined fault, with the main part first.
 struct ActiveParts(Vec<Box<dyn Active>>);
 
 #[async_trait]

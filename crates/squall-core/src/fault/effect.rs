@@ -10,12 +10,12 @@ use crate::units::optional_nanos;
 #[serde(rename_all = "camelCase")]
 pub struct Effect {
     pub landed: bool,
-    /// The system refused it, as a disruption budget does. `allowNoEffect` does not excuse that.
+    /// Whether the system refused the fault, as a disruption budget does. `allowNoEffect` does not excuse that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub blocked: bool,
     pub evidence: Evidence,
     pub requested: f64,
-    /// Observed, never copied from the request.
+    /// The amount that was observed, in `unit`. It is never copied from `requested`.
     pub measured: f64,
     pub unit: String,
     /// How the fault slows single requests, if it is measured that way.
@@ -24,10 +24,10 @@ pub struct Effect {
     /// How many requests or connections it touched, or pods it removed, for kinds that count them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub touched: Option<u64>,
-    /// The callers that left while it made them wait.
+    /// The callers that disconnected while the fault made them wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gave_up: Option<GaveUp>,
-    /// From the act until the workload that it struck was seen Ready again.
+    /// The time from injection until the targeted workload was seen Ready again.
     #[serde(
         rename = "readyAfter_ns",
         default,
@@ -35,13 +35,13 @@ pub struct Effect {
         with = "optional_nanos"
     )]
     pub ready_after: Option<Duration>,
-    /// What it struck and did not see whole again in time, which violates the run.
+    /// Describes a target that did not recover in time. If it is set, the run is violated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unrecovered: Option<String>,
-    /// What it destroyed or made that no undo takes back, each as a sentence.
+    /// The permanent changes that rollback cannot undo, each described in a sentence.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lasting: Vec<String>,
-    /// The same in words, such as `delayed 41 of 41 requests by 300.2ms on average`.
+    /// The effect in words, such as `delayed 41 of 41 requests by 300.2ms on average`.
     pub detail: String,
 }
 
@@ -71,7 +71,8 @@ impl Effect {
         Self { detail: why.into(), ..Self::default() }
     }
 
-    /// A fault whose target went away has not landed, or a run could pass on one that was gone for most of it.
+    /// Marks the effect as not landed if the fault's target went away. Otherwise a run could pass although the fault
+    /// was absent for most of it.
     pub fn unless_lost(self, loss: Option<&str>) -> Self {
         match loss {
             Some(loss) => Self { landed: false, detail: format!("{}; then {loss}", self.detail), ..self },
@@ -79,7 +80,7 @@ impl Effect {
         }
     }
 
-    /// The system let it do some of what was asked, and refused the rest.
+    /// Whether the system allowed part of the fault and refused the rest.
     pub fn is_partial(&self) -> bool {
         self.blocked && 0.0 < self.measured && self.measured < self.requested
     }
@@ -91,7 +92,7 @@ impl Effect {
             .filter(|_| self.slowdown == Some(Slowdown::Delay))
     }
 
-    /// A wait that was measured, in milliseconds.
+    /// The effect of a fault that adds latency, with both amounts in milliseconds.
     pub fn delay(landed: bool, requested: f64, measured: f64, detail: String) -> Self {
         Self { slowdown: Some(Slowdown::Delay), ..Self::measured(landed, requested, measured, "ms", detail) }
     }
@@ -107,7 +108,7 @@ impl Effect {
 #[serde(rename_all = "lowercase")]
 pub enum Evidence {
     Measured,
-    /// Only the target's word, or a command's.
+    /// The target or a command reported success, but nothing was measured.
     Confirmed,
     #[default]
     None,

@@ -1,4 +1,4 @@
-//! The duty to undo a change made outside this process.
+//! Undo records for changes made outside this process, and the leases through which faults store them.
 //!
 //! A record is committed before its change is made, so a crash can leave a record without
 //! a change but never a change without a record. Every undo must therefore accept "nothing to do".
@@ -16,11 +16,11 @@ use crate::Error;
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Undo {
-    /// Names the code that carries it out, and the version of `data`, as in `process.continue/1`.
+    /// The name of the undo action and the version of its `data`, as in `process.continue/1`.
     pub action: String,
     /// The resolved target. It may hold a secret, and is never shown.
     pub data: serde_json::Value,
-    /// What is in place until then, as in `process 4242 is stopped`.
+    /// The change that this record undoes, as in `process 4242 is stopped`.
     pub change: String,
     /// How a person would undo it.
     pub by_hand: String,
@@ -34,7 +34,7 @@ impl Undo {
         Self { action: A::NAME.to_owned(), data, change, by_hand, claims: Vec::new() }
     }
 
-    /// `claim` should be among the `Plan::claims` of the fault.
+    /// Adds a target that no other run may hold until the undo is done. It should be among the fault's `Plan::claims`.
     pub fn claiming(mut self, claim: String) -> Self {
         self.claims.push(claim);
         self
@@ -44,7 +44,8 @@ impl Undo {
 /// The data of an undo, with the code that carries it out.
 #[async_trait]
 pub trait UndoAction: Serialize + DeserializeOwned + Send + Sync + 'static {
-    /// Such as `process.continue/1`. Stored records keep it, so other fields need a new number.
+    /// The action's name and version, such as `process.continue/1`. Stored records refer to it, so changing the fields
+    /// requires a new version number.
     const NAME: &'static str;
 
     /// Checks that the target is still the same, undoes the change, and checks that it is gone.
@@ -53,7 +54,7 @@ pub trait UndoAction: Serialize + DeserializeOwned + Send + Sync + 'static {
     async fn carry_out(&self, injection: Injection) -> Result<(), Error>;
 }
 
-/// For kinds that take no lease.
+/// The undo action of kinds that have nothing to undo.
 #[async_trait]
 impl UndoAction for () {
     const NAME: &'static str = "nothing/1";
@@ -63,11 +64,11 @@ impl UndoAction for () {
     }
 }
 
-/// How far the making of a change is known to have got.
+/// Whether the injection that an undo reverses is known to have finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Injection {
     Finished,
-    /// Its maker died or was cancelled, so a request or command that it sent may still take effect.
+    /// The injecting process died or was cancelled, so a request or command that it sent may still take effect.
     BrokenOff,
 }
 
@@ -80,11 +81,11 @@ pub struct Leftover {
     pub by_hand: String,
 }
 
-/// Shows that a change is being made. No undo begins until it is dropped or its process is dead.
+/// A guard held while a change is being made. No undo begins until it is dropped or its process has died.
 #[must_use = "keep it until the change has been made"]
 pub struct Injecting(Box<dyn FnOnce(Made) + Send>);
 
-/// What an injection that is over is known to have changed.
+/// Whether a finished injection may have changed its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Made {
     Possibly,
@@ -92,23 +93,24 @@ pub enum Made {
 }
 
 impl Injecting {
-    /// `end` owns whatever holds the undo back, and puts on record that the injection is over.
+    /// Creates the guard. `end` owns the lock that delays the undo, and records that the injection is over.
     pub fn new(end: impl FnOnce(Made) + Send + 'static) -> Self {
         Self(Box::new(end))
     }
 
-    /// Says that nothing is under way any more. Merely dropped, it leaves `Injection::BrokenOff`.
+    /// Records that the injection has finished. Dropping the guard instead leaves it as `Injection::BrokenOff`.
     pub fn finish(self) {
         self.0(Made::Possibly);
     }
 
-    /// Closes the lease without its undo, which a target that refused the change might refuse too.
+    /// Closes the lease without running its undo. Use it when the target refused the change, since it might refuse the
+    /// undo too.
     pub fn withdraw(self) {
         self.0(Made::Nothing);
     }
 }
 
-/// Who in a run holds a lease, by place in the scenario.
+/// The part of a run that holds a lease. Faults and services are identified by their index in the scenario.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Holder {
@@ -123,9 +125,10 @@ pub enum Holder {
 /// Keeps one run's undo records where they outlive the process.
 #[async_trait]
 pub trait Ledger: Send + Sync {
-    /// Saves the record. On an error the change must not be made.
+    /// Saves an undo record. If this fails, the change must not be made.
     ///
-    /// `term` is how long the change is meant to stand. After that, a frozen owner is not waited for.
+    /// `term` is how long the change is meant to last. After that it may be undone even if the owning process is
+    /// frozen.
     async fn record(&self, holder: Holder, undo: Undo, term: Option<Duration>) -> Result<Injecting, Error>;
 
     /// Carries out the holder's records, newest first, and returns those that failed.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{Quantity, nanos};
 
-/// The parameter that a ramp would move, with its value or its default.
+/// The parameter of a fault that `ramp` would change, with its given or default value.
 #[derive(Clone, Copy, Debug)]
 pub struct MainParameter {
     pub key: &'static str,
@@ -29,15 +29,16 @@ pub struct Ramp {
 }
 
 impl Ramp {
-    /// How often the engine moves it.
+    /// How often the engine updates a ramped parameter.
     pub const STEP: Duration = Duration::from_millis(100);
 
-    /// When it arrives: a step early, or a ramp as long as its fault would never get there.
+    /// When the ramp reaches its final value. This is one step early, since otherwise a ramp as long as its fault would
+    /// never reach it.
     pub fn arrival(&self) -> Duration {
         self.over.saturating_sub(Self::STEP).max(self.over / 2)
     }
 
-    /// `elapsed` counts from when the fault was in place.
+    /// The parameter's value at `elapsed` after the fault was in place.
     pub fn at(&self, elapsed: Duration) -> Quantity {
         if elapsed >= self.arrival() {
             return self.to;
@@ -46,7 +47,7 @@ impl Ramp {
         Quantity { amount: self.from.amount + moved, ..self.to }
     }
 
-    /// The larger end.
+    /// The larger of the ramp's two end values.
     pub fn peak(&self) -> Quantity {
         if self.from.amount > self.to.amount { self.from } else { self.to }
     }

@@ -22,7 +22,7 @@ type Carrier = fn(ForPods) -> Arc<dyn Fault>;
 pub struct ForPods<'a> {
     pub kind: &'a KindEntry,
     pub params: &'a Node,
-    /// The same, as it would act here.
+    /// The parsed fault, as it would run on this machine.
     pub fault: Arc<dyn Fault>,
     pub pods: &'a PodSelector,
 }
@@ -33,14 +33,14 @@ pub struct KindEntry {
     pub ramps: &'static [&'static str],
     pub requires: &'static [Requirement],
     pub pod_agent: PodAgent,
-    /// It was added at run time, so its parameters' names mean nothing to us.
+    /// Whether a plugin added the kind at run time, so that nothing can be inferred from its parameter names.
     pub is_plugin: bool,
     schema: Box<dyn Fn() -> Value + Send + Sync>,
     read: Reader,
 }
 
 impl KindEntry {
-    /// For a kind that has no parameter type. It has no ramp and no requirement until they are set.
+    /// Creates an entry for a kind that has no Rust parameter type. It starts with no ramps and no requirements.
     pub fn new(
         about: About,
         schema: impl Fn() -> Value + Send + Sync + 'static,
@@ -86,12 +86,12 @@ impl Registry {
         self
     }
 
-    /// `carrier` makes the fault that takes another into pods.
+    /// Sets the function that wraps a fault so that it runs inside pods.
     pub fn with_pod_carrier(self, carrier: Carrier) -> Self {
         Self { carrier: Some(carrier), ..self }
     }
 
-    /// For an undo that belongs to no kind.
+    /// Registers an undo action, which need not belong to any fault kind.
     pub fn with_undo<A: UndoAction>(mut self) -> Self {
         self.undoers.push((A::NAME, |data, injection| {
             Box::pin(async move {

@@ -12,7 +12,7 @@ use crate::outline::{AbortRule, Outline, Phase};
 use crate::units::format_duration;
 use crate::words::quote;
 
-/// Into how many slices the widest window on the load is cut at most, which bounds the work of each look.
+/// The most slices into which the widest abort window on the load is divided. This bounds the cost of each check.
 const LOAD_SLICES: u32 = 100;
 
 pub struct AbortWatch<'a> {
@@ -33,7 +33,7 @@ impl<'a> AbortWatch<'a> {
         Self { outline, finished, load, load_since, load_baseline, has_baseline: false }
     }
 
-    /// From here on, limits that are relative to the baseline are watched too.
+    /// Starts checking the limits that are relative to the baseline, now that it is known.
     pub fn baseline_ended(&mut self) {
         self.has_baseline = true;
     }
@@ -76,7 +76,7 @@ impl<'a> AbortWatch<'a> {
         reason(rule, value, baseline.flatten(), subject)
     }
 
-    /// Takes the load's requests that have finished since the last call.
+    /// Adds the load's requests that finished since the last call, and returns the reason to abort if there now is one.
     pub fn observe_load(&mut self, finished: Demand, now: Duration) -> Option<String> {
         let on_load = || self.outline.abort.iter().filter(|rule| rule.condition.load);
         let widest = on_load().map(|rule| rule.window).max()?;

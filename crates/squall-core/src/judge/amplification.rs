@@ -7,7 +7,8 @@ use super::load;
 use super::record::{FaultRecord, Record};
 use crate::outline::Phase;
 
-/// `None` unless both the baseline and the fault's time had requests, and the baseline had calls.
+/// The factor by which calls per request rose during the fault. `None` unless there were requests both in the baseline
+/// and during the fault, and calls in the baseline.
 pub(super) fn of(record: &Record, fault: &FaultRecord) -> Option<f64> {
     let (calls_before, calls_during) = fault.calls?;
     let before = record.window(Phase::Steady)?.start..record.window(Phase::Inject)?.start;

@@ -27,7 +27,7 @@ impl<'a> CertaintyWatch<'a> {
         Self { outline, baseline: Vec::new(), against: HashMap::new(), reason: None }
     }
 
-    /// Whether anything that happens after inject could still change the verdict.
+    /// Whether the recover phase must run, because something after inject could still change the verdict.
     pub fn needs_recover_phase(&self) -> bool {
         let outline = self.outline;
         outline.hypotheses.iter().any(|hypothesis| hypothesis.phase == Phase::Recover)
@@ -35,7 +35,7 @@ impl<'a> CertaintyWatch<'a> {
             || !outline.abort.is_empty()
     }
 
-    /// Once a hypothesis is lost, says so from then on.
+    /// Adds a sample. Once a hypothesis can no longer hold, this and every later call return the reason.
     pub fn observe(&mut self, sample: &Sample) -> Option<&str> {
         match sample.phase {
             Some(Phase::Steady) => self.baseline.push(sample.clone()),

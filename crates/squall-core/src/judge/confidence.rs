@@ -1,12 +1,13 @@
-//! How far a share that was counted may lie from the true one, when events come in bursts.
+//! Confidence intervals for a proportion, such as an error rate, when failures come in bursts.
 //!
-//! The bounds are Chernoff's for independent samples, applied to fewer samples than there were. The count
-//! is divided by how much more the share varies between stretches of the run than independence explains.
-//! A run with few failures cannot show its bursts, so the divisor has a floor.
+//! The bounds are Chernoff bounds for independent samples, applied to a reduced, effective sample size. The count is
+//! divided by the overdispersion: how much more the proportion varies between batches of the run than it would for
+//! independent samples. A run with few failures cannot reveal its bursts, so the divisor has a minimum.
 
-/// With no failure in sight, this allows for bursts that average five samples.
+/// The minimum divisor of the sample count. It allows for bursts that average five samples, even if none was seen.
 const LEAST_DIVISOR: f64 = 5.0;
-/// Few stretches show long bursts, and many give a steadier figure. The largest divisor counts.
+/// The numbers of batches into which the samples are split. Few batches reveal long bursts, and many give a steadier
+/// estimate. The largest resulting divisor is used.
 const STRETCHES: [usize; 3] = [8, 16, 32];
 
 /// Samples that follow one another, and how many of them had the property that is counted.
@@ -20,9 +21,9 @@ pub(super) struct Evidence {
     pub(super) samples: u64,
     marked: u64,
     divisor: f64,
-    /// How many of `samples` each real one stands for.
+    /// The ratio of `samples`, which includes skipped ticks, to the samples really taken.
     repetition: f64,
-    /// How much surprise it takes to rule a share out.
+    /// The log-likelihood ratio at which a proportion is rejected.
     threshold: f64,
 }
 
@@ -51,13 +52,13 @@ impl Evidence {
         samples / self.divisor * divergence(marked / samples, share) >= self.threshold
     }
 
-    /// The lowest and highest true share that the count leaves open.
+    /// The lower and upper confidence bounds of the true proportion.
     pub(super) fn shares(&self) -> [f64; 2] {
         let share = self.marked as f64 / self.samples as f64;
         [0.0, 1.0].map(|far| edge(share, far, |other| self.rules_out(self.marked as f64, other)))
     }
 
-    /// The ranks between which the value lies that a true share of `below` stays under. `None` is open.
+    /// The confidence bounds of the quantile `below`, as ranks among the samples. `None` means unbounded on that side.
     pub(super) fn ranks(&self, below: f64) -> [Option<u64>; 2] {
         let samples = self.samples as f64;
         let rules_out = |count| self.rules_out(count, below);
@@ -85,7 +86,7 @@ fn sum(blocks: &[Block]) -> Block {
     }
 }
 
-/// The variance of the whole count as the stretches show it, over that of one independent sample.
+/// The variance of the total count, estimated from batches, divided by the variance of one independent sample.
 fn spread(blocks: &[Block], stretches: usize, share: f64) -> f64 {
     let parts = blocks.chunks(blocks.len().div_ceil(stretches)).map(sum);
     let count = parts.len() as f64;
@@ -93,13 +94,13 @@ fn spread(blocks: &[Block], stretches: usize, share: f64) -> f64 {
     if count < 2.0 { 0.0 } else { squares * count / (count - 1.0) / (share * (1.0 - share)) }
 }
 
-/// Kullback and Leibler's: how surprising it is, for each sample, to count `seen` if `truth` holds.
+/// The Kullback-Leibler divergence of the observed proportion `seen` from the proportion `truth`.
 fn divergence(seen: f64, truth: f64) -> f64 {
     let term = |seen: f64, truth: f64| if seen <= 0.0 { 0.0 } else { seen * (seen / truth).ln() };
     term(seen, truth) + term(1.0 - seen, 1.0 - truth)
 }
 
-/// The first point from `near` towards `far` that is ruled out, or `far` itself.
+/// Bisects for the first point from `near` towards `far` that is ruled out. Returns `far` if there is none.
 fn edge(mut near: f64, mut far: f64, is_ruled_out: impl Fn(f64) -> bool) -> f64 {
     for _ in 0..60 {
         let middle = near.midpoint(far);

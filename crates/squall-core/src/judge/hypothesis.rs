@@ -85,7 +85,7 @@ fn no_data(hypothesis: &Hypothesis) -> Finding {
     }
 }
 
-/// The finding as one that has neither held nor failed.
+/// Marks a finding as inconclusive, for the reason `why`.
 pub(super) fn in_doubt(finding: Finding, why: String) -> Finding {
     Finding { passed: false, inconclusive: true, doubt: Some(why), ..finding }
 }
@@ -129,7 +129,7 @@ impl Case<'_> {
         probes.map(|(index, _)| Source::Probe(index)).chain(condition.load.then_some(Source::Load)).collect()
     }
 
-    /// The worst of the whole phase and, for inject, of each of its windows.
+    /// The worst finding over the whole phase and, for inject, over each of its windows.
     fn statistic(&self, source: Source) -> Finding {
         let record = self.record;
         let phase = self.hypothesis.phase;
@@ -185,7 +185,7 @@ impl Case<'_> {
         }
     }
 
-    /// A time in which no sample happened to fall says nothing about the service.
+    /// The finding for a period without samples, which is inconclusive since it says nothing about the service.
     ///
     /// A hypothesis on a phase in which its probe never samples is a mistake in the scenario, and fails.
     fn unsampled(&self, source: Source, window: Option<String>) -> Finding {

@@ -1,7 +1,7 @@
-//! Gives each second's point while the run is under way, as soon as no later event can change it.
+//! Computes each second's chart point during the run, as soon as no later event can change it.
 //!
-//! The log tells of a sample only once it has finished. But a probe ticks once in each interval, so
-//! counting its samples shows whether one is still out. A tick that never comes is waited for until its timeout.
+//! A sample is logged only once it has finished. But a probe ticks once in each interval, so counting its samples shows
+//! whether one is still in flight. A missing sample is waited for until its timeout.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub struct LivePoints {
     frame: Vec<Event>,
     /// The samples of each second that has no point yet.
     open: BTreeMap<u64, Vec<Sample>>,
-    /// Seconds before this one have been given.
+    /// The first second whose point has not been emitted yet.
     given: u64,
     clocks: Vec<Clock>,
     /// Faults that have acted but not confirmed it, so that their intensity is not known.
@@ -31,13 +31,13 @@ pub struct LivePoints {
     ended_last: Option<usize>,
     is_inject_over: bool,
     is_aborted: bool,
-    /// Until inject begins, the run may yet turn out to have ended here.
+    /// When the baseline ended. Later points are held back until inject begins, since the run may end here instead.
     baseline_ended: Option<Duration>,
     looked: Duration,
 }
 
 impl LivePoints {
-    /// The points that this event settles.
+    /// Adds an event, and returns the points that have become final.
     pub fn observe(&mut self, event: &Event) -> Vec<Point> {
         match &event.kind {
             EventKind::Sample(sample) => self.take(sample),
@@ -46,7 +46,8 @@ impl LivePoints {
         if event.at < self.looked + LOOK_EVERY {
             return Vec::new();
         }
-        // Timeouts go by the last look: after a suspend, the samples that were out are still to be logged.
+        // Timeouts are measured at the previous check, because after a suspend the samples in flight are not yet
+        // logged.
         let before = std::mem::replace(&mut self.looked, event.at);
         let out = self.clocks.iter_mut().map(|clock| clock.oldest_out(before));
         let settled = out
@@ -65,7 +66,7 @@ impl LivePoints {
         points
     }
 
-    /// Those of a result's points that have not been given.
+    /// The points of the final result that have not been emitted yet.
     pub fn rest<'a>(&self, all: &'a [Point]) -> &'a [Point] {
         &all[all.partition_point(|point| point.offset_s < self.given as f64)..]
     }
@@ -102,14 +103,14 @@ impl LivePoints {
                 self.starting.remove(fault);
                 self.start_clocks(Mode::OnChaos, event.at);
             }
-            // But for an abort, a fault's last measurement waits for the samples that it could touch.
+            // Unless the run is aborted, a fault's last measurement comes after every sample that it could affect.
             EventKind::FaultMeasured { fault, .. } if self.is_inject_over => {
                 if self.ended_last == Some(*fault) && !self.is_aborted {
                     self.clocks.retain(|clock| clock.mode != Mode::OnChaos);
                 }
                 return;
             }
-            // A fault that matched nothing, and may, counts as on from here.
+            // A fault that matched no target, where that is allowed, counts as active from here.
             EventKind::FaultMeasured { fault, .. } if !self.starting.contains_key(fault) => {
                 return self.start_clocks(Mode::OnChaos, event.at);
             }
@@ -122,7 +123,7 @@ impl LivePoints {
         self.frame.push(event.clone());
     }
 
-    /// Unless they are running.
+    /// Starts a clock for each probe with this mode, unless their clocks are already running.
     fn start_clocks(&mut self, mode: Mode, at: Duration) {
         if self.clocks.iter().any(|clock| clock.mode == mode) {
             return;
@@ -154,12 +155,12 @@ struct Clock {
     origin: Duration,
     /// The beginning of the first interval whose sample has not been seen.
     next: Duration,
-    /// When the samples started that finished behind that one.
+    /// The start times of later samples, which finished while the one due at `next` was still missing.
     uncounted: Vec<Duration>,
 }
 
 impl Clock {
-    /// No sample that is still out started before this.
+    /// The earliest time at which a sample that is still in flight can have started.
     fn oldest_out(&mut self, now: Duration) -> Duration {
         let overdue = now.saturating_sub(self.timeout.saturating_add(GRACE));
         self.uncounted.sort_unstable();

@@ -14,20 +14,21 @@ use crate::outline::Phase;
 use crate::result::{LoadPoint, LoadResult};
 use crate::words::{count, number, quote};
 
-/// A smaller share of late requests is the machine's noise.
+/// The share of late requests that is tolerated as scheduling noise, without a warning.
 const TOLERATED_LATE: f64 = 0.01;
 
-/// A shorter one at the end of a load is a pause like any other.
+/// The shortest gap at the end of a load that suggests hanging requests. A shorter gap is an ordinary pause.
 const LEAST_SILENCE: Duration = Duration::from_secs(2);
 
-/// A series with shorter steps may still end this much too soon, since its program needs time to start and stop.
+/// How early an external tool's series may always end, however short its steps, since the tool needs time to start and
+/// stop.
 const SHORTEST_STEP: Duration = Duration::from_secs(1);
 
 /// The load's requests in one phase, or in a part of it.
 pub(super) struct Requests<'a> {
     buckets: Vec<&'a Bucket>,
     demand: Demand,
-    /// The part of that time in which the load ran.
+    /// How long the load ran within that period.
     span: Duration,
 }
 
@@ -37,7 +38,8 @@ impl<'a> Requests<'a> {
         Self::new(record, buckets.collect(), &record.window(phase).unwrap_or_default())
     }
 
-    /// A bucket lies on the side on which its middle does, with all of its time. Most are cut where a fault begins and ends.
+    /// The requests in a part of the inject phase. A bucket counts in full if its midpoint is inside `span`, and
+    /// otherwise not at all. Most buckets are already split where a fault begins and ends.
     pub(super) fn during(record: &'a Record, span: &Span) -> Self {
         let is_inside = |bucket: &&Bucket| {
             let middle = bucket.from.saturating_add(bucket.to.saturating_sub(bucket.from) / 2);
@@ -100,7 +102,7 @@ impl Population for Requests<'_> {
     }
 }
 
-/// One bucket for each stretch, in order of time.
+/// Merges the buckets that have the same start and phase, and sorts them by time.
 pub(super) fn merged(parts: &[&Bucket]) -> Vec<Bucket> {
     let mut merged = BTreeMap::<_, Bucket>::new();
     for part in parts {
@@ -164,7 +166,7 @@ fn shortfall(record: &Record, all: &Tally) -> Option<String> {
     if seen.started.is_none() {
         return Some("it never started".to_owned());
     }
-    // A program that tells nothing may still have sent its traffic.
+    // An external tool that reports no requests may still have sent its traffic.
     if all.requests == 0 && !is_builtin {
         return None;
     }
@@ -186,7 +188,7 @@ fn shortfall(record: &Record, all: &Tally) -> Option<String> {
              `duration` that it keeps"
         ));
     }
-    // A program that tells of single requests tells only of those that have ended.
+    // A tool that reports individual requests reports only those that have finished.
     let slowest = all.latencies.slowest().filter(|_| !is_builtin)?;
     let pauses = seen.buckets.windows(2).map(|pair| pair[1].from.saturating_sub(pair[0].to));
     let silence = seen.window().end.min(record.last).saturating_sub(seen.buckets.last()?.to);
@@ -198,7 +200,7 @@ fn shortfall(record: &Record, all: &Tally) -> Option<String> {
     })
 }
 
-/// A fault of which another program's load was meant to see over a tenth more than it did.
+/// The index of the first fault of which an external tool's load missed more than a tenth by ending too soon.
 fn outlasting_fault(record: &Record) -> Option<usize> {
     let seen = &record.load;
     let window = record.load.window();

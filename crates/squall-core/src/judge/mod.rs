@@ -97,7 +97,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
     };
     result.stalled = result.stalled.or_else(|| stall::eased_limit(&record, &result.hypotheses));
     (result.verdict, result.reason) = verdict::decide(&result, &record);
-    // The samples that it held up may be the ones that failed.
+    // A stall of Squall itself may have delayed the very samples that failed.
     if result.verdict != Verdict::Held {
         result.stalled = result.stalled.or_else(|| stall::longest(&record));
     }
@@ -110,7 +110,8 @@ fn phase_result(record: &Record, phase: Phase, probes: &[usize]) -> Option<Phase
     record.phase_result(phase, record.samples_in(phase, probes.iter().copied()).figures())
 }
 
-/// Only for a file of another format, whose readers look for it.
+/// The first fetched metric series. It is included only for scenarios in another tool's format, whose report readers
+/// expect it.
 fn first_metric(record: &Record) -> Vec<PrometheusPoint> {
     let series = record.metrics.first().filter(|_| record.outline().rules != Rules::default());
     let point = |&(offset_s, rps): &(f64, f64)| PrometheusPoint {

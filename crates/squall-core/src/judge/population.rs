@@ -5,7 +5,8 @@ use crate::condition::Metric;
 use crate::result::Interval;
 
 pub(super) trait Population {
-    /// With the skipped ticks and unsent requests, which weigh as the sample that was in their way.
+    /// The number of samples, including skipped ticks and unsent requests. Those share the outcome of the sample that
+    /// blocked them.
     fn count(&self) -> u64;
 
     /// How many samples were really taken.
@@ -14,13 +15,13 @@ pub(super) trait Population {
     /// The metric in its own unit; infinite for a percentile that falls on a timeout; `None` without samples.
     fn value(&self, metric: Metric) -> Option<f64>;
 
-    /// In milliseconds, counting from 1 for the quickest.
+    /// The latency at a rank in milliseconds, where rank 1 is the quickest.
     fn latency_at(&self, rank: u64) -> f64;
 
-    /// Marks the samples that failed.
+    /// The samples as blocks in order of time, with the failed ones marked.
     fn failures(&self) -> Vec<Block>;
 
-    /// Marks the samples that took longer.
+    /// The samples as blocks in order of time, with those slower than `milliseconds` marked.
     fn slower_than(&self, milliseconds: f64) -> Vec<Block>;
 
     /// Samples a second, and whether `rps` leaves out those that failed.
@@ -38,7 +39,7 @@ pub(super) fn interval(of: &dyn Population, metric: Metric, limit: f64, confiden
             ([low.unwrap_or(0.0), high.unwrap_or(f64::INFINITY)], evidence.samples_to_settle(1.0 - below))
         }
         None => {
-            // Each of the others is a straight line in the share that failed.
+            // Every other metric is a linear function of the share of samples that failed.
             let (with_none_failed, slope) = match (metric, of.pace()) {
                 (Metric::ErrorRate, _) => (0.0, 100.0),
                 (Metric::Rps, (pace, true)) => (pace, -pace),

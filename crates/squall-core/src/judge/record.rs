@@ -18,16 +18,16 @@ pub(super) struct Record<'a> {
     pub(super) start: &'a Start,
     /// The time of the last event.
     pub(super) last: Duration,
-    /// In the order in which they started.
+    /// All samples, in the order in which they started.
     pub(super) samples: Vec<&'a Sample>,
-    /// For each probe, in order of time.
+    /// Each probe's ticks, in order of time.
     pub(super) ticks: Vec<Vec<Tick<'a>>>,
     pub(super) skipped: Vec<u64>,
     pub(super) stalls: Vec<Span>,
-    /// The stalls have been taken out of the samples, and so do not count as time either.
+    /// Whether stalls have been subtracted from the samples, and so must be subtracted from durations too.
     pub(super) discounts_stalls: bool,
     pub(super) hindered: Option<&'a str>,
-    /// Those that exited, in the order in which they first did.
+    /// The services that exited, in the order of their first exit.
     pub(super) services: Vec<ServiceRecord<'a>>,
     pub(super) faults: Vec<FaultRecord<'a>>,
     pub(super) load: LoadRecord<'a>,
@@ -51,7 +51,7 @@ pub(super) struct FaultRecord<'a> {
     pub(super) lost: Option<&'a str>,
     pub(super) leftovers: &'a [Leftover],
     pub(super) effect: Option<&'a Effect>,
-    /// Through its proxy: before inject, and while it was on.
+    /// The number of calls through the fault's proxy before inject, and while the fault was active.
     pub(super) calls: Option<(u64, u64)>,
 }
 
@@ -76,7 +76,7 @@ pub(super) struct LoadRecord<'a> {
 }
 
 impl LoadRecord<'_> {
-    /// When requests were due.
+    /// The period in which the load was sending requests.
     pub(super) fn window(&self) -> Range<Duration> {
         let end = self.stopped.or(self.ended.map(|(at, _)| at));
         self.started.unwrap_or(Duration::MAX)..end.unwrap_or(Duration::MAX)
@@ -84,7 +84,7 @@ impl LoadRecord<'_> {
 }
 
 impl FaultRecord<'_> {
-    /// When it was in place, if it ever was.
+    /// The period in which the fault was in place, if it ever was.
     pub(super) fn window(&self) -> Option<Range<Duration>> {
         self.confirmed
             .or(self.underway)
@@ -131,7 +131,7 @@ impl<'a> Record<'a> {
         Some(record)
     }
 
-    /// `None` if the event names a probe or fault that the outline lacks.
+    /// Records one event. Returns `None` if it names a probe or fault that the outline lacks.
     fn add(&mut self, event: &'a Event) -> Option<()> {
         match &event.kind {
             EventKind::PhaseStarted { phase } => self.phases.push((*phase, event.at)),

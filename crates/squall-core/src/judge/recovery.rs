@@ -13,7 +13,7 @@ pub(crate) const STREAK: usize = 3;
 /// After a recovery, a failure is a relapse if it comes within this many samples of another.
 const RELAPSE_WITHIN: usize = 10;
 
-/// Its times count from the end of inject, or from the act of a fault that acts once.
+/// One probe's recovery. Times count from the end of inject, or from the injection of a one-shot fault.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Recovery {
     pub(super) state: State,
@@ -26,7 +26,7 @@ pub(super) struct Recovery {
     pub(super) samples: u64,
 }
 
-/// Ordered from the best to the worst.
+/// Whether a probe recovered, ordered from the best outcome to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum State {
     Recovered,
@@ -37,7 +37,7 @@ pub(super) enum State {
     NotRecovered,
 }
 
-/// `None` if the probe has no sample to tell by.
+/// Measures a probe's recovery. `None` if the probe has no samples to judge it by.
 pub(super) fn of(record: &Record, probe: usize) -> Option<Recovery> {
     let outline = record.outline();
     let recover = record.window(Phase::Recover).filter(|_| outline.probes[probe].mode == Mode::Continuous)?;
@@ -61,7 +61,8 @@ pub(super) fn of(record: &Record, probe: usize) -> Option<Recovery> {
     )
 }
 
-/// The worst recovery from any act. A failure is put down to the last act before it.
+/// The worst recovery from any one-shot fault, given their injection times. A failure is attributed to the last
+/// injection before it.
 fn after_acts(acts: &[Duration], ticks: &[Tick], patience: Duration) -> Option<Recovery> {
     let first_after = |act: Duration| {
         let is_after = |tick: &Tick| tick.at >= act || (!tick.ok() && tick.sample.finished() >= act);
@@ -74,7 +75,7 @@ fn after_acts(acts: &[Duration], ticks: &[Tick], patience: Duration) -> Option<R
         let recovery = match own.state {
             _ if next == ticks.len() => own,
             State::Recovered => own,
-            // The next act came too soon to tell, and answers for what follows.
+            // The next injection came too soon to tell, so later failures are attributed to that one.
             State::EndsOnFailure => Recovery { state: State::Recovered, ..own },
             _ if own.last_failure.is_none() => Recovery { state: State::Recovered, ..own },
             _ => until_healthy(*act, &ticks[from..], patience)?,
@@ -91,7 +92,8 @@ fn after_acts(acts: &[Duration], ticks: &[Tick], patience: Duration) -> Option<R
     each.max_by_key(|recovery| (recovery.state, recovery.time)).map(|worst| Recovery { samples, ..worst })
 }
 
-/// A healthy sample that takes longer than `patience` has hung until its answer came.
+/// Measures the time from `from` until the probe stayed healthy. A successful sample that took longer than `patience`
+/// is treated as having hung until its answer came.
 fn until_healthy(from: Duration, ticks: &[Tick], patience: Duration) -> Option<Recovery> {
     let last = ticks.last()?;
     let mut healthy_since = None;

@@ -1,8 +1,8 @@
-//! Tells a request that was answered from one that only the end of a fault set free.
+//! Detects requests that succeeded only because a fault ended.
 //!
-//! A request to a frozen service succeeds the moment the service is thawed. Had the fault gone on, so would the
-//! wait, so such a request counts as one that timed out. A request that is merely under way as the fault ends is
-//! told apart by how long it had been waiting, against what the others took.
+//! A request to a frozen service succeeds the moment the service is thawed. Had the fault gone on, so would the wait,
+//! so such a request is called released and counts as a timeout. A request that merely happens to be in flight as the
+//! fault ends is recognised by comparing its wait with the latency of the others.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -12,9 +12,9 @@ use crate::event::{Event, EventKind, Sample};
 use crate::fault::{Effect, Reversal};
 use crate::outline::{Outline, Phase};
 
-/// Why a released request counts as failed.
+/// The error recorded for a request that hung until a fault was rolled back.
 pub const RELEASED: &str = "no answer until the fault was rolled back";
-/// A request hangs once it has waited twice as long as is usual, and this much more.
+/// A request counts as hanging once it has waited twice the usual latency plus this margin.
 const SLACK: Duration = Duration::from_millis(200);
 
 /// How long a request may wait before it counts as hanging.
@@ -37,7 +37,7 @@ pub struct Answer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    /// It counts as it came.
+    /// The answer counts as it was recorded.
     Stands,
     /// It hung until a fault was rolled back, and counts as a timeout.
     Released,
@@ -53,20 +53,20 @@ pub struct ReleaseWatch<'a> {
     recover_began: Option<Duration>,
     aborted: Option<Duration>,
     baselines: HashMap<Option<usize>, Baseline>,
-    /// By probe and fault.
+    /// Statistics of the answers during each fault, keyed by probe and fault.
     under_fault: HashMap<(Option<usize>, usize), UnderFault>,
 }
 
 #[derive(Clone, Default)]
 struct FaultTimes {
-    /// From when it was in place until its time was up, or until an abort.
+    /// The period from when the fault was in place until its planned end, or until an abort.
     on: Option<Span>,
     undone: Option<Duration>,
     /// The wait that it adds, if it is a delay.
     delay: Option<Duration>,
-    /// It slows a request down until that is over, even if the fault ends first.
+    /// Whether a request that the fault slows stays slow to its end, even if the fault ends first.
     lasts_for_the_request: bool,
-    /// Callers left while it made them wait, so they may be trying again.
+    /// Whether callers disconnected while the fault made them wait, and so may be retrying.
     has_lost_callers: bool,
 }
 
@@ -82,7 +82,7 @@ struct Baseline {
 #[derive(Clone, Copy, Default)]
 struct UnderFault {
     slowest_healthy: Duration,
-    /// When the newest request began that got an answer, be it an error.
+    /// The start time of the newest request that got an answer, even an error.
     last_answered: Option<Duration>,
     has_released: bool,
 }
@@ -229,7 +229,8 @@ impl<'a> ReleaseWatch<'a> {
         (hung_alone || silence > patience(mean)) && came_with_the_rollback
     }
 
-    /// A delay or throttle that ends on time sets nothing free: a proxy keeps what it holds, and elsewhere the latency shows it.
+    /// Whether the request waited out the fault's full delay or throttle, so that the fault's end did not release it. A
+    /// proxy keeps slowing the requests that it holds; for other faults, the latency shows the full delay.
     fn has_sat_out_its_delay(&self, fault: usize, answer: Answer) -> bool {
         let times = &self.faults[fault];
         let keeps_holding =

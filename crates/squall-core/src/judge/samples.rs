@@ -12,10 +12,9 @@ use crate::percentile::at_rank;
 use crate::result::Figures;
 use crate::words::quote;
 
-/// One moment at which a probe was due, with the sample that stands for it.
+/// One moment at which a probe was due, with the sample that represents it.
 ///
-/// A tick that was skipped shares the outcome of the sample that was in its way, so a hang counts for as long
-/// as it lasts.
+/// A skipped tick shares the outcome of the sample that blocked it, so a hang counts for as long as it lasts.
 #[derive(Clone, Copy)]
 pub(super) struct Tick<'a> {
     pub(super) at: Duration,
@@ -41,7 +40,7 @@ impl<'a> Tick<'a> {
         self.sample.ok()
     }
 
-    /// In milliseconds. A timeout is slower than any limit.
+    /// The latency in milliseconds. It is infinite for a timeout, so that it exceeds any limit.
     fn judged_latency(&self) -> f64 {
         if self.sample.timed_out { f64::INFINITY } else { self.latency.as_nanos() as f64 / 1e6 }
     }
@@ -120,7 +119,7 @@ impl Samples<'_> {
         }
     }
 
-    /// How many failed, and of how many.
+    /// The number of failed samples and the total that make up the error rate.
     fn failed_share(&self) -> (u64, u64) {
         let failed_and_taken = self.count_of(|tick| !tick.ok() && !tick.was_skipped);
         worse_share((self.count_of(|tick| !tick.ok()), self.count()), (failed_and_taken, self.taken()))
@@ -153,7 +152,7 @@ pub(super) fn observed(metric: Metric, value: f64) -> String {
     if value.is_finite() { metric.format(value) } else { "timed out".to_owned() }
 }
 
-/// Says so if most of a probe's baseline samples failed.
+/// Describes the failure if most of a probe's baseline samples failed.
 pub fn unhealthy_baseline<'a>(
     probe: &ProbeOutline,
     samples: impl Iterator<Item = &'a Sample>,

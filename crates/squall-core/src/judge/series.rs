@@ -10,7 +10,7 @@ use crate::result::Point;
 
 const BUCKET: Duration = Duration::from_secs(1);
 
-/// A second without samples gets no point, so that missing data cannot be read as an outage.
+/// One point for each second. A second without samples gets none, so that missing data cannot be read as an outage.
 pub(super) fn points(record: &Record) -> Vec<Point> {
     let is_of_the_service = |sample: &&Sample| !record.outline().probes[sample.probe].is_passive;
     let sampled: Vec<&Sample> = record
@@ -43,7 +43,7 @@ pub(super) fn points(record: &Record) -> Vec<Point> {
         .collect()
 }
 
-/// That of the last fault in the file which was in place.
+/// The intensity of the fault that was active at `offset`. If several were, the last in the scenario counts.
 fn intensity_at(record: &Record, offset: Duration) -> f64 {
     let faults = record.outline().faults.iter().zip(&record.faults);
     let mut active = faults.filter_map(|(fault, seen)| {

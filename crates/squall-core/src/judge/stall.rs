@@ -1,4 +1,4 @@
-//! Notices that Squall itself stood still where that may have decided the verdict.
+//! Detects stalls of Squall's own process that may have decided the verdict.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::words::quote;
 
 /// The runner looks at the clock at least this often, and records any delay that is longer.
 pub const STALL_PRECISION: Duration = Duration::from_millis(100);
-/// Any busy machine loses less than this now and then.
+/// The shortest stall that can put a run in doubt by itself. Shorter ones occur on any busy machine.
 const LEAST: Duration = Duration::from_secs(1);
 
 /// Describes the first fault that went unwatched for most of its time.
@@ -60,7 +60,8 @@ pub(super) fn eased_limit(record: &Record, judged: &[HypothesisResult]) -> Optio
     ))
 }
 
-/// Puts in doubt each failure that would be none without the samples that stalls held up. Describes the first.
+/// Marks as inconclusive each failure that disappears once the samples delayed by stalls are left out. Returns a
+/// description of the first.
 pub(super) fn excuse_failures(record: &Record, judged: &mut [HypothesisResult]) -> Option<String> {
     if record.stalls.is_empty() || !judged.iter().any(|each| each.worst.has_failed()) {
         return None;

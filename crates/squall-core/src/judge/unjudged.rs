@@ -12,7 +12,7 @@ use crate::fault::Reversal;
 use crate::outline::{Hypothesis, Mode, Phase, is_about};
 use crate::words::{count, quote};
 
-/// Describes the first of them, and says how to judge it.
+/// Describes the first failure that nothing judges, and suggests a hypothesis for it.
 pub(super) fn failures(record: &Record) -> Option<String> {
     let probes = record.outline().probes.iter().enumerate().filter(|(_, probe)| probe.mode.repeats());
     let mut sources = probes.map(|(index, _)| Source::Probe(index)).chain([Source::Load]);
@@ -81,8 +81,10 @@ impl Check<'_> {
         }
     }
 
-    /// A probe that the hypotheses pass over by naming another is there to be looked at, which is the author's choice.
-    /// The load is different, because a hypothesis that names nothing seems to cover it and does not.
+    /// Describes this source's failures if no condition judges them.
+    ///
+    /// If the hypotheses name another probe, the author chose to only observe this one. The load is different, because
+    /// a hypothesis that names nothing seems to cover it and does not.
     fn with_no_judge(&self) -> Option<String> {
         let is_judged = match self.source {
             Source::Probe(_) => self.all_conditions().any(|condition| !condition.load),
@@ -115,7 +117,8 @@ impl Check<'_> {
             })
     }
 
-    /// Errors are often quick, so they pass for good latency. A percentile tolerates as many as it leaves out.
+    /// Describes failures of a source that is judged only on its speed. Errors are often quick, so they look like good
+    /// latency. A percentile tolerates as many failures as the samples that it leaves out.
     fn judged_only_for_speed(&self) -> Option<String> {
         let outline = self.record.outline();
         let counts_failures = |condition: &Condition| match condition.metric {
@@ -155,7 +158,8 @@ impl Check<'_> {
         unhealthy_baseline(&outline.probes[index], samples).filter(|_| !outline.baseline.is_zero())
     }
 
-    /// What a fault without an undo broke during inject is not expected to come back, unless Squall restarted it.
+    /// Whether this source may go on failing: what an irreversible fault broke is not expected to come back, unless
+    /// Squall restarted it.
     fn may_stay_down(&self) -> bool {
         let faults = &self.record.outline().faults;
         let services = &self.record.services;

@@ -1,4 +1,5 @@
-//! The parts of the inject phase in which a hypothesis must hold by themselves, so that calmer time dilutes nothing.
+//! The windows of the inject phase in which a hypothesis must hold separately, so that healthy periods cannot mask a
+//! failure.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,15 +14,15 @@ const LEAST_PLATEAU: f64 = 0.1;
 
 /// The time of one fault, the time that several share, or a part of one fault's time.
 pub(crate) struct Window {
-    /// By their places in the outline.
+    /// The indexes of the window's faults in the outline.
     faults: Vec<usize>,
     part: Option<Part>,
 }
 
 struct Part {
-    /// Counted from the fault's start.
+    /// The part's period, counted from the fault's start.
     span: Span,
-    /// Follows the fault's name.
+    /// The words that follow the fault's name in messages, such as "at its full value".
     words: &'static str,
 }
 
@@ -34,7 +35,8 @@ impl Window {
         Self { faults: vec![fault], part: Some(Part { span, words }) }
     }
 
-    /// Those of the plan, and both ends of a gradual fault that took long, so that its waiting dilutes neither.
+    /// The planned windows, plus the beginning and the end of each gradual fault that was slow to complete. Those are
+    /// judged separately so that the time between them does not dilute either.
     pub(super) fn of(record: &Record) -> Vec<Self> {
         let faults = record.outline().faults.iter().zip(&record.faults).enumerate();
         let ends = faults.filter_map(|(place, (planned, seen))| {
@@ -47,7 +49,7 @@ impl Window {
         Self::all(record.outline()).into_iter().chain(ends.flatten()).collect()
     }
 
-    /// They follow from the plan, because faults that are meant to start together never quite do.
+    /// The windows of the plan. Planned times are used because faults that are meant to start together never quite do.
     pub(crate) fn all(outline: &Outline) -> Vec<Self> {
         let spans: Vec<Span> = outline.faults.iter().map(planned).collect();
         let on_at =
@@ -67,12 +69,12 @@ impl Window {
             .collect()
     }
 
-    /// Counted from the beginning of the inject phase.
+    /// The window's planned period, counted from the beginning of the inject phase.
     pub(crate) fn planned(&self, outline: &Outline) -> Span {
         self.common(|fault| Some(planned(&outline.faults[fault]))).unwrap_or_default()
     }
 
-    /// `None` if its faults were never on together.
+    /// The window's period in the run, or `None` if its faults were never active together.
     pub(super) fn actual(&self, record: &Record) -> Option<Span> {
         self.common(|fault| record.time_under(fault)).filter(|span| span.start <= span.end)
     }
@@ -85,7 +87,7 @@ impl Window {
         Some(span.start.saturating_add(part.start)..span.end.min(span.start.saturating_add(part.end)))
     }
 
-    /// Follows the word "during".
+    /// Names the window in words that can follow "during" in a message.
     pub(crate) fn describe(&self, outline: &Outline) -> String {
         let names: Vec<String> =
             self.faults.iter().map(|fault| quote(&outline.faults[*fault].name)).collect();

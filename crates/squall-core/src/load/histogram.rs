@@ -40,7 +40,7 @@ impl Histogram {
         self.0.iter().map(|&(step, count)| (Duration::from_micros(step.into()), count))
     }
 
-    /// Counting from 1 for the quickest.
+    /// The latency at a rank, where rank 1 is the quickest.
     pub(crate) fn at_rank(&self, rank: u64) -> Option<Duration> {
         let mut passed = 0;
         let found = self.0.iter().find(|(_, count)| {

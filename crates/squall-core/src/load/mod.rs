@@ -23,7 +23,7 @@ pub const NAME: &str = "load";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Bucket {
-    /// `None` between the baseline's end and inject.
+    /// The phase in which the requests were due. `None` between the baseline's end and inject.
     pub phase: Option<Phase>,
     #[serde(with = "nanos")]
     pub from: Duration,
@@ -38,15 +38,15 @@ pub struct Bucket {
 pub struct Demand {
     #[serde(rename = "tally")]
     pub sent: Tally,
-    /// Each has the outcome of the request that its user was waiting for.
+    /// The requests that waiting users did not send. Each has the outcome of the request that its user was waiting for.
     #[serde(default, skip_serializing_if = "Tally::is_empty")]
     pub unsent: Tally,
 }
 
-/// The larger of two shares of failures, each given as how many failed and of how many.
+/// The larger of two failure ratios, each given as `(failed, total)`.
 ///
-/// Missed samples make a hang weigh more. They must not make a slow success outweigh quick errors, so the share
-/// among the samples that were really taken is the least that counts.
+/// Counting missed samples gives a hang its due weight. But it must not let one slow success outweigh quick errors, so
+/// the ratio among the samples really taken is a lower bound.
 pub(crate) fn worse_share(with_missed: (u64, u64), taken: (u64, u64)) -> (u64, u64) {
     let cross = |one: (u64, u64), other: (u64, u64)| u128::from(one.0) * u128::from(other.1);
     if cross(taken, with_missed) > cross(with_missed, taken) { taken } else { with_missed }
@@ -85,7 +85,7 @@ impl Demand {
         }
     }
 
-    /// How many failed, and of how many.
+    /// The number of failed requests and the total that make up the error rate.
     pub(crate) fn failed_share(&self) -> (u64, u64) {
         let sent = &self.sent;
         let unsent = &self.unsent;
@@ -95,7 +95,7 @@ impl Demand {
         )
     }
 
-    /// Only requests that were sent and succeeded count.
+    /// The rate of requests that were sent and succeeded, per second.
     fn rps(&self, span: Duration) -> f64 {
         if span.is_zero() { 0.0 } else { self.sent.succeeded() as f64 / span.as_secs_f64() }
     }
@@ -129,10 +129,10 @@ impl Demand {
 #[serde(rename_all = "camelCase", default)]
 pub struct Tally {
     pub requests: u64,
-    /// Timeouts included.
+    /// The number of failed requests, including timeouts.
     pub failed: u64,
     pub timed_out: u64,
-    /// Went out well after they were due, or never.
+    /// The number of requests that were sent well after they were due, or never.
     pub late: u64,
     /// Answers by the class of their status, from 1xx to 5xx. Only the built-in generator tells them.
     pub answers: [u64; 5],
@@ -158,7 +158,7 @@ impl Tally {
         self.requests.saturating_sub(self.failed)
     }
 
-    /// In milliseconds, counting from 1. A timeout is slower than any limit.
+    /// The latency at a rank in milliseconds, where rank 1 is the quickest. It is infinite for a timeout.
     pub(crate) fn latency_at(&self, rank: u64) -> Option<f64> {
         let latency = self.latencies.at_rank(rank)?;
         let is_timeout = rank > self.latencies.count().saturating_sub(self.timed_out);
@@ -172,11 +172,11 @@ impl Tally {
 pub struct LoadEnd {
     /// Why it did not run to its end.
     pub error: Option<String>,
-    /// What an external tool says of itself.
+    /// The version that an external tool reports.
     pub version: Option<String>,
     /// The commonest reasons for which requests failed.
     pub failures: Vec<FailureCount>,
-    /// It ended before it was told to stop.
+    /// Whether the load ended before it was told to stop.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_early: bool,
     /// How long one point lasts, for a program that gives a series.

@@ -1,4 +1,4 @@
-//! What a probe may ask of the body that it gets: text, patterns and JSON values.
+//! A probe's assertions on a response body: text, patterns and JSON values.
 
 use std::str::FromStr;
 
@@ -148,7 +148,7 @@ impl FromStr for JsonPath {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        // The parser recurses and backtracks on brackets.
+        // The parser recurses and backtracks on brackets, so the query's size is limited.
         let is_small = text.len() <= 512 && text.matches(['[', '(']).count() <= 12;
         let query = is_small.then(|| jsonpath_rust::parser::parse_json_path(text).ok()).flatten();
         query.map(|query| Self { query, written: text.to_owned() }).ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! The environment of a scenario: the proxies and services that stand for as long as its experiments run.
+//! The environment of a scenario: the proxies and services that stay up for as long as its experiments run.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

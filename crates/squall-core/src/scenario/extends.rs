@@ -12,7 +12,7 @@ use crate::diagnostic::{Diagnostic, Diagnostics, Invalid, Origin};
 use crate::document::{Entry, Node, OneOrMany, Value, decode, properties_of};
 use crate::words::{quote, suggest};
 
-/// The most files in a chain, besides the first.
+/// The most files in a chain of `extends`, not counting the first.
 pub const MOST_BASES: usize = 8;
 
 /// The lists whose entries are merged by name. An entry with all the keys of one of the groups is complete.
@@ -33,7 +33,7 @@ pub struct Link {
     pub origin: Origin,
 }
 
-/// `None` for a document that extends nothing.
+/// Reads a document's `extends` key. `None` if the document extends nothing.
 pub fn link(document: &Node) -> Result<Option<Link>, Diagnostic> {
     let Some(Entry { node, .. }) = document.entry("extends") else { return Ok(None) };
     let invalid = match node.text().map(|text| text.written().trim()).unwrap_or_default() {
@@ -63,7 +63,8 @@ fn is_scenario_key(key: &str) -> bool {
     properties_of(file_schema()).is_some_and(|keys| keys.contains_key(key))
 }
 
-/// `own` with the keys of `base`, and without `extends`, `inherit` and the keys that only hold anchors.
+/// Merges `own` over `base`. The result has no `extends`, no `inherit` and none of the `x-` keys that only hold
+/// anchors.
 pub fn merge(mut base: Node, mut own: Node, found: &mut Diagnostics) -> Node {
     base.remove_extensions();
     own.remove_extensions();
@@ -76,7 +77,7 @@ pub fn merge(mut base: Node, mut own: Node, found: &mut Diagnostics) -> Node {
     base
 }
 
-/// Takes out of the base what `inherit` does not want.
+/// Removes from the base the keys and entries that `inherit` excludes.
 fn select(base: &mut Node, inherit: &Node, found: &mut Diagnostics) {
     if !matches!(inherit.value, Value::Map(_)) {
         let help = "write `inherit: {faults: false}` for none of the faults, or `{faults: [NAME]}` for some";
@@ -119,7 +120,8 @@ fn keep_named(base: &mut Node, list: &str, names: &Node, found: &mut Diagnostics
     }
 }
 
-/// `path` is keys and names with dots between them, which may hold dots themselves. Says whether it was there.
+/// Removes the value at `path`, and returns whether it was there. The path is keys and entry names joined by dots, and
+/// the names may contain dots themselves.
 fn remove_path(node: &mut Node, path: &str) -> bool {
     let below = |name: &str| path.strip_prefix(name)?.strip_prefix('.');
     if node.remove(path).is_some() {
@@ -139,7 +141,7 @@ fn remove_path(node: &mut Node, path: &str) -> bool {
     }
 }
 
-/// A condition in its short form is its own name.
+/// The name by which a list entry is merged. A condition in its short form is its own name.
 fn name_of(item: &Node) -> Option<&str> {
     item.get("name").unwrap_or(item).text().map(|name| name.written())
 }

@@ -1,4 +1,5 @@
-//! The folders of inherited entries, whose commands and relative paths start where their own file is.
+//! The working folders of inherited entries. Their commands and relative paths start from the folder of the file in
+//! which they were written.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use crate::document::Node;
 pub struct Folder(Option<PathBuf>);
 
 impl Folder {
-    /// A `workdir` in the document is the folder of every entry, wherever the entry was written.
+    /// The folder of one entry. If the document has a `workdir`, that applies to every entry, wherever it was written.
     pub(super) fn of(entry: &Node, document: &Node) -> Self {
         Self(entry.origin.folder().filter(|_| document.get("workdir").is_none()).map(Path::to_owned))
     }

@@ -50,9 +50,9 @@ pub struct Traffic {
 
 #[derive(Clone, Copy)]
 pub enum Pace {
-    /// Requests a second, whether or not earlier ones have been answered.
+    /// Open loop: a fixed number of requests a second, whether or not earlier ones have been answered.
     Rate(f64),
-    /// Each user has one request under way, and starts at most one in each interval.
+    /// Closed loop: each user has at most one request in flight, and starts at most one in each interval.
     Users { users: usize, interval: Duration },
 }
 
@@ -63,7 +63,7 @@ pub struct Program {
     pub command: Text,
     pub script: Option<Text>,
     pub args: Vec<Text>,
-    /// From its start.
+    /// How long the program may run, counted from its start.
     pub time_limit: Option<Duration>,
 }
 

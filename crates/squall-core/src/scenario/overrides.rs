@@ -11,10 +11,10 @@ const FAULT_KEYS: [&str; 5] = ["start", "duration", "ramp", "ramp.from", "ramp.o
 
 #[derive(Clone, Debug)]
 pub struct Override {
-    /// `FAULT.PARAM`.
+    /// The parameter to set, as `FAULT.PARAM`.
     pub path: String,
     pub value: String,
-    /// The flag that gave it, for errors.
+    /// The flag that the override came from, for error messages.
     pub flag: &'static str,
 }
 
@@ -36,7 +36,7 @@ impl Override {
         Origin::Flag(format!("{} {}", self.flag, self.path).into())
     }
 
-    /// Says whether the document has a fault of that name, or a load.
+    /// Applies the override, and returns whether the document has the fault or the load that it names.
     pub fn apply(&self, document: &mut Node, found: &mut Diagnostics) -> bool {
         // A fault's name may itself contain dots, so the longest that fits is meant.
         let rest_after = |fault: &Node| self.path.strip_prefix(fault.get_str("name")?)?.strip_prefix('.');

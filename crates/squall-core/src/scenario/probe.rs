@@ -36,12 +36,12 @@ pub enum Check {
     Grpc(Box<GrpcCheck>),
     Prometheus(Box<PrometheusCheck>),
     Ready(Box<ReadyCheck>),
-    /// Through the cluster's API server.
+    /// An HTTP check of a Kubernetes Service, sent through the cluster's API server.
     Service(ServicePort, Box<HttpCheck>),
 }
 
 impl Check {
-    /// Safe to show: no credentials, no URL's query, and never the command.
+    /// A description of the check that is safe to show: no credentials, no URL query, and never the command.
     pub fn describe(&self) -> String {
         match self {
             Self::Http(http) => format!("{} {}", http.method.0, http.url),
@@ -89,7 +89,7 @@ impl HttpCheck {
         Err(failed!("status {status}, expected {}", expected.join(" or ")))
     }
 
-    /// The error names the assertion that failed, and never quotes the body.
+    /// Checks a response body. The error names the assertion that failed, and never quotes the body.
     pub fn check_body(&self, body: &[u8]) -> Result<(), Error> {
         self.body_rules.check(body)?;
         if self.json_rules.is_empty() {
@@ -103,7 +103,7 @@ impl HttpCheck {
 #[derive(Clone)]
 pub struct GrpcCheck {
     pub url: WebUrl,
-    /// Empty for the server as a whole.
+    /// The gRPC service whose health is checked. Empty means the server as a whole.
     pub service: Text,
     pub headers: Headers,
     pub ca_file: Option<Text>,

@@ -15,10 +15,10 @@ use crate::secrets::Text;
 use crate::web::Headers;
 use crate::words::quote;
 
-/// A Prometheus server, and how to get in.
+/// A Prometheus server, with the credentials to query it.
 #[derive(Clone)]
 pub struct Prometheus {
-    /// Its own, or Grafana's if there is a `datasource`.
+    /// The URL of Prometheus itself, or of Grafana if there is a `datasource`.
     pub url: WebUrl,
     pub headers: Headers,
     pub ca_file: Option<Text>,
@@ -38,7 +38,7 @@ pub struct PrometheusAccess {
 }
 
 impl Prometheus {
-    /// The URL of a call such as `query`. Use it to act, never to show.
+    /// The URL of an API call such as `query`. It may contain credentials, so never print it.
     pub fn endpoint(&self, call: &str) -> Url {
         let mut url = self.url.expose().clone();
         if let Ok(mut path) = url.path_segments_mut() {
@@ -101,12 +101,12 @@ pub struct PrometheusCheck {
 }
 
 impl PrometheusCheck {
-    /// NaN never holds, not even for `!=`.
+    /// Whether a value meets the expectation. NaN never does, not even for `!=`.
     pub fn holds(&self, value: f64) -> bool {
         value.partial_cmp(&self.limit.value).is_some_and(self.operator.accepts)
     }
 
-    /// Such as `< 0.05`.
+    /// The expectation as text, such as `< 0.05`.
     pub fn expectation(&self) -> String {
         format!("{} {}", self.operator.symbol, self.limit.written)
     }

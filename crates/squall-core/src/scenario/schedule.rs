@@ -22,7 +22,7 @@ const FIELDS: &str =
 #[derive(Clone, PartialEq)]
 pub struct Schedule {
     pub recurrence: Recurrence,
-    /// Nothing runs until this long after the schedule was taken up.
+    /// The delay before the first run, counted from when the schedule is loaded.
     pub wait: Duration,
 }
 
@@ -71,7 +71,7 @@ impl Cron {
         Ok(cron)
     }
 
-    /// The first match that is later than `time`.
+    /// The first time after `time` that matches the cron expression.
     pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
         let whole = Timestamp::from_second(time.as_second()).ok()?;
         self.pattern.find_next_occurrence(&self.local(whole), false).ok().map(|next| next.timestamp())

@@ -1,4 +1,4 @@
-//! Decides which unknown keys a lenient format may ignore. A check that is ignored would give a wrong pass.
+//! Decides which unknown keys a lenient format may ignore. Ignoring a check could let a failing run pass.
 
 use serde_json::Value as Json;
 
@@ -11,7 +11,7 @@ use crate::words::{alternatives, near_miss, quote};
 /// The keys that make a run fail, or keep it from acting.
 const CHECKS: [&str; 7] = ["hypotheses", "abort", "probes", "steadyState", "expect", "metric", "dryRun"];
 
-/// What to do about an entry that is not read, if it may not be ignored. `parent` is the key that it stands under.
+/// The help for an unknown entry that must not be ignored, or `None` if it may be. `parent` is the key that holds it.
 pub(super) fn misplaced(parent: &str, entry: &Entry, registry: &Registry) -> Option<String> {
     let mut homes = Vec::new();
     find_homes(file_schema(), "", &entry.key, &mut homes);

@@ -1,4 +1,4 @@
-//! The search for the smallest sets of faults that break a system. A set is its candidates' places, in order.
+//! The search for the smallest sets of faults that break a system. A set is a sorted list of candidate indexes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,28 +13,29 @@ pub const MOST_COMBINATIONS: usize = 20_000;
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
     pub proxy: Option<usize>,
-    /// For one that Squall made, which of the ways to fail it is. Such a one touches every call of its proxy.
+    /// For a candidate that Squall generated, the index of its failure mode. Such a candidate affects every call
+    /// through its proxy.
     pub way: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Grade {
-    /// Faults on it alone break the system.
+    /// Faults on this dependency alone break the system.
     Hard,
-    /// It is called, and the system can do without it.
+    /// The dependency is called, but the system can do without it.
     Soft,
-    /// No fault on it ever landed.
+    /// No fault on this dependency ever affected any traffic.
     Unused,
-    /// The trials do not tell.
+    /// The trials do not show how much the system needs this dependency.
     Unknown,
 }
 
-/// The smallest sets that break the system through the same proxies.
+/// A group of minimal fault sets that all break the system through the same proxies.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub sets: Vec<Vec<usize>>,
-    /// Whether the first has broken it twice.
+    /// Whether the first set has broken the system twice.
     pub is_confirmed: bool,
 }
 
@@ -46,7 +47,7 @@ struct Seen {
 
 pub struct Explorer {
     candidates: Vec<Candidate>,
-    /// In the order in which to try them.
+    /// Every set of candidates, in the order in which to try them.
     combinations: Vec<Vec<usize>>,
     seen: BTreeMap<Vec<usize>, Seen>,
 }
@@ -60,14 +61,14 @@ fn without(set: &[usize], member: usize) -> Vec<usize> {
 }
 
 impl Explorer {
-    /// `None` if there are more than `MOST_COMBINATIONS`.
+    /// Plans a search over sets of up to `depth` candidates. `None` if there are more than `MOST_COMBINATIONS` sets.
     pub fn new(candidates: Vec<Candidate>, depth: usize) -> Option<Self> {
         let mut combinations = Vec::new();
         let mut level = vec![Vec::new()];
         for _ in 0..depth.min(candidates.len()) {
             let mut larger: Vec<Vec<usize>> = Vec::new();
             for set in &level {
-                // A dependency fails in one of our ways at a time.
+                // A set has at most one generated failure mode for each proxy.
                 let fits = |new: &usize| {
                     candidates[*new].way.is_none()
                         || set.iter().all(|old: &usize| candidates[*old].proxy != candidates[*new].proxy)
@@ -78,7 +79,7 @@ impl Explorer {
                     return None;
                 }
             }
-            // The bluntest first, across all proxies, so that a small budget goes far.
+            // The bluntest failure modes come first, across all proxies, so that a small budget finds the most.
             larger.sort_by_key(|set| {
                 let ways: Vec<_> = set.iter().map(|member| candidates[*member].way).collect();
                 (ways.iter().any(|way| *way != ways[0]), ways)
@@ -89,7 +90,8 @@ impl Explorer {
         Some(Self { candidates, combinations, seen: BTreeMap::new() })
     }
 
-    /// A violation with nothing `landed` is no break, and a hold needs all to have landed.
+    /// Records a trial of `set`, in which the faults in `landed` took effect. A violation counts only if at least one
+    /// took effect, and a hold only if all did.
     pub fn note(&mut self, set: &[usize], verdict: Verdict, landed: &[usize]) {
         let seen = self.seen.entry(set.to_vec()).or_default();
         seen.tally.add(match verdict {
@@ -119,7 +121,7 @@ impl Explorer {
         places.into_iter().collect()
     }
 
-    /// Whether a trial has shown that nothing reaches `member` while the `rest` are on.
+    /// Whether a trial has shown that no traffic reaches `member` while the faults in `rest` are active.
     fn is_idle(&self, member: usize, rest: &[usize]) -> bool {
         let own = self.candidates[member];
         let is_alike = |other: &usize| {
@@ -147,7 +149,8 @@ impl Explorer {
             };
             !self.seen.contains_key(*set)
                 && !failures.iter().any(is_known)
-                // One that is idle alone stays a candidate: a fallback is called only once something else fails.
+                // A fault that sees no traffic alone stays a candidate: a fallback is called only once something else
+                // fails.
                 && !set.iter().all(|member| self.is_idle(*member, &[]))
                 && !set.iter().any(|member| self.is_idle(*member, &without(set, *member)))
         })
@@ -182,7 +185,8 @@ impl Explorer {
         failures
     }
 
-    /// The sets that broke it without a majority, or gave no verdict although all their faults landed.
+    /// The sets that broke the system in some trials but not in a majority, or gave no verdict although all their
+    /// faults took effect.
     pub fn unsettled(&self) -> impl Iterator<Item = &Vec<usize>> {
         let is_unsettled = |set: &[usize], seen: &Seen| {
             seen.tally.verdict() == Verdict::Inconclusive

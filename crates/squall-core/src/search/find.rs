@@ -1,6 +1,7 @@
-//! The search for the value at which a system breaks.
+//! The search for the parameter value at which a system breaks.
 //!
-//! Each step follows from the trials so far alone, so a repeat that disagrees simply moves the boundary.
+//! Each step is computed from the trials so far and no other state, so a repeat that disagrees simply moves the
+//! boundary.
 
 use serde::Serialize;
 
@@ -8,24 +9,24 @@ use super::Ask;
 use super::tally::Tally;
 use crate::result::Verdict;
 
-/// Only a system that answers at random comes near this.
+/// The most trials in one search. Only a system that answers at random comes near this.
 const MOST_TRIALS: usize = 80;
 
-/// Neither end is negative, and the gentle one may be the larger.
+/// The range of values to search. Neither end is negative, and the gentle end may be the larger number.
 #[derive(Clone, Copy, Debug)]
 pub struct Range {
     pub gentle: f64,
     pub harsh: f64,
-    /// The smallest difference that the parameter can tell.
+    /// The smallest meaningful difference between two values of the parameter.
     pub step: f64,
 }
 
 pub struct Finder {
     range: Range,
-    /// As a share, such as 0.1.
+    /// The relative precision at which the search stops, such as 0.1 for 10%.
     precision: f64,
     required: Option<f64>,
-    /// The gentlest first.
+    /// The values tried so far with their outcomes, the gentlest first.
     tried: Vec<(f64, Tally)>,
     trials: usize,
 }
@@ -45,13 +46,13 @@ pub enum Shape {
 pub struct Boundary {
     /// The harshest value that held, of those gentler than every break.
     pub holds_at: Option<f64>,
-    /// The gentlest that broke.
+    /// The gentlest value that broke the system.
     pub breaks_at: Option<f64>,
     pub holds_again_at: Option<f64>,
     pub shape: Shape,
-    /// Those that both held and broke.
+    /// The values that held in some trials and broke the system in others.
     pub unsteady: Vec<f64>,
-    /// Whether the two sides are as close as was asked.
+    /// Whether `holds_at` and `breaks_at` are within the requested precision of each other.
     pub is_precise: bool,
     pub required: Option<Verdict>,
 }
@@ -78,7 +79,7 @@ impl Finder {
         self.tried.binary_search_by(|(tried, _)| self.harshness(*tried).total_cmp(&self.harshness(value)))
     }
 
-    /// The places of the last hold before the first break, of that break, and of the first hold after it.
+    /// The indexes in `tried` of the last hold before the first break, of that break, and of the first hold after it.
     fn sides(&self) -> [Option<usize>; 3] {
         let is = |wanted| move |(_, tally): &(f64, Tally)| tally.verdict() == wanted;
         let breaks = self.tried.iter().position(is(Verdict::Violated));
@@ -97,7 +98,7 @@ impl Finder {
         let open = self.tried.iter().find(|(_, tally)| tally.is_open()).map(|(value, _)| *value);
         let ends = || [Some(gentle), self.required, Some(harsh)].into_iter().flatten().find(is_new);
         let halving = || self.gaps().find_map(|(one, other)| self.between(one, other));
-        // Halving never looks back, and the ends say nothing of what lies between them.
+        // Bisection assumes monotonic behaviour, so a few values that it skipped are checked too.
         let spot_check = || {
             let is_useful = |value: &f64| match sides {
                 [Some(holds), Some(_), _] => self.harshness(*value) < self.harshness(self.tried[holds].0),
@@ -117,7 +118,8 @@ impl Finder {
         Some(Ask { what, is_confirmation: !is_new(&what) })
     }
 
-    /// From each side of the boundary to its neighbour, which is the other side unless a value had no answer.
+    /// The intervals left to bisect: from each side of the boundary to the next value tried. That is the other side,
+    /// unless a value between them was inconclusive.
     fn gaps(&self) -> impl Iterator<Item = (f64, f64)> {
         let [holds, breaks, _] = self.sides();
         let starts = [holds, breaks.and_then(|place| place.checked_sub(1))];
@@ -131,7 +133,7 @@ impl Finder {
         (one - other).abs() <= (one.min(other) * self.precision).max(self.range.step * 1.001)
     }
 
-    /// A round value near the middle by ratio, unless the two are close enough.
+    /// A round value near the geometric mean of two values, or `None` if they are already close enough.
     fn between(&self, one: f64, other: f64) -> Option<f64> {
         if self.is_close(one, other) {
             return None;
@@ -211,7 +213,7 @@ impl Finder {
     }
 }
 
-/// Without the dust that arithmetic on fractions leaves.
+/// Rounds to six decimals, to remove floating-point error.
 fn tidy(value: f64) -> f64 {
     (value * 1e6).round() / 1e6
 }

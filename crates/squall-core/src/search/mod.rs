@@ -15,6 +15,6 @@ pub use value::{Scale, Vary};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ask<T> {
     pub what: T,
-    /// It has been tried before.
+    /// Whether this repeats an earlier trial in order to confirm its outcome.
     pub is_confirmation: bool,
 }

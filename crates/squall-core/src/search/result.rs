@@ -8,9 +8,9 @@ use crate::result::Verdict;
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trial {
-    /// `squall report` draws it.
+    /// The id of the trial's stored run, which `squall report` takes.
     pub run_id: String,
-    /// For `find`, as in a scenario.
+    /// For `find`, the value that was tried, written as in a scenario.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
     #[serde(skip)]
@@ -23,10 +23,10 @@ pub struct Trial {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
     pub confirmation: bool,
-    /// The highest of any probe or the load, during inject.
+    /// The highest error rate of any probe or the load during inject.
     pub error_rate: Option<f64>,
     pub p95_ms: Option<f64>,
-    /// The system was healthy again only after its services were restarted.
+    /// Whether the system was healthy again only after its services were restarted.
     pub needed_restart: bool,
 }
 
@@ -42,10 +42,10 @@ pub struct Search {
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub required: Option<Required>,
-    /// The value whose failure outlived its fault.
+    /// The value after which the system stayed unhealthy even though the fault had ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outlived: Option<String>,
-    /// Why it ended early.
+    /// Why the search ended early, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
     pub trials: Vec<Trial>,
@@ -68,7 +68,7 @@ pub struct Exploration {
     /// Combinations without a verdict that could be relied on.
     pub unsettled: Vec<Vec<String>>,
     pub untried_count: usize,
-    /// The first of them.
+    /// The first few of the combinations that were not tried.
     pub untried: Vec<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
@@ -79,14 +79,14 @@ pub struct Exploration {
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
     pub faults: Vec<String>,
-    /// The path of the scenario that reproduces it.
+    /// The path of the scenario that reproduces the finding.
     pub scenario: String,
     pub cause: String,
     /// Other smallest sets on the same proxies.
     pub alike: Vec<Vec<String>>,
-    /// It broke the system twice.
+    /// Whether the faults broke the system twice.
     pub confirmed: bool,
-    /// The system did not become healthy again.
+    /// Whether the system stayed unhealthy after the faults had ended.
     pub outlived: bool,
 }
 

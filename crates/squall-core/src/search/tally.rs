@@ -1,8 +1,8 @@
-//! What the repeats of one trial add up to.
+//! Combines the outcomes of repeats of one trial into a verdict.
 
 use crate::result::Verdict;
 
-/// After this many inconclusive trials, more would show nothing.
+/// The number of inconclusive outcomes after which a trial is not repeated again.
 const MOST_INCONCLUSIVE: usize = 2;
 
 #[derive(Clone, Copy, Default)]
@@ -21,7 +21,8 @@ impl Tally {
         }
     }
 
-    /// What has broken once never counts as held, and needs a majority to count as broken.
+    /// The combined verdict. A trial that has broken once never counts as held, and needs a majority to count as
+    /// broken.
     pub(super) fn verdict(self) -> Verdict {
         match (self.held, self.broke) {
             (0 | 1, 0) | (0, 1) if self.inconclusive >= MOST_INCONCLUSIVE => Verdict::Inconclusive,
@@ -31,7 +32,7 @@ impl Tally {
         }
     }
 
-    /// It has no answer, or one of each.
+    /// Whether another repeat is needed because there is no outcome yet, or as many holds as breaks.
     pub(super) fn is_open(self) -> bool {
         self.held == self.broke && self.inconclusive < MOST_INCONCLUSIVE
     }

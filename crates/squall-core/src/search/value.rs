@@ -9,7 +9,7 @@ use crate::{Error, failed};
 
 const KB: f64 = 1024.0;
 
-/// What a range's numbers count.
+/// The unit of a range's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scale {
     Milliseconds,
@@ -23,7 +23,7 @@ pub enum Scale {
 
 #[derive(Clone, Debug)]
 pub struct Vary {
-    /// As `--set` takes it.
+    /// The parameter to vary, as the `FAULT.PARAM` that `--set` takes.
     pub parameter: String,
     pub range: Range,
     pub scale: Scale,
@@ -45,7 +45,7 @@ fn read(text: &str) -> Result<(f64, Scale), Error> {
         .ok_or_else(|| failed!("{} is not a number, a duration, a size, a rate or a percentage", quote(text)))
 }
 
-/// Zero needs no unit, and a percentage no sign.
+/// Whether a value can be read in the `wanted` scale. Zero needs no unit, and a percentage needs no `%`.
 fn is_also((value, scale): (f64, Scale), wanted: Scale) -> bool {
     scale == wanted || (scale == Scale::Number && (value == 0.0 || wanted == Scale::Percent))
 }
@@ -80,7 +80,7 @@ impl FromStr for Vary {
 }
 
 impl Vary {
-    /// A value that must lie in the range.
+    /// Parses a value, and checks that it lies in the range.
     pub fn value(&self, text: &str) -> Result<f64, Error> {
         let given = read(text)?;
         let Range { gentle, harsh, .. } = self.range;
@@ -94,7 +94,7 @@ impl Vary {
 }
 
 impl Scale {
-    /// It reads back as the same value, to the byte.
+    /// Formats a value with its unit, so that it parses back to the same value.
     pub fn write(self, value: f64) -> String {
         let is_short = |value: f64| number(value).parse() == Ok(value);
         match self {

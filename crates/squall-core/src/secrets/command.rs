@@ -41,19 +41,20 @@ const PASSWORD_FLAGS: [(&str, &str, bool); 10] = [
     ("ldap", "-w", true),
 ];
 
-/// Each value takes a pass over its word, so a script of nothing but secrets would otherwise take hours.
+/// The most bytes scanned for one script. Each value takes a pass over its word, so a script of nothing but secrets
+/// would otherwise take hours.
 const MOST_SCANNED_BYTES: usize = 8 << 20;
 /// How many words before a flag are searched for its program.
 const FURTHEST_PROGRAM: usize = 200;
 
-/// How much of a value is sure to be data. Any program may hand its arguments to another shell.
+/// How much of a value can be masked without hiding code. Any program may hand its arguments to another shell.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Reach {
     /// Up to the first space or shell operator.
     OneWord,
-    /// Quoted spaces too, since another shell would only see more arguments.
+    /// Across quoted spaces too, since another shell would only see more arguments.
     Words,
-    /// All that is quoted, since the shell itself assigns it to a variable.
+    /// All of the quoted text, since the shell itself assigns it to a variable.
     Everything,
 }
 
@@ -82,7 +83,7 @@ pub(crate) fn names_a_secret(name: &str) -> bool {
     let parts: Vec<String> = PART.find_iter(name).map(|part| part.as_str().to_ascii_lowercase()).collect();
     let name = telling_part(name);
     let ends_with = |endings: &str| endings.split(' ').any(|ending| name.ends_with(ending));
-    // These two also begin ordinary words, such as `keyspace` and `tokenizer`, so they must end a part.
+    // `key` and `token` also begin ordinary words, such as `keyspace` and `tokenizer`, so they must end a part.
     let is_key_or_token =
         |part: &String| ["key", "token"].iter().any(|word| part.trim_end_matches('s').ends_with(word));
     let is_harmless = |part: &String| HARMLESS_NEIGHBOURS.split(' ').any(|harmless| part == harmless);
@@ -106,7 +107,7 @@ pub(crate) fn is_secret_flag(word: &str) -> bool {
         && names_a_secret(&name)
 }
 
-/// In order, and none touches the next.
+/// The byte ranges of the secrets in a script, sorted, with adjacent ranges merged.
 pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
     let commands = commands(script);
     // A pipe may feed a whole group, so it counts for every command that is written after it, or in a function.
@@ -186,7 +187,7 @@ fn is_given_data_to_run(program: &Word, arguments: &[Word], has_input: bool) -> 
         if is_shell && is_short && letters.contains('s') {
             return true;
         }
-        // These name the program, as a file does.
+        // `-m MODULE` and `--test` say what to run, as a script file does.
         let module = letters.strip_prefix('m').filter(|name| is_python && !name.is_empty());
         if (!is_shell && letters == "-test")
             || module.is_some_and(|name| !CODE_MODULES.split(' ').any(|code| code == name))
@@ -346,7 +347,7 @@ impl<'a> Finder<'a> {
             }
             self.value(word, whole.end()..word.text.len(), reach);
             if marker.name("header").is_some() && name.as_str().eq_ignore_ascii_case("cookie") {
-                // Each further pair of a cookie.
+                // The value of each further `name=value` pair of a cookie is a secret too.
                 for (equals, _) in word.text.match_indices('=').filter(|(at, _)| *at > whole.end()) {
                     self.value(word, equals + 1..word.text.len(), Reach::OneWord);
                 }
@@ -358,7 +359,7 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// Takes the literal text at the start of `span`, and leaves its quotes to be shown.
+    /// Marks the literal text at the start of `span` as a secret. Its quotes stay visible.
     fn value(&mut self, word: &Word, mut span: Range<usize>, reach: Reach) {
         self.scanned += word.text.len();
         if self.scanned > MOST_SCANNED_BYTES {

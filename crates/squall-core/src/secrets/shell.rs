@@ -1,7 +1,7 @@
 //! Splits a shell script into commands and words, far enough to tell a value from code.
 //!
-//! This is no full parser. After anything that it cannot follow, such as a substitution or a here-document,
-//! it marks every word as not certain, and callers must then assume that any punctuation is code.
+//! This is not a full parser. After anything that it cannot follow, such as a substitution or a here-document, it marks
+//! every word as not certain, and callers must then assume that any punctuation is code.
 
 use std::ops::Range;
 
@@ -10,26 +10,26 @@ const DEEPEST: usize = 3;
 const KEYWORDS: [&str; 9] = ["if", "then", "elif", "else", "while", "until", "do", "!", "{"];
 
 pub(super) struct Word<'a> {
-    /// Where it starts in the script.
+    /// The word's byte offset in the script.
     pub(super) start: usize,
-    /// With its quotes.
+    /// The word's text, including its quotes.
     pub(super) text: &'a str,
     /// Whether the shell is known to see the same word with the same quotes.
     pub(super) is_certain: bool,
 }
 
 impl<'a> Word<'a> {
-    /// Without the quotes around it.
+    /// The word without the quotes around it.
     pub(super) fn bare(&self) -> &'a str {
         self.text.trim_matches(['\'', '"'])
     }
 
-    /// Without its folder, if it names a program.
+    /// The word as a program name, without quotes or directory.
     pub(super) fn file_name(&self) -> &'a str {
         self.bare().rsplit('/').next().unwrap_or_default()
     }
 
-    /// Whether it names one of the programs, which have spaces between them.
+    /// Whether the word names one of `programs`, a space-separated list.
     pub(super) fn is_one_of(&self, programs: &str) -> bool {
         programs.split(' ').any(|program| program == self.file_name())
     }
@@ -53,7 +53,7 @@ pub(super) struct Command<'a> {
 }
 
 impl Command<'_> {
-    /// The place of the word that names the program, or the number of words if there is none.
+    /// The index of the word that names the program, or the number of words if there is none.
     pub(super) fn program(&self) -> usize {
         self.words.iter().take_while(|word| word.is_assignment() || KEYWORDS.contains(&word.text)).count()
     }

@@ -8,11 +8,11 @@ use super::{plain_number, split_number};
 use crate::diagnostic::Invalid;
 use crate::words::{number, quote};
 
-/// Long enough for any experiment, and short enough that adding it to a clock cannot overflow.
+/// The longest duration accepted. It is enough for any experiment, and adding it to a clock cannot overflow.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 const UNITS: &str = "the units are `ns`, `us`, `ms`, `s`, `m` and `h`, as in `300ms` or `1m30s`";
 
-/// A duration that a person wrote.
+/// A duration as it is written in a scenario or a flag, such as `300ms`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Dur(pub Duration);
 

@@ -10,7 +10,7 @@ pub use percent::Percent;
 pub use quantity::{Quantity, Unit};
 pub use size::{ByteRate, Size};
 
-/// Digits with an optional fraction. Rust's own parser also takes `inf`, `NaN` and `1e9`.
+/// Parses digits with an optional fraction. Rust's own parser would also accept `inf`, `NaN` and `1e9`.
 pub(crate) fn plain_number(text: &str) -> Option<f64> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     text.parse().ok().filter(|number: &f64| is_plain && number.is_finite())

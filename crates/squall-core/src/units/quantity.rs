@@ -31,7 +31,7 @@ impl Quantity {
         Duration::from_nanos((self.amount * 1e6).round() as u64)
     }
 
-    /// Bytes, or bytes a second.
+    /// The amount as a whole number of bytes, or of bytes a second.
     pub fn bytes(self) -> u64 {
         self.amount.round() as u64
     }

@@ -1,7 +1,7 @@
-//! The built-in generator. It has a thread of its own, so that it delays neither the timeline nor a proxy.
+//! The built-in load generator. It has a thread of its own, so that it delays neither the timeline nor a proxy.
 //!
-//! At a rate, every request has its moment, and its latency counts from then however late it goes out.
-//! The backlog is only a count, so a stall costs no memory.
+//! At a fixed rate, every request has a due time, and its latency counts from then however late it is sent. The backlog
+//! is only a count, so a stall costs no memory.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -27,9 +27,9 @@ use super::lines::Lines;
 use super::{Entry, Feed, Finished};
 use crate::context::RunContext;
 
-/// Well beyond what a busy machine's scheduler adds.
+/// The delay after which a request counts as late. It is well beyond what a busy machine's scheduler adds.
 const LATE: Duration = Duration::from_millis(100);
-/// Apart from the faults' streams, which count from zero.
+/// The load's random stream number, far from those of the faults, which count from zero.
 const RANDOM_STREAM: usize = 1 << 20;
 
 pub(crate) struct Builtin {
@@ -38,7 +38,7 @@ pub(crate) struct Builtin {
     max_in_flight: usize,
     calls: Vec<Call>,
     origins: Vec<Callee>,
-    /// How long it runs before the first fault.
+    /// How long the load runs before the first fault.
     baseline: Duration,
     seed: u64,
 }
@@ -83,13 +83,13 @@ impl Builtin {
     }
 }
 
-/// What the requests share on their thread.
+/// The state that all requests share on the generator's thread.
 struct Sender {
     plan: Builtin,
     feed: Feed,
-    /// For each origin.
+    /// The connection pool of each origin.
     lines: Vec<Lines>,
-    /// For each call, the sum of the weights up to and with its own.
+    /// The cumulative weights of the calls, for choosing one at random.
     weights: Vec<u64>,
     random: RefCell<ChaCha8Rng>,
     /// When each request that is not yet reported was due, by its number.
@@ -121,7 +121,7 @@ impl Sender {
                 let start = Instant::now();
                 let mut all = JoinSet::new();
                 for user in 0..users {
-                    // Spread over the interval, so that they do not all call at once.
+                    // The users' starts are spread over the interval, so that they do not all call at once.
                     let first = start + interval.mul_f64(user as f64 / users as f64);
                     all.spawn_local(self.clone().act_as_user(first, interval));
                 }
@@ -159,7 +159,7 @@ impl Sender {
         }
     }
 
-    /// False if the load stops before that moment.
+    /// Waits until `due`. Returns false if the load stops before then.
     async fn wait_for(&self, due: Instant) -> bool {
         if due > Instant::now() {
             tokio::select! {

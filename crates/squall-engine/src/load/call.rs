@@ -1,4 +1,4 @@
-//! One of the load's requests, written out once and sent many times.
+//! One of the load's requests, serialised once and sent many times.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -17,13 +17,13 @@ use crate::context::RunContext;
 use crate::probe::{SampleError, sampling_client};
 use crate::redirect::{RedirectRule, Unfollowed};
 
-/// How one request went.
+/// The outcome of sending one request.
 pub(super) enum Made {
-    /// `failure` says why it failed, if it did.
+    /// The request ended. `failure` says why it failed, if it did.
     Ended { status: Option<u16>, failure: Option<Cow<'static, str>> },
-    /// It met an idle connection that was being closed, which says nothing about the service.
+    /// The request met an idle connection that was being closed, which says nothing about the service.
     Void,
-    /// Squall could not send it.
+    /// Squall could not send the request because it hit a resource limit of its own.
     Hindered(Shortage),
 }
 
@@ -39,13 +39,13 @@ pub(super) struct Call {
     bytes: Vec<u8>,
     redirects: RedirectRule,
     ca_file: Option<PathBuf>,
-    /// Makes the requests that follow a redirect. Few loads need it, and it takes a while to set up.
+    /// The client that follows redirects. It is created on first use, since few loads need it and it is slow to set up.
     follower: OnceCell<Result<reqwest::Client, Error>>,
-    /// Its place among the origins.
+    /// The index of the call's origin (scheme, host and port) among the load's origins.
     pub(super) origin: usize,
 }
 
-/// The calls, and a callee for each origin among them.
+/// Prepares the load's calls, and one `Callee` for each distinct origin.
 pub(super) fn prepare(traffic: &Traffic, context: &RunContext) -> Result<(Vec<Call>, Vec<Callee>), Error> {
     let ca_file = traffic.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
     let mut names = Vec::new();

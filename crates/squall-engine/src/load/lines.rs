@@ -1,4 +1,4 @@
-//! The load's connections to one origin.
+//! The load's connection pool for one origin.
 //!
 //! A server may close an idle connection just as it is used again, and the client cannot tell that from a real
 //! reset. So a connection is reused only while it is too fresh for any idle timeout.
@@ -11,12 +11,14 @@ use squall_proxy::{Answered, CallError, Callee, Line};
 use tokio::time::Instant;
 
 const LONGEST_IDLE: Duration = Duration::from_millis(15);
-/// After a reused connection was closed under a fault, this many requests get their own, on which any closing is real.
+/// After a reused connection was closed during a fault, this many requests each get a new connection, so that any
+/// further close is known to be a real failure.
 const UNSHARED_AFTER_A_CLOSING: u64 = 1000;
 
 pub(super) struct Lines {
     callee: Callee,
-    /// Each with when it fell idle. The last one used is the first to be used again, so that few stay open.
+    /// The idle connections, each with the time at which it fell idle. The most recent is reused first, so that few
+    /// stay open.
     idle: RefCell<Vec<(Line, Instant)>>,
     /// No fault acts before this moment.
     baseline_ends: Instant,
@@ -35,7 +37,8 @@ impl Lines {
         }
     }
 
-    /// `None` if a reused connection closed without an answer in the baseline, which is no failure of the service.
+    /// Sends one request. `None` if a reused connection closed without an answer in the baseline, which is not a
+    /// failure of the service.
     pub(super) async fn call(&self, request: &[u8], method: &Method) -> Option<Result<Answered, CallError>> {
         self.unshared.set(self.unshared.get().saturating_sub(1));
         let spare = self.spare();

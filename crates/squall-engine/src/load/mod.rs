@@ -1,4 +1,5 @@
-//! What sends a scenario's load. A generator reports its requests, and leaves timing and counting to the timeline.
+//! The generators that send a scenario's load. Each reports its requests, and leaves timing and counting to the
+//! timeline.
 
 mod builtin;
 mod call;
@@ -27,7 +28,8 @@ pub(crate) enum Generator {
 }
 
 impl Generator {
-    /// Starts nothing. The error, such as a missing tool, stops the run before any fault.
+    /// Prepares the experiment's load, if it has one, without sending any. An error, such as a missing tool, stops the
+    /// run before any fault.
     pub(crate) async fn prepare(
         experiment: &Experiment,
         context: &RunContext,
@@ -43,7 +45,7 @@ impl Generator {
         prepared.map(Some).map_err(|error| error.context("the load cannot run"))
     }
 
-    /// Returns once its last request is reported and nothing of it is left running.
+    /// Sends the load. Returns once the last request is reported and nothing of the generator is left running.
     pub(crate) async fn run(self, feed: Feed) -> LoadEnd {
         match self {
             Self::Builtin(builtin) => builtin.run(feed).await,
@@ -52,18 +54,18 @@ impl Generator {
     }
 }
 
-/// A generator's side of the timeline.
+/// The channels between a generator and the timeline.
 pub(crate) struct Feed {
     pub(crate) entries: mpsc::Sender<Entry>,
     pub(crate) horizon: Horizon,
     /// The moment from which no request is due, once that has come.
     pub(crate) stop: watch::Receiver<Option<Instant>>,
-    /// The run is ending early, so nothing is to be waited for.
+    /// Cancelled when the run is ending early, so that the generator does not wait for requests in flight.
     pub(crate) abandon: CancellationToken,
 }
 
 impl Feed {
-    /// Waits while the timeline is behind.
+    /// Sends an entry to the timeline, and waits if its queue is full.
     async fn report(&self, entry: Entry) {
         // The timeline outlives every generator that it has not abandoned.
         let _ = self.entries.send(entry).await;
@@ -74,7 +76,8 @@ impl Feed {
     }
 }
 
-/// When the oldest request that is not yet reported was due. `None` if there is none, or no telling.
+/// The due time of the oldest request that is not yet reported. `None` if there is none, or if the generator cannot
+/// tell.
 #[derive(Clone, Default)]
 pub(crate) struct Horizon(Arc<Mutex<Option<Instant>>>);
 
@@ -92,7 +95,7 @@ pub(crate) enum Entry {
     Request(Finished),
     /// A request that Squall could not send, because of a limit of its own.
     Hindered(squall_proxy::Shortage),
-    /// From a tool that only counts.
+    /// Totals for a period, from a tool that does not report individual requests.
     Counts {
         from: Instant,
         to: Instant,
@@ -103,12 +106,12 @@ pub(crate) enum Entry {
 
 pub(crate) struct Finished {
     pub(crate) due: Instant,
-    /// From when it was due.
+    /// The latency, counted from when the request was due.
     pub(crate) latency: Duration,
-    /// Why it failed, in words that many requests may share.
+    /// Why the request failed, worded generally so that equal failures can be counted together.
     pub(crate) failure: Option<Cow<'static, str>>,
     pub(crate) timed_out: bool,
     pub(crate) status: Option<u16>,
-    /// It went out well after it was due, or never.
+    /// Whether the request was sent well after it was due, or never.
     pub(crate) is_late: bool,
 }

@@ -1,6 +1,6 @@
 //! The `grpc` probe: one call of `grpc.health.v1.Health/Check`.
 //!
-//! Each of its two messages has a single field, so they are written and read here without a compiler.
+//! Each of its two messages has a single field, so they are encoded and decoded here without a protobuf compiler.
 
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderValue};
@@ -37,7 +37,7 @@ impl GrpcProbe {
         Ok(Self { client, url, headers, request: encode_request(check.service.expose()) })
     }
 
-    /// No failure quotes the server's message, which may hold a secret.
+    /// Makes one health check. An error never quotes the server's message, which may hold a secret.
     pub(super) async fn attempt(&self) -> Result<(), SampleError> {
         let unhealthy = |why: &str| Err(SampleError::Unhealthy(why.to_owned()));
         let request =
@@ -66,7 +66,7 @@ impl GrpcProbe {
     }
 }
 
-/// `HealthCheckRequest { string service = 1; }`, after gRPC's flag and length.
+/// Encodes `HealthCheckRequest { string service = 1; }`, preceded by gRPC's compression flag and length.
 fn encode_request(service: &str) -> Vec<u8> {
     let mut message = vec![0x0a];
     let mut length = service.len();
@@ -79,7 +79,7 @@ fn encode_request(service: &str) -> Vec<u8> {
     [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat()
 }
 
-/// `HealthCheckResponse { ServingStatus status = 1; }`. Fields that a later version adds are skipped.
+/// Decodes `HealthCheckResponse { ServingStatus status = 1; }`. Fields that a later version adds are skipped.
 fn decode_status(body: &[u8]) -> Option<u64> {
     let (&[0, length @ ..], mut rest) = body.split_first_chunk::<5>()? else { return None };
     if rest.len() != u32::from_be_bytes(length) as usize {

@@ -39,7 +39,7 @@ pub(crate) enum SampleError {
     /// The system under test did not answer as it should.
     #[error("{0}")]
     Unhealthy(String),
-    /// Our own trouble, which says nothing about the system.
+    /// Squall could not run the probe, which says nothing about the system under test.
     #[error("{0}")]
     CannotRun(String),
     #[error("Squall itself {0}")]
@@ -47,7 +47,7 @@ pub(crate) enum SampleError {
 }
 
 impl SampleError {
-    /// Uses only the innermost cause, because the outer ones quote the URL.
+    /// Classifies an error by its innermost cause only, because the outer ones quote the URL.
     fn from_error(error: &(dyn std::error::Error + 'static)) -> Self {
         let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
         match cause.downcast_ref::<io::Error>() {
@@ -91,7 +91,7 @@ struct Ready {
 /// A scenario's probes, ready to sample.
 pub(crate) struct Probes {
     ready: Vec<Arc<Ready>>,
-    /// Carried by every probe command, if there are any.
+    /// The environment marker that identifies the processes of probe commands. `None` if no probe runs a command.
     mark: Option<Mark>,
 }
 
@@ -108,7 +108,7 @@ impl Probes {
         Ok(Self { ready: probes.collect::<Result<_, Error>>()?, mark })
     }
 
-    /// Puts on record how to end whatever the probes' commands leave running.
+    /// Records the undo that ends whatever the probes' commands leave running.
     pub(crate) async fn take_lease(&self, context: &RunContext) -> Result<(), Error> {
         let Some(mark) = self.mark.clone() else { return Ok(()) };
         let change = "a probe's command is running".to_owned();
@@ -119,7 +119,7 @@ impl Probes {
         Ok(())
     }
 
-    /// A failed sample is a result. The error is for a probe that cannot run at all.
+    /// Takes one sample. An unhealthy sample is returned as `Ok`; an error means that the probe cannot run at all.
     pub(crate) fn sample(
         &self,
         probe: usize,
@@ -144,10 +144,10 @@ impl Probes {
     }
 }
 
-/// A client that opens a connection for each request.
+/// An HTTP client that opens a new connection for each request.
 ///
-/// A server may close an idle connection just as it is used again. Nothing tells that from a real reset, so a probe
-/// that reused connections would have to blame the service for the one, or hide the other behind a retry.
+/// A server may close an idle connection just as it is reused, and that looks the same as a real reset. A probe that
+/// reused connections would either blame the service for the close, or hide real resets behind a retry.
 pub(crate) fn sampling_client(builder: reqwest::ClientBuilder) -> Result<reqwest::Client, Error> {
     builder.pool_max_idle_per_host(0).build().map_err(Error::failed)
 }
@@ -205,7 +205,7 @@ async fn connect(address: &HostPort) -> Result<(), SampleError> {
     TcpStream::connect(address.authority()).await.map(drop).map_err(|error| SampleError::from_error(&error))
 }
 
-/// Neither the command nor its output goes into the failure: either may hold a secret.
+/// Runs a probe's command once. An error quotes neither the command nor its output, since either may hold a secret.
 async fn run_command(shell: &Shell, check: &CommandCheck, mark: &Mark) -> Result<(), SampleError> {
     let cannot_run = |error: io::Error| {
         Shortage::of(&error).map_or_else(|| SampleError::CannotRun(error_text(&error)), SampleError::Shortage)

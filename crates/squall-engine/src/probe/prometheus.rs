@@ -1,4 +1,4 @@
-//! Asks Prometheus's HTTP API, for the `prometheus` probe and for `observability`.
+//! A client of Prometheus's HTTP API, for the `prometheus` probe and for `observability`.
 
 use std::collections::BTreeMap;
 
@@ -14,10 +14,10 @@ use super::{SampleError, sampling_client};
 use crate::context::RunContext;
 
 const MOST_MEBIBYTES: usize = 4;
-/// In characters, for a series' labels and for the server's own words.
+/// The most characters that are quoted of a series' labels or of the server's error message.
 const LONGEST_QUOTE: usize = 200;
 
-/// Seconds since 1970, and a number as text.
+/// One point of a series: its Unix time in seconds, and its value as text.
 type Value = (f64, String);
 
 #[derive(Deserialize)]
@@ -44,7 +44,7 @@ pub(crate) enum Data {
 pub(crate) struct Series {
     #[serde(default)]
     metric: BTreeMap<String, String>,
-    /// A native histogram has none.
+    /// The value of an instant query. A native histogram has none.
     value: Option<Value>,
     #[serde(default)]
     pub(crate) values: Vec<Value>,
@@ -63,7 +63,7 @@ impl Api {
         let client =
             sampling_client(squall_http::client(ca_file.as_deref()).map_err(|error| error.message)?)?;
         let mut api = Self { client, server: server.clone(), redactor: redactor.clone() };
-        // Basic auth sends the password in a spelling that the scenario's redactor has not seen.
+        // Basic auth sends the password in Base64, a form that the scenario's redactor does not know.
         let request = api.request("query", &[]).build().map_err(|error| error.without_url().to_string())?;
         let credentials = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
         api.redactor.hide(credentials.and_then(|text| text.rsplit(' ').next()).unwrap_or_default(), MASK);
@@ -127,7 +127,7 @@ impl Api {
         }
     }
 
-    /// Such as `up{job="shop"}`, or empty.
+    /// A series' name and labels for display, such as `up{job="shop"}`. Empty if it has neither.
     pub(crate) fn labels(&self, series: &Series) -> String {
         let name = series.metric.get("__name__").map_or("", String::as_str);
         let labels = series.metric.iter().filter(|(label, _)| *label != "__name__");
@@ -139,7 +139,8 @@ impl Api {
         })
     }
 
-    /// Secrets go first, because half of one would no longer be recognised.
+    /// Makes the server's text safe to show. It is redacted before it is cut, because half a secret would not be
+    /// recognised.
     fn shown(&self, text: &str) -> String {
         let text = printable(&self.redactor.redact(text));
         match text.char_indices().nth(LONGEST_QUOTE) {

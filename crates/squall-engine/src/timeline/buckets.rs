@@ -1,4 +1,4 @@
-//! Sorts the load's requests into buckets of time, none of which reaches into another phase or past a fault's start or end.
+//! Sorts the load's requests into time buckets. No bucket crosses a phase boundary, or the start or end of a fault.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use squall_core::load::{Bucket, Demand, Tally};
 use squall_core::outline::Phase;
 
-/// Buckets widen with the run, so that a longer one takes no more memory.
+/// The number of buckets for a long run. Buckets widen with the run, so that a longer one takes no more memory.
 const MOST_BUCKETS: u32 = 600;
 const NARROWEST: Duration = Duration::from_millis(500);
 
@@ -16,7 +16,7 @@ pub(super) struct Buckets {
     stretches: Vec<(Duration, Option<Phase>)>,
     /// Requests that are due from here on are not counted.
     end: Option<Duration>,
-    /// By where they begin.
+    /// The buckets that are not yet logged, keyed by their start time.
     open: BTreeMap<Duration, Demand>,
 }
 
@@ -43,7 +43,7 @@ impl Buckets {
         self.end.get_or_insert(now);
     }
 
-    /// The empty bucket that holds a moment, as far as its end is known.
+    /// An empty bucket with the bounds that contain `moment`. Its end may still move earlier.
     fn around(&self, moment: Duration) -> Option<Bucket> {
         let place = self.stretches.iter().rposition(|(since, _)| *since <= moment)?;
         let (since, phase) = self.stretches[place];
@@ -63,9 +63,9 @@ impl Buckets {
         Some(&mut self.open.entry(from).or_default().sent)
     }
 
-    /// Hands each bucket's tally of unsent requests to `count`, with how many were due in it.
+    /// Distributes the requests that a blocked user did not send, one for every `pace` after `from` until `to`.
     ///
-    /// One was due at every `pace` after `from`, until `to`.
+    /// `count` is called with each bucket's tally of unsent requests, and the number that were due in that bucket.
     pub(super) fn spread_unsent(
         &mut self,
         from: Duration,
@@ -87,7 +87,7 @@ impl Buckets {
         }
     }
 
-    /// Spreads counts evenly over their time.
+    /// Spreads a tool's totals evenly over the buckets between `from` and `to`.
     pub(super) fn spread(&mut self, from: Duration, to: Duration, requests: u64, failed: u64) {
         let until = |moment: Duration| {
             let part = |all: u64| (all as f64 * (moment - from).div_duration_f64(to - from)).round() as u64;

@@ -4,7 +4,7 @@ use squall_core::event::EventKind;
 use squall_core::scenario::Experiment;
 use squall_proxy::{Proxy, ProxySet};
 
-/// One for each fault, if it acts through one of the run's own HTTP proxies.
+/// The request counter of each fault. `None` unless the fault acts through one of the run's own HTTP proxies.
 pub(super) struct Calls<'a>(Vec<Option<Counter<'a>>>);
 
 struct Counter<'a> {
@@ -15,7 +15,7 @@ struct Counter<'a> {
 }
 
 impl<'a> Calls<'a> {
-    /// Call it as the baseline begins.
+    /// Starts counting. Call it as the baseline begins.
     pub(super) fn new(experiment: &Experiment, proxies: &'a ProxySet) -> Self {
         let counters = experiment.faults.iter().map(|each| {
             let proxy = proxies.get(&each.fault.declaration().proxy?.key())?;

@@ -17,21 +17,21 @@ use crate::log::Log;
 use crate::plan;
 use crate::service_board::ServiceBoard;
 
-/// Room for each of its steps, so that a fault need not wait on the channel.
+/// The channel capacity per fault. It has room for each of a fault's steps, so that the fault need not wait to report.
 const REPORTS_PER_FAULT: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Waiting,
     Starting,
-    /// Its time counts from when it was confirmed.
+    /// The fault is in place. Its duration counts from when that was confirmed.
     Active {
         until: Option<Duration>,
     },
-    /// Its time is up, and it waits for newer faults to be undone first.
+    /// The fault's time is up, and it waits for newer faults to be undone first.
     Due,
     Stopping,
-    /// It touches nothing new, but keeps what it holds until the samples that it hit have finished.
+    /// The fault affects no new traffic, but keeps what it holds until the samples that it hit have finished.
     Draining {
         since: Duration,
     },
@@ -41,7 +41,7 @@ enum State {
 struct Slot {
     state: State,
     has_landed: bool,
-    /// Its lasting effects are in the log.
+    /// Whether the fault's permanent effects have been logged.
     has_told_lasting: bool,
     stop: CancellationToken,
     release: CancellationToken,
@@ -53,7 +53,7 @@ pub(super) struct Faults<'a> {
     resources: Resources,
     board: &'a ServiceBoard,
     slots: Vec<Slot>,
-    /// In the order in which they were started.
+    /// The indexes of the faults that have been started, in the order of starting.
     started: Vec<usize>,
     /// When the first faults were all in place.
     on_since: Option<Duration>,
@@ -104,7 +104,7 @@ impl<'a> Faults<'a> {
 
     /// Stops and starts what is due. `inject` is when that phase began.
     pub(super) fn advance(&mut self, inject: Duration, now: Duration) {
-        // The newest is undone first. One that lives in our own process need not wait its turn.
+        // The newest fault is undone first. An in-process fault need not wait its turn.
         let mut newer_is_stopping = false;
         for &index in self.started.iter().rev() {
             let slot = &mut self.slots[index];
@@ -125,7 +125,7 @@ impl<'a> Faults<'a> {
         }
     }
 
-    /// `None` unless it is waiting, and free to start.
+    /// When a fault is due to start. `None` if it has already started, or must first wait for another to be undone.
     fn start_time(&self, index: usize, inject: Duration) -> Option<Duration> {
         let faults = &self.experiment.faults;
         let start = faults[index].outline.start;
@@ -178,7 +178,7 @@ impl<'a> Faults<'a> {
         .spawn(self.experiment.faults[index].outline.reversal);
     }
 
-    /// Safe to cancel.
+    /// Waits for the next report from any fault's task. This is cancel-safe.
     pub(super) async fn next_report(&mut self) -> Report {
         match self.reports.recv().await {
             Some(report) => report,
@@ -207,7 +207,7 @@ impl<'a> Faults<'a> {
                 log.emit(EventKind::FaultMeasured { fault, effect: Effect::none(error.to_string()) });
                 self.hold(fault, now);
             }
-            // An earlier fault may be why, and the run must still say how that one ended.
+            // An earlier fault may be the reason for the refusal, so the run goes on and reports how that one ended.
             Step::CannotStart(error)
                 if error.kind == ErrorKind::Unsafe
                     && self.first_to_act.is_some_and(|first| first != fault) =>
@@ -261,7 +261,7 @@ impl<'a> Faults<'a> {
         self.moment.send_replace(moment);
     }
 
-    /// Waits for no target to recover.
+    /// Tells the faults to stop waiting for their targets to recover.
     pub(super) fn abandon(&self) {
         self.abandon.cancel();
     }
@@ -278,7 +278,8 @@ impl<'a> Faults<'a> {
         }
     }
 
-    /// `oldest_sample` is when the oldest sample that is still under way started.
+    /// Lets each draining fault finish once the samples that it hit are over. `oldest_sample` is the start time of the
+    /// oldest sample still in flight.
     pub(super) fn release_drained(&self, oldest_sample: Option<Duration>) {
         for slot in &self.slots {
             let State::Draining { since } = slot.state else { continue };
@@ -288,14 +289,14 @@ impl<'a> Faults<'a> {
         }
     }
 
-    /// Since when faults have been on, until the last one's time is up.
+    /// When the first faults came into effect. `None` before that, and once the last fault's time is up.
     pub(super) fn on_since(&self) -> Option<Duration> {
         let goes_on =
             |slot: &Slot| matches!(slot.state, State::Waiting | State::Starting | State::Active { .. });
         self.on_since.filter(|_| self.slots.iter().any(goes_on))
     }
 
-    /// How many are in place, with time to go.
+    /// The number of faults that are in place and whose time is not yet up.
     pub(super) fn active(&self) -> usize {
         self.slots.iter().filter(|slot| matches!(slot.state, State::Active { .. })).count()
     }

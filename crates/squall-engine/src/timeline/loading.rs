@@ -20,22 +20,22 @@ use super::users::UserPace;
 use crate::load::{Entry, Feed, Finished, Generator, Horizon};
 use crate::log::Log;
 
-/// Entries are fetched, not awaited, so that a request never wakes the timeline.
+/// How often the generator's entries are polled. They are not awaited, so that a request never wakes the timeline.
 const FETCH_EVERY: Duration = Duration::from_millis(50);
 const BACKLOG: usize = 1 << 16;
-/// How long a bucket stays open for a program, which cannot say what it has under way.
+/// How long a bucket stays open for an external tool, which cannot say what requests it has in flight.
 const PROGRAM_LAG: Duration = Duration::from_secs(2);
 const MOST_REASONS: usize = 20;
 
 pub(super) struct Loading {
-    /// With the phase that it waits for.
+    /// The generator before it has started, with the phase in which it will start.
     waiting: Option<(Generator, Phase)>,
     running: Option<Running>,
     duration: Option<Duration>,
     lag: Duration,
     /// The time between two requests, if that is known.
     spacing: Option<Duration>,
-    /// Only for a load of `vus`.
+    /// The users' normal request pace. Only a load with `vus` has one.
     users: Option<UserPace>,
     buckets: Buckets,
     next_closing: Duration,
@@ -79,7 +79,8 @@ impl Loading {
         }
     }
 
-    /// `None` begins the wait between the baseline and inject.
+    /// Notes the start of a phase, and starts the load if it is due. `None` is the wait between the baseline and
+    /// inject.
     pub(super) fn enter(&mut self, phase: Option<Phase>, log: &mut Log<'_>) {
         let due = self.waiting.take_if(|(_, start)| Some(*start) == phase);
         if due.is_some() || self.running.is_some() {
@@ -98,12 +99,12 @@ impl Loading {
         self.running = Some(Running { task, entries, horizon, stop, abandon, until });
     }
 
-    /// Keeps the requests from before a fault's start or end apart from those after it.
+    /// Begins a new bucket, to keep the requests before a fault's start or end apart from those after it.
     pub(super) fn cut(&mut self, now: Duration) {
         self.buckets.cut(now);
     }
 
-    /// No request is due from now on. Those under way are still waited for.
+    /// Tells the generator to send no more requests. Those in flight are still waited for.
     pub(super) fn stop(&mut self, log: &mut Log<'_>) {
         if let Some(running) = self.running.as_ref().filter(|running| running.stop.borrow().is_none()) {
             let now = log.now();
@@ -127,7 +128,7 @@ impl Loading {
         self.running.as_ref()?.horizon.get().map(|due| log.offset(due))
     }
 
-    /// Says so if most requests so far have failed. Ask it as the baseline ends.
+    /// Describes the failure if most requests so far have failed. Call it as the baseline ends.
     pub(super) fn unhealthy_baseline(&self) -> Option<String> {
         let failed: u64 = self.failures.values().sum();
         let (reason, _) = self.failures.iter().max_by_key(|(_, requests)| **requests)?;
@@ -135,13 +136,13 @@ impl Loading {
             .then(|| format!("the load failed {failed} of its {} baseline requests: {reason}", self.requests))
     }
 
-    /// Does what is due, and gives the requests that have finished since the last call.
+    /// Stops the load and closes buckets as they fall due. Returns the requests that have finished since the last call.
     pub(super) fn advance(&mut self, releases: &mut Releases<'_>, log: &mut Log<'_>) -> Option<Demand> {
         let now = log.now();
         if self.running.as_ref()?.until.is_some_and(|until| until <= now) {
             self.stop(log);
         }
-        // Read first, so that every request before it is among those fetched.
+        // The horizon is read first, so that every request before it is among those fetched.
         let horizon = self.oldest(log).unwrap_or(now).min(now.saturating_sub(self.lag));
         let finished = self.fetch(releases, log);
         if now >= self.next_closing {
@@ -222,7 +223,7 @@ impl Loading {
         until.into_iter().chain([now + FETCH_EVERY]).min()
     }
 
-    /// Waits for the generator to return. Safe to cancel.
+    /// Waits for the generator to return. This is cancel-safe.
     pub(super) async fn ended(&mut self) -> LoadEnd {
         let Some(running) = &mut self.running else { return std::future::pending().await };
         let crashed = |_| LoadEnd { error: Some("its generator crashed".to_owned()), ..LoadEnd::default() };

@@ -32,7 +32,8 @@ use crate::log::Log;
 use crate::probe::Probes;
 use crate::service_board::ServiceBoard;
 
-/// Returns once every fault is rolled back. An error is the way in which the run ended early.
+/// Runs the three phases, and returns once every fault is rolled back. The error says how the run ended, if it ended
+/// early.
 pub(crate) async fn play(
     experiment: &Experiment,
     context: &RunContext,
@@ -104,9 +105,9 @@ pub(crate) async fn play(
 
 struct Timeline<'a> {
     outline: &'a Outline,
-    /// `None` once the last phase is over.
+    /// The current phase. `None` once the last phase is over.
     phase: Option<Phase>,
-    /// When the phase began.
+    /// When the current phase began.
     since: Duration,
     faults: Faults<'a>,
     sampling: Sampling<'a>,
@@ -115,9 +116,10 @@ struct Timeline<'a> {
     board: &'a ServiceBoard,
     releases: Releases<'a>,
     tolerates_unhealthy_baseline: bool,
-    /// `None` once a condition has fired.
+    /// The watch for abort conditions. `None` once a condition has fired.
     abort: Option<AbortWatch<'a>>,
-    /// Only for a trial, and until its verdict is certain.
+    /// The watch that ends a search's trial as soon as its verdict is certain. `None` for other runs, and after it has
+    /// fired.
     certainty: Option<CertaintyWatch<'a>>,
     has_recover_phase: bool,
     baseline_ended: Option<Duration>,
@@ -175,7 +177,7 @@ impl Timeline<'_> {
         self.faults.release_drained(self.sampling.oldest().into_iter().chain(self.loading.oldest(log)).min());
     }
 
-    /// `due` is when the loop should have woken at the latest.
+    /// Logs a stall if the loop woke too late. `due` is when it should have woken at the latest.
     fn note_stall(&mut self, due: Duration, log: &mut Log<'_>) {
         let since = due.max(self.stalled_until);
         if log.now().saturating_sub(since) > STALL_PRECISION {
@@ -205,7 +207,8 @@ impl Timeline<'_> {
         }
     }
 
-    /// Waits for the baseline's last samples. A fault that hit them would raise every relative limit.
+    /// Ends the baseline, and begins inject once its last samples have finished. A fault that hit those samples would
+    /// raise every relative limit.
     fn leave_baseline(&mut self, log: &mut Log<'_>) {
         let ended = *self.baseline_ended.get_or_insert_with(|| {
             self.sampling.end(Mode::Continuous);
@@ -296,7 +299,7 @@ impl Timeline<'_> {
             None => None,
         };
         let tick = self.sampling.next_tick().filter(|_| self.phase.is_some() && self.ending.is_none());
-        // It wakes even if nothing is due, or a stall would go unseen.
+        // The loop wakes even if nothing is due, or a stall would go unseen.
         step.into_iter()
             .chain(tick)
             .chain(self.loading.next_due(now))

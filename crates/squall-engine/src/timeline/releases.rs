@@ -1,4 +1,4 @@
-//! Keeps the watch for released requests up to date with the run's log.
+//! Feeds the run's log to the `ReleaseWatch`, which detects requests that succeeded only because a fault ended.
 
 use squall_core::judge::ReleaseWatch;
 use squall_core::outline::Outline;

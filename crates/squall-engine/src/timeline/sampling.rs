@@ -86,7 +86,7 @@ impl<'a> Sampling<'a> {
         self.clocks.iter().filter_map(|clock| clock.next).min()
     }
 
-    /// Waits for a sample to finish. Safe to cancel.
+    /// Waits for a sample to finish. This is cancel-safe.
     pub(super) async fn next_sample(&mut self) -> Result<Sample, Error> {
         let Some(finished) = self.under_way.join_next().await else { return std::future::pending().await };
         let mut sample = finished.map_err(|_| Error::failed("a probe crashed"))??;

@@ -1,13 +1,13 @@
-//! How often a user of a `vus` load sends a request when nothing holds it up.
+//! How often a virtual user of a `vus` load sends a request when nothing holds it up.
 
 use std::time::Duration;
 
-/// Stands in for an interval of zero until a healthy request has been timed.
+/// The shortest pace. It replaces an interval of zero until a healthy request has been timed.
 const QUICKEST: Duration = Duration::from_micros(100);
 
 pub(super) struct UserPace {
     interval: Duration,
-    /// The healthy requests of the baseline, and the time that they took together.
+    /// The number of healthy baseline requests. `total` is the sum of their latencies.
     requests: u32,
     total: Duration,
 }
@@ -24,7 +24,7 @@ impl UserPace {
         }
     }
 
-    /// The user's interval, unless even a healthy service takes longer than that to answer.
+    /// The time between two requests of one user: the interval, or the mean baseline latency if that is longer.
     pub(super) fn pace(&self) -> Duration {
         self.interval.max(self.total / self.requests.max(1)).max(QUICKEST)
     }

@@ -5,17 +5,17 @@ use std::path::Path;
 use squall_core::secrets::{is_secret_key, mask_text};
 use squall_runner::{Failure, Result};
 
-/// An editor starts the server in a folder of its own choosing.
+/// The variables whose values are made absolute, because an editor starts the server in a folder of its own choosing.
 const FOLDERS: [&str; 2] = ["SQUALL_HOME", "SQUALL_CONFIG_DIR"];
 
 pub(crate) struct Variable {
     pub(crate) name: String,
-    /// `None` removes the variable.
+    /// The variable's value. `None` removes the variable.
     pub(crate) value: Option<String>,
 }
 
 impl Variable {
-    /// An error never repeats the value.
+    /// Parses `NAME=VALUE`. An error never quotes the value.
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let (name, value) = text.split_once('=').filter(|(name, _)| is_name(name)).ok_or_else(|| {
             Failure::refused("--env takes NAME=VALUE, with letters, digits and `_` in the name")

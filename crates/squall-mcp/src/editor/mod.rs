@@ -32,7 +32,7 @@ impl Editor {
     }
 }
 
-/// One of the files that `init` looks after.
+/// One of the files that `init` manages, and whether it was changed.
 #[derive(Serialize)]
 pub struct Touched {
     pub path: &'static str,
@@ -54,7 +54,7 @@ pub fn set_up(editor: Editor, variables: &[String]) -> Result<Vec<Touched>> {
         texts.push((config.path, config.merged(variables)?));
     }
     if editor == Editor::Cursor {
-        // A rule that is there may hold the user's own words.
+        // An existing rule file is kept, since the user may have edited it.
         let is_missing = Path::new(CURSOR_RULE).symlink_metadata().is_err();
         texts.push((CURSOR_RULE, is_missing.then(|| include_str!("cursor-rule.mdc").to_owned())));
     }
@@ -67,7 +67,8 @@ pub fn set_up(editor: Editor, variables: &[String]) -> Result<Vec<Touched>> {
     Ok(texts.iter().map(|(path, text)| Touched { path, changed: text.is_some() }).collect())
 }
 
-/// The new file, and the path that it is to take. A link stays a link, and a private file private.
+/// Writes a temporary file, and returns it with the path that it is to replace. A symbolic link is followed, and an
+/// existing file's permissions are kept.
 fn draft(path: &Path, text: &str) -> io::Result<(NamedTempFile, PathBuf)> {
     let path = if path.is_symlink() { path.canonicalize()? } else { std::path::absolute(path)? };
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
@@ -79,7 +80,7 @@ fn draft(path: &Path, text: &str) -> io::Result<(NamedTempFile, PathBuf)> {
     }
     let mut draft = builder.prefix(".squall").tempfile_in(folder)?;
     if let Some(earlier) = earlier {
-        // The umask has narrowed them.
+        // The umask narrowed the permissions at creation, so they are set again.
         draft.as_file().set_permissions(earlier)?;
     }
     draft.write_all(text.as_bytes())?;

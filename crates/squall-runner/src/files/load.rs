@@ -23,11 +23,11 @@ use crate::notice::Notice;
 pub struct Loaded {
     pub scenario: Scenario,
     pub source: Arc<Source>,
-    /// The files that it extends, which no report may replace.
+    /// The files that the scenario extends, which no report may overwrite.
     pub bases: Vec<PathBuf>,
     /// The file's folder, in which its services run.
     pub folder: PathBuf,
-    /// What its faults may use that the scenario itself does not start.
+    /// Resources that the scenario's faults may use, but that the scenario itself does not start.
     pub resources: Resources,
 }
 
@@ -99,12 +99,12 @@ pub fn read_file(invocation: &Invocation, file: ScenarioFile) -> Result<(Vec<Loa
 pub struct LoadedFile {
     pub loaded: Vec<Loaded>,
     pub source: Arc<Source>,
-    /// One for each scenario, as written and merged with its bases.
+    /// The document of each scenario, as written and merged with the files that it extends.
     pub documents: Vec<Node>,
     pub bases: Vec<PathBuf>,
 }
 
-/// For a command that takes one file, and no folder.
+/// Reads and checks a single file, for a command that does not accept a folder.
 pub fn load_file(invocation: &Invocation, path: &Path) -> Result<LoadedFile> {
     if path.is_dir() {
         return Err(
@@ -124,7 +124,7 @@ pub(crate) fn place(scenarios: Vec<Scenario>, source: &Arc<Source>, path: &Path)
     let own = folder_of(path)?;
     let loaded = |scenario: Scenario| {
         let folder = own.join(scenario.workdir.clone().unwrap_or_default());
-        // With the dot, a file is not taken for a folder.
+        // The trailing dot makes this fail if the path is a file and not a folder.
         let folder = folder
             .join(".")
             .canonicalize()
@@ -140,14 +140,14 @@ pub(crate) fn place(scenarios: Vec<Scenario>, source: &Arc<Source>, path: &Path)
     scenarios.into_iter().map(loaded).collect()
 }
 
-/// Refuses what the files alone show to need a grant.
+/// Refuses the scenarios if they need a grant that is missing, as far as the files alone show.
 pub fn check_policy(invocation: &Invocation, loaded: &[Loaded], grants: &Grants) -> Result<()> {
     let mut problems = Problems::new(invocation);
     loaded.iter().for_each(|each| problems.report(each.scenario.refusals(grants), &each.source));
     problems.unless_errors(Exit::Refused, "refused by policy; nothing was started").map(drop)
 }
 
-/// Shows every command that a scenario will run, as it is written but for its secrets.
+/// Shows every command that a scenario will run, as written but with secrets masked.
 pub fn announce_commands(invocation: &Invocation, scenario: &Scenario) {
     if !scenario.commands.is_empty() {
         invocation.tell(Notice::RunsCommands(scenario));

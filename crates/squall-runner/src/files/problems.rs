@@ -55,7 +55,7 @@ impl<'a> Problems<'a> {
     pub fn failure(self, exit: Exit, conclusion: &str) -> Failure {
         let errors: Vec<String> = self.errors().map(Located::to_string).collect();
         let failure = Failure::new(exit, format!("{conclusion} ({})", count(errors.len() as u64, "problem")));
-        // On stderr the problems stand above that line. JSON has to carry them itself.
+        // On stderr the problems are printed above the conclusion. The JSON output has to include them itself.
         failure.with("error", errors.join("\n")).with("valid", false).with("diagnostics", self.reported)
     }
 }

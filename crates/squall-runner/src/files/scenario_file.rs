@@ -18,19 +18,19 @@ use super::text::{folder_of, is_yaml, read_source, stamp_of};
 use crate::failure::Result;
 use crate::invocation::{Invocation, Trust};
 
-/// What the documents of one file may inherit together. A base counts each time that it is used.
+/// The limits on what all documents of one file may inherit. A base counts each time that it is used.
 const MOST_INHERITED_VALUES: usize = 400_000;
 const MOST_INHERITED_BYTES: usize = 16 << 20;
 
 pub struct ScenarioFile {
     pub path: PathBuf,
     pub source: Arc<Source>,
-    /// Each merged with its bases. One whose base could not be read is left out.
+    /// The file's documents, each merged with its bases. A document whose base could not be read is left out.
     pub documents: Vec<Node>,
     pub found: Diagnostics,
-    /// Every path that was tried as a base, with what it held just before it was read.
+    /// Every path that was tried as a base, with the file's stamp from just before it was read.
     pub bases: Vec<(PathBuf, Option<FileStamp>)>,
-    /// How a command ends if there are errors.
+    /// The exit code to use if the file has errors.
     pub exit: Exit,
     inherited: Weight,
     invocation: Invocation,
@@ -52,7 +52,8 @@ enum BaseError {
     NotOneMap,
     #[error("it is not valid YAML")]
     Malformed,
-    /// One answer for several causes, so that it tells nothing about a file that is out of bounds.
+    /// An untrusted caller may not read the base. Several causes share this error, so that it reveals nothing about the
+    /// file.
     #[error("--untrusted allows only a well-formed scenario, in a .yaml file under the working folder")]
     OutOfBounds,
 }
@@ -108,12 +109,12 @@ impl ScenarioFile {
         Ok(file)
     }
 
-    /// Where its bases really are.
+    /// The canonical paths of the file's bases.
     pub fn real_bases(&self) -> impl Iterator<Item = PathBuf> {
         self.bases.iter().filter_map(|(path, _)| path.canonicalize().ok())
     }
 
-    /// Whether it is one of `bases`, and lacks what it would need to run by itself.
+    /// Whether this file is among `bases`, and lacks what it would need to run by itself.
     pub fn is_only_a_base(&self, bases: &BTreeSet<PathBuf>) -> bool {
         let [document] = self.documents.as_slice() else { return false };
         let measures = ["probes", "steadyState", "load"].iter().any(|key| document.get(key).is_some());
@@ -164,7 +165,8 @@ impl ScenarioFile {
         )
     }
 
-    /// The base's document and folder. `chain` holds the files that led to it, and `home` is the first one's folder.
+    /// Reads a base, and returns its document and folder. `chain` holds the files that led to it, and `home` is the
+    /// first one's folder.
     fn read_base(
         &mut self,
         path: &Path,
@@ -233,7 +235,8 @@ impl ScenarioFile {
     }
 }
 
-/// A key in a base may not be quoted, so its problem is shown at `link`, the first file's `extends`.
+/// The error for a key that could expose inherited secrets. A key in a base may not be quoted, so its problem is shown
+/// at `link`, the first file's `extends`.
 fn exposure(entry: &Entry, link: &Origin) -> Diagnostic {
     let (origin, cause) = match entry.key_origin {
         Origin::Base(..) => (link, "a key in one of the bases".to_owned()),
@@ -246,7 +249,8 @@ fn exposure(entry: &Entry, link: &Origin) -> Diagnostic {
     Diagnostic::error(origin, invalid)
 }
 
-/// `extends` is a key of ours, so a merged document is `squall/v1` unless one of its files names another format.
+/// Marks a merged document as `squall/v1` unless one of its files names another format, since only Squall has
+/// `extends`.
 pub fn mark_as_ours(merged: &mut Node) {
     if merged.entry("apiVersion").is_none() && squall_compat::is_versioned(merged) {
         merged.set("apiVersion", Node::scalar(API_VERSION, &Origin::Unknown));
@@ -262,7 +266,7 @@ fn working_folder() -> Option<PathBuf> {
     Path::new(".").canonicalize().ok()
 }
 
-/// As short as a person would type it.
+/// A path for messages: relative to the working folder if it is inside that, and otherwise absolute.
 fn name_of(real: &Path) -> String {
     working_folder().and_then(|folder| real.strip_prefix(folder).ok()).unwrap_or(real).display().to_string()
 }

@@ -10,7 +10,7 @@ use squall_os::FileStamp;
 
 use crate::failure::{Failure, Result};
 
-/// A folder stands for its `*.chaos.yaml` files, or if it has none, for its other YAML files.
+/// The scenario files of a folder: its `*.chaos.yaml` files, or if it has none, its other YAML files.
 pub fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut files: Vec<PathBuf> =
         folder.read_dir()?.flatten().map(|entry| entry.path()).filter(|file| file.is_file()).collect();
@@ -69,13 +69,13 @@ pub fn stamp_of(path: &Path) -> Option<FileStamp> {
     path.metadata().ok().filter(|about| about.is_file()).map(|about| FileStamp::of(&about))
 }
 
-/// The relative path from one absolute folder to a path. Unlike an absolute one, it holds in another checkout.
+/// The relative path from one absolute folder to a path. Unlike an absolute path, it stays valid in another checkout.
 pub fn relative_path(from: &Path, to: &Path) -> PathBuf {
     let shared = from.iter().zip(to).take_while(|(one, other)| one == other).count();
     from.iter().skip(shared).map(|_| "..".as_ref()).chain(to.iter().skip(shared)).collect()
 }
 
-/// `real` has its links followed, so neither its ending nor its folder can be a disguise.
+/// Whether a path has a YAML extension. `real` must be canonical, so that a symbolic link cannot disguise another file.
 pub fn is_yaml(real: &Path) -> bool {
     real.extension()
         .is_some_and(|ending| ["yaml", "yml"].iter().any(|each| ending.eq_ignore_ascii_case(each)))

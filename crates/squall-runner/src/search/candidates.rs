@@ -9,15 +9,15 @@ use squall_core::units::{Dur, format_duration};
 
 use crate::invocation::Invocation;
 
-/// How many faults are made for each proxy.
+/// The number of failure modes that are generated for each proxy.
 pub(super) const WAYS: usize = 4;
 const MARGIN: Duration = Duration::from_millis(500);
 
 pub(super) fn for_proxies(invocation: &Invocation, document: &Node, duration: Dur) -> Node {
-    // What is wrong with a variable is told when the whole is read.
+    // Errors in variables are ignored here, and reported when the whole scenario is read.
     let mut document = document.clone();
     expand_env(&mut document, &*invocation.variables, &mut Default::default(), &mut Default::default());
-    // The delay outlasts every caller, so that only a timeout of the service's own can save it.
+    // The delay exceeds every probe's and the load's timeout, so only a timeout in the service itself can pass.
     let delay = format_duration(longest_timeout(&document) + MARGIN);
     let faults = document.items("proxies").iter().flat_map(|proxy| {
         let ways: [_; WAYS] =
@@ -46,7 +46,7 @@ pub(super) fn for_proxies(invocation: &Invocation, document: &Node, duration: Du
     Node::from_json(&faults.collect::<Value>())
 }
 
-/// How long the most patient of the probes and the load waits for an answer.
+/// The longest timeout among the probes and the load.
 fn longest_timeout(document: &Node) -> Duration {
     let probes = document.items("probes").iter().map(|probe| (probe, DEFAULT_PROBE_TIMEOUT));
     let callers = probes.chain(document.get("load").map(|load| (load, DEFAULT_LOAD_TIMEOUT)));

@@ -28,9 +28,9 @@ pub struct ExploreOptions {
     /// The most faults to combine.
     pub depth: usize,
     pub budget: Budget,
-    /// Whether to make faults for each proxy even if the file has faults of its own.
+    /// Whether to generate faults for each proxy even if the file has faults of its own.
     pub makes_own_faults: bool,
-    /// How long each of the faults that are made lasts.
+    /// How long each generated fault lasts.
     pub duration: Dur,
 }
 
@@ -57,7 +57,7 @@ impl FromStr for Budget {
     }
 }
 
-/// A search whose file has been checked. A set of faults is given by their places in `names`.
+/// An `explore` search whose file has been checked. A set of faults is given by their indexes in `names`.
 pub struct Explore {
     options: ExploreOptions,
     subject: Subject,

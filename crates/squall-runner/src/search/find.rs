@@ -72,7 +72,7 @@ impl Find {
     /// Runs the trials, and returns the result with the exit code for it.
     pub async fn run(&self) -> Result<(Search, Exit)> {
         let FindOptions { search, vary, precision, .. } = &self.options;
-        // A rate that is too high fails before the fault too, and that is the very thing sought.
+        // A rate that is too high fails in the baseline too, and that is what such a search looks for.
         let is_on_the_load = self.varied_fault().is_none();
         let mut runner =
             TrialRunner::open(&self.subject.invocation, &self.gentlest, search, is_on_the_load).await?;
@@ -137,7 +137,8 @@ impl Find {
     }
 }
 
-/// A proxy's fault that touched nothing at either end of the range will touch nothing in between.
+/// Whether the fault acts on a proxy and affected no traffic in any trial. If it touched nothing at either end of the
+/// range, it will touch nothing in between.
 fn is_bypassed(name: &str, scenario: &Scenario, trials: &[Trial]) -> bool {
     let mut faults = scenario.experiment.faults.iter();
     faults.any(|each| each.outline.name == name && each.fault.declaration().proxy.is_some())

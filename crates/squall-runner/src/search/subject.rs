@@ -27,7 +27,7 @@ impl Subject {
         report_errors(invocation, found, &source, exit)?;
         match (documents.pop(), documents.is_empty()) {
             (Some(mut document), true) => {
-                // A trial that leaves out a fault, or sets a key, must not change the file's format.
+                // The format is pinned, so that a trial that leaves out a fault or sets a key cannot change it.
                 if document.get("apiVersion").is_none() && squall_compat::is_versioned(&document) {
                     let version = squall_compat::implied_version(&document, &invocation.registry);
                     document.set("apiVersion", Node::scalar(version, &Origin::Unknown));

@@ -5,7 +5,8 @@ use squall_core::result::{Figures, RunResult, ServiceState, Verdict};
 use squall_core::search::Trial;
 use squall_core::words::quote;
 
-/// `subject` is the fault that is being varied. Without one, any that has landed can be a cause.
+/// Summarises a run as a trial. `subject` is the fault that is being varied, which must have taken effect for the
+/// verdict to count. Without a subject, any fault will do.
 pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
     let names = |only_landed: bool| {
         let faults = result.fault_log.iter().filter(|fault| fault.effect.landed || !only_landed);
@@ -37,7 +38,7 @@ pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
     }
 }
 
-/// Those of each probe and of the load, as the trial's own report has them.
+/// The inject-phase figures of each probe and of the load, as the trial's own report has them.
 fn during_inject(result: &RunResult) -> Vec<&Figures> {
     let probes = result.probe_summary.iter().flat_map(|probe| &probe.phases);
     let phases = probes.chain(result.load.iter().flat_map(|load| &load.phases));

@@ -1,4 +1,4 @@
-//! Runs trials one after another, each an ordinary run, and sees that the system is healthy in between.
+//! Runs trials one after another, each an ordinary run, and checks that the system is healthy in between.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -48,7 +48,7 @@ pub(super) struct Finished {
 
 /// Why no further trial can be run.
 pub(super) enum Stop {
-    /// The last trial's failure outlived its faults. The text says how that shows.
+    /// The system stayed unhealthy after the last trial's faults had ended. The text says how that shows.
     Outlived(String),
     Failed(Failure),
 }
@@ -118,9 +118,9 @@ impl TrialRunner {
         self.began.elapsed()
     }
 
-    /// Adds a trial, and sees that the system is healthy after it. `subject` is the fault that is being varied.
+    /// Runs and records a trial, then waits for the system to be healthy. `subject` is the fault that is being varied.
     ///
-    /// The trial comes with the reason why no other can follow it, if there is one.
+    /// The trial is returned with the reason why no other can follow it, if there is one.
     pub(super) async fn run(
         &mut self,
         loaded: &Loaded,
@@ -140,7 +140,8 @@ impl TrialRunner {
         Ok((self.trials.push_mut(trial), healed.map(drop)))
     }
 
-    /// A trial that stalled may look like a break, or like a proxy that nothing calls, so it is not kept.
+    /// Runs a trial, and repeats it if Squall stalled. A stalled trial may look like a break, or like a proxy that
+    /// nothing calls.
     async fn complete_unstalled(&mut self, loaded: &Loaded) -> Result<RunResult, Stop> {
         let give_up = |why: String| Stop::Failed(Failure::new(Exit::Inconclusive, why));
         let mut result = self.complete(loaded).await?;
@@ -156,7 +157,7 @@ impl TrialRunner {
                 self.complete(loaded).await
             };
             result = again.await.map_err(|stop| match stop {
-                // The proxies stood still too, so the fault may not be to blame.
+                // The proxies were stalled too, so the fault may not be to blame.
                 Stop::Outlived(how) => give_up(format!("the system stayed unhealthy after a stall: {how}")),
                 failed => failed,
             })?;
@@ -244,7 +245,7 @@ impl TrialRunner {
     /// Restarts the services. Returns false if there are none.
     async fn restart(&mut self) -> Result<bool, Stop> {
         let restarted = unless_stopped(&self.session, self.environment.restart_services()).await?;
-        // The reports have one line for it.
+        // The reports have room for only one line of this error.
         let has_restarted = restarted.map_err(|error| Stop::Outlived(error.one_line()))?;
         if has_restarted {
             self.warn(failed!(

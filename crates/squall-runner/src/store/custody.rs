@@ -1,6 +1,6 @@
-//! A run's open leases as its runner holds them, with a watchdog that holds a copy of each.
+//! The runner's in-memory copy of a run's open leases, and the watchdog that holds another copy of each.
 //!
-//! One lock covers both, so a watchdog that replaces another misses no change to them.
+//! One lock covers both, so a replacement watchdog misses no change to the leases.
 
 use std::io;
 use std::sync::Mutex;
@@ -18,7 +18,7 @@ use crate::home::Home;
 
 /// How long a watchdog may take to start, and then to make room in its pipe.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
-/// Keeps a watchdog that cannot run from being started over and over.
+/// The least time between two restarts, so that a watchdog that cannot run is not started over and over.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Custody {
@@ -31,9 +31,9 @@ pub(super) struct Custody {
 
 #[derive(Default)]
 struct State {
-    /// The oldest first.
+    /// The open leases, the oldest first.
     leases: Vec<Held>,
-    /// Started ahead of the first lease.
+    /// The link to the watchdog, which is started before the first lease is taken.
     watchdog: Option<Link>,
     restarted: Option<Instant>,
 }
@@ -51,7 +51,8 @@ impl Custody {
         Self { home, id, run, runner, state: Mutex::default() }
     }
 
-    /// Returns once a watchdog is running, and every lease has reached its pipe. The kernel keeps that for it if we die.
+    /// Returns once a watchdog is running and every lease is in its pipe. The kernel keeps the pipe's contents if the
+    /// runner dies.
     pub(super) async fn secure(&self) -> io::Result<()> {
         let ready = self.ensure_watchdog(&mut locked(&self.state))?.ready();
         let (ready, sent) = tokio::join!(timeout(ANSWER_LIMIT, ready), self.send_all());
@@ -63,18 +64,20 @@ impl Custody {
         wait_until(ANSWER_LIMIT, send).await?.then_some(()).ok_or(io::ErrorKind::TimedOut.into())
     }
 
-    /// One that is merely slow is never replaced: it would take the closing of its pipe for our death.
+    /// Starts a watchdog unless one is running. A slow one is never replaced, because it would take the closing of its
+    /// pipe for the runner's death.
     fn ensure_watchdog<'a>(&self, state: &'a mut State) -> io::Result<&'a mut Link> {
         if state.watchdog.as_ref().is_none_or(Link::is_gone) {
             let watchdog = state.watchdog.insert(Link::start(&self.home, &self.id)?);
             watchdog.tell(&Message::Watch { run: self.run, runner: self.runner.clone() });
-            // If we die part of the way through, it still undoes the newest first, and finds the rest in the journal.
+            // Newest first: if the runner dies midway, the watchdog still undoes in order and finds the rest in the
+            // journal.
             state.leases.iter().rev().for_each(|held| watchdog.tell(&Message::taken(&held.lease)));
         }
         state.watchdog.as_mut().ok_or(io::ErrorKind::NotFound.into())
     }
 
-    /// Tells the watchdog that we are responsive, and replaces it if it has been killed.
+    /// Sends the watchdog a heartbeat, and replaces it if it has been killed.
     pub(super) async fn keep_alive(&self) {
         let is_replaced = {
             let mut state = locked(&self.state);
@@ -113,12 +116,13 @@ impl Custody {
         state.leases.retain(|held| held.lease.key != key);
     }
 
-    /// The newest first.
+    /// The open leases of `holder`, the newest first.
     pub(super) fn leases_of(&self, holder: Holder) -> Vec<Held> {
         locked(&self.state).leases.iter().rev().filter(|held| held.lease.holder == holder).cloned().collect()
     }
 
-    /// Leaves the leases that are still open to the watchdog. If there are none, it waits for the watchdog to exit.
+    /// Leaves the leases that are still open to the watchdog. If there are none, waits for the watchdog to exit.
+    /// `is_on_record` says that the run's end is in the journal.
     pub(super) async fn end(&self, is_on_record: bool) {
         let is_clean = locked(&self.state).leases.is_empty();
         if !is_clean {

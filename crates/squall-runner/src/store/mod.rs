@@ -34,7 +34,7 @@ use crate::invocation::Invocation;
 const DEFAULT_KEEP_RUNS: u32 = 1_000;
 const DEFAULT_KEEP_DAYS: u32 = 90;
 
-/// This process's way into the journal.
+/// This process's access to the journal, the lock files and the undo actions.
 pub struct Store {
     pub invocation: Invocation,
     pub home: Home,
@@ -56,7 +56,8 @@ impl Store {
         }))
     }
 
-    /// Does work on the journal while other tasks go on. Unlike a spawned task, the work cannot be cancelled half-way.
+    /// Runs blocking work on the journal while other tasks go on. Unlike a spawned task, the work cannot be cancelled
+    /// half-way.
     pub fn with<T>(&self, work: impl FnOnce(&mut Journal) -> T) -> T {
         tokio::task::block_in_place(|| work(&mut locked(&self.journal)))
     }
@@ -69,7 +70,7 @@ impl Store {
         })
     }
 
-    /// Drops old history by the rule in the environment.
+    /// Deletes old runs, as `SQUALL_KEEP_DAYS` and `SQUALL_KEEP_RUNS` say.
     fn prune(&self) -> Result<()> {
         let setting = |name: &str, default: u32| match variable(name) {
             None => Ok(default),

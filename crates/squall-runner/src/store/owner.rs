@@ -7,9 +7,9 @@ use super::Store;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
     Alive,
-    /// It has been killed, and will undo nothing, but the kernel has not yet released its locks.
+    /// The owner has been killed and will undo nothing, but the kernel has not yet released its locks.
     Dying,
-    /// It has died, or has ended the run.
+    /// The owner has died, or has ended the run.
     Gone,
 }
 

@@ -12,23 +12,24 @@ use tokio::sync::oneshot;
 use super::Store;
 use crate::failure::Result;
 
-/// How many events may wait in the queue, and as many again for a journal that cannot be written.
+/// How many events may wait in the queue. As many again are buffered while the journal cannot be written.
 const BACKLOG: usize = 1 << 15;
 /// Samples are stored in batches this far apart. Other events are stored at once.
 const BATCH: Duration = Duration::from_millis(250);
 const FINISH_LIMIT: Duration = Duration::from_secs(30);
 
-/// Boxed, because the queue sets room for all its entries aside at once.
+/// An item in the queue. The payloads are boxed because the queue allocates room for all its entries at once.
 enum Entry {
     Event(Box<Event>),
     Effect(Box<Effect>),
 }
 
 pub(crate) struct Recorder {
-    /// `None` once an event has been lost. A log that breaks off is never judged a pass; one with holes could be.
+    /// The queue to the writer thread. It is `None` once an event has been lost, because a log that breaks off is never
+    /// judged a pass, but one with holes could be.
     queue: Option<SyncSender<Entry>>,
     done: oneshot::Receiver<Result<(), Error>>,
-    /// A run's record shows an effect only if it has a single fault.
+    /// Whether to store the effect in the run's record, which is done only for a run with a single fault.
     keeps_effect: bool,
     effect: Option<Effect>,
 }
@@ -46,7 +47,7 @@ impl Recorder {
         self.queue.take_if(|queue| queue.try_send(entry).is_err());
     }
 
-    /// The error says why the stored log is incomplete.
+    /// Waits until all events are stored. The error says why the stored log is incomplete.
     pub(crate) async fn finish(mut self) -> Result<(), Error> {
         let too_slow = || Error::failed("the journal could not keep up");
         let is_whole = self.queue.take().is_some();

@@ -1,4 +1,4 @@
-//! One run, as the process that owns it keeps it on record: its lock, its leases and its watchdog.
+//! One run's record, lock, leases and watchdog, as managed by the process that owns the run.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -20,7 +20,7 @@ use super::{Store, locked};
 use crate::failure::{Failure, Result};
 use crate::notice::Notice;
 
-/// How often requests are looked for, and the watchdog is told that we are not frozen.
+/// How often the session checks for stop requests and sends the watchdog a heartbeat.
 const TICK: Duration = Duration::from_millis(50);
 
 pub struct Session {
@@ -64,7 +64,8 @@ impl Session {
             custody: Arc::new(Custody::new(store.home.clone(), run.id.clone(), key, owner)),
             stop: watch::Sender::new(None),
         });
-        // Only now that it is on record: a `halt` has either seen this run, or is seen by it.
+        // Checking only after the run is recorded ensures that a concurrent `halt` either sees the run or is seen by
+        // it.
         session.heed(&signal);
         tokio::spawn(session.clone().attend(signal));
         Ok(session)
@@ -107,12 +108,12 @@ impl Session {
         self.stop(RunEnd::Interrupted { reason: reason.to_owned() });
     }
 
-    /// Records that the run is active. `term` is how long it is meant to stay so.
+    /// Records that the run is active. `term` is how long it is meant to stay active.
     pub fn mark_active(&self, term: Option<Duration>) -> Result<()> {
         Ok(self.store.with(|journal| journal.mark_active(self.key, deadline(term)))?)
     }
 
-    /// Ends the record. The watchdog stays only to try failed undos again.
+    /// Records the end of the run. The watchdog stays only to retry failed undos.
     pub async fn end(&self, ending: &RecordedEnd) {
         let recorded = self.store.with(|journal| journal.end_run(self.key, ending));
         if let Err(error) = &recorded {
@@ -152,7 +153,7 @@ impl Ledger for Session {
             match made {
                 Made::Possibly => {
                     custody.finish_injection(key);
-                    // Without this note the undo only takes more care.
+                    // If this write fails, the undo merely assumes that the injection was broken off.
                     let _ = store.with(|journal| journal.finish_injection(key));
                 }
                 Made::Nothing => {
@@ -170,13 +171,13 @@ impl Ledger for Session {
     }
 
     async fn release(&self, holder: Holder) -> Vec<Leftover> {
-        // If we were frozen, the run must learn of it before it can come to a verdict.
+        // If this process was frozen, the run must learn of it before it can come to a verdict.
         self.take_requests();
         let mut leftovers = Vec::new();
         for held in self.custody.leases_of(holder) {
             let undone = self.store.undoer.carry_out_held(&held).await;
             if undone == Ok(Undone::ByAnother) {
-                // Only the watchdog does that to a living run, and its request may have been deleted.
+                // Only the watchdog undoes a living run's lease, and its stop request may have been deleted.
                 self.stop(RunEnd::Interrupted { reason: FROZEN.to_owned() });
             }
             let leftover = undone.err();

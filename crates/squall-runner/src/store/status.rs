@@ -1,4 +1,4 @@
-//! How a run stands now. The journal says what was last written; locks and leases say the rest.
+//! The current status of a run, from what the journal last recorded together with its locks and leases.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -28,12 +28,12 @@ pub struct RunStatus {
     pub active_at: Option<Timestamp>,
     pub deadline: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
-    /// Its runner's, while that lives.
+    /// The runner's process id, while the runner is alive.
     pub pid: Option<i32>,
     pub effect: Option<Effect>,
     pub verdict: Option<Verdict>,
     pub left_behind: Vec<Leftover>,
-    /// Its runner has died, and nobody has tried to undo its leases yet.
+    /// Whether the runner has died, and nobody has tried to undo its leases yet.
     #[serde(skip)]
     pub awaits_watchdog: bool,
 }
@@ -45,11 +45,11 @@ impl RunStatus {
 }
 
 impl Store {
-    /// Changes nothing.
+    /// Works out the current status of a run, without changing anything.
     pub fn status(&self, mut run: Run) -> Result<RunStatus> {
         let lives = self.owner(&run) == Owner::Alive;
         if run.ended_at.is_none() && !lives {
-            // It may have ended properly since it was read.
+            // The run may have ended properly since its record was read.
             run = self.with(|journal| journal.run(&run.id))?.unwrap_or(run);
         }
         let open = self

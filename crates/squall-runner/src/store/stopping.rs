@@ -12,13 +12,15 @@ use super::sweep::{Stuck, failures};
 use super::{Cleanup, Owner, RunStatus, Store};
 use crate::failure::Result;
 
-/// A runner that takes longer to notice a request, or then to end, is killed and cleaned up after.
+/// How long a runner may take to notice a stop request, and then to end. After that it is killed and its leases are
+/// undone.
 const NOTICE_LIMIT: Duration = Duration::from_secs(15);
 const END_LIMIT: Duration = Duration::from_secs(600);
 const DEATH_LIMIT: Duration = Duration::from_secs(5);
 
 impl Store {
-    /// Returns once each is undone, or known to be stuck. Those that have ended already are no error.
+    /// Stops the runs, and returns once each is undone or known to be stuck. A run that has already ended is not an
+    /// error.
     pub async fn stop_runs(&self, runs: &[Run], stop: Stop) -> Result<Cleanup> {
         let living: Vec<&Run> = runs.iter().filter(|run| self.owner(run) == Owner::Alive).collect();
         for run in &living {
@@ -54,7 +56,7 @@ impl Store {
             // A run that ended a moment ago may have been pruned by now.
             let mut record =
                 self.status(self.with(|journal| journal.run(&run.id))?.unwrap_or(run.clone()))?;
-            // On a full disk the journal may not have heard of an undo that we saw succeed.
+            // On a full disk the journal may lack the record of an undo that was seen to succeed.
             if exit == Exit::Success && record.status == Status::Stuck {
                 (record.status, record.error, record.left_behind) = (Status::Undone, None, Vec::new());
             }

@@ -16,19 +16,19 @@ use crate::failure::Result;
 use crate::invocation::Invocation;
 use crate::notice::Notice;
 
-/// A sweep waits quietly for a killed runner to exit, then says so, and gives up after the second time.
+/// How long a sweep waits silently for a killed runner to exit. It then says so, and waits up to `DYING_LIMIT` more.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 const DYING_LIMIT: Duration = Duration::from_secs(60);
 pub(super) const RUNNER_DIED: &str = "its runner died";
 
-/// Whether a sweep waits its turn at an undo that has failed, and that someone else is trying again just now.
+/// Whether a sweep waits for a failed undo that another process is retrying right now, or skips it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Patience {
     WaitForRetries,
     SkipRetries,
 }
 
-/// What came of undoing some leases.
+/// The outcome of undoing some leases.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cleanup {
@@ -61,7 +61,7 @@ impl Cleanup {
             .for_each(|Change { id, change }| invocation.tell(Notice::Undone { run: id, change }));
     }
 
-    /// Tells what was undone and what remains, and returns the exit code for that.
+    /// Reports what was undone and what remains, and returns the matching exit code.
     pub fn tell(&self, invocation: &Invocation) -> Exit {
         self.tell_undone(invocation);
         for Stuck { id, leftover } in &self.left_behind {
@@ -94,7 +94,7 @@ impl Store {
         });
     }
 
-    /// Undoes the leases of a run whose owner is gone, the newest first and past any that fail, and ends its record.
+    /// Undoes the leases of a run whose owner is gone, newest first and continuing after failures, and ends its record.
     pub(super) async fn close_orphan(&self, run: &Run) -> Result<Cleanup> {
         tracing::info!(
             run = run.id,
@@ -159,7 +159,8 @@ impl Store {
         Ok(cleanup)
     }
 
-    /// Waits for an owner that is dying, so that a sweep right after `kill -9` does not pass its run over.
+    /// The state of the run's owner, after waiting for one that is dying. A sweep right after `kill -9` would otherwise
+    /// skip its run.
     async fn settled_owner(&self, run: &Run) -> Owner {
         let is_settled = || Ok::<_, Infallible>(self.owner(run) != Owner::Dying);
         if wait_until(QUIET_WAIT, is_settled).await != Ok(true) {
@@ -187,7 +188,7 @@ impl Store {
     }
 }
 
-/// A run's open leases as what it left behind, if there are some and each has been tried.
+/// A run's open leases as leftovers, if it has some and the undo of each has been tried and has failed.
 pub(super) fn failures(run: &Run, leases: &[Lease]) -> Option<Cleanup> {
     let left_behind =
         leases.iter().map(|lease| Stuck { id: run.id.clone(), leftover: lease.leftover("") }).collect();
@@ -195,7 +196,7 @@ pub(super) fn failures(run: &Run, leases: &[Lease]) -> Option<Cleanup> {
         .then_some(Cleanup { undone: Vec::new(), left_behind })
 }
 
-/// The events that a dead runner still owed its log. They get the time of its last one.
+/// The events that a dead runner would have logged to close its run. They get the time of its last event.
 fn closing_events(events: &[Event], still_open: &[Lease]) -> Vec<Event> {
     let Some(last) = events.last().filter(|last| !matches!(last.kind, EventKind::RunEnded { .. })) else {
         return Vec::new();

@@ -10,15 +10,16 @@ use squall_journal::{Control, Lease, Lock, Receipt};
 use squall_os::wait_until;
 use tokio::time::timeout;
 
-/// Longer than any kind's own limits add up to.
+/// The time limit of one undo. It is longer than the sum of any fault kind's own limits.
 const UNDO_LIMIT: Duration = Duration::from_secs(600);
 
-/// A lease as a runner or a watchdog keeps it in memory, so that it can undo whatever becomes of the journal.
+/// A lease as a runner or a watchdog keeps it in memory, so that it can be undone even if the journal is lost.
 #[derive(Clone)]
 pub(super) struct Held {
     pub(super) lease: Lease,
     receipt: Option<Arc<Receipt>>,
-    /// Shared by its clones, so that one task does not take another's undo for that of another process.
+    /// Whether this process has attempted the undo. Clones share it, so that one task does not mistake another task's
+    /// undo for that of another process.
     was_tried: Arc<AtomicBool>,
 }
 
@@ -27,14 +28,14 @@ impl Held {
         Self { receipt: control.receipt(lease.key).map(Arc::new), was_tried: Arc::default(), lease }
     }
 
-    /// Follows the lease to its present lock file, in case the first has been deleted.
+    /// Reopens the lease's lock file, in case the original has been deleted.
     pub(super) fn renew_receipt(&mut self, control: &Control) {
         if let Some(receipt) = control.receipt(self.lease.key).filter(|_| !self.is_closed()) {
             self.receipt = Some(Arc::new(receipt));
         }
     }
 
-    /// Whether some process is known to have undone it, or to have dropped it.
+    /// Whether some process is known to have undone the lease, or to have dropped it.
     pub(super) fn is_closed(&self) -> bool {
         self.receipt.as_ref().is_some_and(|receipt| receipt.is_closed())
     }
@@ -47,7 +48,8 @@ pub(super) enum Undone {
     ByAnother,
 }
 
-/// The right to undo one lease. If no lock can be made at all, nobody else holds one, and the undo matters more.
+/// The exclusive right to undo one lease. If the lock file cannot be created, nobody else can hold it either, and the
+/// undo goes ahead without a lock.
 pub(super) struct Turn {
     _lock: Option<Lock>,
 }
@@ -66,7 +68,7 @@ impl Undoer {
     pub(super) async fn carry_out_held(&self, held: &Held) -> Result<Undone, Leftover> {
         let turn = self.take_turn(&held.lease).await?;
         if held.is_closed() {
-            // Taking the turn may have made the lock file anew.
+            // Taking the lock may have created the lock file anew, so it is marked again.
             self.control.mark_closed(held.lease.key);
             return Ok(if held.was_tried.load(Ordering::SeqCst) { Undone::ByUs } else { Undone::ByAnother });
         }
@@ -74,7 +76,7 @@ impl Undoer {
         self.carry_out(&held.lease, &turn).await
     }
 
-    /// Waits for whoever is making or undoing the change.
+    /// Takes the lease's lock, waiting for any process that is making or undoing the change.
     pub(super) async fn take_turn(&self, lease: &Lease) -> Result<Turn, Leftover> {
         let mut lock = Ok(None);
         let is_ours = || {

@@ -1,4 +1,4 @@
-//! What the translation needs to know of this machine.
+//! The facts about this machine that translating a ChaosBlade command needs.
 
 use std::io::Read;
 

@@ -1,4 +1,4 @@
-//! Carries out a command line in ChaosBlade's spelling, by the commands that it is translated to.
+//! Runs a command line in ChaosBlade's syntax, by translating it to Squall's own commands.
 
 mod machine;
 mod records;
@@ -18,12 +18,13 @@ use crate::cli;
 use crate::dispatch::{block_on, dispatch};
 use crate::output::{self, CommandResult, Format, Output};
 
-/// `None` if the command line is in our own spelling. Call it before any thread is started.
+/// Runs a ChaosBlade-style command line, or returns `None` if it is in Squall's own syntax. Call it before any thread
+/// is started.
 pub(crate) fn execute(args: &[OsString]) -> Option<Exit> {
     let (program, args) = args.split_first()?;
     let is_blade = Path::new(program).file_stem().is_some_and(|name| name == blade::PROGRAM);
     let args: Vec<String> = args.iter().map(|arg| arg.to_str().map(str::to_owned)).collect::<Option<_>>()?;
-    // Both streams are the response's alone. Reading the plugins may warn already.
+    // As `blade`, stdout and stderr carry only the response. Muting comes first, since reading the plugins may warn.
     output::mute(is_blade);
     let (request, wants_json) =
         blade::translate(&args, if is_blade { Voice::Blade } else { Voice::Squall }, &ThisMachine);
@@ -60,7 +61,7 @@ pub(crate) fn execute(args: &[OsString]) -> Option<Exit> {
         }
         Ok(_) => Exit::Success,
         Err(failure) if is_blade => {
-            // Where problems would have been printed one by one, this has them all.
+            // This field lists all the problems that would otherwise have been printed one by one.
             let message = failure.details.get("error").and_then(Value::as_str);
             let message = &message.map_or_else(|| failure.to_string(), str::to_owned);
             refuse(&Refusal::from_error(message, failure.exit == Exit::Refused))
@@ -74,7 +75,7 @@ fn refuse(refusal: &Refusal) -> Exit {
     Exit::Error
 }
 
-/// Gives the id, or for a dry run the native command.
+/// Creates the fault and returns its id. A dry run returns the equivalent `squall` command instead.
 fn create(
     Creation { mut args, id, is_dry_run, spelling, kubeconfig }: Creation,
     output: Output,

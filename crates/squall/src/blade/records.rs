@@ -11,7 +11,7 @@ use crate::commands::{destroy, status};
 use crate::output::{CommandResult, Output};
 
 fn to_blade(record: &RunStatus) -> Record<'_> {
-    // One that acts once never becomes active, and stays a success.
+    // A one-shot fault never becomes active, and is still reported as a success.
     let has_acted = record.active_at.is_none() && record.effect.as_ref().is_some_and(|effect| effect.landed);
     let state = match record.status {
         Status::Starting => State::Created,

@@ -40,7 +40,7 @@ pub(crate) struct Args {
     markdown: Option<PathBuf>,
 }
 
-/// Unlike a `Percent`, it may pass 100.
+/// Parses a percentage of growth. Unlike a `Percent`, it may exceed 100.
 fn growth(text: &str) -> Result<f64, &'static str> {
     let percent = text.strip_suffix('%').unwrap_or(text).parse().ok();
     percent

@@ -94,7 +94,8 @@ pub(crate) async fn execute(args: Args, invocation: &Invocation, output: Output)
     Ok(Exit::Success)
 }
 
-/// The flags that a run needs, as far as the text shows. `None` if it is not a valid scenario.
+/// Shows and returns the grant flags that a run of the scenario needs, as far as its text shows. `None` if it is not a
+/// valid scenario.
 fn announce_grants(invocation: &Invocation, name: &str, yaml: &str) -> Option<Vec<String>> {
     let source = Source { name: name.to_owned(), text: yaml.to_owned() };
     let reading = invocation.reader(&[]).read(&source);

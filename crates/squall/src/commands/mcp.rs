@@ -24,14 +24,14 @@ enum Action {
 pub(crate) async fn execute(args: Args, invocation: &Invocation) -> CommandResult {
     let Action::Serve = args.action;
     let command_line = CommandLine { grants: grant_flags(), parameter_flags: create::flags_for };
-    // Stdout is the protocol's, so a failure is never printed there as JSON.
+    // Stdout carries the protocol, so a failure is never printed there as JSON.
     squall_mcp::serve(invocation, command_line).await.or_else(|failure| {
         output::error(&failure.to_string());
         Ok(failure.exit)
     })
 }
 
-/// The grants come from the grammar, so that a new one is gated from its first day.
+/// The grant flags, read from the command line's grammar so that a new one is gated automatically.
 fn grant_flags() -> Vec<GrantFlag> {
     let grammar = GrantFlags::augment_args(clap::Command::new("grants"));
     let flags = grammar.get_arguments().filter_map(|flag| {

@@ -42,7 +42,7 @@ pub(crate) fn execute(args: &Args, invocation: &Invocation, output: Output) -> C
     Ok(Exit::Success)
 }
 
-/// The given name without a file's ending, or else the id with dashes for its dots.
+/// The scenario's name: the given one without `.chaos.yaml`, or else `id` with its dots replaced by dashes.
 pub(crate) fn scenario_name(given: Option<&str>, id: &str) -> CommandResult<String> {
     let name = given.map_or_else(|| id.replace('.', "-"), str::to_owned);
     let name = name.strip_suffix(ENDING).unwrap_or(&name);
@@ -53,7 +53,7 @@ pub(crate) fn scenario_name(given: Option<&str>, id: &str) -> CommandResult<Stri
     Ok(name.to_owned())
 }
 
-/// Makes the folder if need be, and never overwrites.
+/// Writes a new scenario file, and creates its folder if necessary. It never overwrites a file.
 pub(crate) fn save(folder: &Path, name: &str, yaml: &str) -> CommandResult<PathBuf> {
     let path = folder.join(format!("{name}{ENDING}"));
     let path = path.strip_prefix(".").unwrap_or(&path);

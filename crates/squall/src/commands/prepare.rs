@@ -145,7 +145,7 @@ async fn serve(
     socket: &ControlSocket,
     session: &Session,
 ) -> CommandResult<Option<RunEnd>> {
-    // Only now that the name is ours, or a repeated command would replace a running proxy's CA.
+    // TLS is loaded only once this process owns the name, or a repeated command would replace a running proxy's CA.
     config.tls = tls.load(&config.listen).map_err(Failure::error)?;
     let proxy = Arc::new(Proxy::start(config).await.map_err(Failure::error)?);
     let taking_rules =
@@ -173,7 +173,7 @@ pub(crate) async fn revoke(id: &str, invocation: &Invocation, output: Output) ->
         return Err(Failure::refused(format!("{} is not a prepared proxy", proxy.id))
             .help(format!("run `squall destroy {}`", proxy.id)));
     }
-    // Its faults end first, and in good order. A later proxy of the same name is another's.
+    // The proxy's faults are stopped first. If it has ended, they belong to a later proxy of the same name.
     let mut faults = store.with(|journal| journal.open_runs())?;
     faults.retain(|run| {
         run.run_type == RunType::Create && run.params["proxy"] == proxy.name && proxy.ended_at.is_none()

@@ -13,7 +13,7 @@ pub(crate) async fn execute(grants: &Grants, invocation: &Invocation, output: Ou
     let mut cleanup = Store::open(invocation)?.sweep(Patience::WaitForRetries).await?;
     let exit = cleanup.tell(invocation);
     let marks = squall_k8s::recover(grants, if grants.yes { Sweep::All } else { Sweep::Overdue }).await;
-    // A cluster that cannot be searched must not hide what the journal gave.
+    // A cluster that cannot be searched must not hide the result of the journal's sweep.
     let marks = marks.map_err(Failure::from).map_err(|failure| failure.at_least(exit))?;
     let (marks, marks_exit) = marks::tell(invocation, marks, |_| false);
     cleanup.extend(marks);
@@ -21,7 +21,7 @@ pub(crate) async fn execute(grants: &Grants, invocation: &Invocation, output: Ou
     Ok(exit.max(marks_exit))
 }
 
-/// `squall retire`, which the chart runs before it takes the daemon's rights away.
+/// `squall retire`, which the Helm chart runs before it removes the daemon's permissions.
 pub(crate) async fn retire(
     namespace: &str,
     deployment: &str,

@@ -79,7 +79,8 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
     Ok(exit)
 }
 
-/// The runs that were tried, and how many were planned. Each verdict is printed as text when it comes.
+/// Runs the scenarios, and returns the runs that were tried with the number that were planned. Each verdict is printed
+/// as text when it comes.
 pub(crate) async fn run_all(
     args: &Args,
     invocation: &Invocation,
@@ -89,7 +90,7 @@ pub(crate) async fn run_all(
         .await
 }
 
-/// Reads the scenarios, and removes the reports that this call is to replace, whether or not they can be read.
+/// Reads the scenarios, and removes the earlier reports that this call would replace, even if a scenario is invalid.
 fn load_in_place_of_earlier(args: &Args, invocation: &Invocation) -> CommandResult<Vec<Loaded>> {
     let loaded = args.scenarios.load(invocation).map(|(loaded, _)| loaded);
     let names = match &loaded {
@@ -184,7 +185,7 @@ fn conclude(
     output: Output,
 ) -> CommandResult<RunResult> {
     let written = (result.outcome == RunEnd::Completed).then(|| destination.write(&result));
-    // Those from reading the file were shown before the run.
+    // The warnings from reading the file were shown before the run.
     result
         .warnings
         .iter()

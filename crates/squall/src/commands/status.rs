@@ -1,4 +1,4 @@
-//! `squall status`: how faults, runs and prepared proxies stand. It changes nothing.
+//! `squall status`: shows the state of faults, runs and prepared proxies. It changes nothing.
 
 use std::time::Duration;
 
@@ -75,7 +75,7 @@ pub(crate) fn show(statuses: &[RunStatus], is_one: bool, limit: Option<usize>, o
     }
 }
 
-/// An enum as the word by which JSON knows it.
+/// The name of an enum variant, as it is serialised to JSON.
 fn word(value: impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|word| word.as_str().map(str::to_owned)).unwrap_or_default()
 }
@@ -94,7 +94,7 @@ pub(crate) fn distance(time: Timestamp) -> String {
     }
 }
 
-/// `status ID` has the whole text.
+/// Shortens a note to fit the table. `status ID` shows the whole text.
 fn shorten(note: &str) -> String {
     const LONGEST: usize = 44;
     match note.char_indices().nth(LONGEST) {

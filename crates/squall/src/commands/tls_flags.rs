@@ -26,7 +26,7 @@ pub(crate) struct TlsFlags {
     generate_ca: Option<PathBuf>,
 }
 
-/// The background process has another working folder.
+/// Makes a flag's path absolute, because the background process has another working folder.
 fn absolute(path: &str) -> std::io::Result<PathBuf> {
     std::path::absolute(path)
 }

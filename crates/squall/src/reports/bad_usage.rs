@@ -27,7 +27,7 @@ pub(crate) fn remove_reports(args: &[OsString], grammar: clap::Command) {
         .value("repeat")
         .and_then(|times| times.parse::<u16>().ok())
         .map_or(1, |times| times.clamp(1, 1000));
-    // Such a flag may have been meant to move the reports, so those at the default paths stay.
+    // An unknown or empty flag may have been meant to move the reports, so those at the default paths stay.
     let is_unclear = line.has_unknown_flag
         || ["out", "html", "out-dir", "repeat"]
             .iter()
@@ -39,7 +39,7 @@ pub(crate) fn remove_reports(args: &[OsString], grammar: clap::Command) {
     }
 }
 
-/// What can be told of a `run` command line that has an error somewhere.
+/// The parts that can be recovered from a `run` command line that failed to parse.
 #[derive(Default)]
 struct RunLine {
     /// The known flags by name, each with its value if it has one that is not empty.
@@ -64,7 +64,7 @@ impl RunLine {
                 word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value.to_owned())));
             let Some(flag) = run.get_arguments().find(|flag| flag.get_long() == Some(name)) else {
                 line.has_unknown_flag = true;
-                // What follows may be its value, and no scenario.
+                // The next word may be the unknown flag's value, and not a scenario.
                 words.next_if(|next| {
                     value.is_none() && !next.starts_with('-') && !Path::new(next.as_ref()).exists()
                 });

@@ -1,4 +1,4 @@
-//! Where a call's reports go. Every path is tried before the first fault starts.
+//! The paths of a command's reports. Every path is checked before the first fault starts.
 
 use std::collections::HashSet;
 use std::fs;
@@ -81,12 +81,12 @@ impl ReportFlags {
         Ok(destinations)
     }
 
-    /// The files that tell of all runs together.
+    /// The paths of the JUnit and Markdown reports, which cover all runs together.
     pub(crate) fn summaries(&self) -> impl Iterator<Item = &Path> {
         self.junit.iter().chain(&self.markdown).map(PathBuf::as_path)
     }
 
-    /// Removes the earlier reports from where those of these runs are to go. One that is among the `inputs` stays.
+    /// Removes earlier reports from the paths that these runs will write. A file that is among the `inputs` stays.
     pub(crate) fn remove_stale(&self, names: &[String], times: usize, inputs: &[PathBuf], trust: Trust) {
         let mut destinations =
             self.paths(&names.iter().map(String::as_str).collect::<Vec<_>>(), times, trust);
@@ -98,7 +98,7 @@ impl ReportFlags {
         stale::remove(own.chain(self.summaries()).filter(|path| !inputs.contains(&identity(path))), trust);
     }
 
-    /// `None` if there is one run, whose reports have paths of their own.
+    /// The folder for the reports. `None` for a single run without `--out-dir`, whose reports have paths of their own.
     fn folder(&self, runs: usize) -> Option<PathBuf> {
         self.out_dir.clone().or_else(|| (runs > 1).then(|| "reports".into()))
     }

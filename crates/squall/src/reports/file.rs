@@ -42,7 +42,7 @@ pub(crate) fn head_of(path: &Path) -> String {
     String::from_utf8_lossy(&head).into_owned()
 }
 
-/// Each path must be writable, and may not replace one of the `inputs` or another of the `paths`.
+/// Checks that each path is writable, and would not replace one of the `inputs` or another of the `paths`.
 pub(crate) fn check<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, inputs: &[&Path]) -> CommandResult<()> {
     let mut taken: HashSet<PathBuf> = inputs.iter().map(|input| identity(input)).collect();
     for path in paths {
@@ -100,11 +100,11 @@ fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
         builder.permissions(permissions);
     }
     let draft = builder.prefix(".squall").tempfile_in(folder_of(path));
-    // The crate's own message would name the draft.
+    // The message from `tempfile` would name the temporary file, so only the error's kind is kept.
     draft.map_err(|error| error.kind().into())
 }
 
-/// Replaces the file whole, so that a failure leaves no half of a report.
+/// Replaces the file atomically, so that a failure never leaves half a report.
 pub(crate) fn write(path: &Path, text: &str) -> CommandResult<()> {
     let written = if is_replaceable(path) {
         draft_beside(path).and_then(|draft| {

@@ -1,4 +1,4 @@
-//! A finding as a scenario that extends the original, and so holds none of its secrets.
+//! Saves a finding of `explore` as a scenario that extends the original, and so holds none of its secrets.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,8 @@ const HEADING: &str = "# Found by `squall explore`. `squall run` reproduces it.\
 /// What a finding extends if its original came through a pipe.
 const STAND_IN: &str = "original.chaos.yaml";
 
-/// `document` is the one that was run. A file that `explore` did not write is never replaced.
+/// Saves a finding, and returns its path. `document` is the scenario that was run. A file that `explore` did not write
+/// is never replaced.
 pub(crate) fn save(
     document: &Node,
     faults: &[String],

@@ -43,7 +43,7 @@ impl<'a> SearchReports<'a> {
         file::check([json, html], &[&flags.file])
     }
 
-    /// `text` is printed even if the files cannot be written.
+    /// Writes the reports and prints the result. `text` is printed even if the files cannot be written.
     pub(crate) fn deliver(
         &self,
         result: &impl Serialize,

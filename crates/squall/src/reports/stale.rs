@@ -1,6 +1,6 @@
-//! Removes earlier reports from the paths that a call is to write, so that a call that fails leaves no old pass there.
+//! Removes earlier reports from the paths that a command will write, so that a failed command leaves no old pass there.
 //!
-//! They go before anything is tried, because a call may also end by `kill -9`. A file that is not a report stays.
+//! They are removed first of all, because a command may also end by `kill -9`. A file that is not a report stays.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -44,7 +44,7 @@ pub(crate) fn is_report(path: &Path) -> bool {
         || ["## Squall: ", "## ✅ ", "## ❌ ", "## ⚠️ "].iter().any(|start| head.starts_with(start))
 }
 
-/// The names of the scenarios at these paths, as far as the files show them although they may not be valid.
+/// The names of the scenarios at these paths, as far as they can be read from files that may be invalid.
 pub(crate) fn guess_names(paths: &[PathBuf]) -> Vec<String> {
     let files = paths.iter().flat_map(|path| files_in(path).unwrap_or_else(|_| vec![path.clone()]));
     let names_in = |file: PathBuf| {
@@ -59,7 +59,8 @@ pub(crate) fn guess_names(paths: &[PathBuf]) -> Vec<String> {
     files.flat_map(names_in).collect()
 }
 
-/// Reads the whole document if it can, and otherwise only the few lines from each `metadata` or `name` on.
+/// Finds the scenario's name in a document. If the whole does not parse, it tries only the few lines from each
+/// `metadata` or `name` on.
 fn name_in(document: &str) -> Option<String> {
     let lines: Vec<&str> = document.lines().collect();
     let starts =
@@ -71,7 +72,7 @@ fn name_in(document: &str) -> Option<String> {
     texts.find_map(|text| written_name(document::parse(&text, &mut Diagnostics::default()).first()?))
 }
 
-/// A key may be the very thing that is misspelt, so the nearest one counts.
+/// Reads `metadata.name`. The error in the file may be a misspelling of these very keys, so a near match counts.
 fn written_name(document: &Node) -> Option<String> {
     fn under<'a>(map: &'a Node, key: &str) -> Option<&'a Node> {
         let near = || map.entries().iter().find(|entry| nearest(&entry.key, [key]).is_some());

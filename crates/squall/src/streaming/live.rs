@@ -69,7 +69,7 @@ impl LiveFlags {
 }
 
 impl Plan {
-    /// Starts what the flags ask for. An address that is busy is only a warning.
+    /// Starts the live view and the server that the flags ask for. An address that is in use is only a warning.
     pub(crate) async fn start_live_view(&mut self, flags: &LiveFlags, grants: &Grants) -> CommandResult<()> {
         let pull = flags.stream_pull.clone().or_else(|| text_variable("SQUALL_STREAM_PULL"));
         let is_asked = flags.live || flags.live_url.is_some();
@@ -137,7 +137,7 @@ impl LiveView {
         }
     }
 
-    /// Keeps serving for those who have yet to read the end. A signal cuts it short.
+    /// Keeps serving for a while, so that clients can read the last events. A signal cuts the wait short.
     pub(super) async fn close(self, was_interrupted: bool) {
         let Some((serving, linger)) = self.server else { return };
         if let Some(mut signal) = signals::listen().ok().filter(|_| !was_interrupted && !linger.is_zero()) {

@@ -1,7 +1,7 @@
-//! Decides whether a file could send what its base sends to another place, or learn what that is.
+//! Decides whether a file could redirect or reveal the data that the file it extends sends.
 //!
-//! Any header or body may be a secret, whatever it is called. So beside one, a file may give only the keys
-//! that are listed here as harmless, and a key that is added to the format later is refused until it is listed.
+//! Any header or body may be a secret, whatever it is called. So a file that inherits one may set only the keys that
+//! are listed here as harmless, and a key that is added to the format later is refused until it is listed.
 
 use super::{name_of, select};
 use crate::diagnostic::Diagnostics;
@@ -17,9 +17,9 @@ const PROBE_KEYS: &str = "name mode interval timeout maxInFlight";
 const LOAD_KEYS: &str = "start duration rate vus interval timeout maxInFlight";
 const FAULT_KEYS: &str = "name start duration ramp allowNoEffect";
 
-/// The first key of `own` that could expose a header, a body or a credential that it takes from `base`.
+/// The first key of `own` that could expose a header, a body or a credential that it inherits from `base`.
 ///
-/// `only_disrupts` gives the fact of that name for a kind, and false for a kind that is not known.
+/// `only_disrupts` looks up the `only_disrupts` fact of a kind by its name, and returns false for an unknown kind.
 pub fn exposing_key<'a>(
     base: &Node,
     own: &'a Node,
@@ -28,7 +28,7 @@ pub fn exposing_key<'a>(
     let mut taken = base.clone();
     taken.remove_extensions();
     if let Some(inherit) = own.get("inherit") {
-        // The merge reports what is wrong with it.
+        // Errors in `inherit` are ignored here, because the merge reports them.
         select(&mut taken, inherit, &mut Diagnostics::default());
     }
     if !has_payload(&taken) && taken.written_secrets().is_empty() {
@@ -57,7 +57,7 @@ fn other_key<'a>(map: &'a Node, harmless: &str) -> Option<&'a Entry> {
 fn has_payload(node: &Node) -> bool {
     match &node.value {
         Value::Null => false,
-        // A URL's credentials or query.
+        // A URL's credentials or query count as a payload.
         Value::Scalar { text, .. } => text.written().contains("://") && text.written().contains(['@', '?']),
         Value::List(items) => items.iter().any(has_payload),
         Value::Map(entries) => (entries.iter())

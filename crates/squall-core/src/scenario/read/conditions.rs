@@ -16,7 +16,7 @@ use crate::words::{quote, suggest};
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(5);
 const DEFAULT_MIN_SAMPLES: u32 = 10;
-/// For a rule that names a `prometheus` probe, which samples too seldom for the usual number.
+/// The default minimum of samples for a rule on a `prometheus` probe, which samples too seldom for the usual one.
 const PASSIVE_MIN_SAMPLES: u32 = 3;
 
 impl Draft<'_> {
@@ -137,7 +137,7 @@ impl Draft<'_> {
         Some((name, condition))
     }
 
-    /// A condition that names no probe is about the load only if no probe calls the system.
+    /// Whether a condition applies to the load. One that names no probe does so only if no probe calls the system.
     fn is_about_load(&self, named: Option<&str>) -> Result<bool, Invalid> {
         let has_load = self.load_node().is_some();
         let is_probe = self.names_in("probes").contains(&NAME);
@@ -157,7 +157,7 @@ impl Draft<'_> {
         }
     }
 
-    /// `None` for a probe that is there but could not be read.
+    /// Finds the index of a sampling probe by name. `None` for a probe that is in the file but could not be read.
     fn find_probe(&self, name: &str) -> Result<Option<usize>, Invalid> {
         let names: Vec<String> = self
             .root

@@ -101,7 +101,7 @@ impl Draft<'_> {
         if parts.len() == 1 { parts.pop() } else { Some(Arc::new(Combined { parts, main })) }
     }
 
-    /// Checks that the proxy or service which the fault names is there.
+    /// Checks that the proxy or service that the fault names exists, and adds any proxy that it describes inline.
     fn connect(&mut self, fault: &dyn Fault, params: &Node) {
         let declared = fault.declaration();
         if let Some(service) = &declared.service {
@@ -148,7 +148,7 @@ impl Draft<'_> {
         let lacks_it =
             |proxy: &&Proxy| needed != Protocol::Tcp && needed != proxy.protocol.unwrap_or(Protocol::Http);
         let Some(name) = shared.filter(lacks_it).map(|proxy| proxy.name.clone()) else { return };
-        // A proxy that faults made for themselves speaks what any of them needs, whatever their order.
+        // A proxy that faults describe inline uses the protocol that any of them needs, whatever their order.
         if !self.names_in("proxies").contains(&name.as_str()) {
             let made = self.scenario.environment.proxies.iter_mut().filter(|proxy| proxy.name == name);
             return made.for_each(|proxy| proxy.protocol = declared.protocol);

@@ -9,7 +9,7 @@ use crate::scenario::{Generator, Proxy};
 use crate::units::format_duration;
 use crate::words::quote;
 
-/// Every sample is kept, so that percentiles are exact.
+/// The most samples that a run may take. Every sample is kept in memory, so that percentiles are exact.
 const MOST_SAMPLES: u128 = 2_000_000;
 
 impl Draft<'_> {
@@ -44,7 +44,7 @@ impl Draft<'_> {
             Generator::Builtin(traffic) => Some(traffic),
             Generator::External(_) => None,
         });
-        // A command can call anything.
+        // A command can call anything, so with one in the scenario any proxy may be in use.
         if !self.root.items("services").is_empty()
             || self.load_node().is_some() != traffic.is_some()
             || self.scenario.experiment.probes.iter().any(|probe| probe.check.address().is_none())
@@ -112,7 +112,7 @@ impl Draft<'_> {
         }
     }
 
-    /// A window that is shorter than the time between two samples may get none.
+    /// A warning and its help if a window is shorter than the time between two samples, and so may get none.
     fn may_miss_a_window(&self, hypothesis: &Hypothesis) -> Option<(String, &'static str)> {
         let outline = &self.scenario.experiment.outline();
         let condition = &hypothesis.condition;

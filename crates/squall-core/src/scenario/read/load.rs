@@ -1,4 +1,4 @@
-//! Reads `load`, and holds each tool to its own keys.
+//! Reads `load`, and rejects keys that belong to another tool.
 
 use std::time::Duration;
 
@@ -119,7 +119,7 @@ impl Draft<'_> {
         None
     }
 
-    /// A number of things that may each hold a connection.
+    /// Checks the range of a count of users or requests in flight, each of which may hold a connection.
     pub(super) fn how_many(&mut self, given: u32, node: &Node, key: &str) -> usize {
         if !(1..=MOST_IN_FLIGHT).contains(&given) {
             let help = format!("write a number from 1 to {MOST_IN_FLIGHT}");
@@ -170,7 +170,7 @@ fn command_line(program: &Program) -> Text {
     Text::new(line(Text::expose), line(Text::written))
 }
 
-/// Safe to show: no credentials, no query, and no arguments.
+/// A description of the load that is safe to show: no credentials, no URL query, and no arguments.
 fn describe(generator: &Generator) -> String {
     let traffic = match generator {
         Generator::Builtin(traffic) => traffic,

@@ -32,7 +32,7 @@ const DEFAULT_RECOVER: Duration = Duration::from_secs(5);
 /// The most entries in any one list of a scenario.
 const MOST_ENTRIES: usize = 200;
 
-/// One kind, with its parameters, of those that a fault's entry stands for.
+/// One kind and its parameters. In some file formats, a single fault entry expands to several such parts.
 pub struct Part {
     pub kind: String,
     pub params: Node,
@@ -42,12 +42,13 @@ pub struct Part {
 #[derive(Clone, Copy)]
 pub struct Dialect {
     pub rules: Rules,
-    /// How grave an unknown key is that does no harm. A misspelt or misplaced key is always an error.
+    /// The severity of a harmless unknown key. A misspelt or misplaced key is always an error.
     pub unknown_keys: Severity,
     pub expands_env: bool,
-    /// Rewrites the document into our keys.
+    /// Rewrites a document of this format into `squall/v1` keys.
     pub translate: fn(&mut Node, &mut Diagnostics),
-    /// The kinds that one entry stands for, in the order in which they start. Its own must be among them.
+    /// Expands one fault entry into its parts, in the order in which they start. The entry's own kind must be among
+    /// them.
     pub parts: fn(Part, Severity, &mut Diagnostics) -> Vec<Part>,
 }
 
@@ -76,12 +77,12 @@ pub struct Reading {
     /// The documents that had no errors.
     pub scenarios: Vec<Scenario>,
     pub diagnostics: Vec<Diagnostic>,
-    /// The places in `Reader::overrides` of those that found their fault.
+    /// The indexes in `Reader::overrides` of the overrides that matched a fault or the load.
     pub applied: Vec<usize>,
 }
 
 impl Reader<'_> {
-    /// Reads text that has no place among files, and so can extend nothing.
+    /// Reads scenarios from text that is not in a file, and so cannot use `extends`.
     pub fn read(&self, source: &Source) -> Reading {
         let mut in_file = Diagnostics::default();
         let documents = document::parse(&source.text, &mut in_file);
@@ -266,7 +267,7 @@ impl<'a> Draft<'a> {
     }
 
     fn read_folders(&mut self, workdir: Option<String>) {
-        // A generated CA may be written only inside the folder, which would mean nothing if a file could choose that.
+        // A generated CA may be written only inside the scenario's folder, so moving that folder needs consent.
         for proxy in self.root.items("proxies") {
             let Some(ca) = proxy.get("generateCa") else { continue };
             let folder = proxy.origin.folder();
@@ -312,7 +313,7 @@ impl<'a> Draft<'a> {
         &[]
     }
 
-    /// The name of the map `owner`, as it is shown.
+    /// Checks that the name of the map `owner` is not blank, and returns it as it was written.
     fn name(&mut self, name: &Text, owner: &Node) -> String {
         if name.written().trim().is_empty() {
             self.found.error(owner.origin_of("name"), "the name is blank", "write a name");
@@ -328,7 +329,8 @@ impl<'a> Draft<'a> {
         self.needs(Need::for_address(address), origin);
     }
 
-    /// `runner` is such as "probe", and `name` is its name.
+    /// Checks a command, and records that the scenario runs it. `runner` is what runs it, such as "probe", and `name`
+    /// is that entry's name.
     fn runs_command(&mut self, runner: &str, name: &str, command: &Text, origin: &Origin) {
         if command.expose().trim().is_empty() || command.expose().contains('\0') {
             self.found.error(

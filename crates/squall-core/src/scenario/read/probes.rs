@@ -1,4 +1,4 @@
-//! Reads probes, and holds each type to its own keys.
+//! Reads probes, and rejects keys that belong to another probe type.
 
 use std::time::Duration;
 
@@ -16,7 +16,8 @@ use crate::units::Dur;
 use crate::web::{Redirects, StatusPattern};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(200);
-/// A metric moves only when it is scraped, yet the default baseline and recover phases need a few samples.
+/// The default interval of `prometheus` probes. A metric changes only when it is scraped, but the default baseline and
+/// recover phases still need a few samples.
 const PASSIVE_INTERVAL: Duration = Duration::from_secs(1);
 pub const DEFAULT_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const SHORTEST: Duration = Duration::from_millis(1);
@@ -49,7 +50,7 @@ impl Draft<'_> {
                 }
             }
         }
-        // Chaos on a schedule may be there only to keep a team honest, if the file says so.
+        // A scheduled scenario may deliberately inject faults without measuring, if it has an empty `probes`.
         let is_on_purpose = self.root.get("schedule").is_some() && self.root.get("probes").is_some();
         if !is_on_purpose
             && self.root.items("steadyState").is_empty()
@@ -108,7 +109,7 @@ impl Draft<'_> {
         self.scenario.experiment.probes.push(Probe { outline, check, is_gate, max_in_flight, folder });
     }
 
-    /// Names need not be given or unique, but reports must tell the sampling probes apart.
+    /// The name of a probe in reports. Names need not be given or unique, so a sampling probe may get a number added.
     fn probe_name(&self, node: &Node, place: usize, is_gate: bool, mode: Mode) -> String {
         let base = if is_gate { format!("steady-state-{}", place + 1) } else { name_of(node, place) };
         let base = given_name(node).unwrap_or(base);

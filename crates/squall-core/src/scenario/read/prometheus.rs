@@ -29,7 +29,8 @@ impl Draft<'_> {
         self.scenario.experiment.observability = Some(Observability { server, queries, folder });
     }
 
-    /// `node` holds the server's keys, and `origin` is that of the queries.
+    /// Checks a Prometheus server and its queries, and records the grant that its address needs. `node` holds the
+    /// server's keys, and `origin` is the position of the queries.
     pub(super) fn asks_prometheus(
         &mut self,
         server: &Prometheus,
@@ -47,7 +48,8 @@ impl Draft<'_> {
         }
     }
 
-    /// An `expect` that nothing reads could fail throughout a run that passes, so it becomes a hypothesis.
+    /// Adds a hypothesis for each `prometheus` probe whose `expect` nothing judges. Otherwise the probe could fail
+    /// throughout a run that passes.
     pub(super) fn imply_hypotheses(&mut self) {
         for (index, probe) in self.scenario.experiment.outline().probes.into_iter().enumerate() {
             let experiment = &self.scenario.experiment;

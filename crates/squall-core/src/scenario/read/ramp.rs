@@ -1,4 +1,4 @@
-//! Reads a fault's `ramp`, and holds its `from` to the rules and the policy of the parameter that it moves.
+//! Reads a fault's `ramp`, and checks its `from` against the rules and the policy of the ramped parameter.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::units::{ByteRate, Dur, Percent, Quantity, Size, Unit};
 use crate::words::alternatives;
 
 impl Draft<'_> {
-    /// `node` is the fault's entry.
+    /// Reads the ramp of the fault entry `node`, if it has one.
     pub(super) fn read_ramp(
         &mut self,
         about: &About,
@@ -52,7 +52,7 @@ impl Draft<'_> {
                 "shorten the ramp, or let the fault last longer",
             ),
             (Some(Dur(over)), _) => return Some(over),
-            // The last quarter gives traffic time to meet the full value.
+            // By default the ramp ends after three quarters of the fault, so that traffic meets the full value.
             (None, Some(Dur(duration))) => return Some(duration * 3 / 4),
             (None, None) => {
                 ("the fault has no end for its ramp to run to".to_owned(), "give `--ramp-over`, or a timeout")
@@ -76,7 +76,7 @@ impl Draft<'_> {
             Unit::BytesPerSecond => decode::<ByteRate>(written, self.found)?.into(),
             Unit::Percent => decode::<Percent>(written, self.found)?.into(),
         };
-        // A ramp may begin at nothing, even where a fault that stayed there would be a mistake.
+        // A ramp may begin at zero, even where zero would be an invalid value for the fault itself.
         if from.amount > 0.0 {
             params.set(main.key, written.clone());
             let at_first = kind.read(&params, self.found)?.declaration();

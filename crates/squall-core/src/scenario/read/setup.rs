@@ -1,4 +1,4 @@
-//! Reads what stands for the whole run: proxies and services.
+//! Reads the proxies and services, which stay up for the whole run.
 
 use super::Draft;
 use crate::address::Upstream;
@@ -22,7 +22,7 @@ impl Draft<'_> {
         }
     }
 
-    /// `node` is the map with its `listen` and `upstream`.
+    /// Checks a proxy and adds it to the scenario. `node` is the map with its `listen` and `upstream`.
     pub(super) fn add_proxy(&mut self, proxy: Proxy, node: &Node) {
         let (upstream, at) = (proxy.upstream.address(), node.origin_of("upstream"));
         if upstream.key() == proxy.listen.key()
@@ -84,7 +84,8 @@ impl Draft<'_> {
         }
     }
 
-    /// The first service would answer for the second, which then counts as ready even if it never started.
+    /// Reports a `ready` address that an earlier service has too. That service would answer for this one, which would
+    /// then count as ready even if it never started.
     fn check_ready_is_its_own(&mut self, ready: &Upstream, node: &Node) {
         let address = ready.address();
         let is_the_same =

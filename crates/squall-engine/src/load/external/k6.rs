@@ -22,18 +22,18 @@ pub(super) const THRESHOLDS_CROSSED: i32 = 99;
 pub(super) const INTERRUPTED: i32 = 105;
 
 const DURATION: &str = "http_req_duration";
-/// The wait for a connection, which the duration leaves out.
+/// k6's metric for the wait for a connection, which `http_req_duration` leaves out.
 const BLOCKED: &str = "http_req_blocked";
 const FAILED: &str = "http_req_failed";
-/// For a request, and for its connection.
+/// k6's error codes for a request timeout and a connection timeout.
 const TIMEOUT_CODES: [&str; 2] = ["1050", "1211"];
 const LONGEST_LINE: u64 = 1 << 20;
 const LONGEST_REASON: usize = 120;
 const LONGEST_MILLISECONDS: f64 = 1e9;
-/// A process that k6 left behind could hold the pipe open for ever.
+/// How long the pipe is read after k6 has ended. A process that k6 left behind could hold it open for ever.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
 
-/// An empty address turns its API off, whose fixed port two runs would fight over.
+/// The arguments for k6. The empty `--address` turns off its API, whose fixed port would clash between two runs.
 pub(super) fn flags(fifo: &Path) -> Vec<OsString> {
     let mut out = OsString::from("json=");
     out.push(fifo);
@@ -51,7 +51,7 @@ impl Stream {
         squall_os::make_fifo(fifo).map(|(reader, guard)| Self { reader, guard })
     }
 
-    /// Reports requests while `life` lasts, and then those that are still in the pipe.
+    /// Reports requests until the future `life` completes, and then those that are still in the pipe.
     pub(super) async fn follow<T>(
         self,
         life: impl Future<Output = T>,

@@ -80,7 +80,7 @@ impl Launcher {
             .map_err(|error| error.map_message(|why| format!("{} {why}", self.tool.name())))
     }
 
-    /// A new folder that only this user can enter.
+    /// Creates a temporary folder that only this user can enter.
     pub(super) async fn scratch(&self) -> Result<PathBuf, Error> {
         let name = SysRng.try_next_u64().map_err(|error| failed!("could not be started: {error}"))?;
         let folder = std::path::absolute(std::env::temp_dir()).map_err(not_started)?;
@@ -111,13 +111,14 @@ impl Launcher {
     }
 }
 
-/// Ends its process group, so that its output ends too.
+/// Kills the tool's process group, so that its output is closed too.
 pub(super) async fn kill(running: &mut Running) {
     running.kill_group();
     let _ = timeout(REAP_LIMIT, running.wait()).await;
 }
 
-/// The end of a stdout, which may be one very long line. Cut last, so that no secret is cut in two.
+/// The end of a tool's stdout, which may be one very long line. It is redacted before it is cut, so that no secret is
+/// cut in two.
 pub(super) fn tail(stdout: String, redactor: &Redactor) -> String {
     let stdout = redactor.redact(&stdout);
     stdout[stdout.char_indices().nth_back(QUOTED_LETTERS).map_or(0, |(place, _)| place)..].to_owned()

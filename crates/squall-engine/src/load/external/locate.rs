@@ -18,7 +18,7 @@ pub(super) struct Located {
 }
 
 impl Generator {
-    /// Says so if the load's program or script is missing.
+    /// Fails if the load's program or script is missing.
     pub(crate) fn check(experiment: &Experiment, folder: &Path) -> Result<(), Error> {
         let Some(Load { generator: Described::External(program), folder: own, .. }) = &experiment.load else {
             return Ok(());
@@ -73,7 +73,7 @@ fn script(given: &Text, folder: &Path) -> Result<OsString, Error> {
     })
 }
 
-/// Absolute, so that it cannot be taken for a flag.
+/// The first path that `fits`, made absolute so that it cannot be taken for a flag.
 fn first(paths: impl IntoIterator<Item = PathBuf>, fits: fn(&Path) -> bool) -> Option<PathBuf> {
     absolute(paths.into_iter().find(|path| fits(path))?).ok()
 }

@@ -27,7 +27,7 @@ use crate::context::RunContext;
 
 /// How long a program without a `timeLimit` may outlast the load's end.
 const OVERTIME: Duration = Duration::from_secs(30);
-/// How long one that is past its limit has to tell what it has.
+/// How long a program that has exceeded its time limit gets to report its results.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 const LONGEST_VERSION: usize = 100;
 const VEGALOAD_RESULT: &str = "result.json";
@@ -38,9 +38,10 @@ pub(crate) struct External {
     launcher: Launcher,
     redactor: Redactor,
     version: Option<String>,
-    /// What vegaload says of its flags.
+    /// vegaload's help text, which shows the flags that this version supports.
     help: Option<String>,
-    /// k6 reports as it goes. The others report as they end, so they are cut short only on request.
+    /// Whether the tool is interrupted when the load stops. k6 reports as it goes; the others report only as they end,
+    /// so they are cut short only if the load has a `duration`.
     is_interrupted_at_stop: bool,
 }
 
@@ -58,7 +59,7 @@ impl External {
     ) -> Result<Self, Error> {
         let Located { executable, script } = locate::locate(program, &context.folder)?;
         let launcher = Launcher::new(program.tool, executable, context);
-        // Nothing tells what a `command` would make of a question.
+        // An arbitrary `command` is not asked for its version, since it might do anything with the argument.
         let version = if program.tool == Tool::Command { None } else { launcher.ask(&["version"]).await? };
         let version = version.and_then(|text| {
             let line = context.redactor.redact(text.trim().lines().next()?);
@@ -127,7 +128,8 @@ impl External {
         Err(failed!("{why}{}", self.redactor.quote_output(&output)))
     }
 
-    /// Without these two it opens a browser, and leaves a report in the working folder.
+    /// The arguments for vegaload. Without `-no-open` and `-report` it opens a browser, and leaves a report in the
+    /// working folder.
     fn vegaload_flags(&self, scratch: &Path) -> Vec<OsString> {
         let has = |flag: &str| {
             self.help.as_ref().is_none_or(|help| {

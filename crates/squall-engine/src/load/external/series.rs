@@ -14,7 +14,7 @@ use crate::load::{Entry, Feed};
 pub(super) const LARGEST_RESULT: usize = 16 << 20;
 const HIGHEST_RATE: f64 = 1e7;
 const LATEST_OFFSET: f64 = 30.0 * 86_400.0;
-/// How long a series' only point lasts.
+/// The assumed length in seconds of a point, if the series has only one.
 const USUAL_STEP: f64 = 1.0;
 
 #[derive(Deserialize)]
@@ -32,7 +32,7 @@ struct Written {
 }
 
 struct Point {
-    /// In seconds from the tool's start.
+    /// The point's time, in seconds from the tool's start.
     offset: f64,
     rps: f64,
     error_rate: f64,
@@ -57,7 +57,8 @@ impl Written {
     }
 }
 
-/// Reports the sound points, whatever is wrong with others. A tool with a `file` owes a result.
+/// Reports the valid points of a tool's result, even if others are invalid. If `file` is given, a missing result is an
+/// error.
 pub(super) async fn report(
     file: Option<&Path>,
     stdout: String,
@@ -109,7 +110,8 @@ async fn read(file: Option<&Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// A point lasts until the next, but no longer than the median step, because a gap is a time without requests.
+/// Converts a series' points into request counts. A point lasts until the next, but no longer than the median step,
+/// because a gap is a time without requests.
 fn counts(points: &[Point], started: Instant) -> impl Iterator<Item = Entry> {
     let steps = points.windows(2).map(|pair| pair[1].offset - pair[0].offset);
     let step = percentile(steps, 50).unwrap_or(USUAL_STEP);
@@ -131,7 +133,7 @@ fn counts(points: &[Point], started: Instant) -> impl Iterator<Item = Entry> {
     )
 }
 
-/// Rounds a running total, so that fractions of requests add up.
+/// Adds `more` to a running total and returns the rounded increase, so that fractions of requests add up.
 fn whole(total: &mut f64, more: f64) -> u64 {
     let before = total.round();
     *total += more;

@@ -30,9 +30,9 @@ pub(super) struct Duty {
     control: Control,
     undoer: Undoer,
     watched: Option<(RunKey, ProcessId)>,
-    /// By key, which puts the oldest first.
+    /// The open leases by key, which puts the oldest first.
     open: BTreeMap<i64, Held>,
-    /// The keys of those that are undone, although the journal may still have them.
+    /// The keys of the leases that are undone, although the journal may still list them.
     closed: BTreeSet<i64>,
 }
 
@@ -94,7 +94,7 @@ impl Duty {
             lease.injection == Injection::BrokenOff
                 || matches!(self.control.try_lock_lease(lease.key), Ok(None))
         };
-        // One that would go on injecting when it wakes, or that blocks the journal, cannot be left alive.
+        // A runner that would go on injecting when it wakes, or that blocks the journal, must be killed.
         if self.control.request(run, Stop::Expired).is_err() || self.open.values().any(is_under_way) {
             let _ = runner.signal(Signal::KILL);
             return;
@@ -124,7 +124,7 @@ impl Duty {
         store.end_orphan(&run);
     }
 
-    /// Tries each lease, the newest first and past any that fail.
+    /// Tries to undo each lease, newest first and continuing after failures.
     async fn undo_held(&mut self) {
         for (key, mut held) in std::mem::take(&mut self.open).into_iter().rev() {
             match self.undoer.carry_out_held(&held).await {
@@ -138,14 +138,15 @@ impl Duty {
         }
     }
 
-    /// `None` if the journal is gone or damaged, or has lost the run.
+    /// Opens the journal and finds the run. `None` if the journal is gone or damaged, or has lost the run.
     fn open_journal(&self) -> Option<(Arc<Store>, Run)> {
         let store = Journal::exists(&self.home).then(|| Store::open(&self.invocation))?.ok()?;
         let run = store.find(&self.id).ok()?;
         self.watched.as_ref().is_none_or(|(key, _)| *key == run.key).then_some((store, run))
     }
 
-    /// Tells the journal how the undos went, and returns its leases that the runner never told us of.
+    /// Records the outcome of the undos in the journal, and returns the leases there that the runner never sent to the
+    /// watchdog.
     fn record(&self, store: &Store, run: &Run) -> Vec<Lease> {
         let Ok(leases) = store.with(|journal| journal.leases(run.key)) else { return Vec::new() };
         let unlisted = self.closed.iter().filter(|key| leases.iter().all(|lease| lease.key != **key));

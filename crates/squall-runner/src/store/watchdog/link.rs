@@ -17,12 +17,13 @@ use crate::home::Home;
 const LONGEST_ANSWER: u64 = 4 << 10;
 const EXIT_LIMIT: Duration = Duration::from_secs(5);
 
-/// Dropping it closes the pipe, on which the watchdog undoes every lease that it holds.
+/// The connection to a watchdog. Dropping it closes the pipe, which makes the watchdog undo every lease that it holds.
 pub(in crate::store) struct Link {
     pipe: ChildStdin,
-    /// What the pipe had no room for. Writing never waits, so a frozen watchdog cannot delay a rollback.
+    /// The bytes that the pipe had no room for. Writing never blocks, so a frozen watchdog cannot delay a rollback.
     unsent: Vec<u8>,
-    /// The watchdog's first line. The channel closes when it exits, which cannot be waited for as a child's exit can.
+    /// The watchdog's first line. The channel closes when the watchdog exits, since it is not a child that can be
+    /// waited for.
     answer: watch::Receiver<Option<String>>,
 }
 
@@ -55,12 +56,12 @@ impl Link {
 
     /// Queues the message, and sends what the pipe will take.
     pub(in crate::store) fn tell(&mut self, message: &Message) {
-        // Every part of a message can be written as JSON.
+        // Encoding cannot fail, because every part of a message can be written as JSON.
         self.unsent.extend(json_lines::encode(message).unwrap_or_default());
         let _ = self.send();
     }
 
-    /// Shows that the runner is responsive. No beat is queued behind a full pipe.
+    /// Sends a heartbeat to show that the runner is responsive. None is queued behind a full pipe.
     pub(in crate::store) fn beat(&mut self) {
         if self.send().unwrap_or(false) {
             self.tell(&Message::Beat);

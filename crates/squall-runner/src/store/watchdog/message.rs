@@ -11,16 +11,16 @@ pub(super) const READY: &str = "ready";
 
 #[derive(Serialize, Deserialize)]
 pub(in crate::store) enum Message {
-    /// Always the first.
+    /// Names the run and the runner to watch. It is always the first message.
     Watch {
         run: RunKey,
         runner: ProcessId,
     },
-    /// The runner is not frozen.
+    /// A heartbeat, which shows that the runner is not frozen.
     Beat,
-    /// Sent before the lease's change is made.
+    /// A new lease, sent before its change is made.
     Taken(LeaseCopy),
-    /// The change of the lease with this key is no longer under way.
+    /// The injection for the lease with this key has finished.
     Injected(i64),
     Closed(i64),
     /// No lease is open, and the run's end is in the journal.

@@ -25,12 +25,12 @@ use crate::home::Home;
 use crate::invocation::Invocation;
 
 pub(super) const FROZEN: &str = "its runner was frozen past a deadline, and the watchdog undid it";
-/// A runner that is seen stopped is frozen after the first silence, and any other after the second.
+/// The silence after which a runner in the stopped state counts as frozen. Any other runner does after `LONG_SILENCE`.
 const SHORT_SILENCE: Duration = Duration::from_millis(250);
 const LONG_SILENCE: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
-/// After this, a failed undo is left to the next command's sweep.
+/// How long the watchdog retries a failed undo before leaving it to the next command's sweep.
 const RETRY_FOR: Duration = Duration::from_secs(3600);
 
 /// How a watch over a runner ended.
@@ -56,7 +56,7 @@ pub async fn watch(invocation: &Invocation, id: &str) -> Result<Exit> {
         return Ok(Exit::Success);
     }
 
-    // Signals were passed over until now, so that one aimed at every Squall process still leaves this one to undo.
+    // Signals are ignored until here, so that one sent to every Squall process still leaves the watchdog to undo.
     let until = Instant::now() + RETRY_FOR;
     let mut pause = FIRST_RETRY;
     loop {
@@ -75,7 +75,7 @@ pub async fn watch(invocation: &Invocation, id: &str) -> Result<Exit> {
     }
 }
 
-/// Takes the runner's messages for as long as there are any, and takes over from it if it is frozen.
+/// Reads the runner's messages until they end, and undoes its leases if it is frozen past a deadline.
 async fn follow(stdin: PipeReader, duty: &mut Duty) -> WatchEnd {
     // A lease must never be dropped for its size, and only the runner can write to this pipe.
     let mut messages = Reader::new(stdin, isize::MAX as usize);

@@ -20,7 +20,7 @@ const WORKFLOW: &str = include_str!("github.yml");
 const FROM_RELEASE: &str = include_str!("from_release.yml");
 const NO_SETUP: &str = "      # Build or start here whatever the scenarios need.\n";
 const PATH: &str = ".github/workflows/squall.yml";
-/// Set where releases are built.
+/// The repository that holds Squall's releases. The variable is set only in release builds.
 const HOME_REPOSITORY: Option<&str> = option_env!("SQUALL_REPOSITORY");
 const ALL_FILES: &str = "mapfile -d '' files < <(git ls-files -z '*.chaos.yaml' '*.chaos.yml')";
 
@@ -91,7 +91,7 @@ fn repository(text: &str) -> Result<String, &'static str> {
 }
 
 impl Github {
-    /// What follows `squall find`, if that is asked for. It is checked now, and not only when the job runs.
+    /// The arguments of `squall find`, if a search was asked for. They are checked now, and not only when the job runs.
     fn search(&self, invocation: &Invocation) -> CommandResult<Option<Vec<String>>> {
         let Some((vary, require)) = self.vary.as_ref().zip(self.require.as_ref()) else { return Ok(None) };
         let range = vary.parse::<Vary>().map_err(|why| Failure::refused(format!("--vary: {why}")))?;
@@ -111,7 +111,7 @@ impl Github {
         Ok(Some(flags.chain(precision).chain(self.grants.words()).chain(["--".to_owned(), file]).collect()))
     }
 
-    /// Reads the named scenarios as the job will. What is wrong is shown as it is found.
+    /// Reads the named scenarios as the job will, and shows their problems.
     fn rehearse(&self, invocation: &Invocation) -> CommandResult<()> {
         let paths: Vec<PathBuf> = self.paths.iter().map(PathBuf::from).collect();
         let range = self.vary.as_ref().and_then(|vary| vary.parse::<Vary>().ok());
@@ -134,7 +134,7 @@ impl Github {
     }
 
     fn fill(&self, template: &str, search: Option<&[String]>) -> String {
-        // At the odd places, so that no value is taken for a name.
+        // Placeholder names are the odd parts of the split, so no inserted value is mistaken for one.
         let parts = template.split("@@").enumerate().map(|(place, part)| match part {
             _ if place % 2 == 0 => part.to_owned(),
             "INSTALL" => match &self.git {
@@ -159,12 +159,14 @@ impl Github {
     }
 }
 
-/// Some YAML parsers take the line and paragraph separators for line breaks.
+/// Whether a character could break a line of YAML. Some parsers treat the Unicode line and paragraph separators as line
+/// breaks.
 fn breaks_a_line(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}')
 }
 
-/// Over HTTP a user's name alone may be a token, and so may a query or fragment. A name or password may hold `/` or `@`.
+/// Whether a git URL may hold credentials. Over HTTP a user name alone may be a token, and so may a query or fragment.
+/// A name or password may hold `/` or `@`.
 fn holds_credentials(url: &str) -> bool {
     let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
     let is_http = scheme.to_ascii_lowercase().contains("http");
@@ -215,7 +217,7 @@ pub(crate) fn execute(
     std::fs::create_dir_all(folder).map_err(|error| Failure::io("make", folder, &error))?;
     reports::write(path, &args.fill(WORKFLOW, search.as_deref()))?;
     output.data(PATH, &json!({ "path": PATH }));
-    // No error, since the job may have files and variables that are not here.
+    // This is only a warning, since the job may have files and variables that are missing here.
     if !args.paths.is_empty()
         && let Err(failure) = args.rehearse(invocation)
     {

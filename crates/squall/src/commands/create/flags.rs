@@ -92,7 +92,7 @@ fn flags_of(kind: &KindEntry) -> impl Iterator<Item = Param> {
     params::of(kind).into_iter().filter(|param| !param.is_file_only)
 }
 
-/// The flags that give a kind these parameters. A key can only name one of the kind's own.
+/// The flags that give a kind these parameters. A key that is not one of the kind's parameters is refused.
 pub(crate) fn flags_for(
     kind: &KindEntry,
     given: &serde_json::Map<String, serde_json::Value>,

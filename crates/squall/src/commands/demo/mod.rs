@@ -18,7 +18,7 @@ use crate::flags::ScenarioFlags;
 use crate::output::{self, CommandResult, Output};
 use crate::reports::{self, ReportFlags};
 
-/// The same as the one in `examples`, which a package of this crate would not have.
+/// The example scenario. It is a copy of the one in `examples`, which a package of this crate would not include.
 const EXAMPLE: &str = include_str!("checkout.chaos.yaml");
 const EXAMPLE_PORTS: RangeInclusive<u16> = 18080..=18085;
 
@@ -114,13 +114,13 @@ async fn show(folder: &Path, invocation: &Invocation, output: Output) -> Command
     Ok(Exit::Success)
 }
 
-/// Writes it with ports that are free, and gives its path.
+/// Writes a scenario with its ports replaced by free ones, and returns its path.
 fn write_scenario(folder: &Path, name: &str, mut text: String) -> CommandResult<PathBuf> {
     fs::create_dir_all(folder)
         .map_err(|error| Failure::io("make", folder, &error).help("choose a folder with --out-dir"))?;
     let no_port =
         |error| Failure::error(format!("cannot find a free port: {}", squall_os::error_text(&error)));
-    // All are held until the last is chosen, so that they differ.
+    // Each port is held until the last is chosen, so that they all differ.
     let mut held = Vec::new();
     for port in EXAMPLE_PORTS {
         let listener = held.push_mut(TcpListener::bind("127.0.0.1:0").map_err(no_port)?);

@@ -42,7 +42,7 @@ pub(super) async fn explore(folder: &Path, invocation: &Invocation, output: Outp
         duration: Dur(Duration::from_millis(800)),
         search,
     };
-    // Findings are what it is there to show.
+    // The demo is meant to find failures, so they count as success.
     explore::execute(&args, invocation, output)
         .await
         .map(|exit| if exit == Exit::Violated { Exit::Success } else { exit })

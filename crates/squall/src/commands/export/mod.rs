@@ -22,7 +22,7 @@ pub(crate) const EXAMPLE: &str = "Example:\n  squall export job kill.chaos.yaml 
     --service-account squall --allow-namespace shop --yes | kubectl create -f -";
 const FILE: &str = "scenario.chaos.yaml";
 const LONGEST_NAME: usize = 50;
-/// The user of the image.
+/// The user id that the image runs as.
 const USER: u32 = 65532;
 /// The time to roll back, after which Kubernetes kills the runner and its watchdog together.
 const GRACE_SECONDS: u32 = 120;
@@ -85,8 +85,8 @@ pub(crate) fn execute(Export::Job(job): &Export, invocation: &Invocation, output
     Ok(Exit::Success)
 }
 
-/// The file as written, unless it names bases or a folder, which the pod lacks, or has text outside its values,
-/// which may be a secret.
+/// The scenario text for the ConfigMap. The file is used as written, unless it names bases or a folder, which the pod
+/// lacks, or has text outside its values, which may be a secret. Then it is written out anew.
 fn text_for_the_pod(file: &LoadedFile) -> String {
     let comments = file.source.text.lines().filter_map(|line| Some(line.split_once('#')?.1));
     let is_long = |word: &str| word.chars().filter(|c| c.is_alphanumeric()).count() >= SHORTEST_SECRET;
@@ -97,7 +97,7 @@ fn text_for_the_pod(file: &LoadedFile) -> String {
         return file.source.text.clone();
     }
     let documents = file.documents.iter().cloned().map(|mut document| {
-        // It names a folder of this machine.
+        // `workdir` names a folder of this machine.
         document.remove("workdir");
         document.to_yaml()
     });
