@@ -130,6 +130,7 @@ pub enum EventKind {
     },
 }
 
+/// The facts about a run that are known when it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Start {
@@ -139,6 +140,7 @@ pub struct Start {
     pub outline: Outline,
 }
 
+/// The result of running one probe once.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Sample {

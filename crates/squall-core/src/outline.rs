@@ -11,6 +11,7 @@ use crate::condition::Condition;
 use crate::fault::{Impact, Ramp, Reversal};
 use crate::units::{nanos, optional_nanos};
 
+/// The part of a scenario that the judge needs. It holds no secrets, and is stored with each run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outline {

@@ -13,6 +13,7 @@ use crate::words::quote;
 /// A fault that lasts longer needs `--yes`.
 pub const LONGEST_WITHOUT_CONSENT: Duration = Duration::from_secs(60);
 
+/// A permission that a scenario requires, and that a command-line flag must grant.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Need {
     /// To reach, or listen on, an address other than loopback.

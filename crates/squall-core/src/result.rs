@@ -334,6 +334,7 @@ pub struct ObservedVsInjected {
     pub observed: String,
 }
 
+/// One second of a run's time series.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Point {

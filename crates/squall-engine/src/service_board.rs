@@ -37,7 +37,7 @@ struct State {
     warnings: usize,
     /// Describes the first service that is gone for good although no fault killed it.
     casualty: Option<String>,
-    /// The faults that run commands, each with the time at which its commands finished. That is `None` until they have.
+    /// The faults that run commands, each with the time at which it was in place. That is `None` until it is.
     commands: BTreeMap<usize, Option<Instant>>,
 }
 

@@ -55,6 +55,7 @@ impl Receipt {
     }
 }
 
+/// The lock files, stop requests and halt marker through which Squall's processes coordinate.
 #[derive(Clone)]
 pub struct Control {
     home: PathBuf,

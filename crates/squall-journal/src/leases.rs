@@ -7,6 +7,7 @@ use squall_core::fault::{Holder, Injection, Leftover, Undo};
 use crate::error::{Attempt, Cause};
 use crate::{Journal, Lock, Result, RunKey, next_key, timestamp};
 
+/// The stored undo record of a change that may still be in place.
 #[derive(Clone)]
 pub struct Lease {
     pub key: i64,

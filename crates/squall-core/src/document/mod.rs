@@ -19,6 +19,7 @@ pub use yaml::{MAX_FILE_BYTES, Weight, parse, parse_base, parse_flag_value};
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin, Problem};
 use crate::secrets::{MASK, Redactor, Text, is_secret_key, mask_text, public_url};
 
+/// One value of a document, with the position at which it was written.
 #[derive(Clone, Debug, Default)]
 pub struct Node {
     /// Where the value was written. For a list or map under a key, this is the position of the key.

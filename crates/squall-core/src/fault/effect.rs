@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::optional_nanos;
 
+/// What a fault was asked to do and was seen to do. It has `landed` if it demonstrably took effect.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Effect {
@@ -57,6 +58,7 @@ pub enum Slowdown {
     BodyRate,
 }
 
+/// The callers that disconnected while a fault made them wait.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GaveUp {
     pub callers: u64,
@@ -104,6 +106,7 @@ impl Effect {
     }
 }
 
+/// How Squall knows that a fault took effect.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Evidence {

@@ -27,6 +27,7 @@ pub struct ForPods<'a> {
     pub pods: &'a PodSelector,
 }
 
+/// One fault kind in the registry: its description, its schema and the reader of its parameters.
 pub struct KindEntry {
     pub about: About,
     /// The parameters that `ramp` can move: the first that is given, or else the last.

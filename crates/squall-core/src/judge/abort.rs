@@ -15,6 +15,7 @@ use crate::words::quote;
 /// The most slices into which the widest abort window on the load is divided. This bounds the cost of each check.
 const LOAD_SLICES: u32 = 100;
 
+/// Checks the abort rules against samples as they finish.
 pub struct AbortWatch<'a> {
     outline: &'a Outline,
     /// Each probe's samples in the order in which they finished.

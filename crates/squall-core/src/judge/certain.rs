@@ -14,6 +14,7 @@ use crate::words::quote;
 const SLACK: Duration = Duration::from_millis(250);
 const SLACK_SHARE: f64 = 1.1;
 
+/// Detects that a hypothesis can no longer hold, so that a search can end its trial early.
 pub struct CertaintyWatch<'a> {
     outline: &'a Outline,
     baseline: Vec<Sample>,

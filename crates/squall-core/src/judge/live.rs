@@ -16,6 +16,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// How long after its timeout a sample may still be logged.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// Turns the events of a run in progress into one chart point for each second.
 #[derive(Default)]
 pub struct LivePoints {
     probes: Vec<ProbeOutline>,

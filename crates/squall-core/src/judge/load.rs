@@ -14,7 +14,7 @@ use crate::outline::Phase;
 use crate::result::{LoadPoint, LoadResult};
 use crate::words::{count, number, quote};
 
-/// The share of late requests that is tolerated as scheduling noise, without a warning.
+/// The share of late or unsent requests that is tolerated as scheduling noise, without a warning.
 const TOLERATED_LATE: f64 = 0.01;
 
 /// The shortest gap at the end of a load that suggests hanging requests. A shorter gap is an ordinary pause.

@@ -35,6 +35,7 @@ pub struct Answer {
     pub timed_out: bool,
 }
 
+/// How a finished request counts towards the verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     /// The answer counts as it was recorded.
@@ -45,6 +46,7 @@ pub enum Fate {
     CutShort,
 }
 
+/// Detects requests that hung until a fault was rolled back, so that they count as timeouts.
 pub struct ReleaseWatch<'a> {
     outline: &'a Outline,
     faults: Vec<FaultTimes>,

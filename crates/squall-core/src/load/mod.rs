@@ -125,6 +125,7 @@ impl Demand {
     }
 }
 
+/// The counts and the latency histogram of a set of requests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Tally {

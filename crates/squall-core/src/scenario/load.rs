@@ -48,6 +48,7 @@ pub struct Traffic {
     pub ca_file: Option<Text>,
 }
 
+/// How the built-in generator times its requests.
 #[derive(Clone, Copy)]
 pub enum Pace {
     /// Open loop: a fixed number of requests a second, whether or not earlier ones have been answered.
@@ -56,6 +57,7 @@ pub enum Pace {
     Users { users: usize, interval: Duration },
 }
 
+/// An external load tool, with its arguments.
 #[derive(Clone)]
 pub struct Program {
     pub tool: Tool,

@@ -28,6 +28,7 @@ pub struct Probe {
     pub folder: Folder,
 }
 
+/// What a probe does to take one sample.
 #[derive(Clone)]
 pub enum Check {
     Http(Box<HttpCheck>),

@@ -10,6 +10,7 @@ use crate::result::Verdict;
 
 pub const MOST_COMBINATIONS: usize = 20_000;
 
+/// One fault that `explore` may try, alone or together with others.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
     pub proxy: Option<usize>,
@@ -18,6 +19,7 @@ pub struct Candidate {
     pub way: Option<usize>,
 }
 
+/// How much the system depends on the dependency behind one proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Grade {
@@ -45,6 +47,7 @@ struct Seen {
     landed: BTreeSet<usize>,
 }
 
+/// The strategy of `explore`, which chooses the next set of faults from the trials so far.
 pub struct Explorer {
     candidates: Vec<Candidate>,
     /// Every set of candidates, in the order in which to try them.

@@ -21,6 +21,7 @@ pub struct Range {
     pub step: f64,
 }
 
+/// The strategy of `find`, which bisects the range from the trials so far.
 pub struct Finder {
     range: Range,
     /// The relative precision at which the search stops, such as 0.1 for 10%.
@@ -31,6 +32,7 @@ pub struct Finder {
     trials: usize,
 }
 
+/// The pattern of holds and breaks that a search saw across its range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Shape {
@@ -42,6 +44,7 @@ pub enum Shape {
     Inconclusive,
 }
 
+/// The values between which the system goes from holding to breaking.
 #[derive(Clone, Debug)]
 pub struct Boundary {
     /// The harshest value that held, of those gentler than every break.

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::{Grade, Shape};
 use crate::result::Verdict;
 
+/// One run of a search, as its report lists it.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trial {
@@ -30,6 +31,7 @@ pub struct Trial {
     pub needed_restart: bool,
 }
 
+/// The result of `find`.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Search {
@@ -51,12 +53,14 @@ pub struct Search {
     pub trials: Vec<Trial>,
 }
 
+/// The value given with `--require`, and the verdict at that value.
 #[derive(Clone, Debug, Serialize)]
 pub struct Required {
     pub value: String,
     pub verdict: Verdict,
 }
 
+/// The result of `explore`.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Exploration {
@@ -75,6 +79,7 @@ pub struct Exploration {
     pub trials: Vec<Trial>,
 }
 
+/// A minimal set of faults that broke the system.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {

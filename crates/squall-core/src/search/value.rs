@@ -21,6 +21,7 @@ pub enum Scale {
     Number,
 }
 
+/// The parsed value of `--vary`: a parameter and the range in which to search it.
 #[derive(Clone, Debug)]
 pub struct Vary {
     /// The parameter to vary, as the `FAULT.PARAM` that `--set` takes.

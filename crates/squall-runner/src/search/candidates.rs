@@ -17,7 +17,7 @@ pub(super) fn for_proxies(invocation: &Invocation, document: &Node, duration: Du
     // Errors in variables are ignored here, and reported when the whole scenario is read.
     let mut document = document.clone();
     expand_env(&mut document, &*invocation.variables, &mut Default::default(), &mut Default::default());
-    // The delay exceeds every probe's and the load's timeout, so only a timeout in the service itself can pass.
+    // The delay exceeds every probe's and the load's timeout, so the service holds only if it times out itself.
     let delay = format_duration(longest_timeout(&document) + MARGIN);
     let faults = document.items("proxies").iter().flat_map(|proxy| {
         let ways: [_; WAYS] =

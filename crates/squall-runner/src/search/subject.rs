@@ -14,6 +14,7 @@ use crate::failure::{Failure, Result};
 use crate::files::{Loaded, Problems, ScenarioFile, check_policy, place};
 use crate::invocation::Invocation;
 
+/// The scenario document that a search changes and reads again for each trial.
 pub struct Subject {
     pub(super) document: Node,
     source: Arc<Source>,

@@ -4,6 +4,7 @@ use squall_journal::Run;
 
 use super::Store;
 
+/// Whether the process that owns a run is still working on it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
     Alive,

@@ -23,6 +23,7 @@ use crate::notice::Notice;
 /// How often the session checks for stop requests and sends the watchdog a heartbeat.
 const TICK: Duration = Duration::from_millis(50);
 
+/// A run in progress, as its owning process holds it: its journal record, lock, leases and watchdog.
 pub struct Session {
     pub id: String,
     pub key: RunKey,

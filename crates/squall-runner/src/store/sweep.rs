@@ -36,12 +36,14 @@ pub struct Cleanup {
     pub left_behind: Vec<Stuck>,
 }
 
+/// A change that was undone.
 #[derive(Serialize)]
 pub struct Change {
     pub id: String,
     pub change: String,
 }
 
+/// A change that could not be undone.
 #[derive(Serialize)]
 pub struct Stuck {
     pub id: String,

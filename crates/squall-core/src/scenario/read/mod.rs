@@ -64,6 +64,7 @@ impl Default for Dialect {
     }
 }
 
+/// Reads and checks scenarios, given the fault kinds, the environment variables and any overrides.
 pub struct Reader<'a> {
     pub registry: &'a Registry,
     pub env: Environment<'a>,
@@ -72,6 +73,7 @@ pub struct Reader<'a> {
     pub dialect: fn(&Node, &Registry, &mut Diagnostics) -> Option<Dialect>,
 }
 
+/// The result of reading one file: its valid scenarios and all its diagnostics.
 #[derive(Default)]
 pub struct Reading {
     /// The documents that had no errors.
