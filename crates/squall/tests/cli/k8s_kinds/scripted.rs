@@ -37,8 +37,12 @@ fn scaled(deployment: &mut Value, request: &Request) -> Reply {
     }
     if request.head.starts_with("patch") {
         let patch: Value = serde_json::from_str(&request.body).unwrap();
-        deployment["metadata"]["annotations"] = patch["metadata"]["annotations"].clone();
-        (deployment["spec"], deployment["status"]) = (patch["spec"].clone(), patch["spec"].clone());
+        let mut annotations = patch["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
+        // In a merge patch, `null` removes the key.
+        annotations.retain(|_, value| !value.is_null());
+        deployment["metadata"]["annotations"] = annotations.into();
+        deployment["spec"] = patch["spec"].clone();
+        deployment["status"] = patch["spec"].clone();
     }
     answer(deployment)
 }
