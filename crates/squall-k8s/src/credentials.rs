@@ -42,7 +42,7 @@ pub(crate) fn forget_failures() {
     locked(&FAILURES).clear();
 }
 
-/// What plugins have answered, by how they were called. It is handed to another process only through a pipe.
+/// The credentials that plugins have given, by how each was called. Another process gets them only through a pipe.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Logins(BTreeMap<String, Credential>);
 

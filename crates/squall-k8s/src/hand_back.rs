@@ -6,7 +6,8 @@ use crate::cluster::{AnyObject, ApiError, CONFLICT_TRIES, Cluster, POLL_INTERVAL
 use crate::managed_fields::{ManagedFields, Managers};
 use crate::patch::{MetadataPatch, Patch};
 
-/// This takes a patch of its own, since only a patch that changes no field may set `managedFields` as it likes.
+/// Hands the field back if Squall manages it. That takes a patch of its own, since only a patch that changes no
+/// field may set `managedFields` as it likes.
 pub(crate) async fn hand_back(
     cluster: &Cluster,
     path: &str,

@@ -18,7 +18,7 @@ use crate::pod::{PodExt, PodSummary};
 const PREFIX: &str = "squall-agent-";
 /// Where the agent's image has Squall.
 pub(super) const BINARY: &str = "/squall";
-/// What it takes to change the pod's network, and to see and signal another user's processes.
+/// The capabilities to change the pod's network, and to see and signal another user's processes.
 const CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SYS_PTRACE", "DAC_READ_SEARCH", "KILL"];
 /// How long a container has to start, which includes pulling its image.
 pub(super) const START_LIMIT: Duration = Duration::from_secs(180);
@@ -49,9 +49,9 @@ pub(super) struct AgentContainer {
 /// What has become of an agent's container.
 pub(super) enum AgentState {
     Running,
-    /// It has exited, while the container that it acted in still runs.
+    /// The agent's container has exited, while the container that it acted in still runs.
     Exited,
-    /// It is gone with the container that it acted in, or with the whole pod.
+    /// The agent's container is gone with the container that it acted in, or with the whole pod.
     GoneWithTarget,
 }
 

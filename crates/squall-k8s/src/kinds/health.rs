@@ -25,8 +25,9 @@ pub(crate) struct WorkloadHealth {
     before: PodCounts,
     /// Whether pods are counted from the workload's status, for a kind that needs no permission to list them.
     trusts_status: bool,
-    /// In a rollout, the UIDs of the pods that have to go, and how many have.
+    /// In a rollout, the UIDs of the pods that have to go.
     outgoing: HashSet<String>,
+    /// How many of the outgoing pods have gone.
     pub(super) replaced: usize,
     has_recovered: bool,
     /// When each Ready pod that has crashed was first seen so, by its UID and its restarts.

@@ -34,11 +34,13 @@ pub(super) enum Strategy {
     ForceDelete,
 }
 
+/// How far the removal of one pod has got.
 enum RemovalState {
     Removed,
     AlreadyGone,
     /// The request was sent, and the fault ended before its answer came.
     Requested,
+    /// The pod is still there for this reason, such as a disruption budget, and may be tried again.
     Blocked(String),
 }
 
@@ -136,22 +138,21 @@ impl Strategy {
 pub(super) struct Removal {
     pub(super) cluster: Cluster,
     strategy: Strategy,
-    pods_and_states: Vec<(PodSummary, Result<RemovalState, Error>)>,
+    states: Vec<(PodSummary, Result<RemovalState, Error>)>,
 }
 
 impl Removal {
     pub(super) fn new(cluster: Cluster, strategy: Strategy, pods: Vec<PodSummary>) -> Self {
         let untried = |pod| (pod, Ok(RemovalState::Blocked("the fault ended first".to_owned())));
-        Self { cluster, strategy, pods_and_states: pods.into_iter().map(untried).collect() }
+        Self { cluster, strategy, states: pods.into_iter().map(untried).collect() }
     }
 
     /// Tries every pod that is still there once, whatever becomes of the others. Calls `accepted` for each that goes.
     pub(super) async fn remove(&mut self, pods: Range<usize>, accepted: &(dyn Fn() + Sync)) {
         let cluster = &self.cluster;
         let strategy = self.strategy;
-        let waiting = self.pods_and_states[pods]
-            .iter_mut()
-            .filter(|(_, state)| matches!(state, Ok(RemovalState::Blocked(_))));
+        let waiting =
+            self.states[pods].iter_mut().filter(|(_, state)| matches!(state, Ok(RemovalState::Blocked(_))));
         let removals: Vec<_> =
             waiting
                 .map(|(pod, state)| async move {
@@ -173,7 +174,7 @@ impl Removal {
         let mut fewest = usize::MAX;
         loop {
             self.remove(pods.clone(), accepted).await;
-            let blocked = self.pods_and_states[pods.clone()]
+            let blocked = self.states[pods.clone()]
                 .iter()
                 .filter(|(_, state)| matches!(state, Ok(RemovalState::Blocked(_))))
                 .count();
@@ -190,13 +191,13 @@ impl Removal {
 
     /// Counts the pods from `first` on as blocked, without trying them.
     pub(super) fn give_up(&mut self, first: usize, why: &str) {
-        self.pods_and_states[first..]
+        self.states[first..]
             .iter_mut()
             .for_each(|(_, state)| *state = Ok(RemovalState::Blocked(why.to_owned())));
     }
 
     pub(super) fn has_cleared(&self, pods: Range<usize>) -> bool {
-        self.pods_and_states[pods]
+        self.states[pods]
             .iter()
             .all(|(_, state)| matches!(state, Ok(RemovalState::Removed | RemovalState::AlreadyGone)))
     }
@@ -204,13 +205,13 @@ impl Removal {
     /// Tells `monitor` what was done. The fault has landed if some pods were removed and none was blocked.
     pub(super) fn conclude(&self, monitor: &mut Monitor) -> Result<(), Error> {
         let verb = self.strategy.verb();
-        let all = self.pods_and_states.len();
+        let all = self.states.len();
         let mut removed = Vec::new();
         let mut gone = Vec::new();
         let mut blocked = Vec::new();
         let mut failed = Vec::new();
         let mut asked = Vec::new();
-        for (pod, state) in &self.pods_and_states {
+        for (pod, state) in &self.states {
             match state {
                 Ok(RemovalState::Removed) => removed.push(pod),
                 Ok(RemovalState::Requested) => asked.push(pod),
