@@ -7,11 +7,11 @@ use squall_core::result::RunResult;
 
 use crate::wording::shorten;
 
-const MOST_REASONS: usize = 10;
+const MAX_REASONS: usize = 10;
 const REASON_WIDTH: usize = 300;
 
 pub(crate) struct FailureReasons<'a> {
-    /// The most frequent first.
+    /// The commonest reasons, the most frequent first.
     pub(crate) listed: Vec<FailureReason<'a>>,
     /// Samples that failed for a reason that is not listed.
     pub(crate) others: u64,
@@ -34,12 +34,15 @@ impl<'a> FailureReasons<'a> {
         }
         let mut all: Vec<_> = seen.into_iter().collect();
         all.sort_by_key(|(_, (samples, _))| Reverse(*samples));
-        let listed = all.iter().take(MOST_REASONS).map(|&((probe, text), (samples, first_s))| {
-            FailureReason { probe, text: shorten(text, REASON_WIDTH), samples, first_s }
+        let listed = all.iter().take(MAX_REASONS).map(|&((probe, text), (samples, first_s))| FailureReason {
+            probe,
+            text: shorten(text, REASON_WIDTH),
+            samples,
+            first_s,
         });
         Self {
             listed: listed.collect(),
-            others: all.iter().skip(MOST_REASONS).map(|(_, (samples, _))| samples).sum(),
+            others: all.iter().skip(MAX_REASONS).map(|(_, (samples, _))| samples).sum(),
         }
     }
 }

@@ -7,7 +7,7 @@ use squall_core::event::RunEnd;
 use squall_core::fault::Effect;
 use squall_core::result::{RunResult, ServiceState, Verdict};
 
-use crate::wording::{Standing, condition, remark};
+use crate::wording::{Tone, condition, remark};
 
 #[derive(Clone, Copy, Debug)]
 pub enum JunitRun<'a> {
@@ -39,7 +39,7 @@ struct Suite<'a> {
 }
 
 struct Case<'a> {
-    /// The scenario's name is added to it, because GitLab shows no suite names.
+    /// The start of the `classname`. The scenario's name is added to it, because GitLab shows no suite names.
     class: &'static str,
     name: &'a str,
     problem: Option<Problem>,
@@ -117,7 +117,7 @@ fn cases(result: &RunResult) -> Vec<Case<'_>> {
             cases.push(Case { output, ..Case::new("squall.aftermath", &fault.name, problem) });
         }
     }
-    cases.extend(mishaps(result));
+    cases.extend(other_problems(result));
     let verdict = match result.verdict {
         Verdict::Held => None,
         Verdict::Violated => problem(FAILURE, "violated", &result.reason),
@@ -131,11 +131,11 @@ fn cases(result: &RunResult) -> Vec<Case<'_>> {
     cases
 }
 
-/// A case for each other thing that went wrong.
-fn mishaps(result: &RunResult) -> Vec<Case<'_>> {
+/// A case for each thing that went wrong apart from the hypotheses.
+fn other_problems(result: &RunResult) -> Vec<Case<'_>> {
     let mut cases = Vec::new();
     let mut add = |class, name, problem| cases.push(Case::new(class, name, problem));
-    for fault in result.fault_log.iter().filter(|fault| Standing::of_fault(fault) == Standing::Doubtful) {
+    for fault in result.fault_log.iter().filter(|fault| Tone::of_fault(fault) == Tone::Doubtful) {
         let message = if fault.effect.is_partial() {
             "the fault landed only in part"
         } else {

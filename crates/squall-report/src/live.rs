@@ -3,13 +3,13 @@
 use serde::Deserialize;
 use squall_core::outline::Phase;
 
-/// Times are in seconds since the start of the run.
+/// The state of a run as its stream has shown it so far. Times are in seconds since the start of the run.
 #[derive(Default)]
 pub struct Live {
     pub name: String,
     pub run_id: String,
     pub now_s: f64,
-    /// How long its phases should take together.
+    /// How long the run's phases should take together.
     pub planned_s: f64,
     pub phases: Vec<(Phase, f64)>,
     pub faults: Vec<Fault>,
@@ -17,8 +17,8 @@ pub struct Live {
     pub points: Vec<Point>,
     pub load: Vec<Point>,
     pub warnings: Vec<String>,
-    /// `None` while it runs.
-    pub ending: Option<Ending>,
+    /// How the run ended, or `None` while it runs.
+    pub verdict: Option<LiveVerdict>,
 }
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub struct Fault {
     pub kind: String,
     pub start_s: Option<f64>,
     pub end_s: Option<f64>,
-    /// `ok`, or why it could not be undone.
+    /// `ok`, or why the fault could not be undone.
     pub rollback: String,
 }
 
@@ -42,8 +42,8 @@ pub struct Point {
 }
 
 /// How a run ended for which there is no whole report.
-pub struct Ending {
-    /// `None` if there was no verdict.
+pub struct LiveVerdict {
+    /// Whether the run passed, or `None` if it had no verdict.
     pub passed: Option<bool>,
     pub reason: String,
 }

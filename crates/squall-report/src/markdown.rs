@@ -9,10 +9,10 @@ use crate::repeats::Repeats;
 use crate::wording::{CLOSING_PROBE, closing_outcome, condition, share, shorten};
 
 const LONGEST_TEXT: usize = 300;
-/// GitHub takes comments of up to 65,536 characters.
+/// The length at which a page is cut, because GitHub takes comments of up to 65,536 characters.
 const LONGEST_PAGE: usize = 60_000;
 
-/// Of several runs, only those that did not hold are shown in detail.
+/// Summarizes runs in Markdown. Of several runs, only those that did not hold are shown in detail.
 pub fn markdown(runs: &[JunitRun], repeats: &[Repeats]) -> String {
     if let ([only], []) = (runs, repeats) {
         return bounded(section("##", only));
@@ -135,7 +135,7 @@ fn grounds(result: &RunResult) -> String {
     body + &format!("Run {}, seed {}.\n\n", text(&result.run_id), result.seed)
 }
 
-/// Empty without rows.
+/// A Markdown table, or nothing if there are no rows.
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let body: String = rows.map(|row| format!("| {} |\n", row.join(" | "))).collect();
     if body.is_empty() {
@@ -153,7 +153,7 @@ fn bounded(mut page: String) -> String {
     format!("{}\n", page.trim_end())
 }
 
-/// A sentence whose names stand in backticks.
+/// Escapes a sentence, and shows the names that stand in backticks as code.
 fn prose(sentence: &str) -> String {
     let sentence = shorten(sentence, LONGEST_TEXT);
     let mut rest = sentence.as_str();
@@ -167,7 +167,7 @@ fn prose(sentence: &str) -> String {
     shown + &text(rest)
 }
 
-/// Users' text on one line, which makes no markup, link, table cell or mention.
+/// Escapes a user's text so that it stays on one line, and makes no markup, link, table cell or mention.
 fn text(raw: &str) -> String {
     let mut shown = String::new();
     for c in shorten(raw, LONGEST_TEXT).chars() {

@@ -6,7 +6,7 @@ use squall_core::words::quote;
 
 pub struct Recorded {
     pub result: RunResult,
-    /// The other tool that wrote it. If there is one, nobody knows whether its faults landed.
+    /// The other tool that wrote the report, if one did. Such a report does not say whether its faults landed.
     pub foreign_tool: Option<&'static str>,
 }
 
@@ -31,13 +31,13 @@ impl Source<'_> {
 pub(crate) struct Subject<'a> {
     pub(crate) source: Source<'a>,
     pub(crate) phases: &'a [PhaseResult],
-    /// Empty for the load, which keeps only figures.
+    /// The subject's samples. There are none for the load, which keeps only figures.
     pub(crate) samples: Vec<&'a SampleResult>,
     pub(crate) has_latencies: bool,
 }
 
 impl<'a> Subject<'a> {
-    /// `None` if the phase has no samples.
+    /// The subject's figures in a phase, or `None` if it has no samples there.
     pub(crate) fn during(&self, phase: Phase) -> Option<&'a PhaseResult> {
         self.phases.iter().find(|each| each.name == phase && each.figures.samples > 0)
     }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use squall_core::result::Verdict;
 use squall_core::words::count;
 
-/// The field names are a public format.
+/// How many runs of a scenario ended with each verdict. The field names are a public format.
 #[derive(Clone, Debug, Serialize)]
 pub struct Repeats {
     #[serde(skip)]
@@ -14,12 +14,12 @@ pub struct Repeats {
     pub violated: usize,
     pub inconclusive: usize,
     pub errors: usize,
-    /// The runs did not all end alike.
+    /// Whether the runs ended with different verdicts.
     pub flaky: bool,
 }
 
 impl Repeats {
-    /// `None` is a run that ended with an error.
+    /// Counts the verdicts, in which `None` is a run that ended with an error.
     pub fn new(name: &str, planned: usize, verdicts: &[Option<Verdict>]) -> Self {
         let with = |verdict| verdicts.iter().filter(|each| **each == verdict).count();
         Self {
@@ -33,7 +33,7 @@ impl Repeats {
         }
     }
 
-    /// Such as `3 runs: 2 held, 1 violated`.
+    /// The counts in words, such as `3 runs: 2 held, 1 violated`.
     pub fn tally(&self) -> String {
         let kinds = [
             (self.held, "held"),

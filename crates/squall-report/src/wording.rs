@@ -9,20 +9,20 @@ use squall_core::result::{
 use squall_core::units::format_duration;
 use squall_core::words::{count, number};
 
-/// Stands where there is no figure, which a zero would hide.
+/// What is shown for a missing figure, since a zero would look like a measurement.
 pub(crate) const NO_FIGURE: &str = "–";
 
 /// How one check came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Tone {
     Good,
     Bad,
     Doubtful,
-    /// Nothing was shown, and the scenario accepts that.
+    /// The check showed nothing, and the scenario accepts that.
     Excused,
 }
 
-impl Standing {
+impl Tone {
     pub(crate) fn of_verdict(verdict: Verdict) -> Self {
         match verdict {
             Verdict::Held => Self::Good,
@@ -74,7 +74,7 @@ impl Standing {
     }
 }
 
-/// `p95 < +300ms`.
+/// A hypothesis's condition as it was written, such as `p95 < +300ms`.
 pub(crate) fn condition(hypothesis: &HypothesisResult) -> String {
     format!("{} {} {}", hypothesis.metric.name(), hypothesis.operator.symbol(), hypothesis.limit)
 }
@@ -134,7 +134,7 @@ pub(crate) fn moment(offset: f64) -> String {
     format_duration(Duration::try_from_secs_f64((offset * 10.0).round() / 10.0).unwrap_or_default())
 }
 
-/// Rounding never turns a few failures into none, or most into all.
+/// A rate as a percentage. Rounding never turns a few failures into none, or most into all.
 pub(crate) fn share(rate: f64) -> String {
     match rate * 100.0 {
         percent if percent > 0.0 && percent < 0.01 => "<0.01%".to_owned(),
@@ -147,7 +147,7 @@ pub(crate) const FIGURE_NAMES: [&str; 7] = ["samples", "failed", "errors", "p50"
 
 pub(crate) const LOAD_FIGURE_NAMES: [&str; 7] = ["requests", "failed", "errors", "p50", "p95", "p99", "rps"];
 
-/// In the order of `FIGURE_NAMES`.
+/// A phase's figures as text, in the order of [`FIGURE_NAMES`].
 pub(crate) fn figures(figures: &Figures) -> [String; 7] {
     let known = |figure: String| if figures.samples == 0 { NO_FIGURE.to_owned() } else { figure };
     // Some load tools tell no latencies.
@@ -169,12 +169,12 @@ pub(crate) fn shorten(text: &str, width: usize) -> String {
     console::truncate_str(&squall_core::words::printable(text), width, "…").into_owned()
 }
 
-/// Such as `a + b, c`.
+/// Lists combinations of faults, as in `a + b, c`.
 pub(crate) fn sets(sets: &[Vec<String>]) -> String {
     sets.iter().map(|set| set.join(" + ")).collect::<Vec<_>>().join(", ")
 }
 
-/// To follow what a finding breaks.
+/// The clause that qualifies a finding of `explore`, to follow the words on what it breaks.
 pub(crate) fn caveat(finding: &squall_core::search::Finding) -> &'static str {
     match (finding.outlived, finding.confirmed) {
         (true, _) => ", and the failure outlived the fault",

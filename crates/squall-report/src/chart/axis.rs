@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use squall_core::units::format_duration;
 
-const MOST_TIME_STEPS: f64 = 6.0;
-/// The least room for one step of a value axis, in pixels.
+const MAX_TIME_STEPS: f64 = 6.0;
+/// The least height of one step of a value axis, in pixels.
 const STEP_HEIGHT: u32 = 24;
-/// Keeps differences between values finite.
+/// The largest value that is drawn, which keeps the differences between values finite.
 const LARGEST: f64 = 1e100;
 const CLOCK_STEPS: [f64; 14] =
     [1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 1800.0, 3600.0, 7200.0];
 
-/// A share of a chart's width, from 0 to 1.
+/// A horizontal position, as a share of a chart's width from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(crate) struct Across(f64);
+pub(crate) struct XPos(f64);
 
-impl Across {
+impl XPos {
     pub(super) fn new(share: f64) -> Self {
         Self(if share > 0.0 { share.min(1.0) } else { 0.0 })
     }
@@ -27,7 +27,7 @@ impl Across {
     }
 }
 
-impl fmt::Display for Across {
+impl fmt::Display for XPos {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}%", (self.0 * 1e4).round() / 100.0)
     }
@@ -35,17 +35,17 @@ impl fmt::Display for Across {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Span {
-    pub(super) from: Across,
-    pub(super) to: Across,
+    pub(super) from: XPos,
+    pub(super) to: XPos,
 }
 
 impl Span {
-    pub(super) fn width(self) -> Across {
-        Across::new(self.to.0 - self.from.0)
+    pub(super) fn width(self) -> XPos {
+        XPos::new(self.to.0 - self.from.0)
     }
 }
 
-/// Seconds since the start of the run.
+/// A horizontal axis of seconds since the start of the run.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct TimeAxis {
     from: f64,
@@ -61,8 +61,8 @@ impl TimeAxis {
         Some(Self { from, length: (to - from).max(0.001) })
     }
 
-    pub(super) fn at(self, moment: f64) -> Across {
-        Across::new((moment - self.from) / self.length)
+    pub(super) fn at(self, moment: f64) -> XPos {
+        XPos::new((moment - self.from) / self.length)
     }
 
     pub(super) fn holds(self, moment: f64) -> bool {
@@ -73,15 +73,15 @@ impl TimeAxis {
         Span { from: self.at(from), to: self.at(to) }
     }
 
-    pub(super) fn ticks(self) -> Vec<(Across, String)> {
-        let least = self.length / MOST_TIME_STEPS;
+    pub(super) fn ticks(self) -> Vec<(XPos, String)> {
+        let least = self.length / MAX_TIME_STEPS;
         let step = match CLOCK_STEPS.into_iter().find(|step| *step >= least) {
             _ if least <= 0.5 => round_up(least),
             Some(step) => step,
             None => round_up(least / 3600.0) * 3600.0,
         };
         let first = (self.from / step).ceil();
-        (0..=MOST_TIME_STEPS as u32)
+        (0..=MAX_TIME_STEPS as u32)
             .map(|place| (first + f64::from(place)) * step)
             .filter(|moment| *moment <= self.from + self.length)
             .map(|moment| (self.at(moment), tick_label(moment)))
@@ -89,11 +89,11 @@ impl TimeAxis {
     }
 }
 
-/// Round steps that take in zero and every value.
+/// A vertical axis with round steps, which covers zero and every value.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ValueAxis {
     step: f64,
-    /// In steps from zero.
+    /// The bottom of the axis, in steps from zero.
     lowest: i32,
     highest: i32,
     top: u32,

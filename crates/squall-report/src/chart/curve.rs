@@ -4,12 +4,12 @@ use askama::Template;
 use squall_core::result::Verdict;
 use squall_core::search::{Search, Trial};
 
-use super::axis::{Across, Span, ValueAxis, compact, latency_label};
+use super::axis::{Span, ValueAxis, XPos, compact, latency_label};
 use super::series::PATH_WIDTH;
-use crate::wording::Standing;
+use crate::wording::Tone;
 
 const HEIGHT: u32 = 300;
-/// Keeps the ends' dots and labels off the edges.
+/// The share of the width that keeps the outermost dots and labels off the edges.
 const MARGIN: f64 = 0.04;
 /// The least share of the width between two labels.
 const LABEL_ROOM: f64 = 0.14;
@@ -19,7 +19,7 @@ const LABEL_ROOM: f64 = 0.14;
 pub(crate) struct Curve<'a> {
     search: &'a Search,
     panels: [Panel; 2],
-    labels: Vec<(Across, &'a str)>,
+    labels: Vec<(XPos, &'a str)>,
     boundary: Option<Span>,
 }
 
@@ -28,12 +28,13 @@ struct Panel {
     top: u32,
     ticks: Vec<(u32, String)>,
     path: String,
-    /// Each with its tone and what it says.
-    dots: Vec<(Across, u32, &'static str, String)>,
+    /// The position, the CSS class and the tooltip of each dot.
+    dots: Vec<(XPos, u32, &'static str, String)>,
 }
 
 impl<'a> Curve<'a> {
-    /// `None` before two values have been tried. The gentle end is on the left, and equal ratios are equally wide.
+    /// Draws a search, or returns `None` before two values have been tried.
+    /// The gentlest value is on the left, and equal ratios between values are equally wide.
     pub(crate) fn of(search: &'a Search) -> Option<Self> {
         let gentle = search.trials.first()?.amount;
         let mut trials = search.trials.iter().collect::<Vec<_>>();
@@ -43,7 +44,7 @@ impl<'a> Curve<'a> {
             trials.iter().map(|trial| trial.amount).filter(|amount| *amount > 0.0).fold(f64::MAX, f64::min);
         let size = |amount: f64| if amount > 0.0 { amount.ln() } else { (least / 2.0).ln() };
         let at = |trial: &Trial| {
-            Across::new(
+            XPos::new(
                 MARGIN
                     + (1.0 - 2.0 * MARGIN) * (size(trial.amount) - size(gentle))
                         / (size(harsh) - size(gentle)),
@@ -61,7 +62,7 @@ impl<'a> Curve<'a> {
                     trial.value.as_deref().unwrap_or_default(),
                     label((value * 10.0).round() / 10.0)
                 );
-                (at(trial), axis.at(value), Standing::of_verdict(trial.verdict).tone(), words)
+                (at(trial), axis.at(value), Tone::of_verdict(trial.verdict).css_class(), words)
             });
             Panel {
                 name,

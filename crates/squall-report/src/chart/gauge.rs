@@ -4,25 +4,25 @@ use askama::Template;
 use squall_core::fault::Effect;
 use squall_core::result::{Finding, HypothesisResult};
 
-use super::axis::{Across, Span};
+use super::axis::{Span, XPos};
 
 /// Room beyond the larger figure, so that neither sits on the edge.
 const MARGIN: f64 = 1.2;
 
-/// The figures are always given beside it, so it is hidden from screen readers.
+/// A bar with a mark. Its figures are always given beside it, so it is hidden from screen readers.
 #[derive(Template)]
 #[template(path = "chart/gauge.svg", escape = "html")]
 pub(crate) struct Gauge {
-    /// `None` where nothing was seen.
-    value: Option<Across>,
-    mark: Across,
+    /// The end of the bar, or `None` if nothing was observed.
+    value: Option<XPos>,
+    mark: XPos,
     allowed: Option<Span>,
     /// Where the true value may lie.
     open: Option<Span>,
 }
 
 impl Gauge {
-    /// `None` without a limit to draw.
+    /// The gauge of a finding against its limit, or `None` if there is no limit to draw.
     pub(crate) fn of_finding(hypothesis: &HypothesisResult, finding: &Finding) -> Option<Self> {
         let limit = finding.threshold?;
         // All findings of a hypothesis share a scale, so that their bars can be compared.
@@ -31,26 +31,26 @@ impl Gauge {
         let full = if hypothesis.metric.unit() == "%" { full.min(100.0) } else { full };
         let value = match finding.value {
             _ if finding.no_data => None,
-            Some(value) => Some(Across::new(value / full)),
+            Some(value) => Some(XPos::new(value / full)),
             // It timed out or never recovered, which is off any scale.
-            None => Some(Across::new(1.0)),
+            None => Some(XPos::new(1.0)),
         };
-        let mark = Across::new(limit / full);
+        let mark = XPos::new(limit / full);
         let allowed = match hypothesis.operator.is_upper_limit() {
-            true => Span { from: Across::new(0.0), to: mark },
-            false => Span { from: mark, to: Across::new(1.0) },
+            true => Span { from: XPos::new(0.0), to: mark },
+            false => Span { from: mark, to: XPos::new(1.0) },
         };
-        let at = |end: Option<f64>| Across::new(end.map_or(1.0, |end| end / full));
+        let at = |end: Option<f64>| XPos::new(end.map_or(1.0, |end| end / full));
         let open = finding.interval.map(|interval| Span { from: at(interval.low), to: at(interval.high) });
         Some(Self { value, mark, allowed: Some(allowed), open })
     }
 
-    /// `None` if the effect has no size.
+    /// The gauge of a measured effect against the requested one, or `None` if the effect has no size.
     pub(crate) fn of_effect(effect: &Effect) -> Option<Self> {
         let full = effect.requested.max(effect.measured) * MARGIN;
         (full > 0.0).then(|| Self {
-            value: Some(Across::new(effect.measured / full)),
-            mark: Across::new(effect.requested / full),
+            value: Some(XPos::new(effect.measured / full)),
+            mark: XPos::new(effect.requested / full),
             allowed: None,
             open: None,
         })

@@ -14,10 +14,10 @@ use crate::wording::shorten;
 const PANEL_GAP: u32 = 34;
 const TALL: u32 = 130;
 const SHORT: u32 = 48;
-/// As many as the stylesheet has colours.
-const MOST_LINES: usize = 6;
+/// The most lines in one panel, which is as many as the stylesheet has colours.
+const MAX_LINES: usize = 6;
 const COLUMNS: f64 = 500.0;
-/// A silence this many times the usual one between two points is missing data.
+/// How many times the usual time between two points counts as missing data.
 const GAP: f64 = 2.5;
 const LABEL_WIDTH: usize = 80;
 
@@ -46,9 +46,9 @@ struct Drawn {
 
 struct Line {
     class: String,
-    /// For the legend, unless it is empty.
+    /// The line's name in the legend. An empty name is not listed.
     label: String,
-    /// Moments and values, in order of time.
+    /// Pairs of seconds since the start of the run and a value, in order of time.
     points: Vec<(f64, f64)>,
 }
 
@@ -71,7 +71,7 @@ impl PanelPlan {
 }
 
 impl LineChart {
-    /// `None` without points.
+    /// The chart of a stream's points, or `None` if there are none.
     pub(crate) fn of_points(points: &[Point], timeline: &Timeline) -> Option<Self> {
         points.first()?;
         let line = |class: &str, label: &str, value: fn(&Point) -> Option<f64>| {
@@ -87,7 +87,7 @@ impl LineChart {
         Some(Self::new(format!("{} points over time", points.len()), panels.into(), timeline))
     }
 
-    /// `None` if the load told of no request.
+    /// The chart of the load, or `None` if the load reported no request.
     pub(crate) fn of_load(load: &LoadResult, timeline: &Timeline) -> Option<Self> {
         // The slivers at the ends of a phase hold too few requests for a rate.
         let widest = load.series.iter().map(|point| point.end_s - point.offset_s).reduce(f64::max)?;
@@ -111,10 +111,10 @@ impl LineChart {
         ))
     }
 
-    /// One for each query that gave a series.
+    /// A chart for each Prometheus query that gave a series.
     pub(crate) fn of_metrics<'a>(result: &'a RunResult, timeline: &Timeline) -> Vec<(&'a str, Self)> {
         let chart = |all: &'a [MetricSeries]| {
-            let lines = all.iter().take(MOST_LINES).enumerate().map(|(place, series)| Line {
+            let lines = all.iter().take(MAX_LINES).enumerate().map(|(place, series)| Line {
                 class: format!("line-{place}"),
                 label: shorten(&series.labels, LABEL_WIDTH),
                 points: series
@@ -126,7 +126,7 @@ impl LineChart {
             });
             let panel = PanelPlan { name: "", height: TALL, label: compact, lines: lines.collect() };
             let chart = Self::new(format!("{} over time", all[0].query), vec![panel], timeline);
-            (all[0].query.as_str(), Self { hidden: all.len().saturating_sub(MOST_LINES), ..chart })
+            (all[0].query.as_str(), Self { hidden: all.len().saturating_sub(MAX_LINES), ..chart })
         };
         result.metrics.chunk_by(|one, next| one.query == next.query).map(chart).collect()
     }
@@ -177,7 +177,7 @@ fn path(points: &[(f64, f64)], time: TimeAxis, values: ValueAxis) -> String {
     path
 }
 
-/// The lowest and the highest, in the order in which they stand.
+/// The lowest and the highest item of a column, in the order in which they occur.
 pub(super) fn extremes<T: Copy>(column: &[T], value: fn(T) -> f64) -> impl Iterator<Item = T> {
     let order = |one: &usize, other: &usize| value(column[*one]).total_cmp(&value(column[*other]));
     let places = || 0..column.len();

@@ -1,6 +1,6 @@
 //! Charts as inline SVG, styled by `templates/style.css`. They know nothing of the page around them.
 //!
-//! Across is in percent and down in pixels, so a chart fills any width while its text keeps its size.
+//! Horizontal positions are in percent and vertical ones in pixels, so a chart fills any width and its text keeps its size.
 
 mod axis;
 mod curve;
@@ -32,7 +32,7 @@ pub(crate) struct Legend {
 }
 
 impl Legend {
-    /// Only the marks that occur.
+    /// A legend of only those marks that occur in the charts.
     pub(crate) fn of<'a>(timeline: &Timeline, charts: impl Iterator<Item = &'a ProbeChart> + Clone) -> Self {
         Self {
             failures: charts.clone().any(|chart| !chart.failures.is_empty()),

@@ -6,7 +6,7 @@ use askama::Template;
 use squall_core::result::{ProbeSummary, RunResult, SampleResult};
 use squall_core::words::count;
 
-use super::axis::{Across, Span, ValueAxis, latency_label};
+use super::axis::{Span, ValueAxis, XPos, latency_label};
 use super::series::{Detail, PATH_WIDTH, Series, milliseconds};
 use super::timeline::{Backdrop, Timeline};
 use crate::wording::{seconds, time};
@@ -17,9 +17,9 @@ const LATENCY_HEIGHT: u32 = 140;
 const ERRORS_GAP: u32 = 30;
 const ERRORS_HEIGHT: u32 = 36;
 const LABEL_HEIGHT: u32 = 14;
-/// A limit further above the slowest sample than this factor would flatten the data.
+/// How many times the slowest sample a limit may be and still be drawn. A higher one would flatten the data.
 const LIMIT_REACH: f64 = 5.0;
-const MOST_LIMITS: usize = 4;
+const MAX_LIMITS: usize = 4;
 
 #[derive(Template)]
 #[template(path = "chart/probe.svg", escape = "html")]
@@ -28,8 +28,8 @@ pub(crate) struct ProbeChart {
     backdrop: Backdrop,
     latency_ticks: Vec<(u32, String)>,
     latency_path: String,
-    pub(super) failures: Vec<(Across, u32)>,
-    pub(super) timeouts: Vec<Across>,
+    pub(super) failures: Vec<(XPos, u32)>,
+    pub(super) timeouts: Vec<XPos>,
     pub(super) limits: Vec<LimitLine>,
     errors_top: u32,
     sampled_path: String,
@@ -37,7 +37,7 @@ pub(crate) struct ProbeChart {
 }
 
 pub(super) struct LimitLine {
-    /// The phase in which it applies.
+    /// The span of the phase in which the limit applies.
     span: Span,
     y: u32,
     label: String,
@@ -80,7 +80,7 @@ impl ProbeChart {
         let highest = slowest.map_or(0.0, |sample| milliseconds(sample));
         let mut limits = limits_on(result, series);
         limits.retain(|limit| slowest.is_none() || limit.milliseconds <= highest * LIMIT_REACH);
-        limits.truncate(MOST_LIMITS);
+        limits.truncate(MAX_LIMITS);
         let reach = limits.iter().fold(highest, |reach, limit| reach.max(limit.milliseconds));
         let latency = ValueAxis::covering([reach].into_iter(), top, top + LATENCY_HEIGHT);
 
@@ -134,7 +134,7 @@ fn limits_on(result: &RunResult, series: &Series) -> Vec<Limit> {
     limits
 }
 
-/// Each label goes above its line, and above the label before it.
+/// Positions the limits' lines. Each label goes above its line, and above the label before it.
 fn place(limits: Vec<Limit>, latency: ValueAxis) -> Vec<LimitLine> {
     let mut free = u32::MAX;
     let lines = limits.into_iter().map(|Limit { milliseconds, span, label }| {

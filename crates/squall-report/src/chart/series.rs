@@ -7,14 +7,14 @@ use std::fmt::Write;
 
 use squall_core::result::{ProbeSummary, SampleResult};
 
-use super::axis::{Across, TimeAxis, ValueAxis};
+use super::axis::{TimeAxis, ValueAxis, XPos};
 use super::lines::extremes;
 
 /// The width of the box in which paths are drawn before they are stretched to the chart's.
 pub(super) const PATH_WIDTH: f64 = 1000.0;
-/// A silence of this many intervals is missing data.
+/// How many intervals without a sample count as missing data.
 const GAP: f64 = 2.5;
-/// With fewer samples in a bar, its height would be noise.
+/// The fewest samples in a bar of failures. With fewer, its height would be noise.
 const SAMPLES_PER_BAR: f64 = 4.0;
 
 /// How finely a chart is drawn. The more charts share a file, the less each gets.
@@ -62,7 +62,7 @@ impl Series<'_> {
     }
 
     /// The quickest and the slowest failure of each column, timeouts aside.
-    pub(super) fn failures(&self, latency: ValueAxis) -> Vec<(Across, u32)> {
+    pub(super) fn failures(&self, latency: ValueAxis) -> Vec<(XPos, u32)> {
         let failed: Vec<&SampleResult> =
             self.samples.iter().copied().filter(|sample| !sample.ok && !sample.timed_out).collect();
         let columns = self.detail.mark_columns;
@@ -75,7 +75,7 @@ impl Series<'_> {
     }
 
     /// The first timeout of each column.
-    pub(super) fn timeouts(&self) -> Vec<Across> {
+    pub(super) fn timeouts(&self) -> Vec<XPos> {
         let mut timed_out: Vec<_> = self.samples.iter().filter(|sample| sample.timed_out).collect();
         timed_out.dedup_by_key(|sample| self.column(sample, self.detail.mark_columns));
         timed_out.into_iter().map(|sample| self.time.at(sample.offset_s)).collect()

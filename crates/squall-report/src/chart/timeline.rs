@@ -5,7 +5,7 @@ use squall_core::fault::Reversal;
 use squall_core::result::{FaultResult, RunResult};
 use squall_core::words::count;
 
-use super::axis::{Across, Span, TimeAxis};
+use super::axis::{Span, TimeAxis, XPos};
 use super::slope;
 use crate::live::Live;
 use crate::wording::shorten;
@@ -14,9 +14,9 @@ const PHASE_ROW: u32 = 22;
 const LANE: u32 = 22;
 const AXIS_ROW: u32 = 22;
 const LABEL_WIDTH: usize = 48;
-/// With more faults than this, a lane for each would crowd every chart.
-const MOST_REPEATED_LANES: usize = 4;
-/// A window is drawn at least this wide, or a short one would vanish.
+/// The most faults that get a lane each in every chart. More lanes would crowd the charts.
+const MAX_REPEATED_LANES: usize = 4;
+/// The least share of the width for a fault's window, so that a short one stays visible.
 const NARROWEST: f64 = 0.003;
 
 #[derive(Clone)]
@@ -24,10 +24,10 @@ pub(crate) struct Timeline {
     pub(super) axis: TimeAxis,
     pub(super) lanes: Vec<Lane>,
     phases: Vec<(Span, &'static str)>,
-    /// Where any fault was in place. They do not overlap, so many faults are no darker than one.
+    /// The spans in which any fault was in place. They do not overlap, so many faults are no darker than one.
     shades: Vec<Span>,
-    acts: Vec<Across>,
-    abort: Option<Across>,
+    acts: Vec<XPos>,
+    abort: Option<XPos>,
 }
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ pub(super) struct Lane {
     /// The stretch that the label belongs to.
     span: Span,
     bars: Vec<Span>,
-    /// The shape of its ramp, as the points of a polygon.
+    /// The shape of the fault's ramp, as the points of a polygon.
     pub(super) slope: Option<String>,
     name: String,
     note: String,
@@ -64,7 +64,7 @@ pub(crate) struct FaultChart {
 }
 
 impl Timeline {
-    /// `None` if nothing happened that could be drawn.
+    /// The timeline of a judged run, or `None` if nothing happened that could be drawn.
     pub(crate) fn of(result: &RunResult) -> Option<Self> {
         let end_of = |fault: &FaultResult| fault.end_s.unwrap_or(result.elapsed.as_secs_f64());
         let started = || result.fault_log.iter().filter_map(|fault| Some((fault, fault.start_s?)));
@@ -91,7 +91,7 @@ impl Timeline {
         })
     }
 
-    /// A run that is under way. Its axis reaches to the planned end, so that the lines grow into it.
+    /// The timeline of a run that is under way. Its axis reaches to the planned end, so that the lines grow into it.
     pub(crate) fn of_live(live: &Live) -> Option<Self> {
         let (_, begin) = *live.phases.first()?;
         let axis = TimeAxis::covering([begin, live.now_s, begin + live.planned_s].into_iter())?;
@@ -111,7 +111,7 @@ impl Timeline {
 
     /// Whether the probes' charts show all faults in one lane, so that only `fault_chart` names them.
     pub(crate) fn is_crowded(&self) -> bool {
-        self.lanes.len() > MOST_REPEATED_LANES
+        self.lanes.len() > MAX_REPEATED_LANES
     }
 
     pub(crate) fn fault_chart(&self) -> FaultChart {
@@ -123,8 +123,8 @@ impl Timeline {
         if self.is_crowded() {
             let spans = || self.lanes.iter().map(|lane| lane.span);
             let span = Span {
-                from: Across::new(spans().map(|span| span.from.share()).fold(1.0, f64::min)),
-                to: Across::new(spans().map(|span| span.to.share()).fold(0.0, f64::max)),
+                from: XPos::new(spans().map(|span| span.from.share()).fold(1.0, f64::min)),
+                to: XPos::new(spans().map(|span| span.to.share()).fold(0.0, f64::max)),
             };
             let name = count(self.lanes.len() as u64, "fault");
             timeline.lanes = vec![Lane {
@@ -148,7 +148,7 @@ impl Lane {
         } else {
             window.to.share().max(window.from.share() + NARROWEST)
         };
-        let span = Span { from: window.from, to: Across::new(to) };
+        let span = Span { from: window.from, to: XPos::new(to) };
         let note = match fault.effect.landed {
             false => "did not land",
             true if fault.kind == fault.name => "",

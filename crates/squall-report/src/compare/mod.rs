@@ -1,7 +1,7 @@
-//! Sets two runs side by side. What the baseline showed and the candidate does not is a regression too.
+//! Compares two runs. A probe or phase that has samples in the baseline but not in the candidate is a regression too.
 
 mod noise;
-mod standing;
+mod whole_run;
 
 pub use noise::Thresholds;
 use serde::Serialize;
@@ -18,7 +18,7 @@ pub struct Comparison {
     pub warnings: Vec<String>,
 }
 
-/// The field names are a public format.
+/// One figure in both runs. The field names are a public format.
 #[derive(Default, Serialize)]
 pub struct Row {
     /// A phase's name in reports, or `run`.
@@ -79,7 +79,7 @@ impl Comparison {
     }
 }
 
-/// `None` if no probe or load has samples in the same phase of both runs.
+/// Compares a candidate with its baseline. Returns `None` if no probe or load has samples in the same phase of both.
 pub fn compare(base: &Recorded, candidate: &Recorded, thresholds: &Thresholds) -> Option<Comparison> {
     let per_probe = base.tells_probes_apart() && candidate.tells_probes_apart();
     let mut rows = Vec::new();
@@ -122,7 +122,7 @@ pub fn compare(base: &Recorded, candidate: &Recorded, thresholds: &Thresholds) -
     let new = unmatched.iter().map(|each| each.source.describe());
     warnings.extend(new.map(|name| format!("only the candidate has {name}, which is not compared")));
     let mut comparison = Comparison { rows, warnings };
-    standing::add(&mut comparison, base, candidate);
+    whole_run::add(&mut comparison, base, candidate);
     has_overlap.then_some(comparison)
 }
 
@@ -151,9 +151,9 @@ fn measure(source: Source, sides: &[Side; 2], has_latencies: bool, thresholds: &
         let p50 = both(|figures| milliseconds(figures.p50));
         let p95 = both(|figures| milliseconds(figures.p95));
         let median = thresholds.median(p50, sides);
-        rows.extend([row("p50_ms", p50, median), row("p95_ms", p95, thresholds.tail(p95, sides, median))]);
+        rows.extend([row("p50_ms", p50, median), row("p95_ms", p95, thresholds.p95(p95, sides, median))]);
         let p99 = both(|figures| milliseconds(figures.p99));
-        rows.extend(thresholds.far_tail(p99, sides).map(|change| row("p99_ms", p99, change)));
+        rows.extend(thresholds.p99(p99, sides).map(|change| row("p99_ms", p99, change)));
     }
     rows
 }

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use squall_core::result::PhaseResult;
 
-/// In standard errors. A comparison has many rows, so each must seldom be wrong.
-const RATE_SURENESS: f64 = 2.58;
-const MEDIAN_SURENESS: f64 = 2.33;
-const TAIL_SURENESS: f64 = 3.0;
-/// One hiccup slows every sample that is under way, so faster sampling says no more about the tail.
+/// How many standard errors a rate must rise by to count. A comparison has many rows, so each must seldom be wrong.
+const RATE_Z_SCORE: f64 = 2.58;
+const MEDIAN_Z_SCORE: f64 = 2.33;
+const TAIL_Z_SCORE: f64 = 3.0;
+/// The most samples a second that count as independent for p95 and p99, since one hiccup slows all that are under way.
 const TAIL_SAMPLES_PER_SECOND: f64 = 20.0;
-/// With fewer, the p99 is one of the three slowest samples.
+/// The fewest samples for which p99 is compared. With fewer, it is one of the three slowest samples.
 const SAMPLES_FOR_P99: f64 = 300.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +26,7 @@ pub struct Thresholds {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Change {
     Tolerated,
-    /// Past the threshold, but noise could explain it.
+    /// The change is past the threshold, but noise could explain it.
     Noise,
     Regressed,
 }
@@ -34,7 +34,7 @@ pub(super) enum Change {
 /// One probe, or the load, in one phase of one run.
 pub(super) struct Side<'a> {
     pub(super) phase: &'a PhaseResult,
-    /// In milliseconds and in order. Empty if the report has only figures.
+    /// The samples' latencies in milliseconds, sorted. It is empty if the report has only figures.
     pub(super) latencies: Vec<f64>,
 }
 
@@ -66,7 +66,7 @@ impl Thresholds {
         }
     }
 
-    /// A test of two proportions.
+    /// Judges a change in a rate, with a two-proportion z-test.
     pub(super) fn rate(&self, rates: [f64; 2], sides: &[Side; 2]) -> Change {
         let [before, after] = rates;
         let [n, m] = sides.each_ref().map(Side::count);
@@ -74,28 +74,29 @@ impl Thresholds {
         let error = (pooled * (1.0 - pooled) * (1.0 / n + 1.0 / m)).sqrt();
         let rise = after - before;
         // The margin keeps a rise of exactly the threshold from passing it through rounding.
-        self.decide(rise * 100.0 > self.error_rate + 1e-9, rise >= 1.0 || rise > RATE_SURENESS * error)
+        self.decide(rise * 100.0 > self.error_rate + 1e-9, rise >= 1.0 || rise > RATE_Z_SCORE * error)
     }
 
     pub(super) fn median(&self, values: [f64; 2], sides: &[Side; 2]) -> Change {
         let counts = sides.each_ref().map(Side::count);
         let floor = milliseconds(self.noise_floor) * (1.0 + 2.0 / counts[0].min(counts[1]));
         let is_clear = values[1] - values[0] > floor
-            && sure_growth(0.5, MEDIAN_SURENESS, sides, counts).is_none_or(|growth| growth > floor / 2.0);
+            && least_growth(0.5, MEDIAN_Z_SCORE, sides, counts).is_none_or(|growth| growth > floor / 2.0);
         self.decide(self.is_slower(values), is_clear)
     }
 
-    /// The p95. A few hiccups move it, so its floor is higher, unless the median shows the slowdown too.
-    pub(super) fn tail(&self, values: [f64; 2], sides: &[Side; 2], median: Change) -> Change {
+    /// Judges a change in p95. A few hiccups move p95, so its noise floor is higher unless the median has regressed too.
+    pub(super) fn p95(&self, values: [f64; 2], sides: &[Side; 2], median: Change) -> Change {
         let counts = sides.each_ref().map(Side::tail_count);
         let floor = 5.0 * milliseconds(self.noise_floor) * (1.0 + 100.0 / counts[0].min(counts[1]));
         let is_clear = values[1] - values[0] > floor
-            && sure_growth(0.95, TAIL_SURENESS, sides, counts).is_none_or(|growth| growth > floor / 2.0);
+            && least_growth(0.95, TAIL_Z_SCORE, sides, counts).is_none_or(|growth| growth > floor / 2.0);
         self.decide(self.is_slower(values), is_clear || median == Change::Regressed)
     }
 
-    /// One pause of the machine moves it, so only a rise far beyond that counts. `None` with too few samples.
-    pub(super) fn far_tail(&self, values: [f64; 2], sides: &[Side; 2]) -> Option<Change> {
+    /// Judges a change in p99, or returns `None` with too few samples.
+    /// One pause of the machine moves p99, so only a rise far beyond such a pause counts.
+    pub(super) fn p99(&self, values: [f64; 2], sides: &[Side; 2]) -> Option<Change> {
         let counts = sides.each_ref().map(Side::tail_count);
         let floor = 25.0 * milliseconds(self.noise_floor) * (1.0 + 200.0 / counts[0].min(counts[1]));
         (sides.iter().all(|side| side.count() >= SAMPLES_FOR_P99))
@@ -107,9 +108,9 @@ impl Thresholds {
     }
 }
 
-/// How much a quantile grew even if chance worked against the candidate. `None` without the samples.
-fn sure_growth(share: f64, sureness: f64, [base, candidate]: &[Side; 2], [n, m]: [f64; 2]) -> Option<f64> {
-    let doubt = sureness * (share * (1.0 - share) * (1.0 / n + 1.0 / m)).sqrt();
-    // What the candidate has too few samples to give up, the baseline gains.
-    Some(candidate.quantile(share - doubt)? - base.quantile(share.max(doubt))?)
+/// How much a quantile grew even if chance worked against the candidate. `None` if a report lacks its samples.
+fn least_growth(share: f64, z_score: f64, [base, candidate]: &[Side; 2], [n, m]: [f64; 2]) -> Option<f64> {
+    let margin = z_score * (share * (1.0 - share) * (1.0 / n + 1.0 / m)).sqrt();
+    // With few samples the candidate's quantile cannot be lowered any further, so the baseline's is raised instead.
+    Some(candidate.quantile(share - margin)? - base.quantile(share.max(margin))?)
 }

@@ -4,7 +4,7 @@ use squall_core::fault::{Evidence, Reversal};
 use squall_core::result::{FaultResult, RunResult};
 use squall_core::words::number;
 
-use crate::wording::{Standing, moment, shorten};
+use crate::wording::{Tone, moment, shorten};
 
 const LONGEST_SYMBOL: usize = 3;
 const PARAMETER_WIDTH: usize = 120;
@@ -27,11 +27,11 @@ impl<'a> FaultCard<'a> {
     }
 
     pub(super) fn state(&self) -> &'static str {
-        match Standing::of_fault(self.fault) {
-            Standing::Good => "landed",
-            Standing::Excused => "did not land, as allowed",
+        match Tone::of_fault(self.fault) {
+            Tone::Good => "landed",
+            Tone::Excused => "did not land, as allowed",
             _ if self.fault.effect.is_partial() => "landed only in part",
-            Standing::Bad | Standing::Doubtful => "did not land",
+            Tone::Bad | Tone::Doubtful => "did not land",
         }
     }
 
@@ -40,13 +40,13 @@ impl<'a> FaultCard<'a> {
         if value.is_finite() { format!("{}{suffix}", number(*value)) } else { "unknown".to_owned() }
     }
 
-    /// A unit such as `requests` is named once, apart from the amounts, which may be singular.
+    /// The unit if it is a word such as `requests`. It is shown apart from the amounts, which may be singular.
     pub(super) fn unit_in_words(&self) -> Option<&str> {
         Some(self.fault.effect.unit.as_str())
             .filter(|unit| unit.chars().take_while(char::is_ascii_alphabetic).count() > LONGEST_SYMBOL)
     }
 
-    /// A figure that Squall was only told must not be called measured.
+    /// The label of the observed figure. One that Squall was only told must not be called measured.
     pub(super) fn observation(&self) -> &'static str {
         if self.fault.effect.evidence == Evidence::Confirmed { "Reported" } else { "Measured" }
     }

@@ -1,14 +1,14 @@
-//! A run that is under way, in the look of its report to come.
+//! Shows a run that is under way, in the same layout as the report that will follow.
 
 use askama::Template;
 
 use super::escape_controls;
 use super::prose::Prose;
 use crate::chart::{LineChart, Timeline};
-use crate::live::{Ending, Fault, Live};
-use crate::wording::{self, Standing};
+use crate::live::{Fault, Live, LiveVerdict};
+use crate::wording::{self, Tone};
 
-/// What goes inside a page's `main`.
+/// Renders the run as the content of a page's `main` element.
 pub fn live_html(live: &Live) -> String {
     let timeline = Timeline::of_live(live);
     let chart = |points| LineChart::of_points(points, timeline.as_ref()?);
@@ -25,15 +25,15 @@ struct Body<'a> {
 }
 
 impl Body<'_> {
-    /// Its tone, its mark and its word.
-    fn state(&self) -> (&'static str, &'static str, &'static str) {
-        let (standing, word) = match self.live.ending {
+    /// The CSS class, the symbol and the word that show how the run stands.
+    fn badge(&self) -> (&'static str, &'static str, &'static str) {
+        let (tone, word) = match self.live.verdict {
             None => return ("running", "●", "Running"),
-            Some(Ending { passed: Some(true), .. }) => (Standing::Good, "Passed"),
-            Some(Ending { passed: Some(false), .. }) => (Standing::Bad, "Failed"),
-            Some(Ending { passed: None, .. }) => (Standing::Doubtful, "No verdict"),
+            Some(LiveVerdict { passed: Some(true), .. }) => (Tone::Good, "Passed"),
+            Some(LiveVerdict { passed: Some(false), .. }) => (Tone::Bad, "Failed"),
+            Some(LiveVerdict { passed: None, .. }) => (Tone::Doubtful, "No verdict"),
         };
-        (standing.tone(), standing.mark(), word)
+        (tone.css_class(), tone.mark(), word)
     }
 
     fn headline(&self) -> [(&'static str, String); 4] {
@@ -49,13 +49,13 @@ impl Body<'_> {
         ]
     }
 
-    /// A tone and a few words.
-    fn standing(&self, fault: &Fault) -> (&'static str, &'static str) {
+    /// The CSS class and the words that show how a fault stands.
+    fn fault_state(&self, fault: &Fault) -> (&'static str, &'static str) {
         match (fault.start_s, fault.end_s) {
-            (_, Some(_)) if fault.rollback == "ok" => (Standing::Excused.tone(), "ended"),
-            (_, Some(_)) => (Standing::Bad.tone(), "not undone"),
-            (None, None) => (Standing::Excused.tone(), "not started"),
-            (Some(_), None) if self.live.ending.is_some() => (Standing::Doubtful.tone(), "not seen to end"),
+            (_, Some(_)) if fault.rollback == "ok" => (Tone::Excused.css_class(), "ended"),
+            (_, Some(_)) => (Tone::Bad.css_class(), "not undone"),
+            (None, None) => (Tone::Excused.css_class(), "not started"),
+            (Some(_), None) if self.live.verdict.is_some() => (Tone::Doubtful.css_class(), "not seen to end"),
             (Some(_), None) => ("injected", "in place"),
         }
     }

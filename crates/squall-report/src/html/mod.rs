@@ -17,7 +17,7 @@ pub use self::search::{exploration_html, search_html};
 use crate::chart::{Gauge, Legend, LineChart, ProbeChart, Timeline};
 use crate::failures::FailureReasons;
 use crate::live::Live;
-use crate::wording::{self, Standing};
+use crate::wording::{self, Tone};
 
 /// The stylesheet of every page.
 pub const STYLE: &str = include_str!("../../templates/style.css");
@@ -78,16 +78,15 @@ struct Body<'a> {
 }
 
 impl Body<'_> {
-    fn standing(&self) -> Standing {
-        Standing::of_verdict(self.result.verdict)
+    fn tone(&self) -> Tone {
+        Tone::of_verdict(self.result.verdict)
     }
 
     /// The labels and figures under the verdict.
     fn headline(&self) -> [(&'static str, String); 4] {
         let result = self.result;
         let of = |part: u64, all: u64| if all == 0 { "none".to_owned() } else { format!("{part} of {all}") };
-        let held =
-            result.hypotheses.iter().filter(|each| Standing::of_finding(&each.worst) == Standing::Good);
+        let held = result.hypotheses.iter().filter(|each| Tone::of_finding(&each.worst) == Tone::Good);
         let landed = result.fault_log.iter().filter(|fault| fault.effect.landed);
         let phases = || result.phases.iter().map(|phase| &phase.figures);
         let failed = phases().map(|each| each.failed).sum();
@@ -125,7 +124,7 @@ impl Body<'_> {
     }
 }
 
-/// A hypothesis that had no probe to judge still gets a row.
+/// The findings to list for a hypothesis. One that had no probe to judge still gets a row.
 fn findings(hypothesis: &HypothesisResult) -> &[Finding] {
     if hypothesis.findings.is_empty() {
         std::slice::from_ref(&hypothesis.worst)
@@ -140,9 +139,9 @@ fn limit(hypothesis: &HypothesisResult, finding: &Finding) -> String {
     format!("{} {}", hypothesis.operator.symbol(), resolved.as_deref().unwrap_or(&hypothesis.limit))
 }
 
-impl Standing {
-    /// The stylesheet's name for it.
-    pub(crate) fn tone(self) -> &'static str {
+impl Tone {
+    /// The stylesheet's class for this tone.
+    pub(crate) fn css_class(self) -> &'static str {
         match self {
             Self::Good => "good",
             Self::Bad => "bad",
@@ -152,7 +151,7 @@ impl Standing {
     }
 }
 
-/// HTML has no way to hold control characters, and the file may be read in a terminal.
+/// Escapes control characters, because HTML cannot hold them and the file may be read in a terminal.
 pub(crate) fn escape_controls(page: &str) -> String {
     let mut escaped = String::with_capacity(page.len());
     for c in page.chars() {

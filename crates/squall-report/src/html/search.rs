@@ -7,7 +7,7 @@ use squall_core::search::{Exploration, Grade, Search, Shape, Trial};
 use super::escape_controls;
 use super::prose::Prose;
 use crate::chart::Curve;
-use crate::wording::{self, Standing};
+use crate::wording::{self, Tone};
 
 pub fn search_html(result: &Search) -> String {
     escape_controls(&Found { result, trials: &result.trials, curve: Curve::of(result) }.to_string())
@@ -26,15 +26,15 @@ struct Found<'a> {
 }
 
 impl Found<'_> {
-    /// A boundary is neither good nor bad, unless a value was required.
+    /// The CSS class of the result. A boundary is neither good nor bad, unless a value was required.
     fn tone(&self) -> &'static str {
         match (&self.result.required, self.result.shape) {
-            _ if self.result.outlived.is_some() => Standing::Bad.tone(),
-            (Some(required), _) => Standing::of_verdict(required.verdict).tone(),
+            _ if self.result.outlived.is_some() => Tone::Bad.css_class(),
+            (Some(required), _) => Tone::of_verdict(required.verdict).css_class(),
             (None, Shape::Boundary) => "neutral",
-            (None, Shape::AllHolds) => Standing::Good.tone(),
-            (None, Shape::NoneHolds) => Standing::Bad.tone(),
-            (None, Shape::NotMonotonic | Shape::Inconclusive) => Standing::Doubtful.tone(),
+            (None, Shape::AllHolds) => Tone::Good.css_class(),
+            (None, Shape::NoneHolds) => Tone::Bad.css_class(),
+            (None, Shape::NotMonotonic | Shape::Inconclusive) => Tone::Doubtful.css_class(),
         }
     }
 }
@@ -50,15 +50,15 @@ impl Explored<'_> {
     fn tone(&self) -> &'static str {
         let has_held = self.trials.iter().any(|trial| trial.verdict == Verdict::Held);
         match self.result {
-            Exploration { findings, .. } if !findings.is_empty() => Standing::Bad.tone(),
+            Exploration { findings, .. } if !findings.is_empty() => Tone::Bad.css_class(),
             Exploration { stopped: None, unsettled, .. } if unsettled.is_empty() && has_held => {
-                Standing::Good.tone()
+                Tone::Good.css_class()
             }
-            _ => Standing::Doubtful.tone(),
+            _ => Tone::Doubtful.css_class(),
         }
     }
 
-    /// A row of the matrix ends with its own candidate.
+    /// The candidates up to and including `last`, which make up its row of the matrix.
     fn up_to(&self, last: &String) -> &[String] {
         self.result.candidates.split_inclusive(|candidate| candidate == last).next().unwrap_or_default()
     }
@@ -72,25 +72,25 @@ impl Explored<'_> {
         };
         let trials: Vec<&Trial> = self.trials.iter().filter(is_it).collect();
         let is_all = |verdict| trials.iter().all(|trial| trial.verdict == verdict);
-        let (standing, meaning) = match trials.first() {
+        let (tone, meaning) = match trials.first() {
             None => return ("", "", "skipped, or not reached"),
-            _ if is_all(Verdict::Held) => (Standing::Good, "held"),
-            _ if is_all(Verdict::Violated) => (Standing::Bad, "broke"),
+            _ if is_all(Verdict::Held) => (Tone::Good, "held"),
+            _ if is_all(Verdict::Violated) => (Tone::Bad, "broke"),
             Some(first) if is_all(Verdict::Inconclusive) && first.landed.len() < first.faults.len() => {
-                return (Standing::Excused.tone(), "–", "a fault touched nothing");
+                return (Tone::Excused.css_class(), "–", "a fault touched nothing");
             }
-            _ => (Standing::Doubtful, "no steady verdict"),
+            _ => (Tone::Doubtful, "no steady verdict"),
         };
-        (standing.tone(), standing.mark(), meaning)
+        (tone.css_class(), tone.mark(), meaning)
     }
 }
 
 fn grade_tone(grade: Grade) -> &'static str {
-    let standing = match grade {
-        Grade::Hard => Standing::Bad,
-        Grade::Soft => Standing::Good,
-        Grade::Unused => Standing::Excused,
-        Grade::Unknown => Standing::Doubtful,
+    let tone = match grade {
+        Grade::Hard => Tone::Bad,
+        Grade::Soft => Tone::Good,
+        Grade::Unused => Tone::Excused,
+        Grade::Unknown => Tone::Doubtful,
     };
-    standing.tone()
+    tone.css_class()
 }

@@ -1,4 +1,4 @@
-//! Live progress on stderr.
+//! BarScreen progress on stderr.
 //!
 //! The engine's side only counts and queues. A thread does all the writing, so a reader that
 //! has stalled or gone away costs progress lines and never delays a rollback.
@@ -17,7 +17,7 @@ use std::{env, thread};
 use squall_core::event::{Event, EventKind, Sink};
 
 use self::narrator::Narrator;
-use self::screen::{Live, Plain, Screen};
+use self::screen::{BarScreen, LineScreen, Screen};
 use self::tally::{Counts, Tally};
 
 const QUEUE_LENGTH: usize = 1024;
@@ -29,9 +29,9 @@ const LONGEST_FINISH: Duration = Duration::from_millis(500);
 pub struct Progress {
     queue: SyncSender<Update>,
     tally: Arc<Tally>,
-    /// Events that found the queue full since the last one that did not.
+    /// How many events in a row have been dropped because the queue was full.
     dropped: u64,
-    /// Disconnects when the thread ends.
+    /// A channel that disconnects when the writing thread ends.
     thread_alive: Receiver<()>,
 }
 
@@ -51,21 +51,21 @@ impl Progress {
         #[cfg(windows)]
         let own = std::os::windows::io::AsHandle::as_handle(&io::stderr()).try_clone_to_owned();
         let Ok(stderr) = own.map(File::from) else {
-            return Self::plain(io::sink(), HEARTBEAT);
+            return Self::to_writer(io::sink(), HEARTBEAT);
         };
         let in_ci = env::var_os("CI").is_some_and(|value| !value.is_empty());
         let dumb = env::var_os("TERM").is_some_and(|value| value == "dumb");
         if stderr.is_terminal() && !in_ci && !dumb {
             let colour = anstream::AutoStream::choice(&stderr) != anstream::ColorChoice::Never;
-            Self::showing(Live::new(stderr, colour))
+            Self::with_screen(BarScreen::new(stderr, colour))
         } else {
-            Self::plain(stderr, HEARTBEAT)
+            Self::to_writer(stderr, HEARTBEAT)
         }
     }
 
-    /// Plain lines to any writer, with a status line after each `heartbeat` of silence.
-    pub fn plain(out: impl Write + Send + 'static, heartbeat: Duration) -> Progress {
-        Self::showing(Plain::new(out, heartbeat))
+    /// Writes unstyled lines to `out`, with a status line after each `heartbeat` of silence.
+    pub fn to_writer(out: impl Write + Send + 'static, heartbeat: Duration) -> Progress {
+        Self::with_screen(LineScreen::new(out, heartbeat))
     }
 
     /// Writes what is queued and clears the bar, but gives up if the reader has stalled.
@@ -74,7 +74,7 @@ impl Progress {
         let _ = self.thread_alive.recv_timeout(LONGEST_FINISH);
     }
 
-    fn showing(screen: impl Screen + Send + 'static) -> Self {
+    fn with_screen(screen: impl Screen + Send + 'static) -> Self {
         let (queue, updates) = sync_channel(QUEUE_LENGTH);
         let (alive, thread_alive) = sync_channel(0);
         let tally = Arc::new(Tally::default());
@@ -114,11 +114,12 @@ fn show(updates: &Receiver<Update>, tally: &Tally, mut screen: impl Screen) {
     loop {
         match updates.recv_timeout(FRAME) {
             Ok(Update { event, counts, sent, dropped_before }) => {
-                (last_at, last_sent) = (event.at, sent);
+                last_at = event.at;
+                last_sent = sent;
                 if dropped_before > 0 {
                     screen.line(event.at, &narrator::dropped(dropped_before));
                 }
-                if let Some(line) = narrator.tell(&event, &counts) {
+                if let Some(line) = narrator.narrate(&event, &counts) {
                     screen.line(event.at, &line);
                 }
             }

@@ -14,20 +14,20 @@ use super::tally::Counts;
 use crate::terminal::{BAD, FAINT, NOTABLE, PLAIN, STRONG};
 use crate::wording::time;
 
-/// One thing that happened.
+/// A line of progress about one event.
 pub(super) struct Line {
     pub(super) style: Style,
     pub(super) topic: &'static str,
     pub(super) text: String,
 }
 
-/// How things stand.
+/// The state of the run between events, for the bar or a heartbeat line.
 pub(super) struct Status {
     pub(super) at: Duration,
     pub(super) stage: &'static str,
-    /// How much of the planned time is behind us.
+    /// How much of the planned time has passed.
     pub(super) done: Duration,
-    /// `None` if a fault lasts until it is told to end.
+    /// The planned length of the run, or `None` if a fault lasts until it is told to end.
     pub(super) planned: Option<Duration>,
     pub(super) text: String,
 }
@@ -52,7 +52,7 @@ pub(super) fn dropped(events: u64) -> Line {
 }
 
 impl Narrator {
-    pub(super) fn tell(&mut self, event: &Event, counts: &Counts) -> Option<Line> {
+    pub(super) fn narrate(&mut self, event: &Event, counts: &Counts) -> Option<Line> {
         Some(match &event.kind {
             EventKind::RunStarted(start) => {
                 *self = Self { outline: start.outline.clone(), ..Self::default() };

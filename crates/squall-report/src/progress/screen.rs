@@ -31,19 +31,19 @@ fn styled(at: Duration, line: &Line) -> String {
     format!("{at}  {}  {}", paint(line.style, &format!("{:<8}", line.topic)), line.text)
 }
 
-pub(super) struct Plain<W> {
+pub(super) struct LineScreen<W> {
     out: W,
     heartbeat: Duration,
     last_line: Instant,
 }
 
-impl<W> Plain<W> {
+impl<W> LineScreen<W> {
     pub(super) fn new(out: W, heartbeat: Duration) -> Self {
         Self { out, heartbeat, last_line: Instant::now() }
     }
 }
 
-impl<W: Write> Screen for Plain<W> {
+impl<W: Write> Screen for LineScreen<W> {
     fn line(&mut self, at: Duration, line: &Line) {
         // One write, so that other writers cannot split the line.
         let _ = self.out.write_all(format!("{}\n", strip_str(&styled(at, line))).as_bytes());
@@ -59,14 +59,14 @@ impl<W: Write> Screen for Plain<W> {
 }
 
 /// Lines above a bar, which is cleared when this is dropped.
-pub(super) struct Live {
+pub(super) struct BarScreen {
     bar: ProgressBar,
     colour: bool,
-    /// The bar stays out of sight until there is a status to put on it.
+    /// Whether the bar is visible. It stays hidden until there is a status to put on it.
     shown: bool,
 }
 
-impl Live {
+impl BarScreen {
     pub(super) fn new(terminal: File, colour: bool) -> Self {
         let target = ProgressDrawTarget::term_like(Box::new(Frames { terminal, frame: Mutex::default() }));
 
@@ -87,7 +87,7 @@ fn style(template: &str) -> ProgressStyle {
         .progress_chars("━╸·")
 }
 
-impl Screen for Live {
+impl Screen for BarScreen {
     fn line(&mut self, at: Duration, line: &Line) {
         self.bar.println(self.fit(styled(at, line)));
     }

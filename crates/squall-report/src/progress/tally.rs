@@ -61,7 +61,7 @@ impl Tally {
 }
 
 impl Counts {
-    /// `40 samples, 2 failed`.
+    /// The counts of one phase in words, such as `40 samples, 2 failed`.
     pub(super) fn describe(&self, phase: Phase) -> String {
         format!("{}, {} failed", count(self.samples[phase as usize], "sample"), self.failed[phase as usize])
     }

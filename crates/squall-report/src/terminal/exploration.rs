@@ -6,7 +6,7 @@ use squall_core::words::{count, printable};
 use super::{BAD, STRONG, paint, table};
 use crate::wording::{caveat, sets};
 
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 pub fn exploration_text(result: &Exploration) -> String {
     let mut text = String::new();
@@ -26,7 +26,7 @@ pub fn exploration_text(result: &Exploration) -> String {
             .map(|each| [&each.proxy, each.grade.name(), each.grade.meaning()].map(str::to_owned).into());
         text += &(table(&["PROXY", "GRADE", ""], &rows.collect::<Vec<_>>()) + "\n");
     }
-    let untried = &result.untried[..result.untried.len().min(MOST_NAMED)];
+    let untried = &result.untried[..result.untried.len().min(MAX_NAMED)];
     let notes = [
         (!result.unsettled.is_empty()).then(|| format!("no steady verdict: {}", sets(&result.unsettled))),
         result.stopped.as_ref().map(|why| format!("stopped: {why}")),

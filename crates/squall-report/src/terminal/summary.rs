@@ -10,16 +10,16 @@ use super::table::{Cell, align};
 use super::{BAD, FAINT, GOOD, NOTABLE, PLAIN, STRONG, paint};
 use crate::failures::FailureReasons;
 use crate::wording::{
-    CLOSING_PROBE, FIGURE_NAMES, LOAD_FIGURE_NAMES, Standing, callers, closing_outcome, condition, figures,
+    CLOSING_PROBE, FIGURE_NAMES, LOAD_FIGURE_NAMES, Tone, callers, closing_outcome, condition, figures,
     remark, seconds, shorten,
 };
 
 const PROSE_WIDTH: usize = 80;
 const NAME_WIDTH: usize = 30;
 const PROBE_WIDTH: usize = 16;
-const MOST_REASONS: usize = 3;
+const MAX_REASONS: usize = 3;
 const INDENT: &str = "  ";
-/// Lines up with what follows a mark.
+/// The indent of a note, which lines it up with the text after a mark.
 const NOTE: &str = "     ";
 
 /// The verdict and its grounds, with ANSI styles. Warnings are left to the caller.
@@ -87,12 +87,12 @@ fn verdict_word(verdict: Option<Verdict>) -> (Style, String) {
     (style, verdict.map_or("error", Verdict::name).to_uppercase())
 }
 
-fn style_of(standing: Standing) -> Style {
-    match standing {
-        Standing::Good => GOOD,
-        Standing::Bad => BAD,
-        Standing::Doubtful => NOTABLE,
-        Standing::Excused => FAINT,
+fn style_of(tone: Tone) -> Style {
+    match tone {
+        Tone::Good => GOOD,
+        Tone::Bad => BAD,
+        Tone::Doubtful => NOTABLE,
+        Tone::Excused => FAINT,
     }
 }
 
@@ -107,27 +107,27 @@ fn checks(result: &RunResult) -> String {
     let mut rows = vec![Vec::from(header.map(|name| Cell::new(FAINT, name)))];
     for hypothesis in hypotheses {
         let worst = &hypothesis.worst;
-        let standing = Standing::of_finding(worst);
+        let tone = Tone::of_finding(worst);
         let limit = match worst.baseline.and(worst.threshold) {
             Some(threshold) => format!("{} ({})", condition(hypothesis), hypothesis.metric.format(threshold)),
             None => condition(hypothesis),
         };
         let probe = worst.probe.as_deref().filter(|_| several_probes).unwrap_or_default();
         rows.push(vec![
-            Cell::new(style_of(standing), standing.mark()),
+            Cell::new(style_of(tone), tone.mark()),
             Cell::new(PLAIN, &shorten(&hypothesis.name, NAME_WIDTH)),
             Cell::new(PLAIN, &limit),
-            Cell::new(if worst.passed { PLAIN } else { style_of(standing) }, &worst.observed),
+            Cell::new(if worst.passed { PLAIN } else { style_of(tone) }, &worst.observed),
             Cell::new(PLAIN, &shorten(probe, PROBE_WIDTH)),
         ]);
     }
     for probe in result.closing_probes() {
-        let standing = Standing::of_closing_probe(probe);
+        let tone = Tone::of_closing_probe(probe);
         rows.push(vec![
-            Cell::new(style_of(standing), standing.mark()),
+            Cell::new(style_of(tone), tone.mark()),
             Cell::new(PLAIN, &shorten(&probe.name, NAME_WIDTH)),
             Cell::new(PLAIN, CLOSING_PROBE),
-            Cell::new(if standing == Standing::Good { PLAIN } else { BAD }, closing_outcome(probe)),
+            Cell::new(if tone == Tone::Good { PLAIN } else { BAD }, closing_outcome(probe)),
         ]);
     }
     let table = align(INDENT, &rows);
@@ -140,26 +140,26 @@ fn checks(result: &RunResult) -> String {
 }
 
 fn fault(fault: &FaultResult) -> String {
-    let standing = Standing::of_fault(fault);
-    let state = match standing {
-        Standing::Good if fault.effect.evidence == Evidence::Confirmed => "was confirmed, not measured",
-        Standing::Good => "landed",
-        Standing::Excused => "did not land, as allowed",
+    let tone = Tone::of_fault(fault);
+    let state = match tone {
+        Tone::Good if fault.effect.evidence == Evidence::Confirmed => "was confirmed, not measured",
+        Tone::Good => "landed",
+        Tone::Excused => "did not land, as allowed",
         _ if fault.effect.is_partial() => "landed only in part",
-        Standing::Bad | Standing::Doubtful => "did not land",
+        Tone::Bad | Tone::Doubtful => "did not land",
     };
-    let lead = format!("{INDENT}{}  ", paint(style_of(standing), standing.mark()));
+    let lead = format!("{INDENT}{}  ", paint(style_of(tone), tone.mark()));
     let said =
         wrap(&lead, NOTE, &format!("fault {} ({}) {state}: {}", fault.name, fault.kind, fault.effect.detail));
-    let cross = format!("{INDENT}{}  ", paint(style_of(Standing::Bad), Standing::Bad.mark()));
+    let cross = format!("{INDENT}{}  ", paint(style_of(Tone::Bad), Tone::Bad.mark()));
     let unrecovered = fault.effect.unrecovered.as_ref().map(|shortfall| wrap(&cross, NOTE, shortfall));
     said + &unrecovered.unwrap_or_default()
         + &callers(fault).map(|callers| wrap(NOTE, NOTE, &format!("callers: {callers}"))).unwrap_or_default()
 }
 
 fn service(service: &ServiceResult) -> String {
-    let standing = Standing::of_service(service);
-    let lead = format!("{INDENT}{}  ", paint(style_of(standing), standing.mark()));
+    let tone = Tone::of_service(service);
+    let lead = format!("{INDENT}{}  ", paint(style_of(tone), tone.mark()));
     wrap(&lead, NOTE, &format!("service {} {}", service.name, service.describe()))
 }
 
@@ -179,12 +179,12 @@ fn phases(title: &str, names: [&str; 7], phases: &[PhaseResult]) -> String {
     align(INDENT, &rows)
 }
 
-/// The commonest reasons. A run that held needs no explaining.
+/// The commonest reasons for which samples failed, or nothing for a run that held.
 fn failures(result: &RunResult) -> String {
     if result.verdict == Verdict::Held {
         return String::new();
     }
-    let lines = FailureReasons::of(result).listed.into_iter().take(MOST_REASONS).map(|reason| {
+    let lines = FailureReasons::of(result).listed.into_iter().take(MAX_REASONS).map(|reason| {
         let samples = count(reason.samples, "sample");
         wrap(INDENT, NOTE, &format!("{samples} of {} failed: {}", reason.probe, reason.text))
     });

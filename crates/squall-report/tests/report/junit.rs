@@ -1,3 +1,4 @@
+use insta::assert_snapshot;
 use roxmltree::{Document, Node};
 use squall_core::event::{EventKind, RunEnd};
 use squall_core::fault::Effect;
@@ -14,10 +15,6 @@ fn held() -> Run {
     slowed().hypothesis("p95 < 1s")
 }
 
-fn totals<'a>(node: Node<'a, 'a>) -> [&'a str; 3] {
-    ["tests", "failures", "errors"].map(|name| node.attribute(name).unwrap())
-}
-
 /// `CLASS ELEMENT` for each case that did not pass.
 fn problems(xml: &str) -> Vec<String> {
     let document = Document::parse(xml).unwrap();
@@ -28,37 +25,13 @@ fn problems(xml: &str) -> Vec<String> {
 
 #[test]
 fn each_hypothesis_is_a_case() {
-    let xml = xml(held().named_hypothesis("snappy", "p50 <= 100ms"));
-    let document = Document::parse(&xml).unwrap();
-    let suite = document.root_element();
-    assert_eq!((suite.tag_name().name(), suite.attribute("name")), ("testsuite", Some("checkout-survives")));
-    assert_eq!((totals(suite), suite.attribute("time")), (["2", "1", "0"], Some("18.000")));
-    let case = suite.last_element_child().unwrap();
-    assert_eq!(
-        (case.attribute("classname"), case.attribute("name")),
-        (Some("squall.hypothesis.checkout-survives"), Some("snappy"))
-    );
-    let failure = case.first_element_child().unwrap();
-    assert_eq!(
-        (failure.attribute("message"), failure.text()),
-        (Some("p50 <= 100ms"), Some("observed 300.00ms"))
-    );
+    assert_snapshot!(xml(held().named_hypothesis("snappy", "p50 <= 100ms")));
 }
 
 #[test]
 fn without_hypotheses_one_case_carries_the_verdict() {
-    let green = xml(slowed());
-    let document = Document::parse(&green).unwrap();
-    let case = document.root_element().first_element_child().unwrap();
-    assert_eq!(
-        (case.attribute("classname"), case.attribute("name")),
-        (Some("squall.checkout-survives"), Some("checkout-survives"))
-    );
-    assert_eq!(totals(document.root_element()), ["1", "0", "0"]);
-    assert_eq!(
-        problems(&xml(slowed().closing_probe("ledger", "off by one"))),
-        ["squall.checkout-survives failure", "squall.probe.checkout-survives failure"]
-    );
+    assert_snapshot!("held_without_hypotheses", xml(slowed()));
+    assert_snapshot!("violated_without_hypotheses", xml(slowed().closing_probe("ledger", "off by one")));
 }
 
 #[test]
@@ -96,11 +69,8 @@ fn several_runs_are_suites_under_one_root() {
     let bad = held().hypothesis("p50 < 1ms").judged();
     let errored = JunitRun::Errored { name: "broken", message: "port 9001 is in use" };
     let xml = junit(&[JunitRun::Judged(&good), JunitRun::Judged(&bad), errored]);
-    let document = Document::parse(&xml).unwrap();
-    let root = document.root_element();
-    assert_eq!((root.tag_name().name(), totals(root)), ("testsuites", ["4", "1", "1"]));
-    let suites: Vec<_> = root.children().filter(Node::is_element).map(totals).collect();
-    assert_eq!(suites, [["1", "0", "0"], ["2", "1", "0"], ["1", "0", "1"]]);
+    assert!(Document::parse(&xml).is_ok());
+    assert_snapshot!(xml);
 }
 
 #[test]

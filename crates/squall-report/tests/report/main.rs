@@ -4,6 +4,7 @@
 mod charts;
 mod html;
 mod junit;
+mod markdown;
 mod progress;
 mod runs;
 mod terminal;

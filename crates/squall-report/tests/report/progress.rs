@@ -31,7 +31,7 @@ fn plain_lines_follow_the_run() {
         .at(5.0, EventKind::Warning { message: "unseen".into() })
         .at(8.9, EventKind::Aborted { reason: "too many errors".into() });
     let (reader, writer) = io::pipe().unwrap();
-    let mut progress = Progress::plain(writer, NEVER);
+    let mut progress = Progress::to_writer(writer, NEVER);
     run.events().iter().chain(&second.events()).for_each(|event| progress.event(event));
     progress.finish();
     let expected = r"   0.0s  run       shop\u{1b} (seed 424242)
@@ -54,7 +54,7 @@ fn plain_lines_follow_the_run() {
 #[test]
 fn a_quiet_run_has_a_heartbeat() {
     let (reader, writer) = io::pipe().unwrap();
-    let mut progress = Progress::plain(writer, Duration::from_millis(50));
+    let mut progress = Progress::to_writer(writer, Duration::from_millis(50));
     slowed().events().iter().take_while(|event| event.at < secs(8.0)).for_each(|event| progress.event(event));
     let (found, beats) = std::sync::mpsc::sync_channel(1);
     let mut lines = BufReader::new(reader).lines().map(Result::unwrap);

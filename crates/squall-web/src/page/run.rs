@@ -9,7 +9,7 @@ use serde_json::Value;
 use squall_core::outline::Phase;
 use squall_core::result::RunResult;
 use squall_core::units::Dur;
-use squall_report::live::{Ending, Fault, Live, Point};
+use squall_report::live::{Fault, Live, LiveVerdict, Point};
 
 use super::Frame;
 use crate::error::ApiError;
@@ -57,7 +57,7 @@ impl RunView {
             if let Some(result) = source.full_result(&live.run_id).or_else(streamed) {
                 return squall_report::report_html(&result, &live);
             }
-            live.ending = Some(ending(last.as_ref()));
+            live.verdict = Some(verdict_of(last.as_ref()));
             squall_report::live_html(&live)
         });
         Ok(Frame { html: html.await?, is_final: true })
@@ -71,13 +71,13 @@ pub(super) fn result_of(last: &Envelope) -> Option<(RunResult, Option<&'static s
     squall_compat::read_report(&Value::Object(report).to_string()).ok()
 }
 
-fn ending(last: Option<&Envelope>) -> Ending {
+fn verdict_of(last: Option<&Envelope>) -> LiveVerdict {
     match last {
         Some(last) if last.kind == FINISHED => {
-            Ending { passed: last.data["passed"].as_bool(), reason: text(&last.data["diagnosis"]) }
+            LiveVerdict { passed: last.data["passed"].as_bool(), reason: text(&last.data["diagnosis"]) }
         }
-        Some(last) => Ending { passed: None, reason: text(&last.data["reason"]) },
-        None => Ending { passed: None, reason: "Its events broke off before the run ended.".to_owned() },
+        Some(last) => LiveVerdict { passed: None, reason: text(&last.data["reason"]) },
+        None => LiveVerdict { passed: None, reason: "Its events broke off before the run ended.".to_owned() },
     }
 }
 

@@ -1,4 +1,4 @@
-//! What no figure shows: a worse verdict, a fault that stopped landing, a run that did not end cleanly.
+//! Compares what no figure shows: the verdicts, which faults landed, and whether each run ended cleanly.
 
 use squall_core::event::RunEnd;
 use squall_core::result::{FaultResult, RunResult, Verdict};
@@ -7,7 +7,7 @@ use squall_core::words::quote;
 use super::{Comparison, Row};
 use crate::recorded::Recorded;
 
-/// Something that was so in the baseline, and is not in the candidate.
+/// A regression in which something was true of the baseline and is not true of the candidate.
 fn lost(metric: &'static str, note: String) -> Row {
     Row { phase: "run", metric, baseline: 1.0, regressed: true, note: Some(note), ..Row::default() }
 }
@@ -36,12 +36,12 @@ pub(super) fn add(comparison: &mut Comparison, base: &Recorded, candidate: &Reco
             comparison.rows.push(lost("hypothesis", format!("{name} no longer holds")));
         }
     }
-    if let Some(mishap) = mishap(old) {
-        comparison.warnings.push(format!("the baseline {mishap}"));
+    if let Some(abnormal_end) = abnormal_end(old) {
+        comparison.warnings.push(format!("the baseline {abnormal_end}"));
     }
-    if let Some(mishap) = mishap(new) {
-        let row = lost("completed", format!("the candidate {mishap}"));
-        comparison.rows.push(Row { baseline: f64::from(self::mishap(old).is_none()), ..row });
+    if let Some(abnormal_end) = abnormal_end(new) {
+        let row = lost("completed", format!("the candidate {abnormal_end}"));
+        comparison.rows.push(Row { baseline: f64::from(self::abnormal_end(old).is_none()), ..row });
     }
     let [baseline, candidate] = [old, new].map(|result| match result.verdict {
         Verdict::Held => 0.0,
@@ -52,7 +52,7 @@ pub(super) fn add(comparison: &mut Comparison, base: &Recorded, candidate: &Reco
     comparison.rows.push(Row { baseline, candidate, regressed: candidate > baseline, ..row });
 }
 
-fn mishap(result: &RunResult) -> Option<&'static str> {
+fn abnormal_end(result: &RunResult) -> Option<&'static str> {
     let load_failed = result.load.as_ref().is_some_and(|load| load.error.is_some());
     match result.outcome {
         _ if !result.left_behind.is_empty() => Some("left something behind"),
