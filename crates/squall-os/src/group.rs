@@ -140,7 +140,7 @@ pub struct ServiceGroups(Mutex<HashMap<String, ServiceGroup>>);
 struct ServiceGroup {
     group: Group,
     /// The moment until which an exit of the service is put down to a fault.
-    doomed_until: Option<Instant>,
+    exit_expected_until: Option<Instant>,
 }
 
 impl ServiceGroups {
@@ -149,7 +149,7 @@ impl ServiceGroups {
     }
 
     pub fn set(&self, name: &str, group: Group) {
-        self.lock().insert(name.to_owned(), ServiceGroup { group, doomed_until: None });
+        self.lock().insert(name.to_owned(), ServiceGroup { group, exit_expected_until: None });
     }
 
     pub fn get(&self, name: &str) -> Option<Group> {
@@ -159,11 +159,11 @@ impl ServiceGroups {
     /// Notes that a fault is killing these processes, so a service that has one of them may end within `time`.
     ///
     /// Returns the names of those services.
-    pub fn doom(&self, processes: &[ProcessId], time: Duration) -> io::Result<Vec<String>> {
+    pub fn expect_exit(&self, processes: &[ProcessId], time: Duration) -> io::Result<Vec<String>> {
         let mut names = Vec::new();
         for (name, service) in self.lock().iter_mut() {
             if service.group.members()?.iter().any(|member| processes.contains(member)) {
-                service.doomed_until = Some(Instant::now() + time);
+                service.exit_expected_until = Some(Instant::now() + time);
                 names.push(name.clone());
             }
         }
@@ -171,22 +171,23 @@ impl ServiceGroups {
     }
 
     /// Notes that the processes are gone. One of these services that outlives them by `time` has survived the fault.
-    pub fn reprieve(&self, names: &[String], time: Duration) {
+    pub fn confirm_killed(&self, names: &[String], time: Duration) {
         for (_, service) in self.lock().iter_mut().filter(|(name, _)| names.contains(name)) {
-            service.doomed_until = service.doomed_until.map(|until| until.min(Instant::now() + time));
+            service.exit_expected_until =
+                service.exit_expected_until.map(|until| until.min(Instant::now() + time));
         }
     }
 
     /// Whether a fault has killed any process of the service since it was last started.
     pub fn was_struck(&self, name: &str) -> bool {
-        self.lock().get(name).is_some_and(|service| service.doomed_until.is_some())
+        self.lock().get(name).is_some_and(|service| service.exit_expected_until.is_some())
     }
 
     /// Whether a service that ends now was killed by a fault.
     pub fn is_doomed(&self, name: &str) -> bool {
         self.lock()
             .get(name)
-            .and_then(|service| service.doomed_until)
+            .and_then(|service| service.exit_expected_until)
             .is_some_and(|until| Instant::now() < until)
     }
 }

@@ -8,12 +8,12 @@ mod error;
 mod folder_lock;
 mod group;
 pub mod json_lines;
+#[cfg(target_os = "linux")]
+mod listing;
 mod own;
 mod platform;
 mod process;
 mod shell;
-#[cfg(target_os = "linux")]
-mod survey;
 mod table;
 
 use std::time::Duration;
@@ -23,12 +23,12 @@ pub use environment::{os_variable, variable};
 pub use error::ProcessError;
 pub use folder_lock::FolderLock;
 pub use group::{Group, MARK_VARIABLE, Mark, ServiceGroups};
+#[cfg(target_os = "linux")]
+pub use listing::{ProcessInfo, list_processes, pids_on_port};
 pub use own::{own_binary, own_command, takes_namespace_down};
 pub use platform::*;
 pub use process::{Callers, ProcessId};
 pub use shell::{Exec, Held, Keep, Running, Shell, describe_exit};
-#[cfg(target_os = "linux")]
-pub use survey::{Surveyed, pids_on_port, survey};
 use tokio::time::{Instant, sleep};
 
 /// Polls `condition`, quickly at first, until it is true or `limit` has passed. Returns its last value.

@@ -143,8 +143,9 @@ mod mechanism {
             let first = Signal::from_named_raw(number).ok_or(io::ErrorKind::InvalidInput)?;
             let mut hit: Vec<ProcessId> = Vec::new();
             let processes = targets.current()?;
-            let doomed =
-                services.map(|services| services.doom(&processes, LONGEST_GRACE + KILL_WAIT)).transpose()?;
+            let doomed = services
+                .map(|services| services.expect_exit(&processes, LONGEST_GRACE + KILL_WAIT))
+                .transpose()?;
             for process in processes {
                 if process.signal(first)? {
                     hit.push(process);
@@ -160,7 +161,7 @@ mod mechanism {
                 wait_until(KILL_WAIT, all_gone).await?;
             }
             if let Some((services, doomed)) = services.zip(doomed) {
-                services.reprieve(&doomed, SERVICE_EXIT_WAIT);
+                services.confirm_killed(&doomed, SERVICE_EXIT_WAIT);
             }
             let gone = hit.len() - alive()?;
             let detail = format!("saw {} gone after SIG{name}", targets.description);

@@ -2,17 +2,17 @@
 
 use procfs::process::Process;
 use squall_core::Error;
-use squall_os::Surveyed;
+use squall_os::ProcessInfo;
 
 use crate::linux::cgroup::Members;
 use crate::linux::container::Container;
 
 /// Keeps only the container's processes, each with the PID that it has in the container.
-pub(crate) fn only(container: &Container, all: Vec<Surveyed>) -> Result<Vec<Surveyed>, Error> {
+pub(crate) fn only(container: &Container, all: Vec<ProcessInfo>) -> Result<Vec<ProcessInfo>, Error> {
     let depth = pids_of(container.init.pid).map_or(0, |pids| pids.len().saturating_sub(1));
     let members = Members::of(container)?;
     let as_seen =
-        |process: Surveyed| Some(Surveyed { pid: *pids_of(process.id.pid)?.get(depth)?, ..process });
+        |process: ProcessInfo| Some(ProcessInfo { pid: *pids_of(process.id.pid)?.get(depth)?, ..process });
     Ok(all.into_iter().filter(|process| members.include(process.id.pid)).filter_map(as_seen).collect())
 }
 

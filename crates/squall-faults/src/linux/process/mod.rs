@@ -7,7 +7,7 @@ use std::io;
 use squall_core::fault::{Plan, Site};
 use squall_core::policy::Need;
 use squall_core::{Error, failed};
-use squall_os::{Callers, Group, ProcessId, ServiceGroups, Surveyed, error_text};
+use squall_os::{Callers, Group, ProcessId, ProcessInfo, ServiceGroups, error_text};
 
 use super::container::Container;
 use crate::params::count::Count;
@@ -74,7 +74,7 @@ impl Selector {
         if let Some(container) = &container {
             description += &format!(" in {}", container.describe());
         }
-        let need = |process: &Surveyed| Need::Process { pid: process.id.pid, name: process.name.clone() };
+        let need = |process: &ProcessInfo| Need::Process { pid: process.id.pid, name: process.name.clone() };
         let plan = Plan {
             needs: chosen.iter().filter(|_| container.is_none()).map(need).collect(),
             target: Targets {
@@ -89,18 +89,18 @@ impl Selector {
         Ok(Container::around(container.as_ref(), plan))
     }
 
-    fn choose(&self, site: &Site, container: Option<&Container>) -> Result<Vec<Surveyed>, Error> {
+    fn choose(&self, site: &Site, container: Option<&Container>) -> Result<Vec<ProcessInfo>, Error> {
         let callers = site.resources.get::<Callers>().cloned().unwrap_or_default();
         let beside = container.map(|container| &container.init);
         let on_port =
             self.port.map(|port| squall_os::pids_on_port(port, beside)).transpose().map_err(cannot_look)?;
-        let fits = |process: &Surveyed| {
+        let fits = |process: &ProcessInfo| {
             self.pid == Some(process.pid as u32)
                 || self.command.as_ref().is_some_and(|text| process.name.contains(text.expose()))
                 || self.text.as_ref().is_some_and(|text| process.command_line.contains(text.expose()))
                 || on_port.as_ref().is_some_and(|pids| pids.contains(&process.id.pid))
         };
-        let mut all = squall_os::survey(&callers).map_err(cannot_look)?;
+        let mut all = squall_os::list_processes(&callers).map_err(cannot_look)?;
         if let Some(container) = container {
             all = inside::only(container, all)?;
         }
@@ -135,7 +135,7 @@ impl Selector {
 }
 
 /// A process's name in messages. It leaves out the arguments, which may hold secrets.
-fn name(process: &Surveyed) -> String {
+fn name(process: &ProcessInfo) -> String {
     format!("process {} ({})", process.pid, process.name)
 }
 

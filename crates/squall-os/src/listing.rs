@@ -17,7 +17,7 @@ use crate::table::proc::{running, stat_of};
 /// The kernel cuts a process's name to this length.
 const SHORT_NAME: usize = 15;
 
-pub struct Surveyed {
+pub struct ProcessInfo {
     pub id: ProcessId,
     /// The PID by which a person knows the process, which in a container is not that of `id`.
     pub pid: i32,
@@ -28,7 +28,7 @@ pub struct Surveyed {
 }
 
 /// Every running process but the kernel's own threads.
-pub fn survey(callers: &Callers) -> io::Result<Vec<Surveyed>> {
+pub fn list_processes(callers: &Callers) -> io::Result<Vec<ProcessInfo>> {
     let is_kernel = |stat: &Stat| stat.flags().is_ok_and(|flags| flags.contains(StatFlags::PF_KTHREAD));
     let all = running()?.filter(|(_, stat)| !is_kernel(stat));
     let all: Vec<(Stat, Vec<String>)> = all.map(|(process, stat)| (stat, arguments(&process))).collect();
@@ -47,7 +47,7 @@ pub fn survey(callers: &Callers) -> io::Result<Vec<Surveyed>> {
                 pid if ancestors.contains(&pid) || callers.0.contains(&id) => Some("an ancestor of Squall"),
                 _ => None,
             };
-            Ok(Surveyed {
+            Ok(ProcessInfo {
                 id,
                 pid: stat.pid,
                 name: full_name(stat.comm, &arguments),
