@@ -49,8 +49,8 @@ impl Shell {
 
     /// Makes the command's process but holds it back, so that it can be put on record before it acts.
     pub fn hold(&self) -> io::Result<Held> {
-        #[cfg_attr(not(target_os = "linux"), expect(unused_mut, reason = "only Linux has the label"))]
         let mark = Mark::new()?;
+        #[cfg_attr(not(target_os = "linux"), expect(unused_mut, reason = "only Linux has the label"))]
         let mut command = Command::new(shell());
         #[cfg(target_os = "linux")]
         crate::table::proc::label(command.as_std_mut(), &mark.assignment())?;
