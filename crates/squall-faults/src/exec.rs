@@ -15,9 +15,10 @@ use squall_core::fault::{
 use squall_core::secrets::{Text, mask_command};
 use squall_core::units::{Dur, format_duration};
 use squall_core::{Error, failed};
-use squall_os::{Group, Keep, Mark, Running, Shell, describe_exit, error_text, wait_until};
+use squall_os::{Group, Keep, Mark, Running, Shell, describe_exit, error_text};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::commands;
 use crate::io_error::io_failure;
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
@@ -25,8 +26,7 @@ const LONGEST_LIMIT: Duration = Duration::from_secs(180);
 /// How long `verify` may take to give the expected answer, and the pause between its runs.
 const VERIFY_WAIT: Duration = Duration::from_secs(3);
 const VERIFY_PAUSE: Duration = Duration::from_millis(100);
-/// How long an `inject` whose runner died may go on before it is killed.
-const ORPHAN_WAIT: Duration = Duration::from_secs(2);
+
 const END_GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Deserialize, JsonSchema)]
@@ -95,9 +95,7 @@ impl Kind for Exec {
         let cannot_start = |error| failed!("cannot run `inject`: {}", error_text(&error));
         let context = CommandContext {
             folder: cx.site.folder.clone(),
-            env: std::env::vars_os()
-                .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-                .collect(),
+            env: commands::environment(),
             limit: self.command_timeout.map_or(DEFAULT_LIMIT, |limit| limit.0),
             mark: Mark::new().map_err(cannot_start)?,
         };
@@ -231,7 +229,7 @@ impl UndoAction for RunUndo {
 
     async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
         if injection == Injection::BrokenOff {
-            self.stop_injecting().await.map_err(io_failure)?;
+            commands::end_orphan(&self.inject).await.map_err(io_failure)?;
         }
         let Some(undo) = &self.undo else { return Ok(()) };
         // Whoever tried before us may have died in the middle of it.
@@ -248,19 +246,6 @@ impl UndoAction for RunUndo {
                 Err(Error::failed("`undo` succeeded, but `verify` still finds the fault"))
             }
             _ => Ok(()),
-        }
-    }
-}
-
-impl RunUndo {
-    /// Waits for `inject` to exit, or ends it, since it could otherwise put the fault back during the undo.
-    async fn stop_injecting(&self) -> std::io::Result<()> {
-        let has_exited =
-            || self.inject.leader().map_or(Ok(true), |leader| leader.is_alive().map(|is_alive| !is_alive));
-        if wait_until(ORPHAN_WAIT, has_exited).await? {
-            Ok(())
-        } else {
-            self.inject.end(Duration::ZERO).await
         }
     }
 }

@@ -11,6 +11,7 @@
 
 mod armed;
 mod average;
+mod commands;
 mod cpu;
 mod disk;
 mod dns;

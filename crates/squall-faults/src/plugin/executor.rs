@@ -9,18 +9,18 @@ use squall_core::fault::{Injection, UndoAction};
 use squall_core::secrets::{MASK, Redactor};
 use squall_core::units::format_duration;
 use squall_core::{Error, failed};
-use squall_os::{Exec, Group, Held, Keep, Mark, Running, describe_exit, error_text, wait_until};
+use squall_os::{Exec, Group, Held, Keep, Mark, Running, describe_exit, error_text};
 use tokio::time::timeout;
 
 use super::files::check_executor;
 use super::response::Response;
+use crate::commands;
 use crate::io_error::io_failure;
 
 const KEPT_OUTPUT: Keep = Keep::Last(64 << 10);
 /// Of an executor's output, an error quotes no more than this many characters.
 const QUOTED_OUTPUT: usize = 2_000;
-/// How long a `create` whose runner died may go on before it is killed.
-const ORPHAN_WAIT: Duration = Duration::from_secs(2);
+
 pub(super) const END_GRACE: Duration = Duration::from_secs(2);
 
 /// All that it takes to call an executor about one fault, in the same way each time.
@@ -108,7 +108,7 @@ impl UndoAction for Destroy {
 
     async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
         if injection == Injection::BrokenOff {
-            self.stop_creating().await.map_err(io_failure)?;
+            commands::end_orphan(&self.create).await.map_err(io_failure)?;
         }
         // Whoever tried before us may have died in the middle of it.
         self.mark.await_commands(self.executor.limit).await.map_err(io_failure)?;
@@ -134,17 +134,6 @@ impl Destroy {
             Ok(response) if response.success => Ok(()),
             Ok(response) => Err(executor.error_of("destroy", response.failure(&redactor))),
             Err(problem) => Err(executor.error_of("destroy", problem)),
-        }
-    }
-
-    /// Waits for `create` to exit, or ends it, since it could otherwise put the fault back during the undo.
-    async fn stop_creating(&self) -> std::io::Result<()> {
-        let has_exited =
-            || self.create.leader().map_or(Ok(true), |leader| leader.is_alive().map(|is_alive| !is_alive));
-        if wait_until(ORPHAN_WAIT, has_exited).await? {
-            Ok(())
-        } else {
-            self.create.end(Duration::ZERO).await
         }
     }
 }

@@ -19,6 +19,7 @@ use super::action::{Action, RunMode};
 use super::executor::{Destroy, END_GRACE, Executor, with_output};
 use super::files::check_executor;
 use super::response::Response;
+use crate::commands;
 use crate::io_error::io_failure;
 
 /// How long a resident executor that says nothing must live before it is believed.
@@ -93,9 +94,7 @@ impl PluginFault {
             program: self.action.program.clone(),
             args: words.chain(flags).collect(),
             folder: site.folder.clone(),
-            env: std::env::vars_os()
-                .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-                .collect(),
+            env: commands::environment(),
             limit: self.action.limit,
             secrets: secrets.map(|(_, value)| value.expose().to_owned()).collect(),
         }

@@ -12,7 +12,7 @@ use squall_core::Error;
 
 use crate::io_error::cannot;
 
-/// One turn of work and rest.
+/// The length of one cycle of a thread's work and rest.
 const CYCLE: Duration = Duration::from_millis(20);
 /// The most seconds of lost CPU time that a thread makes up. More would turn a stall into a long burst.
 const LONGEST_CATCH_UP: f64 = 0.25;

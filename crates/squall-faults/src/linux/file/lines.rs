@@ -17,7 +17,7 @@ const FARTHEST: usize = 16 << 20;
 const MOST_MOVED: u64 = 1 << 20;
 const TRIES: usize = 8;
 const PAUSE: Duration = Duration::from_millis(3);
-/// From `fcntl.h`. The `libc` crate lacks it for some targets.
+/// The `fcntl` command that chooses the signal for a broken lease. The `libc` crate lacks it for some targets.
 const F_SETSIG: libc::c_int = 10;
 
 #[derive(Clone, Serialize, Deserialize)]
