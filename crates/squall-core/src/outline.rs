@@ -77,7 +77,7 @@ pub struct Rules {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
-    /// The baseline.
+    /// The baseline, before any fault.
     #[serde(alias = "baseline")]
     Steady,
     Inject,
@@ -127,7 +127,7 @@ impl Mode {
 pub struct ProbeOutline {
     pub name: String,
     pub mode: Mode,
-    /// Such as `GET http://127.0.0.1:8080/checkout`.
+    /// What the probe calls, such as `GET http://127.0.0.1:8080/checkout`.
     pub target: String,
     #[serde(with = "nanos")]
     pub interval: Duration,
@@ -145,7 +145,7 @@ pub struct FaultOutline {
     pub kind: String,
     #[serde(default, skip_serializing_if = "Impact::is_undeclared")]
     pub impact: Impact,
-    /// What it does, such as `delay requests by 800ms`.
+    /// What the fault does, such as `delay requests by 800ms`.
     pub summary: String,
     /// The parameters as written, with secrets masked.
     pub params: serde_json::Value,

@@ -39,19 +39,19 @@ use crate::units::Quantity;
 pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const ABOUT: About;
 
-    /// For the reference: the parameters that `main_parameter` chooses from, the first that is given.
+    /// The parameters that `main_parameter` chooses from, in order of preference. The reference lists them.
     const RAMPS: &'static [&'static str] = &[];
 
-    /// What the machine must have for it, if not every one does.
+    /// The features that the machine must have, which `squall doctor` checks.
     const REQUIRES: &'static [Requirement] = &[];
 
-    /// Matters only for a kind that is `in_container`.
+    /// The agent that the kind needs in a pod. It matters only for a kind that is `in_container`.
     const POD_AGENT: PodAgent = PodAgent::Confined;
 
     /// What `plan` resolved, such as a process with its start time.
     type Target: Send + 'static;
 
-    /// What its leases hold, or `()` if it takes none.
+    /// The undo record that the kind's leases hold, or `()` if it takes none.
     type Undo: UndoAction;
 
     /// Problems that no single parameter shows.
@@ -59,10 +59,10 @@ pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
         Vec::new()
     }
 
-    /// What can be told from the parameters alone.
+    /// Describes the fault from its parameters alone, without looking at any target.
     fn declare(&self) -> Declaration;
 
-    /// What `ramp` moves. A kind that has one starts at `Site::ramp`'s `from`, which may be zero, and
+    /// The parameter that `ramp` moves. The fault starts at `Site::ramp`'s `from`, which may be zero, and then
     /// follows `Active::adjust`.
     fn main_parameter(&self) -> Option<MainParameter> {
         None
@@ -78,10 +78,10 @@ pub trait Kind: DeserializeOwned + JsonSchema + Send + Sync + 'static {
 /// The facts that a kind declares: its entry in the reference, and all that other code may know of it.
 #[derive(Clone, Copy, Debug)]
 pub struct About {
-    /// `AREA.VERB`, or one word.
+    /// The kind's name: `AREA.VERB`, or one word.
     pub name: &'static str,
     pub summary: &'static str,
-    /// Completes "It has landed when…".
+    /// The rule for having landed, which completes the sentence "It has landed when…".
     pub lands_when: &'static str,
     pub impact: Impact,
     pub acts_on: Surface,
@@ -119,12 +119,12 @@ impl Reversal {
 
 #[derive(Clone, Debug, Default)]
 pub struct Declaration {
-    /// What it does, such as `delay requests by 800ms`.
+    /// What the fault does, such as `delay requests by 800ms`.
     pub summary: String,
     /// The size of its main parameter, for charts.
     pub intensity: f64,
     pub needs: Vec<Need>,
-    /// Further needs, unless it acts in a container, whose own grant covers them.
+    /// The grants that the fault also needs on this machine. In a container, the container's own grant covers them.
     pub needs_on_host: Vec<Need>,
     /// The shell commands that it runs.
     pub commands: Vec<Text>,
@@ -133,9 +133,9 @@ pub struct Declaration {
     pub protocol: Option<Protocol>,
     /// The scenario's service that it acts on.
     pub service: Option<String>,
-    /// With these parameters it has no undo, although its kind can have one.
+    /// Whether the fault has no undo with these parameters, although its kind can have one.
     pub acts_once: bool,
-    /// It acts through a Kubernetes cluster's API.
+    /// Whether the fault acts through a Kubernetes cluster's API.
     pub uses_cluster: bool,
     /// What is wrong with its parameters if it is to act in pods.
     pub problems_in_pods: Vec<Problem>,
@@ -168,7 +168,7 @@ pub struct Plan<T = Box<dyn Any + Send>> {
     pub claims: Vec<String>,
 }
 
-/// Begins the lines of a plan that tell of a loss, and not of a target.
+/// The prefix of each line of a plan that describes a permanent loss instead of a target.
 pub const CANNOT_BE_UNDONE: &str = "cannot be undone: ";
 
 impl<T> Plan<T> {
@@ -186,14 +186,14 @@ impl<T> Plan<T> {
 /// A fault that is in place. Dropping it lets go of whatever it holds in this process.
 #[async_trait]
 pub trait Active: Send {
-    /// The rest of the start of a gradual fault, which calls `underway` as soon as it first acts.
+    /// Completes the start of a gradual fault, and calls `underway` as soon as the fault first acts.
     ///
     /// If this fails or is cancelled, its effect still says what it has done.
     async fn complete(&mut self, _underway: &(dyn Fn() + Sync)) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Called a few times a second, to measure. Says so if the target or the worker is gone.
+    /// Measures the fault, a few times a second. Returns a message if the target or the worker is gone.
     async fn observe(&mut self) -> Option<String> {
         None
     }
@@ -227,11 +227,11 @@ pub enum Moment {
 /// Whether a fault that has ended still watches what it struck.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Recovery {
-    /// Its effect is final.
+    /// The fault's effect is final.
     Over,
-    /// Its target is whole, but it looks again later.
+    /// The target is healthy, but the fault will check it again later.
     Watching,
-    /// Its target is not whole, as this says, and still has time.
+    /// The target has not recovered, for this reason, and still has time to.
     Waiting(String),
 }
 
@@ -243,7 +243,7 @@ pub trait Fault: Send + Sync {
         None
     }
     async fn resolve(&self, site: &Site) -> Result<Plan, Error>;
-    /// `target` is the one that `resolve` returned.
+    /// Starts the fault. `target` is the one that `resolve` returned.
     async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, Error>;
 }
 
