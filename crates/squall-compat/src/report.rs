@@ -58,7 +58,7 @@ struct Head {
     probe_summary: Option<IgnoredAny>,
 }
 
-/// Any array can be `null`. `load` is a load tool's raw output, and is not read.
+/// Another tool's report. Any array can be `null`. `load` is a load tool's raw output, and is not read.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Foreign {
@@ -111,7 +111,7 @@ struct ForeignHypothesis {
     allow_no_data: bool,
 }
 
-/// Its `tunables` are not read, because they hold tokens unmasked.
+/// A fault in another tool's report. Its `tunables` are not read, because they hold tokens unmasked.
 #[derive(Deserialize)]
 struct ForeignFault {
     name: String,
@@ -270,7 +270,7 @@ impl ForeignSample {
     }
 }
 
-/// Empty if a probe has no name, by which to tell it from the others.
+/// Summarises each probe's samples. The result is empty if a probe has no name to tell it from the others.
 fn summarise(samples: &[SampleResult], phases: &[PhaseResult]) -> Vec<ProbeSummary> {
     let mut by_name: BTreeMap<&str, Vec<&SampleResult>> = BTreeMap::new();
     for sample in samples.iter().filter(|sample| sample.phase.is_some()) {

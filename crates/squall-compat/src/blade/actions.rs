@@ -7,11 +7,11 @@ use super::{Machine, Refusal, network};
 
 const MB: f64 = (1 << 20) as f64;
 
-/// The native flags so far.
+/// A translation in progress, with the Squall flags that it has produced so far.
 pub(super) struct Draft<'a> {
     pub(super) given: &'a mut Words,
     pub(super) native: Vec<String>,
-    /// `None` in a container, whose limits are not known here.
+    /// The machine that the fault acts on, or `None` in a container, whose limits are not known here.
     pub(super) machine: Option<&'a dyn Machine>,
 }
 
@@ -19,7 +19,7 @@ type Translate = fn(&mut Draft) -> Result<(), Refusal>;
 
 pub(super) struct Action {
     pub(super) target: &'static str,
-    /// Its own name, then its aliases.
+    /// The action's own name, then its aliases.
     pub(super) names: &'static [&'static str],
     pub(super) kind: &'static str,
     pub(super) translate: Translate,

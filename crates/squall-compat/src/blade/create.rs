@@ -12,8 +12,8 @@ use super::{Creation, Machine, Refusal, Voice};
 const OTHER_TARGETS: [&str; 12] = [
     "cplus", "cpu", "cri", "dubbo", "jvm", "kernel", "mem", "network", "script", "strace", "systemd", "time",
 ];
-/// Where we have a kind of the same name, these flags show that theirs is meant.
-const TELLTALES: [&str; 15] = [
+/// The flags that show that ChaosBlade's action is meant, where Squall has a kind of the same name.
+const BLADE_ONLY_FLAGS: [&str; 15] = [
     "auto-create-dir",
     "enable-base64",
     "exclude-process",
@@ -50,7 +50,7 @@ pub(super) fn is_theirs(given: &Words, voice: Voice, machine: &dyn Machine) -> b
     };
     match (machine.has_kind(&format!("{target}.{action}")), find(target, action)) {
         (true, Some(same)) if same.kind == format!("{target}.{action}") => {
-            voice == Voice::Blade || TELLTALES.iter().any(|flag| given.has(flag))
+            voice == Voice::Blade || BLADE_ONLY_FLAGS.iter().any(|flag| given.has(flag))
         }
         (true, _) => false,
         (false, Some(_)) => true,
@@ -126,7 +126,7 @@ pub(super) fn translate(mut given: Words, voice: Voice, machine: &dyn Machine) -
     Ok(Creation { args, id, is_dry_run, spelling: spelling.to_string(), kubeconfig })
 }
 
-/// `None` for no limit.
+/// Translates a `--timeout` to a duration, or to `None` for no limit.
 fn seconds(timeout: &str) -> Result<Option<String>, Refusal> {
     let with_unit = if timeout.bytes().all(|byte| byte.is_ascii_digit()) {
         format!("{timeout}s")
@@ -138,7 +138,7 @@ fn seconds(timeout: &str) -> Result<Option<String>, Refusal> {
     Ok((!time.0.is_zero()).then_some(with_unit))
 }
 
-/// Gives the kind.
+/// Translates the action and the place where it acts, and gives the name of Squall's kind.
 fn in_scope(words: &[&str], draft: &mut Draft) -> Result<&'static str, Refusal> {
     let unsupported =
         || Refusal::unsupported(&quote(&words.join(" ")), "`squall faults` lists what there is");
@@ -191,7 +191,7 @@ fn in_scope(words: &[&str], draft: &mut Draft) -> Result<&'static str, Refusal> 
     Ok(action.kind)
 }
 
-/// Our selector.
+/// Translates the flags that choose pods to a Squall pod selector.
 fn pods(draft: &mut Draft) -> Result<Map<String, Value>, Refusal> {
     let mut selector = Map::from_iter([("namespace".to_owned(), json!(draft.given.needed("namespace")?))]);
     let name = draft.given.single("names")?;

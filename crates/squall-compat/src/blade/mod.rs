@@ -17,16 +17,16 @@ pub const PROGRAM: &str = "blade";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Voice {
-    /// Our own spellings come first, and our own output is kept.
+    /// The program was called as `squall`, so Squall's spellings come first and its output is kept.
     Squall,
     Blade,
 }
 
-/// What a translation needs to know.
+/// What a translation needs to know about the machine.
 pub trait Machine {
     fn has_kind(&self, name: &str) -> bool;
     fn cpus(&self) -> u32;
-    /// In bytes.
+    /// The size of the memory, in bytes.
     fn memory(&self) -> Option<u64>;
     /// The bytes that `df` takes its percentage of.
     fn disk(&self, path: &str) -> Option<u64>;
@@ -34,7 +34,7 @@ pub trait Machine {
 }
 
 pub enum Request {
-    /// It is in our own spelling.
+    /// The command line is in Squall's spelling, and needs no translation.
     Native,
     Create(Creation),
     Destroy {
@@ -46,11 +46,11 @@ pub enum Request {
 }
 
 pub struct Creation {
-    /// Our own command line, without the program, `--uid` and `--dry-run`.
+    /// The Squall command line, without the program, `--uid` and `--dry-run`.
     pub args: Vec<String>,
     pub id: Option<String>,
     pub is_dry_run: bool,
-    /// To keep as the run's name.
+    /// The command as it was typed, which becomes the run's name.
     pub spelling: String,
     pub kubeconfig: Option<String>,
 }
@@ -76,7 +76,7 @@ enum Code {
     NoRecord = 67002,
 }
 
-/// `args` are those after the program. The second value is whether they ask for JSON.
+/// Translates the arguments after the program's name. The second value says whether they ask for JSON.
 pub fn translate(args: &[String], voice: Voice, machine: &dyn Machine) -> (Result<Request, Refusal>, bool) {
     let mut given = Words::parse(args, true);
     let creates = given.words.first().is_some_and(|command| ["create", "c"].contains(&command.as_str()));

@@ -64,7 +64,7 @@ impl State {
 
 pub struct Record<'a> {
     pub id: &'a str,
-    /// Its spelling, or its kind if it was created in ours.
+    /// The fault's command in ChaosBlade's spelling, or its kind if it was created in Squall's.
     pub name: &'a str,
     pub state: State,
     pub error: &'a str,
@@ -104,7 +104,7 @@ impl Record<'_> {
     }
 }
 
-/// Which records are meant. The default is all.
+/// A filter on records. The default selects all of them.
 #[derive(Default)]
 pub struct Selection {
     pub id: Option<String>,
@@ -135,7 +135,7 @@ pub fn success(result: &Value) -> Value {
 }
 
 impl Refusal {
-    /// The nearest of their codes for one of our errors.
+    /// Gives one of Squall's errors the nearest of ChaosBlade's codes.
     pub fn from_error(message: &str, was_refused: bool) -> Self {
         let signs = [
             ("already in use", Code::Database),

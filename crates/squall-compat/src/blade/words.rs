@@ -4,7 +4,7 @@ use squall_core::words::quote;
 
 use super::{Code, Refusal};
 
-/// ChaosBlade's flags that take no value, and ours.
+/// The flags of ChaosBlade and of Squall that take no value.
 const SWITCHES: [&str; 28] = [
     "all",
     "allow-commands",
@@ -39,7 +39,7 @@ const SWITCHES: [&str; 28] = [
 #[derive(Clone, Default)]
 pub(super) struct Words {
     pub(super) words: Vec<String>,
-    /// A switch has the value `true`.
+    /// The flags with their values. A switch has the value `true`.
     pub(super) flags: Vec<(String, String)>,
 }
 
@@ -48,7 +48,8 @@ pub(super) fn is_switch(name: &str) -> bool {
 }
 
 impl Words {
-    /// A plugin's flag may have any name, so without `knows_switches` only what follows a flag tells.
+    /// Splits arguments into words and flags. A plugin's flag may have any name, so without `knows_switches`
+    /// only the argument after a flag tells whether it has a value.
     pub(super) fn parse(args: &[String], knows_switches: bool) -> Self {
         let mut parsed = Self::default();
         let mut args = args.iter().peekable();
@@ -80,7 +81,7 @@ impl Words {
         self.flags.iter().any(|(given, _)| given == name)
     }
 
-    /// The last one counts, and an empty value is none.
+    /// Takes a flag's value. If the flag is repeated the last one counts, and an empty value counts as none.
     pub(super) fn take(&mut self, name: &str) -> Option<String> {
         let taken = self.flags.extract_if(.., |(given, _)| given == name).last();
         taken.map(|(_, value)| value).filter(|value| !value.is_empty())
@@ -104,7 +105,7 @@ impl Words {
         self.take(name).map(parse).transpose()
     }
 
-    /// For a flag that takes a list there, and one value here.
+    /// Takes a flag for which ChaosBlade accepts a list, and Squall only one value.
     pub(super) fn single(&mut self, name: &str) -> Result<Option<String>, Refusal> {
         match self.take(name) {
             Some(list) if list.contains(',') => {
@@ -114,7 +115,7 @@ impl Words {
         }
     }
 
-    /// Accepts a flag only with the value that we behave by anyway.
+    /// Accepts a flag only with the value that describes what Squall does anyway.
     pub(super) fn only(&mut self, name: &str, usual: &str) -> Result<(), Refusal> {
         match self.take(name).filter(|value| value != usual) {
             Some(value) => Err(Refusal::unsupported(
@@ -125,7 +126,7 @@ impl Words {
         }
     }
 
-    /// Refuses what nobody has taken.
+    /// Refuses any flag that the translation has not taken.
     pub(super) fn finish(self) -> Result<(), Refusal> {
         let is_off = |name: &str, value: &str| is_switch(name) && value == "false";
         match self.flags.iter().find(|(name, value)| !is_off(name, value)) {

@@ -41,13 +41,13 @@ fn is_zero_or_absent(params: &Node, key: &str) -> bool {
     params.get(key).is_none() || duration_under(params, key) == Some(Dur::default())
 }
 
-/// `slips` is how grave an unknown key is that does no harm.
-pub(crate) fn parts(mut own: Part, slips: Severity, found: &mut Diagnostics) -> Vec<Part> {
+/// Splits an HTTP fault into its steps. `unknown_keys` is the severity of an unknown key that does no harm.
+pub(crate) fn parts(mut own: Part, unknown_keys: Severity, found: &mut Diagnostics) -> Vec<Part> {
     if ![TIMEOUT, LATENCY, STATUS].contains(&own.kind.as_str()) {
         return vec![own];
     }
     refuse_misspelt_steps(&mut own, found);
-    let status = take_status_override(&mut own.params, slips, found);
+    let status = take_status_override(&mut own.params, unknown_keys, found);
     let mut steps = vec![
         (TIMEOUT, take_times(&mut own, TIMEOUT, &["timeout"])),
         (LATENCY, take_times(&mut own, LATENCY, &["delay", "jitter"])),
@@ -68,7 +68,7 @@ pub(crate) fn parts(mut own: Part, slips: Severity, found: &mut Diagnostics) -> 
     parts.collect()
 }
 
-/// The reader compares parameters only with the kind's own, so it would not notice a slip in another step's.
+/// Reports misspelt parameters of the other steps, since the reader knows only the kind's own.
 fn refuse_misspelt_steps(own: &mut Part, found: &mut Diagnostics) {
     let is_own =
         |key: &str| matches!((own.kind.as_str(), key), (TIMEOUT, "timeout") | (LATENCY, "delay" | "jitter"));
@@ -97,15 +97,16 @@ fn take_times(own: &mut Part, kind: &str, keys: &[&str]) -> Vec<Entry> {
 }
 
 /// The parameters of the status step, or none if its share is zero.
-fn take_status_override(params: &mut Node, slips: Severity, found: &mut Diagnostics) -> Vec<Entry> {
+fn take_status_override(params: &mut Node, unknown_keys: Severity, found: &mut Diagnostics) -> Vec<Entry> {
     let Some(Entry { node: mut status, .. }) = params.remove("statusOverride") else { return Vec::new() };
     if !matches!(status.value, Value::Map(_) | Value::Null) {
         found.error(&status.origin, "`statusOverride` is not a map", "write `{percent: 5, code: 500}`");
     }
     for entry in status.entries().iter().filter(|entry| !OVERRIDE_KEYS.contains(&entry.key.as_str())) {
         let message = format!("`statusOverride` has no key {}", quote(&entry.key));
-        let is_slip = near_miss(&entry.key, [&OVERRIDE_KEYS[..], &STEP_KEYS, &SHARED].concat()).is_some();
-        let severity = if is_slip || holds_a_check(entry).is_some() { Severity::Error } else { slips };
+        let is_misspelt = near_miss(&entry.key, [&OVERRIDE_KEYS[..], &STEP_KEYS, &SHARED].concat()).is_some();
+        let severity =
+            if is_misspelt || holds_a_check(entry).is_some() { Severity::Error } else { unknown_keys };
         found.report(severity, &entry.key_origin, Invalid::new(message, suggest(&entry.key, OVERRIDE_KEYS)));
     }
     if status.entries().len() == 1 && status.get("code").is_some() {

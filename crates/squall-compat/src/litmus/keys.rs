@@ -5,7 +5,7 @@ use squall_core::document::{Node, Value, properties_of};
 use squall_core::fault::Registry;
 use squall_core::scenario::file_schema;
 
-/// Those of the map under `parent`, which is empty for the top level.
+/// litmus-lite's keys for the map under `parent`, which is empty for the top level.
 fn keys_under(parent: &str) -> &'static [&'static str] {
     match parent {
         "" => &[
@@ -39,7 +39,7 @@ fn keys_under(parent: &str) -> &'static [&'static str] {
     }
 }
 
-/// `None` for a kind that litmus-lite does not have.
+/// litmus-lite's parameters for a kind, or `None` if it does not have that kind.
 fn parameters_of(kind: &str) -> Option<&'static [&'static str]> {
     Some(match kind {
         "http.latency" | "http.status-inject" | "http.timeout" => {

@@ -46,7 +46,7 @@ fn translate(document: &mut Node, found: &mut Diagnostics) {
     }
 }
 
-/// litmus-lite has no generator of its own, so only our added keys ask for ours.
+/// Translates `load`. litmus-lite has no generator, so only Squall's own keys select the built-in one.
 fn translate_load(load: &mut Node) {
     if load.entries().is_empty() {
         return;
@@ -60,7 +60,7 @@ fn translate_load(load: &mut Node) {
     }
 }
 
-/// litmus-lite asks nothing without a URL, drops the URL's path, and has one fixed query.
+/// Translates `observability`. litmus-lite asks nothing without a URL, drops its path, and has one fixed query.
 fn translate_observability(observability: &mut Node) {
     let Some(server) = observability.get_mut("prometheus") else { return };
     let has_no_url =
@@ -80,7 +80,7 @@ fn translate_observability(observability: &mut Node) {
     }
 }
 
-/// Of `pid` and `command`, the first wins.
+/// Makes `pid` win where a fault has both `pid` and `command`, as litmus-lite does.
 fn prefer_pid(fault: &mut Node) {
     if let Some(params) = fault.get_mut("params").filter(|params| params.get("pid").is_some()) {
         params.remove("command");
@@ -91,7 +91,7 @@ fn duration_under(map: &Node, key: &str) -> Option<Dur> {
     map.get_str(key)?.parse().ok()
 }
 
-/// Every fault lasts as long as the longest.
+/// Makes every fault last as long as the longest, as litmus-lite does.
 fn stretch_to_longest(faults: &mut [Node]) {
     let longest = faults.iter().max_by_key(|fault| duration_under(fault, "duration"));
     let Some(longest) = longest.and_then(|fault| fault.get("duration")).cloned() else { return };

@@ -50,14 +50,14 @@ fn split(address: &str) -> (&str, &str) {
     address.rsplit_once(':').unwrap_or((address, ""))
 }
 
-/// To Go, either wildcard means both IPv4 and IPv6, which the data path spells as no host.
+/// Gives the empty host for a wildcard. To Go either wildcard means both IPv4 and IPv6, as no host does here.
 fn unless_wildcard(host: &str) -> &str {
     if matches!(host, "0.0.0.0" | "[::]") { "" } else { host }
 }
 
 pub(super) struct Entry {
     pub(super) name: String,
-    /// While it is enabled, `listen` is the address that was bound.
+    /// The proxy's settings. While it is enabled, `listen` is the address that was bound.
     pub(super) settings: Settings,
     /// What is bound when it is enabled again. `localhost` is two addresses, of which `listen` shows one.
     bind_again: Option<String>,
@@ -67,7 +67,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// `home` is where a proxy with no `listen` goes.
+    /// Creates a proxy, and starts it if it is enabled. It listens on `home` if it has no `listen`.
     pub(super) async fn new(name: String, settings: Settings, home: IpAddr) -> Result<Self, Error> {
         let (control, toxics) = Default::default();
         let mut entry = Self { name, settings, bind_again: None, control, running: None, toxics };
@@ -75,7 +75,7 @@ impl Entry {
         Ok(entry)
     }
 
-    /// If the new settings cannot be used, the old ones come back.
+    /// Applies new settings. If they cannot be used, the old ones come back.
     pub(super) async fn change(&mut self, wanted: Settings, home: IpAddr) -> Result<(), Error> {
         let has_moved = !self.settings.has_addresses_of(&wanted);
         if !has_moved && wanted.enabled == self.settings.enabled {
@@ -135,7 +135,7 @@ impl Entry {
         Ok(())
     }
 
-    /// On return the port is free and every connection is closed.
+    /// Stops the proxy. On return the port is free and every connection is closed.
     pub(super) async fn stop(&mut self) {
         if let Some(proxy) = self.running.take() {
             proxy.shutdown(Duration::ZERO).await;

@@ -24,7 +24,7 @@ pub(super) fn of_proxies<'a>(entries: impl Iterator<Item = &'a Entry> + Clone) -
     page
 }
 
-/// Leaves out what the system does not tell.
+/// The process's memory and descriptors, without the gauges that the system does not report.
 pub(super) fn of_process() -> String {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let bytes = |key: &str| {

@@ -47,21 +47,21 @@ impl Server {
 
     /// Starts the proxies of a config file, up to the first that fails.
     pub async fn load(&mut self, config: &[u8]) -> Result<(), String> {
-        let explain = |error: Error| error.message.replace("bad request body: ", "");
+        let explain = |error: Error| error.reason;
         for proxy in populate::read(config).map_err(explain)? {
             self.populate(vec![proxy]).await.map_err(explain)?;
         }
         Ok(())
     }
 
-    /// Must be run to its end, or a proxy may be left half changed.
+    /// Answers one request. The future must be run to its end, or a proxy may be left half changed.
     pub async fn answer(&mut self, method: &str, path: &str, body: &[u8]) -> Reply {
         let segments: Vec<_> =
             path.split('/').skip(1).map(|part| percent_decode_str(part).decode_utf8_lossy()).collect();
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
         self.route(method, &segments, body)
             .await
-            .unwrap_or_else(|error| Reply::error(error.status, error.message))
+            .unwrap_or_else(|error| Reply::error(error.status, error.message()))
     }
 
     async fn route(&mut self, method: &str, path: &[&str], body: &[u8]) -> Result<Reply, Error> {

@@ -17,7 +17,11 @@ pub(super) fn read(body: &[u8]) -> Result<Vec<(String, Settings)>, Error> {
     };
     let read = listed.into_iter().zip(1..).map(|(proxy, number)| {
         let read = Fields::of(proxy, "each proxy").and_then(|fields| Settings::read(&fields));
-        read.map_err(|error| Error::new(400, format!("{} at proxy {number}", error.message)))
+        read.map_err(|error| Error {
+            status: 400,
+            reason: format!("{} at proxy {number}", error.reason),
+            ..error
+        })
     });
     read.collect()
 }
@@ -41,7 +45,7 @@ impl Server {
         Ok(done)
     }
 
-    /// A replaced proxy keeps running, and so keeps its connections, unless its port is needed.
+    /// Puts one proxy in place. The one that it replaces keeps running, unless its port is needed.
     async fn place(
         &mut self,
         name: String,
@@ -62,7 +66,7 @@ impl Server {
         }
     }
 
-    /// Goes backward, so that each port is free again before its earlier owner asks for it.
+    /// Undoes the changes in reverse order, so that each port is free before its earlier owner asks for it.
     async fn take_back(&mut self, changes: Changes) {
         for (name, old) in changes.into_iter().rev() {
             if let Some(mut new) = self.proxies.remove(&name) {

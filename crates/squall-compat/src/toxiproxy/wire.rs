@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
-    /// `None` if there is no body.
+    /// The media type, or `None` if there is no body.
     pub content_type: Option<&'static str>,
     pub body: String,
 }
@@ -31,20 +31,27 @@ impl Reply {
 #[derive(Debug)]
 pub(super) struct Error {
     pub(super) status: u16,
-    pub(super) message: String,
+    /// What went wrong, without the words that say that it was in the body.
+    pub(super) reason: String,
+    pub(super) is_in_body: bool,
 }
 
 impl Error {
     pub(super) fn new(status: u16, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self { status, reason: message.into(), is_in_body: false }
     }
 
     pub(super) fn bad_body(detail: impl std::fmt::Display) -> Self {
-        Self::new(400, format!("bad request body: {detail}"))
+        Self { is_in_body: true, ..Self::new(400, detail.to_string()) }
+    }
+
+    /// The error as the API words it.
+    pub(super) fn message(&self) -> String {
+        format!("{}{}", if self.is_in_body { "bad request body: " } else { "" }, self.reason)
     }
 
     pub(super) fn to_json(&self) -> Value {
-        json!({ "error": self.message, "status": self.status })
+        json!({ "error": self.message(), "status": self.status })
     }
 }
 
@@ -69,7 +76,7 @@ impl Fields {
         }
     }
 
-    /// `expected` completes "KEY must be…", for when `read` gives nothing.
+    /// Reads the value of `key`, if it has one. `expected` completes "KEY must be…", for when `read` gives nothing.
     pub(super) fn get<'a, T>(
         &'a self,
         key: &str,

@@ -8,13 +8,13 @@ use squall_core::document::{Node, Value};
 use super::Kind;
 use super::keys::{Fields, Map};
 
-/// The documents give a fault no length. This is short, so that a run fits in its interval.
+/// How long a fault lasts, which the documents do not say. It is short, so that a run fits in its interval.
 pub(super) const WINDOW: Duration = Duration::from_secs(1);
 
-/// Their default, which is longer than ours.
+/// chaos_zookoo's default wait for pods to be ready, which is longer than Squall's.
 const READINESS_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Their keys, and ours.
+/// The keys of `matchers`, each with the selector key that it becomes.
 const MATCHERS: [(&str, &str); 5] = [
     ("deploymentName", "deployment"),
     ("daemonsetName", "daemonSet"),
@@ -58,7 +58,7 @@ pub(super) fn translate(
     Some(fault.into())
 }
 
-/// From the `matchers` of `owner`, of which only the `used` count.
+/// Builds a selector from the `matchers` of `owner`, of which only those in `used` count.
 fn selector(owner: Map, used: &[(&str, &str)], namespace: &Node, found: &mut Diagnostics) -> Option<Fields> {
     let matchers = owner.needed_map("matchers", &MATCHERS.map(|(theirs, _)| theirs), found)?;
     matchers.labels("labels", found);

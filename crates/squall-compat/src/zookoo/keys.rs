@@ -97,7 +97,7 @@ impl<'a> Map<'a> {
         if self.name.contains(' ') { self.name.to_owned() } else { quote(self.name) }
     }
 
-    /// As in Go, an empty text or map is the same as none.
+    /// The value of `key`. As in Go, an empty text or map is the same as none.
     pub(super) fn get(self, key: &str) -> Option<&'a Node> {
         self.node.get(key).filter(|node| match &node.value {
             Value::Scalar { text, .. } => !text.written().is_empty(),
@@ -184,7 +184,7 @@ impl<'a> Map<'a> {
         Some(duration).filter(|duration| !duration.is_zero())
     }
 
-    /// In the spellings that Go's YAML reader takes.
+    /// Reads a boolean, in any spelling that Go's YAML reader takes.
     pub(super) fn flag(self, key: &str, found: &mut Diagnostics) -> Option<bool> {
         let entry = self.node.entry(key)?;
         match self.node.get_str(key).unwrap_or_default().to_lowercase().as_str() {
@@ -231,7 +231,8 @@ fn safeguard_in(node: &Node) -> Option<&'static str> {
     }
 }
 
-/// Looks in an entry that would be ignored, and says whether it held one. Ignoring that would kill for real.
+/// Reports a dry-run key inside an entry that would be ignored, and says whether there was one. Ignoring it
+/// would kill pods for real.
 fn refuse_stray_dry_run(entry: &Entry, found: &mut Diagnostics) -> bool {
     let letters: String = entry.key.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect();
     if letters.starts_with("dry") || letters.contains("dryrun") || nearest(&letters, ["dryrun"]).is_some() {
@@ -246,7 +247,7 @@ fn refuse_stray_dry_run(entry: &Entry, found: &mut Diagnostics) -> bool {
     inner.iter().flat_map(Node::entries).any(|entry| refuse_stray_dry_run(entry, found))
 }
 
-/// One of our maps. What is not copied from the file points at where the map came from.
+/// A map of the translated scenario. What is not copied from the file points at where the map came from.
 pub(super) struct Fields(Node);
 
 impl Fields {

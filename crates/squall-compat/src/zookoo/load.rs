@@ -7,7 +7,7 @@ use squall_core::document::Node;
 
 use super::keys::{Fields, Map};
 
-/// Our `load`, and how long it lasts.
+/// The translated `load`, and how long it lasts.
 pub(super) fn translate(
     top: Map,
     interval: Option<Duration>,

@@ -37,7 +37,7 @@ impl Kind {
         KINDS.iter().find(|(name, _)| document.get_str("kind") == Some(name)).map(|(_, kind)| *kind)
     }
 
-    /// Those under `scenario`.
+    /// The keys that this kind takes under `scenario`.
     fn keys(self) -> Vec<&'static str> {
         let own: &[&str] = match self {
             Self::Killing => &["matchers", "minAvailable", "strategy"],
@@ -49,14 +49,14 @@ impl Kind {
     }
 }
 
-/// Whether the document is meant as one of these, even if its `kind` is wrong.
+/// Whether the document is meant for chaos_zookoo, even if its `kind` is wrong.
 pub(crate) fn claims(document: &Node) -> bool {
     let is_near = |kind| nearest(kind, KINDS.map(|(name, _)| name)).is_some();
     document.entry("faults").is_none()
         && (document.entry("scenario").is_some() || document.get_str("kind").is_some_and(is_near))
 }
 
-/// `None` after reporting what is wrong with the document's own keys.
+/// The document's dialect, or `None` after reporting what is wrong with its top-level keys.
 pub(crate) fn dialect(document: &Node, found: &mut Diagnostics) -> Option<Dialect> {
     // A trial, because the reader would word the same problems again, in keys that the file does not have.
     let mut trial = Diagnostics::default();

@@ -8,7 +8,7 @@ use squall_core::document::Node;
 use super::Kind;
 use super::keys::{Fields, Map};
 
-/// Our `schedule`, and its interval if it has one.
+/// The translated `schedule`, and its interval if it has one.
 pub(super) fn translate(kind: Kind, scenario: Map, found: &mut Diagnostics) -> (Fields, Option<Duration>) {
     let when = match kind {
         Kind::Killing | Kind::Rollout => Some("periodic"),

@@ -13,7 +13,7 @@ const SPEC_KEYS: [&str; 7] =
     ["query", "wait", "timeWindow", "operator", "threshold", "datasourceKind", "datasourceId"];
 const OPERATORS: [(&str, &str); 4] = [("eq", "=="), ("neq", "!="), ("inf", "<"), ("sup", ">")];
 
-/// Our `probes`, and how long after the fault they ask.
+/// The translated `probes`, and how long after the fault they ask.
 pub(super) fn translate(
     top: Map,
     interval: Option<Duration>,
