@@ -3,7 +3,8 @@
 use std::net::{TcpListener, TcpStream};
 
 use squall_proxy::{
-    Action, AddressError, AdoptError, ConnectionAction, Destination, Direction, Protocol, Proxy, Rule, Tls,
+    Action, AddressError, AdoptError, ConnectionAction, Destination, Direction, Protocol, Proxy, ProxySet,
+    Rule, Tls,
 };
 
 use crate::http2::{Client, answer, read_all, run, upstream};
@@ -101,4 +102,30 @@ fn a_connection_that_cannot_be_served_is_closed_and_the_reason_given() {
     ));
     block_on(rig.proxy.shutdown(std::time::Duration::ZERO));
     assert!(matches!(refusal(&upstream.to_string()), AdoptError::Stopped));
+}
+
+#[test]
+fn proxies_join_a_set_that_is_in_use() {
+    let new_proxy = || Proxy::without_port(Protocol::Http, Tls::default()).unwrap();
+    let server = Rig::http();
+    let set = ProxySet::default();
+    set.insert(vec!["first".into()], new_proxy());
+    let first = set.get("first").unwrap();
+    let _rule = first.arm(respond(500)).unwrap();
+    let open = hand_over(first, &server);
+    std::thread::scope(|scope| {
+        for number in 0..8 {
+            let set = &set;
+            scope.spawn(move || set.insert(vec![format!("late-{number}"), "first".into()], new_proxy()));
+        }
+    });
+    assert_eq!(set.all().count(), 9);
+    assert!(std::sync::Arc::ptr_eq(set.get("first").unwrap(), first));
+
+    let late = set.get("late-7").unwrap();
+    let _rule = late.arm(respond(503)).unwrap();
+    for (client, status) in [(open, 500), (hand_over(late, &server), 503)] {
+        client.send(GET);
+        assert_eq!(client.response().0, status);
+    }
 }
