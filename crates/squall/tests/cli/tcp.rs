@@ -1,5 +1,6 @@
 //! The `tcp.*` kinds, in scenarios and by hand.
 
+use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::support::{Reply, Sandbox, Server, ask, free_address, get, number, proxied, scenario};
@@ -11,8 +12,12 @@ fn on_tcp(upstream: &str, kind: &str, params: &str) -> String {
 
 /// A TCP proxy named `dep`. Gives the address that it listens on.
 pub(crate) fn prepare(sandbox: &Sandbox, upstream: &str) -> String {
+    prepare_speaking(sandbox, "tcp", upstream)
+}
+
+fn prepare_speaking(sandbox: &Sandbox, protocol: &str, upstream: &str) -> String {
     let listen = free_address();
-    let flags = ["--name", "dep", "--protocol", "tcp", "--listen", &listen, "--upstream", upstream];
+    let flags = ["--name", "dep", "--protocol", protocol, "--listen", &listen, "--upstream", upstream];
     sandbox.squall(&[&["prepare", "proxy"], &flags[..]].concat()).exits(0);
     listen
 }
@@ -71,17 +76,78 @@ fn each_kind_acts_on_a_prepared_proxy_and_lands() {
 }
 
 #[test]
-fn a_blackhole_holds_a_pooled_connection_and_lets_it_go_on() {
+fn each_kind_acts_on_the_open_connections_of_a_prepared_http_proxy() {
     let sandbox = Sandbox::new();
     let server = Server::healthy();
-    let pooled = TcpStream::connect(prepare(&sandbox, &server.address)).unwrap();
-    assert_eq!(ask(&pooled, "/"), Some(200));
-    let id = sandbox.create(&["tcp", "blackhole", "--proxy", "dep"]);
-    let asking = std::thread::spawn(move || ask(&pooled, "/"));
-    crate::support::wait_until("it lands", || sandbox.status(&id)["effect"]["landed"] == true);
-    assert!(!asking.is_finished());
-    sandbox.squall(&["destroy", &id]).exits(0);
-    assert_eq!(asking.join().unwrap(), Some(200));
+    let listen = prepare_speaking(&sandbox, "http", &server.address);
+    let pooled = || {
+        let stream = TcpStream::connect(&listen).unwrap();
+        assert_eq!(ask(&stream, "/"), Some(200));
+        stream
+    };
+    for (fault, status, least) in [
+        ("latency --delay 20ms --direction both", Some(200), 20.0),
+        ("bandwidth --rate 1KB/s", Some(200), 1.0),
+        ("slice --size 4B", Some(200), 1.0),
+        ("reset --after 10ms", None, 1.0),
+        ("limit --bytes 10B", None, 10.0),
+    ] {
+        let stream = pooled();
+        let effect = under(&sandbox, fault, || assert_eq!(ask(&stream, "/"), status, "{fault}"));
+        assert!(effect["landed"] == true && number(&effect["measured"]) >= least, "{fault}: {effect}");
+    }
+    let mut stream = pooled();
+    let effect =
+        under(&sandbox, "refuse", || assert_eq!((get(&listen, "/"), ask(&stream, "/")), (None, Some(200))));
+    assert_eq!(effect["detail"], "refused 1 of 1 connection");
+    let effect = under(&sandbox, "slow-close --delay 200ms", || {
+        stream.write_all(b"GET / HTTP/1.1\r\nHost: dep\r\nConnection: close\r\n\r\n").unwrap();
+        assert!(stream.read_to_end(&mut Vec::new()).unwrap() > 0);
+    });
+    assert!(effect["landed"] == true && number(&effect["measured"]) >= 190.0, "{effect}");
+}
+
+#[test]
+fn a_fault_on_connections_lands_on_the_http_proxy_of_a_scenario() {
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    sandbox
+        .run(&proxied(&server.address, "tcp.latency", "delay: 50ms", "hypotheses: [error_rate <= 0]"), &[])
+        .exits(0);
+    let effect = &sandbox.report()["faultLog"][0]["effect"];
+    assert!(effect["landed"] == true && number(&effect["measured"]) >= 50.0, "{effect}");
+}
+
+#[test]
+fn faults_of_both_layers_share_the_proxy_that_they_describe() {
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
+    let params = format!("listen: '{listen}', upstream: '{}', delay: 20ms", server.address);
+    let yaml = scenario(&format!(
+        "faults:\n- {{name: bytes, kind: tcp.latency, duration: 2s, params: {{{params}}}}}\n\
+         - {{name: calls, kind: http.latency, duration: 2s, params: {{{params}}}}}\n\
+         probes: [{{url: 'http://{listen}/', interval: 25ms, timeout: 30s}}]\nhypotheses: [error_rate <= 0]"
+    ));
+    sandbox.run(&yaml, &[]).exits(0);
+    let faults = &sandbox.report()["faultLog"];
+    assert!((0..2).all(|fault| number(&faults[fault]["effect"]["measured"]) >= 20.0), "{faults}");
+}
+
+#[test]
+fn a_blackhole_holds_a_pooled_connection_and_lets_it_go_on() {
+    for protocol in ["tcp", "http"] {
+        let sandbox = Sandbox::new();
+        let server = Server::healthy();
+        let pooled = TcpStream::connect(prepare_speaking(&sandbox, protocol, &server.address)).unwrap();
+        assert_eq!(ask(&pooled, "/"), Some(200));
+        let id = sandbox.create(&["tcp", "blackhole", "--proxy", "dep"]);
+        let asking = std::thread::spawn(move || ask(&pooled, "/"));
+        crate::support::wait_until("it lands", || sandbox.status(&id)["effect"]["landed"] == true);
+        assert!(!asking.is_finished());
+        sandbox.squall(&["destroy", &id]).exits(0);
+        assert_eq!(asking.join().unwrap(), Some(200));
+    }
 }
 
 #[test]
@@ -89,8 +155,11 @@ fn a_proxy_of_the_wrong_protocol_and_bad_parameters_are_explained() {
     let sandbox = Sandbox::new();
     let upstream = free_address();
     let listen = free_address();
-    let on_http = proxied(&upstream, "tcp.reset", "", "hypotheses: [error_rate < 5%]");
-    sandbox.validate(on_http, &[]).exits(1).says("speaks HTTP").says("give it `protocol: tcp`");
+    sandbox
+        .validate(on_tcp(&upstream, "http.reset", ""), &[])
+        .exits(1)
+        .says("cannot see requests")
+        .says("give it `protocol: http`");
     sandbox
         .validate(on_tcp(&upstream, "tcp.slice", "size: 0B"), &[])
         .exits(1)
@@ -102,8 +171,8 @@ fn a_proxy_of_the_wrong_protocol_and_bad_parameters_are_explained() {
 
     let prepare = ["prepare", "proxy", "--name", "web", "--listen", &listen, "--upstream", &upstream];
     sandbox.squall(&[&prepare[..], &["--protocol", "tcp", "--preserve-host"]].concat()).exits(2);
-    sandbox.squall(&prepare).exits(0);
-    sandbox.squall(&["create", "tcp", "reset", "--proxy", "web"]).exits(1).says("with the protocol `tcp`");
+    sandbox.squall(&[&prepare[..], &["--protocol", "tcp"]].concat()).exits(0);
+    sandbox.squall(&["create", "http", "reset", "--proxy", "web"]).exits(1).says("needs an HTTP proxy");
 }
 
 #[test]
