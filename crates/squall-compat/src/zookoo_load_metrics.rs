@@ -84,7 +84,7 @@ impl Drop for LoadMeter {
     }
 }
 
-/// `None` unless the built-in load calls one URL, which is all that these metrics can describe.
+/// The labels of a scenario's load, or `None` unless it is the built-in one and calls a single URL.
 fn load_labels(scenario: &Scenario) -> Option<Labels> {
     let Generator::Builtin(traffic) = &scenario.experiment.load.as_ref()?.generator else { return None };
     let [request] = traffic.requests.as_slice() else { return None };

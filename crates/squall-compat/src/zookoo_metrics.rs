@@ -135,7 +135,7 @@ fn info_labels(scenario: &Scenario) -> Labels {
     [module_labels(scenario), vec![("schedule_type", kind.to_owned()), ("schedule_value", value)]].concat()
 }
 
-/// As Go prints one of a millisecond or more: `250ms`, `4m0s`, `1h0m0s`.
+/// Formats a duration of a millisecond or more as Go does: `250ms`, `4m0s`, `1h0m0s`.
 fn go_duration(duration: Duration) -> String {
     let seconds = (duration.as_nanos() % 60_000_000_000) as f64 / 1e9;
     match duration.as_secs() {

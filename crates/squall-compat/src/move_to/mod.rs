@@ -9,6 +9,7 @@ use squall_core::diagnostic::Source;
 use squall_core::document::Node;
 use squall_core::scenario::{Reader, Scenario};
 use squall_core::words::{quote, suggest};
+use squall_core::{Error, failed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Adapter {
@@ -24,16 +25,13 @@ pub const ADAPTER_HELP: &str =
     "`squall` for squall/v1, `ir` for a neutral JSON form, or `litmus` for LitmusChaos";
 
 impl FromStr for Adapter {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(name: &str) -> Result<Self, String> {
+    fn from_str(name: &str) -> Result<Self, Error> {
         let known = ADAPTERS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
         known.map(|(_, adapter)| *adapter).ok_or_else(|| {
-            format!(
-                "there is no adapter {}\nhelp: {}",
-                quote(name),
-                suggest(name, ADAPTERS.map(|(name, _)| name))
-            )
+            failed!("there is no adapter {}", quote(name))
+                .with_help(suggest(name, ADAPTERS.map(|(name, _)| name)))
         })
     }
 }
@@ -44,14 +42,15 @@ pub struct Moved {
     pub notes: Vec<String>,
 }
 
-/// `documents` are those of `source`, merged with their bases. `reader` has found `scenarios` in them, and no error.
+/// Rewrites the `documents` of `source`, which are merged with their bases. `reader` has found `scenarios` in
+/// them, and no error.
 pub fn move_to(
     adapter: Adapter,
     source: &Source,
     documents: Vec<Node>,
     scenarios: &[&Scenario],
     reader: &Reader,
-) -> Result<Moved, String> {
+) -> Result<Moved, Error> {
     let mut moved = Moved { documents: Vec::new(), notes: Vec::new() };
     for (document, scenario) in documents.into_iter().zip(scenarios) {
         let mut notes = Vec::new();

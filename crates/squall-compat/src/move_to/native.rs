@@ -6,15 +6,17 @@ use squall_core::document::{self, Node, Value};
 use squall_core::fault::Reversal;
 use squall_core::outline::{Outline, Rules};
 use squall_core::scenario::{API_VERSION, Reader, Reading, Scenario};
+use squall_core::{Error, failed};
 
 pub(super) fn rewrite(
     mut document: Node,
     original: &Scenario,
     reader: &Reader,
     notes: &mut Vec<String>,
-) -> Result<Node, String> {
+) -> Result<Node, Error> {
     let found = &mut Diagnostics::default();
-    let dialect = crate::dialect(&document, reader.registry, found).ok_or("its format is not known")?;
+    let dialect = crate::dialect(&document, reader.registry, found)
+        .ok_or_else(|| failed!("its format is not known"))?;
     let read = |document: &Node| reader.read(&Source { name: String::new(), text: document.to_yaml() });
     if !dialect.expands_env && document.to_yaml().contains("${env:") {
         notes.push("`${env:…}` was plain text, and is now replaced from the environment".to_owned());
@@ -45,9 +47,10 @@ pub(super) fn rewrite(
     }
     let Some(rewritten) = scenarios.first() else {
         let error = diagnostics.iter().find(|each| each.severity == Severity::Error);
-        return Err(error
-            .map(|error| format!("{}\nhelp: {}", error.message, error.help))
-            .unwrap_or_default());
+        return Err(error.map_or_else(
+            || failed!("it holds no scenario"),
+            |error| Error::failed(&error.message).with_help(&error.help),
+        ));
     };
     notes.extend(changed_rules(&original.experiment.outline()));
     let plan = |outline: &Outline| {

@@ -105,7 +105,7 @@ fn is_plain(Hypothesis { condition, phase, confidence, .. }: &Hypothesis) -> boo
         && confidence.is_none()
 }
 
-/// There a fault describes its own proxy.
+/// A fault's parameters with its proxy's addresses, since in these formats a fault describes its own proxy.
 fn with_proxy_written_out(params: &Node, document: &Node) -> Value {
     let mut params = params.clone();
     let name = params.get_str("proxy");

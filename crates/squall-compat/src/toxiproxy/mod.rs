@@ -46,8 +46,8 @@ impl Server {
     }
 
     /// Starts the proxies of a config file, up to the first that fails.
-    pub async fn load(&mut self, config: &[u8]) -> Result<(), String> {
-        let explain = |error: Error| error.reason;
+    pub async fn load(&mut self, config: &[u8]) -> Result<(), squall_core::Error> {
+        let explain = |error: Error| squall_core::Error::failed(error.reason);
         for proxy in populate::read(config).map_err(explain)? {
             self.populate(vec![proxy]).await.map_err(explain)?;
         }

@@ -29,13 +29,13 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
-    let adapter: Adapter = args.adapter.parse().map_err(Failure::error)?;
+    let adapter: Adapter = args.adapter.parse()?;
     let LoadedFile { loaded, source, mut documents, bases } = load_file(invocation, &args.file)?;
     let home = folder_of(&args.file)?;
     documents.iter_mut().try_for_each(|document| keep_folder(document, &home, adapter))?;
     let scenarios: Vec<_> = loaded.iter().map(|each| &each.scenario).collect();
     let moved = move_to(adapter, &source, documents, &scenarios, &invocation.reader(&[]));
-    let moved = moved.map_err(|why| Failure::error(format!("{} cannot be rewritten: {why}", source.name)))?;
+    let moved = moved.map_err(|why| why.context(format!("{} cannot be rewritten", source.name)))?;
     let text = match moved.documents.as_slice() {
         all if adapter != Adapter::Neutral && !output.is_json() => {
             all.iter().map(Node::to_yaml).collect::<Vec<_>>().join("---\n")

@@ -15,6 +15,7 @@ use hyper::{Request, Response, StatusCode};
 use serde_json::json;
 use squall_compat::toxiproxy::{self, Options, Reply, Server};
 use squall_core::exit::Exit;
+use squall_core::{Error, failed};
 use squall_http::server::HttpServer;
 use squall_os::error_text;
 use squall_runner::files::decode_text;
@@ -108,13 +109,13 @@ async fn listen(host: &str, port: u16) -> std::io::Result<(TcpListener, SocketAd
     Ok((listener, address))
 }
 
-async fn load(server: &mut Server, path: &Path) -> Result<(), String> {
+async fn load(server: &mut Server, path: &Path) -> Result<(), Error> {
     let mut config = Vec::new();
     let read = File::open(path).and_then(|file| file.take(LARGEST_BODY as u64 + 1).read_to_end(&mut config));
-    if read.map_err(|error| error_text(&error))? > LARGEST_BODY {
-        return Err("it is larger than 1 MiB".to_owned());
+    if read.map_err(|error| Error::failed(error_text(&error)))? > LARGEST_BODY {
+        return Err(failed!("it is larger than 1 MiB"));
     }
-    let config = decode_text(&config).ok_or("it is not UTF-8 text; save it as UTF-8")?;
+    let config = decode_text(&config).ok_or_else(|| failed!("it is not UTF-8 text; save it as UTF-8"))?;
     server.load(config.as_bytes()).await
 }
 
