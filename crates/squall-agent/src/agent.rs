@@ -130,7 +130,7 @@ impl Agent {
             }
             let joins_cgroups = kind.pod_agent == PodAgent::Privileged;
             site.scope.container = Some(container.name.clone());
-            site.resources.insert(Arc::new(Neighbour { id: container.id.clone(), joins_cgroups }));
+            site.resources.neighbour = Some(Neighbour { id: container.id.clone(), joins_cgroups });
         }
         Some((kind.read(&request.params.to_node(), &mut Diagnostics::default())?, site))
     }

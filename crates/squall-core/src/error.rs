@@ -131,12 +131,6 @@ impl From<Invalid> for Error {
     }
 }
 
-impl From<String> for Error {
-    fn from(message: String) -> Self {
-        Self::failed(message)
-    }
-}
-
 /// Reports, the journal and the pipes between Squall's processes hold an error as the text that it shows.
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {

@@ -4,6 +4,7 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 pub mod address;
+pub mod cluster;
 pub mod condition;
 pub mod diagnostic;
 pub mod document;

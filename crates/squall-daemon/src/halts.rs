@@ -32,7 +32,7 @@ pub(crate) async fn follow(invocation: Invocation, grants: &Grants) -> watch::Re
                 Ok(HaltState::Halted(_)) => tell.send_modify(|halted| _ = halted.insert(namespace)),
                 Ok(HaltState::Free) => tell.send_modify(|halted| _ = halted.remove(&namespace)),
                 Ok(HaltState::Hidden) => {
-                    invocation.tell_of_hidden_halt(&namespace);
+                    invocation.notify_of_hidden_halt(&namespace);
                     tell.send_modify(|halted| _ = halted.remove(&namespace));
                 }
                 Err(_) => {}

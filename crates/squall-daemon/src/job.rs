@@ -139,7 +139,7 @@ impl Dispatcher {
             .run(squall_runner::new_id()?, admitted, None, &mut Announcer { job, log: &self.log, meter })
             .await?;
         result.left_behind.iter().for_each(|leftover| {
-            self.runner.invocation().tell(Notice::LeftBehind { run: &result.run_id, leftover })
+            self.runner.invocation().notify(Notice::LeftBehind { run: &result.run_id, leftover })
         });
         Ok(Attempt::Ran(Box::new(result)))
     }

@@ -88,7 +88,7 @@ impl LastRuns {
                 Ok(stored) => merge(&mut times, &stored.unwrap_or_default()),
                 Err(error) => {
                     unknown_until = Some(Timestamp::now());
-                    invocation.tell(Notice::Warning(failed!("each interval runs from now, because the ConfigMap {namespace}/{name} with the last runs cannot be read: {error}")));
+                    invocation.notify(Notice::Warning(failed!("each interval runs from now, because the ConfigMap {namespace}/{name} with the last runs cannot be read: {error}")));
                 }
             }
         }
@@ -123,7 +123,7 @@ impl LastRuns {
             serde_json::json!(*times).to_string()
         };
         let unsaved = |why: &str| {
-            self.invocation.tell(Notice::Warning(failed!(
+            self.invocation.notify(Notice::Warning(failed!(
                 "the time of this run was not saved, so a restart may repeat it early: {why}"
             )));
         };

@@ -78,7 +78,7 @@ impl Daemon {
         let (scheduled, unscheduled): (Vec<_>, Vec<_>) =
             loaded.into_iter().partition(|each| each.scenario.schedule.is_some());
         check_names(&scheduled)?;
-        squall_runner::check_places(&scheduled, &options.grants)?;
+        squall_runner::check_unused_flags(&scheduled, &options.grants)?;
         let webhook = options.webhook.as_deref().map(webhook::parse).transpose()?;
         Ok(Self { invocation: invocation.clone(), options, stamps, scheduled, unscheduled, webhook })
     }
@@ -100,15 +100,16 @@ impl Daemon {
         // Notices go to the caller while the daemon starts, and to the log once that has begun.
         let running_log = Arc::new(OnceLock::<Log>::new());
         let diversion = running_log.clone();
-        let invocation = invocation.clone().heard_by(move |notice| match diversion.get() {
+        let invocation = invocation.clone().with_listener(move |notice| match diversion.get() {
             Some(log) => log.notice(notice),
             None => invocation.pass_on(notice),
         });
-        let runner = Runner::new(Admission::open(&invocation, grants.clone(), &scheduled).await?)?;
+        let runner = Runner::new(Admission::open_untidied(&invocation, grants.clone(), &scheduled)?)?;
         let listener = match &options.metrics_address {
             Some(address) => Some(server::listen(address).await?),
             None => None,
         };
+        runner.admission.store.tidy().await?;
         let prepare = async {
             if scheduled.iter().any(|each| each.scenario.experiment.uses_cluster()) {
                 // A login takes a person's time. If it fails, each run says so.

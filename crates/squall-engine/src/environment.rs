@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use squall_core::address::Upstream;
 use squall_core::event::EventKind;
-use squall_core::fault::Resources;
+use squall_core::fault::{Handle, Resources};
 use squall_core::scenario::{Environment, Protocol};
 use squall_core::words::quote;
 use squall_core::{Error, failed};
@@ -16,7 +16,7 @@ use squall_proxy::{Config, Proxy, ProxySet, Shortage, Tls};
 use crate::context::RunContext;
 use crate::log::Log;
 use crate::service::{self, Supervised};
-use crate::service_board::ServiceBoard;
+use crate::service_monitor::ServiceMonitor;
 use crate::tls::TlsFiles;
 
 /// How long requests may still take at tear-down. The services are gone by then, so they come from outside.
@@ -28,7 +28,7 @@ pub(crate) struct RunningEnvironment {
     services: Vec<Supervised>,
     /// What the run's faults act on, apart from this environment.
     outside: Resources,
-    pub(crate) board: Arc<ServiceBoard>,
+    pub(crate) monitor: Arc<ServiceMonitor>,
     pub(crate) proxies: Arc<ProxySet>,
     pub(crate) groups: Arc<ServiceGroups>,
 }
@@ -40,7 +40,7 @@ impl RunningEnvironment {
             owned: Some(environment),
             services: Vec::new(),
             outside: context.resources.clone(),
-            board: Arc::default(),
+            monitor: Arc::default(),
             proxies: Arc::default(),
             groups: Arc::default(),
         }
@@ -52,7 +52,7 @@ impl RunningEnvironment {
             owned: None,
             services: Vec::new(),
             outside: context.resources.clone(),
-            board: self.board.clone(),
+            monitor: self.monitor.clone(),
             proxies: self.proxies.clone(),
             groups: self.groups.clone(),
         }
@@ -60,10 +60,11 @@ impl RunningEnvironment {
 
     /// Everything that the run's faults may act on.
     pub(crate) fn resources(&self) -> Resources {
-        let mut resources = self.outside.clone();
-        resources.insert(self.proxies.clone());
-        resources.insert(self.groups.clone());
-        resources
+        Resources {
+            proxies: Handle::new(self.proxies.clone()),
+            services: Handle::new(self.groups.clone()),
+            ..self.outside.clone()
+        }
     }
 
     /// The latest shortage of each proxy. Its count grows for as long as the proxy lives.
@@ -117,12 +118,12 @@ impl RunningEnvironment {
             service::check_address_is_free(service).await?;
         }
         self.start_services(context, log).await?;
-        Ok(self.board.has_services())
+        Ok(self.monitor.has_services())
     }
 
     async fn start_services(&mut self, context: &RunContext, log: &mut Log<'_>) -> Result<(), Error> {
         let Some(Environment { services, .. }) = &self.owned else { return Ok(()) };
-        self.board.reset(!services.is_empty());
+        self.monitor.reset(!services.is_empty());
         for (index, service) in services.iter().enumerate() {
             // A URL is asked again, since a stale front end answers well only once what is behind it is up.
             if let Some(Upstream::Url(_)) = &service.ready {
@@ -130,7 +131,7 @@ impl RunningEnvironment {
             }
             log.emit(EventKind::ServiceStarting { name: service.name.clone() });
             let supervised =
-                Supervised::start(service, index, context, self.groups.clone(), self.board.clone());
+                Supervised::start(service, index, context, self.groups.clone(), self.monitor.clone());
             self.services.push_mut(supervised).ready().await?;
             log.emit(EventKind::ServiceReady { name: service.name.clone() });
         }
@@ -139,7 +140,7 @@ impl RunningEnvironment {
 
     /// Stops everything that this value has started, the newest first.
     pub(crate) async fn tear_down(mut self, log: &mut Log<'_>) {
-        self.board.take_news().into_iter().for_each(|kind| log.emit(kind));
+        self.monitor.take_events().into_iter().for_each(|kind| log.emit(kind));
         self.stop_services(log).await;
         if self.owned.is_some() {
             join_all(self.proxies.all().map(|proxy| proxy.shutdown(PROXY_GRACE))).await;

@@ -15,7 +15,7 @@ mod probe;
 mod redirect;
 mod run;
 mod service;
-mod service_board;
+mod service_monitor;
 mod shared;
 mod stall;
 mod timeline;

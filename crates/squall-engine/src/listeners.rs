@@ -25,7 +25,7 @@ pub(crate) struct Listeners(Vec<String>);
 impl Listeners {
     pub(crate) async fn find(environment: &RunningEnvironment) -> Self {
         let mut names = Vec::new();
-        for (name, address) in environment.board.addresses() {
+        for (name, address) in environment.monitor.addresses() {
             if !refuses(&address).await {
                 names.push(name);
             }
@@ -35,24 +35,24 @@ impl Listeners {
 
     /// Reports an exit for each service that has stopped listening although its command still runs.
     pub(crate) async fn report_the_dead(self, environment: &RunningEnvironment) {
-        let board = &environment.board;
+        let monitor = &environment.monitor;
         for name in self.0 {
-            let Some(address) = board.addresses().remove(&name) else { continue };
-            if !keeps_refusing(&address).await || !board.addresses().contains_key(&name) {
+            let Some(address) = monitor.addresses().remove(&name) else { continue };
+            if !keeps_refusing(&address).await || !monitor.addresses().contains_key(&name) {
                 continue;
             }
             let cause = if environment.groups.was_struck(&name) {
                 ExitCause::Fault
-            } else if board.has_run_commands() {
+            } else if monitor.has_run_commands() {
                 ExitCause::Unknown
             } else {
                 ExitCause::Itself
             };
             let how = "was found with its port closed".to_owned();
             if cause != ExitCause::Fault {
-                board.note_gone(format!("service {} {how}", quote(&name)), false);
+                monitor.note_gone(format!("service {} {how}", quote(&name)), false);
             }
-            board.post(EventKind::ServiceExited(ServiceExit { name, how, is_clean: false, cause }));
+            monitor.post(EventKind::ServiceExited(ServiceExit { name, how, is_clean: false, cause }));
         }
     }
 }

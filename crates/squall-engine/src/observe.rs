@@ -69,7 +69,7 @@ async fn series_of(api: &Api, query: &Text, span: Span) -> Result<Vec<MetricSeri
     let parameters =
         [("query", query.expose()), ("start", &start), ("end", &end), ("step", &step.to_string())];
     let data = api.ask("query_range", &parameters, &mut None).await;
-    let Data::Matrix(all) = data.map_err(|failure| failure.to_string())? else {
+    let Data::Matrix(all) = data.map_err(Error::failed)? else {
         return Err(Error::failed("the answer is not a range"));
     };
     let point = |(time, value): &(f64, String)| {

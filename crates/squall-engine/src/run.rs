@@ -102,7 +102,7 @@ async fn perform(
         }
         observe::fetch(experiment, context, log).await;
         listeners.report_the_dead(environment).await;
-        environment.board.await_restarts().await;
+        environment.monitor.await_restarts().await;
         Ok(())
     };
     unless_interrupted(context, closing).await

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::commands::EndCommands;
 use crate::context::RunContext;
 use crate::probe::answers;
-use crate::service_board::{HeldEnd, ServiceBoard};
+use crate::service_monitor::{HeldEnd, ServiceMonitor};
 
 const READY_POLL: Duration = Duration::from_millis(25);
 /// How long a service without `ready` is watched for a failure to start.
@@ -59,7 +59,7 @@ impl Supervised {
         index: usize,
         context: &RunContext,
         groups: Arc<ServiceGroups>,
-        board: Arc<ServiceBoard>,
+        monitor: Arc<ServiceMonitor>,
     ) -> Self {
         let holder = Holder::Service(index);
         let own_env = service.env.iter().map(|(name, value)| (name.clone(), value.expose().into()));
@@ -78,7 +78,7 @@ impl Supervised {
             ledger: context.ledger.clone(),
             groups,
             redactor: context.redactor.clone(),
-            board,
+            monitor,
             current: None,
         };
         let (tell_ready, ready) = oneshot::channel();
@@ -111,7 +111,7 @@ struct Supervisor {
     ledger: Arc<dyn Ledger>,
     groups: Arc<ServiceGroups>,
     redactor: Redactor,
-    board: Arc<ServiceBoard>,
+    monitor: Arc<ServiceMonitor>,
     current: Option<(Group, Running)>,
 }
 
@@ -141,13 +141,13 @@ impl Supervisor {
                 return std::future::pending().await;
             }
             // The run waits for the restart, or its verdict would depend on whether it happens to end during the pause.
-            let awaited = (was_ready && cause != ExitCause::Fault).then(|| self.board.hold_the_end());
+            let awaited = (was_ready && cause != ExitCause::Fault).then(|| self.monitor.hold_the_end());
             if !self.end().await.is_empty() {
                 break;
             }
             sleep(pause).await;
             if let Err(why) = self.launch().await {
-                self.board.warn(format!("service {name} {why}"));
+                self.monitor.warn(format!("service {name} {why}"));
                 break;
             }
             since = Instant::now();
@@ -172,39 +172,39 @@ impl Supervisor {
         };
         if is_ready {
             self.publish_address();
-            self.board.post(EventKind::ServiceRestarted { name: self.service.name.clone() });
+            self.monitor.post(EventKind::ServiceRestarted { name: self.service.name.clone() });
         }
         drop(awaited);
         is_ready
     }
 
     fn publish_address(&self) {
-        self.board.set_address(&self.service.name, self.service.ready.as_ref().map(Upstream::address));
+        self.monitor.set_address(&self.service.name, self.service.ready.as_ref().map(Upstream::address));
     }
 
     async fn report(&mut self, exit: &io::Result<ExitStatus>) -> ExitCause {
-        self.board.set_address(&self.service.name, None);
+        self.monitor.set_address(&self.service.name, None);
         let name = quote(&self.service.name);
         let how = describe(exit);
         let status = exit.as_ref().ok().copied();
         let is_clean = status.is_some_and(|status| status.success());
-        let cause = match self.board.may_be_the_work_of_a_command() {
+        let cause = match self.monitor.may_be_the_work_of_a_command() {
             _ if self.groups.is_doomed(&self.service.name) => ExitCause::Fault,
             true if status.is_some_and(was_told_to_stop) => ExitCause::Fault,
             true if is_clean => ExitCause::Unknown,
             _ => ExitCause::Itself,
         };
         let exit = ServiceExit { name: self.service.name.clone(), how: how.clone(), is_clean, cause };
-        self.board.post(EventKind::ServiceExited(exit));
+        self.monitor.post(EventKind::ServiceExited(exit));
         if self.service.restart {
-            self.board.warn(format!("service {name} {how} and was started again"));
+            self.monitor.warn(format!("service {name} {how} and was started again"));
             return cause;
         }
         let description = format!("service {name} {how} during the run{}", self.last_output().await);
         if cause != ExitCause::Fault {
-            self.board.note_gone(description.clone(), is_clean);
+            self.monitor.note_gone(description.clone(), is_clean);
         }
-        self.board.warn(description);
+        self.monitor.warn(description);
         cause
     }
 

@@ -75,7 +75,7 @@ impl SharedEnvironment {
 
     /// The warnings that the services have given since the last call.
     pub fn warnings(&self) -> Vec<String> {
-        let warnings = self.environment.board.take_news().into_iter().filter_map(|kind| match kind {
+        let warnings = self.environment.monitor.take_events().into_iter().filter_map(|kind| match kind {
             EventKind::Warning { message } => Some(self.context.redactor.redact(&message)),
             _ => None,
         });
@@ -90,8 +90,8 @@ impl SharedEnvironment {
         let mut deadline = Instant::now() + patience;
         let mut streak = 0;
         while streak < STREAK {
-            if let Some(casualty) = self.environment.board.casualty() {
-                return Err(Error::failed(casualty.lines().next().unwrap_or_default())
+            if let Some(dead_service) = self.environment.monitor.dead_service() {
+                return Err(Error::failed(dead_service.lines().next().unwrap_or_default())
                     .redacted(&self.context.redactor));
             }
             let round = watched.clone().map(|(index, _)| probes.sample(index, None, Duration::ZERO));

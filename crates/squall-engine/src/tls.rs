@@ -53,17 +53,10 @@ impl TlsFiles {
         {
             return Err(failed!("cannot listen on {listen}: the port is in use"));
         }
-        let upstream = self
-            .upstream_is_https
-            .then(|| tls::client(self.ca_file.as_deref()))
-            .transpose()
-            .map_err(|error| error.message)?;
+        let upstream = self.upstream_is_https.then(|| tls::client(self.ca_file.as_deref())).transpose()?;
         let listener = match (&self.cert_and_key, &self.generate_ca) {
-            (Some((cert, key)), _) => Some(tls::server(cert, key).map_err(|error| error.message)?),
-            (_, Some(ca)) => Some(
-                tls::server_with_new_ca(ca, &self.hosts.each_ref().map(String::as_str))
-                    .map_err(|error| error.message)?,
-            ),
+            (Some((cert, key)), _) => Some(tls::server(cert, key)?),
+            (_, Some(ca)) => Some(tls::server_with_new_ca(ca, &self.hosts.each_ref().map(String::as_str))?),
             (None, None) => None,
         };
         Ok(Tls { listener, upstream })

@@ -94,7 +94,7 @@ pub(crate) mod elsewhere {
     use super::*;
 
     const LINUX: Requirement =
-        Requirement { name: "Linux", check: || Box::pin(async { Err("needs Linux".to_owned()) }) };
+        Requirement { name: "Linux", check: || Box::pin(async { Err(squall_core::failed!("needs Linux")) }) };
     /// The requirement of `in: {container: NAME}`, whatever the kind.
     pub const ENTERING_CONTAINERS: Requirement = LINUX;
 

@@ -25,7 +25,7 @@ pub(crate) struct ProxyChoice {
 pub(crate) enum ProxyLocation<'a> {
     Here(&'a Proxy),
     /// In the process of `squall prepare proxy`.
-    Prepared(&'a ControlSocket),
+    Prepared(ControlSocket),
 }
 
 impl ProxyChoice {
@@ -54,8 +54,8 @@ impl ProxyChoice {
 
     pub(crate) fn find<'a>(&self, cx: &'a Context) -> Result<ProxyLocation<'a>, Error> {
         let resources = &cx.site.resources;
-        let here = resources.get::<ProxySet>().and_then(|proxies| proxies.get(&self.key()));
-        match (here, resources.get::<ControlSocket>()) {
+        let here = resources.proxies.get::<ProxySet>().and_then(|proxies| proxies.get(&self.key()));
+        match (here, resources.prepared_proxy.clone().map(ControlSocket)) {
             (Some(proxy), _) => Ok(ProxyLocation::Here(proxy)),
             (None, Some(socket)) => Ok(ProxyLocation::Prepared(socket)),
             (None, None) => Err(self.failed("it is not running")),

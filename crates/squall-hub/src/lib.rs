@@ -26,7 +26,7 @@ impl Hub<'_> {
     async fn team(&self) -> Result<Option<Team>> {
         match Team::open(self.0).await {
             Err(failure) if failure.exit != Exit::Interrupted => {
-                self.0.tell(Notice::Warning(failed!("your team's hub is left out: {}", failure)));
+                self.0.notify(Notice::Warning(failed!("your team's hub is left out: {}", failure)));
                 Ok(None)
             }
             opened => opened,
@@ -37,7 +37,7 @@ impl Hub<'_> {
         let mut items = built_in::items(&self.0.registry);
         for item in self.team().await?.iter().flat_map(Team::items) {
             if items.iter().any(|known| known.id == item.id) {
-                self.0.tell(Notice::Warning(failed!(
+                self.0.notify(Notice::Warning(failed!(
                     "your team's {} is left out: that id is taken",
                     quote(&item.id)
                 )));

@@ -38,8 +38,9 @@ impl Team {
         for (node, number) in catalog.items("items").iter().zip(1..) {
             match entry(node, &lock.folder) {
                 Ok(entry) => entries.push(entry),
-                Err(why) => invocation
-                    .tell(Notice::Warning(why.error.context(format!("item {number} of {name} is left out")))),
+                Err(why) => invocation.notify(Notice::Warning(
+                    why.error.context(format!("item {number} of {name} is left out")),
+                )),
             }
         }
         Ok(Some(Self { commit, folder: lock.folder, entries }))

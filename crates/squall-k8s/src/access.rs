@@ -1,9 +1,10 @@
 //! A run's connection to its cluster.
 
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use squall_core::fault::{Finding, Requirement, Site};
+use squall_core::fault::{Finding, Requirement, Resources, Site};
 use squall_core::policy::Grants;
 use squall_core::{Error, ErrorKind, failed};
 use tokio::sync::OnceCell;
@@ -23,9 +24,9 @@ fn credentials() -> Finding {
             Ok(config) if !config.contexts.is_empty() => {
                 Ok("has a kubeconfig; `--context NAME --dry-run` tries it".to_owned())
             }
-            _ => Err("needs a kubeconfig with a context, K8S_HOST, or a pod's service account".to_owned()),
+            _ => Err(failed!("needs a kubeconfig with a context, K8S_HOST, or a pod's service account")),
         },
-        Err(error) => Err(error.to_string()),
+        Err(error) => Err(error),
     }
 }
 
@@ -56,8 +57,13 @@ impl Access {
         self.cluster().await.map(drop)
     }
 
+    /// The access that the runner has put among a run's resources.
+    pub fn among(resources: &Resources) -> Option<&Self> {
+        (resources.cluster.as_deref()? as &dyn Any).downcast_ref()
+    }
+
     pub(crate) fn of(site: &Site) -> Result<&Self, Error> {
-        site.resources.get().ok_or(failed!("it was given no cluster"))
+        Self::among(&site.resources).ok_or(failed!("it was given no cluster"))
     }
 
     pub(crate) async fn cluster(&self) -> Result<Cluster, Error> {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use http::{Method, Request};
 use http_body_util::BodyExt;
+use squall_core::cluster::{ClusterView, ServicePort};
 use squall_core::pods::{PodSelector, PodTerm};
 use squall_core::policy::Need;
-use squall_core::scenario::{ServicePort, Watch};
 use squall_core::{Error, ErrorKind};
 
 use crate::access::Access;
@@ -16,7 +16,7 @@ use crate::selection::select_ready;
 use crate::workload::WorkloadState;
 
 #[async_trait]
-impl Watch for Access {
+impl ClusterView for Access {
     async fn heed_halt(&self, needs: &[Need]) -> Result<(), Error> {
         self.watch_halts(needs);
         self.refuse_if_halted(needs).await.map(drop).map_err(|error| match error.kind {
@@ -43,20 +43,17 @@ impl Watch for Access {
         require(&self.cluster().await?, &[permission]).await
     }
 
-    async fn readiness(&self, pods: &PodSelector) -> Result<(u64, u64), String> {
-        let count = async {
-            let cluster = self.cluster().await?;
-            let mut wanted = BTreeMap::new();
-            for term in pods.terms().iter().filter(|term| term.pod.is_none()) {
-                let Some(workload) = &term.workload else { continue };
-                let object = WorkloadState::get(&cluster, workload).await?;
-                wanted.extend(has_labels_of(&object, term).then(|| (workload.clone(), object.wanted())));
-            }
-            // The pods themselves, since a workload's status lags and counts those that are being deleted.
-            let ready = select_ready(&cluster, pods).await?.len();
-            Ok::<_, Error>((ready as u64, wanted.values().sum::<usize>() as u64))
-        };
-        count.await.map_err(|error| error.to_string())
+    async fn readiness(&self, pods: &PodSelector) -> Result<(u64, u64), Error> {
+        let cluster = self.cluster().await?;
+        let mut wanted = BTreeMap::new();
+        for term in pods.terms().iter().filter(|term| term.pod.is_none()) {
+            let Some(workload) = &term.workload else { continue };
+            let object = WorkloadState::get(&cluster, workload).await?;
+            wanted.extend(has_labels_of(&object, term).then(|| (workload.clone(), object.wanted())));
+        }
+        // The pods themselves, since a workload's status lags and counts those that are being deleted.
+        let ready = select_ready(&cluster, pods).await?.len();
+        Ok((ready as u64, wanted.values().sum::<usize>() as u64))
     }
 
     async fn call(
@@ -64,27 +61,24 @@ impl Watch for Access {
         service: &ServicePort,
         mut request: Request<Vec<u8>>,
         most: usize,
-    ) -> Result<(u16, Vec<u8>), String> {
+    ) -> Result<(u16, Vec<u8>), Error> {
         let namespace = &service.namespace;
         let name = proxy_name(service);
         let target = request.uri();
         let path = format!("/api/v1/namespaces/{namespace}/services/{name}/proxy{target}");
-        *request.uri_mut() = path.parse().map_err(|_| "its path is not valid")?;
-        let client = self
-            .cluster()
-            .await
-            .map_err(|error| error.to_string())?
-            .client()
-            .await
-            .map_err(|error| error.to_string())?;
+        *request.uri_mut() = path.parse().map_err(|_| Error::failed("its path is not valid"))?;
+        let client = self.cluster().await?.client().await?;
         // The client's own errors may quote the URL, and with it a secret in the query.
-        let response =
-            client.send(request.map(Into::into)).await.map_err(|_| "the API server gave no answer")?;
+        let response = client
+            .send(request.map(Into::into))
+            .await
+            .map_err(|_| Error::failed("the API server gave no answer"))?;
         let status = response.status().as_u16();
         let mut body = response.into_body();
         let mut kept = Vec::new();
         while let Some(frame) = body.frame().await {
-            let data = frame.map_err(|_| "the answer is cut short")?.into_data().unwrap_or_default();
+            let data =
+                frame.map_err(|_| Error::failed("the answer is cut short"))?.into_data().unwrap_or_default();
             kept.extend_from_slice(&data[..data.len().min(most - kept.len())]);
         }
         Ok((status, kept))

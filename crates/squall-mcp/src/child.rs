@@ -34,6 +34,8 @@ pub(crate) async fn run(
     let mut command = Command::new(own_binary());
     command.arg(format!("--ends-with={}", std::process::id())).args(words);
     command.env("NO_COLOR", "1").env_remove("CLICOLOR_FORCE");
+    // The stderr of the child goes to the agent, and the log is meant for the owner.
+    command.env_remove("SQUALL_LOG");
     // In its own process group, the child survives to roll back when a client kills the server's group.
     in_own_group(command.as_std_mut());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -29,7 +29,7 @@ impl Gate {
         for unknown in gate.allowed.iter().filter(|name| gate.find(name).is_none()) {
             let help = suggest(unknown, gate.grants.iter().map(|grant| grant.name.as_str()));
             let warning = failed!("{VARIABLE} lists {}, which is no grant", quote(unknown)).with_help(help);
-            invocation.tell(Notice::Warning(warning));
+            invocation.notify(Notice::Warning(warning));
         }
         gate
     }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{Resources, Reversal, StateFolder};
+use squall_core::fault::{Resources, Reversal};
 use squall_core::policy::{Grants, Need};
-use squall_core::scenario::ClusterView;
 use squall_core::words::quote;
 use squall_core::{Error, ErrorKind};
 use squall_engine::{PlannedFault, SharedEnvironment};
@@ -16,8 +15,8 @@ use crate::files::{Loaded, check_policy};
 use crate::home::Home;
 use crate::invocation::Invocation;
 use crate::notice::Notice;
-use crate::places::check_places;
 use crate::store::{Store, held_by};
+use crate::unused_flags::check_unused_flags;
 
 pub const ONLY_PLANNED: &str = "it has `dryRun: true`, so it is only planned: no faults and no load";
 
@@ -49,11 +48,16 @@ impl<'a> Admitted<'a> {
 impl Admission {
     /// Refuses what the files alone show to be forbidden, opens the journal, and cleans up after dead runners.
     pub async fn open(invocation: &Invocation, grants: Grants, scenarios: &[Loaded]) -> Result<Self> {
-        check_places(scenarios, &grants)?;
+        let admission = Self::open_untidied(invocation, grants, scenarios)?;
+        admission.store.tidy().await?;
+        Ok(admission)
+    }
+
+    /// Like `open`, for a caller that calls `Store::tidy` itself, once it handles signals.
+    pub fn open_untidied(invocation: &Invocation, grants: Grants, scenarios: &[Loaded]) -> Result<Self> {
+        check_unused_flags(scenarios, &grants)?;
         check_policy(invocation, scenarios, &grants)?;
-        let store = Store::open(invocation)?;
-        store.tidy().await?;
-        Ok(Self { store, grants })
+        Ok(Self { store: Store::open(invocation)?, grants })
     }
 
     /// Refuses a scenario that policy, a halt or another run's claim forbids, before any part of it starts.
@@ -81,7 +85,9 @@ impl Admission {
             declared.chain(plans.iter().flatten().flat_map(|plan| &plan.needs)).cloned().collect();
         // A halt is the reason to give, whatever else is wrong.
         match Access::new(grants).refuse_if_halted(&needs).await {
-            Ok(hidden) => hidden.iter().for_each(|namespace| store.invocation.tell_of_hidden_halt(namespace)),
+            Ok(hidden) => {
+                hidden.iter().for_each(|namespace| store.invocation.notify_of_hidden_halt(namespace))
+            }
             Err(error) if plans.is_ok() || error.kind == ErrorKind::Unsafe => return Err(error.into()),
             Err(_) => {}
         }
@@ -102,7 +108,7 @@ impl Admission {
         let takes_leases = !scenario.commands.is_empty()
             || scenario.experiment.faults.iter().any(|fault| fault.outline.reversal == Reversal::Leased);
         if takes_leases && squall_os::takes_namespace_down() {
-            store.invocation.tell(Notice::WatchdogCannotOutlive);
+            store.invocation.notify(Notice::WatchdogCannotOutlive);
         }
         tracing::info!("admitted {}", quote(&scenario.experiment.name));
         Ok(Admitted { loaded })
@@ -152,12 +158,9 @@ pub async fn rehearse(loaded: &Loaded, grants: &Grants) -> Result<Vec<String>> {
 
 /// What the scenario's faults may use besides its own environment.
 pub(crate) fn resources(loaded: &Loaded, grants: &Grants) -> Resources {
-    let mut resources = loaded.resources.clone();
-    let access = Arc::new(Access::new(grants));
-    resources.insert(Arc::new(ClusterView(access.clone())));
-    resources.insert(access);
-    if let Ok(home) = Home::locate() {
-        resources.insert(Arc::new(StateFolder(home)));
+    Resources {
+        cluster: Some(Arc::new(Access::new(grants))),
+        state_folder: Home::locate().ok(),
+        ..loaded.resources.clone()
     }
-    resources
 }

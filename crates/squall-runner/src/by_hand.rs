@@ -44,7 +44,7 @@ pub fn connect(loaded: &mut Loaded, store: Option<&Store>) -> Result<()> {
             return Err(Failure::error(format!("the proxy {}: {}", quote(&name), RuleError::NotHttp))
                 .help("choose its protocol with `squall prepare proxy --protocol`"));
         }
-        loaded.resources.insert(Arc::new(squall_proxy::ControlSocket(store.control.socket(proxy.key))));
+        loaded.resources.prepared_proxy = Some(store.control.socket(proxy.key));
     }
     Ok(())
 }

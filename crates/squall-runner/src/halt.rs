@@ -34,7 +34,7 @@ pub async fn halt(invocation: &Invocation, grants: &Grants) -> Result<Halted> {
     let in_cluster = Namespaces::of("halt", grants, async |namespace| access.halt(namespace).await);
     let (here, all) = tokio::join!(halt_here(invocation), in_cluster);
     let (ended, mut exit) = here.inspect_err(|_| {
-        all.failures.iter().for_each(|failure| invocation.tell(Notice::Error(*failure.error.clone())));
+        all.failures.iter().for_each(|failure| invocation.notify(Notice::Error(*failure.error.clone())));
     })?;
     let namespaces = all.names();
     if !namespaces.is_empty() {
@@ -79,7 +79,7 @@ async fn undo_marks(invocation: &Invocation, grants: &Grants) -> Exit {
         Ok(swept) => marks::tell(invocation, swept, |list| list.is_forbidden).1,
         Err(error) => {
             let context = "the halt stands, but what dead runs have left could not be looked for";
-            invocation.tell(Notice::Error(error.context(context)));
+            invocation.notify(Notice::Error(error.context(context)));
             Exit::Error
         }
     }

@@ -66,7 +66,7 @@ impl Invocation {
     }
 
     /// The same invocation, with its notices going to another listener.
-    pub fn heard_by(&self, listener: impl Fn(&Notice<'_>) + Send + Sync + 'static) -> Self {
+    pub fn with_listener(&self, listener: impl Fn(&Notice<'_>) + Send + Sync + 'static) -> Self {
         let listener: Listener = Arc::new(listener);
         Self { variables: variables(self.trust, listener.clone()), listener, ..self.clone() }
     }
@@ -76,20 +76,20 @@ impl Invocation {
         Self { trust, variables: variables(trust, self.listener.clone()), ..self.clone() }
     }
 
-    pub fn tell(&self, notice: Notice<'_>) {
+    pub fn notify(&self, notice: Notice<'_>) {
         self.pass_on(&notice);
     }
 
-    /// Like `tell`, for forwarding a notice that another listener has received.
+    /// Like `notify`, for forwarding a notice that another listener has received.
     pub fn pass_on(&self, notice: &Notice<'_>) {
         (self.listener)(notice);
     }
 
     /// Warns that the namespace's halt state cannot be read. It warns only once, however many runs this invocation
     /// makes.
-    pub fn tell_of_hidden_halt(&self, namespace: &str) {
+    pub fn notify_of_hidden_halt(&self, namespace: &str) {
         if self.hidden_halts.lock().unwrap_or_else(PoisonError::into_inner).insert(namespace.to_owned()) {
-            self.tell(Notice::HaltHidden { namespace });
+            self.notify(Notice::HaltHidden { namespace });
         }
     }
 
@@ -137,7 +137,7 @@ mod tests {
         let (invocation, heard) = listening(Trust::Person);
         ["shop", "shop", "pay"]
             .into_iter()
-            .for_each(|namespace| invocation.clone().tell_of_hidden_halt(namespace));
+            .for_each(|namespace| invocation.clone().notify_of_hidden_halt(namespace));
         assert_eq!(heard.lock().unwrap().len(), 2);
     }
 }

@@ -23,14 +23,14 @@ pub fn tell(
         }
     }
     cleanup.tell_undone(invocation);
-    cleanup.left_behind.iter().for_each(|stuck| invocation.tell(Notice::MarkLeftBehind(&stuck.leftover)));
+    cleanup.left_behind.iter().for_each(|stuck| invocation.notify(Notice::MarkLeftBehind(&stuck.leftover)));
     let mut exit = if cleanup.left_behind.is_empty() { Exit::Success } else { Exit::LeftBehind };
     for list in unsearched {
         let error = failed!("what dead runs have left may still be in place: {}", list.why);
         if is_tolerated(&list) {
-            invocation.tell(Notice::Warning(error));
+            invocation.notify(Notice::Warning(error));
         } else {
-            invocation.tell(Notice::Error(error));
+            invocation.notify(Notice::Error(error));
             exit = exit.max(Exit::Error);
         }
     }

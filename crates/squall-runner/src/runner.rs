@@ -141,7 +141,7 @@ impl Runner {
                 if let Err(failure) =
                     self.audit.record(session.run_type, &admitted.loaded().source.name, result)
                 {
-                    self.invocation().tell(Notice::Warning(*failure.error));
+                    self.invocation().notify(Notice::Warning(*failure.error));
                 }
                 recorded_end(session, result)
             }
@@ -216,7 +216,7 @@ impl Runner {
         context: &RunContext,
         scenario: &Scenario,
     ) -> Infallible {
-        if let Some(access) = context.resources.get::<Access>().filter(|_| scenario.experiment.uses_cluster())
+        if let Some(access) = Access::among(&context.resources).filter(|_| scenario.experiment.uses_cluster())
         {
             access.watch_halts(scenario.needs.iter().map(|(need, _)| need));
             let mut states = std::pin::pin!(access.halt_states());
@@ -235,7 +235,7 @@ impl Runner {
                             && !std::mem::replace(&mut has_warned, true) =>
                     {
                         self.invocation()
-                            .tell(Notice::Warning(error.context(format!("this run may miss a {halt}"))));
+                            .notify(Notice::Warning(error.context(format!("this run may miss a {halt}"))));
                     }
                     _ => {}
                 }

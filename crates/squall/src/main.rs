@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     squall_os::stop_adopting_orphans();
-    logging::start();
+    let log = logging::Log::start();
     let args: Vec<_> = std::env::args_os().collect();
     let exit = blade::execute(&args).unwrap_or_else(|| match cli::parse(args) {
         Ok(parsed) => {
@@ -26,5 +26,6 @@ fn main() -> ExitCode {
         }
         Err(exit) => exit,
     });
+    log.iter().for_each(|log| log.finish());
     ExitCode::from(output::conclude(exit).code())
 }

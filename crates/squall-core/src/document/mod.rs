@@ -14,7 +14,7 @@ pub use env::{Environment, expand_env};
 pub(crate) use keys::{Strays, check_keys};
 pub use keys::{properties_of, schema_for};
 use serde_json::Value as Json;
-pub use yaml::{MAX_FILE_BYTES, Weight, parse, parse_base, parse_flag_value};
+pub use yaml::{MAX_FILE_BYTES, TreeSize, parse, parse_base, parse_flag_value};
 
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin, Problem};
 use crate::secrets::{MASK, Redactor, Text, is_secret_key, mask_text, public_url};

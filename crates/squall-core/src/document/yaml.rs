@@ -35,7 +35,7 @@ fn parse_at(text: &str, place: Place, found: &mut Diagnostics) -> Vec<Node> {
         return Vec::new();
     }
     let mut builder =
-        Builder { text, place, found, open: Vec::new(), anchors: HashMap::new(), used: Weight::default() };
+        Builder { text, place, found, open: Vec::new(), anchors: HashMap::new(), used: TreeSize::default() };
     builder.documents().unwrap_or_else(|fatal| {
         builder.found.push(fatal);
         Vec::new()
@@ -69,13 +69,13 @@ fn relocate(node: &mut Node, origin: &Origin) {
 
 /// How large a tree is.
 #[derive(Clone, Copy, Default)]
-pub struct Weight {
+pub struct TreeSize {
     pub nodes: usize,
     pub bytes: usize,
     depth: usize,
 }
 
-impl Weight {
+impl TreeSize {
     pub fn of(node: &Node) -> Self {
         let own = Self { nodes: 1, bytes: node.text().map_or(0, |text| text.expose().len()), depth: 0 };
         let add = |sum: Self, (key, child): (usize, &Node)| {
@@ -107,7 +107,7 @@ struct Builder<'a> {
     found: &'a mut Diagnostics,
     open: Vec<Open>,
     anchors: HashMap<usize, Node>,
-    used: Weight,
+    used: TreeSize,
 }
 
 impl Builder<'_> {
@@ -165,7 +165,7 @@ impl Builder<'_> {
                 let value =
                     if is_null { Value::Null } else { Value::Scalar { text: (&*value).into(), quoted } };
                 let node = Node { origin, value };
-                self.spend(Weight::of(&node), &node.origin)?;
+                self.spend(TreeSize::of(&node), &node.origin)?;
                 (anchor_id, node)
             }
             Event::Alias { anchor_id, .. } => {
@@ -174,11 +174,11 @@ impl Builder<'_> {
                         Invalid::new("this alias is inside its own anchor", "a value cannot contain itself");
                     return Err(Diagnostic::error(&origin, invalid));
                 };
-                self.spend(Weight::of(node), &origin)?;
+                self.spend(TreeSize::of(node), &origin)?;
                 return Ok(self.anchors.get(&anchor_id).cloned());
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                self.spend(Weight { nodes: 1, bytes: 0, depth: 1 }, &origin)?;
+                self.spend(TreeSize { nodes: 1, bytes: 0, depth: 1 }, &origin)?;
                 let is_map = matches!(event, Event::MappingStart { .. });
                 self.open.push(Open { is_map, anchor: anchor_id, origin, children: Vec::new() });
                 return Ok(None);
@@ -195,13 +195,13 @@ impl Builder<'_> {
             _ => return Ok(None),
         };
         if anchor != 0 {
-            self.spend(Weight { depth: 0, ..Weight::of(&node) }, &node.origin)?;
+            self.spend(TreeSize { depth: 0, ..TreeSize::of(&node) }, &node.origin)?;
             self.anchors.insert(anchor, node.clone());
         }
         Ok(Some(node))
     }
 
-    fn spend(&mut self, weight: Weight, origin: &Origin) -> Result<(), Diagnostic> {
+    fn spend(&mut self, weight: TreeSize, origin: &Origin) -> Result<(), Diagnostic> {
         self.used.nodes += weight.nodes;
         self.used.bytes += weight.bytes;
         let invalid = if self.open.len() + weight.depth > MAX_DEPTH {

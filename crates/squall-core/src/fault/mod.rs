@@ -10,6 +10,7 @@ mod lease;
 mod ramp;
 mod registry;
 mod requirement;
+mod resources;
 mod site;
 
 use std::any::Any;
@@ -22,10 +23,11 @@ pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Un
 pub use ramp::{MainParameter, Ramp};
 pub use registry::{ForPods, KindEntry, Registry};
 pub use requirement::{Finding, Requirement};
+pub use resources::{Handle, Neighbour, Resources};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use site::{Context, Neighbour, PodAgent, Resources, Scope, Site, StateFolder};
+pub use site::{Context, PodAgent, Scope, Site};
 
 use crate::Error;
 use crate::address::{HostPort, Protocol, Upstream};

@@ -1,14 +1,12 @@
 //! What a fault is told about where and how it runs.
 
-use std::any::Any;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Leases, Ramp};
+use super::{Leases, Ramp, Resources};
 use crate::pods::PodSelector;
 use crate::secrets::Redactor;
 
@@ -30,13 +28,6 @@ pub enum PodAgent {
     Privileged,
     /// It cannot be done, for this reason.
     Impossible(&'static str),
-}
-
-/// A resource: this process is an agent in a pod, and `Scope::container` is another container of that pod.
-pub struct Neighbour {
-    /// The container runtime's, which its cgroups bear.
-    pub id: String,
-    pub joins_cgroups: bool,
 }
 
 /// What `plan` may look at. It offers no way to take a lease, and so none to change anything.
@@ -72,22 +63,5 @@ impl Context {
         mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         mixed ^ (mixed >> 31)
-    }
-}
-
-/// A resource: the folder that holds the journal, whose filesystem must keep some room. It may not exist yet.
-pub struct StateFolder(pub PathBuf);
-
-/// The running things that faults act on, such as proxies, found by type because this crate cannot name them.
-#[derive(Clone, Default)]
-pub struct Resources(Vec<Arc<dyn Any + Send + Sync>>);
-
-impl Resources {
-    pub fn insert(&mut self, resource: Arc<impl Any + Send + Sync>) {
-        self.0.push(resource);
-    }
-
-    pub fn get<T: Any>(&self) -> Option<&T> {
-        self.0.iter().find_map(|resource| resource.downcast_ref())
     }
 }

@@ -15,7 +15,7 @@ const SLACK: Duration = Duration::from_millis(250);
 const SLACK_SHARE: f64 = 1.1;
 
 /// Detects that a hypothesis can no longer hold, so that a search can end its trial early.
-pub struct CertaintyWatch<'a> {
+pub struct EarlyVerdict<'a> {
     outline: &'a Outline,
     baseline: Vec<Sample>,
     /// By hypothesis and probe: the limit, and how many samples were on its wrong side.
@@ -23,7 +23,7 @@ pub struct CertaintyWatch<'a> {
     reason: Option<String>,
 }
 
-impl<'a> CertaintyWatch<'a> {
+impl<'a> EarlyVerdict<'a> {
     pub fn new(outline: &'a Outline) -> Self {
         Self { outline, baseline: Vec::new(), against: HashMap::new(), reason: None }
     }

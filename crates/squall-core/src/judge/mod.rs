@@ -24,11 +24,11 @@ mod window;
 use std::time::Duration;
 
 pub use abort::AbortWatch;
-pub use certain::CertaintyWatch;
+pub use certain::EarlyVerdict;
 pub use live::LivePoints;
 pub(crate) use passive::reads_failures;
 pub(crate) use recovery::STREAK;
-pub use released::{Answer, Fate, RELEASED, ReleaseWatch};
+pub use released::{Answer, Correction, RELEASED, ReleaseWatch};
 pub use samples::unhealthy_baseline;
 pub(crate) use window::Window;
 

@@ -37,13 +37,13 @@ pub struct Answer {
 
 /// How a finished request counts towards the verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Correction {
     /// The answer counts as it was recorded.
-    Stands,
+    Keep,
     /// It hung until a fault was rolled back, and counts as a timeout.
-    Released,
+    CountAsTimeout,
     /// An abort took the faults away before it could show anything about them, so it is left out.
-    CutShort,
+    Discard,
 }
 
 /// Detects requests that hung until a fault was rolled back, so that they count as timeouts.
@@ -152,16 +152,20 @@ impl<'a> ReleaseWatch<'a> {
         };
         match self.observe(answer) {
             // On a busy machine it may have been sent well after its tick, and so after the rollback.
-            Fate::Stands if sample.ok() && sample.phase == Some(Phase::Inject) && self.aborted.is_some() => {
+            Correction::Keep
+                if sample.ok() && sample.phase == Some(Phase::Inject) && self.aborted.is_some() =>
+            {
                 None
             }
-            Fate::Stands => Some(sample),
-            Fate::Released => Some(Sample { error: Some(RELEASED.to_owned()), timed_out: true, ..sample }),
-            Fate::CutShort => None,
+            Correction::Keep => Some(sample),
+            Correction::CountAsTimeout => {
+                Some(Sample { error: Some(RELEASED.to_owned()), timed_out: true, ..sample })
+            }
+            Correction::Discard => None,
         }
     }
 
-    pub fn observe(&mut self, answer: Answer) -> Fate {
+    pub fn observe(&mut self, answer: Answer) -> Correction {
         let latency = answer.finished.saturating_sub(answer.started);
         if self.inject_began.is_none_or(|inject| answer.finished < inject) {
             if answer.ok {
@@ -170,13 +174,13 @@ impl<'a> ReleaseWatch<'a> {
                 baseline.total += latency;
                 baseline.slowest = baseline.slowest.max(latency);
             }
-            return Fate::Stands;
+            return Correction::Keep;
         }
         if answer.ok
             && let Some(fault) = (0..self.faults.len()).find(|fault| self.was_released_by(*fault, answer))
         {
             self.under_fault.entry((answer.probe, fault)).or_default().has_released = true;
-            return Fate::Released;
+            return Correction::CountAsTimeout;
         }
         for (fault, times) in self.faults.iter().enumerate() {
             if !answer.timed_out && times.on.as_ref().is_some_and(|on| on.contains(&answer.finished)) {
@@ -188,7 +192,7 @@ impl<'a> ReleaseWatch<'a> {
         }
         let is_of_inject = self.recover_began.is_none_or(|recover| answer.started < recover);
         let met_an_abort = self.aborted.is_some_and(|aborted| answer.finished > aborted);
-        if answer.ok && is_of_inject && met_an_abort { Fate::CutShort } else { Fate::Stands }
+        if answer.ok && is_of_inject && met_an_abort { Correction::Discard } else { Correction::Keep }
     }
 
     fn was_released_by(&self, fault: usize, answer: Answer) -> bool {

@@ -1,7 +1,6 @@
 //! A scenario that has been read and checked, ready for the engine.
 
 mod body_rules;
-mod cluster;
 mod environment;
 mod experiment;
 pub mod extends;
@@ -21,7 +20,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use body_rules::{BodyRules, JsonRule};
-pub use cluster::{ClusterView, ReadyCheck, ServicePort, Watch};
 pub use environment::{Environment, Proxy, Service};
 pub use experiment::{Experiment, ScenarioFault};
 pub use load::{Generator, Load, LoadRequest, Pace, Program, Traffic};
@@ -35,6 +33,7 @@ pub use strays::holds_a_check;
 pub use tls::ProxyTls;
 
 pub use crate::address::Protocol;
+pub use crate::cluster::{ReadyCheck, ServicePort};
 use crate::diagnostic::{Diagnostic, Origin};
 pub use crate::load::Tool;
 use crate::policy::{Grants, Need};

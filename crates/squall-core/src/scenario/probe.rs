@@ -5,10 +5,10 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::body_rules::{BodyRules, JsonRule, Needle};
-use super::cluster::{ReadyCheck, ServicePort, Via};
 use super::folders::Folder;
 use super::prometheus::{Comparison, PrometheusAccess, PrometheusCheck, Threshold};
 use crate::address::{HostPort, WebUrl};
+use crate::cluster::{ReadyCheck, ServicePort};
 use crate::document::OneOrMany;
 use crate::outline::{Mode, ProbeOutline};
 use crate::pods::PodSelector;
@@ -194,4 +194,10 @@ pub(super) struct Expect {
     pub(super) value: Option<Threshold>,
     /// k8s: how many pods must be Ready. Default: as many as their workloads want, and at least one.
     pub(super) ready: Option<u32>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Via {
+    Cluster,
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::Ask;
+use super::NextTrial;
 use super::tally::Tally;
 use crate::result::Verdict;
 
@@ -159,19 +159,19 @@ impl Explorer {
         })
     }
 
-    pub fn next(&self) -> Option<Ask<Vec<usize>>> {
+    pub fn next(&self) -> Option<NextTrial<Vec<usize>>> {
         let needs_repeat = |(set, seen): &(&Vec<usize>, &Seen)| match seen.tally.broke {
             0 => seen.tally.is_open() && seen.landed.len() == set.len(),
             _ => seen.tally.is_open() || seen.tally.lacks_confirmation(),
         };
         if let Some((set, _)) = self.seen.iter().find(needs_repeat) {
-            return Some(Ask { what: set.clone(), is_confirmation: true });
+            return Some(NextTrial { what: set.clone(), is_confirmation: true });
         }
         let smallest = self.smallest();
         let mut smaller = smallest.iter().flat_map(|set| set.iter().map(|member| without(set, *member)));
         let shrunk = smaller.find(|set| !set.is_empty() && !self.seen.contains_key(set));
         let what = shrunk.or_else(|| self.untried().next().cloned())?;
-        Some(Ask { what, is_confirmation: false })
+        Some(NextTrial { what, is_confirmation: false })
     }
 
     pub fn failures(&self) -> Vec<Failure> {

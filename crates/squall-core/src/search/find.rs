@@ -5,7 +5,7 @@
 
 use serde::Serialize;
 
-use super::Ask;
+use super::NextTrial;
 use super::tally::Tally;
 use crate::result::Verdict;
 
@@ -91,7 +91,7 @@ impl Finder {
         [before.iter().rposition(is(Verdict::Held)), breaks, again]
     }
 
-    pub fn next(&self) -> Option<Ask<f64>> {
+    pub fn next(&self) -> Option<NextTrial<f64>> {
         if self.trials >= MOST_TRIALS {
             return None;
         }
@@ -118,7 +118,7 @@ impl Finder {
                 .map(|(value, _)| value)
         };
         let what = open.or_else(ends).or_else(halving).or_else(spot_check).or_else(confirmation)?;
-        Some(Ask { what, is_confirmation: !is_new(&what) })
+        Some(NextTrial { what, is_confirmation: !is_new(&what) })
     }
 
     /// The intervals left to bisect: from each side of the boundary to the next value tried. That is the other side,
@@ -172,7 +172,7 @@ impl Finder {
         let [holds, breaks, _] = self.sides();
         let boundary = (value_at(holds, self.range.gentle) * value_at(breaks, self.range.harsh)).sqrt();
         let mut rest = Self { tried: self.tried.clone(), ..*self };
-        while let Some(Ask { what, .. }) = rest.next() {
+        while let Some(NextTrial { what, .. }) = rest.next() {
             let holds = self.harshness(what) <= self.harshness(boundary);
             rest.note(what, if holds { Verdict::Held } else { Verdict::Violated });
         }

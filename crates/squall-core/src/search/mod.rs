@@ -13,7 +13,7 @@ pub use value::{Scale, Vary};
 
 /// A trial to run.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ask<T> {
+pub struct NextTrial<T> {
     pub what: T,
     /// Whether this repeats an earlier trial in order to confirm its outcome.
     pub is_confirmation: bool,

@@ -51,18 +51,14 @@ pub(super) fn prepare(traffic: &Traffic, context: &RunContext) -> Result<(Vec<Ca
     let mut names = Vec::new();
     let mut origins = Vec::new();
     let mut calls = Vec::new();
-    let client =
-        squall_http::client_without_tls().map_err(|error| error.message)?.build().map_err(Error::failed)?;
+    let client = squall_http::client_without_tls()?.build().map_err(Error::failed)?;
     for request in &traffic.requests {
         let url = request.url.expose();
         let name = url.origin().ascii_serialization();
         let origin = names.iter().position(|known| *known == name).unwrap_or(names.len());
         if origin == names.len() {
-            let verifier = (url.scheme() == "https")
-                .then(|| tls::client(ca_file.as_deref()))
-                .transpose()
-                .map_err(|error| error.message)?;
-            origins.push(Callee::new(&name, verifier)?);
+            let verifier = (url.scheme() == "https").then(|| tls::client(ca_file.as_deref())).transpose()?;
+            origins.push(Callee::new(&name, verifier).map_err(Error::failed)?);
             names.push(name);
         }
         let method = request.method.clone().unwrap_or_default().0;
@@ -70,7 +66,7 @@ pub(super) fn prepare(traffic: &Traffic, context: &RunContext) -> Result<(Vec<Ca
         let built = client
             .request(method.clone(), url.clone())
             .headers(request.headers.clone().unwrap_or_default().0);
-        let built = built.build().map_err(|error| error.without_url().to_string())?;
+        let built = built.build().map_err(|error| Error::failed(error.without_url()))?;
         calls.push(Call {
             bytes: write_out(built, request.body.as_ref().map(|body| body.expose()))?,
             redirects: RedirectRule { redirects: request.redirects(), grants: context.grants.clone() },
@@ -142,11 +138,7 @@ impl Call {
     /// Follows a redirect as a browser does. Gives the last status, and why it was not followed if it is a redirect.
     async fn follow(&self, status: u16, next: Url) -> Result<(u16, Option<Unfollowed>), SampleError> {
         let client = self.follower.get_or_init(|| {
-            sampling_client(
-                squall_http::client(self.ca_file.as_deref())
-                    .map_err(|error| error.message)?
-                    .redirect(self.redirects.policy()),
-            )
+            sampling_client(squall_http::client(self.ca_file.as_deref())?.redirect(self.redirects.policy()))
         });
         let client = client.as_ref().map_err(|why| SampleError::CannotRun(why.to_string()))?;
         let mut headers = self.request.headers.clone().unwrap_or_default().0;

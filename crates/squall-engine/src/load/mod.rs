@@ -57,7 +57,7 @@ impl Generator {
 /// The channels between a generator and the timeline.
 pub(crate) struct Feed {
     pub(crate) entries: mpsc::Sender<Entry>,
-    pub(crate) horizon: Horizon,
+    pub(crate) horizon: OldestInFlight,
     /// The moment from which no request is due, once that has come.
     pub(crate) stop: watch::Receiver<Option<Instant>>,
     /// Cancelled when the run is ending early, so that the generator does not wait for requests in flight.
@@ -79,9 +79,9 @@ impl Feed {
 /// The due time of the oldest request that is not yet reported. `None` if there is none, or if the generator cannot
 /// tell.
 #[derive(Clone, Default)]
-pub(crate) struct Horizon(Arc<Mutex<Option<Instant>>>);
+pub(crate) struct OldestInFlight(Arc<Mutex<Option<Instant>>>);
 
-impl Horizon {
+impl OldestInFlight {
     pub(crate) fn get(&self) -> Option<Instant> {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

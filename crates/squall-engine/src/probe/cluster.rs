@@ -3,15 +3,16 @@
 use std::sync::{Arc, OnceLock};
 
 use squall_core::Error;
+use squall_core::cluster::ClusterView;
 use squall_core::fault::Resources;
-use squall_core::scenario::{Check, ClusterView, HttpCheck, ReadyCheck, ServicePort, Watch};
+use squall_core::scenario::{Check, HttpCheck, ReadyCheck, ServicePort};
 use squall_core::words::count;
 use url::Position;
 
 use super::{INSPECTED_BYTES, SampleError};
 
-pub(super) fn view(resources: &Resources) -> Result<Arc<dyn Watch>, Error> {
-    resources.get::<ClusterView>().map(|view| view.0.clone()).ok_or(Error::failed("it was given no cluster"))
+pub(super) fn view(resources: &Resources) -> Result<Arc<dyn ClusterView>, Error> {
+    resources.cluster.clone().ok_or(Error::failed("it was given no cluster"))
 }
 
 /// Finds out ahead of the run whether a probe may do what it takes. Changes nothing.
@@ -26,11 +27,11 @@ pub(crate) async fn try_access(check: &Check, resources: &Resources) -> Result<(
 
 /// Keeps the first number wanted, or a fault that scales down would lower the bar that it is judged by.
 pub(super) async fn count_ready(
-    view: &dyn Watch,
+    view: &dyn ClusterView,
     check: &ReadyCheck,
     first_wanted: &OnceLock<u64>,
 ) -> Result<(), SampleError> {
-    let (ready, wanted) = view.readiness(&check.pods).await.map_err(SampleError::Unhealthy)?;
+    let (ready, wanted) = view.readiness(&check.pods).await?;
     let least = check.at_least.map_or(*first_wanted.get_or_init(|| wanted.max(1)), u64::from);
     if ready >= least {
         Ok(())
@@ -40,7 +41,7 @@ pub(super) async fn count_ready(
 }
 
 pub(super) async fn call_service(
-    view: &dyn Watch,
+    view: &dyn ClusterView,
     service: &ServicePort,
     check: &HttpCheck,
     status: &mut Option<u16>,
@@ -50,6 +51,6 @@ pub(super) async fn call_service(
     let target = check.url.expose()[Position::BeforePath..Position::AfterQuery].parse();
     *request.uri_mut() = target.map_err(|_| SampleError::CannotRun("its path is not valid".to_owned()))?;
     (*request.method_mut(), *request.headers_mut()) = (check.method.0.clone(), check.headers.0.clone());
-    let (code, body) = view.call(service, request, INSPECTED_BYTES).await.map_err(SampleError::Unhealthy)?;
+    let (code, body) = view.call(service, request, INSPECTED_BYTES).await?;
     check.check_status(*status.insert(code)).and_then(|()| check.check_body(&body)).map_err(SampleError::from)
 }

@@ -27,8 +27,7 @@ pub(super) struct GrpcProbe {
 impl GrpcProbe {
     pub(super) fn new(check: &GrpcCheck, context: &RunContext) -> Result<Self, Error> {
         let ca_file = check.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
-        let client =
-            sampling_client(squall_http::http2_client(ca_file.as_deref()).map_err(|error| error.message)?)?;
+        let client = sampling_client(squall_http::http2_client(ca_file.as_deref())?)?;
         let mut url = check.url.expose().clone();
         url.set_path(&[url.path().trim_end_matches('/'), METHOD].concat());
         let mut headers = check.headers.0.clone();

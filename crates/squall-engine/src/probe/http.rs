@@ -19,11 +19,7 @@ impl HttpProbe {
     pub(super) fn new(check: &HttpCheck, context: &RunContext) -> Result<Self, Error> {
         let ca_file = check.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
         let redirects = RedirectRule { redirects: check.redirects, grants: context.grants.clone() };
-        let client = sampling_client(
-            squall_http::client(ca_file.as_deref())
-                .map_err(|error| error.message)?
-                .redirect(redirects.policy()),
-        )?;
+        let client = sampling_client(squall_http::client(ca_file.as_deref())?.redirect(redirects.policy()))?;
         Ok(Self { client, redirects, check: check.clone() })
     }
 

@@ -11,12 +11,11 @@ use std::time::Duration;
 
 use squall_core::Error;
 use squall_core::address::{HostPort, Upstream};
+use squall_core::cluster::ClusterView;
 use squall_core::event::Sample;
 use squall_core::fault::{Holder, Undo};
 use squall_core::outline::Phase;
-use squall_core::scenario::{
-    Check, CommandCheck, Experiment, HttpCheck, Probe, ReadyCheck, ServicePort, Watch,
-};
+use squall_core::scenario::{Check, CommandCheck, Experiment, HttpCheck, Probe, ReadyCheck, ServicePort};
 use squall_core::units::format_duration;
 use squall_core::words::quote;
 use squall_os::{Group, Keep, MARK_VARIABLE, Mark, Shell, describe_exit, error_text};
@@ -78,8 +77,8 @@ enum Prober {
     Tcp(HostPort),
     Grpc(Box<GrpcProbe>),
     Prometheus(Box<PrometheusProbe>),
-    Ready(Arc<dyn Watch>, Box<ReadyCheck>, OnceLock<u64>),
-    Service(Arc<dyn Watch>, ServicePort, Box<HttpCheck>),
+    Ready(Arc<dyn ClusterView>, Box<ReadyCheck>, OnceLock<u64>),
+    Service(Arc<dyn ClusterView>, ServicePort, Box<HttpCheck>),
 }
 
 struct Ready {

@@ -60,11 +60,11 @@ impl Api {
     pub(crate) fn new(server: &Prometheus, context: &RunContext) -> Result<Self, Error> {
         let redactor = &context.redactor;
         let ca_file = server.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
-        let client =
-            sampling_client(squall_http::client(ca_file.as_deref()).map_err(|error| error.message)?)?;
+        let client = sampling_client(squall_http::client(ca_file.as_deref())?)?;
         let mut api = Self { client, server: server.clone(), redactor: redactor.clone() };
         // Basic auth sends the password in Base64, a form that the scenario's redactor does not know.
-        let request = api.request("query", &[]).build().map_err(|error| error.without_url().to_string())?;
+        let request =
+            api.request("query", &[]).build().map_err(|error| Error::failed(error.without_url()))?;
         let credentials = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
         api.redactor.hide(credentials.and_then(|text| text.rsplit(' ').next()).unwrap_or_default(), MASK);
         Ok(api)

@@ -1,6 +1,10 @@
 //! Counts the requests that reach each fault's proxy, from which the judge tells how much callers retry.
 
+use std::sync::Arc;
+
+use squall_core::address::Protocol;
 use squall_core::event::EventKind;
+use squall_core::fault::Declaration;
 use squall_core::scenario::Experiment;
 use squall_proxy::{Proxy, ProxySet};
 
@@ -17,8 +21,14 @@ struct Counter<'a> {
 impl<'a> Calls<'a> {
     /// Starts counting. Call it as the baseline begins.
     pub(super) fn new(experiment: &Experiment, proxies: &'a ProxySet) -> Self {
-        let counters = experiment.faults.iter().map(|each| {
-            let proxy = proxies.get(&each.fault.declaration().proxy?.key())?;
+        let declared: Vec<_> = experiment.faults.iter().map(|each| each.fault.declaration()).collect();
+        let proxy_of = |fault: &Declaration| proxies.get(&fault.proxy.as_ref()?.key());
+        // A fault on connections stops calls before the proxy has read them, so that proxy's count would be too low.
+        let on_connections = declared.iter().filter(|fault| fault.protocol == Some(Protocol::Tcp));
+        let undercounting: Vec<_> = on_connections.filter_map(proxy_of).collect();
+        let counters = declared.iter().map(|fault| {
+            let proxy = proxy_of(fault)
+                .filter(|proxy| !undercounting.iter().any(|other| Arc::ptr_eq(other, proxy)))?;
             Some(Counter { proxy, at_baseline: proxy.requests()?, before_inject: 0, at_start: None })
         });
         Self(counters.collect())

@@ -7,7 +7,6 @@ use futures_util::FutureExt;
 use squall_core::Error;
 use squall_core::fault::{Context, Fault, Holder, Ledger, Moment, Reversal};
 use squall_core::policy::{Grants, Need};
-use squall_core::scenario::ClusterView;
 use squall_core::units::Quantity;
 use squall_lifecycle::{Lifecycle, Step, Supervisor};
 use tokio::sync::{mpsc, watch};
@@ -69,8 +68,8 @@ impl FaultTask {
 impl Supervisor for FaultTask {
     async fn admit(&self, needs: &[Need]) -> Result<(), Error> {
         self.grants.check(needs).map_err(Error::refused)?;
-        if let Some(cluster) = self.cx.site.resources.get::<ClusterView>() {
-            cluster.0.heed_halt(&[&self.fault.declaration().needs, needs].concat()).await?;
+        if let Some(cluster) = &self.cx.site.resources.cluster {
+            cluster.heed_halt(&[&self.fault.declaration().needs, needs].concat()).await?;
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use super::fault_task::{FaultTask, Report};
 use crate::context::{Purpose, RunContext};
 use crate::log::Log;
 use crate::plan;
-use crate::service_board::ServiceBoard;
+use crate::service_monitor::ServiceMonitor;
 
 /// The channel capacity per fault. It has room for each of a fault's steps, so that the fault need not wait to report.
 const REPORTS_PER_FAULT: usize = 8;
@@ -51,7 +51,7 @@ pub(super) struct Faults<'a> {
     experiment: &'a Experiment,
     context: &'a RunContext,
     resources: Resources,
-    board: &'a ServiceBoard,
+    monitor: &'a ServiceMonitor,
     slots: Vec<Slot>,
     /// The indexes of the faults that have been started, in the order of starting.
     started: Vec<usize>,
@@ -70,7 +70,7 @@ impl<'a> Faults<'a> {
         experiment: &'a Experiment,
         context: &'a RunContext,
         resources: Resources,
-        board: &'a ServiceBoard,
+        monitor: &'a ServiceMonitor,
     ) -> Self {
         let (report, reports) = mpsc::channel(experiment.faults.len() * REPORTS_PER_FAULT + 1);
         let slot = |_| Slot {
@@ -89,7 +89,7 @@ impl<'a> Faults<'a> {
             experiment,
             context,
             resources,
-            board,
+            monitor,
             slots,
             started: Vec::new(),
             on_since: None,
@@ -147,7 +147,7 @@ impl<'a> Faults<'a> {
         slot.state = State::Starting;
         self.started.push(index);
         if !self.experiment.faults[index].fault.declaration().commands.is_empty() {
-            self.board.commands_begin(index);
+            self.monitor.commands_begin(index);
         }
         FaultTask {
             index,
@@ -246,7 +246,7 @@ impl<'a> Faults<'a> {
     }
 
     fn hold(&mut self, fault: usize, now: Duration) {
-        self.board.commands_end(fault);
+        self.monitor.commands_end(fault);
         if self.slots[fault].state == State::Starting {
             let until = self.experiment.faults[fault].outline.duration.map(|duration| now + duration);
             self.slots[fault].state = State::Active { until };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use squall_core::event::EventKind;
-use squall_core::judge::{Answer, Fate, RELEASED};
+use squall_core::judge::{Answer, Correction, RELEASED};
 use squall_core::load::{Demand, FailureCount, LoadEnd, Tally};
 use squall_core::outline::Phase;
 use squall_core::scenario::{Experiment, Generator as Described, Load, Pace, Traffic};
@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::buckets::Buckets;
 use super::releases::Releases;
 use super::users::UserPace;
-use crate::load::{Entry, Feed, Finished, Generator, Horizon};
+use crate::load::{Entry, Feed, Finished, Generator, OldestInFlight};
 use crate::log::Log;
 
 /// How often the generator's entries are polled. They are not awaited, so that a request never wakes the timeline.
@@ -48,7 +48,7 @@ pub(super) struct Loading {
 struct Running {
     task: JoinHandle<LoadEnd>,
     entries: mpsc::Receiver<Entry>,
-    horizon: Horizon,
+    horizon: OldestInFlight,
     stop: watch::Sender<Option<Instant>>,
     abandon: CancellationToken,
     until: Option<Duration>,
@@ -90,7 +90,7 @@ impl Loading {
         log.emit(EventKind::LoadStarted);
         let (report, entries) = mpsc::channel(BACKLOG);
         let (stop, stopped) = watch::channel(None);
-        let horizon = Horizon::default();
+        let horizon = OldestInFlight::default();
         let abandon = CancellationToken::new();
         let feed =
             Feed { entries: report, horizon: horizon.clone(), stop: stopped, abandon: abandon.clone() };
@@ -187,9 +187,11 @@ impl Loading {
             timed_out: request.timed_out,
         };
         match releases.watch(log).observe(answer) {
-            Fate::Stands => {}
-            Fate::Released => (request.failure, request.timed_out) = (Some(RELEASED.into()), true),
-            Fate::CutShort => return,
+            Correction::Keep => {}
+            Correction::CountAsTimeout => {
+                (request.failure, request.timed_out) = (Some(RELEASED.into()), true)
+            }
+            Correction::Discard => return,
         }
         count(&request, &mut finished.sent, 1);
         let Some(tally) = self.buckets.tally_at(due) else { return };

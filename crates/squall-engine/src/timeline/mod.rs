@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use squall_core::event::{EventKind, RunEnd, Sample};
 use squall_core::fault::Moment;
-use squall_core::judge::{AbortWatch, CertaintyWatch, STALL_PRECISION, unhealthy_baseline};
+use squall_core::judge::{AbortWatch, EarlyVerdict, STALL_PRECISION, unhealthy_baseline};
 use squall_core::outline::{Mode, Outline, Phase};
 use squall_core::scenario::Experiment;
 use squall_lifecycle::Step;
@@ -30,7 +30,7 @@ use crate::environment::RunningEnvironment;
 use crate::load::Generator;
 use crate::log::Log;
 use crate::probe::Probes;
-use crate::service_board::ServiceBoard;
+use crate::service_monitor::ServiceMonitor;
 
 /// Runs the three phases, and returns once every fault is rolled back. The error says how the run ended, if it ended
 /// early.
@@ -43,21 +43,21 @@ pub(crate) async fn play(
     log: &mut Log<'_>,
 ) -> Result<(), RunEnd> {
     let outline = &experiment.outline();
-    let certainty = matches!(context.purpose, Purpose::Trial { .. }).then(|| CertaintyWatch::new(outline));
-    let board = &*environment.board;
+    let certainty = matches!(context.purpose, Purpose::Trial { .. }).then(|| EarlyVerdict::new(outline));
+    let monitor = &*environment.monitor;
     let mut timeline = Timeline {
         // A service that dies after the faults violates a trial as it does any run.
-        has_recover_phase: certainty.as_ref().is_none_or(CertaintyWatch::needs_recover_phase)
-            || board.has_services(),
+        has_recover_phase: certainty.as_ref().is_none_or(EarlyVerdict::needs_recover_phase)
+            || monitor.has_services(),
         tolerates_unhealthy_baseline: context.purpose
             == Purpose::Trial { tolerates_unhealthy_baseline: true },
-        board,
+        monitor,
         releases: Releases::new(outline),
         certainty,
         outline,
         phase: Some(Phase::Steady),
         since: log.now(),
-        faults: Faults::new(experiment, context, environment.resources(), board),
+        faults: Faults::new(experiment, context, environment.resources(), monitor),
         sampling: Sampling::new(experiment, probes),
         loading: Loading::new(experiment, generator),
         calls: Calls::new(experiment, &environment.proxies),
@@ -113,14 +113,14 @@ struct Timeline<'a> {
     sampling: Sampling<'a>,
     loading: Loading,
     calls: Calls<'a>,
-    board: &'a ServiceBoard,
+    monitor: &'a ServiceMonitor,
     releases: Releases<'a>,
     tolerates_unhealthy_baseline: bool,
     /// The watch for abort conditions. `None` once a condition has fired.
     abort: Option<AbortWatch<'a>>,
     /// The watch that ends a search's trial as soon as its verdict is certain. `None` for other runs, and after it has
     /// fired.
-    certainty: Option<CertaintyWatch<'a>>,
+    certainty: Option<EarlyVerdict<'a>>,
     has_recover_phase: bool,
     baseline_ended: Option<Duration>,
     /// The end of the last stall on record.
@@ -131,7 +131,7 @@ struct Timeline<'a> {
 impl Timeline<'_> {
     /// Does what is due. Faults and phases go before ticks, so a sample sees the state of its phase.
     fn advance(&mut self, log: &mut Log<'_>) {
-        self.board.take_news().into_iter().for_each(|kind| log.emit(kind));
+        self.monitor.take_events().into_iter().for_each(|kind| log.emit(kind));
         let finished = self
             .loading
             .advance(&mut self.releases, log)
@@ -229,12 +229,12 @@ impl Timeline<'_> {
         let unhealthy_part = unhealthy_probe.or_else(|| self.loading.unhealthy_baseline());
         // A request can slip into a baseline of no length, by chance.
         let is_judged = !self.tolerates_unhealthy_baseline && !self.outline.baseline.is_zero();
-        if let Some(why) = self.board.casualty().or(unhealthy_part.filter(|_| is_judged)) {
+        if let Some(why) = self.monitor.dead_service().or(unhealthy_part.filter(|_| is_judged)) {
             return self.end_early(RunEnd::unhealthy_start(why));
         }
         self.abort.iter_mut().for_each(AbortWatch::baseline_ended);
         self.calls.inject_begins();
-        self.board.inject_begins();
+        self.monitor.inject_begins();
         self.enter(Some(Phase::Inject), log);
         self.sampling.begin(Mode::Continuous, self.since);
     }

@@ -18,11 +18,6 @@ use crate::docker_api::Engine;
 const ENGINE: Requirement = Requirement {
     name: "Docker",
     check: || {
-        Box::pin(async {
-            Engine::connect()
-                .await
-                .map(|_| "works; the Docker engine answers".to_owned())
-                .map_err(|error| error.one_line())
-        })
+        Box::pin(async { Engine::connect().await.map(|_| "works; the Docker engine answers".to_owned()) })
     },
 };

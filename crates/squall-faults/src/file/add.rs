@@ -77,7 +77,7 @@ mod mechanism {
         async fn plan(&self, site: &Site) -> Result<Plan<FileTarget>, Error> {
             let found = FileTarget::at(&self.path, site).await?;
             if found.metadata.is_some() {
-                return Err(found.wrong_state("already exists, so it is left alone; choose another `path`"));
+                return Err(found.wrong_state("already exists, so it is left alone", "choose another `path`"));
             }
             if !self.parents {
                 found.require_folder("make it, or set `parents`")?;

@@ -130,10 +130,10 @@ mod mechanism {
             found.require_folder("make it, or correct `path`")?;
             match &found.metadata {
                 None if !self.create => {
-                    Err(found.wrong_state("does not exist; correct `path`, or set `create`"))
+                    Err(found.wrong_state("does not exist", "correct `path`, or set `create`"))
                 }
                 Some(metadata) if metadata.is_dir() => {
-                    Err(found.wrong_state("is a folder; set `path` to a file"))
+                    Err(found.wrong_state("is a folder", "set `path` to a file"))
                 }
                 _ => Ok(found.plan("append to")),
             }

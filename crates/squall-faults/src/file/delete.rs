@@ -72,7 +72,7 @@ mod mechanism {
                 };
                 if blocking(look).await? {
                     return Err(found
-                        .wrong_state("is a folder that is not empty; remove `permanent` to set it aside"));
+                        .wrong_state("is a folder that is not empty", "remove `permanent` to set it aside"));
                 }
             }
             Ok(found.plan(if self.permanent { "delete, with no undo," } else { "set aside" }))

@@ -74,13 +74,15 @@ mod mechanism {
             let old = from.location.path();
             let new = to.location.path();
             if new.starts_with(&old) || old.starts_with(&new) {
-                return Err(from.wrong_state("cannot be moved onto or into itself; choose another `to`"));
+                return Err(from.wrong_state("cannot be moved onto or into itself", "choose another `to`"));
             }
             if from.device != to.device {
-                return Err(to.wrong_state("is on another filesystem; set `to` to a folder on the same one"));
+                return Err(
+                    to.wrong_state("is on another filesystem", "set `to` to a folder on the same one")
+                );
             }
             if to.metadata.is_some() && !self.replace {
-                return Err(to.wrong_state("already exists; set `replace` to set it aside meanwhile"));
+                return Err(to.wrong_state("already exists", "set `replace` to set it aside meanwhile"));
             }
             let Plan { target, mut targets, needs, mut claims } = from.plan("move");
             targets.push(format!(

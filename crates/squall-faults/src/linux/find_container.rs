@@ -16,7 +16,7 @@ impl Container {
     /// The container that the fault's `in` names. `None` if the fault acts on this machine.
     pub(crate) async fn of(site: &Site) -> Result<Option<Self>, Error> {
         let Some(wanted) = &site.scope.container else { return Ok(None) };
-        if let Some(neighbour) = site.resources.get::<Neighbour>() {
+        if let Some(neighbour) = &site.resources.neighbour {
             return Self::in_this_pod(wanted, neighbour).map(Some);
         }
         let engine = Engine::connect().await?;

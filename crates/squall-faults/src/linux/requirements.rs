@@ -2,6 +2,7 @@
 
 use rustix::fs::{Access, access};
 use rustix::thread::{CapabilitySet, capabilities};
+use squall_core::failed;
 use squall_core::fault::{Finding, Requirement};
 
 use super::net::support;
@@ -26,9 +27,9 @@ pub(crate) fn has_capabilities(wanted: CapabilitySet) -> bool {
 }
 
 async fn entering() -> Finding {
-    Engine::connect().await.map_err(|error| error.one_line())?;
+    Engine::connect().await?;
     if !has_capabilities(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE) {
-        return Err("needs root, on the machine where the engine runs".to_owned());
+        return Err(failed!("needs root, on the machine where the engine runs"));
     }
     Ok("works for containers whose processes can be seen from here; `--dry-run` checks one".to_owned())
 }
@@ -36,5 +37,5 @@ async fn entering() -> Finding {
 fn hosts_file() -> Finding {
     access("/etc/hosts", Access::WRITE_OK)
         .map(|()| "works".to_owned())
-        .map_err(|_| "needs the right to write /etc/hosts".to_owned())
+        .map_err(|_| failed!("needs the right to write /etc/hosts"))
 }

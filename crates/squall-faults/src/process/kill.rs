@@ -119,7 +119,7 @@ mod mechanism {
             let undo =
                 Undo::new(&(), format!("{} is being killed", targets.description), "nothing".to_owned());
             cx.leases.take(Undo { claims: targets.claims(), ..undo }).await?.finish();
-            let services = cx.site.resources.get::<ServiceGroups>();
+            let services = cx.site.resources.services.get::<ServiceGroups>();
             let effect =
                 self.kill(&targets, services).await.map_err(|error| cannot_signal(&targets, &error))?;
             match effect {

@@ -1,5 +1,6 @@
 //! An editor's list of MCP servers, and our entry in it.
 
+use squall_core::{Error, failed};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -51,35 +52,35 @@ impl Config {
     }
 
     /// Empty if there is no such file.
-    fn text(&self) -> Result<String, String> {
+    fn text(&self) -> Result<String, Error> {
         let path = Path::new(self.path);
         let mut text = String::new();
-        if !path.try_exists().map_err(|error| error_text(&error))? {
+        if !path.try_exists().map_err(|error| Error::failed(error_text(&error)))? {
             return Ok(text);
         }
         if !path.is_file() {
-            return Err("it is not a regular file".to_owned());
+            return Err(failed!("it is not a regular file"));
         }
         let read = File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text));
-        if read.map_err(|error| error_text(&error))? as u64 > LARGEST_FILE {
-            return Err("it is larger than 1 MiB".to_owned());
+        if read.map_err(|error| Error::failed(error_text(&error)))? as u64 > LARGEST_FILE {
+            return Err(failed!("it is larger than 1 MiB"));
         }
         Ok(text.trim_start_matches('\u{feff}').to_owned())
     }
 
-    fn read(&self) -> Result<Object, String> {
+    fn read(&self) -> Result<Object, Error> {
         let text = self.text()?;
         if text.trim().is_empty() {
             return Ok(Object::new());
         }
         match serde_json::from_str(&text) {
             Ok(Value::Object(root)) => Ok(root),
-            Ok(_) => Err("it is not a JSON object".to_owned()),
-            Err(error) => Err(format!("it has comments, or is not JSON ({error})")),
+            Ok(_) => Err(failed!("it is not a JSON object")),
+            Err(error) => Err(failed!("it has comments, or is not JSON ({error})")),
         }
     }
 
-    fn with_server(&self, mut root: Object, variables: &[Variable]) -> Result<Object, String> {
+    fn with_server(&self, mut root: Object, variables: &[Variable]) -> Result<Object, Error> {
         let server = object_at(object_at(&mut root, self.key)?, SERVER)?;
         if self.needs_type || server.contains_key("type") {
             server.insert("type".to_owned(), "stdio".into());
@@ -101,10 +102,10 @@ impl Config {
 }
 
 /// Adds it if it is missing.
-fn object_at<'a>(parent: &'a mut Object, key: &str) -> Result<&'a mut Object, String> {
+fn object_at<'a>(parent: &'a mut Object, key: &str) -> Result<&'a mut Object, Error> {
     let value = parent.entry(key).or_insert(Value::Null);
     if value.is_null() {
         *value = Object::new().into();
     }
-    value.as_object_mut().ok_or_else(|| format!("its `{key}` is not a JSON object"))
+    value.as_object_mut().ok_or_else(|| failed!("its `{key}` is not a JSON object"))
 }

@@ -49,7 +49,7 @@ pub fn load(
         paths.iter().map(|path| ScenarioFile::open(invocation, path)).collect::<Result<Vec<_>>>()?;
     let bases: BTreeSet<PathBuf> = files.iter().flat_map(ScenarioFile::real_bases).collect();
     for base in files.extract_if(.., |file| file.is_only_a_base(&bases)) {
-        invocation.tell(Notice::OnlyABase { file: &base.path });
+        invocation.notify(Notice::OnlyABase { file: &base.path });
     }
     check(invocation, files, options)
 }
@@ -150,7 +150,7 @@ pub fn check_policy(invocation: &Invocation, loaded: &[Loaded], grants: &Grants)
 /// Shows every command that a scenario will run, as written but with secrets masked.
 pub fn announce_commands(invocation: &Invocation, scenario: &Scenario) {
     if !scenario.commands.is_empty() {
-        invocation.tell(Notice::RunsCommands(scenario));
+        invocation.notify(Notice::RunsCommands(scenario));
     }
 }
 

@@ -30,7 +30,7 @@ impl<'a> Problems<'a> {
             if self.is_strict {
                 diagnostic.severity = Severity::Error;
             }
-            self.invocation.tell(Notice::Problem { diagnostic: &diagnostic, source });
+            self.invocation.notify(Notice::Problem { diagnostic: &diagnostic, source });
             self.reported.push(diagnostic.locate(source));
         }
     }
@@ -38,7 +38,7 @@ impl<'a> Problems<'a> {
     /// Like `report`, but without quoting the lines, which hold secrets.
     pub fn report_unquoted(&mut self, diagnostics: Vec<Diagnostic>, source: &Source) {
         for located in diagnostics.iter().map(|diagnostic| diagnostic.locate(source)) {
-            self.invocation.tell(Notice::Error(Error::failed(printable(&located.to_string()))));
+            self.invocation.notify(Notice::Error(Error::failed(printable(&located.to_string()))));
             self.reported.push(located);
         }
     }

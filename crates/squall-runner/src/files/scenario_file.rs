@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use squall_core::diagnostic::{Base, Diagnostic, Diagnostics, Invalid, Origin, Source};
-use squall_core::document::{self, Entry, Node, Value, Weight};
+use squall_core::document::{self, Entry, Node, TreeSize, Value};
 use squall_core::exit::Exit;
 use squall_core::scenario::API_VERSION;
 use squall_core::scenario::extends::{self, Link, MOST_BASES};
@@ -32,7 +32,7 @@ pub struct ScenarioFile {
     pub bases: Vec<(PathBuf, Option<FileStamp>)>,
     /// The exit code to use if the file has errors.
     pub exit: Exit,
-    inherited: Weight,
+    inherited: TreeSize,
     invocation: Invocation,
 }
 
@@ -93,7 +93,7 @@ impl ScenarioFile {
             found,
             bases: Vec::new(),
             exit: Exit::Error,
-            inherited: Weight::default(),
+            inherited: TreeSize::default(),
             invocation: invocation.clone(),
         };
         let folder = folder_of(path)?;
@@ -207,7 +207,7 @@ impl ScenarioFile {
     fn parse_base(&mut self, base: Base) -> Result<Node, BaseError> {
         let mut found = Diagnostics::default();
         let documents = document::parse_base(&Arc::new(base), &mut found);
-        for weight in documents.iter().map(Weight::of) {
+        for weight in documents.iter().map(TreeSize::of) {
             self.spend(weight.nodes, weight.bytes)?;
         }
         let only = <[Node; 1]>::try_from(documents).ok().map(|[only]| only);

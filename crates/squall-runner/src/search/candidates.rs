@@ -10,7 +10,7 @@ use squall_core::units::{Dur, format_duration};
 use crate::invocation::Invocation;
 
 /// The number of failure modes that are generated for each proxy.
-pub(super) const WAYS: usize = 4;
+pub(super) const FAILURE_MODES: usize = 4;
 const MARGIN: Duration = Duration::from_millis(500);
 
 pub(super) fn for_proxies(invocation: &Invocation, document: &Node, duration: Dur) -> Node {
@@ -20,7 +20,7 @@ pub(super) fn for_proxies(invocation: &Invocation, document: &Node, duration: Du
     // The delay exceeds every probe's and the load's timeout, so the service holds only if it times out itself.
     let delay = format_duration(longest_timeout(&document) + MARGIN);
     let faults = document.items("proxies").iter().flat_map(|proxy| {
-        let ways: [_; WAYS] =
+        let ways: [_; FAILURE_MODES] =
             if proxy.get_str("protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("tcp")) {
                 [
                     ("down", "tcp.reset", json!({ "direction": "both" })),

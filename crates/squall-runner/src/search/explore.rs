@@ -241,7 +241,7 @@ fn candidates_of(scenario: &Scenario, are_ours: bool) -> Result<Vec<Candidate>> 
                 .iter()
                 .position(|proxy| proxy.name == key || proxy.listen.key() == key)
         });
-        Candidate { proxy, way: are_ours.then_some(place % candidates::WAYS) }
+        Candidate { proxy, way: are_ours.then_some(place % candidates::FAILURE_MODES) }
     });
     Ok(candidates.collect())
 }

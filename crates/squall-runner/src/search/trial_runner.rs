@@ -105,13 +105,13 @@ impl TrialRunner {
             let exit = this.tear_down(Some(failure.to_string())).await;
             return Err(failure.at_least(exit));
         }
-        invocation.tell(Notice::SearchStarted { name: &scenario.experiment.name, seed });
+        invocation.notify(Notice::SearchStarted { name: &scenario.experiment.name, seed });
         this.began = Instant::now();
         Ok(this)
     }
 
     fn warn(&self, warning: Error) {
-        self.runner.invocation().tell(Notice::Warning(warning));
+        self.runner.invocation().notify(Notice::Warning(warning));
     }
 
     pub(super) fn elapsed(&self) -> Duration {
@@ -217,7 +217,7 @@ impl TrialRunner {
             }
         };
         for leftover in &result.left_behind {
-            self.runner.invocation().tell(Notice::LeftBehind { run: &result.run_id, leftover });
+            self.runner.invocation().notify(Notice::LeftBehind { run: &result.run_id, leftover });
         }
         Ok(result)
     }
@@ -228,7 +228,7 @@ impl TrialRunner {
         let number = self.trials.len();
         let seconds = self.elapsed().mul_f64(remaining as f64 / number as f64).min(at_most).as_secs() + 1;
         let time_left = (remaining > 0).then(|| Duration::from_secs(seconds));
-        self.runner.invocation().tell(Notice::TrialEnded { number, label, trial, time_left });
+        self.runner.invocation().notify(Notice::TrialEnded { number, label, trial, time_left });
     }
 
     /// Waits until the system is healthy. Returns true if that took a restart of its services.
@@ -266,7 +266,7 @@ impl TrialRunner {
             }
             Some(Stop::Failed(failure)) => {
                 let headline = failure.error.headline().to_owned();
-                self.runner.invocation().tell(Notice::Error(*failure.error));
+                self.runner.invocation().notify(Notice::Error(*failure.error));
                 (failure.exit, Some(headline))
             }
         };
@@ -277,7 +277,7 @@ impl TrialRunner {
     async fn tear_down(self, error: Option<String>) -> Exit {
         let leftovers = self.environment.tear_down().await;
         for leftover in &leftovers {
-            self.runner.invocation().tell(Notice::LeftBehind { run: &self.session.id, leftover });
+            self.runner.invocation().notify(Notice::LeftBehind { run: &self.session.id, leftover });
         }
         self.session.end(&RecordedEnd { status: Status::Undone, error, verdict: None }).await;
         if leftovers.is_empty() { Exit::Success } else { Exit::LeftBehind }

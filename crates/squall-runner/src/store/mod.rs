@@ -4,7 +4,7 @@
 //! the runner dies, its [`watchdog`] undoes the leases. If both die, the next command's sweep does. All three undo
 //! through `Undoer::carry_out`.
 
-mod custody;
+mod guarded;
 mod owner;
 mod recorder;
 mod session;

@@ -13,7 +13,7 @@ use squall_journal::{Lock, NewRun, RecordedEnd, RunKey, RunType, Stop};
 use squall_os::{ProcessId, error_text};
 use tokio::sync::watch;
 
-use super::custody::Custody;
+use super::guarded::GuardedLeases;
 use super::undoer::{Held, Undone};
 use super::watchdog::FROZEN;
 use super::{Store, locked};
@@ -30,7 +30,7 @@ pub struct Session {
     pub run_type: RunType,
     store: Arc<Store>,
     lock: Mutex<Option<Lock>>,
-    custody: Arc<Custody>,
+    leases: Arc<GuardedLeases>,
     stop: watch::Sender<Option<RunEnd>>,
 }
 
@@ -62,7 +62,7 @@ impl Session {
             run_type: run.run_type,
             store: store.clone(),
             lock: Mutex::new(Some(lock)),
-            custody: Arc::new(Custody::new(store.home.clone(), run.id.clone(), key, owner)),
+            leases: Arc::new(GuardedLeases::new(store.home.clone(), run.id.clone(), key, owner)),
             stop: watch::Sender::new(None),
         });
         // Checking only after the run is recorded ensures that a concurrent `halt` either sees the run or is seen by
@@ -84,7 +84,7 @@ impl Session {
     async fn attend(self: Arc<Self>, mut signal: watch::Receiver<Option<String>>) {
         while locked(&self.lock).is_some() {
             self.heed(&signal);
-            self.custody.keep_alive().await;
+            self.leases.keep_alive().await;
             let _ = tokio::time::timeout(TICK, signal.changed()).await;
         }
     }
@@ -120,10 +120,10 @@ impl Session {
         if let Err(error) = &recorded {
             self.store
                 .invocation
-                .tell(Notice::Warning(failed!("the end of the run could not be recorded: {error}")));
+                .notify(Notice::Warning(failed!("the end of the run could not be recorded: {error}")));
         }
         locked(&self.lock).take();
-        self.custody.end(recorded.is_ok()).await;
+        self.leases.end(recorded.is_ok()).await;
     }
 }
 
@@ -134,7 +134,7 @@ impl Ledger for Session {
             Error::failed(format!("its undo could not be put on record, so nothing was changed: {why}"))
         };
         let unwatched = |error| unsaved(format!("the watchdog could not start: {}", error_text(&error)));
-        self.custody.secure().await.map_err(unwatched)?;
+        self.leases.secure().await.map_err(unwatched)?;
         self.take_requests();
         if self.stop.borrow().is_some() {
             return Err(Error::failed("the run is ending"));
@@ -146,25 +146,25 @@ impl Ledger for Session {
             error => unsaved(error.to_string()),
         })?;
         let store = self.store.clone();
-        let custody = self.custody.clone();
+        let leases = self.leases.clone();
         let key = lease.key;
         tracing::debug!(?holder, action = lease.undo.action, "lease {key} is on record");
-        custody.add(Held::new(lease, &store.control));
+        leases.add(Held::new(lease, &store.control));
         let injecting = Injecting::new(move |made| {
             match made {
                 Made::Possibly => {
-                    custody.finish_injection(key);
+                    leases.finish_injection(key);
                     // If this write fails, the undo merely assumes that the injection was broken off.
                     let _ = store.with(|journal| journal.finish_injection(key));
                 }
                 Made::Nothing => {
-                    custody.close(key);
+                    leases.close(key);
                     store.record_undo(key, None);
                 }
             }
             drop(lock);
         });
-        if let Err(error) = self.custody.secure().await {
+        if let Err(error) = self.leases.secure().await {
             injecting.withdraw();
             return Err(unsaved(format!("the watchdog did not take it: {}", error_text(&error))));
         }
@@ -175,7 +175,7 @@ impl Ledger for Session {
         // If this process was frozen, the run must learn of it before it can come to a verdict.
         self.take_requests();
         let mut leftovers = Vec::new();
-        for held in self.custody.leases_of(holder) {
+        for held in self.leases.leases_of(holder) {
             let undone = self.store.undoer.carry_out_held(&held).await;
             if undone == Ok(Undone::ByAnother) {
                 // Only the watchdog undoes a living run's lease, and its stop request may have been deleted.
@@ -183,7 +183,7 @@ impl Ledger for Session {
             }
             let leftover = undone.err();
             if leftover.is_none() {
-                self.custody.close(held.lease.key);
+                self.leases.close(held.lease.key);
             }
             self.store.record_undo(held.lease.key, leftover.as_ref().map(|left| left.error.as_str()));
             leftovers.extend(leftover);

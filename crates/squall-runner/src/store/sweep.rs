@@ -60,14 +60,14 @@ impl Cleanup {
     pub fn tell_undone(&self, invocation: &Invocation) {
         self.undone
             .iter()
-            .for_each(|Change { id, change }| invocation.tell(Notice::Undone { run: id, change }));
+            .for_each(|Change { id, change }| invocation.notify(Notice::Undone { run: id, change }));
     }
 
     /// Reports what was undone and what remains, and returns the matching exit code.
     pub fn tell(&self, invocation: &Invocation) -> Exit {
         self.tell_undone(invocation);
         for Stuck { id, leftover } in &self.left_behind {
-            invocation.tell(Notice::LeftBehind { run: id, leftover });
+            invocation.notify(Notice::LeftBehind { run: id, leftover });
         }
         if self.left_behind.is_empty() { Exit::Success } else { Exit::LeftBehind }
     }
@@ -76,7 +76,7 @@ impl Cleanup {
 impl Store {
     /// Undoes a change that was found in the journal, and closes its lease. The journal need not be writable.
     pub(super) async fn carry_out(&self, lease: &Lease) -> Result<Undone, Leftover> {
-        let turn = self.undoer.take_turn(lease).await?;
+        let turn = self.undoer.lock_for_undo(lease).await?;
         let Some(lease) =
             self.with(|journal| journal.lease(lease.key)).unwrap_or_else(|_| Some(lease.clone()))
         else {
@@ -143,7 +143,7 @@ impl Store {
         let cleanup = self.sweep(Patience::SkipRetries).await?;
         cleanup.tell_undone(&self.invocation);
         for Stuck { id, leftover } in &cleanup.left_behind {
-            self.invocation.tell(Notice::StillLeftBehind { run: id, leftover });
+            self.invocation.notify(Notice::StillLeftBehind { run: id, leftover });
         }
         self.prune()
     }
@@ -166,7 +166,7 @@ impl Store {
     async fn settled_owner(&self, run: &Run) -> Owner {
         let is_settled = || Ok::<_, Infallible>(self.owner(run) != Owner::Dying);
         if wait_until(QUIET_WAIT, is_settled).await != Ok(true) {
-            self.invocation.tell(Notice::WaitingForKilledRunner { run: &run.id });
+            self.invocation.notify(Notice::WaitingForKilledRunner { run: &run.id });
             let _ = wait_until(DYING_LIMIT, is_settled).await;
         }
         self.owner(run)

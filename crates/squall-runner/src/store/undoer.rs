@@ -50,7 +50,7 @@ pub(super) enum Undone {
 
 /// The exclusive right to undo one lease. If the lock file cannot be created, nobody else can hold it either, and the
 /// undo goes ahead without a lock.
-pub(super) struct Turn {
+pub(super) struct UndoLock {
     _lock: Option<Lock>,
 }
 
@@ -66,7 +66,7 @@ impl Undoer {
 
     /// Undoes a lease that this process holds, unless another process is known to have closed it.
     pub(super) async fn carry_out_held(&self, held: &Held) -> Result<Undone, Leftover> {
-        let turn = self.take_turn(&held.lease).await?;
+        let turn = self.lock_for_undo(&held.lease).await?;
         if held.is_closed() {
             // Taking the lock may have created the lock file anew, so it is marked again.
             self.control.mark_closed(held.lease.key);
@@ -77,7 +77,7 @@ impl Undoer {
     }
 
     /// Takes the lease's lock, waiting for any process that is making or undoing the change.
-    pub(super) async fn take_turn(&self, lease: &Lease) -> Result<Turn, Leftover> {
+    pub(super) async fn lock_for_undo(&self, lease: &Lease) -> Result<UndoLock, Leftover> {
         let mut lock = Ok(None);
         let is_ours = || {
             lock = self.control.try_lock_lease(lease.key);
@@ -89,11 +89,11 @@ impl Undoer {
                 "another Squall process is at work on it, and does not finish".into(),
             ));
         }
-        Ok(Turn { _lock: lock.ok().flatten() })
+        Ok(UndoLock { _lock: lock.ok().flatten() })
     }
 
     /// Undoes the change, and marks its lock file. Closing the lease in the journal is left to the caller.
-    pub(super) async fn carry_out(&self, lease: &Lease, _: &Turn) -> Result<Undone, Leftover> {
+    pub(super) async fn carry_out(&self, lease: &Lease, _: &UndoLock) -> Result<Undone, Leftover> {
         if self.control.receipt(lease.key).is_some_and(|receipt| receipt.is_closed()) {
             return Ok(Undone::ByAnother);
         }

@@ -9,6 +9,7 @@ use squall_core::address::{HostPort, WebUrl};
 use squall_core::exit::Exit;
 use squall_core::fault::{Finding, KindEntry, Requirement};
 use squall_core::policy::Grants;
+use squall_core::{Error, failed};
 use squall_journal::Journal;
 use squall_mcp::editor::{self, Editor};
 use squall_runner::files::load;
@@ -63,13 +64,8 @@ impl Check {
     /// `otherwise` is its level if something is missing.
     fn new(name: &str, finding: Finding, otherwise: Level) -> Self {
         let level = if finding.is_ok() { Level::Ok } else { otherwise };
-        let (Ok(message) | Err(message)) = finding;
-        Self {
-            name: name.to_owned(),
-            ok: level != Level::Fail,
-            level,
-            message: message.replace("\nhelp: ", "; "),
-        }
+        let message = finding.unwrap_or_else(|error| error.one_line());
+        Self { name: name.to_owned(), ok: level != Level::Fail, level, message }
     }
 }
 
@@ -84,7 +80,7 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
     if let Some(path) = &args.file {
         checks.push(Check::new(
             "file",
-            try_file(invocation, path, &mut used).await.map_err(|failure| failure.to_string()),
+            try_file(invocation, path, &mut used).await.map_err(|failure| *failure.error),
             Level::Fail,
         ));
     }
@@ -124,7 +120,7 @@ impl Known {
         }
         let finding = tokio::time::timeout(CHECK_LIMIT, (requirement.check)()).await;
         let finding =
-            finding.unwrap_or_else(|_| Err(format!("the check of {} gave no answer", requirement.name)));
+            finding.unwrap_or_else(|_| Err(failed!("the check of {} gave no answer", requirement.name)));
         self.0.entry(requirement.name).or_insert(finding).clone()
     }
 
@@ -142,7 +138,7 @@ fn editor() -> Check {
     let finding = if editor::is_set_up() {
         Ok("an editor in this folder has Squall's MCP server".to_owned())
     } else {
-        Err("no editor in this folder has Squall's MCP server; `squall init` adds it".to_owned())
+        Err(failed!("no editor in this folder has Squall's MCP server; `squall init` adds it"))
     };
     Check::new("mcp", finding, Level::Warn)
 }
@@ -154,9 +150,9 @@ fn state(invocation: &Invocation) -> Check {
         Ok::<_, Failure>((home, is_halted))
     };
     match look() {
-        Err(failure) => Check::new("state", Err(failure.to_string()), Level::Fail),
+        Err(failure) => Check::new("state", Err(*failure.error), Level::Fail),
         Ok((_, true)) => {
-            Check::new("state", Err("Squall is halted; run `squall resume`".to_owned()), Level::Warn)
+            Check::new("state", Err(failed!("Squall is halted; run `squall resume`")), Level::Warn)
         }
         Ok((home, false)) => Check::new("state", Ok(format!("kept in {}", home.display())), Level::Fail),
     }
@@ -182,33 +178,27 @@ async fn try_file(
 }
 
 async fn try_target(text: &str) -> Finding {
-    let url = WebUrl::parse(&text.into()).map_err(|invalid| invalid.message)?;
-    let client = squall_http::client(None)
-        .map_err(|error| error.message)?
-        .timeout(TARGET_LIMIT)
-        .build()
-        .map_err(|error| error.to_string())?;
+    let url = WebUrl::parse(&text.into()).map_err(|invalid| Error::failed(invalid.message))?;
+    let client = squall_http::client(None)?.timeout(TARGET_LIMIT).build().map_err(Error::failed)?;
     match client.get(url.expose().clone()).send().await {
         Ok(answer) => Ok(format!("{url} answered {}", answer.status().as_u16())),
-        Err(_) => Err(format!("{url} gave no HTTP answer within {}s", TARGET_LIMIT.as_secs())),
+        Err(_) => Err(failed!("{url} gave no HTTP answer within {}s", TARGET_LIMIT.as_secs())),
     }
 }
 
 async fn try_stream(place: &str, insecure: bool) -> Finding {
     let token = serving::token();
     if place.contains("://") {
-        let destination =
-            Destination::new(place, token.as_deref(), insecure).map_err(|error| error.to_string())?;
-        return destination.check().await.map_err(|error| error.to_string());
+        let destination = Destination::new(place, token.as_deref(), insecure)?;
+        return destination.check().await;
     }
-    let address =
-        HostPort::parse(&place.into()).map_err(|invalid| format!("{}; {}", invalid.message, invalid.help))?;
+    let address = HostPort::parse(&place.into())?;
     if !address.is_loopback() && token.is_none() {
-        return Err(format!("{address} is not loopback, so serving there needs SQUALL_STREAM_TOKEN"));
+        return Err(failed!("{address} is not loopback, so serving there needs SQUALL_STREAM_TOKEN"));
     }
     match tokio::net::TcpListener::bind(address.authority()).await {
         Ok(_) => Ok(format!("{address} is free")),
-        Err(error) => Err(format!("cannot listen on {address}: {}", squall_os::error_text(&error))),
+        Err(error) => Err(failed!("cannot listen on {address}: {}", squall_os::error_text(&error))),
     }
 }
 

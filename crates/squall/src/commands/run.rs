@@ -104,7 +104,8 @@ fn load_in_place_of_earlier(args: &Args, invocation: &Invocation) -> CommandResu
     if !only_plans {
         args.reports.remove_stale(&names, args.times(), &args.scenarios.paths, invocation.trust);
     }
-    loaded.and_then(|loaded| squall_runner::check_places(&loaded, &args.grants.grants()).map(|()| loaded))
+    loaded
+        .and_then(|loaded| squall_runner::check_unused_flags(&loaded, &args.grants.grants()).map(|()| loaded))
 }
 
 async fn run_loaded(
@@ -114,13 +115,15 @@ async fn run_loaded(
     invocation: &Invocation,
     output: Output,
 ) -> CommandResult<(Vec<Ran>, usize)> {
-    let admission = Admission::open(invocation, args.grants.grants(), all).await?;
+    let grants = args.grants.grants();
+    squall_runner::files::check_policy(invocation, all, &grants)?;
     let (only_planned, loaded): (Vec<_>, Vec<_>) = all.iter().partition(|each| each.scenario.dry_run);
     for each in only_planned {
-        for target in squall_runner::rehearse(each, &admission.grants).await? {
+        for target in squall_runner::rehearse(each, &grants).await? {
             output::notice(&printable(&format!("{} would act on {target}", each.scenario.experiment.name)));
         }
     }
+    let admission = Admission::open(invocation, grants, all).await?;
     let mut admitted = Vec::new();
     for each in &loaded {
         admitted.push(admission.admit(each).await?);
@@ -194,7 +197,7 @@ fn conclude(
     result
         .left_behind
         .iter()
-        .for_each(|leftover| invocation.tell(Notice::LeftBehind { run: &result.run_id, leftover }));
+        .for_each(|leftover| invocation.notify(Notice::LeftBehind { run: &result.run_id, leftover }));
     let failure = match &result.outcome {
         RunEnd::Completed => {
             output.text(&format!("\n{}", squall_report::summary(&result)));

@@ -18,7 +18,7 @@ pub(crate) struct Args {
 
 pub(crate) fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
     let (loaded, diagnostics) = args.scenarios.load(invocation)?;
-    squall_runner::check_places(&loaded, &args.grants.grants())?;
+    squall_runner::check_unused_flags(&loaded, &args.grants.grants())?;
     check_policy(invocation, &loaded, &args.grants.grants())?;
     let scenarios = || loaded.iter().map(|each| &each.scenario);
     scenarios().for_each(|scenario| announce_commands(invocation, scenario));

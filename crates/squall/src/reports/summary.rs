@@ -39,6 +39,22 @@ pub(crate) struct Summary<'a> {
     repeats: Vec<Repeats>,
 }
 
+/// A run as the JUnit and Markdown files name it.
+#[expect(clippy::large_enum_variant, reason = "nearly every run is judged")]
+enum NamedRun<'a> {
+    Judged(Cow<'a, RunResult>),
+    Errored { name: String, message: String },
+}
+
+impl NamedRun<'_> {
+    fn as_junit(&self) -> JunitRun<'_> {
+        match self {
+            Self::Judged(result) => JunitRun::Judged(result),
+            Self::Errored { name, message } => JunitRun::Errored { name, message },
+        }
+    }
+}
+
 fn verdict(ran: &Ran) -> Option<Verdict> {
     ran.result.as_ref().ok().map(|result| result.verdict)
 }
@@ -60,12 +76,7 @@ impl<'a> Summary<'a> {
             return Exit::Success;
         }
         let named: Vec<_> = (0..self.ran.len()).map(|place| self.named(place)).collect();
-        let runs: Vec<JunitRun> = (named.iter())
-            .map(|(name, result)| match result {
-                Ok(result) => JunitRun::Judged(result),
-                Err(message) => JunitRun::Errored { name, message },
-            })
-            .collect();
+        let runs: Vec<JunitRun> = named.iter().map(NamedRun::as_junit).collect();
         let flaky: Vec<_> = (self.repeats.iter().filter(|each| each.flaky))
             .map(|each| {
                 (format!("{} (flaky)", each.name), format!("the verdict is flaky in {}", each.tally()))
@@ -85,15 +96,15 @@ impl<'a> Summary<'a> {
     }
 
     /// A run under a name that tells it from its repeats, which CI systems would otherwise merge.
-    fn named(&self, place: usize) -> (String, Result<Cow<'a, RunResult>, String>) {
-        let ran = &self.ran[place];
-        let result = ran.result.as_ref().map_err(Failure::to_string);
-        if self.times == 1 {
-            return (ran.name.clone(), result.map(Cow::Borrowed));
+    fn named(&self, place: usize) -> NamedRun<'a> {
+        let Ran { name, result } = &self.ran[place];
+        let name =
+            if self.times == 1 { name.clone() } else { format!("{name} (run {})", place % self.times + 1) };
+        match result {
+            Ok(result) if self.times == 1 => NamedRun::Judged(Cow::Borrowed(result)),
+            Ok(result) => NamedRun::Judged(Cow::Owned(RunResult { name, ..result.clone() })),
+            Err(failure) => NamedRun::Errored { name, message: failure.to_string() },
         }
-        let name = format!("{} (run {})", ran.name, place % self.times + 1);
-        let renamed = result.map(|result| Cow::Owned(RunResult { name: name.clone(), ..result.clone() }));
-        (name, renamed)
     }
 
     pub(crate) fn print(&self, output: Output) {

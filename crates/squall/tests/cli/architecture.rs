@@ -131,7 +131,7 @@ fn the_core_does_no_io() {
 #[test]
 fn only_the_kinds_know_their_names() {
     // These write scenarios, and choose kinds for them as a user would. The last has kinds in its unit tests.
-    let choosers = ["candidates.rs", "built_in.rs", "new/mod.rs", "tools.rs", "exposure.rs"];
+    let choosers = ["candidates.rs", "built_in.rs", "commands/new.rs", "tools.rs", "exposure.rs"];
     let kinds = Sandbox::new().squall(&["faults", "--output", "json"]).exits(0).json();
     let crates = MAY_USE.iter().map(|(name, _)| *name).chain(["squall"]);
     for name in crates.filter(|name| !["squall-faults", "squall-compat"].contains(name)) {
@@ -154,5 +154,23 @@ fn only_compat_knows_other_tools() {
         assert!(!code.to_lowercase().contains("litmus"), "{name} knows litmus-lite");
         // The binary names the command, and carries its requests.
         assert!(name == "squall" || !code.to_lowercase().contains("toxi"), "{name} knows Toxiproxy");
+    }
+}
+
+#[test]
+fn no_error_is_only_text() {
+    for name in MAY_USE.iter().map(|(name, _)| *name).chain(["squall"]) {
+        let code = code_except(name, &["error.rs"]);
+        let is_text_error =
+            |line: &&str| line.contains("Result<") && line.contains(", String>") && !line.contains("Map<");
+        assert_eq!(code.lines().find(is_text_error), None, "{name} has an error that is a String");
+        assert!(!code.contains("\\nhelp: "), "{name} writes help into a message");
+    }
+}
+
+#[test]
+fn only_the_binary_knows_the_command_line() {
+    for (name, _) in MAY_USE {
+        assert!(!dependencies(name).iter().any(|dependency| dependency == "clap"), "{name} depends on clap");
     }
 }

@@ -103,3 +103,17 @@ fn a_body_is_changed_in_exactly_one_way() {
             .record(&transcript);
     }
 }
+
+#[test]
+fn calls_are_not_counted_on_a_proxy_whose_connections_are_faulted() {
+    let server = Server::healthy();
+    let amplification = |kind, params| {
+        let sandbox = Sandbox::new();
+        sandbox
+            .run(&proxied(&server.address, kind, params, "hypotheses: [error_rate <= 100%]"), &[])
+            .exits(0);
+        sandbox.report()["faultLog"][0]["amplification"].clone()
+    };
+    assert!(amplification("http.reset", "percent: 100").is_number());
+    assert!(amplification("tcp.refuse", "percent: 100").is_null());
+}

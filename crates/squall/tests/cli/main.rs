@@ -42,6 +42,7 @@ mod limits;
 mod litmus;
 mod load;
 mod load_tools;
+mod logging;
 mod mcp;
 mod move_to;
 mod network;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access, statfs, statvfs};
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{Site, StateFolder};
+use squall_core::fault::Site;
 use squall_core::secrets::Text;
 use squall_core::units::Size;
 use squall_core::words::{printable, quote};
@@ -47,7 +47,7 @@ impl DiskTarget {
         };
         let path = path?;
         let container = Container::unpaused(site).await?;
-        let state = site.resources.get::<StateFolder>().map(|state| state.0.clone());
+        let state = site.resources.state_folder.clone();
 
         let look = move || {
             let container = container.as_ref();
@@ -201,7 +201,8 @@ fn split<'a>(container: Option<&Container>, path: &'a Path) -> Result<(Folder, O
         Err(error) if is_absence(&error) => {}
         Err(error) => return Err(unusable(error)),
     }
-    let missing = |folder| failed!("there is no folder {}; make it, or correct `path`", shown(folder));
+    let missing =
+        |folder| failed!("there is no folder {}", shown(folder)).with_help("make it, or correct `path`");
     let text = path.to_string_lossy();
     let names_folder = text.ends_with('/') || text.ends_with("/.");
     let (folder, name) =
@@ -211,10 +212,8 @@ fn split<'a>(container: Option<&Container>, path: &'a Path) -> Result<(Folder, O
         _ => unusable(error),
     })?;
     match fs::symlink_metadata(folder.handle().join(name)) {
-        Ok(_) => Err(failed!(
-            "{} already exists and is not a folder, so it is left alone; set `path` to a folder",
-            shown(path)
-        )),
+        Ok(_) => Err(failed!("{} already exists and is not a folder, so it is left alone", shown(path))
+            .with_help("set `path` to a folder")),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok((folder, Some(name))),
         Err(error) => Err(unusable(error)),
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statfs, statx};
-use squall_core::fault::{Plan, Site, StateFolder};
+use squall_core::fault::{Plan, Site};
 use squall_core::secrets::Text;
 use squall_core::{Error, failed};
 
@@ -38,7 +38,7 @@ impl FileTarget {
 
     async fn look_up(path: PathBuf, site: &Site) -> Result<Self, Error> {
         let container = Container::of(site).await?;
-        let state = site.resources.get::<StateFolder>().map(|state| state.0.clone());
+        let state = site.resources.state_folder.clone();
         let look = move || {
             let found = Self::look(container, &path, state.as_deref());
             found.map_err(cannot(format!("use {}", shown(&path))))
@@ -95,17 +95,17 @@ impl FileTarget {
     }
 
     /// The error for a path that is not in the state that the fault needs, perhaps because another run has changed it.
-    pub(crate) fn wrong_state(&self, why: &str) -> Error {
-        Error::occupied(self.location.claim(), format!("{} {why}", self.location))
+    pub(crate) fn wrong_state(&self, why: &str, help: &str) -> Error {
+        Error::occupied(self.location.claim(), format!("{} {why}", self.location)).with_help(help)
     }
 
     pub(crate) fn existing(&self) -> Result<&Metadata, Error> {
-        self.metadata.as_ref().ok_or_else(|| self.wrong_state("does not exist; correct `path`"))
+        self.metadata.as_ref().ok_or_else(|| self.wrong_state("does not exist", "correct `path`"))
     }
 
     pub(crate) fn refuse_symlink(&self) -> Result<(), Error> {
         match self.metadata.as_ref().is_some_and(Metadata::is_symlink) {
-            true => Err(self.wrong_state("is a symlink; set `path` to what it leads to")),
+            true => Err(self.wrong_state("is a symlink", "set `path` to what it leads to")),
             false => Ok(()),
         }
     }

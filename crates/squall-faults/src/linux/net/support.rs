@@ -2,6 +2,7 @@
 
 use rustix::thread::CapabilitySet;
 use squall_core::fault::Finding;
+use squall_core::{Error, failed};
 
 use super::dropping::OWNER_TABLES;
 use super::namespace::NetNamespace;
@@ -13,7 +14,7 @@ const UNTRIED: &str = "may work: without CAP_SYS_ADMIN the kernel could not be t
 
 pub(crate) fn firewall() -> Finding {
     if !has_capabilities(CapabilitySet::NET_ADMIN) {
-        return Err("needs root, or CAP_NET_ADMIN".to_owned());
+        return Err(failed!("needs root, or CAP_NET_ADMIN"));
     }
     let trial = NetNamespace::in_scratch_namespace(|netns| {
         let mut ruleset = Ruleset::new();
@@ -27,18 +28,18 @@ pub(crate) fn firewall() -> Finding {
     });
     match trial {
         Ok(true) => Ok("works".to_owned()),
-        Ok(false) => Err(format!("needs a kernel with {OWNER_TABLES}")),
-        Err(_) => Err(UNTRIED.to_owned()),
+        Ok(false) => Err(failed!("needs a kernel with {OWNER_TABLES}")),
+        Err(_) => Err(Error::failed(UNTRIED)),
     }
 }
 
 pub(crate) fn qdisc(kind: &str) -> Finding {
-    shaping::support(kind).map(|()| "works".to_owned()).map_err(|error| error.message)
+    shaping::support(kind).map(|()| "works".to_owned())
 }
 
 pub(crate) fn delay() -> Finding {
     qdisc("netem").or_else(|lack| match NetNamespace::in_scratch_namespace(queue::try_out) {
-        Ok(Ok(())) => Ok(format!("works through a packet queue, since {lack}")),
-        _ => Err(format!("needs a kernel with {}", queue::FEATURE)),
+        Ok(Ok(())) => Ok(format!("works through a packet queue, since {}", lack.message)),
+        _ => Err(failed!("needs a kernel with {}", queue::FEATURE)),
     })
 }

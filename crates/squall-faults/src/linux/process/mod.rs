@@ -48,7 +48,7 @@ impl Selector {
     fn plan_service(&self, name: &str, site: &Site) -> Result<Plan<Targets>, Error> {
         let description = self.describe();
         // Ahead of the run, no service has been started.
-        let Some(services) = site.resources.get::<ServiceGroups>() else {
+        let Some(services) = site.resources.services.get::<ServiceGroups>() else {
             return Ok(Plan::new(Targets::default(), description));
         };
         let group = services.get(name);
@@ -90,7 +90,7 @@ impl Selector {
     }
 
     fn choose(&self, site: &Site, container: Option<&Container>) -> Result<Vec<ProcessInfo>, Error> {
-        let callers = site.resources.get::<Callers>().cloned().unwrap_or_default();
+        let callers = site.resources.callers.get::<Callers>().cloned().unwrap_or_default();
         let beside = container.map(|container| &container.init);
         let on_port =
             self.port.map(|port| squall_os::pids_on_port(port, beside)).transpose().map_err(cannot_look)?;

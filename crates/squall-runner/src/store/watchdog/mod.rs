@@ -4,20 +4,20 @@
 //! process group and process tree. The runner writes each lease to its stdin, and a beat for as long
 //! as it is responsive. The kernel closes that pipe when the runner dies.
 
-mod duty;
 mod link;
 mod message;
+mod state;
 
 use std::io::{self, Write};
 use std::time::Duration;
 
-use duty::Duty;
 pub(super) use link::Link;
 pub(super) use message::Message;
 use message::READY;
 use squall_core::exit::Exit;
 use squall_os::PipeReader;
 use squall_os::json_lines::{Reader, ReceiveError};
+use state::WatchdogState;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::failure::{Failure, Result};
@@ -45,14 +45,19 @@ pub async fn watch(invocation: &Invocation, id: &str) -> Result<Exit> {
         let stdin = squall_os::read_pipe(io::stdin());
         let stdin = stdin.map_err(|_| Failure::refused("the watchdog is started by Squall itself"))?;
         let home = Home::locate()?;
-        Ok::<_, Failure>((crate::signals::listen()?, Duty::new(invocation, home.clone(), id), home, stdin))
+        Ok::<_, Failure>((
+            crate::signals::listen()?,
+            WatchdogState::new(invocation, home.clone(), id),
+            home,
+            stdin,
+        ))
     };
     let prepared = prepare();
     // The runner reads this line. If it is gone already, there may still be leases to undo.
     let _ =
         writeln!(io::stdout(), "{}", prepared.as_ref().map_or_else(Failure::to_string, |_| READY.to_owned()));
-    let (signal, mut duty, home, stdin) = prepared?;
-    if let WatchEnd::Dismissed = follow(stdin, &mut duty).await {
+    let (signal, mut state, home, stdin) = prepared?;
+    if let WatchEnd::Dismissed = follow(stdin, &mut state).await {
         return Ok(Exit::Success);
     }
 
@@ -60,10 +65,10 @@ pub async fn watch(invocation: &Invocation, id: &str) -> Result<Exit> {
     let until = Instant::now() + RETRY_FOR;
     let mut pause = FIRST_RETRY;
     loop {
-        duty.clean_up().await;
+        state.clean_up().await;
         let retry = Instant::now() + pause;
         while Instant::now() < retry {
-            if duty.is_done() {
+            if state.is_done() {
                 return Ok(Exit::Success);
             }
             if signal.borrow().is_some() || Instant::now() >= until || !home.exists() {
@@ -76,7 +81,7 @@ pub async fn watch(invocation: &Invocation, id: &str) -> Result<Exit> {
 }
 
 /// Reads the runner's messages until they end, and undoes its leases if it is frozen past a deadline.
-async fn follow(stdin: PipeReader, duty: &mut Duty) -> WatchEnd {
+async fn follow(stdin: PipeReader, state: &mut WatchdogState) -> WatchEnd {
     // A lease must never be dropped for its size, and only the runner can write to this pipe.
     let mut messages = Reader::new(stdin, isize::MAX as usize);
     let mut heard = Instant::now();
@@ -86,15 +91,15 @@ async fn follow(stdin: PipeReader, duty: &mut Duty) -> WatchEnd {
             Ok(Ok(Message::Dismissed)) => return WatchEnd::Dismissed,
             Ok(Ok(message)) => {
                 heard = Instant::now();
-                duty.hear(message);
+                state.hear(message);
             }
             // The runner died in the middle of the line, and so before it made that change.
             Ok(Err(ReceiveError::Malformed(_) | ReceiveError::TooLong { .. })) => {}
             Ok(Err(_)) => return WatchEnd::PipeClosed,
             Err(_) => {
-                let is_frozen = || heard.elapsed() >= LONG_SILENCE || duty.is_runner_stopped();
-                if Instant::now() >= next_try && duty.is_overdue() && is_frozen() {
-                    duty.take_over().await;
+                let is_frozen = || heard.elapsed() >= LONG_SILENCE || state.is_runner_stopped();
+                if Instant::now() >= next_try && state.is_overdue() && is_frozen() {
+                    state.take_over().await;
                     next_try = Instant::now() + LONG_SILENCE;
                 }
             }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Source;
 use squall_core::exit::Exit;
-use squall_core::fault::{Resources, Reversal};
+use squall_core::fault::{Handle, Resources, Reversal};
 use squall_core::policy::Grants;
 use squall_core::units::{Dur, format_duration};
 use squall_core::{Error, failed};
@@ -110,8 +110,8 @@ impl Request {
                 problems.failure(Exit::Refused, "nothing was created")
             })?;
         scenario.experiment.name = self.name.clone().unwrap_or(scenario.experiment.name);
-        let mut resources = Resources::default();
-        resources.insert(Arc::new(self.callers.clone()));
+        let resources =
+            Resources { callers: Handle::new(Arc::new(self.callers.clone())), ..Resources::default() };
         Ok(Loaded { scenario, source, bases: Vec::new(), folder: self.folder.clone(), resources })
     }
 }
@@ -141,7 +141,7 @@ pub(crate) async fn execute(
     };
     let mut loaded = request.load(invocation)?;
     if args.dry_run {
-        squall_runner::check_places(std::slice::from_ref(&loaded), &grants)?;
+        squall_runner::check_unused_flags(std::slice::from_ref(&loaded), &grants)?;
         // A dry run makes no journal.
         let has_journal = by_hand::named_proxy(&loaded).is_some() && Journal::exists(&Home::locate()?);
         by_hand::connect(&mut loaded, has_journal.then(|| Store::open(invocation)).transpose()?.as_deref())?;

@@ -60,7 +60,7 @@ pub(crate) fn execute(Export::Job(job): &Export, invocation: &Invocation, output
     let loaded = &file.loaded;
     let first = loaded.first().ok_or_else(|| Failure::error("the file holds no scenario"))?;
     obstacles::check(invocation, &file, job.env_from.is_some())?;
-    squall_runner::check_places(loaded, &job.grants.grants())?;
+    squall_runner::check_unused_flags(loaded, &job.grants.grants())?;
     check_policy(invocation, loaded, &job.grants.grants())?;
     let is_in_pods = loaded
         .iter()

@@ -10,7 +10,7 @@ use crate::failure::{Failure, Result};
 use crate::files::Loaded;
 use crate::home::variable;
 
-pub fn check_places(loaded: &[Loaded], grants: &Grants) -> Result<()> {
+pub fn check_unused_flags(loaded: &[Loaded], grants: &Grants) -> Result<()> {
     let scenarios = || loaded.iter().map(|each| &each.scenario);
     let has_fault = |is_such: fn(&ScenarioFault) -> bool| {
         scenarios().flat_map(|each| &each.experiment.faults).any(is_such)

@@ -1,10 +1,8 @@
 //! Probes that go through a Kubernetes cluster's API, and what the engine needs of one.
 
-use std::sync::Arc;
+use std::any::Any;
 
 use async_trait::async_trait;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use crate::Error;
 use crate::address::WebUrl;
@@ -16,14 +14,8 @@ use crate::web::Headers;
 #[derive(Clone)]
 pub struct ReadyCheck {
     pub pods: PodSelector,
-    /// `None` is as many as their workloads want, and at least one.
+    /// How many must be Ready. `None` means as many as their workloads want, and at least one.
     pub at_least: Option<u32>,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Via {
-    Cluster,
 }
 
 /// A Service, as a URL such as `http://web.shop.svc:8080/` names it.
@@ -36,7 +28,7 @@ pub struct ServicePort {
 }
 
 impl ServicePort {
-    pub(super) fn of(url: &WebUrl, headers: &Headers) -> Result<Self, Invalid> {
+    pub(crate) fn of(url: &WebUrl, headers: &Headers) -> Result<Self, Invalid> {
         let is_for_the_api =
             |name: &str| name == "authorization" || name == "host" || name.starts_with("impersonate-");
         if !url.expose().username().is_empty() || headers.0.keys().any(|name| is_for_the_api(name.as_str())) {
@@ -56,11 +48,9 @@ impl ServicePort {
     }
 }
 
-/// A resource: the run's cluster, as the engine uses it. Errors are sentences that hold no secret.
-pub struct ClusterView(pub Arc<dyn Watch>);
-
+/// The cluster of a run, as the engine uses it. Its errors hold no secret.
 #[async_trait]
-pub trait Watch: Send + Sync {
+pub trait ClusterView: Any + Send + Sync {
     /// Refuses if one of the namespaces among `needs` is halted. From then on, a halt of one stops the run.
     async fn heed_halt(&self, needs: &[Need]) -> Result<(), Error>;
 
@@ -71,13 +61,15 @@ pub trait Watch: Send + Sync {
     async fn may_call(&self, service: &ServicePort, method: &http::Method) -> Result<(), Error>;
 
     /// How many of the pods are Ready, and how many their workloads want.
-    async fn readiness(&self, pods: &PodSelector) -> Result<(u64, u64), String>;
+    async fn readiness(&self, pods: &PodSelector) -> Result<(u64, u64), Error>;
 
-    /// The status, and the first `most` bytes of the body. The request's URI is a path and a query.
+    /// Calls the Service, and returns the status and the first `most` bytes of the body.
+    ///
+    /// The request's URI is a path and a query.
     async fn call(
         &self,
         service: &ServicePort,
         request: http::Request<Vec<u8>>,
         most: usize,
-    ) -> Result<(u16, Vec<u8>), String>;
+    ) -> Result<(u16, Vec<u8>), Error>;
 }

@@ -23,7 +23,7 @@ const WRITE_LOCK_LIMIT: Duration = Duration::from_secs(1);
 /// A runner's pipe closes a moment before its lock does.
 const LOCK_LAG: Duration = Duration::from_secs(5);
 
-pub(super) struct Duty {
+pub(super) struct WatchdogState {
     invocation: Invocation,
     home: PathBuf,
     id: String,
@@ -36,7 +36,7 @@ pub(super) struct Duty {
     closed: BTreeSet<i64>,
 }
 
-impl Duty {
+impl WatchdogState {
     pub(super) fn new(invocation: &Invocation, home: PathBuf, id: &str) -> Self {
         let control = Control::new(&home);
         Self {

@@ -21,7 +21,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 /// The least time between two restarts, so that a watchdog that cannot run is not started over and over.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) struct Custody {
+pub(super) struct GuardedLeases {
     home: Home,
     id: String,
     run: RunKey,
@@ -46,7 +46,7 @@ impl State {
     }
 }
 
-impl Custody {
+impl GuardedLeases {
     pub(super) fn new(home: Home, id: String, run: RunKey, runner: ProcessId) -> Self {
         Self { home, id, run, runner, state: Mutex::default() }
     }

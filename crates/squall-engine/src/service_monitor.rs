@@ -1,6 +1,6 @@
 //! The state that service supervisors share with the current run, through which they report exits and restarts.
 //!
-//! A search keeps its services up across trials, so the board is a resource that each trial borrows.
+//! A search keeps its services up across trials, so the monitor is a resource that each trial borrows.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -18,7 +18,7 @@ const MOST_WARNINGS: usize = 64;
 const TIME_TO_SHUT_DOWN: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(crate) struct ServiceBoard {
+pub(crate) struct ServiceMonitor {
     state: Mutex<State>,
     /// Has one receiver for each restart that the end of the run waits for.
     restarts: watch::Sender<()>,
@@ -33,15 +33,15 @@ struct State {
     has_seen_a_fault: bool,
     /// The `ready` address of each service whose command is still running.
     addresses: BTreeMap<String, HostPort>,
-    news: VecDeque<EventKind>,
+    pending_events: VecDeque<EventKind>,
     warnings: usize,
     /// Describes the first service that is gone for good although no fault killed it.
-    casualty: Option<String>,
+    dead_service: Option<String>,
     /// The faults that run commands, each with the time at which it was in place. That is `None` until it is.
     commands: BTreeMap<usize, Option<Instant>>,
 }
 
-impl ServiceBoard {
+impl ServiceMonitor {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -80,19 +80,19 @@ impl ServiceBoard {
     }
 
     pub(crate) fn post(&self, kind: EventKind) {
-        self.lock().news.push_back(kind);
+        self.lock().pending_events.push_back(kind);
     }
 
     pub(crate) fn warn(&self, message: String) {
         let mut state = self.lock();
         state.warnings += 1;
         if state.warnings <= MOST_WARNINGS {
-            state.news.push_back(EventKind::Warning { message });
+            state.pending_events.push_back(EventKind::Warning { message });
         }
     }
 
-    pub(crate) fn take_news(&self) -> VecDeque<EventKind> {
-        std::mem::take(&mut self.lock().news)
+    pub(crate) fn take_events(&self) -> VecDeque<EventKind> {
+        std::mem::take(&mut self.lock().pending_events)
     }
 
     /// Records that a service is gone for good, unless it exited with status 0 before any fault and so only finished
@@ -100,12 +100,12 @@ impl ServiceBoard {
     pub(crate) fn note_gone(&self, description: String, is_clean: bool) {
         let mut state = self.lock();
         if !is_clean || state.has_seen_a_fault {
-            state.casualty.get_or_insert(description);
+            state.dead_service.get_or_insert(description);
         }
     }
 
-    pub(crate) fn casualty(&self) -> Option<String> {
-        self.lock().casualty.clone()
+    pub(crate) fn dead_service(&self) -> Option<String> {
+        self.lock().dead_service.clone()
     }
 
     pub(crate) fn inject_begins(&self) {
