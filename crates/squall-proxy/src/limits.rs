@@ -6,13 +6,13 @@ const KIB: usize = 1024;
 
 pub(crate) const HEAD_SIZE: usize = 64 * KIB;
 pub(crate) const HEAD_FIELDS: usize = 100;
-/// Quota behind a head for a longer `Host` or a short body, so that most messages are built in one allocation.
+/// Room behind a head for a longer `Host` or a short body, so that most messages are built in one allocation.
 pub(crate) const HEAD_SLACK: usize = 256;
 pub(crate) const HTTP_BUFFER: usize = 128 * KIB;
 pub(crate) const RELAY_BUFFER: usize = 64 * KIB;
 pub(crate) const STREAMS: u32 = 1024;
 pub(crate) const STREAM_WINDOW: u32 = HTTP_BUFFER as u32;
-/// Quota for every stream, so that those which a rule holds cannot starve the others.
+/// Room for every stream, so that those which a rule holds cannot starve the others.
 pub(crate) const CONNECTION_WINDOW: u32 = STREAMS * STREAM_WINDOW;
 /// How often one stream is sent upstream. A GOAWAY can cost two attempts: the one that it refuses, and one
 /// in which hyper notes that the connection has closed.

@@ -1,8 +1,10 @@
 //! The waits that rules have drawn for one call.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::connection::FaultWatch;
 use crate::rule::LiveRule;
 use crate::timer;
 
@@ -11,6 +13,7 @@ use crate::timer;
 pub(super) struct Delay {
     pub(super) rule: Arc<LiveRule>,
     pub(super) time: Duration,
+    pub(super) connection: FaultWatch,
 }
 
 impl Delay {
@@ -21,7 +24,7 @@ impl Delay {
             return;
         }
         let began = self.rule.with_counters(|counters| counters.begin_wait());
-        let mut wait = Wait { rule: &self.rule, asked, began, served: false };
+        let mut wait = Wait { delay: self, asked, began, served: false };
         wait.served = self.sleep_from(began).await;
     }
 
@@ -32,8 +35,8 @@ impl Delay {
 }
 
 /// A wait under way. Dropping it records the time, so no way out can skip that.
-struct Wait<'rule> {
-    rule: &'rule LiveRule,
+struct Wait<'delay> {
+    delay: &'delay Delay,
     asked: Instant,
     began: Instant,
     served: bool,
@@ -41,15 +44,17 @@ struct Wait<'rule> {
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        let gave_up_after = (!self.rule.released.is_cancelled()).then(|| self.asked.elapsed());
-        self.rule.with_counters(|counters| counters.end_wait(self.began, self.served, gave_up_after));
+        let Delay { rule, connection, .. } = self.delay;
+        let has_given_up = !rule.released.is_cancelled() && !connection.was_cut();
+        let gave_up_after = has_given_up.then(|| self.asked.elapsed());
+        rule.with_counters(|counters| counters.end_wait(self.began, self.served, gave_up_after));
     }
 }
 
 /// The waits that are due before an answer, one after the other. There is at least one.
 #[derive(Clone)]
 pub(crate) struct Delays {
-    pub(super) each: Arc<[Delay]>,
+    pub(super) each: Rc<[Delay]>,
     /// When the call came.
     pub(super) asked: Instant,
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 pub(crate) use self::change::PendingChange;
 use self::delay::Delay;
 pub(crate) use self::delay::Delays;
+use crate::connection::FaultWatch;
 use crate::rule::{Action, Call, CallAction, Reply, RuleList, fraction};
 
 /// What the protocol is to do with a call once the rules are done with it.
@@ -23,7 +24,12 @@ pub(crate) enum CallVerdict {
 }
 
 /// Takes a call through the rules that are armed now. `client_left` is polled only during waits.
-pub(crate) async fn apply(rules: &RuleList, call: &impl Call, client_left: impl Future) -> CallVerdict {
+pub(crate) async fn apply(
+    rules: &RuleList,
+    call: &impl Call,
+    connection: &FaultWatch,
+    client_left: impl Future,
+) -> CallVerdict {
     let rules = rules.load();
     if rules.is_empty() {
         return CallVerdict::Forward(Vec::new(), None);
@@ -52,7 +58,11 @@ pub(crate) async fn apply(rules: &RuleList, call: &impl Call, client_left: impl 
                     continue;
                 }
                 rule.record(|stats| stats.due += 1);
-                let delay = Delay { rule: rule.clone(), time: *delay + jitter.mul_f64(spread) };
+                let delay = Delay {
+                    rule: rule.clone(),
+                    time: *delay + jitter.mul_f64(spread),
+                    connection: connection.clone(),
+                };
                 if let CallAction::DelayResponse { .. } = action {
                     delays.push(delay);
                 } else if !stays_for(&delay).await {

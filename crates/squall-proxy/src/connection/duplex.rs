@@ -52,8 +52,9 @@ impl Duplex {
             ControlFlow::Break(teardown) => return Poll::Ready(ControlFlow::Break(teardown)),
         };
         let in_use = self.up.last_read > 0 || self.down.last_read > 0;
-        let server = Peers { in_use, has_receiver: !self.down.has_ended };
-        let client = Peers { in_use, has_receiver: !self.up.has_ended };
+        let server =
+            Peers { in_use, has_receiver: !self.down.has_ended, gets_close: to_server.passes_close_on() };
+        let client = Peers { in_use, has_receiver: !self.up.has_ended, gets_close: true };
         let mut wake_at = None;
         let directions: [(_, &mut dyn Sink, _); 2] =
             [(&mut self.up, to_server, server), (&mut self.down, to_client, client)];

@@ -27,6 +27,11 @@ pub(super) trait Sink {
     fn keeps_pieces(&self) -> bool {
         true
     }
+
+    /// Whether there is a final receiver that the sender's close would reach.
+    fn passes_close_on(&self) -> bool {
+        true
+    }
 }
 
 impl Sink for TcpStream {

@@ -23,7 +23,7 @@ use self::applied::AppliedRules;
 use self::duplex::Duplex;
 pub(crate) use self::relay::Meter;
 pub use self::relay::Traffic;
-pub(crate) use self::stream::{ClientStream, FaultWatch};
+pub(crate) use self::stream::{ClientStream, FaultWatch, OpenUpstream};
 use crate::descriptors::Quota;
 use crate::rule::RuleList;
 use crate::socket;

@@ -62,6 +62,8 @@ pub(super) struct Peers {
     pub(super) in_use: bool,
     /// The receiver has not closed its side.
     pub(super) has_receiver: bool,
+    /// The close would reach a receiver. Under a protocol, it does so only while an upstream connection is open.
+    pub(super) gets_close: bool,
 }
 
 #[derive(Default)]
@@ -112,7 +114,10 @@ impl Shaper {
 
     pub(super) fn decide(&mut self, head: Option<&mut Chunk>, peers: Peers, now: Instant) -> Decision {
         let mut give_up = None;
-        self.states.iter_mut().for_each(|state| state.has_receiver = peers.has_receiver);
+        for state in &mut self.states {
+            let acts_on_close = matches!(state.rule.action(), ConnectionAction::SlowClose { .. });
+            state.has_receiver = peers.has_receiver && (peers.gets_close || !acts_on_close);
+        }
         for state in &mut self.states {
             match state.rule.action() {
                 ConnectionAction::Discard { .. } if head.as_ref().is_some_and(|head| head.size() > 0) => {

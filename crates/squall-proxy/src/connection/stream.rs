@@ -9,9 +9,10 @@ use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
 use std::ops::ControlFlow;
 use std::pin::{Pin, pin};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -29,8 +30,15 @@ use crate::{limits, socket};
 /// It must stay in the future that it was given to, because only that future's task is woken for it.
 pub(crate) struct ClientStream(Rc<RefCell<State>>);
 
-/// Tells a protocol when a client's silence may be a rule's doing, and so is no reason to time it out.
-pub(crate) struct FaultWatch(Weak<RefCell<State>>);
+/// Lets the layers above tell what a connection's rules did from what its client did.
+#[derive(Clone)]
+pub(crate) struct FaultWatch(Rc<RefCell<State>>);
+
+/// Stands for an open upstream connection of a client. It is to be dropped with that connection.
+pub(crate) struct OpenUpstream(Rc<RefCell<State>>);
+
+/// Closes the socket if its task is cancelled, since other tasks may keep the state alive.
+struct SocketGuard(Rc<RefCell<State>>);
 
 struct State {
     /// The client's socket, until the connection ends.
@@ -42,6 +50,8 @@ struct State {
     is_aborted: bool,
     /// A rule has applied since [`FaultWatch::take`] was last called.
     was_shaped: bool,
+    /// A rule ended the connection while the client was still there.
+    was_cut: bool,
 }
 
 /// The one piece that the rules have let through and the protocol has yet to read.
@@ -50,6 +60,8 @@ struct Inbox {
     piece: Bytes,
     /// The protocol has dropped its stream, so further bytes are discarded.
     is_abandoned: bool,
+    /// How many upstream connections the protocol holds for this client.
+    open_upstreams: usize,
 }
 
 impl Sink for Inbox {
@@ -70,6 +82,10 @@ impl Sink for Inbox {
     fn keeps_pieces(&self) -> bool {
         false
     }
+
+    fn passes_close_on(&self) -> bool {
+        self.open_upstreams > 0
+    }
 }
 
 /// Runs the protocol and the rules in one task, until the protocol is done and the connection has ended.
@@ -77,7 +93,8 @@ pub(super) async fn run<F: Future<Output = ()>>(
     stream: ClientStream,
     protocol: impl FnOnce(ClientStream) -> F,
 ) {
-    let state = stream.0.clone();
+    let guard = SocketGuard(stream.0.clone());
+    let state = &*guard.0;
     // Until the rules have been read once, even bytes that none applies to would be queued.
     let _ = poll_fn(|cx| Poll::Ready(state.borrow_mut().duplex.refresh(cx))).await;
     let mut serving = pin!(protocol(stream));
@@ -90,7 +107,7 @@ pub(super) async fn run<F: Future<Output = ()>>(
     });
     let closing = match teardown.await {
         None if state.borrow().duplex.down.is_clear() => None,
-        teardown => Some(Box::pin(close(&state, teardown))),
+        teardown => Some(Box::pin(close(state, teardown))),
     };
     let closing = async {
         match closing {
@@ -154,6 +171,8 @@ impl State {
         }
         loop {
             if let ControlFlow::Break(teardown) = ready!(self.poll_step(cx)) {
+                self.was_cut = !self.duplex.up.has_ended;
+                tracing::debug!(?teardown, by_rule = self.was_cut, "a connection with rules ended early");
                 return Poll::Ready(teardown);
             }
             cx.waker().wake_by_ref();
@@ -231,12 +250,13 @@ impl ClientStream {
             quota,
             is_aborted: false,
             was_shaped: false,
+            was_cut: false,
         };
         Self(Rc::new(RefCell::new(state)))
     }
 
     pub(crate) fn watch(&self) -> FaultWatch {
-        FaultWatch(Rc::downgrade(&self.0))
+        FaultWatch(self.0.clone())
     }
 
     /// Asks the socket something, or gives `None` if a rule has ended the connection.
@@ -252,7 +272,9 @@ impl ClientStream {
 
 impl Drop for ClientStream {
     fn drop(&mut self) {
-        self.0.borrow_mut().inbox = Inbox { piece: Bytes::new(), is_abandoned: true };
+        let inbox = &mut self.0.borrow_mut().inbox;
+        inbox.piece = Bytes::new();
+        inbox.is_abandoned = true;
     }
 }
 
@@ -329,10 +351,44 @@ impl AsyncWrite for ClientStream {
 impl FaultWatch {
     /// Whether a rule has applied to the connection at any time since the last call.
     pub(crate) fn take(&self) -> bool {
-        self.0.upgrade().is_some_and(|state| {
-            let mut state = state.borrow_mut();
-            let is_shaped = !state.is_clear();
-            std::mem::replace(&mut state.was_shaped, is_shaped) || is_shaped
-        })
+        let mut state = self.0.borrow_mut();
+        let is_shaped = !state.is_clear();
+        std::mem::replace(&mut state.was_shaped, is_shaped) || is_shaped
+    }
+
+    /// Waits for `step`, and gives `None` once it has taken `limit` with no rule on the connection.
+    ///
+    /// Giving up sooner would turn a blackhole or a throttle into a fault that nobody asked for.
+    pub(crate) async fn timeout<F: Future + Unpin>(&self, limit: Duration, mut step: F) -> Option<F::Output> {
+        loop {
+            match tokio::time::timeout(limit, &mut step).await {
+                Ok(output) => return Some(output),
+                Err(_) if self.take() => {}
+                Err(_) => return None,
+            }
+        }
+    }
+
+    /// Whether a rule ended the connection, so that the client did not leave of its own accord.
+    pub(crate) fn was_cut(&self) -> bool {
+        self.0.borrow().was_cut
+    }
+
+    /// Notes a new upstream connection. A delay of the client's close counts only while one is open.
+    pub(crate) fn note_upstream(&self) -> OpenUpstream {
+        self.0.borrow_mut().inbox.open_upstreams += 1;
+        OpenUpstream(self.0.clone())
+    }
+}
+
+impl Drop for OpenUpstream {
+    fn drop(&mut self) {
+        self.0.borrow_mut().inbox.open_upstreams -= 1;
+    }
+}
+
+impl Drop for SocketGuard {
+    fn drop(&mut self) {
+        self.0.borrow_mut().take_socket();
     }
 }

@@ -74,8 +74,13 @@ impl ControlSocket {
     pub async fn arm(&self, rule: Rule, term: Option<Duration>) -> io::Result<RemoteRule> {
         let mut remote =
             RemoteRule { channel: Channel::new(local::connect(&self.0).await?), report: Report::default() };
-        remote.ask(&Request::Arm { rule, term }).await?;
-        Ok(remote)
+        match remote.ask(&Request::Arm { rule, term }).await {
+            // A proxy hangs up on a request that it cannot read.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(io::Error::other(
+                "it hung up; if another version of Squall started it, revoke it and prepare it again",
+            )),
+            armed => armed.map(|()| remote),
+        }
     }
 }
 
@@ -169,5 +174,26 @@ impl Channel {
 
     async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         Ok(self.0.receive().await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Action, CallAction, RequestMatch};
+
+    #[tokio::test]
+    async fn a_proxy_that_cannot_read_the_rule_is_to_be_prepared_again() {
+        let socket = ControlSocket(std::env::temp_dir().join(format!("squall-{}.sock", std::process::id())));
+        let mut listener = local::Listener::bind(&socket.0).unwrap();
+        let hanging_up = async { Channel::new(listener.accept().await.unwrap()).receive::<u8>().await };
+        let rule = Rule {
+            percent: 100.0,
+            seed: 0,
+            action: Action::Call(RequestMatch::default(), CallAction::Reset),
+        };
+        let (_, armed) = tokio::join!(hanging_up, socket.arm(rule, None));
+        let _ = std::fs::remove_file(&socket.0);
+        assert!(armed.err().unwrap().to_string().ends_with("revoke it and prepare it again"));
     }
 }

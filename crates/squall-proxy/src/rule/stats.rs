@@ -23,7 +23,7 @@ pub struct RuleStats {
     /// Waits of calls that ran their full time.
     pub served: u64,
     pub served_time: Duration,
-    /// Waits that were cut short: the client gave up, or the rule let go.
+    /// Waits that were cut short: the client gave up, the rule let go, or another rule ended the connection.
     pub abandoned: u64,
     pub abandoned_time: Duration,
     /// How many of the `abandoned` waits ended because the client gave up.
@@ -72,7 +72,7 @@ impl Counters {
         began
     }
 
-    /// `gave_up_after` is `None` if it was the rule that cut the wait short.
+    /// `gave_up_after` is `None` if it was a rule that cut the wait short.
     pub(crate) fn end_wait(&mut self, began: Instant, served: bool, gave_up_after: Option<Duration>) {
         let waited = self.settle() - began;
         let stats = &mut self.stats;

@@ -11,12 +11,13 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use squall_proxy::{Action, Armed, ConnectionAction, Direction, Rule};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 
 use crate::http2::run;
-use crate::support::{FOREVER, GET, OK, Rig, block_on, pattern, post, wait_until};
+use crate::support::{FOREVER, GET, OK, Rig, block_on, pattern, post, respond, wait_until};
 
 const SHORT: Duration = Duration::from_millis(100);
 const BODY: usize = 30_000;
@@ -266,6 +267,63 @@ fn a_slow_close_keeps_the_close_of_a_client_from_the_upstream() {
     server.expect_nothing_yet();
     drop(armed);
     assert_eq!(server.rest(), "");
+}
+
+#[test]
+fn a_slow_close_of_a_client_is_not_counted_without_an_upstream_connection() {
+    let rig = Rig::http();
+    let (once_forwarded, server) = rig.warm();
+    server.half_close();
+    assert_eq!(server.rest(), "");
+    let _answer = rig.arm(respond(503));
+    let never_forwarded = rig.request(GET);
+    assert_eq!(never_forwarded.response().0, 503);
+    let armed = arm(&rig, Direction::Upstream, ConnectionAction::SlowClose { delay: SHORT });
+    for client in [once_forwarded, never_forwarded] {
+        client.half_close();
+        assert_eq!(client.rest(), "");
+    }
+    assert_eq!((armed.stats().drawn, armed.stats().touched), (2, 0));
+}
+
+#[test]
+fn tls_ends_in_order_however_long_a_rule_holds_the_last_response() {
+    let setup = Setup::new(false, true);
+    let _answer = setup.rig.arm(respond(503));
+    run(async {
+        let tcp = TcpStream::connect(setup.rig.proxy.local_addr().unwrap()).await.unwrap();
+        let mut tls =
+            setup.tls.as_ref().unwrap().connect("localhost".try_into().unwrap(), tcp).await.unwrap();
+        // After one answer, the session tickets have passed too.
+        tls.write_all(GET.as_bytes()).await.unwrap();
+        assert!(tls.read(&mut [0; 1024]).await.unwrap() > 0);
+        let armed = arm(&setup.rig, Direction::Downstream, ConnectionAction::Stall);
+        tls.write_all(b"GET / HTTP/1.1\r\nConnection: close\r\n\r\n").await.unwrap();
+        wait_until("the response is held", || armed.stats().touched == 1);
+        // This is longer than the proxy waits to close a connection that has no rule.
+        tokio::time::sleep(Duration::from_secs(6)).await;
+        drop(armed);
+        let mut response = String::new();
+        tls.read_to_string(&mut response).await.unwrap();
+        assert!(response.ends_with("injected"), "{response}");
+    });
+}
+
+#[test]
+fn a_caller_whose_connection_a_rule_ends_has_not_given_up() {
+    on_every_open_connection(async |setup, client| {
+        let waiting = setup.rig.arm(crate::support::delay(FOREVER));
+        let cutting = async {
+            while waiting.stats().waiting == 0 {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            arm(&setup.rig, Direction::Downstream, ConnectionAction::Discard { close_after: Some(SHORT) })
+        };
+        let (response, _armed) = tokio::join!(client.get(), cutting);
+        assert!(response.is_err());
+        wait_until("the wait ends", || waiting.stats().abandoned == 1);
+        assert_eq!(waiting.stats().given_up, 0);
+    });
 }
 
 #[test]

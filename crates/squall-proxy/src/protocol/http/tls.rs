@@ -69,15 +69,9 @@ impl TlsSetup {
     pub(super) async fn accept(&self, client: ClientStream) -> Option<Stream> {
         let Some(config) = &self.listener else { return Some(Stream::Plain(Transport::Left(client))) };
         let faults = client.watch();
-        let mut handshake = Box::pin(TlsAcceptor::from(config.clone()).accept(Transport::Left(client)));
-        loop {
-            match timeout(limits::HANDSHAKE, &mut handshake).await {
-                Ok(tls) => return Some(Stream::Tls(Box::new(tls.ok()?.into()))),
-                // Closing here would turn a blackhole or a delay into a fault that nobody asked for.
-                Err(_) if faults.take() => {}
-                Err(_) => return None,
-            }
-        }
+        let handshake = Box::pin(TlsAcceptor::from(config.clone()).accept(Transport::Left(client)));
+        let tls = faults.timeout(limits::HANDSHAKE, handshake).await?.ok()?;
+        Some(Stream::Tls(Box::new(tls.into())))
     }
 
     /// Does the handshake on a new connection to `destination`, if that needs one.

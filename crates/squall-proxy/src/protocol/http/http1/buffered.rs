@@ -12,7 +12,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Bytes, BytesMut};
 use tokio::io::AsyncWrite;
 
-use crate::descriptors::Permit;
+use crate::protocol::http::route::UpstreamGuard;
 use crate::protocol::http::stream::Stream;
 use crate::{limits, socket};
 
@@ -23,7 +23,7 @@ pub(super) struct BufferedStream {
     active: Cell<bool>,
     /// How far the body of the last message from this peer has been read.
     pub(super) body: Cell<BodyState>,
-    _permit: Option<Permit>,
+    _guard: Option<UpstreamGuard>,
 }
 
 /// What comes next in a body.
@@ -78,12 +78,12 @@ pub(super) type Parsed<T> = Result<Option<(usize, T)>, ReadError>;
 impl BufferedStream {
     pub(super) fn new(stream: Stream) -> Self {
         let (input, end, active, body) = Default::default();
-        Self { stream: RefCell::new(stream), input, end, active, body, _permit: None }
+        Self { stream: RefCell::new(stream), input, end, active, body, _guard: None }
     }
 
-    /// A stream that gives `permit` back when it closes.
-    pub(super) fn permitted(stream: Stream, permit: Permit) -> Self {
-        Self { _permit: Some(permit), ..Self::new(stream) }
+    /// An upstream connection, which drops `guard` when it closes.
+    pub(super) fn to_upstream(stream: Stream, guard: UpstreamGuard) -> Self {
+        Self { _guard: Some(guard), ..Self::new(stream) }
     }
 
     /// Gives up the stream, and the bytes that were read from it and not used.

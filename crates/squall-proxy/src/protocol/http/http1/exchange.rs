@@ -81,7 +81,9 @@ async fn fail(session: &Session, request: &Request, reply: &OwnResponse, delays:
 
 async fn apply_rules(session: &Session, request: &Request) -> CallVerdict {
     let rules = &session.route.shared.control.rules.on_calls;
-    session.holding(call::apply(rules, &request.to_parts(), session.client.ended())).await
+    session
+        .holding(call::apply(rules, &request.to_parts(), &session.route.faults, session.client.ended()))
+        .await
 }
 
 /// Answers without waiting for the upload, and then reads that, so that the connection can go on.
@@ -123,7 +125,7 @@ async fn forward(
 
 async fn connect(session: &Session) -> Result<Rc<BufferedStream>, Substitute> {
     match session.route.connect(Alpn::Http1).await {
-        Ok((stream, permit)) => Ok(Rc::new(BufferedStream::permitted(stream, permit))),
+        Ok((stream, guard)) => Ok(Rc::new(BufferedStream::to_upstream(stream, guard))),
         Err(cause) => Err(bad_gateway(&format!("cannot reach the upstream: {cause}"))),
     }
 }

@@ -73,14 +73,20 @@ async fn exchange(
         shared.quota.record(Resource::Streams);
     }
     let held = session.held.clone();
-    let (changes, delays) =
-        match call::apply(&shared.control.rules.on_calls, &request, std::future::pending::<()>()).await {
-            CallVerdict::Forward(changes, delays) => (changes, delays),
-            CallVerdict::Respond(reply) => {
-                return Err(Substitute::Response(Box::new(OwnResponse::of(reply))));
-            }
-            CallVerdict::Reset | CallVerdict::ClientLeft => return Err(BROKEN),
-        };
+    let (changes, delays) = match call::apply(
+        &shared.control.rules.on_calls,
+        &request,
+        &session.route.faults,
+        std::future::pending::<()>(),
+    )
+    .await
+    {
+        CallVerdict::Forward(changes, delays) => (changes, delays),
+        CallVerdict::Respond(reply) => {
+            return Err(Substitute::Response(Box::new(OwnResponse::of(reply))));
+        }
+        CallVerdict::Reset | CallVerdict::ClientLeft => return Err(BROKEN),
+    };
     drop(held);
     if !preserve_host || !request.headers.contains_key(HOST) {
         request.headers.insert(HOST, destination.host_header.clone());

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 
-use crate::descriptors::Permit;
+use crate::protocol::http::route::UpstreamGuard;
 use crate::protocol::http::stream::Stream;
 
 pub(super) struct Pipe {
@@ -19,16 +19,16 @@ pub(super) struct Pipe {
     /// Set whenever bytes move.
     active: Rc<Cell<bool>>,
     first_byte: Option<oneshot::Sender<u8>>,
-    _permit: Option<Permit>,
+    _guard: Option<UpstreamGuard>,
 }
 
 /// Looks at a pipe's socket without keeping it open.
 pub(super) struct SocketWatch(Weak<RefCell<Stream>>);
 
 impl Pipe {
-    fn new(stream: Stream, permit: Option<Permit>) -> Self {
+    fn new(stream: Stream, guard: Option<UpstreamGuard>) -> Self {
         let stream = Rc::new(RefCell::new(stream));
-        Self { stream, already_read: Bytes::new(), active: Rc::default(), first_byte: None, _permit: permit }
+        Self { stream, already_read: Bytes::new(), active: Rc::default(), first_byte: None, _guard: guard }
     }
 
     pub(super) fn from_client(stream: Stream, already_read: Bytes, active: Rc<Cell<bool>>) -> Self {
@@ -36,13 +36,13 @@ impl Pipe {
     }
 
     /// The receiver gets the upstream's first byte, or an error if the connection ends without one.
-    pub(super) fn to_upstream(stream: Stream, permit: Permit) -> (Self, oneshot::Receiver<u8>) {
+    pub(super) fn to_upstream(stream: Stream, guard: UpstreamGuard) -> (Self, oneshot::Receiver<u8>) {
         let (report, first_byte) = oneshot::channel();
-        (Self { first_byte: Some(report), ..Self::new(stream, Some(permit)) }, first_byte)
+        (Self { first_byte: Some(report), ..Self::new(stream, Some(guard)) }, first_byte)
     }
 
-    pub(super) fn watched(stream: Stream, permit: Permit) -> (Self, SocketWatch) {
-        let pipe = Self::new(stream, Some(permit));
+    pub(super) fn watched(stream: Stream, guard: UpstreamGuard) -> (Self, SocketWatch) {
+        let pipe = Self::new(stream, Some(guard));
         let watch = SocketWatch(Rc::downgrade(&pipe.stream));
         (pipe, watch)
     }

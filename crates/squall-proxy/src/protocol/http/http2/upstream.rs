@@ -107,11 +107,11 @@ impl UpstreamPool {
 
     /// Opens an HTTP/2 connection. Gives `None` if the upstream turns out not to speak it. No request has been sent by then.
     async fn open_http2(&self) -> Result<Option<http2::SendRequest<Upload>>, ConnectError> {
-        let (stream, permit) = self.route.connect(Alpn::Both).await?;
+        let (stream, guard) = self.route.connect(Alpn::Both).await?;
         if matches!(stream, Stream::Tls(_)) && !stream.has_agreed_on_http2() {
             return Ok(None);
         }
-        let (pipe, first_byte) = Pipe::to_upstream(stream, permit);
+        let (pipe, first_byte) = Pipe::to_upstream(stream, guard);
         let attempt = self.tasks.child();
         let abandons = attempt.end.clone().drop_guard();
         let opening = async {
@@ -140,8 +140,8 @@ impl UpstreamPool {
         if let Some((sender, watch)) = std::iter::from_fn(|| self.idle.borrow_mut().pop()).find(is_usable) {
             return Ok(UpstreamSender::Http1 { sender, watch, is_reused: true });
         }
-        let (stream, permit) = self.route.connect(Alpn::Http1).await?;
-        let (pipe, watch) = Pipe::watched(stream, permit);
+        let (stream, guard) = self.route.connect(Alpn::Http1).await?;
+        let (pipe, watch) = Pipe::watched(stream, guard);
         let (sender, connection) = http1::Builder::new()
             .title_case_headers(true)
             .allow_obsolete_multiline_headers_in_responses(true)
