@@ -37,7 +37,7 @@ mod workers;
 pub use address::Destination;
 pub use connection::Traffic;
 pub use error::{AddressError, AdoptError, RuleError, StartError};
-pub use protocol::http::{Answered, CallError, Callee, Line, Tls};
+pub use protocol::http::{CallError, HttpConnection, HttpOrigin, ResponseSummary, Tls};
 pub use protocol::{Control, Protocol};
 pub use proxy::{Config, Proxy};
 pub use remote::{ControlSocket, RemoteRule};

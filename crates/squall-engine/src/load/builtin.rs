@@ -17,7 +17,7 @@ use squall_core::load::LoadEnd;
 use squall_core::outline::Phase;
 use squall_core::scenario::{Experiment, Pace, Traffic};
 use squall_core::units::format_duration;
-use squall_proxy::Callee;
+use squall_proxy::HttpOrigin;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, timeout_at};
@@ -37,7 +37,7 @@ pub(crate) struct Builtin {
     timeout: Duration,
     max_in_flight: usize,
     calls: Vec<Call>,
-    origins: Vec<Callee>,
+    origins: Vec<HttpOrigin>,
     /// How long the load runs before the first fault.
     baseline: Duration,
     seed: u64,

@@ -9,7 +9,7 @@ use http::{HeaderValue, Method};
 use squall_core::Error;
 use squall_core::scenario::{LoadRequest, Traffic};
 use squall_http::tls;
-use squall_proxy::{Answered, CallError, Callee, Shortage};
+use squall_proxy::{CallError, HttpOrigin, ResponseSummary, Shortage};
 use url::{Position, Url};
 
 use super::lines::Lines;
@@ -45,8 +45,11 @@ pub(super) struct Call {
     pub(super) origin: usize,
 }
 
-/// Prepares the load's calls, and one `Callee` for each distinct origin.
-pub(super) fn prepare(traffic: &Traffic, context: &RunContext) -> Result<(Vec<Call>, Vec<Callee>), Error> {
+/// Prepares the load's calls, and one `HttpOrigin` for each distinct origin.
+pub(super) fn prepare(
+    traffic: &Traffic,
+    context: &RunContext,
+) -> Result<(Vec<Call>, Vec<HttpOrigin>), Error> {
     let ca_file = traffic.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
     let mut names = Vec::new();
     let mut origins = Vec::new();
@@ -58,7 +61,7 @@ pub(super) fn prepare(traffic: &Traffic, context: &RunContext) -> Result<(Vec<Ca
         let origin = names.iter().position(|known| *known == name).unwrap_or(names.len());
         if origin == names.len() {
             let verifier = (url.scheme() == "https").then(|| tls::client(ca_file.as_deref())).transpose()?;
-            origins.push(Callee::new(&name, verifier).map_err(Error::failed)?);
+            origins.push(HttpOrigin::new(&name, verifier).map_err(Error::failed)?);
             names.push(name);
         }
         let method = request.method.clone().unwrap_or_default().0;
@@ -108,7 +111,7 @@ impl Call {
     }
 
     pub(super) async fn make(&self, lines: &Lines) -> Made {
-        let Answered { status, location } = match lines.call(&self.bytes, &self.method).await {
+        let ResponseSummary { status, location } = match lines.call(&self.bytes, &self.method).await {
             Some(Ok(answered)) => answered,
             Some(Err(CallError::Shortage(shortage))) => return Made::Hindered(shortage),
             Some(Err(error)) => return Made::failed(None, error),

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use http::Method;
-use squall_proxy::{Answered, CallError, Callee, Line};
+use squall_proxy::{CallError, HttpConnection, HttpOrigin, ResponseSummary};
 use tokio::time::Instant;
 
 const LONGEST_IDLE: Duration = Duration::from_millis(15);
@@ -16,10 +16,10 @@ const LONGEST_IDLE: Duration = Duration::from_millis(15);
 const UNSHARED_AFTER_A_CLOSING: u64 = 1000;
 
 pub(super) struct Lines {
-    callee: Callee,
+    callee: HttpOrigin,
     /// The idle connections, each with the time at which it fell idle. The most recent is reused first, so that few
     /// stay open.
-    idle: RefCell<Vec<(Line, Instant)>>,
+    idle: RefCell<Vec<(HttpConnection, Instant)>>,
     /// No fault acts before this moment.
     baseline_ends: Instant,
     /// How many more requests get a connection of their own.
@@ -28,7 +28,7 @@ pub(super) struct Lines {
 
 impl Lines {
     /// `baseline` is how long the load runs before the first fault.
-    pub(super) fn new(callee: Callee, baseline: Duration) -> Self {
+    pub(super) fn new(callee: HttpOrigin, baseline: Duration) -> Self {
         Self {
             callee,
             idle: RefCell::default(),
@@ -39,7 +39,11 @@ impl Lines {
 
     /// Sends one request. `None` if a reused connection closed without an answer in the baseline, which is not a
     /// failure of the service.
-    pub(super) async fn call(&self, request: &[u8], method: &Method) -> Option<Result<Answered, CallError>> {
+    pub(super) async fn call(
+        &self,
+        request: &[u8],
+        method: &Method,
+    ) -> Option<Result<ResponseSummary, CallError>> {
         self.unshared.set(self.unshared.get().saturating_sub(1));
         let spare = self.spare();
         let is_reused = spare.is_some();
@@ -72,7 +76,7 @@ impl Lines {
         }
     }
 
-    fn spare(&self) -> Option<Line> {
+    fn spare(&self) -> Option<HttpConnection> {
         let mut idle = self.idle.borrow_mut();
         std::iter::from_fn(|| idle.pop())
             .find(|(line, since)| since.elapsed() < LONGEST_IDLE && line.is_open())

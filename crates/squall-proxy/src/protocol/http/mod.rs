@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use self::http1::{Answered, CallError, Callee, Line};
+pub use self::http1::{CallError, HttpConnection, HttpOrigin, ResponseSummary};
 use self::route::Route;
 pub use self::tls::Tls;
 use self::tls::TlsSetup;

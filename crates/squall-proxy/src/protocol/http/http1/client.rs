@@ -15,16 +15,16 @@ use crate::protocol::http::tls::{Alpn, TlsSetup};
 use crate::{Shortage, Tls, socket};
 
 /// A server to call.
-pub struct Callee {
+pub struct HttpOrigin {
     destination: Destination,
     tls: TlsSetup,
 }
 
 /// A connection between two requests.
-pub struct Line(Rc<BufferedStream>);
+pub struct HttpConnection(Rc<BufferedStream>);
 
 /// What the load needs to know of an answer.
-pub struct Answered {
+pub struct ResponseSummary {
     pub status: u16,
     /// The `Location` header, if the status is 3xx.
     pub location: Option<HeaderValue>,
@@ -48,18 +48,15 @@ pub enum CallError {
     BodyCutShort,
 }
 
-impl Callee {
+impl HttpOrigin {
     /// `origin` is `http[s]://HOST[:PORT]`. `tls` verifies an `https` one.
-    pub fn new(origin: &str, tls: Option<ClientConfig>) -> Result<Self, String> {
+    pub fn new(origin: &str, tls: Option<ClientConfig>) -> Result<Self, StartError> {
         let tls = TlsSetup::new(Tls { listener: None, upstream: tls });
         let destination = Destination::parse(origin).and_then(|parsed| tls.check(&parsed).map(|()| parsed));
-        Ok(Self {
-            destination: destination.map_err(|cause| StartError::upstream(origin, cause).to_string())?,
-            tls,
-        })
+        Ok(Self { destination: destination.map_err(|cause| StartError::upstream(origin, cause))?, tls })
     }
 
-    pub async fn connect(&self) -> Result<Line, CallError> {
+    pub async fn connect(&self) -> Result<HttpConnection, CallError> {
         let connecting = async {
             let tcp = socket::connect(&self.destination.endpoint).await?;
             self.tls.connect(tcp, &self.destination, Alpn::Http1).await
@@ -68,17 +65,21 @@ impl Callee {
             ConnectError::Shortage(shortage) => CallError::Shortage(shortage),
             error => CallError::Unreachable(error.to_string()),
         })?;
-        Ok(Line(Rc::new(BufferedStream::new(stream))))
+        Ok(HttpConnection(Rc::new(BufferedStream::new(stream))))
     }
 }
 
-impl Line {
+impl HttpConnection {
     pub fn is_open(&self) -> bool {
         self.0.is_open_and_quiet()
     }
 
     /// Sends a whole request and reads the whole answer. Also gives the connection, if that can take another.
-    pub async fn call(self, request: &[u8], method: &Method) -> Result<(Answered, Option<Self>), CallError> {
+    pub async fn call(
+        self,
+        request: &[u8],
+        method: &Method,
+    ) -> Result<(ResponseSummary, Option<Self>), CallError> {
         // A server that has stopped reading may still have answered.
         let is_sent = self.0.send(request).await.is_ok();
         let response = loop {
@@ -98,7 +99,7 @@ impl Line {
         let is_spent = response.announces_close() || response.switches(method) || self.0.has_input();
         let location = response.status.is_redirection().then(|| response.to_parts().headers.remove(LOCATION));
         Ok((
-            Answered { status: response.status.as_u16(), location: location.flatten() },
+            ResponseSummary { status: response.status.as_u16(), location: location.flatten() },
             (is_sent && !is_spent).then_some(self),
         ))
     }

@@ -28,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::buffered::BodyState;
 use self::buffered::{BufferedStream, End, ReadError};
-pub use self::client::{Answered, CallError, Callee, Line};
+pub use self::client::{CallError, HttpConnection, HttpOrigin, ResponseSummary};
 use self::request::Request;
 use super::route::Route;
 use super::stream::Stream;
