@@ -10,7 +10,6 @@ mod report;
 pub mod stream;
 pub mod toxiproxy;
 mod zookoo;
-mod zookoo_load_metrics;
 pub mod zookoo_metrics;
 
 pub use impact::impact_by_name;

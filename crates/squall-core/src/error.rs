@@ -12,10 +12,12 @@ const HELP: &str = "\nhelp: ";
 
 /// Why something could not be done, and what to do about it.
 ///
-/// Code decides by `kind` alone, so that rewording a message never changes behaviour.
+/// Code decides by `kind` and `cause` alone, so that rewording a message never changes behaviour.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub kind: ErrorKind,
+    /// The cause, if it is one that some caller tells apart from the others.
+    pub cause: Option<Cause>,
     /// What went wrong, starting in lower case.
     pub message: String,
     /// What the reader can do about it.
@@ -36,6 +38,18 @@ pub enum ErrorKind {
     Failed,
 }
 
+/// The causes that other tools' protocols have codes for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    NoSuchProcess,
+    NoSuchContainer,
+    NoSuchPod,
+    NoSuchFile,
+    NoSuchRun,
+    IdInUse,
+    NeedsRoot,
+}
+
 /// Makes an [`Error`] of the kind `Failed`, with the arguments of `format!`.
 #[macro_export]
 macro_rules! failed {
@@ -44,7 +58,7 @@ macro_rules! failed {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), help: None }
+        Self { kind, cause: None, message: message.to_string(), help: None }
     }
 
     pub fn failed(message: impl fmt::Display) -> Self {
@@ -73,6 +87,10 @@ impl Error {
         Self { help: Some(format!("{earlier}{help}")), ..self }
     }
 
+    pub fn because(self, cause: Cause) -> Self {
+        Self { cause: Some(cause), ..self }
+    }
+
     pub fn with_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
     }
@@ -89,7 +107,7 @@ impl Error {
 
     /// Rewrites both the message and the help.
     pub fn map_text(self, rewrite: impl Fn(&str) -> String) -> Self {
-        Self { message: rewrite(&self.message), help: self.help.as_deref().map(&rewrite), kind: self.kind }
+        Self { message: rewrite(&self.message), help: self.help.as_deref().map(&rewrite), ..self }
     }
 
     /// Masks the redactor's secrets in the message and the help.

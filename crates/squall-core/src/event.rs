@@ -8,11 +8,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::fault::{Effect, Leftover};
 use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
 use crate::units::nanos;
+use crate::{Cause, Error};
 
 /// The help text for a run whose system was unhealthy before any fault.
 pub const UNHEALTHY_START: &str = "the system was unhealthy before any fault, so nothing was injected";
@@ -231,6 +231,8 @@ pub enum RunEnd {
 pub enum FailureCause {
     /// The system was unhealthy before any fault. The text says how that showed.
     UnhealthyStart(String),
+    /// An error with this cause ended the run.
+    Error(Cause),
     #[default]
     Other,
 }
@@ -257,7 +259,11 @@ impl RunEnd {
 
 impl From<Error> for RunEnd {
     fn from(error: Error) -> Self {
-        if error.is_refusal() { Self::Refused { reason: error.to_string() } } else { Self::failed(error) }
+        let reason = error.to_string();
+        if error.is_refusal() {
+            return Self::Refused { reason };
+        }
+        Self::Failed { reason, cause: error.cause.map_or(FailureCause::Other, FailureCause::Error) }
     }
 }
 

@@ -28,4 +28,4 @@ pub mod units;
 pub mod web;
 pub mod words;
 
-pub use error::{Error, ErrorKind};
+pub use error::{Cause, Error, ErrorKind};

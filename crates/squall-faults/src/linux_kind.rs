@@ -43,7 +43,7 @@ pub(crate) trait Mechanism: LinuxKind {
     async fn start(&self, target: Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error>;
 }
 
-/// Joins the two halves into a [`Kind`].
+// This joins the two halves into a `Kind`. A doc comment here would become the description in each kind's schema.
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub(crate) struct OnLinux<K>(K);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use squall_core::event::{Event, EventKind, RunEnd, Sink};
+use squall_core::event::{Event, EventKind, FailureCause, RunEnd, Sink};
 use squall_core::exit::Exit;
 use squall_core::fault::{ProxyUse, Reversal};
 use squall_core::scenario::Protocol;
@@ -98,14 +98,15 @@ pub async fn hold(
     for left in &result.left_behind {
         message += &format!("\n{}", Notice::LeftBehind { run: &session.id, leftover: left });
     }
-    Err(Failure::new(
-        if result.exit() == Exit::Success || result.exit() == Exit::Inconclusive {
-            Exit::Interrupted
-        } else {
-            result.exit()
-        },
-        message,
-    ))
+    let exit = match result.exit() {
+        Exit::Success | Exit::Inconclusive => Exit::Interrupted,
+        exit => exit,
+    };
+    let failure = Failure::new(exit, message);
+    Err(match result.outcome {
+        RunEnd::Failed { cause: FailureCause::Error(cause), .. } => failure.because(cause),
+        _ => failure,
+    })
 }
 
 /// Follows the run: answers the command once the fault is active, and ends the run when there is no fault left to keep.

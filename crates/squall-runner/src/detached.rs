@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use squall_core::Cause;
 use squall_core::exit::Exit;
 use squall_os::{detach, error_text, own_command};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -40,7 +41,10 @@ pub async fn start(name: &str, job: &impl Serialize, home: &Home) -> Result<Vec<
         drop(stdin);
         let mut line = String::new();
         BufReader::new(stdout.take(LARGEST_MESSAGE)).read_line(&mut line).await?;
-        serde_json::from_str::<Answer>(&line)
+        serde_json::from_str::<(Answer, Option<Cause>)>(&line)
+            .map(|(answer, cause)| {
+                answer.map_err(|failure| cause.into_iter().fold(failure, Failure::because))
+            })
             .map_err(|_| io::Error::other("it died; `squall status` shows what became of its work"))
     };
     let answer =
@@ -56,7 +60,9 @@ pub fn confirm(lasting: Vec<String>) -> bool {
 }
 
 fn answer(answer: &Answer) -> bool {
-    serde_json::to_string(answer).is_ok_and(|line| writeln!(io::stdout(), "{line}").is_ok())
+    // An error is sent as its text, so its cause travels beside it.
+    let cause = answer.as_ref().err().and_then(|failure| failure.error.cause);
+    serde_json::to_string(&(answer, cause)).is_ok_and(|line| writeln!(io::stdout(), "{line}").is_ok())
 }
 
 /// The body of the background process: reads the job, runs `work` on it, and reports the result to the command.

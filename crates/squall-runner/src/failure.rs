@@ -5,9 +5,9 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use squall_core::Error;
 use squall_core::diagnostic::Invalid;
 use squall_core::exit::Exit;
+use squall_core::{Cause, Error};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -40,6 +40,10 @@ impl Failure {
 
     pub fn help(self, help: impl fmt::Display) -> Self {
         Self { error: Box::new(self.error.with_help(help)), ..self }
+    }
+
+    pub fn because(self, cause: Cause) -> Self {
+        Self { error: Box::new(self.error.because(cause)), ..self }
     }
 
     /// Puts `context` and a colon before the message.

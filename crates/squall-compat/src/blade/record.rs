@@ -4,6 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use squall_core::Cause;
 use squall_core::secrets::{MASK, is_secret_key, mask_text};
 
 use super::{Code, Refusal};
@@ -136,28 +137,19 @@ pub fn success(result: &Value) -> Value {
 
 impl Refusal {
     /// Gives one of Squall's errors the nearest of ChaosBlade's codes.
-    pub fn from_error(message: &str, was_refused: bool) -> Self {
-        let signs = [
-            ("already in use", Code::Database),
-            ("there is no run or fault", Code::NoRecord),
-            ("needs root", Code::NeedsRoot),
-            ("needs cap_", Code::NeedsRoot),
-            ("there is no container", Code::NoContainer),
-            ("no ready pod", Code::NoPod),
-            ("found no match for", Code::NoProcess),
-            (
-                "is not running",
-                if message.contains("container") { Code::NoContainer } else { Code::NoProcess },
-            ),
-            ("no such file", Code::NoFile),
-            ("does not exist", Code::NoFile),
-        ];
-        let lower = message.to_lowercase();
-        let code = signs.into_iter().find(|(sign, _)| lower.contains(sign)).map(|(_, code)| code);
-        Self {
-            code: code.unwrap_or(if was_refused { Code::Unusable } else { Code::Failed }),
-            message: message.to_owned(),
-        }
+    pub fn from_error(message: String, cause: Option<Cause>, was_refused: bool) -> Self {
+        let code = match cause {
+            Some(Cause::IdInUse) => Code::Database,
+            Some(Cause::NoSuchRun) => Code::NoRecord,
+            Some(Cause::NeedsRoot) => Code::NeedsRoot,
+            Some(Cause::NoSuchContainer) => Code::NoContainer,
+            Some(Cause::NoSuchPod) => Code::NoPod,
+            Some(Cause::NoSuchProcess) => Code::NoProcess,
+            Some(Cause::NoSuchFile) => Code::NoFile,
+            None if was_refused => Code::Unusable,
+            None => Code::Failed,
+        };
+        Self { code, message }
     }
 
     pub fn to_json(&self) -> Value {

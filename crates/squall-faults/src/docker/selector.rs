@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use squall_core::Cause;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{Declaration, Plan};
 use squall_core::policy::Need;
@@ -137,7 +138,8 @@ impl Selector {
         self.check_one_project(&chosen)?;
         let most = self.count.unwrap_or(Count::ONE);
         match chosen.len() {
-            0 => Err(Error::no_match(format!("found no running match for {}", self.describe()))),
+            0 => Err(Error::no_match(format!("found no running match for {}", self.describe()))
+                .because(Cause::NoSuchContainer)),
             found if found > most.0 => {
                 Err(most.exceeded(&self.describe(), chosen.iter().map(Snapshot::describe)))
             }
@@ -187,7 +189,9 @@ fn check_single(chosen: &[Snapshot]) -> Result<(), Error> {
         [one] if one.holds_squall() => {
             Err(Error::refused(format!("{} is Squall's own, and is never a target", one.describe())))
         }
-        [one] if !one.is_running() => Err(Error::no_match(format!("{} is not running", one.describe()))),
+        [one] if !one.is_running() => {
+            Err(Error::no_match(format!("{} is not running", one.describe())).because(Cause::NoSuchContainer))
+        }
         [] | [_] => Ok(()),
         _ => Err(failed!("{} ids start like this", chosen.len()).with_help("give more of the `id`")),
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use reqwest::{Client, Method, StatusCode};
 use serde_json::Value;
+use squall_core::Cause;
 use squall_core::words::{printable, quote};
 use squall_core::{Error, failed};
 use squall_os::error_text;
@@ -94,7 +95,9 @@ impl Engine {
     /// What `docker inspect` shows for a name, or an id of at least 12 digits. If there is none, `NoMatch`.
     pub(crate) async fn inspect(&self, name: &str) -> Result<Value, Error> {
         let found = self.find(name).await?;
-        found.ok_or_else(|| Error::no_match(format!("there is no container {}", quote(name))))
+        found.ok_or_else(|| {
+            Error::no_match(format!("there is no container {}", quote(name))).because(Cause::NoSuchContainer)
+        })
     }
 
     pub(crate) async fn find(&self, name: &str) -> Result<Option<Value>, Error> {

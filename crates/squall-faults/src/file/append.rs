@@ -129,9 +129,9 @@ mod mechanism {
             found.refuse_symlink()?;
             found.require_folder("make it, or correct `path`")?;
             match &found.metadata {
-                None if !self.create => {
-                    Err(found.wrong_state("does not exist", "correct `path`, or set `create`"))
-                }
+                None if !self.create => Err(found
+                    .wrong_state("does not exist", "correct `path`, or set `create`")
+                    .because(squall_core::Cause::NoSuchFile)),
                 Some(metadata) if metadata.is_dir() => {
                     Err(found.wrong_state("is a folder", "set `path` to a file"))
                 }

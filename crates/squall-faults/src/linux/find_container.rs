@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
+use squall_core::Cause;
 use squall_core::fault::{Neighbour, Site};
 use squall_core::words::quote;
 use squall_core::{Error, failed};
@@ -22,8 +23,10 @@ impl Container {
         let engine = Engine::connect().await?;
         let found = engine.inspect(wanted).await?;
         let name = name_of(&found);
-        let pid = pid_of(&found)
-            .ok_or_else(|| Error::no_match(format!("container {} is not running", quote(&name))))?;
+        let pid = pid_of(&found).ok_or_else(|| {
+            Error::no_match(format!("container {} is not running", quote(&name)))
+                .because(Cause::NoSuchContainer)
+        })?;
         let network_owner = match found["HostConfig"]["NetworkMode"]
             .as_str()
             .and_then(|mode| mode.strip_prefix("container:"))

@@ -199,6 +199,7 @@ mod mechanism {
                 }
                 ErrorKind::PermissionDenied => {
                     failed!("this user may not listen on {socket}; a low port needs root")
+                        .because(squall_core::Cause::NeedsRoot)
                 }
                 _ => cannot(format!("listen on {socket}"))(error),
             }

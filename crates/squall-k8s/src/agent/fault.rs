@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use squall_agent::{FanOut, MAX_TARGETS, Params, RemoteFault};
+use squall_core::Cause;
 use squall_core::fault::{
     Active, Context, Declaration, Fault, ForPods, MainParameter, Plan, PodAgent, Reversal, Site,
 };
@@ -90,7 +91,8 @@ impl Fault for PodFault {
         require_to_select(&cluster, &self.selector, &PERMISSIONS).await?;
         let pods = select_ready(&cluster, &self.selector).await?;
         if pods.is_empty() {
-            return Err(Error::no_match(format!("found no Ready pod for {}", self.selector)));
+            return Err(Error::no_match(format!("found no Ready pod for {}", self.selector))
+                .because(Cause::NoSuchPod));
         }
         if pods.len() > MAX_TARGETS {
             let error = failed!("{} pods match, and the most is {MAX_TARGETS}", pods.len());

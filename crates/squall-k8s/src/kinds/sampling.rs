@@ -6,6 +6,7 @@ use std::str::FromStr;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
+use squall_core::Cause;
 use squall_core::Error;
 use squall_core::diagnostic::Invalid;
 use squall_core::pods::PodSelector;
@@ -105,7 +106,7 @@ impl Sampling<'_> {
         let must_remain = self.min_available.unwrap_or(0) as usize;
         candidates.retain(|pod| !pod.is_own());
         if candidates.is_empty() {
-            return Err(Error::no_match(format!("no Ready pod matches {selector}")));
+            return Err(Error::no_match(format!("no Ready pod matches {selector}")).because(Cause::NoSuchPod));
         }
         if ready <= must_remain {
             let ready = count(ready as u64, "pod");

@@ -21,6 +21,7 @@ pub use owner::Owner;
 pub(crate) use recorder::Recorder;
 pub use session::Session;
 pub(crate) use session::held_by;
+use squall_core::Cause;
 use squall_core::words::quote;
 use squall_journal::{Control, Journal, Retention, Run};
 pub use status::RunStatus;
@@ -66,6 +67,7 @@ impl Store {
         let run = self.with(|journal| journal.run(id))?;
         run.ok_or_else(|| {
             Failure::error(format!("there is no run or fault {}", quote(id)))
+                .because(Cause::NoSuchRun)
                 .help("`squall status` lists them")
         })
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use squall_core::Cause;
 use squall_core::event::RunEnd;
 use squall_core::fault::{Holder, Injecting, Ledger, Leftover, Made, Undo};
 use squall_core::words::quote;
@@ -48,6 +49,7 @@ impl Session {
             store.with(|journal| journal.begin_run(run, &owner)).map_err(|error| match error {
                 squall_journal::Error::Taken(id) if id == run.id => {
                     Failure::error(format!("the id {} is already in use", quote(&id)))
+                        .because(Cause::IdInUse)
                         .help("choose another --uid")
                 }
                 squall_journal::Error::Taken(id) => {

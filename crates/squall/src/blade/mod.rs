@@ -63,8 +63,8 @@ pub(crate) fn execute(args: &[OsString]) -> Option<Exit> {
         Err(failure) if is_blade => {
             // This field lists all the problems that would otherwise have been printed one by one.
             let message = failure.details.get("error").and_then(Value::as_str);
-            let message = &message.map_or_else(|| failure.to_string(), str::to_owned);
-            refuse(&Refusal::from_error(message, failure.exit == Exit::Refused))
+            let message = message.map_or_else(|| failure.to_string(), str::to_owned);
+            refuse(&Refusal::from_error(message, failure.error.cause, failure.exit == Exit::Refused))
         }
         Err(failure) => output.failure(&failure),
     })

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use squall_compat::blade::{Record, Selection, State};
+use squall_core::Cause;
 use squall_core::exit::Exit;
 use squall_journal::{RunType, Status};
 use squall_runner::store::{RunStatus, Store};
@@ -68,7 +69,9 @@ pub(super) async fn destroy(
     statuses.sort_by_key(|record| !record.is_open());
     statuses.truncate(open.max(1));
     let first = statuses.first().ok_or_else(|| {
-        Failure::error("there is no run or fault with these flags").help("`squall status` lists them")
+        Failure::error("there is no run or fault with these flags")
+            .because(Cause::NoSuchRun)
+            .help("`squall status` lists them")
     })?;
     let mut left = Vec::new();
     for RunStatus { id, .. } in &statuses {

@@ -48,6 +48,7 @@ fn a_kind_is_described_and_a_misspelt_one_corrected() {
 #[test]
 fn the_schema_ties_each_kind_to_its_parameters() {
     let schema = Sandbox::new().squall(&["schema"]).exits(0).json();
+    assert!(!schema.to_string().contains("[`"), "a comment for developers is in the schema");
     let latency = &schema["properties"]["faults"]["items"]["allOf"][0];
     assert_eq!(latency["if"]["properties"]["kind"]["const"], "http.latency");
     let params = &latency["then"]["properties"]["params"];

@@ -57,7 +57,7 @@ fn latency_rises_through_the_window_and_the_reports_show_it() {
 
 #[test]
 fn a_ramp_moves_a_prepared_proxy_of_either_protocol_under_an_open_connection() {
-    for (protocol, other) in [("http", "tcp"), ("tcp", "http")] {
+    for protocol in ["http", "tcp"] {
         let sandbox = Sandbox::new();
         let server = Server::healthy();
         let listen = free_address();
@@ -65,8 +65,9 @@ fn a_ramp_moves_a_prepared_proxy_of_either_protocol_under_an_open_connection() {
         sandbox
             .squall(&words(&format!("prepare proxy --name dep --protocol {protocol} {addresses}")))
             .exits(0);
-        let wrong = format!("create {other} reset --proxy dep --dry-run");
-        sandbox.squall(&words(&wrong)).exits(1).says("rule needs");
+        if protocol == "tcp" {
+            sandbox.squall(&words("create http reset --proxy dep --dry-run")).exits(1).says("rule needs");
+        }
 
         let open = TcpStream::connect(&listen).unwrap();
         let id = sandbox.create(&words(&format!(

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statfs, statx};
+use squall_core::Cause;
 use squall_core::fault::{Plan, Site};
 use squall_core::secrets::Text;
 use squall_core::{Error, failed};
@@ -100,7 +101,9 @@ impl FileTarget {
     }
 
     pub(crate) fn existing(&self) -> Result<&Metadata, Error> {
-        self.metadata.as_ref().ok_or_else(|| self.wrong_state("does not exist", "correct `path`"))
+        self.metadata
+            .as_ref()
+            .ok_or_else(|| self.wrong_state("does not exist", "correct `path`").because(Cause::NoSuchFile))
     }
 
     pub(crate) fn refuse_symlink(&self) -> Result<(), Error> {

@@ -4,6 +4,7 @@ mod inside;
 
 use std::io;
 
+use squall_core::Cause;
 use squall_core::fault::{Plan, Site};
 use squall_core::policy::Need;
 use squall_core::{Error, failed};
@@ -55,7 +56,9 @@ impl Selector {
         let processes =
             group.as_ref().map(Group::members).transpose().map_err(cannot_look)?.unwrap_or_default();
         if processes.is_empty() {
-            return Err(Error::no_match(format!("{description} is not running")));
+            return Err(
+                Error::no_match(format!("{description} is not running")).because(Cause::NoSuchProcess)
+            );
         }
         Ok(Plan::new(
             Targets { processes, group, container: None, description: description.clone() },
@@ -127,7 +130,8 @@ impl Selector {
             chosen.retain(|process| site.allowed_pids.contains(&process.id.pid));
         }
         match chosen.len() {
-            0 => Err(Error::no_match(format!("found no match for {}", self.describe()))),
+            0 => Err(Error::no_match(format!("found no match for {}", self.describe()))
+                .because(Cause::NoSuchProcess)),
             found if found > most.0 => Err(most.exceeded(&self.describe(), chosen.iter().map(name))),
             _ => Ok(chosen),
         }

@@ -9,7 +9,7 @@ use squall_core::event::EventKind;
 use squall_core::load::Tally;
 use squall_core::scenario::{Generator, Scenario};
 
-use crate::zookoo_metrics::{BUCKETS, Labels, test_labels};
+use super::{BUCKETS, Labels, test_labels};
 
 /// The five classes of answer come first, in the order of `Tally::answers`.
 const STATUSES: [&str; 7] = ["1xx", "2xx", "3xx", "4xx", "5xx", "timeout", "error"];

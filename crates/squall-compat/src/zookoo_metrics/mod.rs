@@ -1,5 +1,7 @@
 //! chaos_zookoo's metric names and start-up variables, so that its dashboards and deployments keep working.
 
+mod load;
+
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -14,8 +16,8 @@ use squall_core::outline::Mode;
 use squall_core::result::RunResult;
 use squall_core::scenario::{Check, Recurrence, Scenario};
 
-pub use crate::zookoo_load_metrics::LoadMeter;
-use crate::zookoo_load_metrics::LoadMetrics;
+pub use self::load::LoadMeter;
+use self::load::LoadMetrics;
 
 pub const CONFIG_VARIABLE: &str = "CHAOS_CONFIG_DIR";
 pub const ADDRESS_VARIABLE: &str = "METRICS_ADDR";
