@@ -60,7 +60,7 @@ impl Agent {
                 // The reports have a task of their own, so that a runner which does not read cannot delay the undo.
                 let reporter = tokio::spawn(keep_reporting(statuses, output));
                 let reason = self.run_fault(input, &status).await.unwrap_or_else(ExitReason::from);
-                status.send_modify(|status| status.end = Some(reason));
+                status.send_modify(|status| status.end_with(reason));
                 let _ = timeout(RUNNER_SILENCE, reporter).await;
             }
             Task::End { id } => _ = protocol::send(&mut output, &self.end_fault(id).await).await,

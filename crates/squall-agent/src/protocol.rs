@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use squall_core::fault::{Effect, Ramp};
 use squall_core::policy::Grants;
 use squall_core::units::Quantity;
-use squall_core::{Error, ErrorKind, failed};
+use squall_core::{Cause, Error, ErrorKind, failed};
 use squall_os::json_lines::{self, Reader, ReceiveError};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
@@ -106,6 +106,18 @@ pub(crate) struct Status {
     /// The fault's effect, from the moment that the fault is in place.
     pub(crate) effect: Option<Effect>,
     pub(crate) end: Option<ExitReason>,
+    /// The cause of the error in `end`, which travels apart because the error is sent as text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cause: Option<Cause>,
+}
+
+impl Status {
+    pub(crate) fn end_with(&mut self, reason: ExitReason) {
+        if let ExitReason::NoMatch(error) | ExitReason::Refused(error) | ExitReason::Failed(error) = &reason {
+            self.cause = error.cause;
+        }
+        self.end = Some(reason);
+    }
 }
 
 /// Why an agent's fault is over. An error travels as its text, so the variant carries the error's kind.

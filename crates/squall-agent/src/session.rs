@@ -155,15 +155,15 @@ impl<T: Transport> Session<T> {
     async fn listen(&self, output: impl AsyncRead + Unpin) -> Result<SessionEnd, Error> {
         let mut inbox = Inbox::from_agent(output);
         loop {
-            let Status { effect, end } = inbox.receive().await?;
+            let Status { effect, end, cause } = inbox.receive().await?;
             self.state.send_modify(|state| state.effect = effect);
             return match end {
                 None => continue,
                 Some(ExitReason::Stopped) => Ok(SessionEnd::Stopped),
                 Some(ExitReason::Lost(why)) => Ok(SessionEnd::Early(why)),
-                Some(ExitReason::NoMatch(error)) => Err(error.with_kind(ErrorKind::NoMatch)),
-                Some(ExitReason::Refused(error)) => Err(error.with_kind(ErrorKind::Refused)),
-                Some(ExitReason::Failed(error)) => Err(error),
+                Some(ExitReason::NoMatch(error)) => Err(Error { kind: ErrorKind::NoMatch, cause, ..error }),
+                Some(ExitReason::Refused(error)) => Err(Error { kind: ErrorKind::Refused, cause, ..error }),
+                Some(ExitReason::Failed(error)) => Err(Error { cause, ..error }),
             };
         }
     }

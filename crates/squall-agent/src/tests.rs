@@ -57,7 +57,9 @@ impl Kind for Touch {
         let name = site.scope.container.as_deref().unwrap_or("machine");
         let plan = Plan::new(Self { path: self.path.join(name) }, String::new());
         match name {
-            "empty" => Err(Error::no_match("nothing matches").with_help("look again")),
+            "empty" => Err(Error::no_match("nothing matches")
+                .with_help("look again")
+                .because(squall_core::Cause::NoSuchFile)),
             "guarded" => Ok(Plan { needs: vec![Need::Node("n1".to_owned())], ..plan }),
             _ => Ok(plan),
         }
@@ -277,6 +279,7 @@ async fn an_error_at_the_start_keeps_its_kind_and_names_the_target() {
         let world = InMemory::new(&[target]);
         let error = world.start(&[target]).await.err().unwrap();
         assert!(error.kind == kind && error.one_line().contains(text), "{error:?}");
+        assert_eq!(error.cause.is_some(), target == "empty", "{error:?}");
         assert!(!world.path(target).exists());
     }
 }
@@ -303,7 +306,7 @@ async fn an_agent_undoes_its_fault_when_the_runner_is_silent_and_at_its_own_dead
     for (term, why) in [(60, "the runner said nothing for 10s"), (3, "the agent's own deadline passed")] {
         let world = InMemory::new(&[]);
         let request = Request { term: Some(Duration::from_secs(term)), ..world.request() };
-        let Status { effect, end } = world.last_status(&request, 5).await;
+        let Status { effect, end, .. } = world.last_status(&request, 5).await;
         assert!(matches!(end, Some(ExitReason::Lost(said)) if said == why));
         assert_eq!(
             effect.map(|effect| (effect.landed, effect.detail)),
@@ -346,7 +349,7 @@ async fn the_lease_ends_a_fault_that_is_on_and_one_whose_request_comes_later() {
     assert!(fault.effect().detail.ends_with("then it was undone from outside"));
 
     let late = world.last_status(&Request { id, ..world.request() }, 0).await;
-    assert!(matches!(late, Status { effect: None, end: Some(ExitReason::Stopped) }));
+    assert!(matches!(late, Status { effect: None, end: Some(ExitReason::Stopped), .. }));
     assert!(world.end("../elsewhere").await.is_err());
 }
 

@@ -135,7 +135,7 @@ pub trait Ledger: Send + Sync {
     async fn release(&self, holder: Holder) -> Vec<Leftover>;
 }
 
-/// One holder's side of the ledger: it can take leases, and only the engine releases them.
+/// One holder's side of the ledger: it can take leases, and only whoever runs the holder releases them.
 #[derive(Clone)]
 pub struct Leases {
     ledger: Arc<dyn Ledger>,

@@ -14,7 +14,7 @@ use crate::{Error, failed};
 
 type Reader = Box<dyn Fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>> + Send + Sync>;
 
-type Undoer = fn(Value, Injection) -> Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
+type CarryOut = fn(Value, Injection) -> Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
 
 type Carrier = fn(ForPods) -> Arc<dyn Fault>;
 
@@ -66,7 +66,7 @@ impl KindEntry {
 #[derive(Default)]
 pub struct Registry {
     kinds: Vec<KindEntry>,
-    undoers: Vec<(&'static str, Undoer)>,
+    undoers: Vec<(&'static str, CarryOut)>,
     pub(crate) carrier: Option<Carrier>,
 }
 

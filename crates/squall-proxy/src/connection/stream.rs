@@ -52,6 +52,10 @@ struct State {
     was_shaped: bool,
     /// A rule ended the connection while the client was still there.
     was_cut: bool,
+    /// Queued bytes have moved since this was last cleared.
+    has_moved: bool,
+    /// The close has waited in vain for as long as a silent connection may last.
+    has_timed_out: bool,
 }
 
 /// The one piece that the rules have let through and the protocol has yet to read.
@@ -134,6 +138,9 @@ async fn close(state: &RefCell<State>, mut teardown: Option<Teardown>) {
 
 /// Passes on what the protocol wrote before it dropped its stream, and then the close.
 async fn flush(state: &RefCell<State>) -> Option<Teardown> {
+    if state.borrow().has_timed_out {
+        return Some(Teardown::Reset);
+    }
     let had_bytes = {
         let State { duplex, is_aborted, .. } = &mut *state.borrow_mut();
         let had_bytes = duplex.down.queue.head().is_some_and(|head| head.size() > 0);
@@ -175,6 +182,7 @@ impl State {
                 tracing::debug!(?teardown, by_rule = self.was_cut, "a connection with rules ended early");
                 return Poll::Ready(teardown);
             }
+            self.has_moved = true;
             cx.waker().wake_by_ref();
         }
     }
@@ -251,6 +259,8 @@ impl ClientStream {
             is_aborted: false,
             was_shaped: false,
             was_cut: false,
+            has_moved: false,
+            has_timed_out: false,
         };
         Self(Rc::new(RefCell::new(state)))
     }
@@ -365,6 +375,20 @@ impl FaultWatch {
                 Ok(output) => return Some(output),
                 Err(_) if self.take() => {}
                 Err(_) => return None,
+            }
+        }
+    }
+
+    /// Waits for the protocol's close to be written behind the bytes that a rule holds.
+    ///
+    /// If no byte moves for as long as a half-closed connection may be silent, the connection is reset instead.
+    pub(crate) async fn await_close(&self, close: impl Future + Unpin) {
+        let has_moved = || std::mem::take(&mut self.0.borrow_mut().has_moved);
+        tokio::select! {
+            biased;
+            _ = self.timeout(limits::LINGER_SILENCE, close) => {}
+            () = socket::silence(|| (!has_moved()).then_some(limits::HALF_CLOSED_SILENCE)) => {
+                self.0.borrow_mut().has_timed_out = true;
             }
         }
     }

@@ -287,6 +287,18 @@ fn a_slow_close_of_a_client_is_not_counted_without_an_upstream_connection() {
 }
 
 #[test]
+fn a_slow_close_of_a_client_is_not_counted_once_the_server_has_announced_its_own() {
+    let rig = Rig::http();
+    let (client, server) = rig.deliver(GET);
+    server.send("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\n");
+    client.head();
+    let armed = arm(&rig, Direction::Upstream, ConnectionAction::SlowClose { delay: SHORT });
+    client.half_close();
+    assert_eq!(server.rest(), "");
+    assert_eq!((armed.stats().drawn, armed.stats().touched), (1, 0));
+}
+
+#[test]
 fn tls_ends_in_order_however_long_a_rule_holds_the_last_response() {
     let setup = Setup::new(false, true);
     let _answer = setup.rig.arm(respond(503));

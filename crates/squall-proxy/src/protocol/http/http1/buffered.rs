@@ -12,6 +12,8 @@ use std::task::{Context, Poll, ready};
 use bytes::{Bytes, BytesMut};
 use tokio::io::AsyncWrite;
 
+use crate::connection::OpenUpstream;
+use crate::descriptors::Permit;
 use crate::protocol::http::route::UpstreamGuard;
 use crate::protocol::http::stream::Stream;
 use crate::{limits, socket};
@@ -23,7 +25,9 @@ pub(super) struct BufferedStream {
     active: Cell<bool>,
     /// How far the body of the last message from this peer has been read.
     pub(super) body: Cell<BodyState>,
-    _guard: Option<UpstreamGuard>,
+    _permit: Option<Permit>,
+    /// Counts this as an open upstream connection, until the server has closed it or has said that it will.
+    open_upstream: Cell<Option<OpenUpstream>>,
 }
 
 /// What comes next in a body.
@@ -78,12 +82,25 @@ pub(super) type Parsed<T> = Result<Option<(usize, T)>, ReadError>;
 impl BufferedStream {
     pub(super) fn new(stream: Stream) -> Self {
         let (input, end, active, body) = Default::default();
-        Self { stream: RefCell::new(stream), input, end, active, body, _guard: None }
+        Self {
+            stream: RefCell::new(stream),
+            input,
+            end,
+            active,
+            body,
+            _permit: None,
+            open_upstream: Cell::new(None),
+        }
     }
 
-    /// An upstream connection, which drops `guard` when it closes.
-    pub(super) fn to_upstream(stream: Stream, guard: UpstreamGuard) -> Self {
-        Self { _guard: Some(guard), ..Self::new(stream) }
+    /// An upstream connection, which gives its permit back when it closes.
+    pub(super) fn to_upstream(stream: Stream, (permit, open): UpstreamGuard) -> Self {
+        Self { _permit: Some(permit), open_upstream: Cell::new(Some(open)), ..Self::new(stream) }
+    }
+
+    /// Notes that the server does not wait for its client's close, and so cannot feel a delay of it.
+    pub(super) fn note_server_is_closing(&self) {
+        self.open_upstream.take();
     }
 
     /// Gives up the stream, and the bytes that were read from it and not used.
@@ -131,6 +148,9 @@ impl BufferedStream {
             Err(_) => self.end.set(Some(End::Reset)),
             Ok(0) => self.end.set(Some(End::Closed)),
             Ok(_) => self.active.set(true),
+        }
+        if self.end().is_some() {
+            self.note_server_is_closing();
         }
         Poll::Ready(read.unwrap_or(0))
     }

@@ -302,6 +302,9 @@ impl Exchange<'_> {
                 Err(error) => return Err(explain(error)),
             };
             if !response.status.is_informational() || response.switches(&self.request.method) {
+                if response.announces_close() && !response.switches(&self.request.method) {
+                    self.upstream.note_server_is_closing();
+                }
                 return Ok(Some(response));
             }
             may_be_idle_close = false;

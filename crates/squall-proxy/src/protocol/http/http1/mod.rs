@@ -145,7 +145,7 @@ impl Session {
             return;
         };
         let may_be_uploading = client.body.get() != BodyState::Done;
-        self.route.faults.timeout(limits::LINGER_SILENCE, pin!(client.half_close())).await;
+        self.route.faults.await_close(pin!(client.half_close())).await;
         let linger = socket::linger(client.into_parts().0.into_transport());
         if may_be_uploading {
             linger.await;
