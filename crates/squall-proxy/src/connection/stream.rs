@@ -379,18 +379,15 @@ impl FaultWatch {
         }
     }
 
-    /// Waits for the protocol's close to be written behind the bytes that a rule holds.
+    /// Returns once no queued byte has moved for as long as a half-closed connection may be silent.
     ///
-    /// If no byte moves for as long as a half-closed connection may be silent, the connection is reset instead.
-    pub(crate) async fn await_close(&self, close: impl Future + Unpin) {
-        let has_moved = || std::mem::take(&mut self.0.borrow_mut().has_moved);
-        tokio::select! {
-            biased;
-            _ = self.timeout(limits::LINGER_SILENCE, close) => {}
-            () = socket::silence(|| (!has_moved()).then_some(limits::HALF_CLOSED_SILENCE)) => {
-                self.0.borrow_mut().has_timed_out = true;
-            }
-        }
+    /// The time counts only while `is_half_closed` says so. The connection then ends in a reset, at once.
+    pub(crate) async fn half_closed_silence(&self, is_half_closed: impl Fn() -> bool) {
+        let is_silent = || !std::mem::take(&mut self.0.borrow_mut().has_moved) && is_half_closed();
+        socket::silence(|| is_silent().then_some(limits::HALF_CLOSED_SILENCE)).await;
+        let mut state = self.0.borrow_mut();
+        state.has_timed_out = true;
+        state.is_aborted = true;
     }
 
     /// Whether a rule ended the connection, so that the client did not leave of its own accord.

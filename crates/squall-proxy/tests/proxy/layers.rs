@@ -299,6 +299,21 @@ fn a_slow_close_of_a_client_is_not_counted_once_the_server_has_announced_its_own
 }
 
 #[test]
+fn a_slow_close_of_a_client_is_not_counted_if_the_server_closes_while_a_request_is_held() {
+    let rig = Rig::http();
+    let (client, server) = rig.warm();
+    let held = rig.arm(crate::support::delay(FOREVER));
+    client.send(GET);
+    wait_until("the request is held", || held.stats().waiting == 1);
+    server.half_close();
+    client.expect_nothing_yet();
+    let armed = arm(&rig, Direction::Upstream, ConnectionAction::SlowClose { delay: SHORT });
+    client.half_close();
+    assert_eq!(client.rest(), "");
+    assert_eq!((armed.stats().drawn, armed.stats().touched), (1, 0));
+}
+
+#[test]
 fn tls_ends_in_order_however_long_a_rule_holds_the_last_response() {
     let setup = Setup::new(false, true);
     let _answer = setup.rig.arm(respond(503));

@@ -94,7 +94,8 @@ enum Report<R> {
         /// The cgroup's OOM kills so far. A kill that is counted after the last report may be the worker's own.
         oom_kills: Option<u64>,
     },
-    Failed(Error),
+    /// The error travels as its text, so its cause is sent beside it.
+    Failed(Error, Option<squall_core::Cause>),
 }
 
 /// Returns once a new worker has confirmed the job's effect.

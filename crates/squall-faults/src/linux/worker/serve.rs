@@ -66,7 +66,8 @@ pub(crate) fn serve(jobs: &[JobEntry]) -> Exit {
     match until_stdin_closes(jobs) {
         Ok(()) => Exit::Success,
         Err(error) => {
-            send(&Report::<()>::Failed(error));
+            let cause = error.cause;
+            send(&Report::<()>::Failed(error, cause));
             Exit::Error
         }
     }

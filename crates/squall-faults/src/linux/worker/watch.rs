@@ -86,7 +86,7 @@ async fn listen<R: DeserializeOwned>(
                     state.in_place |= in_place;
                 });
             }
-            Ok(Report::Failed(error)) => return Some(error),
+            Ok(Report::Failed(error, cause)) => return Some(Error { cause, ..error }),
             Err(ReceiveError::Closed | ReceiveError::Io(_)) => return None,
             Err(error) => return Some(failed!("its report cannot be read: {error}")),
         }

@@ -49,10 +49,11 @@ pub(super) async fn handle(
     let mut delays = None;
     if !session.route.shared.control.rules.on_calls.is_empty() {
         // Boxed, as are the other rare steps, so that a connection does not carry their state.
-        match Box::pin(apply_rules(session, request)).await {
+        match watching(kept_upstream, Box::pin(apply_rules(session, request))).await {
             CallVerdict::Forward(chosen, due) => (changes, delays) = (chosen, due),
             CallVerdict::Respond(reply) => {
-                return Box::pin(async { answer(session, request, &OwnResponse::of(reply)).await }).await;
+                let answering = async { answer(session, request, &OwnResponse::of(reply)).await };
+                return watching(kept_upstream, Box::pin(answering)).await;
             }
             CallVerdict::ClientLeft => return Next::Close,
             CallVerdict::Reset => {
@@ -65,6 +66,20 @@ pub(super) async fn handle(
         Ok(next) => next,
         Err(reply) => Box::pin(fail(session, request, &reply, delays)).await,
     }
+}
+
+/// Waits for `step`, and meanwhile notices if the server closes the idle connection that is kept.
+pub(super) fn watching<F: Future + Unpin>(
+    kept_upstream: &Option<Rc<BufferedStream>>,
+    mut step: F,
+) -> impl Future<Output = F::Output> {
+    std::future::poll_fn(move |cx| {
+        let progress = std::pin::Pin::new(&mut step).poll(cx);
+        if let Some(idle) = kept_upstream.as_ref().filter(|_| progress.is_pending()) {
+            let _ = idle.poll_input(cx);
+        }
+        progress
+    })
 }
 
 /// Gives the proxy's own answer. A 502 stands for the upstream's answer, so it comes as late as that would have.

@@ -109,7 +109,8 @@ impl Session {
                 return next;
             }
             reclaim.note_use();
-            let next = match Request::read(&self.client).await {
+            let request = exchange::watching(kept_upstream, pin!(Request::read(&self.client))).await;
+            let next = match request {
                 Ok(request) => exchange::handle(self, &request, kept_upstream).await,
                 Err(_) if is_first && self.client.input_starts_with(b"PRI * HTTP/2") => Next::Http2,
                 Err(error) => Box::pin(self.refuse(error)).await,
@@ -145,7 +146,15 @@ impl Session {
             return;
         };
         let may_be_uploading = client.body.get() != BodyState::Done;
-        self.route.faults.await_close(pin!(client.half_close())).await;
+        {
+            let faults = &self.route.faults;
+            let closing = pin!(client.half_close());
+            tokio::select! {
+                biased;
+                _ = faults.timeout(limits::LINGER_SILENCE, closing) => {}
+                () = faults.half_closed_silence(|| true) => return,
+            }
+        }
         let linger = socket::linger(client.into_parts().0.into_transport());
         if may_be_uploading {
             linger.await;

@@ -88,7 +88,7 @@ pub(super) async fn serve(client: Stream, already_read: Bytes, route: Rc<Route>)
 }
 
 async fn serve_streams(client: Stream, already_read: Bytes, session: &Rc<Session>) {
-    let active = Rc::new(Cell::new(false));
+    let activity = Rc::<pipe::Activity>::default();
     let server = Builder::new(session.streams.clone())
         .auto_date_header(false)
         .max_concurrent_streams(limits::STREAMS)
@@ -98,11 +98,12 @@ async fn serve_streams(client: Stream, already_read: Bytes, session: &Rc<Session
         .max_send_buf_size(limits::HTTP_BUFFER)
         .max_header_list_size(limits::HEAD_SIZE as u32)
         .serve_connection(
-            TokioIo::new(Pipe::from_client(client, already_read, active.clone())),
+            TokioIo::new(Pipe::from_client(client, already_read, activity.clone())),
             service_fn(|request| exchange::handle(session.clone(), request)),
         );
     let mut server = pin!(server);
-    let is_silent = || !active.take() && Rc::strong_count(&session.held) == 1 && !session.route.faults.take();
+    let is_silent =
+        || !activity.has_moved.take() && Rc::strong_count(&session.held) == 1 && !session.route.faults.take();
     let mut reclaim = ReclaimListener::default();
     let mut was_sent_away = false;
     let serving = poll_fn(|cx| {
@@ -120,6 +121,7 @@ async fn serve_streams(client: Stream, already_read: Bytes, session: &Rc<Session
         biased;
         () = serving => return,
         () = socket::silence(|| is_silent().then_some(limits::HTTP_SILENCE)) => return,
+        () = session.route.faults.half_closed_silence(|| activity.is_half_closed.get()) => return,
         () = session.route.shared.draining.child_token().cancelled_owned() => {}
     }
     server.as_mut().graceful_shutdown();

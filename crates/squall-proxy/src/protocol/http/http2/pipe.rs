@@ -16,10 +16,18 @@ use crate::protocol::http::stream::Stream;
 pub(super) struct Pipe {
     stream: Rc<RefCell<Stream>>,
     already_read: Bytes,
-    /// Set whenever bytes move.
-    active: Rc<Cell<bool>>,
+    activity: Rc<Activity>,
     first_byte: Option<oneshot::Sender<u8>>,
     _guard: Option<UpstreamGuard>,
+}
+
+/// What has happened on a pipe, for its timeouts.
+#[derive(Default)]
+pub(super) struct Activity {
+    /// Set whenever bytes move.
+    pub(super) has_moved: Cell<bool>,
+    /// One side has closed, or has begun to.
+    pub(super) is_half_closed: Cell<bool>,
 }
 
 /// Looks at a pipe's socket without keeping it open.
@@ -28,11 +36,11 @@ pub(super) struct SocketWatch(Weak<RefCell<Stream>>);
 impl Pipe {
     fn new(stream: Stream, guard: Option<UpstreamGuard>) -> Self {
         let stream = Rc::new(RefCell::new(stream));
-        Self { stream, already_read: Bytes::new(), active: Rc::default(), first_byte: None, _guard: guard }
+        Self { stream, already_read: Bytes::new(), activity: Rc::default(), first_byte: None, _guard: guard }
     }
 
-    pub(super) fn from_client(stream: Stream, already_read: Bytes, active: Rc<Cell<bool>>) -> Self {
-        Self { already_read, active, ..Self::new(stream, None) }
+    pub(super) fn from_client(stream: Stream, already_read: Bytes, activity: Rc<Activity>) -> Self {
+        Self { already_read, activity, ..Self::new(stream, None) }
     }
 
     /// The receiver gets the upstream's first byte, or an error if the connection ends without one.
@@ -68,7 +76,10 @@ impl AsyncRead for Pipe {
         }
         let start = buffer.filled().len();
         ready!(Pin::new(&mut *self.stream.borrow_mut()).poll_read(cx, buffer))?;
-        self.active.set(true);
+        self.activity.has_moved.set(true);
+        if buffer.filled().len() == start && buffer.remaining() > 0 {
+            self.activity.is_half_closed.set(true);
+        }
         if let (Some(report), Some(byte)) = (self.first_byte.take(), buffer.filled().get(start)) {
             let _ = report.send(*byte);
         }
@@ -87,7 +98,7 @@ impl AsyncWrite for Pipe {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut *self.stream.borrow_mut()).poll_write_vectored(cx, slices));
-        self.active.set(true);
+        self.activity.has_moved.set(true);
         Poll::Ready(written)
     }
 
@@ -100,6 +111,7 @@ impl AsyncWrite for Pipe {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.activity.is_half_closed.set(true);
         Pin::new(&mut *self.stream.borrow_mut()).poll_shutdown(cx)
     }
 }
