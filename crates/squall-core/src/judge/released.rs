@@ -206,12 +206,10 @@ impl<'a> ReleaseWatch<'a> {
         }
         let seen = self.under_fault.get(&(answer.probe, fault)).copied().unwrap_or_default();
         let baseline = self.baselines.get(&answer.probe).copied().unwrap_or_default();
-        let is_on_too = |other: &FaultTimes| {
-            other.on.as_ref().is_some_and(|other| other.start < on.end && on.end < other.end)
-        };
-        let other_delays: Duration =
-            self.faults.iter().filter(|other| is_on_too(other)).filter_map(|other| other.delay).sum();
-        let patience = |usual: Duration| patience_for((usual + other_delays).max(seen.slowest_healthy));
+        // An injected delay is known exactly, so only the service's own part of a wait is doubled.
+        let delays = self.other_delays(fault, answer.started..on.end);
+        let patience =
+            |usual: Duration| patience_for(usual.max(seen.slowest_healthy.saturating_sub(delays))) + delays;
         let waited_since = |since: Duration| {
             let span = since.max(on.start)..on.end;
             length(&span).saturating_sub(covered(&span, &self.stalls))
@@ -233,6 +231,15 @@ impl<'a> ReleaseWatch<'a> {
         let came_with_the_rollback =
             times.undone.is_none_or(|undone| answer.finished <= undone + patience(mean));
         (hung_alone || silence > patience(mean)) && came_with_the_rollback
+    }
+
+    /// The sum of the delays that faults other than `fault` injected at some time during `wait`.
+    fn other_delays(&self, fault: usize, wait: Span) -> Duration {
+        let was_on = |other: &FaultTimes| {
+            other.on.as_ref().is_some_and(|on| on.start < wait.end && wait.start < on.end)
+        };
+        let others = self.faults.iter().enumerate().filter(|(other, times)| *other != fault && was_on(times));
+        others.filter_map(|(_, times)| times.delay).sum()
     }
 
     /// Whether the request waited out the fault's full delay or throttle, so that the fault's end did not release it. A
