@@ -83,7 +83,7 @@ fn activity(stats: &RuleStats) -> u64 {
 fn why_nothing_was_chosen(action: &Action, stats: &RuleStats) -> Option<String> {
     let (unit, protocol) = match action {
         Action::Connection(..) => ("connection", ""),
-        Action::Call(..) => ("request", ", and speak HTTP"),
+        Action::Call(..) => ("request", ", that they speak HTTP, and that no other fault stops them first"),
     };
     Some(match (*stats, action) {
         (RuleStats { seen: 0, .. }, _) => {

@@ -46,6 +46,8 @@ pub(crate) const DETACHED_CALL: Duration = Duration::from_secs(30);
 pub(crate) const IDLE_CLOSE_RACE: Duration = Duration::from_secs(1);
 /// A receiver that closes sooner than this after a held close was not waiting for it.
 pub(crate) const CLOSE_NOTICED: Duration = Duration::from_millis(500);
+/// A throttle that holds a transfer back for less than this in all has not slowed it.
+pub(crate) const THROTTLE_NOTICED: Duration = Duration::from_millis(1);
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub(crate) const SHORTAGE_PAUSE: Duration = Duration::from_millis(20);
 /// How long a new client waits for idle upstream connections to close, before idle clients are closed for it.

@@ -31,7 +31,7 @@ impl Kind for Bandwidth {
     const ABOUT: About = About {
         name: "http.bandwidth",
         summary: "Slow the bodies of responses to a fixed rate",
-        lands_when: "it slowed a body",
+        lands_when: "it slowed a body by 1 ms or more",
         impact: Impact::Slows,
         acts_on: Surface::HttpRequests,
         only_disrupts: true,
@@ -66,7 +66,10 @@ impl Kind for Bandwidth {
             let rate = ramped.map_or(rate as f64, |asked| asked.amount);
             let measured = stats.bytes as f64 / stats.time.as_secs_f64().max(f64::EPSILON);
             let detail = match stats.touched {
-                0 => format!("no byte of a body passed for {}", count(stats.drawn, "request")),
+                0 => format!(
+                    "of the answers to {}, none passed enough of a body for the rate to slow it",
+                    count(stats.drawn, "request")
+                ),
                 touched => format!(
                     "slowed the answers to {touched} of {}: {} at {}",
                     count(stats.seen, "request"),

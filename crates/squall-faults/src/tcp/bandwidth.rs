@@ -11,7 +11,7 @@ use squall_core::fault::{
 use squall_core::units::ByteRate;
 use squall_proxy::{ConnectionAction, RuleStats};
 
-use super::{Connections, NO_BYTES, Ramped, touched};
+use super::{Connections, Ramped, touched};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Bandwidth {
@@ -27,7 +27,7 @@ impl Kind for Bandwidth {
     const ABOUT: About = About {
         name: "tcp.bandwidth",
         summary: "Cap the rate of each connection",
-        lands_when: "it paced bytes",
+        lands_when: "it held bytes back for 1 ms or more",
         impact: Impact::Slows,
         acts_on: Surface::TcpConnections,
         only_disrupts: true,
@@ -69,6 +69,7 @@ impl Kind for Bandwidth {
             );
             Effect::measured(stats.touched > 0, requested, measured, "B/s", detail)
         });
-        self.connections.arm(ConnectionAction::Throttle { rate }, NO_BYTES, measure, cx).await
+        let idle = "carried enough bytes in that direction for the rate to slow it; lower `rate`";
+        self.connections.arm(ConnectionAction::Throttle { rate }, idle, measure, cx).await
     }
 }

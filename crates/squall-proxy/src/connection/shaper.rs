@@ -41,6 +41,8 @@ struct RuleState {
     passed: u64,
     /// A throttle's or a slicer's next turn, or the moment of a reset.
     mark: Option<Instant>,
+    /// How long a throttle has held bytes back since the sender last paused.
+    held_back: Duration,
     /// Whether the receiver is still open. What is done to bytes after it has closed is not counted.
     has_receiver: bool,
     close: HeldClose,
@@ -101,6 +103,7 @@ impl Shaper {
                         last: Instant::now(),
                         passed,
                         mark: None,
+                        held_back: Duration::ZERO,
                         has_receiver: true,
                         close: HeldClose::Unnoticed,
                     }
@@ -220,9 +223,17 @@ impl Shaper {
         for state in &mut self.states {
             match state.rule.action() {
                 ConnectionAction::Throttle { .. } => {
-                    state.touch();
-                    state.record(written, now.saturating_duration_since(ready.max(state.last)));
-                    state.mark = state.turn(written, ready).max(now.checked_sub(CATCH_UP));
+                    let waiting_since = ready.max(state.last);
+                    let turn = state.turn(written, ready);
+                    if !state.is_streaming(ready) {
+                        state.held_back = Duration::ZERO;
+                    }
+                    state.held_back += turn.unwrap_or(waiting_since).saturating_duration_since(waiting_since);
+                    if state.held_back >= limits::THROTTLE_NOTICED {
+                        state.touch();
+                    }
+                    state.record(written, now.saturating_duration_since(waiting_since));
+                    state.mark = turn.max(now.checked_sub(CATCH_UP));
                 }
                 ConnectionAction::Slice { pause, .. } => {
                     let made_it_wait = state.mark.is_some_and(|turn| turn > ready);
@@ -303,12 +314,16 @@ impl RuleState {
         }
     }
 
+    /// Whether a piece that has been ready since `ready` follows the one before it without a pause.
+    fn is_streaming(&self, ready: Instant) -> bool {
+        ready <= self.last + CATCH_UP
+    }
+
     /// When a piece that has been ready since `ready` may be written.
     fn turn(&self, piece: usize, ready: Instant) -> Option<Instant> {
         match self.rule.action() {
             ConnectionAction::Throttle { rate } => {
-                let is_streaming = ready <= self.last + CATCH_UP;
-                let start = self.mark.filter(|_| is_streaming).unwrap_or(ready.max(self.last));
+                let start = self.mark.filter(|_| self.is_streaming(ready)).unwrap_or(ready.max(self.last));
                 Some(start + Duration::from_secs_f64(piece as f64 / rate as f64))
             }
             ConnectionAction::Slice { .. } => self.mark,

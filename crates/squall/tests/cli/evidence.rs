@@ -96,6 +96,32 @@ fn a_delay_that_outlasts_its_fault_releases_nothing() {
 }
 
 #[test]
+fn a_delay_hides_no_hang_under_another_fault() {
+    let server = Server::healthy();
+    // In the second case, requests that were already past the blackhole are still answered while it is on.
+    for (start, direction) in [("0s", "downstream"), ("2500ms", "upstream")] {
+        let listen = free_address();
+        let yaml = scenario(&format!(
+            "proxies: [{{name: dep, listen: '{listen}', upstream: '{}'}}]\n\
+             faults:\n- {{name: slow, kind: http.latency, duration: 7s, params: {{proxy: dep, delay: 2s}}}}\n\
+             - {{name: hole, kind: tcp.blackhole, start: {start}, duration: 4s, params: {{proxy: dep, direction: {direction}}}}}\n\
+             probes: [{{url: 'http://{listen}/', interval: 100ms, timeout: 1m}}]\nhypotheses: [error_rate < 20%]",
+            server.address
+        ));
+        Sandbox::new().run(&yaml, &[]).exits(3).says("no answer until the fault was rolled back");
+    }
+}
+
+#[test]
+fn a_rate_far_above_the_traffic_has_not_landed() {
+    let server = Server::healthy();
+    for kind in ["tcp.bandwidth", "http.bandwidth"] {
+        let yaml = proxied(&server.address, kind, "rate: 1GB/s", "hypotheses: [error_rate <= 0]");
+        Sandbox::new().run(&yaml, &[]).exits(4).says("for the rate to slow it");
+    }
+}
+
+#[test]
 fn requests_that_an_abort_released_are_not_healthy() {
     let sandbox = Sandbox::new();
     let server = Server::healthy();

@@ -9,6 +9,7 @@ use hyper::body::{Body, Frame};
 
 use super::{AnyBody, NextFrame};
 use crate::call::PendingChange;
+use crate::limits;
 use crate::rule::CallAction;
 
 const SLICES_PER_SECOND: u64 = 100;
@@ -21,14 +22,28 @@ pub(super) struct Paced {
     held: Bytes,
     /// When the latest slice may go. Each counts from the one before, so a late timer does not add up.
     due: Instant,
-    recorded_until: Instant,
+    timed_until: Instant,
+    /// How long the rate has made this body wait so far.
+    held_back: Duration,
+    /// The bytes that have passed and the time that they took, until the wait is long enough to count.
+    unrecorded: (u64, Duration),
     wait: Option<Pin<Box<dyn Future<Output = bool>>>>,
 }
 
 impl Paced {
     pub(super) fn new(source: AnyBody, rate: u64, change: PendingChange) -> Self {
         let now = Instant::now();
-        Self { source, rate, change, held: Bytes::new(), due: now, recorded_until: now, wait: None }
+        Self {
+            source,
+            rate,
+            change,
+            held: Bytes::new(),
+            due: now,
+            timed_until: now,
+            held_back: Duration::ZERO,
+            unrecorded: Default::default(),
+            wait: None,
+        }
     }
 
     fn poll_slice(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
@@ -39,7 +54,9 @@ impl Paced {
         }
         let size = (self.rate / SLICES_PER_SECOND).clamp(1, self.held.len() as u64);
         let wait = self.wait.get_or_insert_with(|| {
-            self.due += Duration::from_secs_f64(size as f64 / self.rate as f64);
+            let share = Duration::from_secs_f64(size as f64 / self.rate as f64);
+            self.due += share;
+            self.held_back += share;
             Box::pin(self.change.sleep_until(self.due))
         });
         let ran_its_time = ready!(wait.as_mut().poll(cx));
@@ -48,11 +65,15 @@ impl Paced {
             return Poll::Ready(std::mem::take(&mut self.held));
         }
         let now = Instant::now();
-        let spent = now - std::mem::replace(&mut self.recorded_until, now);
-        self.change.record_change(|stats| {
-            stats.bytes += size;
-            stats.time += spent;
-        });
+        self.unrecorded.0 += size;
+        self.unrecorded.1 += now - std::mem::replace(&mut self.timed_until, now);
+        if self.held_back >= limits::THROTTLE_NOTICED {
+            let (bytes, time) = std::mem::take(&mut self.unrecorded);
+            self.change.record_change(|stats| {
+                stats.bytes += bytes;
+                stats.time += time;
+            });
+        }
         Poll::Ready(self.held.split_to(size as usize))
     }
 }
@@ -69,7 +90,7 @@ impl Body for Paced {
                 _ => return Poll::Ready(next),
             }
             self.due = Instant::now();
-            self.recorded_until = self.due;
+            self.timed_until = self.due;
         }
         self.poll_slice(cx).map(|slice| Some(Ok(Frame::data(slice))))
     }
