@@ -8,6 +8,7 @@ use super::samples::observed;
 use super::span::Span;
 use super::window::Window;
 use crate::condition::Metric;
+use crate::event::RunEnd;
 use crate::outline::{Hypothesis, Phase, is_about};
 use crate::result::{Finding, HypothesisResult, Interval};
 use crate::words::quote;
@@ -202,10 +203,13 @@ impl Case<'_> {
             return blank;
         }
         let during = window.clone().unwrap_or_else(|| format!("the {} phase", phase.label()));
-        let why = format!(
-            "{} took no sample during {during}; {remedy}, or allow more time",
-            source.describe(self.record)
-        );
+        let source = source.describe(self.record);
+        let why = match self.record.outcome {
+            Some(RunEnd::Completed) => {
+                format!("{source} took no sample during {during}; {remedy}, or allow more time")
+            }
+            _ => format!("the run ended early, and {source} had finished no sample during {during}"),
+        };
         in_doubt(Finding { window, ..blank }, why)
     }
 

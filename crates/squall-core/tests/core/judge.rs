@@ -348,6 +348,15 @@ fn a_log_that_breaks_off_is_never_a_pass() {
 }
 
 #[test]
+fn a_run_that_broke_off_does_not_blame_the_interval_for_missing_samples() {
+    let mut events = Run::of(Vec::new()).events("error_rate < 5%");
+    let doubt = |events: &[Event]| judge(events).unwrap().hypotheses[0].worst.doubt.clone().unwrap();
+    assert!(doubt(&events).ends_with("shorten its `interval`, or allow more time"));
+    events.retain(|event| !matches!(event.kind, EventKind::RunEnded { .. }));
+    assert!(doubt(&events).starts_with("the run ended early"));
+}
+
+#[test]
 fn stored_events_give_the_same_result() {
     let events = Run::of(pattern(0, 5_000, "++++++---+++++++++++")).events("p95 < 2x");
     let stored: Vec<Event> = serde_json::from_str(&serde_json::to_string(&events).unwrap()).unwrap();
