@@ -4,7 +4,7 @@
 //! so such a request is called released and counts as a timeout. A request that merely happens to be in flight as the
 //! fault ends is recognised by comparing its wait with the latency of the others.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::span::{Span, covered, length};
@@ -35,6 +35,17 @@ pub struct Answer {
     pub timed_out: bool,
 }
 
+impl Answer {
+    fn latency(&self) -> Duration {
+        self.finished.saturating_sub(self.started)
+    }
+
+    /// Whether the request took long enough to have met `delay`. Jitter may have shortened the delay by half.
+    fn may_have_met(&self, delay: Duration) -> bool {
+        self.latency() >= delay / 2
+    }
+}
+
 /// How a finished request counts towards the verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Correction {
@@ -57,6 +68,8 @@ pub struct ReleaseWatch<'a> {
     baselines: HashMap<Option<usize>, Baseline>,
     /// Statistics of the answers during each fault, keyed by probe and fault.
     under_fault: HashMap<(Option<usize>, usize), UnderFault>,
+    /// The probes that have waited out a fault's whole delay, each with that fault.
+    delayed: HashSet<(Option<usize>, usize)>,
 }
 
 #[derive(Clone, Default)]
@@ -83,6 +96,7 @@ struct Baseline {
 /// The answers that came while one fault was on.
 #[derive(Clone, Copy, Default)]
 struct UnderFault {
+    /// The longest latency of a healthy answer, without the delays that other faults added to it.
     slowest_healthy: Duration,
     /// The start time of the newest request that got an answer, even an error.
     last_answered: Option<Duration>,
@@ -100,6 +114,7 @@ impl<'a> ReleaseWatch<'a> {
             aborted: None,
             baselines: HashMap::new(),
             under_fault: HashMap::new(),
+            delayed: HashSet::new(),
         }
     }
 
@@ -166,7 +181,7 @@ impl<'a> ReleaseWatch<'a> {
     }
 
     pub fn observe(&mut self, answer: Answer) -> Correction {
-        let latency = answer.finished.saturating_sub(answer.started);
+        let latency = answer.latency();
         if self.inject_began.is_none_or(|inject| answer.finished < inject) {
             if answer.ok {
                 let baseline = self.baselines.entry(answer.probe).or_default();
@@ -184,10 +199,18 @@ impl<'a> ReleaseWatch<'a> {
         }
         for (fault, times) in self.faults.iter().enumerate() {
             if !answer.timed_out && times.on.as_ref().is_some_and(|on| on.contains(&answer.finished)) {
+                let delays = self.other_delays(fault, answer, answer.started..answer.finished);
                 let seen = self.under_fault.entry((answer.probe, fault)).or_default();
                 seen.last_answered = seen.last_answered.max(Some(answer.started));
-                seen.slowest_healthy =
-                    seen.slowest_healthy.max(if answer.ok { latency } else { Duration::ZERO });
+                seen.slowest_healthy = seen.slowest_healthy.max(if answer.ok {
+                    latency.saturating_sub(delays)
+                } else {
+                    Duration::ZERO
+                });
+            }
+            let started_under_it = times.on.as_ref().is_some_and(|on| on.contains(&answer.started));
+            if started_under_it && !answer.timed_out && times.delay.is_some_and(|delay| latency >= delay) {
+                self.delayed.insert((answer.probe, fault));
             }
         }
         let is_of_inject = self.recover_began.is_none_or(|recover| answer.started < recover);
@@ -206,10 +229,16 @@ impl<'a> ReleaseWatch<'a> {
         }
         let seen = self.under_fault.get(&(answer.probe, fault)).copied().unwrap_or_default();
         let baseline = self.baselines.get(&answer.probe).copied().unwrap_or_default();
-        // An injected delay is known exactly, so only the service's own part of a wait is doubled.
-        let delays = self.other_delays(fault, answer.started..on.end);
-        let patience =
-            |usual: Duration| patience_for(usual.max(seen.slowest_healthy.saturating_sub(delays))) + delays;
+        let silent_since =
+            seen.last_answered.unwrap_or_default().max(on.start).saturating_add(answer.spacing);
+        // Doubling the delays of other faults would hide a hang of that length, so they are added once. The exception
+        // is a request whose latency shows that it met them twice, as it does in both directions or on a second call.
+        let once = self.other_delays(fault, answer, answer.started.min(silent_since)..on.end);
+        let twice = once.saturating_mul(2);
+        let met_twice =
+            answer.latency().checked_sub(twice).is_some_and(|own| own <= patience_for(baseline.slowest));
+        let delays = if met_twice { twice } else { once };
+        let patience = |usual: Duration| patience_for(usual.max(seen.slowest_healthy)).saturating_add(delays);
         let waited_since = |since: Duration| {
             let span = since.max(on.start)..on.end;
             length(&span).saturating_sub(covered(&span, &self.stalls))
@@ -218,8 +247,6 @@ impl<'a> ReleaseWatch<'a> {
 
         let hung_alone = waited_since(answer.started) > patience(baseline.slowest);
         // The newest requests of an outage have waited only briefly, but none has been answered for long.
-        let silent_since =
-            seen.last_answered.unwrap_or_default().max(on.start).saturating_add(answer.spacing);
         let is_unanswered = seen.last_answered.is_none_or(|last| last < answer.started);
         let silence = if is_unanswered { waited_since(silent_since) } else { Duration::ZERO };
         // With no baseline, nothing tells a hang from a service that is always slow.
@@ -233,13 +260,20 @@ impl<'a> ReleaseWatch<'a> {
         (hung_alone || silence > patience(mean)) && came_with_the_rollback
     }
 
-    /// The sum of the delays that faults other than `fault` injected at some time during `wait`.
-    fn other_delays(&self, fault: usize, wait: Span) -> Duration {
-        let was_on = |other: &FaultTimes| {
-            other.on.as_ref().is_some_and(|on| on.start < wait.end && wait.start < on.end)
-        };
-        let others = self.faults.iter().enumerate().filter(|(other, times)| *other != fault && was_on(times));
-        others.filter_map(|(_, times)| times.delay).sum()
+    /// The sum of the delays that faults other than `fault` injected at some time during `span`. A delay is left out if
+    /// neither this answer nor an earlier one of its probe was slow enough to have met it.
+    fn other_delays(&self, fault: usize, answer: Answer, span: Span) -> Duration {
+        let others = self.faults.iter().enumerate().filter(|(other, _)| *other != fault);
+        others
+            .filter(|(_, times)| {
+                times.on.as_ref().is_some_and(|on| on.start < span.end && span.start < on.end)
+            })
+            .filter_map(|(other, times)| {
+                times.delay.filter(|delay| {
+                    answer.may_have_met(*delay) || self.delayed.contains(&(answer.probe, other))
+                })
+            })
+            .sum()
     }
 
     /// Whether the request waited out the fault's full delay or throttle, so that the fault's end did not release it. A
@@ -248,9 +282,8 @@ impl<'a> ReleaseWatch<'a> {
         let times = &self.faults[fault];
         let keeps_holding =
             self.outline.faults[fault].reversal == Reversal::InProcess && self.aborted.is_none();
-        let latency = answer.finished.saturating_sub(answer.started);
         !times.has_lost_callers
             && ((times.lasts_for_the_request && keeps_holding)
-                || times.delay.is_some_and(|delay| latency >= delay))
+                || times.delay.is_some_and(|delay| answer.latency() >= delay))
     }
 }

@@ -4,4 +4,5 @@ mod confidence;
 mod histories;
 mod judge;
 mod parsers;
+mod released;
 mod search;
