@@ -69,7 +69,8 @@ impl Kind for Bandwidth {
             );
             Effect::measured(stats.touched > 0, requested, measured, "B/s", detail)
         });
-        let idle = "carried enough bytes in that direction for the rate to slow it; lower `rate`";
+        let idle =
+            "carried enough bytes in that direction, to an end that was still open, for the rate to slow it";
         self.connections.arm(ConnectionAction::Throttle { rate }, idle, measure, cx).await
     }
 }

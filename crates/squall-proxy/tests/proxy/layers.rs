@@ -314,6 +314,18 @@ fn a_slow_close_of_a_client_is_not_counted_if_the_server_closes_while_a_request_
 }
 
 #[test]
+fn what_the_server_sends_while_a_request_is_held_is_not_taken_for_its_answer() {
+    let rig = Rig::http();
+    let (client, server) = rig.warm();
+    let held = rig.arm(crate::support::delay(FOREVER));
+    client.send(GET);
+    wait_until("the request is held", || held.stats().waiting == 1);
+    server.send("HTTP/1.1 408 Request Timeout\r\nContent-Length: 0\r\n\r\n");
+    assert_eq!(server.rest(), "");
+    client.expect_nothing_yet();
+}
+
+#[test]
 fn tls_ends_in_order_however_long_a_rule_holds_the_last_response() {
     let setup = Setup::new(false, true);
     let _answer = setup.rig.arm(respond(503));

@@ -68,15 +68,15 @@ pub(super) async fn handle(
     }
 }
 
-/// Waits for `step`, and meanwhile notices if the server closes the idle connection that is kept.
+/// Waits for `step`, and meanwhile drops the idle connection that is kept if the server closes it or sends anything.
 pub(super) fn watching<F: Future + Unpin>(
-    kept_upstream: &Option<Rc<BufferedStream>>,
+    kept_upstream: &mut Option<Rc<BufferedStream>>,
     mut step: F,
 ) -> impl Future<Output = F::Output> {
     std::future::poll_fn(move |cx| {
         let progress = std::pin::Pin::new(&mut step).poll(cx);
-        if let Some(idle) = kept_upstream.as_ref().filter(|_| progress.is_pending()) {
-            let _ = idle.poll_input(cx);
+        if progress.is_pending() {
+            kept_upstream.take_if(|idle| idle.poll_input(cx).is_ready());
         }
         progress
     })

@@ -13,6 +13,8 @@ use crate::limits;
 use crate::rule::CallAction;
 
 const SLICES_PER_SECOND: u64 = 100;
+/// Waits that are further apart than this do not add up, because the sender paused between them.
+const PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct Paced {
     source: AnyBody,
@@ -90,6 +92,9 @@ impl Body for Paced {
                 _ => return Poll::Ready(next),
             }
             self.due = Instant::now();
+            if self.held_back < limits::THROTTLE_NOTICED && self.due - self.timed_until > PAUSE {
+                self.held_back = Duration::ZERO;
+            }
             self.timed_until = self.due;
         }
         self.poll_slice(cx).map(|slice| Some(Ok(Frame::data(slice))))
