@@ -205,7 +205,7 @@ impl Case<'_> {
         let during = window.clone().unwrap_or_else(|| format!("the {} phase", phase.label()));
         let source = source.describe(self.record);
         let why = match self.record.outcome {
-            Some(RunEnd::Completed) => {
+            Some(RunEnd::Completed) if self.record.aborted.is_none() => {
                 format!("{source} took no sample during {during}; {remedy}, or allow more time")
             }
             _ => format!("the run ended early, and {source} had finished no sample during {during}"),

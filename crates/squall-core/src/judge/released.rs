@@ -44,6 +44,12 @@ impl Answer {
     fn may_have_met(&self, delay: Duration) -> bool {
         self.latency() >= delay / 2
     }
+
+    /// Whether the latency is at most `margin` above two or more times `delay`, as it is after several slowed calls.
+    fn is_multiple_of(&self, delay: Duration, margin: Duration) -> bool {
+        let remainder = self.latency().as_nanos().checked_rem(delay.as_nanos());
+        self.latency() >= delay.saturating_mul(2) && remainder.is_some_and(|own| own <= margin.as_nanos())
+    }
 }
 
 /// How a finished request counts towards the verdict.
@@ -68,7 +74,7 @@ pub struct ReleaseWatch<'a> {
     baselines: HashMap<Option<usize>, Baseline>,
     /// Statistics of the answers during each fault, keyed by probe and fault.
     under_fault: HashMap<(Option<usize>, usize), UnderFault>,
-    /// The probes that have waited out a fault's whole delay, each with that fault.
+    /// The probes whose answers have been put down to a fault's delay, each with that fault.
     delayed: HashSet<(Option<usize>, usize)>,
 }
 
@@ -197,8 +203,12 @@ impl<'a> ReleaseWatch<'a> {
             self.under_fault.entry((answer.probe, fault)).or_default().has_released = true;
             return Correction::CountAsTimeout;
         }
+        let came_under =
+            |times: &FaultTimes| times.on.as_ref().is_some_and(|on| on.contains(&answer.finished));
+        let came_under_other =
+            |fault| self.faults.iter().enumerate().any(|(other, times)| other != fault && came_under(times));
         for (fault, times) in self.faults.iter().enumerate() {
-            if !answer.timed_out && times.on.as_ref().is_some_and(|on| on.contains(&answer.finished)) {
+            if !answer.timed_out && came_under(times) {
                 let delays = self.other_delays(fault, answer, answer.started..answer.finished);
                 let seen = self.under_fault.entry((answer.probe, fault)).or_default();
                 seen.last_answered = seen.last_answered.max(Some(answer.started));
@@ -208,8 +218,12 @@ impl<'a> ReleaseWatch<'a> {
                     Duration::ZERO
                 });
             }
-            let started_under_it = times.on.as_ref().is_some_and(|on| on.contains(&answer.started));
-            if started_under_it && !answer.timed_out && times.delay.is_some_and(|delay| latency >= delay) {
+            // An answer that came during another fault had the delay subtracted above, and so must get it back later.
+            let is_enough =
+                |delay| latency >= delay || (came_under_other(fault) && answer.may_have_met(delay));
+            let was_on =
+                times.on.as_ref().is_some_and(|on| on.start < answer.finished && answer.started < on.end);
+            if was_on && !answer.timed_out && times.delay.is_some_and(is_enough) {
                 self.delayed.insert((answer.probe, fault));
             }
         }
@@ -231,13 +245,12 @@ impl<'a> ReleaseWatch<'a> {
         let baseline = self.baselines.get(&answer.probe).copied().unwrap_or_default();
         let silent_since =
             seen.last_answered.unwrap_or_default().max(on.start).saturating_add(answer.spacing);
-        // Doubling the delays of other faults would hide a hang of that length, so they are added once. The exception
-        // is a request whose latency shows that it met them twice, as it does in both directions or on a second call.
+        // Doubling the delays of other faults would hide a hang of that length, so they are added once, unless the
+        // request met them repeatedly. An answer that came with the rollback is better explained by the rollback.
         let once = self.other_delays(fault, answer, answer.started.min(silent_since)..on.end);
-        let twice = once.saturating_mul(2);
-        let met_twice =
-            answer.latency().checked_sub(twice).is_some_and(|own| own <= patience_for(baseline.slowest));
-        let delays = if met_twice { twice } else { once };
+        let margin = patience_for(baseline.slowest);
+        let is_repeated = answer.is_multiple_of(once, margin) && answer.finished - on.end > margin;
+        let delays = if is_repeated { once.saturating_mul(2) } else { once };
         let patience = |usual: Duration| patience_for(usual.max(seen.slowest_healthy)).saturating_add(delays);
         let waited_since = |since: Duration| {
             let span = since.max(on.start)..on.end;

@@ -68,14 +68,26 @@ fn a_delay_hides_no_hang() {
 
 #[test]
 fn a_harmless_fault_is_not_blamed_for_a_delay() {
-    for other in [1_000..1_500, 1_000..2_800, 4_000..4_500, 1_000..8_990, 1_000..9_020, 1_000..9_500] {
+    for other in [1_000..1_500, 1_000..2_700, 4_000..4_500, 1_000..8_990, 1_000..9_020, 1_000..9_500] {
         let steady = |wait| move |at| during(1_000..9_000, at, wait);
         let jittered = |at| during(1_000..9_000, at, 800 + at * 7 % 400);
         let all = [
             released(1_000..9_000, 1_000, other.clone(), steady(1_000)),
             released(1_000..9_000, 1_000, other.clone(), steady(2_000)),
+            released(1_000..9_000, 1_000, other.clone(), steady(3_000)),
             released(1_000..9_000, 1_000, other.clone(), jittered),
         ];
-        assert_eq!(all, [0; 3], "{other:?}");
+        assert_eq!(all, [0; 4], "{other:?}");
     }
+}
+
+#[test]
+fn slow_answers_under_a_fault_are_no_hang_beside_a_delay_on_another_path() {
+    let quicker_after_the_rollback = |at| until_the_end_of(1_000..5_000, at).min(600);
+    assert_eq!(released(1_000..9_000, 1_000, 1_000..5_000, quicker_after_the_rollback), 0);
+}
+
+#[test]
+fn a_hang_of_twice_the_delay_is_not_taken_for_two_calls() {
+    assert_eq!(released(1_000..2_999, 1_000, 1_000..3_000, |at| until_the_end_of(1_000..3_000, at)), 100);
 }
