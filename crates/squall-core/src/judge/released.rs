@@ -245,12 +245,14 @@ impl<'a> ReleaseWatch<'a> {
         let baseline = self.baselines.get(&answer.probe).copied().unwrap_or_default();
         let silent_since =
             seen.last_answered.unwrap_or_default().max(on.start).saturating_add(answer.spacing);
-        // Doubling the delays of other faults would hide a hang of that length, so they are added once, unless the
-        // request met them repeatedly. An answer that came with the rollback is better explained by the rollback.
+        // Doubling the delays of other faults would hide a hang of that length, so they are added once. Those that
+        // outlast the fault are added again if the request met them repeatedly, and the rollback does not explain it.
         let once = self.other_delays(fault, answer, answer.started.min(silent_since)..on.end);
         let margin = patience_for(baseline.slowest);
-        let is_repeated = answer.is_multiple_of(once, margin) && answer.finished - on.end > margin;
-        let delays = if is_repeated { once.saturating_mul(2) } else { once };
+        let came_late = times.undone.is_some_and(|undone| answer.finished.saturating_sub(undone) > margin);
+        let still_on = self.other_delays(fault, answer, on.end..on.end);
+        let is_repeated = came_late && answer.is_multiple_of(once, margin);
+        let delays = if is_repeated { once.saturating_add(still_on) } else { once };
         let patience = |usual: Duration| patience_for(usual.max(seen.slowest_healthy)).saturating_add(delays);
         let waited_since = |since: Duration| {
             let span = since.max(on.start)..on.end;

@@ -91,3 +91,8 @@ fn slow_answers_under_a_fault_are_no_hang_beside_a_delay_on_another_path() {
 fn a_hang_of_twice_the_delay_is_not_taken_for_two_calls() {
     assert_eq!(released(1_000..2_999, 1_000, 1_000..3_000, |at| until_the_end_of(1_000..3_000, at)), 100);
 }
+
+#[test]
+fn a_retry_after_the_rollback_is_not_taken_for_calls_under_a_delay_that_has_ended() {
+    assert_eq!(released(1_000..2_999, 1_000, 1_000..3_000, |_| 3_000), 100);
+}
