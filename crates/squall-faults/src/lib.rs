@@ -56,6 +56,7 @@ fn kinds() -> Kinds {
         .with::<tcp::reset::Reset>()
         .with::<tcp::blackhole::Blackhole>()
         .with::<tcp::refuse::Refuse>()
+        .with::<tcp::connect_timeout::ConnectTimeout>()
         .with::<tcp::slice::Slice>()
         .with::<tcp::limit::Limit>()
         .with::<tcp::slow_close::SlowClose>()

@@ -8,6 +8,7 @@ use http::uri::PathAndQuery;
 use rustls::pki_types::ServerName;
 
 use crate::error::AddressError;
+use crate::intercepted::{Intercepted, Reading};
 use crate::limits;
 use crate::shortage::{self, Shortage};
 
@@ -78,6 +79,8 @@ pub struct Destination {
     pub(crate) prefix: String,
     /// The name that an `https` upstream is asked for, and must prove.
     pub(crate) tls_name: Option<ServerName<'static>>,
+    /// Set if this is the destination of one intercepted connection.
+    pub(crate) intercepted: Option<Intercepted>,
 }
 
 impl Destination {
@@ -121,7 +124,26 @@ impl Destination {
         let tls_name = is_https.then(|| ServerName::try_from(endpoint.host.clone())).transpose();
         let tls_name = tls_name.map_err(|_| AddressError::CertificateName)?;
         let host_header = authority.parse().map_err(|_| AddressError::Host)?;
-        Ok(Self { endpoint, host_header, prefix: prefix.to_owned(), tls_name })
+        Ok(Self { endpoint, host_header, prefix: prefix.to_owned(), tls_name, intercepted: None })
+    }
+
+    /// The destination of an intercepted connection. If it is decrypted, the upstream must prove to be `host`, or
+    /// else to have this address.
+    pub fn intercepted(
+        address: SocketAddr,
+        host: Option<&str>,
+        connection: Intercepted,
+    ) -> Result<Self, AddressError> {
+        let endpoint = Endpoint { host: address.ip().to_string(), port: address.port() };
+        let is_decrypted = matches!(&connection.reading, Reading::Http(tls) if tls.listener.is_some());
+        let tls_name = is_decrypted.then(|| ServerName::try_from(host.unwrap_or(&endpoint.host).to_owned()));
+        Ok(Self {
+            tls_name: tls_name.transpose().map_err(|_| AddressError::CertificateName)?,
+            host_header: address.to_string().parse().map_err(|_| AddressError::Host)?,
+            endpoint,
+            prefix: String::new(),
+            intercepted: Some(connection),
+        })
     }
 
     /// Whether this destination is certainly the given listener, so that one request would loop without end.

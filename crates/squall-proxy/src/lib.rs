@@ -22,6 +22,7 @@ mod call;
 mod connection;
 mod descriptors;
 mod error;
+mod intercepted;
 mod limits;
 mod listener;
 mod protocol;
@@ -35,8 +36,9 @@ mod timer;
 mod workers;
 
 pub use address::Destination;
-pub use connection::Traffic;
+pub use connection::{Screening, Traffic};
 pub use error::{AddressError, AdoptError, RuleError, StartError};
+pub use intercepted::{Intercepted, Observer, Reading};
 pub use protocol::http::{CallError, HttpConnection, HttpOrigin, ResponseSummary, Tls};
 pub use protocol::{Control, Protocol};
 pub use proxy::{Config, Proxy};
@@ -47,4 +49,4 @@ pub use rule::{
 pub use set::ProxySet;
 pub use shortage::Shortage;
 pub use timer::sleep_until;
-pub use workers::runtime;
+pub use workers::{runtime, worker};

@@ -11,9 +11,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::address::{Destination, Endpoint};
-use crate::connection::{Client, Traffic};
+use crate::connection::{Client, Screening, Traffic, screen};
 use crate::descriptors::{Permit, Quota};
 use crate::error::{AddressError, AdoptError, RuleError, StartError, error_text};
+use crate::intercepted::Reading;
 use crate::listener::Listener;
 use crate::protocol::http::Tls;
 use crate::protocol::{Control, Handler, Protocol, Shared};
@@ -108,19 +109,34 @@ impl Proxy {
         client: std::net::TcpStream,
         destination: Destination,
     ) -> Result<(), AdoptError> {
-        self.server.handler.check_destination(&destination)?;
+        let handler = match destination.intercepted.as_ref().map(|connection| connection.reading.clone()) {
+            None => self.server.handler.clone(),
+            Some(Reading::Http(tls)) => Protocol::Http.handler(*tls, true),
+            Some(Reading::Nothing | Reading::CopyOfHttp) => Protocol::Tcp.handler(Tls::default(), true),
+        };
+        handler.check_destination(&destination)?;
         self.check_for_loop(&destination)?;
         client.set_nonblocking(true)?;
         let server = self.server.clone();
         // The wait is timed on a worker, because the caller's clock may be paused.
         let admitting = async move {
-            let admission = server.shared.quota.admit(server.handler.admission());
+            let admission = server.shared.quota.admit(handler.admission());
             let permit = server.shared.draining.run_until_cancelled(admission).await?;
-            server.spawn_connection(client, Arc::new(destination), permit);
+            server.spawn_connection(handler, client, Arc::new(destination), permit);
             Some(())
         };
         let admitted = self.server.tasks.spawn_on(admitting, self.server.workers.next()).await;
         admitted.ok().flatten().ok_or(AdoptError::Stopped)
+    }
+
+    /// Asks the rules about an attempt to connect that has been intercepted. This never waits.
+    pub fn screen(&self) -> Screening {
+        screen(&self.server.shared.control.rules.on_connections)
+    }
+
+    /// Notes an error with which a connection was lost before it reached the proxy, if it shows a shortage.
+    pub fn note_error(&self, error: &io::Error) {
+        self.server.shared.quota.record_error(error);
     }
 
     fn check_for_loop(&self, destination: &Destination) -> Result<(), AddressError> {
@@ -199,13 +215,14 @@ impl Server {
         // While one client waits for room, those behind it wait in the kernel's queue and hold no descriptor.
         let next = || async { (listener.accept(quota).await, quota.admit(self.handler.admission()).await) };
         while let Some((client, permit)) = draining.run_until_cancelled(next()).await {
-            self.spawn_connection(client, destination.clone(), permit);
+            self.spawn_connection(self.handler.clone(), client, destination.clone(), permit);
         }
     }
 
     /// Takes a connection through the layers, on the next worker.
     fn spawn_connection(
         self: &Arc<Self>,
+        handler: Arc<dyn Handler>,
         client: std::net::TcpStream,
         destination: Arc<Destination>,
         permit: Permit,
@@ -213,23 +230,22 @@ impl Server {
         let tracked = self.tasks.token();
         let server = self.clone();
         self.workers.spawn(move || async move {
-            if let Some(serving) = server
-                .admit(client)
-                .map(|client| server.handler.clone().serve(client, destination, server.shared.clone()))
-            {
+            let was_screened = destination.intercepted.as_ref().is_some_and(|client| client.was_screened);
+            if let Some(client) = server.admit(client, was_screened) {
+                let serving = handler.serve(client, destination.clone(), server.shared.clone());
                 // Checking a token takes its lock, so each connection gets its own.
                 server.closed.child_token().run_until_cancelled(serving).await;
             }
-            drop((permit, tracked));
+            drop((destination, permit, tracked));
         });
     }
 
     /// Gives `None` if the socket cannot be used or a rule refuses it.
-    fn admit(&self, client: std::net::TcpStream) -> Option<Client> {
+    fn admit(&self, client: std::net::TcpStream, was_screened: bool) -> Option<Client> {
         let client = TcpStream::from_std(client)
             .inspect_err(|error| _ = self.shared.quota.record_error(error))
             .ok()?;
         socket::tune(&client);
-        Client::admit(client, &self.shared.control.rules.on_connections)
+        Client::admit(client, &self.shared.control.rules.on_connections, was_screened)
     }
 }

@@ -18,8 +18,8 @@ struct Member {
 
 impl ProxySet {
     /// Adds a proxy that answers to each of the names, except those that an earlier proxy has.
-    pub fn insert(&self, names: Vec<String>, proxy: Proxy) {
-        let mut member = Box::new(Member { names, proxy: Arc::new(proxy), next: OnceLock::new() });
+    pub fn insert(&self, names: Vec<String>, proxy: impl Into<Arc<Proxy>>) {
+        let mut member = Box::new(Member { names, proxy: proxy.into(), next: OnceLock::new() });
         // Another thread may take the last place first.
         while let Err(rejected) = self.members().last().map_or(&self.first, |last| &last.next).set(member) {
             member = rejected;

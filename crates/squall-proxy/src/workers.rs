@@ -61,6 +61,11 @@ fn start_thread(index: usize) -> io::Result<Handle> {
     started.recv().map_err(io::Error::other)?
 }
 
+/// One of the threads that carry traffic, for work on a connection's way to a proxy. That work must not block.
+pub fn worker() -> io::Result<Handle> {
+    Ok(Workers::shared()?.next().clone())
+}
+
 /// A runtime for the calling thread, with the timer that [`crate::sleep_until`] needs.
 pub fn runtime() -> io::Result<LocalRuntime> {
     let runtime = Builder::new_current_thread()

@@ -2,6 +2,7 @@
 
 pub(crate) mod bandwidth;
 pub(crate) mod blackhole;
+pub(crate) mod connect_timeout;
 pub(crate) mod latency;
 pub(crate) mod limit;
 pub(crate) mod refuse;

@@ -23,7 +23,7 @@ pub(crate) struct Refuse {
 impl Kind for Refuse {
     const ABOUT: About = About {
         name: "tcp.refuse",
-        summary: "Reset new connections at once, and leave open ones alone",
+        summary: "Refuse new connections, and leave open ones alone",
         lands_when: "it turned a connection away",
         impact: Impact::Rejects,
         acts_on: Surface::TcpConnections,

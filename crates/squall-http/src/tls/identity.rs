@@ -60,26 +60,37 @@ pub fn server_with_new_ca(ca_file: &Path, hosts: &[&str]) -> Result<ServerConfig
 fn generate(
     hosts: &[&str],
 ) -> Result<(String, CertificateDer<'static>, PrivateKeyDer<'static>), rcgen::Error> {
+    let ca = new_ca()?;
+    let mut names: Vec<String> = LOOPBACK.iter().chain(hosts).map(ToString::to_string).collect();
+    names.sort();
+    names.dedup();
+    sign(&ca, names).map(|(certificate, key)| (ca.pem(), certificate, key))
+}
+
+pub(super) fn new_ca() -> Result<CertifiedIssuer<'static, KeyPair>, rcgen::Error> {
     let mut ca = CertificateParams::default();
     ca.distinguished_name.push(DnType::CommonName, "Squall test CA");
     ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
+    CertifiedIssuer::self_signed(ca, KeyPair::generate()?)
+}
 
-    let mut names: Vec<String> = LOOPBACK.iter().chain(hosts).map(ToString::to_string).collect();
-    names.sort();
-    names.dedup();
+/// Makes a server's certificate for `names`, and its key.
+pub(super) fn sign(
+    ca: &CertifiedIssuer<'static, KeyPair>,
+    names: Vec<String>,
+) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>), rcgen::Error> {
     let mut server = CertificateParams::new(names)?;
     server.distinguished_name.push(DnType::CommonName, "Squall proxy");
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     // Strict verifiers ask for it.
     server.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate()?;
-    let certificate = server.signed_by(&key, &ca)?.der().clone();
-    Ok((ca.pem(), certificate, PrivateKeyDer::Pkcs8(key.serialize_der().into())))
+    let certificate = server.signed_by(&key, ca)?.der().clone();
+    Ok((certificate, PrivateKeyDer::Pkcs8(key.serialize_der().into())))
 }
 
-fn server_config(
+pub(super) fn server_config(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> Result<ServerConfig, rustls::Error> {

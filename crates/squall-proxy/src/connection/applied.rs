@@ -105,8 +105,13 @@ pub(super) struct AppliedRules {
 
 impl AppliedRules {
     /// Draws for a new connection. Gives `None` if a rule refuses it.
-    pub(super) fn admit(list: &Arc<RuleList>) -> Option<Self> {
-        let met: Vec<_> = list.load().iter().filter_map(AppliedRule::draw).collect();
+    pub(super) fn admit(list: &Arc<RuleList>, was_screened: bool) -> Option<Self> {
+        let applies = |live: &&Arc<LiveRule>| match live.settings().action {
+            Action::Connection(_, ConnectionAction::Refuse) => !was_screened,
+            Action::Connection(_, ConnectionAction::IgnoreAttempt) => false,
+            _ => true,
+        };
+        let met: Vec<_> = list.load().iter().filter(applies).filter_map(AppliedRule::draw).collect();
         if let Some(rule) =
             met.iter().find(|rule| rule.action() == ConnectionAction::Refuse && rule.refresh())
         {
@@ -140,7 +145,7 @@ impl AppliedRules {
 
     /// Applies a listed rule to the open connection, and draws for it only the first time.
     fn apply(&self, live: &Arc<LiveRule>) -> Option<Rc<AppliedRule>> {
-        if let Action::Connection(_, ConnectionAction::Refuse) = live.settings().action {
+        if action_of(&live.settings()).is_some_and(|(_, action)| action.acts_on_attempts()) {
             return None;
         }
         self.met

@@ -10,6 +10,7 @@ mod duplex;
 mod flow;
 mod queue;
 mod relay;
+mod screening;
 mod shaper;
 #[cfg(target_os = "linux")]
 mod splice;
@@ -21,8 +22,10 @@ use tokio::net::TcpStream;
 
 use self::applied::AppliedRules;
 use self::duplex::Duplex;
-pub(crate) use self::relay::Meter;
 pub use self::relay::Traffic;
+pub(crate) use self::relay::{Meter, Tap};
+pub use self::screening::Screening;
+pub(crate) use self::screening::screen;
 pub(crate) use self::stream::{ClientStream, FaultWatch, OpenUpstream};
 use crate::descriptors::Quota;
 use crate::rule::RuleList;
@@ -36,8 +39,8 @@ pub(crate) struct Client {
 
 impl Client {
     /// Draws the rules for a new connection. If one of them refuses it, this resets it and gives `None`.
-    pub(crate) fn admit(socket: TcpStream, rules: &Arc<RuleList>) -> Option<Self> {
-        let Some(rules) = AppliedRules::admit(rules) else {
+    pub(crate) fn admit(socket: TcpStream, rules: &Arc<RuleList>, was_screened: bool) -> Option<Self> {
+        let Some(rules) = AppliedRules::admit(rules, was_screened) else {
             socket::reset(socket);
             return None;
         };
@@ -54,8 +57,9 @@ impl Client {
         upstream: TcpStream,
         meters: &[Meter; 2],
         quota: &Quota,
+        tap: Option<Tap>,
     ) -> impl Future<Output = ()> {
-        relay::run(self.socket, upstream, Duplex::new(self.rules), meters, quota)
+        relay::run(self.socket, upstream, Duplex::new(self.rules), meters, quota, tap)
     }
 
     /// Runs `protocol` on the connection, and then passes on whatever the rules still hold.

@@ -37,10 +37,15 @@ impl Meter {
     }
 }
 
+/// Is shown each piece that the client sends.
+pub(crate) type Tap = Box<dyn FnMut(&[u8])>;
+
 /// A socket, with the meter of the bytes that are written to it.
 struct Peer<'a> {
     socket: TcpStream,
     meter: &'a Meter,
+    /// Is shown what is read from the socket.
+    tap: Option<Tap>,
 }
 
 impl Sink for Peer<'_> {
@@ -61,9 +66,10 @@ pub(super) fn run(
     mut duplex: Duplex,
     [up, down]: &[Meter; 2],
     quota: &Quota,
+    tap: Option<Tap>,
 ) -> impl Future<Output = ()> {
-    let mut client = Peer { socket: client, meter: down };
-    let mut server = Peer { socket: server, meter: up };
+    let mut client = Peer { socket: client, meter: down, tap };
+    let mut server = Peer { socket: server, meter: up, tap: None };
     // An `async fn` would keep a second copy of its arguments for as long as the connection is open.
     async move {
         // Set to whether a direction has ended whenever something moves, and taken by the check for silence.
@@ -79,8 +85,8 @@ pub(super) fn run(
         // Every read and write draws on tokio's budget, so a busy connection cannot keep the thread.
         let carrying = poll_fn(|cx| {
             loop {
-                let has_read = receive(&mut duplex.up, &mut client.socket, &server, &duplex.rules, quota, cx)
-                    | receive(&mut duplex.down, &mut server.socket, &client, &duplex.rules, quota, cx);
+                let has_read = receive(&mut duplex.up, &mut client, &server, &duplex.rules, quota, cx)
+                    | receive(&mut duplex.down, &mut server, &client, &duplex.rules, quota, cx);
                 if let ControlFlow::Break(teardown) =
                     ready!(duplex.poll_send(has_read, &mut server, &mut client, cx))
                 {
@@ -119,7 +125,7 @@ pub(super) fn run(
 /// Reads once if `flow` has room, and says whether anything came.
 fn receive(
     flow: &mut Flow,
-    from: &mut TcpStream,
+    from: &mut Peer<'_>,
     to: &Peer<'_>,
     rules: &AppliedRules,
     quota: &Quota,
@@ -140,7 +146,7 @@ fn receive(
 /// Gives how much was read, and the part of it that could not be written straight away.
 fn poll_transfer(
     flow: &Flow,
-    from: &mut TcpStream,
+    Peer { socket: from, tap, .. }: &mut Peer<'_>,
     to: &TcpStream,
     rules: &AppliedRules,
     cx: &mut Context<'_>,
@@ -148,7 +154,7 @@ fn poll_transfer(
     // Asked after the read, so that bytes sent after a rule was armed can never slip past it.
     let may_pass = || flow.is_clear() && rules.are_current();
     #[cfg(target_os = "linux")]
-    if flow.is_clear() && flow.last_read >= limits::SPLICE_FROM {
+    if tap.is_none() && flow.is_clear() && flow.last_read >= limits::SPLICE_FROM {
         ready!(from.poll_read_ready(cx))?;
         if let Some(moved) = super::splice::transfer(from, to, may_pass)? {
             return Poll::Ready(Ok(moved));
@@ -157,6 +163,7 @@ fn poll_transfer(
     socket::poll_chunk(from, cx, |chunk, _| {
         // A real failure shows again when the rest is written.
         let written = if !chunk.is_empty() && may_pass() { to.try_write(chunk).unwrap_or(0) } else { 0 };
+        tap.iter_mut().for_each(|tap| tap(chunk));
         (chunk.len(), Bytes::copy_from_slice(&chunk[written..]))
     })
 }

@@ -19,7 +19,8 @@ use tokio::time::{sleep, timeout};
 pub(crate) use self::budget::Purpose;
 use self::budget::Usage;
 pub(crate) use self::reclaim::ReclaimListener;
-use crate::address::Endpoint;
+use crate::address::Destination;
+use crate::intercepted::Intercepted;
 use crate::shortage::{Resource, descriptor_limit};
 use crate::{Shortage, limits, socket};
 
@@ -125,11 +126,15 @@ impl Quota {
     }
 
     /// Connects, and keeps trying for a while if the system has no descriptor, port or memory to give.
-    pub(crate) async fn connect(&self, endpoint: &Endpoint) -> io::Result<TcpStream> {
+    pub(crate) async fn connect(&self, destination: &Destination) -> io::Result<TcpStream> {
+        if let Some(dialled) = destination.intercepted.as_ref().and_then(Intercepted::take_upstream) {
+            dialled.set_nonblocking(true)?;
+            return TcpStream::from_std(dialled).inspect(socket::tune);
+        }
         let mut waiting_since = None;
         let mut starved = None;
         loop {
-            let error = match socket::connect(endpoint).await {
+            let error = match socket::connect(&destination.endpoint).await {
                 Ok(stream) => return Ok(stream),
                 Err(error) => error,
             };

@@ -5,10 +5,12 @@
 use std::sync::Arc;
 
 use super::handler::{Handler, Serving, Shared};
+use super::http;
 use crate::address::Destination;
 use crate::connection::Client;
 use crate::descriptors::Purpose;
 use crate::error::AddressError;
+use crate::intercepted::Reading;
 use crate::rule::CallCheck;
 
 #[derive(Debug)]
@@ -33,14 +35,17 @@ impl Handler for Opaque {
     fn serve(self: Arc<Self>, client: Client, destination: Arc<Destination>, shared: Arc<Shared>) -> Serving {
         Box::pin(async move {
             // Boxed, so that an open connection does not carry the state of connecting.
-            let upstream = match Box::pin(shared.quota.connect(&destination.endpoint)).await {
+            let upstream = match Box::pin(shared.quota.connect(&destination)).await {
                 Ok(upstream) => upstream,
                 Err(error) => {
                     tracing::debug!(%error, "reset a client, because its upstream cannot be reached");
                     return client.reset();
                 }
             };
-            client.relay(upstream, &shared.control.meters, &shared.quota).await;
+            let watched = destination.intercepted.as_ref();
+            let watched = watched.filter(|connection| matches!(connection.reading, Reading::CopyOfHttp));
+            let tap = watched.map(|connection| http::watch(connection.observer.clone()));
+            client.relay(upstream, &shared.control.meters, &shared.quota, tap).await;
         })
     }
 }

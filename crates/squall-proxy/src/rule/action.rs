@@ -51,12 +51,21 @@ pub enum ConnectionAction {
     SlowClose { delay: Duration },
     /// Holds the next bytes or close for `after`, then resets both peers.
     Reset { after: Duration },
-    /// Resets each new client without calling the upstream. Open connections are left alone.
+    /// Refuses each attempt that is screened, and resets any other new client. Open connections are left alone.
     Refuse,
+    /// Gives no answer to each attempt that is screened. Any other client has connected already, and is left alone.
+    IgnoreAttempt,
     /// Passes this many bytes, then closes both peers.
     Limit { bytes: u64 },
     /// Drops all bytes. Closes after `close_after` without any, and when it is disarmed.
     Discard { close_after: Option<Duration> },
+}
+
+impl ConnectionAction {
+    /// Whether the action decides if a client may connect, and does nothing to open connections.
+    pub(crate) fn acts_on_attempts(self) -> bool {
+        matches!(self, Self::Refuse | Self::IgnoreAttempt)
+    }
 }
 
 /// Selects requests as the client sent them. Every part that is given must hold.

@@ -8,6 +8,7 @@ mod response;
 mod route;
 mod stream;
 mod tls;
+mod watch;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub use self::http1::{CallError, HttpConnection, HttpOrigin, ResponseSummary};
 use self::route::Route;
 pub use self::tls::Tls;
 use self::tls::TlsSetup;
+pub(super) use self::watch::watch;
 use super::handler::{Handler, Serving, Shared};
 use crate::address::Destination;
 use crate::connection::{Client, ClientStream};

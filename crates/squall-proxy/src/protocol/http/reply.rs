@@ -16,18 +16,26 @@ pub(super) struct OwnResponse {
     pub(super) status: StatusCode,
     pub(super) headers: HeaderMap,
     pub(super) body: Bytes,
+    /// The answer stands for one that the upstream failed to give.
+    pub(super) is_upstream_failure: bool,
 }
 
 impl OwnResponse {
     fn text(status: StatusCode, body: String) -> Self {
         let plain = HeaderValue::from_static("text/plain; charset=utf-8");
-        Self { status, headers: HeaderMap::from_iter([(CONTENT_TYPE, plain)]), body: body.into() }
+        Self {
+            status,
+            headers: HeaderMap::from_iter([(CONTENT_TYPE, plain)]),
+            body: body.into(),
+            is_upstream_failure: false,
+        }
     }
 
     /// An answer that explains why the proxy could not forward a request.
     pub(super) fn failure(status: StatusCode, reason: &str) -> Self {
         tracing::debug!(%status, reason, "the proxy answers a request itself");
-        Self::text(status, format!("squall: {reason}\n"))
+        let is_upstream_failure = status == StatusCode::BAD_GATEWAY;
+        Self { is_upstream_failure, ..Self::text(status, format!("squall: {reason}\n")) }
     }
 
     /// The answer of a rule, which was checked when the rule was armed.
@@ -88,5 +96,5 @@ fn grpc_status(code: u8, message: &str) -> Result<OwnResponse, RuleError> {
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(GRPC_MEDIA_TYPE));
     headers.insert("grpc-status", u16::from(code).into());
     headers.insert("grpc-message", message.map_err(|_| RuleError::HeaderValue("grpc-message".into()))?);
-    Ok(OwnResponse { status: StatusCode::OK, headers, body: Bytes::new() })
+    Ok(OwnResponse { status: StatusCode::OK, headers, body: Bytes::new(), is_upstream_failure: false })
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use http::Method;
+
 use super::stream::Stream;
 use super::tls::{Alpn, TlsSetup};
 use crate::address::Destination;
@@ -22,10 +24,28 @@ pub(super) struct Route {
 pub(super) type UpstreamGuard = (Permit, OpenUpstream);
 
 impl Route {
+    /// Counts a request, whatever becomes of it. `describe` gives its path, and whether it is a gRPC call.
+    pub(super) fn count_call<'a>(&self, method: &Method, describe: impl FnOnce() -> (&'a str, bool)) {
+        self.shared.count_call();
+        if let Some(connection) = &self.destination.intercepted {
+            let (path, is_grpc) = describe();
+            connection.observer.request(method.as_str(), path, is_grpc);
+        }
+    }
+
+    /// Whether the client believes that it talks to the upstream itself. It then sees the upstream's closes and
+    /// failures as closes of its own connection, and never gets a 502 from the proxy.
+    pub(super) fn is_transparent(&self) -> bool {
+        self.destination.intercepted.is_some()
+    }
+
     /// Opens a connection to the destination, once there is a descriptor for it.
     pub(super) async fn connect(&self, alpn: Alpn) -> Result<(Stream, UpstreamGuard), ConnectError> {
         let permit = self.shared.quota.permit_upstream().await;
-        let tcp = self.shared.quota.connect(&self.destination.endpoint).await?;
-        Ok((self.tls.connect(tcp, &self.destination, alpn).await?, (permit, self.faults.note_upstream())))
+        let tcp = self.shared.quota.connect(&self.destination).await?;
+        let stream = self.tls.connect(tcp, &self.destination, alpn).await.inspect_err(|error| {
+            self.destination.intercepted.iter().for_each(|client| client.observer.cannot_encrypt(error));
+        })?;
+        Ok((stream, (permit, self.faults.note_upstream())))
     }
 }

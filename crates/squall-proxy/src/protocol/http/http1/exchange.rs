@@ -44,7 +44,7 @@ pub(super) async fn handle(
     request: &Request,
     kept_upstream: &mut Option<Rc<BufferedStream>>,
 ) -> Next {
-    session.route.shared.count_call();
+    session.route.count_call(&request.method, || (request.raw_path(), false));
     let mut changes = Vec::new();
     let mut delays = None;
     if !session.route.shared.control.rules.on_calls.is_empty() {
@@ -84,12 +84,15 @@ pub(super) fn watching<F: Future + Unpin>(
 
 /// Gives the proxy's own answer. A 502 stands for the upstream's answer, so it comes as late as that would have.
 async fn fail(session: &Session, request: &Request, reply: &OwnResponse, delays: Option<Delays>) -> Next {
-    if let Some(delays) = delays.filter(|_| reply.status == StatusCode::BAD_GATEWAY) {
+    if let Some(delays) = delays.filter(|_| reply.is_upstream_failure) {
         tokio::select! {
             biased;
             _ = session.client.ended() => return Next::Close,
             () = session.holding(delays.wait()) => {}
         }
+    }
+    if reply.is_upstream_failure && session.route.is_transparent() {
+        return Next::Close;
     }
     answer(session, request, reply).await
 }

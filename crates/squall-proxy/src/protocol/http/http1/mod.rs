@@ -90,9 +90,12 @@ impl Session {
         loop {
             let next = poll_fn(|cx| {
                 // An idle upstream that speaks or closes is out of step.
-                kept_upstream.take_if(|idle| idle.poll_input(cx).is_ready());
+                let has_ended = kept_upstream.take_if(|idle| idle.poll_input(cx).is_ready()).is_some();
                 if self.client.poll_input(cx).is_ready() {
                     return Poll::Ready(None);
+                }
+                if has_ended && self.route.is_transparent() {
+                    return Poll::Ready(Some(Next::Close));
                 }
                 if reclaim.poll_request(cx) {
                     *kept_upstream = None;

@@ -60,9 +60,14 @@ impl Request {
         str::from_utf8(&self.fields.text()[self.target.clone()]).unwrap_or_default()
     }
 
+    /// The target without its query.
+    pub(super) fn raw_path(&self) -> &str {
+        self.target().split('?').next().unwrap_or_default()
+    }
+
     /// The path as rules see it, with the characters escaped that servers accept and a `Uri` does not.
     fn path(&self) -> Uri {
-        let path = self.target().split('?').next().unwrap_or_default();
+        let path = self.raw_path();
         let escaped = || utf8_percent_encode(path, NOT_IN_A_URI).to_string().parse();
         path.parse().or_else(|_| escaped()).unwrap_or_default()
     }

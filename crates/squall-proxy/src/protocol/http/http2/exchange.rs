@@ -33,6 +33,9 @@ pub(super) async fn handle(
     match exchange(&session, request, &mut upload).await {
         Ok(response) => Ok(response),
         Err(Substitute::Reset(reason)) => Err(reason.into()),
+        Err(Substitute::Response(reply)) if reply.is_upstream_failure && session.route.is_transparent() => {
+            Err(h2::Reason::INTERNAL_ERROR.into())
+        }
         Err(Substitute::Response(reply)) => {
             // Some clients, such as curl 7.88, fail when an answer or a reset cuts their upload short.
             match (upload.is_end_stream(), ends_unasked) {
@@ -67,7 +70,7 @@ async fn exchange(
     if let Some(host) = request.uri.authority().and_then(|authority| authority.as_str().parse().ok()) {
         request.headers.insert(HOST, host);
     }
-    shared.count_call();
+    session.route.count_call(&request.method, || (request.uri.path(), is_grpc(&request.headers)));
     session.was_used.set(true);
     if session.streams.running.get() >= limits::STREAMS {
         shared.quota.record(Resource::Streams);

@@ -1,0 +1,170 @@
+//! The map of a command's dependencies: who calls whom, and what could not be seen.
+//!
+//! The field names of [`Map`] are a public format.
+
+mod atlas;
+mod blind;
+mod names;
+mod route;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+pub use atlas::{Atlas, Listener};
+pub use blind::{Blind, Unseen};
+pub use names::program_name;
+use serde::Serialize;
+
+/// What a command was seen to call.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Map {
+    pub interception: Method,
+    /// True only if nothing is known or likely to be missing.
+    pub complete: bool,
+    pub dependencies: Vec<Dependency>,
+    pub unseen: Vec<Unseen>,
+}
+
+/// How a command's connections are brought to the proxy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    Seccomp,
+    /// The addresses in its environment are rewritten, so any that it gets from elsewhere are missed.
+    Environment,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Dependency {
+    pub name: String,
+    /// `HOST:PORT`, with the host's name if it is known and is not loopback.
+    pub address: String,
+    pub protocol: WireProtocol,
+    pub connections: u64,
+    /// The attempts to connect that the dependency refused or left unanswered.
+    pub failed_connections: u64,
+    /// `None` unless Squall reads the requests of this protocol.
+    pub requests: Option<u64>,
+    /// The commonest routes first.
+    pub routes: Vec<Route>,
+    /// The programs that call it, or their names on this map if they are dependencies themselves.
+    pub callers: Vec<String>,
+    /// The program that serves it, if the command itself started that.
+    pub served_by: Option<String>,
+    /// Whether its requests were read inside TLS.
+    pub decrypted: bool,
+    /// Why it gets no fault.
+    pub spared: Option<Spared>,
+    /// Its place in the [`Atlas`].
+    #[serde(skip)]
+    pub index: usize,
+    /// The address that was dialled first.
+    #[serde(skip)]
+    pub dialled: SocketAddr,
+    /// Whether it was called while the command was probed.
+    #[serde(skip)]
+    pub is_reached: bool,
+}
+
+/// Requests with the same method and path. Each part of the path that varies or may be secret is `{id}`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Route {
+    pub method: String,
+    pub path: String,
+    pub requests: u64,
+}
+
+/// Why a dependency gets no fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Spared {
+    UnderTest,
+    BuildTool,
+    NeverUsed,
+    RandomPort,
+    NotAllowed,
+}
+
+impl Spared {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::UnderTest => "it is the command's own server, called by its tests",
+            Self::BuildTool => "only a build tool calls it",
+            Self::NeverUsed => "no connection to it carried anything",
+            Self::RandomPort => "its port changes from run to run",
+            Self::NotAllowed => "it is not loopback, and has no `--allow-target`",
+        }
+    }
+
+    /// Whether a search that leaves it out has left out a real dependency.
+    pub fn leaves_a_gap(self) -> bool {
+        matches!(self, Self::RandomPort | Self::NotAllowed)
+    }
+}
+
+/// A protocol, as far as the first bytes of a connection show it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WireProtocol {
+    Http,
+    Grpc,
+    Tls,
+    Postgres,
+    Mysql,
+    Redis,
+    Kafka,
+    Amqp,
+    Mongodb,
+    Tcp,
+}
+
+impl WireProtocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Grpc => "grpc",
+            Self::Tls => "tls",
+            Self::Postgres => "postgres",
+            Self::Mysql => "mysql",
+            Self::Redis => "redis",
+            Self::Kafka => "kafka",
+            Self::Amqp => "amqp",
+            Self::Mongodb => "mongodb",
+            Self::Tcp => "tcp",
+        }
+    }
+
+    pub fn is_http(self) -> bool {
+        matches!(self, Self::Http | Self::Grpc)
+    }
+
+    /// Whether it says what kind of server speaks it, as the protocol of a database or a broker does.
+    fn names_its_server(self) -> bool {
+        !matches!(self, Self::Http | Self::Grpc | Self::Tls | Self::Tcp)
+    }
+}
+
+/// A process that made a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    /// What [`program_name`] makes of its command line.
+    pub program: String,
+}
+
+/// The address with `::ffff:a.b.c.d` as plain IPv4.
+pub fn unmapped(address: SocketAddr) -> SocketAddr {
+    match address.ip().to_canonical() {
+        ip @ IpAddr::V4(_) => (ip, address.port()).into(),
+        IpAddr::V6(_) => address,
+    }
+}
+
+/// A key for comparing addresses, under which all that `localhost` may mean are equal.
+pub fn place_of(address: SocketAddr) -> SocketAddr {
+    let ip = address.ip().to_canonical();
+    let is_localhost = ip.is_unspecified() || (ip.is_ipv6() && ip.is_loopback());
+    (if is_localhost { Ipv4Addr::LOCALHOST.into() } else { ip }, address.port()).into()
+}

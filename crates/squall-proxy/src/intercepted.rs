@@ -1,0 +1,53 @@
+//! What the proxy is told about a connection that a program meant to make straight to its dependency.
+
+use std::fmt::{Debug, Display};
+use std::net::TcpStream;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::protocol::http::Tls;
+
+/// Is told of the requests on one connection, and is dropped when that connection has ended.
+pub trait Observer: Debug + Send + Sync {
+    /// `path` has no query.
+    fn request(&self, method: &str, path: &str, is_grpc: bool);
+
+    /// The proxy decrypts this connection, and could not set up TLS with the upstream.
+    fn cannot_encrypt(&self, why: &dyn Display);
+}
+
+/// How much of one connection the proxy reads.
+#[derive(Clone, Debug)]
+pub enum Reading {
+    /// The bytes are passed on unread.
+    Nothing,
+    /// The bytes are passed on as they are, and the HTTP requests in a copy of them are counted.
+    CopyOfHttp,
+    /// HTTP is read and written again, so that faults on calls apply. `Tls` is empty unless the proxy is to decrypt.
+    Http(Box<Tls>),
+}
+
+/// A connection that was intercepted, and whose destination has already been dialled.
+#[derive(Debug)]
+pub struct Intercepted {
+    /// The connection to the destination, until the protocol takes it.
+    upstream: Mutex<Option<TcpStream>>,
+    pub(crate) reading: Reading,
+    /// Whether [`crate::Proxy::screen`] has already let the connection in.
+    pub(crate) was_screened: bool,
+    pub(crate) observer: Arc<dyn Observer>,
+}
+
+impl Intercepted {
+    pub fn new(
+        upstream: TcpStream,
+        reading: Reading,
+        was_screened: bool,
+        observer: Arc<dyn Observer>,
+    ) -> Self {
+        Self { upstream: Mutex::new(Some(upstream)), reading, was_screened, observer }
+    }
+
+    pub(crate) fn take_upstream(&self) -> Option<TcpStream> {
+        self.upstream.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
