@@ -168,6 +168,7 @@ impl Foreign {
             stalled: None,
             hindered: None,
             services: Vec::new(),
+            output: Vec::new(),
             recovery: Duration::from_nanos(self.recovery),
             probe_summary: summarise(&probes, &phases),
             left_behind: fault_log.iter().filter_map(leftover).collect(),
@@ -263,6 +264,7 @@ impl ForeignSample {
             ok: self.ok,
             latency: Duration::from_nanos(self.latency),
             status: self.status,
+            value: None,
             // Go's words for a timeout.
             timed_out: self.error.as_ref().is_some_and(|error| error.contains("deadline exceeded")),
             error: self.error,

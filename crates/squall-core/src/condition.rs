@@ -20,11 +20,21 @@ pub enum Metric {
     P99,
     Rps,
     Recovery,
+    /// The number that a `cmd` probe prints.
+    Value,
 }
 
 impl Metric {
-    const ALL: [Self; 7] =
-        [Self::ErrorRate, Self::Availability, Self::P50, Self::P95, Self::P99, Self::Rps, Self::Recovery];
+    const ALL: [Self; 8] = [
+        Self::ErrorRate,
+        Self::Availability,
+        Self::P50,
+        Self::P95,
+        Self::P99,
+        Self::Rps,
+        Self::Recovery,
+        Self::Value,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -35,6 +45,7 @@ impl Metric {
             Self::P99 => "p99",
             Self::Rps => "rps",
             Self::Recovery => "recovery",
+            Self::Value => "value",
         }
     }
 
@@ -43,13 +54,17 @@ impl Metric {
         match self {
             Self::ErrorRate | Self::Availability => "%",
             Self::P50 | Self::P95 | Self::P99 => "ms",
-            Self::Rps => "",
+            Self::Rps | Self::Value => "",
             Self::Recovery => "s",
         }
     }
 
     pub fn format(self, value: f64) -> String {
-        format!("{value:.2}{}", self.unit())
+        match self {
+            // Its scale is unknown, so rounding could hide all of it.
+            Self::Value => value.to_string(),
+            _ => format!("{value:.2}{}", self.unit()),
+        }
     }
 
     pub fn percentile(self) -> Option<u64> {
@@ -201,6 +216,11 @@ fn may_be_a_fraction(text: &str) -> bool {
     plain_number(text).is_some_and(|number| number > 0.0 && number <= 1.0)
 }
 
+/// A number of any sign and size, but neither `inf` nor `NaN`.
+pub(crate) fn finite_number(text: &str) -> Option<f64> {
+    text.trim().parse().ok().filter(|number: &f64| number.is_finite())
+}
+
 fn amount(metric: Metric, text: &str, bare: BareTimes) -> Result<f64, Invalid> {
     let time = |nanoseconds_per_unit: f64| match plain_number(text) {
         Some(number) if bare == BareTimes::Allowed => Ok(number),
@@ -214,6 +234,12 @@ fn amount(metric: Metric, text: &str, bare: BareTimes) -> Result<f64, Invalid> {
         Metric::ErrorRate | Metric::Availability => text.parse::<Percent>().map(|percent| percent.0),
         Metric::P50 | Metric::P95 | Metric::P99 => time(1e6),
         Metric::Recovery => time(1e9),
+        Metric::Value => finite_number(text).ok_or_else(|| {
+            Invalid::new(
+                format!("{} is not a number", quote(text)),
+                "write it in the probe's own unit, as in `100`",
+            )
+        }),
         Metric::Rps => plain_number(text).ok_or_else(|| {
             Invalid::new(
                 format!("{} is not a number", quote(text)),

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::fault::{Effect, Leftover};
 use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
+use crate::output::{Capture, Excerpt};
 use crate::units::nanos;
 use crate::{Cause, Error};
 
@@ -102,6 +103,8 @@ pub enum EventKind {
     LoadEnded(LoadEnd),
     /// A metric series that was fetched after the last phase, for the report's charts.
     MetricFetched(MetricSeries),
+    /// The last lines of a failed command, or of what a service wrote since inject began.
+    OutputCaptured(Excerpt),
     Sample(Sample),
     TicksSkipped {
         probe: usize,
@@ -153,6 +156,9 @@ pub struct Sample {
     pub latency: Duration,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
+    /// The number that a `cmd` probe printed, if the scenario asks for one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<f64>,
     /// Why it failed; `None` for a healthy sample.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -274,6 +280,9 @@ pub trait Sink: Send {
     /// Receives a fault's effect so far. Interim measurements are not logged as events, because a fault may last for
     /// days.
     fn measurement(&mut self, _fault: usize, _effect: &Effect) {}
+
+    /// Receives the whole output of the run's commands, once they have ended. It is too large to be an event.
+    fn logs(&mut self, _logs: &[Capture]) {}
 }
 
 mod list_of_nanos {

@@ -17,6 +17,7 @@ pub mod grpc;
 pub mod judge;
 pub mod load;
 pub mod outline;
+pub mod output;
 pub mod percentile;
 pub mod pods;
 pub mod policy;

@@ -16,6 +16,7 @@ use crate::fault::{Effect, Impact, Leftover, Ramp, Reversal};
 pub use crate::figures::Figures;
 use crate::load::FailureCount;
 use crate::outline::{Mode, Phase};
+use crate::output::Excerpt;
 use crate::units::nanos;
 use crate::words::count;
 
@@ -58,6 +59,9 @@ pub struct RunResult {
     /// Those of the scenario's services that exited during the run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceResult>,
+    /// The last lines of each command that failed, and of what each service wrote since inject began.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub output: Vec<Excerpt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub load: Option<LoadResult>,
     /// The metric series fetched for the scenario's `observability` queries.
@@ -363,6 +367,9 @@ pub struct SampleResult {
     pub latency: Duration,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
+    /// The number that a `cmd` probe printed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -5,6 +5,7 @@
 
 mod command;
 mod shell;
+mod variables;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -237,6 +238,34 @@ impl Redactor {
     /// Replaces the registered secrets in the text, and masks anything else that looks like a credential.
     pub fn redact(&self, text: &str) -> String {
         mask_text(&self.replace_known(text)).into_owned()
+    }
+
+    /// Like `redact`, for a line that breaks off, and so may end in the first part of a secret.
+    pub(crate) fn redact_unfinished(&self, line: &str) -> String {
+        static URL_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(://[^/ :@\[]*:)[0-9]*[A-Za-z%][^/ @]*$").expect("the pattern is constant")
+        });
+        let is_begun = |start: &usize| {
+            let rest = &line[*start..];
+            rest.len() >= SHORTEST_SECRET
+                && self
+                    .secrets
+                    .iter()
+                    .any(|(secret, _)| secret.len() > rest.len() && secret.starts_with(rest))
+        };
+        let line = match line.char_indices().map(|(start, _)| start).find(is_begun) {
+            Some(start) => format!("{}{MASK}", &line[..start]),
+            None => line.to_owned(),
+        };
+        let line = URL_PASSWORD.replace(&line, format!("${{1}}{MASK}"));
+        // A quoted value is recognised only with its closing quote.
+        match ['"', '\''].into_iter().find(|quote| line.matches(*quote).count() % 2 == 1) {
+            Some(quote) => {
+                let closed = self.redact(&format!("{line}{quote}"));
+                closed.strip_suffix(quote).unwrap_or(&closed).to_owned()
+            }
+            None => self.redact(&line),
+        }
     }
 
     fn replace_known(&self, text: &str) -> String {

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use squall_core::Error;
 use squall_core::fault::{Injection, Registry, Undo, UndoAction};
-use squall_os::{Group, error_text};
+use squall_os::{Group, MARK_VARIABLE, Mark, error_text};
 
 /// The undo action that ends every process of a group. It must be registered wherever undos are carried out.
 #[derive(Serialize, Deserialize)]
@@ -22,6 +22,16 @@ impl EndCommands {
     /// Registers this undo action, and the one that removes the commands' temporary files.
     pub fn register(registry: Registry) -> Registry {
         registry.with_undo::<Self>().with_undo::<RemoveScratch>()
+    }
+
+    /// The undo record that kills every process that carries `mark`. `change` describes what is running.
+    pub(crate) fn of_marked(mark: &Mark, change: &str) -> Undo {
+        let by_hand = format!("end the processes that have {MARK_VARIABLE}={}", mark.value());
+        Undo::new(
+            &Self { group: Group::marked(mark.clone()), grace: Duration::ZERO },
+            change.to_owned(),
+            by_hand,
+        )
     }
 
     /// The undo record that ends `group`. `change` describes what is running.

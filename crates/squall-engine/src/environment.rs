@@ -15,6 +15,7 @@ use squall_proxy::{Config, Proxy, ProxySet, Shortage, Tls};
 
 use crate::context::RunContext;
 use crate::log::Log;
+use crate::outputs::Outputs;
 use crate::service::{self, Supervised};
 use crate::service_monitor::ServiceMonitor;
 use crate::tls::TlsFiles;
@@ -29,6 +30,7 @@ pub(crate) struct RunningEnvironment {
     /// What the run's faults act on, apart from this environment.
     outside: Resources,
     pub(crate) monitor: Arc<ServiceMonitor>,
+    pub(crate) outputs: Arc<Outputs>,
     pub(crate) proxies: Arc<ProxySet>,
     pub(crate) groups: Arc<ServiceGroups>,
 }
@@ -37,6 +39,7 @@ impl RunningEnvironment {
     /// Starts nothing yet.
     pub(crate) fn new(environment: Environment, context: &RunContext) -> Self {
         Self {
+            outputs: Arc::new(Outputs::new(&environment, context)),
             owned: Some(environment),
             services: Vec::new(),
             outside: context.resources.clone(),
@@ -53,6 +56,7 @@ impl RunningEnvironment {
             services: Vec::new(),
             outside: context.resources.clone(),
             monitor: self.monitor.clone(),
+            outputs: self.outputs.clone(),
             proxies: self.proxies.clone(),
             groups: self.groups.clone(),
         }
@@ -114,7 +118,7 @@ impl RunningEnvironment {
         let is_proxy =
             |ready: &Upstream| self.own_proxies().any(|proxy| proxy.listen.port == ready.address().port);
         let services = self.owned.iter().flat_map(|environment| &environment.services);
-        for service in services.filter(|service| !service.ready.as_ref().is_some_and(is_proxy)) {
+        for service in services.filter(|service| !service.ready_address().is_some_and(is_proxy)) {
             service::check_address_is_free(service).await?;
         }
         self.start_services(context, log).await?;
@@ -126,12 +130,11 @@ impl RunningEnvironment {
         self.monitor.reset(!services.is_empty());
         for (index, service) in services.iter().enumerate() {
             // A URL is asked again, since a stale front end answers well only once what is behind it is up.
-            if let Some(Upstream::Url(_)) = &service.ready {
+            if let Some(Upstream::Url(_)) = service.ready_address() {
                 service::check_address_is_free(service).await?;
             }
             log.emit(EventKind::ServiceStarting { name: service.name.clone() });
-            let supervised =
-                Supervised::start(service, index, context, self.groups.clone(), self.monitor.clone());
+            let supervised = Supervised::start(service, index, context, self);
             self.services.push_mut(supervised).ready().await?;
             log.emit(EventKind::ServiceReady { name: service.name.clone() });
         }

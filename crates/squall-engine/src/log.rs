@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use squall_core::event::{Event, EventKind, FailureCause, RunEnd, Sink};
 use squall_core::fault::{Effect, Leftover};
+use squall_core::output::Capture;
 use squall_core::secrets::Redactor;
 use squall_proxy::Shortage;
 use tokio::time::Instant;
@@ -67,6 +68,10 @@ impl<'a> Log<'a> {
         self.sink.measurement(fault, &effect);
     }
 
+    pub(crate) fn hand_over_logs(&mut self, logs: &[Capture]) {
+        self.sink.logs(logs);
+    }
+
     pub(crate) fn events(&self) -> &[Event] {
         &self.events
     }
@@ -102,6 +107,8 @@ fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
             end.error.iter_mut().chain(&mut end.version).chain(reasons).collect()
         }
         EventKind::MetricFetched(series) => vec![&mut series.query, &mut series.labels],
+        // Its lines were masked by their capture, which knows more secrets than this log does.
+        EventKind::OutputCaptured(excerpt) => vec![&mut excerpt.name],
         EventKind::LeftBehind(left) => parts(left).into(),
         EventKind::RunEnded {
             outcome: RunEnd::Failed { reason, cause: FailureCause::UnhealthyStart(symptom) },

@@ -6,11 +6,12 @@ use squall_core::outline::Mode;
 use squall_core::scenario::{Experiment, Scenario};
 use squall_core::words::quote;
 
-use crate::context::RunContext;
+use crate::context::{Purpose, RunContext};
 use crate::environment::RunningEnvironment;
 use crate::listeners::Listeners;
 use crate::load::Generator;
 use crate::log::Log;
+use crate::outputs::quote_all;
 use crate::probe::Probes;
 use crate::shared::SharedEnvironment;
 use crate::{observe, timeline};
@@ -47,8 +48,10 @@ async fn run_in(
         outline: experiment.outline(),
     })));
     let earlier_shortages = environment.shortages();
-    let mut end =
-        perform(experiment, context, &mut environment, &mut log).await.err().unwrap_or(RunEnd::Completed);
+    let mut probes = None;
+    let performed = perform(experiment, context, &mut environment, &mut probes, &mut log).await;
+    let mut end = performed.err().unwrap_or(RunEnd::Completed);
+    let of_probes = probes.as_ref().map(Probes::excerpts).unwrap_or_default();
     let mut shortages = environment.shortages().into_iter().enumerate();
     if let Some((_, Some(shortage))) =
         shortages.find(|(proxy, now)| *now != earlier_shortages.get(*proxy).copied().flatten())
@@ -60,13 +63,24 @@ async fn run_in(
             Some(shortage) => {
                 RunEnd::failed(format!("nothing was injected, because Squall itself {shortage}"))
             }
-            None => RunEnd::unhealthy_start(format!("{symptom}{}", environment.dead_upstreams().await)),
+            None => {
+                // Such a run has no report to show the output in. A search puts the symptom on one line.
+                let output =
+                    if context.purpose == Purpose::Verdict { quote_all(&of_probes) } else { String::new() };
+                RunEnd::unhealthy_start(format!("{symptom}{}{output}", environment.dead_upstreams().await))
+            }
         };
     }
     for holder in [Holder::Load, Holder::Probes] {
         log.left_behind(context.ledger.release(holder).await);
     }
+    // What services write as they are stopped says nothing about the faults, so it is only in their whole logs.
+    for excerpt in of_probes.into_iter().chain(environment.outputs.take_excerpts()) {
+        log.emit(EventKind::OutputCaptured(excerpt));
+    }
+    let logs = environment.outputs.all();
     environment.tear_down(&mut log).await;
+    log.hand_over_logs(&logs);
     // A stop request counts even if it came late, and an interruption outranks an error that it may have caused.
     let outranks = |stop: &RunEnd| end == RunEnd::Completed || matches!(stop, RunEnd::Interrupted { .. });
     let late = context.stop.borrow().clone().filter(outranks);
@@ -79,21 +93,23 @@ async fn perform(
     experiment: &Experiment,
     context: &RunContext,
     environment: &mut RunningEnvironment,
+    probes: &mut Option<Probes>,
     log: &mut Log<'_>,
 ) -> Result<(), RunEnd> {
     // TLS comes first, because a probe may trust a CA that a proxy generates.
     let tls = environment.load_tls(context).map_err(RunEnd::failed)?;
-    let probes = Probes::new(experiment, context).map_err(RunEnd::failed)?;
+    let probes =
+        &*probes.insert(Probes::new(experiment, context, &environment.outputs).map_err(RunEnd::failed)?);
     probes.take_lease(context).await.map_err(RunEnd::failed)?;
     let mut generator = None;
     let prepare = async {
         generator = Generator::prepare(experiment, context).await.map_err(RunEnd::failed)?;
         environment.set_up(tls, context, log).await.map_err(RunEnd::failed)?;
-        pass_gate(experiment, &probes, log).await
+        pass_gate(experiment, probes, log).await
     };
     unless_interrupted(context, prepare).await?;
     let listeners = Listeners::find(environment).await;
-    timeline::play(experiment, context, &probes, generator, environment, log).await?;
+    timeline::play(experiment, context, probes, generator, environment, log).await?;
     let closing = async {
         let all = experiment.probes.iter().enumerate();
         for (index, _) in all.filter(|(_, probe)| probe.outline.mode == Mode::End) {

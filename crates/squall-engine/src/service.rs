@@ -8,36 +8,35 @@ use std::time::Duration;
 use squall_core::address::Upstream;
 use squall_core::event::{EventKind, ExitCause, ServiceExit};
 use squall_core::fault::{Holder, Leases, Ledger, Leftover};
+use squall_core::output::{Capture, Position, Source};
 use squall_core::scenario::Service;
 use squall_core::secrets::Redactor;
-use squall_core::units::format_duration;
 use squall_core::words::quote;
 use squall_core::{Error, failed};
 use squall_os::{Group, Keep, Running, ServiceGroups, Shell, describe_exit, ending_signal, error_text};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::commands::EndCommands;
 use crate::context::RunContext;
+use crate::environment::RunningEnvironment;
+use crate::outputs::{Outputs, quote_last, tap_into};
 use crate::probe::answers;
+use crate::readiness::{Readiness, SETTLE};
 use crate::service_monitor::{HeldEnd, ServiceMonitor};
 
-const READY_POLL: Duration = Duration::from_millis(25);
-/// How long a service without `ready` is watched for a failure to start.
-const SETTLE: Duration = Duration::from_millis(100);
 const STOP_GRACE: Duration = Duration::from_secs(3);
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(2);
 /// The numbers of SIGHUP, SIGINT, SIGKILL and SIGTERM, by which a process is told to stop.
 const STOP_SIGNALS: [i32; 4] = [1, 2, 9, 15];
-const OUTPUT_BYTES: usize = 8 << 10;
 
 /// Fails if something already answers at the service's `ready` address. A process left from an earlier run would
 /// otherwise be tested in place of the service.
 pub(crate) async fn check_address_is_free(service: &Service) -> Result<(), Error> {
-    match &service.ready {
+    match service.ready_address() {
         Some(ready) if answers(ready).await.is_ok() => Err(failed!(
             "service {} was not started: its port is in use, because something already answers at {ready}",
             quote(&service.name)
@@ -58,8 +57,7 @@ impl Supervised {
         service: &Service,
         index: usize,
         context: &RunContext,
-        groups: Arc<ServiceGroups>,
-        monitor: Arc<ServiceMonitor>,
+        environment: &RunningEnvironment,
     ) -> Self {
         let holder = Holder::Service(index);
         let own_env = service.env.iter().map(|(name, value)| (name.clone(), value.expose().into()));
@@ -68,7 +66,7 @@ impl Supervised {
             folder: Some(service.folder.or(&context.folder)),
             env: context.env.iter().cloned().chain(own_env).collect(),
             inherits_env: true,
-            keep: Keep::Last(OUTPUT_BYTES),
+            keep: Keep::Last(0),
         };
         let mut supervisor = Supervisor {
             service: service.clone(),
@@ -76,9 +74,13 @@ impl Supervised {
             holder,
             leases: context.leases(holder),
             ledger: context.ledger.clone(),
-            groups,
+            groups: environment.groups.clone(),
             redactor: context.redactor.clone(),
-            monitor,
+            monitor: environment.monitor.clone(),
+            outputs: environment.outputs.clone(),
+            output: environment.outputs.capture(Source::Service, &service.name),
+            launched_at: Position::default(),
+            readiness: Readiness::default(),
             current: None,
         };
         let (tell_ready, ready) = oneshot::channel();
@@ -112,6 +114,12 @@ struct Supervisor {
     groups: Arc<ServiceGroups>,
     redactor: Redactor,
     monitor: Arc<ServiceMonitor>,
+    outputs: Arc<Outputs>,
+    output: Capture,
+    /// Where the output of the latest start begins.
+    launched_at: Position,
+    /// The check of the latest start.
+    readiness: Readiness,
     current: Option<(Group, Running)>,
 }
 
@@ -159,10 +167,10 @@ impl Supervisor {
     /// Waits until the restarted service is ready, and returns false if it exits first. The end of the run is delayed
     /// for at most the service's `readyTimeout`.
     async fn await_restart(&mut self, mut awaited: Option<HeldEnd>) -> bool {
-        let ready = self.service.ready.clone();
+        let readiness = self.readiness.clone();
         let limit = self.service.ready_timeout();
         let gets_ready = async {
-            while poll_ready(ready.as_ref(), limit.max(SETTLE)).await.is_err() {
+            while readiness.wait(limit.max(SETTLE)).await.is_err() {
                 awaited = None;
             }
         };
@@ -179,7 +187,7 @@ impl Supervisor {
     }
 
     fn publish_address(&self) {
-        self.monitor.set_address(&self.service.name, self.service.ready.as_ref().map(Upstream::address));
+        self.monitor.set_address(&self.service.name, self.service.ready_address().map(Upstream::address));
     }
 
     async fn report(&mut self, exit: &io::Result<ExitStatus>) -> ExitCause {
@@ -196,6 +204,10 @@ impl Supervisor {
         };
         let exit = ServiceExit { name: self.service.name.clone(), how: how.clone(), is_clean, cause };
         self.monitor.post(EventKind::ServiceExited(exit));
+        if cause != ExitCause::Fault {
+            self.drain_output().await;
+            self.outputs.has_crashed(&self.output);
+        }
         if self.service.restart {
             self.monitor.warn(format!("service {name} {how} and was started again"));
             return cause;
@@ -210,7 +222,16 @@ impl Supervisor {
 
     async fn launch(&mut self) -> Result<(), Error> {
         let cannot_start = |error: std::io::Error| failed!("could not be started: {}", error_text(&error));
+        let prepared =
+            Readiness::prepare(self.service.ready.as_ref(), &self.shell, &self.output, &self.leases);
+        let (readiness, mut listen) = prepared.await.map_err(|error| error.context("was not started"))?;
+        (self.readiness, self.launched_at) = (readiness, self.output.position());
         let held = self.shell.hold().map_err(cannot_start)?;
+        let mut capture = tap_into(&self.output);
+        held.tap(move |chunk| {
+            capture(chunk);
+            listen(chunk);
+        });
         let group = held.group.clone();
         let change = format!("service {} is running", quote(&self.redactor.redact(&self.service.name)));
         let undo = EndCommands::undo(&group, STOP_GRACE, change);
@@ -222,11 +243,18 @@ impl Supervisor {
     }
 
     async fn await_ready(&mut self) -> Result<(), Error> {
-        let ready = self.service.ready.clone();
+        let readiness = self.readiness.clone();
         let limit = self.service.ready_timeout();
-        tokio::select! {
-            result = poll_ready(ready.as_ref(), limit) => result,
-            exit = self.exit() => Err(failed!("{} before it was ready", describe(&exit))),
+        let exit = tokio::select! {
+            result = readiness.wait(limit) => return result,
+            exit = self.exit() => exit,
+        };
+        // A job that announces itself and then ends is ready, whichever of the two is noticed first.
+        self.drain_output().await;
+        if readiness.was_announced() {
+            Ok(())
+        } else {
+            Err(failed!("{} before it was ready", describe(&exit)))
         }
     }
 
@@ -242,9 +270,16 @@ impl Supervisor {
         status
     }
 
+    /// Waits briefly for what a command that has exited wrote last.
+    async fn drain_output(&mut self) {
+        if let Some((_, running)) = &mut self.current {
+            running.output().await;
+        }
+    }
+
     async fn last_output(&mut self) -> String {
-        let Some((_, running)) = &mut self.current else { return String::new() };
-        self.redactor.quote_output(&running.output().await)
+        self.drain_output().await;
+        quote_last(&self.output, self.launched_at, "its last output")
     }
 
     async fn end(&mut self) -> Vec<Leftover> {
@@ -252,6 +287,7 @@ impl Supervisor {
         if let Some((_, mut running)) = self.current.take().filter(|_| leftovers.is_empty()) {
             // The process has already ended, so this only reaps it.
             let _ = timeout(STOP_GRACE, running.wait()).await;
+            running.output().await;
         }
         leftovers
     }
@@ -267,21 +303,4 @@ fn was_told_to_stop(status: ExitStatus) -> bool {
     // A shell passes on the signal that ended its child as a status above 128.
     let signal = ending_signal(status).or(status.code().map(|code| code - 128));
     signal.is_some_and(|signal| STOP_SIGNALS.contains(&signal))
-}
-
-async fn poll_ready(ready: Option<&Upstream>, limit: Duration) -> Result<(), Error> {
-    let Some(ready) = ready else {
-        sleep(SETTLE).await;
-        return Ok(());
-    };
-    let deadline = Instant::now() + limit;
-    let mut last = "no answer".to_owned();
-    while let Ok(answer) = timeout_at(deadline, answers(ready)).await {
-        let Err(why) = answer else { return Ok(()) };
-        last = why.message;
-        if timeout_at(deadline, sleep(READY_POLL)).await.is_err() {
-            break;
-        }
-    }
-    Err(failed!("was not ready within {} (`readyTimeout`): {ready}: {last}", format_duration(limit)))
 }

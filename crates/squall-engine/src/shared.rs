@@ -6,6 +6,7 @@ use futures_util::future::try_join_all;
 use squall_core::event::{Event, EventKind, Sink};
 use squall_core::fault::{Holder, Leftover, Resources};
 use squall_core::outline::Mode;
+use squall_core::output::{Capture, Excerpt};
 use squall_core::scenario::{Experiment, Scenario};
 use squall_core::words::quote;
 use squall_core::{Error, failed};
@@ -14,6 +15,7 @@ use tokio::time::{Instant, sleep};
 use crate::context::RunContext;
 use crate::environment::RunningEnvironment;
 use crate::log::Log;
+use crate::outputs::quote_all;
 use crate::probe::Probes;
 use crate::stall::time_lost_during;
 
@@ -62,7 +64,10 @@ impl SharedEnvironment {
         let Self { environment, experiment, context, probes, leftovers } = self;
         let work = async {
             let tls = environment.load_tls(context)?;
-            probes.insert(Probes::new(experiment, context)?).take_lease(context).await?;
+            probes
+                .insert(Probes::new(experiment, context, &environment.outputs)?)
+                .take_lease(context)
+                .await?;
             environment.set_up(tls, context, &mut Log::new(&context.redactor, leftovers)).await
         };
         work.await.map_err(|error| error.redacted(&context.redactor))
@@ -71,6 +76,17 @@ impl SharedEnvironment {
     /// The running proxies and services, for a trial's faults to act on.
     pub fn resources(&self) -> Resources {
         self.environment.resources()
+    }
+
+    /// The whole output of the services and of the probes' failed samples, over all trials. It goes on growing.
+    pub fn logs(&self) -> Vec<Capture> {
+        self.environment.outputs.all()
+    }
+
+    /// What the probes wrote when they failed a check of health, formatted to follow a message.
+    pub fn output_of_failed_probes(&self) -> String {
+        let excerpts = self.probes.iter().flat_map(Probes::excerpts);
+        quote_all(&excerpts.map(|excerpt| Excerpt { when: String::new(), ..excerpt }).collect::<Vec<_>>())
     }
 
     /// The warnings that the services have given since the last call.

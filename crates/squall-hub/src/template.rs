@@ -20,9 +20,20 @@ const ONLY_HTTP: &str = "
 # This proxy speaks HTTP. For a database or a cache, start from `squall new --kind tcp.latency`.
 ";
 
-const BEFORE_A_DATABASE: &str = "
-# The probe speaks HTTP. If the dependency is a database or a cache, it must call your service, not the proxy.
-";
+const BEFORE_A_DATABASE: &str = r#"
+# Faults act on what passes through this proxy. Set `upstream` to the address of the database, cache or broker.
+proxies:
+  - {name: dependency, protocol: tcp, listen: "127.0.0.1:18080", upstream: "127.0.0.1:5432", calledFromOutside: true}
+
+# Point your service at the proxy, and aim the probe below at the service. Start it yourself, or here:
+# services:
+#   - name: app
+#     command: ./app --dependency 127.0.0.1:18080
+#     ready: http://127.0.0.1:3000/healthz
+#
+# Without a service, call through the proxy with the dependency's own client, in place of the probe below:
+#   - {name: query, type: cmd, command: "pg_isready -h 127.0.0.1 -p 18080"}
+"#;
 
 const ON_A_SERVICE: &str = r#"
 # Started before the run and stopped after it. Put your own command here.
@@ -70,11 +81,7 @@ impl Surroundings {
         } else if given("proxy").is_some() {
             let proxied = Self::new(THROUGH_A_PROXY, "http://127.0.0.1:18080/");
             match kind.about.acts_on {
-                Surface::TcpConnections => Self {
-                    setup: THROUGH_A_PROXY.replace("{name: dependency", "{name: dependency, protocol: tcp")
-                        + BEFORE_A_DATABASE,
-                    ..proxied
-                },
+                Surface::TcpConnections => Self::new(BEFORE_A_DATABASE, "http://127.0.0.1:3000/"),
                 Surface::GrpcCalls => {
                     Self { probe: r#"type: grpc, url: "http://127.0.0.1:18080""#.into(), ..proxied }
                 }

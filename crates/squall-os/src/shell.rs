@@ -44,7 +44,13 @@ pub struct Shell {
 impl Shell {
     /// Starts the command at once.
     pub fn start(&self, mark: &Mark) -> io::Result<Running> {
-        self.spawn(Command::new(shell()), &["-c", &self.command], Stdio::null(), mark)
+        self.spawn(Command::new(shell()), &["-c", &self.command], Stdio::null(), mark, None)
+    }
+
+    /// Like [`Self::start`], but stdout is kept apart from stderr.
+    pub fn start_apart(&self, mark: &Mark) -> io::Result<Running> {
+        let stdout = Some(Capture::new(self.keep)?);
+        self.spawn(Command::new(shell()), &["-c", &self.command], Stdio::null(), mark, stdout)
     }
 
     /// Makes the command's process but holds it back, so that it can be put on record before it acts.
@@ -56,11 +62,18 @@ impl Shell {
         crate::table::proc::label(command.as_std_mut(), &mark.assignment())?;
         let shell = shell();
         let args = ["-c", HELD, "sh", &self.command, &shell.to_string_lossy()];
-        let running = self.spawn(command, &args, Stdio::piped(), &mark)?;
+        let running = self.spawn(command, &args, Stdio::piped(), &mark, None)?;
         Ok(Held { group: Group::led_by(running.pid, mark)?, running })
     }
 
-    fn spawn(&self, mut command: Command, args: &[&str], stdin: Stdio, mark: &Mark) -> io::Result<Running> {
+    fn spawn(
+        &self,
+        mut command: Command,
+        args: &[&str],
+        stdin: Stdio,
+        mark: &Mark,
+        stdout: Option<(Capture, io::PipeWriter)>,
+    ) -> io::Result<Running> {
         let (output, writer) = Capture::new(self.keep)?;
         if !self.inherits_env {
             command.env_clear();
@@ -70,10 +83,14 @@ impl Shell {
             Keep::Nothing => command.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::null()),
             _ => command.stdin(stdin).stdout(writer.try_clone()?).stderr(writer),
         };
+        let stdout = stdout.map(|(stdout, writer)| {
+            command.stdout(writer);
+            stdout
+        });
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }
-        Running::spawn(&mut command, mark, output, None)
+        Running::spawn(&mut command, mark, output, stdout)
     }
 }
 
@@ -113,8 +130,16 @@ impl Exec {
 
 /// What is kept of all that is written to a pipe.
 struct Capture {
-    kept: Arc<Mutex<Vec<u8>>>,
+    kept: Arc<Mutex<Kept>>,
     reading: JoinHandle<()>,
+}
+
+type Tap = Box<dyn FnMut(&[u8]) + Send>;
+
+#[derive(Default)]
+struct Kept {
+    bytes: Vec<u8>,
+    tap: Option<Tap>,
 }
 
 impl Capture {
@@ -125,18 +150,25 @@ impl Capture {
         Ok((Self { reading: tokio::spawn(collect(reader, keep, Arc::clone(&kept))), kept }, writer))
     }
 
+    fn tap(&self, mut tap: Tap) {
+        let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
+        tap(&kept.bytes);
+        kept.tap = Some(tap);
+    }
+
     async fn text(&mut self, has_exited: bool) -> String {
         if has_exited && !self.reading.is_finished() {
             let _ = tokio::time::timeout(OUTPUT_LAG, &mut self.reading).await;
         }
-        String::from_utf8_lossy(&self.kept.lock().unwrap_or_else(PoisonError::into_inner)).into_owned()
+        String::from_utf8_lossy(&self.kept.lock().unwrap_or_else(PoisonError::into_inner).bytes).into_owned()
     }
 }
 
-async fn collect(mut from: PipeReader, keep: Keep, into: Arc<Mutex<Vec<u8>>>) {
+async fn collect(mut from: PipeReader, keep: Keep, into: Arc<Mutex<Kept>>) {
     let mut chunk = vec![0; 16 << 10];
     while let Ok(length @ 1..) = from.read(&mut chunk).await {
-        let mut kept = into.lock().unwrap_or_else(PoisonError::into_inner);
+        let Kept { bytes: kept, tap } = &mut *into.lock().unwrap_or_else(PoisonError::into_inner);
+        tap.iter_mut().for_each(|tap| tap(&chunk[..length]));
         kept.extend_from_slice(&chunk[..length]);
         match keep {
             Keep::Nothing => kept.clear(),
@@ -156,6 +188,11 @@ pub struct Held {
 }
 
 impl Held {
+    /// Like [`Running::tap`], from the command's first byte.
+    pub fn tap(&self, tap: impl FnMut(&[u8]) + Send + 'static) {
+        self.running.tap(tap);
+    }
+
     pub async fn release(mut self) -> io::Result<Running> {
         self.running.child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?.write_all(b"\n").await?;
         Ok(self.running)
@@ -188,6 +225,18 @@ impl Running {
         Ok(Self { tree: ProcessTree::of(&child, pid, &mark.value())?, child, pid, output, stdout })
     }
 
+    /// Gives `tap` what is kept of [`Self::output`] so far, and then every chunk as it comes. It must not block.
+    pub fn tap(&self, tap: impl FnMut(&[u8]) + Send + 'static) {
+        self.output.tap(Box::new(tap));
+    }
+
+    /// Like [`Self::tap`], for a stdout that is kept apart.
+    pub fn tap_stdout(&self, tap: impl FnMut(&[u8]) + Send + 'static) {
+        if let Some(stdout) = &self.stdout {
+            stdout.tap(Box::new(tap));
+        }
+    }
+
     /// Interrupts the command's process group, as Ctrl-C would.
     pub fn interrupt(&self) {
         if self.child.id().is_some() {
@@ -204,12 +253,12 @@ impl Running {
         self.tree.kill();
     }
 
-    /// The output so far: both streams of a `Shell`, and the stderr of an `Exec`.
+    /// The output so far: both streams, or only stderr if stdout is kept apart, as that of an `Exec` is.
     pub async fn output(&mut self) -> String {
         self.output.text(self.child.id().is_none()).await
     }
 
-    /// The stdout of an `Exec` so far.
+    /// The stdout so far, if it is kept apart.
     pub async fn stdout(&mut self) -> String {
         let Some(stdout) = &mut self.stdout else { return String::new() };
         stdout.text(self.child.id().is_none()).await

@@ -36,6 +36,8 @@ struct Suite<'a> {
     name: &'a str,
     time: Duration,
     cases: Vec<Case<'a>>,
+    /// What services and failed commands wrote.
+    output: String,
 }
 
 struct Case<'a> {
@@ -69,12 +71,20 @@ fn problem(element: &'static str, message: impl Into<String>, text: impl Into<St
 impl<'a> Suite<'a> {
     fn of(run: &JunitRun<'a>) -> Self {
         match *run {
-            JunitRun::Judged(result) => {
-                Self { name: &result.name, time: result.elapsed, cases: cases(result) }
-            }
+            JunitRun::Judged(result) => Self {
+                name: &result.name,
+                time: result.elapsed,
+                cases: cases(result),
+                output: excerpts(result),
+            },
             JunitRun::Errored { name, message } => {
                 let problem = problem(ERROR, message.lines().next().unwrap_or_default(), message);
-                Self { name, time: Duration::ZERO, cases: vec![Case::new("squall", name, problem)] }
+                Self {
+                    name,
+                    time: Duration::ZERO,
+                    cases: vec![Case::new("squall", name, problem)],
+                    output: String::new(),
+                }
             }
         }
     }
@@ -128,7 +138,17 @@ fn cases(result: &RunResult) -> Vec<Case<'_>> {
     if result.hypotheses.is_empty() || (verdict.is_some() && looks_green) {
         cases.insert(0, Case::new("squall", &result.name, verdict));
     }
+    // CI systems show the text of a case that failed, and many show nothing else.
+    let first_problem = cases.iter_mut().find_map(|case| case.problem.as_mut());
+    if let Some(problem) = first_problem.filter(|_| !result.output.is_empty()) {
+        problem.text += &format!("\n\n{}", excerpts(result));
+    }
     cases
+}
+
+fn excerpts(result: &RunResult) -> String {
+    let blocks = result.output.iter().map(|excerpt| format!("{}:{}", excerpt.title(), excerpt.quoted()));
+    blocks.collect::<Vec<_>>().join("\n\n")
 }
 
 /// A case for each thing that went wrong apart from the hypotheses.
@@ -208,6 +228,9 @@ impl fmt::Display for Suite<'_> {
                 writeln!(f, "    <system-out>{}</system-out>", Xml(output))?;
             }
             writeln!(f, "  </testcase>")?;
+        }
+        if !self.output.is_empty() {
+            writeln!(f, "  <system-out>{}</system-out>", Xml(&self.output))?;
         }
         writeln!(f, "</testsuite>")
     }

@@ -1,7 +1,8 @@
 //! Short summaries for a pull request.
 
+use squall_core::output::Excerpt;
 use squall_core::result::{RunResult, Verdict};
-use squall_core::words::{count, number};
+use squall_core::words::{count, number, printable};
 
 use crate::compare::{Comparison, Row};
 use crate::junit::JunitRun;
@@ -132,7 +133,14 @@ fn grounds(result: &RunResult) -> String {
     if let Some(load) = &result.load {
         body += &format!("Load: {}, of which {} failed.\n\n", count(load.requests, "request"), load.failed);
     }
+    body.extend(result.output.iter().map(excerpt));
     body + &format!("Run {}, seed {}.\n\n", text(&result.run_id), result.seed)
+}
+
+/// An excerpt as a code block. It is indented and not fenced, so that no line and no cut of the page can end it early.
+fn excerpt(excerpt: &Excerpt) -> String {
+    let lines: String = excerpt.lines.iter().map(|line| format!("    {}\n", printable(line))).collect();
+    format!("The {}:\n\n{lines}\n", prose(&excerpt.title()))
 }
 
 /// A Markdown table, or nothing if there are no rows.

@@ -7,6 +7,7 @@ use futures_util::StreamExt;
 use serde_json::json;
 use squall_core::event::{Event, RunEnd, Sink};
 use squall_core::fault::Effect;
+use squall_core::output::Capture;
 use squall_core::result::RunResult;
 use squall_core::scenario::{Experiment, Scenario};
 use squall_core::words::quote;
@@ -271,5 +272,10 @@ impl Sink for Both<'_> {
     fn measurement(&mut self, fault: usize, effect: &Effect) {
         self.0.measurement(fault, effect);
         self.1.measurement(fault, effect);
+    }
+
+    fn logs(&mut self, logs: &[Capture]) {
+        self.0.logs(logs);
+        self.1.logs(logs);
     }
 }

@@ -45,6 +45,7 @@ fn log(seconds: u64, interval: u64, mut tick: impl FnMut() -> Option<(u64, u64)>
             started: Duration::from_millis(due + late),
             latency: Duration::from_millis(latency),
             status: None,
+            value: None,
             error: (latency > 1000).then(|| "slow".into()),
             timed_out: false,
             skipped_ticks: Vec::new(),

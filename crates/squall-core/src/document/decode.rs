@@ -47,6 +47,9 @@ pub fn decode<T: DeserializeOwned>(node: &Node, found: &mut Diagnostics) -> Opti
     }
 }
 
+/// The name by which a type asks the decoder for a map if there is one, and otherwise for a single value.
+pub(crate) const TEXT_OR_MAP: &str = "$text-or-map";
+
 /// Has `T`'s schema, but is skipped when decoding, so that its entries can be read one by one.
 pub struct Later<T>(PhantomData<T>);
 
@@ -238,6 +241,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Error> {
         match &self.node.value {
+            Value::Map(_) if name == TEXT_OR_MAP => visitor.visit_map(self.entries(None)?),
             _ if name != "$one-or-many" => visitor.visit_newtype_struct(self),
             Value::List(items) if items.is_empty() => {
                 Err(de::Error::custom("the list is empty\nadd an item"))

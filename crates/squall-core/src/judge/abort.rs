@@ -72,7 +72,10 @@ impl<'a> AbortWatch<'a> {
             let ticks = samples.flat_map(Tick::all_of).collect();
             Samples { ticks, span: self.outline.baseline, rules }.value(condition.metric)
         });
-        let value = Samples { ticks, span: rule.window, rules }.value(condition.metric)?;
+        // One number on the rule's side of its limit is enough.
+        let wants_highest = !condition.operator.is_upper_limit();
+        let value =
+            Samples { ticks, span: rule.window, rules }.value_or_extreme(condition.metric, wants_highest)?;
         let subject = || format!("probe {}", quote(&self.outline.probes[probe].name));
         reason(rule, value, baseline.flatten(), subject)
     }

@@ -82,6 +82,7 @@ impl<'a> EarlyVerdict<'a> {
                 let least = *against as f64 * 100.0 / most as f64;
                 *against > 0 && !holds(if metric == Metric::ErrorRate { least } else { 100.0 - least })
             }
+            (Metric::Value, _) => sample.value.is_some_and(|value| !holds(value)),
             (_, true) => metric.rank_among(most).is_some_and(|rank| {
                 let is_slow = value_of(vec![Tick::own(sample)]).is_some_and(|latency| !holds(latency));
                 *against += weight * u64::from(is_slow);

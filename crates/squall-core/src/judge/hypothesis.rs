@@ -157,7 +157,15 @@ impl Case<'_> {
     ) -> Finding {
         let hypothesis = self.hypothesis;
         let condition = &self.hypothesis.condition;
-        let Some(value) = samples.value(condition.metric) else { return self.unsampled(source, window) };
+        let Some(value) = samples.value_or_extreme(condition.metric, condition.operator.is_upper_limit())
+        else {
+            let finding = self.unsampled(source, window);
+            return if finding.passed {
+                finding
+            } else {
+                self.doubt_missing_numbers(finding, source, samples)
+            };
+        };
         let Some(threshold) = condition.limit.threshold(baseline) else { return no_data(hypothesis) };
         let interval =
             hypothesis.confidence.map(|level| interval(samples, condition.metric, threshold, level));
@@ -169,7 +177,7 @@ impl Case<'_> {
             return self.unsampled(source, window);
         }
         let inconclusive = low_holds != high_holds;
-        Finding {
+        let finding = Finding {
             window,
             observed: observed(condition.metric, value),
             passed: low_holds && high_holds,
@@ -183,7 +191,37 @@ impl Case<'_> {
                 ..open
             }),
             ..Finding::default()
+        };
+        if finding.passed && !self.has_limit_on_failures(source) {
+            return self.doubt_missing_numbers(finding, source, samples);
         }
+        finding
+    }
+
+    /// Whether another hypothesis says how many of the probe's samples may fail in this phase.
+    fn has_limit_on_failures(&self, source: Source) -> bool {
+        let Source::Probe(probe) = source else { return false };
+        let outline = self.record.outline();
+        outline.hypotheses.iter().any(|other| {
+            other.phase == self.hypothesis.phase
+                && matches!(other.condition.metric, Metric::ErrorRate | Metric::Availability)
+                && is_about(&other.condition, probe, &outline.probes[probe])
+        })
+    }
+
+    /// Puts a finding on `value` in doubt if a sample yielded no number, since that one may have been the worst.
+    fn doubt_missing_numbers(&self, finding: Finding, source: Source, samples: &dyn Population) -> Finding {
+        if self.hypothesis.condition.metric != Metric::Value || !samples.numbers().contains(&None) {
+            return finding;
+        }
+        let source = source.describe(self.record);
+        let why = match finding.no_data {
+            true => format!("no sample of {source} yielded a number"),
+            false => format!(
+                "some samples of {source} yielded no number; to allow that, limit its `error_rate` in this phase"
+            ),
+        };
+        in_doubt(finding, why)
     }
 
     /// The finding for a period without samples, which is inconclusive since it says nothing about the service.

@@ -76,6 +76,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         phases: Phase::ALL.into_iter().filter_map(|phase| phase_result(&record, phase, &together)).collect(),
         hypotheses,
         services: services::results(&record),
+        output: record.output.iter().copied().cloned().collect(),
         probe_summary: (0..outline.probes.len()).map(|probe| probe_summary(&record, probe)).collect(),
         observed_vs_injected: (outline.faults.iter().zip(&fault_log))
             .map(|(fault, logged)| ObservedVsInjected {
@@ -211,6 +212,7 @@ fn sample_result(record: &Record, sample: &Sample) -> SampleResult {
         ok: sample.ok(),
         latency: sample.latency,
         status: sample.status,
+        value: sample.value,
         error: sample.error.clone(),
         timed_out: sample.timed_out,
     }

@@ -1,11 +1,14 @@
 //! Probes that read a metric. Their failures are about the system, but their speed is only the metric server's.
 
-use crate::condition::Condition;
+use crate::condition::{Condition, Metric};
 use crate::outline::Outline;
 
 /// Whether a condition looks at which samples of the probe at `index` failed.
 pub(crate) fn reads_failures(condition: &Condition, index: usize) -> bool {
-    !condition.load && !condition.metric.is_speed() && condition.probe.is_none_or(|named| named == index)
+    !condition.load
+        && !condition.metric.is_speed()
+        && condition.metric != Metric::Value
+        && condition.probe.is_none_or(|named| named == index)
 }
 
 /// The probes whose samples make up the figures of a whole run. Passive ones count only if there are no others.

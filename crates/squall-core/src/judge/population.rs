@@ -15,6 +15,21 @@ pub(super) trait Population {
     /// The metric in its own unit; infinite for a percentile that falls on a timeout; `None` without samples.
     fn value(&self, metric: Metric) -> Option<f64>;
 
+    /// The numbers that the samples yielded, with `None` for each sample that yielded none.
+    fn numbers(&self) -> Vec<Option<f64>> {
+        Vec::new()
+    }
+
+    /// Like `value`, but for `Metric::Value` it is the highest or the lowest number of any sample.
+    fn value_or_extreme(&self, metric: Metric, wants_highest: bool) -> Option<f64> {
+        match metric {
+            Metric::Value => {
+                self.numbers().into_iter().flatten().reduce(if wants_highest { f64::max } else { f64::min })
+            }
+            _ => self.value(metric),
+        }
+    }
+
     /// The latency at a rank in milliseconds, where rank 1 is the quickest.
     fn latency_at(&self, rank: u64) -> f64;
 

@@ -11,6 +11,7 @@ use crate::event::{Event, EventKind, ExitCause, RunEnd, Sample, ServiceExit, Sta
 use crate::fault::{Effect, Leftover, Reversal};
 use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
+use crate::output::Excerpt;
 use crate::result::{Figures, MetricSeries, PhaseResult};
 
 #[derive(Clone)]
@@ -32,6 +33,7 @@ pub(super) struct Record<'a> {
     pub(super) faults: Vec<FaultRecord<'a>>,
     pub(super) load: LoadRecord<'a>,
     pub(super) metrics: Vec<&'a MetricSeries>,
+    pub(super) output: Vec<&'a Excerpt>,
     pub(super) leftovers: Vec<&'a Leftover>,
     pub(super) warnings: Vec<&'a str>,
     pub(super) aborted: Option<(Duration, &'a str)>,
@@ -110,6 +112,7 @@ impl<'a> Record<'a> {
             faults: vec![FaultRecord::default(); start.outline.faults.len()],
             load: LoadRecord::default(),
             metrics: Vec::new(),
+            output: Vec::new(),
             leftovers: Vec::new(),
             warnings: Vec::new(),
             aborted: None,
@@ -143,6 +146,7 @@ impl<'a> Record<'a> {
             EventKind::LoadStopped => self.load.stopped = Some(event.at),
             EventKind::LoadEnded(end) => self.load.ended = Some((event.at, end)),
             EventKind::MetricFetched(series) => self.metrics.push(series),
+            EventKind::OutputCaptured(excerpt) => self.output.push(excerpt),
             EventKind::BaselineEnded => self.baseline_ended = Some(event.at),
             EventKind::PhasesEnded => self.phases_ended = Some(event.at),
             EventKind::FaultStarting { fault } => self.faults.get_mut(*fault)?.acted = Some(event.at),

@@ -75,6 +75,10 @@ impl Population for Samples<'_> {
         }
     }
 
+    fn numbers(&self) -> Vec<Option<f64>> {
+        self.ticks.iter().map(|tick| tick.sample.value).collect()
+    }
+
     fn latency_at(&self, rank: u64) -> f64 {
         at_rank(self.ticks.iter().map(Tick::judged_latency), rank).unwrap_or(f64::INFINITY)
     }

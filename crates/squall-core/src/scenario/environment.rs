@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::folders::Folder;
+use super::ready::Ready;
 use super::tls::ProxyTls;
 use crate::address::{HostPort, Protocol, Upstream};
 use crate::secrets::Text;
@@ -57,8 +58,9 @@ pub struct Service {
     #[serde(default)]
     #[schemars(skip_serializing)]
     pub env: BTreeMap<String, Text>,
-    /// A URL that answers with a status below 400, or a HOST:PORT that accepts connections, once it is ready.
-    pub ready: Option<Upstream>,
+    /// What shows that it is ready: a URL that answers with a status below 400, a HOST:PORT that accepts connections,
+    /// `{command: …}` or `{log: PATTERN}`.
+    pub ready: Option<Ready>,
     /// How long to wait for `ready`. Default: 30s.
     ready_timeout: Option<crate::units::Dur>,
     /// Start it again whenever it exits.
@@ -70,6 +72,14 @@ pub struct Service {
 }
 
 impl Service {
+    /// The URL or address at which the service answers once it is ready, if `ready` is one.
+    pub fn ready_address(&self) -> Option<&Upstream> {
+        match &self.ready {
+            Some(Ready::Answers(address)) => Some(address),
+            _ => None,
+        }
+    }
+
     pub fn ready_timeout(&self) -> Duration {
         self.ready_timeout.map_or(Duration::from_secs(30), |timeout| timeout.0)
     }

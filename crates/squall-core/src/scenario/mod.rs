@@ -2,6 +2,7 @@
 
 mod body_rules;
 mod environment;
+mod expectation;
 mod experiment;
 pub mod extends;
 mod file;
@@ -11,6 +12,7 @@ mod overrides;
 mod probe;
 mod prometheus;
 mod read;
+mod ready;
 mod schedule;
 mod schema;
 mod strays;
@@ -21,12 +23,14 @@ use std::path::PathBuf;
 
 pub use body_rules::{BodyRules, JsonRule};
 pub use environment::{Environment, Proxy, Service};
+pub use expectation::Expectation;
 pub use experiment::{Experiment, ScenarioFault};
 pub use load::{Generator, Load, LoadRequest, Pace, Program, Traffic};
 pub use overrides::Override;
 pub use probe::{Check, CommandCheck, GrpcCheck, HttpCheck, Probe};
 pub use prometheus::{Observability, Prometheus, PrometheusAccess, PrometheusCheck};
 pub use read::{API_VERSION, DEFAULT_LOAD_TIMEOUT, DEFAULT_PROBE_TIMEOUT, Dialect, Part, Reader, Reading};
+pub use ready::{LogPattern, Ready};
 pub use schedule::{Cron, Recurrence, Schedule};
 pub use schema::{file_schema, json_schema};
 pub use strays::holds_a_check;

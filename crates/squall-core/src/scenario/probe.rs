@@ -5,10 +5,12 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::body_rules::{BodyRules, JsonRule, Needle};
+use super::expectation::{Comparison, Expectation, Threshold};
 use super::folders::Folder;
-use super::prometheus::{Comparison, PrometheusAccess, PrometheusCheck, Threshold};
+use super::prometheus::{PrometheusAccess, PrometheusCheck};
 use crate::address::{HostPort, WebUrl};
 use crate::cluster::{ReadyCheck, ServicePort};
+use crate::condition::finite_number;
 use crate::document::OneOrMany;
 use crate::outline::{Mode, ProbeOutline};
 use crate::pods::PodSelector;
@@ -52,7 +54,7 @@ impl Check {
             Self::Tcp(address) => format!("TCP {address}"),
             Self::Grpc(grpc) => format!("gRPC health of {}", grpc.url),
             Self::Prometheus(check) => {
-                format!("{} {} at {}", quote(check.query.written().trim()), check.expectation(), check.server)
+                format!("{} {} at {}", quote(check.query.written().trim()), check.expected, check.server)
             }
         }
     }
@@ -114,6 +116,25 @@ pub struct GrpcCheck {
 pub struct CommandCheck {
     pub command: Text,
     pub contains: Option<Text>,
+    /// Whether the command's stdout must be a number.
+    pub yields_a_number: bool,
+    pub expected: Option<Expectation>,
+}
+
+impl CommandCheck {
+    /// The number that is all of `stdout`, apart from white space. The error never quotes the output.
+    pub fn read_number(stdout: &str) -> Result<f64, Error> {
+        finite_number(stdout).ok_or_else(|| Error::failed("the output is not a number"))
+    }
+
+    pub fn check_number(&self, number: f64) -> Result<(), Error> {
+        match &self.expected {
+            Some(expected) if !expected.holds(number) => {
+                Err(failed!("the value is {number}, expected {expected}"))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -188,9 +209,9 @@ pub(super) struct Expect {
     pub(super) json: Option<OneOrMany<JsonRule>>,
     /// cmd: text that its output must contain.
     pub(super) contains: Option<Needle>,
-    /// prometheus: how each series must compare with `value`.
+    /// prometheus: how each series must compare with `value`. cmd: how the number that it prints must.
     pub(super) operator: Option<Comparison>,
-    /// prometheus: the number to compare with.
+    /// prometheus, cmd: the number to compare with.
     pub(super) value: Option<Threshold>,
     /// k8s: how many pods must be Ready. Default: as many as their workloads want, and at least one.
     pub(super) ready: Option<u32>,

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::{Grade, Shape};
+use crate::output::{Capture, Excerpt};
 use crate::result::Verdict;
 
 /// One run of a search, as its report lists it.
@@ -29,6 +30,9 @@ pub struct Trial {
     pub p95_ms: Option<f64>,
     /// Whether the system was healthy again only after its services were restarted.
     pub needed_restart: bool,
+    /// The excerpts of the trial's run. A search reports only those of the trials that explain its result.
+    #[serde(skip)]
+    pub output: Vec<Excerpt>,
 }
 
 /// The result of `find`.
@@ -50,7 +54,13 @@ pub struct Search {
     /// Why the search ended early, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
+    /// What failed probes and the services wrote in the trial at `breaks_at`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub output: Vec<Excerpt>,
     pub trials: Vec<Trial>,
+    /// The whole output of the search, which goes into files of its own.
+    #[serde(skip)]
+    pub logs: Vec<Capture>,
 }
 
 /// The value given with `--require`, and the verdict at that value.
@@ -77,6 +87,9 @@ pub struct Exploration {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
     pub trials: Vec<Trial>,
+    /// The whole output of the search, which goes into files of its own.
+    #[serde(skip)]
+    pub logs: Vec<Capture>,
 }
 
 /// A minimal set of faults that broke the system.
@@ -93,6 +106,9 @@ pub struct Finding {
     pub confirmed: bool,
     /// Whether the system stayed unhealthy after the faults had ended.
     pub outlived: bool,
+    /// What failed probes and the services wrote in the trial that these faults broke.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub output: Vec<Excerpt>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -137,6 +137,7 @@ impl History {
             started: ms(at),
             latency: ms(latency.min(self.timeout)),
             status: None,
+            value: None,
             error: (timed_out || !ok).then(|| "failed".to_owned()),
             timed_out,
             skipped_ticks: Vec::new(),

@@ -40,6 +40,7 @@ pub(crate) fn sample(probe: usize, started: u64, latency: u64, ok: bool) -> Samp
         started: ms(started),
         latency: ms(latency),
         status: None,
+        value: None,
         error,
         timed_out: false,
         skipped_ticks: Vec::new(),

@@ -1,6 +1,7 @@
 //! Takes one sample of one probe. A probe reports what it saw and never judges a run.
 
 pub(crate) mod cluster;
+mod command;
 mod grpc;
 mod http;
 pub(crate) mod prometheus;
@@ -13,21 +14,24 @@ use squall_core::Error;
 use squall_core::address::{HostPort, Upstream};
 use squall_core::cluster::ClusterView;
 use squall_core::event::Sample;
-use squall_core::fault::{Holder, Undo};
+use squall_core::fault::Holder;
 use squall_core::outline::Phase;
-use squall_core::scenario::{Check, CommandCheck, Experiment, HttpCheck, Probe, ReadyCheck, ServicePort};
+use squall_core::output::{Capture, Excerpt, Source};
+use squall_core::scenario::{Check, Experiment, HttpCheck, Probe, ReadyCheck, ServicePort};
 use squall_core::units::format_duration;
 use squall_core::words::quote;
-use squall_os::{Group, Keep, MARK_VARIABLE, Mark, Shell, describe_exit, error_text};
+use squall_os::{Mark, error_text};
 use squall_proxy::Shortage;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
+use self::command::CommandProbe;
 use self::grpc::GrpcProbe;
 use self::http::HttpProbe;
 use self::prometheus::{Api, PrometheusProbe};
 use crate::commands::EndCommands;
 use crate::context::RunContext;
+use crate::outputs::Outputs;
 
 /// How much of a body, or of a command's output, assertions look at.
 const INSPECTED_BYTES: usize = 1 << 20;
@@ -73,12 +77,20 @@ impl From<reqwest::Error> for SampleError {
 
 enum Prober {
     Http(Box<HttpProbe>),
-    Command { shell: Shell, check: CommandCheck, mark: Mark },
+    Command(Box<CommandProbe>),
     Tcp(HostPort),
     Grpc(Box<GrpcProbe>),
     Prometheus(Box<PrometheusProbe>),
     Ready(Arc<dyn ClusterView>, Box<ReadyCheck>, OnceLock<u64>),
     Service(Arc<dyn ClusterView>, ServicePort, Box<HttpCheck>),
+}
+
+/// What an attempt has seen so far. It outlives an attempt that times out.
+#[derive(Default)]
+struct Seen {
+    status: Option<u16>,
+    value: Option<f64>,
+    output: Option<Capture>,
 }
 
 struct Ready {
@@ -95,12 +107,17 @@ pub(crate) struct Probes {
 }
 
 impl Probes {
-    pub(crate) fn new(experiment: &Experiment, context: &RunContext) -> Result<Self, Error> {
+    pub(crate) fn new(
+        experiment: &Experiment,
+        context: &RunContext,
+        outputs: &Outputs,
+    ) -> Result<Self, Error> {
         let runs_commands = experiment.probes.iter().any(|probe| matches!(probe.check, Check::Command(_)));
         let mark =
             runs_commands.then(Mark::new).transpose().map_err(|error| Error::failed(error_text(&error)))?;
         let probes = experiment.probes.iter().map(|Probe { outline, check, folder, .. }| {
-            let prober = Prober::new(check, &context.in_folder(folder), mark.as_ref())
+            let log = outputs.capture(Source::Probe, &outline.name);
+            let prober = Prober::new(check, &context.in_folder(folder), mark.as_ref(), log)
                 .map_err(|error| cannot_run(&outline.name, error))?;
             Ok(Arc::new(Ready { name: outline.name.clone(), timeout: outline.timeout, prober }))
         });
@@ -109,13 +126,19 @@ impl Probes {
 
     /// Records the undo that ends whatever the probes' commands leave running.
     pub(crate) async fn take_lease(&self, context: &RunContext) -> Result<(), Error> {
-        let Some(mark) = self.mark.clone() else { return Ok(()) };
-        let change = "a probe's command is running".to_owned();
-        let by_hand = format!("end the processes that have {MARK_VARIABLE}={}", mark.value());
-        let undo =
-            Undo::new(&EndCommands { group: Group::marked(mark), grace: Duration::ZERO }, change, by_hand);
+        let Some(mark) = &self.mark else { return Ok(()) };
+        let undo = EndCommands::of_marked(mark, "a probe's command is running");
         context.leases(Holder::Probes).take(undo).await?.finish();
         Ok(())
+    }
+
+    /// The last lines of a failed sample, for each `cmd` probe that had one with any output.
+    pub(crate) fn excerpts(&self) -> Vec<Excerpt> {
+        let excerpts = self.ready.iter().filter_map(|ready| match &ready.prober {
+            Prober::Command(probe) => probe.excerpt(),
+            _ => None,
+        });
+        excerpts.collect()
     }
 
     /// Takes one sample. An unhealthy sample is returned as `Ok`; an error means that the probe cannot run at all.
@@ -128,8 +151,8 @@ impl Probes {
         let ready = Arc::clone(&self.ready[probe]);
         async move {
             let began = Instant::now();
-            let mut status = None;
-            let result = timeout(ready.timeout, ready.prober.attempt(&mut status)).await;
+            let mut seen = Seen::default();
+            let result = timeout(ready.timeout, ready.prober.attempt(&mut seen)).await;
             let latency = began.elapsed();
             let timed_out = result.is_err();
             let error = match result {
@@ -138,7 +161,22 @@ impl Probes {
                 Ok(Err(own)) => return Err(cannot_run(&ready.name, Error::failed(own))),
                 Err(_) => Some(format!("timed out after {}", format_duration(ready.timeout))),
             };
-            Ok(Sample { probe, phase, started, latency, status, error, timed_out, skipped_ticks: Vec::new() })
+            let Seen { status, value, output } = seen;
+            let sample = Sample {
+                probe,
+                phase,
+                started,
+                latency,
+                status,
+                value,
+                error,
+                timed_out,
+                skipped_ticks: Vec::new(),
+            };
+            if let (Prober::Command(command), Some(output)) = (&ready.prober, output) {
+                command.keep(&sample, &output);
+            }
+            Ok(sample)
         }
     }
 }
@@ -156,7 +194,7 @@ fn cannot_run(name: &str, error: Error) -> Error {
 }
 
 impl Prober {
-    fn new(check: &Check, context: &RunContext, mark: Option<&Mark>) -> Result<Self, Error> {
+    fn new(check: &Check, context: &RunContext, mark: Option<&Mark>, log: Capture) -> Result<Self, Error> {
         Ok(match check {
             Check::Http(check) => Self::Http(Box::new(HttpProbe::new(check, context)?)),
             Check::Grpc(check) => Self::Grpc(Box::new(GrpcProbe::new(check, context)?)),
@@ -171,24 +209,18 @@ impl Prober {
                 Self::Service(cluster::view(&context.resources)?, service.clone(), check.clone())
             }
             Check::Tcp(address) => Self::Tcp(address.clone()),
-            Check::Command(check) => Self::Command {
-                shell: Shell {
-                    command: check.command.expose().to_owned(),
-                    folder: Some(context.folder.clone()),
-                    env: context.env.clone(),
-                    inherits_env: true,
-                    keep: Keep::First(INSPECTED_BYTES),
-                },
-                check: check.clone(),
-                mark: mark.cloned().ok_or(Error::failed("it has no mark"))?,
-            },
+            Check::Command(check) => {
+                let mark = mark.cloned().ok_or(Error::failed("it has no mark"))?;
+                Self::Command(Box::new(CommandProbe::new(check, context, mark, log)))
+            }
         })
     }
 
-    async fn attempt(&self, status: &mut Option<u16>) -> Result<(), SampleError> {
+    async fn attempt(&self, seen: &mut Seen) -> Result<(), SampleError> {
+        let status = &mut seen.status;
         match self {
             Self::Http(probe) => probe.attempt(status).await,
-            Self::Command { shell, check, mark } => run_command(shell, check, mark).await,
+            Self::Command(probe) => probe.attempt(seen).await,
             Self::Grpc(probe) => probe.attempt().await,
             Self::Prometheus(probe) => probe.attempt(status).await,
             Self::Ready(view, check, wanted) => cluster::count_ready(view.as_ref(), check, wanted).await,
@@ -202,25 +234,6 @@ impl Prober {
 
 async fn connect(address: &HostPort) -> Result<(), SampleError> {
     TcpStream::connect(address.authority()).await.map(drop).map_err(|error| SampleError::from_error(&error))
-}
-
-/// Runs a probe's command once. An error quotes neither the command nor its output, since either may hold a secret.
-async fn run_command(shell: &Shell, check: &CommandCheck, mark: &Mark) -> Result<(), SampleError> {
-    let cannot_run = |error: io::Error| {
-        Shortage::of(&error).map_or_else(|| SampleError::CannotRun(error_text(&error)), SampleError::Shortage)
-    };
-    let mut running = shell.start(mark).map_err(cannot_run)?;
-    let status = running.wait().await.map_err(cannot_run)?;
-    running.kill_group();
-    if !status.success() {
-        return Err(SampleError::Unhealthy(format!("the command {}", describe_exit(status))));
-    }
-    match &check.contains {
-        Some(text) if !running.output().await.contains(text.expose()) => {
-            Err(SampleError::Unhealthy(format!("the output does not contain {}", quote(text.written()))))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// Whether a service answers at its `ready` address, and if not, why.

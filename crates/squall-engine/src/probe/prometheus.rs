@@ -174,7 +174,8 @@ impl PrometheusProbe {
             Data::String(_) => return Err(Error::failed("the query returned a string, not a number")),
         };
         let number = |series: &Series| series.value.as_ref()?.1.parse::<f64>().ok();
-        let mut failing = all.iter().filter(|series| !number(series).is_some_and(|it| self.check.holds(it)));
+        let mut failing =
+            all.iter().filter(|series| !number(series).is_some_and(|it| self.check.expected.holds(it)));
         let Some(first) = failing.next() else { return Ok(()) };
         let name = Some(self.api.labels(first)).filter(|labels| !labels.is_empty());
         let value = number(first).map_or("not a number".to_owned(), |value| value.to_string());
@@ -183,6 +184,6 @@ impl PrometheusProbe {
             all => format!(" ({} of {all} series failed)", failing.count() + 1),
         };
         let name = name.as_deref().unwrap_or("the result");
-        Err(failed!("{name} is {value}, expected {}{share}", self.check.expectation()))
+        Err(failed!("{name} is {value}, expected {}{share}", self.check.expected))
     }
 }

@@ -29,6 +29,7 @@ use crate::context::{Purpose, RunContext};
 use crate::environment::RunningEnvironment;
 use crate::load::Generator;
 use crate::log::Log;
+use crate::outputs::Outputs;
 use crate::probe::Probes;
 use crate::service_monitor::ServiceMonitor;
 
@@ -52,6 +53,7 @@ pub(crate) async fn play(
         tolerates_unhealthy_baseline: context.purpose
             == Purpose::Trial { tolerates_unhealthy_baseline: true },
         monitor,
+        outputs: &environment.outputs,
         releases: Releases::new(outline),
         certainty,
         outline,
@@ -114,6 +116,7 @@ struct Timeline<'a> {
     loading: Loading,
     calls: Calls<'a>,
     monitor: &'a ServiceMonitor,
+    outputs: &'a Outputs,
     releases: Releases<'a>,
     tolerates_unhealthy_baseline: bool,
     /// The watch for abort conditions. `None` once a condition has fired.
@@ -174,7 +177,13 @@ impl Timeline<'_> {
         if let Some(phase) = self.phase.filter(|_| self.ending.is_none()) {
             self.sampling.tick(phase, log.now());
         }
-        self.faults.release_drained(self.sampling.oldest().into_iter().chain(self.loading.oldest(log)).min());
+        let oldest = self.sampling.oldest().into_iter().chain(self.loading.oldest(log)).min();
+        self.faults.release_drained(oldest);
+        if matches!(self.phase, Some(Phase::Recover) | None)
+            && oldest.is_none_or(|oldest| oldest >= self.since)
+        {
+            self.outputs.inject_has_drained();
+        }
     }
 
     /// Logs a stall if the loop woke too late. `due` is when it should have woken at the latest.
@@ -235,6 +244,7 @@ impl Timeline<'_> {
         self.abort.iter_mut().for_each(AbortWatch::baseline_ended);
         self.calls.inject_begins();
         self.monitor.inject_begins();
+        self.outputs.inject_begins();
         self.enter(Some(Phase::Inject), log);
         self.sampling.begin(Mode::Continuous, self.since);
     }

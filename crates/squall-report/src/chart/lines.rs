@@ -1,15 +1,16 @@
-//! Figures over time as lines, in panels that share the run's time axis: the load, and the team's own metrics.
+//! Figures over time as lines, in panels that share the run's time axis: the load, probes' numbers and the team's own metrics.
 
 use std::fmt::Write;
 
 use askama::Template;
+use squall_core::condition::Metric;
 use squall_core::result::{LoadPoint, LoadResult, MetricSeries, RunResult};
 
 use super::axis::{TimeAxis, ValueAxis, compact, latency_label};
 use super::series::PATH_WIDTH;
 use super::timeline::{Backdrop, Timeline};
 use crate::live::Point;
-use crate::wording::shorten;
+use crate::wording::{condition, shorten};
 
 const PANEL_GAP: u32 = 34;
 const TALL: u32 = 130;
@@ -109,6 +110,30 @@ impl LineChart {
             panels.into_iter().skip(usize::from(!load.has_latencies)).collect(),
             timeline,
         ))
+    }
+
+    /// A chart for each probe that yielded numbers, with the limits that hypotheses set on them.
+    pub(crate) fn of_values<'a>(result: &'a RunResult, timeline: &Timeline) -> Vec<(&'a str, Self)> {
+        let charts = result.probe_summary.iter().filter(|probe| probe.mode.repeats()).filter_map(|probe| {
+            let own =
+                result.probes.iter().filter(|sample| sample.phase.is_some() && sample.name == probe.name);
+            let points: Vec<_> = own.filter_map(|sample| Some((sample.offset_s, sample.value?))).collect();
+            let highest = points.iter().map(|(_, value)| *value).reduce(f64::max)?;
+            let on_value = result.hypotheses.iter().filter(|each| each.metric == Metric::Value);
+            let limits =
+                on_value.filter(|each| each.worst.probe.as_ref() == Some(&probe.name)).filter_map(|each| {
+                    let limit = each.worst.threshold?;
+                    let phase = probe.phases.iter().find(|phase| phase.name == each.phase)?;
+                    let points = vec![(phase.from_s, limit), (phase.to_s, limit)];
+                    Some(Line { class: "line-bad".to_owned(), label: condition(each), points })
+                });
+            let values = Line { class: "line-0".to_owned(), label: "value".to_owned(), points };
+            let lines = [values].into_iter().chain(limits).take(MAX_LINES).collect();
+            let panel = PanelPlan { name: "", height: TALL, label: compact, lines };
+            let description = format!("The value of {} over time: at most {highest}", probe.name);
+            Some((probe.name.as_str(), Self::new(description, vec![panel], timeline)))
+        });
+        charts.collect()
     }
 
     /// A chart for each Prometheus query that gave a series.

@@ -45,11 +45,13 @@ fn body<'a>(result: &'a RunResult, in_place_of_samples: Option<&Live>) -> Body<'
         .and_then(|(load, timeline)| LineChart::of_load(load, timeline));
     let metric_charts =
         timeline.iter().flat_map(|timeline| LineChart::of_metrics(result, timeline)).collect();
+    let value_charts = timeline.iter().flat_map(|timeline| LineChart::of_values(result, timeline)).collect();
     Body {
         result,
         points_chart,
         load_chart,
         metric_charts,
+        value_charts,
         timeline,
         charts,
         faults: FaultCard::all(result),
@@ -73,6 +75,7 @@ struct Body<'a> {
     charts: Vec<(&'a ProbeSummary, Option<ProbeChart>)>,
     load_chart: Option<LineChart>,
     metric_charts: Vec<(&'a str, LineChart)>,
+    value_charts: Vec<(&'a str, LineChart)>,
     faults: Vec<FaultCard<'a>>,
     failures: FailureReasons<'a>,
 }

@@ -94,6 +94,7 @@ impl Sink for Progress {
             EventKind::Sample(sample) => return self.tally.add(sample),
             EventKind::LoadBucket(bucket) => return self.tally.add_load(bucket),
             EventKind::MetricFetched(_)
+            | EventKind::OutputCaptured(_)
             | EventKind::Warning { .. }
             | EventKind::TicksSkipped { .. }
             | EventKind::Stalled { .. } => return,

@@ -147,6 +147,7 @@ impl Narrator {
             | EventKind::LoadBucket(_)
             | EventKind::LoadStopped
             | EventKind::MetricFetched(_)
+            | EventKind::OutputCaptured(_)
             | EventKind::Sample(_)
             | EventKind::TicksSkipped { .. }
             | EventKind::Stalled { .. }

@@ -3,7 +3,7 @@
 use squall_core::search::Exploration;
 use squall_core::words::{count, printable};
 
-use super::{BAD, STRONG, paint, table};
+use super::{BAD, STRONG, output_text, paint, table};
 use crate::wording::{caveat, sets};
 
 const MAX_NAMED: usize = 5;
@@ -16,6 +16,7 @@ pub fn exploration_text(result: &Exploration) -> String {
         if !finding.alike.is_empty() {
             text += &format!("  as does {}\n", printable(&sets(&finding.alike)));
         }
+        text += &output_text(&finding.output);
         text +=
             &format!("  squall run {}\n\n", printable(&squall_core::words::shell_word(&finding.scenario)));
     }

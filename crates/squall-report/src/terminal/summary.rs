@@ -7,7 +7,7 @@ use squall_core::result::{FaultResult, PhaseResult, RunResult, ServiceResult, Ve
 use squall_core::words::{count, printable};
 
 use super::table::{Cell, align};
-use super::{BAD, FAINT, GOOD, NOTABLE, PLAIN, STRONG, paint};
+use super::{BAD, FAINT, GOOD, NOTABLE, PLAIN, STRONG, output_text, paint};
 use crate::failures::FailureReasons;
 use crate::wording::{
     CLOSING_PROBE, FIGURE_NAMES, LOAD_FIGURE_NAMES, Tone, callers, closing_outcome, condition, figures,
@@ -33,6 +33,7 @@ pub fn summary(result: &RunResult) -> String {
         phases("phase", FIGURE_NAMES, &result.phases),
         result.load.iter().map(|load| phases("load", LOAD_FIGURE_NAMES, &load.phases)).collect(),
         failures(result),
+        if result.verdict == Verdict::Held { String::new() } else { output_text(&result.output) },
         result.left_behind.iter().map(leftover).collect(),
     ];
     blocks.into_iter().filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n")

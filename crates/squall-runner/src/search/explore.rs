@@ -15,7 +15,7 @@ use squall_core::words::{count, quote};
 
 use super::subject::Subject;
 use super::trial_runner::{Finished, Stop, TrialRunner};
-use super::{SearchOptions, candidates};
+use super::{SearchOptions, candidates, trial};
 use crate::failure::{Failure, Result};
 use crate::files::Loaded;
 use crate::invocation::Invocation;
@@ -106,7 +106,7 @@ impl Explore {
         let mut runner =
             TrialRunner::open(&self.subject.invocation, &self.whole, &self.options.search, false).await?;
         let stop = self.run_trials(&mut runner).await.err();
-        let Finished { trials, outlived, stopped, exit } = runner.finish(stop).await;
+        let Finished { trials, outlived, stopped, exit, logs } = runner.finish(stop).await;
 
         let explorer = &self.explorer;
         let scenario = &self.whole.scenario;
@@ -136,6 +136,7 @@ impl Explore {
             untried: explorer.untried().take(MOST_LISTED).map(|set| self.names_of(set)).collect(),
             stopped: stopped.or_else(|| explorer.next().map(|_| "the budget was spent".to_owned())),
             trials,
+            logs,
         };
         Ok((result, exit.max(verdict)))
     }
@@ -210,6 +211,7 @@ impl Explore {
             let scenario = save(&self.with_only(&sets[0]), &faults)?;
             let has_outlived = outlived.as_ref() == Some(&sets[0]);
             findings.push(Finding {
+                output: trial::output_of(trials.iter().filter(|trial| trial.faults == faults)),
                 faults,
                 scenario,
                 cause: cause.unwrap_or_else(|| "its health afterwards".to_owned()),

@@ -9,9 +9,9 @@ use squall_core::search::{Boundary, Finder, Required, Search, Shape, Trial, Vary
 use squall_core::units::Percent;
 use squall_core::words::count;
 
-use super::SearchOptions;
 use super::subject::Subject;
 use super::trial_runner::{Finished, Stop, TrialRunner};
+use super::{SearchOptions, trial};
 use crate::failure::{Failure, Result};
 use crate::files::Loaded;
 use crate::invocation::Invocation;
@@ -78,7 +78,7 @@ impl Find {
             TrialRunner::open(&self.subject.invocation, &self.gentlest, search, is_on_the_load).await?;
         let mut finder = Finder::new(vary.range, precision.0 / 100.0, self.required);
         let stop = self.run_trials(&mut finder, &mut runner).await.err();
-        let Finished { trials, outlived, stopped, exit } = runner.finish(stop).await;
+        let Finished { trials, outlived, stopped, exit, logs } = runner.finish(stop).await;
 
         // The failure may have shown only in the next trial's baseline.
         if let Some(trial) = outlived.as_ref().filter(|trial| trial.verdict == Verdict::Held) {
@@ -100,7 +100,9 @@ impl Find {
                 .map(|(value, verdict)| Required { value: write(value), verdict }),
             outlived: outlived.and_then(|trial| trial.value),
             stopped,
+            output: trial::output_of(trials.iter().filter(|trial| Some(trial.amount) == boundary.breaks_at)),
             trials,
+            logs,
         };
         let verdict = match boundary.required {
             Some(Verdict::Violated) => Exit::Violated,

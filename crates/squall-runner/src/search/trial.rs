@@ -1,6 +1,7 @@
 //! What a search keeps of one run.
 
 use squall_core::outline::Phase;
+use squall_core::output::Excerpt;
 use squall_core::result::{Figures, RunResult, ServiceState, Verdict};
 use squall_core::search::Trial;
 use squall_core::words::quote;
@@ -35,7 +36,15 @@ pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
         error_rate: highest(|figures| figures.error_rate),
         p95_ms: highest(|figures| figures.p95.as_secs_f64() * 1e3),
         needed_restart: false,
+        output: result.output.clone(),
     }
+}
+
+/// The excerpts of the first of these trials that broke, or else of the last, whose failure showed only after it.
+pub(super) fn output_of<'a>(mut trials: impl Iterator<Item = &'a Trial> + Clone) -> Vec<Excerpt> {
+    let last = trials.clone().last();
+    let broken = trials.find(|trial| trial.verdict == Verdict::Violated);
+    broken.or(last).map(|trial| trial.output.clone()).unwrap_or_default()
 }
 
 /// The inject-phase figures of each probe and of the load, as the trial's own report has them.

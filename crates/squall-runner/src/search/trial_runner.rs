@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use squall_core::event::{Event, RunEnd, Sink, UNHEALTHY_START};
 use squall_core::exit::Exit;
+use squall_core::output::Capture;
 use squall_core::result::{RunResult, Verdict};
 use squall_core::search::Trial;
 use squall_core::{Error, failed};
@@ -44,6 +45,7 @@ pub(super) struct Finished {
     /// Why the search ended early, in one line.
     pub(super) stopped: Option<String>,
     pub(super) exit: Exit,
+    pub(super) logs: Vec<Capture>,
 }
 
 /// Why no further trial can be run.
@@ -96,10 +98,10 @@ impl TrialRunner {
         let start = async {
             session.mark_active(None)?;
             this.environment.set_up().await.map_err(Failure::error)?;
-            this.environment
-                .await_health(settle)
-                .await
-                .map_err(|error| Failure::error(error).help(UNHEALTHY_START))
+            this.environment.await_health(settle).await.map_err(|error| {
+                let output = this.environment.output_of_failed_probes();
+                Failure::error(error.map_message(|why| format!("{why}{output}"))).help(UNHEALTHY_START)
+            })
         };
         if let Err(failure) = unless_stopped(&session, start).await.flatten() {
             let exit = this.tear_down(Some(failure.to_string())).await;
@@ -270,7 +272,8 @@ impl TrialRunner {
                 (failure.exit, Some(headline))
             }
         };
-        Finished { exit: self.tear_down(stopped.clone()).await.max(exit), trials, outlived, stopped }
+        let logs = self.environment.logs();
+        Finished { exit: self.tear_down(stopped.clone()).await.max(exit), trials, outlived, stopped, logs }
     }
 
     /// Stops the environment, and ends the search's record. The exit code says whether anything was left behind.

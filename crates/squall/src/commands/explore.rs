@@ -54,5 +54,8 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
     let (result, exit) = explore.run(save).await?;
     let html = squall_report::exploration_html(&result);
     let text = squall_report::exploration_text(&result);
-    reports.deliver(&result, &html, &text, output).map(|()| exit).map_err(|failure| failure.at_least(exit))
+    reports
+        .deliver(&result, &html, &text, &result.logs, output)
+        .map(|()| exit)
+        .map_err(|failure| failure.at_least(exit))
 }

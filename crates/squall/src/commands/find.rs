@@ -57,7 +57,9 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
         .iter()
         .map(|required| format!("required {}: {}", required.value, required.verdict.name()));
     let lines = result.notes.iter().cloned().chain(gate).chain([result.summary.clone()]);
-    let text = lines.map(|line| printable(&line)).collect::<Vec<_>>().join("\n");
-    let delivered = reports.deliver(&result, &squall_report::search_html(&result), &text, output);
+    let excerpts = squall_report::output_text(&result.output);
+    let text = excerpts + &lines.map(|line| printable(&line)).collect::<Vec<_>>().join("\n");
+    let delivered =
+        reports.deliver(&result, &squall_report::search_html(&result), &text, &result.logs, output);
     delivered.map(|()| exit).map_err(|failure| failure.at_least(exit))
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use squall_core::event::RunEnd;
+use squall_core::event::{RunEnd, Sink};
 use squall_core::exit::Exit;
 use squall_core::fault::Reversal;
 use squall_core::result::RunResult;
@@ -14,7 +14,7 @@ use squall_runner::{Admission, Admitted, Both, Failure, Invocation, Notice, Runn
 use super::dry_run;
 use crate::flags::{GrantFlags, ScenarioFlags};
 use crate::output::{self, CommandResult, Output};
-use crate::reports::{Destination, Ran, ReportFlags, Summary};
+use crate::reports::{Destination, Logs, Ran, ReportFlags, Summary};
 use crate::streaming::{self, LiveFlags, Plan, StreamFlags};
 
 pub(crate) const AFTER_HELP: &str = "\
@@ -148,10 +148,11 @@ async fn run_loaded(
         }
         let id = squall_runner::new_id()?;
         let mut stream = streams.open(slot, &each.source.text, &id);
-        let result =
-            run_one(&runner, id, admitted, args.seed.map(|seed| seed.wrapping_add(earlier)), &mut stream)
-                .await
-                .and_then(|result| conclude(result, each, destination, invocation, output));
+        let mut logs = Logs::default();
+        let seed = args.seed.map(|seed| seed.wrapping_add(earlier));
+        let result = run_one(&runner, id, admitted, seed, &mut Both(&mut stream, &mut logs))
+            .await
+            .and_then(|result| conclude(result, &logs, each, destination, invocation, output));
         let result = result.map_err(|failure| failure.with("name", name));
         if let Err(failure) = &result {
             output::error(&failure.to_string());
@@ -170,11 +171,11 @@ async fn run_one(
     id: String,
     admitted: Admitted<'_>,
     seed: Option<u64>,
-    stream: &mut squall_stream::RunStream,
+    follower: &mut dyn Sink,
 ) -> CommandResult<RunResult> {
     announce_commands(runner.invocation(), &admitted.loaded().scenario);
     let mut progress = Progress::start();
-    let result = runner.run(id, admitted, seed, &mut Both(&mut progress, stream)).await;
+    let result = runner.run(id, admitted, seed, &mut Both(&mut progress, follower)).await;
     progress.finish();
     result
 }
@@ -182,12 +183,16 @@ async fn run_one(
 /// Writes and prints the reports of a run that came to a verdict.
 fn conclude(
     result: RunResult,
+    logs: &Logs,
     loaded: &Loaded,
     destination: &Destination,
     invocation: &Invocation,
     output: Output,
 ) -> CommandResult<RunResult> {
     let written = (result.outcome == RunEnd::Completed).then(|| destination.write(&result));
+    // A run that failed has no report, but its logs may be all that says why.
+    let is_interrupted = matches!(result.outcome, RunEnd::Interrupted { .. });
+    let logs = if is_interrupted { None } else { destination.write_logs(logs) };
     // The warnings from reading the file were shown before the run.
     result
         .warnings
@@ -201,6 +206,7 @@ fn conclude(
     let failure = match &result.outcome {
         RunEnd::Completed => {
             output.text(&format!("\n{}", squall_report::summary(&result)));
+            logs.filter(|_| !result.passed).inspect(|line| output.text(&format!("  {line}")));
             if let Some(Err(failure)) = written {
                 return Err(failure.at_least(result.exit()));
             }
@@ -229,7 +235,10 @@ fn conclude(
             .help(help)
         }
         RunEnd::Interrupted { reason } => Failure::new(result.exit(), format!("interrupted ({reason})")),
-        RunEnd::Failed { reason, .. } | RunEnd::Refused { reason } => Failure::new(result.exit(), reason),
+        RunEnd::Failed { reason, .. } | RunEnd::Refused { reason } => {
+            logs.inspect(|line| output::notice(line));
+            Failure::new(result.exit(), reason)
+        }
     };
     Err(failure.with("runId", &result.run_id))
 }

@@ -8,7 +8,7 @@ use squall_core::result::RunResult;
 use squall_runner::{Failure, Trust};
 
 use super::file::{check, check_untrusted, file_stem, head_of, identity, is_replaceable, is_run_page, write};
-use super::{recorded, stale};
+use super::{Logs, logs, recorded, stale};
 use crate::output::CommandResult;
 
 #[derive(Clone, Default, clap::Args)]
@@ -43,6 +43,11 @@ impl Destination {
         let json = serde_json::to_string_pretty(result).map_err(|error| Failure::error(error.to_string()))?;
         write(&self.json, &(json + "\n"))?;
         write(&self.html, &squall_report::html(result))
+    }
+
+    /// Writes the whole logs beside the reports, and returns a line that says where they are.
+    pub(crate) fn write_logs(&self, logs: &Logs) -> Option<String> {
+        logs::write([&self.json, &self.html], &logs.0)
     }
 
     /// Under `--untrusted`, a report replaces only another report.
@@ -93,6 +98,7 @@ impl ReportFlags {
         if self.out.is_some() || self.html.is_some() {
             destinations.extend(self.paths(&[], 1, trust));
         }
+        destinations.iter().for_each(|each| logs::remove_stale([&each.json, &each.html]));
         let own = destinations.iter().flat_map(|each| [&each.json, &each.html]).map(PathBuf::as_path);
         let inputs: HashSet<PathBuf> = inputs.iter().map(|input| identity(input)).collect();
         stale::remove(own.chain(self.summaries()).filter(|path| !inputs.contains(&identity(path))), trust);

@@ -4,6 +4,7 @@ pub(crate) mod bad_usage;
 mod destinations;
 mod file;
 pub(crate) mod findings;
+mod logs;
 pub(crate) mod recorded;
 mod search;
 pub(crate) mod stale;
@@ -11,5 +12,6 @@ mod summary;
 
 pub(crate) use destinations::{Destination, ReportFlags};
 pub(crate) use file::{check, check_untrusted, write};
+pub(crate) use logs::Logs;
 pub(crate) use search::SearchReports;
 pub(crate) use summary::{Ran, Summary};

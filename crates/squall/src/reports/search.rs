@@ -4,10 +4,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde::Serialize;
+use squall_core::output::Capture;
 use squall_runner::{Failure, Trust};
 
 use super::file::{self, check_untrusted, head_of};
-use super::stale;
+use super::{logs, stale};
 use crate::flags::SearchFlags;
 use crate::output::{CommandResult, Output};
 
@@ -24,6 +25,7 @@ impl<'a> SearchReports<'a> {
     pub(crate) fn replace_earlier(flags: &'a SearchFlags, command: &'static str, trust: Trust) -> Self {
         let [json, html] = ["json", "html"].map(|ending| flags.out_dir.join(format!("{command}.{ending}")));
         stale::remove([json.as_path(), &html], trust);
+        logs::remove_stale([&json, &html]);
         Self { flags, command, trust, json, html }
     }
 
@@ -49,12 +51,14 @@ impl<'a> SearchReports<'a> {
         result: &impl Serialize,
         html: &str,
         text: &str,
+        logs: &[Capture],
         output: Output,
     ) -> CommandResult<()> {
         let json = serde_json::to_string_pretty(result).map_err(|error| Failure::error(error.to_string()))?;
         let written = file::write(&self.json, &(json + "\n")).and_then(|()| file::write(&self.html, html));
         if written.is_ok() {
             output.text(&format!("\nreport={} html={}", self.json.display(), self.html.display()));
+            logs::write([&self.json, &self.html], logs).inspect(|line| output.text(line));
             output.json(result);
         }
         output.text(&format!("\n{text}"));

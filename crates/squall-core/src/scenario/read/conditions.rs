@@ -16,7 +16,7 @@ use crate::words::{quote, suggest};
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(5);
 const DEFAULT_MIN_SAMPLES: u32 = 10;
-/// The default minimum of samples for a rule on a `prometheus` probe, which samples too seldom for the usual one.
+/// The default minimum of samples for a rule on a probe that reads a metric, which may sample too seldom for the usual one.
 const PASSIVE_MIN_SAMPLES: u32 = 3;
 
 impl Draft<'_> {
@@ -129,6 +129,8 @@ impl Draft<'_> {
             limit: limit?,
             limit_text,
         };
+        self.found
+            .value(node.origin_of("metric"), self.check_has_a_value(&condition, entry.probe.is_some()))?;
         let name = match (entry.name.filter(|name| !name.written().trim().is_empty()), entry.probe) {
             (Some(name), _) => name.written().trim().to_owned(),
             (None, Some(probe)) => format!("{probe}.{condition}"),
@@ -143,6 +145,7 @@ impl Draft<'_> {
         let is_probe = self.names_in("probes").contains(&NAME);
         let is_passive = |probe: &Node| {
             probe.get_str("type").is_some_and(|name| name.trim().eq_ignore_ascii_case("prometheus"))
+                || self.yields_a_number(probe)
         };
         match named {
             None => Ok(has_load && self.root.items("probes").iter().all(is_passive)),
@@ -194,6 +197,12 @@ fn check_confidence(Percent(level): Percent, metric: Metric) -> Result<f64, Inva
     if metric == Metric::Recovery {
         let help = "a run recovers only once; use `squall run --repeat N` to see how it varies";
         return Err(Invalid::new("`recovery` has no confidence interval", help));
+    }
+    if metric == Metric::Value {
+        return Err(Invalid::new(
+            "`value` has no confidence interval",
+            "the worst sample decides; remove `confidence`",
+        ));
     }
     if !(50.0..100.0).contains(&level) {
         return Err(Invalid::new(

@@ -4,6 +4,7 @@ mod conditions;
 mod faults;
 mod lint;
 mod load;
+mod numbers;
 mod probes;
 mod prometheus;
 mod ramp;

@@ -10,7 +10,8 @@ use crate::pods::PodSelector;
 use crate::policy::Need;
 use crate::scenario::probe::{ProbeEntry, ProbeType};
 use crate::scenario::{
-    Check, CommandCheck, GrpcCheck, HttpCheck, Probe, Prometheus, PrometheusCheck, ReadyCheck, ServicePort,
+    Check, CommandCheck, Expectation, GrpcCheck, HttpCheck, Probe, Prometheus, PrometheusCheck, ReadyCheck,
+    ServicePort,
 };
 use crate::units::Dur;
 use crate::web::{Redirects, StatusPattern};
@@ -29,7 +30,7 @@ const HTTP: Keys = (
     &["url", "method", "headers", "body", "followRedirects", "caFile", "via"],
     &["status", "body", "json"],
 );
-const CMD: Keys = ("cmd", &["command"], &["contains"]);
+const CMD: Keys = ("cmd", &["command"], &["contains", "operator", "value"]);
 const TCP: Keys = ("tcp", &["address"], &[]);
 const GRPC: Keys = ("grpc", &["url", "service", "headers", "caFile"], &[]);
 const K8S: Keys = ("k8s", &["pods"], &["ready"]);
@@ -74,8 +75,9 @@ impl Draft<'_> {
             mode => mode.unwrap_or(Mode::Continuous),
         };
         let name = self.probe_name(node, place, is_gate, mode);
-        let is_passive = matches!(entry.probe_type, Some(ProbeType::Prometheus | ProbeType::K8s));
-        let usual_interval = if is_passive { PASSIVE_INTERVAL } else { DEFAULT_INTERVAL };
+        let asks_a_server = matches!(entry.probe_type, Some(ProbeType::Prometheus | ProbeType::K8s));
+        let is_passive = asks_a_server || self.yields_a_number(node);
+        let usual_interval = if asks_a_server { PASSIVE_INTERVAL } else { DEFAULT_INTERVAL };
         let interval = self.at_least_shortest(entry.interval, node, "interval").unwrap_or(usual_interval);
         let timeout = self.at_least_shortest(entry.timeout, node, "timeout").unwrap_or(DEFAULT_PROBE_TIMEOUT);
         let max_in_flight = entry.max_in_flight.map(|most| self.how_many(most, node, "maxInFlight"));
@@ -180,7 +182,25 @@ impl Draft<'_> {
             }
             ProbeType::Cmd | ProbeType::Command => {
                 let contains = expect.contains.map(|needle| needle.0);
-                (CMD, entry.command.map(|command| Check::Command(CommandCheck { command, contains })))
+                if expect.operator.is_some() != expect.value.is_some() {
+                    self.found.error(
+                        node.origin_of("expect"),
+                        "`operator` and `value` need each other",
+                        r#"write both, as in `expect: {operator: "<", value: 100}`"#,
+                    );
+                }
+                let expected = expect
+                    .operator
+                    .zip(expect.value)
+                    .map(|(operator, limit)| Expectation { operator, limit });
+                let yields_a_number = self.yields_a_number(node);
+                let check = entry.command.map(|command| CommandCheck {
+                    command,
+                    contains,
+                    yields_a_number,
+                    expected,
+                });
+                (CMD, check.map(Check::Command))
             }
             ProbeType::Tcp => (TCP, entry.address.map(Check::Tcp)),
             ProbeType::Grpc => {
@@ -205,7 +225,8 @@ impl Draft<'_> {
                 let headers = entry.headers.unwrap_or_default();
                 let ca_file = entry.ca_file;
                 let server = entry.url.map(|url| Prometheus { url, headers, ca_file, access: entry.access });
-                let check = server.map(|server| PrometheusCheck { server, query, operator, limit });
+                let expected = Expectation { operator, limit };
+                let check = server.map(|server| PrometheusCheck { server, query, expected });
                 (PROMETHEUS, check.map(|check| Check::Prometheus(Box::new(check))))
             }
         };
@@ -222,24 +243,26 @@ impl Draft<'_> {
         check
     }
 
-    fn reject_foreign_keys(&mut self, (own, own_keys, _): Keys, node: &Node) {
+    fn reject_foreign_keys(&mut self, (own, own_keys, own_expectations): Keys, node: &Node) {
         // Types share some keys, and each is reported once.
         let mut settled = own_keys.to_vec();
+        let mut settled_expectations = own_expectations.to_vec();
         for (other, keys, expectations) in
-            [HTTP, CMD, TCP, GRPC, PROMETHEUS, K8S].into_iter().filter(|keys| keys.0 != own)
+            [HTTP, TCP, GRPC, PROMETHEUS, CMD, K8S].into_iter().filter(|keys| keys.0 != own)
         {
-            let expectations = expectations.iter().filter_map(|key| node.get("expect")?.entry(key));
+            let unsettled = expectations.iter().filter(|key| !settled_expectations.contains(key));
             for entry in keys
                 .iter()
                 .filter(|key| !settled.contains(key))
                 .filter_map(|key| node.entry(key))
-                .chain(expectations)
+                .chain(unsettled.filter_map(|key| node.get("expect")?.entry(key)))
             {
                 let message = format!("a probe of type `{own}` does not read `{}` here", entry.key);
                 let invalid = Invalid::new(message, format!("that is for `type: {other}`"));
                 self.found.error(&entry.key_origin, invalid.message, invalid.help);
             }
             settled.extend(keys);
+            settled_expectations.extend(expectations);
         }
     }
 }

@@ -48,7 +48,7 @@ impl Draft<'_> {
         }
     }
 
-    /// Adds a hypothesis for each `prometheus` probe whose `expect` nothing judges. Otherwise the probe could fail
+    /// Adds a hypothesis for each probe that reads a metric and whose failures nothing judges. Otherwise the probe could fail
     /// throughout a run that passes.
     pub(super) fn imply_hypotheses(&mut self) {
         for (index, probe) in self.scenario.experiment.outline().probes.into_iter().enumerate() {

@@ -3,7 +3,7 @@
 use super::Draft;
 use crate::address::Upstream;
 use crate::document::{Node, decode};
-use crate::scenario::{Protocol, Proxy, Service};
+use crate::scenario::{Protocol, Proxy, Ready, Service};
 use crate::words::quote;
 
 impl Draft<'_> {
@@ -74,11 +74,14 @@ impl Draft<'_> {
                 let message = format!("{} cannot be the name of a variable", quote(name));
                 self.found.error(node.origin_of("env"), message, "write `NAME: value`");
             }
-            if let Some(ready) = &service.ready {
+            if let Some(ready) = service.ready_address() {
                 self.uses_address(ready.address(), node.origin_of("ready"));
                 self.check_ready_is_its_own(ready, node);
             }
             self.runs_command("service", &service.name, &service.command, node.origin_of("command"));
+            if let Some(Ready::Command(command)) = &service.ready {
+                self.runs_command("`ready` of service", &service.name, command, node.origin_of("ready"));
+            }
             service.folder = self.folder_of(node);
             self.scenario.environment.services.push(service);
         }
@@ -95,7 +98,7 @@ impl Draft<'_> {
             .environment
             .services
             .iter()
-            .find(|known| known.ready.as_ref().is_some_and(is_the_same))
+            .find(|known| known.ready_address().is_some_and(is_the_same))
         {
             self.found.error(
                 node.origin_of("ready"),
