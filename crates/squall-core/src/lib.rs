@@ -18,6 +18,7 @@ pub mod judge;
 pub mod load;
 pub mod map;
 pub mod outline;
+pub mod output;
 pub mod percentile;
 pub mod pods;
 pub mod policy;
