@@ -167,6 +167,7 @@ impl Foreign {
             aborted: None,
             stalled: None,
             hindered: None,
+            command: None,
             services: Vec::new(),
             output: Vec::new(),
             recovery: Duration::from_nanos(self.recovery),

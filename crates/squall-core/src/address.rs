@@ -57,6 +57,11 @@ impl HostPort {
         }
     }
 
+    /// Whether a program that calls either address may be calling the other.
+    pub fn is_same_place(&self, other: &HostPort) -> bool {
+        self.may_reach(other) && other.may_reach(self)
+    }
+
     /// Whether dialling this address may arrive at a socket that listens on `listen`.
     pub fn may_reach(&self, listen: &HostPort) -> bool {
         let is_local = |host: &str| matches!(host, "localhost" | "127.0.0.1" | "::1");

@@ -37,6 +37,21 @@ pub enum EventKind {
         listen: String,
         upstream: String,
     },
+    /// A proxy with no port of its own takes the connections to `upstream`.
+    ProxyIntercepting {
+        name: String,
+        upstream: String,
+    },
+    /// Interception did not see all that it should have.
+    InterceptionFellShort {
+        /// How many calls a signal interrupted before Squall had them. Each may have failed for that reason.
+        interrupted: u64,
+        /// Describes connections that may have gone past the faults.
+        bypass: Option<String>,
+    },
+    CommandStarted,
+    /// The scenario's command ended by itself, or was found to hang.
+    CommandEnded(CommandEnd),
     ServiceStarting {
         name: String,
     },
@@ -188,6 +203,27 @@ pub struct ServiceExit {
     /// It exited with status 0.
     pub is_clean: bool,
     pub cause: ExitCause,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CommandEnd {
+    /// Such as `exited with status 1`.
+    pub how: String,
+    /// `None` if it succeeded.
+    pub symptom: Option<Symptom>,
+    #[serde(rename = "elapsed_ns", with = "nanos")]
+    pub elapsed: Duration,
+}
+
+/// The way in which a program failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Symptom {
+    /// It gave an error, and did not take long about it.
+    Fails,
+    Hangs,
+    Crashes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

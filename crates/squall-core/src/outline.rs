@@ -24,6 +24,9 @@ pub struct Outline {
     pub probes: Vec<ProbeOutline>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub load: Option<LoadOutline>,
+    /// Whether a command runs under the faults. They end when it does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_command: bool,
     pub faults: Vec<FaultOutline>,
     pub hypotheses: Vec<Hypothesis>,
     pub abort: Vec<AbortRule>,
@@ -47,9 +50,9 @@ impl Outline {
         rule.condition.load || self.probes.iter().enumerate().any(fills_window)
     }
 
-    /// The planned length of all three phases.
+    /// The planned length of the run, or `None` if that depends on a command or on being told to end.
     pub fn length(&self) -> Option<Duration> {
-        self.inject().map(|inject| self.baseline + inject + self.recover)
+        self.inject().filter(|_| !self.has_command).map(|inject| self.baseline + inject + self.recover)
     }
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::{Metric, Operator};
 pub use crate::event::MetricSeries;
-use crate::event::RunEnd;
+use crate::event::{CommandEnd, RunEnd};
 use crate::exit::Exit;
 use crate::fault::{Effect, Impact, Leftover, Ramp, Reversal};
 pub use crate::figures::Figures;
@@ -56,6 +56,9 @@ pub struct RunResult {
     pub fault_log: Vec<FaultResult>,
     pub probe_summary: Vec<ProbeSummary>,
     pub observed_vs_injected: Vec<ObservedVsInjected>,
+    /// How the scenario's command ended, if it has one that did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<CommandEnd>,
     /// Those of the scenario's services that exited during the run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceResult>,

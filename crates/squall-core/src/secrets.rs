@@ -6,6 +6,7 @@
 mod command;
 mod shell;
 mod variables;
+mod withheld;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -17,6 +18,7 @@ use serde_json::Value;
 
 pub use self::command::mask_command;
 pub(crate) use self::command::{holds_secret, is_secret_flag, names_a_secret};
+pub use self::withheld::Withheld;
 use crate::words::printable;
 
 pub const MASK: &str = "***";

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use rand::TryRng;
+use rand::rngs::SysRng;
 use serde::{Deserialize, Serialize};
-use squall_core::Error;
-use squall_core::fault::{Injection, Registry, Undo, UndoAction};
+use squall_core::fault::{Injection, Leases, Registry, Undo, UndoAction};
+use squall_core::{Error, failed};
 use squall_os::{Group, MARK_VARIABLE, Mark, error_text};
 
 /// The undo action that ends every process of a group. It must be registered wherever undos are carried out.
@@ -54,6 +56,27 @@ impl UndoAction for EndCommands {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RemoveScratch {
     pub(crate) folder: PathBuf,
+}
+
+impl RemoveScratch {
+    /// Makes a temporary folder for its owner alone, which is removed when `leases` are released. `purpose` is a
+    /// word such as `load`.
+    pub(crate) async fn make(leases: &Leases, purpose: &str) -> Result<PathBuf, Error> {
+        let name = SysRng.try_next_u64().map_err(Error::failed)?;
+        let folder =
+            std::path::absolute(std::env::temp_dir()).map_err(|error| Error::failed(error_text(&error)))?;
+        let folder = folder.join(format!("squall-{purpose}-{name:016x}"));
+        let shown = folder.display();
+        let change = format!("the {purpose}'s files are in {shown}");
+        let undo = Undo::new(&Self { folder: folder.clone() }, change, format!("remove the folder {shown}"));
+        let injecting = leases.take(undo).await?;
+        if let Err(error) = squall_os::private_folder().create(&folder) {
+            injecting.withdraw();
+            return Err(failed!("cannot make {shown}: {}", error_text(&error)));
+        }
+        injecting.finish();
+        Ok(folder)
+    }
 }
 
 #[async_trait]

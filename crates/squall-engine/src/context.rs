@@ -28,9 +28,23 @@ pub struct RunContext {
     pub env: Vec<(String, OsString)>,
     /// What faults may use besides the scenario's own proxies and services.
     pub resources: Resources,
+    pub echo: Echo,
+    /// Tells the person at once what Squall changes in a program's environment.
+    pub announce: Arc<dyn Fn(&str) + Send + Sync>,
     /// Holds a value once the run must end early. `RunEnd::Completed` requests an early end that counts as a normal
     /// one.
     pub stop: watch::Receiver<Option<RunEnd>>,
+}
+
+/// Where the output of the scenario's command goes, besides its log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Echo {
+    #[default]
+    Nowhere,
+    /// Its stdout and stderr go to Squall's own.
+    Through,
+    /// Both go to Squall's stderr, because stdout is for JSON.
+    ToStderr,
 }
 
 /// Why a run is made, which decides how long it goes on.

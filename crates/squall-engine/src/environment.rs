@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use squall_core::address::Upstream;
+use squall_core::address::{HostPort, Upstream};
 use squall_core::event::EventKind;
-use squall_core::fault::{Handle, Resources};
+use squall_core::fault::{Handle, Holder, Resources};
 use squall_core::scenario::{Environment, Protocol};
 use squall_core::words::quote;
 use squall_core::{Error, failed};
@@ -14,6 +14,7 @@ use squall_os::ServiceGroups;
 use squall_proxy::{Config, Proxy, ProxySet, Shortage, Tls};
 
 use crate::context::RunContext;
+use crate::interception::Interception;
 use crate::log::Log;
 use crate::outputs::Outputs;
 use crate::service::{self, Supervised};
@@ -33,6 +34,8 @@ pub(crate) struct RunningEnvironment {
     pub(crate) outputs: Arc<Outputs>,
     pub(crate) proxies: Arc<ProxySet>,
     pub(crate) groups: Arc<ServiceGroups>,
+    /// Starts the services and the command. It does not intercept them until `set_up`, if then.
+    pub(crate) interception: Interception,
 }
 
 impl RunningEnvironment {
@@ -46,6 +49,7 @@ impl RunningEnvironment {
             monitor: Arc::default(),
             proxies: Arc::default(),
             groups: Arc::default(),
+            interception: Interception::default(),
         }
     }
 
@@ -59,6 +63,7 @@ impl RunningEnvironment {
             outputs: self.outputs.clone(),
             proxies: self.proxies.clone(),
             groups: self.groups.clone(),
+            interception: self.interception.clone(),
         }
     }
 
@@ -80,13 +85,12 @@ impl RunningEnvironment {
         self.owned.iter().flat_map(|environment| &environment.proxies)
     }
 
-    /// Reads or generates the certificates of each proxy, for `set_up`.
+    /// Reads or generates the certificates of each proxy that listens, for `set_up`.
     pub(crate) fn load_tls(&self, context: &RunContext) -> Result<Vec<Tls>, Error> {
-        let each = self.own_proxies().map(|proxy| {
+        let each = self.owned.iter().flat_map(listening).map(|(proxy, listen)| {
             let folder = proxy.folder.or(&context.folder);
-            let files = TlsFiles::of(proxy, &folder);
-            let loaded =
-                files.check_ca_is_inside(&folder).and_then(|()| files.load(&proxy.listen.authority()));
+            let files = TlsFiles::of(proxy, listen, &folder);
+            let loaded = files.check_ca_is_inside(&folder).and_then(|()| files.load(&listen.authority()));
             loaded.map_err(|error| error.context(format!("proxy {}", quote(&proxy.name))))
         });
         each.collect()
@@ -104,6 +108,7 @@ impl RunningEnvironment {
             service::check_address_is_free(service).await?;
         }
         start_proxies(environment, tls, &self.proxies, log).await?;
+        self.interception = Interception::start(environment, &self.proxies, context, log).await?;
         self.start_services(context, log).await
     }
 
@@ -115,8 +120,9 @@ impl RunningEnvironment {
     ) -> Result<bool, Error> {
         self.stop_services(log).await;
         // The proxies stay up, so their ports still answer, however the host is spelled.
-        let is_proxy =
-            |ready: &Upstream| self.own_proxies().any(|proxy| proxy.listen.port == ready.address().port);
+        let is_proxy = |ready: &Upstream| {
+            self.owned.iter().flat_map(listening).any(|(_, listen)| listen.port == ready.address().port)
+        };
         let services = self.owned.iter().flat_map(|environment| &environment.services);
         for service in services.filter(|service| !service.ready_address().is_some_and(is_proxy)) {
             service::check_address_is_free(service).await?;
@@ -142,11 +148,12 @@ impl RunningEnvironment {
     }
 
     /// Stops everything that this value has started, the newest first.
-    pub(crate) async fn tear_down(mut self, log: &mut Log<'_>) {
+    pub(crate) async fn tear_down(mut self, context: &RunContext, log: &mut Log<'_>) {
         self.monitor.take_events().into_iter().for_each(|kind| log.emit(kind));
         self.stop_services(log).await;
         if self.owned.is_some() {
             join_all(self.proxies.all().map(|proxy| proxy.shutdown(PROXY_GRACE))).await;
+            log.left_behind(context.ledger.release(Holder::Interception).await);
         }
     }
 
@@ -171,15 +178,20 @@ impl RunningEnvironment {
     }
 }
 
+/// The proxies that have a port of their own, each with its address.
+fn listening(environment: &Environment) -> impl Iterator<Item = (&squall_core::scenario::Proxy, &HostPort)> {
+    environment.proxies.iter().filter_map(|proxy| Some((proxy, proxy.listen.as_ref()?)))
+}
+
 async fn start_proxies(
     environment: &Environment,
     tls: Vec<Tls>,
     proxies: &ProxySet,
     log: &mut Log<'_>,
 ) -> Result<(), Error> {
-    for (proxy, tls) in environment.proxies.iter().zip(tls) {
+    for ((proxy, listen), tls) in listening(environment).zip(tls) {
         let config = Config {
-            listen: proxy.listen.authority(),
+            listen: listen.authority(),
             upstream: proxy.upstream.target(),
             protocol: match proxy.protocol {
                 Some(Protocol::Tcp) => squall_proxy::Protocol::Tcp,
@@ -190,8 +202,8 @@ async fn start_proxies(
         };
         let running =
             Proxy::start(config).await.map_err(|error| failed!("proxy {}: {error}", quote(&proxy.name)))?;
-        proxies.insert(vec![proxy.name.clone(), proxy.listen.key()], running);
-        let listen = proxy.listen.to_string();
+        proxies.insert(proxy.keys(), running);
+        let listen = listen.to_string();
         let upstream = proxy.upstream.to_string();
         log.emit(EventKind::ProxyListening { name: proxy.name.clone(), listen, upstream });
     }

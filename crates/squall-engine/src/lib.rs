@@ -3,9 +3,11 @@
 //! The engine knows no fault kind and draws no report. All that it learns goes into the event log.
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod command;
 mod commands;
 mod context;
 mod environment;
+mod interception;
 mod listeners;
 mod load;
 mod log;
@@ -20,12 +22,15 @@ mod service;
 mod service_monitor;
 mod shared;
 mod stall;
+mod survey;
 mod timeline;
 mod tls;
 
 pub use commands::EndCommands;
-pub use context::{Purpose, RunContext};
+pub use context::{Echo, Purpose, RunContext};
+pub use interception::why_rewriting;
 pub use plan::{PlannedFault, plan};
 pub use run::{run, run_shared};
 pub use shared::SharedEnvironment;
+pub use survey::{CleanRun, Nature, Page};
 pub use tls::TlsFiles;

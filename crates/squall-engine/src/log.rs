@@ -88,6 +88,7 @@ fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
     }
     match kind {
         EventKind::ProxyListening { name, .. }
+        | EventKind::ProxyIntercepting { name, .. }
         | EventKind::ServiceStarting { name }
         | EventKind::ServiceReady { name }
         | EventKind::ServiceRestarted { name } => vec![name],
@@ -101,6 +102,7 @@ fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
             .chain(&mut effect.unrecovered)
             .chain(&mut effect.lasting)
             .collect(),
+        EventKind::InterceptionFellShort { bypass, .. } => bypass.iter_mut().collect(),
         EventKind::Sample(sample) => sample.error.iter_mut().collect(),
         EventKind::LoadEnded(end) => {
             let reasons = end.failures.iter_mut().map(|failure| &mut failure.reason);
@@ -122,6 +124,8 @@ fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
         } => vec![reason],
         EventKind::RunStarted(_)
         | EventKind::PhaseStarted { .. }
+        | EventKind::CommandStarted
+        | EventKind::CommandEnded(_)
         | EventKind::BaselineEnded
         | EventKind::PhasesEnded
         | EventKind::FaultStarting { .. }

@@ -48,9 +48,11 @@ async fn run_in(
         outline: experiment.outline(),
     })));
     let earlier_shortages = environment.shortages();
+    let earlier_shortfall = environment.interception.shortfall().await;
     let mut probes = None;
     let performed = perform(experiment, context, &mut environment, &mut probes, &mut log).await;
     let mut end = performed.err().unwrap_or(RunEnd::Completed);
+    environment.interception.report_since(&earlier_shortfall, &mut log).await;
     let of_probes = probes.as_ref().map(Probes::excerpts).unwrap_or_default();
     let mut shortages = environment.shortages().into_iter().enumerate();
     if let Some((_, Some(shortage))) =
@@ -71,7 +73,7 @@ async fn run_in(
             }
         };
     }
-    for holder in [Holder::Load, Holder::Probes] {
+    for holder in [Holder::Command, Holder::Load, Holder::Probes] {
         log.left_behind(context.ledger.release(holder).await);
     }
     // What services write as they are stopped says nothing about the faults, so it is only in their whole logs.
@@ -79,7 +81,7 @@ async fn run_in(
         log.emit(EventKind::OutputCaptured(excerpt));
     }
     let logs = environment.outputs.all();
-    environment.tear_down(&mut log).await;
+    environment.tear_down(context, &mut log).await;
     log.hand_over_logs(&logs);
     // A stop request counts even if it came late, and an interruption outranks an error that it may have caused.
     let outranks = |stop: &RunEnd| end == RunEnd::Completed || matches!(stop, RunEnd::Interrupted { .. });

@@ -22,12 +22,13 @@ use tokio_util::sync::CancellationToken;
 use crate::commands::EndCommands;
 use crate::context::RunContext;
 use crate::environment::RunningEnvironment;
+use crate::interception::Interception;
 use crate::outputs::{Outputs, quote_last, tap_into};
 use crate::probe::answers;
 use crate::readiness::{Readiness, SETTLE};
 use crate::service_monitor::{HeldEnd, ServiceMonitor};
 
-const STOP_GRACE: Duration = Duration::from_secs(3);
+pub(crate) const STOP_GRACE: Duration = Duration::from_secs(3);
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(2);
 /// The numbers of SIGHUP, SIGINT, SIGKILL and SIGTERM, by which a process is told to stop.
@@ -76,6 +77,7 @@ impl Supervised {
             ledger: context.ledger.clone(),
             groups: environment.groups.clone(),
             redactor: context.redactor.clone(),
+            interception: environment.interception.clone(),
             monitor: environment.monitor.clone(),
             outputs: environment.outputs.clone(),
             output: environment.outputs.capture(Source::Service, &service.name),
@@ -113,6 +115,7 @@ struct Supervisor {
     ledger: Arc<dyn Ledger>,
     groups: Arc<ServiceGroups>,
     redactor: Redactor,
+    interception: Interception,
     monitor: Arc<ServiceMonitor>,
     outputs: Arc<Outputs>,
     output: Capture,
@@ -226,7 +229,9 @@ impl Supervisor {
             Readiness::prepare(self.service.ready.as_ref(), &self.shell, &self.output, &self.leases);
         let (readiness, mut listen) = prepared.await.map_err(|error| error.context("was not started"))?;
         (self.readiness, self.launched_at) = (readiness, self.output.position());
-        let held = self.shell.hold().map_err(cannot_start)?;
+        let own_address = self.service.ready_address().map(Upstream::address);
+        let held =
+            self.interception.hold(&self.shell, own_address, Shell::hold).await.map_err(cannot_start)?;
         let mut capture = tap_into(&self.output);
         held.tap(move |chunk| {
             capture(chunk);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use squall_core::event::{Event, EventKind, Sink};
 use squall_core::fault::{Holder, Leftover, Resources};
+use squall_core::map::Map;
 use squall_core::outline::Mode;
 use squall_core::output::{Capture, Excerpt};
 use squall_core::scenario::{Experiment, Scenario};
@@ -26,8 +27,8 @@ const PAUSE: Duration = Duration::from_millis(50);
 pub struct SharedEnvironment {
     pub(crate) environment: RunningEnvironment,
     /// The experiment whose probes tell whether the system is healthy.
-    experiment: Experiment,
-    context: RunContext,
+    pub(crate) experiment: Experiment,
+    pub(crate) context: RunContext,
     probes: Option<Probes>,
     leftovers: Leftovers,
 }
@@ -89,6 +90,17 @@ impl SharedEnvironment {
         quote_all(&excerpts.map(|excerpt| Excerpt { when: String::new(), ..excerpt }).collect::<Vec<_>>())
     }
 
+    /// What the services and the command have called so far, if the environment discovers dependencies. From now on,
+    /// faults can refer to each dependency's proxy by its name on this map.
+    pub async fn map(&self) -> Option<Map> {
+        self.environment.interception.map(&self.context.redactor).await
+    }
+
+    /// Whether a service has exited although no fault killed it, and has not been restarted since.
+    pub fn has_dead_service(&self) -> bool {
+        self.environment.monitor.dead_service().is_some()
+    }
+
     /// The warnings that the services have given since the last call.
     pub fn warnings(&self) -> Vec<String> {
         let warnings = self.environment.monitor.take_events().into_iter().filter_map(|kind| match kind {
@@ -138,8 +150,10 @@ impl SharedEnvironment {
     /// Stops everything, and returns what could not be undone.
     pub async fn tear_down(mut self) -> Vec<Leftover> {
         let log = &mut Log::new(&self.context.redactor, &mut self.leftovers);
-        log.left_behind(self.context.ledger.release(Holder::Probes).await);
-        self.environment.tear_down(log).await;
+        for holder in [Holder::Command, Holder::Probes] {
+            log.left_behind(self.context.ledger.release(holder).await);
+        }
+        self.environment.tear_down(&self.context, log).await;
         self.leftovers.0
     }
 }

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use squall_core::address::HostPort;
 use squall_core::scenario::Proxy;
 use squall_core::secrets::Text;
 use squall_core::{Error, failed};
@@ -23,14 +24,14 @@ pub struct TlsFiles {
 }
 
 impl TlsFiles {
-    pub(crate) fn of(proxy: &Proxy, folder: &Path) -> Self {
+    pub(crate) fn of(proxy: &Proxy, listen: &HostPort, folder: &Path) -> Self {
         let path = |file: &Option<Text>| file.as_ref().map(|file| folder.join(file.expose()));
         Self {
             upstream_is_https: proxy.upstream.is_https(),
             ca_file: path(&proxy.tls.ca_file),
             cert_and_key: path(&proxy.tls.cert_file).zip(path(&proxy.tls.key_file)),
             generate_ca: path(&proxy.tls.generate_ca),
-            hosts: [proxy.listen.host.clone(), proxy.upstream.address().host.clone()],
+            hosts: [listen.host.clone(), proxy.upstream.address().host.clone()],
         }
     }
 

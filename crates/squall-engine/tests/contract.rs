@@ -133,6 +133,7 @@ fn scenario(faults: &[(&str, &str)]) -> Scenario {
         registry: &registry,
         env: &|_| None,
         overrides: &[],
+        typed: &Default::default(),
         dialect: |_, _, _| Some(Dialect::default()),
     };
     let reading = reader.read(&Source { name: "t".into(), text });
@@ -154,6 +155,8 @@ async fn run(faults: &[(&str, &str)], interrupt_after: Option<u64>) -> (RunResul
         ledger: ledger.clone(),
         env: Vec::new(),
         resources: Default::default(),
+        echo: Default::default(),
+        announce: Arc::new(|_| {}),
         stop,
     };
     if let Some(seconds) = interrupt_after {

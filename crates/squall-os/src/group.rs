@@ -111,6 +111,12 @@ impl Group {
             .collect()
     }
 
+    /// The CPU time that the processes which are running now have used.
+    pub fn cpu_time(&self) -> io::Result<Duration> {
+        let rows = self.members()?.into_iter().filter_map(|member| table::row_of(member.pid).ok()?);
+        Ok(rows.map(|row| row.cpu).sum())
+    }
+
     /// Signals every member, and says whether there was one.
     fn signal(&self, signal: Signal) -> io::Result<bool> {
         let members = self.members()?;

@@ -29,6 +29,13 @@ pub enum Keep {
     Nothing,
 }
 
+/// Where a command's stdout and stderr go.
+enum Streams {
+    Together,
+    Apart,
+    Into(io::PipeWriter, io::PipeWriter),
+}
+
 /// A command line for `sh -c`.
 #[derive(Clone)]
 pub struct Shell {
@@ -44,17 +51,25 @@ pub struct Shell {
 impl Shell {
     /// Starts the command at once.
     pub fn start(&self, mark: &Mark) -> io::Result<Running> {
-        self.spawn(Command::new(shell()), &["-c", &self.command], Stdio::null(), mark, None)
+        self.spawn(Command::new(shell()), &["-c", &self.command], Stdio::null(), mark, Streams::Together)
     }
 
     /// Like [`Self::start`], but stdout is kept apart from stderr.
     pub fn start_apart(&self, mark: &Mark) -> io::Result<Running> {
-        let stdout = Some(Capture::new(self.keep)?);
-        self.spawn(Command::new(shell()), &["-c", &self.command], Stdio::null(), mark, stdout)
+        self.spawn(Command::new(shell()), &["-c", &self.command], Stdio::null(), mark, Streams::Apart)
     }
 
     /// Makes the command's process but holds it back, so that it can be put on record before it acts.
     pub fn hold(&self) -> io::Result<Held> {
+        self.hold_with(Streams::Together)
+    }
+
+    /// Like [`Self::hold`], but the caller reads stdout and stderr itself, from the other ends of these pipes.
+    pub fn hold_into(&self, stdout: io::PipeWriter, stderr: io::PipeWriter) -> io::Result<Held> {
+        self.hold_with(Streams::Into(stdout, stderr))
+    }
+
+    fn hold_with(&self, streams: Streams) -> io::Result<Held> {
         let mark = Mark::new()?;
         #[cfg_attr(not(target_os = "linux"), expect(unused_mut, reason = "only Linux has the label"))]
         let mut command = Command::new(shell());
@@ -62,7 +77,7 @@ impl Shell {
         crate::table::proc::label(command.as_std_mut(), &mark.assignment())?;
         let shell = shell();
         let args = ["-c", HELD, "sh", &self.command, &shell.to_string_lossy()];
-        let running = self.spawn(command, &args, Stdio::piped(), &mark, None)?;
+        let running = self.spawn(command, &args, Stdio::piped(), &mark, streams)?;
         Ok(Held { group: Group::led_by(running.pid, mark)?, running })
     }
 
@@ -72,7 +87,7 @@ impl Shell {
         args: &[&str],
         stdin: Stdio,
         mark: &Mark,
-        stdout: Option<(Capture, io::PipeWriter)>,
+        streams: Streams,
     ) -> io::Result<Running> {
         let (output, writer) = Capture::new(self.keep)?;
         if !self.inherits_env {
@@ -83,10 +98,16 @@ impl Shell {
             Keep::Nothing => command.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::null()),
             _ => command.stdin(stdin).stdout(writer.try_clone()?).stderr(writer),
         };
-        let stdout = stdout.map(|(stdout, writer)| {
-            command.stdout(writer);
-            stdout
-        });
+        let mut stdout = None;
+        match streams {
+            Streams::Together => {}
+            Streams::Apart => {
+                let (capture, writer) = Capture::new(self.keep)?;
+                command.stdout(writer);
+                stdout = Some(capture);
+            }
+            Streams::Into(out, err) => drop(command.stdout(out).stderr(err)),
+        }
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }

@@ -112,6 +112,11 @@ fn cases(result: &RunResult) -> Vec<Case<'_>> {
             probe.end_error.as_ref().and_then(|error| problem(FAILURE, "the closing probe failed", error));
         Case::new("squall.probe", &probe.name, problem)
     }));
+    cases.extend(result.command.iter().map(|end| {
+        let element = if result.verdict == Verdict::Violated { FAILURE } else { ERROR };
+        let problem = problem(element, format!("the command {}", end.how), &result.reason);
+        Case::new("squall.command", "command", problem.filter(|_| end.symptom.is_some()))
+    }));
     cases.extend(result.services.iter().map(|service| {
         let story = format!("service {} {}", service.name, service.describe());
         let problem =

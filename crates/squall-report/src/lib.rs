@@ -26,4 +26,4 @@ pub use markdown::{comparison_markdown, markdown};
 pub use progress::Progress;
 pub use recorded::Recorded;
 pub use repeats::Repeats;
-pub use terminal::{Health, exploration_text, health_entry, output_text, overview, summary, table};
+pub use terminal::{Health, exploration_text, health_entry, map_text, output_text, overview, summary, table};

@@ -74,6 +74,11 @@ impl Admission {
         let Self { store, grants } = self;
         let scenario = &loaded.scenario;
         check_policy(&store.invocation, std::slice::from_ref(loaded), grants)?;
+        if scenario.awaits_command {
+            let name = quote(&scenario.experiment.name);
+            return Err(Failure::error(format!("{name} has a proxy with no `listen`, and no command to run under its faults"))
+                .help("put the command after `--`, as in `squall run FILE -- pytest`; or add `services` and `probes`"));
+        }
         if store.control.is_halted() {
             return Err(
                 Failure::refused("Squall is halted, and refuses new faults").help("run `squall resume`")

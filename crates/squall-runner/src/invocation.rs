@@ -1,12 +1,13 @@
 //! The context of one invocation of Squall: the fault kinds it knows, how far it trusts its caller, and where its
 //! notices go.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 use squall_core::fault::Registry;
-use squall_core::scenario::{Override, Reader};
+use squall_core::scenario::{Override, Reader, Typed};
+use squall_engine::Echo;
 
 use crate::notice::Notice;
 
@@ -40,6 +41,9 @@ type Variables = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 pub struct Invocation {
     pub registry: Arc<Registry>,
     pub trust: Trust,
+    /// What the command line adds to each scenario.
+    pub typed: Typed,
+    pub echo: Echo,
     listener: Listener,
     /// Looks up `${env:NAME}` for a scenario, as far as `trust` allows.
     pub(crate) variables: Variables,
@@ -59,6 +63,8 @@ impl Invocation {
         Self {
             registry: Arc::new(squall_engine::EndCommands::register(kinds)),
             trust,
+            typed: Typed::default(),
+            echo: Echo::default(),
             variables: variables(trust, listener.clone()),
             listener,
             hidden_halts: Arc::default(),
@@ -74,6 +80,20 @@ impl Invocation {
     /// The invocation of a background process, which takes on the trust of the command that started it.
     pub fn trusting(&self, trust: Trust) -> Self {
         Self { trust, variables: variables(trust, self.listener.clone()), ..self.clone() }
+    }
+
+    /// The same invocation, with what was typed for the scenario's command and with a place for its output.
+    pub fn with_command(&self, typed: Typed, echo: Echo) -> Self {
+        Self { typed, echo, ..self.clone() }
+    }
+
+    /// The same invocation, in which scenarios can also use these variables.
+    pub(crate) fn with_variables(&self, added: BTreeMap<String, String>) -> Self {
+        let others = self.variables.clone();
+        Self {
+            variables: Arc::new(move |name| added.get(name).cloned().or_else(|| others(name))),
+            ..self.clone()
+        }
     }
 
     pub fn notify(&self, notice: Notice<'_>) {
@@ -95,7 +115,13 @@ impl Invocation {
 
     /// A reader of scenarios in every format that Squall takes.
     pub fn reader<'a>(&'a self, overrides: &'a [Override]) -> Reader<'a> {
-        Reader { registry: &self.registry, env: &*self.variables, overrides, dialect: squall_compat::dialect }
+        Reader {
+            registry: &self.registry,
+            env: &*self.variables,
+            overrides,
+            typed: &self.typed,
+            dialect: squall_compat::dialect,
+        }
     }
 }
 

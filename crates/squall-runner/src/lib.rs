@@ -22,7 +22,9 @@ mod random;
 mod runner;
 pub mod search;
 pub mod signals;
+mod stage;
 pub mod store;
+pub mod survey;
 mod unused_flags;
 
 pub use admission::{Admission, Admitted, Handover, ONLY_PLANNED, plan, rehearse};
@@ -31,4 +33,5 @@ pub use invocation::{Invocation, Trust};
 pub use notice::{Level, Notice};
 pub use random::{new_id, random};
 pub use runner::{Both, Runner};
+pub use squall_engine::{Echo, why_rewriting};
 pub use unused_flags::check_unused_flags;

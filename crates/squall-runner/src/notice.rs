@@ -56,6 +56,8 @@ pub enum Notice<'a> {
     HaltHidden {
         namespace: &'a str,
     },
+    /// Something that Squall is doing which the person might not expect.
+    Note(&'a str),
     SearchStarted {
         name: &'a str,
         seed: u64,
@@ -90,6 +92,7 @@ impl Notice<'_> {
             | Self::RunsCommands(_)
             | Self::Undone { .. }
             | Self::WaitingForKilledRunner { .. }
+            | Self::Note(_)
             | Self::SearchStarted { .. }
             | Self::TrialEnded { .. } => Level::Info,
             Self::VariableHidden { .. }
@@ -111,6 +114,7 @@ impl fmt::Display for Notice<'_> {
                 let name = printable(&file.display().to_string());
                 write!(f, "note: {name} is no whole scenario, so it is used only as a base")
             }
+            Self::Note(text) => write!(f, "note: {}", printable(text)),
             Self::VariableHidden { name } => {
                 write!(f, "`{name}` counts as unset: --untrusted hides it without --allow-commands")
             }

@@ -11,7 +11,7 @@ use squall_core::output::Capture;
 use squall_core::result::RunResult;
 use squall_core::scenario::{Experiment, Scenario};
 use squall_core::words::quote;
-use squall_engine::{Purpose, RunContext, SharedEnvironment};
+use squall_engine::{Echo, Purpose, RunContext, SharedEnvironment};
 use squall_journal::{NewRun, RecordedEnd, RunType, Status};
 use squall_k8s::{Access, HaltState};
 use tokio::sync::watch;
@@ -161,6 +161,7 @@ impl Runner {
     ) -> RunContext {
         let loaded = admitted.loaded();
         let grants = &self.admission.grants;
+        let invocation = self.invocation().clone();
         RunContext {
             run_id: session.id.clone(),
             purpose,
@@ -172,6 +173,8 @@ impl Runner {
             term: loaded.scenario.experiment.outline().length(),
             env: vec![("SQUALL_BIN".to_owned(), squall_os::own_binary().into())],
             resources: admission::resources(loaded, grants),
+            echo: if purpose == Purpose::Verdict { self.invocation().echo } else { Echo::Nowhere },
+            announce: Arc::new(move |text| invocation.notify(Notice::Note(text))),
             stop: session.stop_requests(),
         }
     }

@@ -22,7 +22,7 @@ Usage: squall COMMAND [--output text|json] [--untrusted]
   Try it                demo
   Write a scenario      new, hub, faults, schema, validate
   Run it                run, daemon
-  Find the weakness     find, explore
+  Find the weakness     explore, find, map
   One fault by hand     create, destroy, status, prepare, revoke
   Undo everything       recover, halt, resume
   Read the results      report, compare, diagnose, serve, stream
@@ -105,6 +105,9 @@ pub(crate) enum Command {
     /// Find the smallest sets of faults that take the service down
     #[command(after_help = crate::commands::explore::AFTER_HELP)]
     Explore(crate::commands::explore::Args),
+    /// Watch a command, and show what it calls
+    #[command(after_help = crate::commands::map::AFTER_HELP)]
+    Map(crate::commands::map::Args),
     /// Run scenarios on their schedules, until it is stopped
     #[command(after_help = "Example:\n  squall daemon chaos/ --metrics-addr 127.0.0.1:9090")]
     Daemon(crate::commands::daemon::Args),
@@ -201,6 +204,10 @@ pub(crate) enum Command {
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
     Worker,
+    /// Lets intercepted programs connect once their Squall is gone
+    #[cfg(target_os = "linux")]
+    #[command(hide = true, name = squall_intercept::KEEPER_COMMAND)]
+    Keeper,
     /// Carry out faults inside a pod
     #[command(hide = true)]
     Agent { task: Vec<String> },

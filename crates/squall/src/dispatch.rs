@@ -7,7 +7,7 @@ use squall_runner::{Failure, Invocation, detached};
 use crate::cli::{Command, HeldJob, Parsed, grammar};
 use crate::commands::{
     agent, ci, compare, completions, create, daemon, demo, destroy, diagnose, doctor, explore, export,
-    faults, find, halt, hub, init, man_pages, mcp, move_to, new, prepare, recover, report, run, serve,
+    faults, find, halt, hub, init, man_pages, map, mcp, move_to, new, prepare, recover, report, run, serve,
     status, stream, toxiproxy, validate,
 };
 use crate::output::{CommandResult, Output, print_json};
@@ -23,6 +23,7 @@ pub(crate) fn dispatch(Parsed { command, trust, ends_with, .. }: Parsed, output:
         Command::Run(args) => block_on(run::execute(&args, invocation, output)),
         Command::Find(args) => block_on(find::execute(&args, invocation, output)),
         Command::Explore(args) => block_on(explore::execute(&args, invocation, output)),
+        Command::Map(args) => block_on(map::execute(&args, invocation, output)),
         Command::Daemon(args) => block_on(daemon::execute(&args, invocation, output)),
         Command::Create(args) => block_on(create::execute(args, ends_with, invocation, output)),
         Command::Destroy(args) => block_on(destroy::execute(&args, invocation, output)),
@@ -60,6 +61,11 @@ pub(crate) fn dispatch(Parsed { command, trust, ends_with, .. }: Parsed, output:
         Command::Agent { task } => block_on(agent::execute(&task)),
         #[cfg(target_os = "linux")]
         Command::Worker => Ok(squall_faults::work()),
+        #[cfg(target_os = "linux")]
+        Command::Keeper => {
+            squall_intercept::keep();
+            Ok(Exit::Success)
+        }
         Command::Schema => {
             print_json(&squall_core::scenario::json_schema(&invocation.registry));
             Ok(Exit::Success)

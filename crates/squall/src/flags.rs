@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use squall_core::diagnostic::Located;
 use squall_core::policy::Grants;
-use squall_core::scenario::Override;
+use squall_core::scenario::{Override, Typed};
 use squall_core::units::Dur;
 use squall_runner::files::{self, LoadOptions, Loaded};
 use squall_runner::search::SearchOptions;
-use squall_runner::{Failure, Invocation};
+use squall_runner::{Echo, Failure, Invocation};
 
-use crate::output::CommandResult;
+use crate::output::{CommandResult, Output};
 
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct ScenarioFlags {
@@ -36,10 +36,36 @@ impl ScenarioFlags {
     }
 }
 
+#[derive(Clone, Default, clap::Args)]
+pub(crate) struct CommandFlags {
+    /// Read HTTPS too, with a CA that the intercepted programs are told to trust for this run
+    #[arg(long)]
+    decrypt: bool,
+    /// A program to run, such as a test suite or a server, with its arguments
+    #[arg(last = true, value_name = "COMMAND")]
+    pub(crate) command: Vec<String>,
+}
+
+impl CommandFlags {
+    /// The invocation in which scenarios have this command. With `output`, what the command writes passes through.
+    pub(crate) fn apply(&self, invocation: &Invocation, output: Option<Output>) -> Invocation {
+        let echo = output
+            .map_or(Echo::Nowhere, |output| if output.is_json() { Echo::ToStderr } else { Echo::Through });
+        invocation.with_command(Typed { command: self.command.clone(), decrypts: self.decrypt }, echo)
+    }
+}
+
 #[derive(Default, clap::Args)]
 pub(crate) struct SearchFlags {
-    /// A scenario file
-    pub(crate) file: PathBuf,
+    /// A scenario file. Without one, COMMAND is mapped first
+    #[arg(required_unless_present = "command")]
+    pub(crate) file: Option<PathBuf>,
+    /// A page at which to probe COMMAND, which is then a server; may be repeated
+    #[arg(long = "url", value_name = "URL", conflicts_with = "file")]
+    pub(crate) urls: Vec<String>,
+    /// How long a page may take, or COMMAND be silent, before it hangs [default: from a run with no fault]
+    #[arg(long, value_name = "DURATION", requires = "command")]
+    pub(crate) timeout: Option<Dur>,
     /// Override a parameter in every trial, as in slow.duration=3s
     #[arg(long = "set", value_name = "FAULT.PARAM=VALUE")]
     pub(crate) overrides: Vec<Override>,
@@ -56,13 +82,14 @@ pub(crate) struct SearchFlags {
     #[arg(long, value_name = "DIR", default_value = "reports")]
     pub(crate) out_dir: PathBuf,
     #[command(flatten)]
+    pub(crate) command: CommandFlags,
+    #[command(flatten)]
     pub(crate) grants: GrantFlags,
 }
 
 impl SearchFlags {
     pub(crate) fn options(&self) -> SearchOptions {
         SearchOptions {
-            file: self.file.clone(),
             overrides: self.overrides.clone(),
             is_strict: self.strict,
             seed: self.seed,

@@ -12,6 +12,7 @@ mod params;
 mod reports;
 mod serving;
 mod streaming;
+mod subject;
 
 use std::process::ExitCode;
 

@@ -120,6 +120,10 @@ pub enum Holder {
     Probes,
     /// The program that sends the load, and its files.
     Load,
+    /// The scenario's `command`.
+    Command,
+    /// The certificates that intercepted programs are told to trust.
+    Interception,
 }
 
 /// Keeps one run's undo records where they outlive the process.

@@ -5,6 +5,7 @@ mod amplification;
 mod certain;
 mod confidence;
 mod hypothesis;
+mod interception;
 mod live;
 mod load;
 mod passive;
@@ -70,11 +71,14 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
         aborted: record
             .aborted
             .map(|(at, reason)| Abort { reason: reason.to_owned(), offset_s: at.as_secs_f64() }),
-        stalled: stall::unwatched_fault(&record).or(excused_by_stalls),
+        stalled: stall::unwatched_fault(&record)
+            .or(excused_by_stalls)
+            .or_else(|| stall::beside_failed_command(&record)),
         hindered: record.hindered.map(str::to_owned),
         recovery: recoveries.map(|recovery| recovery.time).max().unwrap_or_default(),
         phases: Phase::ALL.into_iter().filter_map(|phase| phase_result(&record, phase, &together)).collect(),
         hypotheses,
+        command: record.command.cloned(),
         services: services::results(&record),
         output: record.output.iter().copied().cloned().collect(),
         probe_summary: (0..outline.probes.len()).map(|probe| probe_summary(&record, probe)).collect(),

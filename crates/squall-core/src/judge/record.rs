@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::samples::{Samples, Tick};
 use super::span::{Span, covered, length};
-use crate::event::{Event, EventKind, ExitCause, RunEnd, Sample, ServiceExit, Start};
+use crate::event::{CommandEnd, Event, EventKind, ExitCause, RunEnd, Sample, ServiceExit, Start};
 use crate::fault::{Effect, Leftover, Reversal};
 use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
@@ -28,6 +28,10 @@ pub(super) struct Record<'a> {
     /// Whether stalls have been subtracted from the samples, and so must be subtracted from durations too.
     pub(super) discounts_stalls: bool,
     pub(super) hindered: Option<&'a str>,
+    /// How many intercepted calls a signal interrupted.
+    pub(super) interrupted_calls: u64,
+    pub(super) bypass: Option<&'a str>,
+    pub(super) command: Option<&'a CommandEnd>,
     /// The services that exited, in the order of their first exit.
     pub(super) services: Vec<ServiceRecord<'a>>,
     pub(super) faults: Vec<FaultRecord<'a>>,
@@ -108,6 +112,9 @@ impl<'a> Record<'a> {
             stalls: Vec::new(),
             discounts_stalls: false,
             hindered: None,
+            interrupted_calls: 0,
+            bypass: None,
+            command: None,
             services: Vec::new(),
             faults: vec![FaultRecord::default(); start.outline.faults.len()],
             load: LoadRecord::default(),
@@ -169,6 +176,10 @@ impl<'a> Record<'a> {
             EventKind::TicksSkipped { probe, count } => *self.skipped.get_mut(*probe)? += count,
             EventKind::Stalled { since } => self.stalls.push(*since..event.at),
             EventKind::Hindered { reason } => _ = self.hindered.get_or_insert(reason),
+            EventKind::InterceptionFellShort { interrupted, bypass } => {
+                (self.interrupted_calls, self.bypass) = (*interrupted, bypass.as_deref());
+            }
+            EventKind::CommandEnded(end) => self.command = Some(end),
             EventKind::ServiceExited(exit) => {
                 let is_late = self.phases.last().is_some_and(|(phase, _)| *phase == Phase::Recover);
                 let late_crash = u64::from(is_late && !exit.is_clean && exit.cause == ExitCause::Itself);
@@ -203,6 +214,8 @@ impl<'a> Record<'a> {
             EventKind::RunStarted(_)
             | EventKind::RecoveryAwaited { .. }
             | EventKind::ProxyListening { .. }
+            | EventKind::ProxyIntercepting { .. }
+            | EventKind::CommandStarted
             | EventKind::ServiceStarting { .. }
             | EventKind::ServiceReady { .. } => {}
         }

@@ -111,6 +111,13 @@ pub(super) fn may_have_caused_the_abort(record: &Record) -> bool {
     recent.any(|stall| length(stall) >= LEAST)
 }
 
+/// Describes a stall that may be why the command failed, since its connections stood still too.
+pub(super) fn beside_failed_command(record: &Record) -> Option<String> {
+    record.command?.symptom?;
+    let lost = record.stalls.iter().map(length).max().filter(|lost| *lost >= LEAST)?;
+    Some(describe(lost, "and the command may have failed only because of that"))
+}
+
 /// Describes a stall that was long enough to fail samples by itself.
 pub(super) fn longest(record: &Record) -> Option<String> {
     let lost = record.stalls.iter().map(length).max().filter(|lost| *lost >= LEAST)?;

@@ -1,7 +1,7 @@
 //! The verdict, and its reason in one sentence.
 
 use super::record::Record;
-use super::{stall, unjudged};
+use super::{interception, stall, unjudged};
 use crate::event::RunEnd;
 use crate::result::{HypothesisResult, RunResult, ServiceState, Verdict};
 use crate::words::{count, quote};
@@ -15,9 +15,12 @@ pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String) {
             format!("The run says nothing about the service, because Squall itself {limit}"),
         )
     } else if let Some(reason) = violation(result, record) {
-        (Verdict::Violated, reason)
-    } else if let Some(reason) = doubt(result) {
+        interception::excuse(result, record)
+            .map_or((Verdict::Violated, reason), |excuse| (Verdict::Inconclusive, excuse))
+    } else if let Some(reason) = doubt(result).or_else(|| interception::doubt(record)) {
         (Verdict::Inconclusive, reason)
+    } else if record.outline().has_command && result.command.is_none() {
+        (Verdict::Inconclusive, "The command did not run to its end".to_owned())
     } else if let Some(failures) = unjudged::failures(record) {
         (Verdict::Inconclusive, format!("The run cannot hold, because {failures}"))
     } else {
@@ -39,6 +42,18 @@ fn unfinished(result: &RunResult) -> Option<String> {
 fn violation(result: &RunResult, record: &Record) -> Option<String> {
     if let Some(abort) = result.aborted.as_ref().filter(|_| !stall::may_have_caused_the_abort(record)) {
         return Some(format!("The run was aborted because {}", abort.reason));
+    }
+    if let Some(end) = &result.command
+        && end.symptom.is_some()
+        && stall::beside_failed_command(record).is_none()
+    {
+        let landed = result.fault_log.iter().filter(|fault| fault.effect.landed);
+        let names: Vec<String> = landed.map(|fault| quote(&fault.name)).collect();
+        return Some(match names.as_slice() {
+            [] => format!("The command {}, although no fault landed", end.how),
+            [only] => format!("The command {} under fault {only}", end.how),
+            _ => format!("The command {} under the faults {}", end.how, names.join(", ")),
+        });
     }
     let dead = result.services.iter().find(|service| service.state == ServiceState::Dead);
     let dead = dead.map(|dead| format!("Service {} {}", quote(&dead.name), dead.describe()));
@@ -100,6 +115,7 @@ fn doubt(result: &RunResult) -> Option<String> {
         .map(|probe| probe.failed)
         .chain(result.load.iter().map(|load| load.failed));
     let opening = match failed.sum() {
+        0 if result.command.is_some() => "The command succeeded, but".to_owned(),
         0 => "Nothing failed, but".to_owned(),
         _ if !result.hypotheses.is_empty() => "No hypothesis failed, but".to_owned(),
         failed => format!("{} failed, and", count(failed, "sample")),
@@ -152,6 +168,7 @@ fn doubt(result: &RunResult) -> Option<String> {
 
 fn success(result: &RunResult) -> String {
     let hypotheses = match result.hypotheses.len() {
+        0 if result.command.is_some() => "The command succeeded".to_owned(),
         0 => "There was no hypothesis to fail".to_owned(),
         1 => "The hypothesis held".to_owned(),
         2 => "Both hypotheses held".to_owned(),

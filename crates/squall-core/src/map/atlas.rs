@@ -245,6 +245,7 @@ impl Atlas {
         dependencies.sort_by(|one, other| one.name.cmp(&other.name));
         let unseen = self.unseen();
         Map {
+            interrupted_calls: 0,
             interception,
             complete: interception == Method::Seccomp && unseen.is_empty(),
             dependencies,

@@ -48,7 +48,12 @@ impl Blind {
         }
     }
 
-    pub(super) fn describe(&self, program: &str) -> Unseen {
+    /// Whether a TCP connection may have gone past Squall.
+    pub fn may_hide_tcp(&self) -> bool {
+        matches!(self, Self::Unreadable | Self::OtherNetwork | Self::Program32Bit | Self::Untaken(_))
+    }
+
+    pub fn describe(&self, program: &str) -> Unseen {
         let (kind, detail) = match self {
             Self::Unix(path) => ("unix", format!("{program} uses the Unix socket {path}")),
             Self::Udp(Some(address)) => ("udp", format!("{program} sends UDP to {address}")),

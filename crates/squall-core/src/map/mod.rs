@@ -11,7 +11,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 pub use atlas::{Atlas, Listener};
 pub use blind::{Blind, Unseen};
-pub use names::program_name;
+pub use names::{command_name, program_name};
 use serde::Serialize;
 
 /// What a command was seen to call.
@@ -23,6 +23,9 @@ pub struct Map {
     pub complete: bool,
     pub dependencies: Vec<Dependency>,
     pub unseen: Vec<Unseen>,
+    /// How many trapped calls a signal interrupted. `unseen` says so too.
+    #[serde(skip)]
+    pub interrupted_calls: u64,
 }
 
 /// How a command's connections are brought to the proxy.

@@ -29,6 +29,13 @@ pub fn program_name<'a>(mut words: impl Iterator<Item = &'a str>) -> String {
     if name.is_empty() { "a process".to_owned() } else { name }
 }
 
+/// A name for a scenario that is about this command.
+pub fn command_name(words: &[String]) -> String {
+    stem(&program_name(
+        words.iter().map(String::as_str).skip_while(|word| word.contains('=') || *word == "env"),
+    ))
+}
+
 fn script_in<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     while let Some(word) = words.next() {
         match word {

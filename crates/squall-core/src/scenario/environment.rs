@@ -18,20 +18,43 @@ pub struct Environment {
     /// The entries of `proxies`, followed by the proxies that faults describe in their own parameters.
     pub proxies: Vec<Proxy>,
     pub services: Vec<Service>,
+    /// Set if every destination that no proxy lists is to be mapped, and to get a proxy of its own.
+    pub discovery: Option<Discovery>,
 }
 
-/// A proxy that the service under test calls in place of a dependency.
+/// How the destinations that no proxy lists are treated.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Discovery {
+    /// Whether HTTP is read so that faults on calls can apply. Otherwise only a copy of it is looked at.
+    pub reads_calls: bool,
+    pub decrypts: bool,
+    /// Whether addresses are rewritten in the environment even where seccomp works.
+    pub rewrites: bool,
+}
+
+impl Environment {
+    /// Whether the connections of the services and the command are intercepted.
+    pub fn intercepts(&self) -> bool {
+        self.discovery.is_some() || self.proxies.iter().any(|proxy| proxy.listen.is_none())
+    }
+}
+
+/// A proxy between the service under test and one of its dependencies.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Proxy {
     /// The name by which faults refer to it.
     pub name: String,
-    /// Where it listens, as HOST:PORT.
-    pub listen: HostPort,
+    /// Where it listens, as HOST:PORT. Without it, the proxy takes the connections that the scenario's services and
+    /// command make to `upstream`.
+    pub listen: Option<HostPort>,
     /// The real dependency, as HOST:PORT or an http or https URL.
     pub upstream: Upstream,
-    /// `http` (the default) sees each request; `tcp` passes bytes on.
+    /// `http` sees each request; `tcp` passes bytes on. Default: http with `listen`, and detected without it.
     pub protocol: Option<Protocol>,
+    /// Without `listen`: read HTTPS, with a CA that the services and the command are told to trust for this run.
+    #[serde(default)]
+    pub decrypt: bool,
     /// Send the client's own Host header upstream.
     #[serde(default)]
     pub preserve_host: bool,
@@ -44,6 +67,23 @@ pub struct Proxy {
     #[serde(skip)]
     #[schemars(skip)]
     pub folder: Folder,
+}
+
+impl Proxy {
+    /// Whether it listens on this address.
+    pub fn listens_on(&self, address: &HostPort) -> bool {
+        self.listen.as_ref().is_some_and(|listen| listen.key() == address.key())
+    }
+
+    /// Whether dialling this address may arrive at its port.
+    pub fn is_reached_by(&self, address: &HostPort) -> bool {
+        self.listen.as_ref().is_some_and(|listen| address.may_reach(listen))
+    }
+
+    /// The names by which faults may refer to it.
+    pub fn keys(&self) -> Vec<String> {
+        [self.name.clone()].into_iter().chain(self.listen.as_ref().map(HostPort::key)).collect()
+    }
 }
 
 /// A program that is started before the run and stopped after it.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::command::Command;
 use super::folders::Folder;
 use super::load::Load;
 use super::probe::{Check, Probe};
@@ -19,6 +20,7 @@ pub struct Experiment {
     pub faults: Vec<ScenarioFault>,
     pub probes: Vec<Probe>,
     pub load: Option<Load>,
+    pub command: Option<Command>,
     pub observability: Option<Observability>,
     pub hypotheses: Vec<Hypothesis>,
     pub abort: Vec<AbortRule>,
@@ -46,6 +48,7 @@ impl Experiment {
             recover: self.recover,
             probes: self.probes.iter().map(|probe| probe.outline.clone()).collect(),
             load: self.load.as_ref().map(|load| load.outline.clone()),
+            has_command: self.command.is_some(),
             faults: self.faults.iter().map(|fault| fault.outline.clone()).collect(),
             hypotheses: self.hypotheses.clone(),
             abort: self.abort.clone(),

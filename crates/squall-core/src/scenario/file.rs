@@ -42,6 +42,12 @@ pub(super) struct ScenarioFile {
     proxies: Option<Later<Proxy>>,
     /// Programs to start in order, and to stop afterwards.
     services: Option<Later<Service>>,
+    /// A shell command, such as a test suite, that runs once under the faults and must exit with 0. The faults end when it does.
+    pub(super) command: Option<Text>,
+    /// How long `command` may run before it counts as hanging. Default: no limit.
+    pub(super) command_timeout: Option<Dur>,
+    /// How long `command` may go without output and without a new connection before it counts as hanging. Default: no limit.
+    pub(super) command_silence: Option<Dur>,
     /// How long to sample before the faults. Default: 3s.
     pub(super) baseline: Option<Dur>,
     /// How long to sample after the faults. Default: 5s.
@@ -120,8 +126,8 @@ pub(super) struct FaultEntry {
     kind: String,
     /// When it starts, from the beginning of the inject phase. Default: 0s.
     pub(super) start: Option<Dur>,
-    /// How long it lasts, such as `10s`.
-    pub(super) duration: Dur,
+    /// How long it lasts, such as `10s`. With a `command`, the default is until that ends.
+    pub(super) duration: Option<Dur>,
     /// The kind's parameters.
     #[expect(dead_code, reason = "read by the kind")]
     params: Option<AnyMap>,

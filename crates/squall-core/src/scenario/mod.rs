@@ -1,6 +1,7 @@
 //! A scenario that has been read and checked, ready for the engine.
 
 mod body_rules;
+mod command;
 mod environment;
 mod expectation;
 mod experiment;
@@ -22,7 +23,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use body_rules::{BodyRules, JsonRule};
-pub use environment::{Environment, Proxy, Service};
+pub use command::{Command, Typed};
+pub use environment::{Discovery, Environment, Proxy, Service};
 pub use expectation::Expectation;
 pub use experiment::{Experiment, ScenarioFault};
 pub use load::{Generator, Load, LoadRequest, Pace, Program, Traffic};
@@ -52,6 +54,8 @@ pub struct Scenario {
     pub labels: BTreeMap<String, String>,
     /// The `dryRun` key: the scenario is only ever planned, and never run.
     pub dry_run: bool,
+    /// Whether the file starts nothing that its proxies could intercept, so that it runs only with `-- COMMAND`.
+    pub awaits_command: bool,
     /// The `workdir` key: where services run, relative to the scenario file. `None` means the file's own folder.
     pub workdir: Option<PathBuf>,
     /// The grants that the scenario needs, as far as the file alone shows, each with the place that asks for it.

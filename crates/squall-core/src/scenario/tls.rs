@@ -24,6 +24,39 @@ pub struct ProxyTls {
 }
 
 impl Proxy {
+    /// The first key that does not fit the way in which the proxy gets its connections.
+    pub(super) fn interception_problem(&self) -> Option<Problem> {
+        let ProxyTls { cert_file, key_file, generate_ca, .. } = &self.tls;
+        let certificates = [("certFile", cert_file), ("keyFile", key_file), ("generateCa", generate_ca)];
+        let certificate = certificates.into_iter().find(|(_, file)| file.is_some());
+        let (key, message, help) = match (&self.listen, certificate) {
+            (Some(_), _) if self.decrypt => (
+                "decrypt",
+                "`decrypt` is for a proxy with no `listen`",
+                "remove `listen`, or use `generateCa`",
+            ),
+            (Some(_), _) => return None,
+            (None, Some((key, _))) => (
+                key,
+                "a proxy with no `listen` has no certificate of its own",
+                "write `decrypt: true`, or add `listen`",
+            ),
+            _ if self.called_from_outside => {
+                ("calledFromOutside", "only a proxy that listens can be called from outside", "add `listen`")
+            }
+            _ if self.decrypt && self.protocol == Some(Protocol::Tcp) => {
+                ("decrypt", "a TCP proxy passes TLS on unread", "remove `decrypt` or `protocol`")
+            }
+            _ if !self.upstream.key().2.is_empty() => (
+                "upstream",
+                "a proxy with no `listen` takes whole connections, so its upstream has no path",
+                "remove the path, and give a fault `match: {path: …}`",
+            ),
+            _ => return None,
+        };
+        Some(Problem::new(key, message, help))
+    }
+
     pub(super) fn tls_problem(&self) -> Option<Problem> {
         let ProxyTls { ca_file, cert_file, key_file, generate_ca } = &self.tls;
         let stays_inside = |file: &Text| {
@@ -32,7 +65,7 @@ impl Proxy {
                 .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
         };
         let (key, message, help) = match (cert_file, key_file, generate_ca) {
-            _ if ca_file.is_some() && !self.upstream.is_https() => {
+            _ if ca_file.is_some() && !self.upstream.is_https() && !self.decrypt => {
                 ("caFile", "`caFile` verifies the upstream, which has no TLS", "write an `https://` upstream")
             }
             (None, None, None) => return None,

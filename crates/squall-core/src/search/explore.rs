@@ -52,6 +52,7 @@ pub struct Explorer {
     candidates: Vec<Candidate>,
     /// Every set of candidates, in the order in which to try them.
     combinations: Vec<Vec<usize>>,
+    depth: usize,
     seen: BTreeMap<Vec<usize>, Seen>,
 }
 
@@ -90,7 +91,20 @@ impl Explorer {
             combinations.extend(larger.clone());
             level = larger;
         }
-        Some(Self { candidates, combinations, seen: BTreeMap::new() })
+        Some(Self { candidates, combinations, depth, seen: BTreeMap::new() })
+    }
+
+    /// Goes on with `candidates`, which must begin with the present ones. Returns false, and changes nothing, if
+    /// there would be too many sets.
+    pub fn widen(&mut self, candidates: Vec<Candidate>) -> bool {
+        let Some(wider) = Self::new(candidates, self.depth) else { return false };
+        *self = Self { seen: std::mem::take(&mut self.seen), ..wider };
+        true
+    }
+
+    /// Whether the set has broken the system twice.
+    pub fn is_confirmed(&self, set: &[usize]) -> bool {
+        self.seen.get(set).is_some_and(|seen| seen.tally.broke >= 2)
     }
 
     /// Records a trial of `set`, in which the faults in `landed` took effect. A violation counts only if at least one
@@ -175,7 +189,7 @@ impl Explorer {
     }
 
     pub fn failures(&self) -> Vec<Failure> {
-        let is_confirmed = |set: &[usize]| self.seen.get(set).is_some_and(|seen| seen.tally.broke >= 2);
+        let is_confirmed = |set: &[usize]| self.is_confirmed(set);
         let mut smallest = self.smallest();
         let mut failures = Vec::<Failure>::new();
         smallest.sort_by_key(|set| (set.len(), !is_confirmed(set)));

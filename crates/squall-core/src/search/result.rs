@@ -3,6 +3,8 @@
 use serde::Serialize;
 
 use super::{Grade, Shape};
+use crate::event::Symptom;
+use crate::map::Map;
 use crate::output::{Capture, Excerpt};
 use crate::result::Verdict;
 
@@ -24,6 +26,9 @@ pub struct Trial {
     /// What broke, such as `checkout.error_rate`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// How the program failed. `None` unless it did, as when it was only too slow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub symptom: Option<Symptom>,
     pub confirmation: bool,
     /// The highest error rate of any probe or the load during inject.
     pub error_rate: Option<f64>,
@@ -78,6 +83,12 @@ pub struct Exploration {
     pub summary: String,
     pub findings: Vec<Finding>,
     pub dependencies: Vec<Dependency>,
+    /// What the command was seen to call, if the search began by mapping it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub map: Option<Map>,
+    /// What the search could not test. With any of these, finding nothing is inconclusive.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<String>,
     pub candidates: Vec<String>,
     /// Combinations without a verdict that could be relied on.
     pub unsettled: Vec<Vec<String>>,
@@ -100,6 +111,11 @@ pub struct Finding {
     /// The path of the scenario that reproduces the finding.
     pub scenario: String,
     pub cause: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub symptom: Option<Symptom>,
+    /// What the symptom means, such as `hangs, so this call has no timeout`. Only a search of a command has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diagnosis: Option<String>,
     /// Other smallest sets on the same proxies.
     pub alike: Vec<Vec<String>>,
     /// Whether the faults broke the system twice.
@@ -115,6 +131,15 @@ pub struct Finding {
 pub struct Dependency {
     pub proxy: String,
     pub grade: Grade,
+    /// Why it got no fault, if it got none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spared: Option<&'static str>,
+}
+
+impl Dependency {
+    pub fn meaning(&self) -> String {
+        self.spared.map_or_else(|| self.grade.meaning().to_owned(), |why| format!("it got no fault: {why}"))
+    }
 }
 
 impl Grade {

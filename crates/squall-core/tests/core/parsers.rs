@@ -78,7 +78,7 @@ proptest! {
             letters[place] = text;
         }
         let source = Source { name: "f".into(), text: letters.concat() };
-        let reader = Reader { registry: &Registry::default(), env: &|_| None, overrides: &[], dialect: |_, _, _| Some(Dialect::default()) };
+        let reader = Reader { registry: &Registry::default(), env: &|_| None, overrides: &[], typed: &Default::default(), dialect: |_, _, _| Some(Dialect::default()) };
         let reading = reader.read(&source);
         prop_assert!(reading.scenarios.is_empty() && !reading.diagnostics.is_empty());
         for diagnostic in reading.diagnostics {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use squall_core::ErrorKind;
 use squall_core::event::{EventKind, RunEnd};
 use squall_core::fault::{Context, Effect, Holder, Leases, Moment, Resources, Reversal};
-use squall_core::scenario::Experiment;
+use squall_core::scenario::{Experiment, ScenarioFault};
 use squall_core::words::quote;
 use squall_lifecycle::Step;
 use tokio::sync::{mpsc, watch};
@@ -294,6 +294,14 @@ impl<'a> Faults<'a> {
         let goes_on =
             |slot: &Slot| matches!(slot.state, State::Waiting | State::Starting | State::Active { .. });
         self.on_since.filter(|_| self.slots.iter().any(goes_on))
+    }
+
+    /// Whether each fault that starts with the inject phase has been put in place.
+    pub(super) fn first_are_in_place(&self) -> bool {
+        let is_on_its_way = |(fault, slot): (&ScenarioFault, &Slot)| {
+            fault.outline.start.is_zero() && matches!(slot.state, State::Waiting | State::Starting)
+        };
+        !self.experiment.faults.iter().zip(&self.slots).any(is_on_its_way)
     }
 
     /// The number of faults that are in place and whose time is not yet up.

@@ -2,6 +2,7 @@
 
 mod buckets;
 mod calls;
+mod commanding;
 mod fault_task;
 mod faults;
 mod loading;
@@ -20,6 +21,7 @@ use squall_lifecycle::Step;
 use tokio::time::sleep_until;
 
 use self::calls::Calls;
+use self::commanding::Commanding;
 use self::fault_task::Report;
 use self::faults::Faults;
 use self::loading::Loading;
@@ -62,6 +64,7 @@ pub(crate) async fn play(
         faults: Faults::new(experiment, context, environment.resources(), monitor),
         sampling: Sampling::new(experiment, probes),
         loading: Loading::new(experiment, generator),
+        commanding: Commanding::new(experiment, context, environment),
         calls: Calls::new(experiment, &environment.proxies),
         abort: Some(AbortWatch::new(outline)),
         baseline_ended: None,
@@ -90,6 +93,14 @@ pub(crate) async fn play(
                 timeline.end_early(outcome);
             }
             report = timeline.faults.next_report() => timeline.take_report(report, log),
+            end = timeline.commanding.ended() => match end {
+                Ok(end) => {
+                    end.into_iter().for_each(|kind| log.emit(kind));
+                    timeline.loading.cut(log.now());
+                    timeline.faults.roll_back();
+                }
+                Err(why) => timeline.end_early(RunEnd::failed(why)),
+            },
             end = timeline.loading.ended() => timeline.loading.finish(end, &mut timeline.releases, log),
             sample = timeline.sampling.next_sample() => match sample {
                 Ok(sample) => {
@@ -114,6 +125,7 @@ struct Timeline<'a> {
     faults: Faults<'a>,
     sampling: Sampling<'a>,
     loading: Loading,
+    commanding: Commanding<'a>,
     calls: Calls<'a>,
     monitor: &'a ServiceMonitor,
     outputs: &'a Outputs,
@@ -155,6 +167,9 @@ impl Timeline<'_> {
             self.faults.advance(self.since, log.now());
             if self.faults.active() != active {
                 self.loading.cut(log.now());
+            }
+            if self.faults.first_are_in_place() && self.commanding.start() {
+                log.emit(EventKind::CommandStarted);
             }
             match self.faults.on_since() {
                 Some(since) => self.sampling.begin(Mode::OnChaos, since),
@@ -200,6 +215,7 @@ impl Timeline<'_> {
             && self.faults.are_done()
             && self.sampling.oldest().is_none()
             && !self.loading.is_running()
+            && !self.commanding.is_running()
     }
 
     fn enter(&mut self, phase: Option<Phase>, log: &mut Log<'_>) {
@@ -289,6 +305,7 @@ impl Timeline<'_> {
         log.emit(EventKind::Aborted { reason });
         self.loading.cut(log.now());
         self.faults.roll_back();
+        self.commanding.abandon();
     }
 
     fn end_early(&mut self, outcome: RunEnd) {
@@ -297,6 +314,7 @@ impl Timeline<'_> {
         self.faults.abandon();
         self.sampling.abandon();
         self.loading.abandon();
+        self.commanding.abandon();
     }
 
     fn next_due(&self, now: Duration) -> Duration {

@@ -1,6 +1,7 @@
 //! A CA that lasts for one run, and signs a certificate for whichever host a program calls.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use rcgen::{CertifiedIssuer, KeyPair};
@@ -50,8 +51,16 @@ impl Authority {
 
 /// The system's root certificates in PEM.
 pub fn system_roots() -> String {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    roots.iter().map(|root| pem::encode(&pem::Pem::new("CERTIFICATE", root.as_ref()))).collect()
+    as_pem(rustls_native_certs::load_native_certs().certs)
+}
+
+/// The certificates of a PEM file, without any key that it holds. A file that cannot be read has none.
+pub fn certificates_in(file: &Path) -> String {
+    as_pem(CertificateDer::pem_slice_iter(&super::read(file, "CA file").unwrap_or_default()).flatten())
+}
+
+fn as_pem(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> String {
+    certificates.into_iter().map(|each| pem::encode(&pem::Pem::new("CERTIFICATE", each.as_ref()))).collect()
 }
 
 /// The certificates of a PEM bundle as a Java trust store (JKS). Java checks a store's digest only if it is given a

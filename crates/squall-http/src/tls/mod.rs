@@ -17,7 +17,7 @@ use rustls::{ClientConfig, RootCertStore};
 use squall_core::{Error, failed};
 use squall_os::error_text;
 
-pub use self::authority::{Authority, java_trust_store, system_roots};
+pub use self::authority::{Authority, certificates_in, java_trust_store, system_roots};
 pub use self::identity::{server, server_with_new_ca};
 pub(crate) use self::mutual::mutual_client;
 use self::self_signed::AlsoSelfSigned;

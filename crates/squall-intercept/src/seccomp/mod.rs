@@ -29,6 +29,7 @@ pub use self::keeper::{KEEPER_COMMAND, keep};
 use self::listener::Listener;
 use self::sockets::Sockets;
 use self::supervisor::Supervisor;
+use self::task::Task;
 use crate::{Router, TrapError};
 
 /// More processes than this are never waiting to be started at once.
@@ -107,6 +108,9 @@ fn make_a_trapped_call() -> io::Result<()> {
 
 /// Starts a thread that has the filter and runs jobs, and gives the descriptor on which trapped calls arrive.
 fn start_filtered_thread(traps_new_sockets: bool) -> Result<(mpsc::SyncSender<Job>, OwnedFd), TrapError> {
+    // A profile that allows seccomp may still deny the calls that read an address.
+    let word = [0u8; 8];
+    Task(std::process::id() as i32).read(word.as_ptr() as u64, &mut [0; 8]).map_err(TrapError::Denied)?;
     let (jobs, queue) = mpsc::sync_channel::<Job>(QUEUED_JOBS);
     let (tell, installed) = mpsc::sync_channel(1);
     thread::Builder::new().name("squall-spawn".into()).spawn(move || {

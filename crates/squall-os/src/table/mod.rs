@@ -21,6 +21,8 @@ pub(crate) struct ProcessRow {
     pub(crate) start_time: u64,
     pub(crate) is_running: bool,
     pub(crate) is_stopped: bool,
+    /// The CPU time that it has used.
+    pub(crate) cpu: std::time::Duration,
 }
 
 /// The boot and the PID namespace in which a PID has its meaning.

@@ -48,6 +48,7 @@ fn row(process: &Process) -> ProcessRow {
         // On macOS, `Dead` only means a wait that cannot be interrupted.
         is_running: process.status() != ProcessStatus::Zombie,
         is_stopped: process.status() == ProcessStatus::Stop,
+        cpu: std::time::Duration::from_millis(process.accumulated_cpu_time()),
     }
 }
 

@@ -38,6 +38,11 @@ impl From<&Stat> for ProcessRow {
             start_time: stat.starttime,
             is_running: is_running(stat),
             is_stopped: matches!(stat.state, 'T' | 't'),
+            // Children that have ended count too, or a script that runs many short programs would look idle.
+            cpu: std::time::Duration::from_millis(
+                (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime) * 1000
+                    / procfs::ticks_per_second(),
+            ),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! BarScreen progress on stderr.
+//! Shows the progress of a run on stderr.
 //!
 //! The engine's side only counts and queues. A thread does all the writing, so a reader that
 //! has stalled or gone away costs progress lines and never delays a rollback.
@@ -44,7 +44,8 @@ struct Update {
 }
 
 impl Progress {
-    pub fn start() -> Progress {
+    /// `shares_terminal` says that a command writes there too, which would garble a bar.
+    pub fn start(shares_terminal: bool) -> Progress {
         // A descriptor of our own: a blocked write through `io::stderr()` would hold its lock.
         #[cfg(unix)]
         let own = std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned();
@@ -55,7 +56,7 @@ impl Progress {
         };
         let in_ci = env::var_os("CI").is_some_and(|value| !value.is_empty());
         let dumb = env::var_os("TERM").is_some_and(|value| value == "dumb");
-        if stderr.is_terminal() && !in_ci && !dumb {
+        if stderr.is_terminal() && !in_ci && !dumb && !shares_terminal {
             let colour = anstream::AutoStream::choice(&stderr) != anstream::ColorChoice::Never;
             Self::with_screen(BarScreen::new(stderr, colour))
         } else {

@@ -61,6 +61,13 @@ impl Narrator {
             EventKind::ProxyListening { name, listen, upstream } => {
                 line(PLAIN, "proxy", format!("{} forwards {listen} to {upstream}", quote(name)))
             }
+            EventKind::ProxyIntercepting { name, upstream } => {
+                line(PLAIN, "proxy", format!("{} takes the connections to {upstream}", quote(name)))
+            }
+            EventKind::CommandStarted => line(PLAIN, "command", "started"),
+            EventKind::CommandEnded(end) => {
+                line(if end.symptom.is_some() { BAD } else { PLAIN }, "command", &end.how)
+            }
             EventKind::ServiceStarting { name } => {
                 line(PLAIN, "service", format!("{} is starting", quote(name)))
             }
@@ -75,11 +82,15 @@ impl Narrator {
             EventKind::PhaseStarted { phase } => {
                 let length = match self.length(*phase) {
                     Some(length) => format!("for {}", format_duration(length)),
+                    None if self.outline.has_command => "until the command ends".to_owned(),
                     None => "until it is told to end".to_owned(),
                 };
                 // Samples of the phase before may still be under way.
                 let before = self.counts_of_phase(counts, " so far");
                 self.phase = Some((*phase, event.at));
+                if self.outline.has_command && self.length(*phase) == Some(Duration::ZERO) {
+                    return None;
+                }
                 line(STRONG, phase.label(), length + &before)
             }
             EventKind::PhasesEnded => {
@@ -144,6 +155,7 @@ impl Narrator {
             EventKind::BaselineEnded
             | EventKind::FaultStarting { .. }
             | EventKind::CallsCounted { .. }
+            | EventKind::InterceptionFellShort { .. }
             | EventKind::LoadBucket(_)
             | EventKind::LoadStopped
             | EventKind::MetricFetched(_)

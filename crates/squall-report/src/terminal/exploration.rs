@@ -12,7 +12,9 @@ pub fn exploration_text(result: &Exploration) -> String {
     let mut text = String::new();
     for finding in &result.findings {
         let faults = paint(BAD, &printable(&finding.faults.join(" + ")));
-        text += &format!("{faults} breaks {}{}\n", printable(&finding.cause), caveat(finding));
+        let diagnosis =
+            finding.diagnosis.as_ref().map(|diagnosis| format!(": it {diagnosis}")).unwrap_or_default();
+        text += &format!("{faults} breaks {}{diagnosis}{}\n", printable(&finding.cause), caveat(finding));
         if !finding.alike.is_empty() {
             text += &format!("  as does {}\n", printable(&sets(&finding.alike)));
         }
@@ -24,7 +26,7 @@ pub fn exploration_text(result: &Exploration) -> String {
         let rows = result
             .dependencies
             .iter()
-            .map(|each| [&each.proxy, each.grade.name(), each.grade.meaning()].map(str::to_owned).into());
+            .map(|each| [&each.proxy, each.grade.name(), &each.meaning()].map(str::to_owned).into());
         text += &(table(&["PROXY", "GRADE", ""], &rows.collect::<Vec<_>>()) + "\n");
     }
     let untried = &result.untried[..result.untried.len().min(MAX_NAMED)];
@@ -39,6 +41,7 @@ pub fn exploration_text(result: &Exploration) -> String {
             )
         }),
     ];
+    text.extend(result.gaps.iter().map(|gap| format!("not tested: {}\n", printable(gap))));
     text.extend(notes.into_iter().flatten().map(|note| printable(&note) + "\n"));
     text + &paint(STRONG, &result.summary) + "\n"
 }

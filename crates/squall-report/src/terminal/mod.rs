@@ -1,12 +1,14 @@
 //! Text for a terminal. Every line ends in a newline, and users' text has its control characters escaped.
 
 mod exploration;
+mod map;
 mod output;
 mod summary;
 mod table;
 
 use anstyle::{AnsiColor, Style};
 pub use exploration::exploration_text;
+pub use map::map_text;
 pub use output::output_text;
 pub use summary::{Health, health_entry, overview, summary};
 pub use table::table;

@@ -84,7 +84,7 @@ fn in_child(test: &str, close_stderr: bool) {
 /// Far more than a pipe and the queue can hold.
 fn flood_stderr() {
     let event = Event { at: Duration::ZERO, kind: EventKind::Aborted { reason: "x".repeat(1000) } };
-    let mut progress = Progress::start();
+    let mut progress = Progress::start(false);
     (0..20_000).for_each(|_| progress.event(&event));
     progress.finish();
 }

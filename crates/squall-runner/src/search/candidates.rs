@@ -13,31 +13,41 @@ use crate::invocation::Invocation;
 pub(super) const FAILURE_MODES: usize = 4;
 const MARGIN: Duration = Duration::from_millis(500);
 
+/// The delay for a command whose own limits are not known yet.
+const LONGER_THAN_ANY_LIMIT: Duration = Duration::from_secs(3600);
+
 pub(super) fn for_proxies(invocation: &Invocation, document: &Node, duration: Dur) -> Node {
     // Errors in variables are ignored here, and reported when the whole scenario is read.
     let mut document = document.clone();
     expand_env(&mut document, &*invocation.variables, &mut Default::default(), &mut Default::default());
     // The delay exceeds every probe's and the load's timeout, so the service holds only if it times out itself.
-    let delay = format_duration(longest_timeout(&document) + MARGIN);
+    let has_command = document.get("command").is_some() || !invocation.typed.command.is_empty();
+    let silence = document.get_str("commandSilence").and_then(|silence| silence.parse::<Dur>().ok());
+    let patience = if has_command {
+        silence.map_or(LONGER_THAN_ANY_LIMIT, |silence| silence.0)
+    } else {
+        longest_timeout(&document)
+    };
+    let delay = format_duration(patience + MARGIN);
     let faults = document.items("proxies").iter().flat_map(|proxy| {
-        let ways: [_; FAILURE_MODES] =
-            if proxy.get_str("protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("tcp")) {
-                [
-                    ("down", "tcp.reset", json!({ "direction": "both" })),
-                    ("slow", "tcp.latency", json!({ "delay": delay })),
-                    ("failing", "tcp.limit", json!({ "bytes": "1B" })),
-                    ("lost-response", "tcp.blackhole", json!({})),
-                ]
-            } else {
-                [
-                    ("down", "http.reset", json!({})),
-                    ("slow", "http.latency", json!({ "delay": delay })),
-                    ("failing", "http.status-inject", json!({ "code": 503 })),
-                    ("lost-response", "http.lost-response", json!({})),
-                ]
-            };
+        let ways: [_; FAILURE_MODES] = if takes_only_tcp_faults(proxy) {
+            [
+                ("down", "tcp.reset", json!({ "direction": "both" })),
+                ("slow", "tcp.latency", json!({ "delay": delay })),
+                ("failing", "tcp.limit", json!({ "bytes": "1B" })),
+                ("lost-response", "tcp.blackhole", json!({})),
+            ]
+        } else {
+            [
+                ("down", "http.reset", json!({})),
+                ("slow", "http.latency", json!({ "delay": delay })),
+                ("failing", "http.status-inject", json!({ "code": 503 })),
+                ("lost-response", "http.lost-response", json!({})),
+            ]
+        };
         let name = proxy.get("name").and_then(Node::text).map_or("", |name| name.written());
-        let duration = format_duration(duration.0);
+        // Under a command, a fault lasts until the command ends.
+        let duration = (!has_command).then(|| format_duration(duration.0));
         ways.map(|(way, kind, mut params)| {
             params["proxy"] = name.into();
             json!({ "name": format!("{name}-{way}"), "kind": kind, "duration": duration, "params": params })
@@ -46,8 +56,14 @@ pub(super) fn for_proxies(invocation: &Invocation, document: &Node, duration: Du
     Node::from_json(&faults.collect::<Value>())
 }
 
+/// Whether the proxy passes bytes on, or has a protocol that will be known only once it is called.
+fn takes_only_tcp_faults(proxy: &Node) -> bool {
+    let is_undecided = proxy.get("listen").is_none() && proxy.get_str("decrypt") != Some("true");
+    proxy.get_str("protocol").map_or(is_undecided, |protocol| protocol.eq_ignore_ascii_case("tcp"))
+}
+
 /// The longest timeout among the probes and the load.
-fn longest_timeout(document: &Node) -> Duration {
+pub(super) fn longest_timeout(document: &Node) -> Duration {
     let probes = document.items("probes").iter().map(|probe| (probe, DEFAULT_PROBE_TIMEOUT));
     let callers = probes.chain(document.get("load").map(|load| (load, DEFAULT_LOAD_TIMEOUT)));
     let timeouts = callers.map(|(caller, default)| {

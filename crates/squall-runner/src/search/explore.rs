@@ -7,21 +7,23 @@ use squall_core::document::{Node, Value};
 use squall_core::exit::Exit;
 use squall_core::result::Verdict;
 use squall_core::scenario::Scenario;
-use squall_core::search::{
-    self, Candidate, Dependency, Exploration, Explorer, Finding, Grade, MOST_COMBINATIONS, Trial,
-};
+use squall_core::search::{Candidate, Dependency, Exploration, Explorer, Grade, MOST_COMBINATIONS};
 use squall_core::units::Dur;
 use squall_core::words::{count, quote};
 
+use super::mapped::Newcomers;
 use super::subject::Subject;
 use super::trial_runner::{Finished, Stop, TrialRunner};
-use super::{SearchOptions, candidates, trial};
+use super::{SearchOptions, candidates};
 use crate::failure::{Failure, Result};
 use crate::files::Loaded;
-use crate::invocation::Invocation;
+use crate::notice::Notice;
+use crate::survey::Survey;
 
 /// A result lists at most this many of the sets that were not tried.
 const MOST_LISTED: usize = 50;
+/// How much longer than its probe's timeout a mapped server's fault lasts at least.
+const OUTLAST: Duration = Duration::from_secs(1);
 
 pub struct ExploreOptions {
     pub search: SearchOptions,
@@ -59,19 +61,24 @@ impl FromStr for Budget {
 
 /// An `explore` search whose file has been checked. A set of faults is given by their indexes in `names`.
 pub struct Explore {
-    options: ExploreOptions,
-    subject: Subject,
+    pub(super) options: ExploreOptions,
+    pub(super) subject: Subject,
     /// The scenario with all its faults.
-    whole: Loaded,
-    candidates: Vec<Candidate>,
-    names: Vec<String>,
-    explorer: Explorer,
+    pub(super) whole: Loaded,
+    pub(super) candidates: Vec<Candidate>,
+    pub(super) names: Vec<String>,
+    pub(super) explorer: Explorer,
+    pub(super) newcomers: Newcomers,
 }
 
 impl Explore {
     /// Reads the scenario, and makes its faults if it has none. Starts nothing.
-    pub fn prepare(invocation: &Invocation, options: ExploreOptions) -> Result<Self> {
-        let mut subject = Subject::open(invocation, &options.search.file)?;
+    pub fn prepare(mut subject: Subject, mut options: ExploreOptions) -> Result<Self> {
+        // A hang shows only in a fault that outlasts the probe's timeout.
+        if subject.survey.as_ref().is_some_and(Survey::is_of_a_server) {
+            options.duration.0 =
+                options.duration.0.max(candidates::longest_timeout(&subject.document) + OUTLAST);
+        }
         let written = subject.document.get("faults");
         let has_none =
             written.is_none_or(|faults| matches!(&faults.value, Value::List(all) if all.is_empty()));
@@ -81,9 +88,10 @@ impl Explore {
                 .help("list a proxy for each dependency, or leave out --auto"));
         }
         if makes_own_faults {
-            subject
-                .document
-                .set("faults", candidates::for_proxies(invocation, &subject.document, options.duration));
+            subject.document.set(
+                "faults",
+                candidates::for_proxies(&subject.invocation, &subject.document, options.duration),
+            );
         }
         subject.document = subject.with(&options.search.overrides)?;
         let whole = subject.read(subject.document.clone(), &options.search, true)?;
@@ -93,7 +101,7 @@ impl Explore {
                 .help("lower --depth, or list fewer faults")
         })?;
         let names = whole.scenario.experiment.faults.iter().map(|fault| fault.outline.name.clone()).collect();
-        Ok(Self { options, subject, whole, candidates, names, explorer })
+        Ok(Self { options, subject, whole, candidates, names, explorer, newcomers: Newcomers::default() })
     }
 
     /// Runs the trials, and returns the result with the exit code for it.
@@ -104,7 +112,7 @@ impl Explore {
         save: impl FnMut(&Node, &[String]) -> Result<String>,
     ) -> Result<(Exploration, Exit)> {
         let mut runner =
-            TrialRunner::open(&self.subject.invocation, &self.whole, &self.options.search, false).await?;
+            TrialRunner::open(&mut self.subject, &self.whole, &self.options.search, false).await?;
         let stop = self.run_trials(&mut runner).await.err();
         let Finished { trials, outlived, stopped, exit, logs } = runner.finish(stop).await;
 
@@ -113,23 +121,34 @@ impl Explore {
         let findings =
             self.findings(&trials, outlived.as_ref(), save).map_err(|failure| failure.at_least(exit))?;
         let unsettled: Vec<_> = explorer.unsettled().map(|set| self.names_of(set)).collect();
-        let has_shown_all = explorer.next().is_none()
-            && unsettled.is_empty()
-            && trials.iter().any(|trial| trial.verdict == Verdict::Held);
-        let (verdict, summary) = match (findings.len() as u64, count(trials.len() as u64, "trial")) {
-            (0, trials) if has_shown_all => (Exit::Success, format!("no failure found in {trials}")),
-            (0, trials) => (Exit::Inconclusive, format!("inconclusive after {trials}")),
-            (found, trials) => (Exit::Violated, format!("{} in {trials}", count(found, "finding"))),
-        };
         let dependencies = scenario.environment.proxies.iter().enumerate().map(|(place, proxy)| Dependency {
             proxy: proxy.name.clone(),
             grade: grade(explorer, scenario, &self.candidates, place),
+            spared: None,
         });
+        let (dependencies, gaps) = self.complete_from_the_map(dependencies.collect());
+        let has_shown_all = explorer.next().is_none()
+            && unsettled.is_empty()
+            && gaps.is_empty()
+            && trials.iter().any(|trial| trial.verdict == Verdict::Held);
+        let map = self.subject.survey.as_ref().map(|survey| survey.map.clone());
+        let caveat = if map.as_ref().is_some_and(|map| !map.complete) {
+            ", on a map that may be incomplete"
+        } else {
+            ""
+        };
+        let (verdict, summary) = match (findings.len() as u64, count(trials.len() as u64, "trial")) {
+            (0, trials) if has_shown_all => (Exit::Success, format!("no failure found in {trials}{caveat}")),
+            (0, trials) => (Exit::Inconclusive, format!("inconclusive after {trials}")),
+            (found, trials) => (Exit::Violated, format!("{} in {trials}", count(found, "finding"))),
+        };
         let result = Exploration {
             name: scenario.experiment.name.clone(),
             summary,
             findings,
-            dependencies: dependencies.collect(),
+            dependencies,
+            map,
+            gaps,
             candidates: self.names.clone(),
             unsettled,
             untried_count: explorer.untried().count(),
@@ -142,7 +161,7 @@ impl Explore {
     }
 
     /// The document with only the faults of `set`.
-    fn with_only(&self, set: &[usize]) -> Node {
+    pub(super) fn with_only(&self, set: &[usize]) -> Node {
         let mut document = self.subject.document.clone();
         let faults =
             set.iter().filter_map(|member| self.subject.document.items("faults").get(*member)).cloned();
@@ -153,11 +172,11 @@ impl Explore {
         document
     }
 
-    fn names_of(&self, set: &[usize]) -> Vec<String> {
+    pub(super) fn names_of(&self, set: &[usize]) -> Vec<String> {
         set.iter().map(|member| self.names[*member].clone()).collect()
     }
 
-    fn set_of(&self, names: &[String]) -> Vec<usize> {
+    pub(super) fn set_of(&self, names: &[String]) -> Vec<usize> {
         (0..self.names.len()).filter(|member| names.contains(&self.names[*member])).collect()
     }
 
@@ -172,6 +191,10 @@ impl Explore {
             trial.confirmation = ask.is_confirmation;
             let landed = self.set_of(&trial.landed);
             self.explorer.note(&ask.what, trial.verdict, &landed);
+            let newcomers = match runner.map().await {
+                Some(map) => self.take_in(map, !landed.is_empty())?,
+                None => Vec::new(),
+            };
             let remaining = self
                 .explorer
                 .untried()
@@ -183,48 +206,17 @@ impl Explore {
                 remaining,
                 time.saturating_sub(runner.elapsed()),
             );
+            for name in newcomers {
+                let note = format!("{} was first called in that trial, and joins the search", quote(&name));
+                self.subject.invocation.notify(Notice::Note(&note));
+            }
             goes_on?;
         }
         Ok(())
     }
-
-    /// Saves each finding as a scenario. `outlived` is the trial from which the system did not recover.
-    fn findings(
-        &self,
-        trials: &[Trial],
-        outlived: Option<&Trial>,
-        mut save: impl FnMut(&Node, &[String]) -> Result<String>,
-    ) -> Result<Vec<Finding>> {
-        let mut failures = self.explorer.failures();
-        let outlived = outlived.map(|trial| self.set_of(&trial.faults));
-        if let Some(set) =
-            outlived.clone().filter(|set| !failures.iter().any(|failure| failure.sets.contains(set)))
-        {
-            failures.push(search::Failure { sets: vec![set], is_confirmed: false });
-        }
-        let mut findings = Vec::new();
-        for search::Failure { mut sets, is_confirmed } in failures {
-            sets.sort_by_key(|set| Some(set) != outlived.as_ref());
-            let faults = self.names_of(&sets[0]);
-            let cause =
-                trials.iter().filter(|trial| trial.faults == faults).find_map(|trial| trial.cause.clone());
-            let scenario = save(&self.with_only(&sets[0]), &faults)?;
-            let has_outlived = outlived.as_ref() == Some(&sets[0]);
-            findings.push(Finding {
-                output: trial::output_of(trials.iter().filter(|trial| trial.faults == faults)),
-                faults,
-                scenario,
-                cause: cause.unwrap_or_else(|| "its health afterwards".to_owned()),
-                alike: sets[1..].iter().map(|set| self.names_of(set)).collect(),
-                confirmed: is_confirmed && !has_outlived,
-                outlived: has_outlived,
-            });
-        }
-        Ok(findings)
-    }
 }
 
-fn candidates_of(scenario: &Scenario, are_ours: bool) -> Result<Vec<Candidate>> {
+pub(super) fn candidates_of(scenario: &Scenario, are_ours: bool) -> Result<Vec<Candidate>> {
     let faults = scenario.experiment.outline().faults;
     if let Some((_, twice)) = faults
         .iter()
@@ -237,11 +229,7 @@ fn candidates_of(scenario: &Scenario, are_ours: bool) -> Result<Vec<Candidate>> 
     let candidates = scenario.experiment.faults.iter().enumerate().map(|(place, fault)| {
         let key = fault.fault.declaration().proxy.map(|proxy| proxy.key());
         let proxy = key.and_then(|key| {
-            scenario
-                .environment
-                .proxies
-                .iter()
-                .position(|proxy| proxy.name == key || proxy.listen.key() == key)
+            scenario.environment.proxies.iter().position(|proxy| proxy.keys().contains(&key))
         });
         Candidate { proxy, way: are_ours.then_some(place % candidates::FAILURE_MODES) }
     });

@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
+use squall_core::document::{Node, Value};
+use squall_core::event::Symptom;
 use squall_core::exit::Exit;
 use squall_core::result::Verdict;
 use squall_core::scenario::{Override, Scenario};
 use squall_core::search::{Boundary, Finder, Required, Search, Shape, Trial, Vary};
-use squall_core::units::Percent;
-use squall_core::words::count;
+use squall_core::units::{Dur, Percent};
+use squall_core::words::{count, quote, suggest};
 
 use super::subject::Subject;
 use super::trial_runner::{Finished, Stop, TrialRunner};
-use super::{SearchOptions, trial};
+use super::{SearchOptions, candidates, trial};
 use crate::failure::{Failure, Result};
 use crate::files::Loaded;
-use crate::invocation::Invocation;
 
 pub struct FindOptions {
     pub search: SearchOptions,
@@ -49,9 +50,12 @@ impl FindOptions {
 
 impl Find {
     /// Reads the scenario at both ends of the range and at the required value. Starts nothing.
-    pub fn prepare(invocation: &Invocation, options: FindOptions) -> Result<Self> {
+    pub fn prepare(mut subject: Subject, options: FindOptions) -> Result<Self> {
         let vary = &options.vary;
-        let subject = Subject::open(invocation, &options.search.file)?;
+        subject.limits_silence = subject.timeout.is_some();
+        if subject.survey.is_some() {
+            add_varied_fault(&mut subject, vary)?;
+        }
         let required = options.require.as_deref().map(|text| vary.value(text)).transpose();
         let required = required.map_err(|error| Failure::refused(error).context("--require"))?;
         let gentlest = options.at(vary.range.gentle, &subject, true)?;
@@ -70,12 +74,11 @@ impl Find {
     }
 
     /// Runs the trials, and returns the result with the exit code for it.
-    pub async fn run(&self) -> Result<(Search, Exit)> {
+    pub async fn run(mut self) -> Result<(Search, Exit)> {
         let FindOptions { search, vary, precision, .. } = &self.options;
         // A rate that is too high fails in the baseline too, and that is what such a search looks for.
         let is_on_the_load = self.varied_fault().is_none();
-        let mut runner =
-            TrialRunner::open(&self.subject.invocation, &self.gentlest, search, is_on_the_load).await?;
+        let mut runner = TrialRunner::open(&mut self.subject, &self.gentlest, search, is_on_the_load).await?;
         let mut finder = Finder::new(vary.range, precision.0 / 100.0, self.required);
         let stop = self.run_trials(&mut finder, &mut runner).await.err();
         let Finished { trials, outlived, stopped, exit, logs } = runner.finish(stop).await;
@@ -86,6 +89,12 @@ impl Find {
         }
         let boundary = finder.boundary();
         let write = |value| vary.scale.write(value);
+        let hangs =
+            |trial: &Trial| Some(trial.amount) == boundary.breaks_at && trial.symptom == Some(Symptom::Hangs);
+        let own_limit = (self.subject.survey.is_some() && trials.iter().any(hangs)).then(|| {
+            "what broke is Squall's own patience, and no limit of the program's; `--timeout` raises it"
+                .to_owned()
+        });
         let result = Search {
             name: self.gentlest.scenario.experiment.name.clone(),
             parameter: vary.parameter.clone(),
@@ -93,7 +102,7 @@ impl Find {
             breaks_at: boundary.breaks_at.map(write),
             shape: boundary.shape,
             summary: summary(&boundary, &trials, vary),
-            notes: notes(&boundary, &trials, vary, stopped.as_deref()),
+            notes: notes(&boundary, &trials, vary, stopped.as_deref()).into_iter().chain(own_limit).collect(),
             required: self
                 .required
                 .zip(boundary.required)
@@ -137,6 +146,39 @@ impl Find {
         }
         Ok(())
     }
+}
+
+/// Gives a mapped command the one fault that is varied. That is any of those that `explore` would make, and the name
+/// of a dependency stands for its delay.
+fn add_varied_fault(subject: &mut Subject, vary: &Vary) -> Result<()> {
+    let document = &mut subject.document;
+    if !subject.limits_silence {
+        document.remove("commandSilence");
+    }
+    let duration = Dur(candidates::longest_timeout(document) + Duration::from_secs(1));
+    let all = candidates::for_proxies(&subject.invocation, document, duration);
+    let wanted = vary.parameter.rsplit_once('.').map_or("", |(fault, _)| fault);
+    let is_it = |fault: &&Node| {
+        fault.get_str("name").is_some_and(|name| name == wanted || name == format!("{wanted}-slow"))
+    };
+    let Value::List(faults) = &all.value else { return Ok(()) };
+    let Some(mut fault) = faults.iter().find(is_it).cloned() else {
+        let names: Vec<&str> =
+            document.items("proxies").iter().filter_map(|proxy| proxy.get_str("name")).collect();
+        let help = if names.is_empty() {
+            "`squall map` shows why there is none".to_owned()
+        } else {
+            suggest(wanted, names)
+        };
+        return Err(Failure::error(format!(
+            "--vary: there is no dependency {} that may get a fault",
+            quote(wanted)
+        ))
+        .help(help));
+    };
+    fault.set("name", Node::from_json(&wanted.into()));
+    document.set("faults", Node { value: Value::List(vec![fault]), ..all });
+    Ok(())
 }
 
 /// Whether the fault acts on a proxy and affected no traffic in any trial. If it touched nothing at either end of the

@@ -6,11 +6,12 @@
 mod candidates;
 mod explore;
 mod find;
+mod findings;
+mod mapped;
 mod subject;
 mod trial;
 mod trial_runner;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 pub use explore::{Budget, Explore, ExploreOptions};
@@ -21,7 +22,6 @@ pub use subject::Subject;
 
 /// The options that both searches take.
 pub struct SearchOptions {
-    pub file: PathBuf,
     /// Parameters that are set in every trial.
     pub overrides: Vec<Override>,
     /// Whether warnings about the file count as errors.

@@ -2,17 +2,25 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use squall_core::diagnostic::{Diagnostics, Origin, Severity, Source};
 use squall_core::document::Node;
 use squall_core::exit::Exit;
 use squall_core::scenario::Override;
+use squall_core::units::format_duration;
 use squall_core::words::suggest;
+use squall_engine::{CleanRun, Nature};
 
 use super::SearchOptions;
 use crate::failure::{Failure, Result};
 use crate::files::{Loaded, Problems, ScenarioFile, check_policy, place};
 use crate::invocation::Invocation;
+use crate::survey::{Survey, whole_seconds};
+
+/// What a command gets beyond twice its longest silence with no fault, and beyond five times its length.
+const SILENCE_MARGIN: Duration = Duration::from_secs(5);
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(60);
 
 /// The scenario document that a search changes and reads again for each trial.
 pub struct Subject {
@@ -20,6 +28,12 @@ pub struct Subject {
     source: Arc<Source>,
     path: PathBuf,
     pub(super) invocation: Invocation,
+    /// What the document was made from, if it is not a file's.
+    pub(super) survey: Option<Survey>,
+    /// How long an answer, or a sign of life from the command, may take.
+    pub(super) timeout: Option<Duration>,
+    /// Whether a command that is silent for long counts as hanging. It does not while a delay is being varied.
+    pub(super) limits_silence: bool,
 }
 
 impl Subject {
@@ -33,11 +47,62 @@ impl Subject {
                     let version = squall_compat::implied_version(&document, &invocation.registry);
                     document.set("apiVersion", Node::scalar(version, &Origin::Unknown));
                 }
-                Ok(Self { document, source, path: path.to_owned(), invocation: invocation.clone() })
+                let (path, invocation) = (path.to_owned(), invocation.clone());
+                Ok(Self {
+                    document,
+                    source,
+                    path,
+                    invocation,
+                    survey: None,
+                    timeout: None,
+                    limits_silence: true,
+                })
             }
             _ => Err(Failure::error(format!("{} must hold one scenario", source.name))
                 .help("give each its own file")),
         }
+    }
+
+    /// The scenario that tests what a survey has found. It has no faults yet.
+    pub fn of_survey(survey: Survey, timeout: Option<Duration>) -> Result<Self> {
+        let mut subject = Self {
+            document: survey.document(timeout)?,
+            source: Arc::new(Source { name: "the map's scenario".to_owned(), text: String::new() }),
+            path: ".".into(),
+            invocation: survey.invocation.clone(),
+            survey: None,
+            timeout,
+            limits_silence: true,
+        };
+        subject.limit_command(&survey.clean)?;
+        Ok(Self { survey: Some(survey), ..subject })
+    }
+
+    /// Sets how long a file's command may be silent.
+    pub fn with_timeout(self, timeout: Option<Duration>) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Fails if the command failed with no fault. Otherwise gives the document the limits that it lacks, from how
+    /// long the command took.
+    pub(super) fn limit_command(&mut self, clean: &CleanRun) -> Result<()> {
+        let Nature::Ends { end, longest_silence } = &clean.nature else { return Ok(()) };
+        if end.symptom.is_some() {
+            let output = clean.output.iter().map(|output| format!("\nits last output:{}", output.quoted()));
+            let message = format!("with no fault, the command {}{}", end.how, output.collect::<String>());
+            return Err(Failure::error(message).help("it must succeed before a fault can show anything"));
+        }
+        let silence = self.timeout.unwrap_or(whole_seconds(2 * *longest_silence + SILENCE_MARGIN));
+        let limits = [
+            ("commandTimeout", Some(whole_seconds(5 * end.elapsed + TIMEOUT_MARGIN).max(2 * silence))),
+            ("commandSilence", Some(silence).filter(|_| self.limits_silence)),
+        ];
+        for (key, limit) in limits.into_iter().filter_map(|(key, limit)| Some((key, limit?))) {
+            if self.document.get(key).is_none() || (key == "commandSilence" && self.timeout.is_some()) {
+                self.document.set(key, Node::scalar(&format_duration(limit), &Origin::Unknown));
+            }
+        }
+        Ok(())
     }
 
     /// The document, with these parameters set.
@@ -71,7 +136,10 @@ impl Subject {
             reading.diagnostics.into_iter().filter(|each| shows_warnings || each.severity == Severity::Error);
         problems.report(diagnostics, &self.source);
         problems.unless_errors(Exit::Error, "not valid")?;
-        let loaded = place(reading.scenarios, &self.source, &self.path)?;
+        let mut loaded = place(reading.scenarios, &self.source, &self.path)?;
+        for each in &mut loaded {
+            each.scenario.environment.discovery = self.survey.as_ref().map(|survey| survey.discovery);
+        }
         check_policy(&self.invocation, &loaded, &options.grants)?;
         let runnable = loaded.into_iter().find(|loaded| !loaded.scenario.dry_run);
         runnable.ok_or_else(|| {

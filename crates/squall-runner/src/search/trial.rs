@@ -1,8 +1,11 @@
 //! What a search keeps of one run.
 
+use squall_core::event::Symptom;
+use squall_core::fault::Impact;
+use squall_core::judge::RELEASED;
 use squall_core::outline::Phase;
 use squall_core::output::Excerpt;
-use squall_core::result::{Figures, RunResult, ServiceState, Verdict};
+use squall_core::result::{Figures, RunResult, ServiceResult, ServiceState, Verdict};
 use squall_core::search::Trial;
 use squall_core::words::quote;
 
@@ -32,6 +35,7 @@ pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
         verdict,
         reason,
         cause: (verdict == Verdict::Violated).then(|| cause(result)),
+        symptom: symptom(result).filter(|_| verdict == Verdict::Violated),
         confirmation: false,
         error_rate: highest(|figures| figures.error_rate),
         p95_ms: highest(|figures| figures.p95.as_secs_f64() * 1e3),
@@ -55,7 +59,26 @@ fn during_inject(result: &RunResult) -> Vec<&Figures> {
     inject.map(|phase| &phase.figures).collect()
 }
 
+/// The gravest way in which the command, a service or a sample failed.
+fn symptom(result: &RunResult) -> Option<Symptom> {
+    let has_crashed = |service: &ServiceResult| {
+        !matches!(service.state, ServiceState::Finished | ServiceState::KilledByFault)
+    };
+    let was_killed = result.fault_log.iter().any(|fault| fault.impact == Impact::Kills);
+    let mut failed =
+        result.probes.iter().filter(|sample| !sample.ok && sample.phase == Some(Phase::Inject)).peekable();
+    let of_samples = failed.peek().is_some().then(|| {
+        let hangs = failed.any(|sample| sample.timed_out || sample.error.as_deref() == Some(RELEASED));
+        if hangs { Symptom::Hangs } else { Symptom::Fails }
+    });
+    let of_services = (!was_killed && result.services.iter().any(has_crashed)).then_some(Symptom::Crashes);
+    of_services.or(result.command.as_ref().and_then(|end| end.symptom)).or(of_samples)
+}
+
 fn cause(result: &RunResult) -> String {
+    if result.command.as_ref().is_some_and(|end| end.symptom.is_some()) {
+        return "the command".to_owned();
+    }
     // A trial that was cut short has no data on what would have come later.
     let failed = result.hypotheses.iter().filter(|each| each.worst.has_failed());
     let mut failed = failed.filter(|each| result.aborted.is_none() || !each.worst.no_data);

@@ -1,39 +1,37 @@
 //! Runs trials one after another, each an ordinary run, and checks that the system is healthy in between.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use squall_core::event::{Event, RunEnd, Sink, UNHEALTHY_START};
+use squall_core::event::{Event, RunEnd, Sink, Symptom, UNHEALTHY_START};
 use squall_core::exit::Exit;
+use squall_core::map::Map;
 use squall_core::output::Capture;
 use squall_core::result::{RunResult, Verdict};
 use squall_core::search::Trial;
 use squall_core::{Error, failed};
-use squall_engine::{Purpose, SharedEnvironment};
-use squall_journal::{RecordedEnd, RunType, Status};
+use squall_engine::{Echo, Purpose};
 
+use super::subject::Subject;
 use super::{SearchOptions, trial};
-use crate::admission::Admission;
 use crate::failure::{Failure, Result};
-use crate::files::{Loaded, announce_commands};
-use crate::invocation::Invocation;
+use crate::files::Loaded;
 use crate::notice::Notice;
 use crate::random;
-use crate::runner::{RunOptions, Runner};
-use crate::store::Session;
+use crate::runner::RunOptions;
+use crate::stage::{Stage, unless_stopped};
 
 const LEAST_SETTLING: Duration = Duration::from_secs(5);
 const REPEATS_AFTER_A_STALL: usize = 2;
 
 pub(super) struct TrialRunner {
-    runner: Runner,
-    session: Arc<Session>,
-    environment: SharedEnvironment,
+    stage: Stage,
     /// Whether a trial goes on although most of its baseline failed.
     tolerates_unhealthy_baseline: bool,
     settle: Duration,
     seed: u64,
     began: Instant,
+    /// Whether the latest check of health found that a service had exited.
+    has_seen_a_crash: bool,
     pub(super) trials: Vec<Trial>,
 }
 
@@ -68,52 +66,52 @@ impl Sink for Unwatched {
 }
 
 impl TrialRunner {
-    /// Starts the environment of `whole`, and waits until its probes pass.
+    /// Starts the environment of `whole`, and waits until its probes pass. A file's command is then run once with no
+    /// fault, which gives `subject` the limits past which it hangs.
     pub(super) async fn open(
-        invocation: &Invocation,
+        subject: &mut Subject,
         whole: &Loaded,
         options: &SearchOptions,
         tolerates_unhealthy_baseline: bool,
     ) -> Result<Self> {
-        let scenario = &whole.scenario;
-        let admission =
-            Admission::open(invocation, options.grants.clone(), std::slice::from_ref(whole)).await?;
-        let admitted = admission.admit(whole).await?;
-        announce_commands(invocation, scenario);
-        let runner = Runner::new(admission)?;
+        let experiment = &whole.scenario.experiment;
         let seed = random::seed(options.seed)?;
-        let session = runner.begin(random::new_id()?, RunType::Search, &scenario.experiment)?;
-        let context = runner.context(&session, admitted, Purpose::Verdict, seed);
-        let settle = options.settle.unwrap_or(scenario.experiment.recover.max(LEAST_SETTLING));
-        let mut this = Self {
-            runner,
-            session: session.clone(),
-            environment: SharedEnvironment::new(scenario, context),
+        let stage = Stage::open(&subject.invocation, whole, &options.grants, seed).await?;
+        let settle = options.settle.unwrap_or(experiment.recover.max(LEAST_SETTLING));
+        let environment = &stage.environment;
+        let check = async {
+            environment.await_health(settle).await.map_err(|error| {
+                let output = environment.output_of_failed_probes();
+                Failure::error(error.map_message(|why| format!("{why}{output}"))).help(UNHEALTHY_START)
+            })?;
+            if experiment.command.is_some() && subject.survey.is_none() {
+                let clean = environment.run_clean(Echo::Nowhere, false, std::future::pending()).await;
+                subject.limit_command(&clean.map_err(Failure::error)?)?;
+            }
+            Ok(())
+        };
+        if let Err(failure) = unless_stopped(&stage.session, check).await.flatten() {
+            return Err(stage.give_up(failure).await);
+        }
+        subject.invocation.notify(Notice::SearchStarted { name: &experiment.name, seed });
+        Ok(Self {
+            stage,
             tolerates_unhealthy_baseline,
             settle,
             seed,
             began: Instant::now(),
+            has_seen_a_crash: false,
             trials: Vec::new(),
-        };
-        let start = async {
-            session.mark_active(None)?;
-            this.environment.set_up().await.map_err(Failure::error)?;
-            this.environment.await_health(settle).await.map_err(|error| {
-                let output = this.environment.output_of_failed_probes();
-                Failure::error(error.map_message(|why| format!("{why}{output}"))).help(UNHEALTHY_START)
-            })
-        };
-        if let Err(failure) = unless_stopped(&session, start).await.flatten() {
-            let exit = this.tear_down(Some(failure.to_string())).await;
-            return Err(failure.at_least(exit));
-        }
-        invocation.notify(Notice::SearchStarted { name: &scenario.experiment.name, seed });
-        this.began = Instant::now();
-        Ok(this)
+        })
+    }
+
+    /// What has been called since the environment was started, if it discovers dependencies.
+    pub(super) async fn map(&self) -> Option<Map> {
+        self.stage.environment.map().await
     }
 
     fn warn(&self, warning: Error) {
-        self.runner.invocation().notify(Notice::Warning(warning));
+        self.stage.runner.invocation().notify(Notice::Warning(warning));
     }
 
     pub(super) fn elapsed(&self) -> Duration {
@@ -130,6 +128,10 @@ impl TrialRunner {
     ) -> Result<(&mut Trial, Result<(), Stop>), Stop> {
         let mut trial = trial::of(&self.complete_unstalled(loaded).await?, subject);
         let healed = self.heal().await;
+        // A trial ends as soon as its verdict is certain, which may be just before the service's exit is seen.
+        if std::mem::take(&mut self.has_seen_a_crash) && trial.verdict == Verdict::Violated {
+            trial.symptom = Some(Symptom::Crashes);
+        }
         trial.needed_restart = matches!(healed, Ok(true));
         let is_no_break_yet = trial.verdict != Verdict::Violated && trial.landed == trial.faults;
         if (trial.verdict == Verdict::Held || is_no_break_yet)
@@ -177,7 +179,7 @@ impl TrialRunner {
                     last.needed_restart = true;
                 }
             } else {
-                unless_stopped(&self.session, tokio::time::sleep(self.settle)).await?;
+                unless_stopped(&self.stage.session, tokio::time::sleep(self.settle)).await?;
             }
             result = self.attempt(loaded).await?;
         }
@@ -200,9 +202,10 @@ impl TrialRunner {
     }
 
     async fn attempt(&self, loaded: &Loaded) -> Result<RunResult> {
-        let shared = Some(&self.environment);
+        let shared = Some(&self.stage.environment);
         let admitted =
-            unless_stopped(&self.session, self.runner.admission.admit_into(shared, loaded)).await??;
+            unless_stopped(&self.stage.session, self.stage.runner.admission.admit_into(shared, loaded))
+                .await??;
         let options = RunOptions {
             purpose: Purpose::Trial { tolerates_unhealthy_baseline: self.tolerates_unhealthy_baseline },
             seed: Some(self.seed.wrapping_add(self.trials.len() as u64)),
@@ -210,16 +213,16 @@ impl TrialRunner {
         };
         let mut follower = Unwatched;
         let mut run =
-            std::pin::pin!(self.runner.run_with(random::new_id()?, admitted, options, &mut follower));
-        let result = match unless_stopped(&self.session, &mut run).await {
+            std::pin::pin!(self.stage.runner.run_with(random::new_id()?, admitted, options, &mut follower));
+        let result = match unless_stopped(&self.stage.session, &mut run).await {
             Ok(result) => result?,
             Err(_) => {
-                self.runner.interrupt("its search was ended");
+                self.stage.runner.interrupt("its search was ended");
                 run.await?
             }
         };
         for leftover in &result.left_behind {
-            self.runner.invocation().notify(Notice::LeftBehind { run: &result.run_id, leftover });
+            self.stage.runner.invocation().notify(Notice::LeftBehind { run: &result.run_id, leftover });
         }
         Ok(result)
     }
@@ -230,23 +233,27 @@ impl TrialRunner {
         let number = self.trials.len();
         let seconds = self.elapsed().mul_f64(remaining as f64 / number as f64).min(at_most).as_secs() + 1;
         let time_left = (remaining > 0).then(|| Duration::from_secs(seconds));
-        self.runner.invocation().notify(Notice::TrialEnded { number, label, trial, time_left });
+        self.stage.runner.invocation().notify(Notice::TrialEnded { number, label, trial, time_left });
     }
 
     /// Waits until the system is healthy. Returns true if that took a restart of its services.
     async fn heal(&mut self) -> Result<bool, Stop> {
-        let mut health = unless_stopped(&self.session, self.environment.await_health(self.settle)).await?;
-        self.environment.warnings().into_iter().for_each(|warning| self.warn(Error::failed(warning)));
+        let mut health =
+            unless_stopped(&self.stage.session, self.stage.environment.await_health(self.settle)).await?;
+        self.stage.environment.warnings().into_iter().for_each(|warning| self.warn(Error::failed(warning)));
+        self.has_seen_a_crash = self.stage.environment.has_dead_service();
         let has_restarted = health.is_err() && self.restart().await?;
         if has_restarted {
-            health = unless_stopped(&self.session, self.environment.await_health(self.settle)).await?;
+            health =
+                unless_stopped(&self.stage.session, self.stage.environment.await_health(self.settle)).await?;
         }
         health.map(|()| has_restarted).map_err(|error| Stop::Outlived(error.to_string()))
     }
 
     /// Restarts the services. Returns false if there are none.
     async fn restart(&mut self) -> Result<bool, Stop> {
-        let restarted = unless_stopped(&self.session, self.environment.restart_services()).await?;
+        let restarted =
+            unless_stopped(&self.stage.session, self.stage.environment.restart_services()).await?;
         // The reports have room for only one line of this error.
         let has_restarted = restarted.map_err(|error| Stop::Outlived(error.one_line()))?;
         if has_restarted {
@@ -268,38 +275,17 @@ impl TrialRunner {
             }
             Some(Stop::Failed(failure)) => {
                 let headline = failure.error.headline().to_owned();
-                self.runner.invocation().notify(Notice::Error(*failure.error));
+                self.stage.runner.invocation().notify(Notice::Error(*failure.error));
                 (failure.exit, Some(headline))
             }
         };
-        let logs = self.environment.logs();
-        Finished { exit: self.tear_down(stopped.clone()).await.max(exit), trials, outlived, stopped, logs }
-    }
-
-    /// Stops the environment, and ends the search's record. The exit code says whether anything was left behind.
-    async fn tear_down(self, error: Option<String>) -> Exit {
-        let leftovers = self.environment.tear_down().await;
-        for leftover in &leftovers {
-            self.runner.invocation().notify(Notice::LeftBehind { run: &self.session.id, leftover });
+        let logs = self.stage.environment.logs();
+        Finished {
+            exit: self.stage.tear_down(stopped.clone()).await.max(exit),
+            trials,
+            outlived,
+            stopped,
+            logs,
         }
-        self.session.end(&RecordedEnd { status: Status::Undone, error, verdict: None }).await;
-        if leftovers.is_empty() { Exit::Success } else { Exit::LeftBehind }
-    }
-}
-
-/// Gives up on `work` at a signal, a `halt` or a `destroy` of the search.
-async fn unless_stopped<T>(session: &Session, work: impl Future<Output = T>) -> Result<T> {
-    let mut requests = session.stop_requests();
-    let stop = async { requests.wait_for(Option::is_some).await.ok().and_then(|stop| stop.clone()) };
-    tokio::select! {
-        biased;
-        stop = stop => {
-            let reason = match &stop {
-                Some(RunEnd::Interrupted { reason }) => reason,
-                _ => "by `squall destroy`",
-            };
-            Err(Failure::new(Exit::Interrupted, format!("interrupted ({reason})")))
-        }
-        result = work => Ok(result),
     }
 }

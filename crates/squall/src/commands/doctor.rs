@@ -76,6 +76,7 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
         editor::set_up(Editor::Cursor, &[])?;
     }
     checks.push(editor());
+    checks.push(interception());
     let mut used = Vec::new();
     if let Some(path) = &args.file {
         checks.push(Check::new(
@@ -131,6 +132,21 @@ impl Known {
             found = self.of(*requirement).await?;
         }
         Ok(found)
+    }
+}
+
+fn interception() -> Check {
+    match squall_runner::why_rewriting() {
+        Ok(None) => {
+            let works = "seccomp traps each connection, so an unchanged program can be tested".to_owned();
+            Check::new("interception", Ok(works), Level::Warn)
+        }
+        Ok(Some(why)) => {
+            let lack =
+                failed!("addresses are rewritten in the environment, so a map may be incomplete: {why}");
+            Check::new("interception", Err(lack), Level::Warn)
+        }
+        Err(error) => Check::new("interception", Err(error), Level::Fail),
     }
 }
 

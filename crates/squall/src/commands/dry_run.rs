@@ -95,7 +95,9 @@ async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
             grants.push(grant);
         }
     }
-    let length = |duration: Option<_>| duration.map_or(NO_LIMIT.to_owned(), format_duration);
+    let endless =
+        if outline.has_command || scenario.awaits_command { "as long as the command runs" } else { NO_LIMIT };
+    let length = |duration: Option<_>| duration.map_or(endless.to_owned(), format_duration);
     let faults = outline.faults.iter().zip(planned).map(|(fault, planned)| PlannedFault {
         name: fault.name.clone(),
         kind: fault.kind.clone(),
@@ -125,7 +127,10 @@ async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
             .environment
             .proxies
             .iter()
-            .map(|proxy| format!("{} -> {}", proxy.listen, proxy.upstream))
+            .map(|proxy| match &proxy.listen {
+                Some(listen) => format!("{listen} -> {}", proxy.upstream),
+                None => format!("intercepted -> {}", proxy.upstream),
+            })
             .collect(),
         commands: scenario.commands.iter().map(|(runner, command)| format!("{runner}: {command}")).collect(),
         load: describe_load(scenario),

@@ -1,16 +1,19 @@
 //! `squall explore`: the smallest sets of faults that take the service down.
 
-use squall_core::document::Node;
 use squall_core::units::Dur;
 use squall_runner::Invocation;
 use squall_runner::search::{Budget, Explore, ExploreOptions};
 
 use crate::flags::SearchFlags;
 use crate::output::{CommandResult, Output};
-use crate::reports::{SearchReports, findings};
+use crate::reports::SearchReports;
+use crate::reports::findings::Findings;
+use crate::subject::Start;
 
 pub(crate) const AFTER_HELP: &str = "\
 Example:
+  squall explore --url http://127.0.0.1:8080/checkout -- ./shop
+  squall explore -- pytest
   squall explore shop.chaos.yaml --depth 2 --budget 10m
 
 Exit codes:
@@ -36,6 +39,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
+    let invocation = &args.search.command.apply(invocation, None);
     let reports = SearchReports::replace_earlier(&args.search, "explore", invocation.trust);
     let options = ExploreOptions {
         search: args.search.options(),
@@ -44,14 +48,24 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
         makes_own_faults: args.auto,
         duration: args.duration,
     };
-    let explore = Explore::prepare(invocation, options)?;
-    reports.check()?;
-    let mut saved = Vec::new();
-    let save = |document: &Node, faults: &[String]| {
-        let path = findings::save(document, faults, &args.search, invocation, &saved)?;
-        Ok(saved.push_mut(path).display().to_string())
+    // Mapping may take as long as a test suite does, so the reports' place is checked before it.
+    if args.search.file.is_none() {
+        reports.check()?;
+    }
+    let start = Start::from(&args.search, invocation).await?;
+    let (ready_made, unset_secrets) = match &start {
+        Start::File(_) => (None, Vec::new()),
+        Start::Mapped(survey) => (Explore::without_trials(survey), survey.unset_secrets.clone()),
     };
-    let (result, exit) = explore.run(save).await?;
+    let (result, exit) = match ready_made {
+        Some(result) => result,
+        None => {
+            let explore = Explore::prepare(start.into_subject(&args.search)?, options)?;
+            reports.check()?;
+            let mut findings = Findings { flags: &args.search, invocation, unset_secrets, saved: Vec::new() };
+            explore.run(|document, faults| findings.save(document, faults)).await?
+        }
+    };
     let html = squall_report::exploration_html(&result);
     let text = squall_report::exploration_text(&result);
     reports

@@ -10,10 +10,12 @@ use squall_runner::search::{Find, FindOptions};
 use crate::flags::SearchFlags;
 use crate::output::{CommandResult, Output};
 use crate::reports::SearchReports;
+use crate::subject::Start;
 
 pub(crate) const AFTER_HELP: &str = "\
 Example:
   squall find checkout.chaos.yaml --vary slow.delay=10ms..5s --require 300ms
+  squall find --vary postgres.delay=10ms..5s -- pytest
 
 Exit codes:
   0 searched   3 none of the range holds, --require not met, or a failure outlived its fault
@@ -42,6 +44,7 @@ pub(super) fn precision(text: &str) -> Result<Percent, Error> {
 }
 
 pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
+    let invocation = &args.search.command.apply(invocation, None);
     let reports = SearchReports::replace_earlier(&args.search, "find", invocation.trust);
     let options = FindOptions {
         search: args.search.options(),
@@ -49,7 +52,8 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
         precision: args.precision,
         require: args.require.clone(),
     };
-    let find = Find::prepare(invocation, options)?;
+    let find =
+        Find::prepare(Start::from(&args.search, invocation).await?.into_subject(&args.search)?, options)?;
     reports.check()?;
     let (result, exit) = find.run().await?;
     let gate = result

@@ -19,6 +19,7 @@ pub(crate) mod halt;
 pub(crate) mod hub;
 pub(crate) mod init;
 pub(crate) mod man_pages;
+pub(crate) mod map;
 pub(crate) mod mcp;
 pub(crate) mod move_to;
 pub(crate) mod new;

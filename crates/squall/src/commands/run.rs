@@ -12,7 +12,7 @@ use squall_runner::files::{Loaded, announce_commands};
 use squall_runner::{Admission, Admitted, Both, Failure, Invocation, Notice, Runner};
 
 use super::dry_run;
-use crate::flags::{GrantFlags, ScenarioFlags};
+use crate::flags::{CommandFlags, GrantFlags, ScenarioFlags};
 use crate::output::{self, CommandResult, Output};
 use crate::reports::{Destination, Logs, Ran, ReportFlags, Summary};
 use crate::streaming::{self, LiveFlags, Plan, StreamFlags};
@@ -20,6 +20,7 @@ use crate::streaming::{self, LiveFlags, Plan, StreamFlags};
 pub(crate) const AFTER_HELP: &str = "\
 Example:
   squall run checkout.chaos.yaml --set slow.delay=300ms --junit junit.xml
+  squall run slow-db.chaos.yaml -- pytest
 
 Exit codes:
   0 held   3 violated   4 inconclusive   1 error   2 refused   5 left behind   130 interrupted";
@@ -38,6 +39,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
     pub(crate) repeat: Option<u16>,
     #[command(flatten)]
+    pub(crate) command: CommandFlags,
+    #[command(flatten)]
     pub(crate) reports: ReportFlags,
     #[command(flatten)]
     pub(crate) grants: GrantFlags,
@@ -54,6 +57,7 @@ impl Args {
 }
 
 pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
+    let invocation = &args.command.apply(invocation, Some(output));
     let loaded = load_in_place_of_earlier(args, invocation)?;
     let mut streams = Plan::new(&args.stream, &args.grants.grants())?;
     for each in loaded.iter().filter(|each| each.scenario.dry_run) {
@@ -174,7 +178,7 @@ async fn run_one(
     follower: &mut dyn Sink,
 ) -> CommandResult<RunResult> {
     announce_commands(runner.invocation(), &admitted.loaded().scenario);
-    let mut progress = Progress::start();
+    let mut progress = Progress::start(admitted.loaded().scenario.experiment.command.is_some());
     let result = runner.run(id, admitted, seed, &mut Both(&mut progress, follower)).await;
     progress.finish();
     result

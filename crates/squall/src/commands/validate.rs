@@ -5,7 +5,7 @@ use squall_core::exit::Exit;
 use squall_runner::Invocation;
 use squall_runner::files::{announce_commands, check_policy};
 
-use crate::flags::{GrantFlags, ScenarioFlags};
+use crate::flags::{CommandFlags, GrantFlags, ScenarioFlags};
 use crate::output::{CommandResult, Output};
 
 #[derive(clap::Args)]
@@ -13,10 +13,13 @@ pub(crate) struct Args {
     #[command(flatten)]
     scenarios: ScenarioFlags,
     #[command(flatten)]
+    command: CommandFlags,
+    #[command(flatten)]
     grants: GrantFlags,
 }
 
 pub(crate) fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
+    let invocation = &args.command.apply(invocation, None);
     let (loaded, diagnostics) = args.scenarios.load(invocation)?;
     squall_runner::check_unused_flags(&loaded, &args.grants.grants())?;
     check_policy(invocation, &loaded, &args.grants.grants())?;

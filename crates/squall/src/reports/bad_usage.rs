@@ -53,7 +53,8 @@ impl RunLine {
         grammar.build();
         let run = grammar.find_subcommand("run").filter(|_| args.get(1).is_some_and(|word| word == "run"))?;
         let mut line = Self::default();
-        let mut words = args[2..].iter().map(|word| word.to_string_lossy()).peekable();
+        let mut words =
+            args[2..].iter().take_while(|word| *word != "--").map(|word| word.to_string_lossy()).peekable();
         while let Some(word) = words.next() {
             if !word.starts_with('-') {
                 line.inputs.push(word.as_ref().into());

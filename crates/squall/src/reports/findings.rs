@@ -1,4 +1,4 @@
-//! Saves a finding of `explore` as a scenario that extends the original, and so holds none of its secrets.
+//! Saves a finding of `explore` as a scenario that holds no secret. It extends the original file, if there is one.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use squall_core::diagnostic::Origin;
 use squall_core::document::{Node, Value};
-use squall_core::words::printable;
-use squall_runner::files::{ScenarioFile, relative_path};
+use squall_core::words::{printable, shell_word};
+use squall_runner::files::{ScenarioFile, folder_of, relative_path};
+use squall_runner::survey::withheld;
 use squall_runner::{Failure, Invocation};
 
 use super::file;
@@ -19,70 +20,145 @@ const HEADING: &str = "# Found by `squall explore`. `squall run` reproduces it.\
 /// What a finding extends if its original came through a pipe.
 const STAND_IN: &str = "original.chaos.yaml";
 
-/// Saves a finding, and returns its path. `document` is the scenario that was run. A file that `explore` did not write
-/// is never replaced.
-pub(crate) fn save(
-    document: &Node,
-    faults: &[String],
-    flags: &SearchFlags,
-    invocation: &Invocation,
-    taken: &[PathBuf],
-) -> CommandResult<PathBuf> {
-    let out_dir = &flags.out_dir;
-    let folder = out_dir.canonicalize().map_err(|error| Failure::io("find", out_dir, &error))?;
-    let is_file = flags.file.is_file() && !flags.file.starts_with("/dev");
-    let original =
-        squall_runner::files::folder_of(&flags.file)?.join(flags.file.file_name().unwrap_or_default());
-    // An earlier finding may be the original, or one of its bases.
-    let mut inputs = Vec::from_iter(original.canonicalize());
-    inputs.extend(
-        is_file
-            .then(|| ScenarioFile::open(invocation, &original).ok())
-            .flatten()
-            .iter()
-            .flat_map(ScenarioFile::real_bases),
-    );
-
-    let stem = file::file_stem(&faults.join("-and-"));
-    let numbered = (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
-    let is_free = |path: &PathBuf| {
-        !taken.contains(path)
-            && !path.canonicalize().is_ok_and(|path| inputs.contains(&path))
-            && (path.symlink_metadata().is_err()
-                || (!path.is_symlink() && file::head_of(path).starts_with(HEADING)))
-    };
-    let path =
-        numbered.map(|stem| out_dir.join(format!("{stem}.chaos.yaml"))).find(is_free).unwrap_or_default();
-
-    let base = if is_file { relative_path(&folder, &original) } else { STAND_IN.into() };
-    let (finding, mut needs) = finding(document, faults, &base);
-    if !is_file {
-        needs.push(format!("the original came through a pipe, so save it beside this file as {STAND_IN}"));
-    }
-    let comments: String = needs.iter().map(|need| format!("# To run it: {}\n", printable(need))).collect();
-    let write = || {
-        let mut draft = tempfile::NamedTempFile::new_in(out_dir)?;
-        write!(draft, "{HEADING}{comments}{}", finding.to_yaml())?;
-        if let Some(original) = flags.file.metadata().ok().filter(|_| is_file) {
-            draft.as_file().set_permissions(original.permissions())?;
-        }
-        draft.persist(&path).map_err(|failed| failed.error)
-    };
-    write().map_err(|error| Failure::io("write", &path, &error))?;
-    needs.iter().for_each(|need| output::warning(&format!("to run {}: {need}", path.display())));
-    Ok(path)
+/// Saves the findings of one search.
+pub(crate) struct Findings<'a> {
+    pub(crate) flags: &'a SearchFlags,
+    pub(crate) invocation: &'a Invocation,
+    /// The variables that stand for secrets on the command line.
+    pub(crate) unset_secrets: Vec<String>,
+    pub(crate) saved: Vec<PathBuf>,
 }
 
-/// The finding's document, and what a person must do before it can run.
-fn finding(document: &Node, faults: &[String], base: &Path) -> (Node, Vec<String>) {
+impl Findings<'_> {
+    /// Saves a finding, and returns its path. `document` is the scenario that was run. A file that `explore` did not
+    /// write is never replaced.
+    pub(crate) fn save(&mut self, document: &Node, faults: &[String]) -> CommandResult<String> {
+        let out_dir = &self.flags.out_dir;
+        let folder = out_dir.canonicalize().map_err(|error| Failure::io("find", out_dir, &error))?;
+        let file = self.flags.file.as_deref().filter(|file| file.is_file() && !file.starts_with("/dev"));
+        let original =
+            file.map(|file| folder_of(file).map(|own| own.join(file.file_name().unwrap_or_default())));
+        let original = original.transpose()?;
+        let path = self.free_path(faults, original.as_deref());
+
+        let (mut finding, mut needs) = match (&self.flags.file, &original) {
+            (None, _) => (on_its_own(document, faults, &folder)?, secrets_to_set(&self.unset_secrets)),
+            (_, Some(original)) => {
+                (extending(document, faults, &relative_path(&folder, original)), Vec::new())
+            }
+            (_, None) => (
+                extending(document, faults, STAND_IN.as_ref()),
+                vec![format!("the original came through a pipe, so save it beside this file as {STAND_IN}")],
+            ),
+        };
+        needs.extend(withhold_secrets(&mut finding));
+        if self.flags.file.is_some() {
+            needs.extend(self.add_typed_command(&mut finding, document, &folder)?);
+        }
+        let comments: String =
+            needs.iter().map(|need| format!("# To run it: {}\n", printable(need))).collect();
+        let write = || {
+            let mut draft = tempfile::NamedTempFile::new_in(out_dir)?;
+            write!(draft, "{HEADING}{comments}{}", finding.to_yaml())?;
+            let permissions =
+                file.and_then(|file| file.metadata().ok()).map(|original| original.permissions());
+            permissions.map(|permissions| draft.as_file().set_permissions(permissions)).transpose()?;
+            draft.persist(&path).map_err(|failed| failed.error)
+        };
+        write().map_err(|error| Failure::io("write", &path, &error))?;
+        needs.iter().for_each(|need| output::warning(&format!("to run {}: {need}", path.display())));
+        Ok(self.saved.push_mut(path).display().to_string())
+    }
+
+    fn free_path(&self, faults: &[String], original: Option<&Path>) -> PathBuf {
+        // An earlier finding may be the original, or one of its bases.
+        let opened = original.and_then(|original| ScenarioFile::open(self.invocation, original).ok());
+        let bases = opened.iter().flat_map(ScenarioFile::real_bases);
+        let inputs: Vec<PathBuf> =
+            original.and_then(|original| original.canonicalize().ok()).into_iter().chain(bases).collect();
+        let stem = file::file_stem(&faults.join("-and-"));
+        let numbered =
+            (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
+        let is_free = |path: &PathBuf| {
+            !self.saved.contains(path)
+                && !path.canonicalize().is_ok_and(|path| inputs.contains(&path))
+                && (path.symlink_metadata().is_err()
+                    || (!path.is_symlink() && file::head_of(path).starts_with(HEADING)))
+        };
+        numbered
+            .map(|stem| self.flags.out_dir.join(format!("{stem}.chaos.yaml")))
+            .find(is_free)
+            .unwrap_or_default()
+    }
+
+    /// Gives a file's finding the command that was typed, and the limits that the search chose for it.
+    fn add_typed_command(
+        &self,
+        finding: &mut Node,
+        document: &Node,
+        folder: &Path,
+    ) -> CommandResult<Vec<String>> {
+        for key in ["commandTimeout", "commandSilence"] {
+            document
+                .get(key)
+                .filter(|limit| limit.origin == Origin::Unknown)
+                .inspect(|limit| finding.set(key, (*limit).clone()));
+        }
+        let typed = &self.invocation.typed;
+        let mut needs = Vec::from_iter(typed.decrypts.then(|| "pass `--decrypt` again".to_owned()));
+        let Some(script) = typed.script() else { return Ok(needs) };
+        let mut withheld = withheld(self.invocation);
+        let script = withheld.in_script(&script);
+        // With a `workdir`, every command of the scenario starts there, and that need not be where this one was typed.
+        if document.get("workdir").is_some() {
+            needs.push(format!("put the command after `--` again: {script}"));
+            return Ok(needs);
+        }
+        let script = format!("cd {} && {script}", shell_word(&way_back(folder)?));
+        finding.set("command", Node::from_json(&script.into()));
+        needs.extend(secrets_to_set(&Vec::from_iter(withheld.made_up.into_keys())));
+        Ok(needs)
+    }
+}
+
+/// The path from `folder` to the working folder.
+pub(crate) fn way_back(folder: &Path) -> CommandResult<String> {
+    let path = relative_path(folder, &folder_of(".".as_ref())?);
+    Ok(Some(path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"))
+        .filter(|path| !path.is_empty())
+        .unwrap_or(".".into()))
+}
+
+/// What a person must do about the variables that stand for secrets on the command line.
+pub(crate) fn secrets_to_set(variables: &[String]) -> Vec<String> {
+    variables
+        .iter()
+        .map(|name| format!("set {name} to the secret that it stands for, which is not saved"))
+        .collect()
+}
+
+/// A finding of a mapped command, which has no file to extend.
+fn on_its_own(document: &Node, faults: &[String], folder: &Path) -> CommandResult<Node> {
+    let mut finding = document.clone();
+    finding.set_path(&["metadata", "name"], Node::from_json(&name_of(document, faults).into()));
+    finding.set("workdir", Node::from_json(&way_back(folder)?.into()));
+    Ok(finding)
+}
+
+fn name_of(document: &Node, faults: &[String]) -> String {
     let scenario = document.get("metadata").and_then(|metadata| metadata.get_str("name")).unwrap_or_default();
+    format!("{scenario}-{}", faults.join("-and-"))
+}
+
+/// A finding that extends the file at `base`.
+fn extending(document: &Node, faults: &[String], base: &Path) -> Node {
     let are_made_up = document.origin_of("faults") == &Origin::Unknown;
     let mut finding = Node::from_json(&json!({
         "apiVersion": document.get_str("apiVersion"),
         "extends": base.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"),
         // A daemon that is given the folder must not break the system on a schedule.
         "inherit": { "faults": if are_made_up { json!(false) } else { json!(faults) }, "schedule": false },
-        "metadata": { "name": format!("{scenario}-{}", faults.join("-and-")) },
+        "metadata": { "name": name_of(document, faults) },
     }));
     let mut overrides = Overrides::default();
     let own: Vec<Node> = (document.items("faults").iter().zip(faults))
@@ -105,8 +181,7 @@ fn finding(document: &Node, faults: &[String], base: &Path) -> (Node, Vec<String
     for path in &overrides.replaced_maps {
         finding.set_path(&["inherit", path], Node::from_json(&false.into()));
     }
-    let needs = withhold_secrets(&mut finding);
-    (finding, needs)
+    finding
 }
 
 #[derive(Default)]

@@ -11,7 +11,7 @@ pub(crate) mod stale;
 mod summary;
 
 pub(crate) use destinations::{Destination, ReportFlags};
-pub(crate) use file::{check, check_untrusted, write};
+pub(crate) use file::{check, check_untrusted, head_of, write};
 pub(crate) use logs::Logs;
 pub(crate) use search::SearchReports;
 pub(crate) use summary::{Ran, Summary};

@@ -42,7 +42,7 @@ impl<'a> SearchReports<'a> {
         })?;
         fs::create_dir_all(&flags.out_dir)
             .map_err(|error| Failure::io("make the report folder", &flags.out_dir, &error))?;
-        file::check([json, html], &[&flags.file])
+        file::check([json, html], flags.file.as_deref().as_slice())
     }
 
     /// Writes the reports and prints the result. `text` is printed even if the files cannot be written.

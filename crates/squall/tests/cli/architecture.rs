@@ -31,7 +31,11 @@ const MAY_USE: &[(&str, &[&str])] = &[
             "squall-stream",
         ],
     ),
-    ("squall-engine", &["squall-core", "squall-http", "squall-lifecycle", "squall-os", "squall-proxy"]),
+    ("squall-intercept", &["squall-core", "squall-os", "squall-proxy"]),
+    (
+        "squall-engine",
+        &["squall-core", "squall-http", "squall-intercept", "squall-lifecycle", "squall-os", "squall-proxy"],
+    ),
     ("squall-faults", &["squall-core", "squall-http", "squall-os", "squall-proxy"]),
     (
         "squall-runner",

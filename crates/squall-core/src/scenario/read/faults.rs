@@ -41,8 +41,16 @@ impl Draft<'_> {
             let Some(fault) = self.read_params(&kind.about, &params, &scope) else { continue };
             self.connect(fault.as_ref(), &params);
             let Some(entry) = entry else { continue };
-            let timing =
-                Timing { start: entry.start.unwrap_or_default().0, duration: Some(entry.duration.0) };
+            if entry.duration.is_none() && !self.is_judged_by_a_command() {
+                self.found.error(
+                    &node.origin,
+                    "`duration` is missing",
+                    "say how long the fault lasts, as in `duration: 10s`",
+                );
+                continue;
+            }
+            let duration = entry.duration.map(|duration| duration.0);
+            let timing = Timing { start: entry.start.unwrap_or_default().0, duration };
             let name = self.name(&entry.name, node);
             self.check_scope(&scope, &kind.about, node);
             self.add_fault(
@@ -107,6 +115,23 @@ impl Draft<'_> {
         if let Some(service) = &declared.service {
             self.refers_to("service", "services", service, params);
         }
+        let listens = |name: &String| {
+            self.scenario
+                .environment
+                .proxies
+                .iter()
+                .any(|proxy| proxy.name == *name && proxy.listen.is_some())
+        };
+        if declared.needs_interception
+            && !matches!(&declared.proxy, Some(ProxyUse::Named(name)) if !listens(name))
+        {
+            let help = "use a proxy with no `listen`, or `tcp.blackhole`";
+            self.found.error(
+                &params.origin,
+                "a proxy that listens has accepted a connection before it sees it",
+                help,
+            );
+        }
         let shared = match &declared.proxy {
             None => return,
             Some(ProxyUse::Named(name)) => {
@@ -114,17 +139,17 @@ impl Draft<'_> {
                 self.scenario.environment.proxies.iter().find(|proxy| proxy.name == *name)
             }
             Some(ProxyUse::Inline { listen, upstream }) => {
-                let shared =
-                    self.scenario.environment.proxies.iter().find(|proxy| proxy.listen.key() == listen.key());
+                let shared = self.scenario.environment.proxies.iter().find(|proxy| proxy.listens_on(listen));
                 let Some(shared) = shared else {
                     let name = listen.to_string();
-                    let listen = listen.clone();
+                    let listen = Some(listen.clone());
                     let upstream = upstream.clone();
                     let proxy = Proxy {
                         name,
                         listen,
                         upstream,
                         protocol: declared.protocol,
+                        decrypt: false,
                         preserve_host: false,
                         called_from_outside: false,
                         tls: Default::default(),
@@ -145,6 +170,22 @@ impl Draft<'_> {
         };
         // Faults on connections work under any protocol. The others need the protocol whose calls they act on.
         let needed = declared.protocol.unwrap_or(Protocol::Http);
+        if let Some(proxy) = shared.filter(|proxy| needed != Protocol::Tcp && proxy.listen.is_none())
+            && proxy.upstream.is_https()
+            && !proxy.decrypt
+        {
+            let message =
+                format!("proxy {} passes TLS on unread, and cannot see requests", quote(&proxy.name));
+            let help = "give it `decrypt: true`, or choose one of the `tcp.*` kinds";
+            return self.found.error(params.origin_of("proxy"), message, help);
+        }
+        // A proxy that intercepts reads requests only if it must, since passing bytes on can change nothing.
+        let undecided = shared
+            .filter(|proxy| needed != Protocol::Tcp && proxy.listen.is_none() && proxy.protocol.is_none());
+        if let Some(name) = undecided.map(|proxy| proxy.name.clone()) {
+            let named = self.scenario.environment.proxies.iter_mut().filter(|proxy| proxy.name == name);
+            return named.for_each(|proxy| proxy.protocol = Some(needed));
+        }
         let lacks_it =
             |proxy: &&Proxy| needed != Protocol::Tcp && needed != proxy.protocol.unwrap_or(Protocol::Http);
         let Some(name) = shared.filter(lacks_it).map(|proxy| proxy.name.clone()) else { return };
@@ -181,7 +222,9 @@ impl Draft<'_> {
                 "write a duration such as `10s`",
             );
         }
-        if timing.duration.is_none_or(|duration| duration > LONGEST_WITHOUT_CONSENT) {
+        // A fault on a proxy that ends with the command reaches only as far as that command does.
+        let is_confined = declared.proxy.is_some() && self.is_judged_by_a_command();
+        if !is_confined && timing.duration.is_none_or(|duration| duration > LONGEST_WITHOUT_CONSENT) {
             self.needs(
                 [Need::Consent(format!("keep fault {} for over 60s", quote(&name)))],
                 node.origin_of("duration"),

@@ -19,6 +19,7 @@ impl Draft<'_> {
         if self.root.items("hypotheses").is_empty()
             && self.scenario.experiment.hypotheses.is_empty()
             && !is_misspelt
+            && (self.samples_repeatedly() || !self.is_judged_by_a_command())
             && !self.dialect.rules.needs_no_measurement
         {
             let help = "add one, such as `hypotheses: [error_rate < 5%]`";
@@ -46,6 +47,7 @@ impl Draft<'_> {
         });
         // A command can call anything, so with one in the scenario any proxy may be in use.
         if !self.root.items("services").is_empty()
+            || self.is_judged_by_a_command()
             || self.load_node().is_some() != traffic.is_some()
             || self.scenario.experiment.probes.iter().any(|probe| probe.check.address().is_none())
         {
@@ -57,13 +59,14 @@ impl Draft<'_> {
             .chain(requests)
             .chain(self.scenario.environment.proxies.iter().map(|proxy| proxy.upstream.address()));
         let is_called = |proxy: &Proxy| {
-            proxy.called_from_outside || callers.clone().any(|caller| caller.may_reach(&proxy.listen))
+            proxy.called_from_outside || callers.clone().any(|caller| proxy.is_reached_by(caller))
         };
-        for proxy in self.scenario.environment.proxies.iter().filter(|proxy| !is_called(proxy)) {
+        let uncalled = self.scenario.environment.proxies.iter().filter(|proxy| !is_called(proxy));
+        for listen in uncalled.filter_map(|proxy| proxy.listen.as_ref()) {
             let params = self.root.items("faults").iter().filter_map(|fault| fault.get("params"));
             let listens =
                 self.root.items("proxies").iter().chain(params).filter_map(|node| node.get("listen"));
-            let shown = proxy.listen.to_string();
+            let shown = listen.to_string();
             let at = listens
                 .into_iter()
                 .find(|listen| listen.text().is_some_and(|text| text.written().trim() == shown));

@@ -1,5 +1,6 @@
 //! Turns a file's text into scenarios, and reports every problem that it can find on the way.
 
+mod command;
 mod conditions;
 mod faults;
 mod lint;
@@ -17,7 +18,7 @@ pub use self::load::DEFAULT_LOAD_TIMEOUT;
 pub use self::probes::DEFAULT_PROBE_TIMEOUT;
 use super::file::ScenarioFile;
 use super::folders::Folder;
-use super::{Override, Scenario, file_schema, strays};
+use super::{Override, Scenario, Typed, file_schema, strays};
 use crate::address::HostPort;
 use crate::diagnostic::{Diagnostic, Diagnostics, Origin, Severity, Source};
 use crate::document::{self, Environment, Node, Strays, Value, check_keys, decode, expand_env};
@@ -70,6 +71,7 @@ pub struct Reader<'a> {
     pub registry: &'a Registry,
     pub env: Environment<'a>,
     pub overrides: &'a [Override],
+    pub typed: &'a Typed,
     /// Picks a document's dialect, or reports why it has none.
     pub dialect: fn(&Node, &Registry, &mut Diagnostics) -> Option<Dialect>,
 }
@@ -126,14 +128,33 @@ impl Reader<'_> {
     pub fn read_fault(
         &self,
         about: &About,
-        mut root: Node,
+        root: Node,
         duration: Option<Duration>,
+    ) -> Result<Scenario, Vec<Diagnostic>> {
+        self.read_part(about.name, root, |draft| draft.read_lone_fault(about, duration))
+    }
+
+    /// A scenario with no fault, for watching a command. `root` holds its `command`, and may hold `probes`.
+    pub fn read_survey(&self, name: &str, root: Node) -> Result<Scenario, Vec<Diagnostic>> {
+        self.read_part(name, root, |draft| {
+            let script = draft.root.get("command").and_then(Node::text).cloned();
+            draft.read_command(script, None, None);
+            draft.read_probes();
+        })
+    }
+
+    /// Reads a tree that Squall has built from flags, and that has only the keys which `read` looks at.
+    fn read_part(
+        &self,
+        name: &str,
+        mut root: Node,
+        read: impl FnOnce(&mut Draft<'_>),
     ) -> Result<Scenario, Vec<Diagnostic>> {
         let mut scenario = Scenario::default();
         let mut found = Diagnostics::default();
         expand_env(&mut root, self.env, &mut scenario.redactor, &mut found);
         root.collect_secrets(&mut scenario.redactor);
-        scenario.experiment.name = about.name.to_owned();
+        scenario.experiment.name = name.to_owned();
         let mut draft = Draft {
             root: &root,
             registry: self.registry,
@@ -141,7 +162,7 @@ impl Reader<'_> {
             scenario,
             found: &mut found,
         };
-        draft.read_lone_fault(about, duration);
+        read(&mut draft);
         draft.finish().ok_or_else(|| found.into_sorted())
     }
 
@@ -178,6 +199,7 @@ impl Reader<'_> {
                 reading.applied.push(place);
             }
         }
+        self.typed.apply(&mut root);
         if dialect.expands_env {
             expand_env(&mut root, self.env, &mut scenario.redactor, found);
         }
@@ -240,8 +262,12 @@ impl<'a> Draft<'a> {
         let Some(file) = decode::<ScenarioFile>(self.root, self.found) else { return };
         let metadata = self.root.get("metadata").unwrap_or(self.root);
         self.scenario.experiment.name = self.name(&file.metadata.name, metadata);
-        self.scenario.experiment.baseline = file.baseline.map_or(DEFAULT_BASELINE, |baseline| baseline.0);
-        self.scenario.experiment.recover = file.recover.map_or(DEFAULT_RECOVER, |recover| recover.0);
+        self.read_command(file.command, file.command_timeout, file.command_silence);
+        let has_samples = !self.is_judged_by_a_command() || self.samples_repeatedly();
+        let [baseline, recover] =
+            if has_samples { [DEFAULT_BASELINE, DEFAULT_RECOVER] } else { [Duration::ZERO; 2] };
+        self.scenario.experiment.baseline = file.baseline.map_or(baseline, |baseline| baseline.0);
+        self.scenario.experiment.recover = file.recover.map_or(recover, |recover| recover.0);
         let labels = file.metadata.labels.into_iter().flatten();
         self.scenario.labels = labels.map(|(key, value)| (key, value.written().to_owned())).collect();
         self.scenario.dry_run = file.dry_run;
@@ -343,7 +369,8 @@ impl<'a> Draft<'a> {
             );
         }
         let shown = Text::new(command.expose(), mask_command(command.written()));
-        self.scenario.commands.push((format!("{runner} {}", quote(name)), shown));
+        let owner = if name.is_empty() { runner.to_owned() } else { format!("{runner} {}", quote(name)) };
+        self.scenario.commands.push((owner, shown));
         self.needs([Need::Commands], origin);
     }
 

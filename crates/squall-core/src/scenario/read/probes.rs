@@ -54,6 +54,7 @@ impl Draft<'_> {
         // A scheduled scenario may deliberately inject faults without measuring, if it has an empty `probes`.
         let is_on_purpose = self.root.get("schedule").is_some() && self.root.get("probes").is_some();
         if !is_on_purpose
+            && !self.is_judged_by_a_command()
             && self.root.items("steadyState").is_empty()
             && self.root.items("probes").is_empty()
             && self.load_node().is_none()

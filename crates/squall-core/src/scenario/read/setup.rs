@@ -13,10 +13,25 @@ impl Draft<'_> {
             if self.scenario.environment.proxies.iter().any(|known| known.name == proxy.name) {
                 self.repeated_name("proxies", node, &proxy.name);
             }
-            if self.scenario.environment.proxies.iter().any(|known| known.listen.key() == proxy.listen.key())
-            {
-                let message = format!("two proxies listen on {}", proxy.listen);
-                self.found.error(node.origin_of("listen"), message, "give each its own port");
+            let known = &self.scenario.environment.proxies;
+            let upstream = proxy.upstream.address();
+            match &proxy.listen {
+                Some(listen) if known.iter().any(|known| known.listens_on(listen)) => {
+                    let message = format!("two proxies listen on {listen}");
+                    self.found.error(node.origin_of("listen"), message, "give each its own port");
+                }
+                None if known.iter().any(|known| {
+                    known.listen.is_none() && known.upstream.address().is_same_place(upstream)
+                }) =>
+                {
+                    let message = format!("two proxies take the connections to {upstream}");
+                    self.found.error(
+                        node.origin_of("upstream"),
+                        message,
+                        "keep one, and put all the faults on it",
+                    );
+                }
+                _ => {}
             }
             self.add_proxy(Proxy { folder: self.folder_of(node), ..proxy }, node);
         }
@@ -25,8 +40,10 @@ impl Draft<'_> {
     /// Checks a proxy and adds it to the scenario. `node` is the map with its `listen` and `upstream`.
     pub(super) fn add_proxy(&mut self, proxy: Proxy, node: &Node) {
         let (upstream, at) = (proxy.upstream.address(), node.origin_of("upstream"));
-        if upstream.key() == proxy.listen.key()
-            || (upstream.is_loopback() && upstream.may_reach(&proxy.listen) && !proxy.listen.is_loopback())
+        if proxy.listens_on(upstream)
+            || (upstream.is_loopback()
+                && proxy.is_reached_by(upstream)
+                && proxy.listen.as_ref().is_some_and(|listen| !listen.is_loopback()))
         {
             self.found.error(
                 at,
@@ -50,7 +67,7 @@ impl Draft<'_> {
                 );
             }
         }
-        self.found.accept(node, Vec::from_iter(proxy.tls_problem()));
+        self.found.accept(node, Vec::from_iter(proxy.interception_problem().or_else(|| proxy.tls_problem())));
         let generates = &proxy.tls.generate_ca;
         if generates.is_some()
             && self.scenario.environment.proxies.iter().any(|known| known.tls.generate_ca == *generates)
@@ -58,7 +75,7 @@ impl Draft<'_> {
             let message = "two proxies write their CA to this file";
             self.found.error(node.origin_of("generateCa"), message, "give each its own");
         }
-        self.uses_address(&proxy.listen, node.origin_of("listen"));
+        proxy.listen.iter().for_each(|listen| self.uses_address(listen, node.origin_of("listen")));
         self.uses_address(upstream, at);
         self.scenario.environment.proxies.push(proxy);
     }

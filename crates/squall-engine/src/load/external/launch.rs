@@ -6,8 +6,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rand::TryRng;
-use rand::rngs::SysRng;
 use squall_core::fault::{Holder, Injecting, Leases, Ledger, Undo};
 use squall_core::scenario::Tool;
 use squall_core::secrets::Redactor;
@@ -82,20 +80,7 @@ impl Launcher {
 
     /// Creates a temporary folder that only this user can enter.
     pub(super) async fn scratch(&self) -> Result<PathBuf, Error> {
-        let name = SysRng.try_next_u64().map_err(|error| failed!("could not be started: {error}"))?;
-        let folder = std::path::absolute(std::env::temp_dir()).map_err(not_started)?;
-        let folder = folder.join(format!("squall-load-{name:016x}"));
-        let shown = folder.display();
-        let change = format!("the load's files are in {shown}");
-        let by_hand = format!("remove the folder {shown}");
-        let injecting =
-            self.take(Undo::new(&RemoveScratch { folder: folder.clone() }, change, by_hand)).await?;
-        if let Err(error) = squall_os::private_folder().create(&folder) {
-            injecting.withdraw();
-            return Err(failed!("could not be started: cannot make {shown}: {}", error_text(&error)));
-        }
-        injecting.finish();
-        Ok(folder)
+        RemoveScratch::make(&self.leases, "load").await.map_err(|error| error.context("could not be started"))
     }
 
     async fn take(&self, undo: Undo) -> Result<Injecting, Error> {

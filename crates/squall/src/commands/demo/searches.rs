@@ -17,7 +17,7 @@ const RANGE: &str = "slow.delay=10ms..5s";
 fn flags(folder: &Path, command: &str, text: &str, more: &str) -> CommandResult<SearchFlags> {
     let file = write_scenario(folder, command, text.to_owned())?;
     output::notice(&format!("$ squall {command} {} {more}\n", file.display()));
-    Ok(SearchFlags { file, out_dir: folder.to_owned(), ..SearchFlags::default() })
+    Ok(SearchFlags { file: Some(file), out_dir: folder.to_owned(), ..SearchFlags::default() })
 }
 
 pub(super) async fn find(folder: &Path, invocation: &Invocation, output: Output) -> CommandResult {

@@ -106,9 +106,8 @@ fn in_addresses(scenario: &Scenario, found: &mut Diagnostics) {
     let called = (scenario.experiment.probes.iter().filter_map(|probe| probe.check.address()))
         .chain(requests.map(|request| request.url.address()))
         .chain(scenario.environment.proxies.iter().map(|proxy| proxy.upstream.address()));
-    let is_own = |address: &HostPort| {
-        scenario.environment.proxies.iter().any(|proxy| address.may_reach(&proxy.listen))
-    };
+    let is_own =
+        |address: &HostPort| scenario.environment.proxies.iter().any(|proxy| proxy.is_reached_by(address));
     for address in called.filter(|address| Need::for_address(address).is_empty() && !is_own(address)) {
         let message = format!("{address} would be the Job's own pod, where nothing listens");
         found.error(&Origin::Unknown, message, "use the address of a Service");

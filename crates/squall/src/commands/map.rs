@@ -1,0 +1,125 @@
+//! `squall map`: watches a command with no fault, and shows who calls whom.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use squall_core::document::Node;
+use squall_core::event::CommandEnd;
+use squall_core::exit::Exit;
+use squall_core::map::{Map, Spared};
+use squall_core::units::Dur;
+use squall_core::words::{printable, shell_word};
+use squall_runner::survey::{Nature, Survey, SurveyOptions, survey};
+use squall_runner::{Failure, Invocation};
+
+use crate::flags::{CommandFlags, GrantFlags};
+use crate::output::{self, CommandResult, Output};
+use crate::reports::findings::{secrets_to_set, way_back};
+use crate::reports::{self, head_of};
+
+const HEADING: &str =
+    "# Written by `squall map`, which replaces this file for as long as this line is its first.\n";
+
+pub(crate) const AFTER_HELP: &str = "\
+Example:
+  squall map -- npm test
+  squall map --url http://127.0.0.1:8080/checkout --out shop.chaos.yaml -- ./shop
+
+Exit codes:
+  0 mapped   3 mapped, but the command failed   others as for `run`";
+
+#[derive(clap::Args)]
+#[command(mut_arg("command", |command| command.required(true)))]
+pub(crate) struct Args {
+    /// A page at which to probe COMMAND, which is then a server; may be repeated
+    #[arg(long = "url", value_name = "URL")]
+    urls: Vec<String>,
+    /// Probe nothing, and stop COMMAND after this long, as for a worker or a server that you call yourself
+    #[arg(long, value_name = "DURATION", conflicts_with = "urls")]
+    duration: Option<Dur>,
+    /// Also write a scenario with a proxy for each dependency
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    command: CommandFlags,
+    #[command(flatten)]
+    grants: GrantFlags,
+}
+
+#[derive(Serialize)]
+struct Mapped<'a> {
+    name: &'a str,
+    #[serde(flatten)]
+    map: &'a Map,
+    /// How the command ended, unless Squall stopped it.
+    command: Option<&'a CommandEnd>,
+}
+
+pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output) -> CommandResult {
+    let invocation = &args.command.apply(invocation, Some(output));
+    args.out.iter().try_for_each(|path| check(path, invocation))?;
+    let options = SurveyOptions {
+        urls: args.urls.clone(),
+        duration: args.duration.map(|duration| duration.0),
+        precedes_faults: false,
+        grants: args.grants.grants(),
+    };
+    let survey = survey(invocation, &options).await?;
+    let end = if let Nature::Ends { end, .. } = &survey.clean.nature { Some(end) } else { None };
+    let text = format!("\n{}", squall_report::map_text(&survey.map));
+    output.data(&text, &Mapped { name: &survey.name, map: &survey.map, command: end });
+    survey.advice().inspect(|advice| output::warning(advice));
+    // The map is on stdout already, so what follows goes to stderr alone.
+    let failure = match (&survey.interruption, end.filter(|_| survey.has_failed()), &args.out) {
+        (Some(interruption), ..) => Some(Failure::new(
+            interruption.exit,
+            format!("{interruption}; the map shows the calls until then"),
+        )),
+        (_, Some(end), _) => Some(Failure::new(
+            Exit::Violated,
+            format!("the command {}, so it may not have made all its calls", end.how),
+        )),
+        (_, _, Some(path)) => save(&survey, path).err(),
+        _ => None,
+    };
+    Ok(failure
+        .inspect(|failure| output::error(&failure.to_string()))
+        .map_or(Exit::Success, |failure| failure.exit))
+}
+
+fn check(path: &PathBuf, invocation: &Invocation) -> CommandResult<()> {
+    let is_ours = || head_of(path).starts_with(HEADING);
+    reports::check_untrusted(path, "yaml", invocation.trust, is_ours)?;
+    if path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && !is_ours() {
+        return Err(Failure::refused(format!("{} already exists", path.display()))
+            .help("remove it, or choose another --out"));
+    }
+    reports::check([path], &[])
+}
+
+fn save(survey: &Survey, path: &Path) -> CommandResult<()> {
+    let mut document =
+        survey.starter().map_err(|failure| failure.context(format!("{} was not written", path.display())))?;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    let workdir = way_back(&folder.canonicalize().map_err(|error| Failure::io("find", folder, &error))?)?;
+    if workdir != "." {
+        document.set("workdir", Node::from_json(&workdir.into()));
+    }
+    let needs = secrets_to_set(&survey.unset_secrets);
+    let remote = survey.map.dependencies.iter().filter(|each| each.spared == Some(Spared::NotAllowed));
+    let remote = remote.map(|each| {
+        format!(
+            "With `--allow-target`, `proxies` may also have {{name: {}, upstream: \"{}\"}}",
+            each.name, each.address
+        )
+    });
+    let comments = needs.iter().map(|need| format!("To run it: {need}")).chain(remote);
+    let comments: String = comments.map(|comment| format!("# {}.\n", printable(&comment))).collect();
+    reports::write(path, &format!("{HEADING}{comments}{}", document.to_yaml()))?;
+    let shown = printable(&shell_word(&path.display().to_string()));
+    needs.iter().for_each(|need| output::warning(&format!("to run {shown}: {need}")));
+    output::notice(&format!(
+        "\n`squall run {shown}` tries one delay, and `squall explore {shown} --auto` tries every dependency."
+    ));
+    Ok(())
+}
