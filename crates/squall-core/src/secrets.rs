@@ -254,7 +254,12 @@ impl Redactor {
                     .any(|(secret, _)| secret.len() > rest.len() && secret.starts_with(rest))
         };
         let line = match line.char_indices().map(|(start, _)| start).find(is_begun) {
-            Some(start) => format!("{}{MASK}", &line[..start]),
+            Some(start) => {
+                // The cut must not halve a whole secret that happens to end as another begins.
+                let whole = self.secrets.iter().flat_map(|(secret, _)| line.match_indices(secret.as_str()));
+                let overlapping = whole.filter(|(at, secret)| at + secret.len() > start);
+                format!("{}{MASK}", &line[..overlapping.map(|(at, _)| at).fold(start, usize::min)])
+            }
             None => line.to_owned(),
         };
         let line = URL_PASSWORD.replace(&line, format!("${{1}}{MASK}"));

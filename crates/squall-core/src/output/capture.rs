@@ -231,6 +231,7 @@ mod tests {
     fn capture() -> Capture {
         let mut redactor = Redactor::default();
         redactor.hide(SECRET, "***");
+        redactor.hide("fish-and-chips", "***");
         Capture::new(Source::Service, "app", Arc::new(redactor))
     }
 
@@ -262,6 +263,7 @@ mod tests {
         assert_eq!(shown(&format!("{padding}{SECRET}\n")), [format!("{padding}***")]);
         assert_eq!(shown(&format!("{}{SECRET}\nnext\n", "x".repeat(LONGEST_LINE - 8))), [LEFT_OUT, "next"]);
         assert_eq!(shown("killed at hunter2-sw"), ["killed at ***"]);
+        assert_eq!(shown(SECRET), ["***"]);
         assert_eq!(shown("to postgres://me:unkno"), ["to postgres://me:***"]);
         assert!(!shown(r#"{"password": "unkno"#)[0].contains("unkno"));
 

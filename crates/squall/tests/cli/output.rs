@@ -9,7 +9,7 @@ use crate::support::{Sandbox, scenario};
 
 /// A fault that holds for as long as the file `broken` exists.
 const FAULT: &str = "faults:
-  - {name: outage, kind: exec, duration: 1s, params: {command: 'touch broken', undo: 'rm broken'}}";
+  - {name: outage, kind: exec, duration: 1s, params: {inject: 'touch broken', undo: 'rm broken'}}";
 
 /// A service that writes a traceback as the fault begins, and many healthy lines well after it has ended.
 const SERVICE: &str = r#"
@@ -149,6 +149,9 @@ fn a_finding_shows_what_was_written_in_its_own_trial() {
     );
     assert!(sandbox.read("reports/explore.html").contains(TRACEBACK[1]));
     assert_eq!(sandbox.read("reports/explore.logs/service-app.log").matches("Traceback").count(), 2);
+    let second = sandbox.json("reports/explore.json")["trials"][1]["runId"].clone();
+    sandbox.squall(&["report", second.as_str().unwrap(), "--out", "second.json"]);
+    assert_eq!(lines_of(&sandbox.json("second.json")["output"], "app"), &json!(TRACEBACK));
 
     sandbox
         .squall(&["find", "test.chaos.yaml", "--vary", "outage.duration=1s..2s"])

@@ -3,7 +3,7 @@
 use crate::support::{Sandbox, Signal, is_running, samples, scenario, signal, transcript, wait_until};
 
 const FAULT: &str = "faults:
-  - {name: outage, kind: exec, duration: 1s, params: {command: 'touch broken', undo: 'rm broken'}}";
+  - {name: outage, kind: exec, duration: 1s, params: {inject: 'touch broken', undo: 'rm broken'}}";
 
 fn with_worker(keys: &str) -> String {
     scenario(&format!(
