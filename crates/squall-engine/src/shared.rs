@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use squall_core::event::{Event, EventKind, Sink};
 use squall_core::fault::{Holder, Leftover, Resources};
 use squall_core::outline::Mode;
-use squall_core::output::{Capture, Excerpt};
+use squall_core::output::Capture;
 use squall_core::scenario::{Experiment, Scenario};
 use squall_core::words::quote;
 use squall_core::{Error, failed};
@@ -85,8 +85,7 @@ impl SharedEnvironment {
 
     /// What the probes wrote when they failed a check of health, formatted to follow a message.
     pub fn output_of_failed_probes(&self) -> String {
-        let excerpts = self.probes.iter().flat_map(Probes::excerpts);
-        quote_all(&excerpts.map(|excerpt| Excerpt { when: String::new(), ..excerpt }).collect::<Vec<_>>())
+        quote_all(&self.probes.as_ref().map(Probes::excerpts).unwrap_or_default())
     }
 
     /// The warnings that the services have given since the last call.

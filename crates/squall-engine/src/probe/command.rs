@@ -99,8 +99,8 @@ impl CommandProbe {
         let is_in_inject = sample.phase == Some(Phase::Inject);
         let mut shown = self.shown.lock().unwrap_or_else(PoisonError::into_inner);
         if is_in_inject || !shown.as_ref().is_some_and(|shown| shown.is_in_inject) {
-            *shown =
-                Some(Failed { is_in_inject, when: format!("in its failed sample at {started:.1}s"), tail });
+            let time = sample.phase.map(|_| format!(" at {started:.1}s")).unwrap_or_default();
+            *shown = Some(Failed { is_in_inject, when: format!("in its failed sample{time}"), tail });
         }
     }
 

@@ -247,7 +247,7 @@ fn a_failed_gate_names_the_probe_but_no_secret_and_starts_nothing() {
 fn a_failed_gate_does_not_repeat_its_command() {
     let sandbox = Sandbox::new();
     let server = Server::healthy();
-    let gate = "steadyState: [{name: db, type: cmd, command: 'echo private-output; exit 3'}]";
+    let gate = "steadyState: [{name: db, type: cmd, command: ': private-output; exit 3'}]";
     let run = sandbox
         .run(&proxied(&server.address, "http.latency", "delay: 1ms", gate), &["--output", "json"])
         .exits(1);
