@@ -7,7 +7,7 @@ use squall_core::event::{Event, EventKind, Sink};
 use squall_core::fault::{Holder, Leftover, Resources};
 use squall_core::map::Map;
 use squall_core::outline::Mode;
-use squall_core::output::{Capture, Excerpt};
+use squall_core::output::Capture;
 use squall_core::scenario::{Experiment, Scenario};
 use squall_core::words::quote;
 use squall_core::{Error, failed};
@@ -86,8 +86,7 @@ impl SharedEnvironment {
 
     /// What the probes wrote when they failed a check of health, formatted to follow a message.
     pub fn output_of_failed_probes(&self) -> String {
-        let excerpts = self.probes.iter().flat_map(Probes::excerpts);
-        quote_all(&excerpts.map(|excerpt| Excerpt { when: String::new(), ..excerpt }).collect::<Vec<_>>())
+        quote_all(&self.probes.as_ref().map(Probes::excerpts).unwrap_or_default())
     }
 
     /// What the services and the command have called so far, if the environment discovers dependencies. From now on,
