@@ -95,6 +95,16 @@ impl SharedEnvironment {
         self.environment.interception.map(&self.context.redactor).await
     }
 
+    /// What has gone wrong with decryption so far.
+    pub fn interception_warnings(&self) -> Vec<String> {
+        self.environment
+            .interception
+            .warnings()
+            .iter()
+            .map(|warning| self.context.redactor.redact(warning))
+            .collect()
+    }
+
     /// Whether a service has exited although no fault killed it, and has not been restarted since.
     pub fn has_dead_service(&self) -> bool {
         self.environment.monitor.dead_service().is_some()

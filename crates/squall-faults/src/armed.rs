@@ -88,7 +88,7 @@ fn why_nothing_was_chosen(action: &Action, stats: &RuleStats) -> Option<String> 
     Some(match (*stats, action) {
         (RuleStats { seen: 0, .. }, _) => {
             format!(
-                "no {unit} reached it through the proxy; check that its callers use its `listen` address{protocol}"
+                "no {unit} reached it through the proxy; check that its callers use its `listen` address, or its `upstream` if it has none{protocol}"
             )
         }
         (RuleStats { matched: 0, seen, .. }, Action::Call(_, CallAction::Respond(Reply::Grpc { .. }))) => {

@@ -35,6 +35,16 @@ proxies:
 #   - {name: query, type: cmd, command: "pg_isready -h 127.0.0.1 -p 18080"}
 "#;
 
+const INTERCEPTED: &str = r#"
+# With no `listen`, the proxy takes the service's own connections to `upstream`. Set that to the dependency's address.
+proxies:
+  - {name: dependency, upstream: "127.0.0.1:5432"}
+
+# Started before the run and stopped after it. Put your own command here.
+services:
+  - {name: app, command: ./app, ready: "127.0.0.1:3000"}
+"#;
+
 const ON_A_SERVICE: &str = r#"
 # Started before the run and stopped after it. Put your own command here.
 services:
@@ -82,6 +92,7 @@ impl Surroundings {
             let proxied = Self::new(THROUGH_A_PROXY, "http://127.0.0.1:18080/");
             match kind.about.acts_on {
                 Surface::TcpConnections => Self::new(BEFORE_A_DATABASE, "http://127.0.0.1:3000/"),
+                Surface::ConnectAttempts => Self::new(INTERCEPTED, "http://127.0.0.1:3000/"),
                 Surface::GrpcCalls => {
                     Self { probe: r#"type: grpc, url: "http://127.0.0.1:18080""#.into(), ..proxied }
                 }

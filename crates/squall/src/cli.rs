@@ -11,6 +11,7 @@ use crate::commands::{
     compare, completions, create, demo, destroy, diagnose, doctor, faults, hub, init, mcp, new, prepare,
     report, run, serve, status, stream, toxiproxy, validate,
 };
+use crate::flags::paths_or_command;
 use crate::output::{CommandResult, Format, Output};
 
 const FIRST_SCREEN: &str = "\
@@ -214,7 +215,7 @@ pub(crate) enum Command {
 }
 
 pub(crate) fn grammar() -> clap::Command {
-    Cli::command()
+    Cli::command().mut_subcommand("run", paths_or_command).mut_subcommand("validate", paths_or_command)
 }
 
 /// Parses the command line. On an error or `--help`, it prints the message and returns the exit code as `Err`.
@@ -252,7 +253,14 @@ fn read(args: Vec<OsString>) -> Result<(Cli, ArgMatches), clap::Error> {
     Ok((Cli::from_arg_matches(&matches)?, matches))
 }
 
-fn resolve(cli: Cli, matches: &ArgMatches) -> CommandResult<Parsed> {
+fn resolve(mut cli: Cli, matches: &ArgMatches) -> CommandResult<Parsed> {
+    match &mut cli.command {
+        Command::Run(args) => args.command.yield_to(&mut args.scenarios),
+        Command::Validate(args) => args.command.yield_to(&mut args.scenarios),
+        Command::Find(args) => args.search.settle_file(),
+        Command::Explore(args) => args.search.settle_file(),
+        _ => {}
+    }
     let may_run_commands = std::iter::successors(Some(matches), |outer| Some(outer.subcommand()?.1))
         .any(|matches| matches!(matches.try_get_one("allow_commands"), Ok(Some(true))));
     let trust = match (cli.untrusted, may_run_commands) {

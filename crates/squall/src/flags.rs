@@ -46,7 +46,21 @@ pub(crate) struct CommandFlags {
     pub(crate) command: Vec<String>,
 }
 
+/// Lets the scenario paths of a command that also takes `-- COMMAND` come after the `--`.
+pub(crate) fn paths_or_command(command: clap::Command) -> clap::Command {
+    let optional = |paths: clap::Arg| paths.required(false).required_unless_present("command");
+    // Changing an argument moves it to the end, and `command` must stay the last.
+    command.mut_arg("paths", optional).mut_arg("command", |command| command)
+}
+
 impl CommandFlags {
+    /// With no scenario before it, `--` only ends the flags, as it usually does. The words after it are then paths.
+    pub(crate) fn yield_to(&mut self, scenarios: &mut ScenarioFlags) {
+        if scenarios.paths.is_empty() {
+            scenarios.paths = self.command.drain(..).map(PathBuf::from).collect();
+        }
+    }
+
     /// The invocation in which scenarios have this command. With `output`, what the command writes passes through.
     pub(crate) fn apply(&self, invocation: &Invocation, output: Option<Output>) -> Invocation {
         let echo = output
@@ -88,6 +102,15 @@ pub(crate) struct SearchFlags {
 }
 
 impl SearchFlags {
+    /// A YAML file that stands alone after `--` is no program, but the scenario.
+    pub(crate) fn settle_file(&mut self) {
+        if self.file.is_none()
+            && matches!(self.command.command.as_slice(), [only] if files::is_yaml(only.as_ref()))
+        {
+            self.file = self.command.command.pop().map(PathBuf::from);
+        }
+    }
+
     pub(crate) fn options(&self) -> SearchOptions {
         SearchOptions {
             overrides: self.overrides.clone(),

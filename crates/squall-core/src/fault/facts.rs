@@ -45,6 +45,8 @@ pub enum Surface {
     GrpcCalls,
     /// TCP connections that pass through a proxy.
     TcpConnections,
+    /// Attempts to connect, which only a proxy with no `listen` sees.
+    ConnectAttempts,
     /// A service, through a control endpoint of its own.
     Service,
     /// Kubernetes objects, through the cluster's API.

@@ -133,8 +133,6 @@ pub struct Declaration {
     pub proxy: Option<ProxyUse>,
     /// What that proxy must speak. As in a file, the default is HTTP.
     pub protocol: Option<Protocol>,
-    /// Whether that proxy must be one with no `listen`, which sees connections before they are made.
-    pub needs_interception: bool,
     /// The scenario's service that it acts on.
     pub service: Option<String>,
     /// Whether the fault has no undo with these parameters, although its kind can have one.

@@ -40,7 +40,7 @@ impl Typed {
         if let Some(script) = self.script() {
             root.set(
                 "command",
-                Node { origin: Origin::Flag("--".into()), ..Node::from_json(&script.into()) },
+                Node { origin: Origin::Flag("-- COMMAND".into()), ..Node::from_json(&script.into()) },
             );
         }
         let may_decrypt =

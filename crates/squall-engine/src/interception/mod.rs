@@ -166,6 +166,10 @@ impl Interception {
         }
     }
 
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.0.as_ref().map(|active| active.switchboard.warnings()).unwrap_or_default()
+    }
+
     pub(crate) async fn map(&self, redactor: &Redactor) -> Option<Map> {
         let Active { switchboard, way, .. } =
             self.0.as_deref().filter(|active| active.switchboard.discovers())?;

@@ -26,7 +26,7 @@ impl Kind for ConnectTimeout {
         summary: "Drop the SYN of new connections, on a proxy with no `listen`",
         lands_when: "it left an attempt to connect unanswered",
         impact: Impact::Slows,
-        acts_on: Surface::TcpConnections,
+        acts_on: Surface::ConnectAttempts,
         only_disrupts: true,
         reversal: Reversal::InProcess,
         in_container: false,
@@ -42,10 +42,7 @@ impl Kind for ConnectTimeout {
 
     fn declare(&self) -> Declaration {
         let summary = format!("give no answer to {} as they open", self.connections.share());
-        Declaration {
-            needs_interception: true,
-            ..self.connections.declare(summary, self.connections.percent())
-        }
+        self.connections.declare(summary, self.connections.percent())
     }
 
     fn main_parameter(&self) -> Option<MainParameter> {

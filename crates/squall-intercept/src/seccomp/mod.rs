@@ -108,7 +108,7 @@ fn make_a_trapped_call() -> io::Result<()> {
 
 /// Starts a thread that has the filter and runs jobs, and gives the descriptor on which trapped calls arrive.
 fn start_filtered_thread(traps_new_sockets: bool) -> Result<(mpsc::SyncSender<Job>, OwnedFd), TrapError> {
-    // A profile that allows seccomp may still deny the calls that read an address.
+    // A sandbox that allows seccomp may still forbid reading the memory in which an address is.
     let word = [0u8; 8];
     Task(std::process::id() as i32).read(word.as_ptr() as u64, &mut [0; 8]).map_err(TrapError::Denied)?;
     let (jobs, queue) = mpsc::sync_channel::<Job>(QUEUED_JOBS);

@@ -111,9 +111,11 @@ impl Supervisor {
     /// The address that argument `index` points to. Its length is the next argument.
     fn address_in(&self, call: &Call, index: usize) -> Option<Address> {
         let read = Task(call.thread).read_address(call.data.args[index], call.data.args[index + 1]);
-        // Any other error is the program's own, or means that it is gone.
-        if read.as_ref().is_err_and(|error| !matches!(error.raw_os_error(), Some(libc::EFAULT | libc::ESRCH)))
-        {
+        // The other errors mean that the pointer is bad, or that the thread is gone.
+        let is_harmless = |error: &io::Error| {
+            matches!(error.raw_os_error(), None | Some(libc::EIO | libc::EINVAL | libc::ENOENT | libc::ESRCH))
+        };
+        if read.as_ref().is_err_and(|error| !is_harmless(error)) {
             self.report(call, Blind::Unreadable);
         }
         read.ok()

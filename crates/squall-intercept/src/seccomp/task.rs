@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::LazyLock;
 
 use squall_core::map::{Process, program_name};
@@ -78,33 +78,16 @@ impl Task {
     }
 
     pub(super) fn read(self, pointer: u64, into: &mut [u8]) -> io::Result<()> {
-        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-        // SAFETY: the call writes at most `into`, and the kernel checks the other process's address.
-        whole(
-            unsafe { libc::process_vm_readv(self.0, &local, 1, &remote(pointer, into.len()), 1, 0) },
-            into.len(),
-        )
+        File::open(self.memory())?.read_exact_at(into, pointer)
     }
 
     pub(super) fn write(self, pointer: u64, bytes: &[u8]) -> io::Result<()> {
-        let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-        // SAFETY: the call only reads `bytes`. It writes where the thread asked for a result, which the kernel checks.
-        whole(
-            unsafe { libc::process_vm_writev(self.0, &local, 1, &remote(pointer, bytes.len()), 1, 0) },
-            bytes.len(),
-        )
+        File::options().write(true).open(self.memory())?.write_all_at(bytes, pointer)
     }
-}
 
-fn remote(pointer: u64, length: usize) -> libc::iovec {
-    libc::iovec { iov_base: std::ptr::without_provenance_mut(pointer as usize), iov_len: length }
-}
-
-fn whole(copied: isize, wanted: usize) -> io::Result<()> {
-    match usize::try_from(copied) {
-        Err(_) => Err(io::Error::last_os_error()),
-        Ok(copied) if copied < wanted => Err(io::Error::from_raw_os_error(libc::EFAULT)),
-        Ok(_) => Ok(()),
+    /// `process_vm_readv` would be a little quicker, but the default profile of Docker 20.10 denies it.
+    fn memory(self) -> String {
+        format!("/proc/{}/mem", self.0)
     }
 }
 
@@ -113,9 +96,8 @@ fn decode(bytes: &[u8]) -> Option<Address> {
     let (family, rest) = bytes.split_first_chunk()?;
     let port = || rest.first_chunk().copied().map(u16::from_be_bytes);
     Some(match i32::from(u16::from_ne_bytes(*family)) {
-        libc::AF_INET if bytes.len() >= size_of::<libc::sockaddr_in>() => {
-            Address::Internet((Ipv4Addr::from(*rest[2..].first_chunk::<4>()?), port()?).into())
-        }
+        libc::AF_INET if bytes.len() < size_of::<libc::sockaddr_in>() => return None,
+        libc::AF_INET => Address::Internet((Ipv4Addr::from(*rest[2..].first_chunk::<4>()?), port()?).into()),
         libc::AF_INET6 => {
             let ip = Ipv6Addr::from(*rest.get(6..)?.first_chunk::<16>()?);
             let scope = rest[22..].first_chunk().copied().map_or(0, u32::from_ne_bytes);

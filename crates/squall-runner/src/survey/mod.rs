@@ -115,6 +115,9 @@ async fn watch(invocation: &Invocation, options: &SurveyOptions, discovery: Disc
             return Err(stage.give_up(Failure::error(error.redacted(&loaded.scenario.redactor))).await);
         }
     };
+    for warning in stage.environment.interception_warnings() {
+        invocation.notify(Notice::Warning(squall_core::Error::failed(warning)));
+    }
     let (map, logs) = (stage.environment.map().await, stage.environment.logs());
     let exit = stage.tear_down(interruption.as_ref().map(Failure::to_string)).await;
     let (Some(mut map), Exit::Success) = (map, exit) else {
@@ -133,7 +136,7 @@ fn read(invocation: &Invocation, name: &str, script: &str, urls: &[String]) -> R
         probe
     });
     let mut root = Node::default();
-    root.set("command", typed(script, "--"));
+    root.set("command", typed(script, "-- COMMAND"));
     root.set("probes", Node { origin: Origin::Unknown, value: Value::List(probes.collect()) });
     let source = Arc::new(Source { name: "the command line".to_owned(), text: String::new() });
     let scenario = invocation.reader(&[]).read_survey(name, root).map_err(|diagnostics| {

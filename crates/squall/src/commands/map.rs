@@ -38,7 +38,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DURATION", conflicts_with = "urls")]
     duration: Option<Dur>,
     /// Also write a scenario with a proxy for each dependency
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
     #[command(flatten)]
     command: CommandFlags,

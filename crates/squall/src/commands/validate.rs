@@ -11,9 +11,9 @@ use crate::output::{CommandResult, Output};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    scenarios: ScenarioFlags,
+    pub(crate) scenarios: ScenarioFlags,
     #[command(flatten)]
-    command: CommandFlags,
+    pub(crate) command: CommandFlags,
     #[command(flatten)]
     grants: GrantFlags,
 }

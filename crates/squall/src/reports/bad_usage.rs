@@ -53,9 +53,14 @@ impl RunLine {
         grammar.build();
         let run = grammar.find_subcommand("run").filter(|_| args.get(1).is_some_and(|word| word == "run"))?;
         let mut line = Self::default();
-        let mut words =
-            args[2..].iter().take_while(|word| *word != "--").map(|word| word.to_string_lossy()).peekable();
+        let mut words = args[2..].iter().map(|word| word.to_string_lossy()).peekable();
         while let Some(word) = words.next() {
+            // What follows is a command with flags of its own, unless it is the scenarios.
+            if word == "--" {
+                let are_scenarios = line.inputs.is_empty();
+                line.inputs.extend(words.filter(|_| are_scenarios).map(|path| path.as_ref().into()));
+                break;
+            }
             if !word.starts_with('-') {
                 line.inputs.push(word.as_ref().into());
                 continue;

@@ -135,7 +135,8 @@ fn the_core_does_no_io() {
 #[test]
 fn only_the_kinds_know_their_names() {
     // These write scenarios, and choose kinds for them as a user would. The last has kinds in its unit tests.
-    let choosers = ["candidates.rs", "built_in.rs", "commands/new.rs", "tools.rs", "exposure.rs"];
+    let choosers =
+        ["candidates.rs", "survey/document.rs", "built_in.rs", "commands/new.rs", "tools.rs", "exposure.rs"];
     let kinds = Sandbox::new().squall(&["faults", "--output", "json"]).exits(0).json();
     let crates = MAY_USE.iter().map(|(name, _)| *name).chain(["squall"]);
     for name in crates.filter(|name| !["squall-faults", "squall-compat"].contains(name)) {

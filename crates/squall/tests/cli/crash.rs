@@ -213,6 +213,8 @@ fn every_reversible_kind_has_a_case() {
             .any(|area| kind["kind"].as_str().unwrap().starts_with(area));
         assert!(
             needs_lab
+                // This one has no port to watch, and is killed with the tests of interception.
+                || kind["kind"] == "tcp.connect-timeout"
                 || kind["reversal"] == "irreversible"
                 || world.cases().iter().any(|case| kind["kind"] == case.kind),
             "{}",

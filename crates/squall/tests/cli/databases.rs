@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use crate::support::{Sandbox, Signal, free_address, signal, wait_until};
 use crate::tcp::{prepare, under};
 
-const NOBODY: u32 = 65534;
+pub(crate) const NOBODY: u32 = 65534;
 
 /// The path of a PostgreSQL server program, which Debian keeps off `PATH`.
-fn postgres_program(name: &str) -> String {
+pub(crate) fn postgres_program(name: &str) -> String {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let found =
         versions.map(|version| version.path().join("bin").join(name)).filter(|path| path.exists()).max();

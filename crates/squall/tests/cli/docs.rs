@@ -182,7 +182,7 @@ impl Grammar {
         let mut help = self.help(&[]).unwrap();
         while let Some(word) = call.get(depth).filter(|word| !word.starts_with('-')) {
             let usage = help.lines().find(|line| line.starts_with("Usage:")).unwrap();
-            if !usage.split([' ', '<', '>', '[', ']']).any(|part| part == "COMMAND") {
+            if !usage.split(" [-- ").next().unwrap().split(" -- ").next().unwrap().contains("COMMAND") {
                 break;
             }
             depth += 1;
@@ -201,7 +201,7 @@ impl Grammar {
             let name = word.trim_start_matches('-').split('=').next().unwrap();
             word.starts_with('-') && name.starts_with(char::is_alphabetic) && !known.contains(&name)
         };
-        call[depth..].iter().find(is_unknown).cloned()
+        call[depth..].iter().take_while(|word| *word != "--").find(is_unknown).cloned()
     }
 }
 

@@ -34,6 +34,7 @@ mod hub;
 mod in_container;
 mod init;
 mod input;
+mod intercept;
 mod journal;
 mod k8s_agent;
 mod k8s_kinds;

@@ -39,7 +39,7 @@ impl Draft<'_> {
             };
             let scope = entry.as_ref().and_then(|entry| entry.scope.clone()).unwrap_or_default();
             let Some(fault) = self.read_params(&kind.about, &params, &scope) else { continue };
-            self.connect(fault.as_ref(), &params);
+            self.connect(&kind.about, fault.as_ref(), &params);
             let Some(entry) = entry else { continue };
             if entry.duration.is_none() && !self.is_judged_by_a_command() {
                 self.found.error(
@@ -75,8 +75,11 @@ impl Draft<'_> {
         }
         let scope = written.and_then(|scope| decode(scope, self.found)).unwrap_or_default();
         let Some(fault) = self.read_params(about, &params, &scope) else { return };
-        if !matches!(fault.declaration().proxy, Some(ProxyUse::Named(_))) {
-            self.connect(fault.as_ref(), &params);
+        if about.acts_on == Surface::ConnectAttempts {
+            let help = "put it in a scenario, and use `squall run FILE -- COMMAND`";
+            self.found.error(&params.origin, "it acts only on a program that Squall starts", help);
+        } else if !matches!(fault.declaration().proxy, Some(ProxyUse::Named(_))) {
+            self.connect(about, fault.as_ref(), &params);
         }
         self.check_scope(&scope, about, self.root);
         let fault = ScopedFault { fault, scope, acts_on: about.acts_on };
@@ -110,7 +113,7 @@ impl Draft<'_> {
     }
 
     /// Checks that the proxy or service that the fault names exists, and adds any proxy that it describes inline.
-    fn connect(&mut self, fault: &dyn Fault, params: &Node) {
+    fn connect(&mut self, about: &About, fault: &dyn Fault, params: &Node) {
         let declared = fault.declaration();
         if let Some(service) = &declared.service {
             self.refers_to("service", "services", service, params);
@@ -122,7 +125,7 @@ impl Draft<'_> {
                 .iter()
                 .any(|proxy| proxy.name == *name && proxy.listen.is_some())
         };
-        if declared.needs_interception
+        if about.acts_on == Surface::ConnectAttempts
             && !matches!(&declared.proxy, Some(ProxyUse::Named(name)) if !listens(name))
         {
             let help = "use a proxy with no `listen`, or `tcp.blackhole`";

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::{answers, reply};
-use crate::support::{PATIENCE, Sandbox, Server, Signal, Started, free_address, signal, wait_until};
+use crate::support::{
+    PATIENCE, Sandbox, Server, Signal, Started, free_address, is_stopped, signal, wait_until,
+};
 
 /// A scenario with one proxy, and a probe whose calls show that its fault is on.
 struct Rig {
@@ -51,6 +53,7 @@ impl Rig {
 
 fn freeze(search: &Started, meanwhile: impl FnOnce()) {
     signal(search.process.pid(), Signal::STOP);
+    wait_until("Squall is stopped", || is_stopped(search.process.pid()));
     meanwhile();
     // The length of the stall is the input here, and not a wait for something.
     std::thread::sleep(Duration::from_secs(4));
