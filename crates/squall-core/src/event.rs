@@ -212,6 +212,9 @@ pub struct CommandEnd {
     pub how: String,
     /// `None` if it succeeded.
     pub symptom: Option<Symptom>,
+    /// It still showed signs of life when `commandTimeout` ended it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overran: bool,
     #[serde(rename = "elapsed_ns", with = "nanos")]
     pub elapsed: Duration,
 }

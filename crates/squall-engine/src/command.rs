@@ -141,6 +141,7 @@ fn copy(mut from: PipeReader, mut feed: Feed, mut echo: Option<impl Write>, last
 impl RunningCommand {
     /// Waits until the command exits, or is found to hang. This is cancel-safe.
     pub(crate) async fn wait(&mut self) -> CommandEnd {
+        let mut overran = false;
         let (how, symptom) = loop {
             let attempts = self.launcher.interception.attempts();
             let exit = tokio::select! {
@@ -168,12 +169,13 @@ impl RunningCommand {
                     break hangs("hung without a sign of life for", allowed);
                 }
                 (_, Some(limit), _) if self.began.elapsed() >= limit => {
+                    overran = allowed.is_some();
                     break hangs("was still running after", limit);
                 }
                 _ => {}
             }
         };
-        CommandEnd { how, symptom, elapsed: self.began.elapsed() }
+        CommandEnd { how, symptom, overran, elapsed: self.began.elapsed() }
     }
 
     /// Ends whatever is still running, and waits for the last of its output.

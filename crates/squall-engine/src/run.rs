@@ -48,11 +48,11 @@ async fn run_in(
         outline: experiment.outline(),
     })));
     let earlier_shortages = environment.shortages();
-    let earlier_shortfall = environment.interception.shortfall().await;
+    let interrupted_earlier = environment.interception.interrupted_calls().await;
     let mut probes = None;
     let performed = perform(experiment, context, &mut environment, &mut probes, &mut log).await;
     let mut end = performed.err().unwrap_or(RunEnd::Completed);
-    environment.interception.report_since(&earlier_shortfall, &mut log).await;
+    environment.interception.report(interrupted_earlier, &mut log).await;
     let of_probes = probes.as_ref().map(Probes::excerpts).unwrap_or_default();
     let mut shortages = environment.shortages().into_iter().enumerate();
     if let Some((_, Some(shortage))) =

@@ -62,6 +62,8 @@ fn of_server(bytes: &[u8]) -> WireProtocol {
     match bytes {
         // A packet with the sequence number 0, which holds the handshake of protocol 10 or an error.
         [_, _, 0, 0, 10 | 0xff, ..] => WireProtocol::Mysql,
+        // The SETTINGS frame with which an HTTP/2 server may open before its client has said anything.
+        [0, _, _, 4, 0, 0, 0, 0, 0, ..] => WireProtocol::Http,
         _ => WireProtocol::Tcp,
     }
 }
@@ -161,6 +163,7 @@ mod tests {
         assert_eq!(protocol(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), "http");
         assert_eq!(protocol(b"PROPFIND / HTTP/1.1\r\n\r\n"), "http");
         assert_eq!(of_server(b"\x4a\0\0\0\x0a8.0.36\0"), WireProtocol::Mysql);
+        assert_eq!(of_server(b"\0\0\x06\x04\0\0\0\0\0\0\x05\0\0\x40\0"), WireProtocol::Http);
         assert_eq!(of_server(b"220 mail ESMTP\r\n"), WireProtocol::Tcp);
     }
 

@@ -70,7 +70,11 @@ pub fn mentions(variables: &Variables) -> Vec<Mention> {
         if let Some(other) = port_variable.filter(|other| other != "PORT" && !value.contains(['/', ':', ',']))
             && let Some(port) = variables.get(&other).and_then(|port| port.trim().parse().ok())
         {
-            found.push(mention(value.trim(), port, Place::Pair(other)));
+            let prefix = &other[..other.len() - "PORT".len()];
+            let is_tls = variables.iter().any(|(name, value)| {
+                name.strip_prefix(prefix).is_some_and(|key| asks_for_tls(&format!("{key}={value}")))
+            });
+            found.push(Mention { is_tls, ..mention(value.trim(), port, Place::Pair(other)) });
             continue;
         }
         // In `jdbc:postgresql://…`, the first word would otherwise use up the start of the URL.
@@ -89,13 +93,21 @@ pub fn mentions(variables: &Variables) -> Vec<Mention> {
             let is_whole = value[end..].chars().next().is_none_or(|next| ",/?; ".contains(next));
             let is_host = !host.as_str().bytes().all(|byte| byte.is_ascii_digit());
             (is_whole && is_host).then(|| Mention {
-                is_tls: known.is_some_and(|known| known.2) || value.contains("sslmode=verify"),
+                is_tls: known.is_some_and(|known| known.2) || asks_for_tls(value),
                 is_web: known.is_some_and(|known| matches!(known.1, 80 | 443)),
                 ..mention(host.as_str(), port, Place::Inside(host.start() + skipped..end))
             })
         }));
     }
     found
+}
+
+/// Whether the text has an option that makes a client check its server's certificate.
+fn asks_for_tls(options: &str) -> bool {
+    static OPTION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new("(?i-u:(?:ssl|tls)=(?:true|1)|ssl[-_]?mode=verify)").expect("the pattern is constant")
+    });
+    OPTION.is_match(options)
 }
 
 /// The variables that change if each mention, in the order in which [`mentions`] gave them, gets a new host and port.
@@ -148,6 +160,24 @@ mod tests {
             assert_eq!(rewritten(&[("A", before)]), [format!("A={after}")]);
         }
         assert_eq!(rewritten(&[("PGHOST", "db"), ("PGPORT", "5432")]), ["PGHOST=new", "PGPORT=5433"]);
+    }
+
+    #[test]
+    fn an_option_that_checks_a_certificate_marks_an_address_as_tls() {
+        let is_tls = |pairs: &[(&str, &str)]| {
+            mentions(&pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect())[0]
+                .is_tls
+        };
+        for url in [
+            "mongodb://db/?tls=true",
+            "jdbc:mysql://db/a?useSSL=true",
+            "mysql://db/a?ssl-mode=VERIFY_IDENTITY",
+        ] {
+            assert!(is_tls(&[("A", url)]), "{url}");
+        }
+        assert!(!is_tls(&[("A", "postgres://db/a?sslmode=require")]));
+        assert!(is_tls(&[("PGHOST", "db"), ("PGPORT", "5432"), ("PGSSLMODE", "verify-full")]));
+        assert!(!is_tls(&[("PGHOST", "db"), ("PGPORT", "5432"), ("REDIS_TLS", "true")]));
     }
 
     #[test]

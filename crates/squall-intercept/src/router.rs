@@ -40,7 +40,9 @@ pub enum Sighting {
     Listens { address: SocketAddr, is_port_random: bool },
     /// The destination itself refused an attempt to connect, or gave no answer.
     CannotConnect(SocketAddr),
-    /// Traffic that does not pass through Squall.
+    /// A UDP socket was bound, or, with `traffic`, was given a peer.
+    Udp { socket: u64, traffic: Option<Blind> },
+    /// Other traffic that does not pass through Squall.
     Blind(Blind),
     /// Squall ran into an error of its own, and let the connection go straight to its destination.
     Missed(SocketAddr, io::Error),

@@ -1,6 +1,7 @@
 //! What the proxy is told about a connection that a program meant to make straight to its dependency.
 
 use std::fmt::{Debug, Display};
+use std::io::ErrorKind;
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -45,6 +46,18 @@ impl Intercepted {
         observer: Arc<dyn Observer>,
     ) -> Self {
         Self { upstream: Mutex::new(Some(upstream)), reading, was_screened, observer }
+    }
+
+    /// Forgets the connection to the destination if the server has closed it, so that a new one is made.
+    pub(crate) fn discard_closed_upstream(&self) {
+        let is_closed = |upstream: &mut TcpStream| match upstream
+            .set_nonblocking(true)
+            .and_then(|()| upstream.peek(&mut [0]))
+        {
+            Ok(length) => length == 0,
+            Err(error) => error.kind() != ErrorKind::WouldBlock,
+        };
+        self.upstream.lock().unwrap_or_else(PoisonError::into_inner).take_if(is_closed);
     }
 
     pub(crate) fn take_upstream(&self) -> Option<TcpStream> {

@@ -18,7 +18,7 @@ use crate::intercepted::Reading;
 use crate::listener::Listener;
 use crate::protocol::http::Tls;
 use crate::protocol::{Control, Handler, Protocol, Shared};
-use crate::rule::{Armed, Rule};
+use crate::rule::{Action, Armed, ConnectionAction, Rule};
 use crate::shortage::Shortage;
 use crate::socket;
 use crate::workers::Workers;
@@ -132,6 +132,14 @@ impl Proxy {
     /// Asks the rules about an attempt to connect that has been intercepted. This never waits.
     pub fn screen(&self) -> Screening {
         screen(&self.server.shared.control.rules.on_connections)
+    }
+
+    /// Whether a rule is armed that can act only on an attempt that [`Self::screen`] has seen.
+    pub fn ignores_attempts(&self) -> bool {
+        let rules = self.server.shared.control.rules.on_connections.load();
+        rules.iter().any(|rule| {
+            matches!(rule.settings().action, Action::Connection(_, ConnectionAction::IgnoreAttempt))
+        })
     }
 
     /// Notes an error with which a connection was lost before it reached the proxy, if it shows a shortage.

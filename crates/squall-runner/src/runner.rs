@@ -162,13 +162,15 @@ impl Runner {
         let loaded = admitted.loaded();
         let grants = &self.admission.grants;
         let invocation = self.invocation().clone();
+        let mut redactor = loaded.scenario.redactor.clone();
+        loaded.scenario.commands.iter().for_each(|(_, command)| redactor.hide_in_command(command.expose()));
         RunContext {
             run_id: session.id.clone(),
             purpose,
             seed,
             folder: loaded.folder.clone(),
             grants: grants.clone(),
-            redactor: loaded.scenario.redactor.clone(),
+            redactor,
             ledger: session.clone(),
             term: loaded.scenario.experiment.outline().length(),
             env: vec![("SQUALL_BIN".to_owned(), squall_os::own_binary().into())],

@@ -1,11 +1,19 @@
 //! Keeps the limits of interception from deciding a verdict.
 
 use super::record::Record;
+use crate::condition::Metric;
 use crate::result::RunResult;
 use crate::words::count;
 
 /// Explains why a violation may be Squall's own doing: it interrupted at least as many calls as there are failures.
 pub(super) fn excuse(result: &RunResult, record: &Record) -> Option<String> {
+    // An interrupted call fails at once. It makes nothing slow, and changes no number and no workload.
+    let mut failed = result.hypotheses.iter().filter(|hypothesis| hypothesis.worst.has_failed());
+    if failed.any(|hypothesis| hypothesis.metric.is_speed() || hypothesis.metric == Metric::Value)
+        || result.fault_log.iter().any(|fault| fault.effect.unrecovered.is_some())
+    {
+        return None;
+    }
     let of_samples = result.probe_summary.iter().map(|probe| probe.failed);
     let of_load = result.load.iter().map(|load| load.failed);
     let of_command = result.command.iter().map(|end| u64::from(end.symptom.is_some()));

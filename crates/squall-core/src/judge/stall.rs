@@ -21,12 +21,11 @@ pub(super) fn unwatched_fault(record: &Record) -> Option<String> {
         let acted = seen.acted?;
         let confirmed = seen.confirmed?;
         // No longer than was planned: a stall also keeps a fault on.
-        let on = fault.duration.map(|duration| {
-            confirmed..confirmed.saturating_add(duration).min(seen.ended.unwrap_or(Duration::MAX))
-        });
+        let planned_end = confirmed.saturating_add(fault.duration.unwrap_or(Duration::MAX));
+        let on = confirmed..planned_end.min(seen.ended.unwrap_or(Duration::MAX));
         // A restart, say, may be over by the time that it is confirmed.
         let acting = (fault.reversal == Reversal::Irreversible).then_some(acted..confirmed);
-        let lost = on.into_iter().chain(acting).find_map(|window| lost_over(&window, &record.stalls))?;
+        let lost = [on].into_iter().chain(acting).find_map(|window| lost_over(&window, &record.stalls))?;
         Some(describe(lost, &format!("and missed most of fault {}", quote(&fault.name))))
     })
 }

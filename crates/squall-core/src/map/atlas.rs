@@ -23,8 +23,8 @@ pub struct Atlas {
     listeners: Vec<Listener>,
     /// Each gap, with the program that has it.
     blind: BTreeSet<(Blind, String)>,
-    /// The programs that have asked a name server. A resolver may bind a UDP socket for that.
-    resolvers: HashSet<String>,
+    /// The program of each UDP socket that was bound and has shown no peer.
+    aimless: HashMap<u64, String>,
 }
 
 /// A port on which one of the command's own processes listens.
@@ -80,12 +80,18 @@ impl Atlas {
         self.listeners.push(listener);
     }
 
-    pub fn note_blind(&mut self, blind: Blind, program: &str) {
-        if matches!(blind, Blind::Udp(Some(address)) if address.port() == 53)
-            && self.resolvers.len() < MOST_ENTRIES
-        {
-            self.resolvers.insert(program.to_owned());
+    /// Notes a UDP socket that was bound, or the `traffic` that shows what it is for.
+    pub fn note_udp(&mut self, socket: u64, traffic: Option<Blind>, program: &str) {
+        self.aimless.remove(&socket);
+        match traffic {
+            None if self.aimless.len() < MOST_ENTRIES => {
+                drop(self.aimless.insert(socket, program.to_owned()))
+            }
+            traffic => self.note_blind(traffic.unwrap_or(Blind::Udp(None)), program),
         }
+    }
+
+    pub fn note_blind(&mut self, blind: Blind, program: &str) {
         if !blind.is_system() {
             let is_full = self.blind.len() >= MOST_ENTRIES;
             self.blind.insert(if is_full {
@@ -213,12 +219,12 @@ impl Atlas {
     pub fn unseen(&self) -> Vec<Unseen> {
         // A resolver connects a UDP socket to each address that it has found, in order to sort them.
         let ports: HashSet<u16> = self.entries.iter().map(|entry| entry.address.port()).collect();
-        let real = self.blind.iter().filter(|(blind, program)| match blind {
-            Blind::Udp(Some(address)) => !ports.contains(&address.port()),
-            Blind::Udp(None) => !self.resolvers.contains(program),
-            _ => true,
-        });
-        real.map(|(blind, program)| blind.describe(program)).collect()
+        let is_sorting =
+            |blind: &Blind| matches!(blind, Blind::UdpConnected(to) if ports.contains(&to.port()));
+        let aimless = self.aimless.values().map(|program| (Blind::Udp(None), program.clone()));
+        let real: BTreeSet<_> =
+            self.blind.iter().filter(|(blind, _)| !is_sorting(blind)).cloned().chain(aimless).collect();
+        real.iter().map(|(blind, program)| blind.describe(program)).collect()
     }
 
     /// Draws the map. Each dependency that has carried something keeps its name from now on. `reserved` are names
@@ -479,17 +485,19 @@ mod tests {
     fn real_gaps_make_a_map_incomplete_and_name_lookups_do_not() {
         let mut atlas = Atlas::default();
         call(&mut atlas, &process(2, "shop"), "127.0.0.1:5432", WireProtocol::Postgres, None);
-        for address in ["10.0.0.53:53", "[::1]:5432"] {
-            atlas.note_blind(Blind::Udp(address.parse().ok()), "shop");
-        }
+        atlas.note_udp(1, None, "shop");
+        atlas.note_udp(1, Some(Blind::Udp("10.0.0.53:53".parse().ok())), "shop");
+        atlas.note_udp(2, Some(Blind::UdpConnected("[::1]:5432".parse().unwrap())), "shop");
         atlas.note_blind(Blind::Unix("/var/run/nscd/socket".into()), "shop");
         assert!(atlas.draw(Method::Seccomp, &[]).complete);
         assert!(!atlas.draw(Method::Environment, &[]).complete);
-        atlas.note_blind(Blind::Udp("127.0.0.1:8125".parse().ok()), "shop");
+        atlas.note_udp(3, None, "shop");
+        atlas.note_udp(4, Some(Blind::Udp("127.0.0.1:5432".parse().ok())), "shop");
         let map = atlas.draw(Method::Seccomp, &[]);
+        assert!(!map.complete);
         assert_eq!(
-            (map.complete, map.unseen[0].detail.as_str()),
-            (false, "shop sends UDP to 127.0.0.1:8125")
+            Vec::from_iter(map.unseen.into_iter().map(|gap| gap.detail)),
+            ["shop has a UDP socket, whose peers are not known", "shop sends UDP to 127.0.0.1:5432"]
         );
     }
 }

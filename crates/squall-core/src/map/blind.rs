@@ -6,14 +6,17 @@ use serde::Serialize;
 
 /// The sockets of name lookups and of the system's log, which nearly every program uses.
 const SYSTEM_SOCKETS: [&str; 4] = ["/nscd/", "/run/systemd/", "/sss/pipes/", "/dev/log"];
+const DNS_PORT: u16 = 53;
 /// DNS, and the ports to which resolvers connect without sending, only to learn their own address.
-const RESOLVER_PORTS: [u16; 5] = [53, 0, 9, 1025, 65535];
+const RESOLVER_PORTS: [u16; 5] = [DNS_PORT, 0, 9, 1025, 65535];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Blind {
     Unix(String),
     /// `None` is a socket that may send anywhere.
     Udp(Option<SocketAddr>),
+    /// A UDP socket was connected to this address, and may never have sent anything.
+    UdpConnected(SocketAddr),
     Unreadable,
     OtherNetwork,
     Program32Bit,
@@ -43,7 +46,8 @@ impl Blind {
     pub(super) fn is_system(&self) -> bool {
         match self {
             Self::Unix(path) => SYSTEM_SOCKETS.iter().any(|known| path.contains(known)),
-            Self::Udp(Some(address)) => RESOLVER_PORTS.contains(&address.port()),
+            Self::Udp(Some(address)) => address.port() == DNS_PORT,
+            Self::UdpConnected(address) => RESOLVER_PORTS.contains(&address.port()),
             _ => false,
         }
     }
@@ -56,7 +60,9 @@ impl Blind {
     pub fn describe(&self, program: &str) -> Unseen {
         let (kind, detail) = match self {
             Self::Unix(path) => ("unix", format!("{program} uses the Unix socket {path}")),
-            Self::Udp(Some(address)) => ("udp", format!("{program} sends UDP to {address}")),
+            Self::Udp(Some(address)) | Self::UdpConnected(address) => {
+                ("udp", format!("{program} sends UDP to {address}"))
+            }
             Self::Udp(None) => ("udp", format!("{program} has a UDP socket, whose peers are not known")),
             Self::Unreadable => ("process", format!("{program} cannot be read, so its calls are not known")),
             Self::OtherNetwork => ("process", format!("{program} connects from another network namespace")),

@@ -15,8 +15,9 @@ const LONGEST: usize = 40;
 pub fn program_name<'a>(mut words: impl Iterator<Item = &'a str>) -> String {
     // A program may have written a title such as `nginx: worker process` over its arguments.
     let first = words.next().unwrap_or_default();
-    let first = if first.starts_with('/') && !first.contains(':') {
-        first
+    let first = if first.starts_with('/') && !first.contains([':', '=']) {
+        // A path may hold a space, but an option or a second path begins the arguments.
+        [" -", " /"].iter().fold(first, |title, start| title.split(start).next().unwrap_or(title))
     } else {
         first.split(' ').next().unwrap_or(first)
     };
@@ -91,6 +92,8 @@ mod tests {
             ("nginx: worker process", "nginx"),
             ("/usr/bin/redis-server 127.0.0.1:6379", "redis-server"),
             ("/my tools/curl|-u|me:secret", "curl"),
+            ("/srv/shop --key ab/hunter2", "shop"),
+            ("/srv/shop key=ab/hunter2", "shop"),
             ("", "a process"),
         ] {
             assert_eq!(program_name(command.split('|')), name);

@@ -30,7 +30,7 @@ pub struct Typed {
 
 impl Typed {
     /// The command as a shell script in which each word stays as it was typed. `None` if there is no command.
-    pub fn script(&self) -> Option<String> {
+    fn script(&self) -> Option<String> {
         // Two quotes inside a quoted word change nothing for the shell, and keep a scenario from expanding it.
         let words = self.command.iter().map(|word| shell_word(word).replace("${env:", "$''{env:"));
         (!self.command.is_empty()).then(|| words.collect::<Vec<_>>().join(" "))

@@ -30,6 +30,8 @@ pub struct Discovery {
     pub decrypts: bool,
     /// Whether addresses are rewritten in the environment even where seccomp works.
     pub rewrites: bool,
+    /// Whether the caller reports the gaps of the map, so that each run need not doubt itself because of them.
+    pub reports_gaps: bool,
 }
 
 impl Environment {

@@ -29,6 +29,9 @@ pub struct Trial {
     /// How the program failed. `None` unless it did, as when it was only too slow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub symptom: Option<Symptom>,
+    /// The command still showed signs of life when its time was up.
+    #[serde(skip)]
+    pub overran: bool,
     pub confirmation: bool,
     /// The highest error rate of any probe or the load during inject.
     pub error_rate: Option<f64>,

@@ -1,14 +1,22 @@
-//! Finds the secrets in the environment of a command, which the command may repeat in its output.
+//! Finds the secrets in a command and in its environment, which the command may repeat in its output.
 
 use percent_encoding::percent_decode_str;
 
 use super::command::secrets_in_command;
+use super::withheld::whole_secrets_in;
 use super::{MASK, Redactor, is_secret_key, names_a_secret};
 
 /// The values of switches such as `TOKENIZERS_PARALLELISM`. Hiding these words would garble a log and protect nothing.
 const SWITCHES: [&str; 4] = ["true", "false", "none", "null"];
 
 impl Redactor {
+    /// Hides the secrets that are written into a shell command.
+    pub fn hide_in_command(&mut self, script: &str) {
+        for secret in secrets_in_command(script).into_iter().chain(whole_secrets_in(script)) {
+            self.hide(&script[secret], MASK);
+        }
+    }
+
     /// Hides a variable's value if its name marks it as a secret, and any password in a URL or a connection string.
     pub fn hide_variable(&mut self, name: &str, value: &str) {
         // `PWD` is the working folder, although other names that end so are passwords.

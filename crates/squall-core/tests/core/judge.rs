@@ -483,6 +483,32 @@ fn a_violation_tells_of_a_long_stall_in_any_phase() {
 }
 
 #[test]
+fn a_stall_spoils_a_pass_under_a_fault_with_no_duration_too() {
+    let mut run = Run::of(pattern(0, 10_000, "++"));
+    run.outline.faults[0].duration = None;
+    let mut events = run.events("error_rate < 5%");
+    events.insert(5, Event { at: ms(17_000), kind: EventKind::Stalled { since: ms(11_000) } });
+    assert_eq!(judge(&events).unwrap().verdict, Verdict::Inconclusive);
+}
+
+#[test]
+fn an_interrupted_call_may_explain_a_failure_but_not_slowness() {
+    let verdict = |hypothesis| {
+        let mut events =
+            Run::of(vec![sample(0, 11_000, 900, true), sample(0, 12_000, 1, false)]).events(hypothesis);
+        events.insert(
+            5,
+            Event { at: ms(13_000), kind: EventKind::InterceptionFellShort { interrupted: 1, bypass: None } },
+        );
+        judge(&events).unwrap().verdict
+    };
+    assert_eq!(
+        (verdict("error_rate < 5%"), verdict("p95 < 500ms")),
+        (Verdict::Inconclusive, Verdict::Violated)
+    );
+}
+
+#[test]
 fn a_stall_while_a_fault_acts_spoils_a_pass_if_it_acts_only_once() {
     let verdict = |reversal| {
         let mut run = Run::of(pattern(0, 10_000, "+++++"));

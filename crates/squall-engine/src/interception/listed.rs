@@ -83,11 +83,12 @@ impl Listed {
         is_it
     }
 
-    /// Whether the connection leads to the upstream by its address. Many sites may share one, so a TLS client that
-    /// asks for another name is not the upstream's.
+    /// Whether the connection leads to the upstream by its address. Many sites may share one, so a client that
+    /// asks for another name is not the upstream's. On loopback, `Host` may well differ from the name that was dialled.
     pub(super) async fn is_reached_by(&self, address: SocketAddr, greeting: &Greeting) -> bool {
-        let names_another =
-            greeting.protocol == Some(WireProtocol::Tls) && greeting.host.is_some() && self.host.is_some();
+        let goes_by_name =
+            greeting.protocol == Some(WireProtocol::Tls) || !place_of(address).ip().is_loopback();
+        let names_another = goes_by_name && greeting.host.is_some() && self.host.is_some();
         if names_another || !self.may_be_at(address) {
             return false;
         }

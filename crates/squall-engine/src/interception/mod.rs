@@ -43,13 +43,6 @@ enum Way {
     Rewriting(Rewriting),
 }
 
-/// What interception has missed so far. The numbers only grow.
-#[derive(Default)]
-pub(crate) struct Shortfall {
-    interrupted: u64,
-    bypasses: u64,
-}
-
 /// Says why addresses would be rewritten here, or gives `None` if connections would be trapped.
 pub fn why_rewriting() -> Result<Option<String>, Error> {
     match squall_os::variable(CHOICE).as_deref() {
@@ -137,23 +130,19 @@ impl Interception {
         self.0.iter().for_each(|active| active.switchboard.mark_activity());
     }
 
-    pub(crate) async fn shortfall(&self) -> Shortfall {
-        let Some(active) = &self.0 else { return Shortfall::default() };
-        let interrupted = match &active.way {
-            Way::Trap(trap) => trap.interrupted_calls().await,
-            Way::Rewriting(_) => 0,
-        };
-        Shortfall { interrupted, bypasses: active.switchboard.bypasses().0 }
+    /// How many trapped calls a signal has interrupted so far.
+    pub(crate) async fn interrupted_calls(&self) -> u64 {
+        match self.0.as_deref() {
+            Some(Active { way: Way::Trap(trap), .. }) => trap.interrupted_calls().await,
+            _ => 0,
+        }
     }
 
-    /// Logs what interception has missed since `earlier`, and what may explain a fault that did not land.
-    pub(crate) async fn report_since(&self, earlier: &Shortfall, log: &mut Log<'_>) {
+    /// Logs what interception has missed, and what may explain a fault that did not land.
+    pub(crate) async fn report(&self, interrupted_earlier: u64, log: &mut Log<'_>) {
         let Some(Active { switchboard, way, .. }) = self.0.as_deref() else { return };
-        let now = self.shortfall().await;
-        let interrupted = now.interrupted - earlier.interrupted;
-        // A search that has a map reports the gaps of that map once, and not in each trial.
-        let bypass =
-            switchboard.bypasses().1.filter(|_| now.bypasses > earlier.bypasses && !switchboard.discovers());
+        let interrupted = self.interrupted_calls().await - interrupted_earlier;
+        let bypass = switchboard.bypass();
         if interrupted > 0 || bypass.is_some() {
             log.emit(EventKind::InterceptionFellShort { interrupted, bypass });
         }
@@ -175,14 +164,16 @@ impl Interception {
             self.0.as_deref().filter(|active| active.switchboard.discovers())?;
         let mut map =
             switchboard.draw(if matches!(way, Way::Trap(_)) { Method::Seccomp } else { Method::Environment });
-        if let interrupted @ 1.. = self.shortfall().await.interrupted {
+        if let interrupted @ 1.. = self.interrupted_calls().await {
             map.interrupted_calls = interrupted;
             map.unseen.push(Blind::Interrupted(interrupted).describe(""));
             map.complete = false;
         }
-        let paths =
-            map.dependencies.iter_mut().flat_map(|each| &mut each.routes).map(|route| &mut route.path);
-        for text in paths.chain(map.unseen.iter_mut().map(|unseen| &mut unseen.detail)) {
+        let texts = map.dependencies.iter_mut().flat_map(|each| {
+            let paths = each.routes.iter_mut().map(|route| &mut route.path);
+            paths.chain(&mut each.callers).chain(&mut each.served_by)
+        });
+        for text in texts.chain(map.unseen.iter_mut().map(|unseen| &mut unseen.detail)) {
             *text = redactor.redact(text);
         }
         Some(map)

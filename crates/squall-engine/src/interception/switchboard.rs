@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use squall_core::Error;
+use squall_core::address::HostPort;
 use squall_core::map::{Atlas, Blind, Listener, Map, Method, Process, WireProtocol, place_of};
+use squall_core::policy::{Grants, Need};
 use squall_core::scenario::{Discovery, Environment, Protocol};
 use squall_core::words::quote;
 use squall_intercept::rewrite::{Mention, mentions};
@@ -32,6 +34,7 @@ pub(super) struct Switchboard {
     /// Carries the connections that turn out to be nobody's. No fault can name it.
     spare: Line,
     proxies: Arc<ProxySet>,
+    grants: Grants,
     /// The names that the scenario's proxies have.
     reserved: Vec<String>,
     /// The addresses in Squall's environment, which give names to the dependencies that send none.
@@ -43,14 +46,16 @@ pub(super) struct Switchboard {
 #[derive(Default)]
 struct State {
     atlas: Atlas,
-    /// The proxy of each entry of the atlas that has had a connection.
-    lines: HashMap<usize, Line>,
+    /// The proxy of each entry of the atlas that has had a connection, and the address that it was chosen for.
+    lines: HashMap<usize, (Line, SocketAddr)>,
+    /// The names of the scenario's proxies that have had a connection.
+    called: BTreeSet<String>,
     /// The name that each address was found to have in `mentioned`.
     hosts: HashMap<SocketAddr, Option<String>>,
     /// How active each entry had been when probing began.
     marked: Vec<u64>,
-    /// How often a connection may have gone past Squall, and the latest case in words.
-    bypasses: (u64, Option<String>),
+    /// The latest case in which a connection may have gone past Squall, in words.
+    bypass: Option<String>,
     warnings: BTreeSet<String>,
 }
 
@@ -97,6 +102,7 @@ impl Switchboard {
             decryption,
             spare,
             proxies: proxies.clone(),
+            grants: context.grants.clone(),
             reserved: environment.proxies.iter().map(|proxy| proxy.name.clone()).collect(),
             mentioned: mentions(&variables_of(&[])),
             attempts: AtomicU64::new(0),
@@ -129,16 +135,15 @@ impl Switchboard {
         work(&mut self.lock().atlas)
     }
 
-    pub(super) fn bypasses(&self) -> (u64, Option<String>) {
-        self.lock().bypasses.clone()
+    /// A connection that went past Squall may be in a pool, so it counts for every later run in the environment.
+    pub(super) fn bypass(&self) -> Option<String> {
+        self.lock().bypass.clone().filter(|_| !self.discovery.is_some_and(|discovery| discovery.reports_gaps))
     }
 
     /// What went wrong with decryption, and the Unix sockets in use if a proxy has had no connection at all.
     pub(super) fn warnings(&self) -> Vec<String> {
         let state = self.lock();
-        let is_called =
-            |listed: &Listed| state.lines.values().any(|line| Arc::ptr_eq(&line.proxy, &listed.line.proxy));
-        let is_one_idle = !self.listed.iter().all(is_called);
+        let is_one_idle = state.called.len() < self.listed.len();
         let unseen = state.atlas.unseen().into_iter().filter(|unseen| is_one_idle && unseen.kind != "udp");
         let unseen = unseen.map(|unseen| format!("{}, and no proxy sees that", unseen.detail));
         state.warnings.iter().cloned().chain(unseen).take(MOST_WARNINGS).collect()
@@ -162,7 +167,7 @@ impl Switchboard {
         for dependency in &mut map.dependencies {
             dependency.is_reached =
                 activity[dependency.index] > state.marked.get(dependency.index).copied().unwrap_or(0);
-            if let Some(line) =
+            if let Some((line, _)) =
                 state.lines.get(&dependency.index).filter(|_| self.proxies.get(&dependency.name).is_none())
             {
                 self.proxies.insert(vec![dependency.name.clone()], line.proxy.clone());
@@ -179,9 +184,22 @@ impl Switchboard {
             (Some(_), Some(_)) => None,
             (None, _) => {
                 let state = self.lock();
-                Some(state.lines.get(&state.atlas.find(address)?)?.proxy.clone())
+                let (line, home) = state.lines.get(&state.atlas.find(address)?)?;
+                self.may_share(*home, address, None).then(|| line.proxy.clone())
             }
         }
+    }
+
+    /// Whether a proxy that was chosen for `home` may also take a connection to another address of the same name.
+    /// Its faults would reach that address too, so the address or the name needs a grant.
+    fn may_share(&self, home: SocketAddr, address: SocketAddr, host: Option<&str>) -> bool {
+        let named = host.map(|host| format!("{host}:{}", address.port()));
+        let is_granted = |target: String| {
+            HostPort::parse(&target.as_str().into())
+                .is_ok_and(|target| self.grants.check(&Need::for_address(&target)).is_ok())
+        };
+        place_of(home) == place_of(address)
+            || named.into_iter().chain([place_of(address).to_string()]).any(is_granted)
     }
 
     async fn listed_for(&self, address: SocketAddr, greeting: &Greeting) -> Option<&Listed> {
@@ -227,15 +245,21 @@ impl Switchboard {
             None => self.mentioned_host(address).await,
             named => named.clone(),
         };
-        let State { atlas, lines, .. } = &mut *self.lock();
+        let State { atlas, lines, called, .. } = &mut *self.lock();
         let entry = (entry.zip(greeting.protocol))
             .and_then(|(entry, protocol)| atlas.note_greeting(entry, caller, protocol, host.as_deref()));
         let line = match (listed, entry, self.discovery) {
             (Some(listed), ..) => {
                 entry.inspect(|entry| atlas.name(*entry, &listed.name));
+                called.insert(listed.name.clone());
                 listed.line.clone()
             }
-            (None, Some(entry), Some(_)) if lines.contains_key(&entry) => lines[&entry].clone(),
+            (None, Some(known), Some(_)) if lines.contains_key(&known) => {
+                let (line, home) = &lines[&known];
+                let may_share =
+                    self.may_share(*home, address, host.as_deref().filter(|host| *host != "localhost"));
+                return Ok((entry, if may_share { line } else { &self.spare }.clone()));
+            }
             (None, Some(_), Some(Discovery { reads_calls, decrypts, .. })) => {
                 let trust =
                     self.decryption.as_ref().filter(|_| decrypts).and_then(|all| all.trust(None).ok());
@@ -245,7 +269,7 @@ impl Switchboard {
             }
             _ => return Ok((entry, self.spare.clone())),
         };
-        lines.extend(entry.map(|entry| (entry, line.clone())));
+        lines.extend(entry.map(|entry| (entry, (line.clone(), address))));
         Ok((entry, line))
     }
 
@@ -278,10 +302,18 @@ impl Switchboard {
         let (client, upstream) = (TcpStream::from_std(client)?, TcpStream::from_std(upstream)?);
         let greeting = await_greeting(&client, &upstream).await;
         let (entry, line) = self.assign((&caller, destination, entry), &greeting).await?;
+        // Looking at a socket takes its error away. Only a reset leaves it without a peer this early.
+        if greeting.protocol.is_none() && [&client, &upstream].iter().any(|half| half.peer_addr().is_err()) {
+            _ = (client.set_zero_linger(), upstream.set_zero_linger());
+            return Ok(());
+        }
         let reading = self
             .reading(&line, destination, &greeting)
             .map_err(|error| io::Error::other(error.one_line()))?;
         let was_screened = screened_by.is_some_and(|proxy| Arc::ptr_eq(&proxy, &line.proxy));
+        if !was_screened && line.proxy.ignores_attempts() {
+            self.note(caller, Sighting::Blind(Blind::Untaken(destination)));
+        }
         let watcher = Arc::new(Watcher { switchboard: self, entry, destination, _disguise: disguise });
         let intercepted = Intercepted::new(upstream.into_std()?, reading, was_screened, watcher);
         let destination = Destination::intercepted(destination, greeting.host.as_deref(), intercepted);
@@ -294,7 +326,8 @@ impl Switchboard {
 impl State {
     /// A number for each entry of the atlas that grows whenever it is called, on a pooled connection too.
     fn activity(&self) -> Vec<u64> {
-        let bytes = |entry: usize| self.lines.get(&entry).map_or(0, |line| line.proxy.traffic()[0].received);
+        let bytes =
+            |entry: usize| self.lines.get(&entry).map_or(0, |(line, _)| line.proxy.traffic()[0].received);
         self.atlas.activity().enumerate().map(|(entry, calls)| calls + bytes(entry)).collect()
     }
 }
@@ -331,6 +364,9 @@ impl Router for Switchboard {
             Sighting::CannotConnect(address) => {
                 return self.with_atlas(|atlas| atlas.note_failure(&process, address));
             }
+            Sighting::Udp { socket, traffic } => {
+                return self.with_atlas(|atlas| atlas.note_udp(socket, traffic, &process.program));
+            }
             Sighting::Blind(blind) => blind,
             Sighting::Missed(address, error) => {
                 tracing::debug!(%error, "could not take a connection to {address}");
@@ -340,7 +376,7 @@ impl Router for Switchboard {
         };
         let mut state = self.lock();
         if blind.may_hide_tcp() {
-            state.bypasses = (state.bypasses.0 + 1, Some(blind.describe(&process.program).detail));
+            state.bypass = Some(blind.describe(&process.program).detail);
         }
         state.atlas.note_blind(blind, &process.program);
     }

@@ -60,23 +60,27 @@ pub(super) fn attempt(supervisor: &Arc<Supervisor>, call: Call, destination: Soc
     let caller = task.process();
     let Some(borrowed) = supervisor.sockets.borrow(task, caller.pid, descriptor) else {
         if task.is_udp(descriptor) {
-            return supervisor.report(&call, Blind::Udp(Some(place)));
+            return supervisor.report_udp(&call, Some(Blind::UdpConnected(place)));
         }
         let is_missed =
-            supervisor.router.wants(place) && !supervisor.peers.has_handled(task.socket_id(descriptor)?);
+            supervisor.router.wants(place) && supervisor.peers.begins_attempt(task.socket_id(descriptor)?);
         return is_missed.then(|| supervisor.report(&call, Blind::Untaken(place)))?;
     };
     // In the other cases the kernel reports on an earlier attempt, or rejects the call.
     let source = address_of(&borrowed.socket).ok().filter(|source| {
         source.is_ipv4() == destination.is_ipv4() && is_unused(&borrowed.socket) && call.is_waiting()
     })?;
-    let entry = supervisor.peers.enter(borrowed.id);
     if !supervisor.router.wants(place) {
         return None;
     }
     if !task.shares_network() {
         return supervisor.report(&call, Blind::OtherNetwork);
     }
+    // A socket that is tied to another interface cannot reach Squall's loopback.
+    if borrowed.socket.device().is_ok_and(|device| device.is_some_and(|name| name != b"lo")) {
+        return supervisor.report(&call, Blind::Untaken(place));
+    }
+    let entry = supervisor.peers.enter(borrowed.id, borrowed.socket.nonblocking().unwrap_or(false));
     disable_fast_open(&borrowed.socket);
     let screening = supervisor.router.screen(place);
     let was_screened = screening.is_some();
@@ -204,7 +208,7 @@ impl Attempt {
                 // If the kernel tried again, the destination might have come up, and that connection would be missed.
                 return match Errno::from_io_error(&error) {
                     Some(Errno::CONNREFUSED) => self.refuse(waiting),
-                    errno => waiting.call.finish(Err(errno.unwrap_or(Errno::HOSTUNREACH))),
+                    errno => self.fail(waiting, errno.unwrap_or(Errno::HOSTUNREACH)),
                 };
             }
         };
@@ -222,11 +226,17 @@ impl Attempt {
     fn refuse(&self, waiting: Waiting) {
         let junction = self.supervisor.junction_for(self.destination);
         if junction.and_then(|junction| junction.refuse(&waiting.borrowed.socket)).is_err() {
-            return waiting.call.finish(Err(Errno::CONNREFUSED));
+            return self.fail(waiting, Errno::CONNREFUSED);
         }
         if let Some(borrowed) = waiting.resume() {
             self.supervisor.sockets.give_back(borrowed, self.caller.pid, self.descriptor);
         }
+    }
+
+    /// Ends the call with an error. The socket stays unused, so the program may try again with it.
+    fn fail(&self, Waiting { borrowed, call }: Waiting, errno: Errno) {
+        self.supervisor.sockets.give_back(borrowed, self.caller.pid, self.descriptor);
+        call.finish(Err(errno));
     }
 
     /// Leaves the program connecting until `dial` ends. Gives both ends if it succeeds while the program still waits.
@@ -252,8 +262,14 @@ impl Attempt {
         match dialled {
             Ok(upstream) => {
                 self.entry.set(Some(upstream.peer_addr().unwrap_or(self.destination)));
-                let client = gate.open().await.inspect_err(|_| self.entry.set(None)).ok()?;
-                Some((client, upstream))
+                match gate.open().await {
+                    Ok(client) => return Some((client, upstream)),
+                    // The program has just given up.
+                    Err(error) if error.kind() == ErrorKind::ConnectionRefused => {}
+                    Err(error) => self.miss(error),
+                }
+                self.entry.set(None);
+                None
             }
             // The program's own attempt began a little later, and is about to time out too.
             Err(error) if error.kind() == ErrorKind::TimedOut => {
@@ -295,7 +311,7 @@ async fn answer_to(upstream: Socket) -> io::Result<TcpStream> {
 }
 
 fn outcome_of(upstream: Socket) -> io::Result<TcpStream> {
-    // A server that accepts and resets at once has accepted. The relay passes that reset on.
+    // A server that accepts and resets at once has accepted. The router passes that reset on.
     match SockRef::from(&upstream).take_error()? {
         Some(error)
             if error.kind() != ErrorKind::ConnectionReset && error.kind() != ErrorKind::BrokenPipe =>

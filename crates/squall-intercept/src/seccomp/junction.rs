@@ -47,7 +47,11 @@ pub(super) fn start_connecting(socket: &Socket, to: SocketAddr) -> io::Result<()
     if is_blocking {
         socket.set_nonblocking(true)?;
     }
-    let started = socket.connect(&to.into());
+    let mut started = socket.connect(&to.into());
+    // The first call after a failed attempt only makes the socket ready for another.
+    if started.as_ref().is_err_and(|error| error.kind() == ErrorKind::ConnectionAborted) {
+        started = socket.connect(&to.into());
+    }
     if is_blocking {
         socket.set_nonblocking(false)?;
     }

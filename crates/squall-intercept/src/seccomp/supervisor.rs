@@ -93,7 +93,7 @@ impl Supervisor {
             },
             libc::SYS_sendto => match self.address_in(&call, 4)? {
                 Address::Internet(to) if Task(call.thread).is_udp(call.descriptor()) => {
-                    self.report(&call, Blind::Udp(Some(unmapped(to))))
+                    self.report_udp(&call, Some(Blind::Udp(Some(unmapped(to)))))
                 }
                 Address::Internet(to) if call.data.args[3] as i32 & libc::MSG_FASTOPEN != 0 => {
                     self.report(&call, Blind::Untaken(unmapped(to)))
@@ -126,6 +126,13 @@ impl Supervisor {
         Some(())
     }
 
+    pub(super) fn report_udp(&self, call: &Call, traffic: Option<Blind>) -> Option<()> {
+        let task = Task(call.thread);
+        self.router
+            .note(task.process(), Sighting::Udp { socket: task.socket_id(call.descriptor())?, traffic });
+        Some(())
+    }
+
     /// Programs try sockets that may not exist, such as that of a name cache, and those carry no traffic.
     fn report_unix(&self, call: &Call, path: String) -> Option<()> {
         let start = if path.starts_with('/') { "root" } else { "cwd" };
@@ -140,7 +147,7 @@ impl Supervisor {
         self.sockets.sweep();
         if task.is_udp(call.descriptor()) {
             // Such a socket may send with `sendmsg`, whose address a filter cannot see.
-            return self.report(call, Blind::Udp(None));
+            return self.report_udp(call, None);
         }
         random_ports.extend(task.socket_id(call.descriptor()).filter(|_| address.port() == 0));
         random_ports.drain(..random_ports.len().saturating_sub(MOST_BOUND));

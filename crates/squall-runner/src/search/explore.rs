@@ -74,6 +74,7 @@ pub struct Explore {
 impl Explore {
     /// Reads the scenario, and makes its faults if it has none. Starts nothing.
     pub fn prepare(mut subject: Subject, mut options: ExploreOptions) -> Result<Self> {
+        subject.survey.iter_mut().for_each(|survey| survey.discovery.reports_gaps = true);
         // A hang shows only in a fault that outlasts the probe's timeout.
         if subject.survey.as_ref().is_some_and(Survey::is_of_a_server) {
             options.duration.0 =

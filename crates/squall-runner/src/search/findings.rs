@@ -42,6 +42,7 @@ impl Explore {
             let faults = self.names_of(set);
             let symptom = symptom_of(set);
             let stays_broken = trials_of(set).any(|trial| trial.needed_restart);
+            let overran = trials_of(set).any(|trial| trial.overran);
             let has_outlived = outlived.as_ref() == Some(set);
             findings.push(Finding {
                 scenario: save(&self.with_only(set), &faults)?,
@@ -52,7 +53,7 @@ impl Explore {
                 symptom,
                 diagnosis: symptom
                     .filter(|_| is_of_a_command)
-                    .map(|symptom| self.diagnose(symptom, set, stays_broken)),
+                    .map(|symptom| self.diagnose(symptom, set, overran, stays_broken)),
                 alike: sets[1..].iter().map(|set| self.names_of(set)).collect(),
                 confirmed: is_confirmed && !has_outlived,
                 outlived: has_outlived,
@@ -76,7 +77,7 @@ impl Explore {
         groups
     }
 
-    fn diagnose(&self, symptom: Symptom, set: &[usize], stays_broken: bool) -> String {
+    fn diagnose(&self, symptom: Symptom, set: &[usize], overran: bool, stays_broken: bool) -> String {
         let document = &self.subject.document;
         let limit = document
             .get_str("commandSilence")
@@ -86,6 +87,10 @@ impl Explore {
         let what = match symptom {
             Symptom::Crashes => return "crashes".to_owned(),
             Symptom::Fails => "fails promptly".to_owned(),
+            Symptom::Hangs if overran => format!(
+                "does not end within {}, so it retries without a limit, or its timeouts add up",
+                document.get_str("commandTimeout").unwrap_or_default()
+            ),
             Symptom::Hangs if is_kept_waiting => {
                 format!("hangs, so this call has no timeout, or one over {limit}")
             }

@@ -125,7 +125,7 @@ impl Explore {
         mut graded: Vec<Dependency>,
     ) -> (Vec<Dependency>, Vec<String>) {
         let Some(survey) = &self.subject.survey else { return (graded, Vec::new()) };
-        let mut gaps: Vec<String> = gaps_of(&survey.map).collect();
+        let mut gaps: Vec<String> = gaps_of(&survey.map).chain(survey.missing_pages()).collect();
         for each in graded.iter_mut().filter(|each| each.grade == Grade::Unused) {
             let was_reached = survey.targets().any(|target| target.name == each.proxy && target.is_reached);
             if was_reached || self.newcomers.joined.contains(&each.proxy) {

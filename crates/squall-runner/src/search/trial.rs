@@ -36,6 +36,7 @@ pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
         reason,
         cause: (verdict == Verdict::Violated).then(|| cause(result)),
         symptom: symptom(result).filter(|_| verdict == Verdict::Violated),
+        overran: result.command.as_ref().is_some_and(|end| end.overran),
         confirmation: false,
         error_rate: highest(|figures| figures.error_rate),
         p95_ms: highest(|figures| figures.p95.as_secs_f64() * 1e3),

@@ -62,6 +62,7 @@ pub async fn survey(invocation: &Invocation, options: &SurveyOptions) -> Result<
         reads_calls: options.precedes_faults,
         decrypts: invocation.typed.decrypts,
         rewrites: false,
+        reports_gaps: false,
     };
     let first = watch(invocation, options, discovery).await?;
     if first.map.interrupted_calls == 0 || !first.has_failed() {
@@ -84,7 +85,7 @@ pub fn withheld(invocation: &Invocation) -> Withheld {
 
 async fn watch(invocation: &Invocation, options: &SurveyOptions, discovery: Discovery) -> Result<Survey> {
     let mut withheld = withheld(invocation);
-    let script = withheld.in_script(&invocation.typed.script().unwrap_or_default());
+    let script = withheld.in_command(&invocation.typed.command);
     let urls: Vec<String> = options.urls.iter().map(|url| withheld.in_url(url)).collect();
     let name = command_name(&invocation.typed.command);
     let unset_secrets = withheld.made_up.keys().cloned().collect();
@@ -177,6 +178,17 @@ impl Survey {
     /// The dependencies that may get faults.
     pub(crate) fn targets(&self) -> impl Iterator<Item = &Dependency> {
         self.map.dependencies.iter().filter(|dependency| dependency.spared.is_none())
+    }
+
+    /// The pages that Squall chose itself and that the server turns away. They say little about its real work.
+    pub(crate) fn missing_pages(&self) -> impl Iterator<Item = String> {
+        let pages = if let Nature::Serves(pages) = &self.clean.nature { pages.as_slice() } else { &[] };
+        pages.iter().filter(|page| page.status >= 400).filter_map(|page| {
+            let (address, status) = (page.found_at?, page.status);
+            Some(format!(
+                "http://{address}/ answers with status {status}; pass `--url` with a page that works"
+            ))
+        })
     }
 
     /// Says what to do if a server was probed at pages that call none of its dependencies.

@@ -106,9 +106,11 @@ impl Findings<'_> {
         }
         let typed = &self.invocation.typed;
         let mut needs = Vec::from_iter(typed.decrypts.then(|| "pass `--decrypt` again".to_owned()));
-        let Some(script) = typed.script() else { return Ok(needs) };
+        if typed.command.is_empty() {
+            return Ok(needs);
+        }
         let mut withheld = withheld(self.invocation);
-        let script = withheld.in_script(&script);
+        let script = withheld.in_command(&typed.command);
         // With a `workdir`, every command of the scenario starts there, and that need not be where this one was typed.
         if document.get("workdir").is_some() {
             needs.push(format!("put the command after `--` again: {script}"));

@@ -123,3 +123,17 @@ fn what_only_squall_has_is_named_and_the_input_is_never_replaced() {
     assert_eq!(sandbox.read("a.yaml"), before);
     sandbox.squall(&["move-to", "a.yaml", "--adapter", "litmos"]).exits(1).record(&transcript);
 }
+
+#[test]
+fn the_command_of_a_base_keeps_its_folder() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "base/a.yaml",
+        "apiVersion: squall/v1\ncommand: ./test.sh\nproxies: [{name: db, upstream: 'localhost:1'}]\n",
+    );
+    sandbox.write(
+        "a.yaml",
+        "apiVersion: squall/v1\nextends: base/a.yaml\nmetadata: {name: a}\nfaults: [{name: a, kind: tcp.reset, params: {proxy: db}}]\n",
+    );
+    sandbox.squall(&["move-to", "a.yaml", "--adapter", "squall"]).exits(0).says("workdir: base");
+}

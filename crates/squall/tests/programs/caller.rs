@@ -1,7 +1,9 @@
 //! A program for the tests of interception to run unchanged. It uses only the standard library.
 //!
 //! `caller STEP…` carries out its steps, and exits with 1 if one fails. `caller serve ADDRESS STEP…` carries them out
-//! for each request to `/work`. A step is `VERB=ADDRESS`, and `$NAME` is the address in that variable. Addresses
+//! for each request to `/work`, and `serve-404` for every request, which it then turns away.
+//!
+//! A step is `VERB=ADDRESS`, and `$NAME` is the address in that variable. Addresses
 //! with `,` between them are tried in turn until one works.
 
 #![allow(clippy::unwrap_used, clippy::print_stdout, clippy::print_stderr)]
@@ -24,13 +26,24 @@ fn main() -> ExitCode {
             std::thread::spawn(move || answer(&client, &steps));
         }
     }
+    if let [verb, address, steps @ ..] = args.as_slice()
+        && verb == "serve-404"
+    {
+        for mut client in TcpListener::bind(address).unwrap().incoming().flatten() {
+            head_of(&client);
+            carry_out(steps);
+            let _ = client.write_all(b"HTTP/1.1 404 X\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+        }
+    }
     if carry_out(&args) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
+fn head_of(client: &TcpStream) -> Vec<String> {
+    BufReader::new(client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect()
+}
+
 fn answer(mut client: &TcpStream, steps: &[String]) -> io::Result<()> {
-    let head: Vec<String> =
-        BufReader::new(client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let is_fine = head.first().is_none_or(|line| !line.contains("/work")) || carry_out(steps);
+    let is_fine = head_of(client).first().is_none_or(|line| !line.contains("/work")) || carry_out(steps);
     write!(
         client,
         "HTTP/1.1 {} X\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",

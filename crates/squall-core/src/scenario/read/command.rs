@@ -9,6 +9,13 @@ use crate::units::Dur;
 impl Draft<'_> {
     pub(super) fn read_command(&mut self, script: Option<Text>, timeout: Option<Dur>, silence: Option<Dur>) {
         self.scenario.awaits_command = script.is_none() && self.is_judged_by_a_command();
+        if self.scenario.awaits_command && self.root.get("schedule").is_some() {
+            self.found.error(
+                self.root.origin_of("schedule"),
+                "a proxy has no `listen`, and a scheduled run would have no command to run under its faults",
+                "add `command`, or `services` and `probes`",
+            );
+        }
         let timeout = self.at_least_shortest(timeout, self.root, "commandTimeout");
         let silence = self.at_least_shortest(silence, self.root, "commandSilence");
         let Some((script, node)) = script.zip(self.root.get("command")) else { return };

@@ -118,15 +118,8 @@ impl Draft<'_> {
         if let Some(service) = &declared.service {
             self.refers_to("service", "services", service, params);
         }
-        let listens = |name: &String| {
-            self.scenario
-                .environment
-                .proxies
-                .iter()
-                .any(|proxy| proxy.name == *name && proxy.listen.is_some())
-        };
         if about.acts_on == Surface::ConnectAttempts
-            && !matches!(&declared.proxy, Some(ProxyUse::Named(name)) if !listens(name))
+            && !matches!(&declared.proxy, Some(ProxyUse::Named(name)) if !self.listens(name))
         {
             let help = "use a proxy with no `listen`, or `tcp.blackhole`";
             self.found.error(
@@ -207,6 +200,10 @@ impl Draft<'_> {
         self.found.error(params.origin_of(key), message, help);
     }
 
+    fn listens(&self, proxy: &str) -> bool {
+        self.scenario.environment.proxies.iter().any(|each| each.name == proxy && each.listen.is_some())
+    }
+
     fn refers_to(&mut self, key: &str, list: &str, name: &str, params: &Node) {
         let names = self.names_in(list);
         if !names.contains(&name) {
@@ -225,8 +222,9 @@ impl Draft<'_> {
                 "write a duration such as `10s`",
             );
         }
-        // A fault on a proxy that ends with the command reaches only as far as that command does.
-        let is_confined = declared.proxy.is_some() && self.is_judged_by_a_command();
+        // A proxy with no port reaches only what Squall has started, and its fault ends with the command.
+        let intercepts = matches!(&declared.proxy, Some(ProxyUse::Named(name)) if !self.listens(name));
+        let is_confined = intercepts && self.is_judged_by_a_command();
         if !is_confined && timing.duration.is_none_or(|duration| duration > LONGEST_WITHOUT_CONSENT) {
             self.needs(
                 [Need::Consent(format!("keep fault {} for over 60s", quote(&name)))],
@@ -238,6 +236,13 @@ impl Draft<'_> {
             self.needs(
                 [Need::Consent(format!("run `{}`, which cannot be undone", about.name))],
                 node.origin_of("kind"),
+            );
+        }
+        if reversal == Reversal::Irreversible && timing.start.is_zero() && self.is_judged_by_a_command() {
+            self.found.error(
+                node.origin_of("kind"),
+                "this fault acts once, and would be over before the command starts",
+                "give it a `start` at which the command is at work, as in `start: 2s`",
             );
         }
         if declared.service.is_some() && fault.scope != Scope::default() {

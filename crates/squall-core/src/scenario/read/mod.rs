@@ -199,12 +199,12 @@ impl Reader<'_> {
                 reading.applied.push(place);
             }
         }
-        self.typed.apply(&mut root);
         if dialect.expands_env {
             expand_env(&mut root, self.env, &mut scenario.redactor, found);
         }
         root.collect_secrets(&mut scenario.redactor);
         (dialect.translate)(&mut root, found);
+        self.typed.apply(&mut root);
         scenario.experiment.rules = dialect.rules;
 
         let mut draft = Draft { root: &root, registry: self.registry, dialect, scenario, found };

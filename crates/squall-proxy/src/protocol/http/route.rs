@@ -1,15 +1,21 @@
 //! Where the requests of one client go, and how to get there.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 
 use http::Method;
+use http::request::Parts;
 
 use super::stream::Stream;
 use super::tls::{Alpn, TlsSetup};
 use crate::address::Destination;
+use crate::call::{self, CallVerdict};
 use crate::connection::{FaultWatch, OpenUpstream};
 use crate::descriptors::Permit;
 use crate::error::ConnectError;
+use crate::intercepted::Intercepted;
 use crate::protocol::handler::Shared;
 
 pub(super) struct Route {
@@ -39,9 +45,25 @@ impl Route {
         self.destination.intercepted.is_some()
     }
 
+    /// Takes a request through the rules. Unless they pass it on at once, a connection that was dialled for it in
+    /// advance is closed, since a server with one thread would wait on that and serve nobody else.
+    pub(super) async fn apply_rules(&self, request: &Parts, client_left: impl Future) -> CallVerdict {
+        let mut applying =
+            pin!(call::apply(&self.shared.control.rules.on_calls, request, &self.faults, client_left));
+        poll_fn(|cx| {
+            let verdict = applying.as_mut().poll(cx);
+            if !matches!(verdict, Poll::Ready(CallVerdict::Forward(..))) {
+                drop(self.destination.intercepted.as_ref().and_then(Intercepted::take_upstream));
+            }
+            verdict
+        })
+        .await
+    }
+
     /// Opens a connection to the destination, once there is a descriptor for it.
     pub(super) async fn connect(&self, alpn: Alpn) -> Result<(Stream, UpstreamGuard), ConnectError> {
         let permit = self.shared.quota.permit_upstream().await;
+        self.destination.intercepted.iter().for_each(Intercepted::discard_closed_upstream);
         let tcp = self.shared.quota.connect(&self.destination).await?;
         let stream = self.tls.connect(tcp, &self.destination, alpn).await.inspect_err(|error| {
             self.destination.intercepted.iter().for_each(|client| client.observer.cannot_encrypt(error));

@@ -39,6 +39,11 @@ pub(super) fn check(
     for Loaded { scenario, .. } in loaded {
         in_faults(scenario, &mut found);
         in_addresses(scenario, &mut found);
+        if scenario.awaits_command {
+            let message =
+                "a proxy has no `listen`, and the Job would have no command to run under its faults";
+            found.error(&Origin::Unknown, message, "add `command`, or `services` and `probes`");
+        }
         // Another tool's file may use variables that it does not mention.
         let mut targets = scenario.experiment.probes.iter().map(|probe| &probe.outline.target);
         if let Some(target) =

@@ -96,6 +96,27 @@ fn a_server_is_probed_at_its_pages_and_is_told_of_url_without_them() {
 }
 
 #[test]
+fn a_command_that_retries_for_ever_is_not_said_to_lack_a_timeout() {
+    let (sandbox, server) = (with_caller(), Server::healthy());
+    let command = format!(
+        "command: until ./caller get={}; do sleep 0.1; done\ncommandTimeout: 6s\ncommandSilence: 60s\n",
+        server.address
+    );
+    sandbox.write("a.yaml", one_fault(&server.address, "tcp.blackhole", "") + &command);
+    squall(&sandbox, "explore a.yaml --budget 1")
+        .exits(3)
+        .says("does not end within 6s")
+        .never_says("no timeout");
+}
+
+#[test]
+fn a_page_that_squall_chose_and_that_is_missing_gives_no_pass() {
+    let (sandbox, server, front) = (with_caller(), Server::healthy(), free_address());
+    let line = format!("explore --timeout 3s -- ./caller serve-404 {front} redis={}", server.address);
+    squall(&sandbox, &line).exits(4).says("answers with status 404; pass `--url`");
+}
+
+#[test]
 fn find_varies_the_delay_of_a_mapped_dependency_or_of_a_file() {
     let (sandbox, server) = (with_caller(), Server::healthy());
     sandbox.write("chaos/a.yaml", one_fault(&server.address, "tcp.latency", "delay: 1ms"));

@@ -97,6 +97,26 @@ fn a_typed_command_keeps_its_words_and_its_folder_and_json_stays_whole() {
 }
 
 #[test]
+fn a_secret_that_a_command_repeats_is_not_stored() {
+    let (sandbox, server) = (with_caller(), Server::healthy());
+    sandbox.write("a.yaml", one_fault(&server.address, "tcp.reset", ""));
+    sandbox.write("t.sh", format!("echo \"wrong login $2\"; ./caller get={}", server.address));
+    squall(&sandbox, "run a.yaml -- sh t.sh --password hu5h&9f(x").exits(3);
+    for stored in [sandbox.report()["output"].to_string(), sandbox.read("report.logs/command.log")] {
+        assert!(stored.contains("wrong login ***") && !stored.contains("9f(x"), "{stored}");
+    }
+}
+
+#[test]
+fn a_typed_command_is_kept_in_every_format() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.yaml", "kind: Killing\nmetadata: {name: a, namespace: shop}\nscenario: {interval: 4m, matchers: {deploymentName: cart}}\n");
+    squall(&sandbox, "validate a.yaml --allow-namespace shop --yes -- pytest")
+        .exits(1)
+        .says("before the command starts");
+}
+
+#[test]
 fn a_command_that_hangs_is_ended_with_all_that_it_started() {
     let (sandbox, server) = (with_caller(), Server::healthy());
     let command =
@@ -164,7 +184,14 @@ fn files_that_cannot_intercept_are_explained() {
         one_fault("127.0.0.1:5432", "tcp.connect-timeout", "")
             .replace("name: dep,", "name: dep, listen: '127.0.0.1:1', decrypt: true,")
             + "command: 'true'",
+        plain.clone() + "schedule: {every: 1h}",
+        "apiVersion: squall/v1\nmetadata: {name: test}\ncommand: 'true'\nservices: [{name: db, command: sleep 9}]\n\
+         faults: [{name: kill, kind: process.kill, params: {service: db}}]"
+            .to_owned(),
     ] {
         sandbox.validate(yaml, &[]).exits(1).record(&transcript);
     }
+    // Anyone may call a proxy that listens, so a fault without an end on it needs consent.
+    let listening = plain.replace("name: dep,", "name: dep, listen: '127.0.0.1:1',") + "command: 'true'";
+    sandbox.validate(listening, &[]).exits(2).record(&transcript);
 }

@@ -1,8 +1,8 @@
 //! With no fault armed, a program cannot tell that its connections are intercepted.
 
 use super::rewriting::deny;
-use super::{dependency, one_fault, squall};
-use crate::support::{BINARY, DockerLab, Netns, Sandbox, Server};
+use super::{dependency, one_fault, port_of, squall};
+use crate::support::{BINARY, DockerLab, Netns, Sandbox, Server, free_address};
 
 const PYTHON: &str = "/usr/bin/python3";
 
@@ -68,6 +68,10 @@ listener, _ = full(); client, started = begin(listener.getsockname()); listener.
 print("refused late", started, settle(client))
 
 listener = server(); client = s.create_connection(listener.getsockname()); accepted = listener.accept()[0]
+accepted.setsockopt(s.SOL_SOCKET, s.SO_LINGER, struct.pack("ii", 1, 0)); accepted.close()
+print("reset before any byte", outcome(lambda: client.recv(1)))
+
+listener = server(); client = s.create_connection(listener.getsockname()); accepted = listener.accept()[0]
 odd = b"GET / HTTP/1.1\r\nhOsT:  a\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n"
 client.sendall(odd); print("bad HTTP", accepted.recv(999) == odd); accepted.close(); print(client.recv(9))
 "#;
@@ -129,6 +133,86 @@ fn a_process_that_cannot_be_read_keeps_a_run_from_holding() {
     squall("run a.yaml").exits(4).says("may have gone past its faults: hide.py cannot be read");
     assert_eq!(squall("map --output json").exits(0).json()["unseen"][0]["kind"], "process");
     assert_eq!(server.requests().len(), 4);
+    let name = format!("http-{}", port_of(&server.address));
+    squall(&format!("find --vary {name}.delay=1ms..2ms")).exits(4).says("hide.py cannot be read");
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_second_attempt_on_a_refused_socket_is_taken_or_reported() {
+    let (sandbox, address) = (Sandbox::new(), free_address());
+    let (host, port) = address.split_once(':').unwrap();
+    sandbox.write(
+        "again.py",
+        format!(
+            "import select, socket\n\
+             address = ('{host}', {port}); client = socket.socket(); client.setblocking(False)\n\
+             client.connect_ex(address); select.select([], [client], []); client.getsockopt(1, socket.SO_ERROR)\n\
+             server = socket.create_server(address); client.setblocking(True)\n\
+             while client.connect_ex(address): pass\n\
+             client.send(b'x'); server.accept()[0].recv(1)\n"
+        ),
+    );
+    let words = ["map", "--output", "json", "--", PYTHON, "again.py"];
+    let map = sandbox.squall(&words).exits(0).json();
+    assert_eq!((&map["complete"], &map["dependencies"][0]["connections"]), (&true.into(), &1.into()));
+    let mut command = sandbox.command(BINARY);
+    deny(&mut command, libc::SYS_pidfd_getfd, libc::EPERM);
+    assert_eq!(
+        sandbox.start_command(command.args(words)).finish().exits(0).json()["unseen"][0]["kind"],
+        "tcp"
+    );
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_server_with_one_thread_is_not_kept_waiting_by_a_request_that_a_fault_answers() {
+    let (sandbox, address) = (Sandbox::new(), free_address());
+    let (host, port) = address.split_once(':').unwrap();
+    sandbox.write("a.yaml", one_fault(&address, "http.status-inject", "code: 503, match: {path: /bad}"));
+    sandbox.write(
+        "one.py",
+        format!(
+            "import http.client, http.server, threading\n\
+             server = http.server.HTTPServer(('{host}', {port}), http.server.SimpleHTTPRequestHandler)\n\
+             threading.Thread(target=server.serve_forever, daemon=True).start()\n\
+             clients = [http.client.HTTPConnection('{address}', timeout=30) for _ in range(2)]\n\
+             for client, path, status in zip(clients, ['/bad', '/'], [503, 200]):\n    \
+                 client.request('GET', path); assert client.getresponse().status == status\n"
+        ),
+    );
+    squall(&sandbox, &format!("run a.yaml -- {PYTHON} one.py")).exits(0);
+}
+
+#[test]
+#[ignore = "needs Python with grpcio"]
+fn a_grpc_client_learns_that_its_server_is_gone() {
+    let (sandbox, address) = (Sandbox::new(), free_address());
+    sandbox.write("a.yaml", one_fault(&address, "http.latency", "delay: 1ms"));
+    sandbox.write(
+        "gone.py",
+        format!(
+            r#"
+import concurrent.futures, grpc, os, subprocess, sys
+if sys.argv[1:]:
+    handle = lambda request, _: os._exit(1) if request == b"die" else request
+    server = grpc.server(concurrent.futures.ThreadPoolExecutor(2))
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("s", {{"m": grpc.unary_unary_rpc_method_handler(handle)}})])
+    server.add_insecure_port("{address}"); server.start(); server.wait_for_termination()
+for last in [b"die", b"idle"]:
+    server = subprocess.Popen([sys.executable, sys.argv[0], "serve"])
+    with grpc.insecure_channel("{address}", [("grpc.enable_http_proxy", 0)]) as channel:
+        call = channel.unary_unary("/s/m")
+        assert call(b"hello", wait_for_ready=True) == b"hello"
+        if last == b"idle": server.kill(); server.wait()
+        print(last.decode(), call.future(last).code().name)
+"#
+        ),
+    );
+    squall(&sandbox, &format!("run a.yaml -- {PYTHON} gone.py"))
+        .exits(0)
+        .says("die UNAVAILABLE")
+        .says("idle UNAVAILABLE");
 }
 
 #[test]
@@ -182,6 +266,20 @@ fn a_dependency_beyond_loopback_is_named_and_gets_no_fault_without_a_grant() {
         .exits(3)
         .says("status 7");
     squall(&here, &format!("run a.yaml --allow-target api.test -- {curl} 10.0.0.3:8080")).exits(4);
+    // Another site at that address gets no fault, and nor does another address of a name that has no grant.
+    here.write("a.yaml", one_fault("api.test:8080", "http.reset", ""));
+    squall(&here, &format!("run a.yaml --allow-target api.test -- {curl} -H Host:other.test 10.0.0.2:8080"))
+        .exits(4);
+    here.write(
+        "both.sh",
+        format!("set -f; {curl} -m 1 api.test:8080; {curl} -H Host:api.test 10.0.0.3:8080"),
+    );
+    squall(&here, "explore --allow-target 10.0.0.2 -- sh both.sh").exits(0);
+    // A connection to a new address of the name is there before Squall knows whose it is.
+    here.write("a.yaml", one_fault("api.test:8080", "tcp.connect-timeout", ""));
+    squall(&here, "run a.yaml --allow-target api.test -- sh both.sh")
+        .exits(4)
+        .says("10.0.0.3:8080 past Squall");
 
     here.write(
         "ping.py",

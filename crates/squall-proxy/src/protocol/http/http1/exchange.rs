@@ -15,7 +15,7 @@ use super::buffered::{BufferedStream, End, ReadError};
 use super::request::Request;
 use super::response::{self, Framing, OutgoingHead, Response};
 use super::{Next, Session};
-use crate::call::{self, CallVerdict, Delays, PendingChange};
+use crate::call::{CallVerdict, Delays, PendingChange};
 use crate::limits;
 use crate::protocol::http::reply::OwnResponse;
 use crate::protocol::http::response::{AnyBody, BodyError, DelayedBody, Outgoing, apply_changes};
@@ -98,10 +98,7 @@ async fn fail(session: &Session, request: &Request, reply: &OwnResponse, delays:
 }
 
 async fn apply_rules(session: &Session, request: &Request) -> CallVerdict {
-    let rules = &session.route.shared.control.rules.on_calls;
-    session
-        .holding(call::apply(rules, &request.to_parts(), &session.route.faults, session.client.ended()))
-        .await
+    session.holding(session.route.apply_rules(&request.to_parts(), session.client.ended())).await
 }
 
 /// Answers without waiting for the upload, and then reads that, so that the connection can go on.

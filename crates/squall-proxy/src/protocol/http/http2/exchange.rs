@@ -3,6 +3,7 @@
 //! hyper drops the exchange when the client resets its stream, which resets the upstream's. An error in a
 //! body resets the other leg's stream with the same code.
 
+use std::future::pending;
 use std::rc::Rc;
 
 use http::header::{CONTENT_LENGTH, EXPECT, HOST};
@@ -15,7 +16,7 @@ use hyper::rt::Executor;
 use super::forward::{BROKEN, Substitute, bad_gateway, call_upstream, failure, path_of};
 use super::upload::Upload;
 use super::{Session, detached};
-use crate::call::{self, CallVerdict, Delays};
+use crate::call::{CallVerdict, Delays};
 use crate::limits;
 use crate::protocol::http::reply::{OwnResponse, is_grpc};
 use crate::protocol::http::response::{AnyBody, DelayedBody, Outgoing, apply_changes, whole};
@@ -34,7 +35,12 @@ pub(super) async fn handle(
         Ok(response) => Ok(response),
         Err(Substitute::Reset(reason)) => Err(reason.into()),
         Err(Substitute::Response(reply)) if reply.is_upstream_failure && session.route.is_transparent() => {
-            Err(h2::Reason::INTERNAL_ERROR.into())
+            if session.pool.has_used_http1() {
+                // The other streams have upstream connections of their own.
+                return Err(h2::Reason::INTERNAL_ERROR.into());
+            }
+            session.pool.broken.cancel();
+            pending().await
         }
         Err(Substitute::Response(reply)) => {
             // Some clients, such as curl 7.88, fail when an answer or a reset cuts their upload short.
@@ -76,14 +82,7 @@ async fn exchange(
         shared.quota.record(Resource::Streams);
     }
     let held = session.held.clone();
-    let (changes, delays) = match call::apply(
-        &shared.control.rules.on_calls,
-        &request,
-        &session.route.faults,
-        std::future::pending::<()>(),
-    )
-    .await
-    {
+    let (changes, delays) = match session.route.apply_rules(&request, pending::<()>()).await {
         CallVerdict::Forward(changes, delays) => (changes, delays),
         CallVerdict::Respond(reply) => {
             return Err(Substitute::Response(Box::new(OwnResponse::of(reply))));

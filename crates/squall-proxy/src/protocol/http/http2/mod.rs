@@ -119,14 +119,20 @@ async fn serve_streams(client: Stream, already_read: Bytes, session: &Rc<Session
     });
     tokio::select! {
         biased;
+        () = session.pool.broken.cancelled() => return,
         () = serving => return,
+        () = session.pool.closed.cancelled() => {}
         () = socket::silence(|| is_silent().then_some(limits::HTTP_SILENCE)) => return,
         () = session.route.faults.half_closed_silence(|| activity.is_half_closed.get()) => return,
         () = session.route.shared.draining.child_token().cancelled_owned() => {}
     }
     server.as_mut().graceful_shutdown();
-    // The shutdown's grace limits this.
-    let _ = server.await;
+    // The shutdown's grace limits this, or else the client's silence does.
+    tokio::select! {
+        _ = server => {}
+        () = session.pool.broken.cancelled() => {}
+        () = socket::silence(|| is_silent().then_some(limits::HTTP_SILENCE)) => {}
+    }
 }
 
 impl Session {

@@ -8,8 +8,9 @@ use std::rc::Rc;
 use hyper::client::conn::{http1, http2};
 use hyper::rt::Executor;
 use hyper_util::rt::TokioIo;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, oneshot};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::Tasks;
 use super::pipe::{Pipe, SocketWatch};
@@ -44,12 +45,20 @@ pub(super) struct UpstreamPool {
     /// The HTTP/2 connection has given an answer since it was last given a request.
     has_answered: Cell<bool>,
     idle: Rc<RefCell<Vec<Idle>>>,
+    has_used_http1: Cell<bool>,
+    /// These tell a transparent client's session that the upstream's HTTP/2 connection broke, or ended in order.
+    pub(super) broken: CancellationToken,
+    pub(super) closed: CancellationToken,
 }
 
 impl UpstreamPool {
     pub(super) fn new(route: Rc<Route>, tasks: Tasks) -> Self {
-        let (http2, lacks_http2, has_answered, idle) = Default::default();
-        Self { route, tasks, http2, lacks_http2, has_answered, idle }
+        let (http2, lacks_http2, has_answered, idle, has_used_http1, broken, closed) = Default::default();
+        Self { route, tasks, http2, lacks_http2, has_answered, idle, has_used_http1, broken, closed }
+    }
+
+    pub(super) fn has_used_http1(&self) -> bool {
+        self.has_used_http1.get()
     }
 
     /// Gives a connection for one request, and opens one if none can be reused.
@@ -124,9 +133,16 @@ impl UpstreamPool {
                 .handshake(TokioIo::new(pipe))
                 .await
                 .ok()?;
-            attempt.execute(connection);
+            let (report, outcome) = oneshot::channel();
+            attempt.execute(async move { report.send(connection.await.is_ok()) });
             // HTTP/2 opens with the length of a short frame. An HTTP/1 server answers in text, or hangs up.
-            (first_byte.await == Ok(0)).then_some(sender)
+            let sender = (first_byte.await == Ok(0)).then_some(sender)?;
+            if self.route.is_transparent() {
+                let (broken, closed) = (self.broken.clone(), self.closed.clone());
+                attempt
+                    .execute(async move { if outcome.await == Ok(true) { closed } else { broken }.cancel() });
+            }
+            Some(sender)
         };
         let sender = timeout(limits::HANDSHAKE, opening).await.map_err(|_| ConnectError::Silent)?;
         if sender.is_some() {
@@ -136,6 +152,7 @@ impl UpstreamPool {
     }
 
     async fn get_http1(&self) -> Result<UpstreamSender, ConnectError> {
+        self.has_used_http1.set(true);
         let is_usable = |(sender, watch): &Idle| sender.is_ready() && watch.is_open_and_quiet();
         if let Some((sender, watch)) = std::iter::from_fn(|| self.idle.borrow_mut().pop()).find(is_usable) {
             return Ok(UpstreamSender::Http1 { sender, watch, is_reused: true });
