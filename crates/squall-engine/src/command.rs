@@ -169,7 +169,7 @@ impl RunningCommand {
                     break hangs("hung without a sign of life for", allowed);
                 }
                 (_, Some(limit), _) if self.began.elapsed() >= limit => {
-                    overran = allowed.is_some();
+                    overran = allowed.is_some() && silence < limit / 2;
                     break hangs("was still running after", limit);
                 }
                 _ => {}

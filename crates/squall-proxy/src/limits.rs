@@ -40,6 +40,8 @@ pub(crate) const LINGER: Duration = Duration::from_secs(30);
 pub(crate) const LINGER_SILENCE: Duration = Duration::from_secs(5);
 pub(crate) const DRAIN_TIME: Duration = Duration::from_secs(5);
 pub(crate) const LOST_RESPONSE: Duration = Duration::from_secs(5);
+/// How long a connection that was dialled in advance is kept for a request that a rule holds.
+pub(crate) const UNUSED_UPSTREAM: Duration = Duration::from_secs(1);
 /// How long an upstream gets to finish a delayed request whose caller has left.
 pub(crate) const DETACHED_CALL: Duration = Duration::from_secs(30);
 /// A reused connection that ends later than this after a request was not closed for being idle.

@@ -164,6 +164,7 @@ impl Runner {
         let invocation = self.invocation().clone();
         let mut redactor = loaded.scenario.redactor.clone();
         loaded.scenario.commands.iter().for_each(|(_, command)| redactor.hide_in_command(command.expose()));
+        redactor.hide_in_words(&invocation.typed.command);
         RunContext {
             run_id: session.id.clone(),
             purpose,

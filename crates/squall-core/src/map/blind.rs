@@ -21,6 +21,8 @@ pub enum Blind {
     OtherNetwork,
     Program32Bit,
     Untaken(SocketAddr),
+    /// A dependency that may get faults was also called at this address, which may not.
+    Ungranted(SocketAddr),
     /// A signal interrupted this many calls before Squall had them.
     Interrupted(u64),
     /// The map has no room for more.
@@ -70,6 +72,9 @@ impl Blind {
                 ("process", format!("{program} is a 32-bit program, whose calls are not read"))
             }
             Self::Untaken(address) => ("tcp", format!("{program} connects to {address} past Squall")),
+            Self::Ungranted(address) => {
+                ("tcp", format!("{program} also calls {address}, which has no `--allow-target`"))
+            }
             Self::Interrupted(calls) => (
                 "signal",
                 format!(

@@ -107,6 +107,14 @@ pub(crate) fn is_secret_flag(word: &str) -> bool {
         && names_a_secret(&name)
 }
 
+/// The byte ranges of the passwords in SQL such as `ALTER USER`.
+pub(super) fn secrets_in_sql(text: &str) -> impl Iterator<Item = Range<usize>> {
+    static IN_SQL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u:password|identified by) +'([^']+)'").expect("the pattern is constant")
+    });
+    IN_SQL.captures_iter(text).filter_map(|found| Some(found.get(1)?.range()))
+}
+
 /// The byte ranges of the secrets in a script, sorted, with adjacent ranges merged.
 pub(super) fn secrets_in_command(script: &str) -> Vec<Range<usize>> {
     let commands = commands(script);
@@ -324,9 +332,6 @@ impl<'a> Finder<'a> {
             );
             Regex::new(&pattern).expect("the pattern is constant")
         });
-        static IN_SQL: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?i-u:password|identified by) +'([^']+)'").expect("the pattern is constant")
-        });
         let mut from = 0;
         while let Some(marker) = NAMED.captures_at(word.text, from) {
             let Some(whole) = marker.get(0) else { break };
@@ -353,9 +358,10 @@ impl<'a> Finder<'a> {
                 }
             }
         }
-        let marked = IN_URL.captures_iter(word.text).chain(IN_SQL.captures_iter(word.text));
-        for secret in marked.filter_map(|found| found.iter().skip(1).flatten().next()) {
-            self.value(word, secret.range(), Reach::OneWord);
+        let in_urls =
+            IN_URL.captures_iter(word.text).filter_map(|found| found.iter().skip(1).flatten().next());
+        for secret in in_urls.map(|secret| secret.range()).chain(secrets_in_sql(word.text)) {
+            self.value(word, secret, Reach::OneWord);
         }
     }
 

@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::command::secrets_in_command;
-use super::withheld::whole_secrets_in;
+use super::withheld::{secrets_in_words, whole_secrets_in};
 use super::{MASK, Redactor, is_secret_key, names_a_secret};
 
 /// The values of switches such as `TOKENIZERS_PARALLELISM`. Hiding these words would garble a log and protect nothing.
@@ -14,6 +14,13 @@ impl Redactor {
     pub fn hide_in_command(&mut self, script: &str) {
         for secret in secrets_in_command(script).into_iter().chain(whole_secrets_in(script)) {
             self.hide(&script[secret], MASK);
+        }
+    }
+
+    /// Hides the secrets among the words of a command that was typed.
+    pub fn hide_in_words(&mut self, words: &[String]) {
+        for (word, secrets) in words.iter().zip(secrets_in_words(words)) {
+            secrets.into_iter().for_each(|secret| self.hide(&word[secret], MASK));
         }
     }
 

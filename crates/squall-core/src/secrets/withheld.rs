@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::command::secrets_in_command;
+use super::command::{secrets_in_command, secrets_in_sql};
 use super::shell::{Role, is_name_character, roles};
 use super::{Redactor, holds_secret};
 use crate::words::shell_word;
 
-/// A variable's value of this length is no accident, even in the middle of a word.
+/// A variable's value of this length is no accident inside a longer word, even if it is only small letters.
 const UNMISTAKABLE: usize = 12;
 /// The characters at which the search for a secret stops, since a shell might take them for code.
 const OPERATORS: &str = "$&;|()<>`\\";
@@ -62,7 +62,9 @@ impl Withheld {
         found.map(|(start, value)| start..start + value.len()).filter(|secret| {
             let is_inside_a_word = text[..secret.start].ends_with(char::is_alphanumeric)
                 || text[secret.end..].starts_with(char::is_alphanumeric);
-            secret.len() >= UNMISTAKABLE || !is_inside_a_word
+            let is_ordinary =
+                secret.len() < UNMISTAKABLE && text[secret.clone()].chars().all(|c| c.is_ascii_lowercase());
+            !(is_ordinary && is_inside_a_word)
         })
     }
 
@@ -103,10 +105,9 @@ impl Withheld {
 }
 
 /// The secrets in each of a command's words. The word after an option such as `-c` is a script of its own.
-fn secrets_in_words(words: &[String]) -> Vec<Vec<Range<usize>>> {
-    static NAME: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new("^(?:-[A-Za-z]|(?:--)?[A-Za-z0-9_][A-Za-z0-9_.-]*=)").expect("the pattern is constant")
-    });
+pub(super) fn secrets_in_words(words: &[String]) -> Vec<Vec<Range<usize>>> {
+    static NAME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("^(?:[A-Za-z0-9_.-]+=|-[A-Za-z])").expect("the pattern is constant"));
     let takes_script = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.ends_with('c');
     let is_script = |place: usize| place > 0 && takes_script(&words[place - 1]) && words[place].contains(' ');
     let mut line = String::new();
@@ -127,8 +128,13 @@ fn secrets_in_words(words: &[String]) -> Vec<Vec<Range<usize>>> {
             return [secrets_in_command(word), whole_secrets_in(word)].concat();
         }
         let in_word = |at: usize| bytes.partition_point(|byte| *byte < at);
+        let value_start = NAME.find(word).map_or(0, |name| name.end());
         let secrets = found.iter().map(|secret| in_word(secret.start)..in_word(secret.end));
-        secrets.filter(|secret| !secret.is_empty()).collect()
+        // The value of a flag or of a variable runs to the end of its word, whatever it holds.
+        let secrets = secrets
+            .filter(|secret| !secret.is_empty())
+            .map(|secret| if secret.start <= value_start { secret.start..word.len() } else { secret });
+        secrets.chain(secrets_in_sql(word)).collect()
     });
     of_word.collect()
 }
@@ -176,6 +182,17 @@ mod tests {
                 assert_eq!(withheld.made_up["SQUALL_SECRET_1"], secret);
             }
         }
+        for typed in [
+            "app|--password|aaaa\"LEAK",
+            "app|--token|bbbb&LEAK=x",
+            "java|-Ddb.password=cccc LEAK",
+            "mysql|-e|CREATE USER u IDENTIFIED BY 'LEAK'",
+        ] {
+            assert!(!Withheld::default().in_command(&words(typed)).contains("LEAK"), "{typed}");
+            let mut redactor = Redactor::default();
+            redactor.hide_in_words(&words(typed));
+            assert!(redactor.secrets.iter().any(|(secret, _)| secret.contains("LEAK")), "{typed}");
+        }
         let mut withheld = Withheld::default();
         let script = withheld.in_command(&words("app|--token|it's mine|${env:A}"));
         assert_eq!(script, "app --token '${env:SQUALL_SECRET_1}' '$''{env:A}'");
@@ -184,6 +201,8 @@ mod tests {
 
     #[test]
     fn a_word_that_only_contains_a_short_secret_stays() {
+        let mut withheld = Withheld::new([("DB_PASSWORD".to_owned(), "hunter2".to_owned())]);
+        assert_eq!(withheld.in_command(&words("tool|-Whunter2")), "tool -W${env:DB_PASSWORD}");
         let mut withheld = Withheld::new([("DB_PASSWORD".to_owned(), "test".to_owned())]);
         assert_eq!(
             withheld.in_command(&words("test|pytest|tests|-p=test")),

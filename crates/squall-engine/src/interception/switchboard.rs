@@ -185,21 +185,21 @@ impl Switchboard {
             (None, _) => {
                 let state = self.lock();
                 let (line, home) = state.lines.get(&state.atlas.find(address)?)?;
-                self.may_share(*home, address, None).then(|| line.proxy.clone())
+                (place_of(*home) == place_of(address)).then(|| line.proxy.clone())
             }
         }
     }
 
     /// Whether a proxy that was chosen for `home` may also take a connection to another address of the same name.
-    /// Its faults would reach that address too, so the address or the name needs a grant.
+    /// If it may get faults, those would reach that address too, so the address or the name needs a grant.
     fn may_share(&self, home: SocketAddr, address: SocketAddr, host: Option<&str>) -> bool {
-        let named = host.map(|host| format!("{host}:{}", address.port()));
         let is_granted = |target: String| {
             HostPort::parse(&target.as_str().into())
                 .is_ok_and(|target| self.grants.check(&Need::for_address(&target)).is_ok())
         };
-        place_of(home) == place_of(address)
-            || named.into_iter().chain([place_of(address).to_string()]).any(is_granted)
+        let named = host.filter(|host| *host != "localhost").map(|host| format!("{host}:{}", address.port()));
+        let [home, address] = [home, address].map(|each| place_of(each).to_string());
+        home == address || is_granted(address) || named.is_some_and(is_granted) || !is_granted(home)
     }
 
     async fn listed_for(&self, address: SocketAddr, greeting: &Greeting) -> Option<&Listed> {
@@ -245,7 +245,7 @@ impl Switchboard {
             None => self.mentioned_host(address).await,
             named => named.clone(),
         };
-        let State { atlas, lines, called, .. } = &mut *self.lock();
+        let State { atlas, lines, called, bypass, .. } = &mut *self.lock();
         let entry = (entry.zip(greeting.protocol))
             .and_then(|(entry, protocol)| atlas.note_greeting(entry, caller, protocol, host.as_deref()));
         let line = match (listed, entry, self.discovery) {
@@ -256,9 +256,13 @@ impl Switchboard {
             }
             (None, Some(known), Some(_)) if lines.contains_key(&known) => {
                 let (line, home) = &lines[&known];
-                let may_share =
-                    self.may_share(*home, address, host.as_deref().filter(|host| *host != "localhost"));
-                return Ok((entry, if may_share { line } else { &self.spare }.clone()));
+                if self.may_share(*home, address, host.as_deref()) {
+                    return Ok((entry, line.clone()));
+                }
+                let gap = Blind::Ungranted(address);
+                *bypass = Some(gap.describe(&caller.program).detail);
+                atlas.note_blind(gap, &caller.program);
+                return Ok((entry, self.spare.clone()));
             }
             (None, Some(_), Some(Discovery { reads_calls, decrypts, .. })) => {
                 let trust =

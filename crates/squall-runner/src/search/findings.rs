@@ -4,7 +4,7 @@ use squall_core::document::Node;
 use squall_core::event::Symptom;
 use squall_core::fault::Impact;
 use squall_core::search::{Failure, Finding, Trial};
-use squall_core::units::format_duration;
+use squall_core::units::{Dur, format_duration};
 
 use super::explore::Explore;
 use super::{candidates, trial};
@@ -79,9 +79,10 @@ impl Explore {
 
     fn diagnose(&self, symptom: Symptom, set: &[usize], overran: bool, stays_broken: bool) -> String {
         let document = &self.subject.document;
-        let limit = document
-            .get_str("commandSilence")
-            .map_or_else(|| format_duration(candidates::longest_timeout(document)), str::to_owned);
+        let of_command =
+            ["commandSilence", "commandTimeout"].map(|key| document.get_str(key)?.parse::<Dur>().ok());
+        let limit = of_command.into_iter().flatten().map(|limit| limit.0).min();
+        let limit = format_duration(limit.unwrap_or_else(|| candidates::longest_timeout(document)));
         let faults = &self.whole.scenario.experiment.faults;
         let is_kept_waiting = set.iter().any(|member| faults[*member].outline.impact == Impact::Slows);
         let what = match symptom {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Draft, Part};
+use crate::diagnostic::Origin;
 use crate::document::{Node, decode, schema_for};
 use crate::fault::{About, Combined, Fault, ForPods, PodAgent, ProxyUse, Ramp, Reversal, Scope, Surface};
 use crate::outline::FaultOutline;
@@ -224,7 +225,11 @@ impl Draft<'_> {
         }
         // A proxy with no port reaches only what Squall has started, and its fault ends with the command.
         let intercepts = matches!(&declared.proxy, Some(ProxyUse::Named(name)) if !self.listens(name));
-        let is_confined = intercepts && self.is_judged_by_a_command();
+        // A person who types a command has chosen how long its faults last.
+        let is_typed =
+            self.root.get("command").is_some_and(|command| matches!(command.origin, Origin::Flag(_)));
+        let is_confined =
+            (intercepts && self.is_judged_by_a_command()) || (declared.proxy.is_some() && is_typed);
         if !is_confined && timing.duration.is_none_or(|duration| duration > LONGEST_WITHOUT_CONSENT) {
             self.needs(
                 [Need::Consent(format!("keep fault {} for over 60s", quote(&name)))],

@@ -199,6 +199,9 @@ impl Reader<'_> {
                 reading.applied.push(place);
             }
         }
+        if !self.typed.command.is_empty() {
+            root.remove("command");
+        }
         if dialect.expands_env {
             expand_env(&mut root, self.env, &mut scenario.redactor, found);
         }

@@ -1,12 +1,11 @@
 //! Where the requests of one client go, and how to get there.
 
-use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 
 use http::Method;
 use http::request::Parts;
+use tokio::time::timeout;
 
 use super::stream::Stream;
 use super::tls::{Alpn, TlsSetup};
@@ -16,6 +15,7 @@ use crate::connection::{FaultWatch, OpenUpstream};
 use crate::descriptors::Permit;
 use crate::error::ConnectError;
 use crate::intercepted::Intercepted;
+use crate::limits;
 use crate::protocol::handler::Shared;
 
 pub(super) struct Route {
@@ -45,19 +45,20 @@ impl Route {
         self.destination.intercepted.is_some()
     }
 
-    /// Takes a request through the rules. Unless they pass it on at once, a connection that was dialled for it in
-    /// advance is closed, since a server with one thread would wait on that and serve nobody else.
+    /// Takes a request through the rules. If they answer it or hold it for long, a connection that was dialled for it
+    /// in advance is closed, since a server with one thread would wait on that and serve nobody else.
     pub(super) async fn apply_rules(&self, request: &Parts, client_left: impl Future) -> CallVerdict {
-        let mut applying =
-            pin!(call::apply(&self.shared.control.rules.on_calls, request, &self.faults, client_left));
-        poll_fn(|cx| {
-            let verdict = applying.as_mut().poll(cx);
-            if !matches!(verdict, Poll::Ready(CallVerdict::Forward(..))) {
-                drop(self.destination.intercepted.as_ref().and_then(Intercepted::take_upstream));
-            }
-            verdict
-        })
-        .await
+        let applying = call::apply(&self.shared.control.rules.on_calls, request, &self.faults, client_left);
+        let Some(connection) = &self.destination.intercepted else { return applying.await };
+        let mut applying = pin!(applying);
+        let early = timeout(limits::UNUSED_UPSTREAM, &mut applying).await;
+        if !matches!(early, Ok(CallVerdict::Forward(..))) {
+            drop(connection.take_upstream());
+        }
+        match early {
+            Ok(verdict) => verdict,
+            Err(_) => applying.await,
+        }
     }
 
     /// Opens a connection to the destination, once there is a descriptor for it.

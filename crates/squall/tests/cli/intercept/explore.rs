@@ -99,14 +99,16 @@ fn a_server_is_probed_at_its_pages_and_is_told_of_url_without_them() {
 fn a_command_that_retries_for_ever_is_not_said_to_lack_a_timeout() {
     let (sandbox, server) = (with_caller(), Server::healthy());
     let command = format!(
-        "command: until ./caller get={}; do sleep 0.1; done\ncommandTimeout: 6s\ncommandSilence: 60s\n",
+        "command: until ./caller get={}; do sleep 0.1; done\ncommandTimeout: 10s\ncommandSilence: 60s\n",
         server.address
     );
     sandbox.write("a.yaml", one_fault(&server.address, "tcp.blackhole", "") + &command);
     squall(&sandbox, "explore a.yaml --budget 1")
         .exits(3)
-        .says("does not end within 6s")
+        .says("does not end within 10s")
         .never_says("no timeout");
+    sandbox.write("a.yaml", sandbox.read("a.yaml").replace("get=", "patient="));
+    squall(&sandbox, "explore a.yaml --budget 1").exits(3).says("no timeout, or one over 10s");
 }
 
 #[test]

@@ -85,7 +85,10 @@ fn a_service_is_intercepted_and_its_probe_is_not() {
 #[test]
 fn a_typed_command_keeps_its_words_and_its_folder_and_json_stays_whole() {
     let (sandbox, server) = (with_caller(), Server::healthy());
-    sandbox.write("chaos/a.yaml", one_fault(&server.address, "tcp.latency", "delay: 1ms"));
+    sandbox.write(
+        "chaos/a.yaml",
+        one_fault(&server.address, "tcp.latency", "delay: 1ms") + "command: app ${env:UNSET}",
+    );
     let script = format!("./caller patient={} && printf '%s|' \"$@\"", server.address);
     let words = ["a b", "$HOME", "${env:HOME}", "it's", "", "--yes"];
     let line =
@@ -193,5 +196,6 @@ fn files_that_cannot_intercept_are_explained() {
     }
     // Anyone may call a proxy that listens, so a fault without an end on it needs consent.
     let listening = plain.replace("name: dep,", "name: dep, listen: '127.0.0.1:1',") + "command: 'true'";
-    sandbox.validate(listening, &[]).exits(2).record(&transcript);
+    sandbox.validate(&listening, &[]).exits(2).record(&transcript);
+    sandbox.validate(&listening, &["--", "true"]).exits(0);
 }

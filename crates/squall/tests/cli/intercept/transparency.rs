@@ -274,7 +274,7 @@ fn a_dependency_beyond_loopback_is_named_and_gets_no_fault_without_a_grant() {
         "both.sh",
         format!("set -f; {curl} -m 1 api.test:8080; {curl} -H Host:api.test 10.0.0.3:8080"),
     );
-    squall(&here, "explore --allow-target 10.0.0.2 -- sh both.sh").exits(0);
+    squall(&here, "explore --allow-target 10.0.0.2 -- sh both.sh").exits(4).says("also calls 10.0.0.3:8080");
     // A connection to a new address of the name is there before Squall knows whose it is.
     here.write("a.yaml", one_fault("api.test:8080", "tcp.connect-timeout", ""));
     squall(&here, "run a.yaml --allow-target api.test -- sh both.sh")
