@@ -42,8 +42,23 @@ pub struct Effect {
     /// The permanent changes that rollback cannot undo, each described in a sentence.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lasting: Vec<String>,
+    /// The first calls that it touched. The judge reads them, and leaves them out of the result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<TouchedCall>,
     /// The effect in words, such as `delayed 41 of 41 requests by 300.2ms on average`.
     pub detail: String,
+}
+
+/// What a fault did to one call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TouchedCall {
+    /// The time from the start of the fault until it chose the call.
+    #[serde(rename = "after_ns", with = "crate::units::nanos")]
+    pub after: Duration,
+    /// Such as `dropped the answer to`.
+    pub did: String,
+    /// A route or the shape of a statement, such as `POST /charges` or `COMMIT`. It holds no values.
+    pub call: String,
 }
 
 /// A way to slow a request that a proxy keeps up until the request is over, even if the fault ends first.

@@ -17,7 +17,7 @@ use std::any::Any;
 
 use async_trait::async_trait;
 pub(crate) use combined::Combined;
-pub use effect::{Effect, Evidence, GaveUp, Slowdown};
+pub use effect::{Effect, Evidence, GaveUp, Slowdown, TouchedCall};
 pub use facts::{Impact, Surface};
 pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Undo, UndoAction};
 pub use ramp::{MainParameter, Ramp};
