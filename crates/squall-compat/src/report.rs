@@ -244,6 +244,8 @@ impl ForeignFault {
             rollback: self.rollback,
             effect: Effect::none(format!("{TOOL} does not measure a fault's effect")),
             amplification: None,
+            retries_per_call: None,
+            suspected_double_writes: Vec::new(),
             allow_no_effect: false,
         }
     }

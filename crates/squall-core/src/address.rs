@@ -210,4 +210,21 @@ read_from_text!(Upstream, "host:port or url");
 pub enum Protocol {
     Http,
     Tcp,
+    Postgres,
+    Mysql,
+    Redis,
+}
+
+impl Protocol {
+    pub const DATABASES: [Self; 3] = [Self::Postgres, Self::Mysql, Self::Redis];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Tcp => "tcp",
+            Self::Postgres => "postgres",
+            Self::Mysql => "mysql",
+            Self::Redis => "redis",
+        }
+    }
 }

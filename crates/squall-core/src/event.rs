@@ -105,11 +105,14 @@ pub enum EventKind {
         fault: usize,
         effect: Effect,
     },
-    /// The requests that reached a fault's HTTP proxy before inject, and while the fault was on.
+    /// The requests or statements that reached a fault's proxy before inject, and while the fault was on.
     CallsCounted {
         fault: usize,
         before: u64,
         during: u64,
+        /// The writes of which the fault withheld some answers.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        writes: Vec<WriteTally>,
     },
     LoadStarted,
     LoadBucket(Bucket),
@@ -217,6 +220,22 @@ pub struct CommandEnd {
     pub overran: bool,
     #[serde(rename = "elapsed_ns", with = "nanos")]
     pub elapsed: Duration,
+}
+
+/// How often a dependency carried out the writes of one route or statement. One that repeats an idempotency key is
+/// not counted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WriteTally {
+    pub call: String,
+    /// The numbers before inject, and while the fault was on.
+    pub before: u64,
+    pub during: u64,
+    /// How many of `during` the caller did not hear of.
+    pub withheld: u64,
+    /// How many of `during` equal such a write, although callers do not otherwise send the same one twice.
+    pub repeated: u64,
+    pub has_keys: bool,
 }
 
 /// The way in which a program failed.

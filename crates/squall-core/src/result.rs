@@ -308,8 +308,35 @@ pub struct FaultResult {
     /// the same figure in the baseline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub amplification: Option<f64>,
+    /// How many more calls were made for each first attempt that the fault touched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retries_per_call: Option<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspected_double_writes: Vec<DoubleWrite>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_no_effect: bool,
+}
+
+/// A write that the dependency had carried out, and that was sent again after a fault withheld its answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DoubleWrite {
+    /// A route, or the shape of a statement.
+    pub call: String,
+    pub times: u64,
+    /// It had an idempotency key, but not the same one.
+    pub new_key: bool,
+}
+
+impl DoubleWrite {
+    pub fn describe(&self) -> String {
+        format!(
+            "there is a suspected double write: `{}` was carried out again {} after its answer was withheld, with {} idempotency key",
+            self.call,
+            crate::words::count(self.times, "time"),
+            if self.new_key { "a new" } else { "no" }
+        )
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -183,6 +183,18 @@ fn listening(environment: &Environment) -> impl Iterator<Item = (&squall_core::s
     environment.proxies.iter().filter_map(|proxy| Some((proxy, proxy.listen.as_ref()?)))
 }
 
+/// The protocol of a proxy that listens. Only a web server is given as a URL, so there is nothing to detect for one.
+pub fn wire_protocol(given: Option<Protocol>, upstream: &Upstream) -> squall_proxy::Protocol {
+    match (given, upstream) {
+        (None, Upstream::Address(_)) => squall_proxy::Protocol::Auto,
+        (None | Some(Protocol::Http), _) => squall_proxy::Protocol::Http,
+        (Some(Protocol::Tcp), _) => squall_proxy::Protocol::Tcp,
+        (Some(Protocol::Postgres), _) => squall_proxy::Protocol::Postgres,
+        (Some(Protocol::Mysql), _) => squall_proxy::Protocol::Mysql,
+        (Some(Protocol::Redis), _) => squall_proxy::Protocol::Redis,
+    }
+}
+
 async fn start_proxies(
     environment: &Environment,
     tls: Vec<Tls>,
@@ -193,10 +205,7 @@ async fn start_proxies(
         let config = Config {
             listen: listen.authority(),
             upstream: proxy.upstream.target(),
-            protocol: match proxy.protocol {
-                Some(Protocol::Tcp) => squall_proxy::Protocol::Tcp,
-                Some(Protocol::Http) | None => squall_proxy::Protocol::Http,
-            },
+            protocol: wire_protocol(proxy.protocol, &proxy.upstream),
             preserve_host: proxy.preserve_host,
             tls,
         };

@@ -28,6 +28,7 @@ mod tls;
 
 pub use commands::EndCommands;
 pub use context::{Echo, Purpose, RunContext};
+pub use environment::wire_protocol;
 pub use interception::why_rewriting;
 pub use plan::{PlannedFault, plan};
 pub use run::{run, run_shared};

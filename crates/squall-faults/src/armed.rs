@@ -4,10 +4,14 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use squall_core::Error;
-use squall_core::fault::{Active, Context, Effect, GaveUp};
+use squall_core::fault::{Active, Context, Effect, GaveUp, TouchedCall};
+use squall_core::map::route_of;
 use squall_core::units::Quantity;
 use squall_core::words::count;
-use squall_proxy::{Action, Armed, CallAction, ConnectionAction, RemoteRule, Reply, Rule, RuleStats};
+use squall_proxy::{
+    Action, Armed, CallAction, CallName, ConnectionAction, DatabaseError, RemoteRule, Reply, RequestMatch,
+    Rule, RuleStats,
+};
 
 use crate::average::Average;
 use crate::proxy::{ProxyChoice, ProxyLocation};
@@ -83,23 +87,51 @@ fn activity(stats: &RuleStats) -> u64 {
 fn why_nothing_was_chosen(action: &Action, stats: &RuleStats) -> Option<String> {
     let (unit, protocol) = match action {
         Action::Connection(..) => ("connection", ""),
+        Action::Call(_, CallAction::Fail(DatabaseError::TooManyConnections)) => ("new connection", ""),
+        Action::Call(RequestMatch { statements: Some(_), .. }, _) => {
+            ("statement", ", and that they speak its protocol")
+        }
         Action::Call(..) => ("request", ", that they speak HTTP, and that no other fault stops them first"),
     };
     Some(match (*stats, action) {
+        (RuleStats { seen: 0, .. }, Action::Connection(_, ConnectionAction::Drop)) => {
+            "no connection was open through the proxy when it began".to_owned()
+        }
+        (RuleStats { seen: 0, obstacle: Some(_), .. }, _) => format!("it saw no {unit}"),
         (RuleStats { seen: 0, .. }, _) => {
             format!(
-                "no {unit} reached it through the proxy; check that its callers use its `listen` address, or its `upstream` if it has none{protocol}"
+                "no {unit} reached it through the proxy; check that its callers use its `upstream`, or its `listen` address if it has one{protocol}"
             )
+        }
+        (RuleStats { matched: 0, seen, .. }, Action::Call(_, CallAction::Fail(_))) => {
+            format!("none of {} fitted `match` and could get this error", count(seen, unit))
         }
         (RuleStats { matched: 0, seen, .. }, Action::Call(_, CallAction::Respond(Reply::Grpc { .. }))) => {
             format!("there was no matching gRPC call among {}", count(seen, unit))
         }
         (RuleStats { matched: 0, seen, .. }, _) => format!("`match` fitted none of {}", count(seen, unit)),
+        (RuleStats { matched, .. }, Action::Call(RequestMatch { skip, .. }, _)) if matched <= *skip => {
+            format!("only {} matched, and `skip` is {skip}", count(matched, unit))
+        }
         (RuleStats { drawn: 0, matched, .. }, _) => {
             format!("`percent` drew none of {}", count(matched, unit))
         }
         _ => return None,
     })
+}
+
+/// What an action does, as the words before a call's name.
+fn deed_of(action: &CallAction) -> &'static str {
+    match action {
+        CallAction::Delay { .. } => "held up",
+        CallAction::DelayResponse { .. } | CallAction::Throttle { .. } => "delayed the answer to",
+        CallAction::Respond(_) | CallAction::Fail(_) => "failed",
+        CallAction::Reset => "reset",
+        CallAction::LoseResponse => "dropped the answer to",
+        CallAction::ReplaceBody { .. } | CallAction::TruncateBody { .. } | CallAction::CorruptBody { .. } => {
+            "changed the answer to"
+        }
+    }
 }
 
 enum Handle {
@@ -191,6 +223,19 @@ impl Active for ArmedRule {
             self.goal.filter(|_| effect.landed && self.activity_at_goal == Some(activity(&stats)))
         {
             effect.detail += &format!(", but no new traffic met the ramp's end of {goal}");
+        }
+        // A session that went past the fault may be the very one that matters.
+        if let Some(obstacle) = stats.obstacle {
+            effect.landed = false;
+            effect.detail += &format!(", but {obstacle}");
+        }
+        if let (Handle::Here(rule), Action::Call(_, action)) = (&self.handle, &self.rule.action) {
+            let touched = |(after, call): (_, CallName)| TouchedCall {
+                after,
+                did: deed_of(action).to_owned(),
+                call: call.spell(route_of),
+            };
+            effect.calls = rule.chosen_calls().into_iter().map(touched).collect();
         }
         // The engine itself watches the proxies of this process.
         if let Handle::Prepared(rule) = &self.handle

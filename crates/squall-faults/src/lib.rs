@@ -11,8 +11,10 @@
 
 mod armed;
 mod average;
+mod calls;
 mod commands;
 mod cpu;
+mod db;
 mod disk;
 mod dns;
 mod docker;
@@ -51,12 +53,17 @@ fn kinds() -> Kinds {
         .with::<http::body::Body>()
         .with::<http::bandwidth::Bandwidth>()
         .with::<http::grpc_status::GrpcStatus>()
+        .with::<db::latency::Latency>()
+        .with::<db::error::Fail>()
+        .with::<db::lost_response::LostResponse>()
         .with::<tcp::latency::Latency>()
         .with::<tcp::bandwidth::Bandwidth>()
         .with::<tcp::reset::Reset>()
         .with::<tcp::blackhole::Blackhole>()
         .with::<tcp::refuse::Refuse>()
         .with::<tcp::connect_timeout::ConnectTimeout>()
+        .with::<tcp::drop::DropOpen>()
+        .with::<tcp::failover::Failover>()
         .with::<tcp::slice::Slice>()
         .with::<tcp::limit::Limit>()
         .with::<tcp::slow_close::SlowClose>()

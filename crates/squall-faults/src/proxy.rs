@@ -7,7 +7,7 @@ use serde::Deserialize;
 use squall_core::Error;
 use squall_core::address::{HostPort, Upstream};
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Context, Plan, ProxyUse};
+use squall_core::fault::{Context, Declaration, Layer, Plan, ProxyUse};
 use squall_core::words::quote;
 use squall_proxy::{ControlSocket, Proxy, ProxySet};
 
@@ -40,7 +40,11 @@ impl ProxyChoice {
         }
     }
 
-    pub(crate) fn declare(&self) -> Option<ProxyUse> {
+    pub(crate) fn declaration(&self, layer: Layer, summary: String, intensity: f64) -> Declaration {
+        Declaration { summary, intensity, proxy: self.declare(), layer, ..Declaration::default() }
+    }
+
+    fn declare(&self) -> Option<ProxyUse> {
         let inline =
             || Some(ProxyUse::Inline { listen: self.listen.clone()?, upstream: self.upstream.clone()? });
         self.proxy.clone().map(ProxyUse::Named).or_else(inline)

@@ -17,7 +17,7 @@ proxies:
 "#;
 
 const ONLY_HTTP: &str = "
-# This proxy speaks HTTP. For a database or a cache, start from `squall new --kind tcp.latency`.
+# This proxy speaks HTTP. For a database or a cache, start from `squall new --kind db.latency`.
 ";
 
 const BEFORE_A_DATABASE: &str = r#"
@@ -92,7 +92,9 @@ impl Surroundings {
             let proxied = Self::new(THROUGH_A_PROXY, "http://127.0.0.1:18080/");
             match kind.about.acts_on {
                 Surface::TcpConnections => Self::new(BEFORE_A_DATABASE, "http://127.0.0.1:3000/"),
-                Surface::ConnectAttempts => Self::new(INTERCEPTED, "http://127.0.0.1:3000/"),
+                Surface::Statements | Surface::ConnectAttempts => {
+                    Self::new(INTERCEPTED, "http://127.0.0.1:3000/")
+                }
                 Surface::GrpcCalls => {
                     Self { probe: r#"type: grpc, url: "http://127.0.0.1:18080""#.into(), ..proxied }
                 }

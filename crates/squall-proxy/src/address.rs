@@ -36,6 +36,16 @@ impl Endpoint {
         Ok(Self { host: host.to_owned(), port })
     }
 
+    /// Whether this is certainly the given listener, so that one request would loop without end.
+    pub(crate) fn leads_to(&self, listener: SocketAddr) -> bool {
+        self.fixed_addresses().unwrap_or_default().into_iter().any(|target| {
+            let covered = listener.ip().is_unspecified()
+                && target.ip().is_loopback()
+                && target.is_ipv4() == listener.is_ipv4();
+            target == listener || (covered && target.port() == listener.port())
+        })
+    }
+
     /// The addresses that are known without asking a resolver.
     fn fixed_addresses(&self) -> Option<Vec<SocketAddr>> {
         let ips: Vec<IpAddr> = if self.host.is_empty() {
@@ -134,7 +144,7 @@ impl Destination {
         host: Option<&str>,
         connection: Intercepted,
     ) -> Result<Self, AddressError> {
-        let endpoint = Endpoint { host: address.ip().to_string(), port: address.port() };
+        let endpoint = Endpoint::from(address);
         let is_decrypted = matches!(&connection.reading, Reading::Http(tls) if tls.listener.is_some());
         let tls_name = is_decrypted.then(|| ServerName::try_from(host.unwrap_or(&endpoint.host).to_owned()));
         Ok(Self {
@@ -146,14 +156,21 @@ impl Destination {
         })
     }
 
-    /// Whether this destination is certainly the given listener, so that one request would loop without end.
-    pub(crate) fn leads_to(&self, listener: SocketAddr) -> bool {
-        self.endpoint.fixed_addresses().unwrap_or_default().into_iter().any(|target| {
-            let covered = listener.ip().is_unspecified()
-                && target.ip().is_loopback()
-                && target.is_ipv4() == listener.is_ipv4();
-            target == listener || (covered && target.port() == listener.port())
-        })
+    /// The same destination at another address.
+    pub(crate) fn moved_to(&self, address: SocketAddr) -> Self {
+        Self {
+            endpoint: address.into(),
+            host_header: self.host_header.clone(),
+            prefix: self.prefix.clone(),
+            tls_name: self.tls_name.clone(),
+            intercepted: self.intercepted.as_ref().map(Intercepted::undialled),
+        }
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port() }
     }
 }
 
@@ -184,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_loopback_address_leads_to_a_listener_on_every_interface() {
-        let destination = Destination::parse("localhost:80").unwrap();
+        let destination = Destination::parse("localhost:80").unwrap().endpoint;
         assert!(destination.leads_to("0.0.0.0:80".parse().unwrap()));
         assert!(!destination.leads_to("0.0.0.0:81".parse().unwrap()));
     }

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use crate::Shortage;
+use crate::{Dialect, Shortage};
 
 /// Why a proxy could not start.
 #[derive(Debug, thiserror::Error)]
@@ -81,14 +81,22 @@ pub enum RuleError {
     TooManyHeaders(usize),
     #[error("{0:?} is not a valid HTTP method")]
     Method(String),
-    #[error("the path pattern is too long")]
+    #[error("the pattern is too long")]
     PathTooLong,
     #[error("the status {0} is not between 200 and 599")]
     Status(u16),
     #[error("the percentage {0} is not between 0 and 100")]
     Percent(f64),
-    #[error("an HTTP rule needs an HTTP proxy, and this one passes plain TCP")]
+    #[error("an HTTP rule needs an HTTP proxy, and this one has another protocol")]
     NotHttp,
+    #[error(
+        "a rule on statements needs a proxy for PostgreSQL, MySQL or Redis, and this one has another protocol"
+    )]
+    NotADatabase,
+    #[error("{0} has no such error")]
+    NoSuchError(Dialect),
+    #[error("the new upstream is the proxy's own address")]
+    Loop,
     #[error("a rule on connections and a rule on calls cannot take each other's place")]
     OtherLayer,
     #[error("the {0} must be above zero")]

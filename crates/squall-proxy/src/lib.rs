@@ -36,15 +36,20 @@ mod timer;
 mod workers;
 
 pub use address::Destination;
+pub use call::{WatchedWrites, WriteCount};
 pub use connection::{Screening, Traffic};
 pub use error::{AddressError, AdoptError, RuleError, StartError};
 pub use intercepted::{Intercepted, Observer, Reading};
+#[cfg(feature = "fuzzing")]
+pub use protocol::database::fuzz::converse;
+pub use protocol::database::{DatabaseError, DatabaseTls, Dialect};
 pub use protocol::http::{CallError, HttpConnection, HttpOrigin, ResponseSummary, Tls};
 pub use protocol::{Control, Protocol};
 pub use proxy::{Config, Proxy};
 pub use remote::{ControlSocket, RemoteRule};
 pub use rule::{
-    Action, Armed, CallAction, ConnectionAction, Direction, Reply, RequestMatch, Rule, RuleStats,
+    Action, Armed, CallAction, CallName, ConnectionAction, Direction, Obstacle, Reply, RequestMatch, Rule,
+    RuleStats, StatementMatch,
 };
 pub use set::ProxySet;
 pub use shortage::Shortage;

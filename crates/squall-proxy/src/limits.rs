@@ -28,6 +28,14 @@ pub(crate) const SPLICE_PIPE: usize = 256 * KIB;
 #[cfg(target_os = "linux")]
 pub(crate) const SPLICE_FROM: usize = 16 * KIB;
 pub(crate) const READ_AHEAD: usize = 1024 * KIB;
+/// How much of a database's message is looked at. The rest is streamed.
+pub(crate) const STATEMENT_SIZE: usize = 64 * KIB;
+/// How much text of prepared statements one session keeps.
+pub(crate) const PREPARED_TEXT: usize = 16 * KIB * KIB;
+/// How many messages of one session may wait for their answers while Squall keeps a record of each.
+pub(crate) const PENDING_MESSAGES: usize = 1 << 20;
+/// How many delayed answers one session holds before it stops reading from the server.
+pub(crate) const HELD_ANSWERS: usize = 4096;
 
 pub(crate) const RESOLVE: Duration = Duration::from_secs(10);
 pub(crate) const CONNECT: Duration = Duration::from_secs(10);
@@ -40,6 +48,10 @@ pub(crate) const LINGER: Duration = Duration::from_secs(30);
 pub(crate) const LINGER_SILENCE: Duration = Duration::from_secs(5);
 pub(crate) const DRAIN_TIME: Duration = Duration::from_secs(5);
 pub(crate) const LOST_RESPONSE: Duration = Duration::from_secs(5);
+/// How long a new client may be silent before the upstream is asked whether it speaks first.
+pub(crate) const CLIENTS_TURN: Duration = Duration::from_millis(100);
+/// How long a client whose answer is being lost gets to send the Sync that commits its work.
+pub(crate) const LAST_SYNC: Duration = Duration::from_secs(1);
 /// How long a connection that was dialled in advance is kept for a request that a rule holds.
 pub(crate) const UNUSED_UPSTREAM: Duration = Duration::from_secs(1);
 /// How long an upstream gets to finish a delayed request whose caller has left.

@@ -3,22 +3,23 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::address::{Destination, Endpoint};
+use crate::call::WatchedWrites;
 use crate::connection::{Client, Screening, Traffic, screen};
-use crate::descriptors::{Permit, Quota};
+use crate::descriptors::Permit;
 use crate::error::{AddressError, AdoptError, RuleError, StartError, error_text};
 use crate::intercepted::Reading;
 use crate::listener::Listener;
 use crate::protocol::http::Tls;
 use crate::protocol::{Control, Handler, Protocol, Shared};
-use crate::rule::{Action, Armed, ConnectionAction, Rule};
+use crate::rule::{Action, Armed, CallName, ConnectionAction, Rule};
 use crate::shortage::Shortage;
 use crate::socket;
 use crate::workers::Workers;
@@ -33,7 +34,6 @@ pub struct Config {
     pub protocol: Protocol,
     /// Pass on the client's `Host` header in place of the upstream's name.
     pub preserve_host: bool,
-    /// The certificates, which only an HTTP proxy uses.
     pub tls: Tls,
 }
 
@@ -73,7 +73,7 @@ impl Proxy {
         let (workers, listeners) =
             listen(endpoint).await.map_err(|error| cannot_listen(error_text(&error)))?;
         let proxy = Self::new(handler, control, workers, listeners);
-        proxy.check_for_loop(&destination).map_err(cannot_forward)?;
+        proxy.check_for_loop(&destination.endpoint).map_err(cannot_forward)?;
         for listener in &proxy.listeners {
             let accepting = proxy.server.clone().accept_clients(listener.clone(), destination.clone());
             proxy.server.tasks.spawn_on(accepting, proxy.server.workers.next());
@@ -93,9 +93,7 @@ impl Proxy {
         workers: Arc<Workers>,
         listeners: Vec<Listener>,
     ) -> Self {
-        let quota = Quota::new(listeners.len());
-        let shared =
-            Arc::new(Shared { control, calls: AtomicU64::new(0), quota, draining: CancellationToken::new() });
+        let shared = Shared::new(control, listeners.len());
         let server =
             Server { handler, shared, closed: CancellationToken::new(), tasks: TaskTracker::new(), workers };
         Self { server: Arc::new(server), listeners: listeners.into_iter().map(Arc::new).collect() }
@@ -112,10 +110,13 @@ impl Proxy {
         let handler = match destination.intercepted.as_ref().map(|connection| connection.reading.clone()) {
             None => self.server.handler.clone(),
             Some(Reading::Http(tls)) => Protocol::Http.handler(*tls, true),
+            Some(Reading::Statements(dialect, tls)) => {
+                Protocol::from(dialect).handler(Tls { database: Some(tls), ..Tls::default() }, true)
+            }
             Some(Reading::Nothing | Reading::CopyOfHttp) => Protocol::Tcp.handler(Tls::default(), true),
         };
         handler.check_destination(&destination)?;
-        self.check_for_loop(&destination)?;
+        self.check_for_loop(&destination.endpoint)?;
         client.set_nonblocking(true)?;
         let server = self.server.clone();
         // The wait is timed on a worker, because the caller's clock may be paused.
@@ -147,7 +148,7 @@ impl Proxy {
         self.server.shared.quota.record_error(error);
     }
 
-    fn check_for_loop(&self, destination: &Destination) -> Result<(), AddressError> {
+    fn check_for_loop(&self, destination: &Endpoint) -> Result<(), AddressError> {
         let is_loop = self.listeners.iter().any(|listener| destination.leads_to(listener.address));
         if is_loop { Err(AddressError::Loop) } else { Ok(()) }
     }
@@ -171,7 +172,20 @@ impl Proxy {
     /// Applies `rule` to every byte or call from now on, on open connections too, after the rules
     /// that were armed before it. This never waits on a connection.
     pub fn arm(&self, rule: Rule) -> Result<Armed, RuleError> {
-        self.server.shared.control.arm_checked(rule, self.server.handler.call_check())
+        let Server { shared, handler, .. } = &*self.server;
+        match &rule.action {
+            Action::Connection(_, ConnectionAction::Failover { to }) => {
+                self.check_for_loop(&(*to).into()).map_err(|_| RuleError::Loop)?;
+            }
+            Action::Call(_, action) => shared.database.check(action)?,
+            Action::Connection(..) => {}
+        }
+        shared.control.arm_checked(rule, handler.call_check())
+    }
+
+    /// Starts to count the writes that the upstream carries out. `naming` says which calls count together.
+    pub fn watch_writes(&self, naming: fn(&CallName) -> String) -> WatchedWrites {
+        WatchedWrites::start(self.server.shared.clone(), naming)
     }
 
     /// What a TCP proxy has carried so far: upstream, then downstream.
@@ -232,14 +246,16 @@ impl Server {
         self: &Arc<Self>,
         handler: Arc<dyn Handler>,
         client: std::net::TcpStream,
-        destination: Arc<Destination>,
+        mut destination: Arc<Destination>,
         permit: Permit,
     ) {
         let tracked = self.tasks.token();
         let server = self.clone();
         self.workers.spawn(move || async move {
-            let was_screened = destination.intercepted.as_ref().is_some_and(|client| client.was_screened);
-            if let Some(client) = server.admit(client, was_screened) {
+            if let Some(client) = server.admit(client, &destination) {
+                if let Some(address) = client.redirect() {
+                    destination = Arc::new(destination.moved_to(address));
+                }
                 let serving = handler.serve(client, destination.clone(), server.shared.clone());
                 // Checking a token takes its lock, so each connection gets its own.
                 server.closed.child_token().run_until_cancelled(serving).await;
@@ -249,11 +265,13 @@ impl Server {
     }
 
     /// Gives `None` if the socket cannot be used or a rule refuses it.
-    fn admit(&self, client: std::net::TcpStream, was_screened: bool) -> Option<Client> {
+    fn admit(&self, client: std::net::TcpStream, destination: &Destination) -> Option<Client> {
         let client = TcpStream::from_std(client)
             .inspect_err(|error| _ = self.shared.quota.record_error(error))
             .ok()?;
         socket::tune(&client);
-        Client::admit(client, &self.shared.control.rules.on_connections, was_screened)
+        let arrival = destination.intercepted.as_ref().map(|client| (client.was_screened, client.opened));
+        let (was_screened, opened) = arrival.unwrap_or_else(|| (false, Instant::now()));
+        Client::admit(client, &self.shared.control.rules.on_connections, was_screened, opened)
     }
 }

@@ -10,7 +10,6 @@ use squall_core::scenario::Protocol;
 use squall_core::words::quote;
 use squall_engine::Purpose;
 use squall_journal::{Run, RunType};
-use squall_proxy::RuleError;
 
 use crate::admission::Admitted;
 use crate::detached;
@@ -38,11 +37,15 @@ pub fn connect(loaded: &mut Loaded, store: Option<&Store>) -> Result<()> {
     if let Some(name) = named_proxy(loaded) {
         let store = store.ok_or_else(|| no_such_proxy(&name))?;
         let proxy = prepared_proxy(store, &name)?.ok_or_else(|| no_such_proxy(&name))?;
-        let needs_calls =
-            loaded.scenario.experiment.faults[0].fault.declaration().protocol != Some(Protocol::Tcp);
-        if needs_calls && proxy.params["protocol"] == "tcp" {
-            return Err(Failure::error(format!("the proxy {}: {}", quote(&name), RuleError::NotHttp))
-                .help("choose its protocol with `squall prepare proxy --protocol`"));
+        let layer = loaded.scenario.experiment.faults[0].fault.declaration().layer;
+        let given = serde_json::from_value::<Protocol>(proxy.params["protocol"].clone());
+        if let Some(protocol) = given.ok().filter(|protocol| !layer.works_under(*protocol)) {
+            return Err(Failure::error(format!(
+                "the proxy {} speaks {}, where this fault cannot act",
+                quote(&name),
+                quote(protocol.name())
+            ))
+            .help("choose its protocol with `squall prepare proxy --protocol`"));
         }
         loaded.resources.prepared_proxy = Some(store.control.socket(proxy.key));
     }

@@ -43,6 +43,8 @@ pub enum Surface {
     HttpRequests,
     /// gRPC calls that pass through a proxy.
     GrpcCalls,
+    /// The statements of a database that pass through a proxy.
+    Statements,
     /// TCP connections that pass through a proxy.
     TcpConnections,
     /// Attempts to connect, which only a proxy with no `listen` sees.

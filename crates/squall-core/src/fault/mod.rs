@@ -131,8 +131,8 @@ pub struct Declaration {
     /// The shell commands that it runs.
     pub commands: Vec<Text>,
     pub proxy: Option<ProxyUse>,
-    /// What that proxy must speak. As in a file, the default is HTTP.
-    pub protocol: Option<Protocol>,
+    /// What the fault acts on in that proxy.
+    pub layer: Layer,
     /// The scenario's service that it acts on.
     pub service: Option<String>,
     /// Whether the fault has no undo with these parameters, although its kind can have one.
@@ -141,6 +141,27 @@ pub struct Declaration {
     pub uses_cluster: bool,
     /// What is wrong with its parameters if it is to act in pods.
     pub problems_in_pods: Vec<Problem>,
+}
+
+/// The part of a proxy's traffic that a fault acts on, which decides the protocols that the proxy may have.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Layer {
+    /// The bytes of a connection, under any protocol.
+    Connections,
+    #[default]
+    Requests,
+    /// The statements of a database that has one of these protocols.
+    Statements(Vec<Protocol>),
+}
+
+impl Layer {
+    pub fn works_under(&self, protocol: Protocol) -> bool {
+        match self {
+            Self::Connections => true,
+            Self::Requests => protocol == Protocol::Http,
+            Self::Statements(protocols) => protocols.contains(&protocol),
+        }
+    }
 }
 
 /// The proxy that a fault acts through.

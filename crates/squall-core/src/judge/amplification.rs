@@ -5,18 +5,62 @@ use std::time::Duration;
 
 use super::load;
 use super::record::{FaultRecord, Record};
+use crate::event::WriteTally;
 use crate::outline::Phase;
+use crate::result::DoubleWrite;
 
-/// The factor by which calls per request rose during the fault. `None` unless there were requests both in the baseline
-/// and during the fault, and calls in the baseline.
-pub(super) fn of(record: &Record, fault: &FaultRecord) -> Option<f64> {
-    let (calls_before, calls_during) = fault.calls?;
+/// How many requests the probes and the load made before inject, and while the fault was on, if they made any.
+fn requests(record: &Record, fault: &FaultRecord) -> Option<(f64, f64)> {
     let before = record.window(Phase::Steady)?.start..record.window(Phase::Inject)?.start;
-    let before = requests_in(record, &before);
-    let during = requests_in(record, &fault.window()?);
-    (calls_before > 0 && before >= 1.0 && during >= 1.0)
-        .then(|| (calls_during as f64 / during) / (calls_before as f64 / before))
-        .map(|ratio| (ratio * 100.0).round() / 100.0)
+    let (before, during) = (requests_in(record, &before), requests_in(record, &fault.window()?));
+    (before >= 1.0 && during >= 1.0).then_some((before, during))
+}
+
+fn rounded(ratio: f64) -> f64 {
+    (ratio * 100.0).round() / 100.0
+}
+
+/// The calls during the fault, and how many there would have been at the baseline's calls per request.
+fn calls(record: &Record, fault: &FaultRecord) -> Option<(f64, f64)> {
+    let (before, during) = fault.calls.filter(|(before, _)| *before > 0)?;
+    let (requests_before, requests_during) = requests(record, fault)?;
+    Some((during as f64, before as f64 / requests_before * requests_during))
+}
+
+/// The factor by which calls per request rose during the fault.
+pub(super) fn of(record: &Record, fault: &FaultRecord) -> Option<f64> {
+    calls(record, fault).map(|(made, expected)| rounded(made / expected))
+}
+
+/// The extra calls for each one that the fault touched. Unlike the factor, this does not shrink with `percent`.
+pub(super) fn retries_per_call(record: &Record, fault: &FaultRecord) -> Option<f64> {
+    let touched = fault.effect?.touched.filter(|touched| *touched > 0)? as f64;
+    let (made, expected) = calls(record, fault)?;
+    // A retry may be touched too. Only a first attempt can be retried for the first time.
+    Some(rounded((made - expected).max(0.0) / (touched * (expected / made).min(1.0))))
+}
+
+/// The writes that seem to have been carried out again after the fault withheld their answers.
+pub(super) fn double_writes(record: &Record, fault: &FaultRecord) -> Vec<DoubleWrite> {
+    let suspects = fault.writes.iter().filter_map(|tally| {
+        let times =
+            if tally.repeated > 0 { tally.repeated } else { surplus(tally, requests(record, fault)?)? };
+        Some(DoubleWrite { call: tally.call.clone(), times, new_key: tally.has_keys })
+    });
+    suspects.collect()
+}
+
+/// If every request makes the same write, or a retry changes it, only the number of writes shows a repeat.
+fn surplus(tally: &WriteTally, (requests_before, requests_during): (f64, f64)) -> Option<u64> {
+    let per_request = Some(tally.before as f64 / requests_before).filter(|share| *share > 0.0)?;
+    let expected = per_request * requests_during;
+    // Unless each request makes a fixed number of these writes, their number varies by chance.
+    let is_fixed = per_request.round() >= 1.0 && (per_request - per_request.round()).abs() < 0.02;
+    let chance =
+        if is_fixed { 0.0 } else { 3.0 * (expected * (1.0 + requests_during / requests_before)).sqrt() };
+    let surplus = (tally.during as f64 - expected).round();
+    (tally.withheld > 0 && surplus >= chance.max(1.0).max(tally.withheld as f64 / 4.0))
+        .then_some((surplus as u64).min(tally.withheld))
 }
 
 fn requests_in(record: &Record, window: &Range<Duration>) -> f64 {

@@ -177,6 +177,8 @@ fn fault_log(record: &Record) -> Vec<FaultResult> {
                 Effect::none(if start.is_some() { "no measurement is on record" } else { "it never started" })
             }),
             amplification: amplification::of(record, seen),
+            retries_per_call: amplification::retries_per_call(record, seen),
+            suspected_double_writes: amplification::double_writes(record, seen),
             allow_no_effect: fault.allow_no_effect && !seen.effect.is_some_and(|effect| effect.blocked),
         }
     });
@@ -198,6 +200,12 @@ fn warnings(record: &Record, fault_log: &[FaultResult]) -> Vec<String> {
     for (fault, seen) in fault_log.iter().zip(&record.faults) {
         let name = quote(&fault.name);
         warnings.extend(seen.lost.map(|reason| format!("fault {name} ended early: {reason}")));
+        warnings.extend(
+            fault
+                .suspected_double_writes
+                .iter()
+                .map(|write| format!("under fault {name}, {}", write.describe())),
+        );
         let lasting = fault.effect.lasting.iter();
         warnings.extend(lasting.map(|what| format!("fault {name} did what cannot be undone: {what}")));
         if fault.effect.evidence == Evidence::Confirmed {

@@ -59,6 +59,7 @@ pub(super) struct FaultRecord<'a> {
     pub(super) effect: Option<&'a Effect>,
     /// The number of calls through the fault's proxy before inject, and while the fault was active.
     pub(super) calls: Option<(u64, u64)>,
+    pub(super) writes: &'a [crate::event::WriteTally],
 }
 
 #[derive(Clone)]
@@ -145,8 +146,9 @@ impl<'a> Record<'a> {
     fn add(&mut self, event: &'a Event) -> Option<()> {
         match &event.kind {
             EventKind::PhaseStarted { phase } => self.phases.push((*phase, event.at)),
-            EventKind::CallsCounted { fault, before, during } => {
-                self.faults.get_mut(*fault)?.calls = Some((*before, *during));
+            EventKind::CallsCounted { fault, before, during, writes } => {
+                let fault = self.faults.get_mut(*fault)?;
+                (fault.calls, fault.writes) = (Some((*before, *during)), writes);
             }
             EventKind::LoadStarted => self.load.started = Some(event.at),
             EventKind::LoadBucket(bucket) => self.load.parts.push(bucket),

@@ -5,13 +5,16 @@ use std::net::SocketAddr;
 
 use super::names::{make_unique, stem};
 use super::route::route_of;
-use super::{Blind, Dependency, Map, Method, Process, Route, Spared, Unseen, WireProtocol, place_of};
+use super::{
+    Blind, Dependency, Map, Method, Process, Route, Spared, Statement, Unseen, WireProtocol, place_of,
+};
 
 /// The most dependencies, listeners and gaps on a map.
 const MOST_ENTRIES: usize = 1000;
 const MOST_CALLERS: usize = 64;
 const MOST_ROUTES: usize = 200;
 const SHOWN_ROUTES: usize = 10;
+const SHOWN_STATEMENTS: usize = 50;
 const BUILD_TOOLS: &str =
     "npm npx npm-cli.js yarn yarn.js pnpm pip pip3 uv poetry cargo go mvn gradle bundle composer";
 
@@ -46,6 +49,7 @@ struct Entry {
     failed: u64,
     requests: u64,
     routes: BTreeMap<(String, String), u64>,
+    statements: BTreeMap<String, u64>,
     callers: Vec<Process>,
     server: Option<Listener>,
 }
@@ -177,6 +181,16 @@ impl Atlas {
         }
     }
 
+    pub fn note_statement(&mut self, index: usize, shape: &str) {
+        let Entry { requests, statements, .. } = &mut self.entries[index];
+        *requests += 1;
+        if let Some(calls) = statements.get_mut(shape) {
+            *calls += 1;
+        } else if statements.len() < MOST_ENTRIES {
+            statements.insert(shape.to_owned(), 1);
+        }
+    }
+
     /// Gives an entry the name that a scenario has for it.
     pub fn name(&mut self, index: usize, name: &str) {
         self.entries[index].name.get_or_insert_with(|| name.to_owned());
@@ -281,6 +295,13 @@ impl Atlas {
             .collect();
         routes.sort_by_key(|route| std::cmp::Reverse(route.requests));
         routes.truncate(SHOWN_ROUTES);
+        let mut statements: Vec<Statement> = entry
+            .statements
+            .iter()
+            .map(|(shape, calls)| Statement { shape: shape.clone(), calls: *calls })
+            .collect();
+        statements.sort_by_key(|statement| std::cmp::Reverse(statement.calls));
+        statements.truncate(SHOWN_STATEMENTS);
         let protocol = entry.protocol.unwrap_or(WireProtocol::Tcp);
         let host = entry.host.as_ref().filter(|_| !place_of(entry.address).ip().is_loopback());
         let dialled =
@@ -291,8 +312,9 @@ impl Atlas {
             protocol,
             connections: entry.connections,
             failed_connections: entry.failed,
-            requests: protocol.is_http().then_some(entry.requests),
+            requests: (protocol.is_http() || entry.requests > 0).then_some(entry.requests),
             routes,
+            statements,
             callers: callers.into_iter().collect(),
             served_by: entry.server.as_ref().map(|server| server.process.program.clone()),
             decrypted: entry.is_decrypted,
@@ -364,6 +386,7 @@ impl Atlas {
             failed: 0,
             requests: 0,
             routes: BTreeMap::new(),
+            statements: BTreeMap::new(),
             callers: Vec::new(),
             server: None,
         });

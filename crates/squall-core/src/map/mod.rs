@@ -12,6 +12,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 pub use atlas::{Atlas, Listener};
 pub use blind::{Blind, Unseen};
 pub use names::{command_name, program_name};
+pub use route::route_of;
 use serde::Serialize;
 
 /// What a command was seen to call.
@@ -47,10 +48,12 @@ pub struct Dependency {
     pub connections: u64,
     /// The attempts to connect that the dependency refused or left unanswered.
     pub failed_connections: u64,
-    /// `None` unless Squall reads the requests of this protocol.
+    /// The number of requests or statements. `None` unless Squall has read them.
     pub requests: Option<u64>,
     /// The commonest routes first.
     pub routes: Vec<Route>,
+    /// The commonest statements first.
+    pub statements: Vec<Statement>,
     /// The programs that call it, or their names on this map if they are dependencies themselves.
     pub callers: Vec<String>,
     /// The program that serves it, if the command itself started that.
@@ -76,6 +79,13 @@ pub struct Route {
     pub method: String,
     pub path: String,
     pub requests: u64,
+}
+
+/// The statements of a database that differ only in their values.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Statement {
+    pub shape: String,
+    pub calls: u64,
 }
 
 /// Why a dependency gets no fault.

@@ -6,7 +6,7 @@ const MOST_SEGMENTS: usize = 6;
 const LONGEST_WORD: usize = 24;
 const LONGEST_GRPC_PATH: usize = 200;
 
-pub(super) fn route_of(path: &str, is_grpc: bool) -> String {
+pub fn route_of(path: &str, is_grpc: bool) -> String {
     if is_grpc
         && path.len() <= LONGEST_GRPC_PATH
         && path.chars().all(|c| c.is_ascii_alphanumeric() || "/._".contains(c))

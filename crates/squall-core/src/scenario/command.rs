@@ -43,8 +43,10 @@ impl Typed {
                 Node { origin: Origin::Flag("-- COMMAND".into()), ..Node::from_json(&script.into()) },
             );
         }
-        let may_decrypt =
-            |proxy: &&mut Node| proxy.get("listen").is_none() && proxy.get_str("protocol") != Some("tcp");
+        let may_decrypt = |proxy: &&mut Node| {
+            proxy.get("listen").is_none()
+                && proxy.get_str("protocol").is_none_or(|protocol| protocol == "http")
+        };
         for proxy in root.items_mut("proxies").iter_mut().filter(|_| self.decrypts).filter(may_decrypt) {
             proxy.set("decrypt", Node::scalar("true", &Origin::Flag("--decrypt".into())));
         }

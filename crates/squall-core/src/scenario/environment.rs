@@ -52,7 +52,8 @@ pub struct Proxy {
     pub listen: Option<HostPort>,
     /// The real dependency, as HOST:PORT or an http or https URL.
     pub upstream: Upstream,
-    /// `http` sees each request; `tcp` passes bytes on. Default: http with `listen`, and detected without it.
+    /// `http` sees each request; `postgres`, `mysql` and `redis` see each statement; `tcp` passes bytes on. Default:
+    /// detected.
     pub protocol: Option<Protocol>,
     /// Without `listen`: read HTTPS, with a CA that the services and the command are told to trust for this run.
     #[serde(default)]
@@ -66,6 +67,10 @@ pub struct Proxy {
     #[serde(rename = "..tls")]
     #[schemars(flatten)]
     pub tls: ProxyTls,
+    /// Whether a fault acts on its statements.
+    #[serde(skip)]
+    #[schemars(skip)]
+    pub reads_statements: bool,
     #[serde(skip)]
     #[schemars(skip)]
     pub folder: Folder,

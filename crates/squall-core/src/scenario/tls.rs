@@ -47,6 +47,11 @@ impl Proxy {
             _ if self.decrypt && self.protocol == Some(Protocol::Tcp) => {
                 ("decrypt", "a TCP proxy passes TLS on unread", "remove `decrypt` or `protocol`")
             }
+            _ if self.decrypt && self.protocol.is_some_and(|protocol| protocol != Protocol::Http) => (
+                "decrypt",
+                "`decrypt` is for HTTPS",
+                "remove it; the TLS of a database on loopback is read without it",
+            ),
             _ if !self.upstream.key().2.is_empty() => (
                 "upstream",
                 "a proxy with no `listen` takes whole connections, so its upstream has no path",

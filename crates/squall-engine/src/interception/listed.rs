@@ -1,6 +1,7 @@
 //! A proxy that a scenario lists with no `listen`, and the test of whether a connection is one of its own.
 
 use std::collections::HashSet;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use rustls::ClientConfig;
 use squall_core::address::HostPort;
 use squall_core::map::{WireProtocol, place_of};
 use squall_intercept::Greeting;
-use squall_proxy::Proxy;
+use squall_proxy::{Dialect, Protocol, Proxy, Tls};
 use tokio::time::{Instant, timeout};
 
 /// A connection carries nothing while its destination's name is looked up.
@@ -22,8 +23,36 @@ pub(super) struct Line {
     pub(super) proxy: Arc<Proxy>,
     /// Whether it reads HTTP so that faults on calls can apply.
     pub(super) reads_calls: bool,
+    pub(super) reads_statements: bool,
+    /// The database that the scenario says it is for.
+    pub(super) dialect: Option<Dialect>,
     /// How it verifies an upstream, if it decrypts.
     pub(super) trust: Option<ClientConfig>,
+}
+
+impl Line {
+    /// A proxy that takes the faults of `protocol`. With `Auto`, it reads databases, and HTTP only if `reads_calls`.
+    pub(super) fn new(
+        protocol: Protocol,
+        reads_calls: bool,
+        trust: Option<ClientConfig>,
+    ) -> io::Result<Self> {
+        let dialects = [Dialect::Postgres, Dialect::Mysql, Dialect::Redis];
+        let dialect = dialects.into_iter().find(|dialect| Protocol::from(*dialect) == protocol);
+        let reads_statements = dialect.is_some() || protocol == Protocol::Auto;
+        let proxy = Arc::new(Proxy::without_port(protocol, Tls::default())?);
+        Ok(Self { proxy, reads_calls, reads_statements, dialect, trust })
+    }
+
+    /// The database protocol in which to read a connection, if it is to be read in one.
+    pub(super) fn dialect_for(&self, greeting: &Greeting) -> Option<Dialect> {
+        self.dialect.or(match greeting.protocol.filter(|_| self.reads_statements) {
+            Some(WireProtocol::Postgres) => Some(Dialect::Postgres),
+            Some(WireProtocol::Mysql) => Some(Dialect::Mysql),
+            Some(WireProtocol::Redis) => Some(Dialect::Redis),
+            _ => None,
+        })
+    }
 }
 
 pub(super) struct Listed {

@@ -171,7 +171,10 @@ impl Interception {
         }
         let texts = map.dependencies.iter_mut().flat_map(|each| {
             let paths = each.routes.iter_mut().map(|route| &mut route.path);
-            paths.chain(&mut each.callers).chain(&mut each.served_by)
+            paths
+                .chain(each.statements.iter_mut().map(|each| &mut each.shape))
+                .chain(&mut each.callers)
+                .chain(&mut each.served_by)
         });
         for text in texts.chain(map.unseen.iter_mut().map(|unseen| &mut unseen.detail)) {
             *text = redactor.redact(text);

@@ -7,23 +7,26 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use squall_core::Error;
 use squall_core::address::HostPort;
 use squall_core::map::{Atlas, Blind, Listener, Map, Method, Process, WireProtocol, place_of};
 use squall_core::policy::{Grants, Need};
-use squall_core::scenario::{Discovery, Environment, Protocol};
+use squall_core::scenario::{Discovery, Environment};
 use squall_core::words::quote;
 use squall_intercept::rewrite::{Mention, mentions};
 use squall_intercept::{Connection, Greeting, Router, Sighting, await_greeting};
 use squall_os::error_text;
-use squall_proxy::{Destination, Intercepted, Observer, Proxy, ProxySet, Reading, Screening, Tls};
+use squall_proxy::{Destination, Dialect, Intercepted, Observer, Proxy, ProxySet, Reading, Screening, Tls};
 use tokio::net::TcpStream;
 
 use super::decryption::Decryption;
 use super::listed::{Line, Listed, look_up};
 use super::rewriting::variables_of;
 use crate::context::RunContext;
+use crate::environment::wire_protocol;
+use crate::tls::for_databases;
 
 const MOST_WARNINGS: usize = 16;
 
@@ -67,11 +70,6 @@ struct Watcher {
     _disguise: Option<Box<dyn Any + Send + Sync>>,
 }
 
-fn new_line(reads_calls: bool, trust: Option<rustls::ClientConfig>) -> io::Result<Line> {
-    let protocol = if reads_calls { squall_proxy::Protocol::Http } else { squall_proxy::Protocol::Tcp };
-    Ok(Line { proxy: Arc::new(Proxy::without_port(protocol, Tls::default())?), reads_calls, trust })
-}
-
 impl Switchboard {
     pub(super) async fn start(
         environment: &Environment,
@@ -89,12 +87,19 @@ impl Switchboard {
                 decryption.as_ref().filter(|_| proxy.decrypt).map(|all| all.trust(ca_file.as_deref()));
             let trust =
                 trust.transpose().map_err(|error| error.context(format!("proxy {}", quote(&proxy.name))))?;
-            let line = new_line(proxy.decrypt || proxy.protocol == Some(Protocol::Http), trust)
-                .map_err(cannot_start)?;
+            let protocol = match proxy.protocol {
+                None if proxy.reads_statements => squall_proxy::Protocol::Auto,
+                None if proxy.decrypt => squall_proxy::Protocol::Http,
+                // Passing bytes on can change nothing.
+                None => squall_proxy::Protocol::Tcp,
+                given => wire_protocol(given, &proxy.upstream),
+            };
+            let line =
+                Line::new(protocol, protocol == squall_proxy::Protocol::Http, trust).map_err(cannot_start)?;
             proxies.insert(proxy.keys(), line.proxy.clone());
             listed.push(Listed::new(&proxy.name, proxy.upstream.address(), line).await);
         }
-        let spare = new_line(false, None).map_err(cannot_start)?;
+        let spare = Line::new(squall_proxy::Protocol::Tcp, false, None).map_err(cannot_start)?;
         proxies.insert(Vec::new(), spare.proxy.clone());
         Ok(Self {
             listed,
@@ -267,7 +272,7 @@ impl Switchboard {
             (None, Some(_), Some(Discovery { reads_calls, decrypts, .. })) => {
                 let trust =
                     self.decryption.as_ref().filter(|_| decrypts).and_then(|all| all.trust(None).ok());
-                let line = new_line(reads_calls, trust)?;
+                let line = Line::new(squall_proxy::Protocol::Auto, reads_calls, trust)?;
                 self.proxies.insert(Vec::new(), line.proxy.clone());
                 line
             }
@@ -278,6 +283,11 @@ impl Switchboard {
     }
 
     fn reading(&self, line: &Line, address: SocketAddr, greeting: &Greeting) -> Result<Reading, Error> {
+        // A fault on statements must hear of the sessions that it cannot read, whichever protocol tries to.
+        let is_unknown = line.reads_statements && !self.discovers();
+        if let Some(dialect) = line.dialect_for(greeting).or(is_unknown.then_some(Dialect::Postgres)) {
+            return Ok(Reading::Statements(dialect, for_databases()?));
+        }
         Ok(match (greeting.protocol, self.decryption.as_ref().zip(line.trust.as_ref())) {
             (Some(WireProtocol::Http), _) if line.reads_calls => Reading::Http(Box::default()),
             (Some(WireProtocol::Http), _) if self.discovers() => Reading::CopyOfHttp,
@@ -286,7 +296,7 @@ impl Switchboard {
             {
                 let host = greeting.host.clone().unwrap_or_else(|| address.ip().to_string());
                 let listener = Some(decryption.authority.server_for(&host)?);
-                Reading::Http(Box::new(Tls { listener, upstream: Some(trust.clone()) }))
+                Reading::Http(Box::new(Tls { listener, upstream: Some(trust.clone()), database: None }))
             }
             (Some(WireProtocol::Tls), None) if line.reads_calls && !self.discovers() => {
                 self.warn(format!(
@@ -301,6 +311,7 @@ impl Switchboard {
     /// Waits for the connection's first bytes, and hands it to its proxy.
     async fn route(self: Arc<Self>, connection: Connection, entry: Option<usize>) -> io::Result<()> {
         let Connection { caller, destination, client, upstream, was_screened, disguise } = connection;
+        let opened = Instant::now();
         let screened_by = self.line_at(destination).filter(|_| was_screened);
         client.set_nonblocking(true)?;
         let (client, upstream) = (TcpStream::from_std(client)?, TcpStream::from_std(upstream)?);
@@ -319,7 +330,7 @@ impl Switchboard {
             self.note(caller, Sighting::Blind(Blind::Untaken(destination)));
         }
         let watcher = Arc::new(Watcher { switchboard: self, entry, destination, _disguise: disguise });
-        let intercepted = Intercepted::new(upstream.into_std()?, reading, was_screened, watcher);
+        let intercepted = Intercepted::new(upstream.into_std()?, reading, was_screened, opened, watcher);
         let destination = Destination::intercepted(destination, greeting.host.as_deref(), intercepted);
         // The only other failure is that the run is over.
         let _ = line.proxy.adopt(client.into_std()?, destination.map_err(io::Error::other)?).await;
@@ -391,6 +402,14 @@ impl Observer for Watcher {
         if let Some(entry) = self.entry.filter(|_| self.switchboard.discovers()) {
             self.switchboard.with_atlas(|atlas| atlas.note_request(entry, method, path, is_grpc));
         }
+    }
+
+    fn wants_statements(&self) -> bool {
+        self.switchboard.discovers()
+    }
+
+    fn statement(&self, shape: &str) {
+        self.entry.inspect(|entry| self.switchboard.with_atlas(|atlas| atlas.note_statement(*entry, shape)));
     }
 
     fn cannot_encrypt(&self, why: &dyn Display) {

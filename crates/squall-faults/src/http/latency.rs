@@ -80,6 +80,6 @@ impl Kind for Latency {
             At::Request => CallAction::Delay { delay, jitter },
             At::Response => CallAction::DelayResponse { delay, jitter },
         };
-        self.requests.arm(action, measure_wait("delayed", delay, jitter), cx).await
+        self.requests.arm(action, measure_wait("delayed", "request", delay, jitter), cx).await
     }
 }

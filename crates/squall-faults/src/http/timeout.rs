@@ -85,7 +85,7 @@ impl Kind for Timeout {
         self.requests
             .arm(
                 CallAction::Delay { delay, jitter: Duration::ZERO },
-                measure_wait("held up", delay, Duration::ZERO),
+                measure_wait("held up", "request", delay, Duration::ZERO),
                 cx,
             )
             .await

@@ -3,6 +3,8 @@
 pub(crate) mod bandwidth;
 pub(crate) mod blackhole;
 pub(crate) mod connect_timeout;
+pub(crate) mod drop;
+pub(crate) mod failover;
 pub(crate) mod latency;
 pub(crate) mod limit;
 pub(crate) mod refuse;
@@ -15,8 +17,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::Error;
-use squall_core::fault::{Active, Context, Declaration, Effect, MainParameter};
-use squall_core::scenario::Protocol;
+use squall_core::fault::{Active, Context, Declaration, Effect, Layer, MainParameter};
 use squall_core::units::{Percent, Quantity, format_duration};
 use squall_core::words::count;
 use squall_proxy::{Action, ConnectionAction, RuleStats};
@@ -74,9 +75,7 @@ impl Connections {
     }
 
     fn declare(&self, summary: String, intensity: f64) -> Declaration {
-        let proxy = self.proxy.declare();
-        let protocol = Some(Protocol::Tcp);
-        Declaration { summary, intensity, proxy, protocol, ..Declaration::default() }
+        self.proxy.declaration(Layer::Connections, summary, intensity)
     }
 
     /// Arms `action` for these connections. `idle` completes "of N connections, none…", for when the fault found nothing to do.

@@ -11,12 +11,27 @@ use crate::timer;
 /// One rule's wait. It counts only once it begins, since the caller may have left by then.
 #[derive(Clone)]
 pub(super) struct Delay {
-    pub(super) rule: Arc<LiveRule>,
-    pub(super) time: Duration,
-    pub(super) connection: FaultWatch,
+    rule: Arc<LiveRule>,
+    time: Duration,
+    connection: Option<FaultWatch>,
 }
 
 impl Delay {
+    /// A wait of `delay` and the share `spread` of `jitter`. One of no time, as at the foot of a ramp, proves nothing
+    /// and is left out.
+    pub(super) fn due(
+        rule: &Arc<LiveRule>,
+        delay: Duration,
+        jitter: Duration,
+        spread: f64,
+        connection: Option<&FaultWatch>,
+    ) -> Option<Self> {
+        (delay + jitter > Duration::ZERO).then(|| {
+            rule.record(|stats| stats.due += 1);
+            Self { rule: rule.clone(), time: delay + jitter.mul_f64(spread), connection: connection.cloned() }
+        })
+    }
+
     /// Ends after its time, or when the rule is released. Dropping the future records a caller that
     /// gave up, and `asked` is when that caller's call came.
     pub(super) async fn wait(&self, asked: Instant) {
@@ -45,7 +60,8 @@ struct Wait<'delay> {
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
         let Delay { rule, connection, .. } = self.delay;
-        let has_given_up = !rule.released.is_cancelled() && !connection.was_cut();
+        let has_given_up =
+            !rule.released.is_cancelled() && !connection.as_ref().is_some_and(FaultWatch::was_cut);
         let gave_up_after = has_given_up.then(|| self.asked.elapsed());
         rule.with_counters(|counters| counters.end_wait(self.began, self.served, gave_up_after));
     }
@@ -54,12 +70,16 @@ impl Drop for Wait<'_> {
 /// The waits that are due before an answer, one after the other. There is at least one.
 #[derive(Clone)]
 pub(crate) struct Delays {
-    pub(super) each: Rc<[Delay]>,
+    each: Rc<[Delay]>,
     /// When the call came.
-    pub(super) asked: Instant,
+    asked: Instant,
 }
 
 impl Delays {
+    pub(super) fn of(each: Vec<Delay>, asked: Instant) -> Option<Self> {
+        (!each.is_empty()).then(|| Self { each: each.into(), asked })
+    }
+
     /// Makes the caller wait, and records that. To be dropped if the caller leaves.
     pub(crate) async fn wait(&self) {
         for delay in self.each.iter() {

@@ -4,13 +4,16 @@
 
 mod change;
 mod delay;
+mod writes;
 
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub(crate) use self::change::PendingChange;
 use self::delay::Delay;
 pub(crate) use self::delay::Delays;
+pub use self::writes::{WatchedWrites, WriteCount};
+pub(crate) use self::writes::{Withheld, Write, WriteWatch};
 use crate::connection::FaultWatch;
 use crate::rule::{Action, Call, CallAction, Reply, RuleList, fraction};
 
@@ -53,15 +56,8 @@ pub(crate) async fn apply(
             CallAction::Reset => CallVerdict::Reset,
             CallAction::Respond(reply) => CallVerdict::Respond(reply.clone()),
             CallAction::Delay { delay, jitter } | CallAction::DelayResponse { delay, jitter } => {
-                // A wait of no time, as at the foot of a ramp, is no proof of anything.
-                if *delay + *jitter == Duration::ZERO {
+                let Some(delay) = Delay::due(rule, *delay, *jitter, spread, Some(connection)) else {
                     continue;
-                }
-                rule.record(|stats| stats.due += 1);
-                let delay = Delay {
-                    rule: rule.clone(),
-                    time: *delay + jitter.mul_f64(spread),
-                    connection: connection.clone(),
                 };
                 if let CallAction::DelayResponse { .. } = action {
                     delays.push(delay);
@@ -86,5 +82,31 @@ pub(crate) async fn apply(
             return verdict;
         }
     }
-    CallVerdict::Forward(changes, (!delays.is_empty()).then(|| Delays { each: delays.into(), asked }))
+    CallVerdict::Forward(changes, Delays::of(delays, asked))
+}
+
+/// Like [`apply`], for a protocol whose rules only delay or change answers. The first change that is drawn decides.
+pub(crate) fn decide(
+    rules: &RuleList,
+    call: &impl Call,
+    connection: Option<&FaultWatch>,
+) -> (Option<PendingChange>, Option<Delays>) {
+    let mut change = None;
+    let mut delays = Vec::new();
+    for rule in rules.load().iter() {
+        let only_delays = matches!(rule.settings().action, Action::Call(_, CallAction::DelayResponse { .. }));
+        let Some(draw) = (only_delays || change.is_none()).then(|| rule.draw_for_call(call)).flatten() else {
+            continue;
+        };
+        match &draw.settings.action {
+            Action::Call(_, CallAction::DelayResponse { delay, jitter }) => {
+                delays.extend(Delay::due(rule, *delay, *jitter, fraction(draw.seed), connection));
+            }
+            Action::Call(_, action) => {
+                change = Some(PendingChange::new(rule.clone(), action.clone(), draw.seed))
+            }
+            Action::Connection(..) => {}
+        }
+    }
+    (change, Delays::of(delays, Instant::now()))
 }

@@ -1,6 +1,7 @@
 //! The rules that apply to one connection, kept in step with the proxy's list.
 
 use std::cell::Cell;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -21,6 +22,8 @@ pub(super) struct AppliedRule {
     action: Cell<(ConnectionAction, Instant)>,
     was_chosen: Cell<bool>,
     touched: Cell<bool>,
+    /// The connection was open when the rule was armed.
+    pub(super) was_open: bool,
 }
 
 fn action_of(settings: &Settings) -> Option<(Direction, ConnectionAction)> {
@@ -31,7 +34,7 @@ fn action_of(settings: &Settings) -> Option<(Direction, ConnectionAction)> {
 }
 
 impl AppliedRule {
-    fn draw(live: &Arc<LiveRule>) -> Option<Rc<Self>> {
+    fn draw(live: &Arc<LiveRule>, was_open: bool) -> Option<Rc<Self>> {
         let draw = live.draw_for_connection()?;
         let (direction, action) = action_of(&draw.settings)?;
         Some(Rc::new(Self {
@@ -42,6 +45,7 @@ impl AppliedRule {
             action: Cell::new((action, draw.settings.since)),
             was_chosen: Cell::new(draw.settings.chooses(draw.rank)),
             touched: Cell::new(false),
+            was_open,
         }))
     }
 
@@ -95,6 +99,7 @@ impl AppliedRule {
 pub(super) struct AppliedRules {
     list: Arc<RuleList>,
     version: u64,
+    opened: Instant,
     /// A future that is polled once for each version of the list. Its only job is to wake this task.
     wake_on_change: Option<Pin<Box<OwnedNotified>>>,
     /// Every listed rule that has drawn for this connection.
@@ -105,20 +110,32 @@ pub(super) struct AppliedRules {
 
 impl AppliedRules {
     /// Draws for a new connection. Gives `None` if a rule refuses it.
-    pub(super) fn admit(list: &Arc<RuleList>, was_screened: bool) -> Option<Self> {
+    pub(super) fn admit(list: &Arc<RuleList>, was_screened: bool, opened: Instant) -> Option<Self> {
         let applies = |live: &&Arc<LiveRule>| match live.settings().action {
             Action::Connection(_, ConnectionAction::Refuse) => !was_screened,
             Action::Connection(_, ConnectionAction::IgnoreAttempt) => false,
+            Action::Connection(_, ConnectionAction::Drop) => opened < live.armed_at,
             _ => true,
         };
-        let met: Vec<_> = list.load().iter().filter(applies).filter_map(AppliedRule::draw).collect();
+        let draw = |live: &Arc<LiveRule>| AppliedRule::draw(live, opened < live.armed_at);
+        let met: Vec<_> = list.load().iter().filter(applies).filter_map(draw).collect();
         if let Some(rule) =
             met.iter().find(|rule| rule.action() == ConnectionAction::Refuse && rule.refresh())
         {
             rule.touch();
             return None;
         }
-        Some(Self { list: list.clone(), version: 0, wake_on_change: None, met, chosen: Vec::new() })
+        Some(Self { list: list.clone(), version: 0, opened, wake_on_change: None, met, chosen: Vec::new() })
+    }
+
+    /// The address that a rule gives a new connection in place of its destination.
+    pub(super) fn redirect(&self) -> Option<SocketAddr> {
+        self.met.iter().rev().filter(|rule| !rule.was_open).find_map(|rule| {
+            let ConnectionAction::Failover { to } = rule.action() else { return None };
+            rule.touch();
+            rule.record(0, Duration::ZERO);
+            Some(to)
+        })
     }
 
     /// Whether `chosen` is up to date, which it is not before the first [`Self::refresh`].
@@ -145,13 +162,11 @@ impl AppliedRules {
 
     /// Applies a listed rule to the open connection, and draws for it only the first time.
     fn apply(&self, live: &Arc<LiveRule>) -> Option<Rc<AppliedRule>> {
-        if action_of(&live.settings()).is_some_and(|(_, action)| action.acts_on_attempts()) {
-            return None;
+        let met = self.met.iter().find(|rule| Arc::ptr_eq(&rule.live, live)).cloned();
+        match action_of(&live.settings())?.1 {
+            action if action.acts_on_attempts() => None,
+            ConnectionAction::Drop if self.opened >= live.armed_at => None,
+            _ => met.or_else(|| AppliedRule::draw(live, true)),
         }
-        self.met
-            .iter()
-            .find(|rule| Arc::ptr_eq(&rule.live, live))
-            .cloned()
-            .or_else(|| AppliedRule::draw(live))
     }
 }

@@ -16,7 +16,10 @@ mod shaper;
 mod splice;
 mod stream;
 
+use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::net::TcpStream;
 
@@ -39,12 +42,27 @@ pub(crate) struct Client {
 
 impl Client {
     /// Draws the rules for a new connection. If one of them refuses it, this resets it and gives `None`.
-    pub(crate) fn admit(socket: TcpStream, rules: &Arc<RuleList>, was_screened: bool) -> Option<Self> {
-        let Some(rules) = AppliedRules::admit(rules, was_screened) else {
+    pub(crate) fn admit(
+        socket: TcpStream,
+        rules: &Arc<RuleList>,
+        was_screened: bool,
+        opened: Instant,
+    ) -> Option<Self> {
+        let Some(rules) = AppliedRules::admit(rules, was_screened, opened) else {
             socket::reset(socket);
             return None;
         };
         Some(Self { socket, rules })
+    }
+
+    /// The address that a rule gives this connection in place of its destination.
+    pub(crate) fn redirect(&self) -> Option<SocketAddr> {
+        self.rules.redirect()
+    }
+
+    /// Waits for the client's first bytes, and leaves them unread.
+    pub(crate) async fn peek(&self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.socket.peek(bytes).await
     }
 
     pub(crate) fn reset(self) {

@@ -32,6 +32,10 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
+    pub(crate) fn note_received(&self, bytes: usize) {
+        self.received.fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
     pub(crate) fn read(&self) -> Traffic {
         Traffic { received: self.received.load(Ordering::Relaxed), sent: self.sent.load(Ordering::Relaxed) }
     }
@@ -136,7 +140,7 @@ fn receive(
     }
     let Poll::Ready(read) = poll_transfer(flow, from, &to.socket, rules, cx) else { return false };
     if let Ok((taken @ 1.., rest)) = &read {
-        to.meter.received.fetch_add(*taken as u64, Ordering::Relaxed);
+        to.meter.note_received(*taken);
         to.meter.sent.fetch_add((taken - rest.len()) as u64, Ordering::Relaxed);
     }
     flow.receive(read);

@@ -85,7 +85,8 @@ impl Shaper {
         self.states.iter().any(|state| matches!(state.rule.action(), ConnectionAction::Delay { .. }))
     }
 
-    /// Takes on the rules that act in `direction`. Gives a teardown if a rule that dropped bytes has gone.
+    /// Takes on the rules that act in `direction`. Gives a teardown if a rule has gone that dropped bytes, or that
+    /// chose the upstream.
     pub(super) fn adopt(&mut self, rules: &[Rc<AppliedRule>], direction: Direction) -> Option<Teardown> {
         if self.states.iter().any(|state| !rules.iter().any(|rule| Rc::ptr_eq(rule, &state.rule))) {
             self.released = Some(Instant::now());
@@ -110,9 +111,11 @@ impl Shaper {
                 }
             });
         }
-        old.iter()
-            .any(|state| matches!(state.rule.action(), ConnectionAction::Discard { .. }))
-            .then_some(Teardown::Close)
+        old.iter().find_map(|state| match state.rule.action() {
+            ConnectionAction::Discard { .. } => Some(Teardown::Close),
+            ConnectionAction::Failover { .. } => Some(Teardown::Reset),
+            _ => None,
+        })
     }
 
     pub(super) fn decide(&mut self, head: Option<&mut Chunk>, peers: Peers, now: Instant) -> Decision {
@@ -123,6 +126,10 @@ impl Shaper {
         }
         for state in &mut self.states {
             match state.rule.action() {
+                ConnectionAction::Drop | ConnectionAction::Failover { .. } if state.rule.was_open => {
+                    state.touch();
+                    return Decision::End(Teardown::Reset);
+                }
                 ConnectionAction::Discard { .. } if head.as_ref().is_some_and(|head| head.size() > 0) => {
                     state.touch();
                     state.record(head.map_or(0, |head| head.size()), Duration::ZERO);

@@ -5,9 +5,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use arc_swap::ArcSwapOption;
 use tokio_util::sync::CancellationToken;
 
+use super::database::KnownDatabase;
 use crate::address::Destination;
+use crate::call::WriteWatch;
 use crate::connection::{Client, Meter, Traffic};
 use crate::descriptors::{Purpose, Quota};
 use crate::error::{AddressError, RuleError};
@@ -19,7 +22,7 @@ pub(crate) type Serving = Pin<Box<dyn Future<Output = ()>>>;
 /// One protocol, with its settings for one proxy.
 ///
 /// Connection faults come with the [`Client`]. To offer call faults, a protocol implements `rule::Call` for its
-/// requests, passes each to `call::apply`, and carries out the verdict.
+/// requests, passes each to `call::apply` or `call::decide`, and carries out the verdict.
 pub(crate) trait Handler: Debug + Send + Sync {
     /// The descriptors that are set aside before a client is let in.
     fn admission(&self) -> Purpose;
@@ -45,9 +48,17 @@ pub(crate) struct Shared {
     pub(crate) quota: Arc<Quota>,
     /// Asks connections to end after the call in flight.
     pub(crate) draining: CancellationToken,
+    /// Set while somebody counts the writes that pass.
+    pub(crate) writes: ArcSwapOption<WriteWatch>,
+    pub(crate) database: KnownDatabase,
 }
 
 impl Shared {
+    pub(crate) fn new(control: Arc<Control>, listeners: usize) -> Arc<Self> {
+        let (calls, draining, writes, database) = Default::default();
+        Arc::new(Self { control, calls, quota: Quota::new(listeners), draining, writes, database })
+    }
+
     pub(crate) fn count_call(&self) {
         self.calls.fetch_add(1, Ordering::Relaxed);
     }
@@ -68,7 +79,12 @@ impl Control {
     }
 
     pub(crate) fn arm_checked(&self, rule: Rule, check: Option<CallCheck>) -> Result<Armed, RuleError> {
-        self.rules.arm(rule, check.unwrap_or(|_, _| Err(RuleError::NotHttp)))
+        self.rules.arm(
+            rule,
+            check.unwrap_or(|matcher, _| {
+                Err(if matcher.statements.is_some() { RuleError::NotADatabase } else { RuleError::NotHttp })
+            }),
+        )
     }
 
     /// What a TCP proxy has carried so far: upstream, then downstream.

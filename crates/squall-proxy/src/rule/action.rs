@@ -1,11 +1,13 @@
 //! What a rule asks for, as plain data.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::RuleError;
 use crate::limits;
+use crate::protocol::database::DatabaseError;
 
 /// An action, and the share of the traffic that it applies to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,6 +61,10 @@ pub enum ConnectionAction {
     Limit { bytes: u64 },
     /// Drops all bytes. Closes after `close_after` without any, and when it is disarmed.
     Discard { close_after: Option<Duration> },
+    /// Resets each connection that was open when the rule was armed, even an idle one.
+    Drop,
+    /// Like `Drop`, and sends each new connection to this address. Those are reset when it is disarmed.
+    Failover { to: SocketAddr },
 }
 
 impl ConnectionAction {
@@ -68,7 +74,7 @@ impl ConnectionAction {
     }
 }
 
-/// Selects requests as the client sent them. Every part that is given must hold.
+/// Selects calls as the client sent them. Every part that is given must hold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RequestMatch {
     /// The method, in any letter case.
@@ -78,6 +84,19 @@ pub struct RequestMatch {
     pub path: Option<String>,
     /// Each name, in any letter case, must occur with exactly this value.
     pub headers: Vec<(String, String)>,
+    /// With this, the rule is about the statements of a database, and not about HTTP requests.
+    pub statements: Option<StatementMatch>,
+    /// How many of the matching calls are left alone at first.
+    pub skip: u64,
+    /// The most calls that the rule chooses.
+    pub times: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StatementMatch {
+    /// A glob over the whole statement or its first word, in any letter case.
+    pub pattern: Option<String>,
+    pub writes: Option<bool>,
 }
 
 /// What a rule does to a call that it chooses.
@@ -91,6 +110,8 @@ pub enum CallAction {
     DelayResponse { delay: Duration, jitter: Duration },
     /// Answers without calling the upstream.
     Respond(Reply),
+    /// Has a database fail the statement.
+    Fail(DatabaseError),
     /// Resets the client's connection, or its HTTP/2 stream, without calling the upstream.
     Reset,
     /// Forwards the request, reads the response, and ends the client's connection or stream without it.

@@ -3,6 +3,7 @@
 use std::mem::discriminant;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use tokio::sync::Notify;
@@ -10,6 +11,7 @@ use tokio::sync::futures::OwnedNotified;
 
 use super::action::{Action, CallAction, ConnectionAction, RequestMatch, Rule};
 use super::live::LiveRule;
+use super::matcher::CallName;
 use super::stats::RuleStats;
 use crate::error::RuleError;
 
@@ -135,6 +137,11 @@ impl Armed {
     /// What the rule has done so far. This still works after disarming, and after the proxy has gone.
     pub fn stats(&self) -> RuleStats {
         self.rule.stats()
+    }
+
+    /// The first calls that the rule chose, each with its time since the rule was armed.
+    pub fn chosen_calls(&self) -> Vec<(Duration, CallName)> {
+        self.rule.chosen_calls()
     }
 
     fn check_successor(&self, rule: Rule) -> Result<Rule, RuleError> {

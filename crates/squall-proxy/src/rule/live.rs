@@ -2,19 +2,20 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 use tokio_util::sync::CancellationToken;
 
-use super::action::{Action, CallAction, Rule};
-use super::matcher::{Call, Matcher};
+use super::action::{Action, Rule};
+use super::matcher::{Call, CallName, Fit, Matcher};
 use super::stats::{Counters, RuleStats};
 use crate::error::RuleError;
 
 /// How many earlier settings are kept, which is several minutes of a ramp.
 const REMEMBERED_SETTINGS: usize = 4096;
+const REMEMBERED_CALLS: usize = 1000;
 
 #[derive(Debug)]
 pub(crate) struct LiveRule {
@@ -22,6 +23,7 @@ pub(crate) struct LiveRule {
     pub(crate) id: u64,
     /// Cancelled when the rule lets go of the calls that it holds.
     pub(crate) released: CancellationToken,
+    pub(crate) armed_at: Instant,
     matcher: Matcher,
     wound_down: OnceLock<Instant>,
     /// The lock is never held across a wait. Draws take it, so nothing is chosen after `wind_down` returns.
@@ -52,6 +54,8 @@ struct State {
     settings: Arc<Settings>,
     /// Earlier settings, the oldest first, so that waiting bytes keep the delay that they met.
     earlier: VecDeque<Arc<Settings>>,
+    /// The first calls that were chosen, each with its time since the rule was armed.
+    chosen: Vec<(Duration, CallName)>,
 }
 
 impl Settings {
@@ -75,10 +79,12 @@ impl LiveRule {
             counters: Counters::new(),
             settings: Settings::of(rule),
             earlier: VecDeque::new(),
+            chosen: Vec::new(),
         });
         Ok(Arc::new(Self {
             id,
             released: CancellationToken::new(),
+            armed_at: Instant::now(),
             matcher,
             wound_down: OnceLock::new(),
             state,
@@ -87,34 +93,51 @@ impl LiveRule {
 
     /// Counts a connection and draws for it, unless the rule has wound down.
     pub(crate) fn draw_for_connection(&self) -> Option<Draw> {
-        self.draw(|_| true)
+        self.draw(&mut self.lock(), Fit::Matches)
     }
 
     /// Counts a call, and gives the draw if the rule chooses it.
     pub(crate) fn draw_for_call(&self, call: &impl Call) -> Option<Draw> {
-        let is_selected = self.matcher.selects(call);
-        let draw = self.draw(|action| match action {
-            Action::Call(_, CallAction::Respond(reply)) => is_selected && call.accepts(reply),
-            _ => is_selected,
-        });
-        draw.filter(|draw| draw.settings.chooses(draw.rank))
+        let Action::Call(_, action) = &self.settings().action else { return None };
+        let fit = call.fit(&self.matcher, action);
+        let mut state = self.lock();
+        let draw = self.draw(&mut state, fit).filter(|draw| draw.settings.chooses(draw.rank))?;
+        if state.chosen.len() < REMEMBERED_CALLS {
+            state.chosen.push((self.armed_at.elapsed(), call.name()));
+        }
+        Some(draw)
     }
 
-    fn draw(&self, matches: impl FnOnce(&Action) -> bool) -> Option<Draw> {
-        let State { random, counters, settings, .. } = &mut *self.lock();
+    fn draw(&self, State { random, counters, settings, .. }: &mut State, fit: Fit) -> Option<Draw> {
         // A call that an earlier rule delayed may still hold a list with this rule in it.
-        if self.wound_down_at().is_some() {
+        if self.wound_down_at().is_some() || matches!(fit, Fit::Unrelated) {
             return None;
         }
-        counters.stats.seen += 1;
-        if !matches(&settings.action) {
+        let stats = &mut counters.stats;
+        stats.seen += 1;
+        if let Fit::Blocked(obstacle) = fit {
+            stats.obstacle = Some(obstacle);
+        }
+        if !matches!(fit, Fit::Matches) {
             return None;
         }
-        counters.stats.matched += 1;
+        stats.matched += 1;
+        let wanted = &self.matcher.wanted;
+        if stats.matched <= wanted.skip || wanted.times.is_some_and(|times| stats.drawn >= times) {
+            return None;
+        }
         // Always two numbers, so that a seed chooses the same traffic whatever the action is.
         let rank = fraction(random.next_u64());
-        counters.stats.drawn += u64::from(settings.chooses(rank));
+        stats.drawn += u64::from(settings.chooses(rank));
         Some(Draw { rank, seed: random.next_u64(), settings: settings.clone() })
+    }
+
+    pub(crate) fn is_on_statements(&self) -> bool {
+        self.matcher.wanted.statements.is_some()
+    }
+
+    pub(super) fn chosen_calls(&self) -> Vec<(Duration, CallName)> {
+        self.lock().chosen.clone()
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {

@@ -2,44 +2,71 @@
 
 use regex::Regex;
 
-use super::action::{Reply, RequestMatch};
+use super::action::{CallAction, RequestMatch};
+use super::stats::Obstacle;
 use crate::error::RuleError;
 
 /// What rules can see of a call. Each protocol that reads calls implements this.
 pub(crate) trait Call {
-    fn method(&self) -> &str;
+    fn fit(&self, matcher: &Matcher, action: &CallAction) -> Fit;
 
-    fn path(&self) -> &str;
-
-    /// Whether a header of this name, in any letter case, has exactly this value.
-    fn has_header(&self, name: &str, value: &str) -> bool;
-
-    /// Whether `reply` can be the answer to this call.
-    fn accepts(&self, reply: &Reply) -> bool;
+    fn name(&self) -> CallName;
 }
 
-/// A [`RequestMatch`] with its path compiled. The default selects every call.
+/// How a call relates to one rule.
+pub(crate) enum Fit {
+    /// The rule is about another sort of call, and does not count this one.
+    Unrelated,
+    Misses,
+    Matches,
+    /// The rule can do nothing in this call's protocol.
+    Blocked(Obstacle),
+}
+
+/// What a call is called in a report.
+#[derive(Clone, Debug, PartialEq)]
+pub enum CallName {
+    /// `path` is as the client sent it, and may hold ids and secrets.
+    Request { method: String, path: String, is_grpc: bool },
+    /// The shape of a statement, which holds no value.
+    Statement(String),
+}
+
+impl CallName {
+    /// The name in words. `route_of` takes the ids and secrets out of a path, given whether it is that of a gRPC call.
+    pub fn spell(&self, route_of: fn(&str, bool) -> String) -> String {
+        match self {
+            Self::Request { method, path, is_grpc } => format!("{method:.16} {}", route_of(path, *is_grpc)),
+            Self::Statement(shape) => shape.clone(),
+        }
+    }
+}
+
+/// A [`RequestMatch`] with its glob compiled.
 #[derive(Debug, Default)]
-pub(super) struct Matcher {
-    wanted: RequestMatch,
-    path: Option<Regex>,
+pub(crate) struct Matcher {
+    pub(crate) wanted: RequestMatch,
+    /// The glob on the path or on the statement.
+    pub(crate) glob: Option<Regex>,
 }
 
 impl Matcher {
     pub(super) fn new(wanted: &RequestMatch) -> Result<Self, RuleError> {
-        Ok(Self { wanted: wanted.clone(), path: wanted.path.as_deref().map(compile_glob).transpose()? })
-    }
-
-    pub(super) fn selects(&self, call: &impl Call) -> bool {
-        self.wanted.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(call.method()))
-            && self.path.as_ref().is_none_or(|glob| glob.is_match(call.path()))
-            && self.wanted.headers.iter().all(|(name, value)| call.has_header(name, value))
+        let glob = match &wanted.statements {
+            None => wanted.path.as_deref().map(|path| compile_glob("(?s)", path)),
+            // Statements are compared with single spaces, and without their semicolon.
+            Some(statements) => statements.pattern.as_deref().map(|pattern| {
+                let words: Vec<&str> = pattern.trim().trim_end_matches(';').split_whitespace().collect();
+                compile_glob("(?si)", &words.join(" "))
+            }),
+        };
+        Ok(Self { wanted: wanted.clone(), glob: glob.transpose()? })
     }
 }
 
-/// A regex never backtracks, so matching takes time linear in the path.
-fn compile_glob(glob: &str) -> Result<Regex, RuleError> {
-    let mut pattern = String::from("(?s)^");
+/// A regex never backtracks, so matching takes time linear in the text.
+fn compile_glob(flags: &str, glob: &str) -> Result<Regex, RuleError> {
+    let mut pattern = format!("{flags}^");
     for character in glob.chars() {
         match character {
             '*' => pattern.push_str(".*"),

@@ -6,9 +6,12 @@ mod live;
 mod matcher;
 mod stats;
 
-pub use action::{Action, CallAction, ConnectionAction, Direction, Reply, RequestMatch, Rule};
+pub use action::{
+    Action, CallAction, ConnectionAction, Direction, Reply, RequestMatch, Rule, StatementMatch,
+};
 pub use list::Armed;
 pub(crate) use list::{CallCheck, RuleList, Rules};
 pub(crate) use live::{LiveRule, Settings, fraction};
-pub(crate) use matcher::Call;
-pub use stats::RuleStats;
+pub use matcher::CallName;
+pub(crate) use matcher::{Call, Fit, Matcher};
+pub use stats::{Obstacle, RuleStats};

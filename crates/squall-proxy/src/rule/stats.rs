@@ -14,7 +14,7 @@ pub struct RuleStats {
     pub seen: u64,
     /// How many of `seen` the matcher selected. Every connection matches.
     pub matched: u64,
-    /// How many of `matched` were chosen by `percent`.
+    /// How many of `matched` were chosen by `skip`, `times` and `percent`.
     pub drawn: u64,
     /// How many of the `drawn` calls were given a wait above zero.
     pub due: u64,
@@ -41,6 +41,42 @@ pub struct RuleStats {
     pub bytes_changed: u64,
     /// How long the `acts` or the paced `bytes` took, without the pauses of their sender.
     pub time: Duration,
+    /// The latest reason why a rule on statements could not see or touch a client's traffic.
+    pub obstacle: Option<Obstacle>,
+}
+
+/// Why a rule on statements cannot act on a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Obstacle {
+    #[error(
+        "a session was passed on unread, because its TLS leads beyond loopback; turn TLS off in the client"
+    )]
+    RemoteTls,
+    #[error(
+        "a session was passed on unread, because it is encrypted from its first byte; turn TLS off in the client"
+    )]
+    Encrypted,
+    #[error(
+        "a session was passed on unread, because a client refused Squall's certificate; \
+         let the client accept any, or give the proxy `certFile` and `keyFile`"
+    )]
+    CertificateRefused,
+    #[error(
+        "a session was passed on unread, because the server takes this user only with TLS; add a `host` line to pg_hba.conf"
+    )]
+    ServerNeedsTls,
+    #[error("a session was passed on unread, because it is compressed; turn compression off in the client")]
+    Compressed,
+    #[error(
+        "a session was passed on unread, because it does not follow the proxy's protocol, or uses a part that Squall does not know"
+    )]
+    NotUnderstood,
+    #[error(
+        "a statement was passed on unread, because its session has more prepared or pending than Squall keeps"
+    )]
+    TooMany,
+    #[error("the database speaks a protocol that has no such error")]
+    NoSuchError,
 }
 
 /// [`RuleStats`], with what it takes to keep the time of unfinished waits.

@@ -160,6 +160,7 @@ fn a_rule_touches_its_own_streams_and_no_others() {
             headers: vec![("host".into(), "shop".into())],
             path: Some("/503".into()),
             method: None,
+            ..RequestMatch::default()
         };
         let by_host = matching(host, respond(503));
         let _rules = [

@@ -143,6 +143,7 @@ fn every_part_of_a_match_must_hold() {
         method: Some("delete".into()),
         path: Some("/cart".into()),
         headers: vec![("X-TENANT".into(), "blue".into()), ("a".into(), "1".into())],
+        ..RequestMatch::default()
     };
     let requests = [
         "DELETE /cart?id=7 HTTP/1.1\r\nx-tenant: red\r\nx-tenant: blue\r\nA: 1\r\n\r\n",

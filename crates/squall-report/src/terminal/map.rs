@@ -7,9 +7,10 @@ use super::table::{Cell, align};
 use super::{FAINT, NOTABLE, PLAIN, STRONG, paint};
 
 const SHOWN_ROUTES: usize = 5;
+const SHOWN_STATEMENTS: usize = 8;
 const SHOWN_GAPS: usize = 20;
 
-/// A row for each dependency with its routes under it, and then what could not be seen, with ANSI styles.
+/// A row for each dependency with its routes or statements under it, and then what could not be seen, with ANSI styles.
 pub fn map_text(map: &Map) -> String {
     let mut text = String::new();
     let names = ["CALLER", "DEPENDENCY", "ADDRESS", "PROTOCOL"].map(|name| Cell::new(FAINT, name));
@@ -62,6 +63,9 @@ fn row(dependency: &Dependency) -> Vec<Cell> {
 fn details(dependency: &Dependency) -> impl Iterator<Item = String> {
     let routes = dependency.routes.iter().take(SHOWN_ROUTES);
     let routes = routes.map(|route| format!("{} {} ({})", route.method, route.path, route.requests));
+    let statements = dependency.statements.iter().take(SHOWN_STATEMENTS);
+    let routes =
+        routes.chain(statements.map(|statement| format!("{} ({})", statement.shape, statement.calls)));
     let failed = Some(dependency.failed_connections).filter(|failed| *failed > 0);
     let failed = failed.map(|failed| format!("{} to connect failed", count(failed, "attempt")));
     routes.chain(failed).chain(dependency.spared.map(|why| format!("gets no fault: {}", why.reason())))

@@ -56,7 +56,7 @@ pub(super) fn for_proxies(invocation: &Invocation, document: &Node, duration: Du
     Node::from_json(&faults.collect::<Value>())
 }
 
-/// Whether the proxy passes bytes on, or has a protocol that will be known only once it is called. `--decrypt`
+/// Whether the proxy does not read HTTP, or has a protocol that will be known only once it is called. `--decrypt`
 /// applies to databases too, so it settles the protocol only of an upstream that looks like HTTPS.
 fn takes_only_tcp_faults(proxy: &Node, decrypts: bool) -> bool {
     let is_https = proxy.get_str("upstream").is_some_and(|upstream| {
@@ -64,7 +64,7 @@ fn takes_only_tcp_faults(proxy: &Node, decrypts: bool) -> bool {
     });
     let is_decrypted = proxy.get_str("decrypt") == Some("true") || (decrypts && is_https);
     let is_undecided = proxy.get("listen").is_none() && !is_decrypted;
-    proxy.get_str("protocol").map_or(is_undecided, |protocol| protocol.eq_ignore_ascii_case("tcp"))
+    proxy.get_str("protocol").map_or(is_undecided, |protocol| !protocol.eq_ignore_ascii_case("http"))
 }
 
 /// The longest timeout among the probes and the load.

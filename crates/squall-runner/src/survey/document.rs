@@ -21,7 +21,11 @@ pub(crate) fn proxy_for(dependency: &Dependency) -> Value {
     json!({
         "name": dependency.name,
         "upstream": dependency.address,
-        "protocol": if dependency.protocol.is_http() { "http" } else { "tcp" },
+        "protocol": match dependency.protocol {
+            protocol if protocol.is_http() => "http",
+            database if !dependency.statements.is_empty() => database.name(),
+            _ => "tcp",
+        },
         "decrypt": dependency.decrypted.then_some(true),
     })
 }

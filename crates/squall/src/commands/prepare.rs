@@ -11,7 +11,7 @@ use squall_core::exit::Exit;
 use squall_core::policy::{Grants, Need};
 use squall_core::secrets::public_url;
 use squall_core::words::{printable, quote};
-use squall_engine::TlsFiles;
+use squall_engine::{TlsFiles, wire_protocol};
 use squall_journal::{NewRun, RecordedEnd, RunType, Status, Stop};
 use squall_proxy::{Config, ControlSocket, Protocol, Proxy};
 use squall_runner::store::{Session, Store};
@@ -38,9 +38,9 @@ pub(crate) enum Preparation {
         /// The real dependency, as HOST:PORT or an http or https URL
         #[arg(long, value_name = "ADDRESS")]
         upstream: String,
-        /// `http` for the http.* and tcp.* faults, or `tcp` to pass any protocol on unread, for the tcp.* ones
-        #[arg(long, default_value = "http", value_parser = ["http", "tcp"])]
-        protocol: String,
+        /// `http` for the http.* faults, a database for the db.* ones, or `tcp` to pass anything on unread [default: detected]
+        #[arg(long, value_parser = ["http", "tcp", "postgres", "mysql", "redis"])]
+        protocol: Option<String>,
         /// Send the client's own Host header upstream
         #[arg(long)]
         preserve_host: bool,
@@ -81,9 +81,12 @@ pub(crate) async fn execute(what: Preparation, invocation: &Invocation, output: 
     }
     let needs =
         [Need::for_address(&listens_on), Need::for_address(forwards_to.address()), tls.needs()].concat();
-    let protocol = if protocol == "tcp" { Protocol::Tcp } else { Protocol::Http };
-    if protocol == Protocol::Tcp && (preserve_host || matches!(forwards_to, Upstream::Url(_))) {
-        return Err(Failure::refused("a TCP proxy knows nothing of URLs or of the Host header")
+    let protocol =
+        wire_protocol(protocol.and_then(|name| serde_json::from_value(name.into()).ok()), &forwards_to);
+    if !matches!(protocol, Protocol::Http | Protocol::Auto)
+        && (preserve_host || matches!(forwards_to, Upstream::Url(_)))
+    {
+        return Err(Failure::refused("only an HTTP proxy knows of URLs and of the Host header")
             .help("give --upstream as HOST:PORT, and leave out --preserve-host"));
     }
     if protocol == Protocol::Tcp && tls.is_given() {

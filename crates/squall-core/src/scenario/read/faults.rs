@@ -145,14 +145,15 @@ impl Draft<'_> {
                         name,
                         listen,
                         upstream,
-                        protocol: declared.protocol,
+                        protocol: Some(Protocol::Tcp),
+                        reads_statements: false,
                         decrypt: false,
                         preserve_host: false,
                         called_from_outside: false,
                         tls: Default::default(),
                         folder: Default::default(),
                     };
-                    return self.add_proxy(proxy, params);
+                    return self.add_inline_proxy(proxy, &declared.layer, params);
                 };
                 if shared.upstream.key() != upstream.key() {
                     let message = format!("the proxy on {listen} already forwards to {}", shared.upstream);
@@ -165,40 +166,10 @@ impl Draft<'_> {
                 Some(shared)
             }
         };
-        // Faults on connections work under any protocol. The others need the protocol whose calls they act on.
-        let needed = declared.protocol.unwrap_or(Protocol::Http);
-        if let Some(proxy) = shared.filter(|proxy| needed != Protocol::Tcp && proxy.listen.is_none())
-            && proxy.upstream.is_https()
-            && !proxy.decrypt
-        {
-            let message =
-                format!("proxy {} passes TLS on unread, and cannot see requests", quote(&proxy.name));
-            let help = "give it `decrypt: true`, or choose one of the `tcp.*` kinds";
-            return self.found.error(params.origin_of("proxy"), message, help);
+        let key = if matches!(declared.proxy, Some(ProxyUse::Named(_))) { "proxy" } else { "listen" };
+        if let Some(name) = shared.map(|proxy| proxy.name.clone()) {
+            self.settle_protocol(&name, &declared.layer, params.origin_of(key));
         }
-        // A proxy that intercepts reads requests only if it must, since passing bytes on can change nothing.
-        let undecided = shared
-            .filter(|proxy| needed != Protocol::Tcp && proxy.listen.is_none() && proxy.protocol.is_none());
-        if let Some(name) = undecided.map(|proxy| proxy.name.clone()) {
-            let named = self.scenario.environment.proxies.iter_mut().filter(|proxy| proxy.name == name);
-            return named.for_each(|proxy| proxy.protocol = Some(needed));
-        }
-        let lacks_it =
-            |proxy: &&Proxy| needed != Protocol::Tcp && needed != proxy.protocol.unwrap_or(Protocol::Http);
-        let Some(name) = shared.filter(lacks_it).map(|proxy| proxy.name.clone()) else { return };
-        // A proxy that faults describe inline uses the protocol that any of them needs, whatever their order.
-        if !self.names_in("proxies").contains(&name.as_str()) {
-            let made = self.scenario.environment.proxies.iter_mut().filter(|proxy| proxy.name == name);
-            return made.for_each(|proxy| proxy.protocol = declared.protocol);
-        }
-        let (key, help) = match declared.proxy {
-            Some(ProxyUse::Named(_)) => {
-                ("proxy", "give it `protocol: http`, or choose one of the `tcp.*` kinds")
-            }
-            _ => ("listen", "give this fault another `listen`"),
-        };
-        let message = format!("proxy {} passes on bytes and cannot see requests", quote(&name));
-        self.found.error(params.origin_of(key), message, help);
     }
 
     fn listens(&self, proxy: &str) -> bool {

@@ -8,6 +8,7 @@ mod load;
 mod numbers;
 mod probes;
 mod prometheus;
+mod protocols;
 mod ramp;
 mod setup;
 

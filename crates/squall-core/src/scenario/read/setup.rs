@@ -53,7 +53,7 @@ impl Draft<'_> {
         }
         if let Upstream::Url(url) = &proxy.upstream {
             let url = url.expose();
-            if proxy.protocol == Some(Protocol::Tcp) {
+            if proxy.protocol.is_some_and(|protocol| protocol != Protocol::Http) {
                 self.found.error(
                     at,
                     "this proxy cannot forward to such a URL",

@@ -6,9 +6,10 @@ mod reply;
 mod request;
 mod response;
 mod route;
-mod stream;
+pub(super) mod stream;
 mod tls;
 mod watch;
+mod write;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub use self::http1::{CallError, HttpConnection, HttpOrigin, ResponseSummary};
+pub(super) use self::request::check_rule;
 use self::route::Route;
 pub use self::tls::Tls;
 use self::tls::TlsSetup;
@@ -49,7 +51,7 @@ impl Handler for Http {
     }
 
     fn call_check(&self) -> Option<CallCheck> {
-        Some(request::check_rule)
+        Some(check_rule)
     }
 
     fn serve(self: Arc<Self>, client: Client, destination: Arc<Destination>, shared: Arc<Shared>) -> Serving {

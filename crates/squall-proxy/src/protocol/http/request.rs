@@ -5,31 +5,34 @@ use http::request::Parts;
 
 use super::reply::{OwnResponse, is_grpc, parse_header};
 use crate::error::RuleError;
-use crate::rule::{Call, CallAction, Reply, RequestMatch};
+use crate::rule::{Call, CallAction, CallName, Fit, Matcher, Reply, RequestMatch};
 
 impl Call for Parts {
-    fn method(&self) -> &str {
-        self.method.as_str()
-    }
-
-    fn path(&self) -> &str {
-        self.uri.path()
-    }
-
-    fn has_header(&self, name: &str, value: &str) -> bool {
-        self.headers.get_all(name).iter().any(|given| given == value)
-    }
-
-    fn accepts(&self, reply: &Reply) -> bool {
-        match reply {
-            Reply::Http { .. } => true,
-            Reply::Grpc { .. } => is_grpc(&self.headers),
+    fn fit(&self, Matcher { wanted, glob }: &Matcher, action: &CallAction) -> Fit {
+        if wanted.statements.is_some() {
+            return Fit::Unrelated;
         }
+        let has_header =
+            |(name, value): &(String, String)| self.headers.get_all(name).iter().any(|given| given == value);
+        let matches =
+            wanted.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(self.method.as_str()))
+                && glob.as_ref().is_none_or(|glob| glob.is_match(self.uri.path()))
+                && wanted.headers.iter().all(has_header)
+                && (!matches!(action, CallAction::Respond(Reply::Grpc { .. })) || is_grpc(&self.headers));
+        if matches { Fit::Matches } else { Fit::Misses }
+    }
+
+    fn name(&self) -> CallName {
+        let (method, path) = (self.method.to_string(), self.uri.path().to_owned());
+        CallName::Request { method, path, is_grpc: is_grpc(&self.headers) }
     }
 }
 
 /// Checks that a request could match the rule, and that the rule's answer is valid HTTP.
-pub(super) fn check_rule(matcher: &RequestMatch, action: &CallAction) -> Result<(), RuleError> {
+pub(crate) fn check_rule(matcher: &RequestMatch, action: &CallAction) -> Result<(), RuleError> {
+    if matcher.statements.is_some() {
+        return Err(RuleError::NotADatabase);
+    }
     if let CallAction::Respond(reply) = action {
         OwnResponse::checked(reply.clone())?;
     }

@@ -13,12 +13,12 @@ use crate::connection::ClientStream;
 use crate::socket;
 
 /// The name of HTTP/2 in a TLS handshake.
-pub(super) const HTTP2: &[u8] = b"h2";
+pub(crate) const HTTP2: &[u8] = b"h2";
 
 /// What lies under TLS: a client's connection with its faults, or an upstream's socket.
-pub(super) type Transport = Either<ClientStream, TcpStream>;
+pub(crate) type Transport = Either<ClientStream, TcpStream>;
 
-pub(super) enum Stream {
+pub(crate) enum Stream {
     Plain(Transport),
     Tls(Box<TlsStream<Transport>>),
 }
@@ -31,7 +31,7 @@ impl Stream {
         }
     }
 
-    pub(super) fn into_transport(self) -> Transport {
+    pub(crate) fn into_transport(self) -> Transport {
         match self {
             Self::Plain(transport) => transport,
             Self::Tls(tls) => match *tls {
@@ -41,22 +41,22 @@ impl Stream {
         }
     }
 
-    pub(super) fn has_agreed_on_http2(&self) -> bool {
+    pub(crate) fn has_agreed_on_http2(&self) -> bool {
         matches!(self, Self::Tls(tls) if tls.get_ref().1.alpn_protocol() == Some(HTTP2))
     }
 
     /// Whether the peer is connected and has sent nothing.
-    pub(super) fn is_open_and_quiet(&self) -> bool {
+    pub(crate) fn is_open_and_quiet(&self) -> bool {
         self.inspect(socket::is_open_and_quiet).unwrap_or(false)
     }
 
     /// Whether the connection has been reset. Unlike a read, this sees past unread bytes.
-    pub(super) fn was_reset(&self) -> bool {
+    pub(crate) fn was_reset(&self) -> bool {
         self.inspect(|socket| matches!(socket.take_error(), Ok(Some(_)))).unwrap_or(true)
     }
 
     /// Makes the close a reset.
-    pub(super) fn abort(&self) {
+    pub(crate) fn abort(&self) {
         match self.transport() {
             Either::Left(client) => client.abort(),
             Either::Right(upstream) => drop(upstream.set_zero_linger()),

@@ -13,6 +13,7 @@ use crate::address::Destination;
 use crate::connection::ClientStream;
 use crate::error::{AddressError, ConnectError};
 use crate::limits;
+use crate::protocol::database::DatabaseTls;
 
 const HTTP1: &[u8] = b"http/1.1";
 
@@ -29,6 +30,8 @@ pub struct Tls {
     pub listener: Option<ServerConfig>,
     /// How to verify an `https` upstream, which cannot do without.
     pub upstream: Option<ClientConfig>,
+    /// What it takes to read a database session that turns to TLS.
+    pub database: Option<DatabaseTls>,
 }
 
 /// [`Tls`], ready for handshakes.

@@ -51,7 +51,7 @@ pub enum CallError {
 impl HttpOrigin {
     /// `origin` is `http[s]://HOST[:PORT]`. `tls` verifies an `https` one.
     pub fn new(origin: &str, tls: Option<ClientConfig>) -> Result<Self, StartError> {
-        let tls = TlsSetup::new(Tls { listener: None, upstream: tls });
+        let tls = TlsSetup::new(Tls { upstream: tls, ..Tls::default() });
         let destination = Destination::parse(origin).and_then(|parsed| tls.check(&parsed).map(|()| parsed));
         Ok(Self { destination: destination.map_err(|cause| StartError::upstream(origin, cause))?, tls })
     }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use http::{StatusCode, Version};
+use http_body_util::BodyExt;
 use hyper::body::Body;
 
 use super::body::{self, FailedSide, Reader};
@@ -20,6 +21,7 @@ use crate::limits;
 use crate::protocol::http::reply::OwnResponse;
 use crate::protocol::http::response::{AnyBody, BodyError, DelayedBody, Outgoing, apply_changes};
 use crate::protocol::http::tls::Alpn;
+use crate::protocol::http::write::RequestWrite;
 
 /// An answer of the proxy's own, in place of the upstream's.
 type Substitute = Box<OwnResponse>;
@@ -36,6 +38,7 @@ struct Exchange<'a> {
     delays: Option<&'a Delays>,
     /// The head of the upstream's final response has been read.
     has_response: Cell<bool>,
+    write: Option<Box<RequestWrite>>,
 }
 
 /// Serves one request. `kept_upstream` holds the upstream connection while that can carry another, or a tunnel.
@@ -129,7 +132,10 @@ async fn forward(
         None => (Box::pin(connect(session)).await?, false),
     };
     let (is_answering, has_response) = Default::default();
-    let exchange = Exchange { session, request, upstream, is_reused, is_answering, delays, has_response };
+    let head = || (request.to_parts(), request.target().to_owned());
+    let write = RequestWrite::of(&session.route.shared, &request.method, head).map(Box::new);
+    let exchange =
+        Exchange { session, request, upstream, is_reused, is_answering, delays, has_response, write };
     let (next, is_in_step) = exchange.run(changes).await?;
     if let Some(delays) = delays.filter(|_| next == Next::Close && exchange.is_delayed()) {
         Box::pin(exchange.let_upstream_finish(delays)).await;
@@ -218,7 +224,11 @@ impl Exchange<'_> {
         let client = &self.session.client;
         let head = self.request.pass_on(&route.destination, route.preserve_host);
         let chunked = self.request.body == BodyState::CHUNKED;
-        let broken = body::send(head, Reader::new(client), chunked, &self.upstream).await.err()?;
+        let body = Reader::new(client).map_frame(|frame| {
+            self.write.iter().for_each(|write| write.read(&frame));
+            frame
+        });
+        let broken = body::send(head, body, chunked, &self.upstream).await.err()?;
         // An upstream may refuse an upload and hang up. The client may not read that answer until it has sent all.
         let is_read = broken == FailedSide::Receiver && Reader::new(client).discard().await;
         Some(if is_read { FailedSide::Receiver } else { FailedSide::Sender })
@@ -254,6 +264,11 @@ impl Exchange<'_> {
         let request = self.request;
         let Some(response) = self.final_response().await? else { return Ok(Next::Close) };
         self.has_response.set(true);
+        let withheld = self
+            .write
+            .as_ref()
+            .and_then(|write| write.answered(response.status, self.delays.is_some(), &changes));
+        let withheld = withheld.map(Box::new);
         let switches = response.switches(&request.method);
         if switches && !request.offers_tunnel() {
             return Err(bad_gateway("the upstream switched protocols without being asked"));
@@ -272,6 +287,8 @@ impl Exchange<'_> {
                 };
                 if self.session.client.end().is_some() {
                     changes.iter_mut().for_each(PendingChange::stop_counting);
+                } else if let Some(withheld) = withheld {
+                    withheld.delivered();
                 }
                 let mut parts = response.to_parts();
                 let (changed, source) =

@@ -56,7 +56,7 @@ impl Request {
                 && !self.fields.has_token(UPGRADE, "h2c"))
     }
 
-    fn target(&self) -> &str {
+    pub(super) fn target(&self) -> &str {
         str::from_utf8(&self.fields.text()[self.target.clone()]).unwrap_or_default()
     }
 

@@ -16,11 +16,12 @@ use hyper::rt::Executor;
 use super::forward::{BROKEN, Substitute, bad_gateway, call_upstream, failure, path_of};
 use super::upload::Upload;
 use super::{Session, detached};
-use crate::call::{CallVerdict, Delays};
+use crate::call::{CallVerdict, Delays, PendingChange, Withheld};
 use crate::limits;
 use crate::protocol::http::reply::{OwnResponse, is_grpc};
 use crate::protocol::http::response::{AnyBody, DelayedBody, Outgoing, apply_changes, whole};
 use crate::protocol::http::route::Route;
+use crate::protocol::http::write::RequestWrite;
 use crate::shortage::Resource;
 
 pub(super) async fn handle(
@@ -30,7 +31,8 @@ pub(super) async fn handle(
     let (request, body) = request.into_parts();
     let is_head = request.method == Method::HEAD;
     let ends_unasked = upload_ends_unasked(&request);
-    let mut upload = Upload::new(body);
+    let head = || (&request, path_of(&request).to_string());
+    let mut upload = Upload::new(body, RequestWrite::of(&session.route.shared, &request.method, head));
     match exchange(&session, request, &mut upload).await {
         Ok(response) => Ok(response),
         Err(Substitute::Reset(reason)) => Err(reason.into()),
@@ -100,10 +102,12 @@ async fn exchange(
 
     let method = request.method.clone();
     let response = match delays {
-        None => call_upstream(session, &request, upload)
-            .await?
-            .map(|body| Box::pin(body.map_err(Into::into)) as AnyBody),
-        Some(delays) => Box::pin(call_and_delay(session, request, upload, &delays)).await?,
+        None => {
+            let response = call_upstream(session, &request, upload).await?;
+            note_answer(upload, &response, false, &changes);
+            response.map(|body| Box::pin(body.map_err(Into::into)) as AnyBody)
+        }
+        Some(delays) => Box::pin(call_and_delay(session, request, upload, &delays, &changes)).await?,
     };
     let (mut response, body) = response.into_parts();
     if response.status.is_informational() {
@@ -116,18 +120,35 @@ async fn exchange(
     Ok(Response::from_parts(response, body))
 }
 
+fn note_answer<B>(
+    upload: &Upload,
+    response: &Response<B>,
+    is_delayed: bool,
+    changes: &[PendingChange],
+) -> Option<Withheld> {
+    let write = upload.write()?;
+    // A gRPC call that fails at once has its status in the head.
+    let has_failed = response.headers().get("grpc-status").is_some_and(|status| status != "0");
+    (!has_failed).then(|| write.answered(response.status(), is_delayed, changes))?
+}
+
 /// A 502 or a reset stands for the upstream's answer, so it comes as late as that would have.
 async fn call_and_delay(
     session: &Rc<Session>,
     head: Parts,
     upload: &mut Upload,
     delays: &Delays,
+    changes: &[PendingChange],
 ) -> Result<Response<AnyBody>, Substitute> {
     let result = detached::call(session, head, upload, delays).await;
     let _held = session.held.clone();
-    match result.map(Response::into_parts) {
-        Ok((head, body)) => {
-            Ok(Response::from_parts(head, Box::pin(DelayedBody::hold(Box::pin(body), delays).await)))
+    match result {
+        Ok(response) => {
+            let withheld = note_answer(upload, &response, true, changes);
+            let (head, body) = response.into_parts();
+            let body = DelayedBody::hold(Box::pin(body), delays).await;
+            withheld.into_iter().for_each(Withheld::delivered);
+            Ok(Response::from_parts(head, Box::pin(body)))
         }
         Err(substitute) => {
             delays.wait().await;

@@ -13,6 +13,7 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::limits;
+use crate::protocol::http::write::RequestWrite;
 
 pub(super) struct Upload(Rc<Slot>);
 
@@ -22,27 +23,40 @@ struct Slot {
     is_begun: Cell<bool>,
     /// Keeps the upstream connections open for as long as anyone holds the body.
     detached: Option<TaskTrackerToken>,
+    write: Option<Rc<RequestWrite>>,
 }
 
 impl Upload {
-    pub(super) fn new(body: Incoming) -> Self {
-        Self(Rc::new(Slot { body: RefCell::new(Some(body)), is_begun: Cell::new(false), detached: None }))
+    pub(super) fn new(body: Incoming, write: Option<RequestWrite>) -> Self {
+        let (body, write) = (RefCell::new(Some(body)), write.map(Rc::new));
+        Self(Rc::new(Slot { body, is_begun: Cell::new(false), detached: None, write }))
     }
 
     /// Moves the body out for a detached call, and leaves nothing to read here.
     pub(super) fn take(&mut self, detached: TaskTrackerToken) -> Self {
-        let body = RefCell::new(self.0.body.take());
-        Self(Rc::new(Slot { body, is_begun: self.0.is_begun.clone(), detached: Some(detached) }))
+        Self(self.moved(Some(detached)))
     }
 
     /// Lends the body. Whoever borrowed it before can read no more of it.
     pub(super) fn lend(&mut self) -> Self {
         if Rc::strong_count(&self.0) > 1 {
-            let body = RefCell::new(self.0.body.take());
-            self.0 =
-                Rc::new(Slot { body, is_begun: self.0.is_begun.clone(), detached: self.0.detached.clone() });
+            self.0 = self.moved(self.0.detached.clone());
         }
         Self(self.0.clone())
+    }
+
+    fn moved(&self, detached: Option<TaskTrackerToken>) -> Rc<Slot> {
+        let Slot { body, is_begun, write, .. } = &*self.0;
+        Rc::new(Slot {
+            body: RefCell::new(body.take()),
+            is_begun: is_begun.clone(),
+            detached,
+            write: write.clone(),
+        })
+    }
+
+    pub(super) fn write(&self) -> Option<&RequestWrite> {
+        self.0.write.as_deref()
     }
 
     pub(super) fn is_unread(&self) -> bool {
@@ -71,6 +85,9 @@ impl Body for Upload {
         };
         let frame = ready!(Pin::new(body).poll_frame(cx));
         self.0.is_begun.set(true);
+        if let (Some(write), Some(Ok(frame))) = (self.write(), &frame) {
+            write.read(frame);
+        }
         Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
     }
 

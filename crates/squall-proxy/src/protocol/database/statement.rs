@@ -1,0 +1,103 @@
+//! One statement or command, as the rules on calls see it.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{DatabaseError, Dialect};
+use crate::rule::{Call, CallAction, CallName, Fit, Matcher, Obstacle};
+
+const LONGEST_SHAPE: usize = 160;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Role {
+    /// Not a statement, but the opening of a session.
+    Connect,
+    /// It only steers the session or the transaction, as `BEGIN` and `SET` do.
+    Control,
+    Commit,
+    Rollback,
+    Read,
+    Write,
+    /// A write that Redis allows when it is out of memory, because it frees some.
+    Removal,
+}
+
+#[derive(Debug)]
+pub(super) struct Statement {
+    pub(super) dialect: Dialect,
+    /// The statement with single spaces and no comments. It holds values, and is never kept.
+    pub(super) text: String,
+    /// The same with `?` for each value.
+    pub(super) masked: String,
+    /// Its first word in capitals. For PostgreSQL's `END` and `ABORT`, that is `COMMIT` and `ROLLBACK`.
+    pub(super) verb: String,
+    /// What an error message calls it, such as `CREATE TABLE`.
+    pub(super) command: String,
+    pub(super) role: Role,
+    /// Whether sending it twice does its work twice.
+    pub(super) doubles: bool,
+    /// Whether the session is in a state in which it can be made to fail.
+    pub(super) can_fail: bool,
+}
+
+impl Statement {
+    pub(super) fn connect(dialect: Dialect) -> Self {
+        let (text, verb, command) = Default::default();
+        let masked = "a new connection".to_owned();
+        Self { dialect, text, masked, verb, command, role: Role::Connect, doubles: false, can_fail: true }
+    }
+
+    fn is_write(&self) -> bool {
+        matches!(self.role, Role::Write | Role::Removal)
+    }
+
+    /// The statement without its values. Lists of any length have one shape.
+    pub(super) fn shape(&self) -> String {
+        static LIST: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+            [r"\?(?: ?, ?-?\?)+", r"\(\?\)(?: ?, ?\(\?\))+"]
+                .map(|list| Regex::new(list).expect("the pattern is constant"))
+        });
+        let values = LIST[0].replace_all(&self.masked, "?");
+        let shape = LIST[1].replace_all(&values, "(?)");
+        match shape.char_indices().nth(LONGEST_SHAPE) {
+            Some((end, _)) => format!("{}…", &shape[..end]),
+            None => shape.into_owned(),
+        }
+    }
+
+    /// Whether a real server could give this error for it. `is_named` says that the rule's pattern asks for its verb.
+    fn may_get(&self, error: &DatabaseError, is_named: bool) -> bool {
+        self.can_fail
+            && match error {
+                DatabaseError::ReadOnly => self.is_write(),
+                DatabaseError::OutOfMemory if self.dialect == Dialect::Redis => self.role == Role::Write,
+                DatabaseError::Shutdown => true,
+                _ => is_named || !matches!(self.role, Role::Control | Role::Rollback),
+            }
+    }
+}
+
+impl Call for Statement {
+    fn fit(&self, Matcher { wanted, glob }: &Matcher, action: &CallAction) -> Fit {
+        let error = if let CallAction::Fail(error) = action { Some(error) } else { None };
+        let is_on_connects = error == Some(&DatabaseError::TooManyConnections);
+        let Some(wanted) =
+            wanted.statements.as_ref().filter(|_| is_on_connects == (self.role == Role::Connect))
+        else {
+            return Fit::Unrelated;
+        };
+        if error.is_some_and(|error| !error.exists_in(self.dialect)) {
+            return Fit::Blocked(Obstacle::NoSuchError);
+        }
+        let is_named = wanted.pattern.as_ref().is_some_and(|pattern| !pattern.starts_with('*'));
+        let matches = glob.as_ref().is_none_or(|glob| glob.is_match(&self.text) || glob.is_match(&self.verb))
+            && wanted.writes.is_none_or(|writes| writes == self.is_write())
+            && error.is_none_or(|error| self.may_get(error, is_named));
+        if matches { Fit::Matches } else { Fit::Misses }
+    }
+
+    fn name(&self) -> CallName {
+        CallName::Statement(self.shape())
+    }
+}
