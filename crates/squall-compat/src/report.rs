@@ -175,6 +175,7 @@ impl Foreign {
             left_behind: fault_log.iter().filter_map(leftover).collect(),
             observed_vs_injected: Vec::new(),
             load: None,
+            ledgers: Vec::new(),
             metrics: Vec::new(),
             warnings: self.warnings.unwrap_or_default(),
             timeseries: Vec::new(),

@@ -22,10 +22,14 @@ pub enum Metric {
     Recovery,
     /// The number that a `cmd` probe prints.
     Value,
+    /// The number of acknowledged writes that a read-back did not find.
+    Lost,
+    /// The number of writes that a read-back found more than once.
+    Duplicated,
 }
 
 impl Metric {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
         Self::ErrorRate,
         Self::Availability,
         Self::P50,
@@ -34,6 +38,8 @@ impl Metric {
         Self::Rps,
         Self::Recovery,
         Self::Value,
+        Self::Lost,
+        Self::Duplicated,
     ];
 
     pub fn name(self) -> &'static str {
@@ -46,6 +52,8 @@ impl Metric {
             Self::Rps => "rps",
             Self::Recovery => "recovery",
             Self::Value => "value",
+            Self::Lost => "lost",
+            Self::Duplicated => "duplicated",
         }
     }
 
@@ -54,7 +62,7 @@ impl Metric {
         match self {
             Self::ErrorRate | Self::Availability => "%",
             Self::P50 | Self::P95 | Self::P99 => "ms",
-            Self::Rps | Self::Value => "",
+            Self::Rps | Self::Value | Self::Lost | Self::Duplicated => "",
             Self::Recovery => "s",
         }
     }
@@ -63,6 +71,7 @@ impl Metric {
         match self {
             // Its scale is unknown, so rounding could hide all of it.
             Self::Value => value.to_string(),
+            Self::Lost | Self::Duplicated => format!("{value:.0}"),
             _ => format!("{value:.2}{}", self.unit()),
         }
     }
@@ -78,6 +87,11 @@ impl Metric {
 
     pub fn is_latency(self) -> bool {
         self.percentile().is_some()
+    }
+
+    /// Whether the metric comes from a read-back after the run, and not from the samples of a phase.
+    pub fn counts_writes(self) -> bool {
+        matches!(self, Self::Lost | Self::Duplicated)
     }
 
     /// Whether the metric measures how fast the answers come, and not whether they are right.
@@ -239,6 +253,10 @@ fn amount(metric: Metric, text: &str, bare: BareTimes) -> Result<f64, Invalid> {
                 format!("{} is not a number", quote(text)),
                 "write it in the probe's own unit, as in `100`",
             )
+        }),
+        Metric::Lost | Metric::Duplicated => text.parse::<u32>().map(f64::from).map_err(|_| {
+            let help = format!("write a whole number, as in `{} < 1`", metric.name());
+            Invalid::new(format!("{} is not a number of writes", quote(text)), help)
         }),
         Metric::Rps => plain_number(text).ok_or_else(|| {
             Invalid::new(

@@ -13,6 +13,7 @@ use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
 use crate::output::{Capture, Excerpt};
 use crate::units::nanos;
+use crate::writes::Findings;
 use crate::{Cause, Error};
 
 /// The help text for a run whose system was unhealthy before any fault.
@@ -116,6 +117,11 @@ pub enum EventKind {
     /// No request is due from here on. Buckets may still follow.
     LoadStopped,
     LoadEnded(LoadEnd),
+    /// The phases are over, and the writes of a ledger are being read back.
+    ReadBackStarted {
+        ledger: usize,
+    },
+    ReadBackEnded(Findings),
     /// A metric series that was fetched after the last phase, for the report's charts.
     MetricFetched(MetricSeries),
     /// The last lines of a failed command, or of what a service wrote since inject began.

@@ -29,5 +29,6 @@ pub mod secrets;
 pub mod units;
 pub mod web;
 pub mod words;
+pub mod writes;
 
 pub use error::{Cause, Error, ErrorKind};

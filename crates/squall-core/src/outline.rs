@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::condition::Condition;
 use crate::fault::{Impact, Ramp, Reversal};
 use crate::units::{nanos, optional_nanos};
+use crate::writes::LedgerOutline;
 
 /// The part of a scenario that the judge needs. It holds no secrets, and is stored with each run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +28,9 @@ pub struct Outline {
     /// Whether a command runs under the faults. They end when it does.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_command: bool,
+    /// One entry for each `readBack`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ledgers: Vec<LedgerOutline>,
     pub faults: Vec<FaultOutline>,
     pub hypotheses: Vec<Hypothesis>,
     pub abort: Vec<AbortRule>,

@@ -19,6 +19,7 @@ use crate::outline::{Mode, Phase};
 use crate::output::Excerpt;
 use crate::units::nanos;
 use crate::words::count;
+use crate::writes::LedgerResult;
 
 pub const SCHEMA_VERSION: u32 = 2;
 
@@ -67,6 +68,9 @@ pub struct RunResult {
     pub output: Vec<Excerpt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub load: Option<LoadResult>,
+    /// What became of the writes of each probe, and each entry of the load, that has a `readBack`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ledgers: Vec<LedgerResult>,
     /// The metric series fetched for the scenario's `observability` queries.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<MetricSeries>,

@@ -4,6 +4,7 @@
 //! under a key such as `token` is shown as `***`.
 
 mod command;
+mod learned;
 mod shell;
 mod variables;
 mod withheld;
@@ -18,6 +19,7 @@ use serde_json::Value;
 
 pub use self::command::mask_command;
 pub(crate) use self::command::{holds_secret, is_secret_flag, names_a_secret};
+use self::learned::Learned;
 pub use self::withheld::Withheld;
 use crate::words::printable;
 
@@ -27,6 +29,9 @@ const SECRET_KEY_WORDS: [&str; 8] =
 /// The shortest secret that is hidden in free text. Hiding shorter ones would garble numbers and words, and protect
 /// nothing.
 pub const SHORTEST_SECRET: usize = 4;
+/// The shortest learned secret that is hidden in Squall's own messages. They quote no response, so a shorter one could
+/// only be an ordinary word or number that happens to be the same.
+const SHORTEST_IN_MESSAGES: usize = 12;
 const QUOTED_LINES: usize = 20;
 
 /// A string from a scenario in two forms: its value with `${env:…}` expanded, and the text as it was written.
@@ -211,6 +216,7 @@ pub fn mask_json(json: &mut Value) {
 pub struct Redactor {
     /// Each secret with its stand-in, the longest first.
     secrets: Vec<(String, String)>,
+    learned: Learned,
 }
 
 impl Redactor {
@@ -225,9 +231,20 @@ impl Redactor {
         }
     }
 
+    /// Registers a secret that became known during a run, with this redactor and all its clones.
+    pub fn learn(&self, secret: &str) {
+        secret.lines().for_each(|line| self.learned.add(line.trim()));
+    }
+
+    /// Masks even the short ones of the learned secrets, as a command's output needs.
+    pub(crate) fn without_learned<'a>(&self, output: &'a str) -> Cow<'a, str> {
+        self.learned.mask(output, SHORTEST_SECRET)
+    }
+
     /// The last lines of a command's output, redacted and formatted to follow a message. Empty if there was no output.
     pub fn quote_output(&self, output: &str) -> String {
         let output = self.redact(output);
+        let output = self.without_learned(&output);
         let lines: Vec<&str> = output.lines().filter(|line| !line.trim().is_empty()).collect();
         let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].iter();
         match last.map(|line| format!("\n  | {}", printable(&line.replace('\t', "    ")))).collect::<String>()
@@ -239,7 +256,7 @@ impl Redactor {
 
     /// Replaces the registered secrets in the text, and masks anything else that looks like a credential.
     pub fn redact(&self, text: &str) -> String {
-        mask_text(&self.replace_known(text)).into_owned()
+        mask_text(&self.learned.mask(&self.replace_known(text), SHORTEST_IN_MESSAGES)).into_owned()
     }
 
     /// Like `redact`, for a line that breaks off, and so may end in the first part of a secret.

@@ -7,6 +7,7 @@ mod command;
 mod commands;
 mod context;
 mod environment;
+mod flow;
 mod interception;
 mod listeners;
 mod load;
@@ -25,6 +26,7 @@ mod stall;
 mod survey;
 mod timeline;
 mod tls;
+mod writes;
 
 pub use commands::EndCommands;
 pub use context::{Echo, Purpose, RunContext};

@@ -108,6 +108,7 @@ fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
             let reasons = end.failures.iter_mut().map(|failure| &mut failure.reason);
             end.error.iter_mut().chain(&mut end.version).chain(reasons).collect()
         }
+        EventKind::ReadBackEnded(findings) => findings.error.iter_mut().collect(),
         EventKind::MetricFetched(series) => vec![&mut series.query, &mut series.labels],
         // Its lines were masked by their capture, which knows more secrets than this log does.
         EventKind::OutputCaptured(excerpt) => vec![&mut excerpt.name],
@@ -133,6 +134,7 @@ fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
         | EventKind::LoadStarted
         | EventKind::LoadBucket(_)
         | EventKind::LoadStopped
+        | EventKind::ReadBackStarted { .. }
         | EventKind::TicksSkipped { .. }
         | EventKind::Stalled { .. }
         | EventKind::Hindered { .. }

@@ -51,6 +51,11 @@ impl Outputs {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The redactor that masks all captured output.
+    pub(crate) fn redactor(&self) -> Arc<Redactor> {
+        Arc::clone(&self.redactor)
+    }
+
     /// The capture that becomes the whole log of a source. It is the same one each time.
     pub(crate) fn capture(&self, source: Source, name: &str) -> Capture {
         let captures = &mut self.lock().captures;

@@ -1,14 +1,16 @@
 //! Which redirects a probe or the load follows. A redirect to another path may lead to an error page that answers 200.
 
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, LOCATION};
+use http::{HeaderValue, Method};
 use reqwest::Response;
-use reqwest::header::LOCATION;
 use reqwest::redirect::Policy;
 use squall_core::address::WebUrl;
 use squall_core::policy::{Grants, Need};
+use squall_core::scenario::Filled;
 use squall_core::web::Redirects;
 use url::{Position, Url};
 
-const MOST_REDIRECTS: usize = 10;
+pub(crate) const MOST_REDIRECTS: usize = 10;
 /// The most characters kept of a redirect's target. The server chooses it, and it is stored with each failed sample.
 const LONGEST_TARGET: usize = 120;
 
@@ -81,6 +83,25 @@ impl RedirectRule {
         }
         refusal.map_or(Ok(()), |refusal| Err(Unfollowed::NotAllowed { target, refusal }))
     }
+}
+
+/// The request that a browser would make next. Credentials and captured values in headers stay with their origin.
+pub(crate) fn redirected(
+    Filled { url, mut method, mut headers, mut body }: Filled,
+    status: u16,
+    next: Url,
+) -> Filled {
+    if next.origin() != url.origin() {
+        let is_private =
+            |name, value: &HeaderValue| value.is_sensitive() || [AUTHORIZATION, COOKIE, HOST].contains(name);
+        let kept = headers.iter().filter(|(name, value)| !is_private(*name, value));
+        headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+    }
+    if (status == 303 && method != Method::HEAD) || (status < 303 && method == Method::POST) {
+        (method, body) = (Method::GET, None);
+        [CONTENT_TYPE, CONTENT_LENGTH].iter().for_each(|name| _ = headers.remove(name));
+    }
+    Filled { url: next, method, headers, body }
 }
 
 #[cfg(test)]

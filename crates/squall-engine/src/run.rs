@@ -1,4 +1,5 @@
-//! The course of one run: set-up, the steady-state gate, the three phases, the closing probes and tear-down.
+//! The course of one run: set-up, the steady-state gate, the three phases, the read-back, the closing probes and
+//! tear-down.
 
 use squall_core::event::{Event, EventKind, RunEnd, Sink, Start};
 use squall_core::fault::Holder;
@@ -14,6 +15,7 @@ use crate::log::Log;
 use crate::outputs::quote_all;
 use crate::probe::Probes;
 use crate::shared::SharedEnvironment;
+use crate::writes::Ledgers;
 use crate::{observe, timeline};
 
 /// Starts the scenario's environment, runs its experiment, and returns the events.
@@ -100,12 +102,16 @@ async fn perform(
 ) -> Result<(), RunEnd> {
     // TLS comes first, because a probe may trust a CA that a proxy generates.
     let tls = environment.load_tls(context).map_err(RunEnd::failed)?;
-    let probes =
-        &*probes.insert(Probes::new(experiment, context, &environment.outputs).map_err(RunEnd::failed)?);
+    let ledgers = &Ledgers::new(experiment, context, &environment.outputs).map_err(RunEnd::failed)?;
+    ledgers.take_leases(context).await.map_err(RunEnd::failed)?;
+    let probes = &*probes
+        .insert(Probes::new(experiment, context, &environment.outputs, ledgers).map_err(RunEnd::failed)?);
     probes.take_lease(context).await.map_err(RunEnd::failed)?;
     let mut generator = None;
     let prepare = async {
-        generator = Generator::prepare(experiment, context).await.map_err(RunEnd::failed)?;
+        generator = Generator::prepare(experiment, context, &environment.outputs, ledgers)
+            .await
+            .map_err(RunEnd::failed)?;
         environment.set_up(tls, context, log).await.map_err(RunEnd::failed)?;
         pass_gate(experiment, probes, log).await
     };
@@ -113,6 +119,10 @@ async fn perform(
     let listeners = Listeners::find(environment).await;
     timeline::play(experiment, context, probes, generator, environment, log).await?;
     let closing = async {
+        if !ledgers.is_empty() {
+            environment.monitor.await_restarts().await;
+            ledgers.read_back(log).await;
+        }
         let all = experiment.probes.iter().enumerate();
         for (index, _) in all.filter(|(_, probe)| probe.outline.mode == Mode::End) {
             let sample = probes.sample(index, None, log.now()).await.map_err(RunEnd::failed)?;

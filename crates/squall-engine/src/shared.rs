@@ -19,6 +19,7 @@ use crate::log::Log;
 use crate::outputs::quote_all;
 use crate::probe::Probes;
 use crate::stall::time_lost_during;
+use crate::writes::Ledgers;
 
 /// The system counts as healthy after this many healthy rounds of samples in a row.
 const STREAK: usize = 3;
@@ -65,8 +66,9 @@ impl SharedEnvironment {
         let Self { environment, experiment, context, probes, leftovers } = self;
         let work = async {
             let tls = environment.load_tls(context)?;
+            // The checks of health belong to no trial, so their writes are in no ledger.
             probes
-                .insert(Probes::new(experiment, context, &environment.outputs)?)
+                .insert(Probes::new(experiment, context, &environment.outputs, &Ledgers::default())?)
                 .take_lease(context)
                 .await?;
             environment.set_up(tls, context, &mut Log::new(&context.redactor, leftovers)).await

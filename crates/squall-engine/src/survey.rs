@@ -74,6 +74,7 @@ impl SharedEnvironment {
         let command = self.experiment.command.as_ref().ok_or(Error::failed("there is no command"))?;
         let checks = self.experiment.probes.iter().filter_map(|probe| match &probe.check {
             Check::Http(check) if looks_for_pages => Some(&check.url),
+            Check::Flow(flow) if looks_for_pages => flow.steps.last().map(|step| &step.check.url),
             _ => None,
         });
         let urls: Vec<_> = checks.collect();

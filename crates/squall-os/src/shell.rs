@@ -284,6 +284,14 @@ impl Running {
         let Some(stdout) = &mut self.stdout else { return String::new() };
         stdout.text(self.child.id().is_none()).await
     }
+
+    /// Takes what is kept of a separate stdout, once every process has closed it. Unlike `stdout`, this never gives up
+    /// on output that is still on its way, so the caller must set a time limit.
+    pub async fn whole_stdout(&mut self) -> Vec<u8> {
+        let Some(Capture { kept, reading }) = self.stdout.take() else { return Vec::new() };
+        let _ = reading.await;
+        std::mem::take(&mut kept.lock().unwrap_or_else(PoisonError::into_inner).bytes)
+    }
 }
 
 impl Drop for Running {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use squall_core::event::RunEnd;
 use squall_core::fault::Effect;
-use squall_core::result::{RunResult, ServiceState, Verdict};
+use squall_core::result::{HypothesisResult, RunResult, ServiceState, Verdict};
 
+use crate::ledger;
 use crate::wording::{Tone, condition, remark};
 
 #[derive(Clone, Copy, Debug)]
@@ -98,10 +99,7 @@ fn cases(result: &RunResult) -> Vec<Case<'_>> {
             problem: problem(
                 if hypothesis.worst.inconclusive || result.hindered.is_some() { ERROR } else { FAILURE },
                 condition(hypothesis),
-                match remark(hypothesis, &hypothesis.worst) {
-                    Some(remark) => format!("observed {} ({remark})", hypothesis.worst.observed),
-                    None => format!("observed {}", hypothesis.worst.observed),
-                },
+                observation(hypothesis, result),
             )
             .filter(|_| !hypothesis.worst.passed),
             output: None,
@@ -111,6 +109,10 @@ fn cases(result: &RunResult) -> Vec<Case<'_>> {
         let problem =
             probe.end_error.as_ref().and_then(|error| problem(FAILURE, "the closing probe failed", error));
         Case::new("squall.probe", &probe.name, problem)
+    }));
+    cases.extend(result.ledgers.iter().map(|writes| Case {
+        output: Some(ledger::account(writes).join("\n")),
+        ..Case::new("squall.ledger", &writes.name, None)
     }));
     cases.extend(result.command.iter().map(|end| {
         let element = if result.verdict == Verdict::Violated { FAILURE } else { ERROR };
@@ -149,6 +151,16 @@ fn cases(result: &RunResult) -> Vec<Case<'_>> {
         problem.text += &format!("\n\n{}", excerpts(result));
     }
     cases
+}
+
+/// What a hypothesis saw. One on lost or duplicated writes comes with its ledger's counts and stories.
+fn observation(hypothesis: &HypothesisResult, result: &RunResult) -> String {
+    let worst = &hypothesis.worst;
+    let remark = remark(hypothesis, worst).map(|remark| format!(" ({remark})")).unwrap_or_default();
+    let ledgers = result.ledgers.iter().filter(|_| hypothesis.metric.counts_writes());
+    let account =
+        ledgers.filter(|writes| Some(&writes.name) == worst.probe.as_ref()).flat_map(ledger::account);
+    account.fold(format!("observed {}{remark}", worst.observed), |text, line| format!("{text}\n{line}"))
 }
 
 fn excerpts(result: &RunResult) -> String {

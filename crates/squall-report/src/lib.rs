@@ -10,6 +10,7 @@ mod diagnose;
 mod failures;
 mod html;
 mod junit;
+mod ledger;
 pub mod live;
 mod markdown;
 mod progress;

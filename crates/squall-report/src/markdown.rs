@@ -6,6 +6,7 @@ use squall_core::words::{count, number, printable};
 
 use crate::compare::{Comparison, Row};
 use crate::junit::JunitRun;
+use crate::ledger;
 use crate::repeats::Repeats;
 use crate::wording::{CLOSING_PROBE, closing_outcome, condition, share, shorten};
 
@@ -126,6 +127,11 @@ fn grounds(result: &RunResult) -> String {
         body += &format!("**Cannot be undone:** {}.\n\n", prose(lasting));
     }
     body += &table(["", "Hypothesis", "Limit", "Observed", "Probe"], hypotheses.chain(closing_probes));
+    for paragraph in result.ledgers.iter().flat_map(ledger::account) {
+        // Each sentence is escaped on its own, since a whole story may be longer than one text may be.
+        body.extend(paragraph.split_inclusive(". ").map(prose));
+        body += "\n\n";
+    }
     body += &table(["Fault", "Kind", "Landed", "Effect"], faults);
     for service in &result.services {
         body += &format!("Service <code>{}</code> {}.\n\n", text(&service.name), text(&service.describe()));

@@ -93,7 +93,7 @@ impl Runner {
     ) -> Result<RunResult> {
         let experiment = &admitted.loaded().scenario.experiment;
         let session = self.begin(id, RunType::Run, experiment)?;
-        if let Err(failure) = session.mark_active(experiment.outline().length()) {
+        if let Err(failure) = session.mark_active(experiment.term()) {
             session.end(&failed(&failure)).await;
             return Err(failure);
         }
@@ -173,7 +173,7 @@ impl Runner {
             grants: grants.clone(),
             redactor,
             ledger: session.clone(),
-            term: loaded.scenario.experiment.outline().length(),
+            term: loaded.scenario.experiment.term(),
             env: vec![("SQUALL_BIN".to_owned(), squall_os::own_binary().into())],
             resources: admission::resources(loaded, grants),
             echo: if purpose == Purpose::Verdict { self.invocation().echo } else { Echo::Nowhere },

@@ -88,7 +88,8 @@ impl Drop for LoadMeter {
 fn load_labels(scenario: &Scenario) -> Option<Labels> {
     let Generator::Builtin(traffic) = &scenario.experiment.load.as_ref()?.generator else { return None };
     let [request] = traffic.requests.as_slice() else { return None };
-    let method = request.method.clone().unwrap_or_default().0.to_string();
+    let [request] = request.action.checks()[..] else { return None };
+    let method = request.method.0.to_string();
     Some(
         [test_labels(scenario), vec![("method", method), ("url", request.url.address().to_string())]]
             .concat(),

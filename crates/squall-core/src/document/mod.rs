@@ -205,10 +205,13 @@ impl Node {
             }
             Value::List(items) => items.iter().for_each(|item| item.collect_secrets(redactor)),
             Value::Map(entries) => {
-                for Entry { key, node, .. } in entries {
-                    if let Some(secret) = node.text().filter(|_| is_secret_key(key)).map(Text::expose) {
-                        // The last word is the secret in `Bearer abc`.
-                        redactor.hide(secret.split_whitespace().next_back().unwrap_or_default(), MASK);
+                // A capture and a placeholder say where a secret will come from, and are not secrets themselves.
+                for Entry { key, node, .. } in entries.iter().filter(|entry| entry.key != "capture") {
+                    let secret = node.text().filter(|_| is_secret_key(key)).map(Text::expose);
+                    let last_word = secret.and_then(|secret| secret.split_whitespace().next_back());
+                    // The last word is the secret in `Bearer abc`.
+                    if let Some(secret) = last_word.filter(|word| !word.starts_with("${var:")) {
+                        redactor.hide(secret, MASK);
                     }
                     node.collect_secrets(redactor);
                 }

@@ -8,10 +8,12 @@ use super::{Node, Value};
 use crate::diagnostic::Origin;
 use crate::secrets::{holds_secret, is_secret_flag, names_a_secret};
 
-/// Keys that hold label selectors. A label is not a secret, whatever its name.
-const LABELS: [&str; 2] = ["labels", "nodeLabels"];
+/// Keys that hold label selectors, or say where to capture values. Neither is a secret, whatever its name.
+const SELECTORS: [&str; 3] = ["labels", "nodeLabels", "capture"];
 /// Keys that hold PromQL, in which `name="value"` selects series and is not a secret.
 const QUERIES: [&str; 2] = ["query", "queries"];
+
+static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{(?:var:[A-Za-z0-9_-]+|sample:id)\}"));
 
 /// What the keys and flags around a value say about it.
 #[derive(Clone, Copy, Default)]
@@ -34,7 +36,8 @@ fn visit<'a>(node: &'a Node, place: Place, found: &mut Vec<&'a Origin>) {
     match &node.value {
         Value::Null => {}
         Value::Scalar { text, .. } => {
-            let text = text.written();
+            // A placeholder is a reference, just as a variable of the environment is.
+            let text = &*PLACEHOLDER.replace_all(text.written(), regex::NoExpand("${env:X}"));
             if (place.is_marked && is_written_out(text))
                 || holds_secret(text)
                 || (!place.is_query && has_secret_field(text))
@@ -50,7 +53,7 @@ fn visit<'a>(node: &'a Node, place: Place, found: &mut Vec<&'a Origin>) {
             }
         }
         Value::Map(entries) => {
-            for entry in entries.iter().filter(|entry| !LABELS.contains(&entry.key.as_str())) {
+            for entry in entries.iter().filter(|entry| !SELECTORS.contains(&entry.key.as_str())) {
                 let place = Place {
                     is_marked: place.is_marked || names_a_secret(&entry.key),
                     is_query: place.is_query || QUERIES.contains(&entry.key.as_str()),
@@ -190,6 +193,8 @@ mod tests {
         for (key, value) in [
             ("Cookie", "session=${env:S}; tenant=${env:X}"),
             ("Authorization", "Bearer ${env:TOKEN}"),
+            ("Authorization", "Bearer ${var:access-token}"),
+            ("body", r#"{"token": "${var:token}"}"#),
             ("Idempotency-Key", "abc"),
             ("keyFile", "key.pem"),
             ("query", r#"up{keyspace="shop"}"#),

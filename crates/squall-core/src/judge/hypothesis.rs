@@ -1,5 +1,6 @@
 //! Judges one hypothesis: for each probe or for the load, in its phase and in each fault's own time.
 
+use super::ledger;
 use super::load::Requests;
 use super::population::{Population, interval};
 use super::record::Record;
@@ -108,7 +109,10 @@ impl Case<'_> {
             };
             Finding { probe: Some(source.name(self.record)), ..finding }
         };
-        let findings: Vec<Finding> = self.sources().into_iter().map(finding_of).collect();
+        let findings: Vec<Finding> = match condition.metric.counts_writes() {
+            true => ledger::findings(condition, self.record),
+            false => self.sources().into_iter().map(finding_of).collect(),
+        };
         HypothesisResult {
             name: hypothesis.name.clone(),
             metric: condition.metric,

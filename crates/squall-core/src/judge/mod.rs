@@ -6,6 +6,7 @@ mod certain;
 mod confidence;
 mod hypothesis;
 mod interception;
+mod ledger;
 mod live;
 mod load;
 mod passive;
@@ -18,6 +19,7 @@ mod series;
 mod services;
 mod span;
 mod stall;
+mod story;
 mod unjudged;
 mod verdict;
 mod window;
@@ -94,6 +96,7 @@ pub fn judge(events: &[Event]) -> Option<RunResult> {
             .chain(load.iter().flat_map(|load| load::warnings(&record, load)))
             .collect(),
         load,
+        ledgers: ledger::results(&record),
         metrics: record.metrics.iter().copied().cloned().collect(),
         prometheus: first_metric(&record),
         fault_log,
@@ -173,9 +176,15 @@ fn fault_log(record: &Record) -> Vec<FaultResult> {
                 (Some(_), None) => "unknown".to_owned(),
                 _ => "ok".to_owned(),
             },
-            effect: seen.effect.cloned().unwrap_or_else(|| {
-                Effect::none(if start.is_some() { "no measurement is on record" } else { "it never started" })
-            }),
+            effect: seen.effect.map(|effect| Effect { calls: Vec::new(), ..effect.clone() }).unwrap_or_else(
+                || {
+                    Effect::none(if start.is_some() {
+                        "no measurement is on record"
+                    } else {
+                        "it never started"
+                    })
+                },
+            ),
             amplification: amplification::of(record, seen),
             allow_no_effect: fault.allow_no_effect && !seen.effect.is_some_and(|effect| effect.blocked),
         }
@@ -188,6 +197,7 @@ fn warnings(record: &Record, fault_log: &[FaultResult]) -> Vec<String> {
     let mut warnings = outline.warnings.clone();
     warnings.extend(record.warnings.iter().map(|warning| (*warning).to_owned()));
     warnings.extend(unjudged::warnings(record));
+    warnings.extend(ledger::warnings(record));
     for (probe, skipped) in outline.probes.iter().zip(&record.skipped).filter(|(_, skipped)| **skipped > 0) {
         warnings.push(format!(
             "probe {} skipped {} because it could not keep up; raise its `interval` or `maxInFlight`",

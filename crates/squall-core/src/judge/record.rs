@@ -13,6 +13,7 @@ use crate::load::{Bucket, LoadEnd};
 use crate::outline::{Outline, Phase};
 use crate::output::Excerpt;
 use crate::result::{Figures, MetricSeries, PhaseResult};
+use crate::writes::Findings;
 
 #[derive(Clone)]
 pub(super) struct Record<'a> {
@@ -36,6 +37,8 @@ pub(super) struct Record<'a> {
     pub(super) services: Vec<ServiceRecord<'a>>,
     pub(super) faults: Vec<FaultRecord<'a>>,
     pub(super) load: LoadRecord<'a>,
+    /// What the read-back of each ledger showed, if it was made.
+    pub(super) ledgers: Vec<Option<&'a Findings>>,
     pub(super) metrics: Vec<&'a MetricSeries>,
     pub(super) output: Vec<&'a Excerpt>,
     pub(super) leftovers: Vec<&'a Leftover>,
@@ -118,6 +121,7 @@ impl<'a> Record<'a> {
             services: Vec::new(),
             faults: vec![FaultRecord::default(); start.outline.faults.len()],
             load: LoadRecord::default(),
+            ledgers: vec![None; start.outline.ledgers.len()],
             metrics: Vec::new(),
             output: Vec::new(),
             leftovers: Vec::new(),
@@ -152,6 +156,7 @@ impl<'a> Record<'a> {
             EventKind::LoadBucket(bucket) => self.load.parts.push(bucket),
             EventKind::LoadStopped => self.load.stopped = Some(event.at),
             EventKind::LoadEnded(end) => self.load.ended = Some((event.at, end)),
+            EventKind::ReadBackEnded(findings) => *self.ledgers.get_mut(findings.ledger)? = Some(findings),
             EventKind::MetricFetched(series) => self.metrics.push(series),
             EventKind::OutputCaptured(excerpt) => self.output.push(excerpt),
             EventKind::BaselineEnded => self.baseline_ended = Some(event.at),
@@ -215,6 +220,7 @@ impl<'a> Record<'a> {
             | EventKind::RecoveryAwaited { .. }
             | EventKind::ProxyListening { .. }
             | EventKind::ProxyIntercepting { .. }
+            | EventKind::ReadBackStarted { .. }
             | EventKind::CommandStarted
             | EventKind::ServiceStarting { .. }
             | EventKind::ServiceReady { .. } => {}

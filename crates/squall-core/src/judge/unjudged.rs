@@ -11,6 +11,7 @@ use crate::condition::{Condition, Metric};
 use crate::fault::Reversal;
 use crate::outline::{Hypothesis, Mode, Phase, is_about};
 use crate::words::{count, quote};
+use crate::writes::Writer;
 
 /// Describes the first failure that nothing judges, and suggests a hypothesis for it.
 pub(super) fn failures(record: &Record) -> Option<String> {
@@ -29,9 +30,12 @@ pub(super) fn failures(record: &Record) -> Option<String> {
 pub(super) fn warnings(record: &Record) -> Vec<String> {
     let outline = record.outline();
     let warnings = outline.probes.iter().enumerate().filter_map(|(index, probe)| {
-        let is_judged =
-            outline.hypotheses.iter().any(|hypothesis| is_about(&hypothesis.condition, index, probe));
-        let failed = Check { record, source: Source::Probe(index) }.failed_in(Phase::Inject);
+        let check = Check { record, source: Source::Probe(index) };
+        let mut conditions = outline.hypotheses.iter().map(|hypothesis| &hypothesis.condition);
+        let is_judged = check.has_a_ledger()
+            || conditions
+                .any(|condition| !condition.metric.counts_writes() && is_about(condition, index, probe));
+        let failed = check.failed_in(Phase::Inject);
         (failed > 0 && !is_judged && !outline.hypotheses.is_empty()).then(|| {
             format!(
                 "probe {} failed {} in inject, where no hypothesis judges it",
@@ -49,13 +53,15 @@ struct Check<'a> {
 }
 
 impl Check<'_> {
-    /// Those of the hypotheses and abort rules that could tell anything about the faults.
+    /// Those of the hypotheses and abort rules that could tell how samples fared under the faults.
     fn all_conditions(&self) -> impl Iterator<Item = &Condition> {
         let outline = self.record.outline();
         let hypotheses = outline.hypotheses.iter().filter(|hypothesis| hypothesis.phase != Phase::Steady);
         let hypotheses = hypotheses.map(|hypothesis| &hypothesis.condition);
         let rules = outline.abort.iter().filter(|rule| outline.can_fire(rule));
-        hypotheses.chain(rules.map(|rule| &rule.condition))
+        hypotheses
+            .chain(rules.map(|rule| &rule.condition))
+            .filter(|condition| !condition.metric.counts_writes())
     }
 
     /// The conditions that are about this source.
@@ -64,6 +70,20 @@ impl Check<'_> {
             Source::Probe(index) => is_about(condition, index, &self.record.outline().probes[index]),
             Source::Load => condition.load,
         })
+    }
+
+    /// Whether every sample of this source is a write that is read back. The ledger then judges what became of those
+    /// that failed, though not whether the system came back.
+    fn has_a_ledger(&self) -> bool {
+        let mut writers = self.record.outline().ledgers.iter().map(|ledger| ledger.writer);
+        match self.source {
+            Source::Probe(index) => writers.any(|writer| writer == Writer::Probe(index)),
+            Source::Load => {
+                let of_the_load =
+                    writers.clone().filter(|writer| matches!(writer, Writer::Load { .. })).count();
+                writers.any(|writer| matches!(writer, Writer::Load { entries, .. } if entries == of_the_load))
+            }
+        }
     }
 
     fn has_closing_probe(&self) -> bool {
@@ -91,7 +111,7 @@ impl Check<'_> {
             Source::Load => self.conditions().next().is_some() || self.load_keeps_the_general_limits(),
         };
         let failed: u64 = Phase::ALL.into_iter().map(|phase| self.failed_in(phase)).sum();
-        (failed > 0 && !is_judged && !self.has_closing_probe()).then(|| {
+        (failed > 0 && !is_judged && !self.has_a_ledger() && !self.has_closing_probe()).then(|| {
             format!(
                 "{} of {} failed, and no hypothesis judges that; add one, such as {}",
                 count(failed, "sample"),
@@ -171,8 +191,9 @@ impl Check<'_> {
 
     fn after_the_faults(&self) -> Option<String> {
         let outline = self.record.outline();
-        let mut on_recover =
-            outline.hypotheses.iter().filter(|hypothesis| hypothesis.phase == Phase::Recover);
+        let mut on_recover = (outline.hypotheses.iter()).filter(|hypothesis| {
+            hypothesis.phase == Phase::Recover && !hypothesis.condition.metric.counts_writes()
+        });
         let Source::Probe(index) = self.source else {
             let is_judged = on_recover.any(|each| each.condition.load && !each.condition.metric.is_latency());
             return (!is_judged && !self.may_stay_down() && load::ends_failing(self.record)).then(|| {

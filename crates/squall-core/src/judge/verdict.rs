@@ -1,7 +1,7 @@
 //! The verdict, and its reason in one sentence.
 
 use super::record::Record;
-use super::{interception, stall, unjudged};
+use super::{interception, ledger, stall, unjudged};
 use crate::event::RunEnd;
 use crate::result::{HypothesisResult, RunResult, ServiceState, Verdict};
 use crate::words::{count, quote};
@@ -82,6 +82,9 @@ fn violation(result: &RunResult, record: &Record) -> Option<String> {
 }
 
 fn failure(hypothesis: &HypothesisResult, result: &RunResult) -> String {
+    if let Some(failure) = ledger::failure(hypothesis, &result.ledgers) {
+        return failure;
+    }
     let worst = &hypothesis.worst;
     let metric = hypothesis.metric;
     let subject = match worst.probe.as_deref() {

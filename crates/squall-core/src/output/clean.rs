@@ -34,5 +34,5 @@ pub(super) fn clean(line: &[u8], redactor: &Redactor) -> String {
     let line = String::from_utf8_lossy(&line);
     let masked =
         if unfinished.is_some() { redactor.redact_unfinished(&line) } else { redactor.redact(&line) };
-    printable(&masked.trim_end().replace('\t', "    "))
+    printable(&redactor.without_learned(&masked).trim_end().replace('\t', "    "))
 }

@@ -1,5 +1,6 @@
 //! A probe's assertions on a response body: text, patterns and JSON values.
 
+use std::fmt;
 use std::str::FromStr;
 
 use jsonpath_rust::parser::model::JpQuery;
@@ -65,11 +66,11 @@ fn even_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Json>, D::E
 impl JsonRule {
     pub(super) fn check(&self, json: &Json) -> Result<(), Error> {
         let path = quote(&self.path.written);
-        let selected = jsonpath_rust::query::js_path_process(&self.path.query, json).unwrap_or_default();
+        let selected = self.path.select(json);
         if selected.is_empty() {
             return Err(failed!("the body has nothing at {path}"));
         }
-        for value in selected.iter().map(|found| found.val) {
+        for value in selected {
             let same_number = |expected: &Json| {
                 expected.is_f64() != value.is_f64()
                     && value.is_number()
@@ -114,9 +115,23 @@ impl<'de> Deserialize<'de> for Needle {
 }
 
 #[derive(Clone)]
-struct Pattern {
+pub(super) struct Pattern {
     regex: Regex,
     written: String,
+}
+
+impl Pattern {
+    /// The first group of the first match, or all of that match if the pattern has no group.
+    pub(super) fn extract(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let group = usize::from(self.regex.captures_len() > 1);
+        Some(self.regex.captures(text)?.get(group)?.as_bytes().to_vec())
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&quote(&self.written))
+    }
 }
 
 crate::schema_of!(Pattern, { "type": "string" });
@@ -137,9 +152,22 @@ impl<'de> Deserialize<'de> for Pattern {
 }
 
 #[derive(Clone)]
-struct JsonPath {
+pub(super) struct JsonPath {
     query: JpQuery,
     written: String,
+}
+
+impl JsonPath {
+    pub(super) fn select<'a>(&self, json: &'a Json) -> Vec<&'a Json> {
+        let selected = jsonpath_rust::query::js_path_process(&self.query, json).unwrap_or_default();
+        selected.iter().map(|found| found.val).collect()
+    }
+}
+
+impl fmt::Display for JsonPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&quote(&self.written))
+    }
 }
 
 crate::parsed_from_text!(JsonPath, { "type": "string" });

@@ -200,7 +200,7 @@ pub(super) struct AbortEntry {
 #[derive(JsonSchema)]
 #[serde(untagged)]
 #[expect(dead_code, reason = "only its schema is used")]
-enum ShortOr<T> {
+pub(super) enum ShortOr<T> {
     Short(String),
     Long(T),
 }

@@ -5,14 +5,17 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::flow::{Flow, StepEntry};
 use super::folders::Folder;
+use super::probe::HttpCheck;
+use super::read_back::ReadBackEntry;
 use crate::address::WebUrl;
 use crate::document::OneOrMany;
 use crate::load::Tool;
 use crate::outline::LoadOutline;
 use crate::secrets::Text;
 use crate::units::Dur;
-use crate::web::{Headers, Method, Redirects, StatusPattern};
+use crate::web::{Headers, Method, StatusPattern};
 
 #[derive(Clone)]
 pub struct Load {
@@ -69,42 +72,58 @@ pub struct Program {
     pub time_limit: Option<Duration>,
 }
 
-#[derive(Clone, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+/// One entry of the load's `requests`.
+#[derive(Clone)]
 pub struct LoadRequest {
+    pub action: Action,
+    pub weight: u32,
+}
+
+/// What the load does when it chooses an entry. A whole flow counts as one request.
+#[derive(Clone)]
+pub enum Action {
+    Single(Box<HttpCheck>),
+    Flow(Flow),
+}
+
+impl Action {
+    /// Each HTTP request that the action makes.
+    pub fn checks(&self) -> Vec<&HttpCheck> {
+        match self {
+            Self::Single(check) => vec![check],
+            Self::Flow(flow) => flow.all_steps().map(|step| &step.check).collect(),
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct RequestEntry {
     /// The URL to call.
-    pub url: WebUrl,
+    pub(super) url: Option<WebUrl>,
     /// Default: GET.
-    pub method: Option<Method>,
+    pub(super) method: Option<Method>,
     /// Request headers.
-    pub headers: Option<Headers>,
+    pub(super) headers: Option<Headers>,
     /// The request body.
-    pub body: Option<Text>,
+    pub(super) body: Option<Text>,
     /// How often it is chosen, against the weights of the others. Default: 1.
-    pub weight: Option<u32>,
+    pub(super) weight: Option<u32>,
     /// Follow a redirect to another path, and judge the page that it leads to. Default: false.
     #[serde(default)]
-    follow_redirects: bool,
+    pub(super) follow_redirects: bool,
     /// What counts as a success.
-    expect: Option<Expected>,
+    pub(super) expect: Option<Expected>,
+    /// In place of `url`: requests to make in turn, which count as one. They share cookies and captured values.
+    pub(super) steps: Option<Vec<StepEntry>>,
+    /// How to list the ids that the system holds after recovery, to find lost and duplicated writes.
+    pub(super) read_back: Option<ReadBackEntry>,
 }
 
-#[derive(Clone, Deserialize, JsonSchema)]
-struct Expected {
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Expected {
     /// A status, a class such as `2xx`, or a list of them. Default: any below 400 that is no redirect.
-    status: OneOrMany<StatusPattern>,
-}
-
-impl LoadRequest {
-    pub fn accepts(&self, status: u16) -> bool {
-        let fits = |expected: &Expected| expected.status.0.iter().any(|pattern| pattern.accepts(status));
-        self.expect.as_ref().map_or(status < 400 && !Redirects::is_redirect(status), fits)
-    }
-
-    pub fn redirects(&self) -> Redirects {
-        let expected = self.expect.as_ref().map_or(&[][..], |expected| &expected.status.0);
-        Redirects::new(self.follow_redirects, expected)
-    }
+    pub(super) status: OneOrMany<StatusPattern>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -130,7 +149,7 @@ pub(super) struct LoadEntry {
     /// builtin: the least time between the starts of one user's requests. Default: 1s.
     pub(super) interval: Option<Dur>,
     /// builtin: what to send.
-    pub(super) requests: Option<OneOrMany<LoadRequest>>,
+    pub(super) requests: Option<OneOrMany<RequestEntry>>,
     /// builtin: how long a request may take, from when it was due. Default: 5s.
     pub(super) timeout: Option<Dur>,
     /// builtin: how many requests may be under way at a `rate`. Default: 1024.

@@ -6,8 +6,10 @@ use serde_json::Value as Json;
 
 use super::body_rules::{BodyRules, JsonRule, Needle};
 use super::expectation::{Comparison, Expectation, Threshold};
+use super::flow::{Flow, StepEntry};
 use super::folders::Folder;
 use super::prometheus::{PrometheusAccess, PrometheusCheck};
+use super::read_back::ReadBackEntry;
 use crate::address::{HostPort, WebUrl};
 use crate::cluster::{ReadyCheck, ServicePort};
 use crate::condition::finite_number;
@@ -34,6 +36,7 @@ pub struct Probe {
 #[derive(Clone)]
 pub enum Check {
     Http(Box<HttpCheck>),
+    Flow(Flow),
     Command(CommandCheck),
     Tcp(HostPort),
     Grpc(Box<GrpcCheck>),
@@ -48,6 +51,7 @@ impl Check {
     pub fn describe(&self) -> String {
         match self {
             Self::Http(http) => format!("{} {}", http.method.0, http.url),
+            Self::Flow(flow) => flow.describe(),
             Self::Service(_, http) => format!("{} {} through the cluster", http.method.0, http.url),
             Self::Ready(check) => format!("the Ready pods of {}", check.pods),
             Self::Command(_) => "a command".to_owned(),
@@ -59,13 +63,25 @@ impl Check {
         }
     }
 
-    pub fn address(&self) -> Option<&HostPort> {
+    /// The addresses that the check is known to call. A command or a check of a cluster has none.
+    pub fn addresses(&self) -> Vec<&HostPort> {
         match self {
-            Self::Http(http) => Some(http.url.address()),
-            Self::Command(_) | Self::Ready(_) | Self::Service(..) => None,
-            Self::Tcp(address) => Some(address),
-            Self::Grpc(grpc) => Some(grpc.url.address()),
-            Self::Prometheus(check) => Some(check.server.url.address()),
+            Self::Http(http) => vec![http.url.address()],
+            Self::Flow(flow) => flow.all_steps().map(|step| step.check.url.address()).collect(),
+            Self::Command(_) | Self::Ready(_) | Self::Service(..) => Vec::new(),
+            Self::Tcp(address) => vec![address],
+            Self::Grpc(grpc) => vec![grpc.url.address()],
+            Self::Prometheus(check) => vec![check.server.url.address()],
+        }
+    }
+
+    /// Whether the system may get the id of each sample. A command may pass it on in any way.
+    pub(super) fn sends_the_id(&self) -> bool {
+        match self {
+            Self::Http(http) | Self::Service(_, http) => http.sends_the_id(),
+            Self::Flow(flow) => flow.steps.iter().any(|step| step.check.sends_the_id()),
+            Self::Command(_) => true,
+            Self::Ready(_) | Self::Tcp(_) | Self::Grpc(_) | Self::Prometheus(_) => false,
         }
     }
 }
@@ -77,6 +93,7 @@ pub struct HttpCheck {
     pub headers: Headers,
     pub body: Option<Text>,
     pub ca_file: Option<Text>,
+    /// The statuses that pass. If there are none, any below 400 does that is no redirect.
     pub statuses: Vec<StatusPattern>,
     pub redirects: Redirects,
     pub body_rules: BodyRules,
@@ -84,8 +101,15 @@ pub struct HttpCheck {
 }
 
 impl HttpCheck {
+    pub fn accepts(&self, status: u16) -> bool {
+        match self.statuses.as_slice() {
+            [] => status < 400 && !Redirects::is_redirect(status),
+            patterns => patterns.iter().any(|pattern| pattern.accepts(status)),
+        }
+    }
+
     pub fn check_status(&self, status: u16) -> Result<(), Error> {
-        if self.statuses.iter().any(|pattern| pattern.accepts(status)) {
+        if self.accepts(status) {
             return Ok(());
         }
         let expected: Vec<_> = self.statuses.iter().map(ToString::to_string).collect();
@@ -176,6 +200,10 @@ pub(super) struct ProbeEntry {
     pub(super) headers: Option<Headers>,
     /// http: the request body.
     pub(super) body: Option<Text>,
+    /// http, in place of `url`: the requests that each sample makes in turn. They share cookies and captured values.
+    pub(super) steps: Option<Vec<StepEntry>>,
+    /// http, cmd: how to list the ids that the system holds after recovery, to find lost and duplicated writes.
+    pub(super) read_back: Option<ReadBackEntry>,
     /// http: follow a redirect to another path, and judge the page that it leads to. Default: false.
     pub(super) follow_redirects: Option<bool>,
     /// http, grpc, prometheus: a PEM file of certificates to trust as well, relative to the scenario's folder.

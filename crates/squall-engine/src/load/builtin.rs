@@ -22,10 +22,13 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, timeout_at};
 
-use super::call::{self, Call, Made};
+use super::call::Made;
+use super::errand::{self, Errand};
 use super::lines::Lines;
 use super::{Entry, Feed, Finished};
 use crate::context::RunContext;
+use crate::outputs::Outputs;
+use crate::writes::Ledgers;
 
 /// The delay after which a request counts as late. It is well beyond what a busy machine's scheduler adds.
 const LATE: Duration = Duration::from_millis(100);
@@ -36,7 +39,9 @@ pub(crate) struct Builtin {
     pace: Pace,
     timeout: Duration,
     max_in_flight: usize,
-    calls: Vec<Call>,
+    errands: Vec<Errand>,
+    /// The cumulative weights of the errands, for choosing one at random.
+    weights: Vec<u64>,
     origins: Vec<HttpOrigin>,
     /// How long the load runs before the first fault.
     baseline: Duration,
@@ -48,15 +53,22 @@ impl Builtin {
         traffic: &Traffic,
         experiment: &Experiment,
         context: &RunContext,
+        outputs: &Outputs,
+        ledgers: &Ledgers,
     ) -> Result<Self, Error> {
-        let (calls, origins) = call::prepare(traffic, context)?;
+        let (errands, origins) = errand::prepare(traffic, context, outputs, ledgers)?;
+        let weights = traffic.requests.iter().scan(0, |sum, request| {
+            *sum += u64::from(request.weight);
+            Some(*sum)
+        });
         let has_baseline = experiment.load.as_ref().is_some_and(|load| load.outline.start == Phase::Steady);
         let Traffic { pace, timeout, max_in_flight, .. } = *traffic;
         Ok(Self {
             pace,
             timeout,
             max_in_flight,
-            calls,
+            errands,
+            weights: weights.collect(),
             origins,
             baseline: if has_baseline { experiment.baseline } else { Duration::ZERO },
             seed: Context::derive_seed(context.seed, RANDOM_STREAM),
@@ -89,8 +101,6 @@ struct Sender {
     feed: Feed,
     /// The connection pool of each origin.
     lines: Vec<Lines>,
-    /// The cumulative weights of the calls, for choosing one at random.
-    weights: Vec<u64>,
     random: RefCell<ChaCha8Rng>,
     /// When each request that is not yet reported was due, by its number.
     open: RefCell<BTreeMap<u64, Instant>>,
@@ -99,13 +109,8 @@ struct Sender {
 
 impl Sender {
     fn new(mut plan: Builtin, feed: Feed) -> Rc<Self> {
-        let weights = plan.calls.iter().scan(0, |sum, call| {
-            *sum += u64::from(call.weight());
-            Some(*sum)
-        });
         Rc::new(Self {
             lines: plan.origins.drain(..).map(|callee| Lines::new(callee, plan.baseline)).collect(),
-            weights: weights.collect(),
             random: RefCell::new(ChaCha8Rng::seed_from_u64(plan.seed)),
             open: RefCell::default(),
             opened: Cell::new(0),
@@ -174,8 +179,7 @@ impl Sender {
     async fn send(&self, number: u64, due: Instant) {
         let began = Instant::now();
         let deadline = due + self.plan.timeout;
-        let call = self.choose();
-        let made = call.make(&self.lines[call.origin]);
+        let made = self.choose().make(&self.lines);
         let made = if began < deadline { timeout_at(deadline, made).await.ok() } else { None };
         let timed_out = made.is_none();
         let made = made.unwrap_or_else(|| Made::Ended {
@@ -194,9 +198,10 @@ impl Sender {
         self.close(number);
     }
 
-    fn choose(&self) -> &Call {
-        let draw = self.random.borrow_mut().random_range(0..self.weights.last().copied().unwrap_or(1));
-        &self.plan.calls[self.weights.partition_point(|sum| *sum <= draw)]
+    fn choose(&self) -> &Errand {
+        let Builtin { errands, weights, .. } = &self.plan;
+        let draw = self.random.borrow_mut().random_range(0..weights.last().copied().unwrap_or(1));
+        &errands[weights.partition_point(|sum| *sum <= draw)]
     }
 
     fn open(&self, due: Instant) -> u64 {

@@ -1,13 +1,16 @@
-//! One of the load's requests, serialised once and sent many times.
+//! One of the load's requests, serialised once and sent many times. All ids have one length, so each is written over
+//! the one with which the request was serialised.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, COOKIE, HOST, USER_AGENT};
+use http::header::{ACCEPT, HOST, USER_AGENT};
 use http::{HeaderValue, Method};
 use squall_core::Error;
-use squall_core::scenario::{LoadRequest, Traffic};
+use squall_core::scenario::{Filled, HttpCheck, Variables};
+use squall_core::writes::SampleId;
 use squall_http::tls;
 use squall_proxy::{CallError, HttpOrigin, ResponseSummary, Shortage};
 use url::{Position, Url};
@@ -15,7 +18,8 @@ use url::{Position, Url};
 use super::lines::Lines;
 use crate::context::RunContext;
 use crate::probe::{SampleError, sampling_client};
-use crate::redirect::{RedirectRule, Unfollowed};
+use crate::redirect::{RedirectRule, Unfollowed, redirected};
+use crate::writes::{Book, Ticket};
 
 /// The outcome of sending one request.
 pub(super) enum Made {
@@ -28,59 +32,44 @@ pub(super) enum Made {
 }
 
 impl Made {
-    fn failed(status: Option<u16>, why: impl ToString) -> Self {
+    pub(super) fn failed(status: Option<u16>, why: impl ToString) -> Self {
         Self::Ended { status, failure: Some(why.to_string().into()) }
     }
 }
 
 pub(super) struct Call {
-    request: LoadRequest,
-    method: Method,
+    check: HttpCheck,
     bytes: Vec<u8>,
+    /// Where `bytes` holds the sample's id.
+    id_offsets: Vec<usize>,
+    book: Arc<Book>,
     redirects: RedirectRule,
     ca_file: Option<PathBuf>,
     /// The client that follows redirects. It is created on first use, since few loads need it and it is slow to set up.
     follower: OnceCell<Result<reqwest::Client, Error>>,
-    /// The index of the call's origin (scheme, host and port) among the load's origins.
-    pub(super) origin: usize,
+    /// The index of the call's origin among the load's origins.
+    origin: usize,
 }
 
-/// Prepares the load's calls, and one `HttpOrigin` for each distinct origin.
-pub(super) fn prepare(
-    traffic: &Traffic,
-    context: &RunContext,
-) -> Result<(Vec<Call>, Vec<HttpOrigin>), Error> {
-    let ca_file = traffic.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
-    let mut names = Vec::new();
-    let mut origins = Vec::new();
-    let mut calls = Vec::new();
-    let client = squall_http::client_without_tls()?.build().map_err(Error::failed)?;
-    for request in &traffic.requests {
-        let url = request.url.expose();
+/// The distinct origins (scheme, host and port) of the load's calls.
+#[derive(Default)]
+pub(super) struct Origins(Vec<(String, HttpOrigin)>);
+
+impl Origins {
+    fn index_of(&mut self, url: &Url, ca_file: Option<&Path>) -> Result<usize, Error> {
         let name = url.origin().ascii_serialization();
-        let origin = names.iter().position(|known| *known == name).unwrap_or(names.len());
-        if origin == names.len() {
-            let verifier = (url.scheme() == "https").then(|| tls::client(ca_file.as_deref())).transpose()?;
-            origins.push(HttpOrigin::new(&name, verifier).map_err(Error::failed)?);
-            names.push(name);
+        if let Some(known) = self.0.iter().position(|(known, _)| *known == name) {
+            return Ok(known);
         }
-        let method = request.method.clone().unwrap_or_default().0;
-        // As for a probe, this turns a user and password in the URL into a header.
-        let built = client
-            .request(method.clone(), url.clone())
-            .headers(request.headers.clone().unwrap_or_default().0);
-        let built = built.build().map_err(|error| Error::failed(error.without_url()))?;
-        calls.push(Call {
-            bytes: write_out(built, request.body.as_ref().map(|body| body.expose()))?,
-            redirects: RedirectRule { redirects: request.redirects(), grants: context.grants.clone() },
-            ca_file: ca_file.clone(),
-            follower: OnceCell::new(),
-            request: request.clone(),
-            method,
-            origin,
-        });
+        let verifier = (url.scheme() == "https").then(|| tls::client(ca_file)).transpose()?;
+        let callee = HttpOrigin::new(&name, verifier).map_err(Error::failed)?;
+        self.0.push((name, callee));
+        Ok(self.0.len() - 1)
     }
-    Ok((calls, origins))
+
+    pub(super) fn into_callees(self) -> Vec<HttpOrigin> {
+        self.0.into_iter().map(|(_, callee)| callee).collect()
+    }
 }
 
 fn write_out(mut request: reqwest::Request, body: Option<&str>) -> Result<Vec<u8>, Error> {
@@ -106,58 +95,92 @@ fn write_out(mut request: reqwest::Request, body: Option<&str>) -> Result<Vec<u8
 }
 
 impl Call {
-    pub(super) fn weight(&self) -> u32 {
-        self.request.weight.unwrap_or(1)
+    pub(super) fn new(
+        check: &HttpCheck,
+        book: Arc<Book>,
+        origins: &mut Origins,
+        context: &RunContext,
+    ) -> Result<Self, Error> {
+        let ca_file = check.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
+        let id = book.series().id(0);
+        let Filled { url, method, headers, body } = check.fill(id, &Variables::new())?;
+        let origin = origins.index_of(&url, ca_file.as_deref())?;
+        // As for a probe, this turns a user and password in the URL into a header.
+        let client = squall_http::client_without_tls()?.build().map_err(Error::failed)?;
+        let built = client.request(method, url).headers(headers).build();
+        let bytes = write_out(built.map_err(|error| Error::failed(error.without_url()))?, body.as_deref())?;
+        let id = id.as_str().as_bytes();
+        Ok(Self {
+            check: check.clone(),
+            id_offsets: (0..bytes.len()).filter(|at| bytes[*at..].starts_with(id)).collect(),
+            bytes,
+            book,
+            redirects: RedirectRule { redirects: check.redirects, grants: context.grants.clone() },
+            ca_file,
+            follower: OnceCell::new(),
+            origin,
+        })
     }
 
-    pub(super) async fn make(&self, lines: &Lines) -> Made {
-        let ResponseSummary { status, location } = match lines.call(&self.bytes, &self.method).await {
+    /// `lines` holds the connection pool of each origin.
+    pub(super) async fn make(&self, lines: &[Lines]) -> Made {
+        let ticket = (!self.id_offsets.is_empty()).then(|| self.book.open());
+        let made = self.send(&lines[self.origin], ticket.as_ref().map(Ticket::id)).await;
+        if let (Some(ticket), Made::Ended { failure: None, .. }) = (ticket, &made) {
+            ticket.acknowledge();
+        }
+        made
+    }
+
+    fn bytes_with(&self, id: SampleId) -> Vec<u8> {
+        let (mut bytes, id) = (self.bytes.clone(), id.as_str().as_bytes());
+        self.id_offsets.iter().for_each(|at| bytes[*at..*at + id.len()].copy_from_slice(id));
+        bytes
+    }
+
+    async fn send(&self, lines: &Lines, id: Option<SampleId>) -> Made {
+        let own = id.map(|id| self.bytes_with(id));
+        let bytes = own.as_deref().unwrap_or(&self.bytes);
+        let ResponseSummary { status, location } = match lines.call(bytes, &self.check.method.0).await {
             Some(Ok(answered)) => answered,
             Some(Err(CallError::Shortage(shortage))) => return Made::Hindered(shortage),
             Some(Err(error)) => return Made::failed(None, error),
             None => return Made::Void,
         };
-        match self.redirects.next(
-            self.request.url.expose(),
-            status,
-            location.as_ref().map(HeaderValue::as_bytes),
-        ) {
-            Ok(None) => self.judge(status),
-            Err(unfollowed) => Made::failed(Some(status), unfollowed),
-            Ok(Some(next)) => match Box::pin(self.follow(status, next)).await {
-                Ok((status, None)) => self.judge(status),
-                Ok((status, Some(unfollowed))) => Made::failed(Some(status), unfollowed),
-                Err(SampleError::Shortage(shortage)) => Made::Hindered(shortage),
-                Err(failure) => Made::failed(None, failure),
-            },
+        let Some(location) = location else { return self.judge(status) };
+        match Box::pin(self.follow(id, status, location)).await {
+            Ok((status, None)) => self.judge(status),
+            Ok((status, Some(unfollowed))) => Made::failed(Some(status), unfollowed),
+            Err(SampleError::Shortage(shortage)) => Made::Hindered(shortage),
+            Err(failure) => Made::failed(None, failure),
         }
     }
 
     fn judge(&self, status: u16) -> Made {
-        let failure = (!self.request.accepts(status)).then(|| format!("status {status}").into());
+        let failure = (!self.check.accepts(status)).then(|| format!("status {status}").into());
         Made::Ended { status: Some(status), failure }
     }
 
     /// Follows a redirect as a browser does. Gives the last status, and why it was not followed if it is a redirect.
-    async fn follow(&self, status: u16, next: Url) -> Result<(u16, Option<Unfollowed>), SampleError> {
+    async fn follow(
+        &self,
+        id: Option<SampleId>,
+        status: u16,
+        location: HeaderValue,
+    ) -> Result<(u16, Option<Unfollowed>), SampleError> {
+        // A request that sends no id is the same whichever it is given.
+        let sent = self.check.fill(id.unwrap_or(self.book.series().id(0)), &Variables::new())?;
+        let Filled { url, method, headers, body } =
+            match self.redirects.next(&sent.url, status, Some(location.as_bytes())) {
+                Ok(Some(next)) => redirected(sent, status, next),
+                stopped => return Ok((status, stopped.err())),
+            };
         let client = self.follower.get_or_init(|| {
             sampling_client(squall_http::client(self.ca_file.as_deref())?.redirect(self.redirects.policy()))
         });
         let client = client.as_ref().map_err(|why| SampleError::CannotRun(why.to_string()))?;
-        let mut headers = self.request.headers.clone().unwrap_or_default().0;
-        if next.origin() != self.request.url.expose().origin() {
-            [AUTHORIZATION, COOKIE, HOST].iter().for_each(|name| _ = headers.remove(name));
-        }
-        let becomes_get =
-            (status == 303 && self.method != Method::HEAD) || (status < 303 && self.method == Method::POST);
-        let request = if becomes_get {
-            headers.remove(CONTENT_TYPE);
-            client.get(next)
-        } else {
-            let body = self.request.body.as_ref().map(|body| body.expose().to_owned());
-            client.request(self.method.clone(), next).body(body.unwrap_or_default())
-        };
-        let mut response = request.headers(headers).send().await?;
+        let mut response =
+            client.request(method, url).headers(headers).body(body.unwrap_or_default()).send().await?;
         while response.chunk().await?.is_some() {}
         Ok((response.status().as_u16(), self.redirects.check_last(&response).err()))
     }

@@ -3,6 +3,7 @@
 
 mod builtin;
 mod call;
+mod errand;
 mod external;
 mod lines;
 
@@ -20,6 +21,8 @@ use tokio_util::sync::CancellationToken;
 use self::builtin::Builtin;
 use self::external::External;
 use crate::context::RunContext;
+use crate::outputs::Outputs;
+use crate::writes::Ledgers;
 
 /// A generator that is ready to start.
 pub(crate) enum Generator {
@@ -33,11 +36,15 @@ impl Generator {
     pub(crate) async fn prepare(
         experiment: &Experiment,
         context: &RunContext,
+        outputs: &Outputs,
+        ledgers: &Ledgers,
     ) -> Result<Option<Self>, Error> {
         let Some(load) = &experiment.load else { return Ok(None) };
         let context = &context.in_folder(&load.folder);
         let prepared = match &load.generator {
-            Described::Builtin(traffic) => Builtin::new(traffic, experiment, context).map(Self::Builtin),
+            Described::Builtin(traffic) => {
+                Builtin::new(traffic, experiment, context, outputs, ledgers).map(Self::Builtin)
+            }
             Described::External(program) => {
                 External::new(program, experiment, context).await.map(Self::External)
             }

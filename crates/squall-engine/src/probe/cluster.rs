@@ -7,6 +7,7 @@ use squall_core::cluster::ClusterView;
 use squall_core::fault::Resources;
 use squall_core::scenario::{Check, HttpCheck, ReadyCheck, ServicePort};
 use squall_core::words::count;
+use squall_core::writes::SampleId;
 use url::Position;
 
 use super::{INSPECTED_BYTES, SampleError};
@@ -44,13 +45,14 @@ pub(super) async fn call_service(
     view: &dyn ClusterView,
     service: &ServicePort,
     check: &HttpCheck,
+    id: SampleId,
     status: &mut Option<u16>,
 ) -> Result<(), SampleError> {
-    let mut request =
-        http::Request::new(check.body.as_ref().map(|body| body.expose().into()).unwrap_or_default());
-    let target = check.url.expose()[Position::BeforePath..Position::AfterQuery].parse();
+    let filled = check.fill(id, &Default::default())?;
+    let mut request = http::Request::new(filled.body.map(Into::into).unwrap_or_default());
+    let target = filled.url[Position::BeforePath..Position::AfterQuery].parse();
     *request.uri_mut() = target.map_err(|_| SampleError::CannotRun("its path is not valid".to_owned()))?;
-    (*request.method_mut(), *request.headers_mut()) = (check.method.0.clone(), check.headers.0.clone());
+    (*request.method_mut(), *request.headers_mut()) = (filled.method, filled.headers);
     let (code, body) = view.call(service, request, INSPECTED_BYTES).await?;
     check.check_status(*status.insert(code)).and_then(|()| check.check_body(&body)).map_err(SampleError::from)
 }

@@ -9,12 +9,15 @@ use squall_core::outline::Phase;
 use squall_core::output::{Capture, Excerpt, Position, Tail};
 use squall_core::scenario::CommandCheck;
 use squall_core::words::quote;
+use squall_core::writes::SampleId;
 use squall_os::{Keep, Mark, Shell, describe_exit, error_text};
 use squall_proxy::Shortage;
 
 use super::{INSPECTED_BYTES, SampleError, Seen};
 use crate::context::RunContext;
 use crate::outputs::tap_into;
+
+const ID_VARIABLE: &str = "SQUALL_SAMPLE_ID";
 
 pub(super) struct CommandProbe {
     shell: Shell,
@@ -53,8 +56,10 @@ impl CommandProbe {
     }
 
     /// Runs the command once. An error quotes neither the command nor its output, since either may hold a secret.
-    pub(super) async fn attempt(&self, seen: &mut Seen) -> Result<(), SampleError> {
-        let Self { shell, check, mark, .. } = self;
+    pub(super) async fn attempt(&self, id: SampleId, seen: &mut Seen) -> Result<(), SampleError> {
+        let Self { check, mark, .. } = self;
+        let mut shell = self.shell.clone();
+        shell.env.push((ID_VARIABLE.to_owned(), id.as_str().into()));
         let cannot_run = |error: io::Error| {
             Shortage::of(&error)
                 .map_or_else(|| SampleError::CannotRun(error_text(&error)), SampleError::Shortage)

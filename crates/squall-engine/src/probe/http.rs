@@ -3,9 +3,10 @@
 use reqwest::Client;
 use squall_core::Error;
 use squall_core::address::WebUrl;
-use squall_core::scenario::HttpCheck;
+use squall_core::scenario::{Filled, HttpCheck, Variables};
+use squall_core::writes::SampleId;
 
-use super::{INSPECTED_BYTES, SampleError, sampling_client};
+use super::{SampleError, inspected_body, sampling_client};
 use crate::context::RunContext;
 use crate::redirect::RedirectRule;
 
@@ -23,22 +24,17 @@ impl HttpProbe {
         Ok(Self { client, redirects, check: check.clone() })
     }
 
-    pub(super) async fn attempt(&self, status: &mut Option<u16>) -> Result<(), SampleError> {
+    pub(super) async fn attempt(&self, id: SampleId, status: &mut Option<u16>) -> Result<(), SampleError> {
         let check = &self.check;
-        let mut request = self
-            .client
-            .request(check.method.0.clone(), check.url.expose().clone())
-            .headers(check.headers.0.clone());
-        if let Some(body) = &check.body {
-            request = request.body(body.expose().to_owned());
+        let Filled { url, method, headers, body } = check.fill(id, &Variables::new())?;
+        let mut request = self.client.request(method, url).headers(headers);
+        if let Some(body) = body {
+            request = request.body(body);
         }
-        let mut response = request.send().await?;
+        let response = request.send().await?;
         let code = *status.insert(response.status().as_u16());
         self.redirects.check_last(&response).map_err(|why| SampleError::Unhealthy(why.to_string()))?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            body.extend_from_slice(&chunk[..chunk.len().min(INSPECTED_BYTES - body.len())]);
-        }
+        let body = inspected_body(response).await?;
         check.check_status(code).and_then(|()| check.check_body(&body)).map_err(SampleError::from)
     }
 }

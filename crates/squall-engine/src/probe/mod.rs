@@ -20,6 +20,7 @@ use squall_core::output::{Capture, Excerpt, Source};
 use squall_core::scenario::{Check, Experiment, HttpCheck, Probe, ReadyCheck, ServicePort};
 use squall_core::units::format_duration;
 use squall_core::words::quote;
+use squall_core::writes::Writer;
 use squall_os::{Mark, error_text};
 use squall_proxy::Shortage;
 use tokio::net::TcpStream;
@@ -31,7 +32,9 @@ use self::http::HttpProbe;
 use self::prometheus::{Api, PrometheusProbe};
 use crate::commands::EndCommands;
 use crate::context::RunContext;
+use crate::flow::FlowRunner;
 use crate::outputs::Outputs;
+use crate::writes::{Book, Ledgers, Ticket};
 
 /// How much of a body, or of a command's output, assertions look at.
 const INSPECTED_BYTES: usize = 1 << 20;
@@ -77,6 +80,7 @@ impl From<reqwest::Error> for SampleError {
 
 enum Prober {
     Http(Box<HttpProbe>),
+    Flow(Box<FlowRunner>),
     Command(Box<CommandProbe>),
     Tcp(HostPort),
     Grpc(Box<GrpcProbe>),
@@ -97,6 +101,7 @@ struct Ready {
     name: String,
     timeout: Duration,
     prober: Prober,
+    book: Arc<Book>,
 }
 
 /// A scenario's probes, ready to sample.
@@ -111,16 +116,19 @@ impl Probes {
         experiment: &Experiment,
         context: &RunContext,
         outputs: &Outputs,
+        ledgers: &Ledgers,
     ) -> Result<Self, Error> {
         let runs_commands = experiment.probes.iter().any(|probe| matches!(probe.check, Check::Command(_)));
         let mark =
             runs_commands.then(Mark::new).transpose().map_err(|error| Error::failed(error_text(&error)))?;
-        let probes = experiment.probes.iter().map(|Probe { outline, check, folder, .. }| {
-            let log = outputs.capture(Source::Probe, &outline.name);
-            let prober = Prober::new(check, &context.in_folder(folder), mark.as_ref(), log)
-                .map_err(|error| cannot_run(&outline.name, error))?;
-            Ok(Arc::new(Ready { name: outline.name.clone(), timeout: outline.timeout, prober }))
-        });
+        let probes =
+            experiment.probes.iter().enumerate().map(|(index, Probe { outline, check, folder, .. })| {
+                let log = outputs.capture(Source::Probe, &outline.name);
+                let prober = Prober::new(check, &context.in_folder(folder), mark.as_ref(), log, outputs)
+                    .map_err(|error| cannot_run(&outline.name, error))?;
+                let book = ledgers.book(Writer::Probe(index))?;
+                Ok(Arc::new(Ready { name: outline.name.clone(), timeout: outline.timeout, prober, book }))
+            });
         Ok(Self { ready: probes.collect::<Result<_, Error>>()?, mark })
     }
 
@@ -152,7 +160,7 @@ impl Probes {
         async move {
             let began = Instant::now();
             let mut seen = Seen::default();
-            let result = timeout(ready.timeout, ready.prober.attempt(&mut seen)).await;
+            let result = timeout(ready.timeout, ready.prober.attempt(ready.book.open(), &mut seen)).await;
             let latency = began.elapsed();
             let timed_out = result.is_err();
             let error = match result {
@@ -189,14 +197,30 @@ pub(crate) fn sampling_client(builder: reqwest::ClientBuilder) -> Result<reqwest
     builder.pool_max_idle_per_host(0).build().map_err(Error::failed)
 }
 
+/// Reads a whole body, and keeps the part that assertions look at.
+pub(crate) async fn inspected_body(mut response: reqwest::Response) -> Result<Vec<u8>, SampleError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk[..chunk.len().min(INSPECTED_BYTES - body.len())]);
+    }
+    Ok(body)
+}
+
 fn cannot_run(name: &str, error: Error) -> Error {
     error.context(format!("probe {} cannot run", quote(name)))
 }
 
 impl Prober {
-    fn new(check: &Check, context: &RunContext, mark: Option<&Mark>, log: Capture) -> Result<Self, Error> {
+    fn new(
+        check: &Check,
+        context: &RunContext,
+        mark: Option<&Mark>,
+        log: Capture,
+        outputs: &Outputs,
+    ) -> Result<Self, Error> {
         Ok(match check {
             Check::Http(check) => Self::Http(Box::new(HttpProbe::new(check, context)?)),
+            Check::Flow(flow) => Self::Flow(Box::new(FlowRunner::new(flow, context, outputs)?)),
             Check::Grpc(check) => Self::Grpc(Box::new(GrpcProbe::new(check, context)?)),
             Check::Prometheus(check) => Self::Prometheus(Box::new(PrometheusProbe {
                 api: Api::new(&check.server, context)?,
@@ -216,19 +240,23 @@ impl Prober {
         })
     }
 
-    async fn attempt(&self, seen: &mut Seen) -> Result<(), SampleError> {
+    async fn attempt(&self, ticket: Ticket<'_>, seen: &mut Seen) -> Result<(), SampleError> {
         let status = &mut seen.status;
-        match self {
-            Self::Http(probe) => probe.attempt(status).await,
-            Self::Command(probe) => probe.attempt(seen).await,
+        let id = ticket.id();
+        let outcome = match self {
+            Self::Http(probe) => probe.attempt(id, status).await,
+            // A flow knows which of its steps acknowledges the write.
+            Self::Flow(flow) => return flow.attempt(&ticket, status).await,
+            Self::Command(probe) => probe.attempt(id, seen).await,
             Self::Grpc(probe) => probe.attempt().await,
             Self::Prometheus(probe) => probe.attempt(status).await,
             Self::Ready(view, check, wanted) => cluster::count_ready(view.as_ref(), check, wanted).await,
             Self::Service(view, service, check) => {
-                cluster::call_service(view.as_ref(), service, check, status).await
+                cluster::call_service(view.as_ref(), service, check, id, status).await
             }
             Self::Tcp(address) => connect(address).await,
-        }
+        };
+        outcome.inspect(|()| ticket.acknowledge())
     }
 }
 

@@ -8,6 +8,7 @@ use squall_core::fault::{Evidence, Impact};
 use squall_core::result::{FaultResult, HypothesisResult, RunResult, ServiceState, Verdict};
 use squall_core::words::{count, number, printable, quote};
 
+use crate::ledger;
 use crate::recorded::Recorded;
 use crate::wording::{condition, moment, time};
 
@@ -27,6 +28,7 @@ pub fn diagnose(report: &Recorded, undeclared: fn(&str) -> Impact) -> String {
         ("Left behind", left_behind(result)),
         ("Faults", result.fault_log.iter().map(|each| fault(each, report.foreign_tool)).collect()),
         ("What broke", breaches(result)),
+        ("What became of the writes", result.ledgers.iter().flat_map(ledger::account).collect()),
         ("What was seen", subjects.iter().flat_map(|each| symptoms::describe(each, result)).collect()),
         ("How callers behaved", result.fault_log.iter().flat_map(callers).collect()),
         ("What is not proven", doubts(report)),

@@ -6,11 +6,13 @@ use squall_core::words::quote;
 
 use super::RETRYING;
 use super::symptoms::{self, Symptoms};
+use crate::ledger;
 use crate::recorded::{Recorded, Subject};
 
 pub(super) fn all(report: &Recorded, subjects: &[Subject], undeclared: fn(&str) -> Impact) -> Vec<String> {
     let result = &report.result;
-    let mut lines = Vec::new();
+    let ledgers = result.ledgers.iter().filter(|_| result.verdict == Verdict::Violated);
+    let mut lines: Vec<String> = ledgers.flat_map(ledger::remedies).collect();
     for fault in result.fault_log.iter().filter(|fault| fault.effect.landed || report.foreign_tool.is_some())
     {
         let Some(start) = fault.start_s else { continue };

@@ -16,6 +16,7 @@ use self::prose::Prose;
 pub use self::search::{exploration_html, search_html};
 use crate::chart::{Gauge, Legend, LineChart, ProbeChart, Timeline};
 use crate::failures::FailureReasons;
+use crate::ledger;
 use crate::live::Live;
 use crate::wording::{self, Tone};
 

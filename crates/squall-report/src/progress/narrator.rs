@@ -134,6 +134,15 @@ impl Narrator {
                 let name = quote(&self.outline.faults.get(*fault)?.name);
                 line(NOTABLE, "fault", format!("waiting for what {name} struck: {reason}"))
             }
+            EventKind::ReadBackStarted { ledger } => {
+                let ledger = self.outline.ledgers.get(*ledger)?;
+                let within = squall_core::units::format_duration(ledger.within);
+                line(
+                    PLAIN,
+                    "ledger",
+                    format!("reading back the writes of {} for {within}", ledger.describe()),
+                )
+            }
             EventKind::LoadStarted => {
                 line(PLAIN, "load", format!("started: {}", self.outline.load.as_ref()?.summary))
             }
@@ -158,6 +167,7 @@ impl Narrator {
             | EventKind::InterceptionFellShort { .. }
             | EventKind::LoadBucket(_)
             | EventKind::LoadStopped
+            | EventKind::ReadBackEnded(_)
             | EventKind::MetricFetched(_)
             | EventKind::OutputCaptured(_)
             | EventKind::Sample(_)

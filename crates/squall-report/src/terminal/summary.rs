@@ -5,10 +5,12 @@ use console::measure_text_width;
 use squall_core::fault::{Evidence, Leftover};
 use squall_core::result::{FaultResult, PhaseResult, RunResult, ServiceResult, Verdict};
 use squall_core::words::{count, printable};
+use squall_core::writes::LedgerResult;
 
 use super::table::{Cell, align};
 use super::{BAD, FAINT, GOOD, NOTABLE, PLAIN, STRONG, output_text, paint};
 use crate::failures::FailureReasons;
+use crate::ledger;
 use crate::wording::{
     CLOSING_PROBE, FIGURE_NAMES, LOAD_FIGURE_NAMES, Tone, callers, closing_outcome, condition, figures,
     remark, seconds, shorten,
@@ -29,6 +31,7 @@ pub fn summary(result: &RunResult) -> String {
     let blocks = [
         format!("{}  {name}\n{}", paint(style, &word), wrap("", "", &result.reason)),
         checks(result),
+        result.ledgers.iter().map(writes).collect(),
         result.fault_log.iter().map(fault).chain(result.services.iter().map(service)).collect(),
         phases("phase", FIGURE_NAMES, &result.phases),
         result.load.iter().map(|load| phases("load", LOAD_FIGURE_NAMES, &load.phases)).collect(),
@@ -138,6 +141,13 @@ fn checks(result: &RunResult) -> String {
     lines
         .map(|(line, note)| line.to_owned() + &note.map(|note| wrap(NOTE, NOTE, &note)).unwrap_or_default())
         .collect()
+}
+
+fn writes(writes: &LedgerResult) -> String {
+    let tone = ledger::tone(writes);
+    let lead = format!("{INDENT}{}  ", paint(style_of(tone), tone.mark()));
+    let stories: String = ledger::stories(writes).iter().map(|story| wrap(NOTE, NOTE, story)).collect();
+    wrap(&lead, NOTE, &format!("ledger of {}: {}", writes.name, ledger::counts(writes))) + &stories
 }
 
 fn fault(fault: &FaultResult) -> String {

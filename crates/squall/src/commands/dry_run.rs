@@ -117,6 +117,14 @@ async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
         };
         format!("{}: {}, {when}", probe.name, probe.target)
     });
+    let probes = probes.chain(outline.ledgers.iter().map(|ledger| {
+        format!(
+            "{}: read back by {}, for {} after recovery",
+            ledger.name,
+            ledger.read_back,
+            format_duration(ledger.within)
+        )
+    }));
     Ok(Plan {
         name: outline.name.clone(),
         dry_run: true,

@@ -35,6 +35,23 @@ impl Draft<'_> {
                 continue;
             };
             let Some((name, condition)) = self.condition(condition, node) else { continue };
+            if condition.metric.counts_writes() {
+                let keys = ["phase", "confidence", "allowNoData"];
+                for entry in keys.into_iter().filter_map(|key| node.entry(key)) {
+                    let message = format!("`{}` takes no `{}`", condition.metric.name(), entry.key);
+                    self.found.error(
+                        &entry.key_origin,
+                        message,
+                        "it counts every write of the run; remove the key",
+                    );
+                }
+                // The writes are read back after recovery, so a search's trials need that phase.
+                let phase = Phase::Recover;
+                let hypothesis =
+                    Hypothesis { name, condition, phase, allow_no_data: false, confidence: None };
+                self.scenario.experiment.hypotheses.push(hypothesis);
+                continue;
+            }
             let phase = match (condition.metric, phase) {
                 (Metric::Recovery, None | Some(Phase::Recover)) => Phase::Recover,
                 (Metric::Recovery, _) => {
@@ -69,9 +86,10 @@ impl Draft<'_> {
             };
             let Some(AbortEntry { condition, window, min_samples }) = entry else { continue };
             let Some((name, condition)) = self.condition(condition, node) else { continue };
-            if condition.metric == Metric::Recovery {
+            if condition.metric == Metric::Recovery || condition.metric.counts_writes() {
+                let message = format!("a run cannot be aborted on `{}`", condition.metric.name());
                 let help = "it is only known afterwards; make it a hypothesis";
-                self.found.error(node.origin_of("metric"), "a run cannot be aborted on `recovery`", help);
+                self.found.error(node.origin_of("metric"), message, help);
             }
             let window = window.map_or(DEFAULT_WINDOW, |window| window.0);
             let is_passive = condition
@@ -131,6 +149,7 @@ impl Draft<'_> {
         };
         self.found
             .value(node.origin_of("metric"), self.check_has_a_value(&condition, entry.probe.is_some()))?;
+        self.found.value(node.origin_of("metric"), self.check_has_a_ledger(&condition))?;
         let name = match (entry.name.filter(|name| !name.written().trim().is_empty()), entry.probe) {
             (Some(name), _) => name.written().trim().to_owned(),
             (None, Some(probe)) => format!("{probe}.{condition}"),

@@ -32,6 +32,7 @@ impl Draft<'_> {
         if self.all_probes_were_read() {
             self.lint_proxies();
             self.limit_samples();
+            self.limit_writes();
         }
     }
 
@@ -49,14 +50,11 @@ impl Draft<'_> {
         if !self.root.items("services").is_empty()
             || self.is_judged_by_a_command()
             || self.load_node().is_some() != traffic.is_some()
-            || self.scenario.experiment.probes.iter().any(|probe| probe.check.address().is_none())
+            || self.scenario.experiment.probes.iter().any(|probe| probe.check.addresses().is_empty())
         {
             return;
         }
-        let probes = self.scenario.experiment.probes.iter().filter_map(|probe| probe.check.address());
-        let requests = traffic.iter().flat_map(|traffic| &traffic.requests).map(|each| each.url.address());
-        let callers = probes
-            .chain(requests)
+        let callers = (self.scenario.experiment.addresses().into_iter())
             .chain(self.scenario.environment.proxies.iter().map(|proxy| proxy.upstream.address()));
         let is_called = |proxy: &Proxy| {
             proxy.called_from_outside || callers.clone().any(|caller| proxy.is_reached_by(caller))

@@ -6,12 +6,15 @@ use super::Draft;
 use crate::condition::Metric;
 use crate::diagnostic::Invalid;
 use crate::document::{Node, decode};
+use crate::load::NAME;
 use crate::outline::{LoadOutline, Phase};
-use crate::scenario::load::{Beginning, LoadEntry};
-use crate::scenario::{Generator, Load, LoadRequest, Pace, Program, Tool, Traffic};
+use crate::scenario::load::{Beginning, LoadEntry, RequestEntry};
+use crate::scenario::{Action, Generator, HttpCheck, Load, LoadRequest, Pace, Program, Tool, Traffic};
 use crate::secrets::Text;
 use crate::units::format_duration;
+use crate::web::Redirects;
 use crate::words::{count, number};
+use crate::writes::Writer;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 pub const DEFAULT_LOAD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,6 +27,10 @@ const EXTERNAL_KEYS: &[&str] = &["scenario", "command", "args", "timeLimit"];
 impl Draft<'_> {
     pub(super) fn read_load(&mut self) {
         let Some(node) = self.load_node() else { return };
+        let unsound = request_nodes(node).iter().filter(|request| !self.check_placeholders(request, true));
+        if unsound.count() > 0 {
+            return;
+        }
         let Some(entry) = decode::<LoadEntry>(node, self.found) else { return };
         let tool = entry.tool.unwrap_or_default();
         let duration = self.at_least_shortest(entry.duration, node, "duration");
@@ -60,23 +67,16 @@ impl Draft<'_> {
 
     fn traffic(&mut self, entry: LoadEntry, node: &Node) -> Option<Traffic> {
         let pace = self.pace(&entry, node);
-        let requests = entry.requests.unwrap_or_default().0;
+        let written = entry.requests.unwrap_or_default().0;
         let listed = node.get("requests").unwrap_or(node);
-        for (place, request) in requests.iter().enumerate() {
-            let own = node.items("requests").get(place).unwrap_or(listed);
-            self.uses_address(request.url.address(), own.origin_of("url"));
-            let headers = request.headers.iter().flat_map(|headers| headers.0.keys());
-            for name in
-                headers.filter(|name| ["content-length", "transfer-encoding"].contains(&name.as_str()))
-            {
-                self.found.error(
-                    own.origin_of("headers"),
-                    format!("`{name}` follows from `body`"),
-                    "remove it",
-                );
-            }
-        }
-        if requests.iter().all(|request| request.weight == Some(0)) {
+        let entries = written.len();
+        let requests = written.into_iter().enumerate().map(|(index, request)| {
+            let own = request_nodes(node).get(index).unwrap_or(listed);
+            self.load_request(request, own, (index, entries), entry.ca_file.as_ref())
+        });
+        // Every entry is read before any is given up on, so that all their problems are reported.
+        let requests: Vec<LoadRequest> = requests.collect::<Vec<_>>().into_iter().collect::<Option<_>>()?;
+        if requests.iter().all(|request| request.weight == 0) {
             let help =
                 "list one with a weight above zero, as in `requests: [{url: \"http://127.0.0.1:8080/\"}]`";
             self.found.error(&listed.origin, "the load has no request to send", help);
@@ -93,6 +93,57 @@ impl Draft<'_> {
             pace: pace?,
             requests,
         })
+    }
+
+    /// Reads the entry at `index` among the load's `entries` requests.
+    fn load_request(
+        &mut self,
+        entry: RequestEntry,
+        node: &Node,
+        (index, entries): (usize, usize),
+        ca_file: Option<&Text>,
+    ) -> Option<LoadRequest> {
+        let action = match (entry.steps, entry.url) {
+            (Some(steps), _) => Action::Flow(self.flow(steps, node, ca_file)?),
+            (None, Some(url)) => {
+                self.uses_address(url.address(), node.origin_of("url"));
+                let headers = entry.headers.unwrap_or_default();
+                let is_derived = |name: &&str| headers.0.contains_key(*name);
+                for name in ["content-length", "transfer-encoding"].into_iter().filter(is_derived) {
+                    self.found.error(
+                        node.origin_of("headers"),
+                        format!("`{name}` follows from `body`"),
+                        "remove it",
+                    );
+                }
+                let statuses = entry.expect.map(|expected| expected.status.0).unwrap_or_default();
+                Action::Single(Box::new(HttpCheck {
+                    url,
+                    method: entry.method.unwrap_or_default(),
+                    headers,
+                    body: entry.body,
+                    ca_file: ca_file.cloned(),
+                    redirects: Redirects::new(entry.follow_redirects, &statuses),
+                    statuses,
+                    body_rules: Default::default(),
+                    json_rules: Vec::new(),
+                }))
+            }
+            (None, None) => {
+                self.found.error(
+                    &node.origin,
+                    "a request of the load needs `url` or `steps`",
+                    "add one of them",
+                );
+                return None;
+            }
+        };
+        if let Some(read_back) = entry.read_back {
+            let name = if entries == 1 { NAME.to_owned() } else { format!("{NAME} request {}", index + 1) };
+            let sends_the_id = action.checks().into_iter().any(HttpCheck::sends_the_id);
+            self.add_read_back(read_back, node, (name, Writer::Load { index, entries }), sends_the_id);
+        }
+        Some(LoadRequest { action, weight: entry.weight.unwrap_or(1) })
     }
 
     fn pace(&mut self, entry: &LoadEntry, node: &Node) -> Option<Pace> {
@@ -164,6 +215,14 @@ impl Draft<'_> {
     }
 }
 
+/// The entries of a load's `requests`, which is a list or a single entry.
+fn request_nodes(load: &Node) -> &[Node] {
+    match load.get("requests") {
+        Some(only) if !only.entries().is_empty() => std::slice::from_ref(only),
+        _ => load.items("requests"),
+    }
+}
+
 fn command_line(program: &Program) -> Text {
     let words = || [&program.command].into_iter().chain(&program.args).chain(&program.script);
     let line = |word: fn(&Text) -> &str| words().map(word).collect::<Vec<_>>().join(" ");
@@ -185,9 +244,10 @@ fn describe(generator: &Generator) -> String {
         }
     };
     match traffic.requests.as_slice() {
-        [LoadRequest { method, url, .. }] => {
-            format!("{} {url}, {pace}", method.clone().unwrap_or_default().0)
+        [LoadRequest { action: Action::Single(check), .. }] => {
+            format!("{} {}, {pace}", check.method.0, check.url)
         }
+        [LoadRequest { action: Action::Flow(flow), .. }] => format!("{}, {pace}", flow.describe()),
         several => format!("{} different requests, {pace}", several.len()),
     }
 }

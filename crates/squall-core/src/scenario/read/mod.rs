@@ -3,6 +3,8 @@
 mod command;
 mod conditions;
 mod faults;
+mod flows;
+mod ledgers;
 mod lint;
 mod load;
 mod numbers;
@@ -236,6 +238,7 @@ impl<'a> Draft<'a> {
         self.read_probes();
         self.read_hypotheses();
         self.read_abort_rules();
+        self.imply_ledger_hypotheses();
         self.imply_hypotheses();
         self.read_observability();
         self.lint();
@@ -254,7 +257,8 @@ impl<'a> Draft<'a> {
         let faults = experiment.faults.iter_mut().map(|fault| &mut fault.outline.summary);
         let probes = experiment.probes.iter_mut().map(|probe| &mut probe.outline.target);
         let load = experiment.load.iter_mut().map(|load| &mut load.outline.summary);
-        for text in faults.chain(probes).chain(load) {
+        let read_backs = experiment.read_backs.iter_mut().map(|each| &mut each.outline.read_back);
+        for text in faults.chain(probes).chain(load).chain(read_backs) {
             *text = mask_text(text).into_owned();
         }
         self.found.redact(&self.scenario.redactor);

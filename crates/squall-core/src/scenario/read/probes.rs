@@ -15,6 +15,7 @@ use crate::scenario::{
 };
 use crate::units::Dur;
 use crate::web::{Redirects, StatusPattern};
+use crate::writes::Writer;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(200);
 /// The default interval of `prometheus` probes. A metric changes only when it is scraped, but the default baseline and
@@ -27,10 +28,10 @@ const SHORTEST: Duration = Duration::from_millis(1);
 type Keys = (&'static str, &'static [&'static str], &'static [&'static str]);
 const HTTP: Keys = (
     "http",
-    &["url", "method", "headers", "body", "followRedirects", "caFile", "via"],
+    &["url", "method", "headers", "body", "followRedirects", "caFile", "via", "steps", "readBack"],
     &["status", "body", "json"],
 );
-const CMD: Keys = ("cmd", &["command"], &["contains", "operator", "value"]);
+const CMD: Keys = ("cmd", &["command", "readBack"], &["contains", "operator", "value"]);
 const TCP: Keys = ("tcp", &["address"], &[]);
 const GRPC: Keys = ("grpc", &["url", "service", "headers", "caFile"], &[]);
 const K8S: Keys = ("k8s", &["pods"], &["ready"]);
@@ -46,6 +47,11 @@ impl Draft<'_> {
             for (place, node) in self.list(key).iter().enumerate() {
                 // A dialect may have added credentials that the file does not hold.
                 node.collect_secrets(&mut self.scenario.redactor);
+                let is_http =
+                    node.get_str("type").is_none_or(|name| name.trim().eq_ignore_ascii_case("http"));
+                if !self.check_placeholders(node, is_http) {
+                    continue;
+                }
                 if let Some(entry) = decode::<ProbeEntry>(node, self.found) {
                     self.add_probe(entry, node, place, is_gate);
                 }
@@ -69,7 +75,7 @@ impl Draft<'_> {
         }
     }
 
-    fn add_probe(&mut self, entry: ProbeEntry, node: &Node, place: usize, is_gate: bool) {
+    fn add_probe(&mut self, mut entry: ProbeEntry, node: &Node, place: usize, is_gate: bool) {
         let mode = match entry.mode {
             Some(Mode::End) => Mode::End,
             _ if is_gate => Mode::Start,
@@ -82,12 +88,32 @@ impl Draft<'_> {
         let interval = self.at_least_shortest(entry.interval, node, "interval").unwrap_or(usual_interval);
         let timeout = self.at_least_shortest(entry.timeout, node, "timeout").unwrap_or(DEFAULT_PROBE_TIMEOUT);
         let max_in_flight = entry.max_in_flight.map(|most| self.how_many(most, node, "maxInFlight"));
+        let read_back = entry.read_back.take().filter(|_| {
+            matches!(
+                entry.probe_type.unwrap_or_default(),
+                ProbeType::Http | ProbeType::Cmd | ProbeType::Command
+            )
+        });
         let Some(check) = self.check(entry, node) else { return };
+        match read_back {
+            Some(read_back) if mode.repeats() => {
+                let writer = Writer::Probe(self.scenario.experiment.probes.len());
+                self.add_read_back(read_back, node, (name.clone(), writer), check.sends_the_id());
+            }
+            Some(_) => self.found.error(
+                node.origin_of("readBack"),
+                "this probe samples only once, so it makes no write under the faults",
+                "move `readBack` to a `continuous` or `on-chaos` probe",
+            ),
+            None => {}
+        }
         match &check {
             Check::Command(check) => {
                 self.runs_command("probe", &name, &check.command, node.origin_of("command"))
             }
             Check::Http(check) => self.uses_address(check.url.address(), node.origin_of("url")),
+            // Each step has noted its own address.
+            Check::Flow(_) => {}
             Check::Grpc(check) => self.uses_address(check.url.address(), node.origin_of("url")),
             Check::Prometheus(check) => self.asks_prometheus(
                 &check.server,
@@ -140,6 +166,10 @@ impl Draft<'_> {
     fn check(&mut self, entry: ProbeEntry, node: &Node) -> Option<Check> {
         let expect = entry.expect.unwrap_or_default();
         let (keys, check) = match entry.probe_type.unwrap_or_default() {
+            ProbeType::Http if entry.steps.is_some() => {
+                let flow = self.flow(entry.steps.unwrap_or_default(), node, entry.ca_file.as_ref())?;
+                (HTTP, Some(Check::Flow(flow)))
+            }
             ProbeType::Http => {
                 let statuses = expect.status.map_or(vec![StatusPattern::Exactly(200)], |statuses| statuses.0);
                 let follow_redirects = entry.follow_redirects.unwrap_or_default();

@@ -1,6 +1,8 @@
-//! `squall demo`: the shipped example, run against a naive build of the shop and then a resilient one.
+//! `squall demo`: an experiment, run against a build of the shop that fails it and then one that passes it.
 
+mod payments;
 mod searches;
+mod server;
 mod shop;
 
 use std::fs;
@@ -22,6 +24,36 @@ use crate::reports::{self, ReportFlags};
 const EXAMPLE: &str = include_str!("checkout.chaos.yaml");
 const EXAMPLE_PORTS: RangeInclusive<u16> = 18080..=18085;
 
+/// One scenario, and two builds of the shop to run it against.
+struct Demo {
+    /// The scenario, which starts the build that passes.
+    scenario: &'static str,
+    /// The name and the behaviour of the build that fails, and then of the one that passes.
+    builds: [(&'static str, &'static str); 2],
+    moral: &'static str,
+    next: &'static str,
+}
+
+const SLOW_PAYMENTS: Demo = Demo {
+    scenario: EXAMPLE,
+    builds: [
+        ("naive", "waits for payments however long it takes"),
+        ("resilient", "waits 250ms, then queues the charge"),
+    ],
+    moral: "The same fault broke the naive shop, and the resilient one held.",
+    next: "`squall demo double-charge`, `squall demo find`, `squall demo explore`, or your own scenario with `squall new`",
+};
+
+const DOUBLE_CHARGE: Demo = Demo {
+    scenario: include_str!("double-charge.chaos.yaml"),
+    builds: [
+        ("retrying", "repeats a charge whose answer was lost"),
+        ("idempotent", "repeats it too, with an idempotency key"),
+    ],
+    moral: "The retrying shop charged its customers twice. With an idempotency key, the same run held.",
+    next: "add `readBack` to a probe of your own, as this scenario does",
+};
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The folder for the scenarios and their reports
@@ -33,6 +65,9 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Service {
+    /// See a lost answer make the shop charge twice
+    #[command(after_help = "Example:\n  squall demo double-charge")]
+    DoubleCharge,
     /// Find how slow payments may be before the shop breaks
     #[command(after_help = "Example:\n  squall demo find")]
     Find,
@@ -64,27 +99,26 @@ enum Service {
 
 pub(crate) async fn execute(args: Args, invocation: &Invocation, output: Output) -> CommandResult {
     match args.service {
+        Some(Service::DoubleCharge) => show(&DOUBLE_CHARGE, &args.out_dir, invocation, output).await,
         Some(Service::Find) => searches::find(&args.out_dir, invocation, output).await,
         Some(Service::Explore) => searches::explore(&args.out_dir, invocation, output).await,
         Some(Service::Shop { listen, payments, prices, build }) => {
             shop::serve_shop(listen, payments, prices, build).await
         }
-        Some(Service::Payments { listen }) => shop::serve_payments(listen).await,
-        None => show(&args.out_dir, invocation, output).await,
+        Some(Service::Payments { listen }) => payments::serve_payments(listen).await,
+        None => show(&SLOW_PAYMENTS, &args.out_dir, invocation, output).await,
     }
 }
 
-async fn show(folder: &Path, invocation: &Invocation, output: Output) -> CommandResult {
-    let acts = [
-        ("naive", "waits for payments however long it takes", Exit::Violated),
-        ("resilient", "waits 250ms, then queues the charge", Exit::Success),
-    ];
+async fn show(demo: &Demo, folder: &Path, invocation: &Invocation, output: Output) -> CommandResult {
+    let [(failing, _), (passing, _)] = demo.builds;
+    let acts = demo.builds.into_iter().zip([Exit::Violated, Exit::Success]);
     let bold = Style::new().bold();
     let mut results = serde_json::Map::new();
-    for (place, (build, behaviour, expected)) in acts.into_iter().enumerate() {
+    for (place, ((build, behaviour), expected)) in acts.enumerate() {
         output::notice(&format!("\n{bold}{} of 2: the {build} shop {behaviour}.{bold:#}\n", place + 1));
-        let file =
-            write_scenario(folder, build, EXAMPLE.replace("--build resilient", &format!("--build {build}")))?;
+        let scenario = demo.scenario.replace(&format!("--build {passing}"), &format!("--build {build}"));
+        let file = write_scenario(folder, build, scenario)?;
         let args = run::Args {
             scenarios: ScenarioFlags { paths: vec![file], ..ScenarioFlags::default() },
             reports: ReportFlags {
@@ -107,9 +141,10 @@ async fn show(folder: &Path, invocation: &Invocation, output: Output) -> Command
     }
     output.json(&results);
     output::notice(&format!(
-        "\n{bold}The same fault broke the naive shop, and the resilient one held.{bold:#}\n\
-         Open {} to see how.\nNext: `squall demo find`, `squall demo explore`, or your own scenario with `squall new`.",
-        folder.join("naive.html").display()
+        "\n{bold}{}{bold:#}\nOpen {} to see how.\nNext: {}.",
+        demo.moral,
+        folder.join(format!("{failing}.html")).display(),
+        demo.next
     ));
     Ok(Exit::Success)
 }

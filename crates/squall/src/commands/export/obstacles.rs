@@ -6,7 +6,7 @@ use squall_core::document::{Node, Value};
 use squall_core::exit::Exit;
 use squall_core::fault::{Scope, Surface};
 use squall_core::policy::Need;
-use squall_core::scenario::{Generator, Scenario};
+use squall_core::scenario::Scenario;
 use squall_core::words::quote;
 use squall_runner::Invocation;
 use squall_runner::files::{Loaded, LoadedFile, Problems};
@@ -104,12 +104,7 @@ fn in_faults(scenario: &Scenario, found: &mut Diagnostics) {
 }
 
 fn in_addresses(scenario: &Scenario, found: &mut Diagnostics) {
-    let requests = scenario.experiment.load.iter().flat_map(|load| match &load.generator {
-        Generator::Builtin(traffic) => traffic.requests.as_slice(),
-        Generator::External(_) => &[],
-    });
-    let called = (scenario.experiment.probes.iter().filter_map(|probe| probe.check.address()))
-        .chain(requests.map(|request| request.url.address()))
+    let called = (scenario.experiment.addresses().into_iter())
         .chain(scenario.environment.proxies.iter().map(|proxy| proxy.upstream.address()));
     let is_own =
         |address: &HostPort| scenario.environment.proxies.iter().any(|proxy| proxy.is_reached_by(address));

@@ -1,0 +1,112 @@
+//! Decides how long to go on listing.
+//!
+//! Finding every write once proves little, because a queue may deliver a second copy later. So the listing is watched
+//! for all of `within`, and after that until it has stopped changing.
+
+use std::time::Duration;
+
+use squall_core::scenario::ReadBack;
+use squall_core::{Error, failed};
+use tokio::time::{Instant, sleep_until};
+
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// How many copies of each write the system holds in the end. A second copy counts even if it went away again.
+///
+/// `list` counts the copies at one moment. A run that `is_aborted` has its verdict already, so its watch ends as soon as
+/// no write is missing and the listing is quiet.
+pub(super) async fn until_settled<F: Future<Output = Result<Vec<u32>, Error>>>(
+    list: impl Fn() -> F,
+    acknowledged: &[bool],
+    within: Duration,
+    is_aborted: bool,
+) -> Result<Vec<u32>, Error> {
+    let deadline = Instant::now() + within;
+    let mut known = vec![0; acknowledged.len()];
+    let mut changed = None;
+    loop {
+        let began = Instant::now();
+        let is_due = began >= deadline;
+        match list().await {
+            // The system may still be coming back.
+            Err(_) if !is_due => {}
+            Err(error) => return Err(error),
+            Ok(listed) => {
+                let merged = known
+                    .iter()
+                    .zip(listed)
+                    .map(|(known, now)| if *known > 1 { now.max(*known) } else { now });
+                let merged: Vec<u32> = merged.collect();
+                let since = changed.filter(|_| merged == known).unwrap_or_else(Instant::now);
+                (known, changed) = (merged, Some(since));
+                let is_quiet = began >= since + ReadBack::QUIET;
+                let lacks_some = known
+                    .iter()
+                    .zip(acknowledged)
+                    .any(|(copies, acknowledged)| *acknowledged && *copies == 0);
+                // A write that is still missing when its time is up is lost, however the rest turns out.
+                if (is_due && (is_quiet || lacks_some)) || (is_aborted && is_quiet && !lacks_some) {
+                    return Ok(known);
+                }
+                if began >= deadline + ReadBack::OVERTIME {
+                    return match known.iter().any(|copies| *copies > 1) {
+                        true => Ok(known),
+                        false => {
+                            Err(failed!("its listing was still changing long after `within`; raise that"))
+                        }
+                    };
+                }
+            }
+        }
+        let next = Instant::now() + PAUSE;
+        sleep_until(if is_due { next } else { next.min(deadline) }).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Watches one acknowledged write for 10s. `copies` gets the milliseconds since the watch began.
+    async fn watch(is_aborted: bool, copies: impl Fn(u128) -> Option<u32>) -> (Option<u32>, u64) {
+        let start = Instant::now();
+        let list = || async {
+            copies(start.elapsed().as_millis()).map(|copies| vec![copies]).ok_or(failed!("down"))
+        };
+        let found = until_settled(list, &[true], Duration::from_secs(10), is_aborted).await;
+        (found.ok().map(|copies| copies[0]), start.elapsed().as_secs())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_late_first_or_second_copy_is_seen() {
+        assert_eq!(watch(false, |at| Some(u32::from(at > 6_000))).await, (Some(1), 10));
+        assert_eq!(watch(false, |at| Some(1 + u32::from(at > 9_000))).await.0, Some(2));
+        assert_eq!(watch(false, |at| Some(u32::from(at > 9_900) + u32::from(at > 10_700))).await.0, Some(2));
+        assert_eq!(watch(false, |at| Some(u32::from(at > 10_200))).await, (Some(0), 10));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_goes_away_is_lost_and_a_second_copy_that_does_still_counts() {
+        assert_eq!(watch(false, |at| Some(u32::from(at < 5_000))).await.0, Some(0));
+        assert_eq!(watch(false, |at| Some(1 + u32::from(at < 5_000))).await.0, Some(2));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_last_listing_must_succeed() {
+        assert_eq!(watch(false, |at| (at > 5_000).then_some(1)).await.0, Some(1));
+        assert_eq!(watch(false, |at| (at < 9_000).then_some(1)).await.0, None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_aborted_run_waits_only_for_what_is_missing() {
+        assert_eq!(watch(true, |_| Some(1)).await, (Some(1), 1));
+        assert_eq!(watch(true, |at| Some(u32::from(at > 4_900))).await, (Some(1), 6));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_listing_that_never_settles_is_an_error() {
+        let start = Instant::now();
+        let list = || async { Ok(vec![(start.elapsed().as_millis() / 500 % 2) as u32]) };
+        assert!(until_settled(list, &[false], Duration::ZERO, false).await.is_err());
+    }
+}
