@@ -3,6 +3,7 @@
 mod confidence;
 mod histories;
 mod judge;
+mod ledger;
 mod parsers;
 mod released;
 mod search;

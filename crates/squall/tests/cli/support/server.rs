@@ -21,6 +21,8 @@ pub(crate) struct Request {
 pub(crate) enum Reply {
     Status(u16, String),
     Redirect(String),
+    /// A status, header lines that each end in CRLF, and a body.
+    WithHeaders(u16, String, String),
     /// A 429 that asks for a wait of one second.
     Throttle,
     /// Closes the connection without an answer.
@@ -114,6 +116,9 @@ fn serve(stream: impl Read + Write, handler: &Handler) -> Option<()> {
         let answer = match handler(&read_message(&mut stream)?) {
             Reply::Status(status, body) => {
                 format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+            }
+            Reply::WithHeaders(status, headers, body) => {
+                format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
             }
             Reply::Redirect(to) => {
                 format!("HTTP/1.1 302 Found\r\nLocation: {to}\r\nContent-Length: 0\r\n\r\n")
