@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value as Json;
 use url::Url;
 
@@ -113,9 +113,11 @@ impl Escape {
     }
 }
 
-/// The forms in which a request may carry a captured value, and so in which a service may log it.
-pub fn spellings(value: &str) -> [Cow<'_, str>; 4] {
-    [Escape::Verbatim, Escape::Form, Escape::Json, Escape::Xml].map(|escape| escape.apply(value, true))
+/// The forms in which a service may log a captured value or a cookie: as a request carries it, or decoded.
+pub fn spellings(value: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    let escaped =
+        [Escape::Verbatim, Escape::Form, Escape::Json, Escape::Xml].map(|escape| escape.apply(value, true));
+    escaped.into_iter().chain([percent_decode_str(value).decode_utf8_lossy()])
 }
 
 /// A request with its placeholders filled in. It may hold secrets, so never print it.

@@ -32,12 +32,12 @@ impl Session {
         let cookies = self.jar.iter_unexpired().chain(login.jar.iter_unexpired()).cloned();
         let Ok(jar) = CookieStore::from_cookies(cookies.map(Ok::<_, std::convert::Infallible>), false);
         self.jar = jar;
-        login.jar.iter_unexpired().for_each(|cookie| self.redactor.learn(cookie.value_trimmed()));
+        login.jar.iter_unexpired().for_each(|cookie| hide(&self.redactor, cookie.value_trimmed()));
         login.variables.iter().for_each(|(name, value)| self.set(name, value.clone()));
     }
 
     fn set(&mut self, name: &str, value: String) {
-        spellings(&value).iter().for_each(|spelling| self.redactor.learn(spelling));
+        hide(&self.redactor, &value);
         self.variables.insert(name.to_owned(), value);
     }
 
@@ -56,7 +56,7 @@ impl Session {
         let lines =
             headers.get_all(SET_COOKIE).into_iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
         let cookies = lines.filter_map(|line| RawCookie::parse(line.into_owned()).ok());
-        let cookies = cookies.inspect(|cookie| self.redactor.learn(cookie.value_trimmed()));
+        let cookies = cookies.inspect(|cookie| hide(&self.redactor, cookie.value_trimmed()));
         self.jar.store_response_cookies(cookies, url);
     }
 
@@ -72,4 +72,8 @@ impl Session {
         }
         Ok(())
     }
+}
+
+fn hide(redactor: &Redactor, secret: &str) {
+    spellings(secret).for_each(|spelling| redactor.learn(&spelling));
 }

@@ -89,11 +89,11 @@ fn cookies_and_captured_values_reach_no_output_even_if_a_service_prints_them() {
     let (on, spoken) = (sandbox.path("on"), sandbox.path("spoken"));
     let server = Server::new(move |request| match request.path.as_str() {
         "/login" => {
-            Reply::WithHeaders(200, "Set-Cookie: sid=oreo77\r\n".into(), r#"{"t": "hunter 22"}"#.into())
+            Reply::WithHeaders(200, "Set-Cookie: sid=oreo%3A77\r\n".into(), r#"{"t": "hunter 22"}"#.into())
         }
         _ if on.exists() => {
             wait_until("the service has printed the secrets", || spoken.exists());
-            Reply::Redirect("/sorry/hunter%2022;sid=oreo77".into())
+            Reply::Redirect("/sorry/hunter%2022;sid=oreo%3A77".into())
         }
         _ => Reply::ok(),
     });
@@ -103,7 +103,7 @@ fn cookies_and_captured_values_reach_no_output_even_if_a_service_prints_them() {
          - url: http://{0}/in/${{var:t}}\nhypotheses: [error_rate < 1%]",
         server.address
     ));
-    sandbox.write("said", "saw hunter 22 at /in/hunter%2022 with oreo77\n");
+    sandbox.write("said", "saw hunter 22 at /in/hunter%2022 with oreo:77\n");
     let run = sandbox
         .run(&yaml, &["--junit", "junit.xml", "--stream-file", "events.ndjson", "--stream-samples"])
         .exits(3);
@@ -155,6 +155,23 @@ fn the_load_puts_each_id_into_the_url_a_header_and_the_body_and_keeps_it_across_
         assert_eq!(requests.iter().filter(|other| other.body == request.body).count(), 2);
     }
     assert!(requests.len() > 2);
+}
+
+#[test]
+fn a_flow_is_exported_as_a_job_unless_a_step_or_the_read_back_could_not_work_there() {
+    let sandbox = Sandbox::new();
+    let fault =
+        "faults: [{name: f, kind: k8s.pod-kill, duration: 5s, params: {namespace: shop, labels: {app: a}}}]";
+    let export = |steps: &str, read_back: &str| {
+        sandbox.write("a.yaml", scenario(&format!("{fault}\nprobes:\n  - readBack: {{{read_back}}}{steps}")));
+        let grants = ["--allow-namespace", "shop", "--allow-target", "shop.invalid", "--yes"];
+        sandbox.squall(&[&["export", "job", "a.yaml", "--image", "squall"][..], &grants].concat())
+    };
+    let (steps, list) = (STEPS.replace("URL", "http://shop.invalid"), "url: 'http://shop.invalid/list'");
+    export(&steps, list).exits(0).says("Bearer ${var:token}");
+    export(&steps.replace("shop.invalid/pay", "localhost/pay"), list).exits(1).says("the Job's own pod");
+    export(&steps, "url: 'http://localhost/list'").exits(1).says("the Job's own pod");
+    export(&steps, "command: ls").exits(1).says("a Job cannot run commands");
 }
 
 #[test]

@@ -241,7 +241,7 @@ fn writes_are_read_back_after_a_command_that_ends_the_faults() {
     let fault = FAULT.replace("duration: 1s, ", "");
     let command = "command: 'until grep -q ^sq rows; do sleep 0.05; done'";
     Sandbox::new()
-        .run(&scenario(&format!("{fault}\n{DOUBLING_COMMAND}\n{command}")), &[])
+        .run(&scenario(&format!("{fault}\n{DOUBLING_COMMAND}\n{command}")), &["--yes"])
         .exits(3)
         .says("duplicated, where");
 }
