@@ -164,7 +164,7 @@ fn mask_patterns(text: &str) -> Cow<'_, str> {
         let value = format!(r#"{scheme}("[^"]*"|'[^']*'|[^ \t\n"'`]+)"#);
         let quoted_header = format!(r#"["'][A-Za-z0-9_-]*{key}: *{scheme}([^\n"'`]+)"#);
         let before = format!(
-            r#"(?:^|[ \t\n])-[A-Za-z0-9_-]*{key} +|{key}=|{key}": *|(?:-H|--header) +[A-Za-z0-9_-]*{key}:|(?i-u:authorization): +"#
+            r#"(?:^|[ \t\n])-[A-Za-z0-9_-]*{key} +|{key}=|{key}["']: *|(?:-H|--header) +[A-Za-z0-9_-]*{key}:|(?i-u:authorization): +"#
         );
         // A password may hold a slash, but digits and a slash are a port and a path.
         let url = r#"://([^/ \t\n]+|[^/ \t\n:\[]*:[0-9]*[^0-9/ \t\n@][^ \t\n@]*)@|\?([^ \t\n"'`=?]+=[^ \t\n"'`)]*)"#;
@@ -224,9 +224,14 @@ impl Redactor {
     /// hidden in output that was cut or indented.
     pub fn hide(&mut self, secret: &str, stand_in: &str) {
         for line in secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET) {
-            if !self.secrets.iter().any(|(known, _)| known == line) {
-                let place = self.secrets.partition_point(|(known, _)| known.len() >= line.len());
-                self.secrets.insert(place, (line.to_owned(), stand_in.to_owned()));
+            // A program that prints a string as JSON or as its own literal escapes these characters.
+            let escaped = line.replace('\\', r"\\");
+            for form in [line.to_owned(), escaped.replace('"', "\\\""), escaped.replace('\'', r"\'"), escaped]
+            {
+                if !self.secrets.iter().any(|(known, _)| *known == form) {
+                    let place = self.secrets.partition_point(|(known, _)| known.len() >= form.len());
+                    self.secrets.insert(place, (form, stand_in.to_owned()));
+                }
             }
         }
     }

@@ -154,6 +154,7 @@ impl RunningEnvironment {
         if self.owned.is_some() {
             join_all(self.proxies.all().map(|proxy| proxy.shutdown(PROXY_GRACE))).await;
             log.left_behind(context.ledger.release(Holder::Interception).await);
+            self.interception.close(context).await;
         }
     }
 

@@ -21,6 +21,10 @@ impl Trap {
         match *self {}
     }
 
+    pub async fn close(&self) -> bool {
+        match *self {}
+    }
+
     pub async fn interrupted_calls(&self) -> u64 {
         match *self {}
     }

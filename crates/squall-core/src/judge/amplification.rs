@@ -32,17 +32,19 @@ pub(super) fn of(record: &Record, fault: &FaultRecord) -> Option<f64> {
     calls(record, fault).map(|(made, expected)| rounded(made / expected))
 }
 
-/// The extra calls for each one that the fault touched. Unlike the factor, this does not shrink with `percent`.
+/// The extra calls for each one that the fault touched, if there were any. Unlike the factor, this does not shrink
+/// with `percent`.
 pub(super) fn retries_per_call(record: &Record, fault: &FaultRecord) -> Option<f64> {
     let touched = fault.effect?.touched.filter(|touched| *touched > 0)? as f64;
-    let (made, expected) = calls(record, fault)?;
+    let (made, expected) = calls(record, fault).filter(|(made, expected)| made - expected >= 1.0)?;
     // A retry may be touched too. Only a first attempt can be retried for the first time.
-    Some(rounded((made - expected).max(0.0) / (touched * (expected / made).min(1.0))))
+    Some(rounded((made - expected) / (touched * expected / made)))
 }
 
 /// The writes that seem to have been carried out again after the fault withheld their answers.
 pub(super) fn double_writes(record: &Record, fault: &FaultRecord) -> Vec<DoubleWrite> {
-    let suspects = fault.writes.iter().filter_map(|tally| {
+    // A read-back shows what really became of the writes.
+    let suspects = fault.writes.iter().filter(|_| record.outline().ledgers.is_empty()).filter_map(|tally| {
         let times =
             if tally.repeated > 0 { tally.repeated } else { surplus(tally, requests(record, fault)?)? };
         Some(DoubleWrite { call: tally.call.clone(), times, new_key: tally.has_keys })

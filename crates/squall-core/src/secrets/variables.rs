@@ -50,6 +50,14 @@ impl Redactor {
 mod tests {
     use super::*;
 
+    #[test]
+    fn a_secret_is_hidden_where_a_program_prints_it_as_a_literal() {
+        let mut redactor = Redactor::default();
+        redactor.hide_variable("PGPASSWORD", r#"hu\sh"9f"#);
+        assert_eq!(redactor.redact(r#"['hu\\sh"9f', "hu\\sh\"9f"]"#), r#"['***', "***"]"#);
+        assert_eq!(redactor.redact("{'password': 'other'}"), "{'password': ***}");
+    }
+
     fn redacted(name: &str, value: &str, text: &str) -> String {
         let mut redactor = Redactor::default();
         redactor.hide_variable(name, value);

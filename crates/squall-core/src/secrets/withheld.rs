@@ -51,8 +51,9 @@ impl Withheld {
     }
 
     pub fn in_url(&mut self, url: &str) -> String {
-        let known = self.known_in(url).collect();
-        let safe = self.replace(url, known, str::to_owned, str::to_owned);
+        let written = secrets_in_words(&["curl".to_owned(), url.to_owned()]).remove(1);
+        let secrets = self.known_in(url).chain(written).collect();
+        let safe = self.replace(url, secrets, str::to_owned, str::to_owned);
         if holds_secret(&safe) { self.variable_for(url) } else { safe }
     }
 
@@ -222,7 +223,10 @@ mod tests {
             "./shop ${env:API_TOKEN} ${env:DB} /home/me --password ${env:SQUALL_SECRET_1}"
         );
         assert_eq!(withheld.in_url("http://127.0.0.1/a?item=3"), "http://127.0.0.1/a?item=3");
-        assert_eq!(withheld.in_url("http://127.0.0.1/a?token=xyz12"), "${env:SQUALL_SECRET_2}");
-        assert_eq!(Vec::from_iter(withheld.made_up.values()), ["s3cret", "http://127.0.0.1/a?token=xyz12"]);
+        assert_eq!(
+            withheld.in_url("http://127.0.0.1/a?token=xyz12&b=1"),
+            "http://127.0.0.1/a?token=${env:SQUALL_SECRET_2}&b=1"
+        );
+        assert_eq!(Vec::from_iter(withheld.made_up.values()), ["s3cret", "xyz12"]);
     }
 }

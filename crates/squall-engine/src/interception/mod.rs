@@ -155,6 +155,18 @@ impl Interception {
         }
     }
 
+    /// Ends interception, and tells of a process that has outlived the services and the command.
+    pub(crate) async fn close(&self, context: &RunContext) {
+        if let Some(Active { way: Way::Trap(trap), .. }) = self.0.as_deref()
+            && trap.close().await
+        {
+            (context.announce)(
+                "a process that was started under Squall is still running; it left its group and dropped SQUALL_MARK, \
+                 so Squall cannot find it, and you must end it yourself",
+            );
+        }
+    }
+
     pub(crate) fn warnings(&self) -> Vec<String> {
         self.0.as_ref().map(|active| active.switchboard.warnings()).unwrap_or_default()
     }

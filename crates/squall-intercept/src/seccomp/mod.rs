@@ -20,6 +20,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
@@ -35,11 +36,15 @@ use crate::{Router, TrapError};
 /// More processes than this are never waiting to be started at once.
 const QUEUED_JOBS: usize = 256;
 
+/// How long processes that have been ended may take to be gone.
+const LAST_EXIT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+
 type Job = Box<dyn FnOnce() + Send>;
 
 /// Starts processes whose connections go to a router. Once it is dropped, those that still run connect directly.
 pub struct Trap {
-    jobs: mpsc::SyncSender<Job>,
+    /// `None` once the filtered thread has been told to end.
+    jobs: Mutex<Option<mpsc::SyncSender<Job>>>,
     listener: Arc<Listener>,
     _waits: DropGuard,
     /// The supervisor's thread ends when this pipe is closed.
@@ -64,7 +69,7 @@ impl Trap {
             supervisor.run(&stop);
             drop(keeper);
         })?;
-        Ok(Self { jobs, listener, _waits: waits, _running: running })
+        Ok(Self { jobs: Mutex::new(Some(jobs)), listener, _waits: waits, _running: running })
     }
 
     /// Runs `start` on the filtered thread, so that the processes which it starts are trapped.
@@ -78,8 +83,20 @@ impl Trap {
             let _runtime = runtime.enter();
             drop(tell.send(start()));
         };
-        self.jobs.try_send(Box::new(job)).map_err(|_| io::ErrorKind::WouldBlock)?;
+        let is_queued = lock(&self.jobs).as_ref().is_some_and(|jobs| jobs.try_send(Box::new(job)).is_ok());
+        is_queued.then_some(()).ok_or(io::ErrorKind::WouldBlock)?;
         started.await.map_err(io::Error::other)?
+    }
+
+    /// Starts no more processes, and says whether one that was started here, or by such a one, is still running.
+    pub async fn close(&self) -> bool {
+        lock(&self.jobs).take();
+        let listener = self.listener.clone();
+        // The kernel hangs up once nothing has the filter any more.
+        let waiting = move || {
+            poll(&mut [PollFd::new(&listener.descriptor, PollFlags::empty())], Some(&LAST_EXIT)) == Ok(0)
+        };
+        tokio::task::spawn_blocking(waiting).await.unwrap_or(false)
     }
 
     /// How many calls a signal has interrupted before Squall could receive them.

@@ -66,5 +66,5 @@ fn upstream_that_is_down_resets_the_client() {
 #[test]
 fn http_rule_is_refused() {
     let message = Rig::tcp().proxy.arm(respond(500)).unwrap_err().to_string();
-    assert_eq!(message, "an HTTP rule needs an HTTP proxy, and this one passes plain TCP");
+    assert_eq!(message, "an HTTP rule needs an HTTP proxy, and this one has another protocol");
 }

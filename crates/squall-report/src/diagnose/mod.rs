@@ -104,6 +104,7 @@ fn callers(fault: &FaultResult) -> Vec<String> {
     let calls = fault.amplification.filter(|_| fault.effect.landed).map(|times| {
         let meaning = match times {
             RETRYING.. => "callers retry",
+            _ if retries(fault) => "callers retry the calls that it touched",
             ..0.5 => "most calls were no longer made",
             _ => "little or no retrying",
         };
@@ -116,7 +117,16 @@ fn callers(fault: &FaultResult) -> Vec<String> {
         let callers = count(left.callers, "caller");
         format!("During {name}, {callers} gave up, after {} on average.", time(left.after))
     });
-    calls.into_iter().chain(gave_up).collect()
+    let doubled =
+        fault.suspected_double_writes.iter().map(|write| format!("During {name}, {}.", write.describe()));
+    calls.into_iter().chain(gave_up).chain(doubled).collect()
+}
+
+/// Whether callers repeat calls. A fault that touches few of them hardly moves the factor of all calls.
+fn retries(fault: &FaultResult) -> bool {
+    fault.amplification.is_some_and(|times| times >= RETRYING)
+        || fault.retries_per_call.is_some_and(|retries| retries >= 0.5)
+        || !fault.suspected_double_writes.is_empty()
 }
 
 fn doubts(report: &Recorded) -> Vec<String> {
@@ -166,7 +176,7 @@ fn doubts(report: &Recorded) -> Vec<String> {
             lines.push(format!("There were no samples by which to judge {title}."));
         }
     }
-    if result.hypotheses.is_empty() {
+    if result.hypotheses.is_empty() && result.command.is_none() {
         lines.push("The scenario has no hypothesis, so no error rate or latency could fail it.".to_owned());
     }
     lines

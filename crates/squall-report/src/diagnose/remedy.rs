@@ -32,8 +32,9 @@ pub(super) fn all(report: &Recorded, subjects: &[Subject], undeclared: fn(&str) 
 }
 
 fn of(fault: &FaultResult, impact: Impact, seen: Symptoms) -> impl Iterator<Item = &'static str> {
-    let retries = fault.amplification.is_some_and(|times| times >= RETRYING);
-    let never_retries = fault.amplification.is_some_and(|times| times < 1.1);
+    let retries = super::retries(fault);
+    let never_retries = !retries && fault.amplification.is_some_and(|times| times < 1.1);
+    let doubles = !fault.suspected_double_writes.is_empty();
     let waited = seen.slowed || seen.timed_out;
     let gave_up = fault.effect.gave_up.is_some();
     let suffered = waited || seen.failed;
@@ -57,11 +58,11 @@ fn of(fault: &FaultResult, impact: Impact, seen: Symptoms) -> impl Iterator<Item
             "failed calls are not retried. If the call is safe to repeat, one retry with backoff hides brief failures.",
         ),
         (
-            retries,
+            fault.amplification.is_some_and(|times| times >= RETRYING),
             "retries multiply the load on a dependency in trouble. Set a retry budget, and back off with jitter.",
         ),
         (
-            impact == Impact::LosesAnswers && (retries || suffered) || slows && gave_up && retries,
+            doubles || impact == Impact::LosesAnswers && (retries || suffered) || slows && gave_up && retries,
             "a call whose answer is lost may have been carried out. Send an idempotency key, so that a retry acts only once.",
         ),
         (

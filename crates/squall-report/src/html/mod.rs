@@ -96,7 +96,12 @@ impl Body<'_> {
         let failed = phases().map(|each| each.failed).sum();
         let samples = phases().map(|each| each.samples).sum();
         [
-            ("Hypotheses held", of(held.count() as u64, result.hypotheses.len() as u64)),
+            match result.command.as_ref().filter(|_| result.hypotheses.is_empty()) {
+                Some(end) => {
+                    ("The command", if end.symptom.is_some() { "failed" } else { "succeeded" }.to_owned())
+                }
+                None => ("Hypotheses held", of(held.count() as u64, result.hypotheses.len() as u64)),
+            },
             ("Faults landed", of(landed.count() as u64, result.fault_log.len() as u64)),
             match &result.load {
                 Some(load) if load.requests > 0 => ("Load requests failed", of(load.failed, load.requests)),

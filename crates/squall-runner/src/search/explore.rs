@@ -7,7 +7,7 @@ use squall_core::document::{Node, Value};
 use squall_core::exit::Exit;
 use squall_core::result::Verdict;
 use squall_core::scenario::Scenario;
-use squall_core::search::{Candidate, Dependency, Exploration, Explorer, Grade, MOST_COMBINATIONS};
+use squall_core::search::{Candidate, Dependency, Exploration, Explorer, Grade, MOST_COMBINATIONS, Trial};
 use squall_core::units::Dur;
 use squall_core::words::{count, quote};
 
@@ -127,7 +127,19 @@ impl Explore {
             grade: grade(explorer, scenario, &self.candidates, place),
             spared: None,
         });
-        let (dependencies, gaps) = self.complete_from_the_map(dependencies.collect());
+        let (mut dependencies, mut gaps) = self.complete_from_the_map(dependencies.collect());
+        for (place, dependency) in
+            dependencies.iter_mut().enumerate().filter(|(_, each)| each.grade == Grade::Soft)
+        {
+            if let Some(fault) = self.silenced_by(place, &trials) {
+                dependency.grade = Grade::Unknown;
+                let name = quote(&dependency.proxy);
+                gaps.push(format!(
+                    "{name} was no longer called after {}, so its caller may have died",
+                    quote(fault)
+                ));
+            }
+        }
         let has_shown_all = explorer.next().is_none()
             && unsettled.is_empty()
             && gaps.is_empty()
@@ -159,6 +171,17 @@ impl Explore {
             logs,
         };
         Ok((result, exit.max(verdict)))
+    }
+
+    /// The last generated fault that touched the proxy by itself, if the next one met no call at all.
+    fn silenced_by<'a>(&self, proxy: usize, trials: &'a [Trial]) -> Option<&'a str> {
+        let is_on_it = |trial: &&Trial| match self.set_of(&trial.faults)[..] {
+            [only] => self.candidates[only].proxy == Some(proxy) && self.candidates[only].way.is_some(),
+            _ => false,
+        };
+        let alone: Vec<&Trial> = trials.iter().filter(is_on_it).collect();
+        let last_landed = alone.iter().rposition(|trial| !trial.landed.is_empty())?;
+        (last_landed + 1 < alone.len()).then(|| alone[last_landed].landed[0].as_str())
     }
 
     /// The document with only the faults of `set`.

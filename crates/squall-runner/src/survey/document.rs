@@ -112,6 +112,8 @@ impl Survey {
             "duration": duration,
             "params": { "proxy": target.name, "delay": delay },
         });
+        // Under a delay, one sample at a time could not keep up.
+        document.items_mut("probes").iter_mut().for_each(|probe| _ = probe.remove("maxInFlight"));
         document.set("faults", Node::from_json(&json!([fault])));
         Ok(document)
     }

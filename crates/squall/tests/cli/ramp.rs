@@ -66,7 +66,7 @@ fn a_ramp_moves_a_prepared_proxy_of_either_protocol_under_an_open_connection() {
             .squall(&words(&format!("prepare proxy --name dep --protocol {protocol} {addresses}")))
             .exits(0);
         if protocol == "tcp" {
-            sandbox.squall(&words("create http reset --proxy dep --dry-run")).exits(1).says("rule needs");
+            sandbox.squall(&words("create http reset --proxy dep --dry-run")).exits(1).says("cannot act");
         }
 
         let open = TcpStream::connect(&listen).unwrap();

@@ -15,7 +15,7 @@ pub(crate) fn prepare(sandbox: &Sandbox, upstream: &str) -> String {
     prepare_speaking(sandbox, "tcp", upstream)
 }
 
-fn prepare_speaking(sandbox: &Sandbox, protocol: &str, upstream: &str) -> String {
+pub(crate) fn prepare_speaking(sandbox: &Sandbox, protocol: &str, upstream: &str) -> String {
     let listen = free_address();
     let flags = ["--name", "dep", "--protocol", protocol, "--listen", &listen, "--upstream", upstream];
     sandbox.squall(&[&["prepare", "proxy"], &flags[..]].concat()).exits(0);
@@ -172,7 +172,7 @@ fn a_proxy_of_the_wrong_protocol_and_bad_parameters_are_explained() {
     let prepare = ["prepare", "proxy", "--name", "web", "--listen", &listen, "--upstream", &upstream];
     sandbox.squall(&[&prepare[..], &["--protocol", "tcp", "--preserve-host"]].concat()).exits(2);
     sandbox.squall(&[&prepare[..], &["--protocol", "tcp"]].concat()).exits(0);
-    sandbox.squall(&["create", "http", "reset", "--proxy", "web"]).exits(1).says("needs an HTTP proxy");
+    sandbox.squall(&["create", "http", "reset", "--proxy", "web"]).exits(1).says("speaks `tcp`, where this fault cannot act");
 }
 
 #[test]

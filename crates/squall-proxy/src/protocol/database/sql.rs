@@ -210,7 +210,20 @@ impl Draft {
             masked = masked.split([' ', '=']).take(2).collect::<Vec<_>>().join(" ");
         }
         let (text, verb) = (tidy(&self.text), verb.to_owned());
-        Some((self.start?, Statement { dialect, text, masked, verb, command, role, doubles, can_fail: true }))
+        Some((
+            self.start?,
+            Statement {
+                dialect,
+                text,
+                masked,
+                verb,
+                command,
+                role,
+                doubles,
+                takes_memory: false,
+                can_fail: true,
+            },
+        ))
     }
 }
 

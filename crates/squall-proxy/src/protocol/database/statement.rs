@@ -19,8 +19,6 @@ pub(super) enum Role {
     Rollback,
     Read,
     Write,
-    /// A write that Redis allows when it is out of memory, because it frees some.
-    Removal,
 }
 
 #[derive(Debug)]
@@ -37,6 +35,8 @@ pub(super) struct Statement {
     pub(super) role: Role,
     /// Whether sending it twice does its work twice.
     pub(super) doubles: bool,
+    /// Whether Redis refuses it when it is out of memory.
+    pub(super) takes_memory: bool,
     /// Whether the session is in a state in which it can be made to fail.
     pub(super) can_fail: bool,
 }
@@ -45,11 +45,21 @@ impl Statement {
     pub(super) fn connect(dialect: Dialect) -> Self {
         let (text, verb, command) = Default::default();
         let masked = "a new connection".to_owned();
-        Self { dialect, text, masked, verb, command, role: Role::Connect, doubles: false, can_fail: true }
+        Self {
+            dialect,
+            text,
+            masked,
+            verb,
+            command,
+            role: Role::Connect,
+            doubles: false,
+            takes_memory: false,
+            can_fail: true,
+        }
     }
 
     fn is_write(&self) -> bool {
-        matches!(self.role, Role::Write | Role::Removal)
+        self.role == Role::Write
     }
 
     /// The statement without its values. Lists of any length have one shape.
@@ -71,8 +81,10 @@ impl Statement {
         self.can_fail
             && match error {
                 DatabaseError::ReadOnly => self.is_write(),
-                DatabaseError::OutOfMemory if self.dialect == Dialect::Redis => self.role == Role::Write,
+                DatabaseError::OutOfMemory if self.dialect == Dialect::Redis => self.takes_memory,
                 DatabaseError::Shutdown => true,
+                // Redis refuses the commands of a transaction as they are queued.
+                _ if (self.dialect, self.role) == (Dialect::Redis, Role::Commit) => is_named,
                 _ => is_named || !matches!(self.role, Role::Control | Role::Rollback),
             }
     }

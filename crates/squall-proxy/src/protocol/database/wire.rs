@@ -92,6 +92,8 @@ pub(super) struct Wire {
     is_armed: bool,
     watch: Option<Arc<WriteWatch>>,
     is_losing: bool,
+    /// A statement is to end the session, so nothing that the client sends after it may reach the server.
+    is_doomed: bool,
     uncommitted: Vec<Write>,
 }
 
@@ -115,7 +117,7 @@ impl Wire {
         tls_obstacle: Option<Obstacle>,
     ) -> Self {
         let (to_server, to_client, request, has_client_left, cursors) = Default::default();
-        let (unread, is_armed, watch, is_losing, uncommitted) = Default::default();
+        let (unread, is_armed, watch, is_losing, is_doomed, uncommitted) = Default::default();
         Self {
             dialect,
             shared,
@@ -131,6 +133,7 @@ impl Wire {
             is_armed,
             watch,
             is_losing,
+            is_doomed,
             uncommitted,
         }
     }
@@ -170,6 +173,7 @@ impl Wire {
             if rest == 0 {
                 let next = match side {
                     _ if self.is_paused() || self.unread.is_some() => break,
+                    Side::Client if self.is_doomed => Next::Skip(bytes.len() - at),
                     Side::Client => conversation.on_client(&bytes[at..], self),
                     Side::Server => conversation.on_server(&bytes[at..], self),
                 };
@@ -263,6 +267,8 @@ impl Wire {
             && treated.as_ref().is_none_or(|treatment| treatment.change.is_none())
         {
             self.draw(statement, treated);
+            let failure = treated.as_ref().and_then(|treatment| treatment.failure.as_ref());
+            self.is_doomed |= failure.is_some_and(|failure| failure.error.ends_session());
         }
     }
 
@@ -308,9 +314,14 @@ impl Wire {
         self.is_losing
     }
 
-    /// Notes that the server has finished a call. If its answer is being dropped, the connection ends here.
-    pub(super) fn answer_ends(&mut self) {
-        if self.is_losing {
+    pub(super) fn is_doomed(&self) -> bool {
+        self.is_doomed
+    }
+
+    /// Notes that the server has finished a call. The connection ends here if that answer is being dropped, or if it
+    /// `is_last` although an earlier error kept the server from the statement that was to end the session.
+    pub(super) fn answer_ends(&mut self, is_last: bool) {
+        if self.is_losing || (self.is_doomed && is_last) {
             self.request = Some(Request::Close);
         }
     }

@@ -84,6 +84,15 @@ fn a_dependency_that_only_the_clean_run_calls_is_not_called_unused() {
 }
 
 #[test]
+fn a_dependency_that_is_never_called_again_after_a_fault_is_not_soft() {
+    let (sandbox, server) = (with_caller(), Server::healthy());
+    sandbox.write("t.sh", format!("test -e dead || ./caller get={} || touch dead", server.address));
+    let result = squall(&sandbox, "explore --depth 1 --output json -- sh t.sh").exits(4).json();
+    assert_eq!(dependency(&result, "proxy", &name_of(&server))["grade"], "unknown");
+    assert!(result["gaps"][0].as_str().unwrap().contains("was no longer called after"));
+}
+
+#[test]
 fn a_server_is_probed_at_its_pages_and_is_told_of_url_without_them() {
     let (sandbox, server, front) = (with_caller(), Server::healthy(), free_address());
     let command = format!("-- ./caller serve {front} fragile={}", server.address);

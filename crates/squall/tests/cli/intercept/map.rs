@@ -81,6 +81,18 @@ fn the_scenario_that_it_writes_runs_from_anywhere_and_holds_no_secret() {
 }
 
 #[test]
+fn a_process_that_escapes_is_reported() {
+    let sandbox = with_caller();
+    squall(&sandbox, "map -- ./caller").exits(0).never_says("still running");
+    sandbox.write("escape.sh", "exec 187<&-; exec ./caller pid=escaped await=never");
+    sandbox
+        .write("t.sh", "setsid env -u SQUALL_MARK bash escape.sh >/dev/null 2>&1 & ./caller await=escaped");
+    let finished = squall(&sandbox, "map -- sh t.sh");
+    signal(sandbox.pid_in("escaped"), Signal::KILL);
+    finished.exits(0).says("is still running");
+}
+
+#[test]
 fn an_interrupt_ends_a_worker_and_still_shows_its_map() {
     let (sandbox, server) = (with_caller(), Server::healthy());
     let call = format!("patient={}", server.address);

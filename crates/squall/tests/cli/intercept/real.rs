@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
 use super::{dependency, one_fault};
-use crate::databases::{NOBODY, postgres_program};
+use crate::databases::servers::{NOBODY, postgres_program};
 use crate::support::{BINARY, Sandbox, Signal, Started, free_address, signal, wait_until};
 
 // Each client asks PostgreSQL for TLS, pings Redis and gets a page, and fails unless all three answer.

@@ -290,6 +290,8 @@ impl Mysql {
             }
         }
         match progress {
+            // A client whose answers are being dropped would never hear that it is to send a file.
+            Progress::Upload if wire.is_losing() => wire.answer_ends(true),
             Progress::Upload => self.is_uploading = true,
             Progress::Done(_) | Progress::Failed(_) if command.rolls_back => wire.end_transaction(false),
             Progress::Failed(DEADLOCK) => wire.end_transaction(false),
@@ -304,7 +306,7 @@ impl Mysql {
             Progress::Done(_) | Progress::Failed(_) | Progress::Prepared { is_done: true, .. }
         ) {
             self.pending.pop_front();
-            wire.answer_ends();
+            wire.answer_ends(self.pending.is_empty());
         }
         if is_shown { Next::Pass(packet.length()) } else { Next::Skip(packet.length()) }
     }

@@ -194,6 +194,10 @@ impl Postgres {
         }
         write(out, b'E', &[name, &[0; 4]]);
         self.expect(Kind::Execute, treated);
+        if wire.is_doomed() {
+            write(&mut wire.to_server, b'S', &[]);
+            self.expect(Kind::Sync, None);
+        }
     }
 
     /// Forgets each Sync that the server is about to ignore.
@@ -215,7 +219,7 @@ impl Postgres {
         if status == b'I' && self.steps.is_empty() {
             self.catalog.close_portals();
         }
-        wire.answer_ends();
+        wire.answer_ends(self.steps.is_empty());
     }
 
     fn on_error(&mut self, body: &[u8], length: usize, wire: &mut Wire) -> Next {

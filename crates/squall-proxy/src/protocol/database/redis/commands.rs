@@ -14,6 +14,7 @@ const WRITES: &str = "SET SETEX SETNX PSETEX MSET MSETNX GETSET SETRANGE SETBIT 
 /// More such writes, which do their work twice if they are repeated.
 const DOUBLING: &str =
     "INCR INCRBY INCRBYFLOAT DECR DECRBY APPEND HINCRBY HINCRBYFLOAT ZINCRBY LPUSH LPUSHX RPUSH RPUSHX XADD";
+/// The other writes.
 const REMOVALS: &str = "DEL UNLINK GETDEL GETEX EXPIRE EXPIREAT PEXPIRE PEXPIREAT PERSIST RENAME RENAMENX MOVE MIGRATE FLUSHDB \
     FLUSHALL SWAPDB HDEL HEXPIRE HPEXPIRE HPERSIST HGETDEL HGETEX LPOP RPOP LMPOP BLPOP BRPOP BLMPOP LREM LTRIM SPOP SREM SMOVE \
     ZREM ZPOPMIN ZPOPMAX ZMPOP BZPOPMIN BZPOPMAX BZMPOP ZREMRANGEBYLEX ZREMRANGEBYRANK ZREMRANGEBYSCORE XACK XCLAIM \
@@ -44,14 +45,24 @@ pub(super) fn describe(words: &[&[u8]]) -> Statement {
     // A module's commands are mostly named after the built-in ones, as `JSON.SET` is.
     let name = verb.rsplit('.').next().unwrap_or_default();
     let doubles = is_one_of(DOUBLING, name);
+    let takes_memory = doubles || is_one_of(WRITES, name) || is_one_of(SCRIPTS, name);
     let role = match name {
         "EXEC" => Role::Commit,
         "DISCARD" => Role::Rollback,
-        _ if doubles || is_one_of(WRITES, name) || is_one_of(SCRIPTS, name) => Role::Write,
-        _ if is_one_of(REMOVALS, name) => Role::Removal,
+        _ if takes_memory || is_one_of(REMOVALS, name) => Role::Write,
         _ if is_one_of(CONTROLS, name) => Role::Control,
         _ => Role::Read,
     };
     let (masked, command) = (verb.clone(), verb.clone());
-    Statement { dialect: Dialect::Redis, text, masked, verb, command, role, doubles, can_fail: true }
+    Statement {
+        dialect: Dialect::Redis,
+        text,
+        masked,
+        verb,
+        command,
+        role,
+        doubles,
+        takes_memory,
+        can_fail: true,
+    }
 }

@@ -140,9 +140,8 @@ impl Redis {
         wire: &mut Wire,
     ) -> Option<Next> {
         let mut statement = commands::describe(&head.words());
-        if statement.role == Role::Commit && *sort != Sort::Exec {
-            statement.can_fail = false;
-        }
+        statement.can_fail = statement.role != Role::Commit || *sort == Sort::Exec;
+        statement.takes_memory |= *sort == Sort::Queued;
         wire.treat(&statement, wire.hash(&head.length.to_le_bytes()), treated);
         let treatment = treated.as_mut()?;
         if *sort == Sort::Queued && treatment.loses_answer() {
@@ -215,7 +214,7 @@ impl Redis {
             Sort::Exec | Sort::Discard => wire.end_transaction(value.inside > 0),
             _ => wire.end_transaction(true),
         }
-        wire.answer_ends();
+        wire.answer_ends(false);
         is_replaced
     }
 }

@@ -1,51 +1,18 @@
 //! Real database clients and servers, through a TCP proxy.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::support::{Sandbox, Signal, free_address, signal, wait_until};
+use super::servers::{Postgres, redis};
+use crate::support::Sandbox;
 use crate::tcp::{prepare, under};
-
-pub(crate) const NOBODY: u32 = 65534;
-
-/// The path of a PostgreSQL server program, which Debian keeps off `PATH`.
-pub(crate) fn postgres_program(name: &str) -> String {
-    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    let found =
-        versions.map(|version| version.path().join("bin").join(name)).filter(|path| path.exists()).max();
-    found.unwrap_or(PathBuf::from(name)).display().to_string()
-}
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn psql_is_unharmed_without_a_fault_and_fails_as_expected_with_one() {
     let sandbox = Sandbox::new();
-    let address = free_address();
-    let (host, port) = address.split_once(':').unwrap();
-    let as_owner = |program: &str, args: &[&str]| {
-        let mut command = sandbox.command(&postgres_program(program));
-        // PostgreSQL refuses to run as root.
-        if rustix::process::geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        sandbox.start_command(command.args(args))
-    };
-    fs::set_permissions(sandbox.path(""), fs::Permissions::from_mode(0o755)).unwrap();
-    fs::create_dir(sandbox.path("db")).unwrap();
-    if rustix::process::geteuid().is_root() {
-        std::os::unix::fs::chown(sandbox.path("db"), Some(NOBODY), Some(NOBODY)).unwrap();
-    }
-    as_owner("initdb", &["-D", "db", "-U", "test", "-A", "trust", "--no-sync", "--no-locale"])
-        .finish()
-        .exits(0);
-    sandbox.write("db/pg_hba.conf", "host all all 127.0.0.0/8 trust\n");
-    let mut server = as_owner("postgres", &["-D", "db", "-h", host, "-p", port, "-k", "", "-F"]);
-    server.wait_for_notice("ready to accept connections");
-
-    let url = format!("postgresql://test@{}/postgres?sslmode=disable", prepare(&sandbox, &address));
+    let server = Postgres::start(&sandbox);
+    let address = &server.address;
+    let url = format!("postgresql://test:secret@{}/postgres", prepare(&sandbox, address));
     let psql = |sql: &str| {
         sandbox.start_command(sandbox.command("psql").env("LC_ALL", "C").args(["-XAtc", sql, &url])).finish()
     };
@@ -62,22 +29,13 @@ fn psql_is_unharmed_without_a_fault_and_fails_as_expected_with_one() {
     under(&sandbox, "reset", || _ = psql("SELECT 1").exits(2).says("server closed the connection"));
     under(&sandbox, "limit --bytes 10KB", || _ = psql(rows).exits(2).says("connection to server was lost"));
     psql("SELECT 6 * 7").exits(0).says("42");
-
-    // An orderly stop also frees its shared memory.
-    signal(server.process.pid(), Signal::INT);
-    server.finish().exits(0);
 }
 
 #[test]
 #[ignore = "needs Redis"]
 fn redis_cli_is_unharmed_without_a_fault_and_fails_as_expected_with_one() {
     let sandbox = Sandbox::new();
-    let address = free_address();
-    let (host, port) = address.split_once(':').unwrap();
-    let flags = ["--bind", host, "--port", port, "--save", "", "--protected-mode", "no"];
-    let _server = sandbox.start_command(sandbox.command("redis-server").args(flags));
-    wait_until("Redis listens", || std::net::TcpStream::connect(&address).is_ok());
-
+    let (address, _server) = redis(&sandbox);
     let url = format!("redis://{}", prepare(&sandbox, &address));
     let redis = |args: &[&str]| {
         sandbox.start_command(sandbox.command("redis-cli").args(["-u", &url]).args(args)).finish()
