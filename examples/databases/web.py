@@ -16,7 +16,7 @@ def serve(handle: Callable[[str], None]) -> None:
             status = 200
             try:
                 handle(self.rfile.read(int(self.headers["Content-Length"])).decode())
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 self.log_error("%r", error)
                 status = 500
             self.send_response(status)

@@ -17,7 +17,9 @@ INSERT, UPDATE = "insert into t values (3, 0)", "update t set n = n + 1 where id
 
 def connect(place, user="test", **options):
     flags = CLIENT.MULTI_STATEMENTS
-    return pymysql.connect(**place, user=user, password="secret", database="test", autocommit=True, client_flag=flags, **options)
+    return pymysql.connect(
+        **place, user=user, password="secret", database="test", autocommit=True, client_flag=flags, **options
+    )
 
 
 def ask(session, sql):
@@ -39,8 +41,13 @@ def with_pymysql(place, **options):
     Path("rows.txt").write_text(f"7\t{'x' * 1000}\n" * 6000)
     with connect(place, local_infile=True, **options) as session:
         seen = ask(session, "select 1, null; do 1; select seq from seq_1_to_600")
-        seen += ask(session, "create or replace procedure two() begin select 1; select 2; end") + ask(session, "call two()")
-        ask(session, "create temporary table own (n int) engine myisam; load data local infile 'rows.txt' into table own")
+        seen += ask(session, "create or replace procedure two() begin select 1; select 2; end") + ask(
+            session, "call two()"
+        )
+        ask(
+            session,
+            "create temporary table own (n int) engine myisam; load data local infile 'rows.txt' into table own",
+        )
         for size in 0xFFFFFF - 10, 0xFFFFFF - 4, 20_000_000:
             seen.append(len(ask(session, f"select '{'x' * size}'")[0][0][0]))
         session.ping(reconnect=False)
@@ -49,7 +56,20 @@ def with_pymysql(place, **options):
 
 def with_own_client(place, *flags):
     sql = "select seq from seq_1_to_50; show warnings"
-    return run("mariadb", "--no-defaults", "-h", place["host"], "-P", place["port"], "-utest", "-psecret", *flags, "test", "-e", sql)
+    return run(
+        "mariadb",
+        "--no-defaults",
+        "-h",
+        place["host"],
+        "-P",
+        place["port"],
+        "-utest",
+        "-psecret",
+        *flags,
+        "test",
+        "-e",
+        sql,
+    )
 
 
 class Case(unittest.TestCase):
@@ -80,13 +100,15 @@ class Case(unittest.TestCase):
 
 class Checks(Case):
     def test_each_driver_gets_what_it_gets_alone(self):
-        secured = lambda place: with_pymysql(place, ssl=ANY_CERTIFICATE)  # noqa: E731
+        secured = lambda place: with_pymysql(place, ssl=ANY_CERTIFICATE)
         for client in with_pymysql, secured, with_own_client, lambda place: node("mysql2", place):
             alone = client(DIRECT)
             self.assertEqual(client(PROXY), alone)
             with fault("latency", delay="1ms") as effect:
                 self.assertEqual(client(PROXY), alone)
-            self.assertEqual((effect["landed"], effect["detail"].split()[1]), (True, effect["detail"].split()[3]), effect)
+            self.assertEqual(
+                (effect["landed"], effect["detail"].split()[1]), (True, effect["detail"].split()[3]), effect
+            )
 
     def test_a_compressed_session_is_passed_on(self):
         with fault("error", error="deadlock") as effect:
@@ -117,7 +139,9 @@ class Checks(Case):
 
     def test_out_of_memory(self):
         wide = "select seq from seq_1_to_99 order by repeat(seq, 900), repeat(seq, 901), repeat(seq, 902)"
-        self.assert_true("out-of-memory", aftermath(self.open(DIRECT, "set sort_buffer_size = 1024", "begin", INSERT), wide))
+        self.assert_true(
+            "out-of-memory", aftermath(self.open(DIRECT, "set sort_buffer_size = 1024", "begin", INSERT), wide)
+        )
 
     def test_too_many_connections(self):
         session, crowd = self.open(PROXY), []
@@ -143,7 +167,9 @@ class Checks(Case):
         session._read_packet(), session._read_packet()
 
         def execute(types, value):
-            session._execute_command(COMMAND.COM_STMT_EXECUTE, statement + b"\0\1\0\0\0\0" + types + struct.pack("<i", value))
+            session._execute_command(
+                COMMAND.COM_STMT_EXECUTE, statement + b"\0\1\0\0\0\0" + types + struct.pack("<i", value)
+            )
             session._read_packet()
 
         with fault("error", error="deadlock", match_statement="INSERT INTO t *", times=1):
@@ -168,7 +194,9 @@ class TheLast(Case):
         self.assertEqual(self.rows(), 2)
 
         def stop():
-            wait_until(lambda: self.value("select count(*) from information_schema.processlist where info like 'select sum%'"))
+            wait_until(
+                lambda: self.value("select count(*) from information_schema.processlist where info like 'select sum%'")
+            )
             ask(self.admin, "shutdown")
 
         busy = self.open(DIRECT)

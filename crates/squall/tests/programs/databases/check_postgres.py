@@ -47,7 +47,10 @@ def aftermath(session, action):
 
 def with_psycopg(place):
     with connect(place) as session, connect(place) as other:
-        seen = [session.pgconn.ssl_in_use, [each.statusmessage for each in [simple(session, ""), simple(session, "select 1; select 2")]]]
+        seen = [
+            session.pgconn.ssl_in_use,
+            [each.statusmessage for each in [simple(session, ""), simple(session, "select 1; select 2")]],
+        ]
         session.execute("create temp table own (n int primary key, note text)")
         big = "x" * 5_000_000
         seen.append(session.execute("select %s || 'y'", [big]).fetchone()[0] == big + "y")
@@ -63,7 +66,10 @@ def with_psycopg(place):
                 for n in -1, 1, -2:
                     session.execute("insert into own values (%s)", [n])
 
-        seen += [raised(pipelined).sqlstate, [prepared(session, "select count(*) from own").fetchone() for _ in range(3)]]
+        seen += [
+            raised(pipelined).sqlstate,
+            [prepared(session, "select count(*) from own").fetchone() for _ in range(3)],
+        ]
         with session.transaction(), session.cursor("named") as cursor:
             seen.append(cursor.execute("select n from own order by n").fetchmany(3))
         session.execute("listen news")
@@ -84,7 +90,9 @@ async def with_asyncpg(place):
     await session.executemany("insert into own values ($1)", [(n,) for n in range(5000)])
     seen = [await session.copy_records_to_table("own", records=[(-n,) for n in range(1, 99)])]
     async with session.transaction():
-        seen.append([row[0] async for row in session.cursor("select n from own where n < $1 order by n", 9, prefetch=7)])
+        seen.append(
+            [row[0] async for row in session.cursor("select n from own where n < $1 order by n", 9, prefetch=7)]
+        )
     try:
         await session.executemany("insert into own values ($1)", [(9001,), (1,), (9002,)])
     except asyncpg.UniqueViolationError as error:
@@ -133,7 +141,10 @@ class Unarmed(Case):
     def test_a_session_that_cannot_be_read_is_passed_on_from_its_second_attempt(self):
         self.admin.execute("create user strict password 'secret'")
         verifying = {"sslmode": "verify-ca", "sslrootcert": "pg.crt"}
-        for options, reason in (verifying, "refused Squall's certificate"), ({"user": "strict", "sslmode": "require"}, "only with TLS"):
+        for options, reason in (
+            (verifying, "refused Squall's certificate"),
+            ({"user": "strict", "sslmode": "require"}, "only with TLS"),
+        ):
             with free_proxy() as (name, place):
                 raised(lambda place=place, options=options: connect(place, **options))
                 with fault("latency", proxy=name, delay="1ms") as effect:
@@ -190,7 +201,9 @@ class Errors(Case):
 
     def test_shutdown(self):
         session = self.open(DIRECT, *self.BEGIN)
-        self.assert_true("shutdown", aftermath(session, lambda: session.execute("select pg_terminate_backend(pg_backend_pid())")))
+        self.assert_true(
+            "shutdown", aftermath(session, lambda: session.execute("select pg_terminate_backend(pg_backend_pid())"))
+        )
 
     def test_out_of_memory(self):
         session = self.open(DIRECT, *self.BEGIN)
@@ -224,7 +237,9 @@ class Errors(Case):
                     session.execute(sql)
 
         with fault("error", error="deadlock", match_statement="UPDATE t SET*"):
-            self.assertEqual(raised(lambda: simple(session, f"{self.BEGIN[1]}; {self.UPDATE}; select 1")).sqlstate, "40P01")
+            self.assertEqual(
+                raised(lambda: simple(session, f"{self.BEGIN[1]}; {self.UPDATE}; select 1")).sqlstate, "40P01"
+            )
             self.assertEqual(raised(pipelined).sqlstate, "40P01")
             simple(session, f"prepare bump as {self.UPDATE}")
             self.assertEqual(raised(lambda: simple(session, "execute bump")).sqlstate, "40P01")
@@ -253,7 +268,9 @@ class Answers(Case):
                 session, before = self.open(PROXY, *earlier), self.rows()
                 with fault("lost-response", match_statement=sql):
                     error = raised(lambda: send(session, sql))  # noqa: B023
-                self.assertEqual((type(error), session.closed, self.rows()), (psycopg.OperationalError, True, before + added))
+                self.assertEqual(
+                    (type(error), session.closed, self.rows()), (psycopg.OperationalError, True, before + added)
+                )
 
     def test_only_the_matching_answer_waits_and_its_work_is_done_meanwhile(self):
         session = self.open(PROXY)

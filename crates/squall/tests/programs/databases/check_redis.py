@@ -20,20 +20,31 @@ def connect(place, protocol=2):
 def talk(place, *lines):
     """Sends the commands in one piece, and gives the lines that come back."""
     with socket.create_connection((place["host"], place["port"])) as link:
-        encode = lambda words: f"*{len(words)}\r\n" + "".join(f"${len(word)}\r\n{word}\r\n" for word in words)  # noqa: E731
+        encode = lambda words: f"*{len(words)}\r\n" + "".join(f"${len(word)}\r\n{word}\r\n" for word in words)
         link.sendall("".join(encode(line.split("|")) for line in (*lines, "QUIT")).encode())
         return link.makefile().read().splitlines()
 
 
 def with_redis_py(place, protocol):
     client, big = connect(place, protocol), b"x" * 9_000_000
-    seen = [client.flushall(), client.set("big", big), client.get("big") == big, client.mset({n: n for n in range(9000)})]
+    seen = [
+        client.flushall(),
+        client.set("big", big),
+        client.get("big") == big,
+        client.mset({n: n for n in range(9000)}),
+    ]
     many = client.pipeline(transaction=False)
     for n in range(20_000):
         many.get(n)
     seen.append(sum(int(value or 0) for value in many.execute()))
-    seen.append(client.pipeline().incr("n").hset("h", "k", 1.5).hgetall("h").zadd("z", {"a": 1}).zscore("z", "a").execute())
-    seen += [client.eval("return {1, {2, false}}", 0), str(raised(lambda: client.lpush("n", 1))), client.blpop("none", 0.01)]
+    seen.append(
+        client.pipeline().incr("n").hset("h", "k", 1.5).hgetall("h").zadd("z", {"a": 1}).zscore("z", "a").execute()
+    )
+    seen += [
+        client.eval("return {1, {2, false}}", 0),
+        str(raised(lambda: client.lpush("n", 1))),
+        client.blpop("none", 0.01),
+    ]
     listener = client.pubsub()
     listener.subscribe("a", "b")
     listener.psubscribe("c*")
@@ -64,11 +75,23 @@ class Checks(unittest.TestCase):
 
         self.assertEqual(data(PROXY), data(DIRECT))
 
-    SESSION = ("GET|a", "SET|a|1", "DEL|b", "MULTI", "GET|a", "INCR|a", "EXEC", "GET|a", f"EVAL|{READS}|0", f"EVAL|{WRITES}|0", "GET|a")
+    SESSION = (
+        "GET|a",
+        "SET|a|1",
+        "DEL|b",
+        "MULTI",
+        "GET|a",
+        "INCR|a",
+        "EXEC",
+        "GET|a",
+        f"EVAL|{READS}|0",
+        f"EVAL|{WRITES}|0",
+        "GET|a",
+    )
 
     def assert_true(self, error, real, session=SESSION):
         # A real server also says where in a script the error arose.
-        cut = lambda lines: [line.split(" script: ")[0] for line in lines]  # noqa: E731
+        cut = lambda lines: [line.split(" script: ")[0] for line in lines]
         with fault("error", error=error):
             self.assertEqual(cut(talk(PROXY, *session)), cut(real))
         self.assertFalse(self.admin.exists("a"))
@@ -120,7 +143,9 @@ class Checks(unittest.TestCase):
     def test_a_fault_finds_its_command_among_the_messages_of_a_subscriber(self):
         for hello in "HELLO|2", "HELLO|3":
             with fault("error", code="BUSY", match_statement="get Key:*"):
-                lines = talk(PROXY, hello, "SUBSCRIBE|a|b", "PING", "UNSUBSCRIBE", "GET|other", "GET|key:1", "ECHO|last")
+                lines = talk(
+                    PROXY, hello, "SUBSCRIBE|a|b", "PING", "UNSUBSCRIBE", "GET|other", "GET|key:1", "ECHO|last"
+                )
             self.assertEqual(lines[-4:], ["-BUSY squall injected error", "$4", "last", "+OK"])
 
     def test_a_lost_answer_leaves_the_work_done(self):

@@ -18,7 +18,7 @@ DIRECT, PROXY = address("DIRECT"), address("PROXY")
 
 
 def run(*words, **options):
-    done = subprocess.run([str(word) for word in words], capture_output=True, text=True, **options)
+    done = subprocess.run([str(word) for word in words], check=False, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -67,6 +67,6 @@ def wait_until(condition):
 def raised(action):
     try:
         action()
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         return error
     raise AssertionError("nothing was raised")
