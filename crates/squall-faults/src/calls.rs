@@ -59,7 +59,10 @@ impl Calls {
     pub(crate) fn measure_share(&self, verb: &'static str, unit: &'static str, rest: String) -> Measure {
         let (requested, skip, times) = (self.percent(), self.skip.unwrap_or(0), self.times);
         Box::new(move |stats, ramped| {
-            let detail = format!("{verb} {} of {}{rest}", stats.touched, count(stats.seen, unit));
+            let mut detail = format!("{verb} {} of {}{rest}", stats.touched, count(stats.seen, unit));
+            if (stats.touched + 1..stats.seen).contains(&stats.matched) {
+                detail += &format!(" ({} matched)", stats.matched);
+            }
             if let Some(times) = times {
                 return Effect::measured(
                     stats.touched > 0,

@@ -93,7 +93,7 @@ pub enum RuleError {
         "a rule on statements needs a proxy for PostgreSQL, MySQL or Redis, and this one has another protocol"
     )]
     NotADatabase,
-    #[error("{0} has no such error")]
+    #[error("{0} has no such error; `squall faults` says which database has which")]
     NoSuchError(Dialect),
     #[error("the new upstream is the proxy's own address")]
     Loop,

@@ -12,6 +12,8 @@ pub enum Impact {
     CutsOff,
     /// Calls get an error, or no connection.
     Rejects,
+    /// Open connections are lost, and new ones work.
+    DropsConnections,
     /// A call may have been carried out although its answer never came.
     LosesAnswers,
     /// Answers arrive damaged.

@@ -43,21 +43,27 @@ pub(super) fn retries_per_call(record: &Record, fault: &FaultRecord) -> Option<f
 
 /// The writes that seem to have been carried out again after the fault withheld their answers.
 pub(super) fn double_writes(record: &Record, fault: &FaultRecord) -> Vec<DoubleWrite> {
-    // A read-back shows what really became of the writes.
-    let suspects = fault.writes.iter().filter(|_| record.outline().ledgers.is_empty()).filter_map(|tally| {
-        let times =
-            if tally.repeated > 0 { tally.repeated } else { surplus(tally, requests(record, fault)?)? };
+    let suspects = fault.writes.iter().filter_map(|tally| {
+        let times = if tally.repeated > 0 { tally.repeated } else { surplus(tally, record, fault)? };
         Some(DoubleWrite { call: tally.call.clone(), times, new_key: tally.has_keys })
     });
     suspects.collect()
 }
 
 /// If every request makes the same write, or a retry changes it, only the number of writes shows a repeat.
-fn surplus(tally: &WriteTally, (requests_before, requests_during): (f64, f64)) -> Option<u64> {
+fn surplus(tally: &WriteTally, record: &Record, fault: &FaultRecord) -> Option<u64> {
+    let (requests_before, begun) = requests(record, fault)?;
+    // A sample that was under way when the fault began may have written after that.
+    let start = fault.window()?.start;
+    let under_way = record.samples.iter().filter(|each| each.started < start && start < each.finished());
+    let requests_during = begun + under_way.count() as f64;
     let per_request = Some(tally.before as f64 / requests_before).filter(|share| *share > 0.0)?;
     let expected = per_request * requests_during;
-    // Unless each request makes a fixed number of these writes, their number varies by chance.
-    let is_fixed = per_request.round() >= 1.0 && (per_request - per_request.round()).abs() < 0.02;
+    // Unless each request makes a fixed number of these writes, their number varies by chance. So does that
+    // of a load, whose requests are counted only by the bucket.
+    let is_fixed = record.outline().load.is_none()
+        && per_request.round() >= 1.0
+        && (per_request - per_request.round()).abs() < 0.02;
     let chance =
         if is_fixed { 0.0 } else { 3.0 * (expected * (1.0 + requests_during / requests_before)).sqrt() };
     let surplus = (tally.during as f64 - expected).round();

@@ -30,7 +30,7 @@ impl Kind for DropOpen {
         name: "tcp.drop",
         summary: "Reset the open connections once, idle ones included, and let new ones in",
         lands_when: "it reset a connection",
-        impact: Impact::Rejects,
+        impact: Impact::DropsConnections,
         acts_on: Surface::TcpConnections,
         only_disrupts: true,
         reversal: Reversal::InProcess,

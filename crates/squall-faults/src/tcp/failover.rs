@@ -1,6 +1,8 @@
 //! `tcp.failover`: an address that comes to lead to another server, such as a replica.
 
+use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -13,10 +15,15 @@ use squall_core::fault::{
 };
 use squall_core::policy::Need;
 use squall_core::words::count;
+use squall_os::error_text;
 use squall_proxy::{Action, ConnectionAction, Direction, RuleStats};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::armed::arm;
 use crate::proxy::ProxyChoice;
+
+const CONNECT: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Failover {
@@ -28,11 +35,14 @@ pub(crate) struct Failover {
 }
 
 impl Failover {
-    /// The address of `to`. Of several, it is the first IPv4 one, at which servers most often listen.
+    /// The address at which `to` accepts a connection. A slip in it must not pass for a failover.
     async fn address(&self) -> Result<SocketAddr, Error> {
-        let found = tokio::net::lookup_host((self.to.host.as_str(), self.to.port)).await;
-        let first = found.ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
-        first.ok_or_else(|| Error::failed(format!("the host of {} could not be resolved", self.to)))
+        let connecting = timeout(CONNECT, TcpStream::connect((self.to.host.as_str(), self.to.port))).await;
+        let address = connecting.map_err(io::Error::from).and_then(|connected| connected?.peer_addr());
+        address.map_err(|error| {
+            Error::failed(format!("cannot reach {}: {}", self.to, error_text(&error)))
+                .with_help("start that server; for an outage, use `tcp.refuse` with `tcp.drop`")
+        })
     }
 }
 
@@ -42,7 +52,7 @@ impl Kind for Failover {
         name: "tcp.failover",
         summary: "Reset the open connections, and send new ones to another server",
         lands_when: "it reset a connection, or sent one to the other server",
-        impact: Impact::Rejects,
+        impact: Impact::DropsConnections,
         acts_on: Surface::TcpConnections,
         only_disrupts: false,
         reversal: Reversal::InProcess,

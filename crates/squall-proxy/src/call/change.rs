@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::rule::{Action, CallAction, LiveRule, RuleStats};
+use crate::rule::{Action, CallAction, CallName, LiveRule, RuleStats};
 use crate::timer;
 
 pub(crate) struct PendingChange {
@@ -31,6 +31,10 @@ impl PendingChange {
             Action::Call(_, action) => action.clone(),
             Action::Connection(..) => self.action.clone(),
         }
+    }
+
+    pub(crate) fn note_call(&self, name: CallName) {
+        self.rule.note_call(|| name);
     }
 
     pub(crate) fn is_released(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use arc_swap::ArcSwapOption;
 use tokio_util::sync::CancellationToken;
@@ -51,12 +51,29 @@ pub(crate) struct Shared {
     /// Set while somebody counts the writes that pass.
     pub(crate) writes: ArcSwapOption<WriteWatch>,
     pub(crate) database: KnownDatabase,
+    /// The upstream has given an answer in HTTP.
+    pub(crate) speaks_http: AtomicBool,
 }
 
 impl Shared {
     pub(crate) fn new(control: Arc<Control>, listeners: usize) -> Arc<Self> {
-        let (calls, draining, writes, database) = Default::default();
-        Arc::new(Self { control, calls, quota: Quota::new(listeners), draining, writes, database })
+        let (calls, draining, writes, database, speaks_http) = Default::default();
+        Arc::new(Self {
+            control,
+            calls,
+            quota: Quota::new(listeners),
+            draining,
+            writes,
+            database,
+            speaks_http,
+        })
+    }
+
+    pub(crate) fn note_http_answer(&self) {
+        // A read leaves the flag in every core's cache.
+        if !self.speaks_http.load(Ordering::Relaxed) {
+            self.speaks_http.store(true, Ordering::Relaxed);
+        }
     }
 
     pub(crate) fn count_call(&self) {

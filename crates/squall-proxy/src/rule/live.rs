@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 use tokio_util::sync::CancellationToken;
 
-use super::action::{Action, Rule};
+use super::action::{Action, CallAction, Rule};
 use super::matcher::{Call, CallName, Fit, Matcher};
 use super::stats::{Counters, RuleStats};
 use crate::error::RuleError;
@@ -100,12 +100,17 @@ impl LiveRule {
     pub(crate) fn draw_for_call(&self, call: &impl Call) -> Option<Draw> {
         let Action::Call(_, action) = &self.settings().action else { return None };
         let fit = call.fit(&self.matcher, action);
-        let mut state = self.lock();
-        let draw = self.draw(&mut state, fit).filter(|draw| draw.settings.chooses(draw.rank))?;
-        if state.chosen.len() < REMEMBERED_CALLS {
-            state.chosen.push((self.armed_at.elapsed(), call.name()));
+        let draw = self.draw(&mut self.lock(), fit).filter(|draw| draw.settings.chooses(draw.rank))?;
+        // A statement that is to fail may never be reached, so it is noted only once it has failed.
+        if !matches!(action, CallAction::Fail(_)) {
+            self.note_call(|| call.name());
         }
         Some(draw)
+    }
+
+    pub(crate) fn note_call(&self, name: impl FnOnce() -> CallName) {
+        let chosen = &mut self.lock().chosen;
+        chosen.extend((chosen.len() < REMEMBERED_CALLS).then(|| (self.armed_at.elapsed(), name())));
     }
 
     fn draw(&self, State { random, counters, settings, .. }: &mut State, fit: Fit) -> Option<Draw> {

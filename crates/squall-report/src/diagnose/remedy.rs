@@ -66,6 +66,10 @@ fn of(fault: &FaultResult, impact: Impact, seen: Symptoms) -> impl Iterator<Item
             "a call whose answer is lost may have been carried out. Send an idempotency key, so that a retry acts only once.",
         ),
         (
+            impact == Impact::DropsConnections && suffered,
+            "a dead connection reached the user. Have the pool check a connection before it is used, or retry on a new one.",
+        ),
+        (
             impact == Impact::Corrupts && seen.failed,
             "a damaged answer reached the user as a failure. Validate answers, and fall back on a bad one.",
         ),

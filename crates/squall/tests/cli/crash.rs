@@ -117,7 +117,11 @@ impl World {
             case("tcp.blackhole", &format!("{{{proxy}}}"), Box::new(is_listening)),
             case("tcp.refuse", &format!("{{{proxy}}}"), Box::new(is_listening)),
             case("tcp.drop", &format!("{{{proxy}}}"), Box::new(is_listening)),
-            case("tcp.failover", &format!("{{{proxy}, to: '127.0.0.1:1'}}"), Box::new(is_listening)),
+            case(
+                "tcp.failover",
+                &format!("{{{proxy}, to: '{}'}}", self.server.address),
+                Box::new(is_listening),
+            ),
             case("db.latency", &format!("{{{proxy}, delay: 1s}}"), Box::new(is_listening)),
             case("db.error", &format!("{{{proxy}, error: deadlock}}"), Box::new(is_listening)),
             case("db.lost-response", &format!("{{{proxy}}}"), Box::new(is_listening)),

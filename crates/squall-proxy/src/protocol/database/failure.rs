@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Dialect;
 use super::statement::{Role, Statement};
+use crate::rule::{Call, CallName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DatabaseError {
@@ -76,6 +77,8 @@ pub(super) struct Wording {
     pub(super) code: String,
     pub(super) state: &'static str,
     pub(super) message: String,
+    /// The statement that gets it.
+    pub(super) call: CallName,
 }
 
 impl DatabaseError {
@@ -125,6 +128,7 @@ impl DatabaseError {
             code: code.to_owned(),
             state,
             message: message.replace("{}", &statement.command),
+            call: statement.name(),
         }
     }
 }

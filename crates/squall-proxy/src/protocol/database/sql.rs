@@ -12,6 +12,8 @@ const OTHER_WRITES: &str =
     "REPLACE TRUNCATE CREATE DROP ALTER RENAME GRANT REVOKE COMMENT REFRESH REINDEX LOAD CALL DO";
 const CONTROLS: &str =
     "BEGIN START SET RESET SHOW USE SAVEPOINT RELEASE PREPARE DEALLOCATE DISCARD LISTEN UNLISTEN CLOSE";
+const OTHER_VERBS: &str = "SELECT WITH VALUES TABLE EXPLAIN DESC DESCRIBE DECLARE FETCH MOVE EXECUTE COPY LOCK UNLOCK \
+    NOTIFY ANALYZE VACUUM OPTIMIZE CHECKPOINT FLUSH KILL XA DO";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Token {
@@ -63,6 +65,7 @@ fn next_token(sql: &[u8], dialect: Dialect) -> (Token, usize) {
     match sql {
         [b'-', b'-', next, ..] if is_mysql && !next.is_ascii_whitespace() => (Token::Sign, 1),
         [b'-', b'-', ..] => line(),
+        [b'-', b'>', ..] => (Token::Sign, 2),
         [b'#', ..] if is_mysql => line(),
         [b'/', b'*', ..] => (Token::Space, comment_length(sql, !is_mysql)),
         [b'\'', ..] => quoted(sql, is_mysql),
@@ -129,7 +132,10 @@ struct Draft {
     /// Its bare words, in capitals.
     words: Vec<String>,
     depth: usize,
-    /// Whether it adds, subtracts or appends anywhere.
+    /// The text so far ends among the assignments of an `UPDATE`, and in a name.
+    is_assigning: bool,
+    ends_in_name: bool,
+    /// Whether an assignment adds to, subtracts from or appends to a column.
     has_arithmetic: bool,
 }
 
@@ -149,8 +155,18 @@ impl Draft {
             (Token::Word, _) => self.words.push(String::from_utf8_lossy(text).to_ascii_uppercase()),
             (Token::Sign, b"(") => self.depth += 1,
             (Token::Sign, b")") => self.depth = self.depth.saturating_sub(1),
-            (Token::Sign, b"+" | b"-" | b"|") => self.has_arithmetic = true,
+            (Token::Sign, b"+" | b"-" | b"|") => {
+                self.has_arithmetic |= self.is_assigning && self.ends_in_name
+            }
             _ => {}
+        }
+        match self.words.last().filter(|_| token == Token::Word).map(String::as_str) {
+            Some("UPDATE") => self.is_assigning = true,
+            Some("WHERE" | "RETURNING") if self.depth == 0 => self.is_assigning = false,
+            _ => {}
+        }
+        if token != Token::Space {
+            self.ends_in_name = matches!(token, Token::Word | Token::QuotedName);
         }
     }
 
@@ -176,7 +192,8 @@ impl Draft {
             "SELECT" | "WITH" if self.has(&["FOR", "UPDATE"]) || self.has(&["KEY", "UPDATE"]) => {
                 write("SELECT FOR UPDATE")
             }
-            "SELECT" if self.has(&["NEXTVAL"]) || self.has(&["SETVAL"]) => write("nextval()"),
+            "SELECT" if self.has(&["NEXTVAL"]) => write("nextval()"),
+            "SELECT" if self.has(&["SETVAL"]) => write("setval()"),
             "SELECT" if dialect == Dialect::Postgres && self.has(&["INTO"]) => write("SELECT INTO"),
             "WITH" | "EXPLAIN"
                 if (verb == "WITH" || self.has(&["ANALYZE"]))
@@ -199,7 +216,7 @@ impl Draft {
             .iter()
             .any(|phrase| self.has(phrase));
         let doubles = match command.as_str() {
-            "INSERT" => !is_guarded,
+            "INSERT" => !is_guarded || self.has_arithmetic,
             "UPDATE" => self.has_arithmetic,
             _ => false,
         };
@@ -208,6 +225,10 @@ impl Draft {
         // The value of a setting may be a bare word.
         if verb == "SET" {
             masked = masked.split([' ', '=']).take(2).collect::<Vec<_>>().join(" ");
+        }
+        // Text that is no SQL may be anything.
+        if role == Role::Read && !is_one_of(OTHER_VERBS, verb) {
+            masked = "?".to_owned();
         }
         let (text, verb) = (tidy(&self.text), verb.to_owned());
         Some((
@@ -252,6 +273,7 @@ mod tests {
             ),
             (Postgres, r"select 'a\', 'hush'", "select ?…"),
             (Postgres, "SET app.token TO hush", "SET app.token"),
+            (Postgres, "hush is no statement", "?"),
             (Postgres, "select 'hush", "select ?"),
             (Mysql, r#"update `t` set a = "hush", b = 0xAB # hush"#, "update `t` set a = ?, b = ?"),
             (Mysql, r"select 'a\', 'hush'", "select ?…"),
@@ -275,6 +297,8 @@ mod tests {
             ("insert into t values (1)", Role::Write, true),
             ("insert into t values (1) on conflict do nothing", Role::Write, false),
             ("update t set n = n + 1", Role::Write, true),
+            ("insert into t values (1) on conflict (id) do update set n = t.n + 1", Role::Write, true),
+            ("update t set n = -1, a = b->>'c' where at > since - $1", Role::Write, false),
             ("update t set note = 'a + b'", Role::Write, false),
             ("with gone as (delete from t returning *) select * from gone", Role::Write, false),
             ("select * from t for update", Role::Write, false),

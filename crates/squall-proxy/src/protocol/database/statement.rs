@@ -103,7 +103,13 @@ impl Call for Statement {
             return Fit::Blocked(Obstacle::NoSuchError);
         }
         let is_named = wanted.pattern.as_ref().is_some_and(|pattern| !pattern.starts_with('*'));
-        let matches = glob.as_ref().is_none_or(|glob| glob.is_match(&self.text) || glob.is_match(&self.verb))
+        let may_be_a_shape = wanted.pattern.as_ref().is_some_and(|pattern| pattern.contains(['?', '…']));
+        let fits = |glob: &Regex| {
+            glob.is_match(&self.text)
+                || glob.is_match(&self.verb)
+                || (may_be_a_shape && glob.is_match(&self.shape()))
+        };
+        let matches = glob.as_ref().is_none_or(fits)
             && wanted.writes.is_none_or(|writes| writes == self.is_write())
             && error.is_none_or(|error| self.may_get(error, is_named));
         if matches { Fit::Matches } else { Fit::Misses }

@@ -212,7 +212,9 @@ impl Wire {
     /// Passes on the start of a message that will never be handled.
     pub(super) fn pass_unhandled(&mut self, side: Side) {
         let unhandled = self.take_unhandled(side);
-        self.pass(side, &unhandled);
+        if self.request != Some(Request::Close) {
+            self.pass(side, &unhandled);
+        }
     }
 
     /// Passes the rest of the session on unread, from the current message on.
@@ -241,7 +243,6 @@ impl Wire {
     /// Counts a message with statements in it, and says whether anybody needs to know what they are.
     pub(super) fn count_call(&self) -> bool {
         self.shared.count_call();
-        self.recognise();
         self.is_armed || self.observer.is_some() || self.watch.is_some()
     }
 
@@ -318,19 +319,27 @@ impl Wire {
         self.is_doomed
     }
 
-    /// Notes that the server has finished a call. The connection ends here if that answer is being dropped, or if it
-    /// `is_last` although an earlier error kept the server from the statement that was to end the session.
+    /// Notes that the server has finished a call, which `is_last` if no other is pending.
+    ///
+    /// If answers are being dropped, the server gets a little time for the rest of a pipeline, so that its writes are
+    /// known. A doomed session ends even if an earlier error kept the server from the statement that was to end it.
     pub(super) fn answer_ends(&mut self, is_last: bool) {
-        if self.is_losing || (self.is_doomed && is_last) {
+        if is_last && (self.is_losing || self.is_doomed) {
             self.request = Some(Request::Close);
+        } else if self.is_losing {
+            self.request.get_or_insert(Request::CloseSoon);
         }
     }
 
     /// Gives the client `error`, which is the treatment's failure in the protocol's form.
     pub(super) fn fail(&mut self, treatment: &mut Treatment, error: &[u8]) {
         self.pass(Side::Server, error);
-        treatment.change.iter_mut().for_each(|change| change.record_change(|_| {}));
-        if treatment.failure.take().is_some_and(|failure| failure.error.ends_session()) {
+        let Some((mut change, failure)) = treatment.change.take().zip(treatment.failure.take()) else {
+            return;
+        };
+        change.record_change(|_| {});
+        change.note_call(failure.call);
+        if failure.error.ends_session() {
             self.request = Some(Request::Close);
         }
     }

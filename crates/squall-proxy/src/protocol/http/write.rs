@@ -41,7 +41,7 @@ impl RequestWrite {
         if is_grpc(&head.headers) && READING_VERBS.iter().any(|verb| call.starts_with(verb)) {
             return None;
         }
-        let key = head.headers.iter().find(|(name, _)| names_a_key(name.as_ref()));
+        let key = head.headers.iter().find(|(name, value)| is_key_header(name.as_str()) && !value.is_empty());
         let key = key.map(|(_, key)| watch.hash((head.uri.path(), key)));
         let mut content = watch.hasher();
         (method, target).hash(&mut content);
@@ -51,7 +51,7 @@ impl RequestWrite {
     pub(super) fn read(&self, frame: &Frame<Bytes>) {
         if let Some(data) = frame.data_ref() {
             self.content.borrow_mut().write(data);
-            self.has_key_in_body.set(self.has_key_in_body.get() || names_a_key(data));
+            self.has_key_in_body.set(self.has_key_in_body.get() || holds_a_key(data));
         }
     }
 
@@ -70,9 +70,31 @@ impl RequestWrite {
     }
 }
 
-fn names_a_key(text: &[u8]) -> bool {
+fn is_key_header(name: &str) -> bool {
+    name.contains("idempoten") || ["repeatability-request-id", "paypal-request-id"].contains(&name)
+}
+
+/// Whether a body has a field such as `idempotency_key`, with a value that is neither empty nor null.
+fn holds_a_key(body: &[u8]) -> bool {
     static KEY: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new("(?i-u)idempoten|(?:repeatability|paypal)-request-id").expect("the pattern is constant")
+        Regex::new(r#"(?i-u)idempoten[\w-]*(?:"\s*:\s*(?:"[^"]|\d)|[=>][\w%])"#)
+            .expect("the pattern is constant")
     });
-    KEY.is_match(text)
+    KEY.is_match(body)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_in_a_body_needs_a_value() {
+        let keys = [
+            r#"{"idempotencyKey": "a"}"#,
+            "a=1&idempotency_key=7",
+            r#"{"idempotency_key": null}"#,
+            r#"{"idempotency_key":""}"#,
+        ];
+        assert_eq!(keys.map(|body| holds_a_key(body.as_bytes())), [true, true, false, false]);
+    }
 }

@@ -69,7 +69,14 @@ fn an_unchanged_client_is_mapped_by_its_statements_and_meets_their_faults() {
     assert!(sandbox.read("m.yaml").contains("protocol: postgres"));
 
     sandbox
-        .run(&one_fault(&server.address, "db.error", "error: deadlock, skip: 1"), &["--", "sh", "t.sh"])
+        .run(
+            &one_fault(
+                &server.address,
+                "db.error",
+                "error: deadlock, skip: 1, match: {statement: 'select ? where ? in (?)'}",
+            ),
+            &["--", "sh", "t.sh"],
+        )
         .exits(3)
         .says("deadlock detected")
         .says("1 of 2 statements");

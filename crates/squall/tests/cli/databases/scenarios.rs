@@ -106,6 +106,10 @@ fn a_failover_moves_new_connections_and_leaves_none_behind() {
         .squall(&["create", "tcp", "failover", "--proxy", "dep", "--to", &proxy])
         .exits(1)
         .says("own address");
+    sandbox
+        .squall(&["create", "tcp", "failover", "--proxy", "dep", "--to", &free_address()])
+        .exits(1)
+        .says("cannot reach");
 }
 
 /// Runs a shop that makes each charge up to twice, under a loss of some answers. `request` gives the headers and the

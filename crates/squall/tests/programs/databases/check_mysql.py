@@ -160,6 +160,13 @@ class Checks(Case):
                 _, (code, _), left = aftermath(self.open(PROXY, *earlier), sql)
                 self.assertEqual((code, left[0]), (1180, ((0, 2),)))
 
+    def test_nothing_is_rolled_back_if_the_statement_is_never_reached(self):
+        session = self.open(PROXY, "begin", INSERT)
+        with fault("error", error="deadlock", match_statement="update*"):
+            self.assertEqual(raised(lambda: ask(session, f"select * from nowhere; {UPDATE}")).args[0], 1146)
+        ask(session, "commit")
+        self.assertEqual(self.rows(), 3)
+
     def test_a_prepared_statement_keeps_the_types_that_came_with_a_failed_execution(self):
         session = self.open(PROXY)
         session._execute_command(COMMAND.COM_STMT_PREPARE, "insert into t values (?, 0)")

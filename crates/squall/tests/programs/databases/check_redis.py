@@ -8,7 +8,7 @@ import unittest
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from rig import DIRECT, PROXY, fault, node, raised, run, wait_until
+from rig import DIRECT, PROXY, fault, free_proxy, node, raised, run, wait_until
 
 READS, WRITES = "return redis.call('get', 'a')", "return redis.call('set', 'a', 1)"
 
@@ -129,6 +129,19 @@ class Checks(unittest.TestCase):
         self.admin.config_set("maxclients", 1000)
         with fault("error", error="too-many-connections"):
             self.assertEqual(talk(PROXY, "PING"), real)
+            with socket.create_connection((PROXY["host"], PROXY["port"])) as link:
+                link.sendall(b"PING\r\nINCR n\r\n")
+                link.shutdown(socket.SHUT_WR)
+                link.makefile().read()
+        self.assertEqual(talk(PROXY, "GET|n"), ["$-1", "+OK"])
+
+    def test_a_stray_client_does_not_settle_the_protocol(self):
+        with free_proxy() as (_, place):
+            for _ in range(2):
+                with socket.create_connection((place["host"], place["port"])) as link:
+                    link.sendall(b"hello\r\n\r\n")
+                    link.recv(99)
+                self.assertEqual(talk(place, "PING"), ["+PONG", "+OK"])
 
     def test_shutdown_closes_after_the_earlier_answers(self):
         with fault("error", error="shutdown", match_statement="incr"):

@@ -44,6 +44,8 @@ const BULK_EXECUTE: u8 = 0xfa;
 const LATEST: u32 = u32::MAX;
 const SYNTAX_ERROR: u32 = 1064;
 const DEADLOCK: u32 = 1213;
+/// The start of an OK packet that counts no affected row.
+const NO_ROW_CHANGED: &[u8] = &[0, 0];
 /// Enough of an answer's packet to reach its status flags.
 const ANSWER_HEAD: usize = 32;
 
@@ -82,6 +84,8 @@ struct Command {
     /// Squall sent it, so the client must not see its answer.
     is_hidden: bool,
     rolls_back: bool,
+    /// Squall is to roll back once its error has come. An earlier statement of the query may fail first.
+    awaits_rollback: bool,
     /// The text of the statement that it prepares.
     prepares: Option<Rc<[u8]>>,
     treated: Treated,
@@ -89,7 +93,14 @@ struct Command {
 
 impl Command {
     fn new(awaited: Awaited) -> Self {
-        Self { awaited, is_hidden: false, rolls_back: false, prepares: None, treated: None }
+        Self {
+            awaited,
+            is_hidden: false,
+            rolls_back: false,
+            awaits_rollback: false,
+            prepares: None,
+            treated: None,
+        }
     }
 }
 
@@ -247,8 +258,10 @@ impl Mysql {
     }
 
     /// Has the server raise the command's error after `earlier` statements, and end the transaction if that error does.
-    fn fail(&mut self, earlier: &[u8], command: Command, wire: &mut Wire) {
-        let query: &[u8] = if self.has(QUERY_ATTRIBUTES) { &[QUERY, 0, 1] } else { &[QUERY] };
+    fn fail(&mut self, earlier: &[u8], mut command: Command, wire: &mut Wire) {
+        let query = self.query_head();
+        command.awaits_rollback = command.rolls_back && !earlier.trim_ascii().is_empty();
+        let rolls_back_now = command.rolls_back && !command.awaits_rollback;
         if let Some(failure) = command.treated.as_ref().and_then(|treatment| treatment.failure.as_ref()) {
             let (state, code, message) =
                 (failure.state, &failure.code, failure.message.replace(['\'', '\\'], ""));
@@ -257,9 +270,15 @@ impl Mysql {
             );
             write(&mut wire.to_server, 0, &[query, earlier, signal.as_bytes()]);
         }
-        if self.pending.push_back_mut(command).rolls_back {
+        self.pending.push_back(command);
+        if rolls_back_now {
             self.send_hidden(&[query, b"ROLLBACK"], wire);
         }
+    }
+
+    /// What comes before the text of a query.
+    fn query_head(&self) -> &'static [u8] {
+        if self.has(QUERY_ATTRIBUTES) { &[QUERY, 0, 1] } else { &[QUERY] }
     }
 
     fn send_hidden(&mut self, command: &[&[u8]], wire: &mut Wire) {
@@ -271,6 +290,7 @@ impl Mysql {
         let omits_eof = self.has(DEPRECATE_EOF);
         let Some(command) = self.pending.front_mut() else { return Next::Pass(packet.length()) };
         let mut is_shown = !command.is_hidden;
+        let mut must_roll_back = false;
         let is_login = command.awaited == Awaited::Login;
         let progress = command.awaited.advance(packet, omits_eof);
         if let Some(treatment) = command.treated.as_mut().filter(|_| progress != Progress::Upload) {
@@ -284,8 +304,8 @@ impl Mysql {
             });
             if let Some(error) = failure.map(|failure| error_packet(failure, packet.sequence)) {
                 wire.fail(treatment, &error);
-                is_shown = false;
-            } else if matches!(progress, Progress::Done(_)) {
+                (is_shown, must_roll_back) = (false, command.awaits_rollback);
+            } else if matches!(progress, Progress::Done(_)) && !packet.payload.starts_with(NO_ROW_CHANGED) {
                 wire.wrote(treatment);
             }
         }
@@ -307,6 +327,9 @@ impl Mysql {
         ) {
             self.pending.pop_front();
             wire.answer_ends(self.pending.is_empty());
+        }
+        if must_roll_back {
+            self.send_hidden(&[self.query_head(), b"ROLLBACK"], wire);
         }
         if is_shown { Next::Pass(packet.length()) } else { Next::Skip(packet.length()) }
     }

@@ -31,6 +31,8 @@ pub(super) struct Postgres {
     status: u8,
     /// After an error in an extended query, the server ignores everything up to the next Sync.
     is_skipping: bool,
+    /// An execution since the last Sync is to fail, so the server will not reach a later one.
+    is_failing: bool,
     /// During `COPY FROM STDIN`, the server ignores each Sync.
     is_copying: bool,
 }
@@ -73,8 +75,12 @@ impl Postgres {
         if bytes[0] == TLS_HANDSHAKE {
             return wire.give_up(Some(Obstacle::Encrypted));
         }
+        if bytes[0] != 0 || number_at(bytes, 0).is_some_and(|length| !(8..=LONGEST_STARTUP).contains(&length))
+        {
+            return wire.give_up(Some(Obstacle::NotUnderstood));
+        }
         let Some((length, code)) = number_at(bytes, 0).zip(number_at(bytes, 4)) else {
-            return if bytes[0] == 0 { Next::NeedsMore } else { wire.give_up(Some(Obstacle::NotUnderstood)) };
+            return Next::NeedsMore;
         };
         match (length, code) {
             (8, SSL_REQUEST)
@@ -127,7 +133,7 @@ impl Postgres {
     fn treat(&self, statement: &mut Statement, values: u64, treated: &mut Treated, wire: &mut Wire) -> bool {
         // An aborted transaction has an error of its own for every statement.
         let is_settled = !self.steps.iter().take(8).any(|step| step.kind != Kind::Preparation);
-        statement.can_fail = !(is_settled && self.status == b'E');
+        statement.can_fail = !(self.is_failing || (is_settled && self.status == b'E'));
         wire.treat(statement, values, treated);
         treated.as_ref().is_some_and(|treatment| treatment.failure.is_some())
     }
@@ -180,6 +186,7 @@ impl Postgres {
     }
 
     fn fail_execute(&mut self, rolls_back: bool, treated: Treated, wire: &mut Wire) {
+        self.is_failing = true;
         let name = format!("{MARKER}\0");
         let (name, out) = (name.as_bytes(), &mut wire.to_server);
         if rolls_back {
@@ -302,7 +309,7 @@ impl Conversation for Postgres {
         match tag {
             b'S' if self.is_copying => {}
             b'S' => {
-                self.is_skipping = false;
+                (self.is_skipping, self.is_failing) = (false, false);
                 self.expect(Kind::Sync, None);
             }
             _ if self.is_skipping => {}
@@ -347,7 +354,10 @@ impl Conversation for Postgres {
             // What follows is a stream of replication, with no statements in it.
             b'W' => return wire.give_up(None),
             // The one that ends the login answers no step.
-            b'Z' if self.status == 0 => self.status = b'I',
+            b'Z' if self.status == 0 => {
+                self.status = b'I';
+                wire.recognise();
+            }
             b'Z' => self.on_ready(body.first().copied().unwrap_or(b'I'), wire),
             b'E' => return self.on_error(body, length, wire),
             _ if self.status == 0 || self.on_answer(tag, body, wire) => {}

@@ -27,7 +27,7 @@ pub(super) struct Redis {
     /// The values that are left of the client's current command and of the server's current reply.
     rest: [Rest; 2],
     is_in_multi: bool,
-    /// The loss of an answer that was drawn for a queued command, and waits for `EXEC` to do the work.
+    /// The loss of an answer that was drawn for `MULTI` or a queued command, and waits for `EXEC` to do the work.
     deferred_loss: Treated,
     has_subscribed: bool,
 }
@@ -144,7 +144,7 @@ impl Redis {
         statement.takes_memory |= *sort == Sort::Queued;
         wire.treat(&statement, wire.hash(&head.length.to_le_bytes()), treated);
         let treatment = treated.as_mut()?;
-        if *sort == Sort::Queued && treatment.loses_answer() {
+        if (*sort == Sort::Queued || statement.verb == "MULTI") && treatment.loses_answer() {
             self.deferred_loss = treatment.take_loss();
         }
         let fails_writes =
@@ -214,7 +214,6 @@ impl Redis {
             Sort::Exec | Sort::Discard => wire.end_transaction(value.inside > 0),
             _ => wire.end_transaction(true),
         }
-        wire.answer_ends(false);
         is_replaced
     }
 }
@@ -262,6 +261,10 @@ impl Conversation for Redis {
         let is_replaced = marked.is_some_and(|mut marked| {
             Self::on_reply(&value, marked.sort, marked.treated.as_deref_mut(), wire)
         });
+        if is_reply {
+            wire.recognise();
+            wire.answer_ends(self.answered == self.sent);
+        }
         self.rest[1].begin(value.length, value.inside, is_replaced)
     }
 }

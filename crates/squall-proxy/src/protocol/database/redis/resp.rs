@@ -78,6 +78,9 @@ impl<'a> CommandHead<'a> {
             let name = inline_words(line).next().unwrap_or_default();
             return Ok(Self { bytes: line, name, name_end: 0, length, unread: 0 });
         }
+        if all.get(1).is_some_and(|next| !next.is_ascii_digit() && *next != b'-') {
+            return Err(Unread::Invalid);
+        }
         let Value { mut length, inside: mut unread, .. } = Value::read(all)?;
         let mut name = None;
         while unread > 0 && length < COMMAND_HEAD {

@@ -264,6 +264,7 @@ impl Exchange<'_> {
         let request = self.request;
         let Some(response) = self.final_response().await? else { return Ok(Next::Close) };
         self.has_response.set(true);
+        self.session.route.shared.note_http_answer();
         let withheld = self
             .write
             .as_ref()

@@ -109,6 +109,7 @@ async fn exchange(
         }
         Some(delays) => Box::pin(call_and_delay(session, request, upload, &delays, &changes)).await?,
     };
+    shared.note_http_answer();
     let (mut response, body) = response.into_parts();
     if response.status.is_informational() {
         return Err(bad_gateway("the upstream switched protocols without being asked"));
