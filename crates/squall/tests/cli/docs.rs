@@ -259,7 +259,9 @@ fn the_demo_runs_the_scenario_that_is_among_the_examples() {
 
 #[test]
 fn every_example_is_valid_under_strict() {
-    for folder in ["examples", "examples/compose", "examples/databases"].map(|folder| repository().join(folder)) {
+    for folder in
+        ["examples", "examples/compose", "examples/databases"].map(|folder| repository().join(folder))
+    {
         let checked = Sandbox::new()
             .squall(&[
                 "validate",

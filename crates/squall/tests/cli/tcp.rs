@@ -172,7 +172,10 @@ fn a_proxy_of_the_wrong_protocol_and_bad_parameters_are_explained() {
     let prepare = ["prepare", "proxy", "--name", "web", "--listen", &listen, "--upstream", &upstream];
     sandbox.squall(&[&prepare[..], &["--protocol", "tcp", "--preserve-host"]].concat()).exits(2);
     sandbox.squall(&[&prepare[..], &["--protocol", "tcp"]].concat()).exits(0);
-    sandbox.squall(&["create", "http", "reset", "--proxy", "web"]).exits(1).says("speaks `tcp`, where this fault cannot act");
+    sandbox
+        .squall(&["create", "http", "reset", "--proxy", "web"])
+        .exits(1)
+        .says("speaks `tcp`, where this fault cannot act");
 }
 
 #[test]
