@@ -264,6 +264,11 @@ impl Redactor {
         mask_text(&self.learned.mask(&self.replace_known(text), SHORTEST_IN_MESSAGES)).into_owned()
     }
 
+    /// Like `redact`, for a route or a statement, where even a short value that a flow captured may stand.
+    pub fn redact_call(&self, call: &str) -> String {
+        mask_text(&self.without_learned(&self.replace_known(call))).into_owned()
+    }
+
     /// Like `redact`, for a line that breaks off, and so may end in the first part of a secret.
     pub(crate) fn redact_unfinished(&self, line: &str) -> String {
         static URL_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {

@@ -39,6 +39,9 @@ impl<'a> Log<'a> {
         for text in free_text(&mut kind) {
             *text = self.redactor.redact(text);
         }
+        for call in calls(&mut kind) {
+            *call = self.redactor.redact_call(call);
+        }
         let event = Event { at: self.now(), kind };
         if !matches!(event.kind, EventKind::Sample(_) | EventKind::LoadBucket(_) | EventKind::RunStarted(_)) {
             tracing::debug!(at = ?event.at, "{:?}", event.kind);
@@ -65,6 +68,9 @@ impl<'a> Log<'a> {
 
     pub(crate) fn measurement(&mut self, fault: usize, mut effect: Effect) {
         effect.detail = self.redactor.redact(&effect.detail);
+        for touched in &mut effect.calls {
+            touched.call = self.redactor.redact_call(&touched.call);
+        }
         self.sink.measurement(fault, &effect);
     }
 
@@ -81,7 +87,18 @@ impl<'a> Log<'a> {
     }
 }
 
-/// The parts of an event that may quote the outside world.
+/// The routes and statements in an event, which may hold a value that a flow captured.
+fn calls(kind: &mut EventKind) -> Vec<&mut String> {
+    match kind {
+        EventKind::FaultMeasured { effect, .. } => {
+            effect.calls.iter_mut().map(|touched| &mut touched.call).collect()
+        }
+        EventKind::CallsCounted { writes, .. } => writes.iter_mut().map(|tally| &mut tally.call).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// The other parts of an event that may quote the outside world.
 fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
     fn parts(left: &mut Leftover) -> [&mut String; 3] {
         [&mut left.change, &mut left.error, &mut left.by_hand]
@@ -140,5 +157,40 @@ fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
         | EventKind::Hindered { .. }
         | EventKind::Aborted { .. }
         | EventKind::RunEnded { outcome: RunEnd::Completed } => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use squall_core::event::WriteTally;
+    use squall_core::fault::TouchedCall;
+
+    use super::*;
+
+    struct Heard(Vec<String>);
+
+    impl Sink for Heard {
+        fn event(&mut self, event: &Event) {
+            self.0.push(format!("{event:?}"));
+        }
+
+        fn measurement(&mut self, _fault: usize, effect: &Effect) {
+            self.0.push(format!("{effect:?}"));
+        }
+    }
+
+    #[test]
+    fn a_short_captured_value_is_masked_in_every_call() {
+        let (redactor, mut heard) = (Redactor::default(), Heard(Vec::new()));
+        redactor.learn("plum");
+        let call = "POST /pay/plum".to_owned();
+        let touched = TouchedCall { after: Duration::ZERO, did: "delayed".into(), call: call.clone() };
+        let effect = Effect { calls: vec![touched], ..Effect::default() };
+        let tally = WriteTally { call, before: 0, during: 1, withheld: 1, repeated: 0, has_keys: false };
+        let mut log = Log::new(&redactor, &mut heard);
+        log.measurement(0, effect.clone());
+        log.emit(EventKind::FaultMeasured { fault: 0, effect });
+        log.emit(EventKind::CallsCounted { fault: 0, before: 0, during: 1, writes: vec![tally] });
+        assert_eq!(heard.0.iter().filter(|text| text.contains("POST /pay/***")).count(), 3);
     }
 }

@@ -1,9 +1,11 @@
 //! Which redirects a probe or the load follows. A redirect to another path may lead to an error page that answers 200.
 
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, LOCATION};
+use http::header::{
+    AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, LOCATION, PROXY_AUTHORIZATION,
+};
 use http::{HeaderValue, Method};
-use reqwest::Response;
 use reqwest::redirect::Policy;
+use reqwest::{Client, Response};
 use squall_core::address::WebUrl;
 use squall_core::policy::{Grants, Need};
 use squall_core::scenario::Filled;
@@ -48,12 +50,35 @@ impl RedirectRule {
         })
     }
 
-    /// Explains the redirect at which a client with this rule's policy has stopped, if it did.
-    pub(crate) fn check_last(&self, response: &Response) -> Result<(), Unfollowed> {
-        let location = response.headers().get(LOCATION).map(|location| location.as_bytes());
-        match self.next(response.url(), response.status().as_u16(), location)? {
-            Some(_) => Err(Unfollowed::TooMany),
-            None => Ok(()),
+    /// Sends a request with a client that follows no redirects, and follows those that this rule allows. Gives the last
+    /// response, and why it was not followed if it is a redirect. `on_redirect` hears the status of each that is followed.
+    pub(crate) async fn send(
+        &self,
+        client: &Client,
+        mut request: Filled,
+        on_redirect: impl Fn(u16),
+    ) -> reqwest::Result<(Response, Option<Unfollowed>)> {
+        let mut followed = 0;
+        loop {
+            let mut builder = client.request(request.method.clone(), request.url).headers(request.headers);
+            if let Some(body) = &request.body {
+                builder = builder.body(body.clone());
+            }
+            // Building turns a user and password in the URL into a header, which the next request must keep.
+            let built = builder.build()?;
+            (request.url, request.headers) = (built.url().clone(), built.headers().clone());
+            let response = client.execute(built).await?;
+            let status = response.status().as_u16();
+            let location = response.headers().get(LOCATION).map(HeaderValue::as_bytes);
+            match self.next(&request.url, status, location) {
+                Ok(Some(_)) if followed == MOST_REDIRECTS => {
+                    return Ok((response, Some(Unfollowed::TooMany)));
+                }
+                Ok(Some(next)) => request = redirected(request, status, next),
+                stopped => return Ok((response, stopped.err())),
+            }
+            on_redirect(status);
+            followed += 1;
         }
     }
 
@@ -85,6 +110,11 @@ impl RedirectRule {
     }
 }
 
+/// Whether a redirect may be the answer to a write that was carried out. The others ask for the write to be sent elsewhere.
+pub(crate) fn may_accept(status: u16) -> bool {
+    matches!(status, 302 | 303)
+}
+
 /// The request that a browser would make next. Credentials and captured values in headers stay with their origin.
 pub(crate) fn redirected(
     Filled { url, mut method, mut headers, mut body }: Filled,
@@ -92,8 +122,9 @@ pub(crate) fn redirected(
     next: Url,
 ) -> Filled {
     if next.origin() != url.origin() {
-        let is_private =
-            |name, value: &HeaderValue| value.is_sensitive() || [AUTHORIZATION, COOKIE, HOST].contains(name);
+        let is_private = |name, value: &HeaderValue| {
+            value.is_sensitive() || [AUTHORIZATION, COOKIE, HOST, PROXY_AUTHORIZATION].contains(name)
+        };
         let kept = headers.iter().filter(|(name, value)| !is_private(*name, value));
         headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
     }

@@ -158,8 +158,7 @@ fn observation(hypothesis: &HypothesisResult, result: &RunResult) -> String {
     let worst = &hypothesis.worst;
     let remark = remark(hypothesis, worst).map(|remark| format!(" ({remark})")).unwrap_or_default();
     let ledgers = result.ledgers.iter().filter(|_| hypothesis.metric.counts_writes());
-    let account =
-        ledgers.filter(|writes| Some(&writes.name) == worst.probe.as_ref()).flat_map(ledger::account);
+    let account = ledgers.filter(|writes| writes.counts_towards(worst)).flat_map(ledger::account);
     account.fold(format!("observed {}{remark}", worst.observed), |text, line| format!("{text}\n{line}"))
 }
 

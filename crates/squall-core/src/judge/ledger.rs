@@ -4,6 +4,7 @@ use super::hypothesis::{Source, in_doubt};
 use super::record::Record;
 use super::story;
 use crate::condition::{Condition, Metric};
+use crate::load::NAME;
 use crate::outline::Phase;
 use crate::result::{Finding, HypothesisResult};
 use crate::words::{count, quote};
@@ -16,6 +17,7 @@ struct Ledger<'a> {
     groups: &'a [WriteGroup],
     /// Why the read-back shows nothing at all.
     blindness: Option<String>,
+    is_unsettled: bool,
 }
 
 fn ledgers<'a>(record: &'a Record<'a>) -> impl Iterator<Item = Ledger<'a>> {
@@ -31,7 +33,8 @@ fn ledgers<'a>(record: &'a Record<'a>) -> impl Iterator<Item = Ledger<'a>> {
             )),
             Some(None) => None,
         };
-        Ledger { record, outline, groups, blindness }
+        let is_unsettled = findings.is_some_and(|findings| findings.unsettled);
+        Ledger { record, outline, groups, blindness, is_unsettled }
     })
 }
 
@@ -67,6 +70,17 @@ impl Ledger<'_> {
                  not only the newest"
             ));
         }
+        if self.is_unsettled {
+            return Some(format!("the listing of {writer} was still changing after `within`; raise that"));
+        }
+        let unexplained = self.count(|group| group.redirected && group.copies == 0);
+        if unexplained > 0 {
+            return Some(format!(
+                "the read-back lacks {} of {writer} that got a redirect, and so may have been accepted; if the \
+                 redirect means success, expect its status in place of following it",
+                count(unexplained, "write")
+            ));
+        }
         if self.count(|group| group.acknowledged) == 0 {
             return Some(format!("no write of {writer} was acknowledged"));
         }
@@ -76,7 +90,7 @@ impl Ledger<'_> {
         };
         let is_untested = |fault: &usize| {
             self.record.time_under(*fault).is_some_and(|span| {
-                self.count(|group| group.faults.contains(fault)) == 0
+                self.count(|group| group.first.iter().any(|write| span.contains(&write.sent))) == 0
                     || source.samples_during(self.record, &span).taken() == 0
             })
         };
@@ -86,34 +100,41 @@ impl Ledger<'_> {
             quote(&self.record.outline().faults[untested].name)
         ))
     }
-
-    fn finding(&self, condition: &Condition) -> Finding {
-        let threshold = condition.limit.threshold(None);
-        let number = self
-            .counts()
-            .map(|counts| if condition.metric == Metric::Lost { counts.lost } else { counts.duplicated });
-        let value = number.map(|number| number as f64);
-        let finding = Finding {
-            probe: Some(self.outline.name.clone()),
-            observed: number.map_or_else(|| "no data".to_owned(), |number| number.to_string()),
-            passed: value.zip(threshold).is_some_and(|(value, limit)| condition.operator.holds(value, limit)),
-            no_data: number.is_none(),
-            value,
-            threshold,
-            samples: self.count(|_| true),
-            ..Finding::default()
-        };
-        match self.doubt() {
-            Some(why) if finding.passed || finding.no_data => in_doubt(finding, why),
-            _ => finding,
-        }
-    }
 }
 
-/// One finding for each ledger that a condition on `lost` or `duplicated` is about.
+/// Judges the sum of some ledgers. The doubt of any one keeps the sum from passing.
+fn finding(condition: &Condition, subject: &str, ledgers: &[Ledger]) -> Finding {
+    let threshold = condition.limit.threshold(None);
+    let numbers = (ledgers.iter().filter_map(Ledger::counts))
+        .map(|counts| if condition.metric == Metric::Lost { counts.lost } else { counts.duplicated });
+    let number = numbers.reduce(u64::saturating_add);
+    let value = number.map(|number| number as f64);
+    let finding = Finding {
+        probe: Some(subject.to_owned()),
+        observed: number.map_or_else(|| "no data".to_owned(), |number| number.to_string()),
+        passed: value.zip(threshold).is_some_and(|(value, limit)| condition.operator.holds(value, limit)),
+        no_data: number.is_none(),
+        value,
+        threshold,
+        samples: ledgers.iter().map(|ledger| ledger.count(|_| true)).sum(),
+        ..Finding::default()
+    };
+    // A sum that may be too low can break an upper limit, but not a lower one.
+    let may_be_higher = ledgers.iter().any(|ledger| ledger.blindness.is_some() || ledger.is_unsettled);
+    let is_open =
+        finding.passed || finding.no_data || (may_be_higher && !condition.operator.is_upper_limit());
+    let doubts: Vec<String> = ledgers.iter().filter_map(Ledger::doubt).collect();
+    if is_open && !doubts.is_empty() { in_doubt(finding, doubts.join(". Besides, ")) } else { finding }
+}
+
+/// The findings of a condition on `lost` or `duplicated`: one for each probe that it is about, and one for the load.
 pub(super) fn findings(condition: &Condition, record: &Record) -> Vec<Finding> {
     let judged = ledgers(record).filter(|ledger| ledger.outline.is_judged_by(condition));
-    judged.map(|ledger| ledger.finding(condition)).collect()
+    let (load, probes): (Vec<_>, Vec<_>) =
+        judged.partition(|ledger| matches!(ledger.outline.writer, Writer::Load { .. }));
+    let probes =
+        probes.iter().map(|ledger| finding(condition, &ledger.outline.name, std::slice::from_ref(ledger)));
+    probes.chain((!load.is_empty()).then(|| finding(condition, NAME, &load))).collect()
 }
 
 pub(super) fn results(record: &Record) -> Vec<LedgerResult> {
@@ -153,16 +174,19 @@ pub(super) fn warnings(record: &Record) -> Vec<String> {
 /// Says how a hypothesis on `lost` or `duplicated` failed.
 pub(super) fn failure(hypothesis: &HypothesisResult, ledgers: &[LedgerResult]) -> Option<String> {
     let worst = &hypothesis.worst;
-    let ledger = ledgers.iter().find(|ledger| Some(&ledger.name) == worst.probe.as_ref())?;
-    let (number, noun) = match hypothesis.metric {
-        Metric::Lost => (ledger.counts?.lost, "acknowledged write"),
-        Metric::Duplicated => (ledger.counts?.duplicated, "write"),
+    let noun = match hypothesis.metric {
+        Metric::Lost => "acknowledged write",
+        Metric::Duplicated => "write",
         _ => return None,
     };
+    let number = worst.value? as u64;
+    let mut summed = ledgers.iter().filter(|ledger| ledger.counts_towards(worst));
+    let first = summed.next()?;
+    let writer = if summed.next().is_some() { "the load" } else { first.writer.as_str() };
     Some(format!(
         "{} of {} {} {}, where the hypothesis asks for {} {}",
         count(number, noun),
-        ledger.writer,
+        writer,
         if number == 1 { "was" } else { "were" },
         hypothesis.metric.name(),
         hypothesis.operator.symbol(),

@@ -37,6 +37,8 @@ pub struct Step {
     pub captures: Vec<Capture>,
     /// Whether the sample's write counts as acknowledged once this step has passed.
     pub acknowledges: bool,
+    /// Whether the sample's write counts as sent once this step is attempted.
+    pub writes: bool,
 }
 
 impl Flow {
@@ -139,7 +141,7 @@ pub(super) struct StepEntry {
     /// Take this step only once for all samples, and again after a 401. Default: false.
     #[serde(default)]
     pub(super) once: bool,
-    /// For `readBack`: the write counts as acknowledged once this step passes. Default: the last that writes the id.
+    /// For `readBack`: the write counts as acknowledged once this step passes. Default: the one that writes the id.
     #[serde(default)]
     pub(super) acknowledges: bool,
 }

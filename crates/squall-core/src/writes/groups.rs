@@ -16,6 +16,8 @@ pub struct Observed {
     /// When it was under way, counted from the start of the run.
     pub time: Range<Duration>,
     pub acknowledged: bool,
+    /// Whether it got a 302 or 303 that was followed.
+    pub redirected: bool,
     pub copies: u32,
 }
 
@@ -31,22 +33,47 @@ pub fn group(writes: impl Iterator<Item = Observed>, events: &[Event]) -> Vec<Wr
             _ => {}
         }
     }
+    let turns = turns(events);
     let mut groups = BTreeMap::new();
-    for Observed { id, time, acknowledged, copies } in writes {
+    for Observed { id, time, acknowledged, redirected, copies } in writes {
         let phase =
             phases.iter().rfind(|(at, _)| *at <= time.start).map_or(Phase::Steady, |(_, phase)| *phase);
         let met = on.iter().filter(|(_, on)| on.start <= time.end && time.start < on.end);
         let faults: Vec<usize> = met.map(|(fault, _)| *fault).collect();
-        let (writes, first): &mut (u64, Vec<Write>) =
-            groups.entry((phase, faults, acknowledged, copies.min(2))).or_default();
+        let stretch = turns.partition_point(|turn| *turn <= time.start);
+        let key = (phase, stretch, faults, acknowledged, redirected && !acknowledged, copies.min(2));
+        let (writes, first): &mut (u64, Vec<Write>) = groups.entry(key).or_default();
         *writes += 1;
         if first.len() < EXAMPLES {
             let latency = time.end.saturating_sub(time.start);
             first.push(Write { id: id.to_string(), sent: time.start, latency, copies });
         }
     }
-    let groups = groups.into_iter().map(|((phase, faults, acknowledged, copies), (writes, first))| {
-        WriteGroup { phase, faults, acknowledged, copies, writes, first }
-    });
+    let groups =
+        groups.into_iter().map(|((phase, _, faults, acknowledged, redirected, copies), (writes, first))| {
+            WriteGroup { phase, faults, acknowledged, redirected, copies, writes, first }
+        });
     groups.collect()
+}
+
+/// The moments, in order, at which the time under a fault may begin or end.
+fn turns(events: &[Event]) -> Vec<Duration> {
+    let mut planned = &[][..];
+    let mut turns = Vec::new();
+    for event in events {
+        match &event.kind {
+            EventKind::RunStarted(start) => planned = start.outline.faults.as_slice(),
+            EventKind::FaultStarted { fault, .. } => {
+                let duration = planned.get(*fault).and_then(|fault| fault.duration);
+                turns.extend([event.at, event.at.saturating_add(duration.unwrap_or_default())]);
+            }
+            EventKind::FaultStarting { .. }
+            | EventKind::FaultUnderway { .. }
+            | EventKind::FaultEnded { .. }
+            | EventKind::Aborted { .. } => turns.push(event.at),
+            _ => {}
+        }
+    }
+    turns.sort_unstable();
+    turns
 }

@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 pub use self::groups::{Observed, group};
 pub use self::id::{IdSeries, SampleId};
 use crate::condition::Condition;
+use crate::load::NAME;
 use crate::outline::Phase;
+use crate::result::Finding;
 use crate::units::nanos;
 use crate::words::quote;
 
@@ -70,10 +72,13 @@ pub struct Findings {
     /// Why the writes could not be read back. The groups' `copies` then mean nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// Whether the listing was still changing when the read-back ended, so that the counts may be too low.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unsettled: bool,
     pub groups: Vec<WriteGroup>,
 }
 
-/// Writes that met the same faults and fared alike.
+/// Writes that met the same faults and fared alike. No fault began or ended between the sending of any two.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WriteGroup {
@@ -81,6 +86,9 @@ pub struct WriteGroup {
     /// The faults that were on at some time while the writes were under way.
     pub faults: Vec<usize>,
     pub acknowledged: bool,
+    /// Whether each was not acknowledged, but got a 302 or 303 that was followed. The system may have accepted them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub redirected: bool,
     /// How often each was found: 0, 1, or 2 for twice or more.
     pub copies: u32,
     pub writes: u64,
@@ -141,6 +149,15 @@ pub struct LedgerResult {
     pub doubt: Option<String>,
     /// A few writes of each fate, the gravest first.
     pub examples: Vec<Example>,
+}
+
+impl LedgerResult {
+    /// Whether this ledger counts towards a finding. One on the load covers the ledgers of all its entries.
+    pub fn counts_towards(&self, finding: &Finding) -> bool {
+        finding.probe.as_deref().is_some_and(|subject| {
+            self.name == subject || (subject == NAME && self.name.starts_with(&format!("{NAME} request ")))
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

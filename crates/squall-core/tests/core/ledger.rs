@@ -17,6 +17,9 @@ struct Run {
     calls: Vec<TouchedCall>,
     error: Option<String>,
     is_read_back: bool,
+    is_unsettled: bool,
+    /// When the writes take place, in milliseconds, given when their samples start.
+    time: fn(u64) -> (u64, u64),
     has_a_failing_neighbour: bool,
 }
 
@@ -31,6 +34,8 @@ impl Run {
             calls: Vec::new(),
             error: None,
             is_read_back: true,
+            is_unsettled: false,
+            time: |at| (at, at + 100),
             has_a_failing_neighbour: false,
         }
     }
@@ -81,11 +86,17 @@ impl Run {
         let mut events: Vec<Event> = kinds.into_iter().map(event).collect();
         let observed = writes().map(|(second, at, (acknowledged, copies))| Observed {
             id: IdSeries::new(0).id(second),
-            time: ms(at)..ms(at + 100),
+            time: ms((self.time)(at).0)..ms((self.time)(at).1),
             acknowledged,
+            redirected: false,
             copies,
         });
-        let findings = Findings { ledger: 0, error: self.error.clone(), groups: group(observed, &events) };
+        let findings = Findings {
+            ledger: 0,
+            error: self.error.clone(),
+            unsettled: self.is_unsettled,
+            groups: group(observed, &events),
+        };
         events.extend(self.is_read_back.then(|| event((31, EventKind::ReadBackEnded(findings)))));
         events.push(event((31, EventKind::RunEnded { outcome: RunEnd::Completed })));
         // A stored run is judged from JSON.
@@ -170,4 +181,18 @@ fn a_story_names_the_calls_within_its_time_or_else_the_faults() {
         ]
     );
     assert_eq!(result.fault_log[0].effect.calls, []);
+}
+
+#[test]
+fn a_ledger_whose_listing_is_unsettled_can_fail_but_not_pass() {
+    let unsettled = || Run { is_unsettled: true, ..Run::with([(12, (true, 0)), (13, (true, 2))]) };
+    unsettled().is(Verdict::Violated, "was lost");
+    Run { hypotheses: vec!["lost < 2", "duplicated < 5"], ..unsettled() }
+        .is(Verdict::Inconclusive, "still changing");
+}
+
+#[test]
+fn a_ledger_needs_a_write_that_was_sent_during_the_fault_and_not_only_a_sample() {
+    let time = |at| if (10_000..20_000).contains(&at) { (9_900, 10_100) } else { (at, at + 100) };
+    Run { time, ..Run::with([]) }.is(Verdict::Inconclusive, "no write during fault `fault`");
 }

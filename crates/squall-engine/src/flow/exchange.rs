@@ -9,7 +9,8 @@ use url::Url;
 
 use super::session::Session;
 use crate::probe::{SampleError, inspected_body};
-use crate::redirect::{MOST_REDIRECTS, RedirectRule, Unfollowed, redirected};
+use crate::redirect::{MOST_REDIRECTS, RedirectRule, Unfollowed, may_accept, redirected};
+use crate::writes::Ticket;
 
 /// The last response to a step.
 pub(super) struct Answer {
@@ -17,15 +18,20 @@ pub(super) struct Answer {
     pub(super) status: StatusCode,
     pub(super) headers: HeaderMap,
     pub(super) body: Vec<u8>,
+    /// Whether an earlier response to the step was a redirect with which the server may have accepted it.
+    pub(super) may_be_accepted: bool,
 }
 
+/// `write` is the ticket of the sample, if this request sends or acknowledges its write.
 pub(super) async fn exchange(
     client: &Client,
     mut request: Filled,
     redirects: &RedirectRule,
     session: &mut Session,
+    write: Option<&Ticket<'_>>,
     seen: &mut Option<u16>,
 ) -> Result<Answer, SampleError> {
+    let mut may_be_accepted = false;
     for _ in 0..=MOST_REDIRECTS {
         let mut headers = request.headers.clone();
         session.add_cookies(&request.url, &mut headers);
@@ -39,13 +45,20 @@ pub(super) async fn exchange(
         session.keep_cookies(&request.url, &headers);
         let location = headers.get(LOCATION).map(HeaderValue::as_bytes);
         match redirects.next(&request.url, status.as_u16(), location).map_err(without_its_target)? {
-            Some(next) => request = redirected(request, status.as_u16(), next),
+            Some(next) => {
+                may_be_accepted |= may_accept(status.as_u16());
+                if let Some(ticket) = write {
+                    ticket.note_redirect(status.as_u16());
+                }
+                request = redirected(request, status.as_u16(), next);
+            }
             None => {
                 return Ok(Answer {
                     url: request.url,
                     status,
                     headers,
                     body: inspected_body(response).await?,
+                    may_be_accepted,
                 });
             }
         }

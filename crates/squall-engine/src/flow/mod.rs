@@ -13,7 +13,6 @@ use squall_core::Error;
 use squall_core::policy::Grants;
 use squall_core::scenario::{Flow, Step};
 use squall_core::secrets::Redactor;
-use squall_core::writes::SampleId;
 use tokio::sync::Mutex;
 
 use self::exchange::{Answer, exchange};
@@ -53,21 +52,26 @@ impl FlowRunner {
         ticket: &Ticket<'_>,
         status: &mut Option<u16>,
     ) -> Result<(), SampleError> {
-        let id = ticket.id();
-        let login = self.log_in(None, id, status).await?;
+        let login = self.log_in(None, ticket, status).await?;
         let mut session = Session::new(&self.redactor);
         session.adopt(&login);
         let mut may_log_in = !self.flow.login.is_empty();
         for step in &self.flow.steps {
-            let mut answer = self.send(step, id, &mut session, status).await?;
+            let mut answer = self.send(step, ticket, &mut session, status).await?;
             let is_turned_away = answer.status == StatusCode::UNAUTHORIZED && !step.check.accepts(401);
             if is_turned_away && std::mem::take(&mut may_log_in) {
-                session.adopt(&*self.log_in(Some(&login), id, status).await?);
-                answer = self.send(step, id, &mut session, status).await?;
+                session.adopt(&*self.log_in(Some(&login), ticket, status).await?);
+                // A 401 after a redirect may be for the next page only, and a write must not be made twice.
+                let is_a_read = step.check.method.0.is_safe() && !step.writes && !step.acknowledges;
+                if is_a_read || !answer.may_be_accepted {
+                    answer = self.send(step, ticket, &mut session, status).await?;
+                } else {
+                    *status = Some(answer.status.as_u16());
+                }
             }
             check(step, &answer)?;
             if step.acknowledges {
-                ticket.acknowledge();
+                ticket.note_passed(answer.status.as_u16());
             }
             session.capture(step, &answer).map_err(|error| failure_of(step, error))?;
         }
@@ -78,7 +82,7 @@ impl FlowRunner {
     async fn log_in(
         &self,
         stale: Option<&Arc<Session>>,
-        id: SampleId,
+        ticket: &Ticket<'_>,
         status: &mut Option<u16>,
     ) -> Result<Arc<Session>, SampleError> {
         let mut login = self.login.lock().await;
@@ -88,7 +92,7 @@ impl FlowRunner {
         }
         let mut session = Session::new(&self.redactor);
         for step in &self.flow.login {
-            let answer = self.send(step, id, &mut session, status).await?;
+            let answer = self.send(step, ticket, &mut session, status).await?;
             check(step, &answer)?;
             session.capture(step, &answer).map_err(|error| failure_of(step, error))?;
         }
@@ -98,14 +102,19 @@ impl FlowRunner {
     async fn send(
         &self,
         step: &Step,
-        id: SampleId,
+        ticket: &Ticket<'_>,
         session: &mut Session,
         status: &mut Option<u16>,
     ) -> Result<Answer, SampleError> {
         *status = None;
-        let request = step.check.fill(id, session.variables()).map_err(|error| failure_of(step, error))?;
+        let request =
+            step.check.fill(ticket.id(), session.variables()).map_err(|error| failure_of(step, error))?;
         let redirects = RedirectRule { redirects: step.check.redirects, grants: self.grants.clone() };
-        let answer = exchange(&self.client, request, &redirects, session, status).await;
+        if step.writes {
+            ticket.note_sent();
+        }
+        let write = (step.writes || step.acknowledges).then_some(ticket);
+        let answer = exchange(&self.client, request, &redirects, session, write, status).await;
         answer.map_err(|error| failure_of(step, error))
     }
 }

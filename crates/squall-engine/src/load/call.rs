@@ -125,9 +125,10 @@ impl Call {
     /// `lines` holds the connection pool of each origin.
     pub(super) async fn make(&self, lines: &[Lines]) -> Made {
         let ticket = (!self.id_offsets.is_empty()).then(|| self.book.open());
-        let made = self.send(&lines[self.origin], ticket.as_ref().map(Ticket::id)).await;
-        if let (Some(ticket), Made::Ended { failure: None, .. }) = (ticket, &made) {
-            ticket.acknowledge();
+        ticket.iter().for_each(Ticket::note_sent);
+        let made = self.send(&lines[self.origin], ticket.as_ref()).await;
+        if let (Some(ticket), Made::Ended { status: Some(status), failure: None }) = (ticket, &made) {
+            ticket.note_passed(*status);
         }
         made
     }
@@ -138,8 +139,8 @@ impl Call {
         bytes
     }
 
-    async fn send(&self, lines: &Lines, id: Option<SampleId>) -> Made {
-        let own = id.map(|id| self.bytes_with(id));
+    async fn send(&self, lines: &Lines, ticket: Option<&Ticket<'_>>) -> Made {
+        let own = ticket.map(|ticket| self.bytes_with(ticket.id()));
         let bytes = own.as_deref().unwrap_or(&self.bytes);
         let ResponseSummary { status, location } = match lines.call(bytes, &self.check.method.0).await {
             Some(Ok(answered)) => answered,
@@ -148,7 +149,7 @@ impl Call {
             None => return Made::Void,
         };
         let Some(location) = location else { return self.judge(status) };
-        match Box::pin(self.follow(id, status, location)).await {
+        match Box::pin(self.follow(ticket, status, location)).await {
             Ok((status, None)) => self.judge(status),
             Ok((status, Some(unfollowed))) => Made::failed(Some(status), unfollowed),
             Err(SampleError::Shortage(shortage)) => Made::Hindered(shortage),
@@ -164,24 +165,23 @@ impl Call {
     /// Follows a redirect as a browser does. Gives the last status, and why it was not followed if it is a redirect.
     async fn follow(
         &self,
-        id: Option<SampleId>,
+        ticket: Option<&Ticket<'_>>,
         status: u16,
         location: HeaderValue,
     ) -> Result<(u16, Option<Unfollowed>), SampleError> {
         // A request that sends no id is the same whichever it is given.
-        let sent = self.check.fill(id.unwrap_or(self.book.series().id(0)), &Variables::new())?;
-        let Filled { url, method, headers, body } =
-            match self.redirects.next(&sent.url, status, Some(location.as_bytes())) {
-                Ok(Some(next)) => redirected(sent, status, next),
-                stopped => return Ok((status, stopped.err())),
-            };
-        let client = self.follower.get_or_init(|| {
-            sampling_client(squall_http::client(self.ca_file.as_deref())?.redirect(self.redirects.policy()))
-        });
+        let sent = self.check.fill(ticket.map_or(self.book.series().id(0), Ticket::id), &Variables::new())?;
+        let request = match self.redirects.next(&sent.url, status, Some(location.as_bytes())) {
+            Ok(Some(next)) => redirected(sent, status, next),
+            stopped => return Ok((status, stopped.err())),
+        };
+        let on_redirect = |status| ticket.into_iter().for_each(|ticket| ticket.note_redirect(status));
+        on_redirect(status);
+        let client =
+            self.follower.get_or_init(|| sampling_client(squall_http::client(self.ca_file.as_deref())?));
         let client = client.as_ref().map_err(|why| SampleError::CannotRun(why.to_string()))?;
-        let mut response =
-            client.request(method, url).headers(headers).body(body.unwrap_or_default()).send().await?;
+        let (mut response, unfollowed) = self.redirects.send(client, request, on_redirect).await?;
         while response.chunk().await?.is_some() {}
-        Ok((response.status().as_u16(), self.redirects.check_last(&response).err()))
+        Ok((response.status().as_u16(), unfollowed))
     }
 }

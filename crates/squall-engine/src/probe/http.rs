@@ -3,12 +3,12 @@
 use reqwest::Client;
 use squall_core::Error;
 use squall_core::address::WebUrl;
-use squall_core::scenario::{Filled, HttpCheck, Variables};
-use squall_core::writes::SampleId;
+use squall_core::scenario::{HttpCheck, Variables};
 
 use super::{SampleError, inspected_body, sampling_client};
 use crate::context::RunContext;
 use crate::redirect::RedirectRule;
+use crate::writes::Ticket;
 
 pub(super) struct HttpProbe {
     client: Client,
@@ -20,20 +20,23 @@ impl HttpProbe {
     pub(super) fn new(check: &HttpCheck, context: &RunContext) -> Result<Self, Error> {
         let ca_file = check.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
         let redirects = RedirectRule { redirects: check.redirects, grants: context.grants.clone() };
-        let client = sampling_client(squall_http::client(ca_file.as_deref())?.redirect(redirects.policy()))?;
+        let client = sampling_client(squall_http::client(ca_file.as_deref())?)?;
         Ok(Self { client, redirects, check: check.clone() })
     }
 
-    pub(super) async fn attempt(&self, id: SampleId, status: &mut Option<u16>) -> Result<(), SampleError> {
+    pub(super) async fn attempt(
+        &self,
+        ticket: &Ticket<'_>,
+        status: &mut Option<u16>,
+    ) -> Result<(), SampleError> {
         let check = &self.check;
-        let Filled { url, method, headers, body } = check.fill(id, &Variables::new())?;
-        let mut request = self.client.request(method, url).headers(headers);
-        if let Some(body) = body {
-            request = request.body(body);
-        }
-        let response = request.send().await?;
+        let request = check.fill(ticket.id(), &Variables::new())?;
+        let sending = self.redirects.send(&self.client, request, |status| ticket.note_redirect(status));
+        let (response, unfollowed) = sending.await?;
         let code = *status.insert(response.status().as_u16());
-        self.redirects.check_last(&response).map_err(|why| SampleError::Unhealthy(why.to_string()))?;
+        if let Some(why) = unfollowed {
+            return Err(SampleError::Unhealthy(why.to_string()));
+        }
         let body = inspected_body(response).await?;
         check.check_status(code).and_then(|()| check.check_body(&body)).map_err(SampleError::from)
     }

@@ -241,11 +241,14 @@ impl Prober {
     }
 
     async fn attempt(&self, ticket: Ticket<'_>, seen: &mut Seen) -> Result<(), SampleError> {
+        // A flow knows which of its steps send and acknowledge the write.
+        if !matches!(self, Self::Flow(_)) {
+            ticket.note_sent();
+        }
         let status = &mut seen.status;
         let id = ticket.id();
         let outcome = match self {
-            Self::Http(probe) => probe.attempt(id, status).await,
-            // A flow knows which of its steps acknowledges the write.
+            Self::Http(probe) => probe.attempt(&ticket, status).await,
             Self::Flow(flow) => return flow.attempt(&ticket, status).await,
             Self::Command(probe) => probe.attempt(id, seen).await,
             Self::Grpc(probe) => probe.attempt().await,
@@ -256,7 +259,10 @@ impl Prober {
             }
             Self::Tcp(address) => connect(address).await,
         };
-        outcome.inspect(|()| ticket.acknowledge())
+        outcome.inspect(|()| match (self, seen.status) {
+            (Self::Http(_) | Self::Service(..), Some(status)) => ticket.note_passed(status),
+            _ => ticket.acknowledge(),
+        })
     }
 }
 

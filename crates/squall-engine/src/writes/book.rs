@@ -11,6 +11,8 @@ use squall_core::writes::{IdSeries, MOST_WRITES, SampleId};
 use squall_core::{Error, failed};
 use tokio::time::Instant;
 
+use crate::redirect::may_accept;
+
 pub(crate) struct Book {
     series: IdSeries,
     /// How many writes are kept. It is zero for samples that will not be read back.
@@ -26,9 +28,13 @@ struct State {
 }
 
 pub(super) struct Entry {
-    pub(super) sent: Instant,
+    pub(super) opened: Instant,
+    /// When the write was first attempted. A flow may fail before that.
+    pub(super) sent: Option<Instant>,
     pub(super) finished: Instant,
     pub(super) acknowledged: bool,
+    /// Whether a redirect was followed with which the system may have accepted the write.
+    pub(super) redirected: bool,
 }
 
 /// One sample's id, and its place in the book. The sample counts as finished when this is dropped.
@@ -59,12 +65,18 @@ impl Book {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Notes that a sample is about to be sent.
+    /// Notes that a sample begins.
     pub(crate) fn open(&self) -> Ticket<'_> {
         let state = &mut *self.lock();
         if state.writes.len() < self.capacity {
             let now = Instant::now();
-            state.writes.push(Entry { sent: now, finished: now, acknowledged: false });
+            state.writes.push(Entry {
+                opened: now,
+                sent: None,
+                finished: now,
+                acknowledged: false,
+                redirected: false,
+            });
         }
         state.issued += 1;
         Ticket { book: self, number: state.issued - 1 }
@@ -88,6 +100,23 @@ impl Book {
 impl Ticket<'_> {
     pub(crate) fn id(&self) -> SampleId {
         self.book.series.id(self.number)
+    }
+
+    /// Notes that the write is about to be sent. Only the first attempt sets its time.
+    pub(crate) fn note_sent(&self) {
+        self.update(|entry| _ = entry.sent.get_or_insert_with(Instant::now));
+    }
+
+    /// Notes that the write got a redirect with this status, which is being followed.
+    pub(crate) fn note_redirect(&self, status: u16) {
+        self.update(|entry| entry.redirected |= may_accept(status));
+    }
+
+    /// Notes that the write got an HTTP answer that passed. An error promises nothing, even if it was expected.
+    pub(crate) fn note_passed(&self, status: u16) {
+        if status < 400 {
+            self.acknowledge();
+        }
     }
 
     pub(crate) fn acknowledge(&self) {

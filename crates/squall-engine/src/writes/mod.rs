@@ -84,15 +84,24 @@ impl Ledgers {
             (book.series(), writes, copies)
         });
         for (ledger, (series, writes, copies)) in join_all(watches).await.into_iter().enumerate() {
-            let observed = writes.iter().enumerate().map(|(number, write)| Observed {
-                id: series.id(number as u64),
-                time: log.offset(write.sent)..log.offset(write.finished),
-                acknowledged: write.acknowledged,
-                copies: copies.as_ref().map_or(0, |copies| copies[number]),
+            let observed = writes.iter().enumerate().filter_map(|(number, write)| {
+                let copies = copies.as_ref().map_or(0, |watched| watched.copies[number]);
+                // A sample that never came to its write counts only if the system took its id all the same.
+                let sent = write.sent.or((write.acknowledged || copies > 0).then_some(write.opened))?;
+                Some(Observed {
+                    id: series.id(number as u64),
+                    time: log.offset(sent)..log.offset(write.finished),
+                    acknowledged: write.acknowledged,
+                    redirected: write.redirected,
+                    copies,
+                })
             });
-            let groups = group(observed, log.events());
+            let mut observed: Vec<Observed> = observed.collect();
+            observed.sort_by_key(|write| write.time.start);
+            let groups = group(observed.into_iter(), log.events());
+            let unsettled = copies.as_ref().is_ok_and(|watched| !watched.is_settled);
             let error = copies.err().map(|error| error.to_string());
-            log.emit(EventKind::ReadBackEnded(Findings { ledger, error, groups }));
+            log.emit(EventKind::ReadBackEnded(Findings { ledger, error, unsettled, groups }));
         }
     }
 }

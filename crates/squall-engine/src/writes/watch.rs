@@ -5,11 +5,29 @@
 
 use std::time::Duration;
 
+use squall_core::Error;
 use squall_core::scenario::ReadBack;
-use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep_until};
 
 const PAUSE: Duration = Duration::from_millis(500);
+
+/// What a watch saw.
+pub(super) struct Watched {
+    /// The number of copies of each write.
+    pub(super) copies: Vec<u32>,
+    /// Whether the numbers are final. If not, they can show a failure but not a pass.
+    pub(super) is_settled: bool,
+}
+
+impl Watched {
+    /// A write that was `overdue` stays lost. If it has come twice since, the numbers leave out a duplicate.
+    fn new(mut copies: Vec<u32>, overdue: &[bool], mut is_settled: bool) -> Self {
+        for (copies, _) in copies.iter_mut().zip(overdue).filter(|(_, is_overdue)| **is_overdue) {
+            is_settled &= std::mem::take(copies) < 2;
+        }
+        Self { copies, is_settled }
+    }
+}
 
 /// How many copies of each write the system holds in the end. A second copy counts even if it went away again.
 ///
@@ -20,9 +38,10 @@ pub(super) async fn until_settled<F: Future<Output = Result<Vec<u32>, Error>>>(
     acknowledged: &[bool],
     within: Duration,
     is_aborted: bool,
-) -> Result<Vec<u32>, Error> {
+) -> Result<Watched, Error> {
     let deadline = Instant::now() + within;
     let mut known = vec![0; acknowledged.len()];
+    let mut overdue = vec![false; acknowledged.len()];
     let mut changed = None;
     loop {
         let began = Instant::now();
@@ -30,6 +49,7 @@ pub(super) async fn until_settled<F: Future<Output = Result<Vec<u32>, Error>>>(
         match list().await {
             // The system may still be coming back.
             Err(_) if !is_due => {}
+            Err(_) if overdue.contains(&true) => return Ok(Watched::new(known, &overdue, false)),
             Err(error) => return Err(error),
             Ok(listed) => {
                 let merged = known
@@ -40,21 +60,16 @@ pub(super) async fn until_settled<F: Future<Output = Result<Vec<u32>, Error>>>(
                 let since = changed.filter(|_| merged == known).unwrap_or_else(Instant::now);
                 (known, changed) = (merged, Some(since));
                 let is_quiet = began >= since + ReadBack::QUIET;
-                let lacks_some = known
-                    .iter()
-                    .zip(acknowledged)
-                    .any(|(copies, acknowledged)| *acknowledged && *copies == 0);
-                // A write that is still missing when its time is up is lost, however the rest turns out.
-                if (is_due && (is_quiet || lacks_some)) || (is_aborted && is_quiet && !lacks_some) {
-                    return Ok(known);
+                let mut lacks_some = false;
+                for ((copies, acknowledged), is_overdue) in known.iter().zip(acknowledged).zip(&mut overdue) {
+                    let is_missing = *acknowledged && *copies == 0;
+                    lacks_some |= is_missing;
+                    // A write that is missing when its time is up is lost, however the rest turns out.
+                    *is_overdue |= is_due && is_missing;
                 }
-                if began >= deadline + ReadBack::OVERTIME {
-                    return match known.iter().any(|copies| *copies > 1) {
-                        true => Ok(known),
-                        false => {
-                            Err(failed!("its listing was still changing long after `within`; raise that"))
-                        }
-                    };
+                let is_settled = is_quiet && (is_due || (is_aborted && !lacks_some));
+                if is_settled || began >= deadline + ReadBack::OVERTIME {
+                    return Ok(Watched::new(known, &overdue, is_settled));
                 }
             }
         }
@@ -65,6 +80,8 @@ pub(super) async fn until_settled<F: Future<Output = Result<Vec<u32>, Error>>>(
 
 #[cfg(test)]
 mod tests {
+    use squall_core::failed;
+
     use super::*;
 
     /// Watches one acknowledged write for 10s. `copies` gets the milliseconds since the watch began.
@@ -74,7 +91,7 @@ mod tests {
             copies(start.elapsed().as_millis()).map(|copies| vec![copies]).ok_or(failed!("down"))
         };
         let found = until_settled(list, &[true], Duration::from_secs(10), is_aborted).await;
-        (found.ok().map(|copies| copies[0]), start.elapsed().as_secs())
+        (found.ok().map(|watched| watched.copies[0]), start.elapsed().as_secs())
     }
 
     #[tokio::test(start_paused = true)]
@@ -104,9 +121,22 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_listing_that_never_settles_is_an_error() {
+    async fn a_missing_write_stays_lost_and_does_not_end_the_watch_while_copies_arrive() {
+        for (late, is_settled) in [(0, true), (1, true), (2, false)] {
+            let start = Instant::now();
+            let list = || async {
+                let listings = (start.elapsed().as_millis() / 500) as u32;
+                Ok(vec![if listings > 2 { late } else { 0 }, listings.clamp(1, 6)])
+            };
+            let watched = until_settled(list, &[true; 2], Duration::from_secs(1), false).await.unwrap();
+            assert_eq!((watched.copies, watched.is_settled), (vec![0, 6], is_settled));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_listing_that_never_settles_says_so_even_if_it_has_duplicates() {
         let start = Instant::now();
-        let list = || async { Ok(vec![(start.elapsed().as_millis() / 500 % 2) as u32]) };
-        assert!(until_settled(list, &[false], Duration::ZERO, false).await.is_err());
+        let list = || async { Ok(vec![(start.elapsed().as_millis() / 500) as u32]) };
+        assert!(!until_settled(list, &[false], Duration::ZERO, false).await.unwrap().is_settled);
     }
 }

@@ -198,3 +198,15 @@ fn a_wrong_flow_is_refused_at_its_place_and_every_step_meets_policy() {
         .validate(with(&format!("{first} url: http://second.invalid/")), &[])
         .says("--allow-target second.invalid");
 }
+
+#[test]
+fn a_command_may_use_shell_syntax_that_looks_like_a_placeholder() {
+    let validate = |command: &str, read_back: &str| {
+        let probe = format!("{{type: cmd, command: '{command}', readBack: {{command: '{read_back}'}}}}");
+        Sandbox::new().validate(scenario(&format!("{FAULT}\nprobes: [{probe}]")), &[])
+    };
+    let shell = "echo ${var:-x} ${var:1} ${sample:0:2}";
+    validate(shell, shell).exits(0);
+    validate("echo ${var:-${sample:id}}", shell).exits(1).says("not filled in here");
+    validate(shell, "echo ${sample:id}").exits(1).says("not filled in here");
+}

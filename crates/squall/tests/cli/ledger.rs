@@ -27,6 +27,12 @@ enum Flaw {
     Queues,
     /// It loses the order, and answers only once the fault is over.
     HangsAndLoses,
+    /// It loses the order, and redirects to a page that is missing.
+    RedirectsAndLoses,
+    /// It stores the order, and redirects to a page that asks for a login.
+    RedirectsToA401,
+    /// It turns the order away with a 503.
+    Sheds,
 }
 
 #[derive(Default)]
@@ -69,6 +75,9 @@ impl Shop {
                     );
                 }
                 "/cut" => return Reply::Status(200, format!("[{{\"ref\": \"{}\"}}", stored.join(" "))),
+                "/private" => return Reply::Status(401, String::new()),
+                "/missing" => return Reply::Status(404, String::new()),
+                "/login" => return Reply::ok(),
                 "/orders" => {}
                 _ if on.exists() => return Reply::Status(404, String::new()),
                 _ => return Reply::ok(),
@@ -91,6 +100,14 @@ impl Shop {
                     stored.push(id.clone());
                     queued.push(id);
                 }
+                Flaw::RedirectsAndLoses => {
+                    return Reply::WithHeaders(303, "Location: /missing\r\n".into(), String::new());
+                }
+                Flaw::RedirectsToA401 => {
+                    stored.push(id);
+                    return Reply::Redirect("/private".into());
+                }
+                Flaw::Sheds => return Reply::Status(503, String::new()),
                 Flaw::Queues => queued.push(id),
                 Flaw::HangsAndLoses => {
                     drop(guard);
@@ -195,6 +212,91 @@ fn a_step_that_fails_after_the_write_does_not_hide_its_loss() {
         assert!(shop.sandbox.read("report.json").contains("step 2: status 404"));
         assert_eq!(shop.count("lost"), shop.struck());
     }
+}
+
+/// The keys of a request as a probe and as the load, each alone and as the step of a flow.
+fn writers(request: &str) -> [String; 4] {
+    let (single, flow) = (format!("{request}, {READ_BACK}"), format!("steps: [{{{request}}}], {READ_BACK}"));
+    [probe(&single), probe(&flow), load(&single), load(&flow)]
+}
+
+#[test]
+fn a_write_that_got_a_redirect_and_is_absent_is_never_a_pass() {
+    for writer in writers(&format!("{ORDER}, followRedirects: true")) {
+        let shop = Shop::that(Flaw::RedirectsAndLoses);
+        shop.run(&writer).exits(4);
+        assert!(shop.sandbox.report()["reason"].as_str().unwrap().contains("that got a redirect"));
+    }
+}
+
+#[test]
+fn an_expected_error_acknowledges_nothing() {
+    for writer in writers(&format!("{ORDER}, expect: {{status: [200, 503]}}")) {
+        let shop = Shop::that(Flaw::Sheds);
+        shop.run(&writer).exits(0);
+        assert_eq!(shop.count("sent") - shop.count("acknowledged"), shop.struck());
+    }
+}
+
+#[test]
+fn a_401_after_a_redirect_does_not_repeat_the_write() {
+    let shop = Shop::that(Flaw::RedirectsToA401);
+    let steps = format!("[{{url: 'URL/login', once: true}}, {{{ORDER}, followRedirects: true}}]");
+    shop.run(&probe(&format!("steps: {steps}, {READ_BACK}"))).exits(0);
+    assert_eq!([shop.count("duplicated"), shop.count("ambiguous")], [0, shop.struck()]);
+}
+
+#[test]
+fn a_sample_that_fails_before_its_write_has_sent_none() {
+    let shop = Shop::that(Flaw::Fails);
+    shop.run(&probe(&format!("steps: [{{url: 'URL/form?${{sample:id}}'}}, {{{ORDER}}}], {READ_BACK}")));
+    assert!(shop.sandbox.read("report.json").contains("step 1: status 404"));
+    let orders = shop.server.requests().into_iter().filter(|request| request.path == "/orders");
+    assert_eq!(shop.count("sent"), orders.count());
+}
+
+#[test]
+fn several_steps_that_write_the_id_must_say_which_acknowledges() {
+    let shop = Shop::that(Flaw::Loses);
+    let validate = |mark: &str, rest: &str| {
+        let keys = format!("steps: [{{{ORDER}{mark}}}, {{{ORDER}}}]{rest}");
+        shop.sandbox.validate(shop.scenario(&probe(&keys)), &[])
+    };
+    validate("", &format!(", {READ_BACK}")).exits(1).says("several steps write the id");
+    validate(", acknowledges: true", &format!(", {READ_BACK}")).exits(0);
+    validate("", "").exits(0);
+}
+
+#[test]
+fn a_limit_on_the_load_is_on_the_sum_of_its_ledgers_and_keeps_the_doubt_of_each() {
+    let run = |second_read_back: &str, limit: u32| {
+        // The server loses the second and the third write to each path.
+        let writes = Mutex::new(Vec::<(String, String)>::new());
+        let server = Server::new(move |request| {
+            let mut writes = writes.lock().unwrap();
+            let Some(path) = request.path.strip_prefix("/list") else {
+                writes.push((request.path.clone(), request.body.clone()));
+                return Reply::ok();
+            };
+            let ids = writes.iter().filter(|(to, _)| to == path).map(|(_, id)| id.as_str());
+            Reply::Status(200, ids.clone().take(1).chain(ids.skip(3)).collect::<Vec<_>>().join(" "))
+        });
+        let entry = |path: &str, list: &str| {
+            format!(
+                "{{url: 'http://{0}/{path}', method: POST, body: '${{sample:id}}', \
+                 readBack: {{url: 'http://{0}/list/{list}', within: 0s}}}}",
+                server.address
+            )
+        };
+        let requests = [entry("a", "a"), entry("b", second_read_back)].join(", ");
+        let rest = format!(
+            "load: {{rate: 50, timeout: 30s, requests: [{requests}]}}\nhypotheses: [load.lost < {limit}]"
+        );
+        Sandbox::new().run(&scenario(&format!("{FAULT}\n{rest}")), &[])
+    };
+    run("b", 3).exits(3).says("4 acknowledged writes of the load");
+    run("nothing", 3).exits(4);
+    run("nothing", 2).exits(3);
 }
 
 #[test]

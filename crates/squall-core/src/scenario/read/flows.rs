@@ -57,7 +57,16 @@ impl Draft<'_> {
             self.found.error(owner.origin_of("steps"), "the samples have no step to take", help);
             return None;
         }
-        choose_the_acknowledging_step(&mut flow.steps);
+        let is_unclear = flow.steps.iter().filter(|step| step.writes).count() > 1
+            && !flow.steps.iter().any(|step| step.acknowledges);
+        if is_unclear && owner.get("readBack").is_some() {
+            self.found.error(
+                owner.origin_of("steps"),
+                "several steps write the id, and none is marked as the one that acknowledges it",
+                "add `acknowledges: true` to the first step after which the system must keep the write",
+            );
+        }
+        mark_the_write(&mut flow.steps);
         Some(flow)
     }
 
@@ -73,13 +82,14 @@ impl Draft<'_> {
                 }
                 Some(Capture { name: entry.key.clone(), from: self.capture(&entry.node)? })
             });
-        Step {
+        let mut step = Step {
             captures: captures.collect(),
             label: match entry.name {
                 Some(name) => format!("step {}", quote(name.written())),
                 None => format!("step {}", place + 1),
             },
             acknowledges: entry.acknowledges,
+            writes: false,
             check: HttpCheck {
                 url: entry.url,
                 method: entry.method.unwrap_or_default(),
@@ -91,7 +101,9 @@ impl Draft<'_> {
                 body_rules: expect.body.unwrap_or_default(),
                 json_rules: expect.json.unwrap_or_default().0,
             },
-        }
+        };
+        step.writes = step.check.sends_the_id() && !step.check.method.0.is_safe();
+        step
     }
 
     fn capture(&mut self, node: &Node) -> Option<CaptureEntry> {
@@ -128,16 +140,18 @@ impl Draft<'_> {
     }
 }
 
-/// Marks the step whose success is the system's promise to keep the write, unless the file has marked one.
+/// Marks the step whose success is the system's promise to keep the write, unless the file has marked one. If no step
+/// sends the id with a method such as POST, the first that sends it at all is taken for the write.
 ///
 /// A later step that fails must not take that promise back, or a write that is lost would count as one that failed.
-fn choose_the_acknowledging_step(steps: &mut [Step]) {
-    let writes = |step: &Step| step.check.sends_the_id() && !step.check.method.0.is_safe();
-    let chosen = (steps.iter().position(|step| step.acknowledges))
-        .or_else(|| steps.iter().rposition(writes))
+fn mark_the_write(steps: &mut [Step]) {
+    let marked = steps.iter().position(|step| step.acknowledges);
+    let write = (steps.iter().position(|step| step.writes))
+        .or_else(|| marked.filter(|marked| steps[*marked].check.sends_the_id()))
         .or_else(|| steps.iter().position(|step| step.check.sends_the_id()));
-    if let Some(chosen) = chosen {
-        steps[chosen].acknowledges = true;
+    if let Some(write) = write {
+        steps[write].writes = true;
+        steps[marked.unwrap_or(write)].acknowledges = true;
     }
 }
 
@@ -171,9 +185,21 @@ impl Scope<'_> {
                 }
             }
             "body" if is_http => self.check(node, &None),
-            "command" => self.check(node, &misplaced("a command finds the id in `$SQUALL_SAMPLE_ID`")),
+            "command" => self.check_command(node),
+            "readBack" => {
+                node.entries().iter().for_each(|entry| self.check_key(&entry.key, &entry.node, false));
+            }
             _ => self
                 .check(node, &misplaced("it may stand in the `url`, `headers` or `body` of an HTTP request")),
+        }
+    }
+
+    /// Refuses only the id in a command, since text such as `${var:-x}` is the shell's own syntax.
+    fn check_command(&mut self, node: &Node) {
+        if node.text().is_some_and(|command| command.expose().contains("${sample:id}")) {
+            let help = "a command finds the id in `$SQUALL_SAMPLE_ID`";
+            let problem = Invalid::new("a placeholder is not filled in here", help);
+            self.problems.push(Diagnostic::error(&node.origin, problem));
         }
     }
 
