@@ -149,7 +149,11 @@ mod tests {
                 content,
                 key,
             };
-            write.carried_out(answer != "given").filter(|_| answer == "late").map(Withheld::delivered);
+            write
+                .carried_out(answer != "given")
+                .into_iter()
+                .filter(|_| answer == "late")
+                .for_each(Withheld::delivered);
         }
         let WriteCount { carried_out, withheld, repeated, .. } = watched.counts()["write"];
         (carried_out, withheld, repeated)

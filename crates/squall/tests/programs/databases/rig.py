@@ -1,5 +1,6 @@
 """What the checks of each database share. DIRECT is the server, and PROXY a prepared proxy `db` before it."""
 
+import faulthandler
 import json
 import os
 import socket
@@ -18,6 +19,8 @@ DIRECT, PROXY = address("DIRECT"), address("PROXY")
 
 
 def run(*words, **options):
+    # A check that then hangs shows where, before the test that runs it gives up.
+    faulthandler.dump_traceback_later(80, exit=True)
     done = subprocess.run([str(word) for word in words], check=False, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
