@@ -211,6 +211,30 @@ pub fn mask_json(json: &mut Value) {
     }
 }
 
+/// A secret as it is, and as programs escape it when they print it as JSON or as a literal of their language.
+fn printed_forms(secret: &str) -> Vec<String> {
+    let with_codes = |text: &str, is_escaped: fn(char) -> bool, code: fn(u16) -> String| -> String {
+        let escape = |character: char| match is_escaped(character) {
+            true => character.encode_utf16(&mut [0; 2]).iter().copied().map(code).collect(),
+            false => character.to_string(),
+        };
+        text.chars().map(escape).collect()
+    };
+    let (lower, upper) = (|unit| format!("\\u{unit:04x}"), |unit| format!("\\u{unit:04X}"));
+    let literal = secret.replace('\\', r"\\");
+    let json = literal.replace('"', "\\\"");
+    let python_json = with_codes(&json, |character| !character.is_ascii(), lower);
+    let php_json = python_json.replace('/', r"\/");
+    let go_json = with_codes(&json, |character| "&<>".contains(character), lower);
+    let dotnet_json =
+        with_codes(&literal, |character| !character.is_ascii() || "\"&'+<>`".contains(character), upper);
+    let bytes = secret.as_bytes().escape_ascii().to_string();
+    let mut forms = vec![secret.to_owned(), literal.replace('\'', r"\'"), literal, json];
+    forms.extend([python_json, php_json, go_json, dotnet_json]);
+    forms.extend([bytes.replace("\\\"", "\""), bytes.replace(r"\'", "'"), bytes]);
+    forms
+}
+
 /// Removes known secrets from text that Squall did not write, such as a service's output.
 #[derive(Clone, Default)]
 pub struct Redactor {
@@ -224,10 +248,7 @@ impl Redactor {
     /// hidden in output that was cut or indented.
     pub fn hide(&mut self, secret: &str, stand_in: &str) {
         for line in secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET) {
-            // A program that prints a string as JSON or as its own literal escapes these characters.
-            let escaped = line.replace('\\', r"\\");
-            for form in [line.to_owned(), escaped.replace('"', "\\\""), escaped.replace('\'', r"\'"), escaped]
-            {
+            for form in printed_forms(line) {
                 if !self.secrets.iter().any(|(known, _)| *known == form) {
                     let place = self.secrets.partition_point(|(known, _)| known.len() >= form.len());
                     self.secrets.insert(place, (form, stand_in.to_owned()));

@@ -55,6 +55,16 @@ mod tests {
         let mut redactor = Redactor::default();
         redactor.hide_variable("PGPASSWORD", r#"hu\sh"9f"#);
         assert_eq!(redactor.redact(r#"['hu\\sh"9f', "hu\\sh\"9f"]"#), r#"['***', "***"]"#);
+        redactor.hide_variable("API_TOKEN", "wö/rd&😀");
+        for printed in [
+            r"w\u00f6/rd&\ud83d\ude00",
+            r"w\u00f6\/rd&\ud83d\ude00",
+            r"w\u00F6/rd\u0026\uD83D\uDE00",
+            r"wö/rd\u0026😀",
+            r"w\xc3\xb6/rd&\xf0\x9f\x98\x80",
+        ] {
+            assert_eq!(redactor.redact(printed), MASK);
+        }
         assert_eq!(redactor.redact("{'password': 'other'}"), "{'password': ***}");
     }
 
