@@ -51,12 +51,12 @@ impl RedirectRule {
     }
 
     /// Sends a request with a client that follows no redirects, and follows those that this rule allows. Gives the last
-    /// response, and why it was not followed if it is a redirect. `on_redirect` hears the status of each that is followed.
+    /// response, and why it was not followed if it is a redirect. `on_status` hears the status of every response.
     pub(crate) async fn send(
         &self,
         client: &Client,
         mut request: Filled,
-        on_redirect: impl Fn(u16),
+        on_status: impl Fn(u16),
     ) -> reqwest::Result<(Response, Option<Unfollowed>)> {
         let mut followed = 0;
         loop {
@@ -70,6 +70,7 @@ impl RedirectRule {
             let response = client.execute(built).await?;
             let status = response.status().as_u16();
             let location = response.headers().get(LOCATION).map(HeaderValue::as_bytes);
+            on_status(status);
             match self.next(&request.url, status, location) {
                 Ok(Some(_)) if followed == MOST_REDIRECTS => {
                     return Ok((response, Some(Unfollowed::TooMany)));
@@ -77,7 +78,6 @@ impl RedirectRule {
                 Ok(Some(next)) => request = redirected(request, status, next),
                 stopped => return Ok((response, stopped.err())),
             }
-            on_redirect(status);
             followed += 1;
         }
     }

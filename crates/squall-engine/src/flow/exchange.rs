@@ -44,12 +44,10 @@ pub(super) async fn exchange(
         *seen = Some(status.as_u16());
         session.keep_cookies(&request.url, &headers);
         let location = headers.get(LOCATION).map(HeaderValue::as_bytes);
+        write.into_iter().for_each(|ticket| ticket.note_status(status.as_u16()));
         match redirects.next(&request.url, status.as_u16(), location).map_err(without_its_target)? {
             Some(next) => {
                 may_be_accepted |= may_accept(status.as_u16());
-                if let Some(ticket) = write {
-                    ticket.note_redirect(status.as_u16());
-                }
                 request = redirected(request, status.as_u16(), next);
             }
             None => {

@@ -148,6 +148,7 @@ impl Call {
             Some(Err(error)) => return Made::failed(None, error),
             None => return Made::Void,
         };
+        ticket.into_iter().for_each(|ticket| ticket.note_status(status));
         let Some(location) = location else { return self.judge(status) };
         match Box::pin(self.follow(ticket, status, location)).await {
             Ok((status, None)) => self.judge(status),
@@ -175,12 +176,11 @@ impl Call {
             Ok(Some(next)) => redirected(sent, status, next),
             stopped => return Ok((status, stopped.err())),
         };
-        let on_redirect = |status| ticket.into_iter().for_each(|ticket| ticket.note_redirect(status));
-        on_redirect(status);
         let client =
             self.follower.get_or_init(|| sampling_client(squall_http::client(self.ca_file.as_deref())?));
         let client = client.as_ref().map_err(|why| SampleError::CannotRun(why.to_string()))?;
-        let (mut response, unfollowed) = self.redirects.send(client, request, on_redirect).await?;
+        let on_status = |status| ticket.into_iter().for_each(|ticket| ticket.note_status(status));
+        let (mut response, unfollowed) = self.redirects.send(client, request, on_status).await?;
         while response.chunk().await?.is_some() {}
         Ok((response.status().as_u16(), unfollowed))
     }

@@ -31,7 +31,7 @@ impl HttpProbe {
     ) -> Result<(), SampleError> {
         let check = &self.check;
         let request = check.fill(ticket.id(), &Variables::new())?;
-        let sending = self.redirects.send(&self.client, request, |status| ticket.note_redirect(status));
+        let sending = self.redirects.send(&self.client, request, |status| ticket.note_status(status));
         let (response, unfollowed) = sending.await?;
         let code = *status.insert(response.status().as_u16());
         if let Some(why) = unfollowed {

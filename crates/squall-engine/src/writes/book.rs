@@ -33,7 +33,7 @@ pub(super) struct Entry {
     pub(super) sent: Option<Instant>,
     pub(super) finished: Instant,
     pub(super) acknowledged: bool,
-    /// Whether a redirect was followed with which the system may have accepted the write.
+    /// Whether it got a redirect with which the system may have accepted the write.
     pub(super) redirected: bool,
 }
 
@@ -107,9 +107,11 @@ impl Ticket<'_> {
         self.update(|entry| _ = entry.sent.get_or_insert_with(Instant::now));
     }
 
-    /// Notes that the write got a redirect with this status, which is being followed.
-    pub(crate) fn note_redirect(&self, status: u16) {
-        self.update(|entry| entry.redirected |= may_accept(status));
+    /// Notes the status of a response to the write, which matters if it is a redirect.
+    pub(crate) fn note_status(&self, status: u16) {
+        if may_accept(status) {
+            self.update(|entry| entry.redirected = true);
+        }
     }
 
     /// Notes that the write got an HTTP answer that passed. An error promises nothing, even if it was expected.

@@ -222,7 +222,8 @@ fn writers(request: &str) -> [String; 4] {
 
 #[test]
 fn a_write_that_got_a_redirect_and_is_absent_is_never_a_pass() {
-    for writer in writers(&format!("{ORDER}, followRedirects: true")) {
+    let options = ["", ", followRedirects: true", ", expect: {status: [200, 302]}"];
+    for writer in options.iter().flat_map(|option| writers(&format!("{ORDER}{option}"))) {
         let shop = Shop::that(Flaw::RedirectsAndLoses);
         shop.run(&writer).exits(4);
         assert!(shop.sandbox.report()["reason"].as_str().unwrap().contains("that got a redirect"));
