@@ -135,7 +135,7 @@ impl Explore {
                 dependency.grade = Grade::Unknown;
                 let name = quote(&dependency.proxy);
                 gaps.push(format!(
-                    "{name} was no longer called after {}, so its caller may have died",
+                    "no fault reached {name} after {}, so its caller may have died",
                     quote(fault)
                 ));
             }
@@ -173,7 +173,7 @@ impl Explore {
         Ok((result, exit.max(verdict)))
     }
 
-    /// The last generated fault that touched the proxy by itself, if the next one met no call at all.
+    /// The last generated fault that touched the proxy by itself, if a later one was tried and touched nothing.
     fn silenced_by<'a>(&self, proxy: usize, trials: &'a [Trial]) -> Option<&'a str> {
         let is_on_it = |trial: &&Trial| match self.set_of(&trial.faults)[..] {
             [only] => self.candidates[only].proxy == Some(proxy) && self.candidates[only].way.is_some(),

@@ -89,7 +89,7 @@ fn a_dependency_that_is_never_called_again_after_a_fault_is_not_soft() {
     sandbox.write("t.sh", format!("test -e dead || ./caller get={} || touch dead", server.address));
     let result = squall(&sandbox, "explore --depth 1 --output json -- sh t.sh").exits(4).json();
     assert_eq!(dependency(&result, "proxy", &name_of(&server))["grade"], "unknown");
-    assert!(result["gaps"][0].as_str().unwrap().contains("was no longer called after"));
+    assert!(result["gaps"][0].as_str().unwrap().contains("its caller may have died"));
 }
 
 #[test]
