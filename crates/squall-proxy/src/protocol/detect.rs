@@ -42,7 +42,7 @@ async fn listen_to(client: &Client) -> Option<Dialect> {
     }
 }
 
-/// Gives a connection to the upstream if that sends the greeting of MySQL. Otherwise it never returns.
+/// Gives a connection to the upstream if that speaks first, as MySQL does. Otherwise it never returns.
 async fn await_server_first(destination: &Destination, shared: &Shared) -> TcpStream {
     sleep(limits::CLIENTS_TURN).await;
     let asking = async {
@@ -50,7 +50,8 @@ async fn await_server_first(destination: &Destination, shared: &Shared) -> TcpSt
         let upstream = shared.quota.connect(destination).await.ok()?;
         let mut head = [0; 4];
         let length = upstream.peek(&mut head).await.ok()?;
-        matches!(head[..length], [_, _, 0, 0]).then_some(upstream)
+        // An HTTP server may turn a silent client away, and one of HTTP/2 may send its settings at once.
+        (!matches!(&head[..length], [] | b"HTTP" | [0, 0, _, 4])).then_some(upstream)
     };
     match tokio::time::timeout(limits::HANDSHAKE, asking).await {
         Ok(Some(upstream)) => upstream,

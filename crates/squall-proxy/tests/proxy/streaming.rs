@@ -148,6 +148,15 @@ fn bytes_sent_along_with_an_upgrade_are_not_lost() {
 }
 
 #[test]
+fn a_server_that_speaks_first_in_an_unknown_protocol_is_passed_on() {
+    let rig = Rig::with(|config| config.protocol = squall_proxy::Protocol::Auto);
+    let client = rig.connect();
+    let server = rig.accept();
+    server.pass("220 mail ready\r\n", &client);
+    client.pass("HELO shop\r\n", &server);
+}
+
+#[test]
 fn client_that_half_closes_still_gets_its_answer() {
     let rig = Rig::http();
     let request = format!("{}data", post(4));

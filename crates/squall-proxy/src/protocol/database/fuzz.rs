@@ -65,7 +65,8 @@ pub fn converse(input: &[u8]) {
     let mut wire = Wire::new(dialect, shared, None, None, Some(Obstacle::RemoteTls));
     let mut sent = [Vec::<u8>::new(), Vec::new()];
     for (side, piece) in &pieces {
-        if !wire.is_paused() {
+        let must_wait = *side == Side::Client && wire.is_client_waiting;
+        if !wire.is_paused() && !must_wait {
             wire.feed(&mut *conversation, *side, piece);
             sent[*side as usize].extend(piece);
         }

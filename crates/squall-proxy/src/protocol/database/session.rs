@@ -169,7 +169,8 @@ impl Session {
             let mut has_moved = false;
             // A client that waits for a delayed close is still read, so that its leaving is noticed.
             let is_closing = wire.request == Some(Request::Close);
-            if client.end.is_none() && wire.to_server.is_empty() && (is_closing || !wire.is_paused()) {
+            let may_read = is_closing || !(wire.is_paused() || wire.is_client_waiting);
+            if client.end.is_none() && wire.to_server.is_empty() && may_read {
                 let is_new_in_tls = !client.has_spoken && matches!(client.stream, Stream::Tls(_));
                 has_moved |= client.receive(cx, |piece| {
                     if is_new_in_tls {

@@ -132,11 +132,49 @@ struct Draft {
     /// Its bare words, in capitals.
     words: Vec<String>,
     depth: usize,
-    /// The text so far ends among the assignments of an `UPDATE`, and in a name.
-    is_assigning: bool,
-    ends_in_name: bool,
-    /// Whether an assignment adds to, subtracts from or appends to a column.
+    /// Set while the text so far ends among the assignments of an `UPDATE`.
+    assignment: Option<Assignment>,
+    /// Whether an assignment adds to, subtracts from or appends to its own column.
     has_arithmetic: bool,
+}
+
+/// How many columns of one `(a, b) = (…)` are followed.
+const MOST_COLUMNS: usize = 32;
+
+/// One `column = expression` while it is being read.
+#[derive(Default)]
+struct Assignment {
+    /// The names before its `=`.
+    columns: Vec<Vec<u8>>,
+    /// The depth of its `=`, once that has come.
+    depth: Option<usize>,
+    reads_column: bool,
+    has_operator: bool,
+    /// A `-` here would subtract, and not be a number's sign.
+    ends_in_operand: bool,
+}
+
+impl Assignment {
+    /// Takes the next token, and says whether the expression is now known to compute from the column's old value.
+    fn push(&mut self, token: Token, text: &[u8], depth: usize) -> bool {
+        let name = || text.iter().filter(|byte| !b"\"`".contains(byte)).map(u8::to_ascii_lowercase).collect();
+        match (token, text, self.depth) {
+            (Token::Space, ..) => return false,
+            (Token::Sign, b".", None) => _ = self.columns.pop(),
+            (Token::Word | Token::QuotedName, _, None) if self.columns.len() < MOST_COLUMNS => {
+                self.columns.push(name())
+            }
+            (Token::Word | Token::QuotedName, _, Some(_)) => {
+                self.reads_column |= self.columns.contains(&name())
+            }
+            (Token::Sign, b"=", None) => self.depth = Some(depth),
+            (Token::Sign, b"+" | b"-" | b"|", Some(_)) => self.has_operator |= self.ends_in_operand,
+            (Token::Sign, b",", Some(own)) if depth <= own => *self = Self::default(),
+            _ => {}
+        }
+        self.ends_in_operand = token != Token::Sign || matches!(text, b")" | b"?");
+        self.reads_column && self.has_operator
+    }
 }
 
 impl Draft {
@@ -155,18 +193,16 @@ impl Draft {
             (Token::Word, _) => self.words.push(String::from_utf8_lossy(text).to_ascii_uppercase()),
             (Token::Sign, b"(") => self.depth += 1,
             (Token::Sign, b")") => self.depth = self.depth.saturating_sub(1),
-            (Token::Sign, b"+" | b"-" | b"|") => {
-                self.has_arithmetic |= self.is_assigning && self.ends_in_name
-            }
             _ => {}
         }
         match self.words.last().filter(|_| token == Token::Word).map(String::as_str) {
-            Some("UPDATE") => self.is_assigning = true,
-            Some("WHERE" | "RETURNING") if self.depth == 0 => self.is_assigning = false,
+            Some("UPDATE" | "SET") => self.assignment = Some(Assignment::default()),
+            Some("FROM") if self.words.iter().nth_back(1).is_some_and(|word| word == "DISTINCT") => {}
+            Some("FROM" | "WHERE" | "RETURNING") if self.depth == 0 => self.assignment = None,
             _ => {}
         }
-        if token != Token::Space {
-            self.ends_in_name = matches!(token, Token::Word | Token::QuotedName);
+        if let Some(assignment) = &mut self.assignment {
+            self.has_arithmetic |= assignment.push(token, text, self.depth);
         }
     }
 
@@ -299,6 +335,12 @@ mod tests {
             ("update t set n = n + 1", Role::Write, true),
             ("insert into t values (1) on conflict (id) do update set n = t.n + 1", Role::Write, true),
             ("update t set n = -1, a = b->>'c' where at > since - $1", Role::Write, false),
+            ("update t set a = 0, n = coalesce(n, 0) + 1", Role::Write, true),
+            ("update t set \"n\" = $1 + t.N where id = $2", Role::Write, true),
+            ("update t set n = n, until = now() + $1, a = b + 1", Role::Write, false),
+            ("update t set (n, a) = (n + 1, 0)", Role::Write, true),
+            ("update t set t.n = t.a + 1, b = coalesce(b, -1)", Role::Write, false),
+            ("update t set n = v.n from (values (1, 2 - 5)) v(id, n)", Role::Write, false),
             ("update t set note = 'a + b'", Role::Write, false),
             ("with gone as (delete from t returning *) select * from gone", Role::Write, false),
             ("select * from t for update", Role::Write, false),

@@ -94,6 +94,8 @@ pub(super) struct Wire {
     is_losing: bool,
     /// A statement is to end the session, so nothing that the client sends after it may reach the server.
     is_doomed: bool,
+    /// The client's unhandled bytes wait for the server's next ones, and no more are to be read until then.
+    pub(super) is_client_waiting: bool,
     uncommitted: Vec<Write>,
 }
 
@@ -134,6 +136,7 @@ impl Wire {
             watch,
             is_losing,
             is_doomed,
+            is_client_waiting: false,
             uncommitted,
         }
     }
@@ -159,10 +162,19 @@ impl Wire {
         }
         self.cursors[side as usize].unhandled = unhandled;
         if let Some(why) = self.unread {
+            self.is_client_waiting = false;
             self.pass_unhandled(Side::Client);
             self.pass_unhandled(Side::Server);
             why.filter(|_| side == Side::Client).into_iter().for_each(|why| self.note_obstacle(why));
+        } else if side == Side::Server && std::mem::take(&mut self.is_client_waiting) {
+            self.feed(conversation, Side::Client, &[]);
         }
+    }
+
+    /// Keeps the client's unhandled bytes back, and offers them to the conversation again after the server's next ones.
+    pub(super) fn wait_for_server(&mut self) -> Next {
+        self.is_client_waiting = true;
+        Next::NeedsMore
     }
 
     /// Gives the number of bytes that were dealt with.

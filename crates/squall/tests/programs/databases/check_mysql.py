@@ -1,5 +1,6 @@
 """MariaDB through the proxy, compared with the server itself."""
 
+import socket
 import ssl
 import struct
 import threading
@@ -166,6 +167,19 @@ class Checks(Case):
             self.assertEqual(raised(lambda: ask(session, f"select * from nowhere; {UPDATE}")).args[0], 1146)
         ask(session, "commit")
         self.assertEqual(self.rows(), 3)
+
+    def test_a_pipelined_commit_does_not_overtake_the_rollback_of_a_deadlock(self):
+        session = self.open(PROXY, "begin", INSERT)
+        queries = [b"\3" + sql.encode() for sql in (f"do 1; {UPDATE}", f"commit /* {'x' * 100_000} */")]
+        with fault("error", error="deadlock", match_statement="update*"):
+            session._write_bytes(b"".join(struct.pack("<I", len(query)) + query for query in queries))
+            session._sock.shutdown(socket.SHUT_WR)
+            session._next_seq_id = 1
+            session._read_packet()
+            self.assertEqual(raised(session._read_packet).args[0], 1213)
+            session._next_seq_id = 1
+            session._read_packet()
+        self.assertEqual(self.rows(), 2)
 
     def test_a_prepared_statement_keeps_the_types_that_came_with_a_failed_execution(self):
         session = self.open(PROXY)

@@ -39,6 +39,8 @@ async function mysql2() {
 async function ioredis() {
   const Redis = require("ioredis");
   const [client, listener] = [0, 1].map(() => new Redis({ host, port: login.port }));
+  // ioredis hangs if a subscription gets ahead of its own check that the server is ready.
+  await Promise.all([client, listener].map((each) => require("events").once(each, "ready")));
   await client.flushall();
   await listener.subscribe("news", "more");
   const heard = new Promise((resolve) => listener.on("message", (...message) => resolve(message)));

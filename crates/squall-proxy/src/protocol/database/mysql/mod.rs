@@ -86,6 +86,8 @@ struct Command {
     rolls_back: bool,
     /// Squall is to roll back once its error has come. An earlier statement of the query may fail first.
     awaits_rollback: bool,
+    /// One of its results so far has counted an affected row.
+    has_changed_rows: bool,
     /// The text of the statement that it prepares.
     prepares: Option<Rc<[u8]>>,
     treated: Treated,
@@ -98,6 +100,7 @@ impl Command {
             is_hidden: false,
             rolls_back: false,
             awaits_rollback: false,
+            has_changed_rows: false,
             prepares: None,
             treated: None,
         }
@@ -292,6 +295,8 @@ impl Mysql {
         let mut is_shown = !command.is_hidden;
         let mut must_roll_back = false;
         let is_login = command.awaited == Awaited::Login;
+        command.has_changed_rows |=
+            command.awaited == Awaited::Result && matches!(packet.payload, [0, 1..=u8::MAX, ..]);
         let progress = command.awaited.advance(packet, omits_eof);
         if let Some(treatment) = command.treated.as_mut().filter(|_| progress != Progress::Upload) {
             wire.answer_begins(treatment);
@@ -305,7 +310,9 @@ impl Mysql {
             if let Some(error) = failure.map(|failure| error_packet(failure, packet.sequence)) {
                 wire.fail(treatment, &error);
                 (is_shown, must_roll_back) = (false, command.awaits_rollback);
-            } else if matches!(progress, Progress::Done(_)) && !packet.payload.starts_with(NO_ROW_CHANGED) {
+            } else if matches!(progress, Progress::Done(_))
+                && (command.has_changed_rows || !packet.payload.starts_with(NO_ROW_CHANGED))
+            {
                 wire.wrote(treatment);
             }
         }
@@ -344,6 +351,10 @@ impl Conversation for Mysql {
             return wire.give_up(Some(Obstacle::TooMany));
         }
         let is_data = self.is_continued[0] || self.is_uploading;
+        // A COMMIT must not overtake the ROLLBACK that Squall is about to send.
+        if !is_data && self.pending.back().is_some_and(|command| command.awaits_rollback) {
+            return wire.wait_for_server();
+        }
         let Some(packet) = Packet::read(bytes, if is_data { 0 } else { usize::MAX }) else {
             return Next::NeedsMore;
         };
@@ -366,5 +377,36 @@ impl Conversation for Mysql {
             return Next::Pass(packet.length());
         }
         self.on_answer(&packet, wire)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::super::wire::Side;
+    use super::*;
+    use crate::call::WatchedWrites;
+    use crate::protocol::handler::Shared;
+
+    #[test]
+    fn a_write_among_several_statements_counts_if_any_of_them_changed_a_row() {
+        for rows in [0, 1] {
+            let shared = Shared::new(Arc::default(), 0);
+            let watched = WatchedWrites::start(shared.clone(), |name| format!("{name:?}"));
+            let mut wire = Wire::new(Dialect::Mysql, shared, None, None, None);
+            let mut session =
+                Mysql { stage: Stage::Session, capabilities: MULTI_STATEMENTS, ..Mysql::default() };
+            let (mut query, mut answer) = (Vec::new(), Vec::new());
+            write(&mut query, 0, &[&[QUERY], b"begin; insert into t select * from u; commit"]);
+            // The status 9 says that a transaction is open and that more results follow.
+            for (sequence, affected, status) in [(1, 0, 9), (2, rows, 9), (3, 0, 0)] {
+                write(&mut answer, sequence, &[&[0, affected, 0, status, 0, 0, 0]]);
+            }
+            wire.feed(&mut session, Side::Client, &query);
+            wire.feed(&mut session, Side::Server, &answer);
+            let carried_out: u64 = watched.counts().values().map(|count| count.carried_out).sum();
+            assert_eq!(carried_out, u64::from(rows));
+        }
     }
 }
