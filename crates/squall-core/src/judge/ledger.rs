@@ -77,7 +77,7 @@ impl Ledger<'_> {
         if unexplained > 0 {
             return Some(format!(
                 "the read-back lacks {} of {writer} that got a redirect, and so may have been accepted; if the \
-                 redirect means success, expect its status in place of following it",
+                 redirect means success, add its status to `expect`",
                 count(unexplained, "write")
             ));
         }

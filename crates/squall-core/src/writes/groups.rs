@@ -16,7 +16,7 @@ pub struct Observed {
     /// When it was under way, counted from the start of the run.
     pub time: Range<Duration>,
     pub acknowledged: bool,
-    /// Whether it got a 302 or 303 that was followed.
+    /// Whether it got a 302 or 303.
     pub redirected: bool,
     pub copies: u32,
 }

@@ -86,7 +86,7 @@ pub struct WriteGroup {
     /// The faults that were on at some time while the writes were under way.
     pub faults: Vec<usize>,
     pub acknowledged: bool,
-    /// Whether each was not acknowledged, but got a 302 or 303 that was followed. The system may have accepted them.
+    /// Whether each was not acknowledged, but got a 302 or 303. The system may have accepted them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub redirected: bool,
     /// How often each was found: 0, 1, or 2 for twice or more.
