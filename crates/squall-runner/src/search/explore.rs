@@ -114,7 +114,11 @@ impl Explore {
     ) -> Result<(Exploration, Exit)> {
         let mut runner =
             TrialRunner::open(&mut self.subject, &self.whole, &self.options.search, false).await?;
-        let stop = self.run_trials(&mut runner).await.err();
+        let mut doubts = Vec::new();
+        let stop = match self.run_trials(&mut runner).await {
+            Ok(()) => self.run_closing_trials(&mut runner, &mut doubts).await.err(),
+            Err(stop) => Some(stop),
+        };
         let Finished { trials, outlived, stopped, exit, logs } = runner.finish(stop).await;
 
         let explorer = &self.explorer;
@@ -140,6 +144,7 @@ impl Explore {
                 ));
             }
         }
+        gaps.append(&mut doubts);
         let has_shown_all = explorer.next().is_none()
             && unsettled.is_empty()
             && gaps.is_empty()
@@ -175,13 +180,57 @@ impl Explore {
 
     /// The last generated fault that touched the proxy by itself, if a later one was tried and touched nothing.
     fn silenced_by<'a>(&self, proxy: usize, trials: &'a [Trial]) -> Option<&'a str> {
-        let is_on_it = |trial: &&Trial| match self.set_of(&trial.faults)[..] {
-            [only] => self.candidates[only].proxy == Some(proxy) && self.candidates[only].way.is_some(),
-            _ => false,
-        };
-        let alone: Vec<&Trial> = trials.iter().filter(is_on_it).collect();
+        let alone: Vec<&Trial> = self.trials_alone_on(proxy, trials).collect();
         let last_landed = alone.iter().rposition(|trial| !trial.landed.is_empty())?;
         (last_landed + 1 < alone.len()).then(|| alone[last_landed].landed[0].as_str())
+    }
+
+    /// The trials of one generated fault on the proxy.
+    fn trials_alone_on<'a>(&self, proxy: usize, trials: &'a [Trial]) -> impl Iterator<Item = &'a Trial> {
+        trials.iter().filter(move |trial| match self.set_of(&trial.faults)[..] {
+            [only] => self.candidates[only].proxy == Some(proxy) && self.candidates[only].way.is_some(),
+            _ => false,
+        })
+    }
+
+    /// Before a search passes, repeats each dependency's first fault. A caller that no probe sees may have died of the
+    /// last one, and then the repeat meets no call. `doubts` gets what else keeps the search from passing.
+    async fn run_closing_trials(
+        &self,
+        runner: &mut TrialRunner,
+        doubts: &mut Vec<String>,
+    ) -> Result<(), Stop> {
+        if self.explorer.next().is_some() || !self.explorer.failures().is_empty() {
+            return Ok(());
+        }
+        let Budget { time, trials } = self.options.budget;
+        for (place, proxy) in self.whole.scenario.environment.proxies.iter().enumerate() {
+            let first =
+                self.trials_alone_on(place, &runner.trials).find(|trial| trial.verdict == Verdict::Held);
+            let Some(faults) = first.map(|trial| trial.faults.clone()) else { continue };
+            if self.silenced_by(place, &runner.trials).is_some() {
+                continue;
+            }
+            if runner.elapsed() >= time || runner.trials.len() >= trials {
+                let name = quote(&proxy.name);
+                doubts.push(format!("the budget left no trial to check that {name} is still called"));
+                continue;
+            }
+            let loaded =
+                self.subject.read(self.with_only(&self.set_of(&faults)), &self.options.search, false)?;
+            let (trial, goes_on) = runner.run(&loaded, None).await?;
+            trial.confirmation = true;
+            if trial.verdict != Verdict::Held {
+                doubts.push(format!(
+                    "{} held at first, but not at the end: {}",
+                    quote(&faults[0]),
+                    trial.reason
+                ));
+            }
+            runner.tell(&faults[0], 0, Duration::ZERO);
+            goes_on?;
+        }
+        Ok(())
     }
 
     /// The document with only the faults of `set`.

@@ -57,7 +57,7 @@ fn a_fallback_that_first_appears_under_a_fault_joins_the_search() {
 fn finding_nothing_is_a_pass_only_on_a_whole_map() {
     let (sandbox, server) = (with_caller(), Server::healthy());
     let line = format!("explore -- ./caller optional={}", server.address);
-    squall(&sandbox, &line).exits(0).says("no failure found in 4 trials");
+    squall(&sandbox, &line).exits(0).says("no failure found in 5 trials");
     let _socket = std::os::unix::net::UnixListener::bind(sandbox.path("db.sock")).unwrap();
     squall(&sandbox, &format!("{line} unix=db.sock"))
         .exits(4)
@@ -90,6 +90,16 @@ fn a_dependency_that_is_never_called_again_after_a_fault_is_not_soft() {
     let result = squall(&sandbox, "explore --depth 1 --output json -- sh t.sh").exits(4).json();
     assert_eq!(dependency(&result, "proxy", &name_of(&server))["grade"], "unknown");
     assert!(result["gaps"][0].as_str().unwrap().contains("its caller may have died"));
+}
+
+#[test]
+fn a_caller_that_dies_of_the_last_fault_gives_no_pass() {
+    let (sandbox, server) = (with_caller(), Server::healthy());
+    let call = format!("./caller get={} || echo >>failures", server.address);
+    sandbox.write("t.sh", format!("touch failures; test $(wc -l <failures) = 4 || {call}"));
+    let result = squall(&sandbox, "explore --depth 1 --output json -- sh t.sh").exits(4).json();
+    assert_eq!(dependency(&result, "proxy", &name_of(&server))["grade"], "unknown");
+    assert!(result["gaps"][0].as_str().unwrap().contains("-lost-response`, so its caller may have died"));
 }
 
 #[test]
