@@ -36,6 +36,9 @@ pub struct ExploreOptions {
     pub duration: Dur,
 }
 
+/// How often a closing trial is run before its lack of a verdict counts.
+const CLOSING_ATTEMPTS: usize = 2;
+
 /// No trial starts after this much time, or after this many trials.
 #[derive(Clone, Copy)]
 pub struct Budget {
@@ -114,10 +117,9 @@ impl Explore {
     ) -> Result<(Exploration, Exit)> {
         let mut runner =
             TrialRunner::open(&mut self.subject, &self.whole, &self.options.search, false).await?;
-        let mut doubts = Vec::new();
-        let stop = match self.run_trials(&mut runner).await {
-            Ok(()) => self.run_closing_trials(&mut runner, &mut doubts).await.err(),
-            Err(stop) => Some(stop),
+        let (doubts, stop) = match self.run_all_trials(&mut runner).await {
+            Ok(doubts) => (doubts, None),
+            Err(stop) => (Vec::new(), Some(stop)),
         };
         let Finished { trials, outlived, stopped, exit, logs } = runner.finish(stop).await;
 
@@ -144,8 +146,12 @@ impl Explore {
                 ));
             }
         }
-        gaps.append(&mut doubts);
-        let has_shown_all = explorer.next().is_none()
+        for (place, doubt) in doubts {
+            dependencies[place].grade = Grade::Unknown;
+            gaps.push(doubt);
+        }
+        let has_shown_all = stopped.is_none()
+            && explorer.next().is_none()
             && unsettled.is_empty()
             && gaps.is_empty()
             && trials.iter().any(|trial| trial.verdict == Verdict::Held);
@@ -180,57 +186,78 @@ impl Explore {
 
     /// The last generated fault that touched the proxy by itself, if a later one was tried and touched nothing.
     fn silenced_by<'a>(&self, proxy: usize, trials: &'a [Trial]) -> Option<&'a str> {
-        let alone: Vec<&Trial> = self.trials_alone_on(proxy, trials).collect();
+        let is_on_it = |trial: &&Trial| matches!(self.set_of(&trial.faults)[..], [only] if self.is_generated_for(only, proxy));
+        let alone: Vec<&Trial> = trials.iter().filter(is_on_it).collect();
         let last_landed = alone.iter().rposition(|trial| !trial.landed.is_empty())?;
         (last_landed + 1 < alone.len()).then(|| alone[last_landed].landed[0].as_str())
     }
 
-    /// The trials of one generated fault on the proxy.
-    fn trials_alone_on<'a>(&self, proxy: usize, trials: &'a [Trial]) -> impl Iterator<Item = &'a Trial> {
-        trials.iter().filter(move |trial| match self.set_of(&trial.faults)[..] {
-            [only] => self.candidates[only].proxy == Some(proxy) && self.candidates[only].way.is_some(),
-            _ => false,
-        })
+    fn is_generated_for(&self, fault: usize, proxy: usize) -> bool {
+        self.candidates[fault].proxy == Some(proxy) && self.candidates[fault].way.is_some()
     }
 
-    /// Before a search passes, repeats each dependency's first fault. A caller that no probe sees may have died of the
-    /// last one, and then the repeat meets no call. `doubts` gets what else keeps the search from passing.
-    async fn run_closing_trials(
-        &self,
-        runner: &mut TrialRunner,
-        doubts: &mut Vec<String>,
-    ) -> Result<(), Stop> {
-        if self.explorer.next().is_some() || !self.explorer.failures().is_empty() {
-            return Ok(());
+    /// Runs the search, and then its closing trials if it found nothing. Gives the proxies that those left in doubt,
+    /// each with the reason.
+    async fn run_all_trials(&mut self, runner: &mut TrialRunner) -> Result<Vec<(usize, String)>, Stop> {
+        loop {
+            self.run_trials(runner).await?;
+            if self.explorer.next().is_some() || !self.explorer.failures().is_empty() {
+                return Ok(Vec::new());
+            }
+            let mut doubts = Vec::new();
+            for place in 0..self.whole.scenario.environment.proxies.len() {
+                doubts.extend(self.run_closing_trial(runner, place).await?.map(|doubt| (place, doubt)));
+            }
+            // A closing trial may have shown a new dependency.
+            if self.explorer.next().is_none() {
+                return Ok(doubts);
+            }
         }
+    }
+
+    /// Repeats the first trial that held with a generated fault on the proxy, and says what is wrong if it no longer
+    /// holds. A caller that no probe sees may have died of a later fault, and then this one meets no call.
+    async fn run_closing_trial(
+        &mut self,
+        runner: &mut TrialRunner,
+        proxy: usize,
+    ) -> Result<Option<String>, Stop> {
+        let first = runner.trials.iter().find(|trial| {
+            let has_held = trial.verdict == Verdict::Held && trial.landed == trial.faults;
+            has_held && self.set_of(&trial.faults).iter().any(|fault| self.is_generated_for(*fault, proxy))
+        });
+        let Some(faults) = first.map(|trial| trial.faults.clone()) else { return Ok(None) };
+        let (set, label) = (self.set_of(&faults), faults.join(" + "));
+        let name = quote(&self.whole.scenario.environment.proxies[proxy].name).to_string();
         let Budget { time, trials } = self.options.budget;
-        for (place, proxy) in self.whole.scenario.environment.proxies.iter().enumerate() {
-            let first =
-                self.trials_alone_on(place, &runner.trials).find(|trial| trial.verdict == Verdict::Held);
-            let Some(faults) = first.map(|trial| trial.faults.clone()) else { continue };
-            if self.silenced_by(place, &runner.trials).is_some() {
-                continue;
-            }
+        let mut doubt = format!("the budget left no trial to check that {name} is still called");
+        for _ in 0..CLOSING_ATTEMPTS {
             if runner.elapsed() >= time || runner.trials.len() >= trials {
-                let name = quote(&proxy.name);
-                doubts.push(format!("the budget left no trial to check that {name} is still called"));
-                continue;
+                break;
             }
-            let loaded =
-                self.subject.read(self.with_only(&self.set_of(&faults)), &self.options.search, false)?;
+            let loaded = self.subject.read(self.with_only(&set), &self.options.search, false)?;
             let (trial, goes_on) = runner.run(&loaded, None).await?;
             trial.confirmation = true;
-            if trial.verdict != Verdict::Held {
-                doubts.push(format!(
-                    "{} held at first, but not at the end: {}",
-                    quote(&faults[0]),
-                    trial.reason
-                ));
+            let (verdict, has_landed) = (trial.verdict, trial.landed == faults);
+            doubt = match has_landed {
+                true => format!("{} held at first, but not at the end: {}", quote(&label), trial.reason),
+                false => format!(
+                    "{} no longer landed at the end, so a caller of {name} may have died",
+                    quote(&label)
+                ),
+            };
+            if let Some(map) = runner.map().await {
+                self.take_in(map, true)?;
             }
-            runner.tell(&faults[0], 0, Duration::ZERO);
+            runner.tell(&label, 0, Duration::ZERO);
             goes_on?;
+            match verdict {
+                Verdict::Held if has_landed => return Ok(None),
+                Verdict::Violated => break,
+                _ => {}
+            }
         }
-        Ok(())
+        Ok(Some(doubt))
     }
 
     /// The document with only the faults of `set`.

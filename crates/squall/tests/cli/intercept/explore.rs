@@ -58,6 +58,7 @@ fn finding_nothing_is_a_pass_only_on_a_whole_map() {
     let (sandbox, server) = (with_caller(), Server::healthy());
     let line = format!("explore -- ./caller optional={}", server.address);
     squall(&sandbox, &line).exits(0).says("no failure found in 5 trials");
+    squall(&sandbox, &line.replace("explore", "explore --budget 4")).exits(4).says("is still called");
     let _socket = std::os::unix::net::UnixListener::bind(sandbox.path("db.sock")).unwrap();
     squall(&sandbox, &format!("{line} unix=db.sock"))
         .exits(4)
