@@ -147,7 +147,9 @@ impl Explore {
             }
         }
         for (place, doubt) in doubts {
-            dependencies[place].grade = Grade::Unknown;
+            if dependencies[place].grade == Grade::Soft {
+                dependencies[place].grade = Grade::Unknown;
+            }
             gaps.push(doubt);
         }
         let has_shown_all = stopped.is_none()
@@ -199,19 +201,17 @@ impl Explore {
     /// Runs the search, and then its closing trials if it found nothing. Gives the proxies that those left in doubt,
     /// each with the reason.
     async fn run_all_trials(&mut self, runner: &mut TrialRunner) -> Result<Vec<(usize, String)>, Stop> {
+        let mut doubts = Vec::new();
+        let mut place = 0;
         loop {
+            // The search goes on if a closing trial has shown a new dependency.
             self.run_trials(runner).await?;
-            if self.explorer.next().is_some() || !self.explorer.failures().is_empty() {
-                return Ok(Vec::new());
-            }
-            let mut doubts = Vec::new();
-            for place in 0..self.whole.scenario.environment.proxies.len() {
-                doubts.extend(self.run_closing_trial(runner, place).await?.map(|doubt| (place, doubt)));
-            }
-            // A closing trial may have shown a new dependency.
-            if self.explorer.next().is_none() {
+            let may_pass = self.explorer.next().is_none() && self.explorer.failures().is_empty();
+            if !may_pass || place == self.whole.scenario.environment.proxies.len() {
                 return Ok(doubts);
             }
+            doubts.extend(self.run_closing_trial(runner, place).await?.map(|doubt| (place, doubt)));
+            place += 1;
         }
     }
 
@@ -247,7 +247,7 @@ impl Explore {
                 ),
             };
             if let Some(map) = runner.map().await {
-                self.take_in(map, true)?;
+                self.take_in(map, has_landed)?;
             }
             runner.tell(&label, 0, Duration::ZERO);
             goes_on?;
