@@ -32,6 +32,14 @@ pub(super) enum Made {
 }
 
 impl Made {
+    /// A shortage is Squall's own, and every other error is the request's failure.
+    pub(super) fn of_error(status: Option<u16>, error: SampleError) -> Self {
+        match error {
+            SampleError::Shortage(shortage) => Self::Hindered(shortage),
+            failure => Self::failed(status, failure),
+        }
+    }
+
     pub(super) fn failed(status: Option<u16>, why: impl ToString) -> Self {
         Self::Ended { status, failure: Some(why.to_string().into()) }
     }
@@ -153,8 +161,7 @@ impl Call {
         match Box::pin(self.follow(ticket, status, location)).await {
             Ok((status, None)) => self.judge(status),
             Ok((status, Some(unfollowed))) => Made::failed(Some(status), unfollowed),
-            Err(SampleError::Shortage(shortage)) => Made::Hindered(shortage),
-            Err(failure) => Made::failed(None, failure),
+            Err(error) => Made::of_error(None, error),
         }
     }
 

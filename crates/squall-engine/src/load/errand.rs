@@ -12,7 +12,6 @@ use super::lines::Lines;
 use crate::context::RunContext;
 use crate::flow::FlowRunner;
 use crate::outputs::Outputs;
-use crate::probe::SampleError;
 use crate::writes::{Book, Ledgers};
 
 pub(super) enum Errand {
@@ -54,7 +53,6 @@ async fn take_steps(flow: &FlowRunner, book: &Book) -> Made {
     let mut status = None;
     match flow.attempt(&book.open(), &mut status).await {
         Ok(()) => Made::Ended { status, failure: None },
-        Err(SampleError::Shortage(shortage)) => Made::Hindered(shortage),
-        Err(failure) => Made::failed(status, failure),
+        Err(error) => Made::of_error(status, error),
     }
 }

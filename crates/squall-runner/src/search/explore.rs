@@ -48,6 +48,10 @@ pub struct Budget {
 
 impl Budget {
     pub const NONE: Self = Self { time: Duration::MAX, trials: usize::MAX };
+
+    fn allows_a_trial(self, runner: &TrialRunner) -> bool {
+        runner.elapsed() < self.time && runner.trials.len() < self.trials
+    }
 }
 
 impl FromStr for Budget {
@@ -229,10 +233,9 @@ impl Explore {
         let Some(faults) = first.map(|trial| trial.faults.clone()) else { return Ok(None) };
         let (set, label) = (self.set_of(&faults), faults.join(" + "));
         let name = quote(&self.whole.scenario.environment.proxies[proxy].name).to_string();
-        let Budget { time, trials } = self.options.budget;
         let mut doubt = format!("the budget left no trial to check that {name} is still called");
         for _ in 0..CLOSING_ATTEMPTS {
-            if runner.elapsed() >= time || runner.trials.len() >= trials {
+            if !self.options.budget.allows_a_trial(runner) {
                 break;
             }
             let loaded = self.subject.read(self.with_only(&set), &self.options.search, false)?;
@@ -282,9 +285,7 @@ impl Explore {
 
     async fn run_trials(&mut self, runner: &mut TrialRunner) -> Result<(), Stop> {
         let Budget { time, trials } = self.options.budget;
-        while let Some(ask) =
-            self.explorer.next().filter(|_| runner.elapsed() < time && runner.trials.len() < trials)
-        {
+        while let Some(ask) = self.explorer.next().filter(|_| self.options.budget.allows_a_trial(runner)) {
             let (trial, goes_on) = runner
                 .run(&self.subject.read(self.with_only(&ask.what), &self.options.search, false)?, None)
                 .await?;
