@@ -26,10 +26,14 @@ pub enum Metric {
     Lost,
     /// The number of writes that a read-back found more than once.
     Duplicated,
+    /// The factor by which a fault multiplied the calls to its dependency.
+    Amplification,
+    /// The number of writes that were carried out again after a fault withheld their answers.
+    DoubleWrites,
 }
 
 impl Metric {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 12] = [
         Self::ErrorRate,
         Self::Availability,
         Self::P50,
@@ -40,6 +44,8 @@ impl Metric {
         Self::Value,
         Self::Lost,
         Self::Duplicated,
+        Self::Amplification,
+        Self::DoubleWrites,
     ];
 
     pub fn name(self) -> &'static str {
@@ -54,6 +60,8 @@ impl Metric {
             Self::Value => "value",
             Self::Lost => "lost",
             Self::Duplicated => "duplicated",
+            Self::Amplification => "amplification",
+            Self::DoubleWrites => "double_writes",
         }
     }
 
@@ -62,7 +70,12 @@ impl Metric {
         match self {
             Self::ErrorRate | Self::Availability => "%",
             Self::P50 | Self::P95 | Self::P99 => "ms",
-            Self::Rps | Self::Value | Self::Lost | Self::Duplicated => "",
+            Self::Rps
+            | Self::Value
+            | Self::Lost
+            | Self::Duplicated
+            | Self::Amplification
+            | Self::DoubleWrites => "",
             Self::Recovery => "s",
         }
     }
@@ -71,7 +84,7 @@ impl Metric {
         match self {
             // Its scale is unknown, so rounding could hide all of it.
             Self::Value => value.to_string(),
-            Self::Lost | Self::Duplicated => format!("{value:.0}"),
+            Self::Lost | Self::Duplicated | Self::DoubleWrites => format!("{value:.0}"),
             _ => format!("{value:.2}{}", self.unit()),
         }
     }
@@ -92,6 +105,16 @@ impl Metric {
     /// Whether the metric comes from a read-back after the run, and not from the samples of a phase.
     pub fn counts_writes(self) -> bool {
         matches!(self, Self::Lost | Self::Duplicated)
+    }
+
+    /// Whether the metric comes from the calls that the faults' proxies saw, and not from any probe or the load.
+    pub fn counts_calls(self) -> bool {
+        matches!(self, Self::Amplification | Self::DoubleWrites)
+    }
+
+    /// Whether the metric says how the samples of a probe, or the requests of the load, fared.
+    pub fn is_of_samples(self) -> bool {
+        !self.counts_writes() && !self.counts_calls()
     }
 
     /// Whether the metric measures how fast the answers come, and not whether they are right.
@@ -201,6 +224,9 @@ impl Limit {
         } else {
             return amount(metric, trimmed, bare).map(Self::Absolute);
         };
+        if let (Metric::Amplification, Self::Times(factor)) = (metric, limit) {
+            return Ok(Self::Absolute(factor));
+        }
         if !metric.is_speed() {
             return Err(Invalid::new(
                 format!("`{}` cannot have the relative limit {}", metric.name(), quote(text)),
@@ -254,9 +280,17 @@ fn amount(metric: Metric, text: &str, bare: BareTimes) -> Result<f64, Invalid> {
                 "write it in the probe's own unit, as in `100`",
             )
         }),
-        Metric::Lost | Metric::Duplicated => text.parse::<u32>().map(f64::from).map_err(|_| {
-            let help = format!("write a whole number, as in `{} < 1`", metric.name());
-            Invalid::new(format!("{} is not a number of writes", quote(text)), help)
+        Metric::Lost | Metric::Duplicated | Metric::DoubleWrites => {
+            text.parse::<u32>().map(f64::from).map_err(|_| {
+                let help = format!("write a whole number, as in `{} < 1`", metric.name());
+                Invalid::new(format!("{} is not a number of writes", quote(text)), help)
+            })
+        }
+        Metric::Amplification => plain_number(text).ok_or_else(|| {
+            Invalid::new(
+                format!("{} is not a number", quote(text)),
+                "write a factor, as in `amplification < 3`",
+            )
         }),
         Metric::Rps => plain_number(text).ok_or_else(|| {
             Invalid::new(

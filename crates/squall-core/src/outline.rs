@@ -64,7 +64,11 @@ impl Outline {
 pub(crate) fn is_about(condition: &Condition, index: usize, probe: &ProbeOutline) -> bool {
     match condition.probe {
         Some(named) => named == index,
-        None => !(condition.load || (probe.is_passive && condition.metric.is_speed())),
+        None => {
+            !(condition.load
+                || condition.metric.counts_calls()
+                || (probe.is_passive && condition.metric.is_speed()))
+        }
     }
 }
 

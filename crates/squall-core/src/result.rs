@@ -94,9 +94,7 @@ impl RunResult {
             (RunEnd::Interrupted { .. }, _) => Exit::Interrupted,
             (RunEnd::Failed { .. }, _) => Exit::Error,
             (RunEnd::Refused { .. }, _) => Exit::Refused,
-            (RunEnd::Completed, Verdict::Held) => Exit::Success,
-            (RunEnd::Completed, Verdict::Violated) => Exit::Violated,
-            (RunEnd::Completed, Verdict::Inconclusive) => Exit::Inconclusive,
+            (RunEnd::Completed, verdict) => verdict.exit(),
         }
     }
 
@@ -175,6 +173,14 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn exit(self) -> Exit {
+        match self {
+            Self::Held => Exit::Success,
+            Self::Violated => Exit::Violated,
+            Self::Inconclusive => Exit::Inconclusive,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Held => "held",

@@ -52,13 +52,41 @@ pub enum Echo {
 pub enum Purpose {
     /// The run goes through every phase, and is judged.
     Verdict,
-    /// The run is a trial of a search, and ends as soon as its verdict is certain.
+    /// The run is a trial of a search.
     Trial {
         /// The faults start even if most of the baseline failed, as in a search for the rate that is too high.
         tolerates_unhealthy_baseline: bool,
+        extent: Extent,
     },
     /// The run holds one fault that was created by hand, so nothing waits to judge how its target recovers.
     ByHand,
+}
+
+/// How much of its planned time a trial takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// Inject ends after a few samples, and there is no recover phase.
+    Quick {
+        /// Only the samples that start once every fault has landed count towards those few.
+        awaits_landing: bool,
+    },
+    /// The faults last as planned.
+    Ordinary {
+        /// The trial ends as soon as a hypothesis can no longer hold.
+        ends_early: bool,
+        /// There is a recover phase even if only the death of a service could show in it.
+        watches_services: bool,
+    },
+}
+
+impl Purpose {
+    pub(crate) fn extent(self) -> Option<Extent> {
+        if let Self::Trial { extent, .. } = self { Some(extent) } else { None }
+    }
+
+    pub(crate) fn is_quick(self) -> bool {
+        matches!(self.extent(), Some(Extent::Quick { .. }))
+    }
 }
 
 impl RunContext {

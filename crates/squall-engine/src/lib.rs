@@ -29,7 +29,7 @@ mod tls;
 mod writes;
 
 pub use commands::EndCommands;
-pub use context::{Echo, Purpose, RunContext};
+pub use context::{Echo, Extent, Purpose, RunContext};
 pub use environment::wire_protocol;
 pub use interception::why_rewriting;
 pub use plan::{PlannedFault, plan};

@@ -121,7 +121,7 @@ async fn perform(
     let closing = async {
         if !ledgers.is_empty() {
             environment.monitor.await_restarts().await;
-            ledgers.read_back(log).await;
+            ledgers.read_back(context.purpose.is_quick(), log).await;
         }
         let all = experiment.probes.iter().enumerate();
         for (index, _) in all.filter(|(_, probe)| probe.outline.mode == Mode::End) {

@@ -6,11 +6,16 @@ use futures_util::future::try_join_all;
 use squall_core::event::{Event, EventKind, Sink};
 use squall_core::fault::{Holder, Leftover, Resources};
 use squall_core::map::Map;
-use squall_core::outline::Mode;
+use squall_core::outline::{Mode, ProbeOutline};
 use squall_core::output::Capture;
-use squall_core::scenario::{Experiment, Scenario};
+use squall_core::scenario::folders::Folder;
+use squall_core::scenario::{
+    Action, Check, CommandCheck, Experiment, Generator, Load, Probe, Reset, Scenario,
+};
 use squall_core::words::quote;
 use squall_core::{Error, failed};
+use squall_proxy::ProxySet;
+use std::sync::Arc;
 use tokio::time::{Instant, sleep};
 
 use crate::context::RunContext;
@@ -21,15 +26,19 @@ use crate::probe::Probes;
 use crate::stall::time_lost_during;
 use crate::writes::Ledgers;
 
-/// The system counts as healthy after this many healthy rounds of samples in a row.
-const STREAK: usize = 3;
+/// The time between two rounds of samples in a check of health.
 const PAUSE: Duration = Duration::from_millis(50);
+const RESET_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct SharedEnvironment {
     pub(crate) environment: RunningEnvironment,
     /// The experiment whose probes tell whether the system is healthy.
     pub(crate) experiment: Experiment,
     pub(crate) context: RunContext,
+    /// The indexes of the probes that stand for the traffic of a trial: its sampling probes, and the load's requests.
+    traffic: Vec<usize>,
+    /// The index of the probe that runs the scenario's `reset`.
+    reset: Option<usize>,
     probes: Option<Probes>,
     leftovers: Leftovers,
 }
@@ -50,9 +59,54 @@ impl SharedEnvironment {
     /// Creates the environment without starting it. A search has no planned length, so the leases of its services have
     /// no deadline.
     pub fn new(scenario: &Scenario, context: RunContext) -> Self {
+        let mut experiment = scenario.experiment.clone();
+        let is_traffic = |probe: &Probe| probe.outline.mode.repeats() && !probe.outline.is_passive;
+        let mut traffic: Vec<usize> = (0..)
+            .zip(&experiment.probes)
+            .filter(|(_, probe)| is_traffic(probe))
+            .map(|(index, _)| index)
+            .collect();
+        let mut add = |name: &str, check: Check, timeout: Duration, folder: &Folder| {
+            let outline = ProbeOutline {
+                name: name.to_owned(),
+                mode: Mode::Start,
+                target: check.describe(),
+                interval: timeout,
+                timeout,
+                is_passive: false,
+            };
+            experiment.probes.push(Probe {
+                outline,
+                check,
+                is_gate: false,
+                max_in_flight: 1,
+                folder: folder.clone(),
+            });
+            experiment.probes.len() - 1
+        };
+        if let Some(Load { generator: Generator::Builtin(load), folder, .. }) = &scenario.experiment.load {
+            traffic.extend(load.requests.iter().map(|request| {
+                let check = match request.action.clone() {
+                    Action::Single(check) => Check::Http(check),
+                    Action::Flow(flow) => Check::Flow(flow),
+                };
+                add(squall_core::load::NAME, check, load.timeout, folder)
+            }));
+        }
+        let reset = scenario.reset.as_ref().map(|Reset { command, folder }| {
+            let check = CommandCheck {
+                command: command.clone(),
+                contains: None,
+                yields_a_number: false,
+                expected: None,
+            };
+            add("reset", Check::Command(check), RESET_TIMEOUT, folder)
+        });
         Self {
             environment: RunningEnvironment::new(scenario.environment.clone(), &context),
-            experiment: scenario.experiment.clone(),
+            experiment,
+            traffic,
+            reset,
             context: RunContext { term: None, ..context },
             probes: None,
             leftovers: Leftovers::default(),
@@ -63,7 +117,7 @@ impl SharedEnvironment {
     ///
     /// This and every other method may be cancelled, since `tear_down` stops whatever was started.
     pub async fn set_up(&mut self) -> Result<(), Error> {
-        let Self { environment, experiment, context, probes, leftovers } = self;
+        let Self { environment, experiment, context, probes, leftovers, .. } = self;
         let work = async {
             let tls = environment.load_tls(context)?;
             // The checks of health belong to no trial, so their writes are in no ledger.
@@ -79,6 +133,40 @@ impl SharedEnvironment {
     /// The running proxies and services, for a trial's faults to act on.
     pub fn resources(&self) -> Resources {
         self.environment.resources()
+    }
+
+    pub fn proxies(&self) -> Arc<ProxySet> {
+        self.environment.proxies.clone()
+    }
+
+    pub fn has_services(&self) -> bool {
+        self.environment.monitor.has_services()
+    }
+
+    /// The text without the scenario's secrets.
+    pub fn redact(&self, text: &str) -> String {
+        self.environment.outputs.redactor().redact(text)
+    }
+
+    /// Takes one sample of a probe, outside any trial. Gives the reason if it fails.
+    pub async fn sample(&self, probe: usize) -> Result<Option<String>, Error> {
+        let Some(probes) = &self.probes else { return Ok(None) };
+        let sample = probes.sample(probe, None, Duration::ZERO).await;
+        Ok(sample.map_err(|error| error.redacted(&self.context.redactor))?.error.map(|why| self.redact(&why)))
+    }
+
+    /// Sends each request of the probes and of the built-in load once, whatever its answer.
+    pub async fn send_traffic(&self) -> Result<(), Error> {
+        try_join_all(self.traffic.iter().map(|probe| self.sample(*probe))).await.map(drop)
+    }
+
+    /// Runs the scenario's `reset`. Returns false if it has none.
+    pub async fn reset(&self) -> Result<bool, Error> {
+        let Some(reset) = self.reset else { return Ok(false) };
+        match self.sample(reset).await? {
+            None => Ok(true),
+            Some(why) => Err(failed!("the `reset` command failed: {why}{}", self.output_of_failed_probes())),
+        }
     }
 
     /// The whole output of the services and of the probes' failed samples, over all trials. It goes on growing.
@@ -121,14 +209,14 @@ impl SharedEnvironment {
         warnings.collect()
     }
 
-    /// Waits until the probes pass. The error says how the system was last seen to be unhealthy.
-    pub async fn await_health(&self, patience: Duration) -> Result<(), Error> {
+    /// Waits until the probes pass `rounds` times in a row. The error says how the system was last seen to be unhealthy.
+    pub async fn await_health(&self, rounds: usize, patience: Duration) -> Result<(), Error> {
         let Some(probes) = &self.probes else { return Ok(()) };
         let all = self.experiment.probes.iter().enumerate();
         let watched = all.filter(|(_, probe)| probe.is_gate || probe.outline.mode == Mode::Continuous);
         let mut deadline = Instant::now() + patience;
         let mut streak = 0;
-        while streak < STREAK {
+        loop {
             if let Some(dead_service) = self.environment.monitor.dead_service() {
                 return Err(Error::failed(dead_service.lines().next().unwrap_or_default())
                     .redacted(&self.context.redactor));
@@ -139,6 +227,7 @@ impl SharedEnvironment {
             deadline += lost;
             let failure = samples?.into_iter().find_map(|sample| Some((sample.probe, sample.error?)));
             match failure {
+                None if streak + 1 >= rounds => return Ok(()),
                 None => streak += 1,
                 Some(_) if Instant::now() < deadline => streak = 0,
                 Some((probe, error)) => {
@@ -148,7 +237,6 @@ impl SharedEnvironment {
             }
             deadline += time_lost_during(sleep(PAUSE)).await.1;
         }
-        Ok(())
     }
 
     /// Restarts the services. Returns false if there are none.

@@ -175,7 +175,8 @@ impl<S: Supervisor> Lifecycle<'_, S> {
             if let Some(reason) = active.observe().await {
                 return Step::Lost(reason);
             }
-            if last_measured.elapsed() >= MEASURE_EVERY {
+            // A search's trial may be waiting to hear that the fault has landed.
+            if last_measured.elapsed() >= MEASURE_EVERY || began.elapsed() < MEASURE_EVERY {
                 last_measured = Instant::now();
                 self.supervisor.report(Step::Measured(active.effect())).await;
             }

@@ -1,6 +1,6 @@
 //! Turns a tool's arguments into a command line.
 //!
-//! An agent's text appears only after the `=` of a flag that the tool table names, or after `--`, so it can never
+//! An agent's text appears only after the `=` of a flag that the tool table names, after `--`, or in a path that begins with `.` or `/`, so it can never
 //! become a flag.
 
 use std::path::Path;
@@ -38,6 +38,7 @@ pub(crate) fn words(
     let mut words: Vec<String> = tool.command.iter().map(|&word| word.to_owned()).collect();
     let mut flags = Vec::new();
     let mut operands = Vec::new();
+    let mut command = None;
     let mut kind = None;
     for argument in tool.arguments {
         let name = argument.name;
@@ -61,6 +62,7 @@ pub(crate) fn words(
                 flags.extend(items.map(|item| format!("--{flag}={item}")));
             }
             Form::Operand => operands.push(text(name, &value)?),
+            Form::Command => command = Some(text(name, &value)?),
             Form::OperandOf(command) => {
                 words = vec![command.to_owned()];
                 operands.push(text(name, &value)?);
@@ -78,7 +80,11 @@ pub(crate) fn words(
     }
     words.extend(flags.into_iter().chain(grants));
     words.extend(["--untrusted", "--output=json"].map(str::to_owned));
-    if !operands.is_empty() {
+    if let Some(command) = command {
+        // The `--` is taken, so a path is kept from being a flag by its first characters.
+        words.extend(operands.iter().map(|path| Path::new(".").join(path).to_string_lossy().into_owned()));
+        words.extend(["--", "sh", "-c", &command].map(str::to_owned));
+    } else if !operands.is_empty() {
         words.push("--".to_owned());
         words.extend(operands);
     }

@@ -44,6 +44,8 @@ pub(crate) enum Form {
     Operand,
     /// If given, this other subcommand runs instead, with the argument as its operand.
     OperandOf(&'static str),
+    /// A shell command, which goes after `--`.
+    Command,
     /// A fault kind, written as subcommands.
     Kind,
     /// The parameters of the `Kind` before it.
@@ -80,6 +82,16 @@ const fn report(name: &'static str, about: &'static str) -> Argument {
 
 const SCENARIO: Argument =
     required("file", Form::Operand, "A YAML scenario, or a folder of them").that(FileUse::ReadsScenario);
+const SEARCHED: Argument =
+    optional("file", Form::Operand, "A YAML scenario. Without one, `command` is mapped first")
+        .that(FileUse::ReadsScenario);
+const COMMAND: Argument = optional(
+    "command",
+    Form::Command,
+    "A shell command that starts the service or its tests; needs `allow-commands`",
+);
+const URL: Argument =
+    optional("url", Form::Flag, "A page at which to probe `command`, which is then a server");
 const STRICT: Argument = optional("strict", Form::Switch, "Treat warnings as errors");
 const BESIDE: Argument = optional("beside", Form::Flag, "The folder to write it in");
 const OUT_DIR: Argument = optional("out-dir", Form::Flag, "The folder for its files; reports by default");
@@ -172,11 +184,27 @@ pub(crate) static TOOLS: &[Tool] = &[
         compact: compact::without_samples,
     },
     Tool {
+        name: "map",
+        about: "Run a command with no fault, and return the dependencies that it calls, with their routes and statements.",
+        command: &["map"],
+        arguments: &[
+            Argument { is_required: true, ..COMMAND },
+            URL,
+            optional("duration", Form::Flag, "Probe nothing, and stop the command after this long"),
+            optional("out", Form::Flag, "A .yaml scenario to write, with a proxy for each dependency"),
+        ],
+        takes_grants: true,
+        acts: Acts::Injects,
+        ..PLAIN
+    },
+    Tool {
         name: "find",
         about: "Find the value of one parameter at which the service breaks, in about a dozen runs.",
         command: &["find"],
         arguments: &[
-            SCENARIO,
+            SEARCHED,
+            COMMAND,
+            URL,
             required("vary", Form::Flag, "FAULT.PARAM=GENTLE..HARSH, as in slow.delay=10ms..5s"),
             optional("precision", Form::Flag, "How close the two sides must come; 10% by default"),
             optional("require", Form::Flag, "A value at which the service must still hold"),
@@ -188,12 +216,15 @@ pub(crate) static TOOLS: &[Tool] = &[
     },
     Tool {
         name: "explore",
-        about: "Find the smallest sets of a file's faults that break the service, and grade its dependencies. \
-                A file with proxies and no faults gets four for each proxy.",
+        about: "Find the smallest sets of faults that harm the service, worst first, each with evidence and a remedy, \
+                and grade its dependencies. A file with proxies and no faults gets faults made for the calls seen.",
         command: &["explore"],
         arguments: &[
-            SCENARIO,
-            optional("depth", Form::Flag, "The most faults to combine; 2 by default"),
+            SEARCHED,
+            COMMAND,
+            URL,
+            optional("auto", Form::Switch, "Make faults in place of the file's own"),
+            optional("depth", Form::Flag, "The most faults in one trial; no limit by default"),
             optional("budget", Form::Flag, "A duration, or a number of trials").or("10m"),
             OUT_DIR,
         ],

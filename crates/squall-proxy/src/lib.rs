@@ -36,7 +36,7 @@ mod timer;
 mod workers;
 
 pub use address::Destination;
-pub use call::{WatchedWrites, WriteCount};
+pub use call::{Activity, CallCount, RouteOf, WatchedWrites, WriteCount};
 pub use connection::{Screening, Traffic};
 pub use error::{AddressError, AdoptError, RuleError, StartError};
 pub use intercepted::{Intercepted, Observer, Reading};

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::address::{Destination, Endpoint};
-use crate::call::WatchedWrites;
+use crate::call::{Activity, Census, RouteOf, WatchedWrites};
 use crate::connection::{Client, Screening, Traffic, screen};
 use crate::descriptors::Permit;
 use crate::error::{AddressError, AdoptError, RuleError, StartError, error_text};
@@ -188,6 +188,22 @@ impl Proxy {
         WatchedWrites::start(self.server.shared.clone(), naming)
     }
 
+    /// Counts the calls by route or statement from now on. Calling it again does nothing.
+    pub fn start_census(&self, route_of: RouteOf) {
+        self.server.shared.census.get_or_init(|| Census::new(route_of));
+    }
+
+    pub fn activity(&self) -> Activity {
+        let Shared { calls, connections, census, database, .. } = &*self.server.shared;
+        Activity {
+            total: calls.load(Ordering::Relaxed)
+                + connections.load(Ordering::Relaxed)
+                + self.traffic()[0].received,
+            calls: census.get().map(Census::read).unwrap_or_default(),
+            dialect: database.dialect(),
+        }
+    }
+
     /// What a TCP proxy has carried so far: upstream, then downstream.
     pub fn traffic(&self) -> [Traffic; 2] {
         self.server.shared.control.traffic()
@@ -249,6 +265,7 @@ impl Server {
         mut destination: Arc<Destination>,
         permit: Permit,
     ) {
+        self.shared.connections.fetch_add(1, Ordering::Relaxed);
         let tracked = self.tasks.token();
         let server = self.clone();
         self.workers.spawn(move || async move {

@@ -174,7 +174,22 @@ pub(crate) fn sets(sets: &[Vec<String>]) -> String {
     sets.iter().map(|set| set.join(" + ")).collect::<Vec<_>>().join(", ")
 }
 
-/// The clause that qualifies a finding of `explore`, to follow the words on what it breaks.
+/// What keeps a search from being complete, each as a clause.
+pub(crate) fn open_questions(result: &squall_core::search::Exploration) -> Vec<String> {
+    const MOST_NAMED: usize = 5;
+    let untried = &result.untried[..result.untried.len().min(MOST_NAMED)];
+    let notes = [
+        (!result.unsettled.is_empty()).then(|| format!("no steady verdict: {}", sets(&result.unsettled))),
+        result.stopped.as_ref().map(|why| format!("stopped: {why}")),
+        (!untried.is_empty()).then(|| {
+            let left = squall_core::words::count(result.untried_count as u64, "combination");
+            format!("not tried: {left}, such as {}", sets(untried))
+        }),
+    ];
+    result.gaps.iter().map(|gap| format!("not tested: {gap}")).chain(notes.into_iter().flatten()).collect()
+}
+
+/// The clause that qualifies a finding of `explore`, to follow the names of its faults.
 pub(crate) fn caveat(finding: &squall_core::search::Finding) -> &'static str {
     match (finding.outlived, finding.confirmed) {
         (true, _) => ", and the failure outlived the fault",

@@ -95,6 +95,12 @@ pub(crate) struct SearchFlags {
     /// The folder for the reports, and for the scenarios that reproduce findings
     #[arg(long, value_name = "DIR", default_value = "reports")]
     pub(crate) out_dir: PathBuf,
+    /// Also write the result as JUnit XML
+    #[arg(long, value_name = "PATH")]
+    pub(crate) junit: Option<PathBuf>,
+    /// Also write a Markdown summary, for a pull request
+    #[arg(long, value_name = "PATH")]
+    pub(crate) markdown: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) command: CommandFlags,
     #[command(flatten)]

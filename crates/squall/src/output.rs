@@ -28,6 +28,9 @@ pub(crate) fn mute(is_muted: bool) {
 pub(crate) enum Format {
     Text,
     Json,
+    /// Text goes to stderr, because stdout is for something that will be saved as it is.
+    #[value(skip)]
+    Aside,
     /// For a command that another one runs, and answers for.
     #[value(skip)]
     Nothing,
@@ -47,6 +50,11 @@ impl Output {
         self.format == Format::Json
     }
 
+    /// The same output, but with its text on stderr.
+    pub(crate) fn aside(self) -> Self {
+        if self.format == Format::Text { Self::new(Format::Aside) } else { self }
+    }
+
     /// Prints a command's whole result, in the form that was asked for.
     pub(crate) fn data(self, text: &str, json: &impl Serialize) {
         self.text(text);
@@ -55,8 +63,10 @@ impl Output {
 
     /// Prints `text`, but only with `--output text`.
     pub(crate) fn text(self, text: &str) {
-        if self.format == Format::Text {
-            line(text.trim_end_matches('\n'));
+        match self.format {
+            Format::Text => line(text.trim_end_matches('\n')),
+            Format::Aside => notice(text.trim_end_matches('\n')),
+            Format::Json | Format::Nothing => {}
         }
     }
 

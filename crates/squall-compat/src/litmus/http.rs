@@ -72,7 +72,8 @@ pub(crate) fn parts(mut own: Part, unknown_keys: Severity, found: &mut Diagnosti
 fn refuse_misspelt_steps(own: &mut Part, found: &mut Diagnostics) {
     let is_own =
         |key: &str| matches!((own.kind.as_str(), key), (TIMEOUT, "timeout") | (LATENCY, "delay" | "jitter"));
-    for entry in own.params.entries().to_vec() {
+    // `times` is a parameter of ours, although it looks like a slip for `timeout`.
+    for entry in own.params.entries().to_vec().into_iter().filter(|entry| entry.key != "times") {
         if let Some(meant) =
             near_miss(&entry.key, STEP_KEYS).filter(|meant| *meant != entry.key && !is_own(meant))
         {

@@ -3,11 +3,40 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use super::hypothesis::{in_doubt, no_data};
 use super::load;
 use super::record::{FaultRecord, Record};
+use crate::condition::Metric;
 use crate::event::WriteTally;
-use crate::outline::Phase;
-use crate::result::DoubleWrite;
+use crate::outline::{Hypothesis, Phase};
+use crate::result::{DoubleWrite, Finding};
+
+/// Judges a hypothesis on `amplification` or `double_writes` by the fault under which the value was highest.
+pub(super) fn finding(hypothesis: &Hypothesis, record: &Record) -> Finding {
+    let condition = &hypothesis.condition;
+    let is_factor = condition.metric == Metric::Amplification;
+    let values = record.faults.iter().filter_map(|fault| match is_factor {
+        true => of(record, fault),
+        false => (!fault.writes.is_empty())
+            .then(|| double_writes(record, fault).iter().map(|write| write.times).sum::<u64>() as f64),
+    });
+    let blank = no_data(hypothesis);
+    match values.reduce(f64::max).zip(blank.threshold) {
+        Some((value, limit)) => Finding {
+            observed: condition.metric.format(value),
+            passed: condition.operator.holds(value, limit),
+            no_data: false,
+            value: Some(value),
+            ..blank
+        },
+        None if is_factor => in_doubt(
+            blank,
+            "it needs a fault on requests or statements, and calls in the baseline to compare with"
+                .to_owned(),
+        ),
+        None => in_doubt(blank, "no fault withheld the answer to a write".to_owned()),
+    }
+}
 
 /// How many requests the probes and the load made before inject, and while the fault was on, if they made any.
 fn requests(record: &Record, fault: &FaultRecord) -> Option<(f64, f64)> {
@@ -44,19 +73,36 @@ pub(super) fn retries_per_call(record: &Record, fault: &FaultRecord) -> Option<f
 /// The writes that seem to have been carried out again after the fault withheld their answers.
 pub(super) fn double_writes(record: &Record, fault: &FaultRecord) -> Vec<DoubleWrite> {
     let suspects = fault.writes.iter().filter_map(|tally| {
-        let times = if tally.repeated > 0 { tally.repeated } else { surplus(tally, record, fault)? };
+        let times = match tally.repeated {
+            1.. if is_explained_by_requests(tally, record, fault) => return None,
+            0 => surplus(tally, record, fault)?,
+            repeated => repeated,
+        };
         Some(DoubleWrite { call: tally.call.clone(), times, new_key: tally.has_keys })
     });
     suspects.collect()
 }
 
+/// Whether the equal writes come from separate requests, which a short baseline, or none, could not show to be usual.
+/// If most answers were withheld, a caller that retries makes more writes than its requests would.
+fn is_explained_by_requests(tally: &WriteTally, record: &Record, fault: &FaultRecord) -> bool {
+    requests(record, fault).is_some_and(|(before, during)| {
+        let per_request = (tally.before as f64 / before).max(1.0);
+        let expected = per_request * (during + under_way_at_start(record, fault));
+        tally.withheld * 2 > tally.during && (expected / 2.0..=expected).contains(&(tally.during as f64))
+    })
+}
+
+/// A sample that was under way when the fault began may have written after that.
+fn under_way_at_start(record: &Record, fault: &FaultRecord) -> f64 {
+    let start = fault.window().map(|window| window.start).unwrap_or_default();
+    record.samples.iter().filter(|each| each.started < start && start < each.finished()).count() as f64
+}
+
 /// If every request makes the same write, or a retry changes it, only the number of writes shows a repeat.
 fn surplus(tally: &WriteTally, record: &Record, fault: &FaultRecord) -> Option<u64> {
     let (requests_before, begun) = requests(record, fault)?;
-    // A sample that was under way when the fault began may have written after that.
-    let start = fault.window()?.start;
-    let under_way = record.samples.iter().filter(|each| each.started < start && start < each.finished());
-    let requests_during = begun + under_way.count() as f64;
+    let requests_during = begun + under_way_at_start(record, fault);
     let per_request = Some(tally.before as f64 / requests_before).filter(|share| *share > 0.0)?;
     let expected = per_request * requests_during;
     // Unless each request makes a fixed number of these writes, their number varies by chance. So does that

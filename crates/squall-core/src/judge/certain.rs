@@ -29,8 +29,7 @@ impl<'a> EarlyVerdict<'a> {
     }
 
     /// Whether the recover phase must run, because something after inject could still change the verdict.
-    pub fn needs_recover_phase(&self) -> bool {
-        let outline = self.outline;
+    pub fn needs_recover_phase(outline: &Outline) -> bool {
         outline.hypotheses.iter().any(|hypothesis| hypothesis.phase == Phase::Recover)
             || outline.probes.iter().any(|probe| probe.mode == Mode::End)
             || !outline.abort.is_empty()

@@ -1,6 +1,5 @@
 //! Judges one hypothesis: for each probe or for the load, in its phase and in each fault's own time.
 
-use super::ledger;
 use super::load::Requests;
 use super::population::{Population, interval};
 use super::record::Record;
@@ -8,6 +7,7 @@ use super::recovery::{self, STREAK, State};
 use super::samples::observed;
 use super::span::Span;
 use super::window::Window;
+use super::{amplification, ledger};
 use crate::condition::Metric;
 use crate::event::RunEnd;
 use crate::outline::{Hypothesis, Phase, is_about};
@@ -77,7 +77,7 @@ pub(super) fn worst<'a>(hypothesis: &Hypothesis, findings: impl IntoIterator<Ite
     worst.cloned().unwrap_or_else(|| no_data(hypothesis))
 }
 
-fn no_data(hypothesis: &Hypothesis) -> Finding {
+pub(super) fn no_data(hypothesis: &Hypothesis) -> Finding {
     Finding {
         observed: "no data".to_owned(),
         passed: hypothesis.allow_no_data,
@@ -109,9 +109,10 @@ impl Case<'_> {
             };
             Finding { probe: Some(source.name(self.record)), ..finding }
         };
-        let findings: Vec<Finding> = match condition.metric.counts_writes() {
-            true => ledger::findings(condition, self.record),
-            false => self.sources().into_iter().map(finding_of).collect(),
+        let findings: Vec<Finding> = match condition.metric {
+            metric if metric.counts_writes() => ledger::findings(condition, self.record),
+            metric if metric.counts_calls() => vec![amplification::finding(hypothesis, self.record)],
+            _ => self.sources().into_iter().map(finding_of).collect(),
         };
         HypothesisResult {
             name: hypothesis.name.clone(),

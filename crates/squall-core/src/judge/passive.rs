@@ -7,7 +7,7 @@ use crate::outline::Outline;
 pub(crate) fn reads_failures(condition: &Condition, index: usize) -> bool {
     !condition.load
         && !condition.metric.is_speed()
-        && !condition.metric.counts_writes()
+        && condition.metric.is_of_samples()
         && condition.metric != Metric::Value
         && condition.probe.is_none_or(|named| named == index)
 }

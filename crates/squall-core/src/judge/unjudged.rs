@@ -34,7 +34,7 @@ pub(super) fn warnings(record: &Record) -> Vec<String> {
         let mut conditions = outline.hypotheses.iter().map(|hypothesis| &hypothesis.condition);
         let is_judged = check.has_a_ledger()
             || conditions
-                .any(|condition| !condition.metric.counts_writes() && is_about(condition, index, probe));
+                .any(|condition| condition.metric.is_of_samples() && is_about(condition, index, probe));
         let failed = check.failed_in(Phase::Inject);
         (failed > 0 && !is_judged && !outline.hypotheses.is_empty()).then(|| {
             format!(
@@ -61,7 +61,7 @@ impl Check<'_> {
         let rules = outline.abort.iter().filter(|rule| outline.can_fire(rule));
         hypotheses
             .chain(rules.map(|rule| &rule.condition))
-            .filter(|condition| !condition.metric.counts_writes())
+            .filter(|condition| condition.metric.is_of_samples())
     }
 
     /// The conditions that are about this source.

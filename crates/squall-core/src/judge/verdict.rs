@@ -88,6 +88,7 @@ fn failure(hypothesis: &HypothesisResult, result: &RunResult) -> String {
     let worst = &hypothesis.worst;
     let metric = hypothesis.metric;
     let subject = match worst.probe.as_deref() {
+        None if metric.counts_calls() => "The calls to the dependency".to_owned(),
         None => "The probes".to_owned(),
         Some(crate::load::NAME) if result.load.is_some() => "The load".to_owned(),
         Some(name) => format!("Probe {}", quote(name)),

@@ -71,6 +71,10 @@ pub struct Proxy {
     #[serde(skip)]
     #[schemars(skip)]
     pub reads_statements: bool,
+    /// Whether a search will choose its faults once it has seen which protocol the proxy's callers speak.
+    #[serde(skip)]
+    #[schemars(skip)]
+    pub is_explored: bool,
     #[serde(skip)]
     #[schemars(skip)]
     pub folder: Folder,
@@ -91,6 +95,13 @@ impl Proxy {
     pub fn keys(&self) -> Vec<String> {
         [self.name.clone()].into_iter().chain(self.listen.as_ref().map(HostPort::key)).collect()
     }
+}
+
+/// The command with which a search puts the system's data back before each trial.
+#[derive(Clone)]
+pub struct Reset {
+    pub command: Text,
+    pub folder: Folder,
 }
 
 /// A program that is started before the run and stopped after it.

@@ -70,6 +70,10 @@ pub(super) struct ScenarioFile {
     /// Metrics to fetch after the run and draw in the report. They are not judged.
     #[schemars(with = "Option<ObservabilityEntry>")]
     observability: Option<IgnoredAny>,
+    /// A shell command that puts the system's data back. `find` and `explore` run it before each trial.
+    pub(super) reset: Option<Text>,
+    /// The findings of `explore` that the team lives with. `squall explore --accept` prints the list.
+    pub(super) accepted: Option<Vec<Text>>,
     /// When `squall daemon` runs it. `squall run` runs it at once.
     pub(super) schedule: Option<ScheduleEntry>,
     /// The scenario's folder, in which services run and relative paths start. Default: the file's own.

@@ -27,7 +27,7 @@ use std::path::PathBuf;
 
 pub use body_rules::{BodyRules, JsonRule};
 pub use command::{Command, Typed};
-pub use environment::{Discovery, Environment, Proxy, Service};
+pub use environment::{Discovery, Environment, Proxy, Reset, Service};
 pub use expectation::Expectation;
 pub use experiment::{Experiment, ScenarioFault};
 pub use flow::{Answered, Flow, Step};
@@ -49,6 +49,7 @@ pub use crate::cluster::{ReadyCheck, ServicePort};
 use crate::diagnostic::{Diagnostic, Origin};
 pub use crate::load::Tool;
 use crate::policy::{Grants, Need};
+use crate::search::FindingId;
 use crate::secrets::{Redactor, Text};
 
 #[derive(Clone, Default)]
@@ -56,6 +57,9 @@ pub struct Scenario {
     pub environment: Environment,
     pub experiment: Experiment,
     pub schedule: Option<Schedule>,
+    pub reset: Option<Reset>,
+    /// The findings of `explore` that do not fail it.
+    pub accepted: Vec<FindingId>,
     /// The entries of `metadata.labels`, as they are written.
     pub labels: BTreeMap<String, String>,
     /// The `dryRun` key: the scenario is only ever planned, and never run.

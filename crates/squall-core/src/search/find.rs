@@ -30,6 +30,8 @@ pub struct Finder {
     /// The values tried so far with their outcomes, the gentlest first.
     tried: Vec<(f64, Tally)>,
     trials: usize,
+    /// A value at which the system is likely to begin to break, such as the timeout of a client.
+    expected: Option<f64>,
 }
 
 /// The pattern of holds and breaks that a search saw across its range.
@@ -62,7 +64,25 @@ pub struct Boundary {
 
 impl Finder {
     pub fn new(range: Range, precision: f64, required: Option<f64>) -> Self {
-        Self { range, precision, required, tried: Vec::new(), trials: 0 }
+        Self { range, precision, required, tried: Vec::new(), trials: 0, expected: None }
+    }
+
+    /// Has the search try the values on both sides of this one before it bisects. The first call counts.
+    pub fn expect_break_at(&mut self, value: f64) {
+        self.expected.get_or_insert(value);
+    }
+
+    /// Round values just below the expected break, just above it, and well below it. The first has more room, since
+    /// the dependency's own time counts towards a timeout.
+    pub fn guesses(&self) -> impl Iterator<Item = f64> {
+        let factors = [-0.55, 0.3, -2.0].map(|share| (1.0 + self.precision).powf(share));
+        let guesses =
+            self.expected.into_iter().flat_map(move |expected| factors.map(|factor| expected * factor));
+        guesses.map(|guess| {
+            let unit = 10f64.powf((guess * self.precision / 8.0).log10().floor()).max(self.range.step);
+            let unit = if unit * 5.0 <= guess * self.precision / 8.0 { unit * 5.0 } else { unit };
+            tidy((guess / unit).round() * unit)
+        })
     }
 
     pub fn note(&mut self, value: f64, verdict: Verdict) {
@@ -100,6 +120,12 @@ impl Finder {
         let is_new = |value: &f64| self.place(*value).is_err();
         let open = self.tried.iter().find(|(_, tally)| tally.is_open()).map(|(value, _)| *value);
         let ends = || [Some(gentle), self.required, Some(harsh)].into_iter().flatten().find(is_new);
+        let is_in_a_gap = |guess: &f64| {
+            self.gaps().any(|(one, other)| {
+                one.min(other) < *guess && *guess < one.max(other) && !self.is_close(one, other)
+            })
+        };
+        let guess = || self.guesses().find(is_in_a_gap);
         let halving = || self.gaps().find_map(|(one, other)| self.between(one, other));
         // Bisection assumes monotonic behaviour, so a few values that it skipped are checked too.
         let spot_check = || {
@@ -117,7 +143,8 @@ impl Finder {
                 .find(|(_, tally)| tally.lacks_confirmation())
                 .map(|(value, _)| value)
         };
-        let what = open.or_else(ends).or_else(halving).or_else(spot_check).or_else(confirmation)?;
+        let what =
+            open.or_else(ends).or_else(guess).or_else(halving).or_else(spot_check).or_else(confirmation)?;
         Some(NextTrial { what, is_confirmation: !is_new(&what) })
     }
 

@@ -1,13 +1,19 @@
 //! Decides which trial comes next, and what the trials so far show. It runs none of them.
 
+mod catalog;
 mod explore;
 mod find;
+mod harm;
+mod lab;
 mod result;
 mod tally;
 mod value;
 
-pub use explore::{Candidate, Explorer, Failure, Grade, MOST_COMBINATIONS};
+pub use catalog::{Candidate, Catalog, Set, Target, Way};
+pub use explore::{Coverage, Explorer, Failure, Grade, Start};
 pub use find::{Boundary, Finder, Range, Shape};
+pub use harm::{Class, FindingId, Harm};
+pub use lab::{Lab, Manner, Outcome, Request, Sign, Watch};
 pub use result::{Dependency, Exploration, Finding, Required, Search, Trial};
 pub use value::{Scale, Vary};
 

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Grade, Shape};
+use super::{Class, FindingId, Grade, Shape};
 use crate::event::Symptom;
 use crate::map::Map;
 use crate::output::{Capture, Excerpt};
@@ -33,6 +33,8 @@ pub struct Trial {
     #[serde(skip)]
     pub overran: bool,
     pub confirmation: bool,
+    /// Whether the trial was only a few requests, and no ordinary run.
+    pub quick: bool,
     /// The highest error rate of any probe or the load during inject.
     pub error_rate: Option<f64>,
     pub p95_ms: Option<f64>,
@@ -48,6 +50,8 @@ pub struct Trial {
 #[serde(rename_all = "camelCase")]
 pub struct Search {
     pub name: String,
+    /// `Held` if the exit code is 0, and `Violated` if it is 3.
+    pub verdict: Verdict,
     pub parameter: String,
     pub holds_at: Option<String>,
     pub breaks_at: Option<String>,
@@ -59,6 +63,9 @@ pub struct Search {
     /// The value after which the system stayed unhealthy even though the fault had ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outlived: Option<String>,
+    /// How long the caller waited for the slowed dependency before it gave up, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_timeout: Option<String>,
     /// Why the search ended early, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
@@ -83,8 +90,13 @@ pub struct Required {
 #[serde(rename_all = "camelCase")]
 pub struct Exploration {
     pub name: String,
+    /// `Held` if the search was complete and found nothing that is not accepted.
+    pub verdict: Verdict,
     pub summary: String,
+    /// The worst first.
     pub findings: Vec<Finding>,
+    /// The entries of the scenario's `accepted` that a complete search did not find.
+    pub no_longer_found: Vec<FindingId>,
     pub dependencies: Vec<Dependency>,
     /// What the command was seen to call, if the search began by mapping it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,6 +104,9 @@ pub struct Exploration {
     /// What the search could not test. With any of these, finding nothing is inconclusive.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<String>,
+    pub covered: Vec<String>,
+    /// What the search leaves out by design. Unlike `gaps`, these do not keep it from passing.
+    pub not_covered: Vec<String>,
     pub candidates: Vec<String>,
     /// Combinations without a verdict that could be relied on.
     pub unsettled: Vec<Vec<String>>,
@@ -106,10 +121,21 @@ pub struct Exploration {
     pub logs: Vec<Capture>,
 }
 
-/// A minimal set of faults that broke the system.
+/// One harm, with a smallest set of faults that does it.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
+    /// What the scenario's `accepted` list calls it.
+    pub id: FindingId,
+    pub class: Class,
+    pub accepted: bool,
+    /// What was seen, in one sentence. Names are in backticks.
+    pub evidence: String,
+    pub remedy: &'static str,
+    /// The command that reproduces it.
+    pub command: String,
+    /// The id of the stored run that the evidence is from.
+    pub run_id: String,
     pub faults: Vec<String>,
     /// The path of the scenario that reproduces the finding.
     pub scenario: String,
@@ -119,9 +145,9 @@ pub struct Finding {
     /// What the symptom means, such as `hangs, so this call has no timeout`. Only a search of a command has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diagnosis: Option<String>,
-    /// Other smallest sets on the same proxies.
+    /// Other smallest sets that do the same harm through the same proxies.
     pub alike: Vec<Vec<String>>,
-    /// Whether the faults broke the system twice.
+    /// Whether an ordinary run showed the harm again.
     pub confirmed: bool,
     /// Whether the system stayed unhealthy after the faults had ended.
     pub outlived: bool,
@@ -131,17 +157,43 @@ pub struct Finding {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Dependency {
     pub proxy: String,
     pub grade: Grade,
+    /// For a fallback, each group of proxies or written faults under whose failure it is called.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub called_when: Vec<Vec<String>>,
+    /// How long its caller waited for a slow answer before it gave up, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_timeout: Option<String>,
     /// Why it got no fault, if it got none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spared: Option<&'static str>,
 }
 
 impl Dependency {
+    pub fn new(proxy: &str, grade: Grade) -> Self {
+        Self { proxy: proxy.to_owned(), grade, called_when: Vec::new(), client_timeout: None, spared: None }
+    }
+
     pub fn meaning(&self) -> String {
-        self.spared.map_or_else(|| self.grade.meaning().to_owned(), |why| format!("it got no fault: {why}"))
+        let causes = self.called_when.iter().map(|group| {
+            format!("{} {}", group.join(" and "), if group.len() == 1 { "fails" } else { "fail" })
+        });
+        let meaning = match (self.spared, self.grade) {
+            (Some(why), _) => format!("it got no fault: {why}"),
+            (_, Grade::Hard) => "a fault on it alone does harm".to_owned(),
+            (_, Grade::Soft) => "the service coped with its faults, taken alone".to_owned(),
+            (_, Grade::Fallback) => {
+                format!("called only when {}", causes.collect::<Vec<_>>().join(", or when "))
+            }
+            (_, Grade::Unused) => "no trial called it".to_owned(),
+            (_, Grade::Unknown) => "the trials do not tell".to_owned(),
+        };
+        let timeout =
+            self.client_timeout.as_ref().map(|timeout| format!("; its caller gives up after {timeout}"));
+        meaning + &timeout.unwrap_or_default()
     }
 }
 
@@ -150,17 +202,9 @@ impl Grade {
         match self {
             Self::Hard => "hard",
             Self::Soft => "soft",
+            Self::Fallback => "fallback",
             Self::Unused => "unused",
             Self::Unknown => "unknown",
-        }
-    }
-
-    pub fn meaning(self) -> &'static str {
-        match self {
-            Self::Hard => "the service breaks when it fails",
-            Self::Soft => "the service coped with its faults, taken alone",
-            Self::Unused => "no fault on it touched anything",
-            Self::Unknown => "the trials do not tell",
         }
     }
 }

@@ -90,12 +90,14 @@ impl Switchboard {
             let protocol = match proxy.protocol {
                 None if proxy.reads_statements => squall_proxy::Protocol::Auto,
                 None if proxy.decrypt => squall_proxy::Protocol::Http,
+                None if proxy.is_explored => squall_proxy::Protocol::Auto,
                 // Passing bytes on can change nothing.
                 None => squall_proxy::Protocol::Tcp,
                 given => wire_protocol(given, &proxy.upstream),
             };
-            let line =
-                Line::new(protocol, protocol == squall_proxy::Protocol::Http, trust).map_err(cannot_start)?;
+            let reads_calls = protocol == squall_proxy::Protocol::Http
+                || (protocol == squall_proxy::Protocol::Auto && proxy.is_explored);
+            let line = Line::new(protocol, reads_calls, trust).map_err(cannot_start)?;
             proxies.insert(proxy.keys(), line.proxy.clone());
             listed.push(Listed::new(&proxy.name, proxy.upstream.address(), line).await);
         }
@@ -284,7 +286,7 @@ impl Switchboard {
 
     fn reading(&self, line: &Line, address: SocketAddr, greeting: &Greeting) -> Result<Reading, Error> {
         // A fault on statements must hear of the sessions that it cannot read, whichever protocol tries to.
-        let is_unknown = line.reads_statements && !self.discovers();
+        let is_unknown = line.reads_statements && !line.reads_calls && !self.discovers();
         if let Some(dialect) = line.dialect_for(greeting).or(is_unknown.then_some(Dialect::Postgres)) {
             return Ok(Reading::Statements(dialect, for_databases()?));
         }
@@ -298,7 +300,9 @@ impl Switchboard {
                 let listener = Some(decryption.authority.server_for(&host)?);
                 Reading::Http(Box::new(Tls { listener, upstream: Some(trust.clone()), database: None }))
             }
-            (Some(WireProtocol::Tls), None) if line.reads_calls && !self.discovers() => {
+            (Some(WireProtocol::Tls), None)
+                if line.reads_calls && !line.reads_statements && !self.discovers() =>
+            {
                 self.warn(format!(
                     "the TLS to {address} was passed on unread; for HTTP faults on it, add `decrypt: true`"
                 ));

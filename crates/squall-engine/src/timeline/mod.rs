@@ -7,6 +7,7 @@ mod fault_task;
 mod faults;
 mod loading;
 mod releases;
+mod rounds;
 mod sampling;
 mod users;
 
@@ -26,8 +27,9 @@ use self::fault_task::Report;
 use self::faults::Faults;
 use self::loading::Loading;
 use self::releases::Releases;
+use self::rounds::Rounds;
 use self::sampling::Sampling;
-use crate::context::{Purpose, RunContext};
+use crate::context::{Extent, Purpose, RunContext};
 use crate::environment::RunningEnvironment;
 use crate::load::Generator;
 use crate::log::Log;
@@ -46,23 +48,34 @@ pub(crate) async fn play(
     log: &mut Log<'_>,
 ) -> Result<(), RunEnd> {
     let outline = &experiment.outline();
-    let certainty = matches!(context.purpose, Purpose::Trial { .. }).then(|| EarlyVerdict::new(outline));
     let monitor = &*environment.monitor;
+    let extent = context.purpose.extent();
     let mut timeline = Timeline {
-        // A service that dies after the faults violates a trial as it does any run.
-        has_recover_phase: certainty.as_ref().is_none_or(EarlyVerdict::needs_recover_phase)
-            || monitor.has_services(),
-        tolerates_unhealthy_baseline: context.purpose
-            == Purpose::Trial { tolerates_unhealthy_baseline: true },
+        has_recover_phase: match extent {
+            None => true,
+            Some(Extent::Quick { .. }) => false,
+            Some(Extent::Ordinary { watches_services, .. }) => {
+                EarlyVerdict::needs_recover_phase(outline) || (watches_services && monitor.has_services())
+            }
+        },
+        tolerates_unhealthy_baseline: matches!(
+            context.purpose,
+            Purpose::Trial { tolerates_unhealthy_baseline: true, .. }
+        ),
+        certainty: matches!(extent, Some(Extent::Ordinary { ends_early: true, .. }))
+            .then(|| EarlyVerdict::new(outline)),
+        rounds: match extent {
+            Some(Extent::Quick { awaits_landing }) => Some(Rounds::new(outline, awaits_landing)),
+            _ => None,
+        },
         monitor,
         outputs: &environment.outputs,
         releases: Releases::new(outline),
-        certainty,
         outline,
         phase: Some(Phase::Steady),
         since: log.now(),
         faults: Faults::new(experiment, context, environment.resources(), monitor),
-        sampling: Sampling::new(experiment, probes),
+        sampling: Sampling::new(experiment, probes, context.purpose.is_quick()),
         loading: Loading::new(experiment, generator),
         commanding: Commanding::new(experiment, context, environment),
         calls: Calls::new(experiment, &environment.proxies),
@@ -136,6 +149,8 @@ struct Timeline<'a> {
     /// The watch that ends a search's trial as soon as its verdict is certain. `None` for other runs, and after it has
     /// fired.
     certainty: Option<EarlyVerdict<'a>>,
+    /// What ends a quick trial. `None` for other runs.
+    rounds: Option<Rounds>,
     has_recover_phase: bool,
     baseline_ended: Option<Duration>,
     /// The end of the last stall on record.
@@ -159,10 +174,12 @@ impl Timeline<'_> {
         if self.phase == Some(Phase::Steady)
             && self.ending.is_none()
             && log.now() >= self.since + self.outline.baseline
+            && !self.sampling.owes_a_first_sample()
         {
             self.leave_baseline(log);
         }
         if self.phase == Some(Phase::Inject) {
+            self.advance_rounds(log.now());
             let active = self.faults.active();
             self.faults.advance(self.since, log.now());
             if self.faults.active() != active {
@@ -198,6 +215,21 @@ impl Timeline<'_> {
             && oldest.is_none_or(|oldest| oldest >= self.since)
         {
             self.outputs.inject_has_drained();
+        }
+    }
+
+    /// Samples a quick trial from when its faults are in place, and rolls them back once it has seen enough.
+    fn advance_rounds(&mut self, now: Duration) {
+        let Some((rounds, on_since)) = self.rounds.as_mut().zip(self.faults.on_since()) else { return };
+        self.sampling.begin(Mode::Continuous, now);
+        if self.faults.have_landed() && rounds.note_landing(now) {
+            (0..self.outline.probes.len()).for_each(|probe| self.sampling.hurry(probe, now));
+        }
+        if rounds.end(on_since).is_some_and(|end| end <= now) {
+            rounds.are_over = true;
+            self.sampling.end(Mode::Continuous);
+            self.loading.cut(now);
+            self.faults.roll_back();
         }
     }
 
@@ -262,10 +294,21 @@ impl Timeline<'_> {
         self.monitor.inject_begins();
         self.outputs.inject_begins();
         self.enter(Some(Phase::Inject), log);
-        self.sampling.begin(Mode::Continuous, self.since);
+        if self.rounds.is_none() {
+            self.sampling.begin(Mode::Continuous, self.since);
+        }
     }
 
     fn take(&mut self, sample: Sample, log: &mut Log<'_>) {
+        if let Some(rounds) = self.rounds.as_mut().filter(|_| sample.phase == Some(Phase::Inject)) {
+            // An earlier sample has had its answer under the faults, so this one was cut short and did not hang.
+            if rounds.are_over {
+                return log.emit(EventKind::Sample(sample));
+            }
+            if rounds.count(&sample) {
+                self.sampling.hurry(sample.probe, log.now());
+            }
+        }
         let Some(sample) = self.releases.watch(log).correct(sample) else { return };
         let reason = self.abort.as_mut().and_then(|abort| abort.observe(&sample));
         // Until the faults have landed, a trial shows nothing about them.
@@ -322,7 +365,10 @@ impl Timeline<'_> {
             Some(Phase::Steady) => {
                 Some(self.since + self.outline.baseline).filter(|_| self.baseline_ended.is_none())
             }
-            Some(Phase::Inject) => self.faults.next_due(self.since),
+            Some(Phase::Inject) => {
+                let enough = self.rounds.as_ref().and_then(|rounds| rounds.end(self.faults.on_since()?));
+                self.faults.next_due(self.since).into_iter().chain(enough).min()
+            }
             Some(Phase::Recover) => Some(self.since + self.outline.recover),
             None => None,
         };

@@ -21,6 +21,9 @@ const LATEST: Duration = Duration::from_millis(100);
 pub(super) struct Sampling<'a> {
     probes: &'a Probes,
     clocks: Vec<Clock<'a>>,
+    /// Whether each clock ticks as soon as it is started, as in a quick trial.
+    is_hurried: bool,
+    has_ticked: bool,
     under_way: JoinSet<Result<Sample, Error>>,
 }
 
@@ -40,7 +43,7 @@ struct Open {
 }
 
 impl<'a> Sampling<'a> {
-    pub(super) fn new(experiment: &'a Experiment, probes: &'a Probes) -> Self {
+    pub(super) fn new(experiment: &'a Experiment, probes: &'a Probes, is_hurried: bool) -> Self {
         let clocks = experiment.probes.iter().map(|probe| Clock {
             probe: &probe.outline,
             max_in_flight: probe.max_in_flight,
@@ -48,14 +51,17 @@ impl<'a> Sampling<'a> {
             open: VecDeque::new(),
             skipped: 0,
         });
-        Self { probes, clocks: clocks.collect(), under_way: JoinSet::new() }
+        Self { probes, clocks: clocks.collect(), is_hurried, has_ticked: false, under_way: JoinSet::new() }
     }
 
     /// Starts the clocks of one mode, unless they are running.
     pub(super) fn begin(&mut self, mode: Mode, now: Duration) {
         for clock in self.clocks.iter_mut().filter(|clock| clock.probe.mode == mode) {
-            let wait =
-                if mode == Mode::OnChaos { Duration::ZERO } else { clock.probe.interval.mul_f64(FIRST_TICK) };
+            let wait = if mode == Mode::OnChaos || self.is_hurried {
+                Duration::ZERO
+            } else {
+                clock.probe.interval.mul_f64(FIRST_TICK)
+            };
             clock.next.get_or_insert(now + wait);
         }
     }
@@ -64,7 +70,21 @@ impl<'a> Sampling<'a> {
         self.clocks.iter_mut().filter(|clock| clock.probe.mode == mode).for_each(|clock| clock.next = None);
     }
 
+    /// Brings the next tick of a running clock forward, unless a sample of its probe is under way.
+    pub(super) fn hurry(&mut self, probe: usize, now: Duration) {
+        let clock = &mut self.clocks[probe];
+        if clock.open.is_empty() {
+            clock.next = clock.next.map(|_| now);
+        }
+    }
+
+    /// Whether a quick trial has yet to start the one sample of its baseline, which may be shorter than a turn of the loop.
+    pub(super) fn owes_a_first_sample(&self) -> bool {
+        self.is_hurried && !self.has_ticked
+    }
+
     pub(super) fn tick(&mut self, phase: Phase, now: Duration) {
+        self.has_ticked = true;
         for (index, clock) in self.clocks.iter_mut().enumerate() {
             while let Some(due) = clock.next.filter(|due| *due <= now) {
                 clock.next = Some(due + clock.probe.interval);

@@ -15,6 +15,7 @@ use squall_core::writes::{Findings, Observed, Writer, group};
 
 pub(crate) use self::book::{Book, Ticket};
 use self::lister::Lister;
+use self::watch::Patience;
 use crate::commands::EndCommands;
 use crate::context::RunContext;
 use crate::log::Log;
@@ -67,8 +68,13 @@ impl Ledgers {
     }
 
     /// Reads back all ledgers at the same time, and logs what each showed. No sample may still be under way.
-    pub(crate) async fn read_back(&self, log: &mut Log<'_>) {
+    pub(crate) async fn read_back(&self, is_quick: bool, log: &mut Log<'_>) {
         let is_aborted = log.events().iter().any(|event| matches!(event.kind, EventKind::Aborted { .. }));
+        let patience = match (is_quick, is_aborted) {
+            (true, _) => Patience::UntilFound,
+            (false, true) => Patience::UntilFoundAndQuiet,
+            (false, false) => Patience::Full,
+        };
         (0..self.0.len()).for_each(|ledger| log.emit(EventKind::ReadBackStarted { ledger }));
         let watches = self.0.iter().map(|Ledger { plan, book, lister }| async move {
             let (writes, is_whole) = book.close();
@@ -78,7 +84,7 @@ impl Ledgers {
                 Ok(book.series().count_in(&listing, acknowledged.len()))
             };
             let copies = match is_whole {
-                Ok(()) => watch::until_settled(list, &acknowledged, plan.outline.within, is_aborted).await,
+                Ok(()) => watch::until_settled(list, &acknowledged, plan.outline.within, patience).await,
                 Err(error) => Err(error),
             };
             (book.series(), writes, copies)

@@ -11,6 +11,16 @@ use tokio::time::{Instant, sleep_until};
 
 const PAUSE: Duration = Duration::from_millis(500);
 
+/// How soon a watch may end before its time is up.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Patience {
+    Full,
+    /// For a run that was aborted, and so has its verdict already.
+    UntilFoundAndQuiet,
+    /// For a quick trial, which leaves late copies to the ordinary trials of its search.
+    UntilFound,
+}
+
 /// What a watch saw.
 pub(super) struct Watched {
     /// The number of copies of each write.
@@ -31,13 +41,12 @@ impl Watched {
 
 /// How many copies of each write the system holds in the end. A second copy counts even if it went away again.
 ///
-/// `list` counts the copies at one moment. A run that `is_aborted` has its verdict already, so its watch ends as soon as
-/// no write is missing and the listing is quiet.
+/// `list` counts the copies at one moment.
 pub(super) async fn until_settled<F: Future<Output = Result<Vec<u32>, Error>>>(
     list: impl Fn() -> F,
     acknowledged: &[bool],
     within: Duration,
-    is_aborted: bool,
+    patience: Patience,
 ) -> Result<Watched, Error> {
     let deadline = Instant::now() + within;
     let mut known = vec![0; acknowledged.len()];
@@ -67,7 +76,11 @@ pub(super) async fn until_settled<F: Future<Output = Result<Vec<u32>, Error>>>(
                     // A write that is missing when its time is up is lost, however the rest turns out.
                     *is_overdue |= is_due && is_missing;
                 }
-                let is_settled = is_quiet && (is_due || (is_aborted && !lacks_some));
+                let is_settled = match patience {
+                    Patience::Full => is_quiet && is_due,
+                    Patience::UntilFoundAndQuiet => is_quiet && (is_due || !lacks_some),
+                    Patience::UntilFound => is_due || !lacks_some,
+                };
                 if is_settled || began >= deadline + ReadBack::OVERTIME {
                     return Ok(Watched::new(known, &overdue, is_settled));
                 }
@@ -90,7 +103,13 @@ mod tests {
         let list = || async {
             copies(start.elapsed().as_millis()).map(|copies| vec![copies]).ok_or(failed!("down"))
         };
-        let found = until_settled(list, &[true], Duration::from_secs(10), is_aborted).await;
+        let found = until_settled(
+            list,
+            &[true],
+            Duration::from_secs(10),
+            if is_aborted { Patience::UntilFoundAndQuiet } else { Patience::Full },
+        )
+        .await;
         (found.ok().map(|watched| watched.copies[0]), start.elapsed().as_secs())
     }
 
@@ -128,7 +147,8 @@ mod tests {
                 let listings = (start.elapsed().as_millis() / 500) as u32;
                 Ok(vec![if listings > 2 { late } else { 0 }, listings.clamp(1, 6)])
             };
-            let watched = until_settled(list, &[true; 2], Duration::from_secs(1), false).await.unwrap();
+            let watched =
+                until_settled(list, &[true; 2], Duration::from_secs(1), Patience::Full).await.unwrap();
             assert_eq!((watched.copies, watched.is_settled), (vec![0, 6], is_settled));
         }
     }
@@ -137,6 +157,6 @@ mod tests {
     async fn a_listing_that_never_settles_says_so_even_if_it_has_duplicates() {
         let start = Instant::now();
         let list = || async { Ok(vec![(start.elapsed().as_millis() / 500) as u32]) };
-        assert!(!until_settled(list, &[false], Duration::ZERO, false).await.unwrap().is_settled);
+        assert!(!until_settled(list, &[false], Duration::ZERO, Patience::Full).await.unwrap().is_settled);
     }
 }

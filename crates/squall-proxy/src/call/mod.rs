@@ -2,6 +2,7 @@
 //!
 //! The protocol carries out the rest of the [`CallVerdict`], since only it can write an answer.
 
+mod census;
 mod change;
 mod delay;
 mod writes;
@@ -9,6 +10,8 @@ mod writes;
 use std::pin::pin;
 use std::time::Instant;
 
+pub(crate) use self::census::Census;
+pub use self::census::{Activity, CallCount, RouteOf};
 pub(crate) use self::change::PendingChange;
 use self::delay::Delay;
 pub(crate) use self::delay::Delays;

@@ -2,15 +2,15 @@
 
 use std::fmt::Debug;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
 use tokio_util::sync::CancellationToken;
 
 use super::database::KnownDatabase;
 use crate::address::Destination;
-use crate::call::WriteWatch;
+use crate::call::{Census, WriteWatch};
 use crate::connection::{Client, Meter, Traffic};
 use crate::descriptors::{Purpose, Quota};
 use crate::error::{AddressError, RuleError};
@@ -45,6 +45,9 @@ pub(crate) struct Shared {
     pub(crate) control: Arc<Control>,
     /// How many calls have come, whatever became of them.
     pub(crate) calls: AtomicU64,
+    pub(crate) connections: AtomicU64,
+    /// Set once somebody counts the calls by route or statement.
+    pub(crate) census: OnceLock<Census>,
     pub(crate) quota: Arc<Quota>,
     /// Asks connections to end after the call in flight.
     pub(crate) draining: CancellationToken,
@@ -57,10 +60,12 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(control: Arc<Control>, listeners: usize) -> Arc<Self> {
-        let (calls, draining, writes, database, speaks_http) = Default::default();
+        let (calls, connections, census, draining, writes, database, speaks_http) = Default::default();
         Arc::new(Self {
             control,
             calls,
+            connections,
+            census,
             quota: Quota::new(listeners),
             draining,
             writes,

@@ -24,7 +24,7 @@ pub(crate) enum Fit {
 }
 
 /// What a call is called in a report.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CallName {
     /// `path` is as the client sent it, and may hold ids and secrets.
     Request { method: String, path: String, is_grpc: bool },

@@ -1,70 +1,173 @@
-//! The faults that `explore` makes for a file's proxies.
+//! The faults that `explore` makes for a dependency, or for one of its routes or statements.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use squall_core::document::{Node, expand_env};
 use squall_core::scenario::{DEFAULT_LOAD_TIMEOUT, DEFAULT_PROBE_TIMEOUT};
+use squall_core::search::Way;
 use squall_core::units::{Dur, format_duration};
+use squall_proxy::CallName;
 
 use crate::invocation::Invocation;
 
-/// The number of failure modes that are generated for each proxy.
-pub(super) const FAILURE_MODES: usize = 4;
 const MARGIN: Duration = Duration::from_millis(500);
-
 /// The delay for a command whose own limits are not known yet.
 const LONGER_THAN_ANY_LIMIT: Duration = Duration::from_secs(3600);
 
-pub(super) fn for_proxies(invocation: &Invocation, document: &Node, duration: Dur) -> Node {
-    // Errors in variables are ignored here, and reported when the whole scenario is read.
-    let mut document = document.clone();
-    expand_env(&mut document, &*invocation.variables, &mut Default::default(), &mut Default::default());
-    // The delay exceeds every probe's and the load's timeout, so the service holds only if it times out itself.
-    let has_command = document.get("command").is_some() || !invocation.typed.command.is_empty();
-    let silence = document.get_str("commandSilence").and_then(|silence| silence.parse::<Dur>().ok());
-    let patience = if has_command {
-        silence.map_or(LONGER_THAN_ANY_LIMIT, |silence| silence.0)
-    } else {
-        longest_timeout(&document)
-    };
-    let delay = format_duration(patience + MARGIN);
-    let faults = document.items("proxies").iter().flat_map(|proxy| {
-        let ways: [_; FAILURE_MODES] = if takes_only_tcp_faults(proxy, invocation.typed.decrypts) {
-            [
-                ("down", "tcp.reset", json!({ "direction": "both" })),
-                ("slow", "tcp.latency", json!({ "delay": delay })),
-                ("failing", "tcp.limit", json!({ "bytes": "1B" })),
-                ("lost-response", "tcp.blackhole", json!({})),
-            ]
-        } else {
-            [
-                ("down", "http.reset", json!({})),
-                ("slow", "http.latency", json!({ "delay": delay })),
-                ("failing", "http.status-inject", json!({ "code": 503 })),
-                ("lost-response", "http.lost-response", json!({})),
-            ]
-        };
-        let name = proxy.get("name").and_then(Node::text).map_or("", |name| name.written());
-        // Under a command, a fault lasts until the command ends.
-        let duration = (!has_command).then(|| format_duration(duration.0));
-        ways.map(|(way, kind, mut params)| {
-            params["proxy"] = name.into();
-            json!({ "name": format!("{name}-{way}"), "kind": kind, "duration": duration, "params": params })
-        })
-    });
-    Node::from_json(&faults.collect::<Value>())
+/// What a proxy's callers speak, as far as it decides the kinds of its faults.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Speech {
+    Http,
+    Sql,
+    Redis,
+    Opaque,
 }
 
-/// Whether the proxy does not read HTTP, or has a protocol that will be known only once it is called. `--decrypt`
-/// applies to databases too, so it settles the protocol only of an upstream that looks like HTTPS.
-fn takes_only_tcp_faults(proxy: &Node, decrypts: bool) -> bool {
-    let is_https = proxy.get_str("upstream").is_some_and(|upstream| {
-        upstream.starts_with("https://") || upstream.ends_with(":443") || upstream.ends_with(":8443")
-    });
-    let is_decrypted = proxy.get_str("decrypt") == Some("true") || (decrypts && is_https);
-    let is_undecided = proxy.get("listen").is_none() && !is_decrypted;
-    proxy.get_str("protocol").map_or(is_undecided, |protocol| !protocol.eq_ignore_ascii_case("http"))
+/// Makes the faults of one scenario.
+pub(super) struct FaultMaker {
+    /// The scenario, with its variables filled in.
+    document: Node,
+    decrypts: bool,
+    delay: String,
+    /// `None` under a command, where a fault lasts until the command ends.
+    duration: Option<String>,
+}
+
+impl FaultMaker {
+    pub(super) fn new(invocation: &Invocation, document: &Node, duration: Dur) -> Self {
+        // Errors in variables are ignored here, and reported when the whole scenario is read.
+        let mut document = document.clone();
+        expand_env(&mut document, &*invocation.variables, &mut Default::default(), &mut Default::default());
+        // The delay exceeds every probe's and the load's timeout, so the service holds only if it times out itself.
+        let has_command = document.get("command").is_some() || !invocation.typed.command.is_empty();
+        let silence = document.get_str("commandSilence").and_then(|silence| silence.parse::<Dur>().ok());
+        let patience = if has_command {
+            silence.map_or(LONGER_THAN_ANY_LIMIT, |silence| silence.0)
+        } else {
+            longest_timeout(&document)
+        };
+        Self {
+            document,
+            decrypts: invocation.typed.decrypts,
+            delay: format_duration(patience + MARGIN),
+            duration: (!has_command).then(|| format_duration(duration.0)),
+        }
+    }
+
+    /// The faults for each whole proxy, as far as the file alone shows what its callers speak.
+    pub(super) fn for_proxies(&self) -> Vec<(Way, Node)> {
+        let each = self.document.items("proxies").iter().flat_map(|proxy| {
+            let name = proxy.get("name").and_then(Node::text).map_or("", |name| name.written());
+            self.for_calls(name, self.presumed_speech(proxy), None, true)
+        });
+        each.collect()
+    }
+
+    /// Whether the file leaves the proxy's protocol to be detected.
+    pub(super) fn is_undeclared(&self, proxy: usize) -> bool {
+        self.document.items("proxies").get(proxy).is_some_and(|proxy| proxy.get("protocol").is_none())
+    }
+
+    /// `--decrypt` applies to databases too, so it settles the protocol only of an upstream that looks like HTTPS.
+    fn presumed_speech(&self, proxy: &Node) -> Speech {
+        let is_https = proxy.get_str("upstream").is_some_and(|upstream| {
+            upstream.starts_with("https://") || upstream.ends_with(":443") || upstream.ends_with(":8443")
+        });
+        let is_decrypted = proxy.get_str("decrypt") == Some("true") || (self.decrypts && is_https);
+        match proxy.get_str("protocol") {
+            Some(protocol) => Speech::of(protocol),
+            None if proxy.get("listen").is_some() || is_decrypted => Speech::Http,
+            None => Speech::Opaque,
+        }
+    }
+
+    /// The faults for all calls through a proxy, or for those of one route or statement. Only an answer to a call that
+    /// `writes` is worth losing.
+    pub(super) fn for_calls(
+        &self,
+        proxy: &str,
+        speech: Speech,
+        call: Option<&CallName>,
+        writes: bool,
+    ) -> Vec<(Way, Node)> {
+        let ways = [
+            (Way::Down, "down", call.is_none()),
+            (Way::Slow, "slow", true),
+            (Way::Failing, "failing", true),
+            (Way::LostResponse, "lost-response", writes),
+            (Way::Once, "once", true),
+        ];
+        let faults = ways.into_iter().filter(|(.., is_wanted)| *is_wanted).filter_map(|(way, word, _)| {
+            let (kind, mut params) = self.kind_for(speech, way)?;
+            params["proxy"] = proxy.into();
+            let mut name = format!("{proxy}-{word}");
+            if let Some(call) = call {
+                params["match"] = matcher_of(call);
+                name += &format!(" ({})", describe(call));
+            }
+            let fault = json!({ "name": name, "kind": kind, "duration": self.duration, "params": params });
+            Some((way, Node::from_json(&fault)))
+        });
+        faults.collect()
+    }
+
+    fn kind_for(&self, speech: Speech, way: Way) -> Option<(&'static str, Value)> {
+        let delay = json!({ "delay": self.delay });
+        Some(match (speech, way) {
+            (_, Way::Written) | (Speech::Opaque, Way::Once) => return None,
+            (Speech::Http, Way::Down) => ("http.reset", json!({})),
+            (Speech::Http, Way::Slow) => ("http.latency", delay),
+            (Speech::Http, Way::Failing) => ("http.status-inject", json!({ "code": 503 })),
+            (Speech::Http, Way::LostResponse) => ("http.lost-response", json!({})),
+            (Speech::Http, Way::Once) => ("http.status-inject", json!({ "code": 503, "times": 1 })),
+            (_, Way::Down) => ("tcp.reset", json!({ "direction": "both" })),
+            (Speech::Opaque, Way::Slow) => ("tcp.latency", delay),
+            (Speech::Opaque, Way::Failing) => ("tcp.limit", json!({ "bytes": "1B" })),
+            // The request gets through, and the connection is reset when its answer comes.
+            (Speech::Opaque, Way::LostResponse) => ("tcp.reset", json!({ "direction": "downstream" })),
+            (_, Way::Slow) => ("db.latency", delay),
+            (_, Way::LostResponse) => ("db.lost-response", json!({})),
+            (Speech::Sql, Way::Failing) => ("db.error", json!({ "error": "timeout" })),
+            (Speech::Sql, Way::Once) => ("db.error", json!({ "error": "deadlock", "times": 1 })),
+            (Speech::Redis, Way::Failing) => ("db.error", json!({ "error": "loading" })),
+            (Speech::Redis, Way::Once) => ("db.error", json!({ "error": "loading", "times": 1 })),
+        })
+    }
+}
+
+impl Speech {
+    /// `protocol` is a value of a proxy's key of that name.
+    pub(super) fn of(protocol: &str) -> Self {
+        match protocol.trim().to_ascii_lowercase().as_str() {
+            "http" => Self::Http,
+            "postgres" | "mysql" => Self::Sql,
+            "redis" => Self::Redis,
+            _ => Self::Opaque,
+        }
+    }
+}
+
+/// A route or a statement in words. The path of a request is already its route.
+pub(super) fn describe(call: &CallName) -> String {
+    call.spell(|route, _| route.to_owned())
+}
+
+/// Whether a fault's `match` can name the call.
+pub(super) fn can_match(call: &CallName) -> bool {
+    match call {
+        CallName::Request { path, .. } => path.starts_with('/'),
+        CallName::Statement(shape) => !shape.trim().is_empty() && !shape.contains("${"),
+    }
+}
+
+fn matcher_of(call: &CallName) -> Value {
+    match call {
+        CallName::Request { method, path, .. } => {
+            json!({ "method": method, "path": path.replace("{id}", "*").replace('…', "*") })
+        }
+        CallName::Statement(shape) => json!({ "statement": shape }),
+    }
 }
 
 /// The longest timeout among the probes and the load.

@@ -1,6 +1,6 @@
 //! Finds the value of one parameter at which the service breaks.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use squall_core::document::{Node, Value};
 use squall_core::event::Symptom;
@@ -11,11 +11,38 @@ use squall_core::search::{Boundary, Finder, Required, Search, Shape, Trial, Vary
 use squall_core::units::{Dur, Percent};
 use squall_core::words::{count, quote, suggest};
 
+use super::calls::Calls;
+use super::candidates::{self, FaultMaker};
+use super::laboratory::FEW_CLEAN_ROUNDS;
 use super::subject::Subject;
 use super::trial_runner::{Finished, Stop, TrialRunner};
-use super::{SearchOptions, candidates, trial};
+use super::{SearchOptions, extent, signs, trial};
 use crate::failure::{Failure, Result};
 use crate::files::Loaded;
+use crate::notice::Notice;
+use squall_core::fault::Impact;
+use squall_core::units::format_duration;
+use squall_engine::Extent;
+
+/// How much time the trials take. A search goes on to the next pace when a trial shows that its own is too hasty.
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    /// Quick trials find the boundary, and ordinary ones confirm its two sides.
+    Quick,
+    /// Every trial is an ordinary run, and the services are watched for a late crash once, at the end.
+    Ordinary,
+    /// The services are watched after each trial, so that a crash is put down to the right value.
+    Watched,
+}
+
+/// What a search has learnt so far.
+struct Progress {
+    finder: Finder,
+    pace: Pace,
+    client_timeout: Option<Duration>,
+    /// The first of the trials that count at this pace.
+    first_trial: usize,
+}
 
 pub struct FindOptions {
     pub search: SearchOptions,
@@ -75,19 +102,33 @@ impl Find {
 
     /// Runs the trials, and returns the result with the exit code for it.
     pub async fn run(mut self) -> Result<(Search, Exit)> {
-        let FindOptions { search, vary, precision, .. } = &self.options;
+        let FindOptions { search, vary, .. } = &self.options;
+        let runs_command = self.subject.survey.is_none();
+        let mut runner = TrialRunner::open(&mut self.subject, &self.gentlest, search, runs_command).await?;
         // A rate that is too high fails in the baseline too, and that is what such a search looks for.
-        let is_on_the_load = self.varied_fault().is_none();
-        let mut runner = TrialRunner::open(&mut self.subject, &self.gentlest, search, is_on_the_load).await?;
-        let mut finder = Finder::new(vary.range, precision.0 / 100.0, self.required);
-        let stop = self.run_trials(&mut finder, &mut runner).await.err();
+        runner.tolerates_unhealthy_baseline = self.varied_fault().is_none();
+        let pace = if self.quick_phase().is_some() { Pace::Quick } else { Pace::Ordinary };
+        let mut progress = Progress { finder: self.finder(), pace, client_timeout: None, first_trial: 0 };
+        let stop = self.run_at_any_pace(&mut progress, &mut runner).await.err();
+        let is_spoilt = matches!(stop, Some(Stop::Spoilt(_)));
+        let Progress { mut finder, client_timeout, .. } = progress;
         let Finished { trials, outlived, stopped, exit, logs } = runner.finish(stop).await;
 
         // The failure may have shown only in the next trial's baseline.
         if let Some(trial) = outlived.as_ref().filter(|trial| trial.verdict == Verdict::Held) {
             finder.note(trial.amount, Verdict::Violated);
         }
-        let boundary = finder.boundary();
+        let mut boundary = finder.boundary();
+        if is_spoilt {
+            boundary.shape = Shape::Inconclusive;
+        }
+        let verdict = match boundary.required {
+            _ if outlived.is_some() || boundary.shape == Shape::NoneHolds => Verdict::Violated,
+            Some(verdict @ (Verdict::Violated | Verdict::Inconclusive)) => verdict,
+            None if boundary.shape == Shape::Inconclusive => Verdict::Inconclusive,
+            _ if stopped.is_some() => Verdict::Inconclusive,
+            _ => Verdict::Held,
+        };
         let write = |value| vary.scale.write(value);
         let hangs =
             |trial: &Trial| Some(trial.amount) == boundary.breaks_at && trial.symptom == Some(Symptom::Hangs);
@@ -97,6 +138,8 @@ impl Find {
         });
         let result = Search {
             name: self.gentlest.scenario.experiment.name.clone(),
+            verdict,
+            client_timeout: client_timeout.map(format_duration),
             parameter: vary.parameter.clone(),
             holds_at: boundary.holds_at.map(write),
             breaks_at: boundary.breaks_at.map(write),
@@ -113,22 +156,76 @@ impl Find {
             trials,
             logs,
         };
-        let verdict = match boundary.required {
-            Some(Verdict::Violated) => Exit::Violated,
-            _ if boundary.shape == Shape::NoneHolds => Exit::Violated,
-            Some(Verdict::Inconclusive) => Exit::Inconclusive,
-            None if boundary.shape == Shape::Inconclusive => Exit::Inconclusive,
-            _ => Exit::Success,
-        };
-        Ok((result, exit.max(verdict)))
+        Ok((result, exit.max(verdict.exit())))
     }
 
-    async fn run_trials(&self, finder: &mut Finder, runner: &mut TrialRunner) -> Result<(), Stop> {
+    fn finder(&self) -> Finder {
+        Finder::new(self.options.vary.range, self.options.precision.0 / 100.0, self.required)
+    }
+
+    /// Whether the varied parameter is how long a fault on a proxy keeps its callers waiting.
+    fn varies_a_delay(&self) -> bool {
+        let faults = &self.gentlest.scenario.experiment.faults;
+        faults.iter().filter(|each| Some(each.outline.name.as_str()) == self.varied_fault()).any(|each| {
+            let is_varied = |key: &str| self.options.vary.parameter == format!("{}.{key}", each.outline.name);
+            each.outline.impact == Impact::Slows
+                && each.fault.declaration().proxy.is_some()
+                && (is_varied("delay") || is_varied("hold"))
+        })
+    }
+
+    /// How long each phase of a quick trial lasts. `None` unless a lone delay treats every request alike, and nothing
+    /// but the answers to those requests is judged.
+    fn quick_phase(&self) -> Option<Duration> {
+        let experiment = &self.gentlest.scenario.experiment;
+        let [only] = experiment.faults.as_slice() else { return None };
+        let is_uneven =
+            ["percent", "jitter", "skip", "times"].iter().any(|key| only.outline.params.get(key).is_some());
+        let is_plain = !is_uneven && only.outline.ramp.is_none() && only.outline.start.is_zero();
+        extent::quick_phase(experiment).filter(|_| {
+            is_plain && self.varies_a_delay() && experiment.load.is_none() && !extent::checks_data(experiment)
+        })
+    }
+
+    async fn run_at_any_pace(&self, progress: &mut Progress, runner: &mut TrialRunner) -> Result<(), Stop> {
+        runner.learn_calls(FEW_CLEAN_ROUNDS).await?;
+        while let Some((pace, why)) = self.run_trials(progress, runner).await? {
+            self.subject.invocation.notify(Notice::Note(why));
+            (progress.pace, progress.finder) = (pace, self.finder());
+            if pace == Pace::Watched {
+                progress.first_trial = runner.trials.len();
+            }
+            let kept = runner.trials[progress.first_trial..].iter().filter(|trial| !trial.quick);
+            kept.for_each(|trial| progress.finder.note(trial.amount, trial.verdict));
+        }
+        Ok(())
+    }
+
+    /// Runs trials until the search is over, or until it needs a slower pace, which it then gives with the reason.
+    async fn run_trials(
+        &self,
+        progress: &mut Progress,
+        runner: &mut TrialRunner,
+    ) -> Result<Option<(Pace, &'static str)>, Stop> {
+        const CRASHED: (Pace, &str) =
+            (Pace::Watched, "the search starts again, and now watches the services recover after each trial");
+        const MISLED: (Pace, &str) = (
+            Pace::Ordinary,
+            "a few requests do not tell for this service, so the search goes on with whole runs",
+        );
+        let Progress { finder, pace, client_timeout, .. } = progress;
         let vary = &self.options.vary;
         let varied = self.varied_fault();
-        while let Some(ask) = finder.next() {
+        let mendings = runner.upkeep.mendings;
+        let may_blame_another = |runner: &TrialRunner| {
+            *pace != Pace::Watched && runner.upkeep.mendings > mendings && runner.environment().has_services()
+        };
+        let mut recovered_at = Instant::now();
+        loop {
+            client_timeout.inspect(|timeout| finder.expect_break_at(timeout.as_secs_f64() * 1e3));
+            let Some(ask) = finder.next() else { break };
             let value = vary.scale.write(ask.what);
-            let loaded = self.options.at(ask.what, &self.subject, false)?;
+            let mut loaded = self.options.at(ask.what, &self.subject, false)?;
             let has_tried = |end| runner.trials.iter().any(|trial| trial.amount == end);
             if !ask.is_confirmation
                 && [vary.range.gentle, vary.range.harsh].into_iter().all(has_tried)
@@ -136,15 +233,67 @@ impl Find {
             {
                 break;
             }
-            let (trial, goes_on) = runner.run(&loaded, varied).await?;
-            trial.value = Some(value.clone());
-            trial.amount = ask.what;
-            trial.confirmation = ask.is_confirmation;
-            finder.note(ask.what, trial.verdict);
+            let earlier: Vec<(bool, Verdict)> = runner
+                .trials
+                .iter()
+                .filter(|trial| trial.amount == ask.what)
+                .map(|trial| (trial.quick, trial.verdict))
+                .collect();
+            // The likely side that holds gets its ordinary run first, so that the services are watched meanwhile.
+            let is_a_side = ask.is_confirmation || finder.guesses().next() == Some(ask.what);
+            let needs_ordinary_run = is_a_side
+                && earlier.iter().all(|(is_quick, verdict)| *is_quick || *verdict == Verdict::Inconclusive);
+            let experiment = &mut loaded.scenario.experiment;
+            let extent = match self.quick_phase().filter(|_| *pace != Pace::Watched) {
+                Some(phase) if *pace == Pace::Quick && !needs_ordinary_run => {
+                    extent::quicken(experiment, phase);
+                    Extent::Quick { awaits_landing: false }
+                }
+                phase => {
+                    phase.inspect(|_| extent::shorten_baseline(experiment));
+                    Extent::Ordinary { ends_early: true, watches_services: *pace == Pace::Watched }
+                }
+            };
+            let ran = runner.run(&loaded, extent, varied).await?;
+            let Some(trial) = runner.trials.last_mut() else { break };
+            (trial.value, trial.amount, trial.confirmation) =
+                (Some(value.clone()), ask.what, ask.is_confirmation);
+            let (verdict, is_quick) = (trial.verdict, trial.quick);
+            finder.note(ask.what, verdict);
             runner.tell(&format!("{}={value}", vary.parameter), finder.remaining(), Duration::MAX);
-            goes_on?;
+            ran.stop.map_or(Ok(()), Err)?;
+
+            let experiment = &loaded.scenario.experiment;
+            let delay = ran
+                .result
+                .fault_log
+                .iter()
+                .find(|fault| Some(fault.name.as_str()) == varied && self.varies_a_delay());
+            *client_timeout = client_timeout
+                .or(delay.and_then(|fault| signs::client_timeout(&ran.result, fault, experiment)));
+            if verdict == Verdict::Held && !is_quick {
+                recovered_at = ran.recovered_at;
+            }
+            let disagrees = earlier.iter().any(|(was_quick, other)| {
+                *was_quick != is_quick
+                    && *other != verdict
+                    && ![*other, verdict].contains(&Verdict::Inconclusive)
+            });
+            let cannot_tell = is_quick
+                && match verdict {
+                    Verdict::Held => signs::shows_a_queue(&ran.result),
+                    other => other == Verdict::Inconclusive,
+                };
+            if may_blame_another(runner) {
+                return Ok(Some(CRASHED));
+            } else if *pace == Pace::Quick && (disagrees || cannot_tell) {
+                return Ok(Some(MISLED));
+            }
         }
-        Ok(())
+        if runner.environment().has_services() {
+            runner.watch(recovered_at, &Calls::new(), recovered_at).await?;
+        }
+        Ok(may_blame_another(runner).then_some(CRASHED))
     }
 }
 
@@ -156,13 +305,12 @@ fn add_varied_fault(subject: &mut Subject, vary: &Vary) -> Result<()> {
         document.remove("commandSilence");
     }
     let duration = Dur(candidates::longest_timeout(document) + Duration::from_secs(1));
-    let all = candidates::for_proxies(&subject.invocation, document, duration);
+    let faults = FaultMaker::new(&subject.invocation, document, duration).for_proxies();
     let wanted = vary.parameter.rsplit_once('.').map_or("", |(fault, _)| fault);
     let is_it = |fault: &&Node| {
         fault.get_str("name").is_some_and(|name| name == wanted || name == format!("{wanted}-slow"))
     };
-    let Value::List(faults) = &all.value else { return Ok(()) };
-    let Some(mut fault) = faults.iter().find(is_it).cloned() else {
+    let Some(mut fault) = faults.iter().map(|(_, fault)| fault).find(is_it).cloned() else {
         let names: Vec<&str> =
             document.items("proxies").iter().filter_map(|proxy| proxy.get_str("name")).collect();
         let help = if names.is_empty() {
@@ -177,7 +325,7 @@ fn add_varied_fault(subject: &mut Subject, vary: &Vary) -> Result<()> {
         .help(help));
     };
     fault.set("name", Node::from_json(&wanted.into()));
-    document.set("faults", Node { value: Value::List(vec![fault]), ..all });
+    document.set("faults", Node { value: Value::List(vec![fault]), ..Node::default() });
     Ok(())
 }
 
@@ -206,6 +354,9 @@ fn summary(boundary: &Boundary, trials: &[Trial], vary: &Vary) -> String {
         (Shape::NoneHolds, _) => format!("none of the range holds: {sides}"),
         (Shape::Inconclusive, _) if sides.is_empty() => {
             format!("inconclusive: no trial in {range} gave a verdict")
+        }
+        (Shape::Inconclusive, _) if boundary.holds_at.is_some() && boundary.breaks_at.is_some() => {
+            format!("inconclusive: {sides}, and nothing between them could be tried")
         }
         (Shape::Inconclusive, _) => format!("inconclusive: {sides}, and the other side is not known"),
         _ => sides,

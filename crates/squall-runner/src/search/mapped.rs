@@ -1,28 +1,49 @@
 //! What `explore` does besides its trials when it began with a map: it takes in the dependencies that appear later,
 //! and accounts for those that it could not test.
 
-use serde_json::json;
 use squall_core::document::{Node, Value};
 use squall_core::exit::Exit;
 use squall_core::map::{self, Map, Spared};
+use squall_core::result::Verdict;
 use squall_core::search::{Dependency, Exploration, Grade};
 use squall_core::words::quote;
 
-use super::candidates;
-use super::explore::{Explore, candidates_of};
+use super::calls::Calls;
+use super::candidates::Speech;
+use super::explore::Explore;
+use super::laboratory::Laboratory;
 use crate::failure::Result;
+use crate::notice::Notice;
 use crate::survey::{Survey, apply_grants, proxy_for};
 
-/// The names of the dependencies that were first called during a trial.
+/// The names of the dependencies that were first called during a trial, and got no fault.
 #[derive(Default)]
-pub(super) struct Newcomers {
-    joined: Vec<String>,
-    /// Those that got no fault, each with the reason.
-    left_out: Vec<(String, &'static str)>,
-}
+pub(super) struct Newcomers(Vec<String>);
 
 const CHANGES: &str = "its address seems to change from run to run";
-const TOO_MANY: &str = "there would be too many combinations";
+
+impl Laboratory {
+    /// Has the dependencies join the search that the map now shows for the first time, and gives their calls. A command
+    /// that calls a new address although no fault touched it would do so in every trial, so that may not join.
+    pub(super) async fn take_in_newcomers(&mut self, may_join: bool) -> Result<Calls> {
+        let Some(map) = self.runner.environment().map().await else { return Ok(Calls::new()) };
+        let mut calls = Calls::new();
+        for new in self.explore.take_in(map) {
+            if !may_join {
+                self.explore.newcomers.0.push(new.name);
+                continue;
+            }
+            let proxy = Node::from_json(&proxy_for(&new));
+            self.targets.note_speech(&new.name, Speech::of(proxy.get_str("protocol").unwrap_or_default()));
+            self.explore.add_proxy(proxy)?;
+            self.runner.calls.follow(&new.name);
+            let note = format!("{} was called for the first time, and joins the search", quote(&new.name));
+            self.explore.subject.invocation.notify(Notice::Note(&note));
+            calls.insert((new.name, None));
+        }
+        Ok(calls)
+    }
+}
 
 impl Explore {
     /// The result for a map that leaves nothing to try, or `None` if there is something.
@@ -31,11 +52,7 @@ impl Explore {
         if survey.has_failed() || (advice.is_none() && survey.targets().next().is_some()) {
             return None;
         }
-        let unused = survey.targets().map(|each| Dependency {
-            proxy: each.name.clone(),
-            grade: Grade::Unused,
-            spared: None,
-        });
+        let unused = survey.targets().map(|each| Dependency::new(&each.name, Grade::Unused));
         let nothing = survey
             .map
             .dependencies
@@ -44,7 +61,11 @@ impl Explore {
         let result = Exploration {
             name: survey.name.clone(),
             summary: "inconclusive: there was nothing to put a fault on".to_owned(),
+            verdict: Verdict::Inconclusive,
             findings: Vec::new(),
+            no_longer_found: Vec::new(),
+            covered: Vec::new(),
+            not_covered: Vec::new(),
             dependencies: unused.chain(spared(&survey.map)).collect(),
             map: Some(survey.map.clone()),
             gaps: gaps_of(&survey.map).chain(advice.or(nothing)).collect(),
@@ -59,11 +80,9 @@ impl Explore {
         Some((result, Exit::Inconclusive))
     }
 
-    /// Adds what `now` shows and the survey did not, and returns the names of the dependencies that join the search.
-    pub(super) fn take_in(&mut self, now: Map, has_landed: bool) -> Result<Vec<String>> {
-        let Some(survey) = &mut self.subject.survey else { return Ok(Vec::new()) };
-        // A command that calls a new address although no fault touched it would do so in every trial.
-        let may_join = has_landed || survey.is_of_a_server();
+    /// Adds what `now` shows and the survey did not, and returns the new dependencies that may get faults.
+    fn take_in(&mut self, now: Map) -> Vec<map::Dependency> {
+        let Some(survey) = &mut self.subject.survey else { return Vec::new() };
         let proxies = &self.whole.scenario.environment.proxies;
         let known = &mut survey.map;
         let unseen = now.unseen.into_iter().filter(|gap| gap.kind != "signal" && !known.unseen.contains(gap));
@@ -85,69 +104,48 @@ impl Explore {
                 known.dependencies.push(new);
             }
         }
-        let joined_before = self.newcomers.joined.len();
-        for new in joining {
-            if !may_join {
-                self.newcomers.left_out.push((new.name, CHANGES));
-            } else if self.add_candidates(&new)? {
-                self.newcomers.joined.push(new.name);
-            } else {
-                self.newcomers.left_out.push((new.name, TOO_MANY));
-            }
-        }
-        Ok(self.newcomers.joined[joined_before..].to_vec())
+        joining
     }
 
-    /// Adds the dependency's proxy and faults. Returns false if the search has no room for them.
-    fn add_candidates(&mut self, dependency: &map::Dependency) -> Result<bool> {
-        let mut alone = self.subject.document.clone();
-        alone.set("proxies", Node::from_json(&json!([proxy_for(dependency)])));
-        alone.set("faults", candidates::for_proxies(&self.subject.invocation, &alone, self.options.duration));
-        let mut document = self.subject.document.clone();
-        for key in ["proxies", "faults"] {
-            let value = Value::List([document.items(key), alone.items(key)].concat());
-            document.set(key, Node { origin: document.origin_of(key).clone(), value });
-        }
-        let whole = self.subject.read(document.clone(), &self.options.search, false)?;
-        let candidates = candidates_of(&whole.scenario, true)?;
-        if !self.explorer.widen(candidates.clone()) {
-            return Ok(false);
-        }
-        self.names =
-            whole.scenario.experiment.faults.iter().map(|fault| fault.outline.name.clone()).collect();
-        (self.subject.document, self.whole, self.candidates) = (document, whole, candidates);
-        Ok(true)
+    fn add_proxy(&mut self, proxy: Node) -> Result<()> {
+        let document = &mut self.subject.document;
+        let value = Value::List([document.items("proxies"), &[proxy]].concat());
+        document.set("proxies", Node { origin: document.origin_of("proxies").clone(), value });
+        self.whole = self.subject.read(self.subject.document.clone(), &self.options.search, false)?;
+        Ok(())
     }
 
-    /// Adds the dependencies that got no fault to those that were graded, and says what the search could not test.
+    /// Adds the dependencies that got no fault to those that were graded, and to `gaps` what the search could not test.
     pub(super) fn complete_from_the_map(
         &self,
         mut graded: Vec<Dependency>,
-    ) -> (Vec<Dependency>, Vec<String>) {
-        let Some(survey) = &self.subject.survey else { return (graded, Vec::new()) };
-        let mut gaps: Vec<String> = gaps_of(&survey.map).chain(survey.missing_pages()).collect();
+        gaps: &mut Vec<String>,
+    ) -> Vec<Dependency> {
+        let Some(survey) = &self.subject.survey else { return graded };
+        gaps.extend(gaps_of(&survey.map).chain(survey.missing_pages()));
         for each in graded.iter_mut().filter(|each| each.grade == Grade::Unused) {
-            let was_reached = survey.targets().any(|target| target.name == each.proxy && target.is_reached);
-            if was_reached || self.newcomers.joined.contains(&each.proxy) {
+            if survey.targets().any(|target| target.name == each.proxy && target.is_reached) {
                 each.grade = Grade::Unknown;
-                gaps.push(format!("{} is called, but no fault on it touched anything", quote(&each.proxy)));
+                gaps.push(format!(
+                    "{} was called while the command was mapped, but never again",
+                    quote(&each.proxy)
+                ));
             }
         }
-        for (name, why) in &self.newcomers.left_out {
-            graded.push(Dependency { proxy: name.clone(), grade: Grade::Unknown, spared: Some(why) });
-            gaps.push(format!("{} got no fault: {why}", quote(name)));
+        for name in &self.newcomers.0 {
+            graded.push(Dependency { spared: Some(CHANGES), ..Dependency::new(name, Grade::Unknown) });
+            gaps.push(format!("{} got no fault: {CHANGES}", quote(name)));
         }
         graded.extend(spared(&survey.map));
-        (graded, gaps)
+        graded
     }
 }
 
 fn spared(map: &Map) -> impl Iterator<Item = Dependency> {
     map.dependencies.iter().filter_map(|each| {
         Some(Dependency {
-            proxy: each.name.clone(),
-            grade: Grade::Unknown,
             spared: Some(each.spared?.reason()),
+            ..Dependency::new(&each.name, Grade::Unknown)
         })
     })
 }

@@ -1,16 +1,23 @@
 //! Searches over runs. `find` varies one parameter, and `explore` combines faults.
 //!
-//! The core's strategies choose each trial. A trial is an ordinary run of an experiment, in an environment that
-//! stays up for the whole search.
+//! The core's strategies choose each trial. A trial is a run of an experiment, in an environment that stays up for the
+//! whole search.
 
+mod calls;
 mod candidates;
+mod evidence;
 mod explore;
+mod extent;
 mod find;
 mod findings;
+mod laboratory;
 mod mapped;
+mod signs;
 mod subject;
+mod targets;
 mod trial;
 mod trial_runner;
+mod upkeep;
 
 use std::time::Duration;
 

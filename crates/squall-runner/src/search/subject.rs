@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use squall_core::diagnostic::{Diagnostics, Origin, Severity, Source};
-use squall_core::document::Node;
+use squall_core::document::{Node, Value};
 use squall_core::exit::Exit;
 use squall_core::scenario::Override;
 use squall_core::units::format_duration;
@@ -76,6 +76,17 @@ impl Subject {
         };
         subject.limit_command(&survey.clean)?;
         Ok(Self { survey: Some(survey), ..subject })
+    }
+
+    /// Whether the file has faults of its own.
+    pub fn has_faults(&self) -> bool {
+        self.document
+            .get("faults")
+            .is_some_and(|faults| !matches!(&faults.value, Value::List(all) if all.is_empty()))
+    }
+
+    pub fn has_proxies(&self) -> bool {
+        !self.document.items("proxies").is_empty()
     }
 
     /// Sets how long a file's command may be silent.

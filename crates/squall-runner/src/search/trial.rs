@@ -9,6 +9,8 @@ use squall_core::result::{Figures, RunResult, ServiceResult, ServiceState, Verdi
 use squall_core::search::Trial;
 use squall_core::words::quote;
 
+use super::signs;
+
 /// Summarises a run as a trial. `subject` is the fault that is being varied, which must have taken effect for the
 /// verdict to count. Without a subject, any fault will do.
 pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
@@ -38,6 +40,7 @@ pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
         symptom: symptom(result).filter(|_| verdict == Verdict::Violated),
         overran: result.command.as_ref().is_some_and(|end| end.overran),
         confirmation: false,
+        quick: false,
         error_rate: highest(|figures| figures.error_rate),
         p95_ms: highest(|figures| figures.p95.as_secs_f64() * 1e3),
         needed_restart: false,
@@ -72,17 +75,18 @@ fn symptom(result: &RunResult) -> Option<Symptom> {
         let hangs = failed.any(|sample| sample.timed_out || sample.error.as_deref() == Some(RELEASED));
         if hangs { Symptom::Hangs } else { Symptom::Fails }
     });
+    let of_load = signs::load_phase(result, Phase::Inject)
+        .filter(|phase| phase.figures.error_rate > 0.0)
+        .map(|phase| if phase.figures.timed_out > 0 { Symptom::Hangs } else { Symptom::Fails });
     let of_services = (!was_killed && result.services.iter().any(has_crashed)).then_some(Symptom::Crashes);
-    of_services.or(result.command.as_ref().and_then(|end| end.symptom)).or(of_samples)
+    of_services.or(result.command.as_ref().and_then(|end| end.symptom)).or(of_samples).or(of_load)
 }
 
 fn cause(result: &RunResult) -> String {
     if result.command.as_ref().is_some_and(|end| end.symptom.is_some()) {
         return "the command".to_owned();
     }
-    // A trial that was cut short has no data on what would have come later.
-    let failed = result.hypotheses.iter().filter(|each| each.worst.has_failed());
-    let mut failed = failed.filter(|each| result.aborted.is_none() || !each.worst.no_data);
+    let mut failed = signs::failed(result);
     let closing = || {
         result.probe_summary.iter().find(|probe| probe.end_error.is_some()).map(|probe| probe.name.clone())
     };

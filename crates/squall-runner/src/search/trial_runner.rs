@@ -1,17 +1,18 @@
-//! Runs trials one after another, each an ordinary run, and checks that the system is healthy in between.
+//! Runs trials one after another, each a run of its own. `upkeep` looks after the system in between.
 
 use std::time::{Duration, Instant};
 
-use squall_core::event::{Event, RunEnd, Sink, Symptom, UNHEALTHY_START};
+use squall_core::event::{RunEnd, Symptom, UNHEALTHY_START};
 use squall_core::exit::Exit;
-use squall_core::map::Map;
 use squall_core::output::Capture;
 use squall_core::result::{RunResult, Verdict};
 use squall_core::search::Trial;
 use squall_core::{Error, failed};
-use squall_engine::{Echo, Purpose};
+use squall_engine::{Echo, Extent, Purpose, SharedEnvironment};
 
+use super::calls::{CallWatch, Calls, InjectWatch};
 use super::subject::Subject;
+use super::upkeep::{HEALTHY_ROUNDS, Upkeep};
 use super::{SearchOptions, trial};
 use crate::failure::{Failure, Result};
 use crate::files::Loaded;
@@ -24,15 +25,31 @@ const LEAST_SETTLING: Duration = Duration::from_secs(5);
 const REPEATS_AFTER_A_STALL: usize = 2;
 
 pub(super) struct TrialRunner {
-    stage: Stage,
+    pub(super) stage: Stage,
     /// Whether a trial goes on although most of its baseline failed.
-    tolerates_unhealthy_baseline: bool,
-    settle: Duration,
+    pub(super) tolerates_unhealthy_baseline: bool,
+    pub(super) settle: Duration,
+    recover: Duration,
     seed: u64,
     began: Instant,
-    /// Whether the latest check of health found that a service had exited.
-    has_seen_a_crash: bool,
+    pub(super) calls: CallWatch,
+    /// What the command called when it ran with no fault, if it was run.
+    pub(super) calls_of_command: Option<Calls>,
+    pub(super) upkeep: Upkeep,
     pub(super) trials: Vec<Trial>,
+}
+
+/// What one trial showed, besides its entry in `trials`.
+pub(super) struct Ran {
+    pub(super) result: RunResult,
+    /// The calls of its inject phase.
+    pub(super) calls: Calls,
+    /// When a service that the faults have harmed would have died at the latest, by the scenario's `recover`.
+    pub(super) recovered_at: Instant,
+    /// How the system showed that it was unhealthy afterwards, if it did not recover by itself.
+    pub(super) aftermath: Option<String>,
+    /// Why no other trial can follow, if none can.
+    pub(super) stop: Option<Stop>,
 }
 
 /// What a search has learnt, once its environment is down.
@@ -50,6 +67,9 @@ pub(super) struct Finished {
 pub(super) enum Stop {
     /// The system stayed unhealthy after the last trial's faults had ended. The text says how that shows.
     Outlived(String),
+    /// The system is not as it was before the first trial, so no further trial would mean anything.
+    Spoilt(String),
+    BudgetSpent,
     Failed(Failure),
 }
 
@@ -59,58 +79,61 @@ impl From<Failure> for Stop {
     }
 }
 
-struct Unwatched;
-
-impl Sink for Unwatched {
-    fn event(&mut self, _: &Event) {}
-}
-
 impl TrialRunner {
-    /// Starts the environment of `whole`, and waits until its probes pass. A file's command is then run once with no
-    /// fault, which gives `subject` the limits past which it hangs.
+    /// Starts the environment of `whole`, and waits until its probes pass. With `runs_command`, its command is then run
+    /// once with no fault, which gives `subject` the limits past which it hangs.
     pub(super) async fn open(
         subject: &mut Subject,
         whole: &Loaded,
         options: &SearchOptions,
-        tolerates_unhealthy_baseline: bool,
+        runs_command: bool,
     ) -> Result<Self> {
         let experiment = &whole.scenario.experiment;
         let seed = random::seed(options.seed)?;
         let stage = Stage::open(&subject.invocation, whole, &options.grants, seed).await?;
         let settle = options.settle.unwrap_or(experiment.recover.max(LEAST_SETTLING));
         let environment = &stage.environment;
+        let mut calls = CallWatch::new(environment.proxies());
+        whole.scenario.environment.proxies.iter().for_each(|proxy| calls.follow(&proxy.name));
         let check = async {
-            environment.await_health(settle).await.map_err(|error| {
+            environment.reset().await.map_err(Failure::error)?;
+            environment.await_health(HEALTHY_ROUNDS, settle).await.map_err(|error| {
                 let output = environment.output_of_failed_probes();
                 Failure::error(error.map_message(|why| format!("{why}{output}"))).help(UNHEALTHY_START)
             })?;
-            if experiment.command.is_some() && subject.survey.is_none() {
+            let mut calls_of_command = None;
+            if experiment.command.is_some() && runs_command {
+                let before = calls.counts();
                 let clean = environment.run_clean(Echo::Nowhere, false, std::future::pending()).await;
                 subject.limit_command(&clean.map_err(Failure::error)?)?;
+                calls_of_command = Some(calls.since(&before));
             }
-            Ok(())
+            Ok((calls_of_command, Upkeep::new(environment, experiment, options.settle.is_none()).await?))
         };
-        if let Err(failure) = unless_stopped(&stage.session, check).await.flatten() {
-            return Err(stage.give_up(failure).await);
-        }
+        let (calls_of_command, upkeep) = match unless_stopped(&stage.session, check).await.flatten() {
+            Ok(checked) => checked,
+            Err(failure) => return Err(stage.give_up(failure).await),
+        };
         subject.invocation.notify(Notice::SearchStarted { name: &experiment.name, seed });
         Ok(Self {
             stage,
-            tolerates_unhealthy_baseline,
+            tolerates_unhealthy_baseline: false,
             settle,
+            recover: experiment.recover,
             seed,
             began: Instant::now(),
-            has_seen_a_crash: false,
+            calls,
+            calls_of_command,
+            upkeep,
             trials: Vec::new(),
         })
     }
 
-    /// What has been called since the environment was started, if it discovers dependencies.
-    pub(super) async fn map(&self) -> Option<Map> {
-        self.stage.environment.map().await
+    pub(super) fn environment(&self) -> &SharedEnvironment {
+        &self.stage.environment
     }
 
-    fn warn(&self, warning: Error) {
+    pub(super) fn warn(&self, warning: Error) {
         self.stage.runner.invocation().notify(Notice::Warning(warning));
     }
 
@@ -118,47 +141,63 @@ impl TrialRunner {
         self.began.elapsed()
     }
 
-    /// Runs and records a trial, then waits for the system to be healthy. `subject` is the fault that is being varied.
-    ///
-    /// The trial is returned with the reason why no other can follow it, if there is one.
+    /// Runs a trial and adds it to `trials`, then waits for the system to be healthy. `subject` is the fault that is
+    /// being varied.
     pub(super) async fn run(
         &mut self,
         loaded: &Loaded,
+        extent: Extent,
         subject: Option<&str>,
-    ) -> Result<(&mut Trial, Result<(), Stop>), Stop> {
-        let mut trial = trial::of(&self.complete_unstalled(loaded).await?, subject);
-        let healed = self.heal().await;
+    ) -> Result<Ran, Stop> {
+        self.prepare().await?;
+        let (result, calls) = self.complete_unstalled(loaded, extent).await?;
+        self.upkeep.note_trial(&result, &loaded.scenario, self.calls.counts())?;
+        let faults_ended = result.fault_log.iter().filter_map(|fault| fault.end_s).fold(0.0, f64::max);
+        let watched_for = result.elapsed.saturating_sub(Duration::from_secs_f64(faults_ended));
+        let recovered_at = Instant::now() + self.recover.saturating_sub(watched_for);
+        let quick = matches!(extent, Extent::Quick { .. });
+        let mut trial = Trial { quick, ..trial::of(&result, subject) };
+        let healed = self.heal(if quick { 1 } else { HEALTHY_ROUNDS }).await;
         // A trial ends as soon as its verdict is certain, which may be just before the service's exit is seen.
-        if std::mem::take(&mut self.has_seen_a_crash) && trial.verdict == Verdict::Violated {
-            trial.symptom = Some(Symptom::Crashes);
-        }
-        trial.needed_restart = matches!(healed, Ok(true));
-        let is_no_break_yet = trial.verdict != Verdict::Violated && trial.landed == trial.faults;
-        if (trial.verdict == Verdict::Held || is_no_break_yet)
-            && matches!(healed, Ok(true) | Err(Stop::Outlived(_)))
-        {
+        let has_crashed = std::mem::take(&mut self.upkeep.has_seen_a_crash);
+        trial.needed_restart = matches!(healed, Ok(Some(_)));
+        let (aftermath, stop) = match healed {
+            Ok(aftermath) => (aftermath, None),
+            Err(Stop::Outlived(how)) => (Some(how.clone()), Some(Stop::Outlived(how))),
+            Err(stop) => (None, Some(stop)),
+        };
+        if aftermath.is_some() && trial.verdict != Verdict::Violated && trial.landed == trial.faults {
             (trial.verdict, trial.cause) = (Verdict::Violated, Some("recovery".to_owned()));
             "No hypothesis failed, but the system did not become healthy again by itself."
                 .clone_into(&mut trial.reason);
         }
-        Ok((self.trials.push_mut(trial), healed.map(drop)))
+        if has_crashed && trial.verdict == Verdict::Violated {
+            trial.symptom = Some(Symptom::Crashes);
+        }
+        self.trials.push(trial);
+        Ok(Ran { result, calls, recovered_at, aftermath, stop })
     }
 
     /// Runs a trial, and repeats it if Squall stalled. A stalled trial may look like a break, or like a proxy that
     /// nothing calls.
-    async fn complete_unstalled(&mut self, loaded: &Loaded) -> Result<RunResult, Stop> {
+    async fn complete_unstalled(
+        &mut self,
+        loaded: &Loaded,
+        extent: Extent,
+    ) -> Result<(RunResult, Calls), Stop> {
         let give_up = |why: String| Stop::Failed(Failure::new(Exit::Inconclusive, why));
-        let mut result = self.complete(loaded).await?;
+        let mut result = self.complete(loaded, extent).await?;
         let mut repeats = 0;
-        while let Some(why) = &result.stalled {
+        while let Some(why) = &result.0.stalled {
             if repeats == REPEATS_AFTER_A_STALL {
                 return Err(give_up(format!("a trial stalled {} times in a row: {why}", repeats + 1)));
             }
             repeats += 1;
             self.warn(failed!("repeating the trial ({repeats} of {REPEATS_AFTER_A_STALL}): {why}"));
             let again = async {
-                self.heal().await?;
-                self.complete(loaded).await
+                self.heal(HEALTHY_ROUNDS).await?;
+                self.prepare().await?;
+                self.complete(loaded, extent).await
             };
             result = again.await.map_err(|stop| match stop {
                 // The proxies were stalled too, so the fault may not be to blame.
@@ -169,19 +208,28 @@ impl TrialRunner {
         Ok(result)
     }
 
-    async fn complete(&mut self, loaded: &Loaded) -> Result<RunResult, Stop> {
-        let mut result = self.attempt(loaded).await?;
+    pub(super) async fn complete(
+        &mut self,
+        loaded: &Loaded,
+        extent: Extent,
+    ) -> Result<(RunResult, Calls), Stop> {
+        let (mut result, mut calls) = self.attempt(loaded, extent).await?;
         // A trial's baseline sees more than the check between trials does, such as the load.
         if result.outcome.unhealthy_symptom().is_some() && !self.trials.is_empty() && result.stalled.is_none()
         {
-            if self.restart().await? {
-                if let Some(last) = self.trials.last_mut() {
-                    last.needed_restart = true;
-                }
-            } else {
-                unless_stopped(&self.stage.session, tokio::time::sleep(self.settle)).await?;
+            // A quick trial's baseline is a single sample, and one failure is too little to restart for.
+            if matches!(extent, Extent::Quick { .. }) {
+                self.heal(HEALTHY_ROUNDS).await?;
+                (result, calls) = self.attempt(loaded, extent).await?;
             }
-            result = self.attempt(loaded).await?;
+            if result.outcome.unhealthy_symptom().is_some() {
+                if self.mend().await? {
+                    self.trials.last_mut().into_iter().for_each(|last| last.needed_restart = true);
+                } else {
+                    self.pause(self.settle).await?;
+                }
+                (result, calls) = self.attempt(loaded, extent).await?;
+            }
         }
         match (&result.outcome, result.outcome.unhealthy_symptom()) {
             (_, Some(_)) if result.stalled.is_some() => {}
@@ -198,33 +246,42 @@ impl TrialRunner {
                 return Err(Failure::new(result.exit(), reason).into());
             }
         }
-        Ok(result)
+        Ok((result, calls))
     }
 
-    async fn attempt(&self, loaded: &Loaded) -> Result<RunResult> {
+    async fn attempt(&self, loaded: &Loaded, extent: Extent) -> Result<(RunResult, Calls)> {
         let shared = Some(&self.stage.environment);
         let admitted =
             unless_stopped(&self.stage.session, self.stage.runner.admission.admit_into(shared, loaded))
                 .await??;
         let options = RunOptions {
-            purpose: Purpose::Trial { tolerates_unhealthy_baseline: self.tolerates_unhealthy_baseline },
+            purpose: Purpose::Trial {
+                tolerates_unhealthy_baseline: self.tolerates_unhealthy_baseline,
+                extent,
+            },
             seed: Some(self.seed.wrapping_add(self.trials.len() as u64)),
             shared,
         };
-        let mut follower = Unwatched;
-        let mut run =
-            std::pin::pin!(self.stage.runner.run_with(random::new_id()?, admitted, options, &mut follower));
-        let result = match unless_stopped(&self.stage.session, &mut run).await {
-            Ok(result) => result?,
-            Err(_) => {
-                self.stage.runner.interrupt("its search was ended");
-                run.await?
+        let mut follower = InjectWatch::new(&self.calls);
+        let result = {
+            let mut run = std::pin::pin!(self.stage.runner.run_with(
+                random::new_id()?,
+                admitted,
+                options,
+                &mut follower
+            ));
+            match unless_stopped(&self.stage.session, &mut run).await {
+                Ok(result) => result?,
+                Err(_) => {
+                    self.stage.runner.interrupt("its search was ended");
+                    run.await?
+                }
             }
         };
         for leftover in &result.left_behind {
             self.stage.runner.invocation().notify(Notice::LeftBehind { run: &result.run_id, leftover });
         }
-        Ok(result)
+        Ok((result, follower.calls))
     }
 
     /// Tells how the last trial went, and about how long the `remaining` ones will take.
@@ -236,34 +293,6 @@ impl TrialRunner {
         self.stage.runner.invocation().notify(Notice::TrialEnded { number, label, trial, time_left });
     }
 
-    /// Waits until the system is healthy. Returns true if that took a restart of its services.
-    async fn heal(&mut self) -> Result<bool, Stop> {
-        let mut health =
-            unless_stopped(&self.stage.session, self.stage.environment.await_health(self.settle)).await?;
-        self.stage.environment.warnings().into_iter().for_each(|warning| self.warn(Error::failed(warning)));
-        self.has_seen_a_crash = self.stage.environment.has_dead_service();
-        let has_restarted = health.is_err() && self.restart().await?;
-        if has_restarted {
-            health =
-                unless_stopped(&self.stage.session, self.stage.environment.await_health(self.settle)).await?;
-        }
-        health.map(|()| has_restarted).map_err(|error| Stop::Outlived(error.to_string()))
-    }
-
-    /// Restarts the services. Returns false if there are none.
-    async fn restart(&mut self) -> Result<bool, Stop> {
-        let restarted =
-            unless_stopped(&self.stage.session, self.stage.environment.restart_services()).await?;
-        // The reports have room for only one line of this error.
-        let has_restarted = restarted.map_err(|error| Stop::Outlived(error.one_line()))?;
-        if has_restarted {
-            self.warn(failed!(
-                "the system did not become healthy again by itself, so its services were restarted"
-            ));
-        }
-        Ok(has_restarted)
-    }
-
     /// Ends the search. `stop` is why it ended early, if it did.
     pub(super) async fn finish(mut self, stop: Option<Stop>) -> Finished {
         let trials = std::mem::take(&mut self.trials);
@@ -273,6 +302,8 @@ impl TrialRunner {
             Some(Stop::Outlived(how)) => {
                 (Exit::Violated, Some(format!("the failure outlived its fault: {how}")))
             }
+            Some(Stop::Spoilt(why)) => (Exit::Inconclusive, Some(why)),
+            Some(Stop::BudgetSpent) => (Exit::Inconclusive, Some("the budget was spent".to_owned())),
             Some(Stop::Failed(failure)) => {
                 let headline = failure.error.headline().to_owned();
                 self.stage.runner.invocation().notify(Notice::Error(*failure.error));

@@ -9,7 +9,7 @@ use squall_runner::search::{Find, FindOptions};
 
 use crate::flags::SearchFlags;
 use crate::output::{CommandResult, Output};
-use crate::reports::SearchReports;
+use crate::reports::{Renderings, SearchReports};
 use crate::subject::Start;
 
 pub(crate) const AFTER_HELP: &str = "\
@@ -52,18 +52,28 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
         precision: args.precision,
         require: args.require.clone(),
     };
-    let find =
-        Find::prepare(Start::from(&args.search, invocation).await?.into_subject(&args.search)?, options)?;
-    reports.check()?;
-    let (result, exit) = find.run().await?;
+    let search = async {
+        let find =
+            Find::prepare(Start::from(&args.search, invocation).await?.into_subject(&args.search)?, options)?;
+        reports.check()?;
+        find.run().await
+    };
+    let (result, exit) = search.await.inspect_err(|failure| reports.tell_of(failure))?;
+    let timeout = result.client_timeout.iter().map(|timeout| format!("the caller gives up after {timeout}"));
     let gate = result
         .required
         .iter()
         .map(|required| format!("required {}: {}", required.value, required.verdict.name()));
-    let lines = result.notes.iter().cloned().chain(gate).chain([result.summary.clone()]);
+    let lines = timeout.chain(result.notes.iter().cloned()).chain(gate).chain([result.summary.clone()]);
     let excerpts = squall_report::output_text(&result.output);
     let text = excerpts + &lines.map(|line| printable(&line)).collect::<Vec<_>>().join("\n");
-    let delivered =
-        reports.deliver(&result, &squall_report::search_html(&result), &text, &result.logs, output);
+    let renderings = Renderings {
+        text,
+        html: squall_report::search_html(&result),
+        junit: squall_report::search_junit(&result, reports.elapsed()),
+        markdown: squall_report::search_markdown(&result),
+        logs: &result.logs,
+    };
+    let delivered = reports.deliver(&result, &renderings, output);
     delivered.map(|()| exit).map_err(|failure| failure.at_least(exit))
 }

@@ -68,7 +68,10 @@ fn keep_folder(document: &mut Node, home: &Path, adapter: Adapter) -> CommandRes
     let workdir = document.get("workdir");
     let users: Vec<&Node> = match workdir {
         Some(workdir) => vec![workdir],
-        None => folders::entries(document).filter(uses_a_folder).chain(document.get("command")).collect(),
+        None => folders::entries(document)
+            .filter(uses_a_folder)
+            .chain(["command", "reset"].into_iter().filter_map(|key| document.get(key)))
+            .collect(),
     };
     let Some(folder) = users.iter().find_map(|user| user.origin.folder()) else { return Ok(()) };
     if adapter == Adapter::Squall && users.iter().any(|user| user.origin.folder() != Some(folder)) {

@@ -30,16 +30,16 @@ pub(crate) struct Findings<'a> {
 }
 
 impl Findings<'_> {
-    /// Saves a finding, and returns its path. `document` is the scenario that was run. A file that `explore` did not
-    /// write is never replaced.
-    pub(crate) fn save(&mut self, document: &Node, faults: &[String]) -> CommandResult<String> {
+    /// Saves a finding, and returns its path. `document` is the scenario that was run. The file is named after
+    /// `name`, and one that `explore` did not write is never replaced.
+    pub(crate) fn save(&mut self, document: &Node, faults: &[String], name: &str) -> CommandResult<String> {
         let out_dir = &self.flags.out_dir;
         let folder = out_dir.canonicalize().map_err(|error| Failure::io("find", out_dir, &error))?;
         let file = self.flags.file.as_deref().filter(|file| file.is_file() && !file.starts_with("/dev"));
         let original =
             file.map(|file| folder_of(file).map(|own| own.join(file.file_name().unwrap_or_default())));
         let original = original.transpose()?;
-        let path = self.free_path(faults, original.as_deref());
+        let path = self.free_path(name, original.as_deref());
 
         let (mut finding, mut needs) = match (&self.flags.file, &original) {
             (None, _) => (on_its_own(document, faults, &folder)?, secrets_to_set(&self.unset_secrets)),
@@ -70,13 +70,15 @@ impl Findings<'_> {
         Ok(self.saved.push_mut(path).display().to_string())
     }
 
-    fn free_path(&self, faults: &[String], original: Option<&Path>) -> PathBuf {
+    fn free_path(&self, name: &str, original: Option<&Path>) -> PathBuf {
         // An earlier finding may be the original, or one of its bases.
         let opened = original.and_then(|original| ScenarioFile::open(self.invocation, original).ok());
         let bases = opened.iter().flat_map(ScenarioFile::real_bases);
         let inputs: Vec<PathBuf> =
             original.and_then(|original| original.canonicalize().ok()).into_iter().chain(bases).collect();
-        let stem = file::file_stem(&faults.join("-and-"));
+        let stem = file::file_stem(name);
+        // The name of a fault on a route has spaces and brackets, each of which has become a dash.
+        let stem = stem.split('-').filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
         let numbered =
             (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
         let is_free = |path: &PathBuf| {
@@ -176,6 +178,15 @@ fn extending(document: &Node, faults: &[String], base: &Path) -> Node {
         .collect();
     if !own.is_empty() {
         finding.set("faults", Node { origin: Origin::Unknown, value: Value::List(own) });
+    }
+    // A harm that the original's hypotheses let pass gets one of its own.
+    let added: Vec<Node> =
+        document.items("hypotheses").iter().filter(|each| each.origin == Origin::Unknown).cloned().collect();
+    if !added.is_empty() {
+        finding.set("hypotheses", Node { origin: Origin::Unknown, value: Value::List(added) });
+    }
+    if let Some(baseline) = document.get("baseline").filter(|baseline| baseline.origin == Origin::Unknown) {
+        finding.set("baseline", baseline.clone());
     }
     if let Some(load) = document.get("load").and_then(|load| overrides.take(load, "load")) {
         finding.set("load", load);

@@ -13,5 +13,5 @@ mod summary;
 pub(crate) use destinations::{Destination, ReportFlags};
 pub(crate) use file::{check, check_untrusted, head_of, write};
 pub(crate) use logs::Logs;
-pub(crate) use search::SearchReports;
+pub(crate) use search::{Renderings, SearchReports};
 pub(crate) use summary::{Ran, Summary};

@@ -11,8 +11,7 @@ use crate::document::{Entry, Node, Value};
 const PAYLOADS: [&str; 8] = ["headers", "body", "token", "username", "password", "env", "content", "replace"];
 
 // Each of these lists is words with spaces between them.
-const TOP_KEYS: &str =
-    "apiVersion kind extends inherit metadata baseline recover rollback hypotheses abort schedule dryRun";
+const TOP_KEYS: &str = "apiVersion kind extends inherit metadata baseline recover rollback hypotheses abort accepted schedule dryRun";
 const PROBE_KEYS: &str = "name mode interval timeout maxInFlight";
 const LOAD_KEYS: &str = "start duration rate vus interval timeout maxInFlight";
 const FAULT_KEYS: &str = "name start duration ramp allowNoEffect";

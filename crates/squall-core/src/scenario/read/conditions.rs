@@ -35,18 +35,14 @@ impl Draft<'_> {
                 continue;
             };
             let Some((name, condition)) = self.condition(condition, node) else { continue };
-            if condition.metric.counts_writes() {
+            if !condition.metric.is_of_samples() {
                 let keys = ["phase", "confidence", "allowNoData"];
                 for entry in keys.into_iter().filter_map(|key| node.entry(key)) {
                     let message = format!("`{}` takes no `{}`", condition.metric.name(), entry.key);
-                    self.found.error(
-                        &entry.key_origin,
-                        message,
-                        "it counts every write of the run; remove the key",
-                    );
+                    self.found.error(&entry.key_origin, message, "it is about the whole run; remove the key");
                 }
                 // The writes are read back after recovery, so a search's trials need that phase.
-                let phase = Phase::Recover;
+                let phase = if condition.metric.counts_writes() { Phase::Recover } else { Phase::Inject };
                 let hypothesis =
                     Hypothesis { name, condition, phase, allow_no_data: false, confidence: None };
                 self.scenario.experiment.hypotheses.push(hypothesis);
@@ -86,7 +82,7 @@ impl Draft<'_> {
             };
             let Some(AbortEntry { condition, window, min_samples }) = entry else { continue };
             let Some((name, condition)) = self.condition(condition, node) else { continue };
-            if condition.metric == Metric::Recovery || condition.metric.counts_writes() {
+            if condition.metric == Metric::Recovery || !condition.metric.is_of_samples() {
                 let message = format!("a run cannot be aborted on `{}`", condition.metric.name());
                 let help = "it is only known afterwards; make it a hypothesis";
                 self.found.error(node.origin_of("metric"), message, help);
@@ -130,7 +126,17 @@ impl Draft<'_> {
         let bare = if node.text().is_some() { BareTimes::Refused } else { BareTimes::Allowed };
         let limit =
             self.found.value(node.origin_of("value"), Limit::parse(entry.metric, entry.value.expose(), bare));
-        let load = self.is_about_load(entry.probe.as_ref().map(Text::written));
+        let load = match entry.probe.as_ref().map(Text::written) {
+            Some(_) if entry.metric.counts_calls() => Err(Invalid::new(
+                format!(
+                    "`{}` is about the calls to a dependency, and not about a probe",
+                    entry.metric.name()
+                ),
+                "write the metric without a name before it",
+            )),
+            None if entry.metric.counts_calls() => Ok(false),
+            named => self.is_about_load(named),
+        };
         let load = self.found.value(node.origin_of("probe"), load)?;
         if load {
             self.found.value(node.origin_of("metric"), self.check_load_metric(entry.metric))?;

@@ -147,6 +147,7 @@ impl Draft<'_> {
                         upstream,
                         protocol: Some(Protocol::Tcp),
                         reads_statements: false,
+                        is_explored: false,
                         decrypt: false,
                         preserve_host: false,
                         called_from_outside: false,

@@ -12,6 +12,7 @@ mod probes;
 mod prometheus;
 mod protocols;
 mod ramp;
+mod search;
 mod setup;
 
 use std::path::Path;
@@ -278,6 +279,7 @@ impl<'a> Draft<'a> {
         self.scenario.experiment.recover = file.recover.map_or(recover, |recover| recover.0);
         let labels = file.metadata.labels.into_iter().flatten();
         self.scenario.labels = labels.map(|(key, value)| (key, value.written().to_owned())).collect();
+        self.read_search_keys(file.reset, file.accepted.unwrap_or_default());
         self.scenario.dry_run = file.dry_run;
         self.check_dry_run();
         self.read_folders(file.workdir);

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{DatabaseError, Dialect};
+use crate::call::Census;
 use crate::rule::{Call, CallAction, CallName, Fit, Matcher, Obstacle};
 
 const LONGEST_SHAPE: usize = 160;
@@ -73,6 +74,13 @@ impl Statement {
         match shape.char_indices().nth(LONGEST_SHAPE) {
             Some((end, _)) => format!("{}…", &shape[..end]),
             None => shape.into_owned(),
+        }
+    }
+
+    /// Counts it, unless it only steers the session, since a fault on that would say little about the caller's work.
+    pub(super) fn count_in(&self, census: &Census) {
+        if matches!(self.role, Role::Read | Role::Write | Role::Commit) {
+            census.note(self.name(), self.role != Role::Read);
         }
     }
 

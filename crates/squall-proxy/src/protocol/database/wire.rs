@@ -255,7 +255,7 @@ impl Wire {
     /// Counts a message with statements in it, and says whether anybody needs to know what they are.
     pub(super) fn count_call(&self) -> bool {
         self.shared.count_call();
-        self.is_armed || self.observer.is_some() || self.watch.is_some()
+        self.is_armed || self.observer.is_some() || self.watch.is_some() || self.shared.census.get().is_some()
     }
 
     /// A hash of a statement's values, or zero if writes are not watched.
@@ -266,6 +266,7 @@ impl Wire {
     /// Takes a statement through the rules, and adds what they do to `treated`. `values` is the hash of its parameters.
     pub(super) fn treat(&mut self, statement: &Statement, values: u64, treated: &mut Treated) {
         self.observer.iter().for_each(|observer| observer.statement(&statement.shape()));
+        self.shared.census.get().inspect(|census| statement.count_in(census));
         if let Some(watch) = self.watch.clone().filter(|_| statement.doubles) {
             let content = watch.hash((&statement.text, values));
             treated.get_or_insert_default().writes.push(Write {

@@ -33,9 +33,11 @@ impl Route {
     /// Counts a request, whatever becomes of it. `describe` gives its path, and whether it is a gRPC call.
     pub(super) fn count_call<'a>(&self, method: &Method, describe: impl FnOnce() -> (&'a str, bool)) {
         self.shared.count_call();
-        if let Some(connection) = &self.destination.intercepted {
+        let (connection, census) = (self.destination.intercepted.as_ref(), self.shared.census.get());
+        if connection.is_some() || census.is_some() {
             let (path, is_grpc) = describe();
-            connection.observer.request(method.as_str(), path, is_grpc);
+            connection.inspect(|connection| connection.observer.request(method.as_str(), path, is_grpc));
+            census.inspect(|census| census.note_request(method, path, is_grpc));
         }
     }
 

@@ -16,13 +16,7 @@ jobs:
 
 @@INSTALL@@
 @@SETUP@@
-      - name: Run the scenarios
-        run: |
-          @@FILES@@
-          squall validate --strict@@GRANTS@@ -- "${files[@]}"
-          squall run --out-dir reports --junit reports/junit.xml --markdown reports/summary.md@@GRANTS@@ -- "${files[@]}"
-@@FIND@@
-      - name: Undo whatever a killed run has left
+@@RUN@@@@FIND@@@@EXPLORE@@      - name: Undo whatever a killed run has left
         if: always()
         run: |
           if command -v squall; then squall recover@@GRANTS@@; fi
@@ -30,10 +24,9 @@ jobs:
       - name: Summarise
         if: always()
         run: |
-          if [ -f reports/summary.md ]; then cat reports/summary.md >> "$GITHUB_STEP_SUMMARY"; fi
-          if [ -f reports/find.json ]; then
-            jq -r '"\n    required \(.required.value): \(.required.verdict)\n    \(.summary)"' reports/find.json >> "$GITHUB_STEP_SUMMARY"
-          fi
+          for page in reports/{summary,find,explore}.md; do
+            if [ -f "$page" ]; then cat "$page" >> "$GITHUB_STEP_SUMMARY"; fi
+          done
 
       - name: Publish the reports
         if: always()

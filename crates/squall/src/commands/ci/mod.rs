@@ -18,6 +18,9 @@ use crate::reports;
 
 const WORKFLOW: &str = include_str!("github.yml");
 const FROM_RELEASE: &str = include_str!("from_release.yml");
+const RUN: &str = include_str!("run.yml");
+/// A search's budget leaves a third of the job's time for the other steps.
+const EXPLORE: &str = "squall explore --budget=20m";
 const NO_SETUP: &str = "      # Build or start here whatever the scenarios need.\n";
 const PATH: &str = ".github/workflows/squall.yml";
 /// The repository that holds Squall's releases. The variable is set only in release builds.
@@ -35,7 +38,8 @@ enum System {
     /// Write .github/workflows/squall.yml
     #[command(
         after_help = "Example:\n  squall ci github chaos/ --setup 'make build' --allow-container 'shop-*'\n  \
-        squall ci github checkout.chaos.yaml --vary slow.delay=10ms..5s --require 300ms"
+        squall ci github checkout.chaos.yaml --vary slow.delay=10ms..5s --require 300ms\n  \
+        squall ci github shop.chaos.yaml --explore"
     )]
     Github(Github),
 }
@@ -66,6 +70,9 @@ struct Github {
     /// How close the two sides of the boundary must come [default: 10%]
     #[arg(long, value_name = "PERCENT", requires = "vary", value_parser = super::find::precision)]
     precision: Option<Percent>,
+    /// Also run `explore` on the one scenario, which then needs no faults
+    #[arg(long)]
+    explore: bool,
     /// Replace the workflow if it is there
     #[arg(long)]
     force: bool,
@@ -90,20 +97,48 @@ fn repository(text: &str) -> Result<String, &'static str> {
     is_repository.then(|| text.to_owned()).ok_or("write OWNER/NAME")
 }
 
+/// The steps that a workflow has, besides those that all have.
+struct Steps {
+    /// Whether there are faults for `squall run`. A file that is only explored may have none.
+    runs: bool,
+    /// The arguments of `squall find`, and those of `squall explore`.
+    find: Option<Vec<String>>,
+    explore: Option<Vec<String>>,
+}
+
 impl Github {
+    fn only_file(&self, flag: &str) -> CommandResult<&str> {
+        match self.paths.as_slice() {
+            [file] if !Path::new(file).is_dir() => Ok(file),
+            _ => {
+                Err(Failure::refused(format!("{flag} is for one scenario"))
+                    .help("name its file, and no other"))
+            }
+        }
+    }
+
+    fn steps(&self, invocation: &Invocation) -> CommandResult<Steps> {
+        let explored = self.explore.then(|| self.only_file("--explore")).transpose()?;
+        let subject = explored.map(|file| Subject::open(invocation, Path::new(file))).transpose()?;
+        // A scenario that is also run has its own faults tried by that step.
+        let auto = subject
+            .iter()
+            .filter(|subject| subject.has_faults() && subject.has_proxies())
+            .map(|_| "--auto".to_owned());
+        Ok(Steps {
+            runs: subject.as_ref().is_none_or(Subject::has_faults),
+            find: self.search(invocation)?,
+            explore: explored
+                .map(|file| auto.chain(self.grants.words()).chain(["--", file].map(str::to_owned)).collect()),
+        })
+    }
+
     /// The arguments of `squall find`, if a search was asked for. They are checked now, and not only when the job runs.
     fn search(&self, invocation: &Invocation) -> CommandResult<Option<Vec<String>>> {
         let Some((vary, require)) = self.vary.as_ref().zip(self.require.as_ref()) else { return Ok(None) };
         let range = vary.parse::<Vary>().map_err(|why| Failure::refused(format!("--vary: {why}")))?;
         range.value(require).map_err(|why| Failure::refused(format!("--require: {why}")))?;
-        let file = match self.paths.as_slice() {
-            [file] if !Path::new(file).is_dir() => file.clone(),
-            _ => {
-                return Err(
-                    Failure::refused("--vary is for one scenario").help("name its file, and no other")
-                );
-            }
-        };
+        let file = self.only_file("--vary")?.to_owned();
         let varied = Override { path: range.parameter, value: require.clone(), flag: "--vary" };
         Subject::open(invocation, Path::new(&file))?.with([&varied])?;
         let flags = [format!("--vary={vary}"), format!("--require={require}")].into_iter();
@@ -133,7 +168,14 @@ impl Github {
         self.repository.as_deref().or(HOME_REPOSITORY)
     }
 
-    fn fill(&self, template: &str, search: Option<&[String]>) -> String {
+    fn fill(&self, template: &str, steps: &Steps) -> String {
+        let search = |name: &str, command: &str, stem: &str, arguments: &Option<Vec<String>>| {
+            let reports = format!("--junit=reports/{stem}.xml --markdown=reports/{stem}.md");
+            let each = arguments
+                .iter()
+                .map(|arguments| step(name, &format!("{command} {reports}{}", words(arguments))) + "\n");
+            each.collect::<String>()
+        };
         // Placeholder names are the odd parts of the split, so no inserted value is mistaken for one.
         let parts = template.split("@@").enumerate().map(|(place, part)| match part {
             _ if place % 2 == 0 => part.to_owned(),
@@ -142,15 +184,15 @@ impl Github {
                     "Install Squall",
                     &format!("cargo install --locked {} squall", shell_word(&format!("--git={url}"))),
                 ),
-                None => self.fill(FROM_RELEASE, None),
+                None => self.fill(FROM_RELEASE, steps),
             },
             "VERSION" => self.version.clone(),
             "REPOSITORY" => self.repository().unwrap_or("${{ vars.SQUALL_REPOSITORY }}").to_owned(),
             "SETUP" if self.setup.is_empty() => NO_SETUP.to_owned(),
             "SETUP" => self.setup.iter().map(|command| step("Set up the services", command)).collect(),
-            "FIND" => search.map_or_else(String::new, |search| {
-                "\n".to_owned() + &step("Check the breaking point", &format!("squall find{}", words(search)))
-            }),
+            "RUN" => self.fill(if steps.runs { RUN } else { "" }, steps),
+            "FIND" => search("Check the breaking point", "squall find", "find", &steps.find),
+            "EXPLORE" => search("Search for weaknesses", EXPLORE, "explore", &steps.explore),
             "FILES" if self.paths.is_empty() => ALL_FILES.to_owned(),
             "FILES" => format!("files=({})", words(&self.paths).trim_start()),
             _ => words(&self.grants.words()),
@@ -188,9 +230,14 @@ pub(crate) fn execute(
 ) -> CommandResult {
     let path = Path::new(PATH);
     let grants = args.grants.words();
-    let search = args.search(invocation)?;
-    let mut given =
-        args.paths.iter().chain(&grants).chain(&args.setup).chain(&args.git).chain(search.iter().flatten());
+    let steps = args.steps(invocation)?;
+    let mut given = args
+        .paths
+        .iter()
+        .chain(&grants)
+        .chain(&args.setup)
+        .chain(&args.git)
+        .chain(steps.find.iter().flatten());
     // GitHub would evaluate `${{`, and a line break would end the script's block.
     if given.any(|word| word.contains("${{") || word.contains(breaks_a_line)) {
         return Err(Failure::refused("an argument holds `${{` or a control character")
@@ -215,10 +262,11 @@ pub(crate) fn execute(
     reports::check_untrusted(path, "yml", invocation.trust, || false)?;
     let folder = path.parent().unwrap_or(path);
     std::fs::create_dir_all(folder).map_err(|error| Failure::io("make", folder, &error))?;
-    reports::write(path, &args.fill(WORKFLOW, search.as_deref()))?;
+    reports::write(path, &args.fill(WORKFLOW, &steps))?;
     output.data(PATH, &json!({ "path": PATH }));
     // This is only a warning, since the job may have files and variables that are missing here.
     if !args.paths.is_empty()
+        && steps.runs
         && let Err(failure) = args.rehearse(invocation)
     {
         output::warning(&format!("the job would fail as things are here: {}", failure));

@@ -36,7 +36,8 @@ pub(super) async fn explore(folder: &Path, invocation: &Invocation, output: Outp
     output::notice("The shop has four dependencies. Which of them can take it down?\n");
     let search = flags(folder, "explore", include_str!("explore.yaml"), "--duration 800ms")?;
     let args = explore::Args {
-        depth: 2,
+        depth: None,
+        accept: false,
         auto: true,
         budget: squall_runner::search::Budget::NONE,
         duration: Dur(Duration::from_millis(800)),

@@ -1,5 +1,7 @@
 //! JUnit XML for CI systems. A run that was not held never gives a green file.
 
+mod search;
+
 use std::fmt::{self, Write};
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use squall_core::event::RunEnd;
 use squall_core::fault::Effect;
 use squall_core::result::{HypothesisResult, RunResult, ServiceState, Verdict};
 
+pub use self::search::{exploration_junit, search_junit};
 use crate::ledger;
 use crate::wording::{Tone, condition, remark};
 
@@ -22,8 +25,11 @@ pub enum JunitRun<'a> {
 
 /// One `testsuite` for each run, under `testsuites` unless there is exactly one.
 pub fn junit(runs: &[JunitRun]) -> String {
-    let suites: Vec<Suite> = runs.iter().map(Suite::of).collect();
-    let root = match suites.as_slice() {
+    document(&runs.iter().map(Suite::of).collect::<Vec<_>>())
+}
+
+fn document(suites: &[Suite]) -> String {
+    let root = match suites {
         [only] => only.to_string(),
         all => {
             let body: String = all.iter().map(Suite::to_string).collect();

@@ -1,9 +1,12 @@
 //! Short summaries for a pull request.
 
+mod search;
+
 use squall_core::output::Excerpt;
 use squall_core::result::{RunResult, Verdict};
 use squall_core::words::{count, number, printable};
 
+pub use self::search::{exploration_markdown, search_markdown};
 use crate::compare::{Comparison, Row};
 use crate::junit::JunitRun;
 use crate::ledger;

@@ -1,0 +1,62 @@
+//! Counts a proxy's calls by route or statement, so that a search can tell what each trial reached.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use crate::protocol::database::Dialect;
+use crate::rule::CallName;
+
+/// Further routes and statements are only counted in the proxy's total.
+const MOST_NAMES: usize = 200;
+
+/// Takes the ids and secrets out of a path, given whether it is that of a gRPC call.
+pub type RouteOf = fn(&str, bool) -> String;
+
+/// What has reached a proxy so far, whatever the rules then did to it.
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    /// A number that grows with each connection, each call and each byte from a client.
+    pub total: u64,
+    /// The calls since [`crate::Proxy::start_census`]. The path of a request is its route.
+    pub calls: BTreeMap<CallName, CallCount>,
+    /// The database that the upstream has turned out to be.
+    pub dialect: Option<Dialect>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CallCount {
+    pub calls: u64,
+    /// Whether the call may change what the upstream stores.
+    pub writes: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Census {
+    route_of: RouteOf,
+    counts: Mutex<BTreeMap<CallName, CallCount>>,
+}
+
+impl Census {
+    pub(crate) fn new(route_of: RouteOf) -> Self {
+        Self { route_of, counts: Mutex::default() }
+    }
+
+    pub(crate) fn note_request(&self, method: &http::Method, path: &str, is_grpc: bool) {
+        let path = (self.route_of)(path, is_grpc);
+        self.note(
+            CallName::Request { method: format!("{:.16}", method.as_str()), path, is_grpc },
+            !method.is_safe(),
+        );
+    }
+
+    pub(crate) fn note(&self, name: CallName, writes: bool) {
+        let mut counts = self.counts.lock().unwrap_or_else(PoisonError::into_inner);
+        if counts.len() < MOST_NAMES || counts.contains_key(&name) {
+            counts.entry(name).or_insert(CallCount { calls: 0, writes }).calls += 1;
+        }
+    }
+
+    pub(crate) fn read(&self) -> BTreeMap<CallName, CallCount> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}

@@ -1,0 +1,376 @@
+//! Runs the trials that the strategy of `explore` asks for, and tells it what each showed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use squall_core::document::{Node, Value};
+use squall_core::outline::Phase;
+use squall_core::result::Verdict;
+use squall_core::scenario::{Experiment, Generator};
+use squall_core::search::{Catalog, FindingId, Harm, Lab, Manner, Outcome, Request, Set, Start, Watch, Way};
+use squall_core::units::format_duration;
+use squall_core::words::quote;
+use squall_engine::Extent;
+
+use super::calls::Calls;
+use super::evidence::{self, Circumstances};
+use super::explore::Explore;
+use super::extent;
+use super::signs::{self, Facts, STORM};
+use super::targets::Targets;
+use super::trial_runner::{Ran, Stop, TrialRunner};
+use super::upkeep::CleanCalls;
+
+/// How many rounds of requests show what the system calls with no fault. They take about a second.
+const CLEAN_ROUNDS: usize = 12;
+/// With a file's own faults, the rounds only show which calls to wait for between trials.
+pub(super) const FEW_CLEAN_ROUNDS: usize = 2;
+/// How many of the latest trials are suspected of a crash.
+const MOST_SUSPECTS: usize = 64;
+const MOST_IN_A_LABEL: usize = 3;
+
+pub(super) struct Laboratory {
+    pub(super) explore: Explore,
+    pub(super) runner: TrialRunner,
+    pub(super) targets: Targets,
+    /// How long each phase of a quick trial lasts. `None` if every trial is an ordinary run.
+    pub(super) quick_phase: Option<Duration>,
+    /// The sentence for each harm of each trial.
+    pub(super) evidence: BTreeMap<(usize, Harm), String>,
+    /// The shortest time after which each proxy's callers were seen to give up.
+    pub(super) client_timeouts: BTreeMap<String, Duration>,
+    tried: BTreeSet<Set>,
+    /// The sets under which the wire showed a write being repeated.
+    repeat_writes: BTreeSet<Set>,
+    pub(super) last_set: Option<Set>,
+    /// The sets that were tried since the system was last mended, the oldest first.
+    recent: Vec<Set>,
+    /// When the time to recover is over: from the last trial that tried something new, and from the last of all.
+    recovered_at: [Instant; 2],
+    /// Why no trial can follow the last one.
+    pub(super) stop: Option<Stop>,
+}
+
+impl Laboratory {
+    pub(super) fn new(
+        explore: Explore,
+        runner: TrialRunner,
+        targets: Targets,
+        quick_phase: Option<Duration>,
+    ) -> Self {
+        Self {
+            explore,
+            runner,
+            targets,
+            quick_phase,
+            evidence: BTreeMap::new(),
+            client_timeouts: BTreeMap::new(),
+            tried: BTreeSet::new(),
+            repeat_writes: BTreeSet::new(),
+            last_set: None,
+            recent: Vec::new(),
+            recovered_at: [Instant::now(); 2],
+            stop: None,
+        }
+    }
+
+    fn experiment(&self) -> &Experiment {
+        &self.explore.whole.scenario.experiment
+    }
+
+    /// Finds out what the system calls with no fault.
+    pub(super) async fn start(&mut self) -> Result<Start, Stop> {
+        if !self.targets.are_generated() {
+            self.runner.learn_calls(FEW_CLEAN_ROUNDS).await?;
+            return Ok(Start { steady: (0..self.catalog().targets.len()).collect(), occasional: Set::new() });
+        }
+        let is_external = self
+            .experiment()
+            .load
+            .as_ref()
+            .is_some_and(|load| matches!(load.generator, Generator::External(_)));
+        let CleanCalls { mut steady, mut seen } =
+            match self.experiment().probes.is_empty() && self.experiment().command.is_some() {
+                true => CleanCalls { steady: Calls::new(), seen: Calls::new() },
+                false => self.runner.learn_calls(CLEAN_ROUNDS).await?,
+            };
+        steady.extend(self.runner.calls_of_command.take().into_iter().flatten());
+        if is_external {
+            seen.extend(self.run_the_load().await?);
+        }
+        seen.extend(self.take_in_newcomers(self.experiment().command.is_none()).await?);
+        let steady = self.targets.of_calls(&steady, &self.runner);
+        Ok(Start { occasional: &self.targets.of_calls(&seen, &self.runner) - &steady, steady })
+    }
+
+    /// Makes a run with no fault, since only the load's own tool knows its requests.
+    async fn run_the_load(&mut self) -> Result<Calls, Stop> {
+        let mut loaded = self.explore.subject.read(
+            self.explore.subject.document.clone(),
+            &self.explore.options.search,
+            false,
+        )?;
+        let experiment = &mut loaded.scenario.experiment;
+        (experiment.faults, experiment.hypotheses, experiment.read_backs, experiment.command) =
+            Default::default();
+        experiment.baseline += self.explore.options.duration.0;
+        experiment.load.iter_mut().for_each(|load| load.outline.start = Phase::Steady);
+        let before = self.runner.calls.counts();
+        self.runner
+            .complete(&loaded, Extent::Ordinary { ends_early: false, watches_services: false })
+            .await?;
+        Ok(self.runner.seen_since(&before))
+    }
+
+    /// The scenario with only the faults of `set`, and with a hypothesis that `harm` breaks if it may lack one.
+    pub(super) fn document_for(&self, set: &Set, harm: Option<Harm>) -> Node {
+        let mut document = self.explore.subject.document.clone();
+        let value = Value::List(self.targets.faults_of(set));
+        document.set("faults", Node { origin: document.origin_of("faults").clone(), value });
+        let limit = |probe: Option<&str>, metric: &str, operator: &str, value: String| {
+            Node::from_json(
+                &json!({ "probe": probe, "metric": metric, "operator": operator, "value": value }),
+            )
+        };
+        let experiment = self.experiment();
+        let mut added = Vec::new();
+        if self.has(set, Way::Once) {
+            let conditions = experiment
+                .hypotheses
+                .iter()
+                .filter(|each| extent::limits_failures(each))
+                .map(|each| &each.condition);
+            let subjects: BTreeSet<Option<&str>> = conditions
+                .map(|condition| match condition.probe {
+                    Some(probe) => Some(experiment.probes[probe].outline.name.as_str()),
+                    None => condition.load.then_some(squall_core::load::NAME),
+                })
+                .collect();
+            added.extend(
+                subjects.into_iter().map(|subject| limit(subject, "error_rate", "<=", "0%".to_owned())),
+            );
+        }
+        let on_calls = match harm {
+            Some(Harm::RetryStorm) => Some(limit(None, "amplification", "<", STORM.to_string())),
+            Some(Harm::Doubled) if self.repeat_writes.contains(set) => {
+                Some(limit(None, "double_writes", "<", "1".to_owned()))
+            }
+            _ => None,
+        };
+        if on_calls.is_some() && experiment.baseline < extent::COUNTING_BASELINE {
+            document.set("baseline", Node::from_json(&format_duration(extent::COUNTING_BASELINE).into()));
+        }
+        added.extend(on_calls);
+        if !added.is_empty() {
+            let value = Value::List([document.items("hypotheses"), &added].concat());
+            document.set("hypotheses", Node { origin: document.origin_of("hypotheses").clone(), value });
+        }
+        document
+    }
+
+    fn has(&self, set: &Set, way: Way) -> bool {
+        set.iter().any(|member| self.catalog().way_of(*member) == way)
+    }
+
+    fn extent_of(&self, set: &Set, manner: Manner) -> Extent {
+        let experiment = self.experiment();
+        let ordinary = |ends_early, watches_services| Extent::Ordinary { ends_early, watches_services };
+        let judges_recovery = experiment
+            .hypotheses
+            .iter()
+            .any(|each| each.phase == Phase::Recover && each.condition.metric.is_of_samples());
+        match manner {
+            // A load is there to fill pools and queues, and that takes a delay which lasts.
+            Manner::Quick { awaits_landing }
+                if self.runs_quick_trials() && !(experiment.load.is_some() && self.has(set, Way::Slow)) =>
+            {
+                Extent::Quick { awaits_landing }
+            }
+            Manner::Quick { .. } | Manner::Ordinary => {
+                ordinary(!extent::checks_data(experiment), !self.runs_quick_trials())
+            }
+            Manner::Proof(Harm::Lost | Harm::Doubled | Harm::Spoilt) => ordinary(false, false),
+            Manner::Proof(Harm::Crash) => ordinary(!judges_recovery, true),
+            Manner::Proof(_) => ordinary(true, false),
+            Manner::Watched => ordinary(false, true),
+        }
+    }
+
+    /// Whether a fault loses the answer to a write, so that a second copy may arrive long after a quick trial.
+    fn may_double_late(&self, set: &Set) -> bool {
+        let catalog = self.catalog();
+        let loses_a_write = |member: &usize| {
+            let target = catalog.target_of(*member);
+            catalog.way_of(*member) == Way::LostResponse
+                && target.writes
+                && (target.call.is_some() || !catalog.has_parts(catalog.candidates[*member].target))
+        };
+        extent::checks_data(self.experiment()) && set.iter().any(loses_a_write)
+    }
+
+    /// The sets that may be to blame if the system has been mended since `mendings`.
+    fn suspects_since(&mut self, mendings: usize) -> Vec<Set> {
+        if self.runner.upkeep.mendings == mendings { Vec::new() } else { std::mem::take(&mut self.recent) }
+    }
+
+    fn outcome_of(&mut self, set: &Set, ran: &Ran, extent: Extent, called: Set) -> Outcome {
+        let (index, catalog) = (self.runner.trials.len() - 1, &self.targets.catalog);
+        let (trial, result) = (&self.runner.trials[index], &ran.result);
+        let faults = || set.iter().copied().zip(&result.fault_log);
+        let landed: Set =
+            faults().filter(|(_, fault)| fault.effect.landed).map(|(member, _)| member).collect();
+        let facts = Facts {
+            result,
+            trial,
+            set,
+            stayed_down: ran.aftermath.is_some(),
+            is_transient: self.has(set, Way::Once),
+            is_on_calls: set.iter().any(|member| catalog.target_of(*member).proxy.is_some()),
+        };
+        let signs = facts.signs();
+        self.repeat_writes.extend(signs.iter().any(|sign| sign.call.is_some()).then(|| set.clone()));
+        let mut client_timeout = None;
+        for (member, fault) in faults() {
+            let timeout = signs::client_timeout(result, fault, &self.explore.whole.scenario.experiment);
+            if let Some((proxy, timeout)) = catalog.target_of(member).proxy.clone().zip(timeout) {
+                self.client_timeouts
+                    .entry(proxy)
+                    .and_modify(|known| *known = timeout.min(*known))
+                    .or_insert(timeout);
+                client_timeout = Some(timeout);
+            }
+        }
+        let places = catalog.places_of(set).into_iter().map(quote).collect::<Vec<_>>().join(" and ");
+        let circumstances = Circumstances {
+            places: &places,
+            aftermath: ran.aftermath.as_deref(),
+            settle: self.runner.settle,
+            client_timeout,
+        };
+        self.evidence.extend(
+            signs
+                .iter()
+                .map(|sign| ((index, sign.harm), evidence::sentence(sign.harm, &facts, &circumstances))),
+        );
+        let verdict = match trial.verdict {
+            _ if signs.iter().any(|sign| sign.culprit.is_none()) => Verdict::Violated,
+            Verdict::Held | Verdict::Violated if landed == *set => Verdict::Held,
+            _ => Verdict::Inconclusive,
+        };
+        let has_queued = extent == Extent::Quick { awaits_landing: false }
+            && verdict == Verdict::Held
+            && signs::shows_a_queue(result);
+        let may_double = trial.quick
+            && landed == *set
+            && self.may_double_late(set)
+            && signs.iter().all(|sign| sign.harm > Harm::Crash);
+        Outcome {
+            trial: index,
+            is_quick: trial.quick,
+            verdict,
+            signs,
+            called: &called | &catalog.targets_of(&landed),
+            landed,
+            wait: signs::longest_wait(result),
+            needs_ordinary_run: has_queued || may_double,
+            suspects: Vec::new(),
+        }
+    }
+}
+
+impl Lab for Laboratory {
+    type Stop = Stop;
+
+    fn catalog(&self) -> &Catalog {
+        &self.targets.catalog
+    }
+
+    fn runs_quick_trials(&self) -> bool {
+        self.quick_phase.is_some()
+    }
+
+    fn patience(&self) -> Duration {
+        extent::patience(self.experiment())
+    }
+
+    fn accepts(&self, id: &FindingId) -> bool {
+        self.explore.options.accepts_all
+            || self.explore.whole.scenario.accepted.iter().any(|known| known.fits(id))
+    }
+
+    async fn run(&mut self, Request { set, manner, pending }: Request<'_>) -> Result<Outcome, Stop> {
+        let budget = self.explore.options.budget;
+        self.stop
+            .take()
+            .or((!budget.allows_a_trial(&self.runner)).then_some(Stop::BudgetSpent))
+            .map_or(Ok(()), Err)?;
+        let harm = if let Manner::Proof(harm) = manner { Some(harm) } else { None };
+        let mut loaded =
+            self.explore.subject.read(self.document_for(set, harm), &self.explore.options.search, false)?;
+        let extent = self.extent_of(set, manner);
+        match (extent, self.quick_phase) {
+            (Extent::Quick { .. }, Some(phase)) => extent::quicken(&mut loaded.scenario.experiment, phase),
+            (_, Some(_)) => extent::shorten_baseline(&mut loaded.scenario.experiment),
+            (_, None) => {}
+        }
+        let mendings = self.runner.upkeep.mendings;
+        let mut ran = self.runner.run(&loaded, extent, None).await?;
+        self.stop = ran.stop.take();
+
+        let is_new = self.tried.insert(set.clone());
+        self.runner.trials.last_mut().into_iter().for_each(|trial| trial.confirmation = !is_new);
+        // A run of many faults that have each been tried is new only in how long they last.
+        let first = usize::from(!is_new || (manner == Manner::Ordinary && self.runs_quick_trials()));
+        self.recovered_at[first..].iter_mut().for_each(|known| *known = ran.recovered_at.max(*known));
+        self.recent.retain(|other| other != set);
+        self.recent.drain(..self.recent.len().saturating_sub(MOST_SUSPECTS - 1));
+        self.recent.push(set.clone());
+        self.last_set = Some(set.clone());
+
+        let (trials_left, time_left) = budget.left(&self.runner);
+        self.runner.tell(&label_of(&self.catalog().names_of(set)), pending.min(trials_left), time_left);
+        let has_landed = ran.result.fault_log.iter().any(|fault| fault.effect.landed);
+        let calls =
+            &ran.calls | &self.take_in_newcomers(has_landed || self.experiment().command.is_none()).await?;
+        let called = self.targets.of_calls(&calls, &self.runner);
+        Ok(Outcome { suspects: self.suspects_since(mendings), ..self.outcome_of(set, &ran, extent, called) })
+    }
+
+    async fn refresh(&mut self) -> Result<(), Stop> {
+        self.stop.take().map_or(Ok(()), Err)?;
+        self.runner.refresh().await
+    }
+
+    async fn watch(&mut self, is_thorough: bool, awaited: &Set) -> Result<Watch, Stop> {
+        self.stop.take().map_or(Ok(()), Err)?;
+        let proxy_of =
+            |target: &usize| (self.catalog().targets[*target].proxy.clone().unwrap_or_default(), None);
+        let is_sent_by_squall = !self
+            .experiment()
+            .load
+            .as_ref()
+            .is_some_and(|load| matches!(load.generator, Generator::External(_)));
+        let awaited: BTreeMap<_, usize> =
+            awaited.iter().filter(|_| is_sent_by_squall).map(|target| (proxy_of(target), *target)).collect();
+        let until = match self.runner.environment().has_services() {
+            true => self.recovered_at[usize::from(is_thorough)],
+            false => Instant::now(),
+        };
+        let (mendings, latest) =
+            (self.runner.upkeep.mendings, Instant::now() + 2 * self.explore.options.duration.0);
+        let mut calls = self.runner.watch(until, &awaited.keys().cloned().collect(), latest).await?;
+        calls.extend(self.take_in_newcomers(self.experiment().command.is_none()).await?);
+        self.targets.of_calls(&calls, &self.runner);
+        let silent = awaited.into_iter().filter(|(call, _)| !calls.contains(call)).map(|(_, target)| target);
+        Ok(Watch { silent: silent.collect(), suspects: self.suspects_since(mendings) })
+    }
+}
+
+/// The faults of a trial in one short line.
+fn label_of(names: &[String]) -> String {
+    match names.split_at_checked(MOST_IN_A_LABEL) {
+        Some((first, rest @ [_, _, ..])) => format!("{} + {} more", first.join(" + "), rest.len()),
+        _ => names.join(" + "),
+    }
+}

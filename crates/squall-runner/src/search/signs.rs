@@ -1,0 +1,190 @@
+//! Reads from a trial's result which harms it shows.
+
+use std::time::Duration;
+
+use squall_core::condition::Metric;
+use squall_core::event::Symptom;
+use squall_core::fault::Impact;
+use squall_core::outline::Phase;
+use squall_core::result::{FaultResult, HypothesisResult, PhaseResult, RunResult, SampleResult, Verdict};
+use squall_core::scenario::Experiment;
+use squall_core::search::{Harm, Set, Sign, Trial};
+
+use super::extent;
+
+/// Calls that a fault multiplies by this much are a retry storm, if there is no pause between them. Three attempts
+/// reach it, and two do not.
+pub(super) const STORM: f64 = 2.5;
+/// Retries that follow each other sooner than this, on average, have no backoff.
+const LEAST_BACKOFF: Duration = Duration::from_millis(10);
+/// How long a request may take to get as far as its call.
+const WAY_TO_THE_CALL: Duration = Duration::from_millis(30);
+/// A caller that gives up this close to the probe's own timeout has only passed on that its caller left.
+const OWN_TIMEOUT: f64 = 0.9;
+
+/// A trial, with what its result does not say about its faults.
+#[derive(Clone, Copy)]
+pub(super) struct Facts<'a> {
+    pub(super) result: &'a RunResult,
+    pub(super) trial: &'a Trial,
+    pub(super) set: &'a Set,
+    /// The system did not become healthy again by itself.
+    pub(super) stayed_down: bool,
+    /// One of the faults fails a single call.
+    pub(super) is_transient: bool,
+    /// One of the faults acts on calls through a proxy.
+    pub(super) is_on_calls: bool,
+}
+
+impl Facts<'_> {
+    /// The harms, the worst first.
+    pub(super) fn signs(&self) -> Vec<Sign> {
+        let Self { result, trial, .. } = *self;
+        let is_violated = trial.verdict == Verdict::Violated;
+        let fails = |metric: Metric| failed(result).any(|each| each.metric == metric);
+        let has_died = trial.symptom == Some(Symptom::Crashes);
+        let is_spoilt =
+            result.closing_probes().any(|probe| probe.end_error.is_some()) && !has_died && !self.stayed_down;
+        let repeated = self.repeated_write();
+        let is_doubled = fails(Metric::Duplicated) || (is_spoilt && repeated.is_some());
+        let is_unrecovered = failed(result)
+            .any(|each| each.phase == Phase::Recover && each.metric.is_of_samples())
+            || result.fault_log.iter().any(|fault| fault.effect.unrecovered.is_some());
+        let reaches_users = result.aborted.is_some()
+            || result.command.as_ref().is_some_and(|end| end.symptom.is_some())
+            || failed(result).any(|each| each.phase != Phase::Recover && each.metric.is_of_samples());
+        let of_users = match trial.symptom {
+            _ if self.is_transient => Harm::NoRetry,
+            // A service that is frozen itself also keeps its callers waiting.
+            Some(Symptom::Hangs) if self.is_on_calls || result.command.is_some() => Harm::NoTimeout,
+            _ => Harm::Outage,
+        };
+        let breaking = [
+            (Harm::Lost, fails(Metric::Lost)),
+            (Harm::Doubled, is_doubled),
+            (Harm::Spoilt, is_spoilt && !is_doubled && !fails(Metric::Lost)),
+            (Harm::Crash, has_died || self.stayed_down || is_unrecovered),
+            (of_users, reaches_users && !has_died),
+        ];
+        let call = |harm: Harm| {
+            repeated
+                .filter(|_| harm == Harm::Doubled)
+                .map(|(_, fault)| fault.suspected_double_writes[0].call.clone())
+        };
+        let breaking = breaking.into_iter().filter(|(_, is_seen)| *is_seen && is_violated);
+        let mut signs: Vec<Sign> =
+            breaking.map(|(harm, _)| Sign { harm, call: call(harm), culprit: None }).collect();
+        if is_violated && signs.is_empty() && !failed(result).any(|each| each.metric.counts_calls()) {
+            signs.push(Sign { harm: Harm::Outage, call: None, culprit: None });
+        }
+        let on_the_wire = [
+            (Harm::Doubled, repeated.filter(|_| !(is_doubled && is_violated)).map(|(culprit, _)| culprit)),
+            (
+                Harm::RetryStorm,
+                self.set
+                    .first()
+                    .copied()
+                    .filter(|_| fails(Metric::Amplification) && self.set.len() > 1 || self.is_storm()),
+            ),
+        ];
+        let on_the_wire = on_the_wire.into_iter().filter(|(_, culprit)| culprit.is_some());
+        signs.extend(on_the_wire.map(|(harm, culprit)| Sign { harm, call: call(harm), culprit }));
+        signs.sort_by_key(|sign| sign.harm);
+        signs
+    }
+
+    /// The fault under which a write was carried out again, with its candidate. The tests of a command may well send
+    /// one write twice, and a run that was cut short lacks some of the requests that made its writes.
+    pub(super) fn repeated_write(&self) -> Option<(usize, &FaultResult)> {
+        let mut faults = self.set.iter().copied().zip(&self.result.fault_log);
+        let is_countable =
+            |fault: &FaultResult| self.result.aborted.is_none() || fault.impact != Impact::Slows;
+        faults.find(|(_, fault)| {
+            self.result.command.is_none() && is_countable(fault) && !fault.suspected_double_writes.is_empty()
+        })
+    }
+
+    /// Under several faults, a dependency may get more calls because it stands in for the others.
+    fn is_storm(&self) -> bool {
+        let [fault] = self.result.fault_log.as_slice() else { return false };
+        let is_hurried = self.time_between_retries().is_some_and(|time| time < LEAST_BACKOFF);
+        let own_limit = failed(self.result).find(|each| each.metric == Metric::Amplification);
+        own_limit.is_some_and(|limit| limit.worst.threshold != Some(STORM))
+            || (fault.amplification.is_some_and(|factor| factor >= STORM)
+                && is_hurried
+                && fault.impact != Impact::Slows)
+    }
+
+    /// The time that the first fault added to a request, divided among the retries that it caused.
+    pub(super) fn time_between_retries(&self) -> Option<Duration> {
+        let retries = self
+            .result
+            .fault_log
+            .first()?
+            .amplification
+            .map(|factor| factor - 1.0)
+            .filter(|retries| *retries > 0.0)?;
+        let fastest = |probe: &str, phase: Phase| {
+            samples(self.result, phase).filter(|each| each.name == probe).map(|each| each.latency).min()
+        };
+        let of_probes = self.result.probe_summary.iter().filter_map(|probe| {
+            Some(fastest(&probe.name, Phase::Inject)?.saturating_sub(fastest(&probe.name, Phase::Steady)?))
+        });
+        let of_load = load_phase(self.result, Phase::Inject).zip(load_phase(self.result, Phase::Steady));
+        let of_load = of_load.map(|(inject, steady)| inject.figures.p95.saturating_sub(steady.figures.p95));
+        Some(of_probes.chain(of_load).max()?.div_f64(retries))
+    }
+}
+
+/// The hypotheses that failed. A trial that was cut short has no data on what would have come later.
+pub(super) fn failed(result: &RunResult) -> impl Iterator<Item = &HypothesisResult> {
+    result
+        .hypotheses
+        .iter()
+        .filter(|each| each.worst.has_failed() && (result.aborted.is_none() || !each.worst.no_data))
+}
+
+pub(super) fn samples(result: &RunResult, phase: Phase) -> impl Iterator<Item = &SampleResult> + Clone {
+    result.probes.iter().filter(move |sample| sample.phase == Some(phase))
+}
+
+pub(super) fn load_phase(result: &RunResult, phase: Phase) -> Option<&PhaseResult> {
+    result.load.as_ref()?.phases.iter().find(|each| each.name == phase && each.figures.samples > 0)
+}
+
+/// How long the slowest request took under the faults.
+pub(super) fn longest_wait(result: &RunResult) -> Duration {
+    let of_load = load_phase(result, Phase::Inject).map(|phase| phase.figures.p99);
+    samples(result, Phase::Inject).map(|sample| sample.latency).chain(of_load).max().unwrap_or_default()
+}
+
+/// Whether some of the requests that overlapped under a delay never got as far as the delayed call. They may be
+/// waiting for a thread or a pooled connection, and such a queue grows for as long as the fault lasts.
+pub(super) fn shows_a_queue(result: &RunResult) -> bool {
+    result.fault_log.iter().filter(|fault| fault.impact == Impact::Slows && fault.effect.landed).any(
+        |fault| {
+            let latest = fault.end_s.unwrap_or_default() - WAY_TO_THE_CALL.as_secs_f64();
+            let started = |probe: &str| {
+                samples(result, Phase::Inject)
+                    .filter(|each| each.name == probe && each.offset_s < latest)
+                    .count()
+            };
+            let probes = result.probe_summary.iter().filter(|probe| probe.mode.repeats());
+            let fewest = probes.map(|probe| started(&probe.name)).min().unwrap_or_default();
+            fault.effect.touched.is_some_and(|touched| touched < fewest as u64)
+        },
+    )
+}
+
+/// How long the callers that the fault delayed waited, if they gave up by a timeout of their own.
+pub(super) fn client_timeout(
+    result: &RunResult,
+    fault: &FaultResult,
+    experiment: &Experiment,
+) -> Option<Duration> {
+    let waited = fault.effect.gave_up?.after;
+    let has_hung = result.command.as_ref().is_some_and(|end| end.symptom == Some(Symptom::Hangs));
+    (!has_hung
+        && extent::timeouts(experiment).min().is_none_or(|timeout| waited < timeout.mul_f64(OWN_TIMEOUT)))
+    .then(|| Duration::from_millis((waited.as_secs_f64() * 1e3).round() as u64))
+}
