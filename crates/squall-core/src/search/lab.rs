@@ -91,8 +91,8 @@ pub struct Sign {
 pub struct Watch {
     /// As in [`Outcome::suspects`].
     pub suspects: Vec<Set>,
-    /// The awaited targets that got no call.
-    pub silent: Set,
+    /// The targets that were called.
+    pub called: Set,
 }
 
 impl Outcome {

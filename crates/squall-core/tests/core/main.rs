@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod confidence;
+mod explore;
 mod histories;
 mod judge;
 mod ledger;

@@ -1,9 +1,9 @@
-//! The searches, against simulated systems.
+//! `find`, against simulated systems.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use squall_core::result::Verdict::{self, Held, Inconclusive, Violated};
-use squall_core::search::{Boundary, Candidate, Explorer, Finder, Grade, Range, Shape, Vary};
+use squall_core::search::{Boundary, Finder, Range, Shape, Vary};
 
 /// The boundary, every trial, and how many were not confirmations.
 fn find(
@@ -34,29 +34,6 @@ fn holds(does: bool) -> Verdict {
 fn times(trials: &[(f64, Verdict)], value: Option<f64>, verdict: Verdict) -> usize {
     trials.iter().filter(|trial| Some(trial.0) == value && trial.1 == verdict).count()
 }
-
-/// `system` says, of the candidates that are on, whether it breaks and which it calls.
-fn explore(
-    candidates: &[Candidate],
-    depth: usize,
-    mut system: impl FnMut(&[usize]) -> (bool, Vec<usize>),
-) -> (Explorer, Vec<Vec<usize>>) {
-    let mut explorer = Explorer::new(candidates.to_vec(), depth).unwrap();
-    let mut trials = Vec::new();
-    while let Some(ask) = explorer.next() {
-        let (breaks, landed) = system(&ask.what);
-        explorer.note(&ask.what, holds(!breaks), &landed);
-        trials.push(ask.what);
-        assert!(trials.len() < 2000);
-    }
-    (explorer, trials)
-}
-
-fn within(part: &[usize], whole: &[usize]) -> bool {
-    part.iter().all(|member| whole.contains(member))
-}
-
-const OWN: Candidate = Candidate { proxy: None, way: None };
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
@@ -112,44 +89,19 @@ proptest! {
     }
 
     #[test]
-    fn exploring_finds_exactly_the_smallest_sets_and_tries_no_superset(
-        cuts in prop::collection::vec(prop::sample::subsequence((0..6usize).collect::<Vec<_>>(), 1..=3), 0..4),
-        fluke in 0..40usize,
-    ) {
-        let mut trial = 0;
-        let mut has_fluked = false;
-        let (explorer, trials) = explore(&[OWN; 6], 3, |set| {
-            trial += 1;
-            let breaks = cuts.iter().any(|cut| within(cut, set));
-            has_fluked |= !breaks && trial == fluke;
-            (breaks || trial == fluke, set.to_vec())
-        });
-        let mut smallest = cuts.clone();
-        smallest.retain(|cut| !cuts.iter().any(|other| other.len() < cut.len() && within(other, cut)));
-        smallest.sort_by_key(|cut| (cut.len(), cut.clone()));
-        smallest.dedup();
-        let found = explorer.failures();
-        prop_assert!(found.iter().all(|failure| failure.is_confirmed));
-        prop_assert_eq!(found.into_iter().flat_map(|failure| failure.sets).collect::<Vec<_>>(), smallest.clone());
-        prop_assert!(!trials.iter().any(|set| smallest.iter().any(|cut| cut.len() < set.len() && within(cut, set))));
-        prop_assert_eq!((explorer.unsettled().count(), explorer.untried().count()), (usize::from(has_fluked), 0));
-    }
-
-    #[test]
-    fn a_fallback_that_is_idle_alone_is_found_with_its_primary(roles in Just(vec![0, 1, 2, 3, 4usize]).prop_shuffle()) {
-        let [essential, never, primary, fallback, optional] = roles[..] else { unreachable!() };
-        let candidates: Vec<_> = (0..20).map(|place| Candidate { proxy: Some(place / 4), way: Some(place % 4) }).collect();
-        let (explorer, trials) = explore(&candidates, 2, |set| {
-            let fails = |proxy| set.iter().any(|member| member / 4 == proxy);
-            let is_called = |member: &usize| member / 4 != never && (member / 4 != fallback || fails(primary));
-            (fails(essential) || (fails(primary) && fails(fallback)), set.iter().copied().filter(is_called).collect())
-        });
-        let proxies = |set: &[usize]| set.iter().map(|member| member / 4).collect::<Vec<_>>();
-        let found: Vec<_> = explorer.failures().iter().map(|failure| proxies(&failure.sets[0])).collect();
-        prop_assert_eq!(found, [vec![essential], vec![primary.min(fallback), primary.max(fallback)]]);
-        let grades = [essential, never, primary, fallback, optional].map(|proxy| explorer.grade(proxy));
-        prop_assert_eq!(grades, [Grade::Hard, Grade::Unused, Grade::Soft, Grade::Soft, Grade::Soft]);
-        prop_assert!(trials.len() <= 50, "{}", trials.len());
+    fn a_known_timeout_is_bracketed_at_once_and_a_wrong_guess_changes_nothing(timeout in 100.0..4000.0f64, limit in 12.0..4500.0f64) {
+        for (limit, most_trials) in [(timeout, 9), (limit, 18)] {
+            let mut finder = Finder::new(DELAYS, 0.1, None);
+            finder.expect_break_at(timeout);
+            let mut trials = 0;
+            while let Some(ask) = finder.next() {
+                finder.note(ask.what, holds(ask.what < limit));
+                trials += 1;
+            }
+            let found = finder.boundary();
+            prop_assert!(found.is_precise && found.holds_at.unwrap() < limit && limit <= found.breaks_at.unwrap());
+            prop_assert!(trials <= most_trials, "{trials}");
+        }
     }
 
     #[test]
@@ -173,10 +125,4 @@ fn a_range_may_hold_or_break_throughout_or_show_nothing() {
         [(Some(5000.0), None), (None, Some(10.0)), (None, None)]
     );
     assert_eq!(shapes.map(|found| found.required), [Some(Held), Some(Violated), Some(Inconclusive)]);
-}
-
-#[test]
-fn a_violation_with_nothing_landed_is_no_finding() {
-    let (explorer, _) = explore(&[OWN; 3], 2, |_| (true, Vec::new()));
-    assert!(explorer.failures().is_empty() && Explorer::new(vec![OWN; 200], 3).is_none());
 }

@@ -79,24 +79,23 @@ impl Laboratory {
         &self.explore.whole.scenario.experiment
     }
 
+    fn has_external_load(&self) -> bool {
+        self.experiment().load.as_ref().is_some_and(|load| matches!(load.generator, Generator::External(_)))
+    }
+
     /// Finds out what the system calls with no fault.
     pub(super) async fn start(&mut self) -> Result<Start, Stop> {
         if !self.targets.are_generated() {
             self.runner.learn_calls(FEW_CLEAN_ROUNDS).await?;
             return Ok(Start { steady: (0..self.catalog().targets.len()).collect(), occasional: Set::new() });
         }
-        let is_external = self
-            .experiment()
-            .load
-            .as_ref()
-            .is_some_and(|load| matches!(load.generator, Generator::External(_)));
         let CleanCalls { mut steady, mut seen } =
             match self.experiment().probes.is_empty() && self.experiment().command.is_some() {
                 true => CleanCalls { steady: Calls::new(), seen: Calls::new() },
                 false => self.runner.learn_calls(CLEAN_ROUNDS).await?,
             };
         steady.extend(self.runner.calls_of_command.take().into_iter().flatten());
-        if is_external {
+        if self.has_external_load() {
             seen.extend(self.run_the_load().await?);
         }
         seen.extend(self.take_in_newcomers(self.experiment().command.is_none()).await?);
@@ -344,26 +343,21 @@ impl Lab for Laboratory {
 
     async fn watch(&mut self, is_thorough: bool, awaited: &Set) -> Result<Watch, Stop> {
         self.stop.take().map_or(Ok(()), Err)?;
-        let proxy_of =
-            |target: &usize| (self.catalog().targets[*target].proxy.clone().unwrap_or_default(), None);
-        let is_sent_by_squall = !self
-            .experiment()
-            .load
-            .as_ref()
-            .is_some_and(|load| matches!(load.generator, Generator::External(_)));
-        let awaited: BTreeMap<_, usize> =
-            awaited.iter().filter(|_| is_sent_by_squall).map(|target| (proxy_of(target), *target)).collect();
+        // An external load is not running now, so its calls cannot be waited for.
+        let (excused, awaited) =
+            if self.has_external_load() { (awaited, &Set::new()) } else { (&Set::new(), awaited) };
+        let proxies = awaited.iter().filter_map(|target| self.catalog().targets[*target].proxy.clone());
+        let awaited: Calls = proxies.map(|proxy| (proxy, None)).collect();
         let until = match self.runner.environment().has_services() {
             true => self.recovered_at[usize::from(is_thorough)],
             false => Instant::now(),
         };
         let (mendings, latest) =
             (self.runner.upkeep.mendings, Instant::now() + 2 * self.explore.options.duration.0);
-        let mut calls = self.runner.watch(until, &awaited.keys().cloned().collect(), latest).await?;
+        let mut calls = self.runner.watch(until, &awaited, latest).await?;
         calls.extend(self.take_in_newcomers(self.experiment().command.is_none()).await?);
-        self.targets.of_calls(&calls, &self.runner);
-        let silent = awaited.into_iter().filter(|(call, _)| !calls.contains(call)).map(|(_, target)| target);
-        Ok(Watch { silent: silent.collect(), suspects: self.suspects_since(mendings) })
+        let called = &self.targets.of_calls(&calls, &self.runner) | excused;
+        Ok(Watch { called, suspects: self.suspects_since(mendings) })
     }
 }
 

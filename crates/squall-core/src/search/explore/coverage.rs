@@ -66,8 +66,10 @@ impl<L: Lab> Explorer<L> {
         let is_direct = openings().any(|opening| opening.context.is_empty() && opening.last_landed.is_some());
         let is_open = untried.iter().chain(&self.unsettled).any(is_alone)
             || self.silenced.keys().any(|target| is_own(*target));
-        let in_vain =
-            self.called_in_vain.iter().filter(|(target, _)| is_own(**target) && openings().next().is_none());
+        let in_vain = self
+            .called_in_vain
+            .iter()
+            .filter(|(target, _)| is_own(**target) && self.is_called_only_in_vain(**target));
         let contexts = openings().filter(|opening| !opening.is_missed).map(|opening| &opening.context);
         let mut causes: Vec<Set> = Vec::new();
         for cause in contexts.chain(in_vain.map(|(_, set)| set)).filter(|set| !is_alone(set)) {
@@ -86,6 +88,16 @@ impl<L: Lab> Explorer<L> {
 
     pub fn coverage(&self) -> Coverage {
         Coverage { covered: self.covered(), omitted: self.omitted(), gaps: self.gaps() }
+    }
+
+    /// Whether the target is called by requests that fail, and was not called in any trial of its own faults.
+    fn is_called_only_in_vain(&self, target: usize) -> bool {
+        self.called_in_vain.contains_key(&target)
+            && self
+                .openings
+                .iter()
+                .filter(|opening| opening.target == target)
+                .all(|opening| opening.is_missed && opening.last_landed.is_none())
     }
 
     fn has_landed_on(&self, target: usize) -> bool {
@@ -140,10 +152,7 @@ impl<L: Lab> Explorer<L> {
         let untouched = || (0..catalog.targets.len()).filter(|target| !self.has_landed_on(*target));
         let is_whole = |target: &usize| catalog.targets[*target].call.is_none();
         let too_deep = untouched().filter(is_whole).filter(|target| is_beyond(*target));
-        let in_vain = untouched().filter(is_whole).filter(|target| {
-            self.called_in_vain.contains_key(target)
-                && self.openings.iter().all(|opening| opening.target != *target)
-        });
+        let in_vain = untouched().filter(is_whole).filter(|target| self.is_called_only_in_vain(*target));
         let parts =
             untouched().filter(|target| !is_whole(target) && catalog.has_parts(*target) && self.is_finished);
         let has_missed = |candidate: &usize| {
@@ -189,6 +198,7 @@ impl<L: Lab> Explorer<L> {
             catalog.targets[*target].call.is_none()
                 && !catalog.is_written(*target)
                 && !self.has_landed_on(*target)
+                && !self.is_called_only_in_vain(*target)
                 && self.is_finished
                 && was_tried(*target)
         });

@@ -20,13 +20,15 @@ impl<L: Lab> Explorer<L> {
             self.restarts.push(watch.suspects);
             return Ok(true);
         }
-        for (target, fault) in last_landed.into_iter().filter(|(target, _)| watch.silent.contains(target)) {
+        for (target, fault) in last_landed.into_iter().filter(|(target, _)| !watch.called.contains(target)) {
             self.silenced.entry(target).or_insert(fault);
         }
+        // A call that seemed to come with a fault may have come from the background.
         let is_stranger = |target: &usize| {
+            let own = || self.openings.iter().filter(|opening| opening.target == *target);
             self.catalog().targets[*target].call.is_none()
-                && !self.called_in_vain.contains_key(target)
-                && self.openings.iter().all(|opening| opening.target != *target)
+                && own().all(|opening| !opening.context.is_empty())
+                && (own().next().is_none() || watch.called.contains(target))
         };
         let strangers: Set = (0..self.catalog().targets.len()).filter(is_stranger).collect();
         strangers.iter().for_each(|target| self.open(Set::new(), *target));
