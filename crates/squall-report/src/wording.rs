@@ -179,7 +179,14 @@ pub(crate) fn open_questions(result: &squall_core::search::Exploration) -> Vec<S
     const MOST_NAMED: usize = 5;
     let untried = &result.untried[..result.untried.len().min(MOST_NAMED)];
     let notes = [
-        (!result.unsettled.is_empty()).then(|| format!("no steady verdict: {}", sets(&result.unsettled))),
+        result.unsettled.first().map(|first| {
+            let mut trials = result
+                .trials
+                .iter()
+                .filter(|trial| trial.faults == *first && trial.verdict == Verdict::Inconclusive);
+            let why = trials.next_back().map(|trial| format!(". {}", trial.reason)).unwrap_or_default();
+            format!("no steady verdict: {}{why}", sets(&result.unsettled))
+        }),
         result.stopped.as_ref().map(|why| format!("stopped: {why}")),
         (!untried.is_empty()).then(|| {
             let left = squall_core::words::count(result.untried_count as u64, "combination");

@@ -69,6 +69,13 @@ impl FaultMaker {
         self.document.items("proxies").get(proxy).is_some_and(|proxy| proxy.get("protocol").is_none())
     }
 
+    /// What the file says that the proxy's callers speak.
+    pub(super) fn declared_speech(&self, proxy: &str) -> Option<Speech> {
+        let entry =
+            self.document.items("proxies").iter().find(|entry| entry.get_str("name") == Some(proxy))?;
+        entry.get_str("protocol").map(Speech::of)
+    }
+
     /// `--decrypt` applies to databases too, so it settles the protocol only of an upstream that looks like HTTPS.
     fn presumed_speech(&self, proxy: &Node) -> Speech {
         let is_https = proxy.get_str("upstream").is_some_and(|upstream| {

@@ -274,16 +274,12 @@ impl Find {
             if verdict == Verdict::Held && !is_quick {
                 recovered_at = ran.recovered_at;
             }
+            // A fault that lands in neither sort of trial is bypassed, which says nothing about quick ones.
             let disagrees = earlier.iter().any(|(was_quick, other)| {
-                *was_quick != is_quick
-                    && *other != verdict
-                    && ![*other, verdict].contains(&Verdict::Inconclusive)
+                let of_ordinary = if is_quick { *other } else { verdict };
+                *was_quick != is_quick && *other != verdict && of_ordinary != Verdict::Inconclusive
             });
-            let cannot_tell = is_quick
-                && match verdict {
-                    Verdict::Held => signs::shows_a_queue(&ran.result),
-                    other => other == Verdict::Inconclusive,
-                };
+            let cannot_tell = is_quick && verdict == Verdict::Held && signs::shows_a_queue(&ran.result);
             if may_blame_another(runner) {
                 return Ok(Some(CRASHED));
             } else if *pace == Pace::Quick && (disagrees || cannot_tell) {

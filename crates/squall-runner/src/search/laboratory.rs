@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use crate::survey::whole_seconds;
 use serde_json::json;
+use squall_core::diagnostic::Origin;
 use squall_core::document::{Node, Value};
 use squall_core::outline::Phase;
+use squall_core::policy::LONGEST_WITHOUT_CONSENT;
 use squall_core::result::Verdict;
 use squall_core::scenario::{Experiment, Generator};
 use squall_core::search::{Catalog, FindingId, Harm, Lab, Manner, Outcome, Request, Set, Start, Watch, Way};
@@ -28,6 +31,8 @@ const CLEAN_ROUNDS: usize = 12;
 pub(super) const FEW_CLEAN_ROUNDS: usize = 2;
 /// How many of the latest trials are suspected of a crash.
 const MOST_SUSPECTS: usize = 64;
+/// How much longer than its slowest request a delay lasts at least.
+const SPARE_TIME: Duration = Duration::from_millis(500);
 const MOST_IN_A_LABEL: usize = 3;
 
 pub(super) struct Laboratory {
@@ -41,6 +46,8 @@ pub(super) struct Laboratory {
     /// The shortest time after which each proxy's callers were seen to give up.
     pub(super) client_timeouts: BTreeMap<String, Duration>,
     tried: BTreeSet<Set>,
+    /// How long a request took under each delay, in its first quick trial.
+    waits: BTreeMap<usize, Duration>,
     /// The sets under which the wire showed a write being repeated.
     repeat_writes: BTreeSet<Set>,
     pub(super) last_set: Option<Set>,
@@ -67,6 +74,7 @@ impl Laboratory {
             evidence: BTreeMap::new(),
             client_timeouts: BTreeMap::new(),
             tried: BTreeSet::new(),
+            waits: BTreeMap::new(),
             repeat_writes: BTreeSet::new(),
             last_set: None,
             recent: Vec::new(),
@@ -125,7 +133,7 @@ impl Laboratory {
     /// The scenario with only the faults of `set`, and with a hypothesis that `harm` breaks if it may lack one.
     pub(super) fn document_for(&self, set: &Set, harm: Option<Harm>) -> Node {
         let mut document = self.explore.subject.document.clone();
-        let value = Value::List(self.targets.faults_of(set));
+        let value = Value::List(self.lasting_faults(set));
         document.set("faults", Node { origin: document.origin_of("faults").clone(), value });
         let limit = |probe: Option<&str>, metric: &str, operator: &str, value: String| {
             Node::from_json(
@@ -166,6 +174,25 @@ impl Laboratory {
             document.set("hypotheses", Node { origin: document.origin_of("hypotheses").clone(), value });
         }
         document
+    }
+
+    /// The faults of the set. If one is a delay, they last until a request has had the time to go through all its
+    /// attempts, since a later attempt would otherwise succeed only because they had ended.
+    fn lasting_faults(&self, set: &Set) -> Vec<Node> {
+        let mut faults = self.targets.faults_of(set);
+        let longest_timeout = extent::timeouts(self.experiment()).max().unwrap_or_default();
+        let is_expected_at_once = self.runs_quick_trials() && self.experiment().load.is_none();
+        let delays = set.iter().filter(|member| self.catalog().way_of(**member) == Way::Slow);
+        let waits = delays
+            .map(|member| self.waits.get(member).copied().or(is_expected_at_once.then_some(longest_timeout)));
+        let wait = waits.flatten().reduce(|sum, wait| (sum + wait).min(longest_timeout));
+        let needed = wait.map(|wait| whole_seconds(wait + SPARE_TIME).min(LONGEST_WITHOUT_CONSENT));
+        if let Some(needed) = needed.filter(|needed| *needed > self.explore.options.duration.0) {
+            for fault in faults.iter_mut().filter(|fault| *fault.origin_of("duration") == Origin::Unknown) {
+                fault.set("duration", Node::from_json(&format_duration(needed).into()));
+            }
+        }
+        faults
     }
 
     fn has(&self, set: &Set, way: Way) -> bool {
@@ -229,6 +256,9 @@ impl Laboratory {
         };
         let signs = facts.signs();
         self.repeat_writes.extend(signs.iter().any(|sign| sign.call.is_some()).then(|| set.clone()));
+        for member in set.iter().filter(|member| trial.quick && catalog.way_of(**member) == Way::Slow) {
+            self.waits.entry(*member).or_insert(signs::longest_wait(result));
+        }
         let mut client_timeout = None;
         for (member, fault) in faults() {
             let timeout = signs::client_timeout(result, fault, &self.explore.whole.scenario.experiment);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use squall_core::condition::Metric;
 use squall_core::event::Symptom;
 use squall_core::fault::Impact;
+use squall_core::judge::RELEASED;
 use squall_core::outline::Phase;
 use squall_core::result::{FaultResult, HypothesisResult, PhaseResult, RunResult, SampleResult, Verdict};
 use squall_core::scenario::Experiment;
@@ -55,6 +56,7 @@ impl Facts<'_> {
             || failed(result).any(|each| each.phase != Phase::Recover && each.metric.is_of_samples());
         let of_users = match trial.symptom {
             _ if self.is_transient => Harm::NoRetry,
+            Some(Symptom::Hangs) if only_outlasted_the_faults(result) => Harm::Outage,
             // A service that is frozen itself also keeps its callers waiting.
             Some(Symptom::Hangs) if self.is_on_calls || result.command.is_some() => Harm::NoTimeout,
             _ => Harm::Outage,
@@ -124,8 +126,16 @@ impl Facts<'_> {
             .amplification
             .map(|factor| factor - 1.0)
             .filter(|retries| *retries > 0.0)?;
+        let (began, ended) =
+            self.result.fault_log.first().and_then(|fault| fault.start_s.zip(fault.end_s))?;
         let fastest = |probe: &str, phase: Phase| {
-            samples(self.result, phase).filter(|each| each.name == probe).map(|each| each.latency).min()
+            // A sample that the fault's end cut short has made only some of its attempts.
+            let whole = samples(self.result, phase)
+                .filter(|each| each.offset_s + each.latency.as_secs_f64() <= ended);
+            whole
+                .filter(|each| each.name == probe && (phase == Phase::Steady || each.offset_s >= began))
+                .map(|each| each.latency)
+                .min()
         };
         let of_probes = self.result.probe_summary.iter().filter_map(|probe| {
             Some(fastest(&probe.name, Phase::Inject)?.saturating_sub(fastest(&probe.name, Phase::Steady)?))
@@ -134,6 +144,18 @@ impl Facts<'_> {
         let of_load = of_load.map(|(inject, steady)| inject.figures.p95.saturating_sub(steady.figures.p95));
         Some(of_probes.chain(of_load).max()?.div_f64(retries))
     }
+}
+
+/// Whether the service gives up on its calls, and the only requests that count as hanging are the last ones, whose
+/// next attempt came after the faults.
+fn only_outlasted_the_faults(result: &RunResult) -> bool {
+    let failures = result.load.iter().flat_map(|load| &load.failures);
+    let released: u64 = failures.filter(|each| each.reason == RELEASED).map(|each| each.requests).sum();
+    result.command.is_none()
+        && result.fault_log.iter().any(|fault| fault.effect.gave_up.is_some())
+        && samples(result, Phase::Inject)
+            .all(|sample| !sample.timed_out || sample.error.as_deref() == Some(RELEASED))
+        && load_phase(result, Phase::Inject).is_none_or(|phase| phase.figures.timed_out <= released)
 }
 
 /// The hypotheses that failed. A trial that was cut short has no data on what would have come later.

@@ -94,7 +94,7 @@ impl Targets {
                 candidates::can_match(part) && shown == text && parts.count() < making.most_parts
             });
             let writes = writes(&activity, part.as_ref());
-            let speech = speech_in(&activity).or(making.spoken.get(proxy).copied()).unwrap_or(Speech::Opaque);
+            let speech = making.speech_of(proxy, &activity);
             let mut faults = making.maker.for_calls(proxy, speech, part.as_ref(), writes || part.is_none());
             faults.retain(|_| gets_faults);
             let names = faults
@@ -109,6 +109,19 @@ impl Targets {
 }
 
 impl Making {
+    /// A proxy whose calls cannot be read, as under TLS, gets the faults on bytes whatever its file says.
+    fn speech_of(&self, proxy: &str, activity: &Activity) -> Speech {
+        let spoken = self.spoken.get(proxy).copied();
+        let speech = match (activity.calls.keys().next(), activity.dialect) {
+            (None, _) => spoken,
+            (Some(CallName::Request { .. }), _) => Some(Speech::Http),
+            (Some(CallName::Statement(_)), Some(Dialect::Redis)) => Some(Speech::Redis),
+            (Some(CallName::Statement(_)), Some(_)) => Some(Speech::Sql),
+            (Some(CallName::Statement(_)), None) => spoken.or(self.maker.declared_speech(proxy)),
+        };
+        speech.unwrap_or(Speech::Opaque)
+    }
+
     /// The faults with the parameters of `--set`, whose errors show when a trial's scenario is read.
     fn overridden(&self, faults: Vec<Node>) -> Vec<Node> {
         let mut document = Node::default();
@@ -124,12 +137,4 @@ fn writes(activity: &Activity, part: Option<&CallName>) -> bool {
         Some(part) => activity.calls.get(part).is_some_and(|count| count.writes),
         None => activity.calls.is_empty() || activity.calls.values().any(|count| count.writes),
     }
-}
-
-fn speech_in(activity: &Activity) -> Option<Speech> {
-    Some(match (activity.calls.keys().next()?, activity.dialect) {
-        (CallName::Request { .. }, _) => Speech::Http,
-        (CallName::Statement(_), Some(Dialect::Redis)) => Speech::Redis,
-        (CallName::Statement(_), _) => Speech::Sql,
-    })
 }

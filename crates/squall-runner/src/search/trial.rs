@@ -48,6 +48,26 @@ pub(super) fn of(result: &RunResult, subject: Option<&str>) -> Trial {
     }
 }
 
+/// Like [`of`], for a quick trial. Its figures leave out the samples that its early end cut short.
+pub(super) fn of_quick(result: &RunResult, subject: Option<&str>) -> Trial {
+    let trial = Trial { quick: true, ..of(result, subject) };
+    let ended = result.fault_log.iter().filter_map(|fault| fault.end_s).fold(f64::INFINITY, f64::min);
+    let each_probe = result.probe_summary.iter().filter_map(|probe| {
+        let own = signs::samples(result, Phase::Inject).filter(|sample| sample.name == probe.name);
+        let slowest = own.clone().map(|sample| sample.latency).max()?;
+        let whole = own.filter(|sample| {
+            sample.latency == slowest || sample.offset_s + sample.latency.as_secs_f64() < ended
+        });
+        Some((
+            whole.clone().filter(|sample| !sample.ok).count() as f64 / whole.count() as f64,
+            slowest.as_secs_f64() * 1e3,
+        ))
+    });
+    let (rates, latencies): (Vec<f64>, Vec<f64>) = each_probe.unzip();
+    let highest = |own: Vec<f64>, of_all: Option<f64>| own.into_iter().chain(of_all).reduce(f64::max);
+    Trial { error_rate: highest(rates, trial.error_rate), p95_ms: highest(latencies, trial.p95_ms), ..trial }
+}
+
 /// The excerpts of the first of these trials that broke, or else of the last, whose failure showed only after it.
 pub(super) fn output_of<'a>(mut trials: impl Iterator<Item = &'a Trial> + Clone) -> Vec<Excerpt> {
     let last = trials.clone().last();

@@ -156,7 +156,7 @@ impl TrialRunner {
         let watched_for = result.elapsed.saturating_sub(Duration::from_secs_f64(faults_ended));
         let recovered_at = Instant::now() + self.recover.saturating_sub(watched_for);
         let quick = matches!(extent, Extent::Quick { .. });
-        let mut trial = Trial { quick, ..trial::of(&result, subject) };
+        let mut trial = if quick { trial::of_quick(&result, subject) } else { trial::of(&result, subject) };
         let healed = self.heal(if quick { 1 } else { HEALTHY_ROUNDS }).await;
         // A trial ends as soon as its verdict is certain, which may be just before the service's exit is seen.
         let has_crashed = std::mem::take(&mut self.upkeep.has_seen_a_crash);

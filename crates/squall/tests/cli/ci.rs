@@ -118,3 +118,26 @@ fn a_search_is_checked_before_it_is_written_into_the_workflow() {
         "{workflow}"
     );
 }
+
+#[test]
+fn a_scenario_without_faults_is_only_explored_and_one_with_faults_is_also_run() {
+    let sandbox = Sandbox::new();
+    let proxies = "proxies: [{name: db, listen: '127.0.0.1:1', upstream: '127.0.0.1:2'}]\n";
+    let explore = "squall explore --budget=20m --junit=reports/explore.xml --markdown=reports/explore.md";
+    sandbox.write("a.yaml", crate::support::scenario(proxies));
+    sandbox.squall(&["ci", "github", "a.yaml", "--explore", "--yes"]).exits(0).never_says("would fail");
+    let workflow = sandbox.read(WORKFLOW);
+    assert!(
+        workflow.contains(&format!("{explore} --yes -- a.yaml\n")) && !workflow.contains("squall run"),
+        "{workflow}"
+    );
+
+    sandbox.write("a.yaml", crate::support::scenario(&format!("{proxies}faults: [{{name: f}}]")));
+    sandbox.squall(&["ci", "github", "a.yaml", "--explore", "--force"]).exits(0);
+    let workflow = sandbox.read(WORKFLOW);
+    assert!(
+        workflow.contains(&format!("{explore} --auto -- a.yaml\n")) && workflow.contains("squall run"),
+        "{workflow}"
+    );
+    sandbox.squall(&["ci", "github", "--explore", "--force"]).exits(2).says("--explore is for one scenario");
+}

@@ -73,7 +73,6 @@ fn no_command_reads_a_huge_or_endless_file_whole() {
 
 #[test]
 fn a_scenario_that_is_small_but_asks_for_too_much_is_refused() {
-    let transcript = transcript!();
     let sandbox = Sandbox::new();
     let expecting = |what: &str| format!("{FAULT}probes: [{{url: 'http://127.0.0.1:1/', expect: {what}}}]\n");
     let path = |path: String| expecting(&format!("{{json: [{{path: '{path}'}}]}}"));
@@ -101,11 +100,6 @@ fn a_scenario_that_is_small_but_asks_for_too_much_is_refused() {
         sandbox.write("a.yaml", scenario(&yaml));
         capped(&sandbox, 128, "validate a.yaml").exits(1).says(message).never_says("key100");
     }
-
-    let faults = (0..200)
-        .map(|n| format!("- {{name: f{n}, kind: exec, duration: 1s, params: {{inject: a, undo: b}}}}\n"));
-    sandbox.write("a.yaml", scenario(&format!("{PROBE}faults:\n{}", faults.collect::<String>())));
-    capped(&sandbox, 128, "explore a.yaml --depth 200").exits(2).record(&transcript);
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn every_tool_is_a_command_that_a_person_can_type() {
     let sandbox = Sandbox::new();
     let server = Server::healthy();
     sandbox.write("it's.yaml", too_slow(&server));
-    let mut client = Client::start(&sandbox, "");
+    let mut client = Client::start(&sandbox, "allow-commands");
     let file = json!({"file": "it's.yaml"});
     let quoted = r"-- 'it'\''s.yaml'";
     let port = free_address();
@@ -62,6 +62,11 @@ fn every_tool_is_a_command_that_a_person_can_type() {
             format!("find --vary=fault.delay=50ms..51ms --out-dir=found {quoted}"),
         ),
         ("explore", json!({"file": "it's.yaml", "budget": 1}), format!("explore --budget=1 {quoted}")),
+        (
+            "map",
+            json!({"command": "true", "allow-commands": true}),
+            "map --allow-commands -- sh -c true".into(),
+        ),
         ("get_results", json!({"file": "r.json"}), "report --file=r.json".into()),
         ("diagnose_failure", json!({"file": "r.json"}), "diagnose -- r.json".into()),
         (

@@ -56,6 +56,8 @@ fn assert_that_the_secret_is_kept(is_written_out: bool) {
     });
     let sandbox = Sandbox::new().with_env("PLANTED", SECRET).with_env("SQUALL_STREAM_TOKEN", SECRET);
     sandbox.write("a.yaml", planted(&server.address, if is_written_out { SECRET } else { "${env:PLANTED}" }));
+    // A search would run these closing probes before its first trial.
+    sandbox.write("b.yaml", "extends: a.yaml\ninherit: {probes: [web]}\n");
     let push = format!("http://{}/api?token={SECRET}", server.address);
     let run = format!(
         "run a.yaml --junit j.xml --markdown m.md --stream-file s.ndjson --stream-scenario --stream-samples --stream-push {push}"
@@ -71,8 +73,9 @@ fn assert_that_the_secret_is_kept(is_written_out: bool) {
         ("compare report.json again.json", 0),
         ("stream from-report report.json --samples", 0),
         (&doctor, 1),
-        ("find a.yaml --vary slow.delay=20ms..21ms", 3),
-        ("explore a.yaml --budget 1", 3),
+        ("find b.yaml --vary slow.delay=20ms..21ms --junit f.xml --markdown f.md", 3),
+        ("explore b.yaml --budget 1 --junit e.xml --markdown e.md", 3),
+        ("explore b.yaml --auto --budget 2", 4),
     ];
     // These copy the file as it is written.
     let copying = [("move-to a.yaml", 0), ("move-to a.yaml --adapter squall", 0)];

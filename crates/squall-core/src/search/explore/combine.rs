@@ -23,7 +23,10 @@ const MOST_SEEDS: usize = 20_000;
 pub(super) struct State {
     /// The largest sets that held.
     pub(super) covers: Vec<Set>,
-    /// The sets in which one fault keeps the call of another from being made.
+    /// The sets in which one fault is known to keep the call of another from being made. A further fault may bring
+    /// that call back.
+    hiding: Vec<Set>,
+    /// The sets that were tried here, and in which a fault did not land.
     pointless: Vec<Set>,
     /// The smallest sets that may not be covered yet, each after its size.
     seeds: BTreeSet<(usize, Set)>,
@@ -42,9 +45,8 @@ impl<L: Lab> Explorer<L> {
         let representatives = self.representatives();
         let parts: Vec<Set> = representatives.iter().map(|each| each.set.clone()).collect();
         if parts != self.combining.parts {
-            let pointless = self.hidden_calls(&representatives);
+            self.combining.hiding = self.hidden_calls(&representatives);
             let state = &mut self.combining;
-            state.pointless.extend(pointless);
             (state.parts, state.seeds, state.covered_up_to) = (parts, [(0, Set::new())].into(), None);
         }
         while let Some((size, seed)) = self.combining.seeds.pop_first() {
@@ -86,7 +88,11 @@ impl<L: Lab> Explorer<L> {
     }
 
     fn may_combine(&self, set: &Set) -> bool {
-        self.allows(set) && !self.combining.pointless.iter().any(|pointless| pointless.is_subset(set))
+        let State { hiding, pointless, parts, .. } = &self.combining;
+        let is_lifted = |hiding: &Set| parts.iter().any(|part| hiding.is_subset(part) && part.is_subset(set));
+        self.allows(set)
+            && !pointless.iter().any(|pointless| pointless.is_subset(set))
+            && !hiding.iter().any(|hiding| hiding.is_subset(set) && !is_lifted(hiding))
     }
 
     /// Tries the largest set around the seed. That either covers the seed, or rules out one more set.

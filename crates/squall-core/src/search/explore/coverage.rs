@@ -72,7 +72,10 @@ impl<L: Lab> Explorer<L> {
             .filter(|(target, _)| is_own(**target) && self.is_called_only_in_vain(**target));
         let contexts = openings().filter(|opening| !opening.is_missed).map(|opening| &opening.context);
         let mut causes: Vec<Set> = Vec::new();
-        for cause in contexts.chain(in_vain.map(|(_, set)| set)).filter(|set| !is_alone(set)) {
+        for cause in contexts
+            .chain(in_vain.map(|(_, set)| set))
+            .filter(|set| !set.is_empty() && !catalog.targets_of(set).into_iter().any(is_own))
+        {
             if !causes.iter().any(|known| catalog.places_of(known) == catalog.places_of(cause)) {
                 causes.push(cause.clone());
             }
@@ -93,6 +96,7 @@ impl<L: Lab> Explorer<L> {
     /// Whether the target is called by requests that fail, and was not called in any trial of its own faults.
     fn is_called_only_in_vain(&self, target: usize) -> bool {
         self.called_in_vain.contains_key(&target)
+            && self.catalog().targets[target].call.is_none()
             && self
                 .openings
                 .iter()
@@ -211,6 +215,10 @@ impl<L: Lab> Explorer<L> {
         .then(|| {
             "the services had to be restarted, and no single trial was found to be the cause".to_owned()
         });
-        silenced.chain(untouched).chain(crash).collect()
+        let too_many = self.combining.covered_up_to.filter(|size| *size < self.depth.unwrap_or(2));
+        let too_many = too_many.map(|size| {
+            format!("there are too many sets of more than {} to try", count(size as u64, "fault"))
+        });
+        silenced.chain(untouched).chain(crash).chain(too_many).collect()
     }
 }

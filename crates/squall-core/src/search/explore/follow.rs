@@ -156,7 +156,8 @@ impl<L: Lab> Explorer<L> {
                 continue;
             }
             let evidence = if is_steady { Evidence::Quick } else { Evidence::Ordinary };
-            let context = self.minimise(set, Goal::Calls(target), evidence).await?;
+            let despite = self.parts_that_hide(set, target).into_iter().flatten().copied().collect();
+            let context = self.minimise(set, Goal::Calls { target, despite: &despite }, evidence).await?;
             self.open(context, target);
         }
         Ok(())
@@ -170,13 +171,7 @@ impl<L: Lab> Explorer<L> {
         {
             return false;
         }
-        // A part of the set may keep the target from being called, and the rest then call it for another reason.
-        let hides = |part: &&Set| {
-            !self.occasional.contains(&target)
-                && part.is_subset(set)
-                && self.seen.get(*part).is_some_and(|outcome| !outcome.called.contains(&target))
-        };
-        let hiding: Vec<&Set> = self.openings.iter().map(|opening| &opening.context).filter(hides).collect();
+        let hiding = self.parts_that_hide(set, target);
         let places = catalog.places_of(set);
         !self.openings.iter().filter(|opening| opening.target == target).any(
             |Opening { context, is_missed, .. }| {
@@ -187,6 +182,25 @@ impl<L: Lab> Explorer<L> {
                         && !hiding.iter().any(|part| context.is_subset(part)))
             },
         )
+    }
+
+    /// The parts of the set under which the target is not called, although it is under a part of those. The rest of the
+    /// set then calls it for another reason.
+    fn parts_that_hide(&self, set: &Set, target: usize) -> Vec<&Set> {
+        let is_called_under =
+            |part: &Set| self.seen.get(part).map(|outcome| outcome.called.contains(&target));
+        let own = || self.openings.iter().filter(|opening| opening.target == target && !opening.is_missed);
+        let parts = self
+            .tolerated
+            .iter()
+            .map(|each| &each.set)
+            .chain(self.openings.iter().map(|opening| &opening.context))
+            .filter(|part| {
+                part.is_subset(set)
+                    && is_called_under(part) == Some(false)
+                    && own().any(|opening| opening.context.is_subset(part))
+            });
+        parts.filter(|_| !self.occasional.contains(&target)).collect()
     }
 
     /// Makes every step of a chain of fallbacks slow at once, if their timeouts together may be too long.

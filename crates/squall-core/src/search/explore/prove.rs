@@ -21,9 +21,13 @@ pub(super) enum Evidence {
 
 /// What a set must still do after some of its faults are taken out.
 #[derive(Clone, Copy)]
-pub(super) enum Goal {
+pub(super) enum Goal<'a> {
     Breaks,
-    Calls(usize),
+    /// The set holds and calls the target, although it still has the faults in `despite`.
+    Calls {
+        target: usize,
+        despite: &'a Set,
+    },
     /// A service dies, if only in the recover phase.
     Crashes,
 }
@@ -98,7 +102,10 @@ impl<L: Lab> Explorer<L> {
         self.seen.iter().find(is_the_same).map(|(_, outcome)| outcome)
     }
 
-    async fn reaches(&mut self, set: &Set, goal: Goal, evidence: Evidence) -> Result<bool, L::Stop> {
+    async fn reaches(&mut self, set: &Set, goal: Goal<'_>, evidence: Evidence) -> Result<bool, L::Stop> {
+        if matches!(goal, Goal::Calls { despite, .. } if !despite.is_subset(set)) {
+            return Ok(false);
+        }
         let known = self.same_course(set).filter(|known| evidence != Evidence::Ordinary || !known.is_quick);
         let outcome = match (goal, known) {
             (Goal::Crashes, _) => self.run(set, Manner::Watched).await?,
@@ -107,7 +114,9 @@ impl<L: Lab> Explorer<L> {
         };
         Ok(match goal {
             Goal::Breaks => outcome.verdict == Verdict::Violated,
-            Goal::Calls(target) => outcome.verdict == Verdict::Held && outcome.called.contains(&target),
+            Goal::Calls { target, .. } => {
+                outcome.verdict == Verdict::Held && outcome.landed == *set && outcome.called.contains(&target)
+            }
             Goal::Crashes => outcome.sign_of(Harm::Crash).is_some(),
         })
     }
@@ -116,7 +125,7 @@ impl<L: Lab> Explorer<L> {
     pub(super) async fn minimise(
         &mut self,
         set: &Set,
-        goal: Goal,
+        goal: Goal<'_>,
         evidence: Evidence,
     ) -> Result<Set, L::Stop> {
         let mut kept: Vec<usize> = set.iter().copied().collect();

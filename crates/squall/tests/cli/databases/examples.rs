@@ -57,6 +57,34 @@ fn a_retry_after_a_lost_commit_charges_twice_and_a_deadlock_needs_a_retry() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL and psycopg"]
+fn explore_finds_the_lost_commit_by_itself_with_no_protocol_in_the_file() {
+    let sandbox = Sandbox::new();
+    let server = Postgres::start(&sandbox);
+    let (host, port) = server.address.split_once(':').unwrap();
+    let (front, folder) = (free_address(), repository().join("examples/databases"));
+    let login =
+        format!("PGHOST: {host}, PGPORT: '{port}', PGUSER: test, PGPASSWORD: secret, PGDATABASE: postgres");
+    sandbox.write(
+        "a.yaml",
+        crate::support::scenario(&format!(
+            "workdir: {}\nproxies: [{{name: db, upstream: '{}'}}]\n\
+             services: [{{name: app, command: /usr/bin/python3 -B charges.py, env: {{LISTEN: '{front}', {login}}}, ready: '{front}'}}]\n\
+             probes: [{{url: 'http://{front}/', method: POST, body: '${{sample:id}}', interval: 500ms, timeout: 5s}}]\n\
+             hypotheses: [error_rate < 5%]",
+            folder.display(),
+            server.address
+        )),
+    );
+    let result =
+        sandbox.squall(&["explore", "a.yaml", "--duration", "1s", "--output", "json"]).exits(3).json();
+    let worst = &result["findings"][0];
+    assert_eq!(worst["id"], "data-doubled/db/INSERT INTO example_charges VALUES (?)", "{result:#}");
+    assert!(worst["faults"][0].as_str().unwrap().ends_with(" (COMMIT)"), "{worst:#}");
+    sandbox.squall(&["run", worst["scenario"].as_str().unwrap()]).exits(3).says("double write");
+}
+
+#[test]
 #[ignore = "needs Redis and Celery"]
 fn a_celery_task_that_meets_a_read_only_redis_is_lost() {
     let sandbox = Sandbox::new();

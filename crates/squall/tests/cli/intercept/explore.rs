@@ -32,7 +32,12 @@ fn an_error_a_hang_and_a_crash_are_told_apart_and_each_finding_runs() {
     let (a, b) = (name_of(&a), name_of(&b));
     assert_eq!(
         findings(&result),
-        [format!("{a}-down fails"), format!("{a}-slow hangs"), format!("{b}-down crashes")]
+        [
+            format!("{a}-down fails"),
+            format!("{a}-once fails"),
+            format!("{a}-slow hangs"),
+            format!("{b}-down crashes")
+        ]
     );
     assert!(sandbox.read("reports/explore.html").contains("hangs, so this call has no timeout"));
     assert_eq!(dependency(&result, "proxy", &a)["grade"], "hard");
@@ -58,7 +63,7 @@ fn finding_nothing_is_a_pass_only_on_a_whole_map() {
     let (sandbox, server) = (with_caller(), Server::healthy());
     let line = format!("explore -- ./caller optional={}", server.address);
     squall(&sandbox, &line).exits(0).says("no failure found in 5 trials");
-    squall(&sandbox, &line.replace("explore", "explore --budget 4")).exits(4).says("is still called");
+    squall(&sandbox, &line.replace("explore", "explore --budget 4")).exits(4).says("the budget was spent");
     let _socket = std::os::unix::net::UnixListener::bind(sandbox.path("db.sock")).unwrap();
     squall(&sandbox, &format!("{line} unix=db.sock"))
         .exits(4)

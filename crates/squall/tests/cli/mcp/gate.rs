@@ -47,6 +47,10 @@ fn every_call_is_untrusted() {
     client
         .call("create", json!({"kind": "process.pause", "params": {"pid": victim.pid}}))
         .fails("--allow-pid");
+    sandbox.write("--yes.yaml", GOOD);
+    for (tool, more) in [("map", json!(null)), ("explore", json!(null)), ("explore", json!("--yes.yaml"))] {
+        client.call(tool, json!({"command": "touch started", "file": more})).fails("--allow-commands");
+    }
     assert!(!sandbox.has("started") && !victim.is_stopped());
 }
 

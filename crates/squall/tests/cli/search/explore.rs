@@ -52,16 +52,19 @@ fn of_five_dependencies_it_finds_the_essential_one_and_the_pair_and_their_files_
     let (_front, _upstream, yaml) = five_dependencies("http");
     let result =
         explore(&sandbox, &yaml, "--duration 500ms --out-dir out/found --output json").exits(3).json();
-    let expected = json!([["essential-down"], ["primary-down", "fallback-down"]]);
+    let expected = json!([["essential-once"], ["essential-down"], ["primary-down", "fallback-down"]]);
     assert_eq!(column(&result["findings"], "faults"), expected, "{result:#}");
-    assert_eq!(result["findings"][0]["alike"].as_array().unwrap().len(), 3);
-    assert_eq!(column(&result["dependencies"], "grade"), json!(["soft", "soft", "unused", "hard", "soft"]));
+    assert_eq!(result["findings"][1]["alike"].as_array().unwrap().len(), 3);
+    assert_eq!(
+        column(&result["dependencies"], "grade"),
+        json!(["soft", "soft", "unused", "hard", "fallback"])
+    );
     assert_eq!((&result["untriedCount"], &result["stopped"]), (&json!(0), &Value::Null));
     for finding in result["findings"].as_array().unwrap() {
         sandbox.squall(&["run", finding["scenario"].as_str().unwrap()]).exits(3);
         assert_eq!(column(&sandbox.report()["faultLog"], "name"), finding["faults"]);
     }
-    assert!(sandbox.read("out/found/explore.html").contains("title=\"primary-down + fallback-down: broke\""));
+    assert!(sandbox.read("out/found/explore.html").contains("<h2>Outage: primary-down + fallback-down</h2>"));
 }
 
 #[test]
@@ -71,7 +74,7 @@ fn each_way_of_failing_lands_on_a_tcp_proxy_too() {
     let yaml = yaml + "faults: [{name: own, kind: tcp.refuse, duration: 1s, params: {proxy: never}}]\n";
     let explored =
         explore(&sandbox, &yaml, "--auto --duration 400ms --depth 1").exits(3).says("1 finding in");
-    explored.says("as does essential-slow, essential-failing, essential-lost-response");
+    explored.says("The same happens under essential-slow, essential-failing, essential-lost-response");
 }
 
 #[test]
@@ -97,7 +100,7 @@ fn a_files_own_faults_are_the_candidates_and_a_budget_says_what_it_left() {
     explore(&sandbox, &own, "--budget 1")
         .exits(4)
         .says("the budget was spent")
-        .says("not tried: 5 combinations, such as b, c, a + b");
+        .says("not tried: 2 combinations, such as b, c");
     explore(&sandbox, &format!("{yaml}faults:\n{}", fault("a", "never")), "--depth 1")
         .exits(4)
         .says("inconclusive");
@@ -113,12 +116,13 @@ fn a_files_own_faults_are_the_candidates_and_a_budget_says_what_it_left() {
 }
 
 #[test]
-fn the_demo_finds_the_shops_two_weaknesses() {
+fn the_demo_finds_the_shops_weaknesses() {
     let result = Sandbox::new().squall(&["demo", "explore", "--output", "json"]).exits(0).json();
     assert_eq!(
         column(&result["findings"], "faults"),
-        json!([["payments-down"], ["cache-down", "database-down"]])
+        json!([["payments-once"], ["payments-down"], ["cache-down", "database-down"]])
     );
+    assert_eq!(column(&result["dependencies"], "grade"), json!(["hard", "soft", "fallback", "unused"]));
 }
 
 #[test]
@@ -140,7 +144,7 @@ fn a_slow_primary_does_not_hide_its_fallback() {
     let result = explore(&sandbox, &yaml, "--duration 500ms --output json").exits(3).json();
     assert_eq!(
         column(&result["findings"], "faults"),
-        json!([["primary-slow"], ["primary-down", "replica-down"]])
+        json!([["primary-slow"], ["primary-down", "replica-slow"], ["primary-down", "replica-down"]])
     );
-    assert_eq!(result["dependencies"][1]["grade"], "soft");
+    assert_eq!(result["dependencies"][1]["grade"], "fallback");
 }

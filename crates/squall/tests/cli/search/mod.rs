@@ -1,8 +1,13 @@
 //! `squall find` and `squall explore`, against services whose weaknesses are known.
 
+mod accepted;
+mod classes;
 mod explore;
 mod find;
+mod gateway;
+mod graphs;
 mod stalls;
+mod state;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

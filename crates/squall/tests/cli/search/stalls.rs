@@ -46,7 +46,7 @@ impl Rig {
 
     fn freeze_during_a_fault(&self, search: &Started, meanwhile: impl FnOnce()) {
         let before = self.calls.load(Ordering::SeqCst);
-        wait_until("a fault is on", || self.calls.load(Ordering::SeqCst) >= before + 3);
+        wait_until("a fault is on", || self.calls.load(Ordering::SeqCst) >= before + 5);
         freeze(search, meanwhile);
     }
 }
@@ -158,8 +158,8 @@ impl Front {
     }
 }
 
-/// The number of the baseline's first request. The health check before the first trial sends three.
-const FIRST_OF_THE_BASELINE: usize = 4;
+/// The number of the baseline's first request. A search first sends three to check its health, and two to see its calls.
+const FIRST_OF_THE_BASELINE: usize = 6;
 
 #[test]
 fn a_baseline_that_a_stall_made_slow_does_not_excuse_a_slow_dependency() {

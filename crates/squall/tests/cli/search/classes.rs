@@ -1,0 +1,142 @@
+//! Each class of finding, with its evidence and a file that reproduces it.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::gateway::{Gateway, PROBE, finding, grades, ids};
+use crate::support::{PATIENCE, Reply, Server};
+
+const ORDER: &str =
+    "{name: order, url: 'http://FRONT/', method: POST, body: '${sample:id}', interval: 100ms, timeout: 20s";
+
+fn evidence<'a>(result: &'a serde_json::Value, id: &str) -> &'a str {
+    finding(result, id)["evidence"].as_str().unwrap()
+}
+
+#[test]
+fn a_hang_a_missing_retry_and_an_outage_on_one_dependency_are_three_findings() {
+    let gateway = Gateway::new(&["db"], |calls, _| calls.send("db", "GET /", "", PATIENCE));
+    gateway.write(&PROBE.replace("20s", "2s"), "");
+    let result = gateway.explore_as_written(3);
+    assert_eq!(ids(&result), ["no-timeout/db", "no-retry/db", "outage/db"]);
+    assert!(evidence(&result, "no-timeout/db").contains("still waiting for `db`"));
+    assert_eq!(finding(&result, "outage/db")["alike"], json!([["db-failing"], ["db-lost-response"]]));
+    assert_eq!(result["dependencies"][0].get("clientTimeout"), None);
+    gateway.reproduce(&result, "no-timeout/db");
+    gateway.reproduce(&result, "outage/db");
+    // One failure in twenty is within the file's own limit.
+    assert!(gateway.reproduce(&result, "no-retry/db").contains("<= 0%"));
+}
+
+#[test]
+fn retries_with_no_pause_are_a_storm_although_every_request_succeeds() {
+    let gateway = Gateway::new(&["hasty", "polite"], |calls, _| {
+        let is_retried = |name: &str, pause: u64| {
+            (0..6).any(|attempt| {
+                let began = std::time::Instant::now();
+                std::thread::sleep(Duration::from_millis(if attempt == 0 { 0 } else { pause }));
+                calls.get(name) || began.elapsed() >= super::gateway::TIMEOUT
+            })
+        };
+        is_retried("hasty", 0) | is_retried("polite", 40) | true
+    });
+    let result = gateway.explore(3);
+    assert_eq!(
+        (ids(&result), grades(&result).as_str()),
+        (vec!["retry-storm/hasty"], "hasty=soft polite=soft")
+    );
+    assert!(evidence(&result, "retry-storm/hasty").contains("times as many calls to `hasty`"));
+    assert!(gateway.reproduce(&result, "retry-storm/hasty").contains("amplification"));
+}
+
+#[test]
+fn a_write_that_is_sent_again_shows_on_the_wire_and_equal_writes_of_separate_requests_do_not() {
+    let gateway = Gateway::new(&["audit", "pay", "spare"], |calls, request| {
+        let charge = || calls.post("pay", "/charge", &request.body);
+        (charge() || charge())
+            | (calls.post("audit", "/seen", "same") || calls.post("spare", "/seen", "same"))
+            | true
+    });
+    gateway.write(&format!("{ORDER}}}"), "");
+    let result = gateway.explore_as_written(3);
+    let id = "data-doubled/pay/POST /charge";
+    assert_eq!((ids(&result), grades(&result).as_str()), (vec![id], "audit=soft pay=hard spare=fallback"));
+    assert!(evidence(&result, id).contains("with no idempotency key"));
+    assert!(gateway.reproduce(&result, id).contains("double_writes"));
+}
+
+#[test]
+fn a_lost_write_and_a_double_charge_on_later_routes_are_not_folded_under_the_outage() {
+    let stored = Arc::new(Mutex::new(String::new()));
+    let backend = Server::new(move |request| {
+        let mut stored = stored.lock().unwrap();
+        if request.path == "/orders" {
+            *stored += &format!("{}\n", request.body);
+        }
+        Reply::Status(200, if request.path == "/list" { stored.clone() } else { String::new() })
+    });
+    // It needs the price, and takes the order for stored once it has tried twice.
+    let gateway = Gateway::with_backend(&["store"], backend, |calls, request| {
+        let store = || calls.post("store", "/orders", &request.body);
+        calls.send("store", "GET /prices/17", "", super::gateway::TIMEOUT) && ((store() || store()) | true)
+    });
+    gateway.write(&format!("{ORDER}, readBack: {{url: 'http://BACKEND/list', within: 200ms}}}}"), "");
+    let result = gateway.explore_as_written(3);
+    assert_eq!(
+        ids(&result),
+        ["data-lost/store", "data-doubled/store/POST /orders", "no-retry/store", "outage/store"]
+    );
+    assert_eq!(finding(&result, "data-lost/store")["faults"], json!(["store-failing (POST /orders)"]));
+    assert!(evidence(&result, "data-lost/store").contains("of probe `order` were missing afterwards"));
+    assert!(result["candidates"].as_array().unwrap().contains(&json!("store-slow (GET /prices/{id})")));
+    assert!(gateway.reproduce(&result, "data-lost/store").contains("lost"));
+    gateway.reproduce(&result, "data-doubled/store/POST /orders");
+}
+
+#[test]
+fn a_service_that_dies_a_while_after_a_fault_is_blamed_on_that_fault() {
+    let doom = tempfile::tempdir().unwrap();
+    let file = doom.path().join("doomed");
+    let written = file.clone();
+    let gateway = Gateway::new(&["first", "second", "third"], move |calls, _| {
+        let began = std::time::Instant::now();
+        if !calls.get("second") && began.elapsed() >= super::gateway::TIMEOUT {
+            std::fs::write(&written, "").unwrap();
+        }
+        calls.get("first") | calls.get("third") | true
+    });
+    let file = file.display();
+    gateway.write(PROBE, &format!("services: [{{name: app, command: 'rm -f {file}; until test -e {file}; do sleep 0.05; done; sleep 1.5; exit 9'}}]"));
+    gateway.sandbox.write("a.yaml", gateway.sandbox.read("a.yaml").replace("recover: 200ms", "recover: 3s"));
+    let result = gateway.explore_as_written(3);
+    assert_eq!(ids(&result), ["crash/second"], "{result:#}");
+    assert_eq!(finding(&result, "crash/second")["faults"], json!(["second-slow"]));
+    assert!(gateway.reproduce(&result, "crash/second").contains("exited with status 9"));
+}
+
+#[test]
+fn a_failure_that_outlives_its_fault_ends_the_search_and_cannot_be_accepted_into_a_pass() {
+    let failures = AtomicUsize::new(0);
+    let gateway = Gateway::new(&["db"], move |calls, _| {
+        failures.fetch_add(usize::from(!calls.get("db")), Ordering::SeqCst) == 0
+    });
+    gateway.write(PROBE, "accepted: [crash/db, outage/db]");
+    let result = gateway.squall("explore a.yaml --settle 500ms --output json").exits(4).json();
+    assert_eq!(finding(&result, "crash/db")["outlived"], true);
+    assert!(evidence(&result, "crash/db").contains("did not recover"));
+}
+
+#[test]
+fn a_load_alone_is_followed_too() {
+    let gateway = Gateway::new(&["cache", "db"], |calls, _| calls.get("cache") || calls.get("db"));
+    gateway.write("", "load: {rate: 50, timeout: 20s, requests: [{url: 'http://FRONT/'}]}");
+    let result = gateway.explore_as_written(3);
+    assert_eq!((ids(&result), grades(&result).as_str()), (vec!["outage/cache+db"], "cache=soft db=fallback"));
+    assert_eq!(
+        (&result["dependencies"][1]["calledWhen"], &result["trials"][0]["quick"]),
+        (&json!([["cache"]]), &json!(true))
+    );
+}
