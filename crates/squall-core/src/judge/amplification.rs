@@ -29,6 +29,7 @@ pub(super) fn finding(hypothesis: &Hypothesis, record: &Record) -> Finding {
             value: Some(value),
             ..blank
         },
+        None if blank.passed => blank,
         None if is_factor => in_doubt(
             blank,
             "it needs a fault on requests or statements, and calls in the baseline to compare with"

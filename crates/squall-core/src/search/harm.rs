@@ -86,7 +86,7 @@ impl Harm {
 }
 
 /// Names a finding from one search to the next, as in `outage/cache+database` or `data-doubled/payments/POST /charge`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct FindingId {
     pub harm: Harm,
     /// The proxies, or the file's own faults, in alphabetical order and joined by `+`.
@@ -102,12 +102,12 @@ impl FindingId {
         places.sort_unstable();
         Self { harm, places: places.join("+"), call }
     }
+}
 
-    /// Whether both name the same finding. A ledger can show a doubled write without showing which it was.
-    pub fn fits(&self, other: &Self) -> bool {
+/// Ids are compared as they are written, since the name of a proxy may itself hold a slash.
+impl PartialEq for FindingId {
+    fn eq(&self, other: &Self) -> bool {
         self.to_string() == other.to_string()
-            || ((self.harm, &self.places) == (other.harm, &other.places)
-                && (self.call.is_none() || other.call.is_none()))
     }
 }
 
@@ -149,13 +149,13 @@ mod tests {
     use super::*;
 
     fn fits(one: &str, other: &str) -> bool {
-        one.parse::<FindingId>().unwrap().fits(&other.parse().unwrap())
+        one.parse::<FindingId>().unwrap() == other.parse().unwrap()
     }
 
     #[test]
     fn an_id_fits_only_its_own_class_places_and_write() {
         assert!(fits("outage/database + cache", "outage/cache+database"));
-        assert!(fits("data-doubled/pay", "data-doubled/pay/POST /charge"));
+        assert!(!fits("data-doubled/pay", "data-doubled/pay/POST /charge"));
         assert!(!fits("data-doubled/pay/POST /refund", "data-doubled/pay/POST /charge"));
         assert!(!fits("outage/cache", "outage/cache+database") && !fits("outage/pay", "no-timeout/pay"));
         assert!(!fits("data-lost/pay", "data-doubled/pay"));

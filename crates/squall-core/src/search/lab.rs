@@ -15,6 +15,9 @@ pub trait Lab {
     /// Whether a few requests can stand for a whole run of this scenario.
     fn runs_quick_trials(&self) -> bool;
 
+    /// Whether a trial may end at its first failures. One that is judged by a command alone runs that to its end.
+    fn ends_trials_early(&self) -> bool;
+
     /// The longest that a request may take and still count as healthy.
     fn patience(&self) -> Duration;
 
@@ -51,6 +54,8 @@ pub enum Manner {
     Ordinary,
     /// An ordinary run of the scenario that would be saved for a finding of this harm.
     Proof(Harm),
+    /// An ordinary run that goes on although its verdict is certain.
+    Unabridged,
     /// An ordinary run that goes through all of its recover phase, in which a service may die.
     Watched,
 }

@@ -128,6 +128,10 @@ impl Lab for Simulation {
         true
     }
 
+    fn ends_trials_early(&self) -> bool {
+        true
+    }
+
     fn patience(&self) -> Duration {
         Duration::from_secs(2)
     }

@@ -60,15 +60,18 @@ pub(super) fn sentence(harm: Harm, facts: &Facts, circumstances: &Circumstances)
                 "The service was still waiting for {places} when its own caller gave up, and {failures}"
             ),
         }),
-        Harm::RetryStorm => result.fault_log.first().and_then(|fault| fault.amplification).map(|factor| {
-            let pause =
-                facts.time_between_retries().map(|time| format!(", about {} apart", format_duration(time)));
-            format!(
-                "Each request made {} times as many calls to {places} as before{}",
-                number(factor),
-                pause.unwrap_or_default()
-            )
-        }),
+        Harm::RetryStorm => {
+            result.fault_log.iter().filter_map(|fault| fault.amplification).reduce(f64::max).map(|factor| {
+                let pause = facts
+                    .time_between_retries()
+                    .map(|time| format!(", about {} apart", format_duration(time)));
+                format!(
+                    "Each request made {} times as many calls to {places} as before{}",
+                    number(factor),
+                    pause.unwrap_or_default()
+                )
+            })
+        }
         Harm::NoRetry => {
             failures(result).map(|failures| format!("A single call to {places} failed, and {failures}"))
         }

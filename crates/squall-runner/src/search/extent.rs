@@ -50,7 +50,7 @@ pub(super) fn quicken(experiment: &mut Experiment, phase: Duration) {
         *confidence = None;
         match condition.metric {
             Metric::Lost | Metric::Duplicated => return true,
-            Metric::Value => {}
+            Metric::Value | Metric::Amplification | Metric::DoubleWrites => {}
             _ if limits_failures => {
                 (condition.metric, condition.operator) = (Metric::ErrorRate, Operator::AtMost);
                 (condition.limit, condition.limit_text) = (Limit::Absolute(0.0), "0%".to_owned());

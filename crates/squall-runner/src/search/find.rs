@@ -189,14 +189,21 @@ impl Find {
 
     async fn run_at_any_pace(&self, progress: &mut Progress, runner: &mut TrialRunner) -> Result<(), Stop> {
         runner.learn_calls(FEW_CLEAN_ROUNDS).await?;
+        let mut mendings = 0;
         while let Some((pace, why)) = self.run_trials(progress, runner).await? {
             self.subject.invocation.notify(Notice::Note(why));
             (progress.pace, progress.finder) = (pace, self.finder());
             if pace == Pace::Watched {
-                progress.first_trial = runner.trials.len();
+                (progress.first_trial, mendings) = (runner.trials.len(), runner.upkeep.mendings);
             }
             let kept = runner.trials[progress.first_trial..].iter().filter(|trial| !trial.quick);
             kept.for_each(|trial| progress.finder.note(trial.amount, trial.verdict));
+        }
+        if progress.pace == Pace::Watched && runner.upkeep.mendings == mendings {
+            return Err(Stop::Spoilt(
+                "the services had to be restarted after an earlier trial, and no value did that again"
+                    .to_owned(),
+            ));
         }
         Ok(())
     }
@@ -264,11 +271,9 @@ impl Find {
             ran.stop.map_or(Ok(()), Err)?;
 
             let experiment = &loaded.scenario.experiment;
-            let delay = ran
-                .result
-                .fault_log
-                .iter()
-                .find(|fault| Some(fault.name.as_str()) == varied && self.varies_a_delay());
+            let delay = ran.result.fault_log.iter().find(|fault| {
+                Some(fault.name.as_str()) == varied && self.varies_a_delay() && ran.aftermath.is_none()
+            });
             *client_timeout = client_timeout
                 .or(delay.and_then(|fault| signs::client_timeout(&ran.result, fault, experiment)));
             if verdict == Verdict::Held && !is_quick {
@@ -352,7 +357,7 @@ fn summary(boundary: &Boundary, trials: &[Trial], vary: &Vary) -> String {
             format!("inconclusive: no trial in {range} gave a verdict")
         }
         (Shape::Inconclusive, _) if boundary.holds_at.is_some() && boundary.breaks_at.is_some() => {
-            format!("inconclusive: {sides}, and nothing between them could be tried")
+            format!("inconclusive: {sides}, but that cannot be relied on")
         }
         (Shape::Inconclusive, _) => format!("inconclusive: {sides}, and the other side is not known"),
         _ => sides,

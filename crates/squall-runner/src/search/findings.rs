@@ -37,7 +37,7 @@ pub(super) async fn conclude(
     let found: Vec<(Finding, Node)> =
         failures.iter().map(|failure| lab.finding(failure, stop.as_ref())).collect();
     let Coverage { covered, mut omitted, mut gaps } = explorer.coverage();
-    let dependencies = grades(&explorer, &mut omitted);
+    let dependencies = grades(&explorer, &mut omitted, &mut gaps);
     let dependencies = lab.explore.complete_from_the_map(dependencies, &mut gaps);
     let unsettled: Vec<_> = explorer.unsettled().map(names).collect();
     let untried = explorer.untried();
@@ -67,7 +67,7 @@ pub(super) async fn conclude(
         && gaps.is_empty()
         && (!findings.is_empty() || trials.iter().any(|trial| trial.verdict == Verdict::Held));
     let scenario = &explore.whole.scenario;
-    let is_gone = |id: &&_| has_shown_all && !findings.iter().any(|finding| finding.id.fits(id));
+    let is_gone = |id: &&FindingId| has_shown_all && !findings.iter().any(|finding| finding.id == **id);
     let verdict = match findings.iter().all(|finding| finding.accepted) {
         false => Verdict::Violated,
         true if has_shown_all => Verdict::Held,
@@ -114,14 +114,18 @@ fn summary(verdict: Verdict, findings: &[Finding], trials: usize, is_map_complet
     }
 }
 
-/// Grades each proxy, and adds to `omitted` what the grades leave open.
-fn grades(explorer: &Explorer<Laboratory>, omitted: &mut Vec<String>) -> Vec<Dependency> {
+/// Grades each proxy, and adds to `omitted` and `gaps` what the grades leave open.
+fn grades(
+    explorer: &Explorer<Laboratory>,
+    omitted: &mut Vec<String>,
+    gaps: &mut Vec<String>,
+) -> Vec<Dependency> {
     let lab = &explorer.lab;
     let proxies = lab.explore.whole.scenario.environment.proxies.iter();
     let graded = proxies.map(|proxy| {
         let name = &proxy.name;
         let was_called = lab.runner.calls.activity(name).total > 0;
-        let (grade, causes) = explorer.grade(name, was_called);
+        let (mut grade, causes) = explorer.grade(name, was_called);
         let has_target = lab.catalog().targets.iter().any(|target| target.proxy.as_ref() == Some(name));
         if grade == Grade::Unknown && was_called && !has_target {
             let why = if lab.targets.are_generated() {
@@ -132,8 +136,9 @@ fn grades(explorer: &Explorer<Laboratory>, omitted: &mut Vec<String>) -> Vec<Dep
             omitted.push(format!("{}, which {why}", quote(name)));
         }
         if lab.runner.upkeep.abandoned.contains(name) {
-            omitted.push(format!(
-                "whether {} is ever called again after a fault; it was not within --settle",
+            grade = if grade == Grade::Hard { grade } else { Grade::Unknown };
+            gaps.push(format!(
+                "after a fault, {} was not called again until a restart; if a circuit breaker stays open for long, raise --settle",
                 quote(name)
             ));
         }

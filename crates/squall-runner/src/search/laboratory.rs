@@ -7,7 +7,8 @@ use crate::survey::whole_seconds;
 use serde_json::json;
 use squall_core::diagnostic::Origin;
 use squall_core::document::{Node, Value};
-use squall_core::outline::Phase;
+use squall_core::event::Symptom;
+use squall_core::outline::{Mode, Phase};
 use squall_core::policy::LONGEST_WITHOUT_CONSENT;
 use squall_core::result::Verdict;
 use squall_core::scenario::{Experiment, Generator};
@@ -20,7 +21,7 @@ use super::calls::Calls;
 use super::evidence::{self, Circumstances};
 use super::explore::Explore;
 use super::extent;
-use super::signs::{self, Facts, STORM};
+use super::signs::{self, Facts, NO_STORM, STORM};
 use super::targets::Targets;
 use super::trial_runner::{Ran, Stop, TrialRunner};
 use super::upkeep::CleanCalls;
@@ -46,6 +47,8 @@ pub(super) struct Laboratory {
     /// The shortest time after which each proxy's callers were seen to give up.
     pub(super) client_timeouts: BTreeMap<String, Duration>,
     tried: BTreeSet<Set>,
+    /// The sets after which the services ran, but stayed unhealthy.
+    stay_down: BTreeSet<Set>,
     /// How long a request took under each delay, in its first quick trial.
     waits: BTreeMap<usize, Duration>,
     /// The sets under which the wire showed a write being repeated.
@@ -74,6 +77,7 @@ impl Laboratory {
             evidence: BTreeMap::new(),
             client_timeouts: BTreeMap::new(),
             tried: BTreeSet::new(),
+            stay_down: BTreeSet::new(),
             waits: BTreeMap::new(),
             repeat_writes: BTreeSet::new(),
             last_set: None,
@@ -159,7 +163,11 @@ impl Laboratory {
             );
         }
         let on_calls = match harm {
-            Some(Harm::RetryStorm) => Some(limit(None, "amplification", "<", STORM.to_string())),
+            Some(Harm::RetryStorm) => {
+                let mut storm = limit(None, "amplification", "<", STORM.to_string());
+                storm.set("name", Node::from_json(&NO_STORM.into()));
+                Some(storm)
+            }
             Some(Harm::Doubled) if self.repeat_writes.contains(set) => {
                 Some(limit(None, "double_writes", "<", "1".to_owned()))
             }
@@ -169,6 +177,14 @@ impl Laboratory {
             document.set("baseline", Node::from_json(&format_duration(extent::COUNTING_BASELINE).into()));
         }
         added.extend(on_calls);
+        let can_see_recovery = experiment.probes.iter().any(|probe| probe.outline.mode == Mode::Continuous);
+        if harm == Some(Harm::Crash) && self.stay_down.contains(set) && can_see_recovery {
+            let settle = format_duration(self.runner.settle);
+            if experiment.recover < self.runner.settle {
+                document.set("recover", Node::from_json(&settle.as_str().into()));
+            }
+            added.push(limit(None, "recovery", "<=", settle));
+        }
         if !added.is_empty() {
             let value = Value::List([document.items("hypotheses"), &added].concat());
             document.set("hypotheses", Node { origin: document.origin_of("hypotheses").clone(), value });
@@ -202,10 +218,6 @@ impl Laboratory {
     fn extent_of(&self, set: &Set, manner: Manner) -> Extent {
         let experiment = self.experiment();
         let ordinary = |ends_early, watches_services| Extent::Ordinary { ends_early, watches_services };
-        let judges_recovery = experiment
-            .hypotheses
-            .iter()
-            .any(|each| each.phase == Phase::Recover && each.condition.metric.is_of_samples());
         match manner {
             // A load is there to fill pools and queues, and that takes a delay which lasts.
             Manner::Quick { awaits_landing }
@@ -216,10 +228,11 @@ impl Laboratory {
             Manner::Quick { .. } | Manner::Ordinary => {
                 ordinary(!extent::checks_data(experiment), !self.runs_quick_trials())
             }
-            Manner::Proof(Harm::Lost | Harm::Doubled | Harm::Spoilt) => ordinary(false, false),
-            Manner::Proof(Harm::Crash) => ordinary(!judges_recovery, true),
+            Manner::Proof(Harm::Lost | Harm::Doubled | Harm::Spoilt) | Manner::Unabridged => {
+                ordinary(false, false)
+            }
+            Manner::Proof(Harm::Crash) | Manner::Watched => ordinary(false, true),
             Manner::Proof(_) => ordinary(true, false),
-            Manner::Watched => ordinary(false, true),
         }
     }
 
@@ -259,8 +272,10 @@ impl Laboratory {
         for member in set.iter().filter(|member| trial.quick && catalog.way_of(**member) == Way::Slow) {
             self.waits.entry(*member).or_insert(signs::longest_wait(result));
         }
+        self.stay_down
+            .extend((facts.stayed_down && trial.symptom != Some(Symptom::Crashes)).then(|| set.clone()));
         let mut client_timeout = None;
-        for (member, fault) in faults() {
+        for (member, fault) in faults().filter(|_| !facts.stayed_down) {
             let timeout = signs::client_timeout(result, fault, &self.explore.whole.scenario.experiment);
             if let Some((proxy, timeout)) = catalog.target_of(member).proxy.clone().zip(timeout) {
                 self.client_timeouts
@@ -319,13 +334,18 @@ impl Lab for Laboratory {
         self.quick_phase.is_some()
     }
 
+    fn ends_trials_early(&self) -> bool {
+        self.experiment().probes.iter().any(|probe| probe.outline.mode.repeats())
+            || self.experiment().command.is_none()
+    }
+
     fn patience(&self) -> Duration {
         extent::patience(self.experiment())
     }
 
     fn accepts(&self, id: &FindingId) -> bool {
         self.explore.options.accepts_all
-            || self.explore.whole.scenario.accepted.iter().any(|known| known.fits(id))
+            || self.explore.whole.scenario.accepted.iter().any(|known| known == id)
     }
 
     async fn run(&mut self, Request { set, manner, pending }: Request<'_>) -> Result<Outcome, Stop> {
@@ -337,6 +357,11 @@ impl Lab for Laboratory {
         let harm = if let Manner::Proof(harm) = manner { Some(harm) } else { None };
         let mut loaded =
             self.explore.subject.read(self.document_for(set, harm), &self.explore.options.search, false)?;
+        // Only some of the faults can be measured by such a hypothesis.
+        let hypotheses = loaded.scenario.experiment.hypotheses.iter_mut();
+        hypotheses
+            .filter(|each| each.condition.metric.counts_calls())
+            .for_each(|each| each.allow_no_data = true);
         let extent = self.extent_of(set, manner);
         match (extent, self.quick_phase) {
             (Extent::Quick { .. }, Some(phase)) => extent::quicken(&mut loaded.scenario.experiment, phase),

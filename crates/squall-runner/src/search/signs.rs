@@ -16,12 +16,15 @@ use super::extent;
 /// Calls that a fault multiplies by this much are a retry storm, if there is no pause between them. Three attempts
 /// reach it, and two do not.
 pub(super) const STORM: f64 = 2.5;
+/// The name of the hypothesis that the scenario of such a finding gets.
+pub(super) const NO_STORM: &str = "no retry storm";
 /// Retries that follow each other sooner than this, on average, have no backoff.
 const LEAST_BACKOFF: Duration = Duration::from_millis(10);
 /// How long a request may take to get as far as its call.
 const WAY_TO_THE_CALL: Duration = Duration::from_millis(30);
 /// A caller that gives up this close to the probe's own timeout has only passed on that its caller left.
 const OWN_TIMEOUT: f64 = 0.9;
+const GATEWAY_TIMEOUT: u16 = 504;
 
 /// A trial, with what its result does not say about its faults.
 #[derive(Clone, Copy)]
@@ -56,6 +59,7 @@ impl Facts<'_> {
             || failed(result).any(|each| each.phase != Phase::Recover && each.metric.is_of_samples());
         let of_users = match trial.symptom {
             _ if self.is_transient => Harm::NoRetry,
+            _ if outwaits_a_gateway(result) => Harm::NoTimeout,
             Some(Symptom::Hangs) if only_outlasted_the_faults(result) => Harm::Outage,
             // A service that is frozen itself also keeps its callers waiting.
             Some(Symptom::Hangs) if self.is_on_calls || result.command.is_some() => Harm::NoTimeout,
@@ -76,45 +80,47 @@ impl Facts<'_> {
         let breaking = breaking.into_iter().filter(|(_, is_seen)| *is_seen && is_violated);
         let mut signs: Vec<Sign> =
             breaking.map(|(harm, _)| Sign { harm, call: call(harm), culprit: None }).collect();
-        if is_violated && signs.is_empty() && !failed(result).any(|each| each.metric.counts_calls()) {
-            signs.push(Sign { harm: Harm::Outage, call: None, culprit: None });
-        }
         let on_the_wire = [
             (Harm::Doubled, repeated.filter(|_| !(is_doubled && is_violated)).map(|(culprit, _)| culprit)),
-            (
-                Harm::RetryStorm,
-                self.set
-                    .first()
-                    .copied()
-                    .filter(|_| fails(Metric::Amplification) && self.set.len() > 1 || self.is_storm()),
-            ),
+            (Harm::RetryStorm, self.storm()),
         ];
         let on_the_wire = on_the_wire.into_iter().filter(|(_, culprit)| culprit.is_some());
         signs.extend(on_the_wire.map(|(harm, culprit)| Sign { harm, call: call(harm), culprit }));
+        // Retries with a backoff break the hypothesis that Squall adds, and are no harm.
+        if is_violated && signs.is_empty() && !failed(result).map(|each| &each.name).eq([NO_STORM]) {
+            signs.push(Sign { harm: Harm::Outage, call: None, culprit: None });
+        }
         signs.sort_by_key(|sign| sign.harm);
         signs
     }
 
     /// The fault under which a write was carried out again, with its candidate. The tests of a command may well send
-    /// one write twice, and a run that was cut short lacks some of the requests that made its writes.
+    /// one write twice, so that counts only if a hypothesis says so. A run that was cut short lacks some of the requests
+    /// that made its writes.
     pub(super) fn repeated_write(&self) -> Option<(usize, &FaultResult)> {
-        let mut faults = self.set.iter().copied().zip(&self.result.fault_log);
-        let is_countable =
-            |fault: &FaultResult| self.result.aborted.is_none() || fault.impact != Impact::Slows;
-        faults.find(|(_, fault)| {
-            self.result.command.is_none() && is_countable(fault) && !fault.suspected_double_writes.is_empty()
-        })
+        let result = self.result;
+        let is_judged =
+            result.command.is_none() || failed(result).any(|each| each.metric == Metric::DoubleWrites);
+        let is_countable = |fault: &FaultResult| result.aborted.is_none() || fault.impact != Impact::Slows;
+        let mut faults = self.set.iter().copied().zip(&result.fault_log);
+        faults
+            .find(|(_, fault)| is_judged && is_countable(fault) && !fault.suspected_double_writes.is_empty())
     }
 
-    /// Under several faults, a dependency may get more calls because it stands in for the others.
-    fn is_storm(&self) -> bool {
-        let [fault] = self.result.fault_log.as_slice() else { return false };
+    /// The candidate whose calls were multiplied too much, by the scenario's own limit or by Squall's. Squall's is for a
+    /// single fault, since under several a dependency may get more calls because it stands in for the others.
+    fn storm(&self) -> Option<usize> {
+        let factors = self
+            .set
+            .iter()
+            .zip(&self.result.fault_log)
+            .filter_map(|(member, fault)| Some((*member, fault, fault.amplification?)));
+        let (culprit, fault, factor) = factors.max_by(|one, other| one.2.total_cmp(&other.2))?;
+        let breaks_own_limit =
+            failed(self.result).any(|each| each.metric == Metric::Amplification && each.name != NO_STORM);
         let is_hurried = self.time_between_retries().is_some_and(|time| time < LEAST_BACKOFF);
-        let own_limit = failed(self.result).find(|each| each.metric == Metric::Amplification);
-        own_limit.is_some_and(|limit| limit.worst.threshold != Some(STORM))
-            || (fault.amplification.is_some_and(|factor| factor >= STORM)
-                && is_hurried
-                && fault.impact != Impact::Slows)
+        let is_storm = self.set.len() == 1 && factor >= STORM && is_hurried && fault.impact != Impact::Slows;
+        (breaks_own_limit || is_storm).then_some(culprit)
     }
 
     /// The time that the first fault added to a request, divided among the retries that it caused.
@@ -146,13 +152,29 @@ impl Facts<'_> {
     }
 }
 
+/// Whether a gateway in front of the service has given up on it, while it went on waiting for a delayed call.
+fn outwaits_a_gateway(result: &RunResult) -> bool {
+    let mut delays = result
+        .fault_log
+        .iter()
+        .filter(|fault| fault.effect.slowdown.is_some() && fault.effect.landed)
+        .peekable();
+    delays.peek().is_some()
+        && delays.all(|fault| fault.effect.gave_up.is_none())
+        && samples(result, Phase::Inject).any(|sample| !sample.ok && sample.status == Some(GATEWAY_TIMEOUT))
+}
+
 /// Whether the service gives up on its calls, and the only requests that count as hanging are the last ones, whose
 /// next attempt came after the faults.
 fn only_outlasted_the_faults(result: &RunResult) -> bool {
     let failures = result.load.iter().flat_map(|load| &load.failures);
     let released: u64 = failures.filter(|each| each.reason == RELEASED).map(|each| each.requests).sum();
+    let gives_up = result.fault_log.iter().any(|fault| fault.effect.gave_up.is_some())
+        || samples(result, Phase::Inject).any(|sample| !sample.ok && !sample.timed_out)
+        || load_phase(result, Phase::Inject)
+            .is_some_and(|phase| phase.figures.failed > phase.figures.timed_out);
     result.command.is_none()
-        && result.fault_log.iter().any(|fault| fault.effect.gave_up.is_some())
+        && gives_up
         && samples(result, Phase::Inject)
             .all(|sample| !sample.timed_out || sample.error.as_deref() == Some(RELEASED))
         && load_phase(result, Phase::Inject).is_none_or(|phase| phase.figures.timed_out <= released)

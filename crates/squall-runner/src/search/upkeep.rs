@@ -15,6 +15,7 @@ use super::calls::{Calls, Counts};
 use super::targets::proxy_of;
 use super::trial_runner::{Stop, TrialRunner};
 use crate::failure::{Failure, Result};
+use crate::notice::Notice;
 use crate::stage::unless_stopped;
 
 /// The system counts as healthy after this many healthy rounds of samples in a row.
@@ -23,8 +24,10 @@ pub(super) const HEALTHY_ROUNDS: usize = 3;
 const TRAIL: Duration = Duration::from_millis(20);
 /// The time with no request under way between two rounds of traffic. A call in it comes from the background.
 const IDLE: Duration = Duration::from_millis(60);
-/// How long a circuit breaker may take to close, if there is no service to restart and `--settle` is not given.
+/// How long a circuit breaker may take to close, unless `--settle` is given.
 const LONGEST_COOLDOWN: Duration = Duration::from_secs(90);
+/// How long to wait for a breaker that is known to be slow, before a restart closes it.
+const SHORT_COOLDOWN: Duration = Duration::from_millis(200);
 
 pub(super) struct Upkeep {
     closing: Vec<Closing>,
@@ -39,6 +42,8 @@ pub(super) struct Upkeep {
     pub(super) mendings: usize,
     /// The proxies that were called again only after a restart, although the system was healthy.
     pub(super) abandoned: BTreeSet<String>,
+    /// The proxies that were called again by themselves, but only after `--settle`.
+    slow_to_return: BTreeSet<String>,
 }
 
 /// One of the scenario's closing probes.
@@ -78,6 +83,7 @@ impl Upkeep {
             has_seen_a_crash: false,
             mendings: 0,
             abandoned: BTreeSet::new(),
+            slow_to_return: BTreeSet::new(),
         })
     }
 
@@ -190,34 +196,46 @@ impl TrialRunner {
         let awaited: Calls =
             self.upkeep.steady.iter().filter(|(proxy, _)| proxies.contains(proxy)).cloned().collect();
         let can_restart = self.environment().has_services();
-        let patience = if self.upkeep.waits_out_cooldowns && !can_restart {
-            self.settle.max(LONGEST_COOLDOWN)
-        } else {
-            self.settle
-        };
-        let deadline = Instant::now() + patience;
+        let longest =
+            if self.upkeep.waits_out_cooldowns { self.settle.max(LONGEST_COOLDOWN) } else { self.settle };
+        let began = Instant::now();
+        let mut late = None;
         while let Some((proxy, _)) = (&awaited - &self.calls.since(&counts)).pop_first() {
-            if Instant::now() < deadline && !self.environment().has_dead_service() {
-                self.send_traffic().await?;
-                continue;
-            }
             if self.environment().has_dead_service() {
                 return self.heal(1).await.map(drop);
             }
-            let what = format!(
-                "{} was not called again within {} of its fault",
-                quote(&proxy),
-                format_duration(patience)
-            );
-            if !can_restart {
-                return Err(Stop::Spoilt(format!(
-                    "{what}; if a circuit breaker stays open for longer, raise --settle"
-                )));
+            // Once it is known whether the calls come back by themselves, a restart is quicker.
+            let is_known =
+                self.upkeep.slow_to_return.contains(&proxy) || self.upkeep.abandoned.contains(&proxy);
+            if is_known && can_restart && began.elapsed() >= SHORT_COOLDOWN {
+                return self.refresh().await;
             }
-            self.warn(failed!("{what}, so the services are restarted"));
-            self.upkeep.abandoned.insert(proxy);
-            return self.refresh().await;
+            if began.elapsed() >= longest {
+                let what = format!(
+                    "{} was not called again within {} of its fault",
+                    quote(&proxy),
+                    format_duration(longest)
+                );
+                if !can_restart {
+                    return Err(Stop::Spoilt(format!(
+                        "{what}; if a circuit breaker stays open for longer, raise --settle"
+                    )));
+                }
+                self.warn(failed!("{what}, so the services are restarted"));
+                self.upkeep.abandoned.insert(proxy);
+                return self.refresh().await;
+            }
+            if began.elapsed() >= self.settle && late.is_none() {
+                let note = format!(
+                    "waiting for {} to be called again, as when a circuit breaker closes",
+                    quote(&proxy)
+                );
+                self.stage.runner.invocation().notify(Notice::Note(&note));
+                late = Some(proxy);
+            }
+            self.send_traffic().await?;
         }
+        self.upkeep.slow_to_return.extend(late);
         Ok(())
     }
 

@@ -185,8 +185,9 @@ fn extending(document: &Node, faults: &[String], base: &Path) -> Node {
     if !added.is_empty() {
         finding.set("hypotheses", Node { origin: Origin::Unknown, value: Value::List(added) });
     }
-    if let Some(baseline) = document.get("baseline").filter(|baseline| baseline.origin == Origin::Unknown) {
-        finding.set("baseline", baseline.clone());
+    for key in ["baseline", "recover"] {
+        let lengthened = document.get(key).filter(|time| time.origin == Origin::Unknown);
+        lengthened.inspect(|time| finding.set(key, (*time).clone()));
     }
     if let Some(load) = document.get("load").and_then(|load| overrides.take(load, "load")) {
         finding.set("load", load);

@@ -75,7 +75,7 @@ fn assert_that_the_secret_is_kept(is_written_out: bool) {
         (&doctor, 1),
         ("find b.yaml --vary slow.delay=20ms..21ms --junit f.xml --markdown f.md", 3),
         ("explore b.yaml --budget 1 --junit e.xml --markdown e.md", 3),
-        ("explore b.yaml --auto --budget 2", 4),
+        ("explore b.yaml --auto --budget 1", 3),
     ];
     // These copy the file as it is written.
     let copying = [("move-to a.yaml", 0), ("move-to a.yaml --adapter squall", 0)];

@@ -52,7 +52,7 @@ fn the_tutorial_leads_from_a_first_run_to_a_breaking_point_and_a_workflow() {
     assert!(matches!(millis("breaksAt"), Some(101..=400)), "{found}");
 
     follow(require).exits(0).says("required 100ms: held");
-    follow(explore).exits(3).says("Outage: redis-slow");
+    follow(explore).exits(3).says("No timeout: redis-slow");
 
     follow(ci).exits(0);
     let workflow =

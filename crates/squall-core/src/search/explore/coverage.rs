@@ -65,6 +65,11 @@ impl<L: Lab> Explorer<L> {
         let openings = || self.openings.iter().filter(|opening| is_own(opening.target));
         let is_direct = openings().any(|opening| opening.context.is_empty() && opening.last_landed.is_some());
         let is_open = untried.iter().chain(&self.unsettled).any(is_alone)
+            || (!self.is_finished
+                && self
+                    .unsustained(false)
+                    .iter()
+                    .any(|each| self.lab.runs_quick_trials() && is_alone(&each.set)))
             || self.silenced.keys().any(|target| is_own(*target));
         let in_vain = self
             .called_in_vain

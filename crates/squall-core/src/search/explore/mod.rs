@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `follow` | Each way of failing on each call that is made, and then on the calls that those faults bring into view |
 //! | `combine` | All that was tolerated at once, for dependencies that stand in for each other without a new call |
-//! | `sustain` | What was tolerated for a few requests, for as long as an ordinary run lasts |
+//! | `sustain` | What was tolerated for a few requests, and what is accepted, for as long as an ordinary run lasts |
 //! | `crash` | The recent trials again, if a service died some time after its fault |
 //!
 //! Whatever breaks the system goes to `prove`, which makes the set as small as it can be and confirms it.
@@ -150,6 +150,7 @@ impl<L: Lab> Explorer<L> {
             || self.combine().await?
             || self.look_for_other_causes().await?
             || self.sustain().await?
+            || self.sustain_accepted().await?
             || self.watch().await?
         {}
         self.is_finished = true;
@@ -159,7 +160,10 @@ impl<L: Lab> Explorer<L> {
     /// The findings, the worst first. A set is left out if a part of it does the same harm.
     pub fn failures(&self) -> Vec<Failure> {
         let is_smallest = |failure: &&Failure| {
-            let mut same_harm = self.failures.iter().filter(|other| other.id.harm == failure.id.harm);
+            let mut same_harm = self
+                .failures
+                .iter()
+                .filter(|other| other.id.harm == failure.id.harm && other.id != failure.id);
             let is_part = |set: &Set| set.len() < failure.sets[0].len() && set.is_subset(&failure.sets[0]);
             !same_harm.any(|other| other.id.call == failure.id.call && other.sets.iter().any(is_part))
         };
@@ -174,7 +178,7 @@ impl<L: Lab> Explorer<L> {
 
     /// Whether the search would pass if it ended now. Only then are the slowest checks worth their time.
     fn is_passing(&self) -> bool {
-        self.failures.iter().all(|failure| self.lab.accepts(&failure.id))
+        self.failures().iter().all(|failure| self.lab.accepts(&failure.id))
     }
 
     /// Runs a trial, and notes a restart for `trace_crash`.

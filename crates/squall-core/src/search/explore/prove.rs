@@ -181,7 +181,7 @@ impl<L: Lab> Explorer<L> {
 
     /// Adds the set to the finding that has this id, and says whether there is one.
     pub(super) fn join(&mut self, id: &FindingId, set: &Set) -> bool {
-        let Some(known) = self.failures.iter_mut().find(|known| known.id.fits(id)) else { return false };
+        let Some(known) = self.failures.iter_mut().find(|known| known.id == *id) else { return false };
         if !known.sets.iter().any(|other| other.is_subset(set)) && set.len() <= known.sets[0].len() {
             known.sets.push(set.clone());
         }
@@ -189,7 +189,7 @@ impl<L: Lab> Explorer<L> {
     }
 
     /// Confirms each harm that `first` shows, unless another way of failing has already been confirmed to do it.
-    async fn prove(&mut self, set: &Set, first: &Outcome) -> Result<(), L::Stop> {
+    pub(super) async fn prove(&mut self, set: &Set, first: &Outcome) -> Result<(), L::Stop> {
         let mut signs = VecDeque::from(first.signs.clone());
         let mut asked: Vec<Harm> = signs.iter().map(|sign| sign.harm).collect();
         let mut is_cut = false;

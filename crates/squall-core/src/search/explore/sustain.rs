@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::prove::Evidence;
 use super::{Explorer, Tolerated};
 use crate::result::Verdict;
-use crate::search::{Lab, Set, Way};
+use crate::search::{Harm, Lab, Manner, Set, Way};
 
 /// A search that fails anyway makes at most this many such runs.
 const MOST_RUNS_WHEN_FAILING: usize = 3;
@@ -17,6 +17,8 @@ pub(super) struct State {
     /// The tolerated sets whose last fault did not land beside the others.
     solitary: BTreeSet<Set>,
     runs: usize,
+    /// The sets of accepted findings that have had a run of their full length.
+    outlasted: BTreeSet<Set>,
 }
 
 impl<L: Lab> Explorer<L> {
@@ -69,6 +71,33 @@ impl<L: Lab> Explorer<L> {
             let unlanded = members.into_iter().filter(|each| !each.set.is_subset(&outcome.landed));
             self.sustaining.solitary.extend(unlanded.map(|each| each.set));
         }
+        Ok(true)
+    }
+
+    /// Lets the faults of an accepted finding last. Their trials ended at the first failures, and something worse, such
+    /// as a crash, may follow.
+    pub(super) async fn sustain_accepted(&mut self) -> Result<bool, L::Stop> {
+        let crashes: Vec<&Set> = self
+            .failures
+            .iter()
+            .filter(|each| each.id.harm == Harm::Crash)
+            .flat_map(|each| &each.sets)
+            .collect();
+        let is_due = |set: &&Set| {
+            self.cuts.contains(set)
+                && !self.sustaining.outlasted.contains(*set)
+                && !crashes.contains(set)
+                && set.iter().all(|member| self.catalog().way_of(*member) != Way::Once)
+        };
+        let due = self.failures.iter().flat_map(|failure| &failure.sets).find(is_due).cloned();
+        let Some(set) = due.filter(|_| self.is_passing() && self.lab.ends_trials_early()) else {
+            return Ok(false);
+        };
+        let outcome = self.run(&set, Manner::Unabridged).await?;
+        if outcome.verdict == Verdict::Violated {
+            self.prove(&set, &outcome).await?;
+        }
+        self.sustaining.outlasted.insert(set);
         Ok(true)
     }
 

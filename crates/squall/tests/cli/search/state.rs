@@ -21,6 +21,8 @@ fn a_cache_that_hides_an_outage_from_a_few_requests_gives_no_pass() {
     gateway.write(PROBE, "");
     let result = gateway.squall("explore a.yaml --output json").exits(3).json();
     assert_eq!((ids(&result), grades(&result).as_str()), (vec!["outage/prices"], "extras=soft prices=hard"));
+    let cut_short = gateway.squall("explore a.yaml --budget 8 --output json").exits(4).json();
+    assert_eq!(grades(&cut_short), "extras=unknown prices=unknown");
 }
 
 #[test]
@@ -123,4 +125,46 @@ fn a_reset_is_a_command_like_any_other_and_must_succeed() {
     gateway.squall("run a.yaml").exits(0);
     assert!(!gateway.sandbox.has("ran"));
     gateway.squall("explore a.yaml").exits(1).says("the `reset` command failed").says("no such table");
+}
+
+/// A gateway that leaves a mark when a call fails or is slow, and a service that then runs `then`. With `calls_again` it
+/// does so only once. Without, it makes no more calls until the service is restarted.
+fn with_a_mark(then: &str, calls_again: bool) -> Gateway {
+    let folder = tempfile::tempdir().unwrap();
+    let mark = folder.path().join("mark");
+    let (written, is_first) = (mark.clone(), AtomicBool::new(true));
+    let gateway = Gateway::new(&["dep"], move |calls, _| {
+        let _kept = &folder;
+        let asked = Instant::now();
+        let is_harmed = (calls_again || !written.exists())
+            && (!calls.get("dep") || asked.elapsed() > Duration::from_millis(150));
+        if is_harmed && (!calls_again || is_first.swap(false, Ordering::SeqCst)) {
+            std::fs::write(&written, "").unwrap();
+        }
+        true
+    });
+    let mark = mark.display();
+    let fault =
+        "faults: [{name: slow, kind: http.latency, duration: 500ms, params: {proxy: dep, delay: 1ms}}]";
+    let service = format!("rm -f {mark}; until test -e {mark}; do sleep 0.05; done; {then}");
+    gateway.write(PROBE, &format!("{fault}\nservices: [{{name: app, command: '{service}'}}]"));
+    gateway
+}
+
+#[test]
+fn a_crash_that_find_cannot_repeat_is_no_pass() {
+    let gateway = with_a_mark("exit 9", true);
+    gateway
+        .squall("find a.yaml --vary slow.delay=200ms..220ms --require 220ms")
+        .exits(4)
+        .says("no value did that again");
+}
+
+#[test]
+fn a_dependency_that_is_dropped_until_a_restart_is_not_soft() {
+    let gateway = with_a_mark("exec sleep 600", false);
+    let result =
+        gateway.squall("explore a.yaml --auto --duration 300ms --settle 500ms --output json").exits(4).json();
+    assert_eq!(grades(&result), "dep=unknown");
+    assert!(result["gaps"].to_string().contains("was not called again until a restart"));
 }
