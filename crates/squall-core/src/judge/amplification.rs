@@ -16,7 +16,11 @@ pub(super) fn finding(hypothesis: &Hypothesis, record: &Record) -> Finding {
     let condition = &hypothesis.condition;
     let is_factor = condition.metric == Metric::Amplification;
     let values = record.faults.iter().filter_map(|fault| match is_factor {
-        true => of(record, fault),
+        // A fallback has no calls in the baseline, so each request is taken to need one.
+        true => of(record, fault).or_else(|| {
+            let (_, calls) = fault.calls.filter(|(before, during)| *before == 0 && *during > 0)?;
+            Some(rounded(calls as f64 / requests(record, fault)?.1))
+        }),
         false => (!fault.writes.is_empty())
             .then(|| double_writes(record, fault).iter().map(|write| write.times).sum::<u64>() as f64),
     });
@@ -90,7 +94,13 @@ fn is_explained_by_requests(tally: &WriteTally, record: &Record, fault: &FaultRe
     requests(record, fault).is_some_and(|(before, during)| {
         let per_request = (tally.before as f64 / before).max(1.0);
         let expected = per_request * (during + under_way_at_start(record, fault));
-        tally.withheld * 2 > tally.during && (expected / 2.0..=expected).contains(&(tally.during as f64))
+        // The late retries of an earlier fault can swell the baseline, but not the number of different writes.
+        let different = (tally.during - tally.repeated) as f64;
+        let each_was_repeated =
+            (different / during - 1.0).abs() <= 0.15 && tally.repeated as f64 >= during / 2.0;
+        !each_was_repeated
+            && tally.withheld * 2 > tally.during
+            && (expected / 2.0..=expected).contains(&(tally.during as f64))
     })
 }
 

@@ -44,6 +44,14 @@ pub enum Way {
     LostResponse,
     /// One call fails, and the next ones work.
     Once,
+    /// The same for a later call of a request that makes several, which a fault on all of them never gets to.
+    Later,
+}
+
+impl Way {
+    pub fn is_transient(self) -> bool {
+        matches!(self, Self::Once | Self::Later)
+    }
 }
 
 impl Target {
@@ -74,6 +82,10 @@ impl Catalog {
     /// The target's candidate for this way of failing.
     pub fn candidate(&self, target: usize, way: Way) -> Option<usize> {
         self.targets[target].candidates.iter().copied().find(|candidate| self.way_of(*candidate) == way)
+    }
+
+    pub fn is_transient(&self, set: &Set) -> bool {
+        set.iter().any(|member| self.way_of(*member).is_transient())
     }
 
     pub fn is_written(&self, target: usize) -> bool {

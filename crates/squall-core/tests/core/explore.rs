@@ -331,7 +331,7 @@ fn thirty_dependencies_in_ten_chains_take_a_few_trials_each() {
         found(&explorer, Harm::Outage),
         (0..10).map(|first| (first * 3..first * 3 + 3).collect()).collect()
     );
-    assert!(explorer.lab.trials.len() <= 180, "{}", explorer.lab.trials.len());
+    assert!(explorer.lab.trials.len() <= 210, "{}", explorer.lab.trials.len());
     assert_eq!(
         [0, 1, 2, 30].map(|each| grade(&explorer, each)),
         [Grade::Soft, Grade::Fallback, Grade::Fallback, Grade::Unused]

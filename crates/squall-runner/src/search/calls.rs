@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use squall_core::event::{Event, EventKind, Sink};
 use squall_core::map::route_of;
-use squall_core::outline::Phase;
 use squall_proxy::{Activity, CallName, ProxySet};
 
 /// A proxy's name, with one of its routes or statements or with `None` for anything that reaches it.
@@ -56,6 +55,15 @@ impl CallWatch {
 }
 
 impl Counts {
+    /// How often the call has been made since `earlier`. For a whole proxy, that is its requests and statements
+    /// together, without those that only set up a session.
+    pub(super) fn times(&self, (proxy, part): &Call, earlier: &Self) -> u64 {
+        let own = self.0.iter().filter(|((name, other), _)| {
+            name == proxy && other.is_some() && (part.is_none() || other == part)
+        });
+        own.map(|(call, now)| now - earlier.0.get(call).unwrap_or(&0)).sum()
+    }
+
     /// The calls that have been made at least `times` more often than they had at `earlier`.
     pub(super) fn more_than(&self, earlier: &Self, times: u64) -> Calls {
         let has_grown = |(call, now): &(&Call, &u64)| **now >= earlier.0.get(call).unwrap_or(&0) + times;
@@ -63,27 +71,33 @@ impl Counts {
     }
 }
 
-/// Follows a run, and notes the calls of its inject phase.
-pub(super) struct InjectWatch<'a> {
-    watch: &'a CallWatch,
-    began: Option<Counts>,
-    pub(super) calls: Calls,
-}
+/// The counts of calls as a run's baseline began, as inject began and as inject ended, as far as it got.
+#[derive(Default)]
+pub(super) struct PhaseCounts(Vec<Counts>);
 
-impl<'a> InjectWatch<'a> {
-    pub(super) fn new(watch: &'a CallWatch) -> Self {
-        Self { watch, began: None, calls: Calls::new() }
+impl PhaseCounts {
+    pub(super) fn calls_of_inject(&self) -> Calls {
+        if let [_, began, ended] = self.0.as_slice() { ended.more_than(began, 1) } else { Calls::new() }
+    }
+
+    /// The requests and statements through a proxy in the baseline, and in inject.
+    pub(super) fn through(&self, proxy: &str) -> Option<(u64, u64)> {
+        let ([first, began, ended], call) = (self.0.first_chunk()?, (proxy.to_owned(), None));
+        Some((began.times(&call, first), ended.times(&call, began)))
     }
 }
 
-impl Sink for InjectWatch<'_> {
+/// Follows a run, and counts the calls at the edges of its phases.
+pub(super) struct PhaseWatch<'a> {
+    pub(super) watch: &'a CallWatch,
+    pub(super) counts: PhaseCounts,
+}
+
+impl Sink for PhaseWatch<'_> {
     fn event(&mut self, event: &Event) {
-        match event.kind {
-            EventKind::PhaseStarted { phase: Phase::Inject } => self.began = Some(self.watch.counts()),
-            EventKind::PhaseStarted { phase: Phase::Recover } | EventKind::PhasesEnded => {
-                self.calls.extend(self.began.take().iter().flat_map(|began| self.watch.since(began)));
-            }
-            _ => {}
+        let is_an_edge = matches!(event.kind, EventKind::PhaseStarted { .. } | EventKind::PhasesEnded);
+        if is_an_edge && self.counts.0.len() < 3 {
+            self.counts.0.push(self.watch.counts());
         }
     }
 }

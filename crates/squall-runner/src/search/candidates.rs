@@ -1,5 +1,6 @@
 //! The faults that `explore` makes for a dependency, or for one of its routes or statements.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -119,10 +120,35 @@ impl FaultMaker {
         faults.collect()
     }
 
+    /// The faults that each fail one later call of a request that makes the call `times` times: its second, its third
+    /// and its last.
+    pub(super) fn for_later_calls(
+        &self,
+        proxy: &str,
+        speech: Speech,
+        call: Option<&CallName>,
+        times: u64,
+    ) -> Vec<(Way, Node)> {
+        let Some((_, once)) =
+            self.for_calls(proxy, speech, call, false).into_iter().find(|(way, _)| *way == Way::Once)
+        else {
+            return Vec::new();
+        };
+        let places = BTreeSet::from([2, 3, times]).into_iter().filter(|place| (2..=times).contains(place));
+        let faults = places.map(|place| {
+            let mut fault = once.clone();
+            let name = format!("{} at call {place}", once.get_str("name").unwrap_or_default());
+            fault.set("name", Node::from_json(&name.into()));
+            fault.set_path(&["params", "skip"], Node::from_json(&(place - 1).into()));
+            (Way::Later, fault)
+        });
+        faults.collect()
+    }
+
     fn kind_for(&self, speech: Speech, way: Way) -> Option<(&'static str, Value)> {
         let delay = json!({ "delay": self.delay });
         Some(match (speech, way) {
-            (_, Way::Written) | (Speech::Opaque, Way::Once) => return None,
+            (_, Way::Written | Way::Later) | (Speech::Opaque, Way::Once) => return None,
             (Speech::Http, Way::Down) => ("http.reset", json!({})),
             (Speech::Http, Way::Slow) => ("http.latency", delay),
             (Speech::Http, Way::Failing) => ("http.status-inject", json!({ "code": 503 })),

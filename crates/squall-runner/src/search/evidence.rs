@@ -7,7 +7,7 @@ use squall_core::outline::Phase;
 use squall_core::result::{RunResult, ServiceState};
 use squall_core::search::Harm;
 use squall_core::units::format_duration;
-use squall_core::words::{count, number, quote};
+use squall_core::words::{count, quote};
 
 use super::signs::{self, Facts};
 
@@ -15,6 +15,8 @@ use super::signs::{self, Facts};
 pub(super) struct Circumstances<'a> {
     /// The proxies or written faults of the set, quoted and joined.
     pub(super) places: &'a str,
+    /// The same for those of them that keep their callers waiting, if any does.
+    pub(super) slowed: Option<String>,
     /// How the system showed that it was unhealthy after the trial, and for how long it was given.
     pub(super) aftermath: Option<&'a str>,
     pub(super) settle: Duration,
@@ -23,7 +25,7 @@ pub(super) struct Circumstances<'a> {
 
 pub(super) fn sentence(harm: Harm, facts: &Facts, circumstances: &Circumstances) -> String {
     let result = facts.result;
-    let Circumstances { places, aftermath, settle, client_timeout } = circumstances;
+    let Circumstances { places, slowed, aftermath, settle, client_timeout } = circumstances;
     let repeated = facts.repeated_write().map(|(_, fault)| &fault.suspected_double_writes[0]).map(|write| {
         format!(
             "{} was carried out again {} after its answer was withheld, with {} idempotency key",
@@ -46,32 +48,24 @@ pub(super) fn sentence(harm: Harm, facts: &Facts, circumstances: &Circumstances)
                 dead.next().map(|service| format!("Service {} {}", quote(&service.name), service.describe()));
             dead.or(aftermath.map(|how| {
                 format!(
-                    "The system did not recover by itself within {} of the fault's end: {how}",
+                    "The system did not recover by itself within {} of the fault's end, which is what --settle allows: {how}",
                     format_duration(*settle)
                 )
             }))
         }
-        Harm::NoTimeout => failures(result).map(|failures| match client_timeout {
-            Some(timeout) => format!(
-                "Each call to {places} was given up after {}, but the waits added up, and {failures}",
+        Harm::NoTimeout => failures(result).map(|failures| match (slowed, client_timeout) {
+            (Some(slowed), Some(timeout)) => format!(
+                "Each call to {slowed} was given up after {}, but the waits added up, and {failures}",
                 format_duration(*timeout)
             ),
-            None => format!(
-                "The service was still waiting for {places} when its own caller gave up, and {failures}"
-            ),
+            (Some(slowed), None) => format!("The service was still waiting for {slowed} when its own caller gave up, and {failures}"),
+            (None, _) => format!("The calls to {places} failed at once, but the service went on retrying or waiting for something else, and {failures}"),
         }),
-        Harm::RetryStorm => {
-            result.fault_log.iter().filter_map(|fault| fault.amplification).reduce(f64::max).map(|factor| {
-                let pause = facts
-                    .time_between_retries()
-                    .map(|time| format!(", about {} apart", format_duration(time)));
-                format!(
-                    "Each request made {} times as many calls to {places} as before{}",
-                    number(factor),
-                    pause.unwrap_or_default()
-                )
-            })
-        }
+        Harm::RetryStorm => facts.storm().map(|(_, factor)| {
+            let has_own_limit = signs::failed(result).any(|each| each.metric == Metric::Amplification && each.name != signs::NO_STORM);
+            let pause = format!(", less than {} apart", format_duration(signs::LEAST_BACKOFF));
+            format!("Each request made {factor:.1} times its usual number of calls to {places}{}", if has_own_limit { "" } else { &pause })
+        }),
         Harm::NoRetry => {
             failures(result).map(|failures| format!("A single call to {places} failed, and {failures}"))
         }

@@ -139,6 +139,7 @@ impl Explore {
                 most_parts: MOST_PARTS[usize::from(quick_phase.is_none())],
                 spoken: BTreeMap::new(),
                 known: BTreeMap::new(),
+                times: BTreeMap::new(),
             }),
         };
         let depth = self.options.depth;

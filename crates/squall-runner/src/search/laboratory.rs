@@ -8,6 +8,7 @@ use serde_json::json;
 use squall_core::diagnostic::Origin;
 use squall_core::document::{Node, Value};
 use squall_core::event::Symptom;
+use squall_core::fault::Impact;
 use squall_core::outline::{Mode, Phase};
 use squall_core::policy::LONGEST_WITHOUT_CONSENT;
 use squall_core::result::Verdict;
@@ -17,6 +18,7 @@ use squall_core::units::format_duration;
 use squall_core::words::quote;
 use squall_engine::Extent;
 
+use super::attempts::Attempts;
 use super::calls::Calls;
 use super::evidence::{self, Circumstances};
 use super::explore::Explore;
@@ -47,6 +49,7 @@ pub(super) struct Laboratory {
     /// The shortest time after which each proxy's callers were seen to give up.
     pub(super) client_timeouts: BTreeMap<String, Duration>,
     tried: BTreeSet<Set>,
+    attempts: Attempts,
     /// The sets after which the services ran, but stayed unhealthy.
     stay_down: BTreeSet<Set>,
     /// How long a request took under each delay, in its first quick trial.
@@ -77,6 +80,7 @@ impl Laboratory {
             evidence: BTreeMap::new(),
             client_timeouts: BTreeMap::new(),
             tried: BTreeSet::new(),
+            attempts: Attempts::default(),
             stay_down: BTreeSet::new(),
             waits: BTreeMap::new(),
             repeat_writes: BTreeSet::new(),
@@ -101,11 +105,12 @@ impl Laboratory {
             self.runner.learn_calls(FEW_CLEAN_ROUNDS).await?;
             return Ok(Start { steady: (0..self.catalog().targets.len()).collect(), occasional: Set::new() });
         }
-        let CleanCalls { mut steady, mut seen } =
+        let CleanCalls { mut steady, mut seen, times } =
             match self.experiment().probes.is_empty() && self.experiment().command.is_some() {
-                true => CleanCalls { steady: Calls::new(), seen: Calls::new() },
+                true => CleanCalls::default(),
                 false => self.runner.learn_calls(CLEAN_ROUNDS).await?,
             };
+        self.targets.note_times(times);
         steady.extend(self.runner.calls_of_command.take().into_iter().flatten());
         if self.has_external_load() {
             seen.extend(self.run_the_load().await?);
@@ -146,7 +151,7 @@ impl Laboratory {
         };
         let experiment = self.experiment();
         let mut added = Vec::new();
-        if self.has(set, Way::Once) {
+        if self.catalog().is_transient(set) {
             let conditions = experiment
                 .hypotheses
                 .iter()
@@ -259,12 +264,14 @@ impl Laboratory {
         let faults = || set.iter().copied().zip(&result.fault_log);
         let landed: Set =
             faults().filter(|(_, fault)| fault.effect.landed).map(|(member, _)| member).collect();
+        let attempts = self.attempts.note(set, result, &ran.calls, catalog, &called);
         let facts = Facts {
             result,
             trial,
             set,
             stayed_down: ran.aftermath.is_some(),
-            is_transient: self.has(set, Way::Once),
+            is_transient: catalog.is_transient(set),
+            attempts,
             is_on_calls: set.iter().any(|member| catalog.target_of(*member).proxy.is_some()),
         };
         let signs = facts.signs();
@@ -285,18 +292,20 @@ impl Laboratory {
                 client_timeout = Some(timeout);
             }
         }
-        let places = catalog.places_of(set).into_iter().map(quote).collect::<Vec<_>>().join(" and ");
-        let circumstances = Circumstances {
-            places: &places,
-            aftermath: ran.aftermath.as_deref(),
-            settle: self.runner.settle,
-            client_timeout,
-        };
-        self.evidence.extend(
-            signs
-                .iter()
-                .map(|sign| ((index, sign.harm), evidence::sentence(sign.harm, &facts, &circumstances))),
-        );
+        let words =
+            |set: &Set| catalog.places_of(set).into_iter().map(quote).collect::<Vec<_>>().join(" and ");
+        let slowing: Set =
+            faults().filter(|(_, fault)| fault.impact == Impact::Slows).map(|(member, _)| member).collect();
+        for sign in &signs {
+            let circumstances = Circumstances {
+                places: &words(&sign.culprit.map_or_else(|| set.clone(), |culprit| Set::from([culprit]))),
+                slowed: (!slowing.is_empty()).then(|| words(&slowing)),
+                aftermath: ran.aftermath.as_deref(),
+                settle: self.runner.settle,
+                client_timeout,
+            };
+            self.evidence.insert((index, sign.harm), evidence::sentence(sign.harm, &facts, &circumstances));
+        }
         let verdict = match trial.verdict {
             _ if signs.iter().any(|sign| sign.culprit.is_none()) => Verdict::Violated,
             Verdict::Held | Verdict::Violated if landed == *set => Verdict::Held,
@@ -385,8 +394,8 @@ impl Lab for Laboratory {
         let (trials_left, time_left) = budget.left(&self.runner);
         self.runner.tell(&label_of(&self.catalog().names_of(set)), pending.min(trials_left), time_left);
         let has_landed = ran.result.fault_log.iter().any(|fault| fault.effect.landed);
-        let calls =
-            &ran.calls | &self.take_in_newcomers(has_landed || self.experiment().command.is_none()).await?;
+        let calls = &ran.calls.calls_of_inject()
+            | &self.take_in_newcomers(has_landed || self.experiment().command.is_none()).await?;
         let called = self.targets.of_calls(&calls, &self.runner);
         Ok(Outcome { suspects: self.suspects_since(mendings), ..self.outcome_of(set, &ran, extent, called) })
     }

@@ -3,6 +3,7 @@
 //! The core's strategies choose each trial. A trial is a run of an experiment, in an environment that stays up for the
 //! whole search.
 
+mod attempts;
 mod calls;
 mod candidates;
 mod evidence;

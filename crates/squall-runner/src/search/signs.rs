@@ -19,7 +19,7 @@ pub(super) const STORM: f64 = 2.5;
 /// The name of the hypothesis that the scenario of such a finding gets.
 pub(super) const NO_STORM: &str = "no retry storm";
 /// Retries that follow each other sooner than this, on average, have no backoff.
-const LEAST_BACKOFF: Duration = Duration::from_millis(10);
+pub(super) const LEAST_BACKOFF: Duration = Duration::from_millis(10);
 /// How long a request may take to get as far as its call.
 const WAY_TO_THE_CALL: Duration = Duration::from_millis(30);
 /// A caller that gives up this close to the probe's own timeout has only passed on that its caller left.
@@ -38,6 +38,8 @@ pub(super) struct Facts<'a> {
     pub(super) is_transient: bool,
     /// One of the faults acts on calls through a proxy.
     pub(super) is_on_calls: bool,
+    /// The fault that multiplied the calls to its proxy most, with the factor.
+    pub(super) attempts: Option<(usize, f64)>,
 }
 
 impl Facts<'_> {
@@ -82,7 +84,7 @@ impl Facts<'_> {
             breaking.map(|(harm, _)| Sign { harm, call: call(harm), culprit: None }).collect();
         let on_the_wire = [
             (Harm::Doubled, repeated.filter(|_| !(is_doubled && is_violated)).map(|(culprit, _)| culprit)),
-            (Harm::RetryStorm, self.storm()),
+            (Harm::RetryStorm, self.storm().map(|(culprit, _)| culprit)),
         ];
         let on_the_wire = on_the_wire.into_iter().filter(|(_, culprit)| culprit.is_some());
         signs.extend(on_the_wire.map(|(harm, culprit)| Sign { harm, call: call(harm), culprit }));
@@ -107,31 +109,25 @@ impl Facts<'_> {
             .find(|(_, fault)| is_judged && is_countable(fault) && !fault.suspected_double_writes.is_empty())
     }
 
-    /// The candidate whose calls were multiplied too much, by the scenario's own limit or by Squall's. Squall's is for a
-    /// single fault, since under several a dependency may get more calls because it stands in for the others.
-    fn storm(&self) -> Option<usize> {
-        let factors = self
-            .set
-            .iter()
-            .zip(&self.result.fault_log)
-            .filter_map(|(member, fault)| Some((*member, fault, fault.amplification?)));
-        let (culprit, fault, factor) = factors.max_by(|one, other| one.2.total_cmp(&other.2))?;
-        let breaks_own_limit =
-            failed(self.result).any(|each| each.metric == Metric::Amplification && each.name != NO_STORM);
-        let is_hurried = self.time_between_retries().is_some_and(|time| time < LEAST_BACKOFF);
-        let is_storm = self.set.len() == 1 && factor >= STORM && is_hurried && fault.impact != Impact::Slows;
-        (breaks_own_limit || is_storm).then_some(culprit)
+    /// The candidate whose calls were multiplied too much, by the scenario's own limit or by Squall's, with the factor.
+    pub(super) fn storm(&self) -> Option<(usize, f64)> {
+        let faults = || self.set.iter().copied().zip(&self.result.fault_log);
+        if failed(self.result).any(|each| each.metric == Metric::Amplification && each.name != NO_STORM) {
+            let factors = faults().filter_map(|(member, fault)| Some((member, fault.amplification?)));
+            return factors.chain(self.attempts).max_by(|one, other| one.1.total_cmp(&other.1));
+        }
+        let (culprit, factor) =
+            self.attempts.filter(|(_, factor)| *factor >= STORM && self.result.command.is_none())?;
+        // A finding counts only if its saved scenario shows it.
+        let is_unproven =
+            self.result.hypotheses.iter().any(|each| each.name == NO_STORM && !each.worst.has_failed());
+        let is_hurried = self.time_added().is_some_and(|time| time.div_f64(factor - 1.0) < LEAST_BACKOFF);
+        (is_hurried && !is_unproven && faults().all(|(_, fault)| fault.impact != Impact::Slows))
+            .then_some((culprit, factor))
     }
 
-    /// The time that the first fault added to a request, divided among the retries that it caused.
-    pub(super) fn time_between_retries(&self) -> Option<Duration> {
-        let retries = self
-            .result
-            .fault_log
-            .first()?
-            .amplification
-            .map(|factor| factor - 1.0)
-            .filter(|retries| *retries > 0.0)?;
+    /// The time that the faults added to a request.
+    fn time_added(&self) -> Option<Duration> {
         let (began, ended) =
             self.result.fault_log.first().and_then(|fault| fault.start_s.zip(fault.end_s))?;
         let fastest = |probe: &str, phase: Phase| {
@@ -148,7 +144,7 @@ impl Facts<'_> {
         });
         let of_load = load_phase(self.result, Phase::Inject).zip(load_phase(self.result, Phase::Steady));
         let of_load = of_load.map(|(inject, steady)| inject.figures.p95.saturating_sub(steady.figures.p95));
-        Some(of_probes.chain(of_load).max()?.div_f64(retries))
+        of_probes.chain(of_load).max()
     }
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Making {
     /// What the proxies speak that were first called before the search could follow them.
     pub(super) spoken: BTreeMap<String, Speech>,
     pub(super) known: BTreeMap<Call, usize>,
+    /// How often each request makes the calls that all of them make.
+    pub(super) times: BTreeMap<Call, u64>,
 }
 
 /// The name of the proxy that a fault acts through.
@@ -59,6 +61,12 @@ impl Targets {
 
     pub(super) fn note_speech(&mut self, proxy: &str, speech: Speech) {
         self.making.iter_mut().for_each(|making| _ = making.spoken.insert(proxy.to_owned(), speech));
+    }
+
+    pub(super) fn note_times(&mut self, times: BTreeMap<Call, u64>) {
+        if let Some(making) = &mut self.making {
+            making.times = times;
+        }
     }
 
     pub(super) fn faults_of(&self, set: &Set) -> Vec<Node> {
@@ -96,6 +104,14 @@ impl Targets {
             let writes = writes(&activity, part.as_ref());
             let speech = making.speech_of(proxy, &activity);
             let mut faults = making.maker.for_calls(proxy, speech, part.as_ref(), writes || part.is_none());
+            // A dependency's only route gets no faults of its own, and with several the whole needs none of these.
+            let times = making.times.get(call).filter(|_| part.is_some() || activity.calls.len() == 1);
+            faults.extend(making.maker.for_later_calls(
+                proxy,
+                speech,
+                part.as_ref(),
+                times.copied().unwrap_or(0),
+            ));
             faults.retain(|_| gets_faults);
             let names = faults
                 .iter()

@@ -10,7 +10,7 @@ use squall_core::search::Trial;
 use squall_core::{Error, failed};
 use squall_engine::{Echo, Extent, Purpose, SharedEnvironment};
 
-use super::calls::{CallWatch, Calls, InjectWatch};
+use super::calls::{CallWatch, Calls, PhaseCounts, PhaseWatch};
 use super::subject::Subject;
 use super::upkeep::{HEALTHY_ROUNDS, Upkeep};
 use super::{SearchOptions, trial};
@@ -42,8 +42,7 @@ pub(super) struct TrialRunner {
 /// What one trial showed, besides its entry in `trials`.
 pub(super) struct Ran {
     pub(super) result: RunResult,
-    /// The calls of its inject phase.
-    pub(super) calls: Calls,
+    pub(super) calls: PhaseCounts,
     /// When a service that the faults have harmed would have died at the latest, by the scenario's `recover`.
     pub(super) recovered_at: Instant,
     /// How the system showed that it was unhealthy afterwards, if it did not recover by itself.
@@ -184,7 +183,7 @@ impl TrialRunner {
         &mut self,
         loaded: &Loaded,
         extent: Extent,
-    ) -> Result<(RunResult, Calls), Stop> {
+    ) -> Result<(RunResult, PhaseCounts), Stop> {
         let give_up = |why: String| Stop::Failed(Failure::new(Exit::Inconclusive, why));
         let mut result = self.complete(loaded, extent).await?;
         let mut repeats = 0;
@@ -212,7 +211,7 @@ impl TrialRunner {
         &mut self,
         loaded: &Loaded,
         extent: Extent,
-    ) -> Result<(RunResult, Calls), Stop> {
+    ) -> Result<(RunResult, PhaseCounts), Stop> {
         let (mut result, mut calls) = self.attempt(loaded, extent).await?;
         // A trial's baseline sees more than the check between trials does, such as the load.
         if result.outcome.unhealthy_symptom().is_some() && !self.trials.is_empty() && result.stalled.is_none()
@@ -249,7 +248,7 @@ impl TrialRunner {
         Ok((result, calls))
     }
 
-    async fn attempt(&self, loaded: &Loaded, extent: Extent) -> Result<(RunResult, Calls)> {
+    async fn attempt(&self, loaded: &Loaded, extent: Extent) -> Result<(RunResult, PhaseCounts)> {
         let shared = Some(&self.stage.environment);
         let admitted =
             unless_stopped(&self.stage.session, self.stage.runner.admission.admit_into(shared, loaded))
@@ -262,7 +261,7 @@ impl TrialRunner {
             seed: Some(self.seed.wrapping_add(self.trials.len() as u64)),
             shared,
         };
-        let mut follower = InjectWatch::new(&self.calls);
+        let mut follower = PhaseWatch { watch: &self.calls, counts: PhaseCounts::default() };
         let result = {
             let mut run = std::pin::pin!(self.stage.runner.run_with(
                 random::new_id()?,
@@ -281,7 +280,7 @@ impl TrialRunner {
         for leftover in &result.left_behind {
             self.stage.runner.invocation().notify(Notice::LeftBehind { run: &result.run_id, leftover });
         }
-        Ok((result, follower.calls))
+        Ok((result, follower.counts))
     }
 
     /// Tells how the last trial went, and about how long the `remaining` ones will take.

@@ -1,6 +1,6 @@
 //! Looks after the system between trials, so that what one trial did is never blamed on the next.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use squall_core::outline::Mode;
@@ -11,7 +11,7 @@ use squall_core::words::quote;
 use squall_core::{Error, failed};
 use squall_engine::SharedEnvironment;
 
-use super::calls::{Calls, Counts};
+use super::calls::{Call, Calls, Counts};
 use super::targets::proxy_of;
 use super::trial_runner::{Stop, TrialRunner};
 use crate::failure::{Failure, Result};
@@ -56,10 +56,13 @@ struct Closing {
 }
 
 /// What the system calls with no fault.
+#[derive(Default)]
 pub(super) struct CleanCalls {
     pub(super) steady: Calls,
     /// All dependencies that were called, and the routes and statements that were called more than once.
     pub(super) seen: Calls,
+    /// How often each steady call is made by one round of requests, at least.
+    pub(super) times: BTreeMap<Call, u64>,
 }
 
 impl Upkeep {
@@ -136,17 +139,23 @@ impl TrialRunner {
     /// Sends the scenario's requests with no fault, and tells their calls from those of the background.
     pub(super) async fn learn_calls(&mut self, rounds: usize) -> Result<CleanCalls> {
         let first = self.calls.counts();
-        let mut steady: Option<Calls> = None;
+        let mut steady: Option<BTreeMap<Call, u64>> = None;
         for _ in 0..if self.calls.follows_any() { rounds } else { 0 } {
             let before = self.calls.counts();
             self.send_traffic().await?;
             let after = self.calls.counts();
             self.pause(IDLE).await?;
             let own = &after.more_than(&before, 1) - &self.calls.since(&after);
-            steady = Some(steady.map(|steady| &steady & &own).unwrap_or(own));
+            let fewest = own.into_iter().filter_map(|call| {
+                let earlier = steady.as_ref().map_or(Some(&u64::MAX), |steady| steady.get(&call))?;
+                let times = after.times(&call, &before).min(*earlier);
+                Some((call, times))
+            });
+            steady = Some(fewest.collect());
         }
-        self.upkeep.steady = steady.unwrap_or_default();
-        Ok(CleanCalls { steady: self.upkeep.steady.clone(), seen: self.seen_since(&first) })
+        let times = steady.unwrap_or_default();
+        self.upkeep.steady = times.keys().cloned().collect();
+        Ok(CleanCalls { steady: self.upkeep.steady.clone(), seen: self.seen_since(&first), times })
     }
 
     /// The dependencies that were called since then, and the routes and statements that were called more than once.

@@ -64,7 +64,7 @@ fn the_tutorial_leads_from_a_first_run_to_a_breaking_point_and_a_workflow() {
     assert!(script("Set up the services").contains("apt-get install -y nginx-light redis-server"));
     follow(script("Check the breaking point")).exits(0).says("required 100ms: held");
     follow(&format!("GITHUB_STEP_SUMMARY=summary\n{}", script("Summarise"))).exits(0);
-    assert!(sandbox.read("summary").contains("| 100ms: held |"));
+    assert!(sandbox.read("summary").contains("100ms: held"));
 }
 
 #[test]

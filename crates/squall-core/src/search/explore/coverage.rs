@@ -109,6 +109,11 @@ impl<L: Lab> Explorer<L> {
                 .all(|opening| opening.is_missed && opening.last_landed.is_none())
     }
 
+    /// Whether the trials of some finding ended at their first failures, and it got no longer one.
+    fn is_cut_short(&self) -> bool {
+        self.lab.ends_trials_early() && !self.cuts.is_empty() && !self.is_passing()
+    }
+
     fn has_landed_on(&self, target: usize) -> bool {
         self.openings.iter().any(|opening| opening.target == target && opening.last_landed.is_some())
     }
@@ -136,7 +141,7 @@ impl<L: Lab> Explorer<L> {
         let together =
             largest.filter(|largest| *largest > 1).map(|largest| match self.combining.covered_up_to {
                 None if self.is_finished => format!(
-                    "every combination of the faults that were tolerated, with up to {largest} in one trial"
+                    "every combination of the dependencies that the service can do without, with up to {largest} failing at once"
                 ),
                 _ => format!("some combinations, with up to {largest} faults in one trial"),
             });
@@ -175,9 +180,8 @@ impl<L: Lab> Explorer<L> {
         let missed = (0..catalog.candidates.len()).filter(has_missed);
         let brief = self
             .unsustained(true)
-            .into_iter()
-            .filter(|each| self.seen.get(&each.set).is_some_and(|seen| seen.is_quick));
-        let brief = Some(brief.count() as u64).filter(|brief| *brief > 0);
+            .iter()
+            .any(|each| self.seen.get(&each.set).is_some_and(|seen| seen.is_quick));
         let has_more = |depth: &usize| self.representatives().len() > *depth;
         [
             list(too_deep.map(describe)).map(|names| format!("faults on {names}, which are called only beyond the depth")),
@@ -186,7 +190,8 @@ impl<L: Lab> Explorer<L> {
             list(in_vain.map(describe)).map(|names| format!("faults on {names}, which only requests that fail anyway call")),
             list(parts.map(describe)).map(|names| format!("separate faults on {names}, which are seldom called or too many")),
             list(missed.map(|candidate| quote(&catalog.candidates[candidate].name))).map(|names| format!("{names}, which touched nothing")),
-            brief.map(|brief| format!("the lasting effect of {} that held for a few requests; a search checks them all before it passes", count(brief, "fault"))),
+            (brief || self.is_cut_short())
+                .then(|| "what some faults do if they last; the search tries that only once every finding is fixed or accepted".to_owned()),
         ]
         .into_iter()
         .flatten()

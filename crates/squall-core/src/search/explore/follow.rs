@@ -74,6 +74,7 @@ impl<L: Lab> Explorer<L> {
         let is_needed = match pending.way {
             // A service that can do without the call has no need to retry it.
             Way::Once => context.is_empty() && shows(*target, Way::Failing, Harm::Outage),
+            Way::Later => context.is_empty(),
             // Each would wait as long as the whole dependency did, for the same finding.
             Way::Slow if pending.is_on_a_part && !catalog.targets[*target].writes => {
                 !(0..catalog.targets.len()).any(|whole| {
@@ -201,6 +202,30 @@ impl<L: Lab> Explorer<L> {
                     && own().any(|opening| opening.context.is_subset(part))
             });
         parts.filter(|_| !self.occasional.contains(&target)).collect()
+    }
+
+    /// Fails a fallback that was tolerated again, with each other way of failing that leads to it. The code that calls
+    /// it after a timeout need not be the code that calls it after an error.
+    pub(super) async fn vary_causes(&mut self) -> Result<bool, L::Stop> {
+        let catalog = self.catalog();
+        let variants = self.representatives().into_iter().flat_map(|each| {
+            let Opening { context, target, .. } = &self.openings[each.opening];
+            let calls_it = |other: &&Tolerated| {
+                !catalog.way_of(other.candidate).is_transient()
+                    && self.seen.get(&other.set).is_some_and(|outcome| outcome.called.contains(target))
+                    && catalog.targets_of(&other.set) == catalog.targets_of(context)
+            };
+            self.tolerated
+                .iter()
+                .filter(calls_it)
+                .map(|other| with(&other.set, each.candidate))
+                .collect::<Vec<_>>()
+        });
+        let Some(set) = variants.into_iter().find(|set| !self.seen.contains_key(set) && self.allows(set))
+        else {
+            return Ok(false);
+        };
+        self.examine(&set, Evidence::Quick).await.map(|_| true)
     }
 
     /// Makes every step of a chain of fallbacks slow at once, if their timeouts together may be too long.

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub use self::coverage::{Coverage, Grade};
 use self::follow::{Opening, Pending};
-use super::{Catalog, FindingId, Harm, Lab, Manner, Outcome, Request, Set, Way};
+use super::{Catalog, FindingId, Harm, Lab, Manner, Outcome, Request, Set};
 use crate::result::Verdict;
 
 /// Without `--depth`, a set has at most this many faults outside proxies, since nothing tells what those reach.
@@ -147,6 +147,7 @@ impl<L: Lab> Explorer<L> {
         while self.trace_crash().await?
             || self.follow().await?
             || self.add_up_timeouts().await?
+            || self.vary_causes().await?
             || self.combine().await?
             || self.look_for_other_causes().await?
             || self.sustain().await?
@@ -159,13 +160,28 @@ impl<L: Lab> Explorer<L> {
 
     /// The findings, the worst first. A set is left out if a part of it does the same harm.
     pub fn failures(&self) -> Vec<Failure> {
+        let catalog = self.catalog();
+        // A fault on a whole dependency stands for the same way of failing on each of its routes.
+        let has = |set: &Set, member: &usize| {
+            let own = &catalog.candidates[*member];
+            let mut others = set.iter().map(|other| &catalog.candidates[*other]);
+            let is_whole = catalog.target_of(*member).call.is_none();
+            set.contains(member)
+                || (is_whole
+                    && others.any(|other| other.way == own.way && catalog.overlap(own.target, other.target)))
+        };
         let is_smallest = |failure: &&Failure| {
-            let mut same_harm = self
+            let (id, own) = (&failure.id, &failure.sets[0]);
+            let mut others = self
                 .failures
                 .iter()
-                .filter(|other| other.id.harm == failure.id.harm && other.id != failure.id);
-            let is_part = |set: &Set| set.len() < failure.sets[0].len() && set.is_subset(&failure.sets[0]);
-            !same_harm.any(|other| other.id.call == failure.id.call && other.sets.iter().any(is_part))
+                .filter(|other| (other.id.harm, &other.id.call) == (id.harm, &id.call) && other.id != *id);
+            !others.any(|other| {
+                other
+                    .sets
+                    .iter()
+                    .any(|set| set.len() < own.len() && set.iter().all(|member| has(own, member)))
+            })
         };
         let mut failures: Vec<Failure> = self.failures.iter().filter(is_smallest).cloned().collect();
         failures.sort_by_key(|failure| (failure.id.harm, failure.sets[0].len()));
@@ -226,7 +242,7 @@ impl<L: Lab> Explorer<L> {
     fn representatives(&self) -> Vec<Tolerated> {
         let catalog = self.catalog();
         let mut openings = Set::new();
-        let lasting = self.tolerated.iter().filter(|each| catalog.way_of(each.candidate) != Way::Once);
+        let lasting = self.tolerated.iter().filter(|each| !catalog.way_of(each.candidate).is_transient());
         let first: Vec<&Tolerated> =
             lasting.filter(|each| !self.is_ruled_out(&each.set) && openings.insert(each.opening)).collect();
         let is_within_a_whole = |each: &Tolerated| {

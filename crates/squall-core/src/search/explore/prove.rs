@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use super::{Explorer, Failure};
 use crate::result::Verdict;
-use crate::search::{FindingId, Harm, Lab, Manner, Outcome, Set, Sign, Way};
+use crate::search::{FindingId, Harm, Lab, Manner, Outcome, Set, Sign};
 
 /// How often a set may break the system without any part of it being confirmed, before it counts as unsettled.
 const MOST_ATTEMPTS: usize = 3;
@@ -41,7 +41,7 @@ impl<L: Lab> Explorer<L> {
             let outcome = self.observe(set, evidence).await?;
             if outcome.verdict == Verdict::Held {
                 self.prove(set, &outcome).await?;
-                if set.iter().all(|member| self.catalog().way_of(*member) != Way::Once) {
+                if !self.catalog().is_transient(set) {
                     self.held.insert(set.clone());
                     self.unscanned.push_back(set.clone());
                 }

@@ -30,7 +30,7 @@ impl<L: Lab> Explorer<L> {
             let is_represented = |first: &Tolerated| {
                 if every_way { first.opening == each.opening } else { first.set == each.set }
             };
-            !matches!(catalog.way_of(each.candidate), Way::Once | Way::Written)
+            !matches!(catalog.way_of(each.candidate), Way::Once | Way::Later | Way::Written)
                 && representatives.iter().any(is_represented)
                 && !self.sustaining.done.contains(&each.set)
                 && !self.is_ruled_out(&each.set)
@@ -87,7 +87,7 @@ impl<L: Lab> Explorer<L> {
             self.cuts.contains(set)
                 && !self.sustaining.outlasted.contains(*set)
                 && !crashes.contains(set)
-                && set.iter().all(|member| self.catalog().way_of(*member) != Way::Once)
+                && !self.catalog().is_transient(set)
         };
         let due = self.failures.iter().flat_map(|failure| &failure.sets).find(is_due).cloned();
         let Some(set) = due.filter(|_| self.is_passing() && self.lab.ends_trials_early()) else {

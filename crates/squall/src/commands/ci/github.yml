@@ -24,7 +24,7 @@ jobs:
       - name: Summarise
         if: always()
         run: |
-          for page in reports/{summary,find,explore}.md; do
+          for page in reports/summary.md reports/find.md reports/explore.md; do
             if [ -f "$page" ]; then cat "$page" >> "$GITHUB_STEP_SUMMARY"; fi
           done
 

@@ -48,7 +48,7 @@ fn retries_with_no_pause_are_a_storm_although_every_request_succeeds() {
         (ids(&result), grades(&result).as_str()),
         (vec!["retry-storm/hasty"], "hasty=soft polite=soft")
     );
-    assert!(evidence(&result, "retry-storm/hasty").contains("times as many calls to `hasty`"));
+    assert!(evidence(&result, "retry-storm/hasty").contains("times its usual number of calls to `hasty`"));
     assert!(gateway.reproduce(&result, "retry-storm/hasty").contains("amplification"));
 }
 
@@ -138,5 +138,59 @@ fn a_load_alone_is_followed_too() {
     assert_eq!(
         (&result["dependencies"][1]["calledWhen"], &result["trials"][0]["quick"]),
         (&json!([["cache"]]), &json!(true))
+    );
+}
+
+#[test]
+fn a_storm_on_a_fallback_is_found_and_several_calls_that_it_always_needs_are_none() {
+    let gateway = Gateway::new(&["first", "hasty", "wide"], |calls, _| {
+        let began = std::time::Instant::now();
+        let is_late = || began.elapsed() >= super::gateway::TIMEOUT;
+        calls.get("first")
+            || (0..6).any(|_| is_late() || calls.get("hasty"))
+            || (0..4).filter(|_| is_late() || calls.get("wide")).count() < 5
+    });
+    let result = gateway.explore(3);
+    assert_eq!(ids(&result), ["retry-storm/hasty"]);
+    assert!(gateway.reproduce(&result, "retry-storm/hasty").contains("amplification"));
+}
+
+#[test]
+fn the_second_call_of_a_request_to_one_route_fails_by_itself() {
+    let gateway = Gateway::new(&["items"], |calls, _| !calls.get("items") || calls.get("items"));
+    let result = gateway.explore(3);
+    assert_eq!(
+        (ids(&result), &result["findings"][0]["faults"]),
+        (vec!["no-retry/items"], &json!(["items-once at call 2"]))
+    );
+    gateway.reproduce(&result, "no-retry/items");
+}
+
+#[test]
+fn a_fallback_that_is_guarded_after_an_error_but_not_after_a_timeout_is_found() {
+    let gateway = Gateway::new(&["first", "second"], |calls, _| {
+        let began = std::time::Instant::now();
+        calls.get("first") || { (began.elapsed() < super::gateway::TIMEOUT) | calls.get("second") }
+    });
+    let result = gateway.explore(3);
+    assert_eq!(result["findings"][0]["faults"], json!(["first-slow", "second-down"]));
+}
+
+#[test]
+fn a_write_that_a_timer_sends_again_later_gives_no_pass() {
+    let gateway = Gateway::new(&["pay"], |calls, request| {
+        if !calls.post("pay", "/charge", &request.body) {
+            let (calls, body) = (calls.clone(), request.body.clone());
+            std::thread::spawn(move || {
+                std::thread::sleep(Duration::from_millis(300));
+                calls.post("pay", "/charge", &body)
+            });
+        }
+        true
+    });
+    gateway.write(&format!("{ORDER}}}"), "");
+    assert_eq!(
+        ids(&gateway.squall("explore a.yaml --output json").exits(3).json()),
+        ["data-doubled/pay/POST /charge"]
     );
 }
