@@ -2,15 +2,16 @@
 
 import http.client
 import http.server
+import itertools
 import json
 import os
 import shlex
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ from typing import Any
 HOST = "127.0.0.78"
 SELF = [sys.executable, os.path.abspath(__file__)]
 CLIENT_TIMEOUT = 0.5
+# These are below the ports that the system hands out, so searches that run side by side cannot take each other's.
+PORTS = itertools.count(20000)
+SIDE_BY_SIDE = 5
 
 # A request needs one answer from each chain, which it asks in order. A chain that ends in "" is optional.
 Chains = list[list[str]]
@@ -64,16 +68,10 @@ def answers_in_a_millisecond() -> bool:
     return True
 
 
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
-
-
 def scenario(chains: Chains, faults: list[dict[str, Any]]) -> str:
     """Everything but the hypothesis is left at its default."""
     names = [name for chain in chains for name in chain if name]
-    gateway, backend, *listens = free_ports(len(names) + 2)
+    gateway, backend, *listens = itertools.islice(PORTS, len(names) + 2)
     ports = dict(zip(names, listens))
     calls = json.dumps([[ports.get(name, 0) for name in chain] for chain in chains])
     services = {"backend": (backend, []), "gateway": (gateway, [calls])}
@@ -146,14 +144,14 @@ def measure(squall: str, repeats: int) -> None:
         "find, a 500 ms timeout": lambda: find(squall),
     }
     wrong = 0
-    with ExitStack() as busy:
+    with ExitStack() as busy, ThreadPoolExecutor(SIDE_BY_SIDE) as threads:
         for _ in range(2 if repeats > 1 else 0):
             busy.callback(busy.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
         for name, run in searches.items():
-            for _ in range(repeats):
-                is_right, result, seconds = run()
+            for done in [threads.submit(run) for _ in range(repeats)]:
+                is_right, result, seconds = done.result()
                 wrong += not is_right
-                print(f"{name}: {seconds:.1f} s, {result['summary']} ({len(result['trials'])} trials)", flush=True)
+                print(f"{name}: {seconds:.1f} s, {len(result['trials'])} trials: {result['summary']}", flush=True)
                 if not is_right:
                     print("  WRONG:", json.dumps({key: result[key] for key in result if key != "trials"}), flush=True)
     sys.exit(f"{wrong} wrong answers" if wrong else None)

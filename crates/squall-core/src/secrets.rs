@@ -259,7 +259,14 @@ impl Redactor {
 
     /// Registers a secret that became known during a run, with this redactor and all its clones.
     pub fn learn(&self, secret: &str) {
-        secret.lines().for_each(|line| self.learned.add(line.trim()));
+        for line in secret.lines().map(str::trim) {
+            // A load may learn a token with every request, and most have nothing to escape.
+            if line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.=%".contains(&byte)) {
+                self.learned.add(line);
+            } else {
+                printed_forms(line).iter().for_each(|form| self.learned.add(form));
+            }
+        }
     }
 
     /// Masks even the short ones of the learned secrets, as a command's output needs.

@@ -11,16 +11,15 @@ use crate::event::WriteTally;
 use crate::outline::{Hypothesis, Phase};
 use crate::result::{DoubleWrite, Finding};
 
+/// How far the number of different writes may be from that of the requests, as a share, and still be one for each.
+const ONE_EACH: f64 = 0.15;
+
 /// Judges a hypothesis on `amplification` or `double_writes` by the fault under which the value was highest.
 pub(super) fn finding(hypothesis: &Hypothesis, record: &Record) -> Finding {
     let condition = &hypothesis.condition;
     let is_factor = condition.metric == Metric::Amplification;
     let values = record.faults.iter().filter_map(|fault| match is_factor {
-        // A fallback has no calls in the baseline, so each request is taken to need one.
-        true => of(record, fault).or_else(|| {
-            let (_, calls) = fault.calls.filter(|(before, during)| *before == 0 && *during > 0)?;
-            Some(rounded(calls as f64 / requests(record, fault)?.1))
-        }),
+        true => of(record, fault).or_else(|| of_fallback(record, fault)),
         false => (!fault.writes.is_empty())
             .then(|| double_writes(record, fault).iter().map(|write| write.times).sum::<u64>() as f64),
     });
@@ -66,6 +65,18 @@ pub(super) fn of(record: &Record, fault: &FaultRecord) -> Option<f64> {
     calls(record, fault).map(|(made, expected)| rounded(made / expected))
 }
 
+/// A fallback has no calls in the baseline. Each request that the other faults sent its way is taken to need one.
+fn of_fallback(record: &Record, fault: &FaultRecord) -> Option<f64> {
+    let (_, made) = fault.calls.filter(|(before, during)| *before == 0 && *during > 0)?;
+    let (_, all) = requests(record, fault)?;
+    let diverted = record.faults.iter().filter_map(|other| {
+        let touched = other.effect?.touched.filter(|touched| *touched > 0)? as f64;
+        let ((made, expected), (_, requests)) = (calls(record, other)?, requests(record, other)?);
+        Some(expected * (touched / made).min(1.0) / requests * all)
+    });
+    Some(rounded(made as f64 / diverted.fold(all, f64::min).max(1.0)))
+}
+
 /// The extra calls for each one that the fault touched, if there were any. Unlike the factor, this does not shrink
 /// with `percent`.
 pub(super) fn retries_per_call(record: &Record, fault: &FaultRecord) -> Option<f64> {
@@ -97,7 +108,7 @@ fn is_explained_by_requests(tally: &WriteTally, record: &Record, fault: &FaultRe
         // The late retries of an earlier fault can swell the baseline, but not the number of different writes.
         let different = (tally.during - tally.repeated) as f64;
         let each_was_repeated =
-            (different / during - 1.0).abs() <= 0.15 && tally.repeated as f64 >= during / 2.0;
+            (different / during - 1.0).abs() <= ONE_EACH && tally.repeated as f64 >= during / 2.0;
         !each_was_repeated
             && tally.withheld * 2 > tally.during
             && (expected / 2.0..=expected).contains(&(tally.during as f64))

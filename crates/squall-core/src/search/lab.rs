@@ -40,6 +40,8 @@ pub struct Request<'a> {
     pub manner: Manner,
     /// How many sets are known to be waiting for their turn.
     pub pending: usize,
+    /// The search fails whatever else it finds, so the lab may save time at the risk of missing a late crash.
+    pub has_failed: bool,
 }
 
 /// How a trial is to be run.
@@ -89,6 +91,13 @@ pub struct Sign {
     pub call: Option<String>,
     /// Set if the harm showed only in the calls that this fault met. It then does not break the system for its users.
     pub culprit: Option<usize>,
+}
+
+impl Sign {
+    /// The faults of `set` that are to blame.
+    pub fn guilty_of(&self, set: &Set) -> Set {
+        self.culprit.map_or_else(|| set.clone(), |culprit| Set::from([culprit]))
+    }
 }
 
 /// What a watch with no fault showed.

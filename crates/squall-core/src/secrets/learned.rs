@@ -89,4 +89,14 @@ mod tests {
         assert_eq!(clone.mask("ab abcd, abcdéf-ghij!", 4), "ab ***, ***!");
         assert_eq!(clone.mask("abcd abcdéf", 5), "abcd ***");
     }
+
+    #[test]
+    fn a_learned_secret_is_masked_as_programs_print_it() {
+        let redactor = crate::secrets::Redactor::default();
+        redactor.learn("ab/cd+é");
+        assert_eq!(
+            redactor.without_learned(r"ab\/cd+\u00e9 ab/cd\u002B\u00E9 ab/cd+\xc3\xa9"),
+            "*** *** ***"
+        );
+    }
 }

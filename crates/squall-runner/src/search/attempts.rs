@@ -1,6 +1,7 @@
 //! Works out how many attempts a service makes at a call that fails.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use squall_core::outline::Phase;
 use squall_core::result::{RunResult, Verdict};
@@ -9,14 +10,26 @@ use squall_core::search::{Catalog, Set};
 use super::calls::PhaseCounts;
 use super::signs::{load_phase, samples};
 
-/// The calls that a request makes to each proxy under each set that held. A fallback has no baseline, so its attempts
-/// are compared with these.
+/// What requests did under each set that held. A fallback has no baseline, so its attempts are compared with that.
 #[derive(Default)]
-pub(super) struct Attempts(BTreeMap<(Set, String), f64>);
+pub(super) struct Attempts {
+    /// The calls that a request makes to each fallback's proxy.
+    calls: BTreeMap<(Set, String), f64>,
+    /// The least time that the set added to a request.
+    times: BTreeMap<Set, Duration>,
+}
+
+/// What the fault did that multiplied the calls to its proxy most.
+#[derive(Clone, Copy)]
+pub(super) struct Retries {
+    pub(super) culprit: usize,
+    pub(super) factor: f64,
+    /// The time that this fault added to a request, beyond that of the others.
+    pub(super) time: Option<Duration>,
+}
 
 impl Attempts {
-    /// Takes note of a trial in which the targets in `called` were called. Gives the fault that multiplied the calls to
-    /// its proxy most, with the factor.
+    /// Takes note of a trial in which the targets in `called` were called.
     pub(super) fn note(
         &mut self,
         set: &Set,
@@ -24,7 +37,7 @@ impl Attempts {
         counts: &PhaseCounts,
         catalog: &Catalog,
         called: &Set,
-    ) -> Option<(usize, f64)> {
+    ) -> Option<Retries> {
         let per_request = |proxy: &str, phase: Phase| {
             let (before, during) = counts.through(proxy)?;
             let requests = samples(result, phase).count() as u64
@@ -36,19 +49,45 @@ impl Attempts {
         for proxy in fallbacks
             .filter(|proxy| result.verdict == Verdict::Held && per_request(proxy, Phase::Steady).is_none())
         {
-            self.0.extend(
+            self.calls.extend(
                 per_request(proxy, Phase::Inject).map(|usual| ((set.clone(), proxy.to_owned()), usual)),
             );
         }
-        let factors = set.iter().filter_map(|member| {
-            let proxy = catalog.target_of(*member).proxy.as_deref()?;
+        let time = time_added(result);
+        if let Some(time) = time.filter(|_| result.verdict == Verdict::Held) {
+            self.times.entry(set.clone()).and_modify(|known| *known = time.min(*known)).or_insert(time);
+        }
+        let retries = set.iter().filter_map(|&culprit| {
+            let proxy = catalog.target_of(culprit).proxy.as_deref()?;
+            let others = set - &Set::from([culprit]);
+            let time =
+                time.map(|time| time.saturating_sub(self.times.get(&others).copied().unwrap_or_default()));
             // Beside other faults, a dependency may get more calls because it stands in for their targets.
-            let usual = match set - &Set::from([*member]) {
-                others if others.is_empty() => per_request(proxy, Phase::Steady)?,
-                others => *self.0.get(&(others, proxy.to_owned()))?,
+            let usual = match others.is_empty() {
+                true => per_request(proxy, Phase::Steady)?,
+                false => *self.calls.get(&(others, proxy.to_owned()))?,
             };
-            Some((*member, per_request(proxy, Phase::Inject)? / usual))
+            Some(Retries { culprit, factor: per_request(proxy, Phase::Inject)? / usual, time })
         });
-        factors.max_by(|one, other| one.1.total_cmp(&other.1))
+        retries.max_by(|one, other| one.factor.total_cmp(&other.factor))
     }
+}
+
+/// The time that the faults added to a request.
+fn time_added(result: &RunResult) -> Option<Duration> {
+    let (began, ended) = result.fault_log.first().and_then(|fault| fault.start_s.zip(fault.end_s))?;
+    let fastest = |probe: &str, phase: Phase| {
+        // A sample that the fault's end cut short has made only some of its attempts.
+        let whole = samples(result, phase).filter(|each| each.offset_s + each.latency.as_secs_f64() <= ended);
+        whole
+            .filter(|each| each.name == probe && (phase == Phase::Steady || each.offset_s >= began))
+            .map(|each| each.latency)
+            .min()
+    };
+    let of_probes = result.probe_summary.iter().filter_map(|probe| {
+        Some(fastest(&probe.name, Phase::Inject)?.saturating_sub(fastest(&probe.name, Phase::Steady)?))
+    });
+    let of_load = load_phase(result, Phase::Inject).zip(load_phase(result, Phase::Steady));
+    let of_load = of_load.map(|(inject, steady)| inject.figures.p95.saturating_sub(steady.figures.p95));
+    of_probes.chain(of_load).max()
 }

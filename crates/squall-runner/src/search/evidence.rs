@@ -61,10 +61,12 @@ pub(super) fn sentence(harm: Harm, facts: &Facts, circumstances: &Circumstances)
             (Some(slowed), None) => format!("The service was still waiting for {slowed} when its own caller gave up, and {failures}"),
             (None, _) => format!("The calls to {places} failed at once, but the service went on retrying or waiting for something else, and {failures}"),
         }),
-        Harm::RetryStorm => facts.storm().map(|(_, factor)| {
-            let has_own_limit = signs::failed(result).any(|each| each.metric == Metric::Amplification && each.name != signs::NO_STORM);
-            let pause = format!(", less than {} apart", format_duration(signs::LEAST_BACKOFF));
-            format!("Each request made {factor:.1} times its usual number of calls to {places}{}", if has_own_limit { "" } else { &pause })
+        Harm::RetryStorm => facts.storm().map(|(_, factor)| match facts.broken_limit() {
+            Some(limit) => format!("The calls to {places} broke the hypothesis `{}`, with {factor:.2}", limit.name),
+            None => format!(
+                "Each request made {factor:.1} times its usual number of calls to {places}, less than {} apart",
+                format_duration(signs::LEAST_BACKOFF)
+            ),
         }),
         Harm::NoRetry => {
             failures(result).map(|failures| format!("A single call to {places} failed, and {failures}"))

@@ -5,11 +5,14 @@ use std::time::{Duration, Instant};
 use squall_core::document::{Node, Value};
 use squall_core::event::Symptom;
 use squall_core::exit::Exit;
+use squall_core::fault::Impact;
 use squall_core::result::Verdict;
 use squall_core::scenario::{Override, Scenario};
 use squall_core::search::{Boundary, Finder, Required, Search, Shape, Trial, Vary};
+use squall_core::units::format_duration;
 use squall_core::units::{Dur, Percent};
 use squall_core::words::{count, quote, suggest};
+use squall_engine::Extent;
 
 use super::calls::Calls;
 use super::candidates::{self, FaultMaker};
@@ -20,9 +23,6 @@ use super::{SearchOptions, extent, signs, trial};
 use crate::failure::{Failure, Result};
 use crate::files::Loaded;
 use crate::notice::Notice;
-use squall_core::fault::Impact;
-use squall_core::units::format_duration;
-use squall_engine::Extent;
 
 /// How much time the trials take. A search goes on to the next pace when a trial shows that its own is too hasty.
 #[derive(Clone, Copy, PartialEq)]
@@ -121,6 +121,9 @@ impl Find {
         let mut boundary = finder.boundary();
         if is_spoilt {
             boundary.shape = Shape::Inconclusive;
+            boundary.required = boundary
+                .required
+                .map(|verdict| if verdict == Verdict::Held { Verdict::Inconclusive } else { verdict });
         }
         let verdict = match boundary.required {
             _ if outlived.is_some() || boundary.shape == Shape::NoneHolds => Verdict::Violated,
@@ -279,7 +282,7 @@ impl Find {
             if verdict == Verdict::Held && !is_quick {
                 recovered_at = ran.recovered_at;
             }
-            // A fault that lands in neither sort of trial is bypassed, which says nothing about quick ones.
+            // An ordinary trial without a verdict, as when its fault is bypassed, does not contradict a quick one.
             let disagrees = earlier.iter().any(|(was_quick, other)| {
                 let of_ordinary = if is_quick { *other } else { verdict };
                 *was_quick != is_quick && *other != verdict && of_ordinary != Verdict::Inconclusive

@@ -39,6 +39,10 @@ pub(super) async fn conclude(
     let Coverage { covered, mut omitted, mut gaps } = explorer.coverage();
     let dependencies = grades(&explorer, &mut omitted, &mut gaps);
     let dependencies = lab.explore.complete_from_the_map(dependencies, &mut gaps);
+    let unmeasured = lab.unmeasured.iter().filter(|_| explorer.is_finished());
+    gaps.extend(unmeasured.map(|name| {
+        format!("no trial had data for the hypothesis {}, which needs a fault on requests or statements that a proxy reads", quote(name))
+    }));
     let unsettled: Vec<_> = explorer.unsettled().map(names).collect();
     let untried = explorer.untried();
     let (untried_count, untried) = (untried.len(), untried.iter().take(MOST_LISTED).map(names).collect());

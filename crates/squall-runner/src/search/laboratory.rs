@@ -3,27 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use crate::survey::whole_seconds;
-use serde_json::json;
-use squall_core::diagnostic::Origin;
-use squall_core::document::{Node, Value};
-use squall_core::event::Symptom;
 use squall_core::fault::Impact;
-use squall_core::outline::{Mode, Phase};
-use squall_core::policy::LONGEST_WITHOUT_CONSENT;
+use squall_core::outline::Phase;
 use squall_core::result::Verdict;
 use squall_core::scenario::{Experiment, Generator};
 use squall_core::search::{Catalog, FindingId, Harm, Lab, Manner, Outcome, Request, Set, Start, Watch, Way};
-use squall_core::units::format_duration;
 use squall_core::words::quote;
 use squall_engine::Extent;
 
 use super::attempts::Attempts;
 use super::calls::Calls;
+use super::documents::Lessons;
 use super::evidence::{self, Circumstances};
 use super::explore::Explore;
 use super::extent;
-use super::signs::{self, Facts, NO_STORM, STORM};
+use super::signs::{self, Facts};
 use super::targets::Targets;
 use super::trial_runner::{Ran, Stop, TrialRunner};
 use super::upkeep::CleanCalls;
@@ -34,8 +28,6 @@ const CLEAN_ROUNDS: usize = 12;
 pub(super) const FEW_CLEAN_ROUNDS: usize = 2;
 /// How many of the latest trials are suspected of a crash.
 const MOST_SUSPECTS: usize = 64;
-/// How much longer than its slowest request a delay lasts at least.
-const SPARE_TIME: Duration = Duration::from_millis(500);
 const MOST_IN_A_LABEL: usize = 3;
 
 pub(super) struct Laboratory {
@@ -49,13 +41,12 @@ pub(super) struct Laboratory {
     /// The shortest time after which each proxy's callers were seen to give up.
     pub(super) client_timeouts: BTreeMap<String, Duration>,
     tried: BTreeSet<Set>,
+    /// The sets that have had a run of their full length. What that showed takes another such run to confirm.
+    unabridged: BTreeSet<Set>,
+    /// The hypotheses on calls for which no trial has had data.
+    pub(super) unmeasured: BTreeSet<String>,
     attempts: Attempts,
-    /// The sets after which the services ran, but stayed unhealthy.
-    stay_down: BTreeSet<Set>,
-    /// How long a request took under each delay, in its first quick trial.
-    waits: BTreeMap<usize, Duration>,
-    /// The sets under which the wire showed a write being repeated.
-    repeat_writes: BTreeSet<Set>,
+    pub(super) lessons: Lessons,
     pub(super) last_set: Option<Set>,
     /// The sets that were tried since the system was last mended, the oldest first.
     recent: Vec<Set>,
@@ -72,7 +63,12 @@ impl Laboratory {
         targets: Targets,
         quick_phase: Option<Duration>,
     ) -> Self {
+        let hypotheses = explore.whole.scenario.experiment.hypotheses.iter();
+        let on_calls = hypotheses.filter(|each| each.condition.metric.counts_calls() && !each.allow_no_data);
         Self {
+            unmeasured: on_calls.map(|each| each.name.clone()).collect(),
+            unabridged: BTreeSet::new(),
+            lessons: Lessons::default(),
             explore,
             runner,
             targets,
@@ -81,9 +77,6 @@ impl Laboratory {
             client_timeouts: BTreeMap::new(),
             tried: BTreeSet::new(),
             attempts: Attempts::default(),
-            stay_down: BTreeSet::new(),
-            waits: BTreeMap::new(),
-            repeat_writes: BTreeSet::new(),
             last_set: None,
             recent: Vec::new(),
             recovered_at: [Instant::now(); 2],
@@ -91,7 +84,7 @@ impl Laboratory {
         }
     }
 
-    fn experiment(&self) -> &Experiment {
+    pub(super) fn experiment(&self) -> &Experiment {
         &self.explore.whole.scenario.experiment
     }
 
@@ -139,83 +132,6 @@ impl Laboratory {
         Ok(self.runner.seen_since(&before))
     }
 
-    /// The scenario with only the faults of `set`, and with a hypothesis that `harm` breaks if it may lack one.
-    pub(super) fn document_for(&self, set: &Set, harm: Option<Harm>) -> Node {
-        let mut document = self.explore.subject.document.clone();
-        let value = Value::List(self.lasting_faults(set));
-        document.set("faults", Node { origin: document.origin_of("faults").clone(), value });
-        let limit = |probe: Option<&str>, metric: &str, operator: &str, value: String| {
-            Node::from_json(
-                &json!({ "probe": probe, "metric": metric, "operator": operator, "value": value }),
-            )
-        };
-        let experiment = self.experiment();
-        let mut added = Vec::new();
-        if self.catalog().is_transient(set) {
-            let conditions = experiment
-                .hypotheses
-                .iter()
-                .filter(|each| extent::limits_failures(each))
-                .map(|each| &each.condition);
-            let subjects: BTreeSet<Option<&str>> = conditions
-                .map(|condition| match condition.probe {
-                    Some(probe) => Some(experiment.probes[probe].outline.name.as_str()),
-                    None => condition.load.then_some(squall_core::load::NAME),
-                })
-                .collect();
-            added.extend(
-                subjects.into_iter().map(|subject| limit(subject, "error_rate", "<=", "0%".to_owned())),
-            );
-        }
-        let on_calls = match harm {
-            Some(Harm::RetryStorm) => {
-                let mut storm = limit(None, "amplification", "<", STORM.to_string());
-                storm.set("name", Node::from_json(&NO_STORM.into()));
-                Some(storm)
-            }
-            Some(Harm::Doubled) if self.repeat_writes.contains(set) => {
-                Some(limit(None, "double_writes", "<", "1".to_owned()))
-            }
-            _ => None,
-        };
-        if on_calls.is_some() && experiment.baseline < extent::COUNTING_BASELINE {
-            document.set("baseline", Node::from_json(&format_duration(extent::COUNTING_BASELINE).into()));
-        }
-        added.extend(on_calls);
-        let can_see_recovery = experiment.probes.iter().any(|probe| probe.outline.mode == Mode::Continuous);
-        if harm == Some(Harm::Crash) && self.stay_down.contains(set) && can_see_recovery {
-            let settle = format_duration(self.runner.settle);
-            if experiment.recover < self.runner.settle {
-                document.set("recover", Node::from_json(&settle.as_str().into()));
-            }
-            added.push(limit(None, "recovery", "<=", settle));
-        }
-        if !added.is_empty() {
-            let value = Value::List([document.items("hypotheses"), &added].concat());
-            document.set("hypotheses", Node { origin: document.origin_of("hypotheses").clone(), value });
-        }
-        document
-    }
-
-    /// The faults of the set. If one is a delay, they last until a request has had the time to go through all its
-    /// attempts, since a later attempt would otherwise succeed only because they had ended.
-    fn lasting_faults(&self, set: &Set) -> Vec<Node> {
-        let mut faults = self.targets.faults_of(set);
-        let longest_timeout = extent::timeouts(self.experiment()).max().unwrap_or_default();
-        let is_expected_at_once = self.runs_quick_trials() && self.experiment().load.is_none();
-        let delays = set.iter().filter(|member| self.catalog().way_of(**member) == Way::Slow);
-        let waits = delays
-            .map(|member| self.waits.get(member).copied().or(is_expected_at_once.then_some(longest_timeout)));
-        let wait = waits.flatten().reduce(|sum, wait| (sum + wait).min(longest_timeout));
-        let needed = wait.map(|wait| whole_seconds(wait + SPARE_TIME).min(LONGEST_WITHOUT_CONSENT));
-        if let Some(needed) = needed.filter(|needed| *needed > self.explore.options.duration.0) {
-            for fault in faults.iter_mut().filter(|fault| *fault.origin_of("duration") == Origin::Unknown) {
-                fault.set("duration", Node::from_json(&format_duration(needed).into()));
-            }
-        }
-        faults
-    }
-
     fn has(&self, set: &Set, way: Way) -> bool {
         set.iter().any(|member| self.catalog().way_of(*member) == way)
     }
@@ -237,7 +153,7 @@ impl Laboratory {
                 ordinary(false, false)
             }
             Manner::Proof(Harm::Crash) | Manner::Watched => ordinary(false, true),
-            Manner::Proof(_) => ordinary(true, false),
+            Manner::Proof(_) => ordinary(!self.unabridged.contains(set), false),
         }
     }
 
@@ -264,23 +180,21 @@ impl Laboratory {
         let faults = || set.iter().copied().zip(&result.fault_log);
         let landed: Set =
             faults().filter(|(_, fault)| fault.effect.landed).map(|(member, _)| member).collect();
-        let attempts = self.attempts.note(set, result, &ran.calls, catalog, &called);
+        let retries = self.attempts.note(set, result, &ran.calls, catalog, &called);
         let facts = Facts {
             result,
             trial,
             set,
             stayed_down: ran.aftermath.is_some(),
             is_transient: catalog.is_transient(set),
-            attempts,
+            retries,
             is_on_calls: set.iter().any(|member| catalog.target_of(*member).proxy.is_some()),
         };
         let signs = facts.signs();
-        self.repeat_writes.extend(signs.iter().any(|sign| sign.call.is_some()).then(|| set.clone()));
-        for member in set.iter().filter(|member| trial.quick && catalog.way_of(**member) == Way::Slow) {
-            self.waits.entry(*member).or_insert(signs::longest_wait(result));
+        self.lessons.note(&facts, &signs, catalog);
+        for measured in result.hypotheses.iter().filter(|each| !each.worst.no_data) {
+            self.unmeasured.remove(&measured.name);
         }
-        self.stay_down
-            .extend((facts.stayed_down && trial.symptom != Some(Symptom::Crashes)).then(|| set.clone()));
         let mut client_timeout = None;
         for (member, fault) in faults().filter(|_| !facts.stayed_down) {
             let timeout = signs::client_timeout(result, fault, &self.explore.whole.scenario.experiment);
@@ -298,7 +212,7 @@ impl Laboratory {
             faults().filter(|(_, fault)| fault.impact == Impact::Slows).map(|(member, _)| member).collect();
         for sign in &signs {
             let circumstances = Circumstances {
-                places: &words(&sign.culprit.map_or_else(|| set.clone(), |culprit| Set::from([culprit]))),
+                places: &words(&sign.guilty_of(set)),
                 slowed: (!slowing.is_empty()).then(|| words(&slowing)),
                 aftermath: ran.aftermath.as_deref(),
                 settle: self.runner.settle,
@@ -353,11 +267,13 @@ impl Lab for Laboratory {
     }
 
     fn accepts(&self, id: &FindingId) -> bool {
-        self.explore.options.accepts_all
-            || self.explore.whole.scenario.accepted.iter().any(|known| known == id)
+        self.explore.options.accepts_all || self.explore.whole.scenario.accepted.contains(id)
     }
 
-    async fn run(&mut self, Request { set, manner, pending }: Request<'_>) -> Result<Outcome, Stop> {
+    async fn run(&mut self, request: Request<'_>) -> Result<Outcome, Stop> {
+        let Request { set, manner, pending, has_failed } = request;
+        self.runner.upkeep.has_failed = has_failed;
+        self.unabridged.extend((manner == Manner::Unabridged).then(|| set.clone()));
         let budget = self.explore.options.budget;
         self.stop
             .take()

@@ -6,6 +6,7 @@
 mod attempts;
 mod calls;
 mod candidates;
+mod documents;
 mod evidence;
 mod explore;
 mod extent;

@@ -11,6 +11,7 @@ use squall_core::result::{FaultResult, HypothesisResult, PhaseResult, RunResult,
 use squall_core::scenario::Experiment;
 use squall_core::search::{Harm, Set, Sign, Trial};
 
+use super::attempts::Retries;
 use super::extent;
 
 /// Calls that a fault multiplies by this much are a retry storm, if there is no pause between them. Three attempts
@@ -38,8 +39,7 @@ pub(super) struct Facts<'a> {
     pub(super) is_transient: bool,
     /// One of the faults acts on calls through a proxy.
     pub(super) is_on_calls: bool,
-    /// The fault that multiplied the calls to its proxy most, with the factor.
-    pub(super) attempts: Option<(usize, f64)>,
+    pub(super) retries: Option<Retries>,
 }
 
 impl Facts<'_> {
@@ -109,42 +109,28 @@ impl Facts<'_> {
             .find(|(_, fault)| is_judged && is_countable(fault) && !fault.suspected_double_writes.is_empty())
     }
 
+    /// The scenario's own hypothesis on `amplification`, if it failed.
+    pub(super) fn broken_limit(&self) -> Option<&HypothesisResult> {
+        failed(self.result).find(|each| each.metric == Metric::Amplification && each.name != NO_STORM)
+    }
+
     /// The candidate whose calls were multiplied too much, by the scenario's own limit or by Squall's, with the factor.
     pub(super) fn storm(&self) -> Option<(usize, f64)> {
         let faults = || self.set.iter().copied().zip(&self.result.fault_log);
-        if failed(self.result).any(|each| each.metric == Metric::Amplification && each.name != NO_STORM) {
-            let factors = faults().filter_map(|(member, fault)| Some((member, fault.amplification?)));
-            return factors.chain(self.attempts).max_by(|one, other| one.1.total_cmp(&other.1));
+        if let Some(limit) = self.broken_limit() {
+            let factor = limit.worst.value?;
+            // The value is that of a fallback, which has no factor of its own, unless another fault has just this one.
+            let fallbacks =
+                || faults().filter(|(_, fault)| fault.amplification.is_none() && fault.effect.landed);
+            let (culprit, _) = faults()
+                .find(|(_, fault)| fault.amplification == Some(factor))
+                .or_else(|| fallbacks().max_by_key(|(_, fault)| fault.effect.touched))?;
+            return Some((culprit, factor));
         }
-        let (culprit, factor) =
-            self.attempts.filter(|(_, factor)| *factor >= STORM && self.result.command.is_none())?;
-        // A finding counts only if its saved scenario shows it.
-        let is_unproven =
-            self.result.hypotheses.iter().any(|each| each.name == NO_STORM && !each.worst.has_failed());
-        let is_hurried = self.time_added().is_some_and(|time| time.div_f64(factor - 1.0) < LEAST_BACKOFF);
-        (is_hurried && !is_unproven && faults().all(|(_, fault)| fault.impact != Impact::Slows))
-            .then_some((culprit, factor))
-    }
-
-    /// The time that the faults added to a request.
-    fn time_added(&self) -> Option<Duration> {
-        let (began, ended) =
-            self.result.fault_log.first().and_then(|fault| fault.start_s.zip(fault.end_s))?;
-        let fastest = |probe: &str, phase: Phase| {
-            // A sample that the fault's end cut short has made only some of its attempts.
-            let whole = samples(self.result, phase)
-                .filter(|each| each.offset_s + each.latency.as_secs_f64() <= ended);
-            whole
-                .filter(|each| each.name == probe && (phase == Phase::Steady || each.offset_s >= began))
-                .map(|each| each.latency)
-                .min()
-        };
-        let of_probes = self.result.probe_summary.iter().filter_map(|probe| {
-            Some(fastest(&probe.name, Phase::Inject)?.saturating_sub(fastest(&probe.name, Phase::Steady)?))
-        });
-        let of_load = load_phase(self.result, Phase::Inject).zip(load_phase(self.result, Phase::Steady));
-        let of_load = of_load.map(|(inject, steady)| inject.figures.p95.saturating_sub(steady.figures.p95));
-        of_probes.chain(of_load).max()
+        let Retries { culprit, factor, time } =
+            self.retries.filter(|each| each.factor >= STORM && self.result.command.is_none())?;
+        let is_hurried = time.is_some_and(|time| time.div_f64(factor - 1.0) < LEAST_BACKOFF);
+        (is_hurried && faults().all(|(_, fault)| fault.impact != Impact::Slows)).then_some((culprit, factor))
     }
 }
 

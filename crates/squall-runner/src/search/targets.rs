@@ -30,7 +30,7 @@ pub(super) struct Making {
     /// What the proxies speak that were first called before the search could follow them.
     pub(super) spoken: BTreeMap<String, Speech>,
     pub(super) known: BTreeMap<Call, usize>,
-    /// How often each request makes the calls that all of them make.
+    /// How often one round of requests makes each call that every round makes.
     pub(super) times: BTreeMap<Call, u64>,
 }
 
@@ -104,7 +104,7 @@ impl Targets {
             let writes = writes(&activity, part.as_ref());
             let speech = making.speech_of(proxy, &activity);
             let mut faults = making.maker.for_calls(proxy, speech, part.as_ref(), writes || part.is_none());
-            // A dependency's only route gets no faults of its own, and with several the whole needs none of these.
+            // The faults on later calls go on each route, or on the whole dependency if it has only one route.
             let times = making.times.get(call).filter(|_| part.is_some() || activity.calls.len() == 1);
             faults.extend(making.maker.for_later_calls(
                 proxy,

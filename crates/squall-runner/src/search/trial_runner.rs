@@ -154,6 +154,7 @@ impl TrialRunner {
         let faults_ended = result.fault_log.iter().filter_map(|fault| fault.end_s).fold(0.0, f64::max);
         let watched_for = result.elapsed.saturating_sub(Duration::from_secs_f64(faults_ended));
         let recovered_at = Instant::now() + self.recover.saturating_sub(watched_for);
+        self.upkeep.recovered_at = recovered_at;
         let quick = matches!(extent, Extent::Quick { .. });
         let mut trial = if quick { trial::of_quick(&result, subject) } else { trial::of(&result, subject) };
         let healed = self.heal(if quick { 1 } else { HEALTHY_ROUNDS }).await;

@@ -44,6 +44,10 @@ pub(super) struct Upkeep {
     pub(super) abandoned: BTreeSet<String>,
     /// The proxies that were called again by themselves, but only after `--settle`.
     slow_to_return: BTreeSet<String>,
+    /// When the time to recover from the last trial is over.
+    pub(super) recovered_at: Instant,
+    /// Whether the search fails anyway. Until then, no restart may cut short what a trial still does to the services.
+    pub(super) has_failed: bool,
 }
 
 /// One of the scenario's closing probes.
@@ -87,6 +91,8 @@ impl Upkeep {
             mendings: 0,
             abandoned: BTreeSet::new(),
             slow_to_return: BTreeSet::new(),
+            recovered_at: Instant::now(),
+            has_failed: false,
         })
     }
 
@@ -213,9 +219,9 @@ impl TrialRunner {
             if self.environment().has_dead_service() {
                 return self.heal(1).await.map(drop);
             }
-            // Once it is known whether the calls come back by themselves, a restart is quicker.
-            let is_known =
-                self.upkeep.slow_to_return.contains(&proxy) || self.upkeep.abandoned.contains(&proxy);
+            // A restart is quicker than the wait, which can no longer change the verdict.
+            let is_known = self.upkeep.abandoned.contains(&proxy)
+                || (self.upkeep.has_failed && self.upkeep.slow_to_return.contains(&proxy));
             if is_known && can_restart && began.elapsed() >= SHORT_COOLDOWN {
                 return self.refresh().await;
             }
@@ -250,6 +256,10 @@ impl TrialRunner {
 
     /// Restarts the services to clear what they remember, or gives a system that Squall did not start time to forget.
     pub(super) async fn refresh(&mut self) -> Result<(), Stop> {
+        let Upkeep { recovered_at, has_failed, .. } = self.upkeep;
+        if self.environment().has_services() && !has_failed {
+            self.watch(recovered_at, &Calls::new(), recovered_at).await?;
+        }
         if !self.restart().await? {
             self.pause(self.settle).await?;
         }

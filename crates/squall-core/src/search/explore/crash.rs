@@ -2,7 +2,7 @@
 
 use super::prove::{Evidence, Goal};
 use super::{Explorer, Failure};
-use crate::search::{Harm, Lab, Manner, Request, Set};
+use crate::search::{Harm, Lab, Manner, Set};
 
 impl<L: Lab> Explorer<L> {
     /// Watches the system with no fault: for a late crash, a background caller that has died, or one that is new.
@@ -83,7 +83,7 @@ impl<L: Lab> Explorer<L> {
 
     async fn crashes_after(&mut self, sets: &[Set]) -> Result<bool, L::Stop> {
         for set in sets {
-            let request = Request { set, manner: self.quick_manner(set), pending: self.pending.len() };
+            let request = self.request(set, self.quick_manner(set));
             if !self.lab.run(request).await?.suspects.is_empty() {
                 return Ok(true);
             }

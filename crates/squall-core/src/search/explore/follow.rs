@@ -185,8 +185,8 @@ impl<L: Lab> Explorer<L> {
         )
     }
 
-    /// The parts of the set under which the target is not called, although it is under a part of those. The rest of the
-    /// set then calls it for another reason.
+    /// The parts of the set that contain a known cause of calls to the target, and under which it is still not called.
+    /// If the whole set calls it, the rest of the set must be a new cause.
     fn parts_that_hide(&self, set: &Set, target: usize) -> Vec<&Set> {
         let is_called_under =
             |part: &Set| self.seen.get(part).map(|outcome| outcome.called.contains(&target));
@@ -205,27 +205,34 @@ impl<L: Lab> Explorer<L> {
     }
 
     /// Fails a fallback that was tolerated again, with each other way of failing that leads to it. The code that calls
-    /// it after a timeout need not be the code that calls it after an error.
+    /// it after a timeout need not be the code that calls it after an error, so before a pass that code gets every way
+    /// of failing.
     pub(super) async fn vary_causes(&mut self) -> Result<bool, L::Stop> {
         let catalog = self.catalog();
-        let variants = self.representatives().into_iter().flat_map(|each| {
+        let mut variants = Vec::new();
+        for each in self.representatives() {
             let Opening { context, target, .. } = &self.openings[each.opening];
             let calls_it = |other: &&Tolerated| {
                 !catalog.way_of(other.candidate).is_transient()
                     && self.seen.get(&other.set).is_some_and(|outcome| outcome.called.contains(target))
                     && catalog.targets_of(&other.set) == catalog.targets_of(context)
             };
-            self.tolerated
-                .iter()
-                .filter(calls_it)
-                .map(|other| with(&other.set, each.candidate))
-                .collect::<Vec<_>>()
-        });
-        let Some(set) = variants.into_iter().find(|set| !self.seen.contains_key(set) && self.allows(set))
-        else {
-            return Ok(false);
-        };
-        self.examine(&set, Evidence::Quick).await.map(|_| true)
+            variants
+                .extend(self.tolerated.iter().filter(calls_it).map(|cause| (cause, *target, each.candidate)));
+        }
+        let mut sets = variants.iter().map(|(cause, _, candidate)| with(&cause.set, *candidate));
+        if let Some(set) = sets.find(|set| !self.seen.contains_key(set) && self.allows(set)) {
+            return self.examine(&set, Evidence::Quick).await.map(|_| true);
+        }
+        let after_timeouts =
+            variants.iter().filter(|(cause, ..)| catalog.way_of(cause.candidate) == Way::Slow);
+        let after_timeouts: Vec<_> =
+            after_timeouts.map(|(cause, target, _)| (cause.set.clone(), *target)).collect();
+        let known = self.openings.len();
+        if self.is_passing() {
+            after_timeouts.into_iter().for_each(|(context, target)| self.open(context, target));
+        }
+        Ok(self.openings.len() > known)
     }
 
     /// Makes every step of a chain of fallbacks slow at once, if their timeouts together may be too long.

@@ -197,9 +197,14 @@ impl<L: Lab> Explorer<L> {
         self.failures().iter().all(|failure| self.lab.accepts(&failure.id))
     }
 
+    fn request<'a>(&self, set: &'a Set, manner: Manner) -> Request<'a> {
+        let has_failed = self.failures().iter().any(|each| each.is_confirmed && !self.lab.accepts(&each.id));
+        Request { set, manner, pending: self.pending.len(), has_failed }
+    }
+
     /// Runs a trial, and notes a restart for `trace_crash`.
     async fn run(&mut self, set: &Set, manner: Manner) -> Result<Outcome, L::Stop> {
-        let outcome = self.lab.run(Request { set, manner, pending: self.pending.len() }).await?;
+        let outcome = self.lab.run(self.request(set, manner)).await?;
         self.restarts.extend(Some(outcome.suspects.clone()).filter(|suspects| !suspects.is_empty()));
         Ok(outcome)
     }

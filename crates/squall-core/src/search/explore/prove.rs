@@ -175,8 +175,7 @@ impl<L: Lab> Explorer<L> {
     }
 
     pub(super) fn id_of(&self, set: &Set, sign: &Sign) -> FindingId {
-        let guilty = sign.culprit.map_or_else(|| set.clone(), |culprit| Set::from([culprit]));
-        FindingId::new(sign.harm, self.catalog().places_of(&guilty), sign.call.clone())
+        FindingId::new(sign.harm, self.catalog().places_of(&sign.guilty_of(set)), sign.call.clone())
     }
 
     /// Adds the set to the finding that has this id, and says whether there is one.
@@ -233,6 +232,11 @@ impl<L: Lab> Explorer<L> {
                 }
             } else {
                 self.refuted.extend(sign.culprit.map(|culprit| (sign.harm, culprit)));
+                // A milder finding on the same faults must not stand in for this. `trace_crash` follows up a crash.
+                let is_grave = sign.harm <= Harm::NoTimeout && sign.harm != Harm::Crash;
+                if is_grave && sign.culprit.is_none() && !first.is_quick {
+                    self.unsettled.insert(set.clone());
+                }
             }
             for other in proof.signs.iter().filter(|other| other.culprit.is_none()) {
                 if !asked.contains(&other.harm) {

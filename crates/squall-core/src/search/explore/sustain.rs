@@ -30,7 +30,8 @@ impl<L: Lab> Explorer<L> {
             let is_represented = |first: &Tolerated| {
                 if every_way { first.opening == each.opening } else { first.set == each.set }
             };
-            !matches!(catalog.way_of(each.candidate), Way::Once | Way::Later | Way::Written)
+            let way = catalog.way_of(each.candidate);
+            !(way.is_transient() || way == Way::Written)
                 && representatives.iter().any(is_represented)
                 && !self.sustaining.done.contains(&each.set)
                 && !self.is_ruled_out(&each.set)
@@ -94,8 +95,10 @@ impl<L: Lab> Explorer<L> {
             return Ok(false);
         };
         let outcome = self.run(&set, Manner::Unabridged).await?;
-        if outcome.verdict == Verdict::Violated {
-            self.prove(&set, &outcome).await?;
+        match outcome.verdict {
+            Verdict::Violated => self.prove(&set, &outcome).await?,
+            Verdict::Inconclusive => _ = self.unsettled.insert(set.clone()),
+            _ => {}
         }
         self.sustaining.outlasted.insert(set);
         Ok(true)

@@ -141,3 +141,21 @@ fn a_files_own_limit_on_calls_is_blamed_on_the_right_dependency_and_spares_the_r
     let result = gateway.squall("explore a.yaml --duration 2s --output json").exits(3).json();
     assert_eq!((ids(&result), grades(&result).as_str()), (vec!["retry-storm/eager"], "calm=soft eager=soft"));
 }
+
+#[test]
+fn an_accepted_outage_does_not_hide_the_hang_that_follows_it() {
+    let healthy = Mutex::new(Instant::now());
+    let gateway = Gateway::new(&["db"], move |calls, _| {
+        let asked = Instant::now();
+        let works = calls.get("db");
+        if works {
+            *healthy.lock().unwrap() = Instant::now();
+        } else if asked.saturating_duration_since(*healthy.lock().unwrap()) > Duration::from_millis(2500) {
+            std::thread::sleep(Duration::from_secs(2));
+        }
+        works
+    });
+    gateway.write(&PROBE.replace("20s", "1500ms"), "accepted: [outage/db, no-retry/db]");
+    let result = gateway.squall("explore a.yaml --duration 4s --output json").exits(3).json();
+    assert_eq!(ids(&result)[0], "no-timeout/db");
+}

@@ -194,3 +194,42 @@ fn a_write_that_a_timer_sends_again_later_gives_no_pass() {
         ["data-doubled/pay/POST /charge"]
     );
 }
+
+#[test]
+fn neither_a_second_probe_nor_the_primarys_backoff_hides_a_storm_on_a_fallback() {
+    let gateway = Gateway::new(&["first", "hasty"], |calls, request| {
+        let began = std::time::Instant::now();
+        if request.path != "/health" && !calls.get("first") {
+            std::thread::sleep(Duration::from_millis(100));
+            (0..4).any(|_| began.elapsed() >= super::gateway::TIMEOUT || calls.get("hasty"));
+        }
+        true
+    });
+    gateway.write(&format!("{PROBE}, {{name: health, url: 'http://FRONT/health', interval: 50ms}}"), "");
+    let result = gateway.explore_as_written(3);
+    assert_eq!(ids(&result), ["retry-storm/hasty"]);
+    assert!(gateway.reproduce(&result, "retry-storm/hasty").contains("amplification"));
+}
+
+#[test]
+fn a_fallback_that_has_no_timeout_once_the_primary_has_timed_out_gives_no_pass() {
+    let gateway = Gateway::new(&["first", "second"], |calls, _| {
+        let (began, timeout) = (std::time::Instant::now(), Duration::from_millis(200));
+        calls.send("first", "GET /", "", timeout) || {
+            let patience = if began.elapsed() < timeout { timeout } else { Duration::from_secs(30) };
+            calls.send("second", "GET /", "", patience) | true
+        }
+    });
+    gateway.write(&PROBE.replace("20s", "2s"), "");
+    let result = gateway.explore_as_written(3);
+    assert_eq!(result["findings"][0]["faults"], json!(["first-slow", "second-slow"]), "{result:#}");
+}
+
+#[test]
+fn a_hypothesis_on_calls_that_no_trial_could_measure_gives_no_pass() {
+    let gateway = Gateway::new(&["dep"], |calls, _| calls.get("dep") | true);
+    gateway.write(PROBE, "faults: [{name: cut, kind: tcp.reset, duration: 300ms, params: {proxy: dep}}]");
+    let yaml = gateway.sandbox.read("a.yaml").replace("error_rate < 20%", "amplification < 2");
+    gateway.sandbox.write("a.yaml", yaml);
+    gateway.squall("explore a.yaml").exits(4).says("no trial had data for the hypothesis");
+}

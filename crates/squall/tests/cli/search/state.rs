@@ -157,7 +157,8 @@ fn a_crash_that_find_cannot_repeat_is_no_pass() {
     gateway
         .squall("find a.yaml --vary slow.delay=200ms..220ms --require 220ms")
         .exits(4)
-        .says("no value did that again");
+        .says("no value did that again")
+        .says("required 220ms: inconclusive");
 }
 
 #[test]
@@ -167,4 +168,15 @@ fn a_dependency_that_is_dropped_until_a_restart_is_not_soft() {
         gateway.squall("explore a.yaml --auto --duration 300ms --settle 500ms --output json").exits(4).json();
     assert_eq!(grades(&result), "dep=unknown");
     assert!(result["gaps"].to_string().contains("was not called again until a restart"));
+}
+
+#[test]
+fn the_restart_that_closes_a_breaker_does_not_wipe_out_a_late_crash() {
+    let gateway = with_a_mark("sleep 1.5; exit 9", false);
+    gateway.sandbox.write("a.yaml", gateway.sandbox.read("a.yaml").replace("recover: 200ms", "recover: 3s"));
+    let result = gateway
+        .squall("explore a.yaml --auto --duration 300ms --settle 300ms --budget 8 --output json")
+        .exits(3)
+        .json();
+    assert_eq!(ids(&result), ["crash/dep"]);
 }
