@@ -31,7 +31,8 @@ impl<L: Lab> Explorer<L> {
                 if every_way { first.opening == each.opening } else { first.set == each.set }
             };
             let way = catalog.way_of(each.candidate);
-            !(way.is_transient() || way == Way::Written)
+            let is_generated_and_lasting = way != Way::Written && !way.is_transient();
+            is_generated_and_lasting
                 && representatives.iter().any(is_represented)
                 && !self.sustaining.done.contains(&each.set)
                 && !self.is_ruled_out(&each.set)
