@@ -74,7 +74,9 @@ fn of_fallback(record: &Record, fault: &FaultRecord) -> Option<f64> {
         let ((made, expected), (_, requests)) = (calls(record, other)?, requests(record, other)?);
         Some(expected * (touched / made).min(1.0) / requests * all)
     });
-    Some(rounded(made as f64 / diverted.fold(all, f64::min).max(1.0)))
+    // Nothing tells which fault diverted them, and one that touched little may have nothing to do with this fallback.
+    let most = diverted.reduce(f64::max).unwrap_or(all);
+    Some(rounded(made as f64 / most.clamp(1.0, all)))
 }
 
 /// The extra calls for each one that the fault touched, if there were any. Unlike the factor, this does not shrink

@@ -41,7 +41,7 @@ pub(super) async fn conclude(
     let dependencies = lab.explore.complete_from_the_map(dependencies, &mut gaps);
     let unmeasured = lab.unmeasured.iter().filter(|_| explorer.is_finished());
     gaps.extend(unmeasured.map(|name| {
-        format!("no trial had data for the hypothesis {}, which needs a fault on requests or statements that a proxy reads", quote(name))
+        format!("no trial had data for the hypothesis {}, since no proxy read such calls; `allowNoData: true` lets that pass", quote(name))
     }));
     let unsettled: Vec<_> = explorer.unsettled().map(names).collect();
     let untried = explorer.untried();

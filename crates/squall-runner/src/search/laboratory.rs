@@ -50,6 +50,8 @@ pub(super) struct Laboratory {
     pub(super) last_set: Option<Set>,
     /// The sets that were tried since the system was last mended, the oldest first.
     recent: Vec<Set>,
+    /// How many mendings the strategy has been told of.
+    mendings: usize,
     /// When the time to recover is over: from the last trial that tried something new, and from the last of all.
     recovered_at: [Instant; 2],
     /// Why no trial can follow the last one.
@@ -79,6 +81,7 @@ impl Laboratory {
             attempts: Attempts::default(),
             last_set: None,
             recent: Vec::new(),
+            mendings: 0,
             recovered_at: [Instant::now(); 2],
             stop: None,
         }
@@ -169,9 +172,14 @@ impl Laboratory {
         extent::checks_data(self.experiment()) && set.iter().any(loses_a_write)
     }
 
-    /// The sets that may be to blame if the system has been mended since `mendings`.
-    fn suspects_since(&mut self, mendings: usize) -> Vec<Set> {
-        if self.runner.upkeep.mendings == mendings { Vec::new() } else { std::mem::take(&mut self.recent) }
+    /// The sets that may be to blame if the system has been mended since this was last asked.
+    fn take_suspects(&mut self) -> Vec<Set> {
+        let mendings = self.runner.upkeep.mendings;
+        if std::mem::replace(&mut self.mendings, mendings) == mendings {
+            Vec::new()
+        } else {
+            std::mem::take(&mut self.recent)
+        }
     }
 
     fn outcome_of(&mut self, set: &Set, ran: &Ran, extent: Extent, called: Set) -> Outcome {
@@ -293,7 +301,6 @@ impl Lab for Laboratory {
             (_, Some(_)) => extent::shorten_baseline(&mut loaded.scenario.experiment),
             (_, None) => {}
         }
-        let mendings = self.runner.upkeep.mendings;
         let mut ran = self.runner.run(&loaded, extent, None).await?;
         self.stop = ran.stop.take();
 
@@ -313,7 +320,7 @@ impl Lab for Laboratory {
         let calls = &ran.calls.calls_of_inject()
             | &self.take_in_newcomers(has_landed || self.experiment().command.is_none()).await?;
         let called = self.targets.of_calls(&calls, &self.runner);
-        Ok(Outcome { suspects: self.suspects_since(mendings), ..self.outcome_of(set, &ran, extent, called) })
+        Ok(Outcome { suspects: self.take_suspects(), ..self.outcome_of(set, &ran, extent, called) })
     }
 
     async fn refresh(&mut self) -> Result<(), Stop> {
@@ -332,12 +339,11 @@ impl Lab for Laboratory {
             true => self.recovered_at[usize::from(is_thorough)],
             false => Instant::now(),
         };
-        let (mendings, latest) =
-            (self.runner.upkeep.mendings, Instant::now() + 2 * self.explore.options.duration.0);
+        let latest = Instant::now() + 2 * self.explore.options.duration.0;
         let mut calls = self.runner.watch(until, &awaited, latest).await?;
         calls.extend(self.take_in_newcomers(self.experiment().command.is_none()).await?);
         let called = &self.targets.of_calls(&calls, &self.runner) | excused;
-        Ok(Watch { called, suspects: self.suspects_since(mendings) })
+        Ok(Watch { called, suspects: self.take_suspects() })
     }
 }
 

@@ -33,8 +33,8 @@ pub(super) struct Upkeep {
     closing: Vec<Closing>,
     /// The calls that every request makes with no fault.
     steady: Calls,
-    /// The proxies of the last trial's faults, and the counts of calls as it ended.
-    faulted: Option<(BTreeSet<String>, Counts)>,
+    /// The proxies of the last trial's faults, each with its fault's name, and the counts of calls as it ended.
+    faulted: Option<(BTreeMap<String, String>, Counts)>,
     waits_out_cooldowns: bool,
     /// Whether the latest check of health found that a service had exited.
     pub(super) has_seen_a_crash: bool,
@@ -42,8 +42,8 @@ pub(super) struct Upkeep {
     pub(super) mendings: usize,
     /// The proxies that were called again only after a restart, although the system was healthy.
     pub(super) abandoned: BTreeSet<String>,
-    /// The proxies that were called again by themselves, but only after `--settle`.
-    slow_to_return: BTreeSet<String>,
+    /// The proxies that were called again by themselves, but only after `--settle`, with the faults that did that.
+    slow_to_return: BTreeMap<String, BTreeSet<String>>,
     /// When the time to recover from the last trial is over.
     pub(super) recovered_at: Instant,
     /// Whether the search fails anyway. Until then, no restart may cut short what a trial still does to the services.
@@ -90,7 +90,7 @@ impl Upkeep {
             has_seen_a_crash: false,
             mendings: 0,
             abandoned: BTreeSet::new(),
-            slow_to_return: BTreeSet::new(),
+            slow_to_return: BTreeMap::new(),
             recovered_at: Instant::now(),
             has_failed: false,
         })
@@ -108,8 +108,10 @@ impl Upkeep {
         scenario: &Scenario,
         counts: Counts,
     ) -> Result<(), Stop> {
-        let proxies = scenario.experiment.faults.iter().filter_map(|fault| proxy_of(fault, scenario));
-        self.faulted = Some((proxies.map(str::to_owned).collect(), counts));
+        let faults = scenario.experiment.faults.iter();
+        let proxies = faults
+            .filter_map(|fault| Some((proxy_of(fault, scenario)?.to_owned(), fault.outline.name.clone())));
+        self.faulted = Some((proxies.collect(), counts));
         for closing in &mut self.closing {
             let Some(probe) = result.probe_summary.get(closing.index).filter(|probe| probe.samples > 0)
             else {
@@ -209,7 +211,7 @@ impl TrialRunner {
     async fn await_steady_calls(&mut self) -> Result<(), Stop> {
         let Some((proxies, counts)) = self.upkeep.faulted.take() else { return Ok(()) };
         let awaited: Calls =
-            self.upkeep.steady.iter().filter(|(proxy, _)| proxies.contains(proxy)).cloned().collect();
+            self.upkeep.steady.iter().filter(|(proxy, _)| proxies.contains_key(proxy)).cloned().collect();
         let can_restart = self.environment().has_services();
         let longest =
             if self.upkeep.waits_out_cooldowns { self.settle.max(LONGEST_COOLDOWN) } else { self.settle };
@@ -220,8 +222,10 @@ impl TrialRunner {
                 return self.heal(1).await.map(drop);
             }
             // A restart is quicker than the wait, which can no longer change the verdict.
+            let waited_out = self.upkeep.slow_to_return.get(&proxy);
             let is_known = self.upkeep.abandoned.contains(&proxy)
-                || (self.upkeep.has_failed && self.upkeep.slow_to_return.contains(&proxy));
+                || waited_out
+                    .is_some_and(|faults| self.upkeep.has_failed || faults.contains(&proxies[&proxy]));
             if is_known && can_restart && began.elapsed() >= SHORT_COOLDOWN {
                 return self.refresh().await;
             }
@@ -250,7 +254,10 @@ impl TrialRunner {
             }
             self.send_traffic().await?;
         }
-        self.upkeep.slow_to_return.extend(late);
+        if let Some(proxy) = late {
+            let fault = proxies[&proxy].clone();
+            self.upkeep.slow_to_return.entry(proxy).or_default().insert(fault);
+        }
         Ok(())
     }
 

@@ -204,6 +204,10 @@ impl<L: Lab> Explorer<L> {
             if sign.culprit.is_some_and(|culprit| self.refuted.contains(&(sign.harm, culprit))) {
                 continue;
             }
+            // A storm on a fallback is measured against the other faults alone, which need the same sort of run.
+            if sign.harm == Harm::RetryStorm && set.len() > 1 && self.lab.runs_quick_trials() {
+                self.run(&(set - &sign.guilty_of(set)), Manner::Ordinary).await?;
+            }
             // If the lab stops now, the finding stays as one that was seen once.
             self.failures.push(Failure {
                 id,

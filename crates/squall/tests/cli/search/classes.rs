@@ -233,3 +233,30 @@ fn a_hypothesis_on_calls_that_no_trial_could_measure_gives_no_pass() {
     gateway.sandbox.write("a.yaml", yaml);
     gateway.squall("explore a.yaml").exits(4).says("no trial had data for the hypothesis");
 }
+
+#[test]
+fn a_fallback_that_backs_off_is_no_storm_behind_a_breaker_or_beside_a_rare_call() {
+    let (failures, requests) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let gateway = Gateway::new(&["first", "rare", "second"], move |calls, _| {
+        let send = |name: &str| calls.send(name, "GET /", "", Duration::from_millis(200));
+        let after = |pause: u64, name: &str| {
+            std::thread::sleep(Duration::from_millis(pause));
+            send(name)
+        };
+        if requests.fetch_add(1, Ordering::SeqCst) % 6 == 0 {
+            send("rare");
+        }
+        // After five failures, the service no longer waits to try the first dependency again.
+        if send("first") || (failures.fetch_add(1, Ordering::SeqCst) < 5 && after(80, "first")) {
+            failures.store(0, Ordering::SeqCst);
+        } else {
+            _ = send("second") || after(30, "second") || after(30, "second");
+        }
+        true
+    });
+    gateway.write(PROBE, "");
+    let yaml = gateway.sandbox.read("a.yaml").replace("hypotheses: [", "hypotheses: [amplification < 5, ");
+    gateway.sandbox.write("a.yaml", yaml.replace("baseline: 200ms", "baseline: 1s"));
+    let result = gateway.squall("explore a.yaml --duration 1s --budget 30s --output json").json();
+    assert_eq!(ids(&result), [""; 0]);
+}
