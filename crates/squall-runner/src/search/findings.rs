@@ -41,7 +41,7 @@ pub(super) async fn conclude(
     let dependencies = lab.explore.complete_from_the_map(dependencies, &mut gaps);
     let unmeasured = lab.unmeasured.iter().filter(|_| explorer.is_finished());
     gaps.extend(unmeasured.map(|name| {
-        format!("no trial had data for the hypothesis {}, since no proxy read such calls; `allowNoData: true` lets that pass", quote(name))
+        format!("no trial had data for the hypothesis {}, since no fault met the calls that it counts; add a probe that causes them through a proxy that can read them, or remove it", quote(name))
     }));
     let unsettled: Vec<_> = explorer.unsettled().map(names).collect();
     let untried = explorer.untried();

@@ -66,7 +66,7 @@ impl Laboratory {
         quick_phase: Option<Duration>,
     ) -> Self {
         let hypotheses = explore.whole.scenario.experiment.hypotheses.iter();
-        let on_calls = hypotheses.filter(|each| each.condition.metric.counts_calls() && !each.allow_no_data);
+        let on_calls = hypotheses.filter(|each| each.condition.metric.counts_calls());
         Self {
             unmeasured: on_calls.map(|each| each.name.clone()).collect(),
             unabridged: BTreeSet::new(),
