@@ -343,8 +343,10 @@ fn is_bypassed(name: &str, scenario: &Scenario, trials: &[Trial]) -> bool {
 
 fn summary(boundary: &Boundary, trials: &[Trial], vary: &Vary) -> String {
     let write = |value| vary.scale.write(value);
+    // The latest trial knows best, since a quick one may end just before a service dies.
     let cause = trials
         .iter()
+        .rev()
         .filter(|trial| Some(trial.amount) == boundary.breaks_at)
         .find_map(|trial| trial.cause.as_deref());
     let holds = boundary.holds_at.map(|value| format!("holds at {}", write(value)));
