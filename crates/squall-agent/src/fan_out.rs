@@ -1,6 +1,6 @@
 //! One fault on all of its targets, including those that appear while it is on.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,16 +27,26 @@ const DISCOVER_EVERY: Duration = Duration::from_secs(1);
 /// How long the agents have to stop, which is less than the engine gives the fault.
 const STOP_LIMIT: Duration = Duration::from_secs(8);
 
+/// The latest session on one target.
+struct Latest {
+    control: Sender<Control>,
+    state: Receiver<SessionState>,
+    /// The target's restarts when the session was opened.
+    restarts: u64,
+}
+
 /// A fault that agents run, as the engine sees it.
 pub struct FanOut<T: Transport> {
     transport: Arc<T>,
     fault: Arc<RemoteFault>,
     cx: Context,
     until: Option<Instant>,
-    control: Sender<Control>,
+    /// What every session is told.
+    control: Control,
     /// The state of every session so far, with its target's name.
     states: Vec<(String, Receiver<SessionState>)>,
-    known_ids: HashSet<String>,
+    /// By the id of their target.
+    latest: HashMap<String, Latest>,
     sessions: JoinSet<()>,
     discovery: JoinSet<Result<Vec<T::Target>, Error>>,
     /// Why the latest discovery may have left targets without the fault.
@@ -59,9 +69,9 @@ impl<T: Transport> FanOut<T> {
             fault: Arc::new(fault),
             cx: cx.clone(),
             until: due(),
-            control: Sender::default(),
+            control: Control::default(),
             states: Vec::new(),
-            known_ids: HashSet::new(),
+            latest: HashMap::new(),
             sessions: JoinSet::new(),
             discovery: JoinSet::new(),
             gap: None,
@@ -86,7 +96,9 @@ impl<T: Transport> FanOut<T> {
         debug!(kind = self.fault.kind, name = target.name(), "sending the fault to an agent");
         let (state, followed) = channel(SessionState::default());
         let seed = Context::derive_seed(self.cx.seed, self.states.len());
-        self.known_ids.insert(target.id().to_owned());
+        let (control, told) = channel(self.control);
+        let latest = Latest { control, state: followed.clone(), restarts: target.restarts() };
+        self.latest.insert(target.id().to_owned(), latest);
         self.states.push((target.name().to_owned(), followed));
         let session = Session {
             transport: self.transport.clone(),
@@ -94,10 +106,29 @@ impl<T: Transport> FanOut<T> {
             target,
             cx: Context { seed, ..self.cx.clone() },
             until: self.until,
-            control: self.control.subscribe(),
+            control: told,
             state,
         };
         self.sessions.spawn(session.run());
+    }
+
+    fn tell_all(&mut self, change: impl Fn(&mut Control)) {
+        change(&mut self.control);
+        self.latest.values().for_each(|latest| latest.control.send_modify(&change));
+    }
+
+    /// Whether the target has not had the fault, or has lost it in a way that calls for a new session.
+    fn is_due(&self, target: &T::Target) -> bool {
+        self.latest.get(target.id()).is_none_or(|latest| {
+            let has_restarted = self.transport.keeps_a_number() && target.restarts() != latest.restarts;
+            latest.state.borrow().end.is_some() && (has_restarted || latest.control.borrow().stop)
+        })
+    }
+
+    fn release_surplus(&self) {
+        for (_, latest) in self.latest.iter().filter(|(id, _)| self.transport.is_surplus(id)) {
+            latest.control.send_modify(|control| control.stop = true);
+        }
     }
 
     /// Brings the fault to the targets that are new. Says why, if some may be left without it.
@@ -109,7 +140,7 @@ impl<T: Transport> FanOut<T> {
             Err(error) => return Some(format!("new {noun}s could not be looked for: {error}")),
         };
         for target in targets {
-            if self.known_ids.contains(target.id()) {
+            if !self.is_due(&target) {
                 continue;
             }
             if self.sessions.len() >= MAX_TARGETS || self.states.len() >= MAX_SESSIONS {
@@ -127,6 +158,7 @@ impl<T: Transport> Active for FanOut<T> {
     async fn observe(&mut self) -> Option<String> {
         while self.sessions.try_join_next().is_some() {}
         if let Some(Ok(discovered)) = self.discovery.try_join_next() {
+            self.release_surplus();
             self.gap = self.add_new_targets(discovered);
         }
         if self.discovery.is_empty() && !self.fault.acts_once {
@@ -140,13 +172,13 @@ impl<T: Transport> Active for FanOut<T> {
     }
 
     async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
-        self.control.send_modify(|control| control.value = Some(value));
+        self.tell_all(|control| control.value = Some(value));
         Ok(())
     }
 
     async fn stop(&mut self) {
         self.discovery.abort_all();
-        self.control.send_modify(|control| control.stop = true);
+        self.tell_all(|control| control.stop = true);
         let _ = timeout(STOP_LIMIT, async { while self.sessions.join_next().await.is_some() {} }).await;
         // No session may take a lease from here on. The leases' undos deal with agents that did not answer.
         self.sessions.shutdown().await;

@@ -1,13 +1,13 @@
 //! Sums up a fault's effects on several targets as one effect.
 
-use squall_core::fault::{Effect, Evidence};
+use squall_core::fault::Effect;
 use squall_core::words::{count, printable, quote};
 
 use crate::session::{SessionEnd, SessionState};
 
 /// Each state comes with its target's name. The figures are means over the targets that had the fault.
 pub(crate) fn summarize(states: &[(&str, SessionState)], noun: &str, joins_cgroups: bool) -> Effect {
-    let effects: Vec<_> = states.iter().filter_map(|(_, state)| state.effect.as_ref()).collect();
+    let effects: Vec<_> = states.iter().filter_map(|(_, state)| state.effect.clone()).collect();
     let landings = effects.iter().filter(|effect| effect.landed).count();
     let has_failed = |state: &SessionState| matches!(state.end, Some(SessionEnd::CouldNotStart(_)));
     let mut worst_first: Vec<_> = states.iter().collect();
@@ -15,18 +15,10 @@ pub(crate) fn summarize(states: &[(&str, SessionState)], noun: &str, joins_cgrou
         .sort_by_key(|(_, state)| (!has_failed(state), !matches!(state.end, Some(SessionEnd::Early(_)))));
     let mut parts = vec![format!("landed in {landings} of {}", count(states.len() as u64, noun))];
     parts.extend(worst_first.iter().map(|(name, state)| describe(name, state, joins_cgroups)));
-    let mean = |of: fn(&&Effect) -> f64| effects.iter().map(of).sum::<f64>() / effects.len().max(1) as f64;
-    let is_shown = |evidence: &Evidence| effects.iter().any(|effect| effect.evidence == *evidence);
     Effect {
         landed: landings > 0 && !states.iter().any(|(_, state)| has_failed(state)),
-        evidence: [Evidence::Measured, Evidence::Confirmed].into_iter().find(is_shown).unwrap_or_default(),
-        requested: mean(|effect| effect.requested),
-        measured: mean(|effect| effect.measured),
-        unit: effects.first().map(|effect| effect.unit.clone()).unwrap_or_default(),
-        touched: effects.iter().filter_map(|effect| effect.touched).reduce(u64::saturating_add),
-        slowdown: effects.first().and_then(|effect| effect.slowdown),
         detail: parts.join("; "),
-        ..Effect::default()
+        ..Effect::mean_of(&effects)
     }
 }
 

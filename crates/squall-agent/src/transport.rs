@@ -16,6 +16,11 @@ pub trait Target: Clone + Send + Sync + 'static {
 
     /// Tells this target from every other, including a later one of the same name.
     fn id(&self) -> &str;
+
+    /// How often the target has been restarted, which ends any agent on it.
+    fn restarts(&self) -> u64 {
+        0
+    }
 }
 
 /// The stdin and stdout of an agent's process. Dropping them hangs up.
@@ -36,6 +41,16 @@ pub trait Transport: Send + Sync + 'static {
 
     /// The targets that should have the fault now. It is asked every second, so that new targets get the fault too.
     async fn discover(&self) -> Result<Vec<Self::Target>, Error>;
+
+    /// Whether a set number of targets is to have the fault. A target that restarts then gets the fault again.
+    fn keeps_a_number(&self) -> bool {
+        false
+    }
+
+    /// Whether the target with this id is now one too many, so that the fault must end there.
+    fn is_surplus(&self, _id: &str) -> bool {
+        false
+    }
 
     /// Makes the target ready for an agent. It may be called twice. `None` means that the target has gone away.
     async fn prepare(&self, target: &Self::Target) -> Result<Option<Self::Endpoint>, Error>;

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::{Invalid, Problem};
 use crate::policy::Need;
-use crate::words::quote;
+use crate::units::Percent;
+use crate::words::{count, quote};
 
 /// The name of a Kubernetes object. It is safe to put in a URL's path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -261,15 +262,81 @@ impl fmt::Display for PodSelector {
     }
 }
 
+/// How many of a selector's pods a fault takes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PodCount {
+    Number(usize),
+    Share(Percent),
+}
+
+crate::parsed_from_text!(PodCount, { "type": ["integer", "string"], "x-value": "number, percent or all" });
+
+impl Default for PodCount {
+    fn default() -> Self {
+        Self::Number(1)
+    }
+}
+
+impl FromStr for PodCount {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let count = match text.trim() {
+            all if all.eq_ignore_ascii_case("all") => Some(Self::Share(Percent::ALL)),
+            share if share.ends_with('%') => share.parse().ok().map(Self::Share),
+            number => number.parse().ok().map(Self::Number),
+        };
+        count.filter(|count| count.size() > 0.0).ok_or_else(|| {
+            let help = "write a number from 1, a percentage such as `50%`, or `all`";
+            Invalid::new(format!("{} is not a count", quote(text)), help)
+        })
+    }
+}
+
+impl fmt::Display for PodCount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Number(number) => count(number as u64, "pod").fmt(f),
+            Self::Share(share) if share == Percent::ALL => "all pods".fmt(f),
+            Self::Share(share) => write!(f, "{share} of the pods"),
+        }
+    }
+}
+
+impl PodCount {
+    pub fn size(self) -> f64 {
+        match self {
+            Self::Number(number) => number as f64,
+            Self::Share(share) => share.0,
+        }
+    }
+
+    /// How many of this many pods are taken. A share is rounded down, but never to none.
+    pub fn of(self, pods: usize) -> usize {
+        match self {
+            Self::Number(number) => number,
+            Self::Share(share) => ((pods as f64 * share.0 / 100.0) as usize).max(1),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::PodSelector;
+    use super::{PodCount, PodSelector};
     use crate::diagnostic::Diagnostics;
     use crate::document::{decode, parse};
 
     fn read(yaml: &str) -> PodSelector {
         let mut found = Diagnostics::default();
         decode(&parse(yaml, &mut found)[0], &mut found).expect("it is a selector")
+    }
+
+    #[test]
+    fn a_share_is_rounded_down_but_never_to_no_pod() {
+        for (text, taken) in [("3", 3), ("45%", 3), ("1%", 1), ("ALL", 8)] {
+            assert_eq!(text.parse::<PodCount>().unwrap().of(8), taken, "{text}");
+        }
+        assert!(["0", "0%", "some"].iter().all(|text| text.parse::<PodCount>().is_err()));
     }
 
     #[test]

@@ -99,7 +99,7 @@ fn kinds() -> Kinds {
 
 /// The registry of every kind in this crate.
 pub fn registry() -> Registry {
-    kinds().registry
+    kinds().registry.with_compose_carrier(docker::replicas::in_replicas)
 }
 
 /// Runs a worker process from start to end. Its threads still run on return, so the caller must exit.

@@ -7,6 +7,7 @@ mod agent;
 mod cluster;
 mod config_map;
 mod credentials;
+mod draw;
 mod events;
 mod halt;
 mod hand_back;

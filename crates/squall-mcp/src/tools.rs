@@ -282,6 +282,8 @@ pub(crate) static TOOLS: &[Tool] = &[
                 Form::Flag,
                 "Act inside these pods, as in {namespace: shop, deployment: web}",
             ),
+            optional("in-count", Form::Flag, "Act in only this many of those pods, as in 1 or 50%"),
+            optional("in-compose-service", Form::Flag, "Act inside every replica of this Compose service"),
             optional("dry-run", Form::Switch, "Return the plan, and change nothing"),
         ],
         takes_grants: true,

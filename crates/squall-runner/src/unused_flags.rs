@@ -23,8 +23,9 @@ pub fn check_unused_flags(loaded: &[Loaded], grants: &Grants) -> Result<()> {
         .agent_image
         .as_deref()
         .is_some_and(|image| variable("SQUALL_IMAGE").is_none_or(|own| own != image));
-    let has_container =
-        has_fault(|fault| fault.scope.container.is_some() || fault.acts_on == Surface::Containers);
+    let has_container = has_fault(|fault| {
+        fault.scope.container.is_some() || fault.scope.is_in_docker() || fault.acts_on == Surface::Containers
+    });
     let (pods, container) = if grants.typed {
         ("`--in-pods SELECTOR`", "`--in-container NAME`")
     } else {

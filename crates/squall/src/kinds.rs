@@ -12,11 +12,13 @@ use crate::output;
 
 /// The flags of `create` besides the grants. They are listed here because its grammar is built from the registry, and
 /// so is not available while plugins are read.
-const CREATE_FLAGS: [&str; 12] = [
+const CREATE_FLAGS: [&str; 14] = [
     "async",
     "dry-run",
     "help",
+    "in-compose-service",
     "in-container",
+    "in-count",
     "in-pods",
     "output",
     "ramp-from",

@@ -88,6 +88,27 @@ impl Effect {
         Self { detail: why.into(), ..Self::default() }
     }
 
+    /// The figures of one fault on several targets: amounts are means, and counts are sums. The caller decides
+    /// whether the fault has landed, and words the detail.
+    pub fn mean_of(effects: &[Self]) -> Self {
+        let mean = |of: fn(&Self) -> f64| effects.iter().map(of).sum::<f64>() / effects.len().max(1) as f64;
+        let is_shown = |evidence: &Evidence| effects.iter().any(|effect| effect.evidence == *evidence);
+        Self {
+            evidence: [Evidence::Measured, Evidence::Confirmed]
+                .into_iter()
+                .find(is_shown)
+                .unwrap_or_default(),
+            requested: mean(|effect| effect.requested),
+            measured: mean(|effect| effect.measured),
+            unit: effects.first().map(|effect| effect.unit.clone()).unwrap_or_default(),
+            touched: effects.iter().filter_map(|effect| effect.touched).reduce(u64::saturating_add),
+            slowdown: effects.first().and_then(|effect| effect.slowdown),
+            unrecovered: effects.iter().find_map(|effect| effect.unrecovered.clone()),
+            lasting: effects.iter().flat_map(|effect| effect.lasting.clone()).collect(),
+            ..Self::default()
+        }
+    }
+
     /// Marks the effect as not landed if the fault's target went away. Otherwise a run could pass although the fault
     /// was absent for most of it.
     pub fn unless_lost(self, loss: Option<&str>) -> Self {

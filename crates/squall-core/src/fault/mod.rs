@@ -27,7 +27,7 @@ pub use resources::{Handle, Neighbour, Resources};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use site::{Context, PodAgent, Scope, Site};
+pub use site::{ComposeService, Context, PodAgent, Scope, Site};
 
 use crate::Error;
 use crate::address::{HostPort, Protocol, Upstream};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{About, Fault, Injection, Kind, PodAgent, Requirement, Undo, UndoAction};
+use super::{About, ComposeService, Fault, Injection, Kind, PodAgent, Requirement, Undo, UndoAction};
 use crate::diagnostic::{Diagnostics, Invalid};
 use crate::document::{Node, decode, schema_for};
 use crate::pods::PodSelector;
@@ -17,6 +17,8 @@ type Reader = Box<dyn Fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>> + Se
 type CarryOut = fn(Value, Injection) -> Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
 
 type Carrier = fn(ForPods) -> Arc<dyn Fault>;
+
+type ComposeCarrier = fn(Arc<dyn Fault>, &ComposeService) -> Arc<dyn Fault>;
 
 /// A fault that has been read, and is to act in pods.
 pub struct ForPods<'a> {
@@ -68,6 +70,7 @@ pub struct Registry {
     kinds: Vec<KindEntry>,
     undoers: Vec<(&'static str, CarryOut)>,
     pub(crate) carrier: Option<Carrier>,
+    pub(crate) compose_carrier: Option<ComposeCarrier>,
 }
 
 impl Registry {
@@ -90,6 +93,11 @@ impl Registry {
     /// Sets the function that wraps a fault so that it runs inside pods.
     pub fn with_pod_carrier(self, carrier: Carrier) -> Self {
         Self { carrier: Some(carrier), ..self }
+    }
+
+    /// Sets the function that wraps a fault so that it runs in each replica of a Compose service.
+    pub fn with_compose_carrier(self, carrier: ComposeCarrier) -> Self {
+        Self { compose_carrier: Some(carrier), ..self }
     }
 
     /// Registers an undo action, which need not belong to any fault kind.

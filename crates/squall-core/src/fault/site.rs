@@ -1,22 +1,102 @@
 //! What a fault is told about where and how it runs.
 
+use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Leases, Ramp, Resources};
-use crate::pods::PodSelector;
+use crate::diagnostic::{Invalid, Problem};
+use crate::pods::{PodCount, PodSelector};
 use crate::secrets::Redactor;
+use crate::words::quote;
 
 /// Where a fault acts. The default is this machine.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Scope {
     /// The container to act in. With `pods` it is one of each pod's, by default the first.
     pub container: Option<String>,
+    /// The Compose service to act in, written as `SERVICE` or `PROJECT/SERVICE`. Every running replica gets the fault.
+    pub compose_service: Option<ComposeService>,
     /// The Kubernetes pods to act in.
     pub pods: Option<PodSelector>,
+    /// How many of `pods` have the fault: a number, or a percentage that is rounded down to no fewer than one. They are drawn with the run's seed, and one that goes away is replaced. Default: all.
+    pub count: Option<PodCount>,
+}
+
+impl Scope {
+    /// Whether the fault acts in containers of Docker.
+    pub fn is_in_docker(&self) -> bool {
+        self.pods.is_none() && (self.container.is_some() || self.compose_service.is_some())
+    }
+
+    /// Finds the keys that do not go together.
+    pub fn check(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if self.compose_service.is_some() && (self.container.is_some() || self.pods.is_some()) {
+            let other = if self.pods.is_some() { "pods" } else { "container" };
+            let message = format!("`composeService` and `{other}` name two places");
+            problems.push(Problem::new("composeService", message, "keep one of them"));
+        }
+        if self.count.is_some() && self.pods.is_none() {
+            let help = "add `pods`; for one replica of a Compose service, name it with `container`";
+            problems.push(Problem::new("count", "`count` says how many pods, and no pods are chosen", help));
+        }
+        problems
+    }
+
+    /// The place in words, such as "container `db`". `None` means this machine.
+    pub fn describe(&self) -> Option<String> {
+        let pods = self.pods.as_ref().map(|pods| match self.count {
+            Some(count) => format!("{count} of {pods}"),
+            None => format!("the pods of {pods}"),
+        });
+        let places: Vec<String> = (self.container.iter().map(|name| format!("container {}", quote(name))))
+            .chain(self.compose_service.iter().map(ToString::to_string))
+            .chain(pods)
+            .collect();
+        (!places.is_empty()).then(|| places.join(", in "))
+    }
+}
+
+/// A service of Docker Compose. Without a project, it means the only project that runs such a service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ComposeService {
+    pub project: Option<String>,
+    pub name: String,
+}
+
+crate::parsed_from_text!(ComposeService, { "type": "string" });
+
+impl FromStr for ComposeService {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (project, name) =
+            text.split_once('/').map_or((None, text), |(project, name)| (Some(project), name));
+        if name.is_empty() || name.contains('/') || project == Some("") {
+            let message = format!("{} is not a service", quote(text));
+            return Err(Invalid::new(message, "write `SERVICE` or `PROJECT/SERVICE`"));
+        }
+        Ok(Self { project: project.map(str::to_owned), name: name.to_owned() })
+    }
+}
+
+impl ComposeService {
+    /// The service as a scenario writes it.
+    pub fn written(&self) -> String {
+        self.project.as_ref().map_or(self.name.clone(), |project| format!("{project}/{}", self.name))
+    }
+}
+
+impl fmt::Display for ComposeService {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Compose service {}", quote(&self.written()))
+    }
 }
 
 /// What it takes to carry a kind into a pod.

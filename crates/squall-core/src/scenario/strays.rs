@@ -25,6 +25,8 @@ pub(super) fn misplaced(parent: &str, entry: &Entry, registry: &Registry) -> Opt
     let is_for_params = || is_parameter(&entry.key) || entry.node.get("percent").is_some();
     if parent == "faults" && is_for_params() {
         Some("it belongs under `params`".to_owned())
+    } else if parent == "pods" && entry.key == "count" {
+        Some("it goes beside `pods`, as in `in: {pods: SELECTOR, count: 1}`, or in `--in-count`".to_owned())
     } else if homes.contains(&"") {
         Some("it belongs at the top level, with no indentation".to_owned())
     } else if !homes.is_empty() {

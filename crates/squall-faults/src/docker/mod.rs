@@ -6,6 +6,7 @@ pub(crate) mod disconnect;
 mod identity;
 pub(crate) mod kill;
 pub(crate) mod pause;
+pub(crate) mod replicas;
 pub(crate) mod restart;
 mod selector;
 mod snapshot;

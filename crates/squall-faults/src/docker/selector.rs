@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use squall_core::Cause;
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Declaration, Plan};
+use squall_core::fault::{ComposeService, Declaration, Plan};
 use squall_core::policy::Need;
 use squall_core::words::{alternatives, quote};
 use squall_core::{Error, failed};
@@ -60,12 +60,23 @@ impl Targets {
 }
 
 impl Selector {
+    /// Chooses every running replica of a Compose service.
+    pub(super) fn of_service(service: &ComposeService) -> Self {
+        Self {
+            name: None,
+            id: None,
+            labels: None,
+            compose_service: Some(service.written()),
+            count: Some(Count::ALL),
+        }
+    }
+
     pub(super) fn check(&self) -> Vec<Problem> {
         let given =
             [self.name.is_some(), self.id.is_some(), self.labels.is_some(), self.compose_service.is_some()];
         let help = "give one of `name`, `id`, `labels` and `composeService`";
         let is_id = |id: &str| !id.is_empty() && id.chars().all(|c| c.is_ascii_hexdigit());
-        let is_service = |text: &str| text.splitn(2, '/').all(|part| !part.is_empty() && !part.contains('/'));
+        let is_service = |text: &str| text.parse::<ComposeService>().is_ok();
         let problem = match given.iter().filter(|is_given| **is_given).count() {
             0 => Problem::new("name", "no container is chosen", help),
             2.. => Problem::new("name", "the container is chosen in several ways", help),
@@ -125,7 +136,7 @@ impl Selector {
         })
     }
 
-    async fn choose(&self, engine: &Engine) -> Result<Vec<Snapshot>, Error> {
+    pub(super) async fn choose(&self, engine: &Engine) -> Result<Vec<Snapshot>, Error> {
         let mut chosen = match &self.name {
             Some(name) => vec![Snapshot(engine.inspect(name).await?)],
             None => self.search(engine).await?,

@@ -33,6 +33,7 @@ impl FromStr for Count {
 }
 
 impl Count {
+    pub(crate) const ALL: Self = Self(MOST_TARGETS);
     pub(crate) const ONE: Self = Self(1);
 
     /// The error for a selector that has more matches than this.

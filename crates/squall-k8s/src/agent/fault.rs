@@ -13,14 +13,15 @@ use squall_core::fault::{
 };
 use squall_core::pods::PodSelector;
 use squall_core::policy::Grants;
-use squall_core::words::quote;
+use squall_core::words::{count, quote};
 use squall_core::{Error, failed};
 
 use super::container::AgentSpec;
 use super::image_check::ImageCheck;
 use super::transport::PodTransport;
 use crate::access::Access;
-use crate::names::named;
+use crate::draw::Draw;
+use crate::names::{listed, named};
 use crate::permissions::{Permission, require, require_to_select};
 use crate::pod::PodSummary;
 use crate::selection::select_ready;
@@ -72,6 +73,16 @@ fn describe(spec: &AgentSpec, pod: &Pod) -> Result<String, Error> {
     Ok(format!("container {} of pod {name}, through {through}", quote(container)))
 }
 
+/// The plan's line for pods of which only some get the fault.
+fn describe_draw(spec: &AgentSpec, taken: usize, pods: &[PodSummary]) -> String {
+    format!(
+        "{taken} of {} ({}), drawn at the start, through {} ephemeral container, which stays as long as the pod",
+        count(pods.len() as u64, "Ready pod"),
+        listed(pods.iter().map(|pod| pod.name.as_str())),
+        if spec.is_privileged { "a privileged" } else { "an" }
+    )
+}
+
 #[async_trait]
 impl Fault for PodFault {
     fn declaration(&self) -> Declaration {
@@ -89,14 +100,16 @@ impl Fault for PodFault {
         ))?;
         let cluster = access.cluster().await?;
         require_to_select(&cluster, &self.selector, &PERMISSIONS).await?;
-        let pods = select_ready(&cluster, &self.selector).await?;
+        let mut pods = select_ready(&cluster, &self.selector).await?;
+        pods.retain(|pod| site.scope.count.is_none() || !pod.is_own());
         if pods.is_empty() {
             return Err(Error::no_match(format!("found no Ready pod for {}", self.selector))
                 .because(Cause::NoSuchPod));
         }
-        if pods.len() > MAX_TARGETS {
-            let error = failed!("{} pods match, and the most is {MAX_TARGETS}", pods.len());
-            return Err(error.with_help("narrow the selector"));
+        let taken = site.scope.count.map_or(pods.len(), |count| count.of(pods.len()).min(pods.len()));
+        if taken > MAX_TARGETS {
+            let error = failed!("{taken} pods match, and the most is {MAX_TARGETS}");
+            return Err(error.with_help("narrow the selector, or take fewer of its pods with `count`"));
         }
         require(&cluster, &Permission::on_pods(&pods, &PERMISSIONS)).await?;
 
@@ -105,12 +118,15 @@ impl Fault for PodFault {
         let found = try_join_all(pods.iter().map(|pod| pod.fetch(&cluster))).await?;
         let found: Vec<Pod> = found.into_iter().flatten().collect();
         let mut targets = vec![cluster.describe()];
-        for pod in &found {
-            targets.push(describe(&spec, pod)?);
+        // A plan has no seed, so every pod that may be drawn is checked.
+        let lines = found.iter().map(|pod| describe(&spec, pod)).collect::<Result<Vec<_>, _>>()?;
+        match site.scope.count {
+            Some(_) => targets.push(describe_draw(&spec, taken, &pods)),
+            None => targets.extend(lines),
         }
         let (checks, confirmation) = ImageCheck::plan(&cluster, &spec, &found).await?;
         targets.extend(checks.iter().map(ImageCheck::describe));
-        let transport = PodTransport { cluster, selector: self.selector.clone(), spec };
+        let transport = PodTransport { cluster, selector: self.selector.clone(), spec, draw: None };
         Ok(Plan {
             target: Box::new(Resolved { transport, pods, checks, grants: access.grants.clone() }),
             targets,
@@ -120,9 +136,12 @@ impl Fault for PodFault {
     }
 
     async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, Error> {
-        let Resolved { transport, pods, checks, grants } =
+        let Resolved { mut transport, mut pods, checks, grants } =
             *target.downcast().map_err(|_| failed!("it got another fault's plan"))?;
         try_join_all(checks.iter().map(|check| check.run(&transport.cluster, &grants, cx))).await?;
+        if let Some(count) = cx.site.scope.count {
+            pods = transport.draw.insert(Draw::new(count, cx.seed)).update(pods);
+        }
         let fault = RemoteFault {
             kind: self.kind,
             params: self.params.clone(),

@@ -10,14 +10,17 @@ use squall_core::words::quote;
 use super::container::{AgentContainer, AgentSpec};
 use super::undo::EndInPod;
 use crate::cluster::Cluster;
+use crate::draw::Draw;
 use crate::events;
 use crate::pod::{PodExt, PodSummary};
-use crate::selection::select_ready;
+use crate::selection::{select, select_ready};
 
 pub(super) struct PodTransport {
     pub(super) cluster: Cluster,
     pub(super) selector: PodSelector,
     pub(super) spec: AgentSpec,
+    /// Set if only some of the pods are to have the fault.
+    pub(super) draw: Option<Draw>,
 }
 
 impl Target for PodSummary {
@@ -30,6 +33,10 @@ impl Target for PodSummary {
     fn id(&self) -> &str {
         &self.uid
     }
+
+    fn restarts(&self) -> u64 {
+        self.restarts
+    }
 }
 
 #[async_trait]
@@ -38,7 +45,18 @@ impl Transport for PodTransport {
     type Endpoint = AgentContainer;
 
     async fn discover(&self) -> Result<Vec<PodSummary>, Error> {
-        select_ready(&self.cluster, &self.selector).await
+        match &self.draw {
+            Some(draw) => Ok(draw.update(select(&self.cluster, &self.selector).await?)),
+            None => select_ready(&self.cluster, &self.selector).await,
+        }
+    }
+
+    fn keeps_a_number(&self) -> bool {
+        self.draw.is_some()
+    }
+
+    fn is_surplus(&self, uid: &str) -> bool {
+        self.draw.as_ref().is_some_and(|draw| draw.leaves_out(uid))
     }
 
     async fn prepare(&self, pod: &PodSummary) -> Result<Option<AgentContainer>, Error> {

@@ -1,17 +1,14 @@
 //! Chooses which of a selector's Ready pods a fault acts on.
 
-use std::fmt;
-use std::str::FromStr;
-
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 use squall_core::Cause;
 use squall_core::Error;
-use squall_core::diagnostic::Invalid;
+pub(super) use squall_core::pods::PodCount as Count;
 use squall_core::pods::PodSelector;
 use squall_core::units::Percent;
-use squall_core::words::{count, quote};
+use squall_core::words::count;
 
 use super::health::WorkloadHealth;
 use crate::cluster::Cluster;
@@ -19,63 +16,6 @@ use crate::names::listed;
 use crate::permissions::{Permission, require, require_to_select};
 use crate::pod::PodSummary;
 use crate::selection::select_ready;
-
-#[derive(Clone, Copy)]
-pub(super) enum Count {
-    Number(usize),
-    Share(Percent),
-}
-
-squall_core::parsed_from_text!(Count, { "type": ["integer", "string"], "x-value": "number, percent or all" });
-
-impl Default for Count {
-    fn default() -> Self {
-        Self::Number(1)
-    }
-}
-
-impl FromStr for Count {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let count = match text.trim() {
-            all if all.eq_ignore_ascii_case("all") => Some(Self::Share(Percent::ALL)),
-            share if share.ends_with('%') => share.parse().ok().map(Self::Share),
-            number => number.parse().ok().map(Self::Number),
-        };
-        count.filter(|count| count.size() > 0.0).ok_or_else(|| {
-            let help = "write a number from 1, a percentage such as `50%`, or `all`";
-            Invalid::new(format!("{} is not a count", quote(text)), help)
-        })
-    }
-}
-
-impl fmt::Display for Count {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Number(number) => count(number as u64, "pod").fmt(f),
-            Self::Share(share) if share == Percent::ALL => "all pods".fmt(f),
-            Self::Share(share) => write!(f, "{share} of the pods"),
-        }
-    }
-}
-
-impl Count {
-    pub(super) fn size(self) -> f64 {
-        match self {
-            Self::Number(number) => number as f64,
-            Self::Share(share) => share.0,
-        }
-    }
-
-    /// How many of this many pods are taken. A share is rounded down, but never to none.
-    fn of(self, pods: usize) -> usize {
-        match self {
-            Self::Number(number) => number,
-            Self::Share(share) => ((pods as f64 * share.0 / 100.0) as usize).max(1),
-        }
-    }
-}
 
 /// A fault's rules for choosing its pods.
 pub(super) struct Sampling<'a> {
@@ -181,18 +121,5 @@ impl Candidates {
         self.pods.shuffle(&mut ChaCha8Rng::seed_from_u64(seed));
         self.pods.truncate(self.take);
         (self.pods, self.workloads)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_share_is_rounded_down_but_never_to_no_pod() {
-        for (text, taken) in [("3", 3), ("45%", 3), ("1%", 1), ("ALL", 8)] {
-            assert_eq!(text.parse::<Count>().unwrap().of(8), taken, "{text}");
-        }
-        assert!(["0", "0%", "some"].iter().all(|text| text.parse::<Count>().is_err()));
     }
 }

@@ -1,5 +1,7 @@
 //! Faults inside pods, seen from the node and from the pod's own cgroup.
 
+mod count;
+
 use crate::support::{Sandbox, Signal, Tenant, number, scenario, transcript, try_signal, wait_until};
 
 fn fault(kind: &str, params: &str, scope: &str, duration: &str) -> String {
@@ -55,6 +57,22 @@ impl Web {
         self.inside("for p in $(cat /sys/fs/cgroup/cpu/cgroup.procs); do cat /proc/$p/comm; done; true")
             .matches("squall")
             .count()
+    }
+
+    /// Kills the first process of a pod's container, and waits until the container runs again.
+    fn restart(&self, pod: &str) {
+        let status = |field: &str| {
+            self.tenant
+                .kubectl(&format!("get pod {pod} -o 'jsonpath={{.status.containerStatuses[0].{field}}}'"))
+        };
+        let before = status("containerID");
+        let id = before.rsplit('/').next().unwrap();
+        self.tenant
+            .sandbox
+            .sh(&format!("kill -9 $(grep -ls {id} /proc/[0-9]*/cgroup | cut -d/ -f3) || true"));
+        wait_until("the container runs again", || {
+            status("containerID") != before && !status("state.running").is_empty()
+        });
     }
 
     fn runner(&self) -> i32 {

@@ -103,6 +103,11 @@ impl Draft<'_> {
                 if scope.pods.is_some() {
                     self.found.accept(params, fault.declaration().problems_in_pods);
                 }
+                if let Some((service, carry)) =
+                    scope.compose_service.as_ref().zip(self.registry.compose_carrier)
+                {
+                    return carry(fault, service);
+                }
                 match (&scope.pods, self.registry.carrier) {
                     (Some(pods), Some(carry)) => carry(ForPods { kind, params, fault, pods }),
                     _ => fault,
@@ -232,11 +237,8 @@ impl Draft<'_> {
         }
         let ramp = self.read_ramp(about, fault.fault.as_ref(), timing.duration, node);
         let mut summary = declared.summary;
-        if let Some(container) = &fault.scope.container {
-            summary += &format!(", in container {}", quote(container));
-        }
-        if let Some(pods) = &fault.scope.pods {
-            summary += &format!(", in the pods of {pods}");
+        if let Some(place) = fault.scope.describe() {
+            summary += &format!(", in {place}");
         }
         if let Some(Ramp { parameter, from, over, .. }) = &ramp {
             summary += &format!(", ramping `{parameter}` from {from} over {}", format_duration(*over));
@@ -262,6 +264,9 @@ impl Draft<'_> {
     fn check_scope(&mut self, scope: &Scope, about: &About, node: &Node) {
         // An `in` that is not understood must never leave the fault to act on this machine.
         let Some(written) = node.entry("in").map(|entry| &entry.key_origin) else { return };
+        if !self.found.accept(node.get("in").unwrap_or(node), scope.check()) {
+            return;
+        }
         if let Some(pods) = scope.pods.as_ref().filter(|_| about.in_container) {
             let obstacle = match self.registry.find(about.name).map(|kind| kind.pod_agent) {
                 Ok(PodAgent::Impossible(why)) => Some(why),
@@ -278,10 +283,14 @@ impl Draft<'_> {
             Some(container) if about.in_container => {
                 self.needs([Need::Container(container.clone())], written)
             }
+            // Which containers need a grant is known once the service has been looked up.
+            None if about.in_container
+                && scope.compose_service.is_some()
+                && self.registry.compose_carrier.is_some() => {}
             _ if about.in_container => self.found.error(
                 written,
                 "`in` names no container and no pods",
-                "write `in: {container: NAME}` or `in: {pods: SELECTOR}`",
+                "write `in: {container: NAME}`, `in: {composeService: NAME}` or `in: {pods: SELECTOR}`",
             ),
             _ => self.found.error(
                 written,

@@ -56,9 +56,15 @@ pub(super) struct EntryFlags {
     /// Act inside this container, not on this machine
     #[arg(long, global = true, value_name = "NAME")]
     in_container: Option<String>,
+    /// Act inside every running replica of this Compose service, written as SERVICE or PROJECT/SERVICE
+    #[arg(long, global = true, value_name = "SERVICE")]
+    in_compose_service: Option<String>,
     /// Act inside these pods, as in '{namespace: shop, deployment: web}'; --in-container then picks their container
     #[arg(long, global = true, value_name = "SELECTOR")]
     in_pods: Option<String>,
+    /// Act in only this many of those pods, as in 1 or 50% [default: all]
+    #[arg(long, global = true, value_name = "COUNT")]
+    in_count: Option<String>,
     /// Begin with the kind's main parameter at this value, and move it to its own
     #[arg(long, global = true, value_name = "VALUE")]
     ramp_from: Option<String>,
@@ -77,6 +83,8 @@ impl EntryFlags {
         }
         for (path, flag, value) in [
             (["in", "container"], "--in-container", &self.in_container),
+            (["in", "composeService"], "--in-compose-service", &self.in_compose_service),
+            (["in", "count"], "--in-count", &self.in_count),
             (["ramp", "from"], "--ramp-from", &self.ramp_from),
             (["ramp", "over"], "--ramp-over", &self.ramp_over),
         ] {

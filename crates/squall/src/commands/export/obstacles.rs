@@ -88,10 +88,10 @@ fn in_faults(scenario: &Scenario, found: &mut Diagnostics) {
     }
     for fault in &scenario.experiment.faults {
         let needs_machine = matches!(fault.acts_on, Surface::Machine | Surface::Containers);
-        let message = match &fault.scope.container {
-            Some(_) => "a Job cannot reach Docker's containers".to_owned(),
-            None if !needs_machine || fault.scope != Scope::default() => continue,
-            None => {
+        let message = match fault.scope.is_in_docker() {
+            true => "a Job cannot reach Docker's containers".to_owned(),
+            false if !needs_machine || fault.scope != Scope::default() => continue,
+            false => {
                 format!(
                     "`{}` acts on a machine, and a Job has only its own unprivileged pod",
                     fault.outline.kind

@@ -1,6 +1,7 @@
 //! Host faults with `in`, against a real engine, and seen from outside.
 
 mod cgroup_v2;
+mod compose;
 mod disk;
 mod endings;
 mod files;

@@ -1,0 +1,136 @@
+//! The fault that the engine runs in place of a kind that has `in: {composeService: …}`.
+//!
+//! It is the ordinary kind with `in: {container: …}`, once for each replica that runs when the fault starts.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::{join_all, try_join_all};
+use squall_core::fault::{
+    Active, ComposeService, Context, Declaration, Effect, Fault, MainParameter, Moment, Plan, Recovery,
+    Scope, Site,
+};
+use squall_core::policy::Need;
+use squall_core::units::Quantity;
+use squall_core::words::{count, quote};
+use squall_core::{Error, failed};
+
+use super::selector::Selector;
+use crate::docker_api::Engine;
+
+struct InReplicas {
+    /// The fault as it acts in one container.
+    each: Arc<dyn Fault>,
+    service: ComposeService,
+}
+
+/// The name of each replica's container, with the target that the kind found in it.
+type Resolved = Vec<(String, Box<dyn Any + Send>)>;
+
+pub(crate) fn in_replicas(each: Arc<dyn Fault>, service: &ComposeService) -> Arc<dyn Fault> {
+    Arc::new(InReplicas { each, service: service.clone() })
+}
+
+fn inside(container: &str, site: &Site) -> Site {
+    Site { scope: Scope { container: Some(container.to_owned()), ..Scope::default() }, ..site.clone() }
+}
+
+#[async_trait]
+impl Fault for InReplicas {
+    fn declaration(&self) -> Declaration {
+        self.each.declaration()
+    }
+
+    fn ramps(&self) -> Option<MainParameter> {
+        self.each.ramps()
+    }
+
+    async fn resolve(&self, site: &Site) -> Result<Plan, Error> {
+        let replicas = Selector::of_service(&self.service).choose(&Engine::connect().await?).await?;
+        let (mut resolved, mut targets, mut needs, mut claims) =
+            (Resolved::new(), Vec::new(), Vec::new(), Vec::new());
+        for replica in &replicas {
+            let plan = self.each.resolve(&inside(replica.name(), site)).await?;
+            resolved.push((replica.name().to_owned(), plan.target));
+            targets.extend(plan.targets);
+            needs.push(Need::Container(replica.name().to_owned()));
+            needs.extend(plan.needs);
+            claims.extend(plan.claims);
+        }
+        Ok(Plan { target: Box::new(resolved), targets, needs, claims })
+    }
+
+    async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        let resolved: Resolved = *target.downcast().map_err(|_| failed!("it got another fault's plan"))?;
+        let mut replicas = Vec::new();
+        for (stream, (name, target)) in resolved.into_iter().enumerate() {
+            let seed = Context::derive_seed(cx.seed, stream);
+            let cx = Context { site: inside(&name, &cx.site), seed, ..cx.clone() };
+            let active = self.each.inject(target, &cx).await;
+            let active = active.map_err(|error| error.context(format!("in container {}", quote(&name))))?;
+            replicas.push(Replica { name, active, is_lost: false });
+        }
+        Ok(Box::new(Replicas(replicas)))
+    }
+}
+
+struct Replica {
+    name: String,
+    active: Box<dyn Active>,
+    is_lost: bool,
+}
+
+struct Replicas(Vec<Replica>);
+
+#[async_trait]
+impl Active for Replicas {
+    async fn complete(&mut self, underway: &(dyn Fn() + Sync)) -> Result<(), Error> {
+        try_join_all(self.0.iter_mut().map(|replica| replica.active.complete(underway))).await.map(drop)
+    }
+
+    /// The loss of one replica ends the fault in all of them, as it does in a single container.
+    async fn observe(&mut self) -> Option<String> {
+        let mut first_loss = None;
+        for replica in &mut self.0 {
+            let loss = replica.active.observe().await;
+            replica.is_lost |= loss.is_some();
+            first_loss = first_loss.or(loss);
+        }
+        first_loss
+    }
+
+    async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
+        try_join_all(self.0.iter_mut().map(|replica| replica.active.adjust(value))).await.map(drop)
+    }
+
+    async fn stop(&mut self) {
+        join_all(self.0.iter_mut().map(|replica| replica.active.stop())).await;
+    }
+
+    async fn follow_recovery(&mut self, moment: Moment) -> Recovery {
+        let answers = join_all(self.0.iter_mut().map(|replica| replica.active.follow_recovery(moment))).await;
+        let urgency = |answer: &Recovery| match answer {
+            Recovery::Over => 0,
+            Recovery::Watching => 1,
+            Recovery::Waiting(_) => 2,
+        };
+        answers.into_iter().max_by_key(urgency).unwrap_or(Recovery::Over)
+    }
+
+    fn effect(&self) -> Effect {
+        let effects: Vec<Effect> = self.0.iter().map(|replica| replica.active.effect()).collect();
+        let each = || self.0.iter().zip(&effects);
+        let landings = effects.iter().filter(|effect| effect.landed).count();
+        let mut parts = vec![format!("landed in {landings} of {}", count(effects.len() as u64, "container"))];
+        parts.extend(
+            each().map(|(replica, effect)| format!("in {}: {}", quote(&replica.name), effect.detail)),
+        );
+        let was_cut_short = each().any(|(replica, effect)| replica.is_lost && !effect.landed);
+        Effect {
+            landed: landings > 0 && !was_cut_short,
+            detail: parts.join("; "),
+            ..Effect::mean_of(&effects)
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Draws some of a selector's pods, and keeps their number up as pods come and go.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
+use squall_core::fault::Context;
+use squall_core::pods::PodCount;
+
+use crate::pod::PodSummary;
+
+/// The pods that have a fault whose `in` has a `count`. It does no I/O: the caller lists the pods.
+pub(crate) struct Draw {
+    count: PodCount,
+    seed: u64,
+    state: Mutex<State>,
+}
+
+/// Pods by their UIDs.
+#[derive(Default)]
+struct State {
+    /// The live pods that have been Ready. A percentage is taken of these, so that it does not follow readiness, which
+    /// the fault itself may change.
+    counted: BTreeSet<String>,
+    /// In the order in which they were drawn.
+    drawn: Vec<String>,
+}
+
+impl Draw {
+    pub(crate) fn new(count: PodCount, seed: u64) -> Self {
+        Self { count, seed, state: Mutex::default() }
+    }
+
+    /// Takes all of the selector's pods, in any state, and returns those that should have the fault now.
+    ///
+    /// Only a Ready pod is drawn, and never Squall's own. It then stays drawn while it lives, Ready or not, unless a
+    /// percentage has come to mean fewer pods. In that case the pods that were drawn last are let go.
+    pub(crate) fn update(&self, mut pods: Vec<PodSummary>) -> Vec<PodSummary> {
+        let State { counted, drawn } = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        pods.retain(|pod| pod.is_live && !pod.is_own() && (pod.is_ready || counted.contains(&pod.uid)));
+        pods.sort_by_cached_key(|pod| self.rank(pod));
+        *counted = pods.iter().map(|pod| pod.uid.clone()).collect();
+        drawn.retain(|uid| counted.contains(uid));
+        let others: Vec<_> = pods.iter().filter(|pod| pod.is_ready && !drawn.contains(&pod.uid)).collect();
+        drawn.extend(others.into_iter().map(|pod| pod.uid.clone()));
+        drawn.truncate(self.count.of(pods.len()));
+        pods.retain(|pod| drawn.contains(&pod.uid));
+        pods
+    }
+
+    /// Whether the pod with this UID was alive at the latest update, and is not among those drawn.
+    pub(crate) fn leaves_out(&self, uid: &str) -> bool {
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        state.counted.contains(uid) && !state.drawn.iter().any(|drawn| drawn == uid)
+    }
+
+    /// A pod's place in the draw, which depends only on the seed and the pod's name.
+    fn rank(&self, pod: &PodSummary) -> u64 {
+        pod.path().bytes().fold(self.seed, |rank, byte| Context::derive_seed(rank, byte.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each letter is a live pod, which is Ready if the letter is a small one. Returns the drawn pods' small letters.
+    fn update(draw: &Draw, pods: &str) -> String {
+        let pod = |letter: char| {
+            let name = letter.to_ascii_lowercase().to_string();
+            PodSummary {
+                uid: name.clone(),
+                name,
+                is_live: true,
+                is_ready: letter.is_lowercase(),
+                ..PodSummary::default()
+            }
+        };
+        draw.update(pods.chars().map(pod).collect()).into_iter().map(|pod| pod.name).collect()
+    }
+
+    fn draw(count: &str, seed: u64) -> Draw {
+        Draw::new(count.parse().unwrap(), seed)
+    }
+
+    #[test]
+    fn the_seed_alone_decides_which_ready_pod_is_drawn() {
+        let drawn = |pods| (0..40).map(|seed| update(&draw("1", seed), pods)).collect::<Vec<_>>();
+        assert_eq!(drawn("abcD"), drawn("Dcba"));
+        assert_eq!(BTreeSet::from_iter(drawn("abcD")), ["a", "b", "c"].map(str::to_owned).into());
+    }
+
+    #[test]
+    fn a_drawn_pod_stays_while_it_lives_and_is_then_replaced() {
+        let draw = draw("1", 7);
+        assert_eq!(update(&draw, "a"), "a");
+        assert_eq!(update(&draw, "Abcdef"), "a");
+        assert_eq!(update(&draw, "Bc"), "c");
+        assert!(draw.leaves_out("b") && !draw.leaves_out("a") && !draw.leaves_out("c"));
+    }
+
+    #[test]
+    fn a_percentage_follows_the_number_of_pods_but_not_their_readiness() {
+        let draw = draw("50%", 7);
+        assert_eq!(update(&draw, "a"), "a");
+        let two = update(&draw, "Abcd");
+        assert_eq!(two.len(), 2);
+        assert_eq!(update(&draw, "ABCD"), two);
+        assert_eq!(update(&draw, &two), "a");
+    }
+}

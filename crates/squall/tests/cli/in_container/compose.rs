@@ -1,0 +1,65 @@
+//! Faults in the replicas of a Compose service.
+
+use super::Bench;
+use crate::support::scenario;
+
+impl Bench {
+    /// Starts a container with the name and the labels that Compose would give it.
+    fn start_replica(&self, project: &str, service: &str, number: u32) {
+        let labels =
+            format!("-l com.docker.compose.project={project} -l com.docker.compose.service={service}");
+        self.start(&format!("{project}-{service}-{number}"), &labels);
+    }
+
+    fn try_line(&self, line: &str) -> crate::support::Finished {
+        self.here.squall(&line.split(' ').collect::<Vec<_>>())
+    }
+
+    /// Whether a request from one container to another is answered.
+    fn reaches(&self, from: &str, to: &str) -> bool {
+        let address = self.inspect(to, ".NetworkSettings.IPAddress");
+        self.here.shell(&format!("docker exec {from} /busybox nc -w 1 {address} 8080 -e /busybox true")).code
+            == Some(0)
+    }
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn every_replica_of_one_projects_service_gets_the_fault_and_needs_a_grant() {
+    let bench = Bench::new();
+    for (project, service, number) in
+        [("shop", "app", 1), ("shop", "app", 2), ("shop", "db", 1), ("blog", "app", 1)]
+    {
+        bench.start_replica(project, service, number);
+    }
+    let create = "create net partition --reject --in-compose-service";
+    bench.try_line(&format!("{create} app")).exits(1).says("write `blog/app` or `shop/app`");
+    bench
+        .try_line(&format!("{create} nobody"))
+        .exits(1)
+        .says("no running match for Compose service `nobody`");
+
+    let id = bench.try_line(&format!("{create} shop/app")).exits(0).stdout.trim_end().to_owned();
+    let reached = || ["shop-app-1", "shop-app-2", "blog-app-1"].map(|from| bench.reaches(from, "shop-db-1"));
+    assert_eq!(reached(), [false, false, true]);
+    let effect = bench.destroy(&id);
+    assert!(effect["detail"].as_str().unwrap().starts_with("landed in 2 of 2 containers"), "{effect}");
+    assert_eq!(reached(), [true; 3]);
+
+    let yaml = scenario(
+        "faults: [{name: f, kind: file.add, duration: 1s, in: {composeService: shop/app}, params: {path: /lock}}]\n\
+         probes: [{type: cmd, command: 'true'}]\nhypotheses: [error_rate < 50%]",
+    );
+    bench
+        .here
+        .run(&yaml, &["--yes", "--allow-container=shop-app-1"])
+        .exits(2)
+        .says("--allow-container shop-app-2");
+    bench.here.run(&yaml, &["--yes", "--allow-container=shop-app-*"]).exits(0).says("landed in 2 of 2");
+
+    let id = bench.try_line(&format!("{create} shop/app")).exits(0).stdout.trim_end().to_owned();
+    assert_eq!(reached(), [false, false, true]);
+    bench.here.sh("docker kill shop-app-2");
+    assert_eq!(bench.here.wait_for_status(&id, "failed")["effect"]["landed"], false);
+    assert!(bench.reaches("shop-app-1", "shop-db-1"));
+}
