@@ -53,6 +53,7 @@ impl Agent {
                 ledger::sweep(&self.ledger_root, &self.registry).await;
                 sleep(SWEEP_EVERY).await;
             },
+            Task::Proxy => return Err(failed!("this agent runs no proxy")),
             Task::Check { version: VERSION } => {}
             Task::Check { version } => return Err(failed!("this is Squall {VERSION}, not {version}")),
             Task::Fault => {

@@ -24,6 +24,6 @@ mod transport;
 pub use agent::{Agent, InstallHelp};
 pub use fan_out::{FanOut, MAX_TARGETS};
 pub use params::Params;
-pub use protocol::{Confirmation, Container, Task, read_confirmation};
+pub use protocol::{Confirmation, Container, HEARTBEAT, Inbox, Task, VERSION, read_confirmation, send};
 pub use session::RemoteFault;
 pub use transport::{Pipes, Target, Transport};

@@ -17,8 +17,8 @@ use tokio::time::timeout;
 
 use crate::params::Params;
 
-pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
-pub(crate) const HEARTBEAT: Duration = Duration::from_secs(1);
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// How long the runner may be silent before the agent takes it for dead. It also limits each write.
 pub(crate) const RUNNER_SILENCE: Duration = Duration::from_secs(10);
 /// How long an agent may be silent. It shares its target's limits, so a hog may starve it for a while.
@@ -33,6 +33,8 @@ pub enum Task<'a> {
     Idle,
     /// Succeeds only if the agent has this version.
     Check { version: &'a str },
+    /// Runs the proxies that arrive on stdin. The binary has a part of its own for this.
+    Proxy,
     /// Runs the fault that arrives on stdin.
     Fault,
     /// Ends the fault with this id, and writes a [`Confirmation`].
@@ -46,6 +48,7 @@ impl<'a> Task<'a> {
     pub fn parse(arguments: &'a [String]) -> Option<Self> {
         Some(match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["idle"] => Self::Idle,
+            ["proxy"] => Self::Proxy,
             ["check", version] => Self::Check { version },
             ["fault"] => Self::Fault,
             ["end", id] => Self::End { id },
@@ -57,6 +60,7 @@ impl<'a> Task<'a> {
     pub fn command(self, binary: &str) -> Vec<String> {
         let arguments: &[&str] = match self {
             Self::Idle => &["idle"],
+            Self::Proxy => &["proxy"],
             Self::Check { version } => &["check", version],
             Self::Fault => &["fault"],
             Self::End { id } => &["end", id],
@@ -150,27 +154,27 @@ pub async fn read_confirmation(output: impl AsyncRead + Unpin) -> Result<Confirm
 }
 
 /// Sends one message. `false` means that the peer is gone, or does not read.
-pub(crate) async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> bool {
+pub async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> bool {
     matches!(timeout(RUNNER_SILENCE, json_lines::send(to, message)).await, Ok(Ok(())))
 }
 
 /// The messages from a peer, which must not stay silent for long.
-pub(crate) struct Inbox<R> {
+pub struct Inbox<R> {
     reader: Reader<R>,
     peer: &'static str,
     silence: Duration,
 }
 
 impl<R: AsyncRead + Unpin> Inbox<R> {
-    pub(crate) fn from_runner(source: R) -> Self {
+    pub fn from_runner(source: R) -> Self {
         Self { reader: Reader::new(source, LONGEST_LINE), peer: "the runner", silence: RUNNER_SILENCE }
     }
 
-    pub(crate) fn from_agent(source: R) -> Self {
+    pub fn from_agent(source: R) -> Self {
         Self { reader: Reader::new(source, LONGEST_LINE), peer: "the agent", silence: AGENT_SILENCE }
     }
 
-    pub(crate) async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
         let peer = self.peer;
         let received = timeout(self.silence, self.reader.receive()).await;
         let received =

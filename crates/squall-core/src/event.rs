@@ -43,6 +43,14 @@ pub enum EventKind {
         name: String,
         upstream: String,
     },
+    /// A proxy has moved into containers or pods.
+    ProxyMovedIn {
+        name: String,
+        /// The connections that it takes, in words that begin with "to".
+        connections: String,
+        /// How many connections were open already, and were reset so that they would be made again through it.
+        reset: u64,
+    },
     /// Interception did not see all that it should have.
     InterceptionFellShort {
         /// How many calls a signal interrupted before Squall had them. Each may have failed for that reason.

@@ -7,7 +7,8 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostic::{Invalid, Problem};
+use crate::diagnostic::{Diagnostics, Invalid, Problem, Severity};
+use crate::document::{Node, Strays, check_keys, decode, schema_for};
 use crate::policy::Need;
 use crate::units::Percent;
 use crate::words::{count, quote};
@@ -214,6 +215,13 @@ impl PodKeys {
 }
 
 impl PodSelector {
+    /// Reads a selector that stands alone. A key that it does not know is an error, since ignoring one would widen it.
+    pub fn read(node: &Node, found: &mut Diagnostics) -> Option<Self> {
+        let strays = Strays { severity: Severity::Error, misplaced: &|_, _| None };
+        check_keys(node, &schema_for::<Self>(), ("pods", "a selector", "key"), strays, found);
+        decode::<Self>(node, found).filter(|selector| found.accept(node, selector.check()))
+    }
+
     fn try_terms(&self) -> Result<Vec<PodTerm>, Problem> {
         match self.any_of.as_deref() {
             None => Ok(vec![self.keys.and(&PodKeys::default())?]),

@@ -111,7 +111,7 @@ impl Daemon {
         };
         runner.admission.store.tidy().await?;
         let prepare = async {
-            if scheduled.iter().any(|each| each.scenario.experiment.uses_cluster()) {
+            if scheduled.iter().any(|each| each.scenario.uses_cluster()) {
                 // A login takes a person's time. If it fails, each run says so.
                 let _ = Access::new(grants).log_in().await;
             }

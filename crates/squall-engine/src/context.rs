@@ -10,6 +10,7 @@ use squall_core::fault::{Holder, Leases, Ledger, Resources};
 use squall_core::policy::Grants;
 use squall_core::scenario::folders::Folder;
 use squall_core::secrets::Redactor;
+use squall_intercept::Redirector;
 use tokio::sync::watch;
 
 #[derive(Clone)]
@@ -28,6 +29,8 @@ pub struct RunContext {
     pub env: Vec<(String, OsString)>,
     /// What faults may use besides the scenario's own proxies and services.
     pub resources: Resources,
+    /// Moves proxies into containers and pods. A scenario that has such a proxy cannot run without it.
+    pub redirector: Option<Arc<dyn Redirector>>,
     pub echo: Echo,
     /// Tells the person at once what Squall changes in a program's environment.
     pub announce: Arc<dyn Fn(&str) + Send + Sync>,

@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use squall_core::address::{HostPort, Upstream};
 use squall_core::event::EventKind;
-use squall_core::fault::{Handle, Holder, Resources};
-use squall_core::scenario::{Environment, Protocol};
-use squall_core::words::quote;
+use squall_core::fault::{Context, Handle, Holder, Resources, Site};
+use squall_core::scenario::Environment;
+use squall_core::words::{count, quote};
 use squall_core::{Error, failed};
+use squall_intercept::{Redirects, wire_protocol};
 use squall_os::ServiceGroups;
 use squall_proxy::{Config, Proxy, ProxySet, Shortage, Tls};
 
@@ -36,6 +37,8 @@ pub(crate) struct RunningEnvironment {
     pub(crate) groups: Arc<ServiceGroups>,
     /// Starts the services and the command. It does not intercept them until `set_up`, if then.
     pub(crate) interception: Interception,
+    /// The proxies that have moved into containers or pods, from `set_up` on.
+    pub(crate) redirects: Option<Arc<dyn Redirects>>,
 }
 
 impl RunningEnvironment {
@@ -50,6 +53,7 @@ impl RunningEnvironment {
             proxies: Arc::default(),
             groups: Arc::default(),
             interception: Interception::default(),
+            redirects: None,
         }
     }
 
@@ -64,6 +68,7 @@ impl RunningEnvironment {
             proxies: self.proxies.clone(),
             groups: self.groups.clone(),
             interception: self.interception.clone(),
+            redirects: self.redirects.clone(),
         }
     }
 
@@ -109,7 +114,55 @@ impl RunningEnvironment {
         }
         start_proxies(environment, tls, &self.proxies, log).await?;
         self.interception = Interception::start(environment, &self.proxies, context, log).await?;
-        self.start_services(context, log).await
+        self.start_services(context, log).await?;
+        // A service may be what brings the containers up.
+        self.move_in(context, log).await
+    }
+
+    async fn move_in(&mut self, context: &RunContext, log: &mut Log<'_>) -> Result<(), Error> {
+        let Some(environment) = self.owned.as_ref().filter(|owned| owned.places().next().is_some()) else {
+            return Ok(());
+        };
+        let redirector = context.redirector.as_ref().ok_or(failed!("no proxy can move in here"))?;
+        let cx = Context {
+            site: Site { resources: context.resources.clone(), ..Site::default() },
+            seed: context.seed,
+            leases: context.leases(Holder::Interception),
+            redactor: context.redactor.clone(),
+        };
+        let redirects = redirector.start(environment, &self.proxies, &context.grants, &cx).await?;
+        for proxy in environment.proxies.iter().filter(|proxy| proxy.place().is_some()) {
+            log.emit(EventKind::ProxyMovedIn {
+                name: proxy.name.clone(),
+                connections: proxy.describe_connections(),
+                reset: redirects.resets(Some(&proxy.name)),
+            });
+        }
+        self.redirects = Some(redirects);
+        Ok(())
+    }
+
+    /// How many open connections were reset when this value moved its proxies in.
+    pub(crate) fn resets(&self) -> u64 {
+        self.own_redirects().map_or(0, |redirects| redirects.resets(None))
+    }
+
+    fn own_redirects(&self) -> Option<&Arc<dyn Redirects>> {
+        self.redirects.as_ref().filter(|_| self.owned.is_some())
+    }
+
+    /// Returns once the proxies that have moved in have counted all the calls so far.
+    pub(crate) async fn catch_up(&self) {
+        if let Some(redirects) = &self.redirects {
+            redirects.catch_up().await;
+        }
+    }
+
+    /// Takes the proxies that this value has moved in out again. Returns false if there are none.
+    pub(crate) async fn move_out(&self) -> bool {
+        let Some(redirects) = self.own_redirects() else { return false };
+        redirects.close().await;
+        true
     }
 
     /// Returns false if there are no services.
@@ -150,6 +203,7 @@ impl RunningEnvironment {
     /// Stops everything that this value has started, the newest first.
     pub(crate) async fn tear_down(mut self, context: &RunContext, log: &mut Log<'_>) {
         self.monitor.take_events().into_iter().for_each(|kind| log.emit(kind));
+        self.move_out().await;
         self.stop_services(log).await;
         if self.owned.is_some() {
             join_all(self.proxies.all().map(|proxy| proxy.shutdown(PROXY_GRACE))).await;
@@ -166,7 +220,7 @@ impl RunningEnvironment {
 
     /// A line for each proxy that cannot reach its upstream, which may explain why a system is unhealthy.
     pub(crate) async fn dead_upstreams(&self) -> String {
-        let lines = self.own_proxies().map(|proxy| async {
+        let lines = self.own_proxies().filter(|proxy| proxy.place().is_none()).map(|proxy| async {
             let why =
                 crate::probe::answers(&Upstream::Address(proxy.upstream.address().clone())).await.err()?;
             Some(format!(
@@ -175,25 +229,19 @@ impl RunningEnvironment {
                 proxy.upstream
             ))
         });
-        join_all(lines).await.into_iter().flatten().collect()
+        let resets = (self.resets() > 0).then(|| {
+            format!(
+                "\nSquall has reset {} to bring it to a proxy, and the service may not connect again by itself",
+                count(self.resets(), "open connection")
+            )
+        });
+        join_all(lines).await.into_iter().flatten().chain(resets).collect()
     }
 }
 
 /// The proxies that have a port of their own, each with its address.
 fn listening(environment: &Environment) -> impl Iterator<Item = (&squall_core::scenario::Proxy, &HostPort)> {
     environment.proxies.iter().filter_map(|proxy| Some((proxy, proxy.listen.as_ref()?)))
-}
-
-/// The protocol of a proxy that listens. Only a web server is given as a URL, so there is nothing to detect for one.
-pub fn wire_protocol(given: Option<Protocol>, upstream: &Upstream) -> squall_proxy::Protocol {
-    match (given, upstream) {
-        (None, Upstream::Address(_)) => squall_proxy::Protocol::Auto,
-        (None | Some(Protocol::Http), _) => squall_proxy::Protocol::Http,
-        (Some(Protocol::Tcp), _) => squall_proxy::Protocol::Tcp,
-        (Some(Protocol::Postgres), _) => squall_proxy::Protocol::Postgres,
-        (Some(Protocol::Mysql), _) => squall_proxy::Protocol::Mysql,
-        (Some(Protocol::Redis), _) => squall_proxy::Protocol::Redis,
-    }
 }
 
 async fn start_proxies(

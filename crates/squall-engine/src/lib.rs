@@ -26,14 +26,15 @@ mod stall;
 mod survey;
 mod timeline;
 mod tls;
+mod traffic;
 mod writes;
 
 pub use commands::EndCommands;
 pub use context::{Echo, Extent, Purpose, RunContext};
-pub use environment::wire_protocol;
 pub use interception::why_rewriting;
 pub use plan::{PlannedFault, plan};
 pub use run::{run, run_shared};
 pub use shared::SharedEnvironment;
+pub use squall_intercept::wire_protocol;
 pub use survey::{CleanRun, Nature, Page};
 pub use tls::TlsFiles;

@@ -106,6 +106,7 @@ fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
     match kind {
         EventKind::ProxyListening { name, .. }
         | EventKind::ProxyIntercepting { name, .. }
+        | EventKind::ProxyMovedIn { name, .. }
         | EventKind::ServiceStarting { name }
         | EventKind::ServiceReady { name }
         | EventKind::ServiceRestarted { name } => vec![name],

@@ -15,6 +15,7 @@ use crate::log::Log;
 use crate::outputs::quote_all;
 use crate::probe::Probes;
 use crate::shared::SharedEnvironment;
+use crate::traffic::renew_connections;
 use crate::writes::Ledgers;
 use crate::{observe, timeline};
 
@@ -55,6 +56,10 @@ async fn run_in(
     let performed = perform(experiment, context, &mut environment, &mut probes, &mut log).await;
     let mut end = performed.err().unwrap_or(RunEnd::Completed);
     environment.interception.report(interrupted_earlier, &mut log).await;
+    environment.catch_up().await;
+    if let Some(bypass) = environment.redirects.as_ref().and_then(|redirects| redirects.gap()) {
+        log.emit(EventKind::InterceptionFellShort { interrupted: 0, bypass: Some(bypass) });
+    }
     let of_probes = probes.as_ref().map(Probes::excerpts).unwrap_or_default();
     let mut shortages = environment.shortages().into_iter().enumerate();
     if let Some((_, Some(shortage))) =
@@ -75,9 +80,13 @@ async fn run_in(
             }
         };
     }
-    for holder in [Holder::Command, Holder::Load, Holder::Probes] {
+    for holder in [Holder::Command, Holder::Load] {
         log.left_behind(context.ledger.release(holder).await);
     }
+    if environment.move_out().await && end == RunEnd::Completed {
+        renew_connections(experiment, context, &environment).await;
+    }
+    log.left_behind(context.ledger.release(Holder::Probes).await);
     // What services write as they are stopped says nothing about the faults, so it is only in their whole logs.
     for excerpt in of_probes.into_iter().chain(environment.outputs.take_excerpts()) {
         log.emit(EventKind::OutputCaptured(excerpt));
@@ -113,6 +122,9 @@ async fn perform(
             .await
             .map_err(RunEnd::failed)?;
         environment.set_up(tls, context, log).await.map_err(RunEnd::failed)?;
+        if environment.resets() > 0 {
+            renew_connections(experiment, context, environment).await;
+        }
         pass_gate(experiment, probes, log).await
     };
     unless_interrupted(context, prepare).await?;

@@ -6,12 +6,9 @@ use futures_util::future::try_join_all;
 use squall_core::event::{Event, EventKind, Sink};
 use squall_core::fault::{Holder, Leftover, Resources};
 use squall_core::map::Map;
-use squall_core::outline::{Mode, ProbeOutline};
+use squall_core::outline::Mode;
 use squall_core::output::Capture;
-use squall_core::scenario::folders::Folder;
-use squall_core::scenario::{
-    Action, Check, CommandCheck, Experiment, Generator, Load, Probe, Reset, Scenario,
-};
+use squall_core::scenario::{Check, CommandCheck, Experiment, Reset, Scenario};
 use squall_core::words::quote;
 use squall_core::{Error, failed};
 use squall_proxy::ProxySet;
@@ -24,6 +21,7 @@ use crate::log::Log;
 use crate::outputs::quote_all;
 use crate::probe::Probes;
 use crate::stall::time_lost_during;
+use crate::traffic::{add_probe, renew_connections, with_traffic};
 use crate::writes::Ledgers;
 
 /// The time between two rounds of samples in a check of health.
@@ -36,7 +34,7 @@ pub struct SharedEnvironment {
     pub(crate) experiment: Experiment,
     pub(crate) context: RunContext,
     /// The indexes of the probes that stand for the traffic of a trial: its sampling probes, and the load's requests.
-    traffic: Vec<usize>,
+    pub(crate) traffic: Vec<usize>,
     /// The index of the probe that runs the scenario's `reset`.
     reset: Option<usize>,
     probes: Option<Probes>,
@@ -59,40 +57,7 @@ impl SharedEnvironment {
     /// Creates the environment without starting it. A search has no planned length, so the leases of its services have
     /// no deadline.
     pub fn new(scenario: &Scenario, context: RunContext) -> Self {
-        let mut experiment = scenario.experiment.clone();
-        let is_traffic = |probe: &Probe| probe.outline.mode.repeats() && !probe.outline.is_passive;
-        let mut traffic: Vec<usize> = (0..)
-            .zip(&experiment.probes)
-            .filter(|(_, probe)| is_traffic(probe))
-            .map(|(index, _)| index)
-            .collect();
-        let mut add = |name: &str, check: Check, timeout: Duration, folder: &Folder| {
-            let outline = ProbeOutline {
-                name: name.to_owned(),
-                mode: Mode::Start,
-                target: check.describe(),
-                interval: timeout,
-                timeout,
-                is_passive: false,
-            };
-            experiment.probes.push(Probe {
-                outline,
-                check,
-                is_gate: false,
-                max_in_flight: 1,
-                folder: folder.clone(),
-            });
-            experiment.probes.len() - 1
-        };
-        if let Some(Load { generator: Generator::Builtin(load), folder, .. }) = &scenario.experiment.load {
-            traffic.extend(load.requests.iter().map(|request| {
-                let check = match request.action.clone() {
-                    Action::Single(check) => Check::Http(check),
-                    Action::Flow(flow) => Check::Flow(flow),
-                };
-                add(squall_core::load::NAME, check, load.timeout, folder)
-            }));
-        }
+        let (mut experiment, traffic) = with_traffic(&scenario.experiment);
         let reset = scenario.reset.as_ref().map(|Reset { command, folder }| {
             let check = CommandCheck {
                 command: command.clone(),
@@ -100,7 +65,7 @@ impl SharedEnvironment {
                 yields_a_number: false,
                 expected: None,
             };
-            add("reset", Check::Command(check), RESET_TIMEOUT, folder)
+            add_probe(&mut experiment, "reset", Check::Command(check), RESET_TIMEOUT, folder)
         });
         Self {
             environment: RunningEnvironment::new(scenario.environment.clone(), &context),
@@ -125,7 +90,11 @@ impl SharedEnvironment {
                 .insert(Probes::new(experiment, context, &environment.outputs, &Ledgers::default())?)
                 .take_lease(context)
                 .await?;
-            environment.set_up(tls, context, &mut Log::new(&context.redactor, leftovers)).await
+            environment.set_up(tls, context, &mut Log::new(&context.redactor, leftovers)).await?;
+            if environment.resets() > 0 {
+                renew_connections(experiment, context, environment).await;
+            }
+            Ok::<_, Error>(())
         };
         work.await.map_err(|error| error.redacted(&context.redactor))
     }
@@ -160,6 +129,11 @@ impl SharedEnvironment {
         try_join_all(self.traffic.iter().map(|probe| self.sample(*probe))).await.map(drop)
     }
 
+    /// Returns once the proxies that have moved into containers or pods have counted all the calls so far.
+    pub async fn catch_up(&self) {
+        self.environment.catch_up().await;
+    }
+
     /// Runs the scenario's `reset`. Returns false if it has none.
     pub async fn reset(&self) -> Result<bool, Error> {
         let Some(reset) = self.reset else { return Ok(false) };
@@ -182,7 +156,22 @@ impl SharedEnvironment {
     /// What the services and the command have called so far, if the environment discovers dependencies. From now on,
     /// faults can refer to each dependency's proxy by its name on this map.
     pub async fn map(&self) -> Option<Map> {
-        self.environment.interception.map(&self.context.redactor).await
+        self.catch_up().await;
+        let mut map = match self.environment.redirects.as_ref().and_then(|redirects| redirects.map()) {
+            Some(map) => map,
+            None => self.environment.interception.map().await?,
+        };
+        let texts = map.dependencies.iter_mut().flat_map(|each| {
+            let paths = each.routes.iter_mut().map(|route| &mut route.path);
+            paths
+                .chain(each.statements.iter_mut().map(|each| &mut each.shape))
+                .chain(&mut each.callers)
+                .chain(&mut each.served_by)
+        });
+        for text in texts.chain(map.unseen.iter_mut().map(|unseen| &mut unseen.detail)) {
+            *text = self.context.redactor.redact(text);
+        }
+        Some(map)
     }
 
     /// What has gone wrong with decryption so far.
@@ -248,6 +237,9 @@ impl SharedEnvironment {
 
     /// Stops everything, and returns what could not be undone.
     pub async fn tear_down(mut self) -> Vec<Leftover> {
+        if self.environment.move_out().await {
+            renew_connections(&self.experiment, &self.context, &self.environment).await;
+        }
         let log = &mut Log::new(&self.context.redactor, &mut self.leftovers);
         for holder in [Holder::Command, Holder::Probes] {
             log.left_behind(self.context.ledger.release(holder).await);

@@ -63,6 +63,28 @@ pub struct Page {
 }
 
 impl SharedEnvironment {
+    /// Asks for the page of each probe a few times, from a system that is already running.
+    pub async fn probe_pages(&self) -> Result<Vec<Page>, Error> {
+        self.await_health(ROUNDS, WARM_UP).await.map_err(|error| {
+            error.context("with no fault").with_help("pass `--url` with a page that works for a GET")
+        })?;
+        self.catch_up().await;
+        self.environment.redirects.iter().for_each(|redirects| redirects.mark_activity());
+        let mut pages = Vec::new();
+        for probe in self.traffic.iter().copied() {
+            // The probe has passed, so its status is one of success.
+            let mut page = Page { found_at: None, status: 200, slowest: Duration::ZERO };
+            for _ in 0..ROUNDS {
+                let asked = Instant::now();
+                self.sample(probe).await?;
+                page.slowest = page.slowest.max(asked.elapsed());
+            }
+            pages.push(page);
+        }
+        sleep(TRAIL).await;
+        Ok(pages)
+    }
+
     /// Runs the command to its end. With `looks_for_pages`, one that turns out to be a server is probed and then
     /// stopped: at the experiment's probes, or else at `/`. The watch also ends when `until` completes.
     pub async fn run_clean(

@@ -3,7 +3,6 @@
 use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 use squall_core::address::HostPort;
@@ -11,7 +10,8 @@ use squall_core::scenario::Proxy;
 use squall_core::secrets::Text;
 use squall_core::{Error, failed};
 use squall_http::tls;
-use squall_proxy::{DatabaseTls, Tls};
+use squall_intercept::tls_for_databases;
+use squall_proxy::Tls;
 
 /// What a scenario's keys, or the flags of a prepared proxy, say about TLS.
 #[derive(Serialize, Deserialize)]
@@ -61,15 +61,6 @@ impl TlsFiles {
             (_, Some(ca)) => Some(tls::server_with_new_ca(ca, &self.hosts.each_ref().map(String::as_str))?),
             (None, None) => None,
         };
-        Ok(Tls { listener, upstream, database: Some(for_databases()?) })
+        Ok(Tls { listener, upstream, database: Some(tls_for_databases()?) })
     }
-}
-
-/// What a proxy needs to read the TLS of a database on loopback. The key is made once, and stays in memory.
-pub(crate) fn for_databases() -> Result<DatabaseTls, Error> {
-    static MADE: LazyLock<Result<DatabaseTls, Error>> = LazyLock::new(|| {
-        let listener = tls::Authority::new()?.server_for("localhost")?.into();
-        Ok(DatabaseTls { listener, upstream: tls::client_for_loopback()?.into() })
-    });
-    MADE.clone()
 }

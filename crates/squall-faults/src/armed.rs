@@ -1,5 +1,6 @@
 //! Arms a rule on a proxy, in this process or a prepared one, ramps it, and reads its effect.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -9,8 +10,8 @@ use squall_core::map::route_of;
 use squall_core::units::Quantity;
 use squall_core::words::count;
 use squall_proxy::{
-    Action, Armed, CallAction, CallName, ConnectionAction, DatabaseError, RemoteRule, Reply, RequestMatch,
-    Rule, RuleStats,
+    Action, Armed, CallAction, CallName, ConnectionAction, DatabaseError, Mirrors, RemoteRule, Reply,
+    RequestMatch, Rule, RuleStats,
 };
 
 use crate::average::Average;
@@ -46,6 +47,7 @@ pub(crate) async fn arm(
             socket.arm(first, term).await.map_err(|error| proxy.failed(squall_os::error_text(&error)))?,
         )),
     };
+    handle.catch_up().await;
     Ok(Box::new(ArmedRule {
         handle,
         rule,
@@ -140,6 +142,23 @@ enum Handle {
 }
 
 impl Handle {
+    /// The containers or pods in which the proxy acts, if it has moved into some.
+    fn mirrors(&self) -> Option<&Mirrors> {
+        if let Self::Here(rule) = self { rule.mirrors().map(Arc::as_ref) } else { None }
+    }
+
+    /// Returns once a change of the rule has reached those containers or pods, and their counters are in.
+    async fn catch_up(&self) {
+        if let Some(mirrors) = self.mirrors() {
+            mirrors.catch_up().await;
+        }
+    }
+
+    /// Why connections may have gone past the proxy.
+    fn gap(&self) -> Option<String> {
+        self.mirrors()?.gap()
+    }
+
     fn stats(&self) -> RuleStats {
         match self {
             Self::Here(rule) => rule.stats(),
@@ -174,7 +193,7 @@ impl ArmedRule {
 #[async_trait]
 impl Active for ArmedRule {
     async fn observe(&mut self) -> Option<String> {
-        let Handle::Prepared(rule) = &mut self.handle else { return None };
+        let Handle::Prepared(rule) = &mut self.handle else { return self.handle.gap() };
         let asked = Instant::now();
         rule.refresh().await.err().map(|_| self.lose(asked))
     }
@@ -188,6 +207,7 @@ impl Active for ArmedRule {
                 remote.retune(rule).await.map_err(|_| Error::failed(self.lose(asked)))?
             }
         }
+        self.handle.catch_up().await;
         self.asked.set(value.amount);
         if self.goal == Some(value) {
             self.activity_at_goal = Some(activity(&self.handle.stats()));
@@ -207,6 +227,7 @@ impl Active for ArmedRule {
                 }
             }
         }
+        self.handle.catch_up().await;
     }
 
     fn effect(&self) -> Effect {
@@ -223,6 +244,11 @@ impl Active for ArmedRule {
             self.goal.filter(|_| effect.landed && self.activity_at_goal == Some(activity(&stats)))
         {
             effect.detail += &format!(", but no new traffic met the ramp's end of {goal}");
+        }
+        if let (Handle::Here(rule), Some(mirrors)) = (&self.handle, self.handle.mirrors())
+            && let places @ 2.. = rule.mirror_count()
+        {
+            effect.detail += &format!(", summed over {}", count(places as u64, mirrors.noun));
         }
         // A session that went past the fault may be the very one that matters.
         if let Some(obstacle) = stats.obstacle {
@@ -244,7 +270,7 @@ impl Active for ArmedRule {
             effect.landed = false;
             effect.detail += &format!("; but its proxy {shortage}");
         }
-        effect.unless_lost(self.is_lost.then_some(GONE))
+        effect.unless_lost(self.handle.gap().as_deref().or(self.is_lost.then_some(GONE)))
     }
 }
 

@@ -36,6 +36,13 @@ mod process;
 mod proxy;
 mod tcp;
 
+pub use docker::stack::Docker;
+#[cfg(target_os = "linux")]
+pub use docker::stack::Networked;
+#[cfg(target_os = "linux")]
+pub use linux::net::diversion::{Attempt, Decision, Diversion, Ports};
+#[cfg(target_os = "linux")]
+pub use linux::net::sockets::OpenConnection;
 #[cfg(target_os = "linux")]
 pub use linux::{disk_size, memory_limit, requirements::ENTERING_CONTAINERS};
 #[cfg(not(target_os = "linux"))]

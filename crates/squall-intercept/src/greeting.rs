@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rustls::server::Acceptor;
 use squall_core::map::WireProtocol;
+use squall_proxy::Kubelet;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
@@ -25,6 +26,8 @@ pub struct Greeting {
     pub host: Option<String>,
     /// Whether a TLS client offers HTTP. `None` if it names no protocol at all.
     pub offers_http: Option<bool>,
+    /// Whether the first request is a probe of the kubelet.
+    pub is_from_the_kubelet: bool,
 }
 
 impl From<WireProtocol> for Greeting {
@@ -133,7 +136,9 @@ fn of_http(bytes: &[u8]) -> Result<Greeting, Greeting> {
     let is_direct = request.path.is_some_and(|path| path.starts_with('/'));
     let host = request.headers.iter().find(|field| is_direct && field.name.eq_ignore_ascii_case("host"));
     let host = host.and_then(|field| host_name(str::from_utf8(field.value).ok()?.split(':').next()?));
-    let greeting = Greeting { host, ..protocol.into() };
+    let mut agents = request.headers.iter().filter(|field| field.name.eq_ignore_ascii_case("user-agent"));
+    let is_from_the_kubelet = agents.any(|field| Kubelet::sends(field.value));
+    let greeting = Greeting { host, is_from_the_kubelet, ..protocol.into() };
     if matches!(parsed, Ok(httparse::Status::Partial)) { Err(greeting) } else { Ok(greeting) }
 }
 

@@ -6,6 +6,8 @@
 
 mod error;
 mod greeting;
+mod interest;
+mod redirects;
 pub mod rewrite;
 mod router;
 #[cfg(target_os = "linux")]
@@ -15,6 +17,8 @@ mod unsupported;
 
 pub use error::TrapError;
 pub use greeting::{Greeting, await_greeting};
+pub use interest::{Interest, tls_for_databases, wire_protocol};
+pub use redirects::{Redirector, Redirects};
 pub use router::{Connection, Router, Sighting};
 #[cfg(target_os = "linux")]
 pub use seccomp::{KEEPER_COMMAND, Trap, keep};

@@ -26,15 +26,17 @@ mod recover;
 mod retire;
 mod route;
 mod selection;
+mod servers;
 mod workload;
 
 pub use access::Access;
-pub use agent::{pod_agent, with_pod_agent};
+pub use agent::{KubeletProbes, ProxyAgent, ProxyPod, ProxyPods, pod_agent, with_pod_agent};
 pub use credentials::Logins;
 pub use halt::{HALT_CONFIG_MAP, HaltState};
 pub use kubeconfig::files as kubeconfig_files;
 pub use recover::{Sweep, SweepResult, Unsearched, recover};
 pub use retire::retire;
+pub use servers::Mapped;
 use squall_core::fault::Registry;
 
 /// Adds the Kubernetes kinds.

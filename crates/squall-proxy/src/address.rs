@@ -8,7 +8,7 @@ use http::uri::PathAndQuery;
 use rustls::pki_types::ServerName;
 
 use crate::error::AddressError;
-use crate::intercepted::{Intercepted, Reading};
+use crate::intercepted::{Intercepted, Kubelet, Reading};
 use crate::limits;
 use crate::shortage::{self, Shortage};
 
@@ -94,6 +94,11 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// Whether the connection is known to carry a probe of the kubelet.
+    pub(crate) fn is_for_the_kubelet(&self) -> bool {
+        self.intercepted.as_ref().is_some_and(|connection| connection.kubelet == Kubelet::IsCalling)
+    }
+
     /// The target that the upstream gets for a request, if it is not the client's own.
     pub(crate) fn target_for(&self, target: &str) -> Option<String> {
         if target.starts_with('/') {

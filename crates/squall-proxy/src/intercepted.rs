@@ -1,8 +1,9 @@
 //! What the proxy is told about a connection that a program meant to make straight to its dependency.
 
 use std::fmt::{Debug, Display};
-use std::io::ErrorKind;
-use std::net::TcpStream;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpStream};
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -24,6 +25,32 @@ pub trait Observer: Debug + Send + Sync {
 
     /// The proxy decrypts this connection, and could not set up TLS with the upstream.
     fn cannot_encrypt(&self, why: &dyn Display);
+}
+
+/// Makes connections from the network namespace that a connection came from.
+pub trait Dialer: Debug + Send + Sync {
+    fn dial(&self, address: SocketAddr) -> Dialling;
+}
+
+pub type Dialling = Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send>>;
+
+/// Whether a connection carries the kubelet's probes. If a fault failed those, Kubernetes would restart the container
+/// or take it out of its Service, which is another experiment. So only a rule that names their path touches them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Kubelet {
+    #[default]
+    Absent,
+    /// The connection leads into a pod, and each request shows for itself whether it is a probe.
+    MayCall,
+    /// Its first request is a probe, so no rule on connections applies to it either.
+    IsCalling,
+}
+
+impl Kubelet {
+    /// Whether a request with this `User-Agent` is a probe.
+    pub fn sends(user_agent: &[u8]) -> bool {
+        user_agent.starts_with(b"kube-probe/")
+    }
 }
 
 /// How much of one connection the proxy reads.
@@ -50,6 +77,9 @@ pub struct Intercepted {
     /// When the program connected, which may be long before its first bytes.
     pub(crate) opened: Instant,
     pub(crate) observer: Arc<dyn Observer>,
+    /// Makes any further connections to the destination. With `None`, the proxy makes them itself.
+    pub(crate) dialer: Option<Arc<dyn Dialer>>,
+    pub(crate) kubelet: Kubelet,
 }
 
 impl Intercepted {
@@ -60,7 +90,13 @@ impl Intercepted {
         opened: Instant,
         observer: Arc<dyn Observer>,
     ) -> Self {
-        Self { upstream: Mutex::new(Some(upstream)), reading, was_screened, opened, observer }
+        let upstream = Mutex::new(Some(upstream));
+        Self { upstream, reading, was_screened, opened, observer, dialer: None, kubelet: Kubelet::Absent }
+    }
+
+    /// The same connection, which was made in the network namespace of a container or a pod.
+    pub fn redirected(self, dialer: Arc<dyn Dialer>, kubelet: Kubelet) -> Self {
+        Self { dialer: Some(dialer), kubelet, ..self }
     }
 
     /// The same connection, with no upstream dialled for it.
@@ -69,6 +105,7 @@ impl Intercepted {
             upstream: Mutex::new(None),
             reading: self.reading.clone(),
             observer: self.observer.clone(),
+            dialer: self.dialer.clone(),
             ..*self
         }
     }

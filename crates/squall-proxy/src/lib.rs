@@ -25,6 +25,7 @@ mod error;
 mod intercepted;
 mod limits;
 mod listener;
+mod mirror;
 mod protocol;
 mod proxy;
 mod remote;
@@ -39,7 +40,8 @@ pub use address::Destination;
 pub use call::{Activity, CallCount, RouteOf, WatchedWrites, WriteCount};
 pub use connection::{Screening, Traffic};
 pub use error::{AddressError, AdoptError, RuleError, StartError};
-pub use intercepted::{Intercepted, Observer, Reading};
+pub use intercepted::{Dialer, Dialling, Intercepted, Kubelet, Observer, Reading};
+pub use mirror::{Link, Mirror, Mirrors, Orders, Report};
 #[cfg(feature = "fuzzing")]
 pub use protocol::database::fuzz::converse;
 pub use protocol::database::{DatabaseError, DatabaseTls, Dialect};

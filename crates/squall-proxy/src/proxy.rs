@@ -148,6 +148,10 @@ impl Proxy {
         self.server.shared.quota.record_error(error);
     }
 
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.server.shared
+    }
+
     fn check_for_loop(&self, destination: &Endpoint) -> Result<(), AddressError> {
         let is_loop = self.listeners.iter().any(|listener| destination.leads_to(listener.address));
         if is_loop { Err(AddressError::Loop) } else { Ok(()) }
@@ -265,7 +269,7 @@ impl Server {
         mut destination: Arc<Destination>,
         permit: Permit,
     ) {
-        self.shared.connections.fetch_add(1, Ordering::Relaxed);
+        self.shared.connections.fetch_add(u64::from(!destination.is_for_the_kubelet()), Ordering::Relaxed);
         let tracked = self.tasks.token();
         let server = self.clone();
         self.workers.spawn(move || async move {
@@ -289,6 +293,8 @@ impl Server {
         socket::tune(&client);
         let arrival = destination.intercepted.as_ref().map(|client| (client.was_screened, client.opened));
         let (was_screened, opened) = arrival.unwrap_or_else(|| (false, Instant::now()));
-        Client::admit(client, &self.shared.control.rules.on_connections, was_screened, opened)
+        let no_rules = destination.is_for_the_kubelet().then(Arc::default);
+        let rules = no_rules.as_ref().unwrap_or(&self.shared.control.rules.on_connections);
+        Client::admit(client, rules, was_screened, opened)
     }
 }

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::address::Endpoint;
+use crate::address::Destination;
 use crate::{Shortage, limits};
 
 thread_local! {
@@ -22,14 +22,19 @@ thread_local! {
 }
 
 /// Tries each address in turn. They share the time limit, so a silent one cannot hide the next.
-pub(crate) async fn connect(endpoint: &Endpoint) -> io::Result<TcpStream> {
-    let addresses = endpoint.resolve().await?;
+pub(crate) async fn connect(destination: &Destination) -> io::Result<TcpStream> {
+    let addresses = destination.endpoint.resolve().await?;
+    let dialer = destination.intercepted.as_ref().and_then(|connection| connection.dialer.as_ref());
+    let dial = async |address| match dialer {
+        Some(dialer) => TcpStream::from_std(dialer.dial(address).await?),
+        None => TcpStream::connect(address).await,
+    };
     let deadline = Instant::now() + limits::CONNECT;
     let mut first_error = None;
     for (tried, address) in addresses.iter().enumerate() {
         let untried = u32::try_from(addresses.len() - tried).unwrap_or(u32::MAX);
         let share = deadline.saturating_duration_since(Instant::now()) / untried;
-        match timeout(share, TcpStream::connect(address)).await {
+        match timeout(share, dial(*address)).await {
             Ok(Ok(stream)) => {
                 tune(&stream);
                 return Ok(stream);

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use squall_core::fault::{Resources, Reversal};
 use squall_core::policy::{Grants, Need};
+use squall_core::scenario::Scenario;
 use squall_core::words::quote;
 use squall_core::{Error, ErrorKind};
 use squall_engine::{PlannedFault, SharedEnvironment};
 use squall_k8s::Access;
+use squall_redirect::PlannedRedirect;
 
 use crate::failure::{Failure, Result};
 use crate::files::{Loaded, check_policy};
@@ -85,6 +87,8 @@ impl Admission {
             );
         }
         let plans = plan_in(shared, loaded, grants).await;
+        // A shared environment has moved its proxies in already.
+        let redirects = if shared.is_none() { plan_redirects(loaded, grants).await } else { Ok(Vec::new()) };
         let declared = scenario.needs.iter().map(|(need, _)| need);
         let needs: Vec<Need> =
             declared.chain(plans.iter().flatten().flat_map(|plan| &plan.needs)).cloned().collect();
@@ -110,6 +114,7 @@ impl Admission {
             }
             tracing::debug!(targets = ?planned.targets, "{label} has its grants, and no other run claims its targets");
         }
+        check_redirects(&redirects?, loaded, grants)?;
         let takes_leases = !scenario.commands.is_empty()
             || scenario.experiment.faults.iter().any(|fault| fault.outline.reversal == Reversal::Leased);
         if takes_leases && squall_os::takes_namespace_down() {
@@ -136,13 +141,32 @@ pub async fn plan(loaded: &Loaded, grants: &Grants) -> Result<Vec<PlannedFault>,
     plan_in(None, loaded, grants).await
 }
 
+/// Resolves the containers and pods that the scenario's proxies move into. It changes nothing.
+pub async fn plan_redirects(loaded: &Loaded, grants: &Grants) -> Result<Vec<PlannedRedirect>, Error> {
+    let Scenario { environment, redactor, .. } = &loaded.scenario;
+    match squall_redirect::plan(environment, grants, &resources(loaded, grants)).await {
+        // A service may yet start them. Their grants are then checked as the proxies move in.
+        Err(error) if error.kind == ErrorKind::NoMatch && !environment.services.is_empty() => Ok(Vec::new()),
+        planned => planned.map_err(|error| error.redacted(redactor)),
+    }
+}
+
+pub(crate) fn check_redirects(
+    redirects: &[PlannedRedirect],
+    loaded: &Loaded,
+    grants: &Grants,
+) -> Result<(), Error> {
+    let allowed = grants.check(redirects.iter().flat_map(|redirect| &redirect.needs));
+    allowed.map_err(|error| error.redacted(&loaded.scenario.redactor))
+}
+
 async fn plan_in(
     shared: Option<&SharedEnvironment>,
     loaded: &Loaded,
     grants: &Grants,
 ) -> Result<Vec<PlannedFault>, Error> {
     // A login may take longer than finding a target is given. A missing grant is left for the plan to report.
-    if loaded.scenario.experiment.uses_cluster()
+    if loaded.scenario.uses_cluster()
         && let Err(error) = Access::new(grants).log_in().await
         && error.kind == ErrorKind::Failed
     {
@@ -158,7 +182,10 @@ pub async fn rehearse(loaded: &Loaded, grants: &Grants) -> Result<Vec<String>> {
     let faults = plan(loaded, grants).await?;
     let allowed = faults.iter().try_for_each(|fault| grants.check(&fault.needs));
     allowed.map_err(|error| error.redacted(&loaded.scenario.redactor))?;
-    Ok(faults.into_iter().flat_map(|fault| fault.targets).collect())
+    let redirects = plan_redirects(loaded, grants).await?;
+    check_redirects(&redirects, loaded, grants)?;
+    let of_redirects = redirects.into_iter().flat_map(|redirect| redirect.targets);
+    Ok(of_redirects.chain(faults.into_iter().flat_map(|fault| fault.targets)).collect())
 }
 
 /// What the scenario's faults may use besides its own environment.

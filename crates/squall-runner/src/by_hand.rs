@@ -22,7 +22,7 @@ use crate::store::{Session, Store};
 /// The name of the prepared proxy that the fault acts through, if it has one.
 pub fn named_proxy(loaded: &Loaded) -> Option<String> {
     match loaded.scenario.experiment.faults.first()?.fault.declaration().proxy? {
-        ProxyUse::Named(name) => Some(name),
+        ProxyUse::Named(name) => Some(name).filter(|_| loaded.scenario.environment.proxies.is_empty()),
         ProxyUse::Inline { .. } => None,
     }
 }

@@ -27,7 +27,7 @@ pub mod store;
 pub mod survey;
 mod unused_flags;
 
-pub use admission::{Admission, Admitted, Handover, ONLY_PLANNED, plan, rehearse};
+pub use admission::{Admission, Admitted, Handover, ONLY_PLANNED, plan, plan_redirects, rehearse};
 pub use failure::{Failure, Result};
 pub use invocation::{Invocation, Trust};
 pub use notice::{Level, Notice};

@@ -176,6 +176,7 @@ impl Runner {
             term: loaded.scenario.experiment.term(),
             env: vec![("SQUALL_BIN".to_owned(), squall_os::own_binary().into())],
             resources: admission::resources(loaded, grants),
+            redirector: Some(Arc::new(squall_redirect::Mover)),
             echo: if purpose == Purpose::Verdict { self.invocation().echo } else { Echo::Nowhere },
             announce: Arc::new(move |text| invocation.notify(Notice::Note(text))),
             stop: session.stop_requests(),
@@ -223,8 +224,7 @@ impl Runner {
         context: &RunContext,
         scenario: &Scenario,
     ) -> Infallible {
-        if let Some(access) = Access::among(&context.resources).filter(|_| scenario.experiment.uses_cluster())
-        {
+        if let Some(access) = Access::among(&context.resources).filter(|_| scenario.uses_cluster()) {
             access.watch_halts(scenario.needs.iter().map(|(need, _)| need));
             let mut states = std::pin::pin!(access.halt_states());
             let mut failures = 0;

@@ -2,7 +2,7 @@
 //!
 //! Whoever passed it meant a fault to act there, and the fault would act on this machine instead.
 
-use squall_core::fault::Surface;
+use squall_core::fault::{Scope, Surface};
 use squall_core::policy::Grants;
 use squall_core::scenario::ScenarioFault;
 
@@ -15,8 +15,10 @@ pub fn check_unused_flags(loaded: &[Loaded], grants: &Grants) -> Result<()> {
     let has_fault = |is_such: fn(&ScenarioFault) -> bool| {
         scenarios().flat_map(|each| &each.experiment.faults).any(is_such)
     };
-    let has_cluster = scenarios().any(|each| each.experiment.uses_cluster());
-    let is_in_pods = has_fault(|fault| fault.scope.pods.is_some());
+    let places = || scenarios().flat_map(|each| each.environment.places());
+    let has_cluster = scenarios().any(|each| each.uses_cluster());
+    let is_in_pods =
+        has_fault(|fault| fault.scope.pods.is_some()) || places().any(|place| place.pods.is_some());
     let is_outside = has_fault(|fault| !fault.fault.declaration().uses_cluster);
     // The Helm chart always passes its own image, whatever its scenarios are.
     let has_agent_image = grants
@@ -25,7 +27,7 @@ pub fn check_unused_flags(loaded: &[Loaded], grants: &Grants) -> Result<()> {
         .is_some_and(|image| variable("SQUALL_IMAGE").is_none_or(|own| own != image));
     let has_container = has_fault(|fault| {
         fault.scope.container.is_some() || fault.scope.is_in_docker() || fault.acts_on == Surface::Containers
-    });
+    }) || places().any(Scope::is_in_docker);
     let (pods, container) = if grants.typed {
         ("`--in-pods SELECTOR`", "`--in-container NAME`")
     } else {

@@ -11,6 +11,7 @@ use squall_runner::search::SearchOptions;
 use squall_runner::{Echo, Failure, Invocation};
 
 use crate::output::{CommandResult, Output};
+use crate::stack_flags::StackFlags;
 
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct ScenarioFlags {
@@ -70,15 +71,16 @@ impl CommandFlags {
 }
 
 #[derive(Default, clap::Args)]
+#[command(group = clap::ArgGroup::new("mapped").args(["command", "compose", "pods"]))]
 pub(crate) struct SearchFlags {
-    /// A scenario file. Without one, COMMAND is mapped first
-    #[arg(required_unless_present = "command")]
+    /// A scenario file. Without one, COMMAND or the stack is mapped first
+    #[arg(required_unless_present_any = ["command", "compose", "pods"], conflicts_with_all = StackFlags::NAMES)]
     pub(crate) file: Option<PathBuf>,
-    /// A page at which to probe COMMAND, which is then a server; may be repeated
+    /// A page at which to probe the stack, or COMMAND, which is then a server; may be repeated
     #[arg(long = "url", value_name = "URL", conflicts_with = "file")]
     pub(crate) urls: Vec<String>,
     /// How long a page may take, or COMMAND be silent, before it hangs [default: from a run with no fault]
-    #[arg(long, value_name = "DURATION", requires = "command")]
+    #[arg(long, value_name = "DURATION", requires = "mapped")]
     pub(crate) timeout: Option<Dur>,
     /// Override a parameter in every trial, as in slow.duration=3s
     #[arg(long = "set", value_name = "FAULT.PARAM=VALUE")]
@@ -101,6 +103,8 @@ pub(crate) struct SearchFlags {
     /// Also write a Markdown summary, for a pull request
     #[arg(long, value_name = "PATH")]
     pub(crate) markdown: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) stack: StackFlags,
     #[command(flatten)]
     pub(crate) command: CommandFlags,
     #[command(flatten)]

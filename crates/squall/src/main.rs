@@ -11,6 +11,7 @@ mod output;
 mod params;
 mod reports;
 mod serving;
+mod stack_flags;
 mod streaming;
 mod subject;
 

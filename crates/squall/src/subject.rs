@@ -1,4 +1,4 @@
-//! What `find` and `explore` are about: a scenario file, or a command that is mapped first.
+//! What `find` and `explore` are about: a scenario file, or a command or a stack that is mapped first.
 
 use squall_runner::Invocation;
 use squall_runner::search::Subject;
@@ -19,6 +19,7 @@ impl Start {
             return Subject::open(invocation, file).map(|subject| Self::File(Box::new(subject)));
         }
         let options = SurveyOptions {
+            stack: flags.stack.stack(&flags.grants.grants(), !flags.urls.is_empty())?,
             urls: flags.urls.clone(),
             duration: None,
             precedes_faults: true,

@@ -65,6 +65,13 @@ pub enum Surface {
     Commands,
 }
 
+impl Surface {
+    pub fn is_behind_a_proxy(self) -> bool {
+        use Surface::{ConnectAttempts, GrpcCalls, HttpRequests, Statements, TcpConnections};
+        matches!(self, HttpRequests | GrpcCalls | Statements | TcpConnections | ConnectAttempts)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -222,6 +222,7 @@ impl<'a> Record<'a> {
             | EventKind::RecoveryAwaited { .. }
             | EventKind::ProxyListening { .. }
             | EventKind::ProxyIntercepting { .. }
+            | EventKind::ProxyMovedIn { .. }
             | EventKind::ReadBackStarted { .. }
             | EventKind::CommandStarted
             | EventKind::ServiceStarting { .. }

@@ -13,8 +13,6 @@ use super::{
 const MOST_ENTRIES: usize = 1000;
 const MOST_CALLERS: usize = 64;
 const MOST_ROUTES: usize = 200;
-const SHOWN_ROUTES: usize = 10;
-const SHOWN_STATEMENTS: usize = 50;
 const BUILD_TOOLS: &str =
     "npm npx npm-cli.js yarn yarn.js pnpm pip pip3 uv poetry cargo go mvn gradle bundle composer";
 
@@ -286,22 +284,15 @@ impl Atlas {
             names.iter().find(|(other, _)| is_served(other)).map_or(&caller.program, |(_, name)| name).clone()
         };
         let callers: BTreeSet<String> = entry.callers.iter().map(name_of).collect();
-        let mut routes: Vec<Route> = (entry.routes.iter())
-            .map(|((method, path), requests)| Route {
-                method: method.clone(),
-                path: path.clone(),
-                requests: *requests,
-            })
-            .collect();
-        routes.sort_by_key(|route| std::cmp::Reverse(route.requests));
-        routes.truncate(SHOWN_ROUTES);
-        let mut statements: Vec<Statement> = entry
-            .statements
-            .iter()
-            .map(|(shape, calls)| Statement { shape: shape.clone(), calls: *calls })
-            .collect();
-        statements.sort_by_key(|statement| std::cmp::Reverse(statement.calls));
-        statements.truncate(SHOWN_STATEMENTS);
+        let routes = Route::commonest(entry.routes.iter().map(|((method, path), requests)| Route {
+            method: method.clone(),
+            path: path.clone(),
+            requests: *requests,
+        }));
+        let statements = entry.statements.iter();
+        let statements = Statement::commonest(
+            statements.map(|(shape, calls)| Statement { shape: shape.clone(), calls: *calls }),
+        );
         let protocol = entry.protocol.unwrap_or(WireProtocol::Tcp);
         let host = entry.host.as_ref().filter(|_| !place_of(entry.address).ip().is_loopback());
         let dialled =
@@ -322,6 +313,7 @@ impl Atlas {
             index,
             dialled,
             is_reached: false,
+            edge: None,
         }
     }
 

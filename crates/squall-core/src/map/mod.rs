@@ -6,14 +6,20 @@ mod atlas;
 mod blind;
 mod names;
 mod route;
+mod server;
 
+use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 pub use atlas::{Atlas, Listener};
 pub use blind::{Blind, Unseen};
-pub use names::{command_name, program_name};
+pub use names::{command_name, make_unique, program_name};
 pub use route::route_of;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+pub use server::{Edge, Server};
+
+const SHOWN_ROUTES: usize = 10;
+const SHOWN_STATEMENTS: usize = 50;
 
 /// What a command was seen to call.
 #[derive(Clone, Debug, Serialize)]
@@ -36,6 +42,8 @@ pub enum Method {
     Seccomp,
     /// The addresses in its environment are rewritten, so any that it gets from elsewhere are missed.
     Environment,
+    /// The connections of containers or pods are redirected in their own network namespaces.
+    Redirect,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -71,6 +79,9 @@ pub struct Dependency {
     /// Whether it was called while the command was probed.
     #[serde(skip)]
     pub is_reached: bool,
+    /// Set if its caller is a container or a pod.
+    #[serde(skip)]
+    pub edge: Option<Edge>,
 }
 
 /// Requests with the same method and path. Each part of the path that varies or may be secret is `{id}`.
@@ -88,6 +99,26 @@ pub struct Statement {
     pub calls: u64,
 }
 
+impl Route {
+    /// Those that a map shows, in its order.
+    pub fn commonest(all: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut routes: Vec<Self> = all.collect();
+        routes.sort_by_key(|route| Reverse(route.requests));
+        routes.truncate(SHOWN_ROUTES);
+        routes
+    }
+}
+
+impl Statement {
+    /// Those that a map shows, in its order.
+    pub fn commonest(all: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut statements: Vec<Self> = all.collect();
+        statements.sort_by_key(|statement| Reverse(statement.calls));
+        statements.truncate(SHOWN_STATEMENTS);
+        statements
+    }
+}
+
 /// Why a dependency gets no fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -97,6 +128,7 @@ pub enum Spared {
     NeverUsed,
     RandomPort,
     NotAllowed,
+    Outside,
 }
 
 impl Spared {
@@ -107,17 +139,18 @@ impl Spared {
             Self::NeverUsed => "no connection to it carried anything",
             Self::RandomPort => "its port changes from run to run",
             Self::NotAllowed => "it is not loopback, and has no `--allow-target`",
+            Self::Outside => "it is no known container or Service, and has no `--allow-target`",
         }
     }
 
     /// Whether a search that leaves it out has left out a real dependency.
     pub fn leaves_a_gap(self) -> bool {
-        matches!(self, Self::RandomPort | Self::NotAllowed)
+        matches!(self, Self::RandomPort | Self::NotAllowed | Self::Outside)
     }
 }
 
 /// A protocol, as far as the first bytes of a connection show it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum WireProtocol {
     Http,

@@ -66,7 +66,7 @@ pub(super) fn stem(program: &str) -> String {
 
 /// Makes names unique. Each comes with its port, which is added to all that are alike, so that none depends on
 /// which was called first.
-pub(super) fn make_unique(wanted: &[(String, u16)], mut taken: HashSet<String>) -> Vec<String> {
+pub fn make_unique(wanted: &[(String, u16)], mut taken: HashSet<String>) -> Vec<String> {
     let unique = wanted.iter().map(|(name, port)| {
         let is_shared = taken.contains(name) || wanted.iter().filter(|(other, _)| other == name).count() > 1;
         let has_port = name.ends_with(&format!("-{port}"));

@@ -44,11 +44,15 @@ impl Typed {
             );
         }
         let may_decrypt = |proxy: &&mut Node| {
-            proxy.get("listen").is_none()
-                && proxy.get_str("protocol").is_none_or(|protocol| protocol == "http")
+            intercepts(proxy) && proxy.get_str("protocol").is_none_or(|protocol| protocol == "http")
         };
         for proxy in root.items_mut("proxies").iter_mut().filter(|_| self.decrypts).filter(may_decrypt) {
             proxy.set("decrypt", Node::scalar("true", &Origin::Flag("--decrypt".into())));
         }
     }
+}
+
+/// Whether an entry of `proxies` takes the connections of the programs that Squall starts.
+pub(super) fn intercepts(proxy: &Node) -> bool {
+    ["listen", "from", "into"].iter().all(|key| proxy.get(key).is_none())
 }

@@ -7,9 +7,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::folders::Folder;
+use super::placement::{Caller, Placement};
 use super::ready::Ready;
 use super::tls::ProxyTls;
 use crate::address::{HostPort, Protocol, Upstream};
+use crate::fault::Scope;
 use crate::secrets::Text;
 
 /// What Squall starts before an experiment and stops after it. A search starts it once for all its trials.
@@ -20,6 +22,8 @@ pub struct Environment {
     pub services: Vec<Service>,
     /// Set if every destination that no proxy lists is to be mapped, and to get a proxy of its own.
     pub discovery: Option<Discovery>,
+    /// The containers and pods whose calls are mapped in the same way.
+    pub callers: Vec<Caller>,
 }
 
 /// How the destinations that no proxy lists are treated.
@@ -37,7 +41,12 @@ pub struct Discovery {
 impl Environment {
     /// Whether the connections of the services and the command are intercepted.
     pub fn intercepts(&self) -> bool {
-        self.discovery.is_some() || self.proxies.iter().any(|proxy| proxy.listen.is_none())
+        self.discovery.is_some() || self.proxies.iter().any(Proxy::intercepts)
+    }
+
+    /// The containers and pods that proxies move into. A place may come several times.
+    pub fn places(&self) -> impl Iterator<Item = &Scope> {
+        self.proxies.iter().filter_map(Proxy::place).chain(self.callers.iter().map(|caller| &caller.place))
     }
 }
 
@@ -47,11 +56,15 @@ impl Environment {
 pub struct Proxy {
     /// The name by which faults refer to it.
     pub name: String,
-    /// Where it listens, as HOST:PORT. Without it, the proxy takes the connections that the scenario's services and
-    /// command make to `upstream`.
+    /// Where it listens, as HOST:PORT. Without it, `from` or `into`, the proxy takes the connections that the
+    /// scenario's services and command make to `upstream`.
     pub listen: Option<HostPort>,
-    /// The real dependency, as HOST:PORT or an http or https URL.
+    /// The real dependency, as HOST:PORT or an http or https URL. Only a proxy with `into` has none.
+    #[schemars(with = "Option<Upstream>")]
     pub upstream: Upstream,
+    #[serde(rename = "..placement")]
+    #[schemars(flatten)]
+    pub placement: Placement,
     /// `http` sees each request; `postgres`, `mysql` and `redis` see each statement; `tcp` passes bytes on. Default:
     /// detected.
     pub protocol: Option<Protocol>,

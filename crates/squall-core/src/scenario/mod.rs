@@ -12,6 +12,7 @@ pub mod folders;
 mod load;
 mod overrides;
 mod placeholder;
+mod placement;
 mod probe;
 mod prometheus;
 mod read;
@@ -34,6 +35,7 @@ pub use flow::{Answered, Flow, Step};
 pub use load::{Action, Generator, Load, LoadRequest, Pace, Program, Traffic};
 pub use overrides::Override;
 pub use placeholder::{Filled, Variables, spellings};
+pub use placement::{Caller, Placement};
 pub use probe::{Check, CommandCheck, GrpcCheck, HttpCheck, Probe};
 pub use prometheus::{Observability, Prometheus, PrometheusAccess, PrometheusCheck};
 pub use read::{API_VERSION, DEFAULT_LOAD_TIMEOUT, DEFAULT_PROBE_TIMEOUT, Dialect, Part, Reader, Reading};
@@ -76,6 +78,11 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// Whether a fault, a probe or a proxy goes through the API of a Kubernetes cluster.
+    pub fn uses_cluster(&self) -> bool {
+        self.experiment.uses_cluster() || self.environment.places().any(|place| place.pods.is_some())
+    }
+
     /// One diagnostic for each flag that is missing.
     pub fn refusals(&self, grants: &Grants) -> Vec<Diagnostic> {
         let mut refused: Vec<Diagnostic> = Vec::new();

@@ -46,9 +46,17 @@ pub enum Way {
     Once,
     /// The same for a later call of a request that makes several, which a fault on all of them never gets to.
     Later,
+    /// The dependency's containers or pods answer nobody.
+    Paused,
+    Killed,
 }
 
 impl Way {
+    /// Whether it acts on the dependency itself, and not on the calls to it.
+    pub fn stops_the_server(self) -> bool {
+        matches!(self, Self::Paused | Self::Killed)
+    }
+
     pub fn is_transient(self) -> bool {
         matches!(self, Self::Once | Self::Later)
     }

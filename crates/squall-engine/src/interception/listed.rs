@@ -9,8 +9,8 @@ use std::time::Duration;
 use rustls::ClientConfig;
 use squall_core::address::HostPort;
 use squall_core::map::{WireProtocol, place_of};
-use squall_intercept::Greeting;
-use squall_proxy::{Dialect, Protocol, Proxy, Tls};
+use squall_intercept::{Greeting, Interest};
+use squall_proxy::{Proxy, Tls};
 use tokio::time::{Instant, timeout};
 
 /// A connection carries nothing while its destination's name is looked up.
@@ -21,37 +21,14 @@ const LOOKUP_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(super) struct Line {
     pub(super) proxy: Arc<Proxy>,
-    /// Whether it reads HTTP so that faults on calls can apply.
-    pub(super) reads_calls: bool,
-    pub(super) reads_statements: bool,
-    /// The database that the scenario says it is for.
-    pub(super) dialect: Option<Dialect>,
+    pub(super) interest: Interest,
     /// How it verifies an upstream, if it decrypts.
     pub(super) trust: Option<ClientConfig>,
 }
 
 impl Line {
-    /// A proxy that takes the faults of `protocol`. With `Auto`, it reads databases, and HTTP only if `reads_calls`.
-    pub(super) fn new(
-        protocol: Protocol,
-        reads_calls: bool,
-        trust: Option<ClientConfig>,
-    ) -> io::Result<Self> {
-        let dialects = [Dialect::Postgres, Dialect::Mysql, Dialect::Redis];
-        let dialect = dialects.into_iter().find(|dialect| Protocol::from(*dialect) == protocol);
-        let reads_statements = dialect.is_some() || protocol == Protocol::Auto;
-        let proxy = Arc::new(Proxy::without_port(protocol, Tls::default())?);
-        Ok(Self { proxy, reads_calls, reads_statements, dialect, trust })
-    }
-
-    /// The database protocol in which to read a connection, if it is to be read in one.
-    pub(super) fn dialect_for(&self, greeting: &Greeting) -> Option<Dialect> {
-        self.dialect.or(match greeting.protocol.filter(|_| self.reads_statements) {
-            Some(WireProtocol::Postgres) => Some(Dialect::Postgres),
-            Some(WireProtocol::Mysql) => Some(Dialect::Mysql),
-            Some(WireProtocol::Redis) => Some(Dialect::Redis),
-            _ => None,
-        })
+    pub(super) fn new(interest: Interest, trust: Option<ClientConfig>) -> io::Result<Self> {
+        Ok(Self { proxy: Arc::new(Proxy::without_port(interest.protocol, Tls::default())?), interest, trust })
     }
 }
 

@@ -13,7 +13,6 @@ use squall_core::address::HostPort;
 use squall_core::event::EventKind;
 use squall_core::map::{Atlas, Blind, Map, Method};
 use squall_core::scenario::Environment;
-use squall_core::secrets::Redactor;
 use squall_core::{Error, failed};
 use squall_intercept::{Trap, TrapError};
 use squall_os::{Held, Shell};
@@ -87,7 +86,7 @@ impl Interception {
         } else {
             Way::Trap(Trap::start(switchboard.clone()).map_err(|why| cannot_intercept(&why))?)
         };
-        for proxy in environment.proxies.iter().filter(|proxy| proxy.listen.is_none()) {
+        for proxy in environment.proxies.iter().filter(|proxy| proxy.intercepts()) {
             log.emit(EventKind::ProxyIntercepting {
                 name: proxy.name.clone(),
                 upstream: proxy.upstream.to_string(),
@@ -171,7 +170,7 @@ impl Interception {
         self.0.as_ref().map(|active| active.switchboard.warnings()).unwrap_or_default()
     }
 
-    pub(crate) async fn map(&self, redactor: &Redactor) -> Option<Map> {
+    pub(crate) async fn map(&self) -> Option<Map> {
         let Active { switchboard, way, .. } =
             self.0.as_deref().filter(|active| active.switchboard.discovers())?;
         let mut map =
@@ -180,16 +179,6 @@ impl Interception {
             map.interrupted_calls = interrupted;
             map.unseen.push(Blind::Interrupted(interrupted).describe(""));
             map.complete = false;
-        }
-        let texts = map.dependencies.iter_mut().flat_map(|each| {
-            let paths = each.routes.iter_mut().map(|route| &mut route.path);
-            paths
-                .chain(each.statements.iter_mut().map(|each| &mut each.shape))
-                .chain(&mut each.callers)
-                .chain(&mut each.served_by)
-        });
-        for text in texts.chain(map.unseen.iter_mut().map(|unseen| &mut unseen.detail)) {
-            *text = redactor.redact(text);
         }
         Some(map)
     }

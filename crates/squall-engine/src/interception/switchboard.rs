@@ -16,17 +16,15 @@ use squall_core::policy::{Grants, Need};
 use squall_core::scenario::{Discovery, Environment};
 use squall_core::words::quote;
 use squall_intercept::rewrite::{Mention, mentions};
-use squall_intercept::{Connection, Greeting, Router, Sighting, await_greeting};
+use squall_intercept::{Connection, Greeting, Interest, Router, Sighting, await_greeting, tls_for_databases};
 use squall_os::error_text;
-use squall_proxy::{Destination, Dialect, Intercepted, Observer, Proxy, ProxySet, Reading, Screening, Tls};
+use squall_proxy::{Destination, Intercepted, Observer, Protocol, Proxy, ProxySet, Reading, Screening, Tls};
 use tokio::net::TcpStream;
 
 use super::decryption::Decryption;
 use super::listed::{Line, Listed, look_up};
 use super::rewriting::variables_of;
 use crate::context::RunContext;
-use crate::environment::wire_protocol;
-use crate::tls::for_databases;
 
 const MOST_WARNINGS: usize = 16;
 
@@ -80,28 +78,18 @@ impl Switchboard {
         let cannot_start =
             |error: io::Error| Error::failed(error_text(&error)).context("cannot start a proxy");
         let mut listed = Vec::new();
-        for proxy in environment.proxies.iter().filter(|proxy| proxy.listen.is_none()) {
+        for proxy in environment.proxies.iter().filter(|proxy| proxy.intercepts()) {
             let ca_file =
                 proxy.tls.ca_file.as_ref().map(|file| proxy.folder.or(&context.folder).join(file.expose()));
             let trust =
                 decryption.as_ref().filter(|_| proxy.decrypt).map(|all| all.trust(ca_file.as_deref()));
             let trust =
                 trust.transpose().map_err(|error| error.context(format!("proxy {}", quote(&proxy.name))))?;
-            let protocol = match proxy.protocol {
-                None if proxy.reads_statements => squall_proxy::Protocol::Auto,
-                None if proxy.decrypt => squall_proxy::Protocol::Http,
-                None if proxy.is_explored => squall_proxy::Protocol::Auto,
-                // Passing bytes on can change nothing.
-                None => squall_proxy::Protocol::Tcp,
-                given => wire_protocol(given, &proxy.upstream),
-            };
-            let reads_calls = protocol == squall_proxy::Protocol::Http
-                || (protocol == squall_proxy::Protocol::Auto && proxy.is_explored);
-            let line = Line::new(protocol, reads_calls, trust).map_err(cannot_start)?;
+            let line = Line::new(Interest::of(proxy), trust).map_err(cannot_start)?;
             proxies.insert(proxy.keys(), line.proxy.clone());
             listed.push(Listed::new(&proxy.name, proxy.upstream.address(), line).await);
         }
-        let spare = Line::new(squall_proxy::Protocol::Tcp, false, None).map_err(cannot_start)?;
+        let spare = Line::new(Interest::NONE, None).map_err(cannot_start)?;
         proxies.insert(Vec::new(), spare.proxy.clone());
         Ok(Self {
             listed,
@@ -274,7 +262,7 @@ impl Switchboard {
             (None, Some(_), Some(Discovery { reads_calls, decrypts, .. })) => {
                 let trust =
                     self.decryption.as_ref().filter(|_| decrypts).and_then(|all| all.trust(None).ok());
-                let line = Line::new(squall_proxy::Protocol::Auto, reads_calls, trust)?;
+                let line = Line::new(Interest { protocol: Protocol::Auto, reads_calls }, trust)?;
                 self.proxies.insert(Vec::new(), line.proxy.clone());
                 line
             }
@@ -285,13 +273,11 @@ impl Switchboard {
     }
 
     fn reading(&self, line: &Line, address: SocketAddr, greeting: &Greeting) -> Result<Reading, Error> {
-        // A fault on statements must hear of the sessions that it cannot read, whichever protocol tries to.
-        let is_unknown = line.reads_statements && !line.reads_calls && !self.discovers();
-        if let Some(dialect) = line.dialect_for(greeting).or(is_unknown.then_some(Dialect::Postgres)) {
-            return Ok(Reading::Statements(dialect, for_databases()?));
+        if let Some(dialect) = line.interest.dialect_for(greeting, self.discovers()) {
+            return Ok(Reading::Statements(dialect, tls_for_databases()?));
         }
         Ok(match (greeting.protocol, self.decryption.as_ref().zip(line.trust.as_ref())) {
-            (Some(WireProtocol::Http), _) if line.reads_calls => Reading::Http(Box::default()),
+            (Some(WireProtocol::Http), _) if line.interest.reads_calls => Reading::Http(Box::default()),
             (Some(WireProtocol::Http), _) if self.discovers() => Reading::CopyOfHttp,
             (Some(WireProtocol::Tls), Some((decryption, trust)))
                 if Decryption::may_be_https(address, greeting) =>
@@ -301,7 +287,7 @@ impl Switchboard {
                 Reading::Http(Box::new(Tls { listener, upstream: Some(trust.clone()), database: None }))
             }
             (Some(WireProtocol::Tls), None)
-                if line.reads_calls && !line.reads_statements && !self.discovers() =>
+                if line.interest.reads_calls && !line.interest.reads_statements() && !self.discovers() =>
             {
                 self.warn(format!(
                     "the TLS to {address} was passed on unread; for HTTP faults on it, add `decrypt: true`"

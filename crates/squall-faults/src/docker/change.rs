@@ -90,7 +90,11 @@ impl<'a> Change<'a> {
 
     /// A request that stops the container, which gets its own grace period to exit.
     pub(super) fn graceful(verb: &'a str, container: &Snapshot) -> Self {
-        let grace = container.grace();
+        Self::within(verb, container, container.grace())
+    }
+
+    /// A request that stops the container, which has `grace` to exit.
+    pub(super) fn within(verb: &'a str, container: &Snapshot, grace: Duration) -> Self {
         Self { grace, ..Self::new(verb, container, &format!("?t={}", grace.as_secs())) }
     }
 

@@ -10,6 +10,7 @@ pub(crate) mod replicas;
 pub(crate) mod restart;
 mod selector;
 mod snapshot;
+pub(crate) mod stack;
 pub(crate) mod stop;
 
 use squall_core::fault::Requirement;

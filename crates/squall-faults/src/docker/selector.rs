@@ -16,10 +16,10 @@ use super::snapshot::Snapshot;
 use crate::docker_api::{Engine, is_name};
 use crate::params::count::Count;
 
-const PROJECT: &str = "com.docker.compose.project";
-const SERVICE: &str = "com.docker.compose.service";
+pub(super) const PROJECT: &str = "com.docker.compose.project";
+pub(super) const SERVICE: &str = "com.docker.compose.service";
 /// The label of a container that `docker compose run` started.
-const ONE_OFF: &str = "com.docker.compose.oneoff";
+pub(super) const ONE_OFF: &str = "com.docker.compose.oneoff";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -69,6 +69,10 @@ impl Selector {
             compose_service: Some(service.written()),
             count: Some(Count::ALL),
         }
+    }
+
+    pub(super) fn of_container(name: String) -> Self {
+        Self { name: Some(name), id: None, labels: None, compose_service: None, count: None }
     }
 
     pub(super) fn check(&self) -> Vec<Problem> {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use squall_core::words::quote;
 
 const DEFAULT_GRACE: u64 = 10;
-const LONGEST_GRACE: u64 = 300;
+pub(super) const LONGEST_GRACE: u64 = 300;
 
 pub(super) struct Snapshot(pub(super) Value);
 

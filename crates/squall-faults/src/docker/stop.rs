@@ -11,11 +11,12 @@ use squall_core::fault::{
     About, Active, Context, Declaration, Impact, Injection, Kind, Plan, Requirement, Reversal, Site, Surface,
     Undo, UndoAction,
 };
+use squall_core::units::Dur;
 use squall_core::{Error, failed};
 
 use super::change::{CHANGE_LIMIT, Change, ContainerInstance, Restore, inspect_again};
 use super::selector::{Selector, Targets};
-use super::snapshot::Snapshot;
+use super::snapshot::{LONGEST_GRACE, Snapshot};
 use crate::docker_api::Engine;
 
 #[derive(Deserialize, JsonSchema)]
@@ -23,6 +24,8 @@ pub(crate) struct Stop {
     #[serde(rename = "..selector")]
     #[schemars(flatten)]
     selector: Selector,
+    /// How long each has to exit before it is killed, in whole seconds. Default: the container's own stop timeout.
+    grace: Option<Dur>,
 }
 
 #[async_trait]
@@ -43,7 +46,13 @@ impl Kind for Stop {
     type Undo = Start;
 
     fn check(&self) -> Vec<Problem> {
-        self.selector.check()
+        let is_unusable = |grace: Dur| grace.0.subsec_nanos() > 0 || grace.0.as_secs() > LONGEST_GRACE;
+        let help = format!("write whole seconds from `0s` to `{LONGEST_GRACE}s`");
+        let problem = self
+            .grace
+            .is_some_and(is_unusable)
+            .then(|| Problem::new("grace", "this is not a time that a container can be given", help));
+        self.selector.check().into_iter().chain(problem).collect()
     }
 
     fn declare(&self) -> Declaration {
@@ -67,7 +76,7 @@ impl Kind for Stop {
         targets.check_unpaused()?;
         let engine = &targets.engine;
         for container in targets.highest_address_first() {
-            Change::graceful("stop", container)
+            Change::within("stop", container, self.grace.map_or(container.grace(), |grace| grace.0))
                 .make(engine, container, Start::undo_for(engine, container), cx)
                 .await?;
         }

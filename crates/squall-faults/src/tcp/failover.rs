@@ -21,7 +21,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::armed::arm;
-use crate::proxy::ProxyChoice;
+use crate::proxy::{ProxyChoice, ProxyLocation};
 
 const CONNECT: Duration = Duration::from_secs(5);
 
@@ -36,9 +36,18 @@ pub(crate) struct Failover {
 
 impl Failover {
     /// The address at which `to` accepts a connection. A slip in it must not pass for a failover.
-    async fn address(&self) -> Result<SocketAddr, Error> {
-        let connecting = timeout(CONNECT, TcpStream::connect((self.to.host.as_str(), self.to.port))).await;
-        let address = connecting.map_err(io::Error::from).and_then(|connected| connected?.peer_addr());
+    async fn address(&self, cx: &Context) -> Result<SocketAddr, Error> {
+        let (host, port) = (self.to.host.as_str(), self.to.port);
+        let address = if let ProxyLocation::Here(proxy) = self.proxy.find(cx)?
+            && let Some(mirrors) = proxy.mirrors()
+        {
+            let unreached =
+                || io::Error::other(format!("the proxy's {}s get no connection to it", mirrors.noun));
+            mirrors.reach(host, port).await.ok_or_else(unreached)
+        } else {
+            let connecting = timeout(CONNECT, TcpStream::connect((host, port))).await;
+            connecting.map_err(io::Error::from).and_then(|connected| connected?.peer_addr())
+        };
         address.map_err(|error| {
             Error::failed(format!("cannot reach {}: {}", self.to, error_text(&error)))
                 .with_help("start that server; for an outage, use `tcp.refuse` with `tcp.drop`")
@@ -80,7 +89,7 @@ impl Kind for Failover {
 
     async fn start(&self, (): (), cx: &Context) -> Result<Box<dyn Active>, Error> {
         let action =
-            Action::Connection(Direction::Both, ConnectionAction::Failover { to: self.address().await? });
+            Action::Connection(Direction::Both, ConnectionAction::Failover { to: self.address(cx).await? });
         let to = self.to.to_string();
         let measure = Box::new(move |stats: &RuleStats, _| {
             let reset = count(stats.touched.saturating_sub(stats.acts), "open connection");

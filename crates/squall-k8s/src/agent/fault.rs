@@ -27,7 +27,7 @@ use crate::pod::PodSummary;
 use crate::selection::select_ready;
 
 /// An exec over a WebSocket is a `get`, and newer clusters ask for `create` as well.
-const PERMISSIONS: [(&str, &str); 4] =
+pub(super) const PERMISSIONS: [(&str, &str); 4] =
     [("get", "pods"), ("patch", "pods/ephemeralcontainers"), ("get", "pods/exec"), ("create", "pods/exec")];
 
 struct PodFault {

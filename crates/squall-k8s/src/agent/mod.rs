@@ -5,6 +5,7 @@
 mod container;
 mod fault;
 mod image_check;
+mod proxy_pods;
 mod transport;
 mod undo;
 
@@ -12,6 +13,8 @@ use std::sync::Arc;
 
 use squall_agent::{Agent, InstallHelp};
 use squall_core::fault::Registry;
+
+pub use self::proxy_pods::{KubeletProbes, ProxyAgent, ProxyPod, ProxyPods};
 
 /// Lets the registry's kinds take `in: {pods: …}`.
 pub fn with_pod_agent(registry: Registry) -> Registry {

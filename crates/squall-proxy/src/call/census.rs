@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
+use serde::{Deserialize, Serialize};
+
 use crate::protocol::database::Dialect;
 use crate::rule::CallName;
 
@@ -23,7 +25,7 @@ pub struct Activity {
     pub dialect: Option<Dialect>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct CallCount {
     pub calls: u64,
     /// Whether the call may change what the upstream stores.
@@ -50,9 +52,13 @@ impl Census {
     }
 
     pub(crate) fn note(&self, name: CallName, writes: bool) {
+        self.add(name, CallCount { calls: 1, writes });
+    }
+
+    pub(crate) fn add(&self, name: CallName, CallCount { calls, writes }: CallCount) {
         let mut counts = self.counts.lock().unwrap_or_else(PoisonError::into_inner);
         if counts.len() < MOST_NAMES || counts.contains_key(&name) {
-            counts.entry(name).or_insert(CallCount { calls: 0, writes }).calls += 1;
+            counts.entry(name).or_insert(CallCount { calls: 0, writes }).calls += calls;
         }
     }
 

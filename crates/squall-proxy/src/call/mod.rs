@@ -16,7 +16,7 @@ pub(crate) use self::change::PendingChange;
 use self::delay::Delay;
 pub(crate) use self::delay::Delays;
 pub use self::writes::{WatchedWrites, WriteCount};
-pub(crate) use self::writes::{Withheld, Write, WriteWatch};
+pub(crate) use self::writes::{Withheld, Write, WriteEvent, WriteWatch};
 use crate::connection::FaultWatch;
 use crate::rule::{Action, Call, CallAction, Reply, RuleList, fraction};
 

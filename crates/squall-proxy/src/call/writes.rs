@@ -1,10 +1,13 @@
 //! Notices when a write that was carried out comes again after a rule withheld its answer.
 //!
-//! A write is remembered only as a hash under a key of this process, so no value is kept.
+//! A write is remembered only as a hash under a random key, so no value is kept.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::hash::{BuildHasher, DefaultHasher, RandomState};
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
 
 use crate::protocol::Shared;
 use crate::rule::CallName;
@@ -33,7 +36,9 @@ pub struct WatchedWrites {
 #[derive(Debug)]
 pub(crate) struct WriteWatch {
     naming: fn(&CallName) -> String,
-    hashing: RandomState,
+    pub(crate) key: u64,
+    /// Whether the writes are only kept for a mirror's original, which alone sees a repeat that went to another mirror.
+    only_keeps: bool,
     state: Mutex<State>,
 }
 
@@ -42,6 +47,23 @@ struct State {
     seen: HashMap<u64, Seen>,
     keys: HashSet<u64>,
     counts: BTreeMap<String, WriteCount>,
+    /// What has happened in mirrors, and has not been counted yet.
+    events: Vec<WriteEvent>,
+}
+
+/// One step of a write. The steps from several mirrors are put in order by their time.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct WriteEvent {
+    at: SystemTime,
+    name: String,
+    content: u64,
+    step: Step,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum Step {
+    CarriedOut { key: Option<u64>, is_withheld: bool },
+    Delivered,
 }
 
 #[derive(Debug)]
@@ -70,14 +92,35 @@ pub(crate) struct Withheld {
 
 impl WatchedWrites {
     pub(crate) fn start(shared: Arc<Shared>, naming: fn(&CallName) -> String) -> Self {
-        let watch = Arc::new(WriteWatch { naming, hashing: RandomState::new(), state: Mutex::default() });
+        let key = RandomState::new().hash_one(());
+        Self::of(shared, WriteWatch { naming, key, only_keeps: false, state: Mutex::default() })
+    }
+
+    /// Keeps the writes for [`Self::take_events`], hashed under the key of the original's watch.
+    pub(crate) fn for_mirror(shared: Arc<Shared>, naming: fn(&CallName) -> String, key: u64) -> Self {
+        Self::of(shared, WriteWatch { naming, key, only_keeps: true, state: Mutex::default() })
+    }
+
+    fn of(shared: Arc<Shared>, watch: WriteWatch) -> Self {
+        let watch = Arc::new(watch);
         shared.writes.store(Some(watch.clone()));
+        shared.control.rules.tell_mirrors();
         Self { shared, watch }
+    }
+
+    pub(crate) fn take_events(&self) -> Vec<WriteEvent> {
+        std::mem::take(&mut self.watch.lock().events)
     }
 
     /// The counts so far, under the names that `naming` gave.
     pub fn counts(&self) -> BTreeMap<String, WriteCount> {
-        self.watch.lock().counts.clone()
+        let mut events = self.take_events();
+        events.sort_by_key(|event| event.at);
+        let mut state = self.watch.lock();
+        for WriteEvent { name, content, step, .. } in events {
+            state.count(name, content, step);
+        }
+        state.counts.clone()
     }
 }
 
@@ -89,15 +132,60 @@ impl Drop for WatchedWrites {
 
 impl WriteWatch {
     pub(crate) fn hasher(&self) -> DefaultHasher {
-        self.hashing.build_hasher()
+        let mut hasher = DefaultHasher::new();
+        hasher.write_u64(self.key);
+        hasher
     }
 
-    pub(crate) fn hash(&self, value: impl std::hash::Hash) -> u64 {
-        self.hashing.hash_one(value)
+    pub(crate) fn hash(&self, value: impl Hash) -> u64 {
+        let mut hasher = self.hasher();
+        value.hash(&mut hasher);
+        hasher.finish()
+    }
+
+    pub(crate) fn keep(&self, new: impl IntoIterator<Item = WriteEvent>) {
+        let events = &mut self.lock().events;
+        let room = (2 * MOST_WRITES).saturating_sub(events.len());
+        events.extend(new.into_iter().take(room));
+    }
+
+    /// Returns false if the step does not count.
+    fn note(&self, name: &str, content: u64, step: Step) -> bool {
+        if self.only_keeps {
+            self.keep([WriteEvent { at: SystemTime::now(), name: name.to_owned(), content, step }]);
+            return true;
+        }
+        self.lock().count(name.to_owned(), content, step)
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    /// Returns false if the step does not count.
+    fn count(&mut self, name: String, content: u64, step: Step) -> bool {
+        let Self { seen, keys, counts, .. } = self;
+        let Step::CarriedOut { key, is_withheld } = step else {
+            seen.entry(content).and_modify(|seen| seen.is_withheld = false);
+            counts.entry(name).and_modify(|count| count.withheld = count.withheld.saturating_sub(1));
+            return true;
+        };
+        let is_full = seen.len().max(keys.len()) >= MOST_WRITES
+            || (counts.len() >= MOST_NAMES && !counts.contains_key(&name));
+        if is_full || key.is_some_and(|key| !keys.insert(key)) {
+            return false;
+        }
+        let count = counts.entry(name).or_default();
+        count.carried_out += 1;
+        count.withheld += u64::from(is_withheld);
+        count.keyed += u64::from(key.is_some());
+        let earlier = seen.get(&content);
+        let is_routine = earlier.is_some_and(|earlier| earlier.is_routine || !earlier.is_withheld);
+        count.repeated += u64::from(earlier.is_some() && !is_routine);
+        seen.insert(content, Seen { is_routine, is_withheld });
+        true
     }
 }
 
@@ -106,32 +194,15 @@ impl Write {
     pub(crate) fn carried_out(self, is_withheld: bool) -> Option<Withheld> {
         let Self { watch, name, content, key } = self;
         let name = (watch.naming)(&name);
-        {
-            let State { seen, keys, counts } = &mut *watch.lock();
-            let is_full = seen.len().max(keys.len()) >= MOST_WRITES
-                || (counts.len() >= MOST_NAMES && !counts.contains_key(&name));
-            if is_full || key.is_some_and(|key| !keys.insert(key)) {
-                return None;
-            }
-            let count = counts.entry(name.clone()).or_default();
-            count.carried_out += 1;
-            count.withheld += u64::from(is_withheld);
-            count.keyed += u64::from(key.is_some());
-            let earlier = seen.get(&content);
-            let is_routine = earlier.is_some_and(|earlier| earlier.is_routine || !earlier.is_withheld);
-            count.repeated += u64::from(earlier.is_some() && !is_routine);
-            seen.insert(content, Seen { is_routine, is_withheld });
-        }
-        is_withheld.then_some(Withheld { watch, name, content })
+        let counts = watch.note(&name, content, Step::CarriedOut { key, is_withheld });
+        (counts && is_withheld).then_some(Withheld { watch, name, content })
     }
 }
 
 impl Withheld {
     /// Notes that the caller got the answer after all.
     pub(crate) fn delivered(self) {
-        let State { seen, counts, .. } = &mut *self.watch.lock();
-        seen.entry(self.content).and_modify(|seen| seen.is_withheld = false);
-        counts.entry(self.name).and_modify(|count| count.withheld -= 1);
+        self.watch.note(&self.name, self.content, Step::Delivered);
     }
 }
 

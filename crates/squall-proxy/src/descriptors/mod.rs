@@ -134,7 +134,7 @@ impl Quota {
         let mut waiting_since = None;
         let mut starved = None;
         loop {
-            let error = match socket::connect(&destination.endpoint).await {
+            let error = match socket::connect(destination).await {
                 Ok(stream) => return Ok(stream),
                 Err(error) => error,
             };

@@ -1,8 +1,8 @@
 //! The rules of one proxy: immutable lists, replaced whole, which traffic reads without a lock.
 
 use std::mem::discriminant;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -14,6 +14,7 @@ use super::live::LiveRule;
 use super::matcher::CallName;
 use super::stats::RuleStats;
 use crate::error::RuleError;
+use crate::mirror::Mirrors;
 
 /// A protocol's check that it can carry out a rule on calls.
 pub(crate) type CallCheck = fn(&RequestMatch, &CallAction) -> Result<(), RuleError>;
@@ -23,9 +24,23 @@ pub(crate) type CallCheck = fn(&RequestMatch, &CallAction) -> Result<(), RuleErr
 pub(crate) struct Rules {
     pub(crate) on_connections: Arc<RuleList>,
     pub(crate) on_calls: Arc<RuleList>,
+    pub(crate) mirrors: OnceLock<Arc<Mirrors>>,
+    /// With mirrors: the rules of both layers. One that has wound down leaves its list, but may still hold calls.
+    mirrored: Mutex<Vec<Weak<LiveRule>>>,
 }
 
 impl Rules {
+    /// The rules that have not been disarmed, for a proxy that has mirrors.
+    pub(crate) fn armed(&self) -> Vec<Arc<LiveRule>> {
+        let mut all = self.mirrored.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|rule| rule.upgrade().is_some_and(|rule| !rule.released.is_cancelled()));
+        all.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(crate) fn tell_mirrors(&self) {
+        self.mirrors.get().map(|mirrors| mirrors.begin_round());
+    }
+
     pub(crate) fn arm(&self, rule: Rule, check: CallCheck) -> Result<Armed, RuleError> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (list, layer) = match rule.action {
@@ -36,7 +51,12 @@ impl Rules {
         let rule = LiveRule::new(NEXT_ID.fetch_add(1, Ordering::Relaxed), checked(rule, check)?)?;
         list.change(|rules| rules.push(rule.clone()));
         tracing::debug!(rule = rule.id, percent, "armed a rule on {layer}");
-        Ok(Armed { list, rule, check })
+        let mirrors = self.mirrors.get().cloned();
+        if mirrors.is_some() {
+            self.armed();
+            self.mirrored.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&rule));
+        }
+        Ok(Armed { list, rule, check, mirrors })
     }
 }
 
@@ -92,14 +112,30 @@ pub struct Armed {
     list: Arc<RuleList>,
     rule: Arc<LiveRule>,
     check: CallCheck,
+    mirrors: Option<Arc<Mirrors>>,
 }
 
 impl Armed {
+    pub(crate) fn live(&self) -> &LiveRule {
+        &self.rule
+    }
+
+    /// The places in which the rule acts, unless it acts only here. They follow a change at [`Mirrors::catch_up`].
+    pub fn mirrors(&self) -> Option<&Arc<Mirrors>> {
+        self.mirrors.as_ref()
+    }
+
+    /// How many mirrors have had the rule.
+    pub fn mirror_count(&self) -> usize {
+        self.rule.with_mirrored(|all| all.stats.len())
+    }
+
     /// Ends the rule, and lets the bytes and calls that it holds go on at once. Calling it again does nothing.
     pub fn disarm(&self) {
         self.rule.wind_down();
         self.remove();
         self.rule.released.cancel();
+        self.mirrors.as_ref().map(|mirrors| mirrors.begin_round());
     }
 
     /// Stops the rule from touching anything new. Until it is disarmed, the calls that it has chosen get its

@@ -12,6 +12,7 @@ use super::action::{Action, CallAction, Rule};
 use super::matcher::{Call, CallName, Fit, Matcher};
 use super::stats::{Counters, RuleStats};
 use crate::error::RuleError;
+use crate::mirror::Mirrored;
 
 /// How many earlier settings are kept, which is several minutes of a ramp.
 const REMEMBERED_SETTINGS: usize = 4096;
@@ -24,6 +25,7 @@ pub(crate) struct LiveRule {
     /// Cancelled when the rule lets go of the calls that it holds.
     pub(crate) released: CancellationToken,
     pub(crate) armed_at: Instant,
+    seed: u64,
     matcher: Matcher,
     wound_down: OnceLock<Instant>,
     /// The lock is never held across a wait. Draws take it, so nothing is chosen after `wind_down` returns.
@@ -56,6 +58,11 @@ struct State {
     earlier: VecDeque<Arc<Settings>>,
     /// The first calls that were chosen, each with its time since the rule was armed.
     chosen: Vec<(Duration, CallName)>,
+    /// The most calls to choose. In a mirror it changes with the mirror's turn.
+    times: Option<u64>,
+    /// How often the rule has been retuned.
+    revision: u64,
+    mirrored: Mirrored,
 }
 
 impl Settings {
@@ -74,17 +81,22 @@ impl LiveRule {
             Action::Call(wanted, _) => Matcher::new(wanted)?,
             Action::Connection(..) => Matcher::default(),
         };
+        let seed = rule.seed;
         let state = Mutex::new(State {
-            random: ChaCha8Rng::seed_from_u64(rule.seed),
+            random: ChaCha8Rng::seed_from_u64(seed),
             counters: Counters::new(),
             settings: Settings::of(rule),
             earlier: VecDeque::new(),
             chosen: Vec::new(),
+            times: matcher.wanted.times,
+            revision: 0,
+            mirrored: Mirrored::default(),
         });
         Ok(Arc::new(Self {
             id,
             released: CancellationToken::new(),
             armed_at: Instant::now(),
+            seed,
             matcher,
             wound_down: OnceLock::new(),
             state,
@@ -109,11 +121,45 @@ impl LiveRule {
     }
 
     pub(crate) fn note_call(&self, name: impl FnOnce() -> CallName) {
-        let chosen = &mut self.lock().chosen;
-        chosen.extend((chosen.len() < REMEMBERED_CALLS).then(|| (self.armed_at.elapsed(), name())));
+        self.note_earlier_call(Duration::ZERO, name);
     }
 
-    fn draw(&self, State { random, counters, settings, .. }: &mut State, fit: Fit) -> Option<Draw> {
+    pub(crate) fn note_earlier_call(&self, ago: Duration, name: impl FnOnce() -> CallName) {
+        let after = self.armed_at.elapsed().saturating_sub(ago);
+        let chosen = &mut self.lock().chosen;
+        chosen.extend((chosen.len() < REMEMBERED_CALLS).then(|| (after, name())));
+    }
+
+    /// The chosen calls after the first `skipped`, each with how long ago it was chosen.
+    pub(crate) fn calls_after(&self, skipped: usize) -> Vec<(Duration, CallName)> {
+        let (state, now) = (self.lock(), self.armed_at.elapsed());
+        state
+            .chosen
+            .iter()
+            .skip(skipped)
+            .map(|(after, name)| (now.saturating_sub(*after), name.clone()))
+            .collect()
+    }
+
+    /// The rule as it stands now, and how often it has been retuned.
+    pub(crate) fn as_rule(&self) -> (Rule, u64) {
+        let State { settings, revision, .. } = &*self.lock();
+        (Rule { percent: settings.percent, seed: self.seed, action: settings.action.clone() }, *revision)
+    }
+
+    pub(crate) fn times(&self) -> Option<u64> {
+        self.lock().times
+    }
+
+    pub(crate) fn set_times(&self, times: Option<u64>) {
+        self.lock().times = times;
+    }
+
+    pub(crate) fn with_mirrored<T>(&self, entry: impl FnOnce(&mut Mirrored) -> T) -> T {
+        entry(&mut self.lock().mirrored)
+    }
+
+    fn draw(&self, State { random, counters, settings, times, .. }: &mut State, fit: Fit) -> Option<Draw> {
         // A call that an earlier rule delayed may still hold a list with this rule in it.
         if self.wound_down_at().is_some() || matches!(fit, Fit::Unrelated) {
             return None;
@@ -127,8 +173,7 @@ impl LiveRule {
             return None;
         }
         stats.matched += 1;
-        let wanted = &self.matcher.wanted;
-        if stats.matched <= wanted.skip || wanted.times.is_some_and(|times| stats.drawn >= times) {
+        if stats.matched <= self.matcher.wanted.skip || times.is_some_and(|times| stats.drawn >= times) {
             return None;
         }
         // Always two numbers, so that a seed chooses the same traffic whatever the action is.
@@ -142,7 +187,10 @@ impl LiveRule {
     }
 
     pub(super) fn chosen_calls(&self) -> Vec<(Duration, CallName)> {
-        self.lock().chosen.clone()
+        let mut chosen = self.lock().chosen.clone();
+        // The reports of mirrors come in no order.
+        chosen.sort_by_key(|(after, _)| *after);
+        chosen
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {
@@ -157,7 +205,8 @@ impl LiveRule {
     }
 
     pub(super) fn retune(&self, rule: Rule) {
-        let State { settings, earlier, .. } = &mut *self.lock();
+        let State { settings, earlier, revision, .. } = &mut *self.lock();
+        *revision += 1;
         let old = std::mem::replace(settings, Settings::of(rule));
         // A call is given its whole wait when it is chosen, so only connections look back.
         if let Action::Connection(..) = old.action {
@@ -179,10 +228,9 @@ impl LiveRule {
     }
 
     pub(super) fn stats(&self) -> RuleStats {
-        self.with_counters(|counters| {
-            counters.settle();
-            counters.stats
-        })
+        let State { counters, mirrored, .. } = &mut *self.lock();
+        counters.settle();
+        mirrored.stats.values().fold(counters.stats, |sum, stats| sum + *stats)
     }
 
     pub(crate) fn record(&self, entry: impl FnOnce(&mut RuleStats)) {

@@ -1,6 +1,7 @@
 //! Selects calls, whatever their protocol.
 
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
 use super::action::{CallAction, RequestMatch};
 use super::stats::Obstacle;
@@ -24,7 +25,7 @@ pub(crate) enum Fit {
 }
 
 /// What a call is called in a report.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum CallName {
     /// `path` is as the client sent it, and may hold ids and secrets.
     Request { method: String, path: String, is_grpc: bool },

@@ -1,5 +1,6 @@
 //! Counts what a rule really did. Every time in it is read from the clock.
 
+use std::ops::Add;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,33 @@ pub struct RuleStats {
     pub time: Duration,
     /// The latest reason why a rule on statements could not see or touch a client's traffic.
     pub obstacle: Option<Obstacle>,
+}
+
+impl Add for RuleStats {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            seen: self.seen + other.seen,
+            matched: self.matched + other.matched,
+            drawn: self.drawn + other.drawn,
+            due: self.due + other.due,
+            touched: self.touched + other.touched,
+            served: self.served + other.served,
+            served_time: self.served_time + other.served_time,
+            abandoned: self.abandoned + other.abandoned,
+            abandoned_time: self.abandoned_time + other.abandoned_time,
+            given_up: self.given_up + other.given_up,
+            given_up_time: self.given_up_time + other.given_up_time,
+            waiting: self.waiting + other.waiting,
+            waiting_time: self.waiting_time + other.waiting_time,
+            acts: self.acts + other.acts,
+            bytes: self.bytes + other.bytes,
+            bytes_changed: self.bytes_changed + other.bytes_changed,
+            time: self.time + other.time,
+            obstacle: self.obstacle.or(other.obstacle),
+        }
+    }
 }
 
 /// Why a rule on statements cannot act on a session.

@@ -64,6 +64,13 @@ impl Narrator {
             EventKind::ProxyIntercepting { name, upstream } => {
                 line(PLAIN, "proxy", format!("{} takes the connections to {upstream}", quote(name)))
             }
+            EventKind::ProxyMovedIn { name, connections, reset, .. } => {
+                let reset = match reset {
+                    0 => String::new(),
+                    _ => format!(", and has reset {}", count(*reset, "open connection")),
+                };
+                line(PLAIN, "proxy", format!("{} takes the connections {connections}{reset}", quote(name)))
+            }
             EventKind::CommandStarted => line(PLAIN, "command", "started"),
             EventKind::CommandEnded(end) => {
                 line(if end.symptom.is_some() { BAD } else { PLAIN }, "command", &end.how)

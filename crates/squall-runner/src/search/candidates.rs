@@ -148,7 +148,9 @@ impl FaultMaker {
     fn kind_for(&self, speech: Speech, way: Way) -> Option<(&'static str, Value)> {
         let delay = json!({ "delay": self.delay });
         Some(match (speech, way) {
-            (_, Way::Written | Way::Later) | (Speech::Opaque, Way::Once) => return None,
+            (_, Way::Written | Way::Later | Way::Paused | Way::Killed) | (Speech::Opaque, Way::Once) => {
+                return None;
+            }
             (Speech::Http, Way::Down) => ("http.reset", json!({})),
             (Speech::Http, Way::Slow) => ("http.latency", delay),
             (Speech::Http, Way::Failing) => ("http.status-inject", json!({ "code": 503 })),
@@ -179,6 +181,31 @@ impl Speech {
             _ => Self::Opaque,
         }
     }
+}
+
+/// The faults that pause and kill a dependency. `place` is its containers or pods, as a fault's `in` would name them.
+pub(super) fn outages_of(proxy: &str, place: &Value, duration: Dur) -> [(Way, Node); 2] {
+    let fault = |word: &str, kind: &str, params: Value, place: Option<&Value>| {
+        let (name, duration) = (format!("{proxy}-{word}"), format_duration(duration.0));
+        Node::from_json(
+            &json!({ "name": name, "kind": kind, "duration": duration, "params": params, "in": place }),
+        )
+    };
+    let [pause, kill] = match place.get("pods") {
+        // No signal from inside a pod stops its first process. To a caller, a pod that answers nothing is the same.
+        Some(pods) => [
+            fault("silent", "net.loss", json!({ "percent": 100 }), Some(place)),
+            fault("killed", "k8s.pod-kill", pods.clone(), None),
+        ],
+        None => {
+            let chosen = json!({ "composeService": place["composeService"], "name": place["container"], "count": "all" });
+            let mut at_once = chosen.clone();
+            at_once["grace"] = "0s".into();
+            // A stop with no grace is a kill after which the container is started again, whatever its restart policy.
+            [fault("paused", "docker.pause", chosen, None), fault("killed", "docker.stop", at_once, None)]
+        }
+    };
+    [(Way::Paused, pause), (Way::Killed, kill)]
 }
 
 /// A route or a statement in words. The path of a request is already its route.

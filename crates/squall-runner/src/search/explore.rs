@@ -83,7 +83,11 @@ pub struct Explore {
 impl Explore {
     /// Reads the scenario. Starts nothing.
     pub fn prepare(mut subject: Subject, mut options: ExploreOptions) -> Result<Self> {
-        subject.survey.iter_mut().for_each(|survey| survey.discovery.reports_gaps = true);
+        subject
+            .survey
+            .iter_mut()
+            .flat_map(|survey| &mut survey.discovery)
+            .for_each(|each| each.reports_gaps = true);
         // A hang shows only in a fault that outlasts the probe's timeout.
         if subject.survey.as_ref().is_some_and(Survey::is_of_a_server) {
             options.duration.0 =
@@ -140,6 +144,7 @@ impl Explore {
                 spoken: BTreeMap::new(),
                 known: BTreeMap::new(),
                 times: BTreeMap::new(),
+                outages: BTreeMap::new(),
             }),
         };
         let depth = self.options.depth;

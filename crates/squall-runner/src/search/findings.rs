@@ -37,6 +37,7 @@ pub(super) async fn conclude(
     let found: Vec<(Finding, Node)> =
         failures.iter().map(|failure| lab.finding(failure, stop.as_ref())).collect();
     let Coverage { covered, mut omitted, mut gaps } = explorer.coverage();
+    omitted.extend(lab.outages.omitted.iter().cloned());
     let dependencies = grades(&explorer, &mut omitted, &mut gaps);
     let dependencies = lab.explore.complete_from_the_map(dependencies, &mut gaps);
     let unmeasured = lab.unmeasured.iter().filter(|_| explorer.is_finished());
@@ -241,7 +242,7 @@ impl Laboratory {
             Way::Written => {
                 self.explore.whole.scenario.experiment.faults[*member].outline.impact == Impact::Slows
             }
-            way => way == Way::Slow,
+            way => matches!(way, Way::Slow | Way::Paused),
         })
     }
 }

@@ -17,10 +17,12 @@ use super::documents::Lessons;
 use super::evidence::{self, Circumstances};
 use super::explore::Explore;
 use super::extent;
+use super::outages::Outages;
 use super::signs::{self, Facts};
 use super::targets::Targets;
 use super::trial_runner::{Ran, Stop, TrialRunner};
 use super::upkeep::CleanCalls;
+use crate::survey::Survey;
 
 /// How many rounds of requests show what the system calls with no fault. They take about a second.
 const CLEAN_ROUNDS: usize = 12;
@@ -47,6 +49,7 @@ pub(super) struct Laboratory {
     pub(super) unmeasured: BTreeSet<String>,
     attempts: Attempts,
     pub(super) lessons: Lessons,
+    pub(super) outages: Outages,
     pub(super) last_set: Option<Set>,
     /// The sets that were tried since the system was last mended, the oldest first.
     recent: Vec<Set>,
@@ -71,6 +74,7 @@ impl Laboratory {
             unmeasured: on_calls.map(|each| each.name.clone()).collect(),
             unabridged: BTreeSet::new(),
             lessons: Lessons::default(),
+            outages: Outages::default(),
             explore,
             runner,
             targets,
@@ -100,6 +104,10 @@ impl Laboratory {
         if !self.targets.are_generated() {
             self.runner.learn_calls(FEW_CLEAN_ROUNDS).await?;
             return Ok(Start { steady: (0..self.catalog().targets.len()).collect(), occasional: Set::new() });
+        }
+        let mapped: Vec<_> = self.explore.subject.survey.iter().flat_map(Survey::targets).cloned().collect();
+        for dependency in &mapped {
+            self.add_outages(dependency).await;
         }
         let CleanCalls { mut steady, mut seen, times } =
             match self.experiment().probes.is_empty() && self.experiment().command.is_some() {
@@ -145,7 +153,9 @@ impl Laboratory {
         match manner {
             // A load is there to fill pools and queues, and that takes a delay which lasts.
             Manner::Quick { awaits_landing }
-                if self.runs_quick_trials() && !(experiment.load.is_some() && self.has(set, Way::Slow)) =>
+                if self.runs_quick_trials()
+                    && !(experiment.load.is_some() && self.has(set, Way::Slow))
+                    && !set.iter().any(|member| self.catalog().way_of(*member).stops_the_server()) =>
             {
                 Extent::Quick { awaits_landing }
             }

@@ -37,6 +37,7 @@ impl Laboratory {
             self.targets.note_speech(&new.name, Speech::of(proxy.get_str("protocol").unwrap_or_default()));
             self.explore.add_proxy(proxy)?;
             self.runner.calls.follow(&new.name);
+            self.add_outages(&new).await;
             let note = format!("{} was called for the first time, and joins the search", quote(&new.name));
             self.explore.subject.invocation.notify(Notice::Note(&note));
             calls.insert((new.name, None));
@@ -93,11 +94,10 @@ impl Explore {
             now.dependencies.into_iter().filter(|new| !proxies.iter().any(|proxy| proxy.name == new.name))
         {
             apply_grants(&mut new, &self.options.search.grants);
-            known
-                .dependencies
-                .retain(|old| old.spared != Some(Spared::NeverUsed) || old.address != new.address);
+            let has_its_ends = |old: &map::Dependency| old.address == new.address && old.edge == new.edge;
+            known.dependencies.retain(|old| old.spared != Some(Spared::NeverUsed) || !has_its_ends(old));
             let is_it = |old: &map::Dependency| {
-                old.address == new.address || (old.name == new.name && old.spared == new.spared)
+                has_its_ends(old) || (old.name == new.name && old.spared == new.spared)
             };
             if !known.dependencies.iter().any(is_it) {
                 joining.extend(new.spared.is_none().then(|| new.clone()));

@@ -14,6 +14,7 @@ mod find;
 mod findings;
 mod laboratory;
 mod mapped;
+mod outages;
 mod signs;
 mod subject;
 mod targets;

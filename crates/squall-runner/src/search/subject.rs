@@ -133,6 +133,13 @@ impl Subject {
         report_errors(&self.invocation, found, &self.source, Exit::Error).map(|()| document)
     }
 
+    /// Reads the document and says nothing of its problems. `None` if it has an error.
+    pub(super) fn read_quietly(&self, document: Node) -> Option<Loaded> {
+        let reading =
+            self.invocation.reader(&[]).read_parsed(vec![document], &self.source, Diagnostics::default());
+        place(reading.scenarios, &self.source, &self.path).ok()?.pop()
+    }
+
     /// Reads the document as `run` would, policy included. Warnings are shown only with `shows_warnings`.
     pub(super) fn read(
         &self,
@@ -149,7 +156,9 @@ impl Subject {
         problems.unless_errors(Exit::Error, "not valid")?;
         let mut loaded = place(reading.scenarios, &self.source, &self.path)?;
         for each in &mut loaded {
-            each.scenario.environment.discovery = self.survey.as_ref().map(|survey| survey.discovery);
+            let environment = &mut each.scenario.environment;
+            environment.discovery = self.survey.as_ref().and_then(|survey| survey.discovery);
+            environment.callers = self.survey.iter().flat_map(|survey| survey.callers.clone()).collect();
         }
         check_policy(&self.invocation, &loaded, &options.grants)?;
         let runnable = loaded.into_iter().find(|loaded| !loaded.scenario.dry_run);

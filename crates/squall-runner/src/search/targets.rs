@@ -32,6 +32,8 @@ pub(super) struct Making {
     pub(super) known: BTreeMap<Call, usize>,
     /// How often one round of requests makes each call that every round makes.
     pub(super) times: BTreeMap<Call, u64>,
+    /// The faults on the containers or pods behind each proxy.
+    pub(super) outages: BTreeMap<String, Vec<(Way, Node)>>,
 }
 
 /// The name of the proxy that a fault acts through.
@@ -61,6 +63,12 @@ impl Targets {
 
     pub(super) fn note_speech(&mut self, proxy: &str, speech: Speech) {
         self.making.iter_mut().for_each(|making| _ = making.spoken.insert(proxy.to_owned(), speech));
+    }
+
+    pub(super) fn add_outage(&mut self, proxy: &str, way: Way, fault: Node) {
+        if let Some(making) = &mut self.making {
+            making.outages.entry(proxy.to_owned()).or_default().push((way, fault));
+        }
     }
 
     pub(super) fn note_times(&mut self, times: BTreeMap<Call, u64>) {
@@ -112,6 +120,8 @@ impl Targets {
                 part.as_ref(),
                 times.copied().unwrap_or(0),
             ));
+            faults
+                .extend(making.outages.get(proxy).filter(|_| part.is_none()).into_iter().flatten().cloned());
             faults.retain(|_| gets_faults);
             let names = faults
                 .iter()

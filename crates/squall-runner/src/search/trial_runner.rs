@@ -251,6 +251,8 @@ impl TrialRunner {
 
     async fn attempt(&self, loaded: &Loaded, extent: Extent) -> Result<(RunResult, PhaseCounts)> {
         let shared = Some(&self.stage.environment);
+        // A container that the last trial killed must have its proxies back.
+        self.stage.environment.catch_up().await;
         let admitted =
             unless_stopped(&self.stage.session, self.stage.runner.admission.admit_into(shared, loaded))
                 .await??;

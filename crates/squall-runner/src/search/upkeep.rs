@@ -135,7 +135,12 @@ impl TrialRunner {
     }
 
     pub(super) async fn pause(&self, time: Duration) -> Result<()> {
-        unless_stopped(&self.stage.session, tokio::time::sleep(time)).await
+        let pause = async {
+            tokio::time::sleep(time).await;
+            // The calls are counted after each pause.
+            self.environment().catch_up().await;
+        };
+        unless_stopped(&self.stage.session, pause).await
     }
 
     /// Sends one round of the scenario's requests, and waits for the calls that trail them.

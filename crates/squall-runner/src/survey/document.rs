@@ -9,7 +9,7 @@ use squall_core::scenario::{API_VERSION, DEFAULT_PROBE_TIMEOUT};
 use squall_core::units::format_duration;
 use squall_engine::{Nature, Page};
 
-use super::Survey;
+use super::{Survey, via};
 use crate::failure::{Failure, Result};
 
 /// Rounds up.
@@ -21,6 +21,7 @@ pub(crate) fn proxy_for(dependency: &Dependency) -> Value {
     json!({
         "name": dependency.name,
         "upstream": dependency.address,
+        "from": dependency.edge.as_ref().map(|edge| &edge.from),
         "protocol": match dependency.protocol {
             protocol if protocol.is_http() => "http",
             database if !dependency.statements.is_empty() => database.name(),
@@ -41,6 +42,11 @@ impl Survey {
         let rest = match &self.clean.nature {
             Nature::Ends { .. } => json!({ "command": self.script }),
             Nature::Serves(pages) => self.of_server(pages, timeout)?,
+            Nature::KeepsRunning if self.script.is_none() => {
+                return Err(
+                    Failure::error("no page was probed, so nothing can judge the stack").help("pass `--url`")
+                );
+            }
             Nature::KeepsRunning => {
                 return Err(Failure::error(
                     "the command neither ended nor served a page, so nothing can judge it",
@@ -84,12 +90,15 @@ impl Survey {
             // handles one request at a time builds no queue that would look like a hang.
             let status = if page.status < 300 { json!("2xx") } else { json!(page.status) };
             probes.push(json!({
-                "name": name_of(&url), "url": url, "interval": "50ms", "timeout": timeout, "maxInFlight": 1,
+                "name": name_of(&url), "url": url, "via": via(&url).filter(|_| self.script.is_none()),
+                "interval": "50ms", "timeout": timeout, "maxInFlight": 1,
                 "expect": { "status": status },
             }));
         }
         Ok(json!({
-            "services": [{ "name": self.name, "command": self.script, "ready": ready, "readyTimeout": "60s" }],
+            "services": self.script.as_ref().map(|script| {
+                json!([{ "name": self.name, "command": script, "ready": ready, "readyTimeout": "60s" }])
+            }),
             "baseline": "300ms",
             "recover": "500ms",
             "probes": probes,

@@ -1,6 +1,7 @@
-//! Watches a command with no fault, and maps what it calls. `map` stops there, and the searches go on from it.
+//! Watches a command or a stack with no fault, and maps what it calls. `map` stops there, and the searches go on from it.
 
 mod document;
+mod stack;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +14,10 @@ use squall_core::exit::Exit;
 use squall_core::map::{Dependency, Map, Spared, command_name};
 use squall_core::output::Capture;
 use squall_core::policy::{Grants, Need};
-use squall_core::scenario::{Discovery, Typed};
+use squall_core::scenario::{Caller, Discovery, Typed};
 use squall_core::secrets::Withheld;
 pub use squall_engine::{CleanRun, Nature};
+pub use squall_redirect::Stack;
 use tokio::time::sleep;
 
 pub(crate) use self::document::{proxy_for, whole_seconds};
@@ -29,6 +31,8 @@ use crate::stage::{Stage, unless_stopped};
 const REMIND_AFTER: Duration = Duration::from_secs(30);
 
 pub struct SurveyOptions {
+    /// The containers or pods to watch. With `None`, it is the command that was typed.
+    pub stack: Option<Stack>,
     /// The pages at which to probe the command, which is then a server.
     pub urls: Vec<String>,
     /// How long to watch, in place of finding out whether the command is a server.
@@ -50,14 +54,20 @@ pub struct Survey {
     pub unset_secrets: Vec<String>,
     /// The invocation under which the survey's scenario can be read.
     pub(crate) invocation: Invocation,
-    pub(crate) discovery: Discovery,
+    /// How a command was watched.
+    pub(crate) discovery: Option<Discovery>,
+    /// The parts of a stack that were watched.
+    pub(crate) callers: Vec<Caller>,
     /// The command and the URLs, without their secrets.
-    script: String,
+    script: Option<String>,
     urls: Vec<String>,
 }
 
-/// Runs the command that was typed for `invocation`.
+/// Watches the stack of `options`, or else runs the command that was typed for `invocation`.
 pub async fn survey(invocation: &Invocation, options: &SurveyOptions) -> Result<Survey> {
+    if let Some(stack) = &options.stack {
+        return stack::watch(invocation, options, stack).await;
+    }
     let discovery = Discovery {
         reads_calls: options.precedes_faults,
         decrypts: invocation.typed.decrypts,
@@ -91,7 +101,7 @@ async fn watch(invocation: &Invocation, options: &SurveyOptions, discovery: Disc
     let unset_secrets = withheld.made_up.keys().cloned().collect();
     let echo = invocation.echo;
     let invocation = invocation.with_variables(withheld.made_up).with_command(Typed::default(), echo);
-    let mut loaded = read(&invocation, &name, &script, &urls)?;
+    let mut loaded = read(&invocation, &name, Some(&script), &urls)?;
     loaded.scenario.environment.discovery = Some(discovery);
 
     let stage = Stage::open(&invocation, &loaded, &options.grants, 0).await?;
@@ -125,19 +135,32 @@ async fn watch(invocation: &Invocation, options: &SurveyOptions, discovery: Disc
         return Err(Failure::new(Exit::LeftBehind, "the command could not be ended"));
     };
     map.dependencies.iter_mut().for_each(|dependency| apply_grants(dependency, &options.grants));
-    Ok(Survey { name, map, clean, logs, interruption, unset_secrets, invocation, discovery, script, urls })
+    let (discovery, callers, script) = (Some(discovery), Vec::new(), Some(script));
+    Ok(Survey {
+        name,
+        map,
+        clean,
+        logs,
+        interruption,
+        unset_secrets,
+        invocation,
+        discovery,
+        callers,
+        script,
+        urls,
+    })
 }
 
-fn read(invocation: &Invocation, name: &str, script: &str, urls: &[String]) -> Result<Loaded> {
+fn read(invocation: &Invocation, name: &str, script: Option<&str>, urls: &[String]) -> Result<Loaded> {
     let typed =
         |text: &str, flag: &str| Node { origin: Origin::Flag(flag.into()), ..Node::from_json(&json!(text)) };
     let probes = urls.iter().map(|url| {
-        let mut probe = Node::default();
+        let mut probe = Node::from_json(&json!({ "via": via(url).filter(|_| script.is_none()) }));
         probe.set("url", typed(url, "--url"));
         probe
     });
     let mut root = Node::default();
-    root.set("command", typed(script, "-- COMMAND"));
+    script.into_iter().for_each(|script| root.set("command", typed(script, "-- COMMAND")));
     root.set("probes", Node { origin: Origin::Unknown, value: Value::List(probes.collect()) });
     let source = Arc::new(Source { name: "the command line".to_owned(), text: String::new() });
     let scenario = invocation.reader(&[]).read_survey(name, root).map_err(|diagnostics| {
@@ -148,6 +171,12 @@ fn read(invocation: &Invocation, name: &str, script: &str, urls: &[String]) -> R
     place(vec![scenario], &source, ".".as_ref())?.pop().ok_or_else(|| Failure::error("there is no command"))
 }
 
+/// The way to a page of a stack. The name of a Kubernetes Service is known only inside its cluster.
+fn via(url: &str) -> Option<&'static str> {
+    let host = url.split('/').nth(2)?.split(':').next()?;
+    (host.ends_with(".svc") || host.contains(".svc.")).then_some("cluster")
+}
+
 /// Spares a dependency that is not on loopback, unless it is granted by its name or by its address. A fault can make
 /// a client repeat a real call.
 pub(crate) fn apply_grants(dependency: &mut Dependency, grants: &Grants) {
@@ -156,7 +185,8 @@ pub(crate) fn apply_grants(dependency: &mut Dependency, grants: &Grants) {
             .is_ok_and(|address| grants.check(&Need::for_address(&address)).is_ok())
     };
     let dialled = dependency.dialled.to_string();
-    if dependency.spared.is_some() || is_granted(&dependency.address) {
+    // A redirect applies the grants itself.
+    if dependency.spared.is_some() || dependency.edge.is_some() || is_granted(&dependency.address) {
         return;
     }
     if is_granted(&dialled) {

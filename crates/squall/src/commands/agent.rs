@@ -10,6 +10,9 @@ use crate::output::CommandResult;
 pub(crate) async fn execute(arguments: &[String]) -> CommandResult {
     let misused = || Failure::error("Squall runs this command by itself, inside pods; use `--in-pods`");
     let task = Task::parse(arguments).ok_or_else(misused)?;
-    squall_k8s::pod_agent(crate::kinds::registry()).run(task, stdin(), stdout()).await?;
+    match task {
+        Task::Proxy => squall_redirect::serve(stdin(), stdout()).await,
+        task => squall_k8s::pod_agent(crate::kinds::registry()).run(task, stdin(), stdout()).await?,
+    }
     Ok(Exit::Success)
 }

@@ -78,8 +78,10 @@ async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
     let scenario = &loaded.scenario;
     let outline = &scenario.experiment.outline();
     let planned = squall_runner::plan(loaded, given).await?;
-    let needs =
-        scenario.needs.iter().map(|(need, _)| need).chain(planned.iter().flat_map(|fault| &fault.needs));
+    let redirects = squall_runner::plan_redirects(loaded, given).await?;
+    let needs = (scenario.needs.iter().map(|(need, _)| need))
+        .chain(redirects.iter().flat_map(|redirect| &redirect.needs))
+        .chain(planned.iter().flat_map(|fault| &fault.needs));
     let mut grants = Vec::new();
     // What needs no flag at all is not worth listing, nor is a process that has since been resolved.
     let is_resolved =
@@ -125,21 +127,23 @@ async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
             format_duration(ledger.within)
         )
     }));
+    let proxies = scenario.environment.proxies.iter().flat_map(|proxy| {
+        let head = match &proxy.listen {
+            Some(listen) => format!("{listen} -> {}", proxy.upstream),
+            None if proxy.intercepts() => format!("intercepted -> {}", proxy.upstream),
+            None => format!("{} takes the connections {}", proxy.name, proxy.describe_connections()),
+        };
+        let own = redirects.iter().filter(|redirect| redirect.proxies.contains(&proxy.name));
+        let targets = own.flat_map(|redirect| &redirect.targets).map(|line| format!("  {line}"));
+        [head].into_iter().chain(targets)
+    });
     Ok(Plan {
         name: outline.name.clone(),
         dry_run: true,
         baseline: format_duration(outline.baseline),
         inject: length(outline.inject()),
         recover: format_duration(outline.recover),
-        proxies: scenario
-            .environment
-            .proxies
-            .iter()
-            .map(|proxy| match &proxy.listen {
-                Some(listen) => format!("{listen} -> {}", proxy.upstream),
-                None => format!("intercepted -> {}", proxy.upstream),
-            })
-            .collect(),
+        proxies: proxies.collect(),
         commands: scenario.commands.iter().map(|(runner, command)| format!("{runner}: {command}")).collect(),
         load: describe_load(scenario),
         faults: faults.collect(),

@@ -18,6 +18,7 @@ pub(crate) const AFTER_HELP: &str = "\
 Example:
   squall explore --url http://127.0.0.1:8080/checkout -- ./shop
   squall explore -- pytest
+  squall explore --compose --url http://127.0.0.1:8080/checkout --allow-container 'shop*'
   squall explore shop.chaos.yaml --budget 10m --junit explore.xml
   squall explore shop.chaos.yaml --accept
 

@@ -1,4 +1,4 @@
-//! `squall map`: watches a command with no fault, and shows who calls whom.
+//! `squall map`: watches a command or a stack with no fault, and shows who calls whom.
 
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,7 @@ use crate::flags::{CommandFlags, GrantFlags};
 use crate::output::{self, CommandResult, Output};
 use crate::reports::findings::{secrets_to_set, way_back};
 use crate::reports::{self, head_of};
+use crate::stack_flags::StackFlags;
 
 const HEADING: &str =
     "# Written by `squall map`, which replaces this file for as long as this line is its first.\n";
@@ -24,22 +25,25 @@ pub(crate) const AFTER_HELP: &str = "\
 Example:
   squall map -- npm test
   squall map --url http://127.0.0.1:8080/checkout --out shop.chaos.yaml -- ./shop
+  squall map --compose --url http://127.0.0.1:8080/checkout --allow-container 'shop*'
 
 Exit codes:
   0 mapped   3 mapped, but the command failed   others as for `run`";
 
 #[derive(clap::Args)]
-#[command(mut_arg("command", |command| command.required(true)))]
+#[command(mut_arg("command", |command| command.required_unless_present_any(StackFlags::NAMES)))]
 pub(crate) struct Args {
-    /// A page at which to probe COMMAND, which is then a server; may be repeated
+    /// A page at which to probe the stack, or COMMAND, which is then a server; may be repeated
     #[arg(long = "url", value_name = "URL")]
     urls: Vec<String>,
-    /// Probe nothing, and stop COMMAND after this long, as for a worker or a server that you call yourself
+    /// Probe nothing, and stop watching after this long, as for a worker or a server that you call yourself
     #[arg(long, value_name = "DURATION", conflicts_with = "urls")]
     duration: Option<Dur>,
     /// Also write a scenario with a proxy for each dependency
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    stack: StackFlags,
     #[command(flatten)]
     command: CommandFlags,
     #[command(flatten)]
@@ -59,6 +63,7 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
     let invocation = &args.command.apply(invocation, Some(output));
     args.out.iter().try_for_each(|path| check(path, invocation))?;
     let options = SurveyOptions {
+        stack: args.stack.stack(&args.grants.grants(), !args.urls.is_empty() || args.duration.is_some())?,
         urls: args.urls.clone(),
         duration: args.duration.map(|duration| duration.0),
         precedes_faults: false,

@@ -31,7 +31,19 @@ const MAY_USE: &[(&str, &[&str])] = &[
             "squall-stream",
         ],
     ),
-    ("squall-intercept", &["squall-core", "squall-os", "squall-proxy"]),
+    ("squall-intercept", &["squall-core", "squall-http", "squall-os", "squall-proxy"]),
+    (
+        "squall-redirect",
+        &[
+            "squall-agent",
+            "squall-core",
+            "squall-faults",
+            "squall-intercept",
+            "squall-k8s",
+            "squall-os",
+            "squall-proxy",
+        ],
+    ),
     (
         "squall-engine",
         &["squall-core", "squall-http", "squall-intercept", "squall-lifecycle", "squall-os", "squall-proxy"],
@@ -47,6 +59,7 @@ const MAY_USE: &[(&str, &[&str])] = &[
             "squall-k8s",
             "squall-os",
             "squall-proxy",
+            "squall-redirect",
         ],
     ),
     (

@@ -3,6 +3,7 @@
 use super::Draft;
 use crate::diagnostic::Origin;
 use crate::scenario::Command;
+use crate::scenario::command::intercepts;
 use crate::secrets::Text;
 use crate::units::Dur;
 
@@ -26,7 +27,7 @@ impl Draft<'_> {
 
     /// Whether the scenario has a command, or can run only once it is given one.
     pub(super) fn is_judged_by_a_command(&self) -> bool {
-        let intercepts = self.root.items("proxies").iter().any(|proxy| proxy.get("listen").is_none());
+        let intercepts = self.root.items("proxies").iter().any(intercepts);
         let has_nothing_to_intercept = intercepts && self.root.items("services").is_empty();
         self.root.get("command").is_some()
             || has_nothing_to_intercept

@@ -69,16 +69,26 @@ impl Draft<'_> {
 
     /// Reads the one fault of `create`, whose entry is the root. A proxy that it names is one that was prepared beforehand.
     pub(super) fn read_lone_fault(&mut self, about: &About, duration: Option<Duration>) {
-        let params = params_of(self.root);
+        let mut params = params_of(self.root);
+        let moves_in = about.acts_on.is_behind_a_proxy() && self.read_lone_proxy(&mut params);
+        if moves_in && self.found.has_errors() {
+            return;
+        }
         let written = self.root.get("in");
         if let Some(written) = written {
             self.check_keys(written, &schema_for::<Scope>(), ("in", "`in`", "key"));
         }
         let scope = written.and_then(|scope| decode(scope, self.found)).unwrap_or_default();
         let Some(fault) = self.read_params(about, &params, &scope) else { return };
-        if about.acts_on == Surface::ConnectAttempts {
-            let help = "put it in a scenario, and use `squall run FILE -- COMMAND`";
-            self.found.error(&params.origin, "it acts only on a program that Squall starts", help);
+        if moves_in {
+            self.connect(about, fault.as_ref(), &params);
+        } else if about.acts_on == Surface::ConnectAttempts {
+            let help = "give it `--from-container` or the like, or put it in a scenario and use `squall run FILE -- COMMAND`";
+            self.found.error(
+                &params.origin,
+                "it acts only on containers, pods and programs that Squall starts",
+                help,
+            );
         } else if !matches!(fault.declaration().proxy, Some(ProxyUse::Named(_))) {
             self.connect(about, fault.as_ref(), &params);
         }
@@ -86,6 +96,28 @@ impl Draft<'_> {
         let fault = ScopedFault { fault, scope, acts_on: about.acts_on };
         let timing = Timing { start: Duration::ZERO, duration };
         self.add_fault(about.name.to_owned(), about, fault, timing, self.root);
+    }
+
+    /// Makes a proxy of the parameters that `create` has for one that moves in. Returns whether there are such.
+    fn read_lone_proxy(&mut self, params: &mut Node) -> bool {
+        let Some(key) = ["from", "into", "port"].into_iter().find(|key| params.get(key).is_some()) else {
+            return false;
+        };
+        let origin = params.origin_of(key).clone();
+        if params.get("proxy").is_some() {
+            self.found.error(&origin, "the proxy is given in two ways", "remove `--proxy`");
+        }
+        let mut proxy = Node::empty_map(&origin);
+        for key in ["from", "into", "port", "listen", "upstream"] {
+            params.get(key).cloned().into_iter().for_each(|value| proxy.set(key, value));
+            params.remove(key);
+        }
+        let name = Node::scalar(if key == "from" { "outgoing" } else { "incoming" }, &origin);
+        proxy.set("name", name.clone());
+        params.set("proxy", name);
+        self.check_keys(&proxy, &schema_for::<Proxy>(), ("proxies", "a proxy", "key"));
+        self.read_proxy(&proxy);
+        true
     }
 
     fn read_params(&mut self, about: &About, params: &Node, scope: &Scope) -> Option<Arc<dyn Fault>> {
@@ -137,8 +169,10 @@ impl Draft<'_> {
         let shared = match &declared.proxy {
             None => return,
             Some(ProxyUse::Named(name)) => {
-                self.refers_to("proxy", "proxies", name, params);
-                self.scenario.environment.proxies.iter().find(|proxy| proxy.name == *name)
+                if self.proxy(name).is_none() {
+                    self.refers_to("proxy", "proxies", name, params);
+                }
+                self.proxy(name)
             }
             Some(ProxyUse::Inline { listen, upstream }) => {
                 let shared = self.scenario.environment.proxies.iter().find(|proxy| proxy.listens_on(listen));
@@ -150,6 +184,7 @@ impl Draft<'_> {
                         name,
                         listen,
                         upstream,
+                        placement: Default::default(),
                         protocol: Some(Protocol::Tcp),
                         reads_statements: false,
                         is_explored: false,
@@ -178,8 +213,12 @@ impl Draft<'_> {
         }
     }
 
+    fn proxy(&self, name: &str) -> Option<&Proxy> {
+        self.scenario.environment.proxies.iter().find(|proxy| proxy.name == name)
+    }
+
     fn listens(&self, proxy: &str) -> bool {
-        self.scenario.environment.proxies.iter().any(|each| each.name == proxy && each.listen.is_some())
+        self.proxy(proxy).is_some_and(|proxy| proxy.listen.is_some())
     }
 
     fn refers_to(&mut self, key: &str, list: &str, name: &str, params: &Node) {
@@ -200,13 +239,15 @@ impl Draft<'_> {
                 "write a duration such as `10s`",
             );
         }
+        let moved_in = declared.proxy.as_ref().and_then(|proxy| self.proxy(&proxy.key()));
+        let moved_in = moved_in.filter(|proxy| proxy.place().is_some()).map(Proxy::describe_connections);
         // A proxy with no port reaches only what Squall has started, and its fault ends with the command.
         let intercepts = matches!(&declared.proxy, Some(ProxyUse::Named(name)) if !self.listens(name));
         // A person who types a command has chosen how long its faults last.
         let is_typed =
             self.root.get("command").is_some_and(|command| matches!(command.origin, Origin::Flag(_)));
-        let is_confined =
-            (intercepts && self.is_judged_by_a_command()) || (declared.proxy.is_some() && is_typed);
+        let is_confined = moved_in.is_none()
+            && ((intercepts && self.is_judged_by_a_command()) || (declared.proxy.is_some() && is_typed));
         if !is_confined && timing.duration.is_none_or(|duration| duration > LONGEST_WITHOUT_CONSENT) {
             self.needs(
                 [Need::Consent(format!("keep fault {} for over 60s", quote(&name)))],
@@ -237,6 +278,7 @@ impl Draft<'_> {
         }
         let ramp = self.read_ramp(about, fault.fault.as_ref(), timing.duration, node);
         let mut summary = declared.summary;
+        summary.extend(moved_in.map(|connections| format!(", on the connections {connections}")));
         if let Some(place) = fault.scope.describe() {
             summary += &format!(", in {place}");
         }

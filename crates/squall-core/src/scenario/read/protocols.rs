@@ -33,6 +33,10 @@ impl Draft<'_> {
         let known = proxy.protocol.or(is_web.then_some(Protocol::Http));
         let other_listen = "give this fault another `listen`";
         let (what, help) = match (layer, known) {
+            (Layer::Requests, _) if proxy.place().is_some() && proxy.upstream.is_https() => (
+                "passes TLS on unread, and cannot see requests".to_owned(),
+                "choose one of the `tcp.*` kinds".to_owned(),
+            ),
             (Layer::Requests, _) if proxy.listen.is_none() && proxy.upstream.is_https() && !proxy.decrypt => {
                 (
                     "passes TLS on unread, and cannot see requests".to_owned(),

@@ -1,40 +1,88 @@
 //! Reads the proxies and services, which stay up for the whole run.
 
+use std::num::NonZeroU16;
+
 use super::Draft;
 use crate::address::Upstream;
+use crate::diagnostic::Problem;
 use crate::document::{Node, decode};
+use crate::policy::Need;
 use crate::scenario::{Protocol, Proxy, Ready, Service};
 use crate::words::quote;
 
 impl Draft<'_> {
     pub(super) fn read_proxies(&mut self) {
         for node in self.list("proxies") {
-            let Some(proxy) = decode::<Proxy>(node, self.found) else { continue };
-            if self.scenario.environment.proxies.iter().any(|known| known.name == proxy.name) {
-                self.repeated_name("proxies", node, &proxy.name);
-            }
-            let known = &self.scenario.environment.proxies;
-            let upstream = proxy.upstream.address();
-            match &proxy.listen {
-                Some(listen) if known.iter().any(|known| known.listens_on(listen)) => {
-                    let message = format!("two proxies listen on {listen}");
-                    self.found.error(node.origin_of("listen"), message, "give each its own port");
-                }
-                None if known.iter().any(|known| {
-                    known.listen.is_none() && known.upstream.address().is_same_place(upstream)
-                }) =>
-                {
-                    let message = format!("two proxies take the connections to {upstream}");
-                    self.found.error(
-                        node.origin_of("upstream"),
-                        message,
-                        "keep one, and put all the faults on it",
-                    );
-                }
-                _ => {}
-            }
-            self.add_proxy(Proxy { folder: self.folder_of(node), ..proxy }, node);
+            self.read_proxy(node);
         }
+    }
+
+    pub(super) fn read_proxy(&mut self, node: &Node) {
+        let Some(proxy) = self.decode_proxy(node) else { return };
+        if self.scenario.environment.proxies.iter().any(|known| known.name == proxy.name) {
+            self.repeated_name("proxies", node, &proxy.name);
+        }
+        let known = &self.scenario.environment.proxies;
+        let upstream = proxy.upstream.address();
+        match &proxy.listen {
+            Some(listen) if known.iter().any(|known| known.listens_on(listen)) => {
+                let message = format!("two proxies listen on {listen}");
+                self.found.error(node.origin_of("listen"), message, "give each its own port");
+            }
+            None if known.iter().any(|known| {
+                known.listen.is_none()
+                    && known.placement.place() == proxy.placement.place()
+                    && known.upstream.address().is_same_place(upstream)
+            }) =>
+            {
+                let message = format!("two proxies take the connections {}", proxy.describe_connections());
+                self.found.error(
+                    node.origin_of("upstream"),
+                    message,
+                    "keep one, and put all the faults on it",
+                );
+            }
+            _ => {}
+        }
+        self.add_proxy(Proxy { folder: self.folder_of(node), ..proxy }, node);
+    }
+
+    /// Decodes an entry of `proxies`, and checks its `from` or `into`.
+    fn decode_proxy(&mut self, node: &Node) -> Option<Proxy> {
+        let mut whole = node.clone();
+        if node.get("into").is_some() && node.get("upstream").is_none() {
+            // The upstream is the container's own port. A port that is wrong is reported under its own key.
+            let port = node.get_str("port").and_then(|port| port.trim().parse::<NonZeroU16>().ok());
+            let own = format!("localhost:{}", port.unwrap_or(NonZeroU16::MIN));
+            whole.set("upstream", Node::scalar(&own, node.origin_of("port")));
+        }
+        let proxy = decode::<Proxy>(&whole, self.found)?;
+        // A blank place must not turn this into a proxy for the programs on this machine.
+        let blank = ["from", "into"]
+            .into_iter()
+            .find(|key| node.entry(key).is_some_and(|entry| entry.node.is_null()));
+        let no_place = |key| {
+            let help = "write `{container: NAME}`, `{composeService: NAME}` or `{pods: SELECTOR}`";
+            Problem::new(key, format!("`{key}` names no container and no pods"), help)
+        };
+        let problem = blank.map(no_place).or_else(|| proxy.placement_problem(node.get("upstream").is_some()));
+        if !self.found.accept(node, Vec::from_iter(problem)) {
+            return None;
+        }
+        let Some((key, place)) = proxy.placement.place() else { return Some(proxy) };
+        let written = node.get(key).unwrap_or(node);
+        self.found.accept(written, place.check());
+        match (&place.pods, &place.container) {
+            (Some(pods), _) => {
+                self.found.accept(written.get("pods").unwrap_or(written), pods.check());
+                self.needs(pods.needs(), &written.origin);
+            }
+            (None, Some(container)) => self.needs([Need::Container(container.clone())], &written.origin),
+            // Which containers need a grant is known once the service has been looked up.
+            (None, None) if place.compose_service.is_some() => {}
+            (None, None) => _ = self.found.accept(node, vec![no_place(key)]),
+        }
+        Some(proxy)
     }
 
     /// Checks a proxy and adds it to the scenario. `node` is the map with its `listen` and `upstream`.
@@ -76,7 +124,10 @@ impl Draft<'_> {
             self.found.error(node.origin_of("generateCa"), message, "give each its own");
         }
         proxy.listen.iter().for_each(|listen| self.uses_address(listen, node.origin_of("listen")));
-        self.uses_address(upstream, at);
+        // Whether the upstream of a proxy that moves in needs a grant is known once its name has been looked up.
+        if proxy.place().is_none() {
+            self.uses_address(upstream, at);
+        }
         self.scenario.environment.proxies.push(proxy);
     }
 

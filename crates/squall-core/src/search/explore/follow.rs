@@ -18,6 +18,8 @@ pub(super) struct Opening {
 /// A candidate that waits to be tried at an opening. The order of the fields is the order of trying.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Pending {
+    /// A server may not come back, and then no other trial can follow.
+    stops_the_server: bool,
     is_on_a_part: bool,
     way: Way,
     depth: usize,
@@ -34,6 +36,7 @@ impl<L: Lab> Explorer<L> {
         let (opening, depth) = (self.openings.len(), context.len());
         let is_on_a_part = catalog.targets[target].call.is_some();
         self.pending.extend(catalog.targets[target].candidates.iter().map(|&candidate| Pending {
+            stops_the_server: catalog.way_of(candidate).stops_the_server(),
             is_on_a_part,
             way: catalog.way_of(candidate),
             depth,
@@ -75,6 +78,7 @@ impl<L: Lab> Explorer<L> {
             // A service that can do without the call has no need to retry it.
             Way::Once => context.is_empty() && shows(*target, Way::Failing, Harm::Outage),
             Way::Later => context.is_empty(),
+            Way::Paused | Way::Killed => context.is_empty(),
             // Each would wait as long as the whole dependency did, for the same finding.
             Way::Slow if pending.is_on_a_part && !catalog.targets[*target].writes => {
                 !(0..catalog.targets.len()).any(|whole| {
@@ -118,7 +122,8 @@ impl<L: Lab> Explorer<L> {
             // It may be a fallback, which one of the other sets has called.
             self.unscanned = self.held.iter().cloned().collect();
         }
-        if outcome.verdict == Verdict::Held {
+        // The faults on its calls stand for a dependency in combinations.
+        if outcome.verdict == Verdict::Held && !self.catalog().way_of(candidate).stops_the_server() {
             self.waits.insert(candidate, outcome.wait.saturating_sub(self.wait_under(&context)));
             self.tolerated.push(Tolerated { opening, candidate, set });
         }

@@ -1,5 +1,6 @@
 //! Changes a network namespace through netlink, with no need for `nft` or `tc`.
 
+pub(crate) mod diversion;
 pub(crate) mod dns;
 pub(crate) mod dropping;
 pub(crate) mod filter;
@@ -8,6 +9,7 @@ mod netlink;
 pub(crate) mod nft;
 pub(crate) mod queue;
 pub(crate) mod shaping;
+pub(crate) mod sockets;
 pub(crate) mod support;
 pub(crate) mod target;
 mod uapi;

@@ -5,6 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
@@ -29,7 +30,7 @@ pub(crate) const FEATURE: &str = "netem and ifb, or else nfnetlink_queue";
 const MOST_HELD: u32 = 1 << 16;
 const SOCKET_BUFFER: usize = 16 << 20;
 /// The queue numbers to try, which are far from the low numbers that firewalls use.
-const QUEUE_NUMBERS: std::ops::Range<u16> = 0x5351..0x5391;
+const QUEUE_NUMBERS: Range<u16> = 0x5351..0x5391;
 /// How soon the thread notices that it is to let go.
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 const NOTABLE_STALL: u64 = 500;
@@ -63,9 +64,9 @@ enum Notice {
     Lost,
 }
 
-struct Queue {
-    socket: Socket,
-    number: u16,
+pub(super) struct Queue {
+    pub(super) socket: Socket,
+    pub(super) number: u16,
 }
 
 impl Queue {
@@ -74,20 +75,31 @@ impl Queue {
         message((libc::NFNL_SUBSYS_QUEUE << 8 | kind) as u16, flags, &[0, 0, high, low], attributes)
     }
 
-    /// Binds the first number that is free. The kernel tells of each packet, but keeps its bytes.
+    /// Opens a queue in which the kernel tells of each packet, but keeps its bytes.
     fn open(netns: &NetNamespace) -> io::Result<Self> {
+        Self::bind(netns, QUEUE_NUMBERS, 0, libc::NFQA_CFG_F_FAIL_OPEN)
+    }
+
+    /// Binds the first of the numbers that is free. `copied` is how many bytes of each packet the kernel sends along.
+    pub(super) fn bind(
+        netns: &NetNamespace,
+        numbers: Range<u16>,
+        copied: u8,
+        flags: i32,
+    ) -> io::Result<Self> {
         let socket = netns.socket(Some(NETFILTER))?;
         // With less room, a burst passes undelayed, and is counted as such.
         let _ = sockopt::set_socket_recv_buffer_size_force(&socket.0, SOCKET_BUFFER);
-        let flags = (libc::NFQA_CFG_F_FAIL_OPEN | libc::NFQA_CFG_F_GSO) as u32;
+        let flags = (flags | libc::NFQA_CFG_F_GSO) as u32;
+        let mode = if copied == 0 { libc::NFQNL_COPY_META } else { libc::NFQNL_COPY_PACKET };
         let settings = Attributes::default()
             .bytes(libc::NFQA_CFG_CMD as u16, &[libc::NFQNL_CFG_CMD_BIND as u8, 0, 0, 0])
-            .bytes(libc::NFQA_CFG_PARAMS as u16, &[0, 0, 0, 0, libc::NFQNL_COPY_META as u8])
+            .bytes(libc::NFQA_CFG_PARAMS as u16, &[0, 0, 0, copied, mode as u8])
             .number(libc::NFQA_CFG_QUEUE_MAXLEN as u16, MOST_HELD)
             .number(libc::NFQA_CFG_MASK as u16, flags)
             .number(libc::NFQA_CFG_FLAGS as u16, flags);
         let mut failure = io::ErrorKind::AddrInUse.into();
-        for number in QUEUE_NUMBERS {
+        for number in numbers {
             match socket.ask(&Self::request(libc::NFQNL_MSG_CONFIG, ACK, number, &settings)) {
                 Ok(_) => return Ok(Self { socket, number }),
                 Err(error) => failure = error,
@@ -97,7 +109,7 @@ impl Queue {
     }
 
     /// Two rules that fill the queue: nftables' own, and the iptables target for kernels that have only that.
-    fn rules(&self) -> [Rule; 2] {
+    pub(super) fn rules(&self) -> [Rule; 2] {
         let target: Vec<u8> = [self.number, 1, BYPASS, 0].into_iter().flat_map(u16::to_ne_bytes).collect();
         let own = |fields: Attributes| {
             fields
@@ -117,8 +129,13 @@ impl Queue {
     }
 
     fn release(&self, packet: u32) {
-        let verdict = [libc::NF_ACCEPT as u32, packet].map(u32::to_be_bytes).concat();
-        let verdict = Attributes::default().bytes(libc::NFQA_VERDICT_HDR as u16, &verdict);
+        self.decide(packet, libc::NF_ACCEPT, Attributes::default());
+    }
+
+    /// Gives a packet its verdict. `changes` are made to it first.
+    pub(super) fn decide(&self, packet: u32, verdict: i32, changes: Attributes) {
+        let verdict = [verdict as u32, packet].map(u32::to_be_bytes).concat();
+        let verdict = changes.bytes(libc::NFQA_VERDICT_HDR as u16, &verdict);
         // It fails only if the packet is gone already.
         let _ = send(
             &self.socket.0,

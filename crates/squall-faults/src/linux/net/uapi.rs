@@ -58,6 +58,7 @@ pub(super) const NFTA_PAYLOAD_OFFSET: u16 = 3;
 pub(super) const NFTA_PAYLOAD_LEN: u16 = 4;
 pub(super) const NFTA_QUEUE_NUM: u16 = 1;
 pub(super) const NFTA_QUEUE_FLAGS: u16 = 3;
+pub(super) const NFTA_REDIR_REG_PROTO_MIN: u16 = 1;
 pub(super) const NFTA_REJECT_TYPE: u16 = 1;
 pub(super) const NFTA_REJECT_ICMP_CODE: u16 = 2;
 pub(super) const NFTA_TARGET_NAME: u16 = 1;
@@ -76,6 +77,7 @@ pub(super) const NFT_REJECT_TCP_RST: u32 = 1;
 pub(super) const NFT_REJECT_ICMPX_UNREACH: u32 = 2;
 pub(super) const NFT_TABLE_F_OWNER: u32 = 2;
 pub(super) const NFT_REJECT_ICMPX_PORT_UNREACH: u8 = 1;
+pub(super) const NFT_REJECT_ICMPX_HOST_UNREACH: u8 = 2;
 pub(super) const NF_NETDEV_INGRESS: i32 = 0;
 pub(super) const NF_NETDEV_EGRESS: i32 = 1;
 

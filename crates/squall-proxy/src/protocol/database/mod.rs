@@ -78,6 +78,10 @@ impl KnownDatabase {
         self.dialect.get().copied()
     }
 
+    pub(crate) fn note_dialect(&self, dialect: Dialect) {
+        self.dialect.get_or_init(|| dialect);
+    }
+
     /// Fails if the action is an error that the database is known to lack.
     pub(crate) fn check(&self, action: &CallAction) -> Result<(), RuleError> {
         check_error(self.dialect(), action)

@@ -7,6 +7,7 @@ use http::Method;
 use http::request::Parts;
 use tokio::time::timeout;
 
+use super::request::Request;
 use super::stream::Stream;
 use super::tls::{Alpn, TlsSetup};
 use crate::address::Destination;
@@ -14,7 +15,7 @@ use crate::call::{self, CallVerdict};
 use crate::connection::{FaultWatch, OpenUpstream};
 use crate::descriptors::Permit;
 use crate::error::ConnectError;
-use crate::intercepted::Intercepted;
+use crate::intercepted::{Intercepted, Kubelet};
 use crate::limits;
 use crate::protocol::handler::Shared;
 
@@ -32,6 +33,9 @@ pub(super) type UpstreamGuard = (Permit, OpenUpstream);
 impl Route {
     /// Counts a request, whatever becomes of it. `describe` gives its path, and whether it is a gRPC call.
     pub(super) fn count_call<'a>(&self, method: &Method, describe: impl FnOnce() -> (&'a str, bool)) {
+        if self.destination.is_for_the_kubelet() {
+            return;
+        }
         self.shared.count_call();
         let (connection, census) = (self.destination.intercepted.as_ref(), self.shared.census.get());
         if connection.is_some() || census.is_some() {
@@ -50,7 +54,13 @@ impl Route {
     /// Takes a request through the rules. If they answer it or hold it for long, a connection that was dialled for it
     /// in advance is closed, since a server with one thread would wait on that and serve nobody else.
     pub(super) async fn apply_rules(&self, request: &Parts, client_left: impl Future) -> CallVerdict {
-        let applying = call::apply(&self.shared.control.rules.on_calls, request, &self.faults, client_left);
+        let may_be_a_probe = self
+            .destination
+            .intercepted
+            .as_ref()
+            .is_some_and(|connection| connection.kubelet != Kubelet::Absent);
+        let request = Request { head: request, may_be_a_probe };
+        let applying = call::apply(&self.shared.control.rules.on_calls, &request, &self.faults, client_left);
         let Some(connection) = &self.destination.intercepted else { return applying.await };
         let mut applying = pin!(applying);
         let early = timeout(limits::UNUSED_UPSTREAM, &mut applying).await;

@@ -11,9 +11,10 @@ use hyper::body::Frame;
 use regex::bytes::Regex;
 
 use super::reply::is_grpc;
+use super::request::name_of;
 use crate::call::{PendingChange, Withheld, Write, WriteWatch};
 use crate::protocol::Shared;
-use crate::rule::{Call, CallAction, CallName};
+use crate::rule::{CallAction, CallName};
 
 /// Every gRPC call is a POST, so those that only read are told by their names.
 const READING_VERBS: [&str; 9] =
@@ -45,7 +46,7 @@ impl RequestWrite {
         let key = key.map(|(_, key)| watch.hash((head.uri.path(), key)));
         let mut content = watch.hasher();
         (method, target).hash(&mut content);
-        Some(Self { watch, name: head.name(), content: content.into(), key, has_key_in_body: false.into() })
+        Some(Self { watch, name: name_of(head), content: content.into(), key, has_key_in_body: false.into() })
     }
 
     pub(super) fn read(&self, frame: &Frame<Bytes>) {

@@ -11,6 +11,19 @@ use squall_runner::Failure;
 use crate::output::CommandResult;
 use crate::params::{self, Param};
 
+/// The keys of a proxy that moves in, each with its type and its help. A scenario has them under `proxies`.
+const PLACEMENT: [(&str, &str, &str); 9] = [
+    ("from.container", "name", "Act on the calls that this container makes to --upstream"),
+    ("from.composeService", "service", "The same for every replica of this Compose service"),
+    ("from.pods", "selector", "The same for these pods, as in '{namespace: shop, deployment: web}'"),
+    ("from.count", "count", "Only this many of those pods, as in 1 or 50%"),
+    ("into.container", "name", "Act on the calls that this container receives on --port"),
+    ("into.composeService", "service", "The same for every replica of this Compose service"),
+    ("into.pods", "selector", "The same for these pods"),
+    ("into.count", "count", "Only this many of those pods"),
+    ("port", "port", "The port on which that container listens"),
+];
+
 /// A kind, with its parameters as they were typed.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct TypedFault {
@@ -22,7 +35,7 @@ impl TypedFault {
     /// The tree that a scenario's `params` would give, so that flags and files are held to the same rules.
     pub(super) fn params(&self, kind: &KindEntry) -> Node {
         let mut params = Node::empty_map(&Origin::Unknown);
-        for param in params::of(kind) {
+        for param in flags_of(kind) {
             let origin = Origin::Flag(format!("--{}", flag_name(&param.name)).into());
             let path: Vec<&str> = param.name.split('.').collect();
             let values = self.values.iter().filter(|(name, _)| *name == param.name).map(|(_, value)| value);
@@ -39,7 +52,7 @@ impl TypedFault {
                 match pair {
                     Some((key, value)) => params
                         .set_path(&[&path[..], &[key.trim()]].concat(), Node::scalar(value.trim(), &origin)),
-                    None if param.is_map() || param.value == "list" => {
+                    None if param.is_map() || ["list", "selector"].contains(&param.value.as_str()) => {
                         params.set_path(&path, parse_flag_value(value, &origin))
                     }
                     None => params.set_path(&path, Node::scalar(value, &origin)),
@@ -97,7 +110,17 @@ impl EntryFlags {
 }
 
 fn flags_of(kind: &KindEntry) -> impl Iterator<Item = Param> {
-    params::of(kind).into_iter().filter(|param| !param.is_file_only)
+    let placement = PLACEMENT.iter().filter(|_| kind.about.acts_on.is_behind_a_proxy()).map(
+        |(name, value, description)| Param {
+            name: (*name).to_owned(),
+            value: (*value).to_owned(),
+            required: false,
+            description: (*description).to_owned(),
+            is_file_only: false,
+            is_repeatable: false,
+        },
+    );
+    params::of(kind).into_iter().filter(|param| !param.is_file_only).chain(placement)
 }
 
 /// The flags that give a kind these parameters. A key that is not one of the kind's parameters is refused.

@@ -104,8 +104,14 @@ fn in_faults(scenario: &Scenario, found: &mut Diagnostics) {
 }
 
 fn in_addresses(scenario: &Scenario, found: &mut Diagnostics) {
-    let called = (scenario.experiment.addresses().into_iter())
-        .chain(scenario.environment.proxies.iter().map(|proxy| proxy.upstream.address()));
+    let (moved_in, own): (Vec<_>, Vec<_>) =
+        scenario.environment.proxies.iter().partition(|proxy| proxy.place().is_some());
+    for proxy in moved_in.iter().filter(|proxy| proxy.place().is_some_and(Scope::is_in_docker)) {
+        let message = format!("proxy {}: a Job cannot reach Docker's containers", quote(&proxy.name));
+        found.error(&Origin::Unknown, message, "move it into `pods`, or run it with `squall run`");
+    }
+    let called =
+        scenario.experiment.addresses().into_iter().chain(own.iter().map(|proxy| proxy.upstream.address()));
     let is_own =
         |address: &HostPort| scenario.environment.proxies.iter().any(|proxy| proxy.is_reached_by(address));
     for address in called.filter(|address| Need::for_address(address).is_empty() && !is_own(address)) {

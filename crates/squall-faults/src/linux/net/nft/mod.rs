@@ -33,6 +33,10 @@ pub(crate) enum Family {
 pub(crate) enum Hook<'a> {
     Input(i32),
     Output(i32),
+    Prerouting(i32),
+    /// These two may change the destination of a connection, and get only its first packet.
+    NatOutput(i32),
+    NatPrerouting(i32),
     Egress(&'a str, i32),
     Ingress(&'a str, i32),
 }
@@ -47,6 +51,16 @@ pub(crate) struct Ruleset {
 
 fn request(kind: i32, flags: u16, family: Family, attributes: &Attributes) -> Vec<u8> {
     message(SUBSYSTEM << 8 | kind as u16, flags, &[family as u8, 0, 0, 0], attributes)
+}
+
+/// The request that adds a rule to the end of a chain.
+fn append(family: Family, table: &str, chain: &str, rule: &Rule) -> Vec<u8> {
+    let flags = (libc::NLM_F_CREATE | libc::NLM_F_APPEND) as u16;
+    let rule = Attributes::default()
+        .text(NFTA_RULE_TABLE, table)
+        .text(NFTA_RULE_CHAIN, chain)
+        .nest(NFTA_RULE_EXPRESSIONS, &rule.0);
+    request(libc::NFT_MSG_NEWRULE, flags, family, &rule)
 }
 
 /// Sends requests as one batch, so that either all of them take effect or none.
@@ -77,9 +91,16 @@ impl Ruleset {
         }
         let mut chain = Attributes::default().text(NFTA_CHAIN_TABLE, &self.name).text(NFTA_CHAIN_NAME, name);
         if let Some(hook) = hook {
+            let kind =
+                if matches!(hook, Hook::NatOutput(_) | Hook::NatPrerouting(_)) { "nat" } else { "filter" };
             let (number, priority, device) = match hook {
                 Hook::Input(priority) => (libc::NF_INET_LOCAL_IN, priority, None),
-                Hook::Output(priority) => (libc::NF_INET_LOCAL_OUT, priority, None),
+                Hook::Output(priority) | Hook::NatOutput(priority) => {
+                    (libc::NF_INET_LOCAL_OUT, priority, None)
+                }
+                Hook::Prerouting(priority) | Hook::NatPrerouting(priority) => {
+                    (libc::NF_INET_PRE_ROUTING, priority, None)
+                }
                 Hook::Egress(device, priority) => (NF_NETDEV_EGRESS, priority, Some(device)),
                 Hook::Ingress(device, priority) => (NF_NETDEV_INGRESS, priority, Some(device)),
             };
@@ -91,17 +112,10 @@ impl Ruleset {
                     NFTA_CHAIN_HOOK,
                     &device.into_iter().fold(hook, |hook, device| hook.text(NFTA_HOOK_DEV, device)),
                 )
-                .text(NFTA_CHAIN_TYPE, "filter");
+                .text(NFTA_CHAIN_TYPE, kind);
         }
         self.chains.extend(request(libc::NFT_MSG_NEWCHAIN, CREATE, family, &chain));
-        for rule in rules {
-            let flags = (libc::NLM_F_CREATE | libc::NLM_F_APPEND) as u16;
-            let rule = Attributes::default()
-                .text(NFTA_RULE_TABLE, &self.name)
-                .text(NFTA_RULE_CHAIN, name)
-                .nest(NFTA_RULE_EXPRESSIONS, &rule.0);
-            self.rules.extend(request(libc::NFT_MSG_NEWRULE, flags, family, &rule));
-        }
+        self.rules.extend(rules.into_iter().flat_map(|rule| append(family, &self.name, name, &rule)));
     }
 
     pub(crate) fn install(self, netns: &NetNamespace) -> io::Result<Tables> {
@@ -140,6 +154,20 @@ impl Tables {
             attribute(attribute(counter, NFTA_EXPR_DATA)?, NFTA_COUNTER_PACKETS)?.first_chunk().copied()
         });
         Ok(packets.map(u64::from_be_bytes).collect())
+    }
+}
+
+impl Tables {
+    /// Puts one rule in the place of all that a chain has, with no moment in between.
+    pub(crate) fn set_rule(&self, family: Family, chain: &str, rule: &Rule) -> io::Result<()> {
+        let all = Attributes::default().text(NFTA_RULE_TABLE, &self.name).text(NFTA_RULE_CHAIN, chain);
+        let flush = request(libc::NFT_MSG_DELRULE, 0, family, &all);
+        transact(&self.socket, &[flush, append(family, &self.name, chain, rule)].concat())
+    }
+
+    /// The socket that the tables belong to.
+    pub(super) fn owner(&self) -> &Socket {
+        &self.socket
     }
 }
 

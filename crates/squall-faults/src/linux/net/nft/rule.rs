@@ -1,6 +1,7 @@
 //! One nftables rule: tests that must all hold, and then what to do.
 
 use std::net::IpAddr;
+use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::linux::net::netlink::Attributes;
@@ -9,9 +10,11 @@ use crate::linux::net::uapi::*;
 /// The offsets of the source address in the two IP headers. The destination follows it.
 const IPV4_SOURCE: u32 = 12;
 const IPV6_SOURCE: u32 = 8;
-/// The offset of the flags in a TCP header, and the flag for a reset.
+/// The offset of the flags in a TCP header, and three of them.
 const TCP_FLAGS: u32 = 13;
 const TCP_RST: u8 = 4;
+const TCP_SYN: u8 = 2;
+const TCP_ACK: u8 = 16;
 /// The range of the random number by which a share of packets is chosen.
 const CHANCES: u32 = 1_000_000;
 
@@ -20,6 +23,7 @@ const CHANCES: u32 = 1_000_000;
 pub(crate) enum Meta {
     Protocol = 1,
     Priority = 2,
+    Mark = 3,
     InInterface = 4,
     OutInterface = 5,
     Transport = 16,
@@ -174,6 +178,26 @@ impl Rule {
             .compare(Cmp::Equal, &[TCP_RST])
     }
 
+    /// Tests that the packet opens a TCP connection.
+    pub(crate) fn tcp_syn(self) -> Self {
+        self.transport(libc::IPPROTO_TCP)
+            .load_transport(TCP_FLAGS, 1)
+            .mask(&[TCP_SYN | TCP_ACK])
+            .compare(Cmp::Equal, &[TCP_SYN])
+    }
+
+    pub(crate) fn mark_in(self, marks: Range<u32>) -> Self {
+        let loaded = self.load_meta(Meta::Mark).in_network_order(4);
+        loaded.compare(Cmp::AtLeast, &marks.start.to_be_bytes()).compare(Cmp::Below, &marks.end.to_be_bytes())
+    }
+
+    /// In a NAT chain, leads a TCP connection to a port of this namespace.
+    pub(crate) fn redirect_to(self, port: u16) -> Self {
+        self.transport(libc::IPPROTO_TCP)
+            .load_value(&port.to_be_bytes())
+            .expression("redir", |fields| fields.number(NFTA_REDIR_REG_PROTO_MIN, NFT_REG_1))
+    }
+
     /// Tests that the wall clock has passed `moment`.
     pub(crate) fn after(self, moment: SystemTime) -> Self {
         let nanoseconds = moment.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
@@ -260,6 +284,11 @@ impl Rule {
         self.verdict(libc::NF_DROP, None)
     }
 
+    /// Runs a chain, and then the next rule unless that chain has decided.
+    pub(crate) fn jump_to(self, chain: &str) -> Self {
+        self.verdict(libc::NFT_JUMP, Some(chain))
+    }
+
     pub(crate) fn go_to(self, chain: &str) -> Self {
         self.verdict(libc::NFT_GOTO, Some(chain))
     }
@@ -270,10 +299,16 @@ impl Rule {
     }
 
     pub(crate) fn reject_as_unreachable(self) -> Self {
+        self.reject_with_icmp(NFT_REJECT_ICMPX_PORT_UNREACH)
+    }
+
+    pub(crate) fn reject_as_no_such_host(self) -> Self {
+        self.reject_with_icmp(NFT_REJECT_ICMPX_HOST_UNREACH)
+    }
+
+    fn reject_with_icmp(self, code: u8) -> Self {
         self.expression("reject", |fields| {
-            fields
-                .number(NFTA_REJECT_TYPE, NFT_REJECT_ICMPX_UNREACH)
-                .bytes(NFTA_REJECT_ICMP_CODE, &[NFT_REJECT_ICMPX_PORT_UNREACH])
+            fields.number(NFTA_REJECT_TYPE, NFT_REJECT_ICMPX_UNREACH).bytes(NFTA_REJECT_ICMP_CODE, &[code])
         })
     }
 }

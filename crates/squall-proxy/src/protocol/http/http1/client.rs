@@ -58,7 +58,7 @@ impl HttpOrigin {
 
     pub async fn connect(&self) -> Result<HttpConnection, CallError> {
         let connecting = async {
-            let tcp = socket::connect(&self.destination.endpoint).await?;
+            let tcp = socket::connect(&self.destination).await?;
             self.tls.connect(tcp, &self.destination, Alpn::Http1).await
         };
         let stream = connecting.await.map_err(|error| match error {

@@ -1,0 +1,247 @@
+//! Holds each attempt to connect in a network namespace, until Squall has decided where it is to go.
+//!
+//! The SYN waits in a packet queue. Its verdict gives it a mark, by which later chains lead it to Squall's listener or
+//! refuse it. So a client learns of a closed port as it would without Squall, and no other packet is touched. The
+//! table and the queue belong to sockets of this process, and end with it.
+//!
+//! Several diversions may share a namespace. Each has a rank, and sees what the lower ranks let pass or dial.
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::net::UnixDatagram;
+use std::time::{Duration, SystemTime};
+
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg};
+
+use super::namespace::NetNamespace;
+use super::netlink::{Attributes, attribute, messages};
+use super::nft::{Cmp, End, Family, Hook, Meta, NFGENMSG_LENGTH, Rule, Ruleset, Tables};
+use super::queue::Queue;
+
+/// The numbers of the queues. A diversion's place among them is its rank.
+const QUEUE_NUMBERS: Range<u16> = 0x5391..0x53d1;
+/// Enough for an IP header with options, and the ports.
+const COPIED: u8 = 80;
+/// The first two marks have the rank added to them.
+const DIALLED: u32 = 0x5351_0000;
+const TAKEN: u32 = DIALLED + 0x100;
+const REFUSED: u32 = DIALLED + 0x200;
+const UNREACHABLE: u32 = REFUSED + 1;
+/// The priority of the queue's chains, to which the rank is added. They come after conntrack and before any NAT.
+const QUEUEING: i32 = -190;
+const NAT: i32 = -120;
+const LOOPBACK: u32 = 1;
+const DNS_PORT: u16 = 53;
+const DEADLINE: &str = "deadline";
+const QUEUE: &str = "queue";
+
+/// The attempts to hold, by the port that they are for.
+#[derive(Default)]
+pub struct Ports {
+    /// Those from this namespace, to any address.
+    pub outgoing: Vec<u16>,
+    /// Whether to hold all those that leave this namespace, whatever their port.
+    pub all_outgoing: bool,
+    pub incoming: Vec<u16>,
+}
+
+/// An attempt to connect, whose SYN waits for a [`Decision`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attempt {
+    packet: u32,
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    pub is_incoming: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Decision {
+    /// It goes straight to its destination.
+    Pass,
+    /// It goes to Squall's listener.
+    Take,
+    Refuse,
+    /// The client is told that there is no route to the host.
+    Unreachable,
+    /// The client gets no answer, and tries again later.
+    Drop,
+}
+
+/// A diversion in the network namespace of the thread that installed it. Dropping this removes it.
+pub struct Diversion {
+    tables: Tables,
+    queue: Queue,
+    rank: u32,
+    _last_copy: UnixDatagram,
+}
+
+impl Diversion {
+    /// What the kernel must have.
+    pub const FEATURE: &str = "nftables with NAT, and nfnetlink_queue";
+    /// A diversion that is not renewed for this long lets every attempt pass, in case this process is frozen.
+    pub const TERM: Duration = Duration::from_secs(10);
+
+    /// `listener` is the port of the socket that is to get the connections.
+    pub fn install(ports: &Ports, listener: u16) -> io::Result<Self> {
+        let here = NetNamespace::default();
+        let queue = Queue::bind(&here, QUEUE_NUMBERS, COPIED, 0)?;
+        let rank = u32::from(queue.number - QUEUE_NUMBERS.start);
+        let [own, borrowed] = queue.rules().map(|enqueue| ruleset(ports, listener, rank, enqueue));
+        let tables = own.install(&here).or_else(|_| borrowed.install(&here))?;
+        Ok(Self { _last_copy: outlive_other_sockets(&tables)?, tables, queue, rank })
+    }
+
+    /// The `SO_MARK` that keeps a socket's connection out of this diversion.
+    pub fn mark(&self) -> u32 {
+        DIALLED + self.rank
+    }
+
+    pub fn renew(&self) -> io::Result<()> {
+        self.tables.set_rule(Family::Inet, DEADLINE, &deadline())
+    }
+
+    /// Lets every further attempt pass. The connections that were taken go on working.
+    pub fn stop_holding(&self) -> io::Result<()> {
+        self.tables.set_rule(Family::Inet, DEADLINE, &Rule::default().pass())
+    }
+
+    /// The next attempt. The error is `WouldBlock` if none is waiting.
+    pub fn next(&self) -> io::Result<Attempt> {
+        let mut datagram = [0; 1024];
+        loop {
+            let length = match recv(&self.queue.socket.0, &mut datagram[..], RecvFlags::empty()) {
+                Ok((length, _)) => length,
+                // The kernel has dropped SYNs for lack of room, and their clients will send them again.
+                Err(Errno::NOBUFS) => continue,
+                Err(error) => return Err(error.into()),
+            };
+            let notice =
+                messages(&datagram[..length]).find(|(kind, _)| i32::from(*kind) != libc::NLMSG_ERROR);
+            let Some(details) = notice.and_then(|(_, body)| body.get(NFGENMSG_LENGTH..)) else { continue };
+            let Some(&[a, b, c, d, _, _, hook, ..]) = attribute(details, libc::NFQA_PACKET_HDR as u16) else {
+                continue;
+            };
+            let packet = u32::from_be_bytes([a, b, c, d]);
+            let Some([source, destination]) = attribute(details, libc::NFQA_PAYLOAD as u16).and_then(ends_of)
+            else {
+                self.queue.decide(packet, libc::NF_ACCEPT, Attributes::default());
+                continue;
+            };
+            let number =
+                |kind: i32| Some(u32::from_be_bytes(*attribute(details, kind as u16)?.first_chunk()?));
+            let is_handed_on = number(libc::NFQA_MARK).is_some_and(|mark| (DIALLED..TAKEN).contains(&mark))
+                && number(libc::NFQA_IFINDEX_OUTDEV) == Some(LOOPBACK)
+                && !destination.ip().is_loopback();
+            let is_incoming = i32::from(hook) == libc::NF_INET_PRE_ROUTING || is_handed_on;
+            return Ok(Attempt { packet, source, destination, is_incoming });
+        }
+    }
+
+    pub fn decide(&self, attempt: &Attempt, decision: Decision) {
+        let marked = |mark| Attributes::default().number(libc::NFQA_MARK as u16, mark);
+        let (verdict, changes) = match decision {
+            Decision::Pass => (libc::NF_ACCEPT, Attributes::default()),
+            Decision::Take => (libc::NF_ACCEPT, marked(TAKEN + self.rank)),
+            Decision::Refuse => (libc::NF_ACCEPT, marked(REFUSED)),
+            Decision::Unreachable => (libc::NF_ACCEPT, marked(UNREACHABLE)),
+            Decision::Drop => (libc::NF_DROP, Attributes::default()),
+        };
+        self.queue.decide(attempt.packet, verdict, changes);
+    }
+}
+
+/// The descriptor is readable while an attempt waits.
+impl AsRawFd for Diversion {
+    fn as_raw_fd(&self) -> RawFd {
+        self.queue.socket.0.as_raw_fd()
+    }
+}
+
+fn deadline() -> Rule {
+    Rule::default().after(SystemTime::now() + Diversion::TERM).pass()
+}
+
+fn ruleset(ports: &Ports, listener: u16, rank: u32, enqueue: Rule) -> Ruleset {
+    let rule = Rule::default;
+    let to_port = |port: &u16| rule().tcp_syn().port(End::Destination, [*port; 2]);
+    let mut outgoing: Vec<Rule> = ports.outgoing.iter().map(to_port).collect();
+    if ports.all_outgoing {
+        let leaving = rule().tcp_syn().meta(Meta::OutInterface, Cmp::Unequal, LOOPBACK);
+        outgoing.push(leaving.load_transport(2, 2).compare(Cmp::Unequal, &DNS_PORT.to_be_bytes()));
+    }
+    // A lower rank hands an incoming connection on by dialling the namespace's own address.
+    outgoing.extend(ports.incoming.iter().map(|port| {
+        to_port(port).meta(Meta::OutInterface, Cmp::Equal, LOOPBACK).mark_in(DIALLED..DIALLED + rank)
+    }));
+    let incoming =
+        ports.incoming.iter().map(|port| to_port(port).meta(Meta::InInterface, Cmp::Unequal, LOOPBACK));
+    let is_decided = rule().mark_in(DIALLED + rank..UNREACHABLE + 1).pass();
+    let marked = |mark| rule().meta(Meta::Mark, Cmp::Equal, mark);
+    let rejections = || [marked(REFUSED).reject_with_reset(), marked(UNREACHABLE).reject_as_no_such_host()];
+    let redirect = || [marked(TAKEN + rank).redirect_to(listener)];
+    let queueing = QUEUEING + rank as i32;
+
+    let mut ruleset = Ruleset::new();
+    let mut chain = |name, hook, rules: Vec<Rule>| ruleset.chain(Family::Inet, name, hook, rules);
+    chain(DEADLINE, None, vec![deadline()]);
+    chain(QUEUE, None, vec![is_decided, rule().jump_to(DEADLINE), enqueue]);
+    chain(
+        "outgoing",
+        Some(Hook::Output(queueing)),
+        outgoing.into_iter().map(|rule| rule.go_to(QUEUE)).collect(),
+    );
+    chain("incoming", Some(Hook::Prerouting(queueing)), incoming.map(|rule| rule.go_to(QUEUE)).collect());
+    chain("take-outgoing", Some(Hook::NatOutput(NAT)), redirect().into());
+    chain("take-incoming", Some(Hook::NatPrerouting(NAT)), redirect().into());
+    chain("refuse-outgoing", Some(Hook::Output(0)), rejections().into());
+    chain("refuse-incoming", Some(Hook::Input(0)), rejections().into());
+    ruleset
+}
+
+/// Keeps the tables until the kernel has closed every other socket of a process that was killed.
+///
+/// The end of a connection that was taken reaches its client only while the tables translate its addresses. Without
+/// that, a client would go on waiting for its answer. A descriptor that is on its way through a Unix socket is
+/// released only after that socket, and so after all of the process's own descriptors.
+fn outlive_other_sockets(tables: &Tables) -> io::Result<UnixDatagram> {
+    let (sender, receiver) = UnixDatagram::pair()?;
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    let owner = [tables.owner().0.as_fd()];
+    control.push(SendAncillaryMessage::ScmRights(&owner));
+    sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
+    Ok(receiver)
+}
+
+/// The source and the destination of a TCP packet.
+fn ends_of(packet: &[u8]) -> Option<[SocketAddr; 2]> {
+    fn at<const N: usize>(packet: &[u8], offset: usize) -> Option<[u8; N]> {
+        packet.get(offset..)?.first_chunk().copied()
+    }
+    let (source, destination, header) = match packet.first()? >> 4 {
+        4 => (at::<4>(packet, 12)?.into(), at::<4>(packet, 16)?.into(), usize::from(packet[0] & 0xf) * 4),
+        6 if i32::from(*packet.get(6)?) == libc::IPPROTO_TCP => {
+            (IpAddr::from(at::<16>(packet, 8)?), IpAddr::from(at::<16>(packet, 24)?), 40)
+        }
+        _ => return None,
+    };
+    let port = |offset| at(packet, header + offset).map(u16::from_be_bytes);
+    Some([(source, port(0)?).into(), (destination, port(2)?).into()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ports_follow_an_ip_header_of_any_length() {
+        let mut packet = vec![0x46, 0, 0, 0, 0, 0, 0, 0, 64, 6, 0, 0, 10, 0, 0, 1, 10, 0, 0, 2, 1, 1, 1, 1];
+        assert_eq!(ends_of(&packet), None);
+        packet.extend([0x80, 0, 0, 80]);
+        assert_eq!(ends_of(&packet).unwrap().map(|end| end.to_string()), ["10.0.0.1:32768", "10.0.0.2:80"]);
+    }
+}
