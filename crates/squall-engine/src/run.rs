@@ -125,7 +125,10 @@ async fn perform(
         if environment.resets() > 0 {
             renew_connections(experiment, context, environment).await;
         }
-        pass_gate(experiment, probes, log).await
+        pass_gate(experiment, probes, log).await?;
+        // The calls so far must not count as the baseline's.
+        environment.catch_up().await;
+        Ok(())
     };
     unless_interrupted(context, prepare).await?;
     let listeners = Listeners::find(environment).await;

@@ -26,7 +26,7 @@ use crate::lines::{Line, Tally, lock};
 
 /// How long one dial may take. A client that still waits then sends its SYN again, which starts another.
 const DIAL_LIMIT: Duration = Duration::from_secs(4);
-/// How long a dialled connection waits for a client that may have given up meanwhile.
+/// How long a dialled connection waits for a client that may have given up meanwhile. One that comes later gets another.
 const CLAIM_LIMIT: Duration = Duration::from_secs(2);
 /// How long Linux goes on sending an unanswered SYN.
 const SYN_LIFETIME: Duration = Duration::from_secs(130);
@@ -48,7 +48,8 @@ pub(super) struct Attempts {
 
 struct Dialled {
     line: Arc<Line>,
-    upstream: TcpStream,
+    /// `None` once it has waited too long.
+    upstream: Option<TcpStream>,
     attempt: Attempt,
     at: Instant,
 }
@@ -83,8 +84,11 @@ impl Attempts {
     }
 
     pub(super) fn forget_the_unclaimed(&self) {
-        lock(&self.pending)
-            .retain(|_, dialled| dialled.as_ref().is_none_or(|dialled| dialled.at.elapsed() < CLAIM_LIMIT));
+        lock(&self.pending).retain(|_, dialled| {
+            let Some(Dialled { upstream, at, .. }) = dialled else { return true };
+            upstream.take_if(|_| at.elapsed() >= CLAIM_LIMIT);
+            at.elapsed() < SYN_LIFETIME
+        });
     }
 
     pub(super) async fn reach(&self, host: &str, port: u16) -> Option<SocketAddr> {
@@ -103,13 +107,13 @@ impl Attempts {
             let mut pending = lock(&self.pending);
             match pending.get(&ends) {
                 // The client has sent its SYN again.
-                Some(Some(_)) => self.diversion().decide(&attempt, Decision::Take),
+                Some(Some(Dialled { upstream: Some(_), .. })) => self.diversion().decide(&attempt, Decision::Take),
                 Some(None) => self.diversion().decide(&attempt, Decision::Drop),
                 None if pending.len() >= MOST_PENDING => {
                     self.note_gap("more attempts to connect came at once than a redirect can hold");
                     self.diversion().decide(&attempt, Decision::Pass);
                 }
-                None => {
+                None | Some(Some(_)) => {
                     pending.insert(ends, None);
                     tokio::spawn(self.clone().decide(attempt));
                 }
@@ -144,7 +148,7 @@ impl Attempts {
     async fn dial(&self, line: Arc<Line>, attempt: Attempt) -> Decision {
         let decision = match timeout(DIAL_LIMIT, self.dialer.connect(attempt.destination)).await {
             Ok(Ok(upstream)) => {
-                let dialled = Dialled { line, upstream, attempt, at: Instant::now() };
+                let dialled = Dialled { line, upstream: Some(upstream), attempt, at: Instant::now() };
                 lock(&self.pending).insert([attempt.source, attempt.destination], Some(dialled));
                 return Decision::Take;
             }
@@ -213,6 +217,10 @@ impl Attempts {
         client: TcpStream,
         Dialled { line, upstream, attempt, at }: Dialled,
     ) -> io::Result<()> {
+        let upstream = match upstream {
+            Some(upstream) => upstream,
+            None => self.dialer.connect(attempt.destination).await.inspect_err(|_| _ = client.set_zero_linger())?,
+        };
         let greeting = await_greeting(&client, &upstream).await;
         let kubelet = self.kubelet_of(&attempt, &greeting);
         let was_screened = !self.may_be_a_probe(&attempt);

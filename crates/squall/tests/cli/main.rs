@@ -47,6 +47,7 @@ mod load;
 mod load_tools;
 mod logging;
 mod mcp;
+mod move_in;
 mod move_to;
 mod network;
 mod nohup;

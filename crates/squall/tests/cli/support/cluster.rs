@@ -79,6 +79,12 @@ impl Tenant {
         self.kubectl(&format!("get service {name} -o 'jsonpath={{.spec.clusterIP}}:8080'"))
     }
 
+    /// Loads a folder of the sandbox as an image.
+    pub(crate) fn load_image(&self, name: &str, folder: &str) {
+        let mut load = self.cluster.lab.script("image");
+        assert!(load.arg(name).arg(self.sandbox.path(folder)).status().unwrap().success());
+    }
+
     /// The name of an image with the binary under test at `/squall`, and the libraries that it needs.
     pub(crate) fn squall_image(&self) -> &'static str {
         const NAME: &str = "lab.test/squall:1";

@@ -6,6 +6,7 @@ It keeps its connections open, and tries a failed order again, so a lost COMMIT 
 import os
 import queue
 import socket
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psycopg
@@ -16,13 +17,13 @@ DATABASE = f"host={os.environ.get('DATABASE', 'postgres')} user=postgres"
 IDLE = queue.LifoQueue()
 
 
-def execute(statement):
+def execute(statement, *values):
     try:
         connection = IDLE.get_nowait()
     except queue.Empty:
         connection = psycopg.connect(DATABASE)
     try:
-        row = connection.execute(statement).fetchone()
+        row = connection.execute(statement, values).fetchone()
         connection.commit()
     except psycopg.Error:
         connection.close()
@@ -36,13 +37,18 @@ def order():
         CACHE.incr("visits")
     except redis.RedisError:
         pass
+    ref = str(uuid.uuid4())
     try:
-        return execute("INSERT INTO orders DEFAULT VALUES RETURNING id")
+        return execute("INSERT INTO orders VALUES (%s) RETURNING ref", ref)
     except psycopg.OperationalError:
-        return execute("INSERT INTO orders DEFAULT VALUES RETURNING id")
+        return execute("INSERT INTO orders VALUES (%s) RETURNING ref", ref)
 
 
-PAGES = {"/order": order, "/orders": lambda: execute("SELECT count(*) FROM orders"), "/": socket.gethostname}
+def doubles():
+    return execute("SELECT count(*) - count(DISTINCT ref) FROM orders")
+
+
+PAGES = {"/order": order, "/doubles": doubles, "/": socket.gethostname}
 
 
 class Handler(BaseHTTPRequestHandler):
