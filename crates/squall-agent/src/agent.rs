@@ -64,6 +64,7 @@ impl Agent {
                 status.send_modify(|status| status.end_with(reason));
                 let _ = timeout(RUNNER_SILENCE, reporter).await;
             }
+            Task::Term => _ = protocol::send(&mut output, &crate::term::first_process()).await,
             Task::End { id } => _ = protocol::send(&mut output, &self.end_fault(id).await).await,
         }
         Ok(())

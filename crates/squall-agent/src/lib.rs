@@ -17,6 +17,7 @@ mod protocol;
 mod session;
 mod summary;
 mod supervisor;
+mod term;
 #[cfg(test)]
 mod tests;
 mod transport;

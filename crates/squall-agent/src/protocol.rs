@@ -39,6 +39,8 @@ pub enum Task<'a> {
     Fault,
     /// Ends the fault with this id, and writes a [`Confirmation`].
     End { id: &'a str },
+    /// Sends TERM to the first process of the target's container, and writes a [`Confirmation`].
+    Term,
 }
 
 impl<'a> Task<'a> {
@@ -51,6 +53,7 @@ impl<'a> Task<'a> {
             ["proxy"] => Self::Proxy,
             ["check", version] => Self::Check { version },
             ["fault"] => Self::Fault,
+            ["term"] => Self::Term,
             ["end", id] => Self::End { id },
             _ => return None,
         })
@@ -63,6 +66,7 @@ impl<'a> Task<'a> {
             Self::Proxy => &["proxy"],
             Self::Check { version } => &["check", version],
             Self::Fault => &["fault"],
+            Self::Term => &["term"],
             Self::End { id } => &["end", id],
         };
         [binary, "agent"].iter().chain(arguments).map(|word| (*word).to_owned()).collect()
@@ -194,7 +198,7 @@ mod tests {
 
     #[test]
     fn a_task_is_read_back_from_its_command() {
-        for task in [Task::Idle, Task::CHECK, Task::Fault, Task::End { id: "0a" }] {
+        for task in [Task::Idle, Task::CHECK, Task::Fault, Task::Term, Task::End { id: "0a" }] {
             assert_eq!(Task::parse(&task.command("/squall")[2..]), Some(task));
         }
         assert_eq!(Task::parse(&["end".to_owned()]), None);

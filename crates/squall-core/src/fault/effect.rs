@@ -36,6 +36,10 @@ pub struct Effect {
         with = "optional_nanos"
     )]
     pub ready_after: Option<Duration>,
+    /// When a fault with no undo acted, in seconds from its start, unless that was once and at once. A probe's recovery
+    /// counts from each of these moments.
+    #[serde(rename = "acts_s", default, skip_serializing_if = "Vec::is_empty")]
+    pub acts: Vec<f64>,
     /// Describes a target that did not recover in time. If it is set, the run is violated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unrecovered: Option<String>,

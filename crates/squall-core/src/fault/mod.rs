@@ -107,14 +107,22 @@ pub enum Reversal {
     Leased,
     /// It acts once and has no undo.
     Irreversible,
+    /// It acts again and again for as long as it lasts, and what it has done has no undo.
+    Repeated,
 }
 
 impl Reversal {
+    /// Whether the fault is made of acts that stay when it ends.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Irreversible | Self::Repeated)
+    }
+
     pub fn describe(self) -> &'static str {
         match self {
             Self::InProcess => "ends with Squall's process",
             Self::Leased => "is undone from a saved record, even after Squall is killed",
             Self::Irreversible => "acts once and cannot be undone",
+            Self::Repeated => "acts again and again, and cannot be undone",
         }
     }
 }
@@ -137,8 +145,12 @@ pub struct Declaration {
     pub service: Option<String>,
     /// Whether the fault has no undo with these parameters, although its kind can have one.
     pub acts_once: bool,
+    /// Whether the fault acts again and again with these parameters, although its kind acts once.
+    pub repeats: bool,
     /// Whether the fault acts through a Kubernetes cluster's API.
     pub uses_cluster: bool,
+    /// Whether the fault may use the image of `--agent-image`, even without `in: {pods: …}`.
+    pub uses_agent_image: bool,
     /// What is wrong with its parameters if it is to act in pods.
     pub problems_in_pods: Vec<Problem>,
 }

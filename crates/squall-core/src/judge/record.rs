@@ -94,6 +94,15 @@ impl LoadRecord<'_> {
 }
 
 impl FaultRecord<'_> {
+    /// The moments at which a fault with no undo acted. Unless its effect lists them, there is one, at its start.
+    pub(super) fn acts(&self) -> Vec<Duration> {
+        let Some(Range { start, .. }) = self.window() else { return Vec::new() };
+        let listed = self.effect.map(|effect| effect.acts.as_slice()).filter(|acts| !acts.is_empty());
+        let moment =
+            |after: &f64| start.saturating_add(Duration::try_from_secs_f64(*after).unwrap_or_default());
+        listed.map_or(vec![start], |acts| acts.iter().map(moment).collect())
+    }
+
     /// The period in which the fault was in place, if it ever was.
     pub(super) fn window(&self) -> Option<Range<Duration>> {
         self.confirmed
@@ -243,7 +252,7 @@ impl<'a> Record<'a> {
         let seen = &self.faults[fault];
         let start = match (seen.underway, planned.reversal) {
             (Some(underway), _) => underway,
-            (None, Reversal::Irreversible) => seen.confirmed.and(seen.acted)?,
+            (None, Reversal::Irreversible | Reversal::Repeated) => seen.confirmed.and(seen.acted)?,
             (None, _) => seen.confirmed?,
         };
         let due = seen

@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::record::Record;
 use super::released::patience_for;
 use super::samples::Tick;
-use crate::fault::Reversal;
 use crate::outline::{Mode, Phase};
 
 /// Healthy samples in a row that count as recovered.
@@ -47,9 +46,8 @@ pub(super) fn of(record: &Record, probe: usize) -> Option<Recovery> {
     let slowest = baseline.iter().filter(|tick| tick.ok()).map(|tick| tick.latency).max();
     let patience = slowest.map_or(Duration::MAX, patience_for);
     let ticks = record.ticks[probe].iter().copied().filter(is_evidence);
-    let all_act_once = outline.faults.iter().all(|fault| fault.reversal == Reversal::Irreversible);
-    let mut acts: Vec<Duration> =
-        record.faults.iter().filter_map(|fault| Some(fault.window()?.start)).collect();
+    let all_act_once = outline.faults.iter().all(|fault| fault.reversal.is_final());
+    let mut acts: Vec<Duration> = record.faults.iter().flat_map(|fault| fault.acts()).collect();
     if all_act_once && !outline.rules.recovery_from_inject_end && !acts.is_empty() {
         acts.sort();
         return after_acts(&acts, &ticks.collect::<Vec<_>>(), patience);

@@ -134,11 +134,9 @@ impl<'a> ReleaseWatch<'a> {
                 let planned = &self.outline.faults[*fault];
                 let end = planned.duration.map_or(Duration::MAX, |duration| event.at + duration);
                 let start = self.faults[*fault].on.as_ref().map_or(event.at, |underway| underway.start);
-                self.faults[*fault].on = (planned.reversal != Reversal::Irreversible).then_some(start..end);
+                self.faults[*fault].on = (!planned.reversal.is_final()).then_some(start..end);
             }
-            EventKind::FaultUnderway { fault, .. }
-                if self.outline.faults[*fault].reversal != Reversal::Irreversible =>
-            {
+            EventKind::FaultUnderway { fault, .. } if !self.outline.faults[*fault].reversal.is_final() => {
                 self.faults[*fault].on = Some(event.at..Duration::MAX);
             }
             EventKind::FaultEnded { fault, .. } => {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::hypothesis::{self, in_doubt};
 use super::record::Record;
 use super::span::{Span, covered, length};
-use crate::fault::Reversal;
 use crate::outline::Phase;
 use crate::result::{Finding, HypothesisResult};
 use crate::words::quote;
@@ -24,7 +23,7 @@ pub(super) fn unwatched_fault(record: &Record) -> Option<String> {
         let planned_end = confirmed.saturating_add(fault.duration.unwrap_or(Duration::MAX));
         let on = confirmed..planned_end.min(seen.ended.unwrap_or(Duration::MAX));
         // A restart, say, may be over by the time that it is confirmed.
-        let acting = (fault.reversal == Reversal::Irreversible).then_some(acted..confirmed);
+        let acting = fault.reversal.is_final().then_some(acted..confirmed);
         let lost = [on].into_iter().chain(acting).find_map(|window| lost_over(&window, &record.stalls))?;
         Some(describe(lost, &format!("and missed most of fault {}", quote(&fault.name))))
     })

@@ -339,6 +339,24 @@ fn recovery_from_a_fault_that_acts_once_counts_from_the_act() {
 }
 
 #[test]
+fn recovery_from_a_fault_that_repeats_counts_from_each_act() {
+    let recovery = |marks| {
+        let mut run = Run::of(pattern(0, 10_000, marks));
+        run.outline.faults[0].reversal = Reversal::Repeated;
+        let mut events = run.events("recovery < 1m");
+        for event in &mut events {
+            if let EventKind::FaultMeasured { effect, .. } = &mut event.kind {
+                effect.acts = vec![0.0, 7.0];
+            }
+        }
+        judge(&events).unwrap().hypotheses[0].worst.observed.clone()
+    };
+    assert_eq!(recovery("--+++++--+++++++++++"), "2.00s");
+    // The fault ends ten seconds in, and the outage that outlasts it counts in full.
+    assert_eq!(recovery("--+++++-----++++++++"), "5.00s");
+}
+
+#[test]
 fn a_log_that_breaks_off_is_never_a_pass() {
     let events = Run::of(pattern(0, 10_000, "+++")).events("error_rate < 1%");
     for length in 1..events.len() {

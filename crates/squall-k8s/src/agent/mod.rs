@@ -6,6 +6,7 @@ mod container;
 mod fault;
 mod image_check;
 mod proxy_pods;
+mod term;
 mod transport;
 mod undo;
 
@@ -15,6 +16,7 @@ use squall_agent::{Agent, InstallHelp};
 use squall_core::fault::Registry;
 
 pub use self::proxy_pods::{KubeletProbes, ProxyAgent, ProxyPod, ProxyPods};
+pub(crate) use self::term::TermAgent;
 
 /// Lets the registry's kinds take `in: {pods: …}`.
 pub fn with_pod_agent(registry: Registry) -> Registry {

@@ -1,14 +1,13 @@
 //! `k8s.container-kill`: a container that exits and is restarted in its pod.
 //!
 //! From inside a PID namespace, the kernel passes its first process only the signals that it handles, and never
-//! KILL. That holds for an ephemeral container too, so this sends TERM through exec and believes only the restart.
-
-use std::time::Duration;
+//! KILL. That holds for an ephemeral container too, so this sends TERM and believes only the restart.
+//!
+//! The container's own shell sends the signal if there is one, because an agent's container stays in its pod for good.
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::AttachParams;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
@@ -18,24 +17,18 @@ use squall_core::fault::{
 };
 use squall_core::pods::{ObjectName, PodSelector};
 use squall_core::units::Dur;
-use squall_core::words::{count, printable, quote, suggest};
+use squall_core::words::{printable, quote, suggest};
 use squall_core::{Error, failed};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::Instant;
 
 use super::monitor::{Monitor, RecoveryMode};
+use super::restart::{ActiveRestart, Victim, failure, run_in_shell};
 use super::sampling::{Candidates, Count, Sampling};
 use super::{AT_ONCE, plan_in, ready_limit};
-use crate::access::{CLUSTER, cluster_of};
-use crate::cluster::{Cluster, POLL_INTERVAL};
-use crate::events;
-use crate::names::listed;
-use crate::pod::{PodExt, PodSummary, grace_seconds};
-
-const EXEC_LIMIT: Duration = Duration::from_secs(30);
-/// How long a container has to exit, beyond the pod's grace period.
-const EXIT_WAIT: Duration = Duration::from_secs(15);
-/// The kubelet waits up to five minutes to restart a container that has exited often.
-const RESTART_LIMIT: Duration = Duration::from_secs(330);
+use crate::access::{Access, CLUSTER};
+use crate::agent::TermAgent;
+use crate::cluster::Cluster;
+use crate::pod::{PodExt, PodSummary};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -45,28 +38,12 @@ pub(crate) struct ContainerKill {
     selector: PodSelector,
     /// In how many of the Ready pods, drawn at random. Default: 1.
     count: Option<Count>,
-    /// The container, which needs `sh` and must exit on TERM. Default: the one that kubectl would choose.
+    /// The container, which must exit on TERM. One without `sh` needs `--agent-image`. Default: the one that kubectl would choose.
     container: Option<ObjectName>,
     /// How many of the Ready pods must remain. Without it or `count: all`, a workload that is short of pods is left alone.
     min_available: Option<u32>,
     /// How long the workload has, once the run's faults have ended, to be whole again. Default: 2m.
     ready_timeout: Option<Dur>,
-}
-
-fn restart_count(pod: &Pod, container: &str) -> Option<i32> {
-    pod.container_status(container).map(|status| status.restart_count)
-}
-
-/// Sends TERM to the container's first process. `Some` is the command's complaint, which is no error, since the
-/// container may have ended under it.
-async fn send_term(cluster: &Cluster, pod: &PodSummary, container: &str) -> Result<Option<String>, Error> {
-    let streams = AttachParams::default().container(container).stderr(false);
-    let command = ["sh", "-c", "kill -TERM 1"].map(str::to_owned);
-    let process = cluster.exec(&pod.namespace, &pod.name, &command, &streams).await;
-    let mut process = process.map_err(|error| Error::from(error).context("exec failed"))?;
-    let Some(status) = process.take_status() else { return Ok(None) };
-    let status = timeout(EXEC_LIMIT, status).await.map_err(|_| failed!("exec gave no answer"))?;
-    Ok(status.filter(|status| status.status.as_deref() != Some("Success")).and_then(|status| status.message))
 }
 
 impl ContainerKill {
@@ -88,36 +65,28 @@ impl ContainerKill {
         }
     }
 
-    /// Ends the container and waits for its restart. `false` means that the pod went away instead.
-    async fn restart(&self, cluster: &Cluster, pod: &PodSummary) -> Result<bool, Error> {
-        let Some(before) = pod.fetch_if_live(cluster).await? else { return Ok(false) };
-        let container = self.choose(&before)?;
-        let complaint = send_term(cluster, pod, container).await?;
-        events::started(cluster, &[pod.reference()], &format!("sent TERM to container {}", quote(container)))
-            .await;
-        let grace = Duration::from_secs(grace_seconds(before.spec.as_ref()));
-        let sent = Instant::now();
-        let restarts = restart_count(&before, container);
-        while let Some(now) = pod.fetch_if_live(cluster).await? {
-            if restart_count(&now, container) > restarts {
-                return Ok(true);
+    /// Finds the container of a pod, and the way to signal it. It changes nothing. `None` means that the pod is gone.
+    async fn examine(
+        &self,
+        access: &Access,
+        cluster: &Cluster,
+        pod: &PodSummary,
+    ) -> Result<Option<Victim>, Error> {
+        let Some(object) = pod.fetch_if_live(cluster).await? else { return Ok(None) };
+        let container = self.choose(&object)?;
+        let agent = match (run_in_shell(cluster, pod, container, "exit 0").await?, &access.grants.agent_image)
+        {
+            (None, _) => None,
+            (Some(_), Some(image)) => Some(TermAgent::plan(cluster, image, pod, &object, container).await?),
+            (Some(why), None) => {
+                let error = failed!("{} cannot run `sh`: {}", quote(container), printable(&why));
+                return Err(error.with_help(
+                    "pass `--agent-image IMAGE`, so that a container of Squall's own sends the signal",
+                ));
             }
-            if sent.elapsed() > RESTART_LIMIT {
-                return Err(failed!("it was not restarted within {}s", RESTART_LIMIT.as_secs()));
-            }
-            if now.running(container).is_some() && sent.elapsed() > grace.saturating_add(EXIT_WAIT) {
-                let why = complaint.as_deref().map_or("its first process ignores TERM".to_owned(), printable);
-                return Err(failed!("{} still runs: {why}", quote(container))
-                    .with_help("`k8s.pod-kill` ends any container"));
-            }
-            sleep(POLL_INTERVAL).await;
-        }
-        Ok(false)
+        };
+        Ok(Some(Victim { pod: pod.clone(), container: container.to_owned(), agent }))
     }
-}
-
-fn failure(pod: &PodSummary, error: Error) -> Error {
-    error.context(format!("cannot restart a container in pod {}", quote(&pod.name)))
 }
 
 #[async_trait]
@@ -148,12 +117,14 @@ impl Kind for ContainerKill {
             intensity: count.size(),
             needs: self.selector.needs(),
             uses_cluster: true,
+            uses_agent_image: true,
             ..Declaration::default()
         }
     }
 
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
-        let cluster = cluster_of(site).await?;
+        let access = Access::of(site)?;
+        let cluster = access.cluster().await?;
         let sampling = Sampling {
             selector: &self.selector,
             count: self.count.unwrap_or_default(),
@@ -164,13 +135,17 @@ impl Kind for ContainerKill {
         };
         let candidates = sampling.candidates(&cluster).await?;
         // One stands for all here. Each that is drawn is checked again.
-        if let Some(pod) = candidates.pods().first()
-            && let Some(object) = pod.fetch_if_live(&cluster).await?
-        {
-            self.choose(&object).map_err(|error| failure(pod, error))?;
+        let mut agent = None;
+        if let Some(pod) = candidates.pods().first() {
+            let victim = self.examine(access, &cluster, pod).await.map_err(|error| failure(pod, error))?;
+            agent = victim.and_then(|victim| victim.agent);
         }
         let description = candidates.describe();
-        Ok(plan_in(cluster, candidates, &description))
+        let mut plan = plan_in(cluster, candidates, &description);
+        let Some(agent) = agent else { return Ok(plan) };
+        plan.targets.extend(agent.describe());
+        plan.needs.extend(agent.need().cloned());
+        Ok(plan.losing(["each pod that is drawn keeps an ephemeral container in its spec".to_owned()]))
     }
 
     async fn start(
@@ -178,32 +153,23 @@ impl Kind for ContainerKill {
         (cluster, candidates): Self::Target,
         cx: &Context,
     ) -> Result<Box<dyn Active>, Error> {
-        let (pods, mut workloads) = candidates.pick(cx.seed);
-        let acted = Instant::now();
-        let restarts: Vec<_> = pods.iter().map(|pod| self.restart(&cluster, pod)).collect();
-        let outcomes: Vec<_> = stream::iter(restarts).buffered(AT_ONCE).collect().await;
-        let mut restarted = Vec::new();
-        for (pod, outcome) in pods.iter().zip(outcomes) {
-            if outcome.map_err(|error| failure(pod, error))? {
-                workloads.iter_mut().for_each(|health| health.expect_restart(pod));
-                restarted.push(pod);
-            }
+        let began = Instant::now();
+        let access = Access::of(&cx.site)?;
+        let (pods, workloads) = candidates.pick(cx.seed);
+        let mut examinations = Vec::new();
+        for pod in &pods {
+            let examination = self.examine(access, &cluster, pod);
+            examinations.push(async move { examination.await.map_err(|error| failure(pod, error)) });
         }
-        let seen = restarted.len();
-        let mut detail = format!(
-            "the cluster showed a container restart in {seen} of {}",
-            count(pods.len() as u64, "pod")
-        );
-        if seen > 0 {
-            detail += &format!(" ({})", listed(restarted.iter().map(|pod| pod.name.as_str())));
-        }
-        let effect = Effect::measured(seen > 0, pods.len() as f64, seen as f64, "containers", detail);
-        let mut monitor = Monitor::new(cluster, Effect::default(), acted).awaiting(
-            workloads,
+        let victims: Vec<_> = stream::iter(examinations).buffered(AT_ONCE).try_collect().await?;
+        let victims: Vec<Victim> = victims.into_iter().flatten().collect();
+        let agents: Vec<_> = victims.iter().filter_map(|victim| victim.agent.as_ref()).collect();
+        TermAgent::check_image(&agents, &cluster, &access.grants, cx).await?;
+        let monitor = Monitor::new(cluster.clone(), Effect::default(), began).awaiting(
+            Vec::new(),
             RecoveryMode::Immediate,
             ready_limit(self.ready_timeout),
         );
-        monitor.record_targets(&restarted, effect);
-        Ok(Box::new(monitor))
+        Ok(Box::new(ActiveRestart::new(cluster, victims, pods.len(), workloads, monitor, began)))
     }
 }

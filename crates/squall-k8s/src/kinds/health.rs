@@ -121,6 +121,17 @@ impl WorkloadHealth {
         pod.namespace == self.namespace && pod.owner.as_ref() == Some(&self.owner)
     }
 
+    pub(super) fn is_of_the_same_workload(&self, other: &Self) -> bool {
+        self.namespace == other.namespace && self.owner == other.owner
+    }
+
+    /// Notes that the workload loses pods once more. `latest` is its state just before that, which may raise the
+    /// number of pods that it must get back, and never lowers it.
+    pub(super) fn strike_again(&mut self, latest: &Self) {
+        self.before.ready = self.before.ready.max(latest.before.ready);
+        self.has_recovered = false;
+    }
+
     fn describe(&self) -> String {
         format!("{} in {}", self.owner, quote(&self.namespace))
     }

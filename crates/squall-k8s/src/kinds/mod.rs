@@ -8,6 +8,8 @@ mod monitor;
 mod node_drain;
 mod pod_kill;
 mod removal;
+mod repeated_kill;
+mod restart;
 mod rollout;
 mod sampling;
 mod scale;

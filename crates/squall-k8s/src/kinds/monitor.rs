@@ -88,6 +88,29 @@ impl Monitor {
         self.effect = effect;
     }
 
+    /// Records an act on `pods`, from which the time to recover counts anew. `workloads` were read just before it.
+    pub(super) fn record_more_targets(
+        &mut self,
+        pods: &[&PodSummary],
+        workloads: Vec<WorkloadHealth>,
+        acted: Instant,
+    ) {
+        for latest in workloads.into_iter().filter(|health| pods.iter().any(|pod| health.owns(pod))) {
+            match self.workloads.iter_mut().find(|known| known.is_of_the_same_workload(&latest)) {
+                Some(known) => known.strike_again(&latest),
+                None => self.workloads.push(latest),
+            }
+        }
+        self.touched.extend(pods.iter().map(|pod| pod.reference()));
+        self.acted = acted;
+        self.effect.ready_after = None;
+    }
+
+    /// Replaces what the fault is said to have done, and keeps what has been seen of its workloads.
+    pub(super) fn restate(&mut self, effect: Effect) {
+        self.effect = Effect { ready_after: self.effect.ready_after, ..effect };
+    }
+
     /// Makes the fault count as lost if one of these changes is reverted.
     pub(super) fn holding(self, changes: Vec<MarkedChange>) -> Self {
         Self { changes, ..self }

@@ -134,6 +134,14 @@ impl Strategy {
     }
 }
 
+/// What a removal came to.
+pub(super) struct Outcome<'a> {
+    /// The pods that were removed, or that may have been.
+    pub(super) struck: Vec<&'a PodSummary>,
+    pub(super) effect: Effect,
+    pub(super) failure: Option<Error>,
+}
+
 /// The removal of some pods, each with its state so far. Methods choose pods by their indices.
 pub(super) struct Removal {
     pub(super) cluster: Cluster,
@@ -202,8 +210,15 @@ impl Removal {
             .all(|(_, state)| matches!(state, Ok(RemovalState::Removed | RemovalState::AlreadyGone)))
     }
 
-    /// Tells `monitor` what was done. The fault has landed if some pods were removed and none was blocked.
+    /// Tells `monitor` what was done.
     pub(super) fn conclude(&self, monitor: &mut Monitor) -> Result<(), Error> {
+        let Outcome { struck, effect, failure } = self.outcome();
+        monitor.record_targets(&struck, effect);
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// What has been done so far. It has landed if some pods were removed and none was blocked.
+    pub(super) fn outcome(&self) -> Outcome<'_> {
         let verb = self.strategy.verb();
         let all = self.states.len();
         let mut removed = Vec::new();
@@ -250,7 +265,6 @@ impl Removal {
             lasting,
             ..Effect::measured(landed, all as f64, removed.len() as f64, "pods", detail)
         };
-        monitor.record_targets(&[removed, asked].concat(), effect);
-        failure.map_or(Ok(()), Err)
+        Outcome { struck: [removed, asked].concat(), effect, failure }
     }
 }

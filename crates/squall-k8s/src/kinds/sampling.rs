@@ -112,6 +112,11 @@ impl Candidates {
         &self.pods
     }
 
+    /// How many of the pods are to be taken.
+    pub(super) fn take(&self) -> usize {
+        self.take
+    }
+
     pub(super) fn describe(&self) -> String {
         self.description.clone()
     }

@@ -78,7 +78,7 @@ impl<'a> FaultCard<'a> {
         let fault = self.fault;
         match fault.rollback.as_str() {
             "ok" if fault.start_s.is_none() => "nothing to undo".to_owned(),
-            "ok" if fault.reversal == Reversal::Irreversible => fault.reversal.describe().to_owned(),
+            "ok" if fault.reversal.is_final() => fault.reversal.describe().to_owned(),
             "ok" => "undone".to_owned(),
             "unknown" => "unknown: it was not seen to end".to_owned(),
             failure => format!("failed: {}", failure.strip_prefix("fail: ").unwrap_or(failure)),

@@ -126,6 +126,9 @@ impl Narrator {
                     (_, Some(left)) => {
                         line(BAD, "fault", format!("{name} could not be undone: {}", left.change))
                     }
+                    (true, None) if self.outline.faults[*fault].reversal.is_final() => {
+                        line(PLAIN, "fault", format!("{name} ended"))
+                    }
                     (true, None) if self.lasting.contains(fault) => {
                         line(NOTABLE, "fault", format!("{name} ended, and not all that it did can be undone"))
                     }

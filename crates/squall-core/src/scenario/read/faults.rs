@@ -254,8 +254,12 @@ impl Draft<'_> {
                 node.origin_of("duration"),
             );
         }
-        let reversal = if declared.acts_once { Reversal::Irreversible } else { about.reversal };
-        if reversal == Reversal::Irreversible {
+        let reversal = match (declared.repeats, declared.acts_once) {
+            (true, _) => Reversal::Repeated,
+            (false, true) => Reversal::Irreversible,
+            (false, false) => about.reversal,
+        };
+        if reversal.is_final() {
             self.needs(
                 [Need::Consent(format!("run `{}`, which cannot be undone", about.name))],
                 node.origin_of("kind"),

@@ -165,12 +165,14 @@ pub(crate) async fn execute(
     let record = store.status_of(&id)?;
     output.data(&id, &record);
     let fault = &loaded.scenario.experiment.faults[0].outline;
+    let (will, how) =
+        if fault.reversal == Reversal::Repeated { ("end", "end") } else { ("be undone", "undo") };
     let end = match (record.deadline, fault.duration) {
         (Some(deadline), Some(timeout)) => {
-            format!("It will be undone in {}, at {}", format_duration(timeout), status::time(deadline))
+            format!("It will {will} in {}, at {}", format_duration(timeout), status::time(deadline))
         }
         (None, Some(timeout)) => {
-            format!("It will be undone {} after it becomes active", format_duration(timeout))
+            format!("It will {will} {} after it becomes active", format_duration(timeout))
         }
         (_, None) => "It has no timeout".to_owned(),
     };
@@ -179,7 +181,7 @@ pub(crate) async fn execute(
         (Reversal::Irreversible, Some(effect)) => {
             format!("{}: {}. This cannot be undone.", fault.kind, effect.detail)
         }
-        (Reversal::Irreversible, None) => {
+        (Reversal::Irreversible, None) | (Reversal::Repeated, _) => {
             format!("{} is {state}: {}. This cannot be undone.", fault.kind, fault.summary)
         }
         _ => format!("{} is {state}: {}.", fault.kind, fault.summary),
@@ -188,7 +190,7 @@ pub(crate) async fn execute(
         output::warning(&format!("this cannot be undone: {lasting}"));
     }
     if fault.reversal != Reversal::Irreversible {
-        output::notice(&format!("{end}. To undo it now: squall destroy {id}"));
+        output::notice(&format!("{end}. To {how} it now: squall destroy {id}"));
     }
     Ok(Exit::Success)
 }

@@ -6,7 +6,9 @@ mod losses;
 mod marks;
 mod pods;
 mod recovery;
+mod rounds;
 mod scripted;
+mod shell_less;
 mod targets;
 
 use serde_json::Value;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{IDLE_PROBE, effect, fault};
 use crate::support::{Reply, Request, Sandbox, Server, number};
 
-const GRANTS: [&str; 5] = ["--context", "fake", "--allow-namespace", "shop", "--yes"];
+pub(super) const GRANTS: [&str; 5] = ["--context", "fake", "--allow-namespace", "shop", "--yes"];
 
 /// For `with_pods`: a budget keeps `p0`, and the others go.
 const GUARDED: u16 = 0;
@@ -61,7 +61,7 @@ fn sandbox() -> Sandbox {
 }
 
 /// Eight Ready pods, `p0` to `p7`, each on a node of its name. One that is asked to go is gone, and the answer is `status`.
-fn with_pods(status: u16) -> (Sandbox, Server) {
+pub(super) fn with_pods(status: u16) -> (Sandbox, Server) {
     with_herd(status, true)
 }
 
