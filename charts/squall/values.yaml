@@ -35,6 +35,8 @@ rbac:
   insidePods: false
   # HTTP probes with `via: cluster`.
   proxyServices: false
+  # A `load` with `via: cluster`, which runs in a pod of its own. It amounts to running anything in those namespaces.
+  loadPods: false
   # k8s.node-drain with `cordon`. Kubernetes grants this for every node.
   cordonNodes: false
   # k8s.node-drain without a `namespace`. This reaches the pods of every namespace.

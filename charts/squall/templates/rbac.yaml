@@ -31,6 +31,11 @@ rules:
   - {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
   {{- end }}
+  {{- if $.Values.rbac.loadPods }}
+  - {apiGroups: [""], resources: [pods], verbs: [create, get, delete]}
+  - {apiGroups: [""], resources: [pods/attach], verbs: [create, get]}
+  - {apiGroups: [""], resources: [services], verbs: [get]}
+  {{- end }}
   {{- if $.Values.rbac.proxyServices }}
   - {apiGroups: [""], resources: [services/proxy], verbs: [get, create]}
   {{- end }}

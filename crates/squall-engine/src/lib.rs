@@ -32,6 +32,7 @@ mod writes;
 pub use commands::EndCommands;
 pub use context::{Echo, Extent, Purpose, RunContext};
 pub use interception::why_rewriting;
+pub use load::serve_load;
 pub use plan::{PlannedFault, plan};
 pub use run::{run, run_shared};
 pub use shared::SharedEnvironment;

@@ -12,14 +12,14 @@ use tokio::time::Instant;
 pub(crate) struct Log<'a> {
     origin: Instant,
     events: Vec<Event>,
-    shortage: Option<Shortage>,
+    hindrance: Option<String>,
     redactor: &'a Redactor,
     sink: &'a mut dyn Sink,
 }
 
 impl<'a> Log<'a> {
     pub(crate) fn new(redactor: &'a Redactor, sink: &'a mut dyn Sink) -> Self {
-        Self { origin: Instant::now(), events: Vec::new(), shortage: None, redactor, sink }
+        Self { origin: Instant::now(), events: Vec::new(), hindrance: None, redactor, sink }
     }
 
     /// The time since the start of the run.
@@ -54,16 +54,21 @@ impl<'a> Log<'a> {
         leftovers.into_iter().for_each(|leftover| self.emit(EventKind::LeftBehind(leftover)));
     }
 
-    /// Logs the first limit of its own that Squall runs into.
     pub(crate) fn note_shortage(&mut self, shortage: Shortage) {
-        if self.shortage.is_none() {
-            self.shortage = Some(shortage);
-            self.emit(EventKind::Hindered { reason: shortage.to_string() });
+        self.note_hindrance(&shortage);
+    }
+
+    /// Logs the first trouble of its own that Squall runs into. `reason` completes the sentence "Squall itself…".
+    pub(crate) fn note_hindrance(&mut self, reason: &impl ToString) {
+        if self.hindrance.is_none() {
+            let reason = self.redactor.redact(&reason.to_string());
+            self.hindrance = Some(reason.clone());
+            self.emit(EventKind::Hindered { reason });
         }
     }
 
-    pub(crate) fn shortage(&self) -> Option<Shortage> {
-        self.shortage
+    pub(crate) fn hindrance(&self) -> Option<&str> {
+        self.hindrance.as_deref()
     }
 
     pub(crate) fn measurement(&mut self, fault: usize, mut effect: Effect) {

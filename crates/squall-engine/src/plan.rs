@@ -29,6 +29,7 @@ pub async fn plan(
     resources: &Resources,
 ) -> Result<Vec<PlannedFault>, Error> {
     Generator::check(experiment, folder)?;
+    Generator::check_route(experiment, grants, resources).await?;
     for probe in &experiment.probes {
         crate::probe::cluster::try_access(&probe.check, resources).await?;
     }

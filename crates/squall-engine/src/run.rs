@@ -68,9 +68,9 @@ async fn run_in(
         log.note_shortage(shortage);
     }
     if let Some(symptom) = end.unhealthy_symptom() {
-        end = match log.shortage() {
-            Some(shortage) => {
-                RunEnd::failed(format!("nothing was injected, because Squall itself {shortage}"))
+        end = match log.hindrance() {
+            Some(hindrance) => {
+                RunEnd::failed(format!("nothing was injected, because Squall itself {hindrance}"))
             }
             None => {
                 // Such a run has no report to show the output in. A search puts the symptom on one line.

@@ -53,7 +53,10 @@ pub(crate) fn with_traffic(original: &Experiment) -> (Experiment, Vec<usize>) {
     let is_traffic = |probe: &Probe| probe.outline.mode.repeats() && !probe.outline.is_passive;
     let mut traffic: Vec<usize> =
         (0..).zip(&original.probes).filter(|(_, probe)| is_traffic(probe)).map(|(index, _)| index).collect();
-    if let Some(Load { generator: Generator::Builtin(load), folder, .. }) = &original.load {
+    // The requests of a load with `via: cluster` cannot be sent from here.
+    if let Some(Load { generator: Generator::Builtin(load), folder, .. }) = &original.load
+        && load.services().is_empty()
+    {
         traffic.extend(load.requests.iter().map(|request| {
             let check = match request.action.clone() {
                 Action::Single(check) => Check::Http(check),

@@ -308,6 +308,20 @@ impl Cluster {
         self.with_retries(|client| self.limited(EXEC_LIMIT, once(client))).await
     }
 
+    /// Connects to the stdin and stdout of a container's own process. Dropping the result hangs up.
+    pub(crate) async fn attach(
+        &self,
+        namespace: &str,
+        pod: &str,
+        streams: &AttachParams,
+    ) -> Result<AttachedProcess, ApiError> {
+        let once = |client: Client| async move {
+            let attached = Api::<Pod>::namespaced(client, namespace).attach(pod, streams).await;
+            attached.map_err(|error| self.explain(&error))
+        };
+        self.with_retries(|client| self.limited(EXEC_LIMIT, once(client))).await
+    }
+
     async fn limited<T>(
         &self,
         limit: Duration,
@@ -323,7 +337,7 @@ impl Cluster {
 
     fn explain(&self, error: &kube::Error) -> ApiError {
         match error {
-            // Only an exec ends here. The library keeps its headers back, so every 429 counts as throttling.
+            // Only an exec or an attach ends here. The library keeps its headers back, so every 429 counts as throttling.
             kube::Error::Api(status) => {
                 ApiError::answered(status.code, &status.message, (status.code == 429).then_some(1))
             }

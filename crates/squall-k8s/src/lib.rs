@@ -23,6 +23,7 @@ mod pod;
 mod probes;
 mod proxy;
 mod recover;
+mod relay;
 mod retire;
 mod route;
 mod selection;

@@ -3,6 +3,8 @@
 //! These types are stored with a run's events. Buckets add up, so two may cover the same time.
 
 mod histogram;
+pub mod remote;
+mod route;
 mod tool;
 
 use std::time::Duration;
@@ -10,6 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::histogram::Histogram;
+pub use self::route::Route;
 pub use self::tool::Tool;
 use crate::condition::Metric;
 use crate::figures::Figures;

@@ -86,9 +86,17 @@ impl Experiment {
         Some(self.outline().length()?.saturating_add(reading_back))
     }
 
-    /// Whether a fault or a probe goes through the API of a Kubernetes cluster.
+    /// Whether a fault, a probe or the load goes through the API of a Kubernetes cluster.
     pub fn uses_cluster(&self) -> bool {
         self.faults.iter().any(|fault| fault.fault.declaration().uses_cluster)
             || self.probes.iter().any(|probe| matches!(probe.check, Check::Ready(_) | Check::Service(..)))
+            || self.load.as_ref().is_some_and(|load| load.via_cluster().is_some())
+    }
+
+    /// Whether a fault or the load has a use for the image of `--agent-image`.
+    pub fn uses_agent_image(&self) -> bool {
+        let uses_it =
+            |fault: &ScenarioFault| fault.scope.pods.is_some() || fault.fault.declaration().uses_agent_image;
+        self.faults.iter().any(uses_it) || self.load.as_ref().is_some_and(|load| load.via_cluster().is_some())
     }
 }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::flow::{Flow, StepEntry};
 use super::folders::Folder;
-use super::probe::HttpCheck;
+use super::probe::{HttpCheck, Via};
 use super::read_back::ReadBackEntry;
 use crate::address::WebUrl;
+use crate::cluster::ServicePort;
 use crate::document::OneOrMany;
 use crate::load::Tool;
 use crate::outline::LoadOutline;
@@ -25,6 +26,14 @@ pub struct Load {
 }
 
 impl Load {
+    /// What the load sends, if it has `via: cluster`.
+    pub fn via_cluster(&self) -> Option<&Traffic> {
+        match &self.generator {
+            Generator::Builtin(traffic) if !traffic.services().is_empty() => Some(traffic),
+            _ => None,
+        }
+    }
+
     /// The time between two requests while they are answered quickly. `None` for an external tool.
     pub fn spacing(&self) -> Option<Duration> {
         let Generator::Builtin(traffic) = &self.generator else { return None };
@@ -51,8 +60,15 @@ pub struct Traffic {
     pub ca_file: Option<Text>,
 }
 
+impl Traffic {
+    /// The Service of each request, if the load has `via: cluster`. Otherwise there are none.
+    pub fn services(&self) -> Vec<&ServicePort> {
+        self.requests.iter().filter_map(|request| request.service.as_ref()).collect()
+    }
+}
+
 /// How the built-in generator times its requests.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Pace {
     /// Open loop: a fixed number of requests a second, whether or not earlier ones have been answered.
     Rate(f64),
@@ -77,6 +93,8 @@ pub struct Program {
 pub struct LoadRequest {
     pub action: Action,
     pub weight: u32,
+    /// The Service that it calls, if the load has `via: cluster`.
+    pub service: Option<ServicePort>,
 }
 
 /// What the load does when it chooses an entry. A whole flow counts as one request.
@@ -156,6 +174,9 @@ pub(super) struct LoadEntry {
     pub(super) max_in_flight: Option<u32>,
     /// builtin: a PEM file of certificates to trust as well, relative to the scenario's folder.
     pub(super) ca_file: Option<Text>,
+    /// builtin: `cluster` reaches the Services that the URLs name, from a pod with `--agent-image`, and otherwise
+    /// through the API server.
+    pub(super) via: Option<Via>,
     /// k6, vegaload, command: the script, relative to the scenario's folder.
     pub(super) scenario: Option<Text>,
     /// command: one executable, run without a shell. k6, vegaload: the tool's own, if it is not on PATH.

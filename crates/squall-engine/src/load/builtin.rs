@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use squall_core::Error;
 use squall_core::fault::Context;
 use squall_core::load::LoadEnd;
 use squall_core::outline::Phase;
@@ -23,17 +22,42 @@ use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, timeout_at};
 
 use super::call::Made;
-use super::errand::{self, Errand};
+use super::errand::Errand;
 use super::lines::Lines;
+use super::vigil::Vigil;
 use super::{Entry, Feed, Finished};
-use crate::context::RunContext;
-use crate::outputs::Outputs;
-use crate::writes::Ledgers;
 
 /// The delay after which a request counts as late. It is well beyond what a busy machine's scheduler adds.
 const LATE: Duration = Duration::from_millis(100);
 /// The load's random stream number, far from those of the faults, which count from zero.
 const RANDOM_STREAM: usize = 1 << 20;
+
+/// When requests are due, and how the load's entries are mixed.
+pub(super) struct Schedule {
+    pub(super) pace: Pace,
+    pub(super) timeout: Duration,
+    pub(super) max_in_flight: usize,
+    /// The weight of each entry.
+    pub(super) weights: Vec<u32>,
+    /// How long the load runs before the first fault.
+    pub(super) baseline: Duration,
+    pub(super) seed: u64,
+}
+
+impl Schedule {
+    /// `seed` is the run's.
+    pub(super) fn new(traffic: &Traffic, experiment: &Experiment, seed: u64) -> Self {
+        let has_baseline = experiment.load.as_ref().is_some_and(|load| load.outline.start == Phase::Steady);
+        Self {
+            pace: traffic.pace,
+            timeout: traffic.timeout,
+            max_in_flight: traffic.max_in_flight,
+            weights: traffic.requests.iter().map(|request| request.weight).collect(),
+            baseline: if has_baseline { experiment.baseline } else { Duration::ZERO },
+            seed: Context::derive_seed(seed, RANDOM_STREAM),
+        }
+    }
+}
 
 pub(crate) struct Builtin {
     pace: Pace,
@@ -43,36 +67,34 @@ pub(crate) struct Builtin {
     /// The cumulative weights of the errands, for choosing one at random.
     weights: Vec<u64>,
     origins: Vec<HttpOrigin>,
-    /// How long the load runs before the first fault.
     baseline: Duration,
     seed: u64,
+    vigil: Option<Vigil>,
 }
 
 impl Builtin {
     pub(super) fn new(
-        traffic: &Traffic,
-        experiment: &Experiment,
-        context: &RunContext,
-        outputs: &Outputs,
-        ledgers: &Ledgers,
-    ) -> Result<Self, Error> {
-        let (errands, origins) = errand::prepare(traffic, context, outputs, ledgers)?;
-        let weights = traffic.requests.iter().scan(0, |sum, request| {
-            *sum += u64::from(request.weight);
+        schedule: Schedule,
+        errands: Vec<Errand>,
+        origins: Vec<HttpOrigin>,
+        vigil: Option<Vigil>,
+    ) -> Self {
+        let Schedule { pace, timeout, max_in_flight, weights, baseline, seed } = schedule;
+        let weights = weights.into_iter().scan(0, |sum, weight| {
+            *sum += u64::from(weight);
             Some(*sum)
         });
-        let has_baseline = experiment.load.as_ref().is_some_and(|load| load.outline.start == Phase::Steady);
-        let Traffic { pace, timeout, max_in_flight, .. } = *traffic;
-        Ok(Self {
+        Self {
             pace,
             timeout,
             max_in_flight,
             errands,
             weights: weights.collect(),
             origins,
-            baseline: if has_baseline { experiment.baseline } else { Duration::ZERO },
-            seed: Context::derive_seed(context.seed, RANDOM_STREAM),
-        })
+            baseline,
+            seed,
+            vigil,
+        }
     }
 
     pub(super) async fn run(self, feed: Feed) -> LoadEnd {
@@ -80,7 +102,7 @@ impl Builtin {
         let thread = std::thread::Builder::new().name("squall-load".to_owned()).spawn(move || {
             let ran = squall_proxy::runtime().map(|runtime| {
                 let abandon = feed.abandon.clone();
-                runtime.block_on(abandon.run_until_cancelled(Sender::new(self, feed).send_all()));
+                runtime.block_on(abandon.run_until_cancelled(Sender::new(self, feed).send_watched()));
                 // A name lookup that hangs must not hold up the run.
                 runtime.shutdown_background();
             });
@@ -117,6 +139,18 @@ impl Sender {
             plan,
             feed,
         })
+    }
+
+    async fn send_watched(self: Rc<Self>) {
+        let is_done = Cell::new(false);
+        let send = async {
+            self.clone().send_all().await;
+            is_done.set(true);
+        };
+        match &self.plan.vigil {
+            Some(vigil) => _ = tokio::join!(send, vigil.keep(&self.feed, &is_done)),
+            None => send.await,
+        }
     }
 
     async fn send_all(self: Rc<Self>) {
@@ -193,6 +227,7 @@ impl Sender {
                 self.feed.report(Entry::Request(finished)).await;
             }
             Made::Hindered(shortage) => self.feed.report(Entry::Hindered(shortage)).await,
+            Made::Trouble(reason) => self.feed.report(Entry::Trouble(reason)).await,
             Made::Void => {}
         }
         self.close(number);

@@ -3,12 +3,14 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use http::header::{ACCEPT, HOST, USER_AGENT};
 use http::{HeaderValue, Method};
 use squall_core::Error;
+use squall_core::policy::Grants;
 use squall_core::scenario::{Filled, HttpCheck, Variables};
 use squall_core::writes::SampleId;
 use squall_http::tls;
@@ -16,7 +18,6 @@ use squall_proxy::{CallError, HttpOrigin, ResponseSummary, Shortage};
 use url::{Position, Url};
 
 use super::lines::Lines;
-use crate::context::RunContext;
 use crate::probe::{SampleError, sampling_client};
 use crate::redirect::{RedirectRule, Unfollowed, redirected};
 use crate::writes::{Book, Ticket};
@@ -29,6 +30,8 @@ pub(super) enum Made {
     Void,
     /// Squall could not send the request because it hit a resource limit of its own.
     Hindered(Shortage),
+    /// The request failed on its way to the service. The reason completes the sentence "Squall itself…".
+    Trouble(String),
 }
 
 impl Made {
@@ -38,6 +41,12 @@ impl Made {
             SampleError::Shortage(shortage) => Self::Hindered(shortage),
             failure => Self::failed(status, failure),
         }
+    }
+
+    /// A request that was answered with `status`.
+    pub(super) fn judged(check: &HttpCheck, status: u16) -> Self {
+        let failure = (!check.accepts(status)).then(|| format!("status {status}").into());
+        Self::Ended { status: Some(status), failure }
     }
 
     pub(super) fn failed(status: Option<u16>, why: impl ToString) -> Self {
@@ -75,6 +84,18 @@ impl Origins {
         Ok(self.0.len() - 1)
     }
 
+    /// Makes the calls to the origin of `url` dial `address`, and trust the PEM text `certificates` as well.
+    pub(super) fn pin(&mut self, url: &Url, address: SocketAddr, certificates: &str) -> Result<(), Error> {
+        let name = url.origin().ascii_serialization();
+        if self.0.iter().all(|(known, _)| *known != name) {
+            let verifier =
+                (url.scheme() == "https").then(|| tls::client_also_trusting(certificates)).transpose()?;
+            let callee = HttpOrigin::new(&name, verifier).map_err(Error::failed)?;
+            self.0.push((name, callee.at(address)));
+        }
+        Ok(())
+    }
+
     pub(super) fn into_callees(self) -> Vec<HttpOrigin> {
         self.0.into_iter().map(|(_, callee)| callee).collect()
     }
@@ -107,9 +128,10 @@ impl Call {
         check: &HttpCheck,
         book: Arc<Book>,
         origins: &mut Origins,
-        context: &RunContext,
+        folder: &Path,
+        grants: &Grants,
     ) -> Result<Self, Error> {
-        let ca_file = check.ca_file.as_ref().map(|file| context.folder.join(file.expose()));
+        let ca_file = check.ca_file.as_ref().map(|file| folder.join(file.expose()));
         let id = book.series().id(0);
         let Filled { url, method, headers, body } = check.fill(id, &Variables::new())?;
         let origin = origins.index_of(&url, ca_file.as_deref())?;
@@ -123,7 +145,7 @@ impl Call {
             id_offsets: (0..bytes.len()).filter(|at| bytes[*at..].starts_with(id)).collect(),
             bytes,
             book,
-            redirects: RedirectRule { redirects: check.redirects, grants: context.grants.clone() },
+            redirects: RedirectRule { redirects: check.redirects, grants: grants.clone() },
             ca_file,
             follower: OnceCell::new(),
             origin,
@@ -157,17 +179,12 @@ impl Call {
             None => return Made::Void,
         };
         ticket.into_iter().for_each(|ticket| ticket.note_status(status));
-        let Some(location) = location else { return self.judge(status) };
+        let Some(location) = location else { return Made::judged(&self.check, status) };
         match Box::pin(self.follow(ticket, status, location)).await {
-            Ok((status, None)) => self.judge(status),
+            Ok((status, None)) => Made::judged(&self.check, status),
             Ok((status, Some(unfollowed))) => Made::failed(Some(status), unfollowed),
             Err(error) => Made::of_error(None, error),
         }
-    }
-
-    fn judge(&self, status: u16) -> Made {
-        let failure = (!self.check.accepts(status)).then(|| format!("status {status}").into());
-        Made::Ended { status: Some(status), failure }
     }
 
     /// Follows a redirect as a browser does. Gives the last status, and why it was not followed if it is a redirect.

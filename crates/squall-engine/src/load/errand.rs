@@ -1,4 +1,5 @@
-//! One entry of the load, ready to be sent: a single request on a pooled connection, or a flow.
+//! One entry of the load, ready to be sent: a single request on a pooled connection or through the API server, or a
+//! flow.
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use squall_proxy::HttpOrigin;
 
 use super::call::{Call, Made, Origins};
 use super::lines::Lines;
+use super::relay::RelayedCall;
 use crate::context::RunContext;
 use crate::flow::FlowRunner;
 use crate::outputs::Outputs;
@@ -16,6 +18,7 @@ use crate::writes::{Book, Ledgers};
 
 pub(super) enum Errand {
     Single(Box<Call>),
+    Relayed(Box<RelayedCall>),
     Flow(Box<FlowRunner>, Arc<Book>),
 }
 
@@ -31,7 +34,13 @@ pub(super) fn prepare(
     for (index, request) in traffic.requests.iter().enumerate() {
         let book = ledgers.book(Writer::Load { index, entries: traffic.requests.len() })?;
         errands.push(match &request.action {
-            Action::Single(check) => Errand::Single(Box::new(Call::new(check, book, &mut origins, context)?)),
+            Action::Single(check) => Errand::Single(Box::new(Call::new(
+                check,
+                book,
+                &mut origins,
+                &context.folder,
+                &context.grants,
+            )?)),
             Action::Flow(flow) => Errand::Flow(Box::new(FlowRunner::new(flow, context, outputs)?), book),
         });
     }
@@ -43,7 +52,8 @@ impl Errand {
     pub(super) async fn make(&self, lines: &[Lines]) -> Made {
         match self {
             Self::Single(call) => call.make(lines).await,
-            // The future is boxed so that its size costs a single request nothing.
+            // These futures are boxed so that their size costs a single request nothing.
+            Self::Relayed(call) => Box::pin(call.make()).await,
             Self::Flow(flow, book) => Box::pin(take_steps(flow, book)).await,
         }
     }

@@ -6,31 +6,61 @@ mod call;
 mod errand;
 mod external;
 mod lines;
+mod pod;
+mod relay;
+mod vigil;
 
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use squall_core::Error;
-use squall_core::load::LoadEnd;
-use squall_core::scenario::{Experiment, Generator as Described};
+use squall_core::fault::Resources;
+use squall_core::load::{LoadEnd, Route};
+use squall_core::policy::Grants;
+use squall_core::scenario::{Experiment, Generator as Described, Load};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use self::builtin::Builtin;
+use self::builtin::{Builtin, Schedule};
 use self::external::External;
+use self::pod::InPod;
+pub use self::pod::serve_load;
 use crate::context::RunContext;
 use crate::outputs::Outputs;
+use crate::probe::cluster::view;
 use crate::writes::Ledgers;
 
 /// A generator that is ready to start.
 pub(crate) enum Generator {
     Builtin(Builtin),
+    InPod(InPod),
     External(External),
 }
 
 impl Generator {
+    /// Fails if a load with `via: cluster` has no way there, or lacks the rights for it. It changes nothing.
+    pub(crate) async fn check_route(
+        experiment: &Experiment,
+        grants: &Grants,
+        resources: &Resources,
+    ) -> Result<(), Error> {
+        let Some(traffic) = experiment.load.as_ref().and_then(Load::via_cluster) else { return Ok(()) };
+        let check = async {
+            let (view, services) = (view(resources)?, traffic.services());
+            if Route::of(traffic, grants)? == Route::Pod {
+                return view.plan_generator(&services).await.map(drop);
+            }
+            let checks = traffic.requests.iter().flat_map(|request| request.action.checks());
+            for (service, check) in services.into_iter().zip(checks.collect::<Vec<_>>()) {
+                view.may_call(service, &check.method.0).await?;
+            }
+            Ok(())
+        };
+        check.await.map_err(|error: Error| error.context("the load cannot run"))
+    }
+
     /// Prepares the experiment's load, if it has one, without sending any. An error, such as a missing tool, stops the
     /// run before any fault.
     pub(crate) async fn prepare(
@@ -43,7 +73,16 @@ impl Generator {
         let context = &context.in_folder(&load.folder);
         let prepared = match &load.generator {
             Described::Builtin(traffic) => {
-                Builtin::new(traffic, experiment, context, outputs, ledgers).map(Self::Builtin)
+                let schedule = Schedule::new(traffic, experiment, context.seed);
+                match Route::of(traffic, &context.grants)? {
+                    Route::Direct => {
+                        errand::prepare(traffic, context, outputs, ledgers).map(|(errands, origins)| {
+                            Self::Builtin(Builtin::new(schedule, errands, origins, None))
+                        })
+                    }
+                    Route::ApiServer => relay::prepare(traffic, schedule, context).map(Self::Builtin),
+                    Route::Pod => InPod::start(traffic, schedule, context).await.map(Self::InPod),
+                }
             }
             Described::External(program) => {
                 External::new(program, experiment, context).await.map(Self::External)
@@ -56,6 +95,7 @@ impl Generator {
     pub(crate) async fn run(self, feed: Feed) -> LoadEnd {
         match self {
             Self::Builtin(builtin) => builtin.run(feed).await,
+            Self::InPod(pod) => pod.run(feed).await,
             Self::External(external) => external.run(feed).await,
         }
     }
@@ -102,6 +142,14 @@ pub(crate) enum Entry {
     Request(Finished),
     /// A request that Squall could not send, because of a limit of its own.
     Hindered(squall_proxy::Shortage),
+    /// Squall could not send or time some of the load. The reason completes the sentence "Squall itself…".
+    Trouble(String),
+    /// The generator, or the way that its requests take, stood still from this moment until about now.
+    Stalled {
+        since: Instant,
+    },
+    /// A generator that reports over a network has told all that happened until a moment ago.
+    Heard,
     /// Totals for a period, from a tool that does not report individual requests.
     Counts {
         from: Instant,

@@ -12,7 +12,7 @@ use url::Position;
 
 use super::{INSPECTED_BYTES, SampleError};
 
-pub(super) fn view(resources: &Resources) -> Result<Arc<dyn ClusterView>, Error> {
+pub(crate) fn view(resources: &Resources) -> Result<Arc<dyn ClusterView>, Error> {
     resources.cluster.clone().ok_or(Error::failed("it was given no cluster"))
 }
 
@@ -41,6 +41,16 @@ pub(super) async fn count_ready(
     }
 }
 
+/// A check's request as a `ClusterView` takes it, with only a path and a query for its URI.
+pub(crate) fn request_of(check: &HttpCheck, id: SampleId) -> Result<http::Request<Vec<u8>>, SampleError> {
+    let filled = check.fill(id, &Default::default())?;
+    let mut request = http::Request::new(filled.body.map(Into::into).unwrap_or_default());
+    let target = filled.url[Position::BeforePath..Position::AfterQuery].parse();
+    *request.uri_mut() = target.map_err(|_| SampleError::CannotRun("its path is not valid".to_owned()))?;
+    (*request.method_mut(), *request.headers_mut()) = (filled.method, filled.headers);
+    Ok(request)
+}
+
 pub(super) async fn call_service(
     view: &dyn ClusterView,
     service: &ServicePort,
@@ -48,11 +58,6 @@ pub(super) async fn call_service(
     id: SampleId,
     status: &mut Option<u16>,
 ) -> Result<(), SampleError> {
-    let filled = check.fill(id, &Default::default())?;
-    let mut request = http::Request::new(filled.body.map(Into::into).unwrap_or_default());
-    let target = filled.url[Position::BeforePath..Position::AfterQuery].parse();
-    *request.uri_mut() = target.map_err(|_| SampleError::CannotRun("its path is not valid".to_owned()))?;
-    (*request.method_mut(), *request.headers_mut()) = (filled.method, filled.headers);
-    let (code, body) = view.call(service, request, INSPECTED_BYTES).await?;
+    let (code, body) = view.call(service, request_of(check, id)?, INSPECTED_BYTES).await?;
     check.check_status(*status.insert(code)).and_then(|()| check.check_body(&body)).map_err(SampleError::from)
 }

@@ -43,6 +43,14 @@ pub(super) struct Loading {
     requests: u64,
     series_step: Option<Duration>,
     failures: BTreeMap<Cow<'static, str>, u64>,
+    /// Whether the generator reports over a network, so that its silence does not show that no request has finished.
+    is_remote: bool,
+    /// Whether such a generator has just been heard up to the present.
+    is_heard: bool,
+    /// The requests that `advance` has yet to return.
+    finished: Demand,
+    /// Whether Squall has failed to send some of the load, for a reason of its own.
+    is_troubled: bool,
 }
 
 struct Running {
@@ -65,6 +73,10 @@ impl Loading {
             _ => None,
         });
         Self {
+            is_remote: matches!(generator, Some(Generator::InPod(_))),
+            is_heard: false,
+            finished: Demand::default(),
+            is_troubled: false,
             users,
             spacing: experiment.load.as_ref().and_then(Load::spacing),
             waiting: generator.zip(experiment.load.as_ref().map(|load| load.outline.start)),
@@ -128,15 +140,20 @@ impl Loading {
         self.running.as_ref()?.horizon.get().map(|due| log.offset(due))
     }
 
-    /// Describes the failure if most requests so far have failed. Call it as the baseline ends.
+    /// Describes the failure if most requests so far have failed, or if Squall could not send them. Call it as the
+    /// baseline ends.
     pub(super) fn unhealthy_baseline(&self) -> Option<String> {
+        if self.is_troubled {
+            return Some("the load could not be sent".to_owned());
+        }
         let failed: u64 = self.failures.values().sum();
         let (reason, _) = self.failures.iter().max_by_key(|(_, requests)| **requests)?;
         (failed * 2 > self.requests)
             .then(|| format!("the load failed {failed} of its {} baseline requests: {reason}", self.requests))
     }
 
-    /// Stops the load and closes buckets as they fall due. Returns the requests that have finished since the last call.
+    /// Stops the load and closes buckets as they fall due. Returns the requests that have finished since it last
+    /// returned any, or `None` if that is not known now.
     pub(super) fn advance(&mut self, releases: &mut Releases<'_>, log: &mut Log<'_>) -> Option<Demand> {
         let now = log.now();
         if self.running.as_ref()?.until.is_some_and(|until| until <= now) {
@@ -145,11 +162,12 @@ impl Loading {
         // The horizon is read first, so that every request before it is among those fetched.
         let horizon = self.oldest(log).unwrap_or(now).min(now.saturating_sub(self.lag));
         let finished = self.fetch(releases, log);
+        self.finished.add(&finished);
         if now >= self.next_closing {
             self.next_closing = now + self.buckets.width / 2;
             self.close_buckets(horizon, log);
         }
-        Some(finished)
+        (std::mem::take(&mut self.is_heard) || !self.is_remote).then(|| std::mem::take(&mut self.finished))
     }
 
     fn fetch(&mut self, releases: &mut Releases<'_>, log: &mut Log<'_>) -> Demand {
@@ -158,6 +176,12 @@ impl Loading {
             match self.running.as_mut().and_then(|running| running.entries.try_recv().ok()) {
                 Some(Entry::Request(request)) => self.take(request, &mut finished, releases, log),
                 Some(Entry::Hindered(shortage)) => log.note_shortage(shortage),
+                Some(Entry::Trouble(reason)) => {
+                    self.is_troubled = true;
+                    log.note_hindrance(&reason);
+                }
+                Some(Entry::Stalled { since }) => log.emit(EventKind::Stalled { since: log.offset(since) }),
+                Some(Entry::Heard) => self.is_heard = true,
                 Some(Entry::Counts { from, to, requests, failed }) => {
                     self.series_step = self.series_step.max(Some(to.saturating_duration_since(from)));
                     finished.sent.add(&Tally { requests, failed, ..Tally::default() });

@@ -48,7 +48,7 @@ impl Book {
         Self::new(MOST_WRITES)
     }
 
-    pub(super) fn unkept() -> Result<Self, Error> {
+    pub(crate) fn unkept() -> Result<Self, Error> {
         Self::new(0)
     }
 

@@ -35,15 +35,29 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 
 /// A client configuration that trusts the system's certificates, and those of `ca_file`.
 pub fn client(ca_file: Option<&Path>) -> Result<ClientConfig, Error> {
-    let mut roots = SYSTEM_ROOTS.clone();
-    let mut given = Vec::new();
-    if let Some(path) = ca_file {
-        given.extend(CertificateDer::pem_slice_iter(&read(path, "`caFile`")?).flatten());
-        let (added, _) = roots.add_parsable_certificates(given.iter().cloned());
-        if added == 0 {
-            return Err(failed!("the `caFile` {} holds no PEM certificate", path.display()));
-        }
+    let Some(path) = ca_file else { return client_also_trusting("") };
+    client_also_trusting(&read_ca_file(path)?)
+}
+
+/// The certificates of a `caFile` as PEM text, without anything else that the file holds, such as a key.
+pub fn read_ca_file(path: &Path) -> Result<String, Error> {
+    let content = read(path, "`caFile`")?;
+    let (added, _) =
+        RootCertStore::empty().add_parsable_certificates(CertificateDer::pem_slice_iter(&content).flatten());
+    if added == 0 {
+        return Err(failed!("the `caFile` {} holds no PEM certificate", path.display()));
     }
+    let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
+    let text = String::from_utf8_lossy(&content);
+    let bodies = text.split(begin).skip(1).filter_map(|rest| Some(rest.split_once(end)?.0));
+    Ok(bodies.map(|body| format!("{begin}{body}{end}\n")).collect())
+}
+
+/// A client configuration that trusts the system's certificates, and those in the text `pem`.
+pub fn client_also_trusting(pem: &str) -> Result<ClientConfig, Error> {
+    let mut roots = SYSTEM_ROOTS.clone();
+    let given: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
+    roots.add_parsable_certificates(given.iter().cloned());
     trusting(roots, given)
 }
 

@@ -2,16 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use async_trait::async_trait;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{
-    Container, Pod, PodSecurityContext, PodSpec, ResourceRequirements, SeccompProfile, Toleration,
-};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use serde::{Deserialize, Serialize};
 use squall_agent::Task;
-use squall_core::fault::{Context, Injection, Undo, UndoAction};
+use squall_core::fault::Context;
 use squall_core::policy::{Grants, Need};
 use squall_core::words::{printable, quote};
 use squall_core::{Error, failed};
@@ -19,7 +14,8 @@ use squall_os::variable;
 use tokio::time::{Instant, sleep};
 
 use super::container::{AgentSpec, BINARY, POLL, START_LIMIT, confined_to, why_stuck};
-use crate::cluster::{ApiError, Cluster, ClusterAddress};
+use super::own_pod::{DeleteOwnPod, confined_spec, resources};
+use crate::cluster::{ApiError, Cluster};
 use crate::permissions::Permission;
 use crate::pod::{PodExt, pods_path};
 
@@ -85,23 +81,12 @@ impl ImageCheck {
 
     /// A pod that fits the `restricted` Pod Security level and a quota, and that no Service or controller selects.
     fn manifest(&self, name: &str) -> Pod {
-        let amounts = |cpu: &str, memory: &str| {
-            Some(
-                [("cpu", cpu), ("memory", memory)]
-                    .map(|(key, value)| (key.into(), Quantity(value.into())))
-                    .into(),
-            )
-        };
         let container = Container {
             name: CONTAINER.to_owned(),
             image: Some(self.image.clone()),
             command: Some(Task::CHECK.command(BINARY)),
             termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
-            resources: Some(ResourceRequirements {
-                requests: amounts("1m", "16Mi"),
-                limits: amounts("500m", "64Mi"),
-                claims: None,
-            }),
+            resources: Some(resources(("1m", "16Mi"), ("500m", "64Mi"))),
             security_context: Some(confined_to(&[])),
             ..Container::default()
         };
@@ -123,25 +108,13 @@ impl ImageCheck {
         let neighbour = self.neighbour.spec.clone().unwrap_or_default();
         let spec = PodSpec {
             containers: vec![container],
-            restart_policy: Some("Never".to_owned()),
-            termination_grace_period_seconds: Some(0),
             node_name: neighbour.node_name,
             tolerations: Some(vec![Toleration {
                 operator: Some("Exists".to_owned()),
                 ..Toleration::default()
             }]),
             image_pull_secrets: neighbour.image_pull_secrets,
-            automount_service_account_token: Some(false),
-            security_context: Some(PodSecurityContext {
-                run_as_non_root: Some(true),
-                run_as_user: Some(65532),
-                seccomp_profile: Some(SeccompProfile {
-                    type_: "RuntimeDefault".to_owned(),
-                    localhost_profile: None,
-                }),
-                ..PodSecurityContext::default()
-            }),
-            ..PodSpec::default()
+            ..confined_spec()
         };
         Pod { metadata, spec: Some(spec), status: None }
     }
@@ -149,13 +122,8 @@ impl ImageCheck {
     pub(super) async fn run(&self, cluster: &Cluster, grants: &Grants, cx: &Context) -> Result<(), Error> {
         let namespace = &self.namespace;
         let name = format!("squall-check-{:x}", Timestamp::now().as_nanosecond());
-        let undo = DeleteCheckPod {
-            cluster: cluster.address.clone(),
-            path: format!("{}/{name}", pods_path(namespace)),
-        };
-        let by_hand = format!("run `{} -n {namespace} delete pod {name}`", cluster.address.route.kubectl());
-        let change = format!("pod {} in {} tries the agent's image", quote(&name), quote(namespace));
-        let injecting = cx.leases.take(Undo::new(&undo, change, by_hand)).await?;
+        let (undo, record) = DeleteOwnPod::with_record(cluster, namespace, &name, "tries the agent's image");
+        let injecting = cx.leases.take(record).await?;
         let result = match cluster.post(&pods_path(namespace), &self.manifest(&name)).await {
             Ok(_) => {
                 injecting.finish();
@@ -222,34 +190,6 @@ fn result_of(pod: &Pod) -> Option<CheckResult> {
             exit.message.clone().unwrap_or(format!("it exited with {}", exit.exit_code)),
         )),
         None => why_stuck(pod, CONTAINER).map(CheckResult::Broken),
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct DeleteCheckPod {
-    cluster: ClusterAddress,
-    path: String,
-}
-
-impl DeleteCheckPod {
-    async fn delete(&self, cluster: &Cluster) -> Result<(), ApiError> {
-        match cluster.delete(&self.path, None).await {
-            Err(ApiError { status: Some(404), .. }) => Ok(()),
-            answer => answer.map(drop),
-        }
-    }
-}
-
-#[async_trait]
-impl UndoAction for DeleteCheckPod {
-    const NAME: &'static str = "pod.delete-trial/1";
-
-    async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
-        // The request that creates the pod may still be on its way.
-        if injection == Injection::BrokenOff {
-            sleep(4 * POLL).await;
-        }
-        Ok(self.delete(&Cluster::reconnect(&self.cluster).await?).await?)
     }
 }
 

@@ -6,6 +6,8 @@ mod container;
 mod fault;
 mod image_check;
 mod proxy_pods;
+mod load_pod;
+mod own_pod;
 mod term;
 mod transport;
 mod undo;
@@ -16,6 +18,7 @@ use squall_agent::{Agent, InstallHelp};
 use squall_core::fault::Registry;
 
 pub use self::proxy_pods::{KubeletProbes, ProxyAgent, ProxyPod, ProxyPods};
+pub(crate) use self::load_pod::{LoadPod, is_load_pod};
 pub(crate) use self::term::TermAgent;
 
 /// Lets the registry's kinds take `in: {pods: …}`.
@@ -23,7 +26,7 @@ pub fn with_pod_agent(registry: Registry) -> Registry {
     registry
         .with_pod_carrier(fault::in_pods)
         .with_undo::<undo::EndInPod>()
-        .with_undo::<image_check::DeleteCheckPod>()
+        .with_undo::<own_pod::DeleteOwnPod>()
 }
 
 /// The agent that runs in a pod's ephemeral container.

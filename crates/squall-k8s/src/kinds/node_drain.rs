@@ -25,6 +25,7 @@ use super::monitor::{Monitor, RecoveryMode};
 use super::removal::{Removal, Strategy, losses};
 use super::{plan_in, ready_limit};
 use crate::access::{CLUSTER, cluster_of};
+use crate::agent::is_load_pod;
 use crate::cluster::{AnyObject, Cluster, uid_of};
 use crate::mark::{MarkedChange, Subject};
 use crate::names::listed;
@@ -181,7 +182,11 @@ impl NodeDrain {
         let path = self.namespace.as_ref().map_or("/api/v1/pods".to_owned(), |name| pods_path(name.as_str()));
         let movable = |object: Pod| {
             PodSummary::of(&object).filter(|pod| {
-                pod.is_live && !belongs_to_its_node(&object) && !pod.is_own() && !spared.contains(&pod.uid)
+                pod.is_live
+                    && !belongs_to_its_node(&object)
+                    && !pod.is_own()
+                    && !is_load_pod(&object)
+                    && !spared.contains(&pod.uid)
             })
         };
         let mut batches = Vec::new();

@@ -29,6 +29,10 @@ pub(super) fn quick_phase(experiment: &Experiment) -> Option<Duration> {
     }
     let Some(load) = &experiment.load else { return Some(INSTANT) };
     let Generator::Builtin(traffic) = &load.generator else { return None };
+    // A quick trial would be over before such a load has started.
+    if !traffic.services().is_empty() {
+        return None;
+    }
     let weights = traffic.requests.iter().map(|request| f64::from(request.weight));
     let rarity = weights.clone().sum::<f64>() / weights.fold(f64::INFINITY, f64::min);
     let seconds = load.spacing()?.as_secs_f64() * rarity * f64::from(LOAD_ROUNDS);

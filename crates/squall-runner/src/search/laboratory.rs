@@ -95,8 +95,12 @@ impl Laboratory {
         &self.explore.whole.scenario.experiment
     }
 
+    /// Whether the load's requests can be sent only by a run, since a tool or the cluster sends them.
     fn has_external_load(&self) -> bool {
-        self.experiment().load.as_ref().is_some_and(|load| matches!(load.generator, Generator::External(_)))
+        self.experiment().load.as_ref().is_some_and(|load| match &load.generator {
+            Generator::Builtin(traffic) => !traffic.services().is_empty(),
+            Generator::External(_) => true,
+        })
     }
 
     /// Finds out what the system calls with no fault.

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use squall_core::exit::Exit;
 use squall_core::fault::{CANNOT_BE_UNDONE, Ramp, Reversal};
+use squall_core::load::Route;
 use squall_core::outline::Phase;
 use squall_core::policy::{Grants, Need};
 use squall_core::scenario::Scenario;
@@ -145,7 +146,7 @@ async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
         recover: format_duration(outline.recover),
         proxies: proxies.collect(),
         commands: scenario.commands.iter().map(|(runner, command)| format!("{runner}: {command}")).collect(),
-        load: describe_load(scenario),
+        load: describe_load(scenario, given),
         faults: faults.collect(),
         probes: probes.collect(),
         hypotheses: outline.hypotheses.iter().map(|hypothesis| hypothesis.name.clone()).collect(),
@@ -154,12 +155,23 @@ async fn plan(loaded: &Loaded, given: &Grants) -> CommandResult<Plan> {
     })
 }
 
-fn describe_load(scenario: &Scenario) -> Option<String> {
-    let outline = &scenario.experiment.load.as_ref()?.outline;
+fn describe_load(scenario: &Scenario, grants: &Grants) -> Option<String> {
+    let load = scenario.experiment.load.as_ref()?;
+    let outline = &load.outline;
+    let route =
+        load.via_cluster().map(|traffic| match (Route::of(traffic, grants), traffic.services().first()) {
+            (Ok(Route::Pod), Some(service)) => {
+                format!(
+                    "; it is sent from a pod of Squall's own in `{}`, which is deleted again",
+                    service.namespace
+                )
+            }
+            _ => "; it is sent through the API server".to_owned(),
+        });
     let start = if outline.start == Phase::Steady { "the baseline" } else { "inject" };
     let length =
         outline.duration.map_or("to the end".to_owned(), |time| format!("for {}", format_duration(time)));
-    Some(format!("{}, from {start} {length}: {}", outline.tool, outline.summary))
+    Some(format!("{}, from {start} {length}: {}{}", outline.tool, outline.summary, route.unwrap_or_default()))
 }
 
 fn describe(plan: &Plan) -> String {

@@ -92,6 +92,7 @@ fn the_chart_lints_and_gives_wider_rights_only_on_request() {
     let wider = [
         "ClusterRole",
         "pods/exec",
+        "pods/attach",
         "pods/ephemeralcontainers",
         "[delete]",
         "patch",
@@ -102,7 +103,7 @@ fn the_chart_lints_and_gives_wider_rights_only_on_request() {
     wider.into_iter().fold(helm(&sandbox, "template", &values).exits(0), Finished::never_says);
 
     values["grants"] = json!({"namespaces": ["shop"], "nodes": ["*"], "consent": true});
-    values["rbac"] = json!({"insidePods": true, "deletePods": true});
+    values["rbac"] = json!({"insidePods": true, "deletePods": true, "loadPods": true});
     values["persistence"] = json!({"enabled": true});
     helm(&sandbox, "lint --strict", &values).exits(0);
     wider.into_iter().fold(helm(&sandbox, "template", &values).exits(0), Finished::says);
@@ -192,6 +193,29 @@ fn an_exported_job_runs_to_completion_and_one_that_is_deleted_rolls_back() {
     wait_until("it is scaled down", || replicas() == "0");
     tenant.kubectl("delete job shrink --wait=false");
     wait_until("it is scaled up again", || replicas() == "1");
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn an_exported_job_sends_its_load_from_a_pod_with_the_charts_rights() {
+    let tenant = Tenant::new();
+    tenant.deploy("web", 1);
+    tenant.deploy("front", 1);
+    install(
+        &tenant,
+        json!({"configs": [killing(&tenant, "interval: 1h, dryRun: true")], "rbac": {"loadPods": true}}),
+    );
+    let load = "load: {via: cluster, rate: 60, requests: {url: 'http://front.shop.svc:8080/'}}";
+    let yaml = scenario(&format!("faults: [{KILL}]\n{load}\nhypotheses: [load.error_rate < 1%]"));
+    tenant.sandbox.write("job.chaos.yaml", yaml.replace("shop", &tenant.namespace));
+    let image = tenant.squall_image();
+    let flags =
+        format!("--image {image} --namespace $NS --service-account squall --allow-namespace $NS --yes");
+    tenant.sandbox.sh(&format!("{BINARY} export job job.chaos.yaml {flags} | kubectl create -f -"));
+    let ended = tenant.sandbox.shell("kubectl -n $NS wait --for=condition=Complete job/test --timeout 60s");
+    let log = tenant.kubectl("logs job/test");
+    assert!(ended.code == Some(0) && log.contains("via the cluster"), "{log}");
+    assert!(!tenant.kubectl("get pods -o name").contains("squall-load"));
 }
 
 #[test]

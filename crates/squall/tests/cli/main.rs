@@ -39,6 +39,7 @@ mod intercept;
 mod journal;
 mod k8s_agent;
 mod k8s_kinds;
+mod k8s_load;
 mod k8s_probes;
 mod ledger;
 mod limits;

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use super::Draft;
+use crate::cluster::ServicePort;
 use crate::condition::Metric;
 use crate::diagnostic::Invalid;
 use crate::document::{Node, decode};
 use crate::load::NAME;
 use crate::outline::{LoadOutline, Phase};
+use crate::policy::Need;
 use crate::scenario::load::{Beginning, LoadEntry, RequestEntry};
 use crate::scenario::{Action, Generator, HttpCheck, Load, LoadRequest, Pace, Program, Tool, Traffic};
 use crate::secrets::Text;
@@ -21,7 +23,8 @@ pub const DEFAULT_LOAD_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_IN_FLIGHT: u32 = 1024;
 const MOST_IN_FLIGHT: u32 = 10_000;
 const RATES: std::ops::RangeInclusive<f64> = 0.01..=100_000.0;
-const BUILTIN_KEYS: &[&str] = &["rate", "vus", "interval", "requests", "timeout", "maxInFlight", "caFile"];
+const BUILTIN_KEYS: &[&str] =
+    &["rate", "vus", "interval", "requests", "timeout", "maxInFlight", "caFile", "via"];
 const EXTERNAL_KEYS: &[&str] = &["scenario", "command", "args", "timeLimit"];
 
 impl Draft<'_> {
@@ -72,7 +75,11 @@ impl Draft<'_> {
         let entries = written.len();
         let requests = written.into_iter().enumerate().map(|(index, request)| {
             let own = request_nodes(node).get(index).unwrap_or(listed);
-            self.load_request(request, own, (index, entries), entry.ca_file.as_ref())
+            let service = match entry.via {
+                Some(_) => Some(self.service_of(&request, own)?),
+                None => None,
+            };
+            self.load_request(request, own, (index, entries), entry.ca_file.as_ref(), service)
         });
         // Every entry is read before any is given up on, so that all their problems are reported.
         let requests: Vec<LoadRequest> = requests.collect::<Vec<_>>().into_iter().collect::<Option<_>>()?;
@@ -95,6 +102,35 @@ impl Draft<'_> {
         })
     }
 
+    /// The Service that an entry of a load with `via: cluster` calls.
+    fn service_of(&mut self, entry: &RequestEntry, node: &Node) -> Option<ServicePort> {
+        let unfit = [
+            ("steps", entry.steps.is_some(), "give each request a `url` of its own"),
+            ("readBack", entry.read_back.is_some(), "remove this key, or remove `via`"),
+            ("followRedirects", entry.follow_redirects, "remove this key, and give the final `url`"),
+        ];
+        if let Some((key, _, help)) = unfit.into_iter().find(|(_, is_given, _)| *is_given) {
+            self.found.error(
+                node.origin_of(key),
+                format!("a load with `via: cluster` cannot have `{key}`"),
+                help,
+            );
+            return None;
+        }
+        let Some(url) = &entry.url else {
+            self.found.error(&node.origin, "a request of the load needs `url`", "add it");
+            return None;
+        };
+        let service = self.found.value(node.origin_of("url"), ServicePort::named_by(url))?;
+        let consent =
+            format!("send load to the Kubernetes Service `{}` in `{}`", service.name, service.namespace);
+        self.needs(
+            [Need::Namespace(service.namespace.to_string()), Need::Consent(consent)],
+            node.origin_of("url"),
+        );
+        Some(service)
+    }
+
     /// Reads the entry at `index` among the load's `entries` requests.
     fn load_request(
         &mut self,
@@ -102,11 +138,14 @@ impl Draft<'_> {
         node: &Node,
         (index, entries): (usize, usize),
         ca_file: Option<&Text>,
+        service: Option<ServicePort>,
     ) -> Option<LoadRequest> {
         let action = match (entry.steps, entry.url) {
             (Some(steps), _) => Action::Flow(self.flow(steps, node, ca_file)?),
             (None, Some(url)) => {
-                self.uses_address(url.address(), node.origin_of("url"));
+                if service.is_none() {
+                    self.uses_address(url.address(), node.origin_of("url"));
+                }
                 let headers = entry.headers.unwrap_or_default();
                 let is_derived = |name: &&str| headers.0.contains_key(*name);
                 for name in ["content-length", "transfer-encoding"].into_iter().filter(is_derived) {
@@ -143,7 +182,7 @@ impl Draft<'_> {
             let sends_the_id = action.checks().into_iter().any(HttpCheck::sends_the_id);
             self.add_read_back(read_back, node, (name, Writer::Load { index, entries }), sends_the_id);
         }
-        Some(LoadRequest { action, weight: entry.weight.unwrap_or(1) })
+        Some(LoadRequest { action, weight: entry.weight.unwrap_or(1), service })
     }
 
     fn pace(&mut self, entry: &LoadEntry, node: &Node) -> Option<Pace> {
@@ -243,6 +282,7 @@ fn describe(generator: &Generator) -> String {
             format!("{}, each every {}", count(users as u64, "user"), format_duration(interval))
         }
     };
+    let pace = if traffic.services().is_empty() { pace } else { format!("{pace}, via the cluster") };
     match traffic.requests.as_slice() {
         [LoadRequest { action: Action::Single(check), .. }] => {
             format!("{} {}, {pace}", check.method.0, check.url)

@@ -62,10 +62,7 @@ pub(crate) fn execute(Export::Job(job): &Export, invocation: &Invocation, output
     obstacles::check(invocation, &file, job.env_from.is_some())?;
     squall_runner::check_unused_flags(loaded, &job.grants.grants())?;
     check_policy(invocation, loaded, &job.grants.grants())?;
-    let is_in_pods = loaded
-        .iter()
-        .flat_map(|each| &each.scenario.experiment.faults)
-        .any(|fault| fault.scope.pods.is_some());
+    let is_in_pods = loaded.iter().any(|each| each.scenario.experiment.uses_agent_image());
     if is_in_pods && job.grants.grants().agent_image.is_none() {
         flags.push(format!("--agent-image={}", job.image));
     }

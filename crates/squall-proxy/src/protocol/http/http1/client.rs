@@ -56,6 +56,12 @@ impl HttpOrigin {
         Ok(Self { destination: destination.map_err(|cause| StartError::upstream(origin, cause))?, tls })
     }
 
+    /// Dials `address` in place of the origin's host, which a certificate must still prove.
+    pub fn at(mut self, address: std::net::SocketAddr) -> Self {
+        self.destination.endpoint = address.into();
+        self
+    }
+
     pub async fn connect(&self) -> Result<HttpConnection, CallError> {
         let connecting = async {
             let tcp = socket::connect(&self.destination).await?;
