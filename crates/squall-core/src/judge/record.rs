@@ -190,7 +190,7 @@ impl<'a> Record<'a> {
             EventKind::FaultMeasured { fault, effect } => self.faults.get_mut(*fault)?.effect = Some(effect),
             EventKind::Sample(sample) => self.samples.push(sample),
             EventKind::TicksSkipped { probe, count } => *self.skipped.get_mut(*probe)? += count,
-            EventKind::Stalled { since } => self.stalls.push(*since..event.at),
+            EventKind::Stalled { since } => super::span::push_joined(&mut self.stalls, *since..event.at),
             EventKind::Hindered { reason } => _ = self.hindered.get_or_insert(reason),
             EventKind::InterceptionFellShort { interrupted, bypass } => {
                 (self.interrupted_calls, self.bypass) = (*interrupted, bypass.as_deref());

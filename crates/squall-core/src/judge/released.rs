@@ -147,7 +147,7 @@ impl<'a> ReleaseWatch<'a> {
                 self.aborted = Some(event.at);
                 self.faults.iter_mut().for_each(cut);
             }
-            EventKind::Stalled { since } => self.stalls.push(*since..event.at),
+            EventKind::Stalled { since } => super::span::push_joined(&mut self.stalls, *since..event.at),
             _ => {}
         }
     }

@@ -148,7 +148,7 @@ impl Sender {
             is_done.set(true);
         };
         match &self.plan.vigil {
-            Some(vigil) => _ = tokio::join!(send, vigil.keep(&self.feed, &is_done)),
+            Some(vigil) => _ = tokio::join!(send, vigil.keep(&self.feed, self.plan.timeout, &is_done)),
             None => send.await,
         }
     }

@@ -142,7 +142,8 @@ pub(crate) enum Entry {
     Request(Finished),
     /// A request that Squall could not send, because of a limit of its own.
     Hindered(squall_proxy::Shortage),
-    /// Squall could not send or time some of the load. The reason completes the sentence "Squall itself…".
+    /// Squall could not send or time some of the load. For the timeline, the reason completes the sentence
+    /// "Squall itself…". A generator in a pod leaves it to the runner to word it so.
     Trouble(String),
     /// The generator, or the way that its requests take, stood still from this moment until about now.
     Stalled {

@@ -49,7 +49,6 @@ pub(super) struct Loading {
     is_heard: bool,
     /// The requests that `advance` has yet to return.
     finished: Demand,
-    /// Whether Squall has failed to send some of the load, for a reason of its own.
     is_troubled: bool,
 }
 
@@ -129,6 +128,11 @@ impl Loading {
     /// Gives up on the requests that are under way.
     pub(super) fn abandon(&self) {
         self.running.iter().for_each(|running| running.abandon.cancel());
+    }
+
+    /// Whether Squall has failed to send some of the load, for a reason of its own.
+    pub(super) fn is_troubled(&self) -> bool {
+        self.is_troubled
     }
 
     pub(super) fn is_running(&self) -> bool {

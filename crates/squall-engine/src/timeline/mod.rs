@@ -179,6 +179,11 @@ impl Timeline<'_> {
             self.leave_baseline(log);
         }
         if self.phase == Some(Phase::Inject) {
+            // There can be no verdict now, and the abort conditions on the load may be blind.
+            if self.loading.is_troubled() {
+                self.faults.roll_back();
+                self.commanding.abandon();
+            }
             self.advance_rounds(log.now());
             let active = self.faults.active();
             self.faults.advance(self.since, log.now());

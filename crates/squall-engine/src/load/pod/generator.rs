@@ -142,7 +142,7 @@ impl<W: AsyncWrite + Unpin> Outbox<W> {
                 }
                 Entry::Stalled { since } => _ = stalled.get_or_insert(self.clock.reading(since)),
                 Entry::Hindered(shortage) => return Err(failed!("it {shortage}")),
-                Entry::Trouble(reason) => return Err(failed!("it {reason}")),
+                Entry::Trouble(reason) => return Err(Error::failed(reason)),
                 Entry::Heard | Entry::Counts { .. } => {}
             }
         }

@@ -70,7 +70,7 @@ fn a_pod_sends_a_higher_rate_is_judged_and_is_gone_afterwards() {
     assert!((number(&inject["samples"]) - due).abs() < 2.0, "{inject}");
 
     let yaml = loaded(
-        &load(&tenant, "vus: 4, interval: 50ms, timeout: 1s"),
+        &load(&tenant, "vus: 4, interval: 50ms, timeout: 2s"),
         SCALES_DOWN,
         "abort: [load.error_rate > 50%]",
     );
@@ -83,7 +83,7 @@ fn a_pod_sends_a_higher_rate_is_judged_and_is_gone_afterwards() {
 
 #[test]
 #[ignore = "needs root and the Kubernetes lab"]
-fn a_generator_that_dies_or_starves_is_neither_the_services_fault_nor_a_pass() {
+fn a_generator_that_dies_or_freezes_is_neither_the_services_fault_nor_a_pass() {
     let tenant = web();
     let sandbox = &tenant.sandbox;
     sandbox.write(
@@ -95,7 +95,7 @@ fn a_generator_that_dies_or_starves_is_neither_the_services_fault_nor_a_pass() {
     );
     for (commands, words) in [
         (("sh signal KILL", "true"), "the connection to it has ended"),
-        (("sh signal STOP", "sh signal CONT"), "it had too little CPU"),
+        (("sh signal STOP", "sh signal CONT"), "it stood still for"),
     ] {
         let yaml = loaded(&load(&tenant, "rate: 20, timeout: 2s"), commands, "")
             .replace("error_rate < 1%", "rps > 15");

@@ -35,8 +35,11 @@ fn cluster(broken: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static) -
     (sandbox.with_env("KUBECONFIG", config.to_str().unwrap()), server)
 }
 
+/// An answer, and the words that the report must then have.
+type Case = (fn() -> Reply, &'static str);
+
 /// Runs a load whose requests get `reply` during the fault, for each case at the same time.
-fn each_gives(exit: i32, cases: &[(fn() -> Reply, &str)]) {
+fn each_gives(exit: i32, cases: &[Case]) {
     std::thread::scope(|scope| {
         for &(reply, words) in cases {
             scope.spawn(move || {
@@ -88,18 +91,20 @@ fn trouble_of_the_api_server_is_neither_the_services_fault_nor_a_pass() {
 #[test]
 fn an_api_server_that_hangs_is_not_taken_for_a_service_that_does() {
     let (sandbox, _server) = cluster(|_| Some(Reply::Silence));
-    let run = sandbox.run(&loaded(&LOAD.replace("30s", "2s"), BREAKS, ""), &GRANTS);
+    // The fault is too long to end by itself, so the trouble must end it.
+    let yaml = loaded(&LOAD.replace("30s", "2s"), BREAKS, "").replace("duration: 3s", "duration: 1h");
+    let run = sandbox.run(&yaml, &GRANTS);
     run.exits(4).says("Squall itself could not send the load through the API server");
 }
 
 #[test]
 fn an_api_server_that_is_slow_does_not_violate_a_limit_on_latency() {
     let (sandbox, _server) = cluster(|_| {
-        std::thread::sleep(std::time::Duration::from_secs(1));
+        std::thread::sleep(std::time::Duration::from_millis(700));
         None
     });
-    let yaml = loaded(LOAD, BREAKS, "").replace("error_rate < 1%", "p50 < 700ms");
-    sandbox.run(&yaml, &GRANTS).exits(4).says("Squall itself stood still");
+    let yaml = loaded(LOAD, BREAKS, "").replace("error_rate < 1%", "p50 < 500ms");
+    sandbox.run(&yaml, &GRANTS).exits(4).says("stood still");
 }
 
 #[test]
