@@ -88,13 +88,14 @@ pub trait ClusterView: Any + Send + Sync {
 
     /// Calls the Service, and returns the status and the first `most` bytes of the body.
     ///
-    /// The request's URI is a path and a query.
+    /// The request's URI is a path and a query. `None` means that the Service cut its answer short, and an error that
+    /// the API server failed, which says nothing about the Service.
     async fn call(
         &self,
         service: &ServicePort,
         request: http::Request<Vec<u8>>,
         most: usize,
-    ) -> Result<(u16, Vec<u8>), Error>;
+    ) -> Result<Option<(u16, Vec<u8>)>, Error>;
 
     /// Calls the Service as `call` does, but tells its failures from the API server's, which are the error.
     async fn relay(&self, service: &ServicePort, request: http::Request<Vec<u8>>) -> Result<Relayed, Error>;

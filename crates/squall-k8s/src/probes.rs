@@ -104,9 +104,12 @@ impl ClusterView for Access {
         service: &ServicePort,
         request: Request<Vec<u8>>,
         most: usize,
-    ) -> Result<(u16, Vec<u8>), Error> {
+    ) -> Result<Option<(u16, Vec<u8>)>, Error> {
         let (head, body) = self.send_to(service, request).await?.into_parts();
-        Ok((head.status.as_u16(), read_start(body, most).await?))
+        match read_start(body, most).await {
+            Ok(body) => classify(&head, &body).map(|_| Some((head.status.as_u16(), body))),
+            Err(_) => self.ping().await.map(|()| None),
+        }
     }
 
     async fn relay(&self, service: &ServicePort, request: Request<Vec<u8>>) -> Result<Relayed, Error> {
