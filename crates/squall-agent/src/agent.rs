@@ -100,6 +100,8 @@ impl Agent {
         }
         let unreadable = || failed!("the agent cannot read the fault; {}", self.help.other_build);
         let (fault, site) = self.read_fault(&request).ok_or_else(unreadable)?;
+        let peers = site.resources.peer_addresses.clone();
+        peers.set(request.peers.clone());
         let leases = Leases::new(ledger.clone(), HOLDER, request.term);
         let supervisor = AgentSupervisor::new(&request.grants, status);
         let lifecycle = Lifecycle {
@@ -113,7 +115,7 @@ impl Agent {
         };
         let undone = tokio::select! {
             undone = lifecycle.run() => undone,
-            never = supervisor.watch(inbox, &ledger, request.term) => match never {},
+            never = supervisor.watch(inbox, &ledger, &peers, request.term) => match never {},
         };
         Ok(supervisor.conclude(undone.effect()))
     }

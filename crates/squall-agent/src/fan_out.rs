@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
+use crate::peers::PeerWatch;
 use crate::protocol::Control;
 use crate::session::{RemoteFault, Session, SessionEnd, SessionState};
 use crate::summary::summarize;
@@ -23,7 +24,7 @@ use crate::transport::{Target, Transport};
 pub const MAX_TARGETS: usize = 100;
 /// The most targets over a fault's whole life.
 const MAX_SESSIONS: usize = 2000;
-const DISCOVER_EVERY: Duration = Duration::from_secs(1);
+pub(crate) const DISCOVER_EVERY: Duration = Duration::from_secs(1);
 /// How long the agents have to stop, which is less than the engine gives the fault.
 const STOP_LIMIT: Duration = Duration::from_secs(8);
 
@@ -49,6 +50,7 @@ pub struct FanOut<T: Transport> {
     latest: HashMap<String, Latest>,
     sessions: JoinSet<()>,
     discovery: JoinSet<Result<Vec<T::Target>, Error>>,
+    peers: Option<PeerWatch>,
     /// Why the latest discovery may have left targets without the fault.
     gap: Option<String>,
 }
@@ -63,13 +65,15 @@ impl<T: Transport> FanOut<T> {
     ) -> Result<Self, Error> {
         // All are prepared first, so that one slow target does not stagger the fault.
         try_join_all(targets.iter().map(|target| transport.prepare(target))).await?;
+        let peers = transport.peer_addresses().await?;
         let due = || cx.site.duration.map(|duration| Instant::now() + duration);
         let mut fan_out = Self {
             transport: Arc::new(transport),
             fault: Arc::new(fault),
             cx: cx.clone(),
             until: due(),
-            control: Control::default(),
+            peers: peers.as_ref().map(|_| PeerWatch::default()),
+            control: Control { peers, ..Control::default() },
             states: Vec::new(),
             latest: HashMap::new(),
             sessions: JoinSet::new(),
@@ -96,7 +100,7 @@ impl<T: Transport> FanOut<T> {
         debug!(kind = self.fault.kind, name = target.name(), "sending the fault to an agent");
         let (state, followed) = channel(SessionState::default());
         let seed = Context::derive_seed(self.cx.seed, self.states.len());
-        let (control, told) = channel(self.control);
+        let (control, told) = channel(self.control.clone());
         let latest = Latest { control, state: followed.clone(), restarts: target.restarts() };
         self.latest.insert(target.id().to_owned(), latest);
         self.states.push((target.name().to_owned(), followed));
@@ -161,6 +165,10 @@ impl<T: Transport> Active for FanOut<T> {
             self.release_surplus();
             self.gap = self.add_new_targets(discovered);
         }
+        let found = self.peers.as_mut().and_then(|peers| peers.poll(&self.transport));
+        if found.is_some() && found != self.control.peers {
+            self.tell_all(|control| control.peers.clone_from(&found));
+        }
         if self.discovery.is_empty() && !self.fault.acts_once {
             let transport = self.transport.clone();
             self.discovery.spawn(async move {
@@ -178,6 +186,7 @@ impl<T: Transport> Active for FanOut<T> {
 
     async fn stop(&mut self) {
         self.discovery.abort_all();
+        self.peers.iter_mut().for_each(PeerWatch::stop);
         self.tell_all(|control| control.stop = true);
         let _ = timeout(STOP_LIMIT, async { while self.sessions.join_next().await.is_some() {} }).await;
         // No session may take a lease from here on. The leases' undos deal with agents that did not answer.
@@ -188,7 +197,7 @@ impl<T: Transport> Active for FanOut<T> {
         let states: Vec<_> =
             self.states.iter().map(|(name, state)| (name.as_str(), state.borrow().clone())).collect();
         let mut effect = summarize(&states, T::Target::NOUN, self.fault.joins_cgroups);
-        if let Some(gap) = &self.gap {
+        for gap in self.gap.iter().chain(self.peers.iter().flat_map(PeerWatch::gap)) {
             effect.landed = false;
             effect.detail += &format!("; {gap}");
         }

@@ -13,6 +13,7 @@ mod agent;
 mod fan_out;
 mod ledger;
 mod params;
+mod peers;
 mod protocol;
 mod session;
 mod summary;

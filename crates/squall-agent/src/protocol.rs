@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{Effect, Ramp};
+use squall_core::fault::{Addresses, Effect, Ramp};
 use squall_core::policy::Grants;
 use squall_core::units::Quantity;
 use squall_core::{Cause, Error, ErrorKind, failed};
@@ -98,14 +98,20 @@ pub(crate) struct Request {
     pub(crate) term: Option<Duration>,
     pub(crate) ramp: Option<Ramp>,
     pub(crate) grants: Grants,
+    /// The addresses of the fault's cluster peers.
+    #[serde(default, skip_serializing_if = "Addresses::is_empty")]
+    pub(crate) peers: Addresses,
 }
 
 /// Each further line from the runner, which is also its heartbeat.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Control {
     /// The ramp's present value.
     pub(crate) value: Option<Quantity>,
     pub(crate) stop: bool,
+    /// The addresses of the fault's cluster peers. They are sent only when they have changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) peers: Option<Addresses>,
 }
 
 /// Each line from the agent. A line holds the whole state, so any but the last may be skipped.

@@ -126,6 +126,7 @@ impl<T: Transport> Session<T> {
             term: self.until.map(|until| until.saturating_duration_since(Instant::now()) + DEADLINE_SLACK),
             ramp,
             grants: self.fault.grants.clone(),
+            peers: self.control.borrow().peers.clone().unwrap_or_default(),
         })
     }
 
@@ -172,8 +173,11 @@ impl<T: Transport> Session<T> {
     async fn send_heartbeats(&self, mut input: impl AsyncWrite + Unpin, request: &Request) -> Infallible {
         let mut control = self.control.clone();
         let mut is_heard = protocol::send(&mut input, request).await;
+        let mut known_peers = request.peers.clone();
         while is_heard {
-            let latest = *control.borrow_and_update();
+            let mut latest = control.borrow_and_update().clone();
+            latest.peers.take_if(|peers| *peers == known_peers);
+            known_peers = latest.peers.clone().unwrap_or(known_peers);
             is_heard = protocol::send(&mut input, &latest).await
                 && !latest.stop
                 && !matches!(timeout(HEARTBEAT, control.changed()).await, Ok(Err(_)));

@@ -5,7 +5,7 @@ use std::future::pending;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use squall_core::fault::{Effect, Ramp};
+use squall_core::fault::{Effect, PeerAddresses, Ramp};
 use squall_core::policy::{Grants, Need};
 use squall_core::units::Quantity;
 use squall_core::{Error, failed};
@@ -61,13 +61,17 @@ impl<'a> AgentSupervisor<'a> {
         &self,
         mut inbox: Inbox<impl AsyncRead + Unpin>,
         ledger: &FileLedger,
+        peers: &PeerAddresses,
         term: Option<Duration>,
     ) -> Infallible {
         let follow_runner = async {
             loop {
                 match inbox.receive().await {
                     Ok(Control { stop: true, .. }) => return StopCause::Requested,
-                    Ok(control) => _ = self.control.send_replace(control),
+                    Ok(mut control) => {
+                        control.peers.take().into_iter().for_each(|addresses| peers.set(addresses));
+                        self.control.send_replace(control);
+                    }
                     Err(error) => return StopCause::Interrupted(error.message),
                 }
             }

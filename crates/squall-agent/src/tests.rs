@@ -220,6 +220,7 @@ impl InMemory {
             term: None,
             ramp: None,
             grants: Grants::default(),
+            peers: Default::default(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use squall_core::Error;
-use squall_core::fault::Undo;
+use squall_core::fault::{Addresses, Undo};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::protocol::Container;
@@ -41,6 +41,11 @@ pub trait Transport: Send + Sync + 'static {
 
     /// The targets that should have the fault now. It is asked every second, so that new targets get the fault too.
     async fn discover(&self) -> Result<Vec<Self::Target>, Error>;
+
+    /// The addresses that the fault's cluster peers have now, if it has any. It too is asked every second.
+    async fn peer_addresses(&self) -> Result<Option<Addresses>, Error> {
+        Ok(None)
+    }
 
     /// Whether a set number of targets is to have the fault. A target that restarts then gets the fault again.
     fn keeps_a_number(&self) -> bool {

@@ -38,13 +38,15 @@ pub enum ErrorKind {
     Failed,
 }
 
-/// The causes that other tools' protocols have codes for.
+/// The causes that code acts on, and that other tools' protocols have codes for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     NoSuchProcess,
     NoSuchContainer,
     NoSuchPod,
     NoSuchFile,
+    /// A network fault's peer matches nothing, which `allowNoEffect` does not excuse.
+    NoSuchPeer,
     NoSuchRun,
     IdInUse,
     NeedsRoot,

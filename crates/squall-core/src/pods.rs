@@ -230,6 +230,23 @@ impl PodSelector {
         }
     }
 
+    /// The selector with this namespace in each alternative that names none.
+    pub fn or_in(&self, namespace: Option<&ObjectName>) -> Self {
+        let mut selector = self.clone();
+        let fill = |keys: &mut PodKeys| keys.namespace = keys.namespace.take().or(namespace.cloned());
+        match &mut selector.any_of {
+            Some(entries) if self.keys.namespace.is_none() => entries.iter_mut().for_each(fill),
+            _ => fill(&mut selector.keys),
+        }
+        selector
+    }
+
+    /// The selector in words, even if it leaves its namespace to a default.
+    pub fn as_written(&self) -> String {
+        let unnamed = ObjectName(String::new());
+        self.or_in(Some(&unnamed)).to_string()
+    }
+
     pub fn check(&self) -> Vec<Problem> {
         self.try_terms().err().into_iter().collect()
     }
@@ -260,7 +277,10 @@ impl fmt::Display for PodTerm {
         let owned = Some(owned.collect::<Vec<_>>().join(" of ")).filter(|text| !text.is_empty());
         let labels = self.labels.iter().map(|labels| format!("labels {}", quote(&labels.to_string())));
         let parts: Vec<String> = owned.into_iter().chain(labels).collect();
-        write!(f, "{} in {}", parts.join(" with "), quote(self.namespace.as_str()))
+        match self.namespace.as_str() {
+            "" => parts.join(" with ").fmt(f),
+            namespace => write!(f, "{} in {}", parts.join(" with "), quote(namespace)),
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! What Squall reads from a pod.
 
+use std::net::IpAddr;
+
 use k8s_openapi::api::core::v1::{ContainerStatus, ObjectReference, Pod, PodSpec};
 
 use crate::cluster::{ApiError, Cluster};
@@ -30,6 +32,8 @@ pub(crate) struct PodSummary {
     pub(crate) replica_set: Option<Owner>,
     /// The names of the pod's `emptyDir` volumes, whose data is lost with the pod.
     pub(crate) empty_dirs: Vec<String>,
+    /// The addresses that are the pod's own. One that has ended or that has `hostNetwork` has none.
+    pub(crate) addresses: Vec<IpAddr>,
 }
 
 impl PodSummary {
@@ -39,7 +43,11 @@ impl PodSummary {
         let mut conditions = status.iter().flat_map(|status| &status.conditions).flatten();
         let containers = status.iter().flat_map(|status| &status.container_statuses).flatten();
         let has_ended = matches!(phase, Some("Succeeded" | "Failed"));
+        let is_on_host = pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true));
+        let addresses =
+            status.iter().flat_map(|status| &status.pod_ips).flatten().filter(|_| !has_ended && !is_on_host);
         Some(Self {
+            addresses: addresses.filter_map(|address| address.ip.parse().ok()).collect(),
             namespace: pod.metadata.namespace.clone()?,
             name: pod.metadata.name.clone()?,
             uid: pod.metadata.uid.clone()?,

@@ -147,7 +147,7 @@ impl Refusal {
             Some(Cause::NoSuchProcess) => Code::NoProcess,
             Some(Cause::NoSuchFile) => Code::NoFile,
             None if was_refused => Code::Unusable,
-            None => Code::Failed,
+            Some(Cause::NoSuchPeer) | None => Code::Failed,
         };
         Self { code, message }
     }

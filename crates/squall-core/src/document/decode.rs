@@ -48,7 +48,7 @@ pub fn decode<T: DeserializeOwned>(node: &Node, found: &mut Diagnostics) -> Opti
 }
 
 /// The name by which a type asks the decoder for a map if there is one, and otherwise for a single value.
-pub(crate) const TEXT_OR_MAP: &str = "$text-or-map";
+pub const TEXT_OR_MAP: &str = "$text-or-map";
 
 /// Has `T`'s schema, but is skipped when decoding, so that its entries can be read one by one.
 pub struct Later<T>(PhantomData<T>);

@@ -9,7 +9,7 @@ mod secrets;
 mod write;
 mod yaml;
 
-pub(crate) use decode::TEXT_OR_MAP;
+pub use decode::TEXT_OR_MAP;
 pub use decode::{Later, OneOrMany, decode};
 pub use env::{Environment, expand_env};
 pub(crate) use keys::{Strays, check_keys};

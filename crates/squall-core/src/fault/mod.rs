@@ -7,6 +7,7 @@ mod combined;
 mod effect;
 mod facts;
 mod lease;
+mod peers;
 mod ramp;
 mod registry;
 mod requirement;
@@ -20,6 +21,7 @@ pub(crate) use combined::Combined;
 pub use effect::{Effect, Evidence, GaveUp, Slowdown, TouchedCall};
 pub use facts::{Impact, Surface};
 pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Undo, UndoAction};
+pub use peers::{Addresses, ClusterPeer, MOST_PEER_ADDRESSES, PeerAddresses, PlacedPeer};
 pub use ramp::{MainParameter, Ramp};
 pub use registry::{ForPods, KindEntry, Registry};
 pub use requirement::{Finding, Requirement};
@@ -153,6 +155,8 @@ pub struct Declaration {
     pub uses_agent_image: bool,
     /// What is wrong with its parameters if it is to act in pods.
     pub problems_in_pods: Vec<Problem>,
+    /// The peers whose addresses it expects in `Resources::peer_addresses`.
+    pub cluster_peers: Vec<ClusterPeer>,
 }
 
 /// The part of a proxy's traffic that a fault acts on, which decides the protocols that the proxy may have.

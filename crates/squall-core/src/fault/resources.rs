@@ -4,6 +4,7 @@ use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::PeerAddresses;
 use crate::cluster::ClusterView;
 
 #[derive(Clone, Default)]
@@ -12,6 +13,8 @@ pub struct Resources {
     pub state_folder: Option<PathBuf>,
     /// Set if this process is an agent in a pod, where `Scope::container` names another container of that pod.
     pub neighbour: Option<Neighbour>,
+    /// In an agent, the addresses of the fault's `Declaration::cluster_peers`, which the runner keeps up to date.
+    pub peer_addresses: PeerAddresses,
     /// The control socket of the prepared proxy that a fault created by hand acts through.
     pub prepared_proxy: Option<PathBuf>,
     pub cluster: Option<Arc<dyn ClusterView>>,

@@ -203,7 +203,11 @@ impl<'a> Faults<'a> {
                 log.emit(EventKind::FaultStarted { fault, targets });
                 self.hold(fault, now);
             }
-            Step::CannotStart(error) if error.kind == ErrorKind::NoMatch && outline.allow_no_effect => {
+            Step::CannotStart(error)
+                if error.kind == ErrorKind::NoMatch
+                    && outline.allow_no_effect
+                    && error.cause != Some(squall_core::Cause::NoSuchPeer) =>
+            {
                 log.emit(EventKind::FaultMeasured { fault, effect: Effect::none(error.to_string()) });
                 self.hold(fault, now);
             }

@@ -1,6 +1,7 @@
 //! The `docker.*` kinds, and the engine that they talk to.
 
 mod change;
+pub(crate) mod directory;
 pub(crate) mod disconnect;
 
 mod identity;

@@ -188,14 +188,21 @@ impl Selector {
     /// Fails if the containers are of several Compose projects, since `count: all` means only one service's replicas.
     fn check_one_project(&self, chosen: &[Snapshot]) -> Result<(), Error> {
         let Some(service) = &self.compose_service else { return Ok(()) };
-        let services: BTreeSet<String> =
-            chosen.iter().map(|container| format!("{}/{service}", container.label(PROJECT))).collect();
-        if services.len() < 2 {
-            return Ok(());
-        }
-        Err(failed!("{} Compose projects have a service {}", services.len(), quote(service))
-            .with_help(format!("write {}", alternatives(services.iter().map(String::as_str)))))
+        require_one_project(service, chosen.iter().map(|container| container.label(PROJECT)))
     }
+}
+
+/// Fails if the containers that run a service are of several projects, and says how to name each.
+pub(super) fn require_one_project<'a>(
+    service: &str,
+    projects: impl Iterator<Item = &'a str>,
+) -> Result<(), Error> {
+    let services: BTreeSet<String> = projects.map(|project| format!("{project}/{service}")).collect();
+    if services.len() < 2 {
+        return Ok(());
+    }
+    Err(failed!("{} Compose projects have a service {}", services.len(), quote(service))
+        .with_help(format!("write {}", alternatives(services.iter().map(String::as_str)))))
 }
 
 /// Explains why the one container that a name or an id means cannot be a target, if it cannot.

@@ -1,4 +1,4 @@
-//! Peers and ports as a scenario writes them.
+//! Addresses and ports as a scenario writes them.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use squall_core::diagnostic::Invalid;
 use squall_core::words::quote;
+
+use super::peer::Peer;
 
 /// An address, or a block of them.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,46 +29,6 @@ impl fmt::Display for Network {
             self.address.fmt(f)
         } else {
             write!(f, "{}/{}", self.address, self.bits)
-        }
-    }
-}
-
-#[derive(Clone)]
-pub(crate) enum Peer {
-    Network(Network),
-    Container(String),
-}
-
-squall_core::parsed_from_text!(Peer, { "type": "string", "x-value": "peer" });
-
-impl FromStr for Peer {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let text = text.trim();
-        let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
-            && text.contains(|c: char| c.is_ascii_alphabetic());
-        let network = || {
-            let (address, bits) =
-                text.split_once('/').map_or((text, None), |(address, bits)| (address, Some(bits)));
-            let whole = Network::from(address.parse::<IpAddr>().ok()?);
-            let bits =
-                bits.map_or(Some(whole.bits), |bits| bits.parse().ok()).filter(|bits| *bits <= whole.bits)?;
-            Some(Self::Network(Network { bits, ..whole }))
-        };
-        is_name.then(|| Self::Container(text.to_owned())).or_else(network).ok_or_else(|| {
-            let help = "write an address, a block such as `10.0.0.0/24`, or the name of a container; ports go under `ports`";
-            Invalid::new(format!("{} is not a peer", quote(text)), help)
-        })
-    }
-}
-
-impl fmt::Display for Peer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Network(network) => network.fmt(f),
-            Self::Container(name) => write!(f, "container {}", quote(name)),
         }
     }
 }
@@ -130,7 +92,7 @@ mod tests {
         assert_eq!(read("8000-8100"), "ports 8000-8100");
         assert_eq!(read("10.0.0.0/24"), "10.0.0.0/24");
         assert_eq!(read("::ffff:10.0.0.1"), "10.0.0.1");
-        assert_eq!(read("db-1"), "container `db-1`");
+        assert_eq!(read("db-1"), "`db-1`");
         for bad in ["0", "9-8", "10.0.0.0/33", "db:5432"] {
             assert_eq!(read(bad), "invalid", "{bad}");
         }

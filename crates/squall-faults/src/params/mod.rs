@@ -7,5 +7,6 @@ pub(crate) mod cpu_list;
 pub(crate) mod names;
 pub(crate) mod packets;
 pub(crate) mod path;
+pub(crate) mod peer;
 pub(crate) mod processes;
 pub(crate) mod shape;

@@ -6,16 +6,16 @@ use squall_core::diagnostic::Problem;
 use squall_core::document::OneOrMany;
 use squall_core::fault::Declaration;
 use squall_core::policy::Need;
-use squall_core::words::quote;
 
-use super::address::{Exclusion, Peer, Ports};
+use super::address::{Exclusion, Ports};
+use super::peer::Peer;
 
 /// The most entries of each list, since all of a fault's rules go to the kernel in one message.
 const MOST_ENTRIES: usize = 32;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Packets {
-    /// Affect only the packets to or from these peers: addresses, blocks such as `10.0.0.0/24`, or container names. Default: any peer.
+    /// Affect only the packets to or from these peers: addresses, blocks such as `10.0.0.0/24`, names of containers or Compose services, and in pods `{service: NAME}` or `{pods: SELECTOR}`. Default: any peer.
     pub(crate) peers: Option<OneOrMany<Peer>>,
     /// Affect only the TCP and UDP packets that have one of these ports at either end, such as `5432` or `8000-8100`. Default: any packet.
     pub(crate) ports: Option<OneOrMany<Ports>>,
@@ -72,7 +72,7 @@ impl Packets {
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
-    /// Like `declare`, and also reports the peers that cannot be used in a pod.
+    /// Like `declare`, and also lists the peers that are in a cluster and those that cannot be used in a pod.
     pub(crate) fn declaration(&self, summary: String, intensity: f64) -> Declaration {
         let spared = each(&self.exclude).iter().filter_map(|exclusion| match exclusion {
             Exclusion::Peer(peer) => Some(("exclude", peer)),
@@ -80,11 +80,22 @@ impl Packets {
         });
         let peers = each(&self.peers).iter().map(|peer| ("peers", peer)).chain(spared);
         let problems = peers.filter_map(|(key, peer)| {
-            let Peer::Container(name) = peer else { return None };
-            let message = format!("in a pod a peer is an address or a block, and {} is neither", quote(name));
-            Some(Problem::new(key, message, "give the address of the Service or pod, or choose by `ports`"))
+            let help = match key {
+                "peers" => "write `{service: NAME}` or `{pods: SELECTOR}`",
+                _ => "give an address, a block or a port",
+            };
+            let message = format!("a fault in pods cannot look up {peer}");
+            matches!(peer, Peer::Named(_) | Peer::Compose(_)).then(|| Problem::new(key, message, help))
         });
-        Declaration { problems_in_pods: problems.collect(), ..Self::declare(summary, intensity) }
+        let cluster_peers = each(&self.peers).iter().filter_map(|peer| match peer {
+            Peer::Cluster(peer) => Some(peer.clone()),
+            _ => None,
+        });
+        Declaration {
+            problems_in_pods: problems.collect(),
+            cluster_peers: cluster_peers.collect(),
+            ..Self::declare(summary, intensity)
+        }
     }
 
     pub(crate) fn declare(summary: String, intensity: f64) -> Declaration {

@@ -18,6 +18,7 @@ use squall_core::{Error, failed};
 
 use super::container::AgentSpec;
 use super::image_check::ImageCheck;
+use super::peers;
 use super::transport::PodTransport;
 use crate::access::Access;
 use crate::draw::Draw;
@@ -124,9 +125,14 @@ impl Fault for PodFault {
             Some(_) => targets.push(describe_draw(&spec, taken, &pods)),
             None => targets.extend(lines),
         }
+        let declared = self.local.declaration().cluster_peers;
+        let peers =
+            declared.iter().map(|peer| peer.place(Some(&self.selector))).collect::<Result<Vec<_>, _>>();
+        let peers = peers.map_err(|problem| Error::failed(problem.invalid.message))?;
+        targets.extend(peers::plan(&cluster, &peers).await?);
         let (checks, confirmation) = ImageCheck::plan(&cluster, &spec, &found).await?;
         targets.extend(checks.iter().map(ImageCheck::describe));
-        let transport = PodTransport { cluster, selector: self.selector.clone(), spec, draw: None };
+        let transport = PodTransport { cluster, selector: self.selector.clone(), spec, draw: None, peers };
         Ok(Plan {
             target: Box::new(Resolved { transport, pods, checks, grants: access.grants.clone() }),
             targets,

@@ -9,6 +9,7 @@ mod proxy_pods;
 mod load_pod;
 mod own_pod;
 mod term;
+mod peers;
 mod transport;
 mod undo;
 

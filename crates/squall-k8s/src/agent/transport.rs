@@ -3,11 +3,12 @@
 use async_trait::async_trait;
 use squall_agent::{Container, Pipes, Target, Task, Transport};
 use squall_core::Error;
-use squall_core::fault::Undo;
+use squall_core::fault::{Addresses, PlacedPeer, Undo};
 use squall_core::pods::PodSelector;
 use squall_core::words::quote;
 
 use super::container::{AgentContainer, AgentSpec};
+use super::peers;
 use super::undo::EndInPod;
 use crate::cluster::Cluster;
 use crate::draw::Draw;
@@ -21,6 +22,7 @@ pub(super) struct PodTransport {
     pub(super) spec: AgentSpec,
     /// Set if only some of the pods are to have the fault.
     pub(super) draw: Option<Draw>,
+    pub(super) peers: Vec<PlacedPeer>,
 }
 
 impl Target for PodSummary {
@@ -48,6 +50,13 @@ impl Transport for PodTransport {
         match &self.draw {
             Some(draw) => Ok(draw.update(select(&self.cluster, &self.selector).await?)),
             None => select_ready(&self.cluster, &self.selector).await,
+        }
+    }
+
+    async fn peer_addresses(&self) -> Result<Option<Addresses>, Error> {
+        match self.peers.is_empty() {
+            true => Ok(None),
+            false => peers::addresses(&self.cluster, &self.peers).await.map(Some),
         }
     }
 

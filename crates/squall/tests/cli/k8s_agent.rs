@@ -1,6 +1,7 @@
 //! Faults inside pods, seen from the node and from the pod's own cgroup.
 
 mod count;
+mod peers;
 
 use crate::support::{Sandbox, Signal, Tenant, number, scenario, transcript, try_signal, wait_until};
 

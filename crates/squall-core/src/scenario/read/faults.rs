@@ -132,9 +132,13 @@ impl Draft<'_> {
             let kind = self.found.value(&params.origin, self.registry.find(kind))?;
             self.check_keys(params, &kind.schema(), ("params", &quote(about.name), "parameter"));
             faults.push(kind.read(params, self.found).map(|fault| {
+                let declared = fault.declaration();
                 if scope.pods.is_some() {
-                    self.found.accept(params, fault.declaration().problems_in_pods);
+                    self.found.accept(params, declared.problems_in_pods);
                 }
+                let unplaced =
+                    declared.cluster_peers.iter().filter_map(|peer| peer.place(scope.pods.as_ref()).err());
+                self.found.accept(params, unplaced.collect());
                 if let Some((service, carry)) =
                     scope.compose_service.as_ref().zip(self.registry.compose_carrier)
                 {

@@ -118,7 +118,7 @@ impl Dropping {
 impl Active for Dropping {
     async fn observe(&mut self) -> Option<String> {
         self.measure();
-        self.loss = self.target.netns.loss();
+        self.loss = self.target.keep_up(self.tables.as_ref()).await;
         // Its addresses may be someone else's by now.
         self.tables.take_if(|_| self.loss.is_some());
         self.loss.clone()

@@ -5,6 +5,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use squall_core::fault::Addresses;
+
 use super::namespace::Interface;
 use super::nft::{Cmp, End, Family, Hook, Meta, Rule, Ruleset};
 use crate::params::address::{Network, Ports};
@@ -35,8 +37,11 @@ pub(crate) struct Filter {
     /// The affected interfaces, as they were when the fault was planned.
     pub(crate) interfaces: Vec<Interface>,
     pub(crate) is_one_interface: bool,
-    /// The peers to affect. An empty list means any peer, and likewise for `ports`.
+    /// The peers to affect whose addresses are fixed. With none, and no `followed`, any peer is affected.
     pub(crate) peers: Vec<Network>,
+    /// The present addresses of the peers whose addresses change. An empty set matches no packet.
+    pub(crate) followed: Option<Addresses>,
+    /// The ports to affect. An empty list means any packet.
     pub(crate) ports: Vec<Ports>,
     pub(crate) spared_peers: Vec<Network>,
     pub(crate) spared_ports: Vec<Ports>,
@@ -72,7 +77,11 @@ impl Filter {
         let by_port = format!("ports-{name}");
         ruleset.chain(family, flow.chain(), None, actions);
         ruleset.chain(family, &by_port, None, any_of(with_ports(&self.ports).collect(), flow.chain()));
-        let by_peer = any_of(self.peers.iter().map(with_peer).collect(), &by_port);
+        let mut peers: Vec<Rule> = self.peers.iter().map(with_peer).collect();
+        if let Some(addresses) = &self.followed {
+            peers.extend(ruleset.address_tests(family, far_end, addresses));
+        }
+        let by_peer = any_of(peers, &by_port);
         ruleset.chain(
             family,
             name,

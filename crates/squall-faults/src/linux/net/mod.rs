@@ -7,6 +7,7 @@ pub(crate) mod filter;
 pub(crate) mod namespace;
 mod netlink;
 pub(crate) mod nft;
+mod peers;
 pub(crate) mod queue;
 pub(crate) mod shaping;
 pub(crate) mod sockets;

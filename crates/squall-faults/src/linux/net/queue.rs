@@ -270,7 +270,7 @@ impl Held {
 impl Active for Held {
     async fn observe(&mut self) -> Option<String> {
         self.measure();
-        self.loss = self.target.netns.loss();
+        self.loss = self.target.keep_up(self.tables.as_ref()).await;
         if self.loss.is_some() {
             self.stop().await;
         }

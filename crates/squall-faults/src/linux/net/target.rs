@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use squall_core::fault::{Plan, Site};
 use squall_core::words::{quote, suggest};
-use squall_core::{Error, ErrorKind, failed};
+use squall_core::{Error, failed};
 
 use super::filter::{Filter, Flow};
 use super::namespace::NetNamespace;
-use crate::docker_api::Engine;
-use crate::linux::container::Container;
-use crate::params::address::{Exclusion, Network, Peer, Ports};
+use super::nft::Tables;
+use super::peers::{Peers, Source};
+use crate::params::address::{Exclusion, Ports};
 use crate::params::packets::{Direction, Packets, each, listed};
 
 pub(crate) const SSH: u16 = 22;
@@ -22,28 +22,50 @@ pub(crate) const GRACE: Duration = Duration::from_secs(5);
 pub(crate) struct PacketTarget {
     pub(crate) netns: NetNamespace,
     pub(crate) filter: Filter,
+    /// Where `filter.followed` comes from.
+    source: Option<Source>,
+}
+
+impl PacketTarget {
+    /// Keeps the peers in the installed rules up to date. Returns the reason why the fault no longer meets the packets
+    /// that were meant, if that has happened.
+    pub(crate) async fn keep_up(&mut self, tables: Option<&Tables>) -> Option<String> {
+        if let Some(loss) = self.netns.loss() {
+            return Some(loss);
+        }
+        let error = self.follow_peers(tables?).await.err()?;
+        Some(format!("its peers could not be followed: {}", error.message))
+    }
+
+    async fn follow_peers(&mut self, tables: &Tables) -> Result<(), Error> {
+        let Some(source) = &mut self.source else { return Ok(()) };
+        if let Some(now) = source.poll().await?.filter(|now| Some(now) != self.filter.followed.as_ref()) {
+            tables.replace_addresses(&now).map_err(|error| self.netns.explain("nftables sets", &error))?;
+            self.filter.followed = Some(now);
+        }
+        Ok(())
+    }
 }
 
 impl Packets {
     pub(crate) async fn plan(&self, default: Direction, site: &Site) -> Result<Plan<PacketTarget>, Error> {
         let mut netns = NetNamespace::of(site).await?;
-        let mut spared_peers = Vec::new();
+        let mut spared = Vec::new();
         let mut spared_ports = self.ssh_ports();
         for exclusion in each(&self.exclude) {
             match exclusion {
                 Exclusion::Ports(ports) => spared_ports.push(*ports),
-                Exclusion::Peer(peer) => spared_peers.extend(networks_of(peer).await?.0),
+                Exclusion::Peer(peer) => spared.push(peer.clone()),
             }
         }
-        let mut peers = Vec::new();
-        for peer in each(&self.peers) {
-            let (networks, container) = networks_of(peer).await?;
-            peers.extend(networks);
-            netns.peers.extend(container);
-        }
+        let spared_peers = Peers::find(&spared, netns.container.as_ref(), site).await?.networks();
+        let found = Peers::find(each(&self.peers), netns.container.as_ref(), site).await?;
+        let peers = found.networks();
+        netns.peers = found.containers;
+        let (followed, source) = found.followed.unzip();
         let ports = each(&self.ports).to_vec();
-        let means_loopback =
-            peers.iter().any(|peer| peer.address.is_loopback()) || (peers.is_empty() && !ports.is_empty());
+        let means_loopback = peers.iter().any(|peer| peer.address.is_loopback())
+            || (self.peers.is_none() && !ports.is_empty());
         let mut interfaces = netns.interfaces().map_err(|error| netns.explain("netlink", &error))?;
         if let Some(name) =
             self.interface.as_ref().filter(|name| interfaces.iter().all(|each| each.name != **name))
@@ -72,13 +94,14 @@ impl Packets {
             flows,
             interfaces,
             is_one_interface: self.interface.is_some(),
-            peers,
+            peers: found.fixed,
+            followed,
             ports,
             spared_peers,
             spared_ports,
             term: site.duration.map(|duration| duration + GRACE),
         };
-        Ok(Plan { needs: netns.needs(), ..Plan::new(PacketTarget { netns, filter }, description) })
+        Ok(Plan { needs: netns.needs(), ..Plan::new(PacketTarget { netns, filter, source }, description) })
     }
 
     /// The SSH ports to spare: 22, and the port of the operator's own session. Only naming one exactly in `ports`
@@ -89,31 +112,4 @@ impl Packets {
         let ports = [SSH].into_iter().chain(session.filter(|port| *port != SSH)).map(|port| Ports([port; 2]));
         ports.filter(|port| !each(&self.ports).contains(port)).collect()
     }
-}
-
-/// A peer's addresses, of which there is at least one, and its container if that can be watched from here.
-///
-/// A container has an address of each version on each of its networks.
-async fn networks_of(peer: &Peer) -> Result<(Vec<Network>, Option<Container>), Error> {
-    let name = match peer {
-        Peer::Network(network) => return Ok((vec![*network], None)),
-        Peer::Container(name) => name,
-    };
-    let not_a_host = "a peer is an address, a block or a container, never a host name";
-    let engine =
-        Engine::connect().await.map_err(|why| failed!("{}", why.one_line()).with_help(not_a_host))?;
-    let container = engine.inspect(name).await.map_err(|error| match error.kind {
-        ErrorKind::NoMatch => error.with_help(not_a_host),
-        _ => error,
-    })?;
-    let networks =
-        container["NetworkSettings"]["Networks"].as_object().into_iter().flat_map(|all| all.values());
-    let addresses = networks.flat_map(|network| [&network["IPAddress"], &network["GlobalIPv6Address"]]);
-    let found: Vec<Network> = addresses
-        .filter_map(|address| Some(address.as_str()?.parse::<std::net::IpAddr>().ok()?.into()))
-        .collect();
-    if found.is_empty() {
-        return Err(Error::no_match(format!("{peer} has no address of its own")));
-    }
-    Ok((found, Container::from_inspection(&container)))
 }

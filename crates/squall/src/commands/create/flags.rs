@@ -40,8 +40,7 @@ impl TypedFault {
             let path: Vec<&str> = param.name.split('.').collect();
             let values = self.values.iter().filter(|(name, _)| *name == param.name).map(|(_, value)| value);
             if param.is_repeatable {
-                let items: Vec<Node> =
-                    values.flat_map(|list| list.split(',')).map(|item| Node::scalar(item, &origin)).collect();
+                let items: Vec<Node> = values.flat_map(|list| items_of(&param, list, &origin)).collect();
                 if !items.is_empty() {
                     params.set_path(&path, Node { origin, value: Value::List(items) });
                 }
@@ -61,6 +60,18 @@ impl TypedFault {
         }
         params
     }
+}
+
+/// The items in one value of a repeatable flag. A peer may be a map, whose commas do not separate items.
+fn items_of(param: &Param, list: &str, origin: &Origin) -> Vec<Node> {
+    if param.value == "peer" && list.contains('{') {
+        let list = if list.trim_start().starts_with('[') { list.to_owned() } else { format!("[{list}]") };
+        return match parse_flag_value(&list, origin) {
+            Node { value: Value::List(items), .. } => items,
+            unreadable => vec![unreadable],
+        };
+    }
+    list.split(',').map(|item| Node::scalar(item, origin)).collect()
 }
 
 /// A fault's keys beside its parameters, as they were typed.

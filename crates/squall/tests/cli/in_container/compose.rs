@@ -1,7 +1,7 @@
 //! Faults in the replicas of a Compose service.
 
 use super::Bench;
-use crate::support::scenario;
+use crate::support::{scenario, wait_until};
 
 impl Bench {
     /// Starts a container with the name and the labels that Compose would give it.
@@ -62,4 +62,44 @@ fn every_replica_of_one_projects_service_gets_the_fault_and_needs_a_grant() {
     bench.here.sh("docker kill shop-app-2");
     assert_eq!(bench.here.wait_for_status(&id, "failed")["effect"]["landed"], false);
     assert!(bench.reaches("shop-app-1", "shop-db-1"));
+}
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_peer_is_the_service_of_the_targets_own_project_with_the_replicas_that_it_has_now() {
+    let bench = Bench::new();
+    for (project, service, number) in
+        [("shop", "app", 1), ("shop", "redis", 1), ("shop", "redis", 2), ("blog", "redis", 1)]
+    {
+        bench.start_replica(project, service, number);
+    }
+    bench.start("redis", "");
+    let reached = |peers: &[&str]| peers.iter().map(|to| bench.reaches("shop-app-1", to)).collect::<Vec<_>>();
+    let all = ["shop-redis-1", "shop-redis-2", "blog-redis-1", "redis"];
+    for (peer, expected) in [
+        ("redis", [false, false, true, true]),
+        ("{composeService:\tredis}", [false, false, true, true]),
+        ("{composeService:\tblog/redis}", [true, true, false, true]),
+        ("shop-redis-2", [true, false, true, true]),
+    ] {
+        let id = bench.create("shop-app-1", &format!("net partition --reject --peers {peer}"));
+        assert_eq!(reached(&all), expected, "{peer}");
+        bench.destroy(&id);
+    }
+
+    let id = bench.create("shop-app-1", "net partition --reject --peers redis");
+    bench.start_replica("shop", "redis", 3);
+    wait_until("the new replica is cut off", || reached(&["shop-redis-3"]) == [false]);
+    let freed = bench.inspect("shop-redis-1", ".NetworkSettings.IPAddress");
+    bench.here.sh("docker kill shop-redis-1 shop-redis-2 shop-redis-3");
+    bench.start("heir", "");
+    assert_eq!(bench.inspect("heir", ".NetworkSettings.IPAddress"), freed);
+    wait_until("the address is no longer a peer's", || reached(&["heir", "redis"]) == [true; 2]);
+    assert_eq!(bench.destroy(&id)["landed"], true);
+
+    let attempt = |target, peer| bench.attempt(target, &format!("net partition --peers {peer}")).exits(1);
+    attempt("shop-app-1", "redis").says("Compose service `shop/redis` has no running container");
+    attempt("shop-app-1", "cache").says("no such service in the project `shop`");
+    bench.here.sh("docker start shop-redis-1");
+    attempt("heir", "{composeService:\tredis}").says("write `blog/redis` or `shop/redis`");
 }

@@ -4,6 +4,7 @@
 //! however this process ends. So it needs no lease, and touches no rule of anyone else's.
 
 mod rule;
+mod set;
 
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -45,6 +46,8 @@ pub(crate) enum Hook<'a> {
 pub(crate) struct Ruleset {
     name: String,
     families: Vec<Family>,
+    /// The families whose table has the sets of addresses.
+    with_sets: Vec<Family>,
     chains: Vec<u8>,
     rules: Vec<u8>,
 }
@@ -75,7 +78,7 @@ impl Ruleset {
     pub(crate) fn new() -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let name = format!("squall-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
-        Self { name, families: Vec::new(), chains: Vec::new(), rules: Vec::new() }
+        Self { name, families: Vec::new(), with_sets: Vec::new(), chains: Vec::new(), rules: Vec::new() }
     }
 
     /// Adds a chain. Without a hook, it gets only the packets that a rule sends to it.
@@ -128,7 +131,7 @@ impl Ruleset {
             .iter()
             .flat_map(|family| request(libc::NFT_MSG_NEWTABLE, CREATE | ACK, *family, &table));
         transact(&socket, &tables.chain(self.chains).chain(self.rules).collect::<Vec<_>>())?;
-        Ok(Tables { socket, name: self.name, families: self.families })
+        Ok(Tables { socket, name: self.name, families: self.families, with_sets: self.with_sets })
     }
 }
 
@@ -137,6 +140,7 @@ pub(crate) struct Tables {
     socket: Socket,
     name: String,
     families: Vec<Family>,
+    with_sets: Vec<Family>,
 }
 
 impl Tables {

@@ -142,19 +142,22 @@ impl Rule {
         self.load_meta(Meta::Transport).compare(Cmp::Equal, &[protocol as u8])
     }
 
+    /// Tests the IP version, and loads the address at one end.
+    pub(super) fn load_address(self, end: End, is_v6: bool) -> Self {
+        let (source, length) = if is_v6 { (IPV6_SOURCE, 16) } else { (IPV4_SOURCE, 4) };
+        let offset = if end == End::Source { source } else { source + length };
+        self.ip_version(is_v6).load(NFT_PAYLOAD_NETWORK_HEADER, offset, length as usize)
+    }
+
     /// Tests that the first `bits` of the address at one end are those of `network`.
     pub(crate) fn address(self, end: End, network: IpAddr, bits: u8) -> Self {
-        let (bytes, source) = match network {
-            IpAddr::V4(address) => (address.octets().to_vec(), IPV4_SOURCE),
-            IpAddr::V6(address) => (address.octets().to_vec(), IPV6_SOURCE),
+        let bytes = match network {
+            IpAddr::V4(address) => address.octets().to_vec(),
+            IpAddr::V6(address) => address.octets().to_vec(),
         };
-        let offset = if end == End::Source { source } else { source + bytes.len() as u32 };
         let mask = &(!u128::MAX.unbounded_shr(bits.into())).to_be_bytes()[..bytes.len()];
         let wanted: Vec<u8> = bytes.iter().zip(mask).map(|(byte, mask)| byte & mask).collect();
-        self.ip_version(network.is_ipv6())
-            .load(NFT_PAYLOAD_NETWORK_HEADER, offset, bytes.len())
-            .mask(mask)
-            .compare(Cmp::Equal, &wanted)
+        self.load_address(end, network.is_ipv6()).mask(mask).compare(Cmp::Equal, &wanted)
     }
 
     /// Tests that the port at one end is in a range. The rule must test the transport protocol first.

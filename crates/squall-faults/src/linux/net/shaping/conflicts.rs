@@ -12,6 +12,7 @@ use squall_os::wait_until;
 use super::device::aliases;
 use crate::linux::net::filter::{Filter, Flow, LOOPBACK};
 use crate::linux::net::target::PacketTarget;
+use crate::params::address::Network;
 
 const TAG: &str = "squall ";
 pub(super) const ENDED: &str = "squall (ended)";
@@ -30,11 +31,18 @@ struct PacketScope {
 
 impl PacketScope {
     fn of(filter: &Filter, flow: Flow) -> Self {
+        let followed = filter.followed.iter().flatten().map(|address| Network::from(*address));
         Self {
             incoming: flow == Flow::In,
             loopback: filter.interfaces.iter().any(|each| each.index == LOOPBACK),
             interface: filter.interfaces.first().filter(|_| filter.is_one_interface).map(|only| only.index),
-            peers: filter.peers.iter().map(|peer| (peer.address, peer.bits)).collect(),
+            peers: filter
+                .peers
+                .iter()
+                .copied()
+                .chain(followed)
+                .map(|peer| (peer.address, peer.bits))
+                .collect(),
         }
     }
 
@@ -68,7 +76,7 @@ pub(super) fn alias(filter: &Filter, flow: Flow) -> String {
 
 /// Fails if a device other than `ours` may be getting the same packets.
 pub(super) async fn wait_until_free(
-    PacketTarget { netns, filter }: &PacketTarget,
+    PacketTarget { netns, filter, .. }: &PacketTarget,
     ours: &[String],
 ) -> Result<(), Error> {
     let is_in_the_way = |alias: &str| {

@@ -194,7 +194,12 @@ impl Shaping {
 impl Active for Shaping {
     async fn observe(&mut self) -> Option<String> {
         let removal = self.measure().is_none().then(|| "someone else removed its queue".to_owned());
-        self.loss = self.target.netns.loss().or(removal);
+        let followed = self.target.filter.followed.clone();
+        self.loss = self.target.keep_up(self.tables.as_ref()).await.or(removal);
+        for channel in self.channels.iter().filter(|_| self.target.filter.followed != followed) {
+            // Faults that start later read from the alias which peers are taken.
+            let _ = channel.device.set_alias(&conflicts::alias(&self.target.filter, channel.flow));
+        }
         if self.loss.is_some() {
             // Packets that are led to a device which is gone would be lost.
             self.tables = None;

@@ -1,0 +1,84 @@
+//! A table's two sets of addresses, one for each IP version, which can be changed while its rules are in force.
+
+use std::io;
+use std::net::IpAddr;
+
+use squall_core::fault::Addresses;
+
+use super::{End, Family, Rule, Ruleset, Tables, request, transact};
+use crate::linux::net::netlink::{ACK, Attributes, CREATE};
+use crate::linux::net::uapi::*;
+
+struct Set {
+    name: &'static str,
+    is_v6: bool,
+    /// The number by which the `nft` command knows how to print the keys.
+    key_type: u32,
+    key_length: u32,
+}
+
+const SETS: [Set; 2] = [
+    Set { name: "peers4", is_v6: false, key_type: 7, key_length: 4 },
+    Set { name: "peers6", is_v6: true, key_type: 8, key_length: 16 },
+];
+
+impl Set {
+    fn in_table(&self, table: &str) -> Attributes {
+        Attributes::default().text(NFTA_SET_ELEM_LIST_TABLE, table).text(NFTA_SET_ELEM_LIST_SET, self.name)
+    }
+
+    /// The request that adds the addresses of this set's version. It is empty if there are none.
+    fn add(&self, table: &str, family: Family, addresses: &Addresses) -> Vec<u8> {
+        let mut ours = addresses.iter().filter(|address| address.is_ipv6() == self.is_v6).peekable();
+        if ours.peek().is_none() {
+            return Vec::new();
+        }
+        let elements = ours.fold(Attributes::default(), |elements, address| {
+            let key = match address {
+                IpAddr::V4(address) => Attributes::default().bytes(NFTA_DATA_VALUE, &address.octets()),
+                IpAddr::V6(address) => Attributes::default().bytes(NFTA_DATA_VALUE, &address.octets()),
+            };
+            elements.nest(NFTA_LIST_ELEM, &Attributes::default().nest(NFTA_SET_ELEM_KEY, &key))
+        });
+        let list = self.in_table(table).nest(NFTA_SET_ELEM_LIST_ELEMENTS, &elements);
+        request(libc::NFT_MSG_NEWSETELEM, libc::NLM_F_CREATE as u16, family, &list)
+    }
+}
+
+impl Ruleset {
+    /// Two tests, of which one holds if the address at this end of a packet is in the table's sets. The first call for
+    /// a family makes its sets, with these addresses.
+    pub(crate) fn address_tests(&mut self, family: Family, end: End, addresses: &Addresses) -> [Rule; 2] {
+        if !self.with_sets.contains(&family) {
+            self.with_sets.push(family);
+            for set in &SETS {
+                let definition = Attributes::default()
+                    .text(NFTA_SET_TABLE, &self.name)
+                    .text(NFTA_SET_NAME, set.name)
+                    .number(NFTA_SET_KEY_TYPE, set.key_type)
+                    .number(NFTA_SET_KEY_LEN, set.key_length)
+                    .number(NFTA_SET_ID, (family as u32) << 8 | set.key_type);
+                self.chains.extend(request(libc::NFT_MSG_NEWSET, CREATE, family, &definition));
+                self.chains.extend(set.add(&self.name, family, addresses));
+            }
+        }
+        SETS.map(|set| {
+            Rule::default().load_address(end, set.is_v6).expression("lookup", |fields| {
+                fields.text(NFTA_LOOKUP_SET, set.name).number(NFTA_LOOKUP_SREG, NFT_REG_1)
+            })
+        })
+    }
+}
+
+impl Tables {
+    /// Gives the sets these addresses in one step, so that an address which stays is never missing.
+    pub(crate) fn replace_addresses(&self, addresses: &Addresses) -> io::Result<()> {
+        let mut requests = Vec::new();
+        for (family, set) in self.with_sets.iter().flat_map(|family| SETS.map(|set| (*family, set))) {
+            // A removal that names no element empties the set.
+            requests.extend(request(libc::NFT_MSG_DELSETELEM, ACK, family, &set.in_table(&self.name)));
+            requests.extend(set.add(&self.name, family, addresses));
+        }
+        transact(&self.socket, &requests)
+    }
+}
