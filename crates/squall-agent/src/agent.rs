@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use squall_core::diagnostic::Diagnostics;
-use squall_core::fault::{Context, Fault, Holder, Leases, Neighbour, PodAgent, Registry, Site};
+use squall_core::fault::{
+    Context, Fault, Holder, Injection, Leases, Ledger, Neighbour, PodAgent, Registry, Site,
+};
 use squall_core::secrets::Redactor;
 use squall_core::{Error, failed};
 use squall_lifecycle::Lifecycle;
@@ -13,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch::{Receiver, Sender, channel};
 use tokio::time::{sleep, timeout};
 
+use crate::copying::CopyingLedger;
 use crate::ledger::{self, FileLedger};
 use crate::protocol::{
     self, Confirmation, ExitReason, HEARTBEAT, Inbox, RUNNER_SILENCE, Request, Status, Task, VERSION,
@@ -56,6 +59,11 @@ impl Agent {
             Task::Proxy => return Err(failed!("this agent runs no proxy")),
             Task::Check { version: VERSION } => {}
             Task::Check { version } => return Err(failed!("this is Squall {VERSION}, not {version}")),
+            Task::Undo => {
+                let undo = Inbox::from_runner(input).receive().await?;
+                let confirmation: Confirmation = self.registry.carry_out(&undo, Injection::BrokenOff).await;
+                protocol::send(&mut output, &confirmation).await;
+            }
             Task::Fault => {
                 let (status, statuses) = channel(Status::default());
                 // The reports have a task of their own, so that a runner which does not read cannot delay the undo.
@@ -102,8 +110,14 @@ impl Agent {
         let (fault, site) = self.read_fault(&request).ok_or_else(unreadable)?;
         let peers = site.resources.peer_addresses.clone();
         peers.set(request.peers.clone());
-        let leases = Leases::new(ledger.clone(), HOLDER, request.term);
         let supervisor = AgentSupervisor::new(&request.grants, status);
+        let lender: Arc<dyn Ledger> = match self.registry.find(&request.kind).map(|kind| kind.pod_agent) {
+            Ok(PodAgent::Files) => {
+                Arc::new(CopyingLedger::new(FileLedger::clone(&ledger), status.clone(), supervisor.control()))
+            }
+            _ => ledger.clone(),
+        };
+        let leases = Leases::new(lender, HOLDER, request.term);
         let lifecycle = Lifecycle {
             supervisor: &supervisor,
             fault: fault.as_ref(),

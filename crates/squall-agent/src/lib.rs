@@ -10,6 +10,7 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 mod agent;
+mod copying;
 mod fan_out;
 mod ledger;
 mod params;
@@ -26,6 +27,6 @@ mod transport;
 pub use agent::{Agent, InstallHelp};
 pub use fan_out::{FanOut, MAX_TARGETS};
 pub use params::Params;
-pub use protocol::{Confirmation, Container, HEARTBEAT, Inbox, Task, VERSION, read_confirmation, send};
+pub use protocol::{Confirmation, Container, HEARTBEAT, Inbox, Task, VERSION, have_undone, read_confirmation, send};
 pub use session::RemoteFault;
 pub use transport::{Pipes, Target, Transport};

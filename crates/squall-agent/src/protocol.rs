@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{Addresses, Effect, Ramp};
+use squall_core::fault::{Addresses, Effect, Ramp, Undo};
 use squall_core::policy::Grants;
 use squall_core::units::Quantity;
 use squall_core::{Cause, Error, ErrorKind, failed};
@@ -16,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
 use crate::params::Params;
+use crate::transport::Pipes;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -24,7 +25,8 @@ pub(crate) const RUNNER_SILENCE: Duration = Duration::from_secs(10);
 /// How long an agent may be silent. It shares its target's limits, so a hog may starve it for a while.
 const AGENT_SILENCE: Duration = Duration::from_secs(30);
 const CONFIRMATION_LIMIT: Duration = Duration::from_secs(60);
-const LONGEST_LINE: usize = 1 << 20;
+/// A line may hold a file fault's 1MB of content twice, with six characters for each byte.
+const LONGEST_LINE: usize = 16 << 20;
 
 /// What an agent process is started for, as the arguments after `squall agent`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +37,8 @@ pub enum Task<'a> {
     Check { version: &'a str },
     /// Runs the proxies that arrive on stdin. The binary has a part of its own for this.
     Proxy,
+    /// Carries out the lease that arrives on stdin, which an earlier agent took, and writes a [`Confirmation`].
+    Undo,
     /// Runs the fault that arrives on stdin.
     Fault,
     /// Ends the fault with this id, and writes a [`Confirmation`].
@@ -52,6 +56,7 @@ impl<'a> Task<'a> {
             ["idle"] => Self::Idle,
             ["proxy"] => Self::Proxy,
             ["check", version] => Self::Check { version },
+            ["undo"] => Self::Undo,
             ["fault"] => Self::Fault,
             ["term"] => Self::Term,
             ["end", id] => Self::End { id },
@@ -65,6 +70,7 @@ impl<'a> Task<'a> {
             Self::Idle => &["idle"],
             Self::Proxy => &["proxy"],
             Self::Check { version } => &["check", version],
+            Self::Undo => &["undo"],
             Self::Fault => &["fault"],
             Self::Term => &["term"],
             Self::End { id } => &["end", id],
@@ -112,6 +118,9 @@ pub(crate) struct Control {
     /// The addresses of the fault's cluster peers. They are sent only when they have changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) peers: Option<Addresses>,
+    /// The number of the latest lease of which the runner has stored a copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) copied: Option<u64>,
 }
 
 /// Each line from the agent. A line holds the whole state, so any but the last may be skipped.
@@ -123,6 +132,9 @@ pub(crate) struct Status {
     /// The cause of the error in `end`, which travels apart because the error is sent as text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) cause: Option<Cause>,
+    /// A numbered lease whose change waits until the runner has stored a copy of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) to_copy: Option<(u64, Undo)>,
 }
 
 impl Status {
@@ -161,6 +173,14 @@ pub type Confirmation = Result<(), Error>;
 /// Reads the answer of [`Task::End`]. The outer error means that there was none, so the caller may ask again.
 pub async fn read_confirmation(output: impl AsyncRead + Unpin) -> Result<Confirmation, Error> {
     Inbox { silence: CONFIRMATION_LIMIT, ..Inbox::from_agent(output) }.receive().await
+}
+
+/// Gives a lease to [`Task::Undo`], and reads its answer as [`read_confirmation`] does.
+pub async fn have_undone(mut pipes: Pipes, undo: &Undo) -> Result<Confirmation, Error> {
+    match send(&mut pipes.input, undo).await {
+        true => read_confirmation(&mut pipes.output).await,
+        false => Err(failed!("the agent hung up")),
+    }
 }
 
 /// Sends one message. `false` means that the peer is gone, or does not read.
@@ -204,7 +224,7 @@ mod tests {
 
     #[test]
     fn a_task_is_read_back_from_its_command() {
-        for task in [Task::Idle, Task::CHECK, Task::Fault, Task::Term, Task::End { id: "0a" }] {
+        for task in [Task::Idle, Task::CHECK, Task::Proxy, Task::Undo, Task::Fault, Task::Term, Task::End { id: "0a" }] {
             assert_eq!(Task::parse(&task.command("/squall")[2..]), Some(task));
         }
         assert_eq!(Task::parse(&["end".to_owned()]), None);

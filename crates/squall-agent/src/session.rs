@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rand::TryRng;
 use rand::rngs::SysRng;
-use squall_core::fault::{Context, Effect};
+use squall_core::fault::{Context, Effect, Undo};
 use squall_core::policy::Grants;
 use squall_core::words::quote;
 use squall_core::{Error, ErrorKind, failed};
@@ -147,16 +147,29 @@ impl<T: Transport> Session<T> {
             };
         // The undo also stops a request that has yet to arrive.
         injecting.finish();
+        let copied = Sender::new(None);
         tokio::select! {
-            end = self.listen(output) => end,
-            never = self.send_heartbeats(input, &request) => match never {},
+            end = self.listen(output, endpoint, &request.id, &copied) => end,
+            never = self.send_heartbeats(input, &request, copied.subscribe()) => match never {},
         }
     }
 
-    async fn listen(&self, output: impl AsyncRead + Unpin) -> Result<SessionEnd, Error> {
+    /// Follows the agent's lines. `copied` gets the number of each of its leases once a copy is on record.
+    async fn listen(
+        &self,
+        output: impl AsyncRead + Unpin,
+        endpoint: &T::Endpoint,
+        id: &str,
+        copied: &Sender<Option<u64>>,
+    ) -> Result<SessionEnd, Error> {
         let mut inbox = Inbox::from_agent(output);
         loop {
-            let Status { effect, end, cause } = inbox.receive().await?;
+            let Status { effect, end, cause, to_copy } = inbox.receive().await?;
+            let is_new = |(number, _): &(u64, Undo)| end.is_none() && Some(*number) > *copied.borrow();
+            if let Some((number, lease)) = to_copy.filter(is_new) {
+                self.cx.leases.take(self.transport.copy_of(endpoint, id, number, lease)?).await?.finish();
+                copied.send_replace(Some(number));
+            }
             self.state.send_modify(|state| state.effect = effect);
             return match end {
                 None => continue,
@@ -170,17 +183,29 @@ impl<T: Transport> Session<T> {
     }
 
     /// A write that fails is not reported here: an agent that hears nothing ends the fault, and says so itself.
-    async fn send_heartbeats(&self, mut input: impl AsyncWrite + Unpin, request: &Request) -> Infallible {
+    async fn send_heartbeats(
+        &self,
+        mut input: impl AsyncWrite + Unpin,
+        request: &Request,
+        mut copied: Receiver<Option<u64>>,
+    ) -> Infallible {
         let mut control = self.control.clone();
         let mut is_heard = protocol::send(&mut input, request).await;
         let mut known_peers = request.peers.clone();
         while is_heard {
-            let mut latest = control.borrow_and_update().clone();
+            let mut latest =
+                Control { copied: *copied.borrow_and_update(), ..control.borrow_and_update().clone() };
             latest.peers.take_if(|peers| *peers == known_peers);
             known_peers = latest.peers.clone().unwrap_or(known_peers);
+            let news = async {
+                tokio::select! {
+                    changed = control.changed() => changed,
+                    changed = copied.changed() => changed,
+                }
+            };
             is_heard = protocol::send(&mut input, &latest).await
                 && !latest.stop
-                && !matches!(timeout(HEARTBEAT, control.changed()).await, Ok(Err(_)));
+                && !matches!(timeout(HEARTBEAT, news).await, Ok(Err(_)));
         }
         std::future::pending().await
     }

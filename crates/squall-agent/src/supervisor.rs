@@ -12,7 +12,7 @@ use squall_core::{Error, failed};
 use squall_lifecycle::{Step, Supervisor};
 use tokio::io::AsyncRead;
 use tokio::sync::Notify;
-use tokio::sync::watch::Sender;
+use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -49,6 +49,11 @@ impl<'a> AgentSupervisor<'a> {
             cause: OnceLock::new(),
             stop: CancellationToken::new(),
         }
+    }
+
+    /// The runner's latest line.
+    pub(crate) fn control(&self) -> Receiver<Control> {
+        self.control.subscribe()
     }
 
     fn stop_for(&self, cause: StopCause) {

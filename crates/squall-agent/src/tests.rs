@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Diagnostics;
 use squall_core::fault::{
-    About, Active, Context, Declaration, Effect, Holder, Impact, Injection, Kind, Leases, Plan, Registry,
-    Reversal, Site, Surface, Undo, UndoAction,
+    About, Active, Addresses, Context, Declaration, Effect, Holder, Impact, Injection, Kind, Leases, Plan,
+    Registry, Reversal, Site, Surface, Undo, UndoAction,
 };
 use squall_core::policy::{Grants, Need};
 use squall_core::secrets::Redactor;
@@ -20,10 +20,12 @@ use squall_core::{Error, ErrorKind, document, failed};
 use squall_os::json_lines::{self, Reader};
 use tempfile::TempDir;
 use tokio::io::{DuplexStream, duplex, empty};
+use tokio::sync::watch::channel;
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
 use super::*;
+use crate::copying::CopyingLedger;
 use crate::ledger::FileLedger;
 use crate::protocol::{Control, ExitReason, Request, Status, VERSION};
 
@@ -114,6 +116,7 @@ struct InMemory {
     /// The agents' tasks, and the ids of their faults, both in the order in which they started.
     agents: Arc<Mutex<Vec<AbortHandle>>>,
     ids: Arc<Mutex<Vec<String>>>,
+    peers: Arc<Mutex<Result<Option<Addresses>, Error>>>,
 }
 
 #[async_trait]
@@ -123,6 +126,10 @@ impl Transport for InMemory {
 
     async fn discover(&self) -> Result<Vec<&'static str>, Error> {
         Ok(self.targets.lock().unwrap().clone())
+    }
+
+    async fn peer_addresses(&self) -> Result<Option<Addresses>, Error> {
+        self.peers.lock().unwrap().clone()
     }
 
     async fn prepare(&self, target: &&'static str) -> Result<Option<&'static str>, Error> {
@@ -159,6 +166,7 @@ impl InMemory {
             targets: Arc::new(Mutex::new(targets.to_vec())),
             agents: Arc::default(),
             ids: Arc::default(),
+            peers: Arc::new(Mutex::new(Ok(None))),
         }
     }
 
@@ -220,7 +228,7 @@ impl InMemory {
             term: None,
             ramp: None,
             grants: Grants::default(),
-            peers: Default::default(),
+            peers: Addresses::new(),
         }
     }
 
@@ -372,5 +380,38 @@ async fn an_agent_of_another_version_or_build_says_what_to_install() {
     ] {
         let end = world.last_status(&request, 0).await.end;
         assert!(matches!(end, Some(ExitReason::Failed(error)) if error.one_line().ends_with(help)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_whose_peers_could_not_be_looked_up_for_long_has_not_landed() {
+    for (seconds, has_landed) in [(5, true), (15, false)] {
+        let world = InMemory::new(&["a"]);
+        let answer = |answer| *world.peers.lock().unwrap() = answer;
+        answer(Ok(Some(Addresses::new())));
+        let mut fault = world.start(&["a"]).await.unwrap();
+        answer(Err(failed!("the cluster is down")));
+        observe_for(&mut fault, seconds).await;
+        answer(Ok(Some(Addresses::new())));
+        observe_for(&mut fault, 15).await;
+        let effect = fault.effect();
+        assert_eq!((effect.landed, effect.detail.contains("the cluster is down")), (has_landed, !has_landed));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_that_can_outlive_its_agent_waits_until_the_runner_has_copied_its_lease() {
+    let world = InMemory::new(&[]);
+    let own = FileLedger::open(&world.path("agent"), "0a", Arc::default()).unwrap();
+    let (status, statuses) = channel(Status::default());
+    let (control, told) = channel(Control::default());
+    let leases = Leases::new(Arc::new(CopyingLedger::new(own, status, told)), Holder::Fault(0), None);
+    for number in 0..2 {
+        let undo = Undo::new(&(), format!("change {number}"), String::new());
+        let mut taking = std::pin::pin!(leases.take(undo.clone()));
+        assert!(tokio::time::timeout(Duration::from_secs(60), &mut taking).await.is_err());
+        assert!(statuses.borrow().to_copy == Some((number, undo)));
+        control.send_modify(|control| control.copied = Some(number));
+        taking.await.unwrap().finish();
     }
 }

@@ -66,6 +66,18 @@ pub trait Transport: Send + Sync + 'static {
     /// The runner's lease on a fault of this kind. Its undo runs [`crate::Task::End`] with `id` at the endpoint.
     fn lease(&self, endpoint: &Self::Endpoint, kind: &str, id: &str) -> Undo;
 
+    /// The runner's copy of a lease that the agent of the fault `id` has taken. Its undo ends the fault as that of
+    /// `lease` does, or runs [`crate::Task::Undo`] if that agent is gone. A later lease has a higher `number`.
+    fn copy_of(
+        &self,
+        _endpoint: &Self::Endpoint,
+        _id: &str,
+        _number: u64,
+        _lease: Undo,
+    ) -> Result<Undo, Error> {
+        Err(Error::failed("its change could not be undone here if the agent were lost"))
+    }
+
     /// Starts [`crate::Task::Fault`] at the endpoint, for a fault of this kind. An error means that nothing was started.
     async fn connect(&self, endpoint: &Self::Endpoint, kind: &str) -> Result<Pipes, Error>;
 

@@ -127,7 +127,7 @@ pub(crate) mod elsewhere {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{file, net};
+    use crate::{dns, net};
 
     #[test]
     fn other_platforms_suggest_pods_only_for_a_kind_that_can_act_there() {
@@ -135,6 +135,9 @@ mod tests {
             needs_linux::<net::loss::Loss>().one_line(),
             "`net.loss` needs Linux; run Squall on Linux, or act in a cluster with `in: {pods: SELECTOR}`"
         );
-        assert_eq!(needs_linux::<file::add::Add>().one_line(), "`file.add` needs Linux; run Squall on Linux");
+        assert_eq!(
+            needs_linux::<dns::redirect::Override>().one_line(),
+            "`dns.override` needs Linux; run Squall on Linux"
+        );
     }
 }

@@ -59,7 +59,7 @@ struct Connection {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ClusterAddress {
     pub(crate) route: Route,
-    server: String,
+    pub(crate) server: String,
 }
 
 #[derive(Debug)]

@@ -3,6 +3,7 @@
 //! A record is committed before its change is made, so a crash can leave a record without
 //! a change but never a change without a record. Every undo must therefore accept "nothing to do".
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,12 +27,15 @@ pub struct Undo {
     pub by_hand: String,
     /// Names for the targets that no two runs may hold at once.
     pub claims: Vec<String>,
+    /// For a change on a pod's volume, the path at which an agent must see that volume in order to undo it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume: Option<PathBuf>,
 }
 
 impl Undo {
     pub fn new<A: UndoAction>(action: &A, change: String, by_hand: String) -> Self {
         let data = serde_json::to_value(action).unwrap_or_default();
-        Self { action: A::NAME.to_owned(), data, change, by_hand, claims: Vec::new() }
+        Self { action: A::NAME.to_owned(), data, change, by_hand, claims: Vec::new(), volume: None }
     }
 
     /// Adds a target that no other run may hold until the undo is done. It should be among the fault's `Plan::claims`.

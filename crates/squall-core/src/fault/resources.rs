@@ -34,6 +34,11 @@ pub struct Neighbour {
     pub joins_cgroups: bool,
 }
 
+impl Neighbour {
+    /// The folder in which an agent for file faults has the container's volumes, each under its name.
+    pub const VOLUMES: &str = "/volumes";
+}
+
 /// Holds a value whose type this crate cannot name, because the crate that defines it does I/O.
 #[derive(Clone, Default)]
 pub struct Handle(Option<Arc<dyn Any + Send + Sync>>);

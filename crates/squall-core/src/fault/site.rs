@@ -106,6 +106,9 @@ pub enum PodAgent {
     Confined,
     /// It joins the container's cgroups.
     Privileged,
+    /// It changes the container's files. A change on a volume outlives the container and so the agent, which is why
+    /// the runner keeps a copy of each of the agent's leases.
+    Files,
     /// It cannot be done, for this reason.
     Impossible(&'static str),
 }

@@ -7,7 +7,7 @@ use squall_core::fault::{About, Declaration, Impact, PodAgent, Reversal, Surface
 use squall_core::secrets::Text;
 use squall_core::words::quote;
 
-use super::{LONGEST_CONTENT, NOT_IN_PODS, check_path, declaration};
+use super::{LONGEST_CONTENT, check_path, declaration};
 use crate::linux_kind::LinuxKind;
 
 #[derive(Deserialize, JsonSchema)]
@@ -36,7 +36,7 @@ impl LinuxKind for Add {
         in_container: true,
         example: &[("path", "app.lock")],
     };
-    const POD_AGENT: PodAgent = NOT_IN_PODS;
+    const POD_AGENT: PodAgent = PodAgent::Files;
 
     fn check(&self) -> Vec<Problem> {
         let content = self.content.as_ref().and_then(|content| match content.expose().len() {

@@ -12,7 +12,7 @@ use squall_core::units::Dur;
 use squall_core::words::{count, quote};
 
 use super::template::Template;
-use super::{LONGEST_CONTENT, NOT_IN_PODS, check_path, declaration};
+use super::{LONGEST_CONTENT, check_path, declaration};
 use crate::linux_kind::LinuxKind;
 
 /// The shortest `interval`, since the engine observes a fault only a few times a second.
@@ -59,7 +59,7 @@ impl LinuxKind for Append {
         in_container: true,
         example: &[("path", "app.log"), ("content", "ERROR")],
     };
-    const POD_AGENT: PodAgent = NOT_IN_PODS;
+    const POD_AGENT: PodAgent = PodAgent::Files;
 
     fn check(&self) -> Vec<Problem> {
         let mut problems: Vec<_> = check_path("path", &self.path).into_iter().collect();

@@ -7,7 +7,7 @@ use squall_core::fault::{About, Declaration, Impact, PodAgent, Reversal, Surface
 use squall_core::secrets::Text;
 use squall_core::words::quote;
 
-use super::{NOT_IN_PODS, check_path, declaration};
+use super::{check_path, declaration};
 use crate::linux_kind::LinuxKind;
 
 #[derive(Deserialize, JsonSchema)]
@@ -31,7 +31,7 @@ impl LinuxKind for Delete {
         in_container: true,
         example: &[("path", "app.conf")],
     };
-    const POD_AGENT: PodAgent = NOT_IN_PODS;
+    const POD_AGENT: PodAgent = PodAgent::Files;
 
     fn check(&self) -> Vec<Problem> {
         check_path("path", &self.path).into_iter().collect()

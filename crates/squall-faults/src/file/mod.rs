@@ -11,12 +11,9 @@ pub(crate) mod relocate;
 mod template;
 
 use squall_core::diagnostic::Problem;
-use squall_core::fault::{Declaration, PodAgent};
+use squall_core::fault::Declaration;
 use squall_core::policy::Need;
 use squall_core::secrets::Text;
-
-const NOT_IN_PODS: PodAgent =
-    PodAgent::Impossible("the agent ends with its container, and could not put a volume's file back");
 
 /// The most bytes that are written at once, since they are also stored in a lease.
 const LONGEST_CONTENT: usize = 1 << 20;

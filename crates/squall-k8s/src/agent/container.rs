@@ -1,8 +1,10 @@
 //! The ephemeral container that agents run in. It cannot be removed from its pod, so a suitable one is used again.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Capabilities, EphemeralContainer, Pod, SecurityContext};
+use k8s_openapi::api::core::v1::{Capabilities, EphemeralContainer, Pod, SecurityContext, VolumeMount};
 use kube::api::AttachParams;
 use serde::{Deserialize, Serialize};
 use squall_agent::{Pipes, Task};
@@ -11,6 +13,7 @@ use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
+use super::volumes::{self, FileAccess};
 use crate::cluster::{ApiError, Cluster};
 use crate::patch::{MetadataPatch, Patch, SpecPatch};
 use crate::pod::{PodExt, PodSummary};
@@ -20,6 +23,8 @@ const PREFIX: &str = "squall-agent-";
 pub(super) const BINARY: &str = "/squall";
 /// The capabilities to change the pod's network, and to see and signal another user's processes.
 const CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SYS_PTRACE", "DAC_READ_SEARCH", "KILL"];
+/// The capabilities to enter another user's container, to change its files, and to keep other writers out meanwhile.
+const FILE_CAPABILITIES: [&str; 5] = ["SYS_PTRACE", "DAC_OVERRIDE", "FOWNER", "FSETID", "LEASE"];
 /// How long a container has to start, which includes pulling its image.
 pub(super) const START_LIMIT: Duration = Duration::from_secs(180);
 pub(super) const POLL: Duration = Duration::from_millis(250);
@@ -30,6 +35,7 @@ pub(super) struct AgentSpec {
     pub(super) is_privileged: bool,
     /// The pod's container to act in, if the scenario names one.
     pub(super) container: Option<String>,
+    pub(super) files: FileAccess,
 }
 
 /// An ephemeral container that was seen to run. Undo records hold it.
@@ -40,10 +46,13 @@ pub(super) struct AgentContainer {
     /// The pod's UID.
     uid: String,
     pub(super) name: String,
-    /// The name of the container that the agent acts in.
+    /// The name of the container that the agent acts in. It is empty if the agent has joined none.
     pub(super) target: String,
     /// The container runtime's id for `target`.
     pub(super) target_id: String,
+    /// The pod's volume claims, by the paths at which an agent mounts them.
+    #[serde(skip)]
+    pub(super) claims: BTreeMap<PathBuf, String>,
 }
 
 /// What has become of an agent's container.
@@ -91,7 +100,9 @@ impl AgentSpec {
     pub(super) fn target_in<'a>(&'a self, pod: &'a Pod) -> Result<&'a str, Error> {
         let name = quote(pod.metadata.name.as_deref().unwrap_or_default());
         let spec = pod.spec.as_ref().ok_or_else(|| failed!("pod {name} has no spec"))?;
-        let shared = [("hostNetwork", spec.host_network), ("hostPID", spec.host_pid)];
+        // With `hostIPC`, the pod's `/dev/shm` is the node's.
+        let host_ipc = spec.host_ipc.filter(|_| !matches!(self.files, FileAccess::None));
+        let shared = [("hostNetwork", spec.host_network), ("hostPID", spec.host_pid), ("hostIPC", host_ipc)];
         if let Some((key, _)) = shared.into_iter().find(|(_, is_shared)| *is_shared == Some(true)) {
             let message = format!("pod {name} has `{key}`, so a fault in it could reach its node");
             return Err(Error::refused(message).with_help("choose other pods"));
@@ -117,13 +128,24 @@ impl AgentSpec {
             .filter(|each| each.name.starts_with(PREFIX) && each.image.as_ref() == Some(&self.image))
     }
 
-    /// The name of an agent container that meets this spec, and has not exited.
-    pub(super) fn reusable<'a>(&self, pod: &'a Pod, target: &str) -> Option<&'a str> {
+    fn capabilities(&self) -> &'static [&'static str] {
+        if matches!(self.files, FileAccess::None) { &CAPABILITIES } else { &FILE_CAPABILITIES }
+    }
+
+    /// The name of an agent container that meets this spec, and has not exited. `target` is the container that it joins.
+    pub(super) fn reusable<'a>(&self, pod: &'a Pod, target: Option<&str>) -> Option<&'a str> {
+        let mounts = self.files.mounts(pod, target);
         let is_suitable = |agent: &&EphemeralContainer| {
-            let is_privileged =
-                agent.security_context.as_ref().and_then(|security| security.privileged) == Some(true);
-            agent.target_container_name.as_deref() == Some(target)
-                && (is_privileged || !self.is_privileged)
+            let security = agent.security_context.clone().unwrap_or_default();
+            let added = security.capabilities.and_then(|capabilities| capabilities.add).unwrap_or_default();
+            let is_capable = self.capabilities().iter().all(|needed| added.iter().any(|each| each == needed));
+            let has_mount = |wanted: &VolumeMount| {
+                let mut own = agent.volume_mounts.iter().flatten();
+                own.any(|each| each.name == wanted.name && each.mount_path == wanted.mount_path)
+            };
+            agent.target_container_name.as_deref() == target
+                && (security.privileged == Some(true) || (is_capable && !self.is_privileged))
+                && mounts.iter().all(has_mount)
                 && !has_exited(pod, &agent.name)
         };
         self.agents_in(pod).find(is_suitable).map(|agent| agent.name.as_str())
@@ -134,18 +156,19 @@ impl AgentSpec {
         self.agents_in(pod).any(|agent| running_id(pod, &agent.name).is_some())
     }
 
-    fn patch(&self, pod: &Pod, target: &str) -> Patch {
+    fn patch(&self, pod: &Pod, target: Option<&str>) -> Patch {
         let is_free = |name: &String| ephemeral_containers(pod).all(|each| each.name != *name);
         let security = if self.is_privileged {
             SecurityContext { privileged: Some(true), ..SecurityContext::default() }
         } else {
-            confined_to(&CAPABILITIES)
+            confined_to(self.capabilities())
         };
         let container = EphemeralContainer {
             name: (1..u32::MAX).map(|number| format!("{PREFIX}{number}")).find(is_free).unwrap_or_default(),
             image: Some(self.image.clone()),
             command: Some(Task::Idle.command(BINARY)),
-            target_container_name: Some(target.to_owned()),
+            target_container_name: target.map(str::to_owned),
+            volume_mounts: Some(self.files.mounts(pod, target)).filter(|mounts| !mounts.is_empty()),
             security_context: Some(SecurityContext {
                 run_as_user: Some(0),
                 run_as_group: Some(0),
@@ -174,8 +197,12 @@ impl AgentSpec {
         while began.elapsed() < START_LIMIT {
             let found = pod.fetch(cluster).await.map_err(|error| cannot_start(error.into()))?;
             let Some(found) = found.filter(|found| !found.is_terminating()) else { return Ok(None) };
-            let target = self.target_in(&found)?;
-            match (self.reusable(&found, target), running_id(&found, target)) {
+            let target = match self.files {
+                FileAccess::OfPod(_) => None,
+                _ => Some(self.target_in(&found)?),
+            };
+            let target_id = target.map_or(Some(""), |target| running_id(&found, target));
+            match (self.reusable(&found, target), target_id) {
                 (_, None) => {}
                 (Some(name), Some(target_id)) if running_id(&found, name).is_some() => {
                     return Ok(Some(AgentContainer {
@@ -183,8 +210,9 @@ impl AgentSpec {
                         pod: pod.name.clone(),
                         uid: pod.uid.clone(),
                         name: name.to_owned(),
-                        target: target.to_owned(),
+                        target: target.unwrap_or_default().to_owned(),
                         target_id: target_id.to_owned(),
+                        claims: volumes::claims(&found),
                     }));
                 }
                 (Some(name), _) => {
@@ -253,12 +281,15 @@ mod tests {
     use super::*;
 
     fn spec(is_privileged: bool) -> AgentSpec {
-        AgentSpec { image: "squall:1".to_owned(), is_privileged, container: None }
+        AgentSpec { image: "squall:1".to_owned(), is_privileged, container: None, files: FileAccess::None }
     }
 
     /// A pod with an agent that has exited, and a confined one that runs.
     fn pod() -> Pod {
-        let agent = |name| json!({"name": name, "image": "squall:1", "targetContainerName": "app"});
+        let agent = |name| {
+            let security = json!({"capabilities": {"add": CAPABILITIES}});
+            json!({"name": name, "image": "squall:1", "targetContainerName": "app", "securityContext": security})
+        };
         from_value(json!({
             "metadata": {"name": "web", "resourceVersion": "7"},
             "spec": {"containers": [{"name": "app"}], "ephemeralContainers": [agent("squall-agent-1"), agent("squall-agent-2")]},
@@ -269,14 +300,16 @@ mod tests {
 
     #[test]
     fn an_agent_is_used_again_only_if_it_lives_and_has_the_target_and_the_privileges() {
-        assert_eq!(spec(false).reusable(&pod(), "app"), Some("squall-agent-2"));
-        assert_eq!(spec(false).reusable(&pod(), "other"), None);
-        assert_eq!(spec(true).reusable(&pod(), "app"), None);
+        assert_eq!(spec(false).reusable(&pod(), Some("app")), Some("squall-agent-2"));
+        assert_eq!(spec(false).reusable(&pod(), Some("other")), None);
+        assert_eq!(spec(true).reusable(&pod(), Some("app")), None);
+        let for_files = AgentSpec { files: FileAccess::OfContainer, ..spec(false) };
+        assert_eq!(for_files.reusable(&pod(), Some("app")), None);
     }
 
     #[test]
     fn the_patch_adds_one_confined_container_to_the_pod_as_it_was_read() {
-        let patch = spec(false).patch(&pod(), "app");
+        let patch = spec(false).patch(&pod(), Some("app"));
         assert_eq!(patch.content_type(), "application/strategic-merge-patch+json");
         let container = json!({
             "name": "squall-agent-3", "image": "squall:1", "command": ["/squall", "agent", "idle"],

@@ -20,6 +20,7 @@ use super::container::AgentSpec;
 use super::image_check::ImageCheck;
 use super::peers;
 use super::transport::PodTransport;
+use super::volumes::FileAccess;
 use crate::access::Access;
 use crate::draw::Draw;
 use crate::names::{listed, named};
@@ -38,6 +39,7 @@ struct PodFault {
     params: Params,
     selector: PodSelector,
     is_privileged: bool,
+    changes_files: bool,
     acts_once: bool,
 }
 
@@ -55,6 +57,7 @@ pub(super) fn in_pods(ForPods { kind, params, fault, pods }: ForPods) -> Arc<dyn
         params: Params::of(params),
         selector: pods.clone(),
         is_privileged: kind.pod_agent == PodAgent::Privileged,
+        changes_files: kind.pod_agent == PodAgent::Files,
         acts_once: kind.about.reversal == Reversal::Irreversible || fault.declaration().acts_once,
         local: fault,
     })
@@ -63,7 +66,7 @@ pub(super) fn in_pods(ForPods { kind, params, fault, pods }: ForPods) -> Arc<dyn
 /// The plan's line for one pod.
 fn describe(spec: &AgentSpec, pod: &Pod) -> Result<String, Error> {
     let container = spec.target_in(pod)?;
-    let through = match spec.reusable(pod, container) {
+    let through = match spec.reusable(pod, Some(container)) {
         Some(name) => format!("its ephemeral container {}", quote(name)),
         None => format!(
             "a new{} ephemeral container, which stays as long as the pod",
@@ -114,8 +117,13 @@ impl Fault for PodFault {
         }
         require(&cluster, &Permission::on_pods(&pods, &PERMISSIONS)).await?;
 
-        let spec =
-            AgentSpec { image, is_privileged: self.is_privileged, container: site.scope.container.clone() };
+        let files = if self.changes_files { FileAccess::OfContainer } else { FileAccess::None };
+        let spec = AgentSpec {
+            image,
+            is_privileged: self.is_privileged,
+            container: site.scope.container.clone(),
+            files,
+        };
         let found = try_join_all(pods.iter().map(|pod| pod.fetch(&cluster))).await?;
         let found: Vec<Pod> = found.into_iter().flatten().collect();
         let mut targets = vec![cluster.describe()];

@@ -10,8 +10,10 @@ mod load_pod;
 mod own_pod;
 mod term;
 mod peers;
+mod restore;
 mod transport;
 mod undo;
+mod volumes;
 
 use std::sync::Arc;
 
@@ -28,6 +30,7 @@ pub fn with_pod_agent(registry: Registry) -> Registry {
         .with_pod_carrier(fault::in_pods)
         .with_undo::<undo::EndInPod>()
         .with_undo::<own_pod::DeleteOwnPod>()
+        .with_undo::<restore::RestoreInPod>()
 }
 
 /// The agent that runs in a pod's ephemeral container.

@@ -9,7 +9,9 @@ use squall_core::words::quote;
 
 use super::container::{AgentContainer, AgentSpec};
 use super::peers;
+use super::restore::RestoreInPod;
 use super::undo::EndInPod;
+use super::volumes::FileAccess;
 use crate::cluster::Cluster;
 use crate::draw::Draw;
 use crate::events;
@@ -80,10 +82,19 @@ impl Transport for PodTransport {
         let AgentContainer { namespace, pod, .. } = agent;
         let cluster = &self.cluster.address;
         Undo::new(
-            &EndInPod { cluster: cluster.clone(), agent: agent.clone(), id: id.to_owned() },
+            &EndInPod {
+                cluster: cluster.clone(),
+                agent: agent.clone(),
+                id: id.to_owned(),
+                is_copied: !matches!(self.spec.files, FileAccess::None),
+            },
             format!("{} is in pod {} in {}", quote(kind), quote(pod), quote(namespace)),
             format!("run `{} -n {namespace} delete pod {pod}`", cluster.route.kubectl()),
         )
+    }
+
+    fn copy_of(&self, agent: &AgentContainer, id: &str, number: u64, lease: Undo) -> Result<Undo, Error> {
+        Ok(RestoreInPod::copy(&self.cluster.address, agent, &self.spec.image, (id, number), lease))
     }
 
     async fn connect(&self, agent: &AgentContainer, kind: &str) -> Result<Pipes, Error> {

@@ -24,6 +24,9 @@ pub(super) struct EndInPod {
     pub(super) agent: AgentContainer,
     /// The fault's id in the agent's ledger.
     pub(super) id: String,
+    /// Whether the runner has a copy of each of the agent's leases, so that nothing is lost with the agent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_copied: bool,
 }
 
 #[async_trait]
@@ -51,6 +54,7 @@ impl EndInPod {
     async fn ask(&self, cluster: &Cluster) -> Result<Confirmation, Error> {
         match self.agent.state(cluster).await? {
             AgentState::GoneWithTarget => Ok(Ok(())),
+            AgentState::Exited if self.is_copied => Ok(Ok(())),
             AgentState::Exited => {
                 Err(failed!("the agent's container {} has exited", quote(&self.agent.name)))
             }

@@ -14,9 +14,16 @@ pub(crate) async fn execute(arguments: &[String]) -> CommandResult {
     }
     let misused = || Failure::error("Squall runs this command by itself, inside pods; use `--in-pods`");
     let task = Task::parse(arguments).ok_or_else(misused)?;
-    match task {
-        Task::Proxy => squall_redirect::serve(stdin(), stdout()).await,
-        task => squall_k8s::pod_agent(crate::kinds::registry()).run(task, stdin(), stdout()).await?,
+    if task == Task::Proxy {
+        squall_redirect::serve(stdin(), stdout()).await;
+        return Ok(Exit::Success);
+    }
+    let agent = squall_k8s::pod_agent(crate::kinds::registry());
+    // An idle agent may be PID 1, which ignores SIGTERM unless it handles it, and would then delay its pod's deletion.
+    let mut signals = (task == Task::Idle).then(squall_runner::signals::listen).transpose()?;
+    tokio::select! {
+        outcome = agent.run(task, stdin(), stdout()) => outcome?,
+        Some(()) = async { signals.as_mut()?.changed().await.ok() } => {}
     }
     Ok(Exit::Success)
 }

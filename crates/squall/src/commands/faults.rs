@@ -68,7 +68,9 @@ fn facts(kind: &KindEntry) -> String {
     };
     let inside = match kind.pod_agent {
         _ if !kind.about.in_container => "",
-        PodAgent::Confined => " It takes `in: {container: NAME}` and `in: {pods: SELECTOR}`.",
+        PodAgent::Confined | PodAgent::Files => {
+            " It takes `in: {container: NAME}` and `in: {pods: SELECTOR}`."
+        }
         PodAgent::Privileged => {
             " It takes `in: {container: NAME}`, and `in: {pods: SELECTOR}` with a privileged agent."
         }

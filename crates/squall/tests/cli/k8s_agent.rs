@@ -1,6 +1,7 @@
 //! Faults inside pods, seen from the node and from the pod's own cgroup.
 
 mod count;
+mod files;
 mod peers;
 
 use crate::support::{Sandbox, Signal, Tenant, number, scenario, transcript, try_signal, wait_until};
@@ -60,20 +61,28 @@ impl Web {
             .count()
     }
 
-    /// Kills the first process of a pod's container, and waits until the container runs again.
-    fn restart(&self, pod: &str) {
-        let status = |field: &str| {
-            self.tenant
-                .kubectl(&format!("get pod {pod} -o 'jsonpath={{.status.containerStatuses[0].{field}}}'"))
+    /// Kills every process of a pod's container. `status` is the path of the container's status, in JSONPath.
+    fn kill_container(&self, pod: &str, status: &str) {
+        let field = |name: &str| {
+            self.tenant.kubectl(&format!("get pod {pod} -o 'jsonpath={{.status.{status}.{name}}}'"))
         };
-        let before = status("containerID");
+        let before = field("containerID");
         let id = before.rsplit('/').next().unwrap();
+        assert_eq!(id.len(), 64, "{before}");
         self.tenant
             .sandbox
             .sh(&format!("kill -9 $(grep -ls {id} /proc/[0-9]*/cgroup | cut -d/ -f3) || true"));
-        wait_until("the container runs again", || {
-            status("containerID") != before && !status("state.running").is_empty()
+        wait_until("the container has exited", || {
+            field("containerID") != before || field("state.running").is_empty()
         });
+    }
+
+    /// Kills a pod's own container, and waits until it runs again.
+    fn restart(&self, pod: &str) {
+        self.kill_container(pod, "containerStatuses[0]");
+        self.tenant.kubectl(&format!(
+            "wait --for 'jsonpath={{.status.containerStatuses[0].state.running}}' pod/{pod} --timeout 60s"
+        ));
     }
 
     fn runner(&self) -> i32 {

@@ -6,9 +6,13 @@ use std::{fs, io};
 
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
+use squall_core::fault::Neighbour;
 
 use super::folder::Folder;
 use crate::linux::container::Container;
+
+/// All containers of a pod share this folder, and it outlives each of them.
+const POD_MEMORY: &str = "/dev/shm";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Storage {
@@ -44,6 +48,27 @@ impl Storage {
             return None;
         }
         Some(mounts.filter(|storage| identity(storage.open()) == Some(wanted)).take(4).chain(layer).collect())
+    }
+
+    /// Like `find`, for a container in the agent's pod. It gives the agent's own mount of the volume that holds
+    /// `folder`, or nothing for the container's own layer, which is thrown away when the container stops. `None` means
+    /// that the folder is on some other mount.
+    pub(crate) fn find_in_pod(container: &Container, folder: &Path) -> Option<Vec<Self>> {
+        let mounts = Process::new(container.init.pid).ok()?.mountinfo().ok()?;
+        let mut holders =
+            mounts.iter().map(|mount| &mount.mount_point).filter(|point| folder.starts_with(point));
+        if holders.all(|point| point == Path::new("/")) {
+            return Some(Vec::new());
+        }
+        let is_volume = |storage: &Self| {
+            storage.base.parent() == Some(Path::new(Neighbour::VOLUMES))
+                || storage.base == Path::new(POD_MEMORY)
+        };
+        Self::find(container, folder)?.into_iter().find(is_volume).map(|storage| vec![storage])
+    }
+
+    pub(crate) fn base(&self) -> &Path {
+        &self.base
     }
 
     /// The storage of the subfolder with this name.

@@ -59,13 +59,10 @@ impl FileTarget {
         if filesystem.f_blocks == 0 && !in_memory {
             return refuse("it is on a special filesystem; name an ordinary file");
         }
-        let storage =
-            container.as_ref().and_then(|container| Storage::find(container, &folder)).unwrap_or_default();
-        if container.is_some() && storage.is_empty() && !in_memory {
-            return refuse(
-                "its storage cannot be seen from here, so it could not be put back if the container stopped",
-            );
-        }
+        let storage = match &container {
+            Some(container) => storage_of(container, &folder, in_memory)?,
+            None => Vec::new(),
+        };
         let mut location =
             Location { container, folder, name: names[0].clone(), storage, ancestors: Vec::new() };
         let mut missing = Vec::new();
@@ -84,7 +81,10 @@ impl FileTarget {
             } else if !(kind.is_file() || kind.is_dir() || kind.is_symlink()) {
                 return refuse("it is a special file (a device, pipe or socket); name an ordinary file");
             } else if location.container.is_some() && is_mount_point(&opened.handle().join(&location.name)) {
-                return refuse("it is a mount point; name its source on the host instead");
+                return refuse(match location.is_in_pod() {
+                    true => "it is a mount point, which cannot be changed from inside its pod",
+                    false => "it is a mount point; name its source on the host instead",
+                });
             }
         }
         for name in &names[1..] {
@@ -125,6 +125,22 @@ impl FileTarget {
         let claims = vec![self.location.claim()];
         let needs = self.location.container.iter().map(Container::need).collect();
         Plan { claims, needs, ..Plan::new(self, description) }
+    }
+}
+
+/// The ways to a container's folder that remain once the container has stopped. It fails if an undo would need one.
+fn storage_of(container: &Container, folder: &Path, in_memory: bool) -> io::Result<Vec<Storage>> {
+    if container.in_our_pod {
+        return Storage::find_in_pod(container, folder).ok_or(io::Error::other(
+            "in a pod, a file fault needs the container's own files, `/dev/shm`, or a writable `emptyDir` or volume \
+             claim, since elsewhere it could not be undone if the container stopped",
+        ));
+    }
+    match Storage::find(container, folder).unwrap_or_default() {
+        storage if storage.is_empty() && !in_memory => Err(io::Error::other(
+            "its storage cannot be seen from here, so it could not be put back if the container stopped",
+        )),
+        storage => Ok(storage),
     }
 }
 

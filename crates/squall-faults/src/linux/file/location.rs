@@ -10,6 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timespec, Timestamps, UTIME_OMIT};
 use serde::{Deserialize, Serialize};
+use squall_os::ProcessError;
 
 use crate::linux::container::Container;
 use crate::linux::disk::fill_random;
@@ -72,7 +73,23 @@ impl Location {
     }
 
     pub(crate) fn has_stopped(&self) -> bool {
-        self.container.as_ref().and_then(Container::loss).is_some()
+        self.container.as_ref().is_some_and(|container| match container.init.is_alive() {
+            Ok(is_alive) => !is_alive,
+            // An agent that undoes the change of an earlier one is outside the container's PID namespace only if the
+            // container is gone.
+            Err(error) => {
+                container.in_our_pod && matches!(error.downcast(), Ok(ProcessError::OtherPidNamespace))
+            }
+        })
+    }
+
+    pub(crate) fn is_in_pod(&self) -> bool {
+        self.container.as_ref().is_some_and(|container| container.in_our_pod)
+    }
+
+    /// In a pod, the agent's mount of the volume that the location is on, if it is on one.
+    pub(crate) fn pod_volume(&self) -> Option<&Path> {
+        self.storage.first().filter(|_| self.is_in_pod()).map(Storage::base)
     }
 
     /// Calls `act` with a path that leads to this location even if the folder is renamed meanwhile.

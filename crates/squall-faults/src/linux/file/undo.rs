@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind, Read};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use squall_core::Error;
 use squall_core::fault::{Injection, Undo, UndoAction};
+use squall_core::{Error, failed};
 
 use super::lines::{Lines, is_open_for_writing};
 use super::location::{Entry, Identity, Location};
@@ -55,7 +55,12 @@ impl UndoAction for Restore {
 
     async fn carry_out(&self, injection: Injection) -> Result<(), Error> {
         let mut restore = self.clone();
+        if let Some(volume) = self.location.pod_volume().filter(|volume| !volume.is_dir()) {
+            return Err(failed!("the agent has no volume at {}", volume.display()));
+        }
+        // A pod's container is never started again, but replaced, so its volumes are all that is left of it.
         if let Some(container) = self.location.container.as_ref().filter(|_| self.location.has_stopped())
+            && !container.in_our_pod
             && let Some(restarted) = restarted(container).await?
         {
             if self.location.storage.is_empty() {
@@ -106,7 +111,11 @@ impl Restore {
                 ),
             ),
         };
-        Undo { claims, ..Undo::new(self, change, by_hand) }
+        Undo {
+            claims,
+            volume: location.pod_volume().map(ToOwned::to_owned),
+            ..Undo::new(self, change, by_hand)
+        }
     }
 
     fn take_back(&self, injection: Injection) -> io::Result<()> {
