@@ -140,7 +140,14 @@ impl Fault for PodFault {
         targets.extend(peers::plan(&cluster, &peers).await?);
         let (checks, confirmation) = ImageCheck::plan(&cluster, &spec, &found).await?;
         targets.extend(checks.iter().map(ImageCheck::describe));
-        let transport = PodTransport { cluster, selector: self.selector.clone(), spec, draw: None, peers };
+        let transport = PodTransport {
+            cluster,
+            selector: self.selector.clone(),
+            spec,
+            draw: None,
+            peers,
+            claimants: Default::default(),
+        };
         Ok(Plan {
             target: Box::new(Resolved { transport, pods, checks, grants: access.grants.clone() }),
             targets,

@@ -1,5 +1,8 @@
 //! Reaches agents in the Ready pods of a selector.
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
 use async_trait::async_trait;
 use squall_agent::{Container, Pipes, Target, Task, Transport};
 use squall_core::Error;
@@ -25,6 +28,8 @@ pub(super) struct PodTransport {
     /// Set if only some of the pods are to have the fault.
     pub(super) draw: Option<Draw>,
     pub(super) peers: Vec<PlacedPeer>,
+    /// The name of the pod that has made each claim on a file.
+    pub(super) claimants: Mutex<BTreeMap<String, String>>,
 }
 
 impl Target for PodSummary {
@@ -94,7 +99,17 @@ impl Transport for PodTransport {
     }
 
     fn copy_of(&self, agent: &AgentContainer, id: &str, number: u64, lease: Undo) -> Result<Undo, Error> {
-        Ok(RestoreInPod::copy(&self.cluster.address, agent, &self.spec.image, (id, number), lease))
+        let copy = RestoreInPod::copy(&self.cluster.address, agent, &self.spec.image, (id, number), lease);
+        let mut claimants = self.claimants.lock().unwrap_or_else(PoisonError::into_inner);
+        for claim in &copy.claims {
+            let first = claimants.entry(claim.clone()).or_insert_with(|| agent.pod.clone());
+            if *first != agent.pod {
+                let message =
+                    format!("the file is on a volume claim that it shares with pod {}", quote(first));
+                return Err(Error::refused(message).with_help("change it from one pod only, with `count: 1`"));
+            }
+        }
+        Ok(copy)
     }
 
     async fn connect(&self, agent: &AgentContainer, kind: &str) -> Result<Pipes, Error> {

@@ -103,3 +103,32 @@ fn a_peer_is_the_service_of_the_targets_own_project_with_the_replicas_that_it_ha
     bench.here.sh("docker start shop-redis-1");
     attempt("heir", "{composeService:\tredis}").says("write `blog/redis` or `shop/redis`");
 }
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_new_replica_is_cut_off_over_ipv6_too() {
+    let bench = Bench::new();
+    bench.here.sh("docker network create --ipv6 --subnet fd00:5::/64 shop");
+    let start = |name, service| {
+        bench.start(
+            name,
+            &format!(
+                "--network shop -l com.docker.compose.project=shop -l com.docker.compose.service={service}"
+            ),
+        );
+    };
+    let is_reached = |name| {
+        let address = bench.inspect(name, ".NetworkSettings.Networks.shop.GlobalIPv6Address");
+        bench.here.shell(&format!("docker exec app /busybox ping -c1 -W1 {address}")).code == Some(0)
+    };
+    [("app", "app"), ("db", "db"), ("first", "redis")]
+        .into_iter()
+        .for_each(|(name, service)| start(name, service));
+    wait_until("both answer", || is_reached("first") && is_reached("db"));
+    let id = bench.create("app", "net loss --percent 100 --peers redis");
+    start("second", "redis");
+    wait_until("the new replica is cut off", || !is_reached("second"));
+    assert_eq!(["first", "db"].map(is_reached), [false, true]);
+    bench.destroy(&id);
+    wait_until("both replicas answer", || is_reached("first") && is_reached("second"));
+}

@@ -88,7 +88,7 @@ fn each_kind_changes_a_pods_files_and_puts_them_back() {
     web.tenant.kubectl("scale deployment web --replicas 2");
     web.tenant.kubectl("rollout status deployment/web --timeout 80s");
     let shared = web.files(&["/data"]);
-    assert_ne!(web.try_create("file append --path /data/conf --content twice").code, Some(0));
+    web.try_create("file append --path /data/conf --content twice").exits(2).says("count: 1");
     assert_eq!(web.files(&["/data"]), shared);
 }
 
