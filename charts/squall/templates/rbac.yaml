@@ -30,7 +30,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
-  - {apiGroups: [""], resources: [services], verbs: [get]}
+  - {apiGroups: [""], resources: [services], verbs: [get, list]}
   {{- end }}
   {{- if $.Values.rbac.loadPods }}
   - {apiGroups: [""], resources: [pods], verbs: [create, get, delete]}

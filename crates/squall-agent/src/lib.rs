@@ -27,6 +27,8 @@ mod transport;
 pub use agent::{Agent, InstallHelp};
 pub use fan_out::{FanOut, MAX_TARGETS};
 pub use params::Params;
-pub use protocol::{Confirmation, Container, HEARTBEAT, Inbox, Task, VERSION, have_undone, read_confirmation, send};
+pub use protocol::{
+    Confirmation, Container, HEARTBEAT, Inbox, Task, VERSION, have_undone, read_confirmation, send,
+};
 pub use session::RemoteFault;
 pub use transport::{Pipes, Target, Transport};

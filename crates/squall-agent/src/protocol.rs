@@ -224,7 +224,15 @@ mod tests {
 
     #[test]
     fn a_task_is_read_back_from_its_command() {
-        for task in [Task::Idle, Task::CHECK, Task::Proxy, Task::Undo, Task::Fault, Task::Term, Task::End { id: "0a" }] {
+        for task in [
+            Task::Idle,
+            Task::CHECK,
+            Task::Proxy,
+            Task::Undo,
+            Task::Fault,
+            Task::Term,
+            Task::End { id: "0a" },
+        ] {
             assert_eq!(Task::parse(&task.command("/squall")[2..]), Some(task));
         }
         assert_eq!(Task::parse(&["end".to_owned()]), None);

@@ -17,8 +17,8 @@ pub fn check_unused_flags(loaded: &[Loaded], grants: &Grants) -> Result<()> {
     };
     let places = || scenarios().flat_map(|each| each.environment.places());
     let has_cluster = scenarios().any(|each| each.uses_cluster());
-    let is_in_pods =
-        scenarios().any(|each| each.experiment.uses_agent_image()) || places().any(|place| place.pods.is_some());
+    let is_in_pods = scenarios().any(|each| each.experiment.uses_agent_image())
+        || places().any(|place| place.pods.is_some());
     let is_outside = has_fault(|fault| !fault.fault.declaration().uses_cluster);
     // The Helm chart always passes its own image, whatever its scenarios are.
     let has_agent_image = grants

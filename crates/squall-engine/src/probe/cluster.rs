@@ -59,7 +59,8 @@ pub(super) async fn call_service(
     status: &mut Option<u16>,
 ) -> Result<(), SampleError> {
     let answer = view.call(service, request_of(check, id)?, INSPECTED_BYTES).await;
-    let answer = answer.map_err(|error| SampleError::CannotRun(format!("the API server failed: {}", error.one_line())))?;
+    let answer = answer
+        .map_err(|error| SampleError::CannotRun(format!("the API server failed: {}", error.one_line())))?;
     let (code, body) = answer.ok_or(SampleError::Unhealthy("the answer's body is cut short".to_owned()))?;
     check.check_status(*status.insert(code)).and_then(|()| check.check_body(&body)).map_err(SampleError::from)
 }

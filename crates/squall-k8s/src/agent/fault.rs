@@ -6,16 +6,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
-use squall_agent::{FanOut, MAX_TARGETS, Params, RemoteFault};
-use squall_core::Cause;
+use squall_agent::{FanOut, Params, RemoteFault};
 use squall_core::fault::{
     Active, Context, Declaration, Fault, ForPods, MainParameter, Plan, PodAgent, Reversal, Site,
 };
 use squall_core::pods::PodSelector;
 use squall_core::policy::Grants;
-use squall_core::words::{count, quote};
+use squall_core::words::quote;
 use squall_core::{Error, failed};
 
+use super::candidates::Candidates;
 use super::container::AgentSpec;
 use super::image_check::ImageCheck;
 use super::peers;
@@ -23,14 +23,8 @@ use super::transport::PodTransport;
 use super::volumes::FileAccess;
 use crate::access::Access;
 use crate::draw::Draw;
-use crate::names::{listed, named};
-use crate::permissions::{Permission, require, require_to_select};
+use crate::names::named;
 use crate::pod::PodSummary;
-use crate::selection::select_ready;
-
-/// An exec over a WebSocket is a `get`, and newer clusters ask for `create` as well.
-pub(super) const PERMISSIONS: [(&str, &str); 4] =
-    [("get", "pods"), ("patch", "pods/ephemeralcontainers"), ("get", "pods/exec"), ("create", "pods/exec")];
 
 struct PodFault {
     /// The fault as it would act on this machine. It is only asked about its parameters.
@@ -78,11 +72,9 @@ fn describe(spec: &AgentSpec, pod: &Pod) -> Result<String, Error> {
 }
 
 /// The plan's line for pods of which only some get the fault.
-fn describe_draw(spec: &AgentSpec, taken: usize, pods: &[PodSummary]) -> String {
+fn describe_draw(spec: &AgentSpec, chosen: &str) -> String {
     format!(
-        "{taken} of {} ({}), drawn at the start, through {} ephemeral container, which stays as long as the pod",
-        count(pods.len() as u64, "Ready pod"),
-        listed(pods.iter().map(|pod| pod.name.as_str())),
+        "{chosen}, drawn at the start, through {} ephemeral container, which stays as long as the pod",
         if spec.is_privileged { "a privileged" } else { "an" }
     )
 }
@@ -99,24 +91,9 @@ impl Fault for PodFault {
 
     async fn resolve(&self, site: &Site) -> Result<Plan, Error> {
         let access = Access::of(site)?;
-        let image = access.grants.agent_image.clone().ok_or(Error::refused(
-            "a fault in pods runs in a container of Squall's own; name its image with `--agent-image IMAGE`",
-        ))?;
-        let cluster = access.cluster().await?;
-        require_to_select(&cluster, &self.selector, &PERMISSIONS).await?;
-        let mut pods = select_ready(&cluster, &self.selector).await?;
-        pods.retain(|pod| site.scope.count.is_none() || !pod.is_own());
-        if pods.is_empty() {
-            return Err(Error::no_match(format!("found no Ready pod for {}", self.selector))
-                .because(Cause::NoSuchPod));
-        }
-        let taken = site.scope.count.map_or(pods.len(), |count| count.of(pods.len()).min(pods.len()));
-        if taken > MAX_TARGETS {
-            let error = failed!("{taken} pods match, and the most is {MAX_TARGETS}");
-            return Err(error.with_help("narrow the selector, or take fewer of its pods with `count`"));
-        }
-        require(&cluster, &Permission::on_pods(&pods, &PERMISSIONS)).await?;
-
+        let candidates = Candidates::find(site, &self.selector, "fault").await?;
+        let chosen = candidates.describe();
+        let Candidates { cluster, image, pods, found, .. } = candidates;
         let files = if self.changes_files { FileAccess::OfContainer } else { FileAccess::None };
         let spec = AgentSpec {
             image,
@@ -124,13 +101,11 @@ impl Fault for PodFault {
             container: site.scope.container.clone(),
             files,
         };
-        let found = try_join_all(pods.iter().map(|pod| pod.fetch(&cluster))).await?;
-        let found: Vec<Pod> = found.into_iter().flatten().collect();
         let mut targets = vec![cluster.describe()];
         // A plan has no seed, so every pod that may be drawn is checked.
         let lines = found.iter().map(|pod| describe(&spec, pod)).collect::<Result<Vec<_>, _>>()?;
         match site.scope.count {
-            Some(_) => targets.push(describe_draw(&spec, taken, &pods)),
+            Some(_) => targets.push(describe_draw(&spec, &chosen)),
             None => targets.extend(lines),
         }
         let declared = self.local.declaration().cluster_peers;

@@ -2,15 +2,16 @@
 //!
 //! The runner adds an ephemeral container to each pod, and starts agents in it through `exec`.
 
+mod candidates;
 mod container;
 mod fault;
 mod image_check;
-mod proxy_pods;
 mod load_pod;
 mod own_pod;
-mod term;
 mod peers;
+mod proxy_pods;
 mod restore;
+mod term;
 mod transport;
 mod undo;
 mod volumes;
@@ -20,8 +21,8 @@ use std::sync::Arc;
 use squall_agent::{Agent, InstallHelp};
 use squall_core::fault::Registry;
 
-pub use self::proxy_pods::{KubeletProbes, ProxyAgent, ProxyPod, ProxyPods};
 pub(crate) use self::load_pod::{LoadPod, is_load_pod};
+pub use self::proxy_pods::{KubeletProbes, ProxyAgent, ProxyPod, ProxyPods};
 pub(crate) use self::term::TermAgent;
 
 /// Lets the registry's kinds take `in: {pods: …}`.

@@ -6,22 +6,21 @@ use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::{Container, Pod, Probe};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::{Deserialize, Serialize};
-use squall_agent::{MAX_TARGETS, Pipes, Task};
+use squall_agent::{Pipes, Task};
+use squall_core::Error;
 use squall_core::fault::{Context, Plan, Site};
 use squall_core::map::Server;
 use squall_core::pods::PodSelector;
 use squall_core::policy::Grants;
-use squall_core::words::{count, quote};
-use squall_core::{Cause, Error, failed};
+use squall_core::words::quote;
 
+use super::candidates::Candidates;
 use super::container::{AgentContainer, AgentSpec, AgentState};
-use super::fault::PERMISSIONS;
 use super::image_check::ImageCheck;
+use super::volumes::FileAccess;
 use crate::access::Access;
 use crate::cluster::Cluster;
 use crate::draw::Draw;
-use crate::names::listed;
-use crate::permissions::{Permission, require, require_to_select};
 use crate::pod::{PodExt, PodSummary};
 use crate::selection::select;
 use crate::{events, servers};
@@ -133,34 +132,20 @@ impl ProxyPods {
     /// Finds the pods of the site's scope, and checks that a proxy can move into them. Changes nothing.
     pub async fn plan(site: &Site, selector: &PodSelector, seed: u64) -> Result<Plan<Self>, Error> {
         let access = Access::of(site)?;
-        let image = access.grants.agent_image.clone().ok_or(Error::refused(
-            "a proxy in pods runs in a container of Squall's own; name its image with `--agent-image IMAGE`",
-        ))?;
-        let cluster = access.cluster().await?;
-        require_to_select(&cluster, selector, &PERMISSIONS).await?;
-        let mut pods = select(&cluster, selector).await?;
-        pods.retain(|pod| pod.is_ready && !pod.is_own());
-        if pods.is_empty() {
-            return Err(
-                Error::no_match(format!("found no Ready pod for {selector}")).because(Cause::NoSuchPod)
-            );
-        }
-        let taken = site.scope.count.map_or(pods.len(), |count| count.of(pods.len()).min(pods.len()));
-        if taken > MAX_TARGETS {
-            let error = failed!("{taken} pods match, and the most is {MAX_TARGETS}");
-            return Err(error.with_help("narrow the selector, or take fewer of its pods with `count`"));
-        }
-        require(&cluster, &Permission::on_pods(&pods, &PERMISSIONS)).await?;
-        let spec = AgentSpec { image, is_privileged: false, container: site.scope.container.clone() };
-        let found = try_join_all(pods.iter().map(|pod| pod.fetch(&cluster))).await?;
-        let found: Vec<Pod> = found.into_iter().flatten().collect();
+        let candidates = Candidates::find(site, selector, "proxy").await?;
+        let chosen = format!(
+            "{}, through an ephemeral container, which stays as long as the pod",
+            candidates.describe()
+        );
+        let Candidates { cluster, image, found, .. } = candidates;
+        let spec = AgentSpec {
+            image,
+            is_privileged: false,
+            container: site.scope.container.clone(),
+            files: FileAccess::None,
+        };
         found.iter().try_for_each(|pod| spec.target_in(pod).and_then(|_| refuse_mesh(pod)))?;
         let (checks, confirmation) = ImageCheck::plan(&cluster, &spec, &found).await?;
-        let chosen = format!(
-            "{taken} of {} ({}), through an ephemeral container, which stays as long as the pod",
-            count(pods.len() as u64, "Ready pod"),
-            listed(pods.iter().map(|pod| pod.name.as_str())),
-        );
         let targets =
             [cluster.describe(), chosen].into_iter().chain(checks.iter().map(ImageCheck::describe)).collect();
         let draw = site.scope.count.map(|count| Draw::new(count, seed));

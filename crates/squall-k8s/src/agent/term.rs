@@ -10,6 +10,7 @@ use squall_core::{Error, failed};
 
 use super::container::{AgentContainer, AgentSpec};
 use super::image_check::ImageCheck;
+use super::volumes::FileAccess;
 use crate::cluster::Cluster;
 use crate::permissions::{Permission, require};
 use crate::pod::PodSummary;
@@ -36,6 +37,7 @@ impl TermAgent {
         container: &str,
     ) -> Result<Self, Error> {
         let spec = AgentSpec {
+            files: FileAccess::None,
             image: image.to_owned(),
             is_privileged: false,
             container: Some(container.to_owned()),

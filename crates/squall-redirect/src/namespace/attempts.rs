@@ -107,7 +107,9 @@ impl Attempts {
             let mut pending = lock(&self.pending);
             match pending.get(&ends) {
                 // The client has sent its SYN again.
-                Some(Some(Dialled { upstream: Some(_), .. })) => self.diversion().decide(&attempt, Decision::Take),
+                Some(Some(Dialled { upstream: Some(_), .. })) => {
+                    self.diversion().decide(&attempt, Decision::Take)
+                }
                 Some(None) => self.diversion().decide(&attempt, Decision::Drop),
                 None if pending.len() >= MOST_PENDING => {
                     self.note_gap("more attempts to connect came at once than a redirect can hold");
@@ -219,7 +221,11 @@ impl Attempts {
     ) -> io::Result<()> {
         let upstream = match upstream {
             Some(upstream) => upstream,
-            None => self.dialer.connect(attempt.destination).await.inspect_err(|_| _ = client.set_zero_linger())?,
+            None => self
+                .dialer
+                .connect(attempt.destination)
+                .await
+                .inspect_err(|_| _ = client.set_zero_linger())?,
         };
         let greeting = await_greeting(&client, &upstream).await;
         let kubelet = self.kubelet_of(&attempt, &greeting);
