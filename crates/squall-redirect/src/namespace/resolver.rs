@@ -150,7 +150,7 @@ mod tests {
             resolv_conf::Config::parse("search shop.svc.local svc.local.\noptions ndots:2\n").unwrap();
         assert_eq!(full_names("db", &config), ["db.shop.svc.local", "db.svc.local", "db"]);
         assert_eq!(full_names("a.b.c", &config)[0], "a.b.c");
-        assert_eq!(full_names("db.", &config), ["db"]);
+        assert_eq!(full_names("pay.", &config), ["pay"]);
     }
 
     #[test]
