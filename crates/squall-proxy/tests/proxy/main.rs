@@ -13,6 +13,7 @@ mod http_integrity;
 mod late_answers;
 mod layers;
 mod lifecycle;
+mod mirrors;
 mod responses;
 mod reuse;
 mod rules;

@@ -223,3 +223,62 @@ fn pooled_connections_meet_the_fault_and_a_server_outside_the_stack_needs_its_gr
     // This page has no retry, so it works only if the pool holds no dead connection.
     assert_eq!(sandbox.sh("curl -s http://127.0.0.1:8000/doubles"), "1");
 }
+
+#[test]
+#[ignore = "needs root and the Docker lab"]
+fn every_kind_that_acts_through_a_proxy_lands() {
+    let shop = Shop::up();
+    let sandbox = &shop.sandbox;
+    let (into_app, to_postgres) =
+        ("--into-compose-service app --port 8080", "--from-compose-service app --upstream postgres:5432");
+    let rows = [
+        ("http latency --delay 20ms", into_app),
+        ("http status-inject --code 500", into_app),
+        ("http timeout", into_app),
+        ("http reset", into_app),
+        ("http lost-response", into_app),
+        ("http body --replace x", into_app),
+        ("http bandwidth --rate 100B/s", into_app),
+        ("grpc status --code unavailable", "--into-compose-service nginx --port 50051"),
+        ("db latency --delay 20ms", to_postgres),
+        ("db error --error deadlock", to_postgres),
+        ("db lost-response", to_postgres),
+        ("tcp latency --delay 20ms", to_postgres),
+        ("tcp bandwidth --rate 2KB/s", to_postgres),
+        ("tcp reset", to_postgres),
+        ("tcp blackhole", into_app),
+        ("tcp refuse", to_postgres),
+        ("tcp connect-timeout", into_app),
+        ("tcp failover --to postgres:5432", to_postgres),
+        ("tcp slice --size 8B", to_postgres),
+        ("tcp limit --bytes 8B", to_postgres),
+        ("tcp slow-close --delay 20ms", into_app),
+    ];
+    let grpc = "curl -s -m 2 --http2-prior-knowledge -H 'content-type: application/grpc' -d '' \
+        http://$(docker inspect --format '{{.NetworkSettings.Networks.shop_default.IPAddress}}' shop-nginx-1):50051/shop.Orders/Place";
+    for (fault, place) in rows {
+        let id = shop.create(&format!("{fault} {place}"));
+        wait_until(&format!("`{fault}` lands"), || {
+            sandbox.shell(&if fault.starts_with("grpc") {
+                grpc.to_owned()
+            } else {
+                format!("curl -s -m 1 {ORDER}")
+            });
+            sandbox.status(&id)["effect"]["landed"] == true
+        });
+        shop.destroy(&id);
+    }
+
+    // This kind needs a connection that is open through its proxy as it begins, so it takes a baseline.
+    let yaml = scenario(&format!(
+        "proxies: [{{name: db, upstream: 'postgres:5432', from: {{composeService: app}}}}]\n\
+         faults: [{{name: f, kind: tcp.drop, duration: 1s, params: {{proxy: db}}}}]\n\
+         probes: [{{name: order, url: '{ORDER}', interval: 100ms}}]\nhypotheses: [error_rate <= 100%]"
+    ));
+    sandbox.run(&yaml, &GRANT).exits(0);
+    let kinds = sandbox.squall(&["faults", "--output", "json"]).exits(0).json();
+    let through_a_proxy = column(&kinds, "kind")
+        .into_iter()
+        .filter(|kind| ["http.", "grpc.", "db.", "tcp."].iter().any(|family| kind.starts_with(family)));
+    assert_eq!(through_a_proxy.count(), rows.len() + 1);
+}
