@@ -105,6 +105,9 @@ struct PodKeys {
     stateful_set: Option<ObjectName>,
     /// Only pods that this DaemonSet owns.
     daemon_set: Option<ObjectName>,
+    /// Lets `namespace` stand alone, and so choose all of its pods.
+    #[serde(default)]
+    whole_namespace: bool,
 }
 
 /// One of a selector's alternatives. A pod must fit all of it.
@@ -206,7 +209,8 @@ impl PodKeys {
             }),
             namespace,
         };
-        if term.labels.is_none() && term.pod.is_none() && term.workload.is_none() {
+        let is_narrowed = term.labels.is_some() || term.pod.is_some() || term.workload.is_some();
+        if !is_narrowed && !self.whole_namespace && !entry.whole_namespace {
             let help = "add `labels`, `pod`, `deployment`, `statefulSet` or `daemonSet`";
             return Err(Problem::new("namespace", "no pod is chosen", help));
         }
@@ -278,7 +282,9 @@ impl fmt::Display for PodTerm {
         let labels = self.labels.iter().map(|labels| format!("labels {}", quote(&labels.to_string())));
         let parts: Vec<String> = owned.into_iter().chain(labels).collect();
         match self.namespace.as_str() {
+            "" if parts.is_empty() => "the whole namespace".fmt(f),
             "" => parts.join(" with ").fmt(f),
+            namespace if parts.is_empty() => write!(f, "namespace {}", quote(namespace)),
             namespace => write!(f, "{} in {}", parts.join(" with "), quote(namespace)),
         }
     }
@@ -295,6 +301,8 @@ impl fmt::Display for PodSelector {
 pub enum PodCount {
     Number(usize),
     Share(Percent),
+    /// A share that is rounded up, which is written as in `at least 50%`.
+    AtLeast(Percent),
 }
 
 crate::parsed_from_text!(PodCount, { "type": ["integer", "string"], "x-value": "number, percent or all" });
@@ -311,7 +319,10 @@ impl FromStr for PodCount {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let count = match text.trim() {
             all if all.eq_ignore_ascii_case("all") => Some(Self::Share(Percent::ALL)),
-            share if share.ends_with('%') => share.parse().ok().map(Self::Share),
+            share if share.ends_with('%') => match share.strip_prefix("at least ") {
+                Some(share) => share.parse().ok().map(Self::AtLeast),
+                None => share.parse().ok().map(Self::Share),
+            },
             number => number.parse().ok().map(Self::Number),
         };
         count.filter(|count| count.size() > 0.0).ok_or_else(|| {
@@ -327,6 +338,7 @@ impl fmt::Display for PodCount {
             Self::Number(number) => count(number as u64, "pod").fmt(f),
             Self::Share(share) if share == Percent::ALL => "all pods".fmt(f),
             Self::Share(share) => write!(f, "{share} of the pods"),
+            Self::AtLeast(share) => write!(f, "at least {share} of the pods"),
         }
     }
 }
@@ -335,15 +347,16 @@ impl PodCount {
     pub fn size(self) -> f64 {
         match self {
             Self::Number(number) => number as f64,
-            Self::Share(share) => share.0,
+            Self::Share(share) | Self::AtLeast(share) => share.0,
         }
     }
 
-    /// How many of this many pods are taken. A share is rounded down, but never to none.
+    /// How many of this many pods are taken. A plain share is rounded down, but never to none.
     pub fn of(self, pods: usize) -> usize {
         match self {
             Self::Number(number) => number,
             Self::Share(share) => ((pods as f64 * share.0 / 100.0) as usize).max(1),
+            Self::AtLeast(share) => ((pods as f64 * share.0 / 100.0).ceil() as usize).max(1),
         }
     }
 }
@@ -368,6 +381,12 @@ mod tests {
     }
 
     #[test]
+    fn a_share_with_at_least_is_rounded_up() {
+        let half: PodCount = "at least 50%".parse().unwrap();
+        assert_eq!([1, 3, 4].map(|pods| half.of(pods)), [1, 2, 2]);
+    }
+
+    #[test]
     fn the_keys_beside_any_of_narrow_each_of_its_entries() {
         let selector =
             read("{namespace: a, labels: {x: y}, anyOf: [{deployment: web}, {pod: p, labels: {z: w}}]}");
@@ -376,6 +395,12 @@ mod tests {
             "Deployment `web` with labels `x=y` in `a` or pod `p` with labels `x=y,z=w` in `a`"
         );
         assert_eq!(read("anyOf: [{namespace: a, pod: p}, {namespace: b, pod: p}]").needs().len(), 2);
+    }
+
+    #[test]
+    fn a_whole_namespace_is_chosen_only_on_request() {
+        assert_eq!(read("{namespace: a, wholeNamespace: true}").to_string(), "namespace `a`");
+        assert_eq!(read("{namespace: a, wholeNamespace: false}").terms(), []);
     }
 
     #[test]
