@@ -22,14 +22,14 @@ pub const MOST_PEER_ADDRESSES: usize = 2000;
 #[derive(Clone, Debug)]
 pub enum ClusterPeer {
     Service { name: ObjectName, namespace: Option<ObjectName> },
-    Pods(Box<PodSelector>),
+    Pods { selector: Box<PodSelector>, with_services: bool },
 }
 
 /// A peer whose namespace is known.
 #[derive(Clone, Debug)]
 pub enum PlacedPeer {
     Service { name: ObjectName, namespace: ObjectName },
-    Pods(Box<PodSelector>),
+    Pods { selector: Box<PodSelector>, with_services: bool },
 }
 
 impl ClusterPeer {
@@ -56,13 +56,15 @@ impl ClusterPeer {
                     Err(Problem::new("peers", message, "add `namespace` beside `service`"))
                 }
             },
-            Self::Pods(selector) => {
+            Self::Pods { selector, with_services } => {
                 let selector = selector.or_in(default);
                 match selector.check().pop() {
                     Some(Problem { invalid: Invalid { message, help }, .. }) => {
                         Err(Problem::new("peers", format!("in a peer's `pods`, {message}"), help))
                     }
-                    None => Ok(PlacedPeer::Pods(Box::new(selector))),
+                    None => {
+                        Ok(PlacedPeer::Pods { selector: Box::new(selector), with_services: *with_services })
+                    }
                 }
             }
         }
@@ -76,7 +78,10 @@ impl fmt::Display for ClusterPeer {
                 write!(f, "Service {}", quote(name.as_str()))?;
                 namespace.iter().try_for_each(|namespace| write!(f, " in {}", quote(namespace.as_str())))
             }
-            Self::Pods(selector) => write!(f, "the pods of {}", selector.as_written()),
+            Self::Pods { selector, with_services } => {
+                let services = if *with_services { " and Services" } else { "" };
+                write!(f, "the pods{services} of {}", selector.as_written())
+            }
         }
     }
 }
@@ -87,7 +92,7 @@ impl fmt::Display for PlacedPeer {
             Self::Service { name, namespace } => {
                 ClusterPeer::Service { name, namespace: Some(namespace) }.fmt(f)
             }
-            Self::Pods(selector) => ClusterPeer::Pods(selector).fmt(f),
+            Self::Pods { selector, with_services } => ClusterPeer::Pods { selector, with_services }.fmt(f),
         }
     }
 }

@@ -35,6 +35,9 @@ struct PeerEntry {
     namespace: Option<ObjectName>,
     /// The Kubernetes pods of this selector, whose `namespace` has the same default.
     pods: Option<PodSelector>,
+    /// With `pods`: also the ClusterIP of each Service that leads only to those pods.
+    #[serde(default)]
+    with_services: bool,
     /// The running replicas of a Compose service, written as `SERVICE` or `PROJECT/SERVICE`.
     compose_service: Option<ComposeService>,
 }
@@ -43,11 +46,17 @@ impl TryFrom<PeerEntry> for Peer {
     type Error = Invalid;
 
     fn try_from(entry: PeerEntry) -> Result<Self, Invalid> {
+        let with_services = entry.with_services;
+        if with_services && entry.pods.is_none() {
+            return Err(Invalid::new("`withServices` goes only with `pods`", "remove it"));
+        }
         match (entry.service, entry.pods, entry.compose_service, entry.namespace) {
             (Some(name), None, None, namespace) => {
                 Ok(Self::Cluster(ClusterPeer::Service { name, namespace }))
             }
-            (None, Some(selector), None, None) => Ok(Self::Cluster(ClusterPeer::Pods(Box::new(selector)))),
+            (None, Some(selector), None, None) => {
+                Ok(Self::Cluster(ClusterPeer::Pods { selector: Box::new(selector), with_services }))
+            }
             (None, None, Some(service), None) => Ok(Self::Compose(service)),
             (None, Some(_), None, Some(_)) => Err(Invalid::new(
                 "`namespace` goes only with `service`",

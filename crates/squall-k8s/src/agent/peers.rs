@@ -1,14 +1,16 @@
 //! Looks up the addresses of the Services and pods that a network fault has as its peers.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::try_join_all;
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{Pod, Service};
 use squall_core::fault::{Addresses, MOST_PEER_ADDRESSES, PlacedPeer};
 use squall_core::pods::{Labels, ObjectName};
 use squall_core::{Cause, Error, ErrorKind, failed};
 
 use crate::cluster::Cluster;
 use crate::permissions::{Permission, require};
-use crate::pod::PodSummary;
+use crate::pod::{PodSummary, pods_path};
 use crate::selection::{list_pods, select, select_term};
 
 /// Checks that each peer may be read and has an address, and returns the plan's line for each.
@@ -17,7 +19,7 @@ pub(super) async fn plan(cluster: &Cluster, peers: &[PlacedPeer]) -> Result<Vec<
     let found = look_up(cluster, peers).await?;
     // An alternative of a selector that names a workload which does not exist must not hide behind the others.
     for peer in peers {
-        if let PlacedPeer::Pods(selector) = peer {
+        if let PlacedPeer::Pods { selector, .. } = peer {
             select(cluster, selector)
                 .await
                 .map_err(|error| error.context("in `peers`").because(Cause::NoSuchPeer))?;
@@ -43,7 +45,7 @@ fn why_no_address(peer: &PlacedPeer) -> &'static str {
         PlacedPeer::Service { .. } => {
             "check its name and `namespace`; it needs a ClusterIP or pods, which an ExternalName Service lacks"
         }
-        PlacedPeer::Pods(_) => "check the selector; a pod with `hostNetwork` has no address of its own",
+        PlacedPeer::Pods { .. } => "check the selector; a pod with `hostNetwork` has no address of its own",
     }
 }
 
@@ -53,7 +55,11 @@ fn permissions(peer: &PlacedPeer) -> Vec<Permission> {
             Permission::new("get", "services", Some(namespace.as_str())).on([name]),
             Permission::new("list", "pods", Some(namespace.as_str())),
         ],
-        PlacedPeer::Pods(selector) => Permission::to_select(selector),
+        PlacedPeer::Pods { selector, with_services } => {
+            let namespaces = selector.namespaces().into_iter().filter(|_| *with_services);
+            let to_list = namespaces.map(|each| Permission::new("list", "services", Some(each.as_str())));
+            Permission::to_select(selector).into_iter().chain(to_list).collect()
+        }
     }
 }
 
@@ -67,18 +73,53 @@ async fn look_up(cluster: &Cluster, peers: &[PlacedPeer]) -> Result<Vec<Addresse
 }
 
 async fn addresses_of(cluster: &Cluster, peer: &PlacedPeer) -> Result<Addresses, Error> {
-    let selector = match peer {
+    let (selector, with_services) = match peer {
         PlacedPeer::Service { name, namespace } => return of_service(cluster, namespace, name).await,
-        PlacedPeer::Pods(selector) => selector,
+        PlacedPeer::Pods { selector, with_services } => (selector, *with_services),
     };
-    let mut addresses = Addresses::new();
+    // The Services' pods are listed first, so that a peer which has just been created is not taken for a stranger.
+    let mut fronts = Vec::new();
+    for namespace in selector.namespaces().iter().filter(|_| with_services) {
+        fronts.extend(Front::all_in(cluster, namespace).await?);
+    }
+    let mut pods = Vec::new();
     for term in selector.terms() {
         match select_term(cluster, &term).await {
             Err(error) if error.kind == ErrorKind::NoMatch => {}
-            pods => addresses.extend(of_pods(pods?)),
+            found => pods.extend(found?),
         }
     }
-    Ok(addresses)
+    let uids: BTreeSet<String> = pods.iter().map(|pod| pod.uid.clone()).collect();
+    fronts.retain(|front| !front.pods.is_empty() && front.pods.is_subset(&uids));
+    Ok(fronts.into_iter().flat_map(|front| front.addresses).chain(of_pods(pods)).collect())
+}
+
+/// A Service's ClusterIPs, and the UIDs of the live pods that they lead to.
+struct Front {
+    addresses: Addresses,
+    pods: BTreeSet<String>,
+}
+
+impl Front {
+    async fn all_in(cluster: &Cluster, namespace: &ObjectName) -> Result<Vec<Self>, Error> {
+        let labelled = |pod: Pod| {
+            let summary = PodSummary::of(&pod).filter(|summary| summary.is_live)?;
+            Some((summary.uid, pod.metadata.labels?))
+        };
+        let pods = cluster.list(&pods_path(namespace.as_str()), &[], labelled).await?;
+        let front = |service: Service| {
+            let spec = service.spec?;
+            let wanted = spec.selector.filter(|labels| !labels.is_empty())?;
+            let backing = pods
+                .iter()
+                .filter(|(_, labels)| wanted.iter().all(|(key, value)| labels.get(key) == Some(value)));
+            Some(Self {
+                addresses: spec.cluster_ips?.iter().filter_map(|text| text.parse().ok()).collect(),
+                pods: backing.map(|(uid, _)| uid.clone()).collect(),
+            })
+        };
+        Ok(cluster.list(&format!("/api/v1/namespaces/{namespace}/services"), &[], front).await?)
+    }
 }
 
 /// A client sends to the ClusterIP, but to a pod's address if the Service is headless or the cluster balances at the
