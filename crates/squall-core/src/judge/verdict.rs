@@ -173,6 +173,9 @@ fn doubt(result: &RunResult) -> Option<String> {
 fn success(result: &RunResult) -> String {
     let hypotheses = match result.hypotheses.len() {
         0 if result.command.is_some() => "The command succeeded".to_owned(),
+        0 if result.probe_summary.is_empty() && result.load.is_none() => {
+            "No probe watched the system, so there was no hypothesis to fail".to_owned()
+        }
         0 => "There was no hypothesis to fail".to_owned(),
         1 => "The hypothesis held".to_owned(),
         2 => "Both hypotheses held".to_owned(),
