@@ -21,8 +21,7 @@ pub enum Adapter {
 const ADAPTERS: [(&str, Adapter); 3] =
     [("ir", Adapter::Neutral), ("litmus", Adapter::Litmus), ("squall", Adapter::Squall)];
 
-pub const ADAPTER_HELP: &str =
-    "`squall` for squall/v1, `ir` for a neutral JSON form, or `litmus` for LitmusChaos";
+pub const ADAPTER_HELP: &str = "`squall` for squall/v1, `ir` for neutral JSON, or `litmus` for a YAML outline that LitmusChaos cannot run";
 
 impl FromStr for Adapter {
     type Err = Error;

@@ -1,4 +1,4 @@
-//! litmus-lite's neutral form of a scenario, and the LitmusChaos document that it makes of that.
+//! litmus-lite's neutral form of a scenario, and the YAML outline that it makes of that.
 
 use serde_json::{Value, json};
 use squall_core::condition::Metric;
@@ -87,7 +87,7 @@ pub(super) fn write(adapter: Adapter, document: &Node, scenario: &Scenario, note
         return whole;
     }
     notes.push(
-        "fault kinds keep their names, which LitmusChaos does not know; choose its own for each".to_owned(),
+        "this is an outline from which to write a ChaosEngine by hand; LitmusChaos cannot run it".to_owned(),
     );
     let mut whole = Node::from_json(
         &json!({ "apiVersion": "litmuschaos.io/v4", "kind": "Experiment", "metadata": { "name": outline.name } }),
