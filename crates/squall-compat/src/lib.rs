@@ -3,6 +3,8 @@
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
 pub mod blade;
+mod chaos_mesh;
+mod fields;
 mod impact;
 mod litmus;
 pub mod move_to;
@@ -12,6 +14,7 @@ pub mod toxiproxy;
 mod zookoo;
 pub mod zookoo_metrics;
 
+pub use chaos_mesh::{as_base, unpack_lists};
 pub use impact::impact_by_name;
 pub use litmus::flags::{fallback_variable, translate_flags};
 pub use report::read_report;
@@ -24,7 +27,7 @@ use squall_core::words::{near_miss, quote, suggest};
 /// Where a project that has no lock of ours may name its team's hub.
 pub const FALLBACK_HUB_LOCK: &str = ".litmus-lite/hub.lock";
 
-/// Whether the document is in a format that has the key `apiVersion`, and lists `faults`.
+/// Whether the document is in a format that has the key `apiVersion`.
 pub fn is_versioned(document: &Node) -> bool {
     document.get_str("apiVersion") == Some(API_VERSION) || !zookoo::claims(document)
 }
@@ -45,6 +48,9 @@ pub fn dialect(document: &Node, registry: &Registry, found: &mut Diagnostics) ->
             "did you mean `apiVersion`?",
         );
         return None;
+    }
+    if chaos_mesh::claims(document) {
+        return chaos_mesh::dialect(document, found);
     }
     if !is_versioned(document) {
         return zookoo::dialect(document, found);

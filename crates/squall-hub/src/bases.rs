@@ -4,7 +4,7 @@ use squall_core::diagnostic::{Diagnostics, Source};
 use squall_core::document::{Node, Value, parse};
 use squall_core::scenario::extends::{self, Link, MOST_BASES};
 use squall_core::words::quote;
-use squall_runner::files::mark_as_ours;
+use squall_runner::files::{as_base, mark_as_ours};
 use squall_runner::{Failure, Result};
 
 use super::git::Commit;
@@ -45,6 +45,9 @@ pub(crate) async fn merged(item: Source, hub: &str, commit: &Commit) -> Result<S
             else {
                 return Err(cannot("it must hold one scenario, or a part of one"));
             };
+            let mut found = Diagnostics::default();
+            let only = as_base(only, &mut found).unwrap_or_default();
+            first_problem(found, &base)?;
             heirs.push((std::mem::replace(&mut document, only), std::mem::replace(&mut file, base)));
         }
         let has_bases = !heirs.is_empty();

@@ -6,7 +6,8 @@ use squall_core::diagnostic::Diagnostics;
 use squall_core::document::{Node, Value};
 
 use super::Kind;
-use super::keys::{Fields, Map};
+use super::keys::Map;
+use crate::fields::Fields;
 
 /// How long a fault lasts, which the documents do not say. It is short, so that a run fits in its interval.
 pub(super) const WINDOW: Duration = Duration::from_secs(1);

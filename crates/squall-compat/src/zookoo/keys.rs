@@ -1,4 +1,4 @@
-//! Reads the maps of a chaos_zookoo document, and builds ours.
+//! Reads the maps of a chaos_zookoo document.
 
 use std::time::Duration;
 
@@ -245,40 +245,4 @@ fn refuse_stray_dry_run(entry: &Entry, found: &mut Diagnostics) -> bool {
         _ => std::slice::from_ref(&entry.node),
     };
     inner.iter().flat_map(Node::entries).any(|entry| refuse_stray_dry_run(entry, found))
-}
-
-/// A map of the translated scenario. What is not copied from the file points at where the map came from.
-pub(super) struct Fields(Node);
-
-impl Fields {
-    pub(super) fn at(origin: &Origin) -> Self {
-        Self(Node::empty_map(origin))
-    }
-
-    pub(super) fn put(mut self, key: &str, node: impl Into<Node>) -> Self {
-        self.0.set(key, node.into());
-        self
-    }
-
-    pub(super) fn copy(self, key: &str, node: Option<&Node>) -> Self {
-        match node {
-            Some(node) => self.put(key, node.clone()),
-            None => self,
-        }
-    }
-
-    pub(super) fn text(self, key: &str, text: &str) -> Self {
-        let node = Node::scalar(text, &self.0.origin);
-        self.put(key, node)
-    }
-
-    pub(super) fn duration(self, key: &str, duration: Duration) -> Self {
-        self.text(key, &format!("{}s", duration.as_secs_f64()))
-    }
-}
-
-impl From<Fields> for Node {
-    fn from(fields: Fields) -> Self {
-        fields.0
-    }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use squall_core::diagnostic::Diagnostics;
 use squall_core::document::Node;
 
-use super::keys::{Fields, Map};
+use super::keys::Map;
+use crate::fields::Fields;
 
 /// The translated `load`, and how long it lasts.
 pub(super) fn translate(

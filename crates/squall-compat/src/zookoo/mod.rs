@@ -15,7 +15,8 @@ use squall_core::scenario::Dialect;
 use squall_core::units::format_duration;
 use squall_core::words::{nearest, quote, suggest};
 
-use self::keys::{Fields, Map};
+use self::keys::Map;
+use crate::fields::Fields;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {

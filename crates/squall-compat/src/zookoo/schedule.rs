@@ -6,7 +6,8 @@ use squall_core::diagnostic::Diagnostics;
 use squall_core::document::Node;
 
 use super::Kind;
-use super::keys::{Fields, Map};
+use super::keys::Map;
+use crate::fields::Fields;
 
 /// The translated `schedule`, and its interval if it has one.
 pub(super) fn translate(kind: Kind, scenario: Map, found: &mut Diagnostics) -> (Fields, Option<Duration>) {

@@ -6,7 +6,8 @@ use squall_core::diagnostic::Diagnostics;
 use squall_core::document::{Node, Value, expand_env};
 use squall_core::secrets::Redactor;
 
-use super::keys::{Fields, Map};
+use super::keys::Map;
+use crate::fields::Fields;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 const SPEC_KEYS: [&str; 7] =

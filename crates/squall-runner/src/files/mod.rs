@@ -10,5 +10,5 @@ pub use load::{
     LoadOptions, Loaded, LoadedFile, announce_commands, check_policy, load, load_file, read_file,
 };
 pub use problems::Problems;
-pub use scenario_file::{ScenarioFile, mark_as_ours};
+pub use scenario_file::{ScenarioFile, as_base, mark_as_ours};
 pub use text::{decode_text, files_in, folder_of, is_yaml, read_source, relative_path, stamp_of};

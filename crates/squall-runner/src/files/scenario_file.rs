@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use squall_compat::as_base;
 use squall_core::diagnostic::{Base, Diagnostic, Diagnostics, Invalid, Origin, Source};
 use squall_core::document::{self, Entry, Node, TreeSize, Value};
 use squall_core::exit::Exit;
@@ -52,6 +53,8 @@ enum BaseError {
     NotOneMap,
     #[error("it is not valid YAML")]
     Malformed,
+    #[error("it cannot be translated into a scenario")]
+    Untranslatable,
     /// An untrusted caller may not read the base. Several causes share this error, so that it reveals nothing about the
     /// file.
     #[error("--untrusted allows only a well-formed scenario, in a .yaml file under the working folder")]
@@ -70,7 +73,7 @@ impl BaseError {
                 format!("the limits are {MOST_INHERITED_VALUES} values and 16 MiB; split the file")
             }
             Self::NotOneMap => "give the base a file of its own, with one YAML document that is a map".into(),
-            Self::Malformed => "mend the problem that is shown in that file".into(),
+            Self::Malformed | Self::Untranslatable => "mend the problem that is shown in that file".into(),
             Self::OutOfBounds => {
                 "check the path, and that a base without `faults` has only a scenario's keys \
                 at its top level; or read both files and run them without --untrusted"
@@ -85,7 +88,7 @@ impl ScenarioFile {
     pub fn open(invocation: &Invocation, path: &Path) -> Result<Self> {
         let source = Arc::new(read_source(path)?);
         let mut found = Diagnostics::default();
-        let written = document::parse(&source.text, &mut found);
+        let written = squall_compat::unpack_lists(document::parse(&source.text, &mut found));
         let mut file = Self {
             path: path.to_owned(),
             source,
@@ -210,20 +213,21 @@ impl ScenarioFile {
         for weight in documents.iter().map(TreeSize::of) {
             self.spend(weight.nodes, weight.bytes)?;
         }
-        let only = <[Node; 1]>::try_from(documents).ok().map(|[only]| only);
-        match only.filter(|only| matches!(only.value, Value::Map(_)) && !found.has_errors()) {
-            only if self.invocation.trust.is_untrusted()
-                && !only.as_ref().is_some_and(extends::looks_like_a_scenario) =>
-            {
-                Err(BaseError::OutOfBounds)
-            }
-            Some(only) => Ok(only),
-            None if found.has_errors() => {
-                found.into_sorted().into_iter().for_each(|problem| self.found.push(problem));
-                Err(BaseError::Malformed)
-            }
-            None => Err(BaseError::NotOneMap),
+        let is_malformed = found.has_errors();
+        let only = <[Node; 1]>::try_from(squall_compat::unpack_lists(documents)).ok().map(|[only]| only);
+        let only = only.filter(|only| matches!(only.value, Value::Map(_)) && !is_malformed);
+        let only = only.and_then(|only| as_base(only, &mut found));
+        if self.invocation.trust.is_untrusted() && !only.as_ref().is_some_and(extends::looks_like_a_scenario)
+        {
+            return Err(BaseError::OutOfBounds);
         }
+        let error = match (is_malformed, found.has_errors()) {
+            (true, _) => BaseError::Malformed,
+            (false, true) => BaseError::Untranslatable,
+            (false, false) => BaseError::NotOneMap,
+        };
+        found.into_sorted().into_iter().for_each(|problem| self.found.push(problem));
+        only.ok_or(error)
     }
 
     fn spend(&mut self, values: usize, bytes: usize) -> Result<(), BaseError> {

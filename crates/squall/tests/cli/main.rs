@@ -7,6 +7,7 @@
 mod architecture;
 mod blade;
 mod by_hand;
+mod chaos_mesh;
 mod ci;
 mod cleanup;
 mod commands;
