@@ -414,7 +414,8 @@ fn breaks_the_service(kind: &str, spec: &str) {
     let flags = [&tenant.grants()[..], &["--allow-target", &address, "--agent-image", tenant.squall_image()]]
         .concat();
     tenant.sandbox.run(&judged, &flags).exits(3).says("error_rate").never_says("more hypothes");
-    assert_eq!(tenant.sandbox.report()["faultLog"][0]["effect"]["landed"], true);
+    let log = &tenant.sandbox.report()["faultLog"];
+    assert!(log.as_array().unwrap().iter().all(|fault| fault["effect"]["landed"] == true), "{log}");
 }
 
 #[test]
@@ -451,6 +452,19 @@ fn a_partition_cuts_calls_through_the_service_of_its_target_and_no_others() {
 
 #[test]
 #[ignore = "needs root and the Kubernetes lab"]
-fn an_extended_http_abort_is_judged_by_its_probe() {
+fn extended_http_faults_are_judged_by_their_probe() {
     breaks_the_service("HTTPChaos", "port: 8080, target: Request, abort: true");
+    breaks_the_service("HTTPChaos", "port: 8080, target: Response, delay: 50ms, replace: {code: 503}");
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn both_stressors_land_in_the_named_container() {
+    let tenant = Tenant::new();
+    tenant.deploy("cart", 1);
+    let stressors =
+        "stressors: {cpu: {workers: 1}, memory: {workers: 2, size: 16MB}}, containerNames: [server]";
+    let yaml = on_cart("StressChaos", stressors).replace("shop", &tenant.namespace).replace("30s", "4s");
+    let flags = [&tenant.grants()[..], &["--agent-image", tenant.squall_image()]].concat();
+    tenant.sandbox.run(&yaml, &flags).exits(0).says("every fault landed");
 }
