@@ -22,12 +22,11 @@ fn translate(spec: Object, namespace: &Node, found: &mut Diagnostics) -> Option<
     let faults = match action {
         "pod-kill" => {
             spec.unused("containerNames", "on `pod-kill`", found);
-            if grace > 0 {
-                let help = "remove it to kill at once; for the pod's own grace period, give the fault \
-                    `strategy: delete` in an extending file";
-                spec.refuse("gracePeriod", help, found);
-            }
-            vec![fault(action, "k8s.pod-kill", origin, selection?.params().text("strategy", "force-delete"))]
+            let params = match grace {
+                0 => selection?.params().text("strategy", "force-delete"),
+                _ => selection?.params().text("strategy", "delete").text("gracePeriod", &format!("{grace}s")),
+            };
+            vec![fault(action, "k8s.pod-kill", origin, params)]
         }
         "container-kill" => {
             if grace > 0 {

@@ -21,6 +21,7 @@ use super::sampling::{Candidates, Count, Sampling};
 use super::{plan_in, ready_limit};
 use crate::access::{CLUSTER, cluster_of};
 use crate::cluster::Cluster;
+use crate::pod::PodSummary;
 
 /// Each round lists pods and asks for permissions, which the API server should not have to answer more often.
 const SHORTEST_EVERY: Duration = Duration::from_secs(1);
@@ -39,6 +40,8 @@ pub(crate) struct PodKill {
     min_available: Option<u32>,
     /// Only `evict` obeys disruption budgets, and `force-delete` gives no grace period. Default: evict.
     strategy: Option<Strategy>,
+    /// How long the pods have to shut down, rounded up to whole seconds. Default: each pod's own grace period.
+    grace_period: Option<Dur>,
     /// How long the workload has, once the run's faults have ended, to be whole again. Default: 2m.
     ready_timeout: Option<Dur>,
 }
@@ -46,6 +49,10 @@ pub(crate) struct PodKill {
 impl PodKill {
     pub(super) fn strategy(&self) -> Strategy {
         self.strategy.unwrap_or_default()
+    }
+
+    pub(super) fn removal(&self, cluster: Cluster, pods: Vec<PodSummary>) -> Removal {
+        Removal::new(cluster, self.strategy(), pods).with_grace(self.grace_period.map(|grace| grace.0))
     }
 
     /// The pods that may be removed now.
@@ -97,7 +104,10 @@ impl Kind for PodKill {
             let help = "write `1s` or more; to remove more pods at a time, raise `count`";
             Problem::new("every", "`every` is too short", help)
         });
-        self.selector.check().into_iter().chain(too_often).collect()
+        let needless = self.grace_period.filter(|_| self.strategy() == Strategy::ForceDelete).map(|_| {
+            Problem::new("gracePeriod", "`force-delete` gives no grace period", "write `strategy: delete`")
+        });
+        self.selector.check().into_iter().chain(too_often).chain(needless).collect()
     }
 
     fn declare(&self) -> Declaration {
@@ -137,7 +147,7 @@ impl Kind for PodKill {
             ready_limit(self.ready_timeout),
         );
         let all = 0..pods.len();
-        let mut removal = Removal::new(cluster, self.strategy(), pods);
+        let mut removal = self.removal(cluster, pods);
         removal.remove(all, &|| ()).await;
         removal.conclude(&mut monitor)?;
         Ok(match self.every {

@@ -79,6 +79,7 @@ impl Strategy {
         self,
         cluster: &Cluster,
         pod: &PodSummary,
+        grace: Option<Duration>,
         state: &mut Result<RemovalState, Error>,
         accepted: &(dyn Fn() + Sync),
     ) -> Result<RemovalState, Error> {
@@ -87,11 +88,12 @@ impl Strategy {
             return Ok(RemovalState::AlreadyGone);
         }
         *state = Ok(RemovalState::Requested);
+        let grace = if self == Self::ForceDelete { Some(Duration::ZERO) } else { grace };
         let options = DeleteOptions {
             api_version: Some("v1".to_owned()),
             kind: Some("DeleteOptions".to_owned()),
             preconditions: Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None }),
-            grace_period_seconds: (self == Self::ForceDelete).then_some(0),
+            grace_period_seconds: grace.map(|grace| grace.as_secs_f64().ceil() as i64),
             ..DeleteOptions::default()
         };
         let answer = if self == Self::Evict {
@@ -146,27 +148,32 @@ pub(super) struct Outcome<'a> {
 pub(super) struct Removal {
     pub(super) cluster: Cluster,
     strategy: Strategy,
+    /// The grace period to give in place of each pod's own.
+    grace: Option<Duration>,
     states: Vec<(PodSummary, Result<RemovalState, Error>)>,
 }
 
 impl Removal {
     pub(super) fn new(cluster: Cluster, strategy: Strategy, pods: Vec<PodSummary>) -> Self {
         let untried = |pod| (pod, Ok(RemovalState::Blocked("the fault ended first".to_owned())));
-        Self { cluster, strategy, states: pods.into_iter().map(untried).collect() }
+        Self { cluster, strategy, grace: None, states: pods.into_iter().map(untried).collect() }
+    }
+
+    pub(super) fn with_grace(self, grace: Option<Duration>) -> Self {
+        Self { grace, ..self }
     }
 
     /// Tries every pod that is still there once, whatever becomes of the others. Calls `accepted` for each that goes.
     pub(super) async fn remove(&mut self, pods: Range<usize>, accepted: &(dyn Fn() + Sync)) {
         let cluster = &self.cluster;
-        let strategy = self.strategy;
+        let (strategy, grace) = (self.strategy, self.grace);
         let waiting =
             self.states[pods].iter_mut().filter(|(_, state)| matches!(state, Ok(RemovalState::Blocked(_))));
-        let removals: Vec<_> =
-            waiting
-                .map(|(pod, state)| async move {
-                    *state = strategy.remove_one(cluster, pod, state, accepted).await
-                })
-                .collect();
+        let removals: Vec<_> = waiting
+            .map(|(pod, state)| async move {
+                *state = strategy.remove_one(cluster, pod, grace, state, accepted).await
+            })
+            .collect();
         stream::iter(removals).buffer_unordered(AT_ONCE).count().await;
     }
 

@@ -174,7 +174,7 @@ impl RepeatedKill {
         let all = 0..candidates.take();
         self.tally.take = all.len() as f64;
         let (pods, workloads) = candidates.pick(Context::derive_seed(self.seed, self.tally.rounds as usize));
-        let removal = Removal::new(self.cluster.clone(), self.kill.strategy(), pods);
+        let removal = self.kill.removal(self.cluster.clone(), pods);
         let round = self.current.insert(Round { removal, workloads, acted: Instant::now() });
         round.removal.remove(all, &|| ()).await;
         Ok(())

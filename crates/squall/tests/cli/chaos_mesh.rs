@@ -64,6 +64,8 @@ fn a_kill_is_immediate_and_needs_its_grants() {
     sandbox.validate(&yaml, &[&GRANTS[..], &["--strict"]].concat()).exits(0).record(&transcript);
     sandbox.validate(&yaml, &[]).exits(2).record(&transcript);
     sandbox.squall(&["move-to", "test.chaos.yaml", "--adapter", "squall"]).exits(0).record(&transcript);
+    let gentle = &faults(&kill(&format!("mode: one, {CART}, gracePeriod: 5")))[0][1];
+    assert_eq!([&gentle["strategy"], &gentle["gracePeriod"]], ["delete", "5s"]);
 }
 
 #[test]
@@ -272,7 +274,6 @@ fn what_has_no_equivalent_is_refused_by_name() {
         (scheduled("schedule: '*/5 * * * * *'"), "seconds"),
         (scheduled("schedule: '@every 1m', concurrencyPolicy: Allow"), "`concurrencyPolicy: Allow`"),
         (on_cart("PodChaos", "action: pod-failure"), "`pod-failure`"),
-        (on_cart("PodChaos", "action: pod-kill, gracePeriod: 5"), "`gracePeriod`"),
         (on_cart("PodChaos", "action: pod-kill, remoteCluster: far"), "`remoteCluster`"),
         (selecting("annotationSelectors: {a: b}"), "`annotationSelectors`"),
         (selecting("nodes: [a]"), "`nodes`"),

@@ -119,6 +119,15 @@ fn kill(params: &str) -> String {
 }
 
 #[test]
+fn a_grace_period_replaces_the_pods_own() {
+    let (sandbox, server) = with_pods(200);
+    sandbox.run(&kill("strategy: delete, gracePeriod: 6500ms"), &GRANTS).exits(0);
+    let delete = server.requests().into_iter().find(|request| request.head.starts_with("delete")).unwrap();
+    assert_eq!(serde_json::from_str::<Value>(&delete.body).unwrap()["gracePeriodSeconds"], 7);
+    sandbox.run(&kill("strategy: force-delete, gracePeriod: 5s"), &GRANTS).exits(1).says("no grace period");
+}
+
+#[test]
 fn the_seed_draws_the_pods_and_each_removal_names_its_uid() {
     let drawn = |seed| {
         let (sandbox, server) = with_pods(200);
