@@ -78,7 +78,7 @@ pub(crate) async fn renew_connections(
 ) {
     let (experiment, traffic) = with_traffic(experiment);
     // These requests belong to no phase, so their writes are in no ledger, and their output is in no log.
-    let outputs = Outputs::new(&Default::default(), context).into();
+    let outputs = Outputs::new(&Default::default(), context);
     let Ok(probes) = Probes::new(&experiment, context, &outputs, &Ledgers::default()) else { return };
     if traffic.is_empty() || context.stop.borrow().is_some() {
         return;

@@ -113,8 +113,8 @@ impl Agent {
         let (mut is_asked, mut is_over, mut reached) = (true, false, None);
         while !redirect.has_crashed() {
             let status = Status { reached: reached.take(), ..self.status() };
-            let is_heard = !(is_asked || !status.lines.is_empty()) || send(output, &status).await;
-            if is_over || !is_heard {
+            let is_due = is_asked || !status.lines.is_empty();
+            if (is_due && !send(output, &status).await) || is_over {
                 break;
             }
             let update = timeout(REPORT_EVERY, updates.recv()).await.ok().flatten();

@@ -26,7 +26,7 @@ pub struct PlannedRedirect {
 }
 
 pub(crate) enum Targets {
-    Containers(Containers),
+    Containers(Box<Containers>),
     Pods(Box<ProxyPods>),
 }
 
@@ -62,7 +62,7 @@ pub(crate) async fn resolve(
         }
         None => {
             let (Plan { target, targets, needs, .. }, servers) = Containers::plan(&place.scope).await?;
-            (Targets::Containers(target), targets, needs, servers)
+            (Targets::Containers(Box::new(target)), targets, needs, servers)
         }
     };
     // A fault can make a client repeat a real call, so a server outside the stack or the cluster needs its own grant.

@@ -109,7 +109,7 @@ fn a_write_that_is_repeated_at_another_mirror_counts_even_if_that_reports_first(
     let once = RequestMatch { times: Some(1), ..RequestMatch::default() };
     let _losing = original.arm(matching(once, always(CallAction::LoseResponse))).unwrap();
     places.iter_mut().for_each(|place| place.exchange(&original));
-    places[0].write().expect_reset();
+    assert_eq!(places[0].write().rest(), "");
     assert_eq!(places[1].write().response().0, 200);
     places.iter_mut().rev().for_each(|place| place.exchange(&original));
     let counts: Vec<_> =
