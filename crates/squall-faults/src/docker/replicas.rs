@@ -36,6 +36,28 @@ fn inside(container: &str, site: &Site) -> Site {
     Site { scope: Scope { container: Some(container.to_owned()), ..Scope::default() }, ..site.clone() }
 }
 
+/// Fails if two replicas would change one file, which they see on a volume that they share.
+#[cfg(target_os = "linux")]
+fn refuse_shared_file(resolved: &Resolved) -> Result<(), Error> {
+    use crate::linux::file::find::FileTarget;
+
+    let files: Vec<_> = resolved
+        .iter()
+        .filter_map(|(name, target)| Some((name, FileTarget::of_plan(target.as_ref())?)))
+        .collect();
+    for (index, (_, file)) in files.iter().enumerate() {
+        if let Some((other, _)) = files[index + 1..].iter().find(|(_, other)| other.place() == file.place()) {
+            let message = format!(
+                "{} is on a volume that it shares with container {}, so the fault would change one file twice",
+                file.location,
+                quote(other)
+            );
+            return Err(Error::refused(message).with_help("name one replica with `container`"));
+        }
+    }
+    Ok(())
+}
+
 #[async_trait]
 impl Fault for InReplicas {
     fn declaration(&self) -> Declaration {
@@ -58,6 +80,8 @@ impl Fault for InReplicas {
             needs.extend(plan.needs);
             claims.extend(plan.claims);
         }
+        #[cfg(target_os = "linux")]
+        refuse_shared_file(&resolved)?;
         Ok(Plan { target: Box::new(resolved), targets, needs, claims })
     }
 

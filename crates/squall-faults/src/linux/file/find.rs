@@ -1,5 +1,6 @@
 //! Resolves the path that a person wrote to a location that a fault may change.
 
+use std::any::Any;
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -26,6 +27,16 @@ pub(crate) struct FileTarget {
     pub(crate) metadata: Option<Metadata>,
     /// The device of the nearest parent folder that exists.
     pub(crate) device: u64,
+    /// The inode of that folder.
+    inode: u64,
+}
+
+/// Tells a path on one filesystem from every other, whichever container sees it and wherever that has it mounted.
+#[derive(PartialEq)]
+pub(crate) struct Place {
+    device: u64,
+    inode: u64,
+    names: Vec<String>,
 }
 
 impl FileTarget {
@@ -91,8 +102,19 @@ impl FileTarget {
             let child = location.child(name);
             missing.push(std::mem::replace(&mut location, child));
         }
-        let device = fs::metadata(opened.handle())?.dev();
-        Ok(Self { location, missing, metadata: entry.map(|entry| entry.metadata), device })
+        let parent = fs::metadata(opened.handle())?;
+        let (device, inode) = (parent.dev(), parent.ino());
+        Ok(Self { location, missing, metadata: entry.map(|entry| entry.metadata), device, inode })
+    }
+
+    /// The file that a plan's target is, or that it moves. `None` for a kind that changes no file.
+    pub(crate) fn of_plan(target: &dyn Any) -> Option<&Self> {
+        target.downcast_ref().or_else(|| target.downcast_ref::<(Self, Self)>().map(|(from, _)| from))
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        let names = self.missing.iter().chain([&self.location]).map(|each| each.name.clone()).collect();
+        Place { device: self.device, inode: self.inode, names }
     }
 
     /// The error for a path that is not in the state that the fault needs, perhaps because another run has changed it.

@@ -132,3 +132,30 @@ fn a_new_replica_is_cut_off_over_ipv6_too() {
     bench.destroy(&id);
     wait_until("both replicas answer", || is_reached("first") && is_reached("second"));
 }
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_file_that_the_replicas_share_is_refused_and_their_own_files_are_not() {
+    let bench = Bench::new();
+    bench.here.sh("mkdir volume; echo ours >volume/conf");
+    let options = format!(
+        "-l com.docker.compose.project=shop -l com.docker.compose.service=app -v {}:/data",
+        bench.here.path("volume").display()
+    );
+    ["one", "two"].iter().for_each(|name| bench.start(name, &options));
+    for fault in [
+        "delete --path /data/conf",
+        "append --path /data/conf --content more",
+        "chmod --path /data/conf --mode 600",
+        "move --path /data/conf --to /data/old --parents",
+        "add --path /data/new/lock --parents",
+    ] {
+        let refused = bench.try_line(&format!("create file {fault} --in-compose-service app"));
+        refused.exits(2).says("name one replica with `container`");
+    }
+    assert_eq!(bench.here.sh("ls -A volume; cat volume/conf"), "conf\nours");
+    let created =
+        bench.try_line("create file chmod --path /busybox --mode 555 --in-compose-service app").exits(0);
+    let effect = bench.destroy(created.stdout.trim_end());
+    assert!(effect["detail"].as_str().unwrap().starts_with("landed in 2 of 2"), "{effect}");
+}
