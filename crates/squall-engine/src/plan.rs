@@ -60,6 +60,7 @@ pub(crate) fn site(entry: &ScenarioFault, folder: &Path, grants: &Grants, resour
         folder: entry.folder.or(folder),
         duration: entry.outline.duration,
         ramp: entry.outline.ramp.clone(),
+        allows_no_effect: entry.outline.allow_no_effect,
         allowed_pids: grants.pids.clone(),
         resources: resources.clone(),
     }

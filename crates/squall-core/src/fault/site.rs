@@ -123,6 +123,8 @@ pub struct Site {
     pub duration: Option<Duration>,
     /// How the engine means to move its main parameter.
     pub ramp: Option<Ramp>,
+    /// Whether the scenario has `allowNoEffect` on the fault, so that the run goes on if nothing matches.
+    pub allows_no_effect: bool,
     /// The PIDs that a person has named, which settle a selector that matches too many.
     pub allowed_pids: Vec<i32>,
     pub resources: Resources,

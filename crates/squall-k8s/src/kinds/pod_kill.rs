@@ -11,7 +11,7 @@ use squall_core::fault::{
 };
 use squall_core::pods::PodSelector;
 use squall_core::units::Dur;
-use squall_core::{Error, failed};
+use squall_core::{Error, ErrorKind, failed};
 use tokio::time::Instant;
 
 use super::monitor::{Monitor, RecoveryMode};
@@ -96,7 +96,8 @@ impl Kind for PodKill {
         example: &[("namespace", "shop"), ("deployment", "web")],
     };
     const REQUIRES: &'static [Requirement] = &[CLUSTER];
-    type Target = (Cluster, Candidates);
+    /// An error stands for a first round that has no pod, after which the later ones still take place.
+    type Target = (Cluster, Result<Candidates, Error>);
     type Undo = ();
 
     fn check(&self) -> Vec<Problem> {
@@ -126,9 +127,15 @@ impl Kind for PodKill {
     async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
         let later = self.every.map(|every| later_rounds(every, site.duration)).transpose()?;
         let cluster = cluster_of(site).await?;
-        let candidates = self.candidates(&cluster).await?;
-        let description = candidates.describe();
-        let losses = losses(candidates.pods());
+        let goes_on = self.every.is_some() && site.allows_no_effect;
+        let candidates = self.candidates(&cluster).await;
+        let (description, losses) = match &candidates {
+            Ok(candidates) => (candidates.describe(), losses(candidates.pods())),
+            Err(error) if goes_on && error.kind == ErrorKind::NoMatch => {
+                (format!("nothing yet ({error})"), losses(&[]))
+            }
+            Err(error) => return Err(error.clone()),
+        };
         let mut plan = plan_in(cluster, candidates, &description);
         plan.targets.extend(later);
         Ok(plan.losing(losses))
@@ -139,19 +146,30 @@ impl Kind for PodKill {
         (cluster, candidates): Self::Target,
         cx: &Context,
     ) -> Result<Box<dyn Active>, Error> {
-        let (pods, workloads) = candidates.pick(cx.seed);
         let began = Instant::now();
-        let mut monitor = Monitor::new(cluster.clone(), Effect::default(), began).awaiting(
-            workloads,
-            RecoveryMode::Immediate,
-            ready_limit(self.ready_timeout),
-        );
+        let monitor = |workloads| {
+            let monitor = Monitor::new(cluster.clone(), Effect::default(), began);
+            monitor.awaiting(workloads, RecoveryMode::Immediate, ready_limit(self.ready_timeout))
+        };
+        let (pods, workloads) = match (candidates, self.every) {
+            (Err(error), Some(every)) => {
+                let monitor = monitor(Vec::new());
+                let rounds = RepeatedKill::new(cluster, began, self.clone(), every.0, monitor, cx);
+                return Ok(Box::new(rounds.after_a_miss(&error)));
+            }
+            (candidates, _) => candidates?.pick(cx.seed),
+        };
+        let mut monitor = monitor(workloads);
         let all = 0..pods.len();
         let mut removal = self.removal(cluster, pods);
         removal.remove(all, &|| ()).await;
         removal.conclude(&mut monitor)?;
         Ok(match self.every {
-            Some(every) => Box::new(RepeatedKill::after(&removal, began, self.clone(), every.0, monitor, cx)),
+            Some(every) => {
+                let rounds =
+                    RepeatedKill::new(removal.cluster.clone(), began, self.clone(), every.0, monitor, cx);
+                Box::new(rounds.after(&removal))
+            }
             None => Box::new(monitor),
         })
     }

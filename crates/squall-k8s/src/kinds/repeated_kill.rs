@@ -125,32 +125,44 @@ fn why_short(Outcome { effect, failure, .. }: &Outcome) -> Option<String> {
 }
 
 impl RepeatedKill {
-    /// Goes on from the `first` round, which `monitor` has already been told of.
-    pub(super) fn after(
-        first: &Removal,
+    /// The first round must then be told of, with `after` or `after_a_miss`.
+    pub(super) fn new(
+        cluster: Cluster,
         began: Instant,
         kill: PodKill,
         every: Duration,
-        mut monitor: Monitor,
+        monitor: Monitor,
         cx: &Context,
     ) -> Self {
-        let outcome = first.outcome();
-        let mut tally = Tally { take: outcome.effect.requested, ..Tally::default() };
-        tally.add_pods(&outcome, Duration::ZERO);
-        tally.add_round(why_short(&outcome));
-        monitor.restate(tally.effect(kill.strategy().verb()));
         Self {
             kill,
-            cluster: first.cluster.clone(),
+            cluster,
             site: cx.site.clone(),
             seed: cx.seed,
             every,
             began,
             in_place: Instant::now(),
             current: None,
-            tally,
+            tally: Tally { take: 1.0, ..Tally::default() },
             monitor,
         }
+    }
+
+    /// Goes on from the `first` round, which the monitor has already been told of.
+    pub(super) fn after(mut self, first: &Removal) -> Self {
+        let outcome = first.outcome();
+        self.tally.take = outcome.effect.requested;
+        self.tally.add_pods(&outcome, Duration::ZERO);
+        self.tally.add_round(why_short(&outcome));
+        self.tell_monitor();
+        self
+    }
+
+    /// Goes on from a first round that found no pod.
+    pub(super) fn after_a_miss(mut self, why: &Error) -> Self {
+        self.tally.miss_round(&why.message);
+        self.tell_monitor();
+        self
     }
 
     /// How many rounds have been due for at least `time`, with the first.

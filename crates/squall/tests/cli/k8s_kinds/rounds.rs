@@ -43,6 +43,16 @@ fn a_round_that_could_not_kill_is_named_and_is_no_pass() {
 }
 
 #[test]
+fn a_first_round_with_no_pod_is_no_pass_and_the_later_ones_are_tried() {
+    let (sandbox, server) = with_pods(200);
+    let yaml = kill("4s", "every: 2s, minAvailable: 8");
+    sandbox.run(&yaml, &GRANTS).exits(1).says("`minAvailable` is 8");
+    let run = sandbox.run(&(yaml + "  allowNoEffect: true\n"), &GRANTS).exits(4);
+    run.says("round 1 fell short").says("as did round 2");
+    assert_eq!(deleted(&server), [""; 0]);
+}
+
+#[test]
 fn a_fault_made_by_hand_goes_on_until_it_is_destroyed() {
     let (sandbox, server) = with_pods(200);
     let words =
