@@ -27,6 +27,7 @@ use self::builtin::{Builtin, Schedule};
 use self::external::External;
 use self::pod::InPod;
 pub use self::pod::serve_load;
+pub(crate) use self::vigil::{LONGEST_STALL, PING_EVERY, is_stall};
 use crate::context::RunContext;
 use crate::outputs::Outputs;
 use crate::probe::cluster::view;

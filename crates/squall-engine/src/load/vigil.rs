@@ -14,10 +14,10 @@ use tokio::time::{Instant, sleep, timeout};
 use super::relay::ApiServer;
 use super::{Entry, Feed};
 
-const PING_EVERY: Duration = Duration::from_millis(200);
+pub(crate) const PING_EVERY: Duration = Duration::from_millis(200);
 const PING_LIMIT: Duration = Duration::from_secs(5);
 /// The longest stall that is left to the judge, which can discount the latency of requests, but not their loss.
-const LONGEST_STALL: Duration = Duration::from_secs(1);
+pub(crate) const LONGEST_STALL: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(10);
 /// The time over which a generator's thread must have been short of CPU to count as starved.
 const WINDOW: Duration = Duration::from_secs(2);
@@ -65,6 +65,11 @@ impl Stalls<'_> {
     }
 }
 
+/// Whether the API server was slower to answer than it can be. A new connection takes up to three round trips.
+pub(crate) fn is_stall(took: Duration, quickest: Duration) -> bool {
+    took > quickest * 3 + STALL_PRECISION
+}
+
 async fn watch_server(server: &ApiServer, stalls: &Stalls<'_>, is_done: &Cell<bool>) -> Result<(), Error> {
     let mut quickest = Duration::MAX;
     while !is_done.get() {
@@ -73,8 +78,7 @@ async fn watch_server(server: &ApiServer, stalls: &Stalls<'_>, is_done: &Cell<bo
         timeout(PING_LIMIT, server.ping()).await.unwrap_or_else(silence)?;
         let took = since.elapsed();
         quickest = quickest.min(took);
-        // A new connection takes up to three round trips.
-        if took > quickest * 3 + STALL_PRECISION {
+        if is_stall(took, quickest) {
             stalls.note(since).await?;
         } else {
             sleep(PING_EVERY).await;

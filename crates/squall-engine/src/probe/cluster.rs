@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use squall_core::Error;
 use squall_core::cluster::ClusterView;
 use squall_core::fault::Resources;
 use squall_core::scenario::{Check, HttpCheck, ReadyCheck, ServicePort};
 use squall_core::words::count;
 use squall_core::writes::SampleId;
+use squall_core::{Error, ErrorKind};
 use url::Position;
 
 use super::{INSPECTED_BYTES, SampleError};
@@ -26,13 +26,21 @@ pub(crate) async fn try_access(check: &Check, resources: &Resources) -> Result<(
     }
 }
 
+/// A failure of the API server says nothing about the system under test.
+pub(super) fn api_failure(error: &Error) -> SampleError {
+    SampleError::CannotRun(format!("the API server failed: {}", error.one_line()))
+}
+
 /// Keeps the first number wanted, or a fault that scales down would lower the bar that it is judged by.
 pub(super) async fn count_ready(
     view: &dyn ClusterView,
     check: &ReadyCheck,
     first_wanted: &OnceLock<u64>,
 ) -> Result<(), SampleError> {
-    let (ready, wanted) = view.readiness(&check.pods).await?;
+    let (ready, wanted) = view.readiness(&check.pods).await.map_err(|error| match error.kind {
+        ErrorKind::NoMatch => SampleError::from(error),
+        _ => api_failure(&error),
+    })?;
     let least = check.at_least.map_or(*first_wanted.get_or_init(|| wanted.max(1)), u64::from);
     if ready >= least {
         Ok(())
@@ -59,8 +67,7 @@ pub(super) async fn call_service(
     status: &mut Option<u16>,
 ) -> Result<(), SampleError> {
     let answer = view.call(service, request_of(check, id)?, INSPECTED_BYTES).await;
-    let answer = answer
-        .map_err(|error| SampleError::CannotRun(format!("the API server failed: {}", error.one_line())))?;
+    let answer = answer.map_err(|error| api_failure(&error))?;
     let (code, body) = answer.ok_or(SampleError::Unhealthy("the answer's body is cut short".to_owned()))?;
     check.check_status(*status.insert(code)).and_then(|()| check.check_body(&body)).map_err(SampleError::from)
 }

@@ -1,5 +1,6 @@
 //! Takes one sample of one probe. A probe reports what it saw and never judges a run.
 
+mod api_watch;
 pub(crate) mod cluster;
 mod command;
 mod grpc;
@@ -25,7 +26,9 @@ use squall_os::{Mark, error_text};
 use squall_proxy::Shortage;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
 
+use self::api_watch::ApiWatch;
 use self::command::CommandProbe;
 use self::grpc::GrpcProbe;
 use self::http::HttpProbe;
@@ -109,6 +112,7 @@ pub(crate) struct Probes {
     ready: Vec<Arc<Ready>>,
     /// The environment marker that identifies the processes of probe commands. `None` if no probe runs a command.
     mark: Option<Mark>,
+    api: ApiWatch,
 }
 
 impl Probes {
@@ -129,7 +133,7 @@ impl Probes {
                 let book = ledgers.book(Writer::Probe(index))?;
                 Ok(Arc::new(Ready { name: outline.name.clone(), timeout: outline.timeout, prober, book }))
             });
-        Ok(Self { ready: probes.collect::<Result<_, Error>>()?, mark })
+        Ok(Self { ready: probes.collect::<Result<_, Error>>()?, mark, api: ApiWatch::default() })
     }
 
     /// Records the undo that ends whatever the probes' commands leave running.
@@ -149,6 +153,11 @@ impl Probes {
         excerpts.collect()
     }
 
+    /// The start of a stall of the API server that a sample has waited out since this was last asked.
+    pub(crate) fn take_stall(&self) -> Option<Instant> {
+        self.api.take_stall()
+    }
+
     /// Takes one sample. An unhealthy sample is returned as `Ok`; an error means that the probe cannot run at all.
     pub(crate) fn sample(
         &self,
@@ -157,17 +166,17 @@ impl Probes {
         started: Duration,
     ) -> impl Future<Output = Result<Sample, Error>> + Send + use<> {
         let ready = Arc::clone(&self.ready[probe]);
+        // Only the timeline logs stalls, so one outside its phases is not kept.
+        let api = phase.map(|_| self.api.clone()).unwrap_or_default();
         async move {
-            let began = Instant::now();
             let mut seen = Seen::default();
-            let result = timeout(ready.timeout, ready.prober.attempt(ready.book.open(), &mut seen)).await;
-            let latency = began.elapsed();
-            let timed_out = result.is_err();
+            let (result, latency) = ready.attempt(&api, &mut seen).await;
+            let timed_out = result.is_none();
             let error = match result {
-                Ok(Ok(())) => None,
-                Ok(Err(SampleError::Unhealthy(why))) => Some(why),
-                Ok(Err(own)) => return Err(cannot_run(&ready.name, Error::failed(own))),
-                Err(_) => Some(format!("timed out after {}", format_duration(ready.timeout))),
+                Some(Ok(())) => None,
+                Some(Err(SampleError::Unhealthy(why))) => Some(why),
+                Some(Err(own)) => return Err(cannot_run(&ready.name, Error::failed(own))),
+                None => Some(format!("timed out after {}", format_duration(ready.timeout))),
             };
             let Seen { status, value, output } = seen;
             let sample = Sample {
@@ -186,6 +195,38 @@ impl Probes {
             }
             Ok(sample)
         }
+    }
+}
+
+impl Ready {
+    /// Makes one attempt, and says how long it took. `None` means that the system under test let it time out.
+    async fn attempt(&self, api: &ApiWatch, seen: &mut Seen) -> (Option<Result<(), SampleError>>, Duration) {
+        let (began, over) = (Instant::now(), CancellationToken::new());
+        let attempt = async {
+            let result = timeout(self.timeout, self.prober.attempt(self.book.open(), seen)).await.ok();
+            over.cancel();
+            (result, began.elapsed())
+        };
+        let watch = async {
+            match &self.prober {
+                Prober::Service(view, ..) => api.keep(view.as_ref(), self.timeout, &over).await,
+                _ => Ok(()),
+            }
+        };
+        let ((result, latency), watched) = tokio::join!(attempt, watch);
+        let trouble = match (&self.prober, &result) {
+            // This probe waits for nothing but the API server.
+            (Prober::Ready(..), None) => Some(Error::failed(format!(
+                "it gave no answer within the probe's `timeout` of {}",
+                format_duration(self.timeout)
+            ))),
+            (Prober::Service(..), Some(Ok(()))) => {
+                api.note_answer(latency);
+                watched.err()
+            }
+            _ => watched.err(),
+        };
+        (trouble.map(|error| Err(cluster::api_failure(&error))).or(result), latency)
     }
 }
 

@@ -245,6 +245,9 @@ impl Timeline<'_> {
             log.emit(EventKind::Stalled { since });
             self.stalled_until = log.events().last().map_or(since, |event| event.at);
         }
+        if let Some(since) = self.sampling.take_stall() {
+            log.emit(EventKind::Stalled { since: log.offset(since) });
+        }
     }
 
     fn is_over(&self) -> bool {

@@ -102,6 +102,11 @@ impl<'a> Sampling<'a> {
         }
     }
 
+    /// The start of a stall of the API server that a sample has waited out since this was last asked.
+    pub(super) fn take_stall(&self) -> Option<tokio::time::Instant> {
+        self.probes.take_stall()
+    }
+
     pub(super) fn next_tick(&self) -> Option<Duration> {
         self.clocks.iter().filter_map(|clock| clock.next).min()
     }
