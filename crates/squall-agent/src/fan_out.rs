@@ -1,6 +1,6 @@
 //! One fault on all of its targets, including those that appear while it is on.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use squall_core::fault::{Active, Context, Effect};
 use squall_core::units::Quantity;
+use squall_core::words::quote;
 use squall_core::{Error, ErrorKind, failed};
 use tokio::sync::watch::{Receiver, Sender, channel};
 use tokio::task::JoinSet;
@@ -48,6 +49,8 @@ pub struct FanOut<T: Transport> {
     states: Vec<(String, Receiver<SessionState>)>,
     /// By the id of their target.
     latest: HashMap<String, Latest>,
+    /// The ids of the targets that the effect names as left out because of an earlier change.
+    passed_over: HashSet<String>,
     sessions: JoinSet<()>,
     discovery: JoinSet<Result<Vec<T::Target>, Error>>,
     peers: Option<PeerWatch>,
@@ -76,6 +79,7 @@ impl<T: Transport> FanOut<T> {
             control: Control { peers, ..Control::default() },
             states: Vec::new(),
             latest: HashMap::new(),
+            passed_over: HashSet::new(),
             sessions: JoinSet::new(),
             discovery: JoinSet::new(),
             gap: None,
@@ -135,6 +139,31 @@ impl<T: Transport> FanOut<T> {
         }
     }
 
+    /// Leaves out a target whose files the fault has changed through a target that it is no longer in, or is about to
+    /// lose. `wanted` has the ids of the targets that should have the fault now.
+    fn passes_over(&mut self, target: &T::Target, wanted: &HashSet<String>) -> bool {
+        let earlier = self.transport.earlier_changes(target).into_iter().find_map(|change| {
+            let latest = self.latest.get(&change.through)?;
+            let is_past = latest.state.borrow().end.is_some() || !wanted.contains(&change.through);
+            let was_released = latest.control.borrow().stop;
+            is_past.then_some((change.words, was_released))
+        });
+        let Some((words, was_released)) = earlier else { return false };
+        let end = match was_released {
+            // The earlier target counts as landed, although the change has been undone and nothing takes its place.
+            true => {
+                SessionEnd::CouldNotStart(failed!("in {} {}: {words}", T::Target::NOUN, quote(target.name())))
+            }
+            false if self.latest.contains_key(target.id()) => return true,
+            false => SessionEnd::Early(words),
+        };
+        if self.passed_over.insert(target.id().to_owned()) {
+            let state = SessionState { end: Some(end), ..SessionState::default() };
+            self.states.push((target.name().to_owned(), channel(state).1));
+        }
+        true
+    }
+
     /// Brings the fault to the targets that are new. Says why, if some may be left without it.
     fn add_new_targets(&mut self, discovered: Result<Vec<T::Target>, Error>) -> Option<String> {
         let noun = T::Target::NOUN;
@@ -143,8 +172,14 @@ impl<T: Transport> FanOut<T> {
             Err(error) if error.kind == ErrorKind::NoMatch => return None,
             Err(error) => return Some(format!("new {noun}s could not be looked for: {error}")),
         };
+        let is_ending = |latest: &Latest| latest.control.borrow().stop && latest.state.borrow().end.is_none();
+        // A target that is one too many must be rid of the fault before another gets it.
+        if self.latest.values().any(is_ending) && targets.iter().any(|target| self.is_due(target)) {
+            return Some(format!("a {noun} that was one too many had not yet given it up"));
+        }
+        let wanted: HashSet<String> = targets.iter().map(|target| target.id().to_owned()).collect();
         for target in targets {
-            if !self.is_due(&target) {
+            if !self.is_due(&target) || self.passes_over(&target, &wanted) {
                 continue;
             }
             if self.sessions.len() >= MAX_TARGETS || self.states.len() >= MAX_SESSIONS {

@@ -31,4 +31,4 @@ pub use protocol::{
     Confirmation, Container, HEARTBEAT, Inbox, Task, VERSION, have_undone, read_confirmation, send,
 };
 pub use session::RemoteFault;
-pub use transport::{Pipes, Target, Transport};
+pub use transport::{EarlierChange, Pipes, Target, Transport};

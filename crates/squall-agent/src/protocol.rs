@@ -152,6 +152,8 @@ pub(crate) enum ExitReason {
     Stopped,
     /// The fault ended early, and its effect allows for that.
     Lost(String),
+    /// The agent gave the fault up for a reason of Squall's own, such as a silent runner.
+    Interrupted(String),
     NoMatch(Error),
     Refused(Error),
     Failed(Error),

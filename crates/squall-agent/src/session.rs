@@ -12,7 +12,7 @@ use squall_core::words::quote;
 use squall_core::{Error, ErrorKind, failed};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch::{Receiver, Sender};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
 use crate::params::Params;
@@ -21,6 +21,9 @@ use crate::transport::{Pipes, Target, Transport};
 
 /// How long after the fault's end an agent's own deadline is. The targets do not all start at the same moment.
 const DEADLINE_SLACK: Duration = Duration::from_secs(30);
+/// How long a target's status may lag behind the end of its container.
+const STATUS_LAG: Duration = Duration::from_secs(5);
+const LOOK_EVERY: Duration = Duration::from_millis(250);
 const WENT_AWAY: &str = "it went away";
 
 /// The fault that every agent is asked to run.
@@ -50,6 +53,8 @@ pub(crate) enum SessionEnd {
     Stopped,
     /// The fault ended before its time for this reason, such as that the target went away.
     Early(String),
+    /// The fault ended before its time through this trouble of Squall's own, while its target lived on.
+    Broken(String),
     CouldNotStart(Error),
 }
 
@@ -74,30 +79,46 @@ impl<T: Transport> Session<T> {
         let end = match prepared {
             None => Ok(SessionEnd::Stopped),
             Some(Ok(None)) => Ok(SessionEnd::Early(WENT_AWAY.to_owned())),
-            Some(Ok(Some(endpoint))) => {
-                self.converse(&endpoint).await.map_err(|error| self.name_target(error))
-            }
+            Some(Ok(Some(endpoint))) => match self.converse(&endpoint).await {
+                Ok(SessionEnd::Broken(why)) => Ok(self.after_break(&endpoint, why).await),
+                Err(error) if self.state.borrow().effect.is_some() => {
+                    // The agent sent no final measurement, so its latest may be of a fault that ended soon afterwards.
+                    self.state.send_modify(|state| {
+                        state.effect.iter_mut().for_each(|effect| effect.landed &= self.fault.acts_once);
+                    });
+                    Ok(self.after_break(&endpoint, self.name_target(error).to_string()).await)
+                }
+                ended => ended.map_err(|error| self.name_target(error)),
+            },
             Some(Err(error)) => Err(error),
         };
         let end = match end {
             Ok(end) => end,
-            Err(error) => self.after_failure(error).await,
+            Err(_) if self.transport.is_gone(&self.target).await => SessionEnd::Early(WENT_AWAY.to_owned()),
+            Err(error) => SessionEnd::CouldNotStart(error),
         };
         self.state.send_modify(|state| state.end = Some(end));
     }
 
-    async fn after_failure(&self, error: Error) -> SessionEnd {
-        let has_started = self.state.borrow().effect.is_some();
-        // The agent sent no final measurement, so its latest may be of a fault that ended soon afterwards.
-        self.state.send_modify(|state| {
-            state.effect.iter_mut().for_each(|effect| effect.landed &= self.fault.acts_once);
-        });
-        let is_gone = self.transport.is_gone(&self.target).await;
-        debug!(name = self.target.name(), has_started, is_gone, "the session with an agent broke off");
-        match (is_gone, has_started) {
-            (true, _) => SessionEnd::Early(WENT_AWAY.to_owned()),
-            (false, true) => SessionEnd::Early(error.to_string()),
-            (false, false) => SessionEnd::CouldNotStart(error),
+    /// Finds out whether a session that broke off ended with its target. Until that is known, it is Squall's trouble.
+    async fn after_break(&self, endpoint: &T::Endpoint, why: String) -> SessionEnd {
+        debug!(name = self.target.name(), "the session with an agent broke off");
+        // A fault that has acted once needs its agent no longer.
+        let is_done =
+            self.fault.acts_once && self.state.borrow().effect.as_ref().is_some_and(|effect| effect.landed);
+        if !is_done {
+            self.state.send_modify(|state| state.end = Some(SessionEnd::Broken(why.clone())));
+        }
+        let began = Instant::now();
+        loop {
+            if self.transport.is_gone(&self.target).await {
+                return SessionEnd::Early(WENT_AWAY.to_owned());
+            } else if is_done || self.transport.has_stopped(endpoint).await {
+                return SessionEnd::Early(why);
+            } else if began.elapsed() >= STATUS_LAG {
+                return SessionEnd::Broken(why);
+            }
+            sleep(LOOK_EVERY).await;
         }
     }
 
@@ -175,6 +196,7 @@ impl<T: Transport> Session<T> {
                 None => continue,
                 Some(ExitReason::Stopped) => Ok(SessionEnd::Stopped),
                 Some(ExitReason::Lost(why)) => Ok(SessionEnd::Early(why)),
+                Some(ExitReason::Interrupted(why)) => Ok(SessionEnd::Broken(why)),
                 Some(ExitReason::NoMatch(error)) => Err(Error { kind: ErrorKind::NoMatch, cause, ..error }),
                 Some(ExitReason::Refused(error)) => Err(Error { kind: ErrorKind::Refused, cause, ..error }),
                 Some(ExitReason::Failed(error)) => Err(Error { cause, ..error }),

@@ -9,7 +9,9 @@ use crate::session::{SessionEnd, SessionState};
 pub(crate) fn summarize(states: &[(&str, SessionState)], noun: &str, joins_cgroups: bool) -> Effect {
     let effects: Vec<_> = states.iter().filter_map(|(_, state)| state.effect.clone()).collect();
     let landings = effects.iter().filter(|effect| effect.landed).count();
-    let has_failed = |state: &SessionState| matches!(state.end, Some(SessionEnd::CouldNotStart(_)));
+    let has_failed = |state: &SessionState| {
+        matches!(state.end, Some(SessionEnd::CouldNotStart(_) | SessionEnd::Broken(_)))
+    };
     let mut worst_first: Vec<_> = states.iter().collect();
     worst_first
         .sort_by_key(|(_, state)| (!has_failed(state), !matches!(state.end, Some(SessionEnd::Early(_)))));
@@ -17,6 +19,8 @@ pub(crate) fn summarize(states: &[(&str, SessionState)], noun: &str, joins_cgrou
     parts.extend(worst_first.iter().map(|(name, state)| describe(name, state, joins_cgroups)));
     Effect {
         landed: landings > 0 && !states.iter().any(|(_, state)| has_failed(state)),
+        // `allowNoEffect` must not excuse Squall's own trouble.
+        blocked: states.iter().any(|(_, state)| matches!(state.end, Some(SessionEnd::Broken(_)))),
         detail: parts.join("; "),
         ..Effect::mean_of(&effects)
     }
@@ -33,11 +37,13 @@ fn describe(name: &str, state: &SessionState, joins_cgroups: bool) -> String {
         (_, Some(SessionEnd::CouldNotStart(error))) => {
             format!("it could not start: {}", error.message.lines().next().unwrap_or_default())
         }
-        (Some(effect), Some(SessionEnd::Early(why))) if !effect.detail.contains(why) => {
+        (Some(effect), Some(SessionEnd::Early(why) | SessionEnd::Broken(why)))
+            if !effect.detail.contains(why) =>
+        {
             format!("in {target}{limits}: {}, then {why}", effect.detail)
         }
         (Some(effect), _) => format!("in {target}{limits}: {}", effect.detail),
-        (None, Some(SessionEnd::Early(why))) => format!("not in {target}: {why}"),
+        (None, Some(SessionEnd::Early(why) | SessionEnd::Broken(why))) => format!("not in {target}: {why}"),
         (None, _) => format!("not yet in {target}"),
     }
 }

@@ -107,7 +107,7 @@ impl<'a> AgentSupervisor<'a> {
             StopCause::Requested => (effect, ExitReason::Stopped),
             StopCause::Lost(why) => (effect, ExitReason::Lost(why)),
             StopCause::Interrupted(why) => {
-                (effect.map(|effect| effect.unless_lost(Some(&why))), ExitReason::Lost(why))
+                (effect.map(|effect| effect.unless_lost(Some(&why))), ExitReason::Interrupted(why))
             }
             StopCause::Failed(error) => return error.into(),
         };

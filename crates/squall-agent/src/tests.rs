@@ -156,6 +156,10 @@ impl Transport for InMemory {
     async fn is_gone(&self, target: &&'static str) -> bool {
         !self.targets.lock().unwrap().contains(target)
     }
+
+    async fn has_stopped(&self, endpoint: &&'static str) -> bool {
+        self.path(format!("{endpoint} has stopped")).exists()
+    }
 }
 
 impl InMemory {
@@ -316,7 +320,7 @@ async fn an_agent_undoes_its_fault_when_the_runner_is_silent_and_at_its_own_dead
         let world = InMemory::new(&[]);
         let request = Request { term: Some(Duration::from_secs(term)), ..world.request() };
         let Status { effect, end, .. } = world.last_status(&request, 5).await;
-        assert!(matches!(end, Some(ExitReason::Lost(said)) if said == why));
+        assert!(matches!(end, Some(ExitReason::Interrupted(said)) if said == why));
         assert_eq!(
             effect.map(|effect| (effect.landed, effect.detail)),
             Some((false, format!("touched; then {why}")))
@@ -413,5 +417,31 @@ async fn a_change_that_can_outlive_its_agent_waits_until_the_runner_has_copied_i
         assert!(statuses.borrow().to_copy == Some((number, undo)));
         control.send_modify(|control| control.copied = Some(number));
         taking.await.unwrap().finish();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_lost_agent_keeps_the_fault_from_landing_unless_its_target_ended_too() {
+    for (cause, has_landed) in [("killed", false), ("ended", false), ("stopped", true), ("deleted", true)] {
+        let world = InMemory::new(&["a", "b"]);
+        let mut fault = world.start(&["a", "b"]).await.unwrap();
+        let id = world.ids.lock().unwrap()[0].clone();
+        match cause {
+            "ended" => world.end(&id).await.unwrap(),
+            _ => world.agents.lock().unwrap().iter().take(1).for_each(AbortHandle::abort),
+        }
+        // A target's status lags behind its end.
+        observe_for(&mut fault, 2).await;
+        match cause {
+            "stopped" => ["a", "b"]
+                .iter()
+                .for_each(|name| fs::write(world.path(format!("{name} has stopped")), "").unwrap()),
+            "deleted" => world.targets.lock().unwrap().clear(),
+            _ => {}
+        }
+        fault.stop().await;
+        let effect = fault.effect();
+        assert!(effect.detail.starts_with("landed in 1 of 2"), "{cause}: {effect:?}");
+        assert_eq!((effect.landed, effect.blocked), (has_landed, !has_landed), "{cause}: {effect:?}");
     }
 }

@@ -31,6 +31,14 @@ pub struct Pipes {
     pub connection: Box<dyn Send>,
 }
 
+/// A change that the fault made through one target, to files that the same or another target has.
+pub struct EarlierChange {
+    /// The id of the target that it was made through.
+    pub through: String,
+    /// Says in a clause what was changed.
+    pub words: String,
+}
+
 /// Finds one fault's targets, and starts agents on them.
 #[async_trait]
 pub trait Transport: Send + Sync + 'static {
@@ -55,6 +63,12 @@ pub trait Transport: Send + Sync + 'static {
     /// Whether the target with this id is now one too many, so that the fault must end there.
     fn is_surplus(&self, _id: &str) -> bool {
         false
+    }
+
+    /// What the fault has already changed of this target's files. A change stays on record until the fault's end, so
+    /// it cannot be made a second time.
+    fn earlier_changes(&self, _target: &Self::Target) -> Vec<EarlierChange> {
+        Vec::new()
     }
 
     /// Makes the target ready for an agent. It may be called twice. `None` means that the target has gone away.
@@ -83,4 +97,7 @@ pub trait Transport: Send + Sync + 'static {
 
     /// Whether the target is known to be gone or going, in which case a broken session is not Squall's failure.
     async fn is_gone(&self, target: &Self::Target) -> bool;
+
+    /// Whether the container of this endpoint is known to have stopped, which ends any agent in it.
+    async fn has_stopped(&self, endpoint: &Self::Endpoint) -> bool;
 }

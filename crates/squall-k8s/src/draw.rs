@@ -1,14 +1,17 @@
 //! Draws some of a selector's pods, and keeps their number up as pods come and go.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use squall_core::Error;
 use squall_core::fault::Context;
-use squall_core::pods::PodCount;
+use squall_core::pods::{PodCount, PodSelector};
 
+use crate::cluster::Cluster;
 use crate::pod::PodSummary;
+use crate::selection::select;
 
-/// The pods that have a fault whose `in` has a `count`. It does no I/O: the caller lists the pods.
+/// The pods that have a fault whose `in` has a `count`.
 pub(crate) struct Draw {
     count: PodCount,
     seed: u64,
@@ -23,6 +26,10 @@ struct State {
     counted: BTreeSet<String>,
     /// In the order in which they were drawn.
     drawn: Vec<String>,
+    /// The drawn pods as the latest update saw them.
+    last_seen: Vec<PodSummary>,
+    /// The pods that left the selector while they were drawn, and lived on.
+    departed: BTreeSet<String>,
 }
 
 impl Draw {
@@ -30,12 +37,36 @@ impl Draw {
         Self { count, seed, state: Mutex::default() }
     }
 
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lists the selector's pods, and updates the draw with them.
+    ///
+    /// A drawn pod that the list lacks has either been deleted or has left the selector. Only the pod itself shows which.
+    pub(crate) async fn refresh(
+        &self,
+        cluster: &Cluster,
+        selector: &PodSelector,
+    ) -> Result<Vec<PodSummary>, Error> {
+        let pods = select(cluster, selector).await?;
+        let mut missing = self.state().last_seen.clone();
+        missing.retain(|drawn| pods.iter().all(|pod| pod.uid != drawn.uid));
+        let mut departed = Vec::new();
+        for pod in missing {
+            departed.extend(pod.fetch_if_live(cluster).await?.map(|_| pod.uid));
+        }
+        self.state().departed.extend(departed);
+        Ok(self.update(pods))
+    }
+
     /// Takes all of the selector's pods, in any state, and returns those that should have the fault now.
     ///
     /// Only a Ready pod is drawn, and never Squall's own. It then stays drawn while it lives, Ready or not, unless a
     /// percentage has come to mean fewer pods. In that case the pods that were drawn last are let go.
     pub(crate) fn update(&self, mut pods: Vec<PodSummary>) -> Vec<PodSummary> {
-        let State { counted, drawn } = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let State { counted, drawn, last_seen, departed } = &mut *self.state();
+        departed.retain(|uid| pods.iter().all(|pod| pod.uid != *uid || !pod.is_ready));
         pods.retain(|pod| pod.is_live && !pod.is_own() && (pod.is_ready || counted.contains(&pod.uid)));
         pods.sort_by_cached_key(|pod| self.rank(pod));
         *counted = pods.iter().map(|pod| pod.uid.clone()).collect();
@@ -44,13 +75,15 @@ impl Draw {
         drawn.extend(others.into_iter().map(|pod| pod.uid.clone()));
         drawn.truncate(self.count.of(pods.len()));
         pods.retain(|pod| drawn.contains(&pod.uid));
+        last_seen.clone_from(&pods);
         pods
     }
 
-    /// Whether the pod with this UID was alive at the latest update, and is not among those drawn.
+    /// Whether the pod with this UID was alive when it was last seen, and is not among those drawn.
     pub(crate) fn leaves_out(&self, uid: &str) -> bool {
-        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        state.counted.contains(uid) && !state.drawn.iter().any(|drawn| drawn == uid)
+        let state = self.state();
+        (state.counted.contains(uid) || state.departed.contains(uid))
+            && !state.drawn.iter().any(|drawn| drawn == uid)
     }
 
     /// A pod's place in the draw, which depends only on the seed and the pod's name.

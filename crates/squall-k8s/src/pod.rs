@@ -32,6 +32,8 @@ pub(crate) struct PodSummary {
     pub(crate) replica_set: Option<Owner>,
     /// The names of the pod's `emptyDir` volumes, whose data is lost with the pod.
     pub(crate) empty_dirs: Vec<String>,
+    /// The names of the PersistentVolumeClaims among the pod's volumes.
+    pub(crate) claims: Vec<String>,
     /// The addresses that are the pod's own. One that has ended or that has `hostNetwork` has none.
     pub(crate) addresses: Vec<IpAddr>,
 }
@@ -46,7 +48,11 @@ impl PodSummary {
         let is_on_host = pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true));
         let addresses =
             status.iter().flat_map(|status| &status.pod_ips).flatten().filter(|_| !has_ended && !is_on_host);
+        let volumes = pod.spec.iter().flat_map(|spec| &spec.volumes).flatten();
         Some(Self {
+            claims: volumes
+                .filter_map(|each| Some(each.persistent_volume_claim.as_ref()?.claim_name.clone()))
+                .collect(),
             addresses: addresses.filter_map(|address| address.ip.parse().ok()).collect(),
             namespace: pod.metadata.namespace.clone()?,
             name: pod.metadata.name.clone()?,

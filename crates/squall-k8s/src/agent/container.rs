@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{Capabilities, EphemeralContainer, Pod, Security
 use kube::api::AttachParams;
 use serde::{Deserialize, Serialize};
 use squall_agent::{Pipes, Task};
+use squall_core::fault::Undo;
 use squall_core::words::{quote, suggest};
 use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep};
@@ -25,6 +26,8 @@ pub(super) const BINARY: &str = "/squall";
 const CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SYS_PTRACE", "DAC_READ_SEARCH", "KILL"];
 /// The capabilities to enter another user's container, to change its files, and to keep other writers out meanwhile.
 const FILE_CAPABILITIES: [&str; 5] = ["SYS_PTRACE", "DAC_OVERRIDE", "FOWNER", "FSETID", "LEASE"];
+/// The capabilities of an agent that only undoes a change on its own mount of a volume, and so enters no container.
+const VOLUME_CAPABILITIES: [&str; 4] = ["DAC_OVERRIDE", "FOWNER", "FSETID", "LEASE"];
 /// How long a container has to start, which includes pulling its image.
 pub(super) const START_LIMIT: Duration = Duration::from_secs(180);
 pub(super) const POLL: Duration = Duration::from_millis(250);
@@ -85,6 +88,15 @@ pub(super) fn why_stuck(pod: &Pod, name: &str) -> Option<String> {
     is_stuck.then(|| format!("{reason}: {}", waiting.message.as_deref().unwrap_or_default()))
 }
 
+/// The key of the pod's spec through which an agent with this access would reach the node, if there is one.
+pub(super) fn shared_with_node(pod: &Pod, files: &FileAccess) -> Option<&'static str> {
+    let spec = pod.spec.as_ref()?;
+    // With `hostIPC`, the pod's `/dev/shm` is the node's.
+    let host_ipc = spec.host_ipc.filter(|_| !matches!(files, FileAccess::None));
+    let shared = [("hostNetwork", spec.host_network), ("hostPID", spec.host_pid), ("hostIPC", host_ipc)];
+    shared.into_iter().find(|(_, is_shared)| *is_shared == Some(true)).map(|(key, _)| key)
+}
+
 /// A security context that has only these capabilities, and can gain no others.
 pub(super) fn confined_to(capabilities: &[&str]) -> SecurityContext {
     let add = (!capabilities.is_empty()).then(|| capabilities.iter().map(ToString::to_string).collect());
@@ -100,10 +112,7 @@ impl AgentSpec {
     pub(super) fn target_in<'a>(&'a self, pod: &'a Pod) -> Result<&'a str, Error> {
         let name = quote(pod.metadata.name.as_deref().unwrap_or_default());
         let spec = pod.spec.as_ref().ok_or_else(|| failed!("pod {name} has no spec"))?;
-        // With `hostIPC`, the pod's `/dev/shm` is the node's.
-        let host_ipc = spec.host_ipc.filter(|_| !matches!(self.files, FileAccess::None));
-        let shared = [("hostNetwork", spec.host_network), ("hostPID", spec.host_pid), ("hostIPC", host_ipc)];
-        if let Some((key, _)) = shared.into_iter().find(|(_, is_shared)| *is_shared == Some(true)) {
+        if let Some(key) = shared_with_node(pod, &self.files) {
             let message = format!("pod {name} has `{key}`, so a fault in it could reach its node");
             return Err(Error::refused(message).with_help("choose other pods"));
         }
@@ -129,7 +138,11 @@ impl AgentSpec {
     }
 
     fn capabilities(&self) -> &'static [&'static str] {
-        if matches!(self.files, FileAccess::None) { &CAPABILITIES } else { &FILE_CAPABILITIES }
+        match self.files {
+            FileAccess::None => &CAPABILITIES,
+            FileAccess::OfContainer => &FILE_CAPABILITIES,
+            FileAccess::OfPod(_) => &VOLUME_CAPABILITIES,
+        }
     }
 
     /// The name of an agent container that meets this spec, and has not exited. `target` is the container that it joins.
@@ -253,6 +266,11 @@ impl AgentContainer {
             uid: self.uid.clone(),
             ..PodSummary::default()
         }
+    }
+
+    /// The PersistentVolumeClaim that the change of one of this agent's leases is on.
+    pub(super) fn claim_of(&self, lease: &Undo) -> Option<String> {
+        self.claims.get(lease.volume.as_ref()?).cloned()
     }
 
     pub(super) async fn state(&self, cluster: &Cluster) -> Result<AgentState, ApiError> {

@@ -122,6 +122,7 @@ impl Fault for PodFault {
             draw: None,
             peers,
             claimants: Default::default(),
+            changed: Default::default(),
         };
         Ok(Plan {
             target: Box::new(Resolved { transport, pods, checks, grants: access.grants.clone() }),

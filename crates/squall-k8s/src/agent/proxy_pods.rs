@@ -168,9 +168,11 @@ impl ProxyPods {
     /// The pods that should have the proxy now. A pod need not be Ready, so that its agent can be there before its
     /// first call.
     pub async fn current(&self) -> Result<Vec<ProxyPod>, Error> {
-        let mut pods = select(&self.cluster, &self.selector).await?;
+        let mut pods = match &self.draw {
+            Some(draw) => draw.refresh(&self.cluster, &self.selector).await?,
+            None => select(&self.cluster, &self.selector).await?,
+        };
         pods.retain(|pod| pod.is_live && !pod.is_own());
-        let pods = if let Some(draw) = &self.draw { draw.update(pods) } else { pods };
         Ok(pods.into_iter().map(ProxyPod).collect())
     }
 

@@ -1,7 +1,8 @@
 //! The runner's copy of one lease of a file fault in a pod, and its undo.
 //!
 //! The agent normally undoes its own leases. But it ends with its container, while a change on a volume stays. The copy
-//! is then handed to a new agent: in the same pod, or for a volume claim, in any pod that has that claim.
+//! is then handed to a new agent: in the same pod, or for a volume claim, in any pod that has that claim and
+//! shares no namespace with its node.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -17,7 +18,7 @@ use squall_core::words::quote;
 use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep};
 
-use super::container::{AgentContainer, AgentSpec, AgentState, POLL};
+use super::container::{AgentContainer, AgentSpec, AgentState, POLL, shared_with_node};
 use super::volumes::{FileAccess, volume_of_claim};
 use crate::cluster::{Cluster, ClusterAddress};
 use crate::pod::{PodSummary, pods_path};
@@ -58,7 +59,7 @@ impl RestoreInPod {
         (id, number): (&str, u64),
         lease: Undo,
     ) -> Undo {
-        let claim = lease.volume.as_ref().and_then(|volume| agent.claims.get(volume)).cloned();
+        let claim = agent.claim_of(&lease);
         let namespace = &agent.namespace;
         let pod = format!("in pod {} in {}", quote(&agent.pod), quote(namespace));
         let (holder, by_hand) = match &claim {
@@ -144,12 +145,17 @@ impl RestoreInPod {
         let with_claim = |pod: Pod| {
             pod.spec.as_ref()?.node_name.as_ref()?;
             let files = FileAccess::of_volume(volume_of_claim(&pod, claim)?, mount_path);
-            PodSummary::of(&pod).filter(|pod| pod.is_live).map(|pod| (pod, files))
+            let is_apart = shared_with_node(&pod, &files).is_none();
+            PodSummary::of(&pod).filter(|pod| pod.is_live && is_apart).map(|pod| (pod, files))
         };
         let pods = cluster.list(&pods_path(&own.namespace), &[], with_claim).await?;
         let best = pods.into_iter().min_by_key(|(pod, _)| (pod.uid != own.uid, !pod.is_ready));
         best.map(Some).ok_or_else(|| {
-            failed!("no pod has the volume claim {} any more; start one that does", quote(claim))
+            failed!(
+                "no pod has the volume claim {} any more, or only ones with `hostNetwork`, `hostPID` or `hostIPC`, \
+                 which Squall does not enter; start one that has the claim and none of those",
+                quote(claim)
+            )
         })
     }
 }

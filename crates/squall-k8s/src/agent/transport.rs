@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
-use squall_agent::{Container, Pipes, Target, Task, Transport};
+use squall_agent::{Container, EarlierChange, Pipes, Target, Task, Transport};
 use squall_core::Error;
 use squall_core::fault::{Addresses, PlacedPeer, Undo};
 use squall_core::pods::PodSelector;
 use squall_core::words::quote;
 
-use super::container::{AgentContainer, AgentSpec};
+use super::container::{AgentContainer, AgentSpec, AgentState};
 use super::peers;
 use super::restore::RestoreInPod;
 use super::undo::EndInPod;
@@ -19,7 +19,7 @@ use crate::cluster::Cluster;
 use crate::draw::Draw;
 use crate::events;
 use crate::pod::{PodExt, PodSummary};
-use crate::selection::{select, select_ready};
+use crate::selection::select_ready;
 
 pub(super) struct PodTransport {
     pub(super) cluster: Cluster,
@@ -30,6 +30,8 @@ pub(super) struct PodTransport {
     pub(super) peers: Vec<PlacedPeer>,
     /// The name of the pod that has made each claim on a file.
     pub(super) claimants: Mutex<BTreeMap<String, String>>,
+    /// The pods in which files have been changed, by their UIDs. Each has only those `claims` that were changed.
+    pub(super) changed: Mutex<BTreeMap<String, PodSummary>>,
 }
 
 impl Target for PodSummary {
@@ -55,7 +57,7 @@ impl Transport for PodTransport {
 
     async fn discover(&self) -> Result<Vec<PodSummary>, Error> {
         match &self.draw {
-            Some(draw) => Ok(draw.update(select(&self.cluster, &self.selector).await?)),
+            Some(draw) => draw.refresh(&self.cluster, &self.selector).await,
             None => select_ready(&self.cluster, &self.selector).await,
         }
     }
@@ -73,6 +75,25 @@ impl Transport for PodTransport {
 
     fn is_surplus(&self, uid: &str) -> bool {
         self.draw.as_ref().is_some_and(|draw| draw.leaves_out(uid))
+    }
+
+    fn earlier_changes(&self, pod: &PodSummary) -> Vec<EarlierChange> {
+        let changed = self.changed.lock().unwrap_or_else(PoisonError::into_inner);
+        let shared_with = |earlier: &PodSummary| {
+            let is_shared =
+                |claim: &&String| earlier.namespace == pod.namespace && pod.claims.contains(claim);
+            let words = match earlier.claims.iter().find(is_shared) {
+                Some(claim) => format!(
+                    "the fault had already changed the volume claim {} through pod {}",
+                    quote(claim),
+                    quote(&earlier.name)
+                ),
+                None if earlier.uid == pod.uid => "the fault had already changed its files once".to_owned(),
+                None => return None,
+            };
+            Some(EarlierChange { through: earlier.uid.clone(), words })
+        };
+        changed.values().filter_map(shared_with).collect()
     }
 
     async fn prepare(&self, pod: &PodSummary) -> Result<Option<AgentContainer>, Error> {
@@ -99,6 +120,7 @@ impl Transport for PodTransport {
     }
 
     fn copy_of(&self, agent: &AgentContainer, id: &str, number: u64, lease: Undo) -> Result<Undo, Error> {
+        let changed_claim = agent.claim_of(&lease);
         let copy = RestoreInPod::copy(&self.cluster.address, agent, &self.spec.image, (id, number), lease);
         let mut claimants = self.claimants.lock().unwrap_or_else(PoisonError::into_inner);
         for claim in &copy.claims {
@@ -109,6 +131,9 @@ impl Transport for PodTransport {
                 return Err(Error::refused(message).with_help("change it from one pod only, with `count: 1`"));
             }
         }
+        let mut changed = self.changed.lock().unwrap_or_else(PoisonError::into_inner);
+        let claims = &mut changed.entry(agent.pod().uid).or_insert_with(|| agent.pod()).claims;
+        claims.extend(changed_claim.filter(|claim| !claims.contains(claim)));
         Ok(copy)
     }
 
@@ -120,5 +145,9 @@ impl Transport for PodTransport {
 
     async fn is_gone(&self, pod: &PodSummary) -> bool {
         pod.fetch(&self.cluster).await.is_ok_and(|pod| pod.is_none_or(|pod| pod.is_terminating()))
+    }
+
+    async fn has_stopped(&self, agent: &AgentContainer) -> bool {
+        matches!(agent.state(&self.cluster).await, Ok(AgentState::GoneWithTarget))
     }
 }

@@ -41,7 +41,9 @@ fn one_pod_keeps_the_fault_when_it_is_unready_or_restarts_and_is_replaced_when_i
     assert_eq!(web.silent(), (3, vec![first.clone()]));
 
     web.restart(&first);
-    wait_until("the restarted pod has the fault again", || web.detail(&id).matches(&first).count() == 2);
+    wait_until("the restarted pod has the fault again", || {
+        web.detail(&id).matches(&format!("in `{first}`")).count() == 2
+    });
     assert_eq!(web.wait_for_silent(1, 3), [first.as_str()]);
     assert_eq!(web.each("spec.ephemeralContainers[0].name").len(), 1);
 
@@ -93,4 +95,41 @@ fn a_wrong_count_or_compose_service_is_refused_offline() {
     let create = |flag| sandbox.squall(&["create", "cpu", "hog", "--dry-run", flag]).exits(2);
     create("--in-pods={namespace: shop, pod: a, count: 1}").record(&transcript);
     create("--in-count=1").record(&transcript);
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn a_pod_that_leaves_the_selector_is_rid_of_the_fault() {
+    let mut web = Web::new();
+    web.scale(2);
+    web.selector = web.selector.replace("app: web", "role: leader");
+    let pods = web.each("metadata.name");
+    web.tenant.kubectl(&format!("label pod {} role=leader", pods[0]));
+    let id = web.create("net partition --reject --ports 8080 --in-count 1 --timeout 5m");
+    assert_eq!(web.wait_for_silent(1, 2), pods[..1]);
+    web.tenant.kubectl(&format!("label pod {} role-", pods[0]));
+    web.tenant.kubectl(&format!("label pod {} role=leader", pods[1]));
+    wait_until("only the new leader is silent", || web.silent().1 == pods[1..]);
+
+    web.tenant.kubectl(&format!("delete pod {} --force --grace-period 0", pods[1]));
+    wait_until("the deleted pod is said to have gone", || web.detail(&id).contains("it went away"));
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn a_fault_whose_process_is_killed_in_one_pod_has_not_landed() {
+    let web = Web::new();
+    web.scale(2);
+    let sandbox = &web.tenant.sandbox;
+    let id = web.create("net partition --reject --ports 8080 --in-count 2 --timeout 5m");
+    web.wait_for_silent(2, 2);
+    wait_until("it has landed in both", || web.detail(&id).contains("landed in 2 of 2"));
+    let agent = web.each("status.ephemeralContainerStatuses[0].containerID").remove(0);
+    let members = format!("grep -ls {} /proc/[0-9]*/cgroup | cut -d/ -f3", agent.rsplit('/').next().unwrap());
+    sandbox.sh(&format!(
+        "for pid in $({members}); do if grep -q fault /proc/$pid/cmdline; then kill -9 $pid; fi; done"
+    ));
+    wait_until("the loss is noticed", || web.detail(&id).contains("landed in 1 of 2"));
+    sandbox.squall(&["destroy", &id]).exits(0);
+    assert_eq!(sandbox.status(&id)["effect"]["landed"], false);
 }

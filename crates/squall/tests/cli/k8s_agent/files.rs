@@ -170,3 +170,48 @@ fn a_change_on_a_claim_stays_on_record_until_a_pod_has_the_claim_again() {
     web.tenant.kubectl("rollout status deployment/web --timeout 80s");
     assert_eq!(web.files(&["/data"]), before);
 }
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn a_change_on_a_claim_is_not_made_again_after_a_restart_or_in_the_next_pod() {
+    let web = Web::with_volumes();
+    let before = web.files(&["/data"]);
+    let id = web.create("file delete --path /data/conf --in-count 1 --timeout 5m");
+    let first = web.pod();
+    web.restart(&first);
+    web.tenant.kubectl("wait --for condition=Ready pods --all --timeout 60s");
+    web.tenant.kubectl(&format!("delete pod {first}"));
+    wait_until("the next pod is left out", || {
+        web.detail(&id).contains("already changed the volume claim `store`")
+    });
+    let detail = web.detail(&id);
+    assert!(detail.starts_with("landed in 0 of 2 pods") && !detail.contains("could not start"), "{detail}");
+    web.destroy(&id);
+    assert_eq!(web.files(&["/data"]), before);
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn the_undo_on_a_claim_keeps_out_of_a_pod_that_shares_the_nodes_processes() {
+    let web = Web::with_volumes();
+    let sandbox = &web.tenant.sandbox;
+    web.tenant.apply(
+        "---\n{apiVersion: v1, kind: Pod, metadata: {name: backup}, spec: {hostPID: true, terminationGracePeriodSeconds: 1, \
+         volumes: [{name: data, persistentVolumeClaim: {claimName: store}}], containers: [{name: c, \
+         image: 'lab.test/busybox:1', command: [sleep, '600'], volumeMounts: [{name: data, mountPath: /data}]}]}}",
+    );
+    web.tenant.kubectl("wait --for condition=Ready pod/backup --timeout 60s");
+    web.create("file delete --path /data/conf --timeout 5m");
+    web.kill_container(&web.pod(), "ephemeralContainerStatuses[0]");
+    web.kill_runner();
+    web.tenant.kubectl("scale deployment web --replicas 0");
+    wait_until("the pod is gone", || web.each("metadata.name").is_empty());
+    sandbox.squall(&["recover"]).exits(5).says("`hostPID`");
+    assert_eq!(web.tenant.kubectl("get pod backup -o 'jsonpath={.spec.ephemeralContainers}'"), "");
+
+    web.tenant.kubectl("scale deployment web --replicas 1");
+    sandbox.squall(&["recover"]).exits(0);
+    assert!(sandbox.has("claimed/conf"));
+    let added = web.each("spec.ephemeralContainers[0].securityContext.capabilities.add[*]");
+    assert_eq!(added, ["DAC_OVERRIDE", "FOWNER", "FSETID", "LEASE"]);
+}
