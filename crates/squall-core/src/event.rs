@@ -58,6 +58,17 @@ pub enum EventKind {
         /// Describes connections that may have gone past the faults.
         bypass: Option<String>,
     },
+    /// A container or a pod that started during the run was at work before a proxy had moved into it.
+    ProxyLapsed {
+        #[serde(with = "nanos")]
+        since: Duration,
+        #[serde(with = "nanos")]
+        until: Duration,
+    },
+    /// Open connections were reset during the run, as proxies moved into new containers or pods.
+    ConnectionsReset {
+        count: u64,
+    },
     CommandStarted,
     /// The scenario's command ended by itself, or was found to hang.
     CommandEnded(CommandEnd),

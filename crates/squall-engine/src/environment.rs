@@ -1,6 +1,7 @@
 //! Starts and stops what stands for the whole run: first the proxies, then the services.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -39,6 +40,8 @@ pub(crate) struct RunningEnvironment {
     pub(crate) interception: Interception,
     /// The proxies that have moved into containers or pods, from `set_up` on.
     pub(crate) redirects: Option<Arc<dyn Redirects>>,
+    /// How many of the connections that those have reset have been made again, or given the chance to be.
+    renewed: Arc<AtomicU64>,
 }
 
 impl RunningEnvironment {
@@ -54,6 +57,7 @@ impl RunningEnvironment {
             groups: Arc::default(),
             interception: Interception::default(),
             redirects: None,
+            renewed: Arc::default(),
         }
     }
 
@@ -69,6 +73,7 @@ impl RunningEnvironment {
             groups: self.groups.clone(),
             interception: self.interception.clone(),
             redirects: self.redirects.clone(),
+            renewed: self.renewed.clone(),
         }
     }
 
@@ -142,9 +147,41 @@ impl RunningEnvironment {
         Ok(())
     }
 
-    /// How many open connections were reset when this value moved its proxies in.
+    /// How many open connections the proxies that have moved in have reset.
     pub(crate) fn resets(&self) -> u64 {
-        self.own_redirects().map_or(0, |redirects| redirects.resets(None))
+        self.redirects.as_ref().map_or(0, |redirects| redirects.resets(None))
+    }
+
+    /// How many of those are new since the last call.
+    pub(crate) fn take_resets(&self) -> u64 {
+        let all = self.resets();
+        all - self.renewed.swap(all, Ordering::Relaxed)
+    }
+
+    /// Logs what the proxies that have moved in have missed or disturbed.
+    pub(crate) async fn report_redirects(&self, log: &mut Log<'_>) {
+        let Some(redirects) = &self.redirects else { return };
+        redirects.catch_up().await;
+        if let Some(why) = redirects.breakage() {
+            log.note_hindrance(&format!("lost a proxy ({why})"));
+        }
+        if let Some(bypass) = redirects.gap() {
+            log.emit(EventKind::InterceptionFellShort { interrupted: 0, bypass: Some(bypass) });
+        }
+        let count = self.resets() - self.renewed.load(Ordering::Relaxed);
+        if count > 0 {
+            log.emit(EventKind::ConnectionsReset { count });
+        }
+        let mut lapses = redirects.take_lapses();
+        lapses.retain(|lapse| !log.offset(lapse.end).is_zero());
+        lapses.sort_by_key(|lapse| lapse.end);
+        for lapse in &lapses {
+            log.emit(EventKind::ProxyLapsed { since: log.offset(lapse.start), until: log.offset(lapse.end) });
+        }
+        if !lapses.is_empty() {
+            let message = "a new container or pod was at work before its proxy had moved in, so its first calls met no fault";
+            log.emit(EventKind::Warning { message: message.to_owned() });
+        }
     }
 
     fn own_redirects(&self) -> Option<&Arc<dyn Redirects>> {

@@ -147,6 +147,8 @@ fn free_text(kind: &mut EventKind) -> Vec<&mut String> {
                 RunEnd::Interrupted { reason } | RunEnd::Refused { reason } | RunEnd::Failed { reason, .. },
         } => vec![reason],
         EventKind::RunStarted(_)
+        | EventKind::ProxyLapsed { .. }
+        | EventKind::ConnectionsReset { .. }
         | EventKind::PhaseStarted { .. }
         | EventKind::CommandStarted
         | EventKind::CommandEnded(_)

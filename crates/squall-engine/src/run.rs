@@ -56,10 +56,7 @@ async fn run_in(
     let performed = perform(experiment, context, &mut environment, &mut probes, &mut log).await;
     let mut end = performed.err().unwrap_or(RunEnd::Completed);
     environment.interception.report(interrupted_earlier, &mut log).await;
-    environment.catch_up().await;
-    if let Some(bypass) = environment.redirects.as_ref().and_then(|redirects| redirects.gap()) {
-        log.emit(EventKind::InterceptionFellShort { interrupted: 0, bypass: Some(bypass) });
-    }
+    environment.report_redirects(&mut log).await;
     let of_probes = probes.as_ref().map(Probes::excerpts).unwrap_or_default();
     let mut shortages = environment.shortages().into_iter().enumerate();
     if let Some((_, Some(shortage))) =
@@ -84,7 +81,7 @@ async fn run_in(
         log.left_behind(context.ledger.release(holder).await);
     }
     if environment.move_out().await && end == RunEnd::Completed {
-        renew_connections(experiment, context, &environment).await;
+        renew_connections(experiment, context, environment.resets().max(1)).await;
     }
     log.left_behind(context.ledger.release(Holder::Probes).await);
     // What services write as they are stopped says nothing about the faults, so it is only in their whole logs.
@@ -122,9 +119,7 @@ async fn perform(
             .await
             .map_err(RunEnd::failed)?;
         environment.set_up(tls, context, log).await.map_err(RunEnd::failed)?;
-        if environment.resets() > 0 {
-            renew_connections(experiment, context, environment).await;
-        }
+        renew_connections(experiment, context, environment.take_resets()).await;
         pass_gate(experiment, probes, log).await?;
         // The calls so far must not count as the baseline's.
         environment.catch_up().await;

@@ -91,9 +91,7 @@ impl SharedEnvironment {
                 .take_lease(context)
                 .await?;
             environment.set_up(tls, context, &mut Log::new(&context.redactor, leftovers)).await?;
-            if environment.resets() > 0 {
-                renew_connections(experiment, context, environment).await;
-            }
+            renew_connections(experiment, context, environment.take_resets()).await;
             Ok::<_, Error>(())
         };
         work.await.map_err(|error| error.redacted(&context.redactor))
@@ -201,6 +199,7 @@ impl SharedEnvironment {
     /// Waits until the probes pass `rounds` times in a row. The error says how the system was last seen to be unhealthy.
     pub async fn await_health(&self, rounds: usize, patience: Duration) -> Result<(), Error> {
         let Some(probes) = &self.probes else { return Ok(()) };
+        renew_connections(&self.experiment, &self.context, self.environment.take_resets()).await;
         let all = self.experiment.probes.iter().enumerate();
         let watched = all.filter(|(_, probe)| probe.is_gate || probe.outline.mode == Mode::Continuous);
         let mut deadline = Instant::now() + patience;
@@ -238,7 +237,7 @@ impl SharedEnvironment {
     /// Stops everything, and returns what could not be undone.
     pub async fn tear_down(mut self) -> Vec<Leftover> {
         if self.environment.move_out().await {
-            renew_connections(&self.experiment, &self.context, &self.environment).await;
+            renew_connections(&self.experiment, &self.context, self.environment.resets().max(1)).await;
         }
         let log = &mut Log::new(&self.context.redactor, &mut self.leftovers);
         for holder in [Holder::Command, Holder::Probes] {

@@ -9,14 +9,14 @@ use squall_core::scenario::{Action, Check, Experiment, Generator, Load, Probe};
 use tokio::time::{sleep, timeout};
 
 use crate::context::RunContext;
-use crate::environment::RunningEnvironment;
 use crate::outputs::Outputs;
 use crate::probe::Probes;
 use crate::writes::Ledgers;
 
-/// The bounds on how many rounds in a row must pass before the pools count as renewed.
-const FEWEST_ROUNDS: u64 = 3;
-const MOST_ROUNDS: u64 = 50;
+/// How many rounds in a row must pass before the pools count as renewed.
+const ROUNDS: u64 = 5;
+/// The most copies of a request that a round sends at once.
+const MOST_AT_ONCE: u64 = 32;
 const RENEWAL_LIMIT: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_A_FAILURE: Duration = Duration::from_millis(50);
 
@@ -71,11 +71,11 @@ pub(crate) fn with_traffic(original: &Experiment) -> (Experiment, Vec<usize>) {
 /// Sends the scenario's requests until they work, after a redirect has ended the connections in the service's pools.
 ///
 /// A pool learns that a connection is dead only by using it. That request must be neither a sample nor a real user's.
-pub(crate) async fn renew_connections(
-    experiment: &Experiment,
-    context: &RunContext,
-    environment: &RunningEnvironment,
-) {
+/// Many pools hand out the connection that was used last, so it takes as many requests at once as have `ended`.
+pub(crate) async fn renew_connections(experiment: &Experiment, context: &RunContext, ended: u64) {
+    if ended == 0 {
+        return;
+    }
     let (experiment, traffic) = with_traffic(experiment);
     // These requests belong to no phase, so their writes are in no ledger, and their output is in no log.
     let outputs = Outputs::new(&Default::default(), context);
@@ -83,13 +83,13 @@ pub(crate) async fn renew_connections(
     if traffic.is_empty() || context.stop.borrow().is_some() {
         return;
     }
-    let needed = (environment.resets() + FEWEST_ROUNDS).min(MOST_ROUNDS);
+    let traffic = traffic.repeat(ended.min(MOST_AT_ONCE) as usize);
     let renew = async {
         if probes.take_lease(context).await.is_err() {
             return;
         }
         let mut streak = 0;
-        while streak < needed {
+        while streak < ROUNDS {
             let samples =
                 join_all(traffic.iter().map(|probe| probes.sample(*probe, None, Duration::ZERO))).await;
             streak += 1;

@@ -1,5 +1,6 @@
 //! What the engine needs of the proxies that move into containers and pods.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,6 +10,7 @@ use squall_core::map::Map;
 use squall_core::policy::Grants;
 use squall_core::scenario::Environment;
 use squall_proxy::ProxySet;
+use tokio::time::Instant;
 
 #[async_trait]
 pub trait Redirector: Send + Sync {
@@ -35,6 +37,12 @@ pub trait Redirects: Send + Sync {
 
     /// Why connections may have gone past the proxies.
     fn gap(&self) -> Option<String>;
+
+    /// Why the proxies themselves may have cut or held up connections.
+    fn breakage(&self) -> Option<String>;
+
+    /// The times since the last call in which a new container or pod was at work before it had its proxies.
+    fn take_lapses(&self) -> Vec<Range<Instant>>;
 
     /// From now on, a dependency counts as reached only if it is called again.
     fn mark_activity(&self);

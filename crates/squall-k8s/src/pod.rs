@@ -1,6 +1,7 @@
 //! What Squall reads from a pod.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ContainerStatus, ObjectReference, Pod, PodSpec};
 
@@ -89,6 +90,19 @@ impl PodSummary {
     /// Reads the pod again. `None` means that it is gone, or that its name is now another pod's.
     pub(crate) async fn fetch(&self, cluster: &Cluster) -> Result<Option<Pod>, ApiError> {
         Ok(cluster.get::<Pod>(&self.path()).await?.filter(|pod| pod.metadata.uid.as_ref() == Some(&self.uid)))
+    }
+
+    /// The pod's grace period, if it is being deleted and still runs.
+    pub(crate) async fn grace_if_shutting_down(
+        &self,
+        cluster: &Cluster,
+    ) -> Result<Option<Duration>, ApiError> {
+        let name = format!("metadata.name={}", self.name);
+        let grace = |pod: Pod| {
+            Self::of(&pod).filter(|now| now.uid == self.uid && !now.has_ended)?;
+            Some(Duration::from_secs(pod.metadata.deletion_grace_period_seconds?.try_into().ok()?))
+        };
+        Ok(cluster.list(&pods_path(&self.namespace), &[("fieldSelector", &name)], grace).await?.pop())
     }
 
     /// Reads the pod again if it is still live, which takes only the permission to list pods.

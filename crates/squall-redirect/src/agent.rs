@@ -100,7 +100,13 @@ impl Agent {
             let (tally, report) = (line.take_tally(), self.mirror(&key).and_then(Mirror::report));
             lines.extend((tally != Tally::default() || report.is_some()).then_some((key, tally, report)));
         }
-        Status { round: self.round, lines, gap: self.lines.mirrors.gap(), ..Status::default() }
+        Status {
+            round: self.round,
+            lines,
+            gap: self.lines.mirrors.gap(),
+            breakage: self.lines.mirrors.breakage(),
+            ..Status::default()
+        }
     }
 
     /// Returns whether it was the runner that said to stop.
@@ -122,7 +128,7 @@ impl Agent {
             if let Some(mut update) = update {
                 is_over = update.stop;
                 if let Some(wanted) = update.wanted.take() {
-                    reached = redirect.reach(wanted).await;
+                    reached = redirect.reach(wanted.clone()).await.map(|address| (wanted, address));
                 }
                 self.obey(update);
             }

@@ -108,19 +108,27 @@ impl Follower {
             if let Some((container, _)) = self.redirects.iter().find(|(_, redirect)| redirect.has_crashed()) {
                 self.lines
                     .mirrors
-                    .note_gap(format!("the redirect in container {} ended", quote(container.name())));
+                    .note_breakage(format!("the redirect in container {} ended", quote(container.name())));
             }
             let is_one_missing = self.redirects.len() < self.most;
             if is_one_missing || looked.elapsed() >= LOOK_EVERY[0] {
+                let before = self.redirects.len();
                 if let Err(error) = self.look().await {
                     self.lines
                         .mirrors
                         .note_gap(format!("a new container may have no proxy: {}", error.one_line()));
                 }
+                if self.redirects.len() > before {
+                    self.lines.note_lapse(looked);
+                }
                 looked = Instant::now();
             }
             if let Some((wanted, (_, redirect))) = link.wanted().zip(self.redirects.first()) {
-                redirect.reach(wanted).await.into_iter().for_each(|address| link.note_reached(address));
+                redirect
+                    .reach(wanted.clone())
+                    .await
+                    .into_iter()
+                    .for_each(|address| link.note_reached(&wanted, address));
             }
             link.confirm(round);
             tokio::select! {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use squall_core::map::{Server, WireProtocol, route_of};
 use squall_intercept::Interest;
 use squall_proxy::{Mirrors, Protocol, Proxy, Tls};
+use tokio::time::Instant;
 
 use crate::routes::Routes;
 
@@ -51,6 +53,8 @@ pub(crate) struct Lines {
     lines: Mutex<BTreeMap<Key, Arc<Line>>>,
     /// The server that was last seen at each address. One that has stopped may still be called there.
     servers: Mutex<BTreeMap<IpAddr, Arc<Server>>>,
+    /// The times in which a new target was at work before it had the proxies.
+    lapses: Mutex<Vec<Range<Instant>>>,
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -83,8 +87,8 @@ impl Lines {
     pub(crate) fn new(routes: Routes, mirrors: Arc<Mirrors>, are_originals: bool) -> io::Result<Arc<Self>> {
         // A thread inherits the network namespace of the one that starts it, so the proxies' threads are started here.
         squall_proxy::worker()?;
-        let lines =
-            Self { routes, mirrors, are_originals, lines: Mutex::default(), servers: Mutex::default() };
+        let (lines, servers, lapses) = Default::default();
+        let lines = Self { routes, mirrors, are_originals, lines, servers, lapses };
         for route in &lines.routes.listed {
             lines.add(Key::Listed(route.name.clone()), route.interest)?;
         }
@@ -141,6 +145,15 @@ impl Lines {
 
     pub(crate) fn server_named(&self, host: &str) -> Option<Arc<Server>> {
         lock(&self.servers).values().find(|server| server.is(host)).cloned()
+    }
+
+    /// Notes that a target may have been at work without the proxies from `since` until now.
+    pub(crate) fn note_lapse(&self, since: Instant) {
+        lock(&self.lapses).push(since..Instant::now());
+    }
+
+    pub(crate) fn take_lapses(&self) -> Vec<Range<Instant>> {
+        std::mem::take(&mut lock(&self.lapses))
     }
 
     /// Lets the calls that are under way finish for at most `grace`, and closes every connection.

@@ -1,8 +1,8 @@
 //! Keeps an agent with a redirect in each pod of a place, and adds up what their proxies see.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -19,7 +19,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::lines::Lines;
+use crate::lines::{Lines, lock};
 use crate::protocol::{Assignment, Status, Update};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -35,6 +35,8 @@ struct Shared {
     pods: ProxyPods,
     lines: Arc<Lines>,
     servers: watch::Sender<Vec<Server>>,
+    /// The UIDs of the pods in which the redirect is in place.
+    entered: Mutex<HashSet<String>>,
 }
 
 struct Follower {
@@ -59,7 +61,8 @@ pub(crate) async fn start(
 ) -> Result<JoinHandle<()>, Error> {
     pods.check_image(cx).await?;
     let ready: Vec<ProxyPod> = pods.current().await?.into_iter().filter(ProxyPod::is_ready).collect();
-    let shared = Arc::new(Shared { pods, lines, servers: watch::Sender::new(servers) });
+    let shared =
+        Arc::new(Shared { pods, lines, servers: watch::Sender::new(servers), entered: Mutex::default() });
     let mut follower = Follower { shared, stops: HashMap::new(), sessions: JoinSet::new(), stop };
     let started = ready.into_iter().map(|pod| {
         let (waiter, started) = oneshot::channel();
@@ -84,6 +87,7 @@ impl Follower {
                 .run()
                 .await
                 .map_err(|error| error.context(format!("in pod `{}`", printable(pod.name()))));
+            lock(&shared.entered).remove(pod.uid());
             let may_return = ended.is_ok();
             match (ended, session.waiter) {
                 (Ok(()), _) => {}
@@ -97,11 +101,12 @@ impl Follower {
     async fn follow(&mut self) {
         let mut failures = 0;
         loop {
+            let looked = Instant::now();
             sleep(LOOK_EVERY).await;
             while let Some(Ok((uid, may_return))) = self.sessions.try_join_next() {
                 self.stops.retain(|other, _| !may_return || *other != uid);
             }
-            match self.look().await {
+            match self.look(looked).await {
                 Err(error) if error.kind != ErrorKind::NoMatch && failures >= TOLERATED_FAILED_LOOKS => {
                     self.shared
                         .lines
@@ -114,9 +119,13 @@ impl Follower {
         }
     }
 
-    async fn look(&mut self) -> Result<(), Error> {
+    async fn look(&mut self, last: Instant) -> Result<(), Error> {
         let shared = self.shared.clone();
-        for pod in shared.pods.current().await? {
+        let pods = shared.pods.current().await?;
+        if pods.iter().any(|pod| pod.is_ready() && !lock(&shared.entered).contains(pod.uid())) {
+            shared.lines.note_lapse(last);
+        }
+        for pod in pods {
             if self.stops.contains_key(pod.uid()) {
                 continue;
             }
@@ -159,12 +168,17 @@ impl Session<'_> {
         let link = lines.mirrors.link();
         let (stop, checks_names) = (self.stop.clone(), self.waiter.is_some());
         let error = tokio::select! {
-            error = listen(output, lines, &link, &mut self.waiter) => error,
+            error = listen(output, self.shared, self.pod, &link, &mut self.waiter) => error,
             never = send_updates(input, self.shared, &link, (kubelet, checks_names), &stop) => match never {},
         };
         let began = Instant::now();
         while !stop.is_cancelled() && !pods.has_ended_with_its_target(&agent).await {
             if began.elapsed() >= STATUS_LAG || self.waiter.is_some() {
+                lines.mirrors.note_breakage(format!(
+                    "in pod `{}`: {}",
+                    printable(self.pod.name()),
+                    error.headline()
+                ));
                 return Err(error);
             }
             sleep(STATUS_LAG / 12).await;
@@ -174,7 +188,13 @@ impl Session<'_> {
 }
 
 /// Takes in the agent's reports until it ends, and says how it ended.
-async fn listen(output: impl AsyncRead + Unpin, lines: &Lines, link: &Link, waiter: &mut Waiter) -> Error {
+async fn listen(
+    output: impl AsyncRead + Unpin,
+    Shared { lines, entered, .. }: &Shared,
+    pod: &ProxyPod,
+    link: &Link,
+    waiter: &mut Waiter,
+) -> Error {
     let mut inbox = Inbox::from_agent(output);
     loop {
         let status: Status = match inbox.receive().await {
@@ -188,8 +208,10 @@ async fn listen(output: impl AsyncRead + Unpin, lines: &Lines, link: &Link, wait
             line.add(tally);
             report.into_iter().for_each(|report| line.proxy.absorb(link, report));
         }
-        status.reached.into_iter().for_each(|address| link.note_reached(address));
+        status.reached.into_iter().for_each(|(server, address)| link.note_reached(&server, address));
+        status.breakage.into_iter().for_each(|why| lines.mirrors.note_breakage(why));
         status.gap.into_iter().for_each(|why| lines.mirrors.note_gap(why));
+        lock(entered).insert(pod.uid().to_owned());
         link.confirm(status.round);
         waiter.take().map(|waiter| waiter.send(Ok(())));
     }

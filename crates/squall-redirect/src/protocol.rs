@@ -39,8 +39,10 @@ pub(crate) struct Status {
     pub(crate) round: u64,
     /// What is new since the previous status.
     pub(crate) lines: Vec<(Key, Tally, Option<Report>)>,
-    pub(crate) reached: Option<SocketAddr>,
+    /// The server that was wanted, and its address.
+    pub(crate) reached: Option<((String, u16), SocketAddr)>,
     pub(crate) gap: Option<String>,
+    pub(crate) breakage: Option<String>,
     /// Why the redirect could not be made. This is the agent's last line.
     pub(crate) error: Option<Error>,
 }

@@ -1,5 +1,6 @@
 //! Starts the redirects of an environment, and answers for them to the engine.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -13,6 +14,7 @@ use squall_intercept::{Redirector, Redirects};
 use squall_os::error_text;
 use squall_proxy::{Mirrors, ProxySet};
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::lines::{Key, Lines, lock};
@@ -108,6 +110,14 @@ impl Redirects for Running {
 
     fn gap(&self) -> Option<String> {
         self.places.iter().find_map(|(lines, _)| lines.mirrors.gap())
+    }
+
+    fn breakage(&self) -> Option<String> {
+        self.places.iter().find_map(|(lines, _)| lines.mirrors.breakage())
+    }
+
+    fn take_lapses(&self) -> Vec<Range<Instant>> {
+        self.places.iter().flat_map(|(lines, _)| lines.take_lapses()).collect()
     }
 
     fn mark_activity(&self) {

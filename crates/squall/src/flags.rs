@@ -91,7 +91,7 @@ pub(crate) struct SearchFlags {
     /// Repeat the random draws of an earlier search
     #[arg(long, value_name = "N")]
     pub(crate) seed: Option<u64>,
-    /// How long the system may take to be healthy again after a trial [default: `recover`, at least 5s]
+    /// How long the system may take to be healthy again after a trial [default: `recover`, at least 5s; 30s for a running stack]
     #[arg(long, value_name = "DURATION")]
     pub(crate) settle: Option<Dur>,
     /// The folder for the reports, and for the scenarios that reproduce findings

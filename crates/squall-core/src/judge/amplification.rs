@@ -24,7 +24,7 @@ pub(super) fn finding(hypothesis: &Hypothesis, record: &Record) -> Finding {
             .then(|| double_writes(record, fault).iter().map(|write| write.times).sum::<u64>() as f64),
     });
     let blank = no_data(hypothesis);
-    match values.reduce(f64::max).zip(blank.threshold) {
+    let found = match values.reduce(f64::max).zip(blank.threshold) {
         Some((value, limit)) => Finding {
             observed: condition.metric.format(value),
             passed: condition.operator.holds(value, limit),
@@ -39,6 +39,11 @@ pub(super) fn finding(hypothesis: &Hypothesis, record: &Record) -> Finding {
                 .to_owned(),
         ),
         None => in_doubt(blank, "no fault withheld the answer to a write".to_owned()),
+    };
+    // Calls that no proxy saw may hide a repeated write, and can move the factor either way.
+    match super::interception::uncounted_calls(record) {
+        Some(why) if found.passed || is_factor => in_doubt(found, why),
+        _ => found,
     }
 }
 

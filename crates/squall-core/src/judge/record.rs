@@ -32,6 +32,10 @@ pub(super) struct Record<'a> {
     /// How many intercepted calls a signal interrupted.
     pub(super) interrupted_calls: u64,
     pub(super) bypass: Option<&'a str>,
+    /// When new containers or pods were at work without their proxies.
+    pub(super) lapses: Vec<Span>,
+    /// How many of their connections were reset as the proxies moved in.
+    pub(super) late_resets: u64,
     pub(super) command: Option<&'a CommandEnd>,
     /// The services that exited, in the order of their first exit.
     pub(super) services: Vec<ServiceRecord<'a>>,
@@ -127,6 +131,8 @@ impl<'a> Record<'a> {
             hindered: None,
             interrupted_calls: 0,
             bypass: None,
+            lapses: Vec::new(),
+            late_resets: 0,
             command: None,
             services: Vec::new(),
             faults: vec![FaultRecord::default(); start.outline.faults.len()],
@@ -193,8 +199,13 @@ impl<'a> Record<'a> {
             EventKind::Stalled { since } => super::span::push_joined(&mut self.stalls, *since..event.at),
             EventKind::Hindered { reason } => _ = self.hindered.get_or_insert(reason),
             EventKind::InterceptionFellShort { interrupted, bypass } => {
-                (self.interrupted_calls, self.bypass) = (*interrupted, bypass.as_deref());
+                self.interrupted_calls += interrupted;
+                self.bypass = self.bypass.or(bypass.as_deref());
             }
+            EventKind::ProxyLapsed { since, until } => {
+                super::span::push_joined(&mut self.lapses, *since..*until)
+            }
+            EventKind::ConnectionsReset { count } => self.late_resets += count,
             EventKind::CommandEnded(end) => self.command = Some(end),
             EventKind::ServiceExited(exit) => {
                 let is_late = self.phases.last().is_some_and(|(phase, _)| *phase == Phase::Recover);

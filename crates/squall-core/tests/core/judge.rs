@@ -527,6 +527,34 @@ fn an_interrupted_call_may_explain_a_failure_but_not_slowness() {
 }
 
 #[test]
+fn a_late_reset_explains_no_more_failures_than_it_cut_connections() {
+    let verdict = |count| {
+        let mut events = Run::of(pattern(0, 10_000, "+--++")).events("error_rate < 5%");
+        events.insert(5, Event { at: ms(13_000), kind: EventKind::ConnectionsReset { count } });
+        judge(&events).unwrap().verdict
+    };
+    assert_eq!([2, 1].map(verdict), [Verdict::Inconclusive, Verdict::Violated]);
+}
+
+#[test]
+fn a_pod_that_went_without_its_proxy_spoils_a_pass_if_that_lasted_or_calls_are_counted() {
+    let verdict = |hypothesis, since, until| {
+        let mut run = Run::of(pattern(0, 0, &"+".repeat(20)));
+        run.outline.faults[0].params = serde_json::json!({"proxy": "api"});
+        let mut events = run.events(hypothesis);
+        let calls = EventKind::CallsCounted { fault: 0, before: 10, during: 10, writes: Vec::new() };
+        for kind in [calls, EventKind::ProxyLapsed { since: ms(since), until: ms(until) }] {
+            events.insert(events.len() - 1, Event { at: ms(30_000), kind });
+        }
+        judge(&events).unwrap().verdict
+    };
+    assert_eq!(verdict("error_rate < 5%", 9_000, 11_000), Verdict::Held);
+    assert_eq!(verdict("error_rate < 5%", 12_000, 14_000), Verdict::Inconclusive);
+    assert_eq!(verdict("amplification < 1.5", 9_000, 11_000), Verdict::Inconclusive);
+    assert_eq!(verdict("amplification < 1.5", 21_000, 25_000), Verdict::Held);
+}
+
+#[test]
 fn a_stall_while_a_fault_acts_spoils_a_pass_if_it_acts_only_once() {
     let verdict = |reversal| {
         let mut run = Run::of(pattern(0, 10_000, "+++++"));

@@ -56,7 +56,8 @@ impl Active for ActiveDrain {
     /// Time in which a budget holds back every pod is no time under the fault.
     async fn complete(&mut self, underway: &(dyn Fn() + Sync)) -> Result<(), Error> {
         self.remove_all(underway).await;
-        self.conclude()
+        self.conclude()?;
+        self.monitor.complete(underway).await
     }
 
     async fn observe(&mut self) -> Option<String> {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ObjectReference;
-use squall_core::Error;
 use squall_core::fault::{Active, Effect, Moment, Recovery};
 use squall_core::units::format_duration;
-use tokio::time::{Instant, timeout};
+use squall_core::{Error, failed};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::health::{STEADY_FOR, WorkloadHealth};
 use crate::cluster::{ApiError, Cluster, POLL_INTERVAL};
@@ -19,6 +19,10 @@ use crate::pod::PodSummary;
 const PAUSE_FACTOR: u32 = 3;
 /// The limit on the last poll before an undo, which waits for it.
 const LAST_POLL_LIMIT: Duration = Duration::from_secs(2);
+/// How long after its grace period a pod may still be listed as running, although it has been killed.
+const KILL_LAG: Duration = Duration::from_secs(5);
+/// The longest wait for removed pods to stop.
+const SHUTDOWN_LIMIT: Duration = Duration::from_mins(10);
 
 pub(super) struct Monitor {
     cluster: Cluster,
@@ -36,6 +40,8 @@ pub(super) struct Monitor {
     touched: Vec<ObjectReference>,
     changes: Vec<MarkedChange>,
     loss: Option<String>,
+    /// The pods that were removed, and that may still be shutting down.
+    leaving: Vec<PodSummary>,
 }
 
 /// How the workloads are expected to recover.
@@ -64,6 +70,7 @@ impl Monitor {
             touched: Vec::new(),
             changes: Vec::new(),
             loss: None,
+            leaving: Vec::new(),
         }
     }
 
@@ -86,6 +93,11 @@ impl Monitor {
         self.workloads.retain(|health| pods.iter().any(|pod| health.owns(pod)));
         self.touched = pods.iter().map(|pod| pod.reference()).collect();
         self.effect = effect;
+    }
+
+    /// Makes the fault count as in place only once these pods have stopped.
+    pub(super) fn await_end_of(&mut self, pods: &[&PodSummary]) {
+        self.leaving = pods.iter().copied().cloned().collect();
     }
 
     /// Records an act on `pods`, from which the time to recover counts anew. `workloads` were read just before it.
@@ -186,6 +198,28 @@ impl Monitor {
 
 #[async_trait]
 impl Active for Monitor {
+    /// A pod that is shutting down may go on serving its open connections, so its callers have yet to miss it.
+    async fn complete(&mut self, underway: &(dyn Fn() + Sync)) -> Result<(), Error> {
+        let began = Instant::now();
+        while let Some(pod) = self.leaving.last() {
+            let grace = pod.grace_if_shutting_down(&self.cluster).await;
+            if grace.is_ok_and(|grace| {
+                grace.is_none_or(|grace| began.elapsed() >= grace.saturating_add(KILL_LAG))
+            }) {
+                self.leaving.pop();
+            } else if began.elapsed() >= SHUTDOWN_LIMIT {
+                let limit = format_duration(SHUTDOWN_LIMIT);
+                return Err(failed!("the pods that were removed were not seen to stop within {limit}")
+                    .with_help("give `k8s.pod-kill` a shorter `gracePeriod`"));
+            } else {
+                underway();
+                self.observe().await;
+                sleep(POLL_INTERVAL).await;
+            }
+        }
+        Ok(())
+    }
+
     /// A busy API server does not lose the fault, as long as it answers at the end.
     async fn observe(&mut self) -> Option<String> {
         let began = Instant::now();

@@ -221,6 +221,7 @@ impl Removal {
     pub(super) fn conclude(&self, monitor: &mut Monitor) -> Result<(), Error> {
         let Outcome { struck, effect, failure } = self.outcome();
         monitor.record_targets(&struck, effect);
+        monitor.await_end_of(&struck);
         failure.map_or(Ok(()), Err)
     }
 

@@ -24,11 +24,14 @@ pub struct Mirrors {
     confirmed: watch::Sender<BTreeMap<u64, u64>>,
     next_link: AtomicU64,
     state: Mutex<State>,
+    /// Held while the places are asked to reach a server, since they are asked for one at a time.
+    reaching: tokio::sync::Mutex<()>,
 }
 
 #[derive(Debug, Default)]
 struct State {
     gap: Option<String>,
+    breakage: Option<String>,
     /// A host and a port that the places are asked to reach, and the address at which one did.
     wanted: Option<((String, u16), Option<SocketAddr>)>,
 }
@@ -42,8 +45,8 @@ pub struct Link {
 
 impl Mirrors {
     pub fn new(noun: &'static str) -> Arc<Self> {
-        let (round, confirmed, next_link, state) = Default::default();
-        Arc::new(Self { noun, round, confirmed, next_link, state })
+        let (round, confirmed, next_link, state, reaching) = Default::default();
+        Arc::new(Self { noun, round, confirmed, next_link, state, reaching })
     }
 
     pub fn link(self: &Arc<Self>) -> Link {
@@ -67,12 +70,13 @@ impl Mirrors {
         let (round, mut confirmed) = (self.begin_round(), self.confirmed.subscribe());
         let all = confirmed.wait_for(|confirmed| confirmed.values().all(|latest| *latest >= round));
         if timeout(ANSWER_LIMIT, all).await.is_err() {
-            self.note_gap(format!("a {} did not answer within {}s", self.noun, ANSWER_LIMIT.as_secs()));
+            self.note_breakage(format!("a {} did not answer within {}s", self.noun, ANSWER_LIMIT.as_secs()));
         }
     }
 
     /// The address at which the places reach a server, if one of them does.
     pub async fn reach(&self, host: &str, port: u16) -> Option<SocketAddr> {
+        let _turn = self.reaching.lock().await;
         self.lock().wanted = Some(((host.to_owned(), port), None));
         self.catch_up().await;
         self.lock().wanted.take()?.1
@@ -86,6 +90,16 @@ impl Mirrors {
 
     pub fn gap(&self) -> Option<String> {
         self.lock().gap.clone()
+    }
+
+    /// Notes a gap that may also have cut or held up connections, so that their failure is not the service's fault.
+    pub fn note_breakage(&self, why: String) {
+        self.lock().breakage.get_or_insert(why.clone());
+        self.note_gap(why);
+    }
+
+    pub fn breakage(&self) -> Option<String> {
+        self.lock().breakage.clone()
     }
 
     /// Whether the link has confirmed this round, or is gone.
@@ -120,8 +134,12 @@ impl Link {
         self.mirrors.lock().wanted.as_ref().map(|(server, _)| server.clone())
     }
 
-    pub fn note_reached(&self, address: SocketAddr) {
-        self.mirrors.lock().wanted.iter_mut().for_each(|(_, reached)| *reached = Some(address));
+    /// An answer that comes after another server has been asked for is dropped.
+    pub fn note_reached(&self, server: &(String, u16), address: SocketAddr) {
+        if let Some((_, reached)) = self.mirrors.lock().wanted.as_mut().filter(|(wanted, _)| wanted == server)
+        {
+            *reached = Some(address);
+        }
     }
 }
 

@@ -127,6 +127,6 @@ fn a_mirror_that_does_not_answer_is_a_gap_and_one_that_has_gone_is_not() {
         assert_eq!(mirrors.gap(), None);
         let _silent = mirrors.link();
         mirrors.catch_up().await;
-        assert_eq!(mirrors.gap().unwrap(), "a pod did not answer within 5s");
+        assert_eq!(mirrors.breakage().unwrap(), "a pod did not answer within 5s");
     });
 }

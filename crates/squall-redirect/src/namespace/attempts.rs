@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -21,13 +22,15 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use super::dialer::MarkedDialer;
-use super::routing::Router;
-use crate::lines::{Line, Tally, lock};
+use super::routing::{Router, Routing};
+use crate::lines::{Tally, lock};
 
 /// How long one dial may take. A client that still waits then sends its SYN again, which starts another.
 const DIAL_LIMIT: Duration = Duration::from_secs(4);
 /// How long a dialled connection waits for a client that may have given up meanwhile. One that comes later gets another.
 const CLAIM_LIMIT: Duration = Duration::from_secs(2);
+/// How long a SYN that was taken needs at most to get to the listener.
+const ARRIVAL_LIMIT: Duration = Duration::from_millis(500);
 /// How long Linux goes on sending an unanswered SYN.
 const SYN_LIFETIME: Duration = Duration::from_secs(130);
 const MOST_PENDING: usize = 16_384;
@@ -44,10 +47,12 @@ pub(super) struct Attempts {
     kubelet: KubeletProbes,
     /// The attempts whose SYN has come. `None` until the destination has answered, or while a rule ignores them.
     pending: Mutex<HashMap<Ends, Option<Dialled>>>,
+    /// Whether any connection that was taken has got to the listener.
+    has_accepted: AtomicBool,
 }
 
 struct Dialled {
-    line: Arc<Line>,
+    routing: Routing,
     /// `None` once it has waited too long.
     upstream: Option<TcpStream>,
     attempt: Attempt,
@@ -72,14 +77,19 @@ impl Attempts {
         dialer: Arc<MarkedDialer>,
         kubelet: KubeletProbes,
     ) -> Arc<Self> {
-        Arc::new(Self { diversion, listener, router, dialer, kubelet, pending: Mutex::default() })
+        let (pending, has_accepted) = Default::default();
+        Arc::new(Self { diversion, listener, router, dialer, kubelet, pending, has_accepted })
     }
 
     pub(super) fn diversion(&self) -> &Diversion {
         self.diversion.get_ref()
     }
 
-    pub(super) fn note_gap(&self, why: &str) {
+    pub(super) fn note_breakage(&self, why: &str) {
+        self.router.lines.mirrors.note_breakage(why.to_owned());
+    }
+
+    fn note_gap(&self, why: &str) {
         self.router.lines.mirrors.note_gap(why.to_owned());
     }
 
@@ -107,8 +117,13 @@ impl Attempts {
             let mut pending = lock(&self.pending);
             match pending.get(&ends) {
                 // The client has sent its SYN again.
-                Some(Some(Dialled { upstream: Some(_), .. })) => {
-                    self.diversion().decide(&attempt, Decision::Take)
+                Some(Some(Dialled { upstream: Some(_), at, .. })) => {
+                    if at.elapsed() >= ARRIVAL_LIMIT && !self.has_accepted.load(Ordering::Relaxed) {
+                        self.note_breakage(
+                            "no connection gets to it, perhaps because of the target's own firewall",
+                        );
+                    }
+                    self.diversion().decide(&attempt, Decision::Take);
                 }
                 Some(None) => self.diversion().decide(&attempt, Decision::Drop),
                 None if pending.len() >= MOST_PENDING => {
@@ -125,11 +140,15 @@ impl Attempts {
 
     async fn decide(self: Arc<Self>, attempt: Attempt) {
         let ends = [attempt.source, attempt.destination];
-        let decision = match self.router.line_for(ends, attempt.is_incoming).await {
+        let decision = match self.router.route(ends, attempt.is_incoming).await {
             None => Decision::Pass,
-            Some(line) => {
-                match if self.may_be_a_probe(&attempt) { Screening::Admit } else { line.proxy.screen() } {
-                    Screening::Admit => self.dial(line, attempt).await,
+            Some(routing) => {
+                match if self.can_screen(&attempt, &routing) {
+                    routing.line.proxy.screen()
+                } else {
+                    Screening::Admit
+                } {
+                    Screening::Admit => self.dial(routing, attempt).await,
                     Screening::Refuse => Decision::Refuse,
                     Screening::Ignore(released) => {
                         self.diversion().decide(&attempt, Decision::Drop);
@@ -147,10 +166,11 @@ impl Attempts {
     }
 
     /// A dial that fails never lets the attempt pass, since the client might then get a connection that no fault reaches.
-    async fn dial(&self, line: Arc<Line>, attempt: Attempt) -> Decision {
+    async fn dial(&self, routing: Routing, attempt: Attempt) -> Decision {
+        let line = routing.line.clone();
         let decision = match timeout(DIAL_LIMIT, self.dialer.connect(attempt.destination)).await {
             Ok(Ok(upstream)) => {
-                let dialled = Dialled { line, upstream: Some(upstream), attempt, at: Instant::now() };
+                let dialled = Dialled { routing, upstream: Some(upstream), attempt, at: Instant::now() };
                 lock(&self.pending).insert([attempt.source, attempt.destination], Some(dialled));
                 return Decision::Take;
             }
@@ -162,8 +182,13 @@ impl Attempts {
             Ok(Err(_)) => Decision::Unreachable,
             Err(_) => Decision::Drop,
         };
-        line.add(Tally { failed: 1, ..Tally::default() });
+        line.add(Tally { failed: routing.is_certain.into(), ..Tally::default() });
         decision
+    }
+
+    /// Whether its SYN is enough to tell that a connection is one for the proxy's faults.
+    fn can_screen(&self, attempt: &Attempt, routing: &Routing) -> bool {
+        routing.is_certain && !self.may_be_a_probe(attempt)
     }
 
     /// Whether it comes from the node to a port that the kubelet probes. Only its first bytes can then tell.
@@ -179,7 +204,8 @@ impl Attempts {
                 Ok((client, source)) => {
                     // A connection that nobody has decided on was made straight to the listener, and is closed.
                     if let Some(dialled) = self.claim(&client, unmapped(source)) {
-                        let (attempts, line) = (self.clone(), dialled.line.clone());
+                        let (attempts, line) = (self.clone(), dialled.routing.line.clone());
+                        self.has_accepted.store(true, Ordering::Relaxed);
                         tokio::spawn(async move {
                             attempts
                                 .hand_over(client, dialled)
@@ -198,10 +224,14 @@ impl Attempts {
 
     /// The connection that was dialled for a client.
     fn claim(&self, client: &TcpStream, source: SocketAddr) -> Option<Dialled> {
-        let socket = SockRef::from(client);
-        let meant = if source.is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() };
+        let (socket, local) = (SockRef::from(client), unmapped(client.local_addr().ok()?));
+        let meant = match source {
+            _ if local.port() != self.listener.local_addr().ok()?.port() => local,
+            SocketAddr::V4(_) => socket.original_dst_v4().ok()?.as_socket()?,
+            SocketAddr::V6(_) => socket.original_dst_v6().ok()?.as_socket()?,
+        };
         let bare = |address: SocketAddr| SocketAddr::new(address.ip(), address.port());
-        let ends = [source, meant.ok()?.as_socket()?].map(bare);
+        let ends = [source, meant].map(bare);
         let mut pending = lock(&self.pending);
         // NAT gives a connection another source port if its own would clash with that of an earlier one.
         let is_alike = |(other, dialled): &(&Ends, &Option<Dialled>)| {
@@ -216,10 +246,10 @@ impl Attempts {
 
     async fn hand_over(
         &self,
-        client: TcpStream,
-        Dialled { line, upstream, attempt, at }: Dialled,
+        mut client: TcpStream,
+        Dialled { routing, upstream, attempt, at }: Dialled,
     ) -> io::Result<()> {
-        let upstream = match upstream {
+        let mut upstream = match upstream {
             Some(upstream) => upstream,
             None => self
                 .dialer
@@ -229,14 +259,27 @@ impl Attempts {
         };
         let greeting = await_greeting(&client, &upstream).await;
         let kubelet = self.kubelet_of(&attempt, &greeting);
-        let was_screened = !self.may_be_a_probe(&attempt);
-        if greeting.protocol.is_none() {
-            // Looking at a socket takes its error away. Only a reset leaves it without a peer this early.
-            if [&client, &upstream].iter().any(|half| half.peer_addr().is_err()) {
-                return client.set_zero_linger().and(upstream.set_zero_linger());
-            }
-        } else if !was_screened && kubelet != Kubelet::IsCalling && line.proxy.ignores_attempts() {
-            self.note_gap("a connection from the node was let in, since only its first bytes tell it from the kubelet's");
+        let was_screened = self.can_screen(&attempt, &routing);
+        // Looking at a socket takes its error away. Only a reset leaves it without a peer this early.
+        if greeting.protocol.is_none() && [&client, &upstream].iter().any(|half| half.peer_addr().is_err()) {
+            return client.set_zero_linger().and(upstream.set_zero_linger());
+        }
+        let line = if routing.is_certain {
+            Some(routing.line)
+        } else {
+            self.router.settle([attempt.source, attempt.destination], greeting.host.as_deref()).await
+        };
+        let Some(line) = line else {
+            // The connection is for another server, so its failures are nothing to a proxy.
+            let _ = tokio::io::copy_bidirectional(&mut client, &mut upstream).await;
+            return Ok(());
+        };
+        if greeting.protocol.is_some()
+            && !was_screened
+            && kubelet != Kubelet::IsCalling
+            && line.proxy.ignores_attempts()
+        {
+            self.note_gap("a connection was let in, since only its first bytes could tell that it was meant for the fault");
         }
         line.add(Tally { connections: 1, protocol: greeting.protocol, ..Tally::default() });
         let reading = match line.interest.dialect_for(&greeting, self.router.lines.routes.discovers) {

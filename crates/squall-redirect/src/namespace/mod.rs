@@ -27,7 +27,7 @@ use tokio::time::{interval, timeout};
 use self::attempts::Attempts;
 use self::dialer::MarkedDialer;
 use self::resolver::Resolver;
-use self::routing::Router;
+use self::routing::{Router, Routing};
 use crate::lines::{Lines, Tally};
 
 const BACKLOG: i32 = 4096;
@@ -121,7 +121,7 @@ fn cannot_redirect(error: &io::Error) -> Error {
     failed!("cannot redirect its connections: {}", error_text(error)).with_help(help)
 }
 
-/// Listens on every address, since an incoming connection is redirected to that of the interface that it came by.
+/// Listens on every address, and takes connections that are meant for other ports.
 fn listen() -> io::Result<TcpListener> {
     let both = Socket::new(Domain::IPV6, Type::STREAM, None).and_then(|socket| {
         socket.set_only_v6(false)?;
@@ -131,6 +131,9 @@ fn listen() -> io::Result<TcpListener> {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         socket.bind(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)).into()).map(|()| socket)
     })?;
+    socket.set_ip_transparent_v4(true)?;
+    // An incoming connection has the server's port, which a server that restarts must be able to bind again.
+    socket.set_reuse_address(true)?;
     socket.listen(BACKLOG)?;
     socket.set_nonblocking(true)?;
     TcpListener::from_std(socket.into())
@@ -173,7 +176,7 @@ async fn reset_open_connections(router: &Router) -> io::Result<()> {
         if open.is_incoming && open.peer.ip().is_loopback() {
             continue;
         }
-        if let Some(line) = router.line_for(ends, open.is_incoming).await
+        if let Some(Routing { line, .. }) = router.route(ends, open.is_incoming).await
             && open.reset()?
         {
             line.add(Tally { resets: 1, ..Tally::default() });
@@ -193,7 +196,7 @@ async fn serve(attempts: Arc<Attempts>, mut requests: mpsc::Receiver<Request>) {
                     let Some(last) = &mut renewed else { continue };
                     let is_late = std::mem::replace(last, Instant::now()).elapsed() >= Diversion::TERM;
                     if attempts.diversion().renew().is_err() || is_late {
-                        attempts.note_gap("Squall stood still, and new connections went past its proxies meanwhile");
+                        attempts.note_breakage("it stood still, and new connections waited or went past it meanwhile");
                     }
                 }
                 request = requests.recv() => match request {

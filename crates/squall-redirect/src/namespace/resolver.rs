@@ -3,7 +3,7 @@
 //! The C library cannot do this, since it reads this machine's files, and in the container's root it would load the
 //! container's code.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -24,8 +24,8 @@ const LARGEST_FILE: u64 = 1 << 20;
 const QUERY_LIMIT: Duration = Duration::from_millis(700);
 /// An attempt to connect waits while a name is looked up.
 const LOOKUP_LIMIT: Duration = Duration::from_secs(2);
-/// How long an address that a name turned out not to have causes no further lookup.
-const MISS_LIFETIME: Duration = Duration::from_secs(1);
+/// How long an answer about an address causes no further lookup.
+const ANSWER_LIFETIME: Duration = Duration::from_secs(1);
 
 pub(super) struct Resolver {
     root: File,
@@ -34,9 +34,10 @@ pub(super) struct Resolver {
 
 #[derive(Default)]
 struct Known {
-    /// Every address that the name has had, since a program may keep using an old one.
-    addresses: HashSet<IpAddr>,
+    /// Every address that the name has had, since a program may keep using an old one, and when it last had it.
+    addresses: HashMap<IpAddr, Instant>,
     misses: HashMap<IpAddr, Instant>,
+    is_unsteady: bool,
 }
 
 impl Resolver {
@@ -44,14 +45,16 @@ impl Resolver {
         Self { root, known: Mutex::default() }
     }
 
-    /// Whether the name has this address, or has had it.
-    pub(super) async fn has(&self, host: &str, address: IpAddr) -> bool {
+    /// Whether the name has this address. It is enough that it has had it, unless another server is known to be there.
+    pub(super) async fn has(&self, host: &str, address: IpAddr, is_of_another: bool) -> bool {
         {
             let mut all = lock(&self.known);
-            let Known { addresses, misses } = all.entry(host.to_owned()).or_default();
-            misses.retain(|_, at| at.elapsed() < MISS_LIFETIME);
-            if addresses.contains(&address) || misses.contains_key(&address) {
-                return addresses.contains(&address);
+            let Known { addresses, misses, .. } = all.entry(host.to_owned()).or_default();
+            misses.retain(|_, at| at.elapsed() < ANSWER_LIFETIME);
+            let is_known =
+                addresses.get(&address).is_some_and(|at| !is_of_another || at.elapsed() < ANSWER_LIFETIME);
+            if is_known || misses.contains_key(&address) {
+                return is_known;
             }
         }
         let is_found = self.look_up(host).await.contains(&address);
@@ -60,13 +63,23 @@ impl Resolver {
         is_found
     }
 
+    /// Whether lookups of the name have differed, so that the container may have got an address that none of them gave.
+    pub(super) fn is_unsteady(&self, host: &str) -> bool {
+        lock(&self.known).get(host).is_some_and(|known| known.is_unsteady)
+    }
+
     /// The addresses of a name, of which there are none if the lookup fails or takes too long.
     pub(super) async fn look_up(&self, host: &str) -> Vec<IpAddr> {
         let mut found = in_hosts_file(&self.read("etc/hosts"), host);
         if found.is_empty() {
             found = timeout(LOOKUP_LIMIT, self.ask_name_servers(host)).await.unwrap_or_default();
         }
-        lock(&self.known).entry(host.to_owned()).or_default().addresses.extend(&found);
+        let mut all = lock(&self.known);
+        let Known { addresses, is_unsteady, .. } = all.entry(host.to_owned()).or_default();
+        let is_as_before =
+            found.len() >= addresses.len() && found.iter().all(|each| addresses.contains_key(each));
+        *is_unsteady |= !addresses.is_empty() && !is_as_before;
+        addresses.extend(found.iter().map(|address| (*address, Instant::now())));
         found
     }
 

@@ -21,6 +21,13 @@ pub(super) struct Router {
     granted: Vec<String>,
 }
 
+/// The proxy that a connection is meant for.
+pub(super) struct Routing {
+    pub(super) line: Arc<Line>,
+    /// If this is false, only the name in the connection's first bytes can tell. See [`Router::settle`].
+    pub(super) is_certain: bool,
+}
+
 impl Router {
     pub(super) fn new(lines: Arc<Lines>, resolver: Resolver) -> Self {
         let grants = Grants { targets: lines.routes.granted.clone(), ..Grants::default() };
@@ -61,17 +68,19 @@ impl Router {
             _ if host == "localhost" => address.is_loopback(),
             Ok(own) => own.to_canonical() == address,
             // Docker gives the address of a container that has gone to the next one, so the server at it decides first.
-            Err(_) if self.lines.server_at(address).is_some_and(|server| server.is(host)) => true,
-            Err(_) => self.resolver.has(host, address).await,
+            Err(_) => match self.lines.server_at(address) {
+                Some(server) if server.is(host) => true,
+                server => self.resolver.has(host, address, server.is_some()).await,
+            },
         }
     }
 
     /// `None` means that the connection is to go straight to its destination.
-    pub(super) async fn line_for(
+    pub(super) async fn route(
         &self,
-        [source, destination]: [SocketAddr; 2],
+        ends @ [_, destination]: [SocketAddr; 2],
         is_incoming: bool,
-    ) -> Option<Arc<Line>> {
+    ) -> Option<Routing> {
         let (address, port) = (destination.ip(), destination.port());
         let server = self.lines.server_at(address);
         let mut routes: Vec<_> = self
@@ -85,16 +94,51 @@ impl Router {
         routes.sort_by_key(|route| {
             !server.as_ref().zip(route.host.as_ref()).is_some_and(|(server, host)| server.is(host))
         });
-        for route in routes {
+        let to = |name: &String, is_certain| {
+            Some(Routing { line: self.lines.get(&Key::Listed(name.clone()))?, is_certain })
+        };
+        for route in &routes {
             if is_incoming || self.leads_to(route.host.as_deref()?, address).await {
-                return self.lines.get(&Key::Listed(route.name.clone()));
+                return to(&route.name, true);
             }
         }
+        let may_be_anywhere =
+            |host: &String| self.lines.server_named(host).is_none() && self.resolver.is_unsteady(host);
+        match routes.iter().find(|route| route.host.as_ref().is_some_and(may_be_anywhere)) {
+            Some(route) if server.is_none() => to(&route.name, false),
+            _ if is_incoming => None,
+            _ => Some(Routing { line: self.discover(ends).await?, is_certain: true }),
+        }
+    }
+
+    /// The proxy for a connection whose routing was not certain, by the name that its client has asked for.
+    pub(super) async fn settle(
+        &self,
+        ends @ [_, destination]: [SocketAddr; 2],
+        asked: Option<&str>,
+    ) -> Option<Arc<Line>> {
+        let is_asked =
+            |host: &str| asked.is_some_and(|asked| asked.eq_ignore_ascii_case(host.trim_end_matches('.')));
+        let mut listed = self.lines.routes.listed.iter().filter(|route| route.port == destination.port());
+        if let Some(route) = listed.find(|route| route.host.as_deref().is_some_and(is_asked)) {
+            return self.lines.get(&Key::Listed(route.name.clone()));
+        }
+        if asked.is_none() {
+            self.lines.mirrors.note_gap(format!(
+                "an upstream's addresses keep changing, and a connection to {destination} did not say which server it was for"
+            ));
+        }
+        self.discover(ends).await
+    }
+
+    /// The proxy for a destination that none lists, if such destinations get one.
+    async fn discover(&self, [source, destination]: [SocketAddr; 2]) -> Option<Arc<Line>> {
+        let (address, port) = (destination.ip(), destination.port());
         let stays_inside = address.is_loopback() || address == source.ip();
-        if is_incoming || !self.lines.routes.discovers || stays_inside || port == DNS_PORT {
+        if !self.lines.routes.discovers || stays_inside || port == DNS_PORT {
             return None;
         }
-        let name = match server {
+        let name = match self.lines.server_at(address) {
             Some(server) => Some(server.name.clone()),
             None => self.granted_name(destination).await,
         };

@@ -175,6 +175,8 @@ impl Narrator {
             | EventKind::FaultStarting { .. }
             | EventKind::CallsCounted { .. }
             | EventKind::InterceptionFellShort { .. }
+            | EventKind::ProxyLapsed { .. }
+            | EventKind::ConnectionsReset { .. }
             | EventKind::LoadBucket(_)
             | EventKind::LoadStopped
             | EventKind::ReadBackEnded(_)

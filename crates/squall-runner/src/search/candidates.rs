@@ -193,10 +193,15 @@ pub(super) fn outages_of(proxy: &str, place: &Value, duration: Dur) -> [(Way, No
     };
     let [pause, kill] = match place.get("pods") {
         // No signal from inside a pod stops its first process. To a caller, a pod that answers nothing is the same.
-        Some(pods) => [
-            fault("silent", "net.loss", json!({ "percent": 100 }), Some(place)),
-            fault("killed", "k8s.pod-kill", pods.clone(), None),
-        ],
+        Some(pods) => {
+            // With no grace at all, the pod would leave the list while it still runs, and the trial could end too early.
+            let mut at_once = pods.clone();
+            at_once["gracePeriod"] = "1s".into();
+            [
+                fault("silent", "net.loss", json!({ "percent": 100 }), Some(place)),
+                fault("killed", "k8s.pod-kill", at_once, None),
+            ]
+        }
         None => {
             let chosen = json!({ "composeService": place["composeService"], "name": place["container"], "count": "all" });
             let mut at_once = chosen.clone();

@@ -22,6 +22,8 @@ use crate::runner::RunOptions;
 use crate::stage::{Stage, unless_stopped};
 
 const LEAST_SETTLING: Duration = Duration::from_secs(5);
+/// The same for a stack that was already running, where no restart can cut a slow recovery short.
+const LEAST_SETTLING_OF_A_STACK: Duration = Duration::from_secs(30);
 const REPEATS_AFTER_A_STALL: usize = 2;
 
 pub(super) struct TrialRunner {
@@ -90,7 +92,9 @@ impl TrialRunner {
         let experiment = &whole.scenario.experiment;
         let seed = random::seed(options.seed)?;
         let stage = Stage::open(&subject.invocation, whole, &options.grants, seed).await?;
-        let settle = options.settle.unwrap_or(experiment.recover.max(LEAST_SETTLING));
+        let is_a_stack = whole.scenario.environment.places().next().is_some();
+        let least = if is_a_stack { LEAST_SETTLING_OF_A_STACK } else { LEAST_SETTLING };
+        let settle = options.settle.unwrap_or(experiment.recover.max(least));
         let environment = &stage.environment;
         let mut calls = CallWatch::new(environment.proxies());
         whole.scenario.environment.proxies.iter().for_each(|proxy| calls.follow(&proxy.name));

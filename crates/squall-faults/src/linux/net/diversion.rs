@@ -4,11 +4,14 @@
 //! refuse it. So a client learns of a closed port as it would without Squall, and no other packet is touched. The
 //! table and the queue belong to sockets of this process, and end with it.
 //!
+//! An outgoing connection gets to the listener by NAT. An incoming one keeps its addresses, so that the namespace's
+//! firewall and network faults see it as they would without Squall.
+//!
 //! Several diversions may share a namespace. Each has a rank, and sees what the lower ranks let pass or dial.
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixDatagram;
@@ -17,6 +20,7 @@ use std::time::{Duration, SystemTime};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg};
 
+use super::filter::LOOPBACK;
 use super::namespace::NetNamespace;
 use super::netlink::{Attributes, attribute, messages};
 use super::nft::{Cmp, End, Family, Hook, Meta, NFGENMSG_LENGTH, Rule, Ruleset, Tables};
@@ -29,12 +33,17 @@ const COPIED: u8 = 80;
 /// The first two marks have the rank added to them.
 const DIALLED: u32 = 0x5351_0000;
 const TAKEN: u32 = DIALLED + 0x100;
+/// The mark of a packet that only goes from one side of a proxy to a socket in the same namespace.
+const INSIDE: u32 = TAKEN - 1;
+/// The marks of the packets that a proxy adds. A network fault that chose them would act twice on the same bytes.
+pub(super) const ADDED_BY_A_PROXY: Range<u32> = DIALLED..TAKEN;
 const REFUSED: u32 = DIALLED + 0x200;
 const UNREACHABLE: u32 = REFUSED + 1;
 /// The priority of the queue's chains, to which the rank is added. They come after conntrack and before any NAT.
 const QUEUEING: i32 = -190;
 const NAT: i32 = -120;
-const LOOPBACK: u32 = 1;
+/// The priority at which replies inside the namespace are marked, which is before network faults choose packets.
+const MARKING: i32 = -400;
 const DNS_PORT: u16 = 53;
 const DEADLINE: &str = "deadline";
 const QUEUE: &str = "queue";
@@ -81,11 +90,11 @@ pub struct Diversion {
 
 impl Diversion {
     /// What the kernel must have.
-    pub const FEATURE: &str = "nftables with NAT, and nfnetlink_queue";
+    pub const FEATURE: &str = "nftables with NAT and tproxy, and nfnetlink_queue";
     /// A diversion that is not renewed for this long lets every attempt pass, in case this process is frozen.
     pub const TERM: Duration = Duration::from_secs(10);
 
-    /// `listener` is the port of the socket that is to get the connections.
+    /// `listener` is the port of the socket that is to get the connections, which must have `IP_TRANSPARENT`.
     pub fn install(ports: &Ports, listener: u16) -> io::Result<Self> {
         let here = NetNamespace::default();
         let queue = Queue::bind(&here, QUEUE_NUMBERS, COPIED, 0)?;
@@ -131,12 +140,7 @@ impl Diversion {
                 self.queue.decide(packet, libc::NF_ACCEPT, Attributes::default());
                 continue;
             };
-            let number =
-                |kind: i32| Some(u32::from_be_bytes(*attribute(details, kind as u16)?.first_chunk()?));
-            let is_handed_on = number(libc::NFQA_MARK).is_some_and(|mark| (DIALLED..TAKEN).contains(&mark))
-                && number(libc::NFQA_IFINDEX_OUTDEV) == Some(LOOPBACK)
-                && !destination.ip().is_loopback();
-            let is_incoming = i32::from(hook) == libc::NF_INET_PRE_ROUTING || is_handed_on;
+            let is_incoming = i32::from(hook) == libc::NF_INET_PRE_ROUTING;
             return Ok(Attempt { packet, source, destination, is_incoming });
         }
     }
@@ -173,16 +177,30 @@ fn ruleset(ports: &Ports, listener: u16, rank: u32, enqueue: Rule) -> Ruleset {
         let leaving = rule().tcp_syn().meta(Meta::OutInterface, Cmp::Unequal, LOOPBACK);
         outgoing.push(leaving.load_transport(2, 2).compare(Cmp::Unequal, &DNS_PORT.to_be_bytes()));
     }
-    // A lower rank hands an incoming connection on by dialling the namespace's own address.
-    outgoing.extend(ports.incoming.iter().map(|port| {
-        to_port(port).meta(Meta::OutInterface, Cmp::Equal, LOOPBACK).mark_in(DIALLED..DIALLED + rank)
-    }));
-    let incoming =
-        ports.incoming.iter().map(|port| to_port(port).meta(Meta::InInterface, Cmp::Unequal, LOOPBACK));
+    let with_loopback_address = |end| {
+        [(Ipv4Addr::LOCALHOST.into(), 8), (Ipv6Addr::LOCALHOST.into(), 128)]
+            .map(|(network, bits)| rule().address(end, network, bits).pass())
+    };
+    let mut incoming = Vec::from(with_loopback_address(End::Destination));
+    let reply_from = |port| {
+        rule()
+            .meta(Meta::OutInterface, Cmp::Equal, LOOPBACK)
+            .transport(libc::IPPROTO_TCP)
+            .port(End::Source, [port; 2])
+            .set_mark(INSIDE)
+    };
+    let mut replies = vec![reply_from(listener)];
+    replies.extend(with_loopback_address(End::Source));
+    for port in &ports.incoming {
+        incoming.push(to_port(port).meta(Meta::InInterface, Cmp::Unequal, LOOPBACK).go_to(QUEUE));
+        // A lower rank hands an incoming connection on by dialling the namespace's own address.
+        incoming.push(to_port(port).mark_in(DIALLED..DIALLED + rank).go_to(QUEUE));
+        replies.push(reply_from(*port));
+    }
     let is_decided = rule().mark_in(DIALLED + rank..UNREACHABLE + 1).pass();
     let marked = |mark| rule().meta(Meta::Mark, Cmp::Equal, mark);
     let rejections = || [marked(REFUSED).reject_with_reset(), marked(UNREACHABLE).reject_as_no_such_host()];
-    let redirect = || [marked(TAKEN + rank).redirect_to(listener)];
+    let taken = || marked(TAKEN + rank);
     let queueing = QUEUEING + rank as i32;
 
     let mut ruleset = Ruleset::new();
@@ -194,9 +212,18 @@ fn ruleset(ports: &Ports, listener: u16, rank: u32, enqueue: Rule) -> Ruleset {
         Some(Hook::Output(queueing)),
         outgoing.into_iter().map(|rule| rule.go_to(QUEUE)).collect(),
     );
-    chain("incoming", Some(Hook::Prerouting(queueing)), incoming.map(|rule| rule.go_to(QUEUE)).collect());
-    chain("take-outgoing", Some(Hook::NatOutput(NAT)), redirect().into());
-    chain("take-incoming", Some(Hook::NatPrerouting(NAT)), redirect().into());
+    chain("incoming", Some(Hook::Prerouting(queueing)), incoming);
+    chain("mark-replies", Some(Hook::Output(MARKING)), replies);
+    if ports.all_outgoing || !ports.outgoing.is_empty() {
+        chain("take-outgoing", Some(Hook::NatOutput(NAT)), vec![taken().redirect_to(listener)]);
+        // Shaping chooses packets by their priority, and is to act only on those that the proxy sends on.
+        let to_listener = rule().transport(libc::IPPROTO_TCP).port(End::Destination, [listener; 2]);
+        chain("unshape", Some(Hook::Output(0)), vec![to_listener.set_priority(0)]);
+    }
+    if !ports.incoming.is_empty() {
+        let rules = vec![taken().hand_to(listener).pass(), taken().discard()];
+        chain("take-incoming", Some(Hook::Prerouting(NAT)), rules);
+    }
     chain("refuse-outgoing", Some(Hook::Output(0)), rejections().into());
     chain("refuse-incoming", Some(Hook::Input(0)), rejections().into());
     ruleset
@@ -204,7 +231,7 @@ fn ruleset(ports: &Ports, listener: u16, rank: u32, enqueue: Rule) -> Ruleset {
 
 /// Keeps the tables until the kernel has closed every other socket of a process that was killed.
 ///
-/// The end of a connection that was taken reaches its client only while the tables translate its addresses. Without
+/// The end of an outgoing connection that was taken reaches its client only while the tables translate its addresses. Without
 /// that, a client would go on waiting for its answer. A descriptor that is on its way through a Unix socket is
 /// released only after that socket, and so after all of the process's own descriptors.
 fn outlive_other_sockets(tables: &Tables) -> io::Result<UnixDatagram> {

@@ -5,7 +5,7 @@ use squall_core::Error;
 use squall_core::fault::{Active, Effect};
 use squall_core::words::count;
 
-use super::filter::Flow;
+use super::filter::{Flow, Stage};
 use super::nft::{Cmp, Family, Hook, Meta, Rule, Ruleset, Tables};
 use super::target::PacketTarget;
 
@@ -84,7 +84,7 @@ fn ruleset(target: &PacketTarget, percent: f64, mode: DropMode, at_devices: bool
             }
             DropMode::Silent => vec![seen, drawn.discard()],
         };
-        filter.add_chains(&mut ruleset, Family::Inet, flow, actions);
+        filter.add_chains(&mut ruleset, Family::Inet, flow, Stage::Hook, actions);
     }
     ruleset
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use squall_core::fault::Addresses;
 
+use super::diversion::ADDED_BY_A_PROXY;
 use super::namespace::Interface;
 use super::nft::{Cmp, End, Family, Hook, Meta, Rule, Ruleset};
 use crate::params::address::{Network, Ports};
@@ -30,6 +31,13 @@ impl Flow {
             Self::Out => "chosen-out",
         }
     }
+}
+
+/// Where a fault acts on the packets that were chosen.
+#[derive(Clone, Copy)]
+pub(crate) enum Stage {
+    Hook,
+    Device,
 }
 
 pub(crate) struct Filter {
@@ -56,7 +64,14 @@ impl Filter {
     /// Adds the chains that lead the chosen packets of one way to `actions`, in the chain `way.chain()`.
     ///
     /// In a device's family the first chain, `in` or `out`, has no hook: the caller sends packets to it.
-    pub(crate) fn add_chains(&self, ruleset: &mut Ruleset, family: Family, flow: Flow, actions: Vec<Rule>) {
+    pub(crate) fn add_chains(
+        &self,
+        ruleset: &mut Ruleset,
+        family: Family,
+        flow: Flow,
+        stage: Stage,
+        actions: Vec<Rule>,
+    ) {
         let (name, hook, interface, far_end) = match flow {
             Flow::In => ("in", Hook::Input(PRIORITY), Meta::InInterface, End::Source),
             Flow::Out => ("out", Hook::Output(-PRIORITY), Meta::OutInterface, End::Destination),
@@ -69,8 +84,14 @@ impl Filter {
             all if all.iter().any(|each| each.is_loopback) => None,
             _ => Some(Rule::default().meta(interface, Cmp::Equal, LOOPBACK)),
         };
+        // A hook has already had the packets of a proxy's client. Those never get to a real device, and the proxy's do.
+        let of_a_proxy = match stage {
+            Stage::Hook => Rule::default(),
+            Stage::Device => Rule::default().meta(interface, Cmp::Equal, LOOPBACK),
+        };
         let spared = (self.term.map(|term| Rule::default().after(SystemTime::now() + term)).into_iter())
             .chain(other_interfaces)
+            .chain([of_a_proxy.mark_in(ADDED_BY_A_PROXY)])
             .chain([Rule::default().icmp_type(libc::IPPROTO_ICMPV6, DISCOVERY)])
             .chain(with_ports(&self.spared_ports))
             .chain(self.spared_peers.iter().map(with_peer));

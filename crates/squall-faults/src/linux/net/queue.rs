@@ -19,6 +19,7 @@ use squall_core::Error;
 use squall_core::fault::{Active, Context, Effect};
 use squall_core::words::{count, number};
 
+use super::filter::Stage;
 use super::namespace::NetNamespace;
 use super::netlink::{ACK, Attributes, Socket, attribute, message, messages};
 use super::nft::{Family, Hook, NFGENMSG_LENGTH, Rule, Ruleset, Tables};
@@ -206,7 +207,7 @@ fn install(target: &PacketTarget, serve: impl FnOnce(Queue) -> io::Result<()>) -
     let [own, borrowed] = queue.rules().map(|rule| {
         let mut ruleset = Ruleset::new();
         for flow in &target.filter.flows {
-            target.filter.add_chains(&mut ruleset, Family::Inet, *flow, vec![rule.clone()]);
+            target.filter.add_chains(&mut ruleset, Family::Inet, *flow, Stage::Hook, vec![rule.clone()]);
         }
         ruleset
     });

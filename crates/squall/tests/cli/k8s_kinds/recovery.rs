@@ -1,7 +1,7 @@
 //! What a fault struck must be whole again.
 
 use super::{effect, fault, on_web, with_node};
-use crate::support::Tenant;
+use crate::support::{Tenant, scenario};
 
 #[test]
 #[ignore = "needs root and the Kubernetes lab"]
@@ -91,4 +91,21 @@ fn a_replacement_that_crashes_once_has_time_to_show_that_it_stays_ready() {
     let yaml = on_web(&tenant, "pod-kill", "1s", "readyTimeout: 25s");
     tenant.sandbox.run(&yaml, &tenant.grants()).exits(0);
     assert!(effect(&tenant.sandbox)["readyAfter_ns"].as_u64().unwrap() >= 30_000_000_000);
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn a_kill_is_judged_until_the_pod_has_stopped_serving() {
+    let tenant = Tenant::new();
+    // This server ignores SIGTERM, and so answers for the whole of its grace period.
+    tenant.deploy("web", 2);
+    let pod = tenant.kubectl("get pods -o 'jsonpath={.items[0].metadata.name}'");
+    let address = tenant.kubectl(&format!("get pod {pod} -o 'jsonpath={{.status.podIP}}:8080'"));
+    let yaml = scenario(&format!(
+        "faults: [{{name: f, kind: k8s.pod-kill, duration: 1s, params: {{namespace: {}, pod: {pod}}}}}]\n\
+         probes: [{{name: old, url: 'http://{address}/', interval: 200ms, timeout: 2s}}]\nhypotheses: [error_rate < 1%]",
+        tenant.namespace
+    ));
+    tenant.sandbox.run(&yaml, &[&tenant.grants()[..], &["--allow-target", &address]].concat()).exits(3);
+    assert!(!tenant.kubectl("get pods --field-selector status.phase=Running -o name").contains(&pod));
 }

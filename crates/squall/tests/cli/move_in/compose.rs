@@ -169,6 +169,62 @@ fn several_proxies_share_a_container_and_follow_its_restarts_and_replicas() {
 
 #[test]
 #[ignore = "needs root and the Docker lab"]
+fn network_faults_and_firewalls_see_each_packet_once_and_on_its_own_port() {
+    let shop = Shop::up();
+    let pings = "r = redis.Redis('redis', socket_timeout=3); r.ping(); t = time.time(); r.ping(); print(time.time() - t)";
+    for (place, target) in [
+        ("--from-compose-service app --upstream redis:6379", "shop-app-1"),
+        ("--into-compose-service redis --port 6379", "shop-redis-1"),
+    ] {
+        let proxy = shop.create(&format!("tcp latency --delay 1ms {place}"));
+        for direction in ["in", "out"] {
+            let words = format!("--ports 6379 --direction {direction} --container {target}");
+            let id = shop.create(&format!("net delay --delay 700ms {words}"));
+            let took: f64 = shop.in_app(pings).parse().unwrap();
+            assert!((0.7..1.4).contains(&took), "{took} s with {place} and {words}");
+            shop.destroy(&id);
+            let id = shop.create(&format!("net loss --percent 100 {words}"));
+            assert!(shop.in_app("socket.create_connection(('redis', 6379), 1)").starts_with("TimeoutError"));
+            shop.destroy(&id);
+        }
+        shop.destroy(&proxy);
+    }
+
+    shop.sandbox.sh(
+        "nsenter -t $(docker inspect --format '{{.State.Pid}}' shop-redis-1) -n nft 'add table inet own; \
+         add chain inet own in { type filter hook input priority 0; policy drop; }; \
+         add rule inet own in iif lo accept; add rule inet own in tcp dport 6379 accept'",
+    );
+    shop.create("db error --error loading --match-statement GET* --into-compose-service redis --port 6379");
+    assert!(shop.in_app("redis.Redis('redis', socket_timeout=5).get('a')").contains("BusyLoadingError"));
+}
+
+#[test]
+#[ignore = "needs root and the Docker lab"]
+fn a_name_whose_addresses_change_is_recognised_in_the_greeting() {
+    let shop = Shop::up();
+    let sandbox = &shop.sandbox;
+    // No container of the stack's network has this address, so it stands for a server outside.
+    sandbox.sh("docker run -d --name far lab/busybox; docker run -d --name client lab/busybox");
+    let in_far = "nsenter -t $(docker inspect --format '{{.State.Pid}}' far) -n";
+    sandbox.sh(&format!("{in_far} ip address add 172.17.9.9/16 dev eth0"));
+    let set_address = |address: &str| {
+        sandbox.sh(&format!("docker exec client sh -c 'echo {address} pay.test >/etc/hosts'"))
+    };
+    set_address("172.17.9.1");
+    shop.create("http status-inject --code 500 --from-container client --upstream pay.test:8080 --allow-target pay.test");
+    set_address("172.17.9.2");
+    let get = |host: &str| {
+        sandbox.sh(&format!(
+            "docker exec client wget -SqO- --header 'Host: {host}' http://172.17.9.9:8080/ 2>&1 | head -n1"
+        ))
+    };
+    assert!(get("pay.test").contains("500"));
+    assert!(get("other.test").contains("200"));
+}
+
+#[test]
+#[ignore = "needs root and the Docker lab"]
 fn a_killed_runner_leaves_no_redirect_and_no_client_waiting() {
     let shop = Shop::up();
     let sandbox = &shop.sandbox;

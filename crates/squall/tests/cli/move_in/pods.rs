@@ -190,7 +190,7 @@ fn traffic_is_normal_again_once_the_runner_or_the_agent_is_killed_and_such_a_run
     wait_until("the fault is on", || statuses(&tenant) == ["418"]);
     sandbox.sh(&format!("kill -9 {}", agents(&tenant)[0]));
     wait_until("the pod answers again", || statuses(&tenant) == ["200"]);
-    run.finish().exits(4).says("the agent hung up");
+    run.finish().exits(4).says("Squall itself lost a proxy").says("the agent hung up");
 }
 
 #[test]

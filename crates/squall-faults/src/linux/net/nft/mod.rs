@@ -35,9 +35,8 @@ pub(crate) enum Hook<'a> {
     Input(i32),
     Output(i32),
     Prerouting(i32),
-    /// These two may change the destination of a connection, and get only its first packet.
+    /// This one may change the destination of a connection, and gets only its first packet.
     NatOutput(i32),
-    NatPrerouting(i32),
     Egress(&'a str, i32),
     Ingress(&'a str, i32),
 }
@@ -94,16 +93,13 @@ impl Ruleset {
         }
         let mut chain = Attributes::default().text(NFTA_CHAIN_TABLE, &self.name).text(NFTA_CHAIN_NAME, name);
         if let Some(hook) = hook {
-            let kind =
-                if matches!(hook, Hook::NatOutput(_) | Hook::NatPrerouting(_)) { "nat" } else { "filter" };
+            let kind = if matches!(hook, Hook::NatOutput(_)) { "nat" } else { "filter" };
             let (number, priority, device) = match hook {
                 Hook::Input(priority) => (libc::NF_INET_LOCAL_IN, priority, None),
                 Hook::Output(priority) | Hook::NatOutput(priority) => {
                     (libc::NF_INET_LOCAL_OUT, priority, None)
                 }
-                Hook::Prerouting(priority) | Hook::NatPrerouting(priority) => {
-                    (libc::NF_INET_PRE_ROUTING, priority, None)
-                }
+                Hook::Prerouting(priority) => (libc::NF_INET_PRE_ROUTING, priority, None),
                 Hook::Egress(device, priority) => (NF_NETDEV_EGRESS, priority, Some(device)),
                 Hook::Ingress(device, priority) => (NF_NETDEV_INGRESS, priority, Some(device)),
             };

@@ -201,6 +201,15 @@ impl Rule {
             .expression("redir", |fields| fields.number(NFTA_REDIR_REG_PROTO_MIN, NFT_REG_1))
     }
 
+    /// Before routing, gives a TCP packet to the transparent socket on a port, and leaves its addresses as they are.
+    pub(crate) fn hand_to(self, port: u16) -> Self {
+        self.transport(libc::IPPROTO_TCP).load_value(&port.to_be_bytes()).expression("tproxy", |fields| {
+            fields
+                .number(NFTA_TPROXY_FAMILY, libc::NFPROTO_UNSPEC as u32)
+                .number(NFTA_TPROXY_REG_PORT, NFT_REG_1)
+        })
+    }
+
     /// Tests that the wall clock has passed `moment`.
     pub(crate) fn after(self, moment: SystemTime) -> Self {
         let nanoseconds = moment.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
@@ -228,8 +237,16 @@ impl Rule {
     }
 
     pub(crate) fn set_priority(self, priority: u32) -> Self {
-        self.load_value(&priority.to_ne_bytes()).expression("meta", |fields| {
-            fields.number(NFTA_META_KEY, Meta::Priority as u32).number(NFTA_META_SREG, NFT_REG_1)
+        self.load_value(&priority.to_ne_bytes()).store_meta(Meta::Priority)
+    }
+
+    pub(crate) fn set_mark(self, mark: u32) -> Self {
+        self.load_value(&mark.to_ne_bytes()).store_meta(Meta::Mark)
+    }
+
+    fn store_meta(self, key: Meta) -> Self {
+        self.expression("meta", |fields| {
+            fields.number(NFTA_META_KEY, key as u32).number(NFTA_META_SREG, NFT_REG_1)
         })
     }
 
@@ -241,9 +258,7 @@ impl Rule {
     pub(crate) fn set_priority_bits(self, mask: u32, bits: u32) -> Self {
         self.load_meta(Meta::Priority)
             .mask_and_flip(&(!mask).to_ne_bytes(), &bits.to_ne_bytes())
-            .expression("meta", |fields| {
-                fields.number(NFTA_META_KEY, Meta::Priority as u32).number(NFTA_META_SREG, NFT_REG_1)
-            })
+            .store_meta(Meta::Priority)
     }
 
     /// Holds for packets that come within `time` of the last one for which it did not hold.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::linux::net::dropping::DROP_MARK;
-use crate::linux::net::filter::{Filter, Flow};
+use crate::linux::net::filter::{Filter, Flow, Stage};
 use crate::linux::net::nft::{Cmp, End, Family, Hook, Meta, Rule, Ruleset, Tables};
 use crate::params::shape::Shape;
 
@@ -62,7 +62,13 @@ pub(super) fn ruleset(
         };
         ruleset.chain(family(flow), &draw, None, [any().count()].into_iter().chain(drawing));
         let first = [any().meta(Meta::Priority, Cmp::Equal, DROP_MARK).pass(), any().count()];
-        filter.add_chains(&mut ruleset, family(flow), flow, first.into_iter().chain(actions).collect());
+        filter.add_chains(
+            &mut ruleset,
+            family(flow),
+            flow,
+            Stage::Device,
+            first.into_iter().chain(actions).collect(),
+        );
 
         let marked = || any().priority_has(MARK, mark);
         if flow == Flow::In {
