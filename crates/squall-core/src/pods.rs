@@ -5,7 +5,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::diagnostic::{Diagnostics, Invalid, Problem, Severity};
 use crate::document::{Node, Strays, check_keys, decode, schema_for};
@@ -108,6 +109,21 @@ struct PodKeys {
     /// Lets `namespace` stand alone, and so choose all of its pods.
     #[serde(default)]
     whole_namespace: bool,
+    #[serde(rename = "..blank")]
+    #[schemars(skip)]
+    blank: BlankKey,
+}
+
+/// The first narrowing key that is written with no value. The key's own field reads that as absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct BlankKey(Option<&'static str>);
+
+impl<'de> Deserialize<'de> for BlankKey {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let written = BTreeMap::<String, Option<IgnoredAny>>::deserialize(from)?;
+        let narrowing = ["labels", "pod", "deployment", "statefulSet", "daemonSet", "anyOf"];
+        Ok(Self(narrowing.into_iter().find(|key| matches!(written.get(*key), Some(None)))))
+    }
 }
 
 /// One of a selector's alternatives. A pod must fit all of it.
@@ -213,6 +229,10 @@ impl PodKeys {
         if !is_narrowed && !self.whole_namespace && !entry.whole_namespace {
             let help = "add `labels`, `pod`, `deployment`, `statefulSet` or `daemonSet`";
             return Err(Problem::new("namespace", "no pod is chosen", help));
+        }
+        if let Some(key) = self.blank.0.or(entry.blank.0).filter(|_| !is_narrowed) {
+            let message = format!("`{key}` has no value, so `wholeNamespace` would choose every pod");
+            return Err(Problem::new(key, message, "give it a value, or remove it to choose them all"));
         }
         Ok(term)
     }

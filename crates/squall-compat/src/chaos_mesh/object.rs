@@ -172,6 +172,14 @@ impl<'a> Object<'a> {
         }
     }
 
+    /// Reports `key` if it is written with nothing in it, where to read it as absent would widen the fault.
+    pub(super) fn refuse_blank(self, key: &str, help: &str, found: &mut Diagnostics) {
+        let Some(entry) = self.node.entry(key) else { return };
+        if self.given(key).is_none() && entry.node.text().is_none() {
+            found.error(&entry.key_origin, format!("`{key}` is empty, so it narrows nothing"), help);
+        }
+    }
+
     /// Warns about `key`, if it is given, as a field of which Chaos Mesh makes no use here either.
     pub(super) fn unused(self, key: &str, when: &str, found: &mut Diagnostics) {
         if let Some(entry) = self.given(key).and(self.node.entry(key)) {

@@ -50,6 +50,10 @@ pub(super) fn routes(
     found: &mut Diagnostics,
 ) -> Option<Vec<Route>> {
     let source = Selection::read(spec, namespace, found);
+    if spec.node.get("target").is_none() {
+        spec.refuse_blank("target", "give it a `selector` and a `mode`, or remove it", found);
+        spec.refuse_blank("externalTargets", "list addresses, or remove it to affect every peer", found);
+    }
     let target = spec.object("target", &["selector", "mode", "value"], found);
     let target = target.map(|target| Selection::read(target, namespace, found));
     let (addresses, port) = external_targets(spec, found);

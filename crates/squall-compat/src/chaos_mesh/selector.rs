@@ -20,6 +20,8 @@ const KEYS: [&str; 9] = [
 ];
 const MODES: [&str; 5] = ["one", "all", "fixed", "fixed-percent", "random-max-percent"];
 const USE_LABELS: &str = "choose the pods with `labelSelectors` or `pods`";
+const FILL_OR_REMOVE: &str =
+    "fill it in, or remove it; a selector with only `namespaces` takes all pods there";
 /// The most alternatives of one selector. Each is a request to the cluster, and `In` expressions multiply them.
 const MOST_ALTERNATIVES: usize = 100;
 
@@ -161,8 +163,12 @@ fn named_terms(selector: Object, pods: &Node, found: &mut Diagnostics) -> Vec<Te
 }
 
 fn matching_terms(selector: Object, namespace: &Node, found: &mut Diagnostics) -> Option<Vec<Term>> {
+    for key in ["labelSelectors", "expressionSelectors", "fieldSelectors", "pods"] {
+        selector.refuse_blank(key, FILL_OR_REMOVE, found);
+    }
     for key in ["annotationSelectors", "nodes", "nodeSelectors"] {
         selector.refuse(key, USE_LABELS, found);
+        selector.refuse_blank(key, &format!("remove it, and {USE_LABELS}"), found);
     }
     let phases = selector.texts("podPhaseSelectors", found);
     for (phase, node) in phases.into_iter().filter(|(phase, _)| *phase != "Running") {

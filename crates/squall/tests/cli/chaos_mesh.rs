@@ -52,6 +52,12 @@ fn faults(yaml: &str) -> Value {
         .collect()
 }
 
+/// Asserts that the file has one problem, and that this is its message.
+#[track_caller]
+fn is_refused(yaml: &str, message: &str) {
+    Sandbox::new().validate(yaml, &GRANTS).exits(1).says(&format!("error: {message}\n")).says("(1 problem)");
+}
+
 fn pods(namespace: &str, app: &str) -> Value {
     json!({ "namespace": namespace, "labels": { "app": app } })
 }
@@ -379,6 +385,39 @@ fn an_extending_file_adds_probes_and_may_change_the_fault() {
     merged(&on_cart("DNSChaos", "action: random"), "").exits(1).record(&transcript);
     let variable = kill("mode: one, selector: {labelSelectors: {app: '${env:HOME}'}}");
     merged(&variable, "").exits(1).record(&transcript);
+}
+
+#[test]
+fn a_blank_key_never_widens_a_fault() {
+    for (key, blanks) in [
+        ("labelSelectors", ["null", "{}"]),
+        ("fieldSelectors", ["null", "{}"]),
+        ("pods", ["null", "{}"]),
+        ("expressionSelectors", ["null", "[]"]),
+        ("nodes", ["null", "[]"]),
+    ] {
+        for blank in blanks {
+            let yaml = kill(&format!("mode: all, selector: {{{key}: {blank}}}"));
+            is_refused(&yaml, &format!("`{key}` is empty, so it narrows nothing"));
+        }
+    }
+    let partition = |keys: &str| on_cart("NetworkChaos", &format!("action: partition, {keys}"));
+    is_refused(&partition("target: null"), "`target` is empty, so it narrows nothing");
+    is_refused(&partition("externalTargets: []"), "`externalTargets` is empty, so it narrows nothing");
+    let aimed = partition("externalTargets: [], target: {mode: all, selector: {labelSelectors: {app: db}}}");
+    assert_eq!(faults(&aimed)[0][1]["peers"], json!([{ "pods": pods("shop", "db"), "withServices": true }]));
+
+    let sandbox = Sandbox::new();
+    sandbox.write("base.yaml", kill("mode: all, selector: {}"));
+    let narrowed = |keys: &str| {
+        let yaml = format!("extends: base.yaml\n{PROBES}faults: [{{name: pod-kill, params: {{{keys}}}}}]");
+        sandbox.validate(&yaml, &GRANTS)
+    };
+    for key in ["labels", "deployment", "anyOf"] {
+        let message = format!("`{key}` has no value, so `wholeNamespace` would choose every pod");
+        narrowed(&format!("{key}: null")).exits(1).says(&message);
+    }
+    narrowed("labels: {app: cart}").exits(0);
 }
 
 fn live_pods(tenant: &Tenant) -> BTreeSet<String> {
