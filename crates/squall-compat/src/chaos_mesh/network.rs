@@ -69,6 +69,11 @@ fn translate(spec: Object, namespace: &Node, found: &mut Diagnostics) -> Option<
     };
     let mut faults = Vec::new();
     for route in routes(spec, action == "partition", namespace, found)? {
+        if let Some(cap) = treatments.iter().find(|each| each.name == "bandwidth" && route.takes_arrivals()) {
+            let help = "Chaos Mesh caps each sender, and here all senders would share one cap; write \
+                `mode: all` for the pods that receive";
+            no_equivalent(&cap.origin, "a `rate` on packets to pods that a `mode` draws", help, found);
+        }
         let placed: Vec<Fields> = (treatments.iter())
             .map(|Treatment { name, origin, params }| {
                 let called = format!("{name}{}", route.suffix);

@@ -30,6 +30,11 @@ pub(super) struct Route {
 }
 
 impl Route {
+    /// Whether the fault acts on packets as they arrive in `home`.
+    pub(super) fn takes_arrivals(&self) -> bool {
+        self.direction != "out"
+    }
+
     /// Adds the parameters that choose this route's packets.
     pub(super) fn narrow(&self, params: Fields) -> Fields {
         let mut params = params.text("direction", self.direction).text("interface", &self.interface);

@@ -22,6 +22,12 @@ fn on_cart(kind: &str, spec: &str) -> String {
     object(kind, &format!("{spec}, mode: all, {CART}, duration: 30s"))
 }
 
+/// A `NetworkChaos` between the pods of `cart` and those of `db`, with a mode for each.
+fn cart_and_db(spec: &str, [source, target]: [&str; 2]) -> String {
+    let target = format!("target: {{mode: {target}, selector: {{labelSelectors: {{app: db}}}}}}");
+    object("NetworkChaos", &format!("{spec}, duration: 9s, mode: {source}, {CART}, {target}"))
+}
+
 fn kill(selection: &str) -> String {
     object("PodChaos", &format!("action: pod-kill, {selection}"))
 }
@@ -418,6 +424,22 @@ fn a_blank_key_never_widens_a_fault() {
         narrowed(&format!("{key}: null")).exits(1).says(&message);
     }
     narrowed("labels: {app: cart}").exits(0);
+}
+
+#[test]
+fn a_rate_caps_each_sender_or_is_refused() {
+    for action in ["bandwidth, bandwidth: {rate: 1mbps}", "netem, rate: {rate: 1mbps}"] {
+        let capped =
+            |direction: &str, modes| cart_and_db(&format!("action: {action}, direction: {direction}"), modes);
+        for (direction, modes) in [("to", ["all", "one"]), ("from", ["one", "all"]), ("both", ["one", "all"])]
+        {
+            let message = "Squall has no equivalent of a `rate` on packets to pods that a `mode` draws";
+            is_refused(&capped(direction, modes), message);
+        }
+        for (direction, modes) in [("to", ["one", "all"]), ("from", ["all", "one"])] {
+            assert_eq!(faults(&capped(direction, modes))[0][1]["direction"], "out");
+        }
+    }
 }
 
 fn live_pods(tenant: &Tenant) -> BTreeSet<String> {
