@@ -20,6 +20,8 @@ const USUAL_DEVICE: &str = "eth0";
 pub(super) struct Route {
     /// The pods in which the fault acts.
     pub(super) home: Selection,
+    /// Whether `home` is the object's `target`, and not its own selector.
+    is_in_target: bool,
     /// What tells this route's faults from those of the other route, if there are two.
     pub(super) suffix: &'static str,
     /// As seen from `home`.
@@ -79,6 +81,7 @@ pub(super) fn routes(
     let source = source?;
     let mut in_source = Route {
         home: source.clone(),
+        is_in_target: false,
         suffix: "",
         direction: at_source,
         interface: device,
@@ -90,17 +93,19 @@ pub(super) fn routes(
         return Some(vec![in_source]);
     };
     let target = target?;
+    let is_symmetric = source.is_same_as(&target) && in_source.interface == target_device;
     let has_addresses = !in_source.peers.is_empty();
     in_source.peers.push(target.as_peer());
     let in_target = Route {
         home: target,
+        is_in_target: true,
         suffix: "",
         direction: at_target,
         interface: target_device,
         peers: vec![source.as_peer()],
         port: None,
     };
-    match (&source.count, &in_target.home.count) {
+    let routes = match (&source.count, &in_target.home.count) {
         _ if port.is_some() => {
             let what = "`externalTargets` with a port beside a `target`";
             no_equivalent(spec.origin_of("externalTargets"), what, "give each its own object", found);
@@ -120,13 +125,40 @@ pub(super) fn routes(
         (Some(_), _) => Some(vec![in_source]),
         // With a free choice, packets are shaped as they leave, which is what Chaos Mesh does.
         _ if is_partition || direction == "to" => Some(vec![in_source]),
-        _ if direction == "from" || source.is_same_as(&in_target.home) => {
-            Some(vec![Route { direction: "out", ..in_target }])
-        }
+        _ if direction == "from" || is_symmetric => Some(vec![Route { direction: "out", ..in_target }]),
         _ => Some(vec![
             Route { direction: "out", suffix: "-to", ..in_source },
             Route { direction: "out", suffix: "-from", ..in_target },
         ]),
+    }?;
+    // Two routes are one at each end, each on its own device.
+    if let [only] = routes.as_slice() {
+        check_devices(spec, only, is_partition, direction, found);
+    }
+    Some(routes)
+}
+
+/// Reports the devices that an object's only route cannot honour. `direction` is the object's own.
+fn check_devices(spec: Object, route: &Route, is_partition: bool, direction: &str, found: &mut Diagnostics) {
+    // Chaos Mesh shapes packets at their sender, and cuts them at both ends.
+    let has_changed_ends = if is_partition { route.is_in_target } else { route.takes_arrivals() };
+    if has_changed_ends {
+        for key in ["device", "targetDevice"] {
+            if device(spec, key, &mut Diagnostics::default()) != USUAL_DEVICE {
+                let what = format!("this `{key}` when a `mode` moves the fault to the other end");
+                let help = "write `mode: all` for both the pods and their `target`";
+                no_equivalent(spec.origin_of(key), &what, help, found);
+            }
+        }
+    } else if is_partition {
+        if let Some(unused) = spec.given("targetDevice") {
+            let message =
+                "`targetDevice` is not used, because Squall cuts the packets in the selector's pods";
+            found.warn(&unused.origin, message, "remove it, and name the device of those pods with `device`");
+        }
+    } else if direction != "both" {
+        let key = if route.is_in_target { "device" } else { "targetDevice" };
+        spec.unused(key, &format!("with `direction: {direction}`"), found);
     }
 }
 

@@ -442,6 +442,35 @@ fn a_rate_caps_each_sender_or_is_refused() {
     }
 }
 
+#[test]
+fn a_device_stays_at_its_own_end() {
+    let delay =
+        |keys: &str, modes| cart_and_db(&format!("action: delay, delay: {{latency: 1s}}, {keys}"), modes);
+    for key in ["device", "targetDevice"] {
+        let message = format!(
+            "Squall has no equivalent of this `{key}` when a `mode` moves the fault to the other end"
+        );
+        is_refused(&delay(&format!("{key}: net1"), ["all", "one"]), &message);
+        is_refused(&delay(&format!("{key}: net1, direction: both"), ["one", "all"]), &message);
+        is_refused(&cart_and_db(&format!("action: partition, {key}: net1"), ["all", "one"]), &message);
+    }
+    assert_eq!(faults(&delay("device: eth0@if3", ["all", "one"]))[0][1]["interface"], "eth0");
+
+    let devices = "device: net1, targetDevice: net2";
+    let shaped = |direction: &str| delay(&format!("{devices}, direction: {direction}"), ["all", "all"]);
+    let cut = cart_and_db(&format!("action: partition, {devices}"), ["all", "all"]);
+    for (yaml, used, warning) in [
+        (shaped("to"), "net1", "warning: `targetDevice` has no effect with `direction: to`"),
+        (shaped("from"), "net2", "warning: `device` has no effect with `direction: from`"),
+        (cut, "net1", "warning: `targetDevice` is not used"),
+    ] {
+        assert_eq!(faults(&yaml)[0][1]["interface"], used);
+        Sandbox::new().validate(&yaml, &GRANTS).exits(0).says(warning);
+    }
+    let both = faults(&shaped("both"));
+    assert_eq!([&both[0][1]["interface"], &both[1][1]["interface"]], ["net1", "net2"]);
+}
+
 fn live_pods(tenant: &Tenant) -> BTreeSet<String> {
     let listed = tenant.kubectl(
         "get pods -o 'go-template={{range .items}}{{if not .metadata.deletionTimestamp}}{{.metadata.name}} {{end}}{{end}}'",
