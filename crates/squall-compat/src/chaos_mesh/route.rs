@@ -126,6 +126,13 @@ pub(super) fn routes(
         // With a free choice, packets are shaped as they leave, which is what Chaos Mesh does.
         _ if is_partition || direction == "to" => Some(vec![in_source]),
         _ if direction == "from" || is_symmetric => Some(vec![Route { direction: "out", ..in_target }]),
+        _ if source.overlaps(&in_target.home) => {
+            let what = "`direction: both` between selectors that share pods";
+            let help =
+                "those pods would get two faults; write `to` or `from`, or select other pods in `target`";
+            no_equivalent(spec.origin_of("direction"), what, help, found);
+            None
+        }
         _ => Some(vec![
             Route { direction: "out", suffix: "-to", ..in_source },
             Route { direction: "out", suffix: "-from", ..in_target },

@@ -2,6 +2,7 @@
 
 use squall_core::diagnostic::{Diagnostics, Origin};
 use squall_core::document::Node;
+use squall_core::secrets::Text;
 use squall_core::words::quote;
 
 use super::object::{Object, no_equivalent};
@@ -29,6 +30,7 @@ const MOST_ALTERNATIVES: usize = 100;
 pub(super) struct Selection {
     /// The selector, in Squall's keys.
     pods: Fields,
+    terms: Vec<Term>,
     /// How many of the pods are drawn. `None` means all of them.
     pub(super) count: Option<Node>,
     origin: Origin,
@@ -63,7 +65,7 @@ impl Selection {
         };
         // Any mode takes the only pod that there is.
         let is_one_pod = matches!(terms.as_slice(), [Term { pod: Some(_), .. }]);
-        Some(Self { pods, count: count?.filter(|_| !is_one_pod), origin })
+        Some(Self { pods, terms, count: count?.filter(|_| !is_one_pod), origin })
     }
 
     /// The value of a fault's `in`, or of a proxy's `into`.
@@ -80,7 +82,17 @@ impl Selection {
     }
 
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
-        self.as_peer().to_json() == other.as_peer().to_json()
+        let covers = |wide: &Self, narrow: &Self| {
+            narrow.terms.iter().all(|term| wide.terms.iter().any(|wider| wider.contains(term)))
+        };
+        covers(self, other) && covers(other, self)
+    }
+
+    /// Whether the selectors alone show that they share pods. A pod may still fit two that ask for different labels.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let is_shared =
+            |term: &Term| other.terms.iter().any(|each| each.contains(term) || term.contains(each));
+        self.terms.iter().any(is_shared)
     }
 
     /// The selector and `count` as the parameters of a `k8s` kind.
@@ -106,6 +118,16 @@ impl Term {
             (None, None) => fields.text("wholeNamespace", "true"),
             (labels, pod) => fields.copy("labels", labels).copy("pod", pod.as_ref()),
         }
+    }
+
+    /// Whether every pod that fits `other` fits this term too.
+    fn contains(&self, other: &Self) -> bool {
+        let is_same = |ours: &Node, theirs: Option<&Node>| {
+            ours.text().map(Text::written) == theirs.and_then(Node::text).map(Text::written)
+        };
+        is_same(&self.namespace, Some(&other.namespace))
+            && self.pod.as_ref().is_none_or(|pod| is_same(pod, other.pod.as_ref()))
+            && self.labels.entries().iter().all(|label| is_same(&label.node, other.labels.get(&label.key)))
     }
 
     /// This term narrowed to one value of a label, or `None` if it already asks for another value.

@@ -471,6 +471,27 @@ fn a_device_stays_at_its_own_end() {
     assert_eq!([&both[0][1]["interface"], &both[1][1]["interface"]], ["net1", "net2"]);
 }
 
+#[test]
+fn both_directions_never_put_two_faults_in_pods_that_are_known_to_be_shared() {
+    let towards = |selector: &str| {
+        let target = format!("target: {{mode: all, selector: {{{selector}}}}}");
+        on_cart("NetworkChaos", &format!("action: loss, loss: {{loss: '5'}}, direction: both, {target}"))
+    };
+    let message = "Squall has no equivalent of `direction: both` between selectors that share pods";
+    for selector in [
+        "namespaces: [shop]",
+        "labelSelectors: {app: cart, tier: front}",
+        "expressionSelectors: [{key: app, operator: In, values: [db, cart]}]",
+    ] {
+        is_refused(&towards(selector), message);
+    }
+    let same = "labelSelectors: {app: cart}";
+    is_refused(&towards(same).replace("action:", "device: net1, action:"), message);
+    for (selector, count) in [(same, 1), ("namespaces: [db]", 2), ("labelSelectors: {tier: front}", 2)] {
+        assert_eq!(faults(&towards(selector)).as_array().unwrap().len(), count, "{selector}");
+    }
+}
+
 fn live_pods(tenant: &Tenant) -> BTreeSet<String> {
     let listed = tenant.kubectl(
         "get pods -o 'go-template={{range .items}}{{if not .metadata.deletionTimestamp}}{{.metadata.name}} {{end}}{{end}}'",
