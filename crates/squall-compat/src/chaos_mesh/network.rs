@@ -120,10 +120,19 @@ fn delay(spec: Object, found: &mut Diagnostics) -> Option<Treatment> {
     let delay = spec.object("delay", &["latency", "jitter", "correlation", "reorder"], found)?;
     let jitter = delay.value::<Dur>("jitter", found).unwrap_or_default().0;
     let reorder = share(delay, "reorder", found);
-    let latency = delay.needed_value::<Dur>("latency", found).filter(|latency| !latency.0.is_zero())?.0;
+    let latency = delay.needed_value::<Dur>("latency", found)?.0;
     let origin = delay.origin_of("latency");
     if jitter.is_zero() {
-        // Without jitter, the delay has nothing that `correlation` could act on.
+        if delay.number::<f64>("correlation", found).is_some_and(|percent| percent != 0.0) {
+            delay.unused("correlation", "without `jitter`", found);
+        }
+        if latency.is_zero() {
+            if reorder.is_some() {
+                let help = "packets overtake only those that are delayed, so write a `latency` above zero";
+                no_equivalent(origin, "`reorder` with a `latency` of zero", help, found);
+            }
+            return None;
+        }
         let treatment = reorder.unwrap_or_else(|| Treatment::new("delay", &delay.node.origin));
         return Some(treatment.with("delay", units::duration(latency, origin)));
     }

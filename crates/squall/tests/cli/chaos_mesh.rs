@@ -492,6 +492,26 @@ fn both_directions_never_put_two_faults_in_pods_that_are_known_to_be_shared() {
     }
 }
 
+#[test]
+fn no_part_of_a_delay_vanishes_beside_a_loss() {
+    let lossy = |delay: &str| {
+        on_cart("NetworkChaos", &format!("action: netem, loss: {{loss: '5'}}, delay: {{{delay}}}"))
+    };
+    is_refused(
+        &lossy("latency: 0s, jitter: 100ms"),
+        "Squall has no equivalent of a `jitter` above the `latency`",
+    );
+    is_refused(
+        &lossy("latency: 0s, reorder: {reorder: '5'}"),
+        "Squall has no equivalent of `reorder` with a `latency` of zero",
+    );
+    is_refused(&lossy("latency: 1s, correlation: zzz"), "`correlation` cannot be `zzz`");
+    let idle = Sandbox::new().validate(&lossy("latency: 1s, correlation: '25'"), &GRANTS);
+    idle.exits(0).says("warning: `correlation` has no effect without `jitter`");
+    let loss = json!([["net.loss", { "percent": "5", "direction": "out", "interface": "eth0" }]]);
+    assert_eq!(faults(&lossy("latency: 0s, jitter: 0s")), loss);
+}
+
 fn live_pods(tenant: &Tenant) -> BTreeSet<String> {
     let listed = tenant.kubectl(
         "get pods -o 'go-template={{range .items}}{{if not .metadata.deletionTimestamp}}{{.metadata.name}} {{end}}{{end}}'",
