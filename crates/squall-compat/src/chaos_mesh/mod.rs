@@ -28,6 +28,8 @@ use crate::fields::Fields;
 
 const API_VERSION: &str = "chaos-mesh.org/v1alpha1";
 const PAUSE_ANNOTATION: &str = "experiment.chaos-mesh.org/pause";
+pub(crate) const TEXT_WOULD_EXPAND: &str =
+    "`${env:…}` is plain text to Chaos Mesh, but would be replaced from the environment";
 
 /// How long the inject phase of a kill lasts when nothing watches it. It is short, so that a run fits in its schedule.
 const UNWATCHED_KILL: Duration = Duration::from_secs(1);
@@ -129,14 +131,18 @@ pub fn as_base(document: Node, found: &mut Diagnostics) -> Option<Node> {
     }
     let mut base = rewrite(&document, Role::Base, found)?;
     if let Some(origin) = first_variable(&base) {
-        let message = "`${env:…}` is plain text to Chaos Mesh, but would be replaced from the environment";
-        found.error(origin, message, "write a plain value here, which the extending file can override");
+        found.error(
+            origin,
+            TEXT_WOULD_EXPAND,
+            "write a plain value here, which the extending file can override",
+        );
     }
     base.set("apiVersion", Node::scalar(OUR_VERSION, document.origin_of("apiVersion")));
     (!found.has_errors()).then_some(base)
 }
 
-fn first_variable(node: &Node) -> Option<&Origin> {
+/// Where the first value that holds a `${env:…}` was written.
+pub(crate) fn first_variable(node: &Node) -> Option<&Origin> {
     match &node.value {
         Value::Scalar { text, .. } => text.written().contains("${env:").then_some(&node.origin),
         Value::List(items) => items.iter().find_map(first_variable),

@@ -8,6 +8,8 @@ use squall_core::outline::{Outline, Rules};
 use squall_core::scenario::{API_VERSION, Reader, Reading, Scenario};
 use squall_core::{Error, failed};
 
+use crate::chaos_mesh;
+
 pub(super) fn rewrite(
     mut document: Node,
     original: &Scenario,
@@ -22,7 +24,13 @@ pub(super) fn rewrite(
         notes.push("`${env:…}` was plain text, and is now replaced from the environment".to_owned());
     }
     let tolerated = read(&document).diagnostics;
+    let is_chaos_mesh = chaos_mesh::claims(&document);
     (dialect.translate)(&mut document, found);
+    // Only the translation shows what a base64 body holds, and `squall/v1` has no escape for `${env:…}`.
+    if is_chaos_mesh && chaos_mesh::first_variable(&document).is_some() {
+        let help = "take it out of the object, where it may be in a base64 `body`, or run the file as it is";
+        return Err(Error::failed(chaos_mesh::TEXT_WOULD_EXPAND).with_help(help));
+    }
     document.remove("apiVersion");
     let mut ours = Node::default();
     ours.set("apiVersion", Node::scalar(API_VERSION, &Origin::Unknown));

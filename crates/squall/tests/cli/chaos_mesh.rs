@@ -512,6 +512,23 @@ fn no_part_of_a_delay_vanishes_beside_a_loss() {
     assert_eq!(faults(&lossy("latency: 0s, jitter: 0s")), loss);
 }
 
+#[test]
+fn move_to_never_turns_a_text_into_a_variable() {
+    // The bodies are `${env:HOME}` and `${env:NOPE_X}`.
+    for keys in [
+        "replace: {body: 'JHtlbnY6SE9NRX0='}",
+        "replace: {body: 'JHtlbnY6Tk9QRV9YfQ=='}",
+        "abort: true, request_headers: {X-Home: '${env:HOME}'}",
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox
+            .validate(&on_cart("HTTPChaos", &format!("port: 80, target: Response, {keys}")), &GRANTS)
+            .exits(0);
+        let moved = sandbox.squall(&["move-to", "test.chaos.yaml", "--adapter", "squall"]);
+        assert_eq!(moved.exits(1).says("`${env:…}` is plain text to Chaos Mesh").stdout, "");
+    }
+}
+
 fn live_pods(tenant: &Tenant) -> BTreeSet<String> {
     let listed = tenant.kubectl(
         "get pods -o 'go-template={{range .items}}{{if not .metadata.deletionTimestamp}}{{.metadata.name}} {{end}}{{end}}'",
