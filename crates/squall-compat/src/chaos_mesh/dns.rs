@@ -28,6 +28,10 @@ fn translate(spec: Object, namespace: &Node, found: &mut Diagnostics) -> Option<
         spec.refuse("patterns", help, found);
     }
     spec.refuse("containerNames", "remove it to fail the lookups of all the pod's containers", found);
+    if !found.has_errors() {
+        let message = "Squall rejects the packets of a lookup, where Chaos Mesh answers with `SERVFAIL`";
+        found.warn(origin, message, "expect lookups to fail at once, but with another error");
+    }
     let block = fault("dns", "dns.block", origin, Fields::at(origin).text("reject", "true"));
     Some(Experiment { faults: vec![block.put("in", selection?.scope())], ..Experiment::default() })
 }

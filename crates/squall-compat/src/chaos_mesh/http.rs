@@ -69,8 +69,21 @@ fn translate(spec: Object, namespace: &Node, found: &mut Diagnostics) -> Option<
     if faults.is_empty() && !found.has_errors() {
         found.error(&spec.node.origin, "this changes no call", "add `abort: true`, `delay` or `replace`");
     }
+    if !found.has_errors() {
+        warn_of_spared_probes(spec, found);
+    }
     let proxy = Fields::at(spec.origin_of("port")).text("name", PROXY).copy("port", port);
     Some(Experiment { faults, proxy: Some(proxy.put("into", selection?.scope())), acts_once: false })
+}
+
+/// Warns if `path` is so wide that Chaos Mesh would fault the kubelet's probes along with the other calls.
+fn warn_of_spared_probes(spec: Object, found: &mut Diagnostics) {
+    let path = spec.given("path").and_then(Node::text);
+    if path.is_none_or(|path| path.written().trim_start_matches('/').starts_with(['*', '?'])) {
+        let origin = spec.origin_of(if path.is_some() { "path" } else { "port" });
+        let message = "Squall spares the kubelet's probes of this port, which Chaos Mesh would fault too";
+        found.warn(origin, message, "to fault a probe, write its exact path as `path`");
+    }
 }
 
 /// The parameters that name the proxy and choose the calls.

@@ -181,6 +181,9 @@ fn rewrite(document: &Node, role: Role, found: &mut Diagnostics) -> Option<Node>
 
     let written = spec.value::<Dur>("duration", found).map(|duration| duration.0);
     let Experiment { faults, proxy, acts_once } = (kind.translate)(spec, namespace, found)?;
+    if acts_once && role == Role::Alone && !found.has_errors() {
+        spec.unused("duration", "on a kill", found);
+    }
     let duration = match role {
         _ if !acts_once => written,
         Role::Alone => Some(UNWATCHED_KILL),

@@ -327,10 +327,12 @@ fn what_differs_is_a_warning_and_fails_under_strict() {
     for yaml in [
         kill(&format!("mode: random-max-percent, value: '50', {CART}")),
         kill(&format!("mode: one, value: '3', {CART}")),
-        on_cart("PodChaos", "action: container-kill, containerNames: [app]"),
+        on_cart("PodChaos", "action: pod-kill"),
+        on_cart("DNSChaos", "action: error"),
+        object("PodChaos", &format!("action: container-kill, containerNames: [app], mode: all, {CART}")),
         on_cart("NetworkChaos", "action: bandwidth, bandwidth: {rate: 1mbps, limit: 9, buffer: 9}"),
         on_cart("StressChaos", "stressors: {cpu: {workers: 1, load: 50}}"),
-        on_cart("HTTPChaos", "port: 80, target: Response, replace: {code: 500}"),
+        on_cart("HTTPChaos", "port: 80, target: Response, path: /a, replace: {code: 500}"),
     ] {
         Sandbox::new().validate(&yaml, &GRANTS).exits(0).record(&transcript);
         Sandbox::new().validate(&yaml, &[&GRANTS[..], &["--strict"]].concat()).exits(1);
@@ -527,6 +529,19 @@ fn move_to_never_turns_a_text_into_a_variable() {
         let moved = sandbox.squall(&["move-to", "test.chaos.yaml", "--adapter", "squall"]);
         assert_eq!(moved.exits(1).says("`${env:…}` is plain text to Chaos Mesh").stdout, "");
     }
+}
+
+#[test]
+fn an_http_fault_on_every_path_warns_that_the_kubelet_is_spared() {
+    let aborting =
+        |path: &str| on_cart("HTTPChaos", &format!("port: 80, target: Request, abort: true{path}"));
+    for path in ["", ", path: '*'", ", path: '/*'", ", path: '*z'"] {
+        Sandbox::new()
+            .validate(&aborting(path), &GRANTS)
+            .exits(0)
+            .says("warning: Squall spares the kubelet's probes");
+    }
+    Sandbox::new().validate(&aborting(", path: /api/*"), &[&GRANTS[..], &["--strict"]].concat()).exits(0);
 }
 
 fn live_pods(tenant: &Tenant) -> BTreeSet<String> {
