@@ -508,7 +508,7 @@ fn no_part_of_a_delay_vanishes_beside_a_loss() {
         "Squall has no equivalent of `reorder` with a `latency` of zero",
     );
     is_refused(&lossy("latency: 1s, correlation: zzz"), "`correlation` cannot be `zzz`");
-    let idle = Sandbox::new().validate(&lossy("latency: 1s, correlation: '25'"), &GRANTS);
+    let idle = Sandbox::new().validate(lossy("latency: 1s, correlation: '25'"), &GRANTS);
     idle.exits(0).says("warning: `correlation` has no effect without `jitter`");
     let loss = json!([["net.loss", { "percent": "5", "direction": "out", "interface": "eth0" }]]);
     assert_eq!(faults(&lossy("latency: 0s, jitter: 0s")), loss);
@@ -524,7 +524,7 @@ fn move_to_never_turns_a_text_into_a_variable() {
     ] {
         let sandbox = Sandbox::new();
         sandbox
-            .validate(&on_cart("HTTPChaos", &format!("port: 80, target: Response, {keys}")), &GRANTS)
+            .validate(on_cart("HTTPChaos", &format!("port: 80, target: Response, {keys}")), &GRANTS)
             .exits(0);
         let moved = sandbox.squall(&["move-to", "test.chaos.yaml", "--adapter", "squall"]);
         assert_eq!(moved.exits(1).says("`${env:…}` is plain text to Chaos Mesh").stdout, "");
@@ -537,11 +537,11 @@ fn an_http_fault_on_every_path_warns_that_the_kubelet_is_spared() {
         |path: &str| on_cart("HTTPChaos", &format!("port: 80, target: Request, abort: true{path}"));
     for path in ["", ", path: '*'", ", path: '/*'", ", path: '*z'"] {
         Sandbox::new()
-            .validate(&aborting(path), &GRANTS)
+            .validate(aborting(path), &GRANTS)
             .exits(0)
             .says("warning: Squall spares the kubelet's probes");
     }
-    Sandbox::new().validate(&aborting(", path: /api/*"), &[&GRANTS[..], &["--strict"]].concat()).exits(0);
+    Sandbox::new().validate(aborting(", path: /api/*"), &[&GRANTS[..], &["--strict"]].concat()).exits(0);
 }
 
 fn live_pods(tenant: &Tenant) -> BTreeSet<String> {
