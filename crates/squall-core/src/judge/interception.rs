@@ -25,7 +25,11 @@ pub(super) fn excuse(result: &RunResult, record: &Record) -> Option<String> {
     let of_load = result.load.iter().map(|load| load.failed);
     let of_command = result.command.iter().map(|end| u64::from(end.symptom.is_some()));
     let failures: u64 = of_samples.chain(of_load).chain(of_command).sum();
-    if (1..=record.late_resets).contains(&failures) {
+    // A proxy resets connections as it moves in, so no earlier failure can be due to that.
+    let moved_in = record.lapses.first().map(|lapse| lapse.start).unwrap_or_default();
+    let failed_before =
+        record.samples.iter().any(|sample| sample.error.is_some() && sample.finished() < moved_in);
+    if (1..=record.late_resets).contains(&failures) && !failed_before {
         return Some(format!(
             "The failure may be Squall's doing, because it reset {} to bring a new container or pod to its proxy",
             count(record.late_resets, "open connection")

@@ -17,7 +17,10 @@ pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String) {
     } else if let Some(reason) = violation(result, record) {
         interception::excuse(result, record)
             .map_or((Verdict::Violated, reason), |excuse| (Verdict::Inconclusive, excuse))
-    } else if let Some(reason) = doubt(result).or_else(|| interception::doubt(record)) {
+    } else if let Some(reason) = doubt(result)
+        .or_else(|| interception::doubt(record))
+        .or_else(|| super::window::missed_removal(record))
+    {
         (Verdict::Inconclusive, reason)
     } else if record.outline().has_command && result.command.is_none() {
         (Verdict::Inconclusive, "The command did not run to its end".to_owned())

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::record::Record;
 use super::span::{Span, intersection};
+use crate::fault::Reversal;
 use crate::outline::{FaultOutline, Outline};
 use crate::words::quote;
 
@@ -28,6 +29,27 @@ struct Part {
 
 fn planned(fault: &FaultOutline) -> Span {
     fault.start..fault.duration.map_or(Duration::MAX, |duration| fault.start.saturating_add(duration))
+}
+
+/// Explains why the run cannot hold if a fault that was meant to act during the loss of a pod ended before that.
+pub(super) fn missed_removal(record: &Record) -> Option<String> {
+    let all = || record.outline().faults.iter().zip(&record.faults);
+    let mut removals =
+        all().filter(|(plan, _)| ["k8s.pod-kill", "k8s.node-drain"].contains(&plan.kind.as_str()));
+    removals.find_map(|(removal, seen)| {
+        let stopped = seen.underway.and(seen.confirmed)?;
+        let (other, _) = all().find(|(plan, seen)| {
+            !intersection(&planned(plan), &planned(removal)).is_empty()
+                && plan.reversal != Reversal::Irreversible
+                && seen.ended.is_some_and(|ended| ended < stopped)
+        })?;
+        Some(format!(
+            "The run cannot hold, because fault {} ended before the pods that {} removed had stopped; \
+             make it last longer, or shorten their grace period",
+            quote(&other.name),
+            quote(&removal.name)
+        ))
+    })
 }
 
 impl Window {

@@ -528,12 +528,42 @@ fn an_interrupted_call_may_explain_a_failure_but_not_slowness() {
 
 #[test]
 fn a_late_reset_explains_no_more_failures_than_it_cut_connections() {
-    let verdict = |count| {
+    let verdict = |(count, since)| {
         let mut events = Run::of(pattern(0, 10_000, "+--++")).events("error_rate < 5%");
         events.insert(5, Event { at: ms(13_000), kind: EventKind::ConnectionsReset { count } });
+        events.insert(
+            5,
+            Event {
+                at: ms(13_000),
+                kind: EventKind::ProxyLapsed { since: ms(since), until: ms(since + 100) },
+            },
+        );
         judge(&events).unwrap().verdict
     };
-    assert_eq!([2, 1].map(verdict), [Verdict::Inconclusive, Verdict::Violated]);
+    assert_eq!(verdict((2, 10_500)), Verdict::Inconclusive);
+    assert_eq!([(1, 10_500), (2, 11_500)].map(verdict), [Verdict::Violated; 2]);
+}
+
+#[test]
+fn a_fault_that_ends_while_a_killed_pod_still_serves_has_not_met_its_loss() {
+    let verdict = |other_ends| {
+        let mut run = Run::of(pattern(0, 10_000, "++++++++++"));
+        run.outline.faults = vec![FaultOutline { kind: "k8s.pod-kill".into(), ..fault() }, fault()];
+        let mut events = run.events("error_rate < 5%");
+        events[4].at = ms(15_000);
+        let effect = Effect::measured(true, 1.0, 1.0, "", String::new());
+        let more = [
+            (10_000, EventKind::FaultUnderway { fault: 0, targets: Vec::new() }),
+            (10_000, EventKind::FaultStarting { fault: 1 }),
+            (10_000, EventKind::FaultStarted { fault: 1, targets: Vec::new() }),
+            (other_ends, EventKind::FaultEnded { fault: 1, leftovers: Vec::new() }),
+            (other_ends, EventKind::FaultMeasured { fault: 1, effect }),
+        ];
+        events.extend(more.map(|(at, kind)| Event { at: ms(at), kind }));
+        events.sort_by_key(|event| event.at);
+        judge(&events).unwrap().verdict
+    };
+    assert_eq!([14_000, 18_000].map(verdict), [Verdict::Inconclusive, Verdict::Held]);
 }
 
 #[test]

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ObjectReference;
+use squall_core::Error;
 use squall_core::fault::{Active, Effect, Moment, Recovery};
 use squall_core::units::format_duration;
-use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::health::{STEADY_FOR, WorkloadHealth};
@@ -21,8 +21,8 @@ const PAUSE_FACTOR: u32 = 3;
 const LAST_POLL_LIMIT: Duration = Duration::from_secs(2);
 /// How long after its grace period a pod may still be listed as running, although it has been killed.
 const KILL_LAG: Duration = Duration::from_secs(5);
-/// The longest wait for removed pods to stop.
-const SHUTDOWN_LIMIT: Duration = Duration::from_mins(10);
+/// How long after a fault began its pods must have stopped. This is just within the time that a fault has to start.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(585);
 
 pub(super) struct Monitor {
     cluster: Cluster,
@@ -207,10 +207,11 @@ impl Active for Monitor {
                 grace.is_none_or(|grace| began.elapsed() >= grace.saturating_add(KILL_LAG))
             }) {
                 self.leaving.pop();
-            } else if began.elapsed() >= SHUTDOWN_LIMIT {
-                let limit = format_duration(SHUTDOWN_LIMIT);
-                return Err(failed!("the pods that were removed were not seen to stop within {limit}")
-                    .with_help("give `k8s.pod-kill` a shorter `gracePeriod`"));
+            } else if self.acted.elapsed() >= SHUTDOWN_LIMIT {
+                (self.effect.landed, self.effect.blocked) = (false, true);
+                self.effect.detail +=
+                    &format!("; not all had stopped after {}", format_duration(SHUTDOWN_LIMIT));
+                break;
             } else {
                 underway();
                 self.observe().await;

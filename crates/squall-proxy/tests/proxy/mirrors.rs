@@ -130,3 +130,25 @@ fn a_mirror_that_does_not_answer_is_a_gap_and_one_that_has_gone_is_not() {
         assert_eq!(mirrors.breakage().unwrap(), "a pod did not answer within 5s");
     });
 }
+
+#[test]
+fn two_servers_that_are_asked_for_at_once_each_get_their_own_address() {
+    block_on(async {
+        let mirrors = Mirrors::new("pod");
+        let link = mirrors.link();
+        let place = async {
+            loop {
+                let round = link.round();
+                if let Some(wanted) = link.wanted() {
+                    link.note_reached(&wanted, ([10, 0, 0, 1], wanted.1).into());
+                }
+                link.note_reached(&("earlier".to_owned(), 9), ([10, 0, 0, 1], 9).into());
+                link.confirm(round);
+                link.round_after(round).await;
+            }
+        };
+        let both = async { tokio::join!(mirrors.reach("one", 1), mirrors.reach("other", 2)) };
+        let (one, other) = tokio::select! { both = both => both, never = place => never };
+        assert_eq!([one, other].map(|address| address.unwrap().port()), [1, 2]);
+    });
+}

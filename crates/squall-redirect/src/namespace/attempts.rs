@@ -6,7 +6,6 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -29,8 +28,6 @@ use crate::lines::{Tally, lock};
 const DIAL_LIMIT: Duration = Duration::from_secs(4);
 /// How long a dialled connection waits for a client that may have given up meanwhile. One that comes later gets another.
 const CLAIM_LIMIT: Duration = Duration::from_secs(2);
-/// How long a SYN that was taken needs at most to get to the listener.
-const ARRIVAL_LIMIT: Duration = Duration::from_millis(500);
 /// How long Linux goes on sending an unanswered SYN.
 const SYN_LIFETIME: Duration = Duration::from_secs(130);
 const MOST_PENDING: usize = 16_384;
@@ -47,8 +44,6 @@ pub(super) struct Attempts {
     kubelet: KubeletProbes,
     /// The attempts whose SYN has come. `None` until the destination has answered, or while a rule ignores them.
     pending: Mutex<HashMap<Ends, Option<Dialled>>>,
-    /// Whether any connection that was taken has got to the listener.
-    has_accepted: AtomicBool,
 }
 
 struct Dialled {
@@ -77,8 +72,7 @@ impl Attempts {
         dialer: Arc<MarkedDialer>,
         kubelet: KubeletProbes,
     ) -> Arc<Self> {
-        let (pending, has_accepted) = Default::default();
-        Arc::new(Self { diversion, listener, router, dialer, kubelet, pending, has_accepted })
+        Arc::new(Self { diversion, listener, router, dialer, kubelet, pending: Mutex::default() })
     }
 
     pub(super) fn diversion(&self) -> &Diversion {
@@ -117,13 +111,8 @@ impl Attempts {
             let mut pending = lock(&self.pending);
             match pending.get(&ends) {
                 // The client has sent its SYN again.
-                Some(Some(Dialled { upstream: Some(_), at, .. })) => {
-                    if at.elapsed() >= ARRIVAL_LIMIT && !self.has_accepted.load(Ordering::Relaxed) {
-                        self.note_breakage(
-                            "no connection gets to it, perhaps because of the target's own firewall",
-                        );
-                    }
-                    self.diversion().decide(&attempt, Decision::Take);
+                Some(Some(Dialled { upstream: Some(_), .. })) => {
+                    self.diversion().decide(&attempt, Decision::Take)
                 }
                 Some(None) => self.diversion().decide(&attempt, Decision::Drop),
                 None if pending.len() >= MOST_PENDING => {
@@ -205,7 +194,6 @@ impl Attempts {
                     // A connection that nobody has decided on was made straight to the listener, and is closed.
                     if let Some(dialled) = self.claim(&client, unmapped(source)) {
                         let (attempts, line) = (self.clone(), dialled.routing.line.clone());
-                        self.has_accepted.store(true, Ordering::Relaxed);
                         tokio::spawn(async move {
                             attempts
                                 .hand_over(client, dialled)

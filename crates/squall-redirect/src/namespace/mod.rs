@@ -161,6 +161,7 @@ async fn install(namespace: Namespace, lines: Arc<Lines>) -> Result<Arc<Attempts
         Ok((listener, unsafe { AsyncFd::register_with_interest(diversion, Interest::READABLE) }?))
     });
     let (listener, diversion) = installed.map_err(|error| cannot_redirect(&error))?;
+    rehearse(&ports, &listener).await?;
     // New attempts wait in the queue meanwhile, so every connection that is open now has gone past the proxies.
     reset_open_connections(&router).await.map_err(|error| {
         failed!("cannot reset its open connections, which would go past the faults: {}", error_text(&error))
@@ -168,6 +169,23 @@ async fn install(namespace: Namespace, lines: Arc<Lines>) -> Result<Arc<Attempts
     })?;
     let dialer = MarkedDialer::new(diversion.get_ref().mark());
     Ok(Attempts::new(diversion, listener, router, dialer, namespace.kubelet))
+}
+
+/// Fails if the target's own firewall would keep its connections from the listener.
+async fn rehearse(ports: &Ports, listener: &TcpListener) -> Result<(), Error> {
+    let own_port = listener.local_addr().map_err(|error| cannot_redirect(&error))?.port();
+    // The address for an outgoing connection is one for documentation. No packet to it leaves the namespace.
+    let address = match ports.outgoing.first().copied().or(ports.all_outgoing.then_some(own_port)) {
+        Some(port) => SocketAddr::from(([192, 0, 2, 1], port)),
+        None => SocketAddr::from((Ipv4Addr::LOCALHOST, own_port)),
+    };
+    match timeout(REACH_LIMIT, MarkedDialer::new(Diversion::REHEARSAL_MARK).connect(address)).await {
+        Ok(Ok(_)) => Ok(()),
+        // A namespace with no default route cannot be tried in this way.
+        Ok(Err(error)) if error.kind() == io::ErrorKind::NetworkUnreachable => Ok(()),
+        _ => Err(failed!("its own firewall keeps its connections from a proxy")
+            .with_help("let it accept all packets to and from 127.0.0.1, or put the proxy at the other end")),
+    }
 }
 
 async fn reset_open_connections(router: &Router) -> io::Result<()> {

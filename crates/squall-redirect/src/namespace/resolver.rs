@@ -15,6 +15,8 @@ use rand::rngs::SysRng;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, TYPE};
+use socket2::SockRef;
+use squall_faults::Diversion;
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
 
@@ -47,7 +49,7 @@ impl Resolver {
 
     /// Whether the name has this address. It is enough that it has had it, unless another server is known to be there.
     pub(super) async fn has(&self, host: &str, address: IpAddr, is_of_another: bool) -> bool {
-        {
+        let was_known = {
             let mut all = lock(&self.known);
             let Known { addresses, misses, .. } = all.entry(host.to_owned()).or_default();
             misses.retain(|_, at| at.elapsed() < ANSWER_LIFETIME);
@@ -56,8 +58,11 @@ impl Resolver {
             if is_known || misses.contains_key(&address) {
                 return is_known;
             }
-        }
-        let is_found = self.look_up(host).await.contains(&address);
+            addresses.contains_key(&address)
+        };
+        // A lookup that fails does not show that the name has moved, and a client may go on with the address that it has.
+        let found = self.look_up(host).await;
+        let is_found = found.contains(&address) || (was_known && found.is_empty());
         let miss = (!is_found).then(|| (address, Instant::now()));
         lock(&self.known).entry(host.to_owned()).or_default().misses.extend(miss);
         is_found
@@ -78,7 +83,7 @@ impl Resolver {
         let Known { addresses, is_unsteady, .. } = all.entry(host.to_owned()).or_default();
         let is_as_before =
             found.len() >= addresses.len() && found.iter().all(|each| addresses.contains_key(each));
-        *is_unsteady |= !addresses.is_empty() && !is_as_before;
+        *is_unsteady |= !addresses.is_empty() && !found.is_empty() && !is_as_before;
         addresses.extend(found.iter().map(|address| (*address, Instant::now())));
         found
     }
@@ -140,6 +145,7 @@ async fn ask(server: SocketAddr, name: &str, kind: TYPE) -> Option<Vec<IpAddr>> 
     let any: IpAddr =
         if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).await.ok()?;
+    SockRef::from(&socket).set_mark(Diversion::OWN_MARK).ok()?;
     socket.connect(server).await.ok()?;
     socket.send(&query.build_bytes_vec().ok()?).await.ok()?;
     let mut datagram = [0; 4096];

@@ -35,6 +35,8 @@ const DIALLED: u32 = 0x5351_0000;
 const TAKEN: u32 = DIALLED + 0x100;
 /// The mark of a packet that only goes from one side of a proxy to a socket in the same namespace.
 const INSIDE: u32 = TAKEN - 1;
+/// The mark of a connection that goes straight to the listener, whatever its destination.
+const REHEARSAL: u32 = INSIDE - 1;
 /// The marks of the packets that a proxy adds. A network fault that chose them would act twice on the same bytes.
 pub(super) const ADDED_BY_A_PROXY: Range<u32> = DIALLED..TAKEN;
 const REFUSED: u32 = DIALLED + 0x200;
@@ -91,6 +93,10 @@ pub struct Diversion {
 impl Diversion {
     /// What the kernel must have.
     pub const FEATURE: &str = "nftables with NAT and tproxy, and nfnetlink_queue";
+    /// The `SO_MARK` that keeps the other packets of a redirect, such as its lookups, from a network fault's notice.
+    pub const OWN_MARK: u32 = INSIDE;
+    /// The `SO_MARK` that leads an outgoing connection to the listener, as if it had been taken.
+    pub const REHEARSAL_MARK: u32 = REHEARSAL;
     /// A diversion that is not renewed for this long lets every attempt pass, in case this process is frozen.
     pub const TERM: Duration = Duration::from_secs(10);
 
@@ -215,10 +221,11 @@ fn ruleset(ports: &Ports, listener: u16, rank: u32, enqueue: Rule) -> Ruleset {
     chain("incoming", Some(Hook::Prerouting(queueing)), incoming);
     chain("mark-replies", Some(Hook::Output(MARKING)), replies);
     if ports.all_outgoing || !ports.outgoing.is_empty() {
-        chain("take-outgoing", Some(Hook::NatOutput(NAT)), vec![taken().redirect_to(listener)]);
-        // Shaping chooses packets by their priority, and is to act only on those that the proxy sends on.
+        let rules = [taken(), marked(REHEARSAL)].map(|rule| rule.redirect_to(listener));
+        chain("take-outgoing", Some(Hook::NatOutput(NAT)), rules.into());
+        // A fault at a device knows its packets by their priority, and is to act only on those that the proxy sends on.
         let to_listener = rule().transport(libc::IPPROTO_TCP).port(End::Destination, [listener; 2]);
-        chain("unshape", Some(Hook::Output(0)), vec![to_listener.set_priority(0)]);
+        chain("spare-client", Some(Hook::Output(0)), vec![to_listener.set_priority(0)]);
     }
     if !ports.incoming.is_empty() {
         let rules = vec![taken().hand_to(listener).pass(), taken().discard()];

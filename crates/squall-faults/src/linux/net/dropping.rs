@@ -47,6 +47,7 @@ fn ruleset(target: &PacketTarget, percent: f64, mode: DropMode, at_devices: bool
     for &flow in &filter.flows {
         let seen = Rule::default().count();
         let drawn = Rule::default().chance(percent).count();
+        let is_at_devices = mode == DropMode::Silent && flow == Flow::Out && at_devices;
         let actions = match mode {
             // The rejections themselves must get through.
             DropMode::Rejected => vec![
@@ -58,7 +59,7 @@ fn ruleset(target: &PacketTarget, percent: f64, mode: DropMode, at_devices: bool
                 Rule::default().reject_with_reset(),
                 Rule::default().reject_as_unreachable(),
             ],
-            DropMode::Silent if flow == Flow::Out && at_devices => {
+            DropMode::Silent if is_at_devices => {
                 for device in &filter.interfaces {
                     let vanish =
                         Rule::default().meta(Meta::Priority, Cmp::Equal, DROP_MARK).forward_to(NO_INTERFACE);
@@ -84,7 +85,8 @@ fn ruleset(target: &PacketTarget, percent: f64, mode: DropMode, at_devices: bool
             }
             DropMode::Silent => vec![seen, drawn.discard()],
         };
-        filter.add_chains(&mut ruleset, Family::Inet, flow, Stage::Hook, actions);
+        let stage = if is_at_devices { Stage::Device } else { Stage::Hook };
+        filter.add_chains(&mut ruleset, Family::Inet, flow, stage, actions);
     }
     ruleset
 }

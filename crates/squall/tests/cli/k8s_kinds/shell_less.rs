@@ -8,7 +8,7 @@ fn deploy(tenant: &Tenant, arguments: &str) {
     tenant.apply(&format!(
         "apiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: web}}\nspec:\n  selector: {{matchLabels: {{app: web}}}}\n  \
          template:\n    metadata: {{labels: {{app: web}}}}\n    spec:\n      terminationGracePeriodSeconds: 0\n      \
-         securityContext: {{runAsUser: 1000}}\n      containers: [{{name: server, image: '{}', command: [/squall, {arguments}]}}]\n",
+         securityContext: {{runAsUser: 1000}}\n      containers: [{{name: server, image: '{}', stdin: true, command: [/squall, {arguments}]}}]\n",
         tenant.squall_image()
     ));
     tenant.kubectl("rollout status deployment/web --timeout 80s");
@@ -46,7 +46,8 @@ fn an_agent_ends_a_container_that_has_no_shell() {
 #[ignore = "needs root and the Kubernetes lab"]
 fn a_first_process_that_does_not_handle_term_survives_and_that_is_no_kill() {
     let tenant = Tenant::new();
-    deploy(&tenant, "agent, idle");
+    // This command handles no signal, and waits for input that never comes.
+    deploy(&tenant, "validate, /dev/stdin");
     let run = tenant.sandbox.run(&on_web(&tenant, "container-kill", "100ms", ""), &with_image(&tenant));
     run.exits(1).says("its first process ignores TERM").says("keeps an ephemeral container");
     assert_eq!(of_pod(&tenant, RESTARTS), "0");

@@ -178,13 +178,14 @@ fn network_faults_and_firewalls_see_each_packet_once_and_on_its_own_port() {
     ] {
         let proxy = shop.create(&format!("tcp latency --delay 1ms {place}"));
         for direction in ["in", "out"] {
-            let words = format!("--ports 6379 --direction {direction} --container {target}");
+            let words = format!("--ports 6379 --direction {direction} --in-container {target}");
             let id = shop.create(&format!("net delay --delay 700ms {words}"));
             let took: f64 = shop.in_app(pings).parse().unwrap();
             assert!((0.7..1.4).contains(&took), "{took} s with {place} and {words}");
             shop.destroy(&id);
             let id = shop.create(&format!("net loss --percent 100 {words}"));
-            assert!(shop.in_app("socket.create_connection(('redis', 6379), 1)").starts_with("TimeoutError"));
+            let said = shop.in_app("socket.create_connection(('redis', 6379), 1)");
+            assert!(said.starts_with("TimeoutError"), "{said:?} with {place} and {words}");
             shop.destroy(&id);
         }
         shop.destroy(&proxy);
@@ -197,6 +198,14 @@ fn network_faults_and_firewalls_see_each_packet_once_and_on_its_own_port() {
     );
     shop.create("db error --error loading --match-statement GET* --into-compose-service redis --port 6379");
     assert!(shop.in_app("redis.Redis('redis', socket_timeout=5).get('a')").contains("BusyLoadingError"));
+
+    shop.sandbox.sh(
+        "nsenter -t $(docker inspect --format '{{.State.Pid}}' shop-app-1) -n nft 'add table inet own; \
+         add chain inet own out { type filter hook output priority 0; policy drop; }; \
+         add rule inet own out oif lo accept; add rule inet own out tcp dport 6379 accept'",
+    );
+    let words = ["create", "tcp", "refuse", "--from-compose-service", "app", "--upstream", "redis:6379"];
+    shop.sandbox.squall(&words).exits(1).says("its own firewall");
 }
 
 #[test]
@@ -221,6 +230,22 @@ fn a_name_whose_addresses_change_is_recognised_in_the_greeting() {
     };
     assert!(get("pay.test").contains("500"));
     assert!(get("other.test").contains("200"));
+}
+
+#[test]
+#[ignore = "needs root and the Docker lab"]
+fn a_client_that_keeps_an_address_meets_the_fault_while_lookups_fail() {
+    let shop = Shop::up();
+    let sandbox = &shop.sandbox;
+    sandbox.sh("docker run -d --name server lab/busybox; docker run -d --name client lab/busybox");
+    let server = sandbox.sh("docker inspect --format '{{.NetworkSettings.IPAddress}}' server");
+    let in_client = |script: &str| sandbox.sh(&format!("docker exec client sh -c '{script}'"));
+    in_client(&format!("echo {server} pay.test >/etc/hosts; echo nameserver 127.0.0.1 >/etc/resolv.conf"));
+    shop.create("http status-inject --code 500 --from-container client --upstream pay.test:8080 --allow-target pay.test");
+    // An answer is trusted for a second, so only the passing of time brings another lookup.
+    let answer =
+        in_client(&format!(": >/etc/hosts; sleep 2; wget -SqO- http://{server}:8080/ 2>&1 | head -n1"));
+    assert!(answer.contains("500"), "{answer}");
 }
 
 #[test]
