@@ -148,7 +148,11 @@ impl Agent {
             }
             let joins_cgroups = kind.pod_agent == PodAgent::Privileged;
             site.scope.container = Some(container.name.clone());
-            site.resources.neighbour = Some(Neighbour { id: container.id.clone(), joins_cgroups });
+            site.resources.neighbour = Some(Neighbour {
+                id: container.id.clone(),
+                joins_cgroups,
+                probing: container.probing.clone(),
+            });
         }
         Some((kind.read(&request.params.to_node(), &mut Diagnostics::default())?, site))
     }

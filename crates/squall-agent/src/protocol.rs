@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use squall_core::fault::{Addresses, Effect, Ramp, Undo};
+use squall_core::fault::{Addresses, Effect, Probing, Ramp, Undo};
 use squall_core::policy::Grants;
 use squall_core::units::Quantity;
 use squall_core::{Cause, Error, ErrorKind, failed};
@@ -87,6 +87,8 @@ pub struct Container {
     /// The container runtime's id, after which the container's cgroups are named.
     #[serde(rename = "container_id")]
     pub id: String,
+    #[serde(default, skip_serializing_if = "Probing::is_empty")]
+    pub probing: Probing,
 }
 
 /// The runner's first line, which says what fault to run.

@@ -137,7 +137,7 @@ impl Transport for InMemory {
     }
 
     fn container(&self, endpoint: &&'static str) -> Option<Container> {
-        Some(Container { name: (*endpoint).to_owned(), id: String::new() })
+        Some(Container { name: (*endpoint).to_owned(), id: String::new(), probing: Default::default() })
     }
 
     fn lease(&self, endpoint: &&'static str, _: &str, id: &str) -> Undo {

@@ -6,6 +6,7 @@
 mod combined;
 mod effect;
 mod facts;
+mod kubelet;
 mod lease;
 mod peers;
 mod ramp;
@@ -20,6 +21,7 @@ use async_trait::async_trait;
 pub(crate) use combined::Combined;
 pub use effect::{Effect, Evidence, GaveUp, Slowdown, TouchedCall};
 pub use facts::{Impact, Surface};
+pub use kubelet::{KubeletProbe, Probing};
 pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Undo, UndoAction};
 pub use peers::{Addresses, ClusterPeer, MOST_PEER_ADDRESSES, PeerAddresses, PlacedPeer};
 pub use ramp::{MainParameter, Ramp};

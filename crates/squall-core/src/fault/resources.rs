@@ -4,7 +4,7 @@ use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::PeerAddresses;
+use super::{PeerAddresses, Probing};
 use crate::cluster::ClusterView;
 
 #[derive(Clone, Default)]
@@ -32,6 +32,8 @@ pub struct Neighbour {
     /// The id that the container runtime gave it, which is also in the names of its cgroups.
     pub id: String,
     pub joins_cgroups: bool,
+    /// The probes of all of the pod's containers, since they share its network.
+    pub probing: Probing,
 }
 
 impl Neighbour {

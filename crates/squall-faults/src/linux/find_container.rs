@@ -58,7 +58,7 @@ impl Container {
 
     /// Finds a container of the agent's pod. Its first process is its oldest, which is not PID 1 if the pod shares its
     /// PIDs.
-    fn in_this_pod(name: &str, Neighbour { id, joins_cgroups }: &Neighbour) -> Result<Self, Error> {
+    fn in_this_pod(name: &str, Neighbour { id, joins_cgroups, .. }: &Neighbour) -> Result<Self, Error> {
         let all =
             procfs::process::all_processes().map_err(|error| failed!("cannot list processes: {error}"))?;
         let members = all.flatten().filter_map(|process| process_of(id, process.pid));

@@ -8,12 +8,13 @@ use k8s_openapi::api::core::v1::{Capabilities, EphemeralContainer, Pod, Security
 use kube::api::AttachParams;
 use serde::{Deserialize, Serialize};
 use squall_agent::{Pipes, Task};
-use squall_core::fault::Undo;
+use squall_core::fault::{Probing, Undo};
 use squall_core::words::{quote, suggest};
 use squall_core::{Error, failed};
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
+use super::probing;
 use super::volumes::{self, FileAccess};
 use crate::cluster::{ApiError, Cluster};
 use crate::patch::{MetadataPatch, Patch, SpecPatch};
@@ -56,6 +57,8 @@ pub(super) struct AgentContainer {
     /// The pod's volume claims, by the paths at which an agent mounts them.
     #[serde(skip)]
     pub(super) claims: BTreeMap<PathBuf, String>,
+    #[serde(skip)]
+    pub(super) probing: Probing,
 }
 
 /// What has become of an agent's container.
@@ -226,6 +229,7 @@ impl AgentSpec {
                         target: target.unwrap_or_default().to_owned(),
                         target_id: target_id.to_owned(),
                         claims: volumes::claims(&found),
+                        probing: probing::of(&found),
                     }));
                 }
                 (Some(name), _) => {

@@ -9,6 +9,7 @@ mod image_check;
 mod load_pod;
 mod own_pod;
 mod peers;
+mod probing;
 mod proxy_pods;
 mod restore;
 mod term;

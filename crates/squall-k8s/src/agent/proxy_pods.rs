@@ -3,12 +3,11 @@
 use std::net::IpAddr;
 
 use futures_util::future::try_join_all;
-use k8s_openapi::api::core::v1::{Container, Pod, Probe};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::api::core::v1::{Container, Pod};
 use serde::{Deserialize, Serialize};
 use squall_agent::{Pipes, Task};
 use squall_core::Error;
-use squall_core::fault::{Context, Plan, Site};
+use squall_core::fault::{Context, Plan, Probing, Site};
 use squall_core::map::Server;
 use squall_core::pods::PodSelector;
 use squall_core::policy::Grants;
@@ -17,6 +16,7 @@ use squall_core::words::quote;
 use super::candidates::Candidates;
 use super::container::{AgentContainer, AgentSpec, AgentState};
 use super::image_check::ImageCheck;
+use super::probing;
 use super::volumes::FileAccess;
 use crate::access::Access;
 use crate::cluster::Cluster;
@@ -78,7 +78,7 @@ impl ProxyPod {
     }
 }
 
-fn containers_of(pod: &Pod) -> impl Iterator<Item = &Container> {
+pub(super) fn containers_of(pod: &Pod) -> impl Iterator<Item = &Container> {
     pod.spec.iter().flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()))
 }
 
@@ -100,31 +100,12 @@ fn refuse_mesh(pod: &Pod) -> Result<(), Error> {
 
 impl KubeletProbes {
     fn of(pod: &Pod) -> Self {
-        let status = pod.status.iter();
-        let node = status.flat_map(|status| {
-            status.host_ip.iter().chain(status.host_ips.iter().flatten().map(|each| &each.ip))
-        });
-        let mut probes =
-            Self { node: node.filter_map(|address| address.parse().ok()).collect(), ..Self::default() };
-        for container in containers_of(pod) {
-            let number = |port: &IntOrString| match port {
-                IntOrString::Int(number) => u16::try_from(*number).ok(),
-                IntOrString::String(name) => {
-                    let named =
-                        container.ports.iter().flatten().find(|port| port.name.as_ref() == Some(name));
-                    u16::try_from(named?.container_port).ok()
-                }
-            };
-            let all = [&container.liveness_probe, &container.readiness_probe, &container.startup_probe];
-            for Probe { http_get, tcp_socket, grpc, .. } in all.into_iter().flatten() {
-                probes.ports.extend(http_get.iter().filter_map(|get| number(&get.port)));
-                probes.ports.extend(tcp_socket.iter().filter_map(|socket| number(&socket.port)));
-                probes.ports.extend(grpc.iter().filter_map(|grpc| u16::try_from(grpc.port).ok()));
-                let secure = http_get.iter().filter(|get| get.scheme.as_deref() == Some("HTTPS"));
-                probes.tls_ports.extend(secure.filter_map(|get| number(&get.port)));
-            }
+        let Probing { node, probes } = probing::of(pod);
+        Self {
+            node,
+            ports: probes.iter().map(|probe| probe.port).collect(),
+            tls_ports: probes.iter().filter(|probe| probe.uses_tls).map(|probe| probe.port).collect(),
         }
-        probes
     }
 }
 

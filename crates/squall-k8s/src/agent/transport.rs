@@ -101,7 +101,11 @@ impl Transport for PodTransport {
     }
 
     fn container(&self, agent: &AgentContainer) -> Option<Container> {
-        Some(Container { name: agent.target.clone(), id: agent.target_id.clone() })
+        Some(Container {
+            name: agent.target.clone(),
+            id: agent.target_id.clone(),
+            probing: agent.probing.clone(),
+        })
     }
 
     fn lease(&self, agent: &AgentContainer, kind: &str, id: &str) -> Undo {

@@ -2,6 +2,7 @@
 
 mod count;
 mod files;
+mod kubelet;
 mod peers;
 
 use crate::support::{Sandbox, Signal, Tenant, number, scenario, transcript, try_signal, wait_until};

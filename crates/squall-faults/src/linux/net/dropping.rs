@@ -104,6 +104,7 @@ struct Dropping {
 
 impl Dropping {
     fn measure(&mut self) -> Option<()> {
+        self.target.note_callers(self.tables.as_ref(), |_| Family::Inet);
         let tables = self.tables.as_ref()?;
         let mut sums = (0, 0);
         for flow in &self.target.filter.flows {
@@ -142,6 +143,6 @@ impl Active for Dropping {
             touched: Some(self.dropped),
             ..Effect::measured(self.dropped > 0, self.percent, share, "%", detail)
         };
-        effect.unless_lost(self.loss.as_deref())
+        self.target.qualify(effect, self.loss.as_deref())
     }
 }

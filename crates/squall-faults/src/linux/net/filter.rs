@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use squall_core::fault::Addresses;
 
 use super::diversion::ADDED_BY_A_PROXY;
+use super::kubelet::KubeletWatch;
 use super::namespace::Interface;
 use super::nft::{Cmp, End, Family, Hook, Meta, Rule, Ruleset};
 use crate::params::address::{Network, Ports};
@@ -55,6 +56,7 @@ pub(crate) struct Filter {
     pub(crate) spared_ports: Vec<Ports>,
     /// The time after which the kernel stops matching packets by itself.
     pub(crate) term: Option<Duration>,
+    pub(crate) kubelet: KubeletWatch,
 }
 
 /// Linux gives loopback this index in every namespace.
@@ -96,7 +98,11 @@ impl Filter {
             .chain(with_ports(&self.spared_ports))
             .chain(self.spared_peers.iter().map(with_peer));
         let by_port = format!("ports-{name}");
-        ruleset.chain(family, flow.chain(), None, actions);
+        if self.flows.first() == Some(&flow) {
+            self.kubelet.watch_arrivals(ruleset);
+        }
+        let tally = self.kubelet.add_chains(ruleset, family, flow);
+        ruleset.chain(family, flow.chain(), None, tally.into_iter().chain(actions));
         ruleset.chain(family, &by_port, None, any_of(with_ports(&self.ports).collect(), flow.chain()));
         let mut peers: Vec<Rule> = self.peers.iter().map(with_peer).collect();
         if let Some(addresses) = &self.followed {

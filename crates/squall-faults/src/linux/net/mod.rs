@@ -4,6 +4,7 @@ pub(crate) mod diversion;
 pub(crate) mod dns;
 pub(crate) mod dropping;
 pub(crate) mod filter;
+mod kubelet;
 pub(crate) mod namespace;
 mod netlink;
 pub(crate) mod nft;

@@ -259,6 +259,7 @@ struct Held {
 
 impl Held {
     fn measure(&mut self) -> Option<()> {
+        self.target.note_callers(self.tables.as_ref(), |_| Family::Inet);
         let counted = |flow: &super::filter::Flow| {
             self.tables.as_ref()?.counters(Family::Inet, flow.chain()).ok()?.pop()
         };
@@ -314,7 +315,7 @@ impl Active for Held {
             detail += &format!("; Squall stood still for {stall}ms, which held packets for longer");
         }
         let effect = Effect::delay(delayed > 0, self.requested, mean, detail);
-        Effect { touched: Some(delayed), ..effect }.unless_lost(self.loss.as_deref())
+        self.target.qualify(Effect { touched: Some(delayed), ..effect }, self.loss.as_deref())
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use squall_core::fault::{Plan, Site};
+use squall_core::fault::{Effect, Plan, Site};
 use squall_core::words::{quote, suggest};
 use squall_core::{Error, failed};
 
 use super::filter::{Filter, Flow};
+use super::kubelet::KubeletWatch;
 use super::namespace::NetNamespace;
-use super::nft::Tables;
+use super::nft::{Family, Tables};
 use super::peers::{Peers, Source};
 use crate::params::address::{Exclusion, Ports};
 use crate::params::packets::{Direction, Packets, each, listed};
@@ -35,6 +36,18 @@ impl PacketTarget {
         }
         let error = self.follow_peers(tables?).await.err()?;
         Some(format!("its peers could not be followed: {}", error.message))
+    }
+
+    /// Notes whose packets the fault has met. `family` says in which table the chosen packets of each way are.
+    pub(crate) fn note_callers(&mut self, tables: Option<&Tables>, family: fn(Flow) -> Family) {
+        if let Some(tables) = tables {
+            self.filter.kubelet.measure(tables, &self.filter.flows, family);
+        }
+    }
+
+    /// The effect of a fault on these packets, which has not landed if it met only probes or lost its target.
+    pub(crate) fn qualify(&self, effect: Effect, loss: Option<&str>) -> Effect {
+        self.filter.kubelet.unless_only_probes(effect).unless_lost(loss)
     }
 
     async fn follow_peers(&mut self, tables: &Tables) -> Result<(), Error> {
@@ -100,6 +113,7 @@ impl Packets {
             spared_peers,
             spared_ports,
             term: site.duration.map(|duration| duration + GRACE),
+            kubelet: KubeletWatch::of(site),
         };
         Ok(Plan { needs: netns.needs(), ..Plan::new(PacketTarget { netns, filter, source }, description) })
     }

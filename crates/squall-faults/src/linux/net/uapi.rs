@@ -18,6 +18,7 @@ pub(super) const NFTA_RULE_EXPRESSIONS: u16 = 4;
 // Attributes of sets, of their elements, and of the expression that looks one up.
 pub(super) const NFTA_SET_TABLE: u16 = 1;
 pub(super) const NFTA_SET_NAME: u16 = 2;
+pub(super) const NFTA_SET_FLAGS: u16 = 3;
 pub(super) const NFTA_SET_KEY_TYPE: u16 = 4;
 pub(super) const NFTA_SET_KEY_LEN: u16 = 5;
 pub(super) const NFTA_SET_ID: u16 = 10;
@@ -27,6 +28,7 @@ pub(super) const NFTA_SET_ELEM_LIST_SET: u16 = 2;
 pub(super) const NFTA_SET_ELEM_LIST_ELEMENTS: u16 = 3;
 pub(super) const NFTA_LOOKUP_SET: u16 = 1;
 pub(super) const NFTA_LOOKUP_SREG: u16 = 2;
+pub(super) const NFTA_LOOKUP_FLAGS: u16 = 5;
 
 // Attributes that frame an expression or a value.
 pub(super) const NFTA_LIST_ELEM: u16 = 1;
@@ -52,6 +54,9 @@ pub(super) const NFTA_CMP_SREG: u16 = 1;
 pub(super) const NFTA_CMP_OP: u16 = 2;
 pub(super) const NFTA_CMP_DATA: u16 = 3;
 pub(super) const NFTA_COUNTER_PACKETS: u16 = 2;
+pub(super) const NFTA_DYNSET_SET_NAME: u16 = 1;
+pub(super) const NFTA_DYNSET_OP: u16 = 3;
+pub(super) const NFTA_DYNSET_SREG_KEY: u16 = 4;
 pub(super) const NFTA_FWD_SREG_DEV: u16 = 1;
 pub(super) const NFTA_IMMEDIATE_DREG: u16 = 1;
 pub(super) const NFTA_IMMEDIATE_DATA: u16 = 2;
@@ -82,7 +87,9 @@ pub(super) const NFTA_TARGET_INFO: u16 = 3;
 
 // Values of those attributes.
 pub(super) const NFT_BYTEORDER_HTON: u32 = 1;
+pub(super) const NFT_DYNSET_OP_ADD: u32 = 0;
 pub(super) const NFT_LIMIT_F_INV: u32 = 1;
+pub(super) const NFT_LOOKUP_F_INV: u32 = 1;
 pub(super) const NFT_NG_RANDOM: u32 = 1;
 pub(super) const NFT_PAYLOAD_NETWORK_HEADER: u32 = 1;
 pub(super) const NFT_PAYLOAD_TRANSPORT_HEADER: u32 = 2;
@@ -90,6 +97,7 @@ pub(super) const NFT_REG_VERDICT: u32 = 0;
 pub(super) const NFT_REG_1: u32 = 1;
 pub(super) const NFT_REJECT_TCP_RST: u32 = 1;
 pub(super) const NFT_REJECT_ICMPX_UNREACH: u32 = 2;
+pub(super) const NFT_SET_EVAL: u32 = 0x20;
 pub(super) const NFT_TABLE_F_OWNER: u32 = 2;
 pub(super) const NFT_REJECT_ICMPX_PORT_UNREACH: u8 = 1;
 pub(super) const NFT_REJECT_ICMPX_HOST_UNREACH: u8 = 2;

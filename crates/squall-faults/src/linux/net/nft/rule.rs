@@ -10,10 +10,11 @@ use crate::linux::net::uapi::*;
 /// The offsets of the source address in the two IP headers. The destination follows it.
 const IPV4_SOURCE: u32 = 12;
 const IPV6_SOURCE: u32 = 8;
-/// The offset of the flags in a TCP header, and three of them.
+/// The offset of the flags in a TCP header, and four of them.
 const TCP_FLAGS: u32 = 13;
 const TCP_RST: u8 = 4;
 const TCP_SYN: u8 = 2;
+const TCP_PSH: u8 = 8;
 const TCP_ACK: u8 = 16;
 /// The range of the random number by which a share of packets is chosen.
 const CHANCES: u32 = 1_000_000;
@@ -189,6 +190,22 @@ impl Rule {
             .compare(Cmp::Equal, &[TCP_SYN])
     }
 
+    /// Tests that the packet belongs to a TCP connection whose handshake its sender has completed.
+    pub(crate) fn tcp_established(self) -> Self {
+        self.transport(libc::IPPROTO_TCP)
+            .load_transport(TCP_FLAGS, 1)
+            .mask(&[TCP_SYN | TCP_RST | TCP_ACK])
+            .compare(Cmp::Equal, &[TCP_ACK])
+    }
+
+    /// Tests that the packet carries the last data of a write to a TCP connection.
+    pub(crate) fn tcp_push(self) -> Self {
+        self.transport(libc::IPPROTO_TCP)
+            .load_transport(TCP_FLAGS, 1)
+            .mask(&[TCP_PSH])
+            .compare(Cmp::Equal, &[TCP_PSH])
+    }
+
     pub(crate) fn mark_in(self, marks: Range<u32>) -> Self {
         let loaded = self.load_meta(Meta::Mark).in_network_order(4);
         loaded.compare(Cmp::AtLeast, &marks.start.to_be_bytes()).compare(Cmp::Below, &marks.end.to_be_bytes())
@@ -305,6 +322,11 @@ impl Rule {
     /// Runs a chain, and then the next rule unless that chain has decided.
     pub(crate) fn jump_to(self, chain: &str) -> Self {
         self.verdict(libc::NFT_JUMP, Some(chain))
+    }
+
+    /// Returns to the rule after the last jump.
+    pub(crate) fn go_back(self) -> Self {
+        self.verdict(libc::NFT_RETURN, None)
     }
 
     pub(crate) fn go_to(self, chain: &str) -> Self {

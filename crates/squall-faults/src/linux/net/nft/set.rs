@@ -1,4 +1,5 @@
-//! A table's two sets of addresses, one for each IP version, which can be changed while its rules are in force.
+//! A table's two sets of addresses, one for each IP version, which can be changed while its rules are in force,
+//! and the sets in which rules remember ports.
 
 use std::io;
 use std::net::IpAddr;
@@ -21,6 +22,9 @@ const SETS: [Set; 2] = [
     Set { name: "peers4", is_v6: false, key_type: 7, key_length: 4 },
     Set { name: "peers6", is_v6: true, key_type: 8, key_length: 16 },
 ];
+
+/// The number by which the `nft` command knows a key to be a port.
+const PORT_KEY_TYPE: u32 = 13;
 
 impl Set {
     fn in_table(&self, table: &str) -> Attributes {
@@ -46,6 +50,33 @@ impl Set {
 }
 
 impl Ruleset {
+    /// Adds to `rule` a test that holds only the first time that it meets each source port. `id` names the set that
+    /// remembers them, and must be new to the table.
+    pub(crate) fn first_from_its_port(&mut self, family: Family, id: u16, rule: Rule) -> Rule {
+        let name = format!("sources-{id}");
+        let definition = Attributes::default()
+            .text(NFTA_SET_TABLE, &self.name)
+            .text(NFTA_SET_NAME, &name)
+            .number(NFTA_SET_FLAGS, NFT_SET_EVAL)
+            .number(NFTA_SET_KEY_TYPE, PORT_KEY_TYPE)
+            .number(NFTA_SET_KEY_LEN, 2)
+            .number(NFTA_SET_ID, u32::from(id) << 16);
+        self.chains.extend(request(libc::NFT_MSG_NEWSET, CREATE, family, &definition));
+        rule.load_transport(0, 2)
+            .expression("lookup", |fields| {
+                fields
+                    .text(NFTA_LOOKUP_SET, &name)
+                    .number(NFTA_LOOKUP_SREG, NFT_REG_1)
+                    .number(NFTA_LOOKUP_FLAGS, NFT_LOOKUP_F_INV)
+            })
+            .expression("dynset", |fields| {
+                fields
+                    .text(NFTA_DYNSET_SET_NAME, &name)
+                    .number(NFTA_DYNSET_OP, NFT_DYNSET_OP_ADD)
+                    .number(NFTA_DYNSET_SREG_KEY, NFT_REG_1)
+            })
+    }
+
     /// Two tests, of which one holds if the address at this end of a packet is in the table's sets. The first call for
     /// a family makes its sets, with these addresses.
     pub(crate) fn address_tests(&mut self, family: Family, end: End, addresses: &Addresses) -> [Rule; 2] {

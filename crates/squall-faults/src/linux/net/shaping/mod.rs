@@ -175,6 +175,7 @@ struct Shaping {
 impl Shaping {
     /// Reads the counters. `None` if a queue is no longer there.
     fn measure(&mut self) -> Option<()> {
+        self.target.note_callers(self.tables.as_ref(), rules::family);
         let mut totals = Totals { rules: self.totals.rules, ..Totals::default() };
         for channel in &self.channels {
             let queue =
@@ -224,6 +225,6 @@ impl Active for Shaping {
     }
 
     fn effect(&self) -> Effect {
-        self.shape.effect(&self.totals).unless_lost(self.loss.as_deref())
+        self.target.qualify(self.shape.effect(&self.totals), self.loss.as_deref())
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Counts {
     pub(super) drawn: u64,
 }
 
-fn family(flow: Flow) -> Family {
+pub(super) fn family(flow: Flow) -> Family {
     if flow == Flow::In { Family::Netdev } else { Family::Inet }
 }
 
