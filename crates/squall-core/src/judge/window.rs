@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::record::Record;
 use super::span::{Span, intersection};
-use crate::fault::Reversal;
+use crate::fault::{Impact, Reversal};
 use crate::outline::{FaultOutline, Outline};
 use crate::words::quote;
 
@@ -31,11 +31,10 @@ fn planned(fault: &FaultOutline) -> Span {
     fault.start..fault.duration.map_or(Duration::MAX, |duration| fault.start.saturating_add(duration))
 }
 
-/// Explains why the run cannot hold if a fault that was meant to act during the loss of a pod ended before that.
+/// Explains why the run cannot hold if a fault that was meant to act during a gradual kill ended before that was complete.
 pub(super) fn missed_removal(record: &Record) -> Option<String> {
     let all = || record.outline().faults.iter().zip(&record.faults);
-    let mut removals =
-        all().filter(|(plan, _)| ["k8s.pod-kill", "k8s.node-drain"].contains(&plan.kind.as_str()));
+    let mut removals = all().filter(|(plan, _)| plan.impact == Impact::Kills);
     removals.find_map(|(removal, seen)| {
         let stopped = seen.underway.and(seen.confirmed)?;
         let (other, _) = all().find(|(plan, seen)| {
@@ -44,8 +43,8 @@ pub(super) fn missed_removal(record: &Record) -> Option<String> {
                 && seen.ended.is_some_and(|ended| ended < stopped)
         })?;
         Some(format!(
-            "The run cannot hold, because fault {} ended before the pods that {} removed had stopped; \
-             make it last longer, or shorten their grace period",
+            "The run cannot hold, because fault {} ended before {} had done its work; \
+             make it last longer, or shorten the grace period of the pods",
             quote(&other.name),
             quote(&removal.name)
         ))

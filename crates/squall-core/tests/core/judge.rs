@@ -548,7 +548,7 @@ fn a_late_reset_explains_no_more_failures_than_it_cut_connections() {
 fn a_fault_that_ends_while_a_killed_pod_still_serves_has_not_met_its_loss() {
     let verdict = |other_ends| {
         let mut run = Run::of(pattern(0, 10_000, "++++++++++"));
-        run.outline.faults = vec![FaultOutline { kind: "k8s.pod-kill".into(), ..fault() }, fault()];
+        run.outline.faults = vec![FaultOutline { impact: Impact::Kills, ..fault() }, fault()];
         let mut events = run.events("error_rate < 5%");
         events[4].at = ms(15_000);
         let effect = Effect::measured(true, 1.0, 1.0, "", String::new());
