@@ -243,3 +243,28 @@ fn a_commit_is_lost_between_two_pods_and_the_map_names_their_services() {
     );
     assert_eq!(of_pods(&tenant, "app", "metadata.uid"), before);
 }
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn a_search_finds_that_the_only_database_is_missed_when_it_is_killed() {
+    let tenant = Tenant::new();
+    let (sandbox, app) = (&tenant.sandbox, deploy_the_shop(&tenant, 1));
+    // As it shuts down, PostgreSQL serves its open connections for as long as it may.
+    tenant.kubectl(
+        r#"patch deployment db -p '{"spec":{"template":{"spec":{"terminationGracePeriodSeconds":30}}}}'"#,
+    );
+    wait_until("only the new database is left", || {
+        of_pods(&tenant, "db", "spec.terminationGracePeriodSeconds") == ["30"]
+    });
+    let url = format!("http://{app}:8080/order");
+    wait_until("an order is taken", || status_of(sandbox, &url) == "200");
+
+    let search = ["explore", "--pods", &tenant.namespace, "--url", &url, "--allow-target", &app];
+    sandbox.squall(&[&search[..], &flags(&tenant)].concat()).exits(3);
+    let found = sandbox.json("reports/explore.json");
+    let verdict = |fault: &str| {
+        let mut trials = found["trials"].as_array().unwrap().iter();
+        trials.rfind(|trial| trial["faults"] == json!([fault])).map(|trial| trial["verdict"].clone())
+    };
+    assert_eq!(verdict("db-killed"), Some(json!("violated")), "{found}");
+}
