@@ -100,6 +100,19 @@ impl Monitor {
         self.leaving = pods.iter().copied().cloned().collect();
     }
 
+    /// Whether the cluster shows one of those pods still running.
+    pub(super) async fn has_lingering_pod(&self) -> bool {
+        let look = async {
+            for pod in &self.leaving {
+                if matches!(pod.grace_if_shutting_down(&self.cluster).await, Ok(Some(_))) {
+                    return true;
+                }
+            }
+            false
+        };
+        timeout(LAST_POLL_LIMIT, look).await.unwrap_or(false)
+    }
+
     /// Records an act on `pods`, from which the time to recover counts anew. `workloads` were read just before it.
     pub(super) fn record_more_targets(
         &mut self,

@@ -232,6 +232,13 @@ impl Active for RepeatedKill {
         self.close_round(overdue > self.tally.rounds);
         self.miss_rounds_up_to(overdue, "the fault ended before it had removed a pod");
         self.tell_monitor();
+        // Such a pod may have served its open connections throughout, so that no caller has missed one yet.
+        if self.tally.short.is_empty() && self.monitor.has_lingering_pod().await {
+            self.tally.short.push(1);
+            self.tally.why_short =
+                "a pod was still shutting down as the fault ended; shorten `gracePeriod`".to_owned();
+            self.tell_monitor();
+        }
         self.monitor.stop().await;
     }
 

@@ -97,8 +97,7 @@ fn a_replacement_that_crashes_once_has_time_to_show_that_it_stays_ready() {
 #[ignore = "needs root and the Kubernetes lab"]
 fn a_kill_is_judged_until_the_pod_has_stopped_serving() {
     let tenant = Tenant::new();
-    // This server ignores SIGTERM, and so answers for the whole of its grace period.
-    tenant.deploy("web", 2);
+    tenant.deploy_slow_to_stop(2, 8);
     let pod = tenant.kubectl("get pods -o 'jsonpath={.items[0].metadata.name}'");
     let address = tenant.kubectl(&format!("get pod {pod} -o 'jsonpath={{.status.podIP}}:8080'"));
     let yaml = scenario(&format!(

@@ -84,7 +84,9 @@ fn rounds_obey_a_budget_and_the_workload_must_be_whole_after_the_last() {
     let tenant = Tenant::new();
     tenant.deploy("web", 3);
     let sandbox = &tenant.sandbox;
-    let kill = |params| on_web(&tenant, "pod-kill", "8s", &format!("every: 4s, minAvailable: 1, {params}"));
+    let kill = |params| {
+        on_web(&tenant, "pod-kill", "8s", &format!("every: 4s, minAvailable: 1, gracePeriod: 1s, {params}"))
+    };
     sandbox
         .run(&kill(""), &tenant.grants())
         .exits(0)
@@ -101,4 +103,13 @@ fn rounds_obey_a_budget_and_the_workload_must_be_whole_after_the_last() {
     let detail = effect["detail"].as_str().unwrap();
     assert!(detail.contains("round 2 fell short") && detail.contains("disruption budget"), "{effect}");
     assert!(effect["touched"] == 1 && effect["landed"] == false, "{effect}");
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
+fn rounds_whose_pods_outlast_the_fault_are_no_pass() {
+    let tenant = Tenant::new();
+    tenant.deploy_slow_to_stop(3, 20);
+    let yaml = on_web(&tenant, "pod-kill", "4s", "every: 2s, minAvailable: 1");
+    tenant.sandbox.run(&yaml, &tenant.grants()).exits(4).says("shorten `gracePeriod`");
 }

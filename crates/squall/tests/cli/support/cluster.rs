@@ -79,6 +79,17 @@ impl Tenant {
         self.kubectl(&format!("get service {name} -o 'jsonpath={{.spec.clusterIP}}:8080'"))
     }
 
+    /// Deploys `web` with pods that go on serving for some `seconds` after they are removed.
+    pub(crate) fn deploy_slow_to_stop(&self, replicas: u32, seconds: u32) {
+        self.deploy("web", 0);
+        let container =
+            serde_json::json!({"name": "server", "lifecycle": {"preStop": {"sleep": {"seconds": seconds}}}});
+        let pod = serde_json::json!({"terminationGracePeriodSeconds": seconds, "containers": [container]});
+        let patch = serde_json::json!({"spec": {"replicas": replicas, "template": {"spec": pod}}});
+        self.kubectl(&format!("patch deployment web -p '{patch}'"));
+        self.kubectl("rollout status deployment/web --timeout 80s");
+    }
+
     /// Loads a folder of the sandbox as an image.
     pub(crate) fn load_image(&self, name: &str, folder: &str) {
         let mut load = self.cluster.lab.script("image");
