@@ -296,15 +296,17 @@ impl Subject {
 
     /// Takes the mark off, and the change too unless someone has set another value. `false` means there was no mark.
     pub(crate) async fn restore(&self, cluster: &Cluster, mark: &Mark) -> Result<bool, Error> {
+        // The mark's owner may see the value go back and take the mark off first. The undo is this call's all the same.
+        let mut has_set_value = false;
         for _ in 0..CONFLICT_TRIES {
             let Some(object) = self.fetch(cluster).await?.filter(|object| mark.is_ours_on(&object.metadata))
             else {
-                return Ok(false);
+                return Ok(has_set_value);
             };
             let now = object.value;
             let value = if object.uid() == mark.uid && now == mark.to { mark.from } else { now };
             debug!(subject = self.describe(), now, value, "taking the mark off, and leaving this value");
-            match self.unmark(cluster, object, value, mark).await {
+            match self.unmark(cluster, object, value, mark, &mut has_set_value).await {
                 Ok(after) if mark.is_ours_on(&after.metadata) || after.value != value => {
                     return Err(failed!("the cluster accepted the undo, but did not apply it"));
                 }
@@ -323,17 +325,19 @@ impl Subject {
     }
 
     /// Sets the value and removes the mark. A patch that changes a field takes it over, so a field that is to be
-    /// handed back gets its value in an earlier patch.
+    /// handed back gets its value in an earlier patch, after which `has_set_value` is true.
     async fn unmark(
         &self,
         cluster: &Cluster,
         mut object: Snapshot,
         value: u32,
         mark: &Mark,
+        has_set_value: &mut bool,
     ) -> Result<Snapshot, ApiError> {
         let is_taken_over = object.managed_fields.is_ours(self.field());
         if is_taken_over && object.value != value {
             object = self.apply(cluster, &self.patch(&object, value, Some(mark))).await?;
+            *has_set_value = true;
         }
         let mut patch = self.patch(&object, value, None);
         if is_taken_over {
