@@ -225,7 +225,7 @@ fn a_name_whose_addresses_change_is_recognised_in_the_greeting() {
     set_address("172.17.9.2");
     let get = |host: &str| {
         sandbox.sh(&format!(
-            "docker exec client wget -SqO- --header 'Host: {host}' http://172.17.9.9:8080/ 2>&1 | head -n1"
+            "docker exec client wget -SqO/dev/null --header 'Host: {host}' http://172.17.9.9:8080/ 2>&1 | head -n1"
         ))
     };
     assert!(get("pay.test").contains("500"));
@@ -244,7 +244,7 @@ fn a_client_that_keeps_an_address_meets_the_fault_while_lookups_fail() {
     shop.create("http status-inject --code 500 --from-container client --upstream pay.test:8080 --allow-target pay.test");
     // An answer is trusted for a second, so only the passing of time brings another lookup.
     let answer =
-        in_client(&format!(": >/etc/hosts; sleep 2; wget -SqO- http://{server}:8080/ 2>&1 | head -n1"));
+        in_client(&format!(": >/etc/hosts; sleep 2; wget -SqO/dev/null http://{server}:8080/ 2>&1 | head -n1"));
     assert!(answer.contains("500"), "{answer}");
 }
 
