@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::copying::CopyingLedger;
 use crate::ledger::{self, FileLedger};
+use crate::machine::{Machine, own_digest};
 use crate::protocol::{
     self, Confirmation, ExitReason, HEARTBEAT, Inbox, RUNNER_SILENCE, Request, Status, Task, VERSION,
 };
@@ -41,6 +42,8 @@ pub struct Agent {
     /// The folder for leases, which all agent processes on one target share.
     pub ledger_root: PathBuf,
     pub help: InstallHelp,
+    /// Set if the agent acts on a whole machine, and not in a pod.
+    pub machine: Option<Machine>,
 }
 
 impl Agent {
@@ -59,6 +62,11 @@ impl Agent {
             Task::Proxy => return Err(failed!("this agent runs no proxy")),
             Task::Check { version: VERSION } => {}
             Task::Check { version } => return Err(failed!("this is Squall {VERSION}, not {version}")),
+            Task::IsBuild { digest } if digest == own_digest()? => {}
+            Task::IsBuild { .. } => return Err(failed!("this is another build of Squall")),
+            Task::Guard { id } => {
+                FileLedger::at(&self.ledger_root, id, self.registry.clone())?.guard().await?
+            }
             Task::Undo => {
                 let undo = Inbox::from_runner(input).receive().await?;
                 let confirmation: Confirmation = self.registry.carry_out(&undo, Injection::BrokenOff).await;
@@ -87,7 +95,12 @@ impl Agent {
         let ledger = self.ledger(id)?;
         ledger.mark_ended()?;
         let _lock = ledger.lock().await?;
-        ledger.undo_all().await
+        ledger.undo_all().await?;
+        // In a pod the idle agent clears up later, and several leases may ask about one fault.
+        if self.machine.is_some() {
+            ledger.forget_if_begun();
+        }
+        Ok(())
     }
 
     async fn run_fault(
@@ -106,13 +119,19 @@ impl Agent {
         if ledger.is_ended() {
             return Ok(ExitReason::Stopped);
         }
+        if let Some(machine) = self.machine {
+            ledger.mark_begun()?;
+            // A restart of the machine ends a fault's process and its guard alike.
+            ledger::sweep(&self.ledger_root, &self.registry).await;
+            machine.start_guard(&request.id)?;
+        }
         let unreadable = || failed!("the agent cannot read the fault; {}", self.help.other_build);
         let (fault, site) = self.read_fault(&request).ok_or_else(unreadable)?;
         let peers = site.resources.peer_addresses.clone();
         peers.set(request.peers.clone());
-        let supervisor = AgentSupervisor::new(&request.grants, status);
+        let supervisor = AgentSupervisor::new(&request, status);
         let lender: Arc<dyn Ledger> = match self.registry.find(&request.kind).map(|kind| kind.pod_agent) {
-            Ok(PodAgent::Files) => {
+            Ok(PodAgent::Files) if self.machine.is_none() => {
                 Arc::new(CopyingLedger::new(FileLedger::clone(&ledger), status.clone(), supervisor.control()))
             }
             _ => ledger.clone(),
@@ -142,6 +161,12 @@ impl Agent {
             ramp: request.ramp.clone(),
             ..Site::default()
         };
+        site.resources.link_port = request.link_port;
+        if self.machine.is_some() {
+            site.folder = std::env::current_dir().unwrap_or(site.folder);
+            site.allowed_pids.clone_from(&request.grants.pids);
+            site.resources.state_folder = Some(self.ledger_root.clone());
+        }
         if let Some(container) = &request.container {
             if !kind.about.in_container {
                 return None;

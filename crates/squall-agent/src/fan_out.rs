@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
 use crate::peers::PeerWatch;
-use crate::protocol::Control;
+use crate::protocol::{Control, RUNNER_SILENCE};
 use crate::session::{RemoteFault, Session, SessionEnd, SessionState};
 use crate::summary::summarize;
 use crate::transport::{Target, Transport};
@@ -164,6 +164,19 @@ impl<T: Transport> FanOut<T> {
         true
     }
 
+    /// Takes the fault for broken off wherever the agent did not answer the stop that was `asked`, since an agent that has
+    /// lost its link ends its fault early. One in a container may merely be starved, so it is trusted if it spoke lately.
+    fn doubt_the_silent(&mut self, asked: Instant) {
+        for (_, state) in self.states.iter_mut().filter(|_| !self.fault.acts_once) {
+            let last = state.borrow().clone();
+            let Some(heard) = last.heard.filter(|_| last.end.is_none()) else { continue };
+            if last.container.is_none() || asked.saturating_duration_since(heard) >= RUNNER_SILENCE {
+                let end = Some(SessionEnd::Broken("the agent fell silent".to_owned()));
+                *state = channel(SessionState { end, ..last }).1;
+            }
+        }
+    }
+
     /// Brings the fault to the targets that are new. Says why, if some may be left without it.
     fn add_new_targets(&mut self, discovered: Result<Vec<T::Target>, Error>) -> Option<String> {
         let noun = T::Target::NOUN;
@@ -223,9 +236,11 @@ impl<T: Transport> Active for FanOut<T> {
         self.discovery.abort_all();
         self.peers.iter_mut().for_each(PeerWatch::stop);
         self.tell_all(|control| control.stop = true);
+        let asked = Instant::now();
         let _ = timeout(STOP_LIMIT, async { while self.sessions.join_next().await.is_some() {} }).await;
         // No session may take a lease from here on. The leases' undos deal with agents that did not answer.
         self.sessions.shutdown().await;
+        self.doubt_the_silent(asked);
     }
 
     fn effect(&self) -> Effect {

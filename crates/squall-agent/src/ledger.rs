@@ -3,7 +3,7 @@
 //! Each fault has a folder under one root. The fault's process holds the lock in that folder for as long as it lives.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +11,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use squall_core::fault::{Holder, Injecting, Injection, Ledger, Leftover, Made, Registry, Undo};
 use squall_core::{Error, failed};
-use squall_os::{error_text, wait_until};
+use squall_os::{error_text, private_folder, wait_until};
 use tracing::debug;
 
 const LEASES: &str = "leases.json";
+const LOCK: &str = "lock";
+const BEGUN: &str = "begun";
 const ENDED: &str = "ended";
 const LOCK_WAIT: Duration = Duration::from_secs(30);
 /// How long an ended fault's folder is kept. A request that is still on its way must find that its fault was ended.
@@ -40,12 +42,19 @@ fn leases_in(folder: &Path) -> io::Result<Vec<Undo>> {
 }
 
 impl FileLedger {
-    pub(crate) fn open(root: &Path, id: &str, registry: Arc<Registry>) -> Result<Self, Error> {
+    /// The ledger of a fault, whose folder need not exist.
+    pub(crate) fn at(root: &Path, id: &str, registry: Arc<Registry>) -> Result<Self, Error> {
         if id.is_empty() || !id.chars().all(|c| c.is_ascii_hexdigit()) {
             return Err(failed!("that is not the id of a fault"));
         }
-        let ledger = Self { root: root.to_owned(), folder: root.join(id), registry };
-        fs::create_dir_all(&ledger.folder).map_err(|error| ledger.explain(&error))?;
+        Ok(Self { root: root.to_owned(), folder: root.join(id), registry })
+    }
+
+    pub(crate) fn open(root: &Path, id: &str, registry: Arc<Registry>) -> Result<Self, Error> {
+        let ledger = Self::at(root, id, registry)?;
+        let make = || private_folder().recursive(true).create(&ledger.folder);
+        // The end of another fault may remove the empty root in the middle of the first try.
+        make().or_else(|_| make()).map_err(|error| ledger.explain(&error))?;
         Ok(ledger)
     }
 
@@ -59,7 +68,7 @@ impl FileLedger {
     }
 
     async fn lock_within(&self, limit: Duration) -> Result<File, Error> {
-        let file = File::create(self.folder.join("lock")).map_err(|error| self.explain(&error))?;
+        let file = File::create(self.folder.join(LOCK)).map_err(|error| self.explain(&error))?;
         let is_ours = wait_until(limit, || Ok::<_, Error>(file.try_lock().is_ok())).await?;
         is_ours
             .then_some(file)
@@ -71,6 +80,26 @@ impl FileLedger {
         fs::write(self.folder.join(ENDED), "").map_err(|error| self.explain(&error))
     }
 
+    /// Notes that the fault's request has arrived. There is only one, so its end need not be remembered from here on.
+    pub(crate) fn mark_begun(&self) -> Result<(), Error> {
+        fs::write(self.folder.join(BEGUN), "").map_err(|error| self.explain(&error))
+    }
+
+    /// Deletes the folder of a fault that has begun and been undone, and the root if that was the last in it.
+    pub(crate) fn forget_if_begun(&self) {
+        if self.folder.join(BEGUN).exists() {
+            let _ = fs::remove_dir_all(&self.folder).and_then(|()| fs::remove_dir(&self.root));
+        }
+    }
+
+    /// Waits until the fault's process is gone, however long that takes, and then undoes what it has left.
+    pub(crate) async fn guard(&self) -> Result<(), Error> {
+        let lock = File::open(self.folder.join(LOCK)).and_then(|file| file.lock().map(|()| file));
+        let _lock = lock.map_err(|error| self.explain(&error))?;
+        self.undo_all().await?;
+        self.mark_ended()
+    }
+
     pub(crate) fn is_ended(&self) -> bool {
         self.folder.join(ENDED).exists()
     }
@@ -79,8 +108,12 @@ impl FileLedger {
         let mut leases = leases_in(&self.folder)?;
         let draft = self.folder.join("draft");
         edit(&mut leases);
-        fs::write(&draft, serde_json::to_vec(&leases)?)?;
-        fs::rename(draft, self.folder.join(LEASES))
+        // On a whole machine a change may outlive a loss of power, and so must its lease.
+        let mut file = File::create(&draft)?;
+        file.write_all(&serde_json::to_vec(&leases)?)?;
+        file.sync_all()?;
+        fs::rename(draft, self.folder.join(LEASES))?;
+        File::open(&self.folder)?.sync_all()
     }
 
     /// Takes a lease off the record. If that cannot be saved, its undo is merely carried out once more.

@@ -13,6 +13,7 @@ mod agent;
 mod copying;
 mod fan_out;
 mod ledger;
+mod machine;
 mod params;
 mod peers;
 mod protocol;
@@ -26,6 +27,7 @@ mod transport;
 
 pub use agent::{Agent, InstallHelp};
 pub use fan_out::{FanOut, MAX_TARGETS};
+pub use machine::{Machine, draw, own_digest, rank};
 pub use params::Params;
 pub use protocol::{
     Confirmation, Container, HEARTBEAT, Inbox, Task, VERSION, have_undone, read_confirmation, send,

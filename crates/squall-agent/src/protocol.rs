@@ -15,6 +15,7 @@ use squall_os::json_lines::{self, Reader, ReceiveError};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
+use crate::machine::Machine;
 use crate::params::Params;
 use crate::transport::Pipes;
 
@@ -35,6 +36,10 @@ pub enum Task<'a> {
     Idle,
     /// Succeeds only if the agent has this version.
     Check { version: &'a str },
+    /// Succeeds only if the agent's file has this SHA-256, and so is the runner's very build.
+    IsBuild { digest: &'a str },
+    /// Waits until the process of the fault with this id is gone, and undoes what it has left behind.
+    Guard { id: &'a str },
     /// Runs the proxies that arrive on stdin. The binary has a part of its own for this.
     Proxy,
     /// Carries out the lease that arrives on stdin, which an earlier agent took, and writes a [`Confirmation`].
@@ -56,6 +61,8 @@ impl<'a> Task<'a> {
             ["idle"] => Self::Idle,
             ["proxy"] => Self::Proxy,
             ["check", version] => Self::Check { version },
+            ["is-build", digest] => Self::IsBuild { digest },
+            ["guard", id] => Self::Guard { id },
             ["undo"] => Self::Undo,
             ["fault"] => Self::Fault,
             ["term"] => Self::Term,
@@ -64,18 +71,27 @@ impl<'a> Task<'a> {
         })
     }
 
-    /// The command that runs this task, given the path of Squall on the target.
+    /// The command that runs this task in a pod, given the path of Squall there.
     pub fn command(self, binary: &str) -> Vec<String> {
         let arguments: &[&str] = match self {
             Self::Idle => &["idle"],
             Self::Proxy => &["proxy"],
             Self::Check { version } => &["check", version],
+            Self::IsBuild { digest } => &["is-build", digest],
+            Self::Guard { id } => &["guard", id],
             Self::Undo => &["undo"],
             Self::Fault => &["fault"],
             Self::Term => &["term"],
             Self::End { id } => &["end", id],
         };
         [binary, "agent"].iter().chain(arguments).map(|word| (*word).to_owned()).collect()
+    }
+
+    /// The command that runs this task on a whole machine, given the path of Squall there.
+    pub fn command_on(self, machine: Machine, binary: &str) -> Vec<String> {
+        let mut command = self.command(binary);
+        command.insert(2, machine.word().to_owned());
+        command
     }
 }
 
@@ -109,6 +125,9 @@ pub(crate) struct Request {
     /// The addresses of the fault's cluster peers.
     #[serde(default, skip_serializing_if = "Addresses::is_empty")]
     pub(crate) peers: Addresses,
+    /// The port through which the runner reaches the agent, if the agent cannot tell by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) link_port: Option<u16>,
 }
 
 /// Each further line from the runner, which is also its heartbeat.
@@ -231,6 +250,8 @@ mod tests {
         for task in [
             Task::Idle,
             Task::CHECK,
+            Task::IsBuild { digest: "0b" },
+            Task::Guard { id: "0a" },
             Task::Proxy,
             Task::Undo,
             Task::Fault,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rand::TryRng;
 use rand::rngs::SysRng;
-use squall_core::fault::{Context, Effect, Undo};
+use squall_core::fault::{Carried, Context, Effect, Reversal, Undo};
 use squall_core::policy::Grants;
 use squall_core::words::quote;
 use squall_core::{Error, ErrorKind, failed};
@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
 use crate::params::Params;
-use crate::protocol::{self, Container, Control, ExitReason, HEARTBEAT, Inbox, Request, Status, VERSION};
+use crate::protocol::{self, Control, ExitReason, HEARTBEAT, Inbox, Request, Status, VERSION};
 use crate::transport::{Pipes, Target, Transport};
 
 /// How long after the fault's end an agent's own deadline is. The targets do not all start at the same moment.
@@ -38,6 +38,19 @@ pub struct RemoteFault {
     pub grants: Grants,
 }
 
+impl RemoteFault {
+    /// The fault of a scenario. It has no grants yet, and joins no cgroups.
+    pub fn of(Carried { kind, params, fault, .. }: &Carried) -> Self {
+        Self {
+            kind: kind.about.name,
+            params: Params::of(params),
+            acts_once: kind.about.reversal == Reversal::Irreversible || fault.declaration().acts_once,
+            joins_cgroups: false,
+            grants: Grants::default(),
+        }
+    }
+}
+
 /// What the runner knows of the fault on one target.
 #[derive(Clone, Default)]
 pub(crate) struct SessionState {
@@ -46,6 +59,8 @@ pub(crate) struct SessionState {
     /// The fault's effect, from the moment that the fault was in place.
     pub(crate) effect: Option<Effect>,
     pub(crate) end: Option<SessionEnd>,
+    /// When the agent's latest line came.
+    pub(crate) heard: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -129,7 +144,7 @@ impl<T: Transport> Session<T> {
         }
     }
 
-    fn request(&self, container: Option<Container>) -> Result<Request, Error> {
+    fn request(&self, endpoint: &T::Endpoint) -> Result<Request, Error> {
         let id =
             SysRng.try_next_u64().map_err(|error| failed!("the system gives no random numbers: {error}"))?;
         let mut ramp = self.cx.site.ramp.clone();
@@ -142,7 +157,8 @@ impl<T: Transport> Session<T> {
             id: format!("{id:016x}"),
             kind: self.fault.kind.to_owned(),
             params: self.fault.params.clone(),
-            container,
+            container: self.transport.container(endpoint),
+            link_port: self.transport.link_port(endpoint),
             seed: self.cx.seed,
             term: self.until.map(|until| until.saturating_duration_since(Instant::now()) + DEADLINE_SLACK),
             ramp,
@@ -154,7 +170,7 @@ impl<T: Transport> Session<T> {
     /// Takes a lease, starts the agent, and talks to it until the fault is over.
     async fn converse(&self, endpoint: &T::Endpoint) -> Result<SessionEnd, Error> {
         let kind = self.fault.kind;
-        let request = self.request(self.transport.container(endpoint))?;
+        let request = self.request(endpoint)?;
         let container = request.container.as_ref().map(|container| container.name.clone());
         self.state.send_modify(|state| state.container = container);
         let injecting = self.cx.leases.take(self.transport.lease(endpoint, kind, &request.id)).await?;
@@ -191,7 +207,7 @@ impl<T: Transport> Session<T> {
                 self.cx.leases.take(self.transport.copy_of(endpoint, id, number, lease)?).await?.finish();
                 copied.send_replace(Some(number));
             }
-            self.state.send_modify(|state| state.effect = effect);
+            self.state.send_modify(|state| (state.effect, state.heard) = (effect, Some(Instant::now())));
             return match end {
                 None => continue,
                 Some(ExitReason::Stopped) => Ok(SessionEnd::Stopped),

@@ -57,7 +57,7 @@ mod tests {
     fn landed(measured: f64) -> SessionState {
         let effect =
             Effect { touched: Some(3), ..Effect::measured(true, 10.0, measured, "%", "burned".to_owned()) };
-        SessionState { container: Some("app".to_owned()), effect: Some(effect), end: None }
+        SessionState { container: Some("app".to_owned()), effect: Some(effect), ..SessionState::default() }
     }
 
     #[test]

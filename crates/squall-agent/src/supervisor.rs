@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use squall_core::fault::{Effect, PeerAddresses, Ramp};
-use squall_core::policy::{Grants, Need};
+use squall_core::policy::Need;
 use squall_core::units::Quantity;
 use squall_core::{Error, failed};
 use squall_lifecycle::{Step, Supervisor};
@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::ledger::FileLedger;
-use crate::protocol::{Control, ExitReason, Inbox, Status};
+use crate::protocol::{Control, ExitReason, Inbox, Request, Status};
 
 /// Why the agent ends its fault.
 enum StopCause {
@@ -30,7 +30,7 @@ enum StopCause {
 }
 
 pub(crate) struct AgentSupervisor<'a> {
-    grants: &'a Grants,
+    request: &'a Request,
     status: &'a Sender<Status>,
     control: Sender<Control>,
     in_place: Notify,
@@ -40,9 +40,9 @@ pub(crate) struct AgentSupervisor<'a> {
 }
 
 impl<'a> AgentSupervisor<'a> {
-    pub(crate) fn new(grants: &'a Grants, status: &'a Sender<Status>) -> Self {
+    pub(crate) fn new(request: &'a Request, status: &'a Sender<Status>) -> Self {
         Self {
-            grants,
+            request,
             status,
             control: Sender::default(),
             in_place: Notify::new(),
@@ -117,11 +117,10 @@ impl<'a> AgentSupervisor<'a> {
 }
 
 impl Supervisor for AgentSupervisor<'_> {
-    /// The runner has checked the grant for the target as a whole, which covers the target's containers.
+    /// The runner has checked the grant for a pod as a whole, which covers the pod's containers.
     async fn admit(&self, needs: &[Need]) -> Result<(), Error> {
-        self.grants
-            .check(needs.iter().filter(|need| !matches!(need, Need::Container(_))))
-            .map_err(Error::refused)
+        let is_covered = |need: &Need| matches!(need, Need::Container(_)) && self.request.container.is_some();
+        self.request.grants.check(needs.iter().filter(|need| !is_covered(need))).map_err(Error::refused)
     }
 
     /// The runner moves the ramp, so that all targets are at the same value.

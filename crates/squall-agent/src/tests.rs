@@ -183,6 +183,7 @@ impl InMemory {
             registry: Arc::new(Registry::default().with::<Touch>()),
             ledger_root: self.path("agent"),
             help: InstallHelp { other_version: "install this version", other_build: "install this build" },
+            machine: None,
         }
     }
 
@@ -233,6 +234,7 @@ impl InMemory {
             ramp: None,
             grants: Grants::default(),
             peers: Addresses::new(),
+            link_port: None,
         }
     }
 

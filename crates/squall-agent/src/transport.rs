@@ -77,6 +77,11 @@ pub trait Transport: Send + Sync + 'static {
     /// The container that the agent acts in. `None` means the machine on which the agent itself runs.
     fn container(&self, endpoint: &Self::Endpoint) -> Option<Container>;
 
+    /// The port through which the runner reaches the agent, which network faults must leave alone.
+    fn link_port(&self, _endpoint: &Self::Endpoint) -> Option<u16> {
+        None
+    }
+
     /// The runner's lease on a fault of this kind. Its undo runs [`crate::Task::End`] with `id` at the endpoint.
     fn lease(&self, endpoint: &Self::Endpoint, kind: &str, id: &str) -> Undo;
 

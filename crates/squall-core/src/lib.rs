@@ -16,6 +16,7 @@ mod figures;
 pub mod grpc;
 pub mod judge;
 pub mod load;
+pub mod machines;
 pub mod map;
 pub mod outline;
 pub mod output;

@@ -354,16 +354,21 @@ impl FromStr for PodCount {
 
 impl fmt::Display for PodCount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Number(number) => count(number as u64, "pod").fmt(f),
-            Self::Share(share) if share == Percent::ALL => "all pods".fmt(f),
-            Self::Share(share) => write!(f, "{share} of the pods"),
-            Self::AtLeast(share) => write!(f, "at least {share} of the pods"),
-        }
+        self.describe("pod").fmt(f)
     }
 }
 
 impl PodCount {
+    /// Such as "2 hosts", or "50% of the hosts".
+    pub fn describe(self, noun: &str) -> String {
+        match self {
+            Self::Number(number) => count(number as u64, noun),
+            Self::Share(share) if share == Percent::ALL => format!("all {noun}s"),
+            Self::Share(share) => format!("{share} of the {noun}s"),
+            Self::AtLeast(share) => format!("at least {share} of the {noun}s"),
+        }
+    }
+
     pub fn size(self) -> f64 {
         match self {
             Self::Number(number) => number as f64,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::Error;
 use crate::address::{HostPort, WebUrl, is_loopback};
 use crate::diagnostic::Invalid;
+use crate::machines::SshHost;
 use crate::secrets::Text;
 use crate::words::quote;
 
@@ -21,6 +22,8 @@ pub enum Need {
         host: String,
         port: u16,
     },
+    /// To log in to a host through SSH. Even `localhost` needs this, since the SSH config may lead it anywhere.
+    Host(SshHost),
     /// To signal a process that the file names, by PID or otherwise. Once the process is found, it needs `Process` too.
     SomeProcess(Option<i32>),
     Process {
@@ -62,6 +65,7 @@ impl Need {
     pub fn flag(&self) -> String {
         match self {
             Self::Target { host, .. } => format!("--allow-target {host}"),
+            Self::Host(host) => format!("--allow-target {}", host.name),
             Self::SomeProcess(None) => "--allow-process NAME".to_owned(),
             Self::SomeProcess(Some(pid)) | Self::Process { pid, .. } => format!("--allow-pid {pid}"),
             Self::Container(name) => format!("--allow-container {name}"),
@@ -76,6 +80,7 @@ impl Need {
     pub fn purpose(&self) -> String {
         match self {
             Self::Target { host, .. } => format!("use {}, which is not loopback", quote(host)),
+            Self::Host(host) => format!("act on the host {}", quote(&host.to_string())),
             Self::SomeProcess(None) => "signal a process".to_owned(),
             Self::SomeProcess(Some(pid)) => format!("signal process {pid}"),
             Self::Process { pid, name } => format!("signal process {pid} ({name})"),
@@ -136,6 +141,7 @@ impl Grants {
             }
             Need::Process { pid, name } => self.pids.contains(pid) || self.processes.contains(name),
             Need::Target { host, port } => self.targets.iter().any(|grant| names_target(grant, host, *port)),
+            Need::Host(host) => self.targets.iter().any(|grant| names_host(grant, host)),
             Need::Container(name) => self.containers.iter().any(|glob| fits_glob(glob, name)),
             Need::Namespace(name) => self.namespaces.contains(name),
             Need::Node(name) => self.nodes.iter().any(|glob| fits_glob(glob, name)),
@@ -158,6 +164,15 @@ fn names_target(grant: &str, host: &str, port: u16) -> bool {
     let address = WebUrl::parse(&text).map(|url| url.address().clone()).or_else(|_| HostPort::parse(&text));
     grant.trim().trim_matches(['[', ']']).eq_ignore_ascii_case(host)
         || address.is_ok_and(|address| address.host == host && address.port == port)
+}
+
+/// A grant that gives a user or a port is only for those. So one for a server's port does not let Squall log in.
+fn names_host(grant: &str, host: &SshHost) -> bool {
+    grant.parse::<SshHost>().is_ok_and(|SshHost { user, name, port }| {
+        name.eq_ignore_ascii_case(&host.name)
+            && (user.is_none() || user == host.user)
+            && (port.is_none() || port == host.port)
+    })
 }
 
 fn fits_glob(glob: &str, name: &str) -> bool {

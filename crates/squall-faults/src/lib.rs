@@ -44,6 +44,8 @@ pub use linux::net::diversion::{Attempt, Decision, Diversion, Ports};
 #[cfg(target_os = "linux")]
 pub use linux::net::sockets::OpenConnection;
 #[cfg(target_os = "linux")]
+pub use linux::node::enter_node;
+#[cfg(target_os = "linux")]
 pub use linux::{disk_size, memory_limit, requirements::ENTERING_CONTAINERS};
 #[cfg(not(target_os = "linux"))]
 pub use linux_kind::elsewhere::{ENTERING_CONTAINERS, disk_size, memory_limit};

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use squall_agent::rank;
 use squall_core::Error;
-use squall_core::fault::Context;
 use squall_core::pods::{PodCount, PodSelector};
 
 use crate::cluster::Cluster;
@@ -68,7 +68,7 @@ impl Draw {
         let State { counted, drawn, last_seen, departed } = &mut *self.state();
         departed.retain(|uid| pods.iter().all(|pod| pod.uid != *uid || !pod.is_ready));
         pods.retain(|pod| pod.is_live && !pod.is_own() && (pod.is_ready || counted.contains(&pod.uid)));
-        pods.sort_by_cached_key(|pod| self.rank(pod));
+        pods.sort_by_cached_key(|pod| rank(&pod.path(), self.seed));
         *counted = pods.iter().map(|pod| pod.uid.clone()).collect();
         drawn.retain(|uid| counted.contains(uid));
         let others: Vec<_> = pods.iter().filter(|pod| pod.is_ready && !drawn.contains(&pod.uid)).collect();
@@ -84,11 +84,6 @@ impl Draw {
         let state = self.state();
         (state.counted.contains(uid) || state.departed.contains(uid))
             && !state.drawn.iter().any(|drawn| drawn == uid)
-    }
-
-    /// A pod's place in the draw, which depends only on the seed and the pod's name.
-    fn rank(&self, pod: &PodSummary) -> u64 {
-        pod.path().bytes().fold(self.seed, |rank, byte| Context::derive_seed(rank, byte.into()))
     }
 }
 

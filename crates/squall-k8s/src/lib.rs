@@ -31,7 +31,7 @@ mod servers;
 mod workload;
 
 pub use access::Access;
-pub use agent::{KubeletProbes, ProxyAgent, ProxyPod, ProxyPods, pod_agent, with_pod_agent};
+pub use agent::{KubeletProbes, ProxyAgent, ProxyPod, ProxyPods, node_agent, pod_agent, with_pod_agent};
 pub use credentials::Logins;
 pub use halt::{HALT_CONFIG_MAP, HaltState};
 pub use kubeconfig::files as kubeconfig_files;

@@ -193,6 +193,7 @@ pub(crate) fn resources(loaded: &Loaded, grants: &Grants) -> Resources {
     Resources {
         cluster: Some(Arc::new(Access::new(grants))),
         state_folder: Home::locate().ok(),
+        grants: grants.clone(),
         ..loaded.resources.clone()
     }
 }

@@ -58,7 +58,7 @@ pub(crate) fn dispatch(Parsed { command, trust, ends_with, .. }: Parsed, output:
         Command::Watchdog { id } => block_on(squall_runner::store::watchdog::watch(invocation, &id)),
         Command::Completions(args) => completions::execute(&args, grammar(), output),
         Command::ManPages { folder } => man_pages::execute(&folder, grammar()),
-        Command::Agent { task } => block_on(agent::execute(&task)),
+        Command::Agent { task } => agent::execute(&task),
         #[cfg(target_os = "linux")]
         Command::Worker => Ok(squall_faults::work()),
         #[cfg(target_os = "linux")]

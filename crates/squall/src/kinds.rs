@@ -12,14 +12,18 @@ use crate::output;
 
 /// The flags of `create` besides the grants. They are listed here because its grammar is built from the registry, and
 /// so is not available while plugins are read.
-const CREATE_FLAGS: [&str; 14] = [
+const CREATE_FLAGS: [&str; 18] = [
     "async",
     "dry-run",
     "help",
     "in-compose-service",
     "in-container",
     "in-count",
+    "in-nodes",
     "in-pods",
+    "in-ssh",
+    "in-ssh-key",
+    "in-sudo",
     "output",
     "ramp-from",
     "ramp-over",
@@ -48,7 +52,7 @@ pub(crate) fn registry() -> Registry {
 }
 
 fn built_in() -> Registry {
-    squall_k8s::register(squall_k8s::with_pod_agent(squall_faults::registry()))
+    squall_k8s::register(squall_k8s::with_pod_agent(squall_ssh::register(squall_faults::registry())))
 }
 
 /// The subcommand's name. It is found without the parser, which fails on the name of a skipped plugin's kind, just when

@@ -70,7 +70,7 @@ impl<T: JsonSchema> JsonSchema for Later<T> {
 }
 
 /// A list with at least one item, which may be written without the brackets if it is alone.
-#[derive(Clone, Debug, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
 #[serde(rename = "$one-or-many")]
 pub struct OneOrMany<T>(pub Vec<T>);
 

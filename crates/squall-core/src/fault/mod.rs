@@ -25,13 +25,13 @@ pub use kubelet::{KubeletProbe, Probing};
 pub use lease::{Holder, Injecting, Injection, Leases, Ledger, Leftover, Made, Undo, UndoAction};
 pub use peers::{Addresses, ClusterPeer, MOST_PEER_ADDRESSES, PeerAddresses, PlacedPeer};
 pub use ramp::{MainParameter, Ramp};
-pub use registry::{ForPods, KindEntry, Registry};
+pub use registry::{Carried, KindEntry, Registry};
 pub use requirement::{Finding, Requirement};
 pub use resources::{Handle, Neighbour, Resources};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use site::{ComposeService, Context, PodAgent, Scope, Site};
+pub use site::{ComposeService, Context, PodAgent, Remote, Scope, Site};
 
 use crate::Error;
 use crate::address::{HostPort, Protocol, Upstream};

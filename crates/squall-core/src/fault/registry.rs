@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{About, ComposeService, Fault, Injection, Kind, PodAgent, Requirement, Undo, UndoAction};
+use super::{
+    About, ComposeService, Fault, Injection, Kind, PodAgent, Remote, Requirement, Scope, Surface, Undo,
+    UndoAction,
+};
 use crate::diagnostic::{Diagnostics, Invalid};
 use crate::document::{Node, decode, schema_for};
-use crate::pods::PodSelector;
 use crate::words::{nearest, quote};
 use crate::{Error, failed};
 
@@ -16,17 +18,18 @@ type Reader = Box<dyn Fn(&Node, &mut Diagnostics) -> Option<Arc<dyn Fault>> + Se
 
 type CarryOut = fn(Value, Injection) -> Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
 
-type Carrier = fn(ForPods) -> Arc<dyn Fault>;
+/// Wraps a fault so that agents run it. `None` means that its scope does not name the carrier's kind of place.
+type Carrier = fn(Carried) -> Option<Arc<dyn Fault>>;
 
 type ComposeCarrier = fn(Arc<dyn Fault>, &ComposeService) -> Arc<dyn Fault>;
 
-/// A fault that has been read, and is to act in pods.
-pub struct ForPods<'a> {
+/// A fault that has been read, and that agents are to run somewhere else.
+pub struct Carried<'a> {
     pub kind: &'a KindEntry,
     pub params: &'a Node,
     /// The parsed fault, as it would run on this machine.
     pub fault: Arc<dyn Fault>,
-    pub pods: &'a PodSelector,
+    pub scope: &'a Scope,
 }
 
 /// One fault kind in the registry: its description, its schema and the reader of its parameters.
@@ -55,6 +58,11 @@ impl KindEntry {
         Self { about, ramps: &[], requires: &[], pod_agent, is_plugin: false, schema, read }
     }
 
+    /// Whether it takes `in: {ssh: …}` and `in: {nodes: …}`. A plugin's executor is only on this machine.
+    pub fn acts_on_other_machines(&self) -> bool {
+        matches!(self.about.acts_on, Surface::Machine | Surface::Resources) && !self.is_plugin
+    }
+
     /// The JSON Schema of its parameters.
     pub fn schema(&self) -> Value {
         (self.schema)()
@@ -69,7 +77,7 @@ impl KindEntry {
 pub struct Registry {
     kinds: Vec<KindEntry>,
     undoers: Vec<(&'static str, CarryOut)>,
-    pub(crate) carrier: Option<Carrier>,
+    carriers: Vec<(Remote, Carrier)>,
     pub(crate) compose_carrier: Option<ComposeCarrier>,
 }
 
@@ -90,9 +98,14 @@ impl Registry {
         self
     }
 
-    /// Sets the function that wraps a fault so that it runs inside pods.
-    pub fn with_pod_carrier(self, carrier: Carrier) -> Self {
-        Self { carrier: Some(carrier), ..self }
+    /// Sets the function that wraps a fault so that it runs in this kind of place.
+    pub fn with_carrier(mut self, remote: Remote, carrier: Carrier) -> Self {
+        self.carriers.push((remote, carrier));
+        self
+    }
+
+    pub(crate) fn carrier(&self, scope: &Scope) -> Option<Carrier> {
+        self.carriers.iter().find(|(remote, _)| Some(*remote) == scope.remote()).map(|(_, carrier)| *carrier)
     }
 
     /// Sets the function that wraps a fault so that it runs in each replica of a Compose service.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{PeerAddresses, Probing};
 use crate::cluster::ClusterView;
+use crate::policy::Grants;
 
 #[derive(Clone, Default)]
 pub struct Resources {
@@ -15,6 +16,10 @@ pub struct Resources {
     pub neighbour: Option<Neighbour>,
     /// In an agent, the addresses of the fault's `Declaration::cluster_peers`, which the runner keeps up to date.
     pub peer_addresses: PeerAddresses,
+    /// In an agent on a node, the port through which the runner reaches it. Network faults leave that port alone.
+    pub link_port: Option<u16>,
+    /// What a person has allowed. An agent checks the targets that it finds against these.
+    pub grants: Grants,
     /// The control socket of the prepared proxy that a fault created by hand acts through.
     pub prepared_proxy: Option<PathBuf>,
     pub cluster: Option<Arc<dyn ClusterView>>,

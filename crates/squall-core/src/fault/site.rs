@@ -10,6 +10,8 @@ use serde::Deserialize;
 
 use super::{Leases, Ramp, Resources};
 use crate::diagnostic::{Invalid, Problem};
+use crate::document::OneOrMany;
+use crate::machines::{NodeSelector, SshHost, named};
 use crate::pods::{PodCount, PodSelector};
 use crate::secrets::Redactor;
 use crate::words::quote;
@@ -24,8 +26,25 @@ pub struct Scope {
     pub compose_service: Option<ComposeService>,
     /// The Kubernetes pods to act in.
     pub pods: Option<PodSelector>,
-    /// How many of `pods` have the fault: a number, or a percentage that is rounded down to no fewer than one. They are drawn with the run's seed, and one that goes away is replaced. Default: all.
+    /// The Kubernetes nodes to act on. Only a fault takes this key.
+    pub nodes: Option<NodeSelector>,
+    /// The host to act on through your own `ssh`, written as `[USER@]HOST[:PORT]`, or a list of hosts. Only a fault takes this key.
+    pub ssh: Option<OneOrMany<SshHost>>,
+    /// With `ssh`: the file of a private key to log in with, as for `ssh -i`.
+    pub ssh_key: Option<PathBuf>,
+    /// With `ssh`: act as root, through a `sudo` that asks for no password. Default: false.
+    #[serde(default)]
+    pub sudo: bool,
+    /// How many of the pods, nodes or hosts have the fault: a number, or a percentage that is rounded down to no fewer than one. They are drawn with the run's seed, and a pod that goes away is replaced. Default: all.
     pub count: Option<PodCount>,
+}
+
+/// A kind of place in which an agent runs the fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remote {
+    Pods,
+    Nodes,
+    Hosts,
 }
 
 impl Scope {
@@ -34,17 +53,62 @@ impl Scope {
         self.pods.is_none() && (self.container.is_some() || self.compose_service.is_some())
     }
 
+    pub fn remote(&self) -> Option<Remote> {
+        (self.pods.as_ref().map(|_| Remote::Pods))
+            .or(self.nodes.as_ref().map(|_| Remote::Nodes))
+            .or(self.ssh.as_ref().map(|_| Remote::Hosts))
+    }
+
+    /// The key that names other machines, if there is one.
+    pub fn machines_key(&self) -> Option<&'static str> {
+        self.nodes.as_ref().map(|_| "nodes").or(self.ssh.as_ref().map(|_| "ssh"))
+    }
+
+    /// Whether the fault acts on whole machines, be it this one or others.
+    pub fn is_on_machines(&self) -> bool {
+        *self == Self::default() || self.machines_key().is_some()
+    }
+
+    pub fn hosts(&self) -> &[SshHost] {
+        self.ssh.as_ref().map_or(&[], |hosts| &hosts.0)
+    }
+
     /// Finds the keys that do not go together.
     pub fn check(&self) -> Vec<Problem> {
         let mut problems = Vec::new();
-        if self.compose_service.is_some() && (self.container.is_some() || self.pods.is_some()) {
-            let other = if self.pods.is_some() { "pods" } else { "container" };
-            let message = format!("`composeService` and `{other}` name two places");
-            problems.push(Problem::new("composeService", message, "keep one of them"));
+        let places = [
+            ("ssh", self.ssh.is_some()),
+            ("nodes", self.nodes.is_some()),
+            ("composeService", self.compose_service.is_some()),
+            ("pods", self.pods.is_some()),
+            ("container", self.container.is_some() && self.pods.is_none()),
+        ];
+        let mut given = places.into_iter().filter_map(|(key, is_given)| is_given.then_some(key));
+        if let Some((key, other)) = given.next().zip(given.next()) {
+            problems.push(Problem::new(
+                key,
+                format!("`{key}` and `{other}` name two places"),
+                "keep one of them",
+            ));
         }
-        if self.count.is_some() && self.pods.is_none() {
-            let help = "add `pods`; for one replica of a Compose service, name it with `container`";
+        if self.count.is_some() && self.remote().is_none() {
+            let help = "add `pods`, `nodes` or `ssh`; for one replica of a Compose service, name it with `container`";
             problems.push(Problem::new("count", "`count` says how many pods, and no pods are chosen", help));
+        }
+        for (key, is_given) in [("sshKey", self.ssh_key.is_some()), ("sudo", self.sudo)] {
+            if is_given && self.ssh.is_none() {
+                problems.push(Problem::new(
+                    key,
+                    format!("`{key}` is for a host that SSH reaches"),
+                    "add `ssh`",
+                ));
+            }
+        }
+        let hosts = self.hosts();
+        if let Some((_, host)) = hosts.iter().enumerate().find(|(place, host)| hosts[..*place].contains(host))
+        {
+            let message = format!("the host {} is listed twice", quote(&host.to_string()));
+            problems.push(Problem::new("ssh", message, "list it once"));
         }
         problems
     }
@@ -55,9 +119,15 @@ impl Scope {
             Some(count) => format!("{count} of {pods}"),
             None => format!("the pods of {pods}"),
         });
+        let some_of = |noun: &str, all: String| match self.count {
+            Some(count) => format!("{} among {all}", count.describe(noun)),
+            None => all,
+        };
         let places: Vec<String> = (self.container.iter().map(|name| format!("container {}", quote(name))))
             .chain(self.compose_service.iter().map(ToString::to_string))
             .chain(pods)
+            .chain(self.nodes.iter().map(|nodes| some_of("node", nodes.to_string())))
+            .chain(self.ssh.iter().map(|hosts| some_of("host", named("host", &hosts.0))))
             .collect();
         (!places.is_empty()).then(|| places.join(", in "))
     }

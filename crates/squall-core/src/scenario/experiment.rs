@@ -95,8 +95,11 @@ impl Experiment {
 
     /// Whether a fault or the load has a use for the image of `--agent-image`.
     pub fn uses_agent_image(&self) -> bool {
-        let uses_it =
-            |fault: &ScenarioFault| fault.scope.pods.is_some() || fault.fault.declaration().uses_agent_image;
+        let uses_it = |fault: &ScenarioFault| {
+            fault.scope.pods.is_some()
+                || fault.scope.nodes.is_some()
+                || fault.fault.declaration().uses_agent_image
+        };
         self.faults.iter().any(uses_it) || self.load.as_ref().is_some_and(|load| load.via_cluster().is_some())
     }
 }

@@ -59,6 +59,12 @@ impl Proxy {
     /// The first key that does not go with `from` or `into`. `has_upstream` says whether the file gives that key.
     pub(super) fn placement_problem(&self, has_upstream: bool) -> Option<Problem> {
         let Placement { from, into, port } = &self.placement;
+        if let Some((key, other)) =
+            self.placement.place().and_then(|(key, place)| Some((key, place.machines_key()?)))
+        {
+            let message = format!("a proxy moves into containers and pods, and does not take `{other}`");
+            return Some(Problem::new(key, message, "name a `container`, a `composeService` or `pods`"));
+        }
         let (key, message, help) = match (from, into, port) {
             (Some(_), Some(_), _) => {
                 ("into", "a proxy has `from` or `into`, and not both", "make it two proxies")

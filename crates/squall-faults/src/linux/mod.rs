@@ -8,6 +8,7 @@ pub(crate) mod file;
 mod find_container;
 pub(crate) mod mapping;
 pub(crate) mod net;
+pub(crate) mod node;
 pub(crate) mod process;
 pub(crate) mod requirements;
 pub(crate) mod worker;

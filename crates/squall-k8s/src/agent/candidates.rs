@@ -19,6 +19,13 @@ use crate::selection::select_ready;
 const PERMISSIONS: [(&str, &str); 4] =
     [("get", "pods"), ("patch", "pods/ephemeralcontainers"), ("get", "pods/exec"), ("create", "pods/exec")];
 
+/// The value of `--agent-image`. `subject` is what needs it, such as "a fault in pods".
+pub(super) fn agent_image(access: &Access, subject: &str) -> Result<String, Error> {
+    access.grants.agent_image.clone().ok_or(Error::refused(format!(
+        "{subject} runs in a container of Squall's own; name its image with `--agent-image IMAGE`"
+    )))
+}
+
 /// The Ready pods of a selector. A plan has no seed, so with a `count` these are all that may be drawn.
 pub(super) struct Candidates {
     pub(super) cluster: Cluster,
@@ -35,9 +42,7 @@ impl Candidates {
     /// `what` is the thing that the agents run, such as "fault".
     pub(super) async fn find(site: &Site, selector: &PodSelector, what: &str) -> Result<Self, Error> {
         let access = Access::of(site)?;
-        let image = access.grants.agent_image.clone().ok_or(Error::refused(format!(
-            "a {what} in pods runs in a container of Squall's own; name its image with `--agent-image IMAGE`"
-        )))?;
+        let image = agent_image(access, &format!("a {what} in pods"))?;
         let cluster = access.cluster().await?;
         require_to_select(&cluster, selector, &PERMISSIONS).await?;
         let mut pods = select_ready(&cluster, selector).await?;

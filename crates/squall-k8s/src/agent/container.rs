@@ -287,13 +287,23 @@ impl AgentContainer {
 
     /// Starts an agent process in this container.
     pub(super) async fn exec(&self, cluster: &Cluster, task: Task<'_>) -> Result<Pipes, Error> {
-        let streams = AttachParams::default().container(&self.name).stdin(true).stdout(true).stderr(false);
-        let started = cluster.exec(&self.namespace, &self.pod, &task.command(BINARY), &streams).await;
-        let mut process = started.map_err(|error| Error::from(error).context("cannot reach the agent"))?;
-        let (input, output) =
-            process.stdin().zip(process.stdout()).ok_or(failed!("the agent has no pipes"))?;
-        Ok(Pipes { input: Box::new(input), output: Box::new(output), connection: Box::new(process) })
+        exec(cluster, &self.namespace, &self.pod, &self.name, &task.command(BINARY)).await
     }
+}
+
+/// Starts an agent's command in a container of a pod.
+pub(super) async fn exec(
+    cluster: &Cluster,
+    namespace: &str,
+    pod: &str,
+    container: &str,
+    command: &[String],
+) -> Result<Pipes, Error> {
+    let streams = AttachParams::default().container(container).stdin(true).stdout(true).stderr(false);
+    let started = cluster.exec(namespace, pod, command, &streams).await;
+    let mut process = started.map_err(|error| Error::from(error).context("cannot reach the agent"))?;
+    let (input, output) = process.stdin().zip(process.stdout()).ok_or(failed!("the agent has no pipes"))?;
+    Ok(Pipes { input: Box::new(input), output: Box::new(output), connection: Box::new(process) })
 }
 
 #[cfg(test)]

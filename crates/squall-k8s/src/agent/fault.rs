@@ -6,12 +6,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
-use squall_agent::{FanOut, Params, RemoteFault};
-use squall_core::fault::{
-    Active, Context, Declaration, Fault, ForPods, MainParameter, Plan, PodAgent, Reversal, Site,
-};
+use squall_agent::{FanOut, RemoteFault};
+use squall_core::fault::{Active, Carried, Context, Declaration, Fault, MainParameter, Plan, PodAgent, Site};
 use squall_core::pods::PodSelector;
-use squall_core::policy::Grants;
 use squall_core::words::quote;
 use squall_core::{Error, failed};
 
@@ -21,7 +18,6 @@ use super::image_check::ImageCheck;
 use super::peers;
 use super::transport::PodTransport;
 use super::volumes::FileAccess;
-use crate::access::Access;
 use crate::draw::Draw;
 use crate::names::named;
 use crate::pod::PodSummary;
@@ -29,12 +25,9 @@ use crate::pod::PodSummary;
 struct PodFault {
     /// The fault as it would act on this machine. It is only asked about its parameters.
     local: Arc<dyn Fault>,
-    kind: &'static str,
-    params: Params,
+    remote: RemoteFault,
     selector: PodSelector,
-    is_privileged: bool,
     changes_files: bool,
-    acts_once: bool,
 }
 
 /// What `resolve` hands to `inject`.
@@ -42,19 +35,16 @@ struct Resolved {
     transport: PodTransport,
     pods: Vec<PodSummary>,
     checks: Vec<ImageCheck>,
-    grants: Grants,
 }
 
-pub(super) fn in_pods(ForPods { kind, params, fault, pods }: ForPods) -> Arc<dyn Fault> {
-    Arc::new(PodFault {
-        kind: kind.about.name,
-        params: Params::of(params),
-        selector: pods.clone(),
-        is_privileged: kind.pod_agent == PodAgent::Privileged,
-        changes_files: kind.pod_agent == PodAgent::Files,
-        acts_once: kind.about.reversal == Reversal::Irreversible || fault.declaration().acts_once,
-        local: fault,
-    })
+pub(super) fn in_pods(carried: Carried) -> Option<Arc<dyn Fault>> {
+    let joins_cgroups = carried.kind.pod_agent == PodAgent::Privileged;
+    Some(Arc::new(PodFault {
+        remote: RemoteFault { joins_cgroups, ..RemoteFault::of(&carried) },
+        selector: carried.scope.pods.clone()?,
+        changes_files: carried.kind.pod_agent == PodAgent::Files,
+        local: carried.fault,
+    }))
 }
 
 /// The plan's line for one pod.
@@ -90,14 +80,13 @@ impl Fault for PodFault {
     }
 
     async fn resolve(&self, site: &Site) -> Result<Plan, Error> {
-        let access = Access::of(site)?;
         let candidates = Candidates::find(site, &self.selector, "fault").await?;
         let chosen = candidates.describe();
         let Candidates { cluster, image, pods, found, .. } = candidates;
         let files = if self.changes_files { FileAccess::OfContainer } else { FileAccess::None };
         let spec = AgentSpec {
             image,
-            is_privileged: self.is_privileged,
+            is_privileged: self.remote.joins_cgroups,
             container: site.scope.container.clone(),
             files,
         };
@@ -125,7 +114,7 @@ impl Fault for PodFault {
             changed: Default::default(),
         };
         Ok(Plan {
-            target: Box::new(Resolved { transport, pods, checks, grants: access.grants.clone() }),
+            target: Box::new(Resolved { transport, pods, checks }),
             targets,
             needs: self.selector.needs().into_iter().chain(confirmation).collect(),
             claims: Vec::new(),
@@ -133,19 +122,14 @@ impl Fault for PodFault {
     }
 
     async fn inject(&self, target: Box<dyn Any + Send>, cx: &Context) -> Result<Box<dyn Active>, Error> {
-        let Resolved { mut transport, mut pods, checks, grants } =
+        let Resolved { mut transport, mut pods, checks } =
             *target.downcast().map_err(|_| failed!("it got another fault's plan"))?;
+        let grants = cx.site.resources.grants.clone();
         try_join_all(checks.iter().map(|check| check.run(&transport.cluster, &grants, cx))).await?;
         if let Some(count) = cx.site.scope.count {
             pods = transport.draw.insert(Draw::new(count, cx.seed)).update(pods);
         }
-        let fault = RemoteFault {
-            kind: self.kind,
-            params: self.params.clone(),
-            acts_once: self.acts_once,
-            joins_cgroups: self.is_privileged,
-            grants,
-        };
+        let fault = RemoteFault { grants, ..self.remote.clone() };
         Ok(Box::new(FanOut::start(transport, fault, pods, cx).await?))
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, Toleration};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use squall_agent::Task;
 use squall_core::fault::Context;
 use squall_core::policy::{Grants, Need};
@@ -14,7 +14,7 @@ use squall_os::variable;
 use tokio::time::{Instant, sleep};
 
 use super::container::{AgentSpec, BINARY, POLL, START_LIMIT, confined_to, why_stuck};
-use super::own_pod::{DeleteOwnPod, confined_spec, resources};
+use super::own_pod::{DeleteOwnPod, confined_spec, delete, metadata, resources, tolerate_all};
 use crate::cluster::{ApiError, Cluster};
 use crate::permissions::Permission;
 use crate::pod::{PodExt, pods_path};
@@ -98,21 +98,12 @@ impl ImageCheck {
             uid: self.neighbour.metadata.uid.clone().unwrap_or_default(),
             ..OwnerReference::default()
         };
-        let labels = [("app.kubernetes.io/name", "squall-check"), ("sidecar.istio.io/inject", "false")];
-        let metadata = ObjectMeta {
-            name: Some(name.to_owned()),
-            labels: Some(labels.map(|(key, value)| (key.into(), value.into())).into()),
-            owner_references: Some(vec![owner]),
-            ..ObjectMeta::default()
-        };
+        let metadata = metadata(name, "squall-check", owner);
         let neighbour = self.neighbour.spec.clone().unwrap_or_default();
         let spec = PodSpec {
             containers: vec![container],
             node_name: neighbour.node_name,
-            tolerations: Some(vec![Toleration {
-                operator: Some("Exists".to_owned()),
-                ..Toleration::default()
-            }]),
+            tolerations: Some(tolerate_all()),
             image_pull_secrets: neighbour.image_pull_secrets,
             ..confined_spec()
         };
@@ -129,7 +120,7 @@ impl ImageCheck {
                 injecting.finish();
                 let result = await_result(cluster, &undo.path).await;
                 // The lease tries again if this fails.
-                let _ = undo.delete(cluster).await;
+                let _ = delete(cluster, &undo.path).await;
                 result?
             }
             Err(error @ ApiError { status: Some(400..500), .. }) => {

@@ -3,32 +3,31 @@
 //! The generator is the pod's only process, and the runner attaches to it. So the pod has nothing left to run once
 //! the runner hangs up, and the load's requests and secrets never appear in its spec.
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, LocalObjectReference, Pod, PodReadinessGate, PodSpec, Service};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::api::core::v1::{Container, LocalObjectReference, Pod, PodSpec, Service};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{AttachParams, AttachedProcess};
 use squall_core::cluster::ServicePort;
 use squall_core::fault::Leases;
 use squall_core::load::remote::{Command, Commands, LONGEST_LINE, Link, Report, Reports, TASK, VERSION};
-use squall_core::words::{printable, quote};
+use squall_core::words::quote;
 use squall_core::{Error, failed};
 use squall_os::json_lines::{self, Reader, ReceiveError};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::{Instant, sleep};
 
-use super::container::{BINARY, POLL, START_LIMIT, confined_to, why_stuck};
-use super::own_pod::{DeleteOwnPod, confined_spec, resources};
-use crate::cluster::{ApiError, Cluster, uid_of};
+use super::container::{BINARY, confined_to};
+use super::own_pod::{
+    LOAD, await_running, confined_spec, create, deadline_after, metadata, never_ready, resources,
+};
+use crate::cluster::{Cluster, uid_of};
 use crate::permissions::{Permission, require};
-use crate::pod::{PodExt, pods_path};
+use crate::pod::pods_path;
 
 const CONTAINER: &str = "load";
-const LABEL: (&str, &str) = ("app.kubernetes.io/name", "squall-load");
 /// An attach over a WebSocket is a `get`, and newer clusters ask for `create` as well.
 const PERMISSIONS: [(&str, &str); 5] = [
     ("create", "pods"),
@@ -37,16 +36,9 @@ const PERMISSIONS: [(&str, &str); 5] = [
     ("get", "pods/attach"),
     ("create", "pods/attach"),
 ];
-/// How long the pod may outlive the run's planned length. Services and faults take time to start, which no plan counts.
-const DEADLINE_SLACK: Duration = Duration::from_secs(30 * 60);
 /// The planned length that stands in for that of a run which has none.
 const LONGEST_TERM: Duration = Duration::from_secs(24 * 60 * 60);
 const PIPE_BYTES: usize = 64 << 10;
-
-/// Whether this is the pod of a load, which no fault may remove.
-pub(crate) fn is_load_pod(pod: &Pod) -> bool {
-    pod.metadata.labels.as_ref().and_then(|labels| labels.get(LABEL.0)).is_some_and(|name| name == LABEL.1)
-}
 
 fn describe(service: &ServicePort) -> String {
     format!("the Service {} in {}", quote(service.name.as_str()), quote(service.namespace.as_str()))
@@ -77,18 +69,6 @@ fn address_of(object: &Service, service: &ServicePort) -> Result<SocketAddr, Err
         return Err(error.with_help(format!("write one of its ports in the load's `url`: {known}")));
     }
     Ok(SocketAddr::new(ip, service.port))
-}
-
-/// Why the pod will never run its generator, if that shows.
-fn why_failed(pod: &Pod) -> Option<Error> {
-    let help = format!("give `--agent-image` an image with this version of Squall at {BINARY}");
-    let status = pod.status.as_ref()?;
-    if status.phase.as_deref() == Some("Failed") && status.reason.is_some() {
-        return Some(Error::failed(printable(status.message.as_deref().unwrap_or_default())));
-    }
-    let exit = pod.container_status(CONTAINER)?.state.as_ref()?.terminated.as_ref();
-    let exit = exit.map(|exit| exit.message.clone().unwrap_or(format!("it exited with {}", exit.exit_code)));
-    exit.or_else(|| why_stuck(pod, CONTAINER)).map(|why| Error::failed(printable(why.trim())).with_help(help))
 }
 
 pub(crate) struct LoadPod<'a> {
@@ -151,19 +131,11 @@ impl LoadPod<'_> {
             uid: uid_of(&service.metadata).to_owned(),
             ..OwnerReference::default()
         };
-        let labels = [LABEL, ("sidecar.istio.io/inject", "false")];
-        let metadata = ObjectMeta {
-            name: Some(name.to_owned()),
-            labels: Some(BTreeMap::from(labels.map(|(key, value)| (key.into(), value.into())))),
-            owner_references: Some(vec![owner]),
-            ..ObjectMeta::default()
-        };
-        let deadline = term.unwrap_or(LONGEST_TERM).saturating_add(DEADLINE_SLACK);
+        let metadata = metadata(name, LOAD, owner);
         let spec = PodSpec {
             containers: vec![container],
-            active_deadline_seconds: Some(deadline.as_secs().min(i32::MAX as u64) as i64),
-            // Nothing sets this condition. The pod is thus never Ready, so no fault draws it and no count includes it.
-            readiness_gates: Some(vec![PodReadinessGate { condition_type: "squall/never-ready".to_owned() }]),
+            active_deadline_seconds: Some(deadline_after(term.unwrap_or(LONGEST_TERM))),
+            readiness_gates: Some(never_ready()),
             image_pull_secrets: self.pull_secrets(&service).await,
             enable_service_links: Some(false),
             ..confined_spec()
@@ -179,19 +151,10 @@ impl LoadPod<'_> {
         term: Option<Duration>,
     ) -> Result<Link, Error> {
         let (cluster, namespace) = (self.cluster, self.namespace());
-        let name = format!("{}-{:x}", LABEL.1, Timestamp::now().as_nanosecond());
+        let name = format!("{LOAD}-{:x}", Timestamp::now().as_nanosecond());
         let manifest = self.manifest(&name, image, term).await?;
-        let (undo, record) = DeleteOwnPod::with_record(cluster, namespace, &name, "sends the load");
-        let injecting = leases.take(record).await?;
-        match cluster.post(&pods_path(namespace), &manifest).await {
-            Ok(_) => injecting.finish(),
-            Err(error @ ApiError { status: Some(400..500), .. }) => {
-                injecting.withdraw();
-                return Err(error.into());
-            }
-            Err(error) => return Err(error.into()),
-        }
-        self.await_running(&undo.path).await?;
+        let undo = create(cluster, namespace, &manifest, "sends the load", leases).await?;
+        await_running(cluster, &undo.path, CONTAINER).await?;
         let streams = AttachParams::default().container(CONTAINER).stdin(true).stdout(true).stderr(false);
         let streams = streams.max_stdin_buf_size(PIPE_BYTES).max_stdout_buf_size(PIPE_BYTES);
         let mut process = cluster.attach(namespace, &name, &streams).await?;
@@ -200,27 +163,6 @@ impl LoadPod<'_> {
             commands: Box::new(Input(input)),
             reports: Box::new(Output { reader: Reader::new(output, LONGEST_LINE), _connection: process }),
         })
-    }
-
-    async fn await_running(&self, path: &str) -> Result<(), Error> {
-        let began = Instant::now();
-        loop {
-            let pod: Pod = self.cluster.get(path).await?.ok_or(failed!("it has been deleted"))?;
-            if pod.running(CONTAINER).is_some() {
-                return Ok(());
-            }
-            if let Some(error) = why_failed(&pod) {
-                return Err(error);
-            }
-            if began.elapsed() > START_LIMIT {
-                let conditions = pod.status.into_iter().flat_map(|status| status.conditions).flatten();
-                let unscheduled =
-                    conditions.filter(|each| each.type_ == "PodScheduled").find_map(|each| each.message);
-                let why = unscheduled.map(|why| format!(" ({})", printable(&why))).unwrap_or_default();
-                return Err(failed!("it did not run within {}s{why}", START_LIMIT.as_secs()));
-            }
-            sleep(POLL).await;
-        }
     }
 }
 

@@ -1,12 +1,14 @@
-//! Faults inside pods: the transport by which `squall-agent` reaches them.
+//! Faults inside pods and on nodes: the transports by which `squall-agent` reaches them.
 //!
-//! The runner adds an ephemeral container to each pod, and starts agents in it through `exec`.
+//! The runner adds an ephemeral container to each pod, and starts agents in it through `exec`. A node gets a pod of
+//! Squall's own instead.
 
 mod candidates;
 mod container;
 mod fault;
 mod image_check;
 mod load_pod;
+mod node;
 mod own_pod;
 mod peers;
 mod probing;
@@ -19,17 +21,20 @@ mod volumes;
 
 use std::sync::Arc;
 
-use squall_agent::{Agent, InstallHelp};
-use squall_core::fault::Registry;
+use squall_agent::{Agent, InstallHelp, Machine};
+use squall_core::fault::{Registry, Remote};
 
-pub(crate) use self::load_pod::{LoadPod, is_load_pod};
+pub(crate) use self::load_pod::LoadPod;
+pub(crate) use self::own_pod::is_helper_pod;
 pub use self::proxy_pods::{KubeletProbes, ProxyAgent, ProxyPod, ProxyPods};
 pub(crate) use self::term::TermAgent;
 
-/// Lets the registry's kinds take `in: {pods: …}`.
+/// Lets the registry's kinds take `in: {pods: …}` and `in: {nodes: …}`.
 pub fn with_pod_agent(registry: Registry) -> Registry {
     registry
-        .with_pod_carrier(fault::in_pods)
+        .with_carrier(Remote::Pods, fault::in_pods)
+        .with_carrier(Remote::Nodes, node::on_nodes)
+        .with_undo::<node::EndOnNode>()
         .with_undo::<undo::EndInPod>()
         .with_undo::<own_pod::DeleteOwnPod>()
         .with_undo::<restore::RestoreInPod>()
@@ -44,5 +49,11 @@ pub fn pod_agent(registry: Registry) -> Agent {
             other_version: "give `--agent-image` an image of this version",
             other_build: "give `--agent-image` this very build",
         },
+        machine: None,
     }
+}
+
+/// The agent that runs on a node, once it has left its own container. Its leases outlive that container.
+pub fn node_agent(registry: Registry) -> Agent {
+    Agent { ledger_root: "/var/lib/squall-agent".into(), machine: Some(Machine::Node), ..pod_agent(registry) }
 }

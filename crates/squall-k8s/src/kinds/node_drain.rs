@@ -25,7 +25,7 @@ use super::monitor::{Monitor, RecoveryMode};
 use super::removal::{Removal, Strategy, losses};
 use super::{plan_in, ready_limit};
 use crate::access::{CLUSTER, cluster_of};
-use crate::agent::is_load_pod;
+use crate::agent::is_helper_pod;
 use crate::cluster::{AnyObject, Cluster, uid_of};
 use crate::mark::{MarkedChange, Subject};
 use crate::names::listed;
@@ -185,7 +185,7 @@ impl NodeDrain {
                 pod.is_live
                     && !belongs_to_its_node(&object)
                     && !pod.is_own()
-                    && !is_load_pod(&object)
+                    && !is_helper_pod(&object)
                     && !spared.contains(&pod.uid)
             })
         };

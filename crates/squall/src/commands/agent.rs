@@ -1,13 +1,24 @@
-//! `squall agent`: what runs in a pod's ephemeral container, or in the load's own pod. Only Squall itself starts it.
+//! `squall agent`: what runs in a pod, on a node, or on a host that SSH reaches. Only Squall itself starts it.
 
-use squall_agent::Task;
+use squall_agent::{Machine, Task};
 use squall_core::exit::Exit;
 use squall_runner::Failure;
+use squall_runner::home::Home;
 use tokio::io::{stdin, stdout};
 
+use crate::dispatch::block_on;
 use crate::output::CommandResult;
 
-pub(crate) async fn execute(arguments: &[String]) -> CommandResult {
+pub(crate) fn execute(arguments: &[String]) -> CommandResult {
+    let (machine, arguments) = Machine::split(arguments);
+    #[cfg(target_os = "linux")]
+    if machine == Some(Machine::Node) {
+        squall_faults::enter_node()?;
+    }
+    block_on(serve(machine, arguments))
+}
+
+async fn serve(machine: Option<Machine>, arguments: &[String]) -> CommandResult {
     if arguments == [squall_core::load::remote::TASK] {
         squall_engine::serve_load(stdin(), stdout()).await?;
         return Ok(Exit::Success);
@@ -18,7 +29,14 @@ pub(crate) async fn execute(arguments: &[String]) -> CommandResult {
         squall_redirect::serve(stdin(), stdout()).await;
         return Ok(Exit::Success);
     }
-    let agent = squall_k8s::pod_agent(crate::kinds::registry());
+    let registry = crate::kinds::registry();
+    let agent = match machine {
+        None => squall_k8s::pod_agent(registry),
+        Some(Machine::Node) => squall_k8s::node_agent(registry),
+        Some(Machine::Host) => squall_ssh::host_agent(registry, &Home::locate()?),
+    };
+    // The end of a login may send SIGTERM to all of its processes, and a guard must outlast that.
+    let _unheeded = matches!(task, Task::Guard { .. }).then(squall_runner::signals::listen).transpose()?;
     // An idle agent may be PID 1, which ignores SIGTERM unless it handles it, and would then delay its pod's deletion.
     let mut signals = (task == Task::Idle).then(squall_runner::signals::listen).transpose()?;
     tokio::select! {

@@ -51,6 +51,7 @@ fn to_json(kind: &KindEntry) -> Value {
         "reversal": kind.about.reversal,
         "inContainer": kind.about.in_container,
         "inPods": kind.about.in_container && !matches!(kind.pod_agent, PodAgent::Impossible(_)),
+        "onOtherMachines": kind.acts_on_other_machines(),
         "plugin": kind.is_plugin,
         "ramps": kind.ramps,
         "params": params::of(kind),
@@ -76,8 +77,12 @@ fn facts(kind: &KindEntry) -> String {
         }
         PodAgent::Impossible(_) => " It takes `in: {container: NAME}`.",
     };
+    let elsewhere = match kind.acts_on_other_machines() {
+        true => " It acts on other machines with `in: {ssh: HOST}` or `in: {nodes: SELECTOR}`.",
+        false => "",
+    };
     format!(
-        "It has landed when {}. It {}.{ramp}{inside}",
+        "It has landed when {}. It {}.{ramp}{inside}{elsewhere}",
         kind.about.lands_when,
         kind.about.reversal.describe()
     )

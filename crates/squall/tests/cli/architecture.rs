@@ -16,6 +16,7 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("squall-journal", &["squall-core", "squall-os"]),
     ("squall-agent", &["squall-core", "squall-lifecycle", "squall-os"]),
     ("squall-k8s", &["squall-agent", "squall-core", "squall-http", "squall-os"]),
+    ("squall-ssh", &["squall-agent", "squall-core", "squall-os"]),
     ("squall-lifecycle", &["squall-core"]),
     ("squall-report", &["squall-core"]),
     ("squall-stream", &["squall-compat", "squall-core", "squall-http", "squall-os", "squall-report"]),

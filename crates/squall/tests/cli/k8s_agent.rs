@@ -3,6 +3,7 @@
 mod count;
 mod files;
 mod kubelet;
+mod nodes;
 mod peers;
 
 use crate::support::{Sandbox, Signal, Tenant, number, scenario, transcript, try_signal, wait_until};

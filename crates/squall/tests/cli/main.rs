@@ -73,6 +73,7 @@ mod search;
 mod secrets;
 mod services;
 mod shaping;
+mod ssh;
 mod stale;
 mod streaming;
 mod support;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::{Draft, Part};
 use crate::diagnostic::Origin;
 use crate::document::{Node, decode, schema_for};
-use crate::fault::{About, Combined, Fault, ForPods, PodAgent, ProxyUse, Ramp, Reversal, Scope, Surface};
+use crate::fault::{
+    About, Carried, Combined, Fault, KindEntry, PodAgent, ProxyUse, Ramp, Reversal, Scope, Surface,
+};
 use crate::outline::FaultOutline;
 use crate::policy::{LONGEST_WITHOUT_CONSENT, Need};
 use crate::scenario::file::FaultEntry;
@@ -131,7 +133,7 @@ impl Draft<'_> {
         for Part { kind, params } in &parts {
             let kind = self.found.value(&params.origin, self.registry.find(kind))?;
             self.check_keys(params, &kind.schema(), ("params", &quote(about.name), "parameter"));
-            faults.push(kind.read(params, self.found).map(|fault| {
+            faults.push(kind.read(params, self.found).and_then(|fault| {
                 let declared = fault.declaration();
                 if scope.pods.is_some() {
                     self.found.accept(params, declared.problems_in_pods);
@@ -142,11 +144,11 @@ impl Draft<'_> {
                 if let Some((service, carry)) =
                     scope.compose_service.as_ref().zip(self.registry.compose_carrier)
                 {
-                    return carry(fault, service);
+                    return Some(carry(fault, service));
                 }
-                match (&scope.pods, self.registry.carrier) {
-                    (Some(pods), Some(carry)) => carry(ForPods { kind, params, fault, pods }),
-                    _ => fault,
+                match self.registry.carrier(scope) {
+                    Some(carry) => carry(Carried { kind, params, fault, scope }),
+                    None => Some(fault),
                 }
             }));
         }
@@ -279,7 +281,7 @@ impl Draft<'_> {
         if declared.service.is_some() && fault.scope != Scope::default() {
             self.found.error(&params.origin, "a `service` runs on this machine", "remove `in`");
         }
-        let on_host = declared.needs_on_host.into_iter().filter(|_| fault.scope == Scope::default());
+        let on_host = declared.needs_on_host.into_iter().filter(|_| fault.scope.is_on_machines());
         self.needs(declared.needs.into_iter().chain(on_host), &params.origin);
         for command in &declared.commands {
             self.runs_command("fault", &name, command, &params.origin);
@@ -317,10 +319,17 @@ impl Draft<'_> {
         if !self.found.accept(node.get("in").unwrap_or(node), scope.check()) {
             return;
         }
+        if let Some(key) = scope.machines_key() {
+            return self.check_machines(
+                scope,
+                about,
+                node.get("in").and_then(|scope| scope.get(key)).unwrap_or(node),
+            );
+        }
         if let Some(pods) = scope.pods.as_ref().filter(|_| about.in_container) {
             let obstacle = match self.registry.find(about.name).map(|kind| kind.pod_agent) {
                 Ok(PodAgent::Impossible(why)) => Some(why),
-                _ => self.registry.carrier.is_none().then_some("this build has no Kubernetes support"),
+                _ => self.registry.carrier(scope).is_none().then_some("this build has no Kubernetes support"),
             };
             if let Some(why) = obstacle {
                 self.found.error(written, format!("`{}` cannot act inside a pod", about.name), why);
@@ -340,7 +349,7 @@ impl Draft<'_> {
             _ if about.in_container => self.found.error(
                 written,
                 "`in` names no container and no pods",
-                "write `in: {container: NAME}`, `in: {composeService: NAME}` or `in: {pods: SELECTOR}`",
+                "give it `container`, `composeService`, `pods`, `nodes` or `ssh`",
             ),
             _ => self.found.error(
                 written,
@@ -348,5 +357,24 @@ impl Draft<'_> {
                 "remove it; `squall faults KIND` says which kinds can",
             ),
         }
+    }
+
+    /// Checks a scope that names other machines. `written` is the value of its `ssh` or its `nodes`.
+    fn check_machines(&mut self, scope: &Scope, about: &About, written: &Node) {
+        let can_act = self.registry.find(about.name).is_ok_and(KindEntry::acts_on_other_machines);
+        if !can_act || self.registry.carrier(scope).is_none() {
+            let message = format!("`{}` cannot act on another machine", about.name);
+            return self.found.error(
+                &written.origin,
+                message,
+                "remove `in`; `squall faults KIND` says which kinds can",
+            );
+        }
+        if let Some(nodes) = &scope.nodes {
+            self.found.accept(written, nodes.check());
+            self.needs(nodes.needs(), &written.origin);
+        }
+        let as_root = scope.sudo.then(|| Need::Consent("act as root through `sudo`".to_owned()));
+        self.needs(scope.hosts().iter().cloned().map(Need::Host).chain(as_root), &written.origin);
     }
 }

@@ -48,6 +48,13 @@ pub(crate) fn join(container: &Container) -> Result<(), Error> {
     Ok(())
 }
 
+/// Moves this process into the cgroups of PID 1, in every hierarchy that is mounted here.
+pub(crate) fn join_first_process() -> io::Result<()> {
+    let groups = Process::new(1).and_then(|first| first.cgroups()).map_err(io::Error::other)?;
+    let mut folders = groups.0.iter().filter_map(|group| folders_of(group).into_iter().next());
+    folders.try_for_each(|folder| admit(&folder, std::process::id() as i32))
+}
+
 fn admit(folder: &Path, pid: i32) -> io::Result<()> {
     fs::write(folder.join("cgroup.procs"), pid.to_string())
 }

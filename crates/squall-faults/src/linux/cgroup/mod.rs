@@ -14,7 +14,7 @@ use procfs::process::Process;
 use super::container::Container;
 
 pub(crate) use cpu::{Quota, cpu_set};
-pub(crate) use membership::{Members, is_frozen, join, thaw};
+pub(crate) use membership::{Members, is_frozen, join, join_first_process, thaw};
 pub(crate) use memory::{Memory, OomCounter};
 pub(crate) use mounts::mount_missing;
 

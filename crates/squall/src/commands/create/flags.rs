@@ -86,7 +86,19 @@ pub(super) struct EntryFlags {
     /// Act inside these pods, as in '{namespace: shop, deployment: web}'; --in-container then picks their container
     #[arg(long, global = true, value_name = "SELECTOR")]
     in_pods: Option<String>,
-    /// Act in only this many of those pods, as in 1 or 50% [default: all]
+    /// Act on these Kubernetes nodes, as in '{node: worker-1}' or '{labels: {pool: web}}'
+    #[arg(long, global = true, value_name = "SELECTOR")]
+    in_nodes: Option<String>,
+    /// Act on these hosts through your own ssh, each written as [USER@]HOST[:PORT]
+    #[arg(long, global = true, value_name = "HOSTS", value_delimiter = ',')]
+    in_ssh: Vec<String>,
+    /// Log in to those hosts with this private key
+    #[arg(long, global = true, value_name = "FILE")]
+    in_ssh_key: Option<String>,
+    /// Act on those hosts as root, through a sudo that asks for no password
+    #[arg(long, global = true)]
+    in_sudo: bool,
+    /// Act in only this many of those pods, nodes or hosts, as in 1 or 50% [default: all]
     #[arg(long, global = true, value_name = "COUNT")]
     in_count: Option<String>,
     /// Begin with the kind's main parameter at this value, and move it to its own
@@ -102,12 +114,23 @@ impl EntryFlags {
     pub(super) fn entry(&self, params: Node) -> Node {
         let mut entry = Node::default();
         entry.set("params", params);
-        if let Some(pods) = &self.in_pods {
-            entry.set_path(&["in", "pods"], parse_flag_value(pods, &Origin::Flag("--in-pods".into())));
+        for (key, flag, selector) in
+            [("pods", "--in-pods", &self.in_pods), ("nodes", "--in-nodes", &self.in_nodes)]
+        {
+            if let Some(selector) = selector {
+                entry.set_path(&["in", key], parse_flag_value(selector, &Origin::Flag(flag.into())));
+            }
+        }
+        if !self.in_ssh.is_empty() {
+            let origin = Origin::Flag("--in-ssh".into());
+            let hosts = self.in_ssh.iter().map(|host| Node::scalar(host, &origin)).collect();
+            entry.set_path(&["in", "ssh"], Node { value: Value::List(hosts), origin });
         }
         for (path, flag, value) in [
             (["in", "container"], "--in-container", &self.in_container),
             (["in", "composeService"], "--in-compose-service", &self.in_compose_service),
+            (["in", "sshKey"], "--in-ssh-key", &self.in_ssh_key),
+            (["in", "sudo"], "--in-sudo", &self.in_sudo.then(|| "true".to_owned())),
             (["in", "count"], "--in-count", &self.in_count),
             (["ramp", "from"], "--ramp-from", &self.ramp_from),
             (["ramp", "over"], "--ramp-over", &self.ramp_over),

@@ -243,8 +243,9 @@ fn a_client_that_keeps_an_address_meets_the_fault_while_lookups_fail() {
     in_client(&format!("echo {server} pay.test >/etc/hosts; echo nameserver 127.0.0.1 >/etc/resolv.conf"));
     shop.create("http status-inject --code 500 --from-container client --upstream pay.test:8080 --allow-target pay.test");
     // An answer is trusted for a second, so only the passing of time brings another lookup.
-    let answer =
-        in_client(&format!(": >/etc/hosts; sleep 2; wget -SqO/dev/null http://{server}:8080/ 2>&1 | head -n1"));
+    let answer = in_client(&format!(
+        ": >/etc/hosts; sleep 2; wget -SqO/dev/null http://{server}:8080/ 2>&1 | head -n1"
+    ));
     assert!(answer.contains("500"), "{answer}");
 }
 
