@@ -22,7 +22,7 @@ use tempfile::TempDir;
 use tokio::io::{DuplexStream, duplex, empty};
 use tokio::sync::watch::channel;
 use tokio::task::AbortHandle;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::*;
 use crate::copying::CopyingLedger;
@@ -149,7 +149,16 @@ impl Transport for InMemory {
         if *endpoint == "unreachable" {
             return Err(failed!("no route"));
         }
-        let (input, output) = self.spawn_agent();
+        let (input, mut output) = self.spawn_agent();
+        if *endpoint == "cut off" {
+            // The link carries the agent's lines for two seconds, and then nothing, without closing.
+            let (mut link, far_end) = duplex(1 << 16);
+            let mut lines = std::mem::replace(&mut output, far_end);
+            tokio::spawn(async move {
+                let _ = timeout(Duration::from_secs(2), tokio::io::copy(&mut lines, &mut link)).await;
+                std::future::pending::<()>().await;
+            });
+        }
         Ok(Pipes { input: Box::new(input), output: Box::new(output), connection: Box::new(()) })
     }
 
@@ -305,6 +314,17 @@ async fn targets_that_have_gone_are_no_failure_but_no_match_if_they_all_have() {
     let effect = world.start(&["a", "b"]).await.unwrap().effect();
     assert!(effect.landed && effect.detail.contains("not in `b`: it went away"), "{effect:?}");
     assert_eq!(world.start(&["b"]).await.err().unwrap().kind, ErrorKind::NoMatch);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_whose_agent_was_silent_for_long_enough_to_give_up_has_not_landed() {
+    for (seconds, has_landed) in [(5, true), (15, false)] {
+        let world = InMemory::new(&["cut off"]);
+        let mut fault = world.start(&["cut off"]).await.unwrap();
+        observe_for(&mut fault, seconds).await;
+        fault.stop().await;
+        assert_eq!(fault.effect().landed, has_landed, "{:?}", fault.effect());
+    }
 }
 
 #[tokio::test(start_paused = true)]
