@@ -13,6 +13,8 @@ mod armed;
 mod average;
 mod calls;
 mod commands;
+mod container;
+mod containerd_api;
 mod cpu;
 mod db;
 mod disk;
@@ -81,10 +83,12 @@ fn kinds() -> Kinds {
         .with::<docker::stop::Stop>()
         .with::<docker::restart::Restart>()
         .with::<docker::disconnect::Disconnect>()
+        .with::<container::remove::Remove>()
         .with::<exec::Exec>()
         .with::<failpoint::Failpoint>()
         .with_linux::<process::pause::Pause>()
         .with_linux::<process::kill::Kill>()
+        .with_linux::<process::signal::Notify>()
         .with_linux::<cpu::hog::CpuHog>()
         .with_linux::<memory::hog::MemoryHog>()
         .with_linux::<disk::fill::DiskFill>()
@@ -108,7 +112,10 @@ fn kinds() -> Kinds {
 
 /// The registry of every kind in this crate.
 pub fn registry() -> Registry {
-    kinds().registry.with_compose_carrier(docker::replicas::in_replicas)
+    kinds()
+        .registry
+        .with_compose_carrier(docker::replicas::in_replicas)
+        .with_list_carrier(docker::replicas::in_each)
 }
 
 /// Runs a worker process from start to end. Its threads still run on return, so the caller must exit.

@@ -24,7 +24,7 @@ pub use error::ProcessError;
 pub use folder_lock::FolderLock;
 pub use group::{Group, MARK_VARIABLE, Mark, ServiceGroups};
 #[cfg(target_os = "linux")]
-pub use listing::{ProcessInfo, list_processes, pids_on_port};
+pub use listing::{ProcessInfo, list_processes, pids_on_port, pids_on_ports};
 pub use own::{own_binary, own_command, takes_namespace_down};
 pub use platform::*;
 pub use process::{Callers, ProcessId};

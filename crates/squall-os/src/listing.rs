@@ -84,13 +84,22 @@ fn is_squall(stat: &Stat, arguments: &[String]) -> bool {
 ///
 /// The port is in the network namespace of `beside`, or else in ours.
 pub fn pids_on_port(port: u16, beside: Option<&ProcessId>) -> io::Result<HashSet<i32>> {
+    pids_on_ports(|found| found == port, beside)
+}
+
+/// Like [`pids_on_port`], for every port that `is_wanted` accepts.
+pub fn pids_on_ports(
+    is_wanted: impl Fn(u16) -> bool,
+    beside: Option<&ProcessId>,
+) -> io::Result<HashSet<i32>> {
     let viewer = beside.map_or_else(Process::myself, |process| Process::new(process.pid));
     let viewer = viewer.map_err(io::Error::other)?;
     // A kernel without IPv6 lacks two of the four tables.
     let tcp = [viewer.tcp(), viewer.tcp6()].into_iter().flatten().flatten();
     let udp = [viewer.udp(), viewer.udp6()].into_iter().flatten().flatten();
-    let tcp = tcp.filter(|socket| socket.state == TcpState::Listen && socket.local_address.port() == port);
-    let udp = udp.filter(|socket| socket.remote_address.port() == 0 && socket.local_address.port() == port);
+    let tcp = tcp.filter(|socket| socket.state == TcpState::Listen && is_wanted(socket.local_address.port()));
+    let udp =
+        udp.filter(|socket| socket.remote_address.port() == 0 && is_wanted(socket.local_address.port()));
     let inodes: HashSet<u64> = tcp.map(|socket| socket.inode).chain(udp.map(|socket| socket.inode)).collect();
     let holds_one = |process: &Process| {
         let mut files = process.fd().into_iter().flatten().flatten();

@@ -81,7 +81,9 @@ pub async fn hold(
         timeout: fault.duration,
         acts_once,
         is_awaited: !is_async,
+        allows_no_effect: fault.allow_no_effect,
         has_started: false,
+        found_nothing: false,
         lasting: Vec::new(),
     };
     let result = runner
@@ -94,7 +96,9 @@ pub async fn hold(
         .await?;
     let mut message = match &result.outcome {
         RunEnd::Failed { reason, .. } | RunEnd::Refused { reason } => reason.clone(),
-        _ if keeper.has_started && result.left_behind.is_empty() => return Ok(keeper.lasting),
+        _ if (keeper.has_started || keeper.found_nothing) && result.left_behind.is_empty() => {
+            return Ok(keeper.lasting);
+        }
         RunEnd::Interrupted { reason } => format!("the fault was interrupted ({reason})"),
         RunEnd::Completed => "the fault was ended".to_owned(),
     };
@@ -118,7 +122,10 @@ struct Keeper {
     timeout: Option<Duration>,
     acts_once: bool,
     is_awaited: bool,
+    allows_no_effect: bool,
     has_started: bool,
+    /// Whether the fault had no target, and was allowed to have none.
+    found_nothing: bool,
     lasting: Vec<String>,
 }
 
@@ -144,6 +151,13 @@ impl Sink for Keeper {
                         Ok(()) => {}
                     }
                 });
+            }
+            // Such a fault is measured without ever having started, and there is nothing to keep.
+            EventKind::FaultMeasured { effect, .. }
+                if self.allows_no_effect && !self.has_started && !effect.landed && !self.found_nothing =>
+            {
+                self.found_nothing = true;
+                self.session.stop(RunEnd::Completed);
             }
             EventKind::FaultMeasured { effect, .. } => self.lasting.clone_from(&effect.lasting),
             EventKind::FaultLost { reason, .. } => self.session.stop(RunEnd::failed(reason)),

@@ -12,7 +12,8 @@ use crate::output;
 
 /// The flags of `create` besides the grants. They are listed here because its grammar is built from the registry, and
 /// so is not available while plugins are read.
-const CREATE_FLAGS: [&str; 18] = [
+const CREATE_FLAGS: [&str; 19] = [
+    "allow-no-effect",
     "async",
     "dry-run",
     "help",

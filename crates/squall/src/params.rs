@@ -19,6 +19,9 @@ pub(crate) struct Param {
     /// Whether the parameter takes a list. Its flag can then be repeated, or take several values with commas.
     #[serde(skip)]
     pub(crate) is_repeatable: bool,
+    /// Whether a list of one value is recorded as that value, as a scenario would usually have it.
+    #[serde(skip)]
+    pub(crate) is_usually_one: bool,
 }
 
 impl Param {
@@ -40,6 +43,7 @@ fn collect(map: &Value, prefix: &str, params: &mut Vec<Param>) {
             name: name.clone(),
             value: value_name(schema),
             is_repeatable: takes_several(schema),
+            is_usually_one: schema["x-usually-one"] == true,
             is_file_only: schema["x-file-only"] == true,
             required: map["required"]
                 .as_array()

@@ -23,6 +23,8 @@ type Carrier = fn(Carried) -> Option<Arc<dyn Fault>>;
 
 type ComposeCarrier = fn(Arc<dyn Fault>, &ComposeService) -> Arc<dyn Fault>;
 
+type ListCarrier = fn(Arc<dyn Fault>, Vec<String>) -> Arc<dyn Fault>;
+
 /// A fault that has been read, and that agents are to run somewhere else.
 pub struct Carried<'a> {
     pub kind: &'a KindEntry,
@@ -79,6 +81,7 @@ pub struct Registry {
     undoers: Vec<(&'static str, CarryOut)>,
     carriers: Vec<(Remote, Carrier)>,
     pub(crate) compose_carrier: Option<ComposeCarrier>,
+    pub(crate) list_carrier: Option<ListCarrier>,
 }
 
 impl Registry {
@@ -111,6 +114,11 @@ impl Registry {
     /// Sets the function that wraps a fault so that it runs in each replica of a Compose service.
     pub fn with_compose_carrier(self, carrier: ComposeCarrier) -> Self {
         Self { compose_carrier: Some(carrier), ..self }
+    }
+
+    /// Sets the function that wraps a fault so that it runs in each container of a list.
+    pub fn with_list_carrier(self, carrier: ListCarrier) -> Self {
+        Self { list_carrier: Some(carrier), ..self }
     }
 
     /// Registers an undo action, which need not belong to any fault kind.

@@ -77,7 +77,6 @@ mod mechanism {
     use squall_os::{error_text, wait_until};
 
     use super::*;
-    use crate::docker_api::Engine;
     use crate::io_error::io_failure;
     use crate::linux::container::Container;
     use crate::linux::net::dns::files::{self, ResolverFile};
@@ -277,10 +276,12 @@ mod mechanism {
                 Self { container, path: HOSTS.to_owned(), identity: (0, 0), mounts: our_mounts() };
             hosts.identity = hosts.find().map_err(|error| hosts.explain(&error))?.identity;
             let Some(container) = &hosts.container else { return Ok(hosts) };
-            let inspected = Engine::connect().await?.inspect(&container.id).await?;
-            hosts.path = inspected["HostsPath"].as_str().unwrap_or_default().to_owned();
+            hosts.path = container.hosts_path().await?.ok_or_else(|| {
+                failed!("{} is not mounted from this machine, so it could not be restored if the container stopped", hosts.describe())
+                    .with_help("mount a file there, as Docker, nerdctl and Kubernetes do")
+            })?;
             if identity_of(&hosts.path) != Some(hosts.identity) {
-                return Err( failed!("{} is not the file that Docker keeps at {}, so it could not be restored if the container stopped", hosts.describe(), quote(&hosts.path)).with_help("run Squall where it sees that path, or restart the container if the file was replaced"));
+                return Err( failed!("{} is not the file that its runtime keeps at {}, so it could not be restored if the container stopped", hosts.describe(), quote(&hosts.path)).with_help("run Squall where it sees that path, or restart the container if the file was replaced"));
             }
             Ok(hosts)
         }

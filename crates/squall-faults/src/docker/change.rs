@@ -15,7 +15,7 @@ use crate::docker_api::Engine;
 use crate::docker_api::endpoint::Endpoint;
 
 /// How long the engine has for a change, beyond any grace that the container gets.
-pub(super) const CHANGE_LIMIT: Duration = Duration::from_secs(30);
+pub(crate) const CHANGE_LIMIT: Duration = Duration::from_secs(30);
 /// How long an undo looks out for a change whose request was broken off.
 const SETTLING: Duration = Duration::from_secs(5);
 pub(super) const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -195,7 +195,7 @@ impl Active for Watch {
 }
 
 /// A fault that has acted once.
-pub(super) struct Done(pub(super) Effect);
+pub(crate) struct Done(pub(crate) Effect);
 
 impl Active for Done {
     fn effect(&self) -> Effect {

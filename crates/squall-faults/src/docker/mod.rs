@@ -1,6 +1,6 @@
 //! The `docker.*` kinds, and the engine that they talk to.
 
-mod change;
+pub(crate) mod change;
 pub(crate) mod directory;
 pub(crate) mod disconnect;
 
@@ -10,7 +10,7 @@ pub(crate) mod pause;
 pub(crate) mod replicas;
 pub(crate) mod restart;
 mod selector;
-mod snapshot;
+pub(crate) mod snapshot;
 pub(crate) mod stack;
 pub(crate) mod stop;
 

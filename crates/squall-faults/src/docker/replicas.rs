@@ -1,6 +1,7 @@
-//! The fault that the engine runs in place of a kind that has `in: {composeService: …}`.
+//! The fault that the engine runs in place of a kind that has `in: {composeService: …}`, or a list of containers.
 //!
-//! It is the ordinary kind with `in: {container: …}`, once for each replica that runs when the fault starts.
+//! It is the ordinary kind with `in: {container: …}`, once for each container of the list, or for each replica that
+//! runs when the fault starts.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use squall_core::fault::{
 use squall_core::policy::Need;
 use squall_core::units::Quantity;
 use squall_core::words::{count, quote};
-use squall_core::{Error, failed};
+use squall_core::{Cause, Error, failed};
 
 use super::selector::Selector;
 use crate::docker_api::Engine;
@@ -22,18 +23,28 @@ use crate::docker_api::Engine;
 struct InReplicas {
     /// The fault as it acts in one container.
     each: Arc<dyn Fault>,
-    service: ComposeService,
+    containers: Containers,
+}
+
+enum Containers {
+    Service(ComposeService),
+    Listed(Vec<String>),
 }
 
 /// The name of each replica's container, with the target that the kind found in it.
 type Resolved = Vec<(String, Box<dyn Any + Send>)>;
 
 pub(crate) fn in_replicas(each: Arc<dyn Fault>, service: &ComposeService) -> Arc<dyn Fault> {
-    Arc::new(InReplicas { each, service: service.clone() })
+    Arc::new(InReplicas { each, containers: Containers::Service(service.clone()) })
+}
+
+pub(crate) fn in_each(each: Arc<dyn Fault>, names: Vec<String>) -> Arc<dyn Fault> {
+    Arc::new(InReplicas { each, containers: Containers::Listed(names) })
 }
 
 fn inside(container: &str, site: &Site) -> Site {
-    Site { scope: Scope { container: Some(container.to_owned()), ..Scope::default() }, ..site.clone() }
+    let scope = Scope { container: Some(container.to_owned()), compose_service: None, ..site.scope.clone() };
+    Site { scope, ..site.clone() }
 }
 
 /// Fails if two replicas would change one file, which they see on a volume that they share.
@@ -69,16 +80,33 @@ impl Fault for InReplicas {
     }
 
     async fn resolve(&self, site: &Site) -> Result<Plan, Error> {
-        let replicas = Selector::of_service(&self.service).choose(&Engine::connect().await?).await?;
+        let names = match &self.containers {
+            Containers::Listed(names) => names.clone(),
+            Containers::Service(service) => {
+                let replicas = Selector::of_service(service).choose(&Engine::connect().await?).await?;
+                replicas.iter().map(|replica| replica.name().to_owned()).collect()
+            }
+        };
+        let mut miss = None;
         let (mut resolved, mut targets, mut needs, mut claims) =
             (Resolved::new(), Vec::new(), Vec::new(), Vec::new());
-        for replica in &replicas {
-            let plan = self.each.resolve(&inside(replica.name(), site)).await?;
-            resolved.push((replica.name().to_owned(), plan.target));
+        for name in names {
+            let plan = match self.each.resolve(&inside(&name, site)).await {
+                // One container without the process must not spare those that have it.
+                Err(error) if site.allows_no_effect && error.cause == Some(Cause::NoSuchProcess) => {
+                    miss = Some(error);
+                    continue;
+                }
+                plan => plan?,
+            };
+            needs.extend(site.scope.pods.is_none().then(|| Need::Container(name.clone())));
+            resolved.push((name, plan.target));
             targets.extend(plan.targets);
-            needs.push(Need::Container(replica.name().to_owned()));
             needs.extend(plan.needs);
             claims.extend(plan.claims);
+        }
+        if let Some(error) = miss.filter(|_| resolved.is_empty()) {
+            return Err(error);
         }
         #[cfg(target_os = "linux")]
         refuse_shared_file(&resolved)?;
@@ -89,7 +117,9 @@ impl Fault for InReplicas {
         let resolved: Resolved = *target.downcast().map_err(|_| failed!("it got another fault's plan"))?;
         let mut replicas = Vec::new();
         for (stream, (name, target)) in resolved.into_iter().enumerate() {
-            let seed = Context::derive_seed(cx.seed, stream);
+            // With one seed, every container of the list is taken from the same drawn pods.
+            let seed =
+                if cx.site.scope.pods.is_some() { cx.seed } else { Context::derive_seed(cx.seed, stream) };
             let cx = Context { site: inside(&name, &cx.site), seed, ..cx.clone() };
             let active = self.each.inject(target, &cx).await;
             let active = active.map_err(|error| error.context(format!("in container {}", quote(&name))))?;

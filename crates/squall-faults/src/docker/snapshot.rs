@@ -9,7 +9,7 @@ use squall_core::words::quote;
 const DEFAULT_GRACE: u64 = 10;
 pub(super) const LONGEST_GRACE: u64 = 300;
 
-pub(super) struct Snapshot(pub(super) Value);
+pub(crate) struct Snapshot(pub(crate) Value);
 
 impl Snapshot {
     pub(super) fn id(&self) -> &str {
@@ -39,11 +39,11 @@ impl Snapshot {
     }
 
     /// Whether the container runs or is paused. One that waits to be restarted does not run.
-    pub(super) fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self) -> bool {
         self.0["State"]["Running"] == true && !self.is_restarting()
     }
 
-    pub(super) fn is_restarting(&self) -> bool {
+    pub(crate) fn is_restarting(&self) -> bool {
         self.0["State"]["Restarting"] == true
     }
 
@@ -83,7 +83,7 @@ impl Snapshot {
     /// Whether this process runs in it, or borrows its network.
     ///
     /// A cgroup namespace hides the id, but the mounts still show it, or the container's top layer.
-    pub(super) fn holds_squall(&self) -> bool {
+    pub(crate) fn holds_squall(&self) -> bool {
         let read = |file| fs::read_to_string(format!("/proc/self/{file}")).unwrap_or_default();
         let layer = self.0["GraphDriver"]["Data"]["UpperDir"].as_str().filter(|layer| !layer.is_empty());
         read("cgroup").contains(self.id())

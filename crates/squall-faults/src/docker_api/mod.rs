@@ -130,6 +130,10 @@ impl Engine {
         self.call(Method::POST, path, body, limit).await
     }
 
+    pub(crate) async fn delete(&self, path: &str, limit: Duration) -> Result<Answer, Error> {
+        self.call(Method::DELETE, path, &Value::Null, limit).await
+    }
+
     async fn call(&self, method: Method, path: &str, body: &Value, limit: Duration) -> Result<Answer, Error> {
         let explain = |error: reqwest::Error| self.explain(&error, limit);
         let mut request = self.client.request(method, format!("{}{path}", self.base)).timeout(limit);

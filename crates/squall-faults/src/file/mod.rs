@@ -6,6 +6,7 @@
 pub(crate) mod add;
 pub(crate) mod append;
 pub(crate) mod chmod;
+mod date;
 pub(crate) mod delete;
 pub(crate) mod relocate;
 mod template;

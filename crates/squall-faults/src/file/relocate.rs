@@ -14,7 +14,7 @@ use crate::linux_kind::LinuxKind;
 pub(crate) struct Move {
     /// The file, folder or symlink to move.
     path: Text,
-    /// The folder to move `path` into. It must be on the same filesystem.
+    /// The folder to move `path` into. On another filesystem it gets a copy, while the original is kept under a hidden name.
     to: Text,
     /// If `to` already holds a file of the same name, set that file aside and restore it afterwards.
     #[serde(default)]
@@ -76,11 +76,6 @@ mod mechanism {
             if new.starts_with(&old) || old.starts_with(&new) {
                 return Err(from.wrong_state("cannot be moved onto or into itself", "choose another `to`"));
             }
-            if from.device != to.device {
-                return Err(
-                    to.wrong_state("is on another filesystem", "set `to` to a folder on the same one")
-                );
-            }
             if to.metadata.is_some() && !self.replace {
                 return Err(to.wrong_state("already exists", "set `replace` to set it aside meanwhile"));
             }
@@ -99,20 +94,30 @@ mod mechanism {
             (from, to): (FileTarget, FileTarget),
             cx: &Context,
         ) -> Result<Box<dyn Active>, Error> {
+            let can_rename = from.can_rename_to(&to);
             let from = from.location;
-            let mut claims = vec![from.claim()];
+            let mut claims = Vec::new();
             steps::make_folders(&cx.leases, &to.missing).await?;
             match to.metadata {
                 Some(_) => steps::set_aside(&cx.leases, &to.location).await?,
                 None => claims.push(to.location.claim()),
             }
             let to = to.location;
-            let identity = steps::stable_entry(&from).await?.identity();
+            let identity = if can_rename {
+                let identity = steps::stable_entry(&from).await?.identity();
+                let change = Change::Moved { to: Box::new(to.clone()), identity: Some(identity) };
+                let restore = Restore { location: from.clone(), change };
+                let goal = to.clone();
+                claims.insert(0, from.claim());
+                steps::apply(&cx.leases, restore, claims, "move", move |from| from.rename(&goal)).await?;
+                identity
+            } else {
+                // The original is never deleted, so the way back is a rename, which needs no space and loses nothing.
+                let identity = steps::copy(&cx.leases, &from, &to, claims).await?;
+                steps::set_aside(&cx.leases, &from).await?;
+                identity
+            };
             let detail = format!("saw {from} gone, and at {to}");
-            let change = Change::Moved { to: Box::new(to.clone()), identity: Some(identity) };
-            let restore = Restore { location: from.clone(), change };
-            let goal = to.clone();
-            steps::apply(&cx.leases, restore, claims, "move", move |from| from.rename(&goal)).await?;
             Watched::start(from, detail, move |entry| {
                 entry.is_none() && to.entry().is_ok_and(|moved| moved.is_some_and(|moved| moved.is(identity)))
             })

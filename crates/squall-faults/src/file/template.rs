@@ -1,9 +1,9 @@
 //! A line with `@{DATE:+FORMAT}` and `@{RANDOM:A-B}` in it.
 
-use std::ffi::{CStr, CString};
-
 use squall_core::Error;
 use squall_core::fault::Context;
+
+use super::date::LocalTime;
 
 const LONGEST_DATE: usize = 256;
 
@@ -11,7 +11,7 @@ pub(crate) struct Template(Vec<Part>);
 
 enum Part {
     Text(String),
-    Date(CString),
+    Date(String),
     Random { least: u64, choices: u64 },
 }
 
@@ -53,9 +53,10 @@ impl Template {
     }
 
     pub(crate) fn line(&self, seed: u64) -> String {
+        let now = LocalTime::now();
         let fill = |(index, part): (usize, &Part)| match part {
             Part::Text(text) => text.clone(),
-            Part::Date(format) => now(format),
+            Part::Date(format) => now.format(format),
             Part::Random { least, choices } => {
                 (least + Context::derive_seed(seed, index) % choices).to_string()
             }
@@ -67,9 +68,10 @@ impl Template {
 impl Part {
     fn parse(field: &str) -> Result<Self, Error> {
         if let Some(format) = field.strip_prefix("DATE:+") {
-            let format = CString::new(format).ok().filter(|format| !now(format).is_empty());
-            return format
-                .map(Self::Date)
+            let length = LocalTime::now().format(format).len();
+            return (1..=LONGEST_DATE)
+                .contains(&length)
+                .then(|| Self::Date(format.to_owned()))
                 .ok_or_else(|| Error::failed("has a date format that gives nothing, or too much"));
         }
         let range = field
@@ -82,26 +84,6 @@ impl Part {
             .ok_or_else(|| Error::failed("has a range that is not `A-B` with A below B"))?;
         Ok(Self::Random { least, choices: end - least })
     }
-}
-
-/// The local time, as `strftime` writes it.
-#[cfg(target_os = "linux")]
-fn now(format: &CStr) -> String {
-    let seconds = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as _;
-    let mut text = [0u8; LONGEST_DATE];
-    // SAFETY: all zeroes is a valid `tm`, every pointer is to a live value, and `strftime` is told the buffer's size.
-    let length = unsafe {
-        let mut time: libc::tm = std::mem::zeroed();
-        libc::localtime_r(&seconds, &mut time);
-        libc::strftime(text.as_mut_ptr().cast(), text.len(), format.as_ptr(), &time)
-    };
-    String::from_utf8_lossy(&text[..length]).into_owned()
-}
-
-/// No line is written on other platforms, so there a format is only checked for being empty.
-#[cfg(not(target_os = "linux"))]
-fn now(format: &CStr) -> String {
-    format.to_string_lossy().into_owned()
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use squall_core::fault::Plan;
@@ -11,6 +11,8 @@ use squall_core::words::quote;
 use squall_core::{Error, failed};
 use squall_os::{ProcessId, error_text};
 
+use crate::containerd_api::{Containerd, Timestamp};
+use crate::docker_api::endpoint::Endpoint;
 use crate::io_error::io_failure;
 
 /// A running container whose first process has been shown to be its own.
@@ -25,9 +27,31 @@ pub(crate) struct Container {
     /// Whether Squall runs as an agent in the container's pod, so that the network they share is not the machine's.
     #[serde(default)]
     pub(crate) in_our_pod: bool,
+    /// Where to ask about it again. `None` means the engine that the `docker` command would use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) runtime: Option<Box<Runtime>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Runtime {
+    Docker(Endpoint),
+    Containerd {
+        containerd: Containerd,
+        created: Option<Timestamp>,
+        /// The end of the path of the container's cgroup. Its id may be too short to tell the cgroup by.
+        cgroup: PathBuf,
+    },
 }
 
 impl Container {
+    /// Whether the path of a cgroup shows that it is this container's.
+    pub(crate) fn is_named_by(&self, path: &Path) -> bool {
+        match self.runtime.as_deref() {
+            Some(Runtime::Containerd { cgroup, .. }) => path.ends_with(cgroup),
+            _ => !self.id.is_empty() && path.to_string_lossy().contains(&self.id),
+        }
+    }
+
     /// Adds the container, if there is one, to a plan's needs and words.
     pub(crate) fn around<T>(container: Option<&Self>, mut plan: Plan<T>) -> Plan<T> {
         if let Some(container) = container {

@@ -6,7 +6,6 @@ use squall_core::failed;
 use squall_core::fault::{Finding, Requirement};
 
 use super::net::support;
-use crate::docker_api::Engine;
 
 pub(crate) const FIREWALL: Requirement =
     Requirement { name: "nftables", check: || Box::pin(async { support::firewall() }) };
@@ -27,7 +26,7 @@ pub(crate) fn has_capabilities(wanted: CapabilitySet) -> bool {
 }
 
 async fn entering() -> Finding {
-    Engine::connect().await?;
+    crate::container::check_runtime().await?;
     if !has_capabilities(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE) {
         return Err(failed!("needs root, on the machine where the engine runs"));
     }

@@ -8,5 +8,7 @@ pub(crate) mod names;
 pub(crate) mod packets;
 pub(crate) mod path;
 pub(crate) mod peer;
+pub(crate) mod pids;
 pub(crate) mod processes;
 pub(crate) mod shape;
+pub(crate) mod signal;

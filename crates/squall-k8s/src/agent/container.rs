@@ -126,6 +126,7 @@ impl AgentSpec {
             .filter(|each| each.restart_policy.as_deref() == Some("Always"));
         let names: Vec<_> = spec.containers.iter().chain(sidecars).map(|each| each.name.as_str()).collect();
         let target = self.container.as_deref().unwrap_or(pod.default_container());
+        let target = super::container_choice::by_index(pod, target).unwrap_or(target);
         if !names.contains(&target) {
             return Err(
                 failed!("pod {name} has no container {}", quote(target)).with_help(suggest(target, names))

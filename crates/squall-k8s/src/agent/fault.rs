@@ -14,6 +14,7 @@ use squall_core::{Error, failed};
 
 use super::candidates::Candidates;
 use super::container::AgentSpec;
+use super::container_choice;
 use super::image_check::ImageCheck;
 use super::peers;
 use super::transport::PodTransport;
@@ -80,16 +81,12 @@ impl Fault for PodFault {
     }
 
     async fn resolve(&self, site: &Site) -> Result<Plan, Error> {
-        let candidates = Candidates::find(site, &self.selector, "fault").await?;
+        let (selector, container) = container_choice::narrow(site, &self.selector).await?;
+        let candidates = Candidates::find(site, &selector, "fault").await?;
         let chosen = candidates.describe();
         let Candidates { cluster, image, pods, found, .. } = candidates;
         let files = if self.changes_files { FileAccess::OfContainer } else { FileAccess::None };
-        let spec = AgentSpec {
-            image,
-            is_privileged: self.remote.joins_cgroups,
-            container: site.scope.container.clone(),
-            files,
-        };
+        let spec = AgentSpec { image, is_privileged: self.remote.joins_cgroups, container, files };
         let mut targets = vec![cluster.describe()];
         // A plan has no seed, so every pod that may be drawn is checked.
         let lines = found.iter().map(|pod| describe(&spec, pod)).collect::<Result<Vec<_>, _>>()?;
@@ -106,7 +103,7 @@ impl Fault for PodFault {
         targets.extend(checks.iter().map(ImageCheck::describe));
         let transport = PodTransport {
             cluster,
-            selector: self.selector.clone(),
+            selector,
             spec,
             draw: None,
             peers,

@@ -5,6 +5,7 @@
 
 mod candidates;
 mod container;
+mod container_choice;
 mod fault;
 mod image_check;
 mod load_pod;

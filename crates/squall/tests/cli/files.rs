@@ -1,5 +1,8 @@
 //! The `file.*` kinds, in a scratch folder.
 
+mod dates;
+mod elsewhere;
+
 use std::fs::File;
 use std::io::Write;
 

@@ -146,8 +146,13 @@ impl Draft<'_> {
                 {
                     return Some(carry(fault, service));
                 }
-                match self.registry.carrier(scope) {
-                    Some(carry) => carry(Carried { kind, params, fault, scope }),
+                let fault = match self.registry.carrier(scope) {
+                    Some(carry) => carry(Carried { kind, params, fault, scope })?,
+                    None => fault,
+                };
+                let list = scope.container.as_deref().filter(|list| list.contains(','));
+                match list.zip(self.registry.list_carrier) {
+                    Some((list, carry)) => Some(carry(fault, containers_in(list))),
                     None => Some(fault),
                 }
             }));
@@ -340,7 +345,7 @@ impl Draft<'_> {
         }
         match &scope.container {
             Some(container) if about.in_container => {
-                self.needs([Need::Container(container.clone())], written)
+                self.needs(containers_in(container).into_iter().map(Need::Container), written)
             }
             // Which containers need a grant is known once the service has been looked up.
             None if about.in_container
@@ -377,4 +382,10 @@ impl Draft<'_> {
         let as_root = scope.sudo.then(|| Need::Consent("act as root through `sudo`".to_owned()));
         self.needs(scope.hosts().iter().cloned().map(Need::Host).chain(as_root), &written.origin);
     }
+}
+
+/// The containers that `in.container` names, which commas separate. One that is named twice counts once.
+fn containers_in(list: &str) -> Vec<String> {
+    let names: std::collections::BTreeSet<&str> = list.split(',').map(str::trim).collect();
+    names.into_iter().map(str::to_owned).collect()
 }

@@ -85,8 +85,7 @@ impl Members {
         // An init such as systemd moves itself into a cgroup below the container's.
         let top = |group: ProcessCGroup| {
             let own = Path::new(&group.pathname);
-            let bears_id =
-                |path: &&Path| !container.id.is_empty() && path.to_string_lossy().contains(&container.id);
+            let bears_id = |path: &&Path| container.is_named_by(path);
             (group.hierarchy, own.ancestors().filter(bears_id).last().unwrap_or(own).to_owned())
         };
         let tops: Vec<_> = groups_of(Some(container)).into_iter().map(top).collect();

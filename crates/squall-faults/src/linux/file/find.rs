@@ -26,7 +26,9 @@ pub(crate) struct FileTarget {
     /// The metadata of whatever is at the path, if anything is.
     pub(crate) metadata: Option<Metadata>,
     /// The device of the nearest parent folder that exists.
-    pub(crate) device: u64,
+    device: u64,
+    /// The mount that this folder is on.
+    mount: u64,
     /// The inode of that folder.
     inode: u64,
 }
@@ -102,9 +104,14 @@ impl FileTarget {
             let child = location.child(name);
             missing.push(std::mem::replace(&mut location, child));
         }
-        let parent = fs::metadata(opened.handle())?;
-        let (device, inode) = (parent.dev(), parent.ino());
-        Ok(Self { location, missing, metadata: entry.map(|entry| entry.metadata), device, inode })
+        let parent = Entry::at(&opened.handle().join("."))?;
+        let (device, inode, mount) = (parent.metadata.dev(), parent.metadata.ino(), parent.mount()?);
+        Ok(Self { location, missing, metadata: entry.map(|entry| entry.metadata), device, mount, inode })
+    }
+
+    /// Whether a rename can take an entry from here to there. It cannot leave its filesystem, or even its mount.
+    pub(crate) fn can_rename_to(&self, other: &Self) -> bool {
+        (self.device, self.mount) == (other.device, other.mount)
     }
 
     /// The file that a plan's target is, or that it moves. `None` for a kind that changes no file.

@@ -1,14 +1,16 @@
 //! A name in a folder, and whatever is found under it. No symlink is ever followed to get there.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timespec, Timestamps, UTIME_OMIT};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, StatxFlags, Timespec, Timestamps, UTIME_OMIT};
 use serde::{Deserialize, Serialize};
 use squall_os::ProcessError;
 
@@ -17,6 +19,9 @@ use crate::linux::disk::fill_random;
 use crate::linux::disk::folder::{Folder, is_absence};
 use crate::linux::disk::storage::Storage;
 use crate::linux::disk::target::shown;
+
+/// The start of every name that Squall makes up.
+const HIDDEN: &str = ".squall-";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Location {
@@ -69,7 +74,11 @@ impl Location {
     pub(crate) fn hidden(&self) -> io::Result<Self> {
         let mut bits = [0; 16];
         fill_random(&mut bits)?;
-        Ok(Self { name: format!(".squall-{:032x}", u128::from_le_bytes(bits)), ..self.clone() })
+        Ok(Self { name: format!("{HIDDEN}{:032x}", u128::from_le_bytes(bits)), ..self.clone() })
+    }
+
+    pub(crate) fn is_hidden(&self) -> bool {
+        self.name.starts_with(HIDDEN)
     }
 
     pub(crate) fn has_stopped(&self) -> bool {
@@ -115,9 +124,8 @@ impl Location {
     }
 
     pub(crate) fn entry(&self) -> io::Result<Option<Entry>> {
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        match self.with_path(|path| Ok(File::from(rustix::fs::open(path, flags, Mode::empty())?))) {
-            Ok(file) => Ok(Some(Entry { metadata: file.metadata()?, file, is_stored: self.has_stopped() })),
+        match self.with_path(Entry::at) {
+            Ok(entry) => Ok(Some(Entry { is_stored: self.has_stopped(), ..entry })),
             Err(error) if is_absence(&error) => Ok(None),
             Err(error) => Err(error),
         }
@@ -165,6 +173,28 @@ impl fmt::Display for Location {
 }
 
 impl Entry {
+    /// Opens what is at a path, without following a symlink there.
+    pub(super) fn at(path: &Path) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Self::of(rustix::fs::open(path, flags, Mode::empty())?.into())
+    }
+
+    pub(super) fn of(file: File) -> io::Result<Self> {
+        Ok(Self { metadata: file.metadata()?, file, is_stored: false })
+    }
+
+    /// The id of the mount that the entry is on. It is always 0 before Linux 5.8.
+    pub(super) fn mount(&self) -> io::Result<u64> {
+        match rustix::fs::statx(&self.file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID) {
+            Err(rustix::io::Errno::NOSYS) => Ok(0),
+            found => Ok(found?.stx_mnt_id),
+        }
+    }
+
+    pub(super) fn link_target(&self) -> io::Result<PathBuf> {
+        Ok(OsString::from_vec(rustix::fs::readlinkat(&self.file, "", Vec::new())?.into_bytes()).into())
+    }
+
     pub(crate) fn identity(&self) -> Identity {
         let born = self.metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         Identity { inode: self.metadata.ino(), born }

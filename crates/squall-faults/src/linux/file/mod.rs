@@ -5,6 +5,7 @@ pub(crate) mod lines;
 pub(crate) mod location;
 mod renames;
 pub(crate) mod steps;
+mod tree;
 pub(crate) mod undo;
 
 use std::sync::Arc;

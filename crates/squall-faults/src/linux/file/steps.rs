@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::path::Path;
 
 use squall_core::Error;
 use squall_core::fault::Leases;
 
 use super::location::{Entry, Identity, Location};
-use super::undo::{Change, Restore};
+use super::tree;
+use super::undo::{Change, Duplicate, Restore};
 use crate::io_error::{blocking, cannot};
 
 /// Records the change, and then makes it with `act`.
@@ -90,4 +92,46 @@ pub(crate) async fn set_aside(leases: &Leases, location: &Location) -> Result<()
         change: Change::Moved { to: Box::new(to.clone()), identity: None },
     };
     apply(leases, restore, vec![location.claim()], "set aside", move |location| location.rename(&to)).await
+}
+
+/// Puts a copy of an entry on another filesystem, and returns the copy's identity. The original is not changed.
+///
+/// The copy has a hidden name until it is whole, and again while it is removed.
+pub(crate) async fn copy(
+    leases: &Leases,
+    original: &Location,
+    to: &Location,
+    claims: Vec<String>,
+) -> Result<Identity, Error> {
+    let source = stable_entry(original).await?;
+    let original_identity = source.identity();
+    let draft = hidden(to)?;
+    let restore = Restore { location: to.clone(), change: Change::Copying { name: draft.name.clone() } };
+    let new = draft.clone();
+    let verb = format!("copy {original} to");
+    let (identity, fingerprint) = apply(leases, restore, Vec::new(), &verb, move |_| {
+        new.with_path(|path| {
+            require_room(path, tree::size(&source)?)?;
+            tree::copy(&source, path)
+        })?;
+        let copy = new.stable_entry()?;
+        Ok((copy.identity(), tree::fingerprint(&copy)?))
+    })
+    .await?;
+    let mut original = Box::new(original.clone());
+    original.record_ancestors();
+    let copy = Duplicate { identity, fingerprint, draft: draft.name.clone(), original, original_identity };
+    let restore = Restore { location: to.clone(), change: Change::Copied(copy) };
+    apply(leases, restore, claims, &verb, move |to| draft.rename(to)).await?;
+    Ok(identity)
+}
+
+/// Fails if a copy is sure to fill its disk, which would harm others before the copy is removed again.
+fn require_room(path: &Path, bytes: u64) -> io::Result<()> {
+    let disk = rustix::fs::statvfs(path.parent().unwrap_or(path))?;
+    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+    if disk.f_blocks == 0 || bytes <= free {
+        return Ok(());
+    }
+    Err(io::Error::other(format!("it takes {bytes} bytes, and that disk has {free} left")))
 }

@@ -10,9 +10,8 @@ use squall_core::{Error, failed};
 
 use super::lines::{Lines, is_open_for_writing};
 use super::location::{Entry, Identity, Location};
-use crate::docker_api::Engine;
+use super::tree;
 use crate::io_error::{blocking, io_failure};
-use crate::linux::container::Container;
 
 /// The set-group-ID bit, which the kernel drops silently for a user outside the file's group.
 const SET_GROUP: u32 = 0o2000;
@@ -47,6 +46,51 @@ pub(crate) enum Change {
         during: u32,
     },
     Appended(Lines),
+    /// A copy is being made under this hidden name, in the same folder.
+    Copying {
+        name: String,
+    },
+    Copied(Duplicate),
+}
+
+/// A whole copy of a file or folder that is on another filesystem.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Duplicate {
+    pub(super) identity: Identity,
+    pub(super) fingerprint: u64,
+    /// The hidden name under which the copy was made.
+    pub(super) draft: String,
+    pub(super) original: Box<Location>,
+    pub(super) original_identity: Identity,
+}
+
+impl Duplicate {
+    /// Removes the copy under its hidden name, so that no part of it is ever seen under its own.
+    fn discard(&self, location: &Location) -> io::Result<()> {
+        let draft = Location { name: self.draft.clone(), ..location.clone() };
+        if let Some(copy) = location.entry()?.filter(|entry| entry.is(self.identity)) {
+            self.check_spare(&copy)?;
+            location.rename(&draft)?;
+        }
+        remove_tree(&draft)
+    }
+
+    /// Fails if the copy may hold something that the original does not.
+    fn check_spare(&self, copy: &Entry) -> io::Result<()> {
+        let home = self.original.follow_renames();
+        let home = home.renamed(self.original_identity).filter(|found| !found.is_hidden()).unwrap_or(home);
+        if !home.has_stopped() && !home.entry()?.is_some_and(|entry| entry.is(self.original_identity)) {
+            return Err(io::Error::other("the original is not back, so its copy is kept"));
+        }
+        if tree::fingerprint(copy)? != self.fingerprint || tree::has_a_writer(copy)? {
+            return Err(io::Error::other("someone else has written to it, or is about to, so it is kept"));
+        }
+        Ok(())
+    }
+}
+
+fn remove_tree(location: &Location) -> io::Result<()> {
+    location.entry()?.map_or(Ok(()), |_| location.with_path(tree::remove))
 }
 
 #[async_trait]
@@ -58,10 +102,11 @@ impl UndoAction for Restore {
         if let Some(volume) = self.location.pod_volume().filter(|volume| !volume.is_dir()) {
             return Err(failed!("the agent has no volume at {}", volume.display()));
         }
+        // If the container runs again, its overlay's layer must not be changed directly.
         // A pod's container is never started again, but replaced, so its volumes are all that is left of it.
         if let Some(container) = self.location.container.as_ref().filter(|_| self.location.has_stopped())
             && !container.in_our_pod
-            && let Some(restarted) = restarted(container).await?
+            && let Some(restarted) = container.restarted().await?
         {
             if self.location.storage.is_empty() {
                 // Its tmpfs went with its last life.
@@ -76,20 +121,15 @@ impl UndoAction for Restore {
     }
 }
 
-/// The container as it is now, if it runs again. Its overlay's layer must then not be changed directly.
-async fn restarted(container: &Container) -> Result<Option<Container>, Error> {
-    match Engine::connect().await?.inspect(&container.id).await {
-        Ok(found) => Ok(Container::from_inspection(&found)),
-        Err(error) if error.kind == squall_core::ErrorKind::NoMatch => Ok(None),
-        Err(error) => Err(error),
-    }
-}
-
 impl Restore {
     pub(crate) fn record(&self, claims: Vec<String>) -> Undo {
         let location = &self.location;
         let (change, by_hand) = match &self.change {
-            Change::Drafted { name } => {
+            Change::Copied(copy) => (
+                format!("{location} is a copy of {}", copy.original),
+                format!("save what you need of {location}, and remove it"),
+            ),
+            Change::Drafted { name } | Change::Copying { name } => {
                 (format!("`{name}` is beside {location}"), format!("remove `{name}`"))
             }
             Change::Made { .. } => {
@@ -123,7 +163,8 @@ impl Restore {
         let renamed = match &self.change {
             Change::Made { identity, .. } | Change::Mode { identity, .. } => named.renamed(*identity),
             Change::Appended(lines) => named.renamed(lines.identity),
-            Change::Drafted { .. } | Change::Moved { .. } => None,
+            Change::Copied(copy) => named.renamed(copy.identity).filter(|found| !found.is_hidden()),
+            Change::Drafted { .. } | Change::Copying { .. } | Change::Moved { .. } => None,
         };
         let location = renamed.as_ref().unwrap_or(&named);
         let ours =
@@ -133,6 +174,8 @@ impl Restore {
                 let draft = Location { name: name.clone(), ..location.clone() };
                 draft.entry()?.map_or(Ok(()), |entry| draft.remove(&entry))
             }
+            Change::Copying { name } => remove_tree(&Location { name: name.clone(), ..location.clone() }),
+            Change::Copied(copy) => copy.discard(location),
             Change::Made { identity, content, may_stay } => {
                 // A mere means to the fault belongs to whoever has renamed it.
                 let Some(entry) = ours(identity)?.filter(|_| renamed.is_none() || !may_stay) else {

@@ -11,7 +11,9 @@ use squall_core::{Error, failed};
 use squall_os::{Callers, Group, ProcessId, ProcessInfo, ServiceGroups, error_text};
 
 use super::container::Container;
+use crate::params::address::Ports;
 use crate::params::count::Count;
+use crate::params::pids::Pids;
 use crate::params::processes::Selector;
 
 impl Targets {
@@ -95,10 +97,14 @@ impl Selector {
     fn choose(&self, site: &Site, container: Option<&Container>) -> Result<Vec<ProcessInfo>, Error> {
         let callers = site.resources.callers.get::<Callers>().cloned().unwrap_or_default();
         let beside = container.map(|container| &container.init);
-        let on_port =
-            self.port.map(|port| squall_os::pids_on_port(port, beside)).transpose().map_err(cannot_look)?;
+        let on_port = self.port.as_ref().map(|ports| {
+            let is_wanted =
+                |port| ports.0.iter().any(|Ports([first, last])| (*first..=*last).contains(&port));
+            squall_os::pids_on_ports(is_wanted, beside)
+        });
+        let on_port = on_port.transpose().map_err(cannot_look)?;
         let fits = |process: &ProcessInfo| {
-            self.pid == Some(process.pid as u32)
+            self.pids().any(|pids| pids.contains(process.pid))
                 || self.command.as_ref().is_some_and(|text| process.name.contains(text.expose()))
                 || self.text.as_ref().is_some_and(|text| process.command_line.contains(text.expose()))
                 || on_port.as_ref().is_some_and(|pids| pids.contains(&process.id.pid))
@@ -107,9 +113,20 @@ impl Selector {
         if let Some(container) = container {
             all = inside::only(container, all)?;
         }
-        let matches = all.into_iter().filter(fits);
+        // A range may have gaps, but a PID that is named by itself must be there.
+        let named: Vec<i32> = self.pids().filter_map(Pids::single).collect();
+        let missing = named.iter().find(|pid| all.iter().all(|process| process.pid != **pid));
+        if let Some(pid) = missing.filter(|_| !site.allows_no_effect) {
+            return Err(
+                Error::no_match(format!("found no match for process {pid}")).because(Cause::NoSuchProcess)
+            );
+        }
+        let is_excluded = |process: &ProcessInfo| {
+            self.excluded().any(|text| process.name.contains(text) || process.command_line.contains(text))
+        };
+        let matches = all.into_iter().filter(|process| fits(process) && !is_excluded(process));
         let (spared, mut chosen): (Vec<_>, Vec<_>) = matches.partition(|process| process.spared.is_some());
-        if let Some(process) = spared.first().filter(|_| self.pid.is_some()) {
+        if let Some(process) = spared.iter().find(|process| named.contains(&process.pid)) {
             return Err(Error::refused(format!(
                 "{} is {}, and is never a target",
                 name(process),
@@ -121,7 +138,7 @@ impl Selector {
             spared = spared.len(),
             "matched processes against a selector"
         );
-        let most = self.count.unwrap_or(Count::ONE);
+        let most = self.count.unwrap_or(if self.pid.is_some() { Count::ALL } else { Count::ONE });
         // A person who has named PIDs has thereby said which of several is meant.
         if container.is_none()
             && chosen.len() > most.0

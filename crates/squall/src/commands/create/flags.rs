@@ -41,8 +41,10 @@ impl TypedFault {
             let values = self.values.iter().filter(|(name, _)| *name == param.name).map(|(_, value)| value);
             if param.is_repeatable {
                 let items: Vec<Node> = values.flat_map(|list| items_of(&param, list, &origin)).collect();
-                if !items.is_empty() {
-                    params.set_path(&path, Node { origin, value: Value::List(items) });
+                match &items[..] {
+                    [] => {}
+                    [one] if param.is_usually_one => params.set_path(&path, one.clone()),
+                    _ => params.set_path(&path, Node { origin, value: Value::List(items) }),
                 }
                 continue;
             }
@@ -152,6 +154,7 @@ fn flags_of(kind: &KindEntry) -> impl Iterator<Item = Param> {
             description: (*description).to_owned(),
             is_file_only: false,
             is_repeatable: false,
+            is_usually_one: false,
         },
     );
     params::of(kind).into_iter().filter(|param| !param.is_file_only).chain(placement)

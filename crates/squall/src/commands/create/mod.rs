@@ -9,10 +9,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Source;
 use squall_core::exit::Exit;
-use squall_core::fault::{Handle, Resources, Reversal};
+use squall_core::fault::{Handle, Resources, Reversal, Scope};
 use squall_core::policy::Grants;
 use squall_core::units::{Dur, format_duration};
-use squall_core::{Error, failed};
+use squall_core::{Cause, Error, failed};
 use squall_journal::{Journal, Status};
 use squall_k8s::Logins;
 use squall_os::{Callers, ProcessId};
@@ -45,6 +45,9 @@ pub(crate) struct Args {
     /// Return once it is on record, without waiting until it is active
     #[arg(long = "async", global = true)]
     is_async: bool,
+    /// Succeed even if the fault finds nothing to act on, such as no process; it has then not landed
+    #[arg(long, global = true)]
+    allow_no_effect: bool,
     /// Resolve the target and print the plan, but change nothing
     #[arg(long, global = true)]
     dry_run: bool,
@@ -81,6 +84,7 @@ struct Request {
     fault: TypedFault,
     entry: EntryFlags,
     timeout: Option<Duration>,
+    allows_no_effect: bool,
     folder: PathBuf,
     callers: Callers,
 }
@@ -110,6 +114,7 @@ impl Request {
                 problems.failure(Exit::Refused, "nothing was created")
             })?;
         scenario.experiment.name = self.name.clone().unwrap_or(scenario.experiment.name);
+        scenario.experiment.faults[0].outline.allow_no_effect = self.allows_no_effect;
         let resources =
             Resources { callers: Handle::new(Arc::new(self.callers.clone())), ..Resources::default() };
         Ok(Loaded { scenario, source, bases: Vec::new(), folder: self.folder.clone(), resources })
@@ -131,15 +136,21 @@ pub(crate) async fn execute(
     };
     let id = args.uid.map_or_else(squall_runner::new_id, Ok)?;
     let grants = Grants { typed: true, ..args.grants.grants() };
-    let request = Request {
+    let mut request = Request {
         name: args.spelt,
         fault: args.fault,
         entry: args.entry,
         timeout: args.timeout.0,
+        allows_no_effect: false,
         folder: std::env::current_dir().map_err(|error| unknown("the working folder", error))?,
         callers: Callers::of_this_process().map_err(|error| unknown("who called", error))?,
     };
     let mut loaded = request.load(invocation)?;
+    if args.allow_no_effect {
+        require_place(&loaded, &grants).await?;
+        request.allows_no_effect = true;
+        loaded.scenario.experiment.faults[0].outline.allow_no_effect = true;
+    }
     if args.dry_run {
         squall_runner::check_unused_flags(std::slice::from_ref(&loaded), &grants)?;
         // A dry run makes no journal.
@@ -165,6 +176,10 @@ pub(crate) async fn execute(
     let record = store.status_of(&id)?;
     output.data(&id, &record);
     let fault = &loaded.scenario.experiment.faults[0].outline;
+    if let Some(effect) = record.effect.as_ref().filter(|effect| !effect.landed && !record.is_open()) {
+        output::warning(&format!("{} has not landed: {}", fault.kind, effect.detail));
+        return Ok(Exit::Success);
+    }
     let (will, how) =
         if fault.reversal == Reversal::Repeated { ("end", "end") } else { ("be undone", "undo") };
     let end = match (record.deadline, fault.duration) {
@@ -193,6 +208,19 @@ pub(crate) async fn execute(
         output::notice(&format!("{end}. To {how} it now: squall destroy {id}"));
     }
     Ok(Exit::Success)
+}
+
+/// Fails if the container or the pods of the fault's `in` are missing, which `--allow-no-effect` does not excuse.
+async fn require_place(loaded: &Loaded, grants: &Grants) -> CommandResult<()> {
+    if loaded.scenario.experiment.faults[0].scope == Scope::default() {
+        return Ok(());
+    }
+    match squall_runner::plan(loaded, grants).await {
+        Err(error) if matches!(error.cause, Some(Cause::NoSuchContainer | Cause::NoSuchPod)) => {
+            Err(error.into())
+        }
+        _ => Ok(()),
+    }
 }
 
 /// In the background process: keeps the fault until its time is up or it is destroyed.

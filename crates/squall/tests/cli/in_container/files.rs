@@ -8,6 +8,7 @@ fn files_of_the_image_and_of_a_volume_come_back_even_after_a_stop_or_restart() {
     let bench = Bench::new();
     bench.here.sh("mkdir -p image/etc volume; cp /bin/busybox image; mount -t tmpfs -o size=4m tmpfs volume");
     bench.here.sh("for name in a b c d; do echo $name | tee image/etc/$name >volume/$name; done");
+    bench.here.sh("echo f >image/etc/f; echo g >volume/g");
     bench.here.sh("chown 7:8 image/etc/*; tar -C image -c . | docker import - bare");
     let look = "sh -c '/busybox find /etc /data -name \".squall*\" -o -name new; for f in /etc/? /data/?; \
                 do /busybox stat -c \"%n %a %u:%g\" $f; /busybox cat $f; done'";
@@ -34,6 +35,10 @@ fn files_of_the_image_and_of_a_volume_come_back_even_after_a_stop_or_restart() {
                 format!("{folder}/b")
             );
         }
+        for fault in ["file move --path /etc/f --to /data", "file move --path /data/g --to /etc"] {
+            ids.push(bench.create(ending, fault));
+        }
+        assert_eq!(bench.inside(ending, "cat /data/f /etc/g"), "f\ng");
         bench.here.sh(&format!("docker {ending} {ending}"));
         for id in ids {
             assert_eq!(bench.destroy(&id)["landed"], ending == "inspect");
