@@ -4,11 +4,13 @@
 //! exits with an error, unless the reader closed the pipe, as `head` does.
 
 use std::io::{self, Write};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
+use squall_core::Error;
+use squall_core::diagnostic::Severity;
 use squall_core::exit::Exit;
 use squall_core::words::printable;
 use squall_runner::{Failure, Level, Notice};
@@ -18,6 +20,29 @@ pub(crate) type CommandResult<T = Exit> = Result<T, Failure>;
 
 static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 static IS_MUTED: AtomicBool = AtomicBool::new(false);
+static REWORD: Mutex<Option<Reword>> = Mutex::new(None);
+
+type Reword = Arc<dyn Fn(&str) -> String + Send + Sync>;
+
+/// Runs `command`, and passes each notice, warning and error that it prints through `reword`.
+pub(crate) fn reworded<T>(
+    reword: impl Fn(&str) -> String + Send + Sync + 'static,
+    command: impl FnOnce() -> T,
+) -> T {
+    let set = |reword: Option<Reword>| *REWORD.lock().unwrap_or_else(PoisonError::into_inner) = reword;
+    set(Some(Arc::new(reword)));
+    let outcome = command();
+    set(None);
+    outcome
+}
+
+fn rewording() -> Option<Reword> {
+    REWORD.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+fn in_users_words(text: &str) -> String {
+    rewording().map_or_else(|| text.to_owned(), |reword| reword(text))
+}
 
 /// Turns the printing of notices, warnings and errors off or on.
 pub(crate) fn mute(is_muted: bool) {
@@ -48,6 +73,11 @@ impl Output {
 
     pub(crate) fn is_json(self) -> bool {
         self.format == Format::Json
+    }
+
+    /// Whether another command answers for this one, and sees only its result.
+    pub(crate) fn is_answered_for(self) -> bool {
+        self.format == Format::Nothing
     }
 
     /// The same output, but with its text on stderr.
@@ -105,6 +135,14 @@ pub(crate) fn conclude(exit: Exit) -> Exit {
 
 /// Prints a notice of the runner on stderr.
 pub(crate) fn tell(event: &Notice<'_>) {
+    // A problem is reworded as plain text, before it is given any style.
+    if let Notice::Problem { diagnostic, source } = event
+        && rewording().is_some()
+    {
+        let problem = diagnostic.locate(source);
+        let text = Error::failed(&problem.message).with_help(&problem.help).to_string();
+        return if problem.severity == Severity::Error { error(&text) } else { warning(&text) };
+    }
     let text = event.to_string();
     match event.level() {
         Level::Info => notice(&text),
@@ -121,6 +159,10 @@ pub(crate) fn print_json(json: &impl Serialize) {
 
 /// Prints Squall's own text, which may be styled, on stderr.
 pub(crate) fn notice(text: &str) {
+    print_on_stderr(&in_users_words(text));
+}
+
+fn print_on_stderr(text: &str) {
     if !IS_MUTED.load(Ordering::Relaxed) {
         let _ = writeln!(anstream::stderr(), "{text}");
     }
@@ -136,6 +178,6 @@ pub(crate) fn warning(message: &str) {
 
 fn labelled(label: &str, colour: AnsiColor, message: &str) {
     let style = Style::new().bold().fg_color(Some(colour.into()));
-    let lines: Vec<String> = message.lines().map(printable).collect();
-    notice(&format!("{style}{label}{style:#}: {}", lines.join("\n")));
+    let lines: Vec<String> = in_users_words(message).lines().map(printable).collect();
+    print_on_stderr(&format!("{style}{label}{style:#}: {}", lines.join("\n")));
 }

@@ -1,9 +1,7 @@
 //! Each of ChaosBlade's actions on a machine, as the flags of one of our kinds.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use super::words::Words;
-use super::{Machine, Refusal, network};
+use super::{Machine, Refusal, file, network, process};
 
 const MB: f64 = (1 << 20) as f64;
 
@@ -13,6 +11,10 @@ pub(super) struct Draft<'a> {
     pub(super) native: Vec<String>,
     /// The machine that the fault acts on, or `None` in a container, whose limits are not known here.
     pub(super) machine: Option<&'a dyn Machine>,
+    /// The kind that the flags call for, if it is not the action's usual one.
+    pub(super) other_kind: Option<&'static str>,
+    /// The environment variables that the Squall command needs.
+    pub(super) env: Vec<(&'static str, String)>,
 }
 
 type Translate = fn(&mut Draft) -> Result<(), Refusal>;
@@ -50,20 +52,13 @@ pub(super) static ACTIONS: [Action; 20] = [
     }),
     action("network", &["dns_down"], "dns.block", |draft| Ok(_ = draft.copy("allow_domain", "except"))),
     action("network", &["occupy"], "port.occupy", |draft| draft.need("port", "port").map(drop)),
-    action("process", &["kill", "k"], "process.kill", kill),
-    action("process", &["stop", "f"], "process.pause", select),
-    action("file", &["add"], "file.add", add),
-    action("file", &["append"], "file.append", append),
-    action("file", &["chmod"], "file.chmod", |draft| {
-        draft.need("filepath", "path")?.need("mark", "mode").map(drop)
-    }),
-    action("file", &["delete"], "file.delete", |draft| {
-        draft.need("filepath", "path")?.switch("force", "permanent").map(drop)
-    }),
-    action("file", &["move"], "file.move", |draft| {
-        draft.need("filepath", "path")?.need("target", "to")?.switch("force", "replace")?;
-        draft.switch("auto-create-dir", "parents").map(drop)
-    }),
+    action("process", &["kill", "k"], "process.kill", process::kill),
+    action("process", &["stop", "f"], "process.pause", process::select),
+    action("file", &["add"], "file.add", file::add),
+    action("file", &["append"], "file.append", file::append),
+    action("file", &["chmod"], "file.chmod", file::chmod),
+    action("file", &["delete"], "file.delete", file::delete),
+    action("file", &["move"], "file.move", file::relocate),
 ];
 
 impl Draft<'_> {
@@ -84,7 +79,7 @@ impl Draft<'_> {
         Ok(self.put(ours, value))
     }
 
-    fn switch(&mut self, theirs: &str, ours: &str) -> Result<&mut Self, Refusal> {
+    pub(super) fn switch(&mut self, theirs: &str, ours: &str) -> Result<&mut Self, Refusal> {
         let is_on = self.given.switch(theirs)?;
         self.native.extend(is_on.then(|| format!("--{ours}")));
         Ok(self)
@@ -159,74 +154,5 @@ fn burn(draft: &mut Draft) -> Result<(), Refusal> {
     }
     let path = draft.given.take("path").unwrap_or_else(|| "/".to_owned());
     draft.put("path", path);
-    Ok(())
-}
-
-fn select(draft: &mut Draft) -> Result<(), Refusal> {
-    let text = draft.given.take("process");
-    let name = draft.given.take("process-cmd");
-    let choices = [
-        ("match", text),
-        ("command", name),
-        ("port", draft.given.single("local-port")?),
-        ("pid", draft.given.single("pid")?),
-    ];
-    let first = choices.into_iter().find_map(|(ours, value)| Some((ours, value?)));
-    let (ours, value) = first.ok_or_else(|| Refusal::missing("process|process-cmd|local-port|pid"))?;
-    let count = draft.given.number("count")?.filter(|count| *count > 0);
-    draft.put(ours, value);
-    if ours != "pid" {
-        draft.put("count", count.map_or("all".to_owned(), |count| count.to_string()));
-    }
-    Ok(())
-}
-
-fn kill(draft: &mut Draft) -> Result<(), Refusal> {
-    select(draft)?;
-    let Some(signal) = draft.given.take("signal") else { return Ok(()) };
-    // SIGKILL follows our first signal, which is not what someone who asks for a reload means.
-    let ending = ["2", "3", "6", "9", "11", "15", "INT", "QUIT", "ABRT", "KILL", "SEGV", "TERM"];
-    if !ending.contains(&signal.to_uppercase().trim_start_matches("SIG")) {
-        return Err(Refusal::unsupported("a `--signal` that does not end a process", "use `kill`"));
-    }
-    draft.put("signal", signal);
-    Ok(())
-}
-
-fn content(draft: &mut Draft) -> Result<Option<String>, Refusal> {
-    let is_encoded = draft.given.switch("enable-base64")?;
-    let decode = |text: String| {
-        let decoded =
-            BASE64_STANDARD.decode(text.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        decoded.ok_or_else(|| Refusal::malformed("content", "not readable", "UTF-8 text in Base64"))
-    };
-    draft.given.take("content").map(|text| if is_encoded { decode(text) } else { Ok(text) }).transpose()
-}
-
-fn add(draft: &mut Draft) -> Result<(), Refusal> {
-    draft.need("filepath", "path")?.switch("directory", "directory")?.switch("auto-create-dir", "parents")?;
-    if let Some(content) = content(draft)? {
-        draft.put("content", content + "\n");
-    }
-    Ok(())
-}
-
-fn append(draft: &mut Draft) -> Result<(), Refusal> {
-    draft.need("filepath", "path")?;
-    let mut content = content(draft)?.ok_or_else(|| Refusal::missing("content"))?;
-    if draft.given.switch("escape")? {
-        let unescape = |part: &str| part.replace("\\n", "\n").replace("\\t", "\t").replace("\\r", "\r");
-        content = content.split("\\\\").map(unescape).collect::<Vec<_>>().join("\\");
-    }
-    // What was appended is always taken out again.
-    draft.given.switch("enable-backup")?;
-    draft
-        .put("content", content)
-        .copy("count", "count")
-        .native
-        .extend(["--template", "--create"].map(str::to_owned));
-    if let Some(seconds) = draft.given.number("interval")?.filter(|seconds| *seconds > 0) {
-        draft.put("interval", format!("{seconds}s"));
-    }
     Ok(())
 }

@@ -1,13 +1,13 @@
 //! `create [SCOPE] TARGET ACTION`, as our own `create`.
 
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 use squall_core::units::Dur;
 use squall_core::words::{flag_name, quote};
 
 use super::actions::{ACTIONS, Action, Draft};
 use super::record::Spelling;
 use super::words::{Words, is_switch};
-use super::{Creation, Machine, Refusal, Voice};
+use super::{Creation, Machine, Refusal, Voice, Wording, places, refused, sources};
 
 const OTHER_TARGETS: [&str; 12] = [
     "cplus", "cpu", "cri", "dubbo", "jvm", "kernel", "mem", "network", "script", "strace", "systemd", "time",
@@ -50,7 +50,8 @@ pub(super) fn is_theirs(given: &Words, voice: Voice, machine: &dyn Machine) -> b
     };
     match (machine.has_kind(&format!("{target}.{action}")), find(target, action)) {
         (true, Some(same)) if same.kind == format!("{target}.{action}") => {
-            voice == Voice::Blade || BLADE_ONLY_FLAGS.iter().any(|flag| given.has(flag))
+            voice == Voice::Blade
+                || BLADE_ONLY_FLAGS.iter().chain(&places::DELIVERY_FLAGS).any(|flag| given.has(flag))
         }
         (true, _) => false,
         (false, Some(_)) => true,
@@ -70,10 +71,33 @@ pub(super) fn canonical(words: &[String]) -> Vec<String> {
     {
         action.names[0].clone_into(name);
     }
+    if let [.., target, name] = words.as_mut_slice()
+        && (target.as_str(), name.as_str()) == ("container", "rm")
+    {
+        "remove".clone_into(name);
+    }
     words
 }
 
-pub(super) fn translate(mut given: Words, voice: Voice, machine: &dyn Machine) -> Result<Creation, Refusal> {
+pub(super) fn translate(given: Words, voice: Voice, machine: &dyn Machine) -> Result<Creation, Refusal> {
+    let creation = translate_flags(given.clone(), voice, machine)?;
+    if !is_theirs(&given, voice, machine) {
+        return Ok(creation);
+    }
+    let kind: Vec<&str> =
+        creation.args[1..].iter().map(String::as_str).take_while(|word| !word.starts_with('-')).collect();
+    let wording = sources::wording(&given, &machine.parameters(&kind.join(".")), |given| {
+        let Creation { args, env, .. } = translate_flags(given, voice, machine).ok()?;
+        let flags = args.iter().filter_map(|arg| arg.strip_prefix("--"));
+        let flags = flags.map(|flag| flag.split_once('=').unwrap_or((flag, "")));
+        let settings = flags.chain(env.iter().map(|(name, value)| (*name, value.as_str())));
+        Some(settings.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+    });
+    Ok(Creation { wording, ..creation })
+}
+
+/// Everything of a translation but its wording, which is found by calling this several times.
+fn translate_flags(mut given: Words, voice: Voice, machine: &dyn Machine) -> Result<Creation, Refusal> {
     let is_foreign = is_theirs(&given, voice, machine);
     let id = given.take("uid");
     let timeout = given.take("timeout");
@@ -81,10 +105,15 @@ pub(super) fn translate(mut given: Words, voice: Voice, machine: &dyn Machine) -
     let ours: Vec<_> = given.flags.extract_if(.., |(name, _)| is_ours(name)).collect();
     let spelling = Spelling::new(canonical(&given.words), &given.flags);
     let words = std::mem::take(&mut given.words);
-    let mut draft = Draft { given: &mut given, native: Vec::new(), machine: Some(machine) };
-    let mut kubeconfig = None;
+    let mut draft = Draft {
+        given: &mut given,
+        native: Vec::new(),
+        machine: Some(machine),
+        other_kind: None,
+        env: Vec::new(),
+    };
     let kind = if is_foreign {
-        kubeconfig = if words[0] == "k8s" { draft.given.take("kubeconfig") } else { None };
+        let kubeconfig = if words[0] == "k8s" { draft.given.take("kubeconfig") } else { None };
         if let Some(path) = kubeconfig.as_deref().filter(|_| !ours.iter().any(|(name, _)| name == "context"))
         {
             let wanted = "a kubeconfig with a `current-context`";
@@ -95,6 +124,7 @@ pub(super) fn translate(mut given: Words, voice: Voice, machine: &dyn Machine) -
                     .ok_or_else(|| Refusal::malformed("kubeconfig", path, wanted))?,
             );
         }
+        draft.env.extend(kubeconfig.map(|path| ("KUBECONFIG", path)));
         in_scope(&words.iter().map(String::as_str).collect::<Vec<_>>(), &mut draft)?.to_owned()
     } else {
         draft.native = draft
@@ -110,11 +140,12 @@ pub(super) fn translate(mut given: Words, voice: Voice, machine: &dyn Machine) -
         (Voice::Squall, timeout) => timeout,
         (Voice::Blade, timeout) => {
             let endless = if is_on_the_network { LONGEST_ON_THE_NETWORK } else { "none" };
-            Some(seconds(timeout.as_deref().unwrap_or("0"))?.unwrap_or_else(|| endless.to_owned()))
+            Some(seconds("timeout", timeout.as_deref().unwrap_or("0"))?.unwrap_or_else(|| endless.to_owned()))
         }
     };
     let mut args: Vec<String> = ["create"].into_iter().chain(kind.split('.')).map(str::to_owned).collect();
-    args.extend(draft.native);
+    let Draft { native, env, .. } = draft;
+    args.extend(native);
     args.extend(timeout.map(|timeout| format!("--timeout={timeout}")));
     let is_on = |(name, value): &(String, String)| is_switch(name) && value == "true";
     args.extend(
@@ -123,89 +154,78 @@ pub(super) fn translate(mut given: Words, voice: Voice, machine: &dyn Machine) -
         }),
     );
     given.finish()?;
-    Ok(Creation { args, id, is_dry_run, spelling: spelling.to_string(), kubeconfig })
+    Ok(Creation { args, id, is_dry_run, spelling: spelling.to_string(), env, wording: Wording::default() })
 }
 
-/// Translates a `--timeout` to a duration, or to `None` for no limit.
-fn seconds(timeout: &str) -> Result<Option<String>, Refusal> {
+/// Translates the value of a flag such as `--timeout` to a duration, or to `None` for no limit.
+fn seconds(flag: &str, timeout: &str) -> Result<Option<String>, Refusal> {
     let with_unit = if timeout.bytes().all(|byte| byte.is_ascii_digit()) {
         format!("{timeout}s")
     } else {
         timeout.to_owned()
     };
     let time: Dur =
-        with_unit.parse().map_err(|_| Refusal::malformed("timeout", timeout, "seconds, or a duration"))?;
+        with_unit.parse().map_err(|_| Refusal::malformed(flag, timeout, "seconds, or a duration"))?;
     Ok((!time.0.is_zero()).then_some(with_unit))
 }
 
 /// Translates the action and the place where it acts, and gives the name of Squall's kind.
 fn in_scope(words: &[&str], draft: &mut Draft) -> Result<&'static str, Refusal> {
-    let unsupported =
-        || Refusal::unsupported(&quote(&words.join(" ")), "`squall faults` lists what there is");
-    let (target, name) = match *words {
+    let action_of = |target: &str, name: &str| {
+        let command = words.join(" ");
+        find(target, name).ok_or_else(|| {
+            refused::by_target(target, &command).unwrap_or_else(|| {
+                Refusal::unsupported(&quote(&command), "`squall faults` lists what there is")
+            })
+        })
+    };
+    draft.given.flags.retain(|(name, _)| !places::DELIVERY_FLAGS.contains(&name.as_str()));
+    // The command always waits until the fault is active, or has failed.
+    if let Some(time) = draft.given.take("waiting-time") {
+        seconds("waiting-time", &time)?;
+    }
+    let action = match *words {
+        ["docker" | "cri", "container", "remove" | "rm"] => {
+            let containers = places::containers(draft)?;
+            draft.put("name", containers).switch("force", "force")?;
+            return Ok("container.remove");
+        }
         ["docker" | "cri", target, name] => {
-            draft.given.only("container-runtime", "docker")?;
-            let id = draft.given.take("container-id");
-            let name_of_it = draft.given.take("container-name");
-            match id.or(name_of_it) {
-                Some(container) => _ = draft.put("in-container", container),
-                // It is refused by name, as a flag that nobody takes.
-                None if draft.given.has("container-label-selector") || find(target, name).is_none() => {}
-                None => return Err(Refusal::missing("container-id|container-name")),
-            }
-            draft.machine = None;
-            (target, name)
+            let action = action_of(target, name)?;
+            let containers = places::containers(draft)?;
+            draft.put("in-container", containers).machine = None;
+            action
         }
         ["k8s", "pod-pod", "delete"] => {
-            for (key, value) in pods(draft)? {
-                draft.put(&key, value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+            for (key, value) in places::pods(draft)? {
+                draft.put(&flag_name(&key), value.as_str().map_or_else(|| value.to_string(), str::to_owned));
             }
-            let share = draft.given.number("evict-percent")?.map(|share| format!("{share}%"));
-            let count = draft.given.number("evict-count")?.map(|count| count.to_string());
-            if count.is_some() && share.is_some() {
-                return Err(Refusal::unsupported(
-                    "`--evict-count` with `--evict-percent`",
-                    "give one of them",
-                ));
-            }
-            draft.put("count", count.or(share).as_deref().unwrap_or("all")).put("strategy", "delete");
+            let count = places::pod_count(draft)?;
+            draft.put("count", count.as_deref().unwrap_or("all")).put("strategy", "delete");
             return Ok("k8s.pod-kill");
         }
         ["k8s", scoped, name] => {
-            let (scope, target) = scoped.split_once('-').ok_or_else(unsupported)?;
-            if !["pod", "container"].contains(&scope) || target == "file" || find(target, name).is_none() {
-                return Err(unsupported());
+            let target = scoped.strip_prefix("pod-").or(scoped.strip_prefix("container-"));
+            let action = action_of(target.unwrap_or_default(), name)?;
+            let pods = Value::Object(places::pods(draft)?);
+            draft.put("in-pods", pods).machine = None;
+            if let Some(count) = places::pod_count(draft)? {
+                draft.put("in-count", count);
             }
-            let pods = Value::Object(pods(draft)?);
-            let container = draft.given.single("container-names")?;
-            draft.put("in-pods", pods).native.extend(container.map(|name| format!("--in-container={name}")));
-            draft.machine = None;
-            (target, name)
+            let mut containers = places::pod_containers(draft)?;
+            // A pod's containers share one network, which must get the fault only once. Ids may be of several pods.
+            if action.target == "network" && !containers.iter().any(|each| each.starts_with("id:")) {
+                containers.truncate(1);
+            }
+            if !containers.is_empty() {
+                draft.put("in-container", containers.join(","));
+            }
+            action
         }
-        [target, name] => (target, name),
-        _ => return Err(unsupported()),
+        [target, name] => action_of(target, name)?,
+        _ => action_of(words.first().unwrap_or(&""), "")?,
     };
-    let action = find(target, name).ok_or_else(unsupported)?;
     draft.given.only("cgroup-root", "/sys/fs/cgroup")?;
     (action.translate)(draft)?;
-    Ok(action.kind)
-}
-
-/// Translates the flags that choose pods to a Squall pod selector.
-fn pods(draft: &mut Draft) -> Result<Map<String, Value>, Refusal> {
-    let mut selector = Map::from_iter([("namespace".to_owned(), json!(draft.given.needed("namespace")?))]);
-    let name = draft.given.single("names")?;
-    let labels = draft.given.take("labels");
-    if name.is_none() && labels.is_none() {
-        return Err(Refusal::missing("names|labels"));
-    }
-    selector.extend(name.map(|name| ("pod".to_owned(), json!(name))));
-    if let Some(labels) = labels {
-        let pairs =
-            labels.split(',').map(|pair| pair.split_once('=').map(|(key, value)| (key.trim(), value.trim())));
-        let pairs: Option<Value> = pairs.collect();
-        let pairs = pairs.ok_or_else(|| Refusal::malformed("labels", &labels, "KEY=VALUE"))?;
-        selector.insert("labels".to_owned(), pairs);
-    }
-    Ok(selector)
+    Ok(draft.other_kind.unwrap_or(action.kind))
 }

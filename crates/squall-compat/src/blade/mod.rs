@@ -2,14 +2,21 @@
 
 mod actions;
 mod create;
+mod file;
 mod network;
+mod places;
+mod process;
 mod record;
+mod refused;
+mod sources;
+mod wording;
 mod words;
 
 use squall_core::words::quote;
 
 use self::record::Spelling;
 pub use self::record::{Record, Selection, State, success};
+pub use self::wording::Wording;
 use self::words::Words;
 
 /// The name under which this program answers as ChaosBlade does.
@@ -25,6 +32,8 @@ pub enum Voice {
 /// What a translation needs to know about the machine.
 pub trait Machine {
     fn has_kind(&self, name: &str) -> bool;
+    /// The names of a kind's parameters.
+    fn parameters(&self, kind: &str) -> Vec<String>;
     fn cpus(&self) -> u32;
     /// The size of the memory, in bytes.
     fn memory(&self) -> Option<u64>;
@@ -52,7 +61,10 @@ pub struct Creation {
     pub is_dry_run: bool,
     /// The command as it was typed, which becomes the run's name.
     pub spelling: String,
-    pub kubeconfig: Option<String>,
+    /// The environment variables that the command line needs, such as `KUBECONFIG`.
+    pub env: Vec<(&'static str, String)>,
+    /// Rewrites the messages of that command line for the person who typed the other.
+    pub wording: Wording,
 }
 
 pub struct Refusal {
@@ -114,13 +126,10 @@ fn request(mut given: Words, voice: Voice, machine: &dyn Machine) -> Result<Requ
         }
         "status" | "s" if is_blade || is_their_status(&given) => status(given, voice).map(Request::Status),
         "version" | "v" if is_blade => Ok(Request::Version),
-        "prepare" | "p"
-            if !given.words.first().is_some_and(|what| ["jvm", "cplus"].contains(&what.as_str())) =>
-        {
-            Ok(Request::Native)
-        }
         "prepare" | "p" => {
-            Err(Refusal::unsupported(&quote(&format!("prepare {}", given.words[0])), "it attaches no agents"))
+            let refusal =
+                given.words.first().and_then(|what| refused::by_target(what, &format!("prepare {what}")));
+            refusal.map_or(Ok(Request::Native), Err)
         }
         "revoke" | "r" | "query" | "q" | "check" | "k" | "server" | "srv" if is_blade => {
             Err(Refusal::unsupported(&quote(&command), "`squall doctor` says what works here"))
@@ -160,6 +169,7 @@ fn destroy(mut given: Words) -> Result<Request, Refusal> {
         // The record knows its own cluster.
         given.only("target", "k8s")?;
         given.take("kubeconfig");
+        given.take("waiting-time");
         given.finish()?;
     }
     Ok(Request::Destroy { selection, forgets })

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use squall_core::Cause;
 use squall_core::secrets::{MASK, is_secret_key, mask_text};
 
-use super::{Code, Refusal};
+use super::words::Words;
+use super::{Code, Machine, Refusal, Voice, create};
 
 const SPACE: &str = "@@##";
 
@@ -83,12 +84,23 @@ impl Record<'_> {
         }
     }
 
-    pub fn to_json(&self) -> Value {
+    /// The record's error, in the words of the command that made the record.
+    fn reworded_error(&self, machine: &dyn Machine) -> String {
+        if self.error.is_empty() {
+            return String::new();
+        }
+        let Spelling { words, flags } = self.spelling();
+        let creation = create::translate(Words { words, flags }, Voice::Blade, machine);
+        creation.map_or_else(|_| self.error.to_owned(), |creation| creation.wording.text(self.error))
+    }
+
+    pub fn to_json(&self, machine: &dyn Machine) -> Value {
         let spelling = self.spelling();
         let (command, subcommand) = spelling.command();
         json!({
             "Uid": self.id, "Command": command, "SubCommand": subcommand, "Flag": spelling.flag_text(),
-            "Status": self.state.name(), "Error": self.error, "CreateTime": self.created, "UpdateTime": self.updated,
+            "Status": self.state.name(), "Error": self.reworded_error(machine),
+            "CreateTime": self.created, "UpdateTime": self.updated,
         })
     }
 

@@ -5,13 +5,16 @@ use squall_core::words::quote;
 use super::{Code, Refusal};
 
 /// The flags of ChaosBlade and of Squall that take no value.
-const SWITCHES: [&str; 28] = [
+const SWITCHES: &[&str] = &[
     "all",
     "allow-commands",
+    "allow-no-effect",
     "asc",
     "async",
     "auto-create-dir",
     "avoid-being-killed",
+    "blade-override",
+    "chaosblade-override",
     "debug",
     "delete-file",
     "directory",
@@ -105,14 +108,11 @@ impl Words {
         self.take(name).map(parse).transpose()
     }
 
-    /// Takes a flag for which ChaosBlade accepts a list, and Squall only one value.
-    pub(super) fn single(&mut self, name: &str) -> Result<Option<String>, Refusal> {
-        match self.take(name) {
-            Some(list) if list.contains(',') => {
-                Err(Refusal::unsupported(&format!("a list in `--{name}`"), "create a fault for each"))
-            }
-            one => Ok(one),
-        }
+    /// Takes the items of a flag's list, which commas separate. Empty items are left out, and so is an empty list.
+    pub(super) fn list(&mut self, name: &str) -> Option<Vec<String>> {
+        let list = self.take(name)?;
+        let items = list.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned);
+        Some(items.collect::<Vec<_>>()).filter(|items| !items.is_empty())
     }
 
     /// Accepts a flag only with the value that describes what Squall does anyway.

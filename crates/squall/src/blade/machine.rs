@@ -13,6 +13,11 @@ impl Machine for ThisMachine {
         crate::kinds::registry().find(name).is_ok()
     }
 
+    fn parameters(&self, kind: &str) -> Vec<String> {
+        let parameters = crate::kinds::registry().find(kind).map(crate::params::of).unwrap_or_default();
+        parameters.into_iter().map(|parameter| parameter.name).collect()
+    }
+
     fn cpus(&self) -> u32 {
         std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32)
     }

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::path::Path;
 
 use serde_json::Value;
-use squall_compat::blade::{self, Creation, Refusal, Request, Voice};
+use squall_compat::blade::{self, Creation, Refusal, Request, Voice, Wording};
 use squall_core::exit::Exit;
 use squall_core::words::shell_word;
 use squall_runner::{Failure, Invocation, Trust};
@@ -77,16 +77,16 @@ fn refuse(refusal: &Refusal) -> Exit {
 
 /// Creates the fault and returns its id. A dry run returns the equivalent `squall` command instead.
 fn create(
-    Creation { mut args, id, is_dry_run, spelling, kubeconfig }: Creation,
+    Creation { mut args, id, is_dry_run, spelling, env, wording }: Creation,
     output: Output,
 ) -> CommandResult<Value> {
     let words = args.iter().map(|word| shell_word(&squall_core::secrets::mask_text(word)));
     let mut native = format!("squall {}", words.collect::<Vec<_>>().join(" "));
-    if let Some(path) = kubeconfig {
-        native = format!("KUBECONFIG={} {native}", shell_word(&path));
-        let path = std::path::absolute(&path).map_err(|error| Failure::io("find", path.as_ref(), &error))?;
+    for (name, value) in env {
+        native = format!("{name}={} {native}", shell_word(&squall_core::secrets::mask_text(&value)));
+        let value = from_any_folder(name, &value)?;
         // SAFETY: this process has no other thread yet, so nothing reads the environment meanwhile.
-        unsafe { std::env::set_var("KUBECONFIG", path) };
+        unsafe { std::env::set_var(name, value) };
     }
     let id = id.map_or_else(squall_runner::new_id, Ok)?;
     args.extend([format!("--uid={id}"), format!("--spelt={spelling}")]);
@@ -94,9 +94,47 @@ fn create(
         args.push("--dry-run".to_owned());
         if output.is_json() { output::notice(&native) } else { output.text(&native) }
     }
-    let parsed = cli::try_parse(["squall".to_owned()].into_iter().chain(args).map(OsString::from).collect())?;
-    match dispatch(parsed, output)? {
+    let args = ["squall".to_owned()].into_iter().chain(args).map(OsString::from).collect();
+    let for_notices = wording.clone();
+    let run = || dispatch(cli::try_parse(args)?, output);
+    let outcome = output::reworded(move |text| for_notices.text(text), run);
+    match outcome.map_err(|failure| reword(failure, &wording))? {
         Exit::Success => Ok(if is_dry_run { native } else { id }.into()),
         exit => Err(Failure::new(exit, "a grant is missing")),
     }
+}
+
+/// A variable's value with its path made absolute, since the background process has another working folder.
+fn from_any_folder(name: &str, value: &str) -> CommandResult<OsString> {
+    let (scheme, path) = match value.strip_prefix("unix://") {
+        Some(path) => ("unix://", path),
+        None if name == "DOCKER_HOST" => return Ok(value.into()),
+        None => ("", value),
+    };
+    let mut value = OsString::from(scheme);
+    value.push(std::path::absolute(path).map_err(|error| Failure::io("find", path.as_ref(), &error))?);
+    Ok(value)
+}
+
+/// Rewrites a failure of the translated command, and each problem that it lists.
+fn reword(mut failure: Failure, wording: &Wording) -> Failure {
+    failure.error.message = wording.text(&failure.error.message);
+    failure.error.help =
+        failure.error.help.take().and_then(|help| {
+            wording.text(&format!("help: {help}")).strip_prefix("help: ").map(str::to_owned)
+        });
+    let Some(problems) = failure.details.get_mut("diagnostics").and_then(Value::as_array_mut) else {
+        return failure;
+    };
+    let mut errors = Vec::new();
+    for problem in problems {
+        let message = wording.message(problem["message"].as_str().unwrap_or_default());
+        let help = wording.help(problem["help"].as_str().unwrap_or_default());
+        if problem["severity"] == "error" {
+            errors.push(help.as_ref().map_or(message.clone(), |help| format!("{message} ({help})")));
+        }
+        problem["message"] = message.into();
+        problem["help"] = help.unwrap_or_default().into();
+    }
+    failure.with("error", errors.join("\n"))
 }

@@ -8,6 +8,7 @@ use squall_journal::{RunType, Status};
 use squall_runner::store::{RunStatus, Store};
 use squall_runner::{Failure, Invocation};
 
+use super::machine::ThisMachine;
 use crate::commands::{destroy, status};
 use crate::output::{CommandResult, Output};
 
@@ -53,7 +54,7 @@ pub(super) async fn status(
 ) -> CommandResult<Value> {
     let statuses = select(selection, invocation)?;
     status::show(&statuses, selection.id.is_some(), selection.most, output);
-    let mut records = statuses.iter().map(|record| to_blade(record).to_json());
+    let mut records = statuses.iter().map(|record| to_blade(record).to_json(&ThisMachine));
     Ok(if selection.id.is_some() { records.next().unwrap_or_default() } else { records.collect() })
 }
 

@@ -70,7 +70,11 @@ pub(crate) async fn execute(loaded: &[Loaded], grants: &Grants, output: Output) 
         plans.iter().flat_map(|plan| &plan.grants).filter(|grant| !grant.granted).collect();
     for grant in &missing {
         let refusal = Failure::refused(format!("not allowed to {}", grant.purpose));
-        output::error(&refusal.help(format!("to allow it, pass `{}`", grant.flag)).to_string());
+        let refusal = refusal.help(format!("to allow it, pass `{}`", grant.flag));
+        if output.is_answered_for() {
+            return Err(refusal);
+        }
+        output::error(&refusal.to_string());
     }
     Ok(if missing.is_empty() { Exit::Success } else { Exit::Refused })
 }

@@ -1,5 +1,8 @@
 //! ChaosBlade's command line. Its defaults take the whole machine, so the table is only translated and planned.
 
+mod messages;
+mod processes;
+
 use serde_json::{Value, json};
 use squall_compat::blade::{Machine, Request, Voice, translate};
 
@@ -10,6 +13,9 @@ struct Small;
 impl Machine for Small {
     fn has_kind(&self, name: &str) -> bool {
         ["disk.fill", "process.kill", "k8s.pod-kill", "docker.pause", "mysql.delay"].contains(&name)
+    }
+    fn parameters(&self, _: &str) -> Vec<String> {
+        Vec::new()
     }
     fn cpus(&self) -> u32 {
         4
@@ -67,15 +73,28 @@ process kill --process no-such-one --signal 9 => process kill --match=no-such-on
 process k --process-cmd no-such-one --count 2 --pid 5 => process kill --command=no-such-one --count=2
 process stop --local-port 1 => process pause --port=1 --count=all
 process f --pid 4000000 => process pause --pid=4000000
+process stop --pid 4000000,4000002-4000009 --count 3 => process pause --pid=4000000,4000002-4000009 --count=3
+process kill --local-port 1,3-5 --exclude-process a,,b --ignore-not-found => process kill --port=1,3-5 --count=all --exclude=a,b --allow-no-effect
+process kill --pid 4000000 --signal 1 => process signal --pid=4000000 --signal=1
+process kill --pid 4000000 --signal SIGSTOP => process pause --pid=4000000
 file add --filepath a/b --directory --auto-create-dir => file add --path=a/b --directory --parents
 file add --filepath a --content aGk= --enable-base64 => file add --path=a --content=hi\n
 file append --filepath a --content x\ty --escape --count 2 --interval 3 --enable-backup => file append --path=a --content=x\ty --count=2 --template --create --interval=3s
 file chmod --filepath a --mark 444 => file chmod --path=a --mode=444
 file delete --filepath a --force => file delete --path=a --permanent
 file delete --filepath a --force=false => file delete --path=a
+file delete --filepath a --target b --force => file move --path=a --to=b --replace
 file move --filepath a --target b --force --auto-create-dir => file move --path=a --to=b --replace --parents
 docker cpu load --container-id 0123456789ab --container-name x --cpu-count 9 => cpu hog --in-container=0123456789ab --workers=9 --percent=100
 cri network loss --container-name db --container-runtime docker --percent 5 --interface eth0 => net loss --in-container=db --percent=5 --interface=eth0 --direction=out
+cri file chmod --filepath /a --mark 444 --container-name a,b --chaosblade-override --chaosblade-release r.tgz --image-repo r => file chmod --in-container=a,b --path=/a --mode=444
+cri process stop --pid 1 --container-label-selector a=b,c=d => process pause --in-container=a=b&c=d --pid=1
+cri process stop --pid 1 --container-runtime containerd --container-id a => process pause --in-container=containerd://k8s.io/a --pid=1
+cri container rm --container-runtime containerd --container-namespace n --container-id a,b --force => container remove --name=containerd://n/a,containerd://n/b --force
+k8s pod-pod delete --namespace shop --names a,b --waiting-time 30s => k8s pod-kill --namespace=shop --any-of=[{"pod":"a"},{"pod":"b"}] --count=all --strategy=delete
+k8s pod-file delete --namespace shop --labels a=b --evict-count 1 --filepath /a => file delete --in-pods={"namespace":"shop","labels":{"a":"b"}} --in-count=1 --path=/a
+k8s container-file add --namespace shop --names a --container-ids containerd://0123456789ab --filepath /a => file add --in-pods={"namespace":"shop","pod":"a"} --in-container=id:0123456789ab --path=/a
+k8s container-network loss --namespace shop --names a --container-names x,y --percent 5 --interface eth0 => net loss --in-pods={"namespace":"shop","pod":"a"} --in-container=x --percent=5 --interface=eth0 --direction=out
 k8s pod-pod delete --namespace shop --names a --kubeconfig k => k8s pod-kill --context=lab --namespace=shop --pod=a --count=all --strategy=delete
 k8s pod-pod delete --namespace shop --labels a=b,c=d --evict-count 2 => k8s pod-kill --namespace=shop --labels={"a":"b","c":"d"} --count=2 --strategy=delete
 k8s pod-pod delete --namespace shop --labels a=b --evict-percent 50 => k8s pod-kill --namespace=shop --labels={"a":"b"} --count=50% --strategy=delete
@@ -83,10 +102,17 @@ k8s pod-cpu load --namespace shop --labels a=b => cpu hog --in-pods={"namespace"
 k8s container-process stop --namespace shop --names a --container-names app --pid 1 => process pause --in-pods={"namespace":"shop","pod":"a"} --in-container=app --pid=1
 "#;
 
+/// A sandbox in which no command can reach a container or a cluster.
+fn without_runtimes() -> Sandbox {
+    Sandbox::new()
+        .with_env("DOCKER_HOST", "unix:///nonexistent")
+        .with_env("CONTAINERD_ADDRESS", "/nonexistent")
+        .with_env("KUBECONFIG", "/nonexistent")
+}
+
 #[test]
 fn every_action_and_flag_becomes_a_command_that_squall_takes() {
-    let sandbox =
-        Sandbox::new().with_env("DOCKER_HOST", "unix:///nonexistent").with_env("KUBECONFIG", "/nonexistent");
+    let sandbox = without_runtimes();
     for (theirs, ours) in TABLE.trim().lines().map(|row| row.split_once(" => ").unwrap()) {
         let mut native = translated(&format!("create {theirs} --timeout 9"), Voice::Blade).unwrap();
         native.retain(|flag| flag != "--timeout=9s");
@@ -101,17 +127,20 @@ fn every_action_and_flag_becomes_a_command_that_squall_takes() {
 #[test]
 fn what_has_no_native_form_is_refused_by_name() {
     for (line, code, name) in [
-        ("create jvm delay", 44000, "jvm delay"),
-        ("create time travel --offset 1h", 44000, "time travel"),
+        ("create jvm delay", 44000, "`jvm delay` is refused as unsafe: it loads an agent"),
+        ("create cri jvm delay --container-id a", 44000, "running JVM"),
+        ("create cplus delay", 44000, "debugger"),
+        ("create time travel --offset 1h", 44000, "the clock of the whole machine"),
         ("create systemd stop", 44000, "systemd stop"),
         ("create script exit", 44000, "script exit"),
-        ("create strace error", 44000, "strace error"),
+        ("create strace error", 44000, "tracer"),
         ("create process load", 44000, "process load"),
         ("create k8s node-cpu load", 44000, "node-cpu"),
         ("create k8s pod-pod fail", 44000, "pod-pod fail"),
-        ("create cri container remove", 44000, "container remove"),
-        ("create cri cpu load --container-label-selector a=b", 44000, "--container-label-selector"),
-        ("create cri cpu load --container-id a --container-runtime containerd", 44000, "containerd"),
+        ("create cri container remove", 45000, "container-id"),
+        ("create cri cpu load --container-label-selector a=b,c", 46000, "--container-label-selector"),
+        ("create cri cpu load --container-id a --container-runtime rkt", 46000, "containerd"),
+        ("create k8s pod-pod delete --namespace a --names b --waiting-time soon", 46000, "--waiting-time"),
         ("create cri mem load --container-id a --reserve 5", 44000, "--reserve"),
         ("create cpu load --channel ssh", 44000, "--channel"),
         ("create cpu load --cpu-persent 5", 44000, "--cpu-persent"),
@@ -119,8 +148,6 @@ fn what_has_no_native_form_is_refused_by_name() {
         ("create network loss --percent 1 --interface x --protocol tcp", 44000, "--protocol"),
         ("create network drop --string-pattern x", 44000, "--string-pattern"),
         ("create network drop --source-ip 10.0.0.1 --network-traffic out", 44000, "own address"),
-        ("create process kill --process x --signal 1", 44000, "--signal"),
-        ("create process stop --pid 1,2", 44000, "--pid"),
         ("destroy file add --dry-run", 44000, "--dry-run"),
         ("create cpu load --kubeconfig k", 44000, "--kubeconfig"),
         ("create file append --filepath a --content --dry-run", 45000, "content"),
@@ -166,7 +193,7 @@ fn our_own_spellings_come_first_unless_the_program_is_blade() {
     assert_eq!(as_blade("c network dns_down"), "create dns block --timeout=24h");
 }
 
-fn blade(sandbox: &Sandbox, line: &str) -> Finished {
+pub(crate) fn blade(sandbox: &Sandbox, line: &str) -> Finished {
     let link = sandbox.path("blade");
     let _ = std::os::unix::fs::symlink(BINARY, &link);
     sandbox.start_command(sandbox.command(link.to_str().unwrap()).args(line.split(' '))).finish()

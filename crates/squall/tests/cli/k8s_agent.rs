@@ -1,5 +1,6 @@
 //! Faults inside pods, seen from the node and from the pod's own cgroup.
 
+mod blade;
 mod count;
 mod files;
 mod kubelet;

@@ -2,10 +2,12 @@
 
 mod cgroup_v2;
 mod compose;
+mod containerd;
 mod disk;
 mod endings;
 mod files;
 mod hogs;
+mod lists;
 mod processes;
 
 use serde_json::Value;
