@@ -34,7 +34,7 @@ const BLADE_ONLY_FLAGS: [&str; 15] = [
 const LONGEST_ON_THE_NETWORK: &str = "24h";
 
 pub(super) fn is_ours(name: &str) -> bool {
-    let ours = ["agent-image", "async", "context", "dry-run", "output", "timeout", "uid", "untrusted", "yes"];
+    let ours = ["agent-image", "async", "context", "dry-run", "in-sudo", "output", "timeout", "uid", "untrusted", "yes"];
     ours.contains(&name) || name.starts_with("allow-")
 }
 
@@ -200,16 +200,25 @@ fn in_scope(words: &[&str], draft: &mut Draft) -> Result<&'static str, Refusal> 
             for (key, value) in places::pods(draft)? {
                 draft.put(&flag_name(&key), value.as_str().map_or_else(|| value.to_string(), str::to_owned));
             }
-            let count = places::pod_count(draft)?;
+            let count = places::count(draft)?;
             draft.put("count", count.as_deref().unwrap_or("all")).put("strategy", "delete");
             return Ok("k8s.pod-kill");
+        }
+        ["k8s", scoped, name] if let Some(target) = scoped.strip_prefix("node-") => {
+            let action = action_of(target, name)?;
+            let nodes = places::nodes(draft)?;
+            draft.put("in-nodes", nodes).machine = None;
+            if let Some(count) = places::count(draft)? {
+                draft.put("in-count", count);
+            }
+            action
         }
         ["k8s", scoped, name] => {
             let target = scoped.strip_prefix("pod-").or(scoped.strip_prefix("container-"));
             let action = action_of(target.unwrap_or_default(), name)?;
             let pods = Value::Object(places::pods(draft)?);
             draft.put("in-pods", pods).machine = None;
-            if let Some(count) = places::pod_count(draft)? {
+            if let Some(count) = places::count(draft)? {
                 draft.put("in-count", count);
             }
             let mut containers = places::pod_containers(draft)?;
@@ -222,7 +231,11 @@ fn in_scope(words: &[&str], draft: &mut Draft) -> Result<&'static str, Refusal> 
             }
             action
         }
-        [target, name] => action_of(target, name)?,
+        [target, name] => {
+            let action = action_of(target, name)?;
+            places::channel(draft)?;
+            action
+        }
         _ => action_of(words.first().unwrap_or(&""), "")?,
     };
     draft.given.only("cgroup-root", "/sys/fs/cgroup")?;

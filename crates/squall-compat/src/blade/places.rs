@@ -1,13 +1,16 @@
-//! The flags that say in which containers or pods ChaosBlade acts.
+//! The flags that say in which containers or pods, or on which machines, ChaosBlade acts.
+
+use std::net::Ipv6Addr;
 
 use serde_json::{Map, Value, json};
 
 use super::Refusal;
 use super::actions::Draft;
 
-/// The flags that say how ChaosBlade gets its own files into a container. Squall copies nothing there.
-pub(super) const DELIVERY_FLAGS: [&str; 9] = [
+/// The flags that say how ChaosBlade gets its own files into a container or onto a host. Squall needs none of those files.
+pub(super) const DELIVERY_FLAGS: [&str; 12] = [
     "blade-override",
+    "blade-release",
     "blade-tar-file",
     "chaosblade-deploy-mode",
     "chaosblade-download-url",
@@ -16,6 +19,8 @@ pub(super) const DELIVERY_FLAGS: [&str; 9] = [
     "chaosblade-release",
     "image-repo",
     "image-version",
+    "install-path",
+    "override-blade-release",
 ];
 const DEFAULT_NAMESPACE: &str = "k8s.io";
 
@@ -80,8 +85,44 @@ pub(super) fn pods(draft: &mut Draft) -> Result<Map<String, Value>, Refusal> {
     Ok(selector)
 }
 
-/// Translates the flags that say how many of the chosen pods are taken. `None` means all.
-pub(super) fn pod_count(draft: &mut Draft) -> Result<Option<String>, Refusal> {
+/// Translates the flags that choose nodes to a Squall node selector.
+pub(super) fn nodes(draft: &mut Draft) -> Result<Value, Refusal> {
+    let mut selector = Map::from_iter(draft.given.list("names").map(|names| ("node".to_owned(), json!(names))));
+    if let Some(labels) = draft.given.take("labels") {
+        selector.insert("labels".to_owned(), pairs("labels", &labels)?.into_iter().collect());
+    }
+    if selector.is_empty() {
+        return Err(Refusal::missing("names|labels"));
+    }
+    selector.extend(draft.given.take("namespace").map(|name| ("namespace".to_owned(), json!(name))));
+    Ok(Value::Object(selector))
+}
+
+/// Translates `--channel` and the flags of its SSH form. Without it the fault acts on this machine.
+pub(super) fn channel(draft: &mut Draft) -> Result<(), Refusal> {
+    match draft.given.take("channel").as_deref() {
+        Some("ssh") => {}
+        None | Some("local") if draft.given.has("ssh-host") => return Err(Refusal::missing("channel")),
+        None | Some("local") => return Ok(()),
+        Some(other) => return Err(Refusal::malformed("channel", other, "`ssh`")),
+    }
+    let hosts = draft.given.list("ssh-host").ok_or_else(|| Refusal::missing("ssh-host"))?;
+    let user = draft.given.take("ssh-user").map(|user| format!("{user}@")).unwrap_or_default();
+    let port = draft.given.number("ssh-port")?;
+    let login = |host: &String| match port {
+        Some(port) if host.parse::<Ipv6Addr>().is_ok() => format!("{user}[{host}]:{port}"),
+        Some(port) => format!("{user}{host}:{port}"),
+        None => format!("{user}{host}"),
+    };
+    // Nobody is asked for a passphrase. A key that has one works once ssh-agent holds it.
+    draft.given.switch("ssh-key-passphrase")?;
+    draft.put("in-ssh", hosts.iter().map(login).collect::<Vec<_>>().join(",")).copy("ssh-key", "in-ssh-key");
+    draft.machine = None;
+    Ok(())
+}
+
+/// Translates the flags that say how many of the chosen pods or nodes are taken. `None` means all.
+pub(super) fn count(draft: &mut Draft) -> Result<Option<String>, Refusal> {
     match (draft.given.number("evict-count")?, draft.given.number("evict-percent")?) {
         (Some(_), Some(_)) => {
             Err(Refusal::unsupported("`--evict-count` with `--evict-percent`", "give one of them"))

@@ -134,6 +134,11 @@ fn a_list_of_hosts_gets_the_binary_once_and_keeps_nothing_else() {
     near.run(&fault("file.delete", "path: absent", "ssh: one", "1s"), &grants).exits(1).says("in host `one`");
     assert_eq!(far.sh("find /home/*/.local/state/squall -mindepth 1"), "");
 
+    let blade = "file add --filepath made --channel ssh --ssh-host 10.0.0.2 --ssh-port 2222 --ssh-user ann --ssh-key key";
+    let id = hosts.create(&format!("{blade} --install-path /opt/blade --override-blade-release"));
+    assert_eq!(hosts.files("made"), "./ann/made");
+    near.squall(&["destroy", &id]).exits(0);
+
     // The undo needs no copy that was sent before.
     let id = hosts.create("file add --path made --in-ssh two");
     far.sh("rm -r /home/ann/.cache");
