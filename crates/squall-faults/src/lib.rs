@@ -36,6 +36,8 @@ pub mod plugin;
 mod port;
 mod process;
 mod proxy;
+mod script;
+mod systemd;
 mod tcp;
 
 pub use docker::stack::Docker;
@@ -48,9 +50,9 @@ pub use linux::net::sockets::OpenConnection;
 #[cfg(target_os = "linux")]
 pub use linux::node::enter_node;
 #[cfg(target_os = "linux")]
-pub use linux::{disk_size, memory_limit, requirements::ENTERING_CONTAINERS};
+pub use linux::requirements::ENTERING_CONTAINERS;
 #[cfg(not(target_os = "linux"))]
-pub use linux_kind::elsewhere::{ENTERING_CONTAINERS, disk_size, memory_limit};
+pub use linux_kind::elsewhere::ENTERING_CONTAINERS;
 use linux_kind::{Mechanism, OnLinux};
 use squall_core::fault::{Kind, Registry};
 
@@ -89,6 +91,10 @@ fn kinds() -> Kinds {
         .with_linux::<process::pause::Pause>()
         .with_linux::<process::kill::Kill>()
         .with_linux::<process::signal::Notify>()
+        .with_linux::<process::hog::ProcessHog>()
+        .with_linux::<systemd::stop::Stop>()
+        .with_linux::<script::delay::Delay>()
+        .with_linux::<script::exit::Exit>()
         .with_linux::<cpu::hog::CpuHog>()
         .with_linux::<memory::hog::MemoryHog>()
         .with_linux::<disk::fill::DiskFill>()

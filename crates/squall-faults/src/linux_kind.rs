@@ -98,16 +98,6 @@ pub(crate) mod elsewhere {
     /// The requirement of `in: {container: NAME}`, whatever the kind.
     pub const ENTERING_CONTAINERS: Requirement = LINUX;
 
-    /// Always `None`, since no `memory.hog` runs here.
-    pub fn memory_limit() -> Option<u64> {
-        None
-    }
-
-    /// Always `None`, since no `disk.fill` runs here.
-    pub fn disk_size(_: &std::path::Path) -> Option<u64> {
-        None
-    }
-
     #[async_trait]
     impl<K: LinuxKind> Mechanism for K {
         const REQUIRES: &'static [Requirement] = &[LINUX];

@@ -1,9 +1,7 @@
 //! Each of ChaosBlade's actions on a machine, as the flags of one of our kinds.
 
 use super::words::Words;
-use super::{Machine, Refusal, file, network, process};
-
-const MB: f64 = (1 << 20) as f64;
+use super::{Machine, Refusal, file, network, process, resources, script};
 
 /// A translation in progress, with the Squall flags that it has produced so far.
 pub(super) struct Draft<'a> {
@@ -36,11 +34,15 @@ const fn action(
     Action { target, names, kind, translate }
 }
 
-pub(super) static ACTIONS: [Action; 20] = [
-    action("cpu", &["fullload", "fl", "load"], "cpu.hog", cpu),
-    action("mem", &["load"], "memory.hog", memory),
-    action("disk", &["fill"], "disk.fill", fill),
-    action("disk", &["burn"], "disk.burn", burn),
+pub(super) static ACTIONS: [Action; 24] = [
+    action("cpu", &["fullload", "fl", "load"], "cpu.hog", resources::cpu),
+    action("mem", &["load"], "memory.hog", resources::memory),
+    action("disk", &["fill"], "disk.fill", resources::fill),
+    action("disk", &["burn"], "disk.burn", resources::burn),
+    action("process", &["load", "l"], "process.hog", resources::processes),
+    action("script", &["delay"], "script.delay", script::delay),
+    action("script", &["exit"], "script.exit", script::exit),
+    action("systemd", &["stop", "s"], "systemd.stop", |draft| draft.need("service", "unit").map(drop)),
     action("network", &["delay"], "net.delay", network::delay),
     action("network", &["loss"], "net.loss", network::share),
     action("network", &["duplicate"], "net.duplicate", network::share),
@@ -84,75 +86,4 @@ impl Draft<'_> {
         self.native.extend(is_on.then(|| format!("--{ours}")));
         Ok(self)
     }
-
-    /// The share of `total` bytes that leaves `megabytes` free.
-    fn put_reserve(&mut self, megabytes: u32, total: Option<u64>) -> Result<(), Refusal> {
-        let unknown =
-            || Refusal::unsupported("`--reserve` of a size that is not known here", "give a percentage");
-        let share = 100.0 - f64::from(megabytes) * MB * 100.0 / total.ok_or_else(unknown)? as f64;
-        if share <= 0.0 {
-            return Err(Refusal::malformed("reserve", &megabytes.to_string(), "less than there is"));
-        }
-        self.put("up-to", (share * 1e4).floor() / 1e4);
-        Ok(())
-    }
-}
-
-fn cpu(draft: &mut Draft) -> Result<(), Refusal> {
-    let percent = draft.given.number("cpu-percent")?.unwrap_or(100);
-    let count = draft.given.number("cpu-count")?.filter(|count| *count > 0);
-    let count = count.map(|count| draft.machine.map_or(count, |machine| count.min(machine.cpus())));
-    match (draft.given.take("cpu-list"), count) {
-        (Some(list), _) => draft.put("cpus", list).put("up-to", percent),
-        // A few cores flat out never bring the total to 100%.
-        (None, Some(count)) if percent == 100 => draft.put("workers", count).put("percent", percent),
-        (None, Some(count)) => draft.put("workers", count).put("up-to", percent),
-        (None, None) => draft.put("up-to", percent),
-    };
-    if let Some(seconds) = draft.given.number("climb-time")?.filter(|seconds| *seconds > 0) {
-        draft.put("ramp-from", 0).put("ramp-over", format!("{seconds}s"));
-    }
-    Ok(())
-}
-
-fn memory(draft: &mut Draft) -> Result<(), Refusal> {
-    draft.given.only("mode", "ram")?;
-    match (draft.given.number("mem-percent")?, draft.given.number("reserve")?) {
-        (None, Some(reserve)) => draft.put_reserve(reserve, draft.machine.and_then(Machine::memory))?,
-        (percent, _) => _ = draft.put("up-to", percent.unwrap_or(100)),
-    }
-    let rate = draft.given.number("rate")?.filter(|rate| *rate > 0).unwrap_or(100);
-    draft.put("rate", format!("{rate}MB/s"));
-    Ok(())
-}
-
-fn fill(draft: &mut Draft) -> Result<(), Refusal> {
-    let path = draft.given.take("path").unwrap_or_else(|| "/".to_owned());
-    // The file is always held open.
-    draft.given.switch("retain-handle")?;
-    draft.put("path", &path);
-    match (draft.given.number("percent")?, draft.given.number("reserve")?, draft.given.number("size")?) {
-        (Some(percent), ..) => _ = draft.put("up-to", percent),
-        (_, Some(reserve), _) => {
-            draft.put_reserve(reserve, draft.machine.and_then(|machine| machine.disk(&path)))?
-        }
-        (.., Some(size)) => _ = draft.put("size", format!("{size}MB")),
-        _ => return Err(Refusal::missing("size|percent|reserve")),
-    }
-    Ok(())
-}
-
-fn burn(draft: &mut Draft) -> Result<(), Refusal> {
-    if !draft
-        .switch("read", "read")?
-        .switch("write", "write")?
-        .native
-        .iter()
-        .any(|flag| flag == "--read" || flag == "--write")
-    {
-        return Err(Refusal::missing("read|write"));
-    }
-    let path = draft.given.take("path").unwrap_or_else(|| "/".to_owned());
-    draft.put("path", path);
-    Ok(())
 }

@@ -19,13 +19,13 @@ const BLADE_ONLY_FLAGS: [&str; 15] = [
     "exclude-process",
     "filepath",
     "force",
+    "function-name",
     "ignore-not-found",
     "local-port",
     "mark",
     "percent",
     "process",
     "process-cmd",
-    "reserve",
     "retain-handle",
     "target",
     "channel",
@@ -50,17 +50,25 @@ pub(super) fn is_theirs(given: &Words, voice: Voice, machine: &dyn Machine) -> b
     };
     match (machine.has_kind(&format!("{target}.{action}")), find(target, action)) {
         (true, Some(same)) if same.kind == format!("{target}.{action}") => {
-            voice == Voice::Blade
-                || BLADE_ONLY_FLAGS.iter().chain(&places::DELIVERY_FLAGS).any(|flag| given.has(flag))
+            voice == Voice::Blade || has_blade_only_flag(target, given)
         }
         (true, _) => false,
         (false, Some(_)) => true,
         (false, None) => {
             let is_scoped = ["docker", "k8s"].contains(target) && !rest.is_empty();
             let is_other = OTHER_TARGETS.contains(target) && *target != "cpu";
-            voice == Voice::Blade || is_scoped || is_other || (*target, *action) == ("process", "load")
+            voice == Voice::Blade || is_scoped || is_other
         }
     }
+}
+
+fn has_blade_only_flag(target: &str, given: &Words) -> bool {
+    given.flags.iter().any(|(name, value)| match name.as_str() {
+        // Squall's own `--reserve` has a unit.
+        "reserve" => value.trim().parse::<u32>().is_ok(),
+        "service" => target == "systemd",
+        name => BLADE_ONLY_FLAGS.contains(&name) || places::DELIVERY_FLAGS.contains(&name),
+    })
 }
 
 /// The command and subcommand, by their own names and not by an alias.

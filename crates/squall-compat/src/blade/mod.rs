@@ -8,6 +8,8 @@ mod places;
 mod process;
 mod record;
 mod refused;
+mod resources;
+mod script;
 mod sources;
 mod wording;
 mod words;
@@ -35,10 +37,6 @@ pub trait Machine {
     /// The names of a kind's parameters.
     fn parameters(&self, kind: &str) -> Vec<String>;
     fn cpus(&self) -> u32;
-    /// The size of the memory, in bytes.
-    fn memory(&self) -> Option<u64>;
-    /// The bytes that `df` takes its percentage of.
-    fn disk(&self, path: &str) -> Option<u64>;
     fn current_context(&self, kubeconfig: &str) -> Option<String>;
 }
 

@@ -11,11 +11,15 @@ use squall_core::units::Size;
 use crate::linux_kind::LinuxKind;
 use crate::params::path;
 
-const BLOCK: Size = Size::megabytes(1);
+const DEFAULT_BLOCK: Size = Size::megabytes(1);
+/// Direct I/O moves whole sectors, so every block is a multiple of this.
+const SMALLEST_BLOCK: Size = Size(4 << 10);
+const LARGEST_BLOCK: Size = Size::megabytes(1 << 10);
 const DEFAULT: Size = Size::megabytes(64);
 const LARGEST: Size = Size::megabytes(16 << 10);
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct DiskBurn {
     /// A folder on the disk to keep busy. Default: the temporary folder.
     path: Option<Text>,
@@ -23,8 +27,10 @@ pub(crate) struct DiskBurn {
     read: Option<bool>,
     /// Whether to write to the disk. Default: true, unless `read` is set to true.
     write: Option<bool>,
-    /// The size of the file that is read and written repeatedly, from 1MB to 16GB. The file takes at most half of the free space. Default: 64MB.
+    /// The size of the file that is read and written repeatedly, from one block to 16GB. The file takes at most half of the free space. Default: 64MB, or one block if that is more.
     size: Option<Size>,
+    /// The size of each read and write: a multiple of 4KB, up to 1GB. Default: 1MB.
+    block_size: Option<Size>,
 }
 
 impl DiskBurn {
@@ -37,7 +43,11 @@ impl DiskBurn {
     }
 
     fn size(&self) -> Size {
-        self.size.unwrap_or(DEFAULT)
+        self.size.unwrap_or(DEFAULT.max(self.block()))
+    }
+
+    fn block(&self) -> Size {
+        self.block_size.unwrap_or(DEFAULT_BLOCK)
     }
 }
 
@@ -64,8 +74,12 @@ impl LinuxKind for DiskBurn {
                 "set one of them to true",
             ));
         }
-        if !(BLOCK..=LARGEST).contains(&self.size()) {
-            let help = format!("write a size from {BLOCK} to {LARGEST}");
+        let block = self.block();
+        if !(SMALLEST_BLOCK..=LARGEST_BLOCK).contains(&block) || !block.0.is_multiple_of(SMALLEST_BLOCK.0) {
+            let help = format!("write a multiple of {SMALLEST_BLOCK}, up to {LARGEST_BLOCK}");
+            problems.push(Problem::new("blockSize", format!("a block cannot have a size of {block}"), help));
+        } else if !(block..=LARGEST).contains(&self.size()) {
+            let help = format!("write a size from {block} to {LARGEST}");
             problems.push(Problem::new("size", format!("a size of {} is out of range", self.size()), help));
         }
         problems
@@ -132,7 +146,13 @@ mod mechanism {
 
         async fn start(&self, target: DiskTarget, cx: &Context) -> Result<Box<dyn Active>, Error> {
             worker::start(
-                Burn { target, size: self.size().0, reads: self.reads(), writes: self.writes() },
+                Burn {
+                    target,
+                    size: self.size().0,
+                    block: self.block().0,
+                    reads: self.reads(),
+                    writes: self.writes(),
+                },
                 cx,
             )
             .await
@@ -143,6 +163,7 @@ mod mechanism {
     pub(crate) struct Burn {
         target: DiskTarget,
         size: u64,
+        block: u64,
         reads: bool,
         writes: bool,
     }
@@ -161,9 +182,16 @@ mod mechanism {
             if let Some(memory) = self.target.memory()? {
                 room = room.min(Memory::room(memory.level()?));
             }
-            match self.size.min(room / 2) / BLOCK.0 {
+            let block = Size(self.block);
+            // The worker holds one block in memory, and a large one must not cause an OOM kill.
+            if block > DEFAULT_BLOCK && block.0 > Memory::room(Memory::find(None)?.level()?) {
+                return Err(failed!(
+                    "there is not enough free memory for a block of {block}; use smaller blocks"
+                ));
+            }
+            match self.size.min(room / 2) / block.0 {
                 0 => Err(failed!(
-                    "{} has no room for a file of {BLOCK}; free some space",
+                    "{} has no room for a file of {block}; free some space",
                     self.target.filesystem()
                 )),
                 blocks => Ok(blocks),
@@ -192,7 +220,12 @@ mod mechanism {
         fn read(&self, block: &mut [u8], offset: u64) -> io::Result<()> {
             if !self.is_direct {
                 // Only advice: a filesystem that ignores it serves the read from memory.
-                let _ = fadvise(&self.file, offset, std::num::NonZeroU64::new(BLOCK.0), Advice::DontNeed);
+                let _ = fadvise(
+                    &self.file,
+                    offset,
+                    std::num::NonZeroU64::new(block.len() as u64),
+                    Advice::DontNeed,
+                );
             }
             self.file.read_exact_at(block, offset)
         }
@@ -206,24 +239,24 @@ mod mechanism {
             let blocks = self.blocks()?;
             let file = Uncached::new(self.target.unlinked_file()?);
             let failed = cannot(format!("read or write on {}", self.target.filesystem()));
-            let mut buffer = vec![0; BLOCK.0 as usize + ALIGNMENT];
+            let mut buffer = vec![0; self.block as usize + ALIGNMENT];
             let padding = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-            let block = &mut buffer[padding..][..BLOCK.0 as usize];
+            let block = &mut buffer[padding..][..self.block as usize];
             fill_random(block).map_err(cannot("get random bytes"))?;
             let began = Instant::now();
             let mut reading = Reading::default();
             let mut next_report = Duration::ZERO;
             let mut turn = 0;
             loop {
-                let offset = turn % blocks * BLOCK.0;
+                let offset = turn % blocks * self.block;
                 // A hole would be read without the disk, so even a reader writes the file once.
                 if self.writes || turn < blocks {
                     file.write(block, offset).map_err(&failed)?;
-                    reading.written += BLOCK.0;
+                    reading.written += self.block;
                 }
                 if self.reads {
                     file.read(block, offset).map_err(&failed)?;
-                    reading.read += BLOCK.0;
+                    reading.read += self.block;
                 }
                 (turn, reading.time) = (turn + 1, began.elapsed());
                 if reading.time >= next_report {

@@ -22,13 +22,15 @@ pub(crate) struct DiskFill {
     size: Option<Size>,
     /// Allocate space until this percentage of the filesystem is used, as `df` shows it. Use it instead of `size`.
     up_to: Option<Percent>,
+    /// Allocate space until only this much is free, as `df` shows it. Use it instead of `size` or `upTo`.
+    reserve: Option<Size>,
     /// A folder on the filesystem to fill, or the path of a new file to create in such a folder. Default: the temporary folder.
     path: Option<Text>,
 }
 
 impl DiskFill {
     fn amount(&self) -> Amount {
-        Amount::of(self.size, self.up_to, DEFAULT)
+        Amount::of(self.size, self.up_to, self.reserve, DEFAULT)
     }
 }
 
@@ -47,7 +49,7 @@ impl LinuxKind for DiskFill {
     const POD_AGENT: PodAgent = PodAgent::Privileged;
 
     fn check(&self) -> Vec<Problem> {
-        let mut problems = Amount::check(self.size, self.up_to, LARGEST);
+        let mut problems = Amount::check(self.size, self.up_to, self.reserve, LARGEST);
         problems.extend(path::check(self.path.as_ref()));
         problems
     }
@@ -57,6 +59,7 @@ impl LinuxKind for DiskFill {
         let summary = match self.amount() {
             Amount::Bytes(bytes) => format!("fill {} of the disk at {target}", Size(bytes)),
             Amount::UpTo(percent) => format!("fill the disk at {target} up to {percent}%"),
+            Amount::Reserve(bytes) => format!("fill the disk at {target} until {} is free", Size(bytes)),
         };
         let needs = vec![Need::Consent(summary.clone())];
         Declaration { summary, intensity: self.amount().intensity(), needs, ..Declaration::default() }

@@ -19,7 +19,7 @@ use squall_core::secrets::Text;
 /// The most bytes that are written at once, since they are also stored in a lease.
 const LONGEST_CONTENT: usize = 1 << 20;
 
-fn check_path(key: &'static str, path: &Text) -> Option<Problem> {
+pub(crate) fn check_path(key: &'static str, path: &Text) -> Option<Problem> {
     crate::params::path::check(Some(path)).map(|_| {
         Problem::new(
             key,
@@ -29,7 +29,7 @@ fn check_path(key: &'static str, path: &Text) -> Option<Problem> {
     })
 }
 
-fn declaration(summary: String) -> Declaration {
+pub(crate) fn declaration(summary: String) -> Declaration {
     Declaration {
         needs: vec![Need::Consent(summary.clone())],
         summary,

@@ -12,17 +12,29 @@ pub(crate) struct Mapping {
     bytes: &'static mut [u8],
     /// The length of the touched part: a whole number of pages, or the whole mapping.
     touched: usize,
+    /// The advice that frees pages of this sort of mapping.
+    release: Advice,
 }
 
 impl Mapping {
-    pub(crate) fn reserve(length: u64) -> io::Result<Self> {
+    pub(crate) fn private(length: u64) -> io::Result<Self> {
+        Self::reserve(length, MapFlags::PRIVATE, Advice::LinuxDontNeed)
+    }
+
+    /// Memory that the kernel keeps in the page cache, as it does a tmpfs file, and frees when this process ends.
+    pub(crate) fn shared(length: u64) -> io::Result<Self> {
+        Self::reserve(length, MapFlags::SHARED, Advice::LinuxRemove)
+    }
+
+    fn reserve(length: u64, sharing: MapFlags, release: Advice) -> io::Result<Self> {
         let length = isize::try_from(length).map_err(|_| io::ErrorKind::OutOfMemory)?.unsigned_abs();
         let access = ProtFlags::READ | ProtFlags::WRITE;
-        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        let flags = sharing | MapFlags::NORESERVE;
         // SAFETY: the kernel chooses the address, so nothing that is in use is replaced.
         let start = unsafe { mmap_anonymous(std::ptr::null_mut(), length, access, flags) }?;
         // SAFETY: these are `length` writable zero bytes, known only to this slice and never unmapped.
-        Ok(Self { bytes: unsafe { std::slice::from_raw_parts_mut(start.cast(), length) }, touched: 0 })
+        let bytes = unsafe { std::slice::from_raw_parts_mut(start.cast(), length) };
+        Ok(Self { bytes, touched: 0, release })
     }
 
     pub(crate) fn touched(&self) -> u64 {
@@ -46,7 +58,7 @@ impl Mapping {
         if kept < self.touched {
             let part = &mut self.bytes[kept..self.touched];
             // SAFETY: `part` starts on a page and is borrowed by nothing else. It stays mapped, as zeros.
-            unsafe { madvise(part.as_mut_ptr().cast(), part.len(), Advice::LinuxDontNeed) }?;
+            unsafe { madvise(part.as_mut_ptr().cast(), part.len(), self.release) }?;
             self.touched = kept;
         }
         Ok(())

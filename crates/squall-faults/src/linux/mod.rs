@@ -10,15 +10,9 @@ pub(crate) mod mapping;
 pub(crate) mod net;
 pub(crate) mod node;
 pub(crate) mod process;
+pub(crate) mod process_limit;
 pub(crate) mod requirements;
+pub(crate) mod script;
+pub(crate) mod systemd;
+pub(crate) mod user;
 pub(crate) mod worker;
-
-/// The bytes of which a memory hog's `upTo` is a share.
-pub fn memory_limit() -> Option<u64> {
-    Some(cgroup::Memory::find(None).ok()?.level().ok()?.total)
-}
-
-/// The bytes of which a disk fill's `upTo` is a share.
-pub fn disk_size(folder: &std::path::Path) -> Option<u64> {
-    Some(disk::target::level_of(folder).ok()?.total)
-}

@@ -6,6 +6,7 @@ use squall_core::failed;
 use squall_core::fault::{Finding, Requirement};
 
 use super::net::support;
+use super::systemd::Systemctl;
 
 pub(crate) const FIREWALL: Requirement =
     Requirement { name: "nftables", check: || Box::pin(async { support::firewall() }) };
@@ -17,6 +18,10 @@ pub(crate) const DELAY: Requirement =
     Requirement { name: "packet delays", check: || Box::pin(async { support::delay() }) };
 pub(crate) const HOSTS_FILE: Requirement =
     Requirement { name: "the hosts file", check: || Box::pin(async { hosts_file() }) };
+pub(crate) const SYSTEMD: Requirement = Requirement {
+    name: "systemd",
+    check: || Box::pin(async { Systemctl::find().map(|_| "works".to_owned()) }),
+};
 /// What `in: {container: NAME}` takes, whatever the kind.
 pub const ENTERING_CONTAINERS: Requirement =
     Requirement { name: "entering containers", check: || Box::pin(entering()) };

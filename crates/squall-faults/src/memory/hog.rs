@@ -1,7 +1,7 @@
 //! `memory.hog`: a neighbour that takes the memory, at once or as a leak.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{About, Declaration, Impact, MainParameter, PodAgent, Reversal, Site, Surface};
 use squall_core::policy::Need;
@@ -22,13 +22,31 @@ pub(crate) struct MemoryHog {
     size: Option<Size>,
     /// Take memory until this percentage of the cgroup's limit, or of the machine's memory, is used. Use it instead of `size`. Needs `--yes`.
     up_to: Option<Percent>,
+    /// Take memory until only this much of the cgroup's limit, or of the machine's memory, is free. Use it instead of `size` or `upTo`. Needs `--yes`.
+    reserve: Option<Size>,
+    /// Whether `upTo` and `reserve` count the page cache as memory in use, so that the fault takes less. Default: false.
+    include_cache: Option<bool>,
+    /// The sort of memory to take: `ram` is a process's own, and `cache` is shared memory, which `free` lists under buff/cache. Default: ram.
+    mode: Option<Mode>,
     /// The rate at which memory is taken, such as `10MB/s`, up to 100GB/s. Default: as fast as possible.
     rate: Option<ByteRate>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    #[default]
+    Ram,
+    Cache,
+}
+
 impl MemoryHog {
+    fn includes_cache(&self) -> bool {
+        self.include_cache == Some(true)
+    }
+
     fn amount(&self) -> Amount {
-        Amount::of(self.size, self.up_to, DEFAULT)
+        Amount::of(self.size, self.up_to, self.reserve, DEFAULT)
     }
 
     /// The largest amount that the fault will hold, allowing for its ramp.
@@ -53,10 +71,14 @@ impl LinuxKind for MemoryHog {
     const POD_AGENT: PodAgent = PodAgent::Privileged;
 
     fn check(&self) -> Vec<Problem> {
-        let mut problems = Amount::check(self.size, self.up_to, LARGEST);
+        let mut problems = Amount::check(self.size, self.up_to, self.reserve, LARGEST);
         if let Some(rate) = self.rate.filter(|rate| *rate > FASTEST) {
             let help = format!("write at most {FASTEST}, or leave it out to grow as fast as possible");
             problems.push(Problem::new("rate", format!("a rate of {rate} is out of range"), help));
+        }
+        if self.includes_cache() && matches!(self.amount(), Amount::Bytes(_)) {
+            let message = "`includeCache` has no effect on a fixed size";
+            problems.push(Problem::new("includeCache", message, "remove it, or use `upTo` or `reserve`"));
         }
         problems
     }
@@ -67,7 +89,9 @@ impl LinuxKind for MemoryHog {
                 (format!("hog {} of memory", Size(bytes)), bytes > LARGEST_WITHOUT_CONSENT.0)
             }
             Amount::UpTo(percent) => (format!("hog memory up to {percent}% in total"), true),
+            Amount::Reserve(bytes) => (format!("hog memory until {} is free", Size(bytes)), true),
         };
+        let what = if self.mode == Some(Mode::Cache) { format!("{what}, as cache") } else { what };
         Declaration {
             summary: self.rate.map_or_else(|| what.clone(), |rate| format!("{what}, at {rate}")),
             intensity: self.amount().intensity(),
@@ -77,7 +101,7 @@ impl LinuxKind for MemoryHog {
     }
 
     fn main_parameter(&self) -> Option<MainParameter> {
-        Some(self.amount().main_parameter())
+        self.amount().main_parameter()
     }
 }
 
@@ -88,7 +112,6 @@ mod mechanism {
     use std::time::{Duration, Instant};
 
     use async_trait::async_trait;
-    use serde::Serialize;
     use squall_core::Error;
     use squall_core::fault::{Active, Context, Effect, Plan};
     use squall_core::words::number;
@@ -121,7 +144,8 @@ mod mechanism {
             let container = Container::unpaused(site).await?;
             let memory = Memory::find(container.as_ref())?;
             let level = memory.level()?;
-            let wanted = self.peak(site).bytes(level, &memory.name())?;
+            let (counted, name) = counted_use(&memory, self.includes_cache())?;
+            let wanted = self.peak(site).bytes(counted, &name)?;
             let risk = if wanted > level.free() { ", so expect an OOM kill" } else { "" };
             let free = Size(level.free());
             let description = format!("{} of {}, of which {free} is free{risk}", Size(wanted), memory.name());
@@ -129,11 +153,22 @@ mod mechanism {
         }
 
         async fn start(&self, container: Self::Target, cx: &Context) -> Result<Box<dyn Active>, Error> {
-            worker::start(
-                Hold { amount: self.peak(&cx.site), rate: self.rate.map(|rate| rate.0), container },
-                cx,
-            )
-            .await
+            let hold = Hold {
+                amount: self.peak(&cx.site),
+                includes_cache: self.includes_cache(),
+                mode: self.mode.unwrap_or_default(),
+                rate: self.rate.map(|rate| rate.0),
+                container,
+            };
+            worker::start(hold, cx).await
+        }
+    }
+
+    /// The use from which `upTo` and `reserve` are worked out, and its name in messages.
+    fn counted_use(memory: &Memory, includes_cache: bool) -> Result<(Level, String), Error> {
+        match includes_cache {
+            true => Ok((memory.level_with_cache()?, format!("{}, counting the page cache,", memory.name()))),
+            false => Ok((memory.level()?, memory.name())),
         }
     }
 
@@ -141,6 +176,8 @@ mod mechanism {
     pub(crate) struct Hold {
         /// The amount to hold. With a ramp, it is the ramp's larger end.
         amount: Amount,
+        includes_cache: bool,
+        mode: Mode,
         /// The rate of growth, in bytes a second.
         rate: Option<u64>,
         container: Option<Container>,
@@ -167,8 +204,11 @@ mod mechanism {
             let memory = Memory::find(None)?;
             let level = memory.level()?;
             let memory_name = memory.name();
-            let wanted = self.amount.bytes(level, &memory_name)?;
-            let mut mapping = Mapping::reserve(wanted).map_err(cannot(format!("map {}", Size(wanted))))?;
+            let (counted, counted_name) = counted_use(&memory, self.includes_cache)?;
+            let wanted = self.amount.bytes(counted, &counted_name)?;
+            let mapping =
+                if self.mode == Mode::Cache { Mapping::shared(wanted) } else { Mapping::private(wanted) };
+            let mut mapping = mapping.map_err(cannot(format!("map {}", Size(wanted))))?;
             let mut reading = Reading {
                 wanted,
                 resident: 0,
@@ -185,7 +225,7 @@ mod mechanism {
                 let ramped = reporter.ramped();
                 // An `upTo` that is below other use takes nothing.
                 let wanted =
-                    ramped.map_or(wanted, |value| self.amount.at(value).bytes(level, "").unwrap_or(0));
+                    ramped.map_or(wanted, |value| self.amount.at(value).bytes(counted, "").unwrap_or(0));
                 mapping.release_beyond(wanted).map_err(cannot("give memory back"))?;
                 let by_rate = |rate| (rate as f64 * began.elapsed().as_secs_f64()) as u64 + 1;
                 let due = self.rate.map_or(wanted, by_rate).min(wanted);

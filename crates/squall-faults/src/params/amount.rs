@@ -1,4 +1,4 @@
-//! How much memory or disk to take: a size, or whatever brings total use up to a percentage.
+//! How much memory or disk to take: a size, whatever brings total use up to a percentage, or all but a reserve.
 
 use serde::{Deserialize, Serialize};
 use squall_core::Error;
@@ -14,6 +14,8 @@ const ENOUGH: f64 = 0.9;
 pub(crate) enum Amount {
     Bytes(u64),
     UpTo(f64),
+    /// Everything except this many bytes.
+    Reserve(u64),
 }
 
 /// How full a memory or a filesystem is, in bytes.
@@ -39,14 +41,36 @@ impl Level {
 }
 
 impl Amount {
-    pub(crate) fn of(size: Option<Size>, up_to: Option<Percent>, default: Size) -> Self {
-        up_to.map_or(Self::Bytes(size.unwrap_or(default).0), |percent| Self::UpTo(percent.0))
+    pub(crate) fn of(
+        size: Option<Size>,
+        up_to: Option<Percent>,
+        reserve: Option<Size>,
+        default: Size,
+    ) -> Self {
+        match (up_to, reserve) {
+            (Some(percent), _) => Self::UpTo(percent.0),
+            (None, Some(reserve)) => Self::Reserve(reserve.0),
+            (None, None) => Self::Bytes(size.unwrap_or(default).0),
+        }
     }
 
-    pub(crate) fn check(size: Option<Size>, up_to: Option<Percent>, largest: Size) -> Vec<Problem> {
+    pub(crate) fn check(
+        size: Option<Size>,
+        up_to: Option<Percent>,
+        reserve: Option<Size>,
+        largest: Size,
+    ) -> Vec<Problem> {
         let problem = match (size, up_to) {
             (Some(_), Some(_)) => {
                 Problem::new("upTo", "`size` and `upTo` both say how much to take", "keep one of them")
+            }
+            _ if reserve.is_some() && (size.is_some() || up_to.is_some()) => {
+                let other = if size.is_some() { "size" } else { "upTo" };
+                Problem::new(
+                    "reserve",
+                    format!("`{other}` and `reserve` both say how much to take"),
+                    "keep one of them",
+                )
             }
             (Some(size), _) if size.0 == 0 || size > largest => Problem::new(
                 "size",
@@ -61,10 +85,11 @@ impl Amount {
         vec![problem]
     }
 
-    pub(crate) fn main_parameter(self) -> MainParameter {
+    pub(crate) fn main_parameter(self) -> Option<MainParameter> {
         match self {
-            Self::Bytes(bytes) => MainParameter::new("size", Size(bytes)),
-            Self::UpTo(percent) => MainParameter::new("upTo", Percent(percent)),
+            Self::Bytes(bytes) => Some(MainParameter::new("size", Size(bytes))),
+            Self::UpTo(percent) => Some(MainParameter::new("upTo", Percent(percent))),
+            Self::Reserve(_) => None,
         }
     }
 
@@ -73,12 +98,13 @@ impl Amount {
         match self {
             Self::Bytes(_) => Self::Bytes(value as u64),
             Self::UpTo(_) => Self::UpTo(value),
+            Self::Reserve(_) => self,
         }
     }
 
     pub(crate) fn intensity(self) -> f64 {
         match self {
-            Self::Bytes(bytes) => bytes as f64,
+            Self::Bytes(bytes) | Self::Reserve(bytes) => bytes as f64,
             Self::UpTo(percent) => percent,
         }
     }
@@ -93,6 +119,12 @@ impl Amount {
                     "{what} is already {now}% full, so `upTo: {percent}` would take nothing; raise it"
                 ))
             }),
+            Self::Reserve(reserve) if level.free() > reserve => Ok(level.free() - reserve),
+            Self::Reserve(reserve) => Err(Error::no_match(format!(
+                "{what} has only {} free, so a `reserve` of {} would take nothing; lower it",
+                Size(level.free()),
+                Size(reserve)
+            ))),
         }
     }
 }

@@ -26,9 +26,9 @@ pub(super) const BINARY: &str = "/squall";
 /// The capabilities to change the pod's network, and to see and signal another user's processes.
 const CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SYS_PTRACE", "DAC_READ_SEARCH", "KILL"];
 /// The capabilities to enter another user's container, to change its files, and to keep other writers out meanwhile.
-const FILE_CAPABILITIES: [&str; 5] = ["SYS_PTRACE", "DAC_OVERRIDE", "FOWNER", "FSETID", "LEASE"];
+const FILE_CAPABILITIES: [&str; 6] = ["SYS_PTRACE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "LEASE"];
 /// The capabilities of an agent that only undoes a change on its own mount of a volume, and so enters no container.
-const VOLUME_CAPABILITIES: [&str; 4] = ["DAC_OVERRIDE", "FOWNER", "FSETID", "LEASE"];
+const VOLUME_CAPABILITIES: [&str; 5] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "LEASE"];
 /// How long a container has to start, which includes pulling its image.
 pub(super) const START_LIMIT: Duration = Duration::from_secs(180);
 pub(super) const POLL: Duration = Duration::from_millis(250);

@@ -22,14 +22,6 @@ impl Machine for ThisMachine {
         std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32)
     }
 
-    fn memory(&self) -> Option<u64> {
-        squall_faults::memory_limit()
-    }
-
-    fn disk(&self, path: &str) -> Option<u64> {
-        squall_faults::disk_size(path.as_ref())
-    }
-
     fn current_context(&self, kubeconfig: &str) -> Option<String> {
         let mut text = String::new();
         std::fs::File::open(kubeconfig).ok()?.take(MAX_FILE_BYTES as u64).read_to_string(&mut text).ok()?;

@@ -12,19 +12,22 @@ struct Small;
 
 impl Machine for Small {
     fn has_kind(&self, name: &str) -> bool {
-        ["disk.fill", "process.kill", "k8s.pod-kill", "docker.pause", "mysql.delay"].contains(&name)
+        [
+            "disk.fill",
+            "script.exit",
+            "systemd.stop",
+            "process.kill",
+            "k8s.pod-kill",
+            "docker.pause",
+            "mysql.delay",
+        ]
+        .contains(&name)
     }
     fn parameters(&self, _: &str) -> Vec<String> {
         Vec::new()
     }
     fn cpus(&self) -> u32 {
         4
-    }
-    fn memory(&self) -> Option<u64> {
-        Some(1000 << 20)
-    }
-    fn disk(&self, _: &str) -> Option<u64> {
-        Some(2000 << 20)
     }
     fn current_context(&self, _: &str) -> Option<String> {
         Some("lab".into())
@@ -48,14 +51,23 @@ const TABLE: &str = r#"
 cpu fullload => cpu hog --up-to=100
 cpu load --cpu-percent 60 --climb-time 3 --cgroup-root /sys/fs/cgroup -d => cpu hog --up-to=60 --ramp-from=0 --ramp-over=3s
 cpu fl --cpu-count 9 => cpu hog --workers=4 --percent=100
-cpu fl --cpu-count=2 --cpu-percent=30 -a => cpu hog --workers=2 --up-to=30 --async
+cpu fl --cpu-count=2 --cpu-percent=30 -a => cpu hog --workers=2 --percent=30 --async
 cpu load --cpu-list 0-1 --cpu-count 1 => cpu hog --cpus=0-1 --up-to=100
 mem load => memory hog --up-to=100 --rate=100MB/s
 mem load --mode ram --mem-percent 80 --reserve 5 --rate 20 => memory hog --up-to=80 --rate=20MB/s
-mem load --reserve 200 => memory hog --up-to=80 --rate=100MB/s
+mem load --reserve 200 => memory hog --reserve=200MB --rate=100MB/s
+mem load --mode cache --mem-percent 70 --include-buffer-cache => memory hog --up-to=70 --mode=cache --include-cache --rate=100MB/s
+cri mem load --container-id a --reserve 5 => memory hog --in-container=a --reserve=5MB --rate=100MB/s
+cri cpu load --container-id a --cpu-count 1 --cpu-percent 50 => cpu hog --in-container=a --workers=1 --percent=50
+process load --count 3 --user nobody => process hog --count=3 --user=nobody
+process l --count 0 => process hog
+script delay --file a.sh --function-name go --time 1500 => script delay --path=a.sh --function=go --delay=1500ms
+script exit --file a.sh --function-name go --exit-code 3 --exit-message no => script exit --path=a.sh --function=go --code=3 --message=no
+systemd s --service no-such-one => systemd stop --unit=no-such-one
 disk fill --size 10 --retain-handle => disk fill --path=/ --size=10MB
-disk fill --path /tmp --reserve 100 --size 1 => disk fill --path=/tmp --up-to=95
+disk fill --path /tmp --reserve 100 --size 1 => disk fill --path=/tmp --reserve=100MB
 disk fill --percent 80 --reserve 100 => disk fill --path=/ --up-to=80
+disk burn --write --size 4 => disk burn --write --path=/ --block-size=4MB --size=400MB
 disk burn --read => disk burn --read --path=/
 disk burn --read --write --path /tmp => disk burn --read --write --path=/tmp
 network delay --time 300 --offset 100 --interface eth0 --local-port 80,9000-9010 --remote-port 81 => net delay --delay=200ms --jitter=200ms --interface=eth0 --direction=out --ports=80,9000-9010 --ports=81
@@ -98,6 +110,7 @@ k8s container-network loss --namespace shop --names a --container-names x,y --pe
 k8s pod-pod delete --namespace shop --names a --kubeconfig k => k8s pod-kill --context=lab --namespace=shop --pod=a --count=all --strategy=delete
 k8s pod-pod delete --namespace shop --labels a=b,c=d --evict-count 2 => k8s pod-kill --namespace=shop --labels={"a":"b","c":"d"} --count=2 --strategy=delete
 k8s pod-pod delete --namespace shop --labels a=b --evict-percent 50 => k8s pod-kill --namespace=shop --labels={"a":"b"} --count=50% --strategy=delete
+k8s node-cpu load --names a,b --evict-count 1 => cpu hog --in-nodes={"node":["a","b"]} --in-count=1 --up-to=100
 k8s pod-cpu load --namespace shop --labels a=b => cpu hog --in-pods={"namespace":"shop","labels":{"a":"b"}} --up-to=100
 k8s container-process stop --namespace shop --names a --container-names app --pid 1 => process pause --in-pods={"namespace":"shop","pod":"a"} --in-container=app --pid=1
 "#;
@@ -131,21 +144,19 @@ fn what_has_no_native_form_is_refused_by_name() {
         ("create cri jvm delay --container-id a", 44000, "running JVM"),
         ("create cplus delay", 44000, "debugger"),
         ("create time travel --offset 1h", 44000, "the clock of the whole machine"),
-        ("create systemd stop", 44000, "systemd stop"),
-        ("create script exit", 44000, "script exit"),
+        ("create script exit --function-name go", 45000, "file"),
         ("create strace error", 44000, "tracer"),
-        ("create process load", 44000, "process load"),
         ("create k8s node-cpu load", 45000, "names|labels"),
         ("create k8s pod-pod fail", 44000, "pod-pod fail"),
         ("create cri container remove", 45000, "container-id"),
         ("create cri cpu load --container-label-selector a=b,c", 46000, "--container-label-selector"),
         ("create cri cpu load --container-id a --container-runtime rkt", 46000, "containerd"),
         ("create k8s pod-pod delete --namespace a --names b --waiting-time soon", 46000, "--waiting-time"),
-        ("create cri mem load --container-id a --reserve 5", 44000, "--reserve"),
         ("create cpu load --channel ssh", 45000, "ssh-host"),
         ("create cpu load --ssh-host a", 45000, "channel"),
         ("create cpu load --cpu-persent 5", 44000, "--cpu-persent"),
-        ("create mem load --mode cache", 44000, "--mode cache"),
+        ("create mem load --mode swap", 46000, "--mode"),
+        ("create mem load --avoid-being-killed", 44000, "`--avoid-being-killed` is unsafe"),
         ("create network loss --percent 1 --interface x --protocol tcp", 44000, "--protocol"),
         ("create network drop --string-pattern x", 44000, "--string-pattern"),
         ("create network drop --source-ip 10.0.0.1 --network-traffic out", 44000, "own address"),
@@ -174,6 +185,8 @@ fn our_own_spellings_come_first_unless_the_program_is_blade() {
     let as_blade = |line| translated(line, Voice::Blade).unwrap().join(" ");
     for native in [
         "create disk fill --size 5",
+        "create disk fill --reserve 5MB",
+        "create systemd stop --unit a",
         "create k8s pod-kill",
         "create docker pause",
         "create cpu hgo",
@@ -185,6 +198,8 @@ fn our_own_spellings_come_first_unless_the_program_is_blade() {
         as_squall("c disk fill --percent 5 --timeout 60"),
         "create disk fill --path=/ --up-to=5 --timeout=60"
     );
+    assert_eq!(as_squall("c disk fill --reserve 5"), "create disk fill --path=/ --reserve=5MB");
+    assert_eq!(as_squall("c systemd stop --service a"), "create systemd stop --unit=a");
     assert_eq!(as_blade("c disk fill --size 5"), "create disk fill --path=/ --size=5MB --timeout=none");
     assert_eq!(as_blade("c mysql delay --time 5 --timeout 0"), "create mysql delay --time=5 --timeout=none");
     assert_eq!(

@@ -57,6 +57,7 @@ impl World {
         let service = FailpointService::new("crash-token");
         sandbox.write("files/conf", "ours\n");
         sandbox.write("files/old/conf", "another\n");
+        sandbox.write("files/job.sh", "go() { :; }\n");
         let files = files(&sandbox);
         Self {
             files,
@@ -101,6 +102,9 @@ impl World {
             case("file.chmod", "{path: files/conf, mode: '400'}", Box::new(has_changed)),
             case("file.delete", "{path: files/conf}", Box::new(has_changed)),
             case("file.move", "{path: files/conf, to: files/old, replace: true}", Box::new(has_changed)),
+            case("script.delay", "{path: files/job.sh, function: go, delay: 1s}", Box::new(has_changed)),
+            case("script.exit", "{path: files/job.sh, function: go}", Box::new(has_changed)),
+            case("process.hog", "{count: 3}", Box::new(has_worker)),
             case("disk.burn", "{path: .}", Box::new(has_worker)),
             case("port.occupy", &format!("{{port: {port}, address: {host}}}"), Box::new(is_listening)),
             case("http.latency", &format!("{{{proxy}, delay: 1s}}"), Box::new(is_listening)),
@@ -217,7 +221,7 @@ fn every_reversible_kind_has_a_case() {
     let world = World::new();
     for kind in world.sandbox.squall(&["faults", "--output", "json"]).exits(0).json().as_array().unwrap() {
         // These need a lab, and are killed in their own tests.
-        let needs_lab = ["docker.", "net.", "dns.", "k8s."]
+        let needs_lab = ["docker.", "net.", "dns.", "k8s.", "systemd."]
             .iter()
             .any(|area| kind["kind"].as_str().unwrap().starts_with(area));
         assert!(

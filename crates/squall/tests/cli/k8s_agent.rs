@@ -129,6 +129,24 @@ fn loss_follows_new_pods_and_ends_when_the_runner_is_killed_or_silent() {
 
 #[test]
 #[ignore = "needs root and the Kubernetes lab"]
+fn a_process_hog_leaves_no_zombie_in_a_pod_whose_first_process_does_not_reap() {
+    let tenant = Tenant::new();
+    tenant.kubectl("create deployment web --image lab.test/busybox:1 -- sleep 900");
+    tenant.kubectl("rollout status deployment/web --timeout 80s");
+    let web = Web { selector: format!("{{namespace: {}, deployment: web}}", tenant.namespace), tenant };
+    let of_the_user = || {
+        web.tenant.kubectl(
+            "exec deploy/web -c busybox -- sh -c 'cat /proc/[0-9]*/status | grep -c ^Uid:.4321; true'",
+        )
+    };
+    let id = web.create("process hog --count 5 --user 4321");
+    assert_eq!(of_the_user(), "6", "the worker and its five");
+    web.tenant.sandbox.squall(&["destroy", &id]).exits(0);
+    assert_eq!(of_the_user(), "0");
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
 fn a_hog_is_charged_to_the_container_and_ends_when_the_runner_is_killed() {
     let web = Web::new();
     let sandbox = &web.tenant.sandbox;

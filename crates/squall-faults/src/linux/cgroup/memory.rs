@@ -43,8 +43,19 @@ impl Memory {
         };
         let used = charged("memory.current", ["active_file", "inactive_file"])
             .or_else(|| charged("memory.usage_in_bytes", ["total_active_file", "total_inactive_file"]));
-        let used = used.ok_or_else(|| failed!("cannot read the memory use of {}", folder.display()))?;
+        let used = used.ok_or_else(|| unreadable(folder))?;
         Ok(Level { used, total: self.total })
+    }
+
+    /// The memory in use, including the page cache.
+    pub(crate) fn level_with_cache(&self) -> Result<Level, Error> {
+        let Some(folder) = &self.cgroup else {
+            let info = meminfo()?;
+            return Ok(Level { used: info.mem_total.saturating_sub(info.mem_free), total: info.mem_total });
+        };
+        let used =
+            ["memory.current", "memory.usage_in_bytes"].iter().find_map(|file| number_in(&folder.join(file)));
+        Ok(Level { used: used.ok_or_else(|| unreadable(folder))?, total: self.total })
     }
 
     /// The bytes that can still be taken before memory counts as exhausted.
@@ -53,8 +64,16 @@ impl Memory {
     }
 }
 
+fn unreadable(folder: &Path) -> Error {
+    failed!("cannot read the memory use of {}", folder.display())
+}
+
+fn meminfo() -> Result<Meminfo, Error> {
+    Meminfo::current().map_err(|error| failed!("cannot read /proc/meminfo: {error}"))
+}
+
 fn machine() -> Result<Level, Error> {
-    let info = Meminfo::current().map_err(|error| failed!("cannot read /proc/meminfo: {error}"))?;
+    let info = meminfo()?;
     let available = info.mem_available.unwrap_or(info.mem_free);
     Ok(Level { used: info.mem_total.saturating_sub(available), total: info.mem_total })
 }

@@ -220,7 +220,7 @@ fn split<'a>(container: Option<&Container>, path: &'a Path) -> Result<(Folder, O
 }
 
 /// How full a folder's filesystem is. As in `df`, the blocks that only root may use are no part of the total.
-pub(crate) fn level_of(folder: &Path) -> io::Result<Level> {
+fn level_of(folder: &Path) -> io::Result<Level> {
     let counts = statvfs(folder)?;
     let used = counts.f_blocks.saturating_sub(counts.f_bfree).saturating_mul(counts.f_frsize);
     Ok(Level { used, total: used.saturating_add(counts.f_bavail.saturating_mul(counts.f_frsize)) })

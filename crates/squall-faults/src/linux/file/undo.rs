@@ -12,6 +12,7 @@ use super::lines::{Lines, is_open_for_writing};
 use super::location::{Entry, Identity, Location};
 use super::tree;
 use crate::io_error::{blocking, io_failure};
+use crate::linux::script::patch::Patch;
 
 /// The set-group-ID bit, which the kernel drops silently for a user outside the file's group.
 const SET_GROUP: u32 = 0o2000;
@@ -51,6 +52,8 @@ pub(crate) enum Change {
         name: String,
     },
     Copied(Duplicate),
+    /// Code was added to a script.
+    Patched(Patch),
 }
 
 /// A whole copy of a file or folder that is on another filesystem.
@@ -142,6 +145,13 @@ impl Restore {
                 format!("{location} has mode {during:03o}"),
                 format!("set the mode of {location} to {before:03o}"),
             ),
+            Change::Patched(patch) => (
+                format!("{location} has added code"),
+                format!(
+                    "remove the folder `{}` beside {location}, and the script's code that names it",
+                    patch.folder
+                ),
+            ),
             Change::Appended(lines) => (
                 format!("{location} has added lines"),
                 format!(
@@ -164,6 +174,7 @@ impl Restore {
             Change::Made { identity, .. } | Change::Mode { identity, .. } => named.renamed(*identity),
             Change::Appended(lines) => named.renamed(lines.identity),
             Change::Copied(copy) => named.renamed(copy.identity).filter(|found| !found.is_hidden()),
+            Change::Patched(patch) => patch.identity(&named).and_then(|identity| named.renamed(identity)),
             Change::Drafted { .. } | Change::Copying { .. } | Change::Moved { .. } => None,
         };
         let location = renamed.as_ref().unwrap_or(&named);
@@ -196,6 +207,7 @@ impl Restore {
                     None => Ok(()),
                 }
             }
+            Change::Patched(patch) => patch.take_out(&named, renamed.as_ref()),
             Change::Appended(lines) => {
                 location.entry()?.map_or(Ok(()), |entry| lines.take_out(&entry, injection))
             }

@@ -4,6 +4,7 @@
 //! exits when stdin closes. The kernel takes back what it held. It looks up its own limits after it
 //! gets the job, and has entered the job's container, so they are those of wherever it is by then.
 
+pub(crate) mod children;
 mod enter;
 mod serve;
 mod undo;
@@ -49,6 +50,8 @@ pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
     const LANDS_BY_OOM: bool = false;
     /// Whether it enters the network namespace of its container, besides the cgroups.
     const JOINS_NETWORK: bool = false;
+    /// Whether it starts [`children`], which must then be ended before the worker is.
+    const HAS_CHILDREN: bool = false;
     type Reading: Serialize + DeserializeOwned + Clone + Send + Sync + 'static;
 
     /// Runs in the worker until the process ends.
@@ -132,15 +135,18 @@ where
     Ok((id, stdin, watch::follow(child, oom_kills)))
 }
 
-fn undo(job: &impl Job, worker: ProcessId) -> Undo {
+fn undo<J: Job>(job: &J, worker: ProcessId) -> Undo {
     let pid = worker.pid;
     let file = job.file();
     let inside = job.container().map(|container| format!(" in {}", container.describe())).unwrap_or_default();
     let removal = file.as_ref().map(|file| format!(", then remove {}{inside}", file.path.display()));
     let by_hand =
         format!("run `kill -9 {pid}` if that is still `squall worker`{}", removal.unwrap_or_default());
-    let undo =
-        Undo::new(&EndWorker { worker, file }, format!("worker {pid} {}{inside}", job.change()), by_hand);
+    let undo = Undo::new(
+        &EndWorker { worker, file, has_children: J::HAS_CHILDREN },
+        format!("worker {pid} {}{inside}", job.change()),
+        by_hand,
+    );
     match job.claim() {
         Some(claim) => undo.claiming(claim),
         None => undo,

@@ -14,7 +14,7 @@ use squall_core::words::quote;
 use squall_core::{Error, failed};
 use squall_os::json_lines::{self, ReceiveError};
 
-use super::{Job, JobRequest, LONGEST_LINE, Report};
+use super::{Job, JobRequest, LONGEST_LINE, Report, children};
 use crate::io_error::cannot;
 use crate::linux::cgroup::OomCounter;
 
@@ -63,7 +63,9 @@ fn send<R: Serialize>(report: &Report<R>) {
 }
 
 pub(crate) fn serve(jobs: &[JobEntry]) -> Exit {
-    match until_stdin_closes(jobs) {
+    let outcome = until_stdin_closes(jobs);
+    children::end_own();
+    match outcome {
         Ok(()) => Exit::Success,
         Err(error) => {
             let cause = error.cause;

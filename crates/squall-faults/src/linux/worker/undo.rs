@@ -10,6 +10,7 @@ use squall_core::Error;
 use squall_core::fault::{Injection, UndoAction};
 use squall_os::{ProcessId, Signal, wait_until};
 
+use super::children;
 use crate::io_error::cannot;
 use crate::linux::cgroup;
 use crate::linux::disk::marked::MarkedFile;
@@ -23,6 +24,8 @@ const REAP_WAIT: Duration = Duration::from_secs(1);
 pub(crate) struct EndWorker {
     pub(super) worker: ProcessId,
     pub(super) file: Option<MarkedFile>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_children: bool,
 }
 
 #[async_trait]
@@ -40,6 +43,7 @@ impl UndoAction for EndWorker {
 
 impl EndWorker {
     async fn end(&self) -> io::Result<()> {
+        let ended_children = if self.has_children { self.end_children().await } else { Ok(()) };
         self.worker.signal(Signal::KILL)?;
         let is_gone = || self.worker.is_alive().map(|alive| !alive);
         if !wait_until(THAW_AFTER, is_gone).await? {
@@ -53,7 +57,29 @@ impl EndWorker {
             )));
         }
         // Were we to exit before our own task had reaped it, it would be left to an init that may not.
-        wait_until(REAP_WAIT, || Ok(!self.is_our_child())).await.map(drop)
+        wait_until(REAP_WAIT, || Ok(!self.is_our_child())).await.and(ended_children)
+    }
+
+    /// Ends the worker's children while it is still there to reap them, and stops it so that it starts no more.
+    async fn end_children(&self) -> io::Result<()> {
+        if !self.worker.signal(Signal::STOP)? {
+            return Ok(());
+        }
+        let are_gone = || {
+            // A paused container would keep them from dying. If this fails, so does the wait.
+            let _ = cgroup::thaw(&self.worker);
+            let starts_no_more = self.worker.is_stopped()? || !self.worker.is_alive()?;
+            let children = children::of(&self.worker)?;
+            for child in &children {
+                child.signal(Signal::KILL)?;
+                let _ = cgroup::thaw(child);
+            }
+            Ok::<_, io::Error>(children.is_empty() && starts_no_more)
+        };
+        if wait_until(EXIT_WAIT, are_gone).await? || children::of(&self.worker)?.is_empty() {
+            return Ok(());
+        }
+        Err(io::Error::other(format!("its processes are still there {}s after SIGKILL", EXIT_WAIT.as_secs())))
     }
 
     fn is_our_child(&self) -> bool {

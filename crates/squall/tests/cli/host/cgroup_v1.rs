@@ -11,13 +11,13 @@ use super::{Held, MB, anonymous_bytes, assert_between, cores_used, one_fault, sa
 use crate::support::{Sandbox, number};
 
 /// A cgroup with a limit, and below it one without, in which Squall runs.
-struct Nested {
-    outer: PathBuf,
+pub(super) struct Nested {
+    pub(super) outer: PathBuf,
     inner: PathBuf,
 }
 
 impl Nested {
-    fn new(controller: &str, file: &str, limit: u64) -> Self {
+    pub(super) fn new(controller: &str, file: &str, limit: u64) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let groups = fs::read_to_string("/proc/self/cgroup").unwrap();
         let own = groups.lines().find_map(|line| {
@@ -44,7 +44,7 @@ impl Nested {
         nested
     }
 
-    fn squall(&self, sandbox: &Sandbox) -> Command {
+    pub(super) fn squall(&self, sandbox: &Sandbox) -> Command {
         squall_after(sandbox, &format!("echo $$ >{}/cgroup.procs", self.inner.display()))
     }
 }
@@ -93,6 +93,22 @@ fn up_to_is_of_an_ancestors_memory_limit() {
     let hog = Held::through(&sandbox, cgroup.squall(&sandbox), "memory hog --up-to 50");
     assert_between((anonymous_bytes(hog.worker()) / MB) as f64, 40.0, 64.0);
     assert_eq!(hog.effect_saying("the cgroup's 128MB")["landed"], true);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_reserve_is_of_the_cgroups_limit_and_counts_the_page_cache_only_if_asked() {
+    let sandbox = Sandbox::new();
+    let cgroup = Nested::memory(128);
+    // The temporary folder may be a tmpfs, whose files are no cache that the kernel can drop.
+    let cached = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let procs = cgroup.inner.join("cgroup.procs");
+    sandbox.sh(&format!("echo $$ >{}; head -c 40M /dev/zero >{}", procs.display(), cached.path().display()));
+    for (flag, low, high) in [("--include-cache", 12.0, 48.0), ("", 56.0, 88.0)] {
+        let hog =
+            Held::through(&sandbox, cgroup.squall(&sandbox), &format!("memory hog --reserve 40MB {flag}"));
+        assert_between(number(&hog.effect_saying("the cgroup's 128MB")["measured"]), low, high);
+    }
 }
 
 #[test]

@@ -68,3 +68,27 @@ fn a_run_reports_what_was_measured() {
     assert_eq!((&fault["rollback"], &fault["effect"]["evidence"]), (&"ok".into(), &"measured".into()));
     assert_ne!(fault["effect"]["measured"], fault["effect"]["requested"]);
 }
+
+#[test]
+fn half_of_one_counted_core_is_half_a_core() {
+    let sandbox = Sandbox::new();
+    let allowed = status_of(std::process::id() as i32, "Cpus_allowed_list").unwrap();
+    for cores in ["--cpu-count 1", &format!("--cpu-list {}", allowed.rsplit(['-', ',']).next().unwrap())] {
+        let load = format!("cpu load {cores} --cpu-percent 50 --dry-run");
+        sandbox.squall(&create(&load)).exits(0).says("1 worker taking up to 0.5 cores");
+    }
+}
+
+#[test]
+fn memory_as_cache_is_shared_memory_that_follows_a_ramp_down() {
+    let sandbox = Sandbox::new();
+    let shared = |pid| status_of(pid, "RssShmem").unwrap().parse::<u64>().unwrap() << 10;
+    let hog = Held::create(&sandbox, "memory hog --size 24MB --mode cache");
+    assert_between((shared(hog.worker()) / MB) as f64, 23.0, 25.0);
+    assert!(anonymous_bytes(hog.worker()) < 12 * MB);
+    assert_eq!(hog.effect_saying("held 24MB of 24MB")["landed"], true);
+
+    let hog = Held::create(&sandbox, "memory hog --size 2MB --mode cache --ramp-from 24MB --ramp-over 1s");
+    let worker = hog.worker();
+    crate::support::wait_until("it has given memory back", || (MB..3 * MB).contains(&shared(worker)));
+}

@@ -6,6 +6,7 @@ mod disk;
 mod hogs;
 mod params;
 mod port;
+mod process_hog;
 mod small_disk;
 mod workers;
 

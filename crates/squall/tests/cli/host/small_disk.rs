@@ -63,6 +63,20 @@ fn up_to_counts_what_is_already_there() {
     let fill = Held::create(&sandbox, "disk fill --up-to 75 --path disk");
     assert_eq!(disk.free(), 2 * MB);
     assert_eq!(fill.effect_saying("from 25% to 75% full")["measured"], 4.0);
+
+    sandbox.squall(&create("disk fill --reserve 3MB --path disk")).exits(1).says("has only 2MB free");
+    let _more = Held::create(&sandbox, "disk fill --reserve 1MB --path disk");
+    assert_eq!(disk.free(), MB);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_burn_moves_blocks_of_the_size_that_was_asked_for() {
+    let sandbox = Sandbox::new();
+    let disk = SmallDisk::mount(&sandbox, 16);
+    let burn = Held::create(&sandbox, "disk burn --write --block-size 3MB --path disk");
+    assert_eq!(crate::support::number(&burn.effect_saying("wrote")["measured"]) % 3.0, 0.0);
+    wait_until("the file has the two blocks that fit in half of the space", || disk.free() == 10 * MB);
 }
 
 #[test]

@@ -47,3 +47,22 @@ fn files_of_the_image_and_of_a_volume_come_back_even_after_a_stop_or_restart() {
         assert_eq!(bench.inside(ending, look), before, "after {ending}");
     }
 }
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn a_script_of_the_image_comes_back_even_after_a_stop_or_restart() {
+    let bench = Bench::new();
+    bench.here.write("image/job.sh", "go() { echo went; }\ngo\n");
+    bench.here.sh("cp /bin/busybox image; chown 7:8 image/job.sh; tar -C image -c . | docker import - bare");
+    let look = "sh -c '/busybox ls -A /; /busybox stat -c \"%a %u:%g\" /job.sh; /busybox cat /job.sh'";
+    for ending in ["inspect", "stop", "restart"] {
+        bench.start(ending, "--stop-timeout 0");
+        let before = bench.inside(ending, look);
+        let id = bench.create(ending, "script exit --path /job.sh --function go --code 0 --message no");
+        assert_eq!(bench.here.sh(&format!("docker exec --user 9 {ending} /busybox sh /job.sh")), "no");
+        bench.here.sh(&format!("docker {ending} {ending}"));
+        assert_eq!(bench.destroy(&id)["landed"], ending == "inspect");
+        bench.here.sh(&format!("docker start {ending}"));
+        assert_eq!(bench.inside(ending, look), before, "after {ending}");
+    }
+}

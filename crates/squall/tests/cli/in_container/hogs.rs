@@ -9,7 +9,7 @@ use crate::support::wait_until;
 #[ignore = "needs root and Docker"]
 fn hogs_take_their_share_of_the_containers_limits() {
     let bench = Bench::new();
-    bench.start("app", "--cpus 0.4 --memory 96m");
+    bench.start("app", "--cpus 0.4 --memory 96m --pids-limit 30 --tmpfs /tmp:size=8m");
     bench.start("pinned", "--cpuset-cpus 0");
     bench.attempt("app", "cpu hog --percent 50 --dry-run").exits(0).says("0.2 cores of a quota of 0.4 cores");
     bench.attempt("app", "memory hog --up-to 50 --dry-run").exits(0).says("the cgroup's 96MB");
@@ -35,4 +35,18 @@ fn hogs_take_their_share_of_the_containers_limits() {
     assert!((44.0..56.0).contains(&held()), "{}", held());
     assert_eq!(bench.destroy(&id)["landed"], true);
     assert!(held() < 10.0);
+
+    let id = bench.create("app", "memory hog --reserve 64MB --mode cache");
+    assert!((28.0..40.0).contains(&held()), "{}", held());
+    bench.destroy(&id);
+    assert!(held() < 10.0);
+    bench.attempt("app", "disk fill --reserve 3MB --dry-run").exits(0).says("5MB in an unlinked file");
+
+    let tasks = || bench.counter("app", "pids", "pids.current");
+    let before = tasks();
+    let id = bench.create("app", "process hog --user 4321");
+    assert_eq!(tasks(), 30.0);
+    assert_eq!(bench.destroy(&id)["landed"], true);
+    assert_eq!(tasks(), before);
+    bench.attempt("app", "process hog --count 1 --user nobody").exits(1).says("no user `nobody`");
 }

@@ -60,6 +60,19 @@ impl Web {
 
 #[test]
 #[ignore = "needs root and the Kubernetes lab"]
+fn a_script_in_a_pod_keeps_its_owner_and_comes_back() {
+    let web = Web::with_volumes();
+    web.inside("echo \"go() { :; }; go\" >/data/job.sh");
+    let before = web.files(&["/data"]);
+    let id = web.create("script exit --path /data/job.sh --function go --code 0 --message no");
+    assert_eq!(web.inside("stat -c %u /data/job.sh; sh /data/job.sh"), "1000\nno");
+    web.destroy(&id);
+    assert_eq!(web.tenant.sandbox.status(&id)["effect"]["touched"], 1);
+    assert_eq!(web.files(&["/data"]), before);
+}
+
+#[test]
+#[ignore = "needs root and the Kubernetes lab"]
 fn each_kind_changes_a_pods_files_and_puts_them_back() {
     let web = Web::with_volumes();
     let before = web.files(&FOLDERS);
@@ -213,5 +226,5 @@ fn the_undo_on_a_claim_keeps_out_of_a_pod_that_shares_the_nodes_processes() {
     sandbox.squall(&["recover"]).exits(0);
     assert!(sandbox.has("claimed/conf"));
     let added = web.each("spec.ephemeralContainers[0].securityContext.capabilities.add[*]");
-    assert_eq!(added, ["DAC_OVERRIDE", "FOWNER", "FSETID", "LEASE"]);
+    assert_eq!(added, ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "LEASE"]);
 }

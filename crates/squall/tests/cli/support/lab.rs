@@ -1,4 +1,4 @@
-//! Places of a test's own in which faults may be real: a Docker engine, and network namespaces.
+//! Places of a test's own in which faults may be real: a Docker engine, a systemd, and network namespaces.
 
 use std::process::{Command, Stdio};
 
@@ -69,6 +69,19 @@ impl DockerLab {
     /// A `DOCKER_HOST` that reaches the engine from outside the lab too.
     pub(crate) fn host(&self) -> String {
         format!("unix://{}/docker-state/docker.sock", self.0.folder.path().display())
+    }
+}
+
+/// A real systemd, which has none of the machine's units and reads those in its own `/run/units`.
+pub(crate) struct SystemdLab(Lab);
+
+impl SystemdLab {
+    pub(crate) fn up() -> Self {
+        Self(Lab::up("systemd"))
+    }
+
+    pub(crate) fn sandbox(&self) -> Sandbox {
+        self.0.sandbox()
     }
 }
 

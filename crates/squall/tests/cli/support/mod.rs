@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use cluster::Tenant;
 pub(crate) use failpoint::FailpointService;
-pub(crate) use lab::{DockerLab, Netns};
+pub(crate) use lab::{DockerLab, Netns, SystemdLab};
 pub(crate) use process::{
     Owned, Signal, Victim, is_running, is_stopped, kill_tree, signal, signal_group, try_signal,
 };

@@ -1,0 +1,3 @@
+//! The `systemd.*` kinds.
+
+pub(crate) mod stop;
