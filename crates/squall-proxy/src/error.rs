@@ -114,6 +114,8 @@ pub(crate) enum ConnectError {
     Address(#[from] AddressError),
     #[error("its certificate is from an unknown CA; give the proxy a CA file")]
     UnknownCa,
+    #[error("it demands a client certificate that it trusts; give the proxy one")]
+    ClientCertificate,
     #[error("it does not speak TLS; try `http://`")]
     NotTls,
     #[error("the TLS handshake failed: {}", error_text(.0))]

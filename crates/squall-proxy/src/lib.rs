@@ -25,6 +25,7 @@ mod error;
 mod intercepted;
 mod limits;
 mod listener;
+mod memory;
 mod mirror;
 mod protocol;
 mod proxy;

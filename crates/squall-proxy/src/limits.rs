@@ -12,6 +12,12 @@ pub(crate) const HTTP_BUFFER: usize = 128 * KIB;
 pub(crate) const RELAY_BUFFER: usize = 64 * KIB;
 pub(crate) const STREAMS: u32 = 1024;
 pub(crate) const STREAM_WINDOW: u32 = HTTP_BUFFER as u32;
+/// What one HTTP/2 stream queues for a peer, besides the frame in hand.
+pub(crate) const STREAM_SEND_BUFFER: usize = 64 * KIB;
+/// The memory that is set aside for a stream's response: a window, a send buffer, and the frames in between.
+pub(crate) const RESPONSE_MEMORY: usize = 256 * KIB;
+/// The most that is read at once from the HTTP/1.1 upstream of a stream, so that its buffers fit that memory.
+pub(crate) const STREAM_READ: usize = 32 * KIB;
 /// Room for every stream, so that those which a rule holds cannot starve the others.
 pub(crate) const CONNECTION_WINDOW: u32 = STREAMS * STREAM_WINDOW;
 /// How often one stream is sent upstream. A GOAWAY can cost two attempts: the one that it refuses, and one
@@ -21,7 +27,10 @@ pub(crate) const DRAIN_SIZE: usize = 64 * KIB * KIB;
 pub(crate) const IDLE_UPSTREAMS: usize = 64;
 /// Twice what 300 MB/s needs to pass through a delay of 100 ms.
 pub(crate) const DELAY_BUFFER: usize = 64 * KIB * KIB;
-pub(crate) const ALL_DELAY_BUFFERS: usize = 512 * KIB * KIB;
+/// The most that all delays hold together, however much memory there is.
+pub(crate) const ALL_DELAY_BUFFERS: usize = 256 * KIB * KIB;
+/// The size of a read while delays hold all that they may. Each connection may still hold one such read.
+pub(crate) const SMALL_READ: usize = 4 * KIB;
 #[cfg(target_os = "linux")]
 pub(crate) const SPLICE_PIPE: usize = 256 * KIB;
 /// Smaller reads are copied: unlike `splice`, a short read shows that the socket is drained, which saves a call.
@@ -64,6 +73,8 @@ pub(crate) const CLOSE_NOTICED: Duration = Duration::from_millis(500);
 pub(crate) const THROTTLE_NOTICED: Duration = Duration::from_millis(1);
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub(crate) const SHORTAGE_PAUSE: Duration = Duration::from_millis(20);
+/// How often a stream that waits for memory is recorded as a shortage. Thousands may wait at once.
+pub(crate) const MEMORY_PAUSE: Duration = Duration::from_millis(250);
 /// How long a new client waits for idle upstream connections to close, before idle clients are closed for it.
 /// It does not wait for requests to end, since a stream may never do so.
 pub(crate) const ADMISSION: Duration = Duration::from_millis(100);

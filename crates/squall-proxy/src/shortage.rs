@@ -20,12 +20,20 @@ pub struct Shortage {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Resource {
-    Descriptors { limit: Option<u64> },
+    Descriptors {
+        limit: Option<u64>,
+    },
     MachineDescriptors,
     Ports,
     Memory,
     Streams,
-    DelayBuffers,
+    DelayBuffers {
+        limit: usize,
+    },
+    /// The share that HTTP/2 streams have of `limit`, which is the memory of the process.
+    StreamBuffers {
+        limit: usize,
+    },
 }
 
 impl Shortage {
@@ -129,10 +137,15 @@ impl fmt::Display for Shortage {
                 "ran out of HTTP/2 streams (the limit is {} on a connection); use more connections, or lower the load",
                 limits::STREAMS
             ),
-            Resource::DelayBuffers => write!(
+            Resource::DelayBuffers { limit } => write!(
                 f,
                 "ran out of memory for delayed bytes (the limit is {} MiB); shorten the delay, or lower the load",
-                limits::ALL_DELAY_BUFFERS >> 20
+                limit >> 20
+            ),
+            Resource::StreamBuffers { limit } => write!(
+                f,
+                "ran out of memory for HTTP/2 streams (the process may use {} MiB); give it more, or lower the load",
+                limit >> 20
             ),
         }
     }

@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use super::queue::{Content, Queue};
 use super::shaper::{Decision, Peers, Shaper, Teardown};
 use crate::descriptors::Quota;
-use crate::shortage::Resource;
+use crate::memory;
 
 /// Where a flow's bytes go: a socket, or the protocol above.
 pub(super) trait Sink {
@@ -77,12 +77,7 @@ impl Flow {
         if self.has_ended || self.queue.is_empty() {
             return !self.has_ended;
         }
-        let reads_ahead = self.shaper.reads_ahead() && self.queue.has_room();
-        if reads_ahead && !Queue::process_has_room() {
-            quota.record(Resource::DelayBuffers);
-            return false;
-        }
-        reads_ahead
+        self.shaper.reads_ahead() && self.queue.has_room() && memory::may_delay_more(quota)
     }
 
     /// Takes the result of a read: how many bytes came, and those of them that are yet to be passed on.

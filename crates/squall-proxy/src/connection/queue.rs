@@ -1,17 +1,15 @@
 //! What one direction has read and not yet written, within a bound of its own and one for the process.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use bytes::Bytes;
 
 use crate::limits;
+use crate::memory::Delayed;
 
 /// The bytes charged for each chunk's bookkeeping, so that a flood of single bytes is bounded too.
 const OVERHEAD: usize = 192;
-
-static PROCESS_WEIGHT: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) enum Content {
     Bytes(Bytes),
@@ -40,16 +38,10 @@ impl Chunk {
     }
 }
 
-impl Drop for Chunk {
-    fn drop(&mut self) {
-        PROCESS_WEIGHT.fetch_sub(self.weight, Ordering::Relaxed);
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Queue {
     chunks: VecDeque<Chunk>,
-    weight: usize,
+    weight: Delayed,
     pushed: u64,
 }
 
@@ -59,11 +51,7 @@ impl Queue {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.weight < limits::DELAY_BUFFER
-    }
-
-    pub(super) fn process_has_room() -> bool {
-        PROCESS_WEIGHT.load(Ordering::Relaxed) < limits::ALL_DELAY_BUFFERS
+        self.weight.bytes() < limits::DELAY_BUFFER
     }
 
     pub(super) fn push(&mut self, content: Content) {
@@ -71,8 +59,7 @@ impl Queue {
         let is_timed = self.is_empty();
         let mut chunk = Chunk { content, arrived, number: self.pushed, is_timed, weight: 0 };
         chunk.weight = chunk.size() + OVERHEAD;
-        PROCESS_WEIGHT.fetch_add(chunk.weight, Ordering::Relaxed);
-        self.weight += chunk.weight;
+        self.weight.add(chunk.weight);
         self.pushed += 1;
         self.chunks.push_back(chunk);
     }
@@ -82,7 +69,7 @@ impl Queue {
     }
 
     pub(super) fn pop(&mut self) {
-        self.weight -= self.chunks.pop_front().map_or(0, |chunk| chunk.weight);
+        self.weight.remove(self.chunks.pop_front().map_or(0, |chunk| chunk.weight));
         if self.is_empty() {
             // An idle connection holds no buffer.
             self.chunks = VecDeque::new();

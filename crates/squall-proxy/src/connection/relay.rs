@@ -158,7 +158,11 @@ fn poll_transfer(
     // Asked after the read, so that bytes sent after a rule was armed can never slip past it.
     let may_pass = || flow.is_clear() && rules.are_current();
     #[cfg(target_os = "linux")]
-    if tap.is_none() && flow.is_clear() && flow.last_read >= limits::SPLICE_FROM {
+    if tap.is_none()
+        && flow.is_clear()
+        && flow.last_read >= limits::SPLICE_FROM
+        && crate::memory::delays_have_room()
+    {
         ready!(from.poll_read_ready(cx))?;
         if let Some(moved) = super::splice::transfer(from, to, may_pass)? {
             return Poll::Ready(Ok(moved));

@@ -233,7 +233,7 @@ impl State {
         if !down.wants_input(&self.quota) {
             return Poll::Pending;
         }
-        let size = slices.iter().map(|slice| slice.len()).sum::<usize>().min(limits::RELAY_BUFFER);
+        let size = slices.iter().map(|slice| slice.len()).sum::<usize>().min(socket::chunk_size());
         let mut chunk = Vec::with_capacity(size);
         for slice in slices {
             chunk.extend_from_slice(&slice[..slice.len().min(size - chunk.len())]);
@@ -388,6 +388,11 @@ impl FaultWatch {
         let mut state = self.0.borrow_mut();
         state.has_timed_out = true;
         state.is_aborted = true;
+    }
+
+    /// Makes the close a reset, for a protocol that has given its stream away.
+    pub(crate) fn abort(&self) {
+        self.0.borrow_mut().is_aborted = true;
     }
 
     /// Whether a rule ended the connection, so that the client did not leave of its own accord.

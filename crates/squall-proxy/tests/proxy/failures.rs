@@ -20,14 +20,31 @@ fn upstream_that_is_down_gives_a_502_with_the_reason() {
 }
 
 #[test]
-fn upstream_that_hangs_up_gives_a_502_and_no_retry() {
+fn upstream_that_hangs_up_is_seen_to_do_so_and_gets_no_retry() {
     let rig = Rig::http();
-    let (client, server) = rig.deliver(GET);
-    drop(server);
-    assert_eq!(
-        client.response(),
-        (502, "squall: the upstream closed the connection without an answer\n".into())
-    );
+    for request in [GET, &format!("{}data", post(4))] {
+        for is_reused in [false, true] {
+            let deliver = || match is_reused.then(|| rig.warm()) {
+                Some((client, server)) => {
+                    client.pass(request, &server);
+                    (client, server)
+                }
+                None => rig.deliver(request),
+            };
+            for last_words in ["", "HTTP/1.1 200 OK\r\nContent-Le", "HTTP/1.1 100 Continue\r\n\r\n"] {
+                let (client, server) = deliver();
+                server.send(last_words);
+                server.close();
+                assert_eq!(client.rest(), last_words);
+            }
+            for last_words in ["", "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"] {
+                let (client, server) = deliver();
+                server.pass(last_words, &client);
+                server.reset();
+                client.expect_reset();
+            }
+        }
+    }
     rig.assert_no_new_upstream_connection();
 }
 
@@ -56,20 +73,6 @@ fn idle_connection_that_the_upstream_closed_is_replaced() {
         server = rig.accept();
         server.expect(&request);
         server.pass(OK, &client);
-    }
-}
-
-#[test]
-fn request_that_crosses_an_idle_close_gets_neither_a_retry_nor_a_502() {
-    for request in [GET, &format!("{}data", post(4))] {
-        for close in [Peer::close, Peer::reset] {
-            let rig = Rig::http();
-            let (client, server) = rig.warm();
-            client.pass(request, &server);
-            close(server);
-            assert_eq!(client.rest(), "");
-            rig.assert_no_new_upstream_connection();
-        }
     }
 }
 

@@ -248,15 +248,10 @@ fn an_upstream_with_only_http1_is_called_that_way() {
 }
 
 #[test]
-fn a_client_connection_outlives_its_upstream_and_a_garbled_neighbour() {
+fn a_client_connection_outlives_a_garbled_neighbour() {
     let rig = Rig::http();
     run(async {
         let client = Client::new(&rig).await;
-        let mut calls = upstream(&rig);
-        let response = client.get("/").await;
-        let _unanswered = calls.recv().await.unwrap();
-        drop(calls);
-        assert_eq!(response.await.unwrap().status(), 502);
         let _garbled = rig.request("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\nthis is no frame");
 
         let mut calls = upstream(&rig);

@@ -1,6 +1,7 @@
 //! How HTTP/2 streams and connections end early: an answer before the upload is over, GOAWAY, a client that leaves.
 
 use std::future::poll_fn;
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,18 +14,18 @@ use crate::http2::{Client, answer, read_all, run, upstream};
 use crate::support::{Peer, Rig, always, respond, wait_until};
 
 const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const SETTINGS: u8 = 4;
+pub(crate) const HEADERS: u8 = 1;
+pub(crate) const SETTINGS: u8 = 4;
 const GOAWAY: u8 = 7;
 const WINDOW_UPDATE: u8 = 8;
 const UNKNOWN: u8 = 99;
 
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+pub(crate) fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
 
 /// An upstream that is played in raw frames, with windows that never fill.
-fn raw_upstream(rig: &Rig) -> Peer {
+pub(crate) fn raw_upstream(rig: &Rig) -> Peer {
     let server = rig.accept();
     server.expect("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
     server.send(frame(SETTINGS, 0, 0, b"\0\x04\x40\0\0\0"));
@@ -124,11 +125,37 @@ fn a_goaway_moves_the_streams_that_can_move_and_no_others() {
         // `:status: 200`, and the end of the stream.
         old.send(frame(HEADERS, 5, first, b"\x88"));
         assert_eq!(finished.await.unwrap().status(), 200);
+        let later = client.get("/later").await;
+        let call = calls.recv().await.unwrap();
         old.close();
-        assert_eq!(dropped.await.unwrap().status(), 502, "the upstream may have acted on it");
-        let _later = client.get("/later").await;
-        assert_eq!(calls.recv().await.unwrap().0.uri().path(), "/later");
+        // The upstream may have acted on it. The client's connection stays, for the stream that is still alive.
+        assert_eq!(dropped.await.unwrap_err().reason(), Some(Reason::INTERNAL_ERROR));
+        answer(call, "new");
+        assert_eq!(later.await.unwrap().status(), 200);
     });
+}
+
+#[test]
+fn an_upstream_that_hangs_up_on_every_stream_is_seen_to_do_so() {
+    let rig = Rig::http();
+    for (hang_up, kind) in
+        [(Peer::close as fn(Peer), ErrorKind::BrokenPipe), (Peer::reset, ErrorKind::ConnectionReset)]
+    {
+        run(async {
+            let client = Client::new(&rig).await;
+            let (plain, (grpc, _upload)) = (client.get("/").await, client.call().await);
+            let server = raw_upstream(&rig);
+            next(&server, HEADERS);
+            next(&server, HEADERS);
+            // Unread input would make a close a reset. The answer to a PING comes behind all of it.
+            server.send(frame(6, 0, 0, &[0; 8]));
+            next(&server, 6);
+            hang_up(server);
+            for response in [plain, grpc] {
+                assert_eq!(response.await.unwrap_err().get_io().map(std::io::Error::kind), Some(kind));
+            }
+        });
+    }
 }
 
 #[test]
@@ -174,7 +201,7 @@ fn an_upstream_that_turns_every_stream_away_is_not_called_for_ever() {
         assert!(more.len() <= 2);
         match response.await.unwrap() {
             Ok(response) => assert_eq!(response.status(), 502),
-            Err(error) => assert_eq!(error.reason(), Some(Reason::REFUSED_STREAM)),
+            Err(error) => assert!(error.is_io() || error.reason() == Some(Reason::REFUSED_STREAM), "{error}"),
         }
     });
 }

@@ -137,6 +137,15 @@ fn an_injected_answer_is_late_too_and_counts_only_if_its_caller_stayed() {
 }
 
 #[test]
+fn a_hang_up_is_late_too() {
+    let rig = Rig::http();
+    let rule = rig.arm(late(SHORT));
+    let (client, server) = rig.deliver(GET);
+    server.close();
+    assert_eq!((client.rest().as_str(), rule.stats().served), ("", 1));
+}
+
+#[test]
 fn a_502_is_late_too() {
     let (_reserved, upstream) = dead_port();
     let proxy = start("127.0.0.1:0", &upstream, Protocol::Http).unwrap();

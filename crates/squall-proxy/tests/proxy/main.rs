@@ -13,7 +13,10 @@ mod http_integrity;
 mod late_answers;
 mod layers;
 mod lifecycle;
+#[cfg(target_os = "linux")]
+mod memory;
 mod mirrors;
+mod odd_heads;
 mod responses;
 mod reuse;
 mod rules;

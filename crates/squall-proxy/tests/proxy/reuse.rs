@@ -136,7 +136,7 @@ fn an_http2_request_that_crosses_an_idle_close_is_repeated_only_if_that_is_safe(
             let (response, _) = client.send(http::Request::post("http://shop/"), true).await;
             let _crossed = calls.recv().await.unwrap();
             drop(calls);
-            assert_eq!(response.await.unwrap_err().reason(), Some(h2::Reason::INTERNAL_ERROR));
+            assert!(response.await.unwrap_err().is_io());
             rig.assert_no_new_upstream_connection();
         });
         was_repeated
@@ -166,8 +166,7 @@ fn such_a_request_is_repeated_toward_http1_too_and_only_once() {
                 fresh = listener.accept() => fresh.unwrap().0.readable().await.unwrap(),
                 failed = &mut response => return assert!(failed.is_err(), "{failed:?}"),
             }
-            // A new connection that ends without an answer is the upstream's own failure.
-            assert_eq!(response.await.unwrap().status(), 502);
+            assert_eq!(response.await.unwrap_err().reason(), Some(h2::Reason::INTERNAL_ERROR));
             was_repeated = true;
         });
         was_repeated

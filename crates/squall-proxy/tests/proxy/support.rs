@@ -50,19 +50,25 @@ pub(crate) fn start(listen: &str, upstream: &str, protocol: Protocol) -> Result<
 /// tests. Gives `true` in that process, and `false` here once it has passed there.
 #[cfg(target_os = "linux")]
 pub(crate) fn has_few_descriptors(test: &str) -> bool {
-    const IN_CHILD: &str = "SQUALL_TEST_FEW_DESCRIPTORS";
+    is_under_ulimit("-n 128", test)
+}
+
+/// Like [`has_few_descriptors`], for any flag of `ulimit`.
+#[cfg(target_os = "linux")]
+pub(crate) fn is_under_ulimit(limit: &str, test: &str) -> bool {
+    const IN_CHILD: &str = "SQUALL_TEST_UNDER_ULIMIT";
     if std::env::var_os(IN_CHILD).is_some() {
         return true;
     }
     let child = std::process::Command::new("sh")
-        .args(["-c", r#"ulimit -n 128 && exec "$0" --exact "$1""#])
+        .args(["-c", &format!(r#"ulimit -c 0 && ulimit {limit} && exec "$0" --exact "$1""#)])
         .arg(std::env::current_exe().unwrap())
         .arg(test)
         .env(IN_CHILD, "1")
         .output()
         .unwrap();
     let report = String::from_utf8_lossy(&child.stdout);
-    assert!(report.contains("1 passed"), "{report}");
+    assert!(report.contains("1 passed"), "{report}{}", String::from_utf8_lossy(&child.stderr));
     false
 }
 

@@ -5,14 +5,16 @@ use std::pin::Pin;
 use std::task::Context;
 
 use crate::call::{Delays, Withheld};
+use crate::descriptors::Quota;
 use crate::limits;
+use crate::memory::{self, Delayed};
 
 #[derive(Default)]
 pub(super) struct Outbox {
     /// The bytes that may be sent now.
     pub(super) ready: Vec<u8>,
     held: VecDeque<Held>,
-    held_bytes: usize,
+    held_bytes: Delayed,
     /// How many of `held`, from the first on, have begun their waits.
     begun: usize,
 }
@@ -38,7 +40,7 @@ impl Outbox {
             None => self.ready.extend_from_slice(bytes),
             Some(last) => {
                 last.bytes.extend_from_slice(bytes);
-                self.held_bytes += bytes.len();
+                self.held_bytes.add(bytes.len());
             }
         }
     }
@@ -64,10 +66,11 @@ impl Outbox {
         }
     }
 
-    pub(super) fn has_room(&self) -> bool {
+    pub(super) fn has_room(&self, quota: &Quota) -> bool {
         self.ready.is_empty()
-            && self.held_bytes < limits::READ_AHEAD
+            && self.held_bytes.bytes() < limits::READ_AHEAD
             && self.held.len() < limits::HELD_ANSWERS
+            && (self.held.is_empty() || memory::may_delay_more(quota))
     }
 
     /// Makes ready whatever has waited long enough. Each wait begins when its answer comes, so that the delays of
@@ -75,7 +78,7 @@ impl Outbox {
     pub(super) fn release(&mut self, cx: &mut Context<'_>) {
         self.held.range_mut(self.begun..).for_each(|new| _ = new.poll_wait(cx));
         while let Some(first) = self.held.pop_front_if(|first| first.poll_wait(cx)) {
-            self.held_bytes -= first.bytes.len();
+            self.held_bytes.remove(first.bytes.len());
             self.ready.extend(first.bytes);
             first.writes.into_iter().for_each(Withheld::delivered);
         }

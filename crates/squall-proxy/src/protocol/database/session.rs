@@ -75,6 +75,7 @@ pub(super) async fn run(
         server: Peer::new(Stream::Plain(Transport::Right(upstream))),
         closing: None,
     };
+    session.wire.has_client_certificate = tls.as_ref().is_some_and(DatabaseTls::has_client_certificate);
     let end = loop {
         let is_half_closed = Cell::new(false);
         let carrying = poll_fn(|cx| {
@@ -195,7 +196,7 @@ impl Session {
                 server.is_shut = Pin::new(&mut server.stream).poll_shutdown(cx).is_ready();
             }
 
-            if server.end.is_none() && wire.to_client.has_room() && !wire.is_paused() {
+            if server.end.is_none() && wire.to_client.has_room(&wire.shared.quota) && !wire.is_paused() {
                 has_moved |= server.receive(cx, |piece| wire.feed(&mut **conversation, Side::Server, piece));
                 if server.end.is_some() {
                     wire.pass_unhandled(Side::Server);

@@ -58,6 +58,10 @@ impl TlsHistory {
 }
 
 impl DatabaseTls {
+    pub(super) fn has_client_certificate(&self) -> bool {
+        self.upstream.client_auth_cert_resolver.has_certs()
+    }
+
     /// Does the handshake with the client. `early` is what has already been read of it.
     pub(super) async fn accept(&self, client: Stream, mut early: &[u8]) -> io::Result<Stream> {
         let accepting =

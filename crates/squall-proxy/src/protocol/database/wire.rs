@@ -82,6 +82,8 @@ pub(super) struct Wire {
     faults: Option<FaultWatch>,
     /// Why the proxy must not take part in TLS, if it must not.
     pub(super) tls_obstacle: Option<Obstacle>,
+    /// The proxy has a certificate to show the server, which it can do only over TLS.
+    pub(super) has_client_certificate: bool,
     pub(super) to_server: Vec<u8>,
     pub(super) to_client: Outbox,
     pub(super) request: Option<Request>,
@@ -126,6 +128,7 @@ impl Wire {
             observer,
             faults,
             tls_obstacle,
+            has_client_certificate: false,
             to_server,
             to_client,
             request,

@@ -1,5 +1,6 @@
 //! HTTP/1.1 and HTTP/2, with or without TLS on either leg.
 
+mod frame;
 mod http1;
 mod http2;
 mod reply;

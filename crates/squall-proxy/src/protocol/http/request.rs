@@ -1,13 +1,22 @@
 //! An HTTP request as the rules on calls see it.
 
-use http::Method;
 use http::header::USER_AGENT;
 use http::request::Parts;
+use http::{Method, Uri};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::reply::{OwnResponse, is_grpc, parse_header};
 use crate::error::RuleError;
 use crate::intercepted::Kubelet;
 use crate::rule::{Call, CallAction, CallName, Fit, Matcher, Reply, RequestMatch};
+
+const NOT_IN_A_URI: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
+
+/// A path as rules see it, with the characters escaped that servers accept and a `Uri` does not.
+pub(super) fn path_for_rules(path: &[u8]) -> Uri {
+    let escaped = |_| percent_encode(path, NOT_IN_A_URI).to_string().parse();
+    Uri::try_from(path).or_else(escaped).unwrap_or_default()
+}
 
 pub(super) struct Request<'a> {
     pub(super) head: &'a Parts,

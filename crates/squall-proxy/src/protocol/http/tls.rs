@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use rustls::{CertificateError, ClientConfig, ServerConfig};
+use rustls::{AlertDescription, CertificateError, ClientConfig, ServerConfig};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -97,8 +97,26 @@ impl TlsSetup {
     }
 }
 
+/// Whether a server has turned down our certificate, or the lack of one. In TLS 1.3 only the first read shows that.
+pub(super) fn refuses_certificate(error: &io::Error) -> bool {
+    use AlertDescription as Alert;
+    matches!(
+        error.get_ref().and_then(|inner| inner.downcast_ref()),
+        Some(rustls::Error::AlertReceived(
+            Alert::CertificateRequired
+                | Alert::BadCertificate
+                | Alert::UnsupportedCertificate
+                | Alert::CertificateRevoked
+                | Alert::CertificateExpired
+                | Alert::CertificateUnknown
+                | Alert::UnknownCA
+        ))
+    )
+}
+
 fn explain(error: io::Error) -> ConnectError {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        _ if refuses_certificate(&error) => ConnectError::ClientCertificate,
         Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => ConnectError::UnknownCa,
         Some(rustls::Error::InvalidMessage(_)) => ConnectError::NotTls,
         _ => ConnectError::Handshake(error),

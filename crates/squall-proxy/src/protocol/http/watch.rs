@@ -6,17 +6,10 @@ use std::sync::Arc;
 
 use loona_hpack::Decoder;
 
+use super::frame::{CONTINUATION, END_HEADERS, FRAME_HEAD, HEADERS, HTTP2_PREFACE, fragment_of};
 use crate::connection::Tap;
 use crate::intercepted::Observer;
 use crate::limits;
-
-const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const FRAME_HEAD: usize = 9;
-const HEADERS: u8 = 1;
-const CONTINUATION: u8 = 9;
-const END_HEADERS: u8 = 0x04;
-const PADDED: u8 = 0x08;
-const PRIORITY: u8 = 0x20;
 
 pub(crate) fn watch(observer: Arc<dyn Observer>) -> Tap {
     let mut watch = Some(Watch { observer, next: Next::Head, skip: 0, unread: Vec::new() });
@@ -128,13 +121,6 @@ impl Watch {
     }
 }
 
-/// The part of a HEADERS frame that belongs to the header block.
-fn fragment_of(payload: &[u8], flags: u8) -> Option<&[u8]> {
-    let (padding, rest) = if flags & PADDED == 0 { (&0, payload) } else { payload.split_first()? };
-    let start = if flags & PRIORITY == 0 { 0 } else { 5 };
-    rest.get(start..rest.len().checked_sub(usize::from(*padding))?)
-}
-
 fn read_header_block(decoder: &mut Decoder<'_>, block: &[u8], observer: &dyn Observer) -> Option<()> {
     let (mut method, mut path, mut is_grpc) = (String::new(), String::new(), false);
     let decoded = decoder.decode_with_cb(block, |name, value| match &*name {
@@ -156,6 +142,7 @@ mod tests {
     use std::sync::Mutex;
 
     use super::*;
+    use crate::protocol::http::frame::{PADDED, PRIORITY};
 
     #[derive(Debug, Default)]
     struct Seen(Mutex<Vec<String>>);

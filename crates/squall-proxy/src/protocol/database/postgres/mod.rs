@@ -107,7 +107,8 @@ impl Postgres {
         }
     }
 
-    /// The server's leg stays plain, because SCRAM binds a login to the certificate that the client has seen.
+    /// The server's leg stays plain unless it needs a client certificate, because SCRAM binds a login to the
+    /// certificate that the client has seen.
     fn decrypt(&mut self, leg: UpstreamLeg, wire: &mut Wire) {
         self.is_decrypted = true;
         wire.to_client.push(b"S");
@@ -118,6 +119,10 @@ impl Postgres {
         self.stage = Stage::Startup;
         match (answer, wire.tls_obstacle) {
             (b'N', _) => Next::Pass(1),
+            (b'S', None) if !self.is_decrypted && wire.has_client_certificate => {
+                self.decrypt(UpstreamLeg::TurnsToo, wire);
+                Next::Skip(1)
+            }
             (b'S', None) if !self.is_decrypted => {
                 wire.shared.database.tls.is_offered.store(true, Ordering::Relaxed);
                 self.decrypt(UpstreamLeg::IsReplaced, wire);

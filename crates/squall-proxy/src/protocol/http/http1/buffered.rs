@@ -14,14 +14,18 @@ use tokio::io::AsyncWrite;
 
 use crate::connection::OpenUpstream;
 use crate::descriptors::Permit;
+use crate::memory::{self, Delayed};
 use crate::protocol::http::route::UpstreamGuard;
 use crate::protocol::http::stream::Stream;
+use crate::protocol::http::tls::refuses_certificate;
 use crate::{limits, socket};
 
 pub(super) struct BufferedStream {
     stream: RefCell<Stream>,
     input: RefCell<BytesMut>,
     end: Cell<Option<End>>,
+    /// The peer ended the connection because it wants another client certificate.
+    pub(super) refused_certificate: Cell<bool>,
     active: Cell<bool>,
     /// How far the body of the last message from this peer has been read.
     pub(super) body: Cell<BodyState>,
@@ -81,11 +85,12 @@ pub(super) type Parsed<T> = Result<Option<(usize, T)>, ReadError>;
 
 impl BufferedStream {
     pub(super) fn new(stream: Stream) -> Self {
-        let (input, end, active, body) = Default::default();
+        let (input, end, refused_certificate, active, body) = Default::default();
         Self {
             stream: RefCell::new(stream),
             input,
             end,
+            refused_certificate,
             active,
             body,
             _permit: None,
@@ -117,6 +122,11 @@ impl BufferedStream {
         self.end.get()
     }
 
+    /// Takes the bytes that have been read and not used.
+    pub(super) fn take_input(&self) -> Bytes {
+        self.input.take().freeze()
+    }
+
     pub(super) fn has_input(&self) -> bool {
         !self.input.borrow().is_empty()
     }
@@ -144,8 +154,11 @@ impl BufferedStream {
             take(chunk, cx);
             chunk.len()
         }));
-        match read {
-            Err(_) => self.end.set(Some(End::Reset)),
+        match &read {
+            Err(error) => {
+                self.refused_certificate.set(refuses_certificate(error));
+                self.end.set(Some(End::Reset));
+            }
             Ok(0) => self.end.set(Some(End::Closed)),
             Ok(_) => self.active.set(true),
         }
@@ -223,13 +236,15 @@ impl BufferedStream {
 
     /// Waits for the peer to stop sending, and keeps what it sends until then.
     pub(super) async fn ended(&self) -> End {
+        let mut kept = Delayed::default();
         poll_fn(|cx| {
             loop {
                 if let Some(end) = self.end() {
                     return Poll::Ready(end);
                 }
-                if self.input.borrow().len() < limits::READ_AHEAD {
-                    ready!(self.poll_fill(cx));
+                let has_room = self.input.borrow().len() < limits::READ_AHEAD;
+                if has_room && (kept.bytes() == 0 || memory::delays_have_room()) {
+                    kept.add(ready!(self.poll_fill(cx)));
                 } else {
                     // A close is stuck behind the unread bytes, but a reset overtakes them.
                     if !self.stream.borrow().was_reset() {

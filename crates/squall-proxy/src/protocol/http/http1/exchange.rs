@@ -17,6 +17,7 @@ use super::request::Request;
 use super::response::{self, Framing, OutgoingHead, Response};
 use super::{Next, Session};
 use crate::call::{CallVerdict, Delays, PendingChange};
+use crate::error::ConnectError;
 use crate::limits;
 use crate::protocol::http::reply::OwnResponse;
 use crate::protocol::http::response::{AnyBody, BodyError, DelayedBody, Outgoing, apply_changes};
@@ -31,7 +32,6 @@ struct Exchange<'a> {
     session: &'a Session,
     request: &'a Request,
     upstream: Rc<BufferedStream>,
-    is_reused: bool,
     /// The client has part of a response, so we can no longer give one of our own.
     is_answering: Cell<bool>,
     /// The waits that come before its answer.
@@ -47,7 +47,8 @@ pub(super) async fn handle(
     request: &Request,
     kept_upstream: &mut Option<Rc<BufferedStream>>,
 ) -> Next {
-    session.route.count_call(&request.method, || (request.raw_path(), false));
+    let target = request.target();
+    session.route.count_call(&request.method, || (target.split('?').next().unwrap_or_default(), false));
     let mut changes = Vec::new();
     let mut delays = None;
     if !session.route.shared.control.rules.on_calls.is_empty() {
@@ -127,15 +128,14 @@ async fn forward(
     delays: Option<&Delays>,
     kept_upstream: &mut Option<Rc<BufferedStream>>,
 ) -> Result<Next, Substitute> {
-    let (upstream, is_reused) = match kept_upstream.take().filter(|idle| idle.is_open_and_quiet()) {
-        Some(idle) => (idle, true),
-        None => (Box::pin(connect(session)).await?, false),
+    let upstream = match kept_upstream.take().filter(|idle| idle.is_open_and_quiet()) {
+        Some(idle) => idle,
+        None => Box::pin(connect(session)).await?,
     };
     let (is_answering, has_response) = Default::default();
-    let head = || (request.to_parts(), request.target().to_owned());
+    let head = || (request.to_parts(), request.target().into_owned());
     let write = RequestWrite::of(&session.route.shared, &request.method, head).map(Box::new);
-    let exchange =
-        Exchange { session, request, upstream, is_reused, is_answering, delays, has_response, write };
+    let exchange = Exchange { session, request, upstream, is_answering, delays, has_response, write };
     let (next, is_in_step) = exchange.run(changes).await?;
     if let Some(delays) = delays.filter(|_| next == Next::Close && exchange.is_delayed()) {
         Box::pin(exchange.let_upstream_finish(delays)).await;
@@ -147,7 +147,7 @@ async fn forward(
 async fn connect(session: &Session) -> Result<Rc<BufferedStream>, Substitute> {
     match session.route.connect(Alpn::Http1).await {
         Ok((stream, guard)) => Ok(Rc::new(BufferedStream::to_upstream(stream, guard))),
-        Err(cause) => Err(bad_gateway(&format!("cannot reach the upstream: {cause}"))),
+        Err(cause) => Err(unreachable(&cause)),
     }
 }
 
@@ -315,7 +315,7 @@ impl Exchange<'_> {
         self.is_answering.set(true);
         if body::send(answer.head, body, answer.framing == Framing::Chunks, client).await.is_err() {
             // An orderly close would tell the client that it has the whole body.
-            if answer.framing == Framing::Close {
+            if answer.framing == Framing::Close || self.upstream.end() == Some(End::Reset) {
                 client.abort();
             }
             return None;
@@ -325,14 +325,22 @@ impl Exchange<'_> {
 
     /// Passes on the 1xx responses before it. Gives `None` if the client's connection is to end with no answer.
     async fn final_response(&self) -> Result<Option<Response>, Substitute> {
-        let mut may_be_idle_close = self.is_reused;
         loop {
             let response = match Response::read(&self.upstream, &self.request.method).await {
                 Ok(response) => response,
-                // The upstream may have closed an idle connection just as the request went out. Clients
-                // know this race and what they may retry. A 502 would be an error of our making.
-                Err(ReadError::Ended) if may_be_idle_close && !self.upstream.has_input() => return Ok(None),
-                Err(error) => return Err(explain(error)),
+                Err(ReadError::Ended) if self.upstream.refused_certificate.get() => {
+                    return Err(unreachable(&ConnectError::ClientCertificate));
+                }
+                Err(ReadError::Ended) => {
+                    Box::pin(self.hang_up_too()).await;
+                    return Ok(None);
+                }
+                Err(ReadError::TooLarge) => {
+                    return Err(bad_gateway("the head of the upstream's response is too large"));
+                }
+                Err(ReadError::Malformed) => {
+                    return Err(bad_gateway("the upstream's response is not valid HTTP/1.1"));
+                }
             };
             if !response.status.is_informational() || response.switches(&self.request.method) {
                 if response.announces_close() && !response.switches(&self.request.method) {
@@ -340,7 +348,6 @@ impl Exchange<'_> {
                 }
                 return Ok(Some(response));
             }
-            may_be_idle_close = false;
             if self.request.version == Version::HTTP_11 {
                 self.is_answering.set(true);
                 let head = response.pass_on(self.request, None, false).head;
@@ -351,14 +358,23 @@ impl Exchange<'_> {
             }
         }
     }
+
+    /// Shows the client what the upstream did: any start of a head, and then a close or a reset. Clients know what
+    /// they may retry after that, and a 502 would be an error of our making.
+    async fn hang_up_too(&self) {
+        if let Some(delays) = self.delays {
+            self.session.holding(delays.wait()).await;
+        }
+        let client = &self.session.client;
+        let _ = client.send(&self.upstream.take_input()).await;
+        if self.upstream.end() == Some(End::Reset) {
+            client.abort();
+        }
+    }
 }
 
-fn explain(error: ReadError) -> Substitute {
-    bad_gateway(match error {
-        ReadError::TooLarge => "the head of the upstream's response is too large",
-        ReadError::Malformed => "the upstream's response is not valid HTTP/1.1",
-        ReadError::Ended => "the upstream closed the connection without an answer",
-    })
+fn unreachable(cause: &ConnectError) -> Substitute {
+    bad_gateway(&format!("cannot reach the upstream: {cause}"))
 }
 
 fn bad_gateway(reason: &str) -> Substitute {

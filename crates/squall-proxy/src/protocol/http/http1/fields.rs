@@ -38,6 +38,32 @@ pub(super) fn place(text: &[u8], part: &[u8]) -> Range<usize> {
     start..start + part.len()
 }
 
+/// Runs a parser that gives only places in `text`, and lets it accept what other proxies pass on and httparse does not:
+/// a target that is not UTF-8, and control characters in a value. The headers that frame the body stay strict.
+pub(super) fn leniently<T>(
+    text: &[u8],
+    parse: impl Fn(&[u8]) -> Result<T, ReadError>,
+) -> Result<T, ReadError> {
+    parse(text).or_else(|_| {
+        let mut copy = text.to_vec();
+        let mut lines = copy.split_mut(|byte| *byte == b'\n').skip_while(|line| line.trim_ascii().is_empty());
+        // Each stand-in is valid only where the byte is to be accepted, and not in a method or a name.
+        lines.next().into_iter().flatten().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'(');
+        for line in lines {
+            let name = line.split(|byte| *byte == b':').next().unwrap_or_default().trim_ascii_end();
+            if !(name.starts_with(b" ")
+                || name.starts_with(b"\t")
+                || is(name, CONTENT_LENGTH)
+                || is(name, TRANSFER_ENCODING))
+            {
+                let odd = line.iter_mut().filter(|byte| byte.is_ascii_control() && !b"\0\t\r".contains(byte));
+                odd.for_each(|byte| *byte = b'(');
+            }
+        }
+        parse(&copy)
+    })
+}
+
 pub(super) fn is(name: &[u8], wanted: &str) -> bool {
     name.eq_ignore_ascii_case(wanted.as_bytes())
 }

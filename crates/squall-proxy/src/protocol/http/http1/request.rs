@@ -1,21 +1,22 @@
 //! The head of a client's request, and the few changes that it needs on its way through.
 
+use std::borrow::Cow;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use http::request::Parts;
 use http::{Method, Uri, Version};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{CONTROLS, percent_encode};
 
 use super::buffered::BodyState;
 use super::buffered::{BufferedStream, Parsed, ReadError};
 use super::fields::{
-    CONTENT_LENGTH, Edit, FieldRanges, Fields, HOST, UPGRADE, is, place, version_of, version_text, write_line,
+    CONTENT_LENGTH, Edit, FieldRanges, Fields, HOST, UPGRADE, is, leniently, place, version_of, version_text,
+    write_line,
 };
 use crate::address::Destination;
 use crate::limits;
-
-const NOT_IN_A_URI: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
+use crate::protocol::http::request::path_for_rules;
 
 pub(super) struct Request {
     pub(super) method: Method,
@@ -28,7 +29,7 @@ pub(super) struct Request {
 impl Request {
     /// Reads a head, and leaves the stream at the start of its body.
     pub(super) async fn read(client: &BufferedStream) -> Result<Self, ReadError> {
-        let (text, (method, target, version, ranges)) = client.lines(parse).await?;
+        let (text, (method, target, version, ranges)) = client.lines(|text| leniently(text, parse)).await?;
         let fields = Fields::new(text, ranges);
         // Whatever could let the upstream see another end of the body than we do is refused.
         let body = match fields.is_chunked() {
@@ -56,20 +57,18 @@ impl Request {
                 && !self.fields.has_token(UPGRADE, "h2c"))
     }
 
-    pub(super) fn target(&self) -> &str {
-        str::from_utf8(&self.fields.text()[self.target.clone()]).unwrap_or_default()
+    fn raw_target(&self) -> &[u8] {
+        &self.fields.text()[self.target.clone()]
     }
 
-    /// The target without its query.
-    pub(super) fn raw_path(&self) -> &str {
-        self.target().split('?').next().unwrap_or_default()
+    /// The target as text. If it is not UTF-8, its other bytes are percent-encoded.
+    pub(super) fn target(&self) -> Cow<'_, str> {
+        let target = self.raw_target();
+        str::from_utf8(target).map_or_else(|_| percent_encode(target, CONTROLS).into(), Cow::Borrowed)
     }
 
-    /// The path as rules see it, with the characters escaped that servers accept and a `Uri` does not.
     fn path(&self) -> Uri {
-        let path = self.raw_path();
-        let escaped = || utf8_percent_encode(path, NOT_IN_A_URI).to_string().parse();
-        path.parse().or_else(|_| escaped()).unwrap_or_default()
+        path_for_rules(self.raw_target().split(|byte| *byte == b'?').next().unwrap_or_default())
     }
 
     /// The head as rules see it.
@@ -83,9 +82,13 @@ impl Request {
     /// The head as the upstream gets it.
     pub(super) fn pass_on(&self, upstream: &Destination, preserve_host: bool) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.fields.text().len() + limits::HEAD_SLACK);
-        let moved = upstream.target_for(self.target());
-        let target = moved.as_deref().unwrap_or(self.target()).as_bytes();
-        for part in [self.method.as_str().as_bytes(), b" ", target, b" ", version_text(self.version), b"\r\n"]
+        // Only the start of a target is changed, so whatever follows a byte that is not UTF-8 stays as it is.
+        let start = self.raw_target().utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let moved = upstream.target_for(start);
+        let (target, rest) =
+            (moved.as_deref().unwrap_or(start).as_bytes(), &self.raw_target()[start.len()..]);
+        for part in
+            [self.method.as_str().as_bytes(), b" ", target, rest, b" ", version_text(self.version), b"\r\n"]
         {
             out.extend_from_slice(part);
         }

@@ -9,8 +9,8 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 use super::buffered::BodyState;
 use super::buffered::{BufferedStream, Parsed, ReadError};
 use super::fields::{
-    CONTENT_LENGTH, Edit, FieldRanges, Fields, TRANSFER_ENCODING, is, place, version_of, version_text,
-    write_line, write_map,
+    CONTENT_LENGTH, Edit, FieldRanges, Fields, TRANSFER_ENCODING, is, leniently, place, version_of,
+    version_text, write_line, write_map,
 };
 use super::request::Request;
 use crate::limits;
@@ -42,7 +42,7 @@ pub(super) enum Framing {
 impl Response {
     /// Reads a head, and leaves the stream at the start of its body.
     pub(super) async fn read(upstream: &BufferedStream, method: &Method) -> Result<Self, ReadError> {
-        let (text, (status, reason, version, ranges)) = upstream.lines(parse).await?;
+        let (text, (status, reason, version, ranges)) = upstream.lines(|text| leniently(text, parse)).await?;
         let mut response =
             Self { status, version, reason, fields: Fields::new(text, ranges), body: BodyState::Done };
         if !is_bare(method, status) && !response.switches(method) {

@@ -14,11 +14,14 @@ use hyper::body::{Body, Incoming};
 use hyper::rt::Executor;
 
 use super::forward::{BROKEN, Substitute, bad_gateway, call_upstream, failure, path_of};
+use super::reserved::ReservedBody;
 use super::upload::Upload;
-use super::{Session, detached};
+use super::{Session, detached, escape};
 use crate::call::{CallVerdict, Delays, PendingChange, Withheld};
 use crate::limits;
+use crate::memory;
 use crate::protocol::http::reply::{OwnResponse, is_grpc};
+use crate::protocol::http::request::path_for_rules;
 use crate::protocol::http::response::{AnyBody, DelayedBody, Outgoing, apply_changes, whole};
 use crate::protocol::http::route::Route;
 use crate::protocol::http::write::RequestWrite;
@@ -32,10 +35,23 @@ pub(super) async fn handle(
     let is_head = request.method == Method::HEAD;
     let ends_unasked = upload_ends_unasked(&request);
     let head = || (&request, path_of(&request).to_string());
-    let mut upload = Upload::new(body, RequestWrite::of(&session.route.shared, &request.method, head));
-    match exchange(&session, request, &mut upload).await {
+    let is_grpc = is_grpc(&request.headers);
+    let length = if body.is_end_stream() { Some(0) } else { body.size_hint().exact() };
+    let room =
+        memory::reserve_upload(length, &session.route.shared.quota).ok_or(h2::Reason::REFUSED_STREAM)?;
+    let mut upload = Upload::new(body, room, RequestWrite::of(&session.route.shared, &request.method, head));
+    let mut outcome = exchange(&session, request, &mut upload).await;
+    if let Err(Substitute::HangUp { is_reset }) = outcome {
+        session.hang_up(is_reset).await;
+        if is_grpc {
+            // gRPC clients report a 502 as `UNAVAILABLE`, which is what they make of a close too.
+            outcome = Err(bad_gateway("the upstream closed the connection without an answer"));
+        }
+    }
+    match outcome {
         Ok(response) => Ok(response),
         Err(Substitute::Reset(reason)) => Err(reason.into()),
+        Err(Substitute::HangUp { .. }) => Err(h2::Reason::INTERNAL_ERROR.into()),
         Err(Substitute::Response(reply)) if reply.is_upstream_failure && session.route.is_transparent() => {
             if session.pool.has_used_http1() {
                 // The other streams have upstream connections of their own.
@@ -78,19 +94,27 @@ async fn exchange(
     if let Some(host) = request.uri.authority().and_then(|authority| authority.as_str().parse().ok()) {
         request.headers.insert(HOST, host);
     }
-    session.route.count_call(&request.method, || (request.uri.path(), is_grpc(&request.headers)));
+    let unescaped = session.has_escapes.get().then(|| {
+        escape::keep_out_of_table(&mut request.headers);
+        let mut seen = request.clone();
+        seen.uri = path_for_rules(&escape::restore(request.uri.path().as_bytes()));
+        Box::new(seen)
+    });
+    let seen = unescaped.as_deref().unwrap_or(&request);
+    session.route.count_call(&request.method, || (seen.uri.path(), is_grpc(&request.headers)));
     session.was_used.set(true);
     if session.streams.running.get() >= limits::STREAMS {
         shared.quota.record(Resource::Streams);
     }
     let held = session.held.clone();
-    let (changes, delays) = match session.route.apply_rules(&request, pending::<()>()).await {
+    let (changes, delays) = match session.route.apply_rules(seen, pending::<()>()).await {
         CallVerdict::Forward(changes, delays) => (changes, delays),
         CallVerdict::Respond(reply) => {
             return Err(Substitute::Response(Box::new(OwnResponse::of(reply))));
         }
         CallVerdict::Reset | CallVerdict::ClientLeft => return Err(BROKEN),
     };
+    let room = memory::reserve_response(&shared.quota).await.ok_or(BROKEN)?;
     drop(held);
     if !preserve_host || !request.headers.contains_key(HOST) {
         request.headers.insert(HOST, destination.host_header.clone());
@@ -118,7 +142,7 @@ async fn exchange(
         Outgoing::Untouched(body) | Outgoing::Changed(body) => body,
         Outgoing::Lost => return Err(BROKEN),
     };
-    Ok(Response::from_parts(response, body))
+    Ok(Response::from_parts(response, Box::pin(ReservedBody::new(body, room))))
 }
 
 fn note_answer<B>(

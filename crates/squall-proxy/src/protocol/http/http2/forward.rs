@@ -11,16 +11,22 @@ use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
 use hyper::body::{Body, Incoming};
 
-use super::Session;
 use super::upload::Upload;
 use super::upstream::UpstreamSender;
+use super::{Session, escape};
+use crate::error::ConnectError;
 use crate::limits;
 use crate::protocol::http::reply::{OwnResponse, is_grpc};
+use crate::protocol::http::tls::refuses_certificate;
 
 /// What the client gets in place of the upstream's response.
 pub(super) enum Substitute {
     Response(Box<OwnResponse>),
     Reset(Reason),
+    /// The upstream's HTTP/2 connection ended, and took every stream on it along.
+    HangUp {
+        is_reset: bool,
+    },
 }
 
 /// What a client sees of a connection that broke, as far as one stream can show it.
@@ -37,22 +43,24 @@ pub(super) async fn call_upstream(
     let mut may_repeat = head.method.is_idempotent();
     loop {
         let connection = session.pool.get(is_grpc(&head.headers)).await;
-        let connection =
-            connection.map_err(|cause| bad_gateway(&format!("cannot reach the upstream: {cause}")))?;
+        let connection = connection.map_err(|cause| unreachable(&cause))?;
         let body = upload.lend();
         let sent = Instant::now();
+        let is_http2 = matches!(connection, UpstreamSender::Http2 { .. });
         let (result, is_reused) = match connection {
             UpstreamSender::Http2 { mut sender, is_reused } => {
-                let request = as_http2(head.clone(), session.route.destination.tls_name.is_some())
-                    .ok_or_else(|| failure(StatusCode::BAD_REQUEST, "the host is not valid"))?;
+                let request = as_http2(head.clone(), session.route.destination.tls_name.is_some());
                 let result = sender.try_send_request(Request::from_parts(request, body)).await;
                 if result.is_ok() {
                     session.pool.note_http2_answer();
                 }
-                // gRPC clients report a 502 as `UNAVAILABLE`, which is what they make of a close too.
+                // A gRPC client has its own rules for repeating a call.
                 (result, is_reused && !is_grpc(&head.headers))
             }
             UpstreamSender::Http1 { mut sender, watch, is_reused } => {
+                if session.has_escapes.get() {
+                    watch.restore_next_head();
+                }
                 let result =
                     sender.try_send_request(Request::from_parts(as_http1(head.clone(), &body), body)).await;
                 match result {
@@ -75,7 +83,7 @@ pub(super) async fn call_upstream(
             && sent.elapsed() < limits::IDLE_CLOSE_RACE
             && std::mem::take(&mut may_repeat);
         if !(is_unseen || is_repeat) || !upload.is_unread() || attempts == limits::STREAM_ATTEMPTS {
-            return Err(explain(failed.error(), is_reused));
+            return Err(explain(failed.error(), is_http2));
         }
         if is_repeat {
             // The others have been idle for longer still.
@@ -88,11 +96,19 @@ pub(super) fn path_of(request: &Parts) -> PathAndQuery {
     request.uri.path_and_query().cloned().unwrap_or_else(|| PathAndQuery::from_static("/"))
 }
 
-fn as_http2(mut request: Parts, is_https: bool) -> Option<Parts> {
-    let host = request.headers.remove(HOST)?;
+fn as_http2(mut request: Parts, is_https: bool) -> Parts {
     let uri = Uri::builder().scheme(if is_https { Scheme::HTTPS } else { Scheme::HTTP });
-    request.uri = uri.authority(host.as_bytes()).path_and_query(path_of(&request)).build().ok()?;
-    Some(request)
+    let host = request.headers.get(HOST).filter(|host| !escape::has_escapes(host.as_bytes()));
+    match host.and_then(|host| uri.authority(host.as_bytes()).path_and_query(path_of(&request)).build().ok())
+    {
+        Some(uri) => {
+            request.uri = uri;
+            request.headers.remove(HOST);
+        }
+        // A host that no URI can hold stays in its header. h2 allows that only for a request that came as HTTP/1.1.
+        None => (request.uri, request.version) = (path_of(&request).into(), Version::HTTP_11),
+    }
+    request
 }
 
 fn as_http1(mut request: Parts, body: &Upload) -> Parts {
@@ -133,16 +149,28 @@ fn is_clean_close(error: &hyper::Error) -> bool {
     !error.is_parse() && !error.is_user() && !causes.any(is_abrupt)
 }
 
-fn explain(error: &hyper::Error, maybe_idle_close: bool) -> Substitute {
+fn explain(error: &hyper::Error, is_http2: bool) -> Substitute {
+    let causes = || std::iter::successors(error.source(), |&cause| cause.source());
+    let is_garbled =
+        error.is_parse() || causes().filter_map(|cause| cause.downcast_ref()).any(h2::Error::is_library);
+    let io_error = causes().find_map(|cause| cause.downcast_ref::<io::Error>());
     match from_upstream(error) {
         // The client still has the body, and may safely repeat the request.
         _ if is_turned_away(error) => Substitute::Reset(Reason::REFUSED_STREAM),
         Some(cause) if cause.is_reset() => cause.reason().map_or(BROKEN, Substitute::Reset),
-        _ if error.is_parse() => bad_gateway("the upstream's response is not valid HTTP"),
+        _ if is_garbled => bad_gateway("the upstream's response is not valid HTTP"),
+        _ if io_error.is_some_and(refuses_certificate) => unreachable(&ConnectError::ClientCertificate),
         // As on HTTP/1.1, a 502 would be an error of our making.
-        _ if maybe_idle_close => BROKEN,
-        _ => bad_gateway("the upstream closed the connection without an answer"),
+        _ if is_http2 && !error.is_user() => Substitute::HangUp {
+            is_reset: io_error.is_some_and(|cause| cause.kind() == ErrorKind::ConnectionReset),
+        },
+        // The client's other streams have upstream connections of their own.
+        _ => BROKEN,
     }
+}
+
+fn unreachable(cause: &ConnectError) -> Substitute {
+    bad_gateway(&format!("cannot reach the upstream: {cause}"))
 }
 
 pub(super) fn bad_gateway(reason: &str) -> Substitute {

@@ -4,14 +4,19 @@
 //! delayed request that the upstream is still working on keeps its upstream connection for longer.
 
 mod detached;
+mod escape;
 mod exchange;
 mod forward;
+mod heads;
+mod hpack;
 mod pipe;
+mod reserved;
+mod rewriter;
 mod upload;
 mod upstream;
 
 use std::cell::Cell;
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
@@ -47,6 +52,10 @@ struct Session {
     held: Rc<()>,
     /// A request has come since descriptors were last reclaimed.
     was_used: Cell<bool>,
+    /// A marker that is cloned for each stream whose upstream has just hung up.
+    hung_up: Rc<()>,
+    /// A head from the client has needed [`escape`], so any later one may hold escapes too.
+    has_escapes: Rc<Cell<bool>>,
 }
 
 /// Runs tasks until the token is cancelled.
@@ -77,10 +86,12 @@ impl<F: Future + 'static> Executor<F> for Tasks {
 pub(super) async fn serve(client: Stream, already_read: Bytes, route: Rc<Route>) {
     let tasks = Tasks::default();
     let _ends_tasks = tasks.end.clone().drop_guard();
-    let pool = UpstreamPool::new(route.clone(), tasks.clone());
+    let has_escapes = Rc::<Cell<bool>>::default();
+    let pool = UpstreamPool::new(route.clone(), tasks.clone(), has_escapes.clone());
     let streams = tasks.child();
-    let (detached, held, was_used) = Default::default();
-    let session = Rc::new(Session { route, pool, tasks, streams, detached, held, was_used });
+    let (detached, held, was_used, hung_up) = Default::default();
+    let session =
+        Rc::new(Session { route, pool, tasks, streams, detached, held, was_used, hung_up, has_escapes });
     serve_streams(client, already_read, &session).await;
     session.streams.end.cancel();
     session.detached.close();
@@ -95,10 +106,15 @@ async fn serve_streams(client: Stream, already_read: Bytes, session: &Rc<Session
         .max_pending_accept_reset_streams(limits::STREAMS as usize)
         .initial_stream_window_size(limits::STREAM_WINDOW)
         .initial_connection_window_size(limits::CONNECTION_WINDOW)
-        .max_send_buf_size(limits::HTTP_BUFFER)
+        .max_send_buf_size(limits::STREAM_SEND_BUFFER)
         .max_header_list_size(limits::HEAD_SIZE as u32)
         .serve_connection(
-            TokioIo::new(Pipe::from_client(client, already_read, activity.clone())),
+            TokioIo::new(Pipe::from_client(
+                client,
+                &already_read,
+                activity.clone(),
+                session.has_escapes.clone(),
+            )),
             service_fn(|request| exchange::handle(session.clone(), request)),
         );
     let mut server = pin!(server);
@@ -136,6 +152,23 @@ async fn serve_streams(client: Stream, already_read: Bytes, session: &Rc<Session
 }
 
 impl Session {
+    /// Ends the client's connection as its upstream's has ended, and then never returns. It returns instead if that
+    /// would take a stream along that can still be answered.
+    async fn hang_up(&self, is_reset: bool) {
+        let _counted = self.hung_up.clone();
+        // The other streams of that upstream connection get their turn to come here.
+        tokio::task::yield_now().await;
+        if Rc::strong_count(&self.hung_up) > self.streams.running.get() as usize
+            || self.route.is_transparent()
+        {
+            if is_reset {
+                self.route.faults.abort();
+            }
+            self.pool.broken.cancel();
+            pending().await
+        }
+    }
+
     /// Closes idle upstream connections, and says whether the client has to go too.
     fn reclaim_descriptors(&self, reclaim: &mut ReclaimListener) -> bool {
         self.pool.close_idle();

@@ -12,7 +12,9 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::escape;
 use crate::limits;
+use crate::memory::Reservation;
 use crate::protocol::http::write::RequestWrite;
 
 pub(super) struct Upload(Rc<Slot>);
@@ -20,6 +22,8 @@ pub(super) struct Upload(Rc<Slot>);
 struct Slot {
     /// The body, or `None` once it has been taken back.
     body: RefCell<Option<Incoming>>,
+    /// The memory for what the client may send unasked, until it has sent all.
+    room: Cell<Option<Reservation>>,
     is_begun: Cell<bool>,
     /// Keeps the upstream connections open for as long as anyone holds the body.
     detached: Option<TaskTrackerToken>,
@@ -27,9 +31,15 @@ struct Slot {
 }
 
 impl Upload {
-    pub(super) fn new(body: Incoming, write: Option<RequestWrite>) -> Self {
+    pub(super) fn new(body: Incoming, room: Reservation, write: Option<RequestWrite>) -> Self {
         let (body, write) = (RefCell::new(Some(body)), write.map(Rc::new));
-        Self(Rc::new(Slot { body, is_begun: Cell::new(false), detached: None, write }))
+        Self(Rc::new(Slot {
+            body,
+            room: Cell::new(Some(room)),
+            is_begun: Cell::new(false),
+            detached: None,
+            write,
+        }))
     }
 
     /// Moves the body out for a detached call, and leaves nothing to read here.
@@ -46,9 +56,10 @@ impl Upload {
     }
 
     fn moved(&self, detached: Option<TaskTrackerToken>) -> Rc<Slot> {
-        let Slot { body, is_begun, write, .. } = &*self.0;
+        let Slot { body, room, is_begun, write, .. } = &*self.0;
         Rc::new(Slot {
             body: RefCell::new(body.take()),
+            room: Cell::new(room.take()),
             is_begun: is_begun.clone(),
             detached,
             write: write.clone(),
@@ -83,7 +94,11 @@ impl Body for Upload {
         let Some(body) = slot.as_mut() else {
             return Poll::Ready(Some(Err(h2::Error::from(Reason::CANCEL).into())));
         };
-        let frame = ready!(Pin::new(body).poll_frame(cx));
+        let mut frame = ready!(Pin::new(&mut *body).poll_frame(cx));
+        if frame.is_none() || body.is_end_stream() {
+            self.0.room.take();
+        }
+        frame.iter_mut().flatten().filter_map(Frame::trailers_mut).for_each(escape::keep_out_of_table);
         self.0.is_begun.set(true);
         if let (Some(write), Some(Ok(frame))) = (self.write(), &frame) {
             write.read(frame);

@@ -46,15 +46,27 @@ pub(super) struct UpstreamPool {
     has_answered: Cell<bool>,
     idle: Rc<RefCell<Vec<Idle>>>,
     has_used_http1: Cell<bool>,
-    /// These tell a transparent client's session that the upstream's HTTP/2 connection broke, or ended in order.
+    has_escapes: Rc<Cell<bool>>,
+    /// These tell the session to end because the upstream's HTTP/2 connection broke, or ended in order.
     pub(super) broken: CancellationToken,
     pub(super) closed: CancellationToken,
 }
 
 impl UpstreamPool {
-    pub(super) fn new(route: Rc<Route>, tasks: Tasks) -> Self {
+    pub(super) fn new(route: Rc<Route>, tasks: Tasks, has_escapes: Rc<Cell<bool>>) -> Self {
         let (http2, lacks_http2, has_answered, idle, has_used_http1, broken, closed) = Default::default();
-        Self { route, tasks, http2, lacks_http2, has_answered, idle, has_used_http1, broken, closed }
+        Self {
+            route,
+            tasks,
+            http2,
+            lacks_http2,
+            has_answered,
+            idle,
+            has_used_http1,
+            has_escapes,
+            broken,
+            closed,
+        }
     }
 
     pub(super) fn has_used_http1(&self) -> bool {
@@ -120,7 +132,7 @@ impl UpstreamPool {
         if matches!(stream, Stream::Tls(_)) && !stream.has_agreed_on_http2() {
             return Ok(None);
         }
-        let (pipe, first_byte) = Pipe::to_upstream(stream, guard);
+        let (pipe, first_byte) = Pipe::to_upstream(stream, guard, self.has_escapes.clone());
         let attempt = self.tasks.child();
         let abandons = attempt.end.clone().drop_guard();
         let opening = async {
@@ -128,7 +140,7 @@ impl UpstreamPool {
                 .initial_stream_window_size(limits::STREAM_WINDOW)
                 .initial_connection_window_size(limits::CONNECTION_WINDOW)
                 .max_concurrent_reset_streams(limits::STREAMS as usize)
-                .max_send_buf_size(limits::HTTP_BUFFER)
+                .max_send_buf_size(limits::STREAM_SEND_BUFFER)
                 .max_header_list_size(limits::HEAD_SIZE as u32)
                 .handshake(TokioIo::new(pipe))
                 .await
@@ -136,15 +148,20 @@ impl UpstreamPool {
             let (report, outcome) = oneshot::channel();
             attempt.execute(async move { report.send(connection.await.is_ok()) });
             // HTTP/2 opens with the length of a short frame. An HTTP/1 server answers in text, or hangs up.
-            let sender = (first_byte.await == Ok(0)).then_some(sender)?;
+            match first_byte.await.ok()? {
+                Ok(0) => {}
+                Ok(_) => return None,
+                Err(refusal) => return Some(Err(refusal)),
+            }
             if self.route.is_transparent() {
                 let (broken, closed) = (self.broken.clone(), self.closed.clone());
                 attempt
                     .execute(async move { if outcome.await == Ok(true) { closed } else { broken }.cancel() });
             }
-            Some(sender)
+            Some(Ok(sender))
         };
-        let sender = timeout(limits::HANDSHAKE, opening).await.map_err(|_| ConnectError::Silent)?;
+        let sender =
+            timeout(limits::HANDSHAKE, opening).await.map_err(|_| ConnectError::Silent)?.transpose()?;
         if sender.is_some() {
             abandons.disarm();
         }

@@ -15,6 +15,7 @@ use hyper::body::{Body, Frame, SizeHint};
 use super::{AnyBody, BodyError, NextFrame};
 use crate::call::Delays;
 use crate::limits;
+use crate::memory::{self, Delayed};
 
 /// The bytes charged for each part's bookkeeping, so that a flood of single bytes is bounded too.
 const OVERHEAD: usize = 192;
@@ -28,6 +29,7 @@ pub(crate) struct DelayedBody {
     /// The parts that were read ahead, with the time at which each came.
     parts: VecDeque<(Instant, Part)>,
     bytes: usize,
+    weight: Delayed,
     /// Whether the head gave the body's length.
     has_length: bool,
     reads_ahead: bool,
@@ -45,6 +47,7 @@ impl DelayedBody {
             delays: delays.clone(),
             parts,
             bytes: 0,
+            weight: Delayed::default(),
             has_length,
             reads_ahead: true,
             wait: None,
@@ -62,7 +65,8 @@ impl DelayedBody {
         while self.reads_ahead && !self.source.is_end_stream() {
             let Poll::Ready(part) = self.source.as_mut().poll_frame(cx) else { return };
             self.bytes += size(&part);
-            let has_room = self.bytes + self.parts.len() * OVERHEAD < limits::READ_AHEAD;
+            self.weight.add(size(&part) + OVERHEAD);
+            let has_room = self.weight.bytes() < limits::READ_AHEAD && memory::delays_have_room();
             self.reads_ahead = has_room && matches!(part, Some(Ok(_)));
             self.parts.push_back((Instant::now(), part));
         }
@@ -89,6 +93,7 @@ impl Body for DelayedBody {
         this.wait = None;
         let part = this.parts.pop_front().and_then(|(_, part)| part);
         this.bytes -= size(&part);
+        this.weight.remove(size(&part) + OVERHEAD);
         Poll::Ready(part)
     }
 
