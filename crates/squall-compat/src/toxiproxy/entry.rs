@@ -5,10 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use squall_proxy::{Armed, Config, Control, Direction, Protocol, Proxy, StartError};
+use squall_proxy::{
+    Action, Armed, Config, ConnectionAction, Control, Direction, Protocol, Proxy, Rule, StartError,
+};
+use tokio::net::lookup_host;
+use tokio::time::timeout;
 
 use super::toxic::Toxic;
 use super::wire::{Error, Fields};
+
+const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
+/// Stands in for an upstream that cannot be used. It is never dialled, since every client is turned away first.
+const NOWHERE: &str = "upstream.invalid:1";
 
 #[derive(Clone)]
 pub(super) struct Settings {
@@ -36,14 +44,17 @@ impl Settings {
             enabled: fields.get("enabled", "true or false", Value::as_bool)?.unwrap_or(self.enabled),
         })
     }
+}
 
-    pub(super) fn has_addresses_of(&self, other: &Self) -> bool {
-        let resolved = |listen: &str| match split(listen) {
-            ("localhost", port) => format!("127.0.0.1:{port}"),
-            (host, port) => format!("{}:{port}", unless_wildcard(host)),
-        };
-        resolved(&self.listen) == resolved(&other.listen) && self.upstream == other.upstream
-    }
+/// The address at which a proxy with this `listen` is reported: the first of a name's, with IPv4 before IPv6.
+async fn resolve(listen: &str) -> Option<SocketAddr> {
+    let (host, port) = split(listen);
+    let host = match unless_wildcard(host) {
+        "" => "0.0.0.0",
+        "localhost" => "127.0.0.1",
+        host => host.trim_matches(['[', ']']),
+    };
+    timeout(LOOKUP_LIMIT, lookup_host((host, port.parse::<u16>().ok()?))).await.ok()?.ok()?.min()
 }
 
 fn split(address: &str) -> (&str, &str) {
@@ -64,20 +75,58 @@ pub(super) struct Entry {
     pub(super) control: Arc<Control>,
     running: Option<Proxy>,
     toxics: Vec<(Toxic, Armed)>,
+    /// The upstream that the config file gave. The proxy starts with it even if it is not valid, as in Toxiproxy.
+    tolerated_upstream: Option<String>,
+    /// While the proxy runs with such an upstream: what is wrong with that, and the rule that turns clients away.
+    refusal: Option<(String, Armed)>,
 }
 
 impl Entry {
     /// Creates a proxy, and starts it if it is enabled. It listens on `home` if it has no `listen`.
     pub(super) async fn new(name: String, settings: Settings, home: IpAddr) -> Result<Self, Error> {
-        let (control, toxics) = Default::default();
-        let mut entry = Self { name, settings, bind_again: None, control, running: None, toxics };
+        Self::tolerating(None, name, settings, home).await
+    }
+
+    /// Like [`Self::new`], for the config file, where there is no caller to refuse a bad upstream to.
+    pub(super) async fn configured(name: String, settings: Settings, home: IpAddr) -> Result<Self, Error> {
+        Self::tolerating(Some(settings.upstream.clone()), name, settings, home).await
+    }
+
+    async fn tolerating(
+        tolerated_upstream: Option<String>,
+        name: String,
+        settings: Settings,
+        home: IpAddr,
+    ) -> Result<Self, Error> {
+        let (bind_again, control, running, toxics, refusal) = Default::default();
+        let mut entry =
+            Self { name, settings, bind_again, control, running, toxics, tolerated_upstream, refusal };
         entry.start(home).await?;
         Ok(entry)
     }
 
+    /// Why the proxy turns every client away, if it does.
+    pub(super) fn upstream_problem(&self) -> Option<&str> {
+        self.refusal.as_ref().map(|(problem, _)| problem.as_str())
+    }
+
+    /// Whether `other` has this proxy's upstream, and its listen address in any spelling.
+    pub(super) async fn has_addresses_of(&self, other: &Settings) -> bool {
+        let Settings { listen, upstream, .. } = &self.settings;
+        if *upstream != other.upstream {
+            return false;
+        }
+        // The same words need no lookup, which might fail or give another address this time.
+        if *listen == other.listen || self.bind_again.as_ref() == Some(&other.listen) {
+            return true;
+        }
+        let own = resolve(listen).await;
+        own.is_some() && own == resolve(&other.listen).await
+    }
+
     /// Applies new settings. If they cannot be used, the old ones come back.
     pub(super) async fn change(&mut self, wanted: Settings, home: IpAddr) -> Result<(), Error> {
-        let has_moved = !self.settings.has_addresses_of(&wanted);
+        let has_moved = !self.has_addresses_of(&wanted).await;
         if !has_moved && wanted.enabled == self.settings.enabled {
             return Ok(());
         }
@@ -117,11 +166,22 @@ impl Entry {
                 format!("{}:{}", unless_wildcard(host), if port.is_empty() { "0" } else { port })
             }
         };
+        let is_tolerated = self.tolerated_upstream.as_ref() == Some(upstream);
         let upstream =
             if upstream.starts_with(':') { format!("localhost{upstream}") } else { upstream.clone() };
         let host = split(&listen).0.to_owned();
         let config = Config { listen, upstream, protocol: Protocol::Tcp, ..Config::default() };
-        let proxy = Proxy::start_with(config, self.control.clone()).await.map_err(|error| {
+        let mut started = Proxy::start_with(config.clone(), self.control.clone()).await;
+        let mut refusal = None;
+        if is_tolerated && let Err(problem @ StartError::Upstream { .. }) = &started {
+            let action = Action::Connection(Direction::Both, ConnectionAction::Refuse);
+            let rule = self.control.arm(Rule { percent: 100.0, seed: 0, action }).map_err(Error::bad_body)?;
+            refusal = Some((problem.to_string(), rule));
+            started =
+                Proxy::start_with(Config { upstream: NOWHERE.to_owned(), ..config }, self.control.clone())
+                    .await;
+        }
+        let proxy = started.map_err(|error| {
             Error::new(
                 if matches!(error, StartError::Upstream { .. }) { 400 } else { 500 },
                 error.to_string(),
@@ -131,7 +191,7 @@ impl Entry {
             self.settings.listen = address.to_string();
             self.bind_again = Some(format!("{host}:{}", address.port()));
         }
-        self.running = Some(proxy);
+        (self.running, self.refusal) = (Some(proxy), refusal);
         Ok(())
     }
 
@@ -140,6 +200,7 @@ impl Entry {
         if let Some(proxy) = self.running.take() {
             proxy.shutdown(Duration::ZERO).await;
         }
+        self.refusal = None;
     }
 
     pub(super) fn add_toxic(&mut self, fields: &Fields, seed: u64) -> Result<Value, Error> {

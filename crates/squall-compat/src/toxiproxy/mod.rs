@@ -1,12 +1,14 @@
 //! Toxiproxy's HTTP API and config file, on Squall's data path. The caller carries the requests.
 
+mod config;
 mod entry;
+mod ignored;
 mod metrics;
 mod populate;
 mod toxic;
 mod wire;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use percent_encoding::percent_decode_str;
@@ -21,18 +23,24 @@ use self::wire::{Error, Fields};
 pub const VERSION: &str = "2.12.0";
 pub const REQUEST_ID_HEADER: &str = "x-toxiproxy-request-id";
 
+/// Few enough to fit into a pipe, so that a test suite which never reads stderr cannot block the server.
+const MOST_WARNINGS: usize = 100;
+
 pub struct Options {
     /// Where a proxy listens if it is given no address.
     pub home: IpAddr,
     pub seed: u64,
     pub proxy_metrics: bool,
     pub runtime_metrics: bool,
+    /// Is told once of each key of a request that had no effect.
+    pub warn: fn(&str),
 }
 
 pub struct Server {
     options: Options,
     proxies: BTreeMap<String, Entry>,
     seeds_given: usize,
+    warned: BTreeSet<String>,
 }
 
 /// Keeps web pages, which can reach loopback, away from the API.
@@ -42,16 +50,7 @@ pub fn refuse_browser(user_agent: &[u8]) -> Option<Reply> {
 
 impl Server {
     pub fn new(options: Options) -> Self {
-        Self { options, proxies: BTreeMap::new(), seeds_given: 0 }
-    }
-
-    /// Starts the proxies of a config file, up to the first that fails.
-    pub async fn load(&mut self, config: &[u8]) -> Result<(), squall_core::Error> {
-        let explain = |error: Error| squall_core::Error::failed(error.reason);
-        for proxy in populate::read(config).map_err(explain)? {
-            self.populate(vec![proxy]).await.map_err(explain)?;
-        }
-        Ok(())
+        Self { options, proxies: BTreeMap::new(), seeds_given: 0, warned: BTreeSet::new() }
     }
 
     /// Answers one request. The future must be run to its end, or a proxy may be left half changed.
@@ -59,9 +58,18 @@ impl Server {
         let segments: Vec<_> =
             path.split('/').skip(1).map(|part| percent_decode_str(part).decode_utf8_lossy()).collect();
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
-        self.route(method, &segments, body)
-            .await
-            .unwrap_or_else(|error| Reply::error(error.status, error.message()))
+        let reply = self.route(method, &segments, body).await;
+        let reply = reply.unwrap_or_else(|error| Reply::error(error.status, error.message()));
+        if matches!((method, reply.status), ("POST" | "PATCH", 200 | 201))
+            && let (Ok(asked), Ok(result)) = (wire::parse(body), wire::parse(reply.body.as_bytes()))
+        {
+            for warning in ignored::warnings(&asked, &result) {
+                if self.warned.len() < MOST_WARNINGS && self.warned.insert(warning.clone()) {
+                    (self.options.warn)(&warning);
+                }
+            }
+        }
+        reply
     }
 
     async fn route(&mut self, method: &str, path: &[&str], body: &[u8]) -> Result<Reply, Error> {

@@ -10,12 +10,7 @@ use super::wire::{self, Error, Fields};
 type Changes = Vec<(String, Option<Entry>)>;
 
 pub(super) fn read(body: &[u8]) -> Result<Vec<(String, Settings)>, Error> {
-    let listed = match wire::parse(body)? {
-        Value::Array(listed) => listed,
-        Value::Null => Vec::new(),
-        _ => return Err(Error::bad_body("expected an array of proxies")),
-    };
-    let read = listed.into_iter().zip(1..).map(|(proxy, number)| {
+    let read = wire::parse_proxies(body)?.into_iter().zip(1..).map(|(proxy, number)| {
         let read = Fields::of(proxy, "each proxy").and_then(|fields| Settings::read(&fields));
         read.map_err(|error| Error {
             status: 400,
@@ -52,7 +47,9 @@ impl Server {
         settings: Settings,
         changes: &mut Changes,
     ) -> Result<Value, Error> {
-        if let Some(kept) = self.proxies.get(&name).filter(|old| old.settings.has_addresses_of(&settings)) {
+        if let Some(kept) = self.proxies.get(&name)
+            && kept.has_addresses_of(&settings).await
+        {
             return Ok(kept.to_json());
         }
         changes.push((name.clone(), self.proxies.remove(&name)));

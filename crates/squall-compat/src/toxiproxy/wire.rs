@@ -59,6 +59,15 @@ pub(super) fn parse(body: &[u8]) -> Result<Value, Error> {
     serde_json::from_slice(body).map_err(Error::bad_body)
 }
 
+/// Reads the list that `/populate` and the config file hold.
+pub(super) fn parse_proxies(body: &[u8]) -> Result<Vec<Value>, Error> {
+    match parse(body)? {
+        Value::Array(listed) => Ok(listed),
+        Value::Null => Ok(Vec::new()),
+        _ => Err(Error::bad_body("expected an array of proxies")),
+    }
+}
+
 /// A JSON object, read as Go reads one: keys match in any case, and `null` is the same as absent.
 #[derive(Default)]
 pub(super) struct Fields(Map<String, Value>);

@@ -79,13 +79,15 @@ pub(crate) async fn execute(args: Args, output: Output) -> CommandResult {
     }
     let seed = args.seed.map_or_else(|| squall_runner::random().map(|bits| i64::from(bits as u32)), Ok)?;
     let Args { proxy_metrics, runtime_metrics, .. } = args;
+    let warn = output::warning;
     let mut server =
-        Server::new(Options { home: address.ip(), seed: seed as u64, proxy_metrics, runtime_metrics });
-    if let Some(path) = &args.config
-        && let Err(why) = load(&mut server, path).await
-    {
-        // Suites rely on the server starting anyway, and then fill it through the API.
-        output::warning(&format!("{} was not loaded in full: {why}", path.display()));
+        Server::new(Options { home: address.ip(), seed: seed as u64, proxy_metrics, runtime_metrics, warn });
+    // Suites rely on the server starting whatever the file holds, and then fill it through the API.
+    if let Some(path) = &args.config {
+        match load(&mut server, path).await {
+            Ok(warnings) => warnings.iter().for_each(|text| warn(&format!("{}: {text}", path.display()))),
+            Err(why) => warn(&format!("{} was not loaded: {why}", path.display())),
+        }
     }
     output.json(&json!({ "listen": address, "seed": seed }));
     output::notice(&format!("The Toxiproxy API listens on {address} (seed {seed})."));
@@ -109,7 +111,7 @@ async fn listen(host: &str, port: u16) -> std::io::Result<(TcpListener, SocketAd
     Ok((listener, address))
 }
 
-async fn load(server: &mut Server, path: &Path) -> Result<(), Error> {
+async fn load(server: &mut Server, path: &Path) -> Result<Vec<String>, Error> {
     let mut config = Vec::new();
     let read = File::open(path).and_then(|file| file.take(LARGEST_BODY as u64 + 1).read_to_end(&mut config));
     if read.map_err(|error| Error::failed(error_text(&error)))? > LARGEST_BODY {

@@ -235,6 +235,63 @@ fn populate_keeps_what_is_the_same_and_replaces_the_rest() {
 }
 
 #[test]
+fn a_host_name_in_listen_is_the_address_that_it_resolves_to() {
+    let api = Api::start();
+    let listen = free_address();
+    // The resolver takes an address that is written as one number, so the test needs no entry in the hosts file.
+    let address: std::net::SocketAddrV4 = listen.parse().unwrap();
+    let [named, alias] = [format!("{}", address.ip().to_bits()), format!("{:#x}", address.ip().to_bits())]
+        .map(|host| json!({"name": "web", "listen": format!("{host}:{}", address.port()), "upstream": api.upstream.address}));
+    api.call("POST /populate", json!([named]), 201);
+    api.call("POST /proxies/web/toxics", json!({"type": "noop"}), 200);
+    let before = api.call("GET /proxies/web", Value::Null, 200);
+    let pooled = TcpStream::connect(&listen).unwrap();
+    for same in [&named, &alias] {
+        assert_eq!(api.call("POST /populate", json!([same]), 201)["proxies"][0], before);
+        assert_eq!(api.call("POST /proxies/web", same.clone(), 200), before);
+    }
+    assert_eq!(ask(&pooled, "/"), Some(200));
+}
+
+#[test]
+fn a_config_has_its_toxics_and_a_bad_entry_stops_no_other() {
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let [portless, good] = [free_address(), free_address()];
+    let toxics = json!([{"type": "nope"}, {"type": "limit_data", "attributes": {"bytes": 8, "rate": 1}}]);
+    let config = json!([
+        {"name": "portless", "listen": portless, "upstream": "localhost"},
+        {"upstream": server.address},
+        {"name": "taken", "listen": server.address, "upstream": good},
+        {"name": "good", "listen": good, "upstream": server.address, "toxics": toxics, "enable": false},
+    ]);
+    sandbox.write("proxies.json", config.to_string());
+    let api = Api::start_in(sandbox, &["-config", "proxies.json"]);
+    assert_eq!(fetch(&good).unwrap(), "HTTP/1.1");
+    assert_eq!(api.call("GET /proxies/portless", Value::Null, 200)["enabled"], true);
+    api.call("POST /proxies/portless", json!({"enabled": false}), 200);
+    api.call("POST /reset", Value::Null, 204);
+    assert_eq!((get(&portless, "/"), get(&good, "/")), (None, Some(200)));
+    api.call("POST /proxies/portless", json!({"upstream": server.address}), 200);
+    assert_eq!(get(&portless, "/"), Some(200));
+
+    let mut late = api.settings("late");
+    late["toxics"] = toxics;
+    assert_eq!(api.call("POST /populate", json!([late]), 201)["proxies"][0]["toxics"], json!([]));
+    signal(api.process.process.pid(), Signal::TERM);
+    api.process
+        .finish()
+        .says("proxy `portless` turns every client away: cannot forward to localhost: the port is missing")
+        .says("proxy number 2 was not started: missing required field: name")
+        .says("proxy `taken` was not started: cannot listen on")
+        .says("toxic number 1 of proxy `good` was not added: invalid toxic type")
+        .says("the key `rate` of toxic `limit_data_downstream` is ignored")
+        .says("the key `enable` of proxy `good` is ignored")
+        .says("the key `toxics` of proxy `late` is ignored")
+        .never_says("`toxics` of proxy `good`");
+}
+
+#[test]
 fn a_populate_that_fails_changes_nothing() {
     let api = Api::start();
     let listen = api.web();
