@@ -227,6 +227,17 @@ impl<T: Transport> Active for FanOut<T> {
         None
     }
 
+    async fn refresh(&mut self) {
+        let query = Some(self.control.query.map_or(0, |earlier| earlier + 1));
+        self.tell_all(|control| control.query = query);
+        for (_, state) in &mut self.states {
+            let is_current = |state: &SessionState| {
+                state.answered >= query || state.effect.is_none() || state.end.is_some()
+            };
+            let _ = state.wait_for(is_current).await;
+        }
+    }
+
     async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
         self.tell_all(|control| control.value = Some(value));
         Ok(())

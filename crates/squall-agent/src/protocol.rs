@@ -142,6 +142,9 @@ pub(crate) struct Control {
     /// The number of the latest lease of which the runner has stored a copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) copied: Option<u64>,
+    /// The number of the runner's latest request for a new measurement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) query: Option<u64>,
 }
 
 /// Each line from the agent. A line holds the whole state, so any but the last may be skipped.
@@ -156,6 +159,9 @@ pub(crate) struct Status {
     /// A numbered lease whose change waits until the runner has stored a copy of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) to_copy: Option<(u64, Undo)>,
+    /// The number of the latest request for a measurement that `effect` is newer than.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) answered: Option<u64>,
 }
 
 impl Status {

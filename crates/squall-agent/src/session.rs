@@ -61,6 +61,8 @@ pub(crate) struct SessionState {
     pub(crate) end: Option<SessionEnd>,
     /// When the agent's latest line came.
     pub(crate) heard: Option<Instant>,
+    /// The number of the latest request for a measurement that `effect` is newer than.
+    pub(crate) answered: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -201,13 +203,15 @@ impl<T: Transport> Session<T> {
     ) -> Result<SessionEnd, Error> {
         let mut inbox = Inbox::from_agent(output);
         loop {
-            let Status { effect, end, cause, to_copy } = inbox.receive().await?;
+            let Status { effect, end, cause, to_copy, answered } = inbox.receive().await?;
             let is_new = |(number, _): &(u64, Undo)| end.is_none() && Some(*number) > *copied.borrow();
             if let Some((number, lease)) = to_copy.filter(is_new) {
                 self.cx.leases.take(self.transport.copy_of(endpoint, id, number, lease)?).await?.finish();
                 copied.send_replace(Some(number));
             }
-            self.state.send_modify(|state| (state.effect, state.heard) = (effect, Some(Instant::now())));
+            self.state.send_modify(|state| {
+                (state.effect, state.answered, state.heard) = (effect, answered, Some(Instant::now()));
+            });
             return match end {
                 None => continue,
                 Some(ExitReason::Stopped) => Ok(SessionEnd::Stopped),

@@ -9,7 +9,7 @@ use squall_core::fault::{Effect, PeerAddresses, Ramp};
 use squall_core::policy::Need;
 use squall_core::units::Quantity;
 use squall_core::{Error, failed};
-use squall_lifecycle::{Step, Supervisor};
+use squall_lifecycle::{Queries, Step, Supervisor};
 use tokio::io::AsyncRead;
 use tokio::sync::Notify;
 use tokio::sync::watch::{Receiver, Sender};
@@ -34,6 +34,7 @@ pub(crate) struct AgentSupervisor<'a> {
     status: &'a Sender<Status>,
     control: Sender<Control>,
     in_place: Notify,
+    queries: Queries,
     /// The first cause, after which `stop` is cancelled.
     cause: OnceLock<StopCause>,
     pub(crate) stop: CancellationToken,
@@ -46,6 +47,7 @@ impl<'a> AgentSupervisor<'a> {
             status,
             control: Sender::default(),
             in_place: Notify::new(),
+            queries: Queries::default(),
             cause: OnceLock::new(),
             stop: CancellationToken::new(),
         }
@@ -95,9 +97,21 @@ impl<'a> AgentSupervisor<'a> {
         };
         self.stop_for(tokio::select! {
             cause = follow_runner => cause,
+            never = self.answer_queries() => match never {},
             () = ended_from_outside => StopCause::Interrupted("it was undone from outside".to_owned()),
             () = deadline => StopCause::Interrupted("the agent's own deadline passed".to_owned()),
         });
+        pending().await
+    }
+
+    async fn answer_queries(&self) -> Infallible {
+        let mut control = self.control();
+        let mut answered = None;
+        while let Ok(query) = control.wait_for(|line| line.query > answered).await.map(|line| line.query) {
+            self.queries.ask().await;
+            answered = query;
+            self.status.send_modify(|status| status.answered = answered);
+        }
         pending().await
     }
 
@@ -126,6 +140,10 @@ impl Supervisor for AgentSupervisor<'_> {
     /// The runner moves the ramp, so that all targets are at the same value.
     fn ramp_value(&self, _: Duration) -> Option<Quantity> {
         self.control.borrow().value
+    }
+
+    fn queries(&self) -> Option<&Queries> {
+        Some(&self.queries)
     }
 
     async fn report(&self, step: Step) {

@@ -294,6 +294,22 @@ async fn a_fault_reaches_every_target_and_new_ones_follows_its_ramp_and_is_undon
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refresh_waits_for_every_agent_and_not_for_their_next_tick() {
+    let world = InMemory::new(&["a", "b"]);
+    let mut fault = world.start(&["a", "b"]).await.unwrap();
+    let began = tokio::time::Instant::now();
+    for amount in [40.0, 50.0] {
+        // An agent takes a new value just before it measures, so its file shows that it has been round.
+        fault.adjust(Quantity { amount, unit: Unit::Percent }).await.unwrap();
+        fault.refresh().await;
+        for name in ["a", "b"] {
+            assert_eq!(fs::read_to_string(world.path(name)).unwrap(), amount.to_string());
+        }
+    }
+    assert_eq!(began.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_error_at_the_start_keeps_its_kind_and_names_the_target() {
     for (target, kind, text) in [
         ("empty", ErrorKind::NoMatch, "in box `empty`: nothing matches; look again"),

@@ -11,6 +11,7 @@ use squall_core::policy::Grants;
 use squall_core::scenario::folders::Folder;
 use squall_core::secrets::Redactor;
 use squall_intercept::Redirector;
+use squall_lifecycle::Queries;
 use tokio::sync::watch;
 
 #[derive(Clone)]
@@ -34,6 +35,8 @@ pub struct RunContext {
     pub echo: Echo,
     /// Tells the person at once what Squall changes in a program's environment.
     pub announce: Arc<dyn Fn(&str) + Send + Sync>,
+    /// Asks the faults for new measurements, which go to the sink.
+    pub queries: Queries,
     /// Holds a value once the run must end early. `RunEnd::Completed` requests an early end that counts as a normal
     /// one.
     pub stop: watch::Receiver<Option<RunEnd>>,

@@ -37,5 +37,6 @@ pub use plan::{PlannedFault, plan};
 pub use run::{run, run_shared};
 pub use shared::SharedEnvironment;
 pub use squall_intercept::wire_protocol;
+pub use squall_lifecycle::Queries;
 pub use survey::{CleanRun, Nature, Page};
 pub use tls::TlsFiles;

@@ -145,6 +145,7 @@ async fn run(faults: &[(&str, &str)], interrupt_after: Option<u64>) -> (RunResul
     let ledger = Arc::new(Memory::default());
     let (tell, stop) = watch::channel(None);
     let context = RunContext {
+        queries: Default::default(),
         redirector: None,
         run_id: "id".into(),
         purpose: Purpose::Verdict,

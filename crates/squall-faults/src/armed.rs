@@ -198,6 +198,10 @@ impl Active for ArmedRule {
         rule.refresh().await.err().map(|_| self.lose(asked))
     }
 
+    async fn refresh(&mut self) {
+        self.handle.catch_up().await;
+    }
+
     async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
         let rule = with_main_parameter(&self.rule, value);
         let asked = Instant::now();

@@ -13,7 +13,8 @@ pub(crate) const FOLDER: &str = "locks";
 /// The folder of the sockets. Its name and theirs are short, because macOS allows only 103 bytes for a socket's path.
 const SOCKETS: &str = "sock";
 const HALTED: &str = "halted";
-/// The length that a lease's lock file is given to mark the lease as closed. Damage is unlikely to produce this number.
+const MEASURE: &str = "measure";
+/// The length that a file is given to mark its lease or its request as closed. Damage is unlikely to produce this number.
 const CLOSED_LENGTH: u64 = 21_329;
 
 /// Why another process asks a run to end.
@@ -44,14 +45,24 @@ pub struct Lock {
     _folder: Option<FolderLock>,
 }
 
-/// A lease's lock file, kept open to learn whether another process closes the lease.
+/// The file of a lease or a request, kept open to learn whether another process closes that lease or request.
 ///
-/// The journal cannot tell that, because a lease that it has lost looks the same as one that was closed.
+/// The journal cannot tell that of a lease, because a lease that it has lost looks the same as one that was closed.
 pub struct Receipt(File);
 
 impl Receipt {
     pub fn is_closed(&self) -> bool {
         self.0.metadata().is_ok_and(|file| file.len() == CLOSED_LENGTH)
+    }
+}
+
+/// A request for a new measurement that a runner has taken. Everyone who made it holds a [`Receipt`] for it.
+pub struct MeasureRequest(File);
+
+impl MeasureRequest {
+    /// Says that the journal holds an effect that was measured after the request was taken.
+    pub fn close(self) {
+        let _ = self.0.set_len(CLOSED_LENGTH);
     }
 }
 
@@ -136,7 +147,7 @@ impl Control {
     /// Removes the files of a run that has ended.
     pub fn forget_run(&self, run: RunKey) {
         let _ = fs::remove_file(self.socket(run));
-        for ending in Stop::ALL.map(Stop::ending).into_iter().chain(["lock"]) {
+        for ending in Stop::ALL.map(Stop::ending).into_iter().chain([MEASURE, "lock"]) {
             let _ = fs::remove_file(self.run_file(run, ending));
         }
     }
@@ -158,6 +169,18 @@ impl Control {
     /// Removes and returns a pending stop request. Removing it is how the runner shows that it is responsive.
     pub fn take_request(&self, run: RunKey) -> Option<Stop> {
         Stop::ALL.into_iter().find(|stop| fs::remove_file(self.run_file(run, stop.ending())).is_ok())
+    }
+
+    /// Asks a runner to measure its fault, and to store the effect.
+    pub fn request_measurement(&self, run: RunKey) -> io::Result<Receipt> {
+        touch(&self.run_file(run, MEASURE)).map(Receipt)
+    }
+
+    /// Takes the pending request. Its file is removed first, so that whoever asks later gets a later measurement.
+    pub fn take_measure_request(&self, run: RunKey) -> Option<MeasureRequest> {
+        let path = self.run_file(run, MEASURE);
+        let file = private_file().open(&path).ok()?;
+        fs::remove_file(path).ok().map(|()| MeasureRequest(file))
     }
 
     pub fn is_halted(&self) -> bool {

@@ -17,7 +17,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use control::{Control, Lock, Receipt, Stop};
+pub use control::{Control, Lock, MeasureRequest, Receipt, Stop};
 pub use error::Error;
 use jiff::Timestamp;
 pub use leases::Lease;

@@ -5,6 +5,7 @@
 //!
 //! This crate is internal to the `squall` binary and offers no stable Rust API.
 
+mod query;
 #[cfg(test)]
 mod tests;
 
@@ -24,10 +25,15 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
+use self::query::Listener;
+pub use self::query::{Queries, Query};
+
 const PLAN_LIMIT: Duration = Duration::from_secs(30);
 const START_LIMIT: Duration = Duration::from_secs(600);
 /// How often a fault is observed and its ramp is moved.
 const TICK: Duration = Ramp::STEP;
+/// How long a query may hold up a fault's watch. Whoever asks gives up sooner, and so never takes a late answer for new.
+const REFRESH_LIMIT: Duration = Duration::from_secs(3);
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
 
 /// What has happened to a fault. Every fault that is run reports `Undone`, and after its recovery `Done`.
@@ -45,6 +51,8 @@ pub enum Step {
     CannotStart(Error),
     /// The fault's effect so far.
     Measured(Effect),
+    /// The step before this one was the measurement that the query asked for.
+    Answered(Query),
     /// The fault has noticed that its target or its worker is gone, and its effect allows for that.
     Lost(String),
     /// The fault could not move to the next value of its ramp.
@@ -69,6 +77,11 @@ pub trait Supervisor: Sync {
 
     /// The value that the fault's main parameter should have once the fault has been in place for `elapsed`.
     fn ramp_value(&self, elapsed: Duration) -> Option<Quantity>;
+
+    /// Where requests for a new measurement come from, if anybody makes them.
+    fn queries(&self) -> Option<&Queries> {
+        None
+    }
 
     fn report(&self, step: Step) -> impl Future<Output = ()> + Send;
 }
@@ -163,8 +176,9 @@ impl<S: Supervisor> Lifecycle<'_, S> {
         let began = Instant::now();
         let mut last_measured = began;
         let mut value = None;
+        let mut queries = Listener::to(self.supervisor.queries());
         loop {
-            sleep(TICK).await;
+            let query = timeout(TICK, queries.next()).await.ok();
             let wanted = self.supervisor.ramp_value(began.elapsed());
             if let Some(wanted) = wanted.filter(|_| wanted != value) {
                 value = Some(wanted);
@@ -172,13 +186,22 @@ impl<S: Supervisor> Lifecycle<'_, S> {
                     return Step::CannotRamp(error);
                 }
             }
+            if query.is_some() && timeout(REFRESH_LIMIT, active.refresh()).await.is_err() {
+                debug!(holder = ?self.holder, "the fault's latest figures did not come in time");
+            }
             if let Some(reason) = active.observe().await {
+                // This is the last measurement until the fault ends, and it allows for the loss.
+                self.supervisor.report(Step::Measured(active.effect())).await;
                 return Step::Lost(reason);
             }
             // A search's trial may be waiting to hear that the fault has landed.
-            if last_measured.elapsed() >= MEASURE_EVERY || began.elapsed() < MEASURE_EVERY {
+            if query.is_some() || last_measured.elapsed() >= MEASURE_EVERY || began.elapsed() < MEASURE_EVERY
+            {
                 last_measured = Instant::now();
                 self.supervisor.report(Step::Measured(active.effect())).await;
+            }
+            if let Some(query) = query {
+                self.supervisor.report(Step::Answered(query)).await;
             }
         }
     }

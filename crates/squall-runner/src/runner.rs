@@ -11,7 +11,7 @@ use squall_core::output::Capture;
 use squall_core::result::RunResult;
 use squall_core::scenario::{Experiment, Scenario};
 use squall_core::words::quote;
-use squall_engine::{Echo, Purpose, RunContext, SharedEnvironment};
+use squall_engine::{Echo, Purpose, Queries, RunContext, SharedEnvironment};
 use squall_journal::{NewRun, RecordedEnd, RunType, Status};
 use squall_k8s::{Access, HaltState};
 use tokio::sync::watch;
@@ -179,6 +179,7 @@ impl Runner {
             redirector: Some(Arc::new(squall_redirect::Mover)),
             echo: if purpose == Purpose::Verdict { self.invocation().echo } else { Echo::Nowhere },
             announce: Arc::new(move |text| invocation.notify(Notice::Note(text))),
+            queries: Queries::default(),
             stop: session.stop_requests(),
         }
     }
@@ -194,6 +195,8 @@ impl Runner {
         let context = self.context(session, admitted, purpose, random::seed(seed)?);
         let mut recorder =
             Recorder::start(&self.admission.store, session.key, scenario.experiment.faults.len() == 1)?;
+        let control = self.admission.store.control.clone();
+        let answering = recorder.answer_requests(control, session.key, context.queries.clone());
         let sinks = &mut Both(&mut recorder, follower);
         let run = async {
             match shared {
@@ -206,6 +209,7 @@ impl Runner {
         let events = tokio::select! {
             biased;
             events = run => events,
+            never = answering => match never {},
             never = self.heed_cluster_halt(session, &context, scenario) => match never {},
         };
         let mut result =

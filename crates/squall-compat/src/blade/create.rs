@@ -34,7 +34,18 @@ const BLADE_ONLY_FLAGS: [&str; 15] = [
 const LONGEST_ON_THE_NETWORK: &str = "24h";
 
 pub(super) fn is_ours(name: &str) -> bool {
-    let ours = ["agent-image", "async", "context", "dry-run", "in-sudo", "output", "timeout", "uid", "untrusted", "yes"];
+    let ours = [
+        "agent-image",
+        "async",
+        "context",
+        "dry-run",
+        "in-sudo",
+        "output",
+        "timeout",
+        "uid",
+        "untrusted",
+        "yes",
+    ];
     ours.contains(&name) || name.starts_with("allow-")
 }
 

@@ -87,7 +87,8 @@ pub(super) fn pods(draft: &mut Draft) -> Result<Map<String, Value>, Refusal> {
 
 /// Translates the flags that choose nodes to a Squall node selector.
 pub(super) fn nodes(draft: &mut Draft) -> Result<Value, Refusal> {
-    let mut selector = Map::from_iter(draft.given.list("names").map(|names| ("node".to_owned(), json!(names))));
+    let mut selector =
+        Map::from_iter(draft.given.list("names").map(|names| ("node".to_owned(), json!(names))));
     if let Some(labels) = draft.given.take("labels") {
         selector.insert("labels".to_owned(), pairs("labels", &labels)?.into_iter().collect());
     }

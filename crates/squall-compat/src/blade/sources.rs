@@ -10,8 +10,17 @@ use super::wording::Wording;
 use super::words::{Words, is_switch};
 
 /// The flags of `squall create` that are not parameters of a kind, and that no ChaosBlade command has.
-const ENTRY_FLAGS: [&str; 9] =
-    ["in-compose-service", "in-container", "in-count", "in-nodes", "in-pods", "in-ssh", "in-ssh-key", "ramp-from", "ramp-over"];
+const ENTRY_FLAGS: [&str; 9] = [
+    "in-compose-service",
+    "in-container",
+    "in-count",
+    "in-nodes",
+    "in-pods",
+    "in-ssh",
+    "in-ssh-key",
+    "ramp-from",
+    "ramp-over",
+];
 
 /// The flags and the environment variables of a Squall command, with their values.
 pub(super) type Settings = Vec<(String, String)>;

@@ -69,6 +69,12 @@ impl Active for ActiveParts {
         lost
     }
 
+    async fn refresh(&mut self) {
+        for part in &mut self.0 {
+            part.refresh().await;
+        }
+    }
+
     async fn stop(&mut self) {
         for part in &mut self.0 {
             part.stop().await;

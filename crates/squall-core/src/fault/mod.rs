@@ -239,6 +239,11 @@ pub trait Active: Send {
         None
     }
 
+    /// Fetches what was measured in another process, because somebody asks for the effect as it is now.
+    ///
+    /// Only a kind whose `observe` does not wait for those figures needs this.
+    async fn refresh(&mut self) {}
+
     /// Moves the main parameter, with no gap and with its counters and random streams kept.
     async fn adjust(&mut self, _value: Quantity) -> Result<(), Error> {
         Err(Error::failed("it cannot follow a ramp"))

@@ -8,7 +8,7 @@ use squall_core::Error;
 use squall_core::fault::{Context, Fault, Holder, Ledger, Moment, Reversal};
 use squall_core::policy::{Grants, Need};
 use squall_core::units::Quantity;
-use squall_lifecycle::{Lifecycle, Step, Supervisor};
+use squall_lifecycle::{Lifecycle, Queries, Step, Supervisor};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -34,6 +34,7 @@ pub(super) struct FaultTask {
     pub(super) moment: watch::Receiver<Moment>,
     /// Cancelled when the run will come to no verdict, and so waits for no recovery.
     pub(super) abandon: CancellationToken,
+    pub(super) queries: Queries,
     pub(super) report: mpsc::Sender<Report>,
 }
 
@@ -76,6 +77,10 @@ impl Supervisor for FaultTask {
 
     fn ramp_value(&self, elapsed: Duration) -> Option<Quantity> {
         self.cx.site.ramp.as_ref().map(|ramp| ramp.at(elapsed))
+    }
+
+    fn queries(&self) -> Option<&Queries> {
+        Some(&self.queries)
     }
 
     async fn report(&self, step: Step) {

@@ -173,6 +173,7 @@ impl<'a> Faults<'a> {
             release: slot.release.clone(),
             moment: self.moment.subscribe(),
             abandon: self.abandon.clone(),
+            queries: context.queries.clone(),
             report: self.report.clone(),
         }
         .spawn(self.experiment.faults[index].outline.reversal);
@@ -233,6 +234,7 @@ impl<'a> Faults<'a> {
                 log.emit(EventKind::FaultMeasured { fault, effect });
             }
             Step::Measured(effect) => log.measurement(fault, effect),
+            Step::Answered(query) => drop(query),
             Step::Awaited(reason) => log.emit(EventKind::RecoveryAwaited { fault, reason }),
             Step::Lost(reason) => log.emit(EventKind::FaultLost { fault, reason }),
             Step::CannotRamp(error) => log.emit(EventKind::FaultLost { fault, reason: error.to_string() }),

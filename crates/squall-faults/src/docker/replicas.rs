@@ -154,6 +154,10 @@ impl Active for Replicas {
         first_loss
     }
 
+    async fn refresh(&mut self) {
+        join_all(self.0.iter_mut().map(|replica| replica.active.refresh())).await;
+    }
+
     async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
         try_join_all(self.0.iter_mut().map(|replica| replica.active.adjust(value))).await.map(drop)
     }

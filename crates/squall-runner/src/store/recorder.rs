@@ -1,12 +1,14 @@
 //! Copies a run's events to the journal on a thread of its own, so that a slow disk cannot delay a rollback.
 
+use std::convert::Infallible;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use squall_core::Error;
 use squall_core::event::{Event, EventKind, Sink};
 use squall_core::fault::Effect;
-use squall_journal::{Journal, RunKey};
+use squall_engine::Queries;
+use squall_journal::{Control, Journal, MeasureRequest, RunKey};
 use tokio::sync::oneshot;
 
 use super::Store;
@@ -16,12 +18,16 @@ use crate::failure::Result;
 const BACKLOG: usize = 1 << 15;
 /// Samples are stored in batches this far apart. Other events are stored at once.
 const BATCH: Duration = Duration::from_millis(250);
+/// How often the runner looks for a request from `squall status`.
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 const FINISH_LIMIT: Duration = Duration::from_secs(30);
 
 /// An item in the queue. The payloads are boxed because the queue allocates room for all its entries at once.
 enum Entry {
     Event(Box<Event>),
     Effect(Box<Effect>),
+    /// A request that is closed once everything before it has been stored.
+    Request(MeasureRequest),
 }
 
 pub(crate) struct Recorder {
@@ -41,6 +47,27 @@ impl Recorder {
         let (tell, done) = oneshot::channel();
         std::thread::spawn(move || tell.send(copy(journal, run, &entries)));
         Ok(Self { queue: Some(queue), done, keeps_effect, effect: None })
+    }
+
+    /// Has the fault measured whenever another process asks. The future must be dropped before [`Self::finish`].
+    pub(crate) fn answer_requests(
+        &self,
+        control: Control,
+        run: RunKey,
+        queries: Queries,
+    ) -> impl Future<Output = Infallible> + use<> {
+        let queue = self.queue.clone().filter(|_| self.keeps_effect);
+        async move {
+            let Some(queue) = queue else { return std::future::pending().await };
+            loop {
+                tokio::time::sleep(LOOK_EVERY).await;
+                if let Some(request) = control.take_measure_request(run) {
+                    queries.ask().await;
+                    // If the queue is full, the asker hears nothing, and calls the effect stale.
+                    let _ = queue.try_send(Entry::Request(request));
+                }
+            }
+        }
     }
 
     fn send(&mut self, entry: Entry) {
@@ -85,11 +112,13 @@ fn copy(mut journal: Journal, run: RunKey, entries: &Receiver<Entry>) -> Result<
         let first = entries.recv_timeout(BATCH);
         let is_over = matches!(first, Err(RecvTimeoutError::Disconnected));
         let mut is_urgent = false;
+        let mut requests = Vec::new();
         for entry in first.into_iter().chain(entries.try_iter().take(BACKLOG)) {
             is_urgent |= !matches!(&entry, Entry::Event(event) if matches!(event.kind, EventKind::Sample(_)));
             match entry {
                 Entry::Event(event) => pending.push(*event),
                 Entry::Effect(latest) => effect = Some(*latest),
+                Entry::Request(request) => requests.push(request),
             }
         }
         if (is_over || is_urgent || last_write.elapsed() >= BATCH)
@@ -101,6 +130,9 @@ fn copy(mut journal: Journal, run: RunKey, entries: &Receiver<Entry>) -> Result<
                 (stored, effect) = (stored + pending.len(), None);
                 pending.clear();
             }
+        }
+        if effect.is_none() {
+            requests.into_iter().for_each(MeasureRequest::close);
         }
         if is_over || pending.len() > BACKLOG {
             return result;

@@ -52,7 +52,8 @@ pub(super) async fn status(
     invocation: &Invocation,
     output: Output,
 ) -> CommandResult<Value> {
-    let statuses = select(selection, invocation)?;
+    let mut statuses = select(selection, invocation)?;
+    Store::open(invocation)?.refresh_effects(&mut statuses).await?;
     status::show(&statuses, selection.id.is_some(), selection.most, output);
     let mut records = statuses.iter().map(|record| to_blade(record).to_json(&ThisMachine));
     Ok(if selection.id.is_some() { records.next().unwrap_or_default() } else { records.collect() })

@@ -64,6 +64,7 @@ pub(crate) async fn execute(args: &Args, invocation: &Invocation, output: Output
     }
     statuses.retain(|record| args.selects(record));
     statuses.truncate(args.limit.unwrap_or(usize::MAX));
+    store.refresh_effects(&mut statuses).await?;
     show(&statuses, args.id.is_some(), args.limit, output);
     Ok(Exit::Success)
 }
@@ -132,6 +133,8 @@ fn listing(statuses: &[RunStatus], most_ended: usize) -> String {
 }
 
 fn in_full(record: &RunStatus) -> String {
+    let caveat =
+        if record.effect_is_stale { " (an earlier measurement: no new one came in time)" } else { "" };
     let fields = [
         ("id", Some(record.id.clone())),
         ("status", Some(word(record.status))),
@@ -140,7 +143,7 @@ fn in_full(record: &RunStatus) -> String {
         ("name", Some(record.name.clone()).filter(|name| *name != record.kind)),
         ("kind", Some(record.kind.clone())),
         ("params", Some(record.params.to_string())),
-        ("effect", record.effect.as_ref().map(|effect| effect.detail.clone())),
+        ("effect", record.effect.as_ref().map(|effect| effect.detail.clone() + caveat)),
         ("verdict", record.verdict.map(|verdict| verdict.name().to_owned())),
         ("created", Some(time(record.created_at))),
         ("deadline", record.deadline.map(time)),

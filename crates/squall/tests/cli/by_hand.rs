@@ -360,3 +360,24 @@ fn report_draws_a_run_that_was_interrupted_or_killed() {
         );
     }
 }
+
+#[test]
+fn status_shows_the_effect_as_it_is_now_or_says_that_it_cannot() {
+    let sandbox = Sandbox::new();
+    let server = Server::healthy();
+    let listen = free_address();
+    let id = sandbox.create(&["tcp", "reset", "--listen", &listen, "--upstream", &server.address]);
+    for resets in 1..=5 {
+        assert_eq!(get(&listen, "/"), None);
+        let status = sandbox.status(&id);
+        assert!(status["effect"]["landed"] == true && status["effect"]["touched"] == resets, "{status}");
+        assert!(status.get("effectIsStale").is_none(), "{status}");
+    }
+
+    let runner = sandbox.runner_of(&id);
+    signal(runner, Signal::STOP);
+    wait_until("the runner is frozen", || crate::support::is_stopped(runner));
+    assert_eq!(sandbox.status(&id)["effectIsStale"], true);
+    signal(runner, Signal::CONT);
+    sandbox.squall(&["destroy", &id]).exits(0);
+}

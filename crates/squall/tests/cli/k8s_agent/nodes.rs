@@ -63,7 +63,8 @@ fn a_fault_acts_on_the_node_itself_and_leaves_no_pod_and_no_record() {
     node.destroy(&id);
 
     // The change is undone on the node when the pod goes, and another pod confirms that.
-    let blade = ["k8s", "node-file", "add", "--filepath", &made, "--names", name, "--namespace", &tenant.namespace];
+    let blade =
+        ["k8s", "node-file", "add", "--filepath", &made, "--names", name, "--namespace", &tenant.namespace];
     let id = sandbox.create(&[&blade[..], &node.flags()].concat());
     assert!(sandbox.has("made"));
     sandbox.kill_with_watchdog(sandbox.runner_of(&id));
