@@ -88,6 +88,11 @@ impl Proxy {
                 "`into` needs a `port`",
                 "give the port on which the container listens, as in `port: 8080`",
             ),
+            _ if self.tls.client_cert_file.is_some() => (
+                "clientCertFile",
+                "a proxy that moves in cannot show a client certificate",
+                "remove this key; the `tcp.*` kinds work on TLS without it",
+            ),
             _ if self.decrypt || self.tls.ca_file.is_some() => (
                 if self.decrypt { "decrypt" } else { "caFile" },
                 "a program that is already running cannot be told to trust Squall's CA",

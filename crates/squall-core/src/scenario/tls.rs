@@ -15,6 +15,10 @@ use crate::secrets::Text;
 pub struct ProxyTls {
     /// A PEM file of certificates to trust as well, for an https upstream.
     pub ca_file: Option<Text>,
+    /// Show the upstream the client certificate chain in this PEM file. Needs `clientKeyFile`.
+    pub client_cert_file: Option<Text>,
+    /// The PEM file with the private key of `clientCertFile`.
+    pub client_key_file: Option<Text>,
     /// Listen with TLS, and show the certificate chain in this PEM file. Needs `keyFile`.
     pub cert_file: Option<Text>,
     /// The PEM file with the private key of `certFile`.
@@ -62,8 +66,38 @@ impl Proxy {
         Some(Problem::new(key, message, help))
     }
 
+    fn client_certificate_problem(&self) -> Option<Problem> {
+        let makes_tls = match self.protocol {
+            Some(Protocol::Postgres | Protocol::Mysql) => true,
+            Some(Protocol::Http) | None => self.upstream.is_https() || self.decrypt,
+            Some(_) => false,
+        };
+        let (key, message, help) = match (&self.tls.client_cert_file, &self.tls.client_key_file) {
+            (Some(_), None) => (
+                "clientCertFile",
+                "`clientCertFile` needs a `clientKeyFile`",
+                "add it; both may name one file",
+            ),
+            (None, Some(_)) => (
+                "clientKeyFile",
+                "`clientKeyFile` needs a `clientCertFile`",
+                "add it; both may name one file",
+            ),
+            (Some(_), Some(_)) if !makes_tls => (
+                "clientCertFile",
+                "this proxy makes no TLS connection to its upstream, so it cannot show a certificate",
+                "write an `https://` upstream, `decrypt: true`, `protocol: postgres` or `protocol: mysql`",
+            ),
+            _ => return None,
+        };
+        Some(Problem::new(key, message, help))
+    }
+
     pub(super) fn tls_problem(&self) -> Option<Problem> {
-        let ProxyTls { ca_file, cert_file, key_file, generate_ca } = &self.tls;
+        if let Some(problem) = self.client_certificate_problem() {
+            return Some(problem);
+        }
+        let ProxyTls { ca_file, cert_file, key_file, generate_ca, .. } = &self.tls;
         let stays_inside = |file: &Text| {
             Path::new(file.expose())
                 .components()

@@ -10,7 +10,7 @@ use rustls::ClientConfig;
 use squall_core::address::HostPort;
 use squall_core::map::{WireProtocol, place_of};
 use squall_intercept::{Greeting, Interest};
-use squall_proxy::{Proxy, Tls};
+use squall_proxy::{DatabaseTls, Proxy, Tls};
 use tokio::time::{Instant, timeout};
 
 /// A connection carries nothing while its destination's name is looked up.
@@ -24,11 +24,14 @@ pub(super) struct Line {
     pub(super) interest: Interest,
     /// How it verifies an upstream, if it decrypts.
     pub(super) trust: Option<ClientConfig>,
+    /// Takes the place of the usual settings for a database, if the proxy has a client certificate.
+    pub(super) database_tls: Option<DatabaseTls>,
 }
 
 impl Line {
     pub(super) fn new(interest: Interest, trust: Option<ClientConfig>) -> io::Result<Self> {
-        Ok(Self { proxy: Arc::new(Proxy::without_port(interest.protocol, Tls::default())?), interest, trust })
+        let proxy = Arc::new(Proxy::without_port(interest.protocol, Tls::default())?);
+        Ok(Self { proxy, interest, trust, database_tls: None })
     }
 }
 

@@ -25,6 +25,7 @@ use super::decryption::Decryption;
 use super::listed::{Line, Listed, look_up};
 use super::rewriting::variables_of;
 use crate::context::RunContext;
+use crate::tls::TlsFiles;
 
 const MOST_WARNINGS: usize = 16;
 
@@ -79,13 +80,15 @@ impl Switchboard {
             |error: io::Error| Error::failed(error_text(&error)).context("cannot start a proxy");
         let mut listed = Vec::new();
         for proxy in environment.proxies.iter().filter(|proxy| proxy.intercepts()) {
-            let ca_file =
-                proxy.tls.ca_file.as_ref().map(|file| proxy.folder.or(&context.folder).join(file.expose()));
-            let trust =
-                decryption.as_ref().filter(|_| proxy.decrypt).map(|all| all.trust(ca_file.as_deref()));
-            let trust =
-                trust.transpose().map_err(|error| error.context(format!("proxy {}", quote(&proxy.name))))?;
-            let line = Line::new(Interest::of(proxy), trust).map_err(cannot_start)?;
+            let files = TlsFiles::of(proxy, proxy.upstream.address(), &proxy.folder.or(&context.folder));
+            let name_proxy = |error: Error| error.context(format!("proxy {}", quote(&proxy.name)));
+            let decryption = decryption.as_ref().filter(|_| proxy.decrypt);
+            let trust = decryption.map(|all| files.identify(all.trust(files.ca_file.as_deref())?));
+            let trust = trust.transpose().map_err(name_proxy)?;
+            let mut line = Line::new(Interest::of(proxy), trust).map_err(cannot_start)?;
+            if files.client_cert_and_key.is_some() {
+                line.database_tls = Some(files.for_databases().map_err(name_proxy)?);
+            }
             proxies.insert(proxy.keys(), line.proxy.clone());
             listed.push(Listed::new(&proxy.name, proxy.upstream.address(), line).await);
         }
@@ -274,7 +277,8 @@ impl Switchboard {
 
     fn reading(&self, line: &Line, address: SocketAddr, greeting: &Greeting) -> Result<Reading, Error> {
         if let Some(dialect) = line.interest.dialect_for(greeting, self.discovers()) {
-            return Ok(Reading::Statements(dialect, tls_for_databases()?));
+            let tls = line.database_tls.clone().map_or_else(tls_for_databases, Ok)?;
+            return Ok(Reading::Statements(dialect, tls));
         }
         Ok(match (greeting.protocol, self.decryption.as_ref().zip(line.trust.as_ref())) {
             (Some(WireProtocol::Http), _) if line.interest.reads_calls => Reading::Http(Box::default()),

@@ -1,14 +1,16 @@
-//! The certificate that a listener shows: the user's, or one from a CA made for the occasion.
+//! The certificate that a proxy shows: the user's, or one from a CA made for the occasion.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
 };
-use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, ServerConfig};
 use squall_core::{Error, failed};
 use squall_os::error_text;
 
@@ -20,22 +22,47 @@ const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// A server configuration with the user's certificate. `cert_file` holds the chain, the server's own first.
 pub fn server(cert_file: &Path, key_file: &Path) -> Result<ServerConfig, Error> {
+    let identity = read_identity((cert_file, "`certFile`"), (key_file, "`keyFile`"))?;
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    Ok(builder.map_err(Error::failed)?.with_no_client_auth().with_cert_resolver(identity))
+}
+
+/// Makes a client show the user's certificate to a server that asks for one.
+pub fn with_client_certificate(
+    mut config: ClientConfig,
+    cert_file: &Path,
+    key_file: &Path,
+) -> Result<ClientConfig, Error> {
+    config.client_auth_cert_resolver =
+        read_identity((cert_file, "`clientCertFile`"), (key_file, "`clientKeyFile`"))?;
+    Ok(config)
+}
+
+/// Reads a certificate chain and its key. Each file comes with the name that an error calls it by.
+fn read_identity(
+    (cert_file, cert_role): (&Path, &str),
+    (key_file, key_role): (&Path, &str),
+) -> Result<Arc<SingleCertAndKey>, Error> {
     let cert_shown = cert_file.display();
     let key_shown = key_file.display();
-    let chain = CertificateDer::pem_slice_iter(&read(cert_file, "`certFile`")?)
+    let chain = CertificateDer::pem_slice_iter(&read(cert_file, cert_role)?)
         .collect::<Result<Vec<_>, _>>()
         .ok()
         .filter(|chain| !chain.is_empty())
-        .ok_or_else(|| failed!("the `certFile` {cert_shown} holds no PEM certificate"))?;
-    let key = PrivateKeyDer::from_pem_slice(&read(key_file, "`keyFile`")?).map_err(|_| {
-        failed!("the `keyFile` {key_shown} holds no PEM private key, or only an encrypted one")
+        .ok_or_else(|| failed!("the {cert_role} {cert_shown} holds no PEM certificate"))?;
+    let key = PrivateKeyDer::from_pem_slice(&read(key_file, key_role)?).map_err(|_| {
+        failed!("the {key_role} {key_shown} holds no PEM private key, or only an encrypted one")
     })?;
-    server_config(chain, key).map_err(|error| match error {
-        rustls::Error::InconsistentKeys(_) => {
-            failed!("the `keyFile` {key_shown} is not the key of the first certificate in {cert_shown}")
+    match CertifiedKey::from_der(chain, key, &provider()) {
+        Ok(identity) => Ok(Arc::new(identity.into())),
+        Err(rustls::Error::InconsistentKeys(_)) => {
+            Err(failed!("the {key_role} {key_shown} is not the key of the first certificate in {cert_shown}"))
         }
-        error => failed!("cannot serve {cert_shown} with the key {key_shown}: {error}"),
-    })
+        Err(rustls::Error::InvalidCertificate(_)) => Err(failed!(
+            "the {cert_role} {cert_shown} does not begin with a valid X.509 version 3 certificate"
+        )),
+        Err(error) => Err(failed!("cannot use {cert_shown} with the key {key_shown}: {error}")),
+    }
 }
 
 /// Makes a certificate for loopback and `hosts`, and writes that of its CA to `ca_file`.

@@ -19,7 +19,7 @@ use squall_core::{Error, failed};
 use squall_os::error_text;
 
 pub use self::authority::{Authority, certificates_in, java_trust_store, system_roots};
-pub use self::identity::{server, server_with_new_ca};
+pub use self::identity::{server, server_with_new_ca, with_client_certificate};
 pub use self::loopback::client_for_loopback;
 pub(crate) use self::mutual::mutual_client;
 use self::self_signed::AlsoSelfSigned;

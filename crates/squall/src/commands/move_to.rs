@@ -14,8 +14,18 @@ use crate::output::{self, CommandResult, Output};
 use crate::reports;
 
 /// The keys, of an entry or of its parameters, that hold a command or a path.
-const FOLDER_KEYS: [&str; 8] =
-    ["command", "inject", "scenario", "path", "caFile", "certFile", "keyFile", "generateCa"];
+const FOLDER_KEYS: [&str; 10] = [
+    "command",
+    "inject",
+    "scenario",
+    "path",
+    "caFile",
+    "clientCertFile",
+    "clientKeyFile",
+    "certFile",
+    "keyFile",
+    "generateCa",
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -95,7 +95,7 @@ pub(crate) async fn execute(what: Preparation, invocation: &Invocation, output: 
         );
     }
     Grants { typed: true, ..grants.grants() }.check(&needs)?;
-    let tls = tls.files(&listens_on, &forwards_to)?;
+    let tls = tls.files(&listens_on, &forwards_to, protocol)?;
 
     let store = Store::open(invocation)?;
     let id = squall_runner::new_id()?;

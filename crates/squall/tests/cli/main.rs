@@ -10,6 +10,7 @@ mod by_hand;
 mod chaos_mesh;
 mod ci;
 mod cleanup;
+mod client_certificates;
 mod commands;
 mod compare;
 mod crash;

@@ -26,7 +26,7 @@ impl ResolvesServerCert for Recording {
 }
 
 /// Makes a self-signed certificate for `host`, and writes it to `NAME.pem` and its key to `NAME.key`.
-fn certificate(sandbox: &Sandbox, name: &str, host: &str) -> CertifiedKey<KeyPair> {
+pub(crate) fn certificate(sandbox: &Sandbox, name: &str, host: &str) -> CertifiedKey<KeyPair> {
     let made = rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
     sandbox.write(&format!("{name}.pem"), made.cert.pem());
     sandbox.write(&format!("{name}.key"), made.signing_key.serialize_pem());

@@ -13,7 +13,8 @@ use squall_runner::files::{Loaded, LoadedFile, Problems};
 
 use crate::output::CommandResult;
 
-const FILE_KEYS: [&str; 4] = ["caFile", "certFile", "keyFile", "generateCa"];
+const FILE_KEYS: [&str; 6] =
+    ["caFile", "clientCertFile", "clientKeyFile", "certFile", "keyFile", "generateCa"];
 const ENV_HELP: &str = "put the variable in a Secret, and pass `--env-from SECRET`";
 const SECRET_HELP: &str = "in a `squall/v1` file, write `${env:NAME}` with no default in its place; \
     put NAME in a Secret, and pass `--env-from SECRET`";

@@ -35,7 +35,8 @@ fn certificate(sandbox: &Sandbox, name: &str) -> String {
     sandbox.path("").display().to_string()
 }
 
-/// A server with TLS and SCRAM, whose user `test` has the password `secret`.
+/// A server with TLS and SCRAM, whose user `test` has the password `secret`. Its database `template1` also demands
+/// `pg.crt` as a client certificate.
 pub(crate) struct Postgres {
     pub(crate) address: String,
     server: Started,
@@ -52,11 +53,13 @@ impl Postgres {
         let folder = certificate(sandbox, "pg");
         let line = "-D db -U test -A scram-sha-256 --pwfile password --no-sync --no-locale -E UTF8";
         as_owner(sandbox, &postgres_program("initdb"), line).finish().exits(0);
-        let rules = "hostnossl all strict all reject\nhost all all all scram-sha-256\n";
+        let rules = "hostssl template1 all all scram-sha-256 clientcert=verify-ca\nhost template1 all all reject\n\
+                     hostnossl all strict all reject\nhost all all all scram-sha-256\n";
         sandbox.write("db/pg_hba.conf", rules);
         let settings = format!(
             "-D db -h {host} -p {port} -F -l -c unix_socket_directories= -c ssl_cert_file={folder}/pg.crt \
-             -c ssl_key_file={folder}/pg.key -c max_connections=30 -c deadlock_timeout=50ms"
+             -c ssl_key_file={folder}/pg.key -c ssl_ca_file={folder}/pg.crt \
+             -c max_connections=30 -c deadlock_timeout=50ms"
         );
         let mut server = as_owner(sandbox, &postgres_program("postgres"), &settings);
         server.wait_for_notice("ready to accept connections");
@@ -73,7 +76,7 @@ impl Drop for Postgres {
 }
 
 /// A server that offers TLS. Its users `admin` and `test` have the password `secret`, and `test` has only the database
-/// `test`.
+/// `test`. Its user `certified` needs `my.crt` as a client certificate.
 pub(crate) fn mariadb(sandbox: &Sandbox) -> (String, Started) {
     let address = free_address();
     let (host, port) = address.split_once(':').unwrap();
@@ -81,7 +84,7 @@ pub(crate) fn mariadb(sandbox: &Sandbox) -> (String, Started) {
     sandbox.write(
         "init.sql",
         "CREATE DATABASE test;\nCREATE USER admin IDENTIFIED BY 'secret', test IDENTIFIED BY 'secret';\n\
-         GRANT ALL ON *.* TO admin;\nGRANT ALL ON test.* TO test;\n",
+         GRANT ALL ON *.* TO admin;\nGRANT ALL ON test.* TO test;\nCREATE USER certified REQUIRE X509;\n",
     );
     let common = format!(
         "--no-defaults --datadir={folder}/my --tmpdir={folder} --innodb-log-file-size=4M --skip-name-resolve"
@@ -89,7 +92,8 @@ pub(crate) fn mariadb(sandbox: &Sandbox) -> (String, Started) {
     as_owner(sandbox, "mariadb-install-db", &format!("{common} --skip-test-db")).finish().exits(0);
     let settings = format!(
         "{common} --bind-address={host} --port={port} --socket={folder}/my.sock --init-file={folder}/init.sql \
-         --ssl-cert={folder}/my.crt --ssl-key={folder}/my.key --max-connections=20 --max-allowed-packet=64M \
+         --ssl-cert={folder}/my.crt --ssl-key={folder}/my.key --ssl-ca={folder}/my.crt \
+         --max-connections=20 --max-allowed-packet=64M \
          --innodb-flush-log-at-trx-commit=0"
     );
     let mut server = as_owner(sandbox, "/usr/sbin/mariadbd", &settings);
