@@ -69,6 +69,10 @@ begin delay --delay 100ms --jitter 200ms --peers 10.0.0.2
 pings jitter-ping 100 0.02 10.0.0.2
 end jitter
 
+begin delay --delay 100ms --jitter 200ms --correlation 90 --peers 10.0.0.2 --protocol icmp
+/sbin/tc qdisc show | grep -c 'delay 200ms *100ms 90%' | sed 's/^/correlated-qdiscs /'
+end correlated
+
 begin delay --delay 500ms --direction both --exclude 81
 for port in 22 81 80; do fetch "port-$port" $port small; done
 end ports
@@ -103,6 +107,10 @@ begin corrupt --percent 10 --ports 80
 fetch corrupt-tcp-time 80 medium
 end corrupt-tcp
 echo "corrupt-tcp-resent $(($(counter Tcp RetransSegs) - resent))"
+
+begin reorder --percent 100 --correlation 50 --gap 4 --delay 1s --direction in --sources 10.0.0.2
+pings gap-ping 100 0.005 10.0.0.2
+end gap
 
 begin reorder --percent 100 --peers 10.0.0.2
 pings sparse-ping 3 0.3 10.0.0.2

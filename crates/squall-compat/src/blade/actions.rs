@@ -53,7 +53,7 @@ pub(super) static ACTIONS: [Action; 24] = [
         draft.need("domain", "domains")?.need("ip", "address").map(drop)
     }),
     action("network", &["dns_down"], "dns.block", |draft| Ok(_ = draft.copy("allow_domain", "except"))),
-    action("network", &["occupy"], "port.occupy", |draft| draft.need("port", "port").map(drop)),
+    action("network", &["occupy"], "port.occupy", network::occupy),
     action("process", &["kill", "k"], "process.kill", process::kill),
     action("process", &["stop", "f"], "process.pause", process::select),
     action("file", &["add"], "file.add", file::add),

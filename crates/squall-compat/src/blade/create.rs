@@ -5,7 +5,8 @@ use squall_core::units::Dur;
 use squall_core::words::{flag_name, quote};
 
 use super::actions::{ACTIONS, Action, Draft};
-use super::record::Spelling;
+use super::network::Link;
+use super::record::{Selection, Spelling};
 use super::words::{Words, is_switch};
 use super::{Creation, Machine, Refusal, Voice, Wording, places, refused, sources};
 
@@ -173,7 +174,9 @@ fn translate_flags(mut given: Words, voice: Voice, machine: &dyn Machine) -> Res
         }),
     );
     given.finish()?;
-    Ok(Creation { args, id, is_dry_run, spelling: spelling.to_string(), env, wording: Wording::default() })
+    let replaces = Link::forced_by(&spelling).map(|link| Selection { link: Some(link), ..Selection::default() });
+    let (spelling, wording) = (spelling.to_string(), Wording::default());
+    Ok(Creation { args, id, is_dry_run, spelling, env, wording, replaces })
 }
 
 /// Translates the value of a flag such as `--timeout` to a duration, or to `None` for no limit.

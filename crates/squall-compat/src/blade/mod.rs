@@ -63,6 +63,8 @@ pub struct Creation {
     pub env: Vec<(&'static str, String)>,
     /// Rewrites the messages of that command line for the person who typed the other.
     pub wording: Wording,
+    /// The faults to destroy first.
+    pub replaces: Option<Selection>,
 }
 
 pub struct Refusal {
@@ -213,6 +215,7 @@ fn status(mut given: Words, voice: Voice) -> Result<Selection, Refusal> {
         state: given.take("status").map(named).transpose()?,
         flags: Vec::new(),
         text_in_flags: given.take("flag-filter").unwrap_or_default(),
+        link: None,
     };
     given.finish().map(|()| selection)
 }

@@ -2,14 +2,82 @@
 
 use super::Refusal;
 use super::actions::Draft;
+use super::record::Spelling;
+
+/// The actions that ChaosBlade carries out with `tc`. An interface has only one of them at a time.
+const TC_ACTIONS: [&str; 5] = ["delay", "loss", "duplicate", "corrupt", "reorder"];
+/// Their flags that say what happens to which packets. Any other flag says where.
+const TC_FLAGS: [&str; 13] = [
+    "correlation",
+    "destination-ip",
+    "exclude-ip",
+    "exclude-port",
+    "force",
+    "gap",
+    "ignore-peer-port",
+    "local-port",
+    "offset",
+    "percent",
+    "protocol",
+    "remote-port",
+    "time",
+];
+
+/// An interface of a machine, a container or some pods, as a command line names it.
+#[derive(PartialEq)]
+pub(super) struct Link {
+    scope: Vec<String>,
+    flags: Vec<(String, String)>,
+}
+
+impl Link {
+    /// The interface that a command shapes. `None` for any other action.
+    pub(super) fn of(spelling: &Spelling) -> Option<Self> {
+        let (action, scope) = spelling.words.split_last()?;
+        let mut flags = spelling.flags.clone();
+        flags.retain(|(name, _)| !TC_FLAGS.contains(&name.as_str()));
+        flags.sort();
+        (scope.last()?.ends_with("network") && TC_ACTIONS.contains(&action.as_str()))
+            .then(|| Self { scope: scope.to_vec(), flags })
+    }
+
+    /// The interface whose earlier faults a command replaces, if it has `--force`.
+    pub(super) fn forced_by(spelling: &Spelling) -> Option<Self> {
+        let (_, force) = spelling.flags.iter().rfind(|(name, _)| name == "force")?;
+        Self::of(spelling).filter(|_| ["true", "1"].contains(&force.as_str()))
+    }
+}
+
+/// Copies a list without its empty entries, and returns whether it had any other.
+fn list(draft: &mut Draft, theirs: &str, ours: &str) -> bool {
+    let text = draft.given.take(theirs).unwrap_or_default();
+    // iptables writes a range of ports with a colon.
+    let text = if theirs.ends_with("port") { text.replace(':', "-") } else { text };
+    let entries: Vec<&str> = text.split(',').map(str::trim).filter(|entry| !entry.is_empty()).collect();
+    // A list of nothing but commas is left for the kind to refuse, since to drop it would widen the fault.
+    let list = if entries.is_empty() { text.clone() } else { entries.join(",") };
+    if !list.is_empty() {
+        draft.put(ours, &list);
+    }
+    !list.is_empty()
+}
 
 /// The flags of every action that shapes outgoing traffic.
 fn outgoing(draft: &mut Draft) -> Result<(), Refusal> {
     // No port is spared here unless it is named.
     draft.given.switch("ignore-peer-port")?;
-    draft.need("interface", "interface")?.put("direction", "out");
-    draft.copy("local-port", "ports").copy("remote-port", "ports").copy("destination-ip", "peers");
-    draft.copy("exclude-port", "exclude").copy("exclude-ip", "exclude");
+    // It changes no parameter. `Link::forced_by` says which faults it ends.
+    draft.given.switch("force")?;
+    draft.need("interface", "interface")?.put("direction", "out").copy("protocol", "protocol");
+    // Each list of ports becomes `tc` filters of its own, so a packet need match only one of them.
+    if list(draft, "local-port", "source-ports") & list(draft, "remote-port", "destination-ports") {
+        draft.native.push("--either-port".to_owned());
+    }
+    for (theirs, ours) in
+        [("destination-ip", "peers"), ("exclude-port", "exclude"), ("exclude-ip", "exclude")]
+    {
+        list(draft, theirs, ours);
+    }
     Ok(())
 }
 
@@ -30,37 +98,38 @@ pub(super) fn share(draft: &mut Draft) -> Result<(), Refusal> {
 }
 
 pub(super) fn reorder(draft: &mut Draft) -> Result<(), Refusal> {
-    draft.given.only("correlation", "0")?;
     let time = draft.given.number("time")?.unwrap_or(10);
-    share(draft.put("delay", format!("{time}ms")))
+    if let Some(gap) = draft.given.number("gap")? {
+        draft.put("gap", gap);
+    }
+    share(draft.copy("correlation", "correlation").put("delay", format!("{time}ms")))
 }
 
+/// ChaosBlade adds the same iptables rule for TCP and for UDP, to the chain of either direction or to both.
 pub(super) fn drop(draft: &mut Draft) -> Result<(), Refusal> {
     let traffic = draft.given.take("network-traffic");
     if let Some(other) = traffic.as_deref().filter(|traffic| !["in", "out"].contains(traffic)) {
         return Err(Refusal::malformed("network-traffic", other, "`in` or `out`"));
     }
-    let far_end =
-        match (draft.given.take("source-ip"), draft.given.take("destination-ip"), traffic.as_deref()) {
-            (None, None, _) => None,
-            (Some(source), None, None | Some("in")) => Some((source, "in")),
-            (None, Some(destination), None | Some("out")) => Some((destination, "out")),
-            _ => {
-                let help = "give `--source-ip` for what comes in, or `--destination-ip` for what goes out";
-                return Err(Refusal::unsupported("a filter on this machine's own address", help));
-            }
-        };
-    if draft.given.has("source-port") && draft.given.has("destination-port") {
-        return Err(Refusal::unsupported("`--source-port` with `--destination-port`", "give one of them"));
-    }
     let before = draft.native.len();
-    draft.copy("source-port", "ports").copy("destination-port", "ports");
-    match far_end {
-        Some((peers, direction)) => draft.put("peers", peers).put("direction", direction),
-        None if draft.native.len() == before && !draft.given.has("string-pattern") => {
-            return Err(Refusal::missing("source-ip|destination-ip|source-port|destination-port"));
-        }
-        None => draft.put("direction", traffic.as_deref().unwrap_or("both")),
-    };
+    for (theirs, ours) in [
+        ("source-ip", "sources"),
+        ("destination-ip", "destinations"),
+        ("source-port", "source-ports"),
+        ("destination-port", "destination-ports"),
+    ] {
+        list(draft, theirs, ours);
+    }
+    if draft.copy("string-pattern", "contains").native.len() == before {
+        return Err(Refusal::missing("source-ip|destination-ip|source-port|destination-port|string-pattern"));
+    }
+    draft.put("protocol", "tcp,udp").put("direction", traffic.as_deref().unwrap_or("both"));
+    Ok(())
+}
+
+pub(super) fn occupy(draft: &mut Draft) -> Result<(), Refusal> {
+    if draft.need("port", "port")?.given.switch("force")? {
+        draft.native.push("--force".to_owned());
+    }
     Ok(())
 }

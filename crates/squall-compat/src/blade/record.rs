@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use squall_core::Cause;
 use squall_core::secrets::{MASK, is_secret_key, mask_text};
 
+use super::network::Link;
 use super::words::Words;
 use super::{Code, Machine, Refusal, Voice, create};
 
@@ -129,6 +130,7 @@ pub struct Selection {
     pub(super) state: Option<State>,
     pub(super) flags: Vec<(String, String)>,
     pub(super) text_in_flags: String,
+    pub(super) link: Option<Link>,
 }
 
 impl Selection {
@@ -140,6 +142,7 @@ impl Selection {
             && self.state.is_none_or(|state| state == record.state)
             && self.flags.iter().all(|flag| spelling.flags.contains(flag))
             && spelling.flag_text().contains(&self.text_in_flags)
+            && (self.link.is_none() || self.link == Link::of(&spelling))
     }
 }
 

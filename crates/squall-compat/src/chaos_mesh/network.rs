@@ -32,7 +32,6 @@ pub(super) const KIND: Kind = Kind {
 const ACTIONS: [&str; 7] = ["delay", "loss", "duplicate", "corrupt", "netem", "partition", "bandwidth"];
 /// Chaos Mesh applies all of these that are given, whichever of them `action` names.
 const NETEM_KEYS: [&str; 5] = ["delay", "loss", "duplicate", "corrupt", "rate"];
-const INDEPENDENT: &str = "remove it; Squall draws for each packet on its own";
 
 /// One thing that is done to packets.
 struct Treatment {
@@ -49,6 +48,16 @@ impl Treatment {
 
     fn with(self, key: &str, value: Node) -> Self {
         Self { params: self.params.put(key, value), ..self }
+    }
+
+    /// Copies a number that has the same name in Squall, unless it is so low that it changes nothing.
+    fn copy_above(self, owner: Object, key: &str, neutral: f64, found: &mut Diagnostics) -> Self {
+        let matters =
+            owner.number::<f64>(key, found).is_some_and(|number| !(0.0..=neutral).contains(&number));
+        match owner.given(key).filter(|_| matters) {
+            Some(value) => self.with(key, value.clone()),
+            None => self,
+        }
     }
 }
 
@@ -108,12 +117,9 @@ fn share(owner: Object, key: &'static str, found: &mut Diagnostics) -> Option<Tr
     let known = [key, "correlation", "gap"];
     let share = owner.object(key, if key == "reorder" { &known } else { &known[..2] }, found)?;
     share.needed_number::<f64>(key, found).filter(|percent| *percent != 0.0)?;
-    share.refuse_unless_zero("correlation", INDEPENDENT, found);
+    let treatment = Treatment::new(key, &share.node.origin).with("percent", share.given(key)?.clone());
     // To `tc`, a gap of 0 and one of 1 both mean that any packet may go ahead.
-    if share.number::<u32>("gap", found).is_some_and(|gap| gap > 1) {
-        share.refuse("gap", "write `gap: 0`; Squall draws for each packet on its own", found);
-    }
-    Some(Treatment::new(key, &share.node.origin).with("percent", share.given(key)?.clone()))
+    Some(treatment.copy_above(share, "correlation", 0.0, found).copy_above(share, "gap", 1.0, found))
 }
 
 fn delay(spec: Object, found: &mut Diagnostics) -> Option<Treatment> {
@@ -136,7 +142,6 @@ fn delay(spec: Object, found: &mut Diagnostics) -> Option<Treatment> {
         let treatment = reorder.unwrap_or_else(|| Treatment::new("delay", &delay.node.origin));
         return Some(treatment.with("delay", units::duration(latency, origin)));
     }
-    delay.refuse_unless_zero("correlation", INDEPENDENT, found);
     let at = delay.origin_of("jitter");
     if reorder.is_some() {
         no_equivalent(at, "`jitter` together with `reorder`", "keep one of them", found);
@@ -146,7 +151,8 @@ fn delay(spec: Object, found: &mut Diagnostics) -> Option<Treatment> {
     // Chaos Mesh's jitter goes both ways, and Squall's only adds.
     let least = units::duration(latency.checked_sub(jitter)?, origin);
     let spread = units::duration(2 * jitter, at);
-    Some(Treatment::new("delay", &delay.node.origin).with("delay", least).with("jitter", spread))
+    let treatment = Treatment::new("delay", &delay.node.origin).with("delay", least).with("jitter", spread);
+    Some(treatment.copy_above(delay, "correlation", 0.0, found))
 }
 
 fn bandwidth(spec: Object, found: &mut Diagnostics) -> Option<Treatment> {

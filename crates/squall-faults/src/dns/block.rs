@@ -68,6 +68,7 @@ mod mechanism {
     use crate::linux::net::dropping::{DROP_MARK, NO_INTERFACE, OWNER_TABLES};
     use crate::linux::net::namespace::{Interface, NetNamespace};
     use crate::linux::net::nft::{Cmp, End, Family, Hook, Meta, Rule, Ruleset, Tables};
+    use crate::linux::net::session::SshSession;
     use crate::linux::net::target::GRACE;
     use crate::linux::requirements;
     use crate::linux_kind::Mechanism;
@@ -226,7 +227,9 @@ mod mechanism {
                     rule().transport(protocol).port(End::Destination, [PORT; 2]).go_to(chain)
                 });
             let ended = end.map(|end| rule().after(end).pass());
-            ruleset.chain(Family::Inet, "out", Some(Hook::Output(PRIORITY)), ended.into_iter().chain(chosen));
+            let session = SshSession::own().into_iter().flat_map(SshSession::tests).map(Rule::pass);
+            let rules = ended.into_iter().chain(session).chain(chosen);
+            ruleset.chain(Family::Inet, "out", Some(Hook::Output(PRIORITY)), rules);
             ruleset
         }
     }

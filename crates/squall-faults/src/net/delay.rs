@@ -4,11 +4,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use squall_core::diagnostic::Problem;
 use squall_core::fault::{About, Declaration, Impact, Reversal, Surface};
-use squall_core::units::Dur;
+use squall_core::units::{Dur, Percent};
 
 use crate::linux_kind::LinuxKind;
 use crate::params::packets::{Direction, Packets};
-use crate::params::shape::Shape;
+use crate::params::shape::{Shape, Wait};
+use crate::params::share::describe_correlation;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Delay {
@@ -16,14 +17,21 @@ pub(crate) struct Delay {
     delay: Dur,
     /// Each packet waits for a further random time between zero and this, so packets may overtake each other. Default: 0s.
     jitter: Option<Dur>,
+    /// The share of each packet's jitter that is taken over from the packet before it, so that delays change gradually. Default: 0.
+    correlation: Option<Percent>,
     #[serde(rename = "..packets")]
     #[schemars(flatten)]
     packets: Packets,
 }
 
 impl Delay {
+    fn wait(&self) -> Wait {
+        let correlation = self.correlation.map_or(0.0, |share| share.0);
+        Wait { delay: self.delay.0, jitter: self.jitter.unwrap_or_default().0, correlation }
+    }
+
     fn shape(&self) -> Shape {
-        Shape::Delay { delay: self.delay.0, jitter: self.jitter.unwrap_or_default().0 }
+        Shape::Delay(self.wait())
     }
 }
 
@@ -48,7 +56,11 @@ impl LinuxKind for Delay {
         let packets = self.packets.describe(Direction::Out);
         let jitter = self.jitter.map(|jitter| format!(" plus up to {jitter}")).unwrap_or_default();
         self.packets.declaration(
-            format!("delay {packets} by {}{jitter}", self.delay),
+            format!(
+                "delay {packets} by {}{jitter}{}",
+                self.delay,
+                describe_correlation(self.wait().correlation)
+            ),
             self.delay.0.as_secs_f64() * 1e3,
         )
     }
@@ -61,7 +73,7 @@ mod mechanism {
     use squall_core::fault::{Active, Context, Plan, Requirement, Site};
 
     use super::*;
-    use crate::linux::net::queue;
+    use crate::linux::net::delaying;
     use crate::linux::net::shaping::{self, RemoveDevices};
     use crate::linux::net::target::PacketTarget;
     use crate::linux::requirements;
@@ -85,7 +97,7 @@ mod mechanism {
                         why = error.message,
                         "delaying packets in a packet queue instead of netem"
                     );
-                    queue::start(target, self.delay.0, self.jitter.unwrap_or_default().0, cx.seed)
+                    delaying::start(target, self.wait(), cx.seed)
                 }
             }
         }

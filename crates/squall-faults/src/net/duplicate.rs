@@ -9,19 +9,26 @@ use squall_core::units::Percent;
 use crate::linux_kind::LinuxKind;
 use crate::params::packets::{Direction, Packets};
 use crate::params::shape::Shape;
+use crate::params::share::Share;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Duplicate {
     /// The percentage of packets to send twice. Each packet is chosen at random.
     percent: Percent,
+    /// The chance that a packet fares as the one before it did, in place of a draw of its own. It makes bursts, and keeps the share at `percent`. Default: 0.
+    correlation: Option<Percent>,
     #[serde(rename = "..packets")]
     #[schemars(flatten)]
     packets: Packets,
 }
 
 impl Duplicate {
+    fn share(&self) -> Share {
+        Share::new(self.percent, self.correlation)
+    }
+
     fn shape(&self) -> Shape {
-        Shape::Duplicate { percent: self.percent.0 }
+        Shape::Duplicate { share: self.share() }
     }
 }
 
@@ -44,7 +51,10 @@ impl LinuxKind for Duplicate {
 
     fn declare(&self) -> Declaration {
         let packets = self.packets.describe(Direction::Out);
-        self.packets.declaration(format!("duplicate {} of {packets}", self.percent), self.percent.0)
+        self.packets.declaration(
+            format!("duplicate {} of {packets}{}", self.percent, self.share().spread()),
+            self.percent.0,
+        )
     }
 }
 

@@ -8,14 +8,23 @@ use squall_core::units::Percent;
 
 use crate::linux_kind::LinuxKind;
 use crate::params::packets::{Direction, Packets};
+use crate::params::share::Share;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Loss {
     /// The percentage of packets to lose. Each packet is chosen at random.
     percent: Percent,
+    /// The chance that a packet fares as the one before it did, in place of a draw of its own. It makes bursts, and keeps the share at `percent`. Default: 0.
+    correlation: Option<Percent>,
     #[serde(rename = "..packets")]
     #[schemars(flatten)]
     packets: Packets,
+}
+
+impl Loss {
+    fn share(&self) -> Share {
+        Share::new(self.percent, self.correlation)
+    }
 }
 
 impl LinuxKind for Loss {
@@ -33,11 +42,17 @@ impl LinuxKind for Loss {
 
     fn check(&self) -> Vec<Problem> {
         let zero = || Problem::new("percent", "no packet would be lost", "write a share above 0");
-        self.packets.check().into_iter().chain((self.percent.0 == 0.0).then(zero)).collect()
+        self.packets
+            .check()
+            .into_iter()
+            .chain((self.percent.0 == 0.0).then(zero))
+            .chain(self.share().check())
+            .collect()
     }
 
     fn declare(&self) -> Declaration {
-        let summary = format!("lose {}% of {}", self.percent.0, self.packets.describe(Direction::Out));
+        let packets = self.packets.describe(Direction::Out);
+        let summary = format!("lose {} of {packets}{}", self.percent, self.share().spread());
         self.packets.declaration(summary, self.percent.0)
     }
 }
@@ -64,8 +79,8 @@ mod mechanism {
             self.packets.plan(Direction::Out, site).await
         }
 
-        async fn start(&self, target: PacketTarget, _: &Context) -> Result<Box<dyn Active>, Error> {
-            dropping::start(target, self.percent.0, DropMode::Silent)
+        async fn start(&self, target: PacketTarget, cx: &Context) -> Result<Box<dyn Active>, Error> {
+            dropping::start(target, self.share(), DropMode::Silent, cx.seed)
         }
     }
 }

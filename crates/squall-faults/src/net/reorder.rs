@@ -11,6 +11,7 @@ use squall_core::units::{Dur, Percent};
 use crate::linux_kind::LinuxKind;
 use crate::params::packets::{Direction, Packets};
 use crate::params::shape::Shape;
+use crate::params::share::Share;
 
 const DELAY: Duration = Duration::from_millis(10);
 
@@ -18,6 +19,10 @@ const DELAY: Duration = Duration::from_millis(10);
 pub(crate) struct Reorder {
     /// The percentage of packets that are sent at once, and so overtake those that are waiting.
     percent: Percent,
+    /// The chance that a packet fares as the one before it did, in place of a draw of its own. It makes bursts, and keeps the share at `percent`. Default: 0.
+    correlation: Option<Percent>,
+    /// The least distance between two packets that go ahead. After one does, the next `gap` - 1 wait, and `percent` applies to the rest. Default: 1.
+    gap: Option<u32>,
     /// How long the other packets wait. Default: 10ms.
     delay: Option<Dur>,
     #[serde(rename = "..packets")]
@@ -26,8 +31,12 @@ pub(crate) struct Reorder {
 }
 
 impl Reorder {
+    fn share(&self) -> Share {
+        Share { gap: self.gap.unwrap_or(1), ..Share::new(self.percent, self.correlation) }
+    }
+
     fn shape(&self) -> Shape {
-        Shape::Reorder { percent: self.percent.0, delay: self.delay.map_or(DELAY, |delay| delay.0) }
+        Shape::Reorder { share: self.share(), delay: self.delay.map_or(DELAY, |delay| delay.0) }
     }
 }
 
@@ -50,7 +59,10 @@ impl LinuxKind for Reorder {
 
     fn declare(&self) -> Declaration {
         let packets = self.packets.describe(Direction::Out);
-        self.packets.declaration(format!("reorder {} of {packets}", self.percent), self.percent.0)
+        self.packets.declaration(
+            format!("reorder {} of {packets}{}", self.percent, self.share().spread()),
+            self.percent.0,
+        )
     }
 }
 

@@ -23,6 +23,28 @@ impl From<IpAddr> for Network {
     }
 }
 
+squall_core::parsed_from_text!(Network, { "type": "string", "x-value": "address or block" });
+
+impl FromStr for Network {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let text = text.trim();
+        let read = || {
+            let (address, bits) =
+                text.split_once('/').map_or((text, None), |(address, bits)| (address, Some(bits)));
+            let whole = Self::from(address.parse::<IpAddr>().ok()?);
+            let bits =
+                bits.map_or(Some(whole.bits), |bits| bits.parse().ok()).filter(|bits| *bits <= whole.bits)?;
+            Some(Self { bits, ..whole })
+        };
+        read().ok_or_else(|| {
+            let help = "write an IP address, or a block such as `10.0.0.0/24`";
+            Invalid::new(format!("{} is not an address", quote(text)), help)
+        })
+    }
+}
+
 impl fmt::Display for Network {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if *self == self.address.into() {

@@ -11,4 +11,5 @@ pub(crate) mod peer;
 pub(crate) mod pids;
 pub(crate) mod processes;
 pub(crate) mod shape;
+pub(crate) mod share;
 pub(crate) mod signal;

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::net::IpAddr;
 use std::str::FromStr;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -121,14 +120,7 @@ impl FromStr for Peer {
         let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
             && text.contains(|c: char| c.is_ascii_alphabetic());
-        let network = || {
-            let (address, bits) =
-                text.split_once('/').map_or((text, None), |(address, bits)| (address, Some(bits)));
-            let whole = Network::from(address.parse::<IpAddr>().ok()?);
-            let bits =
-                bits.map_or(Some(whole.bits), |bits| bits.parse().ok()).filter(|bits| *bits <= whole.bits)?;
-            Some(Self::Network(Network { bits, ..whole }))
-        };
+        let network = || text.parse().ok().map(Self::Network);
         is_name.then(|| Self::Named(text.to_owned())).or_else(network).ok_or_else(|| {
             let help = "write an address, a block such as `10.0.0.0/24`, or the name of a container or Compose service; ports go under `ports`";
             Invalid::new(format!("{} is not a peer", quote(text)), help)

@@ -5,6 +5,8 @@ use std::time::Duration;
 use squall_core::diagnostic::Problem;
 use squall_core::units::{ByteRate, Dur};
 
+use super::share::{Share, check_correlation};
+
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 
 /// The longest jitter, since netem keeps half of it in 31 bits of nanoseconds.
@@ -12,12 +14,27 @@ const LONGEST_JITTER: Duration = Duration::from_secs(4);
 
 pub(crate) const HIGHEST_RATE: u64 = 3 << 30;
 
+/// How long each packet is held.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Wait {
+    pub(crate) delay: Duration,
+    pub(crate) jitter: Duration,
+    /// The percentage of each packet's jitter that is taken over from the packet before.
+    pub(crate) correlation: f64,
+}
+
+impl Wait {
+    pub(crate) fn mean(self) -> Duration {
+        self.delay + self.jitter / 2
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Shape {
-    Delay { delay: Duration, jitter: Duration },
-    Duplicate { percent: f64 },
-    Corrupt { percent: f64 },
-    Reorder { percent: f64, delay: Duration },
+    Delay(Wait),
+    Duplicate { share: Share },
+    Corrupt { share: Share },
+    Reorder { share: Share, delay: Duration },
     Bandwidth { rate: u64 },
 }
 
@@ -28,27 +45,38 @@ impl Shape {
             Problem::new(key, format!("`{key}` is too large"), format!("the limit is {limit}"))
         };
         let problem = match self {
-            Self::Duplicate { percent } | Self::Corrupt { percent } | Self::Reorder { percent, .. }
-                if percent == 0.0 =>
+            Self::Duplicate { share } | Self::Corrupt { share } | Self::Reorder { share, .. }
+                if share.percent == 0.0 =>
             {
                 idle("percent", "write a share above 0")
             }
-            Self::Delay { delay, jitter } if (delay + jitter).is_zero() => {
+            Self::Delay(Wait { delay, jitter, .. }) if (delay + jitter).is_zero() => {
                 idle("delay", "write a time above 0")
             }
             Self::Reorder { delay, .. } if delay.as_micros() == 0 => {
                 idle("delay", "write a time of 1us or more")
             }
-            Self::Delay { delay, .. } | Self::Reorder { delay, .. } if delay > LONGEST_DELAY => {
+            Self::Delay(Wait { delay, .. }) | Self::Reorder { delay, .. } if delay > LONGEST_DELAY => {
                 beyond("delay", Dur(LONGEST_DELAY).to_string())
             }
-            Self::Delay { jitter, .. } if jitter > LONGEST_JITTER => {
+            Self::Delay(Wait { jitter, .. }) if jitter > LONGEST_JITTER => {
                 beyond("jitter", Dur(LONGEST_JITTER).to_string())
             }
             Self::Bandwidth { rate } if rate > HIGHEST_RATE => {
                 beyond("rate", ByteRate(HIGHEST_RATE).to_string())
             }
-            _ => return Vec::new(),
+            Self::Delay(Wait { jitter, correlation, .. }) if jitter.is_zero() && correlation > 0.0 => {
+                Problem::new(
+                    "correlation",
+                    "`correlation` has no effect without `jitter`",
+                    "add `jitter`, or remove it",
+                )
+            }
+            Self::Delay(wait) => return check_correlation(wait.correlation).into_iter().collect(),
+            Self::Duplicate { share } | Self::Corrupt { share } | Self::Reorder { share, .. } => {
+                return share.check();
+            }
+            Self::Bandwidth { .. } => return Vec::new(),
         };
         vec![problem]
     }

@@ -1,3 +1,5 @@
 //! The `port.*` kinds.
 
+#[cfg(target_os = "linux")]
+mod holders;
 pub(crate) mod occupy;

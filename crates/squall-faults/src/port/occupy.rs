@@ -19,6 +19,9 @@ pub(crate) struct PortOccupy {
     port: u16,
     /// The IP address on which to hold the port. Default: 127.0.0.1 and ::1, which also keeps out a server that listens on all addresses.
     address: Option<Address>,
+    /// First kill the processes that listen on the port, with SIGKILL. It needs the grants of `process.kill`, and nothing starts them again.
+    #[serde(default)]
+    force: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -70,10 +73,12 @@ impl LinuxKind for PortOccupy {
     }
 
     fn declare(&self) -> Declaration {
+        let verb = if self.force { "free and occupy" } else { "occupy" };
+        let kill = self.force.then_some(Need::SomeProcess(None));
         Declaration {
-            summary: format!("occupy {}", describe(self.port, self.address.map(|address| address.0))),
+            summary: format!("{verb} {}", describe(self.port, self.address.map(|address| address.0))),
             intensity: 100.0,
-            needs_on_host: self.needs(),
+            needs_on_host: self.needs().into_iter().chain(kill).collect(),
             ..Declaration::default()
         }
     }
@@ -99,6 +104,7 @@ mod mechanism {
     use crate::linux::container::Container;
     use crate::linux::worker::{self, EndWorker, Job, JobEntry, REPORT_INTERVAL, Reporter, job_entry};
     use crate::linux_kind::Mechanism;
+    use crate::port::holders::Holders;
 
     /// The most connections that are reset between two reports, so that a flood cannot keep the worker from reporting.
     const MOST_RESETS_AT_ONCE: usize = 4096;
@@ -106,10 +112,10 @@ mod mechanism {
     #[async_trait]
     impl Mechanism for PortOccupy {
         const JOB: Option<JobEntry> = Some(job_entry::<Occupy>());
-        type Target = Occupy;
+        type Target = (Occupy, Option<Holders>);
         type Undo = EndWorker;
 
-        async fn plan(&self, site: &Site) -> Result<Plan<Occupy>, Error> {
+        async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
             let container = Container::unpaused(site).await?;
             let network = container.as_ref().map(Container::network).transpose()?;
             let job = Occupy { container: container.clone(), network: network.flatten(), ..self.job() };
@@ -119,12 +125,29 @@ mod mechanism {
                 }
                 _ => (job.name(), container.iter().filter_map(Container::network_need).collect()),
             };
-            let plan =
-                Plan { claims: job.claim().into_iter().collect(), needs, ..Plan::new(job, description) };
-            Ok(Container::around(container.as_ref(), plan))
+            let claims = job.claim().into_iter().collect();
+            let plan = Plan { claims, needs, ..Plan::new((job, None), description) };
+            let mut plan = Container::around(container.as_ref(), plan);
+            if self.force
+                && let Some(kill) =
+                    Holders::plan(self.port, &plan.target.0.addresses(), container.as_ref(), site).await?
+            {
+                plan.needs.extend(kill.needs);
+                plan.claims.extend(kill.claims);
+                plan.target.1 = Some(kill.target);
+                plan = plan.losing(kill.targets);
+            }
+            Ok(plan)
         }
 
-        async fn start(&self, job: Occupy, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        async fn start(
+            &self,
+            (mut job, holders): Self::Target,
+            cx: &Context,
+        ) -> Result<Box<dyn Active>, Error> {
+            if let Some(holders) = holders {
+                job.killed = holders.kill(cx).await?;
+            }
             worker::start(job, cx).await
         }
     }
@@ -136,6 +159,8 @@ mod mechanism {
         container: Option<Container>,
         /// The container's network namespace, unless that is this machine's.
         network: Option<u64>,
+        /// The processes that were killed to free the port, each in words.
+        killed: Vec<String>,
     }
 
     #[derive(Clone, Serialize, Deserialize)]
@@ -151,6 +176,7 @@ mod mechanism {
                 address: self.address.map(|address| address.0),
                 container: None,
                 network: None,
+                killed: Vec::new(),
             }
         }
     }
@@ -158,6 +184,11 @@ mod mechanism {
     impl Occupy {
         fn name(&self) -> String {
             describe(self.port, self.address)
+        }
+
+        fn addresses(&self) -> Vec<IpAddr> {
+            self.address
+                .map_or(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()], |only| vec![only])
         }
 
         fn listen(&self) -> Result<Vec<TcpListener>, Error> {
@@ -233,7 +264,11 @@ mod mechanism {
             let held: Vec<_> = reading.held.iter().map(SocketAddr::to_string).collect();
             let detail =
                 format!("held {}, and reset {}", held.join(" and "), count(reading.resets, "connection"));
-            Effect::measured(!held.is_empty(), 1.0, f64::from(!held.is_empty()), "port", detail)
+            let lasting = self.killed.iter().map(|process| format!("{process} was killed")).collect();
+            Effect {
+                lasting,
+                ..Effect::measured(!held.is_empty(), 1.0, f64::from(!held.is_empty()), "port", detail)
+            }
         }
 
         fn container(&self) -> Option<&Container> {

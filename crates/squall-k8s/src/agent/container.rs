@@ -23,8 +23,8 @@ use crate::pod::{PodExt, PodSummary};
 const PREFIX: &str = "squall-agent-";
 /// Where the agent's image has Squall.
 pub(super) const BINARY: &str = "/squall";
-/// The capabilities to change the pod's network, and to see and signal another user's processes.
-const CAPABILITIES: [&str; 4] = ["NET_ADMIN", "SYS_PTRACE", "DAC_READ_SEARCH", "KILL"];
+/// The capabilities to change the pod's network, to send on delayed packets, and to see and signal another user's processes.
+const CAPABILITIES: [&str; 5] = ["NET_ADMIN", "NET_RAW", "SYS_PTRACE", "DAC_READ_SEARCH", "KILL"];
 /// The capabilities to enter another user's container, to change its files, and to keep other writers out meanwhile.
 const FILE_CAPABILITIES: [&str; 6] = ["SYS_PTRACE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "LEASE"];
 /// The capabilities of an agent that only undoes a change on its own mount of a volume, and so enters no container.

@@ -44,7 +44,7 @@ pub(crate) fn execute(args: &[OsString]) -> Option<Exit> {
     };
     let invocation = &Invocation::new(crate::kinds::registry(), Trust::Person, output::tell);
     let result = match request {
-        Request::Create(creation) => create(creation, output),
+        Request::Create(creation) => create(creation, invocation, output),
         Request::Destroy { selection, forgets } => {
             block_on(records::destroy(&selection, forgets, invocation, output))
         }
@@ -77,7 +77,8 @@ fn refuse(refusal: &Refusal) -> Exit {
 
 /// Creates the fault and returns its id. A dry run returns the equivalent `squall` command instead.
 fn create(
-    Creation { mut args, id, is_dry_run, spelling, env, wording }: Creation,
+    Creation { mut args, id, is_dry_run, spelling, env, wording, replaces }: Creation,
+    invocation: &Invocation,
     output: Output,
 ) -> CommandResult<Value> {
     let words = args.iter().map(|word| shell_word(&squall_core::secrets::mask_text(word)));
@@ -96,7 +97,13 @@ fn create(
     }
     let args = ["squall".to_owned()].into_iter().chain(args).map(OsString::from).collect();
     let for_notices = wording.clone();
-    let run = || dispatch(cli::try_parse(args)?, output);
+    let run = || {
+        let parsed = cli::try_parse(args)?;
+        if let Some(selection) = replaces.filter(|_| !is_dry_run) {
+            block_on(records::make_way(&selection, invocation))?;
+        }
+        dispatch(parsed, output)
+    };
     let outcome = output::reworded(move |text| for_notices.text(text), run);
     match outcome.map_err(|failure| reword(failure, &wording))? {
         Exit::Success => Ok(if is_dry_run { native } else { id }.into()),

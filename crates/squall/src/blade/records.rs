@@ -10,7 +10,7 @@ use squall_runner::{Failure, Invocation};
 
 use super::machine::ThisMachine;
 use crate::commands::{destroy, status};
-use crate::output::{CommandResult, Output};
+use crate::output::{CommandResult, Format, Output};
 
 fn to_blade(record: &RunStatus) -> Record<'_> {
     // A one-shot fault never becomes active, and is still reported as a success.
@@ -86,4 +86,12 @@ pub(super) async fn destroy(
     } else {
         Err(Failure::new(Exit::LeftBehind, left.join("\n")))
     }
+}
+
+/// Destroys the faults that a new one takes the place of. There may be none.
+pub(super) async fn make_way(selection: &Selection, invocation: &Invocation) -> CommandResult<()> {
+    if select(selection, invocation)?.iter().any(RunStatus::is_open) {
+        destroy(selection, false, invocation, Output::new(Format::Nothing)).await?;
+    }
+    Ok(())
 }

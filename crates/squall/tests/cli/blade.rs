@@ -70,17 +70,18 @@ disk fill --percent 80 --reserve 100 => disk fill --path=/ --up-to=80
 disk burn --write --size 4 => disk burn --write --path=/ --block-size=4MB --size=400MB
 disk burn --read => disk burn --read --path=/
 disk burn --read --write --path /tmp => disk burn --read --write --path=/tmp
-network delay --time 300 --offset 100 --interface eth0 --local-port 80,9000-9010 --remote-port 81 => net delay --delay=200ms --jitter=200ms --interface=eth0 --direction=out --ports=80,9000-9010 --ports=81
+network delay --time 300 --offset 100 --interface eth0 --local-port 80,9000-9010 --remote-port 81 => net delay --delay=200ms --jitter=200ms --interface=eth0 --direction=out --source-ports=80,9000-9010 --destination-ports=81 --either-port
 network loss --percent 5 --interface eth0 --destination-ip 10.0.0.0/8 --exclude-port 22 --exclude-ip 10.0.0.1 --ignore-peer-port => net loss --percent=5 --interface=eth0 --direction=out --peers=10.0.0.0/8 --exclude=22 --exclude=10.0.0.1
-network duplicate --percent 5 --interface eth0 => net duplicate --percent=5 --interface=eth0 --direction=out
+network duplicate --percent 5 --interface eth0 --protocol udp --local-port 53, --force => net duplicate --percent=5 --interface=eth0 --direction=out --protocol=udp --source-ports=53
 network corrupt --percent 5 --interface eth0 => net corrupt --percent=5 --interface=eth0 --direction=out
-network reorder --percent 5 --correlation 0 --time 20 --interface eth0 => net reorder --delay=20ms --percent=5 --interface=eth0 --direction=out
-network drop --source-ip 10.0.0.1 --destination-port 80 => net partition --ports=80 --peers=10.0.0.1 --direction=in
-network drop --destination-ip 10.0.0.1 --network-traffic out => net partition --peers=10.0.0.1 --direction=out
-network drop --source-port 80 => net partition --ports=80 --direction=both
+network reorder --percent 5 --correlation 30 --gap 3 --time 20 --interface eth0 => net reorder --gap=3 --correlation=30 --delay=20ms --percent=5 --interface=eth0 --direction=out
+network drop --source-ip 10.0.0.1 --destination-port 80 => net partition --sources=10.0.0.1 --destination-ports=80 --protocol=tcp,udp --direction=both
+network drop --destination-ip 10.0.0.1 --network-traffic out => net partition --destinations=10.0.0.1 --protocol=tcp,udp --direction=out
+network drop --source-port 80:90,99 --string-pattern a,b => net partition --source-ports=80-90,99 --contains=a,b --protocol=tcp,udp --direction=both
 network dns --domain a.test,b.test --ip 10.0.0.1 => dns override --domains=a.test,b.test --address=10.0.0.1
 network dns_down --allow_domain a.test => dns block --except=a.test
 network occupy --port 8080 => port occupy --port=8080
+network occupy --port 1 --force => port occupy --port=1 --force
 process kill --process no-such-one --signal 9 => process kill --match=no-such-one --count=all --signal=9
 process k --process-cmd no-such-one --count 2 --pid 5 => process kill --command=no-such-one --count=2
 process stop --local-port 1 => process pause --port=1 --count=all
@@ -157,9 +158,6 @@ fn what_has_no_native_form_is_refused_by_name() {
         ("create cpu load --cpu-persent 5", 44000, "--cpu-persent"),
         ("create mem load --mode swap", 46000, "--mode"),
         ("create mem load --avoid-being-killed", 44000, "`--avoid-being-killed` is unsafe"),
-        ("create network loss --percent 1 --interface x --protocol tcp", 44000, "--protocol"),
-        ("create network drop --string-pattern x", 44000, "--string-pattern"),
-        ("create network drop --source-ip 10.0.0.1 --network-traffic out", 44000, "own address"),
         ("destroy file add --dry-run", 44000, "--dry-run"),
         ("create cpu load --kubeconfig k", 44000, "--kubeconfig"),
         ("create file append --filepath a --content --dry-run", 45000, "content"),

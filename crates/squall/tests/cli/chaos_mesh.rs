@@ -141,6 +141,17 @@ fn network_actions_keep_their_amounts() {
             "netem, loss: {loss: '5'}, duplicate: {duplicate: '7'}",
             json!([["net.loss", { "percent": "5" }], ["net.duplicate", { "percent": "7" }]]),
         ),
+        (
+            "netem, loss: {loss: '5', correlation: '25'}, delay: {latency: 1s, jitter: 1s, correlation: '50'}",
+            json!([
+                ["net.delay", { "delay": "0s", "jitter": "2s", "correlation": "50" }],
+                ["net.loss", { "percent": "5", "correlation": "25" }]
+            ]),
+        ),
+        (
+            "delay, delay: {latency: 1s, reorder: {reorder: '5', correlation: '9', gap: 4}}",
+            json!([["net.reorder", { "percent": "5", "correlation": "9", "gap": 4, "delay": "1s" }]]),
+        ),
         ("netem, rate: {rate: 8mbit}", json!([["net.bandwidth", { "rate": "1000000B/s" }]])),
         (
             "bandwidth, bandwidth: {rate: 2kbps, limit: 9, buffer: 9}",
@@ -293,9 +304,7 @@ fn what_has_no_equivalent_is_refused_by_name() {
         (selecting("fieldSelectors: {spec.nodeName: a}"), "`spec.nodeName`"),
         (selecting("podPhaseSelectors: [Pending]"), "`Pending`"),
         (selecting("expressionSelectors: [{key: a, operator: NotIn, values: [b]}]"), "`NotIn`"),
-        (network("loss, loss: {loss: '5', correlation: '25'}"), "`correlation`"),
         (network("delay, delay: {latency: 1s, jitter: 2s}"), "`jitter`"),
-        (network("delay, delay: {latency: 1s, reorder: {reorder: '5', gap: 4}}"), "`gap`"),
         (network("netem, delay: {latency: 1s}, corrupt: {corrupt: '5'}"), "`delay` and `corrupt`"),
         (network("bandwidth, bandwidth: {rate: 1mbps, peakrate: 9}"), "`peakrate`"),
         (network("partition, externalTargets: [db.example]"), "`db.example`"),

@@ -1,5 +1,8 @@
 //! Partitions and loss, between two network namespaces of the test's own.
 
+mod choosing;
+mod delaying;
+
 use crate::support::{Netns, Sandbox, Signal, Started, number, signal, transcript, wait_until};
 
 fn words(line: &str) -> Vec<&str> {
@@ -19,6 +22,21 @@ fn serve(side: &Sandbox, port: u16) -> Started {
     let server = side.start_command(side.command("busybox").args(["httpd", "-f", "-p", &port.to_string()]));
     wait_until("the server listens", || fetch(side, &format!("127.0.0.1:{port}")) == 0);
     server
+}
+
+/// Serves `/file` on port 80, with about so many bytes of text in which no line repeats.
+fn serve_file(side: &Sandbox, bytes: usize) -> Started {
+    side.write("file", (0..bytes / 8).map(|line| format!("{line:07}\n")).collect::<String>());
+    serve(side, 80)
+}
+
+fn create(side: &Sandbox, fault: &str) -> String {
+    side.create(&words(&format!("net {fault} --timeout 5m")))
+}
+
+/// One of the kernel's counters for the namespace, by the name that `nstat` gives it.
+fn counter(side: &Sandbox, name: &str) -> u64 {
+    side.sh(&format!("nstat -asz {name} | awk 'END {{print $2}}'")).parse().unwrap()
 }
 
 fn rules(side: &Sandbox) -> String {

@@ -11,25 +11,26 @@
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, SystemTime};
 
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, sendmsg};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
-use super::filter::LOOPBACK;
+use super::delaying::RESCUED;
+use super::filter::{Flow, LOOPBACK};
+use super::headers::Headers;
 use super::namespace::NetNamespace;
-use super::netlink::{Attributes, attribute, messages};
-use super::nft::{Cmp, End, Family, Hook, Meta, NFGENMSG_LENGTH, Rule, Ruleset, Tables};
-use super::queue::Queue;
+use super::netlink::Attributes;
+use super::nft::{Cmp, End, Family, Hook, Meta, Rule, Ruleset, Tables};
+use super::queue::{Notice, Packet, Queue};
 
 /// The numbers of the queues. A diversion's place among them is its rank.
 const QUEUE_NUMBERS: Range<u16> = 0x5391..0x53d1;
 /// Enough for an IP header with options, and the ports.
-const COPIED: u8 = 80;
+const COPIED: u16 = 80;
 /// The first two marks have the rank added to them.
 const DIALLED: u32 = 0x5351_0000;
 const TAKEN: u32 = DIALLED + 0x100;
@@ -103,7 +104,7 @@ impl Diversion {
     /// `listener` is the port of the socket that is to get the connections, which must have `IP_TRANSPARENT`.
     pub fn install(ports: &Ports, listener: u16) -> io::Result<Self> {
         let here = NetNamespace::default();
-        let queue = Queue::bind(&here, QUEUE_NUMBERS, COPIED, 0)?;
+        let queue = Queue::bind(&here, QUEUE_NUMBERS, COPIED, libc::NFQA_CFG_F_GSO)?;
         let rank = u32::from(queue.number - QUEUE_NUMBERS.start);
         let [own, borrowed] = queue.rules().map(|enqueue| ruleset(ports, listener, rank, enqueue));
         let tables = own.install(&here).or_else(|_| borrowed.install(&here))?;
@@ -126,28 +127,16 @@ impl Diversion {
 
     /// The next attempt. The error is `WouldBlock` if none is waiting.
     pub fn next(&self) -> io::Result<Attempt> {
-        let mut datagram = [0; 1024];
+        let mut buffer = [0; 1024];
         loop {
-            let length = match recv(&self.queue.socket.0, &mut datagram[..], RecvFlags::empty()) {
-                Ok((length, _)) => length,
-                // The kernel has dropped SYNs for lack of room, and their clients will send them again.
-                Err(Errno::NOBUFS) => continue,
-                Err(error) => return Err(error.into()),
-            };
-            let notice =
-                messages(&datagram[..length]).find(|(kind, _)| i32::from(*kind) != libc::NLMSG_ERROR);
-            let Some(details) = notice.and_then(|(_, body)| body.get(NFGENMSG_LENGTH..)) else { continue };
-            let Some(&[a, b, c, d, _, _, hook, ..]) = attribute(details, libc::NFQA_PACKET_HDR as u16) else {
-                continue;
-            };
-            let packet = u32::from_be_bytes([a, b, c, d]);
-            let Some([source, destination]) = attribute(details, libc::NFQA_PAYLOAD as u16).and_then(ends_of)
-            else {
-                self.queue.decide(packet, libc::NF_ACCEPT, Attributes::default());
-                continue;
-            };
-            let is_incoming = i32::from(hook) == libc::NF_INET_PRE_ROUTING;
-            return Ok(Attempt { packet, source, destination, is_incoming });
+            let notice = self.queue.next(&mut buffer).ok_or(io::ErrorKind::WouldBlock)?;
+            let Notice::Packet(Packet { id: packet, flow, bytes, .. }) = notice else { continue };
+            match Headers::of(&bytes).filter(|headers| headers.protocol == libc::IPPROTO_TCP) {
+                Some(Headers { source, destination, .. }) => {
+                    return Ok(Attempt { packet, source, destination, is_incoming: flow == Flow::In });
+                }
+                None => self.queue.decide(packet, libc::NF_ACCEPT, Attributes::default()),
+            }
         }
     }
 
@@ -212,7 +201,8 @@ fn ruleset(ports: &Ports, listener: u16, rank: u32, enqueue: Rule) -> Ruleset {
     let mut ruleset = Ruleset::new();
     let mut chain = |name, hook, rules: Vec<Rule>| ruleset.chain(Family::Inet, name, hook, rules);
     chain(DEADLINE, None, vec![deadline()]);
-    chain(QUEUE, None, vec![is_decided, rule().jump_to(DEADLINE), enqueue]);
+    let was_seen = rule().meta(Meta::Priority, Cmp::Equal, RESCUED).pass();
+    chain(QUEUE, None, vec![is_decided, was_seen, rule().jump_to(DEADLINE), enqueue]);
     chain(
         "outgoing",
         Some(Hook::Output(queueing)),
@@ -249,33 +239,4 @@ fn outlive_other_sockets(tables: &Tables) -> io::Result<UnixDatagram> {
     control.push(SendAncillaryMessage::ScmRights(&owner));
     sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
     Ok(receiver)
-}
-
-/// The source and the destination of a TCP packet.
-fn ends_of(packet: &[u8]) -> Option<[SocketAddr; 2]> {
-    fn at<const N: usize>(packet: &[u8], offset: usize) -> Option<[u8; N]> {
-        packet.get(offset..)?.first_chunk().copied()
-    }
-    let (source, destination, header) = match packet.first()? >> 4 {
-        4 => (at::<4>(packet, 12)?.into(), at::<4>(packet, 16)?.into(), usize::from(packet[0] & 0xf) * 4),
-        6 if i32::from(*packet.get(6)?) == libc::IPPROTO_TCP => {
-            (IpAddr::from(at::<16>(packet, 8)?), IpAddr::from(at::<16>(packet, 24)?), 40)
-        }
-        _ => return None,
-    };
-    let port = |offset| at(packet, header + offset).map(u16::from_be_bytes);
-    Some([(source, port(0)?).into(), (destination, port(2)?).into()])
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_ports_follow_an_ip_header_of_any_length() {
-        let mut packet = vec![0x46, 0, 0, 0, 0, 0, 0, 0, 64, 6, 0, 0, 10, 0, 0, 1, 10, 0, 0, 2, 1, 1, 1, 1];
-        assert_eq!(ends_of(&packet), None);
-        packet.extend([0x80, 0, 0, 80]);
-        assert_eq!(ends_of(&packet).unwrap().map(|end| end.to_string()), ["10.0.0.1:32768", "10.0.0.2:80"]);
-    }
 }

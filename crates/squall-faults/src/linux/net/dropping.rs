@@ -8,9 +8,11 @@ use squall_core::words::count;
 use super::filter::{Flow, Stage};
 use super::nft::{Cmp, Family, Hook, Meta, Rule, Ruleset, Tables};
 use super::target::PacketTarget;
+use crate::params::share::Share;
 
 pub(crate) const NO_PACKET: &str = "no packet fitted its peers, ports and direction";
 pub(crate) const OWNER_TABLES: &str = "nftables and its owner tables (Linux 5.13)";
+const TEXT_SEARCH: &str = "the modules `nft_compat`, `xt_string` and `ts_kmp`";
 /// The priority of a packet that is to be lost as it leaves.
 pub(crate) const DROP_MARK: u32 = 0x5351_0000;
 /// No interface has this index, so a packet that is sent there is gone.
@@ -27,26 +29,37 @@ pub(crate) enum DropMode {
     Rejected,
 }
 
-pub(crate) fn start(target: PacketTarget, percent: f64, mode: DropMode) -> Result<Box<dyn Active>, Error> {
+pub(crate) fn start(
+    target: PacketTarget,
+    share: Share,
+    mode: DropMode,
+    seed: u64,
+) -> Result<Box<dyn Active>, Error> {
     // Before Linux 5.17 devices have no hook on the way out, and a sender may notice the drop.
-    let tables = ruleset(&target, percent, mode, true)
+    let tables = ruleset(&target, share, mode, seed, true)
         .install(&target.netns)
         .inspect_err(
             |error| tracing::debug!(%error, "no egress hook, so packets are dropped at the output hook"),
         )
-        .or_else(|_| ruleset(&target, percent, mode, false).install(&target.netns))
-        .map_err(|error| target.netns.explain(OWNER_TABLES, &error))?;
+        .or_else(|_| ruleset(&target, share, mode, seed, false).install(&target.netns))
+        .map_err(|error| match target.filter.text {
+            Some(_) => {
+                target.netns.explain(&format!("{OWNER_TABLES}, and for `contains` {TEXT_SEARCH}"), &error)
+            }
+            None => target.netns.explain(OWNER_TABLES, &error),
+        })?;
+    let percent = share.percent;
     Ok(Box::new(Dropping { target, tables: Some(tables), percent, mode, seen: 0, dropped: 0, loss: None }))
 }
 
 /// A drop at the output hook is reported to the sender, and TCP then does not take it for a loss.
 /// So with `at_devices` packets are only marked there, and vanish as they leave.
-fn ruleset(target: &PacketTarget, percent: f64, mode: DropMode, at_devices: bool) -> Ruleset {
+fn ruleset(target: &PacketTarget, share: Share, mode: DropMode, seed: u64, at_devices: bool) -> Ruleset {
     let mut ruleset = Ruleset::new();
     let filter = &target.filter;
     for &flow in &filter.flows {
         let seen = Rule::default().count();
-        let drawn = Rule::default().chance(percent).count();
+        let drawn = share.test(&mut ruleset, Family::Inet, flow, seed).count();
         let is_at_devices = mode == DropMode::Silent && flow == Flow::Out && at_devices;
         let actions = match mode {
             // The rejections themselves must get through.

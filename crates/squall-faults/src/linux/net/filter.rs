@@ -7,11 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use squall_core::fault::Addresses;
 
+use super::delaying::{RANKS, RESCUED, sent_on};
 use super::diversion::ADDED_BY_A_PROXY;
 use super::kubelet::KubeletWatch;
 use super::namespace::Interface;
 use super::nft::{Cmp, End, Family, Hook, Meta, Rule, Ruleset};
+use super::session::SshSession;
 use crate::params::address::{Network, Ports};
+use crate::params::packets::Protocol;
 
 /// The ICMPv6 types of router and neighbour discovery, without which IPv6 would lose peers that were not chosen.
 const DISCOVERY: [u8; 2] = [133, 137];
@@ -38,7 +41,41 @@ impl Flow {
 #[derive(Clone, Copy)]
 pub(crate) enum Stage {
     Hook,
+    /// In the packet queue of the delay that has this rank.
+    Queue {
+        rank: u16,
+    },
     Device,
+}
+
+impl Stage {
+    /// The hook at which the packets are chosen.
+    ///
+    /// A queue may replace an outgoing packet by a copy, which passes all hooks anew. A fault that drops at the hook acts
+    /// before the queues, on the original, and one that marks packets for a device acts after them, on the copy.
+    /// Incoming packets get to the queues last.
+    fn hook(self, flow: Flow) -> Hook<'static> {
+        let first_queue = -PRIORITY - i32::from(RANKS);
+        match (flow, self) {
+            (Flow::In, Self::Queue { rank }) => Hook::Input(PRIORITY + 1 + i32::from(rank)),
+            (Flow::In, _) => Hook::Input(PRIORITY),
+            (Flow::Out, Self::Hook) => Hook::Output(first_queue - 1),
+            (Flow::Out, Self::Queue { rank }) => Hook::Output(first_queue + i32::from(rank)),
+            (Flow::Out, Self::Device) => Hook::Output(-PRIORITY),
+        }
+    }
+
+    /// The tests for the copies of packets that this stage has had already.
+    fn repeats(self, flow: Flow) -> impl Iterator<Item = Rule> {
+        let lowest_later_rank = match (flow, self) {
+            (Flow::Out, Self::Hook) => Some(0),
+            (Flow::Out, Self::Queue { rank }) => Some(rank),
+            _ => None,
+        };
+        let outgoing = lowest_later_rank
+            .map(|rank| Rule::default().meta_in(Meta::Priority, sent_on(rank)..sent_on(RANKS)));
+        outgoing.into_iter().chain([Rule::default().meta(Meta::Priority, Cmp::Equal, RESCUED)])
+    }
 }
 
 pub(crate) struct Filter {
@@ -50,10 +87,16 @@ pub(crate) struct Filter {
     pub(crate) peers: Vec<Network>,
     /// The present addresses of the peers whose addresses change. An empty set matches no packet.
     pub(crate) followed: Option<Addresses>,
-    /// The ports to affect. An empty list means any packet.
-    pub(crate) ports: Vec<Ports>,
+    pub(crate) sources: Vec<Network>,
+    pub(crate) destinations: Vec<Network>,
+    pub(crate) protocols: Vec<Protocol>,
+    /// Lists of ports, in each of which a packet must match an entry. Here as above, an empty list means any packet.
+    pub(crate) ports: Vec<Vec<(End, Ports)>>,
+    /// The text that a packet must contain.
+    pub(crate) text: Option<String>,
     pub(crate) spared_peers: Vec<Network>,
-    pub(crate) spared_ports: Vec<Ports>,
+    pub(crate) spared_ports: Vec<(End, Ports)>,
+    pub(crate) session: Option<SshSession>,
     /// The time after which the kernel stops matching packets by itself.
     pub(crate) term: Option<Duration>,
     pub(crate) kubelet: KubeletWatch,
@@ -74,9 +117,9 @@ impl Filter {
         stage: Stage,
         actions: Vec<Rule>,
     ) {
-        let (name, hook, interface, far_end) = match flow {
-            Flow::In => ("in", Hook::Input(PRIORITY), Meta::InInterface, End::Source),
-            Flow::Out => ("out", Hook::Output(-PRIORITY), Meta::OutInterface, End::Destination),
+        let (name, interface, far_end) = match flow {
+            Flow::In => ("in", Meta::InInterface, End::Source),
+            Flow::Out => ("out", Meta::OutInterface, End::Destination),
         };
         let with_peer = |peer: &Network| Rule::default().address(far_end, peer.address, peer.bits);
         let other_interfaces = match self.interfaces.as_slice() {
@@ -88,44 +131,62 @@ impl Filter {
         };
         // A hook has already had the packets of a proxy's client. Those never get to a real device, and the proxy's do.
         let of_a_proxy = match stage {
-            Stage::Hook => Rule::default(),
+            Stage::Hook | Stage::Queue { .. } => Rule::default(),
             Stage::Device => Rule::default().meta(interface, Cmp::Equal, LOOPBACK),
         };
         let spared = (self.term.map(|term| Rule::default().after(SystemTime::now() + term)).into_iter())
             .chain(other_interfaces)
             .chain([of_a_proxy.mark_in(ADDED_BY_A_PROXY)])
             .chain([Rule::default().icmp_type(libc::IPPROTO_ICMPV6, DISCOVERY)])
+            .chain(stage.repeats(flow))
+            .chain(self.session.into_iter().flat_map(SshSession::tests))
             .chain(with_ports(&self.spared_ports))
             .chain(self.spared_peers.iter().map(with_peer));
-        let by_port = format!("ports-{name}");
         if self.flows.first() == Some(&flow) {
             self.kubelet.watch_arrivals(ruleset);
         }
         let tally = self.kubelet.add_chains(ruleset, family, flow);
         ruleset.chain(family, flow.chain(), None, tally.into_iter().chain(actions));
-        ruleset.chain(family, &by_port, None, any_of(with_ports(&self.ports).collect(), flow.chain()));
+        let mut next = flow.chain().to_owned();
+        for (step, tests) in self.conditions().filter(|tests| !tests.is_empty()).enumerate() {
+            let chain = format!("{name}-condition-{step}");
+            ruleset.chain(family, &chain, None, any_of(tests, &next));
+            next = chain;
+        }
         let mut peers: Vec<Rule> = self.peers.iter().map(with_peer).collect();
         if let Some(addresses) = &self.followed {
             peers.extend(ruleset.address_tests(family, far_end, addresses));
         }
-        let by_peer = any_of(peers, &by_port);
-        ruleset.chain(
-            family,
-            name,
-            (family == Family::Inet).then_some(hook),
-            spared.map(Rule::pass).chain(by_peer),
-        );
+        let hook = (family == Family::Inet).then(|| stage.hook(flow));
+        ruleset.chain(family, name, hook, spared.map(Rule::pass).chain(any_of(peers, &next)));
+    }
+
+    /// What a packet must meet besides its peer, each as tests of which one must hold. The kernel tries the last first,
+    /// so the search for text is left to the fewest packets.
+    fn conditions(&self) -> impl Iterator<Item = Vec<Rule>> {
+        let any = Rule::default;
+        let at = |end, list: &[Network]| {
+            list.iter().map(|each| any().address(end, each.address, each.bits)).collect()
+        };
+        let numbers = self.protocols.iter().flat_map(|protocol| match protocol {
+            Protocol::Tcp => [libc::IPPROTO_TCP].as_slice(),
+            Protocol::Udp => &[libc::IPPROTO_UDP],
+            Protocol::Icmp => &[libc::IPPROTO_ICMP, libc::IPPROTO_ICMPV6],
+        });
+        let conditions: [Vec<Rule>; 4] = [
+            self.text.iter().map(|text| any().contains(text.as_bytes())).collect(),
+            numbers.map(|number| any().transport(*number)).collect(),
+            at(End::Source, &self.sources),
+            at(End::Destination, &self.destinations),
+        ];
+        conditions.into_iter().chain(self.ports.iter().map(|list| with_ports(list).collect()))
     }
 }
 
-fn with_ports(list: &[Ports]) -> impl Iterator<Item = Rule> {
-    let places = [libc::IPPROTO_TCP, libc::IPPROTO_UDP]
-        .map(|protocol| [(protocol, End::Source), (protocol, End::Destination)]);
-    list.iter().flat_map(move |ports| {
-        places
-            .into_iter()
-            .flatten()
-            .map(|(protocol, end)| Rule::default().transport(protocol).port(end, ports.0))
+fn with_ports(list: &[(End, Ports)]) -> impl Iterator<Item = Rule> {
+    list.iter().flat_map(|(end, ports)| {
+        [libc::IPPROTO_TCP, libc::IPPROTO_UDP]
+            .map(|protocol| Rule::default().transport(protocol).port(*end, ports.0))
     })
 }
 

@@ -108,11 +108,16 @@ impl NetNamespace {
     }
 
     pub(crate) fn socket(&self, protocol: Option<Protocol>) -> io::Result<Socket> {
-        let Some(namespace) = &self.namespace else { return Socket::open(protocol) };
+        self.enter(|| Socket::open(protocol))
+    }
+
+    /// Runs `open` in the namespace. The sockets that it opens stay there.
+    pub(super) fn enter<T: Send>(&self, open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+        let Some(namespace) = &self.namespace else { return open() };
         // On a thread that ends here, so that nothing else of ours ever runs in there.
         let open_inside = || {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
-            Socket::open(protocol)
+            open()
         };
         std::thread::scope(|scope| {
             std::thread::Builder::new()

@@ -7,7 +7,7 @@ use squall_core::{Error, failed};
 use super::dropping::OWNER_TABLES;
 use super::namespace::NetNamespace;
 use super::nft::{Family, Hook, Rule, Ruleset};
-use super::{queue, shaping};
+use super::{delaying, shaping};
 use crate::linux::requirements::has_capabilities;
 
 const UNTRIED: &str = "may work: without CAP_SYS_ADMIN the kernel could not be tried";
@@ -38,8 +38,8 @@ pub(crate) fn qdisc(kind: &str) -> Finding {
 }
 
 pub(crate) fn delay() -> Finding {
-    qdisc("netem").or_else(|lack| match NetNamespace::in_scratch_namespace(queue::try_out) {
+    qdisc("netem").or_else(|lack| match NetNamespace::in_scratch_namespace(delaying::try_out) {
         Ok(Ok(())) => Ok(format!("works through a packet queue, since {}", lack.message)),
-        _ => Err(failed!("needs a kernel with {}", queue::FEATURE)),
+        _ => Err(failed!("needs a kernel with {}", delaying::FEATURE)),
     })
 }

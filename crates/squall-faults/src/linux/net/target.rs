@@ -9,8 +9,9 @@ use squall_core::{Error, failed};
 use super::filter::{Filter, Flow};
 use super::kubelet::KubeletWatch;
 use super::namespace::NetNamespace;
-use super::nft::{Family, Tables};
+use super::nft::{End, Family, Tables};
 use super::peers::{Peers, Source};
+use super::session::SshSession;
 use crate::params::address::{Exclusion, Ports};
 use crate::params::packets::{Direction, Packets, each, listed};
 
@@ -62,12 +63,23 @@ impl PacketTarget {
 
 impl Packets {
     pub(crate) async fn plan(&self, default: Direction, site: &Site) -> Result<Plan<PacketTarget>, Error> {
+        self.plan_with_text(default, None, site).await
+    }
+
+    /// Like `plan`, for the packets that also contain `text`. Only a fault that chooses packets at a hook can use it.
+    pub(crate) async fn plan_with_text(
+        &self,
+        default: Direction,
+        text: Option<&str>,
+        site: &Site,
+    ) -> Result<Plan<PacketTarget>, Error> {
         let mut netns = NetNamespace::of(site).await?;
         let mut spared = Vec::new();
-        let mut spared_ports = self.ssh_ports();
+        let (session, ports) = (SshSession::own(), self.port_lists());
+        let mut spared_ports = ssh_ports(session, &ports.concat());
         for exclusion in each(&self.exclude) {
             match exclusion {
-                Exclusion::Ports(ports) => spared_ports.push(*ports),
+                Exclusion::Ports(ports) => spared_ports.extend(at_both_ends(*ports)),
                 Exclusion::Peer(peer) => spared.push(peer.clone()),
             }
         }
@@ -76,9 +88,10 @@ impl Packets {
         let peers = found.networks();
         netns.peers = found.containers;
         let (followed, source) = found.followed.unzip();
-        let ports = each(&self.ports).to_vec();
-        let means_loopback = peers.iter().any(|peer| peer.address.is_loopback())
-            || (self.peers.is_none() && !ports.is_empty());
+        let is_narrowed =
+            self.has_ports() || self.sources.is_some() || self.destinations.is_some() || text.is_some();
+        let means_loopback =
+            peers.iter().any(|peer| peer.address.is_loopback()) || (self.peers.is_none() && is_narrowed);
         let mut interfaces = netns.interfaces().map_err(|error| netns.explain("netlink", &error))?;
         if let Some(name) =
             self.interface.as_ref().filter(|name| interfaces.iter().all(|each| each.name != **name))
@@ -95,7 +108,9 @@ impl Packets {
             Direction::Out => vec![Flow::Out],
             Direction::Both => vec![Flow::In, Flow::Out],
         };
-        let spared = listed(&spared_ports).map(|ports| format!(", sparing port {ports}"));
+        let mut spared: Vec<Ports> = spared_ports.iter().map(|(_, ports)| *ports).collect();
+        spared.dedup();
+        let spared = listed(&spared).map(|ports| format!(", sparing port {ports}"));
         let resolved = listed(&peers).map(|peers| format!(", with {peers}"));
         let description = format!(
             "the network of {}{}{}",
@@ -109,21 +124,37 @@ impl Packets {
             is_one_interface: self.interface.is_some(),
             peers: found.fixed,
             followed,
+            sources: each(&self.sources).to_vec(),
+            destinations: each(&self.destinations).to_vec(),
+            protocols: each(&self.protocol).to_vec(),
             ports,
+            text: text.map(str::to_owned),
             spared_peers,
             spared_ports,
+            session,
             term: site.duration.map(|duration| duration + GRACE),
             kubelet: KubeletWatch::of(site),
         };
         Ok(Plan { needs: netns.needs(), ..Plan::new(PacketTarget { netns, filter, source }, description) })
     }
 
-    /// The SSH ports to spare: 22, and the port of the operator's own session. Only naming one exactly in `ports`
-    /// includes it.
-    fn ssh_ports(&self) -> Vec<Ports> {
-        let session =
-            std::env::var("SSH_CONNECTION").ok().and_then(|ends| ends.rsplit(' ').next()?.parse().ok());
-        let ports = [SSH].into_iter().chain(session.filter(|port| *port != SSH)).map(|port| Ports([port; 2]));
-        ports.filter(|port| !each(&self.ports).contains(port)).collect()
+    fn port_lists(&self) -> Vec<Vec<(End, Ports)>> {
+        let at = |end, list: &[Ports]| list.iter().map(|ports| (end, *ports)).collect::<Vec<_>>();
+        let anywhere = each(&self.ports).iter().copied().flat_map(at_both_ends).collect();
+        let from = at(End::Source, each(&self.source_ports));
+        let to = at(End::Destination, each(&self.destination_ports));
+        if self.either_port { vec![anywhere, [from, to].concat()] } else { vec![anywhere, from, to] }
     }
+}
+
+fn at_both_ends(ports: Ports) -> [(End, Ports); 2] {
+    [(End::Source, ports), (End::Destination, ports)]
+}
+
+/// The SSH ports to spare: 22, and the port of the operator's own session. Only naming one exactly includes it, and the
+/// session itself is spared even then.
+fn ssh_ports(session: Option<SshSession>, named: &[(End, Ports)]) -> Vec<(End, Ports)> {
+    let other = session.map(|session| session.server_port).filter(|port| *port != SSH);
+    let ports = [SSH].into_iter().chain(other).flat_map(|port| at_both_ends(Ports([port; 2])));
+    ports.filter(|port| !named.contains(port)).collect()
 }

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use super::{Held, create};
-use crate::support::{Sandbox, free_address, transcript};
+use crate::support::{Sandbox, free_address, is_running, scenario, transcript, wait_until};
 
 fn words(address: SocketAddr) -> String {
     format!("port occupy --port {} --address {}", address.port(), address.ip())
@@ -57,4 +57,32 @@ fn a_port_that_a_server_holds_fails_with_the_workers_error() {
         .exits(1)
         .record(&transcript)
         .says(&format!("{address} is already in use"));
+}
+
+#[test]
+#[ignore = "needs busybox"]
+fn force_kills_only_the_listener_in_its_way_and_only_with_a_grant() {
+    let sandbox = Sandbox::new();
+    let address: SocketAddr = free_address().parse().unwrap();
+    // Another loopback address, with the same port.
+    let beside = SocketAddr::new([127, 99, 0, 1].into(), address.port());
+    let [(_holder, holder), (_bystander, bystander)] = [address, beside].map(|address| {
+        let script = format!("echo $$ >{address}.pid; exec busybox httpd -f -p {address}");
+        let server = sandbox.start_command(sandbox.command("sh").args(["-c", &script]));
+        wait_until("the server listens", || TcpStream::connect(address).is_ok());
+        (server, sandbox.pid_in(&format!("{address}.pid")))
+    });
+    let yaml = scenario(&format!(
+        "faults: [{{name: f, duration: 1s, kind: port.occupy, params: {{port: {}, address: {}, force: true}}}}]\n\
+         probes: [{{type: cmd, command: 'true'}}]",
+        address.port(),
+        address.ip()
+    ));
+    sandbox.run(&yaml, &["--yes"]).exits(2).says("--allow-pid");
+    sandbox.run(&yaml, &["--yes", "--allow-pid", &bystander.to_string()]).exits(2);
+    assert!(is_running(holder));
+    let held = Held::create(&sandbox, &format!("{} --force", words(address)));
+    assert!(!is_running(holder) && is_running(bystander));
+    let lasting = &held.effect_saying("held")["lasting"];
+    assert!(lasting[0].as_str().unwrap().starts_with(&format!("process {holder} ")), "{lasting}");
 }

@@ -66,6 +66,7 @@ fn delays(seen: &Seen) {
     seen.within("jitter-ping least", 100.0..150.0);
     seen.within("jitter-ping mean", 165.0..270.0);
     seen.within("jitter effect measured", 165.0..270.0);
+    assert_eq!(seen.number("correlated-qdiscs"), 1.0);
     seen.within("port-22", 0.0..1500.0);
     seen.within("port-81", 0.0..1500.0);
     seen.within("port-80", 1950.0..f64::MAX);
@@ -92,6 +93,8 @@ fn shares(seen: &Seen) {
         assert!((touched("corrupt") / 2.0..=touched("corrupt")).contains(&lost), "{way}: lost {lost}");
         seen.within(&format!("reorder-{way}-ping late"), 10.0..200.0);
     }
+    seen.within("gap effect measured", 23.0..27.0);
+    seen.within("gap-ping late", 1.0..100.0);
     seen.within("corrupt-tcp-resent", 1.0..f64::MAX);
     assert_eq!((seen.number("sparse-ping late"), seen.get("sparse effect landed")), (0.0, &false.into()));
 }

@@ -10,6 +10,7 @@ use std::io;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::net::netlink::NETFILTER;
+use rustix::net::sockopt::{set_socket_send_buffer_size, set_socket_send_buffer_size_force};
 
 use super::namespace::NetNamespace;
 use super::netlink::{ACK, Attributes, CREATE, DUMP, Socket, attribute, attributes, message};
@@ -18,6 +19,7 @@ use super::uapi::*;
 pub(crate) use self::rule::{Cmp, End, Meta, Rule};
 
 const SUBSYSTEM: u16 = libc::NFNL_SUBSYS_NFTABLES as u16;
+const LARGEST_BATCH: usize = 1 << 20;
 
 /// The length of netfilter's own header.
 pub(super) const NFGENMSG_LENGTH: usize = 4;
@@ -119,6 +121,9 @@ impl Ruleset {
 
     pub(crate) fn install(self, netns: &NetNamespace) -> io::Result<Tables> {
         let socket = netns.socket(Some(NETFILTER))?;
+        // The whole batch must fit into the buffer. If it cannot be enlarged, only a large batch fails.
+        let _ = set_socket_send_buffer_size_force(&socket.0, LARGEST_BATCH)
+            .or_else(|_| set_socket_send_buffer_size(&socket.0, LARGEST_BATCH));
         let table = Attributes::default()
             .text(NFTA_TABLE_NAME, &self.name)
             .number(NFTA_TABLE_FLAGS, NFT_TABLE_F_OWNER);

@@ -1,11 +1,13 @@
 //! One nftables rule: tests that must all hold, and then what to do.
 
+use std::iter::repeat;
 use std::net::IpAddr;
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::linux::net::netlink::Attributes;
 use crate::linux::net::uapi::*;
+use crate::params::packets::LONGEST_TEXT;
 
 /// The offsets of the source address in the two IP headers. The destination follows it.
 const IPV4_SOURCE: u32 = 12;
@@ -22,6 +24,7 @@ const CHANCES: u32 = 1_000_000;
 /// A key of a packet's metadata, numbered as in `enum nft_meta_keys`.
 #[derive(Clone, Copy)]
 pub(crate) enum Meta {
+    Length = 0,
     Protocol = 1,
     Priority = 2,
     Mark = 3,
@@ -38,6 +41,7 @@ pub(crate) enum Cmp {
     Unequal = 1,
     Below = 2,
     AtMost = 3,
+    Above = 4,
     AtLeast = 5,
 }
 
@@ -207,8 +211,36 @@ impl Rule {
     }
 
     pub(crate) fn mark_in(self, marks: Range<u32>) -> Self {
-        let loaded = self.load_meta(Meta::Mark).in_network_order(4);
-        loaded.compare(Cmp::AtLeast, &marks.start.to_be_bytes()).compare(Cmp::Below, &marks.end.to_be_bytes())
+        self.meta_in(Meta::Mark, marks)
+    }
+
+    pub(crate) fn meta_in(self, key: Meta, range: Range<u32>) -> Self {
+        let loaded = self.load_meta(key).in_network_order(4);
+        loaded.compare(Cmp::AtLeast, &range.start.to_be_bytes()).compare(Cmp::Below, &range.end.to_be_bytes())
+    }
+
+    pub(crate) fn longer_than(self, bytes: u32) -> Self {
+        self.load_meta(Meta::Length).in_network_order(4).compare(Cmp::Above, &bytes.to_be_bytes())
+    }
+
+    /// Tests that the packet has these bytes anywhere. It borrows iptables' `string` match, which a device's chain
+    /// cannot use.
+    pub(crate) fn contains(self, text: &[u8]) -> Self {
+        let padded =
+            |bytes: &[u8], length| bytes.iter().copied().chain(repeat(0)).take(length).collect::<Vec<_>>();
+        // `struct xt_string_info` has the offsets to search between, the algorithm, the text and its length. Flags and
+        // a pointer follow. Unlike Boyer-Moore, this algorithm finds text that spans two of the kernel's buffers.
+        let offsets = [0, u16::MAX].map(u16::to_ne_bytes).concat();
+        let info = [offsets, padded(b"kmp", 16), padded(text, LONGEST_TEXT), padded(&[text.len() as u8], 12)]
+            .concat();
+        self.expression("match", |fields| {
+            fields.text(NFTA_MATCH_NAME, "string").number(NFTA_MATCH_REV, 1).bytes(NFTA_MATCH_INFO, &info)
+        })
+    }
+
+    /// Keeps the packet out of connection tracking, if the chain comes before that.
+    pub(crate) fn do_not_track(self) -> Self {
+        self.expression("notrack", |fields| fields)
     }
 
     /// In a NAT chain, leads a TCP connection to a port of this namespace.

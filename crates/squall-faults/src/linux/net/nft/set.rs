@@ -1,5 +1,5 @@
 //! A table's two sets of addresses, one for each IP version, which can be changed while its rules are in force,
-//! and the sets in which rules remember ports.
+//! and the sets in which rules remember ports or look up their turn.
 
 use std::io;
 use std::net::IpAddr;
@@ -25,6 +25,8 @@ const SETS: [Set; 2] = [
 
 /// The number by which the `nft` command knows a key to be a port.
 const PORT_KEY_TYPE: u32 = 13;
+/// The same for a mark, which is a plain number in this machine's byte order.
+const NUMBER_KEY_TYPE: u32 = 19;
 
 impl Set {
     fn in_table(&self, table: &str) -> Attributes {
@@ -50,6 +52,38 @@ impl Set {
 }
 
 impl Ruleset {
+    /// A test that numbers the packets which come to it, from 0 to below `cycle` and then anew, and holds for those
+    /// whose number is among `turns`. `id` names their set, and must be new to the table.
+    pub(crate) fn turn_is_among(&mut self, family: Family, id: u8, cycle: u32, turns: &[u32]) -> Rule {
+        let name = format!("turns-{id}");
+        let definition = Attributes::default()
+            .text(NFTA_SET_TABLE, &self.name)
+            .text(NFTA_SET_NAME, &name)
+            .number(NFTA_SET_KEY_TYPE, NUMBER_KEY_TYPE)
+            .number(NFTA_SET_KEY_LEN, 4)
+            .number(NFTA_SET_ID, id.into());
+        let elements = turns.iter().fold(Attributes::default(), |elements, turn| {
+            let key = Attributes::default().bytes(NFTA_DATA_VALUE, &turn.to_ne_bytes());
+            elements.nest(NFTA_LIST_ELEM, &Attributes::default().nest(NFTA_SET_ELEM_KEY, &key))
+        });
+        let list = Attributes::default()
+            .text(NFTA_SET_ELEM_LIST_TABLE, &self.name)
+            .text(NFTA_SET_ELEM_LIST_SET, &name)
+            .nest(NFTA_SET_ELEM_LIST_ELEMENTS, &elements);
+        self.chains.extend(request(libc::NFT_MSG_NEWSET, CREATE, family, &definition));
+        self.chains.extend(request(libc::NFT_MSG_NEWSETELEM, CREATE, family, &list));
+        Rule::default()
+            .expression("numgen", |fields| {
+                fields
+                    .number(NFTA_NG_DREG, NFT_REG_1)
+                    .number(NFTA_NG_MODULUS, cycle)
+                    .number(NFTA_NG_TYPE, NFT_NG_INCREMENTAL)
+            })
+            .expression("lookup", |fields| {
+                fields.text(NFTA_LOOKUP_SET, &name).number(NFTA_LOOKUP_SREG, NFT_REG_1)
+            })
+    }
+
     /// Adds to `rule` a test that holds only the first time that it meets each source port. `id` names the set that
     /// remembers them, and must be new to the table.
     pub(crate) fn first_from_its_port(&mut self, family: Family, id: u16, rule: Rule) -> Rule {

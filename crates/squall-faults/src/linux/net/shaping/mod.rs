@@ -101,7 +101,7 @@ pub(crate) async fn start(
                 injecting.finish();
                 return Err(refusal);
             }
-            route_to(devices, &target, shape)
+            route_to(devices, &target, shape, cx.seed)
         }
         Err(failure) => Err(failure),
     };
@@ -142,6 +142,7 @@ fn route_to(
     devices: Vec<(Flow, Device)>,
     target: &PacketTarget,
     shape: Shape,
+    seed: u64,
 ) -> Result<(Vec<Channel>, Tables), KernelError> {
     let channel = |(flow, device): (Flow, Device)| {
         let watched = Device::find(&target.netns, &device.name)?.ok_or(io::ErrorKind::NotFound)?;
@@ -151,7 +152,7 @@ fn route_to(
         devices.into_iter().map(channel).collect::<io::Result<_>>().map_err(KernelError::at(IFB))?;
     let addresses = target.netns.addresses().map_err(KernelError::at("netlink"))?;
     let ends = channels.iter().map(|channel| (channel.flow, channel.device.index));
-    let tables = rules::ruleset(&target.filter, shape, ends, &addresses).install(&target.netns);
+    let tables = rules::ruleset(&target.filter, shape, ends, &addresses, seed).install(&target.netns);
     Ok((channels, tables.map_err(KernelError::at(FORWARDING))?))
 }
 

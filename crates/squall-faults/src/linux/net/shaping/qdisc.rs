@@ -1,9 +1,8 @@
 //! The options of netem and tbf. The layouts and numbers are those of `pkt_sched.h`.
 
-use std::time::Duration;
-
 use crate::linux::net::netlink::{Attributes, attribute, attributes, word};
 use crate::linux::net::uapi::*;
+use crate::params::shape::Wait;
 
 /// The offsets of the rate and the limit in `struct tc_tbf_qopt`.
 const TBF_RATE_AND_LIMIT: [usize; 2] = [8, 24];
@@ -28,14 +27,16 @@ pub(super) fn feature(kind: &str) -> String {
 
 impl Qdisc {
     /// A netem qdisc. It acts on every packet that it gets, since nftables chooses and counts them.
-    pub(super) fn netem(delay: Duration, jitter: Duration, duplicates: bool, corrupts: bool) -> Self {
+    pub(super) fn netem(Wait { delay, jitter, correlation }: Wait, duplicates: bool, corrupts: bool) -> Self {
         let limit = ((delay + jitter).as_secs_f64() * PACKETS_A_SECOND) as u32;
         let limit = limit.clamp(QUEUE_PACKETS[0], QUEUE_PACKETS[1]);
         let [duplicate, corrupt] = [duplicates, corrupts].map(|does| if does { ALWAYS } else { 0 });
         // netem's jitter goes both ways.
         let [middle, spread] =
             [delay + jitter / 2, jitter / 2].map(|time| (time.as_nanos() as u64).to_ne_bytes());
+        let correlation = (correlation / 100.0 * f64::from(ALWAYS)) as u32;
         let more = Attributes::default()
+            .bytes(TCA_NETEM_CORR, &[correlation, 0, 0].map(u32::to_ne_bytes).concat())
             .bytes(TCA_NETEM_CORRUPT, &[corrupt, 0].map(u32::to_ne_bytes).concat())
             .bytes(TCA_NETEM_LATENCY64, &middle)
             .bytes(TCA_NETEM_JITTER64, &spread);

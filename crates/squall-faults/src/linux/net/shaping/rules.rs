@@ -37,6 +37,7 @@ pub(super) fn ruleset(
     shape: Shape,
     devices: impl Iterator<Item = (Flow, u32)>,
     addresses: &[IpAddr],
+    seed: u64,
 ) -> Ruleset {
     let mut ruleset = Ruleset::new();
     let any = Rule::default;
@@ -48,16 +49,17 @@ pub(super) fn ruleset(
         };
         let draw = draw_chain(flow);
         let (actions, drawing) = match shape {
-            Shape::Delay { .. } | Shape::Bandwidth { .. } => {
+            Shape::Delay(_) | Shape::Bandwidth { .. } => {
                 (vec![any().go_to(&draw)], vec![divert(any().count())])
             }
-            Shape::Duplicate { percent } | Shape::Corrupt { percent } => {
-                (vec![any().go_to(&draw)], vec![divert(any().chance(percent).count())])
-            }
+            Shape::Duplicate { share } | Shape::Corrupt { share } => (
+                vec![any().go_to(&draw)],
+                vec![divert(share.test(&mut ruleset, family(flow), flow, seed).count())],
+            ),
             // A packet with none to overtake always waits, so each that is drawn does pass one.
-            Shape::Reorder { percent, delay } => (
+            Shape::Reorder { share, delay } => (
                 vec![any().within(delay).go_to(&draw), divert(any())],
-                vec![any().chance(percent).count().pass(), divert(any())],
+                vec![share.test(&mut ruleset, family(flow), flow, seed).count().pass(), divert(any())],
             ),
         };
         ruleset.chain(family(flow), &draw, None, [any().count()].into_iter().chain(drawing));

@@ -9,17 +9,16 @@ use squall_core::words::{count, number};
 use super::gauge::Totals;
 use super::qdisc::Qdisc;
 use crate::linux::net::dropping::NO_PACKET;
-use crate::params::shape::{HIGHEST_RATE, Shape};
+use crate::params::shape::{HIGHEST_RATE, Shape, Wait};
 
 impl Shape {
     /// The qdisc for this shape. `mtu` is the largest MTU among the interfaces.
     pub(super) fn qdisc(self, mtu: u32) -> Qdisc {
-        let none = Duration::ZERO;
         match self {
-            Self::Delay { delay, jitter } => Qdisc::netem(delay, jitter, false, false),
-            Self::Duplicate { .. } => Qdisc::netem(none, none, true, false),
-            Self::Corrupt { .. } => Qdisc::netem(none, none, false, true),
-            Self::Reorder { delay, .. } => Qdisc::netem(delay, none, false, false),
+            Self::Delay(wait) => Qdisc::netem(wait, false, false),
+            Self::Duplicate { .. } => Qdisc::netem(Wait::default(), true, false),
+            Self::Corrupt { .. } => Qdisc::netem(Wait::default(), false, true),
+            Self::Reorder { delay, .. } => Qdisc::netem(Wait { delay, ..Wait::default() }, false, false),
             Self::Bandwidth { rate } => Qdisc::tbf(rate.min(HIGHEST_RATE) as u32, mtu),
         }
     }
@@ -28,7 +27,7 @@ impl Shape {
     pub(super) fn sampling(self) -> Duration {
         let [least, most] = [2, 50].map(Duration::from_millis);
         match self {
-            Self::Delay { delay, jitter } => ((delay + jitter / 2) / 20).clamp(least, most),
+            Self::Delay(wait) => (wait.mean() / 20).clamp(least, most),
             Self::Bandwidth { .. } => Duration::from_millis(20),
             _ => Duration::from_millis(250),
         }
@@ -40,7 +39,7 @@ impl Shape {
         let share = |part: u64, whole: u64| part as f64 * 100.0 / whole.max(part).max(1) as f64;
         let queued = totals.delivered + totals.waiting;
         let (touched, requested, measured, unit, mut detail) = match self {
-            Self::Delay { delay, jitter } => {
+            Self::Delay(wait) => {
                 // Those that still wait are halfway through, on average.
                 let mean =
                     totals.waited * 1e3 / (totals.delivered as f64 + totals.waiting as f64 / 2.0).max(1.0);
@@ -48,29 +47,35 @@ impl Shape {
                     "delayed {queued} of {packets}, by about {}ms going by the queue's length",
                     number(mean)
                 );
-                (queued, (delay + jitter / 2).as_secs_f64() * 1e3, mean, "ms", detail)
+                (queued, wait.mean().as_secs_f64() * 1e3, mean, "ms", detail)
             }
-            Self::Duplicate { percent } => {
+            Self::Duplicate { share: asked } => {
                 let copies = queued.saturating_sub(rules.drawn).min(rules.drawn);
-                (copies, percent, share(copies, rules.seen), "%", format!("duplicated {copies} of {packets}"))
+                (
+                    copies,
+                    asked.percent,
+                    share(copies, rules.seen),
+                    "%",
+                    format!("duplicated {copies} of {packets}"),
+                )
             }
-            Self::Corrupt { percent } => {
+            Self::Corrupt { share: asked } => {
                 let damaged = queued.min(rules.drawn);
                 (
                     damaged,
-                    percent,
+                    asked.percent,
                     share(damaged, rules.seen),
                     "%",
                     format!("corrupted {damaged} of {packets}"),
                 )
             }
-            Self::Reorder { percent, .. } => {
+            Self::Reorder { share: asked, .. } => {
                 let ahead = if queued > 0 { rules.drawn } else { 0 };
                 let detail = format!(
                     "{} of {packets} came while another waited, and {ahead} went ahead",
                     rules.eligible
                 );
-                (ahead, percent, share(ahead, rules.eligible), "%", detail)
+                (ahead, asked.overall(), share(ahead, rules.eligible), "%", detail)
             }
             Self::Bandwidth { rate } => {
                 let measured = if totals.busy_seconds > 0.0 {
@@ -95,7 +100,7 @@ impl Shape {
         if totals.has_ended && totals.waiting > 0 {
             detail += &format!("; {} still waited at the end and may be lost", totals.waiting);
         }
-        let slowdown = matches!(self, Self::Delay { .. }).then_some(Slowdown::Delay);
+        let slowdown = matches!(self, Self::Delay(_)).then_some(Slowdown::Delay);
         Effect {
             slowdown,
             touched: Some(touched),

@@ -7,6 +7,7 @@ use super::qdisc::Qdisc;
 use super::{FORWARDING, IFB, KernelError, qdisc};
 use crate::linux::net::namespace::NetNamespace;
 use crate::linux::net::nft::{Family, Hook, Rule, Ruleset};
+use crate::params::shape::Wait;
 
 const NAMESPACE: &str = "a network namespace of its own";
 
@@ -14,7 +15,7 @@ const NAMESPACE: &str = "a network namespace of its own";
 pub(super) fn trial(kind: &str) -> Result<(), KernelError> {
     let qdisc = match kind {
         "tbf" => Qdisc::tbf(1 << 20, 1500),
-        _ => Qdisc::netem(Duration::from_millis(1), Duration::ZERO, false, false),
+        _ => Qdisc::netem(Wait { delay: Duration::from_millis(1), ..Wait::default() }, false, false),
     };
     let inside = move |netns: &NetNamespace| {
         let device = Device::make(netns, &fresh_name(), "trial").map_err(KernelError::at(IFB))?;
