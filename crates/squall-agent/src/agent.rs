@@ -25,6 +25,10 @@ use crate::supervisor::AgentSupervisor;
 
 /// How long a fault has for its last measurement, which is less than the runner waits for the agent.
 const STOP_LIMIT: Duration = Duration::from_secs(5);
+/// How long a fault's process has to let go of its leases.
+const LOCK_WAIT: Duration = Duration::from_secs(30);
+/// The same on a whole machine, where an undo may have to wait for a service to start.
+const SLOWEST_UNDO: Duration = Duration::from_secs(540);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const HOLDER: Holder = Holder::Fault(0);
 
@@ -65,7 +69,10 @@ impl Agent {
             Task::IsBuild { digest } if digest == own_digest()? => {}
             Task::IsBuild { .. } => return Err(failed!("this is another build of Squall")),
             Task::Guard { id } => {
-                FileLedger::at(&self.ledger_root, id, self.registry.clone())?.guard().await?
+                let ledger = FileLedger::at(&self.ledger_root, id, self.registry.clone())?;
+                let lock = ledger.lock_file()?;
+                protocol::send(&mut output, &()).await;
+                ledger.guard(lock).await?;
             }
             Task::Undo => {
                 let undo = Inbox::from_runner(input).receive().await?;
@@ -81,7 +88,17 @@ impl Agent {
                 let _ = timeout(RUNNER_SILENCE, reporter).await;
             }
             Task::Term => _ = protocol::send(&mut output, &crate::term::first_process()).await,
-            Task::End { id } => _ = protocol::send(&mut output, &self.end_fault(id).await).await,
+            Task::End { id } => {
+                let mut ending = std::pin::pin!(self.end_fault(id));
+                loop {
+                    // A runner that has hung up is no reason to break the undo off.
+                    let answer = timeout(RUNNER_SILENCE, &mut ending).await.ok();
+                    protocol::send(&mut output, &answer).await;
+                    if answer.is_some() {
+                        break;
+                    }
+                }
+            }
         }
         Ok(())
     }
@@ -94,7 +111,7 @@ impl Agent {
     async fn end_fault(&self, id: &str) -> Confirmation {
         let ledger = self.ledger(id)?;
         ledger.mark_ended()?;
-        let _lock = ledger.lock().await?;
+        let _lock = ledger.lock_within(if self.machine.is_some() { SLOWEST_UNDO } else { LOCK_WAIT }).await?;
         ledger.undo_all().await?;
         // In a pod the idle agent clears up later, and several leases may ask about one fault.
         if self.machine.is_some() {
@@ -115,7 +132,7 @@ impl Agent {
             return Err(mismatch.with_help(self.help.other_version));
         }
         let ledger = Arc::new(self.ledger(&request.id)?);
-        let _lock = ledger.lock().await?;
+        let _lock = ledger.lock_within(LOCK_WAIT).await?;
         if ledger.is_ended() {
             return Ok(ExitReason::Stopped);
         }
@@ -159,6 +176,7 @@ impl Agent {
             folder: "/".into(),
             duration: request.term,
             ramp: request.ramp.clone(),
+            allows_no_effect: request.allows_no_effect,
             ..Site::default()
         };
         site.resources.link_port = request.link_port;

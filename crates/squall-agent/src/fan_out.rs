@@ -85,19 +85,38 @@ impl<T: Transport> FanOut<T> {
             gap: None,
         };
         targets.into_iter().for_each(|target| fan_out.open_session(target));
-        let mut has_started = false;
-        for (_, state) in &mut fan_out.states {
-            let settled = state.wait_for(|state| state.effect.is_some() || state.end.is_some()).await;
-            match &*settled.map_err(|_| failed!("it crashed"))? {
-                SessionState { end: Some(SessionEnd::CouldNotStart(error)), .. } => return Err(error.clone()),
-                state => has_started |= state.effect.is_some(),
-            }
-        }
-        if !has_started {
-            return Err(Error::no_match(format!("its {}s went away before it began", T::Target::NOUN)));
-        }
+        fan_out.await_start().await?;
         fan_out.until = due();
         Ok(fan_out)
+    }
+
+    /// Waits until each session has its fault in place, or has ended.
+    async fn await_start(&mut self) -> Result<(), Error> {
+        let (mut started, mut missed, mut failure) = (Vec::new(), None, None);
+        for (name, state) in &mut self.states {
+            let settled = state.wait_for(|state| state.effect.is_some() || state.end.is_some()).await;
+            match &*settled.map_err(|_| failed!("it crashed"))? {
+                // The others are waited for only if their undo will not take back what they have done.
+                SessionState { end: Some(SessionEnd::CouldNotStart(error)), .. } => {
+                    match self.fault.acts_once {
+                        true => _ = failure.get_or_insert_with(|| error.clone()),
+                        false => return Err(error.clone()),
+                    }
+                }
+                SessionState { end: Some(SessionEnd::Missed(error)), .. } => missed = Some(error.clone()),
+                state => started.extend(state.effect.as_ref().map(|_| quote(name))),
+            }
+        }
+        let gone = || Error::no_match(format!("its {}s went away before it began", T::Target::NOUN));
+        match (failure, started.is_empty()) {
+            (None, false) => Ok(()),
+            (failure, true) => Err(failure.or(missed).unwrap_or_else(gone)),
+            (Some(error), false) => {
+                let message =
+                    format!("{}; it has acted in {} all the same", error.message, started.join(", "));
+                Err(Error { message, kind: ErrorKind::Failed, ..error })
+            }
+        }
     }
 
     fn open_session(&mut self, target: T::Target) {
@@ -169,7 +188,7 @@ impl<T: Transport> FanOut<T> {
     fn doubt_the_silent(&mut self, asked: Instant) {
         for (_, state) in self.states.iter_mut().filter(|_| !self.fault.acts_once) {
             let last = state.borrow().clone();
-            let Some(heard) = last.heard.filter(|_| last.end.is_none()) else { continue };
+            let Some(heard) = last.heard.filter(|_| last.end.is_none() && !last.has_lasted) else { continue };
             if last.container.is_none() || asked.saturating_duration_since(heard) >= RUNNER_SILENCE {
                 let end = Some(SessionEnd::Broken("the agent fell silent".to_owned()));
                 *state = channel(SessionState { end, ..last }).1;

@@ -18,7 +18,6 @@ const LEASES: &str = "leases.json";
 const LOCK: &str = "lock";
 const BEGUN: &str = "begun";
 const ENDED: &str = "ended";
-const LOCK_WAIT: Duration = Duration::from_secs(30);
 /// How long an ended fault's folder is kept. A request that is still on its way must find that its fault was ended.
 const REMEMBER_END: Duration = Duration::from_secs(600);
 
@@ -39,6 +38,14 @@ fn leases_in(folder: &Path) -> io::Result<Vec<Undo>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         read => Ok(serde_json::from_slice(&read?)?),
     }
+}
+
+/// Whether two claims are the same, or one covers the other as a folder covers its files.
+fn overlap(one: &str, other: &str) -> bool {
+    let covers = |wide: &str, narrow: &str| {
+        narrow.strip_prefix(wide).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    covers(one, other) || covers(other, one)
 }
 
 impl FileLedger {
@@ -62,13 +69,14 @@ impl FileLedger {
         failed!("the agent cannot keep its records in {}: {}", self.root.display(), error_text(error))
     }
 
-    /// Takes the fault's lock, which is held until the file is dropped.
-    pub(crate) async fn lock(&self) -> Result<File, Error> {
-        self.lock_within(LOCK_WAIT).await
+    /// The file is open for writing, without which NFS gives no lock on it.
+    pub(crate) fn lock_file(&self) -> Result<File, Error> {
+        File::create(self.folder.join(LOCK)).map_err(|error| self.explain(&error))
     }
 
-    async fn lock_within(&self, limit: Duration) -> Result<File, Error> {
-        let file = File::create(self.folder.join(LOCK)).map_err(|error| self.explain(&error))?;
+    /// Takes the fault's lock, which is held until the file is dropped.
+    pub(crate) async fn lock_within(&self, limit: Duration) -> Result<File, Error> {
+        let file = self.lock_file()?;
         let is_ours = wait_until(limit, || Ok::<_, Error>(file.try_lock().is_ok())).await?;
         is_ours
             .then_some(file)
@@ -93,9 +101,8 @@ impl FileLedger {
     }
 
     /// Waits until the fault's process is gone, however long that takes, and then undoes what it has left.
-    pub(crate) async fn guard(&self) -> Result<(), Error> {
-        let lock = File::open(self.folder.join(LOCK)).and_then(|file| file.lock().map(|()| file));
-        let _lock = lock.map_err(|error| self.explain(&error))?;
+    pub(crate) async fn guard(&self, lock: File) -> Result<(), Error> {
+        lock.lock().map_err(|error| self.explain(&error))?;
         self.undo_all().await?;
         self.mark_ended()
     }
@@ -143,8 +150,9 @@ impl Ledger for FileLedger {
         let mut others = folders(&self.root)
             .filter(|folder| *folder != self.folder)
             .flat_map(|folder| leases_in(&folder).unwrap_or_default());
-        if let Some(other) = others.find(|other| other.claims.iter().any(|claim| undo.claims.contains(claim)))
-        {
+        if let Some(other) = others.find(|other| {
+            other.claims.iter().any(|held| undo.claims.iter().any(|asked| overlap(held, asked)))
+        }) {
             return Err(failed!("another fault holds its target: {}", other.change));
         }
         self.update(|leases| leases.push(undo.clone())).map_err(|error| self.explain(&error))?;
@@ -184,5 +192,20 @@ pub(crate) async fn sweep(root: &Path, registry: &Arc<Registry>) {
                 let _ = fs::remove_dir_all(&ledger.folder);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::overlap;
+
+    #[test]
+    fn a_claim_on_a_folder_covers_its_files_and_not_its_namesakes() {
+        assert!(
+            overlap("file:/a/log", "file:/a/log")
+                && overlap("file:/a", "file:/a/log")
+                && overlap("file:/a/log", "file:/a")
+        );
+        assert!(!overlap("file:/a/log", "file:/a/log2"));
     }
 }

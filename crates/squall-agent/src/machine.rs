@@ -44,13 +44,17 @@ impl Machine {
         }
     }
 
-    /// Starts the guard of a fault. It holds none of the runner's pipes, so it does not keep the link open.
+    /// Starts the guard of a fault, and waits until it is on guard. It holds none of the runner's pipes, so it does not
+    /// keep the link open.
     pub(crate) fn start_guard(self, id: &str) -> Result<(), Error> {
         let words = Task::Guard { id }.command_on(self, "");
-        let mut guard = own_command(&words[1]);
-        guard.args(&words[2..]).stdin(Stdio::null()).stdout(Stdio::null());
-        let started = disown(&mut guard).spawn().and_then(|mut go_between| go_between.wait());
-        started.map(drop).map_err(|error| failed!("the agent cannot start its guard: {}", error_text(&error)))
+        let start = || -> io::Result<()> {
+            let mut go_between =
+                disown(own_command(&words[1]).args(&words[2..]).stdin(Stdio::null())).spawn()?;
+            go_between.wait()?;
+            go_between.stdout.ok_or(io::ErrorKind::BrokenPipe)?.read_exact(&mut [0])
+        };
+        start().map_err(|error| failed!("the agent cannot start its guard: {}", error_text(&error)))
     }
 }
 

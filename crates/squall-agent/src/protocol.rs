@@ -38,7 +38,7 @@ pub enum Task<'a> {
     Check { version: &'a str },
     /// Succeeds only if the agent's file has this SHA-256, and so is the runner's very build.
     IsBuild { digest: &'a str },
-    /// Waits until the process of the fault with this id is gone, and undoes what it has left behind.
+    /// Writes a line once it is on guard. Then it waits until the process of the fault with this id is gone, and undoes what it has left behind.
     Guard { id: &'a str },
     /// Runs the proxies that arrive on stdin. The binary has a part of its own for this.
     Proxy,
@@ -128,6 +128,8 @@ pub(crate) struct Request {
     /// The port through which the runner reaches the agent, if the agent cannot tell by itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) link_port: Option<u16>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) allows_no_effect: bool,
 }
 
 /// Each further line from the runner, which is also its heartbeat.
@@ -153,6 +155,9 @@ pub(crate) struct Status {
     /// The fault's effect, from the moment that the fault is in place.
     pub(crate) effect: Option<Effect>,
     pub(crate) end: Option<ExitReason>,
+    /// Whether the fault has lasted until the runner's stop. `effect` is then final, and only the undo remains.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_lasted: bool,
     /// The cause of the error in `end`, which travels apart because the error is sent as text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) cause: Option<Cause>,
@@ -196,12 +201,17 @@ impl From<Error> for ExitReason {
     }
 }
 
-/// The only line from [`Task::End`]. `Ok` means that nothing of the fault is left.
+/// The last line from [`Task::End`], before which `null` is a heartbeat. `Ok` means that nothing of the fault is left.
 pub type Confirmation = Result<(), Error>;
 
 /// Reads the answer of [`Task::End`]. The outer error means that there was none, so the caller may ask again.
 pub async fn read_confirmation(output: impl AsyncRead + Unpin) -> Result<Confirmation, Error> {
-    Inbox { silence: CONFIRMATION_LIMIT, ..Inbox::from_agent(output) }.receive().await
+    let mut inbox = Inbox { silence: CONFIRMATION_LIMIT, ..Inbox::from_agent(output) };
+    loop {
+        if let Some(confirmation) = inbox.receive().await? {
+            return Ok(confirmation);
+        }
+    }
 }
 
 /// Gives a lease to [`Task::Undo`], and reads its answer as [`read_confirmation`] does.

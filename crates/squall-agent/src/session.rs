@@ -9,7 +9,7 @@ use rand::rngs::SysRng;
 use squall_core::fault::{Carried, Context, Effect, Reversal, Undo};
 use squall_core::policy::Grants;
 use squall_core::words::quote;
-use squall_core::{Error, ErrorKind, failed};
+use squall_core::{Cause, Error, ErrorKind, failed};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::{Instant, sleep, timeout};
@@ -59,6 +59,8 @@ pub(crate) struct SessionState {
     /// The fault's effect, from the moment that the fault was in place.
     pub(crate) effect: Option<Effect>,
     pub(crate) end: Option<SessionEnd>,
+    /// Whether the agent has said that the fault lasted until it was told to stop.
+    pub(crate) has_lasted: bool,
     /// When the agent's latest line came.
     pub(crate) heard: Option<Instant>,
     /// The number of the latest request for a measurement that `effect` is newer than.
@@ -72,6 +74,10 @@ pub(crate) enum SessionEnd {
     Early(String),
     /// The fault ended before its time through this trouble of Squall's own, while its target lived on.
     Broken(String),
+    /// The fault noticed for this reason that it no longer acted, while its target lived on.
+    Lost(String),
+    /// The fault found nothing to act on in this target, which the scenario allows.
+    Missed(Error),
     CouldNotStart(Error),
 }
 
@@ -98,6 +104,10 @@ impl<T: Transport> Session<T> {
             Some(Ok(None)) => Ok(SessionEnd::Early(WENT_AWAY.to_owned())),
             Some(Ok(Some(endpoint))) => match self.converse(&endpoint).await {
                 Ok(SessionEnd::Broken(why)) => Ok(self.after_break(&endpoint, why).await),
+                Ok(SessionEnd::Lost(why)) => Ok(match self.after_break(&endpoint, why).await {
+                    SessionEnd::Broken(why) => SessionEnd::Lost(why),
+                    end => end,
+                }),
                 Err(error) if self.state.borrow().effect.is_some() => {
                     // The agent sent no final measurement, so its latest may be of a fault that ended soon afterwards.
                     self.state.send_modify(|state| {
@@ -112,9 +122,16 @@ impl<T: Transport> Session<T> {
         let end = match end {
             Ok(end) => end,
             Err(_) if self.transport.is_gone(&self.target).await => SessionEnd::Early(WENT_AWAY.to_owned()),
+            Err(error) if self.is_excused(&error) => SessionEnd::Missed(error),
             Err(error) => SessionEnd::CouldNotStart(error),
         };
         self.state.send_modify(|state| state.end = Some(end));
+    }
+
+    fn is_excused(&self, error: &Error) -> bool {
+        self.cx.site.allows_no_effect
+            && error.kind == ErrorKind::NoMatch
+            && error.cause != Some(Cause::NoSuchPeer)
     }
 
     /// Finds out whether a session that broke off ended with its target. Until that is known, it is Squall's trouble.
@@ -161,6 +178,7 @@ impl<T: Transport> Session<T> {
             params: self.fault.params.clone(),
             container: self.transport.container(endpoint),
             link_port: self.transport.link_port(endpoint),
+            allows_no_effect: self.cx.site.allows_no_effect,
             seed: self.cx.seed,
             term: self.until.map(|until| until.saturating_duration_since(Instant::now()) + DEADLINE_SLACK),
             ramp,
@@ -203,19 +221,22 @@ impl<T: Transport> Session<T> {
     ) -> Result<SessionEnd, Error> {
         let mut inbox = Inbox::from_agent(output);
         loop {
-            let Status { effect, end, cause, to_copy, answered } = inbox.receive().await?;
+            let Status { effect, has_lasted, end, cause, to_copy, answered } = inbox.receive().await?;
             let is_new = |(number, _): &(u64, Undo)| end.is_none() && Some(*number) > *copied.borrow();
             if let Some((number, lease)) = to_copy.filter(is_new) {
                 self.cx.leases.take(self.transport.copy_of(endpoint, id, number, lease)?).await?.finish();
                 copied.send_replace(Some(number));
             }
+            let has_landed = effect.as_ref().is_some_and(|effect| effect.landed);
             self.state.send_modify(|state| {
+                state.has_lasted = has_lasted;
                 (state.effect, state.answered, state.heard) = (effect, answered, Some(Instant::now()));
             });
             return match end {
                 None => continue,
                 Some(ExitReason::Stopped) => Ok(SessionEnd::Stopped),
-                Some(ExitReason::Lost(why)) => Ok(SessionEnd::Early(why)),
+                Some(ExitReason::Lost(why)) if has_landed => Ok(SessionEnd::Early(why)),
+                Some(ExitReason::Lost(why)) => Ok(SessionEnd::Lost(why)),
                 Some(ExitReason::Interrupted(why)) => Ok(SessionEnd::Broken(why)),
                 Some(ExitReason::NoMatch(error)) => Err(Error { kind: ErrorKind::NoMatch, cause, ..error }),
                 Some(ExitReason::Refused(error)) => Err(Error { kind: ErrorKind::Refused, cause, ..error }),

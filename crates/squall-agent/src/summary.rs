@@ -10,7 +10,7 @@ pub(crate) fn summarize(states: &[(&str, SessionState)], noun: &str, joins_cgrou
     let effects: Vec<_> = states.iter().filter_map(|(_, state)| state.effect.clone()).collect();
     let landings = effects.iter().filter(|effect| effect.landed).count();
     let has_failed = |state: &SessionState| {
-        matches!(state.end, Some(SessionEnd::CouldNotStart(_) | SessionEnd::Broken(_)))
+        matches!(state.end, Some(SessionEnd::CouldNotStart(_) | SessionEnd::Broken(_) | SessionEnd::Lost(_)))
     };
     let mut worst_first: Vec<_> = states.iter().collect();
     worst_first
@@ -34,16 +34,19 @@ fn describe(name: &str, state: &SessionState, joins_cgroups: bool) -> String {
         _ => String::new(),
     };
     match (&state.effect, &state.end) {
+        (_, Some(SessionEnd::Missed(error))) => error.message.lines().next().unwrap_or_default().to_owned(),
         (_, Some(SessionEnd::CouldNotStart(error))) => {
             format!("it could not start: {}", error.message.lines().next().unwrap_or_default())
         }
-        (Some(effect), Some(SessionEnd::Early(why) | SessionEnd::Broken(why)))
+        (Some(effect), Some(SessionEnd::Early(why) | SessionEnd::Broken(why) | SessionEnd::Lost(why)))
             if !effect.detail.contains(why) =>
         {
             format!("in {target}{limits}: {}, then {why}", effect.detail)
         }
         (Some(effect), _) => format!("in {target}{limits}: {}", effect.detail),
-        (None, Some(SessionEnd::Early(why) | SessionEnd::Broken(why))) => format!("not in {target}: {why}"),
+        (None, Some(SessionEnd::Early(why) | SessionEnd::Broken(why) | SessionEnd::Lost(why))) => {
+            format!("not in {target}: {why}")
+        }
         (None, _) => format!("not yet in {target}"),
     }
 }

@@ -146,6 +146,12 @@ impl Supervisor for AgentSupervisor<'_> {
         Some(&self.queries)
     }
 
+    fn before_undo(&self, effect: Option<Effect>) {
+        if matches!(self.cause.get(), Some(StopCause::Requested)) {
+            self.status.send_modify(|status| (status.effect, status.has_lasted) = (effect, true));
+        }
+    }
+
     async fn report(&self, step: Step) {
         match step {
             Step::Measured(effect) if !self.stop.is_cancelled() => {

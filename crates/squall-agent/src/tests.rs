@@ -76,14 +76,24 @@ impl Kind for Touch {
     }
 }
 
+impl Touch {
+    fn loss(&self) -> Option<&'static str> {
+        self.path.with_extension("lost").exists().then_some("someone took it away")
+    }
+}
+
 #[async_trait]
 impl Active for Touch {
     async fn adjust(&mut self, value: Quantity) -> Result<(), Error> {
         fs::write(&self.path, value.amount.to_string()).map_err(Error::failed)
     }
 
+    async fn observe(&mut self) -> Option<String> {
+        self.loss().map(str::to_owned)
+    }
+
     fn effect(&self) -> Effect {
-        Effect::measured(true, 1.0, 1.0, "files", "touched".to_owned())
+        Effect::measured(true, 1.0, 1.0, "files", "touched".to_owned()).unless_lost(self.loss())
     }
 }
 
@@ -92,6 +102,9 @@ impl UndoAction for Touch {
     const NAME: &'static str = "test.remove/1";
 
     async fn carry_out(&self, _: Injection) -> Result<(), Error> {
+        if self.path.with_file_name("undo is slow").exists() {
+            sleep(Duration::from_secs(100)).await;
+        }
         let _ = fs::remove_file(&self.path);
         Ok(())
     }
@@ -137,7 +150,9 @@ impl Transport for InMemory {
     }
 
     fn container(&self, endpoint: &&'static str) -> Option<Container> {
-        Some(Container { name: (*endpoint).to_owned(), id: String::new(), probing: Default::default() })
+        let container =
+            Container { name: (*endpoint).to_owned(), id: String::new(), probing: Default::default() };
+        (!endpoint.ends_with("machine")).then_some(container)
     }
 
     fn lease(&self, endpoint: &&'static str, _: &str, id: &str) -> Undo {
@@ -150,7 +165,7 @@ impl Transport for InMemory {
             return Err(failed!("no route"));
         }
         let (input, mut output) = self.spawn_agent();
-        if *endpoint == "cut off" {
+        if endpoint.starts_with("cut off") {
             // The link carries the agent's lines for two seconds, and then nothing, without closing.
             let (mut link, far_end) = duplex(1 << 16);
             let mut lines = std::mem::replace(&mut output, far_end);
@@ -212,6 +227,10 @@ impl InMemory {
     }
 
     async fn start(&self, targets: &[&'static str]) -> Result<FanOut<Self>, Error> {
+        self.start_at(Site::default(), targets).await
+    }
+
+    async fn start_at(&self, site: Site, targets: &[&'static str]) -> Result<FanOut<Self>, Error> {
         let fault = RemoteFault {
             kind: Touch::ABOUT.name,
             params: self.params(),
@@ -221,7 +240,7 @@ impl InMemory {
         };
         let ledger = FileLedger::open(&self.path("runner"), "0", Arc::default()).unwrap();
         let leases = Leases::new(Arc::new(ledger), Holder::Fault(0), None);
-        let cx = Context { site: Site::default(), seed: 1, leases, redactor: Redactor::default() };
+        let cx = Context { site, seed: 1, leases, redactor: Redactor::default() };
         FanOut::start(self.clone(), fault, targets.to_vec(), &cx).await
     }
 
@@ -244,6 +263,7 @@ impl InMemory {
             grants: Grants::default(),
             peers: Addresses::new(),
             link_port: None,
+            allows_no_effect: false,
         }
     }
 
@@ -334,13 +354,60 @@ async fn targets_that_have_gone_are_no_failure_but_no_match_if_they_all_have() {
 
 #[tokio::test(start_paused = true)]
 async fn a_fault_whose_agent_was_silent_for_long_enough_to_give_up_has_not_landed() {
-    for (seconds, has_landed) in [(5, true), (15, false)] {
-        let world = InMemory::new(&["cut off"]);
-        let mut fault = world.start(&["cut off"]).await.unwrap();
+    for (target, seconds, has_landed) in
+        [("cut off", 5, true), ("cut off", 15, false), ("cut off machine", 5, false)]
+    {
+        let world = InMemory::new(&[target]);
+        let mut fault = world.start(&[target]).await.unwrap();
         observe_for(&mut fault, seconds).await;
         fault.stop().await;
         assert_eq!(fault.effect().landed, has_landed, "{:?}", fault.effect());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_undo_on_a_machine_neither_spoils_the_effect_nor_outlasts_its_confirmation() {
+    let world = InMemory::new(&["machine"]);
+    let mut fault = world.start(&["machine"]).await.unwrap();
+    fs::write(world.path("undo is slow"), "").unwrap();
+    fault.stop().await;
+    assert!(fault.effect().landed && world.path("machine").exists(), "{:?}", fault.effect());
+
+    let id = world.ids.lock().unwrap()[0].clone();
+    let (output, agent_output) = duplex(1 << 16);
+    let agent = Agent { machine: Some(Machine::Host), ..world.agent() };
+    let (_, answer) =
+        tokio::join!(agent.run(Task::End { id: &id }, empty(), agent_output), read_confirmation(output));
+    assert!(answer.unwrap().is_ok() && !world.path("machine").exists());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_that_is_lost_in_one_target_has_landed_only_if_that_target_has_stopped() {
+    for has_stopped in [false, true] {
+        let world = InMemory::new(&["a", "b"]);
+        let mut fault = world.start(&["a", "b"]).await.unwrap();
+        fs::write(world.path("b.lost"), "").unwrap();
+        if has_stopped {
+            fs::write(world.path("b has stopped"), "").unwrap();
+        }
+        observe_for(&mut fault, 8).await;
+        fault.stop().await;
+        assert_eq!(fault.effect().landed, has_stopped, "{:?}", fault.effect());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_miss_that_is_allowed_leaves_the_fault_on_in_the_other_targets() {
+    let site = Site { allows_no_effect: true, ..Site::default() };
+    let world = InMemory::new(&["empty", "a"]);
+    let mut fault = world.start_at(site.clone(), &["empty", "a"]).await.unwrap();
+    observe_for(&mut fault, 2).await;
+    let effect = fault.effect();
+    assert!(
+        world.path("a").exists() && effect.landed && effect.detail.contains("nothing matches"),
+        "{effect:?}"
+    );
+    assert_eq!(world.start_at(site, &["empty"]).await.err().unwrap().kind, ErrorKind::NoMatch);
 }
 
 #[tokio::test(start_paused = true)]

@@ -83,6 +83,9 @@ pub trait Supervisor: Sync {
         None
     }
 
+    /// Gets the fault's last measurement, if it has acted, before an undo that may take long.
+    fn before_undo(&self, _effect: Option<Effect>) {}
+
     fn report(&self, step: Step) -> impl Future<Output = ()> + Send;
 }
 
@@ -119,6 +122,7 @@ impl<S: Supervisor> Lifecycle<'_, S> {
                 UndoneFault(None)
             }
         };
+        self.supervisor.before_undo(undone.effect());
         let leftovers = self.ledger.release(self.holder).await;
         // A fault that was cut short has not yet said what the undo does not take back.
         if let Some(effect) = undone.effect().filter(|effect| !effect.lasting.is_empty()) {

@@ -25,7 +25,7 @@ pub use folder_lock::FolderLock;
 pub use group::{Group, MARK_VARIABLE, Mark, ServiceGroups};
 #[cfg(target_os = "linux")]
 pub use listing::{ProcessInfo, list_processes, pids_on_port, pids_on_ports};
-pub use own::{own_binary, own_command, takes_namespace_down};
+pub use own::{own_binary, own_command, take_own_name, takes_namespace_down};
 pub use platform::*;
 pub use process::{Callers, ProcessId};
 pub use shell::{Exec, Held, Keep, Running, Shell, describe_exit};

@@ -20,6 +20,12 @@ pub fn own_command(subcommand: &str) -> Command {
     command
 }
 
+/// Names this process `squall` whatever its file is called, so that faults know to spare it. Call it on the main thread.
+pub fn take_own_name() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::set_name(c"squall");
+}
+
 /// Whether every other process in this PID namespace is killed when this one exits.
 pub fn takes_namespace_down() -> bool {
     const WRAPPERS: [&str; 5] = ["tini", "tini-static", "docker-init", "dumb-init", "catatonit"];

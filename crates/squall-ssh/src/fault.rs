@@ -51,7 +51,7 @@ impl Fault for HostFault {
             return Err(error.with_help("list fewer"));
         }
         let key = site.scope.ssh_key.as_deref().map(|key| find_key(key, &site.folder)).transpose()?;
-        let login = |host| Login { host, key: key.clone(), sudo: site.scope.sudo };
+        let login = |host| Login { host, key: key.clone(), sudo: site.scope.sudo, machine: None };
         let hosts = try_join_all(listed.iter().cloned().map(login).map(Host::survey)).await?;
         let targets = hosts.iter().map(Host::describe).collect();
         Ok(Plan { target: Box::new(hosts), targets, needs: Vec::new(), claims: Vec::new() })

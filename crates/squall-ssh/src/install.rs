@@ -31,6 +31,8 @@ fn run_file(task: Task<'_>) -> String {
 struct Survey<'a> {
     /// As `uname -sm` gives it.
     platform: &'a str,
+    /// The name that the machine gives itself.
+    machine: &'a str,
     /// The path of this very build.
     same_build: Option<&'a str>,
     /// The path of an installed Squall of this version.
@@ -43,6 +45,7 @@ impl<'a> Survey<'a> {
         [
             if sudo { "sudo -n true || exit" } else { ":" },
             "uname -sm",
+            r#"echo "machine $(uname -n)""#,
             &format!(r#"for file in {CACHE}/squall-{digest} "$(command -v squall)""#),
             &format!(r#"do {is_build} >/dev/null 2>&1 && echo "build $file" && exit"#),
             "done",
@@ -54,7 +57,8 @@ impl<'a> Survey<'a> {
     fn read(output: &'a str) -> Self {
         let after = |prefix| output.lines().find_map(|line| line.strip_prefix(prefix));
         let platform = output.lines().next().unwrap_or_default();
-        Self { platform, same_build: after("build "), same_version: after("version ") }
+        let machine = after("machine ").unwrap_or_default();
+        Self { platform, machine, same_build: after("build "), same_version: after("version ") }
     }
 
     /// The program to use as the agent. `None` means that this one must be sent.
@@ -74,15 +78,24 @@ impl<'a> Survey<'a> {
     }
 }
 
-/// The path of a Squall on the host that can be this runner's agent. `None` means that [`send`] can put one there.
-/// It changes nothing.
-pub(crate) async fn find(login: &Login) -> Result<Option<String>, Error> {
+pub(crate) struct Found {
+    /// The name that the machine gives itself.
+    pub(crate) machine: String,
+    /// The path of a Squall that can be this runner's agent. `None` means that [`send`] can put one there.
+    pub(crate) binary: Option<String>,
+}
+
+/// Looks around on the host, and changes nothing.
+pub(crate) async fn find(login: &Login) -> Result<Found, Error> {
     let script = login.start(&Survey::script(digest().await?, login.sudo)).await?;
     let output = timeout(LOGIN_LIMIT, script.finish()).await;
     let output =
         output.unwrap_or_else(|_| Err(failed!("it did not answer within {}s", LOGIN_LIMIT.as_secs())));
-    let chosen = output
-        .and_then(|output| Ok(Survey::read(&output).choose(&format!("{OS} {ARCH}"))?.map(str::to_owned)));
+    let chosen = output.and_then(|output| {
+        let survey = Survey::read(&output);
+        let binary = survey.choose(&format!("{OS} {ARCH}"))?.map(str::to_owned);
+        Ok(Found { machine: survey.machine.to_owned(), binary })
+    });
     chosen.map_err(|error| error.context(format!("cannot act on {}", login.describe())))
 }
 

@@ -26,7 +26,8 @@ pub fn register(registry: Registry) -> Registry {
 pub fn host_agent(registry: Registry, state_folder: &Path) -> Agent {
     Agent {
         registry: Arc::new(registry),
-        ledger_root: state_folder.join("agent"),
+        // Several machines may share one home folder.
+        ledger_root: state_folder.join(format!("agent-{}", squall_os::host_name().replace('/', "-"))),
         help: InstallHelp {
             other_version: "install this version of Squall on the host",
             other_build: "install this very build of Squall on the host",

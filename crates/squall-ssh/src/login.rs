@@ -37,7 +37,7 @@ const OPTIONS: [&str; 11] = [
 /// The line before a script's own output. A shell's startup files may print anything ahead of it.
 const START: &str = "-- squall --";
 /// How long a login may take, through any jump hosts. It also limits a script that only looks around.
-pub(crate) const LOGIN_LIMIT: Duration = Duration::from_secs(30);
+pub(crate) const LOGIN_LIMIT: Duration = Duration::from_secs(20);
 /// How long `ssh` has to say why it failed.
 const LAST_WORDS_LIMIT: Duration = Duration::from_secs(2);
 /// The most bytes that are kept of a script's output, or read of what comes before it.
@@ -54,6 +54,8 @@ pub(crate) struct Login {
     pub(crate) host: SshHost,
     pub(crate) key: Option<PathBuf>,
     pub(crate) sudo: bool,
+    /// The name that the machine gives itself, once that is known. A login that leads to another machine then fails.
+    pub(crate) machine: Option<String>,
 }
 
 /// A script that has begun on a host. Dropping it ends `ssh`, and so closes the script's stdin.
@@ -124,7 +126,11 @@ impl Login {
         debug!(host = %self.host, "logging in");
         let mut command = std::process::Command::new("ssh");
         command.args(OPTIONS.iter().flat_map(|option| ["-o", option])).args(self.destination());
-        command.arg(format!("sh -c {}", shell_word(&format!(r#"echo; echo "{START}"; {script}"#))));
+        let check = self.machine.as_deref().map(shell_word).map(|name| {
+            format!(r#"test "$(uname -n)" = {name} || {{ echo it now leads to "$(uname -n)", and not to {name} >&2; exit 1; }}; "#)
+        });
+        let script = format!(r#"{}echo; echo "{START}"; {script}"#, check.unwrap_or_default());
+        command.arg(format!("sh -c {}", shell_word(&script)));
         command.env_remove(MARK_VARIABLE).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Without a terminal it misses Ctrl-C, which must not cut the link before the undo, and a jump host cannot prompt.
         detach(&mut command);

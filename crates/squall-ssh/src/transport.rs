@@ -8,7 +8,7 @@ use squall_core::Error;
 use squall_core::fault::Undo;
 use tokio::sync::OnceCell;
 
-use crate::install;
+use crate::install::{self, Found};
 use crate::login::Login;
 use crate::undo::EndOnHost;
 
@@ -24,8 +24,9 @@ pub(crate) struct Host {
 impl Host {
     /// Logs in and looks around, and changes nothing.
     pub(crate) async fn survey(login: Login) -> Result<Self, Error> {
-        let binary = Arc::new(OnceCell::new_with(install::find(&login).await?));
-        Ok(Self { name: login.host.to_string(), login, binary })
+        let Found { machine, binary } = install::find(&login).await?;
+        let login = Login { machine: Some(machine), ..login };
+        Ok(Self { name: login.host.to_string(), login, binary: Arc::new(OnceCell::new_with(binary)) })
     }
 
     /// The plan's line for this host.

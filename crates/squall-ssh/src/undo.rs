@@ -1,5 +1,6 @@
 //! The undo of a fault on one host: an agent there confirms that nothing is left.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -17,6 +18,10 @@ use crate::login::Login;
 const KEEP_TRYING: Duration = Duration::from_secs(15);
 /// The pause between tries, which is long enough not to look like an attack on the host.
 const PAUSE: Duration = Duration::from_secs(3);
+
+/// Whether the latest undo in this process has reached no agent. Undos take turns, so after one has waited in vain, the
+/// agents on the other hosts have had their time too.
+static HAS_WAITED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct EndOnHost {
@@ -45,7 +50,7 @@ impl EndOnHost {
             return Ok(confirmation);
         }
         // The host's cache may have been emptied. Any later build can undo what an earlier one has recorded.
-        let binary = match install::find(&self.login).await? {
+        let binary = match install::find(&self.login).await?.binary {
             Some(binary) => binary,
             None => install::send(&self.login).await?,
         };
@@ -62,8 +67,12 @@ impl UndoAction for EndOnHost {
         let began = Instant::now();
         loop {
             match self.ask().await {
-                Ok(confirmation) => return confirmation,
-                Err(error) if began.elapsed() >= KEEP_TRYING => {
+                Ok(confirmation) => {
+                    HAS_WAITED.store(false, Ordering::Relaxed);
+                    return confirmation;
+                }
+                Err(error) if began.elapsed() >= KEEP_TRYING || HAS_WAITED.load(Ordering::Relaxed) => {
+                    HAS_WAITED.store(true, Ordering::Relaxed);
                     return Err(
                         error.context("it ends by itself when its link drops, but that cannot be confirmed")
                     );
@@ -80,8 +89,7 @@ mod tests {
 
     #[test]
     fn the_stored_record_keeps_its_format() {
-        let record =
-            r#"{"login":{"host":"ann@web:2222","key":"/k","sudo":true},"binary":"/c/squall-0b","id":"0a"}"#;
+        let record = r#"{"login":{"host":"ann@web:2222","key":"/k","sudo":true,"machine":"web"},"binary":"/c/squall-0b","id":"0a"}"#;
         assert_eq!(
             serde_json::to_string(&serde_json::from_str::<EndOnHost>(record).unwrap()).unwrap(),
             record

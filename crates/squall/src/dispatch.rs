@@ -60,7 +60,10 @@ pub(crate) fn dispatch(Parsed { command, trust, ends_with, .. }: Parsed, output:
         Command::ManPages { folder } => man_pages::execute(&folder, grammar()),
         Command::Agent { task } => agent::execute(&task),
         #[cfg(target_os = "linux")]
-        Command::Worker => Ok(squall_faults::work()),
+        Command::Worker => {
+            squall_os::take_own_name();
+            Ok(squall_faults::work())
+        }
         #[cfg(target_os = "linux")]
         Command::Keeper => {
             squall_intercept::keep();

@@ -31,7 +31,7 @@ const BLADE_ONLY_FLAGS: [&str; 15] = [
     "target",
     "channel",
 ];
-/// A fault on the machine's own network must end by itself, in case it cuts off whoever would destroy it.
+/// A fault on a machine's own network must end by itself, in case it cuts off whoever would destroy it.
 const LONGEST_ON_THE_NETWORK: &str = "24h";
 
 pub(super) fn is_ours(name: &str) -> bool {
@@ -155,7 +155,9 @@ fn translate_flags(mut given: Words, voice: Voice, machine: &dyn Machine) -> Res
             .collect();
         words.join(".")
     };
-    let is_on_the_network = draft.machine.is_some() && (kind.starts_with("net.") || kind.starts_with("dns."));
+    let is_elsewhere = |flag: &String| flag.starts_with("--in-ssh=") || flag.starts_with("--in-nodes=");
+    let is_on_a_machine = draft.machine.is_some() || draft.native.iter().any(is_elsewhere);
+    let is_on_the_network = is_on_a_machine && (kind.starts_with("net.") || kind.starts_with("dns."));
     let timeout = match (voice, timeout) {
         (Voice::Squall, timeout) => timeout,
         (Voice::Blade, timeout) => {
@@ -174,7 +176,8 @@ fn translate_flags(mut given: Words, voice: Voice, machine: &dyn Machine) -> Res
         }),
     );
     given.finish()?;
-    let replaces = Link::forced_by(&spelling).map(|link| Selection { link: Some(link), ..Selection::default() });
+    let replaces =
+        Link::forced_by(&spelling).map(|link| Selection { link: Some(link), ..Selection::default() });
     let (spelling, wording) = (spelling.to_string(), Wording::default());
     Ok(Creation { args, id, is_dry_run, spelling, env, wording, replaces })
 }

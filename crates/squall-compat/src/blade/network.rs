@@ -2,6 +2,7 @@
 
 use super::Refusal;
 use super::actions::Draft;
+use super::places::DELIVERY_FLAGS;
 use super::record::Spelling;
 
 /// The actions that ChaosBlade carries out with `tc`. An interface has only one of them at a time.
@@ -35,7 +36,8 @@ impl Link {
     pub(super) fn of(spelling: &Spelling) -> Option<Self> {
         let (action, scope) = spelling.words.split_last()?;
         let mut flags = spelling.flags.clone();
-        flags.retain(|(name, _)| !TC_FLAGS.contains(&name.as_str()));
+        let is_of_the_place = |name: &str| !TC_FLAGS.contains(&name) && !DELIVERY_FLAGS.contains(&name);
+        flags.retain(|(name, _)| is_of_the_place(name) && name != "waiting-time");
         flags.sort();
         (scope.last()?.ends_with("network") && TC_ACTIONS.contains(&action.as_str()))
             .then(|| Self { scope: scope.to_vec(), flags })

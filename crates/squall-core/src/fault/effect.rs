@@ -112,6 +112,7 @@ impl Effect {
             touched: effects.iter().filter_map(|effect| effect.touched).reduce(u64::saturating_add),
             slowdown: effects.first().and_then(|effect| effect.slowdown),
             unrecovered: effects.iter().find_map(|effect| effect.unrecovered.clone()),
+            side_effect: effects.iter().find_map(|effect| effect.side_effect.clone()),
             lasting: effects.iter().flat_map(|effect| effect.lasting.clone()).collect(),
             ..Self::default()
         }

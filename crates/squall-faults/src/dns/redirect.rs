@@ -21,7 +21,7 @@ pub(crate) struct Override {
 }
 
 fn consent() -> Need {
-    Need::Consent("change this machine's hosts file".to_owned())
+    Need::Consent("change a whole machine's hosts file".to_owned())
 }
 
 impl LinuxKind for Override {

@@ -168,5 +168,5 @@ impl Packets {
 
 /// The consent needed to change the network of the machine itself.
 pub(crate) fn consent() -> Need {
-    Need::Consent("change this machine's network".to_owned())
+    Need::Consent("change a whole machine's network".to_owned())
 }

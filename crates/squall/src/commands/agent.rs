@@ -10,6 +10,7 @@ use crate::dispatch::block_on;
 use crate::output::CommandResult;
 
 pub(crate) fn execute(arguments: &[String]) -> CommandResult {
+    squall_os::take_own_name();
     let (machine, arguments) = Machine::split(arguments);
     #[cfg(target_os = "linux")]
     if machine == Some(Machine::Node) {

@@ -14,7 +14,7 @@ const ACCOUNTS: &str = "\
 struct Hosts {
     near: Sandbox,
     far: Sandbox,
-    _sshd: Started,
+    sshd: Started,
     _namespaces: (Netns, Netns),
 }
 
@@ -33,7 +33,7 @@ impl Hosts {
             format!("Port 2222\nHostKey {folder}/key\nPidFile none\nAuthorizedKeysFile /home/authorized\nStrictModes no\n"),
         );
         let flags = ["-D", "-f", &format!("{folder}/sshd_config"), "-E", &format!("{folder}/log")];
-        let sshd = far.start_command(far.command("/usr/sbin/sshd").args(flags));
+        let sshd = far.start_command(far.command("unshare").args(["--uts", "/usr/sbin/sshd"]).args(flags));
         wait_until("sshd listens", || far.read("log").contains("Server listening"));
         near.write("known_hosts", format!("[10.0.0.2]:2222,[10.0.0.3]:2222 {}", far.read("key.pub")));
         near.write(
@@ -45,7 +45,7 @@ impl Hosts {
             ),
         );
         near.sh("install -m 600 config known_hosts /home/root/.ssh");
-        Self { near, far, _sshd: sshd, _namespaces: namespaces }
+        Self { near, far, sshd, _namespaces: namespaces }
     }
 
     fn create(&self, words: &str) -> String {
@@ -56,7 +56,7 @@ impl Hosts {
     fn agent(&self) -> i32 {
         let is_ours = "[ /proc/$pid/ns/net -ef /proc/self/ns/net ]";
         let list = format!(
-            "for pid in $(pgrep -f 'agent host faul[t]$'); do if {is_ours}; then echo $pid; fi; done"
+            "for pid in $(pgrep -f '^[^ ]* agent host fault$'); do if {is_ours}; then echo $pid; fi; done"
         );
         self.far.sh(&list).parse().unwrap()
     }
@@ -82,6 +82,8 @@ fn wrong_places_and_missing_grants_are_refused_offline() {
         ("cpu.hog", "percent: 10", "ssh: [a, ann@b]", "--allow-target a --allow-target root@b", 2),
         ("cpu.hog", "percent: 10", "ssh: a", "--allow-target a:5432", 2),
         ("cpu.hog", "percent: 10", "ssh: a, sudo: true", "--allow-target a", 2),
+        ("cpu.hog", "percent: 10", "ssh: a, sshKey: key", "--allow-target a", 2),
+        ("cpu.hog", "percent: 10", "ssh: a", "--allow-target a --untrusted", 2),
         ("net.loss", "percent: 10", "ssh: a", "--allow-target a", 2),
         ("process.pause", "command: nginx", "ssh: a", "--allow-target a", 2),
         ("cpu.hog", "percent: 10", "nodes: {node: a}", "", 2),
@@ -139,6 +141,16 @@ fn a_list_of_hosts_gets_the_binary_once_and_keeps_nothing_else() {
     assert_eq!(hosts.files("made"), "./ann/made");
     near.squall(&["destroy", &id]).exits(0);
 
+    // A name that has come to lead to another machine confirms nothing.
+    let id = hosts.create("file add --path made --in-ssh one");
+    let rename =
+        |name: &str| far.sh(&format!("nsenter --uts --target {} hostname {name}", hosts.sshd.process.pid()));
+    let name = rename("");
+    rename("another");
+    near.squall(&["destroy", &id]).exits(5).says("it now leads to another");
+    rename(&name);
+    near.squall(&["recover"]).exits(0);
+
     // The undo needs no copy that was sent before.
     let id = hosts.create("file add --path made --in-ssh two");
     far.sh("rm -r /home/ann/.cache");
@@ -195,6 +207,7 @@ fn a_partition_through_sudo_spares_the_link_on_any_port() {
         .exits(1)
         .says("in host `two`");
     let id = hosts.create("net partition --peers 10.0.0.1 --in-ssh two --in-sudo");
+    assert_eq!(std::fs::read_to_string(format!("/proc/{}/comm", hosts.agent())).unwrap(), "squall\n");
     assert!(!reaches());
     // The effect comes over the link, so this shows that the link lives.
     wait_until("the agent has reported the dropped ping", || near.status(&id)["effect"]["landed"] == true);

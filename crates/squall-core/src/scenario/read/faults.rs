@@ -380,7 +380,12 @@ impl Draft<'_> {
             self.needs(nodes.needs(), &written.origin);
         }
         let as_root = scope.sudo.then(|| Need::Consent("act as root through `sudo`".to_owned()));
-        self.needs(scope.hosts().iter().cloned().map(Need::Host).chain(as_root), &written.origin);
+        let with_key =
+            scope.ssh_key.as_ref().map(|_| Need::Consent("log in with a key that it chooses".to_owned()));
+        // A host may have been granted to an untrusted caller for its probes, which is no leave to run programs there.
+        let logs_in = scope.ssh.as_ref().map(|_| Need::Commands);
+        let hosts = scope.hosts().iter().cloned().map(Need::Host);
+        self.needs(hosts.chain(as_root).chain(with_key).chain(logs_in), &written.origin);
     }
 }
 

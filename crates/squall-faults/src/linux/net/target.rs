@@ -77,6 +77,7 @@ impl Packets {
         let mut spared = Vec::new();
         let (session, ports) = (SshSession::own(), self.port_lists());
         let mut spared_ports = ssh_ports(session, &ports.concat());
+        spared_ports.extend(site.resources.link_port.iter().flat_map(|port| at_both_ends(Ports([*port; 2]))));
         for exclusion in each(&self.exclude) {
             match exclusion {
                 Exclusion::Ports(ports) => spared_ports.extend(at_both_ends(*ports)),

@@ -37,7 +37,7 @@ impl EndOnNode {
         Undo::new(
             &Self { cluster: cluster.address.clone(), pod: pod.clone(), id: id.to_owned() },
             format!("{} is on node {}", quote(kind), named(&pod.node.name)),
-            format!("run `squall agent node end {id}` as root on that node"),
+            format!("copy Squall to that node, and run `squall agent node end {id}` there as root"),
         )
     }
 

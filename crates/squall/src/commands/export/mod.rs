@@ -10,7 +10,6 @@ use squall_core::document::Node;
 use squall_core::exit::Exit;
 use squall_core::failed;
 use squall_core::pods::ObjectName;
-use squall_core::policy::Need;
 use squall_core::secrets::SHORTEST_SECRET;
 use squall_runner::files::{Loaded, LoadedFile, check_policy, load_file};
 use squall_runner::{Failure, Invocation};
@@ -66,10 +65,7 @@ pub(crate) fn execute(Export::Job(job): &Export, invocation: &Invocation, output
     if is_in_pods && job.grants.grants().agent_image.is_none() {
         flags.push(format!("--agent-image={}", job.image));
     }
-    let mut needs = loaded.iter().flat_map(|each| &each.scenario.needs);
-    if job.service_account.is_none()
-        && needs.any(|(need, _)| matches!(need, Need::Namespace(_) | Need::Node(_)))
-    {
+    if job.service_account.is_none() && loaded.iter().any(|each| each.scenario.uses_cluster()) {
         let warning = failed!("the Job uses the cluster, and a default service account seldom may");
         output::warning(&warning.with_help("pass --service-account").to_string());
     }

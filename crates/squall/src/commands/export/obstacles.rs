@@ -91,7 +91,6 @@ fn in_faults(scenario: &Scenario, found: &mut Diagnostics) {
         let needs_machine = matches!(fault.acts_on, Surface::Machine | Surface::Containers);
         let message = match fault.scope.is_in_docker() {
             true => "a Job cannot reach Docker's containers".to_owned(),
-            false if fault.scope.ssh.is_some() => "a Job's image has no `ssh`".to_owned(),
             false if !needs_machine || fault.scope != Scope::default() => continue,
             false => {
                 format!(
