@@ -98,7 +98,7 @@ mod tests {
 
     use super::*;
 
-    fn choose(selector: Value) -> Result<String, String> {
+    fn choose(selector: Value) -> Result<String, Error> {
         let node = |(name, is_ready): (&str, bool)| NodeSummary {
             name: name.to_owned(),
             uid: String::new(),
@@ -106,7 +106,7 @@ mod tests {
             is_ready,
         };
         let nodes = [("a", true), ("b", false), ("c", true)].map(node).into();
-        let chosen = narrow(nodes, &from_value(selector).unwrap()).map_err(|error| error.message)?;
+        let chosen = narrow(nodes, &from_value(selector).unwrap())?;
         Ok(chosen.into_iter().map(|node| node.name).collect())
     }
 
@@ -114,7 +114,7 @@ mod tests {
     fn labels_pass_over_a_node_that_is_not_ready_and_a_name_does_not() {
         assert_eq!(choose(json!({"labels": {"pool": "web"}})).unwrap(), "ac");
         assert_eq!(choose(json!({"node": ["c"]})).unwrap(), "c");
-        assert!(choose(json!({"node": ["a", "b"]})).unwrap_err().contains("`b` is not Ready"));
-        assert!(choose(json!({"node": ["a", "d"]})).unwrap_err().contains("no node `d`"));
+        assert!(choose(json!({"node": ["a", "b"]})).unwrap_err().message.contains("`b` is not Ready"));
+        assert!(choose(json!({"node": ["a", "d"]})).unwrap_err().message.contains("no node `d`"));
     }
 }

@@ -65,9 +65,10 @@ fn a_fault_acts_on_the_node_itself_and_leaves_no_pod_and_no_record() {
     // The change is undone on the node when the pod goes, and another pod confirms that.
     let blade =
         ["k8s", "node-file", "add", "--filepath", &made, "--names", name, "--namespace", &tenant.namespace];
-    let id = sandbox.create(&[&blade[..], &node.flags()].concat());
+    wait_until("the earlier runners have exited", || sandbox.processes("\0hold\0").is_empty());
+    sandbox.create(&[&blade[..], &node.flags()].concat());
     assert!(sandbox.has("made"));
-    sandbox.kill_with_watchdog(sandbox.runner_of(&id));
+    sandbox.kill_with_watchdog(sandbox.processes("\0hold\0")[0]);
     wait_until("the agent has seen the runner go", || !sandbox.has("made"));
     tenant.kubectl("delete pods --all");
     sandbox.squall(&["recover"]).exits(0);

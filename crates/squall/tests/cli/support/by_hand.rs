@@ -55,6 +55,11 @@ impl Sandbox {
 
     /// Kills a runner and its watchdog so that neither can act in between.
     pub(crate) fn kill_with_watchdog(&self, runner: i32) {
+        // A PID from inside a lab means another process out here.
+        assert!(
+            self.processes("").contains(&runner) || !is_running(runner),
+            "{runner} is not this sandbox's"
+        );
         try_signal(runner, Signal::STOP);
         let mut both = self.watchdogs();
         both.push(runner);
