@@ -60,6 +60,7 @@ mod mechanism {
     use super::*;
     use crate::linux::file::find::FileTarget;
     use crate::linux::file::undo::Restore;
+    use crate::linux::script::Addition;
     use crate::linux_kind::Mechanism;
 
     #[async_trait]
@@ -73,7 +74,7 @@ mod mechanism {
 
         async fn start(&self, script: FileTarget, cx: &Context) -> Result<Box<dyn Active>, Error> {
             let command = format!("command sleep {}", self.delay.0.as_secs_f64());
-            self.function.prepend(script, &command, "delayed", cx).await
+            self.function.prepend(script, Addition { message: None, command }, "delayed", cx).await
         }
     }
 }

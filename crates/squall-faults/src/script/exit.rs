@@ -74,11 +74,11 @@ mod mechanism {
     use async_trait::async_trait;
     use squall_core::Error;
     use squall_core::fault::{Active, Context, Plan, Site};
-    use squall_core::words::shell_word;
 
     use super::*;
     use crate::linux::file::find::FileTarget;
     use crate::linux::file::undo::Restore;
+    use crate::linux::script::Addition;
     use crate::linux_kind::Mechanism;
 
     #[async_trait]
@@ -91,11 +91,9 @@ mod mechanism {
         }
 
         async fn start(&self, script: FileTarget, cx: &Context) -> Result<Box<dyn Active>, Error> {
-            let print =
-                |message: &Text| format!(r"command printf '%s\n' {} || :; ", shell_word(message.expose()));
-            let commands =
-                format!("{}exit {}", self.message.as_ref().map(print).unwrap_or_default(), self.code());
-            self.function.prepend(script, &commands, "exited at", cx).await
+            let message = self.message.as_ref().map(|message| message.expose().to_owned());
+            let addition = Addition { message, command: format!("exit {}", self.code()) };
+            self.function.prepend(script, addition, "exited at", cx).await
         }
     }
 }

@@ -127,3 +127,73 @@ fn a_function_that_is_missing_or_defined_twice_is_an_error() {
         assert_eq!((sandbox.read(PATH).as_str(), sandbox.sh("ls -A it*").as_str()), (text, "job.sh"));
     }
 }
+
+#[test]
+fn neither_the_message_nor_the_path_is_in_the_code() {
+    let sandbox = Sandbox::new();
+    let path = "$(touch ran)'; touch ran; '%s\\é\n/job.sh";
+    sandbox.write(path, "IFS=:\ngo() { echo went; }\ngo\n");
+    let message = "x; touch ran; $(touch ran)";
+    let id = sandbox.create(&["script", "exit", "--path", path, "--function", "go", "--message", message]);
+    assert!(!sandbox.read(path).contains("touch"));
+    for shell in ["sh", "bash"] {
+        let finished = sandbox.start_command(sandbox.command(shell).args(["-eu", path])).finish().exits(1);
+        assert_eq!((finished.stdout, finished.stderr), (format!("{message}\n"), String::new()));
+    }
+    assert_eq!(destroy(&sandbox, &id)["touched"], 2);
+    assert!(!sandbox.has("ran"));
+}
+
+#[test]
+fn a_definition_in_quotes_or_in_a_here_document_is_only_text() {
+    for text in
+        ["cat >out.sh <<EOF\ngo() { :; }\nEOF\n", "sh -c '\ngo() { :; }\ngo'\n", "x=\"\ngo() { :; }\"\n"]
+    {
+        let sandbox = with_script(text);
+        sandbox
+            .squall(&["create", "script", "exit", "--path", PATH, "--function", "go"])
+            .exits(1)
+            .says("defines no function `go`");
+        sandbox.write(PATH, format!("{text}go() {{ :; }}\ngo\n"));
+        create(&sandbox, "exit", &["--code", "7"]);
+        assert!(sandbox.read(PATH).starts_with(text));
+        sandbox.shell("sh it*/job.sh").exits(7);
+    }
+}
+
+#[test]
+fn an_undo_that_cannot_take_the_code_out_ends_the_fault_and_fails_until_it_can() {
+    for away in ["it's here/old.sh", "old.sh"] {
+        let sandbox = with_script(JOB);
+        let id = create(&sandbox, "exit", &[]);
+        fs::rename(sandbox.path(PATH), sandbox.path(away)).unwrap();
+        let writer = fs::File::options().append(true).open(sandbox.path(away)).unwrap();
+        sandbox.squall(&["destroy", &id]).says("someone else");
+        sandbox.squall(&["recover"]).says("someone else");
+        assert_eq!(sandbox.sh(&format!("sh \"{away}\"")), "went after 1\nend");
+        drop(writer);
+        fs::rename(sandbox.path(away), sandbox.path("it's here/old.sh")).unwrap();
+        wait_until("the undo has succeeded", || {
+            sandbox.squall(&["recover"]);
+            sandbox.sh("ls -A it*") == "old.sh"
+        });
+        assert_eq!(sandbox.read("it's here/old.sh"), JOB);
+    }
+}
+
+#[test]
+fn the_undo_does_not_mind_how_large_the_script_has_become() {
+    let largest = format!("{JOB}{}", "#".repeat((4 << 20) - JOB.len()));
+    let sandbox = with_script(&largest);
+    destroy(&sandbox, &create(&sandbox, "exit", &[]));
+    assert!(sandbox.read(PATH) == largest);
+
+    let too_large = format!("{largest}#");
+    sandbox.write(PATH, JOB);
+    let id = create(&sandbox, "exit", &[]);
+    sandbox.write(PATH, &too_large);
+    assert_eq!(destroy(&sandbox, &id)["landed"], false);
+    assert!(sandbox.read(PATH) == too_large);
+    assert_eq!(sandbox.sh("ls -A it*"), "job.sh");
+    sandbox.squall(&["create", "script", "exit", "--path", PATH, "--function", "go"]).says("larger than 4MB");
+}

@@ -1,15 +1,16 @@
 //! Adds commands to the start of a shell function, and counts how often they run.
 
+mod code;
 pub(crate) mod patch;
+mod quoting;
 mod source;
-
-use std::io;
 
 use async_trait::async_trait;
 use squall_core::fault::{Active, Context, Effect, Plan, Site};
 use squall_core::words::{count, quote};
 use squall_core::{Error, failed};
 
+pub(crate) use self::code::Addition;
 use self::patch::{Patch, Script, Tally};
 use super::container::Container;
 use super::file::find::FileTarget;
@@ -32,13 +33,11 @@ impl Function {
     async fn locate(&self, location: &Location) -> Result<(Script, usize), Error> {
         let (location, name) = (location.clone(), self.name.clone());
         blocking(move || {
-            let script =
-                Script::read(&location).and_then(|script| script.ok_or(io::ErrorKind::NotFound.into()));
-            let script = script.map_err(cannot(format!("read {location}")))?;
+            let script = Script::to_patch(&location).map_err(cannot(format!("read {location}")))?;
             match source::bodies_of(&name, &script.text)[..] {
                 [body] => Ok((script, body)),
                 [] => Err(Error::no_match(format!("{location} defines no function {}", quote(&name)))
-                    .with_help("name one that begins a line, as in `start() {` or `function start {`")),
+                    .with_help("name one that begins a line, as in `start() {`, and is not in quotes or a here-document")),
                 _ => Err(failed!("{location} defines {} more than once", quote(&name))
                     .with_help("name a function that has only one definition")),
             }
@@ -46,19 +45,20 @@ impl Function {
         .await
     }
 
-    /// Makes each call of the function run `commands` first. `verb` says what they do to a call, as in `delayed`.
+    /// Makes each call of the function run `addition` first. `verb` says what it does to a call, as in `delayed`.
     pub(crate) async fn prepend(
         &self,
         FileTarget { location, .. }: FileTarget,
-        commands: &str,
+        addition: Addition,
         verb: &'static str,
         cx: &Context,
     ) -> Result<Box<dyn Active>, Error> {
         let (script, body) = self.locate(&location).await?;
-        let patch = Patch::new(&location, commands).map_err(cannot("choose a hidden name"))?;
+        let patch = Patch::new(&location, &addition).map_err(cannot("choose a hidden name"))?;
         let restore = Restore { location: location.clone(), change: Change::Patched(patch.clone()) };
         let added = patch.clone();
-        let act = move |location: &Location| added.put_in(location, &script, body);
+        let act =
+            move |location: &Location| added.put_in(location, &script, body, addition.message.as_deref());
         steps::apply(&cx.leases, restore, vec![location.claim()], "change", act).await?;
         let function = self.name.clone();
         let mut patched = Patched { location, patch, function, verb, tally: Tally::default(), loss: None };

@@ -1,8 +1,8 @@
 //! Code that is added to a script, and the hidden folder beside the script that belongs to it.
 //!
 //! A shell reads its script as it goes, so the script is never written to, only replaced. The code acts only once it has
-//! counted the call in the hidden folder. Removing that folder therefore ends the fault even in a shell that has
-//! already read the function.
+//! counted the call in the hidden folder. Removing the counters therefore ends the fault even in a shell that has
+//! already read the function. The rest of the folder stays until the code is gone, since the undo finds the script by it.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
@@ -10,22 +10,23 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 
 use rustix::fs::{XattrFlags, fsetxattr, getxattr, listxattr};
 use serde::{Deserialize, Serialize};
-use squall_core::words::shell_word;
 
+use super::code::{Addition, CALLS, FAILURES, LIVE, MESSAGE};
 use super::source::find;
 use crate::linux::file::lines::is_open_for_writing;
 use crate::linux::file::location::{Entry, Identity, Location};
 
-const LONGEST_SCRIPT: u64 = 4 << 20;
+/// The limit on a script that is to be patched. The undo has none, since the script may have grown.
+const LONGEST_SCRIPT: usize = 4 << 20;
+/// The mask that keeps every bit of a mode.
+const WHOLE_MODE: u32 = 0o7777;
+/// How much of a file is searched at a time.
+const BLOCK: u64 = 64 << 10;
 /// The kernel's limit on an extended attribute, and on the list of their names.
 const LONGEST_ATTRIBUTE: usize = 64 << 10;
-/// How often the removal of the hidden folder is tried. A script that runs as root can put a file back meanwhile.
+/// How often the removal of a folder is tried. A script that runs as root can put a file back meanwhile.
 const TRIES: usize = 100;
 
-/// The file that grows by a byte for each call.
-const CALLS: &str = "calls";
-/// The file that grows by a byte for each call in which the added commands failed.
-const FAILURES: &str = "failures";
 /// A hard link to the script as it was.
 const ORIGINAL: &str = "original";
 /// A hard link to the changed script, by which it is known after a rename.
@@ -52,14 +53,25 @@ pub(super) struct Script {
 }
 
 impl Script {
-    pub(super) fn read(location: &Location) -> io::Result<Option<Self>> {
-        let Some(entry) = location.entry()? else { return Ok(None) };
-        let mut text = Vec::new();
-        entry.open(File::options().read(true))?.take(LONGEST_SCRIPT + 1).read_to_end(&mut text)?;
-        if text.len() as u64 > LONGEST_SCRIPT {
+    pub(super) fn to_patch(location: &Location) -> io::Result<Self> {
+        let script = Self::read(location.entry()?.ok_or(ErrorKind::NotFound)?, LONGEST_SCRIPT + 1)?;
+        if script.text.len() > LONGEST_SCRIPT {
             return Err(io::Error::other("it is larger than 4MB"));
         }
-        Ok(Some(Self { entry, text }))
+        Ok(script)
+    }
+
+    /// Reads no more than the first `most` bytes.
+    fn read(entry: Entry, most: usize) -> io::Result<Self> {
+        let mut text = Vec::new();
+        entry.open(File::options().read(true))?.take(most as u64).read_to_end(&mut text)?;
+        Ok(Self { entry, text })
+    }
+
+    /// The file at `location`, if it has exactly this text.
+    fn with_text(location: &Location, text: &[u8]) -> io::Result<Option<Self>> {
+        let script = location.entry()?.map(|entry| Self::read(entry, text.len() + 1)).transpose()?;
+        Ok(script.filter(|script| script.text == text))
     }
 
     /// The script's owner, group and mode.
@@ -67,8 +79,8 @@ impl Script {
         (self.entry.metadata.uid(), self.entry.metadata.gid(), self.entry.mode())
     }
 
-    /// Writes a new file that differs from the script only in its text.
-    fn copy_with(&self, text: &[u8], to: &Location) -> io::Result<()> {
+    /// Writes a new file that differs from the script only in its text, and in the bits of its mode that `mask` lacks.
+    fn copy_with(&self, text: &[u8], to: &Location, mask: u32) -> io::Result<()> {
         let mut file = create(to, 0o600)?;
         file.write_all(text)?;
         let (uid, gid, mode) = self.access();
@@ -79,7 +91,7 @@ impl Script {
             })?;
         }
         self.copy_attributes(&file);
-        file.set_permissions(Permissions::from_mode(mode))?;
+        file.set_permissions(Permissions::from_mode(mode & mask))?;
         file.sync_all()
     }
 
@@ -100,7 +112,7 @@ impl Script {
 
     /// Renames `by` over the script, unless someone has changed the script since it was read.
     fn replace(&self, location: &Location, by: &Location) -> io::Result<()> {
-        if Self::read(location)?.is_none_or(|now| now.text != self.text || is_open_for_writing(&now.entry)) {
+        if Self::with_text(location, &self.text)?.is_none_or(|now| is_open_for_writing(&now.entry)) {
             return Err(io::Error::other("someone else is writing to it"));
         }
         by.with_path(|from| location.with_path(|to| fs::rename(from, to)))
@@ -108,19 +120,9 @@ impl Script {
 }
 
 impl Patch {
-    /// The code adds no line of its own, and leaves `$?` as it was, which a function often begins by reading.
-    pub(super) fn new(script: &Location, commands: &str) -> io::Result<Self> {
-        let folder = script.hidden()?;
-        let count_in = |name: &str| {
-            let file = shell_word(&folder.path().join(name).to_string_lossy());
-            format!("{{ command echo >>{file}; }} 2>/dev/null")
-        };
-        let (count_call, count_failure) = (count_in(CALLS), count_in(FAILURES));
-        let code = format!(
-            " squall_status=$?; if {count_call}; then {{ {commands}; }} || {count_failure} || :; fi; \
-             (exit \"$squall_status\") && :;"
-        );
-        Ok(Self { folder: folder.name, code })
+    pub(super) fn new(script: &Location, addition: &Addition) -> io::Result<Self> {
+        let folder = script.hidden()?.name;
+        Ok(Self { code: addition.code(&script.folder, &folder), folder })
     }
 
     fn folder(&self, script: &Location) -> Location {
@@ -128,35 +130,46 @@ impl Patch {
     }
 
     /// Replaces the script with a copy that has the code at `offset`.
-    pub(super) fn put_in(&self, location: &Location, script: &Script, offset: usize) -> io::Result<()> {
+    pub(super) fn put_in(
+        &self,
+        location: &Location,
+        script: &Script,
+        offset: usize,
+        message: Option<&str>,
+    ) -> io::Result<()> {
         let folder = self.folder(location);
-        folder.with_path(|path| DirBuilder::new().mode(0o700).create(path))?;
+        let live = folder.child(LIVE);
+        make_folder(&folder)?;
+        make_folder(&live)?;
         // Whoever runs the script must be able to count a call.
         for name in [CALLS, FAILURES] {
-            create(&folder.child(name), 0o622)?;
+            create(&live.child(name), 0o622)?;
+        }
+        if let Some(message) = message {
+            // It may be a secret, so only those who can read the script can read it.
+            script.copy_with(format!("{message}\n").as_bytes(), &live.child(MESSAGE), 0o444)?;
         }
         let draft = folder.child(DRAFT);
         let (before, after) = script.text.split_at(offset);
-        script.copy_with(&[before, self.code.as_bytes(), after].concat(), &draft)?;
+        script.copy_with(&[before, self.code.as_bytes(), after].concat(), &draft, WHOLE_MODE)?;
         // Without hard links the undo writes a copy, and does not follow a rename.
         for (from, name) in [(location, ORIGINAL), (&draft, CHANGED)] {
             let _ = from.with_path(|from| folder.child(name).with_path(|to| fs::hard_link(from, to)));
         }
-        folder
-            .entry()?
-            .filter(|entry| entry.metadata.is_dir())
-            .ok_or(ErrorKind::NotFound)?
-            .set_mode(0o711)?;
+        for made in [live, folder] {
+            made.entry()?
+                .filter(|entry| entry.metadata.is_dir())
+                .ok_or(ErrorKind::NotFound)?
+                .set_mode(0o711)?;
+        }
         script.replace(location, &draft)
     }
 
     /// The calls so far. `None` if the script no longer has the code, or the code can no longer count.
     pub(super) fn tally(&self, location: &Location) -> io::Result<Option<Tally>> {
-        let is_in_place =
-            Script::read(location)?.is_some_and(|script| find(&script.text, &self.code).is_some());
-        let length = |name| {
-            Ok::<_, io::Error>(self.folder(location).child(name).entry()?.map(|entry| entry.metadata.len()))
-        };
+        let is_in_place = holding(location, &self.code)?.is_some();
+        let live = self.folder(location).child(LIVE);
+        let length = |name| Ok::<_, io::Error>(live.child(name).entry()?.map(|entry| entry.metadata.len()));
         let counts = length(CALLS)?.zip(length(FAILURES)?).filter(|_| is_in_place);
         Ok(counts.map(|(calls, failures)| Tally { calls, failures }))
     }
@@ -166,23 +179,25 @@ impl Patch {
         Some(self.folder(location).child(CHANGED).entry().ok()??.identity())
     }
 
-    /// Takes the code out of the script, and out of the file that the script was renamed to. Then ends the fault.
+    /// Ends the fault. Then takes the code out of the script, and out of the file that the script was renamed to.
     pub(crate) fn take_out(&self, location: &Location, renamed: Option<&Location>) -> io::Result<()> {
-        let cleaned = [location].into_iter().chain(renamed).try_for_each(|script| self.clean(script));
-        // The folder goes even if the code stays, since the code does nothing without it.
         let folder = self.folder(location);
-        let remove = || match folder.entry()? {
-            Some(_) => folder.with_path(|path| fs::remove_dir_all(path)),
-            None => Ok(()),
-        };
-        cleaned.and((0..TRIES).find_map(|_| remove().ok()).map_or_else(remove, Ok))
+        let ended = remove_folder(&folder.child(LIVE));
+        let cleaned = self.clean(location);
+        ended.and(cleaned).and(renamed.map_or(Ok(()), |renamed| self.clean(renamed)))?;
+        remove_file(&folder.child(DRAFT))?;
+        if holding(&folder.child(CHANGED), &self.folder)?.is_some_and(|changed| changed.metadata.nlink() > 1)
+        {
+            return Err(io::Error::other(
+                "someone else has moved or linked it elsewhere, where it still has the added code; that no longer acts",
+            ));
+        }
+        remove_folder(&folder)
     }
 
     fn clean(&self, location: &Location) -> io::Result<()> {
-        if !location.entry()?.is_some_and(|entry| entry.metadata.is_file()) {
-            return Ok(());
-        }
-        let Some(script) = Script::read(location)? else { return Ok(()) };
+        let Some(entry) = holding(location, &self.folder)? else { return Ok(()) };
+        let script = Script::read(entry, usize::MAX)?;
         let mut text = script.text.clone();
         while let Some(start) = find(&text, &self.code) {
             text.drain(start..start + self.code.len());
@@ -192,23 +207,47 @@ impl Patch {
                 "someone else has edited the added code, so it is kept; it no longer acts",
             ));
         }
-        if text == script.text {
-            return Ok(());
-        }
         let folder = self.folder(location);
         let original = folder.child(ORIGINAL);
-        if Script::read(&original)?.is_some_and(|was| was.text == text && was.access() == script.access()) {
+        if Script::with_text(&original, &text)?.is_some_and(|was| was.access() == script.access()) {
             return script.replace(location, &original);
         }
-        // An earlier try may have removed the folder, or left a draft in it.
+        // Someone may have removed the folder, and an earlier try may have left a draft in it.
         if folder.entry()?.is_none() {
-            folder.with_path(|path| DirBuilder::new().mode(0o700).create(path))?;
+            make_folder(&folder)?;
         }
         let draft = folder.child(DRAFT);
-        draft.entry()?.map_or(Ok(()), |entry| draft.remove(&entry))?;
-        script.copy_with(&text, &draft)?;
+        remove_file(&draft)?;
+        script.copy_with(&text, &draft, WHOLE_MODE)?;
         script.replace(location, &draft)
     }
+}
+
+/// The entry at `location`, if it is a file that has `part` in it. The file may be of any size.
+fn holding(location: &Location, part: &str) -> io::Result<Option<Entry>> {
+    let Some(entry) = location.entry()?.filter(|entry| entry.metadata.is_file()) else { return Ok(None) };
+    let file = entry.open(File::options().read(true))?;
+    let mut window = Vec::new();
+    while (&file).take(BLOCK).read_to_end(&mut window)? > 0 {
+        if find(&window, part).is_some() {
+            return Ok(Some(entry));
+        }
+        window.drain(..window.len().saturating_sub(part.len()));
+    }
+    Ok(None)
+}
+
+fn make_folder(folder: &Location) -> io::Result<()> {
+    folder.with_path(|path| DirBuilder::new().mode(0o700).create(path))
+}
+
+fn remove_folder(folder: &Location) -> io::Result<()> {
+    let remove = || folder.entry()?.map_or(Ok(()), |_| folder.with_path(|path| fs::remove_dir_all(path)));
+    (0..TRIES).find_map(|_| remove().ok()).map_or_else(remove, Ok)
+}
+
+fn remove_file(file: &Location) -> io::Result<()> {
+    file.entry()?.map_or(Ok(()), |entry| file.remove(&entry))
 }
 
 /// Creates a file with exactly this mode, whatever the umask is.

@@ -2,7 +2,9 @@
 
 use regex::bytes::Regex;
 
-/// The offset just after the opening `{` or `(` of each definition of the function that begins a line.
+use super::quoting::lines_of_code;
+
+/// The offset just after the opening `{` or `(` of each definition of the function that begins a line of code.
 pub(super) fn bodies_of(name: &str, script: &[u8]) -> Vec<usize> {
     let name = regex::escape(name);
     let parentheses = r"[ \t]*\([ \t]*\)";
@@ -10,7 +12,12 @@ pub(super) fn bodies_of(name: &str, script: &[u8]) -> Vec<usize> {
     let blanks_and_comments = r"(?:\s|#[^\n]*\n)*";
     let definition = format!(r"(?m-u)^[ \t]*(?:{head}){blanks_and_comments}(?:(\{{)\s|(\()[^()])");
     let Ok(definition) = Regex::new(&definition) else { return Vec::new() };
-    definition.captures_iter(script).filter_map(|found| Some(found.get(1).or(found.get(2))?.end())).collect()
+    let code = lines_of_code(script);
+    let definitions = definition.captures_iter(script);
+    definitions
+        .filter(|found| found.get(0).is_some_and(|whole| code.binary_search(&whole.start()).is_ok()))
+        .filter_map(|found| Some(found.get(1).or(found.get(2))?.end()))
+        .collect()
 }
 
 /// The offset at which `part` first occurs in `text`.
