@@ -77,7 +77,7 @@ mod mechanism {
         type Target = (Systemctl, Outage);
         type Undo = Start;
 
-        async fn plan(&self, _: &Site) -> Result<Plan<Self::Target>, Error> {
+        async fn plan(&self, site: &Site) -> Result<Plan<Self::Target>, Error> {
             let systemctl = Systemctl::find()?;
             let unit = systemctl.show(&self.unit).await?;
             let name = quote(unit.name());
@@ -89,8 +89,8 @@ mod mechanism {
                         .with_help("start it first"),
                 });
             }
-            let outage = Outage::of(unit, &systemctl).await?;
-            let others = outage.units[1..].iter().chain(&outage.unneeded);
+            let outage = Outage::of(unit, &systemctl, site.resources.link_port).await?;
+            let others = outage.units[1..].iter().chain(&outage.indirect);
             let others = others.map(|other| format!("unit {}, which stops with it", quote(other.name())));
             Ok(Plan {
                 targets: [format!("unit {name}")].into_iter().chain(others).collect(),
@@ -105,31 +105,42 @@ mod mechanism {
             (systemctl, outage): Self::Target,
             cx: &Context,
         ) -> Result<Box<dyn Active>, Error> {
-            let first = Member::of(&outage.units[0], &outage);
-            let members: Vec<Member> =
-                outage.in_start_order().into_iter().map(|unit| Member::of(unit, &outage)).collect();
             // The unit itself goes last, so that no socket or timer can start it again meanwhile.
             let names: Vec<&str> = outage.units.iter().rev().map(Unit::name).collect();
             let stop = systemctl.hold(&["stop"], &names)?;
-            let init = ProcessId::of(1).ok().flatten();
-            let words: Vec<String> = members.iter().map(|member| shell_word(&member.name)).collect();
-            let undo = Undo::new(
-                &Start { systemctl: systemctl.clone(), init, stop: stop.group.clone(), members },
-                format!("unit {} is stopped", quote(&first.name)),
-                format!("systemctl start {}", words.join(" ")),
-            );
-            let injecting =
-                cx.leases.take(Undo { claims: outage.units.iter().map(claim).collect(), ..undo }).await?;
-            let stopped = Systemctl::finish(stop).await;
-            injecting.finish();
-            stopped?;
+            let mut start = Start {
+                systemctl: systemctl.clone(),
+                init: ProcessId::of(1).ok().flatten(),
+                stop: stop.group.clone(),
+                members: outage.in_start_order().into_iter().map(|unit| Member::of(unit, &outage)).collect(),
+            };
+            let claims: Vec<String> = outage.units.iter().map(claim).collect();
+            let name = outage.units[0].name();
+            let stopping = cx.leases.take(start.record(name, claims.clone())).await?;
+            if let Err(error) = Systemctl::finish(stop).await {
+                stopping.finish();
+                return Err(error);
+            }
+            // A unit may restart right up to its stop, so only now is it known which start was its last.
+            let mut after = systemctl.show_all(&names).await?;
+            for member in &mut start.members {
+                let unit = after.iter().find(|unit| unit.name() == member.name && unit.is_down());
+                (member.was_seen_stopped, member.started_at) =
+                    (unit.is_some(), unit.and_then(Unit::started_at));
+            }
+            // Two leases cannot have the same claims, so one without any covers the exchange.
+            let exchanging = cx.leases.take(start.record(name, Vec::new())).await?;
+            stopping.withdraw();
+            cx.leases.take(start.record(name, claims)).await?.finish();
+            exchanging.withdraw();
+
+            let (name, started_at) = (name.to_owned(), after.pop().and_then(|unit| unit.started_at()));
             let others = outage.units[1..].iter().map(|unit| quote(unit.name())).collect();
-            let mut stopped = Stopped { systemctl, unit: first, others, looked: Instant::now(), loss: None };
+            let mut stopped =
+                Stopped { systemctl, name, started_at, others, looked: Instant::now(), loss: None };
             stopped.look().await;
             match stopped.loss {
-                Some(loss) => {
-                    Err(failed!("the unit {} did not stay stopped: {loss}", quote(&stopped.unit.name)))
-                }
+                Some(loss) => Err(failed!("the unit {} did not stay stopped: {loss}", quote(&stopped.name))),
                 None => Ok(Box::new(stopped)),
             }
         }
@@ -139,10 +150,14 @@ mod mechanism {
         format!("unit:{}", unit.name())
     }
 
-    /// A unit as it was before the stop.
+    /// A unit that the undo starts.
     #[derive(Serialize, Deserialize)]
     struct Member {
         name: String,
+        /// Whether Squall has seen its own stop take effect. Until then, no start can be put down to someone else.
+        #[serde(default)]
+        was_seen_stopped: bool,
+        /// Its last start, as systemd showed it at that moment.
         started_at: Option<u64>,
         /// Whether it can be started without the units that it requires or wants.
         starts_alone: bool,
@@ -152,15 +167,18 @@ mod mechanism {
         fn of(unit: &Unit, outage: &Outage) -> Self {
             Self {
                 name: unit.name().to_owned(),
-                started_at: unit.started_at(),
-                starts_alone: !outage.waits_for_unneeded(unit),
+                was_seen_stopped: false,
+                started_at: None,
+                starts_alone: !outage.waits_for_late(unit),
             }
         }
     }
 
     struct Stopped {
         systemctl: Systemctl,
-        unit: Member,
+        name: String,
+        /// The unit's last start before Squall stopped it.
+        started_at: Option<u64>,
         /// The quoted names of the units that were stopped with it.
         others: Vec<String>,
         looked: Instant,
@@ -170,8 +188,8 @@ mod mechanism {
     impl Stopped {
         async fn look(&mut self) {
             if self.loss.is_none() {
-                self.loss = match self.systemctl.show(&self.unit.name).await {
-                    Ok(now) if now.is_down() && !now.was_started_since(self.unit.started_at) => None,
+                self.loss = match self.systemctl.show(&self.name).await {
+                    Ok(now) if now.is_down() && !now.was_started_since(self.started_at) => None,
                     Ok(_) => Some("it was started by someone else".to_owned()),
                     Err(error) => Some(format!("it could not be watched: {error}")),
                 };
@@ -194,7 +212,7 @@ mod mechanism {
         }
 
         fn effect(&self) -> Effect {
-            let mut detail = format!("saw unit {} stopped", quote(&self.unit.name));
+            let mut detail = format!("saw unit {} stopped", quote(&self.name));
             if !self.others.is_empty() {
                 detail += &format!(", and stopped {} with it", self.others.join(", "));
             }
@@ -235,12 +253,19 @@ mod mechanism {
     }
 
     impl Start {
-        async fn start(&self, Member { name, started_at, starts_alone }: &Member) -> Result<(), Error> {
+        fn record(&self, unit: &str, claims: Vec<String>) -> Undo {
+            let words: Vec<String> = self.members.iter().map(|member| shell_word(&member.name)).collect();
+            let by_hand = format!("systemctl start {}", words.join(" "));
+            Undo { claims, ..Undo::new(self, format!("unit {} is stopped", quote(unit)), by_hand) }
+        }
+
+        async fn start(&self, member: &Member) -> Result<(), Error> {
+            let Member { name, was_seen_stopped, started_at, starts_alone } = member;
             let systemctl = &self.systemctl;
             let now = systemctl.show(name).await?;
             let state = now.get("ActiveState");
             // If it has run since, whoever stopped it again was not us. A failure may be that of an earlier undo.
-            let is_theirs = state == "inactive" && now.was_started_since(*started_at);
+            let is_theirs = *was_seen_stopped && state == "inactive" && now.was_started_since(*started_at);
             if is_theirs || (state == "active" && now.get("Job").is_empty()) {
                 return Ok(());
             }

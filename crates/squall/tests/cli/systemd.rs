@@ -79,6 +79,47 @@ fn a_unit_stops_with_its_socket_and_dependents_and_only_those_come_back() {
 
 #[test]
 #[ignore = "needs root and systemd"]
+fn units_that_stop_because_they_are_unneeded_come_back_at_any_depth() {
+    let machine = Machine::with(&[
+        ("db", "Wants=h1.service\nStopWhenUnneeded=yes"),
+        ("web", "Requires=db.service"),
+        ("h1", "StopWhenUnneeded=yes\nWants=h2.service"),
+        ("h2", "StopWhenUnneeded=yes"),
+        ("part", "PartOf=h2.service\nWants=h3.service"),
+        ("h3", "StopWhenUnneeded=yes"),
+    ]);
+    machine.here.sh("systemctl start web part");
+    let before = "db.service h1.service h2.service h3.service part.service web.service";
+    wait_until("all of them run", || machine.running() == before);
+    let id = machine.stop("db");
+    wait_until("all of them have stopped", || machine.running().is_empty());
+    assert!(machine.landed_when_destroyed(&id));
+    assert_eq!(machine.running(), before);
+}
+
+#[test]
+#[ignore = "needs root and systemd"]
+fn only_a_start_after_the_stop_is_someone_elses() {
+    // systemd remembers the last start of a stopped unit only while another refers to it.
+    let machine = Machine::with(&[("db", ""), ("other", "Wants=db.service")]);
+    let here = &machine.here;
+    here.sh("systemctl start db other");
+    here.write(
+        "bin/systemctl",
+        "#!/bin/sh\nPATH=/usr/bin:/bin\ncase $* in *' stop '*) systemctl restart db;; esac\nexec systemctl \"$@\"\n",
+    );
+    let id = here.sh(&format!("chmod +x bin/*; PATH=$PWD/bin:$PATH {BINARY} create systemd stop --unit db"));
+    assert!(machine.landed_when_destroyed(&id));
+    assert_eq!(machine.running(), "db.service other.service");
+
+    let id = machine.stop("db");
+    here.sh("systemctl start db; systemctl stop db");
+    assert!(!machine.landed_when_destroyed(&id));
+    assert_eq!(machine.running(), "other.service");
+}
+
+#[test]
+#[ignore = "needs root and systemd"]
 fn what_would_lock_people_out_or_could_not_be_started_again_is_refused() {
     let machine = Machine::with(&[
         ("ssh", "Requires=keys.service"),

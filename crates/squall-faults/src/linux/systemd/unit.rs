@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 pub(super) const PROPERTIES: &str = "Id,Names,LoadState,ActiveState,Job,InactiveExitTimestampMonotonic,Transient,\
-    CanStart,SuccessAction,FailureAction,StopWhenUnneeded,After,Requires,Wants,BindsTo,TriggeredBy,RequiredBy,\
-    RequisiteOf,BoundBy,ConsistsOf,PropagatesStopTo";
+    CanStart,SuccessAction,FailureAction,StopWhenUnneeded,After,Requires,Requisite,Wants,BindsTo,Upholds,\
+    TriggeredBy,RequiredBy,RequisiteOf,BoundBy,ConsistsOf,PropagatesStopTo";
 
 pub(crate) struct Unit(HashMap<String, String>);
 
@@ -33,6 +33,14 @@ impl Unit {
 
     pub(crate) fn name(&self) -> &str {
         self.get("Id")
+    }
+
+    pub(super) fn lists(&self, properties: &[&str], other: &Self) -> bool {
+        self.listed(properties).iter().any(|name| name == other.name())
+    }
+
+    pub(super) fn stops_when_unneeded(&self) -> bool {
+        self.get("StopWhenUnneeded") == "yes"
     }
 
     pub(crate) fn is_down(&self) -> bool {
