@@ -102,9 +102,12 @@ impl Amount {
         }
     }
 
+    /// A figure that grows with the fault. What a reserve takes is not known in advance, so its figure is 100 if nothing is
+    /// left free, as for `upTo`, and falls from there: it is 50 for 1GB.
     pub(crate) fn intensity(self) -> f64 {
         match self {
-            Self::Bytes(bytes) | Self::Reserve(bytes) => bytes as f64,
+            Self::Bytes(bytes) => bytes as f64,
+            Self::Reserve(bytes) => 100.0 / (1.0 + bytes as f64 / f64::from(1 << 30)),
             Self::UpTo(percent) => percent,
         }
     }
@@ -136,6 +139,14 @@ pub(crate) fn is_enough(held: u64, wanted: u64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_smaller_reserve_is_a_more_intense_fault() {
+        assert_eq!(
+            [3 << 30, 1 << 30, 0].map(|bytes| Amount::Reserve(bytes).intensity()),
+            [25.0, 50.0, 100.0]
+        );
+    }
 
     #[test]
     fn up_to_takes_only_what_is_missing_and_matches_nothing_once_it_is_reached() {
