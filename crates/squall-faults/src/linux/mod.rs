@@ -13,6 +13,7 @@ pub(crate) mod process;
 pub(crate) mod process_limit;
 pub(crate) mod requirements;
 pub(crate) mod script;
+pub(crate) mod shared_limit;
 pub(crate) mod systemd;
 pub(crate) mod user;
 pub(crate) mod worker;

@@ -5,7 +5,7 @@ use procfs::sys::kernel::{pid_max, threads_max};
 use procfs::{Current, LoadAverage};
 use squall_core::{Error, failed};
 
-use super::cgroup::tightest_pids;
+use super::cgroup::PidsLimit;
 use super::container::Container;
 use crate::params::amount::Level;
 
@@ -17,8 +17,10 @@ pub(crate) struct ProcessLimit {
 }
 
 impl ProcessLimit {
+    /// The limit that has the least room, among those of the container's cgroup or ours and of its ancestors.
     pub(crate) fn of_cgroup(container: Option<&Container>) -> Option<Self> {
-        let level = tightest_pids(container)?;
+        let level =
+            PidsLimit::over(container).filter_map(|limit| limit.level()).min_by_key(|level| level.free())?;
         Some(Self { room: level.free(), name: format!("the cgroup's limit of {}", level.total) })
     }
 
@@ -36,7 +38,12 @@ impl ProcessLimit {
 /// The `RLIMIT_NPROC` of the container's first process, or else ours. `None` if there is no such limit.
 pub(crate) fn per_user(container: Option<&Container>) -> Option<u64> {
     let process = container.map_or_else(Process::myself, |container| Process::new(container.init.pid));
-    match process.and_then(|process| process.limits()).ok()?.max_processes.soft_limit {
+    soft_limit_of(&process.ok()?)
+}
+
+/// The process's `RLIMIT_NPROC`. `None` if there is no such limit.
+pub(super) fn soft_limit_of(process: &Process) -> Option<u64> {
+    match process.limits().ok()?.max_processes.soft_limit {
         LimitValue::Value(most) => Some(most),
         LimitValue::Unlimited => None,
     }

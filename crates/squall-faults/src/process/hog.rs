@@ -23,7 +23,7 @@ impl LinuxKind for ProcessHog {
     const ABOUT: About = About {
         name: "process.hog",
         summary: "Use up the number of processes that may run",
-        lands_when: "90% of them ran, or the kernel refused to start another",
+        lands_when: "90% of them ran, or they reached a limit that also binds a process that is not Squall's",
         impact: Impact::Starves,
         acts_on: Surface::Resources,
         only_disrupts: true,
@@ -50,7 +50,7 @@ impl LinuxKind for ProcessHog {
         Declaration {
             needs: vec![Need::Consent(summary.clone())],
             summary,
-            intensity: self.count.map_or(100.0, f64::from),
+            intensity: self.count.unwrap_or(MOST).into(),
             ..Declaration::default()
         }
     }
@@ -72,13 +72,14 @@ mod mechanism {
     use serde::Serialize;
     use squall_core::fault::{Active, Context, Effect, Plan, Site};
     use squall_core::{Cause, Error, failed};
-    use squall_os::ProcessId;
+    use squall_os::{Callers, ProcessId};
 
     use super::*;
-    use crate::io_error::cannot;
+    use crate::io_error::{blocking, cannot};
     use crate::linux::cgroup::Memory;
     use crate::linux::container::Container;
     use crate::linux::process_limit::{self, ProcessLimit};
+    use crate::linux::shared_limit::SharedLimit;
     use crate::linux::user::User;
     use crate::linux::worker::{
         self, EndWorker, Job, JobEntry, REPORT_INTERVAL, Reporter, children, job_entry,
@@ -101,7 +102,7 @@ mod mechanism {
             let container = Container::unpaused(site).await?;
             let user = self.other_user(container.as_ref())?;
             let per_user = process_limit::per_user(container.as_ref());
-            let uid = user.map_or(getuid().as_raw(), |user| user.uid);
+            let uid = uid_of(user);
             let of_cgroup = ProcessLimit::of_cgroup(container.as_ref());
             let of_user = per_user.and_then(|most| ProcessLimit::of_user(uid, most));
             let count = self.count.map(u64::from);
@@ -137,13 +138,22 @@ mod mechanism {
                 user,
                 per_user,
                 container: container.clone(),
+                shared: Vec::new(),
             };
             Ok(Container::around(container.as_ref(), Plan::new(crowd, description)))
         }
 
-        async fn start(&self, crowd: Crowd, cx: &Context) -> Result<Box<dyn Active>, Error> {
+        async fn start(&self, mut crowd: Crowd, cx: &Context) -> Result<Box<dyn Active>, Error> {
+            let callers = cx.site.resources.callers.get::<Callers>().cloned().unwrap_or_default();
+            let (container, uid) = (crowd.container.clone(), uid_of(crowd.user));
+            crowd.shared = blocking(move || SharedLimit::find(container.as_ref(), uid, &callers)).await?;
             worker::start(crowd, cx).await
         }
+    }
+
+    /// The id of the user who owns the hog's processes.
+    fn uid_of(other_user: Option<User>) -> u32 {
+        other_user.map_or(getuid().as_raw(), |user| user.uid)
     }
 
     impl ProcessHog {
@@ -171,12 +181,16 @@ mod mechanism {
         /// The `RLIMIT_NPROC` of the place where the fault acts.
         per_user: Option<u64>,
         container: Option<Container>,
+        /// The limits that bound somebody else when the fault began. They still count if the fault makes that process exit.
+        shared: Vec<SharedLimit>,
     }
 
     #[derive(Clone, Serialize, Deserialize)]
     pub(crate) struct Reading {
         running: u64,
         obstacle: Option<Obstacle>,
+        /// Somebody else who is bound by the limit that was reached.
+        starved: Option<String>,
     }
 
     /// The reason why the worker started no more processes.
@@ -221,22 +235,35 @@ mod mechanism {
                 // This also takes the place of any process that has exited, whether it was ours or not.
                 let obstacle = add(self.most.saturating_sub(running), &memory)?;
                 let counting = Instant::now();
+                let starved = (obstacle == Some(Obstacle::Limit))
+                    .then(|| self.shared.iter().find(|limit| limit.is_reached()))
+                    .flatten()
+                    .map(|limit| limit.neighbour.clone());
                 running = children::of(&own).map_err(cannot("count processes"))?.len() as u64;
                 let cost = counting.elapsed();
-                reporter.report(&Reading { running, obstacle }, true);
+                reporter.report(&Reading { running, obstacle, starved }, true);
                 sleep((cost * REST).clamp(REPORT_INTERVAL, 20 * REPORT_INTERVAL));
             }
         }
 
         fn effect(&self, reading: &Reading, _: Duration) -> Effect {
-            let end = match reading.obstacle {
-                Some(Obstacle::Limit) => ", and the kernel refused to start another",
-                Some(Obstacle::Memory) => ", and stopped there because memory is nearly used up",
-                None if self.count.is_none() => ", and has reached no limit",
-                None => "",
+            let refused = ", and the kernel refused to start another";
+            let end = match (reading.obstacle, &reading.starved) {
+                (Some(Obstacle::Limit), _) if reading.running == 0 => {
+                    ", because a limit had already been reached"
+                }
+                (Some(Obstacle::Limit), Some(other)) => {
+                    &format!("{refused}, under a limit that also binds {other}")
+                }
+                (Some(Obstacle::Limit), None) => {
+                    &format!("{refused}, but that limit binds only Squall and what started it")
+                }
+                (Some(Obstacle::Memory), _) => ", and stopped there because memory is nearly used up",
+                (None, _) if self.count.is_none() => ", and has reached no limit",
+                (None, _) => "",
             };
-            let landed = reading.obstacle == Some(Obstacle::Limit)
-                || self.count.is_some_and(|count| is_enough(reading.running, count));
+            let has_count = self.count.is_some_and(|count| is_enough(reading.running, count));
+            let landed = reading.running > 0 && (reading.starved.is_some() || has_count);
             let detail = format!("kept {} running{end}", processes(reading.running));
             Effect::measured(
                 landed,

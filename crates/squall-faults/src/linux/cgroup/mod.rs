@@ -18,7 +18,7 @@ pub(crate) use cpu::{Quota, cpu_set};
 pub(crate) use membership::{Members, is_frozen, join, join_first_process, thaw};
 pub(crate) use memory::{Memory, OomCounter};
 pub(crate) use mounts::mount_missing;
-pub(crate) use pids::tightest_pids;
+pub(crate) use pids::PidsLimit;
 
 /// The container's cgroup in each hierarchy, or this process's if there is no container. Empty if they cannot be read.
 fn groups_of(container: Option<&Container>) -> Vec<ProcessCGroup> {

@@ -13,7 +13,7 @@ use crate::support::{Sandbox, number};
 /// A cgroup with a limit, and below it one without, in which Squall runs.
 pub(super) struct Nested {
     pub(super) outer: PathBuf,
-    inner: PathBuf,
+    pub(super) inner: PathBuf,
 }
 
 impl Nested {

@@ -1,15 +1,23 @@
 //! `process.hog`, under small limits that the test sets.
 
 use std::fs;
+use std::process::Command;
 
 use super::cgroup_v1::Nested;
 use super::{Held, create, exists, status_of};
-use crate::support::{BINARY, Sandbox, Signal, signal, wait_until};
+use crate::support::{BINARY, Owned, Sandbox, Signal, signal, wait_until};
 
 fn children_of(parent: i32) -> Vec<i32> {
     let pids =
         fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     pids.filter(|pid| status_of(*pid, "PPid") == Some(parent.to_string())).collect()
+}
+
+/// A process that is not Squall's. `command` must end by running its arguments.
+fn neighbour(command: &mut Command) -> Owned {
+    let process = Owned::spawn(command.args(["sleep", "900"]));
+    wait_until("it sleeps", || status_of(process.pid(), "Name").is_some_and(|name| name == "sleep"));
+    process
 }
 
 #[test]
@@ -47,7 +55,7 @@ fn it_is_undone_while_nothing_can_be_started() {
             .says("pass `--timeout`");
 
         let hog = Held::through(&sandbox, cgroup.squall(&sandbox), "process hog");
-        assert_eq!(hog.effect_saying("the kernel refused to start another")["landed"], true);
+        hog.effect_saying("the kernel refused to start another");
         wait_until("the limit is reached", || tasks() == "64\n");
         let children = children_of(hog.worker());
         signal(hog.holder(), ending);
@@ -61,6 +69,47 @@ fn it_is_undone_while_nothing_can_be_started() {
 
 #[test]
 #[ignore = "needs root"]
+fn it_has_not_landed_if_it_could_start_nothing() {
+    let sandbox = Sandbox::new();
+    let user = (8_000_000 + std::process::id()).to_string();
+    let _bound = neighbour(Command::new("prlimit").args(["--nproc=2", "setpriv", "--reuid", &user]));
+    let mut limited = sandbox.command("prlimit");
+    limited.args(["--nproc=2", BINARY]);
+    let hog = Held::through(&sandbox, limited, &format!("process hog --user {user}"));
+    assert_eq!(hog.effect_saying("kept 0 processes")["landed"], false);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_cgroups_limit_counts_only_if_it_binds_somebody_else() {
+    // Squall runs in `inner`, which has the limit. The wider limit of the cgroup above it is never reached.
+    for (place, words, landed) in [
+        ("service", "process hog", false),
+        ("inner/user@1.service/init.scope", "process hog --count 1000", false),
+        ("inner/service", "process hog --count 1000", true),
+    ] {
+        let sandbox = Sandbox::new();
+        let cgroup = Nested::new("pids", "pids.max", 200);
+        fs::write(cgroup.inner.join("pids.max"), "64").unwrap();
+        let place = cgroup.outer.join(place);
+        fs::create_dir_all(&place).unwrap();
+        let other = neighbour(&mut Command::new("env"));
+        fs::write(place.join("cgroup.procs"), other.pid().to_string()).unwrap();
+        let hog = Held::through(&sandbox, cgroup.squall(&sandbox), words);
+        let effect = hog.effect_saying("the kernel refused to start another");
+        drop((hog, other));
+        for made in place
+            .ancestors()
+            .take_while(|folder| ![&cgroup.inner, &cgroup.outer].iter().any(|kept| kept == folder))
+        {
+            fs::remove_dir(made).unwrap();
+        }
+        assert_eq!(effect["landed"], landed, "{effect}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn it_reaches_a_users_limit_and_refuses_to_go_on_without_one() {
     let sandbox = Sandbox::new();
     let user = (3_000_000 + std::process::id()).to_string();
@@ -69,10 +118,20 @@ fn it_reaches_a_users_limit_and_refuses_to_go_on_without_one() {
         command.args(["--nproc=12", BINARY]);
         command
     };
-    let hog = Held::through(&sandbox, limited(), &format!("process hog --user {user}"));
-    assert_eq!(hog.effect_saying("the kernel refused to start another")["landed"], true);
+    let with_limit = |most: u32| {
+        neighbour(Command::new("prlimit").args([&format!("--nproc={most}"), "setpriv", "--reuid", &user]))
+    };
+    let words = format!("process hog --user {user}");
+    let _unbound = with_limit(100);
+    let hog = Held::through(&sandbox, limited(), &words);
+    assert_eq!(hog.effect_saying("binds only Squall")["landed"], false);
+    hog.destroy();
+
+    let _bound = with_limit(12);
+    let hog = Held::through(&sandbox, limited(), &words);
+    assert_eq!(hog.effect_saying("also binds `sleep`")["landed"], true);
     let children = children_of(hog.worker());
-    assert!((6..12).contains(&children.len()), "{children:?}");
+    assert!((4..12).contains(&children.len()), "{children:?}");
     assert!(children.iter().all(|pid| status_of(*pid, "Uid").unwrap() == user));
 
     sandbox.squall(&create("process hog --user no-such-one")).exits(1).says("no user `no-such-one`");
