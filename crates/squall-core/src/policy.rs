@@ -14,6 +14,9 @@ use crate::words::quote;
 /// A fault that lasts longer needs `--yes`.
 pub const LONGEST_WITHOUT_CONSENT: Duration = Duration::from_secs(60);
 
+/// The start of the name of each container of containerd.
+pub const CONTAINERD_SCHEME: &str = "containerd://";
+
 /// A permission that a scenario requires, and that a command-line flag must grant.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Need {
@@ -142,7 +145,7 @@ impl Grants {
             Need::Process { pid, name } => self.pids.contains(pid) || self.processes.contains(name),
             Need::Target { host, port } => self.targets.iter().any(|grant| names_target(grant, host, *port)),
             Need::Host(host) => self.targets.iter().any(|grant| names_host(grant, host)),
-            Need::Container(name) => self.containers.iter().any(|glob| fits_glob(glob, name)),
+            Need::Container(name) => self.containers.iter().any(|glob| covers_container(glob, name)),
             Need::Namespace(name) => self.namespaces.contains(name),
             Need::Node(name) => self.nodes.iter().any(|glob| fits_glob(glob, name)),
             Need::Consent(_) => self.yes,
@@ -173,6 +176,12 @@ fn names_host(grant: &str, host: &SshHost) -> bool {
             && (user.is_none() || user == host.user)
             && (port.is_none() || port == host.port)
     })
+}
+
+/// containerd runs a cluster's own pods too, so a grant for its containers must name it.
+fn covers_container(glob: &str, name: &str) -> bool {
+    (glob.trim().starts_with(CONTAINERD_SCHEME) || !name.starts_with(CONTAINERD_SCHEME))
+        && fits_glob(glob, name)
 }
 
 fn fits_glob(glob: &str, name: &str) -> bool {

@@ -243,10 +243,11 @@ fn in_scope(words: &[&str], draft: &mut Draft) -> Result<&'static str, Refusal> 
             let action = action_of(target.unwrap_or_default(), name)?;
             let pods = Value::Object(places::pods(draft)?);
             draft.put("in-pods", pods).machine = None;
+            let mut containers = places::pod_containers(draft)?;
             if let Some(count) = places::count(draft)? {
+                places::refuse_draw_among_ids(&containers, &count)?;
                 draft.put("in-count", count);
             }
-            let mut containers = places::pod_containers(draft)?;
             // A pod's containers share one network, which must get the fault only once. Ids may be of several pods.
             if action.target == "network" && !containers.iter().any(|each| each.starts_with("id:")) {
                 containers.truncate(1);

@@ -141,3 +141,15 @@ pub(super) fn pod_containers(draft: &mut Draft) -> Result<Vec<String>, Refusal> 
     let index = draft.given.number("container-index")?.map(|index| vec![format!("index:{index}")]);
     Ok(ids.or(names).or(index).unwrap_or_default())
 }
+
+/// Each id names its own pod, so a `count` of the pods would not limit how many are hit.
+pub(super) fn refuse_draw_among_ids(containers: &[String], count: &str) -> Result<(), Refusal> {
+    if containers.iter().filter(|each| each.starts_with("id:")).count() < 2 {
+        return Ok(());
+    }
+    let flag = if count.ends_with('%') { "evict-percent" } else { "evict-count" };
+    Err(Refusal::unsupported(
+        &format!("`--{flag}` with several `--container-ids`"),
+        "list only the ids that you mean",
+    ))
+}

@@ -88,6 +88,34 @@ impl Active for ActiveParts {
         // The others count only if the main part was asked to do nothing.
         let stand_in = effects.iter().find(|effect| effect.landed).filter(|_| effects[0].requested == 0.0);
         let deciding = stand_in.unwrap_or(&effects[0]);
-        Effect { detail: details.join("; "), ..deciding.clone() }
+        let whole = Effect::mean_of(&effects);
+        Effect {
+            landed: deciding.landed && !whole.blocked,
+            blocked: whole.blocked,
+            side_effect: whole.side_effect,
+            detail: details.join("; "),
+            ..deciding.clone()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Part(Effect);
+
+    impl Active for Part {
+        fn effect(&self) -> Effect {
+            self.0.clone()
+        }
+    }
+
+    #[test]
+    fn a_blocked_part_keeps_the_whole_from_landing() {
+        let main = Part(Effect::measured(true, 1.0, 1.0, "ms", "delayed".to_owned()));
+        let other = Part(Effect { blocked: true, ..Effect::none("the agent fell silent") });
+        let effect = ActiveParts(vec![Box::new(main), Box::new(other)]).effect();
+        assert_eq!((effect.landed, effect.blocked), (false, true));
     }
 }

@@ -102,6 +102,7 @@ impl Effect {
         let mean = |of: fn(&Self) -> f64| effects.iter().map(of).sum::<f64>() / effects.len().max(1) as f64;
         let is_shown = |evidence: &Evidence| effects.iter().any(|effect| effect.evidence == *evidence);
         Self {
+            blocked: effects.iter().any(|effect| effect.blocked),
             evidence: [Evidence::Measured, Evidence::Confirmed]
                 .into_iter()
                 .find(is_shown)

@@ -30,12 +30,23 @@ pub struct Undo {
     /// For a change on a pod's volume, the path at which an agent must see that volume in order to undo it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub volume: Option<PathBuf>,
+    /// The path of a second volume, which the undo only looks at. The agent must see it unless it went with its pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub other_volume: Option<PathBuf>,
 }
 
 impl Undo {
     pub fn new<A: UndoAction>(action: &A, change: String, by_hand: String) -> Self {
         let data = serde_json::to_value(action).unwrap_or_default();
-        Self { action: A::NAME.to_owned(), data, change, by_hand, claims: Vec::new(), volume: None }
+        Self {
+            action: A::NAME.to_owned(),
+            data,
+            change,
+            by_hand,
+            claims: Vec::new(),
+            volume: None,
+            other_volume: None,
+        }
     }
 
     /// Adds a target that no other run may hold until the undo is done. It should be among the fault's `Plan::claims`.

@@ -31,7 +31,7 @@ pub use resources::{Handle, Neighbour, Resources};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use site::{ComposeService, Context, PodAgent, Remote, Scope, Site};
+pub use site::{ComposeService, Context, PodAgent, Remote, SHORT_ID, Scope, Site};
 
 use crate::Error;
 use crate::address::{HostPort, Protocol, Upstream};

@@ -1,5 +1,6 @@
 //! What a fault is told about where and how it runs.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -15,6 +16,9 @@ use crate::machines::{NodeSelector, SshHost, named};
 use crate::pods::{PodCount, PodSelector};
 use crate::secrets::Redactor;
 use crate::words::quote;
+
+/// The length of a container's id as runtimes print it. A shorter start might be that of another container.
+pub const SHORT_ID: usize = 12;
 
 /// Where a fault acts. The default is this machine.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -110,7 +114,29 @@ impl Scope {
             let message = format!("the host {} is listed twice", quote(&host.to_string()));
             problems.push(Problem::new("ssh", message, "list it once"));
         }
+        problems.extend(self.check_list_in_pods());
         problems
+    }
+
+    /// Each container of a list is looked up by itself, so the list must not let two lookups overlap or draw apart.
+    fn check_list_in_pods(&self) -> Option<Problem> {
+        let list = self.container.as_deref().filter(|_| self.pods.is_some())?;
+        let entries: BTreeSet<(&str, &str)> = list
+            .split(',')
+            .map(str::trim)
+            .map(|entry| entry.split_once(':').unwrap_or(("", entry)))
+            .collect();
+        // The set is sorted, so an id comes right before any longer one that starts with it.
+        entries.iter().zip(entries.iter().skip(1)).find_map(|((form, value), (next_form, next))| {
+            if form != next_form || (*form == "id" && next.starts_with(value)) {
+                let help = "list each container once, and all by name, all by id or all by index";
+                return Some(Problem::new("container", "the list may name one container twice", help));
+            }
+            (*form == "id" && self.count.is_some()).then(|| {
+                let help = "list only the ids that you mean, or name the containers";
+                Problem::new("count", "`count` cannot draw among the pods that a list of ids names", help)
+            })
+        })
     }
 
     /// The place in words, such as "container `db`". `None` means this machine.

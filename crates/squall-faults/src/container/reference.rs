@@ -5,14 +5,18 @@ use std::str::FromStr;
 
 use serde_json::Value;
 use squall_core::diagnostic::Invalid;
+use squall_core::fault::SHORT_ID;
+use squall_core::policy::CONTAINERD_SCHEME;
 use squall_core::words::quote;
 use squall_core::{Cause, Error, failed};
 
-use crate::containerd_api::{self, Containerd, SCHEME};
-use crate::docker_api::{Engine, SHORT_ID, is_name};
+use crate::containerd_api::{self, Containerd};
+use crate::docker_api::{Engine, is_name};
 
 /// The labels in which nerdctl and Kubernetes keep a container's name. containerd itself knows only ids.
 const NAME_LABELS: [&str; 2] = ["nerdctl/name", "io.kubernetes.container.name"];
+/// The namespace of containerd in which Docker keeps its containers.
+pub(super) const DOCKERS_NAMESPACE: &str = "moby";
 const MOST_LISTED: usize = 5;
 
 #[derive(Clone)]
@@ -55,7 +59,7 @@ impl FromStr for Reference {
                  after `containerd://NAMESPACE/` if it is not Docker's",
             )
         };
-        let (namespace, rest) = match text.strip_prefix(SCHEME) {
+        let (namespace, rest) = match text.strip_prefix(CONTAINERD_SCHEME) {
             Some(rest) => {
                 let (namespace, rest) =
                     rest.split_once('/').filter(|(namespace, _)| is_name(namespace)).ok_or_else(invalid)?;
@@ -155,6 +159,16 @@ impl Found {
         match self {
             Self::Docker(_, found) => found["Id"].as_str().unwrap_or_default(),
             Self::Containerd(_, found) => &found.id,
+        }
+    }
+
+    /// Text that is the same however the container was found, even if containerd showed one of Docker's.
+    pub(crate) fn key(&self) -> String {
+        match self {
+            Self::Containerd(containerd, found) if containerd.namespace != DOCKERS_NAMESPACE => {
+                format!("{}:{}", containerd.namespace, found.id)
+            }
+            _ => self.id().to_owned(),
         }
     }
 

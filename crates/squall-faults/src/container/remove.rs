@@ -11,14 +11,12 @@ use squall_core::fault::{
 };
 use squall_core::policy::Need;
 use squall_core::words::quote;
-use squall_core::{Error, failed};
+use squall_core::{Error, ErrorKind, failed};
 
-use super::reference::{Among, Found, Reference};
-use crate::docker::change::{CHANGE_LIMIT, Done};
+use super::reference::{Among, DOCKERS_NAMESPACE, Found, Reference};
+use crate::docker::change::CHANGE_LIMIT;
 use crate::docker::snapshot::Snapshot;
 
-/// The namespace of containerd in which Docker keeps its containers.
-const DOCKERS_NAMESPACE: &str = "moby";
 const RUNTIME: Requirement = Requirement {
     name: "Docker or containerd",
     check: || {
@@ -40,10 +38,7 @@ fn describe(container: &Found) -> String {
 }
 
 fn claim(container: &Found) -> String {
-    match container {
-        Found::Docker(..) => format!("container:{}", container.id()),
-        Found::Containerd(containerd, found) => format!("container:{}:{}", containerd.namespace, found.id),
-    }
+    format!("container:{}", container.key())
 }
 
 impl Remove {
@@ -74,7 +69,58 @@ impl Remove {
         }
         Ok(())
     }
+}
 
+fn listed(containers: &[Found]) -> String {
+    containers.iter().map(describe).collect::<Vec<_>>().join(", ")
+}
+
+/// Removes containers one by one, so that its effect says which are gone even if it fails or is cut short.
+struct Removal {
+    containers: Vec<Found>,
+    force: bool,
+    /// How many of the containers, from the first on, were seen gone.
+    gone: usize,
+}
+
+#[async_trait]
+impl Active for Removal {
+    async fn complete(&mut self, underway: &(dyn Fn() + Sync)) -> Result<(), Error> {
+        while let Some(container) = self.containers.get(self.gone) {
+            if self.gone > 0 {
+                underway();
+            }
+            let error = match self.remove(container).await {
+                Ok(true) => {
+                    self.gone += 1;
+                    continue;
+                }
+                Ok(false) => failed!("its runtime still shows it"),
+                Err(error) => error,
+            };
+            let error = error.context(format!("cannot remove {}", describe(container)));
+            return Err(match &self.containers[..self.gone] {
+                [] => error,
+                gone => {
+                    error.context(format!("after removing {}", listed(gone))).with_kind(ErrorKind::Failed)
+                }
+            });
+        }
+        Ok(())
+    }
+
+    fn effect(&self) -> Effect {
+        let (gone, all) = (&self.containers[..self.gone], self.containers.len());
+        let detail = match gone {
+            [] => "saw no container gone".to_owned(),
+            gone => format!("saw {} gone", listed(gone)),
+        };
+        let effect = Effect::measured(gone.len() == all, all as f64, gone.len() as f64, "containers", detail);
+        Effect { lasting: gone.iter().map(loss).collect(), ..effect }
+    }
+}
+
+impl Removal {
     /// Removes the container, and returns whether its runtime then no longer knows it.
     async fn remove(&self, container: &Found) -> Result<bool, Error> {
         let id = container.id();
@@ -156,19 +202,11 @@ impl Kind for Remove {
     }
 
     async fn start(&self, containers: Vec<Found>, cx: &Context) -> Result<Box<dyn Active>, Error> {
-        let names = containers.iter().map(describe).collect::<Vec<_>>().join(", ");
+        let names = listed(&containers);
         // There is nothing to undo. The lease only keeps this run off another's target.
         let undo = Undo::new(&(), format!("{names} is being removed"), "nothing".to_owned());
         cx.leases.take(Undo { claims: containers.iter().map(claim).collect(), ..undo }).await?.finish();
-        for container in &containers {
-            let context = format!("cannot remove {}", describe(container));
-            if !self.remove(container).await.map_err(|error| error.context(&context))? {
-                return Err(failed!("{context}: its runtime still shows it"));
-            }
-        }
-        let gone = containers.len() as f64;
-        let effect = Effect::measured(true, gone, gone, "containers", format!("saw {names} gone"));
-        Ok(Box::new(Done(Effect { lasting: containers.iter().map(loss).collect(), ..effect })))
+        Ok(Box::new(Removal { containers, force: self.force, gone: 0 }))
     }
 }
 

@@ -12,11 +12,12 @@ use squall_core::Error;
 
 #[cfg(target_os = "linux")]
 pub(crate) use self::messages::Timestamp;
+use squall_core::policy::CONTAINERD_SCHEME;
+
 use self::messages::{ById, Containers, Kill, Mounts, Snapshot, Tasks};
 pub(crate) use self::messages::{Container, Task};
 use crate::io_error::cannot;
 
-pub(crate) const SCHEME: &str = "containerd://";
 const DEFAULT_SOCKET: &str = "/run/containerd/containerd.sock";
 const SIGKILL: u32 = 9;
 
@@ -45,7 +46,7 @@ impl Containerd {
     /// The name by which grants and messages know a container.
     pub(crate) fn name_of(&self, container: &Container) -> String {
         let name = container.labels.get("nerdctl/name").filter(|name| !name.is_empty());
-        format!("{SCHEME}{}/{}", self.namespace, name.unwrap_or(&container.id))
+        format!("{CONTAINERD_SCHEME}{}/{}", self.namespace, name.unwrap_or(&container.id))
     }
 
     pub(crate) async fn container(&self, id: &str) -> Result<Option<Container>, Error> {

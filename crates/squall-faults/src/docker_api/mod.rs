@@ -8,6 +8,7 @@ use std::time::Duration;
 use reqwest::{Client, Method, StatusCode};
 use serde_json::Value;
 use squall_core::Cause;
+use squall_core::fault::SHORT_ID;
 use squall_core::words::{printable, quote};
 use squall_core::{Error, failed};
 use squall_os::error_text;
@@ -22,8 +23,6 @@ const USUAL_VERSION: Version = (1, 48);
 const OLDEST_VERSION: Version = (1, 25);
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 const LARGEST_ANSWER: usize = 16 << 20;
-/// The length of an id as `docker ps` prints it.
-pub(crate) const SHORT_ID: usize = 12;
 
 pub(crate) type Version = (u32, u32);
 

@@ -113,7 +113,7 @@ mod mechanism {
                 identity
             } else {
                 // The original is never deleted, so the way back is a rename, which needs no space and loses nothing.
-                let identity = steps::copy(&cx.leases, &from, &to, claims).await?;
+                let identity = steps::copy(cx, &from, &to, claims).await?;
                 steps::set_aside(&cx.leases, &from).await?;
                 identity
             };

@@ -31,7 +31,7 @@ pub(crate) struct Selector {
     pub(crate) service: Option<String>,
     /// Leave out the processes that have one of these texts in their name or command line.
     pub(crate) exclude: Option<OneOrMany<Text>>,
-    /// The largest number of targets that may match, or `all` (up to 256). If more match, the fault fails. Default: 1, or `all` with `pid`.
+    /// The largest number of targets that may match, or `all` (up to 256). If more match, the fault fails. Default: 1, or `all` with `pid`, where a range that holds several processes then needs `--yes`.
     pub(crate) count: Option<Count>,
 }
 

@@ -26,18 +26,29 @@ impl AnySignal {
         self.0
     }
 
+    /// Whether a set of signals, as `/proc` shows it, holds this one.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn is_in(self, mask: u64) -> bool {
+        mask & (1 << (self.0 - 1)) != 0
+    }
+
     /// The name without `SIG`. A real-time signal has none.
     pub(crate) fn name(self) -> Option<&'static str> {
         NAMES.get(self.0 as usize - 1).copied()
     }
 }
 
+/// What was written for a signal, in capitals and without `SIG`.
+pub(crate) fn bare_name(text: &str) -> String {
+    let upper = text.trim().to_ascii_uppercase();
+    upper.strip_prefix("SIG").unwrap_or(&upper).to_owned()
+}
+
 impl FromStr for AnySignal {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let upper = text.trim().to_ascii_uppercase();
-        let wanted = upper.strip_prefix("SIG").unwrap_or(&upper);
+        let wanted = bare_name(text);
         let offset = |end: &str| match wanted.strip_prefix(end)? {
             "" => Some(0),
             offset => offset.parse::<i8>().ok().map(i32::from),

@@ -12,20 +12,11 @@ use squall_core::words::{quote, suggest};
 
 use crate::linux_kind::LinuxKind;
 use crate::params::processes::Selector;
+use crate::params::signal::{AnySignal, bare_name};
 
 const LONGEST_GRACE: Duration = Duration::from_secs(300);
-/// The signals that can end a process, with their numbers on Linux.
-const SIGNALS: [(&str, i32); 9] = [
-    ("TERM", 15),
-    ("KILL", 9),
-    ("INT", 2),
-    ("HUP", 1),
-    ("QUIT", 3),
-    ("ABRT", 6),
-    ("SEGV", 11),
-    ("USR1", 10),
-    ("USR2", 12),
-];
+/// The signals that can end a process.
+const SIGNALS: [&str; 9] = ["TERM", "KILL", "INT", "HUP", "QUIT", "ABRT", "SEGV", "USR1", "USR2"];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -48,14 +39,13 @@ impl FromStr for FirstSignal {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let upper = text.trim().to_ascii_uppercase();
-        let wanted = upper.strip_prefix("SIG").unwrap_or(&upper);
-        let known =
-            SIGNALS.into_iter().find(|(name, signal)| *name == wanted || wanted.parse() == Ok(*signal));
-        known.map(|(name, signal)| Self(name, signal)).ok_or_else(|| {
+        let ending = |signal: AnySignal| {
+            signal.name().filter(|name| SIGNALS.contains(name)).map(|name| Self(name, signal.number()))
+        };
+        text.parse().ok().and_then(ending).ok_or_else(|| {
             Invalid::new(
                 format!("{} is not a signal that ends a process", quote(text)),
-                suggest(wanted, SIGNALS.map(|(name, _)| name)),
+                suggest(&bare_name(text), SIGNALS),
             )
         })
     }
@@ -139,7 +129,8 @@ mod mechanism {
             targets: &Targets,
             services: Option<&ServiceGroups>,
         ) -> io::Result<Option<Effect>> {
-            let (mut name, number) = self.signal.map_or(SIGNALS[0], |signal| (signal.0, signal.1));
+            let (mut name, number) =
+                self.signal.map_or(("TERM", libc::SIGTERM), |signal| (signal.0, signal.1));
             let first = Signal::from_named_raw(number).ok_or(io::ErrorKind::InvalidInput)?;
             let mut hit: Vec<ProcessId> = Vec::new();
             let processes = targets.current()?;

@@ -9,12 +9,15 @@ use crate::linux_kind::LinuxKind;
 use crate::params::processes::Selector;
 use crate::params::signal::AnySignal;
 
+/// The signals that stop a process. A handler is no safeguard, since the usual one tidies up and then stops it.
+const STOPPING: [&str; 4] = ["STOP", "TSTP", "TTIN", "TTOU"];
+
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Notify {
     #[serde(rename = "..selector")]
     #[schemars(flatten)]
     selector: Selector,
-    /// The signal, by name or number. No other signal follows it. For STOP, use `process.pause`.
+    /// The signal, by name or number. No other signal follows it. In place of STOP, TSTP, TTIN and TTOU, use `process.pause`.
     signal: AnySignal,
 }
 
@@ -22,7 +25,7 @@ impl LinuxKind for Notify {
     const ABOUT: About = About {
         name: "process.signal",
         summary: "Send processes one signal, such as HUP for a reload",
-        lands_when: "it was sent to a process that does not ignore it",
+        lands_when: "a process that does not ignore it was seen to take it",
         impact: Impact::Varies,
         acts_on: Surface::Machine,
         only_disrupts: true,
@@ -33,9 +36,10 @@ impl LinuxKind for Notify {
 
     fn check(&self) -> Vec<Problem> {
         let mut problems = self.selector.check();
-        if self.signal.name() == Some("STOP") {
+        if self.signal.name().is_some_and(|name| STOPPING.contains(&name)) {
+            let why = format!("{} could leave the processes stopped for good", self.signal);
             let help = "use `process.pause`, which lets them go on afterwards";
-            problems.push(Problem::new("signal", "SIGSTOP would leave the processes stopped", help));
+            problems.push(Problem::new("signal", why, help));
         }
         problems
     }
@@ -47,54 +51,22 @@ impl LinuxKind for Notify {
 
 #[cfg(target_os = "linux")]
 mod mechanism {
+    use std::convert::Infallible;
+    use std::time::Duration;
+
     use async_trait::async_trait;
     use squall_core::Error;
     use squall_core::fault::{Active, Context, Effect, Plan, Site};
-    use squall_os::{ProcessId, Signal};
+    use squall_os::wait_until;
 
     use super::*;
     use crate::docker::change::Done;
+    use crate::linux::process::delivery::{Delivery, Fate};
     use crate::linux::process::{Targets, cannot_signal};
     use crate::linux_kind::Mechanism;
 
-    /// The signals that do nothing to a process without a handler.
-    const HARMLESS: [&str; 4] = ["CHLD", "CONT", "URG", "WINCH"];
-    /// The signals that stop a process without a handler.
-    const STOPPING: [&str; 3] = ["TSTP", "TTIN", "TTOU"];
-
-    /// What a process does with a signal.
-    #[derive(PartialEq)]
-    enum Response {
-        Nothing,
-        Stops,
-        Other,
-    }
-
-    impl Notify {
-        fn response_of(&self, process: &ProcessId) -> Response {
-            let status = procfs::process::Process::new(process.pid).and_then(|process| process.status());
-            let Ok(status) = status else { return Response::Nothing };
-            let is_in = |mask: u64| mask & (1 << (self.signal.number() - 1)) != 0;
-            let is_init = status.nspid.is_some_and(|pids| pids.last() == Some(&1));
-            match self.signal.name().unwrap_or_default() {
-                "KILL" => Response::Other,
-                "CONT" if process.is_stopped().unwrap_or(false) => Response::Other,
-                // A process that blocks a signal reads it with `sigwait` or `signalfd`.
-                _ if is_in(status.sigcgt | status.sigblk) => Response::Other,
-                name if is_in(status.sigign) || is_init || HARMLESS.contains(&name) => Response::Nothing,
-                name if STOPPING.contains(&name) => Response::Stops,
-                _ => Response::Other,
-            }
-        }
-
-        fn check_none_stops(&self, targets: &Targets) -> Result<(), Error> {
-            if targets.processes.iter().all(|process| self.response_of(process) != Response::Stops) {
-                return Ok(());
-            }
-            let why = format!("{} would leave {} stopped for good", self.signal, targets.description);
-            Err(Error::unsafe_now(why).with_help("pause it instead, which has an undo"))
-        }
-    }
+    /// How long the processes have to take the signal.
+    const PATIENCE: Duration = Duration::from_secs(3);
 
     #[async_trait]
     impl Mechanism for Notify {
@@ -103,34 +75,36 @@ mod mechanism {
 
         async fn plan(&self, site: &Site) -> Result<Plan<Targets>, Error> {
             let plan = self.selector.plan(site).await?;
-            self.check_none_stops(&plan.target)?;
             // It claims nothing, so that CONT can reach a process that another fault has paused.
             Ok(Plan { claims: Vec::new(), ..plan })
         }
 
         async fn start(&self, targets: Targets, _: &Context) -> Result<Box<dyn Active>, Error> {
-            // SAFETY: `AnySignal` is a valid signal. It goes only to other programs, so it cannot disturb a signal that
-            // the C library uses in this one.
-            let signal = unsafe { Signal::from_raw_unchecked(self.signal.number()) };
-            let (mut sent, mut ignoring) = (0_u32, 0_u32);
+            let mut sent = Vec::new();
             for process in &targets.processes {
-                let ignores = self.response_of(process) == Response::Nothing;
-                if process.signal(signal).map_err(|error| cannot_signal(&targets, &error))? {
-                    sent += 1;
-                    ignoring += u32::from(ignores);
-                }
+                sent.extend(
+                    Delivery::send(process, self.signal).map_err(|error| cannot_signal(&targets, &error))?,
+                );
             }
-            if sent == 0 {
+            if sent.is_empty() {
                 return Err(Error::no_match(format!("{} had already exited", targets.description)));
             }
-            let ignored = if ignoring > 0 { format!(", and {ignoring} ignored it") } else { String::new() };
-            Ok(Box::new(Done(Effect::measured(
-                ignoring < sent,
-                targets.processes.len() as f64,
-                f64::from(sent - ignoring),
-                "processes",
-                format!("sent {} to {}{ignored}", self.signal, targets.description),
-            ))))
+            let mut fates = vec![Fate::Pending; sent.len()];
+            let are_settled = || {
+                let pending = fates.iter_mut().zip(&sent).filter(|(fate, _)| **fate == Fate::Pending);
+                pending.for_each(|(fate, delivery)| *fate = delivery.fate());
+                Ok::<_, Infallible>(!fates.contains(&Fate::Pending))
+            };
+            let Ok(_) = wait_until(PATIENCE, are_settled).await;
+            let with = |wanted| fates.iter().filter(|fate| **fate == wanted).count();
+            let mut detail = format!("sent {} to {}", self.signal, targets.description);
+            for (fate, words) in [(Fate::Ignored, "ignored it"), (Fate::Pending, "left it pending")] {
+                if with(fate) > 0 {
+                    detail += &format!(", and {} {words}", with(fate));
+                }
+            }
+            let (all, taken) = (targets.processes.len(), with(Fate::Taken));
+            Ok(Box::new(Done(Effect::measured(taken > 0, all as f64, taken as f64, "processes", detail))))
         }
     }
 }

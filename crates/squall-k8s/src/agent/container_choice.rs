@@ -4,15 +4,12 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use serde_json::json;
 use squall_core::diagnostic::{Diagnostics, Origin};
 use squall_core::document::parse_flag_value;
-use squall_core::fault::Site;
+use squall_core::fault::{SHORT_ID, Site};
 use squall_core::pods::PodSelector;
 use squall_core::words::quote;
 use squall_core::{Cause, Error, failed};
 
 use super::candidates::Candidates;
-
-/// The length of an id as runtimes print it. A shorter start might be that of another container.
-const SHORT_ID: usize = 12;
 
 fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
     pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten())

@@ -5,12 +5,11 @@
 //! shares no namespace with its node.
 
 use std::collections::VecDeque;
-use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, VolumeMount};
 use serde::{Deserialize, Serialize};
 use squall_agent::{Confirmation, Task, have_undone, read_confirmation};
 use squall_core::fault::{Injection, Neighbour, Undo, UndoAction};
@@ -49,6 +48,9 @@ pub(super) struct RestoreInPod {
     lease: Undo,
     /// The PersistentVolumeClaim that the change is on, which outlives the pod.
     claim: Option<String>,
+    /// The claim of the lease's `other_volume`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    other_claim: Option<String>,
 }
 
 impl RestoreInPod {
@@ -71,8 +73,18 @@ impl RestoreInPod {
         };
         let change = format!("{pod}, {}", lease.change);
         let claims = lease.claims.iter().map(|claim| format!("{holder}, {claim}")).collect();
+        let other_claim = lease.other_volume.as_ref().and_then(|path| agent.claims.get(path)).cloned();
         let (cluster, agent) = (cluster.clone(), agent.clone());
-        let copy = Self { cluster, agent, image: image.to_owned(), id: id.to_owned(), number, lease, claim };
+        let copy = Self {
+            cluster,
+            agent,
+            image: image.to_owned(),
+            id: id.to_owned(),
+            number,
+            lease,
+            claim,
+            other_claim,
+        };
         Undo { claims, ..Undo::new(&copy, change, by_hand) }
     }
 
@@ -131,28 +143,55 @@ impl RestoreInPod {
         }
     }
 
+    /// The volumes that the undo needs and that still exist. `None` if this pod lacks a claim among them.
+    fn access_in(&self, pod: &Pod) -> Option<FileAccess> {
+        let is_own = pod.metadata.uid.as_ref() == Some(&self.agent.pod().uid);
+        let mut mounts = Vec::new();
+        for (path, claim) in
+            [(&self.lease.volume, &self.claim), (&self.lease.other_volume, &self.other_claim)]
+        {
+            let Some(path) = path else { continue };
+            let name = match claim {
+                Some(claim) => Some(volume_of_claim(pod, claim)?),
+                None => path
+                    .strip_prefix(Neighbour::VOLUMES)
+                    .ok()
+                    .filter(|_| is_own)
+                    .and_then(|name| name.to_str()),
+            };
+            let mount_path = path.display().to_string();
+            mounts.extend(name.map(|name| VolumeMount {
+                name: name.to_owned(),
+                mount_path,
+                ..VolumeMount::default()
+            }));
+        }
+        mounts.dedup();
+        Some(FileAccess::OfPod(mounts))
+    }
+
     /// A pod in which the change can still be reached after its container has stopped. `None` if the change is gone.
     async fn place_with_volume(&self, cluster: &Cluster) -> Result<Option<(PodSummary, FileAccess)>, Error> {
-        let Some(mount_path) = self.lease.volume.as_deref().and_then(Path::to_str) else { return Ok(None) };
+        if self.lease.volume.is_none() {
+            return Ok(None);
+        }
         let own = self.agent.pod();
         let Some(claim) = &self.claim else {
-            let files = match mount_path.strip_prefix(Neighbour::VOLUMES) {
-                Some(name) => FileAccess::of_volume(name.trim_start_matches('/'), mount_path),
-                None => FileAccess::OfPod(None),
-            };
-            return Ok(own.fetch_if_live(cluster).await?.map(|_| (own, files)));
+            return Ok(own.fetch_if_live(cluster).await?.and_then(|pod| Some((own, self.access_in(&pod)?))));
         };
         let with_claim = |pod: Pod| {
             pod.spec.as_ref()?.node_name.as_ref()?;
-            let files = FileAccess::of_volume(volume_of_claim(&pod, claim)?, mount_path);
+            let files = self.access_in(&pod)?;
             let is_apart = shared_with_node(&pod, &files).is_none();
             PodSummary::of(&pod).filter(|pod| pod.is_live && is_apart).map(|pod| (pod, files))
         };
         let pods = cluster.list(&pods_path(&own.namespace), &[], with_claim).await?;
         let best = pods.into_iter().min_by_key(|(pod, _)| (pod.uid != own.uid, !pod.is_ready));
         best.map(Some).ok_or_else(|| {
+            let other = self.other_claim.as_ref();
+            let other = other.map(|other| format!(" together with {}", quote(other))).unwrap_or_default();
             failed!(
-                "no pod has the volume claim {} any more, or only ones with `hostNetwork`, `hostPID` or `hostIPC`, \
+                "no pod has the volume claim {}{other} any more, or only ones with `hostNetwork`, `hostPID` or `hostIPC`, \
                  which Squall does not enter; start one that has the claim and none of those",
                 quote(claim)
             )
@@ -179,6 +218,34 @@ impl UndoAction for RestoreInPod {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_undo_of_a_copy_sees_the_volume_of_the_original_unless_that_went_with_its_pod() {
+        let record = serde_json::json!({
+            "cluster": { "route": "inside", "server": "https://a" }, "image": "squall:1", "id": "0a", "number": 1,
+            "agent": {
+                "namespace": "shop", "pod": "web", "uid": "u", "name": "squall-agent-1", "target": "app",
+                "target_id": "c1",
+            },
+            "lease": {
+                "action": "file.restore/1", "data": null, "change": "c", "byHand": "b", "claims": [],
+                "volume": "/volumes/data", "otherVolume": "/volumes/scratch",
+            },
+            "claim": "store",
+        });
+        let restore: RestoreInPod = serde_json::from_value(record).unwrap();
+        let mounted = |uid: &str, claim: &str| {
+            let volume =
+                serde_json::json!({ "name": "data", "persistentVolumeClaim": { "claimName": claim } });
+            let pod = serde_json::json!({ "metadata": { "uid": uid }, "spec": { "containers": [], "volumes": [volume] } });
+            let pod = serde_json::from_value(pod).unwrap();
+            let mounts = restore.access_in(&pod)?.mounts(&pod, None);
+            Some(mounts.into_iter().map(|mount| mount.name).collect::<Vec<_>>().join(" "))
+        };
+        assert_eq!(mounted("u", "store").unwrap(), "data scratch");
+        assert_eq!(mounted("later", "store").unwrap(), "data");
+        assert_eq!(mounted("later", "another"), None);
+    }
 
     #[test]
     fn the_stored_record_keeps_its_format() {

@@ -11,8 +11,8 @@ pub(super) enum FileAccess {
     None,
     /// Those of the container that it acts in.
     OfContainer,
-    /// Those of the pod's `/dev/shm`, and of this volume. The agent joins no container, so it outlives them all.
-    OfPod(Option<Box<VolumeMount>>),
+    /// Those of the pod's `/dev/shm`, and of these volumes. The agent joins no container, so it outlives them all.
+    OfPod(Vec<VolumeMount>),
 }
 
 fn volumes(pod: &Pod) -> impl Iterator<Item = &Volume> {
@@ -24,15 +24,6 @@ fn mount_point(volume: &Volume) -> String {
 }
 
 impl FileAccess {
-    pub(super) fn of_volume(name: &str, mount_path: &str) -> Self {
-        let mount = VolumeMount {
-            name: name.to_owned(),
-            mount_path: mount_path.to_owned(),
-            ..VolumeMount::default()
-        };
-        Self::OfPod(Some(Box::new(mount)))
-    }
-
     /// The mounts of an agent that acts in this container.
     ///
     /// Only volumes that a later agent could reach too are mounted, and the agent refuses a path on any other. A
@@ -40,7 +31,7 @@ impl FileAccess {
     pub(super) fn mounts(&self, pod: &Pod, container: Option<&str>) -> Vec<VolumeMount> {
         match self {
             Self::None => Vec::new(),
-            Self::OfPod(mount) => mount.as_deref().cloned().into_iter().collect(),
+            Self::OfPod(mounts) => mounts.clone(),
             Self::OfContainer => {
                 let containers = pod
                     .spec

@@ -153,6 +153,11 @@ fn what_has_no_native_form_is_refused_by_name() {
         ("create cri cpu load --container-label-selector a=b,c", 46000, "--container-label-selector"),
         ("create cri cpu load --container-id a --container-runtime rkt", 46000, "containerd"),
         ("create k8s pod-pod delete --namespace a --names b --waiting-time soon", 46000, "--waiting-time"),
+        (
+            "create k8s pod-cpu load --namespace a --names b --container-ids c,d --evict-count 1",
+            44000,
+            "`--evict-count`",
+        ),
         ("create cpu load --channel ssh", 45000, "ssh-host"),
         ("create cpu load --ssh-host a", 45000, "channel"),
         ("create cpu load --cpu-persent 5", 44000, "--cpu-persent"),

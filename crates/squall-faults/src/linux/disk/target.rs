@@ -74,19 +74,15 @@ impl DiskTarget {
         }
         access(&handle, Access::WRITE_OK | Access::EXEC_OK).map_err(|error| failed(error.into()))?;
         let level = level_of(&handle).map_err(&failed)?;
-        let in_memory = statfs(&handle).is_ok_and(|filesystem| filesystem.f_type == libc::TMPFS_MAGIC);
+        let in_memory = is_in_memory(&handle);
         if level.total == 0 {
             return Err(failed!("the filesystem of {} has no size; choose another `path`", shown(&folder)));
         }
-        let state = state.and_then(|state| state.ancestors().find(|folder| folder.exists()));
-        let holds_journal = state.is_some_and(|state| {
-            is_same_device(&handle, state) || (!in_memory && has_same_blocks(&handle, state))
-        });
         Ok(Self {
             container: container.cloned(),
             new_file: name.map(|name| folder.join(name)),
             folder,
-            holds_journal,
+            holds_journal: holds_journal(&handle, state),
             in_memory,
             level,
         })
@@ -224,6 +220,18 @@ fn level_of(folder: &Path) -> io::Result<Level> {
     let counts = statvfs(folder)?;
     let used = counts.f_blocks.saturating_sub(counts.f_bfree).saturating_mul(counts.f_frsize);
     Ok(Level { used, total: used.saturating_add(counts.f_bavail.saturating_mul(counts.f_frsize)) })
+}
+
+/// Whether a folder takes its space from the filesystem of Squall's state folder.
+pub(crate) fn holds_journal(folder: &Path, state: Option<&Path>) -> bool {
+    let state = state.and_then(|state| state.ancestors().find(|folder| folder.exists()));
+    state.is_some_and(|state| {
+        is_same_device(folder, state) || (!is_in_memory(folder) && has_same_blocks(folder, state))
+    })
+}
+
+fn is_in_memory(folder: &Path) -> bool {
+    statfs(folder).is_ok_and(|filesystem| filesystem.f_type == libc::TMPFS_MAGIC)
 }
 
 fn is_same_device(one: &Path, other: &Path) -> bool {

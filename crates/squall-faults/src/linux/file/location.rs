@@ -92,6 +92,12 @@ impl Location {
         })
     }
 
+    /// Whether the folder went with its container or pod, as a tmpfs or a removed container's layer does.
+    pub(crate) fn is_discarded(&self) -> bool {
+        let is_gone = |storage: &Storage| matches!(storage.base().try_exists(), Ok(false));
+        self.has_stopped() && self.storage.last().is_none_or(is_gone)
+    }
+
     pub(crate) fn is_in_pod(&self) -> bool {
         self.container.as_ref().is_some_and(|container| container.in_our_pod)
     }

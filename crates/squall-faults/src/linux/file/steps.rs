@@ -3,14 +3,16 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use squall_core::Error;
-use squall_core::fault::Leases;
+use squall_core::fault::{Context, Leases};
 
 use super::location::{Entry, Identity, Location};
 use super::tree;
 use super::undo::{Change, Duplicate, Restore};
 use crate::io_error::{blocking, cannot};
+use crate::linux::disk::target::{RESERVE, holds_journal};
 
 /// Records the change, and then makes it with `act`.
 pub(crate) async fn apply<T: Send + 'static>(
@@ -98,11 +100,15 @@ pub(crate) async fn set_aside(leases: &Leases, location: &Location) -> Result<()
 ///
 /// The copy has a hidden name until it is whole, and again while it is removed.
 pub(crate) async fn copy(
-    leases: &Leases,
+    cx: &Context,
     original: &Location,
     to: &Location,
     claims: Vec<String>,
 ) -> Result<Identity, Error> {
+    let (leases, state) = (&cx.leases, cx.site.resources.state_folder.clone());
+    // An abort drops this future and with it `wanted`, which tells the copying thread to give up.
+    let wanted = Arc::new(());
+    let is_wanted = Arc::downgrade(&wanted);
     let source = stable_entry(original).await?;
     let original_identity = source.identity();
     let draft = hidden(to)?;
@@ -111,8 +117,15 @@ pub(crate) async fn copy(
     let verb = format!("copy {original} to");
     let (identity, fingerprint) = apply(leases, restore, Vec::new(), &verb, move |_| {
         new.with_path(|path| {
-            require_room(path, tree::size(&source)?)?;
-            tree::copy(&source, path)
+            let folder = path.parent().unwrap_or(path);
+            let keeps_reserve = holds_journal(folder, state.as_deref());
+            require_room(folder, tree::size(&source)?, keeps_reserve)?;
+            // Small files and folders take more than their size, and others may write to the disk meanwhile.
+            tree::copy(&source, path, &|bytes| match is_wanted.strong_count() {
+                0 => Err(io::Error::other("the fault was ended")),
+                _ if keeps_reserve => require_room(folder, bytes, true),
+                _ => Ok(()),
+            })
         })?;
         let copy = new.stable_entry()?;
         Ok((copy.identity(), tree::fingerprint(&copy)?))
@@ -126,12 +139,17 @@ pub(crate) async fn copy(
     Ok(identity)
 }
 
-/// Fails if a copy is sure to fill its disk, which would harm others before the copy is removed again.
-fn require_room(path: &Path, bytes: u64) -> io::Result<()> {
-    let disk = rustix::fs::statvfs(path.parent().unwrap_or(path))?;
+/// Fails if the bytes do not fit on a folder's disk, or would take the reserve that lets the undo be recorded.
+fn require_room(folder: &Path, bytes: u64, keeps_reserve: bool) -> io::Result<()> {
+    let disk = rustix::fs::statvfs(folder)?;
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-    if disk.f_blocks == 0 || bytes <= free {
-        return Ok(());
-    }
-    Err(io::Error::other(format!("it takes {bytes} bytes, and that disk has {free} left")))
+    let why = match disk.f_blocks {
+        0 => return Ok(()),
+        _ if bytes > free => format!("it takes {bytes} bytes, and that disk has {free} left"),
+        _ if keeps_reserve && free - bytes < RESERVE.0 => {
+            format!("it would not leave {RESERVE} free on that disk for Squall's journal")
+        }
+        _ => return Ok(()),
+    };
+    Err(io::Error::other(why))
 }

@@ -24,6 +24,8 @@ use crate::linux::disk::folder::Folder;
 const DEEPEST: usize = 200;
 /// The kernel's limit for the value of an extended attribute, and for the list of their names.
 const LARGEST_ATTRIBUTE: usize = 64 << 10;
+/// The most bytes that are copied between two checks.
+const CHUNK: u64 = 1 << 20;
 const SET_IDS: u32 = 0o6000;
 
 /// Opens an entry for reading, without changing its access time where that is allowed.
@@ -119,12 +121,16 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
 }
 
 /// Copies an entry to a path that must be free, with its holes, hard links, owner, mode, times and attributes.
-pub(crate) fn copy(from: &Entry, to: &Path) -> io::Result<()> {
-    Copier::default().copy(from, to, Path::new(""))
+///
+/// Before each entry and each chunk, `check` gets the bytes about to be written. Its error ends the copy.
+pub(crate) fn copy(from: &Entry, to: &Path, check: Check) -> io::Result<()> {
+    Copier { check, top: None, linked: HashMap::new() }.copy(from, to, Path::new(""))
 }
 
-#[derive(Default)]
-struct Copier {
+type Check<'a> = &'a dyn Fn(u64) -> io::Result<()>;
+
+struct Copier<'a> {
+    check: Check<'a>,
     /// The top folder of the copy.
     top: Option<Entry>,
     /// For each inode with several names, the path of its first copy from the top.
@@ -135,8 +141,9 @@ fn inode_of(entry: &Entry) -> (u64, u64) {
     (entry.metadata.dev(), entry.metadata.ino())
 }
 
-impl Copier {
+impl Copier<'_> {
     fn copy(&mut self, from: &Entry, to: &Path, below: &Path) -> io::Result<()> {
+        (self.check)(0)?;
         let metadata = &from.metadata;
         if let Some(top) = &self.top {
             if inode_of(top) == inode_of(from) {
@@ -164,7 +171,7 @@ impl Copier {
             }
             FileType::RegularFile => {
                 let file = File::options().write(true).create_new(true).mode(0o600).open(to)?;
-                copy_data(&read(from)?, &file, metadata.len())?;
+                copy_data(&read(from)?, &file, metadata.len(), self.check)?;
                 Entry::of(file)?
             }
             FileType::Symlink => {
@@ -184,7 +191,7 @@ impl Copier {
 }
 
 /// Copies the first `length` bytes, and leaves holes as holes.
-fn copy_data(from: &File, mut to: &File, length: u64) -> io::Result<()> {
+fn copy_data(from: &File, mut to: &File, length: u64, check: Check) -> io::Result<()> {
     let mut done = 0;
     while done < length {
         let start = match seek(from, SeekFrom::Data(done)) {
@@ -194,7 +201,11 @@ fn copy_data(from: &File, mut to: &File, length: u64) -> io::Result<()> {
         done = seek(from, SeekFrom::Hole(start))?.min(length);
         seek(from, SeekFrom::Start(start))?;
         to.seek(io::SeekFrom::Start(start))?;
-        io::copy(&mut from.take(done - start), &mut to)?;
+        for offset in (start..done).step_by(CHUNK as usize) {
+            let bytes = CHUNK.min(done - offset);
+            check(bytes)?;
+            io::copy(&mut from.take(bytes), &mut to)?;
+        }
     }
     to.set_len(length)
 }
@@ -223,4 +234,25 @@ fn copy_metadata(from: &Entry, to: &Entry) -> io::Result<()> {
         last_modification: Timespec { tv_sec: metadata.mtime(), tv_nsec: metadata.mtime_nsec() },
     };
     allowed(utimensat(CWD, &copy, &times, AtFlags::empty()).map_err(io::Error::from)).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn a_copy_can_be_ended_within_a_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let (from, to) = (folder.path().join("from"), folder.path().join("to"));
+        fs::write(&from, vec![1; 3 * CHUNK as usize]).unwrap();
+        let allowance = Cell::new(CHUNK);
+        let check = |bytes| {
+            allowance.set(allowance.get().checked_sub(bytes).ok_or(io::ErrorKind::Interrupted)?);
+            Ok(())
+        };
+        assert!(copy(&Entry::at(&from).unwrap(), &to, &check).is_err());
+        assert_eq!(to.metadata().unwrap().len(), CHUNK);
+    }
 }

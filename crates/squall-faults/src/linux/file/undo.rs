@@ -56,6 +56,17 @@ pub(crate) enum Change {
     Patched(Patch),
 }
 
+impl Change {
+    /// The second location that the undo uses.
+    fn other_end(&mut self) -> Option<&mut Location> {
+        match self {
+            Self::Moved { to, .. } => Some(to),
+            Self::Copied(copy) => Some(&mut copy.original),
+            _ => None,
+        }
+    }
+}
+
 /// A whole copy of a file or folder that is on another filesystem.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Duplicate {
@@ -82,7 +93,7 @@ impl Duplicate {
     fn check_spare(&self, copy: &Entry) -> io::Result<()> {
         let home = self.original.follow_renames();
         let home = home.renamed(self.original_identity).filter(|found| !found.is_hidden()).unwrap_or(home);
-        if !home.has_stopped() && !home.entry()?.is_some_and(|entry| entry.is(self.original_identity)) {
+        if !home.is_discarded() && !home.entry()?.is_some_and(|entry| entry.is(self.original_identity)) {
             return Err(io::Error::other("the original is not back, so its copy is kept"));
         }
         if tree::fingerprint(copy)? != self.fingerprint || tree::has_a_writer(copy)? {
@@ -115,8 +126,8 @@ impl UndoAction for Restore {
                 // Its tmpfs went with its last life.
                 return Ok(());
             }
-            if let Change::Moved { to, .. } = &mut restore.change {
-                to.container = Some(restarted.clone());
+            if let Some(other) = restore.change.other_end().filter(|other| !other.storage.is_empty()) {
+                other.container = Some(restarted.clone());
             }
             restore.location.container = Some(restarted);
         }
@@ -161,8 +172,13 @@ impl Restore {
                 ),
             ),
         };
+        let other_volume = match &self.change {
+            Change::Copied(copy) => copy.original.pod_volume().map(ToOwned::to_owned),
+            _ => None,
+        };
         Undo {
             claims,
+            other_volume,
             volume: location.pod_volume().map(ToOwned::to_owned),
             ..Undo::new(self, change, by_hand)
         }

@@ -1,5 +1,6 @@
 //! Finds the processes that a selector means.
 
+pub(crate) mod delivery;
 mod inside;
 
 use std::io;
@@ -80,8 +81,9 @@ impl Selector {
             description += &format!(" in {}", container.describe());
         }
         let need = |process: &ProcessInfo| Need::Process { pid: process.id.pid, name: process.name.clone() };
+        let confirmation = self.confirmation(&chosen);
         let plan = Plan {
-            needs: chosen.iter().filter(|_| container.is_none()).map(need).collect(),
+            needs: chosen.iter().filter(|_| container.is_none()).map(need).chain(confirmation).collect(),
             target: Targets {
                 processes: chosen.into_iter().map(|process| process.id).collect(),
                 group: None,
@@ -92,6 +94,15 @@ impl Selector {
             claims: Vec::new(),
         };
         Ok(Container::around(container.as_ref(), plan))
+    }
+
+    /// One wrong digit in a range would take many processes, so taking several needs a `count` or a confirmation.
+    fn confirmation(&self, chosen: &[ProcessInfo]) -> Option<Need> {
+        let is_named = |process: &&ProcessInfo| self.pids().any(|pids| pids.single() == Some(process.pid));
+        let in_ranges = chosen.iter().filter(|process| !is_named(process)).count();
+        (self.pid.is_some() && self.count.is_none() && in_ranges > 1).then(|| {
+            Need::Confirmation(format!("signal the {in_ranges} processes that a range of PIDs holds"))
+        })
     }
 
     fn choose(&self, site: &Site, container: Option<&Container>) -> Result<Vec<ProcessInfo>, Error> {

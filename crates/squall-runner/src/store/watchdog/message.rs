@@ -19,7 +19,7 @@ pub(in crate::store) enum Message {
     /// A heartbeat, which shows that the runner is not frozen.
     Beat,
     /// A new lease, sent before its change is made.
-    Taken(LeaseCopy),
+    Taken(Box<LeaseCopy>),
     /// The injection for the lease with this key has finished.
     Injected(i64),
     Closed(i64),
@@ -39,7 +39,8 @@ pub(in crate::store) struct LeaseCopy {
 impl Message {
     pub(in crate::store) fn taken(lease: &Lease) -> Self {
         let Lease { key, holder, undo, deadline, injection, .. } = lease.clone();
-        Self::Taken(LeaseCopy { key, holder, undo, deadline, is_injected: injection == Injection::Finished })
+        let is_injected = injection == Injection::Finished;
+        Self::Taken(Box::new(LeaseCopy { key, holder, undo, deadline, is_injected }))
     }
 }
 

@@ -54,7 +54,7 @@ impl WatchdogState {
     pub(super) fn hear(&mut self, message: Message) {
         match message {
             Message::Watch { run, runner } => self.watched = Some((run, runner)),
-            Message::Taken(lease) => self.hold(lease.into()),
+            Message::Taken(lease) => self.hold((*lease).into()),
             Message::Injected(key) => {
                 self.open.entry(key).and_modify(|held| held.lease.injection = Injection::Finished);
             }

@@ -135,3 +135,21 @@ fn a_full_disk_leaves_both_sides_as_they_were_and_a_bind_mount_is_crossed() {
     here.squall(&["destroy", &id]).exits(0);
     assert_eq!((picture(&here, "w"), here.sh("ls -A real")), (before, String::new()));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_copy_leaves_the_journal_its_reserve() {
+    let namespace = Netns::new();
+    let here = namespace.sandbox();
+    here.sh("mkdir -p far w/many; mount -t tmpfs -o size=8m tmpfs far; head -c 6M /dev/zero >w/large
+             cd w/many; seq 1500 | split -l 1 -a 3");
+    // The small files hold a few kilobytes in all, but each takes a whole page.
+    for name in ["large", "many"] {
+        let line = format!(
+            "SQUALL_HOME=$PWD/far/home {} create file move --path w/{name} --to far --timeout 1s",
+            crate::support::BINARY
+        );
+        here.shell(&line).exits(1).says("Squall's journal");
+        assert_eq!(here.sh("ls -A far w"), "far:\nhome\n\nw:\nlarge\nmany");
+    }
+}

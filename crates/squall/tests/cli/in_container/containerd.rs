@@ -97,8 +97,14 @@ fn grants_and_identity_are_checked_and_a_container_can_be_removed() {
     let grant = "--allow-container containerd://shop/web";
     bench.attempt("web", &format!("file add --path /a {untrusted} web")).exits(2).says(grant);
     bench.attempt("web", &format!("file add --path /a {untrusted} containerd://shop/*")).exits(0);
-    bench.attempt("role=front", &format!("file add --path /a {untrusted} */role=front")).exits(2).says(grant);
-    bench.attempt("side", &format!("net loss --percent 5 {untrusted} */side")).exits(2).says(grant);
+    bench
+        .attempt("role=front", &format!("file add --path /a {untrusted} containerd://*/role=front"))
+        .exits(2)
+        .says(grant);
+    bench
+        .attempt("side", &format!("net loss --percent 5 {untrusted} containerd://*/side"))
+        .exits(2)
+        .says(grant);
     bench.attempt("nobody", "file add --path /a").exits(1).says("there is no running container");
     here.shell(&format!(
         "unshare --pid --fork --mount-proc {} create file add --path /a --in-container containerd://shop/web",

@@ -66,3 +66,28 @@ fn a_script_of_the_image_comes_back_even_after_a_stop_or_restart() {
         assert_eq!(bench.inside(ending, look), before, "after {ending}");
     }
 }
+
+#[test]
+#[ignore = "needs root and Docker"]
+fn the_last_copy_of_a_moved_file_is_kept_even_after_a_stop_or_restart() {
+    let bench = Bench::new();
+    let here = &bench.here;
+    here.sh("for name in one two; do mkdir $name; mount -t tmpfs -o size=4m tmpfs $name; done");
+    let volumes = format!("-v {}:/one -v {}:/two", here.path("one").display(), here.path("two").display());
+    for ending in ["stop", "restart"] {
+        bench.start(ending, &format!("--stop-timeout 0 --tmpfs /scratch {volumes}"));
+        here.sh("echo data | tee one/lost >one/safe");
+        bench.inside(ending, "cp /one/safe /scratch/brief");
+        let lost = bench.create(ending, &format!("file move --path /one/lost --to /two/{ending} --parents"));
+        here.sh("rm one/.squall-*");
+        let others = ["/one/safe", "/scratch/brief"]
+            .map(|path| bench.create(ending, &format!("file move --path {path} --to /two")));
+        here.sh(&format!("docker {ending} {ending}"));
+        here.squall(&["destroy", &lost]).exits(5).says("its copy is kept");
+        assert_eq!(here.sh(&format!("cat two/{ending}/lost")), "data");
+        others.iter().for_each(|id| drop(bench.destroy(id)));
+        assert_eq!(here.sh("ls -A one; find two -maxdepth 1 -type f"), "safe");
+        here.sh(&format!("mv two/{ending}/lost one"));
+        here.squall(&["destroy", &lost]).exits(0);
+    }
+}

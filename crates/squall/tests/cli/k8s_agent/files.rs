@@ -147,6 +147,7 @@ fn a_change_on_a_volume_is_undone_after_it_has_crashed_the_container() {
         "delete --path /www/conf",
         "chmod --path /dev/shm/conf --mode 000",
         "append --path /data/conf --content x",
+        "move --path /scratch/conf --to /data/moved --parents",
     ]
     .map(|fault| web.create(&format!("file {fault} --timeout 5m")))
     .to_vec();
