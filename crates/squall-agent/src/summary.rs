@@ -17,12 +17,14 @@ pub(crate) fn summarize(states: &[(&str, SessionState)], noun: &str, joins_cgrou
         .sort_by_key(|(_, state)| (!has_failed(state), !matches!(state.end, Some(SessionEnd::Early(_)))));
     let mut parts = vec![format!("landed in {landings} of {}", count(states.len() as u64, noun))];
     parts.extend(worst_first.iter().map(|(name, state)| describe(name, state, joins_cgroups)));
+    let mean = Effect::mean_of(&effects);
     Effect {
         landed: landings > 0 && !states.iter().any(|(_, state)| has_failed(state)),
         // `allowNoEffect` must not excuse Squall's own trouble.
-        blocked: states.iter().any(|(_, state)| matches!(state.end, Some(SessionEnd::Broken(_)))),
+        blocked: mean.blocked
+            || states.iter().any(|(_, state)| matches!(state.end, Some(SessionEnd::Broken(_)))),
         detail: parts.join("; "),
-        ..Effect::mean_of(&effects)
+        ..mean
     }
 }
 
