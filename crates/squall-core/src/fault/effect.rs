@@ -43,8 +43,8 @@ pub struct Effect {
     /// Describes a target that did not recover in time. If it is set, the run is violated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unrecovered: Option<String>,
-    /// Harm that the mechanism did beyond what was asked, in words to follow "it also". If it is set, a violation makes
-    /// the run inconclusive, since the service may not be to blame.
+    /// Harm that the mechanism did beyond what was asked, in words to follow "it also". A violation that it could explain
+    /// makes the run inconclusive, since the service may not be to blame.
     #[serde(rename = "sideEffect", default, skip_serializing_if = "Option::is_none")]
     pub side_effect: Option<String>,
     /// The permanent changes that rollback cannot undo, each described in a sentence.

@@ -17,6 +17,7 @@ mod released;
 mod samples;
 mod series;
 mod services;
+mod side_effect;
 mod span;
 mod stall;
 mod story;

@@ -1,7 +1,7 @@
 //! The verdict, and its reason in one sentence.
 
 use super::record::Record;
-use super::{interception, ledger, stall, unjudged};
+use super::{interception, ledger, side_effect, stall, unjudged};
 use crate::event::RunEnd;
 use crate::result::{HypothesisResult, RunResult, ServiceState, Verdict};
 use crate::words::{count, quote};
@@ -16,7 +16,7 @@ pub(super) fn decide(result: &RunResult, record: &Record) -> (Verdict, String) {
         )
     } else if let Some(reason) = violation(result, record) {
         interception::excuse(result, record)
-            .or_else(|| side_effect(result, &reason))
+            .or_else(|| side_effect::excuse(result, record, &reason))
             .map_or((Verdict::Violated, reason), |excuse| (Verdict::Inconclusive, excuse))
     } else if let Some(reason) = doubt(result)
         .or_else(|| interception::doubt(record))
@@ -41,15 +41,6 @@ fn unfinished(result: &RunResult) -> Option<String> {
         RunEnd::Failed { reason, .. } => ("failed", reason),
     };
     Some(format!("The run {how}: {}", reason.lines().next().unwrap_or_default()))
-}
-
-/// The reason not to blame the service for a violation, if a fault did more harm than it was asked to.
-fn side_effect(result: &RunResult, violation: &str) -> Option<String> {
-    result.fault_log.iter().find_map(|fault| {
-        let harm = fault.effect.side_effect.as_ref()?;
-        let (violation, name) = (violation.trim_end_matches('.'), quote(&fault.name));
-        Some(format!("{violation}. The service may not be to blame, since fault {name} also {harm}"))
-    })
 }
 
 fn violation(result: &RunResult, record: &Record) -> Option<String> {

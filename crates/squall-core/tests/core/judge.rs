@@ -597,3 +597,29 @@ fn a_stall_while_a_fault_acts_spoils_a_pass_if_it_acts_only_once() {
     assert_eq!(verdict(Reversal::Irreversible), Verdict::Inconclusive);
     assert_eq!(verdict(Reversal::Leased), Verdict::Held);
 }
+
+#[test]
+fn a_side_effect_excuses_only_the_failures_that_it_could_explain() {
+    // The fault lasts from 14s to 20s.
+    let verdict = |marks: &str, hypothesis: &str, unrecovered: Option<&str>| {
+        let mut events = Run::of(pattern(0, 10_500, marks)).events(hypothesis);
+        for event in &mut events {
+            match &mut event.kind {
+                EventKind::FaultStarting { .. } | EventKind::FaultStarted { .. } => event.at = ms(14_000),
+                EventKind::FaultMeasured { effect, .. } => {
+                    effect.side_effect = Some("lost 1 packet".into());
+                    effect.unrecovered = unrecovered.map(str::to_owned);
+                }
+                _ => {}
+            }
+        }
+        judge(&events).unwrap().verdict
+    };
+    let (during, before) = ("+++++--+++++++++++++", "+--+++++++++++++++++");
+    for hypothesis in ["error_rate < 10%", "rps > 0.9"] {
+        assert_eq!(verdict(during, hypothesis, None), Verdict::Inconclusive, "{hypothesis}");
+        assert_eq!(verdict(before, hypothesis, None), Verdict::Violated, "{hypothesis}");
+        assert_eq!(verdict(during, hypothesis, Some("it is down")), Verdict::Violated, "{hypothesis}");
+    }
+    assert_eq!(verdict("+++++---------------", "recovery < 2s", None), Verdict::Violated);
+}

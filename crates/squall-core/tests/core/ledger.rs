@@ -15,6 +15,7 @@ struct Run {
     writes: Vec<(bool, u32)>,
     hypotheses: Vec<&'static str>,
     calls: Vec<TouchedCall>,
+    side_effect: Option<String>,
     error: Option<String>,
     is_read_back: bool,
     is_unsettled: bool,
@@ -32,6 +33,7 @@ impl Run {
             writes,
             hypotheses,
             calls: Vec::new(),
+            side_effect: None,
             error: None,
             is_read_back: true,
             is_unsettled: false,
@@ -64,8 +66,11 @@ impl Run {
     fn judge(&self) -> RunResult {
         let start =
             Start { run_id: "id".into(), seed: 1, started_at: Default::default(), outline: self.outline() };
-        let effect =
-            Effect { calls: self.calls.clone(), ..Effect::measured(true, 1.0, 1.0, "", String::new()) };
+        let effect = Effect {
+            calls: self.calls.clone(),
+            side_effect: self.side_effect.clone(),
+            ..Effect::measured(true, 1.0, 1.0, "", String::new())
+        };
         let mut kinds = vec![
             (0, EventKind::RunStarted(Box::new(start))),
             (0, EventKind::PhaseStarted { phase: Phase::Steady }),
@@ -195,4 +200,12 @@ fn a_ledger_whose_listing_is_unsettled_can_fail_but_not_pass() {
 fn a_ledger_needs_a_write_that_was_sent_during_the_fault_and_not_only_a_sample() {
     let time = |at| if (10_000..20_000).contains(&at) { (9_900, 10_100) } else { (at, at + 100) };
     Run { time, ..Run::with([]) }.is(Verdict::Inconclusive, "no write during fault `fault`");
+}
+
+#[test]
+fn a_side_effect_excuses_no_lost_or_duplicated_write() {
+    for copies in [0, 2] {
+        let run = Run { side_effect: Some("lost 1 packet".into()), ..Run::with([(15, (true, copies))]) };
+        assert_eq!(run.judge().verdict, Verdict::Violated);
+    }
 }
