@@ -42,13 +42,16 @@ fn listeners(port: u16, addresses: &[IpAddr], container: Option<&Container>) -> 
         .collect()
 }
 
-fn holds_any(pid: i32, inodes: &HashSet<u64>) -> bool {
-    let mut files = Process::new(pid).and_then(|process| process.fd()).into_iter().flatten().flatten();
-    files.any(|file| matches!(file.target, FDTarget::Socket(inode) if inodes.contains(&inode)))
+/// Those of the sockets that a process has open.
+fn held_by(pid: i32, inodes: &HashSet<u64>) -> HashSet<u64> {
+    let files = Process::new(pid).and_then(|process| process.fd()).into_iter().flatten().flatten();
+    let sockets =
+        files.filter_map(|file| if let FDTarget::Socket(inode) = file.target { Some(inode) } else { None });
+    sockets.filter(|inode| inodes.contains(inode)).collect()
 }
 
 impl Holders {
-    /// Finds the processes. `None` if there is none that may be killed, and binding the port then says if it is free.
+    /// Finds the processes. `None` if killing could not free the port, and binding it then says why.
     pub(super) async fn plan(
         port: u16,
         addresses: &[IpAddr],
@@ -69,12 +72,17 @@ impl Holders {
         // A process that has the port for UDP, or on another address, is not in the way.
         let found = std::mem::take(&mut targets.processes).into_iter().zip(names);
         let (processes, names): (Vec<_>, Vec<_>) =
-            found.filter(|(process, _)| holds_any(process.pid, &inodes)).unzip();
+            found.filter(|(process, _)| !held_by(process.pid, &inodes).is_empty()).unzip();
+        let freed: HashSet<u64> =
+            processes.iter().flat_map(|process| held_by(process.pid, &inodes)).collect();
+        if freed != inodes {
+            return Ok(None);
+        }
         needs.retain(
             |need| matches!(need, Need::Process { pid, .. } if processes.iter().any(|each| each.pid == *pid)),
         );
         let targets = Targets { processes, description: names.join(" and "), ..targets };
-        Ok((!names.is_empty()).then(|| Plan {
+        Ok(Some(Plan {
             needs,
             claims: targets.claims(),
             targets: names.iter().map(|name| format!("{name} is killed")).collect(),

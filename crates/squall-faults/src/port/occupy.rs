@@ -75,7 +75,10 @@ impl LinuxKind for PortOccupy {
     fn declare(&self) -> Declaration {
         let verb = if self.force { "free and occupy" } else { "occupy" };
         let kill = self.force.then_some(Need::SomeProcess(None));
+        let consent =
+            || Need::Consent(format!("kill what listens on port {}, which cannot be undone", self.port));
         Declaration {
+            needs: self.force.then(consent).into_iter().collect(),
             summary: format!("{verb} {}", describe(self.port, self.address.map(|address| address.0))),
             intensity: 100.0,
             needs_on_host: self.needs().into_iter().chain(kill).collect(),
@@ -95,6 +98,7 @@ mod mechanism {
     use async_trait::async_trait;
     use rustix::net::sockopt::{set_socket_linger, socket_acceptconn};
     use serde::Serialize;
+    use socket2::{Domain, Socket, Type};
     use squall_core::fault::{Active, Context, Effect, Plan, Site};
     use squall_core::words::count;
     use squall_core::{Error, failed};
@@ -102,6 +106,7 @@ mod mechanism {
     use super::*;
     use crate::io_error::cannot;
     use crate::linux::container::Container;
+    use crate::linux::net::namespace::NetNamespace;
     use crate::linux::worker::{self, EndWorker, Job, JobEntry, REPORT_INTERVAL, Reporter, job_entry};
     use crate::linux_kind::Mechanism;
     use crate::port::holders::Holders;
@@ -146,9 +151,12 @@ mod mechanism {
             cx: &Context,
         ) -> Result<Box<dyn Active>, Error> {
             if let Some(holders) = holders {
+                job.try_address()?;
                 job.killed = holders.kill(cx).await?;
             }
-            worker::start(job, cx).await
+            let losses: String =
+                job.lasting().map(|loss| format!("; {loss}, which cannot be undone")).collect();
+            worker::start(job, cx).await.map_err(|error| Error { message: error.message + &losses, ..error })
         }
     }
 
@@ -189,6 +197,21 @@ mod mechanism {
         fn addresses(&self) -> Vec<IpAddr> {
             self.address
                 .map_or(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()], |only| vec![only])
+        }
+
+        fn lasting(&self) -> impl Iterator<Item = String> {
+            self.killed.iter().map(|process| format!("{process} was killed"))
+        }
+
+        /// Fails if the port could not be held even once it is free. The kernel looks for another holder last.
+        fn try_address(&self) -> Result<(), Error> {
+            let address = SocketAddr::new(self.addresses()[0], self.port);
+            let bind =
+                || Socket::new(Domain::for_address(address), Type::STREAM, None)?.bind(&address.into());
+            match NetNamespace::around(self.container.clone())?.enter(bind) {
+                Err(error) if error.kind() != ErrorKind::AddrInUse => Err(self.explain(address.ip(), error)),
+                _ => Ok(()),
+            }
         }
 
         fn listen(&self) -> Result<Vec<TcpListener>, Error> {
@@ -264,9 +287,8 @@ mod mechanism {
             let held: Vec<_> = reading.held.iter().map(SocketAddr::to_string).collect();
             let detail =
                 format!("held {}, and reset {}", held.join(" and "), count(reading.resets, "connection"));
-            let lasting = self.killed.iter().map(|process| format!("{process} was killed")).collect();
             Effect {
-                lasting,
+                lasting: self.lasting().collect(),
                 ..Effect::measured(!held.is_empty(), 1.0, f64::from(!held.is_empty()), "port", detail)
             }
         }

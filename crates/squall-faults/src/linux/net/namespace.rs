@@ -49,17 +49,21 @@ pub(crate) struct Interface {
 impl NetNamespace {
     /// The namespace in which a fault acts. A fault that has no end is refused the machine's own.
     pub(crate) async fn of(site: &Site) -> Result<Self, Error> {
-        let container = Container::of(site).await?;
-        let namespace = container.as_ref().map(|container| container.open("ns/net")).transpose();
-        let identity = |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
-        let is_another = |namespace: &File| identity(namespace.metadata()) != identity(fs::metadata(OWN));
-        let namespace = namespace?.filter(is_another);
-        let netns = Self { container, namespace, ..Self::default() };
+        let netns = Self::around(Container::of(site).await?)?;
         if netns.is_the_machines() && site.duration.is_none() {
             let why = "a fault on this machine's own network must have an end";
             return Err(Error::refused(why).with_help("give it a `--timeout`"));
         }
         Ok(netns)
+    }
+
+    /// The namespace of a container, or else Squall's own.
+    pub(crate) fn around(container: Option<Container>) -> Result<Self, Error> {
+        let namespace = container.as_ref().map(|container| container.open("ns/net")).transpose();
+        let identity = |file: io::Result<fs::Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
+        let is_another = |namespace: &File| identity(namespace.metadata()) != identity(fs::metadata(OWN));
+        let namespace = namespace?.filter(is_another);
+        Ok(Self { container, namespace, ..Self::default() })
     }
 
     /// Runs `trial` in a new namespace, which ends with it.
@@ -112,7 +116,7 @@ impl NetNamespace {
     }
 
     /// Runs `open` in the namespace. The sockets that it opens stay there.
-    pub(super) fn enter<T: Send>(&self, open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    pub(crate) fn enter<T: Send>(&self, open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         let Some(namespace) = &self.namespace else { return open() };
         // On a thread that ends here, so that nothing else of ours ever runs in there.
         let open_inside = || {

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use super::{Held, create};
-use crate::support::{Sandbox, free_address, is_running, scenario, transcript, wait_until};
+use crate::support::{BINARY, Netns, Sandbox, free_address, is_running, scenario, transcript, wait_until};
 
 fn words(address: SocketAddr) -> String {
     format!("port occupy --port {} --address {}", address.port(), address.ip())
@@ -85,4 +85,39 @@ fn force_kills_only_the_listener_in_its_way_and_only_with_a_grant() {
     assert!(!is_running(holder) && is_running(bystander));
     let lasting = &held.effect_saying("held")["lasting"];
     assert!(lasting[0].as_str().unwrap().starts_with(&format!("process {holder} ")), "{lasting}");
+}
+
+#[test]
+fn force_needs_consent_besides_the_grant_for_the_process() {
+    let yaml = scenario(
+        "faults: [{name: f, duration: 1s, kind: port.occupy, params: {port: 9, force: true}}]\n\
+         probes: [{type: cmd, command: 'true'}]",
+    );
+    let sandbox = Sandbox::new();
+    sandbox
+        .run(&yaml, &["--dry-run", "--allow-process", "none"])
+        .exits(2)
+        .says("kill what listens on port 9");
+    sandbox.run(&yaml, &["--dry-run", "--allow-process", "none", "--yes"]).exits(0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn force_kills_nothing_if_the_port_could_not_be_held_afterwards() {
+    let netns = Netns::new();
+    let sandbox = netns.sandbox();
+    let script = "echo $$ >server.pid; exec busybox httpd -f -p 0.0.0.0:80";
+    let _server = sandbox.start_command(sandbox.command("sh").args(["-c", script]));
+    wait_until("the server listens", || !sandbox.sh("ss -Hltn 'sport = 80'").is_empty());
+    sandbox
+        .squall(&create("port occupy --port 80 --address 10.9.9.9 --force"))
+        .exits(1)
+        .says("not an address");
+    sandbox
+        .shell(&format!(
+            "setpriv --bounding-set -net_bind_service {BINARY} create port occupy --port 80 --force"
+        ))
+        .exits(1)
+        .says("may not listen");
+    assert!(is_running(sandbox.pid_in("server.pid")));
 }
