@@ -1,6 +1,7 @@
 //! Partitions and loss, between two network namespaces of the test's own.
 
 mod choosing;
+mod copies;
 mod delaying;
 
 use crate::support::{Netns, Sandbox, Signal, Started, number, signal, transcript, wait_until};

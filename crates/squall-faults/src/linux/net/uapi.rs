@@ -118,3 +118,30 @@ pub(super) const TCA_NETEM_JITTER64: u16 = 11;
 pub(super) const TCA_TBF_PARMS: u16 = 1;
 pub(super) const TCA_TBF_BURST: u16 = 6;
 pub(super) const TC_LINKLAYER_ETHERNET: u8 = 1;
+
+// Sets whose elements expire.
+pub(super) const NFTA_SET_DESC: u16 = 9;
+pub(super) const NFTA_SET_DESC_SIZE: u16 = 1;
+pub(super) const NFTA_SET_TIMEOUT: u16 = 11;
+pub(super) const NFT_SET_TIMEOUT: u32 = 0x10;
+pub(super) const NFT_DYNSET_OP_UPDATE: u32 = 1;
+
+// Policies that may go by a packet's socket. These are also from `xfrm.h`, `rtnetlink.h`, `fib_rules.h`, `ip_tables.h`
+// and `bpf.h`.
+pub(super) const NFT_META_SKUID: u32 = 10;
+pub(super) const NFT_META_SKGID: u32 = 11;
+pub(super) const NFT_META_CGROUP: u32 = 23;
+pub(super) const NFNLGRP_NFTABLES: u32 = 7;
+pub(super) const XFRMNLGRP_POLICY: u32 = 4;
+pub(super) const XFRM_MSG_GETPOLICY: u16 = 0x15;
+pub(super) const RTNLGRP_IPV4_RULE: u32 = 8;
+pub(super) const RTNLGRP_IPV6_RULE: u32 = 19;
+pub(super) const FRA_UID_RANGE: u16 = 20;
+pub(super) const FRA_IP_PROTO: u16 = 22;
+pub(super) const FRA_SPORT_RANGE: u16 = 23;
+pub(super) const FRA_DPORT_RANGE: u16 = 24;
+pub(super) const IPT_SO_GET_INFO: i32 = 64;
+pub(super) const IPT_SO_GET_ENTRIES: i32 = 65;
+pub(super) const BPF_PROG_QUERY: i32 = 16;
+pub(super) const BPF_CGROUP_INET_EGRESS: u32 = 1;
+pub(super) const BPF_F_QUERY_EFFECTIVE: u32 = 1;

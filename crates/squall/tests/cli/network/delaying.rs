@@ -99,3 +99,35 @@ fn a_delay_that_has_to_throttle_does_not_blame_the_service() {
         run.exits(4).says("may not be to blame").says("CAP_NET_RAW");
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_longest_packets_on_loopback_wait_in_each_delay_whatever_becomes_of_their_priority() {
+    let (near, _far) = Netns::pair();
+    // Each has a journal of its own, so both may delay the same packets.
+    let sides = [near.sandbox(), near.sandbox()];
+    let here = &sides[0];
+    // With netem, a packet passes only one fault's device.
+    let has_netem = here.shell("unshare --net tc qdisc add dev lo root netem").code == Some(0);
+    let _server = serve_file(here, 4 << 20);
+    let delays = sides.iter().take(if has_netem { 1 } else { 2 });
+    let delays: Vec<_> =
+        delays.map(|side| (side, create(side, "delay --delay 10ms --source-ports 80"))).collect();
+    download(here, "127.0.0.1");
+    here.sh(
+        "nft 'add table inet theirs; add chain inet theirs out { type filter hook output priority 0; }; \
+         add rule inet theirs out meta priority set 0'",
+    );
+    download(here, "[::1]");
+    assert!(here.read("got") == here.read("file"));
+    for (side, id) in delays {
+        side.squall(&["destroy", &id]).exits(0);
+        let effect = &side.status(&id)["effect"];
+        // No packet has more than 64 KiB of either download.
+        assert!(number(&effect["touched"]) >= if has_netem { 64.0 } else { 128.0 }, "{effect}");
+        assert!(
+            !effect["detail"].to_string().contains("at once") && effect["sideEffect"].is_null(),
+            "{effect}"
+        );
+    }
+}

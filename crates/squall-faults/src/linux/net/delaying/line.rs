@@ -1,15 +1,16 @@
 //! The packets that wait, and the thread that lets each go at its time.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::net::SocketAddr;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
+use super::policies::{Obstacle, Policies};
 use super::sender::Sender;
 use crate::linux::net::filter::Flow;
 use crate::linux::net::headers::Headers;
-use crate::linux::net::namespace::Interface;
 use crate::linux::net::netlink::Attributes;
 use crate::linux::net::queue::{LONGEST_NOTICE, MOST_HELD, Notice, Packet, Queue};
 
@@ -19,14 +20,15 @@ const MOST_COPIED: usize = 64 << 20;
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 /// How many notices are read in a row, so that a flood cannot keep the packets that are due waiting.
 const BATCH: usize = 256;
-/// With so many of its segments in the kernel's queue, TCP stops sending.
-const STALLS_TCP: u32 = 2;
-/// So many datagrams of one sender stay in the kernel, which lets the firewall see whose the first of a flow is.
-const DATAGRAMS_LEFT: u32 = 8;
-/// So many datagrams may fill a socket's usual send buffer.
-const STALLS_UDP: u32 = 64;
-/// The MTU to assume of an interface that has come since the fault began.
-const LEAST_MTU: u32 = 1280;
+/// With so many of a connection's segments in the kernel's queue, TCP stops sending.
+const STALLS_TCP: usize = 2;
+/// The bytes of a UDP socket's usual send buffer, and about how many of them a datagram takes besides its own.
+const STALLS_UDP: usize = 208 << 10;
+const DATAGRAM_OVERHEAD: usize = 1024;
+const MOST_REFUSED: usize = 4096;
+
+/// A socket's own address, and its peer's if it is a TCP connection.
+type SocketId = (SocketAddr, Option<SocketAddr>);
 
 /// What the fault tells the thread, and what the thread has counted.
 #[derive(Default)]
@@ -47,10 +49,18 @@ pub(super) struct Shared {
     pub(super) lost: AtomicU64,
     /// Whether a sender had so many packets in the kernel's queue that it could not send more.
     pub(super) has_throttled: AtomicBool,
-    /// Whether the kernel has refused a copy, as a firewall may, after which all packets stay in the kernel.
-    pub(super) was_refused: AtomicBool,
+    /// What first ruled out a copy that was needed.
+    pub(super) obstacle: OnceLock<Obstacle>,
     /// The longest time for which the thread did not get to run, in which packets came unseen.
     pub(super) stall_millis: AtomicU64,
+}
+
+impl Shared {
+    fn note(&self, obstacle: Option<Obstacle>) {
+        if let Some(obstacle) = obstacle {
+            self.obstacle.get_or_init(|| obstacle);
+        }
+    }
 }
 
 struct Waiting {
@@ -60,28 +70,32 @@ struct Waiting {
     since: Instant,
     /// Whether the kernel has given the packet up, so that only the copy is left.
     is_taken: bool,
-    /// The socket that the kernel charges it to meanwhile.
-    charged_to: Option<SocketAddr>,
+    /// The socket that the kernel charges it to meanwhile, and the amount.
+    charge: Option<(SocketId, usize)>,
 }
 
 pub(super) struct Line {
     queue: Queue,
     sender: Option<Sender>,
-    interfaces: Vec<Interface>,
+    policies: Policies,
     /// The packets by when they are due, and then by their id.
     waiting: BTreeMap<(Instant, u32), Waiting>,
     /// The packets that were released, until it is certain that the kernel still had them.
     released: VecDeque<Waiting>,
-    /// How many outgoing packets each socket has in the kernel's queue.
-    charged: HashMap<SocketAddr, u32>,
+    /// What each socket has in the kernel's queue: segments for TCP, and bytes for UDP.
+    charged: HashMap<SocketId, usize>,
+    /// The connections of which the kernel has refused a copy. Their further packets stay in the kernel.
+    refused: HashSet<SocketId>,
     copied: usize,
     last_id: u32,
 }
 
 impl Line {
-    pub(super) fn new(queue: Queue, sender: Option<Sender>, interfaces: Vec<Interface>) -> Self {
-        let (waiting, released, charged) = Default::default();
-        Self { queue, sender, interfaces, waiting, released, charged, copied: 0, last_id: 0 }
+    /// The calling thread must be in the namespace of the queue.
+    pub(super) fn new(queue: Queue, sender: Option<Sender>) -> Self {
+        let (waiting, released, charged, refused) = Default::default();
+        let policies = Policies::watch();
+        Self { queue, sender, policies, waiting, released, charged, refused, copied: 0, last_id: 0 }
     }
 
     /// Holds packets until the fault is over. `next_wait` gives the delay of each in turn.
@@ -138,40 +152,52 @@ impl Line {
             shared.missed.fetch_add(1, Relaxed);
             return self.queue.decide(packet.id, libc::NF_ACCEPT, Attributes::default());
         }
-        let headers = Headers::of(&packet.bytes);
-        if !packet.is_whole || self.sender.is_none() || self.copied + packet.bytes.len() > MOST_COPIED {
+        let (headers, length) = (Headers::of(&packet.bytes), packet.bytes.len());
+        if !packet.is_whole || self.sender.is_none() || self.copied + length > MOST_COPIED {
             packet.bytes = Vec::new();
         }
         self.copied += packet.bytes.len();
         let since = Instant::now();
-        let mut waiting = Waiting { packet, headers, since, is_taken: false, charged_to: None };
+        let mut waiting = Waiting { packet, headers, since, is_taken: false, charge: None };
         if let Some(headers) = headers.filter(|_| waiting.packet.flow == Flow::Out) {
-            self.take_or_charge(&mut waiting, headers, shared);
+            self.take_or_charge(&mut waiting, headers, length, shared);
         }
         self.waiting.insert((since + wait, waiting.packet.id), waiting);
     }
 
-    /// Takes an outgoing packet out of the kernel if it would hold its sender back there.
-    fn take_or_charge(&mut self, waiting: &mut Waiting, headers: Headers, shared: &Shared) {
-        let (left, stalls) = match headers.protocol {
-            libc::IPPROTO_TCP if headers.is_stream_data => (0, STALLS_TCP),
-            libc::IPPROTO_UDP => (DATAGRAMS_LEFT, STALLS_UDP),
+    /// What rules out sending any copy now, if anything does.
+    fn obstacle(&mut self) -> Option<Obstacle> {
+        if self.sender.is_some() { self.policies.obstacle() } else { Some("Squall lacks CAP_NET_RAW") }
+    }
+
+    /// Takes outgoing TCP data out of the kernel, where it would hold its sender back.
+    ///
+    /// The handshake has stayed in the kernel, and so has passed even the policies that Squall cannot see. Nothing shows
+    /// that of a datagram, so it is never taken.
+    fn take_or_charge(&mut self, waiting: &mut Waiting, headers: Headers, length: usize, shared: &Shared) {
+        let (socket, amount, stalls) = match headers.protocol {
+            libc::IPPROTO_TCP if headers.is_stream_data => {
+                ((headers.source, Some(headers.destination)), 1, STALLS_TCP)
+            }
+            libc::IPPROTO_UDP => ((headers.source, None), length + DATAGRAM_OVERHEAD, STALLS_UDP),
             _ => return,
         };
-        let packet = &waiting.packet;
-        let interface = self.interfaces.iter().find(|each| each.index == packet.interface);
-        // A raw socket does not fragment.
-        let fits =
-            headers.is_stream_data || packet.bytes.len() <= interface.map_or(LEAST_MTU, |it| it.mtu) as usize;
-        let can_be_sent = fits && !packet.bytes.is_empty() && !shared.was_refused.load(Relaxed);
-        let charged = self.charged.get(&headers.source).copied().unwrap_or_default();
-        if can_be_sent && charged >= left {
-            self.queue.decide(packet.id, libc::NF_DROP, Attributes::default());
+        let obstacle = match headers.protocol {
+            libc::IPPROTO_UDP => Some("datagrams count against their socket as they wait"),
+            _ if self.refused.contains(&socket) => Some("refuses the packets that Squall sends on"),
+            _ => self.obstacle(),
+        };
+        if obstacle.is_none() && !waiting.packet.bytes.is_empty() {
+            self.queue.decide(waiting.packet.id, libc::NF_DROP, Attributes::default());
             waiting.is_taken = true;
-        } else {
-            self.charged.insert(headers.source, charged + 1);
-            waiting.charged_to = Some(headers.source);
-            shared.has_throttled.fetch_or(charged + 1 >= stalls, Relaxed);
+            return;
+        }
+        let charged = self.charged.entry(socket).or_default();
+        *charged += amount;
+        waiting.charge = Some((socket, amount));
+        if *charged >= stalls {
+            shared.has_throttled.store(true, Relaxed);
+            shared.note(obstacle);
         }
     }
 
@@ -180,9 +206,9 @@ impl Line {
             self.copied -= waiting.packet.bytes.len();
             return self.send_copy(&waiting, shared);
         }
-        if let Some(socket) = waiting.charged_to {
+        if let Some((socket, amount)) = waiting.charge {
             match self.charged.get_mut(&socket) {
-                Some(count @ 2..) => *count -= 1,
+                Some(charged) if *charged > amount => *charged -= amount,
                 _ => _ = self.charged.remove(&socket),
             }
         }
@@ -198,7 +224,13 @@ impl Line {
         self.forget_released(place);
         if let Some(gone) = self.released.pop_front() {
             self.copied -= gone.packet.bytes.len();
-            self.send_copy(&gone, shared);
+            match self.obstacle() {
+                None => self.send_copy(&gone, shared),
+                obstacle => {
+                    shared.note(obstacle);
+                    shared.lost.fetch_add(1, Relaxed);
+                }
+            }
         }
     }
 
@@ -209,14 +241,19 @@ impl Line {
 
     fn send_copy(&mut self, Waiting { packet, headers, is_taken, .. }: &Waiting, shared: &Shared) {
         let sender = self.sender.as_mut().filter(|_| !packet.bytes.is_empty());
-        match sender.zip(*headers).map(|(sender, headers)| sender.send(packet, headers)) {
-            Some(Ok(())) => return,
-            Some(Err(error)) => {
-                tracing::debug!(%error, "cannot send the copy of a packet");
-                let lacked_room = matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS));
-                shared.was_refused.fetch_or(*is_taken && !lacked_room, Relaxed);
+        if let Some((sender, headers)) = sender.zip(*headers) {
+            let Err(error) = sender.send(packet, headers) else { return };
+            tracing::debug!(%error, "cannot send the copy of a packet");
+            if *is_taken && !matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS)) {
+                if self.refused.len() >= MOST_REFUSED {
+                    self.refused.clear();
+                }
+                self.refused.insert((headers.source, Some(headers.destination)));
             }
-            None => {}
+            // The firewall has dropped it, and would have dropped the original too.
+            if packet.flow == Flow::Out && error.raw_os_error() == Some(libc::EPERM) {
+                return;
+            }
         }
         shared.lost.fetch_add(1, Relaxed);
     }

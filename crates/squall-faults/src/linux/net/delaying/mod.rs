@@ -3,13 +3,14 @@
 //! Packets go on undelayed if the queue is full or nobody listens, so this can fail but never block a network.
 //!
 //! The kernel's queue has two flaws, so we keep a copy of each packet. A packet in it still counts against its socket,
-//! and TCP sends no more while two or three do (TCP Small Queues). We therefore drop outgoing data at once, and later
+//! and TCP sends no more while two or three do (TCP Small Queues). We therefore drop outgoing TCP data at once, and later
 //! send its copy. The kernel also empties the queue whenever anybody removes a netfilter hook in the namespace, and we
-//! then send the copies of what it dropped.
+//! then send the copies of what it dropped. No copy is sent where a policy might treat it differently from its original.
 //!
 //! Several delays may share a namespace. Each has a rank, and sees what the lower ranks release or send.
 
 mod line;
+mod policies;
 mod sender;
 
 use std::io;
@@ -41,6 +42,8 @@ pub(super) const RANKS: u16 = 64;
 /// rank.
 const QUEUE_NUMBERS: Range<u16> = 0x5351..0x5351 + RANKS;
 const NOTABLE_STALL: u64 = 500;
+/// How long a segment may take to cross loopback, since other delays may hold it on the way. TCP waits no longer.
+const LONGEST_CROSSING: Duration = Duration::from_secs(120);
 const LET_GO_WAIT: Duration = Duration::from_secs(2);
 /// The packet priority of the copy of an incoming packet, which every fault has seen already.
 pub(super) const RESCUED: u32 = 0x5352_0000;
@@ -48,11 +51,6 @@ pub(super) const RESCUED: u32 = 0x5352_0000;
 /// The packet priority of the outgoing copies that a rank sends. Its low byte is 0, since qdiscs go by that.
 pub(super) fn sent_on(rank: u16) -> u32 {
     0x5353_0000 | u32::from(rank) << 8
-}
-
-/// The packet priority of a packet that a rank is to hold once it has crossed loopback.
-fn held_on_arrival(rank: u16) -> u32 {
-    0x5354_0000 | u32::from(rank) << 8
 }
 
 fn open_queue(netns: &NetNamespace) -> io::Result<Queue> {
@@ -67,10 +65,12 @@ fn ruleset(filter: &Filter, rank: u16, enqueue: &Rule) -> Ruleset {
         let mut actions = vec![any().count(), enqueue.clone()];
         if flow == Flow::Out {
             // Loopback's largest packets are too long to be copied. Once across, they count against no socket.
+            // The table remembers them, since other rules may overwrite a packet's priority or mark on the way.
             let too_long =
-                any().meta(Meta::OutInterface, Cmp::Equal, LOOPBACK).longer_than(LONGEST_COPY.into());
-            actions.insert(1, too_long.set_priority(held_on_arrival(rank)).pass());
-            let arrived = any().meta(Meta::Priority, Cmp::Equal, held_on_arrival(rank)).set_priority(0);
+                |interface| any().meta(interface, Cmp::Equal, LOOPBACK).longer_than(LONGEST_COPY.into());
+            let ends = [Meta::OutInterface, Meta::InInterface].map(too_long);
+            let [leaving, arrived] = ruleset.remember_segments(Family::Inet, LONGEST_CROSSING, ends);
+            actions.insert(1, leaving.pass());
             ruleset.chain(Family::Inet, "enqueue", None, [enqueue.clone()]);
             ruleset.chain(Family::Inet, "across", Some(Hook::Prerouting(0)), [arrived.go_to("enqueue")]);
         }
@@ -106,12 +106,13 @@ pub(crate) fn start(target: PacketTarget, wait: Wait, seed: u64) -> Result<Box<d
     let rank = queue.number - QUEUE_NUMBERS.start;
     let [own, borrowed] = queue.rules().map(|enqueue| ruleset(&target.filter, rank, &enqueue));
     let sender = Sender::open(netns, rank).inspect_err(|error| tracing::debug!(%error, "no raw socket")).ok();
-    let has_sender = sender.is_some();
-    let (line, counts) = (Line::new(queue, sender, target.filter.interfaces.clone()), shared.clone());
+    let counts = shared.clone();
+    // The thread stays in the namespace in which it starts, where it watches the policies.
+    let run = move || Line::new(queue, sender).run(&counts, waits(wait, seed));
     let thread = std::thread::Builder::new().name("squall-packets".to_owned());
-    let thread = thread.spawn(move || line.run(&counts, waits(wait, seed))).map_err(explain)?;
+    let thread = netns.enter(|| thread.spawn(run)).map_err(explain)?;
     let requested = milliseconds(wait.mean());
-    let mut held = Held { tables: None, target, shared, thread, has_sender, requested, seen: 0, loss: None };
+    let mut held = Held { tables: None, target, shared, thread, requested, seen: 0, loss: None };
     let netns = &held.target.netns;
     let tables = own.install(netns).or_else(|_| borrowed.install(netns));
     held.tables = Some(tables.map_err(|error| netns.explain(FEATURE, &error))?);
@@ -124,7 +125,6 @@ struct Held {
     target: PacketTarget,
     shared: Arc<Shared>,
     thread: JoinHandle<()>,
-    has_sender: bool,
     requested: f64,
     /// The packets that the kernel's counters have seen.
     seen: u64,
@@ -148,11 +148,7 @@ impl Held {
             (lost > 0).then(|| format!("lost {}", count(lost, "packet"))),
         ];
         let harms: Vec<String> = harms.into_iter().flatten().collect();
-        let why = match (self.has_sender, self.shared.was_refused.load(Relaxed)) {
-            (false, _) => "Squall lacks CAP_NET_RAW",
-            (true, true) => "refuses the packets that Squall sends on, as a firewall may",
-            (true, false) => "some packets could not be copied or sent on",
-        };
+        let why = self.shared.obstacle.get().unwrap_or(&"some packets could not be copied or sent on");
         (!harms.is_empty())
             .then(|| format!("{}, because the kernel lacks netem and {why}", harms.join(" and ")))
     }

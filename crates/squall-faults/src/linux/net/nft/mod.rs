@@ -3,6 +3,7 @@
 //! Nobody else can change or flush such a table, and the kernel removes it when the socket closes,
 //! however this process ends. So it needs no lease, and touches no rule of anyone else's.
 
+mod foreign;
 mod rule;
 mod set;
 
@@ -16,9 +17,11 @@ use super::namespace::NetNamespace;
 use super::netlink::{ACK, Attributes, CREATE, DUMP, Socket, attribute, attributes, message};
 use super::uapi::*;
 
+pub(crate) use self::foreign::{SOCKET_MATCHES, has_rule_on_sockets};
 pub(crate) use self::rule::{Cmp, End, Meta, Rule};
 
 const SUBSYSTEM: u16 = libc::NFNL_SUBSYS_NFTABLES as u16;
+const TABLE_PREFIX: &str = "squall-";
 const LARGEST_BATCH: usize = 1 << 20;
 
 /// The length of netfilter's own header.
@@ -78,7 +81,7 @@ fn transact(socket: &Socket, requests: &[u8]) -> io::Result<()> {
 impl Ruleset {
     pub(crate) fn new() -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
-        let name = format!("squall-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
+        let name = format!("{TABLE_PREFIX}{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
         Self { name, families: Vec::new(), with_sets: Vec::new(), chains: Vec::new(), rules: Vec::new() }
     }
 

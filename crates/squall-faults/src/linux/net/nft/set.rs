@@ -1,8 +1,9 @@
 //! A table's two sets of addresses, one for each IP version, which can be changed while its rules are in force,
-//! and the sets in which rules remember ports or look up their turn.
+//! and the sets in which rules remember ports or segments, or look up their turn.
 
 use std::io;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use squall_core::fault::Addresses;
 
@@ -27,6 +28,9 @@ const SETS: [Set; 2] = [
 const PORT_KEY_TYPE: u32 = 13;
 /// The same for a mark, which is a plain number in this machine's byte order.
 const NUMBER_KEY_TYPE: u32 = 19;
+/// The same for two marks in a row. Each type takes six bits.
+const TWO_NUMBERS_KEY_TYPE: u32 = NUMBER_KEY_TYPE << 6 | NUMBER_KEY_TYPE;
+const MOST_SEGMENTS: u32 = 1 << 18;
 
 impl Set {
     fn in_table(&self, table: &str) -> Attributes {
@@ -109,6 +113,41 @@ impl Ruleset {
                     .number(NFTA_DYNSET_OP, NFT_DYNSET_OP_ADD)
                     .number(NFTA_DYNSET_SREG_KEY, NFT_REG_1)
             })
+    }
+
+    /// Extends two rules for TCP segments. The first remembers a segment for `time`, and fails if there is no
+    /// room. The second holds for a segment that is remembered. A table can have this only once.
+    ///
+    /// A segment is known by its sequence and acknowledgement numbers, which address translation leaves alone.
+    pub(crate) fn remember_segments(
+        &mut self,
+        family: Family,
+        time: Duration,
+        rules: [Rule; 2],
+    ) -> [Rule; 2] {
+        let name = "segments";
+        let definition = Attributes::default()
+            .text(NFTA_SET_TABLE, &self.name)
+            .text(NFTA_SET_NAME, name)
+            .number(NFTA_SET_FLAGS, NFT_SET_EVAL | NFT_SET_TIMEOUT)
+            .number(NFTA_SET_KEY_TYPE, TWO_NUMBERS_KEY_TYPE)
+            .number(NFTA_SET_KEY_LEN, 8)
+            .number(NFTA_SET_ID, u32::MAX)
+            .bytes(NFTA_SET_TIMEOUT, &(time.as_millis() as u64).to_be_bytes())
+            .nest(NFTA_SET_DESC, &Attributes::default().number(NFTA_SET_DESC_SIZE, MOST_SEGMENTS));
+        self.chains.extend(request(libc::NFT_MSG_NEWSET, CREATE, family, &definition));
+        let [first, second] = rules.map(|rule| rule.transport(libc::IPPROTO_TCP).load_transport(4, 8));
+        [
+            first.expression("dynset", |fields| {
+                fields
+                    .text(NFTA_DYNSET_SET_NAME, name)
+                    .number(NFTA_DYNSET_OP, NFT_DYNSET_OP_UPDATE)
+                    .number(NFTA_DYNSET_SREG_KEY, NFT_REG_1)
+            }),
+            second.expression("lookup", |fields| {
+                fields.text(NFTA_LOOKUP_SET, name).number(NFTA_LOOKUP_SREG, NFT_REG_1)
+            }),
+        ]
     }
 
     /// Two tests, of which one holds if the address at this end of a packet is in the table's sets. The first call for

@@ -1,0 +1,103 @@
+//! The copies that a delay without netem sends must go nowhere that their originals could not.
+
+use super::{counter, create, pings, serve_file};
+use crate::support::{BINARY, Netns, Sandbox, wait_until};
+
+/// Sends datagrams from one socket of the user `nobody`.
+const BURST: &str =
+    "setpriv --reuid 65534 bash -c 'exec 3>/dev/udp/10.0.0.2/9; for n in {1..50}; do echo $n >&3; done'";
+/// Makes the kernel drop the packets that wait in its queue.
+const REMOVE_A_HOOK: &str = "nft 'add table inet brief; add chain inet brief in { type filter hook input priority 0; }'; \
+     nft delete table inet brief";
+const DELAY: &str = "delay --delay 1m --destination-ports 9";
+
+fn has_netem(side: &Sandbox) -> bool {
+    side.shell("unshare --net tc qdisc add dev lo root netem").code == Some(0)
+}
+
+fn on_the_way_out(rule: &str) -> String {
+    format!(
+        "nft 'add table inet theirs; add chain inet theirs out {{ type filter hook output priority 0; }}; \
+         add rule inet theirs out {rule}'"
+    )
+}
+
+/// Ends a fault, and gives its side effect, which is empty if it had none.
+fn side_effect(side: &Sandbox, id: &str) -> String {
+    side.squall(&["destroy", id]).exits(0);
+    side.status(id)["effect"]["sideEffect"].as_str().unwrap_or_default().to_owned()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn no_copy_gets_past_a_policy_that_comes_during_the_delay() {
+    let by_owner = "-A OUTPUT -m owner --uid-owner 65534 -j DROP";
+    for (policy, then, reason) in [
+        (on_the_way_out("meta skuid 65534 drop"), "true", ""),
+        (on_the_way_out("udp dport 9 drop"), REMOVE_A_HOOK, ""),
+        (on_the_way_out("meta skuid 65534 drop"), REMOVE_A_HOOK, "owner"),
+        (format!("iptables-nft {by_owner}"), REMOVE_A_HOOK, "owner"),
+        (format!("iptables-legacy {by_owner}"), REMOVE_A_HOOK, "owner"),
+        ("ip rule add uidrange 65534-65534 lookup main".to_owned(), REMOVE_A_HOOK, "routing rule"),
+    ] {
+        let (near, far) = Netns::pair();
+        let (here, there) = (near.sandbox(), far.sandbox());
+        let has_netem = has_netem(&here);
+        let id = create(&here, DELAY);
+        // With netem, the firewall's refusal gets back to the sender.
+        here.sh(&format!("{policy}; {BURST} || true; {then}"));
+        let harm = side_effect(&here, &id);
+        if has_netem || reason.is_empty() {
+            assert_eq!(harm, "", "{policy}");
+        } else {
+            assert!(harm.starts_with("lost 50 packets") && harm.contains(reason), "{policy}: {harm}");
+        }
+        assert!(pings(&here, "10.0.0.2"));
+        assert!(has_netem || counter(&there, "UdpNoPorts") == 0, "{policy}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn no_copy_gets_past_the_filter_of_a_cgroup() {
+    let (near, far) = Netns::pair();
+    let (here, there) = (near.sandbox(), far.sandbox());
+    let id = create(&here, DELAY);
+    here.write("filtered.py", include_str!("filtered_cgroup.py"));
+    here.write("send.sh", format!("{BURST} || true; {REMOVE_A_HOOK}; {BINARY} destroy {id}"));
+    here.sh("/usr/bin/python3 filtered.py 'sh send.sh'");
+    assert!(pings(&here, "10.0.0.2"));
+    assert_eq!(counter(&there, "UdpNoPorts"), 0);
+    assert!(has_netem(&here) || side_effect(&here, &id).contains("a cgroup filters"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn under_ipsec_tcp_data_stays_in_the_kernel_and_the_effect_says_so() {
+    let (near, far) = Netns::pair();
+    let (here, there) = (near.sandbox(), far.sandbox());
+    let _server = serve_file(&here, 20_000);
+    let id = create(&here, "delay --delay 50ms --source-ports 80");
+    let download = || there.sh("curl -sf --noproxy '*' --max-time 20 -o got 10.0.0.1/file");
+    download();
+    here.sh("ip xfrm policy add dir out src 10.0.0.1 dst 10.0.0.2 proto tcp sport 80 action allow");
+    download();
+    let harm = side_effect(&here, &id);
+    assert!(has_netem(&here) || (harm.contains("throughput") && harm.contains("IPsec")), "{harm}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn one_small_reply_on_each_of_two_connections_is_not_throttled() {
+    let (near, far) = Netns::pair();
+    let (here, there) = (near.sandbox(), far.sandbox());
+    let _server =
+        here.start_command(here.command("busybox").args(["nc", "-ll", "-p", "80", "-e", "echo", "hi"]));
+    let ask = "timeout 20 bash -c 'cat </dev/tcp/10.0.0.1/80'";
+    wait_until("the server answers", || there.shell(ask).code == Some(0));
+    let id = here.sh(&format!(
+        "setpriv --bounding-set -net_raw {BINARY} create net delay --delay 400ms --source-ports 80 --timeout 5m"
+    ));
+    assert_eq!(there.sh(&format!("{ask} & {ask}; wait")).lines().collect::<Vec<_>>(), ["hi"; 2]);
+    assert_eq!(side_effect(&here, &id), "");
+}
