@@ -123,7 +123,9 @@ fn translate_flags(mut given: Words, voice: Voice, machine: &dyn Machine) -> Res
     let timeout = given.take("timeout");
     let is_dry_run = given.switch("dry-run")?;
     let ours: Vec<_> = given.flags.extract_if(.., |(name, _)| is_ours(name)).collect();
-    let spelling = Spelling::new(canonical(&given.words), &given.flags);
+    let mut spelt = given.flags.clone();
+    // The cluster is a part of the place, by which `--force` and `destroy` find a fault again.
+    spelt.extend(ours.iter().rfind(|(name, _)| name == "context").cloned());
     let words = std::mem::take(&mut given.words);
     let mut draft = Draft {
         given: &mut given,
@@ -137,12 +139,11 @@ fn translate_flags(mut given: Words, voice: Voice, machine: &dyn Machine) -> Res
         if let Some(path) = kubeconfig.as_deref().filter(|_| !ours.iter().any(|(name, _)| name == "context"))
         {
             let wanted = "a kubeconfig with a `current-context`";
-            draft.put(
-                "context",
-                machine
-                    .current_context(path)
-                    .ok_or_else(|| Refusal::malformed("kubeconfig", path, wanted))?,
-            );
+            let context = machine
+                .current_context(path)
+                .ok_or_else(|| Refusal::malformed("kubeconfig", path, wanted))?;
+            draft.put("context", &context);
+            spelt.push(("context".to_owned(), context));
         }
         draft.env.extend(kubeconfig.map(|path| ("KUBECONFIG", path)));
         in_scope(&words.iter().map(String::as_str).collect::<Vec<_>>(), &mut draft)?.to_owned()
@@ -176,6 +177,7 @@ fn translate_flags(mut given: Words, voice: Voice, machine: &dyn Machine) -> Res
         }),
     );
     given.finish()?;
+    let spelling = Spelling::new(canonical(&words), &spelt);
     let replaces =
         Link::forced_by(&spelling).map(|link| Selection { link: Some(link), ..Selection::default() });
     let (spelling, wording) = (spelling.to_string(), Wording::default());

@@ -150,7 +150,7 @@ fn destroy(mut given: Words) -> Result<Request, Refusal> {
     if given.has("dry-run") {
         return Err(Refusal::unsupported("`destroy --dry-run`", "`status` shows what would be destroyed"));
     }
-    given.flags.retain(|(name, _)| !create::is_ours(name));
+    given.flags.retain(|(name, _)| name == "context" || !create::is_ours(name));
     let selection = match (given.words.as_slice(), id) {
         ([], None) => return Err(Refusal::missing("uid")),
         ([], id) | ([_, _, ..], id @ Some(_)) => Selection { id, ..Selection::default() },

@@ -101,7 +101,8 @@ pub(super) fn share(draft: &mut Draft) -> Result<(), Refusal> {
 
 pub(super) fn reorder(draft: &mut Draft) -> Result<(), Refusal> {
     let time = draft.given.number("time")?.unwrap_or(10);
-    if let Some(gap) = draft.given.number("gap")? {
+    // To `tc`, a gap of 0 is the same as none.
+    if let Some(gap) = draft.given.number("gap")?.filter(|gap| *gap > 0) {
         draft.put("gap", gap);
     }
     share(draft.copy("correlation", "correlation").put("delay", format!("{time}ms")))

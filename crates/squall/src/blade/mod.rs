@@ -8,7 +8,7 @@ use std::io::Write;
 use std::path::Path;
 
 use serde_json::Value;
-use squall_compat::blade::{self, Creation, Refusal, Request, Voice, Wording};
+use squall_compat::blade::{self, Creation, Refusal, Request, Selection, Voice, Wording};
 use squall_core::exit::Exit;
 use squall_core::words::shell_word;
 use squall_runner::{Failure, Invocation, Trust};
@@ -95,20 +95,45 @@ fn create(
         args.push("--dry-run".to_owned());
         if output.is_json() { output::notice(&native) } else { output.text(&native) }
     }
-    let args = ["squall".to_owned()].into_iter().chain(args).map(OsString::from).collect();
+    let args: Vec<_> = ["squall".to_owned()].into_iter().chain(args).map(OsString::from).collect();
     let for_notices = wording.clone();
     let run = || {
-        let parsed = cli::try_parse(args)?;
-        if let Some(selection) = replaces.filter(|_| !is_dry_run) {
-            block_on(records::make_way(&selection, invocation))?;
-        }
-        dispatch(parsed, output)
+        let parsed = cli::try_parse(args.clone())?;
+        let replaced = match replaces.filter(|_| !is_dry_run) {
+            Some(selection) => make_way(args, &id, &selection, invocation)?,
+            None => Vec::new(),
+        };
+        dispatch(parsed, output).map_err(|mut failure| {
+            for id in replaced {
+                failure.error.message +=
+                    &format!("; fault {id}, which it was to replace, has been destroyed");
+            }
+            failure
+        })
     };
     let outcome = output::reworded(move |text| for_notices.text(text), run);
     match outcome.map_err(|failure| reword(failure, &wording))? {
         Exit::Success => Ok(if is_dry_run { native } else { id }.into()),
         exit => Err(Failure::new(exit, "a grant is missing")),
     }
+}
+
+/// Destroys the faults that a new one replaces, and returns their ids. It first checks the new one with a dry run.
+fn make_way(
+    mut args: Vec<OsString>,
+    id: &str,
+    selection: &Selection,
+    invocation: &Invocation,
+) -> CommandResult<Vec<String>> {
+    let replaced = records::replaced_by(id, selection, invocation)?;
+    if !replaced.is_empty() {
+        // With this output, a missing grant is a failure too.
+        let silent = Output::new(Format::Nothing);
+        args.push("--dry-run".into());
+        dispatch(cli::try_parse(args)?, silent)?;
+        block_on(records::destroy(selection, false, invocation, silent))?;
+    }
+    Ok(replaced)
 }
 
 /// A variable's value with its path made absolute, since the background process has another working folder.

@@ -10,7 +10,7 @@ use squall_runner::{Failure, Invocation};
 
 use super::machine::ThisMachine;
 use crate::commands::{destroy, status};
-use crate::output::{CommandResult, Format, Output};
+use crate::output::{CommandResult, Output};
 
 fn to_blade(record: &RunStatus) -> Record<'_> {
     // A one-shot fault never becomes active, and is still reported as a success.
@@ -88,10 +88,16 @@ pub(super) async fn destroy(
     }
 }
 
-/// Destroys the faults that a new one takes the place of. There may be none.
-pub(super) async fn make_way(selection: &Selection, invocation: &Invocation) -> CommandResult<()> {
-    if select(selection, invocation)?.iter().any(RunStatus::is_open) {
-        destroy(selection, false, invocation, Output::new(Format::Nothing)).await?;
+/// The ids of the faults that the new one with this id takes the place of.
+pub(super) fn replaced_by(
+    id: &str,
+    selection: &Selection,
+    invocation: &Invocation,
+) -> CommandResult<Vec<String>> {
+    // A fault whose id is taken will be refused.
+    if Store::open(invocation)?.with(|journal| journal.runs())?.iter().any(|run| run.id == id) {
+        return Ok(Vec::new());
     }
-    Ok(())
+    let open = select(selection, invocation)?.into_iter().filter(RunStatus::is_open);
+    Ok(open.map(|record| record.id).collect())
 }

@@ -4,7 +4,7 @@ mod messages;
 mod processes;
 
 use serde_json::{Value, json};
-use squall_compat::blade::{Machine, Request, Voice, translate};
+use squall_compat::blade::{Machine, Record, Request, State, Voice, translate};
 
 use crate::support::{BINARY, Finished, Sandbox, Victim, repository, transcript};
 
@@ -74,6 +74,7 @@ network delay --time 300 --offset 100 --interface eth0 --local-port 80,9000-9010
 network loss --percent 5 --interface eth0 --destination-ip 10.0.0.0/8 --exclude-port 22 --exclude-ip 10.0.0.1 --ignore-peer-port => net loss --percent=5 --interface=eth0 --direction=out --peers=10.0.0.0/8 --exclude=22 --exclude=10.0.0.1
 network duplicate --percent 5 --interface eth0 --protocol udp --local-port 53, --force => net duplicate --percent=5 --interface=eth0 --direction=out --protocol=udp --source-ports=53
 network corrupt --percent 5 --interface eth0 => net corrupt --percent=5 --interface=eth0 --direction=out
+network reorder --percent 5 --gap 0 --interface eth0 => net reorder --delay=10ms --percent=5 --interface=eth0 --direction=out
 network reorder --percent 5 --correlation 30 --gap 3 --time 20 --interface eth0 => net reorder --gap=3 --correlation=30 --delay=20ms --percent=5 --interface=eth0 --direction=out
 network drop --source-ip 10.0.0.1 --destination-port 80 => net partition --sources=10.0.0.1 --destination-ports=80 --protocol=tcp,udp --direction=both
 network drop --destination-ip 10.0.0.1 --network-traffic out => net partition --destinations=10.0.0.1 --protocol=tcp,udp --direction=out
@@ -135,6 +136,35 @@ fn every_action_and_flag_becomes_a_command_that_squall_takes() {
         native.push("--dry-run".to_owned());
         let plan = sandbox.squall(&native.iter().map(String::as_str).collect::<Vec<_>>());
         plan.never_says("Usage:").never_says("For more information").never_says("nothing was created");
+    }
+}
+
+#[test]
+fn force_and_destroy_keep_to_the_cluster_that_is_named() {
+    let request = |verb: &str, flags: &str| {
+        let fault = "k8s pod-network loss --namespace shop --names a --interface eth0 --percent 5";
+        let words: Vec<_> = format!("{verb} {fault} {flags}").split(' ').map(str::to_owned).collect();
+        translate(&words, Voice::Blade, &Small).0.ok().unwrap()
+    };
+    // The kubeconfig's current context is `lab`.
+    for earlier in ["--context lab", "--kubeconfig k"] {
+        let Request::Create(earlier) = request("create", earlier) else { panic!() };
+        let (name, created, updated) = (&earlier.spelling, Default::default(), Default::default());
+        let record = Record { id: "a", name, state: State::Success, error: "", created, updated };
+        for (context, is_taken) in [("lab", true), ("other", false)] {
+            let Request::Destroy { selection, .. } = request("destroy", &format!("--context {context}"))
+            else {
+                panic!()
+            };
+            assert_eq!(selection.takes(&record), is_taken, "{name}, {context}");
+            let kubeconfig = if name.contains("kubeconfig") { " --kubeconfig k" } else { "" };
+            let Request::Create(later) =
+                request("create", &format!("--force --context {context}{kubeconfig}"))
+            else {
+                panic!()
+            };
+            assert_eq!(later.replaces.unwrap().takes(&record), is_taken, "{name}, {context}");
+        }
     }
 }
 

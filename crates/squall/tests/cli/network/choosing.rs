@@ -75,11 +75,13 @@ fn correlated_loss_comes_in_bursts_and_keeps_its_share() {
     let (near, _far) = Netns::pair();
     let here = near.sandbox();
     let id = create(&here, "loss --percent 50 --correlation 80 --peers 10.0.0.2 --protocol icmp");
-    // One whole cycle of the picks, sent without waiting for answers.
-    let output = here.sh("ping -c 2000 -l 2000 -S 8000000 -W 1 -i 0.002 10.0.0.2 || true");
-    let answered =
-        output.lines().filter_map(|line| line.split_once("icmp_seq=")?.1.split(' ').next()?.parse().ok());
-    let answered: Vec<u32> = answered.collect();
+    // One whole cycle of the picks, in batches whose answers fit into a socket's usual buffer.
+    let mut answered = Vec::new();
+    for first in (0..2000).step_by(250) {
+        let output = here.sh("ping -c 250 -l 250 -S 8000000 -W 1 -i 0.002 10.0.0.2 || true");
+        let place = |line: &str| line.split_once("icmp_seq=")?.1.split(' ').next()?.parse::<u32>().ok();
+        answered.extend(output.lines().filter_map(place).map(|place| first + place));
+    }
     here.squall(&["destroy", &id]).exits(0);
     assert_eq!(number(&here.status(&id)["effect"]["touched"]), 1000.0);
     // Independent draws would make about 500 bursts.
@@ -96,6 +98,10 @@ fn force_replaces_only_the_faults_on_the_same_interface() {
         ["eth0", "lo"].map(|name| blade(&here, &format!("loss --percent 100 --interface {name}")));
     let forced = "delay --time 1 --interface eth0 --force";
     here.squall(&words(&format!("create network {forced} --dry-run"))).exits(0);
+    let ask = |flags: &str| here.squall(&words(&format!("create network {forced} --timeout 30 {flags}")));
+    ask("--local-port abc").exits(2).says("--local-port");
+    ask("--untrusted").exits(2).says("--yes");
+    assert_ne!(ask(&format!("--uid {kept}")).code, Some(0));
     assert_eq!(here.status(&replaced)["status"], "active");
     blade(&here, forced);
     assert_eq!([replaced, kept].map(|id| here.status(&id)["status"].clone()), ["undone", "active"]);
