@@ -20,6 +20,8 @@ use crate::params::packets::Protocol;
 const DISCOVERY: [u8; 2] = [133, 137];
 /// The hooks' priority, which is outside address translation: that is at -100 on the way out and 100 on the way in.
 const PRIORITY: i32 = 300;
+/// The priority of the hook that follows the outgoing queues of all ranks.
+pub(super) const AFTER_QUEUES: i32 = -PRIORITY - 1;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Flow {
@@ -55,7 +57,7 @@ impl Stage {
     /// before the queues, on the original, and one that marks packets for a device acts after them, on the copy.
     /// Incoming packets get to the queues last.
     fn hook(self, flow: Flow) -> Hook<'static> {
-        let first_queue = -PRIORITY - i32::from(RANKS);
+        let first_queue = AFTER_QUEUES - i32::from(RANKS);
         match (flow, self) {
             (Flow::In, Self::Queue { rank }) => Hook::Input(PRIORITY + 1 + i32::from(rank)),
             (Flow::In, _) => Hook::Input(PRIORITY),

@@ -33,7 +33,11 @@ pub(super) struct Packet {
     pub(super) mark: u32,
     /// A copy, from the IP header on.
     pub(super) bytes: Vec<u8>,
-    pub(super) is_whole: bool,
+    /// Its length, which may be more than the copy's.
+    pub(super) length: usize,
+    pub(super) priority: u32,
+    /// Whether it comes from a socket that is open. The queue must have been bound with `NFQA_CFG_F_UID_GID`.
+    pub(super) has_owner: bool,
 }
 
 pub(super) enum Notice {
@@ -60,13 +64,16 @@ impl Notice {
             libc::NF_INET_LOCAL_OUT => (Flow::Out, libc::NFQA_IFINDEX_OUTDEV),
             _ => (Flow::In, libc::NFQA_IFINDEX_INDEV),
         };
+        let bytes = detail(libc::NFQA_PAYLOAD).unwrap_or_default().to_vec();
         Some(Self::Packet(Packet {
             id: number(header)?,
             flow,
             interface: detail(interface).and_then(number).unwrap_or_default(),
             mark: detail(libc::NFQA_MARK).and_then(number).unwrap_or_default(),
-            bytes: detail(libc::NFQA_PAYLOAD).unwrap_or_default().to_vec(),
-            is_whole: detail(libc::NFQA_CAP_LEN).is_none(),
+            length: detail(libc::NFQA_CAP_LEN).and_then(number).map_or(bytes.len(), |length| length as usize),
+            bytes,
+            priority: detail(libc::NFQA_PRIORITY).and_then(number).unwrap_or_default(),
+            has_owner: detail(libc::NFQA_UID).is_some(),
         }))
     }
 }

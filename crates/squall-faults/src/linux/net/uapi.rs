@@ -128,7 +128,6 @@ pub(super) const NFT_DYNSET_OP_UPDATE: u32 = 1;
 
 // Policies that may go by a packet's socket. These are also from `xfrm.h`, `rtnetlink.h`, `fib_rules.h`, `ip_tables.h`
 // and `bpf.h`.
-pub(super) const NFT_META_SKUID: u32 = 10;
 pub(super) const NFT_META_SKGID: u32 = 11;
 pub(super) const NFT_META_CGROUP: u32 = 23;
 pub(super) const NFNLGRP_NFTABLES: u32 = 7;

@@ -98,7 +98,7 @@ fn force_replaces_only_the_faults_on_the_same_interface() {
         ["eth0", "lo"].map(|name| blade(&here, &format!("loss --percent 100 --interface {name}")));
     let forced = "delay --time 1 --interface eth0 --force";
     here.squall(&words(&format!("create network {forced} --dry-run"))).exits(0);
-    let ask = |flags: &str| here.squall(&words(&format!("create network {forced} --timeout 30 {flags}")));
+    let ask = |flags: &str| here.squall(&words(&format!("create network {forced} --timeout 30s {flags}")));
     ask("--local-port abc").exits(2).says("--local-port");
     ask("--untrusted").exits(2).says("--yes");
     assert_ne!(ask(&format!("--uid {kept}")).code, Some(0));

@@ -33,7 +33,7 @@ fn side_effect(side: &Sandbox, id: &str) -> String {
 fn no_copy_gets_past_a_policy_that_comes_during_the_delay() {
     let by_owner = "-A OUTPUT -m owner --uid-owner 65534 -j DROP";
     for (policy, then, reason) in [
-        (on_the_way_out("meta skuid 65534 drop"), "true", ""),
+        (on_the_way_out("meta skuid 65534 drop"), "true", "owner"),
         (on_the_way_out("udp dport 9 drop"), REMOVE_A_HOOK, ""),
         (on_the_way_out("meta skuid 65534 drop"), REMOVE_A_HOOK, "owner"),
         (format!("iptables-nft {by_owner}"), REMOVE_A_HOOK, "owner"),
@@ -55,6 +55,30 @@ fn no_copy_gets_past_a_policy_that_comes_during_the_delay() {
         assert!(pings(&here, "10.0.0.2"));
         assert!(has_netem || counter(&there, "UdpNoPorts") == 0, "{policy}");
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_firewall_still_tells_the_owners_of_open_sockets_apart() {
+    let (near, far) = Netns::pair();
+    let (here, there) = (near.sandbox(), far.sandbox());
+    here.sh(&on_the_way_out("meta skuid 65534 drop"));
+    let id = create(&here, DELAY);
+    // Each socket stays open until the delay is over.
+    let send = |user| {
+        format!(
+            "setpriv --reuid {user} bash -c 'exec 3>/dev/udp/10.0.0.2/9; for n in {{1..20}}; do echo >&3; done 2>&-; echo sent; exec sleep 60'"
+        )
+    };
+    let _senders = [65533, 65534].map(|user| {
+        let sender =
+            here.start_command(here.command("sh").args(["-c", &format!("exec {} >{user}.log", send(user))]));
+        wait_until("it has sent all", || here.shell(&format!("grep -q sent {user}.log")).code == Some(0));
+        sender
+    });
+    assert_eq!(side_effect(&here, &id), "");
+    assert!(pings(&here, "10.0.0.2"));
+    assert!(has_netem(&here) || counter(&there, "UdpNoPorts") == 20);
 }
 
 #[test]

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::policies::{Obstacle, Policies};
 use super::sender::Sender;
-use crate::linux::net::filter::Flow;
+use super::{ABOVE_LOW_BYTE, LOOPBACK_MTU, OWNED};
+use crate::linux::net::filter::{Flow, LOOPBACK};
 use crate::linux::net::headers::Headers;
 use crate::linux::net::netlink::Attributes;
 use crate::linux::net::queue::{LONGEST_NOTICE, MOST_HELD, Notice, Packet, Queue};
@@ -152,15 +153,22 @@ impl Line {
             shared.missed.fetch_add(1, Relaxed);
             return self.queue.decide(packet.id, libc::NF_ACCEPT, Attributes::default());
         }
-        let (headers, length) = (Headers::of(&packet.bytes), packet.bytes.len());
-        if !packet.is_whole || self.sender.is_none() || self.copied + length > MOST_COPIED {
+        let (headers, length) = (Headers::of(&packet.bytes), packet.length);
+        let is_whole = packet.bytes.len() == length;
+        let can_cross =
+            packet.flow == Flow::Out && packet.interface == LOOPBACK && length <= LOOPBACK_MTU as usize;
+        if !is_whole && can_cross && headers.is_some_and(|headers| headers.protocol == libc::IPPROTO_TCP) {
+            // It was part of a batch. By itself, the rules let it cross and hold it on arrival.
+            return self.queue.decide(packet.id, libc::NF_REPEAT, Attributes::default());
+        }
+        if !is_whole || self.sender.is_none() || self.copied + length > MOST_COPIED {
             packet.bytes = Vec::new();
         }
         self.copied += packet.bytes.len();
         let since = Instant::now();
         let mut waiting = Waiting { packet, headers, since, is_taken: false, charge: None };
         if let Some(headers) = headers.filter(|_| waiting.packet.flow == Flow::Out) {
-            self.take_or_charge(&mut waiting, headers, length, shared);
+            self.take_or_charge(&mut waiting, headers, shared);
         }
         self.waiting.insert((since + wait, waiting.packet.id), waiting);
     }
@@ -174,12 +182,14 @@ impl Line {
     ///
     /// The handshake has stayed in the kernel, and so has passed even the policies that Squall cannot see. Nothing shows
     /// that of a datagram, so it is never taken.
-    fn take_or_charge(&mut self, waiting: &mut Waiting, headers: Headers, length: usize, shared: &Shared) {
+    fn take_or_charge(&mut self, waiting: &mut Waiting, headers: Headers, shared: &Shared) {
         let (socket, amount, stalls) = match headers.protocol {
             libc::IPPROTO_TCP if headers.is_stream_data => {
                 ((headers.source, Some(headers.destination)), 1, STALLS_TCP)
             }
-            libc::IPPROTO_UDP => ((headers.source, None), length + DATAGRAM_OVERHEAD, STALLS_UDP),
+            libc::IPPROTO_UDP => {
+                ((headers.source, None), waiting.packet.length + DATAGRAM_OVERHEAD, STALLS_UDP)
+            }
             _ => return,
         };
         let obstacle = match headers.protocol {
@@ -212,7 +222,14 @@ impl Line {
                 _ => _ = self.charged.remove(&socket),
             }
         }
-        self.queue.decide(waiting.packet.id, libc::NF_ACCEPT, Attributes::default());
+        let Packet { id, flow, has_owner, priority, .. } = waiting.packet;
+        // TCP goes on sending for a closed socket in any case.
+        let is_tcp = waiting.headers.is_some_and(|headers| headers.protocol == libc::IPPROTO_TCP);
+        let mut changes = Attributes::default();
+        if flow == Flow::Out && has_owner && !is_tcp && self.policies.may_go_by_owner() {
+            changes = changes.number(libc::NFQA_PRIORITY as u16, OWNED | priority & !ABOVE_LOW_BYTE);
+        }
+        self.queue.decide(id, libc::NF_ACCEPT, changes);
         self.released.push_back(waiting);
     }
 

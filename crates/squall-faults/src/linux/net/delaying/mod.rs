@@ -28,7 +28,7 @@ use squall_os::wait_until;
 
 use self::line::{Line, Shared};
 use self::sender::Sender;
-use super::filter::{Filter, Flow, LOOPBACK, Stage};
+use super::filter::{AFTER_QUEUES, Filter, Flow, LOOPBACK, Stage};
 use super::namespace::NetNamespace;
 use super::nft::{Cmp, Family, Hook, Meta, Rule, Ruleset, Tables};
 use super::queue::{LONGEST_COPY, Queue};
@@ -44,6 +44,12 @@ const QUEUE_NUMBERS: Range<u16> = 0x5351..0x5351 + RANKS;
 const NOTABLE_STALL: u64 = 500;
 /// How long a segment may take to cross loopback, since other delays may hold it on the way. TCP waits no longer.
 const LONGEST_CROSSING: Duration = Duration::from_secs(120);
+/// The length of the longest packet that crosses loopback in one piece.
+const LOOPBACK_MTU: u32 = 1 << 16;
+/// The packet priority of a released packet that is to go on only if it still has an owner. The low byte is its own.
+const OWNED: u32 = 0x5354_0000;
+const ABOVE_LOW_BYTE: u32 = !0xff;
+const OWNED_CHAIN: &str = "owned";
 const LET_GO_WAIT: Duration = Duration::from_secs(2);
 /// The packet priority of the copy of an incoming packet, which every fault has seen already.
 pub(super) const RESCUED: u32 = 0x5352_0000;
@@ -55,7 +61,7 @@ pub(super) fn sent_on(rank: u16) -> u32 {
 
 fn open_queue(netns: &NetNamespace) -> io::Result<Queue> {
     // Without the flag for offloaded batches, the kernel splits them and fills in their checksums, as copies need.
-    Queue::bind(netns, QUEUE_NUMBERS, LONGEST_COPY, libc::NFQA_CFG_F_FAIL_OPEN)
+    Queue::bind(netns, QUEUE_NUMBERS, LONGEST_COPY, libc::NFQA_CFG_F_FAIL_OPEN | libc::NFQA_CFG_F_UID_GID)
 }
 
 fn ruleset(filter: &Filter, rank: u16, enqueue: &Rule) -> Ruleset {
@@ -70,7 +76,15 @@ fn ruleset(filter: &Filter, rank: u16, enqueue: &Rule) -> Ruleset {
                 |interface| any().meta(interface, Cmp::Equal, LOOPBACK).longer_than(LONGEST_COPY.into());
             let ends = [Meta::OutInterface, Meta::InInterface].map(too_long);
             let [leaving, arrived] = ruleset.remember_segments(Family::Inet, LONGEST_CROSSING, ends);
-            actions.insert(1, leaving.pass());
+            // A longer one is a batch. The queue splits it, and we send its long segments through this chain again.
+            let is_batch = any().longer_than(LOOPBACK_MTU).go_to("enqueue");
+            let crosses = too_long(Meta::OutInterface).transport(libc::IPPROTO_TCP).pass();
+            actions.splice(1..1, [is_batch, leaving, crosses]);
+            // A packet whose socket was closed as it waited has no owner, and would get past a rule on that owner.
+            let owned = || any().priority_has(ABOVE_LOW_BYTE, OWNED);
+            let still_owned = owned().meta(Meta::Owner, Cmp::AtLeast, 0).set_priority_bits(ABOVE_LOW_BYTE, 0);
+            let rules = [still_owned, owned().count().discard()];
+            ruleset.chain(Family::Inet, OWNED_CHAIN, Some(Hook::Output(AFTER_QUEUES)), rules);
             ruleset.chain(Family::Inet, "enqueue", None, [enqueue.clone()]);
             ruleset.chain(Family::Inet, "across", Some(Hook::Prerouting(0)), [arrived.go_to("enqueue")]);
         }
@@ -112,7 +126,8 @@ pub(crate) fn start(target: PacketTarget, wait: Wait, seed: u64) -> Result<Box<d
     let thread = std::thread::Builder::new().name("squall-packets".to_owned());
     let thread = netns.enter(|| thread.spawn(run)).map_err(explain)?;
     let requested = milliseconds(wait.mean());
-    let mut held = Held { tables: None, target, shared, thread, requested, seen: 0, loss: None };
+    let mut held =
+        Held { tables: None, target, shared, thread, requested, seen: 0, ownerless: 0, loss: None };
     let netns = &held.target.netns;
     let tables = own.install(netns).or_else(|_| borrowed.install(netns));
     held.tables = Some(tables.map_err(|error| netns.explain(FEATURE, &error))?);
@@ -128,6 +143,8 @@ struct Held {
     requested: f64,
     /// The packets that the kernel's counters have seen.
     seen: u64,
+    /// The packets that were dropped since their socket had been closed.
+    ownerless: u64,
     loss: Option<String>,
 }
 
@@ -137,18 +154,24 @@ impl Held {
         let counted =
             |flow: &Flow| self.tables.as_ref()?.counters(Family::Inet, flow.chain()).ok()?.first().copied();
         self.seen = self.target.filter.flows.iter().map(counted).sum::<Option<u64>>()?;
+        self.ownerless = *self.tables.as_ref()?.counters(Family::Inet, OWNED_CHAIN).ok()?.first()?;
         Some(())
     }
 
     /// What the queue did besides delaying packets, if anything.
     fn side_effect(&self) -> Option<String> {
-        let lost = self.shared.lost.load(Relaxed);
+        let lost = self.shared.lost.load(Relaxed) + self.ownerless;
         let harms = [
             self.shared.has_throttled.load(Relaxed).then(|| "limited a sender's throughput".to_owned()),
             (lost > 0).then(|| format!("lost {}", count(lost, "packet"))),
         ];
         let harms: Vec<String> = harms.into_iter().flatten().collect();
-        let why = self.shared.obstacle.get().unwrap_or(&"some packets could not be copied or sent on");
+        let other = if self.ownerless > 0 {
+            policies::FIREWALL
+        } else {
+            "some packets could not be copied or sent on"
+        };
+        let why = self.shared.obstacle.get().unwrap_or(&other);
         (!harms.is_empty())
             .then(|| format!("{}, because the kernel lacks netem and {why}", harms.join(" and ")))
     }
@@ -167,9 +190,9 @@ impl Active for Held {
 
     /// Releases the queued packets and then removes the rules, since the kernel drops what is queued when a hook goes.
     async fn stop(&mut self) {
-        self.measure();
         self.shared.lets_go.store(true, Relaxed);
         let _ = wait_until(LET_GO_WAIT, || Ok::<_, ()>(self.shared.is_empty.load(Relaxed))).await;
+        self.measure();
         self.tables = None;
         self.shared.is_over.store(true, Relaxed);
         let _ = wait_until(LET_GO_WAIT, || Ok::<_, ()>(self.thread.is_finished())).await;

@@ -26,7 +26,7 @@ const RULE_HEADER: usize = 12;
 /// Why no copy may be sent, in words to follow "because the kernel lacks netem and".
 pub(super) type Obstacle = &'static str;
 
-const FIREWALL: Obstacle = "the firewall goes by a packet's owner, cgroup or socket";
+pub(super) const FIREWALL: Obstacle = "the firewall goes by a packet's owner, cgroup or socket";
 const IPSEC: Obstacle = "there are IPsec policies";
 const ROUTING: Obstacle = "a routing rule goes by user, protocol or port";
 const CGROUP: Obstacle = "a cgroup filters the packets of its processes";
@@ -83,13 +83,19 @@ impl Policies {
         if has_changed || self.looked_at.is_some_and(|at| at.elapsed() > UNANNOUNCED) {
             // The IPsec policy of a single socket is not announced.
             self.unannounced = first_obstacle(&[
-                (has_ipsec, IPSEC),
                 (has_legacy_rule_on_sockets, FIREWALL),
+                (has_ipsec, IPSEC),
                 (has_cgroup_filter, CGROUP),
             ]);
             self.looked_at = Some(Instant::now());
         }
         self.announced.or(self.unannounced)
+    }
+
+    /// Whether a firewall rule may go by a packet's owner at this moment.
+    pub(super) fn may_go_by_owner(&mut self) -> bool {
+        let found = [self.obstacle(), self.unannounced];
+        found.into_iter().flatten().any(|obstacle| [FIREWALL, UNREADABLE].contains(&obstacle))
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) fn has_rule_on_sockets() -> io::Result<bool> {
 
 fn reads_socket(expression: &[u8]) -> bool {
     let field = |kind| attribute(attribute(expression, NFTA_EXPR_DATA)?, kind);
-    let keys = [NFT_META_SKUID, NFT_META_SKGID, NFT_META_CGROUP, Meta::Priority as u32];
+    let keys = [Meta::Owner as u32, NFT_META_SKGID, NFT_META_CGROUP, Meta::Priority as u32];
     match attribute(expression, NFTA_EXPR_NAME).unwrap_or_default() {
         b"socket\0" => true,
         b"match\0" => field(NFTA_MATCH_NAME).is_some_and(|name| SOCKET_MATCHES.contains(&name)),

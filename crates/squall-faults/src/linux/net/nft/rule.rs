@@ -30,6 +30,7 @@ pub(crate) enum Meta {
     Mark = 3,
     InInterface = 4,
     OutInterface = 5,
+    Owner = 10,
     Transport = 16,
     Time = 30,
 }

@@ -115,8 +115,8 @@ impl Ruleset {
             })
     }
 
-    /// Extends two rules for TCP segments. The first remembers a segment for `time`, and fails if there is no
-    /// room. The second holds for a segment that is remembered. A table can have this only once.
+    /// Extends two rules for TCP segments. The first remembers a segment for `time`. The second holds
+    /// for a segment that is remembered. A table can have this only once.
     ///
     /// A segment is known by its sequence and acknowledgement numbers, which address translation leaves alone.
     pub(crate) fn remember_segments(
