@@ -46,7 +46,9 @@ impl TlsFlags {
     }
 
     pub(super) fn needs(&self) -> Vec<Need> {
-        self.generate_ca.iter().map(|file| Need::Consent(format!("write {}", file.display()))).collect()
+        let write = self.generate_ca.iter().map(|file| format!("write {}", file.display()));
+        let act = self.client_key_file.iter().map(|file| format!("act as the owner of {}", file.display()));
+        write.chain(act).map(Need::Consent).collect()
     }
 
     pub(super) fn files(

@@ -283,6 +283,7 @@ impl<'a> Draft<'a> {
         self.scenario.dry_run = file.dry_run;
         self.check_dry_run();
         self.read_folders(file.workdir);
+        self.ask_for_client_keys();
         match file.schedule.map(|entry| entry.check()).transpose() {
             Ok(schedule) => self.scenario.schedule = schedule,
             Err(problem) => {
@@ -302,6 +303,15 @@ impl<'a> Draft<'a> {
                 "there are no faults",
                 "add one; `squall faults` lists the kinds, and `squall explore` makes its own for `proxies`",
             );
+        }
+    }
+
+    /// Whoever reaches a proxy acts as the owner of its client key, and that may be any key on the machine.
+    fn ask_for_client_keys(&mut self) {
+        for proxy in self.root.items("proxies") {
+            if let Some(key) = proxy.get("clientKeyFile").filter(|key| !key.is_null()) {
+                self.needs([Need::Consent("act as the owner of `clientKeyFile`".to_owned())], &key.origin);
+            }
         }
     }
 
