@@ -163,7 +163,7 @@ fn such_a_request_is_repeated_toward_http1_too_and_only_once() {
             server.close();
             let listener = tokio::net::TcpListener::from_std(rig.upstream.try_clone().unwrap()).unwrap();
             tokio::select! {
-                fresh = listener.accept() => fresh.unwrap().0.readable().await.unwrap(),
+                fresh = listener.accept() => assert_eq!(fresh.unwrap().0.peek(&mut [0]).await.unwrap(), 1),
                 failed = &mut response => return assert!(failed.is_err(), "{failed:?}"),
             }
             assert_eq!(response.await.unwrap_err().reason(), Some(h2::Reason::INTERNAL_ERROR));
