@@ -46,6 +46,12 @@ impl Endpoint {
         })
     }
 
+    /// Whether this is loopback, whatever a resolver says.
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.fixed_addresses()
+            .is_some_and(|all| all.iter().all(|address| address.ip().to_canonical().is_loopback()))
+    }
+
     /// The addresses that are known without asking a resolver.
     fn fixed_addresses(&self) -> Option<Vec<SocketAddr>> {
         let ips: Vec<IpAddr> = if self.host.is_empty() {

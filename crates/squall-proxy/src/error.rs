@@ -63,6 +63,11 @@ pub enum AddressError {
     CertificateName,
     #[error("no certificates are given to verify it with")]
     NoTrust,
+    #[error(
+        "a database is shown the proxy's client certificate only at `localhost` or a loopback address; \
+         remove the certificate, and give it to the client"
+    )]
+    RemoteClientCertificate,
     #[error("that is the proxy's own address")]
     Loop,
 }

@@ -14,9 +14,7 @@ pub(crate) const STREAMS: u32 = 1024;
 pub(crate) const STREAM_WINDOW: u32 = HTTP_BUFFER as u32;
 /// What one HTTP/2 stream queues for a peer, besides the frame in hand.
 pub(crate) const STREAM_SEND_BUFFER: usize = 64 * KIB;
-/// The memory that is set aside for a stream's response: a window, a send buffer, and the frames in between.
-pub(crate) const RESPONSE_MEMORY: usize = 256 * KIB;
-/// The most that is read at once from the HTTP/1.1 upstream of a stream, so that its buffers fit that memory.
+/// The most that is read at once from the HTTP/1.1 upstream of a stream, so that its buffers fit a window.
 pub(crate) const STREAM_READ: usize = 32 * KIB;
 /// Room for every stream, so that those which a rule holds cannot starve the others.
 pub(crate) const CONNECTION_WINDOW: u32 = STREAMS * STREAM_WINDOW;
@@ -29,7 +27,7 @@ pub(crate) const IDLE_UPSTREAMS: usize = 64;
 pub(crate) const DELAY_BUFFER: usize = 64 * KIB * KIB;
 /// The most that all delays hold together, however much memory there is.
 pub(crate) const ALL_DELAY_BUFFERS: usize = 256 * KIB * KIB;
-/// The size of a read while delays hold all that they may. Each connection may still hold one such read.
+/// The size of a delayed connection's read while delays hold all that they may. It may still hold one such read.
 pub(crate) const SMALL_READ: usize = 4 * KIB;
 #[cfg(target_os = "linux")]
 pub(crate) const SPLICE_PIPE: usize = 256 * KIB;

@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::address::Destination;
-use crate::{Shortage, limits, memory};
+use crate::{Shortage, limits};
 
 thread_local! {
     /// The buffer that a thread's connections read into, so that an idle one holds none.
@@ -71,16 +71,21 @@ pub(crate) fn poll_chunk<T>(
     cx: &mut Context<'_>,
     take: impl FnOnce(&[u8], &mut Context<'_>) -> T,
 ) -> Poll<io::Result<T>> {
+    poll_chunk_up_to(limits::RELAY_BUFFER, from, cx, take)
+}
+
+/// Like [`poll_chunk`], for at most `size` bytes.
+pub(crate) fn poll_chunk_up_to<T>(
+    size: usize,
+    from: &mut (impl AsyncRead + Unpin),
+    cx: &mut Context<'_>,
+    take: impl FnOnce(&[u8], &mut Context<'_>) -> T,
+) -> Poll<io::Result<T>> {
     SCRATCH.with_borrow_mut(|scratch| {
-        let mut buffer = ReadBuf::new(&mut scratch[..chunk_size()]);
+        let mut buffer = ReadBuf::new(&mut scratch[..size]);
         ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
         Poll::Ready(Ok(take(buffer.filled(), cx)))
     })
-}
-
-/// How much a connection takes at once. Each may hold one chunk however short memory is, so chunks are small then.
-pub(crate) fn chunk_size() -> usize {
-    if memory::delays_have_room() { limits::RELAY_BUFFER } else { limits::SMALL_READ }
 }
 
 /// Closes once the peer has stopped sending. Closing on unread input sends a reset, which can

@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use super::queue::{Content, Queue};
 use super::shaper::{Decision, Peers, Shaper, Teardown};
 use crate::descriptors::Quota;
-use crate::memory;
+use crate::{limits, memory};
 
 /// Where a flow's bytes go: a socket, or the protocol above.
 pub(super) trait Sink {
@@ -80,6 +80,12 @@ impl Flow {
         self.shaper.reads_ahead() && self.queue.has_room() && memory::may_delay_more(quota)
     }
 
+    /// How much the flow takes at once. A delay may hold one chunk however short memory is, so its chunks are small then.
+    pub(super) fn chunk_size(&self) -> usize {
+        let is_short = self.shaper.reads_ahead() && !memory::delays_have_room();
+        if is_short { limits::SMALL_READ } else { limits::RELAY_BUFFER }
+    }
+
     /// Takes the result of a read: how many bytes came, and those of them that are yet to be passed on.
     pub(super) fn receive(&mut self, read: io::Result<(usize, Bytes)>) {
         match read {
@@ -88,7 +94,7 @@ impl Flow {
             Ok((taken, rest)) => {
                 self.note_bytes(taken);
                 if !rest.is_empty() {
-                    self.queue.push(Content::Bytes(rest));
+                    self.queue.push(Content::Bytes(rest), self.shaper.reads_ahead());
                 }
             }
         }
@@ -104,7 +110,7 @@ impl Flow {
     /// Queues the sender's close or reset, unless the flow has already ended.
     pub(super) fn end_with(&mut self, end: Content) {
         if !std::mem::replace(&mut self.has_ended, true) {
-            self.queue.push(end);
+            self.queue.push(end, false);
         }
     }
 

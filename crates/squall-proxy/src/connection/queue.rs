@@ -26,6 +26,8 @@ pub(super) struct Chunk {
     /// Whether the chunk's wait is worth measuring, because a delay causes it and not the chunks before it.
     pub(super) is_timed: bool,
     weight: usize,
+    /// What the chunk takes of the share of delays, which is nothing if it only waits for its receiver.
+    _delayed: Delayed,
 }
 
 impl Chunk {
@@ -41,7 +43,7 @@ impl Chunk {
 #[derive(Default)]
 pub(super) struct Queue {
     chunks: VecDeque<Chunk>,
-    weight: Delayed,
+    weight: usize,
     pushed: u64,
 }
 
@@ -51,15 +53,19 @@ impl Queue {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.weight.bytes() < limits::DELAY_BUFFER
+        self.weight < limits::DELAY_BUFFER
     }
 
-    pub(super) fn push(&mut self, content: Content) {
+    pub(super) fn push(&mut self, content: Content, is_delayed: bool) {
         let arrived = Instant::now();
         let is_timed = self.is_empty();
-        let mut chunk = Chunk { content, arrived, number: self.pushed, is_timed, weight: 0 };
-        chunk.weight = chunk.size() + OVERHEAD;
-        self.weight.add(chunk.weight);
+        let weight = OVERHEAD + if let Content::Bytes(bytes) = &content { bytes.len() } else { 0 };
+        let mut delayed = Delayed::default();
+        if is_delayed {
+            delayed.add(weight);
+        }
+        let chunk = Chunk { content, arrived, number: self.pushed, is_timed, weight, _delayed: delayed };
+        self.weight += weight;
         self.pushed += 1;
         self.chunks.push_back(chunk);
     }
@@ -69,7 +75,7 @@ impl Queue {
     }
 
     pub(super) fn pop(&mut self) {
-        self.weight.remove(self.chunks.pop_front().map_or(0, |chunk| chunk.weight));
+        self.weight -= self.chunks.pop_front().map_or(0, |chunk| chunk.weight);
         if self.is_empty() {
             // An idle connection holds no buffer.
             self.chunks = VecDeque::new();

@@ -158,17 +158,13 @@ fn poll_transfer(
     // Asked after the read, so that bytes sent after a rule was armed can never slip past it.
     let may_pass = || flow.is_clear() && rules.are_current();
     #[cfg(target_os = "linux")]
-    if tap.is_none()
-        && flow.is_clear()
-        && flow.last_read >= limits::SPLICE_FROM
-        && crate::memory::delays_have_room()
-    {
+    if tap.is_none() && flow.is_clear() && flow.last_read >= limits::SPLICE_FROM {
         ready!(from.poll_read_ready(cx))?;
         if let Some(moved) = super::splice::transfer(from, to, may_pass)? {
             return Poll::Ready(Ok(moved));
         }
     }
-    socket::poll_chunk(from, cx, |chunk, _| {
+    socket::poll_chunk_up_to(flow.chunk_size(), from, cx, |chunk, _| {
         // A real failure shows again when the rest is written.
         let written = if !chunk.is_empty() && may_pass() { to.try_write(chunk).unwrap_or(0) } else { 0 };
         tap.iter_mut().for_each(|tap| tap(chunk));

@@ -196,7 +196,8 @@ impl State {
         let mut has_read = false;
         if (inbox.is_abandoned || !duplex.up.is_clear())
             && duplex.up.wants_input(quota)
-            && let Poll::Ready(read) = socket::poll_chunk(socket, cx, |chunk, _| copy(chunk))
+            && let Poll::Ready(read) =
+                socket::poll_chunk_up_to(duplex.up.chunk_size(), socket, cx, |chunk, _| copy(chunk))
         {
             duplex.up.receive(read);
             has_read = true;
@@ -233,7 +234,7 @@ impl State {
         if !down.wants_input(&self.quota) {
             return Poll::Pending;
         }
-        let size = slices.iter().map(|slice| slice.len()).sum::<usize>().min(socket::chunk_size());
+        let size = slices.iter().map(|slice| slice.len()).sum::<usize>().min(down.chunk_size());
         let mut chunk = Vec::with_capacity(size);
         for slice in slices {
             chunk.extend_from_slice(&slice[..slice.len().min(size - chunk.len())]);

@@ -21,6 +21,7 @@ use self::budget::Usage;
 pub(crate) use self::reclaim::ReclaimListener;
 use crate::address::Destination;
 use crate::intercepted::Intercepted;
+use crate::memory::StreamAccounts;
 use crate::shortage::{Resource, descriptor_limit};
 use crate::{Shortage, limits, socket};
 
@@ -30,7 +31,7 @@ static FREED: Notify = Notify::const_new();
 /// How many upstream connections the system has turned down, and that are being tried again.
 static STARVED: AtomicUsize = AtomicUsize::new(0);
 
-/// One proxy's part of the descriptors, and its record of shortages.
+/// One proxy's part of the descriptors and of the memory, and its record of shortages.
 #[derive(Debug)]
 pub(crate) struct Quota {
     budget: usize,
@@ -41,6 +42,7 @@ pub(crate) struct Quota {
     /// Upstream connections queue here, so that the one which has waited longest goes first.
     turn: tokio::sync::Mutex<()>,
     shortage: Mutex<Option<Shortage>>,
+    pub(crate) streams: StreamAccounts,
 }
 
 /// The right to hold a connection's descriptors. It is to be dropped with them.
@@ -65,6 +67,7 @@ impl Quota {
             held: Mutex::new(Usage::NONE),
             turn: tokio::sync::Mutex::default(),
             shortage: Mutex::default(),
+            streams: StreamAccounts::default(),
         })
     }
 

@@ -1,38 +1,27 @@
 //! Shares the memory of the process among its proxies, so that senders wait long before it runs out.
 //!
-//! Bytes that a delay holds are counted as they come, since the proxy can stop reading them at any time. HTTP/2 cannot
-//! stop reading one stream, nor take back a window, so the memory that a stream may come to need is reserved in advance.
+//! Delays have one share, which is counted here. Each direction of HTTP/2 streams has another, in [`streams`].
 
 mod limit;
+mod streams;
 
-use std::pin::pin;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::timeout;
-
+pub(crate) use self::streams::{Account, Charge, StreamAccounts};
 use crate::descriptors::Quota;
 use crate::limits;
 use crate::shortage::Resource;
 
-/// Reservations are counted in units of this many bytes.
-const UNIT: usize = 1024;
-/// Delays may always hold this much, so that light traffic never has to look the limit up.
+/// A share always holds this much, so that light traffic never has to look the limit up.
 const ALWAYS_FREE: usize = 1 << 20;
 
 static LIMIT: LazyLock<usize> = LazyLock::new(limit::find);
 static DELAYED: AtomicUsize = AtomicUsize::new(0);
-// Uploads and responses have separate shares, or streams that hold the one could wait for the other for ever.
-static UPLOADS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*LIMIT / 4 / UNIT));
-static RESPONSES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*LIMIT / 4 / UNIT));
 
 /// Bytes that are held for a delay. They count against the share of delays until this is dropped.
 #[derive(Default)]
 pub(crate) struct Delayed(usize);
-
-/// Memory that is set aside for one direction of an HTTP/2 stream, until this is dropped.
-pub(crate) type Reservation = SemaphorePermit<'static>;
 
 impl Delayed {
     pub(crate) fn bytes(&self) -> usize {
@@ -75,26 +64,4 @@ pub(crate) fn may_delay_more(quota: &Quota) -> bool {
         quota.record(Resource::DelayBuffers { limit: share_of_delays() });
     }
     has_room
-}
-
-/// Reserves room for what a client may send on a stream unasked. It cannot wait, since the bytes are on their way.
-pub(crate) fn reserve_upload(length: Option<u64>, quota: &Quota) -> Option<Reservation> {
-    let size = length.unwrap_or(u64::MAX).min(limits::STREAM_WINDOW.into());
-    let reserved = UPLOADS.try_acquire_many(size.div_ceil(UNIT as u64) as u32);
-    reserved.inspect_err(|_| quota.record(Resource::StreamBuffers { limit: *LIMIT })).ok()
-}
-
-/// Waits in line for room for a stream's response.
-pub(crate) async fn reserve_response(quota: &Quota) -> Option<Reservation> {
-    const UNITS: u32 = (limits::RESPONSE_MEMORY / UNIT) as u32;
-    if let Ok(reserved) = RESPONSES.try_acquire_many(UNITS) {
-        return Some(reserved);
-    }
-    let mut turn = pin!(RESPONSES.acquire_many(UNITS));
-    loop {
-        quota.record(Resource::StreamBuffers { limit: *LIMIT });
-        if let Ok(reserved) = timeout(limits::MEMORY_PAUSE, &mut turn).await {
-            return reserved.ok();
-        }
-    }
 }

@@ -159,6 +159,29 @@ fn an_upstream_that_hangs_up_on_every_stream_is_seen_to_do_so() {
 }
 
 #[test]
+fn a_hang_up_does_not_cut_off_a_response_that_waits_for_its_window() {
+    let rig = Rig::http();
+    run(async {
+        let client = Client::new(&rig).await;
+        let answered = client.get("/answered").await;
+        let server = raw_upstream(&rig);
+        let stream = next(&server, HEADERS);
+        let unanswered = client.get("/unanswered").await;
+        next(&server, HEADERS);
+        // The proxy's larger window holds only once its settings are acknowledged.
+        server.send(frame(SETTINGS, 1, 0, &[]));
+        server.send(frame(HEADERS, 4, stream, b"\x88"));
+        for is_last in [0, 0, 0, 0, 1] {
+            server.send(frame(DATA, is_last, stream, &[7; 14_000]));
+        }
+        let mut answered = answered.await.unwrap();
+        server.half_close();
+        assert_eq!(unanswered.await.unwrap_err().reason(), Some(Reason::INTERNAL_ERROR));
+        assert_eq!(read_all(answered.body_mut()).await.len(), 70_000);
+    });
+}
+
+#[test]
 fn an_upload_after_a_goaway_gets_a_new_connection_while_the_old_one_is_busy() {
     let rig = Rig::http();
     run(async {

@@ -2,17 +2,17 @@
 
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use h2::Reason;
-use http::Request;
-use squall_proxy::{Action, CallAction, ConnectionAction, Direction, Rule};
+use http::{Request, Response};
+use squall_proxy::{Action, Armed, CallAction, ConnectionAction, Direction, Rule};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::http2::{Client, answer, read_all, run, upstream};
-use crate::support::{FOREVER, GET, Peer, Rig, always, delay, is_under_ulimit, wait_for};
+use crate::support::{FOREVER, GET, Peer, Rig, always, delay, is_under_ulimit, post, wait_for};
 
 /// 120 MB, of which the test's own threads take about 20.
 const CAP: &str = "-d 120000";
@@ -47,6 +47,14 @@ fn narrow(address: SocketAddr) -> Peer {
     peer
 }
 
+fn on_connections(rig: &Rig, action: ConnectionAction) -> Armed {
+    rig.arm(Rule { percent: 100.0, seed: 0, action: Action::Connection(Direction::Both, action) })
+}
+
+fn delay_bytes(rig: &Rig, delay: Duration) -> Armed {
+    on_connections(rig, ConnectionAction::Delay { delay, early: Duration::ZERO, late: Duration::ZERO })
+}
+
 #[test]
 fn a_delay_on_many_connections_makes_their_senders_wait_and_loses_nothing() {
     if !is_under_ulimit(CAP, "memory::a_delay_on_many_connections_makes_their_senders_wait_and_loses_nothing")
@@ -54,8 +62,7 @@ fn a_delay_on_many_connections_makes_their_senders_wait_and_loses_nothing() {
         return;
     }
     let rig = Rig::tcp();
-    let action = ConnectionAction::Delay { delay: FOREVER, early: Duration::ZERO, late: Duration::ZERO };
-    let rule = rig.arm(Rule { percent: 100.0, seed: 0, action: Action::Connection(Direction::Both, action) });
+    let rule = delay_bytes(&rig, FOREVER);
     let pairs: Vec<_> = (0..100).map(|_| (narrow(rig.proxy.local_addr().unwrap()), rig.accept())).collect();
     let sent = flood(pairs.iter().map(|(client, _)| client));
     expect_shortage(&rig, "memory for delayed bytes");
@@ -79,6 +86,7 @@ fn many_delayed_responses_are_not_all_read_ahead() {
         server.send("HTTP/1.1 200 OK\r\nContent-Length: 999999999\r\n\r\n");
     }
     let sent = flood(pairs.iter().map(|(_, server)| server));
+    expect_shortage(&rig, "memory for delayed bytes");
     drop(rule);
     for ((client, _), sent) in pairs.iter().zip(sent) {
         client.head();
@@ -87,11 +95,86 @@ fn many_delayed_responses_are_not_all_read_ahead() {
 }
 
 #[test]
+fn a_full_share_weakens_no_other_delay_in_silence() {
+    if !is_under_ulimit(CAP, "memory::a_full_share_weakens_no_other_delay_in_silence") {
+        return;
+    }
+    let filler = Rig::tcp();
+    let filling = delay_bytes(&filler, FOREVER);
+    let (sender, _receiver) = (filler.connect(), filler.accept());
+    sender.0.set_nonblocking(true).unwrap();
+    wait_for("a full share", || {
+        let _ = (&sender.0).write(&BODY);
+        filler.proxy.shortage()
+    });
+
+    let (rig, late) = (Rig::http(), Duration::from_millis(200));
+    let _rule = rig.arm(always(CallAction::DelayResponse { delay: late, jitter: Duration::ZERO }));
+    let (client, server) = rig.deliver(GET);
+    server.pass("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\na", &client);
+    let sent = Instant::now();
+    server.pass("b", &client);
+    assert!(sent.elapsed() >= late, "a later part was not delayed");
+    expect_shortage(&rig, "memory for delayed bytes");
+
+    let rig = Rig::http();
+    let _rule = rig.arm(delay(FOREVER));
+    let client = rig.request(post(1 << 20));
+    wait_for("the held upload to wait", || {
+        client.send("a");
+        rig.proxy.shortage()
+    });
+    client.half_close();
+    drop((filling, filler));
+    assert_eq!(client.rest(), "", "the proxy reads on, and so finds that the client has left");
+}
+
+#[test]
+fn bytes_that_wait_for_no_delay_leave_its_share_alone() {
+    if !is_under_ulimit("-d 80000", "memory::bytes_that_wait_for_no_delay_leave_its_share_alone") {
+        return;
+    }
+    // A throttle stands for slow readers, behind which the kernel would first buffer megabytes.
+    let slow = Rig::tcp();
+    let _throttle = on_connections(&slow, ConnectionAction::Throttle { rate: 1 });
+    let pairs: Vec<_> = (0..190).map(|_| (slow.connect(), slow.accept())).collect();
+    pairs.iter().for_each(|(client, _)| client.send(&BODY[..60_000]));
+    pairs.iter().for_each(|(_, server)| drop(server.read(1)));
+
+    let rig = Rig::tcp();
+    let _rule = delay_bytes(&rig, Duration::from_millis(1));
+    rig.connect().pass_bulk(&BODY, &rig.accept());
+    assert_eq!(rig.proxy.shortage(), None);
+}
+
+#[test]
+fn streams_that_are_idle_or_unanswered_hold_no_memory() {
+    if !is_under_ulimit(CAP, "memory::streams_that_are_idle_or_unanswered_hold_no_memory") {
+        return;
+    }
+    let rig = Rig::http();
+    run(async {
+        let (client, mut calls) = (Client::new(&rig).await, upstream(&rig));
+        let (mut unanswered, mut idle) = (Vec::new(), Vec::new());
+        for _ in 0..300 {
+            unanswered.push((client.get("/").await, calls.recv().await.unwrap()));
+            let (response, upload) = client.call().await;
+            let (request, mut reply) = calls.recv().await.unwrap();
+            idle.push((reply.send_response(Response::new(()), false).unwrap(), request, response, upload));
+        }
+        let response = client.get("/").await;
+        answer(calls.recv().await.unwrap(), &BODY[..]);
+        assert!(read_all(response.await.unwrap().body_mut()).await == BODY);
+        assert_eq!(rig.proxy.shortage(), None);
+    });
+}
+
+#[test]
 fn streams_whose_client_does_not_read_wait_their_turn() {
     if !is_under_ulimit(CAP, "memory::streams_whose_client_does_not_read_wait_their_turn") {
         return;
     }
-    let rig = Rig::http();
+    let (rig, other) = (Rig::http(), Rig::http());
     let serve = || {
         let mut calls = upstream(&rig);
         tokio::spawn(async move {
@@ -114,6 +197,12 @@ fn streams_whose_client_does_not_read_wait_their_turn() {
         let mut waiting = Client::new(&rig).await.get("/").await;
         serve();
         assert!(timeout(Duration::from_millis(150), &mut waiting).await.is_err());
+
+        let (response, mut calls) = (Client::new(&other).await.get("/").await, upstream(&other));
+        answer(calls.recv().await.unwrap(), &BODY[..]);
+        assert!(read_all(response.await.unwrap().body_mut()).await == BODY, "another proxy is not starved");
+        assert_eq!(other.proxy.shortage(), None);
+
         socket.close();
         assert!(read_all(waiting.await.unwrap().body_mut()).await == BODY);
     });

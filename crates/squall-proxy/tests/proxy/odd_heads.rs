@@ -1,14 +1,15 @@
 //! Targets and headers that servers and other proxies accept, and that the `http` and `httparse` crates do not.
 
 use loona_hpack::{Decoder, Encoder};
+use squall_proxy::CallAction;
 
 use crate::http2_endings::{HEADERS, SETTINGS, frame, raw_upstream};
-use crate::support::{OK, Peer, Rig, on_path, respond};
+use crate::support::{GET, OK, Peer, Rig, always, on_path, respond};
 
 const RST_STREAM: u8 = 3;
 
 /// A target, a host and a header's value. The ordinary ones show that the header tables stay in step.
-const REQUESTS: [[&[u8]; 3]; 9] = [
+const REQUESTS: [[&[u8]; 3]; 11] = [
     [b"/", b"shop", b"plain"],
     [br#"/?q={"a":1}"#, b"shop", b"plain"],
     [br#"/?q={"a":1}"#, b"shop", b"plain"],
@@ -16,6 +17,8 @@ const REQUESTS: [[&[u8]; 3]; 9] = [
     [b"/caf\xE9?q=\xFF", b"shop", b"caf\xE9"],
     [b"/", b"shop", b"\x1B[1mbold\x7F\x01"],
     ["/\u{10FE22}".as_bytes(), b"shop", "\u{10FE0A}\u{10FE01}".as_bytes()],
+    [b"/", b"sh\x01op", b"plain"],
+    [b"/", "sh\u{10FE01}op".as_bytes(), b"plain"],
     [b"/", b"tmp%2Fshop.sock", b"plain"],
     [b"/", b"shop", b"plain"],
 ];
@@ -107,6 +110,41 @@ fn they_pass_from_http2_to_http1() {
             client.expect_ok();
         }
     }
+}
+
+#[test]
+fn they_pass_in_trailers_from_http2_to_http1() {
+    let rig = Rig::http();
+    let RawClient { peer, mut encoder, .. } = RawClient::new(&rig);
+    let head = [
+        (":method", "POST"),
+        (":scheme", "http"),
+        (":authority", "shop"),
+        (":path", "/"),
+        ("trailer", "x-note"),
+    ];
+    peer.send(frame(
+        HEADERS,
+        4,
+        1,
+        &encoder.encode(head.map(|(name, value)| (name.as_bytes(), value.as_bytes()))),
+    ));
+    let refusing = rig.accept();
+    refusing.send("HTTP/1.1 400 No\r\n\r\n");
+    let server = rig.accept();
+    server.head();
+    peer.send(frame(0, 0, 1, "\u{10FE01}".as_bytes()));
+    peer.send(frame(HEADERS, 5, 1, &encoder.encode([(&b"x-note"[..], &b"a\x01"[..])])));
+    server.expect("4\r\n\u{10FE01}\r\n0\r\nX-Note: a\x01\r\n\r\n");
+}
+
+#[test]
+fn a_fault_on_the_body_removes_only_the_headers_that_it_outdates() {
+    let rig = Rig::http();
+    let _rule = rig.arm(always(CallAction::ReplaceBody { text: "new".into() }));
+    let (client, server) = rig.deliver(GET);
+    server.send("HTTP/1.1 200 OK\r\nX-Note: a\x01\r\nContent-Encoding: a\x01\r\nContent-Length: 2\r\n\r\nok");
+    client.expect("HTTP/1.1 200 OK\r\nX-Note: a\x01\r\nContent-Length: 3\r\n\r\nnew");
 }
 
 #[test]

@@ -58,7 +58,9 @@ fn a_scenario_shows_its_certificate_and_keeps_the_key_to_itself() {
     let secret = key.lines().nth(1).unwrap();
     let run = |upstream: &str, keys: &str| {
         let yaml = proxied(upstream, "http.latency", "delay: 1ms", "hypotheses: [error_rate <= 0]");
-        sandbox.run(&yaml.replace("name: dep,", &format!("name: dep, {keys},")), &[]).never_says(secret)
+        sandbox
+            .run(&yaml.replace("name: dep,", &format!("name: dep, {keys},")), &["--yes"])
+            .never_says(secret)
     };
     run(&upstream, &format!("caFile: upstream.pem, {KEYS}")).exits(0);
     assert!(!sandbox.report().to_string().contains(secret) && !server.requests().is_empty());
@@ -77,6 +79,40 @@ fn a_scenario_shows_its_certificate_and_keeps_the_key_to_itself() {
 
     let anonymous = prepare(&sandbox, "anonymous", &format!("--upstream {upstream} --ca-file upstream.pem"));
     assert_eq!(get(&anonymous, "/"), Some(502), "a refusal is the proxy's trouble, and not a hang-up");
+}
+
+#[test]
+fn a_client_key_needs_a_grant() {
+    let sandbox = Sandbox::new();
+    let server = demanding_server(&sandbox);
+    let upstream = format!("https://{}", server.address);
+    let yaml = proxied(&upstream, "http.latency", "delay: 1ms", "hypotheses: [error_rate <= 0]")
+        .replace("name: dep,", &format!("name: dep, caFile: upstream.pem, {KEYS},"));
+    sandbox.run(&yaml, &["--untrusted"]).exits(2).says("act as the owner of `clientKeyFile`").says("--yes");
+    assert!(server.requests().is_empty());
+
+    let line = format!(
+        "prepare proxy --untrusted --name a --listen {} --upstream {upstream} {FLAGS}",
+        free_address()
+    );
+    sandbox.squall(&line.split(' ').collect::<Vec<_>>()).exits(2).says("act as the owner of").says("--yes");
+}
+
+#[test]
+fn a_certificate_that_a_database_would_never_get_is_refused() {
+    let sandbox = Sandbox::new();
+    certificate(&sandbox, "client", "client");
+    for protocol in ["postgres", "mysql"] {
+        // No client connects, so the name is never looked up.
+        let line = format!(
+            "prepare proxy --name db --listen {} --upstream db.invalid:5432 --protocol {protocol} {FLAGS}",
+            free_address()
+        );
+        sandbox
+            .squall(&line.split(' ').collect::<Vec<_>>())
+            .exits(1)
+            .says("only at `localhost` or a loopback address");
+    }
 }
 
 #[test]
@@ -119,7 +155,10 @@ fn nginx_gets_the_certificate_over_both_versions() {
          faults: [{{name: slow, kind: http.latency, params: {{proxy: dep, delay: 1ms}}}}]\n"
     );
     let url = format!("https://{address}/");
-    sandbox.run(&intercepting, &["--", "curl", "-sSf", "--noproxy", "*", &url]).exits(0).says("SUCCESS");
+    sandbox
+        .run(&intercepting, &["--yes", "--", "curl", "-sSf", "--noproxy", "*", &url])
+        .exits(0)
+        .says("SUCCESS");
 }
 
 #[test]

@@ -155,6 +155,14 @@ impl Handler for Database {
     }
 
     fn check_destination(&self, destination: &Destination) -> Result<(), AddressError> {
+        // Elsewhere, TLS is passed on unread. An intercepted connection is open already, so it gets only a warning.
+        let has_certificate = self.tls.as_ref().is_some_and(DatabaseTls::has_client_certificate);
+        if has_certificate && !destination.endpoint.is_loopback() {
+            if destination.intercepted.is_none() {
+                return Err(AddressError::RemoteClientCertificate);
+            }
+            tracing::warn!("{}", AddressError::RemoteClientCertificate);
+        }
         Opaque.check_destination(destination)
     }
 

@@ -11,9 +11,10 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
 use tokio::io::AsyncWrite;
+use tokio::time::sleep;
 
 use crate::connection::OpenUpstream;
-use crate::descriptors::Permit;
+use crate::descriptors::{Permit, Quota};
 use crate::memory::{self, Delayed};
 use crate::protocol::http::route::UpstreamGuard;
 use crate::protocol::http::stream::Stream;
@@ -235,19 +236,25 @@ impl BufferedStream {
     }
 
     /// Waits for the peer to stop sending, and keeps what it sends until then.
-    pub(super) async fn ended(&self) -> End {
+    pub(super) async fn ended(&self, quota: &Quota) -> End {
         let mut kept = Delayed::default();
+        let mut pause = None;
         poll_fn(|cx| {
             loop {
                 if let Some(end) = self.end() {
                     return Poll::Ready(end);
                 }
                 let has_room = self.input.borrow().len() < limits::READ_AHEAD;
-                if has_room && (kept.bytes() == 0 || memory::delays_have_room()) {
+                if has_room && (kept.bytes() == 0 || memory::may_delay_more(quota)) {
                     kept.add(ready!(self.poll_fill(cx)));
                 } else {
                     // A close is stuck behind the unread bytes, but a reset overtakes them.
                     if !self.stream.borrow().was_reset() {
+                        if has_room {
+                            // Nothing tells this task when other connections give memory back.
+                            ready!(pause.insert(Box::pin(sleep(limits::MEMORY_PAUSE))).as_mut().poll(cx));
+                            continue;
+                        }
                         return Poll::Pending;
                     }
                     self.end.set(Some(End::Reset));

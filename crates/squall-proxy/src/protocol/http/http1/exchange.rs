@@ -91,7 +91,7 @@ async fn fail(session: &Session, request: &Request, reply: &OwnResponse, delays:
     if let Some(delays) = delays.filter(|_| reply.is_upstream_failure) {
         tokio::select! {
             biased;
-            _ = session.client.ended() => return Next::Close,
+            _ = session.client.ended(&session.route.shared.quota) => return Next::Close,
             () = session.holding(delays.wait()) => {}
         }
     }
@@ -102,7 +102,8 @@ async fn fail(session: &Session, request: &Request, reply: &OwnResponse, delays:
 }
 
 async fn apply_rules(session: &Session, request: &Request) -> CallVerdict {
-    session.holding(session.route.apply_rules(&request.to_parts(), session.client.ended())).await
+    let client_left = session.client.ended(&session.route.shared.quota);
+    session.holding(session.route.apply_rules(&request.to_parts(), client_left)).await
 }
 
 /// Answers without waiting for the upload, and then reads that, so that the connection can go on.
@@ -239,7 +240,7 @@ impl Exchange<'_> {
     /// counts as leaving, and the upstream is not told.
     async fn pass_on_half_close(&self, is_half_closed: &Cell<bool>) {
         let client = &self.session.client;
-        if client.ended().await == End::Reset || self.is_delayed() {
+        if client.ended(&self.session.route.shared.quota).await == End::Reset || self.is_delayed() {
             return;
         }
         if client.input_is_blank() {
@@ -253,7 +254,7 @@ impl Exchange<'_> {
     async fn pass_on_upstreams_end(&self, next: &mut Next) {
         // A rule may have left part of the answer unread.
         Reader::new(&self.upstream).discard().await;
-        if self.upstream.ended().await == End::Closed {
+        if self.upstream.ended(&self.session.route.shared.quota).await == End::Closed {
             *next = Next::Close;
             self.session.client.half_close().await;
             pending().await
@@ -282,7 +283,9 @@ impl Exchange<'_> {
             let treated = Box::pin(async {
                 let source: AnyBody = match self.delays {
                     Some(delays) => {
-                        Box::pin(self.session.holding(DelayedBody::hold(Box::pin(source), delays)).await)
+                        let held =
+                            DelayedBody::hold(Box::pin(source), delays, &self.session.route.shared.quota);
+                        Box::pin(self.session.holding(held).await)
                     }
                     None => Box::pin(source),
                 };

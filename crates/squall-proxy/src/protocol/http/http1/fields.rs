@@ -125,10 +125,15 @@ impl Fields {
         })
     }
 
-    /// The same lines as rules see them.
+    /// The same lines as rules see them. A map takes no control character, so a byte that is in no text stands for each.
     pub(super) fn to_map(&self) -> HeaderMap {
         let parse = |(name, value): (&[u8], &[u8])| {
-            Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(&unfolded(value)).ok()?))
+            let mut value = unfolded(value);
+            value
+                .iter_mut()
+                .filter(|byte| byte.is_ascii_control() && **byte != b'\t')
+                .for_each(|byte| *byte = 0xFF);
+            Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(&value).ok()?))
         };
         self.lines().filter_map(parse).collect()
     }

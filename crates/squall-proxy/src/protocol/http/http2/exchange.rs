@@ -13,13 +13,12 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::rt::Executor;
 
+use super::charged::charged;
 use super::forward::{BROKEN, Substitute, bad_gateway, call_upstream, failure, path_of};
-use super::reserved::ReservedBody;
 use super::upload::Upload;
 use super::{Session, detached, escape};
 use crate::call::{CallVerdict, Delays, PendingChange, Withheld};
 use crate::limits;
-use crate::memory;
 use crate::protocol::http::reply::{OwnResponse, is_grpc};
 use crate::protocol::http::request::path_for_rules;
 use crate::protocol::http::response::{AnyBody, DelayedBody, Outgoing, apply_changes, whole};
@@ -36,10 +35,13 @@ pub(super) async fn handle(
     let ends_unasked = upload_ends_unasked(&request);
     let head = || (&request, path_of(&request).to_string());
     let is_grpc = is_grpc(&request.headers);
-    let length = if body.is_end_stream() { Some(0) } else { body.size_hint().exact() };
-    let room =
-        memory::reserve_upload(length, &session.route.shared.quota).ok_or(h2::Reason::REFUSED_STREAM)?;
-    let mut upload = Upload::new(body, room, RequestWrite::of(&session.route.shared, &request.method, head));
+    let quota = &session.route.shared.quota;
+    // An upload cannot wait for room, since its bytes are on their way.
+    if !body.is_end_stream() && !quota.streams.uploads.may_begin(quota) {
+        return Err(h2::Reason::REFUSED_STREAM.into());
+    }
+    let mut upload =
+        Upload::new(body, quota.clone(), RequestWrite::of(&session.route.shared, &request.method, head));
     let mut outcome = exchange(&session, request, &mut upload).await;
     if let Err(Substitute::HangUp { is_reset }) = outcome {
         session.hang_up(is_reset).await;
@@ -53,8 +55,8 @@ pub(super) async fn handle(
         Err(Substitute::Reset(reason)) => Err(reason.into()),
         Err(Substitute::HangUp { .. }) => Err(h2::Reason::INTERNAL_ERROR.into()),
         Err(Substitute::Response(reply)) if reply.is_upstream_failure && session.route.is_transparent() => {
-            if session.pool.has_used_http1() {
-                // The other streams have upstream connections of their own.
+            if session.pool.has_used_http1() || session.pool.client.has_unsent() {
+                // The other streams have upstream connections of their own, or have their answers already.
                 return Err(h2::Reason::INTERNAL_ERROR.into());
             }
             session.pool.broken.cancel();
@@ -114,7 +116,6 @@ async fn exchange(
         }
         CallVerdict::Reset | CallVerdict::ClientLeft => return Err(BROKEN),
     };
-    let room = memory::reserve_response(&shared.quota).await.ok_or(BROKEN)?;
     drop(held);
     if !preserve_host || !request.headers.contains_key(HOST) {
         request.headers.insert(HOST, destination.host_header.clone());
@@ -138,11 +139,12 @@ async fn exchange(
     if response.status.is_informational() {
         return Err(bad_gateway("the upstream switched protocols without being asked"));
     }
+    let body = if changes.is_empty() { body } else { charged(body, session) };
     let body = match apply_changes(changes, &method, &mut response, body).await {
         Outgoing::Untouched(body) | Outgoing::Changed(body) => body,
         Outgoing::Lost => return Err(BROKEN),
     };
-    Ok(Response::from_parts(response, Box::pin(ReservedBody::new(body, room))))
+    Ok(Response::from_parts(response, charged(body, session)))
 }
 
 fn note_answer<B>(
@@ -171,7 +173,8 @@ async fn call_and_delay(
         Ok(response) => {
             let withheld = note_answer(upload, &response, true, changes);
             let (head, body) = response.into_parts();
-            let body = DelayedBody::hold(Box::pin(body), delays).await;
+            let body = charged(Box::pin(body), session);
+            let body = DelayedBody::hold(body, delays, &session.route.shared.quota).await;
             withheld.into_iter().for_each(Withheld::delivered);
             Ok(Response::from_parts(head, Box::pin(body)))
         }

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::time::Instant;
 
 use h2::Reason;
-use http::header::{CONTENT_LENGTH, COOKIE, HOST, TE, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, COOKIE, HOST, TE, TRAILER, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
@@ -58,8 +58,9 @@ pub(super) async fn call_upstream(
                 (result, is_reused && !is_grpc(&head.headers))
             }
             UpstreamSender::Http1 { mut sender, watch, is_reused } => {
-                if session.has_escapes.get() {
-                    watch.restore_next_head();
+                // Trailers may be the first to need an escape, long after the head has gone.
+                if session.has_escapes.get() || head.headers.contains_key(TRAILER) {
+                    watch.restore_next_request();
                 }
                 let result =
                     sender.try_send_request(Request::from_parts(as_http1(head.clone(), &body), body)).await;

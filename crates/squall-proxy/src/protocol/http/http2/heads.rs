@@ -57,25 +57,54 @@ pub(super) fn to_http2(has_escapes: Rc<Cell<bool>>) -> impl Editor {
     })
 }
 
-/// Restores the next head that goes to an HTTP/1.1 upstream, each time that the flag is set.
-pub(super) struct ToHttp1(pub(super) Rc<Cell<bool>>);
+/// Restores the head and the trailers of the next request to an HTTP/1.1 upstream, each time that the flag is set.
+pub(super) struct ToHttp1 {
+    is_asked: Rc<Cell<bool>>,
+    /// Within a chunked body, how many bytes come before the next chunk's size.
+    chunk_left: Option<usize>,
+}
+
+impl ToHttp1 {
+    pub(super) fn new(is_asked: Rc<Cell<bool>>) -> Self {
+        Self { is_asked, chunk_left: None }
+    }
+}
 
 impl Editor for ToHttp1 {
     fn edit(&mut self, bytes: &[u8]) -> Edit {
+        const CHUNKED: &[u8] = b"\r\nTransfer-Encoding: chunked\r\n";
         if self.is_resting() {
             return Edit::Keep(bytes.len());
+        }
+        if self.chunk_left == Some(0) {
+            match httparse::parse_chunk_size(bytes) {
+                Ok(httparse::Status::Partial) => return Edit::NeedsMore,
+                Ok(httparse::Status::Complete((line, size @ 1..))) => {
+                    self.chunk_left = Some(line + size as usize + b"\r\n".len());
+                }
+                // The last chunk and the trailers end as a head does.
+                _ => {}
+            }
+        }
+        if let Some(left @ 1..) = self.chunk_left {
+            self.chunk_left = Some(left.saturating_sub(bytes.len()));
+            return Edit::Keep(left.min(bytes.len()));
         }
         let length = match bytes.windows(4).position(|window| window == b"\r\n\r\n") {
             Some(end) => end + 4,
             None if bytes.len() < LARGEST_BLOCK => return Edit::NeedsMore,
             None => bytes.len(),
         };
-        self.0.set(false);
-        Edit::Replace(length, escape::restore(&bytes[..length]))
+        let lines = &bytes[..length];
+        if self.chunk_left.take().is_none() {
+            self.is_asked.set(false);
+            self.chunk_left = lines.windows(CHUNKED.len()).any(|window| window == CHUNKED).then_some(0);
+        }
+        Edit::Replace(length, escape::restore(lines))
     }
 
     fn is_resting(&self) -> bool {
-        !self.0.get()
+        self.chunk_left.is_none() && !self.is_asked.get()
     }
 }
 
@@ -130,7 +159,7 @@ fn write_escaped(fields: &[Decoded]) -> Vec<u8> {
         }
     }
     if let Some(host) = host {
-        hpack::write_literal(&mut block, &Name::Index(HOST), host);
+        hpack::write_literal(&mut block, &Name::Index(HOST), escape::value(host).as_ref().unwrap_or(host));
     }
     block
 }
@@ -219,6 +248,20 @@ mod tests {
             rewriter.consume(rewriter.ready().len());
         }
         output
+    }
+
+    #[test]
+    fn toward_http1_the_head_and_the_trailers_are_restored_and_the_body_is_not() {
+        let request = |odd: &str| {
+            format!(
+                "POST / HTTP/1.1\r\nA: {odd}\r\nTransfer-Encoding: chunked\r\n\r\n\
+                 9\r\n0\r\n\u{10FE01}\r\n\r\n0\r\nB: {odd}\r\n\r\n"
+            )
+        };
+        for size in 1..100 {
+            let editor = ToHttp1::new(Rc::new(Cell::new(true)));
+            assert_eq!(through(editor, request("\u{10FE01}").as_bytes(), size), request("\x01").as_bytes());
+        }
     }
 
     #[test]

@@ -3,14 +3,15 @@
 //! Its streams and its upstream connections are tasks on the same thread, and all end with it. Only a
 //! delayed request that the upstream is still working on keeps its upstream connection for longer.
 
+mod charged;
 mod detached;
 mod escape;
 mod exchange;
 mod forward;
 mod heads;
 mod hpack;
+mod intake;
 mod pipe;
-mod reserved;
 mod rewriter;
 mod upload;
 mod upstream;
@@ -99,7 +100,7 @@ pub(super) async fn serve(client: Stream, already_read: Bytes, route: Rc<Route>)
 }
 
 async fn serve_streams(client: Stream, already_read: Bytes, session: &Rc<Session>) {
-    let activity = Rc::<pipe::Activity>::default();
+    let activity = &session.pool.client;
     let server = Builder::new(session.streams.clone())
         .auto_date_header(false)
         .max_concurrent_streams(limits::STREAMS)
@@ -153,14 +154,13 @@ async fn serve_streams(client: Stream, already_read: Bytes, session: &Rc<Session
 
 impl Session {
     /// Ends the client's connection as its upstream's has ended, and then never returns. It returns instead if that
-    /// would take a stream along that can still be answered.
+    /// would take a stream along that can still be answered, or cut off an answer.
     async fn hang_up(&self, is_reset: bool) {
         let _counted = self.hung_up.clone();
         // The other streams of that upstream connection get their turn to come here.
         tokio::task::yield_now().await;
-        if Rc::strong_count(&self.hung_up) > self.streams.running.get() as usize
-            || self.route.is_transparent()
-        {
+        let have_all_hung_up = Rc::strong_count(&self.hung_up) > self.streams.running.get() as usize;
+        if (have_all_hung_up || self.route.is_transparent()) && !self.pool.client.has_unsent() {
             if is_reset {
                 self.route.faults.abort();
             }

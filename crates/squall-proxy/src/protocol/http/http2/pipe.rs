@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
@@ -11,7 +12,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 
 use super::heads::{self, ToHttp1};
+use super::intake::Intake;
 use super::rewriter::Rewriter;
+use crate::descriptors::Quota;
 use crate::error::ConnectError;
 use crate::limits;
 use crate::protocol::http::route::UpstreamGuard;
@@ -23,6 +26,7 @@ pub(super) struct Pipe {
     incoming: Option<Rewriter>,
     outgoing: Option<Rewriter>,
     largest_read: usize,
+    intake: Option<Intake>,
     activity: Rc<Activity>,
     first_byte: Option<oneshot::Sender<FirstByte>>,
     _guard: Option<UpstreamGuard>,
@@ -31,26 +35,46 @@ pub(super) struct Pipe {
 /// The first byte from an upstream, or its reason for sending none.
 type FirstByte = Result<u8, ConnectError>;
 
-/// What has happened on a pipe, for its timeouts.
+/// What has happened on a pipe, for its timeouts and its end.
 #[derive(Default)]
 pub(super) struct Activity {
     /// Set whenever bytes move.
     pub(super) has_moved: Cell<bool>,
     /// One side has closed, or has begun to.
     pub(super) is_half_closed: Cell<bool>,
+    /// A marker that is cloned for each frame of a response until it has been written.
+    pub(super) unsent_frames: Arc<()>,
+    /// The last write or flush has to be tried again.
+    is_blocked: Cell<bool>,
+}
+
+impl Activity {
+    /// Whether a close would cut off what the peer is due. A stream's task ends once its last frame is queued.
+    pub(super) fn has_unsent(&self) -> bool {
+        Arc::strong_count(&self.unsent_frames) > 1 || self.is_blocked.get()
+    }
 }
 
 /// Looks at a pipe's socket without keeping it open.
 pub(super) struct SocketWatch {
     stream: Weak<RefCell<Stream>>,
-    restores_head: Rc<Cell<bool>>,
+    restores_request: Rc<Cell<bool>>,
 }
 
 impl Pipe {
     fn new(stream: Stream, guard: Option<UpstreamGuard>) -> Self {
         let stream = Rc::new(RefCell::new(stream));
-        let (incoming, outgoing, activity, first_byte) = Default::default();
-        Self { stream, incoming, outgoing, largest_read: usize::MAX, activity, first_byte, _guard: guard }
+        let (incoming, outgoing, intake, activity, first_byte) = Default::default();
+        Self {
+            stream,
+            incoming,
+            outgoing,
+            largest_read: usize::MAX,
+            intake,
+            activity,
+            first_byte,
+            _guard: guard,
+        }
     }
 
     pub(super) fn from_client(
@@ -69,20 +93,36 @@ impl Pipe {
     pub(super) fn to_upstream(
         stream: Stream,
         guard: UpstreamGuard,
+        quota: Arc<Quota>,
         has_escapes: Rc<Cell<bool>>,
     ) -> (Self, oneshot::Receiver<FirstByte>) {
         let (report, first_byte) = oneshot::channel();
         let outgoing = Some(Rewriter::new(heads::to_http2(has_escapes)));
-        (Self { outgoing, first_byte: Some(report), ..Self::new(stream, Some(guard)) }, first_byte)
+        let intake = Some(Intake::new(quota));
+        (Self { outgoing, intake, first_byte: Some(report), ..Self::new(stream, Some(guard)) }, first_byte)
     }
 
     /// For an HTTP/1.1 upstream.
-    pub(super) fn watched(stream: Stream, guard: UpstreamGuard) -> (Self, SocketWatch) {
-        let restores_head = Rc::<Cell<bool>>::default();
-        let outgoing = Some(Rewriter::new(ToHttp1(restores_head.clone())));
-        let pipe = Self { outgoing, largest_read: limits::STREAM_READ, ..Self::new(stream, Some(guard)) };
-        let watch = SocketWatch { stream: Rc::downgrade(&pipe.stream), restores_head };
+    pub(super) fn watched(stream: Stream, guard: UpstreamGuard, quota: Arc<Quota>) -> (Self, SocketWatch) {
+        let restores_request = Rc::<Cell<bool>>::default();
+        let outgoing = Some(Rewriter::new(ToHttp1::new(restores_request.clone())));
+        let intake = Some(Intake::new(quota));
+        let pipe =
+            Self { outgoing, intake, largest_read: limits::STREAM_READ, ..Self::new(stream, Some(guard)) };
+        let watch = SocketWatch { stream: Rc::downgrade(&pipe.stream), restores_request };
         (pipe, watch)
+    }
+
+    /// Like [`Self::poll_socket`], once there is memory for it. An upstream's greeting never waits, as it is timed.
+    fn poll_intake(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<usize>> {
+        if let (Some(intake), None) = (&mut self.intake, &self.first_byte) {
+            ready!(intake.poll_room(cx));
+        }
+        let read = self.poll_socket(cx, buffer);
+        if let (Some(intake), Poll::Ready(Ok(length))) = (&mut self.intake, &read) {
+            intake.note_read(*length);
+        }
+        read
     }
 
     /// Reads once, and gives the number of bytes that came.
@@ -126,9 +166,9 @@ impl Pipe {
 }
 
 impl SocketWatch {
-    /// Has the escapes in the next request's head undone as it is written.
-    pub(super) fn restore_next_head(&self) {
-        self.restores_head.set(true);
+    /// Has the escapes in the next request's head and trailers undone as they are written.
+    pub(super) fn restore_next_request(&self) {
+        self.restores_request.set(true);
     }
 
     /// Whether the upstream is connected and silent. hyper learns of a close only when its task next runs.
@@ -151,7 +191,7 @@ impl AsyncRead for Pipe {
                 return Poll::Ready(Ok(()));
             }
             let start = buffer.filled().len();
-            let length = ready!(self.poll_socket(cx, buffer))?;
+            let length = ready!(self.poll_intake(cx, buffer))?;
             let untouched =
                 self.incoming.as_mut().map_or(length, |incoming| incoming.feed(&buffer.filled()[start..]));
             buffer.set_filled(start + untouched);
@@ -176,7 +216,9 @@ impl AsyncWrite for Pipe {
         let Self { stream, outgoing, activity, .. } = &mut *self;
         let mut write = || Pin::new(&mut *stream.borrow_mut()).poll_write_vectored(cx, slices);
         let Some(outgoing) = outgoing.as_mut().filter(|outgoing| !outgoing.is_resting()) else {
-            let written = ready!(write());
+            let written = write();
+            activity.is_blocked.set(written.is_pending());
+            let written = ready!(written);
             activity.has_moved.set(true);
             return Poll::Ready(written);
         };
@@ -202,7 +244,9 @@ impl AsyncWrite for Pipe {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_backlog(cx))?;
-        Pin::new(&mut *self.stream.borrow_mut()).poll_flush(cx)
+        let flushed = Pin::new(&mut *self.stream.borrow_mut()).poll_flush(cx);
+        self.activity.is_blocked.set(flushed.is_pending());
+        flushed
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

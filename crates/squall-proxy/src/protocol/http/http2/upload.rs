@@ -4,7 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::error::Error;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use h2::Reason;
@@ -12,9 +13,11 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::charged::window_of;
 use super::escape;
+use crate::descriptors::Quota;
 use crate::limits;
-use crate::memory::Reservation;
+use crate::memory::Charge;
 use crate::protocol::http::write::RequestWrite;
 
 pub(super) struct Upload(Rc<Slot>);
@@ -22,8 +25,9 @@ pub(super) struct Upload(Rc<Slot>);
 struct Slot {
     /// The body, or `None` once it has been taken back.
     body: RefCell<Option<Incoming>>,
-    /// The memory for what the client may send unasked, until it has sent all.
-    room: Cell<Option<Reservation>>,
+    /// The memory for what the client may send unasked, until it has sent all. An idle stream has none.
+    room: Cell<Option<Charge>>,
+    quota: Arc<Quota>,
     is_begun: Cell<bool>,
     /// Keeps the upstream connections open for as long as anyone holds the body.
     detached: Option<TaskTrackerToken>,
@@ -31,11 +35,13 @@ struct Slot {
 }
 
 impl Upload {
-    pub(super) fn new(body: Incoming, room: Reservation, write: Option<RequestWrite>) -> Self {
+    pub(super) fn new(body: Incoming, quota: Arc<Quota>, write: Option<RequestWrite>) -> Self {
+        let room = quota.streams.uploads.charge(window_of(&body));
         let (body, write) = (RefCell::new(Some(body)), write.map(Rc::new));
         Self(Rc::new(Slot {
             body,
             room: Cell::new(Some(room)),
+            quota,
             is_begun: Cell::new(false),
             detached: None,
             write,
@@ -56,10 +62,11 @@ impl Upload {
     }
 
     fn moved(&self, detached: Option<TaskTrackerToken>) -> Rc<Slot> {
-        let Slot { body, room, is_begun, write, .. } = &*self.0;
+        let Slot { body, room, quota, is_begun, write, .. } = &*self.0;
         Rc::new(Slot {
             body: RefCell::new(body.take()),
             room: Cell::new(room.take()),
+            quota: quota.clone(),
             is_begun: is_begun.clone(),
             detached,
             write: write.clone(),
@@ -94,12 +101,23 @@ impl Body for Upload {
         let Some(body) = slot.as_mut() else {
             return Poll::Ready(Some(Err(h2::Error::from(Reason::CANCEL).into())));
         };
-        let mut frame = ready!(Pin::new(&mut *body).poll_frame(cx));
-        if frame.is_none() || body.is_end_stream() {
-            self.0.room.take();
+        let Slot { room, quota, .. } = &*self.0;
+        let Poll::Ready(mut frame) = Pin::new(&mut *body).poll_frame(cx) else {
+            // The rest of an announced length is on its way, where a stream may be silent for hours.
+            if body.size_hint().exact().is_none() {
+                room.take();
+            }
+            return Poll::Pending;
+        };
+        self.0.is_begun.set(true);
+        let was_idle = room.take().is_none();
+        if matches!(frame, Some(Ok(_))) && !body.is_end_stream() {
+            if was_idle && !quota.streams.uploads.may_resume(quota) {
+                return Poll::Ready(Some(Err(h2::Error::from(Reason::ENHANCE_YOUR_CALM).into())));
+            }
+            room.set(Some(quota.streams.uploads.charge(window_of(&*body))));
         }
         frame.iter_mut().flatten().filter_map(Frame::trailers_mut).for_each(escape::keep_out_of_table);
-        self.0.is_begun.set(true);
         if let (Some(write), Some(Ok(frame))) = (self.write(), &frame) {
             write.read(frame);
         }

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Tasks;
-use super::pipe::{Pipe, SocketWatch};
+use super::pipe::{Activity, Pipe, SocketWatch};
 use super::upload::Upload;
 use crate::error::ConnectError;
 use crate::limits;
@@ -47,6 +47,8 @@ pub(super) struct UpstreamPool {
     idle: Rc<RefCell<Vec<Idle>>>,
     has_used_http1: Cell<bool>,
     has_escapes: Rc<Cell<bool>>,
+    /// What has happened on the client's connection.
+    pub(super) client: Rc<Activity>,
     /// These tell the session to end because the upstream's HTTP/2 connection broke, or ended in order.
     pub(super) broken: CancellationToken,
     pub(super) closed: CancellationToken,
@@ -64,6 +66,7 @@ impl UpstreamPool {
             idle,
             has_used_http1,
             has_escapes,
+            client: Rc::default(),
             broken,
             closed,
         }
@@ -132,7 +135,8 @@ impl UpstreamPool {
         if matches!(stream, Stream::Tls(_)) && !stream.has_agreed_on_http2() {
             return Ok(None);
         }
-        let (pipe, first_byte) = Pipe::to_upstream(stream, guard, self.has_escapes.clone());
+        let (pipe, first_byte) =
+            Pipe::to_upstream(stream, guard, self.route.shared.quota.clone(), self.has_escapes.clone());
         let attempt = self.tasks.child();
         let abandons = attempt.end.clone().drop_guard();
         let opening = async {
@@ -154,9 +158,12 @@ impl UpstreamPool {
                 Err(refusal) => return Some(Err(refusal)),
             }
             if self.route.is_transparent() {
-                let (broken, closed) = (self.broken.clone(), self.closed.clone());
-                attempt
-                    .execute(async move { if outcome.await == Ok(true) { closed } else { broken }.cancel() });
+                let (broken, closed, client) =
+                    (self.broken.clone(), self.closed.clone(), self.client.clone());
+                attempt.execute(async move {
+                    let is_orderly = outcome.await == Ok(true) || client.has_unsent();
+                    if is_orderly { closed } else { broken }.cancel();
+                });
             }
             Some(Ok(sender))
         };
@@ -175,7 +182,7 @@ impl UpstreamPool {
             return Ok(UpstreamSender::Http1 { sender, watch, is_reused: true });
         }
         let (stream, guard) = self.route.connect(Alpn::Http1).await?;
-        let (pipe, watch) = Pipe::watched(stream, guard);
+        let (pipe, watch) = Pipe::watched(stream, guard, self.route.shared.quota.clone());
         let (sender, connection) = http1::Builder::new()
             .title_case_headers(true)
             .allow_obsolete_multiline_headers_in_responses(true)

@@ -2,10 +2,12 @@
 //!
 //! The body is read ahead, and each part leaves as long after it came as the head did. Once the buffer
 //! is full the upstream itself has to wait, so the rest passes as it comes: a delay caps no bandwidth.
+//! While the process has no memory for delays, the parts are read and delayed one at a time, which is a shortage.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
@@ -14,6 +16,7 @@ use hyper::body::{Body, Frame, SizeHint};
 
 use super::{AnyBody, BodyError, NextFrame};
 use crate::call::Delays;
+use crate::descriptors::Quota;
 use crate::limits;
 use crate::memory::{self, Delayed};
 
@@ -26,6 +29,7 @@ type Part = Option<Result<Frame<Bytes>, BodyError>>;
 pub(crate) struct DelayedBody {
     source: AnyBody,
     delays: Delays,
+    quota: Arc<Quota>,
     /// The parts that were read ahead, with the time at which each came.
     parts: VecDeque<(Instant, Part)>,
     bytes: usize,
@@ -39,12 +43,13 @@ pub(crate) struct DelayedBody {
 
 impl DelayedBody {
     /// Starts to read ahead behind a head that has just come, and returns when that head may go on.
-    pub(crate) async fn hold(source: AnyBody, delays: &Delays) -> Self {
+    pub(crate) async fn hold(source: AnyBody, delays: &Delays, quota: &Arc<Quota>) -> Self {
         let parts = VecDeque::new();
         let has_length = source.size_hint().exact().is_some();
         let mut body = Self {
             source,
             delays: delays.clone(),
+            quota: quota.clone(),
             parts,
             bytes: 0,
             weight: Delayed::default(),
@@ -63,10 +68,13 @@ impl DelayedBody {
 
     fn read_ahead(&mut self, cx: &mut Context<'_>) {
         while self.reads_ahead && !self.source.is_end_stream() {
+            if !self.parts.is_empty() && !memory::may_delay_more(&self.quota) {
+                return;
+            }
             let Poll::Ready(part) = self.source.as_mut().poll_frame(cx) else { return };
             self.bytes += size(&part);
             self.weight.add(size(&part) + OVERHEAD);
-            let has_room = self.weight.bytes() < limits::READ_AHEAD && memory::delays_have_room();
+            let has_room = self.weight.bytes() < limits::READ_AHEAD;
             self.reads_ahead = has_room && matches!(part, Some(Ok(_)));
             self.parts.push_back((Instant::now(), part));
         }
