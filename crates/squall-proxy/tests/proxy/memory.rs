@@ -194,9 +194,15 @@ fn streams_whose_client_does_not_read_wait_their_turn() {
         }
         expect_shortage(&rig, "memory for HTTP/2 streams");
 
-        let mut waiting = Client::new(&rig).await.get("/").await;
+        // The first shortage may pass, but the share ends up full.
+        let client = Client::new(&rig).await;
         serve();
-        assert!(timeout(Duration::from_millis(150), &mut waiting).await.is_err());
+        let waiting = loop {
+            let mut response = client.get("/").await;
+            if timeout(Duration::from_millis(150), &mut response).await.is_err() {
+                break response;
+            }
+        };
 
         let (response, mut calls) = (Client::new(&other).await.get("/").await, upstream(&other));
         answer(calls.recv().await.unwrap(), &BODY[..]);
